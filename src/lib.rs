@@ -1,1 +1,15 @@
-//! certkeeper.
+//! certkeeper gets certificates, delivers them to the services that use them,
+//! and proves that they are served. `docs/architecture.md` explains the layers;
+//! each module imports only from those listed before it.
+
+pub mod model;
+
+pub mod host;
+
+pub mod pki;
+
+pub mod config;
+
+pub mod challenge;
+pub mod delivery;
+pub mod issuer;

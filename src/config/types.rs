@@ -1,0 +1,339 @@
+//! A config after templates, defaults and references are resolved. Every path is absolute.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::dns::DnsSettings;
+use crate::model::{CertificateName, ChallengeKind, Command, Endpoint, Identifier, Request, Secret};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The main file, absolute but with its links unresolved, since a deployment may swap them.
+    pub path: PathBuf,
+    pub state_dir: PathBuf,
+    /// Whether the daemon notices saved edits by itself.
+    pub watch: bool,
+    pub http01: Http01,
+    pub tlsalpn01: TlsAlpn01,
+    pub metrics: Metrics,
+    pub alert: Option<Alert>,
+    pub issuers: BTreeMap<String, Arc<Issuer>>,
+    pub dns: BTreeMap<String, Arc<DnsSettings>>,
+    /// The declared services and the predefined ones.
+    pub services: BTreeMap<String, Arc<Service>>,
+    pub certificates: BTreeMap<CertificateName, Arc<Certificate>>,
+    /// The bad files in `conf.d/`. Nothing that they declare is in the maps above.
+    pub set_aside: Vec<SetAside>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SetAside {
+    pub file: PathBuf,
+    /// The certificates that it seems to declare, as far as it can be read.
+    pub certificates: Vec<CertificateName>,
+    /// Never empty.
+    pub problems: Vec<Problem>,
+}
+
+/// One mistake in a config file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub file: PathBuf,
+    /// The line's number and its text.
+    pub line: Option<(usize, String)>,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Problem {
+    /// On one line, and without the offending text, which may be a misplaced secret.
+    pub fn summary(&self) -> String {
+        let line = self.line.as_ref().map(|(number, _)| format!(":{number}")).unwrap_or_default();
+        let summary = format!("{}{line}: {}; {}", self.file.display(), self.message, self.fix);
+        crate::model::text::one_line(&summary, 1000)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Http01 {
+    pub listen: Vec<SocketAddr>,
+    pub redirect: bool,
+    pub stateless: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TlsAlpn01 {
+    pub listen: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Metrics {
+    pub listen: Vec<SocketAddr>,
+    pub textfile: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alert {
+    pub command: Option<Command>,
+    pub webhook: Option<Webhook>,
+    /// Trust for the webhook's TLS.
+    pub ca_file: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
+/// A webhook's URL is often its password, so it may also be given as a secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Webhook {
+    Url(String),
+    Secret(Secret),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Issuer {
+    /// Safe as a path component.
+    pub name: String,
+    pub kind: IssuerKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum IssuerKind {
+    Acme(Box<AcmeIssuer>),
+    Local(LocalIssuer),
+}
+
+impl Issuer {
+    /// What identifies it in stored records: the directory URL, or `local:NAME`.
+    pub fn directory(&self) -> String {
+        match &self.kind {
+            IssuerKind::Acme(acme) => acme.endpoint.directory.clone(),
+            IssuerKind::Local(_) => format!("local:{}", self.name),
+        }
+    }
+
+    pub fn acme(&self) -> Option<&AcmeIssuer> {
+        match &self.kind {
+            IssuerKind::Acme(acme) => Some(acme),
+            IssuerKind::Local(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AcmeIssuer {
+    pub endpoint: Endpoint,
+    pub staging_directory: Option<String>,
+    /// URLs, such as `mailto:ops@example.org`.
+    pub contact: Vec<String>,
+    pub eab: Option<Eab>,
+    pub staging_eab: Option<Eab>,
+    pub root_file: Option<PathBuf>,
+    pub profile: Option<String>,
+    pub preferred_chain: Option<String>,
+    /// Orders in progress at once.
+    pub concurrency: usize,
+    /// `None` is no limit.
+    pub requests_per_second: Option<u32>,
+    /// The CA's limit for one name.
+    pub failed_validations_per_hour: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Eab {
+    pub key_id: String,
+    /// Base64url, as CAs hand it out.
+    pub hmac_key: Secret,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LocalIssuer {
+    pub validity: Duration,
+    pub root: LocalRoot,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LocalRoot {
+    /// Made by certkeeper, and rolled over before it ends.
+    Own {
+        validity: Duration,
+    },
+    Given {
+        cert_file: PathBuf,
+        key_file: PathBuf,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Certificate {
+    pub name: CertificateName,
+    /// The file that declares it.
+    pub file: Arc<Path>,
+    /// With the certificate's own `profile` only; see `request_to`.
+    pub request: Request,
+    /// The first choice, then the fallbacks. Never empty.
+    pub issuers: Vec<Arc<Issuer>>,
+    pub challenge: Challenge,
+    pub reuse_key: bool,
+    pub preferred_chain: Option<String>,
+    pub renew_before: Option<Duration>,
+    pub critical_before: Option<Duration>,
+    /// A name or a number.
+    pub group: Option<String>,
+    pub placeholder: bool,
+    pub outputs: Vec<Output>,
+    pub services: Vec<Arc<Service>>,
+    pub deploy_hooks: Vec<Command>,
+    pub hook_timeout: Duration,
+    pub verify: Vec<VerifyTarget>,
+    pub verify_timeout: Duration,
+}
+
+impl Certificate {
+    /// The request with that issuer's default profile filled in.
+    pub fn request_to(&self, issuer: &Issuer) -> Request {
+        let profile = issuer.acme().and_then(|acme| self.request.profile.clone().or_else(|| acme.profile.clone()));
+        Request { profile, ..self.request.clone() }
+    }
+}
+
+/// How a certificate's names are proved, with the defaults of `[http01]` filled in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Challenge {
+    pub preferred: ChallengeKind,
+    pub webroot: Option<PathBuf>,
+    /// Webroots of single names; they win over `webroot`.
+    pub webroots: BTreeMap<Identifier, PathBuf>,
+    pub dns: Option<Arc<DnsSettings>>,
+    /// Frees the listener's port when it is taken.
+    pub before: Option<Command>,
+    /// Always follows `before`.
+    pub after: Option<Command>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method<'a> {
+    HttpListener,
+    Webroot(&'a Path),
+    TlsAlpnListener,
+    Dns(&'a Arc<DnsSettings>),
+}
+
+impl Challenge {
+    /// A name that the preferred way cannot prove uses the other: wildcards DNS, addresses HTTP.
+    pub fn method(&self, name: &Identifier) -> Method<'_> {
+        let is_address = matches!(name, Identifier::Ip(_));
+        match (&self.dns, self.preferred) {
+            (Some(dns), _) if name.is_wildcard() => Method::Dns(dns),
+            (Some(dns), ChallengeKind::Dns01) if !is_address => Method::Dns(dns),
+            (_, ChallengeKind::TlsAlpn01) => Method::TlsAlpnListener,
+            _ => match self.webroots.get(name).or(self.webroot.as_ref()) {
+                Some(webroot) => Method::Webroot(webroot),
+                None => Method::HttpListener,
+            },
+        }
+    }
+}
+
+impl Method<'_> {
+    pub fn kind(self) -> ChallengeKind {
+        match self {
+            Self::HttpListener | Self::Webroot(_) => ChallengeKind::Http01,
+            Self::TlsAlpnListener => ChallengeKind::TlsAlpn01,
+            Self::Dns(_) => ChallengeKind::Dns01,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Output {
+    pub path: PathBuf,
+    pub format: Format,
+    /// A name or a number, as is `group`.
+    pub owner: Option<String>,
+    pub group: Option<String>,
+    /// With the default filled in: 0644, or for a format that holds the key 0600 (0640 with `group`).
+    pub mode: u32,
+    pub password: Option<Secret>,
+    pub adopt: bool,
+    pub delete_on_retire: bool,
+    pub in_place: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    Cert,
+    Chain,
+    Fullchain,
+    Key,
+    Combined,
+    Ca,
+    Der,
+    Pkcs12,
+    Pkcs12Legacy,
+}
+
+impl Format {
+    pub fn holds_key(self) -> bool {
+        matches!(self, Self::Key | Self::Combined | Self::Pkcs12 | Self::Pkcs12Legacy)
+    }
+
+    /// Whether it is of use only beside another file of the same revision.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::Cert | Self::Chain | Self::Fullchain | Self::Key | Self::Der)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Service {
+    pub name: String,
+    pub reload: Reload,
+    pub test: Option<Command>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reload {
+    /// `names` has several entries only for a predefined service whose unit differs between distributions.
+    Unit {
+        names: Vec<String>,
+        restart: bool,
+    },
+    Command(Command),
+    Signal {
+        pid_file: PathBuf,
+        signal: nix::sys::signal::Signal,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct VerifyTarget {
+    pub protocol: Protocol,
+    /// A name, or an address without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Tls,
+    Smtp,
+    Imap,
+    Postgres,
+}
+
+impl std::fmt::Display for VerifyTarget {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let scheme = match self.protocol {
+            Protocol::Tls => "",
+            Protocol::Smtp => "smtp://",
+            Protocol::Imap => "imap://",
+            Protocol::Postgres => "postgres://",
+        };
+        match self.host.contains(':') {
+            true => write!(f, "{scheme}[{}]:{}", self.host, self.port),
+            false => write!(f, "{scheme}{}:{}", self.host, self.port),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Getting a certificate into use: outputs, reloads and verification.

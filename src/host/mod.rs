@@ -1,0 +1,12 @@
+//! The operating system: the clock, files, processes, users and secrets.
+
+pub mod crash;
+pub mod file;
+
+use std::time::SystemTime;
+
+use crate::model::Timestamp;
+
+pub fn now() -> Timestamp {
+    SystemTime::now().into()
+}

@@ -1,0 +1,53 @@
+//! A short digest that stands for some content.
+
+use std::fmt;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+
+/// The first 128 bits of a SHA-256.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Fingerprint(u128);
+
+impl Fingerprint {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self::of_parts([bytes])
+    }
+
+    /// Each part's length is hashed too, so that moving a boundary changes the result.
+    pub fn of_parts(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut context = Context::new(&SHA256);
+        for part in parts {
+            context.update(&(part.as_ref().len() as u64).to_be_bytes());
+            context.update(part.as_ref());
+        }
+        let digest = context.finish();
+        Self(digest.as_ref().first_chunk().map_or(0, |head| u128::from_be_bytes(*head)))
+    }
+
+    /// Stands for both contents, in this order.
+    pub fn and(self, other: Self) -> Self {
+        Self::of_parts([self.0.to_be_bytes(), other.0.to_be_bytes()])
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&hex, 16).map(Self)
+    }
+}

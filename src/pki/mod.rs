@@ -1,0 +1,1 @@
+//! Keys, certificates and the formats that hold them.
