@@ -2,6 +2,9 @@
 
 pub mod crash;
 pub mod file;
+pub mod process;
+pub mod secret;
+pub mod users;
 
 use std::time::SystemTime;
 

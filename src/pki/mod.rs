@@ -1,1 +1,17 @@
-//! Keys, certificates and the formats that hold them.
+//! Keys, certificates and the built-in CA. Nothing here does I/O or reads the clock.
+
+mod blocks;
+mod chain;
+mod key;
+mod leaf;
+mod root;
+mod signing;
+mod subject;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub use chain::{Chain, bundle};
+pub use key::Key;
+pub use leaf::{Leaf, covers};
+pub use root::{Root, placeholder};
+pub use subject::Subject;

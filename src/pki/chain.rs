@@ -1,0 +1,101 @@
+//! A certificate with its issuers, and bundles of trusted roots.
+
+use super::{Key, Leaf, blocks, covers, leaf};
+use crate::model::Request;
+use crate::model::text::{one_line, some_of};
+
+/// A leaf with a thousand of the longest names is 350 KiB of PEM.
+const CHAIN_BYTES: usize = 1024 * 1024;
+/// Real chains have up to five certificates; Java accepts ten.
+const CHAIN_LENGTH: usize = 16;
+/// A distribution's whole trust store is about 220 KiB.
+const BUNDLE_BYTES: usize = 4 * 1024 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    leaf: Leaf,
+    issuers: Vec<Leaf>,
+}
+
+impl Chain {
+    /// Anything but certificates is refused, so that a CA cannot slip a key into our files (RFC 8555, section 11.4).
+    pub fn from_pem(text: &[u8]) -> Result<Self, String> {
+        let blocks = blocks::decode(text, CHAIN_BYTES)?;
+        if let Some(other) = blocks.iter().find(|block| block.tag() != blocks::CERTIFICATE) {
+            return Err(format!("it holds a \"{}\" block, where only certificates belong", one_line(other.tag(), 40)));
+        }
+        Self::from_certificates(certificates(&blocks)?)
+    }
+
+    pub fn from_certificates(certificates: Vec<Leaf>) -> Result<Self, String> {
+        if certificates.len() > CHAIN_LENGTH {
+            return Err(format!("it holds more than the limit of {CHAIN_LENGTH} certificates"));
+        }
+        let mut certificates = certificates.into_iter();
+        let leaf = certificates.next().ok_or(NO_CERTIFICATE)?;
+        Ok(Self { leaf, issuers: certificates.collect() })
+    }
+
+    pub fn leaf(&self) -> &Leaf {
+        &self.leaf
+    }
+
+    /// The leaf first.
+    pub fn certificates(&self) -> impl Iterator<Item = &Leaf> {
+        std::iter::once(&self.leaf).chain(&self.issuers)
+    }
+
+    pub fn ders(&self) -> impl Iterator<Item = &[u8]> {
+        self.certificates().map(|certificate| certificate.der.as_slice())
+    }
+
+    pub fn cert_pem(&self) -> String {
+        self.leaf.to_pem()
+    }
+
+    /// Empty if the leaf stands alone.
+    pub fn chain_pem(&self) -> String {
+        self.issuers.iter().map(Leaf::to_pem).collect()
+    }
+
+    pub fn fullchain_pem(&self) -> String {
+        self.certificates().map(Leaf::to_pem).collect()
+    }
+
+    /// The common name of the topmost certificate's issuer: what `preferred_chain` names.
+    pub fn top_issuer(&self) -> Option<String> {
+        let top = leaf::parse(&self.issuers.last().unwrap_or(&self.leaf).der).ok()?;
+        top.issuer().iter_common_name().last()?.as_str().ok().map(|name| one_line(name, 200))
+    }
+
+    /// Whether it is fit to install for this key and request.
+    pub fn check(&self, key: &Key, request: &Request) -> Result<(), String> {
+        if !self.leaf.matches(key) {
+            return Err("the certificate does not match the private key".into());
+        }
+        let mut missing = request.names.iter().filter(|name| !covers(&self.leaf.names, name)).peekable();
+        if missing.peek().is_some() {
+            return Err(format!("the certificate does not cover {}", some_of(missing, 5)));
+        }
+        if self.leaf.not_after <= self.leaf.not_before {
+            return Err(format!("the certificate is never valid: it ends at {}", self.leaf.not_after));
+        }
+        match self.certificates().zip(&self.issuers).position(|(below, above)| !below.is_issued_by(above)) {
+            Some(index) => Err(format!("certificate {} of the chain was not issued by the one after it", index + 1)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are passed over.
+pub fn bundle(pem: &[u8]) -> Result<Vec<Leaf>, String> {
+    let roots = certificates(&blocks::decode(pem, BUNDLE_BYTES)?)?;
+    if roots.is_empty() { Err(NO_CERTIFICATE.into()) } else { Ok(roots) }
+}
+
+const NO_CERTIFICATE: &str = "it holds no certificate in PEM form";
+
+fn certificates(blocks: &[pem::Pem]) -> Result<Vec<Leaf>, String> {
+    let numbered = blocks.iter().zip(1..).filter(|(block, _)| block.tag() == blocks::CERTIFICATE);
+    numbered.map(|(block, n)| Leaf::from_der(block.contents()).map_err(|error| format!("block {n}: {error}"))).collect()
+}
