@@ -26,8 +26,10 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 const KEPT: usize = 16 * 1024;
 /// Characters of output in an error: a few lines of `nginx -t`.
 const SHOWN: usize = 800;
-/// With these, a child could speak to systemd in our name, or a nested certkeeper would crash on our cue.
-const PRIVATE_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "CERTKEEPER_CRASH_AT"];
+/// With these, a child could speak to systemd in our name, or a nested certkeeper would crash on our cue,
+/// or hand on another batch's names.
+const PRIVATE_VARIABLES: [&str; 5] =
+    ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "CERTKEEPER_CRASH_AT", "CERTKEEPER_CERTIFICATES"];
 /// cron's `PATH` lacks the `sbin` folders, where servers live.
 const SYSTEM_FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -45,7 +47,6 @@ pub struct Job<'a> {
 #[derive(Clone, Debug)]
 pub struct Process {
     pub name: String,
-    pub parent: u32,
     /// Real, effective, saved and file-system user.
     pub users: Vec<u32>,
     /// Up to a second early.
@@ -55,9 +56,33 @@ pub struct Process {
     pub is_thread: bool,
 }
 
-/// Runs a command to its end, and gives the end of its stdout and stderr.
+/// A command that ran to its end, successfully or not.
+pub struct Ended {
+    pub status: ExitStatus,
+    output: Tail,
+}
+
+impl Ended {
+    /// The end of its stdout and stderr.
+    pub fn output(&self) -> String {
+        self.output.text()
+    }
+
+    /// How it ended and its last words, to follow the command's name in an error.
+    pub fn failure(&self) -> String {
+        describe(self.status) + &self.output.excerpt()
+    }
+}
+
+/// Runs a command that must succeed, and gives the end of its stdout and stderr.
 /// At the time-out, or when the future is dropped, it is killed with its children.
 pub async fn run(command: &Command, job: Job<'_>) -> Result<String, String> {
+    let ended = run_to_end(command, job).await?;
+    if ended.status.success() { Ok(ended.output()) } else { Err(format!("`{command}` {}", ended.failure())) }
+}
+
+/// Like `run`, for a caller that judges the exit status itself.
+pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String> {
     let timeout = if job.timeout.is_zero() { DEFAULT_TIMEOUT } else { job.timeout };
     let (mut running, mut pipe) = start(command, &job).map_err(|error| cannot_run(command, &error))?;
     let mut output = Tail::default();
@@ -85,8 +110,7 @@ pub async fn run(command: &Command, job: Job<'_>) -> Result<String, String> {
         discard_the_rest(pipe);
     }
     match ended {
-        Some(Ok(status)) if status.success() => Ok(output.text()),
-        Some(Ok(status)) => Err(format!("`{command}` {}{}", describe(status), output.excerpt())),
+        Some(Ok(status)) => Ok(Ended { status, output }),
         Some(Err(error)) => Err(format!("cannot wait for `{command}`: {error}")),
         None => Err(format!("`{command}` timed out after {}, and was killed{}", span(timeout), output.excerpt())),
     }
@@ -98,7 +122,7 @@ pub fn find(command: &Command) -> Result<PathBuf, String> {
         Program::Argv(words) => words.first().map_or("", String::as_str),
         Program::Shell(_) => "sh",
     };
-    let folders = if program.contains('/') { vec![PathBuf::new()] } else { search_path() };
+    let folders = if program.contains('/') { vec![command.directory.clone()] } else { search_path() };
     let mut failure = io::Error::from(Errno::ENOENT);
     for candidate in folders.iter().map(|folder| working_folder(command).join(folder).join(program)) {
         match fs::metadata(&candidate) {
@@ -129,7 +153,6 @@ pub fn inspect(pid: u32) -> Option<Process> {
     let first_seen = fs::metadata(format!("/proc/{pid}")).and_then(|folder| folder.modified()).ok()?;
     Some(Process {
         name: one_line(field(&status, "Name:")?, 64),
-        parent: field(&status, "PPid:")?.parse().ok()?,
         users: field(&status, "Uid:")?.split_whitespace().filter_map(|id| id.parse().ok()).collect(),
         started: by_ticks.min(first_seen.into()),
         is_zombie: field(&status, "State:")?.starts_with(['Z', 'X']),

@@ -1,0 +1,31 @@
+//! Runs a `deploy_hook` as certbot would.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::host::process::{self, Job};
+use crate::model::{Command, Identifier};
+
+/// `lineage` is the certificate's folder under `certs/`.
+pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), String> {
+    let domains = names.iter().map(Identifier::to_string).collect::<Vec<_>>().join(" ");
+    let env = [("RENEWED_LINEAGE".into(), lineage.into()), ("RENEWED_DOMAINS".into(), domains.into())];
+    let ran = process::run(command, Job { env: &env, timeout, ..Job::default() }).await;
+    ran.map(drop).map_err(|error| format!("deploy_hook: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Program;
+    use crate::pki::tests::request;
+
+    #[tokio::test]
+    async fn a_hook_gets_the_variables_of_certbot() {
+        let line = r#"echo "$RENEWED_LINEAGE|$RENEWED_DOMAINS"; exit 4"#;
+        let command = Command { program: Program::Shell(line.into()), directory: "/".into() };
+        let names = request(&["*.example.org", "192.0.2.1"]).names;
+        let error = run(&command, Path::new("/certs/web"), &names, Duration::from_secs(60)).await.unwrap_err();
+        assert!(error.ends_with("exit status 4: /certs/web|*.example.org 192.0.2.1"), "{error}");
+    }
+}

@@ -1,0 +1,122 @@
+//! Copies of a certificate outside the state directory, in folders that others may control. All of it blocks.
+
+mod folder;
+mod render;
+mod staged;
+#[cfg(test)]
+mod tests;
+
+use std::fs::Metadata;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::UnlinkatFlags;
+
+pub use self::folder::temporary_beside;
+use self::folder::{Entry, Place};
+pub use self::render::{Material, render};
+use self::staged::Ownership;
+pub use self::staged::{Staged, stage};
+use crate::config::Output;
+use crate::host::crash;
+use crate::host::file::{At, FileError, if_present};
+use crate::model::Fingerprint;
+
+/// Four times the largest output, a trust bundle at its limit.
+const LIMIT: u64 = 16 * 1024 * 1024;
+
+/// What is at an output's path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    Nothing,
+    File {
+        digest: Fingerprint,
+        /// Whether it has the mode, and the owner and group as far as they are declared.
+        access_ok: bool,
+    },
+    /// In words that fit "the path is …", such as "a symlink".
+    Other(String),
+}
+
+pub fn inspect(output: &Output) -> Result<Found, String> {
+    look(&output.path, |found| Ok(Ownership::of(output)?.fits(found)))
+}
+
+/// For a path that is no longer declared, so `access_ok` is always true.
+pub fn digest_of(path: &Path) -> Result<Found, String> {
+    look(path, |_| Ok(true))
+}
+
+/// The folders that `stage` would create, outermost first.
+pub fn missing_folders(path: &Path) -> Vec<PathBuf> {
+    let is_missing = |folder: &&Path| folder.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let mut folders: Vec<_> = path.ancestors().skip(1).take_while(is_missing).map(Path::to_owned).collect();
+    folders.reverse();
+    folders
+}
+
+/// The content of a regular file. A symlink is an error.
+pub fn read(path: &Path) -> Result<Vec<u8>, String> {
+    match load(path).map_err(|error| error.to_string())? {
+        Loaded::File(bytes, _) => Ok(bytes),
+        Loaded::Other(what) => Err(format!("cannot read {}: it is {what}; move it away", path.display())),
+    }
+}
+
+/// Deletes a file, or a symlink but never its target, and what a crash left beside it. Absent is fine.
+pub fn delete(path: &Path) -> Result<(), String> {
+    let deleted = Place::find(path).and_then(|place| {
+        if place.remove(&place.temporary_name())? | place.remove(&place.name)? {
+            crash::point();
+            place.sync()?;
+        }
+        Ok(())
+    });
+    if_present(deleted).map(drop).map_err(|error| error.to_string())
+}
+
+/// Deletes one of the `missing_folders` again if it is empty, and says whether it is gone.
+pub fn delete_folder(path: &Path) -> Result<bool, String> {
+    let deleted = Place::find(path).and_then(|place| {
+        nix::unistd::unlinkat(&place.folder, place.name.as_os_str(), UnlinkatFlags::RemoveDir).at("delete", path)?;
+        place.sync()
+    });
+    match deleted.map_err(|error| (error.kind(), error)) {
+        Ok(()) | Err((ErrorKind::NotFound, _)) => Ok(true),
+        Err((ErrorKind::DirectoryNotEmpty | ErrorKind::NotADirectory | ErrorKind::ResourceBusy, _)) => Ok(false),
+        Err((_, error)) => Err(error.to_string()),
+    }
+}
+
+enum Loaded {
+    File(Vec<u8>, Metadata),
+    Other(String),
+}
+
+fn look(path: &Path, access_ok: impl Fn(&Metadata) -> Result<bool, String>) -> Result<Found, String> {
+    Ok(match if_present(load(path)).map_err(|error| error.to_string())? {
+        None => Found::Nothing,
+        Some(Loaded::File(bytes, found)) => {
+            Found::File { digest: Fingerprint::of(bytes), access_ok: access_ok(&found)? }
+        }
+        Some(Loaded::Other(what)) => Found::Other(what),
+    })
+}
+
+fn load(path: &Path) -> Result<Loaded, FileError> {
+    let place = Place::find(path)?;
+    let read = || -> io::Result<Loaded> {
+        if let Entry::Other(what) = place.entry()? {
+            return Ok(Loaded::Other(what.into()));
+        }
+        let (file, found) = place.open(nix::fcntl::OFlag::O_RDONLY)?;
+        if found.size() > LIMIT {
+            return Ok(Loaded::Other(format!("a file of more than {} MiB", LIMIT >> 20)));
+        }
+        let mut bytes = Vec::new();
+        file.take(LIMIT).read_to_end(&mut bytes)?;
+        Ok(Loaded::File(bytes, found))
+    };
+    read().at("read", path)
+}

@@ -1,0 +1,56 @@
+//! The bytes of each output format.
+
+use p12_keystore::{
+    Certificate, EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKey, PrivateKeyChain,
+};
+
+use crate::config::{Format, Output};
+use crate::host::secret;
+use crate::pki::{Chain, Key};
+
+/// All that the outputs of one revision are made from.
+#[derive(Clone, Debug)]
+pub struct Material {
+    pub key: Key,
+    pub chain: Chain,
+    /// PEM for the `ca` format.
+    pub trust: Option<String>,
+    /// The entry's name in a PKCS#12 file.
+    pub alias: String,
+}
+
+/// PKCS#12 is salted, so it comes out differently each time; the other formats do not.
+pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
+    let Material { key, chain, trust, .. } = material;
+    let rendered = match output.format {
+        Format::Cert => Ok(chain.cert_pem().into()),
+        Format::Chain => Ok(chain.chain_pem().into()),
+        Format::Fullchain => Ok(chain.fullchain_pem().into()),
+        Format::Key => Ok(key.to_pem().into()),
+        // Postfix needs the key first; HAProxy and the others take either order.
+        Format::Combined => Ok((key.to_pem() + &chain.fullchain_pem()).into()),
+        Format::Der => Ok(chain.leaf().der.clone()),
+        Format::Ca => trust.clone().map(Vec::from).ok_or("the issuer's root is unknown; set its `root_file`".into()),
+        Format::Pkcs12 | Format::Pkcs12Legacy => {
+            output.password.as_ref().map(secret::read).transpose().and_then(|password| {
+                let made = pkcs12(material, &password.unwrap_or_default(), output.format == Format::Pkcs12Legacy);
+                made.map_err(|error| format!("PKCS#12 cannot hold this key, name or password: {error}"))
+            })
+        }
+    };
+    rendered.map_err(|error| format!("cannot make {}: {error}", output.path.display()))
+}
+
+fn pkcs12(material: &Material, password: &str, legacy: bool) -> p12_keystore::Result<Vec<u8>> {
+    let certificates = material.chain.ders().map(Certificate::from_der).collect::<Result<Vec<_>, _>>()?;
+    let key = PrivateKey::from_der(material.key.pkcs8_der())?;
+    let entry = PrivateKeyChain::new(material.chain.leaf().fingerprint.to_string(), key, certificates);
+    let mut store = KeyStore::new();
+    store.add_entry(&material.alias, KeyStoreEntry::PrivateKeyChain(entry));
+    // Old readers know 3DES, and OpenSSL 3 still does; the RC2 that they also know needs its legacy provider.
+    let (cipher, mac) = match legacy {
+        true => (EncryptionAlgorithm::PbeWithShaAnd3KeyTripleDesCbc, MacAlgorithm::HmacSha1),
+        false => (EncryptionAlgorithm::PbeWithHmacSha256AndAes256, MacAlgorithm::HmacSha256),
+    };
+    store.writer(password).encryption_algorithm(cipher).mac_algorithm(mac).write()
+}

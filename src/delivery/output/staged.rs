@@ -1,0 +1,203 @@
+//! Writes an output in two phases, so that a key and its certificate are both ready before either shows.
+
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, FallocateFlags, OFlag, fallocate, openat, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{geteuid, linkat};
+
+use super::folder::{Entry, Place};
+use crate::config::Output;
+use crate::host::file::{At, FileError, if_present};
+use crate::host::{crash, users};
+
+/// An output that is ready but not yet at its path. Dropping it leaves nothing behind.
+pub struct Staged {
+    place: Place,
+    content: Content,
+}
+
+/// Does all that is likely to fail, and creates missing folders. The path itself is not changed.
+pub fn stage(output: &Output, bytes: &[u8]) -> Result<Staged, String> {
+    let ownership = Ownership::of(output)?;
+    let staged = Place::make(&output.path).and_then(|place| {
+        let entry = if_present(place.entry().at("write", &place.path))?;
+        let refuse = |reason| Err(io::Error::other(reason)).at("write", &output.path);
+        match (entry, output.in_place) {
+            (Some(Entry::File), true) => Staged::in_place(place, ownership, bytes),
+            (None | Some(Entry::File), _) | (Some(Entry::Other(Entry::SYMLINK)), false) => {
+                Staged::beside(place, ownership, bytes, Path::new(OWN_FILES).is_dir())
+            }
+            (Some(Entry::Other(what)), _) => refuse(format!("it is {what}; move it away, or choose another path")),
+        }
+    });
+    staged.map_err(explain)
+}
+
+impl Staged {
+    /// Puts it at its path, durably. A symlink there is replaced, not followed.
+    pub fn commit(mut self) -> Result<(), String> {
+        crash::point();
+        self.publish().map_err(explain)?;
+        crash::point();
+        self.place.sync().map_err(explain)
+    }
+
+    pub(super) fn beside(place: Place, ownership: Ownership, bytes: &[u8], unnamed: bool) -> Result<Self, FileError> {
+        let temporary = place.temporary_name();
+        place.remove(&temporary)?;
+        let create = |name: &Path, how: OFlag| {
+            let flags = how | OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+            openat(&place.folder, name, flags, Mode::from_bits_truncate(0o600)).map(File::from)
+        };
+        // NFS and FUSE have no unnamed files. Any other failure comes again, and is reported then.
+        let (mut file, content) = match unnamed.then(|| create(Path::new("."), OFlag::O_TMPFILE)) {
+            Some(Ok(file)) => (file.try_clone().at("create", &place.path)?, Content::Unnamed(file)),
+            _ => {
+                (create(temporary.as_ref(), OFlag::O_CREAT | OFlag::O_EXCL).at("create", &place.path)?, Content::Named)
+            }
+        };
+        let staged = Self { place, content };
+        ownership.apply(&file).at(SET_ACCESS, &staged.place.path)?;
+        file.write_all(bytes).and_then(|()| file.sync_all()).at("write", &staged.place.path)?;
+        Ok(staged)
+    }
+
+    fn in_place(place: Place, mut ownership: Ownership, bytes: &[u8]) -> Result<Self, FileError> {
+        let (file, found) = open_for_writing(&place).at("write", &place.path)?;
+        if found.nlink() > 1 {
+            let reason = "it has other hard links, which would get the content too; remove them, or drop `in_place`";
+            return Err(io::Error::other(reason)).at("write", &place.path);
+        }
+        // A full disk must show now, and not half-way through the file that is in use.
+        let length = bytes.len().try_into().unwrap_or_default();
+        if let Err(error @ (Errno::ENOSPC | Errno::EDQUOT)) =
+            fallocate(&file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length)
+        {
+            return Err(error).at("write", &place.path);
+        }
+        // As with a new file, whoever owned it before does not get the key unless the config says so.
+        ownership.owner = ownership.owner.or(geteuid().is_root().then_some(0));
+        Ok(Self { place, content: Content::InPlace { file, ownership, bytes: bytes.to_vec() } })
+    }
+
+    fn publish(&mut self) -> Result<(), FileError> {
+        let Place { folder, name, path } = &self.place;
+        let (name, temporary) = (name.as_os_str(), self.place.temporary_name());
+        match &self.content {
+            Content::InPlace { file, ownership, bytes } => {
+                ownership.apply(file).at(SET_ACCESS, path)?;
+                let written = file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));
+                return written.and_then(|()| file.sync_all()).at("write", path);
+            }
+            Content::Unnamed(file) => {
+                let own = format!("{OWN_FILES}/{}", file.as_raw_fd());
+                linkat(AT_FDCWD, own.as_str(), folder, temporary.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW)
+                    .at("create", path)?;
+                self.content = Content::Named;
+                crash::point();
+            }
+            Content::Named | Content::Published => {}
+        }
+        renameat(folder, temporary.as_os_str(), folder, name).at("replace", path)?;
+        self.content = Content::Published;
+        Ok(())
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if matches!(self.content, Content::Named) {
+            let _ = self.place.remove(&self.place.temporary_name());
+        }
+    }
+}
+
+/// Through here an unnamed file gets its name, with no privilege.
+const OWN_FILES: &str = "/proc/self/fd";
+const SET_ACCESS: &str = "set the owner, group and mode of";
+
+enum Content {
+    /// In the folder but without a name, so that a crash leaves nothing.
+    Unnamed(File),
+    /// Under the temporary name.
+    Named,
+    /// To be written over the file that is there.
+    InPlace {
+        file: File,
+        ownership: Ownership,
+        bytes: Vec<u8>,
+    },
+    Published,
+}
+
+/// An output's owner, group and mode, as numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Ownership {
+    owner: Option<u32>,
+    group: Option<u32>,
+    mode: u32,
+}
+
+impl Ownership {
+    pub fn of(output: &Output) -> Result<Self, String> {
+        let at_path = |error| format!("cannot write {}: {error}", output.path.display());
+        Ok(Self {
+            owner: output.owner.as_deref().map(users::user_id).transpose().map_err(at_path)?,
+            group: output.group.as_deref().map(users::group_id).transpose().map_err(at_path)?,
+            mode: output.mode,
+        })
+    }
+
+    pub fn fits(self, found: &Metadata) -> bool {
+        found.mode() & 0o7777 == self.mode && self.has_owners(found)
+    }
+
+    fn has_owners(self, found: &Metadata) -> bool {
+        self.owner.is_none_or(|owner| owner == found.uid()) && self.group.is_none_or(|group| group == found.gid())
+    }
+
+    /// The file is private while it changes hands, so that no third group can ever open it.
+    fn apply(self, file: &File) -> io::Result<()> {
+        let found = file.metadata()?;
+        if !self.has_owners(&found) {
+            file.set_permissions(Permissions::from_mode(0o600))?;
+            if let Err(error) = fchown(file, self.owner, self.group) {
+                // A file that is in use must stay readable.
+                let _ = file.set_permissions(found.permissions());
+                return Err(error);
+            }
+        }
+        if self.fits(&found) { Ok(()) } else { file.set_permissions(Permissions::from_mode(self.mode)) }
+    }
+}
+
+/// Only root may open a file of mode 0400 for writing, but its owner may lift that for a moment.
+fn open_for_writing(place: &Place) -> io::Result<(File, Metadata)> {
+    let refusal = match place.open(OFlag::O_WRONLY) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => error,
+        opened => return opened,
+    };
+    let (file, found) = place.open(OFlag::O_RDONLY)?;
+    file.set_permissions(Permissions::from_mode(found.mode() | 0o200)).map_err(|_| refusal)?;
+    let opened = place.open(OFlag::O_WRONLY);
+    file.set_permissions(found.permissions())?;
+    opened
+}
+
+fn explain(error: FileError) -> String {
+    let fix = match error.source.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EBUSY) => "; if the file is a mount point, set `in_place = true`",
+        Some(Errno::EPERM) if error.action == SET_ACCESS => {
+            "; without root, `owner` must be certkeeper's own user, and `group` one of its groups"
+        }
+        Some(Errno::EACCES) => "; let the user that certkeeper runs as write there",
+        _ => "",
+    };
+    format!("{error}{fix}")
+}

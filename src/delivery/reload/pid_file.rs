@@ -1,0 +1,101 @@
+//! Signals the process that wrote a pid file, and never one that has only inherited its number.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, geteuid};
+
+use super::Reloaded;
+use crate::host::file::{At, if_present};
+use crate::host::process;
+use crate::model::Timestamp;
+
+/// The number comes first. PostgreSQL's file, with the most after it, is about 100 bytes.
+const LIMIT: u64 = 4096;
+/// Some file systems keep times in whole seconds.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+/// `None` only checks that a signal could be sent.
+pub fn signal(path: &Path, signal: Option<Signal>) -> Result<Reloaded, String> {
+    let Some(pid) = find(path)? else { return Ok(Reloaded::Stopped) };
+    match kill(pid, signal) {
+        Ok(()) => Ok(Reloaded::Done),
+        Err(Errno::ESRCH) => Ok(Reloaded::Stopped),
+        Err(error) => Err(format!(
+            "cannot signal process {pid} of {}: {}; run certkeeper as its user or as root, or reload it by `unit`",
+            path.display(),
+            error.desc()
+        )),
+    }
+}
+
+/// The server's process, or `None` if it is not running.
+pub fn find(path: &Path) -> Result<Option<Pid>, String> {
+    let Some(file) = if_present(PidFile::read(path).at("read", path)).map_err(|error| error.to_string())? else {
+        return Ok(None);
+    };
+    // `nginx -t` leaves an empty one.
+    let Some(word) = file.text.split_whitespace().next() else { return Ok(None) };
+    // To kill(2), zero and negative numbers are whole groups of processes.
+    let Some(number) = word.parse::<i32>().ok().filter(|number| *number > 0) else {
+        return Err(format!(
+            "{} does not start with a process id; point `pid_file` at the server's own",
+            path.display()
+        ));
+    };
+    let pid = Pid::from_raw(number);
+    let Some(process) = process::inspect(number.cast_unsigned()) else {
+        return match kill(pid, None) {
+            Err(Errno::ESRCH) => Ok(None),
+            _ => Err(format!(
+                "/proc hides process {pid} of {}, so it cannot be checked; reload it by `unit` or `command`",
+                path.display()
+            )),
+        };
+    };
+    let may_name_it = |author: &u32| *author == 0 || *author == geteuid().as_raw() || process.users.contains(author);
+    let objection = if process.is_zombie {
+        return Ok(None);
+    } else if number == 1 {
+        "is the init process"
+    } else if pid == Pid::this() {
+        "is certkeeper itself"
+    } else if process.is_thread {
+        "is a thread of another program"
+    } else if process.started > file.written + CLOCK_SLACK {
+        "started after the file was written"
+    } else if !file.authors.iter().all(may_name_it) {
+        "belongs to another user than the file"
+    } else {
+        return Ok(Some(pid));
+    };
+    Err(format!(
+        "the pid file {} is stale: process {pid} ({}) {objection}, and was not signalled; restart the service, or delete the file",
+        path.display(),
+        process.name
+    ))
+}
+
+struct PidFile {
+    text: String,
+    written: Timestamp,
+    /// Who chose the number: the file's owner, and that of a symlink to it.
+    authors: [u32; 2],
+}
+
+impl PidFile {
+    fn read(path: &Path) -> io::Result<Self> {
+        let link = fs::symlink_metadata(path)?;
+        let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+        let found = file.metadata()?;
+        let mut bytes = Vec::new();
+        file.take(LIMIT).read_to_end(&mut bytes)?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        Ok(Self { text, written: found.modified()?.into(), authors: [found.uid(), link.uid()] })
+    }
+}
