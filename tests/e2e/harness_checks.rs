@@ -16,7 +16,7 @@ fn pebble_issues_through_the_proxy_and_counts() {
 
     let mut client = Process::spawn(&mut lego(&host, &ca, "example.test"));
     gate.wait_for_arrival();
-    assert_eq!((ca.orders(), ca.issued()), (1, 0));
+    assert_eq!((ca.accounts(), ca.orders(), ca.issued()), (1, 1, 0));
     gate.open();
     client.wait().expect_success();
 
@@ -45,8 +45,39 @@ fn pebble_issues_through_the_proxy_and_counts() {
 fn a_name_can_be_made_to_fail_validation() {
     let ca = Pebble::start();
     ca.dns.servfail("example.test");
-    Process::run(&mut lego(&Host::new(), &ca, "example.test")).expect_code(1);
+    Process::run(&mut lego(&Host::new(), &ca, "example.test")).expect_code(1).expect_text("could not resolve");
     assert_eq!((ca.failed_validations(), ca.issued()), (1, 0));
+}
+
+#[test]
+fn a_name_can_be_sent_to_ipv6() {
+    let ca = Pebble::start();
+    ca.dns.use_ipv6("example.test");
+    Process::run(&mut lego(&Host::new(), &ca, "example.test")).expect_code(1).expect_text("[::1]");
+}
+
+#[test]
+fn options_reach_pebble() {
+    let ca = Pebble::with(PebbleOptions {
+        profiles: vec![("brief", MINUTE)],
+        eab: Some(("k1", "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LXNlY3JldA")),
+        alternate_roots: 1,
+        ..Default::default()
+    });
+    let meta = &curl(&ca, &ca.directory()).json()["meta"];
+    assert!(meta["externalAccountRequired"] == true && meta["profiles"]["brief"].is_string(), "{meta}");
+    assert_ne!(ca.root(), ca.alternate_root(1));
+}
+
+#[test]
+fn the_proxy_can_keep_a_client_waiting() {
+    let ca = Pebble::start();
+    let faults: [fn(&Call) -> Reply; 3] = [|_| Reply::Hang, |_| Reply::Trickle, |_| Reply::Endless];
+    for fault in faults {
+        ca.proxy.on(Kind::Directory, fault);
+        let mut impatient = curl_command(&ca, &ca.directory());
+        Process::run(impatient.args(["--max-time", "0.5", "--output", "/dev/null"])).expect_text("time");
+    }
 }
 
 #[test]
@@ -113,6 +144,19 @@ fn the_disk_and_the_clock_reach_the_hosts_commands() {
     assert!(host.read(host.state("file")) > rfc3339(SystemTime::now() + 399 * DAY));
 }
 
+#[test]
+fn the_clock_of_a_running_process_can_be_moved() {
+    let mut host = Host::new();
+    host.set_clock(0);
+    let mut bash = Command::new("bash");
+    bash.args(["-c", "while sleep 0.05; do echo $EPOCHSECONDS; done"]).envs(host.launcher.env.clone());
+    let mut ticker = Process::spawn(&mut bash);
+    ticker.wait_for_log("\n");
+
+    host.set_clock(-86_400);
+    ticker.wait_until("its clock has gone back", |ticker| ticker.log().lines().last() < ticker.log().lines().next());
+}
+
 fn lego(host: &Host, ca: &Pebble, name: &str) -> Command {
     let mut lego = command("lego");
     lego.env("LEGO_CA_CERTIFICATES", ca.ca_file()).arg("--path").arg(host.path(""));
@@ -122,7 +166,11 @@ fn lego(host: &Host, ca: &Pebble, name: &str) -> Command {
 }
 
 fn curl(ca: &Pebble, url: &str) -> Output {
-    Process::run(
-        command("curl").args(["--silent", "--show-error", "--noproxy", "*", "--cacert"]).arg(ca.ca_file()).arg(url),
-    )
+    Process::run(&mut curl_command(ca, url))
+}
+
+fn curl_command(ca: &Pebble, url: &str) -> Command {
+    let mut curl = command("curl");
+    curl.args(["--silent", "--show-error", "--noproxy", "*", "--cacert"]).arg(ca.ca_file()).arg(url);
+    curl
 }

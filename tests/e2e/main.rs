@@ -4,4 +4,21 @@
 
 pub mod harness;
 
+mod bad_certificates;
+mod bad_connections;
+mod bad_disk;
+mod bad_orders;
+mod clock;
+mod config_mistakes;
+mod crash;
+mod daemon;
 mod harness_checks;
+mod http01;
+mod issuance;
+mod listener_load;
+mod lost_answers;
+mod order_loops;
+mod racing;
+mod rate_limits;
+mod renewal_info;
+mod repair;

@@ -32,6 +32,20 @@ pub fn certificate(name: &str, names: &[&str]) -> String {
     format!("[certificate.{name:?}]\nnames = {names:?}\n")
 }
 
+/// Every file and link under a folder, sorted. Links are not followed.
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        if entry.file_type().unwrap().is_dir() {
+            files.extend(files_under(&entry.path()));
+        } else {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    files
+}
+
 /// How certkeeper is started.
 #[derive(Default)]
 pub struct Launcher {
@@ -172,6 +186,17 @@ impl Host {
     #[track_caller]
     pub fn renew(&self) -> Output {
         self.run(&["renew"]).expect_success()
+    }
+
+    /// `renew --force NAME`.
+    #[track_caller]
+    pub fn force(&self, name: &str) -> Output {
+        self.run(&["renew", "--force", name])
+    }
+
+    /// Starts its commands under this umask from now on.
+    pub fn set_umask(&mut self, umask: u32) {
+        self.launcher.wrapper.extend(["sh", "-c", &format!("umask {umask:03o}; exec \"$@\""), "sh"].map(Into::into));
     }
 
     pub fn spawn(&self, args: &[&str]) -> Process {

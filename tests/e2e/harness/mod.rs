@@ -33,14 +33,14 @@ mod wait;
 
 pub use disk::Disk;
 pub use dns::MockDns;
-pub use host::{Host, Launcher, certificate};
+pub use host::{Host, Launcher, certificate, files_under};
 pub use http::{Answer, Request};
 pub use nginx::Nginx;
 pub use pebble::{Pebble, PebbleOptions};
-pub use pki::{Certificate, TestCa, rfc3339};
+pub use pki::{Certificate, TestCa, parse_time, rfc3339};
 pub use ports::{free_port, is_listening, loopback};
 pub use process::{Output, Process, Signal};
 pub use programs::{command, program};
 pub use proxy::{Call, Gate, Kind, Proxy, Reply};
 pub use tls::{served, served_and_trusted};
-pub use wait::{DAY, HOUR, PATIENCE, wait_for, wait_until};
+pub use wait::{DAY, HOUR, MINUTE, PATIENCE, wait_for, wait_until};

@@ -173,6 +173,11 @@ impl Pebble {
         self.log().matches("Added order").count()
     }
 
+    /// How many accounts it has created, by its own log.
+    pub fn accounts(&self) -> usize {
+        self.log().matches("accounts in memory").count()
+    }
+
     /// How many validations have failed, by its own log.
     pub fn failed_validations(&self) -> usize {
         self.log().matches("set INVALID by completed challenge").count()

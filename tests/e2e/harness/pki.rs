@@ -144,6 +144,15 @@ pub fn rfc3339(time: SystemTime) -> String {
     OffsetDateTime::from(time).replace_nanosecond(0).unwrap().format(&Rfc3339).unwrap()
 }
 
+/// Reads a time from `status --json`.
+#[track_caller]
+pub fn parse_time(value: &serde_json::Value) -> SystemTime {
+    match value.as_str().map(|text| OffsetDateTime::parse(text, &Rfc3339)) {
+        Some(Ok(time)) => time.into(),
+        _ => panic!("{value} is not a time"),
+    }
+}
+
 fn leaf_params(names: &[&str]) -> CertificateParams {
     let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
     let mut params = CertificateParams::new(names).unwrap();

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 /// a test that passes never waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 
