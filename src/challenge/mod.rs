@@ -1,9 +1,23 @@
 //! Answers to a CA's challenges: where they go, and how they are published and withdrawn.
 
+mod dns01;
+mod http01;
+mod listener;
+pub mod resolver;
+mod solvers;
+#[cfg(test)]
+mod tests;
+mod tlsalpn01;
+mod token;
+mod turns;
+mod webroot;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use self::listener::{Holder, port_holder};
+pub use self::solvers::Solvers;
 use crate::config::Method;
 use crate::model::{Identifier, Placement};
 

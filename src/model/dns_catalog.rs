@@ -30,7 +30,7 @@ pub const HOSTED: &[HostedProvider] = &[
     provider("desec", 3600, &[], &[required("token")]),
     provider("digitalocean", 30, &[], &[required("api_token")]),
     provider("dnsimple", 60, &[required("account_id")], &[required("api_token")]),
-    provider("duckdns", 60, &[], &[required("token")]),
+    provider("duckdns", 60, &[optional("endpoint")], &[required("token")]),
     provider("gandi", 300, &[], &[required("personal_access_token")]),
     provider("godaddy", 600, &[], &[required("api_key"), required("api_secret")]),
     provider(

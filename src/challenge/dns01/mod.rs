@@ -1,0 +1,163 @@
+//! DNS-01 answers (RFC 8555, section 8.4).
+
+mod hosted;
+mod propagation;
+mod rfc2136;
+mod view;
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use tokio::time::timeout;
+
+use self::view::View;
+use super::resolver::{self, DNS_PORT, LookupError};
+use super::turns::Turns;
+use crate::host::process::{self, Job};
+use crate::host::{crash, secret};
+use crate::model::dns::{DnsProvider, DnsSettings};
+use crate::model::{Identifier, Placement, Secret, text};
+
+/// One value at one name: a `Placement::Txt`, borrowed.
+#[derive(Clone, Copy)]
+pub struct Txt<'a> {
+    pub fqdn: &'a str,
+    pub zone: Option<&'a str>,
+    pub value: &'a str,
+    pub dns: &'a DnsSettings,
+}
+
+pub struct Dns01 {
+    /// Many providers read a name's values and write them all back.
+    names: Turns<String>,
+    /// lego runs one command at a time, and scripts written for it rely on that.
+    sections: Turns<String>,
+    /// Where the servers in NS records listen.
+    name_server_port: u16,
+}
+
+impl Default for Dns01 {
+    fn default() -> Self {
+        Self::with_name_server_port(DNS_PORT)
+    }
+}
+
+impl Dns01 {
+    pub fn with_name_server_port(name_server_port: u16) -> Self {
+        Self { names: Turns::default(), sections: Turns::default(), name_server_port }
+    }
+
+    pub async fn locate(
+        &self,
+        dns: &Arc<DnsSettings>,
+        name: &Identifier,
+        key_authorization: &str,
+    ) -> Result<Placement, String> {
+        if let Identifier::Ip(address) = name {
+            return Err(format!("DNS-01 cannot prove the address {address}; use HTTP-01 or TLS-ALPN-01"));
+        }
+        let start = format!("_acme-challenge.{}", name.base());
+        resolver::parse_name(&start).map_err(|error| error.to_string())?;
+        let view = View::of(dns).await;
+        let fqdn = if dns.follow_cname { end_of_aliases(&view, dns, start).await? } else { start };
+        let zone = zone_of(&view, dns, &fqdn).await?;
+        let value = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key_authorization.as_bytes()));
+        Ok(Placement::Txt { fqdn, zone, value, dns: dns.clone() })
+    }
+
+    pub async fn publish(&self, txt: Txt<'_>) -> Result<(), String> {
+        let added = self.change(txt, Change::Add).await;
+        added.map_err(|reason| format!("[dns.{}] cannot add the TXT record at {}: {reason}", txt.dns.name, txt.fqdn))
+    }
+
+    pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), String> {
+        propagation::wait(records, self.name_server_port).await?;
+        if let Some(delay) = records.iter().map(|txt| txt.dns.propagation_delay).max().filter(|delay| !delay.is_zero())
+        {
+            tokio::time::sleep(delay).await;
+        }
+        Ok(())
+    }
+
+    pub async fn withdraw(&self, txt: Txt<'_>) -> Result<(), String> {
+        let removed = self.change(txt, Change::Remove).await;
+        removed
+            .map_err(|reason| format!("[dns.{}] cannot remove the TXT record at {}: {reason}", txt.dns.name, txt.fqdn))
+    }
+
+    async fn change(&self, txt: Txt<'_>, change: Change) -> Result<(), String> {
+        let _turn = self.names.take(txt.fqdn.to_owned()).await;
+        let late = |_| format!("the provider gave no answer in {}; see `timeout`", text::span(txt.dns.timeout));
+        match &txt.dns.provider {
+            DnsProvider::Command(command) => {
+                let _turn = self.sections.take(txt.dns.name.clone()).await;
+                let verb = if change == Change::Add { "present" } else { "cleanup" };
+                let args = [verb.into(), format!("{}.", txt.fqdn), txt.value.into()];
+                process::run(command, Job { args: &args, timeout: txt.dns.timeout, ..Job::default() }).await?;
+            }
+            DnsProvider::Rfc2136 { server, tsig } => {
+                timeout(txt.dns.timeout, rfc2136::change(server, tsig.as_ref(), txt, change)).await.map_err(late)??;
+            }
+            DnsProvider::Hosted { kind, options, secrets } => {
+                let changed = Box::pin(hosted::change(kind, options, secrets, txt, change));
+                timeout(txt.dns.timeout, changed).await.map_err(late)??;
+            }
+        }
+        crash::point();
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    Add,
+    Remove,
+}
+
+async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result<String, String> {
+    let step = |name: String| async move {
+        match view.cname(&name).await {
+            // With the check off, this host may well be one that cannot see the zone at all.
+            Err(error @ (LookupError::Silent { .. } | LookupError::Refused { .. }))
+                if dns.propagation_timeout.is_zero() =>
+            {
+                tracing::warn!("taking it that {name} is no CNAME, since {error}");
+                Ok(None)
+            }
+            alias => alias,
+        }
+    };
+    resolver::follow_aliases(&start, step).await.map_err(|error| {
+        format!("cannot tell where {start} leads: {error}; see `resolvers` and `follow_cname` in [dns.{}]", dns.name)
+    })
+}
+
+async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<String>, String> {
+    let needed = match &dns.provider {
+        DnsProvider::Command(_) => false,
+        DnsProvider::Rfc2136 { .. } => true,
+        DnsProvider::Hosted { kind, .. } => hosted::needs_zone(kind),
+    };
+    let section = &dns.name;
+    match &dns.zone {
+        Some(zone) if resolver::is_within(fqdn, zone) => Ok(Some(zone.clone())),
+        _ if !needed => Ok(None),
+        Some(zone) => {
+            Err(format!("{fqdn} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"))
+        }
+        None => {
+            let found = view.zone(fqdn).await.map_err(|error| error.to_string());
+            let found = found.and_then(|zone| zone.ok_or_else(|| "no SOA record was found".into()));
+            found.map(Some).map_err(|reason| {
+                format!("cannot find the zone of {fqdn}: {reason}; set `zone` or `resolvers` in [dns.{section}]")
+            })
+        }
+    }
+}
+
+async fn read_secret(source: &Secret) -> Result<String, String> {
+    let source = source.clone();
+    tokio::task::spawn_blocking(move || secret::read(&source)).await.map_err(|error| error.to_string())?
+}

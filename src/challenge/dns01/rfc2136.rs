@@ -1,0 +1,128 @@
+//! Dynamic updates (RFC 2136), signed with TSIG (RFC 8945).
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hickory_proto::op::{Message, OpCode, Query, ResponseCode, UpdateMessage};
+use hickory_proto::rr::rdata::TXT;
+use hickory_proto::rr::rdata::tsig::{TsigAlgorithm, TsigError};
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, TSigner};
+use tokio::time::timeout;
+
+use super::{Change, Txt, read_secret};
+use crate::challenge::resolver::{self, Ask, DNS_PORT, wire};
+use crate::model::dns::Tsig;
+use crate::model::text;
+
+/// Seconds. A CA does not cache, but the `resolvers` that we poll do.
+const DEFAULT_TTL: u32 = 1;
+/// The seconds by which the clocks may differ, as RFC 8945, section 10, recommends.
+const FUDGE: u16 = 300;
+/// The C library's own tries end before this.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Adding a value that is there, or deleting one that is not, succeeds (RFC 2136, section 3.4.2).
+pub async fn change(server: &str, tsig: Option<&Tsig>, txt: Txt<'_>, change: Change) -> Result<(), String> {
+    let addresses = addresses(server).await?;
+    match update(&addresses, tsig, txt, change).await {
+        // A wrong key fails the removal as it failed the addition, and nothing is left to remove.
+        Err(_) if change == Change::Remove && is_absent(&addresses, txt).await => Ok(()),
+        updated => updated,
+    }
+}
+
+pub async fn addresses(server: &str) -> Result<Vec<SocketAddr>, String> {
+    if let Ok(address) = server.parse::<IpAddr>() {
+        return Ok(vec![(address, DNS_PORT).into()]);
+    }
+    let with_port = if server.contains(':') { server.to_owned() } else { format!("{server}:{DNS_PORT}") };
+    let found =
+        timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host(with_port)).await.unwrap_or_else(|late| Err(late.into()));
+    Ok(found.map_err(|error| format!("cannot find the `server` {}: {error}", text::one_line(server, 260)))?.collect())
+}
+
+async fn update(addresses: &[SocketAddr], tsig: Option<&Tsig>, txt: Txt<'_>, change: Change) -> Result<(), String> {
+    let zone = txt.zone.ok_or("its zone is not known")?;
+    let mut request = request(zone, txt, change)?;
+    let verifier = match tsig {
+        Some(tsig) => {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+            request.finalize(&signer(tsig).await?, now).map_err(|error| format!("cannot sign the update: {error}"))?
+        }
+        None => None,
+    };
+    let mut silence = "the `server` has no address".to_owned();
+    for &server in addresses {
+        match wire::update(server, &request).await {
+            Err(error) => silence = format!("{server} gave no answer: {error}"),
+            Ok(reply) if reply.message.response_code != ResponseCode::NoError => {
+                let code = resolver::mnemonic(reply.message.response_code);
+                return Err(format!("{server} answered {code}{}", advice(&reply.message, zone, tsig.is_some())));
+            }
+            Ok(reply) => {
+                let verified = verifier.map_or(Ok(()), |mut verifier| verifier.verify(&reply.bytes).map(drop));
+                return verified
+                    .map_err(|error| format!("the answer of {server} is not signed with the TSIG key: {error}"));
+            }
+        }
+    }
+    Err(silence)
+}
+
+fn request(zone: &str, txt: Txt<'_>, change: Change) -> Result<Message, String> {
+    let name = |name| resolver::parse_name(name).map_err(|error| error.to_string());
+    let data = RData::TXT(TXT::try_new(std::iter::once(txt.value.as_bytes())).map_err(|error| error.to_string())?);
+    let mut record = Record::from_rdata(name(txt.fqdn)?, txt.dns.ttl.unwrap_or(DEFAULT_TTL), data);
+    if change == Change::Remove {
+        // RFC 2136, section 2.5.4: this deletes the one value.
+        (record.dns_class, record.ttl) = (DNSClass::NONE, 0);
+    }
+    let mut request = Message::query();
+    request.metadata.op_code = OpCode::Update;
+    request.add_zone(Query::query(name(zone)?, RecordType::SOA));
+    request.add_update(record);
+    Ok(request)
+}
+
+async fn signer(tsig: &Tsig) -> Result<TSigner, String> {
+    let algorithm = match tsig.algorithm.as_str() {
+        "hmac-sha256" => TsigAlgorithm::HmacSha256,
+        "hmac-sha384" => TsigAlgorithm::HmacSha384,
+        "hmac-sha512" => TsigAlgorithm::HmacSha512,
+        other => return Err(format!("there is no TSIG algorithm \"{}\"", text::one_line(other, 40))),
+    };
+    let encoded: String = read_secret(&tsig.secret).await?.split_whitespace().collect();
+    let key = BASE64_STANDARD.decode(encoded).map_err(
+        |_| "the TSIG secret is not base64; give only what stands between the quotes after `secret` in BIND's key file",
+    )?;
+    let name =
+        Name::from_ascii(tsig.name.to_ascii_lowercase()).map_err(|error| format!("bad TSIG key name: {error}"))?;
+    TSigner::new(key, algorithm, name, FUDGE).map_err(|error| error.to_string())
+}
+
+fn advice(refusal: &Message, zone: &str, signed: bool) -> String {
+    match (refusal.signature().and_then(|signature| signature.data.error), refusal.response_code) {
+        (Some(TsigError::BadKey), _) => " (BADKEY); it knows no TSIG key of this `name` and `algorithm`".into(),
+        (Some(TsigError::BadSig), _) => " (BADSIG); the TSIG secret is not the one that it has".into(),
+        (Some(TsigError::BadTime), _) => " (BADTIME); its clock and ours differ too much for TSIG".into(),
+        (_, ResponseCode::NotAuth | ResponseCode::NotZone) => {
+            format!("; it is not the primary server of the zone {zone}")
+        }
+        (_, ResponseCode::Refused) if signed => {
+            format!("; let the TSIG key update this name's TXT records in the zone {zone}")
+        }
+        (_, ResponseCode::Refused) => "; it may want a `tsig` key".into(),
+        _ => String::new(),
+    }
+}
+
+async fn is_absent(addresses: &[SocketAddr], txt: Txt<'_>) -> bool {
+    for &server in addresses {
+        if let Ok(message) = resolver::ask(server, txt.fqdn, RecordType::TXT, Ask::Authority).await {
+            return message.authoritative && !resolver::txt_values(&message).iter().any(|value| value == txt.value);
+        }
+    }
+    false
+}

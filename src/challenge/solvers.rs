@@ -1,0 +1,139 @@
+//! The real `Solver`: hands each answer to the way that serves it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::dns01::{Dns01, Txt};
+use super::http01::HttpAnswers;
+use super::listener::{Connections, Listener};
+use super::tlsalpn01::TlsAnswers;
+use super::webroot::Webroots;
+use super::{Lease, ListenError, Port, Solver, token};
+use crate::config::{Http01, Method, TlsAlpn01};
+use crate::model::{Identifier, Placement};
+
+pub struct Solvers {
+    http: Arc<HttpAnswers>,
+    http_listener: Listener,
+    tls: Arc<TlsAnswers>,
+    tls_listener: Listener,
+    webroots: Webroots,
+    dns: Dns01,
+}
+
+impl Solvers {
+    /// Binds nothing yet.
+    pub fn new(http01: &Http01, tlsalpn01: &TlsAlpn01) -> Self {
+        let solvers = Self::sharing(Connections::within_descriptor_limit());
+        solvers.configure(http01, tlsalpn01);
+        solvers
+    }
+
+    /// Leases taken from now on bind the new addresses; the old ones close with their last lease.
+    pub fn configure(&self, http01: &Http01, tlsalpn01: &TlsAlpn01) {
+        self.http.configure(http01);
+        self.http_listener.set_addresses(&http01.listen);
+        self.tls_listener.set_addresses(&tlsalpn01.listen);
+    }
+
+    /// The account for which any well-formed token is answered, while `stateless` is configured.
+    pub fn set_stateless(&self, thumbprint: Option<String>) {
+        self.http.set_thumbprint(thumbprint);
+    }
+
+    /// Returns once the listeners that have no lease are closed, with all their connections.
+    pub async fn closed(&self) {
+        self.http_listener.closed().await;
+        self.tls_listener.closed().await;
+    }
+
+    pub(super) fn sharing(connections: Arc<Connections>) -> Self {
+        let (http, tls) = (Arc::<HttpAnswers>::default(), Arc::<TlsAnswers>::default());
+        Self {
+            http_listener: Listener::new(Port::Http, http.clone(), connections.clone()),
+            tls_listener: Listener::new(Port::TlsAlpn, tls.clone(), connections),
+            http,
+            tls,
+            webroots: Webroots::default(),
+            dns: Dns01::default(),
+        }
+    }
+}
+
+#[async_trait]
+impl Solver for Solvers {
+    async fn listen(&self, port: Port) -> Result<Lease, ListenError> {
+        match port {
+            Port::Http => self.http_listener.lease().await,
+            Port::TlsAlpn => self.tls_listener.lease().await,
+        }
+    }
+
+    async fn locate(
+        &self,
+        method: Method<'_>,
+        name: &Identifier,
+        token: &str,
+        key_authorization: &str,
+    ) -> Result<Placement, String> {
+        token::check(token)?;
+        match method {
+            Method::HttpListener => {
+                Ok(Placement::Http { token: token.into(), key_authorization: key_authorization.into() })
+            }
+            Method::Webroot(webroot) => self.webroots.locate(webroot, token, key_authorization).await,
+            Method::TlsAlpnListener => {
+                Ok(Placement::TlsAlpn { identifier: name.clone(), key_authorization: key_authorization.into() })
+            }
+            Method::Dns(dns) => self.dns.locate(dns, name, key_authorization).await,
+        }
+    }
+
+    async fn publish(&self, placement: &Placement) -> Result<(), String> {
+        match placement {
+            Placement::Http { token, key_authorization } => {
+                self.http.publish(token, key_authorization);
+                Ok(())
+            }
+            Placement::TlsAlpn { identifier, key_authorization } => self.tls.publish(identifier, key_authorization),
+            Placement::Webroot { path, key_authorization, folders } => {
+                self.webroots.publish(path, key_authorization, folders).await
+            }
+            Placement::Txt { fqdn, zone, value, dns } => {
+                self.dns.publish(Txt { fqdn, zone: zone.as_deref(), value, dns }).await
+            }
+        }
+    }
+
+    async fn await_visible(&self, placements: &[Placement]) -> Result<(), String> {
+        let (mut records, mut handshakes) = (Vec::new(), Vec::new());
+        for placement in placements {
+            match placement {
+                Placement::Txt { fqdn, zone, value, dns } => {
+                    records.push(Txt { fqdn, zone: zone.as_deref(), value, dns })
+                }
+                Placement::TlsAlpn { identifier, key_authorization } => {
+                    handshakes.push((identifier, key_authorization.as_str()))
+                }
+                Placement::Http { .. } | Placement::Webroot { .. } => {}
+            }
+        }
+        self.dns.await_visible(&records).await?;
+        self.tls.await_turn(&handshakes).await
+    }
+
+    async fn withdraw(&self, placement: &Placement) -> Result<(), String> {
+        match placement {
+            Placement::Http { token, key_authorization } => self.http.withdraw(token, key_authorization),
+            Placement::TlsAlpn { identifier, key_authorization } => self.tls.withdraw(identifier, key_authorization),
+            Placement::Webroot { path, key_authorization, folders } => {
+                self.webroots.withdraw(path, key_authorization, folders).await?
+            }
+            Placement::Txt { fqdn, zone, value, dns } => {
+                self.dns.withdraw(Txt { fqdn, zone: zone.as_deref(), value, dns }).await?
+            }
+        }
+        Ok(())
+    }
+}
