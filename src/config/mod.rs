@@ -1,5 +1,25 @@
 //! The operator's TOML, read into types that are valid by construction.
+//!
+//! `load` finds the files, `syntax` turns each into a `tree`, the modules under `sections` read the trees, and
+//! `assemble` decides which files stand. Nothing is read but config files: no secret, no user database, no network.
 
+mod assemble;
+mod declarations;
+mod field;
+pub mod limits;
+mod load;
+mod paths;
+mod problem;
+mod section;
+mod sections;
+mod source;
+mod suggest;
+mod syntax;
+mod tree;
 mod types;
+pub mod well_known;
 
+pub use load::{load, load_candidate, load_with, parse};
+pub use paths::{conf_d, default_state_dir, is_config_file};
+pub use problem::Rejected;
 pub use types::*;

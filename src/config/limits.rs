@@ -1,0 +1,12 @@
+//! How large a config may be. Each limit leaves room for 100,000 certificates, in one file or in as many.
+
+use std::time::Duration;
+
+pub const FILE_BYTES: usize = 64 << 20;
+pub const TOTAL_BYTES: usize = 256 << 20;
+pub const FILES: usize = 200_000;
+pub const CERTIFICATES: usize = 200_000;
+/// Entries in any one list, such as `names`. Public CAs take 100 names.
+pub const LIST_ENTRIES: usize = 1000;
+/// Keeps every date that is derived from a duration inside what X.509 can spell.
+pub const DURATION: Duration = Duration::from_secs(100 * 31_557_600);

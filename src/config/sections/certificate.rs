@@ -1,0 +1,303 @@
+//! `[certificate.*]` and `[template.*]`: first each key by itself, then the rules between keys.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::challenge::{self, ChallengeDraft};
+use super::host::Host;
+use super::output::{self, OutputDraft};
+use super::{address, service};
+use crate::config::declarations::{Declarations, Declared, Resolver};
+use crate::config::field::Field;
+use crate::config::section::Section;
+use crate::config::suggest::quote;
+use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, Service, VerifyTarget, well_known};
+use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
+use crate::pki::Subject;
+
+pub const KEYS: [&str; 26] = [
+    "names",
+    "issuer",
+    "template",
+    "services",
+    "verify",
+    "verify_timeout",
+    "output",
+    "deploy_hook",
+    "deploy_hooks",
+    "hook_timeout",
+    "challenge",
+    "dns",
+    "webroot",
+    "webroots",
+    "before",
+    "after",
+    "key_type",
+    "reuse_key",
+    "profile",
+    "preferred_chain",
+    "renew_before",
+    "critical_before",
+    "group",
+    "placeholder",
+    "usages",
+    "subject",
+];
+
+/// A graceful reload takes a few seconds at most.
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The keys that could be read.
+pub struct Draft<'a> {
+    pub issuers: Vec<&'a Declared<Arc<Issuer>>>,
+    request: Request,
+    has_bad_name: bool,
+    wildcard: Option<Field<'a>>,
+    address: Option<Field<'a>>,
+    challenge: ChallengeDraft<'a>,
+    reuse_key: bool,
+    preferred_chain: Option<String>,
+    renew_before: Option<Duration>,
+    critical_before: Option<Duration>,
+    group: Option<String>,
+    placeholder: bool,
+    outputs: Vec<OutputDraft<'a>>,
+    services: Vec<Arc<Service>>,
+    deploy_hooks: Vec<Command>,
+    hook_timeout: Duration,
+    verify: Vec<VerifyTarget>,
+    verify_timeout: Duration,
+}
+
+pub fn check_template(header: Field, resolver: &Resolver) {
+    if let Some(section) = Section::open(header, &KEYS, &[]) {
+        section.refuse(&["template"], "cannot be used in a template", "copy the other template's keys into this one");
+        Draft::read(&section, resolver);
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn read(section: &Section<'a>, resolver: &Resolver<'a>) -> Self {
+        let (mut has_bad_name, mut wildcard, mut address) = (false, None, None);
+        let names = section.list("names", |field| {
+            let name = identifier(field);
+            match &name {
+                None => has_bad_name = true,
+                Some(Identifier::Ip(_)) => address = address.or(Some(field)),
+                Some(name) if name.is_wildcard() => wildcard = wildcard.or(Some(field)),
+                Some(_) => {}
+            }
+            name
+        });
+        let request = Request {
+            names,
+            key_type: section.read("key_type", key_type).unwrap_or_default(),
+            profile: section.read("profile", Field::string),
+            subject: section.read("subject", |field| subject(field, &field.text()?)),
+            usages: section.read("usages", usages).unwrap_or_default(),
+        };
+        Self {
+            issuers: section.read("issuer", |field| issuers(field, resolver)).unwrap_or_default(),
+            request,
+            has_bad_name,
+            wildcard,
+            address,
+            challenge: ChallengeDraft::read(section, resolver),
+            reuse_key: section.flag("reuse_key"),
+            preferred_chain: section.read("preferred_chain", Field::string),
+            renew_before: section.read("renew_before", Field::duration),
+            critical_before: section.read("critical_before", Field::duration_or_zero),
+            group: section.read("group", Field::account),
+            placeholder: section.flag("placeholder"),
+            outputs: section.get("output").into_iter().flat_map(Field::items).filter_map(output::read).collect(),
+            services: section.list("services", |field| resolver.service(field)),
+            deploy_hooks: deploy_hooks(section),
+            hook_timeout: section.read("hook_timeout", Field::duration).unwrap_or(service::TIMEOUT),
+            verify: section.list("verify", address::verify_target),
+            verify_timeout: section.read("verify_timeout", Field::duration).unwrap_or(VERIFY_TIMEOUT),
+        }
+    }
+
+    /// Each output's path, and its offset in the certificate's file.
+    pub fn output_paths(&self) -> impl Iterator<Item = (PathBuf, usize)> {
+        self.outputs.iter().map(|draft| (draft.output.path.clone(), draft.path.blamed_at()))
+    }
+
+    /// `None` when no issuer could be read, which is reported where that issuer is named or declared.
+    pub fn finish(
+        mut self,
+        name: &CertificateName,
+        section: &Section,
+        host: &Host,
+        declared: &Declarations,
+    ) -> Option<Certificate> {
+        let issuers: Vec<_> = self.issuers.iter().filter_map(|issuer| issuer.value.clone()).collect();
+        let is_acme = issuers.first().map(|issuer| issuer.acme().is_some());
+        refuse_idle_timeouts(section);
+        self.check_names(section, is_acme);
+        if let Some(wildcard) = self.wildcard.filter(|_| !section.has("dns"))
+            && is_acme.unwrap_or_else(|| !declared.may_have_local_issuer())
+        {
+            let fix = "add dns = \"NAME\" and a [dns.NAME] section, or list the names one by one";
+            wildcard.report("a wildcard can only be proved by dns-01, and this certificate has no `dns`", fix);
+        }
+
+        let challenge = if is_acme? {
+            section.refuse(&["usages", "subject"], "applies only to a local issuer", "remove it; an ACME CA sets it");
+            self.request.usages.clear();
+            self.request.subject = None;
+            for issuer in
+                self.issuers.iter().filter(|issuer| issuer.is_sound).filter_map(|issuer| issuer.value.as_ref())
+            {
+                issuer.acme().inspect(|acme| self.check_against(section, &issuer.name, acme));
+            }
+            let names = Some(&self.request.names[..]).filter(|names| !self.has_bad_name && !names.is_empty());
+            self.challenge.finish(section, names, host)
+        } else {
+            self.make_local(name, section);
+            Challenge::unused()
+        };
+        Some(Certificate {
+            name: name.clone(),
+            file: section.header.scope.source.path.clone(),
+            request: self.request,
+            issuers,
+            challenge,
+            reuse_key: self.reuse_key,
+            preferred_chain: self.preferred_chain,
+            renew_before: self.renew_before,
+            critical_before: self.critical_before,
+            group: self.group,
+            placeholder: self.placeholder,
+            outputs: self.outputs.into_iter().map(|draft| draft.output).collect(),
+            services: self.services,
+            deploy_hooks: self.deploy_hooks,
+            hook_timeout: self.hook_timeout,
+            verify: self.verify,
+            verify_timeout: self.verify_timeout,
+        })
+    }
+
+    fn check_names(&self, section: &Section, is_acme: Option<bool>) {
+        let may_be_client = section.has("usages") && !self.request.usages.contains(&Usage::Server);
+        if may_be_client && is_acme != Some(true) {
+            return;
+        }
+        let fix = "add names = [\"example.org\"]; only a local certificate with usages = \"client\" needs none";
+        if let Some(field) = section.require("names", fix).filter(|field| field.is_empty_list()) {
+            field.report("`names` is empty", "list what the certificate is for, as in names = [\"example.org\"]");
+        }
+    }
+
+    fn check_against(&self, section: &Section, issuer: &str, acme: &AcmeIssuer) {
+        for draft in self.outputs.iter().filter(|draft| draft.output.format == Format::Ca && acme.root_file.is_none()) {
+            let message = format!("a `ca` output needs the roots of issuer `{issuer}`, which ACME does not hand out");
+            draft.format.report(message, "add `root_file` to that issuer, or use format = \"chain\"");
+        }
+        let Some(known) = well_known::by_directory(&acme.endpoint.directory) else { return };
+        let Some(profile) = known.profile(self.request.profile.as_deref().or(acme.profile.as_deref())) else { return };
+        if self.request.profile.is_none() && section.has("profile") {
+            return;
+        }
+        if let Some(field) = self.address.filter(|_| !profile.takes_addresses)
+            && let Some(other) = known.profiles.iter().find(|other| other.takes_addresses)
+        {
+            let message = format!("issuer `{issuer}` takes an IP address only with its `{}` profile", other.name);
+            field.report(message, format!("set profile = \"{}\"", other.name));
+        }
+        let (count, most) = (self.request.names.len(), profile.max_names);
+        if let Some(field) = section.get("names").filter(|_| count > most) {
+            let message =
+                format!("there are {count} names, and the `{}` profile of `{issuer}` takes {most}", profile.name);
+            field.report(message, format!("split them into certificates of at most {most} names"));
+        }
+    }
+
+    fn make_local(&mut self, name: &CertificateName, section: &Section) {
+        for keys in [&challenge::KEYS[..], &["profile", "preferred_chain"]] {
+            section.refuse(keys, "does not apply to a local issuer", "remove it, or use an ACME issuer");
+        }
+        self.request.profile = None;
+        self.preferred_chain = None;
+        if self.request.usages.is_empty() {
+            self.request.usages.insert(Usage::Server);
+        }
+        if self.request.names.is_empty() && !section.has("subject") && !self.request.usages.contains(&Usage::Server) {
+            self.request.subject = subject(section.header, &format!("CN={name}"));
+        }
+    }
+}
+
+fn refuse_idle_timeouts(section: &Section) {
+    if !section.has("verify") {
+        section.refuse(&["verify_timeout"], "applies only with `verify`", "add `verify`, or remove it");
+    }
+    if !section.has("deploy_hook") && !section.has("deploy_hooks") {
+        section.refuse(&["hook_timeout"], "applies only with `deploy_hook`", "add `deploy_hook`, or remove it");
+    }
+}
+
+fn identifier(field: Field) -> Option<Identifier> {
+    let text = field.text()?;
+    // A URL may hold a password, and the fix names its host anyway.
+    let shown = if text.contains('@') { "a name" } else { &*text };
+    text.parse().map_or_else(
+        |error: crate::model::NameError| field.fail(format!("{}: {}", quote(shown), error.reason), error.fix),
+        Some,
+    )
+}
+
+fn key_type(field: Field) -> Option<KeyType> {
+    field.choice(&KeyType::ALL.map(|key_type| (key_type.name(), key_type)))
+}
+
+fn subject(field: Field, text: &str) -> Option<String> {
+    match text.parse::<Subject>() {
+        Ok(subject) => Some(subject.to_string()),
+        Err(reason) => {
+            field.fail(format!("the subject is not valid: {reason}"), "write subject = \"CN=admin,O=Example\"")
+        }
+    }
+}
+
+fn usages(field: Field) -> Option<BTreeSet<Usage>> {
+    if field.is_empty_list() {
+        return field.fail("`usages` is empty", "list \"server\", \"client\" or both");
+    }
+    Some(field.list(|item| item.choice(&[("server", Usage::Server), ("client", Usage::Client)])).into_iter().collect())
+}
+
+fn issuers<'a>(field: Field, resolver: &Resolver<'a>) -> Option<Vec<&'a Declared<Arc<Issuer>>>> {
+    if field.is_empty_list() {
+        return field.fail("`issuer` is empty", "name an issuer, or remove the key");
+    }
+    let mut issuers: Vec<&Declared<_>> = Vec::new();
+    for issuer in field.items().into_iter().filter_map(|item| resolver.issuer(item)) {
+        if !issuers.iter().any(|other| std::ptr::eq(*other, issuer)) {
+            issuers.push(issuer);
+        }
+    }
+    let has =
+        |is_acme| issuers.iter().flat_map(|issuer| &issuer.value).any(|issuer| issuer.acme().is_some() == is_acme);
+    if has(true) && has(false) {
+        let message =
+            "a local issuer and an ACME issuer cannot stand in for each other: clients trust only one of them";
+        field.report(message, "list only ACME issuers, or only local ones");
+        issuers.retain(|issuer| issuer.value.is_none());
+    }
+    Some(issuers)
+}
+
+/// Either key of the certificate's own replaces both of the template's.
+fn deploy_hooks(section: &Section) -> Vec<Command> {
+    let (one, several) = (section.get("deploy_hook"), section.get("deploy_hooks"));
+    let has_own = one.iter().chain(&several).any(|field| !field.is_inherited());
+    let counts = |field: &Field| !(has_own && field.is_inherited());
+    let mut hooks = Vec::from_iter(one.filter(counts).and_then(Field::command));
+    let more = several.filter(counts).map(|field| field.list(Field::command)).unwrap_or_default();
+    let first = hooks.first().cloned();
+    hooks.extend(more.into_iter().filter(|hook| Some(hook) != first.as_ref()));
+    hooks
+}

@@ -1,0 +1,111 @@
+//! The keys of a certificate that say how its names are proved.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::host::{self, Host};
+use crate::config::declarations::Resolver;
+use crate::config::field::Field;
+use crate::config::section::Section;
+use crate::config::suggest::quote;
+use crate::config::{Challenge, Method};
+use crate::model::dns::DnsSettings;
+use crate::model::{ChallengeKind, Command, Identifier};
+
+pub const KEYS: [&str; 6] = ["challenge", "dns", "webroot", "webroots", "before", "after"];
+
+const KINDS: [(&str, ChallengeKind); 3] =
+    [("http-01", ChallengeKind::Http01), ("dns-01", ChallengeKind::Dns01), ("tls-alpn-01", ChallengeKind::TlsAlpn01)];
+
+pub struct ChallengeDraft<'a> {
+    kind: Option<ChallengeKind>,
+    dns: Option<Arc<DnsSettings>>,
+    webroot: Option<PathBuf>,
+    webroots: Vec<(Identifier, PathBuf, Field<'a>)>,
+    before: Option<Command>,
+    after: Option<Command>,
+}
+
+impl<'a> ChallengeDraft<'a> {
+    pub fn read(section: &Section<'a>, resolver: &Resolver) -> Self {
+        Self {
+            kind: section.read("challenge", |field| field.choice(&KINDS)),
+            dns: section.read("dns", |field| resolver.dns(field)),
+            webroot: section.get("webroot").filter(|field| !field.is_off()).and_then(Field::path),
+            webroots: section.read("webroots", webroots).unwrap_or_default(),
+            before: section.read("before", Field::command),
+            after: section.read("after", Field::command),
+        }
+    }
+
+    /// `names` is `None` when some of them could not be read.
+    pub fn finish(self, section: &Section, names: Option<&[Identifier]>, host: &Host) -> Challenge {
+        let is_known = names.is_some()
+            && self.kind.is_some() == section.has("challenge")
+            && self.dns.is_some() == section.has("dns");
+        let default_kind = if self.dns.is_some() { ChallengeKind::Dns01 } else { ChallengeKind::Http01 };
+        let mut challenge = Challenge {
+            preferred: self.kind.unwrap_or(default_kind),
+            webroot: if section.has("webroot") { self.webroot } else { host.webroot.clone() },
+            webroots: Default::default(),
+            dns: self.dns,
+            before: self.before.or_else(|| host.before.clone()),
+            after: self.after.or_else(|| host.after.clone()),
+        };
+        for (name, folder, field) in self.webroots {
+            if names.is_none_or(|names| names.contains(&name)) {
+                challenge.webroots.insert(name, folder);
+            } else {
+                field.refuse("in `webroots` is not one of the certificate's names", "add it to `names`, or remove it");
+            }
+        }
+        if let Some(field) = section.get("challenge").filter(|_| self.kind == Some(ChallengeKind::Dns01))
+            && !section.has("dns")
+        {
+            field.report("dns-01 needs a DNS provider", "add dns = \"NAME\", and a [dns.NAME] section");
+        }
+        if let Some(names) = names.filter(|_| is_known) {
+            refuse_unused(section, &challenge, names);
+        }
+        challenge
+    }
+}
+
+impl Challenge {
+    /// For a local issuer, which asks for no proof.
+    pub(super) fn unused() -> Self {
+        let preferred = ChallengeKind::Http01;
+        Self { preferred, webroot: None, webroots: Default::default(), dns: None, before: None, after: None }
+    }
+}
+
+fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier]) {
+    let methods = || names.iter().map(|name| challenge.method(name));
+    if !methods().any(|method| method.kind() == ChallengeKind::Http01) {
+        for field in ["webroot", "webroots"].iter().filter_map(|key| section.get(key)).filter(|field| !field.is_off()) {
+            field.refuse("is unused, since no name is proved by http-01", "remove it, or set challenge = \"http-01\"");
+        }
+    }
+    if methods().any(|method| matches!(method, Method::HttpListener | Method::TlsAlpnListener)) {
+        let has = |key, command: &Option<Command>| command.is_some() || section.has(key);
+        host::check_pair(section, has("before", &challenge.before), has("after", &challenge.after));
+    } else {
+        let reason = "is unused, since no name is proved by certkeeper's own listener";
+        section.refuse(&["before", "after"], reason, "remove it; to run a command after renewal, use `deploy_hook`");
+    }
+}
+
+fn webroots(field: Field<'_>) -> Option<Vec<(Identifier, PathBuf, Field<'_>)>> {
+    let entries = Section::unchecked(field)?.fields().filter_map(|entry| {
+        if !entry.value.entries().is_empty() {
+            return entry.fail("a name with dots needs quotes as a key", "write { \"example.org\" = \"/var/www\" }");
+        }
+        let (name, folder) = (entry.expand(entry.key), entry.path());
+        match name?.parse::<Identifier>() {
+            Ok(name) if name.is_wildcard() => entry.fail("a webroot cannot prove a wildcard", "remove this entry"),
+            Ok(name) => Some((name, folder?, entry)),
+            Err(error) => entry.fail(format!("{}: {}", quote(entry.key), error.reason), error.fix),
+        }
+    });
+    Some(entries.collect())
+}

@@ -1,0 +1,85 @@
+//! The CAs that need only their name in a config.
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct WellKnown {
+    pub name: &'static str,
+    pub directory: &'static str,
+    pub staging: Option<&'static str>,
+    /// Whether a new account needs an external account binding.
+    pub needs_eab: bool,
+    /// The values of a CAA `issue` record that allow it.
+    pub caa_identities: &'static [&'static str],
+    pub concurrency: usize,
+    pub requests_per_second: u32,
+    /// The profiles whose limits are checked offline, the CA's default first. Others are left to the CA.
+    pub profiles: &'static [Profile],
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Profile {
+    pub name: &'static str,
+    pub max_names: usize,
+    pub takes_addresses: bool,
+}
+
+pub const ISSUERS: &[WellKnown] = &[
+    LETS_ENCRYPT,
+    WellKnown { name: "letsencrypt-staging", directory: LETS_ENCRYPT_STAGING, ..LETS_ENCRYPT },
+    WellKnown {
+        name: "zerossl",
+        directory: "https://acme.zerossl.com/v2/DV90",
+        staging: None,
+        needs_eab: true,
+        caa_identities: &["sectigo.com", "trust-provider.com", "usertrust.com", "comodoca.com", "comodo.com"],
+        // A cautious pace, for want of a published limit.
+        concurrency: 4,
+        requests_per_second: 4,
+        profiles: &[],
+    },
+    WellKnown {
+        name: "google",
+        directory: "https://dv.acme-v02.api.pki.goog/directory",
+        staging: Some("https://dv.acme-v02.test-api.pki.goog/directory"),
+        needs_eab: true,
+        caa_identities: &["pki.goog"],
+        // Its quotas are counted by the minute, for each kind of request and each project.
+        concurrency: 4,
+        requests_per_second: 1,
+        profiles: &[],
+    },
+];
+
+pub fn by_name(name: &str) -> Option<&'static WellKnown> {
+    ISSUERS.iter().find(|issuer| issuer.name == name)
+}
+
+/// A CA's limits hold whatever the operator calls it.
+pub fn by_directory(directory: &str) -> Option<&'static WellKnown> {
+    ISSUERS.iter().find(|issuer| issuer.directory == directory)
+}
+
+impl WellKnown {
+    /// `None` asks for the CA's default.
+    pub fn profile(&self, name: Option<&str>) -> Option<&'static Profile> {
+        self.profiles.iter().find(|profile| name.is_none_or(|name| profile.name == name))
+    }
+}
+
+const LETS_ENCRYPT_STAGING: &str = "https://acme-staging-v02.api.letsencrypt.org/directory";
+
+const LETS_ENCRYPT: WellKnown = WellKnown {
+    name: "letsencrypt",
+    directory: "https://acme-v02.api.letsencrypt.org/directory",
+    staging: Some(LETS_ENCRYPT_STAGING),
+    needs_eab: false,
+    caa_identities: &["letsencrypt.org"],
+    // Its tightest limit on an order's path is new-nonce: 20 a second from one address, in bursts of 10.
+    concurrency: 8,
+    requests_per_second: 10,
+    // https://letsencrypt.org/docs/profiles/
+    profiles: &[
+        Profile { name: "classic", max_names: 100, takes_addresses: false },
+        Profile { name: "tlsserver", max_names: 25, takes_addresses: false },
+        Profile { name: "shortlived", max_names: 25, takes_addresses: true },
+    ],
+};
