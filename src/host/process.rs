@@ -170,11 +170,14 @@ impl Drop for Running {
         let group = Pid::from_raw(leader.cast_signed());
         // Children such as `timeout` and `setsid` leave the group. Stopped, it cannot start more while we look.
         let _ = killpg(group, Signal::SIGSTOP);
-        let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let family: Vec<u32> = pids.filter(|pid| *pid == leader || descends_from(*pid, leader)).collect();
-        for pid in family {
-            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+        // The numbers in a `/proc` of another pid namespace would name strangers.
+        if parent_of(leader) == Some(std::process::id()) {
+            let all = fs::read_dir("/proc").into_iter().flatten().flatten();
+            let pids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            let family: Vec<u32> = pids.filter(|pid| *pid == leader || descends_from(*pid, leader)).collect();
+            for pid in family {
+                let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+            }
         }
         let _ = killpg(group, Signal::SIGKILL);
     }

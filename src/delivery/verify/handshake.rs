@@ -130,7 +130,7 @@ fn explain(error: &io::Error) -> String {
             "its signature does not fit the certificate that it serves; check that it loads the key of that certificate".into()
         }
         None if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
-            "it closed the connection; check that the port speaks TLS, and expects no PROXY header".into()
+            "it closed the connection; check that the port speaks TLS and expects no PROXY header, and for PostgreSQL put postgres:// before the address".into()
         }
         _ => format!("{}; see the server's log", one_line(&error.to_string(), 200)),
     }
