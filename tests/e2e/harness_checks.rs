@@ -148,9 +148,10 @@ fn the_disk_and_the_clock_reach_the_hosts_commands() {
 fn the_clock_of_a_running_process_can_be_moved() {
     let mut host = Host::new();
     host.set_clock(0);
-    let mut bash = Command::new("bash");
-    bash.args(["-c", "while sleep 0.05; do echo $EPOCHSECONDS; done"]).envs(host.launcher.env.clone());
-    let mut ticker = Process::spawn(&mut bash);
+    let mut perl = Command::new("perl");
+    perl.args(["-le", "$| = 1; while (1) { print time; select undef, undef, undef, 0.05 }"])
+        .envs(host.launcher.env.clone());
+    let mut ticker = Process::spawn(&mut perl);
     ticker.wait_for_log("\n");
 
     host.set_clock(-86_400);
