@@ -15,6 +15,8 @@ mod sections;
 mod source;
 mod suggest;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod types;
 pub mod well_known;

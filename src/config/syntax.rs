@@ -203,7 +203,7 @@ fn earlier_key(source: &Source, before: Range<usize>, line: &str) -> Option<usiz
 
 /// The usual reasons why a line is not TOML, which the parser's own message does not name.
 fn cause(line: &str, message: &str) -> (Option<&'static str>, &'static str) {
-    let value = line.split_once('=').map(|(_, value)| value.trim());
+    let value = line.split_once('=').and_then(|(_, rest)| rest.split('#').next()).map(str::trim);
     let is_odd_space = |c: char| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'));
     if line.contains(SMART_QUOTES) {
         (Some("it has typographic (smart) quotes"), "replace them with straight quotes: \"")

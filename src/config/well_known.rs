@@ -42,7 +42,7 @@ pub const ISSUERS: &[WellKnown] = &[
         staging: Some("https://dv.acme-v02.test-api.pki.goog/directory"),
         needs_eab: true,
         caa_identities: &["pki.goog"],
-        // Its quotas are counted by the minute, for each kind of request and each project.
+        // A cautious pace, since all hosts of a project share its quotas.
         concurrency: 4,
         requests_per_second: 1,
         profiles: &[],
@@ -73,7 +73,7 @@ const LETS_ENCRYPT: WellKnown = WellKnown {
     staging: Some(LETS_ENCRYPT_STAGING),
     needs_eab: false,
     caa_identities: &["letsencrypt.org"],
-    // Its tightest limit on an order's path is new-nonce: 20 a second from one address, in bursts of 10.
+    // Half of its tightest limit on an order's path: 20 new-nonce requests a second from one address.
     concurrency: 8,
     requests_per_second: 10,
     // https://letsencrypt.org/docs/profiles/

@@ -225,7 +225,10 @@ impl<'a> Draft<'a> {
             self.request.usages.insert(Usage::Server);
         }
         if self.request.names.is_empty() && !section.has("subject") && !self.request.usages.contains(&Usage::Server) {
-            self.request.subject = subject(section.header, &format!("CN={name}"));
+            let subject = format!("CN={name}").parse::<Subject>().ok().map(|subject| subject.to_string());
+            let fix = "add a `subject`, or shorten the name to 64 characters";
+            self.request.subject =
+                subject.or_else(|| section.header.fail("this name is too long for a common name", fix));
         }
     }
 }
@@ -241,12 +244,12 @@ fn refuse_idle_timeouts(section: &Section) {
 
 fn identifier(field: Field) -> Option<Identifier> {
     let text = field.text()?;
-    // A URL may hold a password, and the fix names its host anyway.
-    let shown = if text.contains('@') { "a name" } else { &*text };
-    text.parse().map_or_else(
-        |error: crate::model::NameError| field.fail(format!("{}: {}", quote(shown), error.reason), error.fix),
-        Some,
-    )
+    match text.parse::<Identifier>() {
+        Ok(name) => Some(name),
+        // A URL may hold a password.
+        Err(error) if text.contains('@') => field.fail(error.reason, "write the host's name alone"),
+        Err(error) => field.fail(format!("{}: {}", quote(&text), error.reason), error.fix),
+    }
 }
 
 fn key_type(field: Field) -> Option<KeyType> {
@@ -256,8 +259,9 @@ fn key_type(field: Field) -> Option<KeyType> {
 fn subject(field: Field, text: &str) -> Option<String> {
     match text.parse::<Subject>() {
         Ok(subject) => Some(subject.to_string()),
-        Err(reason) => {
-            field.fail(format!("the subject is not valid: {reason}"), "write subject = \"CN=admin,O=Example\"")
+        Err(error) => {
+            let (reason, fix) = error.split_once("; ").unwrap_or((&error, "write it as \"CN=admin,O=Example\""));
+            field.fail(format!("bad `subject`: {reason}"), fix)
         }
     }
 }

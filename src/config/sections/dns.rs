@@ -1,11 +1,13 @@
 //! `[dns.*]`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::address;
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::{self, quote};
+use crate::config::tree::Value;
 use crate::model::Identifier;
 use crate::model::dns::{DnsProvider, DnsSettings, Tsig};
 use crate::model::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
@@ -115,13 +117,26 @@ fn hosted(section: &Section, provider: &HostedProvider) -> DnsProvider {
             true => section.require(key.name, &format!("add it; {} needs it", provider.name)),
             false => section.get(key.name),
         };
-        Some((key.name.into(), field?.string()?))
+        // Account and customer numbers are naturally written without quotes.
+        let value = match field?.value {
+            Value::Integer { number: Some(number), radix: 10 } => number.to_string(),
+            _ => field?.string()?,
+        };
+        Some((key.name.to_owned(), value))
     });
     let secrets = provider.secrets.iter().filter_map(|key| {
         let secret = if key.required { section.require_secret(key.name) } else { section.secret(key.name) };
-        Some((key.name.into(), secret?))
+        Some((key.name.to_owned(), secret?))
     });
-    DnsProvider::Hosted { kind: provider.name.into(), options: options.collect(), secrets: secrets.collect() }
+    let (options, secrets): (BTreeMap<_, _>, BTreeMap<_, _>) = (options.collect(), secrets.collect());
+    let is_complete = provider.options.iter().all(|key| options.contains_key(key.name) || !section.has(key.name))
+        && provider.secrets.iter().all(|key| secrets.contains_key(key.name) || !section.has_secret(key.name));
+    if let Some(mistake) = provider.mistake(&options, &secrets).filter(|_| is_complete) {
+        let (message, fix) = mistake.rsplit_once("; ").unwrap_or((&mistake, "see the config reference"));
+        let named = message.split('`').nth(1).and_then(|key| section.get(key));
+        named.unwrap_or(section.header).report(message, fix);
+    }
+    DnsProvider::Hosted { kind: provider.name.into(), options, secrets }
 }
 
 fn zone(field: Field) -> Option<String> {
@@ -135,7 +150,7 @@ fn zone(field: Field) -> Option<String> {
 /// Seconds, as zone files have it, or a duration.
 fn ttl(field: Field) -> Option<u32> {
     const WEEK: u32 = 7 * 86_400;
-    if !matches!(field.value, crate::config::tree::Value::Text(_)) {
+    if !matches!(field.value, Value::Text(_)) {
         return field.integer(0..=WEEK);
     }
     let seconds = u32::try_from(field.duration_or_zero()?.as_secs()).ok().filter(|seconds| *seconds <= WEEK);
