@@ -213,6 +213,8 @@ fn cause(line: &str, message: &str) -> (Option<&'static str>, &'static str) {
         (Some("it has a control character"), "remove it, and save the file as plain UTF-8 text")
     } else if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|mark| line.starts_with(mark)) {
         (Some("it is the marker of a merge conflict"), "finish the merge")
+    } else if line.starts_with("```") {
+        (Some("it is a Markdown code fence"), "remove the line")
     } else if line.starts_with(';') || line.starts_with("//") {
         (None, "start a comment with `#`")
     } else if line.starts_with("mode") && value.is_some_and(|value| value.starts_with('0')) {

@@ -18,6 +18,7 @@ fn the_cause_is_named() {
             ("reuse_key = True #!\n", "not valid TOML", "lower case"),
             ("mode = 0640 #!\n", "not valid TOML", "\"0640\""),
             ("webroot = \"C:\\www\" #!\n", "not valid TOML", "backslash"),
+            ("``` #!\n", "Markdown", "remove"),
             ("; note #!\n", "not valid TOML", "`#`"),
             ("<<<<<<< HEAD #!\n", "merge conflict", "finish"),
             ("names = 'a'\nnames = 'b' #!\n", "here and at /etc/ck/config.toml:5", "remove one"),
