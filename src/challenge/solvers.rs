@@ -25,7 +25,7 @@ pub struct Solvers {
 impl Solvers {
     /// Binds nothing yet.
     pub fn new(http01: &Http01, tlsalpn01: &TlsAlpn01) -> Self {
-        let solvers = Self::sharing(Connections::within_descriptor_limit());
+        let solvers = Self::with(Connections::within_descriptor_limit(), Dns01::default());
         solvers.configure(http01, tlsalpn01);
         solvers
     }
@@ -48,7 +48,7 @@ impl Solvers {
         self.tls_listener.closed().await;
     }
 
-    pub(super) fn sharing(connections: Arc<Connections>) -> Self {
+    pub(super) fn with(connections: Arc<Connections>, dns: Dns01) -> Self {
         let (http, tls) = (Arc::<HttpAnswers>::default(), Arc::<TlsAnswers>::default());
         Self {
             http_listener: Listener::new(Port::Http, http.clone(), connections.clone()),
@@ -56,7 +56,7 @@ impl Solvers {
             http,
             tls,
             webroots: Webroots::default(),
-            dns: Dns01::default(),
+            dns,
         }
     }
 }

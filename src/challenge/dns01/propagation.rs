@@ -88,7 +88,13 @@ impl Watch<'_> {
             Some(zone) => (self.view.name_servers(zone).await, self.view.primary_of(zone).await),
             None => (Vec::new(), None),
         };
-        let silences = try_join_all(servers.iter().map(|server| self.name_server(server, records))).await?;
+        let silences = match try_join_all(servers.iter().map(|server| self.name_server(server, records))).await {
+            Err(lack) if self.seen_from_outside(records).await => {
+                tracing::warn!("going on, since the `resolvers` of [dns.{}] see the records, though {lack}", self.dns.name);
+                return Ok(());
+            }
+            silences => silences?,
+        };
         let silences: Vec<String> = silences.into_iter().flatten().collect();
         let some_have_them = silences.len() < servers.len();
         if !self.dns.resolvers.is_empty() {
@@ -160,6 +166,20 @@ impl Watch<'_> {
         try_join_all(watches).await.map(drop)
     }
 
+    /// A name server with views may show this host another zone than it shows the world. Only
+    /// `resolvers` that had to ask it themselves can vouch for that; a primary speaks for itself alone.
+    async fn seen_from_outside(&self, records: &[Txt<'_>]) -> bool {
+        for address in &self.dns.resolvers {
+            for txt in records {
+                let Ok(message) = resolver::ask(*address, txt.fqdn, RecordType::TXT, Ask::Resolver).await else { return false };
+                if !is_second_hand(&message) || !resolver::txt_values(&message).iter().any(|value| value == txt.value) {
+                    return false;
+                }
+            }
+        }
+        !self.dns.resolvers.is_empty()
+    }
+
     /// Takes from `missing` those that the server has.
     async fn look(&self, address: SocketAddr, missing: &mut Vec<Txt<'_>>, whom: Ask) -> Sight {
         while let Some(&Txt { fqdn, value, .. }) = missing.first() {
@@ -195,7 +215,10 @@ impl Watch<'_> {
 async fn values_behind(name: &str, message: &Message, resolver: &Resolver) -> Result<Vec<String>, LookupError> {
     let values = resolver::txt_values(message);
     match resolver::alias_of(name, message) {
-        Some(target) if values.is_empty() => resolver.txt(&target).await,
+        Some(target) if values.is_empty() => {
+            let end = resolver::follow_aliases(&target, |name| async move { resolver.cname(&name).await }).await?;
+            resolver.txt(&end).await
+        }
         _ => Ok(values),
     }
 }
@@ -204,6 +227,9 @@ async fn values_behind(name: &str, message: &Message, resolver: &Resolver) -> Re
 fn cached_for(message: &Message) -> Duration {
     let soa = message.authorities.iter().filter(|record| record.record_type() == RecordType::SOA);
     let ttl = message.answers.iter().chain(soa).map(|record| record.ttl).min();
-    let is_cache = message.recursion_available && !message.authoritative;
-    Duration::from_secs(ttl.filter(|_| is_cache).unwrap_or(0).into())
+    Duration::from_secs(ttl.filter(|_| is_second_hand(message)).unwrap_or(0).into())
+}
+
+fn is_second_hand(message: &Message) -> bool {
+    message.recursion_available && !message.authoritative
 }
