@@ -90,7 +90,10 @@ impl Watch<'_> {
         };
         let silences = match try_join_all(servers.iter().map(|server| self.name_server(server, records))).await {
             Err(lack) if self.seen_from_outside(records).await => {
-                tracing::warn!("going on, since the `resolvers` of [dns.{}] see the records, though {lack}", self.dns.name);
+                tracing::warn!(
+                    "going on, since the `resolvers` of [dns.{}] see the records, though {lack}",
+                    self.dns.name
+                );
                 return Ok(());
             }
             silences => silences?,
@@ -171,7 +174,9 @@ impl Watch<'_> {
     async fn seen_from_outside(&self, records: &[Txt<'_>]) -> bool {
         for address in &self.dns.resolvers {
             for txt in records {
-                let Ok(message) = resolver::ask(*address, txt.fqdn, RecordType::TXT, Ask::Resolver).await else { return false };
+                let Ok(message) = resolver::ask(*address, txt.fqdn, RecordType::TXT, Ask::Resolver).await else {
+                    return false;
+                };
                 if !is_second_hand(&message) || !resolver::txt_values(&message).iter().any(|value| value == txt.value) {
                     return false;
                 }

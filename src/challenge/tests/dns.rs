@@ -55,11 +55,15 @@ async fn aliases_are_followed_into_another_zone_within_bounds() {
     assert_eq!(parts(&placement), ("web.acme.test", Some("acme.test")));
     solvers.await_visible(&[placement]).await.unwrap();
 
-    for (name, cause) in [("loop.example.test", "loop"), ("odd.example.test", "not a name"), ("other.test", "REFUSED")] {
+    for (name, cause) in [("loop.example.test", "loop"), ("odd.example.test", "not a name"), ("other.test", "REFUSED")]
+    {
         assert_mentions(&locate(&solvers, Method::Dns(&dns), name, "tok").await.unwrap_err(), &[cause, "[dns.office]"]);
     }
     let pinned = Arc::new(DnsSettings { zone: Some("example.test".into()), ..bind.section() });
-    assert_mentions(&locate(&solvers, Method::Dns(&pinned), "example.test", "tok").await.unwrap_err(), &["not in the zone"]);
+    assert_mentions(
+        &locate(&solvers, Method::Dns(&pinned), "example.test", "tok").await.unwrap_err(),
+        &["not in the zone"],
+    );
 
     let unfollowed = Arc::new(DnsSettings { follow_cname: false, ..bind.section() });
     let placement = locate(&solvers, Method::Dns(&unfollowed), "example.test", "tok").await.unwrap();
@@ -73,7 +77,9 @@ async fn a_refused_update_says_why_and_leaves_nothing_to_clean_up() {
     let published = place(&solvers, Method::Dns(&Arc::new(bind.section())), "www.example.test", "tok").await;
     let mut unsigned = bind.section();
     unsigned.provider = DnsProvider::Rfc2136 { server: bind.address.to_string(), tsig: None };
-    for (key, dns, cause) in [("d3Jvbmc=", bind.section(), "BADSIG"), ("key \"x\" {", bind.section(), "base64"), ("", unsigned, "REFUSED")] {
+    for (key, dns, cause) in
+        [("d3Jvbmc=", bind.section(), "BADSIG"), ("key \"x\" {", bind.section(), "base64"), ("", unsigned, "REFUSED")]
+    {
         fs::write(bind.folder.path().join("key"), key).unwrap();
         let placement = locate(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await.unwrap();
         assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &[cause, NAME]);
@@ -90,7 +96,10 @@ async fn the_resolver_reads_each_kind_of_record() {
     let [v4, v6] = ["127.0.0.1", "::1"].map(|address| address.parse::<IpAddr>().unwrap());
     assert_eq!(resolver.a("www.example.test").await.unwrap(), [v4]);
     assert_eq!(resolver.name_servers("example.test").await.unwrap()[0].addresses, [v4, v6]);
-    assert_eq!(resolver.caa("example.test").await.unwrap(), [Caa { critical: true, tag: "issue".into(), value: "ca.test".into() }]);
+    assert_eq!(
+        resolver.caa("example.test").await.unwrap(),
+        [Caa { critical: true, tag: "issue".into(), value: "ca.test".into() }]
+    );
     assert_eq!(resolver.txt("big.example.test").await.unwrap().len(), 40, "too large for UDP");
     assert_eq!(resolver.zone("a.b.example.test").await.unwrap().as_deref(), Some("example.test"));
     assert_eq!(resolver.cname("none.example.test").await, Ok(None));
@@ -118,7 +127,8 @@ async fn commands_take_turns_and_with_the_check_off_need_no_resolver() {
     let (folder, solvers) = (tempdir().unwrap(), solvers());
     let alone = script("mkdir busy && echo \"$2\" >>calls && sleep 0.02 && rmdir busy", &folder);
     let dns = Arc::new(DnsSettings { propagation_timeout: Duration::ZERO, ..section(alone, free_address()) });
-    let placements = join_all(["a.test", "*.a.test", "b.test"].map(|name| place(&solvers, Method::Dns(&dns), name, "tok"))).await;
+    let placements =
+        join_all(["a.test", "*.a.test", "b.test"].map(|name| place(&solvers, Method::Dns(&dns), name, "tok"))).await;
     solvers.await_visible(&placements).await.unwrap();
     assert_eq!(fs::read_to_string(folder.path().join("calls")).unwrap().lines().count(), 3);
 }

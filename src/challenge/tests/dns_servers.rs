@@ -37,7 +37,9 @@ impl Bind {
             address.port()
         );
         for (zone, records) in [("example.test", records), ("acme.test", "")] {
-            config += &format!(r#"zone {zone} {{ type primary; file "{zone}"; update-policy {{ grant acme zonesub TXT; }}; }};"#);
+            config += &format!(
+                r#"zone {zone} {{ type primary; file "{zone}"; update-policy {{ grant acme zonesub TXT; }}; }};"#
+            );
             let head = "$TTL 60\n@ SOA ns1 root 1 60 60 600 3600\n@ NS ns1\nns1 A 127.0.0.1";
             fs::write(folder.path().join(zone), format!("{head}\n{records}\n")).unwrap();
         }
@@ -45,7 +47,10 @@ impl Bind {
         fs::write(folder.path().join("key"), KEY).unwrap();
         let log = folder.path().join("log");
         let mut named = programs::command("named");
-        named.args(["-g", "-n", "1", "-c"]).arg(folder.path().join("named.conf")).stderr(fs::File::create(&log).unwrap());
+        named
+            .args(["-g", "-n", "1", "-c"])
+            .arg(folder.path().join("named.conf"))
+            .stderr(fs::File::create(&log).unwrap());
         let mut server = Server(named.spawn().unwrap());
         let read_log = || fs::read_to_string(&log).unwrap();
         server.wait_until(async || read_log().lines().any(|line| line.ends_with(" running")), read_log).await;
@@ -121,7 +126,11 @@ impl Server {
     async fn wait_until(&mut self, is_up: impl AsyncFn() -> bool, log: impl Fn() -> String) {
         let started = Instant::now();
         while !is_up().await {
-            assert!(self.0.try_wait().unwrap().is_none() && started.elapsed() < DEADLINE, "it did not start: {}", log());
+            assert!(
+                self.0.try_wait().unwrap().is_none() && started.elapsed() < DEADLINE,
+                "it did not start: {}",
+                log()
+            );
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

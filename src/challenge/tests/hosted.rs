@@ -92,7 +92,9 @@ async fn acme_dns_updates_the_account_that_the_name_leads_to() {
 
 #[tokio::test]
 async fn duckdns_sets_and_clears_and_keeps_its_token_out_of_errors() {
-    let api = Api::start(|request| (200, if request.uri().to_string().contains("=home&") { "OK" } else { "KO" }.into())).await;
+    let api =
+        Api::start(|request| (200, if request.uri().to_string().contains("=home&") { "OK" } else { "KO" }.into()))
+            .await;
     let (dns, solvers) = (api.section("duckdns", &[], ("token", "hush&hush")), solvers());
     let placement = record("_acme-challenge.www.home.duckdns.org", dns.clone());
     solvers.publish(&placement).await.unwrap();
@@ -103,14 +105,19 @@ async fn duckdns_sets_and_clears_and_keeps_its_token_out_of_errors() {
     assert_mentions(&solvers.publish(&record("other.duckdns.org", dns)).await.unwrap_err(), &["refused"]);
 
     let down = Api { url: format!("http://{}", free_address()), ..api };
-    let error = solvers.publish(&record("home.duckdns.org", down.section("duckdns", &[], ("token", "hush&hush")))).await;
+    let error =
+        solvers.publish(&record("home.duckdns.org", down.section("duckdns", &[], ("token", "hush&hush")))).await;
     assert!(error.as_ref().is_err_and(|error| error.contains("[secret]") && !error.contains("hush")), "{error:?}");
 }
 
 #[tokio::test]
 async fn a_provider_that_hangs_is_given_up() {
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let api = Api { url: format!("http://{}", silent.local_addr().unwrap()), requests: Arc::default(), secrets: tempdir().unwrap() };
+    let api = Api {
+        url: format!("http://{}", silent.local_addr().unwrap()),
+        requests: Arc::default(),
+        secrets: tempdir().unwrap(),
+    };
     // The library sets no time-out of its own for Route 53.
     let dns = api.section("route53", &[("access_key_id", "id")], ("secret_access_key", "hush"));
     let placement = record("_acme-challenge.a.test", DnsSettings { timeout: Duration::from_millis(300), ..dns });

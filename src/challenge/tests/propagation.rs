@@ -46,7 +46,10 @@ async fn a_slow_secondary_is_awaited_and_named() {
         let dns = DnsSettings { resolvers, ..bind.section() };
         *misses.lock().unwrap() = u32::MAX;
         let placement = place(&solvers, Method::Dns(&impatient(&dns)), "example.test", "tok").await;
-        assert_mentions(&solvers.await_visible(&[placement]).await.unwrap_err(), &["ns2.example.test at 127.0.0.2", "lacks"]);
+        assert_mentions(
+            &solvers.await_visible(&[placement]).await.unwrap_err(),
+            &["ns2.example.test at 127.0.0.2", "lacks"],
+        );
 
         *misses.lock().unwrap() = 4;
         let placement = place(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await;
@@ -71,7 +74,10 @@ async fn every_one_of_the_resolvers_must_have_the_record() {
     let ((primary, other), solvers) = (tokio::join!(Bind::start(""), Bind::start("")), solvers());
     let dns = impatient(&DnsSettings { resolvers: vec![primary.address, other.address], ..primary.section() });
     let placement = [place(&solvers, Method::Dns(&dns), "example.test", "tok").await];
-    assert_mentions(&solvers.await_visible(&placement).await.unwrap_err(), &[&format!("{} still lacks", other.address)]);
+    assert_mentions(
+        &solvers.await_visible(&placement).await.unwrap_err(),
+        &[&format!("{} still lacks", other.address)],
+    );
     place(&solvers, Method::Dns(&Arc::new(other.section())), "example.test", "tok").await;
     solvers.await_visible(&placement).await.unwrap();
 }
@@ -97,9 +103,11 @@ async fn a_cached_miss_is_passed_over_only_when_the_name_servers_have_the_record
 async fn outside_resolvers_outweigh_a_name_server_that_shows_us_another_view() {
     let (bind, outside) = (Bind::start(SECONDARY).await, free_address());
     relay(([127, 0, 0, 2], bind.address.port()).into(), &bind, |answer| answer.answers.clear()).await;
-    let second_hand = |answer: &mut Message| (answer.metadata.authoritative, answer.metadata.recursion_available) = (false, true);
+    let second_hand =
+        |answer: &mut Message| (answer.metadata.authoritative, answer.metadata.recursion_available) = (false, true);
     relay(outside, &bind, second_hand).await;
-    let (solvers, dns) = (solvers_asking(bind.address.port()), impatient(&DnsSettings { resolvers: vec![outside], ..bind.section() }));
+    let (solvers, dns) =
+        (solvers_asking(bind.address.port()), impatient(&DnsSettings { resolvers: vec![outside], ..bind.section() }));
     let placement = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
     assert!(solvers.await_visible(&placement).await.is_err());
     solvers.publish(&placement[0]).await.unwrap();

@@ -56,7 +56,8 @@ async fn many_answers_through_two_paths_leave_nothing() {
     symlink("real", &roots[1]).unwrap();
     let orders = (0..6).map(|order| async move {
         for round in 0..20 {
-            let placement = place(solvers, Method::Webroot(&roots[order % 2]), "a.test", &format!("t{order}-{round}")).await;
+            let placement =
+                place(solvers, Method::Webroot(&roots[order % 2]), "a.test", &format!("t{order}-{round}")).await;
             assert!(parts(&placement).0.is_file());
             solvers.withdraw(&placement).await.unwrap();
         }
@@ -120,7 +121,10 @@ async fn a_missing_webroot_is_named_and_never_made() {
     assert_eq!(entries(&root), 0);
 
     fs::remove_dir(&root).unwrap();
-    assert_mentions(&locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap_err(), &["site does not exist"]);
+    assert_mentions(
+        &locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap_err(),
+        &["site does not exist"],
+    );
     assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &["site does not exist"]);
     solvers.withdraw(&placement).await.unwrap();
     assert_eq!(entries(top.path()), 0);
