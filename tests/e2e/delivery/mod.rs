@@ -1,0 +1,1 @@
+//! Getting certificates into use, with real servers.

@@ -1,0 +1,1 @@
+//! What certkeeper owns: listing, removal, upgrades and backups.

@@ -1,0 +1,1 @@
+//! The rest of ACME: every challenge, every kind of CA, and accounts.

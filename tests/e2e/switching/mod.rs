@@ -1,0 +1,1 @@
+//! Moving from another client, and adding a certificate by command.
