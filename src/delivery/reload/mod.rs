@@ -24,6 +24,8 @@ pub struct Batch<'a> {
     pub certs_dir: &'a Path,
     /// Holds their names, one a line, while a command runs. Two reloads at once need two paths.
     pub list_file: &'a Path,
+    /// The last reload of this service failed, so a unit that has failed may have done so by our hand.
+    pub retry: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +40,13 @@ pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Str
     reload_with(Systemctl::new("systemctl", service.timeout), service, batch).await
 }
 
-/// False for a command, and when it cannot be told.
+/// Whether it is down on purpose. False for a unit that has failed, which a restart of ours may have caused, for a
+/// command, and when it cannot be told.
 pub async fn is_stopped(service: &Service) -> bool {
     match &service.reload {
         Reload::Unit { names, .. } => {
-            Systemctl::new("systemctl", service.timeout).find(names).await.is_ok_and(|unit| unit.is_stopped())
+            let unit = Systemctl::new("systemctl", service.timeout).find(names).await;
+            unit.is_ok_and(|unit| unit.is_stopped() && !unit.has_failed())
         }
         Reload::Command(_) => false,
         Reload::Signal { pid_file, .. } => pid_file::find(pid_file) == Ok(None),
@@ -68,6 +72,13 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
     match &service.reload {
         Reload::Unit { names, restart } => {
             let unit = systemctl.find_settled(names).await.map_err(failed)?;
+            if batch.retry && unit.has_failed() {
+                if !restart {
+                    return Err(failed(unit.failure()));
+                }
+                test(service, batch).await?;
+                return systemctl.revive(&unit).await.map_err(failed);
+            }
             if unit.is_stopped() {
                 return Ok(Reloaded::Stopped);
             }

@@ -59,9 +59,18 @@ impl Host {
     }
 
     async fn reload_for(&self, service: &Service, certificates: &[CertificateName]) -> Result<Reloaded, String> {
+        self.attempt(service, certificates, false).await
+    }
+
+    async fn attempt(
+        &self,
+        service: &Service,
+        certificates: &[CertificateName],
+        retry: bool,
+    ) -> Result<Reloaded, String> {
         let list_file = self.0.path().join("run/list");
         let systemctl = Systemctl::new(self.0.path().join("systemctl").to_str().unwrap(), service.timeout);
-        let batch = Batch { certificates, certs_dir: Path::new("/certs"), list_file: &list_file };
+        let batch = Batch { certificates, certs_dir: Path::new("/certs"), list_file: &list_file, retry };
         let reloaded = reload_with(systemctl, service, batch).await;
         assert!(!list_file.exists());
         reloaded
@@ -107,6 +116,23 @@ async fn a_unit_is_reloaded_only_once_its_server_runs() {
     }
     host.write("refusal", "httpd.service is not active, cannot reload.");
     assert_eq!(host.reload(&host.unit(&["active/running", "inactive/dead"], false)).await, Ok(Reloaded::Stopped));
+}
+
+#[tokio::test]
+async fn a_retry_does_not_take_a_failed_unit_for_a_stopped_one() {
+    let host = Host::new();
+    for state in ["failed/failed", "activating/auto-restart"] {
+        assert_eq!(host.attempt(&host.unit(&[state], true), &[], false).await, Ok(Reloaded::Stopped));
+        let error = host.attempt(&host.unit(&[state], false), &[], true).await.unwrap_err();
+        assert!(error.contains("httpd.service has failed"), "{error}");
+        assert_eq!(host.take_log(), "");
+
+        assert_eq!(host.attempt(&host.unit(&[state], true), &[], true).await, Ok(Reloaded::Done));
+        assert_eq!(host.take_log(), "test\nrestart httpd.service --no-ask-password\n");
+    }
+    assert_eq!(host.attempt(&host.unit(&["inactive/dead"], true), &[], true).await, Ok(Reloaded::Stopped));
+    host.write("refusal", "Job for httpd.service failed.");
+    assert!(host.attempt(&host.unit(&["failed/failed"], true), &[], true).await.unwrap_err().contains("journalctl"));
 }
 
 #[tokio::test]

@@ -28,6 +28,8 @@ pub struct Unit {
 enum State {
     Missing,
     Stopped,
+    /// Stopped, but not because someone asked for that.
+    Failed,
     /// Its server may or may not have read the files yet.
     Starting,
     Running,
@@ -74,7 +76,15 @@ impl Systemctl {
 
     /// Neither verb starts a unit that has stopped meanwhile.
     pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Reloaded, String> {
-        let (verb, name) = (if restart { "try-restart" } else { "reload" }, &unit.name);
+        self.order(if restart { "try-restart" } else { "reload" }, &unit.name).await
+    }
+
+    /// Starts a unit that has failed.
+    pub async fn revive(&self, unit: &Unit) -> Result<Reloaded, String> {
+        self.order("restart", &unit.name).await
+    }
+
+    async fn order(&self, verb: &str, name: &str) -> Result<Reloaded, String> {
         let ended = self.call(verb, name, &[]).await.map_err(|error| {
             format!(
                 "{error}; `systemctl list-jobs` shows what {name} waits for, which must not be certkeeper's own start"
@@ -104,12 +114,11 @@ impl Systemctl {
         let property = |key: &str| output.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
         let state = match (property("LoadState"), property("ActiveState"), property("SubState")) {
             (Some("not-found"), None | Some("inactive" | "failed"), _) => State::Missing,
-            (_, Some("inactive" | "failed" | "deactivating" | "maintenance"), _) => State::Stopped,
+            (_, Some("failed"), _) | (_, _, Some("auto-restart" | "auto-restart-queued")) => State::Failed,
+            (_, Some("inactive" | "deactivating" | "maintenance"), _) => State::Stopped,
             // Its server has not been run yet, and will read the new files. It may be held in `certkeeper wait`
             // until other certificates arrive, so it must not be waited for.
-            (_, Some("activating"), Some("condition" | "start-pre" | "auto-restart" | "auto-restart-queued")) => {
-                State::Stopped
-            }
+            (_, Some("activating"), Some("condition" | "start-pre")) => State::Stopped,
             (_, Some("activating"), _) => State::Starting,
             (_, Some(_), _) => State::Running,
             // The stand-ins for systemctl that containers use do not all know `show`. The codes are those of the LSB.
@@ -145,7 +154,15 @@ const WITHOUT_SYSTEMD: &str = "where systemd is out of reach, give the service a
 
 impl Unit {
     pub fn is_stopped(&self) -> bool {
-        self.state == State::Stopped
+        matches!(self.state, State::Stopped | State::Failed)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state == State::Failed
+    }
+
+    pub fn failure(&self) -> String {
+        format!("{0} has failed; see `journalctl -u {0}`, then `systemctl restart {0}`", self.name)
     }
 
     pub fn allows(&self, restart: bool) -> Result<(), String> {
