@@ -45,7 +45,11 @@ pub async fn addresses(server: &str) -> Result<Vec<SocketAddr>, String> {
 
 async fn update(addresses: &[SocketAddr], tsig: Option<&Tsig>, txt: Txt<'_>, change: Change) -> Result<(), String> {
     let zone = txt.zone.ok_or("its zone is not known")?;
-    let mut request = request(zone, txt, change)?;
+    let ttl = match change {
+        Change::Add => ttl_in_use(addresses, txt.fqdn).await.or(txt.dns.ttl).unwrap_or(DEFAULT_TTL),
+        Change::Remove => 0,
+    };
+    let mut request = request(zone, txt, change, ttl)?;
     let verifier = match tsig {
         Some(tsig) => {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
@@ -71,13 +75,13 @@ async fn update(addresses: &[SocketAddr], tsig: Option<&Tsig>, txt: Txt<'_>, cha
     Err(silence)
 }
 
-fn request(zone: &str, txt: Txt<'_>, change: Change) -> Result<Message, String> {
+fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message, String> {
     let name = |name| resolver::parse_name(name).map_err(|error| error.to_string());
     let data = RData::TXT(TXT::try_new(std::iter::once(txt.value.as_bytes())).map_err(|error| error.to_string())?);
-    let mut record = Record::from_rdata(name(txt.fqdn)?, txt.dns.ttl.unwrap_or(DEFAULT_TTL), data);
+    let mut record = Record::from_rdata(name(txt.fqdn)?, ttl, data);
     if change == Change::Remove {
-        // RFC 2136, section 2.5.4: this deletes the one value.
-        (record.dns_class, record.ttl) = (DNSClass::NONE, 0);
+        // RFC 2136, section 2.5.4: with a TTL of 0, this deletes the one value.
+        record.dns_class = DNSClass::NONE;
     }
     let mut request = Message::query();
     request.metadata.op_code = OpCode::Update;
@@ -118,11 +122,23 @@ fn advice(refusal: &Message, zone: &str, signed: bool) -> String {
     }
 }
 
+/// The values at a name share one TTL (RFC 2181, section 5.2), so a server would give ours to the others for good.
+async fn ttl_in_use(addresses: &[SocketAddr], fqdn: &str) -> Option<u32> {
+    let answers = values_at(addresses, fqdn).await?.answers;
+    answers.first().filter(|record| record.record_type() == RecordType::TXT).map(|record| record.ttl)
+}
+
 async fn is_absent(addresses: &[SocketAddr], txt: Txt<'_>) -> bool {
+    let message = values_at(addresses, txt.fqdn).await;
+    message.is_some_and(|message| !resolver::txt_values(&message).iter().any(|value| value == txt.value))
+}
+
+/// The first answer, if it is given with authority.
+async fn values_at(addresses: &[SocketAddr], fqdn: &str) -> Option<Message> {
     for &server in addresses {
-        if let Ok(message) = resolver::ask(server, txt.fqdn, RecordType::TXT, Ask::Authority).await {
-            return message.authoritative && !resolver::txt_values(&message).iter().any(|value| value == txt.value);
+        if let Ok(message) = resolver::ask(server, fqdn, RecordType::TXT, Ask::Authority).await {
+            return message.authoritative.then_some(message);
         }
     }
-    false
+    None
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use hickory_proto::rr::RecordType;
 use serde_json::json;
 use tempfile::tempdir;
 
 use super::dns_servers::{Bind, Challtestsrv, impatient, script, section};
 use super::{assert_mentions, free_address, locate, place, solvers, solvers_asking};
 use crate::challenge::Solver;
-use crate::challenge::resolver::{Caa, LookupError, Resolver};
+use crate::challenge::resolver::{Ask, Caa, LookupError, Resolver, ask};
 use crate::config::Method;
 use crate::model::Placement;
 use crate::model::dns::{DnsProvider, DnsSettings};
@@ -43,6 +44,8 @@ async fn a_wildcard_and_its_apex_share_a_name_and_leave_the_zone_as_it_was() {
         solvers.withdraw(&apex).await.unwrap();
     }
     assert_eq!(bind.txt(NAME).await, ["+theirs"]);
+    let left = ask(bind.address, NAME, RecordType::TXT, Ask::Authority).await.unwrap();
+    assert_eq!(left.answers[0].ttl, 60);
 }
 
 #[tokio::test]

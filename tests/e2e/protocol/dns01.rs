@@ -48,7 +48,7 @@ fn a_wildcard_and_its_apex_are_published_together_beside_a_foreign_value() {
         assert_eq!(host.assert_issued_by("web", &ca).names, WILDCARD_AND_APEX);
         assert_eq!(bind.txt(RECORD), ["not ours"]);
         assert_eq!((ca.orders(), ca.failed_validations()), (1, 0));
-        // A set has one TTL (RFC 2181, section 5.2), so adding to it can change the other value's.
+        // A set has one TTL (RFC 2181, section 5.2), and the other value's must not have changed either.
         assert_eq!(bind.records(), zone);
     });
 }
