@@ -1,1 +1,18 @@
-//! Getting certificates into use, with real servers.
+//! Done means in use: outputs, reloads, hooks and verification, and the local issuer.
+
+mod cluster;
+mod commands;
+mod first_boot;
+mod formats;
+mod hooks;
+mod local_issuer;
+mod outputs;
+mod owed;
+mod pid_files;
+mod real_servers;
+mod recipes;
+mod rollback;
+pub mod scene;
+pub mod servers;
+mod units;
+mod verification;

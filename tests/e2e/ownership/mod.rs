@@ -1,1 +1,11 @@
-//! What certkeeper owns: listing, removal, upgrades and backups.
+//! Everything has an owner, removal always finishes, and the state survives upgrades and moves.
+
+mod backup;
+mod files;
+mod foreign_files;
+mod leftovers;
+mod removal;
+mod removal_in_any_order;
+mod retirement;
+mod scene;
+mod upgrades;
