@@ -1,6 +1,7 @@
 //! Makes a service load its certificates again.
 
 mod pid_file;
+mod sandbox;
 #[cfg(test)]
 mod tests;
 mod unit;
@@ -88,7 +89,8 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
         }
         Reload::Command(command) => {
             test(service, batch).await?;
-            run(command, service, batch).await.map(|()| Reloaded::Done).map_err(failed)
+            let advised = |error: String| failed(format!("{error}{}", sandbox::advice(&error, false)));
+            run(command, service, batch).await.map(|()| Reloaded::Done).map_err(advised)
         }
         Reload::Signal { pid_file, signal } => {
             if pid_file::find(pid_file).map_err(failed)?.is_none() {
@@ -104,7 +106,7 @@ async fn test(service: &Service, batch: Batch<'_>) -> Result<(), String> {
     let Some(test) = &service.test else { return Ok(()) };
     run(test, service, batch)
         .await
-        .map_err(|error| format!("{} was not reloaded, as its test failed: {error}", service.name))
+        .map_err(|error| format!("{} was not reloaded, as its test failed: {error}{}", service.name, sandbox::advice(&error, true)))
 }
 
 async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), String> {

@@ -87,7 +87,7 @@ impl Systemctl {
     async fn order(&self, verb: &str, name: &str) -> Result<Reloaded, String> {
         let ended = self.call(verb, name, &[]).await.map_err(|error| {
             format!(
-                "{error}; `systemctl list-jobs` shows what {name} waits for, which must not be certkeeper's own start"
+                "{error}; `systemctl list-jobs` shows what {name} waits for: order it after certkeeper-wait@NAME.service, not after the unit that runs `certkeeper renew`"
             )
         })?;
         let output = ended.output();
