@@ -104,9 +104,9 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
 
 async fn test(service: &Service, batch: Batch<'_>) -> Result<(), String> {
     let Some(test) = &service.test else { return Ok(()) };
-    run(test, service, batch)
-        .await
-        .map_err(|error| format!("{} was not reloaded, as its test failed: {error}{}", service.name, sandbox::advice(&error, true)))
+    run(test, service, batch).await.map_err(|error| {
+        format!("{} was not reloaded, as its test failed: {error}{}", service.name, sandbox::advice(&error, true))
+    })
 }
 
 async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), String> {

@@ -40,7 +40,9 @@ mod tests {
     fn advice_fits_the_refusal() {
         let unit = Some("certkeeper-renew.service");
         let read_only = "touch: cannot touch '/usr/x': Read-only file system";
-        assert!(advise(read_only, false, unit).contains("edit certkeeper-renew.service` and add `[Service]` and `Read"));
+        assert!(
+            advise(read_only, false, unit).contains("edit certkeeper-renew.service` and add `[Service]` and `Read")
+        );
         assert!(advise("setns: Operation not permitted", false, unit).contains("RestrictNamespaces=no"));
         assert!(advise("open() failed (13: Permission denied)", true, None).contains("test = false"));
         assert_eq!(advise(read_only, false, None), "");
