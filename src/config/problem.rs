@@ -65,7 +65,7 @@ pub(super) fn without_value(line: &str) -> String {
 }
 
 /// Errors reach logs, so this errs on the side of hiding.
-pub(super) fn looks_secret(line: &str) -> bool {
+pub fn looks_secret(line: &str) -> bool {
     has_secret_key(line) || has_url_with_password(line) || has_random_word(line) || line.contains("PRIVATE KEY")
 }
 

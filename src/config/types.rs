@@ -21,6 +21,10 @@ pub struct Config {
     pub metrics: Metrics,
     pub alert: Option<Alert>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
+    /// The issuer of a certificate that names none.
+    pub default_issuer: Option<String>,
+    /// The `webroot` of `[http01]`. Each certificate's `challenge` has it filled in.
+    pub default_webroot: Option<PathBuf>,
     pub dns: BTreeMap<String, Arc<DnsSettings>>,
     /// The declared services and the predefined ones.
     pub services: BTreeMap<String, Arc<Service>>,

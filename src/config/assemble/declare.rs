@@ -119,6 +119,9 @@ impl Assembly {
         match kind {
             "issuer" => {
                 let declared = self.read(place, &entry, issuer::read);
+                if issuer::is_named_only(Scope::new(self.source(file), Role::Own).field(&entry)) {
+                    self.named_only.insert(key.clone());
+                }
                 self.declared.issuers.insert(key, declared);
             }
             "dns" => {

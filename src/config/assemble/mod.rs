@@ -5,7 +5,7 @@ mod declare;
 mod resolve;
 mod verdict;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,6 +24,9 @@ pub struct Assembly {
     /// Where each certificate is first declared, in a good section or not.
     names: HashMap<CertificateName, Place>,
     unread: Vec<Unread>,
+    /// The issuers with `default = false`.
+    named_only: HashSet<String>,
+    default_issuer: Option<String>,
 }
 
 struct File {

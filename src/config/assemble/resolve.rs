@@ -45,6 +45,9 @@ impl Assembly {
         self.check_stateless();
 
         let implied = self.implied_issuer();
+        if let Implied::Only(name) | Implied::Main(name) = &implied {
+            self.default_issuer = Some(name.clone());
+        }
         let state_dir = self.host.state_dir();
         let reserved = RESERVED.map(|name| state_dir.join(name));
         let mut claims = HashMap::new();
@@ -94,9 +97,14 @@ impl Assembly {
         }
     }
 
+    /// The issuers that a certificate which names none could mean.
+    fn candidates(&self) -> impl Iterator<Item = (&String, &Declared<Arc<Issuer>>)> {
+        self.declared.issuers.iter().filter(|(name, _)| !self.named_only.contains(*name))
+    }
+
     fn implied_issuer(&self) -> Implied {
         let only = |counts: &dyn Fn(FileId) -> bool| {
-            let mut names = self.declared.issuers.iter().filter(|(_, issuer)| counts(issuer.place.file));
+            let mut names = self.candidates().filter(|(_, issuer)| counts(issuer.place.file));
             names.next().filter(|_| names.next().is_none()).map(|(name, _)| name.clone())
         };
         if self.declared.issuers.is_empty() {
@@ -113,7 +121,7 @@ impl Assembly {
     }
 
     fn refuse_added_issuers(&mut self, issuer: &str, certificates: &str, first: Place) {
-        let added = self.declared.issuers.iter().filter(|(_, added)| added.place.file != MAIN);
+        let added = self.candidates().filter(|(_, added)| added.place.file != MAIN);
         let added: Vec<_> = added.map(|(name, added)| (header("issuer", name), added.place)).collect();
         let first = self.describe(first);
         for (added, place) in added {
@@ -177,7 +185,7 @@ impl Assembly {
         reading: &mut Reading,
     ) -> Option<&Declared<Arc<Issuer>>> {
         let file = reading.resolved.file;
-        let declares = |file| self.declared.issuers.values().filter(move |issuer| issuer.place.file == file);
+        let declares = |file| self.candidates().filter(move |(_, issuer)| issuer.place.file == file);
         let choices = match (implied, self.declared.unreadable) {
             (Implied::Main(_), _) if file != MAIN && declares(file).next().is_some() => {
                 &some_of(self.declared.issuers.keys(), 10)
@@ -198,7 +206,8 @@ impl Assembly {
                 return certificate.fail(format!("`{}` has no issuer, and none is declared", certificate.key), fix);
             }
         };
-        let message = format!("`{}` has no `issuer`, and several are declared", certificate.key);
+        let why = if self.candidates().next().is_some() { "several are declared" } else { "none may be the default" };
+        let message = format!("`{}` has no `issuer`, and {why}", certificate.key);
         let fix = format!("add issuer = \"NAME\", with one of: {choices}");
         if file == MAIN && declares(MAIN).next().is_none() {
             reading.resolved.ambiguity = Some(Box::new(self.source(MAIN).problem(certificate.at, message, fix)));

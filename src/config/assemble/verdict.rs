@@ -35,6 +35,8 @@ impl Assembly {
         Ok(Config {
             path,
             state_dir: self.host.state_dir(),
+            default_issuer: self.default_issuer,
+            default_webroot: self.host.webroot,
             watch: self.host.watch,
             http01: self.host.http01,
             tlsalpn01: self.host.tlsalpn01,

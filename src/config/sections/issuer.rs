@@ -61,7 +61,8 @@ impl AcmeIssuer {
 }
 
 pub fn read(header: Field) -> Option<Issuer> {
-    let section = Section::open(header, &[&["kind"][..], &ACME_KEYS, &LOCAL_KEYS].concat(), &[])?;
+    let section = Section::open(header, &[&["kind", "default"][..], &ACME_KEYS, &LOCAL_KEYS].concat(), &[])?;
+    section.read("default", Field::bool);
     let is_local = match section.has("kind") {
         true => section.get("kind")?.choice(&[("acme", false), ("local", true)])?,
         false => false,
@@ -78,6 +79,11 @@ pub fn read(header: Field) -> Option<Issuer> {
         IssuerKind::Acme(Box::new(acme(&section)))
     };
     Some(Issuer { name: header.key.into(), kind })
+}
+
+/// Whether it serves only the certificates that name it. `read` reports a bad value.
+pub fn is_named_only(header: Field) -> bool {
+    Section::unchecked(header).and_then(|section| section.read("default", Field::bool)) == Some(false)
 }
 
 fn acme(section: &Section) -> AcmeIssuer {

@@ -142,6 +142,21 @@ fn a_second_issuer_stops_nobody_else() {
 }
 
 #[test]
+fn an_issuer_that_is_no_default_leaves_the_others_alone() {
+    let second = format!("{LOCAL}default = false\n{}", certificate("b", "issuer = 'own'"));
+    for folder in [
+        Folder::new(&[ACME], &[("a", &second), ("web", WEB)]),
+        Folder::new(&[WEB], &[("a", &second), ("ca", ACME)]),
+    ] {
+        let config = folder.load();
+        assert_eq!(outline(&config), "b web");
+        assert_eq!(config.default_issuer.as_deref(), Some("ca"));
+    }
+    let config = Folder::new(&[&second], &[("web", WEB)]).load();
+    says(&config.set_aside[0].problems[0], "none may be the default", "own");
+}
+
+#[test]
 fn a_rejection_lists_the_mistakes_of_every_file() {
     let folder = Folder::new(&["oops = 1\n", ACME], &[("a", "[certificate.a]")]);
     let files: Vec<_> = load(&folder.main()).unwrap_err().problems.into_iter().map(|problem| problem.file).collect();
