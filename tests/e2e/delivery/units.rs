@@ -18,7 +18,12 @@ if [ "$verb" = show ]; then
     exit
 fi
 echo "$verb $unit" >> calls
-if [ -e job-fails ]; then echo "Job for $unit failed." >&2; exit 1; fi
+if [ -e job-fails ]; then
+    if [ "$verb" != reload ]; then echo failed > "units/$unit"; fi
+    echo "Job for $unit failed." >&2
+    exit 1
+fi
+if [ "$verb" = restart ]; then echo active > "units/$unit"; fi
 "#;
 
 #[test]
@@ -98,6 +103,21 @@ fn a_failed_job_stays_owed() {
     host.renew();
     assert_eq!(host.lines("calls"), ["reload haproxy.service"]);
     assert_eq!(host.assert_state("web", "ok")["revision"], 1);
+}
+
+#[test]
+fn a_unit_that_our_restart_brought_down_is_not_taken_for_a_stopped_one() {
+    let service = "services = 'app'\n[service.app]\nunit = 'app.service'\naction = 'restart'";
+    let host = host_with_units(service, &[("app", "active")]);
+    host.write("job-fails", "");
+    for _ in 0..2 {
+        host.run(&["renew"]).expect_code(1);
+        assert_error(&host.assert_state("web", "undelivered"), &["app.service"]);
+    }
+
+    delete(&host, "job-fails");
+    host.renew();
+    assert_eq!(host.lines("units/app.service"), ["active"]);
 }
 
 /// Its `PATH` holds nothing but scripts, so the machine's own units and servers are never asked.
