@@ -145,6 +145,18 @@ fn the_reload_after_a_deletion_is_made_once_even_if_the_service_left_too() {
 }
 
 #[test]
+fn a_removal_that_comes_before_any_pass_still_makes_that_reload() {
+    let service = "[service.app]\ncommand = 'find . -path \"./crt/*\" > seen'";
+    let host = issued_web(&format!("services = 'app'\n{DELETED_ON_RETIRE}{service}"));
+    assert_eq!(host.lines("seen"), ["./crt/web.pem"]);
+
+    host.configure_local(service);
+    host.run(&["remove", "web"]).expect_success();
+
+    assert_eq!(host.read("seen"), "");
+}
+
+#[test]
 fn on_retire_delete_leaves_a_file_that_somebody_changed() {
     let host = issued_web(DELETED_ON_RETIRE);
     host.configure_local("");

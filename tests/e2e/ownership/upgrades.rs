@@ -1,4 +1,7 @@
-//! State that a newer release wrote is refused, and left as it is.
+//! Meeting another release: its state is refused and left as it is, and its messages are not misread.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use super::scene::*;
 use crate::harness::*;
@@ -57,4 +60,39 @@ fn a_format_file_that_is_lost_or_empty_is_written_again() {
     host.write("state/format", "");
     host.renew();
     assert_eq!((host.read("state/format"), host.revision("web")), (format, 1));
+}
+
+#[test]
+fn a_command_that_cannot_talk_to_the_running_release_says_so() {
+    let host = issued_web("");
+    let lock = std::fs::File::open(host.state("lock")).unwrap();
+    lock.lock().unwrap();
+    let _ = std::fs::remove_file(host.state("control.sock"));
+    let listener = UnixListener::bind(host.state("control.sock")).unwrap();
+    std::thread::spawn(move || {
+        for mut caller in listener.incoming().flatten() {
+            let _ = writeln!(caller, r#"{{"protocol": 977, "release": "97.7.0", "novelty": true}}"#);
+        }
+    });
+
+    for command in [&["renew", "--force", "web"][..], &["files"]] {
+        host.run(command).expect_code(1).expect_text("97.7.0").expect_text(env!("CARGO_PKG_VERSION"));
+    }
+    assert_eq!(host.revision("web"), 1);
+}
+
+#[test]
+fn a_daemon_that_does_not_know_a_request_says_so_and_goes_on() {
+    let host = host_with_web("");
+    let mut daemon = host.daemon();
+    host.renew();
+    let mut socket = UnixStream::connect(host.state("control.sock")).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+
+    writeln!(socket, r#"{{"request": "of_a_later_release"}}"#).unwrap();
+
+    let answer = BufReader::new(socket).lines().nth(1).unwrap().unwrap();
+    assert!(answer.contains(env!("CARGO_PKG_VERSION")) && answer.contains("restart"), "{answer}");
+    host.force("web").expect_success();
+    assert!(daemon.is_running());
 }
