@@ -10,6 +10,10 @@ pub mod pki;
 
 pub mod config;
 
+pub mod plan;
+pub mod store;
+
 pub mod challenge;
 pub mod delivery;
+pub mod health;
 pub mod issuer;

@@ -22,6 +22,12 @@ impl FileError {
     }
 }
 
+impl From<FileError> for String {
+    fn from(error: FileError) -> Self {
+        error.to_string()
+    }
+}
+
 /// Adds the action and the path to an I/O error.
 pub trait At<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T, FileError>;
@@ -127,6 +133,14 @@ pub fn rename(from: &Path, to: &Path) -> Result<(), FileError> {
     fs::rename(from, to).at("replace", to)?;
     crash::point();
     Ok(())
+}
+
+/// Swaps two paths in one step, durably.
+pub fn exchange(one: &Path, other: &Path) -> Result<(), FileError> {
+    crash::point();
+    rustix::fs::renameat_with(rustix::fs::CWD, one, rustix::fs::CWD, other, rustix::fs::RenameFlags::EXCHANGE)
+        .at("replace", other)?;
+    sync_parent(other)
 }
 
 /// Deletes a file or link, and says whether it was there.

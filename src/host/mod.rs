@@ -2,8 +2,10 @@
 
 pub mod crash;
 pub mod file;
+pub mod http;
 pub mod process;
 pub mod secret;
+pub mod sync;
 pub mod users;
 
 use std::time::SystemTime;

@@ -2,18 +2,29 @@
 //! Nothing here does I/O.
 
 mod command;
+mod delivery;
 pub mod dns;
 pub mod dns_catalog;
+mod event;
 mod fingerprint;
+mod ledger;
+mod limit;
 mod name;
+pub mod order;
 mod published;
+mod record;
 mod request;
 pub mod text;
 mod time;
 
 pub use command::{Command, Program, Secret};
+pub use delivery::{Consumer, Delivery};
+pub use event::{Event, EventKind};
 pub use fingerprint::Fingerprint;
+pub use ledger::{Ledger, Owned, Published, Removal, Rollback};
+pub use limit::{Hold, Limit, LimitKey, Limits};
 pub use name::{CertificateName, Identifier, NameError, Revision};
 pub use published::Placement;
+pub use record::{Advice, Attempt, Damage, Failure, Issued, OrderRef, Record, Trouble, Window};
 pub use request::{ChallengeKind, Endpoint, KeyType, Request, Usage};
-pub use time::{Timestamp, Wait};
+pub use time::{Timestamp, Wait, rfc3339};

@@ -31,6 +31,11 @@ impl Timestamp {
         self.0 / 1000
     }
 
+    /// Whether it lies further ahead of `now` than two working clocks can differ.
+    pub fn is_ahead_of(self, now: Self) -> bool {
+        self > now + Duration::from_secs(300)
+    }
+
     /// The time from `earlier` to this one; zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
@@ -85,6 +90,26 @@ impl Wait {
     /// When the wait ends, or `None` if it is over.
     pub fn end(self, now: Timestamp) -> Option<Timestamp> {
         (now < self.until && now + Self::CLOCK_SLACK >= self.since).then_some(self.until)
+    }
+}
+
+/// For `#[serde(with)]` in output that people and scripts read: a date, or `null`.
+pub mod rfc3339 {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Timestamp;
+
+    pub fn serialize<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
+        match time {
+            Some(time) => serializer.collect_str(time),
+            None => serializer.serialize_none(),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?;
+        text.map(|text| humantime::parse_rfc3339(&text).map(Timestamp::from).map_err(serde::de::Error::custom))
+            .transpose()
     }
 }
 

@@ -11,7 +11,7 @@ use x509_parser::public_key::PublicKey;
 
 use super::{Key, blocks, subject};
 use crate::model::text::one_line;
-use crate::model::{Fingerprint, Identifier, KeyType, Timestamp};
+use crate::model::{Fingerprint, Identifier, Issued, KeyType, Request, Revision, Timestamp};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Leaf {
@@ -68,6 +68,31 @@ impl Leaf {
     }
 
     /// Whether it certifies this key.
+    /// Its record as a revision.
+    pub fn issued(
+        &self,
+        revision: Revision,
+        request: Request,
+        issuer: String,
+        directory: String,
+        obtained_at: Timestamp,
+    ) -> Issued {
+        let Self { serial, not_before, not_after, fingerprint, ari_id, .. } = self.clone();
+        Issued {
+            revision,
+            request,
+            issuer,
+            directory,
+            serial,
+            not_before,
+            not_after,
+            obtained_at,
+            fingerprint,
+            ari_id,
+            early: 0,
+        }
+    }
+
     pub fn matches(&self, key: &Key) -> bool {
         parse(&self.der).is_ok_and(|own| *own.public_key().subject_public_key.data == *key.pair().public_key_raw())
     }

@@ -1,0 +1,64 @@
+//! The one function from the stored facts and the clock to a certificate's health.
+//! `status`, exit codes, metrics and alerts all come from it.
+
+mod judge;
+mod report;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use report::{Health, Report, Severity, State};
+
+use crate::model::{CertificateName, Limits, Record, Timestamp};
+use crate::plan::{Facts, Standing, Urges};
+
+/// The facts about a host at one moment. It holds no verdict, so it cannot go stale unnoticed:
+/// whoever reads it judges it by their own clock.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct View {
+    pub certificates: BTreeMap<CertificateName, Entry>,
+    pub limits: Arc<Limits>,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub standing: Standing,
+    pub record: Arc<Record>,
+}
+
+/// What concerns the host as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    /// Who is running the engine, if anyone.
+    pub keeper: Option<Keeper>,
+    /// When an engine last looked at the certificates.
+    pub looked_at: Option<Timestamp>,
+    pub config_errors: Vec<String>,
+    /// Why nothing can be stored at the moment.
+    pub store_error: Option<String>,
+    /// What is broken besides, by its subject, such as an `after` command that is owed. Any makes the host unhealthy.
+    pub errors: BTreeMap<String, String>,
+    pub warnings: BTreeMap<String, String>,
+    /// Steps that failed and could not even store that.
+    pub snags: BTreeMap<CertificateName, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keeper {
+    pub pid: u32,
+    pub daemon: bool,
+}
+
+impl View {
+    pub fn report(&self, now: Timestamp) -> Report {
+        let judge = |(name, Entry { standing, record }): (&CertificateName, &Entry)| {
+            let facts = Facts { name, standing, record, limits: &self.limits, now, urges: Urges::default() };
+            judge::certificate(&facts, &self.conditions)
+        };
+        Report::new(self.certificates.iter().map(judge).collect(), &self.conditions, now)
+    }
+}

@@ -1,0 +1,204 @@
+//! An HTTP client with deadlines, a body limit, an outbound proxy and our own trust.
+
+use std::error::Error;
+use std::io;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, Uri, header};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tower_service::Service;
+
+use super::file;
+use crate::model::text::one_line;
+
+/// A chain is a few KiB, and an order for 100 names not much more.
+const BODY_LIMIT: usize = 1 << 20;
+const USER_AGENT: &str = concat!("certkeeper/", env!("CARGO_PKG_VERSION"));
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Client(hyper_util::client::legacy::Client<Connector, Full<Bytes>>);
+
+/// Says what went wrong, but not with which URL, which may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HttpError {
+    /// Nothing was sent.
+    #[error("cannot connect: {0}")]
+    Unreachable(String),
+    #[error("no answer within {}", humantime::format_duration(*.0))]
+    TimedOut(Duration),
+    #[error("the connection broke: {0}")]
+    Lost(String),
+    #[error("the answer is larger than the limit of {} KiB", BODY_LIMIT / 1024)]
+    TooLarge,
+}
+
+impl Client {
+    /// Reads the trusted roots, so it blocks. Without `proxy`, the environment's is used.
+    pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, String> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?
+            .with_root_certificates(roots(ca_file)?)
+            .with_no_client_auth();
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        // Without it, each request waits for a delayed acknowledgement.
+        tcp.set_nodelay(true);
+        let proxies = proxy.map_or_else(Matcher::from_env, |proxy| Matcher::builder().all(proxy).build());
+        let connector = Connector { tcp, tls: TlsConnector::from(Arc::new(tls)), proxies: Arc::new(proxies) };
+        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+        Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20)).build(connector)))
+    }
+
+    /// `timeout` covers all of it, from connecting to the body's last byte.
+    pub async fn send(&self, mut request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, HttpError> {
+        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        let exchange = async {
+            let response = self.0.request(request.map(Full::new)).await.map_err(|error| match error.is_connect() {
+                true => HttpError::Unreachable(cause(&error)),
+                false => HttpError::Lost(cause(&error)),
+            })?;
+            let (parts, body) = response.into_parts();
+            match Limited::new(body, BODY_LIMIT).collect().await {
+                Ok(body) => Ok(Response::from_parts(parts, body.to_bytes())),
+                Err(error) if error.is::<LengthLimitError>() => Err(HttpError::TooLarge),
+                Err(error) => Err(HttpError::Lost(cause(&*error))),
+            }
+        };
+        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(HttpError::TimedOut(timeout)))
+    }
+}
+
+fn roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, String> {
+    let mut roots = rustls::RootCertStore::empty();
+    let Some(path) = ca_file else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        return Ok(roots);
+    };
+    let pem = file::read(path, 4 << 20).map_err(|error| format!("`ca_file`: {error}"))?;
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    match roots.is_empty() {
+        true => Err(format!("`ca_file` {} holds no certificate in PEM format", path.display())),
+        false => Ok(roots),
+    }
+}
+
+/// The innermost error: the outer ones only say "client error".
+fn cause(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let text = one_line(&innermost.to_string(), 300);
+    match text.contains("UnknownIssuer") {
+        true => "its TLS certificate is not from a trusted root; for a private CA, set `ca_file`".into(),
+        false => text,
+    }
+}
+
+#[derive(Clone)]
+struct Connector {
+    tcp: HttpConnector,
+    tls: TlsConnector,
+    proxies: Arc<Matcher>,
+}
+
+impl Connector {
+    async fn connect(mut self, uri: Uri) -> Result<Stream, BoxError> {
+        if uri.scheme_str() != Some("https") {
+            return Ok(Stream::Plain(self.tcp.call(uri).await?));
+        }
+        let tcp = match self.proxies.intercept(&uri) {
+            None => self.tcp.call(uri.clone()).await?,
+            Some(proxy) => {
+                let mut tunnel = Tunnel::new(proxy.uri().clone(), self.tcp);
+                if let Some(credentials) = proxy.basic_auth() {
+                    tunnel = tunnel.with_auth(credentials.clone());
+                }
+                let host = proxy.uri().host().unwrap_or_default();
+                tunnel.call(uri.clone()).await.map_err(|error| format!("the proxy {host} failed: {}", cause(&error)))?
+            }
+        };
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let tls = self.tls.connect(ServerName::try_from(host.to_owned())?, tcp.into_inner()).await?;
+        Ok(Stream::Tls(Box::new(TokioIo::new(tls))))
+    }
+}
+
+impl Service<Uri> for Connector {
+    type Response = Stream;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Stream, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        Box::pin(self.clone().connect(uri))
+    }
+}
+
+enum Stream {
+    Plain(TokioIo<TcpStream>),
+    Tls(Box<TokioIo<TlsStream<TcpStream>>>),
+}
+
+trait Io: hyper::rt::Read + hyper::rt::Write + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Io for TokioIo<T> {}
+
+impl Stream {
+    fn io(self: Pin<&mut Self>) -> Pin<&mut dyn Io> {
+        match self.get_mut() {
+            Self::Plain(io) => Pin::new(io),
+            Self::Tls(io) => Pin::new(&mut **io),
+        }
+    }
+}
+
+impl Connection for Stream {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl hyper::rt::Read for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: hyper::rt::ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.io().poll_read(cx, buffer)
+    }
+}
+
+impl hyper::rt::Write for Stream {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.io().poll_write(cx, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.io().poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.io().poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,80 @@
+//! Who consumes a certificate, and what each was last given.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fingerprint, Timestamp, Trouble};
+
+/// In the order of delivery.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Consumer {
+    /// The certificate's own folder in the state directory.
+    Files,
+    Output(PathBuf),
+    /// A deploy hook, known by its command's fingerprint.
+    Hook(Fingerprint),
+    Service(String),
+    /// An address where it must be seen in use.
+    Verify(String),
+}
+
+/// A delivery is owed while `done` differs from what is current.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delivery {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done: Option<Fingerprint>,
+    /// The end of the certificate that the consumer has, as far as we know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_use_until: Option<Timestamp>,
+    /// The service was not running, so it was neither reloaded nor seen serving.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
+    /// The service is owed a reload because an output was deleted, even if the certificate is retired.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub farewell: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<Box<Trouble>>,
+}
+
+impl fmt::Display for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Files => f.write_str("the installation of its files"),
+            Self::Output(path) => write!(f, "the output {}", path.display()),
+            Self::Hook(_) => f.write_str("the deploy hook"),
+            Self::Service(name) => write!(f, "the reload of {name}"),
+            Self::Verify(address) => write!(f, "the verification at {address}"),
+        }
+    }
+}
+
+impl From<Consumer> for String {
+    fn from(consumer: Consumer) -> Self {
+        match consumer {
+            Consumer::Files => "files".into(),
+            Consumer::Output(path) => format!("output:{}", path.display()),
+            Consumer::Hook(command) => format!("hook:{command}"),
+            Consumer::Service(name) => format!("service:{name}"),
+            Consumer::Verify(address) => format!("verify:{address}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Consumer {
+    type Error = String;
+
+    fn try_from(key: String) -> Result<Self, String> {
+        match key.split_once(':').unwrap_or((&key, "")) {
+            ("files", _) => Ok(Self::Files),
+            ("output", path) => Ok(Self::Output(path.into())),
+            ("hook", command) => Fingerprint::try_from(command.to_owned()).map(Self::Hook).map_err(|e| e.to_string()),
+            ("service", name) => Ok(Self::Service(name.into())),
+            ("verify", address) => Ok(Self::Verify(address.into())),
+            (kind, _) => Err(format!("unknown consumer {kind:?}")),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The part of a record that the certificate's files could not tell, so it is kept in a plain file too.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fingerprint, Placement, Revision, Timestamp, Trouble};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// Each is entered before it is created.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<PathBuf, Owned>,
+    /// Each is entered before it is published.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub published: Vec<Published>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub revoked: BTreeMap<Revision, Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Rollback>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removal: Option<Removal>,
+}
+
+impl Ledger {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// What the plain file holds: nothing that ends with the process, and no back-off.
+    pub fn lasting(&self) -> Self {
+        let outside = self.published.iter().filter(|published| published.placement.is_outside());
+        let published = outside.map(|published| Published { trouble: None, ..published.clone() }).collect();
+        Self { published, ..self.clone() }
+    }
+}
+
+/// An output path that is certkeeper's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owned {
+    /// The digest of what was last written there.
+    pub written: Option<Fingerprint>,
+    /// The digest of what is about to be, so that after a crash either is known as ours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writing: Option<Fingerprint>,
+    pub delete_on_retire: bool,
+    /// The folders made for it, outermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<PathBuf>,
+    /// The size and time of its password file; never anything derived from the password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_stamp: Option<Fingerprint>,
+}
+
+impl Owned {
+    pub fn is_our_content(&self, digest: Fingerprint) -> bool {
+        [self.written, self.writing].contains(&Some(digest))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// The attempt that needs it; 0 for a dry run.
+    pub attempt: u64,
+    pub placement: Placement,
+    /// Failures to withdraw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<Trouble>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub to: Revision,
+    /// The counter at the time. Any later revision ends the rollback.
+    pub counter: Revision,
+    pub at: Timestamp,
+    /// What was declared at the time. An edit ends the hold on renewals.
+    pub declared: Fingerprint,
+}
+
+/// A `remove` that was asked for and has not finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    pub force: bool,
+}

@@ -1,0 +1,76 @@
+//! What a CA has refused for a while, and how much of its patience is used.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CertificateName, Fingerprint, Request, Timestamp, Wait};
+
+pub type Limits = BTreeMap<LimitKey, Limit>;
+
+/// What a limit applies to, at one CA.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LimitKey(pub String);
+
+impl LimitKey {
+    /// Every request.
+    pub fn everything(directory: &str) -> Self {
+        Self(format!("{directory} everything"))
+    }
+
+    pub fn new_orders(directory: &str) -> Self {
+        Self(format!("{directory} new-orders"))
+    }
+
+    /// New orders for one set of names.
+    pub fn name_set(directory: &str, request: &Request) -> Self {
+        let names = Fingerprint::of_parts(request.name_set().into_iter().map(ToString::to_string));
+        Self(format!("{directory} name-set {names}"))
+    }
+
+    /// The requests that continue a certificate's order.
+    pub fn order_of(directory: &str, certificate: &CertificateName) -> Self {
+        Self(format!("{directory} order-of {certificate}"))
+    }
+
+    /// The validations of one name.
+    pub fn validations(directory: &str, name: &str) -> Self {
+        Self(format!("{directory} validations {name}"))
+    }
+
+    /// Orders for certificates whose last order failed too.
+    pub fn repeats(directory: &str) -> Self {
+        Self(format!("{directory} repeats"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Hold(Hold),
+    /// The times of the last hour's failed validations, oldest first.
+    Failures(Vec<Timestamp>),
+    /// Each wasted order adds to `until`; the debt is paid off by waiting.
+    Debt(Wait),
+}
+
+impl Limit {
+    /// CAs count failed validations by the hour.
+    pub const FAILURES_COUNT_FOR: Duration = Duration::from_secs(3600);
+
+    pub fn is_spent(&self, now: Timestamp) -> bool {
+        match self {
+            Self::Hold(Hold { wait, .. }) | Self::Debt(wait) => wait.until <= now,
+            Self::Failures(times) => times.iter().all(|at| *at + Self::FAILURES_COUNT_FOR <= now),
+        }
+    }
+}
+
+/// The `Retry-After` of a refusal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub wait: Wait,
+    pub reason: String,
+}

@@ -1,0 +1,128 @@
+//! Keeping within a CA's limits: those it has stated in a refusal, and those it is known to have.
+
+use std::time::Duration;
+
+use super::{Facts, Source};
+use crate::model::order::Scope;
+use crate::model::{Attempt, CertificateName, Hold, Limit, LimitKey, Timestamp, Wait};
+
+/// Let's Encrypt's longest limits last a week. A longer `Retry-After` is a mistake.
+const LONGEST_HOLD: Duration = Duration::from_secs(8 * 86_400);
+/// At the usual five failures an hour, certificates that keep failing share 20 orders an hour and a
+/// burst of 40: a third of Let's Encrypt's 300 in three hours. The rest is left to the healthy ones.
+const WASTED_ORDER_COST: Duration = Duration::from_secs(15 * 60);
+const WASTED_ORDER_CREDIT: Duration = Duration::from_secs(2 * 3600);
+
+/// Why no request may be made yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gate {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub reason: String,
+}
+
+/// What stands in the way of a new order at `source`: the one that lasts longest.
+pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
+    if facts.limits.is_empty() {
+        return None;
+    }
+    let directory = &source.directory;
+    let keys = [
+        LimitKey::everything(directory),
+        LimitKey::new_orders(directory),
+        LimitKey::name_set(directory, &source.request),
+        LimitKey::order_of(directory, facts.name),
+    ];
+    let holds = keys.iter().filter_map(|key| hold(facts, key));
+    let budgets = [failed_validations(facts, source), wasted_orders(facts, source)];
+    holds.chain(budgets.into_iter().flatten().filter(|_| !facts.urges.ignore_budget)).max_by_key(|gate| gate.until)
+}
+
+/// What stands in the way of going on with an order.
+pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Gate> {
+    let own = hold(facts, &LimitKey::order_of(&attempt.directory, facts.name));
+    any_request(facts, &attempt.directory).into_iter().chain(own).max_by_key(|gate| gate.until)
+}
+
+/// What stands in the way of every request to a CA.
+pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Gate> {
+    if facts.limits.is_empty() { None } else { hold(facts, &LimitKey::everything(directory)) }
+}
+
+/// The hold that a refusal's `Retry-After` puts on what was refused, and no more.
+pub fn hold_for(
+    name: &CertificateName,
+    attempt: &Attempt,
+    scope: Scope,
+    wait: Duration,
+    reason: &str,
+    now: Timestamp,
+) -> (LimitKey, Limit) {
+    let directory = &attempt.directory;
+    let key = match scope {
+        Scope::Everything => LimitKey::everything(directory),
+        Scope::NewOrders => LimitKey::new_orders(directory),
+        Scope::Request if attempt.order.is_some() => LimitKey::order_of(directory, name),
+        Scope::Request => LimitKey::name_set(directory, &attempt.request),
+    };
+    (key, Limit::Hold(Hold { wait: Wait::new(now, wait.min(LONGEST_HOLD)), reason: reason.to_owned() }))
+}
+
+pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit {
+    let mut times = recent_failures(earlier, now);
+    times.push(now);
+    Limit::Failures(times)
+}
+
+pub fn with_wasted_order(earlier: Option<&Limit>, failures_per_hour: u32, now: Timestamp) -> Limit {
+    let owed = match earlier {
+        Some(Limit::Debt(debt)) => debt.end(now).unwrap_or(now),
+        _ => now,
+    };
+    Limit::Debt(Wait { since: now, until: owed + WASTED_ORDER_COST / failures_per_hour.max(1) })
+}
+
+fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Gate> {
+    let Limit::Hold(Hold { wait, reason }) = facts.limits.get(key)? else { return None };
+    let until = wait.end(facts.now)?;
+    Some(Gate { since: wait.since, until, reason: format!("the CA asked to wait until {until}: {reason}") })
+}
+
+/// The CA's last allowed failure is kept for the try after an edit, which is the likeliest to succeed.
+fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
+    let limit = source.failed_validations_per_hour? as usize;
+    let settings = facts.standing.declaration()?.settings;
+    let edited = facts.record.failure.as_ref().is_some_and(|failure| failure.trouble.about != settings);
+    let allowed = if edited { limit } else { limit.saturating_sub(1) }.max(1);
+    let gates = source.request.names.iter().filter_map(|name| {
+        let name = name.base();
+        let times = recent_failures(facts.limits.get(&LimitKey::validations(&source.directory, &name)), facts.now);
+        let until = *times.get(times.len().checked_sub(allowed)?)? + Limit::FAILURES_COUNT_FOR;
+        let reason = format!(
+            "{name} failed {} validations within an hour, and the CA allows {limit}, so the budget holds the next try \
+             until {until}; once the cause is mended, `certkeeper renew --ignore-budget` tries at once",
+            times.len()
+        );
+        Some(Gate { since: *times.first()?, until, reason })
+    });
+    gates.max_by_key(|gate| gate.until)
+}
+
+fn wasted_orders(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
+    let settings = facts.standing.declaration()?.settings;
+    facts.record.failure.as_ref().filter(|failure| failure.wasted_order && failure.trouble.about == settings)?;
+    let Limit::Debt(debt) = facts.limits.get(&LimitKey::repeats(&source.directory))? else { return None };
+    let until = Some(debt.end(facts.now)? - WASTED_ORDER_CREDIT).filter(|until| *until > facts.now)?;
+    let reason = format!(
+        "certificates that keep failing have used their budget of orders at {} until {until}; once the cause is \
+         mended, `certkeeper renew --ignore-budget` tries at once",
+        source.issuer
+    );
+    Some(Gate { since: debt.since, until, reason })
+}
+
+/// Failures that lie far in the future were counted by a clock that has been set back since.
+fn recent_failures(limit: Option<&Limit>, now: Timestamp) -> Vec<Timestamp> {
+    let Some(Limit::Failures(times)) = limit else { return Vec::new() };
+    times.iter().copied().filter(|at| Wait::new(*at, Limit::FAILURES_COUNT_FOR).end(now).is_some()).collect()
+}

@@ -1,0 +1,133 @@
+//! A declared certificate, reduced to what decisions need. It holds no command and no secret.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Certificate, Config, Output};
+use crate::model::{Consumer, Fingerprint, Request};
+
+/// Where a certificate stands in the config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Declared(Arc<Declaration>),
+    /// Its file is bad. A daemon goes on with the last good declaration, if it has one.
+    SetAside {
+        error: String,
+        last_good: Option<Arc<Declaration>>,
+    },
+    Retired,
+}
+
+impl Standing {
+    pub fn declaration(&self) -> Option<&Arc<Declaration>> {
+        match self {
+            Self::Declared(declaration) => Some(declaration),
+            Self::SetAside { last_good, .. } => last_good.as_ref(),
+            Self::Retired => None,
+        }
+    }
+
+    pub fn is_retired(&self) -> bool {
+        matches!(self, Self::Retired)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declaration {
+    /// The first choice, then the fallbacks.
+    pub sources: Vec<Source>,
+    pub renew_before: Option<Duration>,
+    pub critical_before: Option<Duration>,
+    pub placeholder: bool,
+    /// In the order of delivery, each with those of its own settings whose change owes it a delivery.
+    pub consumers: Vec<(Consumer, Fingerprint)>,
+    /// Changes with any edit that could mend a failure, which then ends the back-off.
+    pub settings: Fingerprint,
+}
+
+/// One issuer, and what is asked of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub issuer: String,
+    pub directory: String,
+    pub request: Request,
+    /// The CA's limit for one name. `None` for a local issuer, which validates nothing.
+    pub failed_validations_per_hour: Option<u32>,
+}
+
+impl Source {
+    pub fn is_local(&self) -> bool {
+        self.failed_validations_per_hour.is_none()
+    }
+}
+
+impl Declaration {
+    pub fn of(certificate: &Certificate, config: &Config) -> Self {
+        let sources = certificate.issuers.iter().map(|issuer| Source {
+            issuer: issuer.name.clone(),
+            directory: issuer.directory(),
+            request: certificate.request_to(issuer),
+            failed_validations_per_hour: issuer.acme().map(|acme| acme.failed_validations_per_hour),
+        });
+
+        let none = Fingerprint::default();
+        let mut consumers = vec![(Consumer::Files, certificate.group.as_ref().map_or(none, Fingerprint::of))];
+        consumers.extend(certificate.outputs.iter().map(|it| (Consumer::Output(it.path.clone()), output_settings(it))));
+        consumers.extend(certificate.deploy_hooks.iter().map(|hook| (Consumer::Hook(hook.fingerprint()), none)));
+        consumers.extend(certificate.services.iter().map(|service| (Consumer::Service(service.name.clone()), none)));
+        consumers.extend(certificate.verify.iter().map(|target| (Consumer::Verify(target.to_string()), none)));
+
+        // This hash may differ in the next release, which costs one early retry.
+        let mut hasher = DefaultHasher::new();
+        (certificate, &config.http01, &config.tlsalpn01).hash(&mut hasher);
+        Self {
+            sources: sources.collect(),
+            renew_before: certificate.renew_before,
+            critical_before: certificate.critical_before,
+            placeholder: certificate.placeholder,
+            consumers,
+            settings: Fingerprint::of(hasher.finish().to_be_bytes()),
+        }
+    }
+
+    /// Why a certificate made for `request` at `directory` is not as declared, if it is not.
+    pub fn difference(&self, directory: &str, request: &Request) -> Option<&'static str> {
+        let mut difference = Some("the issuer changed");
+        for source in self.sources.iter().filter(|source| source.directory == directory) {
+            difference = Some(request.difference(&source.request)?);
+        }
+        difference
+    }
+
+    /// Stands for what is asked and when, the same in every release. An edit to it ends a rollback's hold.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let mut parts = vec![self.renew_before.map_or(0, |before| before.as_secs()).to_string()];
+        for Source { directory, request, .. } in &self.sources {
+            parts.push(directory.clone());
+            parts.extend(request.name_set().into_iter().map(ToString::to_string));
+            parts.push(serde_json::to_string(&Request { names: Vec::new(), ..request.clone() }).unwrap_or_default());
+        }
+        Fingerprint::of_parts(parts)
+    }
+
+    pub fn has(&self, consumer: &Consumer) -> bool {
+        self.consumers.iter().any(|(declared, _)| declared == consumer)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &str> {
+        self.consumers.iter().filter_map(|(consumer, _)| match consumer {
+            Consumer::Service(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+}
+
+fn output_settings(output: &Output) -> Fingerprint {
+    let Output { format, owner, group, mode, password, delete_on_retire, .. } = output;
+    let password = serde_json::to_string(password).unwrap_or_default();
+    Fingerprint::of(format!("{format:?} {owner:?} {group:?} {mode:o} {password} {delete_on_retire}"))
+}

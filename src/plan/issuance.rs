@@ -1,0 +1,214 @@
+//! Whether a certificate must be issued, from whom, and what becomes of an attempt that is open.
+
+use super::backoff::CLEANUP_TRIES;
+use super::budget::{self, Gate};
+use super::{Declaration, Facts, Next, Source, Standing, delivery, renewal};
+use crate::model::{Attempt, Damage, Fingerprint, Issued, Placement, Published, Removal, Revision, Timestamp, Trouble};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Open the attempt at `revision` with the issuer at this place in the declaration.
+    Open {
+        revision: Revision,
+        source: usize,
+        need: Need,
+    },
+    /// Take the open attempt as far as it goes.
+    Continue {
+        source: usize,
+    },
+    Abandon {
+        reason: String,
+    },
+    Withdraw(Vec<Placement>),
+    /// Nothing needs issuing any more, so an old failure no longer counts.
+    DropFailure,
+    Remove(Removal),
+}
+
+/// Why a new revision is needed, and from when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    pub at: Timestamp,
+    pub reason: &'static str,
+    pub early: u32,
+    /// Whether the current certificate is fine until it expires.
+    pub is_renewal: bool,
+}
+
+pub fn next(facts: &Facts<'_>) -> Next<Step> {
+    if let Some(reason) = facts.record.attempt.as_ref().and_then(|attempt| obsolete(facts, attempt)) {
+        return Next::Do(Step::Abandon { reason });
+    }
+    withdrawal(facts).or(|| match (facts.record.ledger.removal, facts.standing.declaration()) {
+        (Some(removal), None) if !delivery::is_retiring(facts) => Next::Do(Step::Remove(removal)),
+        (_, None) => Next::Nothing,
+        (_, Some(declaration)) => issuance(facts, declaration),
+    })
+}
+
+/// The checks run in order, and the first that fires gives the reason.
+pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
+    let record = facts.record;
+    let now = |reason, is_renewal| Need { at: facts.now, reason, early: 0, is_renewal };
+    let Some(current) = &record.current else { return now("there is none yet", false) };
+    match record.damage {
+        Some(Damage::KeyLost) => return now("its private key is lost", false),
+        Some(Damage::RootLost) => return now("the root that signed it is no longer its issuer's", false),
+        None => {}
+    }
+    if record.is_revoked() {
+        return now("it is revoked", false);
+    }
+    let difference = declaration.difference(&current.directory, &current.request);
+    if let Some(difference) = difference.filter(|_| !renewal::is_held(declaration, record)) {
+        return now(difference, false);
+    }
+    // A CA would only issue the like again, but a local issuer goes by this host's clock.
+    if current.not_before.is_ahead_of(facts.now) && declaration.sources.iter().all(Source::is_local) {
+        return now("it was signed while the clock was ahead, and is not valid yet", false);
+    }
+    let renewal::Renewal { at, reason, early } = renewal::schedule(declaration, record, current, facts.now);
+    match record.forced && at > facts.now {
+        true => now("a renewal was forced", true),
+        false => Need { at, reason, early, is_renewal: true },
+    }
+}
+
+/// The limit that keeps a needed issuance from going on, if every issuer that may be used has one.
+pub fn gate(facts: &Facts<'_>, declaration: &Declaration) -> Option<Gate> {
+    match facts.record.attempt.as_deref() {
+        Some(attempt) if attempt.order.is_some() => budget::open_order(facts, attempt),
+        _ => choose(facts, declaration, &need(facts, declaration)).err().map(|(gate, _)| gate),
+    }
+}
+
+/// The issuers that have failed in this round with `failed`, if another is to be tried at once.
+pub fn fallback(facts: &Facts<'_>, declaration: &Declaration, failed: &str) -> Option<Vec<String>> {
+    let mut round = tried(facts, declaration).to_vec();
+    round.retain(|directory| directory != failed);
+    round.push(failed.to_owned());
+    let since = facts.record.failure.as_ref().map_or(facts.now, |failure| failure.trouble.since);
+    let is_left = |source: &Source| !round.contains(&source.directory) && budget::new_order(facts, source).is_none();
+    (fallback_at(facts, since) <= facts.now && declaration.sources.iter().any(is_left)).then_some(round)
+}
+
+/// Whether clean-up has been given up, and is left to a person.
+pub fn is_leftover(published: &Published) -> bool {
+    published.trouble.as_ref().is_some_and(|trouble| trouble.count >= CLEANUP_TRIES)
+}
+
+fn issuance(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
+    let record = facts.record;
+    let backoff = facts.backoff(record.failure.as_ref().map(|failure| &failure.trouble), declaration.settings);
+    if let Some(attempt) = &record.attempt {
+        let Some((index, source)) = declaration.sources.iter().enumerate().find(|(_, it)| is_for(it, attempt)) else {
+            return Next::Nothing;
+        };
+        let gate =
+            if attempt.order.is_some() { budget::open_order(facts, attempt) } else { budget::new_order(facts, source) };
+        let step = Next::after(backoff.max(gate.map(|gate| gate.until)), || Step::Continue { source: index });
+        return step.or(|| later_fallback(facts, declaration, attempt));
+    }
+
+    let need = need(facts, declaration);
+    if need.at > facts.now {
+        return if record.failure.is_some() { Next::Do(Step::DropFailure) } else { Next::At(need.at) };
+    }
+    match (choose(facts, declaration, &need), backoff) {
+        (Ok(source), None) => Next::Do(Step::Open { revision: record.counter.next(), source, need }),
+        (Ok(_), Some(end)) => Next::At(end),
+        (Err((_, until)), _) => Next::At(backoff.map_or(until, |end| end.max(until))),
+    }
+}
+
+/// The first issuer that may be used and has no limit in the way; else the limit, and when to look again.
+fn choose(facts: &Facts<'_>, declaration: &Declaration, need: &Need) -> Result<usize, (Gate, Timestamp)> {
+    let tried = tried(facts, declaration);
+    let mut sources: Vec<_> = declaration.sources.iter().enumerate().collect();
+    sources.sort_by_key(|(_, source)| tried.contains(&source.directory));
+    let mut blocked: Option<Gate> = None;
+    for (index, source) in sources {
+        let Some(gate) = budget::new_order(facts, source) else { return Ok(index) };
+        if index == 0 && declaration.sources.len() > 1 {
+            let since = facts.record.failure.as_ref().map_or(gate.since.max(need.at), |failure| failure.trouble.since);
+            let fallback = fallback_at(facts, since);
+            if fallback > facts.now {
+                let again = gate.until.min(fallback);
+                return Err((gate, again));
+            }
+        }
+        blocked = blocked.into_iter().chain([gate]).min_by_key(|gate| gate.until);
+    }
+    blocked.map_or(Ok(0), |gate| Err((gate.clone(), gate.until)))
+}
+
+/// An edit starts the round again with the first issuer.
+fn tried<'a>(facts: &Facts<'a>, declaration: &Declaration) -> &'a [String] {
+    let failure = facts.record.failure.as_ref().filter(|failure| failure.trouble.about == declaration.settings);
+    failure.map_or(&[], |failure| &failure.tried)
+}
+
+/// At once if there is no valid certificate, else when half of the time that remained has gone.
+fn fallback_at(facts: &Facts<'_>, since: Timestamp) -> Timestamp {
+    let record = facts.record;
+    let as_declared = |current: &&Issued| {
+        facts.standing.declaration().is_some_and(|it| it.difference(&current.directory, &current.request).is_none())
+    };
+    match record.usable().filter(as_declared).filter(|_| !record.is_revoked()) {
+        Some(current) if current.not_after > facts.now => since + current.not_after.since(since) / 2,
+        _ => facts.now,
+    }
+}
+
+/// An attempt that is held up by a long `Retry-After` must not also hold up the fallback.
+fn later_fallback(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attempt) -> Next<Step> {
+    let is_held = |source: &Source| match attempt.order {
+        Some(_) => budget::open_order(facts, attempt).is_some(),
+        None => budget::new_order(facts, source).is_some(),
+    };
+    let is_free = |source: &Source| source.directory != attempt.directory && budget::new_order(facts, source).is_none();
+    let sources = &declaration.sources;
+    if !sources.iter().any(is_free) || !sources.iter().any(|source| is_for(source, attempt) && is_held(source)) {
+        return Next::Nothing;
+    }
+    let since = facts.record.failure.as_ref().map_or(attempt.opened_at, |failure| failure.trouble.since);
+    let at = Some(fallback_at(facts, since)).filter(|at| *at > facts.now);
+    Next::after(at, || Step::Abandon { reason: "it is still unanswered, and a fallback issuer is due".into() })
+}
+
+fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
+    let record = facts.record;
+    if attempt.revision != record.counter.next() {
+        return Some(format!("it contradicts the revision counter, which is at {}", record.counter));
+    }
+    let declaration = match facts.standing {
+        Standing::Retired => return Some("the certificate is no longer declared".into()),
+        standing => standing.declaration()?,
+    };
+    if let Some(difference) = declaration.difference(&attempt.directory, &attempt.request) {
+        return Some(difference.into());
+    }
+    let rolled_back = record.ledger.rollback.is_some_and(|rollback| rollback.at >= attempt.opened_at);
+    let is_unwanted = rolled_back && attempt.finalized_at.is_none() && need(facts, declaration).at > facts.now;
+    is_unwanted.then(|| "the certificate was rolled back".into())
+}
+
+/// Answers that no open attempt needs. A leftover is tried only when a command asks.
+fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
+    let attempt = facts.record.attempt.as_ref().map(|attempt| attempt.number);
+    let mut due = Vec::new();
+    let mut later = Next::Nothing;
+    for published in facts.record.ledger.published.iter().filter(|published| Some(published.attempt) != attempt) {
+        match facts.backoff(published.trouble.as_ref(), Fingerprint::default()) {
+            _ if is_leftover(published) && !published.trouble.as_ref().is_some_and(Trouble::is_hurried) => {}
+            None => due.push(published.placement.clone()),
+            Some(end) => later = later.or(|| Next::At(end)),
+        }
+    }
+    if due.is_empty() { later } else { Next::Do(Step::Withdraw(due)) }
+}
+
+fn is_for(source: &Source, attempt: &Attempt) -> bool {
+    source.directory == attempt.directory && attempt.request.difference(&source.request).is_none()
+}

@@ -1,0 +1,81 @@
+//! The decisions: from what is declared, the stored facts and the time, to the next step and its reason.
+//! Nothing here does I/O or reads a clock, so years of renewals can be simulated in seconds.
+
+pub mod backoff;
+pub mod budget;
+mod declaration;
+pub mod delivery;
+pub mod issuance;
+pub mod order;
+pub mod renewal;
+pub mod roots;
+
+pub use declaration::{Declaration, Source, Standing};
+
+use crate::model::{CertificateName, Fingerprint, Limits, Record, Timestamp, Trouble};
+
+/// Everything that a decision about one certificate rests on.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub name: &'a CertificateName,
+    pub standing: &'a Standing,
+    pub record: &'a Record,
+    pub limits: &'a Limits,
+    pub now: Timestamp,
+    pub urges: Urges,
+}
+
+/// What a command, or the daemon's routine, wants beyond the ordinary.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Urges {
+    /// A pass tries each thing once: no back-off that begins during it ends during it.
+    pub once: bool,
+    pub ignore_budget: bool,
+    /// Look again at addresses that were already seen serving it.
+    pub recheck: bool,
+    /// Ask for renewal information as soon as the CA allows, without our own lower bound.
+    pub advice: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Next<T> {
+    Do(T),
+    /// Nothing until then.
+    At(Timestamp),
+    Nothing,
+}
+
+impl<T> Next<T> {
+    /// A step that is ready, the first one's if both are; otherwise the earlier time.
+    pub fn or(self, other: impl FnOnce() -> Self) -> Self {
+        match self {
+            Self::Do(_) => self,
+            Self::Nothing => other(),
+            Self::At(time) => match other() {
+                Self::At(other) => Self::At(time.min(other)),
+                Self::Nothing => Self::At(time),
+                step => step,
+            },
+        }
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Next<U> {
+        match self {
+            Self::Do(step) => Next::Do(convert(step)),
+            Self::At(time) => Next::At(time),
+            Self::Nothing => Next::Nothing,
+        }
+    }
+
+    fn after(wait: Option<Timestamp>, step: impl FnOnce() -> T) -> Self {
+        wait.map_or_else(|| Self::Do(step()), Self::At)
+    }
+}
+
+impl Facts<'_> {
+    /// When the back-off after `trouble` ends; `None` if it has, or if what failed has changed since.
+    fn backoff(&self, trouble: Option<&Trouble>, about: Fingerprint) -> Option<Timestamp> {
+        let trouble = trouble.filter(|trouble| trouble.about == about && !trouble.is_hurried())?;
+        if self.urges.once { Some(Timestamp::MAX) } else { trouble.wait.end(self.now) }
+    }
+}

@@ -1,0 +1,185 @@
+//! An order's transitions (RFC 8555, section 7.1.6): what to ask next, and what a failed request means.
+
+use std::time::Duration;
+
+use super::backoff::Cost;
+use crate::model::order::{Fault, FaultKind, OrderState, OrderStatus};
+use crate::model::{Attempt, Issued, Timestamp, text};
+
+const SECOND: Duration = Duration::from_secs(1);
+/// How long one run waits for the CA to validate, and to issue. The order is resumed after that.
+const VALIDATION_PATIENCE: Duration = Duration::from_secs(300);
+const ISSUANCE_PATIENCE: Duration = Duration::from_secs(600);
+/// The pauses before a request that got no usable answer is followed up within the same run.
+const QUICK_RETRIES: [Duration; 4] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1), Duration::from_secs(2)];
+
+/// What one run has learnt about the order. It is never stored: after a crash, the CA is asked.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// `None` when the order's state is unknown.
+    pub seen: Option<OrderState>,
+    /// This run placed the order.
+    pub placed: bool,
+    /// This run told the CA to validate every name that needed it.
+    pub answered: bool,
+    /// This run has already replaced a dead order.
+    pub restarted: bool,
+    /// Why the CA refused the CSR.
+    pub refusal: Option<String>,
+    /// Polls, and the time waited for them, since the last request that moved the order on.
+    pub polls: u32,
+    pub waited: Duration,
+    /// Failed requests in this run.
+    pub faults: u32,
+    pub timeouts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Place,
+    /// Ask for the order's state after this pause.
+    Look(Duration),
+    Answer,
+    Finalize,
+    Download,
+    /// Find out which names failed, and why.
+    Explain,
+    End(Ending),
+}
+
+/// How a run ends without a certificate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The order is dead, through no fault that a new one would meet too.
+    Restart(String),
+    /// The order is kept, and resumed after a back-off.
+    Pause(Fault),
+    /// The attempt is closed.
+    Fail(Fault, Cost),
+}
+
+/// `usual` is how long this CA tends to take for what the order waits for.
+pub fn next(attempt: &Attempt, progress: &Progress, usual: Duration, lifetime: Option<Duration>) -> Step {
+    let Some(state) = &progress.seen else {
+        return if attempt.order.is_some() { Step::Look(Duration::ZERO) } else { Step::Place };
+    };
+    let poll = |patience: Duration, what: &str| match progress.waited < patience {
+        true => Step::Look(poll_pause(progress, state.retry_after, usual, lifetime)),
+        false => {
+            let message = format!("the CA has not {what} after {}; the order is kept", text::span(progress.waited));
+            Step::End(Ending::Pause(Fault::new(FaultKind::Garbled, message)))
+        }
+    };
+    match (state.status, &progress.refusal) {
+        (OrderStatus::Pending, _) if !progress.answered => Step::Answer,
+        (OrderStatus::Pending, _) => poll(VALIDATION_PATIENCE, "finished validating"),
+        (OrderStatus::Ready, Some(refusal)) => Step::End(refused(refusal, Cost::Order)),
+        (OrderStatus::Ready, None) => Step::Finalize,
+        (OrderStatus::Processing, _) => poll(ISSUANCE_PATIENCE, "issued the certificate"),
+        (OrderStatus::Valid, _) => Step::Download,
+        (OrderStatus::Invalid, _) => Step::Explain,
+        (OrderStatus::Expired, _) => Step::End(dead(progress, "the order has expired")),
+    }
+}
+
+/// The pause before asking again, or the end of the run. A lost answer never means that the request failed.
+pub fn after_fault(
+    attempt: &Attempt,
+    progress: &Progress,
+    fault: Fault,
+    lifetime: Option<Duration>,
+    now: Timestamp,
+) -> Result<Duration, Ending> {
+    let quick_retry = QUICK_RETRIES.get(progress.faults as usize).copied();
+    let Some(order) = &attempt.order else {
+        return match (fault.kind, quick_retry) {
+            // An order whose creation got no answer is lost, so few are risked.
+            (FaultKind::Lost | FaultKind::Garbled, Some(pause)) if progress.faults < 2 => Ok(pause),
+            (FaultKind::Refused | FaultKind::NotFound, _) => Err(Ending::Fail(fault, Cost::Order)),
+            _ => Err(Ending::Fail(fault, Cost::Free)),
+        };
+    };
+    let age = now.since(order.placed_at);
+    // By then, the certificate that it might yield would itself be due.
+    let is_stale = age > lifetime.map_or(86_400 * SECOND, |life| (life / 2).clamp(3600 * SECOND, 7 * 86_400 * SECOND));
+    match (fault.kind, quick_retry) {
+        (FaultKind::AccountGone, _) => Err(dead(progress, &fault.message)),
+        // A CA's replicas can lag behind an order that it has just made.
+        (FaultKind::NotFound, _) if progress.faults < if age < 60 * SECOND { 6 } else { 2 } => {
+            Ok(SECOND / 4 * 2u32.pow(progress.faults))
+        }
+        (FaultKind::NotFound, _) => Err(dead(progress, &format!("the CA no longer has the order: {fault}"))),
+        (FaultKind::TimedOut, Some(pause)) if progress.timeouts < 2 => Ok(pause),
+        (FaultKind::Lost | FaultKind::Garbled | FaultKind::Unreachable, Some(pause)) => Ok(pause),
+        (FaultKind::Refused, Some(pause)) if progress.faults == 0 => Ok(pause),
+        (FaultKind::Refused, _) if attempt.finalized_at.is_none() => Err(Ending::Fail(fault, Cost::Order)),
+        (FaultKind::Refused | FaultKind::Garbled, _) if is_stale => Err(Ending::Fail(fault, Cost::Order)),
+        _ => Err(Ending::Pause(fault)),
+    }
+}
+
+/// The end of a run that found its order invalid. `failed` is whether a name failed its validation.
+pub fn invalid(progress: &Progress, failed: bool, reason: &str) -> Ending {
+    // A validation that ran while certkeeper was down had nothing to find, and says nothing about the next.
+    match (failed && progress.placed) || progress.refusal.is_some() || (progress.answered && progress.placed) {
+        true => refused(reason, Cost::Order),
+        false => dead(progress, reason),
+    }
+}
+
+/// The end of a run whose certificate does not fit its key or names.
+pub fn wrong_certificate(attempt: &Attempt, progress: &Progress, reason: &str) -> Ending {
+    match attempt.finalized_at {
+        // The CA handed back an order that someone else finalized.
+        None => dead(progress, &format!("the order was finalized by someone else: {reason}")),
+        Some(_) => {
+            refused(&format!("the CA returned a wrong certificate, which was not installed: {reason}"), Cost::Issuance)
+        }
+    }
+}
+
+/// Why a new certificate must not take the place of `current` now. When our clock makes both look
+/// invalid, the clock is the likelier culprit, and the new one is taken.
+pub fn untimely(
+    not_before: Timestamp,
+    not_after: Timestamp,
+    current: Option<&Issued>,
+    now: Timestamp,
+) -> Option<Ending> {
+    current.filter(|current| current.not_before <= now && now < current.not_after)?;
+    if not_after <= now {
+        let message = format!("the CA returned a certificate that expired at {not_after}, which was not installed");
+        return Some(refused(&message, Cost::Issuance));
+    }
+    not_before.is_ahead_of(now).then(|| {
+        let message =
+            format!("the new certificate is not valid before {not_before}, so it waits; check this host's clock");
+        Ending::Pause(Fault::new(FaultKind::Garbled, message))
+    })
+}
+
+/// The next guess at how long a CA takes: about one first poll in ten comes too early.
+pub fn usual_delay(earlier: Duration, progress: &Progress) -> Duration {
+    let guess = if progress.polls <= 1 { earlier.mul_f64(0.95) } else { earlier.mul_f64(1.5).max(progress.waited / 4) };
+    guess.clamp(Duration::from_millis(2), 5 * SECOND)
+}
+
+fn dead(progress: &Progress, reason: &str) -> Ending {
+    if progress.restarted { refused(reason, Cost::Order) } else { Ending::Restart(reason.to_owned()) }
+}
+
+fn refused(reason: &str, cost: Cost) -> Ending {
+    Ending::Fail(Fault::new(FaultKind::Refused, reason), cost)
+}
+
+/// `Retry-After` on a poll is a hint. It is obeyed up to a cap that grows with the wait, as some CAs send a day.
+fn poll_pause(progress: &Progress, hint: Option<Duration>, usual: Duration, lifetime: Option<Duration>) -> Duration {
+    let cap =
+        (10 * SECOND + progress.waited / 2).min(lifetime.map_or(Duration::MAX, |life| (life / 20).max(2 * SECOND)));
+    let own = match progress.waited {
+        waited if waited < SECOND => usual.max(waited * 2),
+        waited => (waited / 3).max(SECOND),
+    };
+    own.max(hint.unwrap_or_default()).min(cap).min(60 * SECOND)
+}

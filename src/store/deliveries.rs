@@ -1,0 +1,114 @@
+//! What each consumer was last given, and what is owed again.
+
+use std::time::Duration;
+
+use super::{Durability, Store, StoreError};
+use crate::model::{CertificateName, Consumer, Delivery, EventKind, Fingerprint, Timestamp, Trouble};
+
+pub struct Delivered {
+    pub consumer: Consumer,
+    pub content: Fingerprint,
+    pub in_use_until: Option<Timestamp>,
+    pub stopped: bool,
+    /// For the history; `None` if nothing happened that is worth telling.
+    pub message: Option<String>,
+    /// For `Consumer::Files`: the stamp of the files as they were left.
+    pub stamp: Option<Fingerprint>,
+}
+
+impl Store {
+    pub async fn delivered(&self, name: &CertificateName, delivered: &Delivered) -> Result<(), StoreError> {
+        let Delivered { consumer, content, in_use_until, stopped, message, stamp } = delivered;
+        let (kind, durability) = match consumer {
+            Consumer::Files => (EventKind::Installed, Durability::Soon),
+            Consumer::Output(_) => (EventKind::Output, Durability::Soon),
+            Consumer::Hook(_) => (EventKind::Hook, Durability::Now),
+            Consumer::Service(_) => (EventKind::Reload, Durability::Now),
+            Consumer::Verify(_) => (EventKind::Verified, Durability::Soon),
+        };
+        self.change(name, durability, |record| {
+            let delivery = Delivery {
+                done: Some(*content),
+                in_use_until: *in_use_until,
+                stopped: *stopped,
+                ..Delivery::default()
+            };
+            record.deliveries.insert(consumer.clone(), delivery);
+            if *consumer == Consumer::Files {
+                record.stamp = *stamp;
+            }
+            match message {
+                Some(message) if kind == EventKind::Reload => record.note(kind, message),
+                Some(message) => record.tell(kind, message),
+                None => {}
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// `pause` gives the back-off by the number of failures in a row. `serves` is the end of another
+    /// certificate that the consumer was seen to have; the services are then owed their reload again.
+    pub async fn delivery_failed(
+        &self,
+        name: &CertificateName,
+        consumer: &Consumer,
+        (error, about): (&str, Fingerprint),
+        serves: Option<Timestamp>,
+        pause: impl Fn(u32) -> Duration,
+    ) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            let mut delivery = record.deliveries.remove(consumer).unwrap_or_default();
+            let trouble = Trouble::after(delivery.trouble.as_deref(), error, about, record.now, &pause);
+            record.count_failure(delivery.trouble.as_deref(), &trouble, !matches!(consumer, Consumer::Service(_)));
+            delivery.trouble = Some(Box::new(trouble));
+            delivery.stopped = false;
+            if matches!(consumer, Consumer::Verify(_)) {
+                delivery.done = None;
+            }
+            if serves.is_some() {
+                delivery.in_use_until = serves;
+                let services = record.deliveries.iter_mut().filter(|(it, _)| matches!(it, Consumer::Service(_)));
+                services.for_each(|(_, service)| service.done = None);
+            }
+            record.deliveries.insert(consumer.clone(), delivery);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Makes deliveries owed again.
+    pub async fn owe(&self, name: &CertificateName, consumers: &[Consumer]) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            for consumer in consumers {
+                if record.deliveries.entry(consumer.clone()).or_default().done.take().is_some() {
+                    record.changed_at = record.now;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Owes every service a reload for an output that is about to be deleted.
+    pub async fn owe_farewells(&self, name: &CertificateName) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            record.changed_at = record.now;
+            for (_, service) in record.deliveries.iter_mut().filter(|(it, _)| matches!(it, Consumer::Service(_))) {
+                service.done = None;
+                service.farewell = true;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Forgets a consumer that is gone.
+    pub async fn drop_consumer(&self, name: &CertificateName, consumer: &Consumer) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            record.deliveries.remove(consumer);
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,0 +1,78 @@
+//! The little that the store needs from a database.
+
+use async_trait::async_trait;
+
+#[async_trait]
+pub trait KeyValue: Send + Sync {
+    async fn read(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// In key order.
+    async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
+
+    /// Applies all changes if every expectation holds, else none, and says which.
+    /// After an error, either may have happened.
+    async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub key: String,
+    pub expect: Expect,
+    /// `None` deletes.
+    pub value: Option<Vec<u8>>,
+}
+
+impl Change {
+    pub fn put(key: String, value: Vec<u8>) -> Self {
+        Self { key, expect: Expect::Anything, value: Some(value) }
+    }
+
+    pub fn delete(key: String) -> Self {
+        Self { key, expect: Expect::Anything, value: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Expect {
+    Anything,
+    Exactly(Option<Vec<u8>>),
+}
+
+impl Expect {
+    pub fn holds(&self, found: Option<&[u8]>) -> bool {
+        match self {
+            Self::Anything => true,
+            Self::Exactly(expected) => expected.as_deref() == found,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// On disk, with all earlier writes, when the call returns.
+    Now,
+    /// For facts that a crash may lose, because the step that found them can be repeated harmlessly.
+    Soon,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Unavailable(String),
+    /// The step was planned from facts that have changed since. It did nothing, and is planned again.
+    #[error("the certificate's record changed meanwhile")]
+    Outdated,
+    #[error(
+        "the state has format {found}, written by a newer certkeeper; release {} reads formats up to {}. \
+         Nothing was changed: install the newer release again, or restore a backup made before the upgrade",
+        env!("CARGO_PKG_VERSION"),
+        super::FORMAT
+    )]
+    Newer { found: u32 },
+}
+
+impl From<StoreError> for String {
+    fn from(error: StoreError) -> Self {
+        error.to_string()
+    }
+}
