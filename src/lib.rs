@@ -13,6 +13,8 @@ pub mod config;
 pub mod plan;
 pub mod store;
 
+pub mod state;
+
 pub mod challenge;
 pub mod delivery;
 pub mod health;

@@ -1,1 +1,63 @@
-//! Issuers.
+//! Where certificates come from. A call to an issuer is one request, and holds no policy.
+
+pub mod acme;
+pub mod local;
+mod registry;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use registry::Registry;
+
+use crate::config;
+use crate::model::order::{Authorization, Fault, OrderState, RevocationReason, Suggestion};
+use crate::model::{ChallengeKind, OrderRef, Request};
+use crate::pki::{Chain, Key};
+
+pub trait Issuers: Send + Sync {
+    fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer>;
+}
+
+/// Dropping any of its futures is safe, though the request may still take effect.
+#[async_trait]
+pub trait Issuer: Send + Sync {
+    /// Makes sure that an order could be placed, so that no web server is stopped for a CA that is down.
+    async fn prepare(&self) -> Result<(), Fault>;
+
+    /// `replaces` is the ARI identifier of the certificate that is being renewed.
+    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, Fault>;
+
+    /// Never creates an account.
+    async fn resume(&self, order: &OrderRef, request: &Request) -> Result<Box<dyn Order>, Fault>;
+
+    /// `None` if the CA offers no renewal information.
+    async fn suggestion(&self, ari_id: &str) -> Result<Option<Suggestion>, Fault>;
+
+    /// Revoking what is already revoked succeeds.
+    async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), Fault>;
+}
+
+#[async_trait]
+pub trait Order: Send {
+    fn url(&self) -> String;
+
+    fn account(&self) -> String;
+
+    /// As of the last answer.
+    fn state(&self) -> OrderState;
+
+    async fn refresh(&mut self) -> Result<(), Fault>;
+
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault>;
+
+    /// Tells the CA to validate the authorization at this place in the list.
+    async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault>;
+
+    async fn deactivate(&mut self, authorization: usize) -> Result<(), Fault>;
+
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault>;
+
+    /// `preferred` names the issuer at the top of the chain that is wanted, if the CA offers it.
+    async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, Fault>;
+}

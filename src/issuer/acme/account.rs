@@ -1,0 +1,356 @@
+//! The account: made once, reused, found again when the CA has lost it, and kept up.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use instant_acme::Account;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Acme;
+use super::failure::{self, Failure};
+use super::jws::{self, Signer};
+use super::transport::observed;
+use crate::host::file::FileError;
+use crate::host::secret;
+use crate::host::sync::{blocking, locked};
+use crate::model::order::{Fault, FaultKind, Scope};
+use crate::model::text::one_line;
+use crate::pki::Key;
+use crate::state::accounts::{AccountFiles, Registration};
+
+/// How long the CA's word that an account is fine, or its refusal to make one, stands for other orders too.
+const SHARED_FOR: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    pub account: Account,
+    pub url: String,
+    key: Key,
+    confirmed_at: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+pub struct Sessions {
+    open: Option<Arc<Session>>,
+    failed: Option<(Instant, Fault)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AccountSummary {
+    pub directory: String,
+    pub url: String,
+    pub status: String,
+    pub contact: Vec<String>,
+    pub thumbprint: String,
+    pub key_file: PathBuf,
+}
+
+enum Lookup {
+    Found(String),
+    Unknown,
+    Deactivated,
+}
+
+impl Session {
+    pub fn signer(&self) -> Signer<'_> {
+        Signer::by_account(&self.key, &self.url)
+    }
+}
+
+impl Acme {
+    /// The thumbprint that a stateless HTTP-01 answer ends in. Makes the key if need be, but asks no CA.
+    pub async fn thumbprint(&self) -> Result<String, String> {
+        let _turn = self.turns.take(&self.files.folder()).await;
+        let key = self.on_disk(AccountFiles::key_or_new).await.map_err(|failure| failure.to_string())?;
+        jws::thumbprint(&key)
+    }
+
+    /// Sends the declared contact if it differs from what was last sent, and says whether it did.
+    pub async fn update_contact(&self) -> Result<bool, Fault> {
+        let contact = &self.settings.contact;
+        let is_current =
+            |(_, known): &(Key, Registration)| known.contact.as_ref().map_or(contact.is_empty(), |it| it == contact);
+        // A key that cannot be read is reported by the first order that needs it.
+        if self.saved().await.ok().flatten().as_ref().is_none_or(is_current) {
+            return Ok(false);
+        }
+        let session = self.required_session().await?;
+        let addresses: Vec<&str> = contact.iter().map(String::as_str).collect();
+        match observed!(session.account.update_contacts(&addresses).await) {
+            Ok(_) => {
+                self.save(&session.key, &session.url, Some(contact.clone())).await.map_err(everything).map(|()| true)
+            }
+            Err(failure) if self.is_gone(&session, &failure).await => Ok(false),
+            Err(failure) => Err(everything(failure)),
+        }
+    }
+
+    /// As the CA has it. If the CA cannot be asked, what is on disk, and why.
+    pub async fn show(&self) -> Result<(AccountSummary, Option<Fault>), Fault> {
+        let asked = async {
+            let session = self.required_session().await?;
+            let response = self.transport.post(&session.url, &session.signer(), Some(&json!({}))).await;
+            response.and_then(|response| failure::parse::<Value>(response.body())).map_err(everything)
+        };
+        let answer = asked.await;
+        let (key, known) = self.saved().await.map_err(everything)?.ok_or_else(missing)?;
+        let texts = |list: &Value| {
+            list.as_array().into_iter().flatten().filter_map(|it| Some(one_line(it.as_str()?, 300))).collect()
+        };
+        let summary = AccountSummary {
+            directory: known.directory,
+            url: one_line(&known.url, 500),
+            status: one_line(answer.as_ref().ok().and_then(|it| it["status"].as_str()).unwrap_or("unknown"), 40),
+            contact: answer.as_ref().map_or(known.contact.unwrap_or_default(), |account| texts(&account["contact"])),
+            thumbprint: jws::thumbprint(&key).map_err(Fault::local)?,
+            key_file: self.files.key_file(),
+        };
+        Ok((summary, answer.err()))
+    }
+
+    /// RFC 8555, section 7.3.5. The new key is saved first; if the answer is lost, the CA is asked which key it has.
+    pub async fn rotate_key(&self) -> Result<(), Fault> {
+        if self.files.is_given() {
+            return Err(Fault::local(
+                "this account's key is your `account_key_file`, which other hosts may share; certkeeper does not replace it",
+            ));
+        }
+        let session = self.required_session().await?;
+        let mut sessions = self.sessions.lock().await;
+        let _turn = self.turns.take(&self.files.folder()).await;
+        sessions.open = None;
+        let rotation = async {
+            let directory = self.transport.directory().await?;
+            let url = directory
+                .key_change
+                .as_deref()
+                .ok_or_else(|| Failure::Local("this CA does not offer key changes".into()))?;
+            let next = self.on_disk(AccountFiles::begin_rollover).await?;
+            let change = json!({ "account": session.url, "oldKey": jws::jwk(&session.key).map_err(Failure::Local)? });
+            let inner = Signer::by_key(&next).sign(url, None, Some(&change)).map_err(Failure::Local)?;
+            match self.transport.post(url, &session.signer(), Some(&inner)).await {
+                Ok(_) => self.on_disk(AccountFiles::finish_rollover).await,
+                Err(_) if self.resolve_rollover().await? => Ok(()),
+                Err(failure) => Err(failure),
+            }
+        };
+        rotation.await.map_err(everything)
+    }
+
+    /// RFC 8555, section 7.3.6. The next order makes a new account.
+    pub async fn deactivate(&self) -> Result<(), Fault> {
+        let session = self.required_session().await?;
+        match observed!(session.account.clone().deactivate().await) {
+            Ok(_) => {
+                self.sessions.lock().await.open = None;
+                self.on_disk(AccountFiles::retire).await.map_err(everything)
+            }
+            Err(failure) if self.is_gone(&session, &failure).await => Ok(()),
+            Err(failure) => Err(everything(failure)),
+        }
+    }
+
+    /// Makes the account if there is none.
+    pub(super) async fn session(&self) -> Result<Arc<Session>, Fault> {
+        self.open(true).await?.ok_or_else(missing)
+    }
+
+    pub(super) async fn existing_session(&self) -> Result<Option<Arc<Session>>, Fault> {
+        self.open(false).await
+    }
+
+    pub(super) async fn order_fault(&self, session: &Arc<Session>, failure: Failure) -> Fault {
+        if self.is_gone(session, &failure).await { gone() } else { failure.fault(Scope::Request) }
+    }
+
+    /// Whether the failure is because the account is no more. If so, the next session has a new one.
+    /// CAs say so in many ways, step-ca with a plain 500, so the CA is asked about the key instead.
+    pub(super) async fn is_gone(&self, session: &Arc<Session>, failure: &Failure) -> bool {
+        let is_suspect = failure.is("accountDoesNotExist")
+            || failure.is("unauthorized")
+            || matches!(failure.status(), Some(401 | 500));
+        if !is_suspect {
+            return false;
+        }
+        let mut sessions = self.sessions.lock().await;
+        if sessions.open.as_ref().is_none_or(|open| !Arc::ptr_eq(open, session)) {
+            return failure.is("accountDoesNotExist")
+                || sessions.open.as_ref().is_none_or(|open| open.url != session.url);
+        }
+        if locked(&session.confirmed_at).is_some_and(|at| at.elapsed() < SHARED_FOR) {
+            return false;
+        }
+        let _turn = self.turns.take(&self.files.folder()).await;
+        match self.recover(session).await {
+            Ok(true) => sessions.open = None,
+            Ok(false) | Err(_) => *locked(&session.confirmed_at) = Some(Instant::now()),
+        }
+        sessions.open.is_none()
+    }
+
+    /// Brings the files into line with what the CA knows, and says whether the session is out of date.
+    async fn recover(&self, session: &Session) -> Result<bool, Failure> {
+        let Some((key, known)) = self.saved().await? else { return Ok(true) };
+        if known.url != session.url || key.pkcs8_der() != session.key.pkcs8_der() || self.resolve_rollover().await? {
+            return Ok(true);
+        }
+        let directory = &self.settings.endpoint.directory;
+        match self.look_up(&key).await? {
+            Lookup::Found(url) if url == session.url => return Ok(false),
+            Lookup::Found(url) => self.save(&key, &url, known.contact).await?,
+            Lookup::Unknown => {
+                tracing::warn!("{directory} no longer knows our account; making it again");
+                self.on_disk(move |files| files.forget_registration(&key)).await?;
+            }
+            Lookup::Deactivated => {
+                tracing::warn!("our account at {directory} is deactivated; making a new one");
+                self.on_disk(AccountFiles::retire).await?;
+            }
+        }
+        Ok(true)
+    }
+
+    async fn required_session(&self) -> Result<Arc<Session>, Fault> {
+        self.existing_session().await?.ok_or_else(missing)
+    }
+
+    async fn open(&self, create: bool) -> Result<Option<Arc<Session>>, Fault> {
+        let asked_at = Instant::now();
+        let mut sessions = self.sessions.lock().await;
+        if let Some(session) = &sessions.open {
+            return Ok(Some(session.clone()));
+        }
+        // Orders that queued behind a failure share it, rather than each meet it in turn.
+        if let Some((_, fault)) = sessions.failed.as_ref().filter(|(until, _)| create && asked_at < *until) {
+            return Err(fault.clone());
+        }
+        let _turn = self.turns.take(&self.files.folder()).await;
+        let opened = self.load(create).await.map_err(everything);
+        match &opened {
+            Ok(session) => sessions.open = session.clone(),
+            Err(fault) => {
+                let lasts = matches!(fault.kind, FaultKind::Refused | FaultKind::TimedOut);
+                sessions.failed =
+                    Some((Instant::now() + if lasts { SHARED_FOR } else { Duration::ZERO }, fault.clone()));
+            }
+        }
+        opened
+    }
+
+    async fn load(&self, create: bool) -> Result<Option<Arc<Session>>, Failure> {
+        self.resolve_rollover().await?;
+        let (key, url) = match self.saved().await? {
+            Some((key, registration)) => (key, registration.url),
+            None if create => self.register().await?,
+            None => return Ok(None),
+        };
+        let (der, directory) = (PrivatePkcs8KeyDer::from(key.pkcs8_der()), self.settings.endpoint.directory.clone());
+        let account =
+            Account::builder_with_http(self.transport.for_library()).from_parts(url.clone(), der, directory).await?;
+        Ok(Some(Arc::new(Session { account, url, key, confirmed_at: Mutex::default() })))
+    }
+
+    /// A key that was there before may have an account already, made by another host or before a crash.
+    /// That is asked first, since an EAB may be good for one use, and its secret gone.
+    async fn register(&self) -> Result<(Key, String), Failure> {
+        if let Some(key) = self.on_disk(AccountFiles::key).await? {
+            match self.look_up(&key).await? {
+                Lookup::Found(url) => return self.save(&key, &url, None).await.map(|()| (key, url)),
+                Lookup::Deactivated if self.files.is_given() => {
+                    return Err(Failure::Local(
+                        "the account of `account_key_file` is deactivated; put a new key there".into(),
+                    ));
+                }
+                Lookup::Deactivated => self.on_disk(AccountFiles::retire).await?,
+                Lookup::Unknown => {}
+            }
+        }
+        let (key, directory) = tokio::try_join!(self.on_disk(AccountFiles::key_or_new), self.transport.directory())?;
+        let mut payload = json!({ "termsOfServiceAgreed": true, "contact": self.settings.contact });
+        match &self.settings.eab {
+            Some(eab) => {
+                let binding = secret::read(&eab.hmac_key)
+                    .and_then(|it| jws::external_binding(&eab.key_id, &it, &key, &directory.new_account));
+                payload["externalAccountBinding"] = binding.map_err(Failure::Local)?;
+            }
+            None if directory.meta.external_account_required => {
+                let fix = "add `eab = { key_id = \"…\", hmac_key_file = \"…\" }` to the issuer (`staging_eab` for its staging directory)";
+                return Err(Failure::Local(format!("the CA requires an external account binding (EAB); {fix}")));
+            }
+            None => {}
+        }
+        let url = location(&self.transport.post(&directory.new_account, &Signer::by_key(&key), Some(&payload)).await?)?;
+        self.save(&key, &url, Some(self.settings.contact.clone())).await?;
+        tracing::info!("made the account {}", one_line(&url, 300));
+        Ok((key, url))
+    }
+
+    /// RFC 8555, section 7.3.1.
+    async fn look_up(&self, key: &Key) -> Result<Lookup, Failure> {
+        let url = &self.transport.directory().await?.new_account;
+        match self.transport.post(url, &Signer::by_key(key), Some(&json!({ "onlyReturnExisting": true }))).await {
+            Ok(response) => match failure::parse::<Value>(response.body())?["status"].as_str() {
+                Some("deactivated" | "revoked") => Ok(Lookup::Deactivated),
+                _ => location(&response).map(Lookup::Found),
+            },
+            Err(failure) if failure.is("accountDoesNotExist") || failure.is("externalAccountRequired") => {
+                Ok(Lookup::Unknown)
+            }
+            Err(failure) if failure.is("unauthorized") && failure.to_string().contains("deactivated") => {
+                Ok(Lookup::Deactivated)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Ends a key change that was cut off, and says whether the CA had taken the new key.
+    async fn resolve_rollover(&self) -> Result<bool, Failure> {
+        let Some(next) = self.on_disk(AccountFiles::next_key).await? else { return Ok(false) };
+        let is_taken = matches!(self.look_up(&next).await?, Lookup::Found(_));
+        self.on_disk(if is_taken { AccountFiles::finish_rollover } else { AccountFiles::cancel_rollover }).await?;
+        Ok(is_taken)
+    }
+
+    async fn saved(&self) -> Result<Option<(Key, Registration)>, Failure> {
+        self.on_disk(|files| match files.key()? {
+            Some(key) => Ok(files.registration(&key)?.map(|registration| (key, registration))),
+            None => Ok(None),
+        })
+        .await
+    }
+
+    async fn save(&self, key: &Key, url: &str, contact: Option<Vec<String>>) -> Result<(), Failure> {
+        let registration =
+            Registration { directory: self.settings.endpoint.directory.clone(), url: url.to_owned(), contact };
+        let key = key.clone();
+        self.on_disk(move |files| files.save_registration(&key, &registration)).await
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&AccountFiles) -> Result<T, FileError> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let files = self.files.clone();
+        blocking(move || Ok(work(&files)?)).await.map_err(Failure::Local)
+    }
+}
+
+pub fn gone() -> Fault {
+    Fault::new(FaultKind::AccountGone, "the CA no longer has the account that placed the order")
+}
+
+fn missing() -> Fault {
+    Fault::local("there is no account at this CA yet; the first order makes one")
+}
+
+fn everything(failure: Failure) -> Fault {
+    failure.fault(Scope::Everything)
+}
+
+fn location(response: &http::Response<bytes::Bytes>) -> Result<String, Failure> {
+    let url = response.headers().get(http::header::LOCATION).and_then(|url| url.to_str().ok());
+    url.map(str::to_owned).ok_or_else(|| Failure::Malformed("it gave no account URL".into()))
+}

@@ -1,0 +1,204 @@
+//! An ACME CA (RFC 8555), through instant-acme. No other module knows that library.
+
+mod account;
+mod failure;
+mod jws;
+mod order;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use instant_acme::{CertificateIdentifier, NewOrder, RenewalInfo};
+use serde_json::json;
+
+pub use self::account::AccountSummary;
+use self::account::{Session, Sessions};
+use self::failure::Failure;
+use self::jws::{Signer, base64};
+use self::order::AcmeOrder;
+use self::transport::{Transport, observed};
+use super::{Issuer, Order};
+use crate::config::AcmeIssuer;
+use crate::host::sync::Turns;
+use crate::model::order::{Fault, FaultKind, RevocationReason, Scope, Suggestion};
+use crate::model::{Identifier, OrderRef, Request, Timestamp, text};
+use crate::pki::{Chain, Key};
+use crate::state::accounts::AccountFiles;
+
+/// Renewal information is never worth a long wait.
+const ARI_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Acme {
+    settings: AcmeIssuer,
+    transport: Arc<Transport>,
+    files: AccountFiles,
+    turns: Arc<Turns>,
+    sessions: tokio::sync::Mutex<Sessions>,
+}
+
+/// What a CA says about itself (RFC 8555, section 7.1.1).
+#[derive(Clone, Debug)]
+pub struct About {
+    pub caa_identities: Vec<String>,
+    pub profiles: Vec<String>,
+    pub needs_eab: bool,
+    /// Its clock, from the answer's `Date`.
+    pub time: Option<Timestamp>,
+}
+
+impl Acme {
+    pub fn new(settings: AcmeIssuer, files: AccountFiles, turns: Arc<Turns>) -> Self {
+        let transport = Arc::new(Transport::new(settings.endpoint.clone(), settings.requests_per_second));
+        Self { settings, transport, files, turns, sessions: tokio::sync::Mutex::default() }
+    }
+
+    /// Fetches the directory afresh, which needs no account and changes nothing.
+    pub async fn about(&self) -> Result<About, Fault> {
+        let (directory, time) = self.transport.fetch_directory().await.map_err(|it| it.fault(Scope::Everything))?;
+        let meta = &directory.meta;
+        let clean = |texts: Vec<&String>| texts.into_iter().map(|it| text::one_line(it, 253)).collect();
+        Ok(About {
+            caa_identities: clean(meta.caa_identities.iter().collect()),
+            profiles: clean(meta.profiles.keys().collect()),
+            needs_eab: meta.external_account_required,
+            time,
+        })
+    }
+
+    async fn new_order(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        request: &Request,
+        replaces: Option<&str>,
+    ) -> Result<AcmeOrder, Failure> {
+        let identifiers: Vec<_> = request.names.iter().map(to_acme).collect();
+        let mut new_order = NewOrder::new(&identifiers);
+        if let Some(profile) = &request.profile {
+            new_order = new_order.profile(profile);
+        }
+        if let Some((key, serial)) = replaces.and_then(|id| id.split_once('.')) {
+            new_order = new_order
+                .replaces(CertificateIdentifier { authority_key_identifier: key.into(), serial: serial.into() });
+        }
+        let (order, seen) = observed!(replaces: replaces, session.account.new_order(&new_order).await)?;
+        Ok(AcmeOrder::new(self.clone(), session.clone(), order, &seen))
+    }
+
+    async fn post_revocation(
+        &self,
+        signer: &Signer<'_>,
+        chain: &Chain,
+        reason: RevocationReason,
+    ) -> Result<(), Failure> {
+        let directory = self.transport.directory().await?;
+        let url = directory
+            .revoke_cert
+            .as_deref()
+            .ok_or_else(|| Failure::Local("this CA does not offer revocation".into()))?;
+        let mut payload = json!({ "certificate": base64(&chain.leaf().der) });
+        if reason != RevocationReason::Unspecified {
+            payload["reason"] = (reason as u8).into();
+        }
+        match self.transport.post(url, signer, Some(&payload)).await {
+            Err(failure) if failure.is("alreadyRevoked") => Ok(()),
+            result => result.map(drop),
+        }
+    }
+}
+
+#[async_trait]
+impl Issuer for Arc<Acme> {
+    async fn prepare(&self) -> Result<(), Fault> {
+        self.session().await.map(drop)
+    }
+
+    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+        let mut session = self.session().await?;
+        let directory = self.transport.directory().await.map_err(|it| it.fault(Scope::Everything))?;
+        if let Some(profile) =
+            request.profile.as_ref().filter(|profile| !directory.meta.profiles.contains_key(*profile))
+        {
+            let offered = text::one_line(&text::some_of(directory.meta.profiles.keys(), 10), 300);
+            let offered = if offered.is_empty() { "none" } else { &offered };
+            return Err(Fault::new(
+                FaultKind::Refused,
+                format!("the CA has no profile \"{profile}\"; it offers {offered}"),
+            ));
+        }
+        let mut replaces = replaces.filter(|_| directory.renewal_info.is_some());
+        let mut has_checked_account = false;
+        loop {
+            let failure = match self.new_order(&session, request, replaces).await {
+                Ok(order) => return Ok(Box::new(order)),
+                Err(failure) => failure,
+            };
+            if !std::mem::replace(&mut has_checked_account, true) && self.is_gone(&session, &failure).await {
+                session = self.session().await?;
+            } else if replaces.is_some() && failure.is_answer() && !failure.is_rate_limit() {
+                // It may belong to another account, or an earlier replacement may still be open (RFC 9773, section 5).
+                tracing::debug!("ordering again without `replaces`: {failure}");
+                replaces = None;
+            } else {
+                return Err(failure.fault(failure.scope_of_new_order()));
+            }
+        }
+    }
+
+    async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
+        let session = self.existing_session().await?.filter(|session| session.url == order.account);
+        let session = session.ok_or_else(account::gone)?;
+        match observed!(session.account.order(order.url.clone()).await) {
+            Ok((order, seen)) => Ok(Box::new(AcmeOrder::new(self.clone(), session, order, &seen))),
+            Err(failure) => Err(self.order_fault(&session, failure).await),
+        }
+    }
+
+    async fn suggestion(&self, ari_id: &str) -> Result<Option<Suggestion>, Fault> {
+        let ask = async {
+            let directory = self.transport.directory().await?;
+            let Some(base) = &directory.renewal_info else { return Ok(None) };
+            let response = self.transport.get(&format!("{}/{ari_id}", base.trim_end_matches('/'))).await?;
+            let info: RenewalInfo = failure::parse(response.body())?;
+            let time = |time: time::OffsetDateTime| {
+                Timestamp::from_seconds(time.unix_timestamp()) + Duration::from_millis(time.millisecond().into())
+            };
+            Ok::<_, Failure>(Some(Suggestion {
+                start: time(info.suggested_window.start),
+                end: time(info.suggested_window.end),
+                explanation_url: info.explanation_url.map(|url| text::one_line(&url, 500)),
+                retry_after: transport::retry_after(response.headers()),
+            }))
+        };
+        let answer = tokio::time::timeout(ARI_TIMEOUT, ask).await;
+        let answer =
+            answer.map_err(|_| Fault::new(FaultKind::TimedOut, "the CA gave no renewal information in time"))?;
+        answer.map_err(|failure| failure.fault(Scope::Request))
+    }
+
+    /// The certificate's own key can revoke it whoever ordered it, and proves a compromise (RFC 8555, section 7.6).
+    async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), Fault> {
+        let session = self.existing_session().await?;
+        let mut signers: Vec<_> =
+            session.iter().map(|session| session.signer()).chain(key.map(Signer::by_key)).collect();
+        if reason == RevocationReason::KeyCompromise {
+            signers.reverse();
+        }
+        let mut result = Err(Failure::Local("neither its account nor its key is left to revoke it with".into()));
+        for signer in signers {
+            result = self.post_revocation(&signer, chain, reason).await;
+            if !result.as_ref().is_err_and(|failure| failure.is_answer() && !failure.is_rate_limit()) {
+                break;
+            }
+        }
+        result.map_err(|failure| failure.fault(Scope::Request))
+    }
+}
+
+fn to_acme(name: &Identifier) -> instant_acme::Identifier {
+    match name {
+        Identifier::Dns(name) => instant_acme::Identifier::Dns(name.clone()),
+        Identifier::Ip(address) => instant_acme::Identifier::Ip(*address),
+    }
+}

@@ -1,0 +1,189 @@
+//! One order at an ACME CA.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use instant_acme::{AuthorizationHandle, AuthorizationState, Authorizations, ChallengeStatus, ChallengeType};
+
+use super::Acme;
+use super::account::Session;
+use super::failure::{Failure, explain};
+use super::transport::{Exchange, observed};
+use crate::issuer::Order;
+use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, OrderState, OrderStatus};
+use crate::model::{ChallengeKind, Identifier};
+use crate::pki::Chain;
+
+/// Ten times what any public CA puts in one certificate.
+const AUTHORIZATION_LIMIT: usize = 1000;
+const KINDS: [(ChallengeKind, ChallengeType); 3] = [
+    (ChallengeKind::Http01, ChallengeType::Http01),
+    (ChallengeKind::Dns01, ChallengeType::Dns01),
+    (ChallengeKind::TlsAlpn01, ChallengeType::TlsAlpn01),
+];
+
+pub struct AcmeOrder {
+    acme: Arc<Acme>,
+    session: Arc<Session>,
+    order: instant_acme::Order,
+    state: OrderState,
+}
+
+impl AcmeOrder {
+    pub fn new(acme: Arc<Acme>, session: Arc<Session>, mut order: instant_acme::Order, seen: &Exchange) -> Self {
+        let state = state_of(order.state(), seen);
+        Self { acme, session, order, state }
+    }
+
+    async fn checked<T>(&mut self, result: Result<T, Failure>) -> Result<T, Fault> {
+        match result {
+            Ok(value) => Ok(value),
+            Err(failure) => Err(self.acme.order_fault(&self.session, failure).await),
+        }
+    }
+
+    /// An alternate that cannot be had is no reason to go without a certificate.
+    async fn alternate(&mut self, urls: &[String], preferred: &str, default: &Chain) -> Option<Chain> {
+        for url in urls {
+            let Ok(response) = self.acme.transport.post(url, &self.session.signer(), None).await else { continue };
+            let chain = Chain::from_pem(response.body()).ok().filter(|chain| chain.leaf() == default.leaf());
+            if let Some(chain) = chain.filter(|chain| is_topped_by(chain, preferred)) {
+                return Some(chain);
+            }
+        }
+        tracing::warn!("the CA offers no chain up to \"{preferred}\"; using its default chain");
+        None
+    }
+}
+
+#[async_trait]
+impl Order for AcmeOrder {
+    fn url(&self) -> String {
+        self.order.url().to_owned()
+    }
+
+    fn account(&self) -> String {
+        self.session.url.clone()
+    }
+
+    fn state(&self) -> OrderState {
+        self.state.clone()
+    }
+
+    async fn refresh(&mut self) -> Result<(), Fault> {
+        let result = observed!(self.order.refresh().await.map(drop));
+        let ((), seen) = self.checked(result).await?;
+        self.state = state_of(self.order.state(), &seen);
+        Ok(())
+    }
+
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+        let thumbprint = self.session.account.key_thumbprint().to_owned();
+        let mut authorizations = Vec::new();
+        for index in 0..self.order.state().authorizations.len().min(AUTHORIZATION_LIMIT) {
+            let result =
+                observed!(nth(&mut self.order.authorizations(), index).await.map(|it| convert(&it, &thumbprint)));
+            authorizations.push(self.checked(result.and_then(|(authorization, _)| authorization)).await?);
+        }
+        Ok(authorizations)
+    }
+
+    async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault> {
+        let result = observed!(set_ready(&mut self.order.authorizations(), authorization, kind).await);
+        let ((), seen) = self.checked(result).await?;
+        self.state.retry_after = seen.retry_after;
+        Ok(())
+    }
+
+    async fn deactivate(&mut self, authorization: usize) -> Result<(), Fault> {
+        let result = observed!(match nth(&mut self.order.authorizations(), authorization).await {
+            Ok(mut handle) => handle.deactivate().await.map(drop),
+            Err(error) => Err(error),
+        });
+        self.checked(result).await.map(drop)
+    }
+
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+        let result = observed!(slowly: self.order.finalize_csr(csr).await);
+        let ((), seen) = self.checked(result).await?;
+        self.state = state_of(self.order.state(), &seen);
+        Ok(())
+    }
+
+    async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, Fault> {
+        let result = observed!(self.order.certificate().await).and_then(|(pem, seen)| {
+            let chain = Chain::from_pem(pem.unwrap_or_default().as_bytes());
+            Ok((chain.map_err(|reason| Failure::Malformed(format!("its certificate cannot be read: {reason}")))?, seen))
+        });
+        let (chain, seen) = self.checked(result).await?;
+        match preferred.filter(|preferred| !is_topped_by(&chain, preferred)) {
+            Some(preferred) => Ok(self.alternate(&seen.alternates, preferred, &chain).await.unwrap_or(chain)),
+            None => Ok(chain),
+        }
+    }
+}
+
+/// Those before it are already fetched, so this makes one request at most.
+async fn nth<'a>(
+    all: &'a mut Authorizations<'_>,
+    index: usize,
+) -> Result<AuthorizationHandle<'a>, instant_acme::Error> {
+    for _ in 0..index {
+        all.next().await.transpose()?;
+    }
+    all.next().await.unwrap_or(Err("the order has lost an authorization".into()))
+}
+
+async fn set_ready(all: &mut Authorizations<'_>, index: usize, kind: ChallengeKind) -> Result<(), instant_acme::Error> {
+    let mut authorization = nth(all, index).await?;
+    let wanted = KINDS.into_iter().find(|(ours, _)| *ours == kind).map(|(_, theirs)| theirs);
+    let mut challenge =
+        wanted.and_then(|wanted| authorization.challenge(wanted)).ok_or("the challenge is not offered")?;
+    match challenge.set_ready().await {
+        // A CA that validates before it answers reports a failure here; the order's state tells it again.
+        Err(instant_acme::Error::Api(_)) => Ok(()),
+        result => result,
+    }
+}
+
+fn state_of(state: &instant_acme::OrderState, seen: &Exchange) -> OrderState {
+    let status = match state.status {
+        instant_acme::OrderStatus::Valid => OrderStatus::Valid,
+        instant_acme::OrderStatus::Invalid => OrderStatus::Invalid,
+        _ if seen.has_expired => OrderStatus::Expired,
+        instant_acme::OrderStatus::Pending => OrderStatus::Pending,
+        instant_acme::OrderStatus::Ready => OrderStatus::Ready,
+        instant_acme::OrderStatus::Processing => OrderStatus::Processing,
+    };
+    OrderState { status, error: state.error.as_ref().map(explain), retry_after: seen.retry_after }
+}
+
+fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization, Failure> {
+    let name: Identifier = state
+        .identifier()
+        .to_string()
+        .parse()
+        .map_err(|_| Failure::Malformed("it asks for a name that is none".into()))?;
+    let error = state.challenges.iter().find_map(|challenge| challenge.error.as_ref()).map(explain);
+    let status = match (state.status, error) {
+        (instant_acme::AuthorizationStatus::Valid, _) => AuthorizationStatus::Valid,
+        (instant_acme::AuthorizationStatus::Invalid, error) => {
+            AuthorizationStatus::Failed(error.unwrap_or("the CA gave no reason".into()))
+        }
+        (instant_acme::AuthorizationStatus::Pending, error) => AuthorizationStatus::Pending { error },
+        _ => AuthorizationStatus::Unusable,
+    };
+    let challenges = state.challenges.iter().filter_map(|challenge| {
+        Some(Challenge {
+            kind: KINDS.iter().find(|(_, theirs)| *theirs == challenge.r#type)?.0,
+            token: challenge.token.clone(),
+            key_authorization: format!("{}.{thumbprint}", challenge.token),
+            started: challenge.status != ChallengeStatus::Pending,
+        })
+    });
+    Ok(Authorization { name, status, challenges: challenges.collect() })
+}
+
+fn is_topped_by(chain: &Chain, issuer: &str) -> bool {
+    chain.top_issuer().is_some_and(|top| top == issuer)
+}

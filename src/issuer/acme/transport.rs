@@ -1,0 +1,353 @@
+//! HTTP for ACME: the pace, the pool of nonces, the directory, and the headers that instant-acme drops.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
+use http_body_util::BodyExt;
+use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::failure::{self, Failure};
+use super::jws::Signer;
+use crate::host::http::{Client, HttpError};
+use crate::host::sync::{blocking, locked};
+use crate::host::{self, crash};
+use crate::model::text::one_line;
+use crate::model::{Endpoint, Timestamp, Wait};
+
+/// Enough to outlast a CA that rejects half of all nonces.
+pub const NONCE_TRIES: u32 = 40;
+const NONCE: &str = "replay-nonce";
+const NONCE_POOL: usize = 256;
+const NONCE_LIFE: Duration = Duration::from_secs(60);
+const DIRECTORY_LIFE: Duration = Duration::from_secs(3600);
+/// After this many time-outs in a row, requests fail at once for a moment. Ten thousand certificates
+/// then learn in seconds that the CA hangs, instead of each waiting its turn to find out.
+const HANGS: u32 = 12;
+const HANG_MEMORY: Duration = Duration::from_secs(1);
+
+pub struct Transport {
+    endpoint: Endpoint,
+    /// The least time between two requests.
+    spacing: Option<Duration>,
+    shared: Mutex<Shared>,
+    /// Held while the client is built or the directory is fetched, so that it is done once.
+    client: tokio::sync::Mutex<Option<Client>>,
+    fetching: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    directory: Option<(Wait, Arc<Directory>)>,
+    nonces: VecDeque<(Instant, HeaderValue)>,
+    next_slot: Option<Instant>,
+    hangs: u32,
+    last_hang: Option<Instant>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Directory {
+    pub new_nonce: String,
+    pub new_account: String,
+    pub revoke_cert: Option<String>,
+    pub key_change: Option<String>,
+    pub renewal_info: Option<String>,
+    #[serde(default)]
+    pub meta: Meta,
+    #[serde(skip)]
+    body: Bytes,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub caa_identities: Vec<String>,
+    pub external_account_required: bool,
+    pub profiles: BTreeMap<String, Value>,
+}
+
+/// What passes between one call into instant-acme and the transport underneath it.
+#[derive(Debug, Default)]
+pub struct Exchange {
+    /// Put into the order if the CA does not echo it, since instant-acme would then lose the order.
+    pub replaces: Option<String>,
+    /// Commercial CAs can take a minute to answer finalize.
+    pub is_slow: bool,
+    pub retry_after: Option<Duration>,
+    pub alternates: Vec<String>,
+    /// The answer's `expires` is before its `Date`. Our own clock may be wrong, so it has no say.
+    pub has_expired: bool,
+}
+
+tokio::task_local! {
+    pub static EXCHANGE: RefCell<Exchange>;
+}
+
+/// Runs one call into instant-acme, again after each rejected nonce (RFC 8555, section 6.5), and gives its
+/// result with what the transport saw. A macro, because the call borrows the order mutably on every try.
+macro_rules! observed {
+    (replaces: $replaces:expr, $call:expr) => {
+        observed!(@run $replaces.map(str::to_owned), false, $call)
+    };
+    (slowly: $call:expr) => {
+        observed!(@run None, true, $call)
+    };
+    (@run $replaces:expr, $is_slow:expr, $call:expr) => {{
+        use $crate::issuer::acme::failure::Failure;
+        use $crate::issuer::acme::transport::{EXCHANGE, Exchange, NONCE_TRIES};
+        let mut tries = 1;
+        loop {
+            let exchange = Exchange { replaces: $replaces, is_slow: $is_slow, ..Exchange::default() };
+            let (result, seen) = EXCHANGE.scope(exchange.into(), async { ($call, EXCHANGE.with(|it| it.take())) }).await;
+            match result.map_err(Failure::from) {
+                Err(failure) if failure.is("badNonce") && tries < NONCE_TRIES => tries += 1,
+                result => break result.map(|value| (value, seen)),
+            }
+        }
+    }};
+    ($call:expr) => {
+        observed!(@run None, false, $call)
+    };
+}
+pub(super) use observed;
+
+impl Transport {
+    pub fn new(endpoint: Endpoint, requests_per_second: Option<u32>) -> Self {
+        let spacing = requests_per_second.map(|rate| Duration::from_secs(1) / rate.max(1));
+        Self { endpoint, spacing, shared: Mutex::default(), client: None.into(), fetching: ().into() }
+    }
+
+    pub fn for_library(self: &Arc<Self>) -> Box<dyn HttpClient> {
+        Box::new(ForLibrary(self.clone()))
+    }
+
+    pub async fn directory(&self) -> Result<Arc<Directory>, Failure> {
+        let cached = || locked(&self.shared).directory.clone().filter(|(fresh, _)| fresh.end(host::now()).is_some());
+        if let Some((_, directory)) = cached() {
+            return Ok(directory);
+        }
+        let turn = tokio::time::timeout(self.endpoint.timeout, self.fetching.lock()).await;
+        match cached() {
+            Some((_, directory)) => Ok(directory),
+            None if turn.is_err() => {
+                Err(self.failure(&self.endpoint.directory, HttpError::TimedOut(self.endpoint.timeout)))
+            }
+            None => Ok(self.fetch_directory().await?.0),
+        }
+    }
+
+    /// With the CA's time.
+    pub async fn fetch_directory(&self) -> Result<(Arc<Directory>, Option<Timestamp>), Failure> {
+        let response = self.get(&self.endpoint.directory).await?;
+        let directory = Arc::new(Directory { body: response.body().clone(), ..failure::parse(response.body())? });
+        locked(&self.shared).directory = Some((Wait::new(host::now(), DIRECTORY_LIFE), directory.clone()));
+        Ok((directory, date(response.headers())))
+    }
+
+    pub async fn get(&self, url: &str) -> Result<Response<Bytes>, Failure> {
+        self.send(build(Method::GET, url, Bytes::new())?, self.endpoint.timeout).await
+    }
+
+    /// For the few signed requests that instant-acme cannot make. Without a payload it is a POST-as-GET.
+    pub async fn post(
+        &self,
+        url: &str,
+        signer: &Signer<'_>,
+        payload: Option<&Value>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let mut tries = 1;
+        loop {
+            let nonce = self.nonce().await?;
+            let body = signer.sign(url, nonce.to_str().ok(), payload).map_err(Failure::Local)?;
+            let mut request = build(Method::POST, url, body.to_string().into())?;
+            request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
+            match self.send(request, self.endpoint.timeout).await {
+                Err(failure) if failure.is("badNonce") && tries < NONCE_TRIES => tries += 1,
+                result => return result,
+            }
+        }
+    }
+
+    /// The newest in the pool: after a CA has restarted, that is the only good one.
+    async fn nonce(&self) -> Result<HeaderValue, Failure> {
+        let pooled = || locked(&self.shared).nonces.pop_back().filter(|(at, _)| at.elapsed() < NONCE_LIFE);
+        if let Some((_, nonce)) = pooled() {
+            return Ok(nonce);
+        }
+        let url = &self.directory().await?.new_nonce;
+        self.send(build(Method::HEAD, url, Bytes::new())?, self.endpoint.timeout).await?;
+        pooled().map(|(_, nonce)| nonce).ok_or_else(|| Failure::Malformed("it gave no nonce".into()))
+    }
+
+    /// An answer that is not a success is an error.
+    async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
+        let url = request.uri().to_string();
+        // RFC 8555, section 6.1.
+        if request.uri().scheme_str() != Some("https") {
+            return Err(Failure::Malformed(format!("it names \"{}\", which is not an https URL", one_line(&url, 200))));
+        }
+        let client = self.client().await?;
+        self.await_slot().await.map_err(|error| self.failure(&url, error))?;
+        tracing::debug!("{} {}", request.method(), one_line(&url, 300));
+        let is_post = request.method() == Method::POST;
+        let result = client.send(request, timeout).await;
+        if is_post {
+            crash::point();
+        }
+        if matches!(result, Err(HttpError::Unreachable(_))) {
+            // The next try reads the trusted roots again, in case they were the cause.
+            *self.client.lock().await = None;
+        }
+
+        let mut shared = locked(&self.shared);
+        (shared.hangs, shared.last_hang) = match result {
+            Err(HttpError::TimedOut(_)) => (shared.hangs.saturating_add(1), Some(Instant::now())),
+            _ => (0, None),
+        };
+        let mut response = result.map_err(|error| self.failure(&url, error))?;
+        if let Some(nonce) = response.headers_mut().remove(NONCE) {
+            shared.nonces.push_back((Instant::now(), nonce));
+            if shared.nonces.len() > NONCE_POOL {
+                shared.nonces.pop_front();
+            }
+        }
+        match response.status().is_success() {
+            true => Ok(response),
+            false => Err(Failure::from_status(response.status(), response.body(), retry_after(response.headers()))),
+        }
+    }
+
+    async fn client(&self) -> Result<Client, Failure> {
+        let mut slot = self.client.lock().await;
+        if let Some(client) = &*slot {
+            return Ok(client.clone());
+        }
+        let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
+        let client =
+            blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await.map_err(Failure::Local)?;
+        Ok(slot.insert(client).clone())
+    }
+
+    async fn await_slot(&self) -> Result<(), HttpError> {
+        let slot = {
+            let mut shared = locked(&self.shared);
+            if shared.hangs >= HANGS && shared.last_hang.is_some_and(|at| at.elapsed() < HANG_MEMORY) {
+                return Err(HttpError::Unreachable("it is not answering any request".into()));
+            }
+            let Some(spacing) = self.spacing else { return Ok(()) };
+            let slot = shared.next_slot.map_or(Instant::now(), |slot| slot.max(Instant::now()));
+            shared.next_slot = Some(slot + spacing);
+            slot
+        };
+        tokio::time::sleep_until(slot).await;
+        Ok(())
+    }
+
+    fn failure(&self, url: &str, error: HttpError) -> Failure {
+        let host = url.parse::<http::Uri>().ok().and_then(|uri| Some(uri.authority()?.to_string()));
+        Failure::Http { host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)), error }
+    }
+
+    /// The library asks for the directory and for nonces as if over the network, and gets ours.
+    async fn answer_library(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+        if request.method() == Method::GET {
+            return Ok(Response::new(self.directory().await?.body.clone()));
+        }
+        if request.method() == Method::HEAD {
+            let mut response = Response::new(Bytes::new());
+            response.headers_mut().insert(NONCE, self.nonce().await?);
+            return Ok(response);
+        }
+        let is_slow = EXCHANGE.try_with(|exchange| exchange.borrow().is_slow).unwrap_or(false);
+        let response = self.send(request, self.endpoint.timeout * if is_slow { 3 } else { 1 }).await?;
+        let observed = EXCHANGE.try_with(|exchange| observe(&response, &mut exchange.borrow_mut()));
+        // No header but `Location` goes on: an absurd `Retry-After` would overflow the library's clock arithmetic.
+        let mut plain = Response::new(observed.unwrap_or_else(|_| Ok(response.body().clone()))?);
+        plain.headers_mut().extend(response.headers().get(header::LOCATION).map(|url| (header::LOCATION, url.clone())));
+        Ok(plain)
+    }
+}
+
+struct ForLibrary(Arc<Transport>);
+
+impl HttpClient for ForLibrary {
+    fn request(
+        &self,
+        request: Request<BodyWrapper<Bytes>>,
+    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
+        let transport = self.0.clone();
+        Box::pin(async move {
+            let (parts, body) = request.into_parts();
+            let request = Request::from_parts(parts, body.collect().await.unwrap_or_default().to_bytes());
+            let response =
+                transport.answer_library(request).await.map_err(|it| instant_acme::Error::Other(it.into()))?;
+            let (parts, body) = response.into_parts();
+            Ok(BytesResponse { parts, body: Box::new(body) })
+        })
+    }
+}
+
+/// Seconds, or a date, which is measured against the CA's own clock (RFC 9110, section 10.2.3).
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX).min(u32::MAX.into())));
+    }
+    let until = Timestamp::from(httpdate::parse_http_date(value).ok()?);
+    Some(until.since(date(headers).unwrap_or_else(host::now)))
+}
+
+/// Notes what the library would drop, and returns the body that it is to see.
+fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes, Failure> {
+    let (headers, body) = (response.headers(), response.body());
+    exchange.retry_after = retry_after(headers);
+    exchange.alternates = alternates(headers);
+    if body.windows(10).any(|text| text == b"-----BEGIN") && !body.starts_with(b"{") {
+        return Ok(body.clone());
+    }
+    let mut object: serde_json::Map<String, Value> = failure::parse(body)?;
+    let expires = object.get("expires").and_then(Value::as_str);
+    let expires =
+        expires.and_then(|it| time::OffsetDateTime::parse(it, &time::format_description::well_known::Rfc3339).ok());
+    exchange.has_expired = expires.zip(date(headers)).is_some_and(|(end, now)| end.unix_timestamp() < now.seconds());
+    let echoed = match &exchange.replaces {
+        Some(replaces) => object.insert("replaces".into(), replaces.as_str().into()),
+        None => object.remove("replaces"),
+    };
+    // Pebble gives an order the status of its authorizations, which RFC 8555 calls invalid.
+    let status = object.get("status").and_then(Value::as_str);
+    let is_dead = object.contains_key("finalize") && matches!(status, Some("deactivated" | "expired" | "revoked"));
+    if is_dead {
+        object.insert("status".into(), "invalid".into());
+    }
+    let is_unchanged = !is_dead && echoed.as_ref().and_then(Value::as_str) == exchange.replaces.as_deref();
+    Ok(if is_unchanged { body.clone() } else { Value::Object(object).to_string().into() })
+}
+
+/// RFC 8555, section 7.4.2.
+fn alternates(headers: &HeaderMap) -> Vec<String> {
+    let links =
+        headers.get_all(header::LINK).iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split('<'));
+    let alternate = |link: &str| {
+        let (url, parameters) = link.split_once('>')?;
+        parameters.replace(['"', ' '], "").split([';', ',']).any(|it| it == "rel=alternate").then(|| url.to_owned())
+    };
+    links.filter_map(alternate).take(8).collect()
+}
+
+fn date(headers: &HeaderMap) -> Option<Timestamp> {
+    Some(httpdate::parse_http_date(headers.get(header::DATE)?.to_str().ok()?).ok()?.into())
+}
+
+fn build(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, Failure> {
+    let request = Request::builder().method(method).uri(url).body(body);
+    request.map_err(|_| Failure::Malformed(format!("\"{}\" is not a URL", one_line(url, 200))))
+}

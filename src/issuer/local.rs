@@ -1,0 +1,197 @@
+//! The built-in private CA. Its orders are ready at once, and leave no trace until they are stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Issuer, Order};
+use crate::config::{LocalIssuer, LocalRoot};
+use crate::host::sync::{Turns, blocking};
+use crate::model::order::{Authorization, Fault, OrderState, OrderStatus, RevocationReason, Suggestion};
+use crate::model::{ChallengeKind, OrderRef, Request, Timestamp, text};
+use crate::pki::{Chain, Key, Root};
+use crate::plan::Next;
+use crate::plan::roots::{self, Generation, Step};
+use crate::state::roots::{RootFiles, given};
+
+#[derive(Clone)]
+pub struct Local {
+    name: String,
+    settings: LocalIssuer,
+    files: RootFiles,
+    turns: Arc<Turns>,
+}
+
+/// The roots, after all that was due has been done to them.
+pub struct Tended {
+    signer: Root,
+    /// When there is something to do again.
+    pub next: Option<Timestamp>,
+    pub warning: Option<String>,
+}
+
+impl Local {
+    pub(super) fn new(name: &str, settings: LocalIssuer, files: RootFiles, turns: Arc<Turns>) -> Self {
+        Self { name: name.to_owned(), settings, files, turns }
+    }
+
+    /// Makes, rolls over and publishes the roots. `is_delivered` says that every certificate has had the bundle as it is.
+    pub async fn tend(&self, is_delivered: bool) -> Result<Tended, String> {
+        let _turn = self.turns.take(&self.name).await;
+        let local = self.clone();
+        blocking(move || match &local.settings.root {
+            LocalRoot::Own { validity } => local.tend_own(*validity, is_delivered),
+            LocalRoot::Given { cert_file, key_file } => local.tend_given(given(cert_file, key_file)?),
+        })
+        .await
+    }
+
+    fn tend_own(&self, validity: Duration, mut is_delivered: bool) -> Result<Tended, String> {
+        let issuer = &self.name;
+        // Each step is taken at most once for each root, of which there are two or three.
+        for _ in 0..16 {
+            let (now, all, active) = (crate::host::now(), self.files.load()?, self.files.active()?);
+            self.files.publish(&all.iter().map(|(_, root)| root.cert_pem()).collect::<String>())?;
+            let generation = |(number, root): &(u64, Root)| Generation {
+                number: *number,
+                not_before: root.leaf().not_before,
+                not_after: root.not_after(),
+            };
+            let generations: Vec<_> = all.iter().map(generation).collect();
+            let next = match roots::next(&generations, active, self.settings.validity, now, || is_delivered) {
+                Next::Do(Step::Introduce) => {
+                    let root = Root::generate(issuer, now, validity)?;
+                    self.files.add(&root)?;
+                    is_delivered = false;
+                    tracing::info!(
+                        "issuer {issuer}: added a root that is valid until {} to {}",
+                        root.not_after(),
+                        self.files.bundle_file().display()
+                    );
+                    continue;
+                }
+                Next::Do(Step::Activate(number)) => {
+                    self.files.activate(number)?;
+                    if active.is_some() {
+                        tracing::info!("issuer {issuer}: root {number} signs from now on");
+                    }
+                    continue;
+                }
+                Next::Do(Step::Drop(number)) => {
+                    self.files.delete(number)?;
+                    tracing::info!("issuer {issuer}: root {number} has expired, and left the trust bundle");
+                    continue;
+                }
+                Next::At(time) => Some(time),
+                Next::Nothing => None,
+            };
+            if let Some((_, signer)) = all.into_iter().find(|(number, _)| Some(*number) == active) {
+                return Ok(Tended { signer, next, warning: None });
+            }
+        }
+        Err(format!("issuer {issuer} cannot make a root that lasts; raise its `root_validity`"))
+    }
+
+    /// Replacing a given root takes a person, on every node, so the warning comes early.
+    fn tend_given(&self, signer: Root) -> Result<Tended, String> {
+        self.files.publish(&signer.cert_pem())?;
+        let (now, end) = (crate::host::now(), signer.not_after());
+        let life = end.since(signer.leaf().not_before);
+        let warn_at = end
+            - (life / 5)
+                .clamp(Duration::from_secs(30 * 86_400), Duration::from_secs(180 * 86_400))
+                .max(self.settings.validity * 2);
+        let warning = (warn_at <= now).then(|| {
+            let verb = if end <= now { "expired" } else { "expires" };
+            let issuer = &self.name;
+            format!("the given root of issuer {issuer} {verb} at {end}, and does not roll over; replace `root_cert_file` and `root_key_file` on every node")
+        });
+        Ok(Tended { signer, next: [warn_at, end].into_iter().find(|at| *at > now), warning })
+    }
+
+    fn order(&self, request: &Request) -> Box<dyn Order> {
+        Box::new(LocalOrder { issuer: self.clone(), request: request.clone(), signed: None })
+    }
+}
+
+#[async_trait]
+impl Issuer for Local {
+    async fn prepare(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+        Ok(self.order(request))
+    }
+
+    async fn resume(&self, _: &OrderRef, request: &Request) -> Result<Box<dyn Order>, Fault> {
+        Ok(self.order(request))
+    }
+
+    async fn suggestion(&self, _: &str) -> Result<Option<Suggestion>, Fault> {
+        Ok(None)
+    }
+
+    /// It publishes no revocation list, so there is nobody to tell.
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+struct LocalOrder {
+    issuer: Local,
+    request: Request,
+    signed: Option<Chain>,
+}
+
+#[async_trait]
+impl Order for LocalOrder {
+    fn url(&self) -> String {
+        format!("local:{}", self.issuer.name)
+    }
+
+    fn account(&self) -> String {
+        String::new()
+    }
+
+    fn state(&self) -> OrderState {
+        let status = if self.signed.is_some() { OrderStatus::Valid } else { OrderStatus::Ready };
+        OrderState { status, error: None, retry_after: None }
+    }
+
+    async fn refresh(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn validate(&mut self, _: usize, _: ChallengeKind) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn deactivate(&mut self, _: usize) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+        let Tended { signer, .. } = self.issuer.tend(false).await.map_err(Fault::local)?;
+        let now = crate::host::now();
+        if signer.not_after() <= now {
+            let ended = text::relative(signer.not_after(), now);
+            return Err(Fault::local(format!(
+                "the root of issuer {} expired {ended}; give it a new one",
+                self.issuer.name
+            )));
+        }
+        let pem = signer.sign(csr, &self.request, now, self.issuer.settings.validity).map_err(Fault::local)?;
+        self.signed = Some(Chain::from_pem(pem.as_bytes()).map_err(Fault::local)?);
+        Ok(())
+    }
+
+    async fn download(&mut self, _: Option<&str>) -> Result<Chain, Fault> {
+        self.signed.clone().ok_or_else(|| Fault::local("nothing was signed"))
+    }
+}

@@ -1,0 +1,74 @@
+//! One client for each issuer, shared by all its orders.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use super::acme::Acme;
+use super::local::Local;
+use super::{Issuer, Issuers};
+use crate::config::{self, AcmeIssuer, Config, IssuerKind, LocalIssuer};
+use crate::host::sync::{Turns, locked};
+use crate::state::StateDir;
+
+pub struct Registry {
+    state: StateDir,
+    /// Issuers may share an account, so its files have one lock for all of them.
+    turns: Arc<Turns>,
+    clients: Mutex<Clients>,
+}
+
+#[derive(Default)]
+struct Clients {
+    declared: Vec<AcmeIssuer>,
+    acme: HashMap<AcmeIssuer, Arc<Acme>>,
+}
+
+impl Registry {
+    pub fn new(state: StateDir) -> Self {
+        Self { state, turns: Arc::default(), clients: Mutex::default() }
+    }
+
+    /// Keeps the clients, and their connections, unless an issuer has changed.
+    pub fn configure(&self, config: &Config) {
+        let declared: Vec<_> = config.issuers.values().filter_map(|issuer| issuer.acme().cloned()).collect();
+        let mut clients = locked(&self.clients);
+        if clients.declared != declared {
+            *clients = Clients { declared, acme: HashMap::new() };
+        }
+    }
+
+    /// Makes every issuer read its account from disk again.
+    pub fn forget_accounts(&self) {
+        locked(&self.clients).acme.clear();
+    }
+
+    pub fn acme(&self, settings: &AcmeIssuer) -> Arc<Acme> {
+        let mut clients = locked(&self.clients);
+        if let Some(client) = clients.acme.get(settings) {
+            return client.clone();
+        }
+        // Issuers that share an account give it all their contacts, rather than overwrite each other's.
+        let files = self.state.account_for(&settings.endpoint);
+        let sharing =
+            clients.declared.iter().filter(|other| self.state.account_for(&other.endpoint).folder() == files.folder());
+        let contact: BTreeSet<_> =
+            sharing.chain([settings]).flat_map(|issuer| issuer.contact.iter().cloned()).collect();
+        let merged = AcmeIssuer { contact: contact.into_iter().collect(), ..settings.clone() };
+        let client = Arc::new(Acme::new(merged, files, self.turns.clone()));
+        clients.acme.insert(settings.clone(), client.clone());
+        client
+    }
+
+    pub fn local(&self, name: &str, settings: &LocalIssuer) -> Local {
+        Local::new(name, settings.clone(), self.state.roots(name), self.turns.clone())
+    }
+}
+
+impl Issuers for Registry {
+    fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer> {
+        match &settings.kind {
+            IssuerKind::Acme(acme) => Arc::new(self.acme(acme)),
+            IssuerKind::Local(local) => Arc::new(self.local(&settings.name, local)),
+        }
+    }
+}

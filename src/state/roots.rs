@@ -1,0 +1,102 @@
+//! A local issuer's roots, and any issuer's trust bundle.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{FILE_LIMIT, StateDir, invalid, read_if_present};
+use crate::config::{Issuer, IssuerKind};
+use crate::host::file::{self, Access, At, FileError};
+use crate::pki::{self, Root};
+
+#[derive(Clone, Debug)]
+pub struct RootFiles(PathBuf);
+
+impl StateDir {
+    pub fn roots(&self, issuer: &str) -> RootFiles {
+        RootFiles(self.path().join("ca").join(issuer))
+    }
+
+    /// The roots of what the issuer signs, as PEM. `None` if they are not known.
+    pub fn trust_bundle(&self, issuer: &Issuer) -> Result<Option<String>, FileError> {
+        let (path, bytes) = match &issuer.kind {
+            IssuerKind::Local(_) => {
+                let path = self.roots(&issuer.name).bundle_file();
+                (path.clone(), read_if_present(&path)?)
+            }
+            IssuerKind::Acme(acme) => match &acme.root_file {
+                Some(path) => (path.clone(), Some(file::read(path, FILE_LIMIT)?)),
+                None => return Ok(None),
+            },
+        };
+        let roots =
+            bytes.map(|bytes| pki::bundle(&bytes)).transpose().map_err(|reason| invalid("use", &path, reason))?;
+        Ok(roots.map(|roots| roots.iter().map(pki::Leaf::to_pem).collect()))
+    }
+}
+
+impl RootFiles {
+    /// Oldest first. One whose files are damaged is passed over, and a new one takes its place.
+    pub fn load(&self) -> Result<Vec<(u64, Root)>, FileError> {
+        let mut roots = Vec::new();
+        for number in self.numbers()? {
+            let (cert, key) = self.files(number);
+            let pair = read_if_present(&cert)?.zip(read_if_present(&key)?);
+            roots.extend(pair.and_then(|(cert, key)| Root::from_pem(&cert, &key).ok()).map(|root| (number, root)));
+        }
+        Ok(roots)
+    }
+
+    /// The key goes first, so that a certificate on disk always has one.
+    pub fn add(&self, root: &Root) -> Result<(), FileError> {
+        let (cert, key) = self.files(self.numbers()?.last().map_or(1, |last| last + 1));
+        file::create_folder(&self.0, 0o755)?;
+        file::replace(&key, root.key_pem().as_bytes(), Access::PRIVATE)?;
+        file::replace(&cert, root.cert_pem().as_bytes(), Access::PUBLIC)
+    }
+
+    pub fn delete(&self, number: u64) -> Result<(), FileError> {
+        let (cert, key) = self.files(number);
+        file::remove(&key)?;
+        file::remove(&cert).map(drop)
+    }
+
+    /// The number of the root that signs.
+    pub fn active(&self) -> Result<Option<u64>, FileError> {
+        Ok(read_if_present(&self.0.join("active"))?.and_then(|text| String::from_utf8_lossy(&text).trim().parse().ok()))
+    }
+
+    pub fn activate(&self, number: u64) -> Result<(), FileError> {
+        file::replace(&self.0.join("active"), format!("{number}\n").as_bytes(), Access::PUBLIC)
+    }
+
+    /// Writes `ca.pem`, unless it is as it should be.
+    pub fn publish(&self, bundle: &str) -> Result<(), FileError> {
+        if read_if_present(&self.bundle_file())?.as_deref() == Some(bundle.as_bytes()) {
+            return Ok(());
+        }
+        file::create_folder(&self.0, 0o755)?;
+        file::replace(&self.bundle_file(), bundle.as_bytes(), Access::PUBLIC)
+    }
+
+    pub fn bundle_file(&self) -> PathBuf {
+        self.0.join("ca.pem")
+    }
+
+    fn files(&self, number: u64) -> (PathBuf, PathBuf) {
+        (self.0.join(format!("root-{number}.pem")), self.0.join(format!("root-{number}.key")))
+    }
+
+    fn numbers(&self) -> Result<Vec<u64>, FileError> {
+        let entries = file::if_present(fs::read_dir(&self.0).at("list", &self.0))?.into_iter().flatten().flatten();
+        let number = |name: &str| name.strip_prefix("root-")?.strip_suffix(".pem")?.parse().ok();
+        let mut numbers: Vec<u64> = entries.filter_map(|entry| number(entry.file_name().to_str()?)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+}
+
+/// A root that the operator gave.
+pub fn given(cert_file: &Path, key_file: &Path) -> Result<Root, FileError> {
+    let (cert, key) = (file::read(cert_file, FILE_LIMIT)?, file::read(key_file, FILE_LIMIT)?);
+    Root::from_pem(&cert, &key).map_err(|reason| invalid("use the root", cert_file, reason))
+}

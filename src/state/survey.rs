@@ -1,0 +1,198 @@
+//! Reading what a certificate's folder really holds, and letting that correct its record.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::folder::{self, Folder, KEY, LINKED, META, Stored};
+use super::read_if_present;
+use crate::host::file::{self, FileError};
+use crate::model::{Attempt, Consumer, Damage, Fingerprint, Issued, Ledger, Record, Request, Revision, Timestamp};
+use crate::plan::Source;
+
+/// What the reader may see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Everything. With the access that the keys should have, if that is known.
+    Owner(Option<file::Access>),
+    /// Neither keys, nor the ledger, nor an order.
+    Public,
+}
+
+#[derive(Debug)]
+pub struct Survey {
+    /// The highest number that the folder shows was ever used.
+    highest: Revision,
+    /// The revision that should be current.
+    current: Revision,
+    stored: Option<Stored>,
+    has_key: bool,
+    /// What `Folder::install` would mend.
+    flaw: Option<String>,
+    /// `None` if the reader may not see it.
+    ledger: Option<Ledger>,
+    pending: Option<Attempt>,
+    stamp: Option<Fingerprint>,
+}
+
+impl Folder {
+    /// Stands for the state of all that a server reads, by a few `stat` calls. `None` if any of it is
+    /// missing. The folder's own time moves whenever a link, a revision or the ledger changes.
+    pub fn stamp(&self) -> Option<Fingerprint> {
+        let mut facts = Vec::with_capacity(6 * 5 * 8);
+        for name in LINKED.into_iter().chain(["current/meta.json", ""]) {
+            let found = fs::metadata(self.path().join(name)).ok()?;
+            let times = [found.ctime(), found.ctime_nsec()].map(i64::unsigned_abs);
+            facts.extend(
+                [found.ino(), found.size(), found.mode().into()].into_iter().chain(times).flat_map(u64::to_le_bytes),
+            );
+        }
+        Some(Fingerprint::of(facts))
+    }
+
+    /// The stamp to keep for a folder that is whole. An order's files change without moving the folder's time.
+    pub fn lasting_stamp(&self) -> Option<Fingerprint> {
+        self.stamp().filter(|_| !self.next().exists())
+    }
+
+    pub fn survey(&self, record: &Record, access: Access) -> Result<Survey, FileError> {
+        let stamp = self.lasting_stamp();
+        let is_owner = access != Access::Public;
+        let linked = fs::read_link(self.path().join("current")).ok().and_then(|target| folder::number(&target));
+        let highest = self.revisions()?.into_iter().chain(linked).max().unwrap_or_default();
+        let ledger = if is_owner { Some(self.ledger()?.unwrap_or_default()) } else { None };
+        let latest = highest.max(record.counter);
+        let rollback = ledger.as_ref().unwrap_or(&record.ledger).rollback.filter(|rollback| rollback.counter == latest);
+        let current = rollback.map_or(latest, |rollback| rollback.to);
+
+        let stored = if is_owner { self.load(current)? } else { self.load_public(current)? };
+        let has_key = stored
+            .as_ref()
+            .is_some_and(|it| it.key.is_some() || (!is_owner && self.revision(current).join(KEY).exists()));
+        let flaw = match &stored {
+            Some(stored) if has_key => self.flaw(current, stored, linked, access)?,
+            _ => Some("its files are missing".into()),
+        };
+        let pending = if is_owner { self.pending_attempt()? } else { None };
+        Ok(Survey { highest, current, stored, has_key, flaw, ledger, pending, stamp })
+    }
+
+    fn flaw(
+        &self,
+        revision: Revision,
+        stored: &Stored,
+        linked: Option<Revision>,
+        access: Access,
+    ) -> Result<Option<String>, FileError> {
+        let place = self.revision(revision);
+        let damaged = |path: &Path| Ok(Some(format!("{} was missing or altered", path.display())));
+        for (path, bytes) in folder::contents(&place, None, &stored.chain)? {
+            if read_if_present(&path)? != Some(bytes) {
+                return damaged(&path);
+            }
+        }
+        if stored.issued.is_none() && revision != Revision::PLACEHOLDER {
+            return damaged(&place.join(META));
+        }
+        if linked != Some(revision) {
+            return damaged(&self.path().join("current"));
+        }
+        for name in LINKED {
+            if fs::read_link(self.path().join(name)).ok() != Some(Path::new("current").join(name)) {
+                return damaged(&self.path().join(name));
+            }
+        }
+        let key = place.join(KEY);
+        match (access, fs::metadata(&key)) {
+            (Access::Owner(Some(access)), Ok(found)) if !folder::has_access(&found, access) => {
+                Ok(Some(format!("{} had the wrong group or mode", key.display())))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Survey {
+    /// Corrects the record, and says what had to be corrected. `source` is the first declared issuer, which
+    /// is assumed for a certificate of whose request nothing is known any more.
+    pub fn correct(self, record: &mut Record, source: Option<&Source>, now: Timestamp) -> Vec<String> {
+        let mut repairs = Vec::new();
+        let was_installed = record.deliveries.get(&Consumer::Files).is_some_and(|files| files.done.is_some());
+        let known = record.current.as_ref().map(|current| current.fingerprint);
+
+        match self.stored.filter(|_| self.current != Revision::PLACEHOLDER) {
+            Some(stored) if known != Some(stored.chain.leaf().fingerprint) => {
+                let issued = stored.issued.clone().unwrap_or_else(|| guess(&stored, self.current, source));
+                if record.attempt.as_ref().is_none_or(|attempt| attempt.revision != issued.revision) {
+                    repairs.push(format!(
+                        "the store did not know revision {}, and took it from the files",
+                        issued.revision
+                    ));
+                }
+                match issued.revision > record.counter {
+                    true => record.advance_to(issued, now),
+                    false => record.switch_to(issued, now),
+                }
+            }
+            _ => {}
+        }
+        record.counter = record.counter.max(self.highest);
+        match (record.current.is_some() && !self.has_key, record.damage) {
+            (true, Some(Damage::KeyLost)) | (false, None | Some(Damage::RootLost)) => {}
+            (true, _) => {
+                repairs.push(format!("the private key of revision {} is lost", self.current));
+                record.damage = Some(Damage::KeyLost);
+            }
+            (false, Some(Damage::KeyLost)) => record.damage = None,
+        }
+
+        if let Some(pending) = self.pending.filter(|pending| pending.revision == record.counter.next()) {
+            let number = pending.number;
+            let is_unknown =
+                number > record.attempts || record.attempt_mut(number).is_some_and(|open| open.order.is_none());
+            if is_unknown {
+                record.attempts = record.attempts.max(number);
+                record.attempt = Some(Box::new(pending));
+            }
+        }
+
+        let mut is_whole = self.flaw.is_none();
+        if let Some(kept) = self.ledger {
+            merge(&mut record.ledger, &kept, record.counter);
+            is_whole &= record.ledger.lasting() == kept;
+        }
+        record.stamp = self.stamp.filter(|_| is_whole);
+        if !is_whole && was_installed && record.damage != Some(Damage::KeyLost) {
+            record.deliveries.entry(Consumer::Files).or_default().done = None;
+            let is_same = known == record.current.as_ref().map(|current| current.fingerprint);
+            if let Some(flaw) = self.flaw.filter(|_| is_same) {
+                record.changed_at = now;
+                repairs.push(flaw);
+            }
+        }
+        repairs
+    }
+}
+
+/// Whatever either side owns is owned. The file is written before the deed, so it decides the rest.
+fn merge(ledger: &mut Ledger, kept: &Ledger, counter: Revision) {
+    ledger.outputs.extend(kept.outputs.clone());
+    ledger.revoked.extend(&kept.revoked);
+    for published in &kept.published {
+        if ledger.published.iter().all(|known| known.placement != published.placement) {
+            ledger.published.push(published.clone());
+        }
+    }
+    ledger.rollback = kept.rollback.filter(|rollback| rollback.counter == counter);
+    ledger.removal = ledger.removal.or(kept.removal);
+}
+
+fn guess(stored: &Stored, revision: Revision, source: Option<&Source>) -> Issued {
+    let leaf = stored.chain.leaf();
+    let declared = source.map(|source| source.request.clone()).unwrap_or_default();
+    let request =
+        Request { names: leaf.names.clone(), key_type: leaf.key_type.unwrap_or(declared.key_type), ..declared };
+    let (issuer, directory) =
+        source.map(|source| (source.issuer.clone(), source.directory.clone())).unwrap_or_default();
+    leaf.issued(revision, request, issuer, directory, leaf.not_before)
+}
