@@ -19,3 +19,7 @@ pub mod challenge;
 pub mod delivery;
 pub mod health;
 pub mod issuer;
+
+pub mod steps;
+
+pub mod engine;

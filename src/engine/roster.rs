@@ -1,0 +1,109 @@
+//! Every certificate that is declared or that the state knows, with where it stands in the config.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::config::{Config, SetAside};
+use crate::model::{CertificateName, Record, text};
+use crate::plan::{Declaration, Standing};
+use crate::steps::Managed;
+
+type Members = BTreeMap<CertificateName, Arc<Managed>>;
+
+pub struct Roster {
+    pub config: Arc<Config>,
+    pub managed: Members,
+}
+
+impl Roster {
+    /// `known` are the certificates in the state. What has not changed since `earlier` is the same `Arc`.
+    pub fn new(
+        config: Arc<Config>,
+        known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
+        earlier: Option<&Self>,
+    ) -> Self {
+        let before = |name: &CertificateName| earlier.and_then(|roster| roster.managed.get(name));
+        let keep_or = |fresh: Managed| match before(&fresh.name) {
+            Some(old) if old.standing == fresh.standing && old.certificate == fresh.certificate => old.clone(),
+            _ => Arc::new(fresh),
+        };
+        let mut managed = BTreeMap::new();
+        for (name, certificate) in &config.certificates {
+            let standing = Standing::Declared(Arc::new(Declaration::of(certificate, &config)));
+            managed.insert(
+                name.clone(),
+                keep_or(Managed { name: name.clone(), standing, certificate: Some(certificate.clone()) }),
+            );
+        }
+
+        let mut undeclared: BTreeMap<CertificateName, Option<&SetAside>> = BTreeMap::new();
+        let by_file: HashMap<&Path, &SetAside> =
+            config.set_aside.iter().filter(|it| it.file != config.path).map(|it| (&*it.file, it)).collect();
+        for (name, record) in known.into_iter().filter(|(name, _)| !config.certificates.contains_key(name)) {
+            let source =
+                before(&name).and_then(|old| Some(&*old.certificate.as_ref()?.file)).or(record.source.as_deref());
+            // A file or folder that cannot be read at all may declare anything that it once did.
+            let file = match source {
+                Some(source) => source.ancestors().take(2).find_map(|path| by_file.get(path).copied()),
+                None => config.set_aside.first(),
+            };
+            undeclared.insert(name, file);
+        }
+        for file in &config.set_aside {
+            undeclared.extend(
+                file.certificates
+                    .iter()
+                    .filter(|name| !managed.contains_key(*name))
+                    .map(|name| (name.clone(), Some(file))),
+            );
+        }
+        for (name, file) in undeclared {
+            let last_good = file.and(before(&name));
+            let standing = file.map_or(Standing::Retired, |file| Standing::SetAside {
+                error: describe(file),
+                last_good: last_good.and_then(|old| old.standing.declaration().cloned()),
+            });
+            let certificate = last_good.and_then(|old| old.certificate.clone());
+            managed.insert(name.clone(), keep_or(Managed { name, standing, certificate }));
+        }
+        Self { config, managed }
+    }
+
+    /// One line for each file that is set aside.
+    pub fn config_errors(&self) -> Vec<String> {
+        self.config.set_aside.iter().map(describe).collect()
+    }
+
+    /// The named certificates, or all. An unknown name is an error that suggests a known one.
+    pub fn select(&self, names: &[CertificateName]) -> Result<Vec<Arc<Managed>>, String> {
+        select(&self.managed, names)
+    }
+}
+
+pub(super) fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<Managed>>, String> {
+    if names.is_empty() {
+        return Ok(managed.values().cloned().collect());
+    }
+    let mut selected = BTreeMap::new();
+    for name in names {
+        selected.insert(name, managed.get(name).cloned().ok_or_else(|| unknown(managed, name))?);
+    }
+    Ok(selected.into_values().collect())
+}
+
+fn unknown(managed: &Members, name: &CertificateName) -> String {
+    let distances = managed.keys().map(|known| (strsim::damerau_levenshtein(known.as_str(), name.as_str()), known));
+    match distances.min().filter(|(distance, _)| *distance <= 2) {
+        Some((_, near)) => format!("there is no certificate named {name}; did you mean {near}?"),
+        None => format!("there is no certificate named {name}; `certkeeper status` lists them"),
+    }
+}
+
+fn describe(file: &SetAside) -> String {
+    let first = file.problems.first().map(|problem| problem.summary()).unwrap_or_default();
+    match file.problems.len() {
+        0 | 1 => first,
+        count => format!("{first} (and {} there)", text::count(count - 1, "more error")),
+    }
+}

@@ -1,0 +1,202 @@
+//! Comparing records with the files, inside the state directory and outside it. The files win.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::{Context, Halt, Managed};
+use crate::config::{Certificate, Format, Issuer, Output};
+use crate::delivery::output::{self, Found};
+use crate::host::file::Access;
+use crate::host::users;
+use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Secret, Timestamp};
+use crate::pki;
+use crate::plan::{Declaration, delivery};
+use crate::state::{StateDir, SurveyAccess};
+use crate::store::StoreError;
+
+/// Reads the files of many certificates, and what they share only once. It blocks, and changes nothing.
+pub struct Examiner {
+    state: StateDir,
+    is_owner: bool,
+    now: Timestamp,
+    bundles: HashMap<String, Option<(Fingerprint, String)>>,
+}
+
+/// A record as the files say that it should be.
+pub struct Finding {
+    pub record: Record,
+    repairs: Vec<String>,
+}
+
+/// Corrects the records, and returns the certificates that it changed or could not check, with why not.
+pub async fn reconcile(cx: &Context, certificates: Vec<Arc<Managed>>) -> Vec<(CertificateName, Result<(), Halt>)> {
+    let mut examiner = Examiner::new(cx.state.clone(), true, cx.now());
+    let records: Vec<_> = certificates.into_iter().map(|managed| (cx.store.record(&managed.name), managed)).collect();
+    let examine = move || {
+        let findings = records.into_iter().filter_map(|(seen, managed)| {
+            examiner.examine(&managed, &seen).transpose().map(|finding| (managed.name.clone(), seen, finding))
+        });
+        Ok(findings.collect::<Vec<_>>())
+    };
+    let findings = cx.look(examine).await.unwrap_or_default();
+    let stores = findings.into_iter().map(|(name, seen, finding)| async move {
+        let result = match finding {
+            Ok(finding) => {
+                cx.store.reconcile(&name, &seen, &finding.record, &finding.repairs).await.map_err(Halt::from)
+            }
+            Err(error) => Err(Halt::Disk(error)),
+        };
+        (name, result)
+    });
+    let stores: Vec<_> = stores.collect();
+    stream::iter(stores).buffer_unordered(256).collect().await
+}
+
+pub async fn reconcile_one(cx: &Context, managed: &Managed) -> Result<(), Halt> {
+    // Another step of the same certificate may change the record while the files are read.
+    for _ in 0..8 {
+        cx.store.settle(&managed.name).await?;
+        let (mut examiner, seen) = (Examiner::new(cx.state.clone(), true, cx.now()), cx.store.record(&managed.name));
+        let (subject, record) = (managed.clone(), seen.clone());
+        let Some(finding) = cx.look(move || examiner.examine(&subject, &record)).await.map_err(Halt::Disk)? else {
+            return Ok(());
+        };
+        match cx.store.reconcile(&managed.name, &seen, &finding.record, &finding.repairs).await {
+            Err(StoreError::Outdated) => {}
+            result => return Ok(result?),
+        }
+    }
+    Err(StoreError::Outdated.into())
+}
+
+/// The fingerprint of the trust bundle that goes with a revision from `directory`.
+pub(super) fn trust(state: &StateDir, certificate: &Certificate, directory: &str) -> Option<Fingerprint> {
+    state.trust_bundle(trusted_issuer(certificate, Some(directory))?).ok()?.map(Fingerprint::of)
+}
+
+/// The issuer whose roots are delivered with the certificate. A local issuer's always are, since
+/// services may read them in the state directory.
+pub(super) fn trusted_issuer<'a>(certificate: &'a Certificate, directory: Option<&str>) -> Option<&'a Issuer> {
+    let issuers = &certificate.issuers;
+    let issuer = issuers.iter().find(|issuer| Some(issuer.directory().as_str()) == directory).or(issuers.first())?;
+    (issuer.acme().is_none() || certificate.outputs.iter().any(|output| output.format == Format::Ca)).then_some(issuer)
+}
+
+pub(super) fn key_access(certificate: &Certificate) -> Result<Access, String> {
+    certificate.group.as_deref().map(users::group_id).transpose().map(Access::key)
+}
+
+pub(super) fn password_stamp(output: &Output) -> Option<Fingerprint> {
+    let Some(Secret::File(path)) = &output.password else { return None };
+    let found = std::fs::metadata(path).ok()?;
+    Some(Fingerprint::of(format!("{} {} {}", found.ino(), found.mtime(), found.mtime_nsec())))
+}
+
+impl Examiner {
+    /// Anyone but the owner is not held to what they cannot read.
+    pub fn new(state: StateDir, is_owner: bool, now: Timestamp) -> Self {
+        Self { state, is_owner, now, bundles: HashMap::new() }
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.is_owner
+    }
+
+    /// `None` if the record is right.
+    pub fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
+        let (folder, declaration) = (self.state.folder(&managed.name), managed.standing.declaration());
+        let mut finding = Finding { record: seen.clone(), repairs: Vec::new() };
+        if seen.stamp.is_none() || seen.stamp != folder.stamp() {
+            let access = match self.is_owner {
+                true => SurveyAccess::Owner(managed.certificate.as_ref().and_then(|it| key_access(it).ok())),
+                false => SurveyAccess::Public,
+            };
+            let source = declaration.and_then(|declaration| declaration.sources.first());
+            finding.repairs = folder.survey(seen, access)?.correct(&mut finding.record, source, self.now);
+        }
+        match (&managed.certificate, declaration) {
+            (Some(certificate), Some(declaration)) if finding.record != Record::default() => {
+                follow_config(&mut finding.record, certificate, declaration);
+                self.check_trust(&mut finding.record, certificate);
+                self.check_outputs(&mut finding, certificate, declaration);
+            }
+            _ => finding.repairs.clear(),
+        }
+        Ok((finding.record != *seen).then_some(finding))
+    }
+
+    fn check_trust(&mut self, record: &mut Record, certificate: &Certificate) {
+        let Some(current) = &record.current else { return };
+        let Some(issuer) = trusted_issuer(certificate, Some(&current.directory)) else {
+            record.trust = None;
+            return;
+        };
+        let read = || self.state.trust_bundle(issuer).ok().flatten().map(|pem| (Fingerprint::of(&pem), pem));
+        let Some((trust, pem)) = self.bundles.entry(issuer.name.clone()).or_insert_with(read) else { return };
+        if record.trust == Some(*trust) {
+            return;
+        }
+        if issuer.acme().is_none() && issuer.directory() == current.directory && record.damage != Some(Damage::KeyLost)
+        {
+            let Ok(Some(stored)) = self.state.folder(&certificate.name).load_public(current.revision) else { return };
+            let roots = pki::bundle(pem.as_bytes()).unwrap_or_default();
+            let is_trusted = roots.iter().any(|root| stored.chain.leaf().is_issued_by(root));
+            record.damage = (!is_trusted && current.not_after > self.now).then_some(Damage::RootLost);
+        }
+        record.trust = Some(*trust);
+        record.changed_at = self.now;
+    }
+
+    fn check_outputs(
+        &self,
+        Finding { record, repairs }: &mut Finding,
+        certificate: &Certificate,
+        declaration: &Declaration,
+    ) {
+        if certificate.outputs.is_empty() {
+            return;
+        }
+        let owed = delivery::owed(declaration, record);
+        for output in &certificate.outputs {
+            let consumer = Consumer::Output(output.path.clone());
+            let Some(delivery) = record.deliveries.get_mut(&consumer).filter(|it| it.done.is_some()) else { continue };
+            if owed.iter().any(|debt| debt.consumer == consumer) {
+                continue;
+            }
+            let owned = record.ledger.outputs.get(&output.path);
+            let flaw = match output::inspect(output) {
+                Ok(Found::Nothing) => "was deleted",
+                Ok(Found::File { digest, .. }) if !owned.is_some_and(|owned| owned.is_our_content(digest)) => {
+                    "was altered"
+                }
+                Ok(Found::File { access_ok: false, .. }) => "had the wrong owner or mode",
+                Ok(Found::Other(_)) => "was replaced",
+                _ if !self.is_owner => continue,
+                Err(_) => "cannot be read",
+                Ok(_) if owned.is_some_and(|owned| owned.password_stamp != password_stamp(output)) => {
+                    "has a new password"
+                }
+                Ok(_) => continue,
+            };
+            delivery.done = None;
+            record.changed_at = self.now;
+            repairs.push(format!("the output {} {flaw}", output.path.display()));
+        }
+    }
+}
+
+/// Forgets the consumers that have left the config, but not the files that they left behind.
+fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &Declaration) {
+    if record.source.as_deref() != Some(&certificate.file) {
+        record.source = Some(certificate.file.to_path_buf());
+    }
+    record.ledger.removal = None;
+    let is_to_be_deleted = |consumer: &Consumer| match consumer {
+        Consumer::Output(path) => record.ledger.outputs.get(path).is_some_and(|owned| owned.delete_on_retire),
+        _ => false,
+    };
+    record.deliveries.retain(|consumer, _| declaration.has(consumer) || is_to_be_deleted(consumer));
+}

@@ -1,0 +1,93 @@
+//! The seam to the clock, chance, threads, commands and servers. The simulation has its own.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::config::{Service, VerifyTarget};
+use crate::delivery::reload::{self, Batch, Reloaded};
+use crate::delivery::{hook, verify};
+use crate::host::process::{self, Job};
+use crate::model::{Command, Identifier, Request, Timestamp};
+use crate::pki::Leaf;
+
+#[async_trait]
+pub trait Effects: Send + Sync {
+    fn now(&self) -> Timestamp;
+
+    /// Drawn evenly from 0 to 1.
+    fn jitter(&self) -> f64;
+
+    async fn sleep(&self, span: Duration);
+
+    /// Runs blocking work to its end.
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String>;
+
+    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), String>;
+
+    async fn hook(
+        &self,
+        command: &Command,
+        lineage: &Path,
+        names: &[Identifier],
+        timeout: Duration,
+    ) -> Result<(), String>;
+
+    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, String>;
+
+    async fn is_stopped(&self, service: &Service) -> bool;
+
+    /// The leaf that the address serves for the certificate that was made for `request`.
+    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String>;
+}
+
+pub struct RealEffects;
+
+#[async_trait]
+impl Effects for RealEffects {
+    fn now(&self) -> Timestamp {
+        crate::host::now()
+    }
+
+    fn jitter(&self) -> f64 {
+        // Hosts cloned from one image must not draw alike, so this comes from the kernel.
+        let mut bytes = [0; 4];
+        let _ = aws_lc_rs::rand::fill(&mut bytes);
+        f64::from(u32::from_le_bytes(bytes)) / f64::from(u32::MAX)
+    }
+
+    async fn sleep(&self, span: Duration) {
+        tokio::time::sleep(span).await;
+    }
+
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String> {
+        tokio::task::spawn_blocking(work).await.map_err(|error| format!("an internal error occurred: {error}"))
+    }
+
+    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), String> {
+        process::run(command, Job { timeout, ..Job::default() }).await.map(drop)
+    }
+
+    async fn hook(
+        &self,
+        command: &Command,
+        lineage: &Path,
+        names: &[Identifier],
+        timeout: Duration,
+    ) -> Result<(), String> {
+        hook::run(command, lineage, names, timeout).await
+    }
+
+    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
+        reload::reload(service, batch).await
+    }
+
+    async fn is_stopped(&self, service: &Service) -> bool {
+        reload::is_stopped(service).await
+    }
+
+    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String> {
+        verify::served(target, &request.names, request.key_type, timeout).await
+    }
+}

@@ -1,0 +1,217 @@
+//! Opening and closing attempts, and storing what became of them.
+
+use std::time::Duration;
+
+use super::order::Run;
+use super::{Context, Control, Halt, Managed, Said, answers, audit, removal};
+use crate::config::{self, AcmeIssuer, Certificate, IssuerKind};
+use crate::model::order::{AuthorizationStatus, Fault, FaultKind};
+use crate::model::{Attempt, Endpoint, LimitKey, Revision};
+use crate::plan::backoff::{self, Cost};
+use crate::plan::issuance::{self, Step};
+use crate::plan::order::Ending;
+use crate::plan::{Declaration, Next, Urges, budget};
+use crate::store::Setback;
+
+/// Deactivating an abandoned order's authorizations is a courtesy, and not worth a long wait.
+const COURTESY: Duration = Duration::from_secs(5);
+
+/// Issues the next revision if one is needed, going through the fallback issuers that are due.
+pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
+    let (Some(certificate), Some(declaration)) = (&managed.certificate, managed.standing.declaration()) else {
+        return Ok(());
+    };
+    // The files may know of an order or a revision that the store has lost, or could not take.
+    audit::reconcile_one(cx, managed).await?;
+    let mut urges = control.urges;
+    let mut restarted = false;
+    for _ in 0..8 * (declaration.sources.len() + 1) {
+        let Next::Do(step) = cx.plan(managed, urges, issuance::next) else { break };
+        match step {
+            Step::Open { .. } => open(cx, managed, &step).await?,
+            Step::Continue { source } => {
+                let attempt = cx.store.record(&managed.name).attempt.clone();
+                let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source)) else { break };
+                let mut run = Run::new(cx, managed, certificate, control, issuer, *attempt, restarted);
+                let Err(ending) = run.drive().await? else { break };
+                restarted = matches!(ending, Ending::Restart(_));
+                conclude(cx, managed, declaration, &run.into_attempt(), ending).await?;
+                urges.once = !restarted;
+            }
+            step => drop(take(cx, managed, control, step).await?),
+        }
+    }
+    Ok(())
+}
+
+/// Takes one step that needs no issuer's slot: winding up an attempt, withdrawing answers, removing.
+pub async fn tidy(cx: &Context, managed: &Managed, control: &Control) -> Result<Said, Halt> {
+    cx.store.settle(&managed.name).await?;
+    match cx.plan(managed, control.urges, issuance::next) {
+        Next::Do(step) => take(cx, managed, control, step).await,
+        _ => Ok(Said::default()),
+    }
+}
+
+/// Takes a `Step::Open`. The store refuses it if the plan has been overtaken.
+pub async fn open(cx: &Context, managed: &Managed, step: &Step) -> Result<(), Halt> {
+    let (Step::Open { revision, source, need }, Some(certificate)) = (step, &managed.certificate) else {
+        return Ok(());
+    };
+    let Some(issuer) = certificate.issuers.get(*source) else { return Ok(()) };
+    let attempt = Attempt { early: need.early, ..attempt_at(cx, certificate, issuer, *revision, need.reason) };
+    Ok(cx.store.open_attempt(&managed.name, &attempt, &certificate.file).await?)
+}
+
+/// Goes through a whole order at the first issuer's staging directory, and keeps nothing.
+pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Result<Said, Halt> {
+    let name = &managed.name;
+    let Some((certificate, issuer)) = managed.certificate.as_ref().and_then(|it| Some((it, it.issuers.first()?)))
+    else {
+        return Ok(Said::problem(format!("{name}: its config file is set aside; `certkeeper check` shows why")));
+    };
+    let Some(acme) = issuer.acme() else {
+        return Ok(Said::line(format!(
+            "{name}: the local issuer {} validates nothing, so there is nothing to rehearse",
+            issuer.name
+        )));
+    };
+    let Some(staging) = &acme.staging_directory else {
+        let fix = "set `staging_directory`; a dry run never uses the production directory";
+        return Ok(Said::problem(format!("{name}: issuer {} has no staging directory; {fix}", issuer.name)));
+    };
+    // A fragment is never sent, and gives dry runs an account of their own.
+    let endpoint =
+        Endpoint { directory: format!("{staging}#dry-run"), account_key_file: None, ..acme.endpoint.clone() };
+    let settings = AcmeIssuer { endpoint, eab: acme.staging_eab.clone(), ..acme.clone() };
+    let issuer = config::Issuer { name: issuer.name.clone(), kind: IssuerKind::Acme(Box::new(settings)) };
+    let attempt = attempt_at(cx, certificate, &issuer, Revision::PLACEHOLDER, "a dry run");
+
+    let result = Run::new(cx, managed, certificate, control, &issuer, attempt, true).drive().await?;
+    answers::withdraw_all(cx, managed, control, |published| published.attempt == 0).await?;
+    Ok(match result {
+        Ok(()) => Said::line(format!("{name}: the dry run against {staging} succeeded")),
+        Err(
+            Ending::Restart(message) | Ending::Pause(Fault { message, .. }) | Ending::Fail(Fault { message, .. }, _),
+        ) => Said::problem(format!("{name}: the dry run against {staging} failed: {message}")),
+    })
+}
+
+async fn take(cx: &Context, managed: &Managed, control: &Control, step: Step) -> Result<Said, Halt> {
+    match step {
+        Step::Abandon { reason } => {
+            if let Some(attempt) = cx.store.record(&managed.name).attempt.as_deref() {
+                tokio::select! {
+                    biased;
+                    done = control.unless_cancelled(deactivate(cx, attempt)) => drop(done?),
+                    () = cx.effects.sleep(COURTESY) => {}
+                }
+                cx.store.abandon(&managed.name, attempt.number, &reason).await?;
+                discard(cx, managed).await;
+            }
+        }
+        Step::Withdraw(placements) => answers::withdraw(cx, managed, control, &placements).await?,
+        Step::DropFailure => cx.store.drop_failure(&managed.name).await?,
+        Step::Remove(removal) => return removal::remove(cx, managed, removal).await,
+        Step::Open { .. } | Step::Continue { .. } => {}
+    }
+    Ok(Said::default())
+}
+
+async fn conclude(
+    cx: &Context,
+    managed: &Managed,
+    declaration: &Declaration,
+    attempt: &Attempt,
+    ending: Ending,
+) -> Result<(), Halt> {
+    let (name, now, directory) = (&managed.name, cx.now(), &attempt.directory);
+    let (fault, cost, closes) = match ending {
+        Ending::Restart(reason) => {
+            cx.store.abandon(name, attempt.number, &reason).await?;
+            discard(cx, managed).await;
+            return Ok(());
+        }
+        Ending::Pause(fault) => (fault, Cost::Free, false),
+        Ending::Fail(fault, cost) => (fault, cost, true),
+    };
+    let cost = match fault.kind {
+        FaultKind::RateLimited { scope, retry_after: Some(wait) } => {
+            let (key, hold) = budget::hold_for(name, attempt, scope, wait, &fault.message, now);
+            cx.store.set_limit(key, |_| hold).await?;
+            cost
+        }
+        FaultKind::RateLimited { .. } => Cost::Order,
+        _ => cost,
+    };
+
+    let record = cx.store.record(name);
+    let is_repeat =
+        record.failure.as_ref().is_some_and(|it| it.wasted_order && it.trouble.about == declaration.settings);
+    let limit =
+        declaration.sources.iter().find(|it| it.directory == *directory).and_then(|it| it.failed_validations_per_hour);
+    if let Some(limit) = limit.filter(|_| is_repeat && closes && attempt.order.is_some()) {
+        cx.store.set_limit(LimitKey::repeats(directory), |debt| budget::with_wasted_order(debt, limit, now)).await?;
+    }
+
+    let round = cx.plan(managed, Urges::default(), |facts| issuance::fallback(facts, declaration, directory));
+    let (falls_back, jitter) = (round.is_some(), cx.effects.jitter());
+    let pause =
+        |count| if falls_back { Duration::ZERO } else { backoff::pause(cost, count, record.lifetime(), jitter) };
+    let error = match declaration.sources.len() {
+        1 => fault.message,
+        _ => format!("issuer {}: {fault}", attempt.issuer),
+    };
+    let closes = closes || falls_back;
+    let setback =
+        Setback { error: &error, about: declaration.settings, tried: round.unwrap_or_default(), closes, pause: &pause };
+    cx.store.attempt_failed(name, attempt.number, setback).await?;
+    if closes {
+        discard(cx, managed).await;
+    }
+    Ok(())
+}
+
+fn attempt_at(
+    cx: &Context,
+    certificate: &Certificate,
+    issuer: &config::Issuer,
+    revision: Revision,
+    reason: &str,
+) -> Attempt {
+    Attempt {
+        number: 0,
+        revision,
+        reason: reason.into(),
+        opened_at: cx.now(),
+        request: certificate.request_to(issuer),
+        issuer: issuer.name.clone(),
+        directory: issuer.directory(),
+        endpoint: issuer.acme().map(|acme| acme.endpoint.clone()),
+        early: 0,
+        order: None,
+        finalized_at: None,
+    }
+}
+
+/// Pending authorizations count against the account's limits (RFC 8555, section 7.5.2).
+async fn deactivate(cx: &Context, attempt: &Attempt) -> Result<(), Fault> {
+    let (Some(endpoint), Some(order), None) = (&attempt.endpoint, &attempt.order, attempt.finalized_at) else {
+        return Ok(());
+    };
+    let kind = IssuerKind::Acme(Box::new(AcmeIssuer::at(endpoint.clone())));
+    let issuer = cx.issuers.issuer(&config::Issuer { name: attempt.issuer.clone(), kind });
+    let mut order = issuer.resume(order, &attempt.request).await?;
+    for (index, authorization) in order.authorizations().await?.iter().enumerate() {
+        if matches!(authorization.status, AuthorizationStatus::Pending { .. }) {
+            order.deactivate(index).await?;
+        }
+    }
+    Ok(())
+}
+
+/// If this fails, the next attempt overwrites what is left.
+async fn discard(cx: &Context, managed: &Managed) {
+    let folder = cx.state.folder(&managed.name);
+    let _ = cx.disk(move || Ok(folder.discard_pending()?)).await;
+}

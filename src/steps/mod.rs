@@ -1,0 +1,185 @@
+//! Carrying out what the planner decides. Each step plans again from the stored facts when it starts,
+//! and stores its outcome, so any step may be cut off or repeated. The engine only says when they run.
+
+pub mod advice;
+mod answers;
+pub mod audit;
+mod effects;
+pub mod install;
+pub mod issuance;
+mod order;
+pub mod outputs;
+pub mod ports;
+pub mod removal;
+pub mod requests;
+pub mod services;
+pub mod verify;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub use effects::{Effects, RealEffects};
+
+use crate::challenge::Solver;
+use crate::config::Certificate;
+use crate::host::sync::{Turns, locked};
+use crate::issuer::Issuers;
+use crate::model::{CertificateName, Timestamp};
+use crate::plan::backoff::{self, Cost};
+use crate::plan::delivery::Debt;
+use crate::plan::{Facts, Standing, Urges};
+use crate::state::StateDir;
+use crate::store::{Store, StoreError};
+
+/// What steps work with. Everything outside the store and the state directory is behind a seam.
+pub struct Context {
+    pub store: Store,
+    pub state: StateDir,
+    pub effects: Arc<dyn Effects>,
+    pub solver: Arc<dyn Solver>,
+    pub issuers: Arc<dyn Issuers>,
+    /// Steps share it while they change files; a backup takes it for itself.
+    pub files: Arc<tokio::sync::RwLock<()>>,
+    ledgers: Turns,
+    borrowed: tokio::sync::Mutex<ports::Borrowed>,
+    /// How long each CA tends to take to validate (`true`) and to issue.
+    delays: Mutex<HashMap<(String, bool), Duration>>,
+}
+
+/// A certificate that is declared, or that the state knows.
+#[derive(Clone, Debug)]
+pub struct Managed {
+    pub name: CertificateName,
+    pub standing: Standing,
+    /// Present exactly when the standing has a declaration.
+    pub certificate: Option<Arc<Certificate>>,
+}
+
+/// The engine's hold on one running step.
+#[derive(Clone)]
+pub struct Control {
+    pub urges: Urges,
+    pub cancel: CancellationToken,
+    /// Says that an order only waits for a slow CA now, so that others may have its place.
+    pub step_aside: Arc<dyn Fn() + Send + Sync>,
+}
+
+/// Why a step ended with no outcome to store.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    #[error("it was interrupted")]
+    Cancelled,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{0}")]
+    Disk(String),
+}
+
+/// What a step has to say to the command that waits for it.
+#[derive(Clone, Debug, Default)]
+pub struct Said {
+    pub lines: Vec<String>,
+    pub problems: Vec<String>,
+}
+
+impl Context {
+    pub fn new(
+        store: Store,
+        state: StateDir,
+        effects: Arc<dyn Effects>,
+        solver: Arc<dyn Solver>,
+        issuers: Arc<dyn Issuers>,
+    ) -> Self {
+        let (files, ledgers, borrowed, delays) = Default::default();
+        Self { store, state, effects, solver, issuers, files, ledgers, borrowed, delays }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.effects.now()
+    }
+
+    pub fn plan<T>(&self, managed: &Managed, urges: Urges, decide: impl FnOnce(&Facts<'_>) -> T) -> T {
+        let (record, limits) = (self.store.record(&managed.name), self.store.limits());
+        decide(&Facts {
+            name: &managed.name,
+            standing: &managed.standing,
+            record: &record,
+            limits: &limits,
+            now: self.now(),
+            urges,
+        })
+    }
+
+    /// Blocking work that changes files. It is never cancelled, so nothing else meets it half done.
+    pub async fn disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let _shared = self.files.read().await;
+        self.look(work).await
+    }
+
+    /// Blocking work that changes nothing.
+    pub async fn look<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let slot = Arc::new(Mutex::new(None));
+        let result = slot.clone();
+        self.effects.offload(Box::new(move || *locked(&slot) = Some(work()))).await?;
+        locked(&result).take().unwrap_or_else(|| Err("an internal error occurred".into()))
+    }
+
+    /// Brings the plain copy of the ledger up to the store. Call it before creating what was entered.
+    async fn save_ledger(&self, name: &CertificateName) -> Result<(), String> {
+        let _turn = self.ledgers.take(name).await;
+        let (folder, ledger) = (self.state.folder(name), self.store.record(name).ledger.lasting());
+        self.disk(move || match folder.ledger()?.unwrap_or_default() == ledger {
+            true => Ok(()),
+            false => Ok(folder.save_ledger(&ledger)?),
+        })
+        .await
+    }
+
+    async fn delivery_failed(&self, name: &CertificateName, debt: &Debt, error: &str) -> Result<(), StoreError> {
+        let pause = self.delivery_pause(name, debt, self.effects.jitter());
+        self.store.delivery_failed(name, &debt.consumer, (error, debt.about), None, pause).await
+    }
+
+    fn delivery_pause(&self, name: &CertificateName, debt: &Debt, jitter: f64) -> impl Fn(u32) -> Duration + use<> {
+        let (lifetime, is_cleanup) =
+            (self.store.record(name).lifetime(), *debt == Debt::cleanup(debt.consumer.clone()));
+        move |count| {
+            if is_cleanup { backoff::cleanup_pause(count) } else { backoff::pause(Cost::Free, count, lifetime, jitter) }
+        }
+    }
+}
+
+impl Control {
+    pub fn new(urges: Urges) -> Self {
+        Self { urges, cancel: CancellationToken::new(), step_aside: Arc::new(|| ()) }
+    }
+
+    /// For waits on the network, the only places where a step is interrupted.
+    async fn unless_cancelled<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
+        self.cancel.run_until_cancelled(wait).await.ok_or(Halt::Cancelled)
+    }
+}
+
+impl Said {
+    pub fn line(line: impl Into<String>) -> Self {
+        Self { lines: vec![line.into()], problems: Vec::new() }
+    }
+
+    pub fn problem(problem: impl Into<String>) -> Self {
+        Self { lines: Vec::new(), problems: vec![problem.into()] }
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.lines.extend(more.lines);
+        self.problems.extend(more.problems);
+    }
+}

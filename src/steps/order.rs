@@ -1,0 +1,419 @@
+//! One run at an attempt's order, from wherever it stands to a revision on disk. `plan::order` decides; this asks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Context, Control, Halt, Managed, answers, audit, ports};
+use crate::challenge::Lease;
+use crate::config::{self, Certificate};
+use crate::host::sync::locked;
+use crate::issuer::{Issuer, Order};
+use crate::model::order::{Authorization, AuthorizationStatus, Fault, FaultKind, OrderStatus};
+use crate::model::{Attempt, Issued, LimitKey, OrderRef, Revision, text};
+use crate::pki::Key;
+use crate::plan::budget;
+use crate::plan::order::{self, Ending, Progress, Step};
+use crate::store::StoreError;
+
+/// The first guess at how long a CA takes; `plan::order::usual_delay` learns the truth.
+const FIRST_POLL: Duration = Duration::from_millis(15);
+/// An order that has waited this long is at a slow CA.
+const SLOW: Duration = Duration::from_secs(2);
+/// An order whose creation is cut off is lost, so even a shutdown waits this long for the answer.
+const PLACING_GRACE: Duration = Duration::from_secs(2);
+
+pub(super) struct Run<'a> {
+    cx: &'a Context,
+    managed: &'a Managed,
+    certificate: &'a Arc<Certificate>,
+    control: &'a Control,
+    settings: &'a config::Issuer,
+    issuer: Arc<dyn Issuer>,
+    attempt: Attempt,
+    progress: Progress,
+    order: Option<Box<dyn Order>>,
+    key: Option<Key>,
+    leases: Option<Vec<Lease>>,
+    /// The last status that was seen, even if a request has failed since.
+    status: Option<OrderStatus>,
+}
+
+/// Why a step of the run did not complete.
+pub(super) enum Stop {
+    Fault(Fault),
+    End(Ending),
+    Halt(Halt),
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        cx: &'a Context,
+        managed: &'a Managed,
+        certificate: &'a Arc<Certificate>,
+        control: &'a Control,
+        settings: &'a config::Issuer,
+        attempt: Attempt,
+        restarted: bool,
+    ) -> Self {
+        let (issuer, progress) = (cx.issuers.issuer(settings), Progress { restarted, ..Progress::default() });
+        Self {
+            cx,
+            managed,
+            certificate,
+            control,
+            settings,
+            issuer,
+            attempt,
+            progress,
+            order: None,
+            key: None,
+            leases: None,
+            status: None,
+        }
+    }
+
+    pub fn into_attempt(self) -> Attempt {
+        self.attempt
+    }
+
+    pub async fn drive(&mut self) -> Result<Result<(), Ending>, Halt> {
+        let lifetime = self.cx.store.record(&self.managed.name).lifetime();
+        loop {
+            let step = order::next(&self.attempt, &self.progress, self.usual_delay(), lifetime);
+            let is_last = step == Step::Download;
+            let ending = match self.take(step).await {
+                Ok(()) if is_last => return Ok(Ok(())),
+                Ok(()) => continue,
+                Err(Stop::Halt(halt)) => return Err(halt),
+                Err(Stop::End(ending)) => ending,
+                Err(Stop::Fault(fault)) => {
+                    tracing::debug!(certificate = self.managed.name.as_str(), "{fault}");
+                    self.progress.timeouts += u32::from(fault.kind == FaultKind::TimedOut);
+                    match order::after_fault(&self.attempt, &self.progress, fault, lifetime, self.cx.now()) {
+                        Err(ending) => ending,
+                        Ok(pause) => {
+                            self.progress.faults += 1;
+                            self.progress.seen = None;
+                            self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
+                            continue;
+                        }
+                    }
+                }
+            };
+            // The CA may still come to validate an order that is only paused, so its files and records stay.
+            let keeps_outside = matches!(&ending, Ending::Pause(fault) if fault.kind != FaultKind::Local);
+            self.release(keeps_outside).await?;
+            return Ok(Err(ending));
+        }
+    }
+
+    async fn take(&mut self, step: Step) -> Result<(), Stop> {
+        match step {
+            Step::Place => self.place().await,
+            Step::Look(pause) => self.look(pause).await,
+            Step::Answer => self.answer().await,
+            Step::Finalize => self.finalize().await,
+            Step::Download => self.download().await,
+            Step::Explain => Err(Stop::End(self.explain().await?)),
+            Step::End(ending) => Err(Stop::End(ending)),
+        }
+    }
+
+    async fn place(&mut self) -> Result<(), Stop> {
+        self.control.unless_cancelled(self.issuer.prepare()).await??;
+        if self.key.is_none() {
+            self.key = Some(self.make_key().await.map_err(Fault::local)?);
+        }
+        self.listen().await?;
+        let order = if self.is_rehearsal() { self.place_afresh().await? } else { self.place_once().await? };
+        let reference = OrderRef { url: order.url(), account: order.account(), placed_at: self.cx.now() };
+        self.attempt.order = Some(reference.clone());
+        self.order = Some(order);
+        self.progress.placed = true;
+        if !self.is_rehearsal() {
+            // Either copy is enough to resume the order, so neither waits for the other.
+            let (folder, attempt) = (self.cx.state.folder(&self.managed.name), self.attempt.clone());
+            let in_file = self.cx.disk(move || Ok(folder.keep_order(&attempt)?));
+            let (in_file, in_store) =
+                tokio::join!(in_file, self.cx.store.order_placed(&self.managed.name, self.attempt.number, &reference));
+            in_store?;
+            in_file.map_err(Fault::local)?;
+        }
+        self.observe().await
+    }
+
+    async fn place_once(&mut self) -> Result<Box<dyn Order>, Stop> {
+        let (record, request) = (self.cx.store.record(&self.managed.name), &self.attempt.request);
+        // RFC 9773, section 5: only for the same CA, and with a name in common.
+        let is_replaced = |current: &&Issued| {
+            current.directory == self.attempt.directory
+                && current.request.names.iter().any(|name| request.names.contains(name))
+        };
+        let replaces = record.current.as_ref().filter(is_replaced).and_then(|current| current.ari_id.as_deref());
+        let (cancel, effects) = (&self.control.cancel, &self.cx.effects);
+        if cancel.is_cancelled() {
+            return Err(Halt::Cancelled.into());
+        }
+        tokio::select! {
+            biased;
+            order = self.issuer.place(request, replaces) => Ok(order?),
+            () = async { cancel.cancelled().await; effects.sleep(PLACING_GRACE).await } => Err(Halt::Cancelled.into()),
+        }
+    }
+
+    /// A dry run that passed on a cached authorization would prove nothing.
+    async fn place_afresh(&mut self) -> Result<Box<dyn Order>, Stop> {
+        for _ in 0..5 {
+            let mut order = self.place_once().await?;
+            let authorizations = self.control.unless_cancelled(order.authorizations()).await??;
+            let cached: Vec<_> =
+                (0..).zip(&authorizations).filter(|(_, it)| it.status == AuthorizationStatus::Valid).collect();
+            if cached.is_empty() {
+                return Ok(order);
+            }
+            for (index, _) in cached {
+                self.control.unless_cancelled(order.deactivate(index)).await??;
+            }
+        }
+        Err(Fault::new(FaultKind::Refused, "the CA keeps handing out cached authorizations").into())
+    }
+
+    async fn look(&mut self, pause: Duration) -> Result<(), Stop> {
+        if !pause.is_zero() {
+            if self.status == Some(OrderStatus::Processing) && self.progress.waited + pause > SLOW {
+                (self.control.step_aside)();
+            }
+            self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
+            self.progress.polls += 1;
+            self.progress.waited += pause;
+        }
+        match (&mut self.order, &self.attempt.order) {
+            (Some(order), _) => self.control.unless_cancelled(order.refresh()).await??,
+            (None, Some(reference)) => {
+                self.order =
+                    Some(self.control.unless_cancelled(self.issuer.resume(reference, &self.attempt.request)).await??);
+            }
+            (None, None) => {}
+        }
+        self.observe().await?;
+
+        // Some CAs leave an order pending for ever after a validation has failed.
+        if self.status == Some(OrderStatus::Pending)
+            && self.progress.waited > SLOW
+            && self.progress.polls.is_multiple_of(3)
+        {
+            let authorizations = self.control.unless_cancelled(placed(&mut self.order)?.authorizations()).await??;
+            if authorizations.iter().any(|authorization| failure(authorization).is_some()) {
+                self.progress.seen.iter_mut().for_each(|seen| seen.status = OrderStatus::Invalid);
+            }
+        }
+        Ok(())
+    }
+
+    async fn answer(&mut self) -> Result<(), Stop> {
+        self.listen().await?;
+        let order = placed(&mut self.order)?;
+        answers::answer(self.cx, self.managed, self.certificate, self.control, self.attempt.number, order).await?;
+        self.progress.answered = true;
+        self.observe().await
+    }
+
+    async fn finalize(&mut self) -> Result<(), Stop> {
+        let csr = self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?;
+        if !self.is_rehearsal() {
+            self.cx.store.finalizing(&self.managed.name, self.attempt.number).await?;
+        }
+        self.attempt.finalized_at.get_or_insert(self.cx.now());
+        let order = placed(&mut self.order)?;
+        match self.control.unless_cancelled(order.finalize(&csr)).await? {
+            Ok(()) if order.state().status == OrderStatus::Ready => {
+                Err(Fault::new(FaultKind::Garbled, "the CA ignored the CSR").into())
+            }
+            Ok(()) => self.observe().await,
+            // An earlier request may have got through after all, so the order's state has the last word.
+            Err(fault) if fault.kind == FaultKind::Refused && !fault.message.contains("(orderNotReady)") => {
+                self.progress.refusal = Some(fault.message);
+                self.progress.seen = None;
+                Ok(())
+            }
+            Err(fault) => Err(fault.into()),
+        }
+    }
+
+    async fn download(&mut self) -> Result<(), Stop> {
+        let key = self.key().await?;
+        let preferred = self
+            .certificate
+            .preferred_chain
+            .as_ref()
+            .or(self.settings.acme().and_then(|it| it.preferred_chain.as_ref()));
+        let chain =
+            self.control.unless_cancelled(placed(&mut self.order)?.download(preferred.map(String::as_str))).await??;
+        if let Err(reason) = chain.check(&key, &self.attempt.request) {
+            return Err(Stop::End(order::wrong_certificate(&self.attempt, &self.progress, &reason)));
+        }
+        if self.is_rehearsal() {
+            return Ok(());
+        }
+        let (name, leaf, now) = (&self.managed.name, chain.leaf(), self.cx.now());
+        if let Some(ending) = order::untimely(leaf.not_before, leaf.not_after, self.cx.store.record(name).usable(), now)
+        {
+            return Err(Stop::End(ending));
+        }
+
+        let Attempt { revision, request, issuer, directory, early, .. } = self.attempt.clone();
+        let issued = Issued { early, ..leaf.issued(revision, request, issuer, directory, now) };
+        let (state, folder, sealed, certificate) =
+            (self.cx.state.clone(), self.cx.state.folder(name), issued.clone(), self.certificate.clone());
+        let seal = move || {
+            folder.seal(&sealed, &chain)?;
+            Ok(audit::trust(&state, &certificate, &sealed.directory))
+        };
+        let trust = self.cx.disk(seal).await.map_err(Fault::local)?;
+        match self.cx.store.commit(name, &issued, trust).await {
+            // An audit has found the revision on disk first.
+            Err(StoreError::Outdated) if self.cx.store.record(name).counter == revision => Ok(()),
+            result => Ok(result?),
+        }
+    }
+
+    async fn explain(&mut self) -> Result<Ending, Stop> {
+        let authorizations = match self.control.unless_cancelled(placed(&mut self.order)?.authorizations()).await? {
+            Ok(authorizations) => authorizations,
+            Err(fault) if self.progress.faults < 2 && fault.kind != FaultKind::NotFound => return Err(fault.into()),
+            Err(_) => Vec::new(),
+        };
+        let mut reasons = Vec::new();
+        for (name, reason) in authorizations.iter().filter_map(|it| Some((&it.name, failure(it)?))) {
+            reasons.push(format!("{name} failed validation: {reason}"));
+            let (key, now) = (LimitKey::validations(&self.attempt.directory, &name.base()), self.cx.now());
+            if !self.is_rehearsal() {
+                self.cx.store.set_limit(key, |earlier| budget::with_failed_validation(earlier, now)).await?;
+            }
+        }
+        let stated =
+            self.progress.refusal.as_ref().or(self.progress.seen.as_ref().and_then(|seen| seen.error.as_ref()));
+        let reason = match (reasons.is_empty(), stated) {
+            (false, _) => text::some_of(&reasons, 3),
+            (true, Some(stated)) => format!("the order is invalid: {stated}"),
+            (true, None) => "the order is invalid or has expired".into(),
+        };
+        Ok(order::invalid(&self.progress, !reasons.is_empty(), &reason))
+    }
+
+    /// Takes in the order's latest state.
+    async fn observe(&mut self) -> Result<(), Stop> {
+        let state = placed(&mut self.order)?.state();
+        let (earlier, status) = (self.status, state.status);
+        self.progress.seen = Some(state);
+        if earlier == Some(status) {
+            return Ok(());
+        }
+        if self.progress.polls > 0 {
+            let learnt = order::usual_delay(self.usual_delay(), &self.progress);
+            locked(&self.cx.delays).insert(self.delay_key(), learnt);
+        }
+        // A CA that flaps between two states must not keep the run going for ever.
+        if earlier.is_none_or(|earlier| (earlier as u8) < (status as u8)) {
+            self.status = Some(status);
+            self.progress =
+                Progress { polls: 0, waited: Duration::ZERO, faults: 0, timeouts: 0, ..self.progress.clone() };
+        }
+        if status != OrderStatus::Pending && earlier.is_none_or(|earlier| earlier == OrderStatus::Pending) {
+            self.release(false).await?;
+        }
+        Ok(())
+    }
+
+    async fn listen(&mut self) -> Result<(), Stop> {
+        if self.leases.is_none() && self.settings.acme().is_some() {
+            self.leases = Some(ports::listen(self.cx, self.certificate).await.map_err(Fault::local)?);
+        }
+        Ok(())
+    }
+
+    async fn release(&mut self, keeps_outside: bool) -> Result<(), Halt> {
+        self.leases = None;
+        let number = self.attempt.number;
+        answers::withdraw_all(self.cx, self.managed, self.control, |published| {
+            published.attempt == number
+                && published.trouble.is_none()
+                && !(keeps_outside && published.placement.is_outside())
+        })
+        .await
+    }
+
+    /// The key is on disk before there is an order, which also proves that the certificate could be stored.
+    async fn make_key(&mut self) -> Result<Key, String> {
+        let (record, folder) = (self.cx.store.record(&self.managed.name), self.cx.state.folder(&self.managed.name));
+        let reused = record
+            .usable()
+            .filter(|_| self.certificate.reuse_key && !record.is_revoked())
+            .map(|current| current.revision);
+        let (key_type, is_kept) = (self.attempt.request.key_type, !self.is_rehearsal());
+        let make = move || {
+            let old = reused.map(|revision| folder.load(revision)).transpose()?.flatten().and_then(|stored| stored.key);
+            let key = old
+                .filter(|key| is_kept && key.key_type() == Some(key_type))
+                .map_or_else(|| Key::generate(key_type), Ok)?;
+            if is_kept {
+                folder.begin(&key)?;
+            }
+            Ok(key)
+        };
+        self.cx.disk(make).await
+    }
+
+    async fn key(&mut self) -> Result<Key, Stop> {
+        if self.key.is_none() {
+            let folder = self.cx.state.folder(&self.managed.name);
+            self.key = self.cx.look(move || Ok(folder.pending_key()?)).await.map_err(Fault::local)?;
+        }
+        self.key.clone().ok_or_else(|| Stop::End(Ending::Restart("the key for its order is lost".into())))
+    }
+
+    fn is_rehearsal(&self) -> bool {
+        self.attempt.revision == Revision::PLACEHOLDER
+    }
+
+    fn usual_delay(&self) -> Duration {
+        locked(&self.cx.delays).get(&self.delay_key()).copied().unwrap_or(FIRST_POLL)
+    }
+
+    fn delay_key(&self) -> (String, bool) {
+        (self.attempt.directory.clone(), self.status == Some(OrderStatus::Pending))
+    }
+}
+
+fn placed(order: &mut Option<Box<dyn Order>>) -> Result<&mut (dyn Order + 'static), Fault> {
+    order.as_deref_mut().ok_or_else(|| Fault::local("there is no order"))
+}
+
+/// Why a name failed its validation, if it did and the CA is not trying again.
+fn failure(authorization: &Authorization) -> Option<&str> {
+    match &authorization.status {
+        AuthorizationStatus::Failed(reason) => Some(reason),
+        AuthorizationStatus::Pending { error } if authorization.challenges.iter().all(|it| !it.started) => {
+            error.as_deref()
+        }
+        _ => None,
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<Halt> for Stop {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Halt(error.into())
+    }
+}

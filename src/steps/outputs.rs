@@ -1,0 +1,191 @@
+//! Writing a certificate's outputs: each path is entered as ours first, and all are staged before any is renamed.
+
+use std::sync::Arc;
+
+use super::install::delivered;
+use super::{Context, Halt, Managed, audit};
+use crate::config::{Certificate, Format, Output};
+use crate::delivery::output::{self, Found, Material};
+use crate::model::{CertificateName, Consumer, Fingerprint, Issued, Owned, Revision, Timestamp};
+use crate::plan::delivery::Debt;
+use crate::state::{Folder, StateDir};
+use crate::store::Delivered;
+
+/// One output on its way.
+struct Work {
+    output: Output,
+    debt: Debt,
+    /// What is entered for the path, and for which certificate.
+    owned: Option<(CertificateName, Owned)>,
+    exists: bool,
+    /// The content to write, `None` if it is there already, or why it cannot be written.
+    content: Result<Option<Vec<u8>>, String>,
+    note: String,
+}
+
+pub(super) async fn write(
+    cx: &Context,
+    managed: &Managed,
+    certificate: &Arc<Certificate>,
+    debts: &[Debt],
+) -> Result<(), Halt> {
+    let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
+    let works = certificate.outputs.iter().filter_map(|output| {
+        let debt =
+            debts.iter().find(|debt| matches!(&debt.consumer, Consumer::Output(path) if *path == output.path))?.clone();
+        let owner = cx.store.owner_of(&output.path);
+        let owned = owner
+            .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).ledger.outputs.get(&output.path)?.clone())));
+        Some(Work { output: output.clone(), debt, owned, exists: false, content: Ok(None), note: String::new() })
+    });
+    let mut works: Vec<Work> = works.collect();
+
+    let (state, declared, current) = (cx.state.clone(), certificate.clone(), record.current.clone());
+    let prepare = move || {
+        let material = material(&state, &declared, current.as_ref());
+        for work in &mut works {
+            work.content = material
+                .clone()
+                .and_then(|material| work.prepare(&declared.name, &material, &state.folder(&declared.name), now));
+        }
+        Ok(works)
+    };
+    let mut works = cx.disk(prepare).await.map_err(Halt::Disk)?;
+
+    if works.iter().any(|work| matches!(work.content, Ok(Some(_)))) {
+        let services: Vec<_> =
+            certificate.services.iter().map(|service| Consumer::Service(service.name.clone())).collect();
+        cx.store.owe(name, &services).await?;
+    }
+    enter(cx, name, &mut works).await?;
+    let has_both_halves = [true, false].iter().all(|is_key| {
+        certificate.outputs.iter().any(|output| output.format.is_half() && (output.format == Format::Key) == *is_key)
+    });
+    let works = match cx.save_ledger(name).await {
+        Ok(()) => cx.disk(move || Ok(commit(works, has_both_halves))).await.map_err(Halt::Disk)?,
+        Err(error) => works.into_iter().map(|work| Work { content: Err(error.clone()), ..work }).collect(),
+    };
+
+    for Work { output, debt, owned, content, note, .. } in works {
+        match (content, owned) {
+            (Ok(written), Some((_, owned))) => {
+                cx.store
+                    .own_output(name, &output.path, &Owned { written: owned.writing, writing: None, ..owned })
+                    .await?;
+                let message = written.map(|_| format!("wrote {}{note}", output.path.display()));
+                let in_use_until = record.current.as_ref().map(|current| current.not_after);
+                cx.store.delivered(name, &Delivered { in_use_until, message, ..delivered(&debt) }).await?;
+            }
+            (content, _) => cx.delivery_failed(name, &debt, &content.err().unwrap_or_default()).await?,
+        }
+    }
+    // The copy from before already knows the new content as ours.
+    let _ = cx.save_ledger(name).await;
+    Ok(())
+}
+
+impl Work {
+    /// Decides whether the path may be written and with what, and fills in its entry for the ledger.
+    fn prepare(
+        &mut self,
+        name: &CertificateName,
+        material: &Material,
+        folder: &Folder,
+        now: Timestamp,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let (output, path) = (&self.output, self.output.path.display());
+        let found = output::inspect(output)?;
+        self.exists = found != Found::Nothing;
+        let digest = if let Found::File { digest, .. } = found { Some(digest) } else { None };
+        let is_ours = self.owned.as_ref().is_some_and(|(owner, owned)| {
+            let was_written = owner == name && (owned.written.is_some() || output.in_place);
+            was_written || digest.is_some_and(|digest| owned.is_our_content(digest))
+        });
+        let bytes = output::render(output, material)?;
+        match &found {
+            Found::Nothing => {}
+            _ if is_ours => {}
+            Found::File { .. } if output.adopt => {
+                let copy = folder.keep_copy(&output.path, &output::read(&output.path)?, now)?;
+                self.note = format!(", and kept the file that was there as {}", copy.display());
+            }
+            Found::Other(_) if output.adopt => {
+                self.note = std::fs::read_link(&output.path)
+                    .map(|to| format!(", in place of a link to {}", to.display()))
+                    .unwrap_or_default();
+            }
+            Found::File { .. } | Found::Other(_) => {
+                let what = if let Found::Other(what) = &found { what } else { "a file" };
+                return Err(format!(
+                    "{path} is {what} that certkeeper did not create, so it was left untouched; move it away, or set \
+                     `adopt = true` on the output to take it over and keep a copy"
+                ));
+            }
+        }
+
+        let (owner, earlier) = self.owned.take().unwrap_or((name.clone(), Owned::default()));
+        let mut folders = earlier.folders.clone();
+        folders.extend(
+            output::missing_folders(&output.path).into_iter().filter(|folder| !earlier.folders.contains(folder)),
+        );
+        let writing = Fingerprint::of(&bytes);
+        let owned = Owned {
+            // An adopted file is ours from here on, since its copy is kept.
+            written: digest.filter(|digest| !is_ours || earlier.is_our_content(*digest)).or(earlier.written),
+            writing: Some(writing),
+            delete_on_retire: output.delete_on_retire,
+            folders,
+            password_stamp: audit::password_stamp(output),
+        };
+        self.owned = Some((owner, owned));
+        Ok((found != Found::File { digest: writing, access_ok: true }).then_some(bytes))
+    }
+}
+
+/// Enters the paths in the store, taking over those that another certificate no longer declares.
+async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Result<(), Halt> {
+    for work in works.iter_mut().filter(|work| work.content.is_ok()) {
+        let (path, Some((owner, owned))) = (&work.output.path, &work.owned) else { continue };
+        cx.store.own_output(name, path, owned).await?;
+        if owner != name {
+            cx.store.release_output(owner, path, &format!("handed {} over to {name}", path.display())).await?;
+            work.content = cx.save_ledger(owner).await.and(work.content.clone());
+        }
+    }
+    Ok(())
+}
+
+/// If half of a pair cannot be replaced, the other halves stay as they are too, and still match it.
+fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
+    let mut staged = Vec::new();
+    for work in &mut works {
+        let stage = work.content.as_ref().ok().and_then(|bytes| Some(output::stage(&work.output, bytes.as_ref()?)));
+        staged.push(stage.transpose().unwrap_or_else(|error| {
+            work.content = Err(error);
+            None
+        }));
+    }
+    let is_half = |work: &Work| has_both_halves && work.exists && work.output.format.is_half();
+    let stuck = works.iter().find(|work| is_half(work) && work.content.is_err()).map(|work| work.output.path.clone());
+    for (work, staged) in works.iter_mut().zip(staged) {
+        let result = match (staged, &stuck) {
+            (Some(_), Some(stuck)) if is_half(work) => {
+                Err(format!("{} was held back, to go on matching {}", work.output.path.display(), stuck.display()))
+            }
+            (staged, _) => staged.map_or(Ok(()), output::Staged::commit),
+        };
+        if let Err(error) = result {
+            work.content = Err(error);
+        }
+    }
+    works
+}
+
+fn material(state: &StateDir, certificate: &Certificate, current: Option<&Issued>) -> Result<Material, String> {
+    let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
+    let stored = state.folder(&certificate.name).load(revision)?.and_then(|stored| Some((stored.key?, stored.chain)));
+    let (key, chain) = stored.ok_or_else(|| format!("the files of revision {revision} are missing"))?;
+    let issuer = audit::trusted_issuer(certificate, current.map(|current| current.directory.as_str()));
+    let trust = issuer.map(|issuer| state.trust_bundle(issuer)).transpose()?.flatten();
+    Ok(Material { key, chain, trust, alias: certificate.name.to_string() })
+}

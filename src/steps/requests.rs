@@ -1,0 +1,161 @@
+//! What commands change in a record. The ordinary steps then do the rest. Each may be asked twice:
+//! `asked_at` tells whether it was already done for this request.
+
+use super::{Context, Managed, Said, audit};
+use crate::config::{self, AcmeIssuer, Config, IssuerKind};
+use crate::model::order::RevocationReason;
+use crate::model::{CertificateName, Consumer, Endpoint, Issued, Removal, Request, Revision, Timestamp};
+use crate::pki::{Chain, Key};
+use crate::plan::Standing;
+use crate::store::StoreError;
+
+pub async fn force(cx: &Context, name: &CertificateName, asked_at: Timestamp) -> Result<(), String> {
+    let record = cx.store.record(name);
+    let is_met = record.current.as_ref().is_some_and(|current| (asked_at..=cx.now()).contains(&current.obtained_at));
+    if is_met { Ok(()) } else { Ok(cx.store.force(name, record.counter).await?) }
+}
+
+pub async fn deploy(cx: &Context, managed: &Managed) -> Result<(), String> {
+    let name = &managed.name;
+    if cx.store.record(name).usable().is_none() {
+        return Err(format!("there is no certificate to deliver; `certkeeper renew {name}` gets one"));
+    }
+    let consumers = managed.standing.declaration().into_iter().flat_map(|declaration| &declaration.consumers);
+    let consumers: Vec<Consumer> = consumers.map(|(consumer, _)| consumer.clone()).collect();
+    Ok(cx.store.owe(name, &consumers).await?)
+}
+
+pub async fn roll_back(cx: &Context, managed: &Managed, asked_at: Timestamp) -> Result<Said, String> {
+    let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
+    let (Some(current), Some(declaration)) = (&record.current, managed.standing.declaration()) else {
+        return Err("there is no revision to roll back from".into());
+    };
+    if record.ledger.rollback.is_some_and(|rollback| (asked_at..=now).contains(&rollback.at)) {
+        return Ok(Said::line(format!("{name}: revision {} is current again", current.revision)));
+    }
+    if record.attempt.as_ref().is_some_and(|attempt| attempt.finalized_at.is_some()) {
+        return Err("a new revision is about to arrive; roll back once `certkeeper renew` has finished it".into());
+    }
+    let (folder, from, revoked) = (cx.state.folder(name), current.revision, record.ledger.revoked.clone());
+    let find = move || {
+        for revision in folder.revisions()?.into_iter().rev().filter(|it| *it < from && !revoked.contains_key(it)) {
+            let whole = folder.load(revision)?.and_then(|stored| stored.key.and(stored.issued));
+            if let Some(issued) = whole.filter(|issued| issued.not_after > now) {
+                return Ok(issued);
+            }
+        }
+        Err(format!("no valid revision before {from} is kept, so nothing was changed"))
+    };
+    let to = cx.look(find).await?;
+    cx.store.roll_back(name, from, &to, declaration.fingerprint()).await?;
+    cx.save_ledger(name).await?;
+    Ok(Said::line(format!(
+        "{name}: revision {} is current again, until `renew --force`, an edit, or the last tenth of its life",
+        to.revision
+    )))
+}
+
+/// Tells the CA that issued the current revision, whatever is declared now.
+pub async fn revoke(
+    cx: &Context,
+    managed: &Managed,
+    config: &Config,
+    reason: RevocationReason,
+    asked_at: Timestamp,
+) -> Result<Said, String> {
+    let (name, record) = (&managed.name, cx.store.record(&managed.name));
+    let done =
+        record.ledger.revoked.iter().find(|(_, at)| (asked_at..=cx.now()).contains(at)).map(|(revision, _)| *revision);
+    let current = record.current.as_ref().ok_or("there is no certificate to revoke")?;
+    if let Some(revision) = done.or(record.is_revoked().then_some(current.revision)) {
+        return Ok(Said::line(format!("{name}: revision {revision} is revoked")));
+    }
+    let (folder, revision) = (cx.state.folder(name), current.revision);
+    let stored = cx.look(move || Ok(folder.load(revision)?)).await?.ok_or("its certificate files are lost")?;
+    let mut line = format!("{name}: revoked revision {revision}, serial {}", current.serial);
+    match issuer_of(current, config)? {
+        Some(issuer) => {
+            let revoked = cx.issuers.issuer(&issuer).revoke(&stored.chain, stored.key.as_ref(), reason).await;
+            revoked.map_err(|fault| format!("revision {revision} was not revoked: {fault}"))?;
+        }
+        None => line.push_str("; a local issuer publishes no revocation list, so peers accept it until it expires"),
+    }
+    cx.store.revoked(name, revision, reason.name()).await?;
+    cx.save_ledger(name).await?;
+    Ok(Said::line(line))
+}
+
+pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) -> Result<(), String> {
+    cx.store.set_removal(name, Some(Removal { force })).await?;
+    cx.save_ledger(name).await
+}
+
+/// Another client's certificate, to be taken over with no order.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Adoption {
+    pub name: CertificateName,
+    pub key_pem: String,
+    pub chain_pem: String,
+    pub issuer: String,
+    pub directory: String,
+    pub profile: Option<String>,
+}
+
+/// Makes it the first revision, unless the certificate has one or is about to. Says whether it did.
+pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
+    let Adoption { name, key_pem, chain_pem, issuer, directory, profile } = adoption;
+    let managed = Managed { name: name.clone(), standing: Standing::Retired, certificate: None };
+    audit::reconcile_one(cx, &managed).await.map_err(|halt| halt.to_string())?;
+    let record = cx.store.record(&name);
+    if record.counter != Revision::PLACEHOLDER || record.attempt.is_some() {
+        return Ok(false);
+    }
+    let (key, chain) = (Key::from_pem(key_pem.as_bytes())?, Chain::from_pem(chain_pem.as_bytes())?);
+    let leaf = chain.leaf();
+    if !leaf.matches(&key) {
+        return Err("its key does not match its certificate".into());
+    }
+    let request = Request {
+        names: leaf.names.clone(),
+        key_type: leaf.key_type.unwrap_or_default(),
+        profile,
+        ..Request::default()
+    };
+    let issued = leaf.issued(record.counter.next(), request, issuer, directory, leaf.not_before);
+    let (folder, sealed) = (cx.state.folder(&name), issued.clone());
+    let install = move || {
+        folder.begin(&key)?;
+        folder.seal(&sealed, &chain)?;
+        Ok(folder.install(Some(&sealed), None)?)
+    };
+    cx.disk(install).await?;
+    match cx.store.commit(&name, &issued, None).await {
+        Ok(()) | Err(StoreError::Outdated) => Ok(true),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// `None` for a local issuer. One that has left the config is reached with the system's trust.
+fn issuer_of(current: &Issued, config: &Config) -> Result<Option<config::Issuer>, String> {
+    if let Some(issuer) = config.issuers.values().find(|issuer| issuer.directory() == current.directory) {
+        return Ok(issuer.acme().map(|_| config::Issuer::clone(issuer)));
+    }
+    match current.directory.split_once(':') {
+        Some(("local", _)) => Ok(None),
+        Some(_) => {
+            let timeout = std::time::Duration::from_secs(30);
+            let endpoint = Endpoint {
+                directory: current.directory.clone(),
+                ca_file: None,
+                account_key_file: None,
+                proxy: None,
+                timeout,
+            };
+            Ok(Some(config::Issuer {
+                name: current.issuer.clone(),
+                kind: IssuerKind::Acme(Box::new(AcmeIssuer::at(endpoint))),
+            }))
+        }
+        None => Err("it is not known which CA issued it".into()),
+    }
+}
