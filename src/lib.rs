@@ -23,3 +23,12 @@ pub mod issuer;
 pub mod steps;
 
 pub mod engine;
+
+pub mod control;
+pub mod monitor;
+
+pub mod daemon;
+pub mod doctor;
+pub mod import;
+
+pub mod cli;
