@@ -1,0 +1,10 @@
+//! `certkeeper add`.
+
+use super::{Exit, Failure, Invocation};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: Args, _: &Invocation) -> Result<Exit, Failure> {
+    Err(Failure::misuse("this release has no `add` command"))
+}

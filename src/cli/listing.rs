@@ -1,0 +1,101 @@
+//! `certkeeper files`, `history` and `account`: what the state holds.
+
+use serde_json::json;
+
+use super::output::{self, printable};
+use super::{Exit, Failure, Invocation};
+use crate::control::{Outcome, Request};
+use crate::engine::Files;
+use crate::model::{CertificateName, Event, Issued};
+
+#[derive(clap::Args)]
+pub struct FilesArgs {
+    /// Only the files of these certificates
+    #[arg(value_name = "NAME")]
+    names: Vec<CertificateName>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct HistoryArgs {
+    name: CertificateName,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+    // Opening a state that is not there would create the very files to be listed.
+    let files = match invocation.state().await?.path().exists() {
+        true => {
+            let mut outcome = invocation.ask(Request::Files { names: args.names }).await?;
+            outcome.files.take().ok_or_else(|| Failure::of(&outcome))?
+        }
+        false => invocation.loaded().map(|_| Files::default())?,
+    };
+    if args.json {
+        output::print_json(&files)?;
+        return Ok(Exit::Success);
+    }
+    let width = files.files.iter().map(|file| file.owner.len()).max().unwrap_or_default().min(50);
+    output::print_lines(files.files.iter().map(|file| printable(&format!("{:width$}  {}", file.owner, file.path))));
+    output::print_lines(
+        files.leftovers.iter().map(|it| printable(&format!("leftover of {}: {}; {}", it.owner, it.error, it.fix))),
+    );
+    Ok(Exit::Success)
+}
+
+pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+    let mut outcome = invocation.ask(Request::History { name: name.clone() }).await?;
+    let history = outcome.history.take().ok_or_else(|| Failure::of(&outcome))?;
+    if json {
+        let revision = |it: &Issued| {
+            json!({ "revision": it.revision, "current": it.revision == history.current, "serial": it.serial, "issuer": it.issuer,
+                    "names": it.request.names, "not_before": it.not_before.to_string(), "not_after": it.not_after.to_string() })
+        };
+        let event = |it: &Event| json!({ "time": it.at.to_string(), "kind": it.kind, "revision": it.revision, "message": it.message });
+        let (revisions, events): (Vec<_>, Vec<_>) =
+            (history.revisions.iter().map(revision).collect(), history.events.iter().map(event).collect());
+        output::print_json(&json!({ "name": name, "revisions": revisions, "events": events }))?;
+        return Ok(Exit::Success);
+    }
+    let mut lines = Vec::new();
+    for Issued { revision, serial, issuer, not_before, not_after, .. } in &history.revisions {
+        let mark = if *revision == history.current { " (current)" } else { "" };
+        lines.push(format!("revision {revision}{mark}: from {issuer}, {not_before} to {not_after}, serial {serial}"));
+    }
+    lines.extend((!lines.is_empty() && !history.events.is_empty()).then(String::new));
+    lines.extend(
+        history
+            .events
+            .iter()
+            .map(|event| format!("{}  {:9}  {}", event.at, format!("{:?}", event.kind).to_lowercase(), event.message)),
+    );
+    if lines.is_empty() {
+        lines.push(format!("nothing has happened to {name} yet"));
+    }
+    output::print_lines(lines.iter().map(|line| printable(line)));
+    Ok(Exit::Success)
+}
+
+pub fn account(outcome: &Outcome, json: bool) -> Result<Exit, Failure> {
+    match &outcome.account {
+        Some(account) if json => output::print_json(account)?,
+        Some(account) => {
+            let contact = if account.contact.is_empty() { "none".into() } else { account.contact.join(", ") };
+            let facts = [
+                ("directory", &account.directory),
+                ("account", &account.url),
+                ("status", &account.status),
+                ("contact", &contact),
+                ("thumbprint", &account.thumbprint),
+                ("key", &account.key_file.display().to_string()),
+            ];
+            output::print_lines(facts.map(|(label, value)| format!("{label:11} {}", printable(value))));
+        }
+        None => {}
+    }
+    Ok(output::conclude(outcome))
+}

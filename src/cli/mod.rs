@@ -1,0 +1,116 @@
+//! The commands: what they ask of the owner of the state, and what they print.
+
+mod add;
+mod alert;
+mod args;
+mod backup;
+mod check;
+mod doctor;
+mod import;
+mod invocation;
+mod listing;
+mod log;
+mod manual;
+mod output;
+mod renew;
+mod status;
+mod table;
+mod wait;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::args::{AccountAction, Cli, Command};
+pub use self::invocation::Invocation;
+pub use self::output::{Exit, Failure};
+use crate::control::{self, Request, privileges, signals};
+
+/// Enough for the syncs of all orders in flight to overlap.
+const BLOCKING_THREADS: usize = 24;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log::start(&cli.log, log_level(&cli.command));
+    signals::survive_file_size_limit();
+    let exit = run(cli).unwrap_or_else(|failure| {
+        output::error(&failure.message);
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(cli: Cli) -> Result<Exit, Failure> {
+    let invocation = Invocation::new(cli.config);
+    if matches!(cli.command, Command::Run | Command::OwnState) {
+        privileges::foreign_owner(&invocation.loaded()?.state_dir).map(privileges::Foreign::assume).transpose()?;
+    }
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build();
+    let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
+    let result = runtime.block_on(dispatch(cli.command, &invocation));
+    // A name lookup or a dead disk must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Failure> {
+    let request = match command {
+        Command::Run => return Ok(crate::daemon::run(invocation.loaded()?).await.map(|()| Exit::Success)?),
+        Command::Renew(args) => return renew::run(args, invocation).await,
+        Command::Status(args) => return status::run(args, invocation).await,
+        Command::Check(args) => return check::run(&args, invocation),
+        Command::Add(args) => return add::run(args, invocation).await,
+        Command::Doctor(args) => return doctor::run(args, invocation).await,
+        Command::History(args) => return listing::history(args, invocation).await,
+        Command::Wait(args) => return wait::run(args, invocation).await,
+        Command::Files(args) => return listing::files(args, invocation).await,
+        Command::Import(args) => return import::run(args, invocation).await,
+        Command::Alert(args) => return alert::run(args, invocation).await,
+        Command::Backup { file } => return backup::backup(&file, invocation).await,
+        Command::Restore(args) => return backup::restore(args, invocation).await,
+        Command::Manual(args) => return manual::run(args, Cli::command()),
+        Command::OwnState => return invocation.own_for_parent().await,
+        Command::Reload => return Ok(output::conclude(&invocation.reload_daemon().await?)),
+        Command::Account { action, issuer, json } => {
+            let action = match action {
+                AccountAction::Show => control::AccountAction::Show,
+                AccountAction::RotateKey => control::AccountAction::RotateKey,
+                AccountAction::Deactivate => control::AccountAction::Deactivate,
+            };
+            return listing::account(&invocation.ask(Request::Account { issuer, action }).await?, json);
+        }
+        Command::Deploy { names } => Request::Deploy { names },
+        Command::Rollback { name } => Request::Rollback { name },
+        Command::Revoke { name, reason } => Request::Revoke { name, reason },
+        Command::Remove { names, revoke, force } => Request::Remove { names, revoke, force },
+        Command::Prune { dry_run } => Request::Prune { dry_run },
+    };
+    let is_deploy = matches!(request, Request::Deploy { .. });
+    let mut outcome = invocation.ask(request).await?;
+    for health in outcome.report.iter().flat_map(|report| &report.certificates) {
+        if outcome.renewed.contains(&health.name) {
+            outcome.lines.push(renew::describe(health, true, &invocation.loaded()?.state_dir));
+        } else if is_deploy && health.delivered {
+            outcome.lines.push(format!("{}: delivered revision {}", health.name, health.revision));
+        }
+    }
+    if outcome.lines.is_empty() && outcome.problems.is_empty() {
+        outcome.lines.push("nothing to delete".into());
+    }
+    Ok(output::conclude(&outcome))
+}
+
+/// Commands that only read say all they have to say in their output.
+fn log_level(command: &Command) -> tracing::Level {
+    match command {
+        Command::Renew(args) if args.quiet => tracing::Level::WARN,
+        Command::Run
+        | Command::Renew(_)
+        | Command::Deploy { .. }
+        | Command::Rollback { .. }
+        | Command::Revoke { .. }
+        | Command::Add(_) => tracing::Level::INFO,
+        _ => tracing::Level::WARN,
+    }
+}

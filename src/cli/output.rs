@@ -1,0 +1,99 @@
+//! Results on standard output, errors on standard error, and exit codes.
+
+use std::io::Write;
+
+use crate::config::Rejected;
+use crate::control::Outcome;
+use crate::host::file::FileError;
+use crate::model::text::one_line;
+use crate::store::StoreError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    /// Something that was asked for is not in place. Nagios reads it as a warning.
+    Problem = 1,
+    /// Bad usage, or a bad main config file. Nagios reads it as critical.
+    Misuse = 2,
+    /// Only for Nagios.
+    Unknown = 3,
+}
+
+/// Why a command could not go on.
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn misuse(message: impl Into<String>) -> Self {
+        Self { exit: Exit::Misuse, message: message.into() }
+    }
+
+    /// The problems of an outcome that holds nothing else of use.
+    pub fn of(outcome: &Outcome) -> Self {
+        let problems: Vec<_> = outcome.problems.iter().map(|problem| printable(problem)).collect();
+        Self { exit: if outcome.misuse { Exit::Misuse } else { Exit::Problem }, message: problems.join("\n") }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { exit: Exit::Problem, message }
+    }
+}
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        error.to_string().into()
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        error.to_string().into()
+    }
+}
+
+impl From<Rejected> for Failure {
+    fn from(rejected: Rejected) -> Self {
+        Self::misuse(rejected.to_string())
+    }
+}
+
+/// Prints an outcome, and gives its exit code.
+pub fn conclude(outcome: &Outcome) -> Exit {
+    print_lines(outcome.lines.iter().map(|line| printable(line)));
+    outcome.warnings.iter().for_each(|line| warning(&printable(line)));
+    outcome.problems.iter().for_each(|line| error(&printable(line)));
+    match outcome {
+        Outcome { misuse: true, .. } => Exit::Misuse,
+        Outcome { problems, .. } if problems.is_empty() => Exit::Success,
+        _ => Exit::Problem,
+    }
+}
+
+/// A reader that has gone away, such as `head`, is no error.
+pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) {
+    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
+    let _ = lines.into_iter().try_for_each(|line| writeln!(stdout, "{}", line.as_ref())).and_then(|()| stdout.flush());
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+    print_lines([serde_json::to_string_pretty(value).map_err(|error| format!("cannot write JSON: {error}"))?]);
+    Ok(())
+}
+
+pub fn error(message: &str) {
+    super::log::message(tracing::Level::ERROR, message);
+}
+
+pub fn warning(message: &str) {
+    super::log::message(tracing::Level::WARN, message);
+}
+
+/// One line that cannot drive a terminal, whatever a path or a CA put into it.
+pub fn printable(line: &str) -> String {
+    one_line(line, 5000)
+}

@@ -1,0 +1,82 @@
+//! `certkeeper status`.
+
+use std::cmp::Reverse;
+
+use super::output::{self, printable};
+use super::{Exit, Failure, Invocation, table};
+use crate::health::{Report, Severity, State};
+use crate::model::{CertificateName, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show these certificates in detail
+    #[arg(value_name = "NAME")]
+    names: Vec<CertificateName>,
+    /// Print JSON
+    #[arg(long, conflicts_with = "nagios")]
+    json: bool,
+    /// Act as a Nagios check: one line, and exit 0 to 3 by severity
+    #[arg(long)]
+    nagios: bool,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+    let outcome = invocation.status(&args.names, true).await;
+    let report = outcome.and_then(|mut outcome| outcome.report.take().ok_or_else(|| Failure::of(&outcome)));
+    if args.nagios {
+        return Ok(nagios(report));
+    }
+    let mut report = report?;
+    if args.json {
+        output::print_json(&report)?;
+    } else {
+        worst_first(&mut report);
+        let (now, state) = (crate::host::now(), invocation.state().await?);
+        output::print_lines(if args.names.is_empty() {
+            table::overview(&report, now)
+        } else {
+            table::details(&report, &state, now)
+        });
+    }
+    Ok(if report.healthy { Exit::Success } else { Exit::Problem })
+}
+
+fn worst_first(report: &mut Report) {
+    report.certificates.sort_by_key(|health| {
+        (health.state == State::Retired, Reverse(health.severity), health.state, health.not_after)
+    });
+}
+
+/// In the form that the Monitoring Plugins guidelines give: a verdict, a summary, and performance data after `|`.
+fn nagios(report: Result<Report, Failure>) -> Exit {
+    let plain = |text: &str| printable(text).replace('|', "/");
+    let mut report = match report {
+        Ok(report) => report,
+        Err(failure) => {
+            output::print_lines([format!("CERTKEEPER UNKNOWN - {}", plain(&failure.message))]);
+            return Exit::Unknown;
+        }
+    };
+    worst_first(&mut report);
+    let (verdict, exit) = match report.severity {
+        Severity::Ok => ("OK", Exit::Success),
+        Severity::Warning => ("WARNING", Exit::Problem),
+        Severity::Critical => ("CRITICAL", Exit::Misuse),
+    };
+    let declared = || report.certificates.iter().filter(|health| health.state != State::Retired);
+    let unhealthy = || declared().filter(|health| !health.state.is_healthy());
+    let causes = unhealthy().map(|it| {
+        format!("{} is {}: {}", it.name, it.state, it.error.as_ref().or(it.next.as_ref()).map_or("", String::as_str))
+    });
+    let causes: Vec<String> =
+        causes.chain(report.errors.iter().cloned()).take(3).map(|cause| text::one_line(&cause, 300)).collect();
+    let summary = [report.summary()].into_iter().chain(causes).collect::<Vec<_>>().join("; ");
+    let left = declared()
+        .filter_map(|health| health.in_use_until)
+        .min()
+        .map(|end| format!(" time_left={}s", end.since(crate::host::now()).as_secs()));
+    let figures =
+        format!("certificates={} unhealthy={}{}", declared().count(), unhealthy().count(), left.unwrap_or_default());
+    output::print_lines([format!("CERTKEEPER {verdict} - {} | {figures}", plain(&summary))]);
+    exit
+}

@@ -1,0 +1,138 @@
+//! `status` for people.
+
+use std::io::IsTerminal;
+
+use super::output::printable;
+use crate::health::{Health, Report, Severity, State};
+use crate::model::{Timestamp, text};
+use crate::state::StateDir;
+
+const BAR_WIDTH: usize = 12;
+/// One very long name must not push every row apart.
+const NAME_WIDTH: usize = 40;
+
+pub fn overview(report: &Report, now: Timestamp) -> Vec<String> {
+    let colours = Colours::for_stdout();
+    let width = report.certificates.iter().map(|health| health.name.as_str().len()).fold(4, usize::max).min(NAME_WIDTH);
+    let mut lines = Vec::new();
+    if !report.certificates.is_empty() {
+        lines.push(format!(
+            "{:width$}  {:11}  {:>4}  {:14}  {:16}  {:16}  NAMES",
+            "NAME", "STATE", "REV", "LIFE", "EXPIRES", "RENEWS"
+        ));
+    }
+    for health in &report.certificates {
+        let Health { name, revision, .. } = health;
+        let state = colours.paint(&format!("{:11}", health.state), health);
+        let (expires, renews) = (when(health.not_after, now), when(health.renew_at, now));
+        let (bar, names) = (bar(health, now), text::some_of(&health.names, 3));
+        lines.push(
+            format!("{name:width$}  {state}  {:>4}  {bar:14}  {expires:16}  {renews:16}  {names}", revision.0)
+                .trim_end()
+                .to_owned(),
+        );
+        lines.extend(remarks(health).map(|(label, remark)| format!("  {label}: {}", printable(remark))));
+    }
+    lines.extend(footer(report, colours));
+    lines
+}
+
+pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String> {
+    let colours = Colours::for_stdout();
+    let mut lines = Vec::new();
+    for health in &report.certificates {
+        let severity = if health.severity == Severity::Ok { String::new() } else { format!(" ({})", health.severity) };
+        lines.extend((!lines.is_empty()).then(String::new));
+        lines.push(format!("{}: {}", health.name, colours.paint(&format!("{}{severity}", health.state), health)));
+        let time = |time: Option<Timestamp>| time.map(|time| format!("{time} ({})", text::relative(time, now)));
+        let verified = health
+            .verified
+            .map(|seen| if seen { "seen at every `verify` address" } else { "not seen at every `verify` address" });
+        let facts = [
+            ("names", Some(text::some_of(&health.names, usize::MAX)).filter(|names| !names.is_empty())),
+            ("issuer", health.issuer.clone()),
+            ("revision", Some(health.revision.to_string())),
+            ("key", health.key_type.map(|key| key.name().into())),
+            ("serial", health.serial.clone()),
+            ("valid from", time(health.not_before)),
+            ("expires", time(health.not_after)),
+            ("in use ends", time(health.in_use_until.filter(|end| Some(*end) != health.not_after))),
+            ("renews", time(health.renew_at)),
+            ("life", health.not_after.map(|_| bar(health, now))),
+            ("verified", verified.map(str::to_owned)),
+            ("files", health.not_after.map(|_| state.folder(&health.name).path().display().to_string())),
+            ("failures", Some(health.failures).filter(|count| *count > 0).map(|count| format!("{count} in a row"))),
+            ("next try", time(health.next_attempt)),
+        ];
+        let facts = facts.iter().filter_map(|(label, value)| Some((*label, value.as_deref()?)));
+        lines.extend(facts.chain(remarks(health)).map(|(label, value)| format!("  {label:12} {}", printable(value))));
+    }
+    lines.extend(footer(report, colours));
+    lines
+}
+
+fn remarks(health: &Health) -> impl Iterator<Item = (&'static str, &str)> {
+    let single = [("error", &health.error), ("next", &health.next), ("the CA says", &health.explanation_url)];
+    let single = single.into_iter().filter_map(|(label, remark)| Some((label, remark.as_deref()?)));
+    single.chain(health.notes.iter().map(|note| ("note", note.as_str())))
+}
+
+fn footer(report: &Report, colours: Colours) -> Vec<String> {
+    let mut lines: Vec<String> = (!report.certificates.is_empty()).then(String::new).into_iter().collect();
+    lines.extend(
+        report.errors.iter().map(|error| format!("{} {}", colours.by("error:", Severity::Critical), printable(error))),
+    );
+    lines.extend(
+        report.warnings.iter().map(|it| format!("{} {}", colours.by("warning:", Severity::Warning), printable(it))),
+    );
+    let verdict = colours.by(if report.healthy { "healthy:" } else { "not healthy:" }, report.severity);
+    lines.push(format!("{verdict} {}{}", report.summary(), if report.daemon { "; the daemon is running" } else { "" }));
+    lines
+}
+
+fn when(time: Option<Timestamp>, now: Timestamp) -> String {
+    time.map_or("-".into(), |time| text::relative(time, now))
+}
+
+/// `#` is the life that is used, and `|` the renewal.
+fn bar(health: &Health, now: Timestamp) -> String {
+    let (Some(start), Some(life)) = (health.not_before, health.lifetime().filter(|life| !life.is_zero())) else {
+        return "-".into();
+    };
+    let cell =
+        |time: Timestamp| (time.since(start).as_secs_f64() / life.as_secs_f64() * BAR_WIDTH as f64).round() as usize;
+    let (used, renewal) = (cell(now), health.renew_at.map(cell));
+    let cells = (0..BAR_WIDTH).map(|index| match index {
+        _ if index < used => '#',
+        _ if Some(index) == renewal => '|',
+        _ => '-',
+    });
+    format!("[{}]", cells.collect::<String>())
+}
+
+#[derive(Clone, Copy)]
+struct Colours(bool);
+
+impl Colours {
+    fn for_stdout() -> Self {
+        let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self(
+            std::io::stdout().is_terminal()
+                && !is_refused
+                && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
+        )
+    }
+
+    fn paint(self, text: &str, health: &Health) -> String {
+        if health.state == State::Retired { text.into() } else { self.by(text, health.severity) }
+    }
+
+    fn by(self, text: &str, severity: Severity) -> String {
+        let colour = match severity {
+            Severity::Ok => 32,
+            Severity::Warning => 33,
+            Severity::Critical => 31,
+        };
+        if self.0 { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.into() }
+    }
+}

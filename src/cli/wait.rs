@@ -1,0 +1,66 @@
+//! `certkeeper wait`.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Exit, Failure, Invocation};
+use crate::control::Connection;
+use crate::health::{Health, State};
+use crate::model::{CertificateName, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<CertificateName>,
+    /// Give up after this long, such as 90s or 10m
+    #[arg(long, default_value = "10m", value_parser = duration)]
+    timeout: Duration,
+}
+
+/// Never takes the state's lock, which would keep out the very engine that it waits for.
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+    let began = Instant::now();
+    loop {
+        let outcome = invocation.status(&args.names, false).await?;
+        // A daemon may not have read the edit that declares it yet.
+        let is_declared = || {
+            invocation.loaded().is_ok_and(|config| args.names.iter().all(|name| config.certificates.contains_key(name)))
+        };
+        let missing: Vec<String> = match &outcome.report {
+            Some(report) => report.certificates.iter().filter(|health| !is_there(health)).map(describe).collect(),
+            None if is_declared() => outcome.problems.clone(),
+            None => return Err(Failure::of(&outcome)),
+        };
+        if missing.is_empty() {
+            return Ok(Exit::Success);
+        }
+        let missing = text::one_line(&missing.join("; "), 4000);
+        if Connection::open(&invocation.state().await?).await.is_ok_and(|owner| owner.is_from_hook()) {
+            return Err(format!(
+                "a hook of certkeeper's cannot wait, since certkeeper is waiting for the hook: {missing}"
+            )
+            .into());
+        }
+        let left = args.timeout.saturating_sub(began.elapsed());
+        if left.is_zero() {
+            return Err(format!("gave up after {}: {missing}", humantime::format_duration(args.timeout)).into());
+        }
+        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)).min(left))
+            .await;
+    }
+}
+
+fn is_there(health: &Health) -> bool {
+    health.on_disk && health.state != State::Revoked
+}
+
+fn describe(health: &Health) -> String {
+    let why = health.error.as_ref().or(health.next.as_ref()).map(|why| format!(" ({why})"));
+    format!("{} is not on disk, but {}{}", health.name, health.state, why.unwrap_or_default())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().map(Duration::from_secs);
+    seconds.or_else(|_| humantime::parse_duration(text)).map_err(|error| format!("{error}; write it as 90s, 10m or 1h"))
+}

@@ -1,0 +1,3 @@
+//! Noticing edits to the config.
+
+pub async fn run(_: std::path::PathBuf, _: impl Fn()) {}

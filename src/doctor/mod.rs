@@ -1,0 +1,1 @@
+//! Finding what would make the next renewal fail.
