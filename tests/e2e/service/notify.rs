@@ -17,7 +17,8 @@ struct Manager {
 impl Manager {
     /// `address` is a path, or `@` and an abstract name.
     fn listen(host: &mut Host, address: &str) -> Self {
-        let bound = address.strip_prefix('@').map_or(SocketAddr::from_pathname(address), SocketAddr::from_abstract_name);
+        let bound =
+            address.strip_prefix('@').map_or(SocketAddr::from_pathname(address), SocketAddr::from_abstract_name);
         let socket = UnixDatagram::bind_addr(&bound.unwrap()).unwrap();
         socket.set_nonblocking(true).unwrap();
         host.launcher.env.push(("NOTIFY_SOCKET".into(), address.into()));
@@ -44,7 +45,8 @@ impl Manager {
     fn expect(&mut self, key: &str, fragment: &str) {
         let fits = |line: &String| line.split_once('=').is_some_and(|(k, value)| k == key && value.contains(fragment));
         let passed = self.passed;
-        self.passed += 1 + wait_for(&format!("{key} has {fragment:?}"), || self.receive()[passed..].iter().position(fits));
+        self.passed +=
+            1 + wait_for(&format!("{key} has {fragment:?}"), || self.receive()[passed..].iter().position(fits));
     }
 }
 
@@ -97,7 +99,8 @@ fn it_is_never_ready_with_a_bad_config_or_a_state_that_it_cannot_open() {
 #[test]
 fn the_watchdog_is_fed_while_a_command_hangs() {
     let mut host = Host::new();
-    let service = "services = 'slow'\n[service.slow]\ncommand = 'env > env.tmp; mv env.tmp env; sleep 600'\ntimeout = '10m'";
+    let service =
+        "services = 'slow'\n[service.slow]\ncommand = 'env > env.tmp; mv env.tmp env; sleep 600'\ntimeout = '10m'";
     host.configure_local(&(certificate("web", &["example.test"]) + service));
     let mut manager = Manager::on_a_path(&mut host);
     host.launcher.env.push(("WATCHDOG_USEC".into(), "300000".into()));

@@ -20,7 +20,9 @@ fn the_packages_are_complete_and_lintian_finds_no_error() {
     fs::create_dir(&local).unwrap();
     Process::run(command("tar").args(["--strip-components=1", "-xf", tarball, "-C"]).arg(&local)).expect_success();
 
-    for (tree, prefix, zsh) in [(root.join("usr"), "/usr", "vendor-completions"), (local, "/usr/local", "site-functions")] {
+    for (tree, prefix, zsh) in
+        [(root.join("usr"), "/usr", "vendor-completions"), (local, "/usr/local", "site-functions")]
+    {
         for file in [
             "lib/systemd/system/certkeeper-renew.timer",
             "lib/sysusers.d/certkeeper.conf",
@@ -41,7 +43,8 @@ fn the_packages_are_complete_and_lintian_finds_no_error() {
         }
         // The package's upgrade runs `check`, so the config must pass it as shipped.
         let mut check = Command::new(tree.join("bin/certkeeper"));
-        Process::run(check.arg("check").arg("--config").arg(tree.join("share/certkeeper/config.toml"))).expect_success();
+        Process::run(check.arg("check").arg("--config").arg(tree.join("share/certkeeper/config.toml")))
+            .expect_success();
     }
     assert_eq!(host.read("root/DEBIAN/conffiles"), "/etc/certkeeper/config.toml\n");
     assert!(root.join("etc/certkeeper/conf.d").is_dir());
@@ -104,7 +107,10 @@ fn manual() -> Host {
 /// As a reader sees it. groff must have nothing to warn of.
 fn read_page(page: &Path) -> String {
     let mut man = command("man");
-    man.args(["--warnings", "--no-hyphenation", "--local-file"]).arg(page).env("MANWIDTH", "200").env("LC_ALL", "C.UTF-8");
+    man.args(["--warnings", "--no-hyphenation", "--local-file"])
+        .arg(page)
+        .env("MANWIDTH", "200")
+        .env("LC_ALL", "C.UTF-8");
     let shown = Process::run(&mut man).expect_success();
     assert_eq!(shown.stderr, "");
     shown.stdout

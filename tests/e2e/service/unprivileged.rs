@@ -18,7 +18,8 @@ fn root_leaves_nothing_that_the_daemon_cannot_use() {
 
     host.renew();
     host.force("web").expect_success();
-    host.run(&["add", "added", "added.test", "--wait"]).expect_success();
+    host.write("conf.d/added.toml", certificate("added", &["added.test"]));
+    host.renew();
     host.run(&["rollback", "web"]).expect_success();
     host.run(&["backup", "backup.tar"]).expect_success();
     assert_owned_by_nobody(&host);
