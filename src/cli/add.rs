@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::import::{misuse, saving, webroot};
 use super::{Exit, Failure, Invocation, output, renew};
 use crate::config::{Config, Problem, well_known};
-use crate::control::{Renew, Request};
+use crate::control::{Connection, Renew, Request};
 use crate::import::draft::{Base, Draft, NewFile};
 use crate::import::issuers::{self, NewIssuer};
 use crate::import::toml_text::{self, TomlText};
@@ -69,10 +69,12 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
     if args.wait {
         return issue(name, invocation).await;
     }
-    saving::reload(invocation).await?;
-    say(format!(
-        "A running daemon gets it now; otherwise run `certkeeper renew {name}`. See `certkeeper status {name}`."
-    ));
+    if Connection::open(&StateDir::new(&base.config.state_dir)).await.is_ok_and(|owner| owner.is_daemon()) {
+        saving::reload(invocation).await?;
+        say(format!("The daemon takes it from here; see `certkeeper status {name}`."));
+    } else {
+        say(format!("No daemon is running: start it, or get the certificate with `certkeeper renew {name}`."));
+    }
     Ok(Exit::Success)
 }
 

@@ -87,6 +87,7 @@ async fn adopt(tree: &Tree, args: &Args, invocation: &Invocation, report: &mut R
         saving::register(plan.draft.owners(), Vec::new(), invocation).await?;
         saving::write(&plan.draft, &base, invocation).await?;
         saving::reload(invocation).await?;
+        settle(&plan, invocation).await?;
     }
     report.certificates(tree, &plan, if args.dry_run { Mode::DryRun } else { Mode::Done });
     if args.link && args.dry_run {
@@ -139,6 +140,23 @@ fn leave_out_unadopted(plan: &mut Plan) {
             *outcome = Err(format!("its pair could not be stored: {reason}"));
         }
     }
+}
+
+/// Finishes the delivery of the new certificates for which that touches nothing outside the state directory,
+/// so that their keys get their `group` and `status` calls them ok. The others wait for a pass.
+async fn settle(plan: &Plan, invocation: &Invocation) -> Result<(), Failure> {
+    let new = plan.outcomes.iter().flatten().filter(|imported| imported.is_new && !reaches_out(&plan.config, imported));
+    let names: Vec<_> = new.map(|imported| imported.name.clone()).collect();
+    if !names.is_empty() {
+        // What it finds, such as an expired certificate, is no failure of the import.
+        invocation.ask(Request::Deploy { names }).await?;
+    }
+    Ok(())
+}
+
+fn reaches_out(config: &Config, imported: &Imported) -> bool {
+    let declared = config.certificates.get(&imported.name);
+    declared.is_some_and(|it| !(it.outputs.is_empty() && it.services.is_empty() && it.deploy_hooks.is_empty()))
 }
 
 async fn link_all(tree: &Tree, plan: &Plan, invocation: &Invocation) -> Result<Vec<String>, Failure> {

@@ -51,9 +51,9 @@ impl Report {
         for file in &plan.draft.files {
             self.line(0, format!("Would write {} (mode {:04o})", file.path.display(), file.mode));
             if file.path.starts_with(&folder) {
-                String::from_utf8_lossy(&file.bytes)
-                    .lines()
-                    .for_each(|line| self.line(if line.is_empty() { 0 } else { 4 }, line));
+                for line in String::from_utf8_lossy(&file.bytes).lines() {
+                    self.line(if line.is_empty() { 0 } else { 4 + line.len() - line.trim_start().len() }, line);
+                }
             }
             self.line(0, "");
         }
@@ -96,6 +96,11 @@ impl Report {
             self.step(format!(
                 "Nothing is reloaded after a renewal of {silent}. Add services = [\"nginx\"], or whatever serves it."
             ));
+        }
+        let owed = imported.iter().filter(|(_, it)| it.is_new && super::reaches_out(&plan.config, it));
+        let owed = some_of(owed.map(|(_, it)| &it.name), 10);
+        if !owed.is_empty() {
+            self.step(format!("The daemon, or `certkeeper renew`, finishes the delivery of {owed}, with no order. It runs their hooks once."));
         }
         let when = if imported.len() < tree.entries.len() { "Once it has nothing left to renew, stop" } else { "Stop" };
         self.step(match client {

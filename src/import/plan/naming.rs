@@ -57,10 +57,9 @@ impl<'a> Names<'a> {
             Some([only]) => Some(only.to_string()),
             _ => link::linked_to(entry).and_then(|ours| Some(ours.file_name()?.to_str()?.to_owned())),
         };
-        let others = numbered(&format!("{wanted}-{}", self.tree.client)).take(1000).collect::<Vec<_>>();
-        for name in
-            earlier.iter().chain([&wanted]).chain(&others).filter_map(|name| name.parse::<CertificateName>().ok())
-        {
+        let stem = format!("{wanted}-{}", self.tree.client);
+        let choices = earlier.clone().into_iter().chain([wanted.clone()]).chain(numbered(&stem).take(1000));
+        for name in choices.filter_map(|name| name.parse::<CertificateName>().ok()) {
             if let Some(file) = config.set_aside.iter().find(|file| file.certificates.contains(&name)) {
                 return Err(format!(
                     "{name} is declared in {}, which has errors; mend those and import again",
@@ -103,7 +102,9 @@ impl<'a> Names<'a> {
 
 fn is_declared_as(declared: &Certificate, found: &Found) -> bool {
     let is_acme = declared.issuers.iter().any(|issuer| issuer.acme().is_some());
-    is_acme && has_names(found, &declared.request.names) && Some(declared.request.key_type) == found.key.key_type()
+    is_acme
+        && has_names(found, &declared.request.names)
+        && declared.request.key_type == found.key.key_type().unwrap_or_default()
 }
 
 fn is_like(held: &Chain, found: &Found) -> bool {
