@@ -1,0 +1,105 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use pico_args::Arguments;
+
+use crate::clients::Client;
+use crate::rows;
+
+pub const USAGE: &str = "\
+Usage: bench/run [OPTIONS]
+
+  --binary PATH   measure this certkeeper instead of building one
+  --only ROWS     any of size,one,batch,latency,renew,idle,listener,fleet,scale,edit (default: all)
+  --peers PEERS   none, or any of caddy,certbot,lego,acme.sh,nginx (default: all)
+  --chart PATH    draw the chart, as SVG
+  --runs N        runs for each median (default: 1 to 15, by the length of the row)
+  --batch N       certificates in batch and latency (default: 200)
+  --few N         certificates in renew and idle (default: 20)
+  --fleet N       certificates in fleet, scale and edit; compared with a tenth of it (default: 10000)
+  --window S      seconds over which an idle daemon is watched (default: 20)
+  --issuer LINE   a further line for certkeeper's [issuer] section, such as 'concurrency = 32'
+  --keep          keep every client's config, state and log
+
+Each run gets a folder under $CERTKEEPER_BENCH_DIR (default: target/bench/runs).
+The exit code is 1 if a measurement failed. A missed target is no failure.
+";
+
+pub struct Options {
+    pub binary: PathBuf,
+    pub chart: Option<PathBuf>,
+    pub batch: usize,
+    pub few: usize,
+    pub fleet: usize,
+    pub window: Duration,
+    pub issuer_lines: Vec<String>,
+    pub keep: bool,
+    runs: Option<usize>,
+    rows: Vec<&'static str>,
+    peers: Vec<&'static str>,
+}
+
+impl Options {
+    /// `None` for `--help`.
+    pub fn parse() -> Result<Option<Self>> {
+        let mut arguments = Arguments::from_env();
+        if arguments.contains(["-h", "--help"]) {
+            return Ok(None);
+        }
+        let mut peers = Client::PEERS.map(Client::program).to_vec();
+        peers.push("nginx");
+        let options = Self {
+            binary: arguments.value_from_str("--binary")?,
+            chart: arguments.opt_value_from_str("--chart")?,
+            batch: number(&mut arguments, "--batch", 1)?.unwrap_or(200),
+            few: number(&mut arguments, "--few", 1)?.unwrap_or(20),
+            fleet: number(&mut arguments, "--fleet", 10)?.unwrap_or(10_000),
+            window: Duration::from_secs(number(&mut arguments, "--window", 1)?.unwrap_or(20) as u64),
+            issuer_lines: arguments.values_from_str("--issuer")?,
+            keep: arguments.contains("--keep"),
+            runs: number(&mut arguments, "--runs", 1)?,
+            rows: choice(&mut arguments, "--only", &rows::ALL.map(|(name, _)| name))?,
+            peers: choice(&mut arguments, "--peers", &peers)?,
+        };
+        if let Some(extra) = arguments.finish().first() {
+            bail!("{extra:?} is not an option, or is given twice; see --help");
+        }
+        Ok(Some(options))
+    }
+
+    pub fn wants(&self, row: &str) -> bool {
+        self.rows.contains(&row)
+    }
+
+    pub fn has_peer(&self, program: &str) -> bool {
+        self.peers.contains(&program)
+    }
+
+    /// certkeeper, and then those of `peers` that were chosen.
+    pub fn clients(&self, peers: &[Client]) -> Vec<Client> {
+        let chosen = peers.iter().copied().filter(|peer| self.has_peer(peer.program()));
+        [Client::Certkeeper].into_iter().chain(chosen).collect()
+    }
+
+    pub fn runs(&self, default: usize) -> usize {
+        self.runs.unwrap_or(default)
+    }
+}
+
+fn number(arguments: &mut Arguments, option: &'static str, least: usize) -> Result<Option<usize>> {
+    let Some(text) = arguments.opt_value_from_str::<_, String>(option)? else { return Ok(None) };
+    let number = text.parse().ok().filter(|number| (least..=200_000).contains(number));
+    ensure!(number.is_some(), "{option} takes a number from {least} to 200000, not {text:?}");
+    Ok(number)
+}
+
+fn choice(arguments: &mut Arguments, option: &'static str, known: &[&'static str]) -> Result<Vec<&'static str>> {
+    let Some(list) = arguments.opt_value_from_str::<_, String>(option)? else { return Ok(known.to_vec()) };
+    if let Some(unknown) = list.split(',').find(|name| *name != "none" && !known.contains(name)) {
+        bail!("{option} knows no {unknown:?}; choose from {}", known.join(","));
+    }
+    Ok(known.iter().copied().filter(|name| list.split(',').any(|chosen| chosen == *name)).collect())
+}
