@@ -5,8 +5,8 @@ use crate::report::{Panel, Unit, bar_label};
 const COLUMNS: usize = 2;
 const MARGIN: usize = 24;
 const PANEL_WIDTH: usize = 430;
-const NAME_WIDTH: usize = 76;
-const LONGEST_BAR: f64 = 235.0;
+const NAME_WIDTH: usize = 90;
+const LONGEST_BAR: f64 = 215.0;
 const LINE: usize = 22;
 const HEADING: usize = 28;
 

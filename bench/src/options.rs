@@ -22,6 +22,7 @@ Usage: bench/run [OPTIONS]
   --fleet N       certificates in fleet, scale and edit; compared with a tenth of it (default: 10000)
   --window S      seconds over which an idle daemon is watched (default: 20)
   --issuer LINE   a further line for certkeeper's [issuer] section, such as 'concurrency = 32'
+  --caddy-names N names for each of Caddy's accounts (default: 10)
   --keep          keep every client's config, state and log
 
 Each run gets a folder under $CERTKEEPER_BENCH_DIR (default: target/bench/runs).
@@ -36,6 +37,8 @@ pub struct Options {
     pub fleet: usize,
     pub window: Duration,
     pub issuer_lines: Vec<String>,
+    /// CertMagic starts ten orders in ten seconds for each account, so up to ten never wait for its limiter.
+    pub caddy_names: usize,
     pub keep: bool,
     runs: Option<usize>,
     rows: Vec<&'static str>,
@@ -59,6 +62,7 @@ impl Options {
             fleet: number(&mut arguments, "--fleet", 10)?.unwrap_or(10_000),
             window: Duration::from_secs(number(&mut arguments, "--window", 1)?.unwrap_or(20) as u64),
             issuer_lines: arguments.values_from_str("--issuer")?,
+            caddy_names: number(&mut arguments, "--caddy-names", 1)?.unwrap_or(10),
             keep: arguments.contains("--keep"),
             runs: number(&mut arguments, "--runs", 1)?,
             rows: choice(&mut arguments, "--only", &rows::ALL.map(|(name, _)| name))?,

@@ -75,6 +75,7 @@ impl Scene {
             "load_at_start": fs::read_to_string("/proc/loadavg")?.split(' ').next(),
             "file_system": file_system.lines().last(),
             "versions": versions,
+            "caddy_names": self.options.caddy_names,
             "issuer_lines": self.options.issuer_lines,
         }))
     }

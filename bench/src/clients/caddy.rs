@@ -11,9 +11,6 @@ use crate::process::{Process, command};
 use crate::sample::{Cost, Sample};
 use crate::scene::{Scene, Site};
 
-/// CertMagic starts ten orders in ten seconds for each account, so with this many to an account none waits.
-const NAMES_PER_ACCOUNT: usize = 10;
-
 /// From its start until it has stored the last certificate.
 pub fn issue(scene: &Scene, site: &Site) -> Result<Sample> {
     fs::write(site.folder.join("caddy.json"), config(scene, site).to_string())?;
@@ -40,7 +37,7 @@ fn start(site: &Site) -> Result<Process> {
 }
 
 fn config(scene: &Scene, site: &Site) -> Value {
-    let policies = site.names.chunks(NAMES_PER_ACCOUNT).enumerate().map(|(account, names)| {
+    let policies = site.names.chunks(scene.options.caddy_names).enumerate().map(|(account, names)| {
         json!({
             "subjects": names,
             "disable_ocsp_stapling": true,
