@@ -38,6 +38,7 @@ enum Style {
 }
 
 static STYLE: OnceLock<Style> = OnceLock::new();
+static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 static HAS_PROGRESS_LINE: AtomicBool = AtomicBool::new(false);
 
 pub fn start(options: &LogOptions, default_level: Level) {
@@ -46,8 +47,12 @@ pub fn start(options: &LogOptions, default_level: Level) {
         LogFormat::Text if is_journal() => Style::Journal,
         LogFormat::Text => Style::Text,
     });
+    let level = options.log_level.unwrap_or(default_level);
+    // The line is erased with an escape sequence, and is no part of `--quiet` or of JSON.
+    let can_erase = std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    SHOWS_PROGRESS.store(can_erase && level >= Level::INFO && options.log_format == LogFormat::Text, Ordering::Relaxed);
     // Libraries stay silent: their debug lines can hold tokens.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), options.log_level.unwrap_or(default_level));
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ours).with(Lines));
     // sled panics on a damaged store, which is caught and reported in its own words.
     std::panic::set_hook(Box::new(|panic| {
@@ -69,7 +74,7 @@ pub fn message(level: Level, message: &str) {
 
 /// Shows a line on a terminal until the next one replaces it. `None` takes it away.
 pub fn progress(line: Option<&str>) {
-    if std::io::stderr().is_terminal() {
+    if SHOWS_PROGRESS.load(Ordering::Relaxed) {
         emit(line.unwrap_or_default());
         HAS_PROGRESS_LINE.store(line.is_some(), Ordering::Relaxed);
     }

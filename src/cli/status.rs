@@ -68,8 +68,9 @@ fn nagios(report: Result<Report, Failure>) -> Exit {
     let causes = unhealthy().map(|it| {
         format!("{} is {}: {}", it.name, it.state, it.error.as_ref().or(it.next.as_ref()).map_or("", String::as_str))
     });
-    let causes: Vec<String> =
-        causes.chain(report.errors.iter().cloned()).take(3).map(|cause| text::one_line(&cause, 300)).collect();
+    // A few of each, so that many failing certificates cannot hide their common cause.
+    let of_host = report.errors.iter().take(2).chain(report.warnings.iter().rev().take(2)).cloned();
+    let causes = causes.take(3).chain(of_host).map(|cause| text::one_line(&cause, 300));
     let summary = [report.summary()].into_iter().chain(causes).collect::<Vec<_>>().join("; ");
     let left = declared()
         .filter_map(|health| health.in_use_until)

@@ -17,17 +17,19 @@ pub fn overview(report: &Report, now: Timestamp) -> Vec<String> {
     let mut lines = Vec::new();
     if !report.certificates.is_empty() {
         lines.push(format!(
-            "{:width$}  {:11}  {:>4}  {:14}  {:16}  {:16}  NAMES",
+            "{:width$}  {:11}  {:>4}  {:14}  {:15}  {:15}  NAMES",
             "NAME", "STATE", "REV", "LIFE", "EXPIRES", "RENEWS"
         ));
     }
     for health in &report.certificates {
         let Health { name, revision, .. } = health;
         let state = colours.paint(&format!("{:11}", health.state), health);
-        let (expires, renews) = (when(health.not_after, now), when(health.renew_at, now));
+        let expires = when(health.not_after, now);
+        // "2 hours ago" would read as if it had happened.
+        let renews = if health.renew_at.is_some_and(|at| at <= now) { "due".into() } else { when(health.renew_at, now) };
         let (bar, names) = (bar(health, now), text::some_of(&health.names, 3));
         lines.push(
-            format!("{name:width$}  {state}  {:>4}  {bar:14}  {expires:16}  {renews:16}  {names}", revision.0)
+            format!("{name:width$}  {state}  {:>4}  {bar:14}  {expires:15}  {renews:15}  {names}", revision.0)
                 .trim_end()
                 .to_owned(),
         );
@@ -57,11 +59,12 @@ pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String>
             ("valid from", time(health.not_before)),
             ("expires", time(health.not_after)),
             ("in use ends", time(health.in_use_until.filter(|end| Some(*end) != health.not_after))),
-            ("renews", time(health.renew_at)),
+            ("renewal due", time(health.renew_at)),
             ("life", health.not_after.map(|_| bar(health, now))),
             ("verified", verified.map(str::to_owned)),
             ("files", health.not_after.map(|_| state.folder(&health.name).path().display().to_string())),
             ("failures", Some(health.failures).filter(|count| *count > 0).map(|count| format!("{count} in a row"))),
+            ("since", time(health.since.filter(|_| !health.state.is_healthy()))),
             ("next try", time(health.next_attempt)),
         ];
         let facts = facts.iter().filter_map(|(label, value)| Some((*label, value.as_deref()?)));
@@ -94,17 +97,16 @@ fn when(time: Option<Timestamp>, now: Timestamp) -> String {
     time.map_or("-".into(), |time| text::relative(time, now))
 }
 
-/// `#` is the life that is used, and `|` the renewal.
+/// `#` is the life that is used, and `|` the renewal. Only a certificate that has ended fills it.
 fn bar(health: &Health, now: Timestamp) -> String {
     let (Some(start), Some(life)) = (health.not_before, health.lifetime().filter(|life| !life.is_zero())) else {
         return "-".into();
     };
-    let cell =
-        |time: Timestamp| (time.since(start).as_secs_f64() / life.as_secs_f64() * BAR_WIDTH as f64).round() as usize;
+    let cell = |time: Timestamp| (time.since(start).as_millis() * BAR_WIDTH as u128 / life.as_millis()) as usize;
     let (used, renewal) = (cell(now), health.renew_at.map(cell));
     let cells = (0..BAR_WIDTH).map(|index| match index {
+        _ if Some(index) == renewal && used < BAR_WIDTH => '|',
         _ if index < used => '#',
-        _ if Some(index) == renewal => '|',
         _ => '-',
     });
     format!("[{}]", cells.collect::<String>())

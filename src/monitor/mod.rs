@@ -1,9 +1,59 @@
-//! Telling others about the certificates' health.
+//! Telling others about the certificates' health: metrics, health endpoints and alerts.
+//! All of it is derived from the same report as `status`.
 
+pub mod alert;
+mod endpoints;
+mod metrics;
+mod server;
+mod textfile;
+
+use std::time::Duration;
+
+use self::textfile::Textfile;
 use crate::engine::Handle;
+use crate::health::{Health, Report, State};
 
-/// Runs for the daemon's life.
-pub async fn attend(_: Handle) {}
+/// Runs for the daemon's life. Each part follows the config by itself, so none can hold up another.
+pub async fn attend(handle: Handle) {
+    tokio::join!(server::serve(handle.clone()), textfile::keep_fresh(handle.clone()), alert::keep_watch(handle));
+}
 
 /// Runs when a one-shot's engine has ended, while the store is still open.
-pub async fn conclude(_: &Handle) {}
+pub async fn conclude(handle: &Handle) {
+    let mut textfile = Textfile::default();
+    // First, because an alert can be slow; and again, to show that it failed.
+    textfile.refresh(handle).await;
+    if !alert::send_due(handle).await {
+        textfile.refresh(handle).await;
+    }
+}
+
+fn declared(report: &Report) -> impl Iterator<Item = &Health> {
+    report.certificates.iter().filter(|health| health.state != State::Retired)
+}
+
+/// A share of the shortest lifetime, within bounds. With no certificate yet, it is the upper one.
+fn share_of_life(report: &Report, divisor: u32, least: Duration, most: Duration) -> Duration {
+    declared(report).filter_map(Health::lifetime).min().map_or(most, |life| (life / divisor).clamp(least, most))
+}
+
+/// How soon to look again when nothing happens, since health also changes with the clock alone.
+fn look_interval(report: &Report) -> Duration {
+    share_of_life(report, 60, Duration::from_millis(500), Duration::from_secs(300))
+}
+
+/// Sets or clears a warning for `status` and the metrics, and logs it when it is news.
+fn warn(handle: &Handle, subject: &str, earlier: &mut Option<String>, warning: Option<String>) {
+    if *earlier != warning {
+        warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+        handle.shared().set_warning(subject, warning.clone());
+        *earlier = warning;
+    }
+}
+
+async fn sleep_or_never(pause: Option<Duration>) {
+    match pause {
+        Some(pause) => tokio::time::sleep(pause).await,
+        None => std::future::pending().await,
+    }
+}
