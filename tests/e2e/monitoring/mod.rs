@@ -1,1 +1,10 @@
-//! Knowing what is wrong: status, doctor, metrics, alerts and logs.
+//! Knowing what is wrong: status, history, metrics, alerts and logs.
+
+mod alerts;
+mod logs;
+mod metrics;
+mod scene;
+mod status;
+mod story;
+mod textfile;
+mod webhook;
