@@ -26,7 +26,8 @@ pub fn overview(report: &Report, now: Timestamp) -> Vec<String> {
         let state = colours.paint(&format!("{:11}", health.state), health);
         let expires = when(health.not_after, now);
         // "2 hours ago" would read as if it had happened.
-        let renews = if health.renew_at.is_some_and(|at| at <= now) { "due".into() } else { when(health.renew_at, now) };
+        let renews =
+            if health.renew_at.is_some_and(|at| at <= now) { "due".into() } else { when(health.renew_at, now) };
         let (bar, names) = (bar(health, now), text::some_of(&health.names, 3));
         lines.push(
             format!("{name:width$}  {state}  {:>4}  {bar:14}  {expires:15}  {renews:15}  {names}", revision.0)

@@ -82,7 +82,8 @@ async fn post(alert: &Alert, webhook: &Webhook, body: String, timeout: Duration)
         };
         Ok((request(&url, body)?, Client::new(ca_file.as_deref(), None)?))
     });
-    let prepared = tokio::time::timeout(timeout, prepare).await.unwrap_or(Err("its files cannot be read in time".into()));
+    let prepared =
+        tokio::time::timeout(timeout, prepare).await.unwrap_or(Err("its files cannot be read in time".into()));
     let (request, client) = prepared.map_err(failed)?;
     let response = client.send(request, timeout).await.map_err(|error| failed(error.to_string()))?;
     let status = response.status();
@@ -110,7 +111,8 @@ fn request(url: &str, body: String) -> Result<Request<Bytes>, String> {
     let authority = uri.authority().ok_or_else(bad)?.as_str();
     let (user, host) = authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    let mut request = Request::post(format!("{scheme}://{host}{path}")).header(header::CONTENT_TYPE, "application/json");
+    let mut request =
+        Request::post(format!("{scheme}://{host}{path}")).header(header::CONTENT_TYPE, "application/json");
     if let Some(user) = user {
         let mut credentials = percent_decoded(user);
         credentials.extend((!user.contains(':')).then_some(b':'));

@@ -46,11 +46,12 @@ fn a_failure_that_repeats_is_logged_in_full_once() {
 
 #[test]
 fn a_long_renew_shows_progress_on_a_terminal_and_takes_it_away() {
-    let host = host_with(&web("").replace("if [ -e broken ]", "until [ -e go ]; do sleep 0.1; done; if false"));
+    let config = web(&certificate("quick", &["quick.test"]));
+    let host = host_with(&config.replace("if [ -e broken ]", "until [ -e go ]; do sleep 0.1; done; if false"));
     let mut renew = on_terminal(&host, "", "renew");
-    renew.wait_until("it shows progress", |renew| renew.log().matches("\r\x1b[K").count() >= 2);
+    renew.wait_for_log("1 of 2 certificates done");
     host.write("go", "");
-    let output = renew.wait().expect_success().expect_text("0 of 1 certificates done");
+    let output = renew.wait().expect_success();
     let screen: Vec<_> = output.stdout.lines().filter_map(|line| line.rsplit("\r\x1b[K").next()).collect();
     assert!(screen.iter().all(|line| !line.contains("certificates done")), "{screen:#?}");
     assert!(screen.iter().any(|line| line.starts_with("web: issued revision 1")), "{screen:#?}");

@@ -68,5 +68,7 @@ pub fn assert_promtool_accepts(host: &Host, page: &str) {
 pub fn on_terminal(host: &Host, env: &str, args: &str) -> Process {
     let certkeeper = env!("CARGO_BIN_EXE_certkeeper");
     let line = format!("exec env -u NO_COLOR TERM=xterm {env} '{certkeeper}' --config config.toml {args}");
-    Process::spawn(command("script").args(["-qec", &line, "/dev/null"]).env("SHELL", "/bin/sh").current_dir(host.path("")))
+    Process::spawn(
+        command("script").args(["-qec", &line, "/dev/null"]).env("SHELL", "/bin/sh").current_dir(host.path("")),
+    )
 }

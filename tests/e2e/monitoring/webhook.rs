@@ -53,7 +53,10 @@ fn a_test_alert_uses_the_password_in_the_url_and_never_shows_it() {
     host.run(&["alert", "test"]).expect_success().expect_text("to the webhook");
     let refused = host.run(&["alert", "test"]).expect_code(1).expect_text("403");
     let request = received.join().unwrap().remove(0);
-    assert_eq!((&*request.path, request.headers.get("Authorization")), ("/hunter2?a=b", Some("Basic bWU6aHVudGVyQDI=")));
+    assert_eq!(
+        (&*request.path, request.headers.get("Authorization")),
+        ("/hunter2?a=b", Some("Basic bWU6aHVudGVyQDI="))
+    );
     let gone = host.run(&["alert", "test"]).expect_code(1).expect_text("the webhook failed");
     assert!(!(refused.text() + &gone.text()).contains("hunter"));
 }
