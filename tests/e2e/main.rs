@@ -13,6 +13,7 @@ mod config_mistakes;
 mod crash;
 mod daemon;
 mod delivery;
+mod doctor;
 mod harness_checks;
 mod http01;
 mod issuance;

@@ -1,0 +1,60 @@
+//! Commands and secrets that the config refers to. No command is run, and no secret is shown.
+
+use super::exam::{Exam, on_disk};
+use super::permissions::{Allowed, READ};
+use super::{Level, Verdict};
+use crate::host::process::{self, Job};
+use crate::host::secret;
+use crate::model::{Command, Program, Secret};
+
+/// `role` says which setting it is.
+pub async fn command(exam: &Exam, check: &'static str, role: &str, command: &Command) -> Verdict {
+    match exam.once.commands.get(command.clone(), find(command)).await {
+        Ok(()) => Verdict::ok(check, format!("{role} is there: `{command}`")),
+        Err(error) => Verdict::failed(check, &format!("{role}: {error}"), "install it, or correct the command"),
+    }
+}
+
+/// Nothing if it can be read.
+pub async fn secret(exam: &Exam, role: &str, source: &Secret) -> Option<Verdict> {
+    let (keeper, owned) = (exam.keeper.clone(), source.clone());
+    let read = on_disk(move || {
+        secret::read(&owned)?;
+        match &owned {
+            Secret::File(path) if !keeper.is_caller && keeper.user.may(path, READ) == Allowed::No => {
+                Err(format!("{} cannot read {}; give that user the right to", keeper.user, path.display()))
+            }
+            _ => Ok(()),
+        }
+    });
+    let error = exam.once.secrets.get(source.clone(), read).await.err()?;
+    let verdict =
+        Verdict::failed("secret", &format!("{role}: {error}"), "put the secret there, readable for certkeeper");
+    Some(match source {
+        Secret::Env(_) | Secret::Credential(_) if exam.keeper.pid.is_some() => {
+            let message = format!("{}, though the running certkeeper may have it", verdict.message);
+            Verdict::new(Level::Unknown, "secret", message, "give this command the same secret, to have it tried")
+        }
+        _ => verdict,
+    })
+}
+
+/// Of a shell line, only the first word is looked for, and only if it is a plain one.
+async fn find(command: &Command) -> Result<(), String> {
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
+    let with = |program| Command { program, directory: command.directory.clone() };
+    let wanted = match &command.program {
+        Program::Shell(line) => line.split_whitespace().next().filter(is_plain),
+        Program::Argv(_) => None,
+    };
+    let program = wanted.map_or(command.clone(), |word| with(Program::Argv(vec![word.into()])));
+    let found = on_disk(move || process::find(&program).map(drop)).await;
+    match wanted {
+        // It may be one of the shell's own words.
+        Some(word) if found.is_err() && !word.contains('/') => {
+            let ask = with(Program::Shell("command -v -- \"$1\"".into()));
+            process::run(&ask, Job { args: &[word.into()], ..Job::default() }).await.map(drop).or(found)
+        }
+        _ => found,
+    }
+}
