@@ -153,7 +153,7 @@ fn the_budget_belongs_to_the_name_not_to_the_certificate() {
 #[test]
 fn an_edit_earns_one_try_beyond_the_budget() {
     let (ca, host) = (Pebble::start(), Host::new());
-    let budget = "[issuer.pebble]\nfailed_validations_per_hour = 2\n";
+    let budget = "[issuer.pebble]\nfailed_validations_per_hour = 3\n";
     host.configure(&ca, &(budget.to_owned() + &certificate("web", &["example.test"])));
     ca.dns.servfail("example.test");
     for _ in 0..4 {

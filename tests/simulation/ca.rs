@@ -1,0 +1,249 @@
+//! A CA with RFC 8555's states, that misbehaves. It keeps its own count of what it issued, and is the
+//! one to notice a second certificate for one revision.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use certkeeper::config;
+use certkeeper::issuer::{Issuer, Issuers, Order};
+use certkeeper::model::order::*;
+use certkeeper::model::{ChallengeKind, Fingerprint, KeyType, OrderRef, Request, Timestamp};
+use certkeeper::pki::{Chain, Key, Root};
+
+use crate::world::{Facts, World, label};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+pub struct CaState {
+    root: Root,
+    orders: BTreeMap<u64, Placed>,
+    placed: u64,
+    down_until: Timestamp,
+    /// For each certificate: no new order before then.
+    limited_until: BTreeMap<String, Timestamp>,
+    /// For each certificate: what was issued, is not on disk yet, and has no excuse for being left.
+    pub unclaimed: BTreeMap<String, Fingerprint>,
+    /// Certificates that must never be installed.
+    pub wrong: Vec<Fingerprint>,
+    /// The start of each certificate's validity, by its ARI identifier.
+    starts: BTreeMap<String, Timestamp>,
+}
+
+struct Placed {
+    request: Request,
+    authorizations: Vec<AuthorizationStatus>,
+    /// With the time when it is ready.
+    issued: Option<(Timestamp, Chain)>,
+}
+
+impl CaState {
+    pub fn new(now: Timestamp) -> Self {
+        let root = Root::generate("simulation", now, 100 * 365 * 24 * HOUR).unwrap();
+        let (orders, limited_until, unclaimed, wrong, starts) = Default::default();
+        Self { root, orders, placed: 0, down_until: now, limited_until, unclaimed, wrong, starts }
+    }
+
+    /// A client that has lost its store may have forgotten a `Retry-After`.
+    pub fn lift_limits(&mut self) {
+        self.limited_until.clear();
+    }
+}
+
+impl World {
+    /// One request: it may be refused, or take effect and lose its answer.
+    async fn request<T>(&self, effect: impl FnOnce(&mut Facts) -> Result<T, Fault>) -> Result<T, Fault> {
+        let result = {
+            let mut facts = self.facts();
+            if facts.strikes("outage", 300) {
+                // Long enough to cost a certificate now and then.
+                facts.ca.down_until = facts.now + facts.lifetime.min(24 * HOUR).mul_f64(facts.rng.f64());
+            }
+            if facts.strikes("CA forgets", 1000) {
+                facts.ca.orders.clear();
+                facts.ca.unclaimed.clear();
+            }
+            match facts.now < facts.ca.down_until {
+                true => Err(Fault::new(FaultKind::Unreachable, "connection refused")),
+                false => effect(&mut facts),
+            }
+        };
+        self.may_crash().await;
+        let kind = [FaultKind::Lost, FaultKind::TimedOut][self.facts().rng.usize(..2)];
+        if self.strikes("lost answer", 12) { Err(Fault::new(kind, "no answer")) } else { result }
+    }
+}
+
+impl Issuers for World {
+    fn issuer(&self, _: &config::Issuer) -> Arc<dyn Issuer> {
+        Arc::new(self.clone())
+    }
+}
+
+#[async_trait]
+impl Issuer for World {
+    async fn prepare(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+        let name = label(&request.names);
+        if self.strikes("rate limit", 40) {
+            let kind = FaultKind::RateLimited { scope: Scope::Request, retry_after: Some(HOUR) };
+            let mut facts = self.facts();
+            let until = facts.now + HOUR;
+            facts.ca.limited_until.insert(format!("{:?}", request.name_set()), until);
+            return Err(Fault::new(kind, "too many certificates"));
+        }
+        let place = |facts: &mut Facts| {
+            let limited_until = facts.ca.limited_until.get(&format!("{:?}", request.name_set()));
+            assert!(limited_until.is_none_or(|until| *until <= facts.now), "{name} did not obey a Retry-After");
+            facts.ca.placed += 1;
+            let authorizations = vec![AuthorizationStatus::Pending { error: None }; request.names.len()];
+            facts.ca.orders.insert(facts.ca.placed, Placed { request: request.clone(), authorizations, issued: None });
+            facts.ca.orders.retain(|id, _| id + 1000 > facts.ca.placed);
+            Ok(facts.ca.placed)
+        };
+        let id = self.request(place).await?;
+        Ok(Box::new(Handle { world: self.clone(), id, status: OrderStatus::Pending }))
+    }
+
+    async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
+        let mut handle = Handle { world: self.clone(), id: order.url.parse().unwrap(), status: OrderStatus::Pending };
+        handle.refresh().await?;
+        Ok(Box::new(handle))
+    }
+
+    async fn suggestion(&self, ari_id: &str) -> Result<Option<Suggestion>, Fault> {
+        self.request(|facts| {
+            let Some(start) = facts.ca.starts.get(ari_id).copied() else { return Ok(None) };
+            let at = |share: f64| start + facts.lifetime.mul_f64(share);
+            let (usual, inverted, past) = ((at(0.5), at(0.52)), (at(0.9), at(0.1)), (start - HOUR * 2, start - HOUR));
+            let (start, end) = match (facts.strikes("absurd window", 30), facts.strikes("window in the past", 1500)) {
+                (true, _) => inverted,
+                (_, true) => past,
+                _ => usual,
+            };
+            Ok(Some(Suggestion { start, end, explanation_url: None, retry_after: Some(24 * HOUR) }))
+        })
+        .await
+    }
+
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+        unreachable!("nothing is revoked")
+    }
+}
+
+struct Handle {
+    world: World,
+    id: u64,
+    status: OrderStatus,
+}
+
+impl Handle {
+    async fn ask<T>(&self, effect: impl FnOnce(&mut Facts, &mut Placed) -> Result<T, Fault>) -> Result<T, Fault> {
+        let request = |facts: &mut Facts| {
+            let mut order = facts.ca.orders.remove(&self.id).ok_or(Fault::new(FaultKind::NotFound, "no such order"))?;
+            let result = effect(facts, &mut order);
+            facts.ca.orders.insert(self.id, order);
+            result
+        };
+        self.world.request(request).await
+    }
+}
+
+impl Placed {
+    fn status(&self, now: Timestamp) -> OrderStatus {
+        let any = |is: fn(&AuthorizationStatus) -> bool| self.authorizations.iter().any(is);
+        match &self.issued {
+            Some((ready, _)) if *ready <= now => OrderStatus::Valid,
+            Some(_) => OrderStatus::Processing,
+            None if any(|it| matches!(it, AuthorizationStatus::Failed(_) | AuthorizationStatus::Unusable)) => OrderStatus::Invalid,
+            None if any(|it| *it != AuthorizationStatus::Valid) => OrderStatus::Pending,
+            None => OrderStatus::Ready,
+        }
+    }
+}
+
+#[async_trait]
+impl Order for Handle {
+    fn url(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn account(&self) -> String {
+        "account".into()
+    }
+
+    fn state(&self) -> OrderState {
+        OrderState { status: self.status, error: None, retry_after: None }
+    }
+
+    async fn refresh(&mut self) -> Result<(), Fault> {
+        self.status = self.ask(|facts, order| Ok(order.status(facts.now))).await?;
+        Ok(())
+    }
+
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+        let id = self.id;
+        self.ask(|_, order| {
+            let authorizations = (0..).zip(&order.request.names).zip(&order.authorizations).map(|((index, name), status)| {
+                let token = format!("{id}-{index}");
+                let challenge = Challenge { kind: ChallengeKind::Dns01, key_authorization: token.clone(), token, started: false };
+                Authorization { name: name.clone(), status: status.clone(), challenges: vec![challenge] }
+            });
+            Ok(authorizations.collect())
+        })
+        .await
+    }
+
+    async fn validate(&mut self, index: usize, _: ChallengeKind) -> Result<(), Fault> {
+        let token = format!("{}-{index}", self.id);
+        self.ask(|facts, order| {
+            assert!(facts.zone.contains(&token), "the CA was told to validate before the answer was published");
+            let has_failed = facts.strikes("failed validation", 25);
+            order.authorizations[index] = if has_failed { AuthorizationStatus::Failed("SERVFAIL".into()) } else { AuthorizationStatus::Valid };
+            Ok(())
+        })
+        .await
+    }
+
+    async fn deactivate(&mut self, index: usize) -> Result<(), Fault> {
+        self.ask(|_, order| {
+            order.authorizations[index] = AuthorizationStatus::Unusable;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+        let finalize = |facts: &mut Facts, order: &mut Placed| {
+            if order.status(facts.now) != OrderStatus::Ready {
+                return Err(Fault::new(FaultKind::Refused, "(orderNotReady)"));
+            }
+            let is_wrong = facts.strikes("wrong certificate", 60);
+            let csr = if is_wrong { Key::generate(KeyType::EcdsaP256).unwrap().csr(&order.request).unwrap() } else { csr.to_vec() };
+            let pem = facts.ca.root.sign(&csr, &order.request, facts.now, facts.lifetime).unwrap();
+            let chain = Chain::from_pem(pem.as_bytes()).unwrap();
+            let (name, leaf) = (label(&order.request.names), chain.leaf());
+
+            assert!(!facts.ca.unclaimed.contains_key(&name), "{name} was issued twice for one revision");
+            match is_wrong {
+                true => facts.ca.wrong.push(leaf.fingerprint),
+                false => drop(facts.ca.unclaimed.insert(name, leaf.fingerprint)),
+            }
+            facts.ca.starts.insert(leaf.ari_id.clone().unwrap(), leaf.not_before);
+            facts.count("issuance");
+            let delay = if facts.strikes("slow issuance", 10) { HOUR.mul_f64(facts.rng.f64()) } else { Duration::ZERO };
+            order.issued = Some((facts.now + delay, chain));
+            Ok(order.status(facts.now))
+        };
+        self.status = self.ask(finalize).await?;
+        Ok(())
+    }
+
+    async fn download(&mut self, _: Option<&str>) -> Result<Chain, Fault> {
+        self.ask(|_, order| Ok(order.issued.clone().unwrap().1)).await
+    }
+}
