@@ -62,3 +62,6 @@ impl View {
         Report::new(self.certificates.iter().map(judge).collect(), &self.conditions, now)
     }
 }
+
+#[cfg(test)]
+mod tests;

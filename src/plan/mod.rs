@@ -79,3 +79,6 @@ impl Facts<'_> {
         if self.urges.once { Some(Timestamp::MAX) } else { trouble.wait.end(self.now) }
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -75,7 +75,9 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
         return Next::At(gate.until);
     }
     let Some(Advice { fresh, .. }) = &facts.record.advice else { return Next::Do(()) };
-    let least = (current.lifetime() / 60).clamp(Duration::from_secs(1), Duration::from_secs(60));
+    // A CA that keeps saying "ask again at once" is asked less and less often, down to once a minute.
+    let age = fresh.since.since(current.obtained_at);
+    let least = (current.lifetime() / 60).min(age / 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
     let wait = match facts.urges {
         urges if urges.advice => *fresh,
         urges if urges.once => return Next::Nothing,

@@ -81,7 +81,6 @@ pub(super) async fn withdraw(
         match control.unless_cancelled(cx.solver.withdraw(placement)).await? {
             Ok(()) => gone.push(placement.clone()),
             Err(error) => {
-                let error = format!("cannot withdraw {placement}: {error}");
                 cx.store.withdrawal_failed(&managed.name, placement, &error, backoff::cleanup_pause).await?;
             }
         }

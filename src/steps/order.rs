@@ -81,6 +81,8 @@ impl<'a> Run<'a> {
         loop {
             let step = order::next(&self.attempt, &self.progress, self.usual_delay(), lifetime);
             let is_last = step == Step::Download;
+            // A CA that is only slow may still come to validate, so its files and records stay up for it.
+            let keeps_outside = matches!(step, Step::End(Ending::Pause(_)));
             let ending = match self.take(step).await {
                 Ok(()) if is_last => return Ok(Ok(())),
                 Ok(()) => continue,
@@ -100,8 +102,6 @@ impl<'a> Run<'a> {
                     }
                 }
             };
-            // The CA may still come to validate an order that is only paused, so its files and records stay.
-            let keeps_outside = matches!(&ending, Ending::Pause(fault) if fault.kind != FaultKind::Local);
             self.release(keeps_outside).await?;
             return Ok(Err(ending));
         }

@@ -180,3 +180,6 @@ impl Cache {
 fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
     serde_json::to_vec(value).map_err(|error| StoreError::Unavailable(format!("cannot encode a record: {error}")))
 }
+
+#[cfg(test)]
+mod tests;

@@ -159,7 +159,9 @@ impl Placed {
         match &self.issued {
             Some((ready, _)) if *ready <= now => OrderStatus::Valid,
             Some(_) => OrderStatus::Processing,
-            None if any(|it| matches!(it, AuthorizationStatus::Failed(_) | AuthorizationStatus::Unusable)) => OrderStatus::Invalid,
+            None if any(|it| matches!(it, AuthorizationStatus::Failed(_) | AuthorizationStatus::Unusable)) => {
+                OrderStatus::Invalid
+            }
             None if any(|it| *it != AuthorizationStatus::Valid) => OrderStatus::Pending,
             None => OrderStatus::Ready,
         }
@@ -188,11 +190,17 @@ impl Order for Handle {
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
         let id = self.id;
         self.ask(|_, order| {
-            let authorizations = (0..).zip(&order.request.names).zip(&order.authorizations).map(|((index, name), status)| {
-                let token = format!("{id}-{index}");
-                let challenge = Challenge { kind: ChallengeKind::Dns01, key_authorization: token.clone(), token, started: false };
-                Authorization { name: name.clone(), status: status.clone(), challenges: vec![challenge] }
-            });
+            let authorizations =
+                (0..).zip(&order.request.names).zip(&order.authorizations).map(|((index, name), status)| {
+                    let token = format!("{id}-{index}");
+                    let challenge = Challenge {
+                        kind: ChallengeKind::Dns01,
+                        key_authorization: token.clone(),
+                        token,
+                        started: false,
+                    };
+                    Authorization { name: name.clone(), status: status.clone(), challenges: vec![challenge] }
+                });
             Ok(authorizations.collect())
         })
         .await
@@ -203,7 +211,8 @@ impl Order for Handle {
         self.ask(|facts, order| {
             assert!(facts.zone.contains(&token), "the CA was told to validate before the answer was published");
             let has_failed = facts.strikes("failed validation", 25);
-            order.authorizations[index] = if has_failed { AuthorizationStatus::Failed("SERVFAIL".into()) } else { AuthorizationStatus::Valid };
+            order.authorizations[index] =
+                if has_failed { AuthorizationStatus::Failed("SERVFAIL".into()) } else { AuthorizationStatus::Valid };
             Ok(())
         })
         .await
@@ -223,7 +232,11 @@ impl Order for Handle {
                 return Err(Fault::new(FaultKind::Refused, "(orderNotReady)"));
             }
             let is_wrong = facts.strikes("wrong certificate", 60);
-            let csr = if is_wrong { Key::generate(KeyType::EcdsaP256).unwrap().csr(&order.request).unwrap() } else { csr.to_vec() };
+            let csr = if is_wrong {
+                Key::generate(KeyType::EcdsaP256).unwrap().csr(&order.request).unwrap()
+            } else {
+                csr.to_vec()
+            };
             let pem = facts.ca.root.sign(&csr, &order.request, facts.now, facts.lifetime).unwrap();
             let chain = Chain::from_pem(pem.as_bytes()).unwrap();
             let (name, leaf) = (label(&order.request.names), chain.leaf());

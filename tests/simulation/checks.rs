@@ -27,12 +27,22 @@ impl Host {
         let mut facts = self.world.facts();
         let mut entered = BTreeSet::new();
         for (Declared { managed, seen, .. }, health) in self.certificates.iter_mut().zip(&report.certificates) {
-            let (name, record, folder) = (&managed.name, self.cx.store.record(&managed.name), self.cx.state.folder(&managed.name));
+            let (name, record, folder) =
+                (&managed.name, self.cx.store.record(&managed.name), self.cx.state.folder(&managed.name));
 
-            assert!(record.counter >= seen.counter, "the counter of {name} fell from {} to {}", seen.counter, record.counter);
+            assert!(
+                record.counter >= seen.counter,
+                "the counter of {name} fell from {} to {}",
+                seen.counter,
+                record.counter
+            );
             seen.counter = record.counter;
             if let Some(attempt) = &record.attempt {
-                assert_eq!(attempt.revision, record.counter.next(), "{name} has an attempt that is not for the next revision");
+                assert_eq!(
+                    attempt.revision,
+                    record.counter.next(),
+                    "{name} has an attempt that is not for the next revision"
+                );
             }
             if let Some(current) = &record.current {
                 let first = *seen.revisions.entry(current.revision).or_insert(current.fingerprint);
@@ -47,7 +57,8 @@ impl Host {
             let current = fs::read_link(folder.path().join("current")).ok();
             if current != seen.current {
                 let read = |file: &str| fs::read(folder.path().join(file)).unwrap();
-                let (chain, key) = (Chain::from_pem(&read("fullchain.pem")).unwrap(), Key::from_pem(&read("privkey.pem")).unwrap());
+                let (chain, key) =
+                    (Chain::from_pem(&read("fullchain.pem")).unwrap(), Key::from_pem(&read("privkey.pem")).unwrap());
                 assert!(chain.leaf().matches(&key), "the current files of {name} are no pair");
                 seen.current = current;
             }
@@ -55,8 +66,15 @@ impl Host {
             let served = facts.served.get(name.as_str());
             if health.state == State::Ok {
                 let served = served.unwrap_or_else(|| panic!("{name} is ok, but is not served"));
-                assert_eq!(Some(&served.serial), health.serial.as_ref(), "{name} is ok, but another certificate is served");
-                assert!(served.not_after > facts.now && served.names == health.names, "{name} is ok, but is expired or not as declared");
+                assert_eq!(
+                    Some(&served.serial),
+                    health.serial.as_ref(),
+                    "{name} is ok, but another certificate is served"
+                );
+                assert!(
+                    served.not_after > facts.now && served.names == health.names,
+                    "{name} is ok, but is expired or not as declared"
+                );
             }
             entered.extend(record.ledger.published.iter().map(|published| value(&published.placement).to_owned()));
         }
@@ -79,10 +97,17 @@ impl Host {
 
     fn report(&self) -> Report {
         let entry = |Declared { managed, .. }: &Declared| {
-            (managed.name.clone(), Entry { standing: managed.standing.clone(), record: self.cx.store.record(&managed.name) })
+            (
+                managed.name.clone(),
+                Entry { standing: managed.standing.clone(), record: self.cx.store.record(&managed.name) },
+            )
         };
         let conditions = Conditions { keeper: Some(Keeper { pid: 1, daemon: true }), ..Conditions::default() };
-        let view = View { certificates: self.certificates.iter().map(entry).collect(), limits: self.cx.store.limits(), conditions };
+        let view = View {
+            certificates: self.certificates.iter().map(entry).collect(),
+            limits: self.cx.store.limits(),
+            conditions,
+        };
         view.report(self.world.now())
     }
 }

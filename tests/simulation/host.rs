@@ -47,7 +47,11 @@ impl Host {
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let database = database(folder.path());
         let cx = boot(&world, &database, folder.path()).await;
-        let declare = |index| Declared { managed: declare(&format!("c{index}"), false, true), seen: Seen::default(), has_second_name: false };
+        let declare = |index| Declared {
+            managed: declare(&format!("c{index}"), false, true),
+            seen: Seen::default(),
+            has_second_name: false,
+        };
         Self { world, cx, certificates: (0..certificates).map(declare).collect(), database, stale_plan: None, folder }
     }
 
@@ -115,7 +119,9 @@ impl Host {
                 deliveries.files.map(|_| Work::Files),
                 deliveries.verify.map(|_| Work::Verify),
             ];
-            all.extend(deliveries.reloads.into_iter().map(|(debt, wait)| wait.map_or(Next::Do(Work::Reload(debt)), Next::At)));
+            all.extend(
+                deliveries.reloads.into_iter().map(|(debt, wait)| wait.map_or(Next::Do(Work::Reload(debt)), Next::At)),
+            );
             all
         })
     }
@@ -123,7 +129,9 @@ impl Host {
     async fn take(&self, managed: &Managed, work: &Work) -> Result<(), Halt> {
         let (cx, control) = (&self.cx, &Control::new(Urges::default()));
         match work {
-            Work::Issuance(Step::Open { .. } | Step::Continue { .. }) => steps::issuance::issue(cx, managed, control).await,
+            Work::Issuance(Step::Open { .. } | Step::Continue { .. }) => {
+                steps::issuance::issue(cx, managed, control).await
+            }
             Work::Issuance(_) => steps::issuance::tidy(cx, managed, control).await.map(drop),
             Work::Advice => steps::advice::ask(cx, managed, control).await,
             Work::Files => steps::install::files(cx, managed, control).await,
@@ -187,7 +195,8 @@ impl Host {
         }
         if let Some((managed, step)) = self.stale_plan.take_if(|_| world.strikes("stale plan", 20)) {
             let is_current = self.certificates.iter().any(|declared| Arc::ptr_eq(&declared.managed, &managed));
-            let has_moved_on = matches!(step, Step::Open { revision, .. } if revision <= self.cx.store.record(&managed.name).counter);
+            let has_moved_on =
+                matches!(step, Step::Open { revision, .. } if revision <= self.cx.store.record(&managed.name).counter);
             if is_current && has_moved_on {
                 let result = world.until_crash(steps::issuance::open(&self.cx, &managed, &step)).await;
                 self.ended(result).await;
@@ -209,8 +218,10 @@ fn declare(name: &str, has_second_name: bool, is_declared: bool) -> Arc<Managed>
          [dns.zone]\nprovider = 'command'\ncommand = ['dns']\n[service.web]\ncommand = ['reload']\n\
          [certificate.{name}]\nnames = ['{name}.example.org'{second}]\ndns = 'zone'\nservices = 'web'\nverify = '127.0.0.1:443'\n"
     );
-    let (config, name) = (config::parse(&text, Path::new("/etc/certkeeper")).unwrap(), name.parse::<CertificateName>().unwrap());
+    let (config, name) =
+        (config::parse(&text, Path::new("/etc/certkeeper")).unwrap(), name.parse::<CertificateName>().unwrap());
     let certificate = Some(config.certificates[&name].clone()).filter(|_| is_declared);
-    let standing = certificate.as_ref().map_or(Standing::Retired, |it| Standing::Declared(Arc::new(Declaration::of(it, &config))));
+    let standing =
+        certificate.as_ref().map_or(Standing::Retired, |it| Standing::Declared(Arc::new(Declaration::of(it, &config))));
     Arc::new(Managed { name, standing, certificate })
 }

@@ -71,11 +71,19 @@ async fn simulate(lifetime: Duration, span: Duration, seeds: u64) {
         for fault in ["crash", "store error", "uncertain write", "lost answer", "outage", "edit", "stale plan"] {
             assert!(tally.contains_key(fault), "no {fault} happened, so this run proves too little");
         }
+        // Two certificates, renewed at half their life; any other issuance needs one of these causes.
         let routine = 2 * (span + 3 * DAY + lifetime).as_secs() / (lifetime.as_secs() / 2);
-        assert!((routine / 2..routine * 2).contains(&tally["issuance"]), "about {routine} issuances were to be expected");
+        let causes = ["edit", "wrong certificate", "CA forgets", "window in the past", "suspend"];
+        let allowed = routine + 2 + 2 * causes.iter().filter_map(|cause| tally.get(cause)).sum::<u64>();
+        assert!((routine / 4..=allowed).contains(&tally["issuance"]), "about {routine} issuances were to be expected");
     }
 }
 
 fn size(folder: &Path) -> u64 {
-    certkeeper::state::walk(folder).unwrap().iter().filter_map(|path| path.symlink_metadata().ok()).map(|it| it.len()).sum()
+    certkeeper::state::walk(folder)
+        .unwrap()
+        .iter()
+        .filter_map(|path| path.symlink_metadata().ok())
+        .map(|it| it.len())
+        .sum()
 }

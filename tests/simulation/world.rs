@@ -175,7 +175,8 @@ impl Effects for World {
         }
         if !self.strikes("reload that does nothing", 12) {
             for name in batch.certificates {
-                let pem = std::fs::read(batch.certs_dir.join(name.as_str()).join("cert.pem")).map_err(|it| it.to_string())?;
+                let pem =
+                    std::fs::read(batch.certs_dir.join(name.as_str()).join("cert.pem")).map_err(|it| it.to_string())?;
                 self.facts().served.insert(name.to_string(), Chain::from_pem(&pem)?.leaf().clone());
             }
         }

@@ -144,10 +144,9 @@ fn a_second_issuer_stops_nobody_else() {
 #[test]
 fn an_issuer_that_is_no_default_leaves_the_others_alone() {
     let second = format!("{LOCAL}default = false\n{}", certificate("b", "issuer = 'own'"));
-    for folder in [
-        Folder::new(&[ACME], &[("a", &second), ("web", WEB)]),
-        Folder::new(&[WEB], &[("a", &second), ("ca", ACME)]),
-    ] {
+    for folder in
+        [Folder::new(&[ACME], &[("a", &second), ("web", WEB)]), Folder::new(&[WEB], &[("a", &second), ("ca", ACME)])]
+    {
         let config = folder.load();
         assert_eq!(outline(&config), "b web");
         assert_eq!(config.default_issuer.as_deref(), Some("ca"));

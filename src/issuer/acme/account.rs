@@ -49,7 +49,7 @@ pub struct AccountSummary {
 }
 
 enum Lookup {
-    Found(String),
+    Found { url: String, contact: Vec<String> },
     Unknown,
     Deactivated,
 }
@@ -97,14 +97,11 @@ impl Acme {
         };
         let answer = asked.await;
         let (key, known) = self.saved().await.map_err(everything)?.ok_or_else(missing)?;
-        let texts = |list: &Value| {
-            list.as_array().into_iter().flatten().filter_map(|it| Some(one_line(it.as_str()?, 300))).collect()
-        };
         let summary = AccountSummary {
             directory: known.directory,
             url: one_line(&known.url, 500),
             status: one_line(answer.as_ref().ok().and_then(|it| it["status"].as_str()).unwrap_or("unknown"), 40),
-            contact: answer.as_ref().map_or(known.contact.unwrap_or_default(), |account| texts(&account["contact"])),
+            contact: answer.as_ref().map_or(known.contact.unwrap_or_default(), contact_of),
             thumbprint: jws::thumbprint(&key).map_err(Fault::local)?,
             key_file: self.files.key_file(),
         };
@@ -199,8 +196,8 @@ impl Acme {
         }
         let directory = &self.settings.endpoint.directory;
         match self.look_up(&key).await? {
-            Lookup::Found(url) if url == session.url => return Ok(false),
-            Lookup::Found(url) => self.save(&key, &url, known.contact).await?,
+            Lookup::Found { url, .. } if url == session.url => return Ok(false),
+            Lookup::Found { url, .. } => self.save(&key, &url, known.contact).await?,
             Lookup::Unknown => {
                 tracing::warn!("{directory} no longer knows our account; making it again");
                 self.on_disk(move |files| files.forget_registration(&key)).await?;
@@ -258,7 +255,11 @@ impl Acme {
     async fn register(&self) -> Result<(Key, String), Failure> {
         if let Some(key) = self.on_disk(AccountFiles::key).await? {
             match self.look_up(&key).await? {
-                Lookup::Found(url) => return self.save(&key, &url, None).await.map(|()| (key, url)),
+                Lookup::Found { url, contact } => {
+                    // The contact of an account that hosts share is left alone, unless this one declares one.
+                    let contact = Some(contact).filter(|_| !self.files.is_given());
+                    return self.save(&key, &url, contact).await.map(|()| (key, url));
+                }
                 Lookup::Deactivated if self.files.is_given() => {
                     return Err(Failure::Local(
                         "the account of `account_key_file` is deactivated; put a new key there".into(),
@@ -292,10 +293,13 @@ impl Acme {
     async fn look_up(&self, key: &Key) -> Result<Lookup, Failure> {
         let url = &self.transport.directory().await?.new_account;
         match self.transport.post(url, &Signer::by_key(key), Some(&json!({ "onlyReturnExisting": true }))).await {
-            Ok(response) => match failure::parse::<Value>(response.body())?["status"].as_str() {
-                Some("deactivated" | "revoked") => Ok(Lookup::Deactivated),
-                _ => location(&response).map(Lookup::Found),
-            },
+            Ok(response) => {
+                let account: Value = failure::parse(response.body())?;
+                match account["status"].as_str() {
+                    Some("deactivated" | "revoked") => Ok(Lookup::Deactivated),
+                    _ => Ok(Lookup::Found { url: location(&response)?, contact: contact_of(&account) }),
+                }
+            }
             Err(failure) if failure.is("accountDoesNotExist") || failure.is("externalAccountRequired") => {
                 Ok(Lookup::Unknown)
             }
@@ -309,7 +313,7 @@ impl Acme {
     /// Ends a key change that was cut off, and says whether the CA had taken the new key.
     async fn resolve_rollover(&self) -> Result<bool, Failure> {
         let Some(next) = self.on_disk(AccountFiles::next_key).await? else { return Ok(false) };
-        let is_taken = matches!(self.look_up(&next).await?, Lookup::Found(_));
+        let is_taken = matches!(self.look_up(&next).await?, Lookup::Found { .. });
         self.on_disk(if is_taken { AccountFiles::finish_rollover } else { AccountFiles::cancel_rollover }).await?;
         Ok(is_taken)
     }
@@ -348,6 +352,10 @@ fn missing() -> Fault {
 
 fn everything(failure: Failure) -> Fault {
     failure.fault(Scope::Everything)
+}
+
+fn contact_of(account: &Value) -> Vec<String> {
+    account["contact"].as_array().into_iter().flatten().filter_map(|url| Some(one_line(url.as_str()?, 300))).collect()
 }
 
 fn location(response: &http::Response<bytes::Bytes>) -> Result<String, Failure> {
