@@ -67,7 +67,7 @@ pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit,
             || Instant::now() > deadline
         {
             return Err(format!(
-                "a running certkeeper owns {place}, and nothing was changed; stop it, restore, and start it again"
+                "a daemon or another command owns {place}, and nothing was changed; stop it, restore, and start it again"
             )
             .into());
         }

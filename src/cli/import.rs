@@ -149,14 +149,14 @@ async fn settle(plan: &Plan, invocation: &Invocation) -> Result<(), Failure> {
     let names: Vec<_> = new.map(|imported| imported.name.clone()).collect();
     if !names.is_empty() {
         // What it finds, such as an expired certificate, is no failure of the import.
-        invocation.ask(Request::Deploy { names }).await?;
+        invocation.ask(Request::Deliver { names }).await?;
     }
     Ok(())
 }
 
 fn reaches_out(config: &Config, imported: &Imported) -> bool {
     let declared = config.certificates.get(&imported.name);
-    declared.is_some_and(|it| !(it.outputs.is_empty() && it.services.is_empty() && it.deploy_hooks.is_empty()))
+    declared.is_some_and(|it| !it.outputs.is_empty())
 }
 
 async fn link_all(tree: &Tree, plan: &Plan, invocation: &Invocation) -> Result<Vec<String>, Failure> {

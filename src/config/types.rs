@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::model::dns::DnsSettings;
 use crate::model::{CertificateName, ChallengeKind, Command, Endpoint, Identifier, Request, Secret};
+pub use crate::model::{Reload, Service};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -287,28 +288,6 @@ impl Format {
     pub fn is_half(self) -> bool {
         matches!(self, Self::Cert | Self::Chain | Self::Fullchain | Self::Key | Self::Der)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Service {
-    pub name: String,
-    pub reload: Reload,
-    pub test: Option<Command>,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Reload {
-    /// `names` has several entries only for a predefined service whose unit differs between distributions.
-    Unit {
-        names: Vec<String>,
-        restart: bool,
-    },
-    Command(Command),
-    Signal {
-        pid_file: PathBuf,
-        signal: nix::sys::signal::Signal,
-    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -34,7 +34,7 @@ pub(super) fn select(roster: &Roster, asked: &Asked) -> Result<Vec<Arc<Managed>>
             declared(&renew.names)?.into_iter().filter(|it| !it.standing.is_retired()).collect()
         }
         Request::Renew(renew) => declared(&renew.names)?,
-        Request::Deploy { names } => declared(names)?,
+        Request::Deploy { names } | Request::Deliver { names } => declared(names)?,
         Request::Rollback { name } => declared(std::slice::from_ref(name))?,
         Request::Revoke { name, .. } => named(std::slice::from_ref(name))?,
         Request::Remove { names, .. } => {
@@ -107,6 +107,9 @@ pub(super) async fn prepare(
 async fn prepare_one(shared: &Shared, Asked { request, at, .. }: &Asked, managed: &Managed) -> Result<Said, String> {
     let (cx, name, config) = (&shared.cx, &managed.name, shared.roster().config.clone());
     let mut said = Said::default();
+    if matches!(request, Request::Prune { .. } | Request::Remove { force: false, .. }) {
+        refuse_if_linked(shared, name).await?;
+    }
     match request {
         Request::Renew(renew) if renew.dry_run => return Ok(said),
         Request::Renew(renew) if renew.force && !managed.standing.is_retired() => {
@@ -135,10 +138,29 @@ async fn prepare_one(shared: &Shared, Asked { request, at, .. }: &Asked, managed
         }
         _ => {}
     }
-    // `deploy` must not cause an order, so it leaves the back-off of an issuance as it is.
-    let is_delivery = matches!(request, Request::Deploy { .. } | Request::Rollback { .. });
-    cx.store.hurry(name, !is_delivery).await?;
+    cx.store.hurry(name, !request.only_delivers()).await?;
     Ok(said)
+}
+
+/// Servers may still reach it through another client's paths, which `import --link` pointed at it.
+async fn refuse_if_linked(shared: &Shared, name: &CertificateName) -> Result<(), String> {
+    let (state, owner) = (shared.cx.state.clone(), format!("certificate.{name}"));
+    let find = move || {
+        Ok(registry::read(&state)?
+            .into_iter()
+            .find(|(path, of)| *of == owner && path.is_symlink() && leads_into(path, &state)))
+    };
+    match shared.cx.look(find).await? {
+        Some((link, _)) => Err(format!(
+            "{} still links to it, so nothing was deleted; run the import again with --undo, or `certkeeper remove --force {name}`",
+            link.display()
+        )),
+        None => Ok(()),
+    }
+}
+
+fn leads_into(link: &std::path::Path, state: &crate::state::StateDir) -> bool {
+    std::fs::read_link(link).is_ok_and(|target| target.starts_with(state.certs()))
 }
 
 fn refuse_removal(Managed { name, standing, certificate }: &Managed) -> Option<String> {

@@ -61,7 +61,7 @@ impl Engine {
         self.preparing -= 1;
         let renew = if let Request::Renew(renew) = &prepared.asked.request { Some(renew.clone()) } else { None };
         let is_dry = renew.as_ref().is_some_and(|renew| renew.dry_run);
-        let orders = !is_dry && !matches!(prepared.asked.request, Request::Deploy { .. } | Request::Rollback { .. });
+        let orders = !is_dry && !prepared.asked.request.only_delivers();
         match &prepared.asked.request {
             Request::Adopt { .. } => self.enrol(self.handle.config()).await,
             Request::Renew(_) if !is_dry => self.upkeep.retry_now(),
@@ -160,7 +160,7 @@ impl Engine {
         outcome.problems.extend(report.errors.iter().cloned());
         outcome.warnings.extend(view.conditions.warnings.into_values());
 
-        let delivers_only = matches!(request, Request::Deploy { .. } | Request::Rollback { .. });
+        let delivers_only = request.only_delivers();
         for health in
             report.certificates.iter().filter(|health| !health.state.is_healthy() && health.state != State::Retired)
         {

@@ -34,6 +34,10 @@ pub enum Request {
     Deploy {
         names: Vec<CertificateName>,
     },
+    /// Makes the deliveries that are owed, and no others.
+    Deliver {
+        names: Vec<CertificateName>,
+    },
     Rollback {
         name: CertificateName,
     },
@@ -65,6 +69,11 @@ pub enum Request {
 }
 
 impl Request {
+    /// Whether its pass must cause no order.
+    pub fn only_delivers(&self) -> bool {
+        matches!(self, Self::Deploy { .. } | Self::Deliver { .. } | Self::Rollback { .. })
+    }
+
     /// Whether it is answered at once, beside whatever else is going on.
     pub fn only_reads(&self) -> bool {
         matches!(self, Self::Status { .. } | Self::History { .. } | Self::Files { .. } | Self::Export)

@@ -319,6 +319,8 @@ impl Engine {
             // A certificate whose file is set aside still knows the service from the last good config.
             let mut own = entry.managed.certificate.iter().flat_map(|certificate| &certificate.services);
             settings = own.find(|it| it.name == service).cloned().or(settings);
+            settings = settings
+                .or_else(|| self.cx.store.record(name).ledger.services.iter().find(|it| it.name == service).cloned());
         }
         let cx = self.cx.clone();
         self.spawn(async move { steps::services::reload(&cx, settings, debts).await }, move |unstored| {

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::roster::Roster;
 use crate::challenge::Solvers;
-use crate::config::Config;
+use crate::config::{Config, IssuerKind};
 use crate::health::{Conditions, Entry, Keeper, View};
 use crate::host::sync::locked;
 use crate::issuer::Registry;
@@ -41,6 +41,14 @@ impl Shared {
         let conditions = watch::Sender::new(Conditions { keeper, looked_at, ..Conditions::default() });
         let roster = Mutex::new(Arc::new(Roster { config: config.clone(), managed: Default::default() }));
         let shared = Self { cx, solvers, registry, roster, conditions, snapshots: Arc::default() };
+        for issuer in config.issuers.values() {
+            if let IssuerKind::Local(settings) = &issuer.kind {
+                shared.set_warning(
+                    &format!("root {}", issuer.name),
+                    shared.registry.local(&issuer.name, settings).warning(),
+                );
+            }
+        }
         shared.enrol(config).await.map_err(StoreError::Unavailable)?;
         Ok(Arc::new(shared))
     }

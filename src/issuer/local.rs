@@ -93,21 +93,31 @@ impl Local {
         Err(format!("issuer {issuer} cannot make a root that lasts; raise its `root_validity`"))
     }
 
-    /// Replacing a given root takes a person, on every node, so the warning comes early.
+    /// What `status` is to say about a given root. It reads two files, and changes nothing.
+    pub fn warning(&self) -> Option<String> {
+        let LocalRoot::Given { cert_file, key_file } = &self.settings.root else { return None };
+        self.judge_given(given(cert_file, key_file).ok()?).warning
+    }
+
     fn tend_given(&self, signer: Root) -> Result<Tended, String> {
         self.files.publish(&signer.cert_pem())?;
-        let (now, end) = (crate::host::now(), signer.not_after());
-        let life = end.since(signer.leaf().not_before);
-        let warn_at = end
-            - (life / 5)
-                .clamp(Duration::from_secs(30 * 86_400), Duration::from_secs(180 * 86_400))
-                .max(self.settings.validity * 2);
+        Ok(self.judge_given(signer))
+    }
+
+    /// Replacing a given root takes a person, on every node, so the warning comes early.
+    fn judge_given(&self, signer: Root) -> Tended {
+        let (now, end, day) = (crate::host::now(), signer.not_after(), Duration::from_secs(86_400));
+        let notice = (end.since(signer.leaf().not_before) / 5).clamp(30 * day, 180 * day);
+        let warn_at = end - notice.max(self.settings.validity * 2);
         let warning = (warn_at <= now).then(|| {
             let verb = if end <= now { "expired" } else { "expires" };
-            let issuer = &self.name;
-            format!("the given root of issuer {issuer} {verb} at {end}, and does not roll over; replace `root_cert_file` and `root_key_file` on every node")
+            format!(
+                "the given root of issuer {} {verb} at {end}, and does not roll over; replace `root_cert_file` and \
+                 `root_key_file` on every node",
+                self.name
+            )
         });
-        Ok(Tended { signer, next: [warn_at, end].into_iter().find(|at| *at > now), warning })
+        Tended { signer, next: [warn_at, end].into_iter().find(|at| *at > now), warning }
     }
 
     fn order(&self, request: &Request) -> Box<dyn Order> {

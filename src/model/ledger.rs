@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fingerprint, Placement, Revision, Timestamp, Trouble};
+use super::{Fingerprint, Placement, Revision, Service, Timestamp, Trouble, Wait};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +14,9 @@ pub struct Ledger {
     /// Each is entered before it is created.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<PathBuf, Owned>,
+    /// The services to reload when an output is deleted on retirement, which may leave the config with it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Arc<Service>>,
     /// Each is entered before it is published.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub published: Vec<Published>,
@@ -32,7 +36,12 @@ impl Ledger {
     /// What the plain file holds: nothing that ends with the process, and no back-off.
     pub fn lasting(&self) -> Self {
         let outside = self.published.iter().filter(|published| published.placement.is_outside());
-        let published = outside.map(|published| Published { trouble: None, ..published.clone() }).collect();
+        let published = outside
+            .map(|published| Published {
+                trouble: published.trouble.as_ref().map(without_back_off),
+                ..published.clone()
+            })
+            .collect();
         Self { published, ..self.clone() }
     }
 }
@@ -85,4 +94,8 @@ pub struct Rollback {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Removal {
     pub force: bool,
+}
+
+fn without_back_off(trouble: &Trouble) -> Trouble {
+    Trouble { count: 1, wait: Wait { since: trouble.since, until: trouble.since }, ..trouble.clone() }
 }

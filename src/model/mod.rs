@@ -14,6 +14,7 @@ pub mod order;
 mod published;
 mod record;
 mod request;
+mod service;
 pub mod text;
 mod time;
 
@@ -27,4 +28,5 @@ pub use name::{CertificateName, Identifier, NameError, Revision};
 pub use published::Placement;
 pub use record::{Advice, Attempt, Damage, Failure, Issued, OrderRef, Record, Trouble, Window};
 pub use request::{ChallengeKind, Endpoint, KeyType, Request, Usage};
+pub use service::{Reload, Service};
 pub use time::{Timestamp, Wait, rfc3339};

@@ -88,13 +88,14 @@ impl Record {
     }
 
     pub fn is_private(&self) -> bool {
-        self.attempt.is_some() || !self.ledger.published.is_empty()
+        self.attempt.is_some() || !self.ledger.published.is_empty() || !self.ledger.services.is_empty()
     }
 
-    /// A copy that any user may see: proxy URLs and the arguments of DNS commands may hold passwords.
+    /// A copy that any user may see: proxy URLs and the arguments of commands may hold passwords.
     pub fn public(&self) -> Self {
         let mut copy = self.clone();
         copy.ledger.published.clear();
+        copy.ledger.services.clear();
         if let Some(attempt) = &mut copy.attempt {
             attempt.endpoint = None;
         }
@@ -120,6 +121,9 @@ pub struct Issued {
     pub ari_id: Option<String>,
     /// How many early renewals in a row led to it.
     pub early: u32,
+    /// It was imported. The client that got it has already run its hooks and reloaded its services.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 impl Issued {

@@ -90,6 +90,7 @@ impl Leaf {
             fingerprint,
             ari_id,
             early: 0,
+            adopted: false,
         }
     }
 

@@ -125,7 +125,10 @@ pub fn owed(declaration: &Declaration, record: &Record) -> Vec<Debt> {
 }
 
 pub fn is_owed(record: &Record, debt: &Debt) -> bool {
-    record.deliveries.get(&debt.consumer).and_then(|delivery| delivery.done) != Some(debt.content)
+    match (record.deliveries.get(&debt.consumer), &debt.consumer) {
+        (None, Consumer::Hook(_) | Consumer::Service(_)) => !record.current.as_ref().is_some_and(|it| it.adopted),
+        (delivery, _) => delivery.and_then(|delivery| delivery.done) != Some(debt.content),
+    }
 }
 
 /// Whether a retired certificate has an output to delete or a reload to make right now.

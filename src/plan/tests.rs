@@ -46,6 +46,7 @@ impl Scene {
             fingerprint,
             ari_id: None,
             early: 0,
+            adopted: false,
         };
         let mut record = Record::default();
         record.advance_to(issued, start);

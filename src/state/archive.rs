@@ -17,7 +17,7 @@ use crate::store::{self, Export, FORMAT, Sled, StoreError};
 const EXPORT: &str = "store.json";
 const MANIFEST: &str = "manifest.json";
 /// What a backup holds of the state directory. The rest is rebuilt.
-const CONTENTS: [&str; 5] = ["format", "accounts", "ca", "certs", "created.json"];
+const CONTENTS: [&str; 6] = ["format", "accounts", "ca", "certs", "created.json", "alerts.json"];
 /// Room for the export of 100,000 certificates with their history.
 const ENTRY_LIMIT: u64 = 2 << 30;
 

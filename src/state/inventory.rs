@@ -26,9 +26,10 @@ impl StateDir {
         for entry in entries.flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             let bare = name.trim_start_matches('.').trim_end_matches(".tmp");
-            let is_ours = ["accounts", "ca", "format", "lock", "status.json", "created.json", "control.sock"]
-                .contains(&bare)
-                || ["store", "reload-"].iter().any(|prefix| bare.starts_with(prefix));
+            let is_ours =
+                ["accounts", "ca", "format", "lock", "status.json", "created.json", "alerts.json", "control.sock"]
+                    .contains(&bare)
+                    || ["store", "reload-"].iter().any(|prefix| bare.starts_with(prefix));
             for path in if is_ours { walk(&entry.path())? } else { Vec::new() } {
                 let issuer = path.strip_prefix(self.path().join("ca")).ok().and_then(|rest| rest.iter().next());
                 let owner = match issuer {

@@ -18,6 +18,8 @@ pub fn write(state: &StateDir, facts: &impl Serialize) -> Result<(), FileError> 
     let temporary = file::temporary_beside(&path);
     let mut writer = BufWriter::with_capacity(1 << 16, file::create(&temporary, b"", Access::PUBLIC)?);
     let written = serde_json::to_writer(&mut writer, facts).map_err(std::io::Error::from).and_then(|()| writer.flush());
+    // `written_at` is compared with our clock, so it is set by ours.
+    let _ = writer.get_ref().set_modified(std::time::SystemTime::now());
     if written.is_err() {
         let _ = std::fs::remove_file(&temporary);
     }

@@ -176,8 +176,11 @@ impl Survey {
 
 /// Whatever either side owns is owned. The file is written before the deed, so it decides the rest.
 fn merge(ledger: &mut Ledger, kept: &Ledger, counter: Revision) {
-    ledger.outputs.extend(kept.outputs.clone());
     ledger.revoked.extend(&kept.revoked);
+    if ledger.outputs.is_empty() {
+        ledger.services.clone_from(&kept.services);
+    }
+    ledger.outputs.extend(kept.outputs.clone());
     for published in &kept.published {
         if ledger.published.iter().all(|known| known.placement != published.placement) {
             ledger.published.push(published.clone());

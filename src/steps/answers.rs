@@ -86,7 +86,7 @@ pub(super) async fn withdraw(
         }
     }
     cx.store.withdrawn(&managed.name, &gone).await?;
-    if gone.iter().any(Placement::is_outside) {
+    if placements.iter().any(Placement::is_outside) {
         // A plain copy that is out of date costs one more withdrawal, which is harmless.
         let _ = cx.save_ledger(&managed.name).await;
     }

@@ -11,7 +11,7 @@ use crate::config::{Certificate, Format, Issuer, Output};
 use crate::delivery::output::{self, Found};
 use crate::host::file::Access;
 use crate::host::users;
-use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Secret, Timestamp};
+use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Secret, Service, Timestamp};
 use crate::pki;
 use crate::plan::{Declaration, delivery};
 use crate::state::{StateDir, SurveyAccess};
@@ -87,6 +87,10 @@ pub(super) fn trusted_issuer<'a>(certificate: &'a Certificate, directory: Option
 
 pub(super) fn key_access(certificate: &Certificate) -> Result<Access, String> {
     certificate.group.as_deref().map(users::group_id).transpose().map(Access::key)
+}
+
+pub(super) fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
+    if certificate.outputs.iter().any(|output| output.delete_on_retire) { &certificate.services } else { &[] }
 }
 
 pub(super) fn password_stamp(output: &Output) -> Option<Fingerprint> {
@@ -194,6 +198,11 @@ fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &D
         record.source = Some(certificate.file.to_path_buf());
     }
     record.ledger.removal = None;
+    if !record.ledger.outputs.is_empty() && record.ledger.services != services_to_keep(certificate) {
+        record.ledger.services = services_to_keep(certificate).to_vec();
+        // The ledger's plain copy is now out of date, which only a full survey finds.
+        record.stamp = None;
+    }
     let is_to_be_deleted = |consumer: &Consumer| match consumer {
         Consumer::Output(path) => record.ledger.outputs.get(path).is_some_and(|owned| owned.delete_on_retire),
         _ => false,

@@ -36,7 +36,9 @@ pub(super) async fn write(
         let owner = cx.store.owner_of(&output.path);
         let owned = owner
             .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).ledger.outputs.get(&output.path)?.clone())));
-        Some(Work { output: output.clone(), debt, owned, exists: false, content: Ok(None), note: String::new() })
+        // What we wrote may only be out of reach, and come back beside a newer half.
+        let exists = owned.as_ref().is_some_and(|(_, owned)| owned.written.is_some());
+        Some(Work { output: output.clone(), debt, owned, exists, content: Ok(None), note: String::new() })
     });
     let mut works: Vec<Work> = works.collect();
 
@@ -58,6 +60,7 @@ pub(super) async fn write(
         cx.store.owe(name, &services).await?;
     }
     enter(cx, name, &mut works).await?;
+    cx.store.keep_services(name, audit::services_to_keep(certificate)).await?;
     let has_both_halves = [true, false].iter().all(|is_key| {
         certificate.outputs.iter().any(|output| output.format.is_half() && (output.format == Format::Key) == *is_key)
     });
@@ -95,7 +98,7 @@ impl Work {
     ) -> Result<Option<Vec<u8>>, String> {
         let (output, path) = (&self.output, self.output.path.display());
         let found = output::inspect(output)?;
-        self.exists = found != Found::Nothing;
+        self.exists |= found != Found::Nothing;
         let digest = if let Found::File { digest, .. } = found { Some(digest) } else { None };
         let is_ours = self.owned.as_ref().is_some_and(|(owner, owned)| {
             let was_written = owner == name && (owned.written.is_some() || output.in_place);

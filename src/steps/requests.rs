@@ -121,7 +121,8 @@ pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
         profile,
         ..Request::default()
     };
-    let issued = leaf.issued(record.counter.next(), request, issuer, directory, leaf.not_before);
+    let issued =
+        Issued { adopted: true, ..leaf.issued(record.counter.next(), request, issuer, directory, leaf.not_before) };
     let (folder, sealed) = (cx.state.folder(&name), issued.clone());
     let install = move || {
         folder.begin(&key)?;

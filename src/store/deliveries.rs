@@ -94,6 +94,10 @@ impl Store {
     pub async fn owe_farewells(&self, name: &CertificateName) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             record.changed_at = record.now;
+            // A store that was rebuilt knows them only from the ledger.
+            for service in record.ledger.services.clone() {
+                record.deliveries.entry(Consumer::Service(service.name.clone())).or_default();
+            }
             for (_, service) in record.deliveries.iter_mut().filter(|(it, _)| matches!(it, Consumer::Service(_))) {
                 service.done = None;
                 service.farewell = true;

@@ -1,12 +1,13 @@
 //! The ledger's operations, and the `after` commands that are owed.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Change, Durability, OWED_COMMANDS, Store, StoreError, encode};
 use crate::model::{
     CertificateName, Command, Consumer, EventKind, Fingerprint, Issued, Owned, Placement, Published, Removal, Revision,
-    Rollback, Trouble,
+    Rollback, Service, Trouble,
 };
 
 impl Store {
@@ -17,6 +18,14 @@ impl Store {
     pub async fn own_output(&self, name: &CertificateName, path: &Path, owned: &Owned) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             record.ledger.outputs.insert(path.to_owned(), owned.clone());
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn keep_services(&self, name: &CertificateName, services: &[Arc<Service>]) -> Result<(), StoreError> {
+        self.change(name, Durability::Soon, |record| {
+            record.ledger.services = services.to_vec();
             Ok(())
         })
         .await
@@ -131,6 +140,7 @@ impl Store {
             record.damage = None;
             record.advice = None;
             record.deliveries.clear();
+            record.ledger.services.clear();
             record.ledger.rollback = None;
             record.ledger.removal = None;
             Ok(())

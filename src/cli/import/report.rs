@@ -100,7 +100,9 @@ impl Report {
         let owed = imported.iter().filter(|(_, it)| it.is_new && super::reaches_out(&plan.config, it));
         let owed = some_of(owed.map(|(_, it)| &it.name), 10);
         if !owed.is_empty() {
-            self.step(format!("The daemon, or `certkeeper renew`, finishes the delivery of {owed}, with no order. It runs their hooks once."));
+            self.step(format!(
+                "The daemon, or `certkeeper renew`, takes over the installed files of {owed}, with no order."
+            ));
         }
         let when = if imported.len() < tree.entries.len() { "Once it has nothing left to renew, stop" } else { "Stop" };
         self.step(match client {

@@ -74,7 +74,8 @@ fn a_stopped_unit_is_left_stopped_and_counts_as_delivered_but_unverified() {
 #[test]
 fn a_unit_that_is_started_later_is_verified_then() {
     let port = free_port();
-    let host = host_with_units(&format!("services = 'haproxy'\nverify = '127.0.0.1:{port}'"), &[("haproxy", "failed")]);
+    let host =
+        host_with_units(&format!("services = 'haproxy'\nverify = '127.0.0.1:{port}'"), &[("haproxy", "inactive")]);
     host.renew();
 
     let _server = Nginx::serve(&host, port, "web");

@@ -19,10 +19,11 @@ fn it_lists_exactly_what_certkeeper_created() {
     host.write("taken.pem", "somebody's");
     let not_ours = [host.path("config.toml"), host.write("out/notes", ""), host.write("state/certs/web/README", "")];
     let differences = || {
-        let created: BTreeSet<_> =
-            files_under(&host.path("")).into_iter().filter(|it| !not_ours.contains(it)).collect();
+        // Opening the store renames its snapshot, so the list comes first.
         let listed: BTreeSet<_> =
             listed(&host, &[]).into_keys().filter(|path| path.is_symlink() || !path.is_dir()).collect();
+        let created: BTreeSet<_> =
+            files_under(&host.path("")).into_iter().filter(|it| !not_ours.contains(it)).collect();
         created.symmetric_difference(&listed).cloned().collect::<Vec<_>>()
     };
 

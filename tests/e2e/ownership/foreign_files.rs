@@ -70,7 +70,11 @@ fn two_certificates_that_claim_one_path_are_a_config_error() {
     let host = host_with_web(&(output("shared.pem", "cert") + &api));
 
     for command in ["check", "renew"] {
-        host.run(&[command]).expect_code(2).expect_text("shared.pem").expect_text("web").expect_text("api");
+        host.run(&[command])
+            .expect_code(2)
+            .expect_text("shared.pem")
+            .expect_text("config.toml:8")
+            .expect_text("config.toml:15");
     }
     assert!(!exists(&host, "shared.pem"));
 }

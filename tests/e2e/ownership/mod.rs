@@ -3,6 +3,7 @@
 mod backup;
 mod files;
 mod foreign_files;
+mod formats;
 mod leftovers;
 mod removal;
 mod removal_in_any_order;

@@ -54,6 +54,7 @@ fn a_grown_tree_is_adopted_without_an_order_and_then_renews() {
     assert_eq!(section(&host, "b.test")["webroots"]["c.test"].as_str(), Some(&*path(&host, "www/c.test")));
     assert_eq!(ca.proxy.count(Kind::Any), requests);
     host.run(&["files"]).expect_text("conf.d/b.test.toml");
+    host.assert_state("b.test", "ok");
 
     let config = snapshot(&host.path("conf.d"));
     host.run(&IMPORT).expect_code(1).expect_text("already");
@@ -61,9 +62,8 @@ fn a_grown_tree_is_adopted_without_an_order_and_then_renews() {
     host.renew();
     assert_eq!(snapshot(&host.path("conf.d")), config);
     assert_eq!(snapshot(&host.path(OLD)), tree);
-    assert_eq!(ca.orders(), 4);
+    assert_eq!((ca.orders(), host.lines("hooks.log").len()), (4, 0));
 
-    host.write("hooks.log", "");
     fs::remove_dir_all(host.path(OLD)).unwrap();
     host.run(&["renew", "--force", "b.test", "d.test"]).expect_success();
     let mut ran = host.lines("hooks.log");
