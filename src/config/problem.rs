@@ -33,6 +33,12 @@ impl From<Problem> for Rejected {
 }
 
 impl Problem {
+    /// Whether it is about a section that is used but not declared.
+    pub fn is_unknown_reference_to(&self, section: &str) -> bool {
+        let is_reference = self.message.starts_with("unknown ") && !self.message.starts_with("unknown key");
+        is_reference && self.message.ends_with(&format!("`{section}`"))
+    }
+
     pub(super) fn in_file(file: &Path, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { file: file.to_owned(), line: None, message: message.into(), fix: fix.into() }
     }

@@ -64,6 +64,7 @@ impl Engine {
         let orders = !is_dry && !prepared.asked.request.only_delivers();
         match &prepared.asked.request {
             Request::Adopt { .. } => self.enrol(self.handle.config()).await,
+            Request::Account { .. } => self.set_stateless().await,
             Request::Renew(_) if !is_dry => self.upkeep.retry_now(),
             _ => {}
         }

@@ -59,7 +59,7 @@ impl Roster {
             );
         }
         for (name, file) in undeclared {
-            let last_good = file.and(before(&name));
+            let last_good = file.and_then(|file| before(&name).filter(|old| !has_lost_a_section(old, file)));
             let standing = file.map_or(Standing::Retired, |file| Standing::SetAside {
                 error: describe(file),
                 last_good: last_good.and_then(|old| old.standing.declaration().cloned()),
@@ -98,6 +98,16 @@ fn unknown(managed: &Members, name: &CertificateName) -> String {
         Some((_, near)) => format!("there is no certificate named {name}; did you mean {near}?"),
         None => format!("there is no certificate named {name}; `certkeeper status` lists them"),
     }
+}
+
+/// A typo is no reason to stop renewing. But an issuer, service or DNS section that was taken out must not be used.
+fn has_lost_a_section(old: &Managed, file: &SetAside) -> bool {
+    old.certificate.iter().any(|certificate| {
+        let issuers = certificate.issuers.iter().map(|issuer| &issuer.name);
+        let services = certificate.services.iter().map(|service| &service.name);
+        let mut sections = issuers.chain(services).chain(certificate.challenge.dns.iter().map(|dns| &dns.name));
+        sections.any(|section| file.problems.iter().any(|problem| problem.is_unknown_reference_to(section)))
+    })
 }
 
 fn describe(file: &SetAside) -> String {

@@ -77,10 +77,11 @@ impl Engine {
         let roster = self.handle.shared.roster();
         self.entries =
             roster.managed.iter().map(|(name, managed)| (name.clone(), Entry::new(managed.clone()))).collect();
-        self.set_stateless().await;
         if self.is_daemon {
             roster.config_errors().iter().for_each(|error| tracing::error!("a config file is set aside: {error}"));
             self.look_at_everything().await;
+        } else {
+            self.set_stateless().await;
         }
     }
 
@@ -284,6 +285,8 @@ impl Engine {
             let _ = self.cx.store.probe().await;
         }
         let _ = self.cx.store.drop_spent_limits().await;
+        // An account that the CA had deactivated may have been replaced, and its key with it.
+        self.set_stateless().await;
         let is_port_held = self.hold_port().await;
 
         let declared = || self.entries.values().filter(|entry| entry.managed.certificate.is_some());
@@ -386,7 +389,7 @@ impl Engine {
     }
 
     /// Hosts behind one load balancer share the account that has an `account_key_file`.
-    async fn set_stateless(&self) {
+    pub(super) async fn set_stateless(&self) {
         let (shared, config) = (&self.handle.shared, self.handle.config());
         let issuers = config.issuers.values().filter_map(|issuer| issuer.acme()).filter(|_| config.http01.stateless);
         let thumbprint = match issuers.min_by_key(|issuer| issuer.endpoint.account_key_file.is_none()) {

@@ -106,9 +106,12 @@ fn roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, String> {
 fn cause(error: &(dyn Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
     let text = one_line(&innermost.to_string(), 300);
-    match text.contains("UnknownIssuer") {
-        true => "its TLS certificate is not from a trusted root; for a private CA, set `ca_file`".into(),
-        false => text,
+    match text {
+        text if text.contains("UnknownIssuer") => {
+            "its TLS certificate is not from a trusted root; for a private CA, set `ca_file`".into()
+        }
+        text if text.contains("close_notify") => "it was closed before the answer came".into(),
+        text => text,
     }
 }
 

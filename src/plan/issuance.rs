@@ -184,6 +184,10 @@ fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     }
     let declaration = match facts.standing {
         Standing::Retired => return Some("the certificate is no longer declared".into()),
+        // A finalized order is kept for when the file is mended, since its certificate may already exist.
+        Standing::SetAside { last_good: None, .. } if attempt.finalized_at.is_none() => {
+            return Some("its config file is set aside".into());
+        }
         standing => standing.declaration()?,
     };
     if let Some(difference) = declaration.difference(&attempt.directory, &attempt.request) {

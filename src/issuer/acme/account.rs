@@ -92,7 +92,7 @@ impl Acme {
     pub async fn show(&self) -> Result<(AccountSummary, Option<Fault>), Fault> {
         let asked = async {
             let session = self.required_session().await?;
-            let response = self.transport.post(&session.url, &session.signer(), Some(&json!({}))).await;
+            let response = self.transport.post(&session.url, &session.signer(), None).await;
             response.and_then(|response| failure::parse::<Value>(response.body())).map_err(everything)
         };
         let answer = asked.await;

@@ -101,7 +101,12 @@ impl Acme {
         if reason != RevocationReason::Unspecified {
             payload["reason"] = (reason as u8).into();
         }
-        match self.transport.post(url, signer, Some(&payload)).await {
+        let mut result = self.transport.post(url, signer, Some(&payload)).await;
+        // Asking again is safe, and tells whether a request whose answer was lost got through.
+        if matches!(result, Err(Failure::Http { .. })) {
+            result = self.transport.post(url, signer, Some(&payload)).await;
+        }
+        match result {
             Err(failure) if failure.is("alreadyRevoked") => Ok(()),
             result => result.map(drop),
         }

@@ -114,6 +114,9 @@ fn on_retire_delete_takes_the_certificate_out_of_haproxy_at_once() {
     let declared = format!("services = 'haproxy'\n{verify}\n{DELETED_ON_RETIRE}{default}{HAPROXY_SERVICE}");
     declare_web(&host, &declared);
     let _daemon = host.daemon();
+    // HAProxy ignores a signal that arrives while it reloads, as it does now for the added service.
+    haproxy.wait_for_log("Reloading HAProxy");
+    wait_for_haproxy(&mut haproxy);
     host.force("web").expect_success();
     wait_for_haproxy(&mut haproxy);
 

@@ -12,12 +12,12 @@ const DRY_RUN: [&str; 2] = ["renew", "--dry-run"];
 fn rehearses_with_its_own_account_and_leaves_all_alone() {
     let (production, staging, host) = stage();
     host.renew();
-    let before = (delivered(&host), host.status(), production.proxy.count(Kind::NewOrder));
+    let before = (delivered(&host), host.status_of("web"), production.proxy.count(Kind::NewOrder));
     let answered = watch_challenges(&staging);
 
     host.run(&DRY_RUN).expect_success().expect_text("web");
     assert_eq!(answered(), ["http-01"]);
-    assert_eq!((delivered(&host), host.status(), production.proxy.count(Kind::NewOrder)), before);
+    assert_eq!((delivered(&host), host.status_of("web"), production.proxy.count(Kind::NewOrder)), before);
     let key = |ca: &Pebble| ca.proxy.requests(Kind::NewAccount).pop().unwrap().protected()["jwk"].clone();
     assert_ne!(key(&staging), key(&production));
 

@@ -31,7 +31,7 @@ fn redirect_sends_all_but_the_challenges_to_https_until_it_is_turned_off() {
 
 #[test]
 fn stateless_answers_well_formed_tokens_only() {
-    let (ca, key) = (Pebble::start(), KeyPair::generate().unwrap());
+    let (ca, key) = (Pebble::start(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     let node = Node::start(&ca, &key);
 
     let answer = node.ask("Any-token_0");
@@ -59,7 +59,7 @@ fn stateless_follows_a_rotated_account_key() {
 
 #[test]
 fn two_hosts_behind_haproxy_validate_though_each_request_lands_on_the_other() {
-    let (ca, key) = (Pebble::start(), KeyPair::generate().unwrap());
+    let (ca, key) = (Pebble::start(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     let mut nodes = [Node::start(&ca, &key), Node::start(&ca, &key)];
 
     for (own, other) in [(0, 1), (1, 0)] {
