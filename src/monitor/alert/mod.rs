@@ -1,6 +1,7 @@
 //! Alerts. There is no queue: each channel is owed the difference between what it was last told and
 //! what is true now, so nothing stale is ever sent, and an outage of the channel piles nothing up.
 
+mod allowance;
 mod channel;
 mod incidents;
 mod message;
@@ -14,6 +15,7 @@ use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use self::allowance::Allowance;
 pub use self::channel::Channel;
 use self::incidents::{Incidents, Notice};
 use self::message::Message;
@@ -25,8 +27,6 @@ use crate::health::Report;
 use crate::model::text;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// This many messages may go out at once. Beyond that they are spaced, and each covers many certificates.
-const BURST: u32 = 10;
 /// A one-shot tries this often; what is left is sent by the next run.
 const ONE_SHOT_TRIES: u32 = 3;
 
@@ -65,8 +65,7 @@ struct Sender<'a> {
     watcher: Watcher,
     /// Failures in a row.
     failures: u32,
-    /// When the whole burst is available again.
-    rested_at: Instant,
+    allowance: Allowance,
     warning: Option<String>,
 }
 
@@ -80,7 +79,15 @@ enum Next {
 
 impl<'a> Sender<'a> {
     fn new(channel: Channel, handle: Handle, incidents: &'a Mutex<Incidents>, watcher: Watcher) -> Self {
-        Self { channel, handle, incidents, watcher, failures: 0, rested_at: Instant::now(), warning: None }
+        Self {
+            channel,
+            handle,
+            incidents,
+            watcher,
+            failures: 0,
+            allowance: Allowance::full(Instant::now()),
+            warning: None,
+        }
     }
 
     async fn keep_watch(mut self) {
@@ -134,15 +141,17 @@ impl<'a> Sender<'a> {
             self.clear_failure();
             return Next::Idle(next_due.map_or(Duration::MAX, |at| at.since(now)).min(look_interval(&report)));
         }
-        let room = (spacing * BURST).saturating_sub(self.rested_at.saturating_duration_since(Instant::now()));
-        if room < spacing && self.watcher != Watcher::OneShot {
-            return Next::Pause(spacing - room);
-        }
-        let (notices, message) = first_message(notices, room.div_duration_f64(spacing) as usize, report);
+        let room = match self.allowance.room(spacing, Instant::now()) {
+            Ok(room) => room,
+            // It has at most one message of each kind left to send, and no time to wait.
+            Err(_) if self.watcher == Watcher::OneShot => 0,
+            Err(pause) => return Next::Pause(pause),
+        };
+        let (notices, message) = first_message(notices, room, report);
 
         match self.channel.send(alert, &message, timeout).await {
             Ok(()) => {
-                self.rested_at = self.rested_at.max(Instant::now()) + spacing;
+                self.allowance.spend(notices.len());
                 let mut incidents = self.incidents.lock().await;
                 incidents.told(self.channel, &notices);
                 incidents.save(&self.handle).await;
