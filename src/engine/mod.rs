@@ -3,7 +3,9 @@
 
 mod batches;
 mod commands;
+mod configuration;
 mod handle;
+mod inspection;
 mod passes;
 mod queue;
 mod reading;
@@ -173,7 +175,7 @@ impl Engine {
         if let Err(error) = self.cx.store.flush().await {
             tracing::error!("{error}");
         }
-        self.handle.shared.conditions.send_modify(|conditions| conditions.keeper = None);
+        self.handle.shared.conditions.send_modify(|it| (it.keeper, it.looked_at) = (None, Some(self.cx.now())));
         self.handle.publish().await;
     }
 }

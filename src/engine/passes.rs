@@ -85,6 +85,7 @@ impl Engine {
                 (entry.urges.recheck, entry.urges.advice) = (true, true);
             }
         }
+        prepared.caller.progress.send_replace(Progress { done: 0, total: names.len() });
         self.passes.push(Pass { prepared, unsettled: names.iter().cloned().collect(), is_dry });
         names.iter().for_each(|name| self.consider(name));
     }

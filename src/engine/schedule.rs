@@ -117,12 +117,10 @@ impl Engine {
             let (issuance, advice, deliveries) = self.cx.plan(&entry.managed, entry.urges, |facts| {
                 (issuance::next(facts), renewal::advice_due(facts), delivery::next(facts))
             });
+            let may_ask_a_ca = !is_in_pass || entry.ordering_passes > 0;
+            let advice = if may_ask_a_ca { advice } else { Next::Nothing };
             let issuance = match issuance {
-                Next::Do(Step::Open { .. } | Step::Continue { .. }) if is_in_pass && entry.ordering_passes == 0 => {
-                    Next::Nothing
-                }
-                // Nothing else of the certificate's may be writing what is being deleted.
-                Next::Do(Step::Remove(_)) if !entry.is_idle() => Next::Nothing,
+                Next::Do(Step::Open { .. } | Step::Continue { .. }) if !may_ask_a_ca => Next::Nothing,
                 next => next.map(|step| {
                     if matches!(step, Step::Open { .. } | Step::Continue { .. }) { Work::Issue } else { Work::Tidy }
                 }),

@@ -1,38 +1,26 @@
-//! The engine's work beside the certificates' steps: the config, the inspection of files, local roots,
-//! account contacts, and the ports.
+//! The engine's chores beside the certificates' steps: `after`, account contacts, and the port that is held.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::queue::Lane;
-use super::request::Outcome;
-use super::schedule::{Entry, PANICKED};
+use super::schedule::PANICKED;
 use super::{Done, Engine};
 use crate::challenge::{Lease, Port};
-use crate::config::{self, Config, Issuer, IssuerKind};
-use crate::model::{Consumer, Fingerprint, Timestamp, Wait, text};
+use crate::model::{Timestamp, Wait};
 use crate::plan::backoff::{self, Cost};
-use crate::plan::delivery;
-use crate::steps::{Halt, Managed, Said, audit, ports};
-use crate::store::StoreError;
-
-/// What an inspection may take for each certificate; with very many, inspections grow rarer.
-const INSPECTION_SHARE: Duration = Duration::from_millis(10);
-const LONGEST_INSPECTION_PAUSE: Duration = Duration::from_secs(600);
-const PORT_RETRY: Duration = Duration::from_secs(5);
+use crate::steps::{Said, ports};
 
 #[derive(Default)]
 pub(super) struct Upkeep {
     /// The jobs that need a listener, and those that install files. `after` waits for both.
     pub port_users: usize,
     pub installing: usize,
-    inspection: Option<Wait>,
-    roots_due: Option<Timestamp>,
+    pub inspection: Option<Wait>,
+    pub roots_due: Option<Timestamp>,
     after: Chore,
     contacts: Chore,
     are_contacts_due: bool,
     /// Keeps port 80 bound, for `redirect` and `stateless`.
-    held_port: Option<Lease>,
+    pub held_port: Option<Lease>,
 }
 
 /// Something that runs once at a time, and backs off in memory when it fails.
@@ -73,123 +61,6 @@ impl Upkeep {
 }
 
 impl Engine {
-    pub(super) async fn begin(&mut self) {
-        let roster = self.handle.shared.roster();
-        self.entries =
-            roster.managed.iter().map(|(name, managed)| (name.clone(), Entry::new(managed.clone()))).collect();
-        if self.is_daemon {
-            roster.config_errors().iter().for_each(|error| tracing::error!("a config file is set aside: {error}"));
-            self.look_at_everything().await;
-        } else {
-            self.set_stateless().await;
-        }
-    }
-
-    /// For a signal, an edit or `certkeeper reload`. A bad main file leaves the last good config at work.
-    pub(super) async fn reload(&mut self) -> Outcome {
-        if let Err(outcome) = self.read_config().await {
-            return *outcome;
-        }
-        self.look_at_everything().await;
-        let (roster, warnings) =
-            (self.handle.shared.roster(), self.handle.shared.conditions.borrow().warnings.get("restart").cloned());
-        let line = format!("read the config again: {}", text::count(roster.config.certificates.len(), "certificate"));
-        tracing::info!("{line}");
-        let problems =
-            roster.config.set_aside.iter().flat_map(|file| &file.problems).map(|problem| problem.summary()).collect();
-        Outcome { lines: vec![line], problems, warnings: warnings.into_iter().collect(), ..Outcome::default() }
-    }
-
-    pub(super) async fn read_config(&mut self) -> Result<(), Box<Outcome>> {
-        if std::mem::take(&mut self.is_config_fresh) {
-            return Ok(());
-        }
-        let (shared, old) = (self.handle.shared.clone(), self.handle.config());
-        let path = old.path.clone();
-        let loaded = self.cx.look(move || Ok(config::load(&path))).await.map_err(Outcome::problem)?;
-        let errors: Vec<String> =
-            loaded.as_ref().err().iter().flat_map(|it| &it.problems).map(|problem| problem.summary()).collect();
-        errors
-            .iter()
-            .for_each(|error| tracing::error!("the config was rejected, and the last good one goes on: {error}"));
-        shared.conditions.send_modify(|conditions| conditions.config_errors = errors.clone());
-        let Ok(mut config) = loaded else {
-            return Err(Outcome { misuse: true, problems: errors, ..Outcome::default() }.into());
-        };
-
-        let moved = (config.state_dir != old.state_dir).then(|| {
-            format!(
-                "`state_dir` needs a restart of certkeeper to change; until then it stays {}",
-                old.state_dir.display()
-            )
-        });
-        moved.iter().for_each(|warning| tracing::warn!("{warning}"));
-        shared.set_warning("restart", moved);
-        config.state_dir.clone_from(&old.state_dir);
-        shared.solvers.configure(&config.http01, &config.tlsalpn01);
-        shared.registry.configure(&config);
-        if config.http01 != old.http01 {
-            self.upkeep.held_port = None;
-        }
-        let earlier_errors = shared.roster().config_errors();
-        self.enrol(Arc::new(config)).await;
-        for error in shared.roster().config_errors().iter().filter(|error| !earlier_errors.contains(error)) {
-            tracing::error!("a config file is set aside: {error}");
-        }
-        self.set_stateless().await;
-        Ok(())
-    }
-
-    /// Takes on a config. Only the certificates that it changes are touched.
-    pub(super) async fn enrol(&mut self, config: Arc<Config>) {
-        let roster = match self.handle.shared.enrol(config).await {
-            Ok(roster) => roster,
-            Err(error) => return self.handle.shared.set_error("state", Some(error)),
-        };
-        self.handle.shared.set_error("state", None);
-        let mut changed = Vec::new();
-        for (name, managed) in &roster.managed {
-            match self.entries.get_mut(name) {
-                Some(entry) if Arc::ptr_eq(&entry.managed, managed) => continue,
-                Some(entry) => {
-                    let orders = |it: &Managed| {
-                        it.certificate.as_ref().map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone()))
-                    };
-                    if orders(&entry.managed) != orders(managed) {
-                        entry.cancel(Lane::Issuance);
-                    }
-                    entry.cancel(Lane::Verify);
-                    if managed.standing.is_retired() && !entry.managed.standing.is_retired() {
-                        tracing::info!(
-                            certificate = name.as_str(),
-                            "retired: it has left the config, and its files stay"
-                        );
-                    }
-                    entry.managed = managed.clone();
-                }
-                None => drop(self.entries.insert(name.clone(), Entry::new(managed.clone()))),
-            }
-            changed.push(managed.clone());
-        }
-        self.entries.retain(|name, entry| roster.managed.contains_key(name) || !entry.is_idle() || entry.passes > 0);
-        if !changed.is_empty() {
-            self.inspect(changed.clone()).await;
-            changed.iter().for_each(|managed| self.consider(&managed.name));
-        }
-    }
-
-    /// Tends the local roots, and lets the files correct these certificates' records.
-    pub(super) async fn inspect(&mut self, certificates: Vec<Arc<Managed>>) {
-        self.tend_roots(&certificates).await;
-        for (name, result) in audit::reconcile(&self.cx, certificates).await {
-            match result {
-                Ok(()) | Err(Halt::Store(StoreError::Outdated)) => {}
-                Err(halt) => self.snag(&name, &halt.to_string()),
-            }
-            self.consider(&name);
-        }
-    }
-
     /// The daemon's routine, whenever it is due.
     pub(super) async fn keep_up(&mut self) {
         let now = self.cx.now();
@@ -265,94 +136,6 @@ impl Engine {
         self.tell_renewals(&said);
     }
 
-    async fn look_at_everything(&mut self) {
-        self.upkeep.retry_now();
-        self.routine().await;
-        let names: Vec<_> = self.entries.keys().cloned().collect();
-        for name in &names {
-            if let Some(entry) = self.entries.get_mut(name) {
-                entry.urges.recheck = true;
-            }
-            self.consider(name);
-        }
-    }
-
-    async fn routine(&mut self) {
-        let certificates: Vec<_> = self.entries.values().map(|entry| entry.managed.clone()).collect();
-        self.inspect(certificates).await;
-        // An idle store writes nothing, and would never find out that its disk has recovered.
-        if self.cx.store.trouble().is_some() {
-            let _ = self.cx.store.probe().await;
-        }
-        let _ = self.cx.store.drop_spent_limits().await;
-        // An account that the CA had deactivated may have been replaced, and its key with it.
-        self.set_stateless().await;
-        let is_port_held = self.hold_port().await;
-
-        let declared = || self.entries.values().filter(|entry| entry.managed.certificate.is_some());
-        let pause_for =
-            |entry: &Entry| self.cx.store.record(&entry.managed.name).lifetime().map(backoff::inspection_interval);
-        // Until a certificate is issued, nobody knows how short its life will be.
-        let pause = declared()
-            .map(|entry| pause_for(entry).unwrap_or(Duration::from_secs(2)))
-            .min()
-            .unwrap_or(LONGEST_INSPECTION_PAUSE);
-        let pause = if is_port_held && self.cx.store.trouble().is_none() { pause } else { pause.min(PORT_RETRY) };
-        let least = INSPECTION_SHARE.saturating_mul(self.entries.len().try_into().unwrap_or(u32::MAX));
-        self.upkeep.inspection = Some(Wait::new(self.cx.now(), pause.max(least)));
-    }
-
-    fn next_inspection(&self) -> Option<Timestamp> {
-        self.upkeep.inspection.map(|wait| wait.until).into_iter().chain(self.upkeep.roots_due).min()
-    }
-
-    async fn tend_roots(&mut self, certificates: &[Arc<Managed>]) {
-        let (shared, config) = (self.handle.shared.clone(), self.handle.config());
-        let users = || certificates.iter().filter_map(|managed| managed.certificate.as_ref());
-        let is_everything = certificates.len() >= self.entries.len();
-        let mut due = self.upkeep.roots_due.filter(|_| !is_everything);
-        let mut subjects = Vec::new();
-        for issuer in config.issuers.values() {
-            let IssuerKind::Local(settings) = &issuer.kind else { continue };
-            let subject = format!("root {}", issuer.name);
-            if users().any(|certificate| certificate.issuers.iter().any(|used| used.name == issuer.name)) {
-                let tended =
-                    shared.registry.local(&issuer.name, settings).tend(self.has_delivered_roots(issuer).await).await;
-                due =
-                    due.into_iter().chain(tended.as_ref().map_or(Some(self.cx.now() + PORT_RETRY), |it| it.next)).min();
-                shared.set_warning(
-                    &subject,
-                    tended.map_or_else(|error| Some(format!("issuer {}: {error}", issuer.name)), |it| it.warning),
-                );
-            }
-            subjects.push(subject);
-        }
-        shared.conditions.send_if_modified(|conditions| {
-            let before = conditions.warnings.len();
-            conditions.warnings.retain(|subject, _| !subject.starts_with("root ") || subjects.contains(subject));
-            conditions.warnings.len() != before
-        });
-        self.upkeep.roots_due = due;
-    }
-
-    /// Whether every output and service of the issuer's certificates has had its trust bundle as it is now.
-    async fn has_delivered_roots(&self, issuer: &Arc<Issuer>) -> bool {
-        let (state, settings) = (self.cx.state.clone(), issuer.clone());
-        let bundle = self.cx.look(move || Ok(state.trust_bundle(&settings)?)).await.ok().flatten().map(Fingerprint::of);
-        let directory = issuer.directory();
-        self.entries.values().all(|Entry { managed, .. }| {
-            let record = self.cx.store.record(&managed.name);
-            let declaration = managed
-                .standing
-                .declaration()
-                .filter(|_| record.current.as_ref().is_some_and(|it| it.directory == directory));
-            let takes_trust = |consumer: &Consumer| matches!(consumer, Consumer::Output(_) | Consumer::Service(_));
-            declaration.is_none_or(|it| {
-                record.trust == bundle && !delivery::owed(it, &record).iter().any(|debt| takes_trust(&debt.consumer))
-            })
-        })
-    }
-
     fn send_contacts(&mut self) {
         (self.upkeep.are_contacts_due, self.upkeep.contacts.is_running) = (false, true);
         let (shared, config) = (self.handle.shared.clone(), self.handle.config());
@@ -373,7 +156,7 @@ impl Engine {
     }
 
     /// Says whether the port is held if it should be.
-    async fn hold_port(&mut self) -> bool {
+    pub(super) async fn hold_port(&mut self) -> bool {
         let http01 = self.handle.config().http01.clone();
         let mut error = None;
         if (http01.redirect || http01.stateless) && self.upkeep.held_port.is_none() {

@@ -28,13 +28,6 @@ pub async fn conclude(handle: &Handle) {
     }
 }
 
-/// Like `Handle::report`, but a one-shot whose engine has just ended still counts as looking after the certificates.
-fn present_report(handle: &Handle) -> Report {
-    let (mut view, now) = (handle.shared().view_all(), crate::host::now());
-    view.conditions.looked_at = Some(now);
-    view.report(now)
-}
-
 fn declared(report: &Report) -> impl Iterator<Item = &Health> {
     report.certificates.iter().filter(|health| health.state != State::Retired)
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::{look_interval, metrics, present_report, warn};
+use super::{look_interval, metrics, warn};
 use crate::engine::Handle;
 use crate::host::file::{self, Access, At, FileError};
 use crate::state::{StateDir, registry};
@@ -50,7 +50,7 @@ impl Textfile {
         let mut result = self.enter(handle, path.as_deref()).await;
         let mut interval = None;
         if let Some(path) = path {
-            let report = present_report(handle);
+            let report = handle.report();
             interval = Some(look_interval(&report));
             if result.is_ok() {
                 let page = MARK.to_owned() + &metrics::render(&report, crate::host::now());

@@ -1,4 +1,4 @@
-//! Paths that certkeeper created for the operator, such as config files, and that are listed but never deleted.
+//! Paths that certkeeper created for the operator, such as config files. `files` lists them, and `remove` leaves them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

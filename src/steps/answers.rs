@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::order::Stop;
+use super::stop::Stop;
 use super::{Context, Control, Halt, Managed};
 use crate::config::{Certificate, Method};
 use crate::issuer::Order;

@@ -1,6 +1,6 @@
 //! The steps that write a certificate's files: its own folder here, its outputs in `outputs`.
 
-use super::{Context, Control, Halt, Managed, audit, outputs, removal};
+use super::{Context, Control, Halt, Managed, audit, delivered, outputs, removal};
 use crate::config::Certificate;
 use crate::model::{Revision, Timestamp};
 use crate::pki;
@@ -66,18 +66,6 @@ async fn install(
     };
     let message = Some(format!("installed {what} in {place}"));
     Ok(cx.store.delivered(name, &Delivered { in_use_until, message, stamp, ..delivered(debt) }).await?)
-}
-
-/// A delivery with nothing more to say about it.
-pub(super) fn delivered(debt: &Debt) -> Delivered {
-    Delivered {
-        consumer: debt.consumer.clone(),
-        content: debt.content,
-        in_use_until: None,
-        stopped: false,
-        message: None,
-        stamp: None,
-    }
 }
 
 fn ensure_placeholder(folder: &Folder, certificate: &Certificate, now: Timestamp) -> Result<(), String> {

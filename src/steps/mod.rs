@@ -13,6 +13,7 @@ pub mod ports;
 pub mod removal;
 pub mod requests;
 pub mod services;
+mod stop;
 pub mod verify;
 
 use std::collections::HashMap;
@@ -32,7 +33,7 @@ use crate::plan::backoff::{self, Cost};
 use crate::plan::delivery::Debt;
 use crate::plan::{Facts, Standing, Urges};
 use crate::state::StateDir;
-use crate::store::{Store, StoreError};
+use crate::store::{Delivered, Store, StoreError};
 
 /// What steps work with. Everything outside the store and the state directory is behind a seam.
 pub struct Context {
@@ -181,5 +182,17 @@ impl Said {
     pub fn add(&mut self, more: Self) {
         self.lines.extend(more.lines);
         self.problems.extend(more.problems);
+    }
+}
+
+/// A delivery with nothing more to say about it.
+fn delivered(debt: &Debt) -> Delivered {
+    Delivered {
+        consumer: debt.consumer.clone(),
+        content: debt.content,
+        in_use_until: None,
+        stopped: false,
+        message: None,
+        stamp: None,
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::stop::Stop;
 use super::{Context, Control, Halt, Managed, answers, audit, ports};
 use crate::challenge::Lease;
 use crate::config::{self, Certificate};
@@ -36,13 +37,6 @@ pub(super) struct Run<'a> {
     leases: Option<Vec<Lease>>,
     /// The last status that was seen, even if a request has failed since.
     status: Option<OrderStatus>,
-}
-
-/// Why a step of the run did not complete.
-pub(super) enum Stop {
-    Fault(Fault),
-    End(Ending),
-    Halt(Halt),
 }
 
 impl<'a> Run<'a> {
@@ -397,23 +391,5 @@ fn failure(authorization: &Authorization) -> Option<&str> {
             error.as_deref()
         }
         _ => None,
-    }
-}
-
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
-
-impl From<Halt> for Stop {
-    fn from(halt: Halt) -> Self {
-        Self::Halt(halt)
-    }
-}
-
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Self {
-        Self::Halt(error.into())
     }
 }

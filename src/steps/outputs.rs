@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::install::delivered;
-use super::{Context, Halt, Managed, audit};
+use super::{Context, Halt, Managed, audit, delivered};
 use crate::config::{Certificate, Format, Output};
 use crate::delivery::output::{self, Found, Material};
 use crate::model::{CertificateName, Consumer, Fingerprint, Issued, Owned, Revision, Timestamp};

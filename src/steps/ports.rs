@@ -37,7 +37,11 @@ pub(super) async fn listen(cx: &Context, certificate: &Certificate) -> Result<Ve
             (Err(ListenError::Taken(_)), Some(before), Some(after)) => {
                 match borrowed.0.entry(before.fingerprint()) {
                     Entry::Occupied(earlier) => earlier.get().clone()?,
-                    Entry::Vacant(slot) => slot.insert(borrow(cx, port, before, after).await).clone()?,
+                    Entry::Vacant(slot) => {
+                        // Only an owed `after` ends the batch, so nothing is remembered without one.
+                        cx.store.owe_command(after).await?;
+                        slot.insert(borrow(cx, port, before).await).clone()?;
+                    }
                 }
                 cx.solver.listen(port).await
             }
@@ -68,8 +72,7 @@ pub async fn give_back(cx: &Context) -> Result<(), String> {
     result
 }
 
-async fn borrow(cx: &Context, port: Port, before: &Command, after: &Command) -> Result<(), String> {
-    cx.store.owe_command(after).await.map_err(|error| error.to_string())?;
+async fn borrow(cx: &Context, port: Port, before: &Command) -> Result<(), String> {
     cx.effects
         .run(before, COMMAND_TIMEOUT)
         .await

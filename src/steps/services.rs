@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::install::delivered;
-use super::{Context, Control, Halt, Managed};
+use super::{Context, Control, Halt, Managed, delivered};
 use crate::config::Service;
 use crate::delivery::reload::{Batch, Reloaded};
 use crate::model::{CertificateName, Consumer, text};

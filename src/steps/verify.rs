@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::install::delivered;
-use super::{Context, Control, Halt, Managed};
+use super::{Context, Control, Halt, Managed, delivered};
 use crate::config::{Certificate, VerifyTarget};
 use crate::model::{Consumer, Issued, Revision, text};
 use crate::pki::Leaf;
