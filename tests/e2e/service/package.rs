@@ -34,6 +34,7 @@ fn the_packages_are_complete_and_lintian_finds_no_error() {
             &format!("share/zsh/{zsh}/_certkeeper"),
             "share/fish/vendor_completions.d/certkeeper.fish",
             "share/doc/certkeeper/docs/systemd.md",
+            "share/doc/certkeeper/config/prometheus/rules.yml",
         ] {
             assert!(tree.join(file).is_file(), "{prefix}/{file} is missing");
         }
