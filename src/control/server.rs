@@ -16,7 +16,7 @@ use super::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, Reply};
 use super::{Asked, Outcome, Progress, Request};
 use crate::engine::Handle;
 use crate::host::file::{self, At, FileError};
-use crate::host::process;
+use crate::host::procfs;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a backup may keep the files from changing.
@@ -55,7 +55,7 @@ async fn converse(stream: UnixStream, handle: Handle) -> io::Result<()> {
     if peer.uid() != 0 && peer.uid() != nix::unistd::geteuid().as_raw() {
         return Ok(());
     }
-    let from_hook = peer.pid().is_some_and(|pid| process::descends_from(pid.unsigned_abs(), std::process::id()));
+    let from_hook = peer.pid().is_some_and(|pid| procfs::descends_from(pid.unsigned_abs(), std::process::id()));
     let mut stream = BufReader::new(stream);
     let hello = Hello {
         protocol: PROTOCOL,

@@ -10,10 +10,7 @@ use http::header::{ACCEPT, CONNECTION, HOST, LOCATION, SERVER, USER_AGENT};
 use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -22,6 +19,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::exam::Exam;
 use super::memo::Memo;
+use crate::host::witness::Witness;
 use crate::model::Identifier;
 use crate::model::text::one_line;
 
@@ -225,12 +223,8 @@ impl Url {
 
 async fn handshake(stream: TcpStream, name: &str, protocol: &[u8]) -> Result<TlsStream<TcpStream>, String> {
     let failed = |error: &dyn std::fmt::Display| format!("the TLS handshake failed: {error}");
-    let mut config = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| failed(&error))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyCertificate))
-        .with_no_client_auth();
+    // The server may have no valid certificate yet. Only our random token is believed.
+    let (mut config, _) = Witness::client(None).map_err(|error| failed(&error))?;
     config.alpn_protocols = vec![protocol.to_vec()];
     let name = ServerName::try_from(name.to_owned()).map_err(|error| failed(&error))?;
     let session = timeout(TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, stream)).await;
@@ -242,45 +236,6 @@ fn alpn_server_name(name: &Identifier) -> String {
     match name {
         Identifier::Dns(name) => name.clone(),
         Identifier::Ip(address) => hickory_proto::rr::Name::from(*address).to_ascii().trim_end_matches('.').to_owned(),
-    }
-}
-
-/// The server may have no valid certificate yet. Nothing secret is sent, and only our random token is believed.
-#[derive(Debug)]
-struct AnyCertificate;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        default_provider().signature_verification_algorithms.supported_schemes()
     }
 }
 

@@ -1,12 +1,14 @@
-//! The operating system: the clock, files, processes, users and secrets.
+//! The operating system: the clock, files, processes, users, secrets and the network.
 
 pub mod crash;
 pub mod file;
 pub mod http;
 pub mod process;
+pub mod procfs;
 pub mod secret;
 pub mod sync;
 pub mod users;
+pub mod witness;
 
 use std::time::SystemTime;
 

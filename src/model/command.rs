@@ -40,7 +40,12 @@ impl fmt::Display for Command {
             Program::Argv(words) => words.first().map(String::as_str),
             Program::Shell(line) => line.split_whitespace().next().filter(|word| !word.contains('=')),
         };
-        f.write_str(&text::one_line(program.unwrap_or("sh"), 120))
+        f.write_str(&text::one_line(program.unwrap_or("sh"), 120))?;
+        // The first of several commands may not be the one that failed.
+        match &self.program {
+            Program::Shell(line) if line.trim().contains([';', '&', '|', '\n']) => f.write_str(" …"),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use nix::unistd::{Pid, geteuid};
 
 use super::Reloaded;
 use crate::host::file::{At, if_present};
-use crate::host::process;
+use crate::host::procfs;
 use crate::model::Timestamp;
 
 /// The number comes first. PostgreSQL's file, with the most after it, is about 100 bytes.
@@ -49,7 +49,7 @@ pub fn find(path: &Path) -> Result<Option<Pid>, String> {
         ));
     };
     let pid = Pid::from_raw(number);
-    let Some(process) = process::inspect(number.cast_unsigned()) else {
+    let Some(process) = procfs::inspect(number.cast_unsigned()) else {
         return match kill(pid, None) {
             Err(Errno::ESRCH) => Ok(None),
             _ => Err(format!(

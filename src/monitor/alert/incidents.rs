@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
+use super::message::Notice;
 use super::patience::{self, Watcher};
 use crate::engine::Handle;
 use crate::health::{Health, Report, Severity, State};
@@ -16,14 +17,6 @@ use crate::monitor::{declared, warn};
 const FILE: &str = "alerts.json";
 /// Room for 100,000 certificates with the longest names.
 const LIMIT: u64 = 64 << 20;
-
-/// Something that a channel has not been told yet. `Severity::Ok` is a recovery.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    /// `None` for the host as a whole.
-    pub certificate: Option<CertificateName>,
-    pub severity: Severity,
-}
 
 #[derive(Default)]
 pub struct Incidents {

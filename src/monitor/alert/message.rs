@@ -4,13 +4,20 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::incidents::Notice;
 use crate::health::{Health, Report, Severity, State};
 use crate::model::{CertificateName, Identifier, Timestamp, rfc3339, text};
 
 /// Keeps a message about thousands of certificates within what chat services take.
 const LISTED: usize = 100;
 const ERROR_LENGTH: usize = 1000;
+
+/// Something that a channel has not been told yet. `Severity::Ok` is a recovery.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// `None` for the host as a whole.
+    pub certificate: Option<CertificateName>,
+    pub severity: Severity,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Message {

@@ -17,8 +17,8 @@ use tokio::time::Instant;
 
 use self::allowance::Allowance;
 pub use self::channel::Channel;
-use self::incidents::{Incidents, Notice};
-use self::message::Message;
+use self::incidents::Incidents;
+use self::message::{Message, Notice};
 use self::patience::Watcher;
 use super::{look_interval, share_of_life, warn};
 use crate::config::Alert;

@@ -13,7 +13,7 @@ fn hook(host: &Host, body: &str) -> String {
 
 #[test]
 fn caa_is_held_against_the_issuer_its_account_and_the_challenge() {
-    offline(|| {
+    isolated(|| {
         let ca = Pebble::start();
         ca.proxy.on(Kind::Directory, |call| {
             call.forward().edit_json(|it| it["meta"]["caaIdentities"] = json!(["ca.test"]))
@@ -50,7 +50,7 @@ fn caa_is_held_against_the_issuer_its_account_and_the_challenge() {
 
 #[test]
 fn credentials_are_tried_against_a_real_name_server() {
-    offline(|| {
+    isolated(|| {
         const SECRET: &str = "c2VjcmV0IG9mIHRoZSBkb2N0b3IncyB0ZXN0cy4uLi4=";
         let (ca, host) = (Pebble::start(), Host::new());
         host.write("bind/zone", "$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\nns A 127.0.0.1\n");
@@ -89,7 +89,7 @@ fn credentials_are_tried_against_a_real_name_server() {
 
 #[test]
 fn an_interruption_withdraws_the_record_and_a_failure_to_is_reported() {
-    offline(|| {
+    isolated(|| {
         let (ca, host) = (Pebble::start(), Host::new());
         let never_seen = hook(&host, "").replace("'0s'", "'5m'");
         host.configure(&ca, &format!("{never_seen}{}dns = 'hook'", web()));
@@ -111,7 +111,7 @@ fn an_interruption_withdraws_the_record_and_a_failure_to_is_reported() {
 
 #[test]
 fn many_certificates_share_their_checks() {
-    offline(|| {
+    isolated(|| {
         let (ca, mut host) = (Pebble::start(), Host::new());
         let systemctl = host
             .script("bin/systemctl", "echo \"$1\" >> asked; printf 'LoadState=loaded\\nActiveState=active\\nUser=\\n'");

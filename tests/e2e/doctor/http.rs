@@ -7,7 +7,7 @@ use crate::harness::*;
 
 #[test]
 fn a_sound_host_passes_and_nothing_is_changed() {
-    offline(|| {
+    isolated(|| {
         let (ca, mut host) = (Pebble::start(), Host::new());
         let mail = certificate("mail", &["mail.test", "127.0.0.1"]) + "challenge = 'tls-alpn-01'\n";
         let service = host.recording_service("app");
@@ -35,7 +35,7 @@ fn a_sound_host_passes_and_nothing_is_changed() {
 
 #[test]
 fn names_that_do_not_resolve_or_lead_elsewhere_are_found() {
-    offline(|| {
+    isolated(|| {
         let (ca, host) = (Pebble::start(), Host::new());
         let names = ["broken.test", "six.test", "fine.test"].map(|name| certificate(name, &[name])).concat();
         host.configure(&ca, &format!("{ON_PORT_80}{names}"));
@@ -56,7 +56,7 @@ fn names_that_do_not_resolve_or_lead_elsewhere_are_found() {
 
 #[test]
 fn a_taken_port_names_its_holder_unless_before_frees_it() {
-    offline(|| {
+    isolated(|| {
         let (ca, host) = (Pebble::start(), Host::new());
         let server = nginx(&host, "server { listen 80; }");
         let stop = host.script("stop", "touch stopped");
@@ -75,7 +75,7 @@ fn a_taken_port_names_its_holder_unless_before_frees_it() {
 
 #[test]
 fn the_daemon_may_hold_the_port() {
-    offline(|| {
+    isolated(|| {
         let ca = Pebble::with(PebbleOptions { http_port: Some(80), ..Default::default() });
         for (key, words) in [("redirect", "leads to a certkeeper listener"), ("stateless", "came back")] {
             let host = Host::new();
@@ -97,7 +97,7 @@ fn the_daemon_may_hold_the_port() {
 
 #[test]
 fn the_token_is_followed_through_a_web_server() {
-    offline(|| {
+    isolated(|| {
         let (ca, host) = (Pebble::start(), Host::new());
         let (root, other) = (host.path("www"), host.path("other"));
         [&root, &other].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
@@ -141,7 +141,7 @@ fn the_token_is_followed_through_a_web_server() {
 
 #[test]
 fn a_listener_that_nothing_forwards_to_is_in_doubt() {
-    offline(|| {
+    isolated(|| {
         let ca = Pebble::start();
         let answers = format!("the listener itself answers at 127.0.0.1:{}", ca.http_port);
         doctor(&Host::with_web(&ca), &ca).expect("web", "http-01", "warning", &["nothing listens", &answers, "NAT"]);

@@ -5,7 +5,7 @@ use crate::harness::*;
 
 #[test]
 fn a_ca_that_is_down_untrusted_or_wants_more_is_found() {
-    offline(|| {
+    isolated(|| {
         let eab = Some(("id", "c2VjcmV0IG9mIHRoZSBkb2N0b3IncyB0ZXN0cy4uLi4"));
         let (ca, host) = (Pebble::with(PebbleOptions { eab, ..Default::default() }), Host::new());
         let issuer = |name: &str, url: &str| format!("[issuer.{name}]\ndirectory = '{url}'\naccept_terms = true\n");
@@ -28,7 +28,7 @@ fn a_ca_that_is_down_untrusted_or_wants_more_is_found() {
 
 #[test]
 fn a_skewed_clock_is_found() {
-    offline(|| {
+    isolated(|| {
         let ca = Pebble::start();
         let mut host = Host::with_web(&ca);
         host.set_clock(3 * 3600);

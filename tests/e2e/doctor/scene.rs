@@ -1,31 +1,12 @@
-//! A network of the test's own, and `doctor`'s findings.
+//! A web server for `doctor` to look at, and its findings.
 
-use std::{env, fs, thread};
+use std::fs;
 
 use serde_json::Value;
 
 use crate::harness::*;
 
-const INSIDE: &str = "CERTKEEPER_TEST_IN_NAMESPACE";
 pub const ON_PORT_80: &str = "[http01]\nlisten = ['0.0.0.0:80']\n";
-
-/// Runs the calling test again where only loopback exists, with a resolver and a hosts file of its own.
-pub fn offline(test: impl FnOnce()) {
-    if env::var_os(INSIDE).is_some() {
-        return test();
-    }
-    let dir = Host::new();
-    dir.write("resolv.conf", "nameserver 127.0.0.1\n");
-    dir.write("hosts", "127.0.0.1 localhost hosts-only.test\n");
-    dir.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
-    let mounts = "for file in resolv.conf hosts nsswitch.conf; do mount --bind $file /etc/$file; done";
-    let enter = dir.script("enter", &format!("{:?} link set lo up\n{mounts}\nexec \"$@\"", program("ip")));
-    let mut unshare = command("unshare");
-    unshare.args(["--map-root-user", "--net", "--mount", "sh"]).arg(enter).arg(env::current_exe().unwrap());
-    unshare.args(["--exact", thread::current().name().unwrap()]).env(INSIDE, "1");
-    let log = Process::run(&mut unshare).text();
-    assert!(log.contains("test result: ok. 1 passed"), "the test failed in its namespace:\n{log}");
-}
 
 pub fn web() -> String {
     certificate("web", &["example.test"])

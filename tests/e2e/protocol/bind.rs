@@ -1,4 +1,4 @@
-//! A real BIND on port 53. For tests that are [`isolated`](super::namespace::isolated).
+//! A real BIND on port 53. For tests that are [`isolated`].
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -1,7 +1,6 @@
 //! Caddy's `acme_server`, which shares no code with Pebble.
 
 use super::bind::Bind;
-use super::namespace::isolated;
 use crate::harness::*;
 
 #[test]

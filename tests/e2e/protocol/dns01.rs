@@ -1,7 +1,6 @@
 //! DNS-01 against a real BIND.
 
 use super::bind::{Bind, TSIG_SECRET};
-use super::namespace::isolated;
 use super::watch_challenges;
 use crate::harness::*;
 

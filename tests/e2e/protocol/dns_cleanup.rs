@@ -7,7 +7,6 @@ use serde_json::Value;
 use super::bind::Bind;
 use super::crashes_at;
 use super::dns01::{RECORD, WILDCARD_AND_APEX, by_dns, script_section};
-use super::namespace::isolated;
 use crate::harness::*;
 
 #[test]

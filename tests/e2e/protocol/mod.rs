@@ -9,7 +9,6 @@ mod dry_run;
 mod external_binding;
 mod fallback;
 mod held_port;
-mod namespace;
 mod order_options;
 mod outbound_proxy;
 mod revocation;

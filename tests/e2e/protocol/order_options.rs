@@ -47,7 +47,7 @@ fn addresses_of_both_families_are_certified() {
 #[test]
 fn check_knows_what_the_profiles_of_lets_encrypt_take() {
     // `check` is offline, and the namespace has no way out.
-    super::namespace::isolated(|| {
+    isolated(|| {
         let host = Host::new();
         let check = |names: &[String], profile: &str| {
             let issuer = "state_dir = 'state'\n[issuer.letsencrypt]\naccept_terms = true\n";

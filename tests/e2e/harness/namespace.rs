@@ -4,25 +4,27 @@ use std::env;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::harness::*;
+use super::{Host, PATIENCE, Process, command, program};
 
 const INSIDE: &str = "CERTKEEPER_TEST_IN_NAMESPACE";
 
 /// Runs the calling test again in new namespaces, and `test` there. The loopback interface has
-/// 127.0.0.1, which is also the system's resolver, and 127.0.0.2.
+/// 127.0.0.1, which is also the system's resolver, and 127.0.0.2. The hosts file has `hosts-only.test`.
 pub fn isolated(test: impl FnOnce()) {
     if env::var_os(INSIDE).is_some() {
         return test();
     }
     let dir = Host::new();
-    let resolv_conf = dir.write("resolv.conf", "nameserver 127.0.0.1\n");
+    dir.write("resolv.conf", "nameserver 127.0.0.1\n");
+    dir.write("hosts", "127.0.0.1 localhost hosts-only.test\n");
+    dir.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
     let ip = program("ip");
     let enter = dir.script(
         "enter",
         &format!(
             "{ip:?} link set lo up\n\
              {ip:?} address add 127.0.0.2/8 dev lo\n\
-             mount --bind {resolv_conf:?} /etc/resolv.conf\n\
+             for file in resolv.conf hosts nsswitch.conf; do mount --bind $file /etc/$file; done\n\
              exec \"$@\""
         ),
     );
