@@ -25,6 +25,7 @@ pub async fn hook(cx: &Context, managed: &Managed, control: &Control) -> Result<
         return Ok(());
     };
 
+    cx.store.flush().await?;
     match cx.effects.hook(command, cx.state.folder(name).path(), &current.request.names, certificate.hook_timeout).await
     {
         Ok(()) => {
@@ -50,6 +51,8 @@ pub async fn reload(
     let troubles =
         || debts.iter().zip(&records).filter_map(|((_, debt), record)| delivery::trouble(record, &debt.consumer));
 
+    // A reload can take long, and a crash in it should not cost the record that the files are in place.
+    let _ = cx.store.flush().await;
     let mut outcome = None;
     if let Some(service) = &service {
         let (certs_dir, list_file) = (cx.state.certs(), cx.state.list_file(&service.name));

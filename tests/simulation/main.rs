@@ -1,7 +1,7 @@
 //! Years of renewals under random faults: the real planner, steps, store operations and files, over a
 //! fake clock, CA, server and database. Single-threaded and seeded, so a failure repeats with its seed.
 //!
-//! `SIMULATION_SEEDS=500` runs longer; `SIMULATION_SEED=N` runs that one seed.
+//! `SIMULATION_SEEDS=500` runs longer; `SIMULATION_SEED=N` runs that one seed, and logs its story.
 
 mod ca;
 mod checks;
@@ -53,6 +53,8 @@ async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
 async fn simulate(lifetime: Duration, span: Duration, seeds: u64) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let seeds = number("SIMULATION_SEED").map_or(1..=number("SIMULATION_SEEDS").unwrap_or(seeds), |seed| seed..=seed);
+    let story = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish();
+    let _story = number("SIMULATION_SEED").map(|_| tracing::subscriber::set_default(story));
     for seed in seeds {
         // Shown only if the test fails, and then the last of these is the seed that did.
         println!("SIMULATION_SEED={seed}");

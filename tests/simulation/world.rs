@@ -101,6 +101,7 @@ impl Facts {
     }
 
     pub fn count(&mut self, what: &'static str) {
+        tracing::info!("{}: {what}", self.now);
         *self.tally.entry(what).or_default() += 1;
     }
 }

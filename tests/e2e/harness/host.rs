@@ -219,9 +219,13 @@ impl Host {
             return;
         }
         // The wrapper knows where its library is, but would stand between us and the process.
-        let library = Process::run(command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+        // It fails if a killed process with the same id has left its semaphore behind.
+        let library = wait_for("faketime names its library", || {
+            let output = Process::run(command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+            Some(output.stdout.trim().to_owned()).filter(|library| !library.is_empty())
+        });
         self.launcher.env.extend([
-            ("LD_PRELOAD".into(), library.expect_success().stdout.trim().into()),
+            ("LD_PRELOAD".into(), library.into()),
             ("FAKETIME_TIMESTAMP_FILE".into(), file.into()),
             ("FAKETIME_NO_CACHE".into(), "1".into()),
             ("FAKETIME_DONT_FAKE_MONOTONIC".into(), "1".into()),
