@@ -125,8 +125,11 @@ impl Handle {
     pub(super) async fn keep_publishing(self) {
         let (mut records, mut conditions) = (self.shared.cx.store.changes(), self.shared.conditions.subscribe());
         let mut cost = Duration::ZERO;
+        // A one-shot that changes nothing, or is soon over, needs no snapshot but its last.
+        if !self.is_daemon() {
+            let _ = records.changed().await;
+        }
         loop {
-            // A one-shot that is soon over needs no snapshot but its last.
             tokio::time::sleep((cost * 20).max(SNAPSHOT_PAUSE * if self.is_daemon() { 1 } else { 5 })).await;
             records.mark_unchanged();
             conditions.mark_unchanged();
@@ -145,6 +148,8 @@ impl Handle {
         let (mut view, state): (View, _) = (self.shared.view_all(), self.shared.cx.state.clone());
         let write = move || {
             let _turn = turn;
+            // Its reader takes this from the file's time.
+            view.conditions.looked_at = None;
             for entry in view.certificates.values_mut().filter(|entry| entry.record.is_private()) {
                 entry.record = Arc::new(entry.record.public());
             }

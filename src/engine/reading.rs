@@ -128,13 +128,13 @@ pub(super) fn paths_of(state: &StateDir, name: &CertificateName, record: &Record
     Ok(paths)
 }
 
-fn correct(view: &mut View, selected: &[Arc<Managed>], mut examiner: Examiner) -> bool {
+fn correct(view: &mut View, selected: &[Arc<Managed>], examiner: Examiner) -> bool {
+    let seen = |name| view.certificates.get(name).map(|entry| entry.record.clone()).unwrap_or_default();
+    let subjects: Vec<_> = selected.iter().map(|managed| (seen(&managed.name), managed.clone())).collect();
     let mut differs = false;
-    for managed in selected {
-        let seen = view.certificates.get(&managed.name).map(|entry| entry.record.clone()).unwrap_or_default();
-        match examiner.examine(managed, &seen) {
-            Ok(None) => {}
-            Ok(Some(finding)) => {
+    for ((_, managed), finding) in examiner.examine_all(&subjects) {
+        match finding {
+            Ok(finding) => {
                 differs = true;
                 let entry = Entry { standing: managed.standing.clone(), record: Arc::new(finding.record) };
                 view.certificates.insert(managed.name.clone(), entry);

@@ -16,21 +16,21 @@ use crate::plan::{Facts, Standing, Urges};
 
 /// The facts about a host at one moment. It holds no verdict, so it cannot go stale unnoticed:
 /// whoever reads it judges it by their own clock.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, Serialize, Deserialize)]
 pub struct View {
     pub certificates: BTreeMap<CertificateName, Entry>,
     pub limits: Arc<Limits>,
     pub conditions: Conditions,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub standing: Standing,
     pub record: Arc<Record>,
 }
 
 /// What concerns the host as a whole.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conditions {
     /// Who is running the engine, if anyone.
@@ -47,7 +47,7 @@ pub struct Conditions {
     pub snags: BTreeMap<CertificateName, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Keeper {
     pub pid: u32,
     pub daemon: bool,

@@ -22,7 +22,7 @@ pub enum Consumer {
 }
 
 /// A delivery is owed while `done` differs from what is current.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Delivery {
     #[serde(skip_serializing_if = "Option::is_none")]

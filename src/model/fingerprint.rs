@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 /// The first 128 bits of a SHA-256.
@@ -17,12 +17,13 @@ impl Fingerprint {
 
     /// Each part's length is hashed too, so that moving a boundary changes the result.
     pub fn of_parts(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        let mut context = Context::new(&SHA256);
+        // In one call, which costs half as much as a context does for so few bytes.
+        let mut bytes = Vec::with_capacity(256);
         for part in parts {
-            context.update(&(part.as_ref().len() as u64).to_be_bytes());
-            context.update(part.as_ref());
+            bytes.extend_from_slice(&(part.as_ref().len() as u64).to_be_bytes());
+            bytes.extend_from_slice(part.as_ref());
         }
-        let digest = context.finish();
+        let digest = digest(&SHA256, &bytes);
         Self(digest.as_ref().first_chunk().map_or(0, |head| u128::from_be_bytes(*head)))
     }
 

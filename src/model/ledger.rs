@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fingerprint, Placement, Revision, Service, Timestamp, Trouble, Wait};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
     /// Each is entered before it is created.
@@ -47,7 +47,7 @@ impl Ledger {
 }
 
 /// An output path that is certkeeper's.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Owned {
     /// The digest of what was last written there.
@@ -70,7 +70,7 @@ impl Owned {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Published {
     /// The attempt that needs it; 0 for a dry run.
     pub attempt: u64,
@@ -80,7 +80,7 @@ pub struct Published {
     pub trouble: Option<Trouble>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rollback {
     pub to: Revision,
     /// The counter at the time. Any later revision ends the rollback.
@@ -91,7 +91,7 @@ pub struct Rollback {
 }
 
 /// A `remove` that was asked for and has not finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Removal {
     pub force: bool,
 }

@@ -10,7 +10,7 @@ use super::{CertificateName, Fingerprint, Request, Timestamp, Wait};
 pub type Limits = BTreeMap<LimitKey, Limit>;
 
 /// What a limit applies to, at one CA.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct LimitKey(pub String);
 
@@ -46,7 +46,7 @@ impl LimitKey {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     Hold(Hold),
@@ -69,7 +69,7 @@ impl Limit {
 }
 
 /// The `Retry-After` of a refusal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hold {
     pub wait: Wait,
     pub reason: String,

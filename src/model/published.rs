@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Identifier;
 use super::dns::DnsSettings;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Placement {
     /// Served from memory by the built-in HTTP-01 listener.

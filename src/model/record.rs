@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Consumer, Delivery, Endpoint, Fingerprint, Ledger, Request, Revision, Timestamp, Wait};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     /// The highest revision ever committed. It only rises.
@@ -104,7 +104,7 @@ impl Record {
 }
 
 /// A revision: what was requested, from whom, and what came back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Issued {
     pub revision: Revision,
     pub request: Request,
@@ -133,7 +133,7 @@ impl Issued {
 }
 
 /// Why the current revision cannot go on, however long it is valid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Damage {
     KeyLost,
@@ -142,7 +142,7 @@ pub enum Damage {
 }
 
 /// The one try at the next revision that is under way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attempt {
     pub number: u64,
     pub revision: Revision,
@@ -160,7 +160,7 @@ pub struct Attempt {
     pub finalized_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OrderRef {
     pub url: String,
     /// The account's URL: no other account can read the order.
@@ -169,7 +169,7 @@ pub struct OrderRef {
 }
 
 /// Failures to issue, since the last success.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Failure {
     pub trouble: Trouble,
     /// The directories that failed in this round of fallbacks, in order.
@@ -179,7 +179,7 @@ pub struct Failure {
 }
 
 /// Something that failed, and when it is tried again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Trouble {
     pub error: String,
     /// Failures in a row.
@@ -221,7 +221,7 @@ impl Trouble {
 }
 
 /// An answer to a request for renewal information (RFC 9773), or the lack of one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Advice {
     /// Until when the CA asked not to be asked again.
     pub fresh: Wait,
@@ -231,7 +231,7 @@ pub struct Advice {
     pub explanation_url: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     pub start: Timestamp,
     pub end: Timestamp,

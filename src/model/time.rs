@@ -73,7 +73,7 @@ impl fmt::Display for Timestamp {
 }
 
 /// A pause that remembers when it began, so that a clock set back cannot stretch it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Wait {
     pub since: Timestamp,
     pub until: Timestamp,

@@ -10,7 +10,7 @@ use crate::config::{Certificate, Config, Output};
 use crate::model::{Consumer, Fingerprint, Request};
 
 /// Where a certificate stands in the config.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Declared(Arc<Declaration>),
@@ -36,7 +36,7 @@ impl Standing {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Declaration {
     /// The first choice, then the fallbacks.
     pub sources: Vec<Source>,
@@ -50,7 +50,7 @@ pub struct Declaration {
 }
 
 /// One issuer, and what is asked of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Source {
     pub issuer: String,
     pub directory: String,

@@ -1,7 +1,11 @@
 //! `status.json`: the facts behind `status`, for users who may open neither the store nor the socket.
 
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,14 +16,28 @@ use crate::host::file::{self, Access, At, FileError};
 /// Room for 100,000 certificates with many names each.
 const LIMIT: u64 = 2 << 30;
 
+#[derive(Serialize)]
+struct Snapshot<'a, T> {
+    #[serde(flatten)]
+    facts: &'a T,
+    /// Last, so that only a file that was written to its end has it.
+    digest: u64,
+}
+
 /// Not synced: a crash can only leave an earlier one or none, and neither is taken for good health.
-pub fn write(state: &StateDir, facts: &impl Serialize) -> Result<(), FileError> {
-    let path = path(state);
+/// One that already holds these facts only gets a new time.
+pub fn write(state: &StateDir, facts: &(impl Serialize + Hash)) -> Result<(), FileError> {
+    let (path, digest) = (path(state), digest(facts));
+    if touch_if_it_ends_with(&path, format!("\"digest\":{digest}}}").as_bytes()).is_some() {
+        return Ok(());
+    }
     let temporary = file::temporary_beside(&path);
     let mut writer = BufWriter::with_capacity(1 << 16, file::create(&temporary, b"", Access::PUBLIC)?);
-    let written = serde_json::to_writer(&mut writer, facts).map_err(std::io::Error::from).and_then(|()| writer.flush());
+    let written = serde_json::to_writer(&mut writer, &Snapshot { facts, digest })
+        .map_err(std::io::Error::from)
+        .and_then(|()| writer.flush());
     // `written_at` is compared with our clock, so it is set by ours.
-    let _ = writer.get_ref().set_modified(std::time::SystemTime::now());
+    let _ = writer.get_ref().set_modified(SystemTime::now());
     if written.is_err() {
         let _ = std::fs::remove_file(&temporary);
     }
@@ -33,6 +51,20 @@ pub fn read<T: DeserializeOwned>(state: &StateDir) -> Result<Option<T>, FileErro
 /// When an engine last ran, or last had news.
 pub fn written_at(state: &StateDir) -> Option<crate::model::Timestamp> {
     Some(std::fs::metadata(path(state)).ok()?.modified().ok()?.into())
+}
+
+/// It differs after each boot, since a power cut may have left holes in a file that was not synced.
+fn digest(facts: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (facts, std::fs::read("/proc/sys/kernel/random/boot_id").ok(), env!("CARGO_PKG_VERSION")).hash(&mut hasher);
+    hasher.finish()
+}
+
+fn touch_if_it_ends_with(path: &Path, end: &[u8]) -> Option<()> {
+    let found = path.symlink_metadata().ok().filter(|it| it.is_file() && it.mode() & 0o777 == Access::PUBLIC.mode)?;
+    let (file, mut tail) = (File::open(path).ok()?, vec![0; end.len()]);
+    file.read_exact_at(&mut tail, found.len().checked_sub(end.len() as u64)?).ok()?;
+    (tail == end).then(|| file.set_modified(SystemTime::now()).ok())?
 }
 
 fn path(state: &StateDir) -> PathBuf {

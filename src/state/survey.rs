@@ -1,8 +1,10 @@
 //! Reading what a certificate's folder really holds, and letting that correct its record.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use nix::fcntl::{AtFlags, OFlag, open};
+use nix::sys::stat::{Mode, fstatat};
 
 use super::folder::{self, Folder, KEY, LINKED, META, Stored};
 use super::read_if_present;
@@ -39,13 +41,19 @@ impl Folder {
     /// Stands for the state of all that a server reads, by a few `stat` calls. `None` if any of it is
     /// missing. The folder's own time moves whenever a link, a revision or the ledger changes.
     pub fn stamp(&self) -> Option<Fingerprint> {
+        // Opened once, since walking its path costs more than the rest of a `stat`.
+        let folder = open(self.path(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
         let mut facts = Vec::with_capacity(6 * 5 * 8);
-        for name in LINKED.into_iter().chain(["current/meta.json", ""]) {
-            let found = fs::metadata(self.path().join(name)).ok()?;
-            let times = [found.ctime(), found.ctime_nsec()].map(i64::unsigned_abs);
-            facts.extend(
-                [found.ino(), found.size(), found.mode().into()].into_iter().chain(times).flat_map(u64::to_le_bytes),
-            );
+        for name in LINKED.into_iter().chain(["current/meta.json", "."]) {
+            let found = fstatat(&folder, name, AtFlags::empty()).ok()?;
+            let numbers: [i128; 5] = [
+                found.st_ino.into(),
+                found.st_size.into(),
+                found.st_mode.into(),
+                found.st_ctime.into(),
+                found.st_ctime_nsec.into(),
+            ];
+            numbers.iter().for_each(|number| facts.extend_from_slice(&(*number as u64).to_le_bytes()));
         }
         Some(Fingerprint::of(facts))
     }

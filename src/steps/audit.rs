@@ -17,7 +17,15 @@ use crate::plan::{Declaration, delivery};
 use crate::state::{StateDir, SurveyAccess};
 use crate::store::StoreError;
 
+/// Fewer certificates than this are not worth a thread.
+const SHARE: usize = 500;
+const THREADS: usize = 4;
+
+/// A certificate, and the record that its files are compared with.
+pub type Subject = (Arc<Record>, Arc<Managed>);
+
 /// Reads the files of many certificates, and what they share only once. It blocks, and changes nothing.
+#[derive(Clone)]
 pub struct Examiner {
     state: StateDir,
     is_owner: bool,
@@ -33,16 +41,11 @@ pub struct Finding {
 
 /// Corrects the records, and returns the certificates that it changed or could not check, with why not.
 pub async fn reconcile(cx: &Context, certificates: Vec<Arc<Managed>>) -> Vec<(CertificateName, Result<(), Halt>)> {
-    let mut examiner = Examiner::new(cx.state.clone(), true, cx.now());
-    let records: Vec<_> = certificates.into_iter().map(|managed| (cx.store.record(&managed.name), managed)).collect();
-    let examine = move || {
-        let findings = records.into_iter().filter_map(|(seen, managed)| {
-            examiner.examine(&managed, &seen).transpose().map(|finding| (managed.name.clone(), seen, finding))
-        });
-        Ok(findings.collect::<Vec<_>>())
-    };
-    let findings = cx.look(examine).await.unwrap_or_default();
-    let stores = findings.into_iter().map(|(name, seen, finding)| async move {
+    let examiner = Examiner::new(cx.state.clone(), true, cx.now());
+    let subjects: Vec<_> = certificates.into_iter().map(|managed| (cx.store.record(&managed.name), managed)).collect();
+    let findings = cx.look(move || Ok(examiner.examine_all(&subjects))).await.unwrap_or_default();
+    let stores = findings.into_iter().map(|((seen, managed), finding)| async move {
+        let name = managed.name.clone();
         let result = match finding {
             Ok(finding) => {
                 cx.store.reconcile(&name, &seen, &finding.record, &finding.repairs).await.map_err(Halt::from)
@@ -109,8 +112,27 @@ impl Examiner {
         self.is_owner
     }
 
+    /// Those whose record is wrong, or whose files cannot be read.
+    pub fn examine_all(&self, subjects: &[Subject]) -> Vec<(Subject, Result<Finding, String>)> {
+        let examine = |share: &[Subject]| -> Vec<_> {
+            let mut examiner = self.clone();
+            share.iter().filter_map(|it| Some((it.clone(), examiner.examine(&it.1, &it.0).transpose()?))).collect()
+        };
+        let mut shares = subjects.chunks(subjects.len().div_ceil(THREADS).max(SHARE));
+        let own = shares.next().unwrap_or_default();
+        std::thread::scope(|scope| {
+            let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || examine(share)));
+            let others: Vec<_> = shares.map(start).collect();
+            let mut findings = examine(own);
+            for (share, thread) in others {
+                findings.extend(thread.ok().and_then(|it| it.join().ok()).unwrap_or_else(|| examine(share)));
+            }
+            findings
+        })
+    }
+
     /// `None` if the record is right.
-    pub fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
+    fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
         let (folder, declaration) = (self.state.folder(&managed.name), managed.standing.declaration());
         let mut finding = Finding { record: seen.clone(), repairs: Vec::new() };
         if seen.stamp.is_none() || seen.stamp != folder.stamp() {

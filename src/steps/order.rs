@@ -125,7 +125,7 @@ impl<'a> Run<'a> {
         self.order = Some(order);
         self.progress.placed = true;
         if !self.is_rehearsal() {
-            // Either copy is enough to resume the order, so neither waits for the other.
+            // The file is synced, and is enough to resume the order. The store's copy is flushed before the CSR is sent.
             let (folder, attempt) = (self.cx.state.folder(&self.managed.name), self.attempt.clone());
             let in_file = self.cx.disk(move || Ok(folder.keep_order(&attempt)?));
             let (in_file, in_store) =

@@ -22,14 +22,15 @@ pub struct Setback<'a> {
 }
 
 impl Store {
-    /// Opens the attempt only if it is for the next revision, and no other is open.
+    /// Opens the attempt only if it is for the next revision, and no other is open. Nothing is lost with an
+    /// attempt that has no order, and `order.json` restores one that has, so this and `order_placed` need no flush.
     pub async fn open_attempt(
         &self,
         name: &CertificateName,
         attempt: &Attempt,
         source: &Path,
     ) -> Result<(), StoreError> {
-        self.change(name, Durability::Now, |record| {
+        self.change(name, Durability::Soon, |record| {
             if record.attempt.is_some() || attempt.revision != record.counter.next() {
                 return Err(StoreError::Outdated);
             }
@@ -48,7 +49,7 @@ impl Store {
     }
 
     pub async fn order_placed(&self, name: &CertificateName, attempt: u64, order: &OrderRef) -> Result<(), StoreError> {
-        self.change(name, Durability::Now, |record| match &mut open(record, attempt)?.order {
+        self.change(name, Durability::Soon, |record| match &mut open(record, attempt)?.order {
             Some(other) if other != order => Err(StoreError::Outdated),
             slot => {
                 *slot = Some(order.clone());

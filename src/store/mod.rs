@@ -11,7 +11,7 @@ mod ownership;
 mod sled;
 mod transaction;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -46,7 +46,7 @@ pub struct Store {
 
 #[derive(Default)]
 struct Cache {
-    records: BTreeMap<CertificateName, Arc<Record>>,
+    records: HashMap<CertificateName, Arc<Record>>,
     /// Records whose last write failed, and may or may not have happened.
     uncertain: HashSet<CertificateName>,
     owners: HashMap<PathBuf, CertificateName>,
@@ -61,14 +61,16 @@ impl Store {
     /// Reads a database of the current format. What cannot be read is set aside; the files rebuild it.
     pub async fn load(kv: Arc<dyn KeyValue>, clock: Clock) -> Result<Self, StoreError> {
         let store = Self { kv, clock, cache: Mutex::default(), turns: Turns::default() };
-        let records = store.table::<Record>(RECORDS).await?;
+        let records = store.table::<Arc<Record>>(RECORDS).await?;
         let limits = store.table::<Limit>(LIMITS).await?;
         let owed_commands = store.table::<Command>(OWED_COMMANDS).await?;
         {
             let mut cache = store.cache();
+            cache.records.reserve(records.len());
             for (key, record) in records {
-                if let Ok(name) = key.parse() {
-                    cache.set(&name, Some(Arc::new(record)));
+                if let Ok(name) = key.parse::<CertificateName>() {
+                    cache.owners.extend(record.ledger.outputs.keys().map(|path| (path.clone(), name.clone())));
+                    cache.records.insert(name, record);
                 }
             }
             cache.limits = Arc::new(limits.into_iter().map(|(key, limit)| (LimitKey(key), limit)).collect());
@@ -86,6 +88,7 @@ impl Store {
         self.cache().records.contains_key(name)
     }
 
+    /// In no order.
     pub fn names(&self) -> Vec<CertificateName> {
         self.cache().records.keys().cloned().collect()
     }

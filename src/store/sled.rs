@@ -26,6 +26,8 @@ const LINGER: Duration = Duration::from_millis(100);
 /// sled's log is rewritten when it is this many times larger than its contents, plus the slack.
 const BLOAT: u64 = 8;
 const BLOAT_SLACK: u64 = 1 << 19;
+/// A log up to this size is read whole when it opens. In a larger one, most of which is history, damage shows on use.
+const CHECKED_BYTES: u64 = 4 << 20;
 
 pub struct Sled {
     jobs: Option<mpsc::Sender<Job>>,
@@ -44,7 +46,15 @@ impl Sled {
     /// The database opens with the first request. A damaged one is set aside, and an empty one takes its place.
     pub fn at(path: &Path) -> Result<Self, StoreError> {
         let (jobs, queue) = mpsc::channel();
-        let keeper = Keeper { path: path.to_owned(), db: None, unflushed: false, written: 0, live: 0 };
+        let keeper = Keeper {
+            path: path.to_owned(),
+            db: None,
+            is_suspect: false,
+            unflushed: false,
+            written: 0,
+            live: 0,
+            closings: 0,
+        };
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || keeper.serve(&queue));
         let thread = thread.map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
@@ -87,11 +97,15 @@ impl KeyValue for Sled {
 struct Keeper {
     path: PathBuf,
     db: Option<sled::Db>,
+    /// sled has reported damage since the database was last read whole.
+    is_suspect: bool,
     unflushed: bool,
     /// Bytes written since the log's size was last looked at.
     written: u64,
     /// The size of the contents when they were last counted.
     live: u64,
+    /// How often the database was closed, with whatever was not flushed.
+    closings: u64,
 }
 
 enum Failure {
@@ -122,15 +136,16 @@ impl Keeper {
     fn run_batch(&mut self, jobs: impl Iterator<Item = Job>) {
         let mut awaiting_flush: Vec<Reply<bool>> = Vec::new();
         for job in jobs {
+            let closings = self.closings;
             match job {
-                Job::Read(key, reply) => drop(reply.send(self.with_db(|db| Ok(db.get(&key)?.map(|v| v.to_vec()))))),
-                Job::Scan(prefix, reply) => drop(reply.send(self.with_db(|db| scan(db, &prefix)))),
+                Job::Read(key, reply) => drop(reply.send(self.read(|db| Ok(db.get(&key)?.map(|v| v.to_vec()))))),
+                Job::Scan(prefix, reply) => drop(reply.send(self.read(|db| scan(db, &prefix)))),
                 Job::Write(changes, durability, reply) => match self.write(&changes) {
                     Ok(true) if durability == Durability::Now => awaiting_flush.push(reply),
                     result => drop(reply.send(result)),
                 },
             }
-            if self.db.is_none() {
+            if self.closings != closings {
                 // Their writes went down with the database; a flush of the next one would not cover them.
                 let lost = StoreError::Unavailable(format!("a write to {} failed", self.path.display()));
                 awaiting_flush.drain(..).for_each(|reply| drop(reply.send(Err(lost.clone()))));
@@ -140,6 +155,11 @@ impl Keeper {
             let flushed = self.flush().map(|()| true);
             awaiting_flush.into_iter().for_each(|reply| drop(reply.send(flushed.clone())));
         }
+    }
+
+    /// One that meets damage is made again, from the database that takes the place of the damaged one.
+    fn read<T>(&mut self, work: impl Fn(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {
+        self.with_db(&work).or_else(|error| if self.is_suspect { self.with_db(&work) } else { Err(error) })
     }
 
     fn write(&mut self, changes: &[Change]) -> Result<bool, StoreError> {
@@ -170,6 +190,7 @@ impl Keeper {
         };
         let result = guarded(|| work(&db));
         self.db = Some(db);
+        self.is_suspect |= matches!(result, Err(Failure::Damaged(_)));
         result.map_err(|(Failure::Damaged(reason) | Failure::Disk(reason))| {
             self.close();
             self.unavailable(&reason)
@@ -179,7 +200,9 @@ impl Keeper {
     fn open(&mut self) -> Result<sled::Db, StoreError> {
         let disk = |error: FileError| StoreError::Unavailable(error.to_string());
         file::create_folder(&self.path, 0o700).map_err(disk)?;
-        let (db, live) = match guarded(|| open_whole(&self.path)) {
+        let is_checked = self.is_suspect || self.size() <= CHECKED_BYTES;
+        let open = || if is_checked { open_whole(&self.path) } else { Ok((open_sled(&self.path)?, 0)) };
+        let (db, live) = match guarded(open) {
             Err(Failure::Damaged(reason)) => {
                 self.set_aside(&reason).map_err(disk)?;
                 guarded(|| open_whole(&self.path))
@@ -187,7 +210,7 @@ impl Keeper {
             other => other,
         }
         .map_err(|(Failure::Damaged(reason) | Failure::Disk(reason))| self.unavailable(&reason))?;
-        self.live = live;
+        (self.live, self.is_suspect) = (live, false);
         // Each one-shot adds to the log too, so the first flush looks at its size.
         self.written = u64::MAX / 2;
         Ok(db)
@@ -195,6 +218,7 @@ impl Keeper {
 
     fn close(&mut self) {
         self.unflushed = false;
+        self.closings += 1;
         let db = self.db.take();
         let _ = catch_unwind(AssertUnwindSafe(|| drop(db)));
     }
@@ -218,7 +242,7 @@ impl Keeper {
     /// With its flusher off, sled reclaims little of its log. Failing here costs only space.
     fn compact_if_bloated(&mut self) {
         self.written = 0;
-        let size = fs::metadata(self.path.join("db")).map_or(0, |metadata| metadata.len());
+        let size = self.size();
         let is_bloated = |live: u64| size > BLOAT * live + BLOAT_SLACK;
         if !is_bloated(self.live) {
             return;
@@ -237,6 +261,10 @@ impl Keeper {
             }
         }
         let _ = fs::remove_dir_all(&fresh);
+    }
+
+    fn size(&self) -> u64 {
+        fs::metadata(self.path.join("db")).map_or(0, |metadata| metadata.len())
     }
 
     fn unavailable(&self, reason: &str) -> StoreError {
