@@ -29,6 +29,7 @@ pub type Subject = (Arc<Record>, Arc<Managed>);
 pub struct Examiner {
     state: StateDir,
     is_owner: bool,
+    trusts_stamps: bool,
     now: Timestamp,
     bundles: HashMap<String, Option<(Fingerprint, String)>>,
 }
@@ -58,12 +59,14 @@ pub async fn reconcile(cx: &Context, certificates: Vec<Arc<Managed>>) -> Vec<(Ce
     stream::iter(stores).buffer_unordered(256).collect().await
 }
 
+/// Reads the folder whatever its stamp says: an installation stamps it even if it holds a revision that the store missed.
 pub async fn reconcile_one(cx: &Context, managed: &Managed) -> Result<(), Halt> {
     // Another step of the same certificate may change the record while the files are read.
     for _ in 0..8 {
         cx.store.settle(&managed.name).await?;
         let (mut examiner, seen) = (Examiner::new(cx.state.clone(), true, cx.now()), cx.store.record(&managed.name));
         let (subject, record) = (managed.clone(), seen.clone());
+        examiner.trusts_stamps = false;
         let Some(finding) = cx.look(move || examiner.examine(&subject, &record)).await.map_err(Halt::Disk)? else {
             return Ok(());
         };
@@ -105,7 +108,7 @@ pub(super) fn password_stamp(output: &Output) -> Option<Fingerprint> {
 impl Examiner {
     /// Anyone but the owner is not held to what they cannot read.
     pub fn new(state: StateDir, is_owner: bool, now: Timestamp) -> Self {
-        Self { state, is_owner, now, bundles: HashMap::new() }
+        Self { state, is_owner, trusts_stamps: true, now, bundles: HashMap::new() }
     }
 
     pub fn is_owner(&self) -> bool {
@@ -135,7 +138,7 @@ impl Examiner {
     fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
         let (folder, declaration) = (self.state.folder(&managed.name), managed.standing.declaration());
         let mut finding = Finding { record: seen.clone(), repairs: Vec::new() };
-        if seen.stamp.is_none() || seen.stamp != folder.stamp() {
+        if !self.trusts_stamps || seen.attempt.is_some() || seen.stamp.is_none() || seen.stamp != folder.stamp() {
             let access = match self.is_owner {
                 true => SurveyAccess::Owner(managed.certificate.as_ref().and_then(|it| key_access(it).ok())),
                 false => SurveyAccess::Public,

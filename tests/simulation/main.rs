@@ -12,6 +12,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use certkeeper::plan::Urges;
+use certkeeper::steps::{self, Control};
 use certkeeper::store::Sled;
 
 use crate::host::Host;
@@ -48,6 +50,23 @@ async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
     }
     println!("{early} bytes after 100 renewals, and at most {largest} up to 10,000");
     assert!(largest <= 3 * early, "the state grew from {early} to {largest} bytes");
+}
+
+#[tokio::test]
+async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
+    let world = World::new(0, DAY);
+    let mut host = Host::new(world.clone(), 1, |_| world.database()).await;
+    let (managed, control) = (host.certificates[0].managed.clone(), Control::new(Urges::default()));
+    host.run_to_revision(1).await;
+    let not_installed = host.cx.store.record(&managed.name);
+    host.run_to_revision(2).await;
+    let (cx, name) = (&host.cx, &managed.name);
+    cx.store.reconcile(name, &cx.store.record(name), &not_installed, &[]).await.unwrap();
+
+    steps::install::files(cx, &managed, &control).await.unwrap();
+    steps::issuance::issue(cx, &managed, &control).await.unwrap();
+
+    assert_eq!((cx.store.record(name).counter.0, world.tally()["issuance"]), (2, 2));
 }
 
 async fn simulate(lifetime: Duration, span: Duration, seeds: u64) {
