@@ -118,6 +118,11 @@ impl Process {
         self.memory("VmRSS:")
     }
 
+    /// Without the pages of its program and libraries, which the kernel can drop and read again.
+    pub fn anonymous_mib(&self) -> Result<f64> {
+        self.memory("RssAnon:")
+    }
+
     pub fn peak_mib(&self) -> Result<f64> {
         self.memory("VmHWM:")
     }

@@ -90,10 +90,10 @@ pub(super) async fn prepare(
         _ => {}
     }
     let asked = &asked;
-    let changes = selected
-        .into_iter()
-        .map(|managed| async move { (managed.name.clone(), prepare_one(shared, asked, &managed).await) });
-    let results: Vec<_> = stream::iter(changes.collect::<Vec<_>>()).buffered(64).collect().await;
+    // Made one by one, since each is as large as the largest change needs.
+    let change =
+        |managed: Arc<Managed>| async move { (managed.name.clone(), prepare_one(shared, asked, &managed).await) };
+    let results: Vec<_> = stream::iter(selected).map(change).buffered(64).collect().await;
     let (mut said, mut skipped) = (Said::default(), HashSet::new());
     for (name, result) in results {
         if result.is_err() || matches!(asked.request, Request::Prune { dry_run: true }) {

@@ -15,6 +15,23 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")))
 }
 
+/// Splits work on very many items among a few threads, and gives the results in order. It blocks.
+pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R> + Sync) -> Vec<R> {
+    const THREADS: usize = 4;
+    const WORTH_A_THREAD: usize = 500;
+    let mut shares = items.chunks(items.len().div_ceil(THREADS).max(WORTH_A_THREAD));
+    let (own, work) = (shares.next().unwrap_or_default(), &work);
+    std::thread::scope(|scope| {
+        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || work(share)));
+        let others: Vec<_> = shares.map(start).collect();
+        let mut results = work(own);
+        for (share, thread) in others {
+            results.extend(thread.ok().and_then(|it| it.join().ok()).unwrap_or_else(|| work(share)));
+        }
+        results
+    })
+}
+
 /// Lets the users of one key take turns, in constant memory. Different keys may share a lock,
 /// so a holder must not take a second turn.
 pub struct Turns(Vec<tokio::sync::Mutex<()>>);
@@ -30,5 +47,16 @@ impl Turns {
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
         self.0[hasher.finish() as usize % self.0.len()].lock().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn work_side_by_side_keeps_every_item_in_order() {
+        for count in [0, 1, 500, 501, 10_001] {
+            let items: Vec<u32> = (0..count).collect();
+            assert_eq!(super::side_by_side(&items, <[_]>::to_vec), items);
+        }
     }
 }

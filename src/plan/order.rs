@@ -159,9 +159,13 @@ pub fn untimely(
     })
 }
 
-/// The next guess at how long a CA takes: about one first poll in ten comes too early.
-pub fn usual_delay(earlier: Duration, progress: &Progress) -> Duration {
-    let guess = if progress.polls <= 1 { earlier.mul_f64(0.95) } else { earlier.mul_f64(1.5).max(progress.waited / 4) };
+/// The next guess at how long a CA takes: about one first poll in ten comes too early. `tried` is the guess that
+/// this order went by. The new one stays near it, since all the orders that overlap with it have the same news.
+pub fn usual_delay(latest: Duration, tried: Duration, progress: &Progress) -> Duration {
+    let guess = match progress.polls {
+        ..=1 => latest.mul_f64(0.95).max(tried.mul_f64(0.8)).min(latest),
+        _ => tried.mul_f64(1.5).max(progress.waited / 4).max(latest),
+    };
     guess.clamp(Duration::from_millis(2), 5 * SECOND)
 }
 

@@ -199,3 +199,14 @@ proptest! {
         prop_assert_eq!(until.since(since), 6 * HOUR);
     }
 }
+
+#[test]
+fn orders_that_overlap_move_the_guess_at_a_delay_only_once() {
+    let tried = Duration::from_millis(20);
+    let after_a_wave = |polls, waited| {
+        let progress = order::Progress { polls, waited, ..order::Progress::default() };
+        (0..32).fold(tried, |latest, _| order::usual_delay(latest, tried, &progress))
+    };
+    assert_eq!(after_a_wave(2, 3 * tried), Duration::from_millis(30));
+    assert_eq!(after_a_wave(1, tried), Duration::from_millis(16));
+}

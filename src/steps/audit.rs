@@ -10,16 +10,13 @@ use super::{Context, Halt, Managed};
 use crate::config::{Certificate, Format, Issuer, Output};
 use crate::delivery::output::{self, Found};
 use crate::host::file::Access;
+use crate::host::sync::side_by_side;
 use crate::host::users;
 use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Secret, Service, Timestamp};
 use crate::pki;
 use crate::plan::{Declaration, delivery};
 use crate::state::{StateDir, SurveyAccess};
 use crate::store::StoreError;
-
-/// Fewer certificates than this are not worth a thread.
-const SHARE: usize = 500;
-const THREADS: usize = 4;
 
 /// A certificate, and the record that its files are compared with.
 pub type Subject = (Arc<Record>, Arc<Managed>);
@@ -117,20 +114,9 @@ impl Examiner {
 
     /// Those whose record is wrong, or whose files cannot be read.
     pub fn examine_all(&self, subjects: &[Subject]) -> Vec<(Subject, Result<Finding, String>)> {
-        let examine = |share: &[Subject]| -> Vec<_> {
+        side_by_side(subjects, |share| {
             let mut examiner = self.clone();
             share.iter().filter_map(|it| Some((it.clone(), examiner.examine(&it.1, &it.0).transpose()?))).collect()
-        };
-        let mut shares = subjects.chunks(subjects.len().div_ceil(THREADS).max(SHARE));
-        let own = shares.next().unwrap_or_default();
-        std::thread::scope(|scope| {
-            let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || examine(share)));
-            let others: Vec<_> = shares.map(start).collect();
-            let mut findings = examine(own);
-            for (share, thread) in others {
-                findings.extend(thread.ok().and_then(|it| it.join().ok()).unwrap_or_else(|| examine(share)));
-            }
-            findings
         })
     }
 

@@ -37,6 +37,8 @@ pub(super) struct Run<'a> {
     leases: Option<Vec<Lease>>,
     /// The last status that was seen, even if a request has failed since.
     status: Option<OrderStatus>,
+    /// The CA's usual delay as it was known at the first poll since then.
+    tried_delay: Duration,
 }
 
 impl<'a> Run<'a> {
@@ -63,6 +65,7 @@ impl<'a> Run<'a> {
             key: None,
             leases: None,
             status: None,
+            tried_delay: FIRST_POLL,
         }
     }
 
@@ -126,14 +129,19 @@ impl<'a> Run<'a> {
         self.progress.placed = true;
         if !self.is_rehearsal() {
             // The file is synced, and is enough to resume the order. The store's copy is flushed before the CSR is sent.
-            let (folder, attempt) = (self.cx.state.folder(&self.managed.name), self.attempt.clone());
-            let in_file = self.cx.disk(move || Ok(folder.keep_order(&attempt)?));
-            let (in_file, in_store) =
-                tokio::join!(in_file, self.cx.store.order_placed(&self.managed.name, self.attempt.number, &reference));
+            let (in_file, in_store) = tokio::join!(
+                self.keep_order(),
+                self.cx.store.order_placed(&self.managed.name, self.attempt.number, &reference)
+            );
             in_store?;
-            in_file.map_err(Fault::local)?;
+            in_file?;
         }
         self.observe().await
+    }
+
+    fn keep_order(&self) -> impl Future<Output = Result<(), Fault>> + use<'a> {
+        let (cx, folder, attempt) = (self.cx, self.cx.state.folder(&self.managed.name), self.attempt.clone());
+        async move { cx.disk(move || Ok(folder.keep_order(&attempt)?)).await.map_err(Fault::local) }
     }
 
     async fn place_once(&mut self) -> Result<Box<dyn Order>, Stop> {
@@ -177,6 +185,9 @@ impl<'a> Run<'a> {
             if self.status == Some(OrderStatus::Processing) && self.progress.waited + pause > SLOW {
                 (self.control.step_aside)();
             }
+            if self.progress.polls == 0 {
+                self.tried_delay = self.usual_delay();
+            }
             self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
             self.progress.polls += 1;
             self.progress.waited += pause;
@@ -215,6 +226,10 @@ impl<'a> Run<'a> {
     async fn finalize(&mut self) -> Result<(), Stop> {
         let csr = self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?;
         if !self.is_rehearsal() {
+            // The run that placed it may have failed to write its file, without which a lost store would lose it.
+            if !self.progress.placed {
+                self.keep_order().await?;
+            }
             self.cx.store.finalizing(&self.managed.name, self.attempt.number).await?;
         }
         self.attempt.finalized_at.get_or_insert(self.cx.now());
@@ -304,7 +319,7 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         if self.progress.polls > 0 {
-            let learnt = order::usual_delay(self.usual_delay(), &self.progress);
+            let learnt = order::usual_delay(self.usual_delay(), self.tried_delay, &self.progress);
             locked(&self.cx.delays).insert(self.delay_key(), learnt);
         }
         // A CA that flaps between two states must not keep the run going for ever.

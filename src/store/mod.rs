@@ -26,7 +26,7 @@ pub use key_value::{Change, Durability, Expect, KeyValue, StoreError};
 pub use memory::Memory;
 pub use transaction::Draft;
 
-use crate::host::sync::{Turns, locked};
+use crate::host::sync::{Turns, locked, side_by_side};
 use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Limits, Record, Timestamp};
 
 const RECORDS: &str = "certificate/";
@@ -127,10 +127,12 @@ impl Store {
     }
 
     /// The entries under a prefix, with it taken off their keys.
-    async fn table<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
-        let mut rows = Vec::new();
-        for (key, bytes) in self.kv.scan(prefix).await? {
-            match serde_json::from_slice(&bytes) {
+    async fn table<T: DeserializeOwned + Send>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
+        let entries = self.kv.scan(prefix).await?;
+        let values = side_by_side(&entries, |share| share.iter().map(|(_, it)| serde_json::from_slice(it)).collect());
+        let mut rows = Vec::with_capacity(entries.len());
+        for ((key, bytes), value) in entries.into_iter().zip(values) {
+            match value {
                 Ok(value) => rows.push((key.strip_prefix(prefix).unwrap_or(&key).to_owned(), value)),
                 Err(error) => {
                     tracing::warn!("set aside the unreadable record {key:?} ({error}); it is rebuilt from the files");

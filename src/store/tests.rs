@@ -83,6 +83,30 @@ async fn a_migration_larger_than_a_segment_is_one_batch() {
 }
 
 #[tokio::test]
+async fn damage_in_a_store_too_large_to_check_is_found_by_its_reader() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, value) = (folder.path().join("store"), "x".repeat(500));
+    let contents: Export = (0..10_000).map(|number| (format!("key/{number}"), value.as_str().into())).collect();
+    import(&Sled::at(&path).unwrap(), &contents).await.unwrap();
+    // Opened once more, so that sled's snapshot covers the whole log and its recovery reads none of it.
+    assert_eq!(Sled::at(&path).unwrap().scan("key/").await.unwrap().len(), 10_000);
+    let log = std::fs::read(path.join("db")).unwrap();
+    assert!(log.len() > 4 << 20);
+    std::fs::write(path.join("db"), flip_values(log)).unwrap();
+
+    let sled = Sled::at(&path).unwrap();
+    assert_eq!(sled.scan("key/").await, Ok(Vec::new()));
+    assert_eq!(sled.write(vec![put("a", Expect::Anything, Some("b"))], Durability::Now).await, Ok(true));
+    assert!(path.with_extension("damaged").is_dir());
+}
+
+/// Changes what is stored, and leaves sled's headers whole.
+fn flip_values(mut log: Vec<u8>) -> Vec<u8> {
+    log.chunks_exact_mut(64).filter(|chunk| **chunk == [b'x'; 64]).for_each(|chunk| chunk[0] = b'y');
+    log
+}
+
+#[tokio::test]
 async fn one_revision_gets_one_attempt_and_one_commit() {
     let (store, (name, issued, attempt)) = (load(&Arc::default()).await, issued_and_attempt());
     let open = || store.open_attempt(&name, &attempt, Path::new("/etc/config.toml"));

@@ -61,7 +61,7 @@ pub fn daemon(scene: &Scene, report: &mut Report) -> Result<()> {
         Ok(Cost { wall: started.elapsed().as_secs_f64(), ..Cost::default() })
     })?;
 
-    let (mut memory, mut load) = (Vec::new(), Vec::new());
+    let (mut memory, mut anonymous, mut load) = (Vec::new(), Vec::new(), Vec::new());
     for ((client, daemon), before) in daemons.into_iter().zip(before) {
         let (resident, percent) = (daemon.resident_mib()?, (daemon.cpu()? - before) / window.cost.wall * 100.0);
         let raw = json!({
@@ -73,18 +73,18 @@ pub fn daemon(scene: &Scene, report: &mut Report) -> Result<()> {
         });
         report.record(&work, client.name(), raw);
         memory.push(Bar::new(client.name(), resident));
+        anonymous.push(Bar::new(client.name(), daemon.anonymous_mib()?));
         load.push(Bar::new(client.name(), percent));
         daemon.stop()?;
     }
     report.compare(&format!("{work}: resident"), Unit::Mebibytes, memory, Target::TimesLess(4.0));
-    if let [ours, peers @ ..] = &load[..] {
-        report.judge(
-            &format!("{work}: share of a core"),
-            Unit::Percent,
-            ours.value,
-            peers.first(),
-            Target::AtMost(0.1),
-        );
+    for (what, unit, bars, target) in [
+        ("of that, not file pages", Unit::Mebibytes, anonymous, Target::Open),
+        ("share of a core", Unit::Percent, load, Target::AtMost(0.1)),
+    ] {
+        if let [ours, peers @ ..] = &bars[..] {
+            report.judge(&format!("{work}: {what}"), unit, ours.value, peers.first(), target);
+        }
     }
     Ok(())
 }
