@@ -97,6 +97,12 @@ impl FromStr for Identifier {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
+        if is_plain(text) { Ok(Self::Dns(text.into())) } else { Self::normalise(text) }
+    }
+}
+
+impl Identifier {
+    fn normalise(text: &str) -> Result<Self, NameError> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         if let Ok(address) = bare.parse() {
@@ -170,6 +176,17 @@ impl fmt::Display for Revision {
     }
 }
 
+/// A DNS name that is plainly in its normal spelling. Nearly all are, and IDNA is slow to say so.
+fn is_plain(text: &str) -> bool {
+    let is_plain_label = |label: &[u8]| {
+        matches!(label, [b'a'..=b'z', .., b'a'..=b'z' | b'0'..=b'9'])
+            && label.len() <= 63
+            && !label.starts_with(b"xn--")
+            && label.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    text.len() <= 253 && text.as_bytes().split(|byte| *byte == b'.').all(is_plain_label)
+}
+
 /// Things that people write where a name belongs, each with its own advice.
 fn refuse_lookalikes(text: &str) -> Result<(), NameError> {
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
@@ -237,6 +254,11 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_shortcut_agrees_with_idna(written in "(xn--|ab--)?[a-c0-9.-]{1,8}(a{60,64})?(\\.[a-c0-9]{1,3})?") {
+            prop_assert_eq!(written.parse(), Identifier::normalise(&written));
+        }
 
         #[test]
         fn the_normal_spelling_is_stable(written in "(\\*\\.)?[a-cA-C0-9ßü。_.-]{1,12}") {

@@ -12,6 +12,9 @@ use crate::host::file::{self, FileError};
 use crate::model::{Attempt, Consumer, Damage, Fingerprint, Issued, Ledger, Record, Request, Revision, Timestamp};
 use crate::plan::Source;
 
+const STAMPED: [&str; 6] =
+    ["current/cert.pem", "current/chain.pem", "current/fullchain.pem", "current/privkey.pem", "current/meta.json", "."];
+
 /// What the reader may see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -44,7 +47,7 @@ impl Folder {
         // Opened once, since walking its path costs more than the rest of a `stat`.
         let folder = open(self.path(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
         let mut facts = Vec::with_capacity(6 * 5 * 8);
-        for name in LINKED.into_iter().chain(["current/meta.json", "."]) {
+        for name in STAMPED {
             let found = fstatat(&folder, name, AtFlags::empty()).ok()?;
             let numbers: [i128; 5] = [
                 found.st_ino.into(),

@@ -147,6 +147,11 @@ impl Store {
 
     /// Ends our own back-off for deliveries and clean-up, and with `issuance` for that too.
     pub async fn hurry(&self, name: &CertificateName, issuance: bool) -> Result<(), StoreError> {
+        let record = self.record(name);
+        // Most records have never failed, and every `renew` asks this of each.
+        if record.failures == 0 && record.ledger.published.is_empty() {
+            return Ok(());
+        }
         self.change(name, Durability::Soon, |draft| {
             let Record { failure, deliveries, ledger, .. } = &mut **draft;
             failure.iter_mut().filter(|_| issuance).for_each(|failure| failure.trouble.hurry());

@@ -32,7 +32,7 @@ const LOCAL_KEYS: [&str; 4] = ["validity", "root_validity", "root_cert_file", "r
 /// For one request. An answer that comes later is recovered by asking what became of the order.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Enough to keep a private CA busy, and few enough not to swamp it.
-const CONCURRENCY: usize = 32;
+const CONCURRENCY: usize = 16;
 /// Let's Encrypt's limit, the strictest in common use.
 const FAILED_VALIDATIONS_PER_HOUR: u32 = 5;
 /// Short enough that renewal is exercised, and long enough to ride out a host that is down for a week.

@@ -63,7 +63,7 @@ fn a_well_known_name_with_its_own_directory_is_another_ca() {
     let config = good(&[LETS_ENCRYPT, "directory = 'HTTPS://CA.test:14000/Dir'"]);
     let acme = config.issuers["letsencrypt"].acme().unwrap();
     assert_eq!(acme.endpoint.directory, "https://ca.test:14000/Dir");
-    assert_eq!((&acme.staging_directory, acme.concurrency, acme.requests_per_second), (&None, 32, None));
+    assert_eq!((&acme.staging_directory, acme.concurrency, acme.requests_per_second), (&None, 16, None));
 }
 
 #[test]
