@@ -154,12 +154,17 @@ pub fn remove(path: &Path) -> Result<bool, FileError> {
 
 /// Makes a folder and its missing parents, durably. Parents get 0755; existing folders are left as they are.
 pub fn create_folder(path: &Path, mode: u32) -> Result<(), FileError> {
-    match DirBuilder::new().mode(mode).create(path) {
-        Ok(()) => {}
-        Err(error) if error.kind() == ErrorKind::NotFound && path.parent().is_some_and(|up| !up.exists()) => {
-            create_folder(path.parent().unwrap_or(path), 0o755)?;
-            return create_folder(path, mode);
+    let create = || DirBuilder::new().mode(mode).create(path);
+    let created = match (create(), path.parent()) {
+        // Another thread may be making the same parent, so whether it is there by now says nothing.
+        (Err(error), Some(up)) if error.kind() == ErrorKind::NotFound && !up.as_os_str().is_empty() => {
+            create_folder(up, 0o755)?;
+            create()
         }
+        (created, _) => created,
+    };
+    match created {
+        Ok(()) => {}
         Err(_) if path.is_dir() => return Ok(()),
         Err(error) => return Err(error).at("create the folder", path),
     }
@@ -193,5 +198,28 @@ fn advice(error: &io::Error, path: &Path) -> String {
             path.parent().unwrap_or(path).display()
         ),
         _ => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn folders_with_one_missing_parent_can_be_made_at_once() {
+        let root = tempfile::tempdir().unwrap();
+        let start = Barrier::new(4);
+        let make = |name: &str| -> Vec<_> {
+            let path = |round: u32| root.path().join(round.to_string()).join("certs").join(name);
+            (0..200).filter_map(|round| (start.wait(), create_folder(&path(round), 0o755)).1.err()).collect()
+        };
+        std::thread::scope(|scope| {
+            for thread in ["a", "b", "c", "d"].map(|name| scope.spawn(move || make(name))) {
+                let errors = thread.join().unwrap();
+                assert!(errors.is_empty(), "{errors:?}");
+            }
+        });
     }
 }

@@ -29,8 +29,14 @@ const KEPT: usize = 16 * 1024;
 const SHOWN: usize = 800;
 /// With these, a child could speak to systemd in our name, or a nested certkeeper would crash on our cue,
 /// or hand on another batch's names.
-const PRIVATE_VARIABLES: [&str; 5] =
-    ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "CERTKEEPER_CRASH_AT", "CERTKEEPER_CERTIFICATES"];
+const PRIVATE_VARIABLES: &[&str] = &[
+    "NOTIFY_SOCKET",
+    "WATCHDOG_USEC",
+    "WATCHDOG_PID",
+    #[cfg(debug_assertions)]
+    "CERTKEEPER_CRASH_AT",
+    "CERTKEEPER_CERTIFICATES",
+];
 /// cron's `PATH` lacks the `sbin` folders, where servers live.
 const SYSTEM_FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 

@@ -97,7 +97,10 @@ impl Host {
         }
         if ready.is_empty() {
             assert!(wake > self.world.now() || wake == limit, "the planner waits for a time that has passed");
-            self.world.facts().now = wake;
+            // Only an edit brings a retired certificate back, and edits come between steps.
+            let is_any_retired = self.certificates.iter().any(|it| it.managed.standing.is_retired());
+            let mut facts = self.world.facts();
+            facts.now = if is_any_retired { wake.min(facts.now + facts.lifetime / 4) } else { wake };
         } else {
             let (managed, work) = ready.swap_remove(self.world.facts().rng.usize(..ready.len()));
             let result = self.world.until_crash(self.take(&managed, &work)).await;
