@@ -36,6 +36,8 @@ pub struct Survey {
     flaw: Option<String>,
     /// `None` if the reader may not see it.
     ledger: Option<Ledger>,
+    /// An attempt has left its folder, with or without an order.
+    has_begun: bool,
     pending: Option<Attempt>,
     stamp: Option<Fingerprint>,
 }
@@ -85,7 +87,8 @@ impl Folder {
             _ => Some("its files are missing".into()),
         };
         let pending = if is_owner { self.pending_attempt()? } else { None };
-        Ok(Survey { highest, current, stored, has_key, flaw, ledger, pending, stamp })
+        let has_begun = is_owner && self.next().exists();
+        Ok(Survey { highest, current, stored, has_key, flaw, ledger, has_begun, pending, stamp })
     }
 
     fn flaw(
@@ -166,6 +169,8 @@ impl Survey {
                 record.attempt = Some(Box::new(pending));
             }
         }
+        // The key of a first attempt that the store has lost needs a record, or nothing would ever delete it.
+        record.attempts = record.attempts.max(self.has_begun.into());
 
         let mut is_whole = self.flaw.is_none();
         if let Some(kept) = self.ledger {

@@ -28,12 +28,20 @@ pub fn haproxy(host: &Host, port: u16, options: &str) -> Process {
     process
 }
 
-/// Its master ignores signals until a start or a reload is complete.
+/// Its master ignores signals until a start or a reload is complete, which is a moment after it says so.
 pub fn wait_for_haproxy(haproxy: &mut Process) {
     haproxy.wait_until("HAProxy has loaded its config", |haproxy| {
         let log = haproxy.log();
         log.matches("Loading success").count() > log.matches("Reloading HAProxy").count()
+            && waits_for_signal(haproxy.id(), Signal::SIGUSR2)
     });
+}
+
+fn waits_for_signal(pid: u32, signal: Signal) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+    let has_it = |name: &str| u64::from_str_radix(field(name), 16).is_ok_and(|set| set >> (signal as u32 - 1) & 1 == 1);
+    field("State:").starts_with('S') && has_it("SigCgt:") && !has_it("SigBlk:")
 }
 
 /// Serves `web` from the state directory, as the user `postgres`.
