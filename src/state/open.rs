@@ -38,12 +38,12 @@ impl StateDir {
     /// The process that holds the lock. Any user can tell, without touching it.
     pub fn lock_holder(&self) -> Option<u32> {
         let inode = format!(":{}", std::fs::metadata(self.path().join("lock")).ok()?.ino());
-        std::fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [_, "FLOCK", _, _, holder, file, ..] if file.ends_with(&inode) => holder.parse().ok(),
-                _ => None,
-            }
-        })
+        let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "FLOCK", _, _, holder, file, ..] if file.ends_with(&inode) => holder.parse().ok(),
+            _ => None,
+        };
+        // The list is read in pieces, and a line can slip between two while other locks come and go.
+        (0..3).find_map(|_| std::fs::read_to_string("/proc/locks").ok()?.lines().find_map(holder))
     }
 
     /// Whether this process is the state's user, or root.

@@ -207,7 +207,7 @@ impl Host {
     #[track_caller]
     pub fn daemon(&self) -> Process {
         let mut daemon = self.spawn(&["run"]);
-        daemon.wait_until("the daemon holds the lock", |daemon| holds_a_lock(daemon.id()));
+        daemon.wait_until("the daemon holds the lock", |daemon| holds_the_lock(daemon.id()));
         daemon
     }
 
@@ -349,7 +349,12 @@ fn merge(base: &mut Table, overlay: Table) {
 }
 
 /// Asks the kernel, because trying the lock ourselves would race with the daemon for it.
-fn holds_a_lock(pid: u32) -> bool {
-    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
-    descriptors.any(|entry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("FLOCK")))
+/// A new process shows our own locks for a moment, so the file's name counts too.
+fn holds_the_lock(pid: u32) -> bool {
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    let mut descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    descriptors.any(|entry| {
+        let info = fs::read_to_string(process.join("fdinfo").join(entry.file_name())).unwrap_or_default();
+        info.contains("FLOCK") && fs::read_link(entry.path()).is_ok_and(|file| file.ends_with("lock"))
+    })
 }
