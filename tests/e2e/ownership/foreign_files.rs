@@ -66,17 +66,17 @@ fn a_crash_during_adoption_never_loses_the_file() {
 
 #[test]
 fn two_certificates_that_claim_one_path_are_a_config_error() {
-    let api = certificate("api", &["api.test"]) + "output = [{ path = 'out/../shared.pem', format = 'cert' }]";
-    let host = host_with_web(&(output("shared.pem", "cert") + &api));
+    let api = certificate("api", &["api.test"]) + "output = [{ path = 'out/../claimed.pem', format = 'cert' }]";
+    let host = host_with_web(&(output("claimed.pem", "cert") + &api));
 
     for command in ["check", "renew"] {
         host.run(&[command])
             .expect_code(2)
-            .expect_text("shared.pem")
+            .expect_text("claimed.pem")
             .expect_text("config.toml:8")
             .expect_text("config.toml:15");
     }
-    assert!(!exists(&host, "shared.pem"));
+    assert!(!exists(&host, "claimed.pem"));
 }
 
 #[test]
