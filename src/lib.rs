@@ -19,6 +19,9 @@ pub mod challenge;
 pub mod delivery;
 pub mod health;
 pub mod issuer;
+mod web_server;
+
+mod probe;
 
 pub mod steps;
 

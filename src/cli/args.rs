@@ -100,7 +100,7 @@ pub enum Command {
     /// Send a test alert
     Alert(alert::Args),
     /// Write one consistent archive of the state
-    Backup { file: PathBuf },
+    Backup(backup::BackupArgs),
     /// Fill the state directory from an archive
     Restore(backup::RestoreArgs),
     /// Write the man pages and shell completions

@@ -14,6 +14,11 @@ use crate::state::{StateDir, archive};
 const TURN_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
+pub struct BackupArgs {
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
 pub struct RestoreArgs {
     file: PathBuf,
     /// Replace the certificates and accounts that are there; they are kept in a folder beside
@@ -21,7 +26,8 @@ pub struct RestoreArgs {
     force: bool,
 }
 
-pub async fn backup(file: &Path, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn backup(args: BackupArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+    let file: &Path = &args.file;
     let state = invocation.state().await?;
     if !state.exists() {
         invocation.loaded()?;

@@ -13,24 +13,22 @@ mod log;
 mod manual;
 mod output;
 mod renew;
+mod runtime;
 mod status;
 mod table;
 mod wait;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use self::args::{AccountAction, Cli, Command};
 pub use self::invocation::Invocation;
 pub use self::output::{Exit, Failure};
 use crate::control::{self, Request, privileges, signals};
 
-/// Enough for the syncs of all orders in flight to overlap.
-const BLOCKING_THREADS: usize = 24;
-
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = output::parse_arguments::<Cli>();
     log::start(&cli.log, log_level(&cli.command));
     signals::survive_file_size_limit();
     let exit = run(cli).unwrap_or_else(|failure| {
@@ -45,13 +43,7 @@ fn run(cli: Cli) -> Result<Exit, Failure> {
     if matches!(cli.command, Command::Run | Command::OwnState) {
         privileges::foreign_owner(&invocation.loaded()?.state_dir).map(privileges::Foreign::assume).transpose()?;
     }
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build();
-    let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
-    let result = runtime.block_on(dispatch(cli.command, &invocation));
-    // A name lookup or a dead disk must not keep the process from ending.
-    runtime.shutdown_background();
-    result
+    runtime::run(dispatch(cli.command, &invocation))
 }
 
 async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Failure> {
@@ -67,7 +59,7 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         Command::Files(args) => return listing::files(args, invocation).await,
         Command::Import(args) => return import::run(args, invocation).await,
         Command::Alert(args) => return alert::run(args, invocation).await,
-        Command::Backup { file } => return backup::backup(&file, invocation).await,
+        Command::Backup(args) => return backup::backup(args, invocation).await,
         Command::Restore(args) => return backup::restore(args, invocation).await,
         Command::Manual(args) => return manual::run(args, Cli::command()),
         Command::OwnState => return invocation.own_for_parent().await,

@@ -97,3 +97,8 @@ pub fn warning(message: &str) {
 pub fn printable(line: &str) -> String {
     one_line(line, 5000)
 }
+
+/// Parses the command line, or prints what is wrong with it and exits.
+pub(super) fn parse_arguments<T: clap::Parser>() -> T {
+    T::parse()
+}

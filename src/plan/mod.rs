@@ -7,6 +7,7 @@ mod declaration;
 pub mod delivery;
 pub mod issuance;
 pub mod order;
+pub(crate) mod preflight;
 pub mod renewal;
 pub mod roots;
 

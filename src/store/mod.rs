@@ -8,6 +8,7 @@ mod key_value;
 mod limits;
 mod memory;
 mod ownership;
+mod preflight;
 mod sled;
 mod transaction;
 

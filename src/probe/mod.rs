@@ -1,0 +1,1 @@
+//! Checks of what a renewal needs, each a function from facts to findings. None places an order.

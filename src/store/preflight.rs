@@ -1,0 +1,1 @@
+//! What the early-warning checks last found.

@@ -1,0 +1,1 @@
+//! Commands that run around an order, or answer its challenges.

@@ -1,0 +1,1 @@
+//! Root in other users' folders, and secrets that must stay secret.

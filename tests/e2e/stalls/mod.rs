@@ -1,0 +1,1 @@
+//! Something outside hangs or runs out, and costs only the certificates that need it.

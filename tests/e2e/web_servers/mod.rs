@@ -1,0 +1,1 @@
+//! `sites`, `attach` and `detach`, against the real nginx and Apache.
