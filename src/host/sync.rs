@@ -1,7 +1,12 @@
 //! Locks and threads within the process.
 
+mod keyed;
+pub(crate) mod stall;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use self::keyed::KeyedMutex;
 
 /// Locks a mutex whose data stays valid even if a holder panicked, so that one failed step stops no other.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -12,7 +17,8 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")))
+    let result = stall::watch(tokio::task::spawn_blocking(work)).await;
+    result.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")))
 }
 
 /// Splits work on very many items among a few threads, and gives the results in order. It blocks.
@@ -32,8 +38,8 @@ pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R>
     })
 }
 
-/// Lets the users of one key take turns, in constant memory. Different keys may share a lock,
-/// so a holder must not take a second turn.
+/// A striped mutex: different keys may share a lock, so a holder can block a stranger.
+/// certkeeper's own code uses `KeyedMutex`, which has a lock for each key.
 pub struct Turns(Vec<tokio::sync::Mutex<()>>);
 
 impl Default for Turns {

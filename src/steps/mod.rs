@@ -28,7 +28,7 @@ pub use effects::{Effects, RealEffects};
 
 use crate::challenge::Solver;
 use crate::config::Certificate;
-use crate::host::sync::{Turns, locked};
+use crate::host::sync::{KeyedMutex, locked, stall};
 use crate::issuer::Issuers;
 use crate::model::{CertificateName, Timestamp};
 use crate::plan::backoff::{self, Cost};
@@ -46,7 +46,8 @@ pub struct Context {
     pub issuers: Arc<dyn Issuers>,
     /// Steps share it while they change files; a backup takes it for itself.
     pub files: Arc<tokio::sync::RwLock<()>>,
-    ledgers: Turns,
+    /// Held while a certificate's `ledger.json` is brought up to the store.
+    ledgers: KeyedMutex<CertificateName>,
     borrowed: tokio::sync::Mutex<ports::Borrowed>,
     /// How long each CA tends to take to validate (`true`) and to issue.
     delays: Mutex<HashMap<(String, bool), Duration>>,
@@ -132,13 +133,13 @@ impl Context {
     ) -> Result<T, String> {
         let slot = Arc::new(Mutex::new(None));
         let result = slot.clone();
-        self.effects.offload(Box::new(move || *locked(&slot) = Some(work()))).await?;
+        stall::watch(self.effects.offload(Box::new(move || *locked(&slot) = Some(work())))).await?;
         locked(&result).take().unwrap_or_else(|| Err("an internal error occurred".into()))
     }
 
     /// Brings the plain copy of the ledger up to the store. Call it before creating what was entered.
     async fn save_ledger(&self, name: &CertificateName) -> Result<(), String> {
-        let _turn = self.ledgers.take(name).await;
+        let _lock = self.ledgers.lock(name.clone()).await;
         let (folder, ledger) = (self.state.folder(name), self.store.record(name).ledger.lasting());
         self.disk(move || match folder.ledger()?.unwrap_or_default() == ledger {
             true => Ok(()),

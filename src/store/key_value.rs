@@ -12,6 +12,11 @@ pub trait KeyValue: Send + Sync {
     /// Applies all changes if every expectation holds, else none, and says which.
     /// After an error, either may have happened.
     async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError>;
+
+    /// Rises whenever writes that had succeeded may be gone, as when the database was reopened or replaced.
+    fn generation(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Clone, Debug)]

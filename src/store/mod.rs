@@ -27,7 +27,7 @@ pub use key_value::{Change, Durability, Expect, KeyValue, StoreError};
 pub use memory::Memory;
 pub use transaction::Draft;
 
-use crate::host::sync::{Turns, locked, side_by_side};
+use crate::host::sync::{KeyedMutex, locked, side_by_side};
 use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Limits, Record, Timestamp};
 
 const RECORDS: &str = "certificate/";
@@ -42,7 +42,7 @@ pub struct Store {
     kv: Arc<dyn KeyValue>,
     clock: Clock,
     cache: Mutex<Cache>,
-    turns: Turns,
+    record_locks: KeyedMutex<CertificateName>,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ struct Cache {
 impl Store {
     /// Reads a database of the current format. What cannot be read is set aside; the files rebuild it.
     pub async fn load(kv: Arc<dyn KeyValue>, clock: Clock) -> Result<Self, StoreError> {
-        let store = Self { kv, clock, cache: Mutex::default(), turns: Turns::default() };
+        let store = Self { kv, clock, cache: Mutex::default(), record_locks: KeyedMutex::default() };
         let records = store.table::<Arc<Record>>(RECORDS).await?;
         let limits = store.table::<Limit>(LIMITS).await?;
         let owed_commands = store.table::<Command>(OWED_COMMANDS).await?;

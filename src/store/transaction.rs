@@ -72,7 +72,7 @@ impl Store {
         durability: Durability,
         change: impl Fn(&mut Draft) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let _turn = self.turns.take(name).await;
+        let _lock = self.record_locks.lock(name.clone()).await;
         let key = format!("{RECORDS}{name}");
         let mut reread = self.cache().uncertain.contains(name);
         for _ in 0..CONFLICTS {
@@ -119,7 +119,7 @@ impl Store {
 
     /// Deletes the record and its history.
     pub async fn forget(&self, name: &CertificateName) -> Result<(), StoreError> {
-        let _turn = self.turns.take(name).await;
+        let _lock = self.record_locks.lock(name.clone()).await;
         let history = (0..self.record(name).events.min(HISTORY_LENGTH)).map(|number| history_key(name, number));
         let keys = history.chain([format!("{RECORDS}{name}")]);
         self.cache().uncertain.insert(name.clone());
