@@ -2,6 +2,7 @@
 
 mod dns01;
 mod http01;
+mod http_command;
 mod listener;
 pub mod resolver;
 mod solvers;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::dns01::{Dns01, Txt};
+use super::http_command::HttpCommands;
 use super::http01::HttpAnswers;
 use super::listener::{Connections, Listener};
 use super::tlsalpn01::TlsAnswers;
@@ -20,6 +21,7 @@ pub struct Solvers {
     tls_listener: Listener,
     webroots: Webroots,
     dns: Dns01,
+    commands: HttpCommands,
 }
 
 impl Solvers {
@@ -57,6 +59,7 @@ impl Solvers {
             tls,
             webroots: Webroots::default(),
             dns,
+            commands: HttpCommands::default(),
         }
     }
 }
@@ -87,6 +90,12 @@ impl Solver for Solvers {
                 Ok(Placement::TlsAlpn { identifier: name.clone(), key_authorization: key_authorization.into() })
             }
             Method::Dns(dns) => self.dns.locate(dns, name, key_authorization).await,
+            Method::HttpCommand(command) => Ok(Placement::HttpCommand {
+                command: command.clone(),
+                name: name.clone(),
+                token: token.into(),
+                key_authorization: key_authorization.into(),
+            }),
         }
     }
 
@@ -103,6 +112,9 @@ impl Solver for Solvers {
             Placement::Txt { fqdn, zone, value, dns } => {
                 self.dns.publish(Txt { fqdn, zone: zone.as_deref(), value, dns }).await
             }
+            Placement::HttpCommand { command, name, token, key_authorization } => {
+                self.commands.run(command, "present", name, token, key_authorization).await
+            }
         }
     }
 
@@ -116,7 +128,7 @@ impl Solver for Solvers {
                 Placement::TlsAlpn { identifier, key_authorization } => {
                     handshakes.push((identifier, key_authorization.as_str()))
                 }
-                Placement::Http { .. } | Placement::Webroot { .. } => {}
+                Placement::Http { .. } | Placement::Webroot { .. } | Placement::HttpCommand { .. } => {}
             }
         }
         self.dns.await_visible(&records).await?;
@@ -132,6 +144,9 @@ impl Solver for Solvers {
             }
             Placement::Txt { fqdn, zone, value, dns } => {
                 self.dns.withdraw(Txt { fqdn, zone: zone.as_deref(), value, dns }).await?
+            }
+            Placement::HttpCommand { command, name, token, key_authorization } => {
+                self.commands.run(command, "cleanup", name, token, key_authorization).await?
             }
         }
         Ok(())

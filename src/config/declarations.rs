@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::field::Field;
 use super::suggest::{self, quote};
 use super::tree::Entry;
-use super::{Issuer, Service, well_known};
+use super::{Issuer, Service, VerifyTarget, well_known};
 use crate::model::dns::DnsSettings;
 
 /// A file's place in the order of reading.
@@ -28,13 +28,25 @@ pub struct Declared<T> {
     pub is_sound: bool,
 }
 
+/// A `[service.*]` section. Its addresses go to the certificates that use it, so no ledger keeps a copy of them.
+pub struct ServiceSection {
+    pub service: Arc<Service>,
+    pub verify: Vec<VerifyTarget>,
+}
+
+impl From<Service> for ServiceSection {
+    fn from(service: Service) -> Self {
+        Self { service: Arc::new(service), verify: Vec::new() }
+    }
+}
+
 pub type Table<T> = BTreeMap<String, Declared<T>>;
 
 #[derive(Default)]
 pub struct Declarations {
     pub issuers: Table<Arc<Issuer>>,
     pub dns: Table<Arc<DnsSettings>>,
-    pub services: Table<Arc<Service>>,
+    pub services: Table<Arc<ServiceSection>>,
     pub templates: Table<Entry>,
     /// A file that cannot be read, and so may declare anything.
     pub unreadable: Option<FileId>,
@@ -83,8 +95,15 @@ impl<'a> Resolver<'a> {
         self.find("dns", &self.declared.dns, field)?.value.clone()
     }
 
-    pub fn service(&self, field: Field) -> Option<Arc<Service>> {
+    pub fn service(&self, field: Field) -> Option<Arc<ServiceSection>> {
         self.find("service", &self.declared.services, field)?.value.clone()
+    }
+
+    /// A predefined service, or the section that replaces it. `field` is the key that implies it.
+    pub fn implied_service(&self, name: &str, field: Field) -> Option<Arc<ServiceSection>> {
+        let declared = self.declared.services.get(name)?;
+        self.depend(declared.place.file, field, || format!("[service.{name}] is declared in"));
+        declared.value.clone()
     }
 
     pub fn template(&self, field: Field) -> Option<&'a Declared<Entry>> {

@@ -22,6 +22,6 @@ mod types;
 pub mod well_known;
 
 pub use load::{load, load_candidate, load_with, parse};
-pub use paths::{conf_d, default_state_dir, is_config_file};
+pub use paths::{conf_d, default_state_dir, is_config_file, own_webroot};
 pub use problem::{Rejected, looks_secret};
 pub use types::*;

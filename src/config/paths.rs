@@ -68,3 +68,8 @@ mod tests {
         assert_eq!(state_dir_from(None), Path::new("/var/lib/certkeeper"));
     }
 }
+
+/// The webroot of the certificates that have `web_server`.
+pub fn own_webroot(state_dir: &Path) -> PathBuf {
+    state_dir.join("webroot")
+}

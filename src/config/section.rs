@@ -9,7 +9,7 @@ use crate::model::Secret;
 const SECRET_SUFFIXES: [&str; 3] = ["_file", "_env", "_credential"];
 
 /// What other programs call our keys.
-const SYNONYMS: [(&str, &str); 12] = [
+const SYNONYMS: [(&str, &str); 14] = [
     ("domain", "names"),
     ("domains", "names"),
     ("hosts", "names"),
@@ -19,6 +19,8 @@ const SYNONYMS: [(&str, &str); 12] = [
     ("agree_tos", "accept_terms"),
     ("kid", "key_id"),
     ("user", "owner"),
+    ("pre_hook", "before_order"),
+    ("post_hook", "after_order"),
     ("pre_hook", "before"),
     ("post_hook", "after"),
     ("cert", "certificate"),
@@ -155,7 +157,7 @@ fn report_unknown(field: Field, keys: &[&str], secrets: &[&str]) -> Option<Strin
         return None;
     }
     let message = format!("unknown key {}", quote(field.key));
-    if ["state_dir", "watch"].contains(&field.key) {
+    if ["state_dir", "watch", "preflight"].contains(&field.key) {
         field.report(message, "move it to the top of the main file, above the first [section]");
         return None;
     }

@@ -92,7 +92,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
     let fix = match error.kind() {
-        io::ErrorKind::NotFound if path.is_symlink() => "mend the link, which leads nowhere, or remove it",
+        io::ErrorKind::NotFound if path.is_symlink() => "fix the link, which leads nowhere, or remove it",
         io::ErrorKind::NotFound => "create it, or check the path",
         io::ErrorKind::PermissionDenied => "make it readable; a config holds no secrets, only where they lie",
         io::ErrorKind::FileTooLarge => "split it into several files in conf.d",

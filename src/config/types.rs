@@ -17,6 +17,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// Whether the daemon notices saved edits by itself.
     pub watch: bool,
+    /// Whether certificates are checked between renewals, to warn of one that would fail.
+    pub preflight: bool,
     pub http01: Http01,
     pub tlsalpn01: TlsAlpn01,
     pub metrics: Metrics,
@@ -191,8 +193,39 @@ pub struct Certificate {
     pub services: Vec<Arc<Service>>,
     pub deploy_hooks: Vec<Command>,
     pub hook_timeout: Duration,
+    /// Its own addresses, then those of its services.
     pub verify: Vec<VerifyTarget>,
     pub verify_timeout: Duration,
+    /// It is also in `services`. Its TLS addresses are not in `verify`: they are read from its config when needed.
+    pub web_server: Option<WebServer>,
+}
+
+/// A server whose config `attach` can edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum WebServer {
+    Nginx,
+    Apache,
+}
+
+impl WebServer {
+    pub const ALL: [Self; 2] = [Self::Nginx, Self::Apache];
+
+    /// As a config spells it. This is also the name of the service that reloads it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nginx => "nginx",
+            Self::Apache => "apache",
+        }
+    }
+}
+
+impl std::fmt::Display for WebServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Nginx => "nginx",
+            Self::Apache => "Apache",
+        })
+    }
 }
 
 impl Certificate {
@@ -203,7 +236,7 @@ impl Certificate {
     }
 }
 
-/// How a certificate's names are proved, with the defaults of `[http01]` filled in.
+/// How a certificate's names are validated, with the defaults of `[http01]` filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Challenge {
     pub preferred: ChallengeKind,
@@ -215,6 +248,14 @@ pub struct Challenge {
     pub before: Option<Command>,
     /// Always follows `before`.
     pub after: Option<Command>,
+    /// `webroot` is certkeeper's own (see `own_webroot`), and `attach` makes the web server answer from it.
+    pub is_routed: bool,
+    /// Publishes HTTP-01 answers for the names that have no entry in `webroots`.
+    pub http_command: Option<Command>,
+    /// Runs before the challenges of every order.
+    pub before_order: Option<Command>,
+    /// Runs after every order, whatever its outcome.
+    pub after_order: Option<Command>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -223,20 +264,30 @@ pub enum Method<'a> {
     Webroot(&'a Path),
     TlsAlpnListener,
     Dns(&'a Arc<DnsSettings>),
+    HttpCommand(&'a Command),
 }
 
 impl Challenge {
-    /// A name that the preferred way cannot prove uses the other: wildcards DNS, addresses HTTP.
+    /// A name that the preferred way cannot validate uses the other: wildcards DNS, addresses HTTP.
     pub fn method(&self, name: &Identifier) -> Method<'_> {
         let is_address = matches!(name, Identifier::Ip(_));
         match (&self.dns, self.preferred) {
             (Some(dns), _) if name.is_wildcard() => Method::Dns(dns),
             (Some(dns), ChallengeKind::Dns01) if !is_address => Method::Dns(dns),
             (_, ChallengeKind::TlsAlpn01) => Method::TlsAlpnListener,
-            _ => match self.webroots.get(name).or(self.webroot.as_ref()) {
-                Some(webroot) => Method::Webroot(webroot),
-                None => Method::HttpListener,
+            _ => match (self.webroots.get(name).or(self.webroot.as_ref()), &self.http_command) {
+                (Some(webroot), _) => Method::Webroot(webroot),
+                (None, Some(command)) => Method::HttpCommand(command),
+                (None, None) => Method::HttpListener,
             },
+        }
+    }
+
+    /// certkeeper's own webroot, if this name is validated through it.
+    pub fn route(&self, name: &Identifier) -> Option<&Path> {
+        match self.method(name) {
+            Method::Webroot(webroot) if self.is_routed && !self.webroots.contains_key(name) => Some(webroot),
+            _ => None,
         }
     }
 }
@@ -244,7 +295,7 @@ impl Challenge {
 impl Method<'_> {
     pub fn kind(self) -> ChallengeKind {
         match self {
-            Self::HttpListener | Self::Webroot(_) => ChallengeKind::Http01,
+            Self::HttpListener | Self::Webroot(_) | Self::HttpCommand(_) => ChallengeKind::Http01,
             Self::TlsAlpnListener => ChallengeKind::TlsAlpn01,
             Self::Dns(_) => ChallengeKind::Dns01,
         }
@@ -277,16 +328,23 @@ pub enum Format {
     Der,
     Pkcs12,
     Pkcs12Legacy,
+    /// The key in its traditional PEM form: PKCS#1 for RSA, SEC1 for ECDSA.
+    KeyPkcs1,
 }
 
 impl Format {
     pub fn holds_key(self) -> bool {
-        matches!(self, Self::Key | Self::Combined | Self::Pkcs12 | Self::Pkcs12Legacy)
+        self.is_key() || matches!(self, Self::Combined | Self::Pkcs12 | Self::Pkcs12Legacy)
+    }
+
+    /// Whether it is the key alone.
+    pub fn is_key(self) -> bool {
+        matches!(self, Self::Key | Self::KeyPkcs1)
     }
 
     /// Whether it is of use only beside another file of the same revision.
     pub fn is_half(self) -> bool {
-        matches!(self, Self::Cert | Self::Chain | Self::Fullchain | Self::Key | Self::Der)
+        self.is_key() || matches!(self, Self::Cert | Self::Chain | Self::Fullchain | Self::Der)
     }
 }
 
@@ -296,6 +354,18 @@ pub struct VerifyTarget {
     /// A name, or an address without brackets.
     pub host: String,
     pub port: u16,
+    /// The one name to ask for. `None` asks for each name of the certificate.
+    pub name: Option<Identifier>,
+    /// Whether the listener expects a PROXY protocol header first.
+    pub proxy_protocol: bool,
+    /// The services that are reloaded again when it serves an old certificate.
+    pub services: Vec<String>,
+}
+
+impl VerifyTarget {
+    pub fn new(protocol: Protocol, host: String, port: u16) -> Self {
+        Self { protocol, host, port, name: None, proxy_protocol: false, services: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -306,6 +376,7 @@ pub enum Protocol {
     Postgres,
 }
 
+/// Also its key in stored records.
 impl std::fmt::Display for VerifyTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let scheme = match self.protocol {
@@ -315,8 +386,9 @@ impl std::fmt::Display for VerifyTarget {
             Protocol::Postgres => "postgres://",
         };
         match self.host.contains(':') {
-            true => write!(f, "{scheme}[{}]:{}", self.host, self.port),
-            false => write!(f, "{scheme}{}:{}", self.host, self.port),
+            true => write!(f, "{scheme}[{}]:{}", self.host, self.port)?,
+            false => write!(f, "{scheme}{}:{}", self.host, self.port)?,
         }
+        self.name.iter().try_for_each(|name| write!(f, " (as {name})"))
     }
 }

@@ -36,7 +36,7 @@ pub fn program(name: &str) -> PathBuf {
 pub fn listen(protocol: Protocol) -> (TcpListener, VerifyTarget) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
-    (listener, VerifyTarget { protocol, host: "127.0.0.1".into(), port })
+    (listener, VerifyTarget::new(protocol, "127.0.0.1".into(), port))
 }
 
 /// A server that is handed its listening socket as stdin, so that no other test can take its port.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Identifier;
 use super::dns::DnsSettings;
+use super::{Command, Identifier};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,12 +29,14 @@ pub enum Placement {
         value: String,
         dns: Arc<DnsSettings>,
     },
+    /// Put in place by the operator's `http_command`.
+    HttpCommand { command: Command, name: Identifier, token: String, key_authorization: String },
 }
 
 impl Placement {
     /// Whether it is still there after the process has ended.
     pub fn is_outside(&self) -> bool {
-        matches!(self, Self::Webroot { .. } | Self::Txt { .. })
+        matches!(self, Self::Webroot { .. } | Self::Txt { .. } | Self::HttpCommand { .. })
     }
 }
 
@@ -45,6 +47,7 @@ impl fmt::Display for Placement {
             Self::TlsAlpn { identifier, .. } => write!(f, "the TLS-ALPN-01 answer for {identifier}"),
             Self::Webroot { path, .. } => write!(f, "the file {}", path.display()),
             Self::Txt { fqdn, value, .. } => write!(f, "the TXT record \"{value}\" at {fqdn}"),
+            Self::HttpCommand { name, token, .. } => write!(f, "http://{name}/.well-known/acme-challenge/{token}"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A declared certificate, reduced to what decisions need. It holds no command and no secret.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,8 +46,14 @@ pub struct Declaration {
     pub placeholder: bool,
     /// In the order of delivery, each with those of its own settings whose change owes it a delivery.
     pub consumers: Vec<(Consumer, Fingerprint)>,
-    /// Changes with any edit that could mend a failure, which then ends the back-off.
+    /// Changes with any edit that could fix a failure, which then ends the back-off.
     pub settings: Fingerprint,
+    /// Whether it is checked between renewals.
+    #[serde(default = "enabled", skip_serializing_if = "is_enabled")]
+    pub preflight: bool,
+    /// The `verify` addresses that belong to only some of its services, each with those services.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub address_owners: BTreeMap<String, Vec<String>>,
 }
 
 /// One issuer, and what is asked of it.
@@ -79,7 +86,16 @@ impl Declaration {
         consumers.extend(certificate.outputs.iter().map(|it| (Consumer::Output(it.path.clone()), output_settings(it))));
         consumers.extend(certificate.deploy_hooks.iter().map(|hook| (Consumer::Hook(hook.fingerprint()), none)));
         consumers.extend(certificate.services.iter().map(|service| (Consumer::Service(service.name.clone()), none)));
-        consumers.extend(certificate.verify.iter().map(|target| (Consumer::Verify(target.to_string()), none)));
+        let mut address_owners = BTreeMap::new();
+        let addresses = certificate.verify.iter().map(|target| (target.to_string(), target.services.clone()));
+        // A web server's name stands for all TLS addresses of its sites.
+        let sites = certificate.web_server.map(|server| (server.name().to_owned(), vec![server.name().to_owned()]));
+        for (address, owners) in addresses.chain(sites) {
+            consumers.push((Consumer::Verify(address.clone()), none));
+            if owners.len() < certificate.services.len() {
+                address_owners.insert(address, owners);
+            }
+        }
 
         // This hash may differ in the next release, which costs one early retry.
         let mut hasher = DefaultHasher::new();
@@ -91,6 +107,8 @@ impl Declaration {
             placeholder: certificate.placeholder,
             consumers,
             settings: Fingerprint::of(hasher.finish().to_be_bytes()),
+            preflight: config.preflight,
+            address_owners,
         }
     }
 
@@ -118,12 +136,25 @@ impl Declaration {
         self.consumers.iter().any(|(declared, _)| declared == consumer)
     }
 
+    /// Whether an old certificate at this `verify` address owes that service a reload.
+    pub(crate) fn belongs_to(&self, address: &str, service: &str) -> bool {
+        self.address_owners.get(address).is_none_or(|owners| owners.iter().any(|owner| owner == service))
+    }
+
     pub fn services(&self) -> impl Iterator<Item = &str> {
         self.consumers.iter().filter_map(|(consumer, _)| match consumer {
             Consumer::Service(name) => Some(name.as_str()),
             _ => None,
         })
     }
+}
+
+fn enabled() -> bool {
+    true
+}
+
+fn is_enabled(flag: &bool) -> bool {
+    *flag
 }
 
 fn output_settings(output: &Output) -> Fingerprint {

@@ -83,7 +83,14 @@ pub fn next(facts: &Facts<'_>) -> Deliveries {
     let verifications = || wanted.iter().filter(|debt| matches!(debt.consumer, Consumer::Verify(_)));
     let seen_old = verifications().filter_map(backoff).min();
     let reloads = owed(|it| matches!(it, Consumer::Service(_)));
-    plan.reloads = reloads.map(|debt| (debt.clone(), backoff(debt).max(seen_old))).collect();
+    let seen_old_by = |service: &Consumer| {
+        let is_own = |debt: &&Debt| match (&debt.consumer, service) {
+            (Consumer::Verify(address), Consumer::Service(service)) => declaration.belongs_to(address, service),
+            _ => false,
+        };
+        verifications().filter(is_own).filter_map(backoff).min()
+    };
+    plan.reloads = reloads.map(|debt| (debt.clone(), backoff(debt).max(seen_old_by(&debt.consumer)))).collect();
     if !plan.reloads.is_empty() || hooks().next().is_some() {
         return plan;
     }

@@ -17,7 +17,7 @@ use crate::model::CertificateName;
 const KINDS: [&str; 5] = ["certificate", "issuer", "dns", "service", "template"];
 
 /// Keys whose tables belong to a section, and so are no part of its name.
-const INNER_TABLES: [&str; 4] = ["output", "webroots", "eab", "tsig"];
+const INNER_TABLES: [&str; 5] = ["output", "webroots", "eab", "tsig", "verify"];
 
 impl Assembly {
     pub fn add(&mut self, path: &Path, bytes: Vec<u8>) {

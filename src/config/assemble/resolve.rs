@@ -15,7 +15,7 @@ use crate::config::{Issuer, Problem};
 use crate::model::text::some_of;
 
 /// What certkeeper keeps for itself in the state directory.
-const RESERVED: [&str; 6] = ["certs", "store", "accounts", "ca", "format", "lock"];
+const RESERVED: [&str; 7] = ["certs", "store", "accounts", "ca", "format", "lock", "webroot"];
 
 /// The issuer of a certificate that names none.
 enum Implied {
@@ -38,7 +38,7 @@ impl Assembly {
     pub(super) fn resolve(&mut self) -> Vec<Resolved> {
         for service in service::predefined() {
             let (name, place) = (service.name.clone(), Place { file: MAIN, at: 0 });
-            let declared = Declared { place, value: Some(Arc::new(service)), is_sound: true };
+            let declared = Declared { place, value: Some(Arc::new(service.into())), is_sound: true };
             self.declared.services.entry(name).or_insert(declared);
         }
         self.check_templates();

@@ -32,19 +32,21 @@ impl Assembly {
         }
 
         let resolved = resolved.into_iter().filter(|resolved| stands(resolved.file));
+        let services = standing(self.declared.services, stands);
         Ok(Config {
             path,
             state_dir: self.host.state_dir(),
             default_issuer: self.default_issuer,
             default_webroot: self.host.webroot,
             watch: self.host.watch,
+            preflight: self.host.preflight,
             http01: self.host.http01,
             tlsalpn01: self.host.tlsalpn01,
             metrics: self.host.metrics,
             alert: self.host.alert,
             issuers: standing(self.declared.issuers, stands),
             dns: standing(self.declared.dns, stands),
-            services: standing(self.declared.services, stands),
+            services: services.into_iter().map(|(name, section)| (name, section.service.clone())).collect(),
             certificates: resolved.filter_map(|resolved| Some((resolved.name, resolved.certificate?))).collect(),
             set_aside,
         })
@@ -91,7 +93,7 @@ impl Assembly {
     fn follows(&self, file: FileId, dependency: &Dependency) -> Problem {
         let other = self.source(dependency.on).path.display();
         let message = format!("{} {other}, which is set aside", dependency.words);
-        self.source(file).problem(dependency.at, message, format!("mend {other}"))
+        self.source(file).problem(dependency.at, message, format!("fix {other}"))
     }
 }
 

@@ -66,7 +66,7 @@ pub fn verify_target(field: Field) -> Option<VerifyTarget> {
         return field.fail(format!("`verify` does not speak {}", suggest::quote(scheme)), fix);
     };
     match host_and_port(rest.strip_suffix('/').unwrap_or(rest), port) {
-        Some((host, port)) => Some(VerifyTarget { protocol, host: host.into(), port }),
+        Some((host, port)) => Some(VerifyTarget::new(protocol, host.into(), port)),
         None => field.fail(format!("`{}` holds something that is not an address", field.key), fix),
     }
 }

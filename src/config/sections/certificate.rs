@@ -8,19 +8,20 @@ use std::time::Duration;
 use super::challenge::{self, ChallengeDraft};
 use super::host::Host;
 use super::output::{self, OutputDraft};
-use super::{address, service};
-use crate::config::declarations::{Declarations, Declared, Resolver};
+use super::{service, verify};
+use crate::config::declarations::{Declarations, Declared, Resolver, ServiceSection};
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
-use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, Service, VerifyTarget, well_known};
+use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, VerifyTarget, WebServer, well_known};
 use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
-use crate::pki::Subject;
+use crate::pki::{Subject, covers};
 
-pub const KEYS: [&str; 26] = [
+pub const KEYS: [&str; 30] = [
     "names",
     "issuer",
     "template",
+    "web_server",
     "services",
     "verify",
     "verify_timeout",
@@ -34,6 +35,9 @@ pub const KEYS: [&str; 26] = [
     "webroots",
     "before",
     "after",
+    "before_order",
+    "after_order",
+    "http_command",
     "key_type",
     "reuse_key",
     "profile",
@@ -64,7 +68,8 @@ pub struct Draft<'a> {
     group: Option<String>,
     placeholder: bool,
     outputs: Vec<OutputDraft<'a>>,
-    services: Vec<Arc<Service>>,
+    web_server: Option<WebServer>,
+    services: Vec<Arc<ServiceSection>>,
     deploy_hooks: Vec<Command>,
     hook_timeout: Duration,
     verify: Vec<VerifyTarget>,
@@ -98,6 +103,7 @@ impl<'a> Draft<'a> {
             subject: section.read("subject", |field| subject(field, &field.text()?)),
             usages: section.read("usages", usages).unwrap_or_default(),
         };
+        let web_server = section.get("web_server").filter(|field| !field.is_off()).and_then(web_server);
         Self {
             issuers: section.read("issuer", |field| issuers(field, resolver)).unwrap_or_default(),
             request,
@@ -112,10 +118,11 @@ impl<'a> Draft<'a> {
             group: section.read("group", Field::account),
             placeholder: section.flag("placeholder"),
             outputs: section.get("output").into_iter().flat_map(Field::items).filter_map(output::read).collect(),
-            services: section.list("services", |field| resolver.service(field)),
+            web_server,
+            services: services(section, web_server, resolver),
             deploy_hooks: deploy_hooks(section),
             hook_timeout: section.read("hook_timeout", Field::duration).unwrap_or(service::TIMEOUT),
-            verify: section.list("verify", address::verify_target),
+            verify: section.list("verify", verify::target),
             verify_timeout: section.read("verify_timeout", Field::duration).unwrap_or(VERIFY_TIMEOUT),
         }
     }
@@ -135,13 +142,15 @@ impl<'a> Draft<'a> {
     ) -> Option<Certificate> {
         let issuers: Vec<_> = self.issuers.iter().filter_map(|issuer| issuer.value.clone()).collect();
         let is_acme = issuers.first().map(|issuer| issuer.acme().is_some());
-        refuse_idle_timeouts(section);
+        let verify = verify::combine(std::mem::take(&mut self.verify), &self.services, &self.request.names);
+        refuse_idle_timeouts(section, !verify.is_empty());
         self.check_names(section, is_acme);
+        self.check_verified_names(section, &verify);
         if let Some(wildcard) = self.wildcard.filter(|_| !section.has("dns"))
             && is_acme.unwrap_or_else(|| !declared.may_have_local_issuer())
         {
             let fix = "add dns = \"NAME\" and a [dns.NAME] section, or list the names one by one";
-            wildcard.report("a wildcard can only be proved by dns-01, and this certificate has no `dns`", fix);
+            wildcard.report("a wildcard can only be validated by dns-01, and this certificate has no `dns`", fix);
         }
 
         let challenge = if is_acme? {
@@ -172,11 +181,12 @@ impl<'a> Draft<'a> {
             group: self.group,
             placeholder: self.placeholder,
             outputs: self.outputs.into_iter().map(|draft| draft.output).collect(),
-            services: self.services,
+            services: self.services.iter().map(|section| section.service.clone()).collect(),
             deploy_hooks: self.deploy_hooks,
             hook_timeout: self.hook_timeout,
-            verify: self.verify,
+            verify,
             verify_timeout: self.verify_timeout,
+            web_server: self.web_server,
         })
     }
 
@@ -188,6 +198,15 @@ impl<'a> Draft<'a> {
         let fix = "add names = [\"example.org\"]; only a local certificate with usages = \"client\" needs none";
         if let Some(field) = section.require("names", fix).filter(|field| field.is_empty_list()) {
             field.report("`names` is empty", "list what the certificate is for, as in names = [\"example.org\"]");
+        }
+    }
+
+    fn check_verified_names(&self, section: &Section, targets: &[VerifyTarget]) {
+        let Some(field) = section.get("verify").filter(|_| !self.has_bad_name) else { return };
+        let names = targets.iter().filter_map(|target| target.name.as_ref());
+        for name in names.filter(|name| !covers(&self.request.names, name)) {
+            field
+                .report(format!("`verify` asks for {name}, which this certificate is not for"), "use one of its names");
         }
     }
 
@@ -233,13 +252,31 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn refuse_idle_timeouts(section: &Section) {
-    if !section.has("verify") {
+fn refuse_idle_timeouts(section: &Section, has_addresses: bool) {
+    if !has_addresses && !section.has("verify") && !section.has("web_server") {
         section.refuse(&["verify_timeout"], "applies only with `verify`", "add `verify`, or remove it");
     }
     if !section.has("deploy_hook") && !section.has("deploy_hooks") {
         section.refuse(&["hook_timeout"], "applies only with `deploy_hook`", "add `deploy_hook`, or remove it");
     }
+}
+
+fn web_server(field: Field) -> Option<WebServer> {
+    field.choice(&WebServer::ALL.map(|server| (server.name(), server)))
+}
+
+/// Those that are listed, then the web server.
+fn services(section: &Section, web_server: Option<WebServer>, resolver: &Resolver) -> Vec<Arc<ServiceSection>> {
+    let listed = section.get("services").into_iter().flat_map(Field::items).filter_map(|field| resolver.service(field));
+    let implied = web_server.zip(section.get("web_server"));
+    let implied = implied.and_then(|(server, field)| resolver.implied_service(server.name(), field));
+    let mut services = Vec::new();
+    for service in listed.chain(implied) {
+        if !services.iter().any(|other| Arc::ptr_eq(other, &service)) {
+            services.push(service);
+        }
+    }
+    services
 }
 
 fn identifier(field: Field) -> Option<Identifier> {

@@ -1,4 +1,4 @@
-//! The keys of a certificate that say how its names are proved.
+//! The keys of a certificate that say how its names are validated.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,11 +8,12 @@ use crate::config::declarations::Resolver;
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
-use crate::config::{Challenge, Method};
+use crate::config::{Challenge, Method, own_webroot};
 use crate::model::dns::DnsSettings;
 use crate::model::{ChallengeKind, Command, Identifier};
 
-pub const KEYS: [&str; 6] = ["challenge", "dns", "webroot", "webroots", "before", "after"];
+pub const KEYS: [&str; 9] =
+    ["challenge", "dns", "webroot", "webroots", "http_command", "before", "after", "before_order", "after_order"];
 
 const KINDS: [(&str, ChallengeKind); 3] =
     [("http-01", ChallengeKind::Http01), ("dns-01", ChallengeKind::Dns01), ("tls-alpn-01", ChallengeKind::TlsAlpn01)];
@@ -24,10 +25,17 @@ pub struct ChallengeDraft<'a> {
     webroots: Vec<(Identifier, PathBuf, Field<'a>)>,
     before: Option<Command>,
     after: Option<Command>,
+    http_command: Option<Command>,
+    before_order: Option<Command>,
+    after_order: Option<Command>,
 }
+
+/// The keys that say where HTTP-01 answers go. The first that is given wins, but a certificate's own beats a template's.
+const HTTP_WAYS: [&str; 3] = ["webroot", "http_command", "web_server"];
 
 impl<'a> ChallengeDraft<'a> {
     pub fn read(section: &Section<'a>, resolver: &Resolver) -> Self {
+        let command = |key| section.get(key).filter(|field| !field.is_off()).and_then(Field::command);
         Self {
             kind: section.read("challenge", |field| field.choice(&KINDS)),
             dns: section.read("dns", |field| resolver.dns(field)),
@@ -35,6 +43,9 @@ impl<'a> ChallengeDraft<'a> {
             webroots: section.read("webroots", webroots).unwrap_or_default(),
             before: section.read("before", Field::command),
             after: section.read("after", Field::command),
+            http_command: command("http_command"),
+            before_order: command("before_order"),
+            after_order: command("after_order"),
         }
     }
 
@@ -44,13 +55,23 @@ impl<'a> ChallengeDraft<'a> {
             && self.kind.is_some() == section.has("challenge")
             && self.dns.is_some() == section.has("dns");
         let default_kind = if self.dns.is_some() { ChallengeKind::Dns01 } else { ChallengeKind::Http01 };
+        let way = http_way(section);
         let mut challenge = Challenge {
             preferred: self.kind.unwrap_or(default_kind),
-            webroot: if section.has("webroot") { self.webroot } else { host.webroot.clone() },
+            webroot: match way {
+                Some("webroot") => self.webroot,
+                Some("web_server") => Some(own_webroot(&host.state_dir())),
+                None if !section.has("webroot") => host.webroot.clone(),
+                _ => None,
+            },
             webroots: Default::default(),
             dns: self.dns,
             before: self.before.or_else(|| host.before.clone()),
             after: self.after.or_else(|| host.after.clone()),
+            is_routed: way == Some("web_server"),
+            http_command: self.http_command.filter(|_| way == Some("http_command")),
+            before_order: self.before_order,
+            after_order: self.after_order,
         };
         for (name, folder, field) in self.webroots {
             if names.is_none_or(|names| names.contains(&name)) {
@@ -72,26 +93,56 @@ impl<'a> ChallengeDraft<'a> {
 }
 
 impl Challenge {
-    /// For a local issuer, which asks for no proof.
+    /// For a local issuer, which validates nothing.
     pub(super) fn unused() -> Self {
-        let preferred = ChallengeKind::Http01;
-        Self { preferred, webroot: None, webroots: Default::default(), dns: None, before: None, after: None }
+        Self {
+            preferred: ChallengeKind::Http01,
+            webroot: None,
+            webroots: Default::default(),
+            dns: None,
+            before: None,
+            after: None,
+            is_routed: false,
+            http_command: None,
+            before_order: None,
+            after_order: None,
+        }
     }
+}
+
+/// The one of `HTTP_WAYS` that applies.
+fn http_way(section: &Section) -> Option<&'static str> {
+    let given = |key| section.get(key).filter(|field| !field.is_off());
+    if let (Some(webroot), Some(command)) = (given("webroot"), given("http_command"))
+        && !webroot.is_inherited()
+    {
+        command.refuse("cannot go with `webroot`: both say where the answers go", "remove one of the two");
+    }
+    let ways = HTTP_WAYS.into_iter().filter_map(|key| Some((given(key)?.is_inherited(), key)));
+    ways.min_by_key(|(is_inherited, _)| *is_inherited).map(|(_, key)| key)
 }
 
 fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier]) {
     let methods = || names.iter().map(|name| challenge.method(name));
     if !methods().any(|method| method.kind() == ChallengeKind::Http01) {
-        for field in ["webroot", "webroots"].iter().filter_map(|key| section.get(key)).filter(|field| !field.is_off()) {
-            field.refuse("is unused, since no name is proved by http-01", "remove it, or set challenge = \"http-01\"");
+        let fields = ["webroot", "webroots", "http_command"].into_iter().filter_map(|key| section.get(key));
+        for field in fields.filter(|field| !field.is_off()) {
+            field.refuse(
+                "is unused, since no name is validated by http-01",
+                "remove it, or set challenge = \"http-01\"",
+            );
         }
     }
     if methods().any(|method| matches!(method, Method::HttpListener | Method::TlsAlpnListener)) {
         let has = |key, command: &Option<Command>| command.is_some() || section.has(key);
         host::check_pair(section, has("before", &challenge.before), has("after", &challenge.after));
     } else {
-        let reason = "is unused, since no name is proved by certkeeper's own listener";
-        section.refuse(&["before", "after"], reason, "remove it; to run a command after renewal, use `deploy_hook`");
+        let reason = "is unused, since no name is validated by certkeeper's own listener";
+        section.refuse(
+            &["before", "after"],
+            reason,
+            "use `before_order` and `after_order`, which always run, or `deploy_hook`",
+        );
     }
 }
 
@@ -102,7 +153,7 @@ fn webroots(field: Field<'_>) -> Option<Vec<(Identifier, PathBuf, Field<'_>)>> {
         }
         let (name, folder) = (entry.expand(entry.key), entry.path());
         match name?.parse::<Identifier>() {
-            Ok(name) if name.is_wildcard() => entry.fail("a webroot cannot prove a wildcard", "remove this entry"),
+            Ok(name) if name.is_wildcard() => entry.fail("a webroot cannot validate a wildcard", "remove this entry"),
             Ok(name) => Some((name, folder?, entry)),
             Err(error) => entry.fail(format!("{}: {}", quote(entry.key), error.reason), error.fix),
         }

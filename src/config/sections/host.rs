@@ -10,7 +10,7 @@ use crate::config::section::Section;
 use crate::config::{Alert, Http01, Metrics, TlsAlpn01, Webhook, default_state_dir};
 use crate::model::Command;
 
-pub const KEYS: [&str; 6] = ["state_dir", "watch", "http01", "tlsalpn01", "metrics", "alert"];
+pub const KEYS: [&str; 7] = ["state_dir", "watch", "preflight", "http01", "tlsalpn01", "metrics", "alert"];
 
 /// Long enough for a mail relay or a chat service on a bad day; a failed alert is tried again.
 const ALERT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,6 +18,7 @@ const ALERT_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Host {
     pub state_dir: Option<PathBuf>,
     pub watch: bool,
+    pub preflight: bool,
     pub http01: Http01,
     /// Where `stateless` is turned on.
     pub stateless_at: Option<usize>,
@@ -37,6 +38,7 @@ impl Default for Host {
         Self {
             state_dir: None,
             watch: true,
+            preflight: true,
             http01: Http01 { listen: everywhere(80), redirect: false, stateless: false },
             stateless_at: None,
             webroot: None,
@@ -55,6 +57,7 @@ impl Host {
         match field.key {
             "state_dir" => self.state_dir = field.path(),
             "watch" => self.watch = field.bool().unwrap_or(true),
+            "preflight" => self.preflight = field.bool().unwrap_or(true),
             "http01" => self.read_http01(field),
             "tlsalpn01" => {
                 if let Some(listen) = Section::open(field, &["listen"], &[]).as_ref().and_then(challenge_listen) {

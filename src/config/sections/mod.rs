@@ -8,3 +8,4 @@ pub mod host;
 pub mod issuer;
 mod output;
 pub mod service;
+mod verify;

@@ -8,11 +8,12 @@ use crate::config::{Format, Output};
 
 const KEYS: [&str; 8] = ["path", "format", "owner", "group", "mode", "adopt", "on_retire", "in_place"];
 
-const FORMATS: [(&str, Format); 9] = [
+const FORMATS: [(&str, Format); 10] = [
     ("cert", Format::Cert),
     ("chain", Format::Chain),
     ("fullchain", Format::Fullchain),
     ("key", Format::Key),
+    ("key-pkcs1", Format::KeyPkcs1),
     ("combined", Format::Combined),
     ("ca", Format::Ca),
     ("der", Format::Der),
@@ -41,7 +42,7 @@ pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
         true => field.fail("an output's `path` names a file, not a folder", "add the file's name"),
         false => field.path(),
     });
-    let fix = "add one of: cert, chain, fullchain, key, combined, ca, der, pkcs12, pkcs12-legacy";
+    let fix = "add one of: cert, chain, fullchain, key, key-pkcs1, combined, ca, der, pkcs12, pkcs12-legacy";
     let format_field = section.require("format", fix);
     let format = format_field.and_then(|field| field.choice(&FORMATS));
     if format.is_some_and(|format| !matches!(format, Format::Pkcs12 | Format::Pkcs12Legacy)) {

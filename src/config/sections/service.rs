@@ -1,9 +1,12 @@
 //! `[service.*]`, and the servers that need no section.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+use super::verify;
+use crate::config::declarations::ServiceSection;
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
@@ -13,7 +16,7 @@ use crate::model::{Command, Program};
 /// As long as systemd waits for a unit by default.
 pub const TIMEOUT: Duration = Duration::from_secs(90);
 
-const KEYS: [&str; 7] = ["unit", "action", "command", "pid_file", "signal", "test", "timeout"];
+const KEYS: [&str; 8] = ["unit", "action", "command", "pid_file", "signal", "test", "timeout", "verify"];
 const WAYS: [&str; 3] = ["unit", "command", "pid_file"];
 
 /// Name, units (Debian's, then RHEL's) and test. A test is given only where it finds the server's config by itself,
@@ -37,7 +40,7 @@ pub fn predefined() -> impl Iterator<Item = Service> {
     })
 }
 
-pub fn read(header: Field) -> Option<Service> {
+pub fn read(header: Field) -> Option<ServiceSection> {
     let section = Section::open(header, &KEYS, &[])?;
     // A server that is reloaded another way may be another installation, which the usual test would not check.
     let has_way = WAYS.iter().any(|key| section.has(key));
@@ -48,11 +51,13 @@ pub fn read(header: Field) -> Option<Service> {
         None => base.as_ref().and_then(|base| base.test.clone()),
     };
     let timeout = section.read("timeout", Field::duration).unwrap_or(TIMEOUT);
+    let verify = section.list("verify", verify::target);
     if !has_way && base.is_none() {
         let message = format!("service `{}` does not say how it is reloaded", header.key);
         return header.fail(message, "add `unit`, `command` or `pid_file`");
     }
-    Some(Service { name: header.key.into(), reload: reload(&section, base)?, test, timeout })
+    let service = Service { name: header.key.into(), reload: reload(&section, base)?, test, timeout };
+    Some(ServiceSection { service: Arc::new(service), verify })
 }
 
 fn reload(section: &Section, base: Option<Service>) -> Option<Reload> {

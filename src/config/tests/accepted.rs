@@ -135,7 +135,7 @@ fn local_certificates() {
 }
 
 #[test]
-fn each_name_is_proved_in_a_way_that_can_prove_it() {
+fn each_name_gets_a_challenge_that_can_validate_it() {
     let names = "[certificate.web]\nnames = ['*.a.test', 'a.test', '192.0.2.1']\ndns = 'zone'\n";
     let kinds = |more| {
         let web = web(&[ACME, DNS, names, more]);

@@ -2,6 +2,7 @@
 
 mod accepted;
 mod files;
+mod hooks_and_servers;
 mod refused;
 mod syntax;
 

@@ -1,0 +1,73 @@
+//! `web_server`, the forms of `verify`, and the commands around an order.
+
+use super::*;
+
+const SERVED: &str = "web_server = 'nginx'\n";
+
+fn first_method(config: &Config) -> Method<'_> {
+    let web = &config.certificates["web"];
+    web.challenge.method(&web.request.names[0])
+}
+
+#[test]
+fn a_web_server_implies_the_webroot_and_one_reload() {
+    let config = good(&["state_dir = '/s'\n[http01]\nwebroot = '/www'\n", ACME, WEB, SERVED, "services = 'nginx'"]);
+    let web = &config.certificates["web"];
+    assert_eq!(web.challenge.route(&web.request.names[0]), Some(Path::new("/s/webroot")));
+    assert_eq!(web.services, [config.services["nginx"].clone()]);
+
+    let config = good(&[LOCAL, WEB, "web_server = 'Apache'\nverify_timeout = '1s'\n[service.apache]\ncommand = 'x'"]);
+    assert!(matches!(config.certificates["web"].services[0].reload, Reload::Command(_)));
+}
+
+#[test]
+fn a_certificates_own_way_to_answer_wins() {
+    let config = good(&[ACME, WEB, SERVED, "webroot = '/www'"]);
+    assert_eq!(first_method(&config), Method::Webroot(Path::new("/www")));
+    assert!(!config.certificates["web"].challenge.is_routed);
+
+    let template = "[template.t]\nwebroot = '/www'\n";
+    assert!(good(&[ACME, template, WEB, "template = 't'\n", SERVED]).certificates["web"].challenge.is_routed);
+    let config = good(&[ACME, template, WEB, "template = 't'\nhttp_command = 'put'"]);
+    assert!(matches!(first_method(&config), Method::HttpCommand(_)));
+    assert!(matches!(first_method(&good(&[ACME, DNS, WEB, SERVED, "dns = 'zone'"])), Method::Dns(_)));
+}
+
+#[test]
+fn an_address_belongs_to_the_service_that_lists_it() {
+    let config = good(&[
+        ACME,
+        "[service.postfix]\nverify = ['smtp://localhost', { address = 'localhost:465', name = 'other.test' }]\n",
+        WEB,
+        "services = ['postfix', 'dovecot']\n",
+        "verify = ['smtp://localhost:25', { address = '[::1]:993', name = 'WEB.test', proxy_protocol = true }]",
+    ]);
+    let targets = config.certificates["web"].verify.iter();
+    let targets: Vec<_> = targets.map(|it| (it.to_string(), it.services.join(" "), it.proxy_protocol)).collect();
+    let expected = [("smtp://localhost:25", "postfix", false), ("[::1]:993 (as web.test)", "dovecot", true)];
+    assert_eq!(targets, expected.map(|(address, service, proxy)| (address.into(), service.into(), proxy)));
+}
+
+#[test]
+fn either_order_hook_may_stand_alone() {
+    let config = good(&["preflight = false\n", ACME, WEB, "after_order = 'close'"]);
+    let challenge = &config.certificates["web"].challenge;
+    assert!(!config.preflight && challenge.before_order.is_none() && challenge.after_order.is_some());
+}
+
+#[test]
+fn mistakes() {
+    refuses(
+        &[ACME, DNS, WEB],
+        &[
+            ("web_server = 'ngnix' #!", "not a known value", "`nginx`"),
+            ("verify = { name = 'web.test' } #!", "no `address`", "add address"),
+            ("verify = { address = 'h:1', name = '*.test.org' } #!", "wildcard", "one name"),
+            ("verify = { address = 'h:1', name = 'other.test' } #!", "not for", "one of its names"),
+            ("webroot = '/www'\nhttp_command = 'put' #!", "cannot go with", "remove one"),
+            ("dns = 'zone'\nhttp_command = 'put' #!", "unused", "remove it"),
+            ("pre_hook = 'open' #!", "unknown key", "`before_order`"),
+        ],
+    );
+    refuses(&[LOCAL, WEB], &[("before_order = 'open' #!", "local issuer", "remove it")]);
+}
