@@ -23,7 +23,7 @@ pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) ->
         Err(error) => return vec![unanswered(&error, name, has_public_ca(certificate))],
     };
     let method = match certificate.challenge.method(name) {
-        Method::HttpListener | Method::Webroot(_) => "http-01",
+        Method::HttpListener | Method::Webroot(_) | Method::HttpCommand(_) => "http-01",
         Method::TlsAlpnListener => "tls-alpn-01",
         Method::Dns(_) => "dns-01",
     };

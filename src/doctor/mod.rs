@@ -117,7 +117,7 @@ fn port_of(certificate: &Certificate, name: &Identifier) -> Option<Port> {
     match certificate.challenge.method(name) {
         Method::HttpListener => Some(Port::Http),
         Method::TlsAlpnListener => Some(Port::TlsAlpn),
-        Method::Webroot(_) | Method::Dns(_) => None,
+        Method::Webroot(_) | Method::Dns(_) | Method::HttpCommand(_) => None,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Context, Halt, Managed, audit, delivered};
-use crate::config::{Certificate, Format, Output};
+use crate::config::{Certificate, Output};
 use crate::delivery::output::{self, Found, Material};
 use crate::model::{CertificateName, Consumer, Fingerprint, Issued, Owned, Revision, Timestamp};
 use crate::plan::delivery::Debt;
@@ -61,7 +61,7 @@ pub(super) async fn write(
     enter(cx, name, &mut works).await?;
     cx.store.keep_services(name, audit::services_to_keep(certificate)).await?;
     let has_both_halves = [true, false].iter().all(|is_key| {
-        certificate.outputs.iter().any(|output| output.format.is_half() && (output.format == Format::Key) == *is_key)
+        certificate.outputs.iter().any(|output| output.format.is_half() && output.format.is_key() == *is_key)
     });
     let works = match cx.save_ledger(name).await {
         Ok(()) => cx.disk(move || Ok(commit(works, has_both_halves))).await.map_err(Halt::Disk)?,

@@ -1,8 +1,13 @@
 //! The bytes of each output format.
 
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, ECDSA_P521_SHA512_ASN1_SIGNING, EcdsaKeyPair,
+};
 use p12_keystore::{
     Certificate, EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKey, PrivateKeyChain,
 };
+use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::config::{Format, Output};
 use crate::host::secret;
@@ -27,6 +32,7 @@ pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
         Format::Chain => Ok(chain.chain_pem().into()),
         Format::Fullchain => Ok(chain.fullchain_pem().into()),
         Format::Key => Ok(key.to_pem().into()),
+        Format::KeyPkcs1 => traditional_pem(key).map(Vec::from).ok_or("this key has no traditional form".into()),
         // Postfix needs the key first; HAProxy and the others take either order.
         Format::Combined => Ok((key.to_pem() + &chain.fullchain_pem()).into()),
         Format::Der => Ok(chain.leaf().der.clone()),
@@ -39,6 +45,19 @@ pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
         }
     };
     rendered.map_err(|error| format!("cannot make {}: {error}", output.path.display()))
+}
+
+/// SEC1 for an ECDSA key. For RSA, PKCS#1 is the key that PKCS#8 wraps (RFC 5208, section 5).
+fn traditional_pem(key: &Key) -> Option<String> {
+    let curves = [&ECDSA_P256_SHA256_ASN1_SIGNING, &ECDSA_P384_SHA384_ASN1_SIGNING, &ECDSA_P521_SHA512_ASN1_SIGNING];
+    let block = match curves.into_iter().find_map(|curve| EcdsaKeyPair::from_pkcs8(curve, key.pkcs8_der()).ok()) {
+        Some(pair) => Pem::new("EC PRIVATE KEY", pair.private_key().as_der().ok()?.as_ref()),
+        None => {
+            let fields = yasna::parse_der(key.pkcs8_der(), |info| info.collect_sequence_of(|it| it.read_tagged_der()));
+            Pem::new("RSA PRIVATE KEY", fields.ok()?.get(2)?.as_bytes()?)
+        }
+    };
+    Some(pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF)))
 }
 
 fn pkcs12(material: &Material, password: &str, legacy: bool) -> p12_keystore::Result<Vec<u8>> {
