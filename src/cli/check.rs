@@ -23,6 +23,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
     };
     let problems = match loaded {
         Ok(config) if config.set_aside.is_empty() => {
+            config.warnings.iter().for_each(|warning| output::warning(&format!("{warning}\n")));
             let (certificates, issuers) =
                 (count(config.certificates.len(), "certificate"), count(config.issuers.len(), "issuer"));
             output::print_lines([format!("the config is valid: {certificates}, {issuers}")]);

@@ -141,7 +141,8 @@ impl<'a> Resolver<'a> {
             format!("declare it in a section {}{others}", quote(&header(kind, &name)))
         };
         let noun = if kind == "dns" { "dns section" } else { kind };
-        field.fail(format!("unknown {noun} {}", quote(&name)), fix)
+        field.report_unknown_section(&name, format!("unknown {noun} {}", quote(&name)), fix);
+        None
     }
 }
 

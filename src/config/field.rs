@@ -86,6 +86,14 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// For a reference to a section that is not declared.
+    pub fn report_unknown_section(self, name: &str, message: impl Into<String>, fix: impl Into<String>) {
+        self.report(message, fix);
+        if let Some(problem) = self.scope.problems.borrow_mut().last_mut() {
+            problem.unknown_section = Some(name.into());
+        }
+    }
+
     pub fn fail<T>(self, message: impl Into<String>, fix: impl Into<String>) -> Option<T> {
         self.report(message, fix);
         None

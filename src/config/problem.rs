@@ -35,12 +35,11 @@ impl From<Problem> for Rejected {
 impl Problem {
     /// Whether it is about a section that is used but not declared.
     pub fn is_unknown_reference_to(&self, section: &str) -> bool {
-        let is_reference = self.message.starts_with("unknown ") && !self.message.starts_with("unknown key");
-        is_reference && self.message.ends_with(&format!("`{section}`"))
+        self.unknown_section.as_deref() == Some(section)
     }
 
     pub(super) fn in_file(file: &Path, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { file: file.to_owned(), line: None, message: message.into(), fix: fix.into() }
+        Self { file: file.to_owned(), line: None, message: message.into(), fix: fix.into(), unknown_section: None }
     }
 }
 
@@ -76,7 +75,8 @@ pub fn looks_secret(line: &str) -> bool {
 }
 
 fn has_secret_key(line: &str) -> bool {
-    const MARKS: [&str; 8] = ["secret", "token", "pass", "hmac", "webhook", "authorization", "apikey", "credentials"];
+    const MARKS: [&str; 9] =
+        ["secret", "token", "pass", "hmac", "webhook", "heartbeat", "authorization", "apikey", "credentials"];
     let line = line.to_ascii_lowercase().replace('-', "_");
     line.split_inclusive(['=', ':']).filter_map(|part| part.strip_suffix(['=', ':'])).any(|before| {
         let before = before.trim_end_matches([' ', '\t', '"', '\'']);
@@ -85,7 +85,7 @@ fn has_secret_key(line: &str) -> bool {
         let is_key = (key == "key" || key.ends_with("_key")) && key != "reuse_key";
         !is_reference && (is_key || MARKS.iter().any(|mark| key.contains(mark)))
     }) || ["__token", "__password", "__secret"].iter().any(|flag| line.contains(flag))
-        || ["secret", "password", "api_token", "hmac_key", "webhook"]
+        || ["secret", "password", "api_token", "hmac_key", "webhook", "heartbeat"]
             .iter()
             .any(|key| line.trim_start().strip_prefix(key).is_some_and(|rest| rest.starts_with([' ', '"'])))
 }

@@ -1,6 +1,7 @@
 //! A table of a config file, with the keys that it may hold.
 
 use super::field::Field;
+use super::limits;
 use super::problem::looks_secret;
 use super::suggest::{self, quote};
 use super::tree::Value;
@@ -38,11 +39,9 @@ impl<'a> Section<'a> {
     /// Reports every key that is not one of `keys`, or one of `secrets` with its suffix.
     pub fn open(header: Field<'a>, keys: &[&str], secrets: &[&str]) -> Option<Self> {
         let mut section = Self::unchecked(header)?;
-        for field in section.fields() {
-            let is_secret = || secrets.iter().any(|stem| secret_suffix(field.key, stem).is_some());
-            if !keys.contains(&field.key) && !is_secret() {
-                section.misspelt.extend(report_unknown(field, keys, secrets));
-            }
+        let is_known = |key| keys.contains(&key) || secrets.iter().any(|stem| secret_suffix(key, stem).is_some());
+        for field in section.fields().filter(|field| !is_known(field.key)).take(limits::MISTAKES) {
+            section.misspelt.extend(report_unknown(field, keys, secrets));
         }
         Some(section)
     }

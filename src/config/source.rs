@@ -7,6 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
 use super::{Problem, limits};
 
 pub struct Source {
@@ -23,14 +25,14 @@ impl Source {
 
     /// Takes UTF-8, and the UTF-16 that Windows tools write. Other bytes are a problem, and are replaced.
     pub fn decode(path: &Path, bytes: Vec<u8>) -> (Self, Option<Problem>) {
-        let decoded = match bytes.as_slice() {
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes),
-            _ => String::from_utf8(bytes).map_err(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
+        // A byte order mark wins over this guess. Some tools write UTF-16 without one.
+        let encoding = match bytes.as_slice() {
+            [1..=0x7f, 0, 1..=0x7f, 0, ..] => UTF_16LE,
+            [0, 1..=0x7f, 0, 1..=0x7f, ..] => UTF_16BE,
+            _ => UTF_8,
         };
-        let is_damaged = decoded.is_err();
-        let (Ok(mut text) | Err(mut text)) = decoded;
-        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+        let (text, _, is_damaged) = encoding.decode(&bytes);
+        let mut text = text.trim_start_matches('\u{feff}').to_owned();
         if !text.contains('\n') && text.contains('\r') {
             text = text.replace('\r', "\n");
         }
@@ -99,11 +101,4 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
         _ => "check what lies at this path, and replace it or move it away",
     };
     Problem::in_file(path, format!("cannot be read: {error}"), fix)
-}
-
-/// The error holds as much of the text as can be read.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or_else(|| String::from_utf16_lossy(&units))
 }

@@ -7,10 +7,11 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use toml::de::{DeTable, Error};
+use toml_parser::lexer::TokenKind;
 
-use super::Problem;
 use super::source::Source;
 use super::tree::{self, Entry, Value};
+use super::{Problem, limits};
 
 #[derive(Default)]
 pub struct Document {
@@ -22,6 +23,30 @@ pub struct Document {
 }
 
 const SMART_QUOTES: [char; 7] = ['“', '”', '„', '‘', '’', '«', '»'];
+
+/// Refuses a file that would take the parser gigabytes of memory.
+pub fn check_size(source: &Source) -> Result<(), Problem> {
+    if source.text.len() <= limits::SECTION_TOKENS {
+        return Ok(());
+    }
+    let (mut section_start, mut starts_line) = (0, true);
+    for (count, token) in toml_parser::Source::new(&source.text).lex().enumerate() {
+        if starts_line && token.kind() == TokenKind::LeftSquareBracket {
+            section_start = count;
+        }
+        starts_line = token.kind() == TokenKind::Newline || (starts_line && token.kind() == TokenKind::Whitespace);
+        let (what, limit, fix) = if count - section_start > limits::SECTION_TOKENS {
+            ("section", limits::SECTION_TOKENS, "shorten it; a list can have at most 1000 entries")
+        } else if count > limits::FILE_TOKENS {
+            ("file", limits::FILE_TOKENS, "split it into several files in conf.d")
+        } else {
+            continue;
+        };
+        let message = format!("this {what} is too large: it has more than {limit} keys, values and separators");
+        return Err(source.problem(token.span().start(), message, fix));
+    }
+    Ok(())
+}
 
 pub fn parse(source: &Source) -> Document {
     match DeTable::parse(&source.text) {
@@ -43,6 +68,11 @@ fn recover(source: &Source) -> Document {
     let mut rest = String::with_capacity(source.text.len());
     for range in pieces(&source.text) {
         let piece = source.text.get(range.clone()).unwrap_or_default();
+        if document.problems.len() >= limits::MISTAKES {
+            rest.extend(std::iter::repeat_n('\n', piece.len()));
+            document.damaged.extend(salvage(piece.lines().next().unwrap_or_default(), range.start));
+            continue;
+        }
         let mut problems = piece_problems(source, range.start, piece);
         if let Some(header) = table_header(piece) {
             let first = *headers.entry(header.clone()).or_insert(range.start);
@@ -66,7 +96,7 @@ fn recover(source: &Source) -> Document {
         document.entries = without_damaged(entries, &document.damaged);
     } else {
         // Pieces that are good alone contradict each other.
-        document.problems.extend(errors.iter().map(|error| explain(source, 0, error)));
+        document.problems.extend(errors.iter().take(limits::MISTAKES).map(|error| explain(source, 0, error)));
         document.problems.dedup_by(|a, b| a.line == b.line);
         document.damaged.extend(entries);
     }
@@ -100,6 +130,9 @@ fn piece_problems(source: &Source, start: usize, piece: &str) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut last_line = None;
     for error in &errors {
+        if problems.len() >= limits::MISTAKES {
+            break;
+        }
         let (number, line) = source.line(offset_of(error, start, source));
         let is_first = last_line.is_none();
         if last_line.replace(number) == Some(number) {

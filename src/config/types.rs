@@ -34,6 +34,8 @@ pub struct Config {
     pub certificates: BTreeMap<CertificateName, Arc<Certificate>>,
     /// The bad files in `conf.d/`. Nothing that they declare is in the maps above.
     pub set_aside: Vec<SetAside>,
+    /// Settings that are valid, but probably not what was meant.
+    pub warnings: Vec<Problem>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +55,8 @@ pub struct Problem {
     pub line: Option<(usize, String)>,
     pub message: String,
     pub fix: String,
+    /// The name of the section that it refers to, if the mistake is that no such section is declared.
+    pub unknown_section: Option<String>,
 }
 
 impl Problem {
@@ -86,9 +90,28 @@ pub struct Metrics {
 pub struct Alert {
     pub command: Option<Command>,
     pub webhook: Option<Webhook>,
-    /// Trust for the webhook's TLS.
+    pub format: AlertFormat,
+    /// PagerDuty's integration key.
+    pub routing_key: Option<Secret>,
+    /// Fetched while all is healthy, for a dead man's switch.
+    pub heartbeat: Option<Webhook>,
+    /// Trust for the TLS of the webhook and the heartbeat.
     pub ca_file: Option<PathBuf>,
     pub timeout: Duration,
+}
+
+/// The body that a webhook gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AlertFormat {
+    #[default]
+    Json,
+    Slack,
+    Discord,
+    Teams,
+    GoogleChat,
+    Ntfy,
+    PagerDuty,
+    Alertmanager,
 }
 
 /// A webhook's URL is often its password, so it may also be given as a secret.

@@ -23,6 +23,9 @@ impl Assembly {
     pub fn add(&mut self, path: &Path, bytes: Vec<u8>) {
         let file = self.files.len();
         let (source, encoding) = Source::decode(path, bytes);
+        if let Err(problem) = syntax::check_size(&source) {
+            return self.add_unreadable(problem);
+        }
         let document = syntax::parse(&source);
         // Bytes that are not text cause syntax errors of their own.
         let problems = encoding.map_or(document.problems, |problem| vec![problem]);
@@ -32,6 +35,7 @@ impl Assembly {
             match KINDS.into_iter().find(|kind| **kind == *entry.key) {
                 Some(kind) => self.declare_all(file, kind, entry),
                 None if host::KEYS.contains(&&*entry.key) => self.declare_host(file, &entry),
+                None if self.is_hopeless(file) => {}
                 None => self.report_stray(file, &entry),
             }
         }
@@ -87,6 +91,10 @@ impl Assembly {
         }
         let Value::Table(sections) = entry.value else { return };
         for section in sections.into_iter().filter(is_named) {
+            if self.is_hopeless(file) {
+                whole_names(&section).into_iter().for_each(|(name, at)| self.salvage(Place { file, at }, kind, &name));
+                continue;
+            }
             if !is_split_name(&section) {
                 self.declare(file, kind, section);
                 continue;

@@ -13,7 +13,7 @@ use super::declarations::{Declarations, Dependency, FileId, Place};
 use super::sections::host::Host;
 use super::source::Source;
 use super::tree::Entry;
-use super::{Certificate, Config, Problem, Rejected};
+use super::{Certificate, Config, Problem, Rejected, limits};
 use crate::model::CertificateName;
 
 #[derive(Default)]
@@ -75,6 +75,11 @@ impl Assembly {
 
     fn is_bad(&self, file: FileId) -> bool {
         !self.files[file].problems.is_empty()
+    }
+
+    /// Whether it has so many mistakes that looking for more is not worth the time.
+    fn is_hopeless(&self, file: FileId) -> bool {
+        self.files[file].problems.len() >= limits::MISTAKES
     }
 
     fn blame(&mut self, file: FileId, problems: impl IntoIterator<Item = Problem>) {

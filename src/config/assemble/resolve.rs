@@ -55,6 +55,9 @@ impl Assembly {
         let mut resolved = Vec::with_capacity(self.unread.len());
         for unread in std::mem::take(&mut self.unread) {
             let file = unread.file;
+            if self.is_hopeless(file) {
+                continue;
+            }
             let reading = self.read_certificate(&unread, &implied);
             self.blame(file, reading.problems);
             for (path, at) in reading.outputs {

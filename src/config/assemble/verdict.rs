@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Assembly, File, Resolved};
 use crate::config::declarations::{Dependency, FileId, MAIN, Table};
-use crate::config::{Config, Problem, Rejected, SetAside};
+use crate::config::{Config, Problem, Rejected, SetAside, limits};
 use crate::model::CertificateName;
 
 impl Assembly {
@@ -49,6 +49,7 @@ impl Assembly {
             services: services.into_iter().map(|(name, section)| (name, section.service.clone())).collect(),
             certificates: resolved.filter_map(|resolved| Some((resolved.name, resolved.certificate?))).collect(),
             set_aside,
+            warnings: self.host.warnings,
         })
     }
 
@@ -104,6 +105,11 @@ impl File {
         self.problems.sort_by_key(number);
         let mut seen = HashSet::new();
         self.problems.retain(|problem| seen.insert((number(problem), problem.message.clone())));
+        if self.problems.len() >= limits::MISTAKES {
+            self.problems.truncate(limits::MISTAKES);
+            let message = format!("only its first {} mistakes are shown", limits::MISTAKES);
+            self.problems.push(Problem::in_file(&self.source.path, message, "fix these, and check it again"));
+        }
         self.problems
     }
 }

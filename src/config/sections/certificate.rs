@@ -116,7 +116,8 @@ impl<'a> Draft<'a> {
             renew_before: section.read("renew_before", Field::duration),
             critical_before: section.read("critical_before", Field::duration_or_zero),
             group: section.read("group", Field::account),
-            placeholder: section.flag("placeholder"),
+            // A web server does not start while its config names a file that is missing.
+            placeholder: section.read("placeholder", Field::bool).unwrap_or(web_server.is_some()),
             outputs: section.get("output").into_iter().flat_map(Field::items).filter_map(output::read).collect(),
             web_server,
             services: services(section, web_server, resolver),

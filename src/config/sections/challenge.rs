@@ -8,7 +8,7 @@ use crate::config::declarations::Resolver;
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
-use crate::config::{Challenge, Method, own_webroot};
+use crate::config::{Challenge, Method, limits, own_webroot};
 use crate::model::dns::DnsSettings;
 use crate::model::{ChallengeKind, Command, Identifier};
 
@@ -147,6 +147,9 @@ fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier])
 }
 
 fn webroots(field: Field<'_>) -> Option<Vec<(Identifier, PathBuf, Field<'_>)>> {
+    if field.value.entries().len() > limits::LIST_ENTRIES {
+        return field.fail(format!("`webroots` has more than {} entries", limits::LIST_ENTRIES), "shorten it");
+    }
     let entries = Section::unchecked(field)?.fields().filter_map(|entry| {
         if !entry.value.entries().is_empty() {
             return entry.fail("a name with dots needs quotes as a key", "write { \"example.org\" = \"/var/www\" }");

@@ -7,13 +7,24 @@ use std::time::Duration;
 use super::address;
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::{Alert, Http01, Metrics, TlsAlpn01, Webhook, default_state_dir};
+use crate::config::{Alert, AlertFormat, Http01, Metrics, Problem, TlsAlpn01, Webhook, default_state_dir};
 use crate::model::Command;
 
 pub const KEYS: [&str; 7] = ["state_dir", "watch", "preflight", "http01", "tlsalpn01", "metrics", "alert"];
 
 /// Long enough for a mail relay or a chat service on a bad day; a failed alert is tried again.
 const ALERT_TIMEOUT: Duration = Duration::from_secs(30);
+
+const ALERT_FORMATS: [(&str, AlertFormat); 8] = [
+    ("json", AlertFormat::Json),
+    ("slack", AlertFormat::Slack),
+    ("discord", AlertFormat::Discord),
+    ("teams", AlertFormat::Teams),
+    ("google-chat", AlertFormat::GoogleChat),
+    ("ntfy", AlertFormat::Ntfy),
+    ("pagerduty", AlertFormat::PagerDuty),
+    ("alertmanager", AlertFormat::Alertmanager),
+];
 
 pub struct Host {
     pub state_dir: Option<PathBuf>,
@@ -29,6 +40,7 @@ pub struct Host {
     pub tlsalpn01: TlsAlpn01,
     pub metrics: Metrics,
     pub alert: Option<Alert>,
+    pub warnings: Vec<Problem>,
 }
 
 impl Default for Host {
@@ -47,6 +59,7 @@ impl Default for Host {
             tlsalpn01: TlsAlpn01 { listen: everywhere(443) },
             metrics: Metrics::default(),
             alert: None,
+            warnings: Vec::new(),
         }
     }
 }
@@ -64,13 +77,24 @@ impl Host {
                     self.tlsalpn01.listen = listen;
                 }
             }
-            "metrics" => self.metrics = metrics(field).unwrap_or_default(),
+            "metrics" => self.read_metrics(field),
             _ => self.alert = alert(field),
         }
     }
 
     pub fn state_dir(&self) -> PathBuf {
         self.state_dir.clone().unwrap_or_else(default_state_dir)
+    }
+
+    fn read_metrics(&mut self, field: Field) {
+        let Some(section) = Section::open(field, &["listen", "textfile"], &[]) else { return };
+        let textfile = section.read("textfile", Field::path);
+        let is_ignored = textfile.as_ref().is_some_and(|path| path.extension().is_none_or(|it| it != "prom"));
+        if let Some(field) = section.get("textfile").filter(|_| is_ignored) {
+            let message = "node_exporter reads only files whose names end in .prom";
+            self.warnings.push(field.scope.source.problem(field.at, message, "rename the `textfile`"));
+        }
+        self.metrics = Metrics { listen: section.list("listen", address::listen), textfile };
     }
 
     fn read_http01(&mut self, field: Field) {
@@ -120,20 +144,21 @@ fn challenge_listen(section: &Section) -> Option<Vec<SocketAddr>> {
     Some(field.list(address::listen))
 }
 
-fn metrics(field: Field) -> Option<Metrics> {
-    let section = Section::open(field, &["listen", "textfile"], &[])?;
-    Some(Metrics { listen: section.list("listen", address::listen), textfile: section.read("textfile", Field::path) })
-}
-
 fn alert(field: Field) -> Option<Alert> {
-    let section = Section::open(field, &["command", "webhook", "ca_file", "timeout"], &["webhook"])?;
-    let url = section.read("webhook", address::webhook).map(Webhook::Url);
-    let secret = section.secret("webhook").map(Webhook::Secret);
-    if secret.is_some() {
-        section.refuse(&["webhook"], "is also given as a secret", "keep one of the two");
-    }
+    let keys = ["command", "webhook", "format", "heartbeat", "ca_file", "timeout"];
+    let section = Section::open(field, &keys, &["webhook", "heartbeat", "routing_key"])?;
+    let (webhook, heartbeat) = (url_or_secret(&section, "webhook"), url_or_secret(&section, "heartbeat"));
+    let format = section.read("format", |field| field.choice(&ALERT_FORMATS));
     if !section.has_secret("webhook") {
-        section.refuse(&["ca_file"], "applies only to a webhook", "add `webhook`, or remove it");
+        section.refuse(&["format"], "applies only to a webhook", "add `webhook`, or remove it");
+    }
+    if format.is_some() == section.has("format") && format != Some(AlertFormat::PagerDuty) {
+        for field in section.secret_fields("routing_key") {
+            field.refuse("applies only to PagerDuty", "add format = \"pagerduty\", or remove it");
+        }
+    }
+    if !section.has_secret("webhook") && !section.has_secret("heartbeat") {
+        section.refuse(&["ca_file"], "applies only to a webhook or a heartbeat", "add `webhook`, or remove it");
         if !section.has("command") {
             section.refuse(&["timeout"], "has no alert to apply to", "add `command` or `webhook`");
             return None;
@@ -141,8 +166,20 @@ fn alert(field: Field) -> Option<Alert> {
     }
     Some(Alert {
         command: section.read("command", Field::command),
-        webhook: url.or(secret),
+        webhook,
+        format: format.unwrap_or_default(),
+        routing_key: section.secret("routing_key"),
+        heartbeat,
         ca_file: section.read("ca_file", Field::path),
         timeout: section.read("timeout", Field::duration).unwrap_or(ALERT_TIMEOUT),
     })
+}
+
+fn url_or_secret(section: &Section, key: &str) -> Option<Webhook> {
+    let url = section.read(key, address::webhook).map(Webhook::Url);
+    let secret = section.secret(key).map(Webhook::Secret);
+    if secret.is_some() {
+        section.refuse(&[key], "is also given as a secret", "keep one of the two");
+    }
+    url.or(secret)
 }

@@ -234,3 +234,15 @@ fn every_hosted_provider_takes_its_keys() {
         assert_eq!((options.len(), secrets.len()), (provider.options.len(), provider.secrets.len()));
     }
 }
+
+#[test]
+fn a_heartbeat_needs_no_other_alert() {
+    let alert = good(&["[alert]\nheartbeat_env = 'PING'\ntimeout = '5s'"]).alert.unwrap();
+    assert!(alert.heartbeat.is_some() && alert.webhook.is_none());
+}
+
+#[test]
+fn a_textfile_that_node_exporter_ignores_is_a_warning() {
+    says(&good(&["[metrics]\ntextfile = 'metrics.txt'"]).warnings[0], ".prom", "rename");
+    assert_eq!(good(&["[metrics]\ntextfile = 'metrics.prom'"]).warnings, []);
+}

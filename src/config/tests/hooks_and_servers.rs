@@ -56,6 +56,13 @@ fn either_order_hook_may_stand_alone() {
 }
 
 #[test]
+fn only_a_missing_section_counts_as_an_unknown_reference() {
+    let rejected = bad(&[ACME, "[certificate.web]\nnames = 'a.test'\nservices = 'app' #!\napp = 1 #!\n"]);
+    let found: Vec<_> = rejected.problems.iter().map(|problem| problem.is_unknown_reference_to("app")).collect();
+    assert_eq!(found, [true, false]);
+}
+
+#[test]
 fn mistakes() {
     refuses(
         &[ACME, DNS, WEB],

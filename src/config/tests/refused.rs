@@ -24,6 +24,8 @@ fn host_settings() {
             ("[alert]\nwebhook = 'chat.test/x' #!", "https://", "write it as"),
             ("[alert]\nwebhook = 'https://chat.test' #!\nwebhook_env = 'URL'", "also given", "keep one"),
             ("[alert]\ncommand = 'page'\nca_file = 'ca.pem' #!", "only to a webhook", "add `webhook`"),
+            ("[alert]\ncommand = 'page'\nformat = 'slack' #!", "only to a webhook", "add `webhook`"),
+            ("[alert]\nwebhook_env = 'URL'\nrouting_key_env = 'KEY' #!", "only to PagerDuty", "pagerduty"),
             ("[alert]\ntimeout = '5s' #!", "no alert", "add `command`"),
         ],
     );

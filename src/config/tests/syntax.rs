@@ -45,6 +45,32 @@ fn the_state_directory_is_salvaged() {
     assert_eq!(bad(&["state_dir = /s #!\n"]).state_dir, None);
 }
 
+#[test]
+fn a_huge_section_or_file_is_refused_before_it_is_parsed() {
+    let refusal = |text: String| parse(&text, Path::new("/")).unwrap_err().problems;
+    let list = refusal(format!("{ACME}[certificate.web]\nnames = [{}]", "1,".repeat(30 << 20)));
+    assert_eq!((list.len(), line(&list[0])), (1, 5));
+    says(&list[0], "section is too large", "1000 entries");
+    says(&refusal((0..1_000_000).map(|n| format!("k{n}=1\n")).collect())[0], "section is too large", "shorten");
+    says(&refusal("[a]\n".repeat(4_000_000))[0], "file is too large", "conf.d");
+}
+
+#[test]
+fn only_the_first_mistakes_of_a_file_are_shown() {
+    let mistakes: [fn(usize) -> String; 4] = [
+        |n| format!("k{n} = 1\n"),
+        |n| format!("k{n} = oops\n"),
+        |n| format!("[certificate.c{n}]\nnames = 'a.test'\nk = 1\n"),
+        |n| format!("[certificate.c{n}\n"),
+    ];
+    for mistake in mistakes {
+        let text = ACME.to_owned() + &(0..5000).map(mistake).collect::<String>();
+        let problems = parse(&text, Path::new("/")).unwrap_err().problems;
+        assert_eq!(problems.len(), limits::MISTAKES + 1);
+        says(&problems[limits::MISTAKES], "first 200 mistakes", "check it again");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1500, failure_persistence: None, ..ProptestConfig::default() })]
 
