@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::field::Field;
+use super::sections::link::Link;
 use super::suggest::{self, quote};
 use super::tree::Entry;
 use super::{Issuer, Service, VerifyTarget, well_known};
@@ -47,6 +48,7 @@ pub struct Declarations {
     pub issuers: Table<Arc<Issuer>>,
     pub dns: Table<Arc<DnsSettings>>,
     pub services: Table<Arc<ServiceSection>>,
+    pub links: Table<Arc<Link>>,
     pub templates: Table<Entry>,
     /// A file that cannot be read, and so may declare anything.
     pub unreadable: Option<FileId>,

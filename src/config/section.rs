@@ -5,7 +5,7 @@ use super::limits;
 use super::problem::looks_secret;
 use super::suggest::{self, quote};
 use super::tree::Value;
-use crate::model::Secret;
+use crate::model::{Command, Secret};
 
 const SECRET_SUFFIXES: [&str; 3] = ["_file", "_env", "_credential"];
 
@@ -79,6 +79,18 @@ impl<'a> Section<'a> {
 
     pub fn list<T: PartialEq>(&self, key: &str, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
         self.get(key).map(|field| field.list(read)).unwrap_or_default()
+    }
+
+    /// The command of key `one`, then the list of key `several`. Either key of its own replaces both of a template's.
+    pub fn commands(&self, one: &str, several: &str) -> Vec<Command> {
+        let (one, several) = (self.get(one), self.get(several));
+        let has_own = one.iter().chain(&several).any(|field| !field.is_inherited());
+        let counts = |field: &Field| !(field.is_off() || has_own && field.is_inherited());
+        let mut commands = Vec::from_iter(one.filter(counts).and_then(Field::command));
+        let more = several.filter(counts).map(|field| field.list(Field::command)).unwrap_or_default();
+        let first = commands.first().cloned();
+        commands.extend(more.into_iter().filter(|command| Some(command) != first.as_ref()));
+        commands
     }
 
     /// Whether the operator wrote this key, or tried to. A misspelt key is not also reported as missing.

@@ -207,12 +207,16 @@ pub struct Certificate {
     pub challenge: Challenge,
     pub reuse_key: bool,
     pub preferred_chain: Option<String>,
+    /// Asked for only while the CA offers it, so it is no part of `request`.
+    pub preferred_profile: Option<String>,
     pub renew_before: Option<Duration>,
     pub critical_before: Option<Duration>,
     /// A name or a number.
     pub group: Option<String>,
     pub placeholder: bool,
     pub outputs: Vec<Output>,
+    /// The old client's folder, from `[link.NAME]`. Deploy hooks get it as `RENEWED_LINEAGE`.
+    pub linked_folder: Option<PathBuf>,
     pub services: Vec<Arc<Service>>,
     pub deploy_hooks: Vec<Command>,
     pub hook_timeout: Duration,
@@ -275,10 +279,10 @@ pub struct Challenge {
     pub is_routed: bool,
     /// Publishes HTTP-01 answers for the names that have no entry in `webroots`.
     pub http_command: Option<Command>,
-    /// Runs before the challenges of every order.
-    pub before_order: Option<Command>,
-    /// Runs after every order, whatever its outcome.
-    pub after_order: Option<Command>,
+    /// They run before the challenges of every order.
+    pub before_order: Vec<Command>,
+    /// They run after every order, whatever its outcome.
+    pub after_order: Vec<Command>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::stop::Stop;
-use super::{Context, Control, Halt, Managed};
+use super::{Context, Control, Halt, Managed, order_hooks};
 use crate::config::{Certificate, Method};
 use crate::issuer::Order;
 use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, FaultKind};
@@ -18,6 +18,11 @@ struct Task<'a> {
     name: &'a Identifier,
     method: Method<'a>,
     challenge: &'a Challenge,
+}
+
+/// What must be ready before an order is placed, or is answered after a restart.
+pub(super) async fn prepare(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), Fault> {
+    order_hooks::open(cx, certificate, is_dry_run).await.map_err(Fault::local)
 }
 
 /// Publishes what the pending authorizations need, and tells the CA to look. The last answers stay up.
@@ -99,7 +104,7 @@ fn task<'a>(certificate: &'a Certificate, index: usize, authorization: &'a Autho
     let name =
         names.iter().find(|name| *name == asked).or_else(|| names.iter().find(|name| name.base() == asked.base()));
     let name = name.ok_or_else(|| {
-        Fault::new(FaultKind::Refused, format!("the CA wants proof for {asked}, which was not ordered"))
+        Fault::new(FaultKind::Refused, format!("the CA wants to validate {asked}, which was not ordered"))
     })?;
     let method = certificate.challenge.method(name);
     let challenge =

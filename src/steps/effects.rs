@@ -1,5 +1,6 @@
 //! The seam to the clock, chance, threads, commands and servers. The simulation has its own.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
@@ -25,6 +26,11 @@ pub trait Effects: Send + Sync {
     async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String>;
 
     async fn run(&self, command: &Command, timeout: Duration) -> Result<(), String>;
+
+    /// Like `run`, with more variables.
+    async fn run_with(&self, command: &Command, _env: &[(String, OsString)], timeout: Duration) -> Result<(), String> {
+        self.run(command, timeout).await
+    }
 
     async fn hook(
         &self,
@@ -66,7 +72,11 @@ impl Effects for RealEffects {
     }
 
     async fn run(&self, command: &Command, timeout: Duration) -> Result<(), String> {
-        process::run(command, Job { timeout, ..Job::default() }).await.map(drop)
+        self.run_with(command, &[], timeout).await
+    }
+
+    async fn run_with(&self, command: &Command, env: &[(String, OsString)], timeout: Duration) -> Result<(), String> {
+        process::run(command, Job { env, timeout, ..Job::default() }).await.map(drop)
     }
 
     async fn hook(

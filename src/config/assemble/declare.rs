@@ -7,14 +7,14 @@ use super::{Assembly, File, Unread};
 use crate::config::declarations::{Declared, FileId, MAIN, Place, Table, header};
 use crate::config::field::{Field, Role, Scope};
 use crate::config::section::meant;
-use crate::config::sections::{certificate, dns, host, issuer, service};
+use crate::config::sections::{certificate, dns, host, issuer, link, service};
 use crate::config::source::Source;
 use crate::config::suggest::quote;
 use crate::config::tree::{Entry, Value};
 use crate::config::{limits, syntax};
 use crate::model::CertificateName;
 
-const KINDS: [&str; 5] = ["certificate", "issuer", "dns", "service", "template"];
+const KINDS: [&str; 6] = ["certificate", "issuer", "dns", "service", "template", "link"];
 
 /// Keys whose tables belong to a section, and so are no part of its name.
 const INNER_TABLES: [&str; 5] = ["output", "webroots", "eab", "tsig", "verify"];
@@ -140,6 +140,10 @@ impl Assembly {
                 let declared = self.read(place, &entry, service::read);
                 self.declared.services.insert(key, declared);
             }
+            "link" => {
+                let declared = self.read(place, &entry, link::read);
+                self.declared.links.insert(key, declared);
+            }
             "template" => {
                 self.declared.templates.insert(key, Declared { place, value: Some(entry), is_sound: true });
             }
@@ -169,6 +173,7 @@ impl Assembly {
             "issuer" => self.declared.issuers.get(name).map(|declared| declared.place),
             "dns" => self.declared.dns.get(name).map(|declared| declared.place),
             "service" => self.declared.services.get(name).map(|declared| declared.place),
+            "link" => self.declared.links.get(name).map(|declared| declared.place),
             "template" => self.declared.templates.get(name).map(|declared| declared.place),
             _ => self.names.get(name).copied(),
         }
@@ -190,6 +195,7 @@ impl Assembly {
             ("issuer", _) => note(&mut self.declared.issuers, name, place),
             ("dns", _) => note(&mut self.declared.dns, name, place),
             ("service", _) => note(&mut self.declared.services, name, place),
+            ("link", _) => note(&mut self.declared.links, name, place),
             ("template", _) => note(&mut self.declared.templates, name, place),
             ("certificate", Ok(name)) => drop(self.names.entry(name).or_insert(place)),
             _ => {}

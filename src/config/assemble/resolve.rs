@@ -172,7 +172,16 @@ impl Assembly {
             if !section.has("issuer") {
                 draft.issuers.extend(self.imply(implied, section.header, &resolver, &mut reading));
             }
-            reading.resolved.certificate = draft.finish(name, &section, &self.host, &self.declared).map(Arc::new);
+            let mut certificate = draft.finish(name, &section, &self.host, &self.declared);
+            if let Some(link) = self.declared.links.get(name.as_str()) {
+                resolver.depend(link.place.file, section.header, || "its linked paths are declared in".into());
+                if let Some((certificate, link)) = certificate.as_mut().zip(link.value.as_ref()) {
+                    reading.outputs.extend(link.outputs.iter().map(|output| (output.path.clone(), entry.at)));
+                    certificate.outputs.extend(link.outputs.iter().cloned());
+                    certificate.linked_folder = Some(link.folder.clone());
+                }
+            }
+            reading.resolved.certificate = certificate.map(Arc::new);
         }
         reading.problems = own.take_problems();
         reading.problems.extend(inherited.iter().flat_map(|(scope, _)| scope.take_problems()));

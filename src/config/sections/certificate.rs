@@ -17,7 +17,7 @@ use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, VerifyTa
 use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
 use crate::pki::{Subject, covers};
 
-pub const KEYS: [&str; 30] = [
+pub const KEYS: [&str; 33] = [
     "names",
     "issuer",
     "template",
@@ -36,11 +36,14 @@ pub const KEYS: [&str; 30] = [
     "before",
     "after",
     "before_order",
+    "before_orders",
     "after_order",
+    "after_orders",
     "http_command",
     "key_type",
     "reuse_key",
     "profile",
+    "preferred_profile",
     "preferred_chain",
     "renew_before",
     "critical_before",
@@ -63,6 +66,7 @@ pub struct Draft<'a> {
     challenge: ChallengeDraft<'a>,
     reuse_key: bool,
     preferred_chain: Option<String>,
+    preferred_profile: Option<String>,
     renew_before: Option<Duration>,
     critical_before: Option<Duration>,
     group: Option<String>,
@@ -113,6 +117,7 @@ impl<'a> Draft<'a> {
             challenge: ChallengeDraft::read(section, resolver),
             reuse_key: section.flag("reuse_key"),
             preferred_chain: section.read("preferred_chain", Field::string),
+            preferred_profile: section.read("preferred_profile", Field::string),
             renew_before: section.read("renew_before", Field::duration),
             critical_before: section.read("critical_before", Field::duration_or_zero),
             group: section.read("group", Field::account),
@@ -121,7 +126,7 @@ impl<'a> Draft<'a> {
             outputs: section.get("output").into_iter().flat_map(Field::items).filter_map(output::read).collect(),
             web_server,
             services: services(section, web_server, resolver),
-            deploy_hooks: deploy_hooks(section),
+            deploy_hooks: section.commands("deploy_hook", "deploy_hooks"),
             hook_timeout: section.read("hook_timeout", Field::duration).unwrap_or(service::TIMEOUT),
             verify: section.list("verify", verify::target),
             verify_timeout: section.read("verify_timeout", Field::duration).unwrap_or(VERIFY_TIMEOUT),
@@ -156,6 +161,10 @@ impl<'a> Draft<'a> {
 
         let challenge = if is_acme? {
             section.refuse(&["usages", "subject"], "applies only to a local issuer", "remove it; an ACME CA sets it");
+            if self.request.profile.is_some() {
+                section.refuse(&["preferred_profile"], "cannot go with `profile`", "remove one of the two");
+                self.preferred_profile = None;
+            }
             self.request.usages.clear();
             self.request.subject = None;
             for issuer in
@@ -177,6 +186,8 @@ impl<'a> Draft<'a> {
             challenge,
             reuse_key: self.reuse_key,
             preferred_chain: self.preferred_chain,
+            preferred_profile: self.preferred_profile,
+            linked_folder: None,
             renew_before: self.renew_before,
             critical_before: self.critical_before,
             group: self.group,
@@ -236,11 +247,12 @@ impl<'a> Draft<'a> {
     }
 
     fn make_local(&mut self, name: &CertificateName, section: &Section) {
-        for keys in [&challenge::KEYS[..], &["profile", "preferred_chain"]] {
+        for keys in [&challenge::KEYS[..], &["profile", "preferred_profile", "preferred_chain"]] {
             section.refuse(keys, "does not apply to a local issuer", "remove it, or use an ACME issuer");
         }
         self.request.profile = None;
         self.preferred_chain = None;
+        self.preferred_profile = None;
         if self.request.usages.is_empty() {
             self.request.usages.insert(Usage::Server);
         }
@@ -257,8 +269,14 @@ fn refuse_idle_timeouts(section: &Section, has_addresses: bool) {
     if !has_addresses && !section.has("verify") && !section.has("web_server") {
         section.refuse(&["verify_timeout"], "applies only with `verify`", "add `verify`, or remove it");
     }
-    if !section.has("deploy_hook") && !section.has("deploy_hooks") {
-        section.refuse(&["hook_timeout"], "applies only with `deploy_hook`", "add `deploy_hook`, or remove it");
+    let hooks =
+        ["deploy_hook", "deploy_hooks", "before_order", "before_orders", "after_order", "after_orders", "http_command"];
+    if !hooks.iter().any(|key| section.has(key)) {
+        section.refuse(
+            &["hook_timeout"],
+            "applies only with `deploy_hook` or another hook",
+            "add `deploy_hook`, or remove it",
+        );
     }
 }
 
@@ -330,16 +348,4 @@ fn issuers<'a>(field: Field, resolver: &Resolver<'a>) -> Option<Vec<&'a Declared
         issuers.retain(|issuer| issuer.value.is_none());
     }
     Some(issuers)
-}
-
-/// Either key of the certificate's own replaces both of the template's.
-fn deploy_hooks(section: &Section) -> Vec<Command> {
-    let (one, several) = (section.get("deploy_hook"), section.get("deploy_hooks"));
-    let has_own = one.iter().chain(&several).any(|field| !field.is_inherited());
-    let counts = |field: &Field| !(has_own && field.is_inherited());
-    let mut hooks = Vec::from_iter(one.filter(counts).and_then(Field::command));
-    let more = several.filter(counts).map(|field| field.list(Field::command)).unwrap_or_default();
-    let first = hooks.first().cloned();
-    hooks.extend(more.into_iter().filter(|hook| Some(hook) != first.as_ref()));
-    hooks
 }

@@ -12,8 +12,19 @@ use crate::config::{Challenge, Method, limits, own_webroot};
 use crate::model::dns::DnsSettings;
 use crate::model::{ChallengeKind, Command, Identifier};
 
-pub const KEYS: [&str; 9] =
-    ["challenge", "dns", "webroot", "webroots", "http_command", "before", "after", "before_order", "after_order"];
+pub const KEYS: [&str; 11] = [
+    "challenge",
+    "dns",
+    "webroot",
+    "webroots",
+    "http_command",
+    "before",
+    "after",
+    "before_order",
+    "after_order",
+    "before_orders",
+    "after_orders",
+];
 
 const KINDS: [(&str, ChallengeKind); 3] =
     [("http-01", ChallengeKind::Http01), ("dns-01", ChallengeKind::Dns01), ("tls-alpn-01", ChallengeKind::TlsAlpn01)];
@@ -26,8 +37,8 @@ pub struct ChallengeDraft<'a> {
     before: Option<Command>,
     after: Option<Command>,
     http_command: Option<Command>,
-    before_order: Option<Command>,
-    after_order: Option<Command>,
+    before_order: Vec<Command>,
+    after_order: Vec<Command>,
 }
 
 /// The keys that say where HTTP-01 answers go. The first that is given wins, but a certificate's own beats a template's.
@@ -35,7 +46,6 @@ const HTTP_WAYS: [&str; 3] = ["webroot", "http_command", "web_server"];
 
 impl<'a> ChallengeDraft<'a> {
     pub fn read(section: &Section<'a>, resolver: &Resolver) -> Self {
-        let command = |key| section.get(key).filter(|field| !field.is_off()).and_then(Field::command);
         Self {
             kind: section.read("challenge", |field| field.choice(&KINDS)),
             dns: section.read("dns", |field| resolver.dns(field)),
@@ -43,9 +53,9 @@ impl<'a> ChallengeDraft<'a> {
             webroots: section.read("webroots", webroots).unwrap_or_default(),
             before: section.read("before", Field::command),
             after: section.read("after", Field::command),
-            http_command: command("http_command"),
-            before_order: command("before_order"),
-            after_order: command("after_order"),
+            http_command: section.get("http_command").filter(|field| !field.is_off()).and_then(Field::command),
+            before_order: section.commands("before_order", "before_orders"),
+            after_order: section.commands("after_order", "after_orders"),
         }
     }
 
@@ -104,8 +114,8 @@ impl Challenge {
             after: None,
             is_routed: false,
             http_command: None,
-            before_order: None,
-            after_order: None,
+            before_order: Vec::new(),
+            after_order: Vec::new(),
         }
     }
 }

@@ -52,7 +52,7 @@ fn an_address_belongs_to_the_service_that_lists_it() {
 fn either_order_hook_may_stand_alone() {
     let config = good(&["preflight = false\n", ACME, WEB, "after_order = 'close'"]);
     let challenge = &config.certificates["web"].challenge;
-    assert!(!config.preflight && challenge.before_order.is_none() && challenge.after_order.is_some());
+    assert!(!config.preflight && challenge.before_order.is_empty() && challenge.after_order.len() == 1);
 }
 
 #[test]
@@ -60,6 +60,14 @@ fn only_a_missing_section_counts_as_an_unknown_reference() {
     let rejected = bad(&[ACME, "[certificate.web]\nnames = 'a.test'\nservices = 'app' #!\napp = 1 #!\n"]);
     let found: Vec<_> = rejected.problems.iter().map(|problem| problem.is_unknown_reference_to("app")).collect();
     assert_eq!(found, [true, false]);
+}
+
+#[test]
+fn a_link_adds_outputs_to_its_certificate_if_there_is_one() {
+    let link = "[link.web]\nfolder = '/old'\noutput = [{ path = '/old/key', format = 'key-pkcs1' }]\n";
+    let web = &good(&[ACME, WEB, link]).certificates["web"];
+    assert_eq!((web.linked_folder.as_deref(), web.outputs[0].mode), (Some(Path::new("/old")), 0o600));
+    assert!(good(&[ACME, link]).certificates.is_empty());
 }
 
 #[test]
@@ -73,6 +81,7 @@ fn mistakes() {
             ("verify = { address = 'h:1', name = 'other.test' } #!", "not for", "one of its names"),
             ("webroot = '/www'\nhttp_command = 'put' #!", "cannot go with", "remove one"),
             ("dns = 'zone'\nhttp_command = 'put' #!", "unused", "remove it"),
+            ("profile = 'a'\npreferred_profile = 'b' #!", "cannot go with", "remove one"),
             ("pre_hook = 'open' #!", "unknown key", "`before_order`"),
         ],
     );
