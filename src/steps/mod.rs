@@ -49,6 +49,8 @@ pub struct Context {
     /// Held while a certificate's `ledger.json` is brought up to the store.
     ledgers: KeyedMutex<CertificateName>,
     borrowed: tokio::sync::Mutex<ports::Borrowed>,
+    batches: order_hooks::Batches,
+    recent_reloads: verify::RecentReloads,
     /// How long each CA tends to take to validate (`true`) and to issue.
     delays: Mutex<HashMap<(String, bool), Duration>>,
 }
@@ -97,8 +99,8 @@ impl Context {
         solver: Arc<dyn Solver>,
         issuers: Arc<dyn Issuers>,
     ) -> Self {
-        let (files, ledgers, borrowed, delays) = Default::default();
-        Self { store, state, effects, solver, issuers, files, ledgers, borrowed, delays }
+        let (files, ledgers, borrowed, batches, recent_reloads, delays) = Default::default();
+        Self { store, state, effects, solver, issuers, files, ledgers, borrowed, batches, recent_reloads, delays }
     }
 
     pub fn now(&self) -> Timestamp {

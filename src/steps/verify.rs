@@ -1,9 +1,12 @@
 //! Proving that each `verify` address serves the current revision.
 
+mod recent_reloads;
+
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
+pub(super) use self::recent_reloads::RecentReloads;
 use super::{Context, Control, Halt, Managed, delivered};
 use crate::config::{Certificate, VerifyTarget};
 use crate::model::{Consumer, Issued, Revision, text};
