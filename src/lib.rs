@@ -25,13 +25,20 @@ mod probe;
 
 pub mod steps;
 
+mod schedule;
+mod status;
+
 pub mod engine;
 
-pub mod control;
 pub mod monitor;
+
+pub mod control;
 
 pub mod daemon;
 pub mod doctor;
 pub mod import;
 
 pub mod cli;
+
+#[cfg(test)]
+mod simulation;

@@ -17,11 +17,15 @@ use crate::control::{Asked, Connection, Outcome, Owner, Progress, Request, Unans
 use crate::engine::{self, Shared};
 use crate::model::{CertificateName, Timestamp};
 use crate::state::{Lock, StateDir};
+use crate::status;
+use crate::steps::owner::is_same;
 
 /// How long a command waits for a lock whose holder does not answer: a backup or restore, or a slow start.
 const TURN_LIMIT: Duration = Duration::from_secs(600);
 /// `status` would rather read the snapshot than wait longer than this.
 const STATUS_TURN_LIMIT: Duration = Duration::from_secs(5);
+/// How long a command waits for the lock before it says so.
+const SILENT_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Invocation {
     /// The main config file.
@@ -29,7 +33,7 @@ pub struct Invocation {
     started_at: Timestamp,
     loaded: RefCell<Option<Result<Arc<Config>, Rejected>>>,
     /// The child that owns the state for root, while this command lasts.
-    deputy: RefCell<Option<std::process::Child>>,
+    helper: RefCell<Option<std::process::Child>>,
 }
 
 /// Who has the state.
@@ -41,7 +45,7 @@ pub(super) enum Turn {
 impl Invocation {
     pub(super) fn new(config: PathBuf) -> Self {
         let config = std::path::absolute(&config).unwrap_or(config);
-        Self { config, started_at: crate::host::now(), loaded: RefCell::default(), deputy: RefCell::default() }
+        Self { config, started_at: crate::host::now(), loaded: RefCell::default(), helper: RefCell::default() }
     }
 
     /// Reads the config afresh.
@@ -131,8 +135,8 @@ impl Invocation {
                 .err()
                 .unwrap_or_else(|| format!("cannot read all of {}", self.config.display()).into()));
         }
-        Ok(match engine::status_from_outside(&state, config, names, (config_errors, store_error), crate::host::now()) {
-            Ok(report) => Outcome { report: Some(report), ..Outcome::default() },
+        Ok(match status::view_from_outside(&state, config, names, (config_errors, store_error)).await {
+            Ok(view) => Outcome { report: Some(view.report(crate::host::now())), ..Outcome::default() },
             Err(outcome) => *outcome,
         })
     }
@@ -171,10 +175,10 @@ impl Invocation {
     /// Waits until the owner answers, or the lock is ours. `changes` is whether the owner's config must be ours.
     pub(super) async fn turn(&self, state: &StateDir, deadline: Instant, changes: bool) -> Result<Turn, Failure> {
         state.format()?;
-        let mut pause = Duration::from_millis(2);
+        let (mut pause, mut tell_at) = (Duration::from_millis(2), Some(Instant::now() + SILENT_WAIT));
         loop {
             match Connection::open(state).await {
-                Ok(connection) if !changes || is_same_file(connection.config(), &self.config) => {
+                Ok(connection) if !changes || is_same(connection.config(), &self.config) => {
                     return Ok(Turn::Other(connection));
                 }
                 Ok(connection) if connection.is_daemon() || connection.is_from_hook() => {
@@ -187,7 +191,7 @@ impl Invocation {
                 Err(Unanswered::Gone) => {
                     self.loaded()?;
                     if privileges::foreign_owner(state.path()).is_some() {
-                        self.keep_deputy()?;
+                        self.keep_helper()?;
                     } else if let Some(lock) = state.try_lock()? {
                         return Ok(Turn::Ours(lock));
                     }
@@ -196,6 +200,10 @@ impl Invocation {
             }
             if Instant::now() >= deadline {
                 return Err(explain(Unanswered::Stuck, state));
+            }
+            if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let holder = state.lock_holder().map_or("another process".into(), |pid| format!("process {pid}"));
+                tracing::warn!("waiting for {holder}, which has locked {}", state.path().display());
             }
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(100));
@@ -207,13 +215,20 @@ impl Invocation {
         Ok(Shared::open(self.loaded()?, None).await?)
     }
 
-    /// The deputy's side: owns the state until the command that started it hangs up.
+    /// The helper process's side: owns the state until the command that started it hangs up.
     pub(super) async fn own_for_parent(&self) -> Result<Exit, Failure> {
         let config = self.loaded()?;
         let Some(lock) = StateDir::new(&config.state_dir).try_lock()? else { return Ok(Exit::Success) };
         let parent_ends = tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
         own(config, lock, false, |_| parent_ends).await?;
         Ok(Exit::Success)
+    }
+
+    /// Closing its input ends the helper process, which has stored everything once it is gone.
+    pub(super) fn release_state(&self) {
+        if let Some(mut helper) = self.helper.take() {
+            let _ = helper.wait();
+        }
     }
 
     async fn ask_own_engine(&self, lock: Lock, asked: Asked) -> Result<Outcome, Failure> {
@@ -233,9 +248,9 @@ impl Invocation {
         outcome?.flatten().ok_or_else(|| "interrupted; the next run goes on from here".to_owned().into())
     }
 
-    fn keep_deputy(&self) -> Result<(), Failure> {
-        let mut deputy = self.deputy.borrow_mut();
-        match deputy.as_mut().map(|child| child.try_wait()) {
+    fn keep_helper(&self) -> Result<(), Failure> {
+        let mut helper = self.helper.borrow_mut();
+        match helper.as_mut().map(|child| child.try_wait()) {
             Some(Ok(None)) => return Ok(()),
             Some(Ok(Some(status))) if !status.success() => {
                 return Err("cannot open the state as the user who owns it".to_owned().into());
@@ -244,7 +259,7 @@ impl Invocation {
         }
         let mut command = std::process::Command::new("/proc/self/exe");
         command.arg("own-state").arg("--config").arg(&self.config).stdin(Stdio::piped());
-        *deputy =
+        *helper =
             Some(command.spawn().map_err(|error| format!("cannot start a process for the state's user: {error}"))?);
         Ok(())
     }
@@ -254,12 +269,9 @@ impl Invocation {
     }
 }
 
-/// Closing its input ends the deputy, which has stored everything once it is gone.
 impl Drop for Invocation {
     fn drop(&mut self) {
-        if let Some(mut deputy) = self.deputy.take() {
-            let _ = deputy.wait();
-        }
+        self.release_state();
     }
 }
 
@@ -271,13 +283,16 @@ async fn own<T, F: Future<Output = T>>(
     work: impl FnOnce(engine::Handle) -> F,
 ) -> Result<Option<T>, Failure> {
     let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
+    config.warnings.iter().filter(|_| is_fresh).for_each(|warning| tracing::warn!("{}", warning.summary()));
     let mut owner = Owner::start(config, lock, engine::Mode::OneShot { is_config_fresh: is_fresh }).await?;
     let handle = owner.handle().clone();
     let finished = async {
         let result = work(handle.clone()).await;
         handle.drain();
         owner.ended().await;
-        crate::monitor::conclude(&handle).await;
+        if handle.shared().has_worked() {
+            crate::monitor::conclude(&handle).await;
+        }
         result
     };
     let result = tokio::select! {
@@ -311,8 +326,4 @@ pub(super) fn explain(unanswered: Unanswered, state: &StateDir) -> Failure {
 fn is_denied(path: &Path) -> bool {
     nix::unistd::access(path, nix::unistd::AccessFlags::R_OK)
         .is_err_and(|error| std::io::Error::from(error).kind() == ErrorKind::PermissionDenied)
-}
-
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    one == other || one.canonicalize().ok().is_some_and(|one| Some(one) == other.canonicalize().ok())
 }

@@ -16,6 +16,9 @@ pub struct FilesArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Forget the leftovers of these certificates, after you have deleted them by hand
+    #[arg(long, requires = "names", conflicts_with = "json")]
+    forget: bool,
 }
 
 #[derive(clap::Args)]
@@ -27,6 +30,9 @@ pub struct HistoryArgs {
 }
 
 pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+    if args.forget {
+        return Ok(output::conclude(&invocation.ask(Request::ForgetLeftovers { names: args.names }).await?));
+    }
     // Opening a state that is not there would create the very files to be listed.
     let files = match invocation.state().await?.path().exists() {
         true => {

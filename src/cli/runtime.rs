@@ -2,10 +2,12 @@
 
 use super::{Exit, Failure};
 
-/// Enough for the syncs of all orders in flight to overlap.
-const BLOCKING_THREADS: usize = 24;
+/// The scheduler's pools bound the threads that work. This leaves room for those that are stuck on a dead mount,
+/// of which each certificate can have a few.
+const BLOCKING_THREADS: usize = 100_000;
 
 pub(super) fn run(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
+    crate::host::open_files::raise_limit();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build();
     let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;

@@ -59,7 +59,7 @@ pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String>
             ("serial", health.serial.clone()),
             ("valid from", time(health.not_before)),
             ("expires", time(health.not_after)),
-            ("in use ends", time(health.in_use_until.filter(|end| Some(*end) != health.not_after))),
+            ("served until", time(health.in_use_until.filter(|end| Some(*end) != health.not_after))),
             ("renewal due", time(health.renew_at)),
             ("life", health.not_after.map(|_| bar(health, now))),
             ("verified", verified.map(str::to_owned)),

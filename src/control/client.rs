@@ -72,7 +72,7 @@ impl Connection {
         }
     }
 
-    /// After `Request::Export`: lets the files change again, and says whether they stood still until now.
+    /// After `Request::Export`: says whether the same owner still has the state.
     pub fn end_standstill(self) -> bool {
         let exchange = |mut stream: std::os::unix::net::UnixStream| {
             stream.set_nonblocking(false)?;

@@ -2,6 +2,7 @@
 
 pub mod beacon;
 mod client;
+mod guard;
 mod owner;
 pub mod privileges;
 mod server;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,6 @@ use crate::host::file::{self, At, FileError};
 use crate::host::procfs;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a backup may keep the files from changing.
 const BACKUP_LIMIT: Duration = Duration::from_secs(600);
 /// How long answers that are on their way get, once the owner stops.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -32,7 +31,13 @@ pub fn bind(path: &Path) -> Result<UnixListener, FileError> {
     Ok(listener)
 }
 
-pub async fn serve(listener: UnixListener, handle: Handle, stop: CancellationToken) {
+/// Each of `rebound` takes the place of the listener.
+pub async fn serve(
+    mut listener: UnixListener,
+    mut rebound: mpsc::Receiver<UnixListener>,
+    handle: Handle,
+    stop: CancellationToken,
+) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -40,6 +45,7 @@ pub async fn serve(listener: UnixListener, handle: Handle, stop: CancellationTok
                 Ok((stream, _)) => drop(connections.spawn(converse(stream, handle.clone()))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
+            Some(new) = rebound.recv() => listener = new,
             Some(_) = connections.join_next() => {}
             () = stop.cancelled() => break,
         }
@@ -89,13 +95,15 @@ async fn answer(mut stream: BufReader<UnixStream>, handle: &Handle, asked: Asked
     let is_backup = matches!(asked.request, Request::Export);
     let (sender, progress) = watch::channel(Progress::default());
     let work = async {
-        let standstill = if is_backup { Some(handle.shared().cx.files.write().await) } else { None };
-        (handle.ask(asked, sender).await, standstill)
+        match asked.request {
+            Request::AlertTest => Some(crate::monitor::alert::test_from_daemon(handle).await),
+            _ => handle.ask(asked, sender).await,
+        }
     };
     tokio::pin!(work);
-    let (outcome, _standstill) = loop {
+    let outcome = loop {
         tokio::select! {
-            done = &mut work => break done,
+            outcome = &mut work => break outcome,
             () = tokio::time::sleep(HEARTBEAT / 4) => {
                 let progress = *progress.borrow();
                 wire::send(&mut stream, &Reply::Progress(progress)).await?;
@@ -106,7 +114,7 @@ async fn answer(mut stream: BufReader<UnixStream>, handle: &Handle, asked: Asked
     let Some(outcome) = outcome else { return Ok(()) };
     tokio::time::timeout(REQUEST_TIMEOUT, wire::send(&mut stream, &Reply::Outcome(outcome.into()))).await??;
     if is_backup {
-        // The caller's last byte is echoed, so that it knows the files stood still to the end.
+        // `Connection::end_standstill` waits for its last byte to come back.
         let byte = tokio::time::timeout(BACKUP_LIMIT, stream.read_u8()).await??;
         wire::send(&mut stream, &byte).await?;
     }

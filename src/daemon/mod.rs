@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
 use crate::config::Config;
 use crate::control::signals::{Signal, Signals};
@@ -14,38 +15,65 @@ use crate::control::{Connection, Owner, beacon};
 use crate::engine::{Handle, Mode};
 use crate::model::text;
 use crate::state::StateDir;
+use crate::steps::owner;
 use crate::store::StoreError;
 
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 const DISK_RETRY: Duration = Duration::from_secs(2);
+/// How long a state directory that has vanished is waited for, before a new one is made.
+const RETURN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Returns after SIGTERM or SIGINT.
-pub async fn run(config: Arc<Config>) -> Result<(), String> {
-    let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
-    let mut is_stale = false;
-    let mut owner = {
-        let taking = take_state(&config);
-        tokio::pin!(taking);
-        loop {
-            tokio::select! {
-                taken = &mut taking => {
-                    let (owner, has_waited) = taken?;
-                    is_stale |= has_waited;
-                    break owner;
+pub async fn run(mut config: Arc<Config>) -> Result<(), String> {
+    let mut signals = Signals::catch_for_daemon().map_err(|error| format!("cannot catch signals: {error}"))?;
+    let mut was_lost = false;
+    loop {
+        let mut is_stale = was_lost;
+        let mut owner = {
+            let taking = take_state(&config, was_lost);
+            tokio::pin!(taking);
+            loop {
+                tokio::select! {
+                    taken = &mut taking => {
+                        let (owner, has_waited) = taken?;
+                        is_stale |= has_waited;
+                        break owner;
+                    }
+                    signal = signals.next() => match signal {
+                        Signal::Stop => return Ok(()),
+                        Signal::Hangup => is_stale = true,
+                    },
                 }
-                signal = signals.next() => match signal {
-                    Signal::Stop => return Ok(()),
-                    Signal::Hangup => is_stale = true,
-                },
             }
+        };
+        if is_stale {
+            owner.handle().reload();
         }
-    };
-    let handle = owner.handle().clone();
+        drop(config);
+        let was_asked = serve(&mut owner, &mut signals).await;
+        let loss = owner.loss().await.filter(|_| !was_asked);
+        if loss.is_none() {
+            notify::stopping();
+        }
+        config = owner.handle().config();
+        owner.close().await;
+        match loss {
+            Some(loss) => tracing::error!("{loss}; starting again"),
+            None if was_asked => break,
+            None => return Err("the engine ended unexpectedly; the next start goes on from here".into()),
+        }
+        was_lost = true;
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Returns when the engine has ended, or, with `true`, when a signal asks for that.
+async fn serve(owner: &mut Owner, signals: &mut Signals) -> bool {
+    let (handle, config) = (owner.handle().clone(), owner.handle().config());
     let (certificates, state) = (text::count(config.certificates.len(), "certificate"), config.state_dir.display());
     tracing::info!("certkeeper {} is looking after {certificates} in {state}", env!("CARGO_PKG_VERSION"));
-    if is_stale {
-        handle.reload();
-    }
+    config.warnings.iter().for_each(|warning| tracing::warn!("{}", warning.summary()));
 
     let mut helpers = JoinSet::new();
     helpers.spawn(notify::run(handle.clone()));
@@ -55,36 +83,51 @@ pub async fn run(config: Arc<Config>) -> Result<(), String> {
     helpers.spawn(async { drop(shining.await) });
     drop(config);
 
-    let result = loop {
+    let was_asked = loop {
         tokio::select! {
             signal = signals.next() => match signal {
                 Signal::Hangup => handle.reload(),
-                Signal::Stop => break Ok(()),
+                Signal::Stop => break true,
             },
-            _ = owner.ended() => break Err("the engine ended unexpectedly; the next start goes on from here".into()),
+            _ = owner.ended() => break false,
         }
     };
-    notify::stopping();
     helpers.shutdown().await;
-    drop(handle);
-    owner.close().await;
-    tracing::info!("stopped");
-    result
+    was_asked
+}
+
+/// A directory that is being moved or copied back must not be taken half done, or be replaced by an empty one.
+async fn await_return(state: &StateDir) {
+    let (began, mut earlier) = (Instant::now(), None);
+    loop {
+        sleep(DISK_RETRY / 2).await;
+        let seen = state.exists().then(|| state.folders().ok().map(|folders| folders.len()));
+        if (seen.is_some() && seen == earlier) || (seen.is_none() && began.elapsed() > RETURN_LIMIT) {
+            return;
+        }
+        earlier = seen;
+    }
 }
 
 /// Waits for a one-shot, and for a disk that is full or read-only, and says whether it had to.
 /// It holds no lock meanwhile, so that other commands get their own clear error.
-async fn take_state(config: &Arc<Config>) -> Result<(Owner, bool), String> {
+async fn take_state(config: &Arc<Config>, was_lost: bool) -> Result<(Owner, bool), String> {
     let state = StateDir::new(&config.state_dir);
+    if was_lost {
+        await_return(&state).await;
+    }
     let mut told = None;
     loop {
         state.format()?;
         let (reason, pause) = match state.try_lock() {
-            Ok(Some(lock)) => match Owner::start(config.clone(), lock, Mode::Daemon).await {
-                Ok(owner) => return Ok((owner, told.is_some())),
-                Err(error @ StoreError::Newer { .. }) => return Err(error.into()),
-                Err(error) => (error.to_string(), DISK_RETRY),
-            },
+            Ok(Some(lock)) => {
+                owner::claim(&state, &config.path).map_err(|other| other.to_string())?;
+                match Owner::start(config.clone(), lock, Mode::Daemon).await {
+                    Ok(owner) => return Ok((owner, told.is_some())),
+                    Err(error @ StoreError::Newer { .. }) => return Err(error.into()),
+                    Err(error) => (error.to_string(), DISK_RETRY),
+                }
+            }
             Ok(None) if Connection::open(&state).await.is_ok_and(|owner| owner.is_daemon()) => {
                 return Err(format!("another certkeeper daemon is already running for {}", state.path().display()));
             }
@@ -97,7 +140,7 @@ async fn take_state(config: &Arc<Config>) -> Result<(Owner, bool), String> {
             _ if pause == LOCK_RETRY => tracing::info!("{reason}"),
             _ => tracing::error!("{reason}"),
         }
-        tokio::time::sleep(pause).await;
+        sleep(pause).await;
     }
 }
 

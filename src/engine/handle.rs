@@ -4,29 +4,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::request::{Asked, Outcome, Progress};
-use super::shared::Shared;
+use super::{Asked, Outcome, Progress, Shared};
 use crate::config::Config;
-use crate::health::{Report, View};
+use crate::health::Report;
+use crate::schedule::Event;
 use crate::state::snapshot;
+use crate::steps::Managed;
 
 /// The least pause between two snapshots. Beyond that they take at most a twentieth of the time,
 /// so that the work for one step does not grow with the number of certificates.
 const SNAPSHOT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a command's answer waits for the snapshot.
+const SNAPSHOT_LIMIT: Duration = Duration::from_secs(5);
+/// After this long, a reader is answered from what the last inspection found.
+const REFRESH_LIMIT: Duration = Duration::from_millis(2600);
+/// However often the health endpoints are asked, they cause at most one inspection in this time.
+const PROBE_AGE: Duration = Duration::from_secs(1);
 
 pub(super) enum Message {
-    Ask(Box<Asked>, Caller),
-    /// Read the config again, because of a signal or an edit.
-    Reload,
-    /// The files differ from the store.
-    Inspect,
+    Event(Event),
+    Command(Box<Asked>, Caller),
+    Refresh { certificates: Vec<Arc<Managed>>, max_age: Option<Duration>, done: oneshot::Sender<()> },
     Ping(oneshot::Sender<()>),
-    SteppedAside(crate::model::CertificateName),
-    /// Finish the passes that have begun, and stop.
-    Drain,
-    Stop,
 }
 
 pub(super) struct Caller {
@@ -35,42 +36,41 @@ pub(super) struct Caller {
 }
 
 pub struct Handle {
-    pub(super) shared: Arc<Shared>,
-    pub(super) inbox: mpsc::UnboundedSender<Message>,
-    pub(super) published: Arc<watch::Sender<()>>,
+    shared: Arc<Shared>,
+    inbox: mpsc::UnboundedSender<Message>,
+    published: Arc<watch::Sender<()>>,
     seen: tokio::sync::Mutex<watch::Receiver<()>>,
 }
 
 impl Clone for Handle {
     fn clone(&self) -> Self {
-        Self::with(self.shared.clone(), self.inbox.clone(), self.published.clone())
+        let Self { shared, inbox, published, .. } = self;
+        Self {
+            shared: shared.clone(),
+            inbox: inbox.clone(),
+            published: published.clone(),
+            seen: published.subscribe().into(),
+        }
     }
 }
 
 impl Handle {
-    pub(super) fn with(
-        shared: Arc<Shared>,
-        inbox: mpsc::UnboundedSender<Message>,
-        published: Arc<watch::Sender<()>>,
-    ) -> Self {
-        Self { seen: published.subscribe().into(), shared, inbox, published }
+    pub(super) fn new(shared: Arc<Shared>, inbox: mpsc::UnboundedSender<Message>) -> Self {
+        let (published, seen) = watch::channel(());
+        Self { shared, inbox, published: Arc::new(published), seen: seen.into() }
     }
 
     /// `None` if the engine stopped first. A request that only reads never waits for a pass.
     pub async fn ask(&self, asked: Asked, progress: watch::Sender<Progress>) -> Option<Outcome> {
         if asked.request.only_reads() {
-            let (outcome, differs) = self.shared.read(asked.request).await;
-            if differs {
-                self.send(Message::Inspect);
-            }
-            return Some(outcome);
+            return Some(self.read(asked).await);
         }
         let (outcome, answer) = oneshot::channel();
-        self.send(Message::Ask(Box::new(asked), Caller { progress, outcome }));
+        let _ = self.inbox.send(Message::Command(Box::new(asked), Caller { progress, outcome }));
         let outcome = answer.await.ok()?;
         // Whoever looks next, as whatever user, must see what the command did. A one-shot publishes as it ends.
         if self.is_daemon() {
-            self.publish().await;
+            let _ = timeout(SNAPSHOT_LIMIT, self.publish()).await;
         }
         Some(outcome)
     }
@@ -85,7 +85,7 @@ impl Handle {
     }
 
     pub fn is_daemon(&self) -> bool {
-        self.shared.conditions.borrow().keeper.is_some_and(|keeper| keeper.daemon)
+        self.shared.board.keeper().is_some_and(|keeper| keeper.daemon)
     }
 
     /// The health of all certificates, now. It also changes with the clock alone.
@@ -101,29 +101,38 @@ impl Handle {
     /// Returns once the engine's loop has come round, and never if it has stopped.
     pub async fn ping(&self) {
         let (ping, pong) = oneshot::channel();
-        self.send(Message::Ping(ping));
+        let _ = self.inbox.send(Message::Ping(ping));
         if pong.await.is_err() {
             std::future::pending::<()>().await;
         }
     }
 
     pub fn reload(&self) {
-        self.send(Message::Reload);
+        self.send(Event::ReloadConfig);
     }
 
     /// Lets the passes that have begun finish, and then stops the engine.
     pub fn drain(&self) {
-        self.send(Message::Drain);
+        self.send(Event::Drain);
     }
 
     /// Stops the engine within seconds. What is cut off is resumed by the next start.
     pub fn stop(&self) {
-        self.send(Message::Stop);
+        self.send(Event::Stop);
+    }
+
+    /// Has the files inspected as `status` does, unless that has just been done.
+    pub(crate) async fn refresh_for_probe(&self) {
+        self.refresh(self.shared.roster().managed.values().cloned().collect(), Some(PROBE_AGE)).await;
+    }
+
+    pub(super) fn send(&self, event: Event) {
+        let _ = self.inbox.send(Message::Event(event));
     }
 
     /// Keeps `status.json` up with the facts.
     pub(super) async fn keep_publishing(self) {
-        let (mut records, mut conditions) = (self.shared.cx.store.changes(), self.shared.conditions.subscribe());
+        let (mut records, mut conditions) = (self.shared.cx.store.changes(), self.shared.board.changes());
         let mut cost = Duration::ZERO;
         // A one-shot that changes nothing, or is soon over, needs no snapshot but its last.
         if !self.is_daemon() {
@@ -134,9 +143,9 @@ impl Handle {
             records.mark_unchanged();
             conditions.mark_unchanged();
             let began = Instant::now();
-            self.publish().await;
-            cost = began.elapsed();
+            cost = timeout(SNAPSHOT_LIMIT, self.publish()).await.map_or(Duration::ZERO, |()| began.elapsed());
             tokio::select! {
+                biased;
                 _ = records.changed() => {}
                 _ = conditions.changed() => {}
             }
@@ -144,24 +153,41 @@ impl Handle {
     }
 
     pub(super) async fn publish(&self) {
-        let turn = self.shared.snapshots.clone().lock_owned().await;
-        let (mut view, state): (View, _) = (self.shared.view_all(), self.shared.cx.state.clone());
+        // Alerts and metrics must hear of the change even if the disk is what hangs.
+        self.published.send_replace(());
+        let lock = self.shared.snapshot.clone().lock_owned().await;
+        let (mut view, state) = (self.shared.view_all(), self.shared.cx.state.clone());
         let write = move || {
-            let _turn = turn;
+            let _lock = lock;
             // Its reader takes this from the file's time.
-            view.conditions.looked_at = None;
+            let last_run = view.conditions.looked_at.take();
             for entry in view.certificates.values_mut().filter(|entry| entry.record.is_private()) {
                 entry.record = Arc::new(entry.record.public());
             }
-            Ok(snapshot::write(&state, &view)?)
+            Ok(snapshot::write_as_of(&state, &view, last_run)?)
         };
-        if let Err(error) = self.shared.cx.look(write).await {
+        if let Err(error) = self.shared.cx.disk(write).await {
             tracing::debug!("{error}");
         }
-        self.published.send_replace(());
     }
 
-    fn send(&self, message: Message) {
-        let _ = self.inbox.send(message);
+    /// A daemon stores what it finds, so that every other reader is told the same from then on.
+    async fn read(&self, Asked { request, .. }: Asked) -> Outcome {
+        if !self.is_daemon() {
+            return self.shared.read(request).await.0;
+        }
+        match self.shared.select(&request) {
+            Ok(selected) => {
+                self.refresh(selected.clone(), None).await;
+                self.shared.answer(request, self.shared.view(&selected)).await
+            }
+            Err(unknown) => Outcome::misuse(unknown),
+        }
+    }
+
+    async fn refresh(&self, certificates: Vec<Arc<Managed>>, max_age: Option<Duration>) {
+        let (done, refreshed) = oneshot::channel();
+        let _ = self.inbox.send(Message::Refresh { certificates, max_age, done });
+        let _ = timeout(REFRESH_LIMIT, refreshed).await;
     }
 }

@@ -1,47 +1,36 @@
-//! The one engine behind `run` and every command that changes something. It only says when steps run.
-//! Its work for a step does not grow with the number of certificates.
+//! The driver behind `run` and every command that changes something. It feeds events to the scheduler, and carries
+//! out its actions. Its loop waits for nothing but the next event, so nothing outside can stall it.
 
-mod batches;
-mod commands;
-mod configuration;
+mod config;
 mod handle;
-mod inspection;
-mod passes;
-mod queue;
-mod reading;
-mod request;
-mod roster;
-mod schedule;
+mod jobs;
 mod shared;
-mod upkeep;
+mod supervisor;
 
-use std::collections::{BTreeSet, HashMap};
-use std::panic::AssertUnwindSafe;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
 
-use self::batches::Batches;
 pub use self::handle::Handle;
-use self::handle::Message;
-use self::passes::{Pass, Prepared};
-use self::queue::{Lane, Queue};
-pub use self::reading::status_from_outside;
-pub use self::request::*;
-use self::schedule::Entry;
+use self::handle::{Caller, Message};
+use self::jobs::Runner;
 pub use self::shared::Shared;
-use self::upkeep::Upkeep;
-use crate::model::{CertificateName, Timestamp};
-use crate::steps::{Context, Halt, Said};
-use crate::store::StoreError;
+use crate::model::{CertificateName, Command, Limits, Record};
+use crate::schedule::{Action, Answer, CommandId, Event, Facts, Job, Scheduler, Sizes, Subject};
+pub use crate::status::status_from_outside;
+pub use crate::steps::command::{
+    AccountAction, AdoptedAccount, Adoption, Asked, Files, History, Leftover, Outcome, OwnedFile, Progress, Renew,
+    Request,
+};
+use crate::store::Store;
 
 /// An idle daemon wakes this often, to notice a clock that has jumped or a resume from suspend.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-/// How long steps get to end by themselves when the engine stops.
-const STOP_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -51,131 +40,158 @@ pub enum Mode {
     OneShot { is_config_fresh: bool },
 }
 
-struct Engine {
-    handle: Handle,
-    cx: Arc<Context>,
-    is_daemon: bool,
-    is_config_fresh: bool,
-    entries: HashMap<CertificateName, Entry>,
-    timers: BTreeSet<(Timestamp, CertificateName)>,
-    queue: Queue,
-    batches: Batches,
-    passes: Vec<Pass>,
-    /// Requests that are taken, and whose pass has not begun.
-    preparing: usize,
-    upkeep: Upkeep,
-    tasks: JoinSet<Done>,
-}
-
-/// What a task hands back to the loop.
-enum Done {
-    Step(CertificateName, Lane, Result<Said, Halt>),
-    Reload(String, Vec<CertificateName>, Vec<(CertificateName, StoreError)>),
-    Prepared(Box<Prepared>),
-    GaveBack(Result<(), String>),
-    Contacts(Said),
+struct Driver {
+    scheduler: Scheduler,
+    shared: Arc<Shared>,
+    runner: Arc<Runner>,
+    tasks: JoinSet<()>,
+    cancels: BTreeMap<Subject, CancellationToken>,
+    callers: HashMap<CommandId, Caller>,
+    readers: HashMap<CommandId, oneshot::Sender<()>>,
+    last_id: CommandId,
 }
 
 /// The task ends when the engine has been told to stop or drain, and has stored everything.
 pub fn start(shared: Arc<Shared>, mode: Mode) -> (Handle, JoinHandle<()>) {
     let (sender, inbox) = mpsc::unbounded_channel();
-    let handle = Handle::with(shared.clone(), sender, Arc::new(watch::Sender::new(())));
-    let engine = Engine {
-        is_daemon: mode == Mode::Daemon,
-        is_config_fresh: mode == Mode::OneShot { is_config_fresh: true },
-        handle: handle.clone(),
-        cx: shared.cx.clone(),
-        entries: HashMap::new(),
-        timers: BTreeSet::new(),
-        queue: Queue::default(),
-        batches: Batches::default(),
-        passes: Vec::new(),
-        preparing: 0,
-        upkeep: Upkeep::default(),
+    let handle = Handle::new(shared.clone(), sender);
+    let (sizes, seed) = (Sizes::for_open_files(crate::host::open_files::limit()), shared.cx.effects.jitter().to_bits());
+    let mut driver = Driver {
+        scheduler: Scheduler::new(shared.roster(), mode == Mode::Daemon, sizes, seed),
+        runner: Arc::new(Runner::new(handle.clone(), mode == Mode::OneShot { is_config_fresh: true })),
+        shared,
         tasks: JoinSet::new(),
+        cancels: BTreeMap::new(),
+        callers: HashMap::new(),
+        readers: HashMap::new(),
+        last_id: 0,
     };
-    (handle, tokio::spawn(engine.run(inbox)))
+    driver.tasks.spawn(handle.clone().keep_publishing());
+    (handle, tokio::spawn(driver.run(inbox)))
 }
 
-impl Engine {
+impl Driver {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
-        let publisher = tokio::spawn(self.handle.clone().keep_publishing());
-        self.begin().await;
-        let mut is_draining = false;
+        let (cx, mut event) = (self.shared.cx.clone(), Event::Tick);
         loop {
-            self.keep_up().await;
-            self.dispatch();
-            self.finish_passes();
-            if is_draining && self.passes.is_empty() && self.preparing == 0 {
-                break;
+            for action in self.scheduler.handle(event, &cx.store, cx.now()) {
+                if matches!(action, Action::Exit) {
+                    return;
+                }
+                self.carry_out(action);
             }
-            let now = self.cx.now();
-            let deadlines =
-                [self.timers.first().map(|(at, _)| *at), self.batches.next_deadline(now), self.next_upkeep()];
-            let pause = deadlines.into_iter().flatten().fold(LONGEST_SLEEP, |pause, at| pause.min(at.since(now)));
-            tokio::select! {
-                message = inbox.recv() => match message {
-                    Some(Message::Ask(asked, caller)) if !is_draining => self.take_request(*asked, caller).await,
-                    // Its caller sends it to the next owner of the state.
-                    Some(Message::Ask(..)) => {}
-                    Some(Message::Reload) => drop(self.reload().await),
-                    Some(Message::Inspect) => self.upkeep.inspect_soon(now),
-                    Some(Message::Ping(pong)) => drop(pong.send(())),
-                    Some(Message::SteppedAside(name)) => self.step_aside(&name),
-                    Some(Message::Drain) => is_draining = true,
-                    Some(Message::Stop) | None => break,
-                },
-                Some(Ok(done)) = self.tasks.join_next() => self.take_result(done).await,
-                () = tokio::time::sleep(pause) => {}
-            }
-        }
-        drop(inbox);
-        publisher.abort();
-        let _ = publisher.await;
-        self.end().await;
-    }
-
-    async fn take_result(&mut self, done: Done) {
-        match done {
-            Done::Step(name, lane, result) => self.step_ended(&name, lane, result),
-            Done::Reload(service, names, unstored) => self.reload_ended(&service, &names, unstored),
-            Done::Prepared(prepared) => self.begin_pass(*prepared).await,
-            Done::GaveBack(result) => self.gave_back(result),
-            Done::Contacts(said) => self.contacts_sent(said),
+            while self.tasks.try_join_next().is_some() {}
+            let now = cx.now();
+            let pause = self.scheduler.next_wake(now).map_or(LONGEST_SLEEP, |at| at.since(now).min(LONGEST_SLEEP));
+            event = tokio::select! {
+                biased;
+                Some(message) = inbox.recv() => self.event_for(message),
+                () = tokio::time::sleep(pause) => Event::Tick,
+            };
         }
     }
 
-    /// A task that panics is a bug, and must not take the bookkeeping of its certificate with it.
-    fn spawn<T: Send + 'static>(
-        &mut self,
-        work: impl Future<Output = T> + Send + 'static,
-        done: impl FnOnce(Option<T>) -> Done + Send + 'static,
-    ) {
-        self.tasks.spawn(async move { done(AssertUnwindSafe(work).catch_unwind().await.ok()) });
-    }
-
-    async fn end(mut self) {
-        self.entries.values().for_each(Entry::cancel_all);
-        self.passes.clear();
-        let grace = tokio::time::sleep(STOP_GRACE);
-        tokio::pin!(grace);
-        // `after` is never cut short: a web server may be waiting for it.
-        loop {
-            tokio::select! {
-                done = self.tasks.join_next() => match done {
-                    Some(Ok(Done::GaveBack(result))) => self.gave_back(result),
-                    Some(_) => {}
-                    None => break,
-                },
-                () = &mut grace, if !self.upkeep.is_giving_back() => break,
+    fn event_for(&mut self, message: Message) -> Event {
+        self.last_id += 1;
+        let id = self.last_id;
+        match message {
+            Message::Event(event) => {
+                if let Event::Ended(subject, _) = &event {
+                    self.cancels.remove(subject);
+                }
+                event
+            }
+            Message::Command(asked, caller) => {
+                self.shared.begin_work();
+                self.callers.insert(id, caller);
+                Event::Command(id, asked)
+            }
+            Message::Refresh { certificates, max_age, done } => {
+                self.readers.insert(id, done);
+                Event::Refresh { id, certificates, max_age }
+            }
+            Message::Ping(pong) => {
+                let _ = pong.send(());
+                Event::Tick
             }
         }
-        self.tasks.shutdown().await;
-        self.give_back_at_last().await;
-        if let Err(error) = self.cx.store.flush().await {
-            tracing::error!("{error}");
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        let board = &self.shared.board;
+        match action {
+            Action::Start(subject, job) => self.start(subject, job),
+            Action::Cancel(subject) => self.cancels.get(&subject).into_iter().for_each(CancellationToken::cancel),
+            Action::SetUnsaved(name, error) => board.set_unsaved(name, error),
+            Action::SetUnchecked(name, error) => board.set_unchecked(name, error),
+            Action::SetStuck(chore, error) => board.set_error(&format!("stuck {chore:?}"), error),
+            Action::Attend { certificates, renews } => board.attend(certificates, renews),
+            Action::Log(level, certificate, message) => log(level, certificate.as_ref(), &message),
+            Action::Progress(id, progress) => {
+                self.callers.get(&id).map(|caller| caller.progress.send_replace(progress));
+            }
+            Action::Answer(id, answer) => {
+                let outcome = self.outcome_of(*answer);
+                self.callers.remove(&id).map(|caller| caller.outcome.send(outcome));
+            }
+            Action::Refreshed(id) => drop(self.readers.remove(&id).map(|reader| reader.send(()))),
+            Action::Exit => {}
         }
-        self.handle.shared.conditions.send_modify(|it| (it.keeper, it.looked_at) = (None, Some(self.cx.now())));
-        self.handle.publish().await;
+    }
+
+    fn start(&mut self, subject: Subject, job: Job) {
+        let cancel = CancellationToken::new();
+        self.cancels.insert(subject.clone(), cancel.clone());
+        let mut others = JoinSet::new();
+        if subject == Subject::Close {
+            // Callers that get no answer ask the next owner of the state.
+            (self.callers, self.readers) = Default::default();
+            std::mem::swap(&mut others, &mut self.tasks);
+        }
+        let runner = self.runner.clone();
+        self.tasks.spawn(async move {
+            others.shutdown().await;
+            supervisor::run(&runner, subject, job, cancel).await;
+        });
+    }
+
+    fn outcome_of(&self, Answer { asked, mut outcome, judged }: Answer) -> Outcome {
+        let Shared { cx, board, .. } = &*self.shared;
+        if let Some(certificates) = judged {
+            crate::status::judge_command(board, &cx.store, &asked.request, &certificates, &mut outcome, cx.now());
+        }
+        if matches!(asked.request, Request::Reload) && !outcome.misuse {
+            outcome.warnings.extend(board.warning(config::NEEDS_RESTART));
+        }
+        let mut seen = HashSet::new();
+        outcome.problems.retain(|problem| seen.insert(problem.clone()));
+        outcome
+    }
+}
+
+impl Facts for Store {
+    fn record(&self, name: &CertificateName) -> Arc<Record> {
+        self.record(name)
+    }
+
+    fn limits(&self) -> Arc<Limits> {
+        self.limits()
+    }
+
+    fn owed_commands(&self) -> Vec<Command> {
+        self.owed_commands()
+    }
+
+    fn store_needs_repair(&self) -> bool {
+        self.needs_repair()
+    }
+}
+
+fn log(level: Level, certificate: Option<&CertificateName>, message: &str) {
+    let certificate = certificate.map(CertificateName::as_str);
+    match level {
+        Level::ERROR => tracing::error!(certificate, "{message}"),
+        Level::WARN => tracing::warn!(certificate, "{message}"),
+        _ => tracing::info!(certificate, "{message}"),
     }
 }

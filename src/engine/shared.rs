@@ -1,97 +1,72 @@
-//! What the engine shares with those who only read, so that they never wait for it.
+//! An open state: what the engine shares with those who only read, so that they never wait for it.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::roster::Roster;
+use super::{Outcome, Request, config};
 use crate::challenge::Solvers;
 use crate::config::{Config, IssuerKind};
-use crate::health::{Conditions, Entry, Keeper, View};
-use crate::host::sync::locked;
+use crate::health::{Keeper, View};
 use crate::issuer::Registry;
-use crate::model::{CertificateName, Record};
+use crate::plan::roster::Roster;
 use crate::state::{self, StateDir};
+use crate::status::{self, Board, listing};
+use crate::steps::audit::Examiner;
 use crate::steps::{Context, Managed, RealEffects};
 use crate::store::StoreError;
 
-/// An open state. Whoever has one holds the state's lock.
+/// For reading a local issuer's given root, which may lie on any mount.
+const ROOT_LIMIT: Duration = Duration::from_millis(700);
+/// For listing the files of the largest host.
+const LISTING_LIMIT: Duration = Duration::from_secs(120);
+
+/// Whoever has one holds the state's lock.
 pub struct Shared {
     pub cx: Arc<Context>,
     pub(super) solvers: Arc<Solvers>,
     pub(super) registry: Arc<Registry>,
-    roster: Mutex<Arc<Roster>>,
-    /// Only `config_errors` of a rejected main file are kept here; `view` adds the rest.
-    pub(super) conditions: watch::Sender<Conditions>,
-    /// Held while `status.json` or `created.json` is rewritten.
-    pub(super) snapshots: Arc<tokio::sync::Mutex<()>>,
+    pub(super) board: Board,
+    /// Held while `status.json` is rewritten.
+    pub(super) snapshot: Arc<tokio::sync::Mutex<()>>,
+    has_worked: AtomicBool,
 }
 
 impl Shared {
-    /// `keeper` is `None` for a command that only reads.
+    /// `keeper` is `None` for a command that only reads, or has not yet been asked to change anything.
     pub async fn open(config: Arc<Config>, keeper: Option<Keeper>) -> Result<Arc<Self>, StoreError> {
         let state = StateDir::new(&config.state_dir);
         let store = state::open_store(&state).await?;
         let solvers = Arc::new(Solvers::new(&config.http01, &config.tlsalpn01));
         let registry = Arc::new(Registry::new(state.clone()));
+        let cx = Context::new(store, state, Arc::new(RealEffects), solvers.clone(), registry.clone());
+        Self::around(cx, solvers, registry, config, keeper).await.map_err(StoreError::Unavailable)
+    }
+
+    /// The steps reach the outside only through `cx`, so the simulation can put its own there.
+    pub(crate) async fn around(
+        cx: Context,
+        solvers: Arc<Solvers>,
+        registry: Arc<Registry>,
+        config: Arc<Config>,
+        keeper: Option<Keeper>,
+    ) -> Result<Arc<Self>, String> {
         registry.configure(&config);
-        let looked_at = if keeper.is_some() { None } else { state::snapshot::written_at(&state) };
-        let cx = Arc::new(Context::new(store, state, Arc::new(RealEffects), solvers.clone(), registry.clone()));
-        let conditions = watch::Sender::new(Conditions { keeper, looked_at, ..Conditions::default() });
-        let roster = Mutex::new(Arc::new(Roster { config: config.clone(), managed: Default::default() }));
-        let shared = Self { cx, solvers, registry, roster, conditions, snapshots: Arc::default() };
-        for issuer in config.issuers.values() {
-            if let IssuerKind::Local(settings) = &issuer.kind {
-                shared.set_warning(
-                    &format!("root {}", issuer.name),
-                    shared.registry.local(&issuer.name, settings).warning(),
-                );
-            }
-        }
-        shared.enrol(config).await.map_err(StoreError::Unavailable)?;
-        Ok(Arc::new(shared))
+        let board =
+            Board::new(config::roster(&cx, config, None).await?, keeper, state::snapshot::written_at(&cx.state));
+        let (cx, snapshot, has_worked) = (Arc::new(cx), Arc::default(), keeper.is_some().into());
+        Ok(Arc::new(Self { cx, solvers, registry, board, snapshot, has_worked }))
     }
 
     pub fn roster(&self) -> Arc<Roster> {
-        locked(&self.roster).clone()
+        self.board.roster()
     }
 
     /// The facts about these certificates, as the store has them.
     pub fn view(&self, certificates: &[Arc<Managed>]) -> View {
-        let store = &self.cx.store;
-        let exists = |managed: &&Arc<Managed>| !managed.standing.is_retired() || store.knows(&managed.name);
-        let entry =
-            |managed: &Arc<Managed>| Entry { standing: managed.standing.clone(), record: store.record(&managed.name) };
-        let mut view = View {
-            certificates: certificates
-                .iter()
-                .filter(exists)
-                .map(|managed| (managed.name.clone(), entry(managed)))
-                .collect(),
-            limits: store.limits(),
-            conditions: self.conditions.borrow().clone(),
-        };
-        let conditions = &mut view.conditions;
-        conditions.config_errors.extend(self.roster().config_errors());
-        conditions.store_error = store.trouble();
-        if conditions.keeper.is_some() {
-            conditions.looked_at = Some(self.cx.now());
-        } else if let Some(after) = store.owed_commands().first() {
-            let error = format!(
-                "`after` ({after}) is owed, so the server that `before` stopped may be down; `certkeeper renew` runs it"
-            );
-            conditions.errors.insert("after".into(), error);
-        }
-        for (name, Entry { record, .. }) in &view.certificates {
-            if record.ledger.published.iter().any(|published| published.trouble.is_some()) {
-                let warning = format!(
-                    "{name}: a challenge's answer could not be withdrawn; `certkeeper files {name}` lists the leftover"
-                );
-                conditions.warnings.insert(format!("leftover {name}"), warning);
-            }
-        }
-        view
+        self.board.view(&self.cx.store, certificates, self.cx.now())
     }
 
     pub fn view_all(&self) -> View {
@@ -100,54 +75,84 @@ impl Shared {
 
     /// Sets or clears something that makes the whole host unhealthy, and logs it when it is news.
     pub fn set_error(&self, subject: &str, error: Option<String>) {
-        self.conditions.send_if_modified(|conditions| {
-            let is_news = conditions.errors.get(subject) != error.as_ref();
-            match error {
-                Some(error) if is_news => {
-                    tracing::error!("{error}");
-                    conditions.errors.insert(subject.into(), error);
-                }
-                Some(_) => {}
-                None => drop(conditions.errors.remove(subject)),
-            }
-            is_news
-        });
+        self.board.set_error(subject, error);
     }
 
     /// Sets or clears something that `status` is to point out.
     pub fn set_warning(&self, subject: &str, warning: Option<String>) {
-        self.conditions.send_if_modified(|conditions| {
-            let earlier = match warning.clone() {
-                Some(warning) => conditions.warnings.insert(subject.into(), warning),
-                None => conditions.warnings.remove(subject),
-            };
-            earlier != warning
-        });
+        self.board.set_warning(subject, warning);
     }
 
-    pub(super) fn set_snag(&self, name: &CertificateName, error: Option<String>) {
-        self.conditions.send_if_modified(|conditions| {
-            let earlier = match error.clone() {
-                Some(error) => conditions.snags.insert(name.clone(), error),
-                None => conditions.snags.remove(name),
-            };
-            earlier != error
-        });
+    /// Answers a request that only reads, from the store and the files, and changes nothing.
+    /// Also says whether the files differ from the store.
+    pub async fn read(&self, request: Request) -> (Outcome, bool) {
+        let selected = match self.select(&request) {
+            Ok(selected) => selected,
+            Err(unknown) => return (Outcome::misuse(unknown), false),
+        };
+        let (mut view, cx) = (self.view(&selected), &self.cx);
+        let examiner = Examiner::new(cx.state.clone(), true, cx.now());
+        let (differs, warnings) =
+            tokio::join!(status::check_files(&mut view, &selected, &cx.effects, &examiner), self.root_warnings());
+        view.conditions.warnings.extend(warnings);
+        (self.answer(request, view).await, differs)
     }
 
-    /// Makes the roster anew, from this config and from all that the store and the files know.
-    pub(super) async fn enrol(&self, config: Arc<Config>) -> Result<Arc<Roster>, String> {
-        let state = self.cx.state.clone();
-        let mut names: BTreeSet<CertificateName> =
-            self.cx.look(move || Ok(state.folders()?)).await?.into_iter().collect();
-        names.extend(self.cx.store.names());
-        let mut slot = locked(&self.roster);
-        // One that has just left the config may have a step running, with nothing stored yet.
-        names.extend(slot.config.certificates.keys().cloned());
-        let known = names.into_iter().map(|name| -> (_, Arc<Record>) { (name.clone(), self.cx.store.record(&name)) });
-        let roster = Arc::new(Roster::new(config, known, Some(&slot)));
-        *slot = roster.clone();
-        self.conditions.send_modify(|_| ());
-        Ok(roster)
+    /// Whether this process has done more than look.
+    pub(crate) fn has_worked(&self) -> bool {
+        self.has_worked.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn begin_work(&self) {
+        if !self.has_worked.swap(true, Ordering::SeqCst) {
+            self.board.begin_work();
+        }
+    }
+
+    /// The certificates that a request which only reads is about.
+    pub(super) fn select(&self, request: &Request) -> Result<Vec<Arc<Managed>>, String> {
+        match request {
+            Request::Status { names, .. } | Request::Files { names } => self.roster().select(names),
+            Request::History { name } => self.roster().select(std::slice::from_ref(name)),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub(super) async fn answer(&self, request: Request, mut view: View) -> Outcome {
+        let (cx, state, outcome) = (&self.cx, self.cx.state.clone(), Outcome::default());
+        let answer = async {
+            Ok(match request {
+                Request::Status { config_errors, .. } => {
+                    status::add_config_errors(&mut view.conditions, config_errors);
+                    Outcome { report: Some(view.report(cx.now())), ..outcome }
+                }
+                Request::Files { names } => {
+                    let files = cx.look(move || listing::files(&state, &view, names.is_empty())).await?;
+                    Outcome { files: Some(files), ..outcome }
+                }
+                Request::History { name } => {
+                    let events = cx.store.history(&name).await.unwrap_or_default();
+                    let history = cx.look(move || listing::history(&state, &view, &name, events)).await?;
+                    Outcome { history: Some(history), ..outcome }
+                }
+                Request::AlertTest => Outcome::problem("only a daemon sends a test alert for another command"),
+                _ => Outcome { export: Some(cx.store.export().await?), ..outcome },
+            })
+        };
+        let late = |_| Err("a file system does not answer; `certkeeper status` says for which certificate".to_owned());
+        timeout(LISTING_LIMIT, answer).await.unwrap_or_else(late).unwrap_or_else(Outcome::problem)
+    }
+
+    async fn root_warnings(&self) -> Vec<(String, String)> {
+        let mut warnings = Vec::new();
+        for (name, issuer) in &self.roster().config.issuers {
+            let IssuerKind::Local(settings) = &issuer.kind else { continue };
+            let local = self.registry.local(name, settings);
+            let warning = timeout(ROOT_LIMIT, self.cx.look(move || Ok(local.warning()))).await;
+            let warning =
+                warning.map_or(Some(format!("the root of issuer {name} cannot be read in time")), |it| it.ok()?);
+            warnings.extend(warning.map(|warning| (format!("{}{name}", Board::ROOT), warning)));
+        }
+        warnings
     }
 }

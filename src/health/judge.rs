@@ -106,6 +106,9 @@ impl Case<'_> {
         if let Standing::SetAside { error, .. } = self.facts.standing {
             return failing(format!("its config file is set aside: {error}"), None);
         }
+        if let Some(error) = self.conditions.unchecked.get(self.facts.name) {
+            return failing(error.clone(), None);
+        }
         let (record, now) = (self.record(), self.facts.now);
         let need = self.need.filter(|need| need.at <= now || record.attempt.is_some())?;
         match (&record.failure, issuance::gate(self.facts, self.declaration?)) {
@@ -119,7 +122,7 @@ impl Case<'_> {
             }
             (None, _) => {}
         }
-        if let Some(error) = self.snag() {
+        if let Some(error) = self.unsaved_error() {
             return failing(error.into(), None);
         }
         if self.is_attempt_on_time() {
@@ -151,16 +154,21 @@ impl Case<'_> {
         let first = self.owed.first()?;
         let record = self.record();
         let errors = self.owed.iter().filter_map(|debt| delivery::trouble(record, &debt.consumer));
-        let errors: Vec<&str> = errors.map(|trouble| trouble.error.as_str()).chain(self.snag()).take(5).collect();
+        let errors: Vec<&str> =
+            errors.map(|trouble| trouble.error.as_str()).chain(self.unsaved_error()).take(5).collect();
         if !errors.is_empty() {
             return Verdict::because(State::Undelivered, errors.join("; "), None);
         }
-        if self.conditions.keeper.is_none() {
+        if !self.is_worked_on() {
             return Verdict::because(
                 State::Undelivered,
                 format!("{} is owed", first.consumer),
                 Some(record.changed_at),
             );
+        }
+        if let Some(end) = delivery::in_use_until(record, &self.owed).filter(|end| *end <= self.facts.now) {
+            let error = format!("the certificate in use expired at {end}, and {} has not finished", first.consumer);
+            return Verdict::because(State::Undelivered, error, Some(end));
         }
         // Room for a batch of reloads to gather, and for a slow reload.
         let overdue = record.changed_at + (record.lifetime()? / 5).clamp(5 * SECOND, 300 * SECOND);
@@ -169,7 +177,7 @@ impl Case<'_> {
     }
 
     fn renewing(&self) -> Option<Verdict> {
-        let is_under_way = self.record().attempt.is_some() && self.conditions.keeper.is_some();
+        let is_under_way = self.record().attempt.is_some() && self.is_worked_on();
         (is_under_way || !self.owed.is_empty()).then(|| Verdict::of(State::Renewing))
     }
 
@@ -219,10 +227,13 @@ impl Case<'_> {
         };
         Some(match (state, self.facts.standing, &self.record().attempt) {
             (State::Retired, ..) => format!("it is not renewed; `certkeeper remove {name}` deletes its files"),
-            (_, Standing::SetAside { .. }, _) => "mend the file; `certkeeper check` shows every error".into(),
+            (_, Standing::SetAside { .. }, _) => "fix the file; `certkeeper check` shows every error".into(),
+            (State::Failing, ..) if self.conditions.unchecked.contains_key(name) => {
+                "it is checked again as soon as possible, and the other certificates do not wait for it".into()
+            }
             (State::Undelivered, ..) => format!("the delivery is tried again {when}, with no new order"),
             (State::Renewing, _, None) => format!("{} is under way", self.owed.first()?.consumer),
-            (State::Renewing | State::Pending, _, Some(attempt)) if self.conditions.keeper.is_some() => {
+            (State::Renewing | State::Pending, _, Some(attempt)) if self.is_worked_on() => {
                 format!("revision {} is being requested from {}: {}", attempt.revision, attempt.issuer, attempt.reason)
             }
             (State::Pending, ..) if self.need?.is_renewal => {
@@ -254,7 +265,10 @@ impl Case<'_> {
 
     fn is_on_disk(&self) -> bool {
         let is_valid = self.record().usable().is_some_and(|current| current.not_after > self.facts.now);
-        is_valid && !self.owed.iter().any(|debt| matches!(debt.consumer, Consumer::Files | Consumer::Output(_)))
+        let is_checked = !self.conditions.unchecked.contains_key(self.facts.name);
+        is_valid
+            && is_checked
+            && !self.owed.iter().any(|debt| matches!(debt.consumer, Consumer::Files | Consumer::Output(_)))
     }
 
     fn notes(&self) -> Vec<String> {
@@ -285,7 +299,7 @@ impl Case<'_> {
     /// An engine is working on an attempt that is not yet late.
     fn is_attempt_on_time(&self) -> bool {
         let allowed = self.record().lifetime().map_or(600 * SECOND, |life| (life / 10).clamp(2 * SECOND, 900 * SECOND));
-        let attempt = self.record().attempt.as_ref().filter(|_| self.conditions.keeper.is_some());
+        let attempt = self.record().attempt.as_ref().filter(|_| self.is_worked_on());
         attempt.is_some_and(|attempt| self.facts.now.since(attempt.opened_at) < allowed)
     }
 
@@ -296,7 +310,11 @@ impl Case<'_> {
         }
     }
 
-    fn snag(&self) -> Option<&str> {
+    fn is_worked_on(&self) -> bool {
+        self.conditions.is_worked_on(self.facts.name)
+    }
+
+    fn unsaved_error(&self) -> Option<&str> {
         self.conditions.snags.get(self.facts.name).or(self.conditions.store_error.as_ref()).map(String::as_str)
     }
 

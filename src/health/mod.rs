@@ -4,7 +4,7 @@
 mod judge;
 mod report;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -43,8 +43,21 @@ pub struct Conditions {
     /// What is broken besides, by its subject, such as an `after` command that is owed. Any makes the host unhealthy.
     pub errors: BTreeMap<String, String>,
     pub warnings: BTreeMap<String, String>,
-    /// Steps that failed and could not even store that.
+    /// Unsaved errors: steps that failed and could not even store that.
     pub snags: BTreeMap<CertificateName, String>,
+    /// Certificates whose files could not be checked, or whose work is stuck, and why. None of them is healthy.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unchecked: BTreeMap<CertificateName, String>,
+    /// The certificates that a one-shot keeper works on. `None` is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Arc<BTreeSet<CertificateName>>>,
+}
+
+impl Conditions {
+    /// Whether an engine is running that would carry out what this certificate needs.
+    fn is_worked_on(&self, name: &CertificateName) -> bool {
+        self.keeper.is_some() && self.scope.as_ref().is_none_or(|scope| scope.contains(name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

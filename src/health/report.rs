@@ -95,28 +95,32 @@ impl Report {
         let declared = || certificates.iter().filter(|health| health.state != State::Retired);
         let mut errors = conditions.config_errors.clone();
         errors.extend(conditions.store_error.iter().chain(conditions.errors.values()).cloned());
-        let healthy = errors.is_empty() && declared().next().is_some() && declared().all(|it| it.state.is_healthy());
-        let least = if healthy { Severity::Ok } else { Severity::Warning };
 
         // A timer that runs twice a day is enough for long lifetimes, and far too little for short ones.
         let shortest = declared().filter_map(Health::lifetime).min();
         let recent = shortest.map_or(Duration::MAX, |life| life / 4).min(Duration::from_secs(2 * 86_400));
-        let attended = conditions.keeper.is_some() || conditions.looked_at.is_some_and(|at| now.since(at) < recent);
+        let daemon = conditions.keeper.is_some_and(|keeper| keeper.daemon);
+        let idle = conditions.looked_at.map(|at| now.since(at));
+        let attended = daemon || idle.is_some_and(|idle| idle < recent);
         let mut warnings: Vec<String> = conditions.warnings.values().cloned().collect();
         if declared().next().is_some() && !attended {
             let last = conditions
                 .looked_at
                 .map_or("has never run".into(), |at| format!("last ran {}", text::relative(at, now)));
-            warnings.push(format!(
+            // At this pace, a certificate would expire between two runs.
+            let is_too_long = declared().filter_map(Health::renewal_margin).any(|margin| idle > Some(margin));
+            (if is_too_long { &mut errors } else { &mut warnings }).push(format!(
                 "nothing is looking after these certificates: no daemon is running, and `renew` {last}; \
                  start `certkeeper run`, or run `certkeeper renew` from a timer"
             ));
         }
+        let healthy = errors.is_empty() && declared().next().is_some() && declared().all(|it| it.state.is_healthy());
+        let least = if healthy { Severity::Ok } else { Severity::Warning };
         Self {
             healthy,
             severity: declared().map(|health| health.severity).fold(least, Severity::max),
             config_valid: conditions.config_errors.is_empty(),
-            daemon: conditions.keeper.is_some_and(|keeper| keeper.daemon),
+            daemon,
             attended,
             last_run: conditions.looked_at,
             errors,
@@ -147,6 +151,11 @@ impl Report {
 impl Health {
     pub fn lifetime(&self) -> Option<Duration> {
         Some(self.not_after?.since(self.not_before?))
+    }
+
+    /// How long its renewal may wait.
+    fn renewal_margin(&self) -> Option<Duration> {
+        Some(self.not_after?.since(self.renew_at?)).filter(|_| self.state == State::Ok)
     }
 }
 

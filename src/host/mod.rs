@@ -3,6 +3,7 @@
 pub mod crash;
 pub mod file;
 pub mod http;
+pub(crate) mod open_files;
 pub mod process;
 pub mod procfs;
 pub mod secret;

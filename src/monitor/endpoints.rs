@@ -13,7 +13,7 @@ use crate::health::Report;
 use crate::host::sync::locked;
 
 const PLAIN: &str = "text/plain; charset=utf-8";
-/// The engine's loop comes round in milliseconds, or in seconds while it reads the files of a very large host.
+/// The engine's loop comes round in milliseconds.
 const PING_LIMIT: Duration = Duration::from_secs(20);
 /// With this many certificates, an answer costs enough that eager clients could slow the renewals down.
 const MANY: usize = 500;
@@ -30,6 +30,9 @@ impl Endpoints {
     }
 
     pub async fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+        if matches!(path, "/metrics" | "/healthz") {
+            self.handle.refresh_for_probe().await;
+        }
         let (status, content_type, body) = match path {
             _ if method != Method::GET && method != Method::HEAD => {
                 (StatusCode::METHOD_NOT_ALLOWED, PLAIN, "only GET and HEAD are served\n".into())

@@ -20,10 +20,10 @@ use super::endpoints::Endpoints;
 use super::{sleep_or_never, warn};
 use crate::challenge::port_holder;
 use crate::engine::Handle;
+use crate::host::open_files;
 use crate::host::sync::blocking;
+use crate::schedule::Sizes;
 
-/// Far more than a few scrapers and probes need, and far less than the open files that renewals need.
-const CONNECTIONS: usize = 64;
 /// Room for a proxy's headers and a browser's cookies.
 const HEADER_LIMIT: usize = 32 * 1024;
 const HEADER_TIME: Duration = Duration::from_secs(10);
@@ -33,6 +33,7 @@ const BIND_RETRY: Duration = Duration::from_secs(5);
 
 pub async fn serve(handle: Handle) {
     let endpoints = Arc::new(Endpoints::new(handle.clone()));
+    let most = Sizes::for_open_files(open_files::limit()).metrics_clients;
     let mut listeners = Listeners::default();
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
@@ -43,7 +44,7 @@ pub async fn serve(handle: Handle) {
                 Ok(stream) => {
                     open.retain(|task| !task.is_finished());
                     // The oldest makes room, so that silent clients cannot keep a scraper out.
-                    if open.len() >= CONNECTIONS && let Some(oldest) = open.pop_front() {
+                    if open.len() >= most && let Some(oldest) = open.pop_front() {
                         oldest.abort();
                     }
                     open.push_back(tasks.spawn(converse(stream, endpoints.clone())));

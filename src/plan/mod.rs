@@ -10,6 +10,7 @@ pub mod order;
 pub(crate) mod preflight;
 pub mod renewal;
 pub mod roots;
+pub(crate) mod roster;
 
 pub use declaration::{Declaration, Source, Standing};
 
@@ -26,7 +27,7 @@ pub struct Facts<'a> {
     pub urges: Urges,
 }
 
-/// What a command, or the daemon's routine, wants beyond the ordinary.
+/// Plan options: what a command, or the daemon's routine, wants beyond the ordinary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Urges {
     /// A pass tries each thing once: no back-off that begins during it ends during it.

@@ -5,13 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::StateDir;
 use crate::host::file::{self, Access, At, FileError};
+use crate::model::Timestamp;
 
 /// Room for 100,000 certificates with many names each.
 const LIMIT: u64 = 2 << 30;
@@ -27,8 +28,18 @@ struct Snapshot<'a, T> {
 /// Not synced: a crash can only leave an earlier one or none, and neither is taken for good health.
 /// One that already holds these facts only gets a new time.
 pub fn write(state: &StateDir, facts: &(impl Serialize + Hash)) -> Result<(), FileError> {
+    write_as_of(state, facts, Some(crate::host::now()))
+}
+
+/// `last_run` becomes the file's time, which `written_at` gives back.
+pub(crate) fn write_as_of(
+    state: &StateDir,
+    facts: &(impl Serialize + Hash),
+    last_run: Option<Timestamp>,
+) -> Result<(), FileError> {
     let (path, digest) = (path(state), digest(facts));
-    if touch_if_it_ends_with(&path, format!("\"digest\":{digest}}}").as_bytes()).is_some() {
+    let time = UNIX_EPOCH + last_run.unwrap_or_default().since(Timestamp::default());
+    if touch_if_it_ends_with(&path, format!("\"digest\":{digest}}}").as_bytes(), time).is_some() {
         return Ok(());
     }
     let temporary = file::temporary_beside(&path);
@@ -37,7 +48,7 @@ pub fn write(state: &StateDir, facts: &(impl Serialize + Hash)) -> Result<(), Fi
         .map_err(std::io::Error::from)
         .and_then(|()| writer.flush());
     // `written_at` is compared with our clock, so it is set by ours.
-    let _ = writer.get_ref().set_modified(SystemTime::now());
+    let _ = writer.get_ref().set_modified(time);
     if written.is_err() {
         let _ = std::fs::remove_file(&temporary);
     }
@@ -48,9 +59,9 @@ pub fn read<T: DeserializeOwned>(state: &StateDir) -> Result<Option<T>, FileErro
     Ok(file::if_present(file::read(&path(state), LIMIT))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }
 
-/// When an engine last ran, or last had news.
-pub fn written_at(state: &StateDir) -> Option<crate::model::Timestamp> {
-    Some(std::fs::metadata(path(state)).ok()?.modified().ok()?.into())
+/// When `renew` last ran, or the daemon last had news.
+pub fn written_at(state: &StateDir) -> Option<Timestamp> {
+    std::fs::metadata(path(state)).ok()?.modified().ok().filter(|time| *time != UNIX_EPOCH).map(Timestamp::from)
 }
 
 /// It differs after each boot, since a power cut may have left holes in a file that was not synced.
@@ -60,11 +71,11 @@ fn digest(facts: &impl Hash) -> u64 {
     hasher.finish()
 }
 
-fn touch_if_it_ends_with(path: &Path, end: &[u8]) -> Option<()> {
+fn touch_if_it_ends_with(path: &Path, end: &[u8], time: SystemTime) -> Option<()> {
     let found = path.symlink_metadata().ok().filter(|it| it.is_file() && it.mode() & 0o777 == Access::PUBLIC.mode)?;
     let (file, mut tail) = (File::open(path).ok()?, vec![0; end.len()]);
     file.read_exact_at(&mut tail, found.len().checked_sub(end.len() as u64)?).ok()?;
-    (tail == end).then(|| file.set_modified(SystemTime::now()).ok())?
+    (tail == end).then(|| file.set_modified(time).ok())?
 }
 
 fn path(state: &StateDir) -> PathBuf {

@@ -4,36 +4,42 @@
 pub mod advice;
 mod answers;
 pub mod audit;
+pub(crate) mod command;
 mod effects;
+pub(crate) mod inspect;
 pub mod install;
 pub mod issuance;
 mod order;
 pub(crate) mod order_hooks;
 pub mod outputs;
+pub(crate) mod owned;
+pub(crate) mod owner;
 pub mod ports;
 pub(crate) mod preflight;
 pub mod removal;
 pub mod requests;
 pub mod services;
 mod stop;
+pub(crate) mod upkeep;
 pub mod verify;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 pub use effects::{Effects, RealEffects};
 
+pub use crate::plan::roster::Managed;
+
 use crate::challenge::Solver;
-use crate::config::Certificate;
 use crate::host::sync::{KeyedMutex, locked, stall};
 use crate::issuer::Issuers;
 use crate::model::{CertificateName, Timestamp};
 use crate::plan::backoff::{self, Cost};
 use crate::plan::delivery::Debt;
-use crate::plan::{Facts, Standing, Urges};
+use crate::plan::{Facts, Urges};
 use crate::state::StateDir;
 use crate::store::{Delivered, Store, StoreError};
 
@@ -44,24 +50,17 @@ pub struct Context {
     pub effects: Arc<dyn Effects>,
     pub solver: Arc<dyn Solver>,
     pub issuers: Arc<dyn Issuers>,
-    /// Steps share it while they change files; a backup takes it for itself.
+    /// Held for writing while `created.json` is rewritten.
     pub files: Arc<tokio::sync::RwLock<()>>,
     /// Held while a certificate's `ledger.json` is brought up to the store.
     ledgers: KeyedMutex<CertificateName>,
+    /// Set by whoever has locked the state.
+    pub(crate) locked: OnceLock<owner::LockFile>,
     borrowed: tokio::sync::Mutex<ports::Borrowed>,
     batches: order_hooks::Batches,
     recent_reloads: verify::RecentReloads,
     /// How long each CA tends to take to validate (`true`) and to issue.
     delays: Mutex<HashMap<(String, bool), Duration>>,
-}
-
-/// A certificate that is declared, or that the state knows.
-#[derive(Clone, Debug)]
-pub struct Managed {
-    pub name: CertificateName,
-    pub standing: Standing,
-    /// Present exactly when the standing has a declaration.
-    pub certificate: Option<Arc<Certificate>>,
 }
 
 /// The engine's hold on one running step.
@@ -73,7 +72,7 @@ pub struct Control {
     pub step_aside: Arc<dyn Fn() + Send + Sync>,
 }
 
-/// Why a step ended with no outcome to store.
+/// A step error: why it ended with no outcome to store.
 #[derive(Debug, thiserror::Error)]
 pub enum Halt {
     #[error("it was interrupted")]
@@ -84,7 +83,7 @@ pub enum Halt {
     Disk(String),
 }
 
-/// What a step has to say to the command that waits for it.
+/// Messages: what a step has to say to the command that waits for it.
 #[derive(Clone, Debug, Default)]
 pub struct Said {
     pub lines: Vec<String>,
@@ -99,8 +98,21 @@ impl Context {
         solver: Arc<dyn Solver>,
         issuers: Arc<dyn Issuers>,
     ) -> Self {
-        let (files, ledgers, borrowed, batches, recent_reloads, delays) = Default::default();
-        Self { store, state, effects, solver, issuers, files, ledgers, borrowed, batches, recent_reloads, delays }
+        let (files, ledgers, locked, borrowed, batches, recent_reloads, delays) = Default::default();
+        Self {
+            store,
+            state,
+            effects,
+            solver,
+            issuers,
+            files,
+            ledgers,
+            locked,
+            borrowed,
+            batches,
+            recent_reloads,
+            delays,
+        }
     }
 
     pub fn now(&self) -> Timestamp {
@@ -119,16 +131,16 @@ impl Context {
         })
     }
 
-    /// Blocking work that changes files. It is never cancelled, so nothing else meets it half done.
+    /// A blocking write. It is never cancelled, so nothing else meets it half done.
     pub async fn disk<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
-        let _shared = self.files.read().await;
-        self.look(work).await
+        let lock = self.locked.get().cloned();
+        self.look(move || lock.map_or(Ok(()), |lock| lock.check()).and_then(|()| work())).await
     }
 
-    /// Blocking work that changes nothing.
+    /// A blocking read.
     pub async fn look<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, String> + Send + 'static,

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::Context;
+use super::{Context, order_hooks};
 use crate::challenge::{Lease, ListenError, Port};
 use crate::config::{Certificate, Method};
 use crate::model::{Command, Fingerprint};
@@ -15,11 +15,11 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(90);
 const RELEASE_POLL: Duration = Duration::from_millis(50);
 const RELEASE_POLLS: u32 = 100;
 
-/// What became of each `before` in this batch, so that it runs once.
+/// For each `before` in this batch, its `after` and what became of it, so that it runs once.
 #[derive(Default)]
-pub(super) struct Borrowed(HashMap<Fingerprint, Result<(), String>>);
+pub(super) struct Borrowed(HashMap<Fingerprint, (Fingerprint, Result<(), String>)>);
 
-/// The listeners that a certificate's names are proved by.
+/// The listeners that a certificate's names are validated through.
 pub fn needed(certificate: &Certificate) -> BTreeSet<Port> {
     let ports = certificate.request.names.iter().filter_map(|name| match certificate.challenge.method(name) {
         Method::HttpListener => Some(Port::Http),
@@ -36,11 +36,11 @@ pub(super) async fn listen(cx: &Context, certificate: &Certificate) -> Result<Ve
         let lease = match (cx.solver.listen(port).await, &certificate.challenge.before, &certificate.challenge.after) {
             (Err(ListenError::Taken(_)), Some(before), Some(after)) => {
                 match borrowed.0.entry(before.fingerprint()) {
-                    Entry::Occupied(earlier) => earlier.get().clone()?,
+                    Entry::Occupied(earlier) => earlier.get().1.clone()?,
                     Entry::Vacant(slot) => {
                         // Only an owed `after` ends the batch, so nothing is remembered without one.
                         cx.store.owe_command(after).await?;
-                        slot.insert(borrow(cx, port, before).await).clone()?;
+                        slot.insert((after.fingerprint(), borrow(cx, port, before).await)).1.clone()?;
                     }
                 }
                 cx.solver.listen(port).await
@@ -52,24 +52,31 @@ pub(super) async fn listen(cx: &Context, certificate: &Certificate) -> Result<Ve
     Ok(leases)
 }
 
-/// Runs every `after` that is owed. The listeners are closed by now, and none can bind meanwhile.
+/// The commands that may start a server which this certificate's order has stopped to get its port.
+pub(crate) fn restart_commands(certificate: &Certificate) -> Vec<Command> {
+    let commands = certificate.challenge.after.iter().cloned().chain(order_hooks::closing_commands(certificate));
+    if needed(certificate).is_empty() { Vec::new() } else { commands.collect() }
+}
+
+/// Runs every `after` that is owed. The listeners are closed by now.
 pub async fn give_back(cx: &Context) -> Result<(), String> {
-    let mut borrowed = cx.borrowed.lock().await;
-    borrowed.0.clear();
     let mut result = Ok(());
     for after in cx.store.owed_commands() {
-        match cx.effects.run(&after, COMMAND_TIMEOUT).await {
-            Ok(()) => {
-                tracing::info!("ran `after` ({after}) to give the port back");
-                // If this is not stored, the next start runs it once more, which is harmless.
-                let _ = cx.store.command_ran(&after).await;
-            }
-            Err(error) => {
-                result = Err(format!("`after` failed, so the server that `before` stopped may be down: {error}"))
-            }
-        }
+        result = run_owed(cx, &after).await.and(result);
     }
     result
+}
+
+/// Runs an `after` or `after_order` that is owed. While a `before` is undone, no listener can bind.
+pub(crate) async fn run_owed(cx: &Context, after: &Command) -> Result<(), String> {
+    let mut borrowed = cx.borrowed.lock().await;
+    let earlier = borrowed.0.len();
+    borrowed.0.retain(|_, (undone_by, _)| *undone_by != after.fingerprint());
+    let _borrowed = (borrowed.0.len() != earlier).then_some(borrowed);
+    let result = order_hooks::close(cx, after).await;
+    result.map_err(|error| format!("`after` failed, so the server that `before` stopped may be down: {error}"))?;
+    tracing::info!("ran `after` ({after})");
+    Ok(())
 }
 
 async fn borrow(cx: &Context, port: Port, before: &Command) -> Result<(), String> {

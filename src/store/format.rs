@@ -18,7 +18,7 @@ pub type Migration = fn(&mut Export) -> Result<(), String>;
 pub type Export = BTreeMap<String, Value>;
 
 /// Written in the same batch as a migration's changes, so it says how far an interrupted upgrade got.
-const FORMAT_KEY: &str = "format";
+pub(super) const FORMAT_KEY: &str = "format";
 
 /// `None` for a database that is new.
 pub async fn stored_format(kv: &dyn KeyValue) -> Result<Option<u32>, StoreError> {

@@ -9,6 +9,7 @@ mod limits;
 mod memory;
 mod ownership;
 mod preflight;
+mod refill;
 mod sled;
 mod transaction;
 
@@ -53,6 +54,8 @@ struct Cache {
     owners: HashMap<PathBuf, CertificateName>,
     limits: Arc<Limits>,
     owed_commands: Vec<Command>,
+    /// The database's generation that is known to hold all of this.
+    filled: Option<u64>,
     /// Why the last write failed; `None` once one has succeeded.
     trouble: Option<String>,
     changes: tokio::sync::watch::Sender<()>,
@@ -67,6 +70,7 @@ impl Store {
         let owed_commands = store.table::<Command>(OWED_COMMANDS).await?;
         {
             let mut cache = store.cache();
+            cache.filled = Some(store.kv.generation());
             cache.records.reserve(records.len());
             for (key, record) in records {
                 if let Ok(name) = key.parse::<CertificateName>() {

@@ -33,7 +33,7 @@ impl Draft {
     /// Counts a failure. One that repeats is told briefly, and ever more rarely.
     pub(super) fn count_failure(&mut self, earlier: Option<&Trouble>, trouble: &Trouble, logged: bool) {
         self.record.failures += 1;
-        if earlier.is_none_or(|earlier| earlier.error != trouble.error) {
+        if earlier.is_none_or(|earlier| !text::is_alike(&earlier.error, &trouble.error)) {
             self.add_event(EventKind::Error, &trouble.error, logged);
         } else if trouble.count.is_power_of_two() {
             let message = format!("failed {} times in a row: {}", trouble.count, text::one_line(&trouble.error, 60));
@@ -128,12 +128,31 @@ impl Store {
         Ok(())
     }
 
-    async fn reread(&self, name: &CertificateName, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    /// Takes the record from the database, unless that has fallen behind memory, and returns what the database has.
+    pub(super) async fn reread(&self, name: &CertificateName, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let bytes = self.kv.read(key).await?;
-        let record = bytes.as_ref().and_then(|bytes| serde_json::from_slice(bytes).ok());
-        self.cache().set(name, record.map(Arc::new));
+        let stored: Option<Record> = bytes.as_ref().and_then(|bytes| serde_json::from_slice(bytes).ok());
+        let mut cache = self.cache();
+        let is_lost = cache.filled != Some(self.kv.generation());
+        let is_behind = match (cache.records.get(name), &stored) {
+            (Some(known), Some(stored)) => {
+                progress(stored) < progress(known) || (is_lost && progress(stored) == progress(known))
+            }
+            (Some(_), None) => true,
+            (None, _) => is_lost,
+        };
+        if !is_behind {
+            cache.set(name, stored.map(Arc::new));
+        } else if !is_lost {
+            cache.filled = None;
+        }
         Ok(bytes)
     }
+}
+
+/// Counters that only rise.
+fn progress(record: &Record) -> (u64, u64, Revision) {
+    (record.events, record.failures, record.counter)
 }
 
 fn history_key(name: &CertificateName, number: u64) -> String {

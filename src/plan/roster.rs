@@ -4,13 +4,45 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::config::{Config, SetAside};
+use super::{Declaration, Standing};
+use crate::config::{Certificate, Config, SetAside};
 use crate::model::{CertificateName, Record, text};
-use crate::plan::{Declaration, Standing};
-use crate::steps::Managed;
 
 type Members = BTreeMap<CertificateName, Arc<Managed>>;
 
+/// A certificate that is declared, or that the state knows.
+#[derive(Clone, Debug)]
+pub struct Managed {
+    pub name: CertificateName,
+    pub standing: Standing,
+    /// Present exactly when the standing has a declaration.
+    pub certificate: Option<Arc<Certificate>>,
+}
+
+/// What a new config means for a certificate that it changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Edit {
+    Retired,
+    /// An order that is under way is no longer as declared.
+    Order,
+    Other,
+}
+
+impl Edit {
+    pub(crate) fn between(old: &Arc<Managed>, new: &Arc<Managed>) -> Option<Self> {
+        let order = |it: &Managed| {
+            it.certificate.as_ref().map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone()))
+        };
+        match Arc::ptr_eq(old, new) {
+            true => None,
+            false if new.standing.is_retired() && !old.standing.is_retired() => Some(Self::Retired),
+            false if order(old) != order(new) => Some(Self::Order),
+            false => Some(Self::Other),
+        }
+    }
+}
+
+/// The certificate set.
 pub struct Roster {
     pub config: Arc<Config>,
     pub managed: Members,
@@ -81,7 +113,7 @@ impl Roster {
     }
 }
 
-pub(super) fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<Managed>>, String> {
+pub(crate) fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<Managed>>, String> {
     if names.is_empty() {
         return Ok(managed.values().cloned().collect());
     }

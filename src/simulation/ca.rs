@@ -5,30 +5,39 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::config;
+use crate::issuer::{Issuer, Issuers, Order};
+use crate::model::order::*;
+use crate::model::{ChallengeKind, Fingerprint, KeyType, OrderRef, Request, Timestamp};
+use crate::pki::{Chain, Key, Leaf, Root};
 use async_trait::async_trait;
-use certkeeper::config;
-use certkeeper::issuer::{Issuer, Issuers, Order};
-use certkeeper::model::order::*;
-use certkeeper::model::{ChallengeKind, Fingerprint, KeyType, OrderRef, Request, Timestamp};
-use certkeeper::pki::{Chain, Key, Root};
 
-use crate::world::{Facts, World, label};
+use super::world::{Facts, Stuck, World, label};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-pub struct CaState {
+pub(super) struct CaState {
     root: Root,
     orders: BTreeMap<u64, Placed>,
     placed: u64,
     down_until: Timestamp,
     /// For each certificate: no new order before then.
     limited_until: BTreeMap<String, Timestamp>,
-    /// For each certificate: what was issued, is not on disk yet, and has no excuse for being left.
-    pub unclaimed: BTreeMap<String, Fingerprint>,
+    /// For each certificate: what was issued, and is not on disk yet.
+    unclaimed: BTreeMap<String, Unclaimed>,
+    /// For each certificate: the last order that may be given up, because of an edit or a rollback.
+    excused_up_to: BTreeMap<String, u64>,
+    /// Those with a rollback under way.
+    pub excused: Vec<&'static str>,
     /// Certificates that must never be installed.
     pub wrong: Vec<Fingerprint>,
     /// The start of each certificate's validity, by its ARI identifier.
     starts: BTreeMap<String, Timestamp>,
+}
+
+struct Unclaimed {
+    order: u64,
+    leaf: Leaf,
 }
 
 struct Placed {
@@ -41,8 +50,34 @@ struct Placed {
 impl CaState {
     pub fn new(now: Timestamp) -> Self {
         let root = Root::generate("simulation", now, 100 * 365 * 24 * HOUR).unwrap();
-        let (orders, limited_until, unclaimed, wrong, starts) = Default::default();
-        Self { root, orders, placed: 0, down_until: now, limited_until, unclaimed, wrong, starts }
+        let (orders, limited_until, unclaimed, excused_up_to, excused, wrong, starts) = Default::default();
+        Self {
+            root,
+            orders,
+            placed: 0,
+            down_until: now,
+            limited_until,
+            unclaimed,
+            excused_up_to,
+            excused,
+            wrong,
+            starts,
+        }
+    }
+
+    pub fn excuse(&mut self, name: &str) {
+        self.excused_up_to.insert(name.to_owned(), self.placed);
+    }
+
+    pub fn claim(&mut self, name: &str, fingerprint: Fingerprint) {
+        self.unclaimed.retain(|of, unclaimed| of != name || unclaimed.leaf.fingerprint != fingerprint);
+    }
+
+    /// Whether an earlier certificate for the same names could still be used in the place of this one.
+    fn is_second(&self, name: &str, leaf: &Leaf, now: Timestamp) -> bool {
+        let is_excused = |order| self.excused.contains(&name) || Some(&order) <= self.excused_up_to.get(name);
+        let is_usable = |it: &Unclaimed| it.leaf.names == leaf.names && it.leaf.not_after > now;
+        self.unclaimed.get(name).is_some_and(|earlier| is_usable(earlier) && !is_excused(earlier.order))
     }
 
     /// A client that has lost its store may have forgotten a `Retry-After`.
@@ -54,22 +89,24 @@ impl CaState {
 impl World {
     /// One request: it may be refused, or take effect and lose its answer.
     async fn request<T>(&self, effect: impl FnOnce(&mut Facts) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.latency().await;
+        self.may_hang("slow CA", 40, Duration::from_secs(90)).await;
         let result = {
             let mut facts = self.facts();
-            if facts.strikes("outage", 300) {
+            if facts.strikes("outage", 150) {
                 // Long enough to cost a certificate now and then.
-                facts.ca.down_until = facts.now + facts.lifetime.min(24 * HOUR).mul_f64(facts.rng.f64());
+                facts.ca.down_until = facts.now() + (facts.lifetime / 3).mul_f64(facts.rng.f64());
             }
             if facts.strikes("CA forgets", 1000) {
                 facts.ca.orders.clear();
                 facts.ca.unclaimed.clear();
             }
-            match facts.now < facts.ca.down_until {
+            match facts.now() < facts.ca.down_until {
                 true => Err(Fault::new(FaultKind::Unreachable, "connection refused")),
                 false => effect(&mut facts),
             }
         };
-        self.may_crash().await;
+        self.latency().await;
         let kind = [FaultKind::Lost, FaultKind::TimedOut][self.facts().rng.usize(..2)];
         if self.strikes("lost answer", 12) { Err(Fault::new(kind, "no answer")) } else { result }
     }
@@ -89,16 +126,18 @@ impl Issuer for World {
 
     async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
         let name = label(&request.names);
+        self.while_stuck(Stuck::Order, &name).await;
         if self.strikes("rate limit", 40) {
             let kind = FaultKind::RateLimited { scope: Scope::Request, retry_after: Some(HOUR) };
             let mut facts = self.facts();
-            let until = facts.now + HOUR;
+            let until = facts.now() + HOUR;
             facts.ca.limited_until.insert(format!("{:?}", request.name_set()), until);
             return Err(Fault::new(kind, "too many certificates"));
         }
         let place = |facts: &mut Facts| {
             let limited_until = facts.ca.limited_until.get(&format!("{:?}", request.name_set()));
-            assert!(limited_until.is_none_or(|until| *until <= facts.now), "{name} did not obey a Retry-After");
+            let is_allowed = limited_until.is_none_or(|until| *until <= facts.now());
+            facts.require(is_allowed, || format!("{name} did not obey a Retry-After"));
             facts.ca.placed += 1;
             let authorizations = vec![AuthorizationStatus::Pending { error: None }; request.names.len()];
             facts.ca.orders.insert(facts.ca.placed, Placed { request: request.clone(), authorizations, issued: None });
@@ -183,7 +222,7 @@ impl Order for Handle {
     }
 
     async fn refresh(&mut self) -> Result<(), Fault> {
-        self.status = self.ask(|facts, order| Ok(order.status(facts.now))).await?;
+        self.status = self.ask(|facts, order| Ok(order.status(facts.now()))).await?;
         Ok(())
     }
 
@@ -209,7 +248,8 @@ impl Order for Handle {
     async fn validate(&mut self, index: usize, _: ChallengeKind) -> Result<(), Fault> {
         let token = format!("{}-{index}", self.id);
         self.ask(|facts, order| {
-            assert!(facts.zone.contains(&token), "the CA was told to validate before the answer was published");
+            let is_published = facts.services.zone.contains(&token);
+            facts.require(is_published, || "the CA was told to validate before the answer was published".into());
             let has_failed = facts.strikes("failed validation", 25);
             order.authorizations[index] =
                 if has_failed { AuthorizationStatus::Failed("SERVFAIL".into()) } else { AuthorizationStatus::Valid };
@@ -227,9 +267,10 @@ impl Order for Handle {
     }
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+        let id = self.id;
         let finalize = |facts: &mut Facts, order: &mut Placed| {
-            if order.status(facts.now) != OrderStatus::Ready {
-                return Err(Fault::new(FaultKind::Refused, "(orderNotReady)"));
+            if order.status(facts.now()) != OrderStatus::Ready {
+                return Err(Fault::new(FaultKind::OrderNotReady, "the order is not ready"));
             }
             let is_wrong = facts.strikes("wrong certificate", 60);
             let csr = if is_wrong {
@@ -237,20 +278,21 @@ impl Order for Handle {
             } else {
                 csr.to_vec()
             };
-            let pem = facts.ca.root.sign(&csr, &order.request, facts.now, facts.lifetime).unwrap();
+            let pem = facts.ca.root.sign(&csr, &order.request, facts.now(), facts.lifetime).unwrap();
             let chain = Chain::from_pem(pem.as_bytes()).unwrap();
             let (name, leaf) = (label(&order.request.names), chain.leaf());
 
-            assert!(!facts.ca.unclaimed.contains_key(&name), "{name} was issued twice for one revision");
+            let is_second = facts.ca.is_second(&name, leaf, facts.now());
+            facts.require(!is_second, || format!("{name} was issued twice for one revision"));
             match is_wrong {
                 true => facts.ca.wrong.push(leaf.fingerprint),
-                false => drop(facts.ca.unclaimed.insert(name, leaf.fingerprint)),
+                false => drop(facts.ca.unclaimed.insert(name, Unclaimed { order: id, leaf: leaf.clone() })),
             }
             facts.ca.starts.insert(leaf.ari_id.clone().unwrap(), leaf.not_before);
             facts.count("issuance");
             let delay = if facts.strikes("slow issuance", 10) { HOUR.mul_f64(facts.rng.f64()) } else { Duration::ZERO };
-            order.issued = Some((facts.now + delay, chain));
-            Ok(order.status(facts.now))
+            order.issued = Some((facts.now() + delay, chain));
+            Ok(order.status(facts.now()))
         };
         self.status = self.ask(finalize).await?;
         Ok(())

@@ -27,7 +27,7 @@ pub enum Request {
     Files {
         names: Vec<CertificateName>,
     },
-    /// The store's contents. The state's files stand still until the caller hangs up.
+    /// The store's contents.
     Export,
     Reload,
     Renew(Renew),
@@ -66,17 +66,37 @@ pub enum Request {
         add: Vec<(PathBuf, String)>,
         drop: Vec<PathBuf>,
     },
+    /// Forgets what could not be cleaned up outside.
+    ForgetLeftovers {
+        names: Vec<CertificateName>,
+    },
+    /// Makes the daemon send a test alert, from inside its sandbox.
+    AlertTest,
 }
 
 impl Request {
     /// Whether its pass must cause no order.
     pub fn only_delivers(&self) -> bool {
-        matches!(self, Self::Deploy { .. } | Self::Deliver { .. } | Self::Rollback { .. })
+        matches!(
+            self,
+            Self::Deploy { .. } | Self::Deliver { .. } | Self::Rollback { .. } | Self::ForgetLeftovers { .. }
+        )
     }
 
     /// Whether it is answered at once, beside whatever else is going on.
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Status { .. } | Self::History { .. } | Self::Files { .. } | Self::Export)
+        matches!(self, Self::Status { .. } | Self::History { .. } | Self::Files { .. } | Self::Export | Self::AlertTest)
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        matches!(self, Self::Renew(renew) if renew.dry_run)
+    }
+
+    /// Whether the health of its certificates decides its exit code.
+    pub(crate) fn is_judged_by_health(&self) -> bool {
+        let delivers =
+            matches!(self, Self::Renew(_) | Self::Deploy { .. } | Self::Rollback { .. } | Self::Revoke { .. });
+        delivers && !self.is_dry_run()
     }
 }
 

@@ -1,0 +1,57 @@
+//! The job that reads the config: on a signal or an edit, and before each command that changes something.
+
+use std::sync::Arc;
+
+use super::{Outcome, Shared};
+use crate::config::{self, Config};
+use crate::plan::roster::Roster;
+use crate::steps::{Context, owner};
+
+/// The subject of the warning about keys that a running daemon cannot change.
+pub(super) const NEEDS_RESTART: &str = "restart";
+
+/// A bad main file leaves the last good config at work. With `is_fresh`, the one at hand has just been read.
+pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Roster>, Box<Outcome>> {
+    let (cx, earlier) = (&shared.cx, shared.roster());
+    let (state, path) = (cx.state.clone(), earlier.config.path.clone());
+    let read = move || Ok(owner::claim(&state, &path).map(|()| (!is_fresh).then(|| config::load(&path))));
+    let loaded = cx.look(read).await.map_err(Outcome::problem)?.map_err(|other| Outcome::misuse(other.to_string()))?;
+    let Some(loaded) = loaded else { return Ok(earlier) };
+
+    let problems = loaded.as_ref().err().into_iter().flat_map(|rejected| &rejected.problems);
+    let errors: Vec<String> = problems.map(|problem| problem.summary()).collect();
+    errors.iter().for_each(|error| tracing::error!("the config was rejected, and the last good one goes on: {error}"));
+    shared.board.set_config_errors(errors.clone());
+    let Ok(mut config) = loaded else {
+        return Err(Outcome { misuse: true, problems: errors, ..Outcome::default() }.into());
+    };
+    let new_warnings = config.warnings.iter().filter(|warning| !earlier.config.warnings.contains(warning));
+    new_warnings.for_each(|warning| tracing::warn!("{}", warning.summary()));
+
+    let state_dir = &earlier.config.state_dir;
+    let moved = (config.state_dir != *state_dir).then(|| {
+        format!("`state_dir` needs a restart of certkeeper to change; until then it stays {}", state_dir.display())
+    });
+    moved.iter().for_each(|warning| tracing::warn!("{warning}"));
+    shared.set_warning(NEEDS_RESTART, moved);
+    config.state_dir.clone_from(state_dir);
+
+    let roster = roster(cx, Arc::new(config), Some(&earlier)).await;
+    shared.set_error("state", roster.as_ref().err().cloned());
+    let roster = Arc::new(roster.map_err(Outcome::problem)?);
+    shared.solvers.configure(&roster.config.http01, &roster.config.tlsalpn01);
+    shared.registry.configure(&roster.config);
+    shared.board.set_roster(roster.clone());
+    Ok(roster)
+}
+
+/// The certificates of this config, and all that the store and the files know.
+pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&Roster>) -> Result<Roster, String> {
+    let state = cx.state.clone();
+    let mut names = cx.look(move || Ok(state.folders()?)).await?;
+    names.extend(cx.store.names());
+    // One that has just left the config may have a step running, with nothing stored yet.
+    names.extend(earlier.iter().flat_map(|earlier| earlier.config.certificates.keys().cloned()));
+    names.retain(|name| !config.certificates.contains_key(name));
+    Ok(Roster::new(config, names.into_iter().map(|name| (name.clone(), cx.store.record(&name))), earlier))
+}

@@ -1,0 +1,168 @@
+//! Which step each job runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::{BoxFuture, join_all};
+use tokio_util::sync::CancellationToken;
+
+use super::{Handle, Shared, config};
+use crate::model::{CertificateName, Command};
+use crate::schedule::{Chore, Ending, Event, Inspected, Job, Pace, Subject, Work};
+use crate::status::Board;
+use crate::steps::audit::Examiner;
+use crate::steps::inspect::{self, Look};
+use crate::steps::upkeep::{self, HeldPort};
+use crate::steps::{self, Context, Control, Halt, Managed, Said, command, ports};
+use crate::store::StoreError;
+
+/// Inspections that their batch had to leave behind.
+pub(super) type Hung = Vec<(CertificateName, BoxFuture<'static, ()>)>;
+
+pub(super) struct Runner {
+    handle: Handle,
+    is_config_fresh: AtomicBool,
+    held_port: HeldPort,
+}
+
+impl Runner {
+    pub(super) fn new(handle: Handle, is_config_fresh: bool) -> Self {
+        Self { handle, is_config_fresh: is_config_fresh.into(), held_port: HeldPort::default() }
+    }
+
+    pub(super) fn send(&self, event: Event) {
+        self.handle.send(event);
+    }
+
+    /// Each kind is boxed, so that a job is no larger than its own kind needs.
+    pub(super) async fn run(&self, subject: &Subject, job: Job, cancel: &CancellationToken, hung: &mut Hung) -> Ending {
+        let shared = self.handle.shared();
+        let cx = &*shared.cx;
+        match job {
+            Job::Step(work, managed, urges) => {
+                let (handle, subject) = (self.handle.clone(), subject.clone());
+                let step_aside = Arc::new(move || handle.send(Event::Pace(subject.clone(), Pace::Waiting)));
+                Ending::Step(step(cx, work, &managed, &Control { urges, cancel: cancel.clone(), step_aside }).await)
+            }
+            Job::Inspect(certificates) => Ending::Inspected(Box::pin(inspect(cx, certificates, hung)).await),
+            Job::Reload(service, debts) => {
+                let unsaved = Box::pin(steps::services::reload(cx, service, debts)).await;
+                Ending::Reloaded(unsaved.into_iter().map(|(name, error)| (name, error.to_string())).collect())
+            }
+            Job::Command(asked, selected) => {
+                let config = self.handle.config();
+                let (outcome, skipped) =
+                    Box::pin(command::store_change(cx, &shared.registry, &config, *asked, selected)).await;
+                Ending::Stored(outcome.into(), skipped)
+            }
+            Job::Chore(chore) => Box::pin(self.chore(shared, chore)).await,
+            Job::Close(owed) => {
+                Box::pin(self.close(shared, owed)).await;
+                Ending::Chore { problem: None, again_at: None }
+            }
+        }
+    }
+
+    async fn chore(&self, shared: &Shared, chore: Chore) -> Ending {
+        let (Shared { cx, board, registry, solvers, .. }, roster) = (shared, shared.roster());
+        let as_error = |subject: &str, result: Result<(), String>| {
+            board.set_error(subject, result.clone().err());
+            result
+        };
+        let mut again_at = None;
+        let result = match chore {
+            Chore::Config => {
+                return Ending::Config(config::read(shared, self.is_config_fresh.swap(false, Ordering::SeqCst)).await);
+            }
+            Chore::Roots(issuer) => {
+                let rotated = upkeep::rotate_roots(cx, registry, &roster, &issuer).await.transpose();
+                let warning =
+                    rotated.as_ref().map_or_else(|error| Some(error.clone()), |it| it.as_ref()?.warning.clone());
+                board.set_warning(&format!("{}{issuer}", Board::ROOT), warning);
+                again_at = rotated.map_or(Some(cx.now() + upkeep::ROOTS_RETRY), |it| it?.next);
+                Ok(())
+            }
+            Chore::Store => upkeep::repair_store(cx).await,
+            Chore::Stateless => as_error("stateless", upkeep::set_stateless(registry, solvers, &roster.config).await),
+            Chore::Port => as_error("port", self.held_port.follow(cx, &roster.config.http01).await),
+            Chore::After(fingerprint) => {
+                let owed = cx.store.owed_commands().into_iter().find(|command| command.fingerprint() == fingerprint);
+                match owed {
+                    Some(command) => run_owed(shared, &command).await,
+                    None => Ok(()),
+                }
+            }
+            Chore::Contact(issuer) => {
+                let result = upkeep::update_contact(cx, &roster.config, &issuer).await;
+                board.set_warning(&format!("{}{issuer}", Board::CONTACT), result.clone().err());
+                result
+            }
+        };
+        Ending::Chore { problem: result.err(), again_at }
+    }
+
+    async fn close(&self, shared: &Shared, owed: Vec<Command>) {
+        let cx = &shared.cx;
+        self.held_port.release();
+        shared.solvers.closed().await;
+        for command in &owed {
+            let _ = run_owed(shared, command).await;
+        }
+        // A state directory that was replaced is another owner's.
+        if cx.disk(|| Ok(())).await.is_ok()
+            && let Err(error) = cx.store.flush().await.and(cx.store.refill().await)
+        {
+            tracing::error!("{error}");
+        }
+        shared.board.end_work(cx.now());
+        self.handle.publish().await;
+    }
+}
+
+async fn step(cx: &Context, work: Work, managed: &Managed, control: &Control) -> Result<Said, Halt> {
+    let silently = |result: Result<(), Halt>| result.map(|()| Said::default());
+    match work {
+        Work::Issue => silently(Box::pin(steps::issuance::issue(cx, managed, control)).await),
+        Work::DryRun => Box::pin(steps::issuance::rehearse(cx, managed, control)).await,
+        Work::CleanUp => Box::pin(steps::issuance::tidy(cx, managed, control)).await,
+        Work::RenewalInfo => silently(Box::pin(steps::advice::ask(cx, managed, control)).await),
+        Work::Files => silently(Box::pin(steps::install::files(cx, managed, control)).await),
+        Work::Hook => silently(Box::pin(steps::services::hook(cx, managed, control)).await),
+        Work::Verify => silently(Box::pin(steps::verify::verify(cx, managed, control)).await),
+    }
+}
+
+/// Lets the files correct these certificates' records.
+async fn inspect(cx: &Context, certificates: Vec<Arc<Managed>>, hung: &mut Hung) -> Vec<(CertificateName, Inspected)> {
+    let subjects: Vec<_> = certificates.into_iter().map(|managed| (cx.store.record(&managed.name), managed)).collect();
+    let looks = inspect::examine(&cx.effects, &Examiner::new(cx.state.clone(), true, cx.now()), &subjects).await;
+    let (mut results, mut corrections) = (Vec::with_capacity(subjects.len()), Vec::new());
+    for ((seen, managed), look) in subjects.iter().zip(looks) {
+        let name = managed.name.clone();
+        match look {
+            Look::Seen(None) => results.push((name, Inspected::Done)),
+            Look::Seen(Some(finding)) => corrections.push(async move {
+                let result = match cx.store.reconcile(&name, seen, &finding.record, &finding.repairs).await {
+                    Ok(()) => Inspected::Done,
+                    Err(StoreError::Outdated) => Inspected::Outdated,
+                    Err(error) => Inspected::Failed(error.to_string()),
+                };
+                (name, result)
+            }),
+            Look::Failed(error) => results.push((name, Inspected::Failed(error))),
+            Look::Hung(thread) => {
+                hung.push((name.clone(), thread));
+                results.push((name, Inspected::Hung));
+            }
+        }
+    }
+    results.extend(join_all(corrections).await);
+    results
+}
+
+async fn run_owed(shared: &Shared, command: &Command) -> Result<(), String> {
+    shared.solvers.closed().await;
+    let result = ports::run_owed(&shared.cx, command).await;
+    shared.board.set_error(&format!("{} {}", Board::AFTER, command.fingerprint()), result.clone().err());
+    result
+}

@@ -1,0 +1,150 @@
+//! The host's other programs: a disk, a firewall, a hook, a web server and a DNS zone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::world::{Stuck, World, label};
+use crate::challenge::{Lease, ListenError, Port, Solver};
+use crate::config::{Method, Service, VerifyTarget};
+use crate::delivery::reload::{Batch, Reloaded};
+use crate::model::{Command, Identifier, Placement, Request, Timestamp};
+use crate::pki::{Chain, Leaf};
+use crate::steps::Effects;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Services {
+    /// For each certificate, what the web server has loaded, and what the hook has last seen.
+    pub served: BTreeMap<String, Leaf>,
+    pub hooked: BTreeMap<String, Leaf>,
+    /// The values in the DNS zone.
+    pub zone: BTreeSet<String>,
+    pub is_firewall_open: bool,
+    pub reloads: u64,
+}
+
+#[async_trait]
+impl Effects for World {
+    fn now(&self) -> Timestamp {
+        self.facts().now()
+    }
+
+    fn jitter(&self) -> f64 {
+        self.facts().rng.f64()
+    }
+
+    async fn sleep(&self, span: Duration) {
+        self.wait(span).await;
+    }
+
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String> {
+        self.latency().await;
+        self.may_hang("hung disk", 250, 20 * MINUTE).await;
+        if self.strikes("disk error", 200) {
+            return Err("the disk is read-only".into());
+        }
+        work();
+        self.latency().await;
+        self.may_hang("hung disk", 250, 20 * MINUTE).await;
+        if self.strikes("failed sync", 200) { Err("the sync failed".into()) } else { Ok(()) }
+    }
+
+    async fn run(&self, command: &Command, _: Duration) -> Result<(), String> {
+        self.latency().await;
+        if self.strikes("failed command", 25) {
+            return Err("the firewall is busy".into());
+        }
+        self.facts().services.is_firewall_open = command.to_string().contains("open-firewall");
+        self.latency().await;
+        Ok(())
+    }
+
+    async fn hook(&self, _: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), String> {
+        let name = label(names);
+        self.while_stuck(Stuck::Hook, &name).await;
+        let is_slow = self.facts().stuck.is_some_and(|stuck| stuck == (Stuck::SlowHook, &name));
+        if is_slow || self.strikes("hook that times out", 25) {
+            tokio::time::sleep(timeout).await;
+            return Err("the hook timed out".into());
+        }
+        self.may_hang("hung hook", 15, 30 * MINUTE).await;
+        let leaf = leaf_in(lineage)?;
+        self.facts().services.hooked.insert(name, leaf);
+        self.latency().await;
+        Ok(())
+    }
+
+    async fn reload(&self, _: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
+        self.latency().await;
+        self.may_hang("slow reload", 15, 2 * MINUTE).await;
+        self.facts().services.reloads += 1;
+        if self.strikes("failed reload", 12) {
+            return Err("the reload failed".into());
+        }
+        if !self.strikes("reload that does nothing", 12) {
+            for name in batch.certificates {
+                let leaf = leaf_in(&batch.certs_dir.join(name.as_str()))?;
+                self.facts().services.served.insert(name.to_string(), leaf);
+            }
+        }
+        self.latency().await;
+        Ok(Reloaded::Done)
+    }
+
+    async fn is_stopped(&self, _: &Service) -> bool {
+        false
+    }
+
+    async fn served(&self, _: &VerifyTarget, request: &Request, _: Duration) -> Result<Leaf, String> {
+        let name = label(&request.names);
+        self.while_stuck(Stuck::Verification, &name).await;
+        self.facts().services.served.get(&name).cloned().ok_or("connection refused".into())
+    }
+}
+
+#[async_trait]
+impl Solver for World {
+    async fn listen(&self, _: Port) -> Result<Lease, ListenError> {
+        unreachable!("every name is validated by DNS")
+    }
+
+    async fn locate(&self, method: Method<'_>, name: &Identifier, _: &str, value: &str) -> Result<Placement, String> {
+        let Method::Dns(dns) = method else { unreachable!("every name is validated by DNS") };
+        Ok(Placement::Txt { fqdn: name.to_string(), zone: None, value: value.into(), dns: dns.clone() })
+    }
+
+    async fn publish(&self, placement: &Placement) -> Result<(), String> {
+        self.facts().services.zone.insert(value(placement).to_owned());
+        self.latency().await;
+        if self.strikes("DNS error", 30) { Err("the DNS server's answer was lost".into()) } else { Ok(()) }
+    }
+
+    async fn await_visible(&self, _: &[Placement]) -> Result<(), String> {
+        self.may_hang("slow DNS", 10, 2 * MINUTE).await;
+        Ok(())
+    }
+
+    async fn withdraw(&self, placement: &Placement) -> Result<(), String> {
+        self.may_hang("slow DNS", 20, 2 * MINUTE).await;
+        if self.strikes("DNS error", 15) {
+            return Err("the DNS server is down".into());
+        }
+        self.facts().services.zone.remove(value(placement));
+        self.latency().await;
+        Ok(())
+    }
+}
+
+pub(super) fn value(placement: &Placement) -> &str {
+    let Placement::Txt { value, .. } = placement else { unreachable!("every name is validated by DNS") };
+    value
+}
+
+fn leaf_in(folder: &Path) -> Result<Leaf, String> {
+    let pem = std::fs::read(folder.join("cert.pem")).map_err(|error| error.to_string())?;
+    Ok(Chain::from_pem(&pem)?.leaf().clone())
+}

@@ -1,0 +1,41 @@
+//! The commands that act on an ACME account.
+
+use super::{AccountAction, AdoptedAccount, Outcome};
+use crate::config::Config;
+use crate::issuer::Registry;
+use crate::state::accounts::{Registration, account_key};
+use crate::steps::{Context, Said};
+
+pub(super) async fn act(registry: &Registry, config: &Config, issuer: &str, action: AccountAction) -> Outcome {
+    let Some(settings) = config.issuers.get(issuer).and_then(|issuer| issuer.acme()) else {
+        return Outcome::problem("the issuer is gone");
+    };
+    let client = registry.acme(settings);
+    let done = |line: &str| Outcome::from(Said::line(format!("{issuer}: {line}")));
+    let outcome = match action {
+        AccountAction::Show => client.show().await.map(|(account, fault)| {
+            let problems =
+                fault.iter().map(|fault| format!("{issuer}: the CA could not confirm the account: {fault}")).collect();
+            Outcome { account: Some(account), problems, ..Outcome::default() }
+        }),
+        AccountAction::RotateKey => client.rotate_key().await.map(|()| done("the account has a new key")),
+        AccountAction::Deactivate => {
+            client.deactivate().await.map(|()| done("the account is deactivated; the next order makes a new one"))
+        }
+    };
+    if action != AccountAction::Show {
+        registry.forget_accounts();
+    }
+    outcome.unwrap_or_else(|fault| Outcome::problem(format!("{issuer}: {fault}")))
+}
+
+pub(super) async fn adopt(cx: &Context, AdoptedAccount { directory, url, key_pem }: AdoptedAccount) -> Said {
+    let (files, place) = (cx.state.account(&directory, None), directory.clone());
+    let adopt =
+        move || Ok(files.adopt(&account_key(key_pem.as_bytes())?, &Registration { directory, url, contact: None })?);
+    match cx.disk(adopt).await {
+        Ok(true) => Said::line(format!("adopted the account at {place}")),
+        Ok(false) => Said::default(),
+        Err(error) => Said::problem(format!("the account at {place}: {error}")),
+    }
+}

@@ -1,0 +1,136 @@
+//! Storing a command's own change. The ordinary steps do the rest.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::{AdoptedAccount, Adoption, Asked, Outcome, Request, accounts};
+use crate::config::Config;
+use crate::issuer::Registry;
+use crate::model::CertificateName;
+use crate::model::order::RevocationReason;
+use crate::state::{StateDir, registry};
+use crate::steps::{Context, Managed, Said, owned, requests};
+
+/// Changes that are stored at once, and so share their syncs.
+const AT_ONCE: usize = 32;
+
+/// Also returns the certificates that the command's pass is to leave alone.
+pub(crate) async fn store_change(
+    cx: &Context,
+    issuers: &Registry,
+    config: &Config,
+    asked: Asked,
+    selected: Vec<Arc<Managed>>,
+) -> (Outcome, HashSet<CertificateName>) {
+    let outcome = match asked.request {
+        Request::Account { issuer, action } => accounts::act(issuers, config, &issuer, action).await,
+        Request::Adopt { certificates, accounts } => adopt(cx, certificates, accounts).await.into(),
+        Request::Register { add, drop } => {
+            register(cx, add, drop).await.err().map(Outcome::problem).unwrap_or_default()
+        }
+        _ => return change_each(cx, config, &asked, selected).await,
+    };
+    (outcome, HashSet::new())
+}
+
+async fn change_each(
+    cx: &Context,
+    config: &Config,
+    asked: &Asked,
+    selected: Vec<Arc<Managed>>,
+) -> (Outcome, HashSet<CertificateName>) {
+    // Made one by one, since each is as large as the largest change needs.
+    let change =
+        |managed: Arc<Managed>| async move { (managed.name.clone(), change(cx, config, asked, &managed).await) };
+    let results: Vec<_> = stream::iter(selected).map(change).buffered(2 * AT_ONCE).collect().await;
+    let (mut said, mut skipped) = (Said::default(), HashSet::new());
+    for (name, result) in results {
+        if result.is_err() || matches!(asked.request, Request::Prune { dry_run: true }) {
+            skipped.insert(name.clone());
+        }
+        said.add(result.unwrap_or_else(|error| Said::problem(format!("{name}: {error}"))));
+    }
+    (said.into(), skipped)
+}
+
+async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed) -> Result<Said, String> {
+    let (Asked { request, at, .. }, name) = (asked, &managed.name);
+    let mut said = Said::default();
+    if matches!(request, Request::Prune { .. } | Request::Remove { force: false, .. }) {
+        refuse_if_in_use(cx, name).await?;
+    }
+    match request {
+        Request::Renew(renew) if renew.dry_run => return Ok(said),
+        Request::Renew(renew) if renew.force && !managed.standing.is_retired() => {
+            requests::force(cx, name, *at).await?
+        }
+        Request::Deploy { .. } => requests::deploy(cx, managed).await?,
+        Request::Rollback { .. } => said = requests::roll_back(cx, managed, *at).await?,
+        Request::Revoke { reason, .. } => said = requests::revoke(cx, managed, config, *reason, *at).await?,
+        Request::ForgetLeftovers { .. } => said = requests::forget_leftovers(cx, name).await?,
+        Request::Prune { dry_run: true } => {
+            let (state, record, name) = (cx.state.clone(), cx.store.record(name), name.clone());
+            let paths = cx.look(move || owned::paths(&state, &name, &record)).await?;
+            said.lines = paths.iter().map(|path| format!("would delete {}", path.display())).collect();
+            return Ok(said);
+        }
+        Request::Prune { .. } if cx.store.knows(name) => requests::begin_removal(cx, name, false).await?,
+        Request::Remove { revoke, force, .. } => {
+            if *revoke && cx.store.record(name).current.as_ref().is_some_and(|current| current.not_after > cx.now()) {
+                let revoked = requests::revoke(cx, managed, config, RevocationReason::CessationOfOperation, *at).await;
+                said = revoked.map_err(|error| format!("{error}; nothing was deleted"))?;
+            }
+            requests::begin_removal(cx, name, *force).await?;
+        }
+        _ => {}
+    }
+    cx.store.hurry(name, !request.only_delivers()).await?;
+    Ok(said)
+}
+
+async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), String> {
+    let (state, owner) = (cx.state.clone(), format!("certificate.{name}"));
+    let find = move || Ok(registry::read(&state)?.into_iter().find(|(path, of)| *of == owner && is_link(path, &state)));
+    match cx.look(find).await? {
+        Some((path, _)) => Err(format!(
+            "{} shows that another client's path still links to it, so nothing was deleted; run the import again \
+             with --undo, or `certkeeper remove --force {name}`",
+            path.display()
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Whether `import --link` left this path: a link into the state, or the original of a file that it took over.
+fn is_link(path: &Path, state: &StateDir) -> bool {
+    let is_original = path.extension().is_some_and(|it| it == "before-certkeeper") && path.symlink_metadata().is_ok();
+    is_original || std::fs::read_link(path).is_ok_and(|target| target.starts_with(state.certs()))
+}
+
+async fn adopt(cx: &Context, certificates: Vec<Adoption>, accounts: Vec<AdoptedAccount>) -> Said {
+    let mut said = Said::default();
+    for account in accounts {
+        said.add(accounts::adopt(cx, account).await);
+    }
+    let adopt = |adoption: Adoption| async move { (adoption.name.clone(), requests::adopt(cx, adoption).await) };
+    for (name, result) in stream::iter(certificates).map(adopt).buffered(AT_ONCE).collect::<Vec<_>>().await {
+        match result {
+            Ok(adopted) => said.lines.extend(adopted.then(|| format!("{name}: adopted"))),
+            Err(error) => said.problems.push(format!("{name}: {error}")),
+        }
+    }
+    said
+}
+
+/// A dropped path that is an output is given up too, or `remove` would later delete it.
+async fn register(cx: &Context, add: Vec<(PathBuf, String)>, drop: Vec<PathBuf>) -> Result<(), String> {
+    for (path, owner) in drop.iter().filter_map(|path| Some((path, cx.store.owner_of(path)?))) {
+        cx.store.release_output(&owner, path, &format!("gave {} back", path.display())).await?;
+        cx.save_ledger(&owner).await?;
+    }
+    let (state, _lock) = (cx.state.clone(), cx.files.write().await);
+    cx.disk(move || Ok(registry::update(&state, &add, &drop)?)).await
+}
