@@ -1,7 +1,6 @@
 //! `certkeeper alert test`.
 
 use super::{Exit, Failure, Invocation, output};
-use crate::control::Outcome;
 use crate::monitor;
 
 #[derive(clap::Args)]
@@ -18,16 +17,5 @@ enum Action {
 
 pub async fn run(Args { action: Action::Test }: Args, invocation: &Invocation) -> Result<Exit, Failure> {
     let config = invocation.load()?;
-    let Some(alert) = &config.alert else {
-        let path = config.path.display();
-        return Err(format!("no alert is set up; add [alert] with a `command` or a `webhook` to {path}").into());
-    };
-    let mut outcome = Outcome::default();
-    for (channel, result) in monitor::alert::send_test(alert).await {
-        match result {
-            Ok(()) => outcome.lines.push(format!("sent a test alert to the {channel}")),
-            Err(error) => outcome.problems.push(error),
-        }
-    }
-    Ok(output::conclude(&outcome))
+    Ok(output::conclude(&monitor::alert::test(&config, "this command").await))
 }

@@ -1,17 +1,19 @@
 //! The log: one line on standard error for each thing that happened.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write as _};
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::os::unix::fs::MetadataExt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::model::text::one_line;
+use crate::host::stderr;
+use crate::model::text::{count, escaped, one_line};
 
 #[derive(clap::Args)]
 pub struct LogOptions {
@@ -63,13 +65,42 @@ pub fn start(options: &LogOptions, default_level: Level) {
     }));
 }
 
+/// From now on, a reader that stops reading costs log lines and stalls nothing. Keep the result until the exit.
+#[allow(dead_code)] // PENDING
+pub(super) fn in_background() -> stderr::Background {
+    stderr::in_background(|dropped| {
+        let lines = count(dropped as usize, "log line");
+        format_line(Level::WARN, None, &format!("dropped {lines}, because standard error was not being read"))
+    })
+}
+
+/// Escapes each of the command's arguments that holds a newline or a control character, wherever `text` quotes it.
+pub(super) fn escape_arguments(text: &str) -> Cow<'_, str> {
+    static ODD: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+        let settings = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CERTKEEPER_"));
+        let words = std::env::args_os().chain(settings.map(|(_, value)| value));
+        let words: Vec<String> = words.map(|word| word.to_string_lossy().into_owned()).collect();
+        let values = words.iter().filter_map(|word| Some(word.strip_prefix('-')?.split_once('=')?.1));
+        let all = words.iter().map(String::as_str).chain(values).filter(|word| !word.trim().is_empty());
+        all.map(|word| (word.to_owned(), escaped(word))).filter(|(raw, shown)| raw != shown).collect()
+    });
+    ODD.iter().fold(text.into(), |text, (raw, shown)| text.replace(raw, shown).into())
+}
+
 /// A command's own error or warning, which may have several lines and is shown at any log level.
 pub fn message(level: Level, message: &str) {
+    let message = &harmless(message);
     match STYLE.get() {
         Some(Style::Json) => write(level, None, message),
         Some(Style::Journal) => message.lines().for_each(|line| write(level, None, line)),
         _ => emit(&format!("{}: {message}\n", name(level))),
     }
+}
+
+/// Keeps the text's own lines and tabs, and escapes all else that could drive a terminal.
+pub(super) fn harmless(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(escaped).collect::<Vec<_>>().join("\t");
+    escape_arguments(text).lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Shows a line on a terminal until the next one replaces it. `None` takes it away.
@@ -86,7 +117,11 @@ impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        write(*event.metadata().level(), fields.certificate.as_deref(), &one_line(&fields.message, 4000));
+        write(
+            *event.metadata().level(),
+            fields.certificate.as_deref(),
+            &one_line(&escape_arguments(&fields.message), 4000),
+        );
     }
 }
 
@@ -113,20 +148,26 @@ impl Visit for Fields {
 }
 
 fn write(level: Level, certificate: Option<&str>, message: &str) {
+    emit(&format_line(level, certificate, message));
+}
+
+fn format_line(level: Level, certificate: Option<&str>, message: &str) -> String {
     let (now, subject) = (crate::host::now(), certificate.map(|name| format!("{name}: ")).unwrap_or_default());
-    emit(&match STYLE.get() {
+    match STYLE.get() {
         Some(Style::Json) => {
             let line = serde_json::json!({ "time": now.to_string(), "level": name(level), "certificate": certificate, "message": message });
             format!("{line}\n")
         }
         Some(Style::Journal) => format!("<{}>{subject}{message}\n", priority(level)),
         _ => format!("{now} {level:<5} {subject}{message}\n"),
-    });
+    }
 }
 
 fn emit(text: &str) {
     let erase = if HAS_PROGRESS_LINE.swap(false, Ordering::Relaxed) { "\r\x1b[K" } else { "" };
-    let _ = std::io::stderr().write_all(format!("{erase}{text}").as_bytes());
+    if !(erase.is_empty() && text.is_empty()) {
+        stderr::write(format!("{erase}{text}"));
+    }
 }
 
 /// The variable is inherited, so it counts only if it names our own standard error (systemd.exec(5)).

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
+use super::log;
 use crate::config::Rejected;
 use crate::control::Outcome;
 use crate::host::file::FileError;
-use crate::model::text::one_line;
+use crate::host::stderr;
+use crate::model::text::{escaped, one_line};
 use crate::store::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,23 +76,30 @@ pub fn conclude(outcome: &Outcome) -> Exit {
     }
 }
 
-/// A reader that has gone away, such as `head`, is no error.
+/// Escapes the command's own arguments where they are quoted. Other foreign text needs `printable`.
 pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) {
-    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
-    let _ = lines.into_iter().try_for_each(|line| writeln!(stdout, "{}", line.as_ref())).and_then(|()| stdout.flush());
+    print_verbatim(lines.into_iter().map(|line| log::escape_arguments(line.as_ref()).into_owned()));
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
-    print_lines([serde_json::to_string_pretty(value).map_err(|error| format!("cannot write JSON: {error}"))?]);
+    print_verbatim([serde_json::to_string_pretty(value).map_err(|error| format!("cannot write JSON: {error}"))?]);
     Ok(())
 }
 
+/// A reader that has gone away, such as `head`, is no error.
+fn print_verbatim(lines: impl IntoIterator<Item = String>) {
+    // Both may go to one terminal, where the log's lines come first.
+    stderr::flush();
+    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
+    let _ = lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}")).and_then(|()| stdout.flush());
+}
+
 pub fn error(message: &str) {
-    super::log::message(tracing::Level::ERROR, message);
+    log::message(tracing::Level::ERROR, message);
 }
 
 pub fn warning(message: &str) {
-    super::log::message(tracing::Level::WARN, message);
+    log::message(tracing::Level::WARN, message);
 }
 
 /// One line that cannot drive a terminal, whatever a path or a CA put into it.
@@ -100,5 +109,20 @@ pub fn printable(line: &str) -> String {
 
 /// Parses the command line, or prints what is wrong with it and exits.
 pub(super) fn parse_arguments<T: clap::Parser>() -> T {
-    T::parse()
+    let error = match T::try_parse() {
+        Ok(arguments) => return arguments,
+        Err(error) if error.use_stderr() => error,
+        Err(help) => help.exit(),
+    };
+    // clap quotes arguments as they are, so it is asked again with escaped ones.
+    let arguments: Vec<_> = std::env::args_os().map(|word| escaped(&word.to_string_lossy())).collect();
+    let error = T::try_parse_from(&arguments).err().filter(clap::Error::use_stderr).unwrap_or(error);
+    let message = log::harmless(&error.to_string());
+    stderr::write(format!("{message}\n"));
+    // To Nagios, 2 would mean that a certificate is in a critical state.
+    if arguments.iter().any(|word| word.split('=').next() == Some("--nagios")) {
+        print_lines([format!("CERTKEEPER UNKNOWN - {}", message.lines().next().unwrap_or_default().replace('|', "/"))]);
+        std::process::exit(Exit::Unknown as i32);
+    }
+    std::process::exit(Exit::Misuse as i32)
 }

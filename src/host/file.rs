@@ -6,10 +6,11 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown, s
 use std::path::{Path, PathBuf};
 
 use super::crash;
+use crate::model::text;
 
 /// An I/O error that says what was being done to which path.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {action} {}: {source}{}", path.display(), advice(source, path))]
+#[error("cannot {action} {}: {source}{}", text::path(path), advice(source, path))]
 pub struct FileError {
     pub action: &'static str,
     pub path: PathBuf,
@@ -192,10 +193,10 @@ fn advice(error: &io::Error, path: &Path) -> String {
     // systemd sets this for the processes of a unit, whose sandbox may be what refuses.
     let in_a_unit = std::env::var_os("INVOCATION_ID").is_some();
     match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; free some space, and certkeeper goes on".into(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; free some space, and certkeeper will continue".into(),
         ErrorKind::ReadOnlyFilesystem if in_a_unit => format!(
             "; if the unit's sandbox is the cause, run `systemctl edit certkeeper` and add `[Service]` and `ReadWritePaths={}`",
-            path.parent().unwrap_or(path).display()
+            text::path(path.parent().unwrap_or(path))
         ),
         _ => String::new(),
     }

@@ -13,7 +13,7 @@ use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
-use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -62,7 +62,7 @@ impl Client {
         tcp.enforce_http(false);
         // Without it, each request waits for a delayed acknowledgement.
         tcp.set_nodelay(true);
-        let proxies = proxy.map_or_else(Matcher::from_env, |proxy| Matcher::builder().all(proxy).build());
+        let proxies = Proxies::new(proxy);
         let connector = Connector { tcp, tls: TlsConnector::from(Arc::new(tls)), proxies: Arc::new(proxies) };
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
         Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20)).build(connector)))
@@ -105,13 +105,62 @@ fn roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, String> {
 /// The innermost error: the outer ones only say "client error".
 fn cause(error: &(dyn Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-    let text = one_line(&innermost.to_string(), 300);
-    match text {
-        text if text.contains("UnknownIssuer") => {
+    // An I/O error does not name the error that it wraps as its source.
+    let wrappers =
+        std::iter::successors(innermost.downcast_ref::<io::Error>(), |error| error.get_ref()?.downcast_ref());
+    let io = wrappers.last();
+    match io.and_then(|error| error.get_ref()?.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
             "its TLS certificate is not from a trusted root; for a private CA, set `ca_file`".into()
         }
-        text if text.contains("close_notify") => "it was closed before the answer came".into(),
-        text => text,
+        _ if io.is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) => {
+            "it was closed before the answer came".into()
+        }
+        _ => one_line(&innermost.to_string(), 300),
+    }
+}
+
+/// Which requests go through a proxy.
+struct Proxies {
+    matcher: Matcher,
+    /// Why the proxy cannot be used. The requests that are meant for it fail, and never go around it.
+    refusal: Option<String>,
+}
+
+impl Proxies {
+    fn new(configured: Option<&str>) -> Self {
+        let variable = |names: &[&'static str]| {
+            let value = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+            names.iter().find_map(|name| Some((*name, value(name)?)))
+        };
+        let (proxy, exempt) = match configured {
+            Some(url) => (Some(("`proxy`", url.to_owned())), None),
+            None => (
+                variable(&["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]),
+                variable(&["NO_PROXY", "no_proxy"]),
+            ),
+        };
+        let Some((source, url)) = proxy else { return Self { matcher: Matcher::builder().build(), refusal: None } };
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
+        let url = format!("http://{rest}");
+        let is_valid = Matcher::builder().all(&url).build().intercept(&Uri::from_static("https://a.invalid")).is_some();
+        let refusal = match scheme.eq_ignore_ascii_case("http") {
+            true if is_valid => None,
+            true => Some(format!("{source} is not a valid proxy URL; write it as http://proxy.example.org:3128")),
+            false => Some(format!(
+                "{source} names a proxy of the kind {}://, but only http:// proxies are supported; use one, or list this host in NO_PROXY",
+                one_line(scheme, 16)
+            )),
+        };
+        let url = if refusal.is_none() { &url } else { "http://refused.invalid" };
+        Self { matcher: Matcher::builder().all(url).no(exempt.unwrap_or_default().1).build(), refusal }
+    }
+
+    fn for_uri(&self, uri: &Uri) -> Result<Option<Intercept>, String> {
+        match (self.matcher.intercept(uri), &self.refusal) {
+            (Some(_), Some(refusal)) => Err(refusal.clone()),
+            (proxy, _) => Ok(proxy),
+        }
     }
 }
 
@@ -119,7 +168,7 @@ fn cause(error: &(dyn Error + 'static)) -> String {
 struct Connector {
     tcp: HttpConnector,
     tls: TlsConnector,
-    proxies: Arc<Matcher>,
+    proxies: Arc<Proxies>,
 }
 
 impl Connector {
@@ -127,7 +176,7 @@ impl Connector {
         if uri.scheme_str() != Some("https") {
             return Ok(Stream::Plain(self.tcp.call(uri).await?));
         }
-        let tcp = match self.proxies.intercept(&uri) {
+        let tcp = match self.proxies.for_uri(&uri)? {
             None => self.tcp.call(uri.clone()).await?,
             Some(proxy) => {
                 let mut tunnel = Tunnel::new(proxy.uri().clone(), self.tcp);

@@ -44,6 +44,21 @@ pub fn inspect(pid: u32) -> Option<Process> {
     })
 }
 
+/// Whether the process has a handler for the signal.
+pub(crate) fn catches(pid: u32, signal: i32) -> bool {
+    is_in_mask(&format!("{pid}/status"), "SigCgt:", signal)
+}
+
+/// Whether this process ignores the signal.
+pub(super) fn is_ignored(signal: i32) -> bool {
+    is_in_mask("self/status", "SigIgn:", signal)
+}
+
+fn is_in_mask(file: &str, name: &str, signal: i32) -> bool {
+    let mask = read_proc(file).and_then(|status| u128::from_str_radix(field(&status, name)?, 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
 pub(super) fn parent_of(pid: u32) -> Option<u32> {
     // The name before the parenthesis may hold anything, parentheses too.
     let stat = read_proc(&format!("{pid}/stat"))?;

@@ -1,6 +1,10 @@
 //! Text for people: foreign text made harmless, and spans of time in words.
 
+use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use regex_lite::Regex;
 
 use super::Timestamp;
 
@@ -21,6 +25,43 @@ pub fn one_line(text: &str, limit: usize) -> String {
         }
     }
     line
+}
+
+/// Escapes what could drive a terminal or start a new line, and keeps all else as it is.
+pub(crate) fn escaped(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => shown.extend(c.escape_default()),
+            c if is_hidden(c) => shown.extend(c.escape_unicode()),
+            c => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// A path for a message.
+pub(crate) fn path(path: &Path) -> String {
+    escaped(&path.to_string_lossy())
+}
+
+/// Whether two errors say the same, but for the times, dates and process ids in them.
+/// Other numbers count: a line number, a status or an address that changes is news.
+pub(crate) fn is_alike(one: &str, other: &str) -> bool {
+    static VOLATILE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let patterns = [
+            r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b",
+            r"\b(\d\d )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
+            r"\d{4}[-/]\d\d[-/]\d\d",
+            r"\d\d?:\d\d:\d\d([.,]\d+)?",
+            // Seconds since 1970, and finer.
+            r"\b\d{10,}(\.\d+)?",
+            // Process ids as nginx, syslog, HAProxy and Apache write them.
+            r"\d+#\d+|\[\d+\]|\(\d+\) :|\b(?i:pid|tid|process)[ =:]+\d+",
+        ];
+        Regex::new(&patterns.join("|")).ok()
+    });
+    one == other || VOLATILE.as_ref().is_some_and(|it| it.replace_all(one, "#") == it.replace_all(other, "#"))
 }
 
 /// "12 days", "5 hours", "40 seconds": rounded to the one unit that a person cares about.
@@ -69,6 +110,21 @@ mod tests {
     fn foreign_text_cannot_drive_a_terminal() {
         assert_eq!(one_line("a\r\nb\x1b[2J\u{202e}", 99), "a b\\u{1b}[2J\\u{202e}");
         assert_eq!(one_line("ééééé", 3), "ééé…");
+    }
+
+    #[test]
+    fn errors_are_alike_but_for_times_and_process_ids() {
+        for (one, other) in [
+            ("2026/12/31 23:59:58 [emerg] 99#99: bad in a:3", "2027/01/01 00:00:01 [emerg] 1041#1041: bad in a:3"),
+            ("[Thu Dec 31 23:59:58.12 2026] [pid 9:tid 14] x", "[Wed Dec  2 01:00:00.9876 2026] [pid 77:tid 5] x"),
+            ("[ALERT] (12) : config, sh[7]: 1798279418.5", "[ALERT] (345) : config, sh[81]: 1798279999.25"),
+        ] {
+            assert!(is_alike(one, other), "{one}");
+        }
+        for (one, other) in [("bad in a:3", "bad in a:4"), ("status 500", "status 403"), ("10.0.0.1:80", "10.0.0.2:80")]
+        {
+            assert!(!is_alike(one, other), "{one}");
+        }
     }
 
     #[test]

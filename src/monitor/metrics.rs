@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use super::declared;
 use crate::health::{Health, Report, Severity, State};
+use crate::host::stderr;
 use crate::model::Timestamp;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -47,7 +48,8 @@ pub fn render(report: &Report, now: Timestamp) -> String {
         ("config_valid", "Whether every config file was accepted.", report.config_valid.into()),
         ("errors", "Errors of the host as a whole, config errors included.", report.errors.len() as u64),
         ("warnings", "Warnings, such as leftovers and alerts that could not be sent.", report.warnings.len() as u64),
-        ("last_run_timestamp_seconds", "When certkeeper worked these metrics out.", unix(now)),
+        ("last_run_timestamp_seconds", "When certkeeper computed these metrics.", unix(now)),
+        ("log_lines_dropped_total", "Log lines dropped because standard error was not read.", stderr::dropped_lines()),
     ];
     for (name, help, value) in host {
         family(&mut page, name, help, [(String::new(), value)]);

@@ -7,11 +7,19 @@ mod metrics;
 mod server;
 mod textfile;
 
+use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use tokio::sync::OwnedMutexGuard;
 
 use self::textfile::Textfile;
 use crate::engine::Handle;
 use crate::health::{Health, Report, State};
+use crate::host::sync::KeyedMutex;
+use crate::model::text;
+
+const FILE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs for the daemon's life. Each part follows the config by itself, so none can hold up another.
 pub async fn attend(handle: Handle) {
@@ -23,7 +31,8 @@ pub async fn conclude(handle: &Handle) {
     let mut textfile = Textfile::default();
     // First, because an alert can be slow; and again, to show that it failed.
     textfile.refresh(handle).await;
-    if !alert::send_due(handle).await {
+    let is_written = textfile.is_up_to_date();
+    if !alert::send_due(handle).await && is_written {
         textfile.refresh(handle).await;
     }
 }
@@ -49,6 +58,18 @@ fn warn(handle: &Handle, subject: &str, earlier: &mut Option<String>, warning: O
         handle.shared().set_warning(subject, warning.clone());
         *earlier = warning;
     }
+}
+
+/// Gives work on a file a deadline. Its thread must keep the guard, so that a mount that hangs costs only one thread.
+async fn with_deadline<T, F: Future<Output = Result<T, String>>>(
+    path: PathBuf,
+    work: impl FnOnce(OwnedMutexGuard<()>) -> F,
+) -> Result<T, String> {
+    static BUSY: LazyLock<KeyedMutex<PathBuf>> = LazyLock::new(KeyedMutex::default);
+    let done = tokio::time::timeout(FILE_TIMEOUT, async { work(BUSY.lock(path.clone()).await).await }).await;
+    done.unwrap_or_else(|_| {
+        Err(format!("the file system of {} did not answer within {}", text::path(&path), text::span(FILE_TIMEOUT)))
+    })
 }
 
 async fn sleep_or_never(pause: Option<Duration>) {

@@ -1,14 +1,17 @@
 //! The metrics as a file, for node_exporter's textfile collector.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::{look_interval, metrics, warn};
+use nix::fcntl::OFlag;
+
+use super::{look_interval, metrics, warn, with_deadline};
 use crate::engine::Handle;
 use crate::host::file::{self, Access, At, FileError};
-use crate::state::{StateDir, registry};
+use crate::host::safe_path::{Entry, Place};
+use crate::host::sync::blocking;
+use crate::state::registry;
 
 /// The first line, by which a file is known as ours even after the state was lost.
 const MARK: &str = "# Written by certkeeper, which replaces it without notice.\n";
@@ -55,8 +58,7 @@ impl Textfile {
             if result.is_ok() {
                 let page = MARK.to_owned() + &metrics::render(&report, crate::host::now());
                 drop(report);
-                // Not through `disk`: it lies outside the state, and must not make a backup wait.
-                result = handle.shared().cx.look(move || write(&path, &page)).await;
+                result = on_file(path, move |path| write(path, &page)).await;
             }
         }
         let warning = result.err().map(|error| format!("the metrics textfile is not up to date: {error}"));
@@ -64,55 +66,86 @@ impl Textfile {
         interval.map(|interval| if self.warning.is_some() { interval.min(RETRY) } else { interval })
     }
 
-    async fn enter(&mut self, handle: &Handle, path: Option<&Path>) -> Result<(), String> {
-        if self.entered.as_deref() == path {
+    pub fn is_up_to_date(&self) -> bool {
+        self.warning.is_none()
+    }
+
+    /// An earlier textfile is deleted, or node_exporter would go on serving it.
+    async fn enter(&mut self, handle: &Handle, wanted: Option<&Path>) -> Result<(), String> {
+        if self.entered.as_deref() == wanted {
             return Ok(());
         }
-        let cx = &handle.shared().cx;
-        if let Some(path) = path.map(Path::to_owned) {
-            cx.look(move || refuse_foreign(&path)).await?;
+        if let Some(path) = wanted {
+            let check = |path: &Path| file::if_present(Place::find(path))?.as_ref().map_or(Ok(()), refuse_foreign);
+            on_file(path.into(), check).await?;
         }
-        let (state, wanted) = (cx.state.clone(), path.map(Path::to_owned));
-        // The registry's other writers hold this lock shared.
-        let _alone = cx.files.write().await;
-        cx.look(move || Ok(register(&state, wanted)?)).await?;
-        self.entered = path.map(Path::to_owned);
+        let cx = &handle.shared().cx;
+        let (state, mut gone) = (cx.state.clone(), Vec::new());
+        for (path, owner) in on_file(state.path().into(), move |_| Ok(registry::read(&state)?)).await? {
+            let delete = |path: &Path| Ok(file::if_present(delete_if_ours(path))?);
+            if owner == OWNER && Some(&*path) != wanted && on_file(path.clone(), delete).await.is_ok() {
+                gone.push(path);
+            }
+        }
+        let (state, entry) = (cx.state.clone(), wanted.map(|path| (path.to_owned(), OWNER.to_owned())));
+        let update = |turn| async move {
+            // Taken only now, so that a folder outside that hangs cannot hold up the registry's other writers.
+            let guards = (turn, cx.files.clone().write_owned().await);
+            cx.look(move || {
+                let _guards = guards;
+                Ok(registry::update(&state, entry.as_slice(), &gone)?)
+            })
+            .await
+        };
+        with_deadline(cx.state.path().into(), update).await?;
+        self.entered = wanted.map(Path::to_owned);
         Ok(())
     }
 }
 
-/// An earlier textfile is deleted, or node_exporter would go on serving it.
-fn register(state: &StateDir, wanted: Option<PathBuf>) -> Result<(), FileError> {
-    let mut earlier = registry::read(state)?;
-    earlier.retain(|path, owner| owner == OWNER && Some(path) != wanted.as_ref());
-    let mut gone: Vec<PathBuf> = earlier.into_keys().collect();
-    gone.retain(|path| is_foreign(path).is_ok_and(|is_foreign| is_foreign || file::remove(path).is_ok()));
-    registry::update(state, wanted.map(|path| (path, OWNER.to_owned())).as_slice(), &gone)
+async fn on_file<T: Send + 'static>(
+    path: PathBuf,
+    work: impl FnOnce(&Path) -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    with_deadline(path.clone(), |turn| {
+        blocking(move || {
+            let _turn = turn;
+            work(&path)
+        })
+    })
+    .await
+}
+
+fn delete_if_ours(path: &Path) -> Result<(), FileError> {
+    let place = Place::find(path)?;
+    if is_foreign(&place)? { Ok(()) } else { place.remove(&place.name).map(drop) }
 }
 
 fn write(path: &Path, page: &str) -> Result<(), String> {
-    refuse_foreign(path)?;
-    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
-        return Err(format!("there is no folder {}; create it, or change `textfile` in [metrics]", folder.display()));
-    }
-    Ok(file::replace(path, page.as_bytes(), Access::PUBLIC)?)
+    let Some(place) = file::if_present(Place::find(path))? else {
+        let folder = path.parent().unwrap_or(path).display();
+        return Err(format!("there is no folder {folder}; create it, or change `textfile` in [metrics]"));
+    };
+    refuse_foreign(&place)?;
+    Ok(place.replace(Access::PUBLIC, |mut file| file.write_all(page.as_bytes()).at("write", path))?)
 }
 
-fn refuse_foreign(path: &Path) -> Result<(), String> {
-    match is_foreign(path)? {
+fn refuse_foreign(place: &Place) -> Result<(), String> {
+    match is_foreign(place)? {
         true => Err(format!(
             "{} was not written by certkeeper; move it away, or change `textfile` in [metrics]",
-            path.display()
+            place.path.display()
         )),
         false => Ok(()),
     }
 }
 
-fn is_foreign(path: &Path) -> Result<bool, FileError> {
-    let Some(found) = file::if_present(fs::symlink_metadata(path).at("read", path))? else { return Ok(false) };
+fn is_foreign(place: &Place) -> Result<bool, FileError> {
+    let Some(entry) = file::if_present(place.entry().at("read", &place.path))? else { return Ok(false) };
     let mut start = Vec::new();
-    if found.is_file() {
-        File::open(path).and_then(|file| file.take(MARK.len() as u64).read_to_end(&mut start)).at("read", path)?;
+    if let Entry::File = entry {
+        let (file, _) = place.open(OFlag::O_RDONLY).at("read", &place.path)?;
+        file.take(MARK.len() as u64).read_to_end(&mut start).at("read", &place.path)?;
     }
     Ok(start != MARK.as_bytes())
 }

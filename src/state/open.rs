@@ -1,12 +1,16 @@
 //! Taking the state: its lock, its format, and its store.
 
-use std::fs::{File, OpenOptions, TryLockError};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{StateDir, read_if_present, write_json};
+use nix::fcntl::OFlag;
+
+use super::{StateDir, invalid, read_if_present, write_json};
 use crate::host::file::{self, Access, At, FileError};
+use crate::host::privileges;
+use crate::host::safe_path::Dir;
 use crate::store::{self, FORMAT, KeyValue, MIGRATIONS, Migration, Sled, Store, StoreError};
 
 /// Whoever holds this owns the state. The kernel releases it when the process ends, however it ends.
@@ -23,11 +27,15 @@ impl Drop for Lock {
 impl StateDir {
     /// `None` while another process holds it. Creates the directory if need be.
     pub fn try_lock(&self) -> Result<Option<Lock>, FileError> {
-        file::create_folder(self.path(), 0o755)?;
         let path = self.path().join("lock");
-        // Private, since anyone who can open it could hold it.
-        let file =
-            OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(&path).at("open", &path)?;
+        let file = privileges::as_owner(self.path(), || {
+            let folder = Dir::make(self.path())?;
+            if folder.metadata("lock").is_ok_and(|found| !found.is_file()) {
+                return Err(invalid("open", &path, "it is not a regular file; delete it"));
+            }
+            // Private, since anyone who can open it could hold it.
+            folder.open_entry("lock", OFlag::O_WRONLY | OFlag::O_CREAT, 0o600).at("open", &path)
+        })?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Lock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -26,8 +26,9 @@ pub async fn hook(cx: &Context, managed: &Managed, control: &Control) -> Result<
     };
 
     cx.store.flush().await?;
-    match cx.effects.hook(command, cx.state.folder(name).path(), &current.request.names, certificate.hook_timeout).await
-    {
+    let folder = cx.state.folder(name);
+    let lineage = certificate.linked_folder.as_deref().unwrap_or(folder.path());
+    match cx.effects.hook(command, lineage, &current.request.names, certificate.hook_timeout).await {
         Ok(()) => {
             let message = Some(format!("ran the deploy hook {command} for revision {}", current.revision));
             Ok(cx
@@ -67,7 +68,7 @@ pub async fn reload(
         match (&result, troubles().max_by_key(|trouble| trouble.count)) {
             (Ok(Reloaded::Done), _) => tracing::info!("reloaded {service} for {which}"),
             (Ok(Reloaded::Stopped), _) => tracing::info!("{service} is not running, and gets {which} when it starts"),
-            (Err(error), Some(earlier)) if earlier.error == text::one_line(error, 2000) => {
+            (Err(error), Some(earlier)) if text::is_alike(&earlier.error, &text::one_line(error, 2000)) => {
                 if (earlier.count + 1).is_power_of_two() {
                     tracing::error!("the reload of {service} failed {} times in a row", earlier.count + 1);
                 }

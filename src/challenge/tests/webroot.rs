@@ -67,7 +67,7 @@ async fn many_answers_through_two_paths_leave_nothing() {
 }
 
 #[tokio::test]
-async fn what_a_crash_left_is_mended_and_what_is_foreign_stays() {
+async fn what_a_crash_left_is_repaired_and_what_is_foreign_stays() {
     let (root, solvers) = (tempdir().unwrap(), solvers());
     let placement = place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await;
     let (path, folders) = parts(&placement);
@@ -105,7 +105,7 @@ async fn nothing_is_written_or_deleted_through_a_planted_link() {
     symlink(elsewhere.path(), &folders[1]).unwrap();
     // Only root can make a link that is another user's.
     if lchown(&folders[1], Some(4242), None).is_ok() {
-        assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &["link of user 4242"]);
+        assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &["belongs to user 4242"]);
         solvers.withdraw(&placement).await.unwrap();
     }
     assert_eq!(fs::read_to_string(&victim).unwrap(), "");

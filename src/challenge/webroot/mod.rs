@@ -1,6 +1,6 @@
 //! HTTP-01 answers as files under another web server's root.
 
-mod folder;
+mod answer_file;
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use self::folder::{Folder, Found, Identity, is_dead_end};
+use self::answer_file::Found;
 use super::token;
-use super::turns::{Turns, lock};
+use crate::config::own_webroot;
 use crate::host::crash;
 use crate::host::file::{At, FileError};
+use crate::host::safe_path::{Dir, is_dead_end};
+use crate::host::sync::{KeyedMutex, blocking, locked};
 use crate::model::Placement;
+use crate::state::StateDir;
 
 /// The folders between a webroot and its answers, outermost first.
 const LEVELS: [&str; 2] = [".well-known", "acme-challenge"];
@@ -24,7 +27,7 @@ const TRIES: usize = 3;
 
 #[derive(Default)]
 pub struct Webroots {
-    turns: Turns<PathBuf>,
+    turns: KeyedMutex<PathBuf>,
     in_use: Arc<InUse>,
 }
 
@@ -47,7 +50,7 @@ impl Webroots {
     pub async fn withdraw(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), String> {
         let answer = Answer::at(path, key_authorization, folders)?;
         match self.try_in_turn(answer, Answer::withdraw).await? {
-            Err(error) if !is_dead_end(&error.source) => Err(error.to_string()),
+            Err(error) if !is_dead_end(&error) => Err(error.to_string()),
             _ => Ok(()),
         }
     }
@@ -64,28 +67,33 @@ impl Webroots {
     ) -> Result<Result<Option<T>, FileError>, String> {
         let (webroot, in_use) = (answer.webroot.clone(), self.in_use.clone());
         let done = async {
-            let turn = self.turns.take(webroot.clone()).await;
+            let turn = self.turns.lock(webroot.clone()).await;
             // The thread keeps the turn, so a withdrawal cannot overtake a publish whose caller has gone.
-            tokio::task::spawn_blocking(move || {
+            blocking(move || {
                 let _turn = turn;
-                in_use.run(&answer, work)
+                Ok(in_use.run(&answer, work))
             })
             .await
         };
         match tokio::time::timeout(TIMEOUT, done).await {
-            Ok(done) => done.map_err(|error| format!("the work in {} was cut off: {error}", webroot.display())),
-            Err(_) => {
-                Err(format!("the file system of {} gave no answer in {} seconds", webroot.display(), TIMEOUT.as_secs()))
-            }
+            Ok(done) => done,
+            Err(_) => Err(format!(
+                "the file system of {} did not answer within {} seconds",
+                webroot.display(),
+                TIMEOUT.as_secs()
+            )),
         }
     }
 }
 
-type Work<T> = fn(&Answer, &Folder, &mut Usage) -> Result<T, FileError>;
+type Work<T> = fn(&Answer, &Dir, &mut Usage) -> Result<T, FileError>;
 
 /// Two paths may lead to one webroot.
 #[derive(Default)]
 struct InUse(Mutex<HashMap<Identity, Arc<Mutex<Usage>>>>);
+
+/// Device and inode.
+type Identity = (u64, u64);
 
 #[derive(Default)]
 struct Usage {
@@ -96,16 +104,17 @@ struct Usage {
 
 impl InUse {
     fn run<T>(&self, answer: &Answer, work: Work<T>) -> Result<Option<T>, FileError> {
-        let root = match Folder::open(&answer.webroot) {
+        let root = match Dir::open(&answer.webroot) {
+            Err(error) if error.kind() == ErrorKind::NotFound && is_own(&answer.webroot) => Dir::make(&answer.webroot)?,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            root => root.at("open the webroot", &answer.webroot)?,
+            root => root?,
         };
-        let identity = root.identity().at("open the webroot", &answer.webroot)?;
-        let usage = lock(&self.0).entry(identity).or_default().clone();
-        let result = work(answer, &root, &mut lock(&usage));
-        let mut all = lock(&self.0);
+        let identity = root.identity();
+        let usage = locked(&self.0).entry(identity).or_default().clone();
+        let result = work(answer, &root, &mut locked(&usage));
+        let mut all = locked(&self.0);
         let only_here_and_in_the_map = Arc::strong_count(&usage) == 2;
-        if only_here_and_in_the_map && lock(&usage).tokens.is_empty() {
+        if only_here_and_in_the_map && locked(&usage).tokens.is_empty() {
             all.remove(&identity);
         }
         drop(usage);
@@ -132,7 +141,7 @@ impl Answer {
         });
         answer
             .filter(|answer| answer.path() == path)
-            .ok_or_else(|| format!("{} is no place for an HTTP-01 answer", path.display()))
+            .ok_or_else(|| format!("{} is not a valid path for an HTTP-01 answer", path.display()))
     }
 
     fn path(&self) -> PathBuf {
@@ -140,12 +149,12 @@ impl Answer {
         inner.join(&self.token)
     }
 
-    fn folders_to_own(&self, root: &Folder, usage: &mut Usage) -> Result<Vec<PathBuf>, FileError> {
+    fn folders_to_own(&self, root: &Dir, usage: &mut Usage) -> Result<Vec<PathBuf>, FileError> {
         let mut folders = Vec::new();
         for ((below_root, path), ours) in levels(Path::new("")).into_iter().zip(levels(&self.webroot)).zip(usage.ours) {
             let missing = match root.enter(below_root) {
                 Err(error) if error.kind() == ErrorKind::NotFound => true,
-                entered => entered.map(|_| false).at("open the folder", &path)?,
+                entered => entered.map(|_| false)?,
             };
             if missing || ours {
                 folders.push(path);
@@ -154,7 +163,7 @@ impl Answer {
         Ok(folders)
     }
 
-    fn publish(&self, root: &Folder, usage: &mut Usage) -> Result<(), FileError> {
+    fn publish(&self, root: &Dir, usage: &mut Usage) -> Result<(), FileError> {
         usage.tokens.insert(self.token.clone());
         self.claim_listed(usage);
         for _ in 1..TRIES {
@@ -166,12 +175,12 @@ impl Answer {
         self.write(root, usage)
     }
 
-    fn write(&self, root: &Folder, usage: &mut Usage) -> Result<(), FileError> {
+    fn write(&self, root: &Dir, usage: &mut Usage) -> Result<(), FileError> {
         let ([outer_path, inner_path], [outer_is_ours, inner_is_ours]) = (levels(&self.webroot), &mut usage.ours);
-        let outer = provide(root, LEVELS[0], outer_is_ours).at("create the folder", &outer_path)?;
-        let inner = provide(&outer, LEVELS[1], inner_is_ours).at("create the folder", &inner_path)?;
+        let outer = provide(root, LEVELS[0], outer_is_ours, &outer_path)?;
+        let inner = provide(&outer, LEVELS[1], inner_is_ours, &inner_path)?;
         let path = self.path();
-        match inner.compare(&self.token, &self.text).at("read", &path)? {
+        match answer_file::compare(&inner, &self.token, &self.text).at("read", &path)? {
             Found::Answer => return Ok(()),
             Found::Nothing => {}
             Found::Unfinished => {
@@ -183,21 +192,23 @@ impl Answer {
                 return Err(io::Error::new(ErrorKind::AlreadyExists, reason)).at("create", &path);
             }
         }
-        inner.create_public(&self.token, &self.text).at("write", &path)?;
+        answer_file::create(&inner, &self.token, &self.text).at("write", &path)?;
         crash::point();
         Ok(())
     }
 
-    fn withdraw(&self, root: &Folder, usage: &mut Usage) -> Result<(), FileError> {
+    fn withdraw(&self, root: &Dir, usage: &mut Usage) -> Result<(), FileError> {
         usage.tokens.remove(&self.token);
         self.claim_listed(usage);
         let ([outer_path, inner_path], [outer_is_ours, inner_is_ours]) = (levels(&self.webroot), &mut usage.ours);
-        let outer = root.enter(LEVELS[0]).at("open the folder", &outer_path)?;
+        let outer = root.enter(LEVELS[0])?;
         match outer.enter(LEVELS[1]) {
             Err(error) if is_dead_end(&error) => {}
             inner => {
-                let (inner, path) = (inner.at("open the folder", &inner_path)?, self.path());
-                if let Found::Answer | Found::Unfinished = inner.compare(&self.token, &self.text).at("read", &path)? {
+                let (inner, path) = (inner?, self.path());
+                if let Found::Answer | Found::Unfinished =
+                    answer_file::compare(&inner, &self.token, &self.text).at("read", &path)?
+                {
                     inner.remove_file(&self.token).at("delete", &path)?;
                     crash::point();
                 }
@@ -215,24 +226,30 @@ impl Answer {
     }
 }
 
+/// Whether it is the webroot of a state directory in use. A restored state lacks it.
+fn is_own(webroot: &Path) -> bool {
+    let state = webroot.parent().filter(|state| own_webroot(state) == webroot).map(StateDir::new);
+    state.is_some_and(|state| state.exists() && state.lock_holder().is_some())
+}
+
 fn levels(webroot: &Path) -> [PathBuf; 2] {
     let outer = webroot.join(LEVELS[0]);
     let inner = outer.join(LEVELS[1]);
     [outer, inner]
 }
 
-fn provide(parent: &Folder, name: &str, ours: &mut bool) -> io::Result<Folder> {
-    if parent.make_folder(name)? {
+fn provide(parent: &Dir, name: &str, ours: &mut bool, path: &Path) -> Result<Dir, FileError> {
+    if parent.make_folder(name).at("create the folder", path)? {
         *ours = true;
         crash::point();
     }
     if *ours {
-        parent.make_public(name)?;
+        parent.make_public(name).at("set the mode of", path)?;
     }
     parent.enter(name)
 }
 
-fn release(parent: &Folder, name: &str, ours: &mut bool) -> io::Result<()> {
+fn release(parent: &Dir, name: &str, ours: &mut bool) -> io::Result<()> {
     if *ours && parent.remove_folder(name)? {
         *ours = false;
         crash::point();

@@ -1,6 +1,5 @@
 //! Copies of a certificate outside the state directory, in folders that others may control. All of it blocks.
 
-mod folder;
 mod render;
 mod staged;
 #[cfg(test)]
@@ -11,16 +10,16 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::UnlinkatFlags;
-
-pub use self::folder::temporary_beside;
-use self::folder::{Entry, Place};
 pub use self::render::{Material, render};
 use self::staged::Ownership;
-pub use self::staged::{Staged, stage};
+#[allow(unused_imports)] // PENDING
+pub(crate) use self::staged::stage_over;
+use self::staged::temporary_name;
+pub use self::staged::{Staged, stage, temporary_beside};
 use crate::config::Output;
 use crate::host::crash;
 use crate::host::file::{At, FileError, if_present};
+use crate::host::safe_path::{Entry, Place};
 use crate::model::Fingerprint;
 
 /// Four times the largest output, a trust bundle at its limit.
@@ -67,7 +66,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>, String> {
 /// Deletes a file, or a symlink but never its target, and what a crash left beside it. Absent is fine.
 pub fn delete(path: &Path) -> Result<(), String> {
     let deleted = Place::find(path).and_then(|place| {
-        if place.remove(&place.temporary_name())? | place.remove(&place.name)? {
+        if place.remove(&temporary_name(&place))? | place.remove(&place.name)? {
             crash::point();
             place.sync()?;
         }
@@ -79,13 +78,13 @@ pub fn delete(path: &Path) -> Result<(), String> {
 /// Deletes one of the `missing_folders` again if it is empty, and says whether it is gone.
 pub fn delete_folder(path: &Path) -> Result<bool, String> {
     let deleted = Place::find(path).and_then(|place| {
-        nix::unistd::unlinkat(&place.folder, place.name.as_os_str(), UnlinkatFlags::RemoveDir).at("delete", path)?;
-        place.sync()
+        let is_gone = place.folder.remove_folder(&place.name).at("delete", path)?;
+        place.sync().map(|()| is_gone)
     });
-    match deleted.map_err(|error| (error.kind(), error)) {
-        Ok(()) | Err((ErrorKind::NotFound, _)) => Ok(true),
-        Err((ErrorKind::DirectoryNotEmpty | ErrorKind::NotADirectory | ErrorKind::ResourceBusy, _)) => Ok(false),
-        Err((_, error)) => Err(error.to_string()),
+    match deleted {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(false),
+        deleted => Ok(deleted?),
     }
 }
 

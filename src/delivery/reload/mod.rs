@@ -1,22 +1,31 @@
 //! Makes a service load its certificates again.
 
+mod ended;
 mod pid_file;
 mod sandbox;
 #[cfg(test)]
 mod tests;
 mod unit;
+mod without_systemd;
 
+use std::borrow::Cow;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use self::ended::{Ended, Marker};
 use self::unit::Systemctl;
 use crate::config::{Reload, Service};
 use crate::host::file::{self, Access};
 use crate::host::process::{self, Job};
+use crate::host::sync::blocking;
 use crate::model::{CertificateName, Command};
 
 /// Linux refuses to start a program with a variable of 128 KiB.
 const NAMES_LIMIT: usize = 120 * 1024;
+
+/// How long a service is watched after its reload. One that cannot take the signal ends well within this.
+const SURVIVAL: Duration = Duration::from_millis(150);
 
 /// The certificates that one reload is for.
 #[derive(Clone, Copy)]
@@ -25,7 +34,7 @@ pub struct Batch<'a> {
     pub certs_dir: &'a Path,
     /// Holds their names, one a line, while a command runs. Two reloads at once need two paths.
     pub list_file: &'a Path,
-    /// The last reload of this service failed, so a unit that has failed may have done so by our hand.
+    /// The last reload of this service failed, so a unit that has failed may have failed because of us.
     pub retry: bool,
 }
 
@@ -37,40 +46,69 @@ pub enum Reloaded {
 }
 
 /// Runs the service's `test`, then reloads it; each gets its `timeout`. A stopped service is left alone.
+/// One that ends when it is reloaded is a failure, and stays one until it runs again.
 pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
-    reload_with(Systemctl::new("systemctl", service.timeout), service, batch).await
+    reload_with(Systemctl::new("systemctl", service.timeout), &*on_this_host(service).await, batch).await
 }
 
 /// Whether it is down on purpose. False for a unit that has failed, which a restart of ours may have caused, for a
 /// command, and when it cannot be told.
 pub async fn is_stopped(service: &Service) -> bool {
-    match &service.reload {
+    match &on_this_host(service).await.reload {
         Reload::Unit { names, .. } => {
             let unit = Systemctl::new("systemctl", service.timeout).find(names).await;
             unit.is_ok_and(|unit| unit.is_stopped() && !unit.has_failed())
         }
         Reload::Command(_) => false,
-        Reload::Signal { pid_file, .. } => pid_file::find(pid_file) == Ok(None),
+        Reload::Signal { pid_file, .. } => pid_file::look_up(pid_file).await == Ok(None),
     }
 }
 
 /// Finds what would make a reload fail, without changing anything.
 pub async fn check(service: &Service) -> Result<(), String> {
-    let checked = match &service.reload {
+    let checked = match &on_this_host(service).await.reload {
         Reload::Unit { names, restart } => {
             Systemctl::new("systemctl", service.timeout).find(names).await.and_then(|unit| unit.allows(*restart))
         }
-        Reload::Command(command) => process::find(command).map(drop),
-        Reload::Signal { pid_file, .. } => pid_file::signal(pid_file, None).map(drop),
+        Reload::Command(command) => find_program(command).await,
+        Reload::Signal { pid_file, .. } => pid_file::check(pid_file).await,
     };
-    checked
-        .and_then(|()| service.test.iter().try_for_each(|test| process::find(test).map(drop)))
-        .map_err(|error| format!("{} cannot be reloaded: {error}", service.name))
+    let checked = match (checked, &service.test) {
+        (Ok(()), Some(test)) => find_program(test).await,
+        (checked, _) => checked,
+    };
+    checked.map_err(|error| format!("{} cannot be reloaded: {error}", service.name))
+}
+
+/// Without systemd, nginx and Apache get a signal. Containers have stand-ins for `systemctl`, so it is asked first.
+async fn on_this_host(service: &Service) -> Cow<'_, Service> {
+    if let Reload::Unit { names, restart: false } = &service.reload
+        && let Some(reload) = without_systemd::by_signal(names).await
+        && !Systemctl::new("systemctl", service.timeout).answers(names).await
+    {
+        return Cow::Owned(Service { reload, ..service.clone() });
+    }
+    Cow::Borrowed(service)
+}
+
+async fn find_program(command: &Command) -> Result<(), String> {
+    let command = command.clone();
+    blocking(move || process::find(&command).map(drop)).await
+}
+
+/// What became of a service that was to be reloaded.
+enum Outcome {
+    Running,
+    WasStopped,
+    /// It ran until we reloaded it.
+    Ended,
 }
 
 async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
     let failed = |error| format!("cannot reload {}: {error}", service.name);
-    match &service.reload {
+    let marker = Marker::of(batch);
+    let ended = marker.read().await.map_err(failed)?;
+    let outcome = match &service.reload {
         Reload::Unit { names, restart } => {
             let unit = systemctl.find_settled(names).await.map_err(failed)?;
             if batch.retry && unit.has_failed() {
@@ -78,28 +116,53 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
                     return Err(failed(unit.failure()));
                 }
                 test(service, batch).await?;
-                return systemctl.revive(&unit).await.map_err(failed);
+                systemctl.revive(&unit).await.map_err(failed)?
+            } else if unit.is_stopped() {
+                Outcome::WasStopped
+            } else if ended == Ended::ForTheseRevisions {
+                Outcome::Running
+            } else {
+                unit.allows(*restart).map_err(failed)?;
+                test(service, batch).await?;
+                systemctl.reload(&unit, *restart).await.map_err(failed)?
             }
-            if unit.is_stopped() {
-                return Ok(Reloaded::Stopped);
-            }
-            unit.allows(*restart).map_err(failed)?;
-            test(service, batch).await?;
-            systemctl.reload(&unit, *restart).await.map_err(failed)
         }
         Reload::Command(command) => {
             test(service, batch).await?;
             let advised = |error: String| failed(format!("{error}{}", sandbox::advice(&error, false)));
-            run(command, service, batch).await.map(|()| Reloaded::Done).map_err(advised)
+            run(command, service, batch).await.map_err(advised)?;
+            Outcome::Running
         }
-        Reload::Signal { pid_file, signal } => {
-            if pid_file::find(pid_file).map_err(failed)?.is_none() {
-                return Ok(Reloaded::Stopped);
+        Reload::Signal { pid_file, signal } => match pid_file::look_up(pid_file).await.map_err(failed)? {
+            None => Outcome::WasStopped,
+            Some(_) if ended == Ended::ForTheseRevisions => Outcome::Running,
+            Some(_) => {
+                test(service, batch).await?;
+                pid_file::signal(pid_file, *signal).await.map_err(failed)?
             }
-            test(service, batch).await?;
-            pid_file::signal(pid_file, Some(*signal)).map_err(failed)
+        },
+    };
+    match (outcome, ended) {
+        (Outcome::Running, Ended::No) => Ok(Reloaded::Done),
+        (Outcome::Running, _) => marker.clear().await.map(|()| Reloaded::Done).map_err(failed),
+        (Outcome::WasStopped, Ended::No) => Ok(Reloaded::Stopped),
+        (Outcome::WasStopped | Outcome::Ended, _) => {
+            marker.set().await.map_err(|error| format!("{}; {error}", has_ended(service)))?;
+            Err(has_ended(service))
         }
     }
+}
+
+fn has_ended(service: &Service) -> String {
+    let (how, fix) = match &service.reload {
+        Reload::Signal { signal, .. } => (
+            format!("certkeeper sent it {signal}"),
+            "if it cannot handle that signal, set another `signal` or a `command`",
+        ),
+        Reload::Unit { restart: true, .. } => ("certkeeper restarted it".into(), "see its log for the cause"),
+        _ => ("certkeeper reloaded it".into(), "if it cannot reload, set `action = \"restart\"`"),
+    };
+    format!("{} exited when {how}, and is not running; start it again, and {fix}", service.name)
 }
 
 async fn test(service: &Service, batch: Batch<'_>) -> Result<(), String> {
@@ -110,7 +173,7 @@ async fn test(service: &Service, batch: Batch<'_>) -> Result<(), String> {
 }
 
 async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), String> {
-    let _list = ListFile::write(batch).map_err(|error| error.to_string())?;
+    let list = ListFile::write(batch).await?;
     let mut env: Vec<(String, OsString)> = vec![
         ("CERTKEEPER_SERVICE".into(), service.name.as_str().into()),
         ("CERTKEEPER_CERTS_DIR".into(), batch.certs_dir.into()),
@@ -120,26 +183,38 @@ async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(
     if names.len() <= NAMES_LIMIT {
         env.push(("CERTKEEPER_CERTIFICATES".into(), names.into()));
     }
-    process::run(command, Job { env: &env, timeout: service.timeout, ..Job::default() }).await.map(drop)
+    let ran = process::run(command, Job { env: &env, timeout: service.timeout, ..Job::default() }).await;
+    list.remove().await;
+    ran.map(drop)
 }
 
-/// Removes the file when the command is over, or is cancelled.
-struct ListFile<'a>(&'a Path);
+/// Holds its path until it is removed.
+struct ListFile(Option<PathBuf>);
 
-impl<'a> ListFile<'a> {
-    fn write(batch: Batch<'a>) -> Result<Self, file::FileError> {
-        if let Some(folder) = batch.list_file.parent() {
-            file::create_folder(folder, 0o755)?;
-        }
-        let list = Self(batch.list_file);
+impl ListFile {
+    async fn write(batch: Batch<'_>) -> Result<Self, String> {
         let lines: String = batch.certificates.iter().flat_map(|name| [name.as_str(), "\n"]).collect();
-        file::create(list.0, lines.as_bytes(), Access::PUBLIC)?;
-        Ok(list)
+        let path = batch.list_file.to_owned();
+        blocking(move || {
+            path.parent().map(|folder| file::create_folder(folder, 0o755)).transpose()?;
+            file::create(&path, lines.as_bytes(), Access::PUBLIC)?;
+            Ok(Self(Some(path)))
+        })
+        .await
+    }
+
+    async fn remove(mut self) {
+        if let Some(path) = self.0.take() {
+            let _ = blocking(move || Ok(file::remove(&path)?)).await;
+        }
     }
 }
 
-impl Drop for ListFile<'_> {
+/// For a reload that is cancelled, which happens only when the process stops.
+impl Drop for ListFile {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(self.0);
+        if let Some(path) = &self.0 {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }

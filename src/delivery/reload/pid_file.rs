@@ -9,10 +9,12 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
+use tokio::time::{Instant, sleep};
 
-use super::Reloaded;
+use super::{Outcome, SURVIVAL};
 use crate::host::file::{At, if_present};
 use crate::host::procfs;
+use crate::host::sync::blocking;
 use crate::model::Timestamp;
 
 /// The number comes first. PostgreSQL's file, with the most after it, is about 100 bytes.
@@ -20,12 +22,56 @@ const LIMIT: u64 = 4096;
 /// Some file systems keep times in whole seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
-/// `None` only checks that a signal could be sent.
-pub fn signal(path: &Path, signal: Option<Signal>) -> Result<Reloaded, String> {
-    let Some(pid) = find(path)? else { return Ok(Reloaded::Stopped) };
+/// How long a process with no handler is watched. It may still live: it can take signals with `sigwait`.
+const SURVIVAL_WITHOUT_HANDLER: Duration = Duration::from_secs(1);
+/// How long a supervisor gets to start the server again, or a server to hand over to its successor.
+const COMEBACK: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(25);
+
+/// Sends the signal, and sees whether the server lives through it.
+pub(super) async fn signal(path: &Path, signal: Signal) -> Result<Outcome, String> {
+    let Some(pid) = look_up(path).await? else { return Ok(Outcome::WasStopped) };
+    let number = pid.as_raw().cast_unsigned();
+    let watch = if procfs::catches(number, signal as i32) { SURVIVAL } else { SURVIVAL_WITHOUT_HANDLER };
+    if !send(pid, Some(signal), path)? {
+        return Ok(Outcome::WasStopped);
+    }
+    let has_ended = || async { procfs::inspect(number).is_none_or(|process| process.is_zombie) };
+    let is_back = || async { look_up(path).await.is_ok_and(|pid| pid.is_some()) };
+    Ok(if within(watch, has_ended).await && !within(COMEBACK, is_back).await {
+        Outcome::Ended
+    } else {
+        Outcome::Running
+    })
+}
+
+/// Checks that a signal could be sent.
+pub(super) async fn check(path: &Path) -> Result<(), String> {
+    look_up(path).await?.map_or(Ok(()), |pid| send(pid, None, path).map(drop))
+}
+
+/// `find`, off the async thread.
+pub(super) async fn look_up(path: &Path) -> Result<Option<Pid>, String> {
+    let path = path.to_owned();
+    blocking(move || find(&path)).await
+}
+
+async fn within<F: Future<Output = bool>>(limit: Duration, condition: impl Fn() -> F) -> bool {
+    let began = Instant::now();
+    while began.elapsed() < limit {
+        sleep(POLL).await;
+        if condition().await {
+            return true;
+        }
+    }
+    false
+}
+
+/// Says whether the process was still there.
+fn send(pid: Pid, signal: Option<Signal>, path: &Path) -> Result<bool, String> {
     match kill(pid, signal) {
-        Ok(()) => Ok(Reloaded::Done),
-        Err(Errno::ESRCH) => Ok(Reloaded::Stopped),
+        Ok(()) => Ok(true),
+        Err(Errno::ESRCH) => Ok(false),
         Err(error) => Err(format!(
             "cannot signal process {pid} of {}: {}; run certkeeper as its user or as root, or reload it by `unit`",
             path.display(),

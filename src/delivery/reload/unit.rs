@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Reloaded;
+use super::{Outcome, SURVIVAL};
 use crate::host::process::{self, Ended, Job};
 use crate::model::text::{one_line, span};
 use crate::model::{Command, Program};
@@ -55,6 +55,12 @@ impl Systemctl {
         })
     }
 
+    /// Whether it can tell anything about these units, if only that they do not exist.
+    pub async fn answers(&self, names: &[String]) -> bool {
+        let Some(name) = names.first() else { return false };
+        self.show(name).await.is_ok()
+    }
+
     /// Like `find`, but lets a start finish. systemd would merge a reload into it, and the reload would be lost.
     pub async fn find_settled(&self, names: &[String]) -> Result<Unit, String> {
         let began = Instant::now();
@@ -75,16 +81,16 @@ impl Systemctl {
     }
 
     /// Neither verb starts a unit that has stopped meanwhile.
-    pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Reloaded, String> {
+    pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Outcome, String> {
         self.order(if restart { "try-restart" } else { "reload" }, &unit.name).await
     }
 
     /// Starts a unit that has failed.
-    pub async fn revive(&self, unit: &Unit) -> Result<Reloaded, String> {
+    pub async fn revive(&self, unit: &Unit) -> Result<Outcome, String> {
         self.order("restart", &unit.name).await
     }
 
-    async fn order(&self, verb: &str, name: &str) -> Result<Reloaded, String> {
+    async fn order(&self, verb: &str, name: &str) -> Result<Outcome, String> {
         let ended = self.call(verb, name, &[]).await.map_err(|error| {
             format!(
                 "{error}; `systemctl list-jobs` shows what {name} waits for: order it after certkeeper-wait@NAME.service, not after the unit that runs `certkeeper renew`"
@@ -92,11 +98,14 @@ impl Systemctl {
         })?;
         let output = ended.output();
         if ended.status.success() {
-            return Ok(Reloaded::Done);
+            // `ExecReload=kill -HUP` succeeds even if the signal kills the server, and systemd calls that a clean exit.
+            sleep(SURVIVAL).await;
+            let has_ended = self.show(name).await.is_ok_and(|unit| unit.is_stopped());
+            return Ok(if has_ended { Outcome::Ended } else { Outcome::Running });
         }
         if output.contains("is not active, cannot reload") && self.show(name).await.is_ok_and(|unit| unit.is_stopped())
         {
-            return Ok(Reloaded::Stopped);
+            return Ok(Outcome::WasStopped);
         }
         let fix = if output.contains("Access denied") || output.to_lowercase().contains("interactive authentication") {
             format!(
@@ -150,7 +159,7 @@ impl Systemctl {
     }
 }
 
-const WITHOUT_SYSTEMD: &str = "where systemd is out of reach, give the service a `command` or a `pid_file`";
+const WITHOUT_SYSTEMD: &str = "if systemd cannot be reached, give the service a `command` or a `pid_file`";
 
 impl Unit {
     pub fn is_stopped(&self) -> bool {

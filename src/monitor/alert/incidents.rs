@@ -12,7 +12,7 @@ use crate::engine::Handle;
 use crate::health::{Health, Report, Severity, State};
 use crate::host::file::{self, Access};
 use crate::model::{CertificateName, Timestamp};
-use crate::monitor::{declared, warn};
+use crate::monitor::{declared, warn, with_deadline};
 
 const FILE: &str = "alerts.json";
 /// Room for 100,000 certificates with the longest names.
@@ -56,20 +56,32 @@ impl Incidents {
         if self.saved.is_none() {
             let cx = &handle.shared().cx;
             let path = cx.state.path().join(FILE);
-            let bytes = cx.look(move || Ok(file::read(&path, LIMIT)?)).await.unwrap_or_default();
+            let read = with_deadline(path.clone(), |turn| {
+                cx.look(move || {
+                    let _turn = turn;
+                    Ok(file::read(&path, LIMIT)?)
+                })
+            });
+            let bytes = read.await.unwrap_or_default();
             self.open = serde_json::from_slice(&bytes).unwrap_or_default();
             self.saved = Some(self.open.clone());
         }
         self
     }
 
-    /// Writes the file if anything has changed. A full disk stops no alert.
+    /// Writes the file if anything has changed. A disk that is full or hangs stops no alert.
     pub async fn save(&mut self, handle: &Handle) {
         let mut warning = None;
         if self.saved.as_ref() != Some(&self.open) {
             let cx = &handle.shared().cx;
             let (path, bytes) = (cx.state.path().join(FILE), serde_json::to_vec(&self.open).unwrap_or_default());
-            match cx.disk(move || Ok(file::replace(&path, &bytes, Access::PRIVATE)?)).await {
+            let write = with_deadline(path.clone(), |turn| {
+                cx.disk(move || {
+                    let _turn = turn;
+                    Ok(file::replace(&path, &bytes, Access::PRIVATE)?)
+                })
+            });
+            match write.await {
                 Ok(()) => self.saved = Some(self.open.clone()),
                 Err(error) => warning = Some(format!("alerts may be repeated after a restart: {error}")),
             }

@@ -21,9 +21,10 @@ use self::incidents::Incidents;
 use self::message::{Message, Notice};
 use self::patience::Watcher;
 use super::{look_interval, share_of_life, warn};
-use crate::config::Alert;
-use crate::engine::Handle;
+use crate::config::{Alert, Config};
+use crate::engine::{Handle, Outcome};
 use crate::health::Report;
+use crate::host::sync::blocking;
 use crate::model::text;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -37,6 +38,33 @@ pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
         (channel, channel.send(alert, message, alert.timeout).await.map_err(|refusal| refusal.error))
     };
     join_all(Channel::ALL.into_iter().filter(|channel| channel.is_in(alert)).map(send)).await
+}
+
+/// `alert test`, from the process that sends the real alerts: with its user, sandbox and secrets.
+#[allow(dead_code)] // PENDING
+pub(crate) async fn test_from_daemon(handle: &Handle) -> Outcome {
+    // The operator has probably just edited it.
+    let path = handle.config().path.clone();
+    match blocking(move || crate::config::load(&path).map_err(|rejected| rejected.to_string())).await {
+        Ok(config) => test(&config, "the daemon").await,
+        Err(error) => Outcome::problem(error),
+    }
+}
+
+/// `sender` names this process for the operator.
+pub(crate) async fn test(config: &Config, sender: &str) -> Outcome {
+    let Some(alert) = &config.alert else {
+        let path = config.path.display();
+        return Outcome::problem(format!("no alert is set up; add [alert] with a `command` or a `webhook` to {path}"));
+    };
+    let mut outcome = Outcome::default();
+    for (channel, result) in send_test(alert).await {
+        match result {
+            Ok(()) => outcome.lines.push(format!("sent a test alert to the {channel}, from {sender}")),
+            Err(error) => outcome.problems.push(error),
+        }
+    }
+    outcome
 }
 
 /// The daemon's part. A channel that hangs does not hold up the other.

@@ -1,9 +1,14 @@
 //! Reads secrets. No error quotes a value.
 
+mod known;
+
 use std::env;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+#[allow(unused_imports)] // PENDING
+pub(crate) use self::known::declare;
+pub(crate) use self::known::{blank, read_all, remember};
 use super::file;
 use crate::model::Secret;
 use crate::model::text::one_line;
@@ -37,7 +42,10 @@ pub fn read(secret: &Secret) -> Result<String, String> {
     let text = String::from_utf8(bytes).map_err(|_| format!("{place} is not text; save the secret as UTF-8"))?;
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(format!("{place} is empty; put the secret there")),
-        value => Ok(value.to_owned()),
+        value => {
+            remember(value);
+            Ok(value.to_owned())
+        }
     }
 }
 

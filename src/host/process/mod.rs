@@ -1,5 +1,9 @@
 //! Runs the operator's commands.
 
+mod tail;
+#[cfg(test)]
+mod tests;
+
 use std::env;
 use std::ffi::OsString;
 use std::fs;
@@ -8,25 +12,28 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
-use tokio::process::Child;
+use tokio::process::{Child, Command as Process};
 
+use self::tail::Tail;
 use super::procfs::{descends_from, parent_of};
-use crate::model::text::{one_line, span};
+use super::secret;
+use super::sync::{KeyedMutex, blocking};
+use crate::model::text::span;
 use crate::model::{Command, Program};
 
 /// The same as systemd gives a unit to start or reload.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
-/// Bytes of output that are kept, from the end, where a program says why it failed.
-const KEPT: usize = 16 * 1024;
-/// Characters of output in an error: a few lines of `nginx -t`.
-const SHOWN: usize = 800;
+/// So that a busy host is not blamed on the file system.
+const LEAST_TIME_TO_START: Duration = Duration::from_secs(2);
 /// With these, a child could speak to systemd in our name, or a nested certkeeper would crash on our cue,
 /// or hand on another batch's names.
 const PRIVATE_VARIABLES: &[&str] = &[
@@ -57,12 +64,12 @@ pub struct Ended {
 }
 
 impl Ended {
-    /// The end of its stdout and stderr.
+    /// The end of its stdout and stderr, for parsing. It may hold secrets: show `failure` instead.
     pub fn output(&self) -> String {
         self.output.text()
     }
 
-    /// How it ended and its last words, to follow the command's name in an error.
+    /// How it ended and the end of its output, with known secrets blanked. It follows the command's name in an error.
     pub fn failure(&self) -> String {
         describe(self.status) + &self.output.excerpt()
     }
@@ -75,11 +82,31 @@ pub async fn run(command: &Command, job: Job<'_>) -> Result<String, String> {
     if ended.status.success() { Ok(ended.output()) } else { Err(format!("`{command}` {}", ended.failure())) }
 }
 
+/// Like `run`, but gives only the end of its stdout. An error shows both streams.
+#[allow(dead_code)] // PENDING
+pub(crate) async fn run_for_stdout(command: &Command, job: Job<'_>) -> Result<String, String> {
+    let (ended, stdout) = execute(command, job, Streams::Apart).await?;
+    if ended.status.success() { Ok(stdout) } else { Err(format!("`{command}` {}", ended.failure())) }
+}
+
 /// Like `run`, for a caller that judges the exit status itself.
 pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String> {
+    Ok(execute(command, job, Streams::Merged).await?.0)
+}
+
+/// Whether stdout and stderr share a pipe, which keeps their lines in order.
+#[derive(Clone, Copy)]
+enum Streams {
+    Merged,
+    Apart,
+}
+
+/// Also gives what came through stdout's pipe.
+async fn execute(command: &Command, job: Job<'_>, streams: Streams) -> Result<(Ended, String), String> {
     let timeout = if job.timeout.is_zero() { DEFAULT_TIMEOUT } else { job.timeout };
-    let (mut running, mut pipe) = start(command, &job).map_err(|error| cannot_run(command, &error))?;
-    let mut output = Tail::default();
+    let (process, pipes) = prepare(command, &job, streams).map_err(|error| cannot_run(command, &error))?;
+    let mut running = start(command, process, timeout).await?;
+    let mut outputs: Vec<_> = pipes.into_iter().map(|pipe| (Tail::default(), pipe)).collect();
     let stdin = running.0.stdin.take();
     let talk = async {
         let feed = async {
@@ -88,7 +115,7 @@ pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String
                 let _ = stdin.write_all(job.stdin).await;
             }
         };
-        tokio::join!(feed, output.follow(&mut pipe));
+        tokio::join!(feed, join_all(outputs.iter_mut().map(|(tail, pipe)| tail.follow(pipe))));
         std::future::pending().await
     };
     // The command's exit ends the wait, not the end of its output: a daemon that it started may hold the pipe.
@@ -99,12 +126,19 @@ pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String
         never = talk => never,
     };
     drop(running);
-    let held_open = !output.drain(&pipe);
-    if held_open && ended.is_some() {
-        discard_the_rest(pipe);
+    let (mut output, mut stdout) = (Tail::default(), None);
+    for (mut tail, pipe) in outputs {
+        if !tail.drain(&pipe) && ended.is_some() {
+            discard_the_rest(pipe);
+        }
+        stdout.get_or_insert_with(|| tail.text());
+        output.push(&tail.0);
+    }
+    if !output.0.is_empty() && !matches!(ended, Some(Ok(status)) if status.success()) {
+        secret::read_all().await;
     }
     match ended {
-        Some(Ok(status)) => Ok(Ended { status, output }),
+        Some(Ok(status)) => Ok((Ended { status, output }, stdout.unwrap_or_default())),
         Some(Err(error)) => Err(format!("cannot wait for `{command}`: {error}")),
         None => Err(format!("`{command}` timed out after {}, and was killed{}", span(timeout), output.excerpt())),
     }
@@ -151,67 +185,40 @@ impl Drop for Running {
     }
 }
 
-/// The end of a command's output.
-#[derive(Default)]
-struct Tail(Vec<u8>);
-
-impl Tail {
-    async fn follow(&mut self, pipe: &mut pipe::Receiver) {
-        let mut chunk = vec![0; KEPT];
-        while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
-            self.push(&chunk[..length]);
-        }
-    }
-
-    /// Takes what is in the pipe now, and says whether that was the end.
-    fn drain(&mut self, pipe: &pipe::Receiver) -> bool {
-        // The most that a pipe holds. Beyond that, somebody is still writing.
-        const PIPE_LIMIT: usize = 1024 * 1024;
-        let mut chunk = vec![0; KEPT];
-        for _ in 0..=PIPE_LIMIT / KEPT {
-            // Not through tokio, which may not have seen yet that the pipe is readable.
-            match nix::unistd::read(pipe, &mut chunk) {
-                Ok(0) => return true,
-                Ok(length) => self.push(&chunk[..length]),
-                Err(_) => break,
-            }
-        }
-        false
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-        self.0.drain(..self.0.len().saturating_sub(KEPT));
-    }
-
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0).into_owned()
-    }
-
-    fn excerpt(&self) -> String {
-        let text = self.text();
-        match text.trim_end().char_indices().rev().nth(SHOWN) {
-            Some((cut, _)) => format!(": …{}", one_line(&text[cut..], SHOWN + 1)),
-            None if text.trim().is_empty() => String::new(),
-            None => format!(": {}", one_line(&text, SHOWN)),
-        }
+/// On a thread of its own, since the program or its folder may lie on a mount that hangs.
+/// If the caller has gone by the time that it starts, it is killed at once.
+async fn start(command: &Command, mut process: Process, timeout: Duration) -> Result<Running, String> {
+    static STARTING: LazyLock<KeyedMutex<Command>> = LazyLock::new(KeyedMutex::default);
+    let started = async {
+        // The thread keeps the lock, so a command that cannot start costs one thread, however often it is tried.
+        let (turn, command) = (STARTING.lock(command.clone()).await, command.clone());
+        blocking(move || {
+            let _turn = turn;
+            let child = process.current_dir(working_folder(&command)).spawn();
+            child.map(Running).map_err(|error| cannot_run(&command, &error))
+        })
+        .await
+    };
+    match tokio::time::timeout(timeout.max(LEAST_TIME_TO_START), started).await {
+        Ok(running) => running,
+        Err(_) => Err(format!("`{command}` timed out before it started; check the file system that it is on")),
     }
 }
 
-fn start(command: &Command, job: &Job<'_>) -> io::Result<(Running, pipe::Receiver)> {
-    let folder = working_folder(command);
+/// The first pipe is that of stdout.
+fn prepare(command: &Command, job: &Job<'_>, streams: Streams) -> io::Result<(Process, Vec<pipe::Receiver>)> {
     let mut process = match &command.program {
         Program::Argv(words) => {
             let (program, args) = words.split_first().ok_or(Errno::ENOENT)?;
             let program = if program.contains('/') { command.directory.join(program) } else { program.into() };
-            let mut process = tokio::process::Command::new(program);
+            let mut process = Process::new(program);
             process.args(args);
             process
         }
         Program::Shell(line) => {
             let pass_on = !job.args.is_empty() && !uses_arguments(line);
             let line = if pass_on { format!("{} \"$@\"", line.trim_end()) } else { line.clone() };
-            let mut process = tokio::process::Command::new("sh");
+            let mut process = Process::new("sh");
             process.args(["-c", &line, "sh"]);
             process
         }
@@ -219,25 +226,33 @@ fn start(command: &Command, job: &Job<'_>) -> io::Result<(Running, pipe::Receive
     for name in PRIVATE_VARIABLES {
         process.env_remove(name);
     }
-    let (reader, writer) = io::pipe()?;
-    let pipe = pipe::Receiver::from_owned_fd(reader.into())?;
+    let mut pipes = Vec::new();
+    let mut new_pipe = || {
+        let (reader, writer) = io::pipe()?;
+        pipes.push(pipe::Receiver::from_owned_fd(reader.into())?);
+        io::Result::Ok(writer)
+    };
+    let stdout = new_pipe()?;
+    let stderr = match streams {
+        Streams::Merged => stdout.try_clone()?,
+        Streams::Apart => new_pipe()?,
+    };
     process
         .args(job.args)
         .env("PATH", env::join_paths(search_path()).map_err(io::Error::other)?)
         .envs(job.env.iter().map(|(name, value)| (name, value)))
-        .current_dir(folder)
         .process_group(0)
         .stdin(if job.stdin.is_empty() { Stdio::null() } else { Stdio::piped() })
-        .stdout(writer.try_clone()?)
-        .stderr(writer);
-    Ok((Running(process.spawn()?), pipe))
+        .stdout(stdout)
+        .stderr(stderr);
+    Ok((process, pipes))
 }
 
 /// A daemon that writes to a pipe with no reader dies of SIGPIPE. `cat` reads for as long as the daemon
 /// holds the pipe, also after certkeeper has exited.
 fn discard_the_rest(pipe: pipe::Receiver) {
     let Ok(pipe) = pipe.into_blocking_fd() else { return };
-    let mut cat = tokio::process::Command::new("cat");
+    let mut cat = Process::new("cat");
     cat.env_clear().env("PATH", env::join_paths(search_path()).unwrap_or_default()).current_dir("/");
     if let Err(error) = cat.process_group(0).stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
         tracing::debug!("cannot run `cat` to take a background process's output: {error}");
@@ -283,94 +298,5 @@ fn describe(status: ExitStatus) -> String {
         (Some(code), _) => format!("failed with exit status {code}"),
         (None, Some(signal)) => format!("was killed by {signal}"),
         (None, None) => format!("ended with {status}"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::host::procfs::inspect;
-
-    fn shell(line: &str, directory: &Path) -> Command {
-        Command { program: Program::Shell(line.into()), directory: directory.into() }
-    }
-
-    async fn until(what: &str, condition: impl Fn() -> bool) {
-        for _ in 0..6000 {
-            if condition() {
-                return;
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        panic!("gave up waiting until {what}");
-    }
-
-    #[tokio::test]
-    async fn arguments_stay_text() {
-        let args = ["a b".to_owned(), "$(false);".to_owned()];
-        let job = || Job { args: &args, ..Job::default() };
-        let gone = Path::new("/no/such/folder");
-        assert_eq!(run(&shell("pwd; printf '<%s>'\n", gone), job()).await.unwrap(), "/\n<a b><$(false);>");
-        assert_eq!(run(&shell("echo \"${2}\"", gone), job()).await.unwrap(), "$(false);\n");
-    }
-
-    #[tokio::test]
-    async fn a_relative_program_starts_at_the_config() {
-        let folder = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink("/bin/sh", folder.path().join("hook")).unwrap();
-        let argv = |words: &[&str]| Command {
-            program: Program::Argv(words.iter().map(|word| word.to_string()).collect()),
-            directory: folder.path().into(),
-        };
-        let stdin = vec![b'x'; 300_000];
-        let job = Job { stdin: &stdin, env: &[("WORD".into(), "bytes".into())], ..Job::default() };
-        let hook = argv(&["./hook", "-c", "echo $(wc -c) $WORD"]);
-        assert_eq!(run(&hook, job).await.unwrap(), "300000 bytes\n");
-        assert!(find(&hook).is_ok());
-        let missing = argv(&["./missing", "token"]);
-        let error = run(&missing, Job::default()).await.unwrap_err();
-        assert!(error.contains("./missing") && !error.contains("token"), "{error}");
-        assert_eq!(find(&missing), Err(error));
-    }
-
-    #[tokio::test]
-    async fn a_failure_shows_the_end_of_the_output() {
-        let command = shell("yes | head -c 3000000; printf 'the \\033cause' >&2; exit 3", Path::new("/"));
-        let error = run(&command, Job::default()).await.unwrap_err();
-        assert!(error.contains("exit status 3") && error.ends_with("the \\u{1b}cause"), "{error}");
-        assert!(error.len() < 1000);
-    }
-
-    #[tokio::test]
-    async fn endless_output_does_not_put_off_the_time_out() {
-        let job = Job { timeout: Duration::from_millis(200), ..Job::default() };
-        assert!(run(&shell("yes", Path::new("/")), job).await.unwrap_err().contains("timed out"));
-    }
-
-    #[tokio::test]
-    async fn a_dropped_command_takes_its_children_along() {
-        let folder = tempfile::tempdir().unwrap();
-        let line = "sleep 300 & a=$!; setsid sleep 300 & echo $$ $a $! > new; mv new pids; wait";
-        let (command, list) = (shell(line, folder.path()), folder.path().join("pids"));
-        let mut running = Box::pin(run(&command, Job::default()));
-        tokio::select! {
-            result = &mut running => panic!("{result:?}"),
-            () = until("it has started", || list.exists()) => {}
-        }
-        let pids: Vec<u32> = fs::read_to_string(&list).unwrap().split_whitespace().flat_map(str::parse).collect();
-        assert!(descends_from(pids[2], std::process::id()) && !descends_from(std::process::id(), pids[2]));
-        drop(running);
-        until("all have ended", || pids.iter().all(|pid| inspect(*pid).is_none_or(|found| found.is_zombie))).await;
-    }
-
-    #[tokio::test]
-    async fn a_daemon_outlives_the_command_and_can_still_write() {
-        let folder = tempfile::tempdir().unwrap();
-        let daemon =
-            "until [ -e go ] || [ ! -d \"$PWD\" ]; do sleep 0.05; done; head -c 300000 /dev/zero && touch alive";
-        let output = run(&shell(&format!("({daemon}) & echo started"), folder.path()), Job::default()).await;
-        assert_eq!(output.unwrap(), "started\n");
-        fs::write(folder.path().join("go"), "").unwrap();
-        until("the daemon has written", || folder.path().join("alive").exists()).await;
     }
 }

@@ -1,0 +1,96 @@
+//! The calls into sled, and what their failures mean.
+
+use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use sled::transaction::{ConflictableTransactionError, TransactionError};
+
+use crate::store::{Change, Expect};
+
+/// Also the size of each write buffer. It is part of the files' format.
+pub const SEGMENT_BYTES: usize = 1 << 16;
+/// Records are cached decoded, above this layer, so sled's own cache can be small.
+const CACHE_BYTES: u64 = 1 << 20;
+
+pub enum Failure {
+    Damaged(String),
+    /// The disk is full, read-only or failing. The database is not to blame.
+    Disk(String),
+}
+
+impl Failure {
+    pub fn reason(&self) -> &str {
+        let (Self::Damaged(reason) | Self::Disk(reason)) = self;
+        reason
+    }
+}
+
+/// With `is_checked` it reads every page, so that damage shows now and not in the middle of a step,
+/// and gives the size of the contents.
+pub fn open(path: &Path, is_checked: bool) -> sled::Result<(sled::Db, u64)> {
+    let config =
+        sled::Config::new().path(path).cache_capacity(CACHE_BYTES).segment_size(SEGMENT_BYTES).flush_every_ms(None);
+    let db = config.open()?;
+    let live = if is_checked { measure(&db)? } else { 0 };
+    Ok((db, live))
+}
+
+pub fn measure(db: &sled::Db) -> sled::Result<u64> {
+    db.iter().map(|entry| entry.map(|(key, value)| (key.len() + value.len()) as u64)).sum()
+}
+
+pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<(String, Vec<u8>)>> {
+    let entries = db.scan_prefix(prefix);
+    entries
+        .map(|entry| entry.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec())))
+        .collect()
+}
+
+pub fn transact(db: &sled::Db, changes: &[Change]) -> sled::Result<bool> {
+    let result = db.transaction(|tree| {
+        for change in changes {
+            if matches!(change.expect, Expect::Exactly(_)) && !change.expect.holds(tree.get(&change.key)?.as_deref()) {
+                return Err(ConflictableTransactionError::Abort(()));
+            }
+        }
+        for Change { key, value, .. } in changes {
+            match value {
+                Some(value) => tree.insert(key.as_bytes(), value.as_slice())?,
+                None => tree.remove(key.as_bytes())?,
+            };
+        }
+        Ok(())
+    });
+    match result {
+        Ok(()) => Ok(true),
+        Err(TransactionError::Abort(())) => Ok(false),
+        Err(TransactionError::Storage(error)) => Err(error),
+    }
+}
+
+pub fn copy(db: &sled::Db, to: &Path) -> sled::Result<()> {
+    let (fresh, _) = open(to, false)?;
+    for entry in db.iter() {
+        let (key, value) = entry?;
+        fresh.insert(key, value)?;
+    }
+    fresh.flush().map(drop)
+}
+
+/// sled panics on some kinds of damage, and reports a damaged `conf` file as "unsupported".
+pub fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, Failure> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(error))) => {
+            let is_ours =
+                matches!(error.kind(), ErrorKind::IsADirectory | ErrorKind::NotFound | ErrorKind::InvalidInput);
+            match error.raw_os_error().is_some() && !is_ours {
+                true => Err(Failure::Disk(error.to_string())),
+                false => Err(Failure::Damaged(error.to_string())),
+            }
+        }
+        Ok(Err(error)) => Err(Failure::Damaged(crate::model::text::one_line(&error.to_string(), 200))),
+        Err(_) => Err(Failure::Damaged("sled could not read its files".into())),
+    }
+}
