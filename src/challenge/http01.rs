@@ -21,8 +21,8 @@ use tokio::time::timeout;
 
 use super::listener::Protocol;
 use super::token;
-use super::turns::lock;
 use crate::config::Http01;
+use crate::host::sync::locked;
 
 const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 /// A CA sends some 200 bytes; a browser that is to be redirected may bring cookies.
@@ -37,28 +37,28 @@ pub struct HttpAnswers(Mutex<State>);
 
 impl HttpAnswers {
     pub fn configure(&self, config: &Http01) {
-        let mut state = lock(&self.0);
+        let mut state = locked(&self.0);
         state.redirect = config.redirect;
         state.stateless = config.stateless;
     }
 
     pub fn set_thumbprint(&self, thumbprint: Option<String>) {
-        lock(&self.0).thumbprint = thumbprint;
+        locked(&self.0).thumbprint = thumbprint;
     }
 
     pub fn publish(&self, token: &str, key_authorization: &str) {
-        lock(&self.0).answers.insert(token.to_owned(), key_authorization.to_owned().into());
+        locked(&self.0).answers.insert(token.to_owned(), key_authorization.to_owned().into());
     }
 
     pub fn withdraw(&self, token: &str, key_authorization: &str) {
-        let answers = &mut lock(&self.0).answers;
+        let answers = &mut locked(&self.0).answers;
         if answers.get(token).is_some_and(|answer| answer == key_authorization) {
             answers.remove(token);
         }
     }
 
     fn respond<B>(&self, request: &Request<B>) -> Response<Full<Bytes>> {
-        let state = lock(&self.0);
+        let state = locked(&self.0);
         let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
         if let Some(token) = request.uri().path().strip_prefix(CHALLENGE_PATH) {
             if !token::is_well_formed(token) {

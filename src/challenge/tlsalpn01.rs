@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::listener::Protocol;
-use super::turns::lock;
+use crate::host::sync::locked;
 use crate::model::Identifier;
 
 const ALPN: &[u8] = b"acme-tls/1";
@@ -39,7 +39,7 @@ impl TlsAnswers {
     pub fn publish(&self, identifier: &Identifier, key_authorization: &str) -> Result<(), String> {
         let certificate = certificate(identifier, key_authorization)
             .map_err(|error| format!("cannot make the TLS-ALPN-01 certificate for {identifier}: {error}"))?;
-        let mut names = lock(&self.shown.0);
+        let mut names = locked(&self.shown.0);
         let answers = names.entry(server_name(identifier)).or_default();
         if !answers.iter().any(|answer| answer.key_authorization == key_authorization) {
             answers.push(Answer { key_authorization: key_authorization.into(), certificate, has_turn: false });
@@ -64,7 +64,7 @@ impl TlsAnswers {
     }
 
     pub fn withdraw(&self, identifier: &Identifier, key_authorization: &str) {
-        let (mut names, name) = (lock(&self.shown.0), server_name(identifier));
+        let (mut names, name) = (locked(&self.shown.0), server_name(identifier));
         let Some(answers) = names.get_mut(&name) else { return };
         answers.retain(|answer| answer.key_authorization != key_authorization);
         if answers.is_empty() {
@@ -75,7 +75,7 @@ impl TlsAnswers {
 
     /// Fails with a name that is another order's.
     fn take_turn<'a>(&self, wanted: &[(&'a Identifier, &str)]) -> Result<(), &'a Identifier> {
-        let mut names = lock(&self.shown.0);
+        let mut names = locked(&self.shown.0);
         for (identifier, ours) in wanted {
             let mut answers = names.get(&server_name(identifier)).into_iter().flatten();
             if answers.any(|answer| answer.has_turn && answer.key_authorization != *ours) {
@@ -127,7 +127,7 @@ struct Answer {
 impl ResolvesServerCert for Shown {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         hello.alpn()?.find(|protocol| *protocol == ALPN)?;
-        let names = lock(&self.0);
+        let names = locked(&self.0);
         let answers = names.get(&hello.server_name()?.trim_end_matches('.').to_ascii_lowercase())?;
         let answer = answers.iter().find(|answer| answer.has_turn).or(answers.first())?;
         Some(answer.certificate.clone())

@@ -53,7 +53,7 @@ async fn relevant_set(
 fn unanswered(error: &LookupError, name: &Identifier, is_public: bool) -> Verdict {
     let message = format!("the CAA records of {name} cannot be looked up: {error}");
     match error {
-        LookupError::Refused { code, .. } if code == "SERVFAIL" => Verdict::new(
+        _ if error.is_server_failure() => Verdict::new(
             if is_public { Level::Error } else { Level::Warning },
             CHECK,
             message,

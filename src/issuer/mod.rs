@@ -36,6 +36,15 @@ pub trait Issuer: Send + Sync {
 
     /// Revoking what is already revoked succeeds.
     async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), Fault>;
+
+    /// Sends the declared contact if it differs from what was last sent, and says whether it did.
+    async fn update_contact(&self) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    async fn offers_profile(&self, _name: &str) -> Result<bool, Fault> {
+        Ok(false)
+    }
 }
 
 #[async_trait]

@@ -12,7 +12,6 @@ use crate::state::StateDir;
 
 pub struct Registry {
     state: StateDir,
-    /// Issuers may share an account, so its files have one lock for all of them.
     turns: Arc<Turns>,
     clients: Mutex<Clients>,
 }

@@ -139,6 +139,10 @@ pub enum FaultKind {
     NotFound,
     /// The CA no longer has the account that placed the order.
     AccountGone,
+    /// The account's key was replaced under the request, which had no effect. The order goes on with the new key.
+    KeyChanged,
+    /// The order is not, or no longer, in the state in which it takes a CSR.
+    OrderNotReady,
     /// The CA understood, and said no.
     Refused,
     Local,

@@ -99,8 +99,8 @@ fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
         let times = recent_failures(facts.limits.get(&LimitKey::validations(&source.directory, &name)), facts.now);
         let until = *times.get(times.len().checked_sub(allowed)?)? + Limit::FAILURES_COUNT_FOR;
         let reason = format!(
-            "{name} failed {} validations within an hour, and the CA allows {limit}, so the budget holds the next try \
-             until {until}; once the cause is mended, `certkeeper renew --ignore-budget` tries at once",
+            "{name} failed {} validations within an hour, and the CA allows {limit}. Paused until {until} to stay \
+             under the CA's limit. After you fix it, run: certkeeper renew --ignore-budget",
             times.len()
         );
         Some(Gate { since: *times.first()?, until, reason })
@@ -114,8 +114,8 @@ fn wasted_orders(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
     let Limit::Debt(debt) = facts.limits.get(&LimitKey::repeats(&source.directory))? else { return None };
     let until = Some(debt.end(facts.now)? - WASTED_ORDER_CREDIT).filter(|until| *until > facts.now)?;
     let reason = format!(
-        "certificates that keep failing have used their budget of orders at {} until {until}; once the cause is \
-         mended, `certkeeper renew --ignore-budget` tries at once",
+        "failing certificates have placed too many orders at {}. Paused until {until} to stay under the CA's limit. \
+         After you fix it, run: certkeeper renew --ignore-budget",
         source.issuer
     );
     Some(Gate { since: debt.since, until, reason })

@@ -111,10 +111,13 @@ pub fn after_fault(
         }
         (FaultKind::NotFound, _) => Err(dead(progress, &format!("the CA no longer has the order: {fault}"))),
         (FaultKind::TimedOut, Some(pause)) if progress.timeouts < 2 => Ok(pause),
+        (FaultKind::KeyChanged, Some(_)) => Ok(Duration::ZERO),
         (FaultKind::Lost | FaultKind::Garbled | FaultKind::Unreachable, Some(pause)) => Ok(pause),
-        (FaultKind::Refused, Some(pause)) if progress.faults == 0 => Ok(pause),
+        (FaultKind::Refused | FaultKind::OrderNotReady, Some(pause)) if progress.faults == 0 => Ok(pause),
         (FaultKind::Refused, _) if attempt.finalized_at.is_none() => Err(Ending::Fail(fault, Cost::Order)),
-        (FaultKind::Refused | FaultKind::Garbled, _) if is_stale => Err(Ending::Fail(fault, Cost::Order)),
+        (FaultKind::Refused | FaultKind::OrderNotReady | FaultKind::Garbled, _) if is_stale => {
+            Err(Ending::Fail(fault, Cost::Order))
+        }
         _ => Err(Ending::Pause(fault)),
     }
 }
@@ -140,7 +143,7 @@ pub fn wrong_certificate(attempt: &Attempt, progress: &Progress, reason: &str) -
 }
 
 /// Why a new certificate must not take the place of `current` now. When our clock makes both look
-/// invalid, the clock is the likelier culprit, and the new one is taken.
+/// invalid, the clock is more likely to be wrong, and the new one is taken.
 pub fn untimely(
     not_before: Timestamp,
     not_after: Timestamp,

@@ -88,9 +88,14 @@ impl<'a> Run<'a> {
                 Err(Stop::Fault(fault)) => {
                     tracing::debug!(certificate = self.managed.name.as_str(), "{fault}");
                     self.progress.timeouts += u32::from(fault.kind == FaultKind::TimedOut);
+                    let has_new_key = fault.kind == FaultKind::KeyChanged;
                     match order::after_fault(&self.attempt, &self.progress, fault, lifetime, self.cx.now()) {
                         Err(ending) => ending,
                         Ok(pause) => {
+                            // A challenge response is made from the account's key.
+                            if has_new_key && !self.progress.answered {
+                                self.release(false).await?;
+                            }
                             self.progress.faults += 1;
                             self.progress.seen = None;
                             self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
@@ -122,12 +127,12 @@ impl<'a> Run<'a> {
             self.key = Some(self.make_key().await.map_err(Fault::local)?);
         }
         self.listen().await?;
-        let order = if self.is_rehearsal() { self.place_afresh().await? } else { self.place_once().await? };
+        let order = if self.is_dry_run() { self.place_afresh().await? } else { self.place_once().await? };
         let reference = OrderRef { url: order.url(), account: order.account(), placed_at: self.cx.now() };
         self.attempt.order = Some(reference.clone());
         self.order = Some(order);
         self.progress.placed = true;
-        if !self.is_rehearsal() {
+        if !self.is_dry_run() {
             // The file is synced, and is enough to resume the order. The store's copy is flushed before the CSR is sent.
             let (in_file, in_store) = tokio::join!(
                 self.keep_order(),
@@ -163,7 +168,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// A dry run that passed on a cached authorization would prove nothing.
+    /// A dry run that passed on a cached authorization would test nothing.
     async fn place_afresh(&mut self) -> Result<Box<dyn Order>, Stop> {
         for _ in 0..5 {
             let mut order = self.place_once().await?;
@@ -177,7 +182,7 @@ impl<'a> Run<'a> {
                 self.control.unless_cancelled(order.deactivate(index)).await??;
             }
         }
-        Err(Fault::new(FaultKind::Refused, "the CA keeps handing out cached authorizations").into())
+        Err(Fault::new(FaultKind::Refused, "the CA keeps reusing old authorizations, so nothing was validated").into())
     }
 
     async fn look(&mut self, pause: Duration) -> Result<(), Stop> {
@@ -225,7 +230,7 @@ impl<'a> Run<'a> {
 
     async fn finalize(&mut self) -> Result<(), Stop> {
         let csr = self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?;
-        if !self.is_rehearsal() {
+        if !self.is_dry_run() {
             // The run that placed it may have failed to write its file, without which a lost store would lose it.
             if !self.progress.placed {
                 self.keep_order().await?;
@@ -240,7 +245,7 @@ impl<'a> Run<'a> {
             }
             Ok(()) => self.observe().await,
             // An earlier request may have got through after all, so the order's state has the last word.
-            Err(fault) if fault.kind == FaultKind::Refused && !fault.message.contains("(orderNotReady)") => {
+            Err(fault) if fault.kind == FaultKind::Refused => {
                 self.progress.refusal = Some(fault.message);
                 self.progress.seen = None;
                 Ok(())
@@ -261,7 +266,7 @@ impl<'a> Run<'a> {
         if let Err(reason) = chain.check(&key, &self.attempt.request) {
             return Err(Stop::End(order::wrong_certificate(&self.attempt, &self.progress, &reason)));
         }
-        if self.is_rehearsal() {
+        if self.is_dry_run() {
             return Ok(());
         }
         let (name, leaf, now) = (&self.managed.name, chain.leaf(), self.cx.now());
@@ -296,7 +301,7 @@ impl<'a> Run<'a> {
         for (name, reason) in authorizations.iter().filter_map(|it| Some((&it.name, failure(it)?))) {
             reasons.push(format!("{name} failed validation: {reason}"));
             let (key, now) = (LimitKey::validations(&self.attempt.directory, &name.base()), self.cx.now());
-            if !self.is_rehearsal() {
+            if !self.is_dry_run() {
                 self.cx.store.set_limit(key, |earlier| budget::with_failed_validation(earlier, now)).await?;
             }
         }
@@ -352,14 +357,14 @@ impl<'a> Run<'a> {
         .await
     }
 
-    /// The key is on disk before there is an order, which also proves that the certificate could be stored.
+    /// The key is on disk before there is an order, which also shows that the certificate could be stored.
     async fn make_key(&mut self) -> Result<Key, String> {
         let (record, folder) = (self.cx.store.record(&self.managed.name), self.cx.state.folder(&self.managed.name));
         let reused = record
             .usable()
             .filter(|_| self.certificate.reuse_key && !record.is_revoked())
             .map(|current| current.revision);
-        let (key_type, is_kept) = (self.attempt.request.key_type, !self.is_rehearsal());
+        let (key_type, is_kept) = (self.attempt.request.key_type, !self.is_dry_run());
         let make = move || {
             let old = reused.map(|revision| folder.load(revision)).transpose()?.flatten().and_then(|stored| stored.key);
             let key = old
@@ -381,7 +386,7 @@ impl<'a> Run<'a> {
         self.key.clone().ok_or_else(|| Stop::End(Ending::Restart("the key for its order is lost".into())))
     }
 
-    fn is_rehearsal(&self) -> bool {
+    fn is_dry_run(&self) -> bool {
         self.attempt.revision == Revision::PLACEHOLDER
     }
 

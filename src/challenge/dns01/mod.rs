@@ -1,5 +1,6 @@
 //! DNS-01 answers (RFC 8555, section 8.4).
 
+mod additions;
 mod hosted;
 mod propagation;
 mod rfc2136;
@@ -12,10 +13,11 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use tokio::time::timeout;
 
+use self::additions::{Additions, ChangeError, Outcome};
 use self::view::View;
 use super::resolver::{self, DNS_PORT, LookupError};
-use super::turns::Turns;
 use crate::host::process::{self, Job};
+use crate::host::sync::{KeyedMutex, blocking};
 use crate::host::{crash, secret};
 use crate::model::dns::{DnsProvider, DnsSettings};
 use crate::model::{Identifier, Placement, Secret, text};
@@ -31,9 +33,10 @@ pub struct Txt<'a> {
 
 pub struct Dns01 {
     /// Many providers read a name's values and write them all back.
-    names: Turns<String>,
+    names: KeyedMutex<String>,
     /// lego runs one command at a time, and scripts written for it rely on that.
-    sections: Turns<String>,
+    sections: KeyedMutex<String>,
+    additions: Additions,
     /// Where the servers in NS records listen.
     name_server_port: u16,
 }
@@ -46,7 +49,12 @@ impl Default for Dns01 {
 
 impl Dns01 {
     pub fn with_name_server_port(name_server_port: u16) -> Self {
-        Self { names: Turns::default(), sections: Turns::default(), name_server_port }
+        Self {
+            names: KeyedMutex::default(),
+            sections: KeyedMutex::default(),
+            additions: Additions::default(),
+            name_server_port,
+        }
     }
 
     pub async fn locate(
@@ -56,7 +64,7 @@ impl Dns01 {
         key_authorization: &str,
     ) -> Result<Placement, String> {
         if let Identifier::Ip(address) = name {
-            return Err(format!("DNS-01 cannot prove the address {address}; use HTTP-01 or TLS-ALPN-01"));
+            return Err(format!("DNS-01 cannot validate the IP address {address}; use HTTP-01 or TLS-ALPN-01"));
         }
         let start = format!("_acme-challenge.{}", name.base());
         resolver::parse_name(&start).map_err(|error| error.to_string())?;
@@ -69,7 +77,15 @@ impl Dns01 {
 
     pub async fn publish(&self, txt: Txt<'_>) -> Result<(), String> {
         let added = self.change(txt, Change::Add).await;
-        added.map_err(|reason| format!("[dns.{}] cannot add the TXT record at {}: {reason}", txt.dns.name, txt.fqdn))
+        self.additions.note(txt, &added);
+        added.map_err(|error| {
+            format!("[dns.{}] cannot add the TXT record at {}: {}", txt.dns.name, txt.fqdn, error.reason())
+        })
+    }
+
+    /// Whether the provider refused the last record that this section tried to add.
+    pub fn was_refused(&self, dns: &DnsSettings) -> bool {
+        self.additions.of_section(&dns.name) == Some(Outcome::Refused)
     }
 
     pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), String> {
@@ -82,17 +98,36 @@ impl Dns01 {
     }
 
     pub async fn withdraw(&self, txt: Txt<'_>) -> Result<(), String> {
-        let removed = self.change(txt, Change::Remove).await;
-        removed
-            .map_err(|reason| format!("[dns.{}] cannot remove the TXT record at {}: {reason}", txt.dns.name, txt.fqdn))
+        if let Err(error) = self.change(txt, Change::Remove).await
+            && !self.was_never_added(txt).await
+        {
+            let section = &txt.dns.name;
+            return Err(format!("[dns.{section}] cannot remove the TXT record at {}: {}", txt.fqdn, error.reason()));
+        }
+        self.additions.forget(txt);
+        Ok(())
     }
 
-    async fn change(&self, txt: Txt<'_>, change: Change) -> Result<(), String> {
-        let _turn = self.names.take(txt.fqdn.to_owned()).await;
+    /// What stops an addition also stops the removal. DNS is asked too, since an earlier run may have added it.
+    async fn was_never_added(&self, txt: Txt<'_>) -> bool {
+        let is_in_dns = async {
+            let values = View::of(txt.dns).await.resolver.txt(txt.fqdn).await.ok()?;
+            Some(values.iter().any(|value| value == txt.value))
+        };
+        match (self.additions.of_record(txt), &txt.dns.provider) {
+            (Some(Outcome::Refused), _) => is_in_dns.await != Some(true),
+            // A command has no way to say that it was refused.
+            (Some(Outcome::Failed), DnsProvider::Command(_)) => is_in_dns.await == Some(false),
+            _ => false,
+        }
+    }
+
+    async fn change(&self, txt: Txt<'_>, change: Change) -> Result<(), ChangeError> {
+        let _lock = self.names.lock(txt.fqdn.to_owned()).await;
         let late = |_| format!("the provider gave no answer in {}; see `timeout`", text::span(txt.dns.timeout));
         match &txt.dns.provider {
             DnsProvider::Command(command) => {
-                let _turn = self.sections.take(txt.dns.name.clone()).await;
+                let _lock = self.sections.lock(txt.dns.name.clone()).await;
                 let verb = if change == Change::Add { "present" } else { "cleanup" };
                 let args = [verb.into(), format!("{}.", txt.fqdn), txt.value.into()];
                 process::run(command, Job { args: &args, timeout: txt.dns.timeout, ..Job::default() }).await?;
@@ -123,7 +158,7 @@ async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result
             Err(error @ (LookupError::Silent { .. } | LookupError::Refused { .. }))
                 if dns.propagation_timeout.is_zero() =>
             {
-                tracing::warn!("taking it that {name} is no CNAME, since {error}");
+                tracing::warn!("assuming that {name} is not a CNAME, because {error}");
                 Ok(None)
             }
             alias => alias,
@@ -157,7 +192,7 @@ async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<St
     }
 }
 
-async fn read_secret(source: &Secret) -> Result<String, String> {
+async fn read_secret(source: &Secret) -> Result<String, ChangeError> {
     let source = source.clone();
-    tokio::task::spawn_blocking(move || secret::read(&source)).await.map_err(|error| error.to_string())?
+    blocking(move || secret::read(&source)).await.map_err(ChangeError::Refused)
 }

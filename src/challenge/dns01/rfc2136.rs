@@ -11,7 +11,7 @@ use hickory_proto::rr::rdata::tsig::{TsigAlgorithm, TsigError};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, TSigner};
 use tokio::time::timeout;
 
-use super::{Change, Txt, read_secret};
+use super::{Change, ChangeError, Txt, read_secret};
 use crate::challenge::resolver::{self, Ask, DNS_PORT, wire};
 use crate::model::dns::Tsig;
 use crate::model::text;
@@ -24,7 +24,7 @@ const FUDGE: u16 = 300;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Adding a value that is there, or deleting one that is not, succeeds (RFC 2136, section 3.4.2).
-pub async fn change(server: &str, tsig: Option<&Tsig>, txt: Txt<'_>, change: Change) -> Result<(), String> {
+pub async fn change(server: &str, tsig: Option<&Tsig>, txt: Txt<'_>, change: Change) -> Result<(), ChangeError> {
     let addresses = addresses(server).await?;
     match update(&addresses, tsig, txt, change).await {
         // A wrong key fails the removal as it failed the addition, and nothing is left to remove.
@@ -43,8 +43,13 @@ pub async fn addresses(server: &str) -> Result<Vec<SocketAddr>, String> {
     Ok(found.map_err(|error| format!("cannot find the `server` {}: {error}", text::one_line(server, 260)))?.collect())
 }
 
-async fn update(addresses: &[SocketAddr], tsig: Option<&Tsig>, txt: Txt<'_>, change: Change) -> Result<(), String> {
-    let zone = txt.zone.ok_or("its zone is not known")?;
+async fn update(
+    addresses: &[SocketAddr],
+    tsig: Option<&Tsig>,
+    txt: Txt<'_>,
+    change: Change,
+) -> Result<(), ChangeError> {
+    let zone = txt.zone.ok_or_else(|| ChangeError::Refused("its zone is not known".into()))?;
     let ttl = match change {
         Change::Add => ttl_in_use(addresses, txt.fqdn).await.or(txt.dns.ttl).unwrap_or(DEFAULT_TTL),
         Change::Remove => 0,
@@ -63,16 +68,21 @@ async fn update(addresses: &[SocketAddr], tsig: Option<&Tsig>, txt: Txt<'_>, cha
             Err(error) => silence = format!("{server} gave no answer: {error}"),
             Ok(reply) if reply.message.response_code != ResponseCode::NoError => {
                 let code = resolver::mnemonic(reply.message.response_code);
-                return Err(format!("{server} answered {code}{}", advice(&reply.message, zone, tsig.is_some())));
+                let reason = format!("{server} answered {code}{}", advice(&reply.message, zone, tsig.is_some()));
+                return Err(match reply.message.response_code {
+                    ResponseCode::ServFail => ChangeError::Failed(reason),
+                    _ => ChangeError::Refused(reason),
+                });
             }
             Ok(reply) => {
                 let verified = verifier.map_or(Ok(()), |mut verifier| verifier.verify(&reply.bytes).map(drop));
-                return verified
-                    .map_err(|error| format!("the answer of {server} is not signed with the TSIG key: {error}"));
+                return verified.map_err(|error| {
+                    format!("the answer of {server} is not signed with the TSIG key: {error}").into()
+                });
             }
         }
     }
-    Err(silence)
+    Err(silence.into())
 }
 
 fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message, String> {
@@ -90,26 +100,27 @@ fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message
     Ok(request)
 }
 
-async fn signer(tsig: &Tsig) -> Result<TSigner, String> {
+async fn signer(tsig: &Tsig) -> Result<TSigner, ChangeError> {
     let algorithm = match tsig.algorithm.as_str() {
         "hmac-sha256" => TsigAlgorithm::HmacSha256,
         "hmac-sha384" => TsigAlgorithm::HmacSha384,
         "hmac-sha512" => TsigAlgorithm::HmacSha512,
-        other => return Err(format!("there is no TSIG algorithm \"{}\"", text::one_line(other, 40))),
+        other => return Err(format!("there is no TSIG algorithm \"{}\"", text::one_line(other, 40)).into()),
     };
     let encoded: String = read_secret(&tsig.secret).await?.split_whitespace().collect();
-    let key = BASE64_STANDARD.decode(encoded).map_err(
-        |_| "the TSIG secret is not base64; give only what stands between the quotes after `secret` in BIND's key file",
-    )?;
+    let key = BASE64_STANDARD.decode(encoded).map_err(|_| {
+        let fix = "give only the text between the quotes after `secret` in BIND's key file";
+        ChangeError::Refused(format!("the TSIG secret is not base64; {fix}"))
+    })?;
     let name =
         Name::from_ascii(tsig.name.to_ascii_lowercase()).map_err(|error| format!("bad TSIG key name: {error}"))?;
-    TSigner::new(key, algorithm, name, FUDGE).map_err(|error| error.to_string())
+    TSigner::new(key, algorithm, name, FUDGE).map_err(|error| error.to_string().into())
 }
 
 fn advice(refusal: &Message, zone: &str, signed: bool) -> String {
     match (refusal.signature().and_then(|signature| signature.data.error), refusal.response_code) {
         (Some(TsigError::BadKey), _) => " (BADKEY); it knows no TSIG key of this `name` and `algorithm`".into(),
-        (Some(TsigError::BadSig), _) => " (BADSIG); the TSIG secret is not the one that it has".into(),
+        (Some(TsigError::BadSig), _) => " (BADSIG); wrong TSIG secret".into(),
         (Some(TsigError::BadTime), _) => " (BADTIME); its clock and ours differ too much for TSIG".into(),
         (_, ResponseCode::NotAuth | ResponseCode::NotZone) => {
             format!("; it is not the primary server of the zone {zone}")

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
-use crate::challenge::turns::lock;
+use crate::host::sync::locked;
 
 /// A CA opens about five connections for a name, each for one round trip. This many cost a few MiB.
 const MOST: u64 = 512;
@@ -34,7 +34,7 @@ impl Connections {
     pub fn admit<F: Future<Output = ()>>(self: &Arc<Self>, peer: IpAddr, work: F) -> impl Future<Output = ()> + use<F> {
         let (keep, evicted) = oneshot::channel();
         let source = source_of(peer);
-        let mut table = lock(&self.table);
+        let mut table = locked(&self.table);
         if table.open >= self.limit {
             table.evict();
         }
@@ -51,7 +51,7 @@ impl Connections {
 
     /// Evicts half of them, when the process is short of descriptors.
     pub fn relieve(&self) {
-        let mut table = lock(&self.table);
+        let mut table = locked(&self.table);
         for _ in 0..table.open.div_ceil(2) {
             table.evict();
         }
@@ -102,7 +102,7 @@ struct Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        lock(&self.connections.table).remove(self.source, self.number);
+        locked(&self.connections.table).remove(self.source, self.number);
     }
 }
 
@@ -128,7 +128,7 @@ mod tests {
         let admit = |peer: &str| connections.admit(peer.parse().unwrap(), pending());
         let all = ["192.0.2.1", "2001:db8::1", "2001:db8::2", "2001:db8::3", "2001:db8::4"].map(admit);
         assert_eq!(all.map(|served| served.now_or_never().is_some()), [false, true, true, false, false]);
-        let table = lock(&connections.table);
+        let table = locked(&connections.table);
         assert_eq!((table.open, table.sources.len()), (0, 0));
     }
 

@@ -18,8 +18,8 @@ use tokio::sync::watch;
 pub use connections::Connections;
 pub use holder::{Holder, port_holder};
 
-use super::turns::lock;
 use super::{Lease, ListenError, Port};
+use crate::host::sync::locked;
 
 /// Accepting pauses after this many, so that they are served before a flood can push them out.
 const ACCEPT_BURST: usize = 8;
@@ -46,7 +46,7 @@ impl Listener {
 
     /// For leases taken from now on. Earlier ones keep their addresses.
     pub fn set_addresses(&self, addresses: &[SocketAddr]) {
-        lock(&self.state).addresses = addresses.to_vec();
+        locked(&self.state).addresses = addresses.to_vec();
     }
 
     pub async fn lease(&self) -> Result<Lease, ListenError> {
@@ -58,14 +58,14 @@ impl Listener {
 
     /// Returns once the sockets that have no lease are closed, with all their connections.
     pub async fn closed(&self) {
-        let sockets: Vec<_> = lock(&self.state).sockets.iter().map(|(socket, _)| socket.clone()).collect();
+        let sockets: Vec<_> = locked(&self.state).sockets.iter().map(|(socket, _)| socket.clone()).collect();
         for socket in sockets.iter().filter(|socket| !socket.is_open()) {
             socket.closing.closed().await;
         }
     }
 
     fn hold_all(&self) -> Result<Vec<Arc<Hold>>, bind::Failure> {
-        let State { addresses, sockets } = &mut *lock(&self.state);
+        let State { addresses, sockets } = &mut *locked(&self.state);
         sockets.retain(|(socket, _)| !socket.closing.is_closed());
         // An address of an earlier config that overlaps a new one would look like somebody else's.
         for (socket, _) in sockets.iter().filter(|(socket, _)| !addresses.contains(&socket.address)) {
@@ -130,11 +130,11 @@ struct Socket {
 
 impl Socket {
     fn is_open(&self) -> bool {
-        lock(&self.listener).is_some()
+        locked(&self.listener).is_some()
     }
 
     fn close(&self) {
-        let mut slot = lock(&self.listener);
+        let mut slot = locked(&self.listener);
         if let Some(listener) = slot.take() {
             // A child between fork and exec has a copy of the descriptor, which would keep the port.
             let _ = socket2::SockRef::from(&listener).shutdown(Shutdown::Both);
@@ -143,7 +143,7 @@ impl Socket {
     }
 
     async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        poll_fn(|cx| lock(&self.listener).as_ref().map_or(Poll::Pending, |listener| listener.poll_accept(cx))).await
+        poll_fn(|cx| locked(&self.listener).as_ref().map_or(Poll::Pending, |listener| listener.poll_accept(cx))).await
     }
 }
 

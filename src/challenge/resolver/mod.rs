@@ -10,6 +10,7 @@ use hickory_proto::op::{Edns, Message, Query, ResponseCode};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use crate::host::file;
+use crate::host::sync::blocking;
 use crate::model::text;
 
 pub const DNS_PORT: u16 = 53;
@@ -38,6 +39,13 @@ pub enum LookupError {
     EndlessAliases(String),
 }
 
+impl LookupError {
+    /// Whether the answer was SERVFAIL, as for broken name servers or DNSSEC.
+    pub(crate) fn is_server_failure(&self) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == mnemonic(ResponseCode::ServFail))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caa {
     pub critical: bool,
@@ -61,8 +69,8 @@ impl Resolver {
         if !servers.is_empty() {
             return Self { servers: servers.to_vec() };
         }
-        let read = tokio::task::spawn_blocking(|| file::read(Path::new("/etc/resolv.conf"), 1 << 20)).await;
-        Self::from_resolv_conf(&String::from_utf8_lossy(&read.ok().and_then(Result::ok).unwrap_or_default()))
+        let read = blocking(|| Ok(file::read(Path::new("/etc/resolv.conf"), 1 << 20)?)).await;
+        Self::from_resolv_conf(&String::from_utf8_lossy(&read.unwrap_or_default()))
     }
 
     pub fn servers(&self) -> &[SocketAddr] {

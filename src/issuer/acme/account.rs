@@ -1,22 +1,28 @@
 //! The account: made once, reused, found again when the CA has lost it, and kept up.
 
+mod recovery;
+mod transfer;
+
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use instant_acme::Account;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
+pub(crate) use self::recovery::AccountStatus;
+pub use self::recovery::Diagnosis;
 use super::Acme;
-use super::failure::{self, Failure};
+use super::failure::{self, Detail, Failure};
 use super::jws::{self, Signer};
 use super::transport::observed;
 use crate::host::file::FileError;
 use crate::host::secret;
-use crate::host::sync::{blocking, locked};
+use crate::host::sync::{KeyedMutex, blocking};
 use crate::model::order::{Fault, FaultKind, Scope};
 use crate::model::text::one_line;
 use crate::pki::Key;
@@ -24,6 +30,9 @@ use crate::state::accounts::{AccountFiles, Registration};
 
 /// How long the CA's word that an account is fine, or its refusal to make one, stands for other orders too.
 const SHARED_FOR: Duration = Duration::from_secs(1);
+
+/// By account folder, since several issuers may share one account.
+static FILE_LOCKS: LazyLock<KeyedMutex<PathBuf>> = LazyLock::new(KeyedMutex::default);
 
 pub struct Session {
     pub account: Account,
@@ -63,7 +72,7 @@ impl Session {
 impl Acme {
     /// The thumbprint that a stateless HTTP-01 answer ends in. Makes the key if need be, but asks no CA.
     pub async fn thumbprint(&self) -> Result<String, String> {
-        let _turn = self.turns.take(&self.files.folder()).await;
+        let _lock = self.lock_files().await;
         let key = self.on_disk(AccountFiles::key_or_new).await.map_err(|failure| failure.to_string())?;
         jws::thumbprint(&key)
     }
@@ -117,7 +126,7 @@ impl Acme {
         }
         let session = self.required_session().await?;
         let mut sessions = self.sessions.lock().await;
-        let _turn = self.turns.take(&self.files.folder()).await;
+        let _lock = self.lock_files().await;
         sessions.open = None;
         let rotation = async {
             let directory = self.transport.directory().await?;
@@ -159,57 +168,6 @@ impl Acme {
         self.open(false).await
     }
 
-    pub(super) async fn order_fault(&self, session: &Arc<Session>, failure: Failure) -> Fault {
-        if self.is_gone(session, &failure).await { gone() } else { failure.fault(Scope::Request) }
-    }
-
-    /// Whether the failure is because the account is no more. If so, the next session has a new one.
-    /// CAs say so in many ways, step-ca with a plain 500, so the CA is asked about the key instead.
-    pub(super) async fn is_gone(&self, session: &Arc<Session>, failure: &Failure) -> bool {
-        let is_suspect = failure.is("accountDoesNotExist")
-            || failure.is("unauthorized")
-            || matches!(failure.status(), Some(401 | 500));
-        if !is_suspect {
-            return false;
-        }
-        let mut sessions = self.sessions.lock().await;
-        if sessions.open.as_ref().is_none_or(|open| !Arc::ptr_eq(open, session)) {
-            return failure.is("accountDoesNotExist")
-                || sessions.open.as_ref().is_none_or(|open| open.url != session.url);
-        }
-        if locked(&session.confirmed_at).is_some_and(|at| at.elapsed() < SHARED_FOR) {
-            return false;
-        }
-        let _turn = self.turns.take(&self.files.folder()).await;
-        match self.recover(session).await {
-            Ok(true) => sessions.open = None,
-            Ok(false) | Err(_) => *locked(&session.confirmed_at) = Some(Instant::now()),
-        }
-        sessions.open.is_none()
-    }
-
-    /// Brings the files into line with what the CA knows, and says whether the session is out of date.
-    async fn recover(&self, session: &Session) -> Result<bool, Failure> {
-        let Some((key, known)) = self.saved().await? else { return Ok(true) };
-        if known.url != session.url || key.pkcs8_der() != session.key.pkcs8_der() || self.resolve_rollover().await? {
-            return Ok(true);
-        }
-        let directory = &self.settings.endpoint.directory;
-        match self.look_up(&key).await? {
-            Lookup::Found { url, .. } if url == session.url => return Ok(false),
-            Lookup::Found { url, .. } => self.save(&key, &url, known.contact).await?,
-            Lookup::Unknown => {
-                tracing::warn!("{directory} no longer knows our account; making it again");
-                self.on_disk(move |files| files.forget_registration(&key)).await?;
-            }
-            Lookup::Deactivated => {
-                tracing::warn!("our account at {directory} is deactivated; making a new one");
-                self.on_disk(AccountFiles::retire).await?;
-            }
-        }
-        Ok(true)
-    }
-
     async fn required_session(&self) -> Result<Arc<Session>, Fault> {
         self.existing_session().await?.ok_or_else(missing)
     }
@@ -224,7 +182,7 @@ impl Acme {
         if let Some((_, fault)) = sessions.failed.as_ref().filter(|(until, _)| create && asked_at < *until) {
             return Err(fault.clone());
         }
-        let _turn = self.turns.take(&self.files.folder()).await;
+        let _lock = self.lock_files().await;
         let opened = self.load(create).await.map_err(everything);
         match &opened {
             Ok(session) => sessions.open = session.clone(),
@@ -251,7 +209,7 @@ impl Acme {
     }
 
     /// A key that was there before may have an account already, made by another host or before a crash.
-    /// That is asked first, since an EAB may be good for one use, and its secret gone.
+    /// That is asked first, since an EAB may be good for one use, and its secret may be gone.
     async fn register(&self) -> Result<(Key, String), Failure> {
         if let Some(key) = self.on_disk(AccountFiles::key).await? {
             match self.look_up(&key).await? {
@@ -285,7 +243,7 @@ impl Acme {
         }
         let url = location(&self.transport.post(&directory.new_account, &Signer::by_key(&key), Some(&payload)).await?)?;
         self.save(&key, &url, Some(self.settings.contact.clone())).await?;
-        tracing::info!("made the account {}", one_line(&url, 300));
+        tracing::info!("created the account {}", one_line(&url, 300));
         Ok((key, url))
     }
 
@@ -303,7 +261,7 @@ impl Acme {
             Err(failure) if failure.is("accountDoesNotExist") || failure.is("externalAccountRequired") => {
                 Ok(Lookup::Unknown)
             }
-            Err(failure) if failure.is("unauthorized") && failure.to_string().contains("deactivated") => {
+            Err(failure) if failure.is("unauthorized") && failure.detail() == Some(Detail::Deactivated) => {
                 Ok(Lookup::Deactivated)
             }
             Err(failure) => Err(failure),
@@ -316,6 +274,10 @@ impl Acme {
         let is_taken = matches!(self.look_up(&next).await?, Lookup::Found { .. });
         self.on_disk(if is_taken { AccountFiles::finish_rollover } else { AccountFiles::cancel_rollover }).await?;
         Ok(is_taken)
+    }
+
+    async fn lock_files(&self) -> OwnedMutexGuard<()> {
+        FILE_LOCKS.lock(self.files.folder().to_owned()).await
     }
 
     async fn saved(&self) -> Result<Option<(Key, Registration)>, Failure> {
@@ -347,7 +309,7 @@ pub fn gone() -> Fault {
 }
 
 fn missing() -> Fault {
-    Fault::local("there is no account at this CA yet; the first order makes one")
+    Fault::local("there is no account at this CA yet; the first order creates one")
 }
 
 fn everything(failure: Failure) -> Fault {

@@ -17,11 +17,33 @@ pub enum Failure {
     Http { host: String, error: HttpError },
     /// An error status. `kind` is the problem's type without its prefix, and empty if the body is no problem document.
     #[error("{message}")]
-    Status { status: u16, kind: String, message: String, retry_after: Option<Duration> },
+    Status { status: u16, kind: String, detail: Option<Detail>, message: String, retry_after: Option<Duration> },
     #[error("the CA's answer is not ACME: {0}")]
     Malformed(String),
     #[error("{0}")]
     Local(String),
+}
+
+/// A case that has no problem type of its own, so that a CA can state it only in the problem's `detail`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// The account's status, of RFC 8555, section 7.1.6.
+    Deactivated,
+    /// Let's Encrypt's limit on an account's orders.
+    NewOrderLimit,
+}
+
+impl Detail {
+    /// The only place where a CA's words are read. No decision depends on a message of ours.
+    fn parse(detail: &str) -> Option<Self> {
+        const MARKS: [(&str, Detail); 3] = [
+            ("deactivated", Detail::Deactivated),
+            ("too many new orders", Detail::NewOrderLimit),
+            ("#new-orders-per-account", Detail::NewOrderLimit),
+        ];
+        let detail = detail.to_lowercase();
+        MARKS.into_iter().find_map(|(mark, case)| detail.contains(mark).then_some(case))
+    }
 }
 
 impl Failure {
@@ -35,7 +57,8 @@ impl Failure {
             None if body.is_empty() => (String::new(), format!("the CA answered {status}")),
             None => (String::new(), format!("the CA answered {status}: {}", excerpt(body))),
         };
-        Self::Status { status: status.as_u16(), kind, message, retry_after }
+        let detail = problem.as_ref().and_then(|problem| Detail::parse(problem["detail"].as_str()?));
+        Self::Status { status: status.as_u16(), kind, detail, message, retry_after }
     }
 
     /// Whether it is a problem of this type (RFC 8555, section 6.7).
@@ -50,6 +73,21 @@ impl Failure {
         }
     }
 
+    pub fn detail(&self) -> Option<Detail> {
+        match self {
+            Self::Status { detail, .. } => *detail,
+            _ => None,
+        }
+    }
+
+    /// Whether a lost account or an outdated key could be the cause. step-ca answers a lost account with a plain
+    /// 500, and Boulder and Pebble call a signature by the wrong key malformed.
+    pub fn may_concern_account(&self) -> bool {
+        ["accountDoesNotExist", "unauthorized", "badPublicKey", "badSignatureAlgorithm"].iter().any(|it| self.is(it))
+            || (self.is("malformed") && matches!(self.status(), Some(400 | 403)))
+            || matches!(self.status(), Some(401 | 500))
+    }
+
     /// Whether the CA itself said no, rather than a gateway in front of it.
     pub fn is_answer(&self) -> bool {
         matches!(self, Self::Status { status, kind, .. } if *status <= 500 && (*status < 500 || !kind.is_empty()))
@@ -62,7 +100,7 @@ impl Failure {
 
     /// An overloaded CA, or a limit on the account, concerns every new order; any other limit, only these names.
     pub fn scope_of_new_order(&self) -> Scope {
-        match self.status() == Some(503) || self.to_string().to_lowercase().contains("too many new orders") {
+        match self.status() == Some(503) || self.detail() == Some(Detail::NewOrderLimit) {
             true => Scope::NewOrders,
             false => Scope::Request,
         }
@@ -78,6 +116,7 @@ impl Failure {
             Self::Status { retry_after, .. } if self.is_rate_limit() => {
                 FaultKind::RateLimited { scope, retry_after: *retry_after }
             }
+            Self::Status { .. } if self.is("orderNotReady") => FaultKind::OrderNotReady,
             Self::Status { status: 404 | 410, .. } => FaultKind::NotFound,
             Self::Status { status: 400..500, kind, .. } if !kind.is_empty() && kind != "badNonce" => FaultKind::Refused,
             Self::Status { .. } => FaultKind::Garbled,
@@ -98,6 +137,7 @@ impl From<instant_acme::Error> for Failure {
             instant_acme::Error::Api(problem) => Self::Status {
                 status: 400,
                 kind: kind(problem.r#type.as_deref()),
+                detail: problem.detail.as_deref().and_then(Detail::parse),
                 message: explain(&problem),
                 retry_after: None,
             },

@@ -13,8 +13,9 @@ use async_trait::async_trait;
 use instant_acme::{CertificateIdentifier, NewOrder, RenewalInfo};
 use serde_json::json;
 
+pub(crate) use self::account::AccountStatus;
 pub use self::account::AccountSummary;
-use self::account::{Session, Sessions};
+use self::account::{Diagnosis, Session, Sessions};
 use self::failure::Failure;
 use self::jws::{Signer, base64};
 use self::order::AcmeOrder;
@@ -34,7 +35,6 @@ pub struct Acme {
     settings: AcmeIssuer,
     transport: Arc<Transport>,
     files: AccountFiles,
-    turns: Arc<Turns>,
     sessions: tokio::sync::Mutex<Sessions>,
 }
 
@@ -49,9 +49,10 @@ pub struct About {
 }
 
 impl Acme {
-    pub fn new(settings: AcmeIssuer, files: AccountFiles, turns: Arc<Turns>) -> Self {
+    /// The last argument is not used: all clients of one account share a lock by themselves.
+    pub fn new(settings: AcmeIssuer, files: AccountFiles, _: Arc<Turns>) -> Self {
         let transport = Arc::new(Transport::new(settings.endpoint.clone(), settings.requests_per_second));
-        Self { settings, transport, files, turns, sessions: tokio::sync::Mutex::default() }
+        Self { settings, transport, files, sessions: tokio::sync::Mutex::default() }
     }
 
     /// Fetches the directory afresh, which needs no account and changes nothing.
@@ -139,7 +140,9 @@ impl Issuer for Arc<Acme> {
                 Ok(order) => return Ok(Box::new(order)),
                 Err(failure) => failure,
             };
-            if !std::mem::replace(&mut has_checked_account, true) && self.is_gone(&session, &failure).await {
+            if !std::mem::replace(&mut has_checked_account, true)
+                && !matches!(self.diagnose(&session, &failure).await, Diagnosis::Fine)
+            {
                 session = self.session().await?;
             } else if replaces.is_some() && failure.is_answer() && !failure.is_rate_limit() {
                 // It may belong to another account, or an earlier replacement may still be open (RFC 9773, section 5).
@@ -156,7 +159,7 @@ impl Issuer for Arc<Acme> {
         let session = session.ok_or_else(account::gone)?;
         match observed!(session.account.order(order.url.clone()).await) {
             Ok((order, seen)) => Ok(Box::new(AcmeOrder::new(self.clone(), session, order, &seen))),
-            Err(failure) => Err(self.order_fault(&session, failure).await),
+            Err(failure) => Err(self.diagnose(&session, &failure).await.fault(&failure)),
         }
     }
 
@@ -182,7 +185,7 @@ impl Issuer for Arc<Acme> {
         answer.map_err(|failure| failure.fault(Scope::Request))
     }
 
-    /// The certificate's own key can revoke it whoever ordered it, and proves a compromise (RFC 8555, section 7.6).
+    /// The certificate's own key can revoke it whoever ordered it, and shows a compromise (RFC 8555, section 7.6).
     async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), Fault> {
         let session = self.existing_session().await?;
         let mut signers: Vec<_> =
@@ -190,7 +193,8 @@ impl Issuer for Arc<Acme> {
         if reason == RevocationReason::KeyCompromise {
             signers.reverse();
         }
-        let mut result = Err(Failure::Local("neither its account nor its key is left to revoke it with".into()));
+        let mut result =
+            Err(Failure::Local("it cannot be revoked, because its account and its key are both gone".into()));
         for signer in signers {
             result = self.post_revocation(&signer, chain, reason).await;
             if !result.as_ref().is_err_and(|failure| failure.is_answer() && !failure.is_rate_limit()) {
@@ -198,6 +202,15 @@ impl Issuer for Arc<Acme> {
             }
         }
         result.map_err(|failure| failure.fault(Scope::Request))
+    }
+
+    async fn update_contact(&self) -> Result<bool, Fault> {
+        Acme::update_contact(self).await
+    }
+
+    async fn offers_profile(&self, name: &str) -> Result<bool, Fault> {
+        let directory = self.transport.directory().await.map_err(|it| it.fault(Scope::Everything))?;
+        Ok(directory.meta.profiles.contains_key(name))
     }
 }
 

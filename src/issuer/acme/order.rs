@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use instant_acme::{AuthorizationHandle, AuthorizationState, Authorizations, ChallengeStatus, ChallengeType};
 
 use super::Acme;
-use super::account::Session;
+use super::account::{Diagnosis, Session};
 use super::failure::{Failure, explain};
 use super::transport::{Exchange, observed};
 use crate::issuer::Order;
-use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, OrderState, OrderStatus};
-use crate::model::{ChallengeKind, Identifier};
+use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, OrderState, OrderStatus, Scope};
+use crate::model::{ChallengeKind, Identifier, text};
 use crate::pki::Chain;
 
 /// Ten times what any public CA puts in one certificate.
@@ -36,23 +36,39 @@ impl AcmeOrder {
     }
 
     async fn checked<T>(&mut self, result: Result<T, Failure>) -> Result<T, Fault> {
-        match result {
-            Ok(value) => Ok(value),
-            Err(failure) => Err(self.acme.order_fault(&self.session, failure).await),
+        let failure = match result {
+            Ok(value) => return Ok(value),
+            Err(failure) => failure,
+        };
+        let diagnosis = self.acme.diagnose(&self.session, &failure).await;
+        if let Diagnosis::KeyChanged(session) = &diagnosis {
+            let reopened = observed!(session.account.order(self.url()).await);
+            let (order, seen) = reopened.map_err(|failure| failure.fault(Scope::Request))?;
+            *self = Self::new(self.acme.clone(), session.clone(), order, &seen);
         }
+        Err(diagnosis.fault(&failure))
     }
 
-    /// An alternate that cannot be had is no reason to go without a certificate.
-    async fn alternate(&mut self, urls: &[String], preferred: &str, default: &Chain) -> Option<Chain> {
-        for url in urls {
+    /// The chain whose top issuer has exactly that name, or else the first whose name holds the text in any case.
+    /// An alternate that cannot be downloaded is no reason to go without a certificate.
+    async fn choose_chain(&mut self, default: Chain, alternates: &[String], preferred: &str) -> Chain {
+        let mut others = Vec::new();
+        for url in alternates {
             let Ok(response) = self.acme.transport.post(url, &self.session.signer(), None).await else { continue };
-            let chain = Chain::from_pem(response.body()).ok().filter(|chain| chain.leaf() == default.leaf());
-            if let Some(chain) = chain.filter(|chain| is_topped_by(chain, preferred)) {
-                return Some(chain);
+            match Chain::from_pem(response.body()).ok().filter(|chain| chain.leaf() == default.leaf()) {
+                Some(chain) if is_topped_by(&chain, preferred) => return chain,
+                other => others.extend(other),
             }
         }
-        tracing::warn!("the CA offers no chain up to \"{preferred}\"; using its default chain");
-        None
+        let part = preferred.to_lowercase();
+        let is_near = |chain: &Chain| chain.top_issuer().is_some_and(|top| top.to_lowercase().contains(&part));
+        if is_near(&default) {
+            return default;
+        }
+        others.into_iter().find(is_near).unwrap_or_else(|| {
+            tracing::warn!("the CA offers no chain up to \"{preferred}\"; using its default chain");
+            default
+        })
     }
 }
 
@@ -117,7 +133,7 @@ impl Order for AcmeOrder {
         });
         let (chain, seen) = self.checked(result).await?;
         match preferred.filter(|preferred| !is_topped_by(&chain, preferred)) {
-            Some(preferred) => Ok(self.alternate(&seen.alternates, preferred, &chain).await.unwrap_or(chain)),
+            Some(preferred) => Ok(self.choose_chain(chain, &seen.alternates, preferred).await),
             None => Ok(chain),
         }
     }
@@ -159,11 +175,9 @@ fn state_of(state: &instant_acme::OrderState, seen: &Exchange) -> OrderState {
 }
 
 fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization, Failure> {
-    let name: Identifier = state
-        .identifier()
-        .to_string()
-        .parse()
-        .map_err(|_| Failure::Malformed("it asks for a name that is none".into()))?;
+    let sent = state.identifier().to_string();
+    let invalid = |_| Failure::Malformed(format!("it sent an invalid name: \"{}\"", text::one_line(&sent, 300)));
+    let name: Identifier = sent.parse().map_err(invalid)?;
     let error = state.challenges.iter().find_map(|challenge| challenge.error.as_ref()).map(explain);
     let status = match (state.status, error) {
         (instant_acme::AuthorizationStatus::Valid, _) => AuthorizationStatus::Valid,

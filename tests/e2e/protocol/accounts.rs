@@ -74,6 +74,46 @@ fn rotate_key_survives_a_crash_at_any_step() {
 }
 
 #[test]
+fn a_backup_from_before_rotate_key_gets_a_new_account() {
+    let (ca, host) = registered();
+    host.run(&["backup", "old.tar"]).expect_success();
+    host.run(&ROTATE).expect_success();
+    std::fs::remove_dir_all(host.state("")).unwrap();
+    host.run(&["restore", "old.tar"]).expect_success();
+
+    host.force("web").expect_success();
+
+    assert_eq!((ca.accounts(), ca.issued()), (2, 2));
+}
+
+#[test]
+fn an_order_goes_on_with_the_new_key_after_rotate_key() {
+    for (stage, status) in [(Kind::Challenge, 401), (Kind::Finalize, 401), (Kind::Certificate, 401), (Kind::Order, 400)]
+    {
+        let (ca, host) = registered();
+        // Pebble calls a signature by the old key malformed. Other CAs answer 401.
+        ca.proxy.on(Kind::Any, move |call| match call.forward() {
+            answer if answer.status == 400 && status == 401 && answer.text().contains("JWS") => {
+                Answer::problem(401, "unauthorized", "wrong key")
+            }
+            answer => answer,
+        });
+        let mut daemon = host.daemon();
+        let gate = ca.proxy.hold(stage);
+        host.write("conf.d/new.toml", certificate("new", &["new.test"]));
+        daemon.signal(Signal::SIGHUP);
+        gate.wait_for_arrival();
+
+        host.run(&ROTATE).expect_success();
+        gate.open();
+
+        let entry = host.wait_for_revision("new", 1);
+        assert_eq!(entry["failures_total"], 0, "{stage:?}");
+        assert_eq!((ca.accounts(), ca.orders(), ca.issued()), (1, 2, 2), "{stage:?}");
+    }
+}
+
+#[test]
 fn a_refused_rotation_keeps_the_old_key() {
     let (ca, host) = registered();
     ca.proxy.on(Kind::KeyChange, |_| Answer::problem(403, "unauthorized", "keys are for life"));

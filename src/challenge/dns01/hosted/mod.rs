@@ -10,7 +10,7 @@ use std::time::Duration;
 use dns_update::Error;
 use dns_update::http::{HttpClient, HttpClientBuilder};
 
-use super::{Change, Txt, read_secret};
+use super::{Change, ChangeError, Txt, read_secret};
 use crate::model::dns_catalog::HostedProvider;
 use crate::model::{Secret, text};
 
@@ -25,7 +25,7 @@ pub async fn change(
     sources: &BTreeMap<String, Secret>,
     txt: Txt<'_>,
     change: Change,
-) -> Result<(), String> {
+) -> Result<(), ChangeError> {
     let provider =
         HostedProvider::named(kind).ok_or_else(|| format!("there is no provider \"{}\"", text::one_line(kind, 40)))?;
     // acme-dns cannot remove a value: it keeps the last two.
@@ -33,7 +33,7 @@ pub async fn change(
         return Ok(());
     }
     if let Some(mistake) = provider.mistake(options, sources) {
-        return Err(mistake);
+        return Err(ChangeError::Refused(mistake));
     }
     let mut keys = Keys { options: options.clone(), secrets: BTreeMap::new(), timeout: txt.dns.timeout };
     for (name, source) in sources {
@@ -44,7 +44,13 @@ pub async fn change(
         "duckdns" => duckdns::change(&keys, txt, change).await,
         _ => library::change(provider, &keys, txt, change).await,
     };
-    changed.map_err(|error| format!("{kind}: {}", keys.explain(error)))
+    changed.map_err(|error| {
+        let typed = match error {
+            Error::Unauthorized | Error::NotFound | Error::BadRequest => ChangeError::Refused,
+            _ => ChangeError::Failed,
+        };
+        typed(format!("{kind}: {}", keys.explain(error)))
+    })
 }
 
 /// A section's values, with its secrets read. It is not `Debug`, so that it cannot reach a log.
@@ -90,13 +96,13 @@ impl Keys {
 async fn build_client<T: Send + 'static>(
     build: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let built = tokio::task::spawn_blocking(|| {
+    let built = crate::host::sync::blocking(|| {
         if rustls_native_certs::load_native_certs().certs.is_empty() {
-            return Err(Error::Client("this host trusts no CA; install the ca-certificates package".into()));
+            return Err("this host trusts no CA; install the ca-certificates package".into());
         }
-        build()
+        Ok(build())
     });
-    built.await.map_err(|error| Error::Client(error.to_string()))?
+    built.await.map_err(Error::Client)?
 }
 
 fn percent_encoded(text: &str) -> String {

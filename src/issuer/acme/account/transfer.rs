@@ -1,0 +1,1 @@
+//! Takes an account over from another client, and hands it back.
