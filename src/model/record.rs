@@ -13,7 +13,7 @@ use super::{Consumer, Delivery, Endpoint, Fingerprint, Ledger, Request, Revision
 pub struct Record {
     /// The highest revision ever committed. It only rises.
     pub counter: Revision,
-    /// How many attempts were opened.
+    /// The ID of the last attempt that was opened.
     pub attempts: u64,
     /// How many events were added to its history.
     pub events: u64,
@@ -76,6 +76,10 @@ impl Record {
         self.damage = None;
         self.advice = None;
         self.stamp = None;
+        // Until it is installed, a `current` link that points elsewhere is no damage.
+        if let Some(files) = self.deliveries.get_mut(&Consumer::Files) {
+            files.done = None;
+        }
     }
 
     /// Takes a new revision, which meets every wish for one.
@@ -144,6 +148,7 @@ pub enum Damage {
 /// The one try at the next revision that is under way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attempt {
+    /// Its ID. It is random, so that a store that was lost or restored cannot mistake it for another. 0 is a dry run.
     pub number: u64,
     pub revision: Revision,
     pub reason: String,

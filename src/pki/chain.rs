@@ -80,14 +80,19 @@ impl Chain {
         if self.leaf.not_after <= self.leaf.not_before {
             return Err(format!("the certificate is never valid: it ends at {}", self.leaf.not_after));
         }
-        match self.certificates().zip(&self.issuers).position(|(below, above)| !below.is_issued_by(above)) {
+        match self.broken_link() {
             Some(index) => Err(format!("certificate {} of the chain was not issued by the one after it", index + 1)),
             None => Ok(()),
         }
     }
+
+    /// The index of the first certificate that the one after it did not sign.
+    pub(crate) fn broken_link(&self) -> Option<usize> {
+        self.certificates().zip(&self.issuers).position(|(below, above)| !below.is_issued_by(above))
+    }
 }
 
-/// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are passed over.
+/// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are skipped.
 pub fn bundle(pem: &[u8]) -> Result<Vec<Leaf>, String> {
     let roots = certificates(&blocks::decode(pem, BUNDLE_BYTES)?)?;
     if roots.is_empty() { Err(NO_CERTIFICATE.into()) } else { Ok(roots) }

@@ -9,7 +9,7 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
 use super::{blocks, leaf, signing};
-use crate::model::{KeyType, Request};
+use crate::model::{Fingerprint, KeyType, Request};
 
 /// Leaves room for a file that holds a chain as well.
 const LIMIT: usize = 1024 * 1024;
@@ -32,7 +32,7 @@ impl Key {
         pair.map(|pair| Self(pair.into())).map_err(|error| format!("cannot make an {} key: {error}", key_type.name()))
     }
 
-    /// The first private key in the text: PKCS#8, SEC1 or PKCS#1. Other blocks are passed over.
+    /// The first private key in the text: PKCS#8, SEC1 or PKCS#1. Other blocks are skipped.
     pub fn from_pem(text: &[u8]) -> Result<Self, String> {
         let blocks = blocks::decode(text, LIMIT)?;
         let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
@@ -70,6 +70,11 @@ impl Key {
         }
         let csr = params.serialize_request(self.pair()).map_err(|error| format!("cannot make the CSR: {error}"))?;
         Ok(csr.der().to_vec())
+    }
+
+    /// Of the public key.
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(self.0.public_key_raw())
     }
 
     pub(super) fn pair(&self) -> &KeyPair {

@@ -67,7 +67,6 @@ impl Leaf {
         })
     }
 
-    /// Whether it certifies this key.
     /// Its record as a revision.
     pub fn issued(
         &self,
@@ -94,6 +93,12 @@ impl Leaf {
         }
     }
 
+    /// The same as `Key::fingerprint` of its key.
+    pub(crate) fn key_fingerprint(&self) -> Fingerprint {
+        parse(&self.der).map(|own| Fingerprint::of(&own.public_key().subject_public_key.data)).unwrap_or_default()
+    }
+
+    /// Whether it certifies this key.
     pub fn matches(&self, key: &Key) -> bool {
         parse(&self.der).is_ok_and(|own| *own.public_key().subject_public_key.data == *key.pair().public_key_raw())
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{FILE_LIMIT, StateDir, invalid, read_if_present, read_json, write_json};
+use super::{FILE_LIMIT, StateDir, invalid, obstacles, read_if_present, read_json, write_json};
 use crate::host::file::{self, Access, FileError};
 use crate::model::{Endpoint, Fingerprint, KeyType};
 use crate::pki::Key;
@@ -89,7 +89,7 @@ impl AccountFiles {
     }
 
     pub fn forget_registration(&self, key: &Key) -> Result<(), FileError> {
-        file::remove(&self.registration_file(key)).map(drop)
+        obstacles::remove(&self.registration_file(key)).map(drop)
     }
 
     /// Takes over another client's account, unless there is one already, and says whether it did.
@@ -119,7 +119,7 @@ impl AccountFiles {
     }
 
     pub fn cancel_rollover(&self) -> Result<(), FileError> {
-        file::remove(&self.next_key_file()).map(drop)
+        obstacles::remove(&self.next_key_file()).map(drop)
     }
 
     /// Moves a dead account out of the way. Its key is kept, since keys are deleted only on request.
@@ -150,7 +150,7 @@ impl AccountFiles {
 
     fn write_key(&self, path: &Path, key: &Key) -> Result<(), FileError> {
         self.create_folder()?;
-        file::replace(path, key.to_pem().as_bytes(), Access::PRIVATE)
+        obstacles::replace(path, key.to_pem().as_bytes(), Access::PRIVATE)
     }
 
     fn create_folder(&self) -> Result<(), FileError> {
@@ -160,7 +160,7 @@ impl AccountFiles {
             .collect::<Vec<_>>()
             .into_iter()
             .rev()
-            .try_for_each(|it| file::create_folder(it, 0o700))
+            .try_for_each(|it| obstacles::create_folder(it, 0o700))
     }
 }
 

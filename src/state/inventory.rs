@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::folder::{self, Folder, KEY, LINKED, META, ORDER};
-use super::{StateDir, read_if_present};
+use super::compromised::COMPROMISED;
+use super::folder::{Folder, KEY, LINKED, META, ORDER};
+use super::{StateDir, obstacles, read_if_present, revision};
 use crate::host::file::{self, At, FileError};
+use crate::model::Revision;
 
 #[derive(Debug, Default)]
 pub struct Deleted {
@@ -47,30 +49,34 @@ impl StateDir {
 impl Folder {
     /// The files and links in it that certkeeper made.
     pub fn files(&self) -> Result<Vec<PathBuf>, FileError> {
-        let mut files = walk(self.path())?;
-        files.retain(|path| self.is_ours(path));
+        let (mut files, revisions) = (walk(self.path())?, self.revisions()?);
+        files.retain(|path| self.is_ours(path, &revisions));
         Ok(files)
     }
 
     /// Deletes what is ours and, without `force`, unchanged. The ledger stays: it says that a removal is under way.
     pub fn delete(&self, force: bool) -> Result<Deleted, FileError> {
         let mut result = Deleted::default();
-        let mut files = walk(self.path())?;
-        // While `meta.json` is there, a removal that was cut off can still tell what was changed.
+        let (mut files, revisions) = (walk(self.path())?, self.revisions()?);
+        // While `meta.json` is there, a removal that was cut off can still tell what is ours and what was changed.
         files.sort_by_key(|path| (path.ends_with(META), path.parent() != Some(self.path())));
         for path in files.into_iter().filter(|path| *path != self.ledger_file()) {
-            let is_needed =
-                path.ends_with(META) && result.changed.iter().any(|changed| changed.parent() == path.parent());
-            if !self.is_ours(&path) {
+            let labels = revisions.iter().find(|revision| path == self.revision(**revision).join(META));
+            if !self.is_ours(&path, &revisions) {
                 result.foreign.push(path);
+            } else if let Some(revision) = labels {
+                let is_needed = result.changed.iter().any(|changed| changed.parent() == path.parent());
+                if !is_needed && self.delete_revision_folder(*revision)? {
+                    result.deleted.push(path);
+                }
             } else if !force && self.is_changed(&path)? {
                 result.changed.push(path);
-            } else if !is_needed && file::remove(&path)? {
+            } else if file::remove(&path)? {
                 result.deleted.push(path);
             }
         }
         let inner = [self.next(), self.adopted(), self.path().join(".placeholder")];
-        for folder in self.revisions()?.into_iter().map(|revision| self.revision(revision)).chain(inner) {
+        for folder in revisions.into_iter().map(|revision| self.revision(revision)).chain(inner) {
             let _ = fs::remove_dir(folder);
         }
         Ok(result)
@@ -78,24 +84,27 @@ impl Folder {
 
     /// Deletes the ledger and the folder itself, if nothing else is in it.
     pub fn delete_last(&self) -> Result<(), FileError> {
-        file::remove(&self.ledger_file())?;
+        obstacles::remove(&self.ledger_file())?;
         match fs::remove_dir(self.path()) {
             Ok(()) => file::sync_parent(self.path()),
             Err(_) => Ok(()),
         }
     }
 
-    fn is_ours(&self, path: &Path) -> bool {
+    fn is_ours(&self, path: &Path, revisions: &[Revision]) -> bool {
         let parts: Vec<&str> =
             path.strip_prefix(self.path()).into_iter().flatten().filter_map(|part| part.to_str()).collect();
         let bare =
             |name: &'_ str| name.strip_prefix('.').and_then(|it| it.strip_suffix(".tmp")).unwrap_or(name).to_owned();
         let is_one_of = |name: &str, others: [&str; 2]| LINKED.into_iter().chain(others).any(|ours| ours == bare(name));
         match parts[..] {
-            [name] => is_one_of(name, ["current", "ledger.json"]),
+            [name] => is_one_of(name, ["current", "ledger.json"]) || bare(name) == COMPROMISED,
             ["adopted", _] => true,
             [".next" | ".placeholder", name] => is_one_of(name, [META, ORDER]),
-            [revision, name] => folder::number(Path::new(revision)).is_some() && is_one_of(name, [META, ORDER]),
+            [folder, name] => {
+                revision::number(Path::new(folder)).is_some_and(|number| revisions.contains(&number))
+                    && is_one_of(name, [META, ORDER])
+            }
             _ => false,
         }
     }
@@ -105,14 +114,14 @@ impl Folder {
         if parent == self.path() {
             return Ok(LINKED.iter().any(|name| path.ends_with(name)) && !path.is_symlink());
         }
-        let Some(revision) = parent.file_name().and_then(|name| folder::number(Path::new(name))) else {
+        let Some(revision) = parent.file_name().and_then(|name| revision::number(Path::new(name))) else {
             return Ok(false);
         };
         let Some(stored) = self.load(revision)?.filter(|stored| stored.issued.is_some()) else { return Ok(false) };
         if path.ends_with(KEY) {
             return Ok(stored.key.is_none());
         }
-        let expected = folder::contents(parent, None, &stored.chain)?.into_iter().find(|(place, _)| place == path);
+        let expected = revision::contents(parent, None, &stored.chain)?.into_iter().find(|(place, _)| place == path);
         Ok(match expected {
             Some((_, bytes)) => read_if_present(path)? != Some(bytes),
             None => false,

@@ -3,10 +3,16 @@
 
 pub mod accounts;
 pub mod archive;
+mod compromised;
+mod copies;
 mod folder;
 mod inventory;
+mod ledger;
+mod modes;
+mod obstacles;
 mod open;
 pub mod registry;
+mod revision;
 pub mod roots;
 pub mod snapshot;
 mod survey;
@@ -17,9 +23,13 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use folder::{Folder, Stored};
+pub use folder::Folder;
 pub use inventory::{Deleted, walk};
+#[allow(unused_imports)] // PENDING
+pub(crate) use modes::WrongMode;
+use obstacles::read_if_present;
 pub use open::{Lock, open_store};
+pub use revision::Stored;
 pub use survey::{Access as SurveyAccess, Survey};
 
 use crate::host::file::{self, Access, At, FileError};
@@ -77,15 +87,8 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, FileError> {
     Ok(read_if_present(path)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }
 
-fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, FileError> {
-    match file::read(path, FILE_LIMIT) {
-        Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => Ok(None),
-        result => file::if_present(result),
-    }
-}
-
 fn write_json(path: &Path, value: &impl Serialize, access: Access) -> Result<(), FileError> {
-    file::replace(path, &to_json(path, value)?, access)
+    obstacles::replace(path, &to_json(path, value)?, access)
 }
 
 fn to_json(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, FileError> {

@@ -1,6 +1,6 @@
 //! Paths that certkeeper created for the operator, such as config files. `files` lists them, and `remove` leaves them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use super::{StateDir, write_json};
@@ -18,6 +18,7 @@ pub fn read(state: &StateDir) -> Result<BTreeMap<PathBuf, String>, FileError> {
 pub fn update(state: &StateDir, add: &[(PathBuf, String)], drop: &[PathBuf]) -> Result<(), FileError> {
     let before = read(state)?;
     let mut paths = before.clone();
+    let drop: HashSet<_> = drop.iter().collect();
     paths.retain(|path, _| !drop.contains(path));
     paths.extend(add.iter().cloned());
     if paths == before { Ok(()) } else { write_json(&state.path().join("created.json"), &paths, Access::PRIVATE) }

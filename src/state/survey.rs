@@ -6,8 +6,8 @@ use std::path::Path;
 use nix::fcntl::{AtFlags, OFlag, open};
 use nix::sys::stat::{Mode, fstatat};
 
-use super::folder::{self, Folder, KEY, LINKED, META, Stored};
-use super::read_if_present;
+use super::folder::{self, Folder, KEY, LINKED, META};
+use super::{Stored, ledger, read_if_present, revision};
 use crate::host::file::{self, FileError};
 use crate::model::{Attempt, Consumer, Damage, Fingerprint, Issued, Ledger, Record, Request, Revision, Timestamp};
 use crate::plan::Source;
@@ -18,7 +18,7 @@ const STAMPED: [&str; 6] =
 /// What the reader may see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Everything. With the access that the keys should have, if that is known.
+    /// Everything. With the exact access that the keys should have; with `None`, any group may read them.
     Owner(Option<file::Access>),
     /// Neither keys, nor the ledger, nor an order.
     Public,
@@ -32,8 +32,12 @@ pub struct Survey {
     current: Revision,
     stored: Option<Stored>,
     has_key: bool,
-    /// What `Folder::install` would mend.
+    /// What `Folder::install` would repair.
     flaw: Option<String>,
+    /// An installation is pending anyway, so files that are not as they should be are no damage.
+    awaits_installation: bool,
+    /// The current key was reported as compromised when another revision was revoked.
+    has_compromised_key: bool,
     /// `None` if the reader may not see it.
     ledger: Option<Ledger>,
     /// An attempt has left its folder, with or without an order.
@@ -71,8 +75,7 @@ impl Folder {
     pub fn survey(&self, record: &Record, access: Access) -> Result<Survey, FileError> {
         let stamp = self.lasting_stamp();
         let is_owner = access != Access::Public;
-        let linked = fs::read_link(self.path().join("current")).ok().and_then(|target| folder::number(&target));
-        let highest = self.revisions()?.into_iter().chain(linked).max().unwrap_or_default();
+        let highest = self.highest_revision()?;
         let ledger = if is_owner { Some(self.ledger()?.unwrap_or_default()) } else { None };
         let latest = highest.max(record.counter);
         let rollback = ledger.as_ref().unwrap_or(&record.ledger).rollback.filter(|rollback| rollback.counter == latest);
@@ -83,32 +86,51 @@ impl Folder {
             .as_ref()
             .is_some_and(|it| it.key.is_some() || (!is_owner && self.revision(current).join(KEY).exists()));
         let flaw = match &stored {
-            Some(stored) if has_key => self.flaw(current, stored, linked, access)?,
+            Some(stored) if has_key => self.flaw(current, stored, record, access)?,
             _ => Some("its files are missing".into()),
         };
         let pending = if is_owner { self.pending_attempt()? } else { None };
         let has_begun = is_owner && self.next().exists();
-        Ok(Survey { highest, current, stored, has_key, flaw, ledger, has_begun, pending, stamp })
+        let revoked = stored.as_ref().map(|stored| self.compromised_with(stored.chain.leaf())).transpose()?.flatten();
+        Ok(Survey {
+            highest,
+            current,
+            stored,
+            has_key,
+            flaw,
+            awaits_installation: false,
+            has_compromised_key: revoked.is_some_and(|revoked| revoked != current),
+            ledger,
+            has_begun,
+            pending,
+            stamp,
+        })
     }
 
     fn flaw(
         &self,
         revision: Revision,
         stored: &Stored,
-        linked: Option<Revision>,
+        record: &Record,
         access: Access,
     ) -> Result<Option<String>, FileError> {
         let place = self.revision(revision);
         let damaged = |path: &Path| Ok(Some(format!("{} was missing or altered", path.display())));
-        for (path, bytes) in folder::contents(&place, None, &stored.chain)? {
+        for (path, bytes) in revision::contents(&place, None, &stored.chain)? {
             if read_if_present(&path)? != Some(bytes) {
                 return damaged(&path);
             }
         }
-        if stored.issued.is_none() && revision != Revision::PLACEHOLDER {
-            return damaged(&place.join(META));
+        if revision != Revision::PLACEHOLDER {
+            let leaf = stored.chain.leaf();
+            let known =
+                record.current.as_ref().filter(|it| (it.revision, it.fingerprint) == (revision, leaf.fingerprint));
+            match known.or(stored.issued.as_ref()) {
+                Some(issued) if self.has_intact_meta(issued, &stored.chain)? => {}
+                _ => return damaged(&place.join(META)),
+            }
         }
-        if linked != Some(revision) {
+        if self.linked() != Some(revision) {
             return damaged(&self.path().join("current"));
         }
         for name in LINKED {
@@ -121,25 +143,33 @@ impl Folder {
             (Access::Owner(Some(access)), Ok(found)) if !folder::has_access(&found, access) => {
                 Ok(Some(format!("{} had the wrong group or mode", key.display())))
             }
-            _ => Ok(None),
+            _ => Ok(self.wrong_modes()?.first().map(|it| format!("{} had mode {:04o}", it.path.display(), it.found))),
         }
     }
 }
 
 impl Survey {
+    pub(crate) fn awaiting_installation(self, awaits_installation: bool) -> Self {
+        Self { awaits_installation, ..self }
+    }
+
     /// Corrects the record, and says what had to be corrected. `source` is the first declared issuer, which
     /// is assumed for a certificate of whose request nothing is known any more.
     pub fn correct(self, record: &mut Record, source: Option<&Source>, now: Timestamp) -> Vec<String> {
         let mut repairs = Vec::new();
-        let was_installed = record.deliveries.get(&Consumer::Files).is_some_and(|files| files.done.is_some());
+        let was_installed = !self.awaits_installation
+            && record.deliveries.get(&Consumer::Files).is_some_and(|files| files.done.is_some());
         let known = record.current.as_ref().map(|current| current.fingerprint);
 
         match self.stored.filter(|_| self.current != Revision::PLACEHOLDER) {
             Some(stored) if known != Some(stored.chain.leaf().fingerprint) => {
                 let issued = stored.issued.clone().unwrap_or_else(|| guess(&stored, self.current, source));
-                if record.attempt.as_ref().is_none_or(|attempt| attempt.revision != issued.revision) {
+                // An issuance and a rollback both write their files just before they tell the store.
+                let is_new = record.attempt.as_ref().is_some_and(|attempt| attempt.revision <= issued.revision);
+                let is_rollback = known.is_some() && issued.revision < record.counter;
+                if !is_new && !is_rollback {
                     repairs.push(format!(
-                        "the store did not know revision {}, and took it from the files",
+                        "revision {} was missing from the store; read it from its files",
                         issued.revision
                     ));
                 }
@@ -154,18 +184,18 @@ impl Survey {
         match (record.current.is_some() && !self.has_key, record.damage) {
             (true, Some(Damage::KeyLost)) | (false, None | Some(Damage::RootLost)) => {}
             (true, _) => {
-                repairs.push(format!("the private key of revision {} is lost", self.current));
+                repairs.push(format!("the private key or the certificate of revision {} is lost", self.current));
                 record.damage = Some(Damage::KeyLost);
             }
             (false, Some(Damage::KeyLost)) => record.damage = None,
         }
+        record.forced |= self.has_compromised_key;
 
         if let Some(pending) = self.pending.filter(|pending| pending.revision == record.counter.next()) {
-            let number = pending.number;
-            let is_unknown =
-                number > record.attempts || record.attempt_mut(number).is_some_and(|open| open.order.is_none());
-            if is_unknown {
-                record.attempts = record.attempts.max(number);
+            // If the store's last attempt has this ID and is not open, it was closed on purpose.
+            let is_other = pending.number != record.attempts;
+            if record.attempt_mut(pending.number).map_or(is_other, |open| open.order.is_none()) {
+                record.attempts = pending.number;
                 record.attempt = Some(Box::new(pending));
             }
         }
@@ -174,7 +204,7 @@ impl Survey {
 
         let mut is_whole = self.flaw.is_none();
         if let Some(kept) = self.ledger {
-            merge(&mut record.ledger, &kept, record.counter);
+            ledger::merge(&mut record.ledger, &kept, record.counter);
             is_whole &= record.ledger.lasting() == kept;
         }
         record.stamp = self.stamp.filter(|_| is_whole);
@@ -188,22 +218,6 @@ impl Survey {
         }
         repairs
     }
-}
-
-/// Whatever either side owns is owned. The file is written before the deed, so it decides the rest.
-fn merge(ledger: &mut Ledger, kept: &Ledger, counter: Revision) {
-    ledger.revoked.extend(&kept.revoked);
-    if ledger.outputs.is_empty() {
-        ledger.services.clone_from(&kept.services);
-    }
-    ledger.outputs.extend(kept.outputs.clone());
-    for published in &kept.published {
-        if ledger.published.iter().all(|known| known.placement != published.placement) {
-            ledger.published.push(published.clone());
-        }
-    }
-    ledger.rollback = kept.rollback.filter(|rollback| rollback.counter == counter);
-    ledger.removal = ledger.removal.or(kept.removal);
 }
 
 fn guess(stored: &Stored, revision: Revision, source: Option<&Source>) -> Issued {

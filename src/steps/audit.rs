@@ -1,6 +1,7 @@
 //! Comparing records with the files, inside the state directory and outside it. The files win.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::delivery::output::{self, Found};
 use crate::host::file::Access;
 use crate::host::sync::side_by_side;
 use crate::host::users;
-use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Secret, Service, Timestamp};
+use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Reload, Secret, Service, Timestamp};
 use crate::pki;
 use crate::plan::{Declaration, delivery};
 use crate::state::{StateDir, SurveyAccess};
@@ -34,7 +35,7 @@ pub struct Examiner {
 /// A record as the files say that it should be.
 pub struct Finding {
     pub record: Record,
-    repairs: Vec<String>,
+    pub(crate) repairs: Vec<String>,
 }
 
 /// Corrects the records, and returns the certificates that it changed or could not check, with why not.
@@ -92,6 +93,26 @@ pub(super) fn key_access(certificate: &Certificate) -> Result<Access, String> {
     certificate.group.as_deref().map(users::group_id).transpose().map(Access::key)
 }
 
+/// Whether a command of the operator's runs after each renewal, and may give others access to the files.
+fn has_hooks(certificate: &Certificate) -> bool {
+    !certificate.deploy_hooks.is_empty()
+        || certificate.services.iter().any(|service| matches!(service.reload, Reload::Command(_)))
+}
+
+/// Without a declared `group`, the access that a hook gave to a group stays.
+pub(super) fn hooks_decide_key_access(certificate: &Certificate) -> bool {
+    certificate.group.is_none() && has_hooks(certificate)
+}
+
+/// The same for an output that declares no access of its own. Nobody but one group may have gained a right.
+pub(super) fn has_access_from_hook(certificate: &Certificate, output: &Output) -> bool {
+    let default = if output.format.holds_key() { Access::PRIVATE } else { Access::PUBLIC }.mode;
+    let is_undeclared = output.owner.is_none() && output.group.is_none() && output.mode == default;
+    is_undeclared
+        && has_hooks(certificate)
+        && output.path.symlink_metadata().is_ok_and(|found| found.mode() & 0o7777 & !(default | 0o040) == 0)
+}
+
 pub(super) fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
     if certificate.outputs.iter().any(|output| output.delete_on_retire) { &certificate.services } else { &[] }
 }
@@ -120,17 +141,25 @@ impl Examiner {
         })
     }
 
-    /// `None` if the record is right.
-    fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
+    /// `None` if the record is right, or if a reader who is not the owner may not see the folder.
+    pub(crate) fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
         let (folder, declaration) = (self.state.folder(&managed.name), managed.standing.declaration());
         let mut finding = Finding { record: seen.clone(), repairs: Vec::new() };
         if !self.trusts_stamps || seen.attempt.is_some() || seen.stamp.is_none() || seen.stamp != folder.stamp() {
+            let exact = managed.certificate.as_ref().filter(|certificate| !hooks_decide_key_access(certificate));
             let access = match self.is_owner {
-                true => SurveyAccess::Owner(managed.certificate.as_ref().and_then(|it| key_access(it).ok())),
+                true => SurveyAccess::Owner(exact.and_then(|certificate| key_access(certificate).ok())),
                 false => SurveyAccess::Public,
             };
             let source = declaration.and_then(|declaration| declaration.sources.first());
-            finding.repairs = folder.survey(seen, access)?.correct(&mut finding.record, source, self.now);
+            let survey = match folder.survey(seen, access) {
+                Err(error) if !self.is_owner && error.kind() == ErrorKind::PermissionDenied => return Ok(None),
+                survey => survey?,
+            };
+            let is_pending = declaration.is_some_and(|declaration| {
+                delivery::owed(declaration, seen).iter().any(|debt| debt.consumer == Consumer::Files)
+            });
+            finding.repairs = survey.awaiting_installation(is_pending).correct(&mut finding.record, source, self.now);
         }
         match (&managed.certificate, declaration) {
             (Some(certificate), Some(declaration)) if finding.record != Record::default() => {
@@ -174,11 +203,11 @@ impl Examiner {
         if certificate.outputs.is_empty() {
             return;
         }
-        let owed = delivery::owed(declaration, record);
+        let owed: HashSet<_> = delivery::owed(declaration, record).into_iter().map(|debt| debt.consumer).collect();
         for output in &certificate.outputs {
             let consumer = Consumer::Output(output.path.clone());
             let Some(delivery) = record.deliveries.get_mut(&consumer).filter(|it| it.done.is_some()) else { continue };
-            if owed.iter().any(|debt| debt.consumer == consumer) {
+            if owed.contains(&consumer) {
                 continue;
             }
             let owned = record.ledger.outputs.get(&output.path);
@@ -187,7 +216,9 @@ impl Examiner {
                 Ok(Found::File { digest, .. }) if !owned.is_some_and(|owned| owned.is_our_content(digest)) => {
                     "was altered"
                 }
-                Ok(Found::File { access_ok: false, .. }) => "had the wrong owner or mode",
+                Ok(Found::File { access_ok: false, .. }) if !has_access_from_hook(certificate, output) => {
+                    "had the wrong owner or mode"
+                }
                 Ok(Found::Other(_)) => "was replaced",
                 _ if !self.is_owner => continue,
                 Err(_) => "cannot be read",

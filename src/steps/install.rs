@@ -2,7 +2,7 @@
 
 use super::{Context, Control, Halt, Managed, audit, delivered, outputs, removal};
 use crate::config::Certificate;
-use crate::model::{Revision, Timestamp};
+use crate::model::{Consumer, Revision, Timestamp};
 use crate::pki;
 use crate::plan::Next;
 use crate::plan::delivery::{self, Debt, FileStep};
@@ -35,7 +35,14 @@ async fn install(
 ) -> Result<(), Halt> {
     let (name, now) = (&managed.name, cx.now());
     let (record, folder, certificate) = (cx.store.record(name), cx.state.folder(name), certificate.clone());
+    // A store that was lost knows no revision, and would put a placeholder over a valid certificate.
+    let (files, counter) = (folder.clone(), record.counter);
+    if cx.look(move || Ok(files.highest_revision()? > counter)).await == Ok(true) {
+        return audit::reconcile_one(cx, managed).await;
+    }
     let current = record.current.clone();
+    // A new revision clears `done`. If it is still there, `group` has changed, and a former group loses its access.
+    let group_changed = record.deliveries.get(&Consumer::Files).is_some_and(|files| files.done.is_some());
     let place = folder.path().display().to_string();
     let install = move || {
         if current.is_none() {
@@ -43,7 +50,8 @@ async fn install(
         }
         // An unknown group must not keep a renewed certificate from those who need no group.
         let access = audit::key_access(&certificate);
-        folder.install(current.as_ref(), access.clone().ok())?;
+        let exact = access.clone().ok().filter(|_| group_changed || !audit::hooks_decide_key_access(&certificate));
+        folder.install(current.as_ref(), exact)?;
         access
             .map(|_| folder.lasting_stamp())
             .map_err(|error| format!("cannot share the key with its `group`: {error}"))
@@ -56,7 +64,7 @@ async fn install(
         Ok(stamp) => stamp,
         Err(error) => {
             cx.delivery_failed(name, debt, &error).await?;
-            // The cause may be a key that is lost, which no retry would mend.
+            // The cause may be a key that is lost, which no retry would fix.
             return audit::reconcile_one(cx, managed).await;
         }
     };

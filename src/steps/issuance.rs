@@ -1,20 +1,25 @@
 //! Opening and closing attempts, and storing what became of them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::order::Run;
+use super::stop::Stop;
 use super::{Context, Control, Halt, Managed, Said, answers, audit, removal};
 use crate::config::{self, AcmeIssuer, Certificate, IssuerKind};
 use crate::model::order::{AuthorizationStatus, Fault, FaultKind};
-use crate::model::{Attempt, Endpoint, LimitKey, Revision};
+use crate::model::{Attempt, Endpoint, Issued, LimitKey, Revision};
+use crate::pki::Chain;
 use crate::plan::backoff::{self, Cost};
 use crate::plan::issuance::{self, Step};
 use crate::plan::order::Ending;
 use crate::plan::{Declaration, Next, Urges, budget};
-use crate::store::Setback;
+use crate::store::{Setback, StoreError};
 
 /// Deactivating an abandoned order's authorizations is a courtesy, and not worth a long wait.
 const COURTESY: Duration = Duration::from_secs(5);
+/// Above the counted IDs of release 0.1.0, and exact in any reader of JSON.
+const ATTEMPT_IDS: std::ops::Range<u64> = 1 << 32..1 << 53;
 
 /// Issues the next revision if one is needed, going through the fallback issuers that are due.
 pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
@@ -44,7 +49,7 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
     Ok(())
 }
 
-/// Takes one step that needs no issuer's slot: winding up an attempt, withdrawing answers, removing.
+/// Takes one step that needs no issuer's slot: closing an attempt, withdrawing answers, removing.
 pub async fn tidy(cx: &Context, managed: &Managed, control: &Control) -> Result<Said, Halt> {
     cx.store.settle(&managed.name).await?;
     match cx.plan(managed, control.urges, issuance::next) {
@@ -59,11 +64,49 @@ pub async fn open(cx: &Context, managed: &Managed, step: &Step) -> Result<(), Ha
         return Ok(());
     };
     let Some(issuer) = certificate.issuers.get(*source) else { return Ok(()) };
-    let attempt = Attempt { early: need.early, ..attempt_at(cx, certificate, issuer, *revision, need.reason) };
+    // The store remembers only its last attempt, so an earlier one's files must not outlast that memory.
+    let (folder, record) = (cx.state.folder(&managed.name), cx.store.record(&managed.name));
+    if record.attempts != 0 && record.attempt.is_none() {
+        let discard_closed = move || match folder.pending_attempt()? {
+            Some(pending) if pending.number == record.attempts => Ok(folder.discard_pending()?),
+            _ => Ok(()),
+        };
+        cx.disk(discard_closed).await.map_err(Halt::Disk)?;
+    }
+    let attempt = attempt_at(cx, certificate, issuer, *revision, need.reason);
+    let attempt = Attempt { number: fastrand::u64(ATTEMPT_IDS), early: need.early, ..attempt };
     Ok(cx.store.open_attempt(&managed.name, &attempt, &certificate.file).await?)
 }
 
-/// Goes through a whole order at the first issuer's staging directory, and keeps nothing.
+/// Makes a checked certificate the next revision: on disk first, then in the store.
+#[allow(dead_code)] // PENDING
+pub(super) async fn store_revision(
+    cx: &Context,
+    certificate: &Arc<Certificate>,
+    issued: Issued,
+    chain: Chain,
+) -> Result<(), Stop> {
+    let (name, planned) = (&certificate.name, issued.revision);
+    let (state, folder, declared) = (cx.state.clone(), cx.state.folder(name), certificate.clone());
+    let seal = move || {
+        if folder.compromised_with(chain.leaf())?.is_some() {
+            return Ok(None);
+        }
+        let issued = Issued { revision: folder.free_revision(planned)?, ..issued };
+        folder.seal(&issued, &chain)?;
+        Ok(Some((audit::trust(&state, &declared, &issued.directory), issued)))
+    };
+    let Some((trust, issued)) = cx.disk(seal).await.map_err(Fault::local)? else {
+        return Err(Stop::End(Ending::Restart("its key was revoked as compromised".into())));
+    };
+    match cx.store.commit_in_place_of(name, planned, &issued, trust).await {
+        // An inspection has found the revision on disk first.
+        Err(StoreError::Outdated) if cx.store.record(name).counter == issued.revision => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// A dry run: goes through a whole order at the first issuer's staging directory, and keeps nothing.
 pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Result<Said, Halt> {
     let name = &managed.name;
     let Some((certificate, issuer)) = managed.certificate.as_ref().and_then(|it| Some((it, it.issuers.first()?)))
@@ -72,7 +115,7 @@ pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Res
     };
     let Some(acme) = issuer.acme() else {
         return Ok(Said::line(format!(
-            "{name}: the local issuer {} validates nothing, so there is nothing to rehearse",
+            "{name}: the local issuer {} validates nothing, so a dry run has nothing to test",
             issuer.name
         )));
     };

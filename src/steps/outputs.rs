@@ -1,5 +1,7 @@
 //! Writing a certificate's outputs: each path is entered as ours first, and all are staged before any is renamed.
 
+mod recognize;
+
 use std::sync::Arc;
 
 use super::{Context, Halt, Managed, audit, delivered};
@@ -20,6 +22,8 @@ struct Work {
     /// The content to write, `None` if it is there already, or why it cannot be written.
     content: Result<Option<Vec<u8>>, String>,
     note: String,
+    /// A hook gave others access to the file that is about to be replaced.
+    loses_access: bool,
 }
 
 pub(super) async fn write(
@@ -37,7 +41,15 @@ pub(super) async fn write(
             .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).ledger.outputs.get(&output.path)?.clone())));
         // What we wrote may only be out of reach, and come back beside a newer half.
         let exists = owned.as_ref().is_some_and(|(_, owned)| owned.written.is_some());
-        Some(Work { output: output.clone(), debt, owned, exists, content: Ok(None), note: String::new() })
+        Some(Work {
+            output: output.clone(),
+            debt,
+            owned,
+            exists,
+            content: Ok(None),
+            note: String::new(),
+            loses_access: false,
+        })
     });
     let mut works: Vec<Work> = works.collect();
 
@@ -47,16 +59,19 @@ pub(super) async fn write(
         for work in &mut works {
             work.content = material
                 .clone()
-                .and_then(|material| work.prepare(&declared.name, &material, &state.folder(&declared.name), now));
+                .and_then(|material| work.prepare(&declared, &material, &state.folder(&declared.name), now));
         }
         Ok(works)
     };
     let mut works = cx.disk(prepare).await.map_err(Halt::Disk)?;
 
     if works.iter().any(|work| matches!(work.content, Ok(Some(_)))) {
-        let services: Vec<_> =
+        let mut again: Vec<_> =
             certificate.services.iter().map(|service| Consumer::Service(service.name.clone())).collect();
-        cx.store.owe(name, &services).await?;
+        if works.iter().any(|work| work.loses_access) {
+            again.extend(certificate.deploy_hooks.iter().map(|hook| Consumer::Hook(hook.fingerprint())));
+        }
+        cx.store.owe(name, &again).await?;
     }
     enter(cx, name, &mut works).await?;
     cx.store.keep_services(name, audit::services_to_keep(certificate)).await?;
@@ -90,12 +105,12 @@ impl Work {
     /// Decides whether the path may be written and with what, and fills in its entry for the ledger.
     fn prepare(
         &mut self,
-        name: &CertificateName,
+        certificate: &Certificate,
         material: &Material,
         folder: &Folder,
         now: Timestamp,
     ) -> Result<Option<Vec<u8>>, String> {
-        let (output, path) = (&self.output, self.output.path.display());
+        let (name, output, path) = (&certificate.name, &self.output, self.output.path.display());
         let found = output::inspect(output)?;
         self.exists |= found != Found::Nothing;
         let digest = if let Found::File { digest, .. } = found { Some(digest) } else { None };
@@ -104,8 +119,21 @@ impl Work {
             was_written || digest.is_some_and(|digest| owned.is_our_content(digest))
         });
         let bytes = output::render(output, material)?;
+        let is_intact =
+            digest.zip(self.owned.as_ref()).is_some_and(|(digest, (_, owned))| owned.is_our_content(digest));
+        self.loses_access = matches!(found, Found::File { access_ok: false, .. })
+            && is_intact
+            && audit::has_access_from_hook(certificate, output);
+        let is_revision = |content: &[u8]| recognize::is_a_revision(output, content, folder, material);
         match &found {
             Found::Nothing => {}
+            Found::File { .. } if is_ours && !is_intact => {
+                let content = output::read(&output.path)?;
+                if !content.is_empty() && !is_revision(&content)? {
+                    let copy = folder.keep_replacement(&output.path, &content, now)?;
+                    self.note = format!(", and kept the file that had replaced it as {}", copy.display());
+                }
+            }
             _ if is_ours => {}
             Found::File { .. } if output.adopt => {
                 let copy = folder.keep_copy(&output.path, &output::read(&output.path)?, now)?;
@@ -116,6 +144,8 @@ impl Work {
                     .map(|to| format!(", in place of a link to {}", to.display()))
                     .unwrap_or_default();
             }
+            // The store and the ledger may both be lost.
+            Found::File { .. } if is_revision(&output::read(&output.path)?)? => {}
             Found::File { .. } | Found::Other(_) => {
                 let what = if let Found::Other(what) = &found { what } else { "a file" };
                 return Err(format!(
@@ -132,7 +162,7 @@ impl Work {
         );
         let writing = Fingerprint::of(&bytes);
         let owned = Owned {
-            // An adopted file is ours from here on, since its copy is kept.
+            // An adopted or recognized file is ours from here on.
             written: digest.filter(|digest| !is_ours || earlier.is_our_content(*digest)).or(earlier.written),
             writing: Some(writing),
             delete_on_retire: output.delete_on_retire,
@@ -171,9 +201,11 @@ fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
     let stuck = works.iter().find(|work| is_half(work) && work.content.is_err()).map(|work| work.output.path.clone());
     for (work, staged) in works.iter_mut().zip(staged) {
         let result = match (staged, &stuck) {
-            (Some(_), Some(stuck)) if is_half(work) => {
-                Err(format!("{} was held back, to go on matching {}", work.output.path.display(), stuck.display()))
-            }
+            (Some(_), Some(stuck)) if is_half(work) => Err(format!(
+                "{} was not updated, so that it still matches {}",
+                work.output.path.display(),
+                stuck.display()
+            )),
             (staged, _) => staged.map_or(Ok(()), output::Staged::commit),
         };
         if let Err(error) = result {

@@ -4,9 +4,12 @@
 use super::{Context, Managed, Said, audit};
 use crate::config::{self, AcmeIssuer, Config, IssuerKind};
 use crate::model::order::RevocationReason;
-use crate::model::{CertificateName, Consumer, Endpoint, Issued, Removal, Request, Revision, Timestamp};
+use crate::model::{
+    CertificateName, Consumer, Endpoint, Issued, Ledger, Record, Removal, Request, Revision, Rollback, Timestamp,
+};
 use crate::pki::{Chain, Key};
 use crate::plan::Standing;
+use crate::state::Stored;
 use crate::store::StoreError;
 
 pub async fn force(cx: &Context, name: &CertificateName, asked_at: Timestamp) -> Result<(), String> {
@@ -38,17 +41,21 @@ pub async fn roll_back(cx: &Context, managed: &Managed, asked_at: Timestamp) -> 
     }
     let (folder, from, revoked) = (cx.state.folder(name), current.revision, record.ledger.revoked.clone());
     let find = move || {
+        let mut reason = format!("no valid revision before {from} is kept");
         for revision in folder.revisions()?.into_iter().rev().filter(|it| *it < from && !revoked.contains_key(it)) {
-            let whole = folder.load(revision)?.and_then(|stored| stored.key.and(stored.issued));
-            if let Some(issued) = whole.filter(|issued| issued.not_after > now) {
+            let Some(Stored { issued: Some(issued), chain, key: Some(_) }) = folder.load(revision)? else { continue };
+            if folder.compromised_with(chain.leaf())?.is_some() {
+                reason = format!("the key of revision {revision} was revoked as compromised");
+            } else if issued.not_after > now {
                 return Ok(issued);
             }
         }
-        Err(format!("no valid revision before {from} is kept, so nothing was changed"))
+        Err(format!("{reason}, so nothing was changed"))
     };
     let to = cx.look(find).await?;
-    cx.store.roll_back(name, from, &to, declaration.fingerprint()).await?;
-    cx.save_ledger(name).await?;
+    let rollback = Rollback { to: to.revision, counter: record.counter, at: now, declared: declaration.fingerprint() };
+    let in_store = cx.store.apply_rollback(name, from, &to, rollback);
+    change_ledger(cx, name, |ledger| ledger.rollback = Some(rollback), in_store).await?;
     Ok(Said::line(format!(
         "{name}: revision {} is current again, until `renew --force`, an edit, or the last tenth of its life",
         to.revision
@@ -67,11 +74,27 @@ pub async fn revoke(
     let done =
         record.ledger.revoked.iter().find(|(_, at)| (asked_at..=cx.now()).contains(at)).map(|(revision, _)| *revision);
     let current = record.current.as_ref().ok_or("there is no certificate to revoke")?;
-    if let Some(revision) = done.or(record.is_revoked().then_some(current.revision)) {
-        return Ok(Said::line(format!("{name}: revision {revision} is revoked")));
+    let is_revoked = |revision| Ok(Said::line(format!("{name}: revision {revision} is revoked")));
+    if let Some(revision) = done {
+        return is_revoked(revision);
     }
     let (folder, revision) = (cx.state.folder(name), current.revision);
-    let stored = cx.look(move || Ok(folder.load(revision)?)).await?.ok_or("its certificate files are lost")?;
+    // The key is barred first: it has leaked whatever the CA answers.
+    let load = move || {
+        let stored = folder.load(revision)?;
+        if let Some(stored) = stored.as_ref().filter(|_| reason == RevocationReason::KeyCompromise) {
+            // A full disk must not keep the CA from hearing of it.
+            if let Err(error) = folder.mark_compromised(stored.chain.leaf(), revision) {
+                tracing::error!("{error}; do not roll back to a revision with the same key");
+            }
+        }
+        Ok(stored)
+    };
+    let stored = cx.disk(load).await?;
+    if record.is_revoked() {
+        return is_revoked(revision);
+    }
+    let stored = stored.ok_or("its certificate files are lost")?;
     let mut line = format!("{name}: revoked revision {revision}, serial {}", current.serial);
     match issuer_of(current, config)? {
         Some(issuer) => {
@@ -88,6 +111,41 @@ pub async fn revoke(
 pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) -> Result<(), String> {
     cx.store.set_removal(name, Some(Removal { force })).await?;
     cx.save_ledger(name).await
+}
+
+/// Forgets the challenge responses that could not be cleaned up. The operator deletes them by hand.
+#[allow(dead_code)] // PENDING
+pub(crate) async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Result<Said, String> {
+    let record = cx.store.record(name);
+    let failed = record.ledger.published.iter().filter(|published| published.trouble.is_some());
+    let leftovers: Vec<_> = failed.map(|published| published.placement.clone()).collect();
+    if !leftovers.is_empty() {
+        let forget = |ledger: &mut Ledger| ledger.published.retain(|it| !leftovers.contains(&it.placement));
+        change_ledger(cx, name, forget, cx.store.withdrawn(name, &leftovers)).await?;
+        cx.store.flush().await?;
+    }
+    let lines = leftovers.iter().map(|leftover| format!("{name}: forgot {leftover}; delete it by hand")).collect();
+    Ok(Said { lines, problems: Vec::new() })
+}
+
+/// Changes `ledger.json` first, then the store. In the other order, an inspection between the two would
+/// take the old file for the truth, and undo the change.
+async fn change_ledger(
+    cx: &Context,
+    name: &CertificateName,
+    in_file: impl FnOnce(&mut Ledger),
+    in_store: impl Future<Output = Result<(), StoreError>>,
+) -> Result<(), String> {
+    let lock = cx.ledgers.lock(name.clone()).await;
+    let (folder, mut record) = (cx.state.folder(name), Record::clone(&cx.store.record(name)));
+    in_file(&mut record.ledger);
+    cx.disk(move || Ok(folder.update_ledger(&record)?)).await?;
+    let stored = in_store.await;
+    drop(lock);
+    if stored.is_err() {
+        let _ = cx.save_ledger(name).await;
+    }
+    Ok(stored?)
 }
 
 /// Another client's certificate, to be taken over with no order.
@@ -121,16 +179,17 @@ pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
         profile,
         ..Request::default()
     };
-    let issued =
-        Issued { adopted: true, ..leaf.issued(record.counter.next(), request, issuer, directory, leaf.not_before) };
-    let (folder, sealed) = (cx.state.folder(&name), issued.clone());
+    let (folder, first) = (cx.state.folder(&name), record.counter.next());
+    let issued = Issued { adopted: true, ..leaf.issued(first, request, issuer, directory, leaf.not_before) };
     let install = move || {
+        let issued = Issued { revision: folder.free_revision(first)?, ..issued };
         folder.begin(&key)?;
-        folder.seal(&sealed, &chain)?;
-        Ok(folder.install(Some(&sealed), None)?)
+        folder.seal(&issued, &chain)?;
+        folder.install(Some(&issued), None)?;
+        Ok(issued)
     };
-    cx.disk(install).await?;
-    match cx.store.commit(&name, &issued, None).await {
+    let issued = cx.disk(install).await?;
+    match cx.store.commit_in_place_of(&name, first, &issued, None).await {
         Ok(()) | Err(StoreError::Outdated) => Ok(true),
         Err(error) => Err(error.into()),
     }

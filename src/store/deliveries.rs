@@ -53,8 +53,34 @@ impl Store {
         &self,
         name: &CertificateName,
         consumer: &Consumer,
+        failure: (&str, Fingerprint),
+        serves: Option<Timestamp>,
+        pause: impl Fn(u32) -> Duration,
+    ) -> Result<(), StoreError> {
+        self.store_failure(name, consumer, failure, serves, |_| true, pause).await
+    }
+
+    /// An address serves another certificate, which ends at `not_after`. Only `services` are owed a reload again.
+    pub(crate) async fn old_certificate_seen(
+        &self,
+        name: &CertificateName,
+        consumer: &Consumer,
+        failure: (&str, Fingerprint),
+        not_after: Timestamp,
+        services: &[String],
+        pause: impl Fn(u32) -> Duration,
+    ) -> Result<(), StoreError> {
+        let is_stale = |service: &String| services.contains(service);
+        self.store_failure(name, consumer, failure, Some(not_after), is_stale, pause).await
+    }
+
+    async fn store_failure(
+        &self,
+        name: &CertificateName,
+        consumer: &Consumer,
         (error, about): (&str, Fingerprint),
         serves: Option<Timestamp>,
+        is_stale: impl Fn(&String) -> bool,
         pause: impl Fn(u32) -> Duration,
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
@@ -68,8 +94,11 @@ impl Store {
             }
             if serves.is_some() {
                 delivery.in_use_until = serves;
-                let services = record.deliveries.iter_mut().filter(|(it, _)| matches!(it, Consumer::Service(_)));
-                services.for_each(|(_, service)| service.done = None);
+                for (other, delivery) in &mut record.deliveries {
+                    if matches!(other, Consumer::Service(service) if is_stale(service)) {
+                        delivery.done = None;
+                    }
+                }
             }
             record.deliveries.insert(consumer.clone(), delivery);
             Ok(())

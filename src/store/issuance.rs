@@ -24,6 +24,7 @@ pub struct Setback<'a> {
 impl Store {
     /// Opens the attempt only if it is for the next revision, and no other is open. Nothing is lost with an
     /// attempt that has no order, and `order.json` restores one that has, so this and `order_placed` need no flush.
+    /// An attempt without an ID gets the one after the last.
     pub async fn open_attempt(
         &self,
         name: &CertificateName,
@@ -34,7 +35,7 @@ impl Store {
             if record.attempt.is_some() || attempt.revision != record.counter.next() {
                 return Err(StoreError::Outdated);
             }
-            record.attempts += 1;
+            record.attempts = if attempt.number == 0 { record.attempts.saturating_add(1) } else { attempt.number };
             record.attempt = Some(Box::new(Attempt { number: record.attempts, ..attempt.clone() }));
             record.source = Some(source.to_owned());
             let message =
@@ -76,8 +77,19 @@ impl Store {
         issued: &Issued,
         trust: Option<Fingerprint>,
     ) -> Result<(), StoreError> {
+        self.commit_in_place_of(name, issued.revision, issued, trust).await
+    }
+
+    /// Like `commit`, for a revision that had to take a higher number than the `planned` one.
+    pub(crate) async fn commit_in_place_of(
+        &self,
+        name: &CertificateName,
+        planned: Revision,
+        issued: &Issued,
+        trust: Option<Fingerprint>,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            if issued.revision != record.counter.next() {
+            if planned != record.counter.next() {
                 return Err(StoreError::Outdated);
             }
             let now = record.now;

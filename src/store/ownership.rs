@@ -4,11 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Change, Durability, OWED_COMMANDS, Store, StoreError, encode};
+use super::{Change, Draft, Durability, OWED_COMMANDS, Store, StoreError, encode};
 use crate::model::{
     CertificateName, Command, Consumer, EventKind, Fingerprint, Issued, Owned, Placement, Published, Removal, Revision,
     Rollback, Service, Trouble,
 };
+
+/// Failed clean-ups that are kept for each certificate; with many names, two for each name.
+const KEPT_LEFTOVERS: usize = 10;
 
 impl Store {
     pub fn owner_of(&self, path: &Path) -> Option<CertificateName> {
@@ -83,6 +86,7 @@ impl Store {
             let trouble = Trouble::after(earlier.as_ref(), error, Fingerprint::default(), now, &pause);
             published.trouble = Some(trouble.clone());
             record.count_failure(earlier.as_ref(), &trouble, true);
+            drop_oldest_leftovers(record);
             Ok(())
         })
         .await
@@ -111,14 +115,27 @@ impl Store {
         to: &Issued,
         declared: Fingerprint,
     ) -> Result<(), StoreError> {
+        let rollback = Rollback { to: to.revision, counter: self.record(name).counter, at: (self.clock)(), declared };
+        self.apply_rollback(name, from, to, rollback).await
+    }
+
+    /// `ledger.json` may have the rollback already, and an inspection may have taken it from there.
+    pub(crate) async fn apply_rollback(
+        &self,
+        name: &CertificateName,
+        from: Revision,
+        to: &Issued,
+        rollback: Rollback,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
-            if record.current.as_ref().is_none_or(|current| current.revision != from) {
+            let (now, current) = (record.now, record.current.as_ref().map(|current| current.revision));
+            if current == Some(from) && record.counter == rollback.counter {
+                record.switch_to(to.clone(), now);
+            } else if record.ledger.rollback != Some(rollback) {
                 return Err(StoreError::Outdated);
             }
-            let now = record.now;
-            record.switch_to(to.clone(), now);
             record.forced = false;
-            record.ledger.rollback = Some(Rollback { to: to.revision, counter: record.counter, at: now, declared });
+            record.ledger.rollback = Some(rollback);
             record.tell(EventKind::Rollback, format!("rolled back from revision {from} to revision {}", to.revision));
             Ok(())
         })
@@ -164,6 +181,23 @@ impl Store {
     pub async fn command_ran(&self, command: &Command) -> Result<(), StoreError> {
         self.cache().owed_commands.retain(|owed| owed.program != command.program);
         self.write(vec![Change::delete(command_key(command))], Durability::Now).await.map(drop)
+    }
+}
+
+/// A clean-up that always fails would otherwise add to the ledger with each renewal.
+fn drop_oldest_leftovers(record: &mut Draft) {
+    let requests = record.current.iter().map(|it| &it.request).chain(record.attempt.iter().map(|it| &it.request));
+    let limit = requests.map(|request| 2 * request.names.len()).fold(KEPT_LEFTOVERS, usize::max);
+    let failed =
+        record.ledger.published.iter().filter_map(|it| Some((it.trouble.as_ref()?.since, it.placement.clone())));
+    let mut failed: Vec<_> = failed.collect();
+    failed.sort_by_key(|(since, _)| *since);
+    for (_, oldest) in failed.into_iter().rev().skip(limit) {
+        record.ledger.published.retain(|published| published.placement != oldest);
+        record.tell(
+            EventKind::Abandoned,
+            format!("too many clean-ups have failed, so {oldest} is no longer listed; delete it by hand"),
+        );
     }
 }
 

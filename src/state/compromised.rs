@@ -1,0 +1,40 @@
+//! The keys that were revoked as compromised. With `reuse_key`, one key can be in several revisions.
+
+use std::collections::BTreeMap;
+
+use super::{Folder, read_json, write_json};
+use crate::host::file::{Access, FileError};
+use crate::model::{Fingerprint, Revision};
+use crate::pki::{Key, Leaf};
+
+pub(super) const COMPROMISED: &str = "compromised.json";
+
+impl Folder {
+    /// `revision` is the one that is being revoked.
+    pub(crate) fn mark_compromised(&self, leaf: &Leaf, revision: Revision) -> Result<(), FileError> {
+        let mut keys = self.compromised_keys()?;
+        keys.insert(leaf.key_fingerprint(), revision);
+        write_json(&self.path().join(COMPROMISED), &keys, Access::PUBLIC)
+    }
+
+    /// The revision with which this certificate's key was reported as compromised, if it was.
+    pub(crate) fn compromised_with(&self, leaf: &Leaf) -> Result<Option<Revision>, FileError> {
+        Ok(self.compromised_keys()?.remove(&leaf.key_fingerprint()))
+    }
+
+    /// The revision's key, unless it is lost or compromised.
+    #[allow(dead_code)] // PENDING
+    pub(crate) fn reusable_key(&self, revision: Revision) -> Result<Option<Key>, FileError> {
+        self.unless_compromised(self.load(revision)?.and_then(|stored| stored.key))
+    }
+
+    pub(super) fn unless_compromised(&self, key: Option<Key>) -> Result<Option<Key>, FileError> {
+        let keys = self.compromised_keys()?;
+        Ok(key.filter(|key| !keys.contains_key(&key.fingerprint())))
+    }
+
+    /// By the fingerprints of their public halves.
+    fn compromised_keys(&self) -> Result<BTreeMap<Fingerprint, Revision>, FileError> {
+        Ok(read_json(&self.path().join(COMPROMISED))?.unwrap_or_default())
+    }
+}
