@@ -1,9 +1,10 @@
 //! `certkeeper check`.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use super::{Exit, Failure, Invocation, output};
-use crate::config;
+use crate::config::{self, Config, Problem, Rejected};
 use crate::model::text::count;
 
 #[derive(clap::Args)]
@@ -17,11 +18,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
-    let loaded = match args.candidate.as_ref().zip(args.as_path.as_ref()) {
+    let candidate = args.candidate.as_ref().zip(args.as_path.as_ref());
+    let loaded = match candidate {
         Some((candidate, as_path)) => config::load_candidate(&invocation.config, candidate, as_path),
         None => config::load(&invocation.config),
     };
-    let problems = match loaded {
+    let mut problems = match loaded {
         Ok(config) if config.set_aside.is_empty() => {
             config.warnings.iter().for_each(|warning| output::warning(&format!("{warning}\n")));
             let (certificates, issuers) =
@@ -29,9 +31,42 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
             output::print_lines([format!("the config is valid: {certificates}, {issuers}")]);
             return Ok(Exit::Success);
         }
+        // The main file or the candidate cannot be read, so nothing was checked.
+        Err(rejected) if rejected.problems.first().is_some_and(|problem| problem.line.is_none()) => {
+            return Err(report(&rejected.problems));
+        }
+        loaded => problems_of(loaded),
+    };
+    if let Some((_, as_path)) = candidate {
+        let elsewhere = take_old_problems(&mut problems, as_path, invocation);
+        elsewhere.iter().for_each(|problem| output::warning(&format!("{problem}\n")));
+        if problems.is_empty() {
+            let errors = count(elsewhere.len(), "error");
+            output::print_lines([format!("the candidate is valid; other files still have {errors}")]);
+            return Ok(Exit::Success);
+        }
+    }
+    Err(report(&problems))
+}
+
+/// Takes out what other files have wrong without the candidate too, so that broken files can be fixed one at a time.
+fn take_old_problems(problems: &mut Vec<Problem>, as_path: &Path, invocation: &Invocation) -> Vec<Problem> {
+    let old = problems_of(config::load(&invocation.config));
+    // By place, since a message may list the sections that the candidate declares.
+    let old: HashSet<_> = old.iter().map(|problem| (&problem.file, &problem.line)).collect();
+    let as_path = std::path::absolute(as_path).unwrap_or_else(|_| as_path.into());
+    let is_old = |it: &mut Problem| old.contains(&(&it.file, &it.line)) && !config::is_same_file(&it.file, &as_path);
+    problems.extract_if(.., is_old).collect()
+}
+
+fn problems_of(loaded: Result<Config, Rejected>) -> Vec<Problem> {
+    match loaded {
         Ok(config) => config.set_aside.into_iter().flat_map(|file| file.problems).collect(),
         Err(rejected) => rejected.problems,
-    };
+    }
+}
+
+fn report(problems: &[Problem]) -> Failure {
     problems.iter().for_each(|problem| output::error(&format!("{problem}\n")));
-    Err(Failure::misuse(format!("the config has {}", count(problems.len(), "error"))))
+    Failure::misuse(format!("the config has {}", count(problems.len(), "error")))
 }

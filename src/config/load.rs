@@ -115,7 +115,7 @@ fn name_in(folder: &Path, file: &Path, main: &Path) -> Result<OsString, Problem>
 }
 
 /// Whether two paths lead to one place, which need not exist yet.
-fn is_same(a: &Path, b: &Path) -> bool {
+pub(crate) fn is_same(a: &Path, b: &Path) -> bool {
     let resolve = |path: &Path| {
         path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))
     };

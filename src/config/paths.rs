@@ -9,6 +9,11 @@ pub fn default_state_dir() -> PathBuf {
     state_dir_from(std::env::var_os("STATE_DIRECTORY").as_deref())
 }
 
+/// The webroot of the certificates that have `web_server`.
+pub fn own_webroot(state_dir: &Path) -> PathBuf {
+    state_dir.join("webroot")
+}
+
 /// The folder of further files beside a main file.
 pub fn conf_d(main: &Path) -> PathBuf {
     main.with_file_name("conf.d")
@@ -67,9 +72,4 @@ mod tests {
         assert_eq!(state_dir_from(Some("".as_ref())), Path::new("/var/lib/certkeeper"));
         assert_eq!(state_dir_from(None), Path::new("/var/lib/certkeeper"));
     }
-}
-
-/// The webroot of the certificates that have `web_server`.
-pub fn own_webroot(state_dir: &Path) -> PathBuf {
-    state_dir.join("webroot")
 }

@@ -31,6 +31,8 @@ pub struct Config {
     pub dns: BTreeMap<String, Arc<DnsSettings>>,
     /// The declared services and the predefined ones.
     pub services: BTreeMap<String, Arc<Service>>,
+    /// The keys that each template sets.
+    pub templates: BTreeMap<String, Vec<String>>,
     pub certificates: BTreeMap<CertificateName, Arc<Certificate>>,
     /// The bad files in `conf.d/`. Nothing that they declare is in the maps above.
     pub set_aside: Vec<SetAside>,
@@ -141,6 +143,11 @@ impl Issuer {
             IssuerKind::Acme(acme) => acme.endpoint.directory.clone(),
             IssuerKind::Local(_) => format!("local:{}", self.name),
         }
+    }
+
+    /// Whether it is the test CA of a well-known one, whose certificates no client trusts.
+    pub(crate) fn is_staging(&self) -> bool {
+        super::well_known::is_staging(&self.name, &self.directory())
     }
 
     pub fn acme(&self) -> Option<&AcmeIssuer> {
@@ -393,6 +400,25 @@ impl VerifyTarget {
     pub fn new(protocol: Protocol, host: String, port: u16) -> Self {
         Self { protocol, host, port, name: None, proxy_protocol: false, services: Vec::new() }
     }
+
+    /// As a config spells it, without the `name`.
+    pub(crate) fn address(&self) -> String {
+        let scheme = match self.protocol {
+            Protocol::Tls => "",
+            Protocol::Smtp => "smtp://",
+            Protocol::Imap => "imap://",
+            Protocol::Postgres => "postgres://",
+            Protocol::Mysql => "mysql://",
+            Protocol::Pop3 => "pop3://",
+            Protocol::Ldap => "ldap://",
+            Protocol::Ftp => "ftp://",
+            Protocol::Xmpp => "xmpp://",
+        };
+        match self.host.contains(':') {
+            true => format!("{scheme}[{}]:{}", self.host, self.port),
+            false => format!("{scheme}{}:{}", self.host, self.port),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -401,21 +427,17 @@ pub enum Protocol {
     Smtp,
     Imap,
     Postgres,
+    Mysql,
+    Pop3,
+    Ldap,
+    Ftp,
+    Xmpp,
 }
 
 /// Also its key in stored records.
 impl std::fmt::Display for VerifyTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let scheme = match self.protocol {
-            Protocol::Tls => "",
-            Protocol::Smtp => "smtp://",
-            Protocol::Imap => "imap://",
-            Protocol::Postgres => "postgres://",
-        };
-        match self.host.contains(':') {
-            true => write!(f, "{scheme}[{}]:{}", self.host, self.port)?,
-            false => write!(f, "{scheme}{}:{}", self.host, self.port)?,
-        }
+        f.write_str(&self.address())?;
         self.name.iter().try_for_each(|name| write!(f, " (as {name})"))
     }
 }

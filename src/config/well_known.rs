@@ -31,7 +31,7 @@ pub const ISSUERS: &[WellKnown] = &[
         staging: None,
         needs_eab: true,
         caa_identities: &["sectigo.com", "trust-provider.com", "usertrust.com", "comodoca.com", "comodo.com"],
-        // A cautious pace, for want of a published limit.
+        // A cautious pace, since it publishes no limit.
         concurrency: 4,
         requests_per_second: 4,
         profiles: &[],
@@ -56,6 +56,12 @@ pub fn by_name(name: &str) -> Option<&'static WellKnown> {
 /// A CA's limits hold whatever the operator calls it.
 pub fn by_directory(directory: &str) -> Option<&'static WellKnown> {
     ISSUERS.iter().find(|issuer| issuer.directory == directory)
+}
+
+/// Whether an issuer with this name and directory is the test CA of a well-known one.
+pub(crate) fn is_staging(name: &str, directory: &str) -> bool {
+    let is_staging = |directory| ISSUERS.iter().any(|issuer| issuer.staging == Some(directory));
+    is_staging(directory) || by_name(name).is_some_and(|known| is_staging(known.directory))
 }
 
 impl WellKnown {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::config::{Service, VerifyTarget};
+use crate::delivery::hook;
 use crate::delivery::reload::{self, Batch, Reloaded};
-use crate::delivery::{hook, verify};
+use crate::delivery::verify::{self, Presented, ProbeError, ProbeErrorKind};
 use crate::host::process::{self, Job};
 use crate::model::{Command, Identifier, Request, Timestamp};
 use crate::pki::Leaf;
@@ -46,6 +47,19 @@ pub trait Effects: Send + Sync {
 
     /// The leaf that the address serves for the certificate that was made for `request`.
     async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String>;
+
+    /// Like `served`, with the chain and a typed error.
+    async fn presented(
+        &self,
+        target: &VerifyTarget,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Presented, ProbeError> {
+        match self.served(target, request, timeout).await {
+            Ok(leaf) => Ok(Presented { leaf, issuers: None }),
+            Err(error) => Err(ProbeError { kind: ProbeErrorKind::Other, message: format!("{target}: {error}") }),
+        }
+    }
 }
 
 pub struct RealEffects;
@@ -99,5 +113,14 @@ impl Effects for RealEffects {
 
     async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String> {
         verify::served(target, &request.names, request.key_type, timeout).await
+    }
+
+    async fn presented(
+        &self,
+        target: &VerifyTarget,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Presented, ProbeError> {
+        verify::presented(target, &request.names, request.key_type, timeout).await
     }
 }

@@ -1,32 +1,37 @@
-//! Proving that each `verify` address serves the current revision.
+//! Checking that each `verify` address, and each site of a `web_server`, serves the current revision.
 
+mod explain;
+mod judge;
 mod recent_reloads;
+mod watch;
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use self::judge::Question;
 pub(super) use self::recent_reloads::RecentReloads;
+use self::watch::{Fault, Seen, Watcher};
 use super::{Context, Control, Halt, Managed, delivered};
-use crate::config::{Certificate, VerifyTarget};
-use crate::model::{Consumer, Issued, Revision, text};
-use crate::pki::Leaf;
+use crate::model::{Consumer, Record, Timestamp};
 use crate::plan::Next;
 use crate::plan::delivery::{self, Debt};
 use crate::store::Delivered;
 
-/// During a graceful reload, old and new workers both answer for a moment. One match proves little then.
+/// During a graceful reload, old and new workers both answer for a moment. One match says little then.
 const MATCHES_AFTER_RELOAD: u32 = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A service that is found stopped this soon after a renewal, and has not served it, probably died of the reload.
+const RELOAD_SUSPECT_FOR: Duration = Duration::from_secs(600);
+/// An address that several services share may belong to none of them. They are reloaded after one failure in so many.
+const SHARED_RELOAD_EVERY: u32 = 8;
 
-enum Seen {
-    Current,
-    Stopped,
-    Other(Box<Leaf>),
-    Nothing(String),
-    /// Another revision has become current, and will have its own verification.
-    Overtaken,
+/// One `verify` address, or all TLS addresses of a web server's sites.
+struct Check<'a> {
+    debt: &'a Debt,
+    questions: Vec<Question>,
+    /// Those that are reloaded again if it serves an old certificate.
+    services: Vec<String>,
+    timeout: Duration,
 }
 
 pub async fn verify(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
@@ -36,114 +41,71 @@ pub async fn verify(cx: &Context, managed: &Managed, control: &Control) -> Resul
     let (Next::Do(debts), Some(certificate), Some(current)) = (next, &managed.certificate, &record.current) else {
         return Ok(());
     };
+    let watcher = Watcher::new(cx, certificate, current);
+    let debt_at =
+        |address: &str| debts.iter().find(|debt| matches!(&debt.consumer, Consumer::Verify(it) if it == address));
     let checks = certificate.verify.iter().filter_map(|target| {
-        let debt = debts.iter().find(|debt| debt.consumer == Consumer::Verify(target.to_string()))?;
-        Some(check(cx, certificate, control, current, target, debt))
+        let check = Check {
+            debt: debt_at(&target.to_string())?,
+            questions: judge::questions(target, &current.request.names),
+            services: target.services.clone(),
+            timeout: certificate.verify_timeout,
+        };
+        Some(run(&watcher, control, check))
     });
     join_all(checks.collect::<Vec<_>>()).await.into_iter().collect()
 }
 
-async fn check(
-    cx: &Context,
-    certificate: &Certificate,
-    control: &Control,
-    current: &Issued,
-    target: &VerifyTarget,
-    debt: &Debt,
-) -> Result<(), Halt> {
-    let (name, revision) = (&certificate.name, current.revision);
+async fn run(watcher: &Watcher<'_>, control: &Control, check: Check<'_>) -> Result<(), Halt> {
+    let Check { debt, questions, services, timeout } = check;
+    let (cx, name, revision) = (watcher.cx, &watcher.certificate.name, watcher.current.revision);
     let record = cx.store.record(name);
     let is_recheck = !delivery::is_owed(&record, debt);
     let was_seen = is_recheck && record.deliveries.get(&debt.consumer).is_some_and(|delivery| !delivery.stopped);
     let matches = if is_recheck { 1 } else { MATCHES_AFTER_RELOAD };
-    let done =
-        |stopped, message| Delivered { in_use_until: Some(current.not_after), stopped, message, ..delivered(debt) };
+    let may_be_stopped: Vec<_> =
+        services.iter().filter(|service| !is_reload_suspect(&record, debt, service, cx.now())).cloned().collect();
 
-    let (error, serves) = match control.unless_cancelled(watch(cx, certificate, current, target, matches)).await? {
+    let fault = match control.unless_cancelled(watcher.watch(&questions, matches, timeout, &may_be_stopped)).await? {
         Seen::Overtaken => return Ok(()),
-        Seen::Stopped => return Ok(cx.store.delivered(name, &done(true, None)).await?),
+        Seen::Stopped => return unverified(watcher, debt).await,
         Seen::Current => {
-            let message = (!was_seen).then(|| format!("{target} serves revision {revision}"));
-            return Ok(cx.store.delivered(name, &done(false, message)).await?);
-        }
-        Seen::Nothing(error) if error.contains(&target.to_string()) => {
-            (format!("cannot verify revision {revision}: {error}"), None)
-        }
-        Seen::Nothing(error) => (format!("cannot verify revision {revision} at {target}: {error}"), None),
-        Seen::Other(leaf) => {
-            let services = text::some_of(certificate.services.iter().map(|service| &service.name), 5);
-            let when = match certificate.services.len() {
-                0 if certificate.deploy_hooks.is_empty() => "and the certificate has no `services` to reload".into(),
-                0 => "after the deploy hook ran".into(),
-                1 => format!("after {services} was reloaded"),
-                _ => format!("after {services} were reloaded"),
+            let (Consumer::Verify(address), in_use_until) = (&debt.consumer, Some(watcher.current.not_after)) else {
+                return Ok(());
             };
-            let served = describe(cx, certificate, &leaf).await;
-            (format!("{target} still serves {served} instead of revision {revision}, {when}"), Some(leaf.not_after))
+            let message = (!was_seen).then(|| format!("{address} serves revision {revision}"));
+            return Ok(cx.store.delivered(name, &Delivered { in_use_until, message, ..delivered(debt) }).await?);
         }
+        Seen::Fault(fault) => fault,
     };
+    let error = explain::fault(watcher, &fault, &services, questions.len() == 1).await;
+    let Fault::OtherCertificate(_, served) = fault else { return Ok(cx.delivery_failed(name, debt, &error).await?) };
+
+    let is_reload_due = services.len() == 1 || failures(&record, debt).is_multiple_of(SHARED_RELOAD_EVERY);
+    let to_reload = if is_reload_due { &services[..] } else { &[] };
     // A server that has fallen back on an old certificate gets its reload at once.
-    let (pause, is_news) = (cx.delivery_pause(name, debt, cx.effects.jitter()), is_recheck && serves.is_some());
-    let pause = |count| if is_news && !certificate.services.is_empty() { Duration::ZERO } else { pause(count) };
-    Ok(cx.store.delivery_failed(name, &debt.consumer, (&error, debt.about), serves, pause).await?)
+    let pause = cx.delivery_pause(name, debt, cx.effects.jitter());
+    let pause = |count| if is_recheck && !to_reload.is_empty() { Duration::ZERO } else { pause(count) };
+    let failure = (error.as_str(), debt.about);
+    Ok(cx.store.old_certificate_seen(name, &debt.consumer, failure, served.not_after, to_reload, pause).await?)
 }
 
-/// Probes until the revision has been seen often enough in a row, or `verify_timeout` is over.
-async fn watch(cx: &Context, certificate: &Certificate, current: &Issued, target: &VerifyTarget, matches: u32) -> Seen {
-    let (mut spent, mut matched, mut other) = (Duration::ZERO, 0, None);
-    loop {
-        let (began, left) = (cx.now(), certificate.verify_timeout.saturating_sub(spent));
-        let probe = cx.effects.served(target, &current.request, left.max(LONGEST_PAUSE)).await;
-        if cx.store.record(&certificate.name).current.as_ref().is_none_or(|now| now.revision != current.revision) {
-            return Seen::Overtaken;
-        }
-        matched =
-            if probe.as_ref().is_ok_and(|leaf| leaf.fingerprint == current.fingerprint) { matched + 1 } else { 0 };
-        let is_over = left.is_zero();
-        match probe {
-            Ok(_) if matched >= matches => return Seen::Current,
-            Ok(_) if matched > 0 => {}
-            Ok(leaf) if is_over => return Seen::Other(Box::new(leaf)),
-            Ok(leaf) => other = Some(Box::new(leaf)),
-            Err(_) if (spent.is_zero() || is_over) && is_stopped(cx, certificate).await => return Seen::Stopped,
-            Err(error) if is_over => return other.map_or(Seen::Nothing(error), Seen::Other),
-            Err(_) => {}
-        }
-        let pause = if matched > 0 { FIRST_PAUSE } else { (spent / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE).min(left) };
-        cx.effects.sleep(pause).await;
-        spent += pause.max(cx.now().since(began));
-    }
+/// Stores that there is nothing to look at for now. The next inspection looks again.
+async fn unverified(watcher: &Watcher<'_>, debt: &Debt) -> Result<(), Halt> {
+    let done = Delivered { in_use_until: Some(watcher.current.not_after), stopped: true, ..delivered(debt) };
+    Ok(watcher.cx.store.delivered(&watcher.certificate.name, &done).await?)
 }
 
-/// Which service is behind an address is not known, so any that is stopped excuses its silence.
-async fn is_stopped(cx: &Context, certificate: &Certificate) -> bool {
-    for service in &certificate.services {
-        if cx.effects.is_stopped(service).await {
-            return true;
-        }
-    }
-    false
+/// Whether the service was running when we reloaded it, and has not been seen serving since.
+fn is_reload_suspect(record: &Record, debt: &Debt, service: &str, now: Timestamp) -> bool {
+    let reload = record.deliveries.get(&Consumer::Service(service.into()));
+    delivery::is_owed(record, debt)
+        && reload.is_some_and(|reload| reload.done.is_some() && !reload.stopped)
+        && (now.since(record.changed_at) < RELOAD_SUSPECT_FOR || failures(record, debt) > 0)
 }
 
-async fn describe(cx: &Context, certificate: &Certificate, leaf: &Leaf) -> String {
-    let (folder, fingerprint) = (cx.state.folder(&certificate.name), leaf.fingerprint);
-    let find = move || {
-        let is_served = |revision: &Revision| {
-            folder.load_public(*revision).ok().flatten().is_some_and(|it| it.chain.leaf().fingerprint == fingerprint)
-        };
-        Ok(folder.revisions()?.into_iter().find(is_served))
-    };
-    // Its files may be gone by now, but the history has its serial.
-    let history = cx.store.history(&certificate.name).await.unwrap_or_default();
-    let remembered = history
-        .iter()
-        .find(|event| event.message.contains(&format!("serial {},", leaf.serial)))
-        .map(|event| event.revision);
-    match cx.look(find).await.ok().flatten().or(remembered) {
-        Some(Revision::PLACEHOLDER) => "the placeholder".into(),
-        Some(revision) => format!("revision {revision}"),
-        None => {
-            format!("another certificate ({}, serial {}, valid until {})", leaf.subject, leaf.serial, leaf.not_after)
-        }
-    }
+/// In a row, for this revision and these settings.
+fn failures(record: &Record, debt: &Debt) -> u32 {
+    let trouble = delivery::trouble(record, &debt.consumer).filter(|trouble| trouble.about == debt.about);
+    trouble.map_or(0, |trouble| trouble.count)
 }

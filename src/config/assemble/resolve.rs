@@ -74,6 +74,9 @@ impl Assembly {
             let names = some_of(implying.iter().map(|(name, _)| name), 3);
             self.refuse_added_issuers(issuer, &names, *first);
         }
+        if let Some((name, place)) = implying.first() {
+            self.warn_of_implied_staging(name.as_str(), *place);
+        }
         resolved
     }
 
@@ -120,6 +123,20 @@ impl Assembly {
             Implied::Only(name)
         } else {
             Implied::Ambiguous(some_of(self.declared.issuers.keys(), 10))
+        }
+    }
+
+    /// With `default = false` on the production CA, it is easy to miss that the default is the staging one.
+    fn warn_of_implied_staging(&mut self, certificate: &str, place: Place) {
+        let issuers = || self.declared.issuers.values().filter_map(|issuer| issuer.value.as_ref());
+        let staging =
+            issuers().find(|issuer| issuer.is_staging() && self.default_issuer.as_ref() == Some(&issuer.name));
+        let production = issuers().find(|issuer| issuer.acme().is_some() && !issuer.is_staging());
+        if let (Some(staging), Some(production)) = (staging, production) {
+            let message =
+                format!("`{certificate}` has no `issuer`, so it comes from the staging CA `{}`", staging.name);
+            let fix = format!("for a certificate that browsers trust, add issuer = \"{}\"", production.name);
+            self.host.warnings.push(self.source(place.file).problem(place.at, message, fix));
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Assembly, File, Resolved};
 use crate::config::declarations::{Dependency, FileId, MAIN, Table};
+use crate::config::tree::Entry;
 use crate::config::{Config, Problem, Rejected, SetAside, limits};
 use crate::model::CertificateName;
 
@@ -33,7 +34,10 @@ impl Assembly {
 
         let resolved = resolved.into_iter().filter(|resolved| stands(resolved.file));
         let services = standing(self.declared.services, stands);
+        let keys = |template: Entry| template.value.entries().iter().map(|entry| entry.key.to_string()).collect();
+        let templates = standing(self.declared.templates, stands).into_iter();
         Ok(Config {
+            templates: templates.map(|(name, template)| (name, keys(template))).collect(),
             path,
             state_dir: self.host.state_dir(),
             default_issuer: self.default_issuer,

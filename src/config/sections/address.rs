@@ -12,13 +12,19 @@ use crate::model::Identifier;
 
 const DNS_PORT: u16 = 53;
 
-const SCHEMES: [(&str, Protocol, u16); 6] = [
+const SCHEMES: [(&str, Protocol, u16); 12] = [
     ("tls", Protocol::Tls, 443),
     ("https", Protocol::Tls, 443),
     ("smtp", Protocol::Smtp, 25),
     ("imap", Protocol::Imap, 143),
     ("postgres", Protocol::Postgres, 5432),
     ("postgresql", Protocol::Postgres, 5432),
+    ("mysql", Protocol::Mysql, 3306),
+    ("mariadb", Protocol::Mysql, 3306),
+    ("pop3", Protocol::Pop3, 110),
+    ("ldap", Protocol::Ldap, 389),
+    ("ftp", Protocol::Ftp, 21),
+    ("xmpp", Protocol::Xmpp, 5222),
 ];
 
 pub fn listen(field: Field) -> Option<SocketAddr> {
@@ -62,8 +68,8 @@ pub fn verify_target(field: Field) -> Option<VerifyTarget> {
     let text = field.text()?;
     let (scheme, rest) = text.split_once("://").unwrap_or(("tls", &text));
     let Some((_, protocol, port)) = SCHEMES.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(scheme)) else {
-        let fix = "use tls://, or smtp://, imap:// or postgres:// for STARTTLS; a port that starts with TLS needs none";
-        return field.fail(format!("`verify` does not speak {}", suggest::quote(scheme)), fix);
+        let fix = "for STARTTLS, use smtp://, imap://, pop3://, postgres://, mysql://, ldap://, ftp:// or xmpp://; for a port that starts with TLS, write host:port alone";
+        return field.fail(format!("`verify` does not know the protocol {}", suggest::quote(scheme)), fix);
     };
     match host_and_port(rest.strip_suffix('/').unwrap_or(rest), port) {
         Some((host, port)) => Some(VerifyTarget::new(protocol, host.into(), port)),
