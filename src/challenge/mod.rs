@@ -10,7 +10,6 @@ mod solvers;
 mod tests;
 mod tlsalpn01;
 mod token;
-mod turns;
 mod webroot;
 
 use std::sync::Arc;

@@ -60,7 +60,7 @@ impl TlsAnswers {
             }
         };
         let _ = timeout(TURN_TIMEOUT, waiting).await;
-        self.take_turn(wanted).map_err(|name| format!("another order is still proving {name} by TLS-ALPN-01"))
+        self.take_turn(wanted).map_err(|name| format!("another order is still validating {name} by TLS-ALPN-01"))
     }
 
     pub fn withdraw(&self, identifier: &Identifier, key_authorization: &str) {

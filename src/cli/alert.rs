@@ -1,7 +1,9 @@
 //! `certkeeper alert test`.
 
 use super::{Exit, Failure, Invocation, output};
+use crate::control::{Connection, Request};
 use crate::monitor;
+use crate::state::StateDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -11,11 +13,15 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Action {
-    /// Send a test alert to the command and the webhook of [alert], from this process
+    /// Send a test alert to the command and the webhook of [alert]; a running daemon sends it itself
     Test,
 }
 
 pub async fn run(Args { action: Action::Test }: Args, invocation: &Invocation) -> Result<Exit, Failure> {
     let config = invocation.load()?;
+    // The daemon's sandbox and user may keep it from what this process can do.
+    if Connection::open(&StateDir::new(&config.state_dir)).await.is_ok_and(|owner| owner.is_daemon()) {
+        return Ok(output::conclude(&invocation.ask(Request::AlertTest).await?));
+    }
     Ok(output::conclude(&monitor::alert::test(&config, "this command").await))
 }

@@ -193,7 +193,9 @@ async fn undo(
         let (label, ours) = (&entry.label, link::linked_to(entry));
         let done = match if dry_run { Ok(None) } else { link::undo(entry) } {
             Ok(Some(Undone::Restored)) => "its own files are back in place",
-            Ok(Some(Undone::HandedBack)) => "its paths are its own again, with the pair that certkeeper renewed",
+            Ok(Some(Undone::HandedBack)) => {
+                "the old client manages this certificate again, with the pair that certkeeper renewed"
+            }
             Ok(None) if ours.is_some() => "its paths would be given back",
             Ok(None) => {
                 released.extend(link::created_paths(entry));

@@ -66,7 +66,6 @@ pub fn start(options: &LogOptions, default_level: Level) {
 }
 
 /// From now on, a reader that stops reading costs log lines and stalls nothing. Keep the result until the exit.
-#[allow(dead_code)] // PENDING
 pub(super) fn in_background() -> stderr::Background {
     stderr::in_background(|dropped| {
         let lines = count(dropped as usize, "log line");

@@ -3,6 +3,7 @@
 mod add;
 mod alert;
 mod args;
+mod attach;
 mod backup;
 mod check;
 mod doctor;
@@ -43,6 +44,8 @@ fn run(cli: Cli) -> Result<Exit, Failure> {
     if matches!(cli.command, Command::Run | Command::OwnState) {
         privileges::foreign_owner(&invocation.loaded()?.state_dir).map(privileges::Foreign::assume).transpose()?;
     }
+    // Any command may come to own the state, and must then not be stalled by its log's reader.
+    let _log = log::in_background();
     runtime::run(dispatch(cli.command, &invocation))
 }
 

@@ -135,11 +135,12 @@ impl<'a> Section<'a> {
             }
             Some(name)
         };
-        match secret_suffix(field.key, stem)? {
+        let secret = match secret_suffix(field.key, stem)? {
             "_file" => field.path().map(Secret::File),
             "_env" => named("an environment variable", is_variable_name).map(Secret::Env),
             _ => named("a systemd credential", is_credential_name).map(Secret::Credential),
-        }
+        };
+        secret.inspect(crate::host::secret::declare)
     }
 
     pub fn require_secret(&self, stem: &str) -> Option<Secret> {

@@ -58,7 +58,7 @@ pub struct Problem {
     pub message: String,
     pub fix: String,
     /// The name of the section that it refers to, if the mistake is that no such section is declared.
-    pub unknown_section: Option<String>,
+    pub unknown_section: Option<Box<str>>,
 }
 
 impl Problem {

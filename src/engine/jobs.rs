@@ -83,6 +83,10 @@ impl Runner {
                 Ok(())
             }
             Chore::Store => upkeep::repair_store(cx).await,
+            Chore::Modes => {
+                board.set_warning("modes", upkeep::repair_modes(cx, roster).await.err());
+                Ok(())
+            }
             Chore::Stateless => as_error("stateless", upkeep::set_stateless(registry, solvers, &roster.config).await),
             Chore::Port => as_error("port", self.held_port.follow(cx, &roster.config.http01).await),
             Chore::After(fingerprint) => {

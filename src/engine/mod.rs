@@ -132,7 +132,9 @@ impl Driver {
             }
             Action::Answer(id, answer) => {
                 let outcome = self.outcome_of(*answer);
-                self.callers.remove(&id).map(|caller| caller.outcome.send(outcome));
+                if let Some(caller) = self.callers.remove(&id) {
+                    let _ = caller.outcome.send(outcome);
+                }
             }
             Action::Refreshed(id) => drop(self.readers.remove(&id).map(|reader| reader.send(()))),
             Action::Exit => {}

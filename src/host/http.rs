@@ -47,6 +47,9 @@ pub enum HttpError {
     Lost(String),
     #[error("the answer is larger than the limit of {} KiB", BODY_LIMIT / 1024)]
     TooLarge,
+    /// The server's certificate has expired or is not valid yet, by this host's clock. Nothing was sent.
+    #[error("cannot connect: {0}")]
+    CertificateOutOfDate(String),
 }
 
 impl Client {
@@ -73,6 +76,7 @@ impl Client {
         request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         let exchange = async {
             let response = self.0.request(request.map(Full::new)).await.map_err(|error| match error.is_connect() {
+                true if is_out_of_date(&error) => HttpError::CertificateOutOfDate(cause(&error)),
                 true => HttpError::Unreachable(cause(&error)),
                 false => HttpError::Lost(cause(&error)),
             })?;
@@ -102,13 +106,27 @@ fn roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, String> {
     }
 }
 
-/// The innermost error: the outer ones only say "client error".
-fn cause(error: &(dyn Error + 'static)) -> String {
+/// The outer errors only say "client error".
+fn innermost<'a>(error: &'a (dyn Error + 'static)) -> (&'a (dyn Error + 'static), Option<&'a io::Error>) {
     let innermost = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
     // An I/O error does not name the error that it wraps as its source.
     let wrappers =
         std::iter::successors(innermost.downcast_ref::<io::Error>(), |error| error.get_ref()?.downcast_ref());
-    let io = wrappers.last();
+    (innermost, wrappers.last())
+}
+
+fn is_out_of_date(error: &(dyn Error + 'static)) -> bool {
+    use rustls::CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    matches!(
+        innermost(error).1.and_then(|error| error.get_ref()?.downcast_ref()),
+        Some(rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
+        ))
+    )
+}
+
+fn cause(error: &(dyn Error + 'static)) -> String {
+    let (innermost, io) = innermost(error);
     match io.and_then(|error| error.get_ref()?.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
             "its TLS certificate is not from a trusted root; for a private CA, set `ca_file`".into()

@@ -43,7 +43,6 @@ impl Signals {
     }
 
     /// To the daemon SIGHUP means "reload" and ends nothing, so it is caught under `nohup` too.
-    #[allow(dead_code)] // PENDING
     pub(crate) fn catch_for_daemon() -> io::Result<Self> {
         Self::catch_also(&[SIGHUP])
     }

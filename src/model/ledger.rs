@@ -62,6 +62,9 @@ pub struct Owned {
     /// The size and time of its password file; never anything derived from the password.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_stamp: Option<Fingerprint>,
+    /// The file that an `in_place` output was last written to. Another user may have swapped it since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inode: Option<Fingerprint>,
 }
 
 impl Owned {

@@ -1,1 +1,95 @@
-//! Checks of what a renewal needs, each a function from facts to findings. None places an order.
+//! The checks that find what would make the next renewal fail. They place no order, make no account and reload
+//! nothing. `doctor` runs them for an operator.
+
+mod addresses;
+mod answers;
+mod caa;
+mod exam;
+mod fetch;
+mod finding;
+mod issuers;
+mod key_access;
+mod memo;
+mod needs;
+mod outputs;
+mod permissions;
+mod ports;
+mod reach;
+mod services;
+mod state;
+mod txt;
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+pub(crate) use self::exam::Exam;
+pub use self::finding::{Finding, Level, Report, Subject, Verdict};
+use crate::challenge::Port;
+use crate::config::{Certificate, Method};
+use crate::model::Identifier;
+
+/// Each takes a few sockets, and all together stay far below the usual limit of 1024 descriptors.
+const AT_ONCE: usize = 32;
+
+pub(crate) async fn check_all(exam: &Exam) {
+    state::check(exam).await;
+    issuers::check(exam).await;
+    let with_acme = exam.certificates.iter().filter(|certificate| has_acme(certificate));
+    let names: Vec<_> = with_acme
+        .flat_map(|certificate| certificate.request.names.iter().map(move |name| (&**certificate, name)))
+        .collect();
+    // Names are looked up first, so that a port is held for as short a time as can be: the daemon may need it.
+    each(&names, |(certificate, name)| check_in_dns(exam, certificate, name)).await;
+    for port in [Port::Http, Port::TlsAlpn] {
+        let users: Vec<_> =
+            names.iter().filter(|(certificate, name)| port_of(certificate, name) == Some(port)).collect();
+        if !users.is_empty() {
+            let listener = ports::take(exam, port).await;
+            each(users, |(certificate, name)| reach::by_listener(exam, certificate, name, &listener)).await;
+        }
+    }
+    tokio::join!(
+        each(&names, |(certificate, name)| reach::by_webroot(exam, certificate, name)),
+        txt::check(exam, &names),
+        each(&exam.certificates, |certificate| check_delivery(exam, certificate)),
+    );
+}
+
+async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier) {
+    let (resolved, allowed) =
+        tokio::join!(addresses::check(exam, certificate, name), caa::check(exam, certificate, name));
+    let outside = match certificate.challenge.method(name) {
+        Method::Dns(_) => "whether the CA sees the same DNS records as this host cannot be known from here",
+        _ => {
+            "whether the CA sees the same DNS records, and gets through every firewall and NAT, cannot be known from here"
+        }
+    };
+    let fix =
+        "`--resolver` with a public resolver shows more of the CA's view, and `certkeeper renew --dry-run` all of it";
+    let verdicts = resolved.into_iter().chain(allowed).chain([Verdict::unknown("outside", outside, fix)]);
+    exam.record(&Subject::of(certificate), verdicts);
+}
+
+async fn check_delivery(exam: &Exam, certificate: &Arc<Certificate>) {
+    let subject = Subject::of(certificate);
+    exam.record(&subject, outputs::check(exam, certificate).await);
+    exam.record(&subject, services::check(exam, certificate).await);
+    exam.record(&subject, key_access::check(exam, certificate).await);
+}
+
+fn has_acme(certificate: &Certificate) -> bool {
+    certificate.issuers.iter().any(|issuer| issuer.acme().is_some())
+}
+
+fn port_of(certificate: &Certificate, name: &Identifier) -> Option<Port> {
+    match certificate.challenge.method(name) {
+        Method::HttpListener => Some(Port::Http),
+        Method::TlsAlpnListener => Some(Port::TlsAlpn),
+        Method::Webroot(_) | Method::Dns(_) | Method::HttpCommand(_) => None,
+    }
+}
+
+async fn each<T, F: Future<Output = ()>>(items: impl IntoIterator<Item = T>, check: impl FnMut(T) -> F) {
+    stream::iter(items).for_each_concurrent(AT_ONCE, check).await;
+}

@@ -189,7 +189,10 @@ impl Scheduler {
             // What was adopted is in no config yet, but has a folder.
             Request::Adopt { .. } => self.chores.request(Chore::Config),
             Request::Account { .. } => self.chores.request(Chore::Stateless),
-            Request::Renew(renew) if !renew.dry_run => self.retry_chores(),
+            Request::Renew(renew) if !renew.dry_run => {
+                self.retry_chores();
+                self.chores.request(Chore::Modes);
+            }
             _ => {}
         }
         let names: Vec<_> = command.certificates.iter().map(|(name, _)| name.clone()).collect();
@@ -231,7 +234,7 @@ impl Scheduler {
             Chore::Contact(_) => matches!(command.asked.request, Request::Renew(_)),
             Chore::Config => matches!(command.asked.request, Request::Adopt { .. }),
             Chore::Store | Chore::Port | Chore::Roots(_) => false,
-            Chore::After(_) | Chore::Stateless => true,
+            Chore::After(_) | Chore::Stateless | Chore::Modes => true,
         };
         let is_over = |command: &Command| {
             matches!(&command.stage, Stage::Pass { unfinished } if unfinished.is_empty())

@@ -121,6 +121,8 @@ pub(crate) enum Chore {
     /// A local issuer's roots.
     Roots(String),
     Store,
+    /// Repairing the modes of the state's files.
+    Modes,
     /// The account that `stateless` answers for.
     Stateless,
     /// Holding the HTTP port, for `redirect` and `stateless`.
@@ -226,6 +228,7 @@ impl Chore {
             Self::Config => "reading the config".into(),
             Self::Roots(issuer) => format!("reading the roots of issuer {issuer}"),
             Self::Store => "repairing the store".into(),
+            Self::Modes => "checking the modes of the state's files".into(),
             Self::Stateless => "reading the account key for `stateless`".into(),
             Self::Port => "binding the HTTP port".into(),
             Self::After(_) => "an `after` command".into(),

@@ -200,7 +200,9 @@ impl Scheduler {
     fn stop(&mut self, turn: &mut Turn<'_>) {
         self.phase = Phase::Stopping(Wait::new(turn.now, STOP_GRACE));
         let stuck = self.certificates.values().flat_map(|certificate| certificate.stuck.keys());
-        stuck.for_each(|subject| drop(self.jobs.remove(subject)));
+        for subject in stuck {
+            self.jobs.remove(subject);
+        }
         turn.actions.extend(self.jobs.iter().cloned().map(Action::Cancel));
     }
 

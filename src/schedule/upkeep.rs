@@ -261,7 +261,9 @@ impl Scheduler {
         let names: Vec<CertificateName> = self.certificates.keys().cloned().collect();
         names.iter().for_each(|name| self.request_inspection(name, None, turn));
         // An account that the CA had deactivated may have been replaced, and its key with it.
-        [Chore::Store, Chore::Stateless, Chore::Port].into_iter().for_each(|chore| self.chores.request(chore));
+        [Chore::Store, Chore::Modes, Chore::Stateless, Chore::Port]
+            .into_iter()
+            .for_each(|chore| self.chores.request(chore));
 
         let declared = self.certificates.iter().filter(|(_, certificate)| certificate.managed.certificate.is_some());
         let shortest = declared.filter_map(|(name, _)| turn.facts.record(name).lifetime()).min();

@@ -23,7 +23,6 @@ impl Folder {
     }
 
     /// The revision's key, unless it is lost or compromised.
-    #[allow(dead_code)] // PENDING
     pub(crate) fn reusable_key(&self, revision: Revision) -> Result<Option<Key>, FileError> {
         self.unless_compromised(self.load(revision)?.and_then(|stored| stored.key))
     }

@@ -25,7 +25,6 @@ use serde::de::DeserializeOwned;
 
 pub use folder::Folder;
 pub use inventory::{Deleted, walk};
-#[allow(unused_imports)] // PENDING
 pub(crate) use modes::WrongMode;
 use obstacles::read_if_present;
 pub use open::{Lock, open_store};

@@ -34,13 +34,11 @@ struct Search(Vec<WrongMode>);
 
 impl StateDir {
     /// Of the whole state, as far as the caller may look.
-    #[allow(dead_code)] // PENDING
     pub(crate) fn wrong_modes(&self) -> Result<Vec<WrongMode>, FileError> {
         self.wrong_modes_outside(|_| false)
     }
 
     /// Returns what it repaired. `skip` names the certificates whose own installation repairs their folder.
-    #[allow(dead_code)] // PENDING
     pub(crate) fn repair_modes(&self, skip: impl Fn(&CertificateName) -> bool) -> Result<Vec<WrongMode>, FileError> {
         let wrong = self.wrong_modes_outside(skip)?;
         let results: Vec<_> = wrong.iter().map(WrongMode::repair).collect();
@@ -106,7 +104,6 @@ impl Folder {
 
 impl WrongMode {
     /// Whether it lets others read what only the state's user should.
-    #[allow(dead_code)] // PENDING
     pub(crate) fn exposes_secret(&self) -> bool {
         self.found & !self.wanted & 0o044 != 0
     }

@@ -79,7 +79,6 @@ pub async fn open(cx: &Context, managed: &Managed, step: &Step) -> Result<(), Ha
 }
 
 /// Makes a checked certificate the next revision: on disk first, then in the store.
-#[allow(dead_code)] // PENDING
 pub(super) async fn store_revision(
     cx: &Context,
     certificate: &Arc<Certificate>,

@@ -58,7 +58,7 @@ pub struct Context {
     pub(crate) locked: OnceLock<owner::LockFile>,
     borrowed: tokio::sync::Mutex<ports::Borrowed>,
     batches: order_hooks::Batches,
-    recent_reloads: verify::RecentReloads,
+
     /// How long each CA tends to take to validate (`true`) and to issue.
     delays: Mutex<HashMap<(String, bool), Duration>>,
 }
@@ -98,21 +98,8 @@ impl Context {
         solver: Arc<dyn Solver>,
         issuers: Arc<dyn Issuers>,
     ) -> Self {
-        let (files, ledgers, locked, borrowed, batches, recent_reloads, delays) = Default::default();
-        Self {
-            store,
-            state,
-            effects,
-            solver,
-            issuers,
-            files,
-            ledgers,
-            locked,
-            borrowed,
-            batches,
-            recent_reloads,
-            delays,
-        }
+        let (files, ledgers, locked, borrowed, batches, delays) = Default::default();
+        Self { store, state, effects, solver, issuers, files, ledgers, locked, borrowed, batches, delays }
     }
 
     pub fn now(&self) -> Timestamp {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::stop::Stop;
-use super::{Context, Control, Halt, Managed, answers, audit, ports};
+use super::{Context, Control, Halt, Managed, answers, ports};
 use crate::challenge::Lease;
 use crate::config::{self, Certificate};
 use crate::host::sync::locked;
@@ -14,7 +14,6 @@ use crate::model::{Attempt, Issued, LimitKey, OrderRef, Revision, text};
 use crate::pki::Key;
 use crate::plan::budget;
 use crate::plan::order::{self, Ending, Progress, Step};
-use crate::store::StoreError;
 
 /// The first guess at how long a CA takes; `plan::order::usual_delay` learns the truth.
 const FIRST_POLL: Duration = Duration::from_millis(15);
@@ -277,18 +276,7 @@ impl<'a> Run<'a> {
 
         let Attempt { revision, request, issuer, directory, early, .. } = self.attempt.clone();
         let issued = Issued { early, ..leaf.issued(revision, request, issuer, directory, now) };
-        let (state, folder, sealed, certificate) =
-            (self.cx.state.clone(), self.cx.state.folder(name), issued.clone(), self.certificate.clone());
-        let seal = move || {
-            folder.seal(&sealed, &chain)?;
-            Ok(audit::trust(&state, &certificate, &sealed.directory))
-        };
-        let trust = self.cx.disk(seal).await.map_err(Fault::local)?;
-        match self.cx.store.commit(name, &issued, trust).await {
-            // An audit has found the revision on disk first.
-            Err(StoreError::Outdated) if self.cx.store.record(name).counter == revision => Ok(()),
-            result => Ok(result?),
-        }
+        super::issuance::store_revision(self.cx, self.certificate, issued, chain).await
     }
 
     async fn explain(&mut self) -> Result<Ending, Stop> {
@@ -341,6 +329,7 @@ impl<'a> Run<'a> {
 
     async fn listen(&mut self) -> Result<(), Stop> {
         if self.leases.is_none() && self.settings.acme().is_some() {
+            answers::prepare(self.cx, self.certificate, self.is_dry_run()).await?;
             self.leases = Some(ports::listen(self.cx, self.certificate).await.map_err(Fault::local)?);
         }
         Ok(())
@@ -366,7 +355,7 @@ impl<'a> Run<'a> {
             .map(|current| current.revision);
         let (key_type, is_kept) = (self.attempt.request.key_type, !self.is_dry_run());
         let make = move || {
-            let old = reused.map(|revision| folder.load(revision)).transpose()?.flatten().and_then(|stored| stored.key);
+            let old = reused.map(|revision| folder.reusable_key(revision)).transpose()?.flatten();
             let key = old
                 .filter(|key| is_kept && key.key_type() == Some(key_type))
                 .map_or_else(|| Key::generate(key_type), Ok)?;

@@ -168,6 +168,7 @@ impl Work {
             delete_on_retire: output.delete_on_retire,
             folders,
             password_stamp: audit::password_stamp(output),
+            inode: earlier.inode,
         };
         self.owned = Some((owner, owned));
         Ok((found != Found::File { digest: writing, access_ok: true }).then_some(bytes))
@@ -191,7 +192,12 @@ async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Resu
 fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
     let mut staged = Vec::new();
     for work in &mut works {
-        let stage = work.content.as_ref().ok().and_then(|bytes| Some(output::stage(&work.output, bytes.as_ref()?)));
+        let inode = work.owned.as_ref().and_then(|(_, owned)| owned.inode);
+        let bytes = work.content.as_ref().ok().and_then(Option::as_ref);
+        let stage = bytes.map(|bytes| output::stage_over(&work.output, bytes, inode));
+        if let (Some(Ok(staged)), Some((_, owned))) = (&stage, &mut work.owned) {
+            owned.inode = staged.inode();
+        }
         staged.push(stage.transpose().unwrap_or_else(|error| {
             work.content = Err(error);
             None

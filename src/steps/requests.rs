@@ -114,7 +114,6 @@ pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) ->
 }
 
 /// Forgets the challenge responses that could not be cleaned up. The operator deletes them by hand.
-#[allow(dead_code)] // PENDING
 pub(crate) async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Result<Said, String> {
     let record = cx.store.record(name);
     let failed = record.ledger.published.iter().filter(|published| published.trouble.is_some());

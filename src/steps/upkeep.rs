@@ -79,6 +79,12 @@ pub(crate) async fn repair_store(cx: &Context) -> Result<(), String> {
     Ok(cx.store.drop_spent_limits().await?)
 }
 
+/// A declared certificate's own installation repairs its folder.
+pub(crate) async fn repair_modes(cx: &Context, roster: Arc<Roster>) -> Result<(), String> {
+    let state = cx.state.clone();
+    cx.disk(move || Ok(state.repair_modes(|name| roster.config.certificates.contains_key(name)).map(drop)?)).await
+}
+
 /// Whether every output and service of the issuer's certificates has had its trust bundle as it is now.
 async fn has_delivered_roots(cx: &Context, roster: &Roster, issuer: &Arc<Issuer>) -> bool {
     let (state, settings) = (cx.state.clone(), issuer.clone());

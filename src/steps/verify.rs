@@ -2,7 +2,6 @@
 
 mod explain;
 mod judge;
-mod recent_reloads;
 mod watch;
 
 use std::time::Duration;
@@ -10,7 +9,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use self::judge::Question;
-pub(super) use self::recent_reloads::RecentReloads;
 use self::watch::{Fault, Seen, Watcher};
 use super::{Context, Control, Halt, Managed, delivered};
 use crate::model::{Consumer, Record, Timestamp};

@@ -83,11 +83,6 @@ impl Dns01 {
         })
     }
 
-    /// Whether the provider refused the last record that this section tried to add.
-    pub fn was_refused(&self, dns: &DnsSettings) -> bool {
-        self.additions.of_section(&dns.name) == Some(Outcome::Refused)
-    }
-
     pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), String> {
         propagation::wait(records, self.name_server_port).await?;
         if let Some(delay) = records.iter().map(|txt| txt.dns.propagation_delay).max().filter(|delay| !delay.is_zero())

@@ -191,7 +191,7 @@ impl Section {
     }
 }
 
-fn names<'a>(args: &'a Args, template_has_names: bool) -> Result<Vec<&'a Identifier>, Failure> {
+fn names(args: &Args, template_has_names: bool) -> Result<Vec<&Identifier>, Failure> {
     let first = &args.name;
     let is_alone = args.domains.is_empty() && !template_has_names;
     let names: Vec<_> = first.domain.iter().filter(|_| is_alone || !first.is_name).chain(&args.domains).collect();

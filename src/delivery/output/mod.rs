@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 
 pub use self::render::{Material, render};
 use self::staged::Ownership;
-#[allow(unused_imports)] // PENDING
 pub(crate) use self::staged::stage_over;
 use self::staged::temporary_name;
 pub use self::staged::{Staged, stage, temporary_beside};

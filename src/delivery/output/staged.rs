@@ -81,7 +81,6 @@ pub(super) fn temporary_name(place: &Place) -> OsString {
 
 impl Staged {
     /// Identifies the file of an `in_place` output, for the next `stage_over`.
-    #[allow(dead_code)] // PENDING
     pub(crate) fn inode(&self) -> Option<Fingerprint> {
         self.inode
     }

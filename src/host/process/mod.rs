@@ -15,7 +15,6 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
@@ -82,31 +81,12 @@ pub async fn run(command: &Command, job: Job<'_>) -> Result<String, String> {
     if ended.status.success() { Ok(ended.output()) } else { Err(format!("`{command}` {}", ended.failure())) }
 }
 
-/// Like `run`, but gives only the end of its stdout. An error shows both streams.
-#[allow(dead_code)] // PENDING
-pub(crate) async fn run_for_stdout(command: &Command, job: Job<'_>) -> Result<String, String> {
-    let (ended, stdout) = execute(command, job, Streams::Apart).await?;
-    if ended.status.success() { Ok(stdout) } else { Err(format!("`{command}` {}", ended.failure())) }
-}
-
 /// Like `run`, for a caller that judges the exit status itself.
 pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String> {
-    Ok(execute(command, job, Streams::Merged).await?.0)
-}
-
-/// Whether stdout and stderr share a pipe, which keeps their lines in order.
-#[derive(Clone, Copy)]
-enum Streams {
-    Merged,
-    Apart,
-}
-
-/// Also gives what came through stdout's pipe.
-async fn execute(command: &Command, job: Job<'_>, streams: Streams) -> Result<(Ended, String), String> {
     let timeout = if job.timeout.is_zero() { DEFAULT_TIMEOUT } else { job.timeout };
-    let (process, pipes) = prepare(command, &job, streams).map_err(|error| cannot_run(command, &error))?;
+    let (process, mut pipe) = prepare(command, &job).map_err(|error| cannot_run(command, &error))?;
     let mut running = start(command, process, timeout).await?;
-    let mut outputs: Vec<_> = pipes.into_iter().map(|pipe| (Tail::default(), pipe)).collect();
+    let mut output = Tail::default();
     let stdin = running.0.stdin.take();
     let talk = async {
         let feed = async {
@@ -115,7 +95,7 @@ async fn execute(command: &Command, job: Job<'_>, streams: Streams) -> Result<(E
                 let _ = stdin.write_all(job.stdin).await;
             }
         };
-        tokio::join!(feed, join_all(outputs.iter_mut().map(|(tail, pipe)| tail.follow(pipe))));
+        tokio::join!(feed, output.follow(&mut pipe));
         std::future::pending().await
     };
     // The command's exit ends the wait, not the end of its output: a daemon that it started may hold the pipe.
@@ -126,19 +106,14 @@ async fn execute(command: &Command, job: Job<'_>, streams: Streams) -> Result<(E
         never = talk => never,
     };
     drop(running);
-    let (mut output, mut stdout) = (Tail::default(), None);
-    for (mut tail, pipe) in outputs {
-        if !tail.drain(&pipe) && ended.is_some() {
-            discard_the_rest(pipe);
-        }
-        stdout.get_or_insert_with(|| tail.text());
-        output.push(&tail.0);
+    if !output.drain(&pipe) && ended.is_some() {
+        discard_the_rest(pipe);
     }
     if !output.0.is_empty() && !matches!(ended, Some(Ok(status)) if status.success()) {
         secret::read_all().await;
     }
     match ended {
-        Some(Ok(status)) => Ok((Ended { status, output }, stdout.unwrap_or_default())),
+        Some(Ok(status)) => Ok(Ended { status, output }),
         Some(Err(error)) => Err(format!("cannot wait for `{command}`: {error}")),
         None => Err(format!("`{command}` timed out after {}, and was killed{}", span(timeout), output.excerpt())),
     }
@@ -205,8 +180,8 @@ async fn start(command: &Command, mut process: Process, timeout: Duration) -> Re
     }
 }
 
-/// The first pipe is that of stdout.
-fn prepare(command: &Command, job: &Job<'_>, streams: Streams) -> io::Result<(Process, Vec<pipe::Receiver>)> {
+/// Stdout and stderr share a pipe, which keeps their lines in order.
+fn prepare(command: &Command, job: &Job<'_>) -> io::Result<(Process, pipe::Receiver)> {
     let mut process = match &command.program {
         Program::Argv(words) => {
             let (program, args) = words.split_first().ok_or(Errno::ENOENT)?;
@@ -226,17 +201,8 @@ fn prepare(command: &Command, job: &Job<'_>, streams: Streams) -> io::Result<(Pr
     for name in PRIVATE_VARIABLES {
         process.env_remove(name);
     }
-    let mut pipes = Vec::new();
-    let mut new_pipe = || {
-        let (reader, writer) = io::pipe()?;
-        pipes.push(pipe::Receiver::from_owned_fd(reader.into())?);
-        io::Result::Ok(writer)
-    };
-    let stdout = new_pipe()?;
-    let stderr = match streams {
-        Streams::Merged => stdout.try_clone()?,
-        Streams::Apart => new_pipe()?,
-    };
+    let (reader, stdout) = io::pipe()?;
+    let stderr = stdout.try_clone()?;
     process
         .args(job.args)
         .env("PATH", env::join_paths(search_path()).map_err(io::Error::other)?)
@@ -245,7 +211,7 @@ fn prepare(command: &Command, job: &Job<'_>, streams: Streams) -> io::Result<(Pr
         .stdin(if job.stdin.is_empty() { Stdio::null() } else { Stdio::piped() })
         .stdout(stdout)
         .stderr(stderr);
-    Ok((process, pipes))
+    Ok((process, pipe::Receiver::from_owned_fd(reader.into())?))
 }
 
 /// A daemon that writes to a pipe with no reader dies of SIGPIPE. `cat` reads for as long as the daemon

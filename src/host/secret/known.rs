@@ -23,7 +23,6 @@ static SOURCES: LazyLock<Mutex<HashSet<Secret>>> = LazyLock::new(Mutex::default)
 static VALUES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// Notes a secret that the config names. It is read only when there is output to blank.
-#[allow(dead_code)] // PENDING
 pub(crate) fn declare(secret: &Secret) {
     locked(&SOURCES).insert(secret.clone());
 }

@@ -6,7 +6,6 @@ use std::env;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-#[allow(unused_imports)] // PENDING
 pub(crate) use self::known::declare;
 pub(crate) use self::known::{blank, read_all, remember};
 use super::file;

@@ -153,7 +153,7 @@ impl Home<'_> {
                         None => settings.use_dns(self.dns(own, mode)),
                         Some(other) if other == mode => {}
                         Some(_) => settings.warn(
-                            "its names were proved through several DNS providers, and only the first is carried over",
+                            "its names were validated through several DNS providers, and only the first is carried over",
                         ),
                     }
                     Proof::Dns

@@ -37,7 +37,7 @@ impl Planner<'_> {
         };
         let is_all_dns = plain.is_empty() || plain.iter().any(by_dns);
         if is_all_dns && !plain.iter().all(by_dns) {
-            notes.push(Note::new("only some of its names were proved by DNS, and now all are"));
+            notes.push(Note::new("only some of its names were validated by DNS, and now all are"));
         }
         if !is_all_dns && !has_wildcard {
             return self.write_direct(found, &plain, why, text, notes);
@@ -112,7 +112,7 @@ impl Planner<'_> {
             };
             let names = some_of(&unknown, 3);
             notes.push(Note::action(format!(
-                "{why}; {names} will be proved through {way}: if that does not fit, set `webroot` or `dns`"
+                "{why}; {names} will be validated through {way}: if that does not fit, set `webroot` or `dns`"
             )));
         }
         let by_listener = inherited.is_none() && webroots.len() < names.len();

@@ -62,7 +62,7 @@ impl<'a> Names<'a> {
         for name in choices.filter_map(|name| name.parse::<CertificateName>().ok()) {
             if let Some(file) = config.set_aside.iter().find(|file| file.certificates.contains(&name)) {
                 return Err(format!(
-                    "{name} is declared in {}, which has errors; mend those and import again",
+                    "{name} is declared in {}, which has errors; fix those and import again",
                     file.file.display()
                 ));
             }

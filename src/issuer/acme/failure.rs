@@ -109,7 +109,9 @@ impl Failure {
     /// `scope` is how far it reaches if it is a rate limit.
     pub fn fault(&self, scope: Scope) -> Fault {
         let kind = match self {
-            Self::Http { error: HttpError::Unreachable(_), .. } => FaultKind::Unreachable,
+            Self::Http { error: HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_), .. } => {
+                FaultKind::Unreachable
+            }
             Self::Http { error: HttpError::TimedOut(_), .. } => FaultKind::TimedOut,
             Self::Http { error: HttpError::Lost(_), .. } => FaultKind::Lost,
             Self::Http { error: HttpError::TooLarge, .. } | Self::Malformed(_) => FaultKind::Garbled,

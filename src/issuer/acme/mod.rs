@@ -22,6 +22,7 @@ use self::order::AcmeOrder;
 use self::transport::{Transport, observed};
 use super::{Issuer, Order};
 use crate::config::AcmeIssuer;
+use crate::host::http::HttpError;
 use crate::host::sync::Turns;
 use crate::model::order::{Fault, FaultKind, RevocationReason, Scope, Suggestion};
 use crate::model::{Identifier, OrderRef, Request, Timestamp, text};
@@ -57,7 +58,14 @@ impl Acme {
 
     /// Fetches the directory afresh, which needs no account and changes nothing.
     pub async fn about(&self) -> Result<About, Fault> {
-        let (directory, time) = self.transport.fetch_directory().await.map_err(|it| it.fault(Scope::Everything))?;
+        self.read_directory().await.map_err(|it| it.fault)
+    }
+
+    pub(crate) async fn read_directory(&self) -> Result<About, NoDirectory> {
+        let (directory, time) = self.transport.fetch_directory().await.map_err(|failure| NoDirectory {
+            is_out_of_date: matches!(failure, Failure::Http { error: HttpError::CertificateOutOfDate(_), .. }),
+            fault: failure.fault(Scope::Everything),
+        })?;
         let meta = &directory.meta;
         let clean = |texts: Vec<&String>| texts.into_iter().map(|it| text::one_line(it, 253)).collect();
         Ok(About {
@@ -219,4 +227,11 @@ fn to_acme(name: &Identifier) -> instant_acme::Identifier {
         Identifier::Dns(name) => instant_acme::Identifier::Dns(name.clone()),
         Identifier::Ip(address) => instant_acme::Identifier::Ip(*address),
     }
+}
+
+/// Why the CA's directory could not be read.
+pub(crate) struct NoDirectory {
+    pub fault: Fault,
+    /// Its TLS certificate is outside its validity by this host's clock.
+    pub is_out_of_date: bool,
 }

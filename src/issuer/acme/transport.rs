@@ -202,7 +202,7 @@ impl Transport {
         if is_post {
             crash::point();
         }
-        if matches!(result, Err(HttpError::Unreachable(_))) {
+        if matches!(result, Err(HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_))) {
             // The next try reads the trusted roots again, in case they were the cause.
             *self.client.lock().await = None;
         }

@@ -41,7 +41,6 @@ pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
 }
 
 /// `alert test`, from the process that sends the real alerts: with its user, sandbox and secrets.
-#[allow(dead_code)] // PENDING
 pub(crate) async fn test_from_daemon(handle: &Handle) -> Outcome {
     // The operator has probably just edited it.
     let path = handle.config().path.clone();

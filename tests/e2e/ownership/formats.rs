@@ -161,6 +161,7 @@ fn samples() -> Value {
         delete_on_retire: true,
         folders: vec!["/srv".into()],
         password_stamp: Some(print),
+        inode: None,
     };
     let ledger = Ledger {
         outputs: [("/srv/web.pem".into(), owned)].into(),

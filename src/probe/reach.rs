@@ -6,6 +6,7 @@ use std::path::Path;
 use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::join_all;
 use http::StatusCode;
+use nix::unistd::AccessFlags;
 
 use super::addresses::is_local;
 use super::answers::new_token;
@@ -26,7 +27,7 @@ pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifi
     let mut verdicts = listener.judge(exam, certificate).await;
     let test = Test::new(exam, certificate, name, Way::Listener(listener)).await;
     let untested = |why: &str, fix: &str| {
-        vec![Verdict::unknown(test.check(), format!("no test answer was fetched through {name}, since {why}"), fix)]
+        vec![Verdict::unknown(test.check(), format!("no test answer was fetched through {name}, because {why}"), fix)]
     };
     verdicts.extend(match &listener.holder {
         _ if test.addresses.is_empty() => Vec::new(),
@@ -41,10 +42,11 @@ pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifi
         }
         Holder::Daemon => test.run().await,
         Holder::Renewal => untested("a renewal is using the port", "run this again when it has finished"),
-        Holder::Other(_) if certificate.challenge.before.is_some() => {
-            untested("that would take running `before`", "`certkeeper renew --dry-run` does run it")
+        Holder::Other { .. } if certificate.challenge.before.is_some() => {
+            untested("this check does not run `before`", "`certkeeper renew --dry-run` runs it")
         }
-        Holder::Other(_) | Holder::Nobody(_) => untested("the port could not be had", "see the finding on the port"),
+        Holder::Other { holder, .. } => untested(&format!("the port is in use by {holder}"), "see the `port` check"),
+        Holder::Privileged | Holder::Nobody(_) => untested("the port cannot be opened", "see the `port` check"),
     });
     exam.record(&Subject::of(certificate), verdicts);
 }
@@ -65,7 +67,13 @@ pub async fn by_webroot(exam: &Exam, certificate: &Certificate, name: &Identifie
         Ok::<_, String>(verdicts)
     };
     let fix = "let the user that certkeeper runs as write there, or set another `webroot`";
-    let verdicts = tested.await.unwrap_or_else(|error| vec![Verdict::failed("webroot", &error, fix)]);
+    let verdicts = match tested.await {
+        Ok(verdicts) => verdicts,
+        Err(error) => {
+            let folder = webroot.join(CHALLENGE_PATH.trim_matches('/'));
+            vec![exam.unless_denied(Verdict::failed("webroot", &error, fix), &folder, AccessFlags::W_OK).await]
+        }
+    };
     exam.record(&Subject::of(certificate), verdicts);
 }
 

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::unistd::AccessFlags;
+
 use super::exam::{Exam, on_disk};
 use super::{Level, Subject, Verdict, each, needs};
 use crate::config::{AcmeIssuer, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known};
 use crate::host;
-use crate::issuer::acme::About;
+use crate::issuer::acme::{About, NoDirectory};
 use crate::model::Timestamp;
-use crate::model::order::{Fault, FaultKind};
+use crate::model::order::FaultKind;
 use crate::model::text::{one_line, relative, some_of, span};
 use crate::state::roots;
 
@@ -48,7 +50,7 @@ pub async fn check(exam: &Exam) {
         async move {
             let mut verdicts = match &issuer.kind {
                 IssuerKind::Acme(acme) => check_acme(exam, issuer, acme).await,
-                IssuerKind::Local(local) => vec![check_local(local).await],
+                IssuerKind::Local(local) => vec![check_local(exam, local).await],
             };
             verdicts.extend(check_root_file(exam, issuer).await);
             exam.record(&Subject::Issuer(issuer.name.clone()), verdicts.into_iter().map(|it| it.at_worst(worst)));
@@ -59,7 +61,7 @@ pub async fn check(exam: &Exam) {
 
 async fn check_acme(exam: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verdict> {
     let (directory, asked_at) = (&acme.endpoint.directory, host::now());
-    let about = exam.registry.acme(acme).about().await;
+    let about = exam.registry.acme(acme).read_directory().await;
     let mut verdicts = match &about {
         Ok(about) => vec![
             Verdict::ok("ca", format!("{directory} answers, and its TLS certificate is trusted")),
@@ -80,7 +82,7 @@ async fn check_acme(exam: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verd
     verdicts
 }
 
-fn judge_fault(directory: &str, fault: &Fault) -> Vec<Verdict> {
+fn judge_fault(directory: &str, NoDirectory { fault, is_out_of_date }: &NoDirectory) -> Vec<Verdict> {
     let message = format!("cannot use {directory}: {fault}");
     let fix = match fault.kind {
         FaultKind::Unreachable | FaultKind::TimedOut | FaultKind::Lost => {
@@ -90,7 +92,7 @@ fn judge_fault(directory: &str, fault: &Fault) -> Vec<Verdict> {
         _ => "check that `directory` is the URL of the CA's ACME directory; or the CA is in trouble",
     };
     let mut verdicts = vec![Verdict::failed("ca", &message, fix)];
-    if ["certificate expired", "not valid yet", "Expired", "NotValidYet"].iter().any(|it| fault.message.contains(it)) {
+    if *is_out_of_date {
         let message =
             format!("the CA's TLS certificate is not valid at {}, the time on this host's clock", host::now());
         verdicts.push(Verdict::warning("clock", message, format!("if that time is wrong, {SET_CLOCK}")));
@@ -120,10 +122,9 @@ async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool) -> (Acco
     let account = match stored.await {
         Ok(account) => account,
         Err(error) => {
-            return (
-                Account::Unknown,
-                Verdict::failed("account", &error, "put the key there, readable for certkeeper"),
-            );
+            let verdict = Verdict::failed("account", &error, "put the key there, readable for certkeeper");
+            let key = acme.endpoint.account_key_file.clone().unwrap_or_else(|| exam.state.path().join("accounts"));
+            return (Account::Unknown, exam.unless_denied(verdict, &key, AccessFlags::R_OK).await);
         }
     };
     let lacks_eab = match &acme.eab {
@@ -142,7 +143,7 @@ async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool) -> (Acco
         // The key may have an account already, and then needs no binding.
         (Account::Unknown, Some(verdict)) => verdict.at_worst(Level::Warning),
         (_, Some(verdict)) => verdict,
-        (_, None) => Verdict::ok("account", "no account is stored yet; the first order sees to that"),
+        (_, None) => Verdict::ok("account", "no account is stored yet; the first order creates one"),
     };
     (account, verdict)
 }
@@ -161,14 +162,15 @@ fn judge_profiles(exam: &Exam, issuer: &Issuer, about: &About) -> Vec<Verdict> {
     wanted.into_iter().map(judge).collect()
 }
 
-async fn check_local(local: &LocalIssuer) -> Verdict {
+async fn check_local(exam: &Exam, local: &LocalIssuer) -> Verdict {
     let LocalRoot::Given { cert_file, key_file } = local.root.clone() else {
         return Verdict::ok("root", "certkeeper makes the root, and rolls it over");
     };
     let fix = "put a valid root and its key at `root_cert_file` and `root_key_file`, on every node";
+    let key = key_file.clone();
     let end = match on_disk(move || Ok(roots::given(&cert_file, &key_file)?.not_after())).await {
         Ok(end) => end,
-        Err(error) => return Verdict::failed("root", &error, fix),
+        Err(error) => return exam.unless_denied(Verdict::failed("root", &error, fix), &key, AccessFlags::R_OK).await,
     };
     let now = host::now();
     let level = match end.since(now) {
@@ -176,14 +178,15 @@ async fn check_local(local: &LocalIssuer) -> Verdict {
         left if left < local.validity.saturating_mul(2) => Level::Warning,
         _ => Level::Ok,
     };
-    Verdict::new(level, "root", format!("the given root's end is {end} ({})", relative(end, now)), fix)
+    Verdict::new(level, "root", format!("the given root expires at {end} ({})", relative(end, now)), fix)
 }
 
 async fn check_root_file(exam: &Exam, issuer: &Arc<Issuer>) -> Option<Verdict> {
-    issuer.acme()?.root_file.as_ref()?;
+    let root_file = issuer.acme()?.root_file.as_ref()?;
     let (state, issuer) = (exam.state.clone(), issuer.clone());
     let error = on_disk(move || Ok(state.trust_bundle(&issuer)?)).await.err()?;
-    Some(Verdict::failed("root", &error, "point `root_file` at the CA's roots, in PEM"))
+    let verdict = Verdict::failed("root", &error, "point `root_file` at the CA's roots, in PEM");
+    Some(exam.unless_denied(verdict, root_file, AccessFlags::R_OK).await)
 }
 
 #[cfg(test)]

@@ -109,7 +109,7 @@ impl Dialer {
             let address = SocketAddr::new(*address, port);
             match self.connect(address).await {
                 Ok(stream) => return Ok(stream),
-                Err(_) => failure = format!("but {address} takes no connection"),
+                Err(_) => failure = format!("but {address} refused the connection"),
             }
         }
         Err(failure)

@@ -60,10 +60,12 @@ impl Answers {
         let describe = |Outside { placement, was_refused, error }: &Outside| {
             let error = error.as_deref().unwrap_or("withdrawing it was interrupted");
             let (level, message) = match was_refused {
-                true => (Level::Unknown, format!("{placement} was refused, so it is hardly there, but {error}")),
+                true => {
+                    (Level::Unknown, format!("{placement} was refused, so it probably does not exist, but {error}"))
+                }
                 false => (Level::Error, format!("{placement} was made for a test, and is left behind: {error}")),
             };
-            Verdict::new(level, "leftover", message, "delete it by hand if it is there; certkeeper keeps no note of it")
+            Verdict::new(level, "leftover", message, "delete it by hand if it exists; certkeeper does not track it")
         };
         locked(&self.outside).values().map(describe).collect()
     }

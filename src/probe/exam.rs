@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 
 use super::addresses::Lookups;
 use super::answers::Answers;
@@ -74,18 +77,26 @@ impl Exam {
         }
     }
 
-    /// What is only denied to the caller says nothing about the renewal.
     pub fn record(&self, subject: &Subject, verdicts: impl IntoIterator<Item = Verdict>) {
-        for mut verdict in verdicts {
-            let is_denial =
-                ["Permission denied", "Operation not permitted"].iter().any(|it| verdict.message.contains(it));
-            if is_denial && self.keeper.is_out_of_reach && verdict.check != "leftover" {
-                let fix =
-                    format!("certkeeper runs as {}; run this command as that user, or with sudo", self.keeper.user);
-                verdict = Verdict::new(Level::Unknown, verdict.check, verdict.message, fix);
-            }
-            locked(&self.findings).push(Finding { subject: subject.clone(), verdict });
+        locked(&self.findings)
+            .extend(verdicts.into_iter().map(|verdict| Finding { subject: subject.clone(), verdict }));
+    }
+
+    /// A failure at a path that is closed only to the caller says nothing about the renewal.
+    pub async fn unless_denied(&self, verdict: Verdict, path: &Path, wanted: AccessFlags) -> Verdict {
+        if verdict.level == Level::Ok || !self.keeper.is_out_of_reach {
+            return verdict;
         }
+        let path = path.to_owned();
+        let is_denied = on_disk(move || {
+            let nearest = path.ancestors().map(|path| access(path, wanted)).find(|it| *it != Err(Errno::ENOENT));
+            Ok(nearest == Some(Err(Errno::EACCES)))
+        });
+        if is_denied.await != Ok(true) {
+            return verdict;
+        }
+        let fix = format!("certkeeper runs as {}; run this command as that user, or with sudo", self.keeper.user);
+        Verdict::unknown(verdict.check, verdict.message, fix)
     }
 
     /// None means the system's.

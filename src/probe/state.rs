@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use nix::sys::statvfs::statvfs;
+use nix::unistd::AccessFlags;
 
 use super::exam::{Exam, on_disk};
 use super::{Level, Subject, Verdict, needs, permissions};
 use crate::config::Webhook;
+use crate::model::text::some_of;
+use crate::state::WrongMode;
 
 /// One renewal writes a few dozen KiB, and the store grows by half a MiB at a time.
 const FULL: u64 = 1 << 20;
@@ -29,11 +32,16 @@ pub async fn check(exam: &Exam) {
     }
     let looked = on_disk(move || {
         state.format().map_err(|error| error.to_string())?;
-        Ok(judge_space(state.path(), certificates))
+        let modes = state.wrong_modes().ok().and_then(|wrong| judge_modes(&wrong));
+        Ok(judge_space(state.path(), certificates).into_iter().chain(modes).collect())
     });
-    verdicts.extend(looked.await.unwrap_or_else(|error| {
-        Some(Verdict::failed("state", &error, "use the release that wrote it, or correct `state_dir`"))
-    }));
+    verdicts.extend(match looked.await {
+        Ok(verdicts) => verdicts,
+        Err(error) => {
+            let verdict = Verdict::failed("state", &error, "use the release that wrote it, or correct `state_dir`");
+            vec![exam.unless_denied(verdict, &exam.state.path().join("format"), AccessFlags::R_OK).await]
+        }
+    });
     verdicts.extend(check_alert(exam).await.into_iter().map(|verdict| verdict.at_worst(Level::Warning)));
     exam.record(&Subject::Host, verdicts);
 }
@@ -58,6 +66,12 @@ fn check_config(exam: &Exam) {
         let message = format!("no certificate is declared in {}", exam.config.path.display());
         exam.record(&Subject::Host, [Verdict::warning("config", message, "`certkeeper add` declares one")]);
     }
+}
+
+fn judge_modes(wrong: &[WrongMode]) -> Option<Verdict> {
+    let level = if wrong.iter().any(WrongMode::exposes_secret) { Level::Error } else { Level::Warning };
+    let message = format!("other users have too much access to the state: {}", some_of(wrong, 3));
+    (!wrong.is_empty()).then(|| Verdict::new(level, "state", message, "`certkeeper renew` repairs the modes"))
 }
 
 fn judge_space(state: &Path, certificates: u64) -> Option<Verdict> {

@@ -4,6 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use nix::unistd::AccessFlags;
+
 use super::exam::{Exam, on_disk};
 use super::permissions::{self, Allowed, Keeper, WRITE};
 use super::{Verdict, needs};
@@ -29,9 +31,15 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
         }
         let (keeper, Output { owner, group, .. }) = (exam.keeper.clone(), output.clone());
         verdicts.push(match on_disk(move || may_give(&keeper, owner.as_deref(), group.as_deref())).await {
-            Ok(()) => {
-                check_path(exam, certificate, output).await.unwrap_or_else(|it| Verdict::failed(CHECK, &it, OTHER_FIX))
-            }
+            Ok(()) => match check_path(exam, certificate, output).await {
+                Ok(verdict) => verdict,
+                Err(error) => {
+                    let verdict = Verdict::failed(CHECK, &error, OTHER_FIX);
+                    let verdict = exam.unless_denied(verdict, &output.path, AccessFlags::R_OK).await;
+                    let ledger = exam.state.folder(&certificate.name).path().join("ledger.json");
+                    exam.unless_denied(verdict, &ledger, AccessFlags::R_OK).await
+                }
+            },
             Err(error) => Verdict::failed("group", &format!("cannot write {path}: {error}"), ""),
         });
     }
@@ -108,7 +116,7 @@ fn may_overwrite(keeper: &Keeper, file: &Path) -> Result<(), String> {
             "{path} has other hard links, which would get the content too; remove them, or drop `in_place`"
         ));
     }
-    if nix::unistd::access(file, nix::unistd::AccessFlags::W_OK) == Err(nix::errno::Errno::EROFS) {
+    if nix::unistd::access(file, AccessFlags::W_OK) == Err(nix::errno::Errno::EROFS) {
         return Err(format!("{path} is on a read-only file system; mount it for writing"));
     }
     // Its owner can lift a mode that forbids writing.

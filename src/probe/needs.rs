@@ -1,5 +1,9 @@
 //! Commands and secrets that the config refers to. No command is run, and no secret is shown.
 
+use std::path::Path;
+
+use nix::unistd::AccessFlags;
+
 use super::exam::{Exam, on_disk};
 use super::permissions::{Allowed, READ};
 use super::{Level, Verdict};
@@ -10,8 +14,15 @@ use crate::model::{Command, Program, Secret};
 /// `role` says which setting it is.
 pub async fn command(exam: &Exam, check: &'static str, role: &str, command: &Command) -> Verdict {
     match exam.once.commands.get(command.clone(), find(command)).await {
-        Ok(()) => Verdict::ok(check, format!("{role} is there: `{command}`")),
-        Err(error) => Verdict::failed(check, &format!("{role}: {error}"), "install it, or correct the command"),
+        Ok(()) => Verdict::ok(check, format!("{role} exists: `{command}`")),
+        Err(error) => {
+            let verdict = Verdict::failed(check, &format!("{role}: {error}"), "install it, or correct the command");
+            let program = match &command.program {
+                Program::Shell(line) => line.split_whitespace().next().map(Path::new),
+                Program::Argv(words) => words.first().map(Path::new),
+            };
+            exam.unless_denied(verdict, program.unwrap_or(Path::new("")), AccessFlags::F_OK).await
+        }
     }
 }
 
@@ -22,7 +33,7 @@ pub async fn secret(exam: &Exam, role: &str, source: &Secret) -> Option<Verdict>
         secret::read(&owned)?;
         match &owned {
             Secret::File(path) if !keeper.is_caller && keeper.user.may(path, READ) == Allowed::No => {
-                Err(format!("{} cannot read {}; give that user the right to", keeper.user, path.display()))
+                Err(format!("{} cannot read {}; let that user read it", keeper.user, path.display()))
             }
             _ => Ok(()),
         }
@@ -33,8 +44,9 @@ pub async fn secret(exam: &Exam, role: &str, source: &Secret) -> Option<Verdict>
     Some(match source {
         Secret::Env(_) | Secret::Credential(_) if exam.keeper.pid.is_some() => {
             let message = format!("{}, though the running certkeeper may have it", verdict.message);
-            Verdict::new(Level::Unknown, "secret", message, "give this command the same secret, to have it tried")
+            Verdict::new(Level::Unknown, "secret", message, "to test it, give this command the same secret")
         }
+        Secret::File(path) => exam.unless_denied(verdict, path, AccessFlags::R_OK).await,
         _ => verdict,
     })
 }

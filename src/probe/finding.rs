@@ -58,7 +58,7 @@ pub enum Level {
 }
 
 impl Report {
-    pub(super) fn new(mut findings: Vec<Finding>) -> Self {
+    pub(crate) fn new(mut findings: Vec<Finding>) -> Self {
         findings
             .sort_by(|a, b| (a.verdict.level, &a.subject, &a.verdict).cmp(&(b.verdict.level, &b.subject, &b.verdict)));
         findings.dedup();
@@ -67,40 +67,40 @@ impl Report {
 }
 
 impl Subject {
-    pub(super) fn of(certificate: &Certificate) -> Self {
+    pub(crate) fn of(certificate: &Certificate) -> Self {
         Self::Certificate(certificate.name.clone())
     }
 }
 
 impl Verdict {
-    pub(super) fn new(level: Level, check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    pub(crate) fn new(level: Level, check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         let fix = (level != Level::Ok).then(|| one_line(fix.as_ref(), TEXT_LIMIT));
         Self { level, check, message: one_line(message.as_ref(), TEXT_LIMIT), fix }
     }
 
-    pub(super) fn ok(check: &'static str, message: impl AsRef<str>) -> Self {
+    pub(crate) fn ok(check: &'static str, message: impl AsRef<str>) -> Self {
         Self::new(Level::Ok, check, message, "")
     }
 
-    pub(super) fn unknown(check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    pub(crate) fn unknown(check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         Self::new(Level::Unknown, check, message, fix)
     }
 
-    pub(super) fn warning(check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    pub(crate) fn warning(check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         Self::new(Level::Warning, check, message, fix)
     }
 
-    pub(super) fn error(check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    pub(crate) fn error(check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         Self::new(Level::Error, check, message, fix)
     }
 
     /// From an error of the layers below, which put their fix after a semicolon if they know one.
-    pub(super) fn failed(check: &'static str, error: &str, other_fix: &str) -> Self {
+    pub(crate) fn failed(check: &'static str, error: &str, other_fix: &str) -> Self {
         let (message, fix) = error.split_once("; ").unwrap_or((error, other_fix));
         Self::error(check, message, fix)
     }
 
-    pub(super) fn at_worst(self, level: Level) -> Self {
+    pub(crate) fn at_worst(self, level: Level) -> Self {
         Self { level: self.level.max(level), ..self }
     }
 }

@@ -67,7 +67,7 @@ pub async fn judge_folder(exam: &Exam, check: &'static str, what: &str, folder: 
     let (keeper, path) = (exam.keeper.clone(), folder.to_owned());
     let tried = async {
         let tried = on_disk(move || Ok(keeper.try_folder(&path))).await;
-        tried.unwrap_or_else(|reason| Err(Refusal { reason, fix: "mend the file system".into(), is_certain: true }))
+        tried.unwrap_or_else(|reason| Err(Refusal { reason, fix: "fix the file system".into(), is_certain: true }))
     };
     match exam.once.folders.get(folder.to_owned(), tried).await {
         Ok(()) => Verdict::ok(check, format!("{what} can be written")),

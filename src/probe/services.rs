@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use nix::unistd::AccessFlags;
+
 use super::exam::Exam;
 use super::{Level, Verdict, needs};
 use crate::config::{Certificate, Reload, Service, VerifyTarget};
@@ -28,7 +30,11 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
 async fn check_service(exam: &Exam, service: &Service) -> Verdict {
     let (name, service) = (&service.name, Service { timeout: ASKING_TIMEOUT, ..service.clone() });
     if let Err(error) = reload::check(&service).await {
-        return Verdict::failed(CHECK, &error, "correct the service's `unit`, `command` or `pid_file`");
+        let verdict = Verdict::failed(CHECK, &error, "correct the service's `unit`, `command` or `pid_file`");
+        return match &service.reload {
+            Reload::Signal { pid_file, .. } => exam.unless_denied(verdict, pid_file, AccessFlags::R_OK).await,
+            _ => verdict,
+        };
     }
     let reloader = if let Reload::Command(command) = &service.reload { Some(command) } else { None };
     for (key, command) in [("command", reloader), ("test", service.test.as_ref())] {
@@ -39,7 +45,7 @@ async fn check_service(exam: &Exam, service: &Service) -> Verdict {
         }
     }
     if !reload::is_stopped(&service).await {
-        return Verdict::ok(CHECK, format!("all that reloads {name} is there"));
+        return Verdict::ok(CHECK, format!("{name} is running, and can be reloaded (its config was not tested)"));
     }
     let (message, fix) = match &service.reload {
         Reload::Signal { pid_file, .. } => (

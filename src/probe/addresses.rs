@@ -51,11 +51,11 @@ pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) ->
     let resolved = exam.lookups.resolve(exam.resolvers_for(certificate), name).await;
     let (addresses, is_public) = (resolved.addresses(), has_public_ca(certificate));
     let shown = some_of(addresses, 8);
-    let add_record = format!("give {name} an A or AAAA record that leads to this host, or prove it by DNS-01");
-    let mend_dns = "mend the zone's name servers or its DNSSEC; if this host's resolver is at fault, try `--resolver`";
+    let add_record = format!("give {name} an A or AAAA record that leads to this host, or validate it by DNS-01");
+    let fix_dns = "fix the zone's name servers or its DNSSEC; if this host's resolver is at fault, try `--resolver`";
     Some(match &resolved.error {
         Some(error) if addresses.is_empty() => {
-            Verdict::error("resolve", format!("{name} does not resolve: {error}"), mend_dns)
+            Verdict::error("resolve", format!("{name} does not resolve: {error}"), fix_dns)
         }
         None if addresses.is_empty() => {
             Verdict::error("resolve", format!("{name} does not resolve: it has no A or AAAA record"), add_record)
@@ -66,7 +66,7 @@ pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) ->
             format!("{name} resolves to {shown} on this host, as by /etc/hosts, but DNS gives no address for it"),
             format!("unless the CA knows it in the same way, {add_record}"),
         ),
-        Some(error) => Verdict::warning("resolve", format!("{name} resolves to {shown}, but {error}"), mend_dns),
+        Some(error) => Verdict::warning("resolve", format!("{name} resolves to {shown}, but {error}"), fix_dns),
         None if is_public && addresses.iter().all(|address| is_private(*address)) => Verdict::warning(
             "resolve",
             format!("{name} leads only to {shown}, which a public CA cannot reach"),

@@ -1,6 +1,7 @@
 //! Whether a listener can have its port, and if not, who has it.
 
-use std::net::SocketAddr;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener};
 
 use super::exam::{Exam, on_disk};
 use super::{Verdict, needs};
@@ -23,8 +24,10 @@ pub enum Holder {
     Daemon,
     /// The same, for a challenge.
     Renewal,
-    /// With the error that names it.
-    Other(String),
+    /// Another program, and the error that a renewal would report.
+    Other { holder: String, error: String },
+    /// Nobody, but only the running certkeeper has the right to bind it.
+    Privileged,
     /// With the reason why it cannot be bound.
     Nobody(String),
 }
@@ -37,7 +40,10 @@ pub async fn take(exam: &Exam, port: Port) -> Listener {
         Err(ListenError::Taken(_)) if is_held_by_owner(exam, &addresses).await => {
             if port == Port::Http && (http01.redirect || http01.stateless) { Holder::Daemon } else { Holder::Renewal }
         }
-        Err(ListenError::Taken(error)) => Holder::Other(error),
+        Err(ListenError::Taken(error)) => Holder::Other { holder: name_holder(&addresses).await, error },
+        Err(ListenError::Other(_)) if exam.keeper.may_bind_low_ports && addresses.iter().any(is_privileged) => {
+            Holder::Privileged
+        }
         Err(ListenError::Other(error)) => Holder::Nobody(error),
     };
     Listener { port, addresses, holder }
@@ -49,12 +55,10 @@ impl Listener {
         let mut verdicts = vec![match &self.holder {
             Holder::Doctor { .. } => Verdict::ok(CHECK, format!("certkeeper can listen on {addresses}")),
             Holder::Daemon | Holder::Renewal => Verdict::ok(CHECK, format!("the running certkeeper holds {addresses}")),
-            Holder::Other(error) if challenge.before.is_some() => {
-                let holder = error.split_once("; ").map_or(&**error, |(holder, _)| holder);
-                let holder = holder.strip_prefix("cannot listen on ").unwrap_or(holder);
-                Verdict::ok(CHECK, format!("{holder}, and `before` is there to free it"))
+            Holder::Other { holder, .. } if challenge.before.is_some() => {
+                Verdict::ok(CHECK, format!("{addresses} is in use by {holder}, and `before` is set to free it"))
             }
-            Holder::Nobody(error) if error.contains("Permission denied") && exam.keeper.may_bind_low_ports => {
+            Holder::Privileged => {
                 let fix = "run this command with sudo";
                 Verdict::unknown(
                     CHECK,
@@ -62,7 +66,7 @@ impl Listener {
                     fix,
                 )
             }
-            Holder::Other(error) | Holder::Nobody(error) => Verdict::failed(CHECK, error, "change `listen`"),
+            Holder::Other { error, .. } | Holder::Nobody(error) => Verdict::failed(CHECK, error, "change `listen`"),
         }];
         for (key, command) in [("`before`", &challenge.before), ("`after`", &challenge.after)] {
             if let Some(command) = command {
@@ -71,6 +75,16 @@ impl Listener {
         }
         verdicts
     }
+}
+
+fn is_privileged(address: &SocketAddr) -> bool {
+    TcpListener::bind(address).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+}
+
+async fn name_holder(addresses: &[SocketAddr]) -> String {
+    let addresses = addresses.to_vec();
+    let holder = on_disk(move || Ok(addresses.into_iter().find_map(port_holder))).await;
+    holder.ok().flatten().map_or("another program".into(), |holder| holder.to_string())
 }
 
 async fn is_held_by_owner(exam: &Exam, addresses: &[SocketAddr]) -> bool {

@@ -57,7 +57,7 @@ fn unanswered(error: &LookupError, name: &Identifier, is_public: bool) -> Verdic
             if is_public { Level::Error } else { Level::Warning },
             CHECK,
             message,
-            "a CA that checks CAA refuses when that happens to it; mend the zone's name servers or its DNSSEC",
+            "a CA that checks CAA refuses when that happens to it; fix the zone's name servers or its DNSSEC",
         ),
         _ => Verdict::unknown(CHECK, message, "give a recursive resolver that answers with `--resolver`"),
     }
