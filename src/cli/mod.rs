@@ -36,6 +36,7 @@ pub fn main() -> ExitCode {
         output::error(&failure.message);
         failure.exit
     });
+    crate::host::stderr::flush();
     ExitCode::from(exit as u8)
 }
 

@@ -1,5 +1,6 @@
 //! `certkeeper run`: the engine, kept running, with all that serves it.
 
+mod mounts;
 pub mod notify;
 pub mod watch;
 
@@ -77,6 +78,7 @@ async fn serve(owner: &mut Owner, signals: &mut Signals) -> bool {
 
     let mut helpers = JoinSet::new();
     helpers.spawn(notify::run(handle.clone()));
+    helpers.spawn(mounts::follow(handle.clone()));
     helpers.spawn(watch_while_wanted(handle.clone()));
     helpers.spawn(crate::monitor::attend(handle.clone()));
     let shining = beacon::shine(config.path.clone(), config.state_dir.clone());

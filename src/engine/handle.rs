@@ -126,6 +126,11 @@ impl Handle {
         self.refresh(self.shared.roster().managed.values().cloned().collect(), Some(PROBE_AGE)).await;
     }
 
+    /// Inspects the files of these certificates again.
+    pub(crate) async fn inspect(&self, is_chosen: impl Fn(&Managed) -> bool) {
+        self.refresh(self.shared.roster().managed.values().filter(|it| is_chosen(it)).cloned().collect(), None).await;
+    }
+
     pub(super) fn send(&self, event: Event) {
         let _ = self.inbox.send(Message::Event(event));
     }

@@ -49,10 +49,15 @@ impl Local {
 
     fn tend_own(&self, validity: Duration, mut is_delivered: bool) -> Result<Tended, String> {
         let issuer = &self.name;
+        self.files.repair()?;
         // Each step is taken at most once for each root, of which there are two or three.
         for _ in 0..16 {
-            let (now, all, active) = (crate::host::now(), self.files.load()?, self.files.active()?);
-            self.files.publish(&all.iter().map(|(_, root)| root.cert_pem()).collect::<String>())?;
+            let (now, mut all, active) = (crate::host::now(), self.files.load()?, self.files.active()?);
+            // An expired root only leaves the bundle. Its files stay, since the clock may be wrong.
+            all.retain(|(_, root)| root.not_after() > now);
+            if !all.is_empty() {
+                self.files.publish(&all.iter().map(|(_, root)| root.cert_pem()).collect::<String>())?;
+            }
             let generation = |(number, root): &(u64, Root)| Generation {
                 number: *number,
                 not_before: root.leaf().not_before,
@@ -78,13 +83,8 @@ impl Local {
                     }
                     continue;
                 }
-                Next::Do(Step::Drop(number)) => {
-                    self.files.delete(number)?;
-                    tracing::info!("issuer {issuer}: root {number} has expired, and left the trust bundle");
-                    continue;
-                }
                 Next::At(time) => Some(time),
-                Next::Nothing => None,
+                Next::Do(Step::Drop(_)) | Next::Nothing => None,
             };
             if let Some((_, signer)) = all.into_iter().find(|(number, _)| Some(*number) == active) {
                 return Ok(Tended { signer, next, warning: None });

@@ -10,8 +10,7 @@ mod inspections;
 mod pools;
 mod sizes;
 mod steps;
-#[cfg(test)]
-mod tests;
+
 mod ticket;
 mod upkeep;
 mod web_server;

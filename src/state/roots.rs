@@ -35,7 +35,25 @@ impl StateDir {
 }
 
 impl RootFiles {
-    /// Oldest first. One whose files are damaged is passed over, and a new one takes its place.
+    /// Writes a root's certificate again from `ca.pem`, if its own file is damaged or gone.
+    pub(crate) fn repair(&self) -> Result<(), FileError> {
+        for number in self.numbers()? {
+            let (cert_file, key_file) = self.files(number);
+            let Some(key) = read_if_present(&key_file)? else { continue };
+            let fits = |cert: &[u8]| Root::from_pem(cert, &key).is_ok();
+            if read_if_present(&cert_file)?.is_some_and(|cert| fits(&cert)) {
+                continue;
+            }
+            let bundle = read_if_present(&self.bundle_file())?.and_then(|pem| pki::bundle(&pem).ok());
+            if let Some(cert) = bundle.iter().flatten().map(pki::Leaf::to_pem).find(|cert| fits(cert.as_bytes())) {
+                file::replace(&cert_file, cert.as_bytes(), Access::PUBLIC)?;
+                tracing::warn!("{} was damaged; wrote it again from ca.pem", cert_file.display());
+            }
+        }
+        Ok(())
+    }
+
+    /// Oldest first. One whose files are damaged is skipped, and a new one takes its place.
     pub fn load(&self) -> Result<Vec<(u64, Root)>, FileError> {
         let mut roots = Vec::new();
         for number in self.numbers()? {
@@ -88,9 +106,13 @@ impl RootFiles {
 
     fn numbers(&self) -> Result<Vec<u64>, FileError> {
         let entries = file::if_present(fs::read_dir(&self.0).at("list", &self.0))?.into_iter().flatten().flatten();
-        let number = |name: &str| name.strip_prefix("root-")?.strip_suffix(".pem")?.parse().ok();
+        let number = |name: &str| {
+            let rest = name.strip_prefix("root-")?;
+            rest.strip_suffix(".pem").or(rest.strip_suffix(".key"))?.parse().ok()
+        };
         let mut numbers: Vec<u64> = entries.filter_map(|entry| number(entry.file_name().to_str()?)).collect();
         numbers.sort_unstable();
+        numbers.dedup();
         Ok(numbers)
     }
 }

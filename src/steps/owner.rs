@@ -41,10 +41,6 @@ impl LockFile {
         Self { inode: inode(&path), path: path.into() }
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub(crate) fn check(&self) -> Result<(), String> {
         match inode(&self.path) == self.inode {
             true => Ok(()),

@@ -72,6 +72,22 @@ impl Store {
         durability: Durability,
         change: impl Fn(&mut Draft) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
+        let generation = self.kv.generation();
+        match self.change_once(name, durability, &change).await {
+            // The database was lost meanwhile. The one that took its place may well take the write.
+            Err(StoreError::Unavailable(_)) if self.kv.generation() != generation => {
+                self.change_once(name, durability, &change).await
+            }
+            result => result,
+        }
+    }
+
+    async fn change_once(
+        &self,
+        name: &CertificateName,
+        durability: Durability,
+        change: &impl Fn(&mut Draft) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let _lock = self.record_locks.lock(name.clone()).await;
         let key = format!("{RECORDS}{name}");
         let mut reread = self.cache().uncertain.contains(name);

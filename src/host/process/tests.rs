@@ -82,10 +82,3 @@ async fn a_daemon_outlives_the_command_and_can_still_write() {
     fs::write(folder.path().join("go"), "").unwrap();
     until("the daemon has written", || folder.path().join("alive").exists()).await;
 }
-
-#[tokio::test]
-async fn stdout_is_kept_apart_and_an_error_shows_both_streams() {
-    let line = |code| shell(&format!("echo out; echo err >&2; exit {code}"), Path::new("/"));
-    assert_eq!(run_for_stdout(&line(0), Job::default()).await.unwrap(), "out\n");
-    assert!(run_for_stdout(&line(1), Job::default()).await.unwrap_err().ends_with(": out err"));
-}

@@ -197,7 +197,8 @@ fn a_folder_that_another_user_swapped_for_a_symlink_is_not_entered() {
     host.run(&["renew"]).expect_code(1).expect_text("symlink");
     assert!(files_under(&host.path("elsewhere")).is_empty());
 
-    // The administrator's own links, such as /var/run, are followed.
+    // The administrator's own links, such as /var/run, are followed where nobody else could have put them.
+    chown(host.path("home"), Some(0), None).unwrap();
     lchown(host.path("home/tls"), Some(0), None).unwrap();
     host.renew();
     assert!(exists(&host, "elsewhere/key.pem"));

@@ -15,7 +15,8 @@ fn the_process_gets_hup_or_the_declared_signal() {
         let mut server = sleeper();
         host.write("app.pid", format!("{}\n", server.id()));
 
-        host.renew();
+        // It has no handler, so the signal ends it.
+        host.run(&["renew"]).expect_code(1);
 
         assert_eq!(server.wait().status.signal(), Some(expected as i32));
     }

@@ -36,7 +36,7 @@ fn a_suspended_backup_holds_up_no_renewal() {
 fn certificates_on_a_linked_volume_are_backed_up_and_restored_there() {
     let [old, new] = [(); 2].map(|()| {
         let host = host_with_web("");
-        ["state", "volume"].map(|folder| fs::create_dir(host.path(folder)).unwrap());
+        ["state", "volume"].into_iter().for_each(|folder| fs::create_dir(host.path(folder)).unwrap());
         symlink(host.path("volume"), host.state("certs")).unwrap();
         host
     });

@@ -115,13 +115,13 @@ fn the_watchdog_is_fed_while_a_command_hangs() {
 }
 
 #[test]
-fn a_stuck_engine_starves_the_watchdog() {
+fn a_config_that_hangs_does_not_starve_the_watchdog() {
     const LIMIT: Duration = Duration::from_millis(300);
     let mut host = Host::new();
     host.configure_local("watch = false");
     let mut manager = Manager::on_a_path(&mut host);
     host.launcher.env.push(("WATCHDOG_USEC".into(), LIMIT.as_micros().to_string().into()));
-    // Opening this file hangs, as on a dead network mount. The engine waits for it; the rest of the daemon does not.
+    // Opening this file hangs, as on a dead network mount. Only the job that reads it waits.
     let (slow, trace) = (host.path("conf.d/slow.toml"), host.path("trace"));
     let hang = ["-D", "-f", "-qq", "-e", "trace=openat", "-e", "inject=openat:delay_enter=1000s", "-P"];
     host.launcher.wrapper.push(program("strace").into());
@@ -132,15 +132,13 @@ fn a_stuck_engine_starves_the_watchdog() {
 
     host.write(&slow, "");
     daemon.signal(Signal::SIGHUP);
-    daemon.wait_until("the engine hangs", |_| host.read("trace").contains("slow.toml"));
+    daemon.wait_until("the job hangs", |_| host.read("trace").contains("slow.toml"));
     host.launcher.wrapper.clear();
     fs::remove_file(slow).unwrap();
     host.status();
 
-    // One feeding may have been on its way.
     let mut feedings = || manager.receive().iter().filter(|line| *line == "WATCHDOG=1").count();
     let before = feedings();
-    std::thread::sleep(LIMIT * 4);
-    assert!(feedings() <= before + 1);
+    daemon.wait_until("the watchdog is fed on", |_| feedings() > before + 5);
     assert!(daemon.is_running());
 }
