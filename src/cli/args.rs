@@ -50,6 +50,12 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Show a certificate's revisions, attempts, errors and reloads
     History(listing::HistoryArgs),
+    /// List the sites of nginx and Apache, and the certificate that each uses
+    Sites(super::sites::Args),
+    /// Edit the config of nginx or Apache, for the certificates that have `web_server`
+    Attach(super::attach::AttachArgs),
+    /// Take the edits of `attach` back
+    Detach(super::attach::DetachArgs),
     /// Return once the certificates and their outputs are on disk
     Wait(wait::Args),
     /// Make the running daemon read its config again, and wait for the result

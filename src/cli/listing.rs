@@ -34,13 +34,19 @@ pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Fai
         return Ok(output::conclude(&invocation.ask(Request::ForgetLeftovers { names: args.names }).await?));
     }
     // Opening a state that is not there would create the very files to be listed.
-    let files = match invocation.state().await?.path().exists() {
+    let mut files = match invocation.state().await?.path().exists() {
         true => {
-            let mut outcome = invocation.ask(Request::Files { names: args.names }).await?;
+            let mut outcome = invocation.ask(Request::Files { names: args.names.clone() }).await?;
             outcome.files.take().ok_or_else(|| Failure::of(&outcome))?
         }
         false => invocation.loaded().map(|_| Files::default())?,
     };
+    let edits = invocation.loaded().map(|config| crate::web_server::edited_files(&config)).unwrap_or_default();
+    for (path, name) in edits.into_iter().filter(|(_, name)| args.names.is_empty() || args.names.contains(name)) {
+        files
+            .files
+            .push(crate::engine::OwnedFile { path: path.to_string_lossy().into(), owner: format!("edit for {name}") });
+    }
     if args.json {
         output::print_json(&files)?;
         return Ok(Exit::Success);

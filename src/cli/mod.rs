@@ -15,6 +15,7 @@ mod manual;
 mod output;
 mod renew;
 mod runtime;
+mod sites;
 mod status;
 mod table;
 mod wait;
@@ -57,6 +58,9 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         Command::Status(args) => return status::run(args, invocation).await,
         Command::Check(args) => return check::run(&args, invocation),
         Command::Add(args) => return add::run(args, invocation).await,
+        Command::Sites(args) => return sites::run(&args, invocation),
+        Command::Attach(args) => return attach::attach(args, invocation).await,
+        Command::Detach(args) => return attach::detach(args, invocation).await,
         Command::Doctor(args) => return doctor::run(args, invocation).await,
         Command::History(args) => return listing::history(args, invocation).await,
         Command::Wait(args) => return wait::run(args, invocation).await,

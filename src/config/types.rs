@@ -232,6 +232,8 @@ pub struct Certificate {
     pub verify_timeout: Duration,
     /// It is also in `services`. Its TLS addresses are not in `verify`: they are read from its config when needed.
     pub web_server: Option<WebServer>,
+    /// `web_server` only answers its challenges, and its sites' TLS lines are not ours.
+    pub challenge_only: bool,
 }
 
 /// A server whose config `attach` can edit.

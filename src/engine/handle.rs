@@ -1,5 +1,6 @@
 //! The way in to a running engine, for commands and for those who watch it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -183,7 +184,19 @@ impl Handle {
         }
         match self.shared.select(&request) {
             Ok(selected) => {
-                self.refresh(selected.clone(), None).await;
+                let (mut selected, mut unseen) = (selected.clone(), selected);
+                let refresh = async {
+                    // The config may be read again meanwhile.
+                    while !unseen.is_empty() {
+                        self.refresh(std::mem::take(&mut unseen), None).await;
+                        let seen: HashSet<_> = selected.iter().map(|it| Arc::as_ptr(it).addr()).collect();
+                        let now = self.shared.select(&request).unwrap_or_default();
+                        unseen.extend(now.iter().filter(|it| !seen.contains(&Arc::as_ptr(it).addr())).cloned());
+                        selected = now;
+                    }
+                };
+                let _ = timeout(REFRESH_LIMIT, refresh).await;
+                let selected = self.shared.select(&request).unwrap_or(selected);
                 self.shared.answer(request, self.shared.view(&selected)).await
             }
             Err(unknown) => Outcome::misuse(unknown),

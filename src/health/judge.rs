@@ -20,8 +20,16 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
         need: declaration.map(|declaration| issuance::need(facts, declaration)),
         owed: declaration.map(|declaration| delivery::owed(declaration, record)).unwrap_or_default(),
     };
-    let checks =
-        [Case::retired, Case::revoked, Case::expired, Case::failing, Case::pending, Case::undelivered, Case::renewing];
+    let checks = [
+        Case::retired,
+        Case::revoked,
+        Case::expired,
+        Case::failing,
+        Case::pending,
+        Case::undelivered,
+        Case::at_risk,
+        Case::renewing,
+    ];
     let verdict = checks.into_iter().find_map(|check| check(&case)).unwrap_or(Verdict::of(State::Ok));
 
     let current = record.current.as_ref();
@@ -176,6 +184,13 @@ impl Case<'_> {
         Verdict::because(State::Undelivered, error, Some(overdue)).filter(|_| overdue <= self.facts.now)
     }
 
+    fn at_risk(&self) -> Option<Verdict> {
+        let preflight = self.record().preflight.as_ref().filter(|_| self.current().is_some())?;
+        let warnings: Vec<_> = preflight.warnings().take(5).collect();
+        let error = format!("its next renewal will fail: {}", warnings.join(". Also: "));
+        Verdict::because(State::AtRisk, error, preflight.since()).filter(|_| !warnings.is_empty())
+    }
+
     fn renewing(&self) -> Option<Verdict> {
         let is_under_way = self.record().attempt.is_some() && self.is_worked_on();
         (is_under_way || !self.owed.is_empty()).then(|| Verdict::of(State::Renewing))
@@ -203,6 +218,9 @@ impl Case<'_> {
         };
         match state {
             State::Ok | State::Renewing | State::Retired => None,
+            State::AtRisk => {
+                Some(self.record().preflight.as_ref()?.pause?.end(self.facts.now).unwrap_or(self.facts.now))
+            }
             State::Undelivered => {
                 let plan = delivery::next(self.facts);
                 let steps = [plan.files.map(drop), plan.hook.map(drop), plan.verify.map(drop)];
@@ -230,6 +248,9 @@ impl Case<'_> {
             (_, Standing::SetAside { .. }, _) => "fix the file; `certkeeper check` shows every error".into(),
             (State::Failing, ..) if self.conditions.unchecked.contains_key(name) => {
                 "it is checked again as soon as possible, and the other certificates do not wait for it".into()
+            }
+            (State::AtRisk, ..) => {
+                format!("it is checked again {when}; after a fix, `certkeeper renew {name}` checks it at once")
             }
             (State::Undelivered, ..) => format!("the delivery is tried again {when}, with no new order"),
             (State::Renewing, _, None) => format!("{} is under way", self.owed.first()?.consumer),
@@ -289,6 +310,12 @@ impl Case<'_> {
                 notes
                     .push("rolled back: it stays until `renew --force`, an edit, or the last tenth of its life".into());
             }
+        }
+        if let Some(blind) = record.preflight.as_ref().map(|it| &it.blind).filter(|blind| !blind.is_empty()) {
+            notes.push(format!(
+                "cannot tell from this host whether it will renew, so these checks do not count: {}",
+                text::some_of(blind, 4)
+            ));
         }
         if self.current().is_some_and(|current| current.not_before.is_ahead_of(self.facts.now)) {
             notes.push("it is not valid yet by this host's clock, which is probably wrong".into());

@@ -80,6 +80,9 @@ pub enum State {
     Undelivered,
     Renewing,
     Ok,
+    /// Valid and delivered, but its next renewal is known to fail.
+    #[serde(rename = "at-risk")]
+    AtRisk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -130,6 +133,14 @@ impl Report {
     }
 
     /// "1 failing, 3 ok", worst first.
+    /// Whether all that is served is in order. A warning about a later renewal takes no host out of service.
+    pub(crate) fn is_in_service(&self) -> bool {
+        let is_fine =
+            |health: &Health| health.state.is_healthy() || matches!(health.state, State::AtRisk | State::Retired);
+        let is_at_risk = self.certificates.iter().any(|health| health.state == State::AtRisk);
+        self.healthy || (is_at_risk && self.errors.is_empty() && self.certificates.iter().all(is_fine))
+    }
+
     pub fn summary(&self) -> String {
         let mut counts = BTreeMap::new();
         for health in &self.certificates {
@@ -167,7 +178,7 @@ impl State {
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(&if *self == Self::AtRisk { "at-risk".into() } else { format!("{self:?}").to_lowercase() })
     }
 }
 

@@ -11,6 +11,7 @@ mod ledger;
 mod limit;
 mod name;
 pub mod order;
+pub(crate) mod preflight;
 mod published;
 mod record;
 mod request;

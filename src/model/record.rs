@@ -46,6 +46,8 @@ pub struct Record {
     /// The config file that last declared it. While that file is set aside, the certificate is not retired.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preflight: Option<Box<super::preflight::Preflight>>,
 }
 
 impl Record {

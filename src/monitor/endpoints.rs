@@ -42,6 +42,9 @@ impl Endpoints {
             }),
             "/healthz" => self.health.or_make(&self.handle, |report| match report.healthy {
                 true => (StatusCode::OK, PLAIN, format!("healthy: {}\n", report.summary()).into()),
+                false if report.is_in_service() => {
+                    (StatusCode::OK, PLAIN, format!("in service: {}\n", report.summary()).into())
+                }
                 false => {
                     (StatusCode::SERVICE_UNAVAILABLE, PLAIN, format!("not healthy: {}\n", report.summary()).into())
                 }

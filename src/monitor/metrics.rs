@@ -12,7 +12,8 @@ use crate::model::Timestamp;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [State; 8] = [
+const STATES: [State; 9] = [
+    State::AtRisk,
     State::Ok,
     State::Renewing,
     State::Undelivered,

@@ -13,5 +13,6 @@ pub(crate) mod tests;
 pub use chain::{Chain, bundle};
 pub use key::Key;
 pub use leaf::{Leaf, covers};
+pub(crate) use root::is_placeholder;
 pub use root::{Root, placeholder};
 pub use subject::Subject;

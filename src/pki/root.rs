@@ -99,12 +99,17 @@ impl Root {
     }
 }
 
+const PLACEHOLDER_NAME: &str = "certkeeper placeholder (not yet issued)";
+
+pub(crate) fn is_placeholder(leaf: &super::Leaf) -> bool {
+    leaf.issuer.contains(PLACEHOLDER_NAME)
+}
+
 /// A self-signed stand-in with the declared names and key type, so that a server can start.
 pub fn placeholder(request: &Request, now: Timestamp) -> Result<(Key, Chain), String> {
     let key = Key::generate(request.key_type)?;
     let dates = signing::params(backdated(now, PLACEHOLDER_VALIDITY), now + PLACEHOLDER_VALIDITY)?;
-    let chain =
-        self_signed(&leaf_params(dates, request, key.pair())?, "certkeeper placeholder (not yet issued)", &key)?;
+    let chain = self_signed(&leaf_params(dates, request, key.pair())?, PLACEHOLDER_NAME, &key)?;
     Ok((key, chain))
 }
 

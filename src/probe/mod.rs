@@ -16,6 +16,7 @@ mod permissions;
 mod ports;
 mod reach;
 mod services;
+mod sites;
 mod state;
 mod txt;
 
@@ -76,6 +77,7 @@ async fn check_delivery(exam: &Exam, certificate: &Arc<Certificate>) {
     exam.record(&subject, outputs::check(exam, certificate).await);
     exam.record(&subject, services::check(exam, certificate).await);
     exam.record(&subject, key_access::check(exam, certificate).await);
+    exam.record(&subject, sites::check(exam, certificate).await);
 }
 
 fn has_acme(certificate: &Certificate) -> bool {

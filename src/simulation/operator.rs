@@ -89,7 +89,7 @@ impl Operator {
     }
 
     fn save(&self) {
-        let mut text = format!("state_dir = {:?}\n{SHARED}", state_in(&self.folder));
+        let mut text = format!("preflight = false\nstate_dir = {:?}\n{SHARED}", state_in(&self.folder));
         for (name, declared) in NAMES.into_iter().zip(self.declared).filter(|(_, declared)| !declared.is_retired) {
             text += &section(&self.folder, name, declared.has_second_name);
         }

@@ -113,6 +113,16 @@ pub(super) fn has_access_from_hook(certificate: &Certificate, output: &Output) -
         && output.path.symlink_metadata().is_ok_and(|found| found.mode() & 0o7777 & !(default | 0o040) == 0)
 }
 
+/// A lost store has forgotten what the services have. It is no newer than what the files have, and so ends no later.
+fn assume_in_use(record: &mut Record, declaration: &Declaration) {
+    let Some(end) = record.current.as_ref().filter(|current| !current.adopted).map(|it| it.not_after) else { return };
+    for (consumer, _) in
+        declaration.consumers.iter().filter(|(it, _)| matches!(it, Consumer::Service(_) | Consumer::Verify(_)))
+    {
+        record.deliveries.entry(consumer.clone()).or_default().in_use_until.get_or_insert(end);
+    }
+}
+
 pub(super) fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
     if certificate.outputs.iter().any(|output| output.delete_on_retire) { &certificate.services } else { &[] }
 }
@@ -164,8 +174,12 @@ impl Examiner {
         match (&managed.certificate, declaration) {
             (Some(certificate), Some(declaration)) if finding.record != Record::default() => {
                 follow_config(&mut finding.record, certificate, declaration);
+                if seen.current.is_none() {
+                    assume_in_use(&mut finding.record, declaration);
+                }
                 self.check_trust(&mut finding.record, certificate);
                 self.check_outputs(&mut finding, certificate, declaration);
+                super::sites::correct(&mut finding.record, certificate, &self.state, self.now);
             }
             _ => finding.repairs.clear(),
         }

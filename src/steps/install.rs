@@ -78,7 +78,11 @@ async fn install(
 
 fn ensure_placeholder(folder: &Folder, certificate: &Certificate, now: Timestamp) -> Result<(), String> {
     let stored = folder.load(Revision::PLACEHOLDER)?;
-    let fits = stored.is_some_and(|it| it.key.is_some_and(|key| it.chain.check(&key, &certificate.request).is_ok()));
+    let fits = stored.is_some_and(|it| {
+        // `attach` may have put the pair that a site had there.
+        let is_stand_in = certificate.web_server.is_some() && !pki::is_placeholder(it.chain.leaf());
+        it.key.is_some_and(|key| is_stand_in || it.chain.check(&key, &certificate.request).is_ok())
+    });
     if !fits {
         let (key, chain) = pki::placeholder(&certificate.request, now)?;
         folder.write_placeholder(&key, &chain)?;

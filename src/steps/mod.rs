@@ -19,6 +19,7 @@ pub(crate) mod preflight;
 pub mod removal;
 pub mod requests;
 pub mod services;
+pub mod sites;
 mod stop;
 pub(crate) mod upkeep;
 pub mod verify;

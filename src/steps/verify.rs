@@ -51,7 +51,30 @@ pub async fn verify(cx: &Context, managed: &Managed, control: &Control) -> Resul
         };
         Some(run(&watcher, control, check))
     });
-    join_all(checks.collect::<Vec<_>>()).await.into_iter().collect()
+    let sites = certificate.web_server.and_then(|server| debt_at(server.name()));
+    let sites = join_all(sites.map(|debt| run_for_sites(&watcher, control, debt, managed)));
+    let (addresses, sites) = tokio::join!(join_all(checks.collect::<Vec<_>>()), sites);
+    addresses.into_iter().chain(sites).collect()
+}
+
+/// The server's config says where to look.
+async fn run_for_sites(watcher: &Watcher<'_>, control: &Control, debt: &Debt, managed: &Managed) -> Result<(), Halt> {
+    let (cx, Some(certificate)) = (watcher.cx, managed.certificate.clone()) else { return Ok(()) };
+    let state = cx.state.clone();
+    let read = move || {
+        let attachment = crate::web_server::attachment(&certificate, state.path());
+        Ok(attachment.filter(|it| it.missing_tls.is_none() || !super::sites::is_being_attached(&certificate)))
+    };
+    let attachment = cx.look(read).await.map_err(Halt::Disk)?.unwrap_or_default();
+    if let Some(error) = attachment.missing_tls {
+        return Ok(cx.delivery_failed(&managed.name, debt, &error).await?);
+    }
+    if attachment.targets.is_empty() {
+        return unverified(watcher, debt).await;
+    }
+    let questions = attachment.targets.into_iter().map(|target| Question { target, is_known_name: true }).collect();
+    let services = watcher.certificate.web_server.iter().map(|server| server.name().to_owned()).collect();
+    run(watcher, control, Check { debt, questions, services, timeout: watcher.certificate.verify_timeout }).await
 }
 
 async fn run(watcher: &Watcher<'_>, control: &Control, check: Check<'_>) -> Result<(), Halt> {

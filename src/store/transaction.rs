@@ -151,9 +151,8 @@ impl Store {
         let mut cache = self.cache();
         let is_lost = cache.filled != Some(self.kv.generation());
         let is_behind = match (cache.records.get(name), &stored) {
-            (Some(known), Some(stored)) => {
-                progress(stored) < progress(known) || (is_lost && progress(stored) == progress(known))
-            }
+            // A database that took another's place may be any old copy, whatever its counters say.
+            (Some(known), Some(stored)) => is_lost || progress(stored) < progress(known),
             (Some(_), None) => true,
             (None, _) => is_lost,
         };

@@ -22,7 +22,6 @@ mod issuance;
 mod listener_load;
 mod lost_answers;
 mod monitoring;
-mod one_command;
 mod order_hooks;
 mod order_loops;
 mod other_users;

@@ -30,7 +30,7 @@ pub(super) async fn run(
     let was_attached = web_server::edited_files(config).iter().any(|(_, owner)| owner == name);
     // The route comes first, because a daemon orders as soon as it sees the declaration.
     declaration.register(base, invocation).await?;
-    if let Err(failure) = attach_route(server, declaration).await {
+    if let Err(failure) = attach_route(server, declaration, invocation).await {
         declaration.unregister(invocation).await;
         return Err(take_route_back(declaration, was_attached, failure).await);
     }
@@ -87,10 +87,12 @@ pub(super) async fn run(
     Ok(exit)
 }
 
-async fn attach_route(server: WebServer, declaration: &Declaration) -> Result<(), Failure> {
+async fn attach_route(server: WebServer, declaration: &Declaration, invocation: &Invocation) -> Result<(), Failure> {
     let certificate = &declaration.certificate;
     let options = Options { route_only: true, ..Options::default() };
-    let report = web_server::attach(&declaration.config, std::slice::from_ref(&certificate.name), options).await;
+    let report =
+        attach::attach_prepared(&declaration.config, std::slice::from_ref(&certificate.name), options, invocation)
+            .await?;
     let needs_route = certificate.request.names.iter().any(|name| certificate.challenge.route(name).is_some());
     if needs_route && report.problems.is_empty() && !report.stopped.is_empty() {
         return Err(format!(

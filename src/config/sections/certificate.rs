@@ -17,11 +17,12 @@ use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, VerifyTa
 use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
 use crate::pki::{Subject, covers};
 
-pub const KEYS: [&str; 33] = [
+pub const KEYS: [&str; 34] = [
     "names",
     "issuer",
     "template",
     "web_server",
+    "challenge_only",
     "services",
     "verify",
     "verify_timeout",
@@ -65,6 +66,7 @@ pub struct Draft<'a> {
     address: Option<Field<'a>>,
     challenge: ChallengeDraft<'a>,
     reuse_key: bool,
+    challenge_only: bool,
     preferred_chain: Option<String>,
     preferred_profile: Option<String>,
     renew_before: Option<Duration>,
@@ -116,6 +118,7 @@ impl<'a> Draft<'a> {
             address,
             challenge: ChallengeDraft::read(section, resolver),
             reuse_key: section.flag("reuse_key"),
+            challenge_only: section.flag("challenge_only"),
             preferred_chain: section.read("preferred_chain", Field::string),
             preferred_profile: section.read("preferred_profile", Field::string),
             renew_before: section.read("renew_before", Field::duration),
@@ -199,6 +202,7 @@ impl<'a> Draft<'a> {
             verify,
             verify_timeout: self.verify_timeout,
             web_server: self.web_server,
+            challenge_only: self.challenge_only,
         })
     }
 

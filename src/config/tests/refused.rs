@@ -194,7 +194,7 @@ fn values_of_a_certificate() {
             ("renew_before = '0s' #!", "zero", "longer"),
             ("renew_before = '101y' #!", "100 years", "shorter"),
             ("group = 'root:ssl' #!", "user or group", "separate keys"),
-            ("verify = 'ftp://web.test' #!", "`ftp`", "smtp://"),
+            ("verify = 'gopher://web.test' #!", "`gopher`", "smtp://"),
             ("verify = 'web.test:99999' #!", "not an address", "host:port"),
             ("verify = 443 #!", "an address", "host:port"),
             ("challenge = 'dns-01' #!", "needs a DNS provider", "dns = "),

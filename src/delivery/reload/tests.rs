@@ -127,7 +127,7 @@ async fn a_retry_does_not_take_a_failed_unit_for_a_stopped_one() {
         assert!(error.contains("httpd.service has failed"), "{error}");
         assert_eq!(host.take_log(), "");
 
-        assert_eq!(host.attempt(&host.unit(&[state], true), &[], true).await, Ok(Reloaded::Done));
+        assert_eq!(host.attempt(&host.unit(&[state, "active/running"], true), &[], true).await, Ok(Reloaded::Done));
         assert_eq!(host.take_log(), "test\nrestart httpd.service --no-ask-password\n");
     }
     assert_eq!(host.attempt(&host.unit(&["inactive/dead"], true), &[], true).await, Ok(Reloaded::Stopped));

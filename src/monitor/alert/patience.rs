@@ -45,6 +45,8 @@ pub fn for_certificate(health: &Health, noticed: Timestamp, watcher: Watcher) ->
         (Severity::Critical, _) if health.failures > 1 => (20, CRITICAL),
         (Severity::Critical, _) => (20, CRITICAL_UNTRIED),
         (_, State::Undelivered) => (10, DELIVERY),
+        // Its checks have ruled out a glitch already.
+        (_, State::AtRisk) => (1, Duration::ZERO),
         _ => (10, RENEWAL),
     };
     let patience = health.lifetime().map_or(most.min(CRITICAL_UNTRIED), |life| most.min(life / divisor));

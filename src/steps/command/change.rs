@@ -31,6 +31,10 @@ pub(crate) async fn store_change(
         Request::Register { add, drop } => {
             register(cx, add, drop).await.err().map(Outcome::problem).unwrap_or_default()
         }
+        Request::PrepareSites { .. } => match crate::steps::sites::create_webroot(cx).await {
+            Ok(()) => return change_each(cx, config, &asked, selected).await,
+            Err(error) => Outcome::problem(error),
+        },
         _ => return change_each(cx, config, &asked, selected).await,
     };
     (outcome, HashSet::new())
@@ -61,11 +65,17 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
     let mut said = Said::default();
     if matches!(request, Request::Prune { .. } | Request::Remove { force: false, .. }) {
         refuse_if_in_use(cx, name).await?;
+        refuse_if_named(cx, config, name).await?;
     }
     match request {
         Request::Renew(renew) if renew.dry_run => return Ok(said),
         Request::Renew(renew) if renew.force && !managed.standing.is_retired() => {
             requests::force(cx, name, *at).await?
+        }
+        Request::PrepareSites { stand_ins, .. } => {
+            for pair in stand_ins.iter().filter(|pair| pair.name == *name) {
+                crate::steps::sites::stand_in(cx, managed, pair).await?;
+            }
         }
         Request::Deploy { .. } => requests::deploy(cx, managed).await?,
         Request::Rollback { .. } => said = requests::roll_back(cx, managed, *at).await?,
@@ -105,6 +115,22 @@ async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), St
 }
 
 /// Whether `import --link` left this path: a link into the state, or the original of a file that it took over.
+/// A server whose config names a missing file does not start.
+async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) -> Result<(), String> {
+    let (services, state, owner) = (config.services.clone(), cx.state.clone(), name.clone());
+    let outputs: Vec<_> = cx.store.record(name).ledger.outputs.keys().cloned().collect();
+    let places =
+        cx.look(move || Ok(crate::web_server::places_naming(&services, &state.folder(&owner), &outputs))).await?;
+    match places.is_empty() {
+        true => Ok(()),
+        false => Err(format!(
+            "it was kept, because its files are still named in {}; edit that, or run `certkeeper detach {name}` if \
+             certkeeper wrote it. `certkeeper remove --force {name}` deletes it anyway",
+            crate::model::text::some_of(places, 4)
+        )),
+    }
+}
+
 fn is_link(path: &Path, state: &StateDir) -> bool {
     let is_original = path.extension().is_some_and(|it| it == "before-certkeeper") && path.symlink_metadata().is_ok();
     is_original || std::fs::read_link(path).is_ok_and(|target| target.starts_with(state.certs()))

@@ -66,6 +66,11 @@ pub enum Request {
         add: Vec<(PathBuf, String)>,
         drop: Vec<PathBuf>,
     },
+    /// Writes the files that `attach` is about to name in a web server's config. Here, no names means none.
+    PrepareSites {
+        names: Vec<CertificateName>,
+        stand_ins: Vec<crate::steps::sites::StandIn>,
+    },
     /// Forgets what could not be cleaned up outside.
     ForgetLeftovers {
         names: Vec<CertificateName>,
@@ -79,7 +84,11 @@ impl Request {
     pub fn only_delivers(&self) -> bool {
         matches!(
             self,
-            Self::Deploy { .. } | Self::Deliver { .. } | Self::Rollback { .. } | Self::ForgetLeftovers { .. }
+            Self::Deploy { .. }
+                | Self::Deliver { .. }
+                | Self::Rollback { .. }
+                | Self::ForgetLeftovers { .. }
+                | Self::PrepareSites { .. }
         )
     }
 

@@ -27,6 +27,8 @@ pub(crate) fn select(roster: &Roster, asked: &Asked) -> Result<Vec<Arc<Managed>>
         Request::Renew(renew) => declared(&renew.names)?,
         Request::Deploy { names } | Request::Deliver { names } => declared(names)?,
         Request::ForgetLeftovers { names } => named(names)?,
+
+        Request::PrepareSites { names, .. } if !names.is_empty() => declared(names)?,
         Request::Rollback { name } => declared(std::slice::from_ref(name))?,
         Request::Revoke { name, .. } => named(std::slice::from_ref(name))?,
         Request::Remove { names, .. } => {

@@ -42,6 +42,7 @@ pub struct Database {
     open: Option<Open>,
     /// sled has reported damage since the database was last read whole.
     is_suspect: bool,
+    was_replaced: bool,
     /// Bytes written since the log's size was last looked at.
     written: u64,
     /// The size of the contents when they were last counted.
@@ -89,7 +90,7 @@ impl Shared {
 
 impl Database {
     pub fn new(shared: Arc<Shared>, watch: Arc<Watch>) -> Self {
-        Self { shared, watch, open: None, is_suspect: false, written: 0, live: 0 }
+        Self { shared, watch, open: None, is_suspect: false, was_replaced: false, written: 0, live: 0 }
     }
 
     /// Closes a database whose files were deleted or replaced: what is written to it would reach nobody.
@@ -97,6 +98,7 @@ impl Database {
         if self.open.as_ref().is_some_and(|open| !open.files.are_in_place()) {
             tracing::warn!("the store in {} was deleted or replaced; opening it again", self.shared.path.display());
             self.discard();
+            self.was_replaced = true;
         }
     }
 
@@ -217,6 +219,7 @@ impl Database {
         let (shared, earlier) = (self.shared.clone(), *locked(&self.shared.opened));
         let path = &shared.path;
         self.prepare_folder(earlier)?;
+        self.was_replaced = false;
         let is_checked = self.is_suspect || files::log_size(path) <= CHECKED_BYTES;
         let opened = match self.in_sled(|| operations::open(path, is_checked)) {
             // Somebody may have taken the lock since we looked, which is no damage.
@@ -256,8 +259,10 @@ impl Database {
             self.check_room(files::log_size(path))?;
             files::replace_log_by_copy(path).map_err(unavailable)?;
         } else if earlier.is_some() && !is_the_same {
-            // It was replaced while it was closed.
-            self.shared.note_loss();
+            // It was replaced while it was closed, unless that is why it was closed.
+            if !self.was_replaced {
+                self.shared.note_loss();
+            }
             *locked(&self.shared.opened) = files::identity(path);
         }
         Ok(())

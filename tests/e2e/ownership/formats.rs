@@ -246,6 +246,7 @@ fn samples() -> Value {
         deliveries: consumers.map(|consumer| (consumer, delivery.clone())).into(),
         ledger,
         stamp: Some(print),
+        preflight: None,
         source: Some("/etc/web.toml".into()),
     };
     use EventKind as E;

@@ -1,1 +1,7 @@
-//! `sites`, `attach` and `detach`, against the real nginx and Apache.
+//! `sites`, `attach` and `detach`, with the real nginx and Apache.
+
+mod apache_shapes;
+mod commands;
+mod nginx_shapes;
+mod scene;
+pub mod stock;

@@ -1,0 +1,80 @@
+//! What the early warning has found out about a certificate's next renewal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fingerprint, Revision, Timestamp, Wait};
+
+/// Only the store has it. A lost store costs the baseline, until the next check takes a new one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Preflight {
+    /// From the last check until the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) pause: Option<Wait>,
+    /// The settings that the last check was made with.
+    pub(crate) settings: Fingerprint,
+    /// The revision that `baseline` was taken for.
+    pub(crate) revision: Revision,
+    /// The checks that passed on this host when the CA last validated.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) baseline: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) wrote_dns_at: Option<Timestamp>,
+    /// By check.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) risks: BTreeMap<String, Risk>,
+    /// The checks that cannot tell from this host.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) blind: BTreeSet<String>,
+    /// The pid file that each service was last found running by.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) pid_files: BTreeMap<String, PathBuf>,
+    /// Why its `web_server` will not answer the next challenge. Each inspection keeps it up to date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) unrouted: Option<String>,
+    /// The CA's last failed validation, until one succeeds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Risk {
+    pub message: String,
+    pub fix: String,
+    pub since: Timestamp,
+    /// Until a second check has found it too, it may be a glitch.
+    pub is_confirmed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub at: Timestamp,
+    /// The revision that was asked for.
+    pub revision: Revision,
+    pub symptom: Symptom,
+    pub error: String,
+}
+
+/// How a validation fails, in the terms that the CA's errors and our own test share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Symptom {
+    NoAddress,
+    NoConnection,
+    WrongAnswer,
+}
+
+impl Preflight {
+    /// The causes for which the next renewal is known to fail, each with its fix.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        let confirmed = self.risks.values().filter(|risk| risk.is_confirmed);
+        self.unrouted.iter().cloned().chain(confirmed.map(|risk| format!("{}; {}", risk.message, risk.fix)))
+    }
+
+    pub(crate) fn since(&self) -> Option<Timestamp> {
+        self.risks.values().filter(|risk| risk.is_confirmed).map(|risk| risk.since).min()
+    }
+}
