@@ -8,12 +8,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Handle, Shared, config};
 use crate::model::{CertificateName, Command};
+use crate::plan::Urges;
 use crate::schedule::{Chore, Ending, Event, Inspected, Job, Pace, Subject, Work};
 use crate::status::Board;
 use crate::steps::audit::Examiner;
 use crate::steps::inspect::{self, Look};
 use crate::steps::upkeep::{self, HeldPort};
-use crate::steps::{self, Context, Control, Halt, Managed, Said, command, ports};
+use crate::steps::{self, Context, Control, Halt, Managed, Said, command, ports, preflight};
 use crate::store::StoreError;
 
 /// Inspections that their batch had to leave behind.
@@ -42,7 +43,22 @@ impl Runner {
             Job::Step(work, managed, urges) => {
                 let (handle, subject) = (self.handle.clone(), subject.clone());
                 let step_aside = Arc::new(move || handle.send(Event::Pace(subject.clone(), Pace::Waiting)));
-                Ending::Step(step(cx, work, &managed, &Control { urges, cancel: cancel.clone(), step_aside }).await)
+                let (control, config) = (Control { urges, cancel: cancel.clone(), step_aside }, self.handle.config());
+                let is_held = match work {
+                    Work::Issue => Box::pin(preflight::holds_back(&shared.cx, &config, &managed, &control)).await,
+                    _ => Ok(false),
+                };
+                Ending::Step(match is_held {
+                    Ok(false) => step(cx, work, &managed, &control).await,
+                    held => held.map(|_| Said::default()),
+                })
+            }
+            Job::Checks(certificates, is_awaited) => {
+                let (control, config) =
+                    (Control { cancel: cancel.clone(), ..Control::new(Urges::default()) }, self.handle.config());
+                Ending::Checked(
+                    Box::pin(preflight::check(&shared.cx, &config, certificates, is_awaited, &control)).await,
+                )
             }
             Job::Inspect(certificates) => Ending::Inspected(Box::pin(inspect(cx, certificates, hung)).await),
             Job::Reload(service, debts) => {

@@ -69,7 +69,7 @@ fn limits(job: &Job) -> (Option<Duration>, Duration) {
         }
         Job::Inspect(_) => (Some(2 * inspect::SPLIT_AFTER), 10 * MINUTE),
         Job::Command(..) | Job::Chore(Chore::After(_)) | Job::Close(_) => (None, 60 * MINUTE),
-        Job::Chore(_) => (None, 10 * MINUTE),
+        Job::Chore(_) | Job::Checks(..) => (None, 10 * MINUTE),
     }
 }
 

@@ -60,6 +60,11 @@ pub trait Order: Send {
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault>;
 
+    /// The ACME error type of the first failed challenge that `authorizations` has seen (RFC 8555, section 6.7).
+    fn problem_type(&self) -> Option<String> {
+        None
+    }
+
     /// Tells the CA to validate the authorization at this place in the list.
     async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault>;
 

@@ -16,6 +16,11 @@ pub struct Preflight {
     pub(crate) pause: Option<Wait>,
     /// The settings that the last check was made with.
     pub(crate) settings: Fingerprint,
+    /// The revision that was current then.
+    pub(crate) checked: Revision,
+    /// Whether the CA has validated a name since `baseline` was taken.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_validated: bool,
     /// The revision that `baseline` was taken for.
     pub(crate) revision: Revision,
     /// The checks that passed on this host when the CA last validated.
@@ -65,6 +70,17 @@ pub(crate) enum Symptom {
     NoAddress,
     NoConnection,
     WrongAnswer,
+}
+
+impl Symptom {
+    pub(crate) fn of_problem(problem_type: &str) -> Option<Self> {
+        match problem_type.strip_prefix("urn:ietf:params:acme:error:")? {
+            "dns" => Some(Self::NoAddress),
+            "connection" => Some(Self::NoConnection),
+            "unauthorized" | "incorrectResponse" | "tls" => Some(Self::WrongAnswer),
+            _ => None,
+        }
+    }
 }
 
 impl Preflight {

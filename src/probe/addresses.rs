@@ -53,6 +53,10 @@ pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) ->
     let shown = some_of(addresses, 8);
     let add_record = format!("give {name} an A or AAAA record that leads to this host, or validate it by DNS-01");
     let fix_dns = "fix the zone's name servers or its DNSSEC; if this host's resolver is at fault, try `--resolver`";
+    // A resolver that does not answer says nothing about the name.
+    if exam.background.is_some() && addresses.is_empty() && matches!(resolved.error, Some(LookupError::Silent { .. })) {
+        return Some(Verdict::unknown("resolve", format!("no resolver answers for {name}"), fix_dns));
+    }
     Some(match &resolved.error {
         Some(error) if addresses.is_empty() => {
             Verdict::error("resolve", format!("{name} does not resolve: {error}"), fix_dns)

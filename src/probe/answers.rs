@@ -1,4 +1,4 @@
-//! Test answers. They are entered nowhere but here, so this must see each of them withdrawn, or say that it is not.
+//! Test answers. `doctor` has no ledger, so this must see each of them withdrawn, or say that it is not.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -6,14 +6,16 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::join_all;
 use tokio::sync::RwLock;
 
+use super::background::SharedLedger;
 use super::{Level, Verdict};
 use crate::challenge::{Solver, Solvers};
 use crate::config::Config;
 use crate::host::sync::locked;
-use crate::model::Placement;
+use crate::model::{CertificateName, Placement};
 
 pub struct Answers {
-    pub solvers: Arc<Solvers>,
+    pub solvers: Arc<dyn Solver>,
+    ledger: Option<SharedLedger>,
     /// By their descriptions, which hold their random tokens.
     outside: Mutex<BTreeMap<String, Outside>>,
     /// Read by each publishing that is under way.
@@ -21,6 +23,7 @@ pub struct Answers {
 }
 
 struct Outside {
+    owner: CertificateName,
     placement: Placement,
     was_refused: bool,
     /// Why withdrawing it failed.
@@ -34,13 +37,21 @@ pub fn new_token() -> String {
 
 impl Answers {
     pub fn new(config: &Config) -> Self {
-        let solvers = Arc::new(Solvers::new(&config.http01, &config.tlsalpn01));
-        Self { solvers, outside: Mutex::default(), publishing: Arc::default() }
+        Self::through(Arc::new(Solvers::new(&config.http01, &config.tlsalpn01)), None)
+    }
+
+    pub fn through(solvers: Arc<dyn Solver>, ledger: Option<SharedLedger>) -> Self {
+        Self { solvers, ledger, outside: Mutex::default(), publishing: Arc::default() }
     }
 
     /// Publishes, runs `look`, and withdraws. If it is dropped on the way, `withdraw_all` has to follow.
-    pub async fn showing<T>(&self, placement: &Placement, look: impl Future<Output = T>) -> Result<T, String> {
-        let seen = match self.publish(placement).await {
+    pub async fn showing<T>(
+        &self,
+        owner: &CertificateName,
+        placement: &Placement,
+        look: impl Future<Output = T>,
+    ) -> Result<T, String> {
+        let seen = match self.publish(owner, placement).await {
             Ok(()) => Ok(look.await),
             Err(error) => Err(error),
         };
@@ -57,7 +68,7 @@ impl Answers {
     }
 
     pub fn leftovers(&self) -> Vec<Verdict> {
-        let describe = |Outside { placement, was_refused, error }: &Outside| {
+        let describe = |Outside { placement, was_refused, error, .. }: &Outside| {
             let error = error.as_deref().unwrap_or("withdrawing it was interrupted");
             let (level, message) = match was_refused {
                 true => {
@@ -71,10 +82,14 @@ impl Answers {
     }
 
     /// In a task of its own: a request that was dropped half-way could take effect after its withdrawal.
-    async fn publish(&self, placement: &Placement) -> Result<(), String> {
+    async fn publish(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String> {
         let under_way = self.publishing.clone().read_owned().await;
-        if placement.is_outside() {
-            let outside = Outside { placement: placement.clone(), was_refused: false, error: None };
+        if let Some(ledger) = &self.ledger {
+            ledger.enter(owner, placement).await?;
+        }
+        if placement.is_outside() || self.ledger.is_some() {
+            let outside =
+                Outside { owner: owner.clone(), placement: placement.clone(), was_refused: false, error: None };
             locked(&self.outside).insert(placement.to_string(), outside);
         }
         let (solvers, answer) = (self.solvers.clone(), placement.clone());
@@ -90,7 +105,14 @@ impl Answers {
     }
 
     async fn withdraw(&self, placement: &Placement) {
-        let withdrawn = self.solvers.withdraw(placement).await;
+        let owner = locked(&self.outside).get(&placement.to_string()).map(|outside| outside.owner.clone());
+        let withdrawn = match self.ledger.as_ref().zip(owner).filter(|_| placement.is_outside()) {
+            Some((ledger, owner)) => {
+                ledger.withdraw(&owner, placement).await;
+                Ok(())
+            }
+            None => self.solvers.withdraw(placement).await,
+        };
         let mut all = locked(&self.outside);
         match (withdrawn, all.get_mut(&placement.to_string())) {
             (Err(error), Some(outside)) => outside.error = Some(error),

@@ -14,6 +14,10 @@ const KNOWN_TAGS: [&str; 7] = ["issue", "issuewild", "iodef", "issuemail", "issu
 
 /// One verdict for each of the certificate's issuers.
 pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) -> Vec<Verdict> {
+    // A baseline asks no CA who it is.
+    if exam.depth_of(&certificate.name) == Some(crate::plan::preflight::Depth::Baseline) {
+        return Vec::new();
+    }
     if matches!(name, Identifier::Ip(_)) {
         return Vec::new();
     }
@@ -91,13 +95,13 @@ impl Case<'_> {
         let tag = if has_wild { "issuewild" } else { "issue" };
         let values: Vec<&str> = records.iter().filter(|record| record.tag == tag).map(|it| &*it.value).collect();
         if values.is_empty() {
-            return Verdict::ok(CHECK, format!("no CAA record restricts {name}"));
+            return self.oddity(records, &[]).unwrap_or(Verdict::ok(CHECK, format!("no CAA record restricts {name}")));
         }
         let grants: Vec<_> = values.iter().filter_map(|value| Grant::parse(value)).collect();
         let is_ours = |grant: &&Grant| authority.identities.iter().any(|it| it.eq_ignore_ascii_case(grant.identity));
         // One record that allows it is enough.
         if let Some(best) = grants.iter().filter(is_ours).map(|grant| self.judge_grant(grant)).max() {
-            return best;
+            return self.oddity(records, &values).filter(|_| best.level == super::Level::Ok).unwrap_or(best);
         }
         let listed = some_of(values.iter().map(|value| format!("{tag} \"{}\"", one_line(value, 200))), 8);
         let identity = authority.identities.first().map_or("THE-CA'S-IDENTITY", String::as_str);
@@ -112,6 +116,32 @@ impl Case<'_> {
             format!("CAA at {place} forbids issuer {issuer} for {name}: it has only {listed}"),
             record,
         )
+    }
+
+    /// What the RFC allows, or a lenient reader would, and Let's Encrypt's Boulder refuses.
+    fn oddity(&self, records: &[Caa], values: &[&str]) -> Option<Verdict> {
+        let is_ours = |value: &&&str| {
+            let identity = value.split(';').next().unwrap_or_default().trim();
+            self.authority.identities.iter().any(|it| it.eq_ignore_ascii_case(identity))
+        };
+        let flaw = |value: &&str| match value.split_once(';').unwrap_or((value, "")) {
+            (identity, _) if identity.contains(|it: char| it.is_ascii_uppercase()) => {
+                Some(("an issuer in upper case", "write it in lower case"))
+            }
+            (_, parameters) if parameters.trim_end().ends_with(';') => {
+                Some(("`;` after the last parameter", "remove that `;`"))
+            }
+            _ => None,
+        };
+        let flagged = records.iter().any(|record| record.has_flag_one && !KNOWN_TAGS.contains(&&*record.tag));
+        let flaws: Option<Vec<_>> = values.iter().filter(is_ours).map(flaw).collect();
+        let unknown_tag = flagged.then_some(("an unknown tag with flag 1", "set its flags to 0"));
+        let (what, fix) = unknown_tag.or(flaws?.first().copied())?;
+        Some(Verdict::warning(
+            CHECK,
+            format!("CAA at {} has {what}, for which Let's Encrypt refuses {}", self.place, self.name),
+            fix,
+        ))
     }
 
     fn judge_grant(&self, grant: &Grant) -> Verdict {
@@ -187,7 +217,12 @@ mod tests {
     fn level(name: &str, account: Account, records: &[&str]) -> Level {
         let record = |text: &&str| {
             let (tag, value) = text.split_once(' ').unwrap();
-            Caa { critical: tag.starts_with('!'), tag: tag.trim_start_matches('!').into(), value: value.into() }
+            Caa {
+                has_flag_one: tag.starts_with('1'),
+                critical: tag.starts_with('!'),
+                tag: tag.trim_start_matches(['!', '1']).into(),
+                value: value.into(),
+            }
         };
         let authority = Authority { identities: vec!["ca.test".into()], account };
         let case = Case {
@@ -202,9 +237,12 @@ mod tests {
 
     #[test]
     fn records_are_read_as_a_ca_reads_them() {
-        let cases: [(&str, &[&str], Level); 16] = [
+        let cases: [(&str, &[&str], Level); 19] = [
+            ("a.test", &["issue ca.test", "1odd x"], Level::Warning),
+            ("a.test", &["issue ca.test; a=b;"], Level::Warning),
+            ("a.test", &["issue CA.test", "issue ca.test"], Level::Ok),
             ("a.test", &["iodef mailto:a@a.test"], Level::Ok),
-            ("a.test", &["issue other.test", "issue  CA.test ; "], Level::Ok),
+            ("a.test", &["issue other.test", "issue  CA.test ; "], Level::Warning),
             ("a.test", &["issue other.test"], Level::Error),
             ("a.test", &["issue ;"], Level::Error),
             ("a.test", &["issue ca.test; nonsense"], Level::Error),

@@ -11,17 +11,24 @@ use nix::unistd::{AccessFlags, access};
 
 use super::addresses::Lookups;
 use super::answers::Answers;
+use super::background::{self, Background, Noted, SharedLedger};
 use super::fetch::Dialer;
 use super::issuers::Authority;
 use super::key_access::Reader;
 use super::memo::Memo;
 use super::permissions::{Keeper, Refusal};
 use super::{Finding, Level, Report, Subject, Verdict};
+use crate::challenge::Solver;
 use crate::config::{Certificate, Config, VerifyTarget, well_known};
+use crate::config::{Reload, Service};
 use crate::host::sync::{blocking, locked};
 use crate::issuer::Registry;
+use crate::model::Identifier;
+use crate::model::preflight::Symptom;
 use crate::model::{CertificateName, Command, Owned, Secret};
+use crate::plan::preflight::Depth;
 use crate::state::StateDir;
+use futures_util::future::BoxFuture;
 
 /// A path may lie on a network file system that has stopped answering.
 const DISK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +47,9 @@ pub struct Exam {
     pub lookups: Lookups,
     pub dialer: Dialer,
     pub once: Once,
-    findings: Mutex<Vec<Finding>>,
+    /// Only for the engine's checks.
+    pub(super) background: Option<Background>,
+    noted: Mutex<BTreeMap<Subject, Vec<Noted>>>,
 }
 
 /// The results that certificates share.
@@ -60,10 +69,14 @@ pub struct Once {
 impl Exam {
     pub fn new(config: Arc<Config>, names: &[CertificateName], resolvers: &[SocketAddr]) -> Self {
         let state = StateDir::new(&config.state_dir);
-        let is_chosen = |certificate: &&Arc<Certificate>| names.is_empty() || names.contains(&certificate.name);
+        let named = names.iter().filter_map(|name| config.certificates.get(name));
         Self {
             names: names.to_vec(),
-            certificates: config.certificates.values().filter(is_chosen).cloned().collect(),
+            certificates: if names.is_empty() {
+                config.certificates.values().cloned().collect()
+            } else {
+                named.cloned().collect()
+            },
             resolvers: resolvers.to_vec(),
             keeper: Arc::new(Keeper::of(&state)),
             registry: Registry::new(state.clone()),
@@ -71,15 +84,71 @@ impl Exam {
             lookups: Lookups::default(),
             dialer: Dialer::default(),
             once: Once::default(),
-            findings: Mutex::default(),
+            background: None,
+            noted: Mutex::default(),
             state,
             config,
         }
     }
 
+    /// It blocks.
+    pub fn in_background(
+        config: Arc<Config>,
+        certificates: Vec<Arc<Certificate>>,
+        solver: Arc<dyn Solver>,
+        ledger: SharedLedger,
+        background: Background,
+    ) -> Self {
+        let names: Vec<_> = certificates.iter().take(1).map(|certificate| certificate.name.clone()).collect();
+        let answers = Answers::through(solver, Some(ledger));
+        Self { certificates, answers, background: Some(background), ..Self::new(config, &names, &[]) }
+    }
+
+    pub fn check_in_background(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if let Some(background) = &self.background {
+                background::check(self, background).await;
+            }
+        })
+    }
+
+    pub fn depth_of(&self, name: &CertificateName) -> Option<Depth> {
+        self.background.as_ref()?.depths.get(name).copied()
+    }
+
+    /// For each of its services, the pid file that it runs by, or last ran by.
+    pub fn running_pid_files(
+        &self,
+        certificate: &Certificate,
+        earlier: &BTreeMap<String, PathBuf>,
+    ) -> BTreeMap<String, PathBuf> {
+        let of = |service: &Arc<Service>| {
+            let Reload::Signal { pid_file, .. } = &service.reload else { return None };
+            let is_running = self.once.services.known(&service.name).is_some_and(|verdict| verdict.level == Level::Ok);
+            let known = earlier.get(&service.name).filter(|_| !is_running);
+            Some((service.name.clone(), known.unwrap_or(pid_file).clone()))
+        };
+        certificate.services.iter().filter_map(of).collect()
+    }
+
     pub fn record(&self, subject: &Subject, verdicts: impl IntoIterator<Item = Verdict>) {
-        locked(&self.findings)
-            .extend(verdicts.into_iter().map(|verdict| Finding { subject: subject.clone(), verdict }));
+        let noted = verdicts.into_iter().map(|verdict| Noted { name: None, verdict, symptom: None });
+        locked(&self.noted).entry(subject.clone()).or_default().extend(noted);
+    }
+
+    /// Each with the way in which the CA would fail.
+    pub(super) fn record_for(
+        &self,
+        certificate: &Certificate,
+        name: &Identifier,
+        verdicts: impl IntoIterator<Item = (Verdict, Option<Symptom>)>,
+    ) {
+        let noted = verdicts.into_iter().map(|(verdict, symptom)| Noted { name: Some(name.clone()), verdict, symptom });
+        locked(&self.noted).entry(Subject::of(certificate)).or_default().extend(noted);
+    }
+
+    pub(super) fn noted(&self, subject: &Subject) -> Vec<Noted> {
+        locked(&self.noted).get(subject).cloned().unwrap_or_default()
     }
 
     /// A failure at a path that is closed only to the caller says nothing about the renewal.
@@ -108,7 +177,11 @@ impl Exam {
     }
 
     pub fn into_report(self) -> Report {
-        Report::new(std::mem::take(&mut locked(&self.findings)))
+        let all = std::mem::take(&mut *locked(&self.noted)).into_iter();
+        let findings = all.flat_map(|(subject, noted)| {
+            noted.into_iter().map(move |it| Finding { subject: subject.clone(), verdict: it.verdict })
+        });
+        Report::new(findings.collect())
     }
 }
 

@@ -8,9 +8,9 @@ use nix::unistd::AccessFlags;
 
 use super::exam::{Exam, on_disk};
 use super::{Level, Subject, Verdict, each, needs};
-use crate::config::{AcmeIssuer, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known};
+use crate::config::{AcmeIssuer, Certificate, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known};
 use crate::host;
-use crate::issuer::acme::{About, NoDirectory};
+use crate::issuer::acme::{About, AccountStatus, NoDirectory};
 use crate::model::Timestamp;
 use crate::model::order::FaultKind;
 use crate::model::text::{one_line, relative, some_of, span};
@@ -39,9 +39,12 @@ pub enum Account {
 }
 
 pub async fn check(exam: &Exam) {
-    let first_choices: BTreeSet<_> =
-        exam.certificates.iter().filter_map(|it| Some(&it.issuers.first()?.name)).collect();
-    let used: BTreeSet<_> = exam.certificates.iter().flat_map(|it| &it.issuers).map(|issuer| &issuer.name).collect();
+    check_those_of(exam, &exam.certificates).await;
+}
+
+pub async fn check_those_of(exam: &Exam, certificates: &[Arc<Certificate>]) {
+    let first_choices: BTreeSet<_> = certificates.iter().filter_map(|it| Some(&it.issuers.first()?.name)).collect();
+    let used: BTreeSet<_> = certificates.iter().flat_map(|it| &it.issuers).map(|issuer| &issuer.name).collect();
     // Before the first certificate is declared, the issuers are all that there is to check.
     let are_all_wanted = exam.config.certificates.is_empty() && exam.names.is_empty();
     let issuers = exam.config.issuers.values().filter(|issuer| are_all_wanted || used.contains(&issuer.name));
@@ -72,7 +75,7 @@ async fn check_acme(exam: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verd
     let about = about.ok();
     let known = well_known::by_directory(directory);
     let needs_eab = about.as_ref().map_or(known.is_some_and(|it| it.needs_eab), |about| about.needs_eab);
-    let (account, verdict) = check_account(exam, acme, needs_eab).await;
+    let (account, verdict) = check_account(exam, acme, needs_eab, about.is_some()).await;
     verdicts.push(verdict);
     verdicts.extend(about.iter().flat_map(|about| judge_profiles(exam, issuer, about)));
 
@@ -113,13 +116,13 @@ fn judge_clock(theirs: Option<Timestamp>, asked_at: Timestamp, answered_at: Time
     Verdict::new(level, "clock", format!("this host's clock is {} {way} the CA's", span(skew)), SET_CLOCK)
 }
 
-async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool) -> (Account, Verdict) {
+async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool, is_reachable: bool) -> (Account, Verdict) {
     let files = exam.state.account_for(&acme.endpoint);
     let stored = on_disk(move || {
         let Some(key) = files.key()? else { return Ok(Account::None) };
         Ok(files.registration(&key)?.map_or(Account::Unknown, |known| Account::At(one_line(&known.url, 300))))
     });
-    let account = match stored.await {
+    let mut account = match stored.await {
         Ok(account) => account,
         Err(error) => {
             let verdict = Verdict::failed("account", &error, "put the key there, readable for certkeeper");
@@ -127,6 +130,24 @@ async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool) -> (Acco
             return (Account::Unknown, exam.unless_denied(verdict, &key, AccessFlags::R_OK).await);
         }
     };
+    if is_reachable && !matches!(account, Account::None) {
+        match exam.registry.acme(acme).account_status().await {
+            Ok(Some(AccountStatus::Ended)) => {
+                let fix = match acme.endpoint.account_key_file {
+                    Some(_) => "put a new key at `account_key_file`",
+                    None => {
+                        "`certkeeper renew --force NAME` creates a new one; a CA with EAB may want new values for that"
+                    }
+                };
+                return (account, Verdict::error("account", "the CA has deactivated or revoked the account", fix));
+            }
+            Ok(Some(AccountStatus::Missing)) => account = Account::None,
+            Ok(Some(AccountStatus::Valid)) if matches!(account, Account::Unknown) => {
+                return (account, Verdict::ok("account", "the CA has an account for the key"));
+            }
+            _ => {}
+        }
+    }
     let lacks_eab = match &acme.eab {
         _ if matches!(account, Account::At(_)) => None,
         Some(eab) => needs::secret(exam, "the EAB's `hmac_key`", &eab.hmac_key).await,
@@ -150,7 +171,7 @@ async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool) -> (Acco
 
 fn judge_profiles(exam: &Exam, issuer: &Issuer, about: &About) -> Vec<Verdict> {
     let users = exam.certificates.iter().filter(|it| it.issuers.iter().any(|other| other.name == issuer.name));
-    let wanted: BTreeSet<_> = users.filter_map(|certificate| certificate.request_to(issuer).profile).collect();
+    let wanted: BTreeSet<_> = users.clone().filter_map(|certificate| certificate.request_to(issuer).profile).collect();
     let fix = match about.profiles.is_empty() {
         true => "it offers none, so leave `profile` out".to_owned(),
         false => format!("set `profile` to one of {}", some_of(&about.profiles, 10)),
@@ -159,7 +180,14 @@ fn judge_profiles(exam: &Exam, issuer: &Issuer, about: &About) -> Vec<Verdict> {
         true => Verdict::ok("profile", format!("the CA offers the profile \"{profile}\"")),
         false => Verdict::error("profile", format!("the CA has no profile \"{profile}\""), &fix),
     };
-    wanted.into_iter().map(judge).collect()
+    if exam.background.is_none() {
+        return wanted.into_iter().map(judge).collect();
+    }
+    // It concerns only the certificates that ask for it.
+    for certificate in users.filter(|certificate| certificate.issuers.len() == 1) {
+        exam.record(&Subject::of(certificate), certificate.request_to(issuer).profile.map(judge));
+    }
+    Vec::new()
 }
 
 async fn check_local(exam: &Exam, local: &LocalIssuer) -> Verdict {

@@ -1,14 +1,16 @@
 //! The checks that find what would make the next renewal fail. They place no order, make no account and reload
-//! nothing. `doctor` runs them for an operator.
+//! nothing. `doctor` runs them for an operator, and the engine for the early warning.
 
 mod addresses;
 mod answers;
+pub(crate) mod background;
 mod caa;
 mod exam;
 mod fetch;
 mod finding;
 mod issuers;
 mod key_access;
+mod last_refusal;
 mod memo;
 mod needs;
 mod outputs;
@@ -29,6 +31,7 @@ pub use self::finding::{Finding, Level, Report, Subject, Verdict};
 use crate::challenge::Port;
 use crate::config::{Certificate, Method};
 use crate::model::Identifier;
+use crate::model::preflight::Symptom;
 
 /// Each takes a few sockets, and all together stay far below the usual limit of 1024 descriptors.
 const AT_ONCE: usize = 32;
@@ -42,6 +45,15 @@ pub(crate) async fn check_all(exam: &Exam) {
         .collect();
     // Names are looked up first, so that a port is held for as short a time as can be: the daemon may need it.
     each(&names, |(certificate, name)| check_in_dns(exam, certificate, name)).await;
+    tokio::join!(
+        check_reach(exam, &names),
+        txt::check(exam, &names, &|_| true),
+        each(&exam.certificates, |certificate| check_delivery(exam, certificate)),
+    );
+    last_refusal::check(exam).await;
+}
+
+async fn check_reach(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
     for port in [Port::Http, Port::TlsAlpn] {
         let users: Vec<_> =
             names.iter().filter(|(certificate, name)| port_of(certificate, name) == Some(port)).collect();
@@ -50,11 +62,7 @@ pub(crate) async fn check_all(exam: &Exam) {
             each(users, |(certificate, name)| reach::by_listener(exam, certificate, name, &listener)).await;
         }
     }
-    tokio::join!(
-        each(&names, |(certificate, name)| reach::by_webroot(exam, certificate, name)),
-        txt::check(exam, &names),
-        each(&exam.certificates, |certificate| check_delivery(exam, certificate)),
-    );
+    each(names, |(certificate, name)| reach::by_webroot(exam, certificate, name)).await;
 }
 
 async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier) {
@@ -68,8 +76,9 @@ async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier)
     };
     let fix =
         "`--resolver` with a public resolver shows more of the CA's view, and `certkeeper renew --dry-run` all of it";
-    let verdicts = resolved.into_iter().chain(allowed).chain([Verdict::unknown("outside", outside, fix)]);
-    exam.record(&Subject::of(certificate), verdicts);
+    exam.record_for(certificate, name, resolved.into_iter().map(|verdict| (verdict, Some(Symptom::NoAddress))));
+    exam.record_for(certificate, name, allowed.into_iter().map(|verdict| (verdict, None)));
+    exam.record(&Subject::of(certificate), [Verdict::unknown("outside", outside, fix)]);
 }
 
 async fn check_delivery(exam: &Exam, certificate: &Arc<Certificate>) {
@@ -92,6 +101,9 @@ fn port_of(certificate: &Certificate, name: &Identifier) -> Option<Port> {
     }
 }
 
-async fn each<T, F: Future<Output = ()>>(items: impl IntoIterator<Item = T>, check: impl FnMut(T) -> F) {
-    stream::iter(items).for_each_concurrent(AT_ONCE, check).await;
+fn each<T, F: Future<Output = ()>>(
+    items: impl IntoIterator<Item = T>,
+    check: impl FnMut(T) -> F,
+) -> impl Future<Output = ()> {
+    stream::iter(items.into_iter().map(check).collect::<Vec<_>>()).buffer_unordered(AT_ONCE).collect()
 }

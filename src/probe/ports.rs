@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use super::exam::{Exam, on_disk};
 use super::{Verdict, needs};
-use crate::challenge::{Lease, ListenError, Port, Solver, port_holder};
+use crate::challenge::{Lease, ListenError, Port, port_holder};
 use crate::config::Certificate;
 use crate::model::text::some_of;
 

@@ -14,8 +14,9 @@ use super::exam::{Exam, has_public_ca, on_disk};
 use super::fetch::{self, Miss, Page};
 use super::ports::{Holder, Listener};
 use super::{Level, Subject, Verdict, permissions};
-use crate::challenge::{Port, Solver};
+use crate::challenge::Port;
 use crate::config::{Certificate, Method};
+use crate::model::preflight::Symptom;
 use crate::model::text::{one_line, some_of};
 use crate::model::{Identifier, Placement};
 
@@ -24,12 +25,15 @@ const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 const MAX_ADDRESSES: usize = 8;
 
 pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifier, listener: &Listener) {
-    let mut verdicts = listener.judge(exam, certificate).await;
+    exam.record(&Subject::of(certificate), listener.judge(exam, certificate).await);
     let test = Test::new(exam, certificate, name, Way::Listener(listener)).await;
     let untested = |why: &str, fix: &str| {
-        vec![Verdict::unknown(test.check(), format!("no test answer was fetched through {name}, because {why}"), fix)]
+        vec![(
+            Verdict::unknown(test.check(), format!("no test answer was fetched through {name}, because {why}"), fix),
+            None,
+        )]
     };
-    verdicts.extend(match &listener.holder {
+    let verdicts = match &listener.holder {
         _ if test.addresses.is_empty() => Vec::new(),
         Holder::Doctor { .. } => {
             let (token, key_authorization) = (test.token.clone(), test.key_authorization.clone());
@@ -37,8 +41,8 @@ pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifi
                 Port::Http => Placement::Http { token, key_authorization },
                 Port::TlsAlpn => Placement::TlsAlpn { identifier: name.clone(), key_authorization },
             };
-            let shown = exam.answers.showing(&placement, test.run()).await;
-            shown.unwrap_or_else(|error| vec![Verdict::failed(test.check(), &error, "correct the name")])
+            let shown = exam.answers.showing(&certificate.name, &placement, test.run()).await;
+            shown.unwrap_or_else(|error| vec![(Verdict::failed(test.check(), &error, "correct the name"), None)])
         }
         Holder::Daemon => test.run().await,
         Holder::Renewal => untested("a renewal is using the port", "run this again when it has finished"),
@@ -47,8 +51,8 @@ pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifi
         }
         Holder::Other { holder, .. } => untested(&format!("the port is in use by {holder}"), "see the `port` check"),
         Holder::Privileged | Holder::Nobody(_) => untested("the port cannot be opened", "see the `port` check"),
-    });
-    exam.record(&Subject::of(certificate), verdicts);
+    };
+    exam.record_for(certificate, name, verdicts);
 }
 
 /// Nothing for a name that has no webroot.
@@ -60,11 +64,11 @@ pub async fn by_webroot(exam: &Exam, certificate: &Certificate, name: &Identifie
         let folder = webroot.join(CHALLENGE_PATH.trim_matches('/'));
         let writable =
             permissions::judge_folder(exam, "webroot", &format!("the webroot {}", webroot.display()), &folder).await;
-        let mut verdicts = vec![writable.clone()];
+
         if writable.level != Level::Error {
-            verdicts.extend(exam.answers.showing(&placement, test.run()).await?);
+            exam.record_for(certificate, name, exam.answers.showing(&certificate.name, &placement, test.run()).await?);
         }
-        Ok::<_, String>(verdicts)
+        Ok::<_, String>(vec![writable])
     };
     let fix = "let the user that certkeeper runs as write there, or set another `webroot`";
     let verdicts = match tested.await {
@@ -104,7 +108,7 @@ impl<'a> Test<'a> {
         Self { exam, certificate, name, way, addresses, token, key_authorization }
     }
 
-    async fn run(&self) -> Vec<Verdict> {
+    async fn run(&self) -> Vec<(Verdict, Option<Symptom>)> {
         let port = self.public_port();
         let results = join_all(self.addresses.iter().map(|address| self.probe(SocketAddr::new(*address, port)))).await;
         let outcomes = || self.addresses.iter().zip(&results);
@@ -112,11 +116,16 @@ impl<'a> Test<'a> {
         let mut verdicts = Vec::new();
         for (address, result) in outcomes() {
             let target = SocketAddr::new(*address, port);
-            verdicts.push(match result {
+            let verdict = match result {
                 Ok(()) => self.reached(target),
                 Err(miss) if address.is_ipv6() && works_by_ipv4 => self.astray_by_ipv6(target, miss),
                 Err(miss) => self.missed(target, miss).await,
+            };
+            let symptom = result.as_ref().err().map(|miss| match miss {
+                Miss::Refused | Miss::Unreachable(_) => Symptom::NoConnection,
+                Miss::Broken(_) | Miss::Astray(_) => Symptom::WrongAnswer,
             });
+            verdicts.push((verdict, symptom));
         }
         verdicts
     }

@@ -1,13 +1,16 @@
-//! Whether a certificate's services, hooks and `verify` addresses are there. Nothing is reloaded or run.
+//! Whether a certificate's services, hooks and `verify` addresses are there. Only a service's `test` is run.
 
 use std::time::Duration;
 
 use nix::unistd::AccessFlags;
 
-use super::exam::Exam;
+use std::path::{Path, PathBuf};
+
+use super::exam::{Exam, on_disk};
 use super::{Level, Verdict, needs};
 use crate::config::{Certificate, Reload, Service, VerifyTarget};
 use crate::delivery::{reload, verify};
+use crate::host::process::{self, Job};
 
 const CHECK: &str = "service";
 /// For asking about a service or an address, whatever time its reload may take.
@@ -21,7 +24,7 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     for hook in &certificate.deploy_hooks {
         verdicts.push(needs::command(exam, "hook", "the deploy hook", hook).await);
     }
-    for target in &certificate.verify {
+    for target in certificate.verify.iter().filter(|_| exam.background.is_none()) {
         verdicts.push(exam.once.targets.get(target.clone(), check_target(certificate, target)).await);
     }
     verdicts
@@ -45,7 +48,14 @@ async fn check_service(exam: &Exam, service: &Service) -> Verdict {
         }
     }
     if !reload::is_stopped(&service).await {
-        return Verdict::ok(CHECK, format!("{name} is running, and can be reloaded (its config was not tested)"));
+        return test_config(exam, &service).await;
+    }
+    if let Reload::Signal { pid_file, .. } = &service.reload
+        && let Some(real) = real_pid_file(exam, name, pid_file).await
+    {
+        let message =
+            format!("{name} would not be reloaded: {} does not exist, but {} does", pid_file.display(), real.display());
+        return Verdict::error(CHECK, message, "correct `pid_file`");
     }
     let (message, fix) = match &service.reload {
         Reload::Signal { pid_file, .. } => (
@@ -57,6 +67,40 @@ async fn check_service(exam: &Exam, service: &Service) -> Verdict {
         }
     };
     Verdict::warning(CHECK, message, fix)
+}
+
+/// Only for the user whose rights the test would have.
+async fn test_config(exam: &Exam, service: &Service) -> Verdict {
+    let name = &service.name;
+    let Some(test) = service.test.as_ref().filter(|_| exam.keeper.is_caller) else {
+        return Verdict::ok(CHECK, format!("{name} is running, and can be reloaded (its config was not tested)"));
+    };
+    let env = [("CERTKEEPER_SERVICE".into(), name.into()), ("CERTKEEPER_CERTS_DIR".into(), exam.state.certs().into())];
+    match process::run(test, Job { env: &env, timeout: service.timeout, ..Job::default() }).await {
+        Ok(_) => Verdict::ok(CHECK, format!("{name} is running, and its config passes its test")),
+        Err(error) => {
+            Verdict::error(CHECK, format!("{name} would not be reloaded: {error}"), format!("fix the config of {name}"))
+        }
+    }
+}
+
+/// A missing pid file usually means a stopped service. But the one that it had, or one spelled alike, may be live.
+async fn real_pid_file(exam: &Exam, service: &str, missing: &Path) -> Option<PathBuf> {
+    let earlier = exam.background.as_ref().and_then(|background| background.pid_files.get(service).cloned());
+    let declared = exam.config.services.values().filter_map(|service| match &service.reload {
+        Reload::Signal { pid_file, .. } => Some(pid_file.clone()),
+        _ => None,
+    });
+    let (missing, declared) = (missing.to_owned(), declared.collect::<Vec<_>>());
+    let find = move || {
+        let is_alike =
+            |path: &PathBuf| strsim::damerau_levenshtein(&path.to_string_lossy(), &missing.to_string_lossy()) == 1;
+        let beside = missing.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        let candidates = earlier.into_iter().chain(beside.map(|entry| entry.path()).filter(is_alike));
+        let mut unclaimed = candidates.filter(|path| !declared.contains(path) && !missing.exists());
+        Ok(unclaimed.find(|path| reload::names_a_process(path)))
+    };
+    on_disk(find).await.ok().flatten()
 }
 
 /// Only a warning, since a server may be waiting for its first certificate. `status` judges what it serves.

@@ -9,7 +9,6 @@ use futures_util::{StreamExt, stream};
 use super::answers::new_token;
 use super::exam::{Exam, on_disk};
 use super::{Level, Subject, Verdict, each, needs};
-use crate::challenge::Solver;
 use crate::config::{Certificate, Method};
 use crate::host::sync::locked;
 use crate::model::dns::{DnsProvider, DnsSettings};
@@ -27,17 +26,19 @@ const WRITES_AT_ONCE: usize = 4;
 /// A test record, and the certificates that go by its result.
 type Trial<'a> = (Placement, Vec<&'a Certificate>);
 
-pub async fn check(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
+type MayWrite<'a> = &'a (dyn Fn(&Certificate) -> bool + Sync);
+
+pub async fn check(exam: &Exam, names: &[(&Certificate, &Identifier)], may_write: MayWrite<'_>) {
     let mut sections: BTreeMap<&str, (&DnsSettings, Vec<_>)> = BTreeMap::new();
     for &(certificate, name) in names {
         if let Method::Dns(dns) = certificate.challenge.method(name) {
             sections.entry(&dns.name).or_insert((dns, Vec::new())).1.push((certificate, name));
         }
     }
-    each(sections.values(), |(dns, names)| check_section(exam, dns, names)).await;
+    each(sections.values(), |(dns, names)| check_section(exam, dns, names, may_write)).await;
 }
 
-async fn check_section(exam: &Exam, dns: &DnsSettings, names: &[(&Certificate, &Identifier)]) {
+async fn check_section(exam: &Exam, dns: &DnsSettings, names: &[(&Certificate, &Identifier)], may_write: MayWrite<'_>) {
     let obstacles = obstacles(exam, dns).await;
     if !obstacles.is_empty() {
         return names.iter().for_each(|(certificate, _)| exam.record(&Subject::of(certificate), obstacles.clone()));
@@ -55,7 +56,9 @@ async fn check_section(exam: &Exam, dns: &DnsSettings, names: &[(&Certificate, &
             subjects.iter().for_each(|subject| exam.record(subject, [verdict.clone()]));
         }
     };
-    stream::iter(trials(exam, &hurried, names).await).for_each_concurrent(WRITES_AT_ONCE, test).await;
+    let names: Vec<_> = names.iter().copied().filter(|(certificate, _)| may_write(certificate)).collect();
+    let tests: Vec<_> = trials(exam, &hurried, &names).await.into_iter().map(test).collect();
+    stream::iter(tests).buffer_unordered(WRITES_AT_ONCE).collect().await
 }
 
 /// What keeps any record from being tried.
@@ -120,7 +123,8 @@ async fn write(exam: &Exam, dns: &DnsSettings, placement: &Placement, subjects: 
     }
     let visible = exam.answers.solvers.await_visible(std::slice::from_ref(placement));
     let wrote = format!("[dns.{section}] wrote a test record at {fqdn}");
-    match exam.answers.showing(placement, visible).await {
+    let Some(Subject::Certificate(owner)) = subjects.first() else { return Verdict::ok(CHECK, wrote) };
+    match exam.answers.showing(owner, placement, visible).await {
         Err(error) => {
             let fix =
                 format!("check the credentials in [dns.{section}], and that they may change TXT records at that name");

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::checks::{Check, Urgency};
 use super::event::{CommandId, Facts, Lane, Subject, Work};
 use super::ticket::Ticket;
 use crate::model::{Record, Timestamp, Wait};
 use crate::plan::delivery::{self, Debt};
 use crate::plan::issuance::{self, Step};
+use crate::plan::preflight;
 use crate::plan::roster::Managed;
 use crate::plan::{self, Next, Urges, renewal};
 
@@ -23,6 +25,7 @@ pub(super) struct Certificate {
     /// For each lane, the first round of its pool in which it may be served again.
     pub rounds: [u64; 5],
     pub inspection: Inspection,
+    pub check: Check,
     pub wake: Option<Timestamp>,
     pub recheck_at: Option<Timestamp>,
     /// A failure that could not be stored, with how many there were in a row.
@@ -98,6 +101,7 @@ pub(super) struct Agenda {
     /// Each with the end of its back-off, if it has to wait.
     pub reloads: Vec<(Debt, Option<Timestamp>)>,
     pub wake: Option<Timestamp>,
+    pub check: Option<Urgency>,
 }
 
 impl Certificate {
@@ -112,6 +116,7 @@ impl Certificate {
             lanes,
             rounds: [0; 5],
             inspection: Inspection { is_required: true, ..Inspection::default() },
+            check: Check::default(),
             wake: None,
             recheck_at: None,
             unsaved: None,
@@ -124,7 +129,12 @@ impl Certificate {
     }
 
     /// Asks the planner. A one-shot works only for passes.
-    pub(super) fn agenda(&mut self, facts: &dyn Facts, is_daemon: bool, now: Timestamp) -> Agenda {
+    pub(super) fn agenda(
+        &mut self,
+        facts: &dyn Facts,
+        (is_daemon, has_checks): (bool, bool),
+        now: Timestamp,
+    ) -> Agenda {
         let is_in_pass = self.passes.all > 0;
         self.options.once = is_in_pass;
         self.options.recheck |= self.recheck_at.take_if(|at| *at <= now || at.since(now).as_secs() > 3600).is_some();
@@ -148,6 +158,8 @@ impl Certificate {
         agenda.add(match issuance::next(&facts) {
             Next::Do(Step::Open { .. } | Step::Continue { .. }) if may_ask_a_ca => Next::Do(Work::Issue),
             Next::Do(Step::Open { .. } | Step::Continue { .. }) => Next::Nothing,
+            // It would take a check's test answers for leftovers.
+            _ if self.check.running.is_some() && record.attempt.is_none() => Next::Nothing,
             next => next.map(|_| Work::CleanUp),
         });
         if may_ask_a_ca {
@@ -158,7 +170,37 @@ impl Certificate {
         agenda.add(deliveries.hook.map(|_| Work::Hook));
         agenda.add(deliveries.verify.map(|_| Work::Verify));
         deliveries.reloads.iter().filter_map(|(_, wait)| *wait).for_each(|at| agenda.wake_at(at));
+        if has_checks && may_ask_a_ca {
+            self.plan_check(&record, is_daemon, now, &mut agenda);
+        }
         Agenda { reloads: deliveries.reloads, ..agenda }
+    }
+
+    fn plan_check(&self, record: &Record, is_daemon: bool, now: Timestamp, agenda: &mut Agenda) {
+        let declared = self.managed.standing.declaration().filter(|_| self.managed.certificate.is_some());
+        let Some((declaration, current)) = declared.zip(record.usable().filter(|it| it.not_after > now)) else {
+            return;
+        };
+        let is_issuing =
+            agenda.ready.contains(&Work::Issue) || !matches!(self.lanes[Lane::Issuance as usize], Slot::Idle);
+        if is_issuing || record.attempt.is_some() || record.failure.is_some() {
+            return;
+        }
+        let earlier = record.preflight.as_deref();
+        let (has_risks, is_new) =
+            earlier.map_or((false, true), |it| (!it.risks.is_empty(), it.checked != current.revision));
+        let due_at = preflight::due_at(record, current, declaration.settings, now)
+            .or(self.check.retry.and_then(|it| it.end(now)));
+        // A daemon's command need not wait for a baseline.
+        let is_for_pass = has_risks || (due_at.is_none() && !(is_daemon && is_new && !current.adopted));
+        if self.passes.ordering > 0 && is_for_pass && !self.check.is_done_for_pass {
+            agenda.check = Some(Urgency::Awaited);
+        } else if let Some(at) = due_at.filter(|_| is_daemon) {
+            agenda.wake_at(at);
+        } else if is_daemon {
+            let is_prompt = is_new || has_risks || earlier.is_some_and(|it| it.settings != declaration.settings);
+            agenda.check = Some(if is_prompt { Urgency::Prompt } else { Urgency::Routine });
+        }
     }
 
     /// A step on a record that the files have not confirmed could undo them, and one on hung files would hang too.
@@ -192,7 +234,14 @@ impl Certificate {
     /// Its steps, reloads and inspections, queued or running.
     pub(super) fn jobs(&self) -> usize {
         let lanes = self.lanes.iter().filter(|slot| !matches!(slot, Slot::Idle)).count();
-        lanes + self.reloading + usize::from(self.inspection.is_running) + usize::from(self.has_hung_files())
+        let is_checked = [self.check.queued, self.check.running].contains(&Some(Urgency::Awaited));
+        // A pass that wants a check of its own has to wait for the one that is running.
+        let is_checked = is_checked || (self.check.running.is_some() && self.check.is_wanted_again);
+        lanes
+            + usize::from(is_checked)
+            + self.reloading
+            + usize::from(self.inspection.is_running)
+            + usize::from(self.has_hung_files())
     }
 
     /// Whether a pass has nothing left to wait for.

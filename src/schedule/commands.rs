@@ -256,6 +256,7 @@ impl Scheduler {
         }
         let is_dry = request.is_dry_run();
         certificate.passes.all += 1;
+        certificate.check.is_done_for_pass = false;
         certificate.passes.dry += usize::from(is_dry);
         certificate.passes.ordering += usize::from(!is_dry && !request.only_delivers());
         certificate.wants_dry_run |= is_dry;

@@ -87,6 +87,8 @@ pub(crate) enum Subject {
     /// The inspection of one certificate that its batch had to leave behind.
     HungFiles(CertificateName),
     Service(String),
+    /// A batch of the early warning.
+    Checks(super::Urgency),
     Command(CommandId),
     Chore(Chore),
     Close,
@@ -136,6 +138,8 @@ pub(crate) enum Chore {
 pub(crate) enum Job {
     Step(Work, Arc<Managed>, Urges),
     Inspect(Vec<Arc<Managed>>),
+    /// With whether a command waits for them.
+    Checks(Vec<Arc<Managed>>, bool),
     /// The service is `None` if it has left the config.
     Reload(Option<Arc<Service>>, Vec<(CertificateName, Debt)>),
     /// Stores a command's own change.
@@ -173,6 +177,8 @@ pub(crate) enum Ending {
     Reloaded(Vec<(CertificateName, String)>),
     /// With the certificates that the command's pass is to leave alone.
     Stored(Box<Outcome>, HashSet<CertificateName>),
+    /// With the certificates whose result could not be stored.
+    Checked(Vec<CertificateName>),
     Config(Result<Arc<Roster>, Box<Outcome>>),
     Chore {
         problem: Option<String>,

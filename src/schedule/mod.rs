@@ -3,6 +3,7 @@
 
 mod batches;
 mod certificate;
+mod checks;
 mod chores;
 mod commands;
 mod event;
@@ -21,6 +22,8 @@ use std::time::Duration;
 
 use self::batches::Batches;
 use self::certificate::Certificate;
+use self::checks::Checks;
+pub(crate) use self::checks::Urgency;
 use self::chores::Chores;
 use self::commands::Commands;
 pub(crate) use self::event::*;
@@ -52,6 +55,7 @@ pub(crate) struct Scheduler {
     web_server: WebServer,
     batches: Batches,
     inspections: Inspections,
+    checks: Checks,
     chores: Chores,
     upkeep: Upkeep,
     commands: Commands,
@@ -95,6 +99,7 @@ impl Scheduler {
             web_server: WebServer::new(),
             batches,
             inspections,
+            checks: Checks::default(),
             chores,
             commands,
         }
@@ -135,10 +140,16 @@ impl Scheduler {
             _ => {
                 let retry = self.chores.next_retry(now).filter(|_| self.is_daemon);
                 let timer = self.timers.first().map(|(at, _)| *at);
-                [timer, retry, self.batches.next_deadline(now), self.upkeep.next_deadline(now)]
-                    .into_iter()
-                    .flatten()
-                    .min()
+                [
+                    timer,
+                    retry,
+                    self.batches.next_deadline(now),
+                    self.upkeep.next_deadline(now),
+                    self.checks.next_deadline(now),
+                ]
+                .into_iter()
+                .flatten()
+                .min()
             }
         }
     }
@@ -163,6 +174,9 @@ impl Scheduler {
             Event::Ended(Subject::Service(service), ending) => self.reload_ended(&service, ending, turn),
             Event::Ended(Subject::Command(id), ending) => self.command_stored(id, ending, turn),
             Event::Ended(Subject::Chore(chore), ending) => self.chore_ended(&chore, ending, turn),
+            Event::Pace(Subject::Checks(urgency), Pace::GivenUp) => self.give_up_checks(urgency, turn),
+            Event::Pace(Subject::Checks(_), _) => {}
+            Event::Ended(Subject::Checks(urgency), ending) => self.checks_ended(urgency, ending, turn),
             Event::Drain => self.phase = Phase::Draining,
             Event::Stop => self.stop(turn),
         }
@@ -186,6 +200,7 @@ impl Scheduler {
             }
             outdated.iter().for_each(|name| self.consider(name, turn));
         }
+        self.start_checks(turn);
         self.start_chores(turn);
         self.finish_passes(turn);
     }

@@ -23,7 +23,8 @@ impl Scheduler {
     pub(super) fn consider(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
         self.queue_inspection(name, turn);
         let Some(certificate) = self.certificates.get_mut(name) else { return };
-        let Agenda { ready, reloads, wake } = certificate.agenda(turn.facts, self.is_daemon, turn.now);
+        let mode = (self.is_daemon, self.roster.config.preflight && self.checks.can_start());
+        let Agenda { ready, reloads, wake, check } = certificate.agenda(turn.facts, mode, turn.now);
         if let Some(earlier) = std::mem::replace(&mut certificate.wake, wake) {
             self.timers.remove(&(earlier, name.clone()));
         }
@@ -31,6 +32,7 @@ impl Scheduler {
         let is_reload_due = reloads.iter().any(|(_, wait)| wait.is_none()) && certificate.stuck.is_empty();
         ready.into_iter().for_each(|work| self.enqueue(name, work, turn));
         self.owe_reloads(name, reloads, turn);
+        self.queue_check(name, check);
         self.recount(name);
 
         let Some(certificate) = self.certificates.get(name) else { return };

@@ -10,6 +10,7 @@ use crate::config::{self, Certificate};
 use crate::host::sync::locked;
 use crate::issuer::{Issuer, Order};
 use crate::model::order::{Authorization, AuthorizationStatus, Fault, FaultKind, OrderStatus};
+use crate::model::preflight::{Refusal, Symptom};
 use crate::model::{Attempt, Issued, LimitKey, OrderRef, Revision, text};
 use crate::pki::Key;
 use crate::plan::budget;
@@ -292,6 +293,11 @@ impl<'a> Run<'a> {
             if !self.is_dry_run() {
                 self.cx.store.set_limit(key, |earlier| budget::with_failed_validation(earlier, now)).await?;
             }
+        }
+        let symptom = placed(&mut self.order)?.problem_type().as_deref().and_then(Symptom::of_problem);
+        if let (Some(symptom), Some(error), false) = (symptom, reasons.first().cloned(), self.is_dry_run()) {
+            let refusal = Refusal { at: self.cx.now(), revision: self.attempt.revision, symptom, error };
+            self.cx.store.validation_refused(&self.managed.name, &refusal).await?;
         }
         let stated =
             self.progress.refusal.as_ref().or(self.progress.seen.as_ref().and_then(|seen| seen.error.as_ref()));

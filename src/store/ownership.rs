@@ -54,6 +54,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         let durability = if placements.iter().any(Placement::is_outside) { Durability::Now } else { Durability::Soon };
         self.change(name, durability, |record| {
+            record.preflight.iter_mut().for_each(|preflight| preflight.has_validated |= attempt != 0);
             let published = &mut record.ledger.published;
             published.retain(|published| !placements.contains(&published.placement));
             published.extend(placements.iter().map(|it| Published { attempt, placement: it.clone(), trouble: None }));

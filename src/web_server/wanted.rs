@@ -73,7 +73,7 @@ impl Wanted {
         let leads_to_ours = |path: &PathBuf| {
             let next = |link: &PathBuf| Some(link.parent()?.canonicalize().ok()?.join(link.read_link().ok()?));
             let is_ours = |path: PathBuf| {
-                let folder = |path: &Path| Some(path.parent()?.parent()?.canonicalize().ok()?);
+                let folder = |path: &Path| path.parent()?.parent()?.canonicalize().ok();
                 let is_same = |ours: &PathBuf| {
                     let mut tails = ours.iter().rev().zip(path.iter().rev()).take(2);
                     *ours == path

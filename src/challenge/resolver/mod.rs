@@ -49,6 +49,8 @@ impl LookupError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caa {
     pub critical: bool,
+    /// Often set by mistake for `critical`, and taken for that by some CAs.
+    pub has_flag_one: bool,
     /// Such as `issue`, in lower case.
     pub tag: String,
     /// Foreign text.
@@ -97,6 +99,7 @@ impl Resolver {
         let caa = |record: Record| match record.data {
             RData::CAA(caa) => Some(Caa {
                 critical: caa.issuer_critical,
+                has_flag_one: caa.reserved_flags & 1 == 1,
                 tag: caa.tag.to_ascii_lowercase(),
                 value: String::from_utf8_lossy(&caa.value).into(),
             }),

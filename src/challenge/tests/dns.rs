@@ -101,7 +101,7 @@ async fn the_resolver_reads_each_kind_of_record() {
     assert_eq!(resolver.name_servers("example.test").await.unwrap()[0].addresses, [v4, v6]);
     assert_eq!(
         resolver.caa("example.test").await.unwrap(),
-        [Caa { critical: true, tag: "issue".into(), value: "ca.test".into() }]
+        [Caa { has_flag_one: false, critical: true, tag: "issue".into(), value: "ca.test".into() }]
     );
     assert_eq!(resolver.txt("big.example.test").await.unwrap().len(), 40, "too large for UDP");
     assert_eq!(resolver.zone("a.b.example.test").await.unwrap().as_deref(), Some("example.test"));

@@ -51,6 +51,11 @@ pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Str
     reload_with(Systemctl::new("systemctl", service.timeout), &*on_this_host(service).await, batch).await
 }
 
+/// It blocks.
+pub(crate) fn names_a_process(pid_file: &Path) -> bool {
+    matches!(pid_file::find(pid_file), Ok(Some(_)))
+}
+
 /// Whether it is down on purpose. False for a unit that has failed, which a restart of ours may have caused, for a
 /// command, and when it cannot be told.
 pub async fn is_stopped(service: &Service) -> bool {

@@ -27,12 +27,13 @@ pub struct AcmeOrder {
     session: Arc<Session>,
     order: instant_acme::Order,
     state: OrderState,
+    problem_type: Option<String>,
 }
 
 impl AcmeOrder {
     pub fn new(acme: Arc<Acme>, session: Arc<Session>, mut order: instant_acme::Order, seen: &Exchange) -> Self {
         let state = state_of(order.state(), seen);
-        Self { acme, session, order, state }
+        Self { acme, session, order, state, problem_type: None }
     }
 
     async fn checked<T>(&mut self, result: Result<T, Failure>) -> Result<T, Fault> {
@@ -97,11 +98,21 @@ impl Order for AcmeOrder {
         let thumbprint = self.session.account.key_thumbprint().to_owned();
         let mut authorizations = Vec::new();
         for index in 0..self.order.state().authorizations.len().min(AUTHORIZATION_LIMIT) {
-            let result =
-                observed!(nth(&mut self.order.authorizations(), index).await.map(|it| convert(&it, &thumbprint)));
-            authorizations.push(self.checked(result.and_then(|(authorization, _)| authorization)).await?);
+            let problem =
+                |state: &AuthorizationState| state.challenges.iter().find_map(|it| it.error.as_ref()?.r#type.clone());
+            let result = observed!(
+                nth(&mut self.order.authorizations(), index).await.map(|it| (convert(&it, &thumbprint), problem(&it)))
+            );
+            if let Ok(((_, Some(problem)), _)) = &result {
+                self.problem_type.get_or_insert(problem.clone());
+            }
+            authorizations.push(self.checked(result.and_then(|((authorization, _), _)| authorization)).await?);
         }
         Ok(authorizations)
+    }
+
+    fn problem_type(&self) -> Option<String> {
+        self.problem_type.clone()
     }
 
     async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault> {

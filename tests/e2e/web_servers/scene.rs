@@ -107,7 +107,7 @@ impl<'a> Scene<'a> {
                 .iter()
                 .zip(now)
                 .for_each(|(before, now)| assert!(before.is_none() || *before == now, "{before:?} is {now:?}"));
-            self.host.run(&["attach", "--dry-run"]).expect_success().stdout.lines().for_each(|line| panic!("{line}"));
+            assert_eq!(self.host.run(&["attach", "--dry-run"]).expect_success().stdout, "");
             self.host.run(&["detach", &certificate]).expect_success();
             stock.assert_tree(&tree);
             fs::remove_file(self.host.path(format!("conf.d/{certificate}.toml"))).unwrap();

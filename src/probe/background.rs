@@ -1,0 +1,115 @@
+//! The checks as the engine runs them: through its solvers, with each test answer in a certificate's ledger.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Exam, Level, Subject, Verdict, check_delivery, check_in_dns, check_reach, each, has_acme, issuers, txt};
+use crate::config::Certificate;
+use crate::model::preflight::Symptom;
+use crate::model::{CertificateName, Identifier, Placement};
+use crate::plan::preflight::{Depth, Observed, Weight};
+
+/// Enters a test answer before it is published, so that a crash leaves nothing unknown behind.
+#[async_trait]
+pub(crate) trait Ledger: Send + Sync {
+    async fn enter(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String>;
+    async fn withdraw(&self, owner: &CertificateName, placement: &Placement);
+}
+
+/// What the engine's exam has besides `doctor`'s.
+#[derive(Default)]
+pub(crate) struct Background {
+    pub depths: BTreeMap<CertificateName, Depth>,
+    /// By service, the pid file that it was last found running by.
+    pub pid_files: BTreeMap<String, PathBuf>,
+    /// `before` has stopped the web server for a renewal.
+    pub is_server_stopped: bool,
+}
+
+/// One result, with the name that it is about.
+#[derive(Clone)]
+pub(super) struct Noted {
+    pub name: Option<Identifier>,
+    pub verdict: Verdict,
+    pub symptom: Option<Symptom>,
+}
+
+pub(crate) async fn check(exam: &Exam, background: &Background) {
+    let depth = |certificate: &Certificate| background.depths.get(&certificate.name).copied();
+    let in_full: Vec<_> = exam.certificates.iter().filter(|it| depth(it) != Some(Depth::Baseline)).cloned().collect();
+    issuers::check_those_of(exam, &in_full).await;
+    let with_acme = exam.certificates.iter().filter(|certificate| has_acme(certificate));
+    let names: Vec<_> = with_acme.flat_map(|it| it.request.names.iter().map(move |name| (&**it, name))).collect();
+    // What `before` or `before_order` would change for the CA cannot be tested without them.
+    let is_testable = |certificate: &Certificate| {
+        let challenge = &certificate.challenge;
+        challenge.before.is_none() && challenge.before_order.is_empty() && !background.is_server_stopped
+    };
+    let testable: Vec<_> = names.iter().copied().filter(|(certificate, _)| is_testable(certificate)).collect();
+    let by_dns: Vec<_> = names.iter().copied().filter(|(it, _)| depth(it) != Some(Depth::Baseline)).collect();
+    let may_write = |certificate: &Certificate| {
+        depth(certificate) == Some(Depth::Full { writes_dns: true }) && certificate.challenge.before_order.is_empty()
+    };
+    each(&names, |(certificate, name)| check_in_dns(exam, certificate, name)).await;
+    tokio::join!(
+        check_reach(exam, &testable),
+        txt::check(exam, &by_dns, &may_write),
+        each(&in_full, |certificate| check_delivery(exam, certificate)),
+    );
+}
+
+/// What the exam has found about a certificate, by check.
+pub(crate) fn observed(exam: &Exam, certificate: &Certificate) -> BTreeMap<String, Observed> {
+    let mut noted = exam.noted(&Subject::of(certificate));
+    // With a fallback, an issuer's trouble fails no renewal. A CA that does not answer is not this host's to fix.
+    if let [issuer] = &certificate.issuers[..] {
+        noted.extend(
+            exam.noted(&Subject::Issuer(issuer.name.clone())).into_iter().filter(|it| it.verdict.check != "ca"),
+        );
+    }
+    noted.sort_by_key(|noted| std::cmp::Reverse(noted.verdict.level));
+    let mut observed = BTreeMap::new();
+    for Noted { name, verdict: Verdict { level, check, message, fix }, .. } in noted {
+        let key = |check: &str| name.as_ref().map_or(check.to_owned(), |name| format!("{check} {name}"));
+        let weight = match check {
+            // The inspection keeps `web-server` up to date.
+            "outside" | "verify" | "clock" | super::sites::CHECK => continue,
+            "resolve" | "http-01" | "tls-alpn-01" | "ipv6" => Weight::Relative,
+            _ => Weight::Certain,
+        };
+        let is_reach = matches!(check, "http-01" | "tls-alpn-01");
+        let result = match level {
+            Level::Unknown => Observed::Skipped,
+            Level::Error => Observed::Failed { message, fix: fix.unwrap_or_default(), weight },
+            Level::Warning if is_reach || check == "ipv6" => {
+                Observed::Failed { message, fix: fix.unwrap_or_default(), weight }
+            }
+            Level::Ok | Level::Warning => Observed::Passed(weight),
+        };
+        if is_reach && result == Observed::Passed(weight) {
+            observed.entry(key("ipv6")).or_insert(Observed::Passed(weight));
+        }
+        // The worst comes last.
+        observed.insert(key(check), result);
+    }
+    observed
+}
+
+/// Our own test's error, if it fails in this way. `is_blind` tells the checks that fail here in any case.
+pub(crate) fn failure_like(
+    exam: &Exam,
+    certificate: &Certificate,
+    symptom: Symptom,
+    is_blind: impl Fn(&str) -> bool,
+) -> Option<Verdict> {
+    let is_alike = |noted: &Noted| {
+        let key = noted.name.as_ref().map(|name| format!("{} {name}", noted.verdict.check));
+        noted.symptom == Some(symptom) && noted.verdict.level == Level::Error && !key.is_some_and(|key| is_blind(&key))
+    };
+    exam.noted(&Subject::of(certificate)).into_iter().find(is_alike).map(|noted| noted.verdict)
+}
+
+pub(crate) type SharedLedger = Arc<dyn Ledger>;
