@@ -167,7 +167,13 @@ impl Case<'_> {
         if !errors.is_empty() {
             return Verdict::because(State::Undelivered, errors.join("; "), None);
         }
-        if !self.is_worked_on() {
+        // After a lost store, nothing shows that the server's own certificate is still valid.
+        let is_unknown = |debt: &Debt| {
+            matches!(debt.consumer, Consumer::Service(_) | Consumer::Verify(_))
+                && record.counter > Revision::PLACEHOLDER.next()
+                && record.deliveries.get(&debt.consumer).is_none_or(|delivery| delivery.done.is_none())
+        };
+        if !self.is_worked_on() || self.owed.iter().any(is_unknown) {
             return Verdict::because(
                 State::Undelivered,
                 format!("{} is owed", first.consumer),

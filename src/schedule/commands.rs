@@ -59,6 +59,10 @@ impl Commands {
         self.refreshes.insert(id, inspections);
     }
 
+    pub(super) fn is_refresh(&self, id: CommandId) -> bool {
+        self.refreshes.contains_key(&id)
+    }
+
     pub(super) fn inspected(&mut self, id: CommandId) {
         match (self.taken.get_mut(&id).map(|command| &mut command.stage), self.refreshes.get_mut(&id)) {
             (Some(Stage::Inspecting { left, .. }), _) | (_, Some(left)) => *left = left.saturating_sub(1),

@@ -50,6 +50,7 @@ impl Scheduler {
     pub(super) fn queue_inspection(&mut self, name: &CertificateName, turn: &Turn<'_>) {
         let Some(certificate) = self.certificates.get_mut(name) else { return };
         let is_blocked = certificate.is_changing_files() || certificate.has_hung_files();
+        let is_commanded = certificate.changing > 0 && !certificate.has_hung_files();
         let inspection = &mut certificate.inspection;
         let is_retry_due = inspection.failure.as_ref().is_some_and(|failure| failure.2.end(turn.now).is_none());
         inspection.is_wanted |= is_retry_due && self.is_daemon && !inspection.is_running;
@@ -57,8 +58,12 @@ impl Scheduler {
             return;
         }
         if is_blocked {
-            // The record already says that work is under way, or why it is stuck.
-            inspection.next_for.drain(..).for_each(|id| self.commands.inspected(id));
+            // The record already says that work is under way, or why it is stuck. A command has not written that
+            // yet, so a reader waits for it.
+            let waits = |id: &CommandId| is_commanded && self.commands.is_refresh(*id);
+            let (waiting, answered) = inspection.next_for.iter().copied().partition::<Vec<_>, _>(waits);
+            inspection.next_for = waiting;
+            answered.into_iter().for_each(|id| self.commands.inspected(id));
         } else if local_issuers(&certificate.managed).any(|roots| self.chores.is_awaited(&roots)) {
             self.inspections.after_roots.insert(name.clone());
         } else {

@@ -69,7 +69,7 @@ impl Checks {
         assert_eq!(report, handle.report(), "`status` and the monitors disagree");
         report.certificates.iter().filter(|health| health.state == State::Ok).for_each(|it| self.assert_in_use(it));
         for health in report.certificates.iter().filter(|health| health.state.is_healthy()) {
-            self.assert_served(health.name.as_str(), "it is called healthy");
+            self.assert_served(health.name.as_str(), &format!("it is called healthy: {health:?}"));
         }
     }
 

@@ -69,6 +69,13 @@ impl Host {
             let end = world.now() + lifetime + lifetime / 4;
             while world.now() < end {
                 host.pass_time().await;
+                // Deadlines go by the monotonic clock, so no days are skipped while one of the others waits.
+                let limit = world.now() + HOUR / 4;
+                sleep(ROUND).await;
+                while !others().all(|name| host.checks.is(handle, name, State::Ok)) {
+                    assert!(world.now() < limit, "{what:?} of {victim} holds up another: {:#?}", handle.report());
+                    sleep(ROUND).await;
+                }
                 others().for_each(|name| host.checks.assert_served(name, &format!("{what:?} hangs for {victim}")));
             }
             assert!(!host.checks.is(handle, victim, State::Ok), "{victim} is ok, but {what:?} hangs for it");

@@ -126,10 +126,6 @@ impl World {
 
     /// Returns only when this is no longer what is stuck.
     pub async fn while_stuck(&self, what: Stuck, name: &str) {
-        if self.facts().stuck.is_some_and(|stuck| stuck == (what, name)) {
-            // A job's deadline goes by the monotonic clock, so no days are skipped until it has passed.
-            self.wait(Duration::from_secs(1800)).await;
-        }
         while self.facts().stuck.is_some_and(|stuck| stuck == (what, name)) {
             sleep(Duration::from_secs(10)).await;
         }
