@@ -104,3 +104,37 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: d }
             exp_annotations: { summary: certkeeper on d no longer gives metrics, command: systemctl status certkeeper }
+
+  - name: a certificate at risk has a rule of its own
+    interval: 5m
+    input_series:
+      - { series: 'certkeeper_certificate_severity{instance="a",certificate="web"}', values: 1x30 }
+      - { series: 'certkeeper_certificate_at_risk{instance="a",certificate="web"}', values: 1x30 }
+    alert_rule_test:
+      - { alertname: CertkeeperCertificateUnhealthy, eval_time: 2h, exp_alerts: [] }
+      - alertname: CertkeeperCertificateAtRisk
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, certificate: web }
+            exp_annotations: { summary: The next renewal of web on a will fail, command: certkeeper status web }
+
+  - name: a dead daemon turns critical before its certificate ends, and a retired certificate does not
+    interval: 5m
+    input_series:
+      - { series: 'certkeeper_healthy{instance="dead"}', values: 1x5 stale }
+      - { series: 'certkeeper_certificate_not_before_timestamp_seconds{instance="dead",certificate="web"}', values: 0x5 stale }
+      - { series: 'certkeeper_certificate_not_after_timestamp_seconds{instance="dead",certificate="web"}', values: 86400x5 stale }
+      - { series: 'certkeeper_certificate_in_use_until_timestamp_seconds{instance="dead",certificate="web"}', values: 86400x5 stale }
+      - { series: 'certkeeper_healthy{instance="b"}', values: 1x300 }
+      - { series: 'certkeeper_certificate_not_before_timestamp_seconds{instance="b",certificate="old"}', values: 0x5 stale }
+      - { series: 'certkeeper_certificate_not_after_timestamp_seconds{instance="b",certificate="old"}', values: 86400x5 stale }
+      - { series: 'certkeeper_certificate_in_use_until_timestamp_seconds{instance="b",certificate="old"}', values: 86400x5 stale }
+    alert_rule_test:
+      - { alertname: CertkeeperCertificateAbandoned, eval_time: 12h, exp_alerts: [] }
+      - alertname: CertkeeperCertificateAbandoned
+        eval_time: 19h
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: dead, certificate: web }
+            exp_annotations:
+              summary: "Nothing renews web on dead: certkeeper gives no metrics"
+              command: systemctl status certkeeper

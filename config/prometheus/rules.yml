@@ -4,7 +4,7 @@ groups:
   - name: certkeeper
     rules:
       - alert: CertkeeperCertificateUnhealthy
-        expr: certkeeper_certificate_severity == 1
+        expr: certkeeper_certificate_severity == 1 unless certkeeper_certificate_at_risk == 1
         # Outlasts a short outage of the CA.
         for: 1h
         labels:
@@ -21,6 +21,39 @@ groups:
         annotations:
           summary: "{{ $labels.certificate }} on {{ $labels.instance }} is missing, revoked or near its end"
           command: "certkeeper doctor {{ $labels.certificate }}"
+
+      - alert: CertkeeperCertificateAtRisk
+        expr: certkeeper_certificate_at_risk == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The next renewal of {{ $labels.certificate }} on {{ $labels.instance }} will fail"
+          command: "certkeeper status {{ $labels.certificate }}"
+
+      # The series of a dead daemon go stale, so no other critical rule sees its certificates.
+      # It fires in the last quarter of the life, or after two days of silence, which a short retention still covers.
+      - alert: CertkeeperCertificateAbandoned
+        expr: >
+          (
+            0 < last_over_time(certkeeper_certificate_in_use_until_timestamp_seconds[100d]) - time()
+            < (
+              last_over_time(certkeeper_certificate_not_after_timestamp_seconds[100d])
+              - last_over_time(certkeeper_certificate_not_before_timestamp_seconds[100d])
+            ) / 4
+          )
+          unless ignoring (certificate) certkeeper_healthy
+          or
+          (
+            last_over_time(certkeeper_certificate_in_use_until_timestamp_seconds[7d]) > time()
+            unless ignoring (certificate) last_over_time(certkeeper_healthy[2d])
+          )
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Nothing renews {{ $labels.certificate }} on {{ $labels.instance }}: certkeeper gives no metrics"
+          command: systemctl status certkeeper
 
       # By Prometheus's own clock, so it also fires when the metrics have stopped changing.
       # A twelfth lies past every renewal that certkeeper plans, even that of a rollback.

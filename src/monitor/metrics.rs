@@ -27,7 +27,10 @@ const STATES: [State; 9] = [
 /// A name, its help, and its value. A certificate that has no value has no sample.
 type PerCertificate = (&'static str, &'static str, fn(&Health) -> Option<u64>);
 
-const PER_CERTIFICATE: [PerCertificate; 8] = [
+const PER_CERTIFICATE: [PerCertificate; 9] = [
+    ("certificate_at_risk", "Whether its next renewal is known to fail.", |it| {
+        Some((it.state == State::AtRisk).into())
+    }),
     ("certificate_healthy", "Whether the certificate is ok or renewing.", |it| Some(it.state.is_healthy().into())),
     ("certificate_severity", "0 for ok, 1 for warning, 2 for critical.", |it| Some(level(it.severity))),
     ("certificate_revision", "The current revision; 0 before the first issuance.", |it| Some(it.revision.0)),

@@ -23,7 +23,12 @@ const FILE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs for the daemon's life. Each part follows the config by itself, so none can hold up another.
 pub async fn attend(handle: Handle) {
-    tokio::join!(server::serve(handle.clone()), textfile::keep_fresh(handle.clone()), alert::keep_watch(handle));
+    tokio::join!(
+        server::serve(handle.clone()),
+        textfile::keep_fresh(handle.clone()),
+        alert::heartbeat::keep_beating(handle.clone()),
+        alert::keep_watch(handle)
+    );
 }
 
 /// Runs when a one-shot's engine has ended, while the store is still open.
@@ -32,7 +37,9 @@ pub async fn conclude(handle: &Handle) {
     // First, because an alert can be slow; and again, to show that it failed.
     textfile.refresh(handle).await;
     let is_written = textfile.is_up_to_date();
-    if !alert::send_due(handle).await && is_written {
+    let mut heartbeat_failure = None;
+    let (is_sent, _) = tokio::join!(alert::send_due(handle), alert::heartbeat::beat(handle, &mut heartbeat_failure));
+    if (!is_sent || heartbeat_failure.is_some()) && is_written {
         textfile.refresh(handle).await;
     }
 }

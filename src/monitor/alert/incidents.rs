@@ -1,7 +1,7 @@
 //! `alerts.json`: what is wrong, since when, and what each channel has been told of it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ pub struct Incidents {
     /// What the file holds. `None` until it has been read.
     saved: Option<Open>,
     warning: Option<String>,
+    /// Whether the webhook's receiver would keep the incident of a retired certificate open.
+    pub resolves_retired: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -93,7 +95,7 @@ impl Incidents {
         self.open.host.is_some()
     }
 
-    /// Opens and ends incidents. That of a retired certificate is dropped without a word.
+    /// Opens and ends incidents. That of a retired certificate is dropped without a word, unless it needs resolving.
     pub fn observe(&mut self, report: &Report, now: Timestamp) {
         let Open { host, certificates } = &mut self.open;
         *host = Incident::after(host.take(), Condition::of_host(report), now);
@@ -101,6 +103,10 @@ impl Incidents {
         for health in declared(report) {
             let incident = Incident::after(earlier.remove(&health.name), Condition::of(health, now), now);
             certificates.extend(incident.map(|incident| (health.name.clone(), incident)));
+        }
+        for (name, mut incident) in earlier.into_iter().filter(|_| self.resolves_retired) {
+            incident.told.retain(|channel, _| *channel == Channel::Webhook);
+            certificates.extend(Incident::after(Some(incident), Condition::Good, now).map(|incident| (name, incident)));
         }
     }
 
@@ -127,8 +133,23 @@ impl Incidents {
         for (notice, at) in host.into_iter().chain(certificates) {
             if at <= now { notices.push(notice) } else { later.push(at) }
         }
+        if self.resolves_retired && !self.open.certificates.is_empty() {
+            let names: HashSet<_> = declared(report).map(|health| &health.name).collect();
+            let is_retired = |notice: &Notice| notice.certificate.as_ref().is_some_and(|name| !names.contains(name));
+            notices.extend(self.standing(channel).filter(is_retired).map(|it| Notice { severity: Severity::Ok, ..it }));
+        }
         notices.sort_by_key(|notice| Reverse(notice.severity));
         (notices, later.into_iter().min())
+    }
+
+    /// What `channel` has been told, and not yet heard the end of.
+    pub fn standing(&self, channel: Channel) -> impl Iterator<Item = Notice> {
+        let certificates = self.open.certificates.iter().map(|(name, incident)| (Some(name), incident));
+        self.open.host.iter().map(|incident| (None, incident)).chain(certificates).filter_map(
+            move |(name, incident)| {
+                Some(Notice { severity: *incident.told.get(&channel)?, certificate: name.cloned() })
+            },
+        )
     }
 
     pub fn told(&mut self, channel: Channel, notices: &[Notice]) {

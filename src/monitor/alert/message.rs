@@ -1,6 +1,6 @@
 //! An alert as its receiver gets it. Scripts read this JSON, so fields are only ever added.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -43,6 +43,9 @@ pub struct Message {
     /// For the log, which has the details already.
     #[serde(skip)]
     pub headline: String,
+    /// One message for each notice, for a receiver that keeps incidents.
+    #[serde(skip)]
+    pub parts: Vec<Self>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -61,19 +64,38 @@ impl Message {
 
     /// One notice, or several of the same severity about certificates.
     pub fn about(notices: &[Notice], report: &Report, now: Timestamp) -> Self {
-        let severity = notices.first().map_or(Severity::Ok, |notice| notice.severity);
+        let names: HashSet<_> = notices.iter().filter_map(|notice| notice.certificate.as_ref()).collect();
+        let all = report.certificates.iter().filter(|it| names.contains(&it.name)).collect();
+        Self::about_those(notices.first(), all, report, now)
+    }
+
+    pub fn with_parts(self, notices: &[Notice], report: &Report, now: Timestamp) -> Self {
+        let by_name: HashMap<_, _> = report.certificates.iter().map(|health| (&health.name, health)).collect();
+        let part = |notice: &Notice| {
+            let health = notice.certificate.as_ref().and_then(|name| by_name.get(name).copied());
+            Self::about_those(Some(notice), health.into_iter().collect(), report, now)
+        };
+        Self { parts: notices.iter().map(part).collect(), ..self }
+    }
+
+    pub fn parts(&self) -> &[Self] {
+        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
+    }
+
+    fn about_those(first: Option<&Notice>, mut all: Vec<&Health>, report: &Report, now: Timestamp) -> Self {
+        let severity = first.map_or(Severity::Ok, |notice| notice.severity);
         let event = match severity {
             Severity::Ok => Event::Recovered,
             Severity::Warning => Event::Problem,
             Severity::Critical => Event::Critical,
         };
-        let names: HashSet<_> = notices.iter().filter_map(|notice| notice.certificate.as_ref()).collect();
-        let mut all: Vec<&Health> = report.certificates.iter().filter(|it| names.contains(&it.name)).collect();
         all.sort_by_key(|health| end(health));
         let message = Self::new(event, severity, now);
-        match all.first() {
-            Some(worst) => message.about_certificates(worst, &all, now),
-            None => message.about_host(report, now),
+        match (all.first(), first.and_then(|notice| notice.certificate.as_ref())) {
+            (Some(worst), _) => message.about_certificates(worst, &all, now),
+            (None, Some(name)) => Self { certificate: Some(name.clone()), ..message }
+                .worded(format!("{name} is no longer declared"), None),
+            (None, None) => message.about_host(report, now),
         }
     }
 
@@ -104,6 +126,7 @@ impl Message {
             count: 0,
             certificates: Vec::new(),
             headline: String::new(),
+            parts: Vec::new(),
         }
     }
 

@@ -3,11 +3,14 @@
 
 mod allowance;
 mod channel;
+mod format;
+pub(super) mod heartbeat;
 mod incidents;
 mod message;
 mod patience;
 #[cfg(test)]
 mod tests;
+mod webhook;
 
 use std::time::Duration;
 
@@ -21,7 +24,7 @@ use self::incidents::Incidents;
 use self::message::{Message, Notice};
 use self::patience::Watcher;
 use super::{look_interval, share_of_life, warn};
-use crate::config::{Alert, Config};
+use crate::config::{Alert, AlertFormat, Config};
 use crate::engine::{Handle, Outcome};
 use crate::health::Report;
 use crate::host::sync::blocking;
@@ -30,6 +33,8 @@ use crate::model::text;
 const SECOND: Duration = Duration::from_secs(1);
 /// A one-shot tries this often; what is left is sent by the next run.
 const ONE_SHOT_TRIES: u32 = 3;
+/// PagerDuty takes one event in a request, and 120 in a minute.
+const PAGERDUTY_EVENTS: usize = 20;
 
 /// Sends a test alert through each channel, once.
 pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
@@ -63,6 +68,12 @@ pub(crate) async fn test(config: &Config, sender: &str) -> Outcome {
             Err(error) => outcome.problems.push(error),
         }
     }
+    if let Some(url) = &alert.heartbeat {
+        match webhook::beat(alert, url).await {
+            Ok(()) => outcome.lines.push(format!("sent a test heartbeat, from {sender}")),
+            Err(error) => outcome.problems.push(error),
+        }
+    }
     outcome
 }
 
@@ -93,6 +104,8 @@ struct Sender<'a> {
     /// Failures in a row.
     failures: u32,
     allowance: Allowance,
+    /// Alertmanager forgets its alerts when it restarts, so they are repeated.
+    reminded: Option<Instant>,
     warning: Option<String>,
 }
 
@@ -113,6 +126,7 @@ impl<'a> Sender<'a> {
             watcher,
             failures: 0,
             allowance: Allowance::full(Instant::now()),
+            reminded: None,
             warning: None,
         }
     }
@@ -157,8 +171,14 @@ impl<'a> Sender<'a> {
         let (report, now) = (self.handle.report(), crate::host::now());
         self.watcher.follow_clock(now);
         incidents.keep_only(|channel| channel.is_in(alert));
+        incidents.resolves_retired = format::keeps_incidents(alert.format);
         incidents.observe(&report, now);
-        let (notices, next_due) = incidents.owed(self.channel, &report, self.watcher, now);
+        let (mut notices, next_due) = incidents.owed(self.channel, &report, self.watcher, now);
+        let format = if self.channel == Channel::Webhook { alert.format } else { AlertFormat::Json };
+        let is_reminder = notices.is_empty() && format == AlertFormat::Alertmanager && self.is_reminder_due(&report);
+        if is_reminder {
+            notices.extend(incidents.standing(self.channel));
+        }
         incidents.save(&self.handle).await;
         drop(incidents);
 
@@ -169,14 +189,29 @@ impl<'a> Sender<'a> {
             return Next::Idle(next_due.map_or(Duration::MAX, |at| at.since(now)).min(look_interval(&report)));
         }
         let room = match self.allowance.room(spacing, Instant::now()) {
+            _ if is_reminder => 0,
             Ok(room) => room,
             // It has at most one message of each kind left to send, and no time to wait.
             Err(_) if self.watcher == Watcher::OneShot => 0,
             Err(pause) => return Next::Pause(pause),
         };
-        let (notices, message) = first_message(notices, room, report);
+        if !is_reminder {
+            keep_most_urgent(&mut notices, room);
+        }
+        if format == AlertFormat::PagerDuty {
+            notices.truncate(PAGERDUTY_EVENTS);
+        }
+        let mut message = Message::about(&notices, &report, now);
+        if format::keeps_incidents(format) {
+            message = message.with_parts(&notices, &report, now);
+        }
+        drop(report);
 
         match self.channel.send(alert, &message, timeout).await {
+            Ok(()) if is_reminder => {
+                self.reminded = Some(Instant::now());
+                Next::Pause(Duration::ZERO)
+            }
             Ok(()) => {
                 self.allowance.spend(notices.len());
                 let mut incidents = self.incidents.lock().await;
@@ -201,6 +236,11 @@ impl<'a> Sender<'a> {
         }
     }
 
+    fn is_reminder_due(&self, report: &Report) -> bool {
+        let interval = share_of_life(report, 10, 2 * SECOND, 120 * SECOND);
+        self.reminded.is_none_or(|at| self.watcher != Watcher::OneShot && at.elapsed() >= interval)
+    }
+
     fn clear_failure(&mut self) {
         self.failures = 0;
         warn(&self.handle, &self.subject(), &mut self.warning, None);
@@ -212,7 +252,7 @@ impl<'a> Sender<'a> {
 }
 
 /// The most urgent notice. If there is no room for a message each, all that are like it come along.
-fn first_message(mut notices: Vec<Notice>, room: usize, report: Report) -> (Vec<Notice>, Message) {
+fn keep_most_urgent(notices: &mut Vec<Notice>, room: usize) {
     let kind = |notice: &Notice| (notice.certificate.is_some(), notice.severity);
     let first = notices.first().map(kind);
     if notices.len() > room {
@@ -220,6 +260,4 @@ fn first_message(mut notices: Vec<Notice>, room: usize, report: Report) -> (Vec<
     } else {
         notices.truncate(1);
     }
-    let message = Message::about(&notices, &report, crate::host::now());
-    (notices, message)
 }

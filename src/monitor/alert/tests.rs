@@ -108,7 +108,9 @@ fn ten_thousand_failures_are_one_small_message() {
     let mut incidents = Incidents::default();
     incidents.observe(&report, at(DAY));
     let (notices, _) = incidents.owed(Channel::Webhook, &report, daemon(), at(DAY));
-    let (notices, message) = first_message(notices, allowance::BURST as usize, report);
+    let mut notices = notices;
+    keep_most_urgent(&mut notices, allowance::BURST as usize);
+    let message = Message::about(&notices, &report, crate::host::now());
     assert_eq!((notices.len(), message.count), (10_000, 10_000));
     assert!(serde_json::to_string(&message).unwrap().len() < 4000);
 }

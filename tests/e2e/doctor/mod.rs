@@ -4,4 +4,4 @@ mod dns;
 mod host;
 mod http;
 mod issuers;
-mod scene;
+pub mod scene;

@@ -17,7 +17,11 @@ pub struct MockDns {
 
 impl MockDns {
     pub fn start() -> Self {
-        let (address, management) = (loopback(free_port()), loopback(free_port()));
+        Self::on_port(free_port())
+    }
+
+    pub fn on_port(port: u16) -> Self {
+        let (address, management) = (loopback(port), loopback(free_port()));
         let mut server = command("pebble-challtestsrv");
         server.args(["-dnsserver", &address.to_string(), "-management", &management.to_string()]);
         // Left at their defaults, these would listen on every interface.

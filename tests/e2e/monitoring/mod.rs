@@ -1,9 +1,11 @@
 //! Knowing what is wrong: status, history, metrics, alerts and logs.
 
 mod alerts;
+mod dashboard;
 mod logs;
 mod metrics;
-mod scene;
+mod receivers;
+pub mod scene;
 mod status;
 mod story;
 mod textfile;

@@ -1,7 +1,7 @@
 //! All of ACME: every challenge, and all that can be asked of a CA.
 
 mod accounts;
-mod bind;
+pub mod bind;
 mod caddy;
 mod dns01;
 mod dns_cleanup;

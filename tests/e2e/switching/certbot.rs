@@ -59,7 +59,7 @@ fn a_grown_tree_is_adopted_without_an_order_and_then_renews() {
     let config = snapshot(&host.path("conf.d"));
     host.run(&IMPORT).expect_code(1).expect_text("already");
     assert_eq!(host.lines("hooks.log"), [""; 0]);
-    host.renew();
+    host.run(&["renew"]).expect_code(1).expect_text("a.test is at-risk").expect_text("in use by nginx");
     assert_eq!(snapshot(&host.path("conf.d")), config);
     assert_eq!(snapshot(&host.path(OLD)), tree);
     assert_eq!((ca.orders(), host.lines("hooks.log").len()), (4, 0));

@@ -43,7 +43,7 @@ fn certificates_and_the_account_are_adopted() {
     assert!(!output.text().contains("accounturi"));
     output.expect_text("its wildcard cannot be renewed").expect_text("c.test.pem");
     host.assert_state("a.test", "ok");
-    host.renew();
+    host.run(&["renew"]).expect_code(1).expect_text("_.w.test is at-risk");
     assert_eq!((snapshot(&host.path(OLD)), ca.orders()), (tree, 3));
     assert_current(&host, "a.test", CERT, KEY);
     assert_eq!(host.assert_issued_by("a.test", &ca).names, ["a.test", "b.test"]);
