@@ -23,7 +23,29 @@ with_both!(
     an_ambiguous_or_unknown_name_changes_nothing,
     a_stopped_server_can_start_before_the_first_issuance,
     an_odd_state_directory_works,
+    the_shipped_snippet_wins_over_a_redirect,
 );
+
+fn the_shipped_snippet_wins_over_a_redirect(Scene { stock, host, ca }: &Scene<'_>) {
+    let site = match stock.server {
+        Server::Nginx => format!(
+            "server {{ listen 80; server_name {NAME};\n{}\nif ($host = {NAME}) {{ return 301 https://$host; }} return 404; }}",
+            include_str!("../../../config/snippets/nginx.conf")
+        ),
+        Server::Apache => {
+            stock.enable_modules(&["proxy", "proxy_http", "rewrite"]);
+            format!(
+                "<VirtualHost *:80>\nServerName {NAME}\n{}\nRewriteEngine on\nRewriteRule ^ https://{NAME} [END,R=301]\n</VirtualHost>\n",
+                include_str!("../../../config/snippets/apache.conf")
+            )
+        }
+    };
+    stock.add_site("site", site);
+    stock.start();
+    host.configure(ca, &(crate::harness::certificate("web", &[NAME]) + "[http01]\nlisten = '127.0.0.1:8402'\n"));
+    host.renew();
+    assert_eq!(stock.get(NAME, "/").status, 301);
+}
 
 fn the_stock_site_gets_https_and_a_redirect(scene @ Scene { stock, host, .. }: &Scene<'_>) {
     let tree = stock.tree();
