@@ -17,6 +17,7 @@ mod suggest;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod to_do;
 mod tree;
 mod types;
 pub mod well_known;
@@ -25,4 +26,5 @@ pub(crate) use load::is_same as is_same_file;
 pub use load::{load, load_candidate, load_with, parse};
 pub use paths::{conf_d, default_state_dir, is_config_file, own_webroot};
 pub use problem::{Rejected, looks_secret};
+pub(crate) use to_do::ToDo;
 pub use types::*;

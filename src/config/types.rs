@@ -234,6 +234,8 @@ pub struct Certificate {
     pub web_server: Option<WebServer>,
     /// `web_server` only answers its challenges, and its sites' TLS lines are not ours.
     pub challenge_only: bool,
+    /// What its import left for the operator to do before it can renew.
+    pub to_do: super::ToDo,
 }
 
 /// A server whose config `attach` can edit.

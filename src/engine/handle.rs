@@ -20,7 +20,7 @@ const SNAPSHOT_PAUSE: Duration = Duration::from_millis(100);
 /// How long a command's answer waits for the snapshot.
 const SNAPSHOT_LIMIT: Duration = Duration::from_secs(5);
 /// After this long, a reader is answered from what the last inspection found.
-const REFRESH_LIMIT: Duration = Duration::from_millis(2600);
+pub(crate) const REFRESH_LIMIT: Duration = Duration::from_millis(2600);
 /// However often the health endpoints are asked, they cause at most one inspection in this time.
 const PROBE_AGE: Duration = Duration::from_secs(1);
 

@@ -17,6 +17,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
 pub use self::handle::Handle;
+#[cfg(test)]
+pub(crate) use self::handle::REFRESH_LIMIT;
 use self::handle::{Caller, Message};
 use self::jobs::Runner;
 pub use self::shared::Shared;

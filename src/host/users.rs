@@ -12,6 +12,15 @@ pub fn group_id(group: &str) -> Result<u32, String> {
     resolve("group", group, |name| Ok(Group::from_name(name)?.map(|group| group.gid.as_raw())))
 }
 
+/// Its number, if it has no name here.
+pub(crate) fn user_name(id: u32) -> String {
+    User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name)
+}
+
+pub(crate) fn group_name(id: u32) -> String {
+    Group::from_gid(id.into()).ok().flatten().map_or(id.to_string(), |group| group.name)
+}
+
 /// A number needs no entry in the user database: a container's users have none on the host.
 fn resolve(kind: &str, name: &str, look_up: impl Fn(&str) -> nix::Result<Option<u32>>) -> Result<u32, String> {
     // To chown(2), the highest number means "leave it as it is".

@@ -1,18 +1,20 @@
-//! Points an old client's paths at our files, and hands them back. Both can be repeated after a crash.
+//! Takes over an old client's paths, and hands them back. Both can be repeated after a crash.
+//!
+//! A linked path holds a real file, which an output of `[link.NAME]` keeps up to date, and its original lies beside it.
+//! Earlier releases put a symlink into the state directory there; those are understood too.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
+use super::copy::{self, LIMIT};
 use super::tree::{Entry, Layout, Part};
-use crate::host::file::{self, Access, At, FileError};
-use crate::pki::{self, Chain, Key};
+use crate::config::{Format, Output};
+use crate::delivery::output::{self, Material};
+use crate::host::file::{self, At};
+use crate::pki::{Chain, Key};
 
 /// Added to the name of an original while its path is ours.
 pub const KEPT: &str = "before-certkeeper";
-
-/// As large as a chain may be.
-const LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Undone {
@@ -24,27 +26,37 @@ pub enum Undone {
 
 /// Where the old client's own content for `path` is.
 pub fn original(path: &Path) -> PathBuf {
-    if is_linked(path) { kept(path) } else { path.to_owned() }
+    Some(kept(path)).filter(|kept| exists(kept)).unwrap_or_else(|| path.into())
 }
 
 pub fn kept(path: &Path) -> PathBuf {
     path.with_added_extension(KEPT)
 }
 
-/// The folder of ours that the entry's paths lead to, if any does.
+/// The folder of ours that the entry's paths are symlinks into, if any is.
 pub fn linked_to(entry: &Entry) -> Option<PathBuf> {
-    let (path, _) = entry.files.iter().find(|(path, _)| is_linked(path))?;
-    Some(fs::read_link(path).ok()?.parent()?.to_owned())
+    let is_ours = |to: &PathBuf| to.is_absolute() && to.ancestors().nth(2).is_some_and(|up| up.ends_with("certs"));
+    let targets = entry.files.iter().filter(|(path, _)| exists(&kept(path))).filter_map(|(it, _)| it.read_link().ok());
+    Some(targets.into_iter().find(is_ours)?.parent()?.to_owned())
 }
 
-/// The links and kept originals that [`link`] makes.
+pub(crate) fn is_linked(entry: &Entry) -> bool {
+    paths(entry).map(|(path, _)| path).chain(settings(entry)).any(|path| exists(&kept(path)))
+}
+
+/// The files and kept originals that [`link`] makes.
 pub fn created_paths(entry: &Entry) -> Vec<PathBuf> {
-    let links = present(entry).flat_map(|(path, _)| [path.clone(), kept(path)]);
-    links.chain(settings(entry).map(|path| kept(path))).collect()
+    let files = paths(entry).flat_map(|(path, _)| [path.to_owned(), kept(path)]);
+    files.chain(settings(entry).map(kept)).collect()
 }
 
-/// `ours` is the certificate's folder under `certs/`.
-pub fn link(entry: &Entry, ours: &Path) -> Result<(), String> {
+/// The outputs that keep the entry's paths up to date.
+pub(super) fn outputs(entry: &Entry) -> impl Iterator<Item = Output> {
+    paths(entry).map(|(path, format)| copy::like(path, &original(path), format))
+}
+
+/// Why the entry cannot be linked to `ours`, the certificate's folder under `certs/`.
+pub(crate) fn check(entry: &Entry, ours: &Path) -> Result<(), String> {
     let (_, chain) = current_pair(ours)?;
     let now = crate::host::now();
     if chain.leaf().not_after < now && entry.found.as_ref().is_ok_and(|old| old.chain.leaf().not_after > now) {
@@ -53,79 +65,104 @@ pub fn link(entry: &Entry, ours: &Path) -> Result<(), String> {
     if let Some(other) = linked_to(entry).filter(|other| other != ours) {
         return Err(format!("its paths already lead to {}; run the import with --undo first", other.display()));
     }
-    let files: Vec<_> = present(entry).filter(|(path, _)| !is_linked(path)).collect();
-    let originals = files.iter().map(|(path, _)| path).chain(settings(entry).filter(|path| exists(path)));
-    if let Some(path) = originals.into_iter().find(|path| exists(&kept(path)) && !is_same_file(path, &kept(path))) {
-        return Err(format!("{} is in the way, and may hold a key; move it elsewhere", kept(path).display()));
+    match settings(entry).filter(|path| exists(path) && exists(&kept(path))) {
+        Some(path) => Err(format!("{} is in the way; move it elsewhere", kept(path).display())),
+        None => Ok(()),
     }
-    replace_paths(entry, &files, ours).map_err(|error| error.to_string())
+}
+
+/// Keeps the originals, makes each path a real file, and has the old client skip the certificate.
+pub fn link(entry: &Entry, ours: &Path) -> Result<(), String> {
+    check(entry, ours)?;
+    keep_originals(entry)?;
+    for (path, format) in paths(entry).filter(|(path, _)| path.is_symlink()) {
+        // A link that leads nowhere is left to the output.
+        if let Ok(bytes) = file::read(path, LIMIT) {
+            write(&Output { in_place: false, ..copy::like(path, &kept(path), format) }, &bytes)?;
+        }
+    }
+    paths(entry).try_for_each(|(path, _)| copy::share_acl(&kept(path), path))?;
+    if let Some(path) = settings(entry).filter(|path| exists(path)) {
+        file::rename(path, &kept(path)).and_then(|()| file::sync_parent(path))?;
+    }
+    Ok(())
+}
+
+/// The paths themselves stay, so that none is ever missing for a server that starts.
+pub(crate) fn keep_originals(entry: &Entry) -> Result<(), String> {
+    for (path, format) in paths(entry).filter(|(path, _)| !exists(&kept(path))) {
+        match path.read_link() {
+            Ok(target) => file::link(&target, &kept(path)).and_then(|_| file::sync_parent(path))?,
+            Err(_) => {
+                write(&Output { in_place: false, ..copy::like(&kept(path), path, format) }, &output::read(path)?)?
+            }
+        }
+    }
+    Ok(())
 }
 
 /// `None` if nothing was linked.
 pub fn undo(entry: &Entry) -> Result<Option<Undone>, String> {
-    let linked: Vec<_> = entry.files.iter().filter(|(path, _)| is_linked(path)).collect();
-    let mut undone = settings(entry).filter(|path| !exists(path) && exists(&kept(path))).map(|_| Undone::Restored);
-    if let Some(ours) = linked_to(entry) {
-        undone = Some(Undone::Restored);
-        // Once ours is removed, the originals are all that there is.
-        if file::if_present(fs::metadata(ours.join("current")).at("read", &ours)).map_err(|e| e.to_string())?.is_some()
-        {
-            let (key, chain) = current_pair(&ours)?;
-            let is_newer = entry.found.as_ref().is_ok_and(|old| old.chain.leaf().not_before > chain.leaf().not_before);
-            if !is_newer && !linked.iter().all(|(path, part)| holds(&kept(path), *part, &key, &chain)) {
-                update_originals(entry, &linked, &key, &chain).map_err(|error| error.to_string())?;
-                undone = Some(Undone::HandedBack);
-            }
-        }
+    undo_from(entry, linked_to(entry).as_deref())
+}
+
+/// Without `ours`, or once that is removed, the pair at the paths is the one to hand back.
+pub(crate) fn undo_from(entry: &Entry, ours: Option<&Path>) -> Result<Option<Undone>, String> {
+    if !is_linked(entry) {
+        return Ok(None);
     }
-    restore_paths(entry).map(|()| undone).map_err(|error| error.to_string())
+    let linked: Vec<_> = paths(entry).filter(|(path, _)| exists(&kept(path))).collect();
+    let is_news = |(_, chain): &(Key, Chain)| {
+        let is_older = entry.found.as_ref().is_ok_and(|old| old.chain.leaf().not_before > chain.leaf().not_before);
+        let mut pem = linked.iter().filter(|(_, format)| format.is_half());
+        !is_older && pem.any(|(path, format)| !copy::holds(&kept(path), *format, chain))
+    };
+    let pair = ours.and_then(|ours| current_pair(ours).ok()).or_else(|| pair_in_place(entry)).filter(is_news);
+    let material = pair.map(|(key, chain)| Material::of(key, chain));
+    if let (Some(material), Layout::Archive(archive)) = (&material, &entry.layout) {
+        add_to_archive(entry, archive, material)?;
+    }
+    for (path, format) in linked.into_iter().rev() {
+        let (kept, like) = (kept(path), copy::like(path, &kept(path), format));
+        let like = Output { in_place: like.in_place && !path.is_symlink(), ..like };
+        match &material {
+            _ if kept.is_symlink() && (material.is_none() || matches!(entry.layout, Layout::Archive(_))) => {
+                file::rename(&kept, path)?
+            }
+            None => write(&like, &output::read(&kept)?)?,
+            Some(_) if !format.is_half() => {}
+            Some(material) => write(&like, &output::render(&like, material)?)?,
+        }
+        file::remove(&kept).and_then(|_| file::sync_parent(path))?;
+    }
+    if let Some(path) = settings(entry).filter(|path| !exists(path) && exists(&kept(path))) {
+        file::rename(&kept(path), path).and_then(|()| file::sync_parent(path))?;
+    }
+    Ok(Some(if material.is_some() { Undone::HandedBack } else { Undone::Restored }))
 }
 
 /// The key and chain in a folder under `certs/`, both of one revision.
 pub fn current_pair(ours: &Path) -> Result<(Key, Chain), String> {
     let current = ours.join("current");
-    let revision = current.canonicalize().at("read", &current).map_err(|error| error.to_string())?;
-    let read = |part: Part| file::read(&revision.join(part.file_name()), LIMIT).map_err(|error| error.to_string());
-    let (key, chain) = (Key::from_pem(&read(Part::Key)?), Chain::from_pem(&read(Part::Fullchain)?));
-    key.ok().zip(chain.ok()).filter(|(key, chain)| chain.leaf().matches(key)).ok_or_else(|| {
+    let revision = current.canonicalize().at("read", &current)?;
+    let read = |part: Part| file::read(&revision.join(part.file_name()), LIMIT);
+    matching(&read(Part::Key)?, &read(Part::Fullchain)?).ok_or_else(|| {
         format!("{} holds no matching key and certificate; run `certkeeper renew` first", revision.display())
     })
 }
 
-fn replace_paths(entry: &Entry, files: &[&(PathBuf, Part)], ours: &Path) -> Result<(), FileError> {
-    // First, or the old client could renew through the links, into our folder.
-    if let Some(path) = settings(entry).filter(|path| exists(path)) {
-        file::rename(path, &kept(path))?;
-    }
-    for (path, part) in files {
-        // A second name for the original, so that the path is never missing for a server that starts.
-        if !exists(&kept(path)) {
-            fs::hard_link(path, kept(path)).at("keep the original of", path)?;
-            file::sync_parent(path)?;
-        }
-        file::link(&ours.join(part.file_name()), path)?;
-        file::sync_parent(path)?;
-    }
-    Ok(())
+fn pair_in_place(entry: &Entry) -> Option<(Key, Chain)> {
+    let read = |part| file::read(entry.path_of(part)?, LIMIT).ok();
+    let chain = read(Part::Fullchain).or_else(|| Some([read(Part::Cert)?, read(Part::Chain)?].join(&b'\n')))?;
+    matching(&read(Part::Key)?, &chain)
 }
 
-fn restore_paths(entry: &Entry) -> Result<(), FileError> {
-    for path in entry.files.iter().map(|(path, _)| path).chain(settings(entry)).filter(|path| exists(&kept(path))) {
-        if is_same_file(path, &kept(path)) {
-            file::remove(&kept(path))?;
-        } else if is_linked(path) || !exists(path) {
-            file::rename(&kept(path), path)?;
-        }
-        file::sync_parent(path)?;
-    }
-    Ok(())
+fn matching(key: &[u8], chain: &[u8]) -> Option<(Key, Chain)> {
+    Key::from_pem(key).ok().zip(Chain::from_pem(chain).ok()).filter(|(key, chain)| chain.leaf().matches(key))
 }
 
-/// Stores the pair as the old client would have stored a renewal, while the paths still lead to ours.
-fn update_originals(entry: &Entry, linked: &[&(PathBuf, Part)], key: &Key, chain: &Chain) -> Result<(), FileError> {
-    let Layout::Archive(archive) = &entry.layout else {
-        return linked.iter().try_for_each(|(path, part)| write_like(&kept(path), &kept(path), *part, key, chain));
-    };
+/// Stores the pair as certbot stores a renewal, and points its own links there.
+fn add_to_archive(entry: &Entry, archive: &Path, material: &Material) -> Result<(), String> {
     if let Some(all_archives) = archive.parent() {
         file::create_folder(all_archives, 0o700)?;
     }
@@ -133,7 +170,10 @@ fn update_originals(entry: &Entry, linked: &[&(PathBuf, Part)], key: &Key, chain
     let version = archive_versions(archive).last().map_or(1, |last| last.saturating_add(1));
     let file_name = |part: &Part| format!("{}{version}.pem", part.stem());
     for (path, part) in &entry.files {
-        write_like(&archive.join(file_name(part)), &original(path), *part, key, chain)?;
+        let (new, model) = (archive.join(file_name(part)), original(path));
+        let like = Output { in_place: false, ..copy::like(&new, &model, part.format()) };
+        write(&like, &output::render(&like, material)?)?;
+        copy::share_acl(&model, &new)?;
     }
     let relative = Path::new("../../archive").join(archive.file_name().unwrap_or_default());
     for (path, part) in &entry.files {
@@ -152,59 +192,25 @@ pub(super) fn archive_versions(archive: &Path) -> Vec<u64> {
     versions.into_iter().collect()
 }
 
-/// With the owner and mode of `model`, so that whoever could read that can read this.
-fn write_like(path: &Path, model: &Path, part: Part, key: &Key, chain: &Chain) -> Result<(), FileError> {
-    let model = fs::metadata(model).ok();
-    let fallback = if part == Part::Key { 0o600 } else { 0o644 };
-    let access = Access { mode: model.as_ref().map_or(fallback, |model| model.mode() & 0o777), group: None };
-    let temporary = file::temporary_beside(path);
-    let new = file::create(&temporary, render(part, key, chain).as_bytes(), Access::PRIVATE)?;
-    let owned = model.map_or(Ok(()), |model| fchown(&new, Some(model.uid()), Some(model.gid())));
-    let written = owned.and_then(|()| access.apply(&new)).and_then(|()| new.sync_all()).at("write", path);
-    written.and_then(|()| file::rename(&temporary, path)).inspect_err(|_| drop(fs::remove_file(&temporary)))?;
-    file::sync_parent(path)
+fn write(like: &Output, bytes: &[u8]) -> Result<(), String> {
+    output::stage(like, bytes)?.commit()
 }
 
-fn render(part: Part, key: &Key, chain: &Chain) -> String {
-    match part {
-        Part::Cert => chain.cert_pem(),
-        Part::Chain => chain.chain_pem(),
-        Part::Fullchain => chain.fullchain_pem(),
-        Part::Key => key.to_pem(),
-    }
+/// The files that the old client renews in its folder.
+fn paths(entry: &Entry) -> impl Iterator<Item = (&Path, Format)> {
+    let files = entry.files.iter().map(|(path, part)| (path.as_path(), part.format()));
+    let bundles = entry.bundles().iter().map(|bundle| (bundle.path.as_path(), bundle.format));
+    files.chain(bundles).filter(|(path, _)| exists(path) || exists(&kept(path)))
 }
 
-/// By content, since clients differ in blank lines and in the form of a key.
-fn holds(path: &Path, part: Part, key: &Key, chain: &Chain) -> bool {
-    let Ok(bytes) = file::read(path, LIMIT) else { return false };
-    match part {
-        Part::Key => Key::from_pem(&bytes).is_ok_and(|found| chain.leaf().matches(&found)),
-        _ => pki::bundle(&bytes).ok() == pki::bundle(render(part, key, chain).as_bytes()).ok(),
-    }
-}
-
-fn is_linked(path: &Path) -> bool {
-    let is_ours =
-        |target: PathBuf| target.is_absolute() && target.ancestors().nth(2).is_some_and(|up| up.ends_with("certs"));
-    fs::read_link(path).is_ok_and(is_ours) && exists(&kept(path)) && !is_same_file(path, &kept(path))
-}
-
-fn present(entry: &Entry) -> impl Iterator<Item = &(PathBuf, Part)> {
-    entry.files.iter().filter(|(path, _)| exists(path))
-}
-
-fn settings(entry: &Entry) -> Option<&PathBuf> {
+/// Without this file, the old client leaves the certificate alone.
+fn settings(entry: &Entry) -> Option<&Path> {
     match &entry.layout {
-        Layout::InPlace { settings } => settings.as_ref(),
-        Layout::Archive(_) => None,
+        Layout::InPlace { settings } => settings.as_deref(),
+        Layout::Archive(_) => Some(&entry.source),
     }
 }
 
 fn exists(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path| fs::symlink_metadata(path).ok().map(|found| (found.dev(), found.ino()));
-    identity(a).is_some_and(|a| Some(a) == identity(b))
 }

@@ -1,16 +1,20 @@
 //! Taking over from another ACME client, and writing config files for the operator.
 //!
 //! `clients` reads a client's folder into a `Tree`, `plan` turns that into a `draft` of new files that is known to
-//! load, and `link` points the old paths at ours and back. The old client's files are data: none is ever run here.
+//! load, and `link` takes the old paths over and back. The old client's files are data: none is ever run here.
 
 mod clients;
+mod copy;
 pub mod draft;
 pub mod issuers;
 pub mod link;
 mod plan;
+pub(crate) mod schedulers;
+mod shell;
 pub mod toml_text;
 mod tree;
 
 pub use clients::Client;
+pub(crate) use plan::{AccountFate, Origins, draft_link};
 pub use plan::{Choices, Imported, Plan, plan};
 pub use tree::{Account, Entry, Note, Part, Tree};

@@ -39,7 +39,11 @@ impl TomlText {
     }
 
     pub fn output(&mut self, certificate: &str) {
-        self.header(&format!("[[certificate.{}.output]]", key(certificate)));
+        self.table_item("certificate", certificate, "output");
+    }
+
+    pub(super) fn table_item(&mut self, kind: &str, name: &str, list: &str) {
+        self.header(&format!("[[{kind}.{}.{list}]]", key(name)));
     }
 
     /// `key` is written as it is; see [`key`].

@@ -1,10 +1,10 @@
 //! What another client's folder holds, in words that fit all of them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Client;
-use crate::config::Format;
+use crate::config::{Format, WebServer};
 use crate::model::Identifier;
 use crate::pki::{Chain, Key};
 
@@ -57,7 +57,7 @@ pub struct Found {
 
 pub struct Ca {
     pub server: Server,
-    /// The error says why it cannot be adopted.
+    /// With a key of any kind. The error says why it cannot be read.
     pub account: Result<Account, String>,
     pub contact: Option<String>,
     pub ca_file: Option<PathBuf>,
@@ -67,7 +67,7 @@ pub struct Ca {
 
 pub enum Server {
     Directory(String),
-    /// lego 4 keeps no directory URL, only other URLs of the same CA.
+    /// The client kept no directory URL, only another URL of the same CA.
     Near(String),
 }
 
@@ -80,31 +80,43 @@ pub struct Account {
 #[derive(Default)]
 pub struct Settings {
     pub profile: Option<String>,
+    pub preferred_profile: Option<String>,
     pub preferred_chain: Option<String>,
     pub reuse_key: bool,
     pub renew_before_seconds: Option<u64>,
     /// Who else may read the key.
     pub group: Option<String>,
-    /// A name that is missing here was proved in a way that is unknown, or that certkeeper lacks.
-    pub proofs: BTreeMap<Identifier, Proof>,
-    /// Why `proofs` lacks names, or `dns` is missing.
-    pub unproved: Option<String>,
+    /// A name that is missing here was validated in a way that is unknown, or that certkeeper lacks.
+    pub methods: BTreeMap<Identifier, Method>,
+    /// Why `methods` lacks a name, or `dns` is missing. `None` if the old client has no record of it.
+    pub unsupported: Option<String>,
     pub dns: Option<Dns>,
-    pub pre_hooks: Vec<Hook>,
-    pub post_hooks: Vec<Hook>,
-    pub deploy_hooks: Vec<Hook>,
+    pub hooks: Hooks,
     pub services: Vec<&'static str>,
+    /// The copies that the old client installs outside its folder.
     pub outputs: Vec<(PathBuf, Format)>,
-    /// Lines of TOML that the operator may want, written as comments.
-    pub suggestions: Vec<String>,
+    /// Further files that it makes in its own folder at each renewal.
+    pub bundles: Vec<Bundle>,
+    /// Parts of a delivery that the operator must replace, each with how. `--link` waits for that.
+    pub missing: Vec<String>,
+    /// The same, where no validation works without it.
+    pub missing_for_dns: Vec<String>,
     pub notes: Vec<Note>,
 }
 
+/// How a name is validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Proof {
-    Listener { port: u16 },
-    TlsAlpn { port: u16 },
+pub enum Method {
+    Listener {
+        port: u16,
+    },
+    TlsAlpn {
+        port: u16,
+    },
     Webroot(PathBuf),
+    WebServer(WebServer),
+    /// certbot's manual hooks, as the shell functions `auth_hook` and `cleanup_hook`.
+    HttpScript(String),
     Dns,
 }
 
@@ -114,14 +126,55 @@ pub struct Dns {
     pub provider: &'static str,
     pub keys: Vec<(String, toml::Value)>,
     pub secrets: Vec<(String, String)>,
+    /// The `command`, where that is a script for `sh`.
+    pub script: Option<Script>,
+}
+
+#[derive(Clone)]
+pub struct Script {
+    pub text: String,
+    /// Whether it must stay out of the config, even if nothing in it looks like a secret.
+    pub is_private: bool,
+    /// Whether it only defines certbot's two manual hooks, as `Method::HttpScript` does.
+    pub is_certbots: bool,
+}
+
+pub struct Bundle {
+    pub path: PathBuf,
+    pub format: Format,
+    pub password: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Hooks {
+    pub pre: Vec<Hook>,
+    pub post: Vec<Hook>,
+    pub deploy: Vec<Hook>,
+    pub timeout_seconds: Option<u64>,
+    /// Whether the old client orders even if a pre hook fails.
+    pub pre_may_fail: bool,
+    pub environment: Environment,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// `prelude` sets the variables that the old client gave to `line`.
-    Shell { prelude: String, line: String },
+    /// A line for `sh -c`.
+    Shell(String),
     /// A program in the old client's folder, which goes when that client is purged.
-    Script(PathBuf),
+    Program(PathBuf),
+}
+
+/// What the old client gives to its hooks, and certkeeper does not.
+#[derive(Default)]
+pub struct Environment {
+    /// Where they start.
+    pub folder: Option<PathBuf>,
+    /// The variables that name the certificate's files.
+    pub paths: Vec<(&'static str, Part)>,
+    /// Other variables that every hook gets. They hold no secret.
+    pub exported: Vec<(String, String)>,
+    /// Variables from the old client's own settings, which may be secrets.
+    pub private: Vec<(String, String)>,
 }
 
 /// Something that was not carried over as it was.
@@ -130,6 +183,21 @@ pub struct Note {
     pub text: String,
     /// Whether a renewal may fail, or not reach its server, until someone acts.
     pub needs_action: bool,
+}
+
+impl Entry {
+    pub(crate) fn path_of(&self, part: Part) -> Option<&Path> {
+        self.files.iter().find(|(_, other)| *other == part).map(|(path, _)| path.as_path())
+    }
+
+    /// The folder that holds `files`.
+    pub(crate) fn folder(&self) -> &Path {
+        self.path_of(Part::Key).and_then(Path::parent).unwrap_or(&self.source)
+    }
+
+    pub(crate) fn bundles(&self) -> &[Bundle] {
+        self.found.as_ref().map_or(&[], |found| &found.settings.bundles)
+    }
 }
 
 impl Part {
@@ -146,6 +214,15 @@ impl Part {
     pub fn file_name(self) -> String {
         format!("{}.pem", self.stem())
     }
+
+    pub(crate) fn format(self) -> Format {
+        match self {
+            Self::Cert => Format::Cert,
+            Self::Chain => Format::Chain,
+            Self::Fullchain => Format::Fullchain,
+            Self::Key => Format::Key,
+        }
+    }
 }
 
 impl Settings {
@@ -157,40 +234,28 @@ impl Settings {
         self.notes.push(Note::action(text));
     }
 
-    pub fn prove_all(&mut self, names: &[Identifier], proof: &Proof) {
-        self.proofs.extend(names.iter().map(|name| (name.clone(), proof.clone())));
+    pub fn validate_all(&mut self, names: &[Identifier], method: &Method) {
+        self.methods.extend(names.iter().map(|name| (name.clone(), method.clone())));
     }
 
     pub fn use_dns(&mut self, dns: Result<Dns, String>) {
         match dns {
             Ok(dns) => self.dns = Some(dns),
-            Err(reason) => self.unproved = Some(reason),
+            Err(reason) => self.unsupported = Some(reason),
         }
     }
 }
 
 impl Dns {
     pub fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
+        self.keys.retain(|(other, _)| other != key);
         self.keys.push((key.into(), value.into()));
     }
-}
 
-impl Hook {
-    pub fn plain(line: impl Into<String>) -> Self {
-        Self::Shell { prelude: String::new(), line: line.into() }
-    }
-
-    /// Leaves out `prelude` where the command plainly has no use for it, so that the config stays readable.
-    pub fn with_variables(prelude: &str, line: impl Into<String>) -> Self {
-        const RELOADERS: [&str; 8] =
-            ["systemctl", "service", "rc-service", "nginx", "apachectl", "apache2ctl", "postfix", "doveadm"];
-        let line: String = line.into();
-        let is_reload = |command: &str| {
-            let program = command.split_whitespace().next().and_then(|word| word.rsplit('/').next());
-            program.is_none_or(|program| RELOADERS.contains(&program))
-        };
-        let is_plain = !line.contains(['$', '`']) && line.split([';', '&', '|', '\n']).all(is_reload);
-        Self::Shell { prelude: if is_plain { String::new() } else { prelude.into() }, line }
+    /// Waits for a fixed time and does not look for the record, which this host may be unable to see.
+    pub fn wait_instead_of_checking(&mut self, wait: String) {
+        self.set("propagation_timeout", "0s");
+        self.set("propagation_delay", wait);
     }
 }
 

@@ -40,6 +40,9 @@ pub struct Preflight {
     /// Why its `web_server` will not answer the next challenge. Each inspection keeps it up to date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) unrouted: Option<String>,
+    /// What its import left to do, until a renewal has worked. Each inspection keeps it up to date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) to_do: Option<String>,
     /// The CA's last failed validation, until one succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) refusal: Option<Refusal>,
@@ -87,7 +90,11 @@ impl Preflight {
     /// The causes for which the next renewal is known to fail, each with its fix.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         let confirmed = self.risks.values().filter(|risk| risk.is_confirmed);
-        self.unrouted.iter().cloned().chain(confirmed.map(|risk| format!("{}; {}", risk.message, risk.fix)))
+        self.unrouted
+            .iter()
+            .chain(&self.to_do)
+            .cloned()
+            .chain(confirmed.map(|risk| format!("{}; {}", risk.message, risk.fix)))
     }
 
     pub(crate) fn since(&self) -> Option<Timestamp> {

@@ -136,7 +136,7 @@ impl Case<'_> {
         let flagged = records.iter().any(|record| record.has_flag_one && !KNOWN_TAGS.contains(&&*record.tag));
         let flaws: Option<Vec<_>> = values.iter().filter(is_ours).map(flaw).collect();
         let unknown_tag = flagged.then_some(("an unknown tag with flag 1", "set its flags to 0"));
-        let (what, fix) = unknown_tag.or(flaws?.first().copied())?;
+        let (what, fix) = unknown_tag.or_else(|| flaws?.first().copied())?;
         Some(Verdict::warning(
             CHECK,
             format!("CAA at {} has {what}, for which Let's Encrypt refuses {}", self.place, self.name),

@@ -71,7 +71,7 @@ fn judge(certificate: &Certificate, service: &str, user: &User, files: &[KeyFile
     let fix = match files.iter().find(|file| user.has(READ, file.owner, file.group, file.mode)) {
         Some(file) => format!("let that user enter {} and the folders above it", file.behind.display()),
         None => {
-            let group = user.groups.first().map_or("ITS-GROUP".into(), |id| group_name(*id));
+            let group = user.groups.first().map_or("ITS-GROUP".into(), |id| crate::host::users::group_name(*id));
             format!("set `group = \"{group}\"` on the certificate, or on the output that holds the key")
         }
     };
@@ -169,8 +169,4 @@ async fn systemctl(args: &[&str]) -> Option<String> {
     let words = ["systemctl"].iter().chain(args).chain(&["--no-ask-password"]).map(|word| word.to_string()).collect();
     let command = Command { program: Program::Argv(words), directory: "/".into() };
     process::run(&command, Job { timeout: ASKING_TIMEOUT, ..Job::default() }).await.ok()
-}
-
-fn group_name(id: u32) -> String {
-    nix::unistd::Group::from_gid(id.into()).ok().flatten().map_or(id.to_string(), |group| group.name)
 }

@@ -53,6 +53,23 @@ pub(crate) async fn check_all(exam: &Exam) {
     last_refusal::check(exam).await;
 }
 
+/// The certificates that need a listener whose port they cannot get, each with the reason.
+pub(crate) async fn without_port(exam: &Exam) -> Vec<(crate::model::CertificateName, Verdict)> {
+    let mut found = Vec::new();
+    for port in [Port::Http, Port::TlsAlpn] {
+        let needs_it = |it: &&Arc<Certificate>| it.request.names.iter().any(|name| port_of(it, name) == Some(port));
+        let users: Vec<_> = exam.certificates.iter().filter(|it| has_acme(it)).filter(needs_it).collect();
+        if !users.is_empty() {
+            let listener = ports::take(exam, port).await;
+            for certificate in users {
+                let errors = listener.judge(exam, certificate).await.into_iter().filter(|it| it.level == Level::Error);
+                found.extend(errors.map(|verdict| (certificate.name.clone(), verdict)));
+            }
+        }
+    }
+    found
+}
+
 async fn check_reach(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
     for port in [Port::Http, Port::TlsAlpn] {
         let users: Vec<_> =

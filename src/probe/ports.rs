@@ -58,6 +58,11 @@ impl Listener {
             Holder::Other { holder, .. } if challenge.before.is_some() => {
                 Verdict::ok(CHECK, format!("{addresses} is in use by {holder}, and `before` is set to free it"))
             }
+            Holder::Other { holder, .. } if !challenge.before_order.is_empty() => Verdict::unknown(
+                CHECK,
+                format!("{addresses} is in use by {holder}, so `before_order` must free it"),
+                "test that with `certkeeper renew --dry-run`",
+            ),
             Holder::Privileged => {
                 let fix = "run this command with sudo";
                 Verdict::unknown(

@@ -192,7 +192,7 @@ impl Scheduler {
         match request {
             // What was adopted is in no config yet, but has a folder.
             Request::Adopt { .. } => self.chores.request(Chore::Config),
-            Request::Account { .. } => self.chores.request(Chore::Stateless),
+            Request::Account { .. } | Request::TransferAccount { .. } => self.chores.request(Chore::Stateless),
             Request::Renew(renew) if !renew.dry_run => {
                 self.retry_chores();
                 self.chores.request(Chore::Modes);

@@ -67,7 +67,10 @@ impl Checks {
         let report = outcome.unwrap().report.unwrap();
         assert!(began.elapsed() < Duration::from_secs(3), "`status` took {:?}", began.elapsed());
         assert_eq!(report, handle.report(), "`status` and the monitors disagree");
-        report.certificates.iter().filter(|health| health.state == State::Ok).for_each(|it| self.assert_in_use(it));
+        // A store that is too slow to take what was found leaves it with the last inspection's facts.
+        if began.elapsed() < crate::engine::REFRESH_LIMIT {
+            report.certificates.iter().filter(|health| health.state == State::Ok).for_each(|it| self.assert_in_use(it));
+        }
         for health in report.certificates.iter().filter(|health| health.state.is_healthy()) {
             self.assert_served(health.name.as_str(), &format!("it is called healthy: {health:?}"));
         }

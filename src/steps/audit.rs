@@ -254,6 +254,12 @@ fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &D
         record.source = Some(certificate.file.to_path_buf());
     }
     record.ledger.removal = None;
+    let is_unproven = record.current.as_ref().is_some_and(|current| current.adopted);
+    let to_do = certificate.to_do.renewal.first().filter(|_| is_unproven);
+    let to_do = to_do.map(|item| format!("{item} (see {})", certificate.file.display()));
+    if record.preflight.as_ref().and_then(|it| it.to_do.as_ref()) != to_do.as_ref() {
+        record.preflight.get_or_insert_default().to_do = to_do;
+    }
     if !record.ledger.outputs.is_empty() && record.ledger.services != services_to_keep(certificate) {
         record.ledger.services = services_to_keep(certificate).to_vec();
         // The ledger's plain copy is now out of date, which only a full survey finds.

@@ -195,7 +195,7 @@ impl Assembly {
                 if let Some((certificate, link)) = certificate.as_mut().zip(link.value.as_ref()) {
                     reading.outputs.extend(link.outputs.iter().map(|output| (output.path.clone(), entry.at)));
                     certificate.outputs.extend(link.outputs.iter().cloned());
-                    certificate.linked_folder = Some(link.folder.clone());
+                    certificate.linked_folder = link.folder.clone();
                 }
             }
             reading.resolved.certificate = certificate.map(Arc::new);

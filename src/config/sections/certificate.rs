@@ -203,6 +203,7 @@ impl<'a> Draft<'a> {
             verify_timeout: self.verify_timeout,
             web_server: self.web_server,
             challenge_only: self.challenge_only,
+            to_do: crate::config::ToDo::read(&section.header.scope.source.text),
         })
     }
 

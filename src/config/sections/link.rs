@@ -8,14 +8,14 @@ use crate::config::field::Field;
 use crate::config::section::Section;
 
 pub struct Link {
-    pub folder: PathBuf,
+    pub folder: Option<PathBuf>,
     pub outputs: Vec<Output>,
 }
 
 pub fn read(header: Field) -> Option<Link> {
     let section = Section::open(header, &["folder", "output"], &[])?;
-    let folder = section.require("folder", "add the folder that holds the old client's files").and_then(Field::path);
+    let folder = section.read("folder", Field::path);
     let outputs = section.get("output").into_iter().flat_map(Field::items).filter_map(output::read);
     let outputs = outputs.map(|draft| draft.output).collect();
-    Some(Link { folder: folder?, outputs })
+    Some(Link { folder, outputs })
 }

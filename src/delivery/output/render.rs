@@ -24,6 +24,12 @@ pub struct Material {
     pub alias: String,
 }
 
+impl Material {
+    pub(crate) fn of(key: Key, chain: Chain) -> Self {
+        Self { key, chain, trust: None, alias: String::new() }
+    }
+}
+
 /// PKCS#12 is salted, so it comes out differently each time; the other formats do not.
 pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
     let Material { key, chain, trust, .. } = material;

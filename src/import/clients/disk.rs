@@ -4,12 +4,13 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Gid, Group, getegid, geteuid};
+use nix::unistd::{getegid, geteuid};
 
 use crate::host::file::{self, At};
+use crate::host::users::{group_name, user_name};
 use crate::import::link::original;
 use crate::import::tree::{Account, Settings};
-use crate::model::{Identifier, KeyType, Request};
+use crate::model::{Identifier, Request};
 use crate::pki::{Chain, Key};
 
 /// Their settings are a few KiB; lego's YAML for ten thousand certificates is about 2 MiB.
@@ -38,11 +39,17 @@ pub fn name_of(path: &Path) -> String {
 }
 
 /// Each choice is the files that make up a chain. The first that fits the key is taken.
+/// The kept originals come first. If they do not fit, an `--undo` was cut off, and the paths themselves are tried.
 pub fn pair(key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), String> {
-    let key = key(&original(key_file))?;
+    pair_through(original, key_file, choices)
+        .or_else(|error| pair_through(Path::to_path_buf, key_file, choices).or(Err(error)))
+}
+
+fn pair_through(place: fn(&Path) -> PathBuf, key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), String> {
+    let key = key(&place(key_file))?;
     let mut first_error = None;
     for files in choices {
-        let pem = files.iter().map(|path| bytes(&original(path))).collect::<Result<Vec<_>, _>>();
+        let pem = files.iter().map(|path| bytes(&place(path))).collect::<Result<Vec<_>, _>>();
         let chain = pem.and_then(|pem| {
             let chain = Chain::from_pem(&pem.join(&b'\n'));
             let checked = chain.and_then(|chain| chain.check(&key, &Request::default()).map(|()| chain));
@@ -56,6 +63,19 @@ pub fn pair(key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), Strin
     Err(first_error.unwrap_or_default())
 }
 
+/// The directory for a certificate whose settings name none. Old clients had only Let's Encrypt, but a damaged
+/// file must not move a private CA's certificate there.
+pub fn unrecorded_directory(chain: &Chain, settings_file: &Path) -> Result<String, String> {
+    let issuer = &chain.leaf().issuer;
+    match issuer.split(',').any(|part| part.trim() == "O=Let's Encrypt") {
+        true => Ok("https://acme-v02.api.letsencrypt.org/directory".into()),
+        false => Err(format!(
+            "{} does not name the CA that issued it ({issuer}); restore that file, or declare it with `certkeeper add`",
+            settings_file.display()
+        )),
+    }
+}
+
 /// The certificate's names, with `main` first if it is one of them.
 pub fn names(chain: &Chain, main: &str) -> Result<Vec<Identifier>, String> {
     let (main, mut names) = (main.parse().ok(), chain.leaf().names.clone());
@@ -67,25 +87,32 @@ pub fn names(chain: &Chain, main: &str) -> Result<Vec<Identifier>, String> {
 
 pub fn account(url: Option<&str>, key_file: &Path) -> Result<Account, String> {
     let url = url.filter(|url| url.starts_with("https://")).ok_or("its URL is not recorded")?;
-    let key = key(key_file)?;
-    if key.key_type() != Some(KeyType::EcdsaP256) {
-        return Err(format!("its key is {}, not P-256", key.key_type().map_or("of another kind", KeyType::name)));
-    }
-    Ok(Account { url: url.into(), key })
+    Ok(Account { url: url.into(), key: key(key_file)? })
 }
 
-/// Carries over who may read the key.
+/// Carries over the group that may read the key. Other readers keep their access only through `--link`.
 pub fn key_readers(key_file: &Path, settings: &mut Settings) {
     let Ok(found) = fs::metadata(original(key_file)) else { return };
     if found.mode() & 0o040 != 0 && found.gid() != getegid().as_raw() {
-        let group = Group::from_gid(Gid::from_raw(found.gid())).ok().flatten();
-        settings.group = Some(group.map_or_else(|| found.gid().to_string(), |group| group.name));
-    } else if found.uid() != geteuid().as_raw() && found.uid() != 0 {
-        settings.note(format!(
-            "the key belonged to user {}; if a server reads it as that user, set `group`, or add an output with `owner`",
-            found.uid()
-        ));
+        settings.group = Some(group_name(found.gid()));
     }
+    let readers = match found.uid() {
+        _ if found.mode() & 0o004 != 0 => "every user".into(),
+        owner if owner != 0 && owner != geteuid().as_raw() => format!("user {}", user_name(owner)),
+        _ => return,
+    };
+    settings.note(format!(
+        "{readers} may read the key. --link keeps that at the old path; for certkeeper's own copy, set `group`"
+    ));
+}
+
+/// A variable of the import's own environment, where the old client looked too.
+pub fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn in_home(relative: &str) -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(relative))
 }
 
 /// The roots that the old client is told to trust, if this environment tells it.
@@ -97,6 +124,6 @@ fn key(path: &Path) -> Result<Key, String> {
     Key::from_pem(&bytes(path)?).map_err(|reason| format!("{}: {reason}", path.display()))
 }
 
-fn bytes(path: &Path) -> Result<Vec<u8>, String> {
+pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
     file::read(path, LIMIT).map_err(|error| error.to_string())
 }

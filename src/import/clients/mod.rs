@@ -4,6 +4,7 @@ mod acme_sh;
 mod certbot;
 mod disk;
 mod dns;
+mod ini;
 mod lego;
 mod variables;
 

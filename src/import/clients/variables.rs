@@ -1,6 +1,6 @@
 //! Files of `NAME='value'` lines. acme.sh runs its own as shell; here nothing in them is expanded or run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use base64::Engine;
@@ -9,7 +9,11 @@ use base64::engine::general_purpose::STANDARD;
 use super::disk;
 
 #[derive(Default)]
-pub struct Variables(BTreeMap<String, String>);
+pub struct Variables {
+    values: BTreeMap<String, String>,
+    /// Those on a line that starts with `export`.
+    exported: BTreeSet<String>,
+}
 
 impl Variables {
     pub fn read(path: &Path) -> Result<Self, String> {
@@ -18,17 +22,28 @@ impl Variables {
 
     /// An empty value counts as none.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.values.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn exported(&self) -> impl Iterator<Item = &str> {
+        self.exported.iter().map(String::as_str)
     }
 
     fn parse(text: &str) -> Self {
         let assignment = |line: &str| {
             let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
             let (name, value) = (name.trim(), unquote(value.trim()));
-            let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             is_name.then(|| (name.to_owned(), decode(value).unwrap_or_else(|| value.into())))
         };
-        Self(text.lines().map(str::trim).filter_map(assignment).collect())
+        let lines = || text.lines().map(str::trim);
+        let exported = lines().filter(|line| line.starts_with("export ")).filter_map(assignment);
+        Self { values: lines().filter_map(assignment).collect(), exported: exported.map(|(name, _)| name).collect() }
     }
 }
 

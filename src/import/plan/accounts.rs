@@ -1,47 +1,58 @@
-//! Which accounts are adopted. certkeeper has one for each directory, and never replaces it.
+//! Which accounts are adopted, and which can be taken. certkeeper has one for each directory, and never replaces it.
 
 use std::collections::BTreeMap;
 
 use super::Imported;
-use crate::config::{Config, well_known};
+use crate::config::Config;
 use crate::import::tree::{Account, Note, Tree};
-use crate::pki::Key;
+use crate::model::KeyType;
 use crate::state::StateDir;
 
-/// Tells each new certificate whose account changes.
+/// What becomes of the account that ordered a certificate.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum AccountFate {
+    /// It is certkeeper's too, or will be.
+    #[default]
+    Shared,
+    /// Its key is of a kind that certkeeper cannot use, so only a key change at the CA moves it.
+    Takeable,
+    /// With the reason.
+    Left(String),
+}
+
+/// The accounts to adopt as they are, by directory.
 pub fn choose(tree: &Tree, config: &Config, outcomes: &mut [Result<Imported, String>]) -> BTreeMap<String, Account> {
     let state = StateDir::new(&config.state_dir);
-    let mut adopted: BTreeMap<String, Account> = BTreeMap::new();
+    let (mut adopted, mut chosen) = (BTreeMap::new(), BTreeMap::new());
     for (entry, outcome) in tree.entries.iter().zip(outcomes) {
         let (Ok(found), Ok(imported)) = (&entry.found, outcome) else { continue };
         let issuer = config.issuers.get(&imported.issuer).and_then(|issuer| issuer.acme());
         let Some(issuer) = issuer.filter(|issuer| issuer.endpoint.directory == imported.directory) else { continue };
         let files = state.account_for(&issuer.endpoint);
-        let ours: Option<Key> =
-            files.key().ok().flatten().or_else(|| Some(adopted.get(&imported.directory)?.key.clone()));
-        let reason = match (&found.ca.account, &ours) {
-            (Err(reason), _) => reason.as_str(),
-            (Ok(account), Some(ours)) if ours.pkcs8_der() != account.key.pkcs8_der() => {
-                "certkeeper has another at this CA"
+        let ours: &mut Option<String> = chosen.entry(imported.directory.clone()).or_insert_with(|| {
+            let key = files.key().ok().flatten()?;
+            Some(files.registration(&key).ok().flatten()?.url)
+        });
+        imported.account = match &found.ca.account {
+            Err(reason) => AccountFate::Left(reason.clone()),
+            Ok(_) if files.is_given() => AccountFate::Left("the issuer has an `account_key_file`".into()),
+            Ok(account) if *ours.get_or_insert_with(|| account.url.clone()) != account.url => {
+                AccountFate::Left("certkeeper has another at this CA".into())
             }
-            (Ok(_), None) if files.is_given() => "the issuer has an `account_key_file`",
-            (Ok(account), _) => {
+            Ok(account) if account.key.key_type() == Some(KeyType::EcdsaP256) => {
                 adopted.entry(imported.directory.clone()).or_insert_with(|| account.clone());
-                continue;
+                AccountFate::Shared
             }
+            Ok(_) if files.key().ok().flatten().is_some_and(|key| matches!(files.registration(&key), Ok(Some(_)))) => {
+                AccountFate::Shared
+            }
+            Ok(_) => AccountFate::Takeable,
         };
-        if !imported.is_new {
-            continue;
-        }
-        let name = &imported.issuer;
-        imported.notes.push(Note::new(format!(
-            "the account is not adopted ({reason}); a CAA record with `accounturi` must change to the URL from `certkeeper account show {name}`"
-        )));
-        if ours.is_none()
-            && issuer.eab.is_none()
-            && well_known::by_directory(&imported.directory).is_some_and(|ca| ca.needs_eab)
-        {
-            imported.notes.push(Note::action(format!("a new account at this CA needs an `eab` in [issuer.{name}]")));
+        if let (AccountFate::Left(reason), true) = (&imported.account, imported.is_new) {
+            imported.notes.push(Note::new(format!(
+                "the account is not adopted ({reason}); a CAA record with `accounturi` must change to the URL from `certkeeper account show {}`",
+                imported.issuer
+            )));
         }
     }
     adopted

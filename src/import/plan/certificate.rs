@@ -1,14 +1,10 @@
 //! The text of an imported certificate's file.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid};
-
-use super::{Imported, Planner};
-use crate::config::{Format, well_known};
+use super::{Imported, Planner, Section};
+use crate::config::{Format, Output, ToDo, well_known};
+use crate::import::copy;
 use crate::import::toml_text::{self, TomlText};
 use crate::import::tree::{Entry, Found, Note};
 use crate::model::text::relative;
@@ -21,81 +17,81 @@ impl Planner<'_> {
         found: &Found,
         imported: &mut Imported,
     ) -> Result<String, String> {
-        let (settings, name) = (&found.settings, imported.name.as_str());
-        let notes = &mut imported.notes;
-        notes.extend(settings.notes.iter().cloned());
-        let (now, not_after) = (crate::host::now(), found.chain.leaf().not_after);
-        if not_after <= now {
-            notes.push(Note::new(format!(
-                "it expired {}, so certkeeper's next pass renews it",
-                relative(not_after, now)
-            )));
+        let (settings, name) = (&found.settings, imported.name.to_string());
+        let notes = imported.notes.drain(..).chain(settings.notes.iter().cloned()).collect();
+        let mut section =
+            Section { name: &name, text: TomlText::default(), notes, to_do: settings.missing_for_dns.clone() };
+        write_request(found, &imported.issuer, &imported.directory, &mut section);
+        let validation = self.write_challenge(found, &mut section)?;
+        if self.write_hooks(entry, &settings.hooks, &mut section)? || validation.runs_script {
+            section.text.set_some("hook_timeout", settings.hooks.timeout_seconds.map(duration));
         }
-        if found.key.key_type().is_none() {
-            notes.push(Note::new("certkeeper makes no keys of this size, so the next renewal gets one of `key_type`"));
-        }
-
-        let mut text = TomlText::default();
-        text.section("certificate", name);
-        text.set_list("names", &found.names);
-        text.set("issuer", imported.issuer.as_str());
-        text.set("key_type", found.key.key_type().unwrap_or_default().name());
-        text.set_some("reuse_key", (settings.reuse_key && found.key.key_type().is_some()).then_some(true));
-        text.set_some("profile", settings.profile.as_deref().or_else(|| evident_profile(found, &imported.directory)));
-        text.set_some("preferred_chain", settings.preferred_chain.as_deref());
-        text.set_some("renew_before", settings.renew_before_seconds.map(duration));
-        text.set_some("group", settings.group.as_deref());
-        let proved = self.write_challenge(found, name, &mut text, notes)?;
-        self.write_hooks(settings, name, proved.by_listener, &mut text, notes)?;
-        text.set_list("services", &settings.services);
-        settings.suggestions.iter().for_each(|line| text.comment_line(line));
-        if !proved.webroots.is_empty() {
-            text.webroots(name);
-            for (domain, folder) in &proved.webroots {
-                text.set(&toml_text::key(&domain.to_string()), toml_text::path(folder)?);
+        section.text.set_list("services", &settings.services);
+        if !validation.webroots.is_empty() {
+            section.text.webroots(&name);
+            for (domain, folder) in &validation.webroots {
+                section.text.set(&toml_text::key(&domain.to_string()), toml_text::path(folder)?);
             }
         }
-        for output in &settings.outputs {
-            self.write_output(name, output, &mut text, notes)?;
+        for (path, format) in &settings.outputs {
+            let is_anothers = self.installed.get(path).is_some_and(|holder| *holder != entry.source);
+            if is_anothers || !self.outputs.insert(path.clone()) {
+                let note = format!("{} is left to another certificate, which is installed there", path.display());
+                section.notes.push(Note::new(note));
+            } else {
+                section.text.output(&name);
+                write_output(&copy::like(path, path, *format), &mut section.text)?;
+            }
         }
 
         let mut head = TomlText::default();
-        head.comment_line(&self.names.origin(entry));
-        notes.iter().for_each(|note| head.comment(&format!("Note: {}", note.text)));
-        head.blank_line();
-        Ok(head.finish() + &text.finish())
+        head.comment_line(&super::naming::origin(self.tree, entry));
+        section.notes.iter().for_each(|note| head.comment(&format!("Note: {}", note.text)));
+        let body = section.text.finish();
+        imported.notes = section.notes;
+        let to_do = ToDo { renewal: section.to_do, delivery: settings.missing.clone() };
+        Ok(format!("{}{}\n{body}", head.finish(), to_do.comments(&body)))
     }
+}
 
-    /// With the owner and mode that the file has now.
-    fn write_output(
-        &mut self,
-        name: &str,
-        (path, format): &(PathBuf, Format),
-        text: &mut TomlText,
-        notes: &mut Vec<Note>,
-    ) -> Result<(), String> {
-        if !self.outputs.insert(path.clone()) {
-            notes.push(Note::new(format!(
-                "{} is left to another certificate, which is installed there too",
-                path.display()
-            )));
-            return Ok(());
-        }
-        text.output(name);
-        text.set("path", toml_text::path(path)?);
-        text.set("format", format.name());
-        if let Ok(found) = fs::metadata(path) {
-            let (user, group) = (Uid::from_raw(found.uid()), Gid::from_raw(found.gid()));
-            let owner = User::from_uid(user).ok().flatten().map_or_else(|| user.to_string(), |user| user.name);
-            let group_name =
-                Group::from_gid(group).ok().flatten().map_or_else(|| group.to_string(), |group| group.name);
-            text.set_some("owner", (user != geteuid()).then_some(owner));
-            text.set_some("group", (group != getegid()).then_some(group_name));
-            text.set("mode", format!("{:04o}", found.mode() & 0o777));
-        }
-        text.set("adopt", true);
-        Ok(())
+fn write_request(found: &Found, issuer: &str, directory: &str, Section { name, text, notes, .. }: &mut Section) {
+    let (settings, now, not_after) = (&found.settings, crate::host::now(), found.chain.leaf().not_after);
+    if not_after <= now {
+        notes.push(Note::new(format!("it expired {}, so certkeeper's next pass renews it", relative(not_after, now))));
     }
+    if found.key.key_type().is_none() {
+        notes.push(Note::new("certkeeper makes no keys of this size, so the next renewal gets one of `key_type`"));
+    }
+    text.section("certificate", name);
+    text.set_list("names", &found.names);
+    text.set("issuer", issuer);
+    text.set("key_type", found.key.key_type().unwrap_or_default().name());
+    text.set_some("reuse_key", (settings.reuse_key && found.key.key_type().is_some()).then_some(true));
+    match &settings.preferred_profile {
+        Some(preferred) => text.set("preferred_profile", preferred.as_str()),
+        None => text.set_some("profile", settings.profile.as_deref().or_else(|| evident_profile(found, directory))),
+    }
+    text.set_some("preferred_chain", settings.preferred_chain.as_deref());
+    text.set_some("renew_before", settings.renew_before_seconds.map(duration));
+    text.set_some("group", settings.group.as_deref());
+}
+
+/// The keys of an output, below its header.
+pub(super) fn write_output(output: &Output, text: &mut TomlText) -> Result<(), String> {
+    text.set("path", toml_text::path(&output.path)?);
+    text.set("format", output.format.name());
+    text.set_some("owner", output.owner.as_deref());
+    text.set_some("group", output.group.as_deref());
+    text.set("mode", format!("{:04o}", output.mode));
+    text.set_some("in_place", output.in_place.then_some(true));
+    text.set("adopt", true);
+    Ok(())
+}
+
+/// The installed paths that hold this certificate, or its key. Twins share a chain, so that tells nothing.
+pub(super) fn installed(found: &Found) -> impl Iterator<Item = &std::path::PathBuf> {
+    let telling = found.settings.outputs.iter().filter(|(_, format)| *format != Format::Chain);
+    telling.filter(|(path, format)| copy::holds(path, *format, &found.chain)).map(|(path, _)| path)
 }
 
 /// lego 4 does not record a profile, but at Let's Encrypt only one gives a lifetime of under a week.
@@ -106,7 +102,7 @@ fn evident_profile(found: &Found, directory: &str) -> Option<&'static str> {
 }
 
 fn duration(seconds: u64) -> String {
-    let (size, unit) =
-        [(86_400, "d"), (3600, "h")].into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "s"));
+    let units = [(86_400, "d"), (3600, "h"), (60, "m")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "s"));
     format!("{}{unit}", seconds / size)
 }

@@ -5,122 +5,116 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::Planner;
+use super::{Planner, Section};
 use crate::config::looks_secret;
 use crate::host::file::{self, At};
+use crate::host::users::user_name;
 use crate::import::draft::NewFile;
-use crate::import::toml_text::{self, TomlText};
-use crate::import::tree::{Hook, Note, Settings};
+use crate::import::shell;
+use crate::import::tree::{Entry, Environment, Hook, Hooks, Note};
 use crate::model::text::one_line;
 
 /// Hooks are scripts; a larger one is a program, and is left where it is.
 const LIMIT: u64 = 4 << 20;
 
 impl Planner<'_> {
-    /// Pre and post hooks can only free the listener's port. Any other post hook is most likely a reload.
-    pub(super) fn write_hooks(
-        &mut self,
-        settings: &Settings,
-        name: &str,
-        by_listener: bool,
-        text: &mut TomlText,
-        notes: &mut Vec<Note>,
-    ) -> Result<(), String> {
-        let Settings { pre_hooks, post_hooks, deploy_hooks, .. } = settings;
-        let mut after_renewal: Vec<_> = deploy_hooks.iter().collect();
-        if by_listener && !pre_hooks.is_empty() {
-            for (key, hooks) in [("before", pre_hooks), ("after", post_hooks)] {
-                let lines =
-                    hooks.iter().map(|hook| self.command(hook, name, text, notes)).collect::<Result<Vec<_>, _>>()?;
-                text.set(key, if lines.is_empty() { "true".into() } else { lines.join("\n") });
+    /// Says whether there was any.
+    pub(super) fn write_hooks(&mut self, entry: &Entry, hooks: &Hooks, section: &mut Section) -> Result<bool, String> {
+        let Hooks { pre, post, deploy, environment, .. } = hooks;
+        let (around_order, on_deploy) = (prelude(entry, environment, false)?, prelude(entry, environment, true)?);
+        for (keys, list, prelude, may_fail) in [
+            (["before_order", "before_orders"], pre, &around_order, hooks.pre_may_fail),
+            (["after_order", "after_orders"], post, &around_order, false),
+            (["deploy_hook", "deploy_hooks"], deploy, &on_deploy, false),
+        ] {
+            let mut lines = Vec::new();
+            for hook in list {
+                let line = self.hook_line(hook, prelude, environment, section)?;
+                let line = if may_fail { format!("(\n{line}\n) || true") } else { line };
+                lines.extend(Some(line).filter(|line| !lines.contains(line)));
             }
-            notes.push(Note::new("the pre and post hooks are now `before` and `after`, which run only when the port is taken; a firewall that they opened must stay open"));
-        } else {
-            for hook in pre_hooks {
-                notes.push(Note::action(format!(
-                    "the pre hook `{}` is not carried over: `before` only frees the port of certkeeper's own listener",
-                    describe(hook)
-                )));
+            match &lines[..] {
+                [only] => section.text.set(keys[0], only.as_str()),
+                _ => section.text.set_list(keys[1], &lines),
             }
-            if !post_hooks.is_empty() {
-                notes.push(Note::new(
-                    "the post hook is now a deploy hook: it runs after each renewal, but not after a failed one",
-                ));
-            }
-            after_renewal.extend(post_hooks);
         }
-
-        let mut lines = Vec::new();
-        for hook in &after_renewal {
-            lines.extend(Some(self.command(hook, name, text, notes)?).filter(|line| !lines.contains(line)));
-        }
-        match &lines[..] {
-            [only] => text.set("deploy_hook", only.as_str()),
-            _ => text.set_list("deploy_hooks", &lines),
-        }
+        let has_hooks = !(pre.is_empty() && post.is_empty() && deploy.is_empty());
         let owner = self.tree.folder.metadata().map_or(0, |found| found.uid());
-        if owner != 0 && owner != geteuid().as_raw() && !(lines.is_empty() && pre_hooks.is_empty()) {
-            notes.push(Note::action(format!(
-                "its hooks come from the folder of user {owner}, and will run as certkeeper's user; read them first"
+        if has_hooks && owner != 0 && owner != geteuid().as_raw() {
+            section.notes.push(Note::action(format!(
+                "its hooks come from the folder of user {}, and will run as certkeeper's user; read them first",
+                user_name(owner)
             )));
         }
-        Ok(())
+        Ok(has_hooks)
     }
 
-    /// The hook as a line for `sh -c`.
-    fn command(
+    /// A script as a line for `sh -c`. One that may hold a secret goes into a file, since all may read the config.
+    pub(super) fn script_line(
+        &mut self,
+        script: &str,
+        is_private: bool,
+        section: &mut Section,
+    ) -> Result<String, String> {
+        if !is_private {
+            return Ok(script.into());
+        }
+        let (path, owner) = (format!("secrets/{}.hook.sh", section.name), format!("certificate.{}", section.name));
+        let bytes = format!("{script}\n").into_bytes();
+        let path = self.draft.place(NewFile { path: self.base.beside(path), bytes, mode: 0o600, owner });
+        section.text.comment("This hook is in a private file, since it may hold a secret.");
+        Ok(format!("sh {}", shell::path(&path)?))
+    }
+
+    fn hook_line(
         &mut self,
         hook: &Hook,
-        name: &str,
-        text: &mut TomlText,
-        notes: &mut Vec<Note>,
+        prelude: &str,
+        environment: &Environment,
+        section: &mut Section,
     ) -> Result<String, String> {
-        let path = match hook {
-            Hook::Script(path) => self.copy(path, text, notes)?,
-            Hook::Shell { prelude, line } => {
-                self.check_paths(hook, line.as_bytes(), notes);
-                if !looks_secret(line) {
-                    return Ok(format!("{prelude}{line}"));
-                }
-                // The config is readable by all.
-                let bytes = format!("{prelude}{line}\n").into_bytes();
-                let path = self.base.beside(format!("secrets/{name}.hook.sh"));
-                let path = self.draft.place(NewFile { path, bytes, mode: 0o600, owner: format!("certificate.{name}") });
-                text.comment("This hook is in a private file, since it may hold a secret.");
-                return Ok(format!("sh {}", quote(&path)?));
-            }
+        let line = match hook {
+            Hook::Program(path) => return shell::path(&self.copy(path, section)?),
+            Hook::Shell(line) => line,
         };
-        quote(&path)
+        self.check_paths(&describe(line), line.as_bytes(), section);
+        let script = format!("{prelude}{line}");
+        if let Some(shared) = self.hook_lines.get(&script) {
+            // The same command, so that it runs once for all that share it.
+            return Ok(shared.clone());
+        }
+        let line = self.script_line(&script, looks_secret(line) || !environment.private.is_empty(), section)?;
+        self.hook_lines.insert(script, line.clone());
+        Ok(line)
     }
 
     /// Copies a script out of the old client's folder, with the files beside it that it names.
-    fn copy(&mut self, path: &Path, text: &mut TomlText, notes: &mut Vec<Note>) -> Result<PathBuf, String> {
-        let real = path.canonicalize().at("read", path).map_err(|error| error.to_string())?;
+    fn copy(&mut self, path: &Path, section: &mut Section) -> Result<PathBuf, String> {
+        let real = path.canonicalize().at("read", path)?;
         if !real.starts_with(&self.tree.folder) {
             return Ok(real);
         }
         let (copy, script) = match self.copy_file(path) {
             Ok(copied) => copied,
             Err(error) => {
-                notes.push(Note::action(format!(
-                    "a hook is used where it is, so it must outlive the old client: {error}"
-                )));
+                let note = format!("a hook is used where it is, so it must outlive the old client: {error}");
+                section.notes.push(Note::action(note));
                 return Ok(path.into());
             }
         };
-        self.check_paths(&Hook::Script(path.into()), &script, notes);
+        self.check_paths(&one_line(&path.to_string_lossy(), 300), &script, section);
         let script = String::from_utf8_lossy(&script);
         for other in path.with_file_name("").read_dir().into_iter().flatten().flatten() {
             if other.path().is_file() && script.contains(&*other.file_name().to_string_lossy()) {
                 self.copy_file(&other.path())?;
             }
         }
-        text.comment(&format!("With a copy of {}", path.display()));
+        section.text.comment(&format!("With a copy of {}", path.display()));
         Ok(copy)
     }
 
     fn copy_file(&mut self, path: &Path) -> Result<(PathBuf, Vec<u8>), String> {
-        let bytes = file::read(path, LIMIT).map_err(|error| error.to_string())?;
+        let bytes = file::read(path, LIMIT)?;
         let mode = path.metadata().map_or(0o700, |found| found.mode() & 0o700);
         let kind = path.parent().and_then(Path::file_name).unwrap_or_default();
         let wish = self.base.beside("hooks").join(kind).join(path.file_name().unwrap_or_default());
@@ -128,30 +122,51 @@ impl Planner<'_> {
         Ok((self.draft.place(NewFile { path: wish, bytes: bytes.clone(), mode, owner }), bytes))
     }
 
-    fn check_paths(&self, hook: &Hook, content: &[u8], notes: &mut Vec<Note>) {
+    fn check_paths(&self, hook: &str, content: &[u8], section: &mut Section) {
         let folder = self.tree.folder.to_string_lossy();
         if String::from_utf8_lossy(content).contains(&format!("{folder}/")) {
-            let hook = describe(hook);
-            notes.push(Note::new(format!(
+            section.notes.push(Note::new(format!(
                 "the hook `{hook}` names a path in {folder}; without --link, certificates there are no longer renewed"
             )));
         }
     }
 }
 
-fn describe(hook: &Hook) -> String {
-    match hook {
-        Hook::Script(path) => one_line(&path.to_string_lossy(), 300),
-        Hook::Shell { line, .. } if looks_secret(line) => {
+/// Gives a hook the old client's folder and variables. A deploy hook finds out by itself whether the paths are linked.
+fn prelude(entry: &Entry, environment: &Environment, is_deploy: bool) -> Result<String, String> {
+    let variables = environment.exported.iter().chain(&environment.private);
+    let mut script: String = variables.map(|(name, value)| shell::export(name, value)).collect();
+    let (mut theirs, mut ours) = (String::new(), String::new());
+    for (name, part) in &environment.paths {
+        if let Some(path) = entry.path_of(*part) {
+            theirs += &format!("export {name}={}\n", shell::path(path)?);
+        }
+        ours += &format!("export {name}=\"$RENEWED_LINEAGE/{}\"\n", part.file_name());
+    }
+    if let Some(folder) = &environment.folder {
+        // The old client may have been purged.
+        let enter = format!("[ ! -d {0} ] || cd {0}\n", shell::path(folder)?);
+        // A file that is named without a folder would be stale in a folder that is not linked.
+        if folder == entry.folder() && is_deploy {
+            theirs += &enter;
+        } else {
+            script += &enter;
+        }
+    }
+    Ok(match is_deploy && !theirs.is_empty() {
+        true => {
             format!(
-                "{} …",
-                one_line(line.split_whitespace().next().filter(|word| !looks_secret(word)).unwrap_or_default(), 120)
+                "{script}if [ \"$RENEWED_LINEAGE\" = {} ]; then\n{theirs}else\n{ours}fi\n",
+                shell::path(entry.folder())?
             )
         }
-        Hook::Shell { line, .. } => one_line(line, 300),
-    }
+        false => script + &theirs,
+    })
 }
 
-fn quote(path: &Path) -> Result<String, String> {
-    shlex::try_quote(toml_text::path(path)?).map(Into::into).map_err(|error| error.to_string())
+fn describe(line: &str) -> String {
+    match line.split_whitespace().next().filter(|_| looks_secret(line)) {
+        Some(program) => format!("{} …", one_line(if looks_secret(program) { "" } else { program }, 120)),
+        None => one_line(line, 300),
+    }
 }

@@ -3,8 +3,18 @@
 mod accounts;
 mod certificate;
 mod challenge;
+mod dns;
 mod hooks;
+mod links;
+mod manual;
 mod naming;
+mod obstacles;
+
+pub(crate) use self::accounts::AccountFate;
+pub(crate) use self::links::draft_link;
+pub(crate) use self::naming::Origins;
+use super::toml_text::TomlText;
+use super::tree::Method;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +27,7 @@ use super::tree::{Account, Ca, Entry, Found, Note, Server, Tree};
 use crate::config::{Config, Problem, well_known};
 use crate::model::CertificateName;
 
-/// How to prove the names whose old way is unknown, or cannot be carried over.
+/// How to validate the names whose old way is unknown, or cannot be carried over.
 #[derive(Default)]
 pub struct Choices {
     pub webroot: Option<PathBuf>,
@@ -44,6 +54,18 @@ pub struct Imported {
     pub issuer: String,
     pub directory: String,
     pub notes: Vec<Note>,
+    /// Why certkeeper cannot renew it yet, each with what to do.
+    pub(crate) obstacles: Vec<String>,
+    pub(crate) account: AccountFate,
+}
+
+/// A certificate's section while it is written.
+struct Section<'a> {
+    name: &'a str,
+    text: TomlText,
+    notes: Vec<Note>,
+    /// What a renewal depends on.
+    to_do: Vec<String>,
 }
 
 /// One try at drafting all the entries that are not yet known to fail.
@@ -56,21 +78,52 @@ struct Planner<'a> {
     /// The issuers that the draft declares, by directory.
     issuers: BTreeMap<String, String>,
     outputs: BTreeSet<PathBuf>,
+    /// For each installed path, the source of the entry that is in it.
+    installed: &'a BTreeMap<PathBuf, PathBuf>,
+    /// Whether all that had a webroot had the same, so that `--webroot` can only mean that one.
+    is_one_webroot: bool,
+    /// What each hook's script became.
+    hook_lines: BTreeMap<String, String>,
+    /// Apart from `draft`, which is searched for each file that certificates may share.
+    certificates: Vec<NewFile>,
 }
 
 /// An entry that does not fit into the config is left out, and the rest are drafted again without it.
 pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
     let names = Names::new(tree, base);
     let mut failed = BTreeMap::new();
+    let found = || tree.entries.iter().filter_map(|entry| Some((entry, entry.found.as_ref().ok()?)));
+    let installed =
+        found().flat_map(|(entry, it)| certificate::installed(it).map(|path| (path.clone(), entry.source.clone())));
+    let installed = &installed.collect();
+    let webroots = found().flat_map(|(_, it)| it.settings.methods.values()).filter_map(|method| match method {
+        Method::Webroot(folder) => Some(folder),
+        _ => None,
+    });
+    let is_one_webroot = webroots.collect::<BTreeSet<_>>().len() == 1;
     loop {
         let outputs = base.config.certificates.values().flat_map(|it| &it.outputs).map(|it| it.path.clone()).collect();
-        let (draft, issuers) = Default::default();
-        let mut planner = Planner { tree, base, choices, draft, names: names.clone(), issuers, outputs };
+        let (draft, issuers, hook_lines, certificates) = Default::default();
+        let names = names.clone();
+        let mut planner = Planner {
+            tree,
+            base,
+            choices,
+            draft,
+            names,
+            issuers,
+            outputs,
+            installed,
+            is_one_webroot,
+            hook_lines,
+            certificates,
+        };
         let known_failures = failed.len();
         let mut drafted = planner.draft_all(&mut failed);
         if failed.len() > known_failures {
             continue;
         }
+        planner.draft.files.append(&mut planner.certificates);
         let Trial { config, problems } = base.try_with(&planner.draft.files);
         if blame(&problems, &drafted, &mut failed) {
             continue;
@@ -79,6 +132,13 @@ pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
         let mut outcomes: Vec<_> = (0..tree.entries.len()).map(outcome).collect();
         let accounts = accounts::choose(tree, &config, &mut outcomes);
         note_twins(&config, &mut outcomes);
+        for (entry, outcome) in tree.entries.iter().zip(&mut outcomes) {
+            if let (Ok(found), Ok(imported)) = (&entry.found, outcome)
+                && let Some(certificate) = config.certificates.get(&imported.name)
+            {
+                imported.obstacles = obstacles::find(&config, certificate, found);
+            }
+        }
         return Plan { draft: planner.draft, outcomes, accounts, config };
     }
 }
@@ -87,8 +147,9 @@ impl Planner<'_> {
     fn draft_all(&mut self, failed: &mut BTreeMap<usize, String>) -> BTreeMap<usize, Imported> {
         let mut entries: Vec<_> =
             self.tree.entries.iter().enumerate().filter(|(index, _)| !failed.contains_key(index)).collect();
-        // Of two that install to one path, the newer is the one in use there.
-        entries.sort_by_key(|(_, entry)| Reverse(entry.found.as_ref().ok().map(|found| found.chain.leaf().not_before)));
+        // Of two that install to one path, it goes to the one that is in it, else to the newer.
+        let rank = |found: &Found| (certificate::installed(found).next().is_some(), found.chain.leaf().not_before);
+        entries.sort_by_cached_key(|(_, entry)| Reverse(entry.found.as_ref().ok().map(rank)));
         let mut drafted = BTreeMap::new();
         for (index, entry) in entries {
             match entry.found.as_ref().map_err(Clone::clone).and_then(|found| self.draft_one(entry, found)) {
@@ -116,7 +177,11 @@ impl Planner<'_> {
                 let issuer =
                     same.or(declared).or(certificate.issuers.first()).map(|it| it.name.clone()).unwrap_or_default();
                 let (name, file) = (certificate.name.clone(), certificate.file.to_path_buf());
-                return Ok(Imported { name, file, is_new: false, issuer, directory, notes });
+                if self.choices.webroot.is_some() || self.choices.dns.is_some() {
+                    notes.push(Note::new("--webroot and --dns do not change a declared certificate; edit its file"));
+                }
+                let (obstacles, account) = Default::default();
+                return Ok(Imported { name, file, is_new: false, issuer, directory, notes, obstacles, account });
             }
         };
         let issuer = match declared {
@@ -124,9 +189,10 @@ impl Planner<'_> {
             None => self.new_issuer(&directory, &found.ca, &mut notes)?,
         };
         let file = self.base.file_for(name.as_str());
-        let mut imported = Imported { name, file, is_new: true, issuer, directory, notes };
+        let (obstacles, account) = Default::default();
+        let mut imported = Imported { name, file, is_new: true, issuer, directory, notes, obstacles, account };
         let text = self.certificate_text(entry, found, &mut imported)?;
-        self.draft.files.push(NewFile::config(imported.file.clone(), text, format!("certificate.{}", imported.name)));
+        self.certificates.push(NewFile::config(imported.file.clone(), text, format!("certificate.{}", imported.name)));
         Ok(imported)
     }
 

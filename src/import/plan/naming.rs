@@ -40,20 +40,15 @@ impl<'a> Names<'a> {
         for file in &base.config.set_aside {
             files.entry(&file.file).or_default().extend(&file.certificates);
         }
-        let first_line = |path| Some(String::from_utf8(file::read(path, LIMIT).ok()?).ok()?.lines().next()?.to_owned());
+
         let by_origin = files.into_iter().filter_map(|(path, names)| Some((first_line(path)?, names))).collect();
         Self { tree, base, by_origin, chosen: BTreeSet::new() }
-    }
-
-    /// The first line of an imported file. By it, a second import knows the entry however the file was edited.
-    pub fn origin(&self, entry: &Entry) -> String {
-        format!("Imported from {}: {}", self.tree.client, entry.source.display())
     }
 
     pub fn choose(&mut self, entry: &Entry, found: &Found, notes: &mut Vec<Note>) -> Result<Named<'a>, String> {
         let config = &self.base.config;
         let wanted = section_name(&entry.wanted_name);
-        let earlier = match self.by_origin.get(&comment_line(&self.origin(entry))).map(Vec::as_slice) {
+        let earlier = match self.by_origin.get(&comment_line(&origin(self.tree, entry))).map(Vec::as_slice) {
             Some([only]) => Some(only.to_string()),
             _ => link::linked_to(entry).and_then(|ours| Some(ours.file_name()?.to_str()?.to_owned())),
         };
@@ -97,6 +92,37 @@ impl<'a> Names<'a> {
     fn held(&self, name: &CertificateName) -> Option<Chain> {
         let path = StateDir::new(&self.base.config.state_dir).folder(name).path().join(Part::Fullchain.file_name());
         Chain::from_pem(&file::read(&path, LIMIT).ok()?).ok()
+    }
+}
+
+/// The first line of an imported file. By it, a second import knows the entry however the file was edited.
+pub fn origin(tree: &Tree, entry: &Entry) -> String {
+    format!("Imported from {}: {}", tree.client, entry.source.display())
+}
+
+pub fn first_line(path: &Path) -> Option<String> {
+    Some(String::from_utf8(file::read(path, LIMIT).ok()?).ok()?.trim_start_matches('\u{feff}').lines().next()?.into())
+}
+
+/// The files that imports wrote, by their first lines. It needs no config that loads.
+pub(crate) struct Origins(BTreeMap<String, std::path::PathBuf>);
+
+impl Origins {
+    pub fn read(main: &Path) -> Self {
+        let files = crate::config::conf_d(main).read_dir().into_iter().flatten().flatten().map(|file| file.path());
+        let files = files.filter(|path| path.extension().is_some_and(|it| it == "toml"));
+        Self(files.filter_map(|path| Some((first_line(&path)?, path))).collect())
+    }
+
+    pub fn link_file(&self, tree: &Tree, entry: &Entry) -> Option<&Path> {
+        self.0.get(&comment_line(&super::links::link_origin(tree, entry))).map(AsRef::as_ref)
+    }
+
+    /// The certificate that the entry became.
+    pub fn name(&self, tree: &Tree, entry: &Entry) -> Option<CertificateName> {
+        let linked = || self.link_file(tree, entry)?.file_stem()?.to_str()?.strip_prefix("link.")?.parse().ok();
+        let imported = || self.0.get(&comment_line(&origin(tree, entry)))?.file_stem()?.to_str()?.parse().ok();
+        linked().or_else(|| link::linked_to(entry)?.file_name()?.to_str()?.parse().ok()).or_else(imported)
     }
 }
 

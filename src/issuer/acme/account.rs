@@ -129,16 +129,9 @@ impl Acme {
         let _lock = self.lock_files().await;
         sessions.open = None;
         let rotation = async {
-            let directory = self.transport.directory().await?;
-            let url = directory
-                .key_change
-                .as_deref()
-                .ok_or_else(|| Failure::Local("this CA does not offer key changes".into()))?;
             let next = self.on_disk(AccountFiles::begin_rollover).await?;
-            let change = json!({ "account": session.url, "oldKey": jws::jwk(&session.key).map_err(Failure::Local)? });
-            let inner = Signer::by_key(&next).sign(url, None, Some(&change)).map_err(Failure::Local)?;
-            match self.transport.post(url, &session.signer(), Some(&inner)).await {
-                Ok(_) => self.on_disk(AccountFiles::finish_rollover).await,
+            match self.change_key(&session.url, &session.key, &next).await {
+                Ok(()) => self.on_disk(AccountFiles::finish_rollover).await,
                 Err(_) if self.resolve_rollover().await? => Ok(()),
                 Err(failure) => Err(failure),
             }

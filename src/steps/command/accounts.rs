@@ -29,6 +29,32 @@ pub(super) async fn act(registry: &Registry, config: &Config, issuer: &str, acti
     outcome.unwrap_or_else(|fault| Outcome::problem(format!("{issuer}: {fault}")))
 }
 
+/// Says a line only if the account changed hands.
+pub(super) async fn transfer(
+    registry: &Registry,
+    config: &Config,
+    issuer: &str,
+    account: AdoptedAccount,
+    back: bool,
+) -> Said {
+    let Some(settings) = config.issuers.get(issuer).and_then(|issuer| issuer.acme()) else {
+        return Said::problem(format!("no ACME issuer is named {issuer}"));
+    };
+    let (client, url) = (registry.acme(settings), &account.url);
+    let moved = match crate::pki::Key::from_pem(account.key_pem.as_bytes()) {
+        Ok(key) if back => client.hand_back(url, &key).await,
+        Ok(key) => client.take_over(url, &key).await,
+        Err(error) => return Said::problem(error),
+    };
+    registry.forget_accounts();
+    match moved {
+        Ok(false) => Said::default(),
+        Ok(true) if back => Said::line(format!("The account {url} has the old client's key again.")),
+        Ok(true) => Said::line(format!("The account {url} now has certkeeper's key; --undo hands it back.")),
+        Err(fault) => Said::problem(format!("the account {url} was not moved: {fault}")),
+    }
+}
+
 pub(super) async fn adopt(cx: &Context, AdoptedAccount { directory, url, key_pem }: AdoptedAccount) -> Said {
     let (files, place) = (cx.state.account(&directory, None), directory.clone());
     let adopt =

@@ -27,6 +27,9 @@ pub(crate) async fn store_change(
 ) -> (Outcome, HashSet<CertificateName>) {
     let outcome = match asked.request {
         Request::Account { issuer, action } => accounts::act(issuers, config, &issuer, action).await,
+        Request::TransferAccount { issuer, account, back } => {
+            accounts::transfer(issuers, config, &issuer, account, back).await.into()
+        }
         Request::Adopt { certificates, accounts } => adopt(cx, certificates, accounts).await.into(),
         Request::Register { add, drop } => {
             register(cx, add, drop).await.err().map(Outcome::problem).unwrap_or_default()
@@ -114,7 +117,6 @@ async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), St
     }
 }
 
-/// Whether `import --link` left this path: a link into the state, or the original of a file that it took over.
 /// A server whose config names a missing file does not start.
 async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) -> Result<(), String> {
     let (services, state, owner) = (config.services.clone(), cx.state.clone(), name.clone());
@@ -131,6 +133,7 @@ async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) 
     }
 }
 
+/// Whether `import --link` left this path: a link into the state, or the original of a file that it took over.
 fn is_link(path: &Path, state: &StateDir) -> bool {
     let is_original = path.extension().is_some_and(|it| it == "before-certkeeper") && path.symlink_metadata().is_ok();
     is_original || std::fs::read_link(path).is_ok_and(|target| target.starts_with(state.certs()))

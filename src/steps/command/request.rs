@@ -75,6 +75,12 @@ pub enum Request {
     ForgetLeftovers {
         names: Vec<CertificateName>,
     },
+    /// Moves another client's account to a key of ours, or `back` to that client's key.
+    TransferAccount {
+        issuer: String,
+        account: AdoptedAccount,
+        back: bool,
+    },
     /// Makes the daemon send a test alert, from inside its sandbox.
     AlertTest,
 }

@@ -49,6 +49,8 @@ fn alertmanager_has_the_alert_until_it_is_over_even_after_a_restart() {
     host.run(&["renew"]).expect_code(1);
     assert_eq!(firing().len(), 1);
 
+    // Alertmanager ends an alert by its own clock.
+    host.set_clock(0);
     delete(&host, "broken");
     host.renew();
     wait_until("it is resolved", || firing().is_empty());

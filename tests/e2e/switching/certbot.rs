@@ -42,7 +42,7 @@ fn a_grown_tree_is_adopted_without_an_order_and_then_renews() {
     assert!(!host.path("conf.d").exists() && !host.path("state").exists());
 
     let output = host.run(&IMPORT).expect_code(1);
-    for said in ["broken.conf", "accounturi", "pre hook `echo open`", "certbot.timer", "purg", &path(&host, CERT)] {
+    for said in ["broken.conf", "accounturi", "certbot.timer", "purg", &path(&host, CERT)] {
         assert!(output.text().contains(said), "{said}");
     }
     let names = ["a.test", "a.test-0001", "b.test", "d.test"];
@@ -82,7 +82,7 @@ fn pre_and_post_hooks_free_the_port() {
     host.script("old/renewal-hooks/post/start", "echo started >> hooks.log");
     let _nginx = web_server(&host, &ca, &[]);
 
-    host.run(&IMPORT).expect_success().expect_text("only when the port is taken");
+    host.run(&IMPORT).expect_success();
     host.force("a.test").expect_success();
 
     assert_eq!(host.lines("hooks.log"), ["started"]);
@@ -126,7 +126,8 @@ fn a_crash_in_link_or_undo_is_mended_by_running_it_again() {
             crashed |= Process::run(host.command(&args).env("CERTKEEPER_CRASH_AT", point.to_string())).was_killed();
             assert_current(&host, "a.test", CERT, KEY);
             host.run(&args).expect_success();
-            assert_eq!(host.path(KEY).canonicalize().unwrap().starts_with(host.state("")), args == LINK);
+            assert_eq!(host.path(KEY).is_symlink(), args == UNDO);
+            assert_eq!(host.path("old/renewal/a.test.conf").exists(), args == UNDO);
             assert_current(&host, "a.test", CERT, KEY);
         }
         if !crashed {
@@ -206,11 +207,12 @@ fn plugins_are_translated_or_named_and_secrets_stay_out_of_the_config() {
         host.write(format!("old/renewal/{name}.conf"), lineage.replace("= standalone", &format!("= {plugin}")));
     }
 
-    let output = host.run(&IMPORT).expect_code(1).expect_text("`nginx` authenticator").expect_text("dns-elsewhere");
+    let output = host.run(&IMPORT).expect_code(1).expect_text("dns-elsewhere");
 
     assert!(!host.path("conf.d/unfit.toml").exists());
     host.run(&["check"]).expect_success();
-    assert_eq!(section(&host, "server")["services"][0].as_str(), Some("nginx"));
+    assert_eq!(section(&host, "server")["web_server"].as_str(), Some("nginx"));
+    assert!(host.assert_state("hosted", "at-risk")["error"].as_str().unwrap().contains("dns-elsewhere"));
     assert_eq!(section(&host, "updates")["dns"].as_str(), Some("rfc2136"));
     assert!(host.read("conf.d/dns.rfc2136.toml").contains("127.0.0.1:5353"));
     assert!(!output.text().contains(SECRET) && !format!("{:?}", snapshot(&host.path("conf.d"))).contains(SECRET));

@@ -3,5 +3,8 @@
 mod acme_sh;
 mod add;
 mod certbot;
+mod certbot_hooks;
+mod certbot_servers;
 mod clients;
 mod lego;
+mod linked_files;

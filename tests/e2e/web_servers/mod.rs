@@ -3,5 +3,5 @@
 mod apache_shapes;
 mod commands;
 mod nginx_shapes;
-mod scene;
+pub mod scene;
 pub mod stock;

@@ -4,17 +4,16 @@ use std::path::{Path, PathBuf};
 
 use yaml_rust2::Yaml;
 
-use super::yaml;
-use crate::import::clients::disk;
-use crate::import::clients::dns::{self, TsigKey};
-use crate::import::clients::variables::Variables;
-use crate::import::tree::{Dns, Hook, Proof, Settings};
+use super::dns_challenge;
+use super::yaml::{self, field, text};
+use crate::import::tree::{Environment, Hook, Hooks, Method, Part, Settings};
 use crate::model::Identifier;
 
-const HOOK_VARIABLES: &str = "export LEGO_HOOK_CERT_PATH=\"$RENEWED_LINEAGE/fullchain.pem\"\n\
-    export LEGO_HOOK_CERT_KEY_PATH=\"$RENEWED_LINEAGE/privkey.pem\"\n\
-    export LEGO_HOOK_ISSUER_CERT_PATH=\"$RENEWED_LINEAGE/chain.pem\"\n\
-    export LEGO_HOOK_CERT_DOMAINS=\"$(printf %s \"$RENEWED_DOMAINS\" | tr ' ' ,)\"\n";
+/// How long lego lets a hook run, unless it has a `timeout`.
+const HOOK_SECONDS: u64 = 120;
+
+/// Settings of a certificate that have no counterpart.
+const NOT_CARRIED: [&str; 5] = ["csr", "mustStaple", "notBefore", "notAfter", "alwaysDeactivateAuthorizations"];
 
 pub struct ConfigFile {
     root: Yaml,
@@ -62,26 +61,59 @@ impl<'a> Declared<'a> {
         settings.reuse_key = field(renew, "reuseKey").as_bool() == Some(true);
         let days = field(renew, "days").as_i64().and_then(|days| u32::try_from(days).ok()).filter(|days| *days > 0);
         settings.renew_before_seconds = days.map(|days| u64::from(days) * 86_400);
-        for key in ["csr", "mustStaple", "notBefore", "notAfter"] {
+        for key in NOT_CARRIED {
             if !matches!(field(self.own, key), Yaml::BadValue | Yaml::Null | Yaml::Boolean(false)) {
                 settings.note(format!("`{key}` is not carried over"));
             }
         }
+        if field(field(renew, "ari"), "disable").as_bool() == Some(true) {
+            settings.note("`ari.disable` is not carried over: certkeeper follows the CA's renewal window");
+        }
+        let server = self.account_id().and_then(|id| text(&self.file.root["accounts"][id], "server"));
+        if server.is_some_and(|id| field(&self.file.root["servers"][id], "tlsSkipVerify").as_bool() == Some(true)) {
+            settings
+                .warn("lego did not check the CA's TLS certificate, and certkeeper does; set the issuer's `ca_file`");
+        }
+        // The config says what the next renewal asks for, and the certificate's record what the last one did.
+        settings.profile = text(self.own, "profile").map(Into::into).or(settings.profile.take());
+        settings.preferred_chain = text(self.own, "preferredChain").map(Into::into).or(settings.preferred_chain.take());
+        settings.hooks = self.hooks(names);
+    }
 
-        let named = format!("export LEGO_HOOK_CERT_NAME={}\n", shlex::try_quote(self.id).unwrap_or_default());
-        settings.pre_hooks.extend(self.hook("pre", &named));
-        settings.post_hooks.extend(self.hook("post", &named));
-        settings.deploy_hooks.extend(self.hook("deploy", &format!("{HOOK_VARIABLES}{named}")));
+    pub fn pfx_password(&self) -> Option<&'a str> {
+        text(field(self.own, "pfx"), "password")
+    }
+
+    fn hooks(&self, names: &[Identifier]) -> Hooks {
+        let hooks = ["pre", "post", "deploy"].map(|kind| &self.file.root["hooks"][kind]);
+        let timeouts = hooks.iter().filter_map(|hook| humantime::parse_duration(text(hook, "timeout")?).ok());
+        let domains = names.iter().map(Identifier::to_string).collect::<Vec<_>>().join(",");
+        let mut exported =
+            vec![("LEGO_HOOK_CERT_NAME".into(), self.id.into()), ("LEGO_HOOK_CERT_DOMAINS".into(), domains)];
+        exported.extend(self.account_id().map(|id| ("LEGO_HOOK_ACCOUNT_ID".into(), id.into())));
+        let paths = vec![
+            ("LEGO_HOOK_CERT_PATH", Part::Fullchain),
+            ("LEGO_HOOK_CERT_KEY_PATH", Part::Key),
+            ("LEGO_HOOK_ISSUER_CERT_PATH", Part::Chain),
+        ];
+        let [pre, post, deploy] = hooks.map(|hook| Vec::from_iter(self.hook(hook)));
+        Hooks {
+            pre,
+            post,
+            deploy,
+            timeout_seconds: timeouts.map(|timeout| timeout.as_secs()).chain([HOOK_SECONDS]).max(),
+            pre_may_fail: false,
+            environment: Environment { folder: Some(self.file.folder.clone()), paths, exported, private: Vec::new() },
+        }
     }
 
     /// lego splits a hook at white space and runs it without a shell, so each word is quoted for ours.
-    fn hook(&self, kind: &str, prelude: &str) -> Option<Hook> {
-        let mut words: Vec<String> =
-            text(&self.file.root["hooks"][kind], "command")?.split_whitespace().map(Into::into).collect();
+    fn hook(&self, hook: &Yaml) -> Option<Hook> {
+        let mut words: Vec<String> = text(hook, "command")?.split_whitespace().map(Into::into).collect();
         if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
             *program = self.file.folder.join(program.trim_start_matches("./")).to_string_lossy().into_owned();
         }
-        Some(Hook::with_variables(prelude, shlex::try_join(words.iter().map(String::as_str)).ok()?))
+        shlex::try_join(words.iter().map(String::as_str)).ok().map(Hook::Shell)
     }
 
     fn read_challenge(&self, names: &[Identifier], settings: &mut Settings) {
@@ -93,81 +125,26 @@ impl<'a> Declared<'a> {
         let is_remote =
             http.is_some_and(|http| ["memcachedHosts", "s3Bucket"].iter().any(|key| !field(http, key).is_badvalue()));
         if let Some(dns) = dns {
-            settings.use_dns(self.dns(dns));
+            let dns = dns_challenge::read(dns, &self.file.folder, settings);
+            settings.use_dns(dns);
         }
-        let proof = match http.and_then(|http| text(http, "webroot")) {
-            Some(webroot) => Proof::Webroot(self.file.folder.join(webroot)),
-            None if tls.is_some() || id == "tls-alpn-01" => Proof::TlsAlpn { port: port(tls).unwrap_or(443) },
+        if http.into_iter().chain(tls).any(|way| !field(way, "delay").is_badvalue()) {
+            settings.note("the challenge's `delay` is not carried over; a `before_order` command can wait");
+        }
+        let method = match http.and_then(|http| text(http, "webroot")) {
+            Some(webroot) => Method::Webroot(self.file.folder.join(webroot)),
+            None if tls.is_some() || id == "tls-alpn-01" => Method::TlsAlpn { port: port(tls).unwrap_or(443) },
             None if !is_remote && (http.is_some() || id == "http-01") => {
-                Proof::Listener { port: port(http).unwrap_or(80) }
+                Method::Listener { port: port(http).unwrap_or(80) }
             }
-            None if dns.is_some() => Proof::Dns,
+            None if dns.is_some() => Method::Dns,
             None => {
-                return settings.unproved =
+                settings.unsupported =
                     Some("its challenge in lego's config is of a kind that is not carried over".into());
+                return;
             }
         };
-        settings.prove_all(names, &proof);
-    }
-
-    /// Its variables are in `envFile`, or else in the environment. As in lego, `X_FILE` may stand for `X`.
-    fn dns(&self, challenge: &Yaml) -> Result<Dns, String> {
-        let in_folder = |path: &str| self.file.folder.join(path.trim_start_matches("./"));
-        let file =
-            text(challenge, "envFile").map(|path| Variables::read(&in_folder(path))).transpose()?.unwrap_or_default();
-        let plain = |name: &str| {
-            file.get(name).map(String::from).or_else(|| std::env::var(name).ok().filter(|value| !value.is_empty()))
-        };
-        let variable = |name: &str| {
-            let path = || plain(&format!("{name}{}", if name == "ACME_DNS_STORAGE" { "_PATH" } else { "_FILE" }));
-            plain(name).or_else(|| Some(disk::text(&in_folder(&path()?)).ok()?.trim().into()))
-        };
-        let mut dns = match text(challenge, "provider").unwrap_or_default() {
-            "exec" if plain("EXEC_MODE").as_deref() == Some("RAW") => {
-                return Err("lego's `exec` in RAW mode is not carried over".into());
-            }
-            "exec" => {
-                let program = plain("EXEC_PATH").ok_or("no EXEC_PATH was found for lego's `exec` provider")?;
-                dns::command(vec![if program.contains('/') {
-                    in_folder(&program).to_string_lossy().into_owned()
-                } else {
-                    program
-                }])
-            }
-            "dnsupdate" | "rfc2136" => {
-                let either =
-                    |key: &str| variable(&format!("DNSUPDATE_{key}")).or_else(|| variable(&format!("RFC2136_{key}")));
-                let algorithm = either("TSIG_ALGORITHM").unwrap_or_else(|| "hmac-sha1".into());
-                let inline = either("TSIG_KEY").zip(either("TSIG_SECRET")).map(|(name, secret)| TsigKey {
-                    name,
-                    algorithm,
-                    secret,
-                });
-                let in_file = either("TSIG_FILE").map(|path| TsigKey::read(&in_folder(&path))).transpose()?;
-                dns::rfc2136(either("NAMESERVER"), None, in_file.or(inline))?
-            }
-            provider => dns::hosted(provider, &variable)?,
-        };
-        // certkeeper takes only addresses here, where lego also takes names.
-        let is_address =
-            |text: &&str| text.parse::<std::net::SocketAddr>().is_ok() || text.parse::<std::net::IpAddr>().is_ok();
-        let resolvers: Vec<_> = field(challenge, "resolvers")
-            .as_vec()
-            .into_iter()
-            .flatten()
-            .filter_map(Yaml::as_str)
-            .filter(is_address)
-            .collect();
-        if !resolvers.is_empty() {
-            dns.set("resolvers", resolvers);
-        }
-        if let Some(wait) =
-            text(field(challenge, "propagation"), "wait").filter(|wait| humantime::parse_duration(wait).is_ok())
-        {
-            dns.set("propagation_timeout", "0s");
-            dns.set("propagation_delay", wait);
-        }
-        Ok(dns)
+        settings.validate_all(names, &method);
     }
 
     /// The name under `key`, or that of the only one in `table`.
@@ -176,13 +153,4 @@ impl<'a> Declared<'a> {
             self.file.root[table].as_hash().filter(|all| all.len() == 1).and_then(|all| all.keys().next()?.as_str());
         text(self.own, key).or(only)
     }
-}
-
-/// Also looks in a mapping that is merged in with `<<`.
-fn field<'a>(mapping: &'a Yaml, key: &'a str) -> &'a Yaml {
-    Some(&mapping[key]).filter(|value| !value.is_badvalue()).unwrap_or(&mapping["<<"][key])
-}
-
-fn text<'a>(mapping: &'a Yaml, key: &'a str) -> Option<&'a str> {
-    field(mapping, key).as_str().filter(|text| !text.is_empty())
 }

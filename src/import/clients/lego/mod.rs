@@ -1,26 +1,29 @@
 //! lego 4 and 5: `certificates/NAME.{crt,key,json}`, and a folder for each account under `accounts/HOST_PORT/`.
 
 mod config_file;
+mod dns_challenge;
 mod yaml;
 
 use std::path::{Path, PathBuf};
 
+use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
 use serde_json::Value;
 
-use self::config_file::ConfigFile;
+use self::config_file::{ConfigFile, Declared};
 use super::{Client, disk};
+use crate::config::Format;
 use crate::import::issuers::authority;
 use crate::import::link::original;
-use crate::import::toml_text;
-use crate::import::tree::{Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
+use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
 
 /// What lego files an account under when it has no address.
 const NO_EMAIL: &str = "noemail@example.com";
+const DEFAULT_PFX_PASSWORD: &str = "changeit";
 
 struct Storage {
     certificates: PathBuf,
     accounts: Vec<Registered>,
-    config: Option<ConfigFile>,
+    config: Result<Option<ConfigFile>, String>,
 }
 
 /// An `account.json`.
@@ -34,7 +37,8 @@ pub fn read(folder: &Path) -> Result<Tree, String> {
         .filter(|inner| inner.is_dir() && !folder.join("certificates").is_dir())
         .unwrap_or(folder.into());
     let mut notes = Vec::new();
-    let config = ConfigFile::find(&folder).inspect_err(|error| notes.push(Note::action(error))).unwrap_or_default();
+    let config = ConfigFile::find(&folder);
+    notes.extend(config.as_ref().err().map(Note::action));
     let mut accounts = Vec::new();
     for host in disk::list(&folder.join("accounts")).unwrap_or_default() {
         let read = |folder: PathBuf| Some(Registered { json: disk::json(&folder.join("account.json")).ok()?, folder });
@@ -63,15 +67,21 @@ impl Storage {
             let id = text(&resource["id"]).or(text(&resource["domain"])).unwrap_or(&stem);
             let names = disk::names(&chain, text(&resource["domains"][0]).unwrap_or(id))?;
             let mut settings = self.settings(&stem, &resource);
-            let declared = self.config.as_ref().and_then(|config| config.certificate(id));
+            let declared = self.config.iter().flatten().find_map(|config| config.certificate(id));
+            settings.unsupported = self.config.as_ref().err().cloned();
             match &declared {
                 Some(declared) => declared.read_into(&names, &mut settings),
-                None => {
-                    settings.unproved =
-                        Some("lego keeps no record of the challenge or hooks on its command line".into())
-                }
+                None => settings
+                    .note("lego keeps no record of its command line; set `services` or `deploy_hook` for a hook there"),
             }
-            let mut ca = self.ca(&resource, declared.as_ref().and_then(|declared| declared.account_id()))?;
+            self.read_bundles(&stem, declared.as_ref().and_then(Declared::pfx_password), &mut settings);
+            for Bundle { path, .. } in &settings.bundles {
+                settings
+                    .notes
+                    .push(crate::import::Note::new(format!("{} is renewed only with --link", path.display())));
+            }
+            let mut ca = self.ca(&resource, declared.as_ref().and_then(Declared::account_id))?;
+            add_hook_variables(&stem, &ca, &mut settings);
             ca.eab = declared.and_then(|declared| declared.eab());
             Ok(Found { key: pair_key, chain, names, ca, settings })
         });
@@ -96,19 +106,27 @@ impl Storage {
             ..Settings::default()
         };
         disk::key_readers(&self.file(stem, "key"), &mut settings);
-        let mut outputs = Vec::new();
-        for (ending, format) in [("pem", "combined"), ("pfx", "pkcs12")] {
-            let path = self.file(stem, ending);
-            if let Some(shown) = toml_text::path(&path).ok().filter(|_| path.exists()) {
-                settings.warn(format!("{shown} is not kept up to date, even with --link; if a server reads it, uncomment the `output` line"));
-                let path = toml::Value::from(shown);
-                outputs.push(format!("{{ path = {path}, format = \"{format}\", adopt = true }}"));
-            }
-        }
-        if !outputs.is_empty() {
-            settings.suggestions.push(format!("output = [{}]", outputs.join(", ")));
-        }
         settings
+    }
+
+    /// The files of `--pem` and `--pfx`.
+    fn read_bundles(&self, stem: &str, password: Option<&str>, settings: &mut Settings) {
+        let [pem, pfx] = ["pem", "pfx"].map(|ending| self.file(stem, ending));
+        if pem.exists() {
+            settings.bundles.push(Bundle { path: pem, format: Format::Combined, password: None });
+        }
+        let Ok(bytes) = disk::bytes(&pfx) else { return };
+        let password = password.map(Into::into).or(disk::environment("LEGO_PFX_PASSWORD"));
+        let password = password.unwrap_or_else(|| DEFAULT_PFX_PASSWORD.into());
+        if KeyStore::from_pkcs12(&bytes, &password, Pkcs12ImportPolicy::Raw).is_ok() {
+            // lego's default ciphers are the old ones, so its readers may know no others.
+            settings.bundles.push(Bundle { path: pfx, format: Format::Pkcs12Legacy, password: Some(password) });
+        } else {
+            settings.missing.push(format!(
+                "the password of {} is unknown; add an output for it with format = \"pkcs12\", `password_file` and `adopt = true`",
+                pfx.display()
+            ));
+        }
     }
 
     /// A certificate's record names no account, so it is the one at the same CA.
@@ -147,6 +165,17 @@ impl Storage {
 
     fn file(&self, stem: &str, ending: &str) -> PathBuf {
         self.certificates.join(format!("{stem}.{ending}"))
+    }
+}
+
+/// Those that lego's config file does not give.
+fn add_hook_variables(stem: &str, ca: &Ca, settings: &mut Settings) {
+    let exported = &mut settings.hooks.environment.exported;
+    exported.push(("LEGO_HOOK_CERT_NAME_SANITIZED".into(), stem.into()));
+    exported.extend(ca.contact.clone().map(|email| ("LEGO_HOOK_ACCOUNT_EMAIL".into(), email)));
+    for Bundle { path, format, .. } in &settings.bundles {
+        let name = if *format == Format::Combined { "LEGO_HOOK_CERT_PEM_PATH" } else { "LEGO_HOOK_CERT_PFX_PATH" };
+        exported.push((name.into(), path.to_string_lossy().into_owned()));
     }
 }
 

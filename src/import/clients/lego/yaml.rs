@@ -27,6 +27,15 @@ pub fn read(path: &Path) -> Result<Yaml, String> {
     Ok(YamlLoader::load_from_str(&text).map_err(invalid)?.into_iter().next().unwrap_or(Yaml::Null))
 }
 
+/// Also looks in a mapping that is merged in with `<<`.
+pub fn field<'a>(mapping: &'a Yaml, key: &'a str) -> &'a Yaml {
+    Some(&mapping[key]).filter(|value| !value.is_badvalue()).unwrap_or(&mapping["<<"][key])
+}
+
+pub fn text<'a>(mapping: &'a Yaml, key: &'a str) -> Option<&'a str> {
+    field(mapping, key).as_str().filter(|text| !text.is_empty())
+}
+
 /// The loader recurses, and copies what an alias stands for, so a short file could exhaust the stack or the memory.
 fn is_within_limits(text: &str) -> Result<bool, ScanError> {
     let mut parser = Parser::new_from_str(text);

@@ -1,10 +1,10 @@
-//! certbot's files of settings. They are in the dialect of Python's ConfigObj, whose quotes, lists and inner
+//! certbot's renewal and credentials files, and AWS's. certbot's are in the dialect of Python's ConfigObj, whose quotes, lists and inner
 //! sections an INI parser would misread.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::import::clients::disk;
+use super::disk;
 
 /// By section and key. Keys before any header are in the section "".
 #[derive(Default)]
@@ -47,8 +47,7 @@ impl Ini {
                 section = line.trim_start_matches('[').split(']').next().unwrap_or_default().trim().into();
                 ini.0.entry(section.clone()).or_default();
             } else if !line.trim().is_empty() && !line.starts_with(['#', ';']) {
-                // A flag stands alone in cli.ini.
-                let (key, value) = line.split_once('=').unwrap_or((line, "True"));
+                let Some((key, value)) = line.split_once('=') else { continue };
                 let mut value = value.trim_start().to_owned();
                 if let Some(quote) = ["'''", "\"\"\""].into_iter().find(|quote| value.starts_with(quote)) {
                     let mut is_closed = value.matches(quote).count() > 1;
@@ -71,7 +70,7 @@ fn first_value(text: &str, in_list: bool) -> (&str, &str) {
         text.strip_prefix(quote)?.split_once(quote).filter(|(_, rest)| ends(rest))
     };
     ["'''", "\"\"\"", "\"", "'"].into_iter().find_map(quoted).unwrap_or_else(|| {
-        let text = text.split(" #").next().unwrap_or_default();
+        let text = text.split('#').next().unwrap_or_default();
         let (value, rest) = text.split_at(text.find(',').filter(|_| in_list).unwrap_or(text.len()));
         (value.trim(), rest)
     })
@@ -84,12 +83,12 @@ mod tests {
     #[test]
     fn quotes_lists_and_inner_sections_are_read() {
         let ini = Ini::parse(
-            "flag\n[params]\r\nplain = a \"b\" # why\nquoted = \"a, b # c\"\nlong = '''a\n[b]\n'c' d'''\nold = None\n\
+            "top = 1\n[params]\r\nplain = a \"b\" # why\nquoted = \"a, b # c\"\nlong = '''a\n[b]\n'c' d'''\nold = None\n\
              program = \"/a b\" c\npaths = /a, \"/b,c\",\n[[map]]\nx.test = /a\n",
         );
         let values = ["plain", "quoted", "long", "old", "program"].map(|key| ini.get("params", key));
         assert_eq!(values, [Some("a \"b\""), Some("a, b # c"), Some("a\n[b]\n'c' d"), None, Some("\"/a b\" c")]);
         assert_eq!(ini.list("params", "paths"), ["/a", "/b,c"]);
-        assert_eq!((ini.get("", "flag"), ini.get("map", "x.test")), (Some("True"), Some("/a")));
+        assert_eq!((ini.get("", "top"), ini.get("map", "x.test")), (Some("1"), Some("/a")));
     }
 }

@@ -1,0 +1,39 @@
+//! The variables of one certificate. acme.sh reads `account.conf`, then the CA's file, then the certificate's own.
+
+use std::path::Path;
+
+use crate::import::clients::variables::Variables;
+
+/// acme.sh's word for a setting that is not given.
+const NO_VALUE: &str = "no";
+
+pub struct Conf<'a> {
+    pub own: Variables,
+    pub ca: Variables,
+    pub shared: &'a Variables,
+    /// Holds `account.conf`.
+    pub home: &'a Path,
+    /// Holds the certificate.
+    pub folder: &'a Path,
+    pub domain: &'a str,
+}
+
+impl Conf<'_> {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.raw(name).filter(|value| *value != NO_VALUE)
+    }
+
+    /// For the settings that acme.sh reads from the certificate's file alone.
+    pub fn own(&self, name: &str) -> Option<&str> {
+        self.own.get(name).filter(|value| *value != NO_VALUE)
+    }
+
+    pub fn raw(&self, name: &str) -> Option<&str> {
+        self.own.get(name).or(self.ca.get(name)).or(self.shared.get(name))
+    }
+
+    /// A DNS plugin takes the variable if it is set, and else what it saved last.
+    pub fn saved(&self, name: &str) -> Option<String> {
+        self.raw(name).or(self.shared.get(&format!("SAVED_{name}"))).map(String::from)
+    }
+}

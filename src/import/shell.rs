@@ -1,0 +1,19 @@
+//! Pieces of `sh` scripts that hold foreign text.
+
+use std::path::Path;
+
+use super::toml_text;
+
+/// As one word. A NUL is left out, since no word can hold one.
+pub fn quote(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+pub fn path(path: &Path) -> Result<String, String> {
+    toml_text::path(path).map(quote)
+}
+
+/// `name` must be a valid name for a variable.
+pub fn export(name: &str, value: &str) -> String {
+    format!("export {name}={}\n", quote(value))
+}

@@ -1,1 +1,0 @@
-//! Commands that run around an order, or answer its challenges.
