@@ -89,6 +89,7 @@ impl Solver for Solvers {
             Method::TlsAlpnListener => {
                 Ok(Placement::TlsAlpn { identifier: name.clone(), key_authorization: key_authorization.into() })
             }
+            Method::DnsPersist => Err("dns-persist-01 has no answer to publish".into()),
             Method::Dns(dns) => self.dns.locate(dns, name, key_authorization).await,
             Method::HttpCommand(command) => Ok(Placement::HttpCommand {
                 command: command.clone(),

@@ -99,6 +99,9 @@ pub enum Command {
     Account {
         action: AccountAction,
         issuer: String,
+        /// For `record`: the name to validate; a wildcard also covers all names below it
+        #[arg(required_if_eq("action", "record"))]
+        domain: Option<crate::model::Identifier>,
         /// Print what `show` finds as JSON
         #[arg(long)]
         json: bool,
@@ -121,6 +124,8 @@ pub enum Command {
 pub enum AccountAction {
     /// Ask the CA about the account
     Show,
+    /// Print the TXT record for dns-persist-01, as a line of a zone file
+    Record,
     /// Give the account a new key
     RotateKey,
     /// Deactivate the account for good; the next order makes a new one

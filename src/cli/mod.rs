@@ -14,6 +14,7 @@ mod log;
 mod manual;
 mod output;
 mod renew;
+mod revoke;
 mod runtime;
 mod sites;
 mod status;
@@ -28,6 +29,7 @@ use self::args::{AccountAction, Cli, Command};
 pub use self::invocation::Invocation;
 pub use self::output::{Exit, Failure};
 use crate::control::{self, Request, privileges, signals};
+use crate::model::Identifier;
 
 pub fn main() -> ExitCode {
     let cli = output::parse_arguments::<Cli>();
@@ -72,9 +74,17 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         Command::Manual(args) => return manual::run(args, Cli::command()),
         Command::OwnState => return invocation.own_for_parent().await,
         Command::Reload => return Ok(output::conclude(&invocation.reload_daemon().await?)),
-        Command::Account { action, issuer, json } => {
+        Command::Account {
+            action: AccountAction::Record, issuer, domain: Some(domain @ Identifier::Dns(_)), ..
+        } => {
+            return Ok(output::conclude(&invocation.ask(Request::AccountRecord { issuer, domain }).await?));
+        }
+        Command::Account { domain: Some(_), .. } => {
+            return Err(Failure::misuse("only `account record` takes a domain, and it takes no IP address"));
+        }
+        Command::Account { action, issuer, json, domain: None } => {
             let action = match action {
-                AccountAction::Show => control::AccountAction::Show,
+                AccountAction::Show | AccountAction::Record => control::AccountAction::Show,
                 AccountAction::RotateKey => control::AccountAction::RotateKey,
                 AccountAction::Deactivate => control::AccountAction::Deactivate,
             };
@@ -82,23 +92,21 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         }
         Command::Deploy { names } => Request::Deploy { names },
         Command::Rollback { name } => Request::Rollback { name },
-        Command::Revoke { name, reason } => Request::Revoke { name, reason },
+        Command::Revoke { name, reason } => return revoke::run(name, reason, invocation).await,
         Command::Remove { names, revoke, force } => Request::Remove { names, revoke, force },
         Command::Prune { dry_run } => Request::Prune { dry_run },
     };
     let is_deploy = matches!(request, Request::Deploy { .. });
     let mut outcome = invocation.ask(request).await?;
     for health in outcome.report.iter().flat_map(|report| &report.certificates) {
-        if outcome.renewed.contains(&health.name) {
-            outcome.lines.push(renew::describe(health, true, &invocation.loaded()?.state_dir));
-        } else if is_deploy && health.delivered {
+        if is_deploy && health.delivered {
             outcome.lines.push(format!("{}: delivered revision {}", health.name, health.revision));
         }
     }
     if outcome.lines.is_empty() && outcome.problems.is_empty() {
         outcome.lines.push("nothing to delete".into());
     }
-    Ok(output::conclude(&outcome))
+    renew::conclude(outcome, invocation)
 }
 
 /// Commands that only read say all they have to say in their output.

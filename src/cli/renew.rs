@@ -36,7 +36,8 @@ pub struct Args {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
     let Args { names, force, ignore_budget, dry_run, quiet, .. } = args;
-    let mut outcome = invocation.ask(Request::Renew(Renew { names, force, ignore_budget, dry_run })).await?;
+    let mut outcome =
+        invocation.ask(Request::Renew(Renew { names, force, ignore_budget, dry_run, new_key: false })).await?;
     let config = invocation.loaded()?;
 
     let certificates =
@@ -62,6 +63,15 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
     }
     if quiet {
         outcome.lines.clear();
+    }
+    Ok(output::conclude(&outcome))
+}
+
+/// Ends another command, in whose pass a certificate may have been renewed.
+pub(super) fn conclude(mut outcome: crate::control::Outcome, invocation: &Invocation) -> Result<Exit, Failure> {
+    let certificates = outcome.report.iter().flat_map(|report| &report.certificates);
+    for health in certificates.filter(|health| outcome.renewed.contains(&health.name)) {
+        outcome.lines.push(describe(health, true, &invocation.loaded()?.state_dir));
     }
     Ok(output::conclude(&outcome))
 }

@@ -282,6 +282,8 @@ pub struct Challenge {
     /// Webroots of single names; they win over `webroot`.
     pub webroots: BTreeMap<Identifier, PathBuf>,
     pub dns: Option<Arc<DnsSettings>>,
+    /// DNS sections of single names; they win over every other way.
+    pub dns_by_name: BTreeMap<Identifier, Arc<DnsSettings>>,
     /// Frees the listener's port when it is taken.
     pub before: Option<Command>,
     /// Always follows `before`.
@@ -303,13 +305,18 @@ pub enum Method<'a> {
     TlsAlpnListener,
     Dns(&'a Arc<DnsSettings>),
     HttpCommand(&'a Command),
+    DnsPersist,
 }
 
 impl Challenge {
     /// A name that the preferred way cannot validate uses the other: wildcards DNS, addresses HTTP.
     pub fn method(&self, name: &Identifier) -> Method<'_> {
         let is_address = matches!(name, Identifier::Ip(_));
+        if let Some(dns) = self.dns_by_name.get(name) {
+            return Method::Dns(dns);
+        }
         match (&self.dns, self.preferred) {
+            (_, ChallengeKind::DnsPersist01) if !is_address => Method::DnsPersist,
             (Some(dns), _) if name.is_wildcard() => Method::Dns(dns),
             (Some(dns), ChallengeKind::Dns01) if !is_address => Method::Dns(dns),
             (_, ChallengeKind::TlsAlpn01) => Method::TlsAlpnListener,
@@ -336,6 +343,7 @@ impl Method<'_> {
             Self::HttpListener | Self::Webroot(_) | Self::HttpCommand(_) => ChallengeKind::Http01,
             Self::TlsAlpnListener => ChallengeKind::TlsAlpn01,
             Self::Dns(_) => ChallengeKind::Dns01,
+            Self::DnsPersist => ChallengeKind::DnsPersist01,
         }
     }
 }

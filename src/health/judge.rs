@@ -210,6 +210,8 @@ impl Case<'_> {
         match verdict.state {
             State::Ok | State::Renewing => Severity::Ok,
             State::Revoked | State::Expired => Severity::Critical,
+            // The CA may revoke it any time now.
+            State::Failing if self.record().failure.is_some() && self.is_window_over() => Severity::Critical,
             State::Failing | State::Undelivered if in_use_until.is_none_or(near_its_end) => Severity::Critical,
             _ => Severity::Warning,
         }
@@ -327,6 +329,10 @@ impl Case<'_> {
             notes.push("it is not valid yet by this host's clock, which is probably wrong".into());
         }
         notes
+    }
+
+    fn is_window_over(&self) -> bool {
+        self.record().advice.as_ref().and_then(|it| it.window).is_some_and(|window| window.end <= self.facts.now)
     }
 
     /// An engine is working on an attempt that is not yet late.

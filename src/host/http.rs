@@ -15,15 +15,13 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 
-use super::file;
 use crate::model::text::one_line;
 
 /// A chain is a few KiB, and an order for 100 names not much more.
@@ -55,12 +53,10 @@ pub enum HttpError {
 impl Client {
     /// Reads the trusted roots, so it blocks. Without `proxy`, the environment's is used.
     pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, String> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots(ca_file)?)
-            .with_no_client_auth();
+        Ok(Self::with_tls(super::trust::client(ca_file)?.with_no_client_auth(), proxy))
+    }
+
+    pub(crate) fn with_tls(tls: rustls::ClientConfig, proxy: Option<&str>) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         // Without it, each request waits for a delayed acknowledgement.
@@ -68,11 +64,20 @@ impl Client {
         let proxies = Proxies::new(proxy);
         let connector = Connector { tcp, tls: TlsConnector::from(Arc::new(tls)), proxies: Arc::new(proxies) };
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20)).build(connector)))
+        Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20)).build(connector))
     }
 
     /// `timeout` covers all of it, from connecting to the body's last byte.
-    pub async fn send(&self, mut request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, HttpError> {
+    pub async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, HttpError> {
+        self.send_limited(request, timeout, BODY_LIMIT).await
+    }
+
+    pub(crate) async fn send_limited(
+        &self,
+        mut request: Request<Bytes>,
+        timeout: Duration,
+        limit: usize,
+    ) -> Result<Response<Bytes>, HttpError> {
         request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         let exchange = async {
             let response = self.0.request(request.map(Full::new)).await.map_err(|error| match error.is_connect() {
@@ -81,28 +86,13 @@ impl Client {
                 false => HttpError::Lost(cause(&error)),
             })?;
             let (parts, body) = response.into_parts();
-            match Limited::new(body, BODY_LIMIT).collect().await {
+            match Limited::new(body, limit).collect().await {
                 Ok(body) => Ok(Response::from_parts(parts, body.to_bytes())),
                 Err(error) if error.is::<LengthLimitError>() => Err(HttpError::TooLarge),
                 Err(error) => Err(HttpError::Lost(cause(&*error))),
             }
         };
         tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(HttpError::TimedOut(timeout)))
-    }
-}
-
-fn roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, String> {
-    let mut roots = rustls::RootCertStore::empty();
-    let Some(path) = ca_file else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        return Ok(roots);
-    };
-    let pem = file::read(path, 4 << 20).map_err(|error| format!("`ca_file`: {error}"))?;
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
-    match roots.is_empty() {
-        true => Err(format!("`ca_file` {} holds no certificate in PEM format", path.display())),
-        false => Ok(roots),
     }
 }
 

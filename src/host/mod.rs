@@ -12,6 +12,7 @@ pub mod secret;
 pub(crate) mod signals;
 pub(crate) mod stderr;
 pub mod sync;
+pub(crate) mod trust;
 pub mod users;
 pub mod witness;
 

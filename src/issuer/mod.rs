@@ -42,6 +42,11 @@ pub trait Issuer: Send + Sync {
         Ok(false)
     }
 
+    /// Whether the revocation list that the certificate names has it.
+    async fn is_in_crl(&self, _chain: &Chain) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     async fn offers_profile(&self, _name: &str) -> Result<bool, Fault> {
         Ok(false)
     }
@@ -53,6 +58,10 @@ pub trait Order: Send {
 
     fn account(&self) -> String;
 
+    fn links(&self) -> crate::model::order::Links {
+        Default::default()
+    }
+
     /// As of the last answer.
     fn state(&self) -> OrderState;
 
@@ -60,7 +69,7 @@ pub trait Order: Send {
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault>;
 
-    /// The ACME error type of the first failed challenge that `authorizations` has seen (RFC 8555, section 6.7).
+    /// The ACME error type of a refused CSR, or of the first failed challenge that `authorizations` has seen.
     fn problem_type(&self) -> Option<String> {
         None
     }

@@ -30,6 +30,16 @@ impl LimitKey {
         Self(format!("{directory} name-set {names}"))
     }
 
+    /// The part of this limit that spares renewals.
+    pub(crate) fn of_first_orders(&self) -> Self {
+        Self(format!("{} first", self.0))
+    }
+
+    /// The part of this limit that spares renewals inside the CA's window.
+    pub(crate) fn outside_window(&self) -> Self {
+        Self(format!("{} outside-window", self.0))
+    }
+
     /// The requests that continue a certificate's order.
     pub fn order_of(directory: &str, certificate: &CertificateName) -> Self {
         Self(format!("{directory} order-of {certificate}"))

@@ -11,6 +11,7 @@ mod ledger;
 mod limit;
 mod name;
 pub mod order;
+pub(crate) mod persist;
 pub(crate) mod preflight;
 mod published;
 mod record;
@@ -18,6 +19,7 @@ mod request;
 mod service;
 pub mod text;
 mod time;
+pub(crate) mod variables;
 
 pub use command::{Command, Program, Secret};
 pub use delivery::{Consumer, Delivery};

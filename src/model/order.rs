@@ -1,4 +1,4 @@
-//! What an issuer says about an order, and the ways a request to it can fail. None of this is stored.
+//! What an issuer says about an order, and the ways a request to it can fail.
 
 use std::time::Duration;
 
@@ -50,6 +50,19 @@ pub struct Challenge {
     pub key_authorization: String,
     /// The CA was already told to validate it.
     pub started: bool,
+}
+
+/// The URLs in an order. They are stored with it, since not every CA repeats them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Links {
+    pub(crate) finalize: String,
+    pub(crate) authorizations: Vec<String>,
+}
+
+impl Links {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// A CA's renewal information (RFC 9773, section 4.2).
@@ -155,4 +168,8 @@ pub enum Scope {
     NewOrders,
     /// This set of names, or this order.
     Request,
+    /// Boulder's limit on an account's orders, from which renewals are exempt.
+    AccountOrders,
+    /// One of Boulder's limits on names, from which a renewal inside its window is exempt.
+    Names,
 }

@@ -29,6 +29,12 @@ pub struct Record {
     pub attempt: Option<Box<Attempt>>,
     /// A `--force` that is not met yet.
     pub forced: bool,
+    /// When that was last asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced_at: Option<Timestamp>,
+    /// The next revision gets a new key, whatever `reuse_key` says.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wants_new_key: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Box<Failure>>,
     /// What the CA last said about renewing `current`.
@@ -89,7 +95,7 @@ impl Record {
         self.switch_to(issued, now);
         self.attempt = None;
         self.failure = None;
-        self.forced = false;
+        (self.forced, self.forced_at, self.wants_new_key) = (false, None, false);
         self.ledger.rollback = None;
     }
 
@@ -173,6 +179,8 @@ pub struct OrderRef {
     /// The account's URL: no other account can read the order.
     pub account: String,
     pub placed_at: Timestamp,
+    #[serde(default, skip_serializing_if = "super::order::Links::is_empty")]
+    pub links: super::order::Links,
 }
 
 /// Failures to issue, since the last success.

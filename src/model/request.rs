@@ -102,6 +102,7 @@ pub enum ChallengeKind {
     Http01,
     Dns01,
     TlsAlpn01,
+    DnsPersist01,
 }
 
 impl fmt::Display for ChallengeKind {
@@ -109,6 +110,7 @@ impl fmt::Display for ChallengeKind {
         f.pad(match self {
             Self::Http01 => "http-01",
             Self::Dns01 => "dns-01",
+            Self::DnsPersist01 => "dns-persist-01",
             Self::TlsAlpn01 => "tls-alpn-01",
         })
     }

@@ -36,6 +36,10 @@ impl Chain {
         Ok(Self { leaf, issuers: certificates.collect() })
     }
 
+    pub(crate) fn of(leaf: Leaf) -> Self {
+        Self { leaf, issuers: Vec::new() }
+    }
+
     pub fn leaf(&self) -> &Leaf {
         &self.leaf
     }

@@ -53,7 +53,7 @@ impl Leaf {
         let serial = URL_SAFE_NO_PAD.encode(certificate.raw_serial());
         Ok(Self {
             der: der.to_vec(),
-            serial: certificate.serial.to_bytes_be().iter().map(|byte| format!("{byte:02x}")).collect(),
+            serial: crate::model::text::hex(&certificate.serial.to_bytes_be()),
             not_before: Timestamp::from_seconds(certificate.validity().not_before.timestamp()),
             not_after: Timestamp::from_seconds(certificate.validity().not_after.timestamp()),
             names,

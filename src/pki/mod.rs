@@ -2,6 +2,7 @@
 
 mod blocks;
 mod chain;
+mod crl;
 mod key;
 mod leaf;
 mod root;
@@ -11,6 +12,7 @@ mod subject;
 pub(crate) mod tests;
 
 pub use chain::{Chain, bundle};
+pub(crate) use crl::Crl;
 pub use key::Key;
 pub use leaf::{Leaf, covers};
 pub(crate) use root::is_placeholder;

@@ -33,7 +33,10 @@ pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
         LimitKey::name_set(directory, &source.request),
         LimitKey::order_of(directory, facts.name),
     ];
-    let holds = keys.iter().filter_map(|key| hold(facts, key));
+    let kind = OrderKind::of(facts, directory, &source.request);
+    let parts = [OrderKind::First, OrderKind::Renewal].into_iter().filter(|refused| kind <= *refused);
+    let parts = parts.flat_map(|refused| keys.iter().map(move |key| refused.part_of(key)));
+    let holds = keys.iter().cloned().chain(parts).filter_map(|key| hold(facts, &key));
     let budgets = [failed_validations(facts, source), wasted_orders(facts, source)];
     holds.chain(budgets.into_iter().flatten().filter(|_| !facts.urges.ignore_budget)).max_by_key(|gate| gate.until)
 }
@@ -61,11 +64,51 @@ pub fn hold_for(
     let directory = &attempt.directory;
     let key = match scope {
         Scope::Everything => LimitKey::everything(directory),
-        Scope::NewOrders => LimitKey::new_orders(directory),
-        Scope::Request if attempt.order.is_some() => LimitKey::order_of(directory, name),
-        Scope::Request => LimitKey::name_set(directory, &attempt.request),
+        Scope::NewOrders | Scope::AccountOrders => LimitKey::new_orders(directory),
+        Scope::Request | Scope::Names if attempt.order.is_some() => LimitKey::order_of(directory, name),
+        Scope::Request | Scope::Names => LimitKey::name_set(directory, &attempt.request),
     };
     (key, Limit::Hold(Hold { wait: Wait::new(now, wait.min(LONGEST_HOLD)), reason: reason.to_owned() }))
+}
+
+/// The key of `hold_for`, without the orders that the CA exempts and has not been seen to refuse.
+pub(crate) fn narrowed(facts: &Facts<'_>, attempt: &Attempt, scope: Scope, key: LimitKey) -> LimitKey {
+    let refused = OrderKind::of(facts, &attempt.directory, &attempt.request);
+    match scope {
+        Scope::AccountOrders => refused.part_of(&key),
+        Scope::Names if attempt.order.is_none() => refused.max(OrderKind::Renewal).part_of(&key),
+        _ => key,
+    }
+}
+
+/// From the least exempt to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum OrderKind {
+    First,
+    /// For exactly the names that this CA issued last time.
+    Renewal,
+    InWindow,
+}
+
+impl OrderKind {
+    fn of(facts: &Facts<'_>, directory: &str, request: &crate::model::Request) -> Self {
+        let current = facts.record.current.as_ref().filter(|current| current.directory == directory);
+        let window = facts.record.advice.as_ref().and_then(|advice| advice.window);
+        match current.map(|current| current.request.name_set() == request.name_set()) {
+            Some(_) if window.is_some_and(|window| window.start <= facts.now) => Self::InWindow,
+            Some(true) => Self::Renewal,
+            _ => Self::First,
+        }
+    }
+
+    /// The part of a limit that holds for this kind, and for those less exempt.
+    fn part_of(self, key: &LimitKey) -> LimitKey {
+        match self {
+            Self::First => key.of_first_orders(),
+            Self::Renewal => key.outside_window(),
+            Self::InWindow => key.clone(),
+        }
+    }
 }
 
 pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit {

@@ -10,6 +10,7 @@ const SECOND: Duration = Duration::from_secs(1);
 /// How long one run waits for the CA to validate, and to issue. The order is resumed after that.
 const VALIDATION_PATIENCE: Duration = Duration::from_secs(300);
 const ISSUANCE_PATIENCE: Duration = Duration::from_secs(600);
+const PROCESSING_LIMIT: Duration = Duration::from_secs(4 * 3600);
 /// The pauses before a request that got no usable answer is followed up within the same run.
 const QUICK_RETRIES: [Duration; 4] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1), Duration::from_secs(2)];
@@ -120,6 +121,25 @@ pub fn after_fault(
         }
         _ => Err(Ending::Pause(fault)),
     }
+}
+
+/// Gives up an order that the CA has left in `processing`, as Boulder does after a crash of its own.
+/// A `--force` ends it sooner, unless that came while the CA was plainly still at work.
+pub(crate) fn stalled(
+    attempt: &Attempt,
+    progress: &Progress,
+    forced_at: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Ending> {
+    progress.seen.as_ref().filter(|seen| seen.status == OrderStatus::Processing)?;
+    let since = attempt.finalized_at.or(attempt.order.as_ref().map(|order| order.placed_at))?;
+    let margin = if progress.placed { 60 * SECOND } else { Duration::ZERO };
+    let is_forced = forced_at.is_some_and(|at| at > since + margin) && progress.waited >= 5 * SECOND;
+    let reason = format!("the CA has been processing the order since {since}");
+    (is_forced || now.since(since) > PROCESSING_LIMIT).then(|| match progress.restarted {
+        true => refused(&reason, Cost::Issuance),
+        false => Ending::Restart(reason),
+    })
 }
 
 /// The end of a run that found its order invalid. `failed` is whether a name failed its validation.

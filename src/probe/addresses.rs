@@ -45,7 +45,7 @@ struct Silence {
 
 /// Nothing for a name that the CA does not connect to.
 pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) -> Option<Verdict> {
-    if matches!(certificate.challenge.method(name), Method::Dns(_)) {
+    if matches!(certificate.challenge.method(name), Method::Dns(_) | Method::DnsPersist) {
         return None;
     }
     let resolved = exam.lookups.resolve(exam.resolvers_for(certificate), name).await;
@@ -120,7 +120,7 @@ impl Lookups {
         self.ask(servers, self.resolver(servers).await.zone(name)).await.ok().flatten()
     }
 
-    async fn resolver(&self, servers: &[SocketAddr]) -> Resolver {
+    pub async fn resolver(&self, servers: &[SocketAddr]) -> Resolver {
         self.resolvers.get(servers.to_vec(), Resolver::new(servers)).await
     }
 

@@ -4,7 +4,7 @@ use super::exam::{Exam, has_public_ca};
 use super::issuers::{Account, Authority};
 use super::{Level, Verdict};
 use crate::challenge::resolver::{Caa, LookupError};
-use crate::config::{Certificate, Method};
+use crate::config::Certificate;
 use crate::model::Identifier;
 use crate::model::text::{one_line, some_of};
 
@@ -26,11 +26,7 @@ pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) ->
         Ok(None) => return vec![Verdict::ok(CHECK, format!("no CAA record restricts {name}"))],
         Err(error) => return vec![unanswered(&error, name, has_public_ca(certificate))],
     };
-    let method = match certificate.challenge.method(name) {
-        Method::HttpListener | Method::Webroot(_) | Method::HttpCommand(_) => "http-01",
-        Method::TlsAlpnListener => "tls-alpn-01",
-        Method::Dns(_) => "dns-01",
-    };
+    let method = &certificate.challenge.method(name).kind().to_string();
     let verdicts = certificate.issuers.iter().enumerate().filter_map(|(rank, issuer)| {
         let authority = exam.once.authorities.known(&issuer.name)?;
         let verdict = Case { name, place: &place, issuer: &issuer.name, authority: &authority, method }.judge(&records);

@@ -15,6 +15,7 @@ mod memo;
 mod needs;
 mod outputs;
 mod permissions;
+mod persist;
 mod ports;
 mod reach;
 mod services;
@@ -86,7 +87,9 @@ async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier)
     let (resolved, allowed) =
         tokio::join!(addresses::check(exam, certificate, name), caa::check(exam, certificate, name));
     let outside = match certificate.challenge.method(name) {
-        Method::Dns(_) => "whether the CA sees the same DNS records as this host cannot be known from here",
+        Method::Dns(_) | Method::DnsPersist => {
+            "whether the CA sees the same DNS records as this host cannot be known from here"
+        }
         _ => {
             "whether the CA sees the same DNS records, and gets through every firewall and NAT, cannot be known from here"
         }
@@ -95,6 +98,7 @@ async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier)
         "`--resolver` with a public resolver shows more of the CA's view, and `certkeeper renew --dry-run` all of it";
     exam.record_for(certificate, name, resolved.into_iter().map(|verdict| (verdict, Some(Symptom::NoAddress))));
     exam.record_for(certificate, name, allowed.into_iter().map(|verdict| (verdict, None)));
+    exam.record_for(certificate, name, persist::check(exam, certificate, name).await.map(|verdict| (verdict, None)));
     exam.record(&Subject::of(certificate), [Verdict::unknown("outside", outside, fix)]);
 }
 
@@ -114,7 +118,7 @@ fn port_of(certificate: &Certificate, name: &Identifier) -> Option<Port> {
     match certificate.challenge.method(name) {
         Method::HttpListener => Some(Port::Http),
         Method::TlsAlpnListener => Some(Port::TlsAlpn),
-        Method::Webroot(_) | Method::Dns(_) | Method::HttpCommand(_) => None,
+        Method::Webroot(_) | Method::Dns(_) | Method::DnsPersist | Method::HttpCommand(_) => None,
     }
 }
 

@@ -27,6 +27,8 @@ pub(super) struct CaState {
     unclaimed: BTreeMap<String, Unclaimed>,
     /// For each certificate: the last order that may be given up, because of an edit or a rollback.
     excused_up_to: BTreeMap<String, u64>,
+    /// For each certificate: the last order that a `--force` may give up while the CA is slow with it.
+    forced_up_to: BTreeMap<String, u64>,
     /// Those with a rollback under way.
     pub excused: Vec<&'static str>,
     /// Certificates that must never be installed.
@@ -38,6 +40,7 @@ pub(super) struct CaState {
 struct Unclaimed {
     order: u64,
     leaf: Leaf,
+    is_slow: bool,
 }
 
 struct Placed {
@@ -59,6 +62,7 @@ impl CaState {
             limited_until,
             unclaimed,
             excused_up_to,
+            forced_up_to: BTreeMap::new(),
             excused,
             wrong,
             starts,
@@ -69,6 +73,10 @@ impl CaState {
         self.excused_up_to.insert(name.to_owned(), self.placed);
     }
 
+    pub fn force(&mut self, name: &str) {
+        self.forced_up_to.insert(name.to_owned(), self.placed);
+    }
+
     pub fn claim(&mut self, name: &str, fingerprint: Fingerprint) {
         self.unclaimed.retain(|of, unclaimed| of != name || unclaimed.leaf.fingerprint != fingerprint);
     }
@@ -76,7 +84,10 @@ impl CaState {
     /// Whether an earlier certificate for the same names could still be used in the place of this one.
     fn is_second(&self, name: &str, leaf: &Leaf, now: Timestamp) -> bool {
         let is_excused = |order| self.excused.contains(&name) || Some(&order) <= self.excused_up_to.get(name);
-        let is_usable = |it: &Unclaimed| it.leaf.names == leaf.names && it.leaf.not_after > now;
+        let is_usable = |it: &Unclaimed| {
+            let is_given_up = it.is_slow && Some(&it.order) <= self.forced_up_to.get(name);
+            it.leaf.names == leaf.names && it.leaf.not_after > now && !is_given_up
+        };
         self.unclaimed.get(name).is_some_and(|earlier| is_usable(earlier) && !is_excused(earlier.order))
     }
 
@@ -284,13 +295,18 @@ impl Order for Handle {
 
             let is_second = facts.ca.is_second(&name, leaf, facts.now());
             facts.require(!is_second, || format!("{name} was issued twice for one revision"));
-            match is_wrong {
+            let (is_slow, is_stuck) = (facts.strikes("slow issuance", 10), facts.strikes("processing for ever", 200));
+            match is_wrong || is_stuck {
                 true => facts.ca.wrong.push(leaf.fingerprint),
-                false => drop(facts.ca.unclaimed.insert(name, Unclaimed { order: id, leaf: leaf.clone() })),
+                false => drop(facts.ca.unclaimed.insert(name, Unclaimed { order: id, leaf: leaf.clone(), is_slow })),
             }
             facts.ca.starts.insert(leaf.ari_id.clone().unwrap(), leaf.not_before);
             facts.count("issuance");
-            let delay = if facts.strikes("slow issuance", 10) { HOUR.mul_f64(facts.rng.f64()) } else { Duration::ZERO };
+            let delay = match (is_stuck, is_slow) {
+                (true, _) => 1_000_000 * HOUR,
+                (_, true) => HOUR.mul_f64(facts.rng.f64()),
+                _ => Duration::ZERO,
+            };
             order.issued = Some((facts.now() + delay, chain));
             Ok(order.status(facts.now()))
         };
@@ -299,6 +315,11 @@ impl Order for Handle {
     }
 
     async fn download(&mut self, _: Option<&str>) -> Result<Chain, Fault> {
-        self.ask(|_, order| Ok(order.issued.clone().unwrap().1)).await
+        self.ask(|facts, order| {
+            let chain = order.issued.clone().unwrap().1;
+            let misordered = Chain::from_certificates(vec![chain.leaf().clone(); 2]).unwrap();
+            Ok(if facts.strikes("wrong chain", 30) { misordered } else { chain })
+        })
+        .await
     }
 }

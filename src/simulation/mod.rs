@@ -94,7 +94,15 @@ fn run(seed: u64, lifetime: Duration) -> BTreeMap<&'static str, u64> {
     // Each is renewed at half its life; any other issuance needs one of these causes.
     let facts = world.facts();
     let routine = facts.now().since(began).as_secs() / (lifetime.as_secs() / 2) + 1;
-    let causes = ["edit", "wrong certificate", "CA forgets", "window in the past", "forced renewal", "rollback"];
+    let causes = [
+        "edit",
+        "wrong certificate",
+        "processing for ever",
+        "CA forgets",
+        "window in the past",
+        "forced renewal",
+        "rollback",
+    ];
     let excused: u64 = causes.iter().filter_map(|cause| facts.tally.get(cause)).sum();
     let allowed = host::NAMES.len() as u64 * routine + 2 * excused;
     assert!(facts.tally["issuance"] <= allowed, "at most {allowed} issuances were to be expected: {:?}", facts.tally);

@@ -134,6 +134,9 @@ pub(super) async fn ask(handle: &Handle, request: Request) -> Option<Outcome> {
 /// Every command ends, and one that reports success has done its work.
 async fn run(world: World, handle: Handle, name: &'static str, request: Request) {
     let is_forced = matches!(&request, Request::Renew(renew) if renew.force);
+    if is_forced {
+        world.facts().ca.force(name);
+    }
     let excuse = matches!(request, Request::Rollback { .. }).then(|| Excuse(world.clone(), name));
     world.facts().ca.excused.extend(excuse.as_ref().map(|_| name));
     let counter = || handle.shared().cx.store.record(&name.parse().unwrap()).counter;

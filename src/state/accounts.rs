@@ -118,6 +118,17 @@ impl AccountFiles {
         file::sync_folder(&self.folder)
     }
 
+    /// When the account got its key, if that was after it was registered.
+    pub(crate) fn key_changed_at(&self) -> Option<crate::model::Timestamp> {
+        let modified = |name| fs::metadata(self.folder.join(name)).and_then(|found| found.modified()).ok();
+        modified("key.pem").filter(|key| modified("account.json").is_some_and(|it| it < *key)).map(Into::into)
+    }
+
+    pub(crate) fn note_key_change(&self) -> Result<(), FileError> {
+        let (path, now) = (self.key_file(), std::time::SystemTime::now() + std::time::Duration::from_millis(10));
+        file::At::at(fs::File::open(&path).and_then(|key| key.set_modified(now)), "write", &path)
+    }
+
     pub fn cancel_rollover(&self) -> Result<(), FileError> {
         obstacles::remove(&self.next_key_file()).map(drop)
     }

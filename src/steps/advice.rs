@@ -16,6 +16,11 @@ pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(
     };
 
     let answer = control.unless_cancelled(cx.issuers.issuer(issuer).suggestion(id)).await?;
+    if matches!(&answer, Ok(None) | Err(crate::model::order::Fault { kind: FaultKind::NotFound, .. }))
+        && !record.is_revoked()
+    {
+        check_crl(cx, managed, control, issuer, current.revision).await?;
+    }
     let (earlier, now) = (record.advice.as_ref(), cx.now());
     let advice = match answer {
         Ok(Some(suggestion)) => renewal::advice(current, earlier, &suggestion, now, cx.effects.jitter()),
@@ -27,5 +32,30 @@ pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(
             renewal::no_advice(current, earlier, retry_after, now)
         }
     };
+    let is_news = |url: &&String| earlier.and_then(|it| it.explanation_url.as_ref()) != Some(url);
+    if let Some(url) = advice.explanation_url.as_ref().filter(is_news) {
+        tracing::warn!(certificate = managed.name.as_str(), "the CA explains its renewal window at {url}");
+    }
     Ok(cx.store.advised(&managed.name, current.revision, &advice).await?)
+}
+
+/// Without renewal information, only the CRL tells of a revocation.
+async fn check_crl(
+    cx: &Context,
+    managed: &Managed,
+    control: &Control,
+    issuer: &crate::config::Issuer,
+    revision: crate::model::Revision,
+) -> Result<(), Halt> {
+    let (name, folder) = (&managed.name, cx.state.folder(&managed.name));
+    let Ok(Some(stored)) = cx.look(move || Ok(folder.load_public(revision)?)).await else { return Ok(()) };
+    match control.unless_cancelled(cx.issuers.issuer(issuer).is_in_crl(&stored.chain)).await? {
+        Ok(true) => {
+            cx.store.revoked(name, revision, "by the CA, whose CRL lists it").await?;
+            cx.save_ledger(name).await.map_err(Halt::Disk)?;
+        }
+        Ok(false) => {}
+        Err(fault) => tracing::warn!(certificate = name.as_str(), "cannot tell whether it is revoked: {fault}"),
+    }
+    Ok(())
 }

@@ -129,23 +129,26 @@ async fn present(
 ) -> Result<Vec<Placement>, Stop> {
     let failed = |task: &Task<'_>, error: String| Fault::local(format!("cannot answer for {}: {error}", task.name));
     let mut placements = Vec::new();
-    for task in tasks {
+    // The record of dns-persist-01 is there for good.
+    let to_publish: Vec<_> = tasks.iter().filter(|task| task.method != Method::DnsPersist).collect();
+    for task in &to_publish {
         let Challenge { token, key_authorization, .. } = task.challenge;
         let located =
             control.unless_cancelled(cx.solver.locate(task.method, task.name, token, key_authorization)).await?;
         placements.push(located.map_err(|error| failed(task, error))?);
     }
-    if placements.is_empty() {
-        return Ok(placements);
+    if !placements.is_empty() {
+        cx.store.publishing(&managed.name, attempt, &placements).await?;
     }
-    cx.store.publishing(&managed.name, attempt, &placements).await?;
     if placements.iter().any(Placement::is_outside) {
         cx.save_ledger(&managed.name).await.map_err(Fault::local)?;
     }
-    for (task, placement) in tasks.iter().zip(&placements) {
+    for (task, placement) in to_publish.iter().zip(&placements) {
         control.unless_cancelled(cx.solver.publish(placement)).await?.map_err(|error| failed(task, error))?;
     }
-    control.unless_cancelled(cx.solver.await_visible(&placements)).await?.map_err(Fault::local)?;
+    if !placements.is_empty() {
+        control.unless_cancelled(cx.solver.await_visible(&placements)).await?.map_err(Fault::local)?;
+    }
     for task in tasks.iter().filter(|task| !task.challenge.started) {
         control.unless_cancelled(order.validate(task.index, task.challenge.kind)).await??;
     }

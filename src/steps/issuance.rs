@@ -29,7 +29,7 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
     // The files may know of an order or a revision that the store has lost, or could not take.
     audit::reconcile_one(cx, managed).await?;
     let mut urges = control.urges;
-    let mut restarted = false;
+    let (mut restarted, mut is_key_refused) = (false, false);
     for _ in 0..8 * (declaration.sources.len() + 1) {
         let Next::Do(step) = cx.plan(managed, urges, issuance::next) else { break };
         match step {
@@ -38,7 +38,12 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
                 let attempt = cx.store.record(&managed.name).attempt.clone();
                 let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source)) else { break };
                 let mut run = Run::new(cx, managed, certificate, control, issuer, *attempt, restarted);
-                let Err(ending) = run.drive().await? else { break };
+                run.is_key_refused = is_key_refused;
+                let Err(mut ending) = run.drive().await? else { break };
+                let has_key = cx.store.record(&managed.name).usable().is_some();
+                if let (Ending::Fail(fault, _), true) = (&ending, has_key && run.is_key_refused && !is_key_refused) {
+                    (ending, is_key_refused) = (Ending::Restart(format!("{fault}; trying a new key")), true);
+                }
                 restarted = matches!(ending, Ending::Restart(_));
                 conclude(cx, managed, declaration, &run.into_attempt(), ending).await?;
                 urges.once = !restarted;
@@ -179,7 +184,10 @@ async fn conclude(
     };
     let cost = match fault.kind {
         FaultKind::RateLimited { scope, retry_after: Some(wait) } => {
-            let (key, hold) = budget::hold_for(name, attempt, scope, wait, &fault.message, now);
+            // CAs round the time that is left, so it may be a little more.
+            let (key, hold) =
+                budget::hold_for(name, attempt, scope, wait + Duration::from_secs(1), &fault.message, now);
+            let key = cx.plan(managed, Urges::default(), |facts| budget::narrowed(facts, attempt, scope, key));
             cx.store.set_limit(key, |_| hold).await?;
             cost
         }

@@ -39,6 +39,10 @@ pub(super) struct Run<'a> {
     status: Option<OrderStatus>,
     /// The CA's usual delay as it was known at the first poll since then.
     tried_delay: Duration,
+    /// The CA has refused the key that is in use, so `reuse_key` does not apply.
+    pub is_key_refused: bool,
+    /// The order was no longer ready for the first CSR that we sent.
+    is_someone_elses: bool,
 }
 
 impl<'a> Run<'a> {
@@ -66,6 +70,8 @@ impl<'a> Run<'a> {
             leases: None,
             status: None,
             tried_delay: FIRST_POLL,
+            is_key_refused: false,
+            is_someone_elses: false,
         }
     }
 
@@ -76,7 +82,11 @@ impl<'a> Run<'a> {
     pub async fn drive(&mut self) -> Result<Result<(), Ending>, Halt> {
         let lifetime = self.cx.store.record(&self.managed.name).lifetime();
         loop {
-            let step = order::next(&self.attempt, &self.progress, self.usual_delay(), lifetime);
+            let forced_at = self.cx.store.record(&self.managed.name).forced_at;
+            let step = match order::stalled(&self.attempt, &self.progress, forced_at, self.cx.now()) {
+                Some(ending) => Step::End(ending),
+                None => order::next(&self.attempt, &self.progress, self.usual_delay(), lifetime),
+            };
             let is_last = step == Step::Download;
             // A CA that is only slow may still come to validate, so its files and records stay up for it.
             let keeps_outside = matches!(step, Step::End(Ending::Pause(_)));
@@ -128,7 +138,8 @@ impl<'a> Run<'a> {
         }
         self.listen().await?;
         let order = if self.is_dry_run() { self.place_afresh().await? } else { self.place_once().await? };
-        let reference = OrderRef { url: order.url(), account: order.account(), placed_at: self.cx.now() };
+        let reference =
+            OrderRef { url: order.url(), account: order.account(), placed_at: self.cx.now(), links: order.links() };
         self.attempt.order = Some(reference.clone());
         self.order = Some(order);
         self.progress.placed = true;
@@ -237,6 +248,7 @@ impl<'a> Run<'a> {
             }
             self.cx.store.finalizing(&self.managed.name, self.attempt.number).await?;
         }
+        let is_first_csr = self.attempt.finalized_at.is_none();
         self.attempt.finalized_at.get_or_insert(self.cx.now());
         let order = placed(&mut self.order)?;
         match self.control.unless_cancelled(order.finalize(&csr)).await? {
@@ -246,11 +258,16 @@ impl<'a> Run<'a> {
             Ok(()) => self.observe().await,
             // An earlier request may have got through after all, so the order's state has the last word.
             Err(fault) if fault.kind == FaultKind::Refused => {
+                let about_key = |kind: String| kind.ends_with(":badCSR") || kind.ends_with(":badPublicKey");
+                self.is_key_refused |= self.certificate.reuse_key && order.problem_type().is_some_and(about_key);
                 self.progress.refusal = Some(fault.message);
                 self.progress.seen = None;
                 Ok(())
             }
-            Err(fault) => Err(fault.into()),
+            Err(fault) => {
+                self.is_someone_elses |= is_first_csr && fault.kind == FaultKind::OrderNotReady;
+                Err(fault.into())
+            }
         }
     }
 
@@ -264,7 +281,16 @@ impl<'a> Run<'a> {
         let chain =
             self.control.unless_cancelled(placed(&mut self.order)?.download(preferred.map(String::as_str))).await??;
         if let Err(reason) = chain.check(&key, &self.attempt.request) {
-            return Err(Stop::End(order::wrong_certificate(&self.attempt, &self.progress, &reason)));
+            if chain.certificates().any(|it| {
+                it.matches(&key) && crate::pki::Chain::of(it.clone()).check(&key, &self.attempt.request).is_ok()
+            }) {
+                let message =
+                    format!("the CA sent a wrong chain, which was not installed, and is asked again: {reason}");
+                return Err(Fault::new(FaultKind::Garbled, message).into());
+            }
+            let finalized_at = self.attempt.finalized_at.filter(|_| !self.is_someone_elses);
+            let attempt = Attempt { finalized_at, ..self.attempt.clone() };
+            return Err(Stop::End(order::wrong_certificate(&attempt, &self.progress, &reason)));
         }
         if self.is_dry_run() {
             return Ok(());
@@ -357,7 +383,9 @@ impl<'a> Run<'a> {
         let (record, folder) = (self.cx.store.record(&self.managed.name), self.cx.state.folder(&self.managed.name));
         let reused = record
             .usable()
-            .filter(|_| self.certificate.reuse_key && !record.is_revoked())
+            .filter(|_| {
+                self.certificate.reuse_key && !(record.is_revoked() || record.wants_new_key || self.is_key_refused)
+            })
             .map(|current| current.revision);
         let (key_type, is_kept) = (self.attempt.request.key_type, !self.is_dry_run());
         let make = move || {

@@ -24,7 +24,7 @@ pub fn needed(certificate: &Certificate) -> BTreeSet<Port> {
     let ports = certificate.request.names.iter().filter_map(|name| match certificate.challenge.method(name) {
         Method::HttpListener => Some(Port::Http),
         Method::TlsAlpnListener => Some(Port::TlsAlpn),
-        Method::Webroot(_) | Method::Dns(_) | Method::HttpCommand(_) => None,
+        Method::Webroot(_) | Method::Dns(_) | Method::DnsPersist | Method::HttpCommand(_) => None,
     });
     ports.filter(|_| certificate.issuers.iter().any(|issuer| issuer.acme().is_some())).collect()
 }

@@ -108,6 +108,26 @@ pub async fn revoke(
     Ok(Said::line(line))
 }
 
+/// Revokes a revision that is no longer the current one.
+pub(crate) async fn revoke_replaced(
+    cx: &Context,
+    name: &CertificateName,
+    config: &Config,
+    (revision, reason): (Revision, RevocationReason),
+) -> Result<Said, String> {
+    let folder = cx.state.folder(name);
+    let Some(Stored { issued: Some(issued), chain, .. }) = cx.look(move || Ok(folder.load(revision)?)).await? else {
+        return Err(format!("the files of revision {revision} are lost"));
+    };
+    if let Some(issuer) = issuer_of(&issued, config)? {
+        let revoked = cx.issuers.issuer(&issuer).revoke(&chain, None, reason).await;
+        revoked.map_err(|fault| format!("revision {revision} is replaced, but was not revoked: {fault}"))?;
+    }
+    cx.store.revoked(name, revision, reason.name()).await?;
+    cx.save_ledger(name).await?;
+    Ok(Said::line(format!("{name}: revoked revision {revision}, serial {}", issued.serial)))
+}
+
 pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) -> Result<(), String> {
     cx.store.set_removal(name, Some(Removal { force })).await?;
     cx.save_ledger(name).await

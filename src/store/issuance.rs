@@ -157,6 +157,23 @@ impl Store {
         .await
     }
 
+    /// Adds to a `force` that is not met yet.
+    pub(crate) async fn qualify_force(
+        &self,
+        name: &CertificateName,
+        at: crate::model::Timestamp,
+        new_key: bool,
+    ) -> Result<(), StoreError> {
+        self.change(name, Durability::Soon, |record| {
+            if record.forced {
+                record.forced_at = Some(at);
+                record.wants_new_key |= new_key;
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// Ends our own back-off for deliveries and clean-up, and with `issuance` for that too.
     pub async fn hurry(&self, name: &CertificateName, issuance: bool) -> Result<(), StoreError> {
         let record = self.record(name);

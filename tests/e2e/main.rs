@@ -14,6 +14,7 @@ mod crash;
 mod daemon;
 mod damaged_state;
 mod delivery;
+mod dns_providers;
 mod doctor;
 mod early_warning;
 mod harness_checks;

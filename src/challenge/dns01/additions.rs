@@ -22,6 +22,13 @@ impl From<String> for ChangeError {
 }
 
 impl ChangeError {
+    pub fn map(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Refused(reason) => Self::Refused(reword(reason)),
+            Self::Failed(reason) => Self::Failed(reword(reason)),
+        }
+    }
+
     pub fn reason(&self) -> &str {
         let (Self::Refused(reason) | Self::Failed(reason)) = self;
         reason

@@ -37,6 +37,7 @@ pub struct Dns01 {
     /// lego runs one command at a time, and scripts written for it rely on that.
     sections: KeyedMutex<String>,
     additions: Additions,
+    memory: hosted::Memory,
     /// Where the servers in NS records listen.
     name_server_port: u16,
 }
@@ -53,6 +54,7 @@ impl Dns01 {
             names: KeyedMutex::default(),
             sections: KeyedMutex::default(),
             additions: Additions::default(),
+            memory: hosted::Memory::default(),
             name_server_port,
         }
     }
@@ -78,8 +80,9 @@ impl Dns01 {
     pub async fn publish(&self, txt: Txt<'_>) -> Result<(), String> {
         let added = self.change(txt, Change::Add).await;
         self.additions.note(txt, &added);
+        let hint = alias_hint(txt.fqdn);
         added.map_err(|error| {
-            format!("[dns.{}] cannot add the TXT record at {}: {}", txt.dns.name, txt.fqdn, error.reason())
+            format!("[dns.{}] cannot add the TXT record at {}{}: {}", txt.dns.name, txt.fqdn, hint, error.reason())
         })
     }
 
@@ -113,6 +116,9 @@ impl Dns01 {
             (Some(Outcome::Refused), _) => is_in_dns.await != Some(true),
             // A command has no way to say that it was refused.
             (Some(Outcome::Failed), DnsProvider::Command(_)) => is_in_dns.await == Some(false),
+            (Some(Outcome::Failed), DnsProvider::Hosted { kind, .. }) if kind == "acme.sh" => {
+                is_in_dns.await == Some(false)
+            }
             _ => false,
         }
     }
@@ -131,7 +137,9 @@ impl Dns01 {
                 timeout(txt.dns.timeout, rfc2136::change(server, tsig.as_ref(), txt, change)).await.map_err(late)??;
             }
             DnsProvider::Hosted { kind, options, secrets } => {
-                let changed = Box::pin(hosted::change(kind, options, secrets, txt, change));
+                // acme.sh's scripts share the files in their home.
+                let _lock = if kind == "acme.sh" { Some(self.sections.lock(txt.dns.name.clone()).await) } else { None };
+                let changed = Box::pin(hosted::change(kind, (options, secrets), (txt, change), &self.memory));
                 timeout(txt.dns.timeout, changed).await.map_err(late)??;
             }
         }
@@ -144,6 +152,15 @@ impl Dns01 {
 enum Change {
     Add,
     Remove,
+}
+
+fn alias_hint(fqdn: &str) -> &'static str {
+    match fqdn.starts_with("_acme-challenge.") {
+        true => "",
+        false => {
+            " (a CNAME leads there from `_acme-challenge`: if that is only a wildcard CNAME, set `follow_cname = false`)"
+        }
+    }
 }
 
 async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result<String, String> {
@@ -170,18 +187,18 @@ async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<St
         DnsProvider::Rfc2136 { .. } => true,
         DnsProvider::Hosted { kind, .. } => hosted::needs_zone(kind),
     };
-    let section = &dns.name;
+    let (section, hint) = (&dns.name, alias_hint(fqdn));
     match &dns.zone {
         Some(zone) if resolver::is_within(fqdn, zone) => Ok(Some(zone.clone())),
         _ if !needed => Ok(None),
         Some(zone) => {
-            Err(format!("{fqdn} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"))
+            Err(format!("{fqdn}{hint} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"))
         }
         None => {
             let found = view.zone(fqdn).await.map_err(|error| error.to_string());
             let found = found.and_then(|zone| zone.ok_or_else(|| "no SOA record was found".into()));
             found.map(Some).map_err(|reason| {
-                format!("cannot find the zone of {fqdn}: {reason}; set `zone` or `resolvers` in [dns.{section}]")
+                format!("cannot find the zone of {fqdn}{hint}: {reason}; set `zone` or `resolvers` in [dns.{section}]")
             })
         }
     }

@@ -162,7 +162,11 @@ impl Resolver {
         let listed = text.lines().filter_map(|line| {
             let mut words = line.split_whitespace();
             let address = words.next().filter(|word| *word == "nameserver").and(words.next())?;
-            Some(SocketAddr::new(address.parse().ok()?, DNS_PORT))
+            let Some((address, interface)) = address.split_once('%') else {
+                return Some(SocketAddr::new(address.parse().ok()?, DNS_PORT));
+            };
+            let scope = interface.parse().ok().or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
+            Some(std::net::SocketAddrV6::new(address.parse().ok()?, DNS_PORT, 0, scope).into())
         });
         // As resolv.conf(5) has it: three at most, and this host if there is none.
         let mut servers: Vec<_> = listed.take(3).collect();
@@ -269,6 +273,7 @@ mod tests {
             |text| Resolver::from_resolv_conf(text).servers.iter().map(ToString::to_string).collect::<Vec<_>>();
         let text = "#nameserver 192.0.2.9\nsearch a\nnameserver\t192.0.2.1 # x\nnameserver bad\nnameserver 2001:db8::1";
         assert_eq!(servers(text), ["192.0.2.1:53", "[2001:db8::1]:53"]);
+        assert_eq!(servers("nameserver fe80::1%lo"), ["[fe80::1%1]:53"]);
         assert_eq!(servers(""), ["127.0.0.1:53"]);
     }
 

@@ -107,7 +107,10 @@ async fn duckdns_sets_and_clears_and_keeps_its_token_out_of_errors() {
     let down = Api { url: format!("http://{}", free_address()), ..api };
     let error =
         solvers.publish(&record("home.duckdns.org", down.section("duckdns", &[], ("token", "hush&hush")))).await;
-    assert!(error.as_ref().is_err_and(|error| error.contains("[secret]") && !error.contains("hush")), "{error:?}");
+    assert!(
+        error.as_ref().is_err_and(|error| error.contains("cannot connect") && !error.contains("hush")),
+        "{error:?}"
+    );
 }
 
 #[tokio::test]

@@ -196,6 +196,7 @@ fn taken(certificate: &Certificate) -> String {
         (_, Some(server)) => server.to_string(),
         (Method::Webroot(folder), _) => format!("the webroot {}", folder.display()),
         (Method::Dns(dns), _) => format!("[dns.{}]", dns.name),
+        (Method::DnsPersist, _) => "dns-persist-01".into(),
         (Method::HttpCommand(_), _) => "its manual hooks".into(),
         (Method::HttpListener | Method::TlsAlpnListener, _) => "certkeeper's own listener".into(),
     };

@@ -155,7 +155,7 @@ impl<'a> Draft<'a> {
         refuse_idle_timeouts(section, !verify.is_empty());
         self.check_names(section, is_acme);
         self.check_verified_names(section, &verify);
-        if let Some(wildcard) = self.wildcard.filter(|_| !section.has("dns"))
+        if let Some(wildcard) = self.wildcard.filter(|_| !section.has("dns") && !self.challenge.is_persistent())
             && is_acme.unwrap_or_else(|| !declared.may_have_local_issuer())
         {
             let fix = "add dns = \"NAME\" and a [dns.NAME] section, or list the names one by one";
@@ -176,7 +176,8 @@ impl<'a> Draft<'a> {
                 issuer.acme().inspect(|acme| self.check_against(section, &issuer.name, acme));
             }
             let names = Some(&self.request.names[..]).filter(|names| !self.has_bad_name && !names.is_empty());
-            self.challenge.finish(section, names, host)
+            let proxy = issuers.first().and_then(|issuer| issuer.acme()?.endpoint.proxy.as_deref());
+            self.challenge.finish(section, names, host, proxy)
         } else {
             self.make_local(name, section);
             Challenge::unused()
@@ -233,6 +234,16 @@ impl<'a> Draft<'a> {
             draft.format.report(message, "add `root_file` to that issuer, or use format = \"chain\"");
         }
         let Some(known) = well_known::by_directory(&acme.endpoint.directory) else { return };
+        let wildcards: Vec<_> = self.request.names.iter().filter(|name| name.is_wildcard()).cloned().collect();
+        let redundant = self.request.names.iter().find(|name| !name.is_wildcard() && covers(&wildcards, name));
+        if let (Some(name), Some(field), true) =
+            (redundant, section.get("names"), known.name.starts_with("letsencrypt"))
+        {
+            field.report(
+                format!("issuer `{issuer}` refuses {name} beside the wildcard that covers it"),
+                format!("remove {name}"),
+            );
+        }
         let Some(profile) = known.profile(self.request.profile.as_deref().or(acme.profile.as_deref())) else { return };
         if self.request.profile.is_none() && section.has("profile") {
             return;

@@ -26,12 +26,17 @@ pub const KEYS: [&str; 11] = [
     "after_orders",
 ];
 
-const KINDS: [(&str, ChallengeKind); 3] =
-    [("http-01", ChallengeKind::Http01), ("dns-01", ChallengeKind::Dns01), ("tls-alpn-01", ChallengeKind::TlsAlpn01)];
+const KINDS: [(&str, ChallengeKind); 4] = [
+    ("dns-persist-01", ChallengeKind::DnsPersist01),
+    ("http-01", ChallengeKind::Http01),
+    ("dns-01", ChallengeKind::Dns01),
+    ("tls-alpn-01", ChallengeKind::TlsAlpn01),
+];
 
 pub struct ChallengeDraft<'a> {
     kind: Option<ChallengeKind>,
     dns: Option<Arc<DnsSettings>>,
+    dns_by_name: Vec<(Identifier, Arc<DnsSettings>, Field<'a>)>,
     webroot: Option<PathBuf>,
     webroots: Vec<(Identifier, PathBuf, Field<'a>)>,
     before: Option<Command>,
@@ -48,7 +53,11 @@ impl<'a> ChallengeDraft<'a> {
     pub fn read(section: &Section<'a>, resolver: &Resolver) -> Self {
         Self {
             kind: section.read("challenge", |field| field.choice(&KINDS)),
-            dns: section.read("dns", |field| resolver.dns(field)),
+            dns: section
+                .get("dns")
+                .filter(|field| field.value.entries().is_empty())
+                .and_then(|field| resolver.dns(field)),
+            dns_by_name: section.get("dns").map(|field| dns_by_name(field, resolver)).unwrap_or_default(),
             webroot: section.get("webroot").filter(|field| !field.is_off()).and_then(Field::path),
             webroots: section.read("webroots", webroots).unwrap_or_default(),
             before: section.read("before", Field::command),
@@ -59,8 +68,19 @@ impl<'a> ChallengeDraft<'a> {
         }
     }
 
-    /// `names` is `None` when some of them could not be read.
-    pub fn finish(self, section: &Section, names: Option<&[Identifier]>, host: &Host) -> Challenge {
+    pub fn is_persistent(&self) -> bool {
+        self.kind == Some(ChallengeKind::DnsPersist01)
+    }
+
+    /// `names` is `None` when some of them could not be read. `proxy` is that of the certificate's issuer.
+    pub fn finish(
+        self,
+        section: &Section,
+        names: Option<&[Identifier]>,
+        host: &Host,
+        proxy: Option<&str>,
+    ) -> Challenge {
+        let complete = |dns| super::dns::in_use(dns, proxy, &host.state_dir());
         let is_known = names.is_some()
             && self.kind.is_some() == section.has("challenge")
             && self.dns.is_some() == section.has("dns");
@@ -75,7 +95,8 @@ impl<'a> ChallengeDraft<'a> {
                 _ => None,
             },
             webroots: Default::default(),
-            dns: self.dns,
+            dns: self.dns.map(complete),
+            dns_by_name: Default::default(),
             before: self.before.or_else(|| host.before.clone()),
             after: self.after.or_else(|| host.after.clone()),
             is_routed: way == Some("web_server"),
@@ -89,6 +110,27 @@ impl<'a> ChallengeDraft<'a> {
             } else {
                 field.refuse("in `webroots` is not one of the certificate's names", "add it to `names`, or remove it");
             }
+        }
+        let is_table = !self.dns_by_name.is_empty();
+        for (name, dns, field) in self.dns_by_name {
+            if names.is_some_and(|names| !names.contains(&name)) {
+                field.refuse("in `dns` is not one of the certificate's names", "add it to `names`, or remove it");
+            }
+            challenge.dns_by_name.insert(name, complete(dns));
+        }
+        let needs_dns = |name: &&Identifier| {
+            name.is_wildcard() || (self.kind == Some(ChallengeKind::Dns01) && !matches!(name, Identifier::Ip(_)))
+        };
+        let mut uncovered = names
+            .into_iter()
+            .flatten()
+            .filter(needs_dns)
+            .filter(|name| challenge.method(name).kind() == ChallengeKind::Http01);
+        if let (Some(field), Some(name), true) = (section.get("dns"), uncovered.next(), is_table) {
+            field.report(
+                format!("{name} must be validated by DNS, and `dns` has no section for it"),
+                format!("add \"{name}\" = \"NAME\""),
+            );
         }
         if let Some(field) = section.get("challenge").filter(|_| self.kind == Some(ChallengeKind::Dns01))
             && !section.has("dns")
@@ -110,6 +152,7 @@ impl Challenge {
             webroot: None,
             webroots: Default::default(),
             dns: None,
+            dns_by_name: Default::default(),
             before: None,
             after: None,
             is_routed: false,
@@ -154,6 +197,21 @@ fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier])
             "use `before_order` and `after_order`, which always run, or `deploy_hook`",
         );
     }
+}
+
+fn dns_by_name<'a>(field: Field<'a>, resolver: &Resolver) -> Vec<(Identifier, Arc<DnsSettings>, Field<'a>)> {
+    let table = Some(field).filter(|field| !field.value.entries().is_empty()).and_then(Section::unchecked);
+    let entry = |entry: Field<'a>| {
+        if !entry.value.entries().is_empty() {
+            return entry.fail("a name with dots needs quotes as a key", "write { \"example.org\" = \"NAME\" }");
+        }
+        match entry.expand(entry.key)?.parse::<Identifier>() {
+            Ok(Identifier::Ip(_)) => entry.fail("DNS cannot validate an IP address", "remove this entry"),
+            Ok(name) => Some((name, resolver.dns(entry)?, entry)),
+            Err(error) => entry.fail(format!("{}: {}", quote(entry.key), error.reason), error.fix),
+        }
+    };
+    table.iter().flat_map(Section::fields).filter_map(entry).collect()
 }
 
 fn webroots(field: Field<'_>) -> Option<Vec<(Identifier, PathBuf, Field<'_>)>> {

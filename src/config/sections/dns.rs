@@ -44,6 +44,7 @@ pub fn read(header: Field) -> Option<DnsSettings> {
         Some(provider) => open(header, provider)?,
         None => unchecked,
     };
+    let catalogued = provider.and_then(|provider| if let Provider::Hosted(it) = provider { Some(it) } else { None });
     let provider = provider.and_then(|provider| match provider {
         Provider::Rfc2136 => rfc2136(&section),
         Provider::Command => {
@@ -57,15 +58,32 @@ pub fn read(header: Field) -> Option<DnsSettings> {
         resolvers: section.list("resolvers", address::resolver),
         propagation_timeout: section
             .read("propagation_timeout", Field::duration_or_zero)
-            .unwrap_or(PROPAGATION_TIMEOUT),
+            .unwrap_or(catalogued.map_or(PROPAGATION_TIMEOUT, |it| it.default_wait)),
         propagation_delay: section.read("propagation_delay", Field::duration_or_zero).unwrap_or_default(),
         zone: section.read("zone", zone),
         follow_cname: section.read("follow_cname", Field::bool).unwrap_or(true),
-        sequential: section.flag("sequential"),
+        sequential: section.read("sequential", Field::bool).unwrap_or(catalogued.is_some_and(|it| it.holds_one_value)),
         ttl: section.read("ttl", ttl),
         timeout: section.read("timeout", Field::duration).unwrap_or(TIMEOUT),
         provider: provider?,
     })
+}
+
+/// The section as a certificate uses it: through its issuer's proxy, and with a home for acme.sh's scripts.
+pub fn in_use(
+    dns: std::sync::Arc<DnsSettings>,
+    proxy: Option<&str>,
+    state_dir: &std::path::Path,
+) -> std::sync::Arc<DnsSettings> {
+    if !matches!(&dns.provider, DnsProvider::Hosted { kind, .. } if kind == "acme.sh" || proxy.is_some()) {
+        return dns;
+    }
+    let mut dns = DnsSettings::clone(&dns);
+    if let DnsProvider::Hosted { options, .. } = &mut dns.provider {
+        options.extend(proxy.map(|proxy| ("proxy".into(), proxy.into())));
+        options.insert("home".into(), state_dir.join("acme.sh").join(&dns.name).to_string_lossy().into());
+    }
+    dns.into()
 }
 
 fn provider(section: &Section) -> Option<Provider> {
@@ -120,6 +138,9 @@ fn hosted(section: &Section, provider: &HostedProvider) -> DnsProvider {
         // Account and customer numbers are naturally written without quotes.
         let value = match field?.value {
             Value::Integer { number: Some(number), radix: 10 } => number.to_string(),
+            _ if key.name == "program" || (key.name == "script" && field?.text()?.contains('/')) => {
+                field?.path()?.to_string_lossy().into()
+            }
             _ => field?.string()?,
         };
         Some((key.name.to_owned(), value))

@@ -31,15 +31,14 @@ fn the_shipped_configs_are_valid() {
 }
 
 #[test]
-fn the_reference_has_valid_examples_and_every_provider() {
-    let reference = include_str!("../../../docs/config.md");
-    for example in reference.split("```toml\n").skip(1) {
+fn the_manual_has_valid_examples() {
+    let pages = [
+        include_str!("../../../docs/config.md"),
+        include_str!("../../../docs/cas.md"),
+        include_str!("../../../docs/dns-providers.md"),
+    ];
+    for example in pages.iter().flat_map(|page| page.split("```toml\n").skip(1)) {
         assert!(good(&[example.split("```").next().unwrap()]).set_aside.is_empty());
-    }
-    for provider in HOSTED {
-        let row = reference.lines().find(|line| line.starts_with(&format!("| `{}` |", provider.name)));
-        let mut keys = provider.options.iter().chain(provider.secrets);
-        assert!(row.is_some_and(|row| keys.all(|key| row.contains(key.name))), "{}", provider.name);
     }
 }
 
@@ -225,13 +224,14 @@ fn dns_sections() {
 fn every_hosted_provider_takes_its_keys() {
     for provider in HOSTED {
         let mut text = format!("[dns.x]\nprovider = '{}'\n", provider.name);
-        for key in provider.options {
+        let keys: Vec<_> = provider.options.iter().filter(|key| key.name != "credentials").collect();
+        for key in &keys {
             text += &format!("{} = '{}'\n", key.name, key.choices.first().unwrap_or(&"https://a.test"));
         }
         text.extend(provider.secrets.iter().map(|key| format!("{}_env = 'S'\n", key.name)));
         let config = good(&[&text]);
         let DnsProvider::Hosted { options, secrets, .. } = &config.dns["x"].provider else { panic!("{text}") };
-        assert_eq!((options.len(), secrets.len()), (provider.options.len(), provider.secrets.len()));
+        assert_eq!((options.len(), secrets.len()), (keys.len(), provider.secrets.len()));
     }
 }
 

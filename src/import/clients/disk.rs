@@ -21,6 +21,10 @@ pub fn text(path: &Path) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
+pub fn variables(path: &Path) -> Result<crate::model::variables::Variables, String> {
+    text(path).map(|text| crate::model::variables::Variables::parse(&text))
+}
+
 /// The error gives the place and never the text, which may be a secret.
 pub fn json(path: &Path) -> Result<serde_json::Value, String> {
     serde_json::from_str(&text(path)?).map_err(|error| format!("{}:{} is not JSON", path.display(), error.line()))

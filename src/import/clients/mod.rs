@@ -6,7 +6,6 @@ mod disk;
 mod dns;
 mod ini;
 mod lego;
-mod variables;
 
 use std::fmt;
 use std::path::Path;

@@ -39,6 +39,7 @@ pub struct Session {
     pub url: String,
     key: Key,
     confirmed_at: Mutex<Option<Instant>>,
+    is_revoked: std::sync::atomic::AtomicBool,
 }
 
 #[derive(Default)]
@@ -58,9 +59,14 @@ pub struct AccountSummary {
 }
 
 enum Lookup {
-    Found { url: String, contact: Vec<String> },
+    Found {
+        url: String,
+        contact: Vec<String>,
+    },
     Unknown,
     Deactivated,
+    /// The CA has ended it. A new account would go round that decision, so it is the operator's to make.
+    Revoked,
 }
 
 impl Session {
@@ -101,8 +107,17 @@ impl Acme {
     pub async fn show(&self) -> Result<(AccountSummary, Option<Fault>), Fault> {
         let asked = async {
             let session = self.required_session().await?;
-            let response = self.transport.post(&session.url, &session.signer(), None).await;
-            response.and_then(|response| failure::parse::<Value>(response.body())).map_err(everything)
+            // By its key, since Vault takes a request to the account's URL for an update that clears its contacts.
+            match self.look_up(&session.key).await.map_err(everything)? {
+                Lookup::Found { contact, .. } => Ok(json!({ "status": "valid", "contact": contact })),
+                Lookup::Revoked => Err(revoked()),
+                Lookup::Deactivated => {
+                    Err(Fault::new(FaultKind::Refused, "it is deactivated; the next order makes a new one"))
+                }
+                Lookup::Unknown => {
+                    Err(Fault::new(FaultKind::Refused, "it has no account for this key; the next order makes one"))
+                }
+            }
         };
         let answer = asked.await;
         let (key, known) = self.saved().await.map_err(everything)?.ok_or_else(missing)?;
@@ -147,8 +162,11 @@ impl Acme {
                 self.sessions.lock().await.open = None;
                 self.on_disk(AccountFiles::retire).await.map_err(everything)
             }
-            Err(failure) if self.is_gone(&session, &failure).await => Ok(()),
-            Err(failure) => Err(everything(failure)),
+            Err(failure) => match self.diagnose(&session, &failure).await {
+                Diagnosis::Gone => Ok(()),
+                Diagnosis::Revoked => self.on_disk(AccountFiles::retire).await.map_err(everything),
+                _ => Err(everything(failure)),
+            },
         }
     }
 
@@ -195,10 +213,13 @@ impl Acme {
             None if create => self.register().await?,
             None => return Ok(None),
         };
+        if let Some(at) = self.on_disk(|files| Ok(files.key_changed_at())).await? {
+            self.transport.key_was_changed(at);
+        }
         let (der, directory) = (PrivatePkcs8KeyDer::from(key.pkcs8_der()), self.settings.endpoint.directory.clone());
         let account =
             Account::builder_with_http(self.transport.for_library()).from_parts(url.clone(), der, directory).await?;
-        Ok(Some(Arc::new(Session { account, url, key, confirmed_at: Mutex::default() })))
+        Ok(Some(Arc::new(Session { account, url, key, confirmed_at: Mutex::default(), is_revoked: false.into() })))
     }
 
     /// A key that was there before may have an account already, made by another host or before a crash.
@@ -217,6 +238,13 @@ impl Acme {
                     ));
                 }
                 Lookup::Deactivated => self.on_disk(AccountFiles::retire).await?,
+                Lookup::Revoked => {
+                    let key = self.files.key_file();
+                    return Err(Failure::Local(format!(
+                        "the CA has revoked the account of {}; ask it why, then move that file away",
+                        key.display()
+                    )));
+                }
                 Lookup::Unknown => {}
             }
         }
@@ -247,15 +275,18 @@ impl Acme {
             Ok(response) => {
                 let account: Value = failure::parse(response.body())?;
                 match account["status"].as_str() {
-                    Some("deactivated" | "revoked") => Ok(Lookup::Deactivated),
+                    Some("deactivated") => Ok(Lookup::Deactivated),
+                    Some("revoked") => Ok(Lookup::Revoked),
                     _ => Ok(Lookup::Found { url: location(&response)?, contact: contact_of(&account) }),
                 }
             }
             Err(failure) if failure.is("accountDoesNotExist") || failure.is("externalAccountRequired") => {
                 Ok(Lookup::Unknown)
             }
-            Err(failure) if failure.is("unauthorized") && failure.detail() == Some(Detail::Deactivated) => {
-                Ok(Lookup::Deactivated)
+            // RFC 8555, section 7.3.6 has 401 for a deactivated account. Boulder and Pebble answer 403, and say which it is.
+            Err(failure) if failure.is("unauthorized") => {
+                let is_deactivated = failure.status() == Some(401) || failure.detail() == Some(Detail::Deactivated);
+                Ok(if is_deactivated { Lookup::Deactivated } else { Lookup::Revoked })
             }
             Err(failure) => Err(failure),
         }
@@ -299,6 +330,12 @@ impl Acme {
 
 pub fn gone() -> Fault {
     Fault::new(FaultKind::AccountGone, "the CA no longer has the account that placed the order")
+}
+
+fn revoked() -> Fault {
+    let message = "the CA has revoked or barred this account; ask it why. To go on with a new account, run \
+                   `certkeeper account deactivate ISSUER`";
+    Fault::new(FaultKind::Refused, message)
 }
 
 fn missing() -> Fault {

@@ -9,6 +9,8 @@ use crate::host::http::HttpError;
 use crate::model::order::{Fault, FaultKind, Scope};
 use crate::model::text::one_line;
 
+/// Room for the signed link that unpauses an account at Let's Encrypt.
+const DETAIL_LIMIT: usize = 1600;
 const ERROR_PREFIX: &str = "urn:ietf:params:acme:error:";
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -31,15 +33,20 @@ pub enum Detail {
     Deactivated,
     /// Let's Encrypt's limit on an account's orders.
     NewOrderLimit,
+    /// Another of its limits.
+    NameLimit,
+    /// Not the CA's word: a refusal so soon after a key change that the CA may still have the old key in a cache.
+    KeyNotSeenYet,
 }
 
 impl Detail {
     /// The only place where a CA's words are read. No decision depends on a message of ours.
     fn parse(detail: &str) -> Option<Self> {
-        const MARKS: [(&str, Detail); 3] = [
+        const MARKS: [(&str, Detail); 4] = [
             ("deactivated", Detail::Deactivated),
             ("too many new orders", Detail::NewOrderLimit),
             ("#new-orders-per-account", Detail::NewOrderLimit),
+            ("letsencrypt.org/docs/rate-limits", Detail::NameLimit),
         ];
         let detail = detail.to_lowercase();
         MARKS.into_iter().find_map(|(mark, case)| detail.contains(mark).then_some(case))
@@ -64,6 +71,19 @@ impl Failure {
     /// Whether it is a problem of this type (RFC 8555, section 6.7).
     pub fn is(&self, problem: &str) -> bool {
         matches!(self, Self::Status { kind, .. } if kind == problem)
+    }
+
+    /// Whether the same request, signed anew, may well succeed.
+    pub fn asks_to_sign_again(&self) -> bool {
+        self.is("badNonce") || self.detail() == Some(Detail::KeyNotSeenYet)
+    }
+
+    /// With its prefix.
+    pub fn problem_type(&self) -> Option<String> {
+        match self {
+            Self::Status { kind, .. } => Some(format!("{ERROR_PREFIX}{kind}")),
+            _ => None,
+        }
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -100,9 +120,11 @@ impl Failure {
 
     /// An overloaded CA, or a limit on the account, concerns every new order; any other limit, only these names.
     pub fn scope_of_new_order(&self) -> Scope {
-        match self.status() == Some(503) || self.detail() == Some(Detail::NewOrderLimit) {
-            true => Scope::NewOrders,
-            false => Scope::Request,
+        match (self.status(), self.detail()) {
+            (Some(503), _) => Scope::NewOrders,
+            (_, Some(Detail::NewOrderLimit)) => Scope::AccountOrders,
+            (_, Some(Detail::NameLimit)) => Scope::Names,
+            _ => Scope::Request,
         }
     }
 
@@ -182,12 +204,23 @@ fn describe(problem: &Value) -> String {
             .unwrap_or_default();
         format!(
             "{name}{} ({})",
-            one_line(problem["detail"].as_str().unwrap_or("no detail"), 500),
+            one_line(problem["detail"].as_str().unwrap_or("no detail"), DETAIL_LIMIT),
             kind(problem["type"].as_str())
         )
     };
     let parts = problem["subproblems"].as_array().into_iter().flatten().take(5);
-    std::iter::once(problem).chain(parts).map(one).collect::<Vec<_>>().join("; ")
+    let fix = match kind(problem["type"].as_str()).as_str() {
+        "userActionRequired" => {
+            problem["instance"].as_str().map(|url| format!("to go on, open {}", one_line(url, 300)))
+        }
+        // A paused account's error ends in the link that lifts the pause.
+        "rateLimited" => {
+            let link = problem["detail"].as_str().and_then(|detail| detail.split_whitespace().last());
+            link.filter(|it| it.starts_with("https://") && it.contains('?')).map(|_| "to go on, open that link".into())
+        }
+        _ => None,
+    };
+    std::iter::once(problem).chain(parts).map(one).chain(fix).collect::<Vec<_>>().join("; ")
 }
 
 fn kind(problem_type: Option<&str>) -> String {

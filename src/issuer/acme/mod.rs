@@ -1,8 +1,10 @@
 //! An ACME CA (RFC 8555), through instant-acme. No other module knows that library.
 
 mod account;
+mod crl;
 mod failure;
 mod jws;
+mod lenient;
 mod order;
 mod transport;
 
@@ -37,6 +39,7 @@ pub struct Acme {
     transport: Arc<Transport>,
     files: AccountFiles,
     sessions: tokio::sync::Mutex<Sessions>,
+    crls: crl::Crls,
 }
 
 /// What a CA says about itself (RFC 8555, section 7.1.1).
@@ -53,7 +56,7 @@ impl Acme {
     /// The last argument is not used: all clients of one account share a lock by themselves.
     pub fn new(settings: AcmeIssuer, files: AccountFiles, _: Arc<Turns>) -> Self {
         let transport = Arc::new(Transport::new(settings.endpoint.clone(), settings.requests_per_second));
-        Self { settings, transport, files, sessions: tokio::sync::Mutex::default() }
+        Self { settings, transport, files, sessions: tokio::sync::Mutex::default(), crls: crl::Crls::default() }
     }
 
     /// Fetches the directory afresh, which needs no account and changes nothing.
@@ -76,6 +79,15 @@ impl Acme {
         })
     }
 
+    /// Makes the account if there is none.
+    pub(crate) async fn persist_record(&self, name: &Identifier) -> Result<String, Fault> {
+        let identities = self.about().await?.caa_identities;
+        let unnamed =
+            || Fault::local("the CA's directory gives no `caaIdentities`, so its name for the record is unknown");
+        let issuer = identities.first().ok_or_else(unnamed)?;
+        Ok(crate::model::persist::zone_line(name, issuer, &self.session().await?.url))
+    }
+
     async fn new_order(
         self: &Arc<Self>,
         session: &Arc<Session>,
@@ -91,7 +103,8 @@ impl Acme {
             new_order = new_order
                 .replaces(CertificateIdentifier { authority_key_identifier: key.into(), serial: serial.into() });
         }
-        let (order, seen) = observed!(replaces: replaces, session.account.new_order(&new_order).await)?;
+        let (order, seen) =
+            observed!(order: Default::default(), replaces, session.account.new_order(&new_order).await)?;
         Ok(AcmeOrder::new(self.clone(), session.clone(), order, &seen))
     }
 
@@ -106,10 +119,8 @@ impl Acme {
             .revoke_cert
             .as_deref()
             .ok_or_else(|| Failure::Local("this CA does not offer revocation".into()))?;
-        let mut payload = json!({ "certificate": base64(&chain.leaf().der) });
-        if reason != RevocationReason::Unspecified {
-            payload["reason"] = (reason as u8).into();
-        }
+        // RFC 8555 lets the reason be left out, but django-ca does not.
+        let payload = json!({ "certificate": base64(&chain.leaf().der), "reason": reason as u8 });
         let mut result = self.transport.post(url, signer, Some(&payload)).await;
         // Asking again is safe, and tells whether a request whose answer was lost got through.
         if matches!(result, Err(Failure::Http { .. })) {
@@ -142,16 +153,26 @@ impl Issuer for Arc<Acme> {
             ));
         }
         let mut replaces = replaces.filter(|_| directory.renewal_info.is_some());
-        let mut has_checked_account = false;
+        let (mut has_checked_account, mut has_tried_again) = (false, false);
         loop {
             let failure = match self.new_order(&session, request, replaces).await {
                 Ok(order) => return Ok(Box::new(order)),
                 Err(failure) => failure,
             };
-            if !std::mem::replace(&mut has_checked_account, true)
-                && !matches!(self.diagnose(&session, &failure).await, Diagnosis::Fine)
-            {
+            let diagnosis = match std::mem::replace(&mut has_checked_account, true) {
+                false => self.diagnose(&session, &failure).await,
+                true => Diagnosis::Fine,
+            };
+            if matches!(diagnosis, Diagnosis::Revoked) {
+                return Err(diagnosis.fault(&failure));
+            } else if !matches!(diagnosis, Diagnosis::Fine) {
                 session = self.session().await?;
+            } else if replaces.is_some()
+                && failure.status() == Some(500)
+                && !std::mem::replace(&mut has_tried_again, true)
+            {
+                // Without `replaces`, the order would lose its exemption from the CA's limits.
+                tokio::time::sleep(Duration::from_millis(250)).await;
             } else if replaces.is_some() && failure.is_answer() && !failure.is_rate_limit() {
                 // It may belong to another account, or an earlier replacement may still be open (RFC 9773, section 5).
                 tracing::debug!("ordering again without `replaces`: {failure}");
@@ -165,7 +186,7 @@ impl Issuer for Arc<Acme> {
     async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
         let session = self.existing_session().await?.filter(|session| session.url == order.account);
         let session = session.ok_or_else(account::gone)?;
-        match observed!(session.account.order(order.url.clone()).await) {
+        match observed!(order: order.links.clone(), None, session.account.order(order.url.clone()).await) {
             Ok((order, seen)) => Ok(Box::new(AcmeOrder::new(self.clone(), session, order, &seen))),
             Err(failure) => Err(self.diagnose(&session, &failure).await.fault(&failure)),
         }
@@ -193,23 +214,33 @@ impl Issuer for Arc<Acme> {
         answer.map_err(|failure| failure.fault(Scope::Request))
     }
 
-    /// The certificate's own key can revoke it whoever ordered it, and shows a compromise (RFC 8555, section 7.6).
+    /// The certificate's own key signs only for a compromise: Boulder takes any such revocation for one, and blocks the key.
     async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), Fault> {
+        let own_key = key.filter(|_| reason == RevocationReason::KeyCompromise).map(Signer::by_key);
         let session = self.existing_session().await?;
-        let mut signers: Vec<_> =
-            session.iter().map(|session| session.signer()).chain(key.map(Signer::by_key)).collect();
-        if reason == RevocationReason::KeyCompromise {
-            signers.reverse();
-        }
-        let mut result =
-            Err(Failure::Local("it cannot be revoked, because its account and its key are both gone".into()));
-        for signer in signers {
+        let mut result = Err(Failure::Local("there is no account at this CA".into()));
+        for signer in own_key.into_iter().chain(session.iter().map(|session| session.signer())) {
             result = self.post_revocation(&signer, chain, reason).await;
             if !result.as_ref().is_err_and(|failure| failure.is_answer() && !failure.is_rate_limit()) {
                 break;
             }
         }
-        result.map_err(|failure| failure.fault(Scope::Request))
+        result.map_err(|failure| {
+            let advice = match &failure {
+                _ if failure.is("badRevocationReason") => "; this CA does not take that reason, so leave out --reason",
+                _ if reason == RevocationReason::KeyCompromise => "",
+                _ if failure.is("unauthorized") || session.is_none() => {
+                    "; only the account that ordered it may revoke it, so use the client that did. \
+                     `--reason key-compromise` needs no account, but bars the key for good"
+                }
+                _ => "",
+            };
+            Fault { message: format!("{failure}{advice}"), ..failure.fault(Scope::Request) }
+        })
+    }
+
+    async fn is_in_crl(&self, chain: &Chain) -> Result<bool, Fault> {
+        self.crls.lists(&self.transport, chain).await.map_err(|failure| failure.fault(Scope::Request))
     }
 
     async fn update_contact(&self) -> Result<bool, Fault> {

@@ -16,11 +16,14 @@ use crate::pki::Chain;
 
 /// Ten times what any public CA puts in one certificate.
 const AUTHORIZATION_LIMIT: usize = 1000;
-const KINDS: [(ChallengeKind, ChallengeType); 3] = [
-    (ChallengeKind::Http01, ChallengeType::Http01),
-    (ChallengeKind::Dns01, ChallengeType::Dns01),
-    (ChallengeKind::TlsAlpn01, ChallengeType::TlsAlpn01),
-];
+fn kinds() -> [(ChallengeKind, ChallengeType); 4] {
+    [
+        (ChallengeKind::Http01, ChallengeType::Http01),
+        (ChallengeKind::Dns01, ChallengeType::Dns01),
+        (ChallengeKind::TlsAlpn01, ChallengeType::TlsAlpn01),
+        (ChallengeKind::DnsPersist01, ChallengeType::Unknown("dns-persist-01".into())),
+    ]
+}
 
 pub struct AcmeOrder {
     acme: Arc<Acme>,
@@ -28,12 +31,16 @@ pub struct AcmeOrder {
     order: instant_acme::Order,
     state: OrderState,
     problem_type: Option<String>,
+    links: crate::model::order::Links,
 }
 
 impl AcmeOrder {
     pub fn new(acme: Arc<Acme>, session: Arc<Session>, mut order: instant_acme::Order, seen: &Exchange) -> Self {
         let state = state_of(order.state(), seen);
-        Self { acme, session, order, state, problem_type: None }
+        let authorizations =
+            order.state().authorizations.iter().take(AUTHORIZATION_LIMIT).map(|it| it.url.clone()).collect();
+        let links = crate::model::order::Links { finalize: order.state().finalize.clone(), authorizations };
+        Self { acme, session, order, state, problem_type: None, links }
     }
 
     async fn checked<T>(&mut self, result: Result<T, Failure>) -> Result<T, Fault> {
@@ -43,7 +50,7 @@ impl AcmeOrder {
         };
         let diagnosis = self.acme.diagnose(&self.session, &failure).await;
         if let Diagnosis::KeyChanged(session) = &diagnosis {
-            let reopened = observed!(session.account.order(self.url()).await);
+            let reopened = observed!(order: self.links(), None, session.account.order(self.url()).await);
             let (order, seen) = reopened.map_err(|failure| failure.fault(Scope::Request))?;
             *self = Self::new(self.acme.clone(), session.clone(), order, &seen);
         }
@@ -83,12 +90,16 @@ impl Order for AcmeOrder {
         self.session.url.clone()
     }
 
+    fn links(&self) -> crate::model::order::Links {
+        self.links.clone()
+    }
+
     fn state(&self) -> OrderState {
         self.state.clone()
     }
 
     async fn refresh(&mut self) -> Result<(), Fault> {
-        let result = observed!(self.order.refresh().await.map(drop));
+        let result = observed!(order: self.links(), None, self.order.refresh().await.map(drop));
         let ((), seen) = self.checked(result).await?;
         self.state = state_of(self.order.state(), &seen);
         Ok(())
@@ -101,7 +112,7 @@ impl Order for AcmeOrder {
             let problem =
                 |state: &AuthorizationState| state.challenges.iter().find_map(|it| it.error.as_ref()?.r#type.clone());
             let result = observed!(
-                nth(&mut self.order.authorizations(), index).await.map(|it| (convert(&it, &thumbprint), problem(&it)))
+                authorization: nth(&mut self.order.authorizations(), index).await.map(|it| (convert(&it, &thumbprint), problem(&it)))
             );
             if let Ok(((_, Some(problem)), _)) = &result {
                 self.problem_type.get_or_insert(problem.clone());
@@ -116,14 +127,14 @@ impl Order for AcmeOrder {
     }
 
     async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault> {
-        let result = observed!(set_ready(&mut self.order.authorizations(), authorization, kind).await);
+        let result = observed!(authorization: set_ready(&mut self.order.authorizations(), authorization, kind).await);
         let ((), seen) = self.checked(result).await?;
         self.state.retry_after = seen.retry_after;
         Ok(())
     }
 
     async fn deactivate(&mut self, authorization: usize) -> Result<(), Fault> {
-        let result = observed!(match nth(&mut self.order.authorizations(), authorization).await {
+        let result = observed!(authorization: match nth(&mut self.order.authorizations(), authorization).await {
             Ok(mut handle) => handle.deactivate().await.map(drop),
             Err(error) => Err(error),
         });
@@ -131,7 +142,8 @@ impl Order for AcmeOrder {
     }
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
-        let result = observed!(slowly: self.order.finalize_csr(csr).await);
+        let result = observed!(finalize: self.links(), self.order.finalize_csr(csr).await);
+        self.problem_type = result.as_ref().err().and_then(Failure::problem_type);
         let ((), seen) = self.checked(result).await?;
         self.state = state_of(self.order.state(), &seen);
         Ok(())
@@ -163,7 +175,7 @@ async fn nth<'a>(
 
 async fn set_ready(all: &mut Authorizations<'_>, index: usize, kind: ChallengeKind) -> Result<(), instant_acme::Error> {
     let mut authorization = nth(all, index).await?;
-    let wanted = KINDS.into_iter().find(|(ours, _)| *ours == kind).map(|(_, theirs)| theirs);
+    let wanted = kinds().into_iter().find(|(ours, _)| *ours == kind).map(|(_, theirs)| theirs);
     let mut challenge =
         wanted.and_then(|wanted| authorization.challenge(wanted)).ok_or("the challenge is not offered")?;
     match challenge.set_ready().await {
@@ -200,7 +212,7 @@ fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization
     };
     let challenges = state.challenges.iter().filter_map(|challenge| {
         Some(Challenge {
-            kind: KINDS.iter().find(|(_, theirs)| *theirs == challenge.r#type)?.0,
+            kind: kinds().iter().find(|(_, theirs)| *theirs == challenge.r#type)?.0,
             token: challenge.token.clone(),
             key_authorization: format!("{}.{thumbprint}", challenge.token),
             started: challenge.status != ChallengeStatus::Pending,

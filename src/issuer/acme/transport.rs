@@ -32,6 +32,8 @@ const DIRECTORY_LIFE: Duration = Duration::from_secs(3600);
 /// then learn in seconds that the CA hangs, instead of each waiting its turn to find out.
 const HANGS: u32 = 12;
 const HANG_MEMORY: Duration = Duration::from_secs(1);
+const KEY_CACHE: Duration = Duration::from_secs(15);
+const REDIRECTS: usize = 5;
 
 pub struct Transport {
     endpoint: Endpoint,
@@ -50,6 +52,8 @@ struct Shared {
     next_slot: Option<Instant>,
     hangs: u32,
     last_hang: Option<Instant>,
+    /// Boulder goes by an account's old key for some seconds.
+    key_change: Option<Wait>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -79,6 +83,7 @@ pub struct Meta {
 pub struct Exchange {
     /// Put into the order if the CA does not echo it, since instant-acme would then lose the order.
     pub replaces: Option<String>,
+    pub expected: super::lenient::Expected,
     /// Commercial CAs can take a minute to answer finalize.
     pub is_slow: bool,
     pub retry_after: Option<Duration>,
@@ -94,27 +99,30 @@ tokio::task_local! {
 /// Runs one call into instant-acme, again after each rejected nonce (RFC 8555, section 6.5), and gives its
 /// result with what the transport saw. A macro, because the call borrows the order mutably on every try.
 macro_rules! observed {
-    (replaces: $replaces:expr, $call:expr) => {
-        observed!(@run $replaces.map(str::to_owned), false, $call)
+    (order: $links:expr, $replaces:expr, $call:expr) => {
+        observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), $replaces.map(str::to_owned), false, $call)
     };
-    (slowly: $call:expr) => {
-        observed!(@run None, true, $call)
+    (finalize: $links:expr, $call:expr) => {
+        observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), None, true, $call)
     };
-    (@run $replaces:expr, $is_slow:expr, $call:expr) => {{
+    (authorization: $call:expr) => {
+        observed!(@run $crate::issuer::acme::lenient::Expected::Authorization, None, false, $call)
+    };
+    (@run $expected:expr, $replaces:expr, $is_slow:expr, $call:expr) => {{
         use $crate::issuer::acme::failure::Failure;
         use $crate::issuer::acme::transport::{EXCHANGE, Exchange, NONCE_TRIES};
         let mut tries = 1;
         loop {
-            let exchange = Exchange { replaces: $replaces, is_slow: $is_slow, ..Exchange::default() };
+            let exchange = Exchange { expected: $expected, replaces: $replaces, is_slow: $is_slow, ..Exchange::default() };
             let (result, seen) = EXCHANGE.scope(exchange.into(), async { ($call, EXCHANGE.with(|it| it.take())) }).await;
             match result.map_err(Failure::from) {
-                Err(failure) if failure.is("badNonce") && tries < NONCE_TRIES => tries += 1,
+                Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
                 result => break result.map(|value| (value, seen)),
             }
         }
     }};
     ($call:expr) => {
-        observed!(@run None, false, $call)
+        observed!(@run Default::default(), None, false, $call)
     };
 }
 pub(super) use observed;
@@ -147,13 +155,45 @@ impl Transport {
     /// With the CA's time.
     pub async fn fetch_directory(&self) -> Result<(Arc<Directory>, Option<Timestamp>), Failure> {
         let response = self.get(&self.endpoint.directory).await?;
-        let directory = Arc::new(Directory { body: response.body().clone(), ..failure::parse(response.body())? });
+        let body = Bytes::from(super::lenient::directory(&failure::parse(response.body())?).to_string());
+        let known = failure::parse(&body).map_err(|_| Failure::Malformed(failure::excerpt(response.body())))?;
+        let directory = Arc::new(Directory { body, ..known });
         locked(&self.shared).directory = Some((Wait::new(host::now(), DIRECTORY_LIFE), directory.clone()));
         Ok((directory, date(response.headers())))
     }
 
+    /// Follows redirects, which `exchange` holds to https.
     pub async fn get(&self, url: &str) -> Result<Response<Bytes>, Failure> {
-        self.send(build(Method::GET, url, Bytes::new())?, self.endpoint.timeout).await
+        let mut url = url.to_owned();
+        for _ in 0..REDIRECTS {
+            let response = self.exchange(build(Method::GET, &url, Bytes::new())?, self.endpoint.timeout).await?;
+            match redirect(&url, &response) {
+                Some(next) => url = next,
+                None => return success(response),
+            }
+        }
+        Err(Failure::Malformed(format!("it redirects more than {REDIRECTS} times")))
+    }
+
+    /// For what is signed, and so may come over plain HTTP.
+    pub async fn download(&self, url: &str, limit: usize) -> Result<Bytes, Failure> {
+        let (client, mut url) = (self.client().await?, url.to_owned());
+        for _ in 0..REDIRECTS {
+            let sent = client.send_limited(build(Method::GET, &url, Bytes::new())?, self.endpoint.timeout, limit).await;
+            let response = sent.map_err(|error| match error {
+                HttpError::TooLarge => Failure::Local(format!("it is larger than the limit of {} MiB", limit >> 20)),
+                error => self.failure(&url, error),
+            })?;
+            match redirect(&url, &response) {
+                Some(next) => url = next,
+                None => return success(response).map(Response::into_body),
+            }
+        }
+        Err(Failure::Malformed(format!("it redirects more than {REDIRECTS} times")))
+    }
+
+    pub fn key_was_changed(&self, at: Timestamp) {
+        locked(&self.shared).key_change = Some(Wait::new(at, KEY_CACHE));
     }
 
     /// For the few signed requests that instant-acme cannot make. Without a payload it is a POST-as-GET.
@@ -170,7 +210,7 @@ impl Transport {
             let mut request = build(Method::POST, url, body.to_string().into())?;
             request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
             match self.send(request, self.endpoint.timeout).await {
-                Err(failure) if failure.is("badNonce") && tries < NONCE_TRIES => tries += 1,
+                Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
                 result => return result,
             }
         }
@@ -189,6 +229,19 @@ impl Transport {
 
     /// An answer that is not a success is an error.
     async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
+        let mut result = success(self.exchange(request, timeout).await?);
+        let is_new_key = locked(&self.shared).key_change.is_some_and(|change| change.end(host::now()).is_some());
+        if let Err(Failure::Status { status: 400, kind, detail, .. }) = &mut result
+            && kind == "malformed"
+            && is_new_key
+        {
+            *detail = Some(failure::Detail::KeyNotSeenYet);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        result
+    }
+
+    async fn exchange(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
         let url = request.uri().to_string();
         // RFC 8555, section 6.1.
         if request.uri().scheme_str() != Some("https") {
@@ -219,10 +272,10 @@ impl Transport {
                 shared.nonces.pop_front();
             }
         }
-        match response.status().is_success() {
-            true => Ok(response),
-            false => Err(Failure::from_status(response.status(), response.body(), retry_after(response.headers()))),
-        }
+        let is_json = response.body().starts_with(b"{");
+        let body = if is_json { String::from_utf8_lossy(response.body()) } else { "".into() };
+        tracing::debug!("the CA answered {} {}", response.status().as_u16(), without_secrets(&body));
+        Ok(response)
     }
 
     async fn client(&self) -> Result<Client, Failure> {
@@ -313,23 +366,31 @@ fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes,
     if body.windows(10).any(|text| text == b"-----BEGIN") && !body.starts_with(b"{") {
         return Ok(body.clone());
     }
-    let mut object: serde_json::Map<String, Value> = failure::parse(body)?;
+    let object: serde_json::Map<String, Value> = failure::parse(body)?;
     let expires = object.get("expires").and_then(Value::as_str);
     let expires =
         expires.and_then(|it| time::OffsetDateTime::parse(it, &time::format_description::well_known::Rfc3339).ok());
     exchange.has_expired = expires.zip(date(headers)).is_some_and(|(end, now)| end.unix_timestamp() < now.seconds());
-    let echoed = match &exchange.replaces {
-        Some(replaces) => object.insert("replaces".into(), replaces.as_str().into()),
-        None => object.remove("replaces"),
-    };
-    // Pebble gives an order the status of its authorizations, which RFC 8555 calls invalid.
-    let status = object.get("status").and_then(Value::as_str);
-    let is_dead = object.contains_key("finalize") && matches!(status, Some("deactivated" | "expired" | "revoked"));
-    if is_dead {
-        object.insert("status".into(), "invalid".into());
+    Ok(super::lenient::answer(object.into(), &exchange.expected, exchange.replaces.as_deref()).to_string().into())
+}
+
+fn success(response: Response<Bytes>) -> Result<Response<Bytes>, Failure> {
+    match response.status().is_success() {
+        true => Ok(response),
+        false => Err(Failure::from_status(response.status(), response.body(), retry_after(response.headers()))),
     }
-    let is_unchanged = !is_dead && echoed.as_ref().and_then(Value::as_str) == exchange.replaces.as_deref();
-    Ok(if is_unchanged { body.clone() } else { Value::Object(object).to_string().into() })
+}
+
+fn redirect(from: &str, response: &Response<Bytes>) -> Option<String> {
+    let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())?;
+    Some(url::Url::parse(from).ok()?.join(location.to_str().ok()?).ok()?.into())
+}
+
+/// For the debug log. An account may echo its EAB, which is made with a secret.
+fn without_secrets(body: &str) -> String {
+    let mut object = serde_json::from_str::<serde_json::Map<String, Value>>(body).unwrap_or_default();
+    object.remove("externalAccountBinding");
+    if object.is_empty() { String::new() } else { one_line(&Value::Object(object).to_string(), 4000) }
 }
 
 /// RFC 8555, section 7.4.2.

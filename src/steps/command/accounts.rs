@@ -29,6 +29,19 @@ pub(super) async fn act(registry: &Registry, config: &Config, issuer: &str, acti
     outcome.unwrap_or_else(|fault| Outcome::problem(format!("{issuer}: {fault}")))
 }
 
+pub(super) async fn record(
+    registry: &Registry,
+    config: &Config,
+    issuer: &str,
+    domain: &crate::model::Identifier,
+) -> Said {
+    let Some(settings) = config.issuers.get(issuer).and_then(|issuer| issuer.acme()) else {
+        return Said::problem("the issuer is gone");
+    };
+    let record = registry.acme(settings).persist_record(domain).await;
+    record.map_or_else(|fault| Said::problem(format!("{issuer}: {fault}")), Said::line)
+}
+
 /// Says a line only if the account changed hands.
 pub(super) async fn transfer(
     registry: &Registry,

@@ -30,6 +30,7 @@ pub(crate) async fn store_change(
         Request::TransferAccount { issuer, account, back } => {
             accounts::transfer(issuers, config, &issuer, account, back).await.into()
         }
+        Request::AccountRecord { issuer, domain } => accounts::record(issuers, config, &issuer, &domain).await.into(),
         Request::Adopt { certificates, accounts } => adopt(cx, certificates, accounts).await.into(),
         Request::Register { add, drop } => {
             register(cx, add, drop).await.err().map(Outcome::problem).unwrap_or_default()
@@ -73,7 +74,8 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
     match request {
         Request::Renew(renew) if renew.dry_run => return Ok(said),
         Request::Renew(renew) if renew.force && !managed.standing.is_retired() => {
-            requests::force(cx, name, *at).await?
+            requests::force(cx, name, *at).await?;
+            cx.store.qualify_force(name, *at, renew.new_key).await?;
         }
         Request::PrepareSites { stand_ins, .. } => {
             for pair in stand_ins.iter().filter(|pair| pair.name == *name) {
@@ -83,6 +85,9 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
         Request::Deploy { .. } => requests::deploy(cx, managed).await?,
         Request::Rollback { .. } => said = requests::roll_back(cx, managed, *at).await?,
         Request::Revoke { reason, .. } => said = requests::revoke(cx, managed, config, *reason, *at).await?,
+        Request::RevokeReplaced { revision, reason, .. } => {
+            said = requests::revoke_replaced(cx, name, config, (*revision, *reason)).await?
+        }
         Request::ForgetLeftovers { .. } => said = requests::forget_leftovers(cx, name).await?,
         Request::Prune { dry_run: true } => {
             let (state, record, name) = (cx.state.clone(), cx.store.record(name), name.clone());
@@ -93,7 +98,12 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
         Request::Prune { .. } if cx.store.knows(name) => requests::begin_removal(cx, name, false).await?,
         Request::Remove { revoke, force, .. } => {
             if *revoke && cx.store.record(name).current.as_ref().is_some_and(|current| current.not_after > cx.now()) {
-                let revoked = requests::revoke(cx, managed, config, RevocationReason::CessationOfOperation, *at).await;
+                let mut revoked =
+                    requests::revoke(cx, managed, config, RevocationReason::CessationOfOperation, *at).await;
+                if revoked.is_err() {
+                    // Vault takes no reason.
+                    revoked = requests::revoke(cx, managed, config, RevocationReason::Unspecified, *at).await;
+                }
                 said = revoked.map_err(|error| format!("{error}; nothing was deleted"))?;
             }
             requests::begin_removal(cx, name, *force).await?;

@@ -81,6 +81,16 @@ pub enum Request {
         account: AdoptedAccount,
         back: bool,
     },
+    RevokeReplaced {
+        name: CertificateName,
+        revision: crate::model::Revision,
+        reason: RevocationReason,
+    },
+    /// The TXT record for dns-persist-01. Makes the account if there is none.
+    AccountRecord {
+        issuer: String,
+        domain: crate::model::Identifier,
+    },
     /// Makes the daemon send a test alert, from inside its sandbox.
     AlertTest,
 }
@@ -122,6 +132,8 @@ pub struct Renew {
     pub force: bool,
     pub ignore_budget: bool,
     pub dry_run: bool,
+    /// With `force`: do not reuse the key.
+    pub new_key: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

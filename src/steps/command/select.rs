@@ -30,7 +30,7 @@ pub(crate) fn select(roster: &Roster, asked: &Asked) -> Result<Vec<Arc<Managed>>
 
         Request::PrepareSites { names, .. } if !names.is_empty() => declared(names)?,
         Request::Rollback { name } => declared(std::slice::from_ref(name))?,
-        Request::Revoke { name, .. } => named(std::slice::from_ref(name))?,
+        Request::Revoke { name, .. } | Request::RevokeReplaced { name, .. } => named(std::slice::from_ref(name))?,
         Request::Remove { names, .. } => {
             let left: Vec<_> =
                 names.iter().filter(|name| !asked.again || roster.managed.contains_key(*name)).cloned().collect();
@@ -49,7 +49,7 @@ pub(crate) fn select(roster: &Roster, asked: &Asked) -> Result<Vec<Arc<Managed>>
             }
             None => named(&[])?.into_iter().filter(|managed| managed.standing.is_retired()).collect(),
         },
-        Request::Account { issuer, .. }
+        Request::Account { issuer, .. } | Request::AccountRecord { issuer, .. }
             if roster.config.issuers.get(issuer).is_none_or(|issuer| issuer.acme().is_none()) =>
         {
             let acme =

@@ -17,6 +17,7 @@
 //! Each server is a guard: it has ports of its own, dies when it is dropped or when the test
 //! process does, and prints the end of its log when its test fails.
 
+mod cloud;
 mod disk;
 mod dns;
 mod host;
@@ -33,6 +34,7 @@ mod proxy;
 mod tls;
 mod wait;
 
+pub use cloud::fake_cloud;
 pub use disk::Disk;
 pub use dns::MockDns;
 pub use host::{Host, Launcher, certificate, files_under};

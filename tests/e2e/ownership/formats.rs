@@ -198,7 +198,7 @@ fn samples() -> Value {
         proxy: Some(text()),
         timeout: span,
     };
-    let order = Some(OrderRef { url: text(), account: text(), placed_at: at });
+    let order = Some(OrderRef { url: text(), account: text(), placed_at: at, links: Default::default() });
     let attempt = Attempt {
         number: 4,
         revision: Revision(4),
@@ -227,6 +227,8 @@ fn samples() -> Value {
         adopted: true,
     };
     let record = Record {
+        forced_at: None,
+        wants_new_key: false,
         counter: Revision(3),
         attempts: 4,
         events: 5,

@@ -2,6 +2,7 @@
 
 mod accounts;
 pub mod bind;
+mod ca_answers;
 mod caddy;
 mod dns01;
 mod dns_cleanup;
@@ -13,6 +14,7 @@ mod order_options;
 mod outbound_proxy;
 mod revocation;
 mod tls_alpn;
+mod vault;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};

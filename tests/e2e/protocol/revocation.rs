@@ -52,7 +52,7 @@ fn is_critical_until_the_replacement_comes_and_cannot_be_rolled_back_to() {
 fn a_refusal_leaves_the_certificate_as_it_is() {
     let (ca, host) = issued();
     ca.proxy.on(Kind::Revoke, |_| Answer::problem(400, "badRevocationReason", "not for that reason"));
-    host.run(&["revoke", "web", "--reason", "superseded"]).expect_code(1).expect_text("not for that reason");
+    host.run(&["revoke", "web"]).expect_code(1).expect_text("not for that reason");
 
     assert_ne!(host.status_of("web")["state"], "revoked");
     assert_eq!(ca.issued(), 1);

@@ -88,7 +88,7 @@ fn a_wildcard_gets_its_provider_and_a_private_token() {
         format!("dns_own_add() {{ {hook:?} present \"$1.\" \"$2\"; }}\ndns_own_rm() {{ :; }}\n"),
     );
     acme_sh(&host, &ca, "--issue -d *.w.test --dns dns_own --dnssleep 1", &[]).expect_success();
-    host.run(&["import", "acme.sh", OLD, "--dry-run"]).expect_success().expect_text("`dns_own` is not carried over");
+    host.run(&["import", "acme.sh", OLD, "--dry-run"]).expect_success().expect_text("provider = \"acme.sh\"");
     // As acme.sh records Cloudflare, which no test may call.
     let settings = "old/*.w.test_ecc/*.w.test.conf";
     host.write(settings, host.read(settings).replace("dns_own", "dns_cf"));

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use dns_update::Error;
 use serde::Deserialize;
 
-use super::{Keys, Txt};
+use super::super::additions::ChangeError;
+use super::{Call, Keys};
 
-/// The password that it picks joins `keys`, to be kept out of errors.
-pub async fn add(keys: &mut Keys, txt: Txt<'_>) -> Result<(), Error> {
-    let account = account_for(keys, txt.fqdn)?;
-    keys.secrets.insert("account's password".into(), account.password.clone());
-    let url = format!("{}/update", keys.required("endpoint")?.trim_end_matches('/'));
-    let request = keys.http_client().await?.post(url);
-    let request = request.with_header("X-Api-User", account.username).with_header("X-Api-Key", account.password);
-    let body = serde_json::json!({ "subdomain": account.subdomain, "txt": txt.value });
-    request.with_body(body)?.send_raw().await.map(drop)
+/// The password that it picks joins the secrets, to be kept out of errors.
+pub async fn add(call: &mut Call<'_>) -> Result<(), ChangeError> {
+    let account = account_for(&call.keys, call.txt.fqdn)?;
+    call.keys.secrets.insert("account's password".into(), account.password.clone());
+    let url = format!("{}/update", call.keys.required("endpoint")?.trim_end_matches('/'));
+    let api = call.api().await?.with("x-api-user", account.username).with("x-api-key", account.password);
+    let body = serde_json::json!({ "subdomain": account.subdomain, "txt": call.txt.value });
+    api.json(http::Method::POST, &url, &body).await.map(drop)
 }
 
 /// As `/register` returns it. lego and certbot's hook keep a map of these by domain.
@@ -34,11 +33,13 @@ enum Accounts {
 }
 
 /// A delegated name's first label is its account's subdomain.
-fn account_for(keys: &Keys, fqdn: &str) -> Result<Account, Error> {
+fn account_for(keys: &Keys, fqdn: &str) -> Result<Account, ChangeError> {
     let (label, domain) = fqdn.split_once('.').unwrap_or((fqdn, ""));
     let is_delegated = label != "_acme-challenge";
     let listed = keys.optional("accounts").map(|json| serde_json::from_str(&json)).transpose().map_err(|_| {
-        Error::Client("`accounts` is not JSON with a `username`, `password` and `subdomain` for each domain".into())
+        ChangeError::Refused(
+            "`accounts` is not JSON with a `username`, `password` and `subdomain` for each domain".into(),
+        )
     })?;
     let listed = match listed {
         Some(Accounts::One(account)) => Some(account),
@@ -53,7 +54,7 @@ fn account_for(keys: &Keys, fqdn: &str) -> Result<Account, Error> {
         Some(Account { username: keys.optional("username")?, password: keys.optional("password")?, subdomain })
     };
     listed.or_else(given).ok_or_else(|| {
-        Error::Client(format!(
+        ChangeError::Refused(format!(
             "no account is for {fqdn}; make the `_acme-challenge` name a CNAME to an account's `fulldomain`"
         ))
     })

@@ -1,30 +1,57 @@
-//! Providers with an HTTP API. `model::dns_catalog` lists their keys.
+//! Providers with an HTTP API. `model::dns_catalog` lists their keys. Most come from dns-update; those in the other
+//! files here are ones that it gets wrong, or offers without a way to log in that people use.
 
 mod acme_dns;
-mod duckdns;
+mod acme_sh;
+mod api;
+mod azure;
+mod dynamic;
+mod google;
 mod library;
+mod netcup;
+mod ovh;
+mod route53;
+mod with_token;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use dns_update::Error;
-use dns_update::http::{HttpClient, HttpClientBuilder};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Change, ChangeError, Txt, read_secret};
+use self::api::Api;
+use super::additions::ChangeError;
+use super::{Change, Txt, read_secret};
+use crate::host::sync::locked;
 use crate::model::dns_catalog::HostedProvider;
 use crate::model::{Secret, text};
 
 /// The others find the zone in their own list, or have only one.
 pub fn needs_zone(kind: &str) -> bool {
-    !matches!(kind, "acme-dns" | "cloudflare" | "duckdns" | "google-cloud" | "route53")
+    !matches!(
+        kind,
+        "acme-dns" | "acme.sh" | "cloudflare" | "ddnss" | "duckdns" | "google-cloud" | "hurricane" | "route53"
+    )
+}
+
+/// What this process has learnt about its own records, for credentials that may write records but not list them.
+#[derive(Default)]
+pub struct Memory(Mutex<HashMap<String, Vec<String>>>);
+
+/// One change to one value.
+struct Call<'a> {
+    keys: Keys,
+    txt: Txt<'a>,
+    change: Change,
+    ttl: u32,
+    memory: &'a Memory,
 }
 
 pub async fn change(
     kind: &str,
-    options: &BTreeMap<String, String>,
-    sources: &BTreeMap<String, Secret>,
-    txt: Txt<'_>,
-    change: Change,
+    (options, sources): (&BTreeMap<String, String>, &BTreeMap<String, Secret>),
+    (txt, change): (Txt<'_>, Change),
+    memory: &Memory,
 ) -> Result<(), ChangeError> {
     let provider =
         HostedProvider::named(kind).ok_or_else(|| format!("there is no provider \"{}\"", text::one_line(kind, 40)))?;
@@ -39,18 +66,73 @@ pub async fn change(
     for (name, source) in sources {
         keys.secrets.insert(name.clone(), read_secret(source).await?);
     }
+    let mut call = Call { keys, txt, change, ttl: txt.dns.ttl.unwrap_or(provider.default_ttl), memory };
     let changed = match kind {
-        "acme-dns" => acme_dns::add(&mut keys, txt).await,
-        "duckdns" => duckdns::change(&keys, txt, change).await,
-        _ => library::change(provider, &keys, txt, change).await,
+        "acme-dns" => acme_dns::add(&mut call).await,
+        "acme.sh" => acme_sh::change(&mut call).await,
+        "azure" => azure::change(&call).await,
+        "cloudflare" => with_token::cloudflare(&call).await,
+        "ddnss" => dynamic::ddnss(&call).await,
+        "digitalocean" => with_token::digitalocean(&call).await,
+        "duckdns" => dynamic::duckdns(&call).await,
+        "gandi" => with_token::gandi(&call).await,
+        "godaddy" => with_token::godaddy(&call).await,
+        "google-cloud" => google::change(&call).await,
+        "hurricane" => dynamic::hurricane(&mut call).await,
+        "netcup" => netcup::change(&call).await,
+        "ovh" => ovh::change(&call).await,
+        "route53" => route53::change(&call).await,
+        _ => library::change(provider.name, &call).await,
     };
-    changed.map_err(|error| {
-        let typed = match error {
-            Error::Unauthorized | Error::NotFound | Error::BadRequest => ChangeError::Refused,
-            _ => ChangeError::Failed,
+    changed.map_err(|error| error.map(|reason| format!("{kind}: {}", call.keys.without_secrets(reason))))
+}
+
+impl Call<'_> {
+    async fn api(&self) -> Result<Api, ChangeError> {
+        Api::new(self.keys.optional("proxy"), self.keys.timeout).await
+    }
+
+    fn zone(&self) -> &str {
+        self.txt.zone.unwrap_or(self.txt.fqdn)
+    }
+
+    /// The name without its zone, or `@`.
+    fn relative_name(&self) -> &str {
+        self.txt.fqdn.strip_suffix(self.zone()).and_then(|name| name.strip_suffix('.')).unwrap_or("@")
+    }
+
+    fn is_our_value(&self, listed: &str) -> bool {
+        listed.trim_matches('"') == self.txt.value
+    }
+
+    /// A record set's values after the change, or `None` if they stay. Other people's are kept as they are listed.
+    fn apply<T: Clone>(&self, present: &[T], is_ours: impl Fn(&T) -> bool, ours: T) -> Option<Vec<T>> {
+        match (self.change, present.iter().any(&is_ours)) {
+            (Change::Add, false) => Some(present.iter().cloned().chain([ours]).collect()),
+            (Change::Remove, true) => Some(present.iter().filter(|value| !is_ours(value)).cloned().collect()),
+            _ => None,
+        }
+    }
+
+    fn recall(&self, topic: &str) -> Vec<String> {
+        locked(&self.memory.0)
+            .get(&format!("{} {} {topic}", self.txt.dns.name, self.txt.fqdn))
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    fn remember(&self, topic: &str, facts: Vec<String>) {
+        let (key, mut memory) = (format!("{} {} {topic}", self.txt.dns.name, self.txt.fqdn), locked(&self.memory.0));
+        if facts.is_empty() {
+            memory.remove(&key)
+        } else {
+            memory.insert(key, facts)
         };
-        typed(format!("{kind}: {}", keys.explain(error)))
-    })
+    }
+
+    fn no_zone(&self) -> ChangeError {
+        ChangeError::Refused(format!("these credentials see no public zone that holds {}", self.txt.fqdn))
+    }
 }
 
 /// A section's values, with its secrets read. It is not `Debug`, so that it cannot reach a log.
@@ -66,50 +148,27 @@ impl Keys {
         self.options.get(name).or(self.secrets.get(name)).cloned()
     }
 
-    fn required(&self, name: &str) -> Result<String, Error> {
-        self.optional(name).ok_or_else(|| Error::Client(format!("`{name}` is missing")))
+    fn required(&self, name: &str) -> Result<String, ChangeError> {
+        self.optional(name).ok_or_else(|| ChangeError::Refused(format!("`{name}` is missing")))
     }
 
-    async fn http_client(&self) -> Result<HttpClient, Error> {
-        let builder = HttpClientBuilder::new().with_timeout(Some(self.timeout));
-        build_client(|| Ok(builder.build())).await
+    fn uses_instance(&self) -> bool {
+        self.options.contains_key("credentials")
     }
 
-    /// The library quotes URLs and answers, and either may hold a secret.
-    fn explain(&self, error: Error) -> String {
-        let mut reason = match error {
-            Error::Unauthorized => "the credentials were refused (HTTP 401)".into(),
-            Error::NotFound => "the zone or the endpoint was not found (HTTP 404)".into(),
-            Error::Api(reason) | Error::Client(reason) => reason,
-            other => other.to_string(),
-        };
+    /// Errors quote URLs and answers, and either may hold a secret.
+    fn without_secrets(&self, mut reason: String) -> String {
         let url_passwords = self.options.values().filter_map(|url| Some(url.split_once("://")?.1.rsplit_once('@')?.0));
         for secret in self.secrets.values().map(String::as_str).chain(url_passwords).filter(|secret| !secret.is_empty())
         {
-            reason = reason.replace(secret, "[secret]").replace(&percent_encoded(secret), "[secret]");
+            reason = reason.replace(secret, "[secret]").replace(&escaped(secret), "[secret]");
         }
         text::one_line(&reason, 600)
     }
 }
 
-/// Making an HTTP client reads the system's roots from disk, and the library panics if there are none.
-async fn build_client<T: Send + 'static>(
-    build: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    let built = crate::host::sync::blocking(|| {
-        if rustls_native_certs::load_native_certs().certs.is_empty() {
-            return Err("this host trusts no CA; install the ca-certificates package".into());
-        }
-        Ok(build())
-    });
-    built.await.map_err(Error::Client)?
-}
-
-fn percent_encoded(text: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'-' | b'.' | b'_' => char::from(byte).to_string(),
-        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
+/// For a part of a URL.
+fn escaped(text: &str) -> String {
+    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

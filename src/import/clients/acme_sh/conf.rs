@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::import::clients::variables::Variables;
+use crate::model::variables::Variables;
 
 /// acme.sh's word for a setting that is not given.
 const NO_VALUE: &str = "no";

@@ -2,6 +2,7 @@
 
 mod conf;
 mod hooks;
+mod script;
 mod validation;
 
 use std::path::{Path, PathBuf};
@@ -9,12 +10,12 @@ use std::path::{Path, PathBuf};
 use http::Uri;
 
 use self::conf::Conf;
-use super::variables::Variables;
 use super::{Client, disk};
 use crate::config::Format;
 use crate::import::link::kept;
 use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
 use crate::model::text::one_line;
+use crate::model::variables::Variables;
 
 /// Settings with no counterpart, and what to say.
 #[rustfmt::skip]
@@ -42,7 +43,7 @@ struct Home<'a> {
 pub fn read(folder: &Path) -> Result<Tree, String> {
     let mut notes = Vec::new();
     let shared = folder.join("account.conf");
-    let shared = if shared.exists() { Variables::read(&shared) } else { Ok(Variables::default()) };
+    let shared = if shared.exists() { disk::variables(&shared) } else { Ok(Variables::default()) };
     let home = Home { folder, shared: shared.inspect_err(|error| notes.push(Note::action(error))).unwrap_or_default() };
     if home.shared.get("NOTIFY_HOOK").is_some() {
         notes.push(Note::action("acme.sh's notifications are not carried over; set up [alert] in the main config"));
@@ -89,7 +90,7 @@ impl Home<'_> {
     }
 
     fn certificate(&self, domain: &str, settings_file: &Path, paths: &[PathBuf; 4]) -> Result<Found, String> {
-        let ([cert, issuers, fullchain, key_file], own) = (paths, Variables::read(settings_file)?);
+        let ([cert, issuers, fullchain, key_file], own) = (paths, disk::variables(settings_file)?);
         if !cert.is_symlink() && !cert.exists() && !fullchain.exists() {
             return Err("acme.sh never got this certificate".into());
         }
@@ -106,7 +107,7 @@ impl Home<'_> {
         let ca_folder = self.ca_folder(&directory);
         let conf = Conf {
             own,
-            ca: Variables::read(&ca_folder.join("ca.conf")).unwrap_or_default(),
+            ca: disk::variables(&ca_folder.join("ca.conf")).unwrap_or_default(),
             shared: &self.shared,
             home: self.folder,
             folder: settings_file.parent().unwrap_or(self.folder),

@@ -56,7 +56,19 @@ fn dns(conf: &Conf, plugin: &str, settings: &mut Settings) -> Result<Dns, String
             }
             dns
         }
-        _ => dns::hosted(plugin, &|name| conf.saved(name), settings)?,
+        _ => {
+            let mut native = Settings::default();
+            let ours = dns::hosted(plugin, &|name| conf.saved(name), &mut native);
+            let is_whole = ours.is_ok() && native.missing_for_dns.is_empty();
+            match (!is_whole).then(|| super::script::dns(conf, plugin, settings)).flatten() {
+                Some(script) => script,
+                None => {
+                    settings.notes.extend(native.notes);
+                    settings.missing_for_dns.extend(native.missing_for_dns);
+                    ours?
+                }
+            }
+        }
     };
     if let Some(seconds) = conf.get("Le_DNSSleep").and_then(|seconds| seconds.parse::<u32>().ok()) {
         dns.wait_instead_of_checking(format!("{seconds}s"));

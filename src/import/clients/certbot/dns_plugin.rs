@@ -32,7 +32,7 @@ pub fn read(params: &Params, plugin: &str, names: &[Identifier], settings: &mut 
 
     let mut dns = if short == "dns-google" {
         let account = path.map(disk::text).transpose().map_err(unreadable)?;
-        let variable = |key: &str| if key == "credentials" { account.clone() } else { param(key).map(Into::into) };
+        let variable = |key: &str| if key == "service_account" { account.clone() } else { param(key).map(Into::into) };
         dns::hosted(short, &variable, settings)?
     } else {
         let file = path.map(Ini::read).transpose().map_err(unreadable)?.unwrap_or_default();

@@ -1,15 +1,15 @@
 //! The other clients' DNS providers and variables, as `[dns.*]` sections.
 
-mod translations;
+mod gaps;
 
 use std::net::Ipv6Addr;
 use std::path::Path;
 
-use self::translations::{DROPPED, MISSING, TRANSLATIONS, Translation};
+use self::gaps::{DROPPED, MISSING};
 use super::disk;
 use super::ini::Ini;
 use crate::import::tree::{Dns, Script, Settings};
-use crate::model::dns_catalog::{HostedProvider, TSIG_ALGORITHMS};
+use crate::model::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
 use crate::model::text::{one_line, some_of};
 
 pub struct TsigKey {
@@ -25,11 +25,18 @@ type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dns, String> {
     let shown = one_line(theirs, 80);
     let variable = |name: &str| given(name).or_else(|| derived(name, given));
-    let mut tries =
-        TRANSLATIONS.iter().filter(|(_, names, _)| names.contains(&theirs)).map(|it| translate(it, &shown, &variable));
-    let first = tries.next().ok_or_else(|| format!("the DNS provider `{shown}` is not carried over"))?;
-    let mut dns = first.or_else(|reason| tries.find_map(Result::ok).ok_or(reason))?;
-    if dns.provider == "duckdns" {
+    let provider = HOSTED.iter().find(|it| it.name == theirs || it.other_names.contains(&theirs));
+    let provider = provider.ok_or_else(|| format!("the DNS provider `{shown}` is not carried over"))?;
+    let mut dns = translate(provider, &shown, &variable)?;
+    if dns.secrets.is_empty() && provider.options.iter().any(|key| key.name == "credentials") {
+        dns.set("credentials", "instance");
+        settings.warn("no DNS key was found, so this machine's own identity is used; test it with `certkeeper doctor`");
+    }
+    let has = |key: &str| dns.keys.iter().any(|(it, _)| it == key) || dns.secrets.iter().any(|(it, _)| it == key);
+    if let Some(lack) = provider.lacking_login(has) {
+        return Err(format!("no login was found for the DNS provider `{shown}`, and {lack}"));
+    }
+    if provider.holds_one_value {
         dns.set("sequential", true);
     }
     let is_set = |name: &&&str| variable(name).is_some_and(|value| value != "false");
@@ -47,25 +54,25 @@ pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dn
     Ok(dns)
 }
 
-fn translate((ours, _, keys): &Translation, theirs: &str, variable: Lookup) -> Result<Dns, String> {
-    let provider = HostedProvider::named(ours).ok_or_else(|| format!("there is no DNS provider `{ours}`"))?;
+fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) -> Result<Dns, String> {
     let mut dns = Dns { provider: provider.name, ..Dns::default() };
-    let missing =
-        |key| format!("no `{key}` was found for the DNS provider `{theirs}`, and certkeeper's `{ours}` needs one");
-    for (ours, names) in *keys {
-        let secret = provider.secrets.iter().find(|key| key.name == *ours);
-        let key = secret.or_else(|| provider.options.iter().find(|key| key.name == *ours));
-        match (names.iter().find_map(|name| variable(name)), key) {
-            (None, Some(key)) if key.required => return Err(missing(ours)),
-            (None, _) | (_, None) => {}
-            (Some(value), _) if secret.is_some() => dns.secrets.push((ours.to_string(), value)),
-            (Some(value), Some(key)) if key.choices.is_empty() || key.choices.contains(&&*value) => {
-                dns.set(ours, value)
+    let keys = provider.options.iter().map(|key| (key, false)).chain(provider.secrets.iter().map(|key| (key, true)));
+    // certbot's `credentials` is the path of a file.
+    for (key, is_secret) in keys.filter(|(key, _)| key.name != "credentials") {
+        let (name, ours) = (key.name, provider.name);
+        match key.other_names.iter().chain([&name]).find_map(|name| variable(name)) {
+            None if key.required => {
+                return Err(format!(
+                    "no `{name}` was found for the DNS provider `{theirs}`, and certkeeper's `{ours}` needs one"
+                ));
             }
-            (Some(_), _) => return Err(format!("certkeeper does not know the `{ours}` that is set for `{theirs}`")),
+            None => {}
+            Some(value) if is_secret => dns.secrets.push((name.into(), value)),
+            Some(value) if key.choices.is_empty() || key.choices.contains(&&*value) => dns.set(name, value),
+            Some(_) => return Err(format!("certkeeper does not know the `{name}` that is set for `{theirs}`")),
         }
     }
-    if dns.secrets.is_empty() { Err(missing(&"password")) } else { Ok(dns) }
+    Ok(dns)
 }
 
 /// A value that some clients keep in parts, or in another file.
@@ -154,19 +161,20 @@ mod tests {
 
     #[test]
     fn every_translation_gives_a_section_that_loads() {
-        for translation @ (ours, _, keys) in TRANSLATIONS {
+        for provider in HOSTED {
+            let ours = provider.name;
             let value = |name: &str| match name {
-                "endpoint" => "ovh-eu".to_owned(),
-                "environment" => "public".into(),
+                "OVH_ENDPOINT" => "ovh-eu".to_owned(),
+                "AZURE_ENVIRONMENT" => "public".into(),
                 _ => "https://value.test".into(),
             };
-            let dns = translate(translation, "x", &|name| Some(value(name))).unwrap();
-            assert_eq!(dns.keys.len() + dns.secrets.len(), keys.len(), "{ours}");
+            let dns = translate(provider, "x", &|name| Some(value(name))).unwrap();
             let options = dns.keys.iter().map(|(key, value)| format!("{key} = {value}\n"));
             let secrets = dns.secrets.iter().map(|(key, _)| format!("{key}_file = 'x'\n"));
             let text = format!("[dns.x]\nprovider = '{ours}'\n{}", options.chain(secrets).collect::<String>());
             crate::config::parse(&text, Path::new("/etc/ck")).unwrap();
-            assert!(translate(translation, "x", &|_| None).is_err_and(|reason| reason.contains("needs one")));
+            let found = hosted(ours, &|_| None, &mut Settings::default());
+            assert!(found.is_err() || matches!(ours, "route53" | "google-cloud"), "{ours}");
         }
     }
 }

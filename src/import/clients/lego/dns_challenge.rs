@@ -8,10 +8,10 @@ use yaml_rust2::Yaml;
 use super::yaml::{field, text};
 use crate::import::clients::disk;
 use crate::import::clients::dns::{self, TsigKey};
-use crate::import::clients::variables::Variables;
 use crate::import::shell;
 use crate::import::tree::{Dns, Settings};
 use crate::model::text::some_of;
+use crate::model::variables::Variables;
 
 struct Source<'a> {
     file: Variables,
@@ -20,7 +20,7 @@ struct Source<'a> {
 }
 
 pub fn read(challenge: &Yaml, folder: &Path, settings: &mut Settings) -> Result<Dns, String> {
-    let file = text(challenge, "envFile").map(|path| Variables::read(&folder.join(path))).transpose()?;
+    let file = text(challenge, "envFile").map(|path| disk::variables(&folder.join(path))).transpose()?;
     let source = Source { file: file.unwrap_or_default(), folder };
     let mut dns = match text(challenge, "provider").unwrap_or_default() {
         "exec" => source.exec()?,

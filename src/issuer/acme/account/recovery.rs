@@ -11,6 +11,8 @@ use crate::issuer::acme::failure::Failure;
 use crate::model::order::{Fault, FaultKind, Scope};
 use crate::state::accounts::AccountFiles;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 /// What a failed request says about the session that signed it.
 pub enum Diagnosis {
     /// The failure has another cause.
@@ -19,6 +21,8 @@ pub enum Diagnosis {
     KeyChanged(Arc<Session>),
     /// The next session has a new account.
     Gone,
+    /// The CA has ended the account, and no new one is made unasked.
+    Revoked,
 }
 
 impl Diagnosis {
@@ -28,6 +32,7 @@ impl Diagnosis {
             Self::Fine => failure.fault(Scope::Request),
             Self::KeyChanged(_) => Fault::new(FaultKind::KeyChanged, "the account's key was changed during the order"),
             Self::Gone => gone(),
+            Self::Revoked => Fault::new(FaultKind::Refused, format!("{failure}; {}", super::revoked())),
         }
     }
 }
@@ -56,8 +61,7 @@ impl Acme {
             Ok(Some(match self.look_up(&key).await {
                 Ok(Lookup::Found { .. }) => AccountStatus::Valid,
                 Ok(Lookup::Unknown) => AccountStatus::Missing,
-                Ok(Lookup::Deactivated) => AccountStatus::Ended,
-                Err(failure) if failure.is("unauthorized") => AccountStatus::Ended,
+                Ok(Lookup::Deactivated | Lookup::Revoked) => AccountStatus::Ended,
                 Err(failure) => return Err(failure),
             }))
         };
@@ -66,8 +70,11 @@ impl Acme {
 
     /// CAs report a lost account or a wrong key in many ways, so the CA is asked about the key instead.
     pub(in crate::issuer::acme) async fn diagnose(&self, session: &Arc<Session>, failure: &Failure) -> Diagnosis {
-        if !failure.may_concern_account() || self.is_current(session).await {
+        if !failure.may_concern_account() {
             return Diagnosis::Fine;
+        }
+        if self.is_current(session).await {
+            return if session.is_revoked.load(Relaxed) { Diagnosis::Revoked } else { Diagnosis::Fine };
         }
         match self.existing_session().await {
             Ok(Some(new)) if new.url != session.url => Diagnosis::Gone,
@@ -106,7 +113,10 @@ impl Acme {
             return Ok(true);
         }
         let directory = &self.settings.endpoint.directory;
-        match self.look_up(&key).await? {
+        let found = self.look_up(&key).await?;
+        session.is_revoked.store(matches!(found, Lookup::Revoked), Relaxed);
+        match found {
+            Lookup::Revoked => return Ok(false),
             Lookup::Found { url, .. } if url == session.url => return Ok(false),
             Lookup::Found { url, .. } => self.save(&key, &url, known.contact).await?,
             Lookup::Unknown => {

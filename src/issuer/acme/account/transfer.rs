@@ -21,7 +21,8 @@ impl Acme {
             }
             let ours = self.on_disk(AccountFiles::key_or_new).await?;
             self.ensure_key(account, theirs, &ours).await?;
-            self.save(&ours, account, None).await.map(|()| true)
+            self.save(&ours, account, None).await?;
+            self.on_disk(AccountFiles::note_key_change).await.map(|()| true)
         };
         sessions.open = None;
         take.await.map_err(everything)

@@ -1,25 +1,18 @@
 //! Files of `NAME='value'` lines. acme.sh runs its own as shell; here nothing in them is expanded or run.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::disk;
-
 #[derive(Default)]
-pub struct Variables {
+pub(crate) struct Variables {
     values: BTreeMap<String, String>,
     /// Those on a line that starts with `export`.
     exported: BTreeSet<String>,
 }
 
 impl Variables {
-    pub fn read(path: &Path) -> Result<Self, String> {
-        disk::text(path).map(|text| Self::parse(&text))
-    }
-
     /// An empty value counts as none.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str).filter(|value| !value.is_empty())
@@ -33,7 +26,7 @@ impl Variables {
         self.exported.iter().map(String::as_str)
     }
 
-    fn parse(text: &str) -> Self {
+    pub fn parse(text: &str) -> Self {
         let assignment = |line: &str| {
             let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
             let (name, value) = (name.trim(), unquote(value.trim()));

@@ -1,0 +1,126 @@
+//! Whole orders through hosted DNS providers, acme.sh's scripts, and dns-persist-01.
+
+mod apis;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use self::apis::{NAME, Zone};
+use crate::harness::*;
+
+const WEB: &str = "[certificate.web]\nnames = ['a.test', '*.a.test']\n";
+
+/// The first request is answered with 429.
+fn order_through(provider: &str, keys: &str, may_list: bool) {
+    let (ca, mut host) = (Arc::new(Pebble::start()), Host::new());
+    let others = Vec::from_iter(may_list.then(|| "someone-elses".to_owned()));
+    let zone = Arc::new(Mutex::new(Zone { slots: others.iter().cloned().map(Some).collect(), may_list }));
+    let (served, dns, is_first) = (zone.clone(), ca.clone(), AtomicBool::new(true));
+    let cloud = fake_cloud(&mut host, move |request| {
+        if is_first.swap(false, Ordering::SeqCst) {
+            return Answer::new(429, "text/plain", "slow down").with_header("Retry-After", 0);
+        }
+        let mut zone = served.lock().unwrap();
+        let answer = apis::answer(&mut zone, request);
+        dns.dns.clear_txt(NAME);
+        zone.values().iter().for_each(|value| dns.dns.add_txt(NAME, value));
+        answer
+    });
+    let url = format!("http://{cloud}");
+    let places = ["HTTPS_PROXY", "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AZURE_POD_IDENTITY_AUTHORITY_HOST"];
+    host.launcher.env.extend(places.map(|name| (name.into(), url.clone().into())));
+    host.launcher
+        .env
+        .extend([("GCE_METADATA_HOST".into(), cloud.to_string().into()), ("NO_PROXY".into(), "127.0.0.1".into())]);
+    let key = Process::run(command("openssl").args(["genpkey", "-algorithm", "RSA"])).stdout;
+    let account = json!({ "client_email": "a@b.test", "private_key": key, "token_uri": "https://oauth2.googleapis.com/token", "project_id": "project" });
+    host.write("account.json", account.to_string());
+    let zone_key = if matches!(provider, "route53" | "google-cloud" | "cloudflare") { "" } else { "zone = 'a.test'" };
+    let section = format!(
+        "[dns.it]\nprovider = '{provider}'\n{}\n{zone_key}\nresolvers = '{}'\npropagation_timeout = '0s'\n",
+        keys.replace(", ", "\n"),
+        ca.dns.address
+    );
+    host.configure(&ca, &format!("{WEB}dns = 'it'\n{section}"));
+
+    if keys.contains("'secret'") && provider != "route53" {
+        host.write("secret", "wr0ng");
+        let said = host.run(&["renew"]).expect_code(1).expect_text("credentials").text();
+        assert!(!said.contains("wr0ng") && !host.run(&["files"]).text().contains("leftover"));
+    }
+    host.write("secret", "s3cret");
+    host.renew();
+    assert_eq!(zone.lock().unwrap().values(), others);
+    assert_eq!(ca.failed_validations(), 0);
+}
+
+macro_rules! providers {
+    ($($test:ident: $provider:literal, $keys:literal, $may_list:literal;)*) => {
+        $(#[test] fn $test() { order_through($provider, $keys, $may_list) })*
+    };
+}
+
+providers! {
+    azure: "azure", "tenant_id = 't', client_id = 'c', client_secret_file = 'secret', subscription_id = 's', resource_group = 'g'", true;
+    azure_instance: "azure", "credentials = 'instance', subscription_id = 's', resource_group = 'g'", true;
+    cloudflare: "cloudflare", "api_token_file = 'secret'", true;
+    cloudflare_global_key: "cloudflare", "email = 'a@b.test', api_key_file = 'secret'", true;
+    digitalocean: "digitalocean", "api_token_file = 'secret'", true;
+    gandi: "gandi", "personal_access_token_file = 'secret'", true;
+    godaddy: "godaddy", "api_key_file = 'secret', api_secret_file = 'secret'", true;
+    google: "google-cloud", "service_account_file = 'account.json'", true;
+    google_instance: "google-cloud", "credentials = 'instance'", true;
+    netcup: "netcup", "customer_number = 1, api_key_file = 'secret', api_password_file = 'secret'", true;
+    ovh: "ovh", "application_key = 'a', application_secret_file = 'secret', consumer_key_file = 'secret'", true;
+    ovh_without_get: "ovh", "application_key = 'a', application_secret_file = 'secret', consumer_key_file = 'secret'", false;
+    porkbun: "porkbun", "api_key_file = 'secret', secret_api_key_file = 'secret'", true;
+    route53: "route53", "access_key_id = 'id', secret_access_key_file = 'secret', region = 'eu-west-1'", true;
+    route53_instance_with_certbots_policy: "route53", "credentials = 'instance'", false;
+}
+
+#[test]
+fn an_acme_sh_script_and_another_section_and_http_share_one_certificate() {
+    let (ca, host) = (Pebble::start(), Host::new());
+    let post = |call| format!("_post \"{{\\\"host\\\":\\\"$1.\\\",\\\"value\\\":\\\"$2\\\"}}\" \"$API/{call}\"");
+    host.write(
+        "dns_own.sh",
+        format!(
+            "dns_own_add() {{ _saveaccountconf_mutable API \"$API\"; {}; }}\ndns_own_rm() {{ {}; }}\n",
+            post("set-txt"),
+            post("clear-txt")
+        ),
+    );
+    host.write("own.env", format!("\u{feff}# the API\r\nexport API='http://{}'\r\n", ca.dns.management));
+    let common = "follow_cname = false\npropagation_timeout = '0s'\nprovider = 'acme.sh'\nscript = './dns_own.sh'\nenv_file = 'own.env'";
+    let section = |name| format!("[dns.{name}]\n{common}\nprogram = {:?}\n", program("acme.sh"));
+    let web = "[certificate.web]\nnames = ['*.a.test', '*.b.test', 'c.test']\n";
+    host.configure(&ca, &format!("{web}dns = {{ '*.a.test' = 'one' }}\n{}", section("one")));
+    host.run(&["check"]).expect_code(2).expect_text("*.b.test must be validated by DNS");
+    host.configure(
+        &ca,
+        &format!("{web}dns = {{ '*.a.test' = 'one', '*.b.test' = 'two' }}\n{}{}", section("one"), section("two")),
+    );
+    host.renew();
+    assert_eq!(host.assert_issued_by("web", &ca).names.len(), 3);
+    assert_eq!(host.read("state/acme.sh/two/account.conf"), "");
+}
+
+#[test]
+fn one_record_validates_for_good_and_doctor_checks_it() {
+    let (ca, host) = (Pebble::start(), Host::new());
+    host.configure(&ca, &format!("{WEB}challenge = 'dns-persist-01'\n"));
+    let doctor = || host.run(&["doctor", "--resolver", &ca.dns.address.to_string()]);
+    doctor().expect_code(1).expect_text("certkeeper account record pebble");
+    for (domain, code) in [("a.test", 1), ("*.a.test", 0)] {
+        let line = host.run(&["account", "record", "pebble", domain]).expect_success().stdout;
+        let (name, value) = line.trim().split_once(". IN TXT ").unwrap();
+        ca.dns.clear_txt(name);
+        ca.dns.add_txt(name, value.trim_matches('"'));
+        doctor().expect_code(code);
+    }
+    host.renew();
+    host.force("web");
+    assert_eq!((ca.issued(), ca.accounts()), (2, 1));
+}

@@ -1,0 +1,81 @@
+//! Vault's ACME server. It validates on port 80, has no renewal information, and publishes a CRL.
+
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+struct Vault {
+    _process: Process,
+    plain: SocketAddr,
+}
+
+impl Vault {
+    /// Its TLS certificate is self-signed and marked as a CA, as `openssl req -x509` makes one.
+    fn start(host: &Host, dns: &MockDns) -> Self {
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.pem -subj /CN=vault -addext subjectAltName=IP:127.0.0.1";
+        Process::run(command("openssl").args(request.split(' ')).current_dir(host.path(""))).expect_success();
+        let listener = "listener \"tcp\" {\naddress = \"127.0.0.1:8443\"\ntls_cert_file = \"tls.pem\"\ntls_key_file = \"tls.key\"\n}\n";
+        let mut vault = command("vault");
+        vault
+            .args(["server", "-dev", "-dev-root-token-id=root", "-dev-no-store-token", "-config"])
+            .arg(host.write("vault.hcl", listener));
+        let mut process = Process::spawn(vault.current_dir(host.path("")));
+        process.wait_for_log("Root Token");
+        let vault = Self { _process: process, plain: loopback(8200) };
+        let headers = ["Last-Modified", "Location", "Replay-Nonce", "Link"];
+        vault.post(
+            "sys/mounts/pki",
+            json!({ "type": "pki", "config": { "max_lease_ttl": "87600h", "allowed_response_headers": headers } }),
+        );
+        vault.post("pki/root/generate/internal", json!({ "common_name": "root", "key_type": "ec", "ttl": "87600h" }));
+        vault.post("pki/config/cluster", json!({ "path": "https://127.0.0.1:8443/v1/pki" }));
+        vault.post("pki/config/urls", json!({ "crl_distribution_points": "http://127.0.0.1:8200/v1/pki/crl" }));
+        vault.post("pki/config/acme", json!({ "enabled": true, "dns_resolver": dns.address, "eab_policy": "always-required", "challenge_permitted_ip_ranges": ["127.0.0.0/8"] }));
+        vault
+    }
+
+    #[track_caller]
+    fn post(&self, path: &str, body: Value) -> Value {
+        let mut request = Request::new("POST", &format!("/v1/{path}"), self.plain).with_json(&body);
+        request.headers.set("X-Vault-Token", "root");
+        let answer = request.send_to(self.plain).unwrap();
+        assert!(answer.status < 300, "{path}: {}", answer.text());
+        answer.json()["data"].clone()
+    }
+}
+
+#[test]
+fn vault_issues_renews_refuses_and_revokes() {
+    isolated(|| {
+        let (mut host, dns) = (Host::new(), MockDns::start());
+        let vault = Vault::start(&host, &dns);
+        let eab = vault.post("pki/acme/new-eab", json!({}));
+        host.write("eab", eab["key"].as_str().unwrap());
+        let config = format!(
+            "state_dir = 'state'\n[http01]\nlisten = '127.0.0.1:80'\n[issuer.vault]\ndirectory = 'https://127.0.0.1:8443/v1/pki/acme/directory'\n\
+             accept_terms = true\nca_file = 'tls.pem'\ncontact = 'ops@a.test'\neab = {{ key_id = {}, hmac_key_file = 'eab' }}\n{}",
+            eab["id"],
+            certificate("web", &["a.test"])
+        );
+        host.write("config.toml", &config);
+        host.renew();
+        host.force("web");
+        (0..2).for_each(|_| _ = host.run(&["account", "show", "vault"]).expect_text("ops@a.test"));
+
+        host.run(&["revoke", "web", "--reason", "key-compromise"]).expect_code(1).expect_text("leave out --reason");
+        host.run(&["revoke", "web"]).expect_success();
+        assert_eq!(host.revision("web"), 3);
+
+        vault.post("pki/revoke", json!({ "certificate": host.read("state/certs/web/cert.pem") }));
+        host.set_clock(7 * 3600);
+        host.renew();
+        assert_eq!(host.revision("web"), 4);
+        host.run(&["history", "web"]).expect_text("whose CRL lists it");
+
+        dns.servfail("b.test");
+        host.write("config.toml", config.replace("\"a.test\"", "\"b.test\"").replace("['a.test']", "['b.test']"));
+        host.run(&["renew"]).expect_code(1).expect_text("b.test failed validation");
+    });
+}
