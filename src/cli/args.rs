@@ -66,7 +66,42 @@ pub enum Command {
         names: Vec<CertificateName>,
     },
     /// Make the previous valid revision current again, and deliver it
-    Rollback { name: CertificateName },
+    Rollback {
+        name: CertificateName,
+        /// Any revision that is kept, also a later one; `history` lists them
+        #[arg(long, value_name = "REVISION")]
+        to: Option<u64>,
+    },
+    /// Leave certificates, their outputs and their services alone, while you put files in by hand
+    Pause {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<CertificateName>,
+        /// Resume by itself after this long, such as 8h
+        #[arg(long = "for", value_name = "TIME", value_parser = wait::duration)]
+        span: Option<std::time::Duration>,
+    },
+    /// End a pause, and put the current revision back in place
+    Resume {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<CertificateName>,
+    },
+    /// Print the TLSA records for the current key and the next
+    Tlsa { name: CertificateName },
+    #[command(hide = true, alias = "show", alias = "list")]
+    Certificates {
+        #[arg(allow_hyphen_values = true, hide = true)]
+        rest: Vec<String>,
+    },
+    #[command(hide = true)]
+    Delete {
+        #[arg(allow_hyphen_values = true, hide = true)]
+        rest: Vec<String>,
+    },
+    #[command(hide = true)]
+    Certonly {
+        #[arg(allow_hyphen_values = true, hide = true)]
+        rest: Vec<String>,
+    },
     /// Revoke the current revision; a certificate that is still declared is replaced, with a new key
     Revoke {
         name: CertificateName,
@@ -83,6 +118,9 @@ pub enum Command {
         /// Revoke the current revision first
         #[arg(long)]
         revoke: bool,
+        /// A name that is gone already is no error
+        #[arg(long)]
+        if_exists: bool,
         /// Also delete files that someone has changed, and forget leftovers
         #[arg(long)]
         force: bool,

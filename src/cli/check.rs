@@ -10,20 +10,34 @@ use crate::model::text::count;
 #[derive(clap::Args)]
 pub struct Args {
     /// Try this file in the place of the one that --as names, as Ansible's `validate:` needs
-    #[arg(long, value_name = "FILE", requires = "as_path")]
+    #[arg(long, value_name = "FILE")]
     candidate: Option<PathBuf>,
     /// The main file, or a file in conf.d/, that the candidate is to become
     #[arg(long = "as", value_name = "PATH", requires = "candidate")]
     as_path: Option<PathBuf>,
+    /// Also say what this config would order, retire, delete and reload; nothing is changed
+    #[arg(long)]
+    plan: bool,
+    /// Print the plan as JSON
+    #[arg(long, requires = "plan")]
+    json: bool,
 }
 
-pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
-    let candidate = args.candidate.as_ref().zip(args.as_path.as_ref());
+pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
+    if args.candidate.is_some() && args.as_path.is_none() && !args.plan {
+        return Err(Failure::misuse("--candidate needs --as PATH, the file that it is to become"));
+    }
+    let candidate =
+        args.candidate.as_ref().map(|candidate| (candidate, args.as_path.as_ref().unwrap_or(&invocation.config)));
     let loaded = match candidate {
         Some((candidate, as_path)) => config::load_candidate(&invocation.config, candidate, as_path),
         None => config::load(&invocation.config),
     };
     let mut problems = match loaded {
+        Ok(config) if config.set_aside.is_empty() && args.plan => {
+            config.warnings.iter().for_each(|warning| output::warning(&format!("{warning}\n")));
+            return super::forecast::run(config, args.json).await;
+        }
         Ok(config) if config.set_aside.is_empty() => {
             config.warnings.iter().for_each(|warning| output::warning(&format!("{warning}\n")));
             let (certificates, issuers) =
@@ -37,7 +51,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
         }
         loaded => problems_of(loaded),
     };
-    if let Some((_, as_path)) = candidate {
+    if let Some((_, as_path)) = candidate.filter(|_| !args.plan) {
         let elsewhere = take_old_problems(&mut problems, as_path, invocation);
         elsewhere.iter().for_each(|problem| output::warning(&format!("{problem}\n")));
         if problems.is_empty() {

@@ -23,7 +23,8 @@ pub struct FilesArgs {
 
 #[derive(clap::Args)]
 pub struct HistoryArgs {
-    name: CertificateName,
+    /// Without one, the latest events of all certificates
+    name: Option<CertificateName>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -60,6 +61,7 @@ pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Fai
 }
 
 pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+    let Some(name) = name else { return host_history(json, invocation).await };
     let mut outcome = invocation.ask(Request::History { name: name.clone() }).await?;
     let history = outcome.history.take().ok_or_else(|| Failure::of(&outcome))?;
     if json {
@@ -90,6 +92,26 @@ pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invoc
     }
     output::print_lines(lines.iter().map(|line| printable(line)));
     Ok(Exit::Success)
+}
+
+async fn host_history(json: bool, invocation: &Invocation) -> Result<Exit, Failure> {
+    let outcome = match invocation.state().await?.path().exists() {
+        true => invocation.ask(Request::HostHistory).await?,
+        false => Outcome::default(),
+    };
+    let events = outcome.host_history.iter();
+    if json {
+        let event = |(name, it): &(CertificateName, Event)| json!({ "time": it.at.to_string(), "certificate": name, "kind": it.kind, "revision": it.revision, "message": it.message });
+        output::print_json(&json!({ "events": events.map(event).collect::<Vec<_>>() }))?;
+    } else if outcome.host_history.is_empty() {
+        output::print_lines(["nothing has happened yet"]);
+    } else {
+        let kind = |event: &Event| format!("{:?}", event.kind).to_lowercase();
+        output::print_lines(
+            events.map(|(name, it)| printable(&format!("{}  {:9}  {name}: {}", it.at, kind(it), it.message))),
+        );
+    }
+    Ok(output::conclude(&outcome))
 }
 
 pub fn account(outcome: &Outcome, json: bool) -> Result<Exit, Failure> {

@@ -7,6 +7,7 @@ mod attach;
 mod backup;
 mod check;
 mod doctor;
+mod forecast;
 mod import;
 mod invocation;
 mod listing;
@@ -58,7 +59,7 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         Command::Run => return Ok(crate::daemon::run(invocation.loaded()?).await.map(|()| Exit::Success)?),
         Command::Renew(args) => return renew::run(args, invocation).await,
         Command::Status(args) => return status::run(args, invocation).await,
-        Command::Check(args) => return check::run(&args, invocation),
+        Command::Check(args) => return check::run(&args, invocation).await,
         Command::Add(args) => return add::run(args, invocation).await,
         Command::Sites(args) => return sites::run(&args, invocation),
         Command::Attach(args) => return attach::attach(args, invocation).await,
@@ -91,16 +92,41 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
             return listing::account(&invocation.ask(Request::Account { issuer, action }).await?, json);
         }
         Command::Deploy { names } => Request::Deploy { names },
-        Command::Rollback { name } => Request::Rollback { name },
+        Command::Rollback { name, to: None } => Request::Rollback { name },
+        Command::Rollback { name, to: Some(to) } => Request::RollbackTo { name, revision: crate::model::Revision(to) },
+        Command::Pause { names, span } => Request::Pause { names, span },
+        Command::Resume { names } => Request::Resume { names },
+        Command::Tlsa { name } => Request::Tlsa { name },
+        Command::Certificates { .. } => {
+            return Err(Failure::misuse("here that is `certkeeper status`, or `certkeeper status NAME`"));
+        }
+        Command::Delete { .. } => {
+            return Err(Failure::misuse("take the certificate out of the config, then run `certkeeper remove NAME`"));
+        }
+        Command::Certonly { .. } => return Err(Failure::misuse("here that is `certkeeper add NAME DOMAIN…`")),
         Command::Revoke { name, reason } => return revoke::run(name, reason, invocation).await,
-        Command::Remove { names, revoke, force } => Request::Remove { names, revoke, force },
+        Command::Remove { mut names, revoke, force, if_exists } => {
+            if if_exists {
+                let known =
+                    invocation.status(&[], true).await?.report.map(|report| report.certificates).unwrap_or_default();
+                names.retain(|name| known.iter().any(|health| health.name == *name));
+            }
+            Request::Remove { names, revoke, force }
+        }
         Command::Prune { dry_run } => Request::Prune { dry_run },
     };
     let is_deploy = matches!(request, Request::Deploy { .. });
     let mut outcome = invocation.ask(request).await?;
     for health in outcome.report.iter().flat_map(|report| &report.certificates) {
         if is_deploy && health.delivered {
-            outcome.lines.push(format!("{}: delivered revision {}", health.name, health.revision));
+            let has_hooks =
+                invocation.loaded()?.certificates.get(&health.name).is_some_and(|it| !it.deploy_hooks.is_empty());
+            let reloads = if has_hooks || !health.details.services.is_empty() {
+                ""
+            } else {
+                "; it has no service or hook, so nothing was reloaded"
+            };
+            outcome.lines.push(format!("{}: delivered revision {}{reloads}", health.name, health.revision));
         }
     }
     if outcome.lines.is_empty() && outcome.problems.is_empty() {
@@ -117,6 +143,7 @@ fn log_level(command: &Command) -> tracing::Level {
         | Command::Renew(_)
         | Command::Deploy { .. }
         | Command::Rollback { .. }
+        | Command::Resume { .. }
         | Command::Revoke { .. }
         | Command::Add(_) => tracing::Level::INFO,
         _ => tracing::Level::WARN,

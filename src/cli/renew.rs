@@ -29,12 +29,18 @@ pub struct Args {
     /// Validate afresh against the issuer's staging directory, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Forget a --force that has not been met
+    #[arg(long, requires = "names", conflicts_with_all = ["force", "dry_run", "ignore_budget"])]
+    cancel: bool,
     /// Print only problems
     #[arg(long, short)]
     pub quiet: bool,
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+    if args.cancel {
+        return Ok(output::conclude(&invocation.ask(Request::Cancel { names: args.names }).await?));
+    }
     let Args { names, force, ignore_budget, dry_run, quiet, .. } = args;
     let mut outcome =
         invocation.ask(Request::Renew(Renew { names, force, ignore_budget, dry_run, new_key: false })).await?;
@@ -78,6 +84,13 @@ pub(super) fn conclude(mut outcome: crate::control::Outcome, invocation: &Invoca
 
 pub fn describe(health: &Health, is_renewed: bool, state_dir: &Path) -> String {
     let Health { name, revision, .. } = health;
+    if health.serial.is_none() {
+        return format!(
+            "{name}: {}; {}",
+            health.state,
+            health.notes.first().or(health.next.as_ref()).map_or("", String::as_str)
+        );
+    }
     let (now, folder) = (crate::host::now(), StateDir::new(state_dir).folder(name));
     let until = health.not_after.map(|end| format!(", valid until {end}")).unwrap_or_default();
     let renewal = health

@@ -9,9 +9,9 @@ use crate::model::{CertificateName, text};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show these certificates in detail
+    /// Show these certificates in detail; a domain stands for those that cover it
     #[arg(value_name = "NAME")]
-    names: Vec<CertificateName>,
+    names: Vec<String>,
     /// Print JSON
     #[arg(long, conflicts_with = "nagios")]
     json: bool,
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
-    let outcome = invocation.status(&args.names, true).await;
+    let outcome = async { invocation.status(&resolve(&args.names, invocation)?, true).await }.await;
     let report = outcome.and_then(|mut outcome| outcome.report.take().ok_or_else(|| Failure::of(&outcome)));
     if args.nagios {
         return Ok(nagios(report));
@@ -39,6 +39,35 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
         });
     }
     Ok(if report.healthy { Exit::Success } else { Exit::Problem })
+}
+
+/// A word that is no declared certificate's name, and no name in the state, may be a domain.
+fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateName>, Failure> {
+    let (mut names, config) = (Vec::new(), if words.is_empty() { None } else { invocation.loaded().ok() });
+    for word in words {
+        let (name, before) = (word.parse::<CertificateName>(), names.len());
+        if let (Some(config), Ok(domain)) = (&config, word.parse::<crate::model::Identifier>()) {
+            let state = crate::state::StateDir::new(&config.state_dir);
+            let is_known =
+                |name: &CertificateName| config.certificates.contains_key(name) || state.folder(name).path().exists();
+            let on_disk = |name| crate::host::file::read(&state.folder(name).path().join("cert.pem"), 1 << 20).ok();
+            let given = |name| Some(crate::pki::Chain::from_pem(&on_disk(name)?).ok()?.leaf().names.clone());
+            let covering = config.certificates.values().filter(|it| match it.cert_file {
+                Some(_) => given(&it.name).is_some_and(|names| crate::pki::covers(&names, &domain)),
+                None => crate::pki::covers(&it.request.names, &domain),
+            });
+            names.extend(covering.filter(|_| !name.as_ref().is_ok_and(is_known)).map(|it| it.name.clone()));
+        }
+        if names.len() == before {
+            let unknown = |_| {
+                Failure::misuse(printable(&format!(
+                    "no certificate is named {word}, or is for it; `certkeeper status` lists them"
+                )))
+            };
+            names.push(name.map_err(unknown)?);
+        }
+    }
+    Ok(names)
 }
 
 fn worst_first(report: &mut Report) {

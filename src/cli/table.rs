@@ -51,9 +51,13 @@ pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String>
         let verified = health
             .verified
             .map(|seen| if seen { "seen at every `verify` address" } else { "not seen at every `verify` address" });
+        let details = &health.details;
         let facts = [
             ("names", Some(text::some_of(&health.names, usize::MAX)).filter(|names| !names.is_empty())),
+            ("on disk for", list(&details.current_names).filter(|_| details.current_names != health.names)),
             ("issuer", health.issuer.clone()),
+            ("issued by", details.current_issuer.clone().filter(|_| details.current_issuer != health.issuer)),
+            ("fingerprint", fingerprint(&state.folder(&health.name).path().join("cert.pem"))),
             ("revision", Some(health.revision.to_string())),
             ("key", health.key_type.map(|key| key.name().into())),
             ("serial", health.serial.clone()),
@@ -64,6 +68,10 @@ pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String>
             ("life", health.not_after.map(|_| bar(health, now))),
             ("verified", verified.map(str::to_owned)),
             ("files", health.not_after.map(|_| state.folder(&health.name).path().display().to_string())),
+            ("last seen", time(details.last_seen)),
+            ("outputs", list(&details.outputs)),
+            ("services", list(&details.services)),
+            ("config", details.config_file.clone()),
             ("failures", Some(health.failures).filter(|count| *count > 0).map(|count| format!("{count} in a row"))),
             ("since", time(health.since.filter(|_| !health.state.is_healthy()))),
             ("next try", time(health.next_attempt)),
@@ -75,8 +83,22 @@ pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String>
     lines
 }
 
+/// SHA-256, as other tools show it.
+fn fingerprint(cert_file: &std::path::Path) -> Option<String> {
+    let chain = crate::pki::Chain::from_pem(&crate::host::file::read(cert_file, 1 << 20).ok()?).ok()?;
+    Some(text::hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &chain.leaf().der).as_ref()))
+}
+
+fn list(items: &[impl std::fmt::Display]) -> Option<String> {
+    (!items.is_empty()).then(|| text::some_of(items, usize::MAX))
+}
+
 fn remarks(health: &Health) -> impl Iterator<Item = (&'static str, &str)> {
-    let single = [("error", &health.error), ("next", &health.next), ("the CA says", &health.explanation_url)];
+    let single = [
+        (if health.state == State::Partial { "missing" } else { "error" }, &health.error),
+        ("next", &health.next),
+        ("the CA says", &health.explanation_url),
+    ];
     let single = single.into_iter().filter_map(|(label, remark)| Some((label, remark.as_deref()?)));
     single.chain(health.notes.iter().map(|note| ("note", note.as_str())))
 }

@@ -13,6 +13,9 @@ use crate::model::{CertificateName, text};
 pub struct Args {
     #[arg(required = true, value_name = "NAME")]
     names: Vec<CertificateName>,
+    /// Also wait until the revision on disk is what the config asks for
+    #[arg(long)]
+    current: bool,
     /// Give up after this long, such as 90s or 10m
     #[arg(long, default_value = "10m", value_parser = duration)]
     timeout: Duration,
@@ -28,7 +31,12 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
             invocation.loaded().is_ok_and(|config| args.names.iter().all(|name| config.certificates.contains_key(name)))
         };
         let missing: Vec<String> = match &outcome.report {
-            Some(report) => report.certificates.iter().filter(|health| !is_there(health)).map(describe).collect(),
+            Some(report) => report
+                .certificates
+                .iter()
+                .filter(|health| !is_there(health) || (args.current && !is_current(health, invocation)))
+                .map(describe)
+                .collect(),
             None if is_declared() => outcome.problems.clone(),
             None => return Err(Failure::of(&outcome)),
         };
@@ -55,12 +63,20 @@ fn is_there(health: &Health) -> bool {
     health.on_disk && health.state != State::Revoked
 }
 
-fn describe(health: &Health) -> String {
-    let why = health.error.as_ref().or(health.next.as_ref()).map(|why| format!(" ({why})"));
-    format!("{} is not on disk, but {}{}", health.name, health.state, why.unwrap_or_default())
+/// A daemon may not have read the latest edit yet, so the file has a say too.
+fn is_current(health: &Health, invocation: &Invocation) -> bool {
+    let declared = invocation.loaded().ok().and_then(|config| config.certificates.get(&health.name).cloned());
+    health.details.as_declared
+        && declared.is_none_or(|it| it.request.names.is_empty() || it.request.names == health.names)
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+fn describe(health: &Health) -> String {
+    let why = health.error.as_ref().or(health.next.as_ref()).map(|why| format!(" ({why})"));
+    let place = if is_there(health) { "on disk as declared" } else { "on disk" };
+    format!("{} is not {place}, but {}{}", health.name, health.state, why.unwrap_or_default())
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().map(Duration::from_secs);
     seconds.or_else(|_| humantime::parse_duration(text)).map_err(|error| format!("{error}; write it as 90s, 10m or 1h"))
 }

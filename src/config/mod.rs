@@ -22,7 +22,7 @@ mod tree;
 mod types;
 pub mod well_known;
 
-pub(crate) use load::is_same as is_same_file;
+pub(crate) use load::{guard_folder, is_same as is_same_file};
 pub use load::{load, load_candidate, load_with, parse};
 pub use paths::{conf_d, default_state_dir, is_config_file, own_webroot};
 pub use problem::{Rejected, looks_secret};

@@ -134,6 +134,8 @@ pub struct Issuer {
 pub enum IssuerKind {
     Acme(Box<AcmeIssuer>),
     Local(LocalIssuer),
+    /// Somebody else issues.
+    Files,
 }
 
 impl Issuer {
@@ -142,6 +144,7 @@ impl Issuer {
         match &self.kind {
             IssuerKind::Acme(acme) => acme.endpoint.directory.clone(),
             IssuerKind::Local(_) => format!("local:{}", self.name),
+            IssuerKind::Files => format!("files:{}", self.name),
         }
     }
 
@@ -153,8 +156,12 @@ impl Issuer {
     pub fn acme(&self) -> Option<&AcmeIssuer> {
         match &self.kind {
             IssuerKind::Acme(acme) => Some(acme),
-            IssuerKind::Local(_) => None,
+            IssuerKind::Local(_) | IssuerKind::Files => None,
         }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.kind, IssuerKind::Local(_))
     }
 }
 
@@ -213,6 +220,15 @@ pub struct Certificate {
     pub issuers: Vec<Arc<Issuer>>,
     pub challenge: Challenge,
     pub reuse_key: bool,
+    /// The names that may be left out.
+    pub optional: std::collections::BTreeSet<Identifier>,
+    /// Also true with `tlsa`.
+    pub next_key: bool,
+    pub tlsa: Vec<String>,
+    pub key_file: Option<PathBuf>,
+    /// Exactly with an issuer of the kind `files`.
+    pub cert_file: Option<PathBuf>,
+    pub csr: Option<Arc<crate::pki::Csr>>,
     pub preferred_chain: Option<String>,
     /// Asked for only while the CA offers it, so it is no part of `request`.
     pub preferred_profile: Option<String>,
@@ -361,6 +377,9 @@ pub struct Output {
     pub adopt: bool,
     pub delete_on_retire: bool,
     pub in_place: bool,
+    pub include_root: bool,
+    /// The entry's name in a PKCS#12 file.
+    pub alias: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -376,6 +395,12 @@ pub enum Format {
     Pkcs12Legacy,
     /// The key in its traditional PEM form: PKCS#1 for RSA, SEC1 for ECDSA.
     KeyPkcs1,
+}
+
+impl Output {
+    pub(crate) fn needs_roots(&self) -> bool {
+        self.format == Format::Ca || self.include_root
+    }
 }
 
 impl Format {

@@ -6,11 +6,29 @@ use std::time::Duration;
 use crate::host::process::{self, Job};
 use crate::model::{Command, Identifier};
 
+use crate::host::file::{self, Access};
+
 /// `lineage` is the certificate's folder under `certs/`.
 pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), String> {
     let domains = names.iter().map(Identifier::to_string).collect::<Vec<_>>().join(" ");
-    let env = [("RENEWED_LINEAGE".into(), lineage.into()), ("RENEWED_DOMAINS".into(), domains.into())];
-    let ran = process::run(command, Job { env: &env, timeout, ..Job::default() }).await;
+    // Linux refuses to start a program with a variable of 128 KiB.
+    let list = (domains.len() > 120 << 10)
+        .then(|| std::env::temp_dir().join(format!("certkeeper-domains-{:x}", fastrand::u64(..))));
+    let names = match list.clone() {
+        None => ("RENEWED_DOMAINS".into(), domains.into()),
+        Some(path) => {
+            let write = move || {
+                Ok(file::create(&path, (domains.replace(' ', "\n") + "\n").as_bytes(), Access::PUBLIC).map(|_| path)?)
+            };
+            ("RENEWED_DOMAINS_FILE".into(), crate::host::sync::blocking(write).await?.into())
+        }
+    };
+    let ran = process::run(
+        command,
+        Job { env: &[("RENEWED_LINEAGE".into(), lineage.into()), names], timeout, ..Job::default() },
+    )
+    .await;
+    let _ = crate::host::sync::blocking(move || Ok(list.as_deref().map(file::remove))).await;
     ran.map(drop).map_err(|error| format!("deploy_hook: {error}"))
 }
 

@@ -41,6 +41,7 @@ pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Roster>,
     let roster = Arc::new(roster.map_err(Outcome::problem)?);
     shared.solvers.configure(&roster.config.http01, &roster.config.tlsalpn01);
     shared.registry.configure(&roster.config);
+    cx.set_roster(roster.clone());
     shared.board.set_roster(roster.clone());
     Ok(roster)
 }
@@ -53,5 +54,12 @@ pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&R
     // One that has just left the config may have a step running, with nothing stored yet.
     names.extend(earlier.iter().flat_map(|earlier| earlier.config.certificates.keys().cloned()));
     names.retain(|name| !config.certificates.contains_key(name));
-    Ok(Roster::new(config, names.into_iter().map(|name| (name.clone(), cx.store.record(&name))), earlier))
+    let known: Vec<_> = names.into_iter().map(|name| (name.clone(), cx.store.record(&name))).collect();
+    let sources: Vec<_> = known.iter().filter_map(|(_, record)| record.source.clone()).collect();
+    let guard = move || {
+        let mut config = config;
+        config::guard_folder(&mut config, sources.iter().map(AsRef::as_ref));
+        Ok(config)
+    };
+    Ok(Roster::new(cx.look(guard).await?, known, earlier))
 }

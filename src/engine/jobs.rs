@@ -45,7 +45,13 @@ impl Runner {
                 let step_aside = Arc::new(move || handle.send(Event::Pace(subject.clone(), Pace::Waiting)));
                 let (control, config) = (Control { urges, cancel: cancel.clone(), step_aside }, self.handle.config());
                 let is_held = match work {
-                    Work::Issue => Box::pin(preflight::holds_back(&shared.cx, &config, &managed, &control)).await,
+                    Work::Issue => {
+                        let before_order = async {
+                            steps::optional::test(&shared.cx, &config, &managed, &control).await?;
+                            preflight::holds_back(&shared.cx, &config, &managed, &control).await
+                        };
+                        Box::pin(before_order).await
+                    }
                     _ => Ok(false),
                 };
                 Ending::Step(match is_held {

@@ -56,6 +56,7 @@ impl Shared {
         registry.configure(&config);
         let board =
             Board::new(config::roster(&cx, config, None).await?, keeper, state::snapshot::written_at(&cx.state));
+        cx.set_roster(board.roster());
         let (cx, snapshot, has_worked) = (Arc::new(cx), Arc::default(), keeper.is_some().into());
         Ok(Arc::new(Self { cx, solvers, registry, board, snapshot, has_worked }))
     }
@@ -134,6 +135,17 @@ impl Shared {
                     let events = cx.store.history(&name).await.unwrap_or_default();
                     let history = cx.look(move || listing::history(&state, &view, &name, events)).await?;
                     Outcome { history: Some(history), ..outcome }
+                }
+                Request::HostHistory => {
+                    let mut events = Vec::new();
+                    for name in cx.store.names() {
+                        events.extend(
+                            cx.store.history(&name).await.unwrap_or_default().into_iter().map(|it| (name.clone(), it)),
+                        );
+                        listing::keep_latest(&mut events, 2);
+                    }
+                    listing::keep_latest(&mut events, 1);
+                    Outcome { host_history: events, ..outcome }
                 }
                 Request::AlertTest => Outcome::problem("only a daemon sends a test alert for another command"),
                 _ => Outcome { export: Some(cx.store.export().await?), ..outcome },

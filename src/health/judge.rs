@@ -8,6 +8,9 @@ use crate::plan::delivery::{self, Debt};
 use crate::plan::issuance::{self, Need};
 use crate::plan::{Declaration, Facts, Next, Standing, renewal};
 
+use crate::model::extras::Offer;
+use crate::plan::optional;
+
 const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health {
@@ -24,17 +27,23 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
         Case::retired,
         Case::revoked,
         Case::expired,
+        Case::paused,
         Case::failing,
+        Case::waiting,
         Case::pending,
         Case::undelivered,
         Case::at_risk,
         Case::renewing,
+        Case::partial,
     ];
     let verdict = checks.into_iter().find_map(|check| check(&case)).unwrap_or(Verdict::of(State::Ok));
 
     let current = record.current.as_ref();
     let first_source = declaration.and_then(|declaration| declaration.sources.first());
-    let request = first_source.map(|source| &source.request).or(current.map(|current| &current.request));
+    let request = first_source
+        .map(|source| &source.request)
+        .filter(|it| !it.names.is_empty() || current.is_none())
+        .or(current.map(|current| &current.request));
     let in_use_until = delivery::in_use_until(record, &case.owed);
     let next_attempt = case.next_attempt(verdict.state);
     Health {
@@ -49,7 +58,7 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
         not_before: current.map(|current| current.not_before),
         not_after: current.map(|current| current.not_after),
         in_use_until,
-        renew_at: case.need.filter(|_| current.is_some()).map(|need| need.at),
+        renew_at: case.need.filter(|_| current.is_some()).map(|need| need.at).filter(|at| *at != Timestamp::MAX),
         failures: case.trouble().map_or(0, |trouble| trouble.count),
         failures_total: record.failures,
         since: verdict.since.or(case.trouble().map(|trouble| trouble.since)),
@@ -60,7 +69,9 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
         verified: case.verified(),
         on_disk: case.is_on_disk(),
         delivered: record.usable().is_some() && case.owed.is_empty(),
-        notes: case.notes(),
+        notes: [case.notes(), super::details::notes(facts)].concat(),
+        missing_names: declaration.into_iter().flat_map(|it| optional::missing(it, record)).cloned().collect(),
+        details: super::details::of(facts),
     }
 }
 
@@ -109,6 +120,41 @@ impl Case<'_> {
         Verdict::because(State::Expired, self.with_cause(error), Some(since))
     }
 
+    fn paused(&self) -> Option<Verdict> {
+        self.facts.pause()?;
+        let since = self.record().ledger.pause.map(|pause| pause.since);
+        let last = self.current().map(|it| it.not_after - renewal::critical_before(self.declaration, it.lifetime()));
+        match last.filter(|last| *last <= self.facts.now) {
+            Some(last) => {
+                Verdict::because(State::Failing, "it is paused, and its renewal can wait no longer", Some(last))
+            }
+            None => Some(Verdict { since, ..Verdict::of(State::Paused) }),
+        }
+    }
+
+    fn waiting(&self) -> Option<Verdict> {
+        let is_waiting = optional::choose(self.facts, self.declaration?) == optional::Choice::Nothing;
+        (is_waiting && self.record().attempt.is_none()).then(|| Verdict::of(State::Waiting))
+    }
+
+    fn partial(&self) -> Option<Verdict> {
+        let missing = text::some_of(optional::missing(self.declaration?, self.record()), 10);
+        Verdict::because(State::Partial, format!("it is in place without {missing}"), self.record().dropped_at)
+            .filter(|_| !missing.is_empty())
+    }
+
+    /// Nobody but a person can renew a certificate that comes as a file.
+    fn ending(&self) -> Option<Verdict> {
+        let (declaration, current) = self.declaration.filter(|it| it.is_given).zip(self.current())?;
+        let since = Some(renewal::notice_at(declaration, current)).filter(|at| *at <= self.facts.now)?;
+        let cause = match &self.record().offer {
+            Some(Offer::New(_)) => return None,
+            Some(Offer::Unfit(error)) => error,
+            None => "put a new pair into its `cert_file` and `key_file`",
+        };
+        Verdict::because(State::Failing, format!("it ends at {}; {cause}", current.not_after), Some(since))
+    }
+
     fn failing(&self) -> Option<Verdict> {
         let failing = |error: String, since| Verdict::because(State::Failing, error, since);
         if let Standing::SetAside { error, .. } = self.facts.standing {
@@ -116,6 +162,9 @@ impl Case<'_> {
         }
         if let Some(error) = self.conditions.unchecked.get(self.facts.name) {
             return failing(error.clone(), None);
+        }
+        if let Some(ending) = self.ending() {
+            return Some(ending);
         }
         let (record, now) = (self.record(), self.facts.now);
         let need = self.need.filter(|need| need.at <= now || record.attempt.is_some())?;
@@ -167,6 +216,9 @@ impl Case<'_> {
         if !errors.is_empty() {
             return Verdict::because(State::Undelivered, errors.join("; "), None);
         }
+        if self.closed_until().is_some() {
+            return None;
+        }
         // After a lost store, nothing shows that the server's own certificate is still valid.
         let is_unknown = |debt: &Debt| {
             matches!(debt.consumer, Consumer::Service(_) | Consumer::Verify(_))
@@ -185,12 +237,31 @@ impl Case<'_> {
             return Verdict::because(State::Undelivered, error, Some(end));
         }
         // Room for a batch of reloads to gather, and for a slow reload.
-        let overdue = record.changed_at + (record.lifetime()? / 5).clamp(5 * SECOND, 300 * SECOND);
+        let overdue = self.openings().fold(record.changed_at, Timestamp::max)
+            + (record.lifetime()? / 5).clamp(5 * SECOND, 300 * SECOND);
         let error = format!("{} is overdue", first.consumer);
         Verdict::because(State::Undelivered, error, Some(overdue)).filter(|_| overdue <= self.facts.now)
     }
 
+    fn openings(&self) -> impl Iterator<Item = Timestamp> {
+        self.owed.iter().filter_map(|debt| delivery::window(self.facts, self.declaration?, &debt.consumer))
+    }
+
+    /// When the first window opens, if all that is owed waits for one.
+    fn closed_until(&self) -> Option<Timestamp> {
+        let closed: Vec<_> = self.openings().filter(|at| *at > self.facts.now).collect();
+        let owed = self.owed.iter().filter(|debt| !matches!(debt.consumer, Consumer::Verify(_))).count();
+        closed.iter().copied().min().filter(|_| closed.len() == owed)
+    }
+
     fn at_risk(&self) -> Option<Verdict> {
+        if let Some(Offer::Unfit(error)) = self.record().offer.as_ref().filter(|_| self.current().is_some()) {
+            return Verdict::because(
+                State::AtRisk,
+                format!("the certificate in use stays, since its given files are unfit: {error}"),
+                None,
+            );
+        }
         let preflight = self.record().preflight.as_ref().filter(|_| self.current().is_some())?;
         let warnings: Vec<_> = preflight.warnings().take(5).collect();
         let error = format!("its next renewal will fail: {}", warnings.join(". Also: "));
@@ -208,7 +279,7 @@ impl Case<'_> {
             until.since(self.facts.now) <= renewal::critical_before(self.declaration, lifetime)
         };
         match verdict.state {
-            State::Ok | State::Renewing => Severity::Ok,
+            State::Ok | State::Renewing | State::Partial | State::Waiting => Severity::Ok,
             State::Revoked | State::Expired => Severity::Critical,
             // The CA may revoke it any time now.
             State::Failing if self.record().failure.is_some() && self.is_window_over() => Severity::Critical,
@@ -226,6 +297,10 @@ impl Case<'_> {
         };
         match state {
             State::Ok | State::Renewing | State::Retired => None,
+            State::Paused => self.facts.pause()?,
+            State::Partial | State::Waiting => {
+                time(optional::test_due(self.facts)).or(optional::next_order(self.facts))
+            }
             State::AtRisk => {
                 Some(self.record().preflight.as_ref()?.pause?.end(self.facts.now).unwrap_or(self.facts.now))
             }
@@ -253,6 +328,25 @@ impl Case<'_> {
         };
         Some(match (state, self.facts.standing, &self.record().attempt) {
             (State::Retired, ..) => format!("it is not renewed; `certkeeper remove {name}` deletes its files"),
+            _ if self.facts.pause().is_some() => match self.facts.pause()? {
+                Some(until) => format!("it is left alone until {until}, or until `certkeeper resume {name}`"),
+                None => format!("it is left alone until `certkeeper resume {name}`"),
+            },
+            (State::Partial | State::Waiting, ..) => {
+                format!("what is missing is tried again {when}, and added by itself")
+            }
+            (State::Failing | State::Expired | State::AtRisk, ..) if self.declaration.is_some_and(|it| it.is_given) => {
+                "a good pair in its `cert_file` and `key_file` is installed by itself".into()
+            }
+            (State::Renewing, ..) if self.closed_until().is_some() => {
+                format!(
+                    "its reload waits for the window at {}; `certkeeper deploy {name}` does it now",
+                    self.closed_until()?
+                )
+            }
+            (State::Failing, ..) if self.record().forced && self.current().is_some() => {
+                format!("it is tried again {when}; `certkeeper renew --cancel {name}` gives the forced renewal up")
+            }
             (_, Standing::SetAside { .. }, _) => "fix the file; `certkeeper check` shows every error".into(),
             (State::Failing, ..) if self.conditions.unchecked.contains_key(name) => {
                 "it is checked again as soon as possible, and the other certificates do not wait for it".into()

@@ -1,6 +1,7 @@
 //! The one function from the stored facts and the clock to a certificate's health.
 //! `status`, exit codes, metrics and alerts all come from it.
 
+mod details;
 mod judge;
 mod report;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use report::{Health, Report, Severity, State};
+pub use report::{Details, Health, Report, Severity, State};
 
 use crate::model::{CertificateName, Limits, Record, Timestamp};
 use crate::plan::{Facts, Standing, Urges};

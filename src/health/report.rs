@@ -66,6 +66,31 @@ pub struct Health {
     /// Whether every output, hook, service and address has had the current revision.
     pub delivered: bool,
     pub notes: Vec<String>,
+    /// The optional names that it lacks.
+    #[serde(default)]
+    pub missing_names: Vec<Identifier>,
+    #[serde(default, flatten)]
+    pub details: Details,
+}
+
+/// What `status NAME` adds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// These two are of the current revision, whatever is declared.
+    pub(crate) current_names: Vec<Identifier>,
+    pub(crate) current_issuer: Option<String>,
+    /// Whether the current revision is what the config asks for.
+    pub(crate) as_declared: bool,
+    pub(crate) staging: bool,
+    pub(crate) services: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+    pub(crate) config_file: Option<String>,
+    #[serde(with = "rfc3339")]
+    pub(crate) last_seen: Option<Timestamp>,
+    /// When an optional name was taken off it.
+    #[serde(with = "rfc3339")]
+    pub(crate) dropped_at: Option<Timestamp>,
 }
 
 /// The first that fits is the one.
@@ -83,6 +108,9 @@ pub enum State {
     /// Valid and delivered, but its next renewal is known to fail.
     #[serde(rename = "at-risk")]
     AtRisk,
+    Paused,
+    Partial,
+    Waiting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -166,13 +194,13 @@ impl Health {
 
     /// How long its renewal may wait.
     fn renewal_margin(&self) -> Option<Duration> {
-        Some(self.not_after?.since(self.renew_at?)).filter(|_| self.state == State::Ok)
+        Some(self.not_after?.since(self.renew_at?)).filter(|_| matches!(self.state, State::Ok | State::Partial))
     }
 }
 
 impl State {
     pub fn is_healthy(self) -> bool {
-        matches!(self, Self::Ok | Self::Renewing)
+        matches!(self, Self::Ok | Self::Renewing | Self::Paused | Self::Partial | Self::Waiting)
     }
 }
 

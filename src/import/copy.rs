@@ -31,6 +31,8 @@ pub fn like(path: &Path, model: &Path, format: Format) -> Output {
         adopt: true,
         delete_on_retire: false,
         in_place: false,
+        include_root: false,
+        alias: None,
     };
     let Ok(found) = fs::metadata(model) else { return output };
     let (mut mode, mut group) = (found.mode() & 0o777, found.gid());

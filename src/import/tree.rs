@@ -47,7 +47,8 @@ pub enum Part {
 }
 
 pub struct Found {
-    pub key: Key,
+    /// `None` for one that was made from a request, which is then `Settings::csr`.
+    pub key: Option<Key>,
     pub chain: Chain,
     /// The leaf's names, the main one first.
     pub names: Vec<Identifier>,
@@ -83,6 +84,9 @@ pub struct Settings {
     pub preferred_profile: Option<String>,
     pub preferred_chain: Option<String>,
     pub reuse_key: bool,
+    pub csr: Option<PathBuf>,
+    /// Whether a renewal went on without names that failed.
+    pub allows_subset: bool,
     pub renew_before_seconds: Option<u64>,
     /// Who else may read the key.
     pub group: Option<String>,

@@ -13,7 +13,9 @@ use crate::model::{ChallengeKind, OrderRef, Request, Timestamp, text};
 use crate::pki::{Chain, Key, Root};
 use crate::plan::Next;
 use crate::plan::roots::{self, Generation, Step};
-use crate::state::roots::{RootFiles, given};
+use crate::state::roots::RootFiles;
+
+use super::given_root::{Given, Memory};
 
 #[derive(Clone)]
 pub struct Local {
@@ -96,28 +98,46 @@ impl Local {
     /// What `status` is to say about a given root. It reads two files, and changes nothing.
     pub fn warning(&self) -> Option<String> {
         let LocalRoot::Given { cert_file, key_file } = &self.settings.root else { return None };
-        self.judge_given(given(cert_file, key_file).ok()?).warning
+        self.judge_given(given(cert_file, key_file).ok()?, &self.files.published().ok()?.1).warning
     }
 
-    fn tend_given(&self, signer: Root) -> Result<Tended, String> {
-        self.files.publish(&signer.cert_pem())?;
-        Ok(self.judge_given(signer))
+    fn tend_given(&self, given: Given) -> Result<Tended, String> {
+        let (published, earlier) = self.files.published::<Memory>()?;
+        let mut memory = earlier.clone();
+        let bundle = given.bundle(&published, &mut memory, self.settings.validity, crate::host::now());
+        if memory != earlier {
+            self.files.remember(&memory)?;
+        }
+        self.files.publish(&bundle)?;
+        Ok(self.judge_given(given, &memory))
     }
 
     /// Replacing a given root takes a person, on every node, so the warning comes early.
-    fn judge_given(&self, signer: Root) -> Tended {
+    fn judge_given(&self, given: Given, memory: &Memory) -> Tended {
+        let (step, signer) = (given.next_step(&self.name, memory, self.settings.validity), given.signer);
         let (now, end, day) = (crate::host::now(), signer.not_after(), Duration::from_secs(86_400));
         let notice = (end.since(signer.leaf().not_before) / 5).clamp(30 * day, 180 * day);
         let warn_at = end - notice.max(self.settings.validity * 2);
         let warning = (warn_at <= now).then(|| {
             let verb = if end <= now { "expired" } else { "expires" };
             format!(
-                "the given root of issuer {} {verb} at {end}, and does not roll over; replace `root_cert_file` and \
-                 `root_key_file` on every node",
+                "the given root of issuer {} {verb} at {end}, and does not roll over; first append a new root to \
+                 `root_cert_file` on every node, and `status` then names each next step",
                 self.name
             )
         });
-        Tended { signer, next: [warn_at, end].into_iter().find(|at| *at > now), warning }
+        let lax = (!crate::pki::constraints::has_key_usage(signer.leaf())).then(|| {
+            format!(
+                "the given root of issuer {} has no keyUsage, so strict clients refuse it; give it keyCertSign",
+                self.name
+            )
+        });
+        let warning = [warning, step, lax].into_iter().flatten().reduce(|all, more| format!("{all}. Also: {more}"));
+        Tended {
+            signer,
+            next: [warn_at, end].into_iter().chain(memory.next_end()).filter(|at| *at > now).min(),
+            warning,
+        }
     }
 
     fn order(&self, request: &Request) -> Box<dyn Order> {
@@ -147,6 +167,11 @@ impl Issuer for Local {
     async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
         Ok(())
     }
+}
+
+fn given(cert_file: &std::path::Path, key_file: &std::path::Path) -> Result<Given, String> {
+    let (signer, others) = crate::state::roots::given_with_others(cert_file, key_file)?;
+    Ok(Given { signer, others })
 }
 
 struct LocalOrder {

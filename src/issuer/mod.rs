@@ -1,6 +1,8 @@
 //! Where certificates come from. A call to an issuer is one request, and holds no policy.
 
 pub mod acme;
+mod files;
+mod given_root;
 pub mod local;
 mod registry;
 

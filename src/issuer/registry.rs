@@ -67,6 +67,7 @@ impl Issuers for Registry {
     fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer> {
         match &settings.kind {
             IssuerKind::Acme(acme) => Arc::new(self.acme(acme)),
+            IssuerKind::Files => Arc::new(super::files::Files),
             IssuerKind::Local(local) => Arc::new(self.local(&settings.name, local)),
         }
     }

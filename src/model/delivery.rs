@@ -36,6 +36,12 @@ pub struct Delivery {
     /// The service is owed a reload because an output was deleted, even if the certificate is retired.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub farewell: bool,
+    /// The service's next reload does not wait for its window.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_urgent: bool,
+    /// When the address was last seen serving it, to within an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trouble: Option<Box<Trouble>>,
 }

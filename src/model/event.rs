@@ -29,4 +29,5 @@ pub enum EventKind {
     Rollback,
     Revoked,
     Repair,
+    Paused,
 }

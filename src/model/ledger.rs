@@ -26,6 +26,8 @@ pub struct Ledger {
     pub rollback: Option<Rollback>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub removal: Option<Removal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<super::extras::Pause>,
 }
 
 impl Ledger {

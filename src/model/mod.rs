@@ -6,6 +6,7 @@ mod delivery;
 pub mod dns;
 pub mod dns_catalog;
 mod event;
+pub mod extras;
 mod fingerprint;
 mod ledger;
 mod limit;
@@ -20,6 +21,7 @@ mod service;
 pub mod text;
 mod time;
 pub(crate) mod variables;
+pub mod window;
 
 pub use command::{Command, Program, Secret};
 pub use delivery::{Consumer, Delivery};

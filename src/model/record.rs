@@ -54,6 +54,19 @@ pub struct Record {
     pub source: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preflight: Option<Box<super::preflight::Preflight>>,
+    /// The optional names that cannot be validated.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<super::Identifier, super::extras::Absence>,
+    /// When a revision last lacked one of those that the one before it had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_key: Option<Box<super::extras::NextKey>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offer: Option<super::extras::Offer>,
+    /// The end of an imported revision that was replaced, which its services have until their first reload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted_until: Option<Timestamp>,
 }
 
 impl Record {
@@ -79,6 +92,7 @@ impl Record {
     /// Makes `issued` the current revision, and forgets what concerned the one before.
     pub fn switch_to(&mut self, issued: Issued, now: Timestamp) {
         self.counter = self.counter.max(issued.revision);
+        self.adopted_until = self.current.as_ref().filter(|current| current.adopted).map(|current| current.not_after);
         self.current = Some(issued);
         self.changed_at = now;
         self.damage = None;
@@ -92,6 +106,14 @@ impl Record {
 
     /// Takes a new revision, which meets every wish for one.
     pub fn advance_to(&mut self, issued: Issued, now: Timestamp) {
+        self.left_out.retain(|name, _| !issued.request.names.contains(name));
+        let had = |name| self.current.as_ref().is_some_and(|current| current.request.names.contains(name));
+        self.dropped_at = if self.left_out.keys().any(had) {
+            Some(now)
+        } else {
+            self.dropped_at.filter(|_| !self.left_out.is_empty())
+        };
+        self.offer = None;
         self.switch_to(issued, now);
         self.attempt = None;
         self.failure = None;

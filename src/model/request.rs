@@ -23,6 +23,9 @@ pub struct Request {
     /// Empty for an ACME issuer, which decides them itself.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub usages: BTreeSet<Usage>,
+    /// The key of a `csr_file`. Such a revision has no private key here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external_key: Option<super::Fingerprint>,
 }
 
 impl Request {
@@ -30,6 +33,8 @@ impl Request {
     pub fn difference(&self, wanted: &Self) -> Option<&'static str> {
         if self.names != wanted.names && self.name_set() != wanted.name_set() {
             Some("the names changed")
+        } else if self.external_key != wanted.external_key {
+            Some("the key of its request changed")
         } else if self.key_type != wanted.key_type {
             Some("the key type changed")
         } else if self.profile != wanted.profile {

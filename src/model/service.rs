@@ -14,6 +14,8 @@ pub struct Service {
     pub reload: Reload,
     pub test: Option<Command>,
     pub timeout: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<super::window::ReloadWindow>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +27,12 @@ pub enum Reload {
         restart: bool,
     },
     Command(Command),
+    Container {
+        name: String,
+        /// Such as `SIGHUP`. Without one, it is restarted.
+        signal: Option<String>,
+        socket: Option<PathBuf>,
+    },
     Signal {
         pid_file: PathBuf,
         /// Stored by name, since the numbers differ between architectures.

@@ -12,8 +12,11 @@ use crate::model::Timestamp;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [State; 9] = [
+const STATES: [State; 12] = [
     State::AtRisk,
+    State::Paused,
+    State::Partial,
+    State::Waiting,
     State::Ok,
     State::Renewing,
     State::Undelivered,

@@ -40,6 +40,31 @@ impl Chain {
         Self { leaf, issuers: Vec::new() }
     }
 
+    /// The key's certificate, then its issuers among the others.
+    pub(crate) fn of_key(mut others: Vec<Leaf>, key: &Key) -> Result<Self, String> {
+        let own =
+            others.iter().position(|it| it.matches(key)).ok_or("the certificate does not match the private key")?;
+        let mut path = vec![others.remove(own)];
+        others.retain(|other| !path.contains(other));
+        while let Some(above) = path.last().and_then(|top| others.iter().position(|other| top.is_issued_by(other))) {
+            path.push(others.remove(above));
+        }
+        if path.len() == 1 && !others.is_empty() {
+            return Err("none of the other certificates in it has issued the key's".into());
+        }
+        Self::from_certificates(path)
+    }
+
+    /// `None` if it does not end in a root, and none of `roots` has signed its top.
+    pub(crate) fn with_root(&self, roots: &[Leaf]) -> Option<Self> {
+        let top = self.issuers.last().unwrap_or(&self.leaf);
+        if top.is_issued_by(top) || roots.contains(top) {
+            return Some(self.clone());
+        }
+        let root = roots.iter().find(|root| top.is_issued_by(root))?;
+        Some(Self { leaf: self.leaf.clone(), issuers: self.issuers.iter().chain([root]).cloned().collect() })
+    }
+
     pub fn leaf(&self) -> &Leaf {
         &self.leaf
     }
@@ -74,7 +99,11 @@ impl Chain {
 
     /// Whether it is fit to install for this key and request.
     pub fn check(&self, key: &Key, request: &Request) -> Result<(), String> {
-        if !self.leaf.matches(key) {
+        self.check_for(key.fingerprint(), request)
+    }
+
+    pub(crate) fn check_for(&self, key: crate::model::Fingerprint, request: &Request) -> Result<(), String> {
+        if self.leaf.key_fingerprint() != key {
             return Err("the certificate does not match the private key".into());
         }
         let mut missing = request.names.iter().filter(|name| !covers(&self.leaf.names, name)).peekable();

@@ -72,6 +72,10 @@ impl Key {
         Ok(csr.der().to_vec())
     }
 
+    pub(crate) fn tlsa_digest(&self) -> String {
+        tlsa_digest(&self.0.subject_public_key_info())
+    }
+
     /// Of the public key.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(self.0.public_key_raw())
@@ -86,6 +90,10 @@ impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Key").field(&self.key_type()).finish()
     }
+}
+
+pub(super) fn tlsa_digest(public_key_info: &[u8]) -> String {
+    crate::model::text::hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, public_key_info).as_ref())
 }
 
 /// Goes by the content, since some clients put the wrong label on a key.

@@ -98,6 +98,11 @@ impl Leaf {
         parse(&self.der).map(|own| Fingerprint::of(&own.public_key().subject_public_key.data)).unwrap_or_default()
     }
 
+    /// As a `3 1 1` TLSA record has it.
+    pub(crate) fn tlsa_digest(&self) -> String {
+        parse(&self.der).map(|own| super::key::tlsa_digest(own.public_key().raw)).unwrap_or_default()
+    }
+
     /// Whether it certifies this key.
     pub fn matches(&self, key: &Key) -> bool {
         parse(&self.der).is_ok_and(|own| *own.public_key().subject_public_key.data == *key.pair().public_key_raw())
@@ -159,7 +164,7 @@ pub(super) fn key_type(key: &SubjectPublicKeyInfo<'_>) -> Option<KeyType> {
     }
 }
 
-fn identifier(name: &GeneralName<'_>) -> Option<Identifier> {
+pub(super) fn identifier(name: &GeneralName<'_>) -> Option<Identifier> {
     match name {
         GeneralName::DNSName(name) => name.parse().ok().filter(|name| matches!(name, Identifier::Dns(_))),
         GeneralName::IPAddress(octets) => {

@@ -2,7 +2,9 @@
 
 mod blocks;
 mod chain;
+pub(crate) mod constraints;
 mod crl;
+pub(crate) mod csr;
 mod key;
 mod leaf;
 mod root;
@@ -13,6 +15,7 @@ pub(crate) mod tests;
 
 pub use chain::{Chain, bundle};
 pub(crate) use crl::Crl;
+pub use csr::Csr;
 pub use key::Key;
 pub use leaf::{Leaf, covers};
 pub(crate) use root::is_placeholder;

@@ -55,6 +55,10 @@ impl Root {
         self.chain.fullchain_pem()
     }
 
+    pub(crate) fn certificates(&self) -> impl Iterator<Item = &Leaf> {
+        self.chain.certificates()
+    }
+
     pub fn key_pem(&self) -> String {
         self.key.to_pem()
     }
@@ -86,6 +90,14 @@ impl Root {
             return Err(format!(
                 "the root \"{}\" is not valid until {}; check the clock",
                 root.subject, root.not_before
+            ));
+        }
+        if let Some((ca, name)) =
+            self.certificates().find_map(|ca| Some((ca, super::constraints::excluded(ca, &request.names)?)))
+        {
+            return Err(format!(
+                "the name constraints of \"{}\" exclude {name}, so clients would refuse it; use another name or root",
+                ca.subject
             ));
         }
         let csr = CertificateSigningRequestParams::from_der(&csr_der.into())

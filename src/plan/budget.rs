@@ -137,7 +137,8 @@ fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
     let settings = facts.standing.declaration()?.settings;
     let edited = facts.record.failure.as_ref().is_some_and(|failure| failure.trouble.about != settings);
     let allowed = if edited { limit } else { limit.saturating_sub(1) }.max(1);
-    let gates = source.request.names.iter().filter_map(|name| {
+    let left_out = super::optional::left_out(facts, facts.standing.declaration()?);
+    let gates = source.request.names.iter().filter(|name| !left_out.contains(name)).filter_map(|name| {
         let name = name.base();
         let times = recent_failures(facts.limits.get(&LimitKey::validations(&source.directory, &name)), facts.now);
         let until = *times.get(times.len().checked_sub(allowed)?)? + Limit::FAILURES_COUNT_FOR;

@@ -54,6 +54,20 @@ pub struct Declaration {
     /// The `verify` addresses that belong to only some of its services, each with those services.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub address_owners: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::collections::BTreeSet::is_empty")]
+    pub optional: std::collections::BTreeSet<crate::model::Identifier>,
+    /// By service.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub windows: BTreeMap<String, crate::model::window::ReloadWindow>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_next_key: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_tlsa: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_key_file: bool,
+    /// The certificate itself comes as a file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_given: bool,
 }
 
 /// One issuer, and what is asked of it.
@@ -109,6 +123,12 @@ impl Declaration {
             settings: Fingerprint::of(hasher.finish().to_be_bytes()),
             preflight: config.preflight,
             address_owners,
+            optional: certificate.optional.clone(),
+            windows: certificate.services.iter().filter_map(|it| Some((it.name.clone(), it.window?))).collect(),
+            has_next_key: certificate.next_key,
+            has_tlsa: !certificate.tlsa.is_empty(),
+            has_key_file: certificate.key_file.is_some(),
+            is_given: certificate.cert_file.is_some(),
         }
     }
 
@@ -116,9 +136,31 @@ impl Declaration {
     pub fn difference(&self, directory: &str, request: &Request) -> Option<&'static str> {
         let mut difference = Some("the issuer changed");
         for source in self.sources.iter().filter(|source| source.directory == directory) {
-            difference = Some(request.difference(&source.request)?);
+            difference = Some(self.lack(request, source)?);
         }
         difference
+    }
+
+    /// Optional names may be missing, and a given key or certificate is what it is.
+    pub(super) fn lack(&self, request: &Request, source: &Source) -> Option<&'static str> {
+        if self.is_given {
+            let is_covered = source.request.names.iter().all(|name| crate::pki::covers(&request.names, name));
+            return (!is_covered).then_some("the names changed");
+        }
+        let difference = request.difference(&source.request)?;
+        if self.optional.is_empty() && !self.has_key_file {
+            return Some(difference);
+        }
+        let mut wanted = source.request.clone();
+        wanted.names.retain(|name| !self.optional.contains(name) || request.names.contains(name));
+        request.difference(&Request {
+            key_type: if self.has_key_file { request.key_type } else { wanted.key_type },
+            ..wanted
+        })
+    }
+
+    pub(crate) fn names(&self) -> &[crate::model::Identifier] {
+        self.sources.first().map_or(&[], |source| &source.request.names)
     }
 
     /// Stands for what is asked and when, the same in every release. An edit to it ends a rollback's hold.
@@ -160,5 +202,7 @@ fn is_enabled(flag: &bool) -> bool {
 fn output_settings(output: &Output) -> Fingerprint {
     let Output { format, owner, group, mode, password, delete_on_retire, .. } = output;
     let password = serde_json::to_string(password).unwrap_or_default();
-    Fingerprint::of(format!("{format:?} {owner:?} {group:?} {mode:o} {password} {delete_on_retire}"))
+    // These add nothing where they are not set, so that an upgrade rewrites no output.
+    let (root, alias) = (if output.include_root { " root" } else { "" }, output.alias.as_deref().unwrap_or_default());
+    Fingerprint::of(format!("{format:?} {owner:?} {group:?} {mode:o} {password} {delete_on_retire}{root}{alias}"))
 }

@@ -45,6 +45,9 @@ pub struct Deliveries {
 pub fn next(facts: &Facts<'_>) -> Deliveries {
     let mut plan =
         Deliveries { files: retirement(facts), hook: Next::Nothing, reloads: Vec::new(), verify: Next::Nothing };
+    if let Some(until) = facts.pause().filter(|_| facts.record.ledger.removal.is_none()) {
+        return Deliveries { files: until.map_or(Next::Nothing, Next::At), ..plan };
+    }
     let Some(declaration) = facts.standing.declaration() else {
         plan.reloads = farewells(facts);
         return plan;
@@ -90,7 +93,10 @@ pub fn next(facts: &Facts<'_>) -> Deliveries {
         };
         verifications().filter(is_own).filter_map(backoff).min()
     };
-    plan.reloads = reloads.map(|debt| (debt.clone(), backoff(debt).max(seen_old_by(&debt.consumer)))).collect();
+    let closed = |service| window(facts, declaration, service).filter(|opening| *opening > facts.now);
+    plan.reloads = reloads
+        .map(|debt| (debt.clone(), backoff(debt).max(seen_old_by(&debt.consumer)).max(closed(&debt.consumer))))
+        .collect();
     if !plan.reloads.is_empty() || hooks().next().is_some() {
         return plan;
     }
@@ -99,6 +105,17 @@ pub fn next(facts: &Facts<'_>) -> Deliveries {
     let targets: Vec<Debt> = verifications().filter(due).cloned().collect();
     plan.verify = if targets.is_empty() { seen_old.map_or(Next::Nothing, Next::At) } else { Next::Do(targets) };
     plan
+}
+
+/// When the window that a service's reload goes by opens, or has opened. `None` if it need not or cannot wait for one.
+pub(crate) fn window(facts: &Facts<'_>, declaration: &Declaration, service: &Consumer) -> Option<Timestamp> {
+    let (Consumer::Service(name), record) = (service, facts.record) else { return None };
+    let (window, delivery) = (declaration.windows.get(name)?, record.deliveries.get(service));
+    let served_until = delivery.and_then(|it| it.in_use_until).or(record.adopted_until)?;
+    // The zone is cached, as a locale would be.
+    let opening = window.opening(facts.now, &jiff::tz::TimeZone::system())?;
+    let margin = (record.lifetime()? / 20).min(std::time::Duration::from_secs(86_400));
+    Some(opening).filter(|at| (*at).max(facts.now) + margin < served_until && !delivery.is_some_and(|it| it.is_urgent))
 }
 
 /// What each consumer should have. A placeholder goes only into files.
@@ -161,7 +178,7 @@ fn is_pressing(facts: &Facts<'_>, declaration: &Declaration) -> bool {
     until.zip(margin).is_some_and(|(until, margin)| until.since(facts.now) < margin)
 }
 
-fn retirement(facts: &Facts<'_>) -> Next<FileStep> {
+pub(super) fn retirement(facts: &Facts<'_>) -> Next<FileStep> {
     let mut due = Vec::new();
     let mut later = Next::Nothing;
     for (path, _) in facts.record.ledger.outputs.iter().filter(|(_, owned)| owned.delete_on_retire) {

@@ -5,6 +5,9 @@ use super::budget::{self, Gate};
 use super::{Declaration, Facts, Next, Source, Standing, delivery, renewal};
 use crate::model::{Attempt, Damage, Fingerprint, Issued, Placement, Published, Removal, Revision, Timestamp, Trouble};
 
+use super::optional::{self, Choice};
+use crate::model::extras::Offer;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Open the attempt at `revision` with the issuer at this place in the declaration.
@@ -37,6 +40,9 @@ pub struct Need {
 }
 
 pub fn next(facts: &Facts<'_>) -> Next<Step> {
+    if let Some(until) = facts.pause().filter(|_| facts.record.ledger.removal.is_none()) {
+        return withdrawal(facts).or(|| until.map_or(Next::Nothing, Next::At));
+    }
     if let Some(reason) = facts.record.attempt.as_ref().and_then(|attempt| obsolete(facts, attempt)) {
         return Next::Do(Step::Abandon { reason });
     }
@@ -47,8 +53,28 @@ pub fn next(facts: &Facts<'_>) -> Next<Step> {
     })
 }
 
-/// The checks run in order, and the first that fires gives the reason.
+/// It is put off while an order would drop an optional name too early, or could have no name at all.
 pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
+    let need = plain_need(facts, declaration);
+    match optional::choose(facts, declaration) {
+        Choice::Without(_) => need,
+        Choice::NotBefore(at) => Need { at: need.at.max(at), ..need },
+        Choice::Nothing => Need { at: Timestamp::MAX, ..need },
+    }
+}
+
+/// Like `need`, with an order that only adds an optional name. Nothing is wrong while that one is late.
+pub(super) fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
+    match need(facts, declaration) {
+        need if need.at > facts.now && optional::has_returned(facts, declaration) => {
+            Need { at: facts.now, reason: "an optional name can be added", early: 0, is_renewal: true }
+        }
+        need => need,
+    }
+}
+
+/// The checks run in order, and the first that fires gives the reason.
+fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     let record = facts.record;
     let now = |reason, is_renewal| Need { at: facts.now, reason, early: 0, is_renewal };
     let Some(current) = &record.current else { return now("there is none yet", false) };
@@ -63,6 +89,13 @@ pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     let difference = declaration.difference(&current.directory, &current.request);
     if let Some(difference) = difference.filter(|_| !renewal::is_held(declaration, record)) {
         return now(difference, false);
+    }
+    match &record.offer {
+        Some(Offer::New(_)) if !renewal::is_held(declaration, record) => {
+            return now("its given files have changed", true);
+        }
+        _ if declaration.is_given => return Need { at: Timestamp::MAX, ..now("its given files have changed", true) },
+        _ => {}
     }
     // A CA would only issue the like again, but a local issuer goes by this host's clock.
     if current.not_before.is_ahead_of(facts.now) && declaration.sources.iter().all(Source::is_local) {
@@ -102,7 +135,9 @@ fn issuance(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
     let record = facts.record;
     let backoff = facts.backoff(record.failure.as_ref().map(|failure| &failure.trouble), declaration.settings);
     if let Some(attempt) = &record.attempt {
-        let Some((index, source)) = declaration.sources.iter().enumerate().find(|(_, it)| is_for(it, attempt)) else {
+        let Some((index, source)) =
+            declaration.sources.iter().enumerate().find(|(_, it)| is_for(declaration, it, attempt))
+        else {
             return Next::Nothing;
         };
         let gate =
@@ -111,9 +146,10 @@ fn issuance(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
         return step.or(|| later_fallback(facts, declaration, attempt));
     }
 
-    let need = need(facts, declaration);
+    let need = due(facts, declaration);
     if need.at > facts.now {
-        return if record.failure.is_some() { Next::Do(Step::DropFailure) } else { Next::At(need.at) };
+        let at = optional::next_order(facts).into_iter().chain([need.at]).min().filter(|at| *at != Timestamp::MAX);
+        return if record.failure.is_some() { Next::Do(Step::DropFailure) } else { at.map_or(Next::Nothing, Next::At) };
     }
     match (choose(facts, declaration, &need), backoff) {
         (Ok(source), None) => Next::Do(Step::Open { revision: record.counter.next(), source, need }),
@@ -169,7 +205,9 @@ fn later_fallback(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attemp
     };
     let is_free = |source: &Source| source.directory != attempt.directory && budget::new_order(facts, source).is_none();
     let sources = &declaration.sources;
-    if !sources.iter().any(is_free) || !sources.iter().any(|source| is_for(source, attempt) && is_held(source)) {
+    if !sources.iter().any(is_free)
+        || !sources.iter().any(|source| is_for(declaration, source, attempt) && is_held(source))
+    {
         return Next::Nothing;
     }
     let since = facts.record.failure.as_ref().map_or(attempt.opened_at, |failure| failure.trouble.since);
@@ -213,6 +251,6 @@ fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
     if due.is_empty() { later } else { Next::Do(Step::Withdraw(due)) }
 }
 
-fn is_for(source: &Source, attempt: &Attempt) -> bool {
-    source.directory == attempt.directory && attempt.request.difference(&source.request).is_none()
+fn is_for(declaration: &Declaration, source: &Source, attempt: &Attempt) -> bool {
+    source.directory == attempt.directory && declaration.lack(&attempt.request, source).is_none()
 }

@@ -5,7 +5,10 @@ pub mod backoff;
 pub mod budget;
 mod declaration;
 pub mod delivery;
+pub(crate) mod forecast;
 pub mod issuance;
+pub(crate) mod keys;
+pub(crate) mod optional;
 pub mod order;
 pub(crate) mod preflight;
 pub mod renewal;
@@ -75,6 +78,19 @@ impl<T> Next<T> {
 }
 
 impl Facts<'_> {
+    /// When the pause ends, if it is paused.
+    pub(crate) fn pause(&self) -> Option<Option<Timestamp>> {
+        self.record.ledger.pause.map(|pause| pause.until).filter(|until| until.is_none_or(|until| until > self.now))
+    }
+
+    /// For what is done again and again. A command's pass does it once.
+    fn after_pause(&self, pause: crate::model::Wait) -> Next<()> {
+        match pause.until > pause.since && self.urges.once {
+            true => Next::Nothing,
+            false => Next::after(pause.end(self.now), || ()),
+        }
+    }
+
     /// When the back-off after `trouble` ends; `None` if it has, or if what failed has changed since.
     fn backoff(&self, trouble: Option<&Trouble>, about: Fingerprint) -> Option<Timestamp> {
         let trouble = trouble.filter(|trouble| trouble.about == about && !trouble.is_hurried())?;

@@ -61,6 +61,11 @@ pub fn critical_before(declaration: Option<&Declaration>, lifetime: Duration) ->
     declaration.and_then(|it| it.critical_before).unwrap_or((lifetime / 4).min(14 * DAY))
 }
 
+/// When somebody is to be told to replace a certificate that came as a file.
+pub(crate) fn notice_at(declaration: &Declaration, current: &Issued) -> Timestamp {
+    current.not_after - declaration.renew_before.unwrap_or((current.lifetime() / 3).min(30 * DAY))
+}
+
 /// When to ask the CA for renewal information.
 pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
     let (Some(declaration), Some(current)) = (facts.standing.declaration(), facts.record.usable()) else {
@@ -68,7 +73,12 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
     };
     let can_ask = declaration.sources.iter().any(|source| source.directory == current.directory && !source.is_local());
     // RFC 9773, section 4.3: not for a certificate that has expired or is being replaced.
-    if !can_ask || current.ari_id.is_none() || current.not_after <= facts.now || facts.record.attempt.is_some() {
+    if !can_ask
+        || facts.pause().is_some()
+        || current.ari_id.is_none()
+        || current.not_after <= facts.now
+        || facts.record.attempt.is_some()
+    {
         return Next::Nothing;
     }
     if let Some(gate) = super::budget::any_request(facts, &current.directory) {

@@ -31,7 +31,9 @@ pub(crate) enum Edit {
 impl Edit {
     pub(crate) fn between(old: &Arc<Managed>, new: &Arc<Managed>) -> Option<Self> {
         let order = |it: &Managed| {
-            it.certificate.as_ref().map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone()))
+            it.certificate
+                .as_ref()
+                .map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone(), it.optional.clone()))
         };
         match Arc::ptr_eq(old, new) {
             true => None,
@@ -46,6 +48,9 @@ impl Edit {
 pub struct Roster {
     pub config: Arc<Config>,
     pub managed: Members,
+    retired: Vec<CertificateName>,
+    /// The certificate that declares each output.
+    claims: std::sync::OnceLock<HashMap<std::path::PathBuf, CertificateName>>,
 }
 
 impl Roster {
@@ -99,7 +104,36 @@ impl Roster {
             let certificate = last_good.and_then(|old| old.certificate.clone());
             managed.insert(name.clone(), keep_or(Managed { name, standing, certificate }));
         }
-        Self { config, managed }
+        let retired = managed.values().filter(|it| it.standing.is_retired()).map(|it| it.name.clone()).collect();
+        Self { config, managed, retired, claims: Default::default() }
+    }
+
+    pub(crate) fn claimant(&self, path: &Path) -> Option<&CertificateName> {
+        let certificates = self.managed.values().flat_map(|managed| &managed.certificate);
+        let claims = certificates.flat_map(|it| it.outputs.iter().map(|output| (output.path.clone(), it.name.clone())));
+        self.claims.get_or_init(|| claims.collect()).get(path)
+    }
+
+    /// The retired certificate that a new one takes over: of those that are valid and as it is declared, the newest.
+    pub(crate) fn predecessor(
+        &self,
+        heir: &Managed,
+        record: &Record,
+        record_of: impl Fn(&CertificateName) -> Arc<Record>,
+        now: crate::model::Timestamp,
+    ) -> Option<(CertificateName, Arc<Record>)> {
+        let has_order = record.attempt.as_ref().is_some_and(|attempt| attempt.order.is_some());
+        let declaration =
+            heir.standing.declaration().filter(|it| record.current.is_none() && !has_order && !it.is_given)?;
+        let fits = |old: &Record| {
+            let current =
+                old.usable().filter(|it| it.not_after > now && !old.is_revoked() && old.ledger.removal.is_none());
+            current.is_some_and(|it| declaration.difference(&it.directory, &it.request).is_none())
+        };
+        let candidates = self.retired.iter().map(|name| (name, record_of(name))).filter(|(_, old)| fits(old));
+        candidates
+            .max_by_key(|(_, old)| old.current.as_ref().map(|it| it.not_after))
+            .map(|(name, old)| (name.clone(), old))
     }
 
     /// One line for each file that is set aside.

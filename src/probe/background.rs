@@ -70,6 +70,11 @@ pub(crate) fn observed(exam: &Exam, certificate: &Certificate) -> BTreeMap<Strin
             exam.noted(&Subject::Issuer(issuer.name.clone())).into_iter().filter(|it| it.verdict.check != "ca"),
         );
     }
+    // An optional name that fails is left out, which fails no renewal.
+    noted.retain(|noted| {
+        noted.name.as_ref().is_none_or(|name| !certificate.optional.contains(name))
+            || certificate.request.names.len() == 1
+    });
     noted.sort_by_key(|noted| std::cmp::Reverse(noted.verdict.level));
     let mut observed = BTreeMap::new();
     for Noted { name, verdict: Verdict { level, check, message, fix }, .. } in noted {
@@ -96,6 +101,39 @@ pub(crate) fn observed(exam: &Exam, certificate: &Certificate) -> BTreeMap<Strin
         observed.insert(key(check), result);
     }
     observed
+}
+
+/// For each optional name that was tested: why it fails, if that is the name's own doing and not this host's.
+pub(crate) async fn absences(
+    exam: &Exam,
+    certificate: &Certificate,
+    is_first: bool,
+) -> BTreeMap<Identifier, Option<String>> {
+    let noted = exam.noted(&Subject::of(certificate));
+    let errors = |name: &Identifier| {
+        let name = Some(name.clone());
+        noted.iter().filter(move |it| it.name == name && it.symptom.is_some() && it.verdict.level <= Level::Warning)
+    };
+    let has_no_address =
+        |name| errors(name).any(|it| it.symptom == Some(Symptom::NoAddress) && it.verdict.level == Level::Error);
+    // Where a required name does not resolve either, this host sees another DNS than the CA.
+    let is_blind =
+        certificate.request.names.iter().any(|name| !certificate.optional.contains(name) && has_no_address(name));
+    let is_reached =
+        noted.iter().any(|it| matches!(it.verdict.check, "http-01" | "tls-alpn-01") && it.verdict.level == Level::Ok);
+    let mut absences = BTreeMap::new();
+    for name in &certificate.optional {
+        let resolved = exam.lookups.resolve(exam.resolvers_for(certificate), name).await;
+        let is_elsewhere = !resolved.addresses().iter().any(|it| super::addresses::is_local(*it))
+            || super::port_of(certificate, name).is_some();
+        let is_own = |it: &&Noted| match it.symptom {
+            Some(Symptom::NoAddress) => it.verdict.level == Level::Error && !is_blind,
+            Some(Symptom::WrongAnswer) => is_reached || (is_first && is_elsewhere),
+            _ => is_reached,
+        };
+        absences.insert(name.clone(), errors(name).find(is_own).map(|it| it.verdict.message.clone()));
+    }
+    absences
 }
 
 /// Our own test's error, if it fails in this way. `is_blind` tells the checks that fail here in any case.

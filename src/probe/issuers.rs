@@ -53,6 +53,7 @@ pub async fn check_those_of(exam: &Exam, certificates: &[Arc<Certificate>]) {
         async move {
             let mut verdicts = match &issuer.kind {
                 IssuerKind::Acme(acme) => check_acme(exam, issuer, acme).await,
+                IssuerKind::Files => Vec::new(),
                 IssuerKind::Local(local) => vec![check_local(exam, local).await],
             };
             verdicts.extend(check_root_file(exam, issuer).await);

@@ -107,6 +107,7 @@ fn key_files(certificate: &Certificate, keeper: &User, state: &Path, folder: &Pa
 async fn reader(service: &Service) -> Reader {
     match &service.reload {
         Reload::Command(_) => Err("a `command` does not show its user".into()),
+        Reload::Container { .. } => Err("a container has users of its own".into()),
         Reload::Signal { pid_file, .. } => {
             let pid_file = pid_file.clone();
             on_disk(move || {

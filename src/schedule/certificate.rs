@@ -163,14 +163,15 @@ impl Certificate {
             next => next.map(|_| Work::CleanUp),
         });
         if may_ask_a_ca {
-            agenda.add(renewal::advice_due(&facts).map(|()| Work::RenewalInfo));
+            agenda.add(renewal::advice_due(&facts).or(|| plan::keys::check_due(&facts)).map(|()| Work::RenewalInfo));
+            agenda.add(plan::optional::test_due(&facts).map(|()| Work::Issue));
         }
         let deliveries = delivery::next(&facts);
         agenda.add(deliveries.files.map(|_| Work::Files));
         agenda.add(deliveries.hook.map(|_| Work::Hook));
         agenda.add(deliveries.verify.map(|_| Work::Verify));
         deliveries.reloads.iter().filter_map(|(_, wait)| *wait).for_each(|at| agenda.wake_at(at));
-        if has_checks && may_ask_a_ca {
+        if has_checks && may_ask_a_ca && facts.pause().is_none() {
             self.plan_check(&record, is_daemon, now, &mut agenda);
         }
         Agenda { reloads: deliveries.reloads, ..agenda }

@@ -255,7 +255,7 @@ impl Scheduler {
 
     fn join_pass(&mut self, name: &CertificateName, request: &Request, turn: &mut Turn<'_>) {
         let Some(certificate) = self.certificates.get_mut(name) else { return };
-        if matches!(request, Request::Rollback { .. }) && certificate.running(Lane::Issuance).is_some() {
+        if request.interrupts_orders() && certificate.running(Lane::Issuance).is_some() {
             turn.actions.push(Action::Cancel(Subject::Step(name.clone(), Lane::Issuance)));
         }
         let is_dry = request.is_dry_run();

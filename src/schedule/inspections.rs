@@ -180,5 +180,5 @@ impl Scheduler {
 
 fn local_issuers(managed: &Managed) -> impl Iterator<Item = Chore> {
     let issuers = managed.certificate.iter().flat_map(|certificate| &certificate.issuers);
-    issuers.filter(|issuer| issuer.acme().is_none()).map(|issuer| Chore::Roots(issuer.name.clone()))
+    issuers.filter(|issuer| issuer.is_local()).map(|issuer| Chore::Roots(issuer.name.clone()))
 }

@@ -34,6 +34,7 @@ struct Seen {
     /// What each revision number was used for.
     revisions: BTreeMap<Revision, Fingerprint>,
     current: Option<PathBuf>,
+    first_key: Option<String>,
 }
 
 impl Checks {
@@ -150,6 +151,13 @@ impl Checks {
                 facts.require(is_pair(&folder), || format!("the current files of {name} are no pair"));
                 let is_step_back = current.as_deref() == Some(Path::new("0")) && seen.current.is_some();
                 facts.require(!is_step_back, || format!("a placeholder has replaced {name}"));
+                let chain = fs::read(folder.join("cert.pem")).ok().and_then(|pem| Chain::from_pem(&pem).ok());
+                if let Some(chain) = chain.filter(|chain| name == "c" && !crate::pki::is_placeholder(chain.leaf())) {
+                    let key = chain.leaf().tlsa_digest();
+                    let is_announced =
+                        *seen.first_key.get_or_insert(key.clone()) == key || facts.services.announced.contains(&key);
+                    facts.require(is_announced, || format!("{name} has a key that the zone never announced"));
+                }
                 seen.current = current;
             }
         }

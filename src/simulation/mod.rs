@@ -22,7 +22,9 @@ const DAY: Duration = Duration::from_secs(86_400);
 /// For each lifetime.
 const SEEDS: u64 = 20;
 /// If one of these never happens, the run shows too little.
-const EXPECTED: [&str; 16] = [
+const EXPECTED: [&str; 18] = [
+    "window",
+    "announced key",
     "crash",
     "stop",
     "one-shot",
@@ -96,6 +98,7 @@ fn run(seed: u64, lifetime: Duration) -> BTreeMap<&'static str, u64> {
     let routine = facts.now().since(began).as_secs() / (lifetime.as_secs() / 2) + 1;
     let causes = [
         "edit",
+        "failed validation",
         "wrong certificate",
         "processing for ever",
         "CA forgets",

@@ -17,6 +17,7 @@ pub(super) struct Operator {
     world: World,
     folder: PathBuf,
     declared: [Declared; NAMES.len()],
+    has_window: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -30,7 +31,7 @@ struct Excuse(World, &'static str);
 
 impl Operator {
     pub fn new(world: World, folder: &Path) -> Self {
-        let operator = Self { world, folder: folder.to_owned(), declared: Default::default() };
+        let operator = Self { world, folder: folder.to_owned(), declared: Default::default(), has_window: false };
         fs::create_dir(state_in(folder)).unwrap();
         operator.save();
         operator
@@ -41,6 +42,7 @@ impl Operator {
     }
 
     pub fn declare_all(&mut self) {
+        self.has_window = false;
         for (name, declared) in NAMES.into_iter().zip(&mut self.declared) {
             if std::mem::take(&mut declared.is_retired) {
                 self.world.facts().ca.excuse(name);
@@ -63,6 +65,15 @@ impl Operator {
             declared.is_retired = retires;
             world.facts().ca.excuse(name);
             self.save();
+        }
+        if world.strikes("window", 25) {
+            self.has_window ^= true;
+            self.save();
+            handle.reload();
+        }
+        if world.strikes("announced key", 6) {
+            let pem = fs::read(state_in(&self.folder).join("certs/c/next-key.pem")).unwrap_or_default();
+            world.facts().services.announced.extend(crate::pki::Key::from_pem(&pem).map(|key| key.tlsa_digest()));
         }
         // An edit that could not be read the first time is found by the next reading.
         let is_applied = |(name, declared): (&str, &Declared)| {
@@ -90,6 +101,7 @@ impl Operator {
 
     fn save(&self) {
         let mut text = format!("preflight = false\nstate_dir = {:?}\n{SHARED}", state_in(&self.folder));
+        text.extend(self.has_window.then_some("window = '02:00-04:00'\n"));
         for (name, declared) in NAMES.into_iter().zip(self.declared).filter(|(_, declared)| !declared.is_retired) {
             text += &section(&self.folder, name, declared.has_second_name);
         }
@@ -113,8 +125,13 @@ pub(super) const SHARED: &str = "\
 
 fn section(folder: &Path, name: &str, has_second_name: bool) -> String {
     let second = if has_second_name { format!(", '{name}.example.net'") } else { String::new() };
+    let more = match name {
+        "b" if has_second_name => "optional = 'b.example.net'",
+        "c" => "tlsa = '_25._tcp.c.example.org'",
+        _ => "",
+    };
     format!(
-        "[certificate.{name}]\nnames = ['{name}.example.org'{second}]\ndns = 'zone'\nplaceholder = true\n\
+        "[certificate.{name}]\n{more}\nnames = ['{name}.example.org'{second}]\ndns = 'zone'\nplaceholder = true\n\
          services = 'web'\nverify = '127.0.0.1:443'\ndeploy_hook = 'hook'\n\
          before_order = 'open-firewall'\nafter_order = 'close-firewall'\n\
          [[certificate.{name}.output]]\npath = {:?}\nformat = 'cert'\n",

@@ -23,6 +23,8 @@ pub(super) struct Services {
     pub hooked: BTreeMap<String, Leaf>,
     /// The values in the DNS zone.
     pub zone: BTreeSet<String>,
+    /// The keys in its TLSA records.
+    pub announced: BTreeSet<String>,
     pub is_firewall_open: bool,
     pub reloads: u64,
 }
@@ -93,6 +95,12 @@ impl Effects for World {
         }
         self.latency().await;
         Ok(Reloaded::Done)
+    }
+
+    async fn tlsa(&self, _: &[std::net::SocketAddr], _: &str) -> Result<Vec<(String, Duration)>, String> {
+        let records =
+            self.facts().services.announced.iter().map(|digest| (digest.clone(), Duration::from_secs(300))).collect();
+        if self.strikes("TLSA lookup fails", 20) { Err("SERVFAIL".into()) } else { Ok(records) }
     }
 
     async fn is_stopped(&self, _: &Service) -> bool {

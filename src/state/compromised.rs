@@ -22,6 +22,14 @@ impl Folder {
         Ok(self.compromised_keys()?.remove(&leaf.key_fingerprint()))
     }
 
+    /// For a key that certkeeper cannot replace. `setting` is where it comes from.
+    pub(crate) fn refuse_compromised(&self, key: Fingerprint, setting: &str) -> Result<(), String> {
+        match self.compromised_keys()?.contains_key(&key) {
+            true => Err(format!("the key of its `{setting}` was revoked as compromised; replace that file")),
+            false => Ok(()),
+        }
+    }
+
     /// The revision's key, unless it is lost or compromised.
     pub(crate) fn reusable_key(&self, revision: Revision) -> Result<Option<Key>, FileError> {
         self.unless_compromised(self.load(revision)?.and_then(|stored| stored.key))

@@ -32,12 +32,17 @@ impl Folder {
 
     /// Puts the key for the next revision on disk, in place of whatever an earlier attempt left.
     pub fn begin(&self, key: &Key) -> Result<(), FileError> {
+        self.begin_without_key()?;
+        obstacles::replace(&self.next().join(KEY), key.to_pem().as_bytes(), Access::PRIVATE)
+    }
+
+    pub(crate) fn begin_without_key(&self) -> Result<(), FileError> {
         let next = self.next();
         self.create()?;
         obstacles::clear_for_folder(&next)?;
         file::create_folder(&next, 0o700)?;
         obstacles::remove(&next.join(ORDER))?;
-        obstacles::replace(&next.join(KEY), key.to_pem().as_bytes(), Access::PRIVATE)
+        obstacles::remove(&next.join(KEY)).map(drop)
     }
 
     /// Keeps the order's URL beside its key, so that a lost store does not lose the order.
@@ -102,7 +107,7 @@ impl Folder {
     pub fn install(&self, issued: Option<&Issued>, key_access: Option<Access>) -> Result<(), FileError> {
         let revision = issued.map_or(Revision::PLACEHOLDER, |issued| issued.revision);
         let folder = self.revision(revision);
-        let stored = self.load(revision)?.filter(|stored| stored.key.is_some());
+        let stored = self.load(revision)?.filter(|stored| stored.is_whole());
         let stored = stored.ok_or_else(|| invalid("install", &folder, "it holds no matching key and certificate"))?;
         for (path, bytes) in contents(&folder, issued, &stored.chain)? {
             if read_if_present(&path)?.as_ref() != Some(&bytes) {
@@ -121,6 +126,10 @@ impl Folder {
         let mut changed = false;
         for name in LINKED {
             self.keep_if_replaced(name, &folder)?;
+            if name == KEY && stored.key.is_none() {
+                changed |= obstacles::remove(&self.0.join(name))?;
+                continue;
+            }
             changed |= obstacles::link(&Path::new("current").join(name), &self.0.join(name))?;
         }
         crash::point();

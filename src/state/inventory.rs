@@ -98,7 +98,10 @@ impl Folder {
             |name: &'_ str| name.strip_prefix('.').and_then(|it| it.strip_suffix(".tmp")).unwrap_or(name).to_owned();
         let is_one_of = |name: &str, others: [&str; 2]| LINKED.into_iter().chain(others).any(|ours| ours == bare(name));
         match parts[..] {
-            [name] => is_one_of(name, ["current", "ledger.json"]) || bare(name) == COMPROMISED,
+            [name] => {
+                is_one_of(name, ["current", "ledger.json"])
+                    || [COMPROMISED, super::next_key::NEXT_KEY].contains(&&*bare(name))
+            }
             ["adopted", _] => true,
             [".next" | ".placeholder", name] => is_one_of(name, [META, ORDER]),
             [folder, name] => {

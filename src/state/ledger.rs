@@ -54,4 +54,5 @@ pub(super) fn merge(ledger: &mut Ledger, kept: &Ledger, counter: Revision) {
     }
     ledger.rollback = kept.rollback.filter(|rollback| rollback.counter == counter);
     ledger.removal = ledger.removal.or(kept.removal);
+    ledger.pause = kept.pause;
 }

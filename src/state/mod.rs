@@ -9,6 +9,7 @@ mod folder;
 mod inventory;
 mod ledger;
 mod modes;
+mod next_key;
 mod obstacles;
 mod open;
 pub mod registry;

@@ -22,6 +22,17 @@ pub struct Stored {
     pub key: Option<Key>,
 }
 
+impl Stored {
+    /// Whether it has its key, or was made from a `csr_file` and needs none.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.key.is_some() || self.is_keyless()
+    }
+
+    pub(super) fn is_keyless(&self) -> bool {
+        self.issued.as_ref().is_some_and(|issued| issued.request.external_key.is_some())
+    }
+}
+
 /// `meta.json`. It holds the chain too, so that the certificate files can be repaired.
 #[derive(Serialize, Deserialize)]
 struct Meta {

@@ -23,6 +23,7 @@ impl StateDir {
                 let path = self.roots(&issuer.name).bundle_file();
                 (path.clone(), read_if_present(&path)?)
             }
+            IssuerKind::Files => return Ok(None),
             IssuerKind::Acme(acme) => match &acme.root_file {
                 Some(path) => (path.clone(), Some(file::read(path, FILE_LIMIT)?)),
                 None => return Ok(None),
@@ -96,6 +97,17 @@ impl RootFiles {
         file::replace(&self.bundle_file(), bundle.as_bytes(), Access::PUBLIC)
     }
 
+    /// The bundle as it is, and what is known of a given root's change.
+    pub(crate) fn published<T: serde::de::DeserializeOwned + Default>(&self) -> Result<(Vec<pki::Leaf>, T), FileError> {
+        let roots = read_if_present(&self.bundle_file())?.and_then(|pem| pki::bundle(&pem).ok());
+        Ok((roots.unwrap_or_default(), super::read_json(&self.0.join("given.json"))?.unwrap_or_default()))
+    }
+
+    pub(crate) fn remember(&self, memory: &impl serde::Serialize) -> Result<(), FileError> {
+        file::create_folder(&self.0, 0o755)?;
+        super::write_json(&self.0.join("given.json"), memory, Access::PUBLIC)
+    }
+
     pub fn bundle_file(&self) -> PathBuf {
         self.0.join("ca.pem")
     }
@@ -115,6 +127,14 @@ impl RootFiles {
         numbers.dedup();
         Ok(numbers)
     }
+}
+
+/// The given root, and the other certificates in its file.
+pub(crate) fn given_with_others(cert_file: &Path, key_file: &Path) -> Result<(Root, Vec<pki::Leaf>), FileError> {
+    let (signer, mut others) =
+        (given(cert_file, key_file)?, pki::bundle(&file::read(cert_file, FILE_LIMIT)?).unwrap_or_default());
+    others.retain(|other| signer.certificates().all(|own| own != other));
+    Ok((signer, others))
 }
 
 /// A root that the operator gave.

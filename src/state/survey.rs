@@ -82,9 +82,8 @@ impl Folder {
         let current = rollback.map_or(latest, |rollback| rollback.to);
 
         let stored = if is_owner { self.load(current)? } else { self.load_public(current)? };
-        let has_key = stored
-            .as_ref()
-            .is_some_and(|it| it.key.is_some() || (!is_owner && self.revision(current).join(KEY).exists()));
+        let has_key =
+            stored.as_ref().is_some_and(|it| it.is_whole() || (!is_owner && self.revision(current).join(KEY).exists()));
         let flaw = match &stored {
             Some(stored) if has_key => self.flaw(current, stored, record, access)?,
             _ => Some("its files are missing".into()),
@@ -133,7 +132,7 @@ impl Folder {
         if self.linked() != Some(revision) {
             return damaged(&self.path().join("current"));
         }
-        for name in LINKED {
+        for name in LINKED.into_iter().filter(|name| *name != KEY || !stored.is_keyless()) {
             if fs::read_link(self.path().join(name)).ok() != Some(Path::new("current").join(name)) {
                 return damaged(&self.path().join(name));
             }
@@ -223,8 +222,12 @@ impl Survey {
 fn guess(stored: &Stored, revision: Revision, source: Option<&Source>) -> Issued {
     let leaf = stored.chain.leaf();
     let declared = source.map(|source| source.request.clone()).unwrap_or_default();
-    let request =
-        Request { names: leaf.names.clone(), key_type: leaf.key_type.unwrap_or(declared.key_type), ..declared };
+    let request = Request {
+        names: leaf.names.clone(),
+        key_type: leaf.key_type.unwrap_or(declared.key_type),
+        external_key: None,
+        ..declared
+    };
     let (issuer, directory) =
         source.map(|source| (source.issuer.clone(), source.directory.clone())).unwrap_or_default();
     leaf.issued(revision, request, issuer, directory, leaf.not_before)

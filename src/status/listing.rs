@@ -19,6 +19,15 @@ pub(crate) fn history(
     Ok(History { revisions, current: current.unwrap_or(Revision::PLACEHOLDER), events })
 }
 
+/// Cuts the host's history to its latest events, oldest first, once it has `slack` times too many.
+pub(crate) fn keep_latest(events: &mut Vec<(CertificateName, Event)>, slack: usize) {
+    const SHOWN: usize = 500;
+    if slack == 1 || events.len() > slack * SHOWN {
+        events.sort_by_key(|(_, event)| (event.at, event.number));
+        events.drain(..events.len().saturating_sub(SHOWN));
+    }
+}
+
 /// With `all`, also the files that belong to no certificate.
 pub(crate) fn files(state: &StateDir, view: &View, all: bool) -> Result<Files, String> {
     let mut owned = if all { state.shared_files()? } else { Vec::new() };

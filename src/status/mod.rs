@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 
 pub(crate) use self::board::Board;
 pub use self::outside::status_from_outside;
-pub(crate) use self::outside::view_from_outside;
+pub(crate) use self::outside::{forecast, view_from_outside};
 pub(crate) use self::verdict::judge_command;
 use crate::health::{Conditions, Entry, View};
 use crate::steps::audit::{Examiner, Subject};

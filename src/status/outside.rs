@@ -43,6 +43,28 @@ pub fn status_from_outside(
     Ok(view.report(now))
 }
 
+/// What `config` would do. It needs neither the lock nor the daemon, and writes nothing.
+pub(crate) async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<crate::plan::forecast::Forecast, String> {
+    let mut view: View = snapshot::read(state)?.unwrap_or_default();
+    let (roster, effects) = (roster_for(state, config, &view), Arc::new(RealEffects) as Arc<dyn Effects>);
+    let standings = view.certificates.iter().map(|(name, entry)| (name.clone(), entry.standing.clone())).collect();
+    let (selected, now) = (roster.managed.values().cloned().collect::<Vec<_>>(), effects.now());
+    check_files(&mut view, &selected, &effects, &Examiner::new(state.clone(), false, now)).await;
+    let records = view.certificates.into_iter().map(|(name, entry)| (name, entry.record)).collect();
+    let before = crate::plan::forecast::Before { records: &records, standings: &standings, limits: &view.limits };
+    Ok(crate::plan::forecast::forecast(&roster, &before, now))
+}
+
+fn roster_for(state: &StateDir, mut config: Arc<Config>, view: &View) -> Roster {
+    let folders = state.folders().unwrap_or_default().into_iter();
+    let unknown = folders.filter(|name| !view.certificates.contains_key(name)).map(|name| (name, Arc::default()));
+    let undeclared = view.certificates.iter().filter(|(name, _)| !config.certificates.contains_key(*name));
+    let sources: Vec<_> = undeclared.filter_map(|(_, entry)| entry.record.source.as_deref()).collect();
+    crate::config::guard_folder(&mut config, sources.into_iter());
+    let known = view.certificates.iter().map(|(name, entry)| (name.clone(), entry.record.clone()));
+    Roster::new(config, unknown.chain(known), None)
+}
+
 fn from_snapshot(
     state: &StateDir,
     config: Option<Arc<Config>>,
@@ -56,11 +78,7 @@ fn from_snapshot(
     // A running daemon goes by its last good config, which the snapshot has.
     let managed = match config.filter(|_| view.conditions.keeper.is_none()) {
         Some(config) => {
-            let folders = state.folders().unwrap_or_default().into_iter();
-            let unknown =
-                folders.filter(|name| !view.certificates.contains_key(name)).map(|name| (name, Arc::default()));
-            let known = view.certificates.iter().map(|(name, entry)| (name.clone(), entry.record.clone()));
-            let roster = Roster::new(config, unknown.chain(known), None);
+            let roster = roster_for(state, config, &view);
             view.conditions.config_errors = roster.config_errors();
             roster.managed
         }

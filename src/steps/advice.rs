@@ -6,6 +6,9 @@ use crate::plan::{Next, renewal};
 
 pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
     cx.store.settle(&managed.name).await?;
+    if cx.plan(managed, control.urges, crate::plan::keys::check_due) == Next::Do(()) {
+        super::keys::check(cx, managed).await?;
+    }
     let record = cx.store.record(&managed.name);
     let (Next::Do(()), Some(current)) = (cx.plan(managed, control.urges, renewal::advice_due), &record.current) else {
         return Ok(());
@@ -51,6 +54,7 @@ async fn check_crl(
     let Ok(Some(stored)) = cx.look(move || Ok(folder.load_public(revision)?)).await else { return Ok(()) };
     match control.unless_cancelled(cx.issuers.issuer(issuer).is_in_crl(&stored.chain)).await? {
         Ok(true) => {
+            super::requests::waive_windows(cx, managed).await?;
             cx.store.revoked(name, revision, "by the CA, whose CRL lists it").await?;
             cx.save_ledger(name).await.map_err(Halt::Disk)?;
         }

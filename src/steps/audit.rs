@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::{Context, Halt, Managed};
-use crate::config::{Certificate, Format, Issuer, Output};
+use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output::{self, Found};
 use crate::host::file::Access;
 use crate::host::sync::side_by_side;
@@ -86,7 +86,7 @@ pub(super) fn trust(state: &StateDir, certificate: &Certificate, directory: &str
 pub(super) fn trusted_issuer<'a>(certificate: &'a Certificate, directory: Option<&str>) -> Option<&'a Issuer> {
     let issuers = &certificate.issuers;
     let issuer = issuers.iter().find(|issuer| Some(issuer.directory().as_str()) == directory).or(issuers.first())?;
-    (issuer.acme().is_none() || certificate.outputs.iter().any(|output| output.format == Format::Ca)).then_some(issuer)
+    (issuer.is_local() || certificate.outputs.iter().any(Output::needs_roots)).then_some(issuer)
 }
 
 pub(super) fn key_access(certificate: &Certificate) -> Result<Access, String> {
@@ -177,6 +177,11 @@ impl Examiner {
                 if seen.current.is_none() {
                     assume_in_use(&mut finding.record, declaration);
                 }
+                finding.record.left_out.retain(|name, _| certificate.optional.contains(name));
+                finding.record.next_key.take_if(|_| !certificate.next_key);
+                if self.is_owner || certificate.key_file.as_ref().is_none_or(|path| std::fs::File::open(path).is_ok()) {
+                    super::given::correct(&mut finding.record, certificate, &folder, self.now);
+                }
                 self.check_trust(&mut finding.record, certificate);
                 self.check_outputs(&mut finding, certificate, declaration);
                 super::sites::correct(&mut finding.record, certificate, &self.state, self.now);
@@ -197,8 +202,7 @@ impl Examiner {
         if record.trust == Some(*trust) {
             return;
         }
-        if issuer.acme().is_none() && issuer.directory() == current.directory && record.damage != Some(Damage::KeyLost)
-        {
+        if issuer.is_local() && issuer.directory() == current.directory && record.damage != Some(Damage::KeyLost) {
             let Ok(Some(stored)) = self.state.folder(&certificate.name).load_public(current.revision) else { return };
             let roots = pki::bundle(pem.as_bytes()).unwrap_or_default();
             let is_trusted = roots.iter().any(|root| stored.chain.leaf().is_issued_by(root));
@@ -214,7 +218,9 @@ impl Examiner {
         certificate: &Certificate,
         declaration: &Declaration,
     ) {
-        if certificate.outputs.is_empty() {
+        if certificate.outputs.is_empty()
+            || record.ledger.pause.is_some_and(|it| it.until.is_none_or(|until| until > self.now))
+        {
             return;
         }
         let owed: HashSet<_> = delivery::owed(declaration, record).into_iter().map(|debt| debt.consumer).collect();

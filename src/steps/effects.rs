@@ -45,6 +45,11 @@ pub trait Effects: Send + Sync {
 
     async fn is_stopped(&self, service: &Service) -> bool;
 
+    /// The digests in a name's `3 1 1` TLSA records, each with its TTL.
+    async fn tlsa(&self, resolvers: &[std::net::SocketAddr], name: &str) -> Result<Vec<(String, Duration)>, String> {
+        crate::challenge::resolver::Resolver::new(resolvers).await.tlsa(name).await.map_err(|error| error.to_string())
+    }
+
     /// The leaf that the address serves for the certificate that was made for `request`.
     async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String>;
 

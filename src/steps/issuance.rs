@@ -28,6 +28,7 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
     };
     // The files may know of an order or a revision that the store has lost, or could not take.
     audit::reconcile_one(cx, managed).await?;
+    super::succession::inherit(cx, managed).await?;
     let mut urges = control.urges;
     let (mut restarted, mut is_key_refused) = (false, false);
     for _ in 0..8 * (declaration.sources.len() + 1) {
@@ -37,6 +38,17 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
             Step::Continue { source } => {
                 let attempt = cx.store.record(&managed.name).attempt.clone();
                 let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source)) else { break };
+                if declaration.is_given {
+                    match super::given::take(cx, certificate, (*attempt).clone()).await {
+                        Err(Stop::Halt(halt)) => return Err(halt),
+                        Err(Stop::Fault(fault)) => {
+                            conclude(cx, managed, declaration, &attempt, Ending::Fail(fault, Cost::Free)).await?
+                        }
+                        Err(Stop::End(ending)) => conclude(cx, managed, declaration, &attempt, ending).await?,
+                        Ok(()) => {}
+                    }
+                    break;
+                }
                 let mut run = Run::new(cx, managed, certificate, control, issuer, *attempt, restarted);
                 run.is_key_refused = is_key_refused;
                 let Err(mut ending) = run.drive().await? else { break };
@@ -78,7 +90,12 @@ pub async fn open(cx: &Context, managed: &Managed, step: &Step) -> Result<(), Ha
         };
         cx.disk(discard_closed).await.map_err(Halt::Disk)?;
     }
-    let attempt = attempt_at(cx, certificate, issuer, *revision, need.reason);
+    let mut attempt = attempt_at(cx, certificate, issuer, *revision, need.reason);
+    cx.plan(managed, Urges::default(), |facts| {
+        let left_out =
+            facts.standing.declaration().map(|it| crate::plan::optional::left_out(facts, it)).unwrap_or_default();
+        attempt.request.names.retain(|name| !left_out.contains(&name));
+    });
     let attempt = Attempt { number: fastrand::u64(ATTEMPT_IDS), early: need.early, ..attempt };
     Ok(cx.store.open_attempt(&managed.name, &attempt, &certificate.file).await?)
 }
@@ -119,7 +136,7 @@ pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Res
     };
     let Some(acme) = issuer.acme() else {
         return Ok(Said::line(format!(
-            "{name}: the local issuer {} validates nothing, so a dry run has nothing to test",
+            "{name}: the issuer {} validates nothing, so a dry run has nothing to test",
             issuer.name
         )));
     };

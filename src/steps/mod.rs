@@ -6,9 +6,12 @@ mod answers;
 pub mod audit;
 pub(crate) mod command;
 mod effects;
+mod given;
 pub(crate) mod inspect;
 pub mod install;
 pub mod issuance;
+pub(crate) mod keys;
+pub(crate) mod optional;
 mod order;
 pub(crate) mod order_hooks;
 pub mod outputs;
@@ -21,6 +24,7 @@ pub mod requests;
 pub mod services;
 pub mod sites;
 mod stop;
+mod succession;
 pub(crate) mod upkeep;
 pub mod verify;
 
@@ -59,6 +63,10 @@ pub struct Context {
     pub(crate) locked: OnceLock<owner::LockFile>,
     borrowed: tokio::sync::Mutex<ports::Borrowed>,
     batches: order_hooks::Batches,
+    /// Held while a certificate's next key is made and looked for.
+    next_keys: KeyedMutex<CertificateName>,
+    /// For the few steps that concern two certificates.
+    roster: Mutex<Option<Arc<crate::plan::roster::Roster>>>,
 
     /// How long each CA tends to take to validate (`true`) and to issue.
     delays: Mutex<HashMap<(String, bool), Duration>>,
@@ -99,8 +107,30 @@ impl Context {
         solver: Arc<dyn Solver>,
         issuers: Arc<dyn Issuers>,
     ) -> Self {
-        let (files, ledgers, locked, borrowed, batches, delays) = Default::default();
-        Self { store, state, effects, solver, issuers, files, ledgers, locked, borrowed, batches, delays }
+        let (files, ledgers, locked, borrowed, batches, next_keys, roster, delays) = Default::default();
+        Self {
+            store,
+            state,
+            effects,
+            solver,
+            issuers,
+            files,
+            ledgers,
+            locked,
+            borrowed,
+            batches,
+            next_keys,
+            roster,
+            delays,
+        }
+    }
+
+    pub(crate) fn set_roster(&self, roster: Arc<crate::plan::roster::Roster>) {
+        *locked(&self.roster) = Some(roster);
+    }
+
+    fn roster(&self) -> Option<Arc<crate::plan::roster::Roster>> {
+        locked(&self.roster).clone()
     }
 
     pub fn now(&self) -> Timestamp {

@@ -43,6 +43,8 @@ pub(super) struct Run<'a> {
     pub is_key_refused: bool,
     /// The order was no longer ready for the first CSR that we sent.
     is_someone_elses: bool,
+    /// With optional names: those whose authorization was not yet valid when this run answered.
+    unvalidated: Vec<crate::model::Identifier>,
 }
 
 impl<'a> Run<'a> {
@@ -72,6 +74,7 @@ impl<'a> Run<'a> {
             tried_delay: FIRST_POLL,
             is_key_refused: false,
             is_someone_elses: false,
+            unvalidated: Vec::new(),
         }
     }
 
@@ -134,7 +137,7 @@ impl<'a> Run<'a> {
     async fn place(&mut self) -> Result<(), Stop> {
         self.control.unless_cancelled(self.issuer.prepare()).await??;
         if self.key.is_none() {
-            self.key = Some(self.make_key().await.map_err(Fault::local)?);
+            self.key = self.make_key().await.map_err(Fault::local)?;
         }
         self.listen().await?;
         let order = if self.is_dry_run() { self.place_afresh().await? } else { self.place_once().await? };
@@ -234,13 +237,21 @@ impl<'a> Run<'a> {
     async fn answer(&mut self) -> Result<(), Stop> {
         self.listen().await?;
         let order = placed(&mut self.order)?;
+        if !self.certificate.optional.is_empty() {
+            let authorizations = self.control.unless_cancelled(order.authorizations()).await??.into_iter();
+            self.unvalidated =
+                authorizations.filter(|it| it.status != AuthorizationStatus::Valid).map(|it| it.name).collect();
+        }
         answers::answer(self.cx, self.managed, self.certificate, self.control, self.attempt.number, order).await?;
         self.progress.answered = true;
         self.observe().await
     }
 
     async fn finalize(&mut self) -> Result<(), Stop> {
-        let csr = self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?;
+        let csr = match &self.certificate.csr {
+            Some(csr) => csr.der.clone(),
+            None => self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?,
+        };
         if !self.is_dry_run() {
             // The run that placed it may have failed to write its file, without which a lost store would lose it.
             if !self.progress.placed {
@@ -259,7 +270,8 @@ impl<'a> Run<'a> {
             // An earlier request may have got through after all, so the order's state has the last word.
             Err(fault) if fault.kind == FaultKind::Refused => {
                 let about_key = |kind: String| kind.ends_with(":badCSR") || kind.ends_with(":badPublicKey");
-                self.is_key_refused |= self.certificate.reuse_key && order.problem_type().is_some_and(about_key);
+                self.is_key_refused |= (self.certificate.reuse_key || self.certificate.next_key)
+                    && order.problem_type().is_some_and(about_key);
                 self.progress.refusal = Some(fault.message);
                 self.progress.seen = None;
                 Ok(())
@@ -272,7 +284,10 @@ impl<'a> Run<'a> {
     }
 
     async fn download(&mut self) -> Result<(), Stop> {
-        let key = self.key().await?;
+        let key = match self.attempt.request.external_key {
+            Some(key) => key,
+            None => self.key().await?.fingerprint(),
+        };
         let preferred = self
             .certificate
             .preferred_chain
@@ -280,10 +295,11 @@ impl<'a> Run<'a> {
             .or(self.settings.acme().and_then(|it| it.preferred_chain.as_ref()));
         let chain =
             self.control.unless_cancelled(placed(&mut self.order)?.download(preferred.map(String::as_str))).await??;
-        if let Err(reason) = chain.check(&key, &self.attempt.request) {
-            if chain.certificates().any(|it| {
-                it.matches(&key) && crate::pki::Chain::of(it.clone()).check(&key, &self.attempt.request).is_ok()
-            }) {
+        if let Err(reason) = chain.check_for(key, &self.attempt.request) {
+            if chain
+                .certificates()
+                .any(|it| crate::pki::Chain::of(it.clone()).check_for(key, &self.attempt.request).is_ok())
+            {
                 let message =
                     format!("the CA sent a wrong chain, which was not installed, and is asked again: {reason}");
                 return Err(Fault::new(FaultKind::Garbled, message).into());
@@ -301,7 +317,8 @@ impl<'a> Run<'a> {
             return Err(Stop::End(ending));
         }
 
-        let Attempt { revision, request, issuer, directory, early, .. } = self.attempt.clone();
+        let Attempt { revision, mut request, issuer, directory, early, .. } = self.attempt.clone();
+        request.key_type = leaf.key_type.filter(|_| self.certificate.key_file.is_some()).unwrap_or(request.key_type);
         let issued = Issued { early, ..leaf.issued(revision, request, issuer, directory, now) };
         super::issuance::store_revision(self.cx, self.certificate, issued, chain).await
     }
@@ -320,7 +337,21 @@ impl<'a> Run<'a> {
                 self.cx.store.set_limit(key, |earlier| budget::with_failed_validation(earlier, now)).await?;
             }
         }
-        let symptom = placed(&mut self.order)?.problem_type().as_deref().and_then(Symptom::of_problem);
+        let problem = placed(&mut self.order)?.problem_type();
+        let symptom = problem.as_deref().and_then(Symptom::of_problem);
+        if !self.certificate.optional.is_empty() && !self.is_dry_run() {
+            let has_just_passed =
+                |it: &Authorization| it.status == AuthorizationStatus::Valid && self.unvalidated.contains(&it.name);
+            let is_in_dns = problem.is_some_and(|kind| kind.ends_with(":dns") || kind.ends_with(":caa"));
+            let failed = authorizations.iter().filter_map(|it| Some((&it.name, failure(it)?))).collect();
+            let verdicts = super::optional::Verdicts {
+                failed,
+                is_their_own: is_in_dns || authorizations.iter().any(has_just_passed),
+            };
+            if super::optional::refused(self.cx, self.managed, self.certificate, verdicts).await? {
+                return Ok(Ending::Restart(text::some_of(&reasons, 3)));
+            }
+        }
         if let (Some(symptom), Some(error), false) = (symptom, reasons.first().cloned(), self.is_dry_run()) {
             let refusal = Refusal { at: self.cx.now(), revision: self.attempt.revision, symptom, error };
             self.cx.store.validation_refused(&self.managed.name, &refusal).await?;
@@ -379,26 +410,12 @@ impl<'a> Run<'a> {
     }
 
     /// The key is on disk before there is an order, which also shows that the certificate could be stored.
-    async fn make_key(&mut self) -> Result<Key, String> {
-        let (record, folder) = (self.cx.store.record(&self.managed.name), self.cx.state.folder(&self.managed.name));
-        let reused = record
-            .usable()
-            .filter(|_| {
-                self.certificate.reuse_key && !(record.is_revoked() || record.wants_new_key || self.is_key_refused)
-            })
-            .map(|current| current.revision);
-        let (key_type, is_kept) = (self.attempt.request.key_type, !self.is_dry_run());
-        let make = move || {
-            let old = reused.map(|revision| folder.reusable_key(revision)).transpose()?.flatten();
-            let key = old
-                .filter(|key| is_kept && key.key_type() == Some(key_type))
-                .map_or_else(|| Key::generate(key_type), Ok)?;
-            if is_kept {
-                folder.begin(&key)?;
-            }
-            Ok(key)
-        };
-        self.cx.disk(make).await
+    async fn make_key(&mut self) -> Result<Option<Key>, String> {
+        let key_type = self.attempt.request.key_type;
+        match self.is_dry_run() {
+            true => self.cx.look(move || Key::generate(key_type).map(Some)).await,
+            false => super::keys::begin(self.cx, self.managed, self.certificate, self.is_key_refused).await,
+        }
     }
 
     async fn key(&mut self) -> Result<Key, Stop> {

@@ -131,7 +131,10 @@ impl Work {
                 let content = output::read(&output.path)?;
                 if !content.is_empty() && !is_revision(&content)? {
                     let copy = folder.keep_replacement(&output.path, &content, now)?;
-                    self.note = format!(", and kept the file that had replaced it as {}", copy.display());
+                    self.note = format!(
+                        ", and kept the file that had replaced it as {}; to put files in by hand, first run `certkeeper pause {name}`",
+                        copy.display()
+                    );
                 }
             }
             _ if is_ours => {}
@@ -223,7 +226,8 @@ fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
 
 fn material(state: &StateDir, certificate: &Certificate, current: Option<&Issued>) -> Result<Material, String> {
     let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
-    let stored = state.folder(&certificate.name).load(revision)?.and_then(|stored| Some((stored.key?, stored.chain)));
+    let stored =
+        state.folder(&certificate.name).load(revision)?.and_then(Material::of_stored).map(|it| (it.key, it.chain));
     let (key, chain) = stored.ok_or_else(|| format!("the files of revision {revision} are missing"))?;
     let issuer = audit::trusted_issuer(certificate, current.map(|current| current.directory.as_str()));
     let trust = issuer.map(|issuer| state.trust_bundle(issuer)).transpose()?.flatten();

@@ -112,13 +112,9 @@ pub(crate) async fn holds_back(
     if until <= now || certificate.issuers.len() > 1 {
         return Ok(false);
     }
-    let depths = [(managed.name.clone(), Depth::Baseline)].into();
-    let background =
-        Background { depths, is_server_stopped: !cx.store.owed_commands().is_empty(), ..Background::default() };
-    let exam = examine(cx, config, std::slice::from_ref(managed), background, BRIEF_DEADLINE, control).await;
+    let exam = baseline(cx, config, managed, BRIEF_DEADLINE, control).await;
     let is_blind = |key: &str| earlier.blind.contains(key);
-    let Some(verdict) =
-        exam.and_then(|(exam, _)| background::failure_like(&exam, certificate, refusal.symptom, is_blind))
+    let Some(verdict) = exam.and_then(|exam| background::failure_like(&exam, certificate, refusal.symptom, is_blind))
     else {
         return Ok(false);
     };
@@ -135,6 +131,20 @@ pub(crate) async fn holds_back(
         .hold_back(&managed.name, &error, (Wait::new(now, HOLD.min(until.since(now))), declaration.settings))
         .await?;
     Ok(true)
+}
+
+/// Only what this host sees of one certificate's names.
+pub(super) async fn baseline(
+    cx: &Arc<Context>,
+    config: &Arc<Config>,
+    managed: &Arc<Managed>,
+    deadline: Duration,
+    control: &Control,
+) -> Option<Exam> {
+    let depths = [(managed.name.clone(), Depth::Baseline)].into();
+    let background =
+        Background { depths, is_server_stopped: !cx.store.owed_commands().is_empty(), ..Background::default() };
+    Some(examine(cx, config, std::slice::from_ref(managed), background, deadline, control).await?.0)
 }
 
 /// With whether every check ended in time. What a check that was cut off has published stays in the ledger.

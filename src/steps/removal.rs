@@ -10,8 +10,14 @@ use crate::plan::delivery::Debt;
 /// Deletes outputs with `on_retire = "delete"`. Their services are owed a reload first, so that a crash loses none.
 pub(super) async fn retire(cx: &Context, managed: &Managed, paths: &[PathBuf]) -> Result<(), Halt> {
     let name = &managed.name;
-    cx.store.owe_farewells(name).await?;
+    let mut unclaimed = Vec::new();
     for path in paths {
+        unclaimed.extend((!super::succession::hand_over(cx, name, path).await?).then_some(path));
+    }
+    if !unclaimed.is_empty() {
+        cx.store.owe_farewells(name).await?;
+    }
+    for path in unclaimed {
         if let Err(error) = delete_output(cx, name, path, false).await? {
             cx.delivery_failed(name, &Debt::cleanup(Consumer::Output(path.clone())), &error).await?;
         }
@@ -25,6 +31,10 @@ pub(super) async fn remove(cx: &Context, managed: &Managed, Removal { force }: R
     let (name, record) = (&managed.name, cx.store.record(&managed.name));
     let mut said = Said::default();
     for path in record.ledger.outputs.keys() {
+        if super::succession::hand_over(cx, name, path).await? {
+            said.lines.push(format!("left {}, which another certificate declares", path.display()));
+            continue;
+        }
         match delete_output(cx, name, path, force).await? {
             Ok(was_there) => said.lines.extend(was_there.then(|| format!("deleted {}", path.display()))),
             Err(error) => said.problems.push(error),

@@ -25,15 +25,68 @@ pub async fn deploy(cx: &Context, managed: &Managed) -> Result<(), String> {
     }
     let consumers = managed.standing.declaration().into_iter().flat_map(|declaration| &declaration.consumers);
     let consumers: Vec<Consumer> = consumers.map(|(consumer, _)| consumer.clone()).collect();
+    waive_windows(cx, managed).await?;
     Ok(cx.store.owe(name, &consumers).await?)
 }
 
+/// For what a person asks for, and for a certificate that is revoked.
+pub(super) async fn waive_windows(cx: &Context, managed: &Managed) -> Result<(), StoreError> {
+    let services: Vec<_> = managed.standing.declaration().into_iter().flat_map(|it| it.windows.keys()).collect();
+    if services.is_empty() { Ok(()) } else { cx.store.waive_windows(&managed.name, &services).await }
+}
+
+/// An order whose CSR is sent goes on, since its certificate may exist already.
+pub(super) async fn cancel(cx: &Context, managed: &Managed) -> Result<Said, String> {
+    let (name, was_forced) = (&managed.name, cx.store.record(&managed.name).forced);
+    cx.store.cancel_force(name).await?;
+    let need =
+        |facts: &crate::plan::Facts<'_>| Some(crate::plan::issuance::need(facts, facts.standing.declaration()?).at);
+    let is_needed = cx.plan(managed, Default::default(), need).is_some_and(|at| at <= cx.now());
+    if let Some(attempt) =
+        cx.store.record(name).attempt.as_ref().filter(|it| was_forced && !is_needed && it.finalized_at.is_none())
+    {
+        cx.store.abandon(name, attempt.number, "it was cancelled").await?;
+    }
+    Ok(Said::line(format!(
+        "{name}: {}",
+        if was_forced { "the forced renewal is cancelled" } else { "no forced renewal was waiting" }
+    )))
+}
+
+/// `None` resumes it.
+pub(super) async fn pause(
+    cx: &Context,
+    name: &CertificateName,
+    pause: Option<crate::model::extras::Pause>,
+) -> Result<Said, String> {
+    change_ledger(cx, name, |ledger| ledger.pause = pause, cx.store.set_pause(name, pause)).await?;
+    Ok(Said::line(match pause.map(|pause| pause.until) {
+        Some(Some(until)) => format!("{name}: paused until {until}; its files, outputs and services are left alone"),
+        Some(None) => {
+            format!("{name}: paused until `certkeeper resume {name}`; its files, outputs and services are left alone")
+        }
+        None => format!("{name}: resumed"),
+    }))
+}
+
 pub async fn roll_back(cx: &Context, managed: &Managed, asked_at: Timestamp) -> Result<Said, String> {
+    roll_to(cx, managed, None, asked_at).await
+}
+
+/// Without a revision, to the last valid one before the current.
+pub(super) async fn roll_to(
+    cx: &Context,
+    managed: &Managed,
+    wanted: Option<Revision>,
+    asked_at: Timestamp,
+) -> Result<Said, String> {
     let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
     let (Some(current), Some(declaration)) = (&record.current, managed.standing.declaration()) else {
         return Err("there is no revision to roll back from".into());
     };
-    if record.ledger.rollback.is_some_and(|rollback| (asked_at..=now).contains(&rollback.at)) {
+    if wanted == Some(current.revision)
+        || record.ledger.rollback.is_some_and(|rollback| (asked_at..=now).contains(&rollback.at))
+    {
         return Ok(Said::line(format!("{name}: revision {} is current again", current.revision)));
     }
     if record.attempt.as_ref().is_some_and(|attempt| attempt.finalized_at.is_some()) {
@@ -41,9 +94,22 @@ pub async fn roll_back(cx: &Context, managed: &Managed, asked_at: Timestamp) -> 
     }
     let (folder, from, revoked) = (cx.state.folder(name), current.revision, record.ledger.revoked.clone());
     let find = move || {
-        let mut reason = format!("no valid revision before {from} is kept");
-        for revision in folder.revisions()?.into_iter().rev().filter(|it| *it < from && !revoked.contains_key(it)) {
-            let Some(Stored { issued: Some(issued), chain, key: Some(_) }) = folder.load(revision)? else { continue };
+        let mut reason = match wanted {
+            Some(wanted) => {
+                format!("revision {wanted} is not kept, has expired or is revoked (see `certkeeper history`)")
+            }
+            None => format!("no valid revision before {from} is kept"),
+        };
+        for revision in folder
+            .revisions()?
+            .into_iter()
+            .rev()
+            .filter(|it| wanted.map_or(*it < from, |wanted| *it == wanted) && !revoked.contains_key(it))
+        {
+            let Some(Stored { issued: Some(issued), chain, .. }) = folder.load(revision)?.filter(Stored::is_whole)
+            else {
+                continue;
+            };
             if folder.compromised_with(chain.leaf())?.is_some() {
                 reason = format!("the key of revision {revision} was revoked as compromised");
             } else if issued.not_after > now {
@@ -53,6 +119,14 @@ pub async fn roll_back(cx: &Context, managed: &Managed, asked_at: Timestamp) -> 
         Err(format!("{reason}, so nothing was changed"))
     };
     let to = cx.look(find).await?;
+    waive_windows(cx, managed).await?;
+    if crate::config::well_known::is_staging(&to.issuer, &to.directory) {
+        tracing::warn!("{name}: revision {} is from a staging CA, which no browser trusts", to.revision);
+    }
+    if to.revision == record.counter {
+        change_ledger(cx, name, |ledger| ledger.rollback = None, cx.store.roll_forward(name, from, &to)).await?;
+        return Ok(Said::line(format!("{name}: revision {}, its newest, is current again", to.revision)));
+    }
     let rollback = Rollback { to: to.revision, counter: record.counter, at: now, declared: declaration.fingerprint() };
     let in_store = cx.store.apply_rollback(name, from, &to, rollback);
     change_ledger(cx, name, |ledger| ledger.rollback = Some(rollback), in_store).await?;
@@ -103,6 +177,7 @@ pub async fn revoke(
         }
         None => line.push_str("; a local issuer publishes no revocation list, so peers accept it until it expires"),
     }
+    waive_windows(cx, managed).await?;
     cx.store.revoked(name, revision, reason.name()).await?;
     cx.save_ledger(name).await?;
     Ok(Said::line(line))
@@ -171,6 +246,7 @@ async fn change_ledger(
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Adoption {
     pub name: CertificateName,
+    /// Empty for one that was made from a request.
     pub key_pem: String,
     pub chain_pem: String,
     pub issuer: String,
@@ -187,22 +263,24 @@ pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
     if record.counter != Revision::PLACEHOLDER || record.attempt.is_some() {
         return Ok(false);
     }
-    let (key, chain) = (Key::from_pem(key_pem.as_bytes())?, Chain::from_pem(chain_pem.as_bytes())?);
+    let key = Some(key_pem).filter(|pem| !pem.is_empty()).map(|pem| Key::from_pem(pem.as_bytes())).transpose()?;
+    let chain = Chain::from_pem(chain_pem.as_bytes())?;
     let leaf = chain.leaf();
-    if !leaf.matches(&key) {
+    if key.as_ref().is_some_and(|key| !leaf.matches(key)) {
         return Err("its key does not match its certificate".into());
     }
     let request = Request {
         names: leaf.names.clone(),
         key_type: leaf.key_type.unwrap_or_default(),
         profile,
+        external_key: key.is_none().then(|| leaf.key_fingerprint()),
         ..Request::default()
     };
     let (folder, first) = (cx.state.folder(&name), record.counter.next());
     let issued = Issued { adopted: true, ..leaf.issued(first, request, issuer, directory, leaf.not_before) };
     let install = move || {
         let issued = Issued { revision: folder.free_revision(first)?, ..issued };
-        folder.begin(&key)?;
+        key.map_or_else(|| folder.begin_without_key(), |key| folder.begin(&key))?;
         folder.seal(&issued, &chain)?;
         folder.install(Some(&issued), None)?;
         Ok(issued)
@@ -216,6 +294,9 @@ pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
 
 /// `None` for a local issuer. One that has left the config is reached with the system's trust.
 fn issuer_of(current: &Issued, config: &Config) -> Result<Option<config::Issuer>, String> {
+    if current.directory.starts_with("files:") {
+        return Err("it came as a file, so only whoever issued it can revoke it".into());
+    }
     if let Some(issuer) = config.issuers.values().find(|issuer| issuer.directory() == current.directory) {
         return Ok(issuer.acme().map(|_| config::Issuer::clone(issuer)));
     }

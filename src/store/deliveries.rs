@@ -27,17 +27,27 @@ impl Store {
             Consumer::Verify(_) => (EventKind::Verified, Durability::Soon),
         };
         self.change(name, durability, |record| {
+            let earlier =
+                record.deliveries.get(consumer).filter(|it| it.done == Some(*content)).and_then(|it| it.seen_at);
+            let recent = earlier.filter(|at| *stopped || record.now.since(*at) < Duration::from_secs(3600));
+            let seen_at = recent.or((kind == EventKind::Verified && !stopped).then_some(record.now));
             let delivery = Delivery {
                 done: Some(*content),
                 in_use_until: *in_use_until,
                 stopped: *stopped,
+                seen_at,
                 ..Delivery::default()
             };
+            // The reloads for an address that stays stale would push the issuance out of the history.
+            let is_stale = |it: &Delivery| it.trouble.as_ref().is_some_and(|trouble| trouble.count >= 2);
+            let is_repeat =
+                record.deliveries.iter().any(|(it, delivery)| matches!(it, Consumer::Verify(_)) && is_stale(delivery));
             record.deliveries.insert(consumer.clone(), delivery);
             if *consumer == Consumer::Files {
                 record.stamp = *stamp;
             }
             match message {
+                Some(_) if kind == EventKind::Reload && is_repeat => {}
                 Some(message) if kind == EventKind::Reload => record.note(kind, message),
                 Some(message) => record.tell(kind, message),
                 None => {}

@@ -178,11 +178,21 @@ impl Store {
     pub async fn hurry(&self, name: &CertificateName, issuance: bool) -> Result<(), StoreError> {
         let record = self.record(name);
         // Most records have never failed, and every `renew` asks this of each.
-        if record.failures == 0 && record.ledger.published.is_empty() {
+        if record.failures == 0
+            && record.ledger.published.is_empty()
+            && record.left_out.is_empty()
+            && record.next_key.is_none()
+        {
             return Ok(());
         }
         self.change(name, Durability::Soon, |draft| {
-            let Record { failure, deliveries, ledger, .. } = &mut **draft;
+            let Record { failure, deliveries, ledger, left_out, next_key, .. } = &mut **draft;
+            let tests = left_out.values_mut().flat_map(|absence| &mut absence.test);
+            let checks = next_key
+                .iter_mut()
+                .filter(|key| key.lack.is_some() || key.announced.is_some())
+                .map(|key| &mut key.pause);
+            tests.chain(checks).filter(|_| issuance).for_each(|wait| wait.until = wait.since);
             failure.iter_mut().filter(|_| issuance).for_each(|failure| failure.trouble.hurry());
             deliveries.values_mut().flat_map(|delivery| &mut delivery.trouble).for_each(|trouble| trouble.hurry());
             ledger.published.iter_mut().flat_map(|published| &mut published.trouble).for_each(Trouble::hurry);

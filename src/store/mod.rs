@@ -12,6 +12,7 @@ mod preflight;
 mod refill;
 mod sled;
 mod transaction;
+mod wishes;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

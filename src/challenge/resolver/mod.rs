@@ -109,6 +109,17 @@ impl Resolver {
     }
 
     /// The values are foreign text.
+    /// The `3 1 1` records: each key's digest, and the TTL.
+    pub(crate) async fn tlsa(&self, name: &str) -> Result<Vec<(String, std::time::Duration)>, LookupError> {
+        let digest = |record: Record| match record.data {
+            RData::TLSA(it) if (u8::from(it.cert_usage), u8::from(it.selector), u8::from(it.matching)) == (3, 1, 1) => {
+                Some((crate::model::text::hex(&it.cert_data), std::time::Duration::from_secs(record.ttl.into())))
+            }
+            _ => None,
+        };
+        Ok(self.lookup(name, RecordType::TLSA).await?.answers.into_iter().filter_map(digest).collect())
+    }
+
     pub async fn txt(&self, name: &str) -> Result<Vec<String>, LookupError> {
         Ok(txt_values(&self.lookup(name, RecordType::TXT).await?))
     }

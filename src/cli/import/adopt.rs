@@ -27,7 +27,7 @@ fn adoption(tree: &Tree, plan: &Plan) -> Request {
             plan.config.certificates.get(&imported.name)?.request_to(plan.config.issuers.get(&imported.issuer)?);
         Some(Adoption {
             name: imported.name.clone(),
-            key_pem: found.key.to_pem(),
+            key_pem: found.key.as_ref().map(crate::pki::Key::to_pem).unwrap_or_default(),
             chain_pem: found.chain.fullchain_pem(),
             issuer: imported.issuer.clone(),
             directory: imported.directory.clone(),
@@ -44,7 +44,10 @@ fn leave_out_unadopted(plan: &mut Plan) {
     let mut unwanted = HashSet::new();
     for outcome in &mut plan.outcomes {
         let Some(imported) = outcome.as_ref().ok().filter(|imported| imported.is_new) else { continue };
-        if let Err(reason) = link::current_pair(&folder(&plan.config, imported)) {
+        let ours = folder(&plan.config, imported);
+        let is_keyless = plan.config.certificates.get(&imported.name).is_some_and(|it| it.csr.is_some())
+            && ours.join("cert.pem").exists();
+        if let Some(reason) = link::current_pair(&ours).err().filter(|_| !is_keyless) {
             unwanted.insert(imported.file.clone());
             *outcome = Err(format!("its pair could not be stored: {reason}"));
         }

@@ -43,6 +43,7 @@ impl Assembly {
         }
         self.check_templates();
         self.check_stateless();
+        self.warn_of_long_validity();
 
         let implied = self.implied_issuer();
         if let Implied::Only(name) | Implied::Main(name) = &implied {
@@ -93,6 +94,21 @@ impl Assembly {
         for (name, file, problems) in faulty {
             self.blame(file, problems);
             self.declared.templates.entry(name).and_modify(|template| template.is_sound = false);
+        }
+    }
+
+    fn warn_of_long_validity(&mut self) {
+        let is_long = |issuer: &Issuer| matches!(&issuer.kind, crate::config::IssuerKind::Local(it) if it.validity.as_secs() > 825 * 86_400);
+        for (name, issuer) in
+            self.declared.issuers.iter().filter(|(_, issuer)| issuer.value.as_deref().is_some_and(is_long))
+        {
+            let message = format!("the `validity` of issuer `{name}` is over 825 days, which Apple's clients refuse");
+            let warning = self.source(issuer.place.file).problem(
+                issuer.place.at,
+                message,
+                "shorten it; certkeeper renews in time",
+            );
+            self.host.warnings.push(warning);
         }
     }
 

@@ -17,7 +17,7 @@ use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, VerifyTa
 use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
 use crate::pki::{Subject, covers};
 
-pub const KEYS: [&str; 34] = [
+pub const KEYS: [&str; 40] = [
     "names",
     "issuer",
     "template",
@@ -43,6 +43,12 @@ pub const KEYS: [&str; 34] = [
     "http_command",
     "key_type",
     "reuse_key",
+    "next_key",
+    "tlsa",
+    "key_file",
+    "csr_file",
+    "cert_file",
+    "optional",
     "profile",
     "preferred_profile",
     "preferred_chain",
@@ -65,6 +71,7 @@ pub struct Draft<'a> {
     wildcard: Option<Field<'a>>,
     address: Option<Field<'a>>,
     challenge: ChallengeDraft<'a>,
+    keys: super::keys::KeyDraft<'a>,
     reuse_key: bool,
     challenge_only: bool,
     preferred_chain: Option<String>,
@@ -108,6 +115,7 @@ impl<'a> Draft<'a> {
             profile: section.read("profile", Field::string),
             subject: section.read("subject", |field| subject(field, &field.text()?)),
             usages: section.read("usages", usages).unwrap_or_default(),
+            external_key: None,
         };
         let web_server = section.get("web_server").filter(|field| !field.is_off()).and_then(web_server);
         Self {
@@ -117,6 +125,7 @@ impl<'a> Draft<'a> {
             wildcard,
             address,
             challenge: ChallengeDraft::read(section, resolver),
+            keys: super::keys::KeyDraft::read(section),
             reuse_key: section.flag("reuse_key"),
             challenge_only: section.flag("challenge_only"),
             preferred_chain: section.read("preferred_chain", Field::string),
@@ -151,11 +160,20 @@ impl<'a> Draft<'a> {
     ) -> Option<Certificate> {
         let issuers: Vec<_> = self.issuers.iter().filter_map(|issuer| issuer.value.clone()).collect();
         let is_acme = issuers.first().map(|issuer| issuer.acme().is_some());
+        let is_given = issuers.iter().any(|issuer| issuer.kind == crate::config::IssuerKind::Files);
+        self.keys.apply(section, &mut self.request);
+        self.check_files(section, is_given, &issuers);
+        let optional = self.keys.optional_among(&self.request.names);
         let verify = verify::combine(std::mem::take(&mut self.verify), &self.services, &self.request.names);
         refuse_idle_timeouts(section, !verify.is_empty());
-        self.check_names(section, is_acme);
+        if !is_given && !section.has("csr_file") {
+            self.check_names(section, is_acme);
+        }
         self.check_verified_names(section, &verify);
-        if let Some(wildcard) = self.wildcard.filter(|_| !section.has("dns") && !self.challenge.is_persistent())
+        if let Some(wildcard) = self
+            .wildcard
+            .or(section.get("csr_file").filter(|_| self.request.names.iter().any(Identifier::is_wildcard)))
+            .filter(|_| !section.has("dns") && !self.challenge.is_persistent())
             && is_acme.unwrap_or_else(|| !declared.may_have_local_issuer())
         {
             let fix = "add dns = \"NAME\" and a [dns.NAME] section, or list the names one by one";
@@ -178,6 +196,8 @@ impl<'a> Draft<'a> {
             let names = Some(&self.request.names[..]).filter(|names| !self.has_bad_name && !names.is_empty());
             let proxy = issuers.first().and_then(|issuer| issuer.acme()?.endpoint.proxy.as_deref());
             self.challenge.finish(section, names, host, proxy)
+        } else if is_given {
+            Challenge::unused()
         } else {
             self.make_local(name, section);
             Challenge::unused()
@@ -189,6 +209,12 @@ impl<'a> Draft<'a> {
             issuers,
             challenge,
             reuse_key: self.reuse_key,
+            optional,
+            next_key: self.keys.next_key,
+            tlsa: self.keys.tlsa,
+            key_file: self.keys.key_file,
+            cert_file: self.keys.cert_file.filter(|_| is_given),
+            csr: self.keys.csr,
             preferred_chain: self.preferred_chain,
             preferred_profile: self.preferred_profile,
             linked_folder: None,
@@ -208,6 +234,45 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// The keys that name files which somebody else provides.
+    fn check_files(&self, section: &Section, is_given: bool, issuers: &[Arc<Issuer>]) {
+        for draft in &self.outputs {
+            if section.has("csr_file") && draft.output.format.holds_key() {
+                draft.format.report(
+                    "this format holds the key, which is elsewhere with `csr_file`",
+                    "use format = \"fullchain\"",
+                );
+            } else if is_given && draft.output.format == Format::Ca {
+                draft.format.report("the roots of a certificate from files are not known", "use format = \"chain\"");
+            } else if [&self.keys.key_file, &self.keys.cert_file].contains(&&Some(draft.output.path.clone())) {
+                draft.path.report(
+                    "this output would overwrite the certificate's own `key_file` or `cert_file`",
+                    "choose another path",
+                );
+            }
+        }
+        if !is_given && !issuers.is_empty() {
+            section.refuse(
+                &["cert_file"],
+                "applies only to an issuer with kind = \"files\"",
+                "declare one, and name it in `issuer`",
+            );
+        } else if is_given {
+            for key in ["cert_file", "key_file"] {
+                section.require(key, "give `cert_file`, with the chain, and `key_file`");
+            }
+            for keys in [
+                &challenge::KEYS[..],
+                &["profile", "preferred_profile", "preferred_chain", "usages", "subject", "optional", "csr_file"],
+            ] {
+                section.refuse(keys, "does not apply to a certificate from files", "remove it");
+            }
+            if let Some(field) = section.get("issuer").filter(|_| issuers.len() > 1) {
+                field.report("an issuer of the kind `files` has no fallback, and is none", "name it alone");
+            }
+        }
+    }
+
     fn check_names(&self, section: &Section, is_acme: Option<bool>) {
         let may_be_client = section.has("usages") && !self.request.usages.contains(&Usage::Server);
         if may_be_client && is_acme != Some(true) {
@@ -220,7 +285,9 @@ impl<'a> Draft<'a> {
     }
 
     fn check_verified_names(&self, section: &Section, targets: &[VerifyTarget]) {
-        let Some(field) = section.get("verify").filter(|_| !self.has_bad_name) else { return };
+        let Some(field) = section.get("verify").filter(|_| !self.has_bad_name && !self.request.names.is_empty()) else {
+            return;
+        };
         let names = targets.iter().filter_map(|target| target.name.as_ref());
         for name in names.filter(|name| !covers(&self.request.names, name)) {
             field
@@ -229,8 +296,9 @@ impl<'a> Draft<'a> {
     }
 
     fn check_against(&self, section: &Section, issuer: &str, acme: &AcmeIssuer) {
-        for draft in self.outputs.iter().filter(|draft| draft.output.format == Format::Ca && acme.root_file.is_none()) {
-            let message = format!("a `ca` output needs the roots of issuer `{issuer}`, which ACME does not hand out");
+        for draft in self.outputs.iter().filter(|draft| draft.output.needs_roots() && acme.root_file.is_none()) {
+            let what = if draft.output.include_root { "`include_root`" } else { "a `ca` output" };
+            let message = format!("{what} needs the roots of issuer `{issuer}`, which ACME does not hand out");
             draft.format.report(message, "add `root_file` to that issuer, or use format = \"chain\"");
         }
         let Some(known) = well_known::by_directory(&acme.endpoint.directory) else { return };
@@ -263,7 +331,7 @@ impl<'a> Draft<'a> {
     }
 
     fn make_local(&mut self, name: &CertificateName, section: &Section) {
-        for keys in [&challenge::KEYS[..], &["profile", "preferred_profile", "preferred_chain"]] {
+        for keys in [&challenge::KEYS[..], &["profile", "preferred_profile", "preferred_chain", "optional"]] {
             section.refuse(keys, "does not apply to a local issuer", "remove it, or use an ACME issuer");
         }
         self.request.profile = None;
@@ -314,7 +382,7 @@ fn services(section: &Section, web_server: Option<WebServer>, resolver: &Resolve
     services
 }
 
-fn identifier(field: Field) -> Option<Identifier> {
+pub(super) fn identifier(field: Field) -> Option<Identifier> {
     let text = field.text()?;
     match text.parse::<Identifier>() {
         Ok(name) => Some(name),

@@ -63,11 +63,18 @@ impl AcmeIssuer {
 pub fn read(header: Field) -> Option<Issuer> {
     let section = Section::open(header, &[&["kind", "default"][..], &ACME_KEYS, &LOCAL_KEYS].concat(), &[])?;
     section.read("default", Field::bool);
-    let is_local = match section.has("kind") {
-        true => section.get("kind")?.choice(&[("acme", false), ("local", true)])?,
-        false => false,
+    let kind = match section.has("kind") {
+        true => section.get("kind")?.choice(&["acme", "local", "files"].map(|kind| (kind, kind)))?,
+        false => "acme",
     };
-    let kind = if is_local {
+    let kind = if kind == "files" {
+        section.refuse(
+            &[&ACME_KEYS[..], &LOCAL_KEYS].concat(),
+            "does not apply to an issuer of the kind `files`",
+            "remove it",
+        );
+        IssuerKind::Files
+    } else if kind == "local" {
         section.refuse(&ACME_KEYS, "does not apply to a local issuer", "remove it");
         IssuerKind::Local(local(&section))
     } else {

@@ -6,6 +6,7 @@ mod challenge;
 pub mod dns;
 pub mod host;
 pub mod issuer;
+pub mod keys;
 pub mod link;
 mod output;
 pub mod service;

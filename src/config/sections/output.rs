@@ -6,7 +6,8 @@ use crate::config::suggest::quote;
 use crate::config::tree::Value;
 use crate::config::{Format, Output};
 
-const KEYS: [&str; 8] = ["path", "format", "owner", "group", "mode", "adopt", "on_retire", "in_place"];
+const KEYS: [&str; 10] =
+    ["include_root", "alias", "path", "format", "owner", "group", "mode", "adopt", "on_retire", "in_place"];
 
 const FORMATS: [(&str, Format); 10] = [
     ("cert", Format::Cert),
@@ -46,9 +47,16 @@ pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
     let format_field = section.require("format", fix);
     let format = format_field.and_then(|field| field.choice(&FORMATS));
     if format.is_some_and(|format| !matches!(format, Format::Pkcs12 | Format::Pkcs12Legacy)) {
-        for field in section.secret_fields("password") {
+        for field in section.secret_fields("password").chain(section.get("alias")) {
             field.refuse("applies only to the formats pkcs12 and pkcs12-legacy", "remove it, or change `format`");
         }
+    }
+    if format.is_some_and(|format| format.is_key() || matches!(format, Format::Cert | Format::Der | Format::Ca)) {
+        section.refuse(
+            &["include_root"],
+            "applies only to a format that holds the chain",
+            "remove it, or change `format`",
+        );
     }
     let group = section.read("group", Field::account);
     let default_mode = match (format.is_some_and(Format::holds_key), &group) {
@@ -65,6 +73,8 @@ pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
         adopt: section.flag("adopt"),
         delete_on_retire: on_retire.unwrap_or(false),
         in_place: section.flag("in_place"),
+        include_root: section.flag("include_root"),
+        alias: section.read("alias", Field::string),
         path: path?,
         format: format?,
     };

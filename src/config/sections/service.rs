@@ -16,8 +16,9 @@ use crate::model::{Command, Program};
 /// As long as systemd waits for a unit by default.
 pub const TIMEOUT: Duration = Duration::from_secs(90);
 
-const KEYS: [&str; 8] = ["unit", "action", "command", "pid_file", "signal", "test", "timeout", "verify"];
-const WAYS: [&str; 3] = ["unit", "command", "pid_file"];
+const KEYS: [&str; 11] =
+    ["container", "socket", "window", "unit", "action", "command", "pid_file", "signal", "test", "timeout", "verify"];
+const WAYS: [&str; 4] = ["unit", "command", "pid_file", "container"];
 
 /// Name, units (Debian's, then RHEL's) and test. A test is given only where it finds the server's config by itself,
 /// on both, and has nothing to print but errors.
@@ -37,6 +38,7 @@ pub fn predefined() -> impl Iterator<Item = Service> {
         reload: Reload::Unit { names: owned(units), restart: false },
         test: (!test.is_empty()).then(|| Command { program: Program::Argv(owned(test)), directory: "/".into() }),
         timeout: TIMEOUT,
+        window: None,
     })
 }
 
@@ -54,9 +56,14 @@ pub fn read(header: Field) -> Option<ServiceSection> {
     let verify = section.list("verify", verify::target);
     if !has_way && base.is_none() {
         let message = format!("service `{}` does not say how it is reloaded", header.key);
-        return header.fail(message, "add `unit`, `command` or `pid_file`");
+        return header.fail(message, "add `unit`, `command`, `pid_file` or `container`");
     }
-    let service = Service { name: header.key.into(), reload: reload(&section, base)?, test, timeout };
+    let window = section.read("window", |field| {
+        let text = field.text()?;
+        let fix = "write it as \"02:00-04:00\" or \"Sat,Sun 02:00-04:00\"";
+        text.parse().ok().or_else(|| field.fail(format!("{} is not a window", quote(&text)), fix))
+    });
+    let service = Service { name: header.key.into(), reload: reload(&section, base)?, test, timeout, window };
     Some(ServiceSection { service: Arc::new(service), verify })
 }
 
@@ -67,17 +74,32 @@ fn reload(section: &Section, base: Option<Service>) -> Option<Reload> {
         let message = format!("`{}` and `{}` are two ways to reload one service", first.key, second.key);
         return second.fail(message, "keep one of them");
     }
-    if !section.has("pid_file") {
-        section.refuse(&["signal"], "applies only with `pid_file`", "remove it, or reload by `pid_file`");
+    let is_container = section.has("container");
+    if !section.has("pid_file") && !is_container {
+        section.refuse(
+            &["signal"],
+            "applies only with `pid_file` or `container`",
+            "remove it, or reload by `pid_file`",
+        );
     }
-    if !section.has("unit") && base.is_none() {
-        section.refuse(&["action"], "applies only with `unit`", "remove it, or reload by `unit`");
+    if !section.has("unit") && base.is_none() && !is_container {
+        section.refuse(&["action"], "applies only with `unit` or `container`", "remove it, or reload by `unit`");
+    }
+    if !is_container {
+        section.refuse(&["socket"], "applies only with `container`", "remove it");
     }
     let restart =
         section.read("action", |field| field.choice(&[("reload", false), ("restart", true)])).unwrap_or(false);
     let signal = section.read("signal", signal).unwrap_or(Signal::SIGHUP);
     match (way, base.map(|base| base.reload)) {
         (Some(field), _) if field.key == "command" => field.command().map(Reload::Command),
+        (Some(field), _) if field.key == "container" => {
+            if restart {
+                section.refuse(&["signal"], "cannot go with action = \"restart\"", "remove one of the two");
+            }
+            let (signal, socket) = ((!restart).then(|| signal.as_str().into()), section.read("socket", Field::path));
+            Some(Reload::Container { name: container(field)?, signal, socket })
+        }
         (Some(field), _) if field.key == "pid_file" => Some(Reload::Signal { pid_file: field.path()?, signal }),
         (Some(field), _) => Some(Reload::Unit { names: vec![unit(field)?], restart }),
         (None, Some(Reload::Unit { names, .. })) => Some(Reload::Unit { names, restart }),
@@ -93,6 +115,18 @@ fn unit(field: Field) -> Option<String> {
             .fail(format!("{} is not a unit's name", quote(&name)), "name one unit, such as \"nginx.service\"");
     }
     Some(name)
+}
+
+fn container(field: Field) -> Option<String> {
+    let name = field.string()?;
+    match name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+    {
+        true => Some(name),
+        false => {
+            field.fail(format!("{} is not a container's name", quote(&name)), "give the name that `docker ps` shows")
+        }
+    }
 }
 
 fn signal(field: Field) -> Option<Signal> {

@@ -32,7 +32,14 @@ impl Material {
 
 /// PKCS#12 is salted, so it comes out differently each time; the other formats do not.
 pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
-    let Material { key, chain, trust, .. } = material;
+    let mut material = Material { alias: output.alias.clone().unwrap_or(material.alias.clone()), ..material.clone() };
+    if output.include_root {
+        let roots = material.trust.as_ref().and_then(|pem| crate::pki::bundle(pem.as_bytes()).ok()).unwrap_or_default();
+        let unknown =
+            || format!("cannot make {}: the chain's root is not in the issuer's `root_file`", output.path.display());
+        material.chain = material.chain.with_root(&roots).ok_or_else(unknown)?;
+    }
+    let material @ Material { key, chain, trust, .. } = &material;
     let rendered = match output.format {
         Format::Cert => Ok(chain.cert_pem().into()),
         Format::Chain => Ok(chain.chain_pem().into()),
@@ -45,6 +52,12 @@ pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
         Format::Ca => trust.clone().map(Vec::from).ok_or("the issuer's root is unknown; set its `root_file`".into()),
         Format::Pkcs12 | Format::Pkcs12Legacy => {
             output.password.as_ref().map(secret::read).transpose().and_then(|password| {
+                if password.as_ref().is_some_and(|password| password.contains('\n')) {
+                    tracing::warn!(
+                        "the password of {} has several lines, and OpenSSL's `file:` reads only the first",
+                        output.path.display()
+                    );
+                }
                 let made = pkcs12(material, &password.unwrap_or_default(), output.format == Format::Pkcs12Legacy);
                 made.map_err(|error| format!("PKCS#12 cannot hold this key, name or password: {error}"))
             })

@@ -12,7 +12,19 @@ use crate::pki::tests::sh;
 
 fn output(path: PathBuf, format: Format) -> Output {
     let (owner, group, password) = (None, None, None);
-    Output { path, format, owner, group, mode: 0o640, password, adopt: false, delete_on_retire: false, in_place: false }
+    Output {
+        alias: None,
+        include_root: false,
+        path,
+        format,
+        owner,
+        group,
+        mode: 0o640,
+        password,
+        adopt: false,
+        delete_on_retire: false,
+        in_place: false,
+    }
 }
 
 fn write(output: &Output, bytes: &[u8]) -> Result<(), String> {

@@ -1,5 +1,6 @@
 //! Makes a service load its certificates again.
 
+mod container;
 mod ended;
 mod pid_file;
 mod sandbox;
@@ -65,6 +66,7 @@ pub async fn is_stopped(service: &Service) -> bool {
             unit.is_ok_and(|unit| unit.is_stopped() && !unit.has_failed())
         }
         Reload::Command(_) => false,
+        Reload::Container { name, socket, .. } => container(service, name, socket).is_running().await == Ok(false),
         Reload::Signal { pid_file, .. } => pid_file::look_up(pid_file).await == Ok(None),
     }
 }
@@ -76,6 +78,7 @@ pub async fn check(service: &Service) -> Result<(), String> {
             Systemctl::new("systemctl", service.timeout).find(names).await.and_then(|unit| unit.allows(*restart))
         }
         Reload::Command(command) => find_program(command).await,
+        Reload::Container { name, socket, .. } => container(service, name, socket).is_running().await.map(drop),
         Reload::Signal { pid_file, .. } => pid_file::check(pid_file).await,
     };
     let checked = match (checked, &service.test) {
@@ -94,6 +97,10 @@ async fn on_this_host(service: &Service) -> Cow<'_, Service> {
         return Cow::Owned(Service { reload, ..service.clone() });
     }
     Cow::Borrowed(service)
+}
+
+fn container<'a>(service: &Service, name: &'a str, socket: &'a Option<PathBuf>) -> container::Container<'a> {
+    container::Container { name, socket: socket.as_deref(), timeout: service.timeout }
 }
 
 async fn find_program(command: &Command) -> Result<(), String> {
@@ -138,6 +145,16 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
             run(command, service, batch).await.map_err(advised)?;
             Outcome::Running
         }
+        Reload::Container { name, signal, socket } => {
+            match container(service, name, socket).is_running().await.map_err(failed)? {
+                false => Outcome::WasStopped,
+                true if ended == Ended::ForTheseRevisions => Outcome::Running,
+                true => {
+                    test(service, batch).await?;
+                    container(service, name, socket).reload(signal.as_deref()).await.map_err(failed)?
+                }
+            }
+        }
         Reload::Signal { pid_file, signal } => match pid_file::look_up(pid_file).await.map_err(failed)? {
             None => Outcome::WasStopped,
             Some(_) if ended == Ended::ForTheseRevisions => Outcome::Running,
@@ -164,7 +181,9 @@ fn has_ended(service: &Service) -> String {
             format!("certkeeper sent it {signal}"),
             "if it cannot handle that signal, set another `signal` or a `command`",
         ),
-        Reload::Unit { restart: true, .. } => ("certkeeper restarted it".into(), "see its log for the cause"),
+        Reload::Unit { restart: true, .. } | Reload::Container { signal: None, .. } => {
+            ("certkeeper restarted it".into(), "see its log for the cause")
+        }
         _ => ("certkeeper reloaded it".into(), "if it cannot reload, set `action = \"restart\"`"),
     };
     format!("{} exited when {how}, and is not running; start it again, and {fix}", service.name)

@@ -49,7 +49,13 @@ impl Host {
     }
 
     fn service(&self, reload: Reload) -> Service {
-        Service { name: "web".into(), reload, test: Some(self.shell("echo test >> log")), timeout: PATIENCE }
+        Service {
+            window: None,
+            name: "web".into(),
+            reload,
+            test: Some(self.shell("echo test >> log")),
+            timeout: PATIENCE,
+        }
     }
 
     fn unit(&self, states: &[&str], restart: bool) -> Service {

@@ -22,6 +22,14 @@ impl Planner<'_> {
         let mut section =
             Section { name: &name, text: TomlText::default(), notes, to_do: settings.missing_for_dns.clone() };
         write_request(found, &imported.issuer, &imported.directory, &mut section);
+        if let Some(path) = settings.csr.clone() {
+            // The config is tried before anything is written, so it names the request where it is.
+            section.text.set("csr_file", toml_text::path(&path)?);
+            section.notes.push(Note::new(format!(
+                "its request stays at {}; copy it elsewhere before you delete that folder",
+                path.display()
+            )));
+        }
         let validation = self.write_challenge(found, &mut section)?;
         if self.write_hooks(entry, &settings.hooks, &mut section)? || validation.runs_script {
             section.text.set_some("hook_timeout", settings.hooks.timeout_seconds.map(duration));
@@ -59,14 +67,18 @@ fn write_request(found: &Found, issuer: &str, directory: &str, Section { name, t
     if not_after <= now {
         notes.push(Note::new(format!("it expired {}, so certkeeper's next pass renews it", relative(not_after, now))));
     }
-    if found.key.key_type().is_none() {
+    let key_type = found.chain.leaf().key_type;
+    if key_type.is_none() && found.key.is_some() {
         notes.push(Note::new("certkeeper makes no keys of this size, so the next renewal gets one of `key_type`"));
     }
     text.section("certificate", name);
     text.set_list("names", &found.names);
     text.set("issuer", issuer);
-    text.set("key_type", found.key.key_type().unwrap_or_default().name());
-    text.set_some("reuse_key", (settings.reuse_key && found.key.key_type().is_some()).then_some(true));
+    if found.key.is_some() {
+        text.set("key_type", key_type.unwrap_or_default().name());
+        text.set_some("reuse_key", (settings.reuse_key && key_type.is_some()).then_some(true));
+        text.set_some("optional", settings.allows_subset.then_some(true));
+    }
     match &settings.preferred_profile {
         Some(preferred) => text.set("preferred_profile", preferred.as_str()),
         None => text.set_some("profile", settings.profile.as_deref().or_else(|| evident_profile(found, directory))),

@@ -130,11 +130,11 @@ fn is_declared_as(declared: &Certificate, found: &Found) -> bool {
     let is_acme = declared.issuers.iter().any(|issuer| issuer.acme().is_some());
     is_acme
         && has_names(found, &declared.request.names)
-        && declared.request.key_type == found.key.key_type().unwrap_or_default()
+        && declared.request.key_type == found.chain.leaf().key_type.unwrap_or_default()
 }
 
 fn is_like(held: &Chain, found: &Found) -> bool {
-    has_names(found, &held.leaf().names) && held.leaf().key_type == found.key.key_type()
+    has_names(found, &held.leaf().names) && held.leaf().key_type == found.chain.leaf().key_type
 }
 
 fn has_names(found: &Found, names: &[Identifier]) -> bool {

@@ -42,6 +42,9 @@ struct Incident {
     noticed: Option<Timestamp>,
     /// The worst that each channel has heard.
     told: BTreeMap<Channel, Severity>,
+    /// When an optional name was dropped, and the channels that have heard of it. No recovery follows that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dropped: Option<(Timestamp, std::collections::BTreeSet<Channel>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,11 +104,16 @@ impl Incidents {
         *host = Incident::after(host.take(), Condition::of_host(report), now);
         let mut earlier = std::mem::take(certificates);
         for health in declared(report) {
-            let incident = Incident::after(earlier.remove(&health.name), Condition::of(health, now), now);
+            let mut incident = earlier.remove(&health.name).unwrap_or_default();
+            let known = incident.dropped.take();
+            incident.dropped =
+                health.details.dropped_at.map(|at| known.filter(|it| it.0 == at).unwrap_or((at, Default::default())));
+            let incident = Incident::after(Some(incident), Condition::of(health, now), now);
             certificates.extend(incident.map(|incident| (health.name.clone(), incident)));
         }
         for (name, mut incident) in earlier.into_iter().filter(|_| self.resolves_retired) {
             incident.told.retain(|channel, _| *channel == Channel::Webhook);
+            incident.dropped = None;
             certificates.extend(Incident::after(Some(incident), Condition::Good, now).map(|incident| (name, incident)));
         }
     }
@@ -126,7 +134,9 @@ impl Incidents {
         let certificates = declared(report).filter_map(|health| {
             let due = |noticed| patience::for_certificate(health, noticed, watcher);
             let incident = self.open.certificates.get(&health.name)?;
-            let (severity, at) = incident.news(channel, Condition::of(health, now), due)?;
+            let is_unheard = incident.dropped.as_ref().is_some_and(|(_, heard)| !heard.contains(&channel));
+            let drop = (is_unheard && health.state == State::Partial).then_some((Severity::Warning, now));
+            let (severity, at) = incident.news(channel, Condition::of(health, now), due).or(drop)?;
             Some((Notice { certificate: Some(health.name.clone()), severity }, at))
         });
         let (mut notices, mut later) = (Vec::new(), Vec::new());
@@ -160,6 +170,10 @@ impl Incidents {
                 Some(name) => certificates.entry(name.clone()).or_default(),
                 None => host.get_or_insert_default(),
             };
+            if let (Some((_, heard)), None, Severity::Warning) = (&mut incident.dropped, incident.noticed, severity) {
+                heard.insert(channel);
+                continue;
+            }
             match severity {
                 Severity::Ok => incident.told.remove(&channel),
                 _ => incident.told.insert(channel, *severity),
@@ -207,8 +221,10 @@ impl Condition {
     fn of(health: &Health, now: Timestamp) -> Self {
         match health.state {
             // While a renewal is still due, nothing has shown that it works again.
-            State::Ok if health.renew_at.is_none_or(|at| at > now) => Self::Good,
-            State::Ok | State::Renewing | State::Retired => Self::Unsettled,
+            State::Ok | State::Partial | State::Waiting if health.renew_at.is_none_or(|at| at > now) => Self::Good,
+            State::Ok | State::Partial | State::Waiting | State::Paused | State::Renewing | State::Retired => {
+                Self::Unsettled
+            }
             State::Pending if health.error.is_none() => Self::Unsettled,
             _ => Self::Bad(health.severity),
         }

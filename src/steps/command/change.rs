@@ -71,11 +71,36 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
         refuse_if_in_use(cx, name).await?;
         refuse_if_named(cx, config, name).await?;
     }
+    let is_changing = match request {
+        Request::Renew(renew) => renew.force && !renew.dry_run && !renew.names.is_empty(),
+        other => matches!(other, Request::Deploy { .. } | Request::Rollback { .. } | Request::RollbackTo { .. }),
+    };
+    let is_paused = cx.plan(managed, Default::default(), |facts| facts.pause().is_some());
     match request {
+        _ if is_paused && is_changing => {
+            return Err(format!("it is paused, so nothing was changed; first run `certkeeper resume {name}`"));
+        }
+        Request::Renew(_) | Request::Prune { .. } if is_paused => return Ok(said),
+        Request::Renew(renew)
+            if renew.force && managed.certificate.as_ref().is_some_and(|it| it.cert_file.is_some()) => {}
+        Request::Cancel { .. } => said = requests::cancel(cx, managed).await?,
+        Request::Pause { span, .. } => {
+            let pause = crate::model::extras::Pause { since: *at, until: span.map(|span| *at + span) };
+            return requests::pause(cx, name, Some(pause)).await;
+        }
+        Request::Resume { .. } => {
+            said = requests::pause(cx, name, None).await?;
+            crate::steps::audit::reconcile_one(cx, managed).await.map_err(|halt| halt.to_string())?;
+        }
+        Request::Tlsa { .. } => return crate::steps::keys::records(cx, managed).await,
+        Request::RollbackTo { revision, .. } => said = requests::roll_to(cx, managed, Some(*revision), *at).await?,
         Request::Renew(renew) if renew.dry_run => return Ok(said),
         Request::Renew(renew) if renew.force && !managed.standing.is_retired() => {
             requests::force(cx, name, *at).await?;
             cx.store.qualify_force(name, *at, renew.new_key).await?;
+            if renew.new_key {
+                requests::waive_windows(cx, managed).await?;
+            }
         }
         Request::PrepareSites { stand_ins, .. } => {
             for pair in stand_ins.iter().filter(|pair| pair.name == *name) {

@@ -91,6 +91,26 @@ pub enum Request {
         issuer: String,
         domain: crate::model::Identifier,
     },
+    RollbackTo {
+        name: CertificateName,
+        revision: crate::model::Revision,
+    },
+    /// Forgets a `--force` that is not met.
+    Cancel {
+        names: Vec<CertificateName>,
+    },
+    Pause {
+        names: Vec<CertificateName>,
+        span: Option<std::time::Duration>,
+    },
+    Resume {
+        names: Vec<CertificateName>,
+    },
+    Tlsa {
+        name: CertificateName,
+    },
+    /// The latest events of all certificates.
+    HostHistory,
     /// Makes the daemon send a test alert, from inside its sandbox.
     AlertTest,
 }
@@ -105,12 +125,26 @@ impl Request {
                 | Self::Rollback { .. }
                 | Self::ForgetLeftovers { .. }
                 | Self::PrepareSites { .. }
-        )
+                | Self::Tlsa { .. }
+                | Self::Resume { .. }
+        ) || self.interrupts_orders()
+    }
+
+    pub(crate) fn interrupts_orders(&self) -> bool {
+        matches!(self, Self::Rollback { .. } | Self::RollbackTo { .. } | Self::Cancel { .. } | Self::Pause { .. })
     }
 
     /// Whether it is answered at once, beside whatever else is going on.
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Status { .. } | Self::History { .. } | Self::Files { .. } | Self::Export | Self::AlertTest)
+        matches!(
+            self,
+            Self::Status { .. }
+                | Self::History { .. }
+                | Self::Files { .. }
+                | Self::Export
+                | Self::AlertTest
+                | Self::HostHistory
+        )
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {
@@ -119,8 +153,14 @@ impl Request {
 
     /// Whether the health of its certificates decides its exit code.
     pub(crate) fn is_judged_by_health(&self) -> bool {
-        let delivers =
-            matches!(self, Self::Renew(_) | Self::Deploy { .. } | Self::Rollback { .. } | Self::Revoke { .. });
+        let delivers = matches!(
+            self,
+            Self::Renew(_)
+                | Self::Deploy { .. }
+                | Self::Rollback { .. }
+                | Self::RollbackTo { .. }
+                | Self::Revoke { .. }
+        );
         delivers && !self.is_dry_run()
     }
 }
@@ -175,6 +215,7 @@ pub struct Outcome {
     /// The certificates in `report` that got a new revision.
     pub renewed: Vec<CertificateName>,
     pub history: Option<History>,
+    pub host_history: Vec<(CertificateName, Event)>,
     pub files: Option<Files>,
     pub account: Option<AccountSummary>,
     pub export: Option<Export>,

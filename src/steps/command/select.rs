@@ -25,15 +25,24 @@ pub(crate) fn select(roster: &Roster, asked: &Asked) -> Result<Vec<Arc<Managed>>
             declared(&renew.names)?.into_iter().filter(|it| !it.standing.is_retired()).collect()
         }
         Request::Renew(renew) => declared(&renew.names)?,
-        Request::Deploy { names } | Request::Deliver { names } => declared(names)?,
-        Request::ForgetLeftovers { names } => named(names)?,
+        Request::Deploy { names } | Request::Deliver { names } | Request::Cancel { names } => declared(names)?,
+        Request::ForgetLeftovers { names } | Request::Pause { names, .. } | Request::Resume { names } => named(names)?,
 
         Request::PrepareSites { names, .. } if !names.is_empty() => declared(names)?,
-        Request::Rollback { name } => declared(std::slice::from_ref(name))?,
+        Request::Rollback { name } | Request::RollbackTo { name, .. } | Request::Tlsa { name } => {
+            declared(std::slice::from_ref(name))?
+        }
         Request::Revoke { name, .. } | Request::RevokeReplaced { name, .. } => named(std::slice::from_ref(name))?,
         Request::Remove { names, .. } => {
             let left: Vec<_> =
                 names.iter().filter(|name| !asked.again || roster.managed.contains_key(*name)).cloned().collect();
+            // No other name is suggested to a command that deletes.
+            if let Some(name) = left.iter().find(|name| !roster.managed.contains_key(*name)) {
+                return Err(Outcome::misuse(format!(
+                    "there is no certificate named {name}; --if-exists makes that no error"
+                ))
+                .into());
+            }
             let selected = if left.is_empty() { Vec::new() } else { named(&left)? };
             if let Some(refusal) = selected.iter().find_map(|managed| refuse_removal(managed)) {
                 return Err(Outcome::problem(refusal).into());

@@ -7,6 +7,15 @@ use crate::delivery::output::{self, Material};
 use crate::host::secret;
 use crate::state::{Folder, Stored};
 
+impl Material {
+    /// No output of a revision from a `csr_file` holds a key, so any key will do for it.
+    pub(super) fn of_stored(stored: Stored) -> Option<Self> {
+        let is_whole = stored.is_whole();
+        let key = stored.key.or_else(|| is_whole.then(|| crate::pki::Key::generate(Default::default()).ok())?)?;
+        Some(Self::of(key, stored.chain))
+    }
+}
+
 /// Whether `content` is what this output holds for one of the revisions that are kept. It blocks.
 pub(super) fn is_a_revision(
     output: &Output,
@@ -18,7 +27,7 @@ pub(super) fn is_a_revision(
     let is_keystore = matches!(output.format, Format::Pkcs12 | Format::Pkcs12Legacy);
     let sole_leaf = is_keystore.then(|| sole_leaf(output, content)).flatten();
     for revision in folder.revisions()?.into_iter().rev() {
-        let Some(Stored { key: Some(key), chain, .. }) = folder.load(revision)? else { continue };
+        let Some(Material { key, chain, .. }) = folder.load(revision)?.and_then(Material::of_stored) else { continue };
         let is_equal = match is_keystore {
             true => sole_leaf.as_ref() == Some(&chain.leaf().der),
             false => output::render(output, &Material { key, chain, ..current.clone() })? == content,

@@ -2,9 +2,11 @@
 
 mod cluster;
 mod commands;
+mod containers;
 mod first_boot;
 mod formats;
 mod hooks;
+mod keys;
 mod local_issuer;
 mod outputs;
 mod owed;
@@ -16,3 +18,4 @@ pub mod scene;
 pub mod servers;
 mod units;
 mod verification;
+mod windows;

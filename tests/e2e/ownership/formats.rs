@@ -113,6 +113,7 @@ fn samples() -> Value {
         profile: Some(text()),
         subject: Some(text()),
         usages: [Usage::Server, Usage::Client].into(),
+        ..Default::default()
     };
     let [argv, shell] = [model::Program::Argv(vec![text()]), model::Program::Shell(text())]
         .map(|program| Command { program, directory: "/etc".into() });
@@ -166,7 +167,9 @@ fn samples() -> Value {
     let ledger = Ledger {
         outputs: [("/srv/web.pem".into(), owned)].into(),
         services: reloads
-            .map(|reload| Arc::new(Service { name: text(), reload, test: Some(argv.clone()), timeout: span }))
+            .map(|reload| {
+                Arc::new(Service { name: text(), reload, test: Some(argv.clone()), timeout: span, window: None })
+            })
             .into(),
         published: placements
             .into_iter()
@@ -176,6 +179,7 @@ fn samples() -> Value {
         revoked: [(Revision(1), at)].into(),
         rollback: Some(Rollback { to: Revision(2), counter: Revision(3), at, declared: print }),
         removal: Some(Removal { force: true }),
+        ..Default::default()
     };
     let delivery = Delivery {
         done: Some(print),
@@ -183,6 +187,7 @@ fn samples() -> Value {
         stopped: true,
         farewell: true,
         trouble: Some(Box::new(trouble.clone())),
+        ..Default::default()
     };
     let consumers = [
         Consumer::Files,
@@ -227,8 +232,6 @@ fn samples() -> Value {
         adopted: true,
     };
     let record = Record {
-        forced_at: None,
-        wants_new_key: false,
         counter: Revision(3),
         attempts: 4,
         events: 5,
@@ -250,6 +253,7 @@ fn samples() -> Value {
         stamp: Some(print),
         preflight: None,
         source: Some("/etc/web.toml".into()),
+        ..Default::default()
     };
     use EventKind as E;
     json!({

@@ -27,7 +27,7 @@ impl Bind {
         dir.write("acme.test.zone", head);
         let zones = ZONES.map(|zone| {
             format!(
-                "zone {zone} {{ type primary; file \"{zone}.zone\"; update-policy {{ grant acme zonesub TXT; }}; }};\n"
+                "zone {zone} {{ type primary; file \"{zone}.zone\"; update-policy {{ grant acme zonesub TXT TLSA; }}; }};\n"
             )
         });
         Self::start(dir, "127.0.0.1", "yes", &(zones.concat() + "zone \".\" { type primary; file \"root.zone\"; };\n"))

@@ -100,7 +100,12 @@ impl Home<'_> {
                 settings_file.display()
             ));
         }
-        let (key, chain) = disk::pair(key_file, &[&[fullchain], &[cert, issuers]])?;
+        // `--sign-csr` leaves the request, and no key.
+        let csr = Some(key_file.with_extension("csr")).filter(|csr| !key_file.exists() && csr.exists());
+        let (key, chain) = match csr {
+            Some(_) => (None, crate::pki::Chain::from_pem(&disk::bytes(fullchain)?)?),
+            None => disk::pair(key_file, &[&[fullchain], &[cert, issuers]]).map(|(key, chain)| (Some(key), chain))?,
+        };
         let directory = own
             .get("Le_API")
             .map_or_else(|| disk::unrecorded_directory(&chain, settings_file), |url| Ok(url.into()))?;
@@ -113,7 +118,7 @@ impl Home<'_> {
             folder: settings_file.parent().unwrap_or(self.folder),
             domain,
         };
-        let mut settings = settings(&conf);
+        let mut settings = Settings { csr, ..settings(&conf) };
         disk::key_readers(key_file, &mut settings);
         Ok(Found { names: disk::names(&chain, domain)?, key, chain, ca: ca(&conf, directory, &ca_folder), settings })
     }

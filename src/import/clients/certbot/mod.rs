@@ -133,7 +133,7 @@ impl Folder<'_> {
             eab: params.get("eab_kid").map(Into::into).zip(params.get("eab_hmac_key").map(Into::into)),
         };
         note_the_rest(&params, &mut settings);
-        Ok(Found { key, chain, names, ca, settings })
+        Ok(Found { key: Some(key), chain, names, ca, settings })
     }
 
     /// In certbot's order: the programs in `renewal-hooks/KIND`, then the lineage's own, unless it is one of them.
@@ -215,11 +215,7 @@ fn read_schedule(params: &Params, settings: &mut Settings) {
     if params.is_on("no_autorenew") | params.get("autorenew").is_some_and(|it| it.eq_ignore_ascii_case("false")) {
         settings.warn("certbot had `autorenew = False`, but certkeeper renews all that is declared; delete its config to stop that");
     }
-    if params.is_on("allow_subset_of_names") {
-        settings.note(
-            "`allow_subset_of_names` is not carried over: a renewal needs every name, so remove dead ones from `names`",
-        );
-    }
+    settings.allows_subset = params.is_on("allow_subset_of_names");
 }
 
 /// certbot would change the key at the next renewal. Declaring that here would cause an order at once.

@@ -83,7 +83,7 @@ impl Storage {
             let mut ca = self.ca(&resource, declared.as_ref().and_then(Declared::account_id))?;
             add_hook_variables(&stem, &ca, &mut settings);
             ca.eab = declared.and_then(|declared| declared.eab());
-            Ok(Found { key: pair_key, chain, names, ca, settings })
+            Ok(Found { key: Some(pair_key), chain, names, ca, settings })
         });
         Entry {
             source: crt.clone(),

@@ -1,0 +1,37 @@
+//! An issuer that is somebody else. Its certificates come as files, so it takes no request.
+
+use async_trait::async_trait;
+
+use super::{Issuer, Order};
+use crate::model::order::{Fault, RevocationReason, Suggestion};
+use crate::model::{OrderRef, Request};
+use crate::pki::{Chain, Key};
+
+pub(super) struct Files;
+
+fn refusal<T>() -> Result<T, Fault> {
+    Err(Fault::local("it comes from files, so ask whoever issued it"))
+}
+
+#[async_trait]
+impl Issuer for Files {
+    async fn prepare(&self) -> Result<(), Fault> {
+        refusal()
+    }
+
+    async fn place(&self, _: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+        refusal()
+    }
+
+    async fn resume(&self, _: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
+        refusal()
+    }
+
+    async fn suggestion(&self, _: &str) -> Result<Option<Suggestion>, Fault> {
+        Ok(None)
+    }
+
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+        refusal()
+    }
+}
