@@ -35,7 +35,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
         output::print_lines(if args.names.is_empty() {
             table::overview(&report, now)
         } else {
-            table::details(&report, &state, now)
+            table::details(&report, &state, invocation.loaded().ok().as_deref(), now)
         });
     }
     Ok(if report.healthy { Exit::Success } else { Exit::Problem })

@@ -40,7 +40,12 @@ pub fn overview(report: &Report, now: Timestamp) -> Vec<String> {
     lines
 }
 
-pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String> {
+pub fn details(
+    report: &Report,
+    state: &StateDir,
+    config: Option<&crate::config::Config>,
+    now: Timestamp,
+) -> Vec<String> {
     let colours = Colours::for_stdout();
     let mut lines = Vec::new();
     for health in &report.certificates {
@@ -71,7 +76,7 @@ pub fn details(report: &Report, state: &StateDir, now: Timestamp) -> Vec<String>
             ("last seen", time(details.last_seen)),
             ("outputs", list(&details.outputs)),
             ("services", list(&details.services)),
-            ("config", details.config_file.clone()),
+            ("config", config.and_then(|it| Some(it.certificates.get(&health.name)?.file.display().to_string()))),
             ("failures", Some(health.failures).filter(|count| *count > 0).map(|count| format!("{count} in a row"))),
             ("since", time(health.since.filter(|_| !health.state.is_healthy()))),
             ("next try", time(health.next_attempt)),

@@ -31,12 +31,10 @@ pub fn parse(text: &str, folder: &Path) -> Result<Config, Rejected> {
 }
 
 /// Sets `conf.d/` aside if it has vanished while certificates that it declared are in no other file: a folder that
-/// was moved, or is not mounted, must not retire them all. It blocks.
-pub(crate) fn guard_folder<'a>(config: &mut std::sync::Arc<Config>, mut sources: impl Iterator<Item = &'a Path>) {
+/// was moved, or is not mounted, must not retire them all. `has_declared` says whether any came from there. It blocks.
+pub(crate) fn guard_folder(config: &mut std::sync::Arc<Config>, has_declared: impl FnOnce(&Path) -> bool) {
     let folder = conf_d(&config.path);
-    if sources.any(|source| source.starts_with(&folder))
-        && fs::symlink_metadata(&folder).is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
-    {
+    if fs::symlink_metadata(&folder).is_err_and(|it| it.kind() == io::ErrorKind::NotFound) && has_declared(&folder) {
         let fix = "put it back; to retire the certificates that it declared, create it empty";
         let problems = vec![Problem::in_file(&folder, "this folder has vanished", fix)];
         std::sync::Arc::make_mut(config).set_aside.push(super::SetAside {

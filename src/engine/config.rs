@@ -55,10 +55,18 @@ pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&R
     names.extend(earlier.iter().flat_map(|earlier| earlier.config.certificates.keys().cloned()));
     names.retain(|name| !config.certificates.contains_key(name));
     let known: Vec<_> = names.into_iter().map(|name| (name.clone(), cx.store.record(&name))).collect();
-    let sources: Vec<_> = known.iter().filter_map(|(_, record)| record.source.clone()).collect();
+    let sources: Vec<_> = known.iter().filter_map(|(name, it)| Some((name.clone(), it.source.clone()?))).collect();
+    let state = cx.state.clone();
     let guard = move || {
         let mut config = config;
-        config::guard_folder(&mut config, sources.iter().map(AsRef::as_ref));
+        config::guard_folder(&mut config, |folder| {
+            let mut strays = sources.iter().filter(|(_, source)| source.starts_with(folder)).peekable();
+            // What was retired before the folder went stays so.
+            let view =
+                strays.peek().and_then(|_| crate::state::snapshot::read::<crate::health::View>(&state).ok().flatten());
+            let entry = |name| view.as_ref()?.certificates.get(name);
+            strays.any(|(name, _)| entry(name).is_none_or(|it| !it.standing.is_retired()))
+        });
         Ok(config)
     };
     Ok(Roster::new(cx.look(guard).await?, known, earlier))

@@ -25,7 +25,6 @@ pub(super) fn of(facts: &Facts<'_>) -> Details {
         staging: current.is_some_and(|it| is_staging(&it.issuer, &it.directory)),
         services: declaration.into_iter().flat_map(|it| it.services()).map(String::from).collect(),
         outputs: consumers().filter_map(output).collect(),
-        config_file: record.source.as_ref().filter(|_| declaration.is_some()).map(|path| path.display().to_string()),
         last_seen: record.deliveries.values().filter_map(|delivery| delivery.seen_at).max(),
         dropped_at: record.dropped_at,
     }

@@ -85,7 +85,6 @@ pub struct Details {
     pub(crate) staging: bool,
     pub(crate) services: Vec<String>,
     pub(crate) outputs: Vec<String>,
-    pub(crate) config_file: Option<String>,
     #[serde(with = "rfc3339")]
     pub(crate) last_seen: Option<Timestamp>,
     /// When an optional name was taken off it.

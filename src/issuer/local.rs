@@ -126,13 +126,7 @@ impl Local {
                 self.name
             )
         });
-        let lax = (!crate::pki::constraints::has_key_usage(signer.leaf())).then(|| {
-            format!(
-                "the given root of issuer {} has no keyUsage, so strict clients refuse it; give it keyCertSign",
-                self.name
-            )
-        });
-        let warning = [warning, step, lax].into_iter().flatten().reduce(|all, more| format!("{all}. Also: {more}"));
+        let warning = [warning, step].into_iter().flatten().reduce(|all, more| format!("{all}. Also: {more}"));
         Tended {
             signer,
             next: [warn_at, end].into_iter().chain(memory.next_end()).filter(|at| *at > now).min(),
@@ -220,6 +214,12 @@ impl Order for LocalOrder {
                 "the root of issuer {} expired {ended}; give it a new one",
                 self.issuer.name
             )));
+        }
+        if !crate::pki::constraints::has_key_usage(signer.leaf()) {
+            tracing::warn!(
+                "the root of issuer {} has no keyUsage, so strict clients refuse it; give it keyCertSign",
+                self.issuer.name
+            );
         }
         let pem = signer.sign(csr, &self.request, now, self.issuer.settings.validity).map_err(Fault::local)?;
         self.signed = Some(Chain::from_pem(pem.as_bytes()).map_err(Fault::local)?);

@@ -91,6 +91,12 @@ impl Record {
 
     /// Makes `issued` the current revision, and forgets what concerned the one before.
     pub fn switch_to(&mut self, issued: Issued, now: Timestamp) {
+        // A hook or reload for the revision in between may have taken effect without a record of it.
+        if issued.revision <= self.counter {
+            let commands = self.deliveries.iter_mut();
+            let commands = commands.filter(|(it, _)| matches!(it, Consumer::Hook(_) | Consumer::Service(_)));
+            commands.for_each(|(_, delivery)| delivery.done = None);
+        }
         self.counter = self.counter.max(issued.revision);
         self.adopted_until = self.current.as_ref().filter(|current| current.adopted).map(|current| current.not_after);
         self.current = Some(issued);

@@ -20,7 +20,7 @@ pub(super) struct CaState {
     root: Root,
     orders: BTreeMap<u64, Placed>,
     placed: u64,
-    down_until: Timestamp,
+    pub down_until: Timestamp,
     /// For each certificate: no new order before then.
     limited_until: BTreeMap<String, Timestamp>,
     /// For each certificate: what was issued, and is not on disk yet.

@@ -132,7 +132,11 @@ impl Checks {
             let mut facts = self.world.facts();
             facts.require(record.counter >= seen.counter, || format!("the counter of {name} fell"));
             seen.counter = record.counter;
-            let is_for_next = record.attempt.as_ref().is_none_or(|attempt| attempt.revision == record.counter.next());
+            // An old store can hold the attempt for a revision that was since rolled back. The next step gives it up.
+            let is_rolled_back = record.current.as_ref().is_some_and(|current| current.revision < record.counter);
+            let is_for_next = record.attempt.as_ref().is_none_or(|attempt| {
+                attempt.revision == record.counter.next() || is_rolled_back && attempt.revision <= record.counter
+            });
             facts.require(is_for_next, || format!("{name} has an attempt that is not for the next revision"));
             facts.require(record.damage.is_none(), || format!("{name} has lost a key"));
             if let Some(current) = &record.current {

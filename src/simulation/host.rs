@@ -61,6 +61,8 @@ impl Host {
             (kinds[rng.usize(..kinds.len())], NAMES[rng.usize(..NAMES.len())])
         };
         world.facts().stuck = Some((what, victim));
+        let now = world.now();
+        world.facts().ca.down_until = now;
         self.operator.declare_all();
         let lifetime = world.facts().lifetime;
         self.run_calmly(async |host, handle| {

@@ -59,8 +59,9 @@ fn roster_for(state: &StateDir, mut config: Arc<Config>, view: &View) -> Roster 
     let folders = state.folders().unwrap_or_default().into_iter();
     let unknown = folders.filter(|name| !view.certificates.contains_key(name)).map(|name| (name, Arc::default()));
     let undeclared = view.certificates.iter().filter(|(name, _)| !config.certificates.contains_key(*name));
-    let sources: Vec<_> = undeclared.filter_map(|(_, entry)| entry.record.source.as_deref()).collect();
-    crate::config::guard_folder(&mut config, sources.into_iter());
+    let in_force = undeclared.filter(|(_, entry)| !entry.standing.is_retired());
+    let sources: Vec<_> = in_force.filter_map(|(_, entry)| entry.record.source.as_deref()).collect();
+    crate::config::guard_folder(&mut config, |folder| sources.iter().any(|source| source.starts_with(folder)));
     let known = view.certificates.iter().map(|(name, entry)| (name.clone(), entry.record.clone()));
     Roster::new(config, unknown.chain(known), None)
 }

@@ -119,7 +119,10 @@ fn assume_in_use(record: &mut Record, declaration: &Declaration) {
     for (consumer, _) in
         declaration.consumers.iter().filter(|(it, _)| matches!(it, Consumer::Service(_) | Consumer::Verify(_)))
     {
-        record.deliveries.entry(consumer.clone()).or_default().in_use_until.get_or_insert(end);
+        let delivery = record.deliveries.entry(consumer.clone()).or_default();
+        // It may end much sooner, so the reload cannot wait for a window.
+        delivery.is_urgent |= delivery.in_use_until.is_none() && matches!(consumer, Consumer::Service(_));
+        delivery.in_use_until.get_or_insert(end);
     }
 }
 

@@ -20,6 +20,8 @@ use crate::plan::order::{self, Ending, Progress, Step};
 const FIRST_POLL: Duration = Duration::from_millis(15);
 /// An order that has waited this long is at a slow CA.
 const SLOW: Duration = Duration::from_secs(2);
+/// How long a CA may go on trying a validation that has failed.
+const RETRIES: Duration = Duration::from_secs(20);
 /// An order whose creation is cut off is lost, so even a shutdown waits this long for the answer.
 const PLACING_GRACE: Duration = Duration::from_secs(2);
 
@@ -227,7 +229,7 @@ impl<'a> Run<'a> {
             && self.progress.polls.is_multiple_of(3)
         {
             let authorizations = self.control.unless_cancelled(placed(&mut self.order)?.authorizations()).await??;
-            if authorizations.iter().any(|authorization| failure(authorization).is_some()) {
+            if authorizations.iter().any(|authorization| failure(authorization, self.progress.waited).is_some()) {
                 self.progress.seen.iter_mut().for_each(|seen| seen.status = OrderStatus::Invalid);
             }
         }
@@ -330,7 +332,8 @@ impl<'a> Run<'a> {
             Err(_) => Vec::new(),
         };
         let mut reasons = Vec::new();
-        for (name, reason) in authorizations.iter().filter_map(|it| Some((&it.name, failure(it)?))) {
+        let waited = self.progress.waited;
+        for (name, reason) in authorizations.iter().filter_map(|it| Some((&it.name, failure(it, waited)?))) {
             reasons.push(format!("{name} failed validation: {reason}"));
             let (key, now) = (LimitKey::validations(&self.attempt.directory, &name.base()), self.cx.now());
             if !self.is_dry_run() {
@@ -343,7 +346,7 @@ impl<'a> Run<'a> {
             let has_just_passed =
                 |it: &Authorization| it.status == AuthorizationStatus::Valid && self.unvalidated.contains(&it.name);
             let is_in_dns = problem.is_some_and(|kind| kind.ends_with(":dns") || kind.ends_with(":caa"));
-            let failed = authorizations.iter().filter_map(|it| Some((&it.name, failure(it)?))).collect();
+            let failed = authorizations.iter().filter_map(|it| Some((&it.name, failure(it, waited)?))).collect();
             let verdicts = super::optional::Verdicts {
                 failed,
                 is_their_own: is_in_dns || authorizations.iter().any(has_just_passed),
@@ -443,11 +446,13 @@ fn placed(order: &mut Option<Box<dyn Order>>) -> Result<&mut (dyn Order + 'stati
     order.as_deref_mut().ok_or_else(|| Fault::local("there is no order"))
 }
 
-/// Why a name failed its validation, if it did and the CA is not trying again.
-fn failure(authorization: &Authorization) -> Option<&str> {
+/// Why a name failed its validation, if it did and the CA is not trying again. Vault goes on trying for minutes.
+fn failure(authorization: &Authorization, waited: Duration) -> Option<&str> {
     match &authorization.status {
         AuthorizationStatus::Failed(reason) => Some(reason),
-        AuthorizationStatus::Pending { error } if authorization.challenges.iter().all(|it| !it.started) => {
+        AuthorizationStatus::Pending { error }
+            if waited > RETRIES || authorization.challenges.iter().all(|it| !it.started) =>
+        {
             error.as_deref()
         }
         _ => None,

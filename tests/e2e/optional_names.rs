@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::*;
 
-const ALERT: &str = "[alert]\ncommand = 'cat >> alerts; echo >> alerts'\n";
+const ALERT: &str = "[alert]\ncommand = 'echo sent >> alerts'\n";
 
 fn scene(test: impl FnOnce(&mut Host, &Pebble, &MockDns)) {
     isolated(|| {

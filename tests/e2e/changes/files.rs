@@ -28,7 +28,7 @@ fn only_a_good_pair_replaces_the_one_in_use() {
         host.run(&["renew"]).expect_code(1).expect_text(cause);
         assert_eq!(host.assert_state("web", "at-risk")["revision"], 1);
     }
-    put(&second, &second_key);
+    put(&ca.chain_for(&public_key, &["a.test"], std::time::SystemTime::now(), 90 * DAY), &second_key);
     host.renew();
     assert_eq!((host.assert_matching_pair("web").public_key(), host.reloads("app").len()), (public_key, 2));
 

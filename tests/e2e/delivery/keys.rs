@@ -4,6 +4,7 @@ use super::scene::*;
 use super::servers::postfix;
 use crate::harness::*;
 use crate::protocol::bind::Bind;
+use crate::web_servers::stock::{Server, with_stock};
 
 fn openssl(host: &Host, words: &str) -> Output {
     Process::run(command("openssl").args(words.split(' ')).current_dir(host.path("")))
@@ -11,7 +12,8 @@ fn openssl(host: &Host, words: &str) -> Output {
 
 #[test]
 fn dane_accepts_postfix_before_during_and_after_two_key_changes() {
-    isolated(two_key_changes);
+    // Postfix needs the system's users, and BIND a network of its own.
+    with_stock(Server::Nginx, |_| two_key_changes());
 }
 
 fn two_key_changes() {
@@ -20,7 +22,10 @@ fn two_key_changes() {
     let ca = bind.ca();
     let config = |more: &str| {
         let web = certificate("web", &[NAME]) + &format!("dns = 'office'\ntlsa = '_25._tcp.{NAME}'\n{more}");
-        host.configure(&ca, &(web + &output("mail.pem", "combined") + &bind.section()));
+        host.configure(
+            &ca,
+            &(web + &output("mail.pem", "combined") + &bind.section() + &format!("resolvers = '{}'\n", bind.address())),
+        );
     };
     config("");
     host.renew();
@@ -124,15 +129,16 @@ fn a_root_signs_no_name_that_its_constraints_exclude() {
         certificate("in", &["a.corp.test"]),
         certificate("out", &["xcorp.test"])
     ));
-    host.run(&["renew"]).expect_code(1).expect_text("exclude xcorp.test");
-    host.run(&["status", "in"]).expect_text("in: ok").expect_text("no keyUsage");
+    host.run(&["renew"]).expect_code(1).expect_text("exclude xcorp.test").expect_text("no keyUsage");
+    host.assert_state("in", "ok");
 }
 
 #[test]
 fn a_chain_may_include_its_root() {
     let (ca, host) = (Pebble::start(), Host::new());
     host.write("root.pem", ca.root());
-    let keystore = output("web.p12", "pkcs12") + "alias = 'tomcat'\n";
+    let keystore = output("web.p12", "pkcs12") + "alias = 'tomcat'\npassword_file = 'password'\n";
+    host.write("password", "changeit");
     let web = certificate("web", &[NAME]) + &output("out.pem", "fullchain") + "include_root = true\n" + &keystore;
     host.configure(&ca, &(web + "[issuer.pebble]\nroot_file = 'root.pem'\n"));
     host.renew();
@@ -140,5 +146,6 @@ fn a_chain_may_include_its_root() {
         Certificate::all_from_pem(&host.read("out.pem")).pop().unwrap().serial,
         Certificate::from_pem(&ca.root()).serial
     );
-    openssl(&host, "pkcs12 -in web.p12 -passin pass: -nokeys").expect_text("friendlyName: tomcat");
+    Process::run(command("keytool").args(["-list", "-storepass", "changeit", "-keystore"]).arg(host.path("web.p12")))
+        .expect_text("tomcat,");
 }
