@@ -91,11 +91,8 @@ impl Record {
 
     /// Makes `issued` the current revision, and forgets what concerned the one before.
     pub fn switch_to(&mut self, issued: Issued, now: Timestamp) {
-        // A hook or reload for the revision in between may have taken effect without a record of it.
         if issued.revision <= self.counter {
-            let commands = self.deliveries.iter_mut();
-            let commands = commands.filter(|(it, _)| matches!(it, Consumer::Hook(_) | Consumer::Service(_)));
-            commands.for_each(|(_, delivery)| delivery.done = None);
+            self.owe_hooks_and_reloads();
         }
         self.counter = self.counter.max(issued.revision);
         self.adopted_until = self.current.as_ref().filter(|current| current.adopted).map(|current| current.not_after);
@@ -108,6 +105,13 @@ impl Record {
         if let Some(files) = self.deliveries.get_mut(&Consumer::Files) {
             files.done = None;
         }
+    }
+
+    /// For a revision that is current again: a hook or reload for the one in between may have left no record.
+    pub(crate) fn owe_hooks_and_reloads(&mut self) {
+        let commands = self.deliveries.iter_mut();
+        let commands = commands.filter(|(it, _)| matches!(it, Consumer::Hook(_) | Consumer::Service(_)));
+        commands.for_each(|(_, delivery)| delivery.done = None);
     }
 
     /// Takes a new revision, which meets every wish for one.

@@ -179,7 +179,11 @@ impl Survey {
             }
             _ => {}
         }
-        record.counter = record.counter.max(self.highest);
+        if self.highest > record.counter {
+            record.counter = self.highest;
+            record.changed_at = now;
+            record.owe_hooks_and_reloads();
+        }
         match (record.current.is_some() && !self.has_key, record.damage) {
             (true, Some(Damage::KeyLost)) | (false, None | Some(Damage::RootLost)) => {}
             (true, _) => {
