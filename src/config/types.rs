@@ -1,6 +1,6 @@
 //! A config after templates, defaults and references are resolved. Every path is absolute.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +24,8 @@ pub struct Config {
     pub metrics: Metrics,
     pub alert: Option<Alert>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
+    /// The ACME issuers whose `concurrency` is only a start: neither the operator nor a known limit has fixed it.
+    pub levelled_issuers: BTreeSet<String>,
     /// The issuer of a certificate that names none.
     pub default_issuer: Option<String>,
     /// The `webroot` of `[http01]`. Each certificate's `challenge` has it filled in.
@@ -176,7 +178,7 @@ pub struct AcmeIssuer {
     pub root_file: Option<PathBuf>,
     pub profile: Option<String>,
     pub preferred_chain: Option<String>,
-    /// Orders in progress at once.
+    /// Orders in progress at once; for one of `Config::levelled_issuers`, at first.
     pub concurrency: usize,
     /// `None` is no limit.
     pub requests_per_second: Option<u32>,

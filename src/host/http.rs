@@ -6,13 +6,14 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector, capture_connection};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::ServerName;
@@ -31,7 +32,14 @@ const USER_AGENT: &str = concat!("certkeeper/", env!("CARGO_PKG_VERSION"));
 type BoxError = Box<dyn Error + Send + Sync>;
 
 #[derive(Clone)]
-pub struct Client(hyper_util::client::legacy::Client<Connector, Full<Bytes>>);
+pub struct Client {
+    pool: hyper_util::client::legacy::Client<Connector, Full<Bytes>>,
+    connector: Connector,
+}
+
+/// An extension of each response: how long it took once its request had a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Delay(pub Duration);
 
 /// Says what went wrong, but not with which URL, which may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,9 +70,17 @@ impl Client {
         // Without it, each request waits for a delayed acknowledgement.
         tcp.set_nodelay(true);
         let proxies = Proxies::new(proxy);
-        let connector = Connector { tcp, tls: TlsConnector::from(Arc::new(tls)), proxies: Arc::new(proxies) };
+        Self::around(Connector { tcp, tls: TlsConnector::from(Arc::new(tls)), proxies: Arc::new(proxies) })
+    }
+
+    pub(crate) fn with_own_connections(&self) -> Self {
+        Self::around(self.connector.clone())
+    }
+
+    fn around(connector: Connector) -> Self {
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20)).build(connector))
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20));
+        Self { pool: builder.build(connector.clone()), connector }
     }
 
     /// `timeout` covers all of it, from connecting to the body's last byte.
@@ -80,12 +96,23 @@ impl Client {
     ) -> Result<Response<Bytes>, HttpError> {
         request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         let exchange = async {
-            let response = self.0.request(request.map(Full::new)).await.map_err(|error| match error.is_connect() {
+            let (mut connection, mut sent_at) = (capture_connection(&mut request), Instant::now());
+            let mut response = self.pool.request(request.map(Full::new));
+            let response = tokio::select! {
+                biased;
+                response = &mut response => response,
+                () = connection.wait_for_connection_metadata().map(drop) => {
+                    sent_at = Instant::now();
+                    response.await
+                }
+            };
+            let response = response.map_err(|error| match error.is_connect() {
                 true if is_out_of_date(&error) => HttpError::CertificateOutOfDate(cause(&error)),
                 true => HttpError::Unreachable(cause(&error)),
                 false => HttpError::Lost(cause(&error)),
             })?;
-            let (parts, body) = response.into_parts();
+            let (mut parts, body) = response.into_parts();
+            parts.extensions.insert(Delay(sent_at.elapsed()));
             match Limited::new(body, limit).collect().await {
                 Ok(body) => Ok(Response::from_parts(parts, body.to_bytes())),
                 Err(error) if error.is::<LengthLimitError>() => Err(HttpError::TooLarge),

@@ -7,6 +7,7 @@ pub mod local;
 mod registry;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -67,6 +68,19 @@ pub trait Order: Send {
     /// As of the last answer.
     fn state(&self) -> OrderState;
 
+    /// The time of one round trip, if the CA is far enough for `poll_early` to save time.
+    fn distance(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Lets a poll follow the next challenge or CSR after this pause, without waiting for that request's answer.
+    fn poll_early(&mut self, _pause: Option<Duration>) {}
+
+    /// Whether `refresh` has that poll's answer, and will not ask again.
+    fn has_polled_early(&self) -> bool {
+        false
+    }
+
     async fn refresh(&mut self) -> Result<(), Fault>;
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault>;
@@ -78,6 +92,14 @@ pub trait Order: Send {
 
     /// Tells the CA to validate the authorization at this place in the list.
     async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault>;
+
+    /// The same for several, side by side if the issuer can.
+    async fn validate_all(&mut self, challenges: &[(usize, ChallengeKind)]) -> Result<(), Fault> {
+        for &(authorization, kind) in challenges {
+            self.validate(authorization, kind).await?;
+        }
+        Ok(())
+    }
 
     async fn deactivate(&mut self, authorization: usize) -> Result<(), Fault>;
 

@@ -1,20 +1,24 @@
 //! One client for each issuer, shared by all its orders.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::acme::Acme;
 use super::local::Local;
 use super::{Issuer, Issuers};
 use crate::config::{self, AcmeIssuer, Config, IssuerKind, LocalIssuer};
 use crate::host::sync::{Turns, locked};
+use crate::model::load::Answered;
 use crate::state::StateDir;
 
 pub struct Registry {
     state: StateDir,
     turns: Arc<Turns>,
     clients: Mutex<Clients>,
+    listener: Arc<OnceLock<Listener>>,
 }
+
+type Listener = Box<dyn Fn(Arc<str>, Answered) + Send + Sync>;
 
 #[derive(Default)]
 struct Clients {
@@ -24,7 +28,12 @@ struct Clients {
 
 impl Registry {
     pub fn new(state: StateDir) -> Self {
-        Self { state, turns: Arc::default(), clients: Mutex::default() }
+        Self { state, turns: Arc::default(), clients: Mutex::default(), listener: Arc::default() }
+    }
+
+    /// From now on, tells `listener` how the CA at each directory copes with its requests.
+    pub(crate) fn report_to(&self, listener: impl Fn(Arc<str>, Answered) + Send + Sync + 'static) {
+        let _ = self.listener.set(Box::new(listener));
     }
 
     /// Keeps the clients, and their connections, unless an issuer has changed.
@@ -54,6 +63,8 @@ impl Registry {
             sharing.chain([settings]).flat_map(|issuer| issuer.contact.iter().cloned()).collect();
         let merged = AcmeIssuer { contact: contact.into_iter().collect(), ..settings.clone() };
         let client = Arc::new(Acme::new(merged, files, self.turns.clone()));
+        let (listener, directory) = (self.listener.clone(), Arc::<str>::from(&*settings.endpoint.directory));
+        client.report_to(move |answered| listener.get().into_iter().for_each(|it| it(directory.clone(), answered)));
         clients.acme.insert(settings.clone(), client.clone());
         client
     }

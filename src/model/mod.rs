@@ -10,6 +10,7 @@ pub mod extras;
 mod fingerprint;
 mod ledger;
 mod limit;
+pub(crate) mod load;
 mod name;
 pub mod order;
 pub(crate) mod persist;

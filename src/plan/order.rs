@@ -192,6 +192,12 @@ pub fn usual_delay(latest: Duration, tried: Duration, progress: &Progress) -> Du
     guess.clamp(Duration::from_millis(2), 5 * SECOND)
 }
 
+/// How soon a poll may follow the request that it is about, if that is well before that request's answer can be back.
+/// The pause covers the jitter of a long path, so that the poll does not arrive first.
+pub(crate) fn early_pause(usual: Duration, round_trip: Duration) -> Option<Duration> {
+    (usual < round_trip / 2).then(|| usual.max(round_trip / 5))
+}
+
 fn dead(progress: &Progress, reason: &str) -> Ending {
     if progress.restarted { refused(reason, Cost::Order) } else { Ending::Restart(reason.to_owned()) }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::load::Answered;
 use crate::model::{CertificateName, Command, Fingerprint, Limits, Record, Revision, Service, Timestamp};
 use crate::plan::Urges;
 use crate::plan::delivery::Debt;
@@ -40,6 +41,8 @@ pub(crate) enum Event {
     },
     /// A signal, or a saved edit.
     ReloadConfig,
+    /// How the CA at this directory coped with a request.
+    Answered(Arc<str>, Answered),
     /// News of a job that is still running.
     Pace(Subject, Pace),
     Ended(Subject, Ending),

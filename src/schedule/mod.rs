@@ -8,6 +8,7 @@ mod chores;
 mod commands;
 mod event;
 mod inspections;
+mod level;
 mod pools;
 mod sizes;
 mod steps;
@@ -161,6 +162,7 @@ impl Scheduler {
             Event::Command(..) if self.phase == Phase::Draining => {}
             Event::Command(id, asked) => self.take_command(id, asked, turn),
             Event::Refresh { id, certificates, max_age } => self.refresh(id, &certificates, max_age, turn),
+            Event::Answered(directory, answered) => self.pools.level(&self.roster.config, &directory, answered),
             Event::ReloadConfig => self.reload_config(),
             Event::Pace(Subject::Step(name, lane), pace) => self.step_paced(&name, lane, pace, turn),
             Event::Pace(Subject::Batch(batch), _) => self.inspections.step_aside(batch),

@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::level::Level;
 use super::ticket::{Lock, Pool, Ticket};
+use crate::config::Config;
+use crate::model::load::Answered;
 
 #[derive(Default)]
 pub(super) struct Pools {
@@ -18,6 +21,14 @@ struct Places {
     taken: usize,
     round: u64,
     waiting: BTreeSet<Ticket>,
+    level: Level,
+}
+
+impl Places {
+    fn has_room(&self) -> bool {
+        let level = |ticket: &Ticket| if ticket.is_levelled { self.level.orders() } else { usize::MAX };
+        self.waiting.first().is_some_and(|ticket| self.taken < ticket.capacity.min(level(ticket)))
+    }
 }
 
 #[derive(Default)]
@@ -33,6 +44,7 @@ impl Pools {
         // An idle pool owes nobody a turn.
         if places.taken == 0 && places.waiting.is_empty() {
             places.round += 1;
+            places.level.resume();
         }
         ticket.round = ticket.round.clamp(places.round, places.round + 1);
         places.waiting.insert(ticket);
@@ -41,8 +53,7 @@ impl Pools {
     /// The next step that may start. It holds its place and its locks until they are given back.
     pub(super) fn pop(&mut self) -> Option<Ticket> {
         loop {
-            let has_room = |places: &&mut Places| places.waiting.first().is_some_and(|it| places.taken < it.capacity);
-            let places = self.pools.values_mut().find(has_room)?;
+            let places = self.pools.values_mut().find(|places| places.has_room())?;
             let ticket = places.waiting.pop_first()?;
             let held = ticket.locks.iter().find(|lock| self.locks.get(lock).is_some_and(|it| it.is_held)).cloned();
             if let Some(held) = held {
@@ -56,6 +67,17 @@ impl Pools {
             places.round = places.round.max(ticket.round);
             ticket.locks.iter().for_each(|lock| self.locks.entry(lock.clone()).or_default().is_held = true);
             return Some(ticket);
+        }
+    }
+
+    /// Moves the level of each issuer at that directory.
+    pub(super) fn level(&mut self, config: &Config, directory: &str, answered: Answered) {
+        for issuer in
+            config.issuers.values().filter(|it| it.acme().is_some_and(|it| it.endpoint.directory == directory))
+        {
+            if let Some(places) = self.pools.get_mut(&Pool::Orders(issuer.name.clone())) {
+                places.level.take(answered, places.taken);
+            }
         }
     }
 
@@ -97,6 +119,7 @@ mod tests {
             work: Work::Issue,
             pool: Pool::Orders("ca".into()),
             capacity: 2,
+            is_levelled: false,
             locks: locks.iter().map(|name| Lock::Name(name.to_string())).collect(),
             server: None,
             uses_port: false,

@@ -192,6 +192,7 @@ impl Scheduler {
             certificate.lanes[lane] = Slot::Queued(work);
             let (record, issuers) = (turn.facts.record(name), self.upkeep.acme_issuers);
             let ticket = Ticket::new(&certificate.managed, &record, work, self.sizes, issuers, turn.now);
+            let ticket = ticket.levelled(&certificate.managed, &self.roster.config, self.sizes.orders / issuers.max(1));
             self.web_server.enter(&ticket);
             self.pools.push(Ticket { round: certificate.rounds[lane], ..ticket });
         }

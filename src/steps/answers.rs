@@ -149,9 +149,9 @@ async fn present(
     if !placements.is_empty() {
         control.unless_cancelled(cx.solver.await_visible(&placements)).await?.map_err(Fault::local)?;
     }
-    for task in tasks.iter().filter(|task| !task.challenge.started) {
-        control.unless_cancelled(order.validate(task.index, task.challenge.kind)).await??;
-    }
+    let unstarted: Vec<_> =
+        tasks.iter().filter(|it| !it.challenge.started).map(|it| (it.index, it.challenge.kind)).collect();
+    control.unless_cancelled(order.validate_all(&unstarted)).await??;
     Ok(placements)
 }
 

@@ -209,7 +209,9 @@ impl<'a> Run<'a> {
             if self.progress.polls == 0 {
                 self.tried_delay = self.usual_delay();
             }
-            self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
+            if !self.order.as_ref().is_some_and(|order| order.has_polled_early()) {
+                self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
+            }
             self.progress.polls += 1;
             self.progress.waited += pause;
         }
@@ -238,6 +240,7 @@ impl<'a> Run<'a> {
 
     async fn answer(&mut self) -> Result<(), Stop> {
         self.listen().await?;
+        self.allow_early_poll();
         let order = placed(&mut self.order)?;
         if !self.certificate.optional.is_empty() {
             let authorizations = self.control.unless_cancelled(order.authorizations()).await??.into_iter();
@@ -263,6 +266,7 @@ impl<'a> Run<'a> {
         }
         let is_first_csr = self.attempt.finalized_at.is_none();
         self.attempt.finalized_at.get_or_insert(self.cx.now());
+        self.allow_early_poll();
         let order = placed(&mut self.order)?;
         match self.control.unless_cancelled(order.finalize(&csr)).await? {
             Ok(()) if order.state().status == OrderStatus::Ready => {
@@ -435,6 +439,13 @@ impl<'a> Run<'a> {
 
     fn usual_delay(&self) -> Duration {
         locked(&self.cx.delays).get(&self.delay_key()).copied().unwrap_or(FIRST_POLL)
+    }
+
+    fn allow_early_poll(&mut self) {
+        let usual = self.usual_delay();
+        if let Some(order) = &mut self.order {
+            order.poll_early(order.distance().and_then(|round_trip| order::early_pause(usual, round_trip)));
+        }
     }
 
     fn delay_key(&self) -> (String, bool) {

@@ -29,6 +29,7 @@ mod order_hooks;
 mod order_loops;
 mod other_users;
 mod ownership;
+mod pace;
 mod protocol;
 mod racing;
 mod rate_limits;

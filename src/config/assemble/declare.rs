@@ -130,6 +130,9 @@ impl Assembly {
                 if issuer::is_named_only(Scope::new(self.source(file), Role::Own).field(&entry)) {
                     self.named_only.insert(key.clone());
                 }
+                if issuer::is_capped(Scope::new(self.source(file), Role::Own).field(&entry)) {
+                    self.capped.insert(key.clone());
+                }
                 self.declared.issuers.insert(key, declared);
             }
             "dns" => {

@@ -26,6 +26,8 @@ pub struct Assembly {
     unread: Vec<Unread>,
     /// The issuers with `default = false`.
     named_only: HashSet<String>,
+    /// The issuers that set `concurrency`.
+    capped: HashSet<String>,
     default_issuer: Option<String>,
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{Assembly, File, Resolved};
 use crate::config::declarations::{Dependency, FileId, MAIN, Table};
 use crate::config::tree::Entry;
-use crate::config::{Config, Problem, Rejected, SetAside, limits};
+use crate::config::{AcmeIssuer, Config, Problem, Rejected, SetAside, limits, well_known};
 use crate::model::CertificateName;
 
 impl Assembly {
@@ -36,7 +36,12 @@ impl Assembly {
         let services = standing(self.declared.services, stands);
         let keys = |template: Entry| template.value.entries().iter().map(|entry| entry.key.to_string()).collect();
         let templates = standing(self.declared.templates, stands).into_iter();
+        let issuers = standing(self.declared.issuers, stands);
+        let is_unknown = |acme: &AcmeIssuer| well_known::by_directory(&acme.endpoint.directory).is_none();
+        let levelled =
+            issuers.values().filter(|it| it.acme().is_some_and(is_unknown) && !self.capped.contains(&it.name));
         Ok(Config {
+            levelled_issuers: levelled.map(|issuer| issuer.name.clone()).collect(),
             templates: templates.map(|(name, template)| (name, keys(template))).collect(),
             path,
             state_dir: self.host.state_dir(),
@@ -48,7 +53,7 @@ impl Assembly {
             tlsalpn01: self.host.tlsalpn01,
             metrics: self.host.metrics,
             alert: self.host.alert,
-            issuers: standing(self.declared.issuers, stands),
+            issuers,
             dns: standing(self.declared.dns, stands),
             services: services.into_iter().map(|(name, section)| (name, section.service.clone())).collect(),
             certificates: resolved.filter_map(|resolved| Some((resolved.name, resolved.certificate?))).collect(),

@@ -93,6 +93,10 @@ pub fn is_named_only(header: Field) -> bool {
     Section::unchecked(header).and_then(|section| section.read("default", Field::bool)) == Some(false)
 }
 
+pub fn is_capped(header: Field) -> bool {
+    Section::unchecked(header).is_some_and(|section| section.has("concurrency"))
+}
+
 fn acme(section: &Section) -> AcmeIssuer {
     check_terms(section);
     let defaults = AcmeIssuer::at(Endpoint {

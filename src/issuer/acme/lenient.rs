@@ -11,8 +11,6 @@ pub enum Expected {
     Other,
     /// With the URLs from earlier answers: django-ca gives them once, and it and Vault drop a failed authorization.
     Order(Links),
-    /// An authorization, or one of its challenges.
-    Authorization,
 }
 
 pub fn directory(sent: &Value) -> Value {
@@ -32,8 +30,6 @@ pub fn answer(sent: Value, expected: &Expected, replaces: Option<&str>) -> Value
     match expected {
         Expected::Other => sent,
         Expected::Order(known) => order(&sent, known, replaces),
-        Expected::Authorization if sent["identifier"].is_object() => authorization(&sent),
-        Expected::Authorization => challenge(&sent),
     }
 }
 
@@ -55,7 +51,7 @@ fn order(sent: &Value, known: &Links, replaces: Option<&str>) -> Value {
     })
 }
 
-fn authorization(sent: &Value) -> Value {
+pub fn authorization(sent: &Value) -> Value {
     let challenges = sent["challenges"].as_array().into_iter().flatten().filter(|it| it["url"].is_string());
     json!({
         "identifier": { "type": sent["identifier"]["type"], "value": sent["identifier"]["value"] },

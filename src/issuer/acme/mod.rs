@@ -1,11 +1,13 @@
 //! An ACME CA (RFC 8555), through instant-acme. No other module knows that library.
 
 mod account;
+mod authorizations;
 mod crl;
 mod failure;
 mod jws;
 mod lenient;
 mod order;
+mod traffic;
 mod transport;
 
 use std::sync::Arc;
@@ -26,6 +28,7 @@ use super::{Issuer, Order};
 use crate::config::AcmeIssuer;
 use crate::host::http::HttpError;
 use crate::host::sync::Turns;
+use crate::model::load::Answered;
 use crate::model::order::{Fault, FaultKind, RevocationReason, Scope, Suggestion};
 use crate::model::{Identifier, OrderRef, Request, Timestamp, text};
 use crate::pki::{Chain, Key};
@@ -55,8 +58,14 @@ pub struct About {
 impl Acme {
     /// The last argument is not used: all clients of one account share a lock by themselves.
     pub fn new(settings: AcmeIssuer, files: AccountFiles, _: Arc<Turns>) -> Self {
-        let transport = Arc::new(Transport::new(settings.endpoint.clone(), settings.requests_per_second));
+        let transport =
+            Arc::new(Transport::new(settings.endpoint.clone(), settings.requests_per_second, settings.concurrency));
         Self { settings, transport, files, sessions: tokio::sync::Mutex::default(), crls: crl::Crls::default() }
+    }
+
+    /// From now on, tells `listener` how the CA copes with each request.
+    pub(super) fn report_to(&self, listener: impl Fn(Answered) + Send + Sync + 'static) {
+        self.transport.traffic.report_to(Box::new(listener));
     }
 
     /// Fetches the directory afresh, which needs no account and changes nothing.
@@ -136,6 +145,7 @@ impl Acme {
 #[async_trait]
 impl Issuer for Arc<Acme> {
     async fn prepare(&self) -> Result<(), Fault> {
+        self.transport.scout_for_nonce();
         self.session().await.map(drop)
     }
 

@@ -1,29 +1,23 @@
 //! One order at an ACME CA.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use instant_acme::{AuthorizationHandle, AuthorizationState, Authorizations, ChallengeStatus, ChallengeType};
 
 use super::Acme;
 use super::account::{Diagnosis, Session};
+use super::authorizations::{self, Asker, Authorizations};
 use super::failure::{Failure, explain};
 use super::transport::{Exchange, observed};
 use crate::issuer::Order;
-use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, OrderState, OrderStatus, Scope};
-use crate::model::{ChallengeKind, Identifier, text};
+use crate::model::ChallengeKind;
+use crate::model::order::{Authorization, Fault, OrderState, OrderStatus, Scope};
 use crate::pki::Chain;
 
 /// Ten times what any public CA puts in one certificate.
 const AUTHORIZATION_LIMIT: usize = 1000;
-fn kinds() -> [(ChallengeKind, ChallengeType); 4] {
-    [
-        (ChallengeKind::Http01, ChallengeType::Http01),
-        (ChallengeKind::Dns01, ChallengeType::Dns01),
-        (ChallengeKind::TlsAlpn01, ChallengeType::TlsAlpn01),
-        (ChallengeKind::DnsPersist01, ChallengeType::Unknown("dns-persist-01".into())),
-    ]
-}
 
 pub struct AcmeOrder {
     acme: Arc<Acme>,
@@ -32,15 +26,50 @@ pub struct AcmeOrder {
     state: OrderState,
     problem_type: Option<String>,
     links: crate::model::order::Links,
+    authorizations: Authorizations,
+    /// How long after the next challenge or CSR a poll is to follow it.
+    early_pause: Option<Duration>,
+    /// That poll's outcome, which the next `refresh` takes.
+    early_poll: Option<Polled>,
 }
+
+type Polled = Result<(instant_acme::Order, Exchange), Failure>;
 
 impl AcmeOrder {
     pub fn new(acme: Arc<Acme>, session: Arc<Session>, mut order: instant_acme::Order, seen: &Exchange) -> Self {
         let state = state_of(order.state(), seen);
-        let authorizations =
-            order.state().authorizations.iter().take(AUTHORIZATION_LIMIT).map(|it| it.url.clone()).collect();
+        let authorizations = authorization_urls(&mut order).collect();
         let links = crate::model::order::Links { finalize: order.state().finalize.clone(), authorizations };
-        Self { acme, session, order, state, problem_type: None, links }
+        let authorizations = Authorizations::at(authorization_urls(&mut order));
+        Self {
+            acme,
+            session,
+            order,
+            state,
+            problem_type: None,
+            links,
+            authorizations,
+            early_pause: None,
+            early_poll: None,
+        }
+    }
+
+    /// Takes in what the library has just read.
+    fn update(&mut self, seen: &Exchange) {
+        self.state = state_of(self.order.state(), seen);
+        self.authorizations = Authorizations::at(authorization_urls(&mut self.order));
+    }
+
+    /// The early poll, if one is wanted and can be made. It starts when it is first awaited.
+    fn poll_behind(&mut self) -> impl Future<Output = Option<Polled>> + use<> {
+        let (transport, session) = (self.acme.transport.clone(), self.session.clone());
+        let (pause, url, links) = (self.early_pause.take(), self.url(), self.links());
+        self.early_poll = None;
+        async move {
+            tokio::time::sleep(pause?).await;
+            let poll = async { observed!(order: links.clone(), None, session.account.order(url.clone()).await) };
+            Box::pin(transport.aside(poll)).await
+        }
     }
 
     async fn checked<T>(&mut self, result: Result<T, Failure>) -> Result<T, Fault> {
@@ -98,28 +127,38 @@ impl Order for AcmeOrder {
         self.state.clone()
     }
 
+    fn distance(&self) -> Option<Duration> {
+        self.acme.transport.traffic.distance()
+    }
+
+    fn poll_early(&mut self, pause: Option<Duration>) {
+        self.early_pause = pause;
+    }
+
+    fn has_polled_early(&self) -> bool {
+        self.early_poll.is_some()
+    }
+
     async fn refresh(&mut self) -> Result<(), Fault> {
+        if let Some(polled) = self.early_poll.take() {
+            let (mut order, seen) = self.checked(polled).await?;
+            // It may have overtaken the request that it followed, so only progress is believed.
+            if state_of(order.state(), &seen).status as u8 > self.state.status as u8 {
+                self.order = order;
+                self.update(&seen);
+            }
+            return Ok(());
+        }
         let result = observed!(order: self.links(), None, self.order.refresh().await.map(drop));
         let ((), seen) = self.checked(result).await?;
-        self.state = state_of(self.order.state(), &seen);
+        self.update(&seen);
         Ok(())
     }
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
-        let thumbprint = self.session.account.key_thumbprint().to_owned();
-        let mut authorizations = Vec::new();
-        for index in 0..self.order.state().authorizations.len().min(AUTHORIZATION_LIMIT) {
-            let problem =
-                |state: &AuthorizationState| state.challenges.iter().find_map(|it| it.error.as_ref()?.r#type.clone());
-            let result = observed!(
-                authorization: nth(&mut self.order.authorizations(), index).await.map(|it| (convert(&it, &thumbprint), problem(&it)))
-            );
-            if let Ok(((_, Some(problem)), _)) = &result {
-                self.problem_type.get_or_insert(problem.clone());
-            }
-            authorizations.push(self.checked(result.and_then(|((authorization, _), _)| authorization)).await?);
-        }
-        Ok(authorizations)
+        let result = self.authorizations.all(Asker { transport: &self.acme.transport, session: &self.session }).await;
+        self.problem_type = self.problem_type.take().or_else(|| self.authorizations.problem_type());
+        self.checked(result).await
     }
 
     fn problem_type(&self) -> Option<String> {
@@ -127,25 +166,40 @@ impl Order for AcmeOrder {
     }
 
     async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault> {
-        let result = observed!(authorization: set_ready(&mut self.order.authorizations(), authorization, kind).await);
-        let ((), seen) = self.checked(result).await?;
-        self.state.retry_after = seen.retry_after;
+        self.validate_all(&[(authorization, kind)]).await
+    }
+
+    async fn validate_all(&mut self, challenges: &[(usize, ChallengeKind)]) -> Result<(), Fault> {
+        if challenges.is_empty() {
+            return Ok(());
+        }
+        let poll = self.poll_behind();
+        let asker = Asker { transport: &self.acme.transport, session: &self.session };
+        let result = match self.authorizations.challenge_urls(asker, challenges).await {
+            Ok(urls) => followed_by(authorizations::validate(asker, &urls), poll, |_| true).await,
+            Err(failure) => Err(failure),
+        };
+        (self.state.retry_after, self.early_poll) = self.checked(result).await?;
         Ok(())
     }
 
     async fn deactivate(&mut self, authorization: usize) -> Result<(), Fault> {
-        let result = observed!(authorization: match nth(&mut self.order.authorizations(), authorization).await {
-            Ok(mut handle) => handle.deactivate().await.map(drop),
-            Err(error) => Err(error),
-        });
-        self.checked(result).await.map(drop)
+        let asker = Asker { transport: &self.acme.transport, session: &self.session };
+        let result = self.authorizations.deactivate(asker, authorization).await;
+        self.checked(result).await
     }
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
-        let result = observed!(finalize: self.links(), self.order.finalize_csr(csr).await);
+        let poll = self.poll_behind();
+        let request = async {
+            let ((), seen) = observed!(finalize: self.links(), self.order.finalize_csr(csr).await)?;
+            Ok((self.order.state().status == instant_acme::OrderStatus::Processing, seen))
+        };
+        let result = followed_by(request, poll, |(is_processing, _)| *is_processing).await;
         self.problem_type = result.as_ref().err().and_then(Failure::problem_type);
-        let ((), seen) = self.checked(result).await?;
-        self.state = state_of(self.order.state(), &seen);
+        let ((_, seen), polled) = self.checked(result).await?;
+        self.update(&seen);
+        self.early_poll = polled;
         Ok(())
     }
 
@@ -162,27 +216,30 @@ impl Order for AcmeOrder {
     }
 }
 
-/// Those before it are already fetched, so this makes one request at most.
-async fn nth<'a>(
-    all: &'a mut Authorizations<'_>,
-    index: usize,
-) -> Result<AuthorizationHandle<'a>, instant_acme::Error> {
-    for _ in 0..index {
-        all.next().await.transpose()?;
+/// Runs a request with its early poll beside it. The poll is dropped if the request's answer leaves no use for it.
+async fn followed_by<T>(
+    request: impl Future<Output = Result<T, Failure>>,
+    poll: impl Future<Output = Option<Polled>>,
+    needs_poll: impl Fn(&T) -> bool,
+) -> Result<(T, Option<Polled>), Failure> {
+    let (mut request, mut poll) = (pin!(request), pin!(poll));
+    tokio::select! {
+        biased;
+        answer = &mut request => {
+            let answer = answer?;
+            let polled = if needs_poll(&answer) { poll.await } else { None };
+            Ok((answer, polled))
+        }
+        polled = &mut poll => {
+            let answer = request.await?;
+            let polled = polled.filter(|_| needs_poll(&answer));
+            Ok((answer, polled))
+        }
     }
-    all.next().await.unwrap_or(Err("the order has lost an authorization".into()))
 }
 
-async fn set_ready(all: &mut Authorizations<'_>, index: usize, kind: ChallengeKind) -> Result<(), instant_acme::Error> {
-    let mut authorization = nth(all, index).await?;
-    let wanted = kinds().into_iter().find(|(ours, _)| *ours == kind).map(|(_, theirs)| theirs);
-    let mut challenge =
-        wanted.and_then(|wanted| authorization.challenge(wanted)).ok_or("the challenge is not offered")?;
-    match challenge.set_ready().await {
-        // A CA that validates before it answers reports a failure here; the order's state tells it again.
-        Err(instant_acme::Error::Api(_)) => Ok(()),
-        result => result,
-    }
+fn authorization_urls(order: &mut instant_acme::Order) -> impl Iterator<Item = String> {
+    order.state().authorizations.iter().take(AUTHORIZATION_LIMIT).map(|it| it.url.clone())
 }
 
 fn state_of(state: &instant_acme::OrderState, seen: &Exchange) -> OrderState {
@@ -195,30 +252,6 @@ fn state_of(state: &instant_acme::OrderState, seen: &Exchange) -> OrderState {
         instant_acme::OrderStatus::Processing => OrderStatus::Processing,
     };
     OrderState { status, error: state.error.as_ref().map(explain), retry_after: seen.retry_after }
-}
-
-fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization, Failure> {
-    let sent = state.identifier().to_string();
-    let invalid = |_| Failure::Malformed(format!("it sent an invalid name: \"{}\"", text::one_line(&sent, 300)));
-    let name: Identifier = sent.parse().map_err(invalid)?;
-    let error = state.challenges.iter().find_map(|challenge| challenge.error.as_ref()).map(explain);
-    let status = match (state.status, error) {
-        (instant_acme::AuthorizationStatus::Valid, _) => AuthorizationStatus::Valid,
-        (instant_acme::AuthorizationStatus::Invalid, error) => {
-            AuthorizationStatus::Failed(error.unwrap_or("the CA gave no reason".into()))
-        }
-        (instant_acme::AuthorizationStatus::Pending, error) => AuthorizationStatus::Pending { error },
-        _ => AuthorizationStatus::Unusable,
-    };
-    let challenges = state.challenges.iter().filter_map(|challenge| {
-        Some(Challenge {
-            kind: kinds().iter().find(|(_, theirs)| *theirs == challenge.r#type)?.0,
-            token: challenge.token.clone(),
-            key_authorization: format!("{}.{thumbprint}", challenge.token),
-            started: challenge.status != ChallengeStatus::Pending,
-        })
-    });
-    Ok(Authorization { name, status, challenges: challenges.collect() })
 }
 
 fn is_topped_by(chain: &Chain, issuer: &str) -> bool {

@@ -16,9 +16,12 @@ use tokio::time::Instant;
 
 use super::failure::{self, Failure};
 use super::jws::Signer;
+use super::lenient::Expected;
+use super::traffic::Traffic;
 use crate::host::http::{Client, HttpError};
 use crate::host::sync::{blocking, locked};
 use crate::host::{self, crash};
+use crate::model::load::RequestKind;
 use crate::model::text::one_line;
 use crate::model::{Endpoint, Timestamp, Wait};
 
@@ -33,16 +36,27 @@ const DIRECTORY_LIFE: Duration = Duration::from_secs(3600);
 const HANGS: u32 = 12;
 const HANG_MEMORY: Duration = Duration::from_secs(1);
 const KEY_CACHE: Duration = Duration::from_secs(15);
+/// A directory that has not come by then is far away.
+const SCOUT_AFTER: Duration = Duration::from_millis(20);
 const REDIRECTS: usize = 5;
 
 pub struct Transport {
     endpoint: Endpoint,
     /// The least time between two requests.
     spacing: Option<Duration>,
+    pub traffic: Traffic,
     shared: Mutex<Shared>,
     /// Held while the client is built or the directory is fetched, so that it is done once.
-    client: tokio::sync::Mutex<Option<Client>>,
+    client: tokio::sync::Mutex<Option<Clients>>,
     fetching: tokio::sync::Mutex<()>,
+    /// Held while the directory's URL is asked for a nonce.
+    scouting: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Clients {
+    main: Client,
+    /// Has a connection of its own. In a shared pool, its request would take the connection that an order is to use.
+    second: Client,
 }
 
 #[derive(Default)]
@@ -83,7 +97,7 @@ pub struct Meta {
 pub struct Exchange {
     /// Put into the order if the CA does not echo it, since instant-acme would then lose the order.
     pub replaces: Option<String>,
-    pub expected: super::lenient::Expected,
+    pub expected: Expected,
     /// Commercial CAs can take a minute to answer finalize.
     pub is_slow: bool,
     pub retry_after: Option<Duration>,
@@ -92,8 +106,21 @@ pub struct Exchange {
     pub has_expired: bool,
 }
 
+impl Exchange {
+    fn kind(&self) -> Option<RequestKind> {
+        match &self.expected {
+            Expected::Order(_) if self.is_slow => Some(RequestKind::Finalize),
+            Expected::Order(links) if links.is_empty() => Some(RequestKind::NewOrder),
+            Expected::Order(_) => Some(RequestKind::Poll),
+            Expected::Other => None,
+        }
+    }
+}
+
 tokio::task_local! {
     pub static EXCHANGE: RefCell<Exchange>;
+    /// Set for what goes over the second connection.
+    static ASIDE: ();
 }
 
 /// Runs one call into instant-acme, again after each rejected nonce (RFC 8555, section 6.5), and gives its
@@ -104,9 +131,6 @@ macro_rules! observed {
     };
     (finalize: $links:expr, $call:expr) => {
         observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), None, true, $call)
-    };
-    (authorization: $call:expr) => {
-        observed!(@run $crate::issuer::acme::lenient::Expected::Authorization, None, false, $call)
     };
     (@run $expected:expr, $replaces:expr, $is_slow:expr, $call:expr) => {{
         use $crate::issuer::acme::failure::Failure;
@@ -128,9 +152,18 @@ macro_rules! observed {
 pub(super) use observed;
 
 impl Transport {
-    pub fn new(endpoint: Endpoint, requests_per_second: Option<u32>) -> Self {
+    pub fn new(endpoint: Endpoint, requests_per_second: Option<u32>, concurrency: usize) -> Self {
         let spacing = requests_per_second.map(|rate| Duration::from_secs(1) / rate.max(1));
-        Self { endpoint, spacing, shared: Mutex::default(), client: None.into(), fetching: ().into() }
+        let traffic = Traffic::new(spacing, concurrency);
+        Self {
+            endpoint,
+            spacing,
+            traffic,
+            shared: Mutex::default(),
+            client: None.into(),
+            fetching: ().into(),
+            scouting: Arc::default(),
+        }
     }
 
     pub fn for_library(self: &Arc<Self>) -> Box<dyn HttpClient> {
@@ -138,18 +171,42 @@ impl Transport {
     }
 
     pub async fn directory(&self) -> Result<Arc<Directory>, Failure> {
-        let cached = || locked(&self.shared).directory.clone().filter(|(fresh, _)| fresh.end(host::now()).is_some());
-        if let Some((_, directory)) = cached() {
+        if let Some(directory) = self.cached_directory() {
             return Ok(directory);
         }
         let turn = tokio::time::timeout(self.endpoint.timeout, self.fetching.lock()).await;
-        match cached() {
-            Some((_, directory)) => Ok(directory),
+        match self.cached_directory() {
+            Some(directory) => Ok(directory),
             None if turn.is_err() => {
                 Err(self.failure(&self.endpoint.directory, HttpError::TimedOut(self.endpoint.timeout)))
             }
             None => Ok(self.fetch_directory().await?.0),
         }
+    }
+
+    fn cached_directory(&self) -> Option<Arc<Directory>> {
+        let (fresh, directory) = locked(&self.shared).directory.clone()?;
+        fresh.end(host::now()).map(|_| directory)
+    }
+
+    /// Says that a signed request will follow the directory. Boulder and Pebble put a nonce on a HEAD of any of their
+    /// URLs, so the first need not wait for the directory. At another CA, this only opens the second connection.
+    pub fn scout_for_nonce(self: &Arc<Self>) {
+        if self.cached_directory().is_some() || !self.traffic.may_scout() {
+            return;
+        }
+        let (transport, Ok(turn)) = (self.clone(), self.scouting.clone().try_lock_owned()) else { return };
+        tokio::spawn(ASIDE.scope((), async move {
+            let (_turn, endpoint) = (turn, &transport.endpoint);
+            transport.client().await.ok()?;
+            tokio::time::sleep(SCOUT_AFTER).await;
+            // Nobody holds it once the directory has come, or has failed to.
+            transport.fetching.try_lock().err()?;
+            transport
+                .exchange(build(Method::HEAD, &endpoint.directory, Bytes::new()).ok()?, endpoint.timeout)
+                .await
+                .ok()
+        }));
     }
 
     /// With the CA's time.
@@ -198,7 +255,18 @@ impl Transport {
 
     /// For the few signed requests that instant-acme cannot make. Without a payload it is a POST-as-GET.
     pub async fn post(
-        &self,
+        self: &Arc<Self>,
+        url: &str,
+        signer: &Signer<'_>,
+        payload: Option<&Value>,
+    ) -> Result<Response<Bytes>, Failure> {
+        self.post_as(None, url, signer, payload).await
+    }
+
+    /// With a kind, its delay tells about the CA's load.
+    pub async fn post_as(
+        self: &Arc<Self>,
+        kind: Option<RequestKind>,
         url: &str,
         signer: &Signer<'_>,
         payload: Option<&Value>,
@@ -209,6 +277,7 @@ impl Transport {
             let body = signer.sign(url, nonce.to_str().ok(), payload).map_err(Failure::Local)?;
             let mut request = build(Method::POST, url, body.to_string().into())?;
             request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
+            request.extensions_mut().insert(kind);
             match self.send(request, self.endpoint.timeout).await {
                 Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
                 result => return result,
@@ -216,15 +285,41 @@ impl Transport {
         }
     }
 
+    /// Makes a request over the second connection, unless it would have to wait for that or for a nonce.
+    pub async fn aside<T>(&self, request: impl Future<Output = T>) -> Option<T> {
+        let _turn = self.traffic.second_connection().filter(|_| self.has_nonce())?;
+        Some(ASIDE.scope((), request).await)
+    }
+
     /// The newest in the pool: after a CA has restarted, that is the only good one.
-    async fn nonce(&self) -> Result<HeaderValue, Failure> {
+    async fn nonce(self: &Arc<Self>) -> Result<HeaderValue, Failure> {
         let pooled = || locked(&self.shared).nonces.pop_back().filter(|(at, _)| at.elapsed() < NONCE_LIFE);
-        if let Some((_, nonce)) = pooled() {
+        if !self.has_nonce() {
+            // The scout left just after the request for the directory, so it is about to be back.
+            let patience = SCOUT_AFTER * 2 + self.spacing.unwrap_or_default();
+            drop(tokio::time::timeout(patience, self.scouting.lock()).await);
+        }
+        let nonce = pooled();
+        // An early poll will need a second nonce, and fetching that opens its connection.
+        if let Some(turn) = self.traffic.second_connection().filter(|_| !self.has_nonce()) {
+            let transport = self.clone();
+            tokio::spawn(ASIDE.scope((), async move { drop((transport.fetch_nonce().await, turn)) }));
+        }
+        if let Some((_, nonce)) = nonce {
             return Ok(nonce);
         }
-        let url = &self.directory().await?.new_nonce;
-        self.send(build(Method::HEAD, url, Bytes::new())?, self.endpoint.timeout).await?;
+        self.fetch_nonce().await?;
         pooled().map(|(_, nonce)| nonce).ok_or_else(|| Failure::Malformed("it gave no nonce".into()))
+    }
+
+    fn has_nonce(&self) -> bool {
+        locked(&self.shared).nonces.back().is_some_and(|(at, _)| at.elapsed() < NONCE_LIFE)
+    }
+
+    async fn fetch_nonce(&self) -> Result<(), Failure> {
+        let mut request = build(Method::HEAD, &self.directory().await?.new_nonce, Bytes::new())?;
+        request.extensions_mut().insert(Some(RequestKind::Nonce));
+        self.send(request, self.endpoint.timeout).await.map(drop)
     }
 
     /// An answer that is not a success is an error.
@@ -251,7 +346,9 @@ impl Transport {
         self.await_slot().await.map_err(|error| self.failure(&url, error))?;
         tracing::debug!("{} {}", request.method(), one_line(&url, 300));
         let is_post = request.method() == Method::POST;
+        let kind = request.extensions().get::<Option<RequestKind>>().copied().flatten();
         let result = client.send(request, timeout).await;
+        self.traffic.note(kind, &result);
         if is_post {
             crash::point();
         }
@@ -280,13 +377,14 @@ impl Transport {
 
     async fn client(&self) -> Result<Client, Failure> {
         let mut slot = self.client.lock().await;
-        if let Some(client) = &*slot {
-            return Ok(client.clone());
+        let choose = |it: &Clients| if ASIDE.try_with(|()| ()).is_ok() { it.second.clone() } else { it.main.clone() };
+        if let Some(clients) = &*slot {
+            return Ok(choose(clients));
         }
         let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
         let client =
             blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await.map_err(Failure::Local)?;
-        Ok(slot.insert(client).clone())
+        Ok(choose(slot.insert(Clients { second: client.with_own_connections(), main: client })))
     }
 
     async fn await_slot(&self) -> Result<(), HttpError> {
@@ -310,7 +408,7 @@ impl Transport {
     }
 
     /// The library asks for the directory and for nonces as if over the network, and gets ours.
-    async fn answer_library(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+    async fn answer_library(self: &Arc<Self>, mut request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
         if request.method() == Method::GET {
             return Ok(Response::new(self.directory().await?.body.clone()));
         }
@@ -320,6 +418,7 @@ impl Transport {
             return Ok(response);
         }
         let is_slow = EXCHANGE.try_with(|exchange| exchange.borrow().is_slow).unwrap_or(false);
+        request.extensions_mut().insert(EXCHANGE.try_with(|exchange| exchange.borrow().kind()).ok().flatten());
         let response = self.send(request, self.endpoint.timeout * if is_slow { 3 } else { 1 }).await?;
         let observed = EXCHANGE.try_with(|exchange| observe(&response, &mut exchange.borrow_mut()));
         // No header but `Location` goes on: an absurd `Retry-After` would overflow the library's clock arithmetic.

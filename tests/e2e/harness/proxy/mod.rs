@@ -50,7 +50,7 @@ pub enum Kind {
 impl Kind {
     pub fn matches(self, request: &Request) -> bool {
         request.path.contains(match self {
-            Self::Directory => return request.path == "/dir",
+            Self::Directory => return request.path == "/dir" && request.method == "GET",
             Self::Nonce => "/nonce-plz",
             Self::NewAccount => "/sign-me-up",
             Self::Account => "/my-account/",
