@@ -17,6 +17,7 @@ pub mod state;
 
 pub mod challenge;
 pub mod delivery;
+mod fleet;
 pub mod health;
 pub mod issuer;
 mod web_server;

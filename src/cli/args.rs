@@ -50,6 +50,8 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Show a certificate's revisions, attempts, errors and reloads
     History(listing::HistoryArgs),
+    /// Show the fleet's hosts, and who lags on what
+    Fleet(super::fleet::Args),
     /// List the sites of nginx and Apache, and the certificate that each uses
     Sites(super::sites::Args),
     /// Edit the config of nginx or Apache, for the certificates that have `web_server`

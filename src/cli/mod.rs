@@ -7,6 +7,7 @@ mod attach;
 mod backup;
 mod check;
 mod doctor;
+mod fleet;
 mod forecast;
 mod import;
 mod invocation;
@@ -65,6 +66,7 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         Command::Attach(args) => return attach::attach(args, invocation).await,
         Command::Detach(args) => return attach::detach(args, invocation).await,
         Command::Doctor(args) => return doctor::run(args, invocation).await,
+        Command::Fleet(args) => return fleet::run(&args, invocation).await,
         Command::History(args) => return listing::history(args, invocation).await,
         Command::Wait(args) => return wait::run(args, invocation).await,
         Command::Files(args) => return listing::files(args, invocation).await,

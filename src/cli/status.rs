@@ -52,10 +52,11 @@ fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateN
                 |name: &CertificateName| config.certificates.contains_key(name) || state.folder(name).path().exists();
             let on_disk = |name| crate::host::file::read(&state.folder(name).path().join("cert.pem"), 1 << 20).ok();
             let given = |name| Some(crate::pki::Chain::from_pem(&on_disk(name)?).ok()?.leaf().names.clone());
-            let covering = config.certificates.values().filter(|it| match it.cert_file {
-                Some(_) => given(&it.name).is_some_and(|names| crate::pki::covers(&names, &domain)),
-                None => crate::pki::covers(&it.request.names, &domain),
-            });
+            let covering =
+                config.certificates.values().filter(|it| match it.cert_file.is_some() || it.request.names.is_empty() {
+                    true => given(&it.name).is_some_and(|names| crate::pki::covers(&names, &domain)),
+                    false => crate::pki::covers(&it.request.names, &domain),
+                });
             names.extend(covering.filter(|_| !name.as_ref().is_ok_and(is_known)).map(|it| it.name.clone()));
         }
         if names.len() == before {

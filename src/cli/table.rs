@@ -63,6 +63,7 @@ pub fn details(
             ("issuer", health.issuer.clone()),
             ("issued by", details.current_issuer.clone().filter(|_| details.current_issuer != health.issuer)),
             ("fingerprint", fingerprint(&state.folder(&health.name).path().join("cert.pem"))),
+            ("shared", details.shared.then(|| "with the fleet".into())),
             ("revision", Some(health.revision.to_string())),
             ("key", health.key_type.map(|key| key.name().into())),
             ("serial", health.serial.clone()),
@@ -116,6 +117,11 @@ fn footer(report: &Report, colours: Colours) -> Vec<String> {
     lines.extend(
         report.warnings.iter().map(|it| format!("{} {}", colours.by("warning:", Severity::Warning), printable(it))),
     );
+    lines.extend(report.fleet.iter().filter(|fleet| fleet.connected).map(|fleet| {
+        let (hosts, crate::health::FleetHealth { name, host, running, lagging, .. }) =
+            (text::count(fleet.hosts, "host"), fleet);
+        printable(&format!("fleet {name}: this is {host}; {hosts}, {running} running, {lagging} lagging"))
+    }));
     let verdict = colours.by(if report.healthy { "healthy:" } else { "not healthy:" }, report.severity);
     lines.push(format!("{verdict} {}{}", report.summary(), if report.daemon { "; the daemon is running" } else { "" }));
     lines

@@ -23,6 +23,7 @@ pub struct Config {
     pub tlsalpn01: TlsAlpn01,
     pub metrics: Metrics,
     pub alert: Option<Alert>,
+    pub fleet: Option<Arc<Fleet>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
     /// The ACME issuers whose `concurrency` is only a start: neither the operator nor a known limit has fixed it.
     pub levelled_issuers: BTreeSet<String>,
@@ -102,6 +103,33 @@ pub struct Alert {
     /// Trust for the TLS of the webhook and the heartbeat.
     pub ca_file: Option<PathBuf>,
     pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fleet {
+    /// The members' URLs. Never empty.
+    pub(crate) etcd: Vec<String>,
+    /// These two are safe in etcd's keys.
+    pub(crate) name: String,
+    pub(crate) host: String,
+    pub(crate) secret: Secret,
+    pub(crate) old_secret: Option<Secret>,
+    pub(crate) ca_file: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub(crate) client_files: Option<(PathBuf, PathBuf)>,
+    /// A user and its password.
+    pub(crate) login: Option<(String, Secret)>,
+    pub(crate) takeover_after: Duration,
+    pub(crate) alone_before: crate::model::fleet::AloneBefore,
+}
+
+/// What a certificate has to do with the fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FleetRole {
+    None,
+    Shares,
+    /// It never orders, and its one issuer only stands in.
+    Receives,
 }
 
 /// The body that a webhook gets.
@@ -254,6 +282,7 @@ pub struct Certificate {
     pub challenge_only: bool,
     /// What its import left for the operator to do before it can renew.
     pub to_do: super::ToDo,
+    pub fleet: FleetRole,
 }
 
 /// A server whose config `attach` can edit.

@@ -17,6 +17,9 @@ use crate::steps::upkeep::{self, HeldPort};
 use crate::steps::{self, Context, Control, Halt, Managed, Said, command, ports, preflight};
 use crate::store::StoreError;
 
+/// A step that the fleet has overtaken is planned again at once. This keeps hosts that disagree from spinning.
+const OVERTAKEN_PAUSE: std::time::Duration = std::time::Duration::from_millis(10);
+
 /// Inspections that their batch had to leave behind.
 pub(super) type Hung = Vec<(CertificateName, BoxFuture<'static, ()>)>;
 
@@ -54,10 +57,14 @@ impl Runner {
                     }
                     _ => Ok(false),
                 };
-                Ending::Step(match is_held {
+                let result = match is_held {
                     Ok(false) => step(cx, work, &managed, &control).await,
                     held => held.map(|_| Said::default()),
-                })
+                };
+                if matches!(result, Err(Halt::Cancelled)) && !cancel.is_cancelled() {
+                    tokio::time::sleep(OVERTAKEN_PAUSE).await;
+                }
+                Ending::Step(result)
             }
             Job::Checks(certificates, is_awaited) => {
                 let (control, config) =
@@ -129,6 +136,7 @@ impl Runner {
 
     async fn close(&self, shared: &Shared, owed: Vec<Command>) {
         let cx = &shared.cx;
+        super::fleet::sign_off(shared).await;
         self.held_port.release();
         shared.solvers.closed().await;
         for command in &owed {
@@ -152,6 +160,8 @@ async fn step(cx: &Context, work: Work, managed: &Managed, control: &Control) ->
         Work::DryRun => Box::pin(steps::issuance::rehearse(cx, managed, control)).await,
         Work::CleanUp => Box::pin(steps::issuance::tidy(cx, managed, control)).await,
         Work::RenewalInfo => silently(Box::pin(steps::advice::ask(cx, managed, control)).await),
+        Work::Sync => silently(Box::pin(steps::fleet::sync::sync(cx, managed, control)).await),
+        Work::Answer => silently(Box::pin(steps::fleet::relay::serve(cx, managed, control)).await),
         Work::Files => silently(Box::pin(steps::install::files(cx, managed, control)).await),
         Work::Hook => silently(Box::pin(steps::services::hook(cx, managed, control)).await),
         Work::Verify => silently(Box::pin(steps::verify::verify(cx, managed, control)).await),

@@ -2,6 +2,7 @@
 //! out its actions. Its loop waits for nothing but the next event, so nothing outside can stall it.
 
 mod config;
+mod fleet;
 mod handle;
 mod jobs;
 mod shared;
@@ -29,7 +30,6 @@ pub use crate::steps::command::{
     AccountAction, AdoptedAccount, Adoption, Asked, Files, History, Leftover, Outcome, OwnedFile, Progress, Renew,
     Request,
 };
-use crate::store::Store;
 
 /// An idle daemon wakes this often, to notice a clock that has jumped or a resume from suspend.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -51,6 +51,8 @@ struct Driver {
     callers: HashMap<CommandId, Caller>,
     readers: HashMap<CommandId, oneshot::Sender<()>>,
     last_id: CommandId,
+    /// For the fleet's tasks, until they run. A one-shot joins only for a command that concerns the fleet.
+    joiner: Option<Handle>,
 }
 
 /// The task ends when the engine has been told to stop or drain, and has stored everything.
@@ -69,7 +71,11 @@ pub fn start(shared: Arc<Shared>, mode: Mode) -> (Handle, JoinHandle<()>) {
         callers: HashMap::new(),
         readers: HashMap::new(),
         last_id: 0,
+        joiner: Some(handle.clone()),
     };
+    if mode == Mode::Daemon {
+        driver.join_fleet();
+    }
     driver.tasks.spawn(handle.clone().keep_publishing());
     (handle, tokio::spawn(driver.run(inbox)))
 }
@@ -78,7 +84,7 @@ impl Driver {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
         let (cx, mut event) = (self.shared.cx.clone(), Event::Tick);
         loop {
-            for action in self.scheduler.handle(event, &cx.store, cx.now()) {
+            for action in self.scheduler.handle(event, &*cx, cx.now()) {
                 if matches!(action, Action::Exit) {
                     return;
                 }
@@ -95,6 +101,12 @@ impl Driver {
         }
     }
 
+    fn join_fleet(&mut self) {
+        if let Some(handle) = self.joiner.take() {
+            self.tasks.spawn(fleet::take_part(handle));
+        }
+    }
+
     fn event_for(&mut self, message: Message) -> Event {
         self.last_id += 1;
         let id = self.last_id;
@@ -107,6 +119,9 @@ impl Driver {
             }
             Message::Command(asked, caller) => {
                 self.shared.begin_work();
+                if asked.request.concerns_fleet() {
+                    self.join_fleet();
+                }
                 self.callers.insert(id, caller);
                 Event::Command(id, asked)
             }
@@ -175,21 +190,25 @@ impl Driver {
     }
 }
 
-impl Facts for Store {
+impl Facts for crate::steps::Context {
     fn record(&self, name: &CertificateName) -> Arc<Record> {
-        self.record(name)
+        self.store.record(name)
     }
 
     fn limits(&self) -> Arc<Limits> {
-        self.limits()
+        self.store.limits()
+    }
+
+    fn fleet(&self, managed: &crate::steps::Managed) -> Option<crate::plan::fleet::Seen> {
+        self.fleet.seen(managed)
     }
 
     fn owed_commands(&self) -> Vec<Command> {
-        self.owed_commands()
+        self.store.owed_commands()
     }
 
     fn store_needs_repair(&self) -> bool {
-        self.needs_repair()
+        self.store.needs_repair()
     }
 }
 

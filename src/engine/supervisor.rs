@@ -56,8 +56,8 @@ pub(super) async fn run(runner: &Runner, subject: Subject, job: Job, cancel: Can
 /// When a job counts as slow, and its deadline. Each wait inside it has a shorter one; this catches what they miss.
 fn limits(job: &Job) -> (Option<Duration>, Duration) {
     match job {
-        Job::Step(Work::Issue | Work::DryRun, ..) => (None, 120 * MINUTE),
-        Job::Step(Work::Files, ..) => (None, 10 * MINUTE),
+        Job::Step(Work::Issue | Work::DryRun | Work::Answer, ..) => (None, 120 * MINUTE),
+        Job::Step(Work::Files | Work::Sync, ..) => (None, 10 * MINUTE),
         Job::Step(Work::Hook | Work::Verify, managed, _) => {
             let own = managed.certificate.as_ref().map(|it| it.hook_timeout.max(it.verify_timeout));
             (Some(SLOW), own.unwrap_or_default().saturating_mul(2).saturating_add(5 * MINUTE))

@@ -22,6 +22,7 @@ pub(super) fn of(facts: &Facts<'_>) -> Details {
         current_names: current.map(|it| it.request.names.clone()).unwrap_or_default(),
         current_issuer: current.map(|it| it.issuer.clone()),
         as_declared: is_as_declared,
+        shared: declaration.is_some_and(|it| it.sharing.is_some()),
         staging: current.is_some_and(|it| is_staging(&it.issuer, &it.directory)),
         services: declaration.into_iter().flat_map(|it| it.services()).map(String::from).collect(),
         outputs: consumers().filter_map(output).collect(),

@@ -11,6 +11,8 @@ use crate::plan::{Declaration, Facts, Next, Standing, renewal};
 use crate::model::extras::Offer;
 use crate::plan::optional;
 
+mod fleet;
+
 const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health {
@@ -163,7 +165,7 @@ impl Case<'_> {
         if let Some(error) = self.conditions.unchecked.get(self.facts.name) {
             return failing(error.clone(), None);
         }
-        if let Some(ending) = self.ending() {
+        if let Some(ending) = self.ending().or_else(|| self.not_received()) {
             return Some(ending);
         }
         let (record, now) = (self.record(), self.facts.now);
@@ -187,6 +189,9 @@ impl Case<'_> {
         }
         if record.damage == Some(Damage::KeyLost) {
             return failing("its private key is lost".into(), None);
+        }
+        if let Some(verdict) = self.cut_off(need) {
+            return Some(verdict).filter(|verdict| verdict.state == State::Failing);
         }
         // A timer that runs twice a day may be half a day late, and still in good time.
         let grace = record.lifetime().map_or(600 * SECOND, |life| (life / 10).clamp(2 * SECOND, 36 * 3600 * SECOND));
@@ -255,6 +260,9 @@ impl Case<'_> {
     }
 
     fn at_risk(&self) -> Option<Verdict> {
+        if let Some(verdict) = self.need.and_then(|need| self.cut_off(need)) {
+            return Some(verdict);
+        }
         if let Some(Offer::Unfit(error)) = self.record().offer.as_ref().filter(|_| self.current().is_some()) {
             return Verdict::because(
                 State::AtRisk,
@@ -269,7 +277,7 @@ impl Case<'_> {
     }
 
     fn renewing(&self) -> Option<Verdict> {
-        let is_under_way = self.record().attempt.is_some() && self.is_worked_on();
+        let is_under_way = self.opened_at().is_some() && self.is_worked_on();
         (is_under_way || !self.owed.is_empty()).then(|| Verdict::of(State::Renewing))
     }
 
@@ -332,6 +340,7 @@ impl Case<'_> {
                 Some(until) => format!("it is left alone until {until}, or until `certkeeper resume {name}`"),
                 None => format!("it is left alone until `certkeeper resume {name}`"),
             },
+            _ if self.next_in_fleet(state).is_some() => self.next_in_fleet(state)?,
             (State::Partial | State::Waiting, ..) => {
                 format!("what is missing is tried again {when}, and added by itself")
             }
@@ -432,8 +441,7 @@ impl Case<'_> {
     /// An engine is working on an attempt that is not yet late.
     fn is_attempt_on_time(&self) -> bool {
         let allowed = self.record().lifetime().map_or(600 * SECOND, |life| (life / 10).clamp(2 * SECOND, 900 * SECOND));
-        let attempt = self.record().attempt.as_ref().filter(|_| self.is_worked_on());
-        attempt.is_some_and(|attempt| self.facts.now.since(attempt.opened_at) < allowed)
+        self.is_worked_on() && self.opened_at().is_some_and(|at| self.facts.now.since(at) < allowed)
     }
 
     fn with_cause(&self, error: String) -> String {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use report::{Details, Health, Report, Severity, State};
+pub use report::{Details, FleetHealth, Health, Report, Severity, State};
 
 use crate::model::{CertificateName, Limits, Record, Timestamp};
 use crate::plan::{Facts, Standing, Urges};
@@ -52,6 +52,8 @@ pub struct Conditions {
     /// The certificates that a one-shot keeper works on. `None` is all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<Arc<BTreeSet<CertificateName>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetHealth>,
 }
 
 impl Conditions {

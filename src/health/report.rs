@@ -24,7 +24,23 @@ pub struct Report {
     /// What is wrong with the host as a whole, config errors included.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
+    /// Only while a daemon runs on a host with `[fleet]`, and for the command that joined it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetHealth>,
     pub certificates: Vec<Health>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct FleetHealth {
+    pub(crate) name: String,
+    pub(crate) host: String,
+    pub(crate) connected: bool,
+    /// Why this host is cut off.
+    pub(crate) error: Option<String>,
+    /// These count hosts, as last seen from here.
+    pub(crate) hosts: usize,
+    pub(crate) running: usize,
+    pub(crate) lagging: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +99,8 @@ pub struct Details {
     /// Whether the current revision is what the config asks for.
     pub(crate) as_declared: bool,
     pub(crate) staging: bool,
+    /// Whether it is the fleet's.
+    pub(crate) shared: bool,
     pub(crate) services: Vec<String>,
     pub(crate) outputs: Vec<String>,
     #[serde(with = "rfc3339")]
@@ -155,6 +173,7 @@ impl Report {
             last_run: conditions.looked_at,
             errors,
             warnings,
+            fleet: conditions.fleet.clone().filter(|_| conditions.keeper.is_some()),
             certificates,
         }
     }

@@ -20,6 +20,9 @@ use crate::pki::{Chain, Key};
 
 pub trait Issuers: Send + Sync {
     fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer>;
+
+    /// Makes every issuer read its account from disk again.
+    fn forget_accounts(&self) {}
 }
 
 /// Dropping any of its futures is safe, though the request may still take effect.

@@ -75,6 +75,10 @@ impl Registry {
 }
 
 impl Issuers for Registry {
+    fn forget_accounts(&self) {
+        Self::forget_accounts(self);
+    }
+
     fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer> {
         match &settings.kind {
             IssuerKind::Acme(acme) => Arc::new(self.acme(acme)),

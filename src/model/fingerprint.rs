@@ -27,6 +27,11 @@ impl Fingerprint {
         Self(digest.as_ref().first_chunk().map_or(0, |head| u128::from_be_bytes(*head)))
     }
 
+    /// Its last 32 bits.
+    pub(crate) fn short(self) -> u32 {
+        self.0 as u32
+    }
+
     /// Stands for both contents, in this order.
     pub fn and(self, other: Self) -> Self {
         Self::of_parts([self.0.to_be_bytes(), other.0.to_be_bytes()])

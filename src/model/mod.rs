@@ -8,6 +8,7 @@ pub mod dns_catalog;
 mod event;
 pub mod extras;
 mod fingerprint;
+pub mod fleet;
 mod ledger;
 mod limit;
 pub(crate) mod load;

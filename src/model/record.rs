@@ -67,6 +67,11 @@ pub struct Record {
     /// The end of an imported revision that was replaced, which its services have until their first reload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted_until: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Box<super::fleet::Followed>>,
+    /// The attempt whose order was seen in `processing`, and when that first was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub processing: Option<(u64, Timestamp)>,
 }
 
 impl Record {
@@ -99,7 +104,7 @@ impl Record {
         self.current = Some(issued);
         self.changed_at = now;
         self.damage = None;
-        self.advice = None;
+        (self.advice, self.fleet, self.processing) = (None, None, None);
         self.stamp = None;
         // Until it is installed, a `current` link that points elsewhere is no damage.
         if let Some(files) = self.deliveries.get_mut(&Consumer::Files) {
@@ -168,6 +173,9 @@ pub struct Issued {
     /// It was imported. The client that got it has already run its hooks and reloaded its services.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// In a fleet, just after the certificate that it replaced, if `not_before` is no later than that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks_at: Option<Timestamp>,
 }
 
 impl Issued {

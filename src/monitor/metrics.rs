@@ -61,6 +61,21 @@ pub fn render(report: &Report, now: Timestamp) -> String {
     for (name, help, value) in host {
         family(&mut page, name, help, [(String::new(), value)]);
     }
+    if let Some(fleet) = &report.fleet {
+        let figures = [
+            ("fleet_connected", "Whether this host can use its fleet's etcd.", fleet.connected.into()),
+            ("fleet_hosts", "The hosts that the fleet knows.", fleet.hosts),
+            ("fleet_hosts_running", "The hosts on which certkeeper runs and is connected.", fleet.running),
+            (
+                "fleet_hosts_lagging",
+                "The hosts that say that they lack one of the fleet's certificates.",
+                fleet.lagging,
+            ),
+        ];
+        figures
+            .into_iter()
+            .for_each(|(name, help, value)| family(&mut page, name, help, [(String::new(), value as u64)]));
+    }
     let version = format!("{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"));
     family(&mut page, "build_info", "The release of certkeeper.", [(version, 1)]);
 

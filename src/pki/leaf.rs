@@ -90,6 +90,7 @@ impl Leaf {
             ari_id,
             early: 0,
             adopted: false,
+            ranks_at: None,
         }
     }
 

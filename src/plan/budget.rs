@@ -117,6 +117,24 @@ pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit 
     Limit::Failures(times)
 }
 
+/// `own` with what `other`, which is another host's, adds to it. `None` if that is nothing.
+pub(crate) fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limit> {
+    let end = |limit: &Limit| match limit {
+        Limit::Hold(Hold { wait, .. }) | Limit::Debt(wait) => wait.until,
+        Limit::Failures(_) => Timestamp::default(),
+    };
+    match (own, other) {
+        _ if other.is_spent(now) => None,
+        (Some(Limit::Failures(own)), Limit::Failures(other)) => {
+            let counts = |at: &&Timestamp| **at + Limit::FAILURES_COUNT_FOR > now;
+            let all: std::collections::BTreeSet<_> = own.iter().chain(other).filter(counts).copied().collect();
+            all.iter().any(|at| !own.contains(at)).then(|| Limit::Failures(all.into_iter().collect()))
+        }
+        (Some(own), _) if end(own) >= end(other) => None,
+        _ => Some(other.clone()),
+    }
+}
+
 pub fn with_wasted_order(earlier: Option<&Limit>, failures_per_hour: u32, now: Timestamp) -> Limit {
     let owed = match earlier {
         Some(Limit::Debt(debt)) => debt.end(now).unwrap_or(now),

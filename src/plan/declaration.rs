@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Certificate, Config, Output};
+use crate::config::{Certificate, Config, FleetRole, Output};
+use crate::model::fleet::AloneBefore;
 use crate::model::{Consumer, Fingerprint, Request};
 
 /// Where a certificate stands in the config.
@@ -68,6 +69,38 @@ pub struct Declaration {
     /// The certificate itself comes as a file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_given: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Box<Sharing>>,
+}
+
+/// A certificate's place in the fleet. Its digests are the same in every release.
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Sharing {
+    /// Hosts that ask for different things use different documents. `None` for one that only receives.
+    pub(crate) request: Option<Fingerprint>,
+    /// Certificates with the same names take turns, since a CA hands them the same order.
+    pub(crate) names: Fingerprint,
+    pub(crate) alone_before: AloneBefore,
+    /// Differs from host to host.
+    pub(crate) phase: Fingerprint,
+}
+
+impl Sharing {
+    fn of(certificate: &Certificate, config: &Config) -> Option<Self> {
+        let fleet = config.fleet.as_ref().filter(|_| certificate.fleet != FleetRole::None)?;
+        let issuer = certificate.issuers.first()?;
+        let request = certificate.request_to(issuer);
+        let names = Fingerprint::of_parts(request.name_set().into_iter().map(ToString::to_string));
+        let external_key = request.external_key.map(String::from).unwrap_or_default();
+        let rest =
+            [issuer.directory(), request.key_type.name().into(), request.profile.unwrap_or_default(), external_key];
+        Some(Self {
+            request: (certificate.fleet == FleetRole::Shares).then(|| names.and(Fingerprint::of_parts(rest))),
+            names,
+            alone_before: fleet.alone_before,
+            phase: Fingerprint::of(&fleet.host),
+        })
+    }
 }
 
 /// One issuer, and what is asked of it.
@@ -129,13 +162,19 @@ impl Declaration {
             has_tlsa: !certificate.tlsa.is_empty(),
             has_key_file: certificate.key_file.is_some(),
             is_given: certificate.cert_file.is_some(),
+            sharing: Sharing::of(certificate, config).map(Box::new),
         }
+    }
+
+    /// Whether it is only ever taken from the fleet.
+    pub(crate) fn receives(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| sharing.request.is_none())
     }
 
     /// Why a certificate made for `request` at `directory` is not as declared, if it is not.
     pub fn difference(&self, directory: &str, request: &Request) -> Option<&'static str> {
         let mut difference = Some("the issuer changed");
-        for source in self.sources.iter().filter(|source| source.directory == directory) {
+        for source in self.sources.iter().filter(|source| source.directory == directory || self.receives()) {
             difference = Some(self.lack(request, source)?);
         }
         difference
@@ -143,7 +182,7 @@ impl Declaration {
 
     /// Optional names may be missing, and a given key or certificate is what it is.
     pub(super) fn lack(&self, request: &Request, source: &Source) -> Option<&'static str> {
-        if self.is_given {
+        if self.is_given || self.receives() {
             let is_covered = source.request.names.iter().all(|name| crate::pki::covers(&request.names, name));
             return (!is_covered).then_some("the names changed");
         }

@@ -74,7 +74,8 @@ pub(crate) fn forecast(roster: &Roster, before: &Before<'_>, now: Timestamp) -> 
         }
         let Some(declaration) = standing.declaration().filter(|_| facts.pause().is_none()) else { continue };
         if let Some(reason) = order(&facts, declaration) {
-            let list = if declaration.is_given { &mut forecast.adopt } else { &mut forecast.order };
+            let list =
+                if declaration.is_given || declaration.receives() { &mut forecast.adopt } else { &mut forecast.order };
             list.push(item(&reason));
             orders.push((&**declaration, record.current.is_none()));
             reload(declaration, None);

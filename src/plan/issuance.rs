@@ -49,6 +49,7 @@ pub fn next(facts: &Facts<'_>) -> Next<Step> {
     withdrawal(facts).or(|| match (facts.record.ledger.removal, facts.standing.declaration()) {
         (Some(removal), None) if !delivery::is_retiring(facts) => Next::Do(Step::Remove(removal)),
         (_, None) => Next::Nothing,
+        (_, Some(declaration)) if declaration.receives() => Next::Nothing,
         (_, Some(declaration)) => issuance(facts, declaration),
     })
 }
@@ -90,6 +91,12 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     if let Some(difference) = difference.filter(|_| !renewal::is_held(declaration, record)) {
         return now(difference, false);
     }
+    if declaration.receives() {
+        return Need {
+            at: if record.forced { facts.now } else { Timestamp::MAX },
+            ..now("a renewal was forced", true)
+        };
+    }
     match &record.offer {
         Some(Offer::New(_)) if !renewal::is_held(declaration, record) => {
             return now("its given files have changed", true);
@@ -102,9 +109,11 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
         return now("it was signed while the clock was ahead, and is not valid yet", false);
     }
     let renewal::Renewal { at, reason, early } = renewal::schedule(declaration, record, current, facts.now);
-    match record.forced && at > facts.now {
-        true => now("a renewal was forced", true),
-        false => Need { at, reason, early, is_renewal: true },
+    let is_begun = record.fleet.as_ref().is_some_and(|fleet| fleet.attempt.is_some());
+    match at > facts.now {
+        true if record.forced => now("a renewal was forced", true),
+        true if is_begun && !renewal::is_held(declaration, record) => now("another host has begun its renewal", true),
+        _ => Need { at, reason, early, is_renewal: true },
     }
 }
 
@@ -215,7 +224,7 @@ fn later_fallback(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attemp
     Next::after(at, || Step::Abandon { reason: "it is still unanswered, and a fallback issuer is due".into() })
 }
 
-fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
+pub(crate) fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     let record = facts.record;
     if attempt.revision != record.counter.next() {
         return Some(format!("it contradicts the revision counter, which is at {}", record.counter));
@@ -228,6 +237,9 @@ fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
         }
         standing => standing.declaration()?,
     };
+    if declaration.receives() {
+        return Some("the certificate is only received now".into());
+    }
     if let Some(difference) = declaration.difference(&attempt.directory, &attempt.request) {
         return Some(difference.into());
     }

@@ -5,6 +5,7 @@ pub mod backoff;
 pub mod budget;
 mod declaration;
 pub mod delivery;
+pub(crate) mod fleet;
 pub(crate) mod forecast;
 pub mod issuance;
 pub(crate) mod keys;
@@ -15,7 +16,7 @@ pub mod renewal;
 pub mod roots;
 pub(crate) mod roster;
 
-pub use declaration::{Declaration, Source, Standing};
+pub use declaration::{Declaration, Sharing, Source, Standing};
 
 use crate::model::{CertificateName, Fingerprint, Limits, Record, Timestamp, Trouble};
 

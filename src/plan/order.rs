@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::backoff::Cost;
 use crate::model::order::{Fault, FaultKind, OrderState, OrderStatus};
-use crate::model::{Attempt, Issued, Timestamp, text};
+use crate::model::{Attempt, Issued, Record, Timestamp, text};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How long one run waits for the CA to validate, and to issue. The order is resumed after that.
@@ -128,13 +128,15 @@ pub fn after_fault(
 pub(crate) fn stalled(
     attempt: &Attempt,
     progress: &Progress,
-    forced_at: Option<Timestamp>,
+    Record { forced_at, processing, .. }: &Record,
     now: Timestamp,
 ) -> Option<Ending> {
     progress.seen.as_ref().filter(|seen| seen.status == OrderStatus::Processing)?;
     let since = attempt.finalized_at.or(attempt.order.as_ref().map(|order| order.placed_at))?;
     let margin = if progress.placed { 60 * SECOND } else { Duration::ZERO };
     let is_forced = forced_at.is_some_and(|at| at > since + margin) && progress.waited >= 5 * SECOND;
+    // Only what was seen counts: a CSR may have been lost on its way, or been sent long after it was noted.
+    let since = processing.filter(|(of, _)| *of == attempt.number).map_or(now, |(_, at)| at);
     let reason = format!("the CA has been processing the order since {since}");
     (is_forced || now.since(since) > PROCESSING_LIMIT).then(|| match progress.restarted {
         true => refused(&reason, Cost::Issuance),

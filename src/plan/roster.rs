@@ -19,6 +19,12 @@ pub struct Managed {
     pub certificate: Option<Arc<Certificate>>,
 }
 
+impl Managed {
+    pub(crate) fn sharing(&self) -> Option<&super::Sharing> {
+        self.standing.declaration()?.sharing.as_deref()
+    }
+}
+
 /// What a new config means for a certificate that it changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Edit {
@@ -33,7 +39,7 @@ impl Edit {
         let order = |it: &Managed| {
             it.certificate
                 .as_ref()
-                .map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone(), it.optional.clone()))
+                .map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone(), it.optional.clone(), it.fleet))
         };
         match Arc::ptr_eq(old, new) {
             true => None,
@@ -123,8 +129,10 @@ impl Roster {
         now: crate::model::Timestamp,
     ) -> Option<(CertificateName, Arc<Record>)> {
         let has_order = record.attempt.as_ref().is_some_and(|attempt| attempt.order.is_some());
-        let declaration =
-            heir.standing.declaration().filter(|it| record.current.is_none() && !has_order && !it.is_given)?;
+        let declaration = heir
+            .standing
+            .declaration()
+            .filter(|it| record.current.is_none() && !has_order && !it.is_given && !it.receives())?;
         let fits = |old: &Record| {
             let current =
                 old.usable().filter(|it| it.not_after > now && !old.is_revoked() && old.ledger.removal.is_none());

@@ -47,6 +47,7 @@ impl Scene {
             ari_id: None,
             early: 0,
             adopted: false,
+            ranks_at: None,
         };
         let mut record = Record::default();
         record.advance_to(issued, start);

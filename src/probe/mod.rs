@@ -8,6 +8,7 @@ mod caa;
 mod exam;
 mod fetch;
 mod finding;
+mod fleet;
 mod issuers;
 mod key_access;
 mod last_refusal;
@@ -39,7 +40,7 @@ const AT_ONCE: usize = 32;
 
 pub(crate) async fn check_all(exam: &Exam) {
     state::check(exam).await;
-    issuers::check(exam).await;
+    tokio::join!(issuers::check(exam), fleet::check(exam));
     let with_acme = exam.certificates.iter().filter(|certificate| has_acme(certificate));
     let names: Vec<_> = with_acme
         .flat_map(|certificate| certificate.request.names.iter().map(move |name| (&**certificate, name)))
@@ -72,6 +73,15 @@ pub(crate) async fn without_port(exam: &Exam) -> Vec<(crate::model::CertificateN
 }
 
 async fn check_reach(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
+    let (names, shared): (Vec<_>, Vec<_>) = names.iter().copied().partition(|(it, _)| fleet::answers_alone(it));
+    for (certificate, name) in shared {
+        if matches!(
+            certificate.challenge.method(name).kind(),
+            crate::model::ChallengeKind::Http01 | crate::model::ChallengeKind::TlsAlpn01
+        ) {
+            exam.record(&Subject::of(certificate), [fleet::untested()]);
+        }
+    }
     for port in [Port::Http, Port::TlsAlpn] {
         let users: Vec<_> =
             names.iter().filter(|(certificate, name)| port_of(certificate, name) == Some(port)).collect();
@@ -80,7 +90,7 @@ async fn check_reach(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
             each(users, |(certificate, name)| reach::by_listener(exam, certificate, name, &listener)).await;
         }
     }
-    each(names, |(certificate, name)| reach::by_webroot(exam, certificate, name)).await;
+    each(&names, |(certificate, name)| reach::by_webroot(exam, certificate, name)).await;
 }
 
 async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier) {

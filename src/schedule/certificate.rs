@@ -21,9 +21,9 @@ pub(super) struct Certificate {
     pub passes: PassCount,
     /// The commands that are storing a change to it.
     pub changing: usize,
-    pub lanes: [Slot; 5],
+    pub lanes: [Slot; Lane::ALL.len()],
     /// For each lane, the first round of its pool in which it may be served again.
-    pub rounds: [u64; 5],
+    pub rounds: [u64; Lane::ALL.len()],
     pub inspection: Inspection,
     pub check: Check,
     pub wake: Option<Timestamp>,
@@ -47,6 +47,9 @@ pub(super) struct PassCount {
     pub dry: usize,
     /// Those that may cause an order.
     pub ordering: usize,
+    /// Those that wait for the fleet, and how long they do.
+    pub with_fleet: usize,
+    pub patience: Option<Wait>,
 }
 
 #[derive(Default)]
@@ -102,6 +105,8 @@ pub(super) struct Agenda {
     pub reloads: Vec<(Debt, Option<Timestamp>)>,
     pub wake: Option<Timestamp>,
     pub check: Option<Urgency>,
+    /// A pass is not over, though nothing runs.
+    pub waits_for_fleet: bool,
 }
 
 impl Certificate {
@@ -114,7 +119,7 @@ impl Certificate {
             passes,
             changing: 0,
             lanes,
-            rounds: [0; 5],
+            rounds: Default::default(),
             inspection: Inspection { is_required: true, ..Inspection::default() },
             check: Check::default(),
             wake: None,
@@ -128,10 +133,24 @@ impl Certificate {
         }
     }
 
-    /// Asks the planner. A one-shot works only for passes.
-    pub(super) fn agenda(
+    /// Asks the planner. A one-shot works only for passes, and for other hosts' challenges.
+    pub(super) fn agenda(&mut self, facts: &dyn Facts, mode: (bool, bool), now: Timestamp) -> Agenda {
+        let seen = facts.fleet(&self.managed);
+        let mut agenda = self.plan(facts, seen.as_ref(), mode, now);
+        if seen.is_some_and(|seen| seen.is_asked)
+            && !self.has_hung_files()
+            && self.unsaved.is_none_or(|(_, it)| it.end(now).is_none())
+        {
+            agenda.ready.insert(0, Work::Answer);
+        }
+        agenda.ready.retain(|work| !self.is_excluded(*work));
+        agenda
+    }
+
+    fn plan(
         &mut self,
         facts: &dyn Facts,
+        seen: Option<&plan::fleet::Seen>,
         (is_daemon, has_checks): (bool, bool),
         now: Timestamp,
     ) -> Agenda {
@@ -151,11 +170,13 @@ impl Certificate {
             return agenda;
         }
 
-        let Managed { name, standing, .. } = &*self.managed;
+        let Managed { name, standing, .. } = &*self.managed.clone();
         let (record, limits) = (facts.record(name), facts.limits());
         let facts = plan::Facts { name, standing, record: &record, limits: &limits, now, urges: self.options };
         let may_ask_a_ca = !is_in_pass || self.passes.ordering > 0;
-        agenda.add(match issuance::next(&facts) {
+        let next = issuance::next(&facts);
+        let is_ordering = matches!(next, Next::Do(Step::Open { .. } | Step::Continue { .. }));
+        agenda.add(match next {
             Next::Do(Step::Open { .. } | Step::Continue { .. }) if may_ask_a_ca => Next::Do(Work::Issue),
             Next::Do(Step::Open { .. } | Step::Continue { .. }) => Next::Nothing,
             // It would take a check's test answers for leftovers.
@@ -165,6 +186,9 @@ impl Certificate {
         if may_ask_a_ca {
             agenda.add(renewal::advice_due(&facts).or(|| plan::keys::check_due(&facts)).map(|()| Work::RenewalInfo));
             agenda.add(plan::optional::test_due(&facts).map(|()| Work::Issue));
+        }
+        if let Some(seen) = seen {
+            self.consult_fleet(&facts, seen, is_ordering, &mut agenda);
         }
         let deliveries = delivery::next(&facts);
         agenda.add(deliveries.files.map(|_| Work::Files));
@@ -216,7 +240,7 @@ impl Certificate {
     /// Whether an inspection could meet a change half done. A hook may take minutes, and changes only modes.
     pub(super) fn is_changing_files(&self) -> bool {
         let changes_files = |work: Work| match work {
-            Work::Files => true,
+            Work::Files | Work::Sync => true,
             Work::CleanUp => self.managed.standing.is_retired(),
             Work::Hook => !self.inspection.is_required,
             _ => false,
@@ -258,8 +282,10 @@ impl Certificate {
             Slot::Queued(queued) => *queued == work,
             Slot::Running(running) => running.ticket.work == work && running.has_claims,
         };
-        let is_busy =
-            claims(Lane::Issuance, Work::Issue) || claims(Lane::Files, Work::Files) || claims(Lane::Hook, Work::Hook);
+        let is_busy = claims(Lane::Issuance, Work::Issue)
+            || claims(Lane::Sync, Work::Sync)
+            || claims(Lane::Files, Work::Files)
+            || claims(Lane::Hook, Work::Hook);
         let is_awaited = self.inspection.is_required && (self.inspection.is_running || self.inspection.is_wanted);
         (is_busy || (is_awaited && self.stuck.is_empty()))
             .then(|| self.running(Lane::Files).is_some_and(|it| it.has_claims))
@@ -273,7 +299,7 @@ impl Certificate {
 }
 
 impl Agenda {
-    fn add(&mut self, next: Next<Work>) {
+    pub(super) fn add(&mut self, next: Next<Work>) {
         match next {
             Next::Do(work) => self.ready.push(work),
             Next::At(at) => self.wake_at(at),

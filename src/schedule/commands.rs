@@ -263,6 +263,7 @@ impl Scheduler {
         certificate.check.is_done_for_pass = false;
         certificate.passes.dry += usize::from(is_dry);
         certificate.passes.ordering += usize::from(!is_dry && !request.only_delivers());
+        certificate.passes.with_fleet += usize::from(request.concerns_fleet());
         certificate.wants_dry_run |= is_dry;
         // An edit since its inspection has made that worthless.
         certificate.inspection.is_wanted |= certificate.inspection.is_required && certificate.unchecked().is_none();

@@ -21,6 +21,8 @@ pub(crate) trait Facts {
 
     fn limits(&self) -> Arc<Limits>;
 
+    /// `None` for a certificate that is this host's own.
+    fn fleet(&self, managed: &Managed) -> Option<crate::plan::fleet::Seen>;
     /// The `after` commands whose `before` may have run.
     fn owed_commands(&self) -> Vec<Command>;
 
@@ -43,6 +45,10 @@ pub(crate) enum Event {
     ReloadConfig,
     /// How the CA at this directory coped with a request.
     Answered(Arc<str>, Answered),
+    /// The fleet's facts about these certificates have changed. `None` stands for all.
+    Fleet(Option<Vec<CertificateName>>),
+    /// This host has taken the fleet's account.
+    AccountChanged,
     /// News of a job that is still running.
     Pace(Subject, Pace),
     Ended(Subject, Ending),
@@ -105,10 +111,16 @@ pub(crate) enum Lane {
     Files,
     Hook,
     Verify,
+    Sync,
+    Answers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Work {
+    /// Bringing the record and the fleet's document into step.
+    Sync,
+    /// Answering the challenges of another host's order.
+    Answer,
     Issue,
     DryRun,
     /// Winding up an attempt, withdrawing answers, removing.
@@ -204,7 +216,8 @@ pub(crate) enum Inspected {
 pub(super) const PANICKED: &str = "an internal error occurred; please report it with the log";
 
 impl Lane {
-    pub(super) const ALL: [Self; 5] = [Self::Issuance, Self::RenewalInfo, Self::Files, Self::Hook, Self::Verify];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Issuance, Self::RenewalInfo, Self::Files, Self::Hook, Self::Verify, Self::Sync, Self::Answers];
 }
 
 impl Work {
@@ -212,6 +225,8 @@ impl Work {
         match self {
             Self::Issue | Self::DryRun | Self::CleanUp => Lane::Issuance,
             Self::RenewalInfo => Lane::RenewalInfo,
+            Self::Sync => Lane::Sync,
+            Self::Answer => Lane::Answers,
             Self::Files => Lane::Files,
             Self::Hook => Lane::Hook,
             Self::Verify => Lane::Verify,
@@ -221,6 +236,8 @@ impl Work {
     pub(super) fn describe(self) -> &'static str {
         match self {
             Self::Issue => "its order",
+            Self::Sync => "its exchange with the fleet",
+            Self::Answer => "answering for another host's order",
             Self::DryRun => "its dry run",
             Self::CleanUp => "its clean-up",
             Self::RenewalInfo => "the request for its renewal information",

@@ -7,6 +7,7 @@ mod checks;
 mod chores;
 mod commands;
 mod event;
+mod fleet;
 mod inspections;
 mod level;
 mod pools;
@@ -164,6 +165,12 @@ impl Scheduler {
             Event::Refresh { id, certificates, max_age } => self.refresh(id, &certificates, max_age, turn),
             Event::Answered(directory, answered) => self.pools.level(&self.roster.config, &directory, answered),
             Event::ReloadConfig => self.reload_config(),
+            Event::Fleet(names) => {
+                let shared =
+                    || self.roster.managed.values().filter(|it| it.sharing().is_some()).map(|it| it.name.clone());
+                names.unwrap_or_else(|| shared().collect()).iter().for_each(|name| self.consider(name, turn));
+            }
+            Event::AccountChanged => self.chores.request(Chore::Stateless),
             Event::Pace(Subject::Step(name, lane), pace) => self.step_paced(&name, lane, pace, turn),
             Event::Pace(Subject::Batch(batch), _) => self.inspections.step_aside(batch),
             Event::Pace(Subject::HungFiles(name), pace) => self.hung_files_paced(&name, pace, turn),

@@ -24,7 +24,7 @@ impl Scheduler {
         self.queue_inspection(name, turn);
         let Some(certificate) = self.certificates.get_mut(name) else { return };
         let mode = (self.is_daemon, self.roster.config.preflight && self.checks.can_start());
-        let Agenda { ready, reloads, wake, check } = certificate.agenda(turn.facts, mode, turn.now);
+        let Agenda { ready, reloads, wake, check, waits_for_fleet } = certificate.agenda(turn.facts, mode, turn.now);
         if let Some(earlier) = std::mem::replace(&mut certificate.wake, wake) {
             self.timers.remove(&(earlier, name.clone()));
         }
@@ -36,7 +36,7 @@ impl Scheduler {
         self.recount(name);
 
         let Some(certificate) = self.certificates.get(name) else { return };
-        if certificate.passes.all > 0 && !is_reload_due && certificate.is_at_rest() {
+        if certificate.passes.all > 0 && !is_reload_due && !waits_for_fleet && certificate.is_at_rest() {
             self.finish_for_passes(name, turn);
         } else if !self.roster.managed.contains_key(name) && certificate.jobs() + certificate.passes.all == 0 {
             self.forget(name, turn);
@@ -70,6 +70,13 @@ impl Scheduler {
         };
         let drops_claims = matches!(pace, Pace::Stuck(_)) || (pace == Pace::Waiting && is_order);
         self.release(name, lane, place, drops_claims);
+        // Its claim must not keep the other hosts from the work.
+        if matches!(pace, Pace::Stuck(_))
+            && self.certificates.get(name).is_some_and(|it| it.managed.sharing().is_some())
+            && matches!(work, Work::Issue | Work::RenewalInfo)
+        {
+            turn.actions.push(Action::Cancel(Subject::Step(name.clone(), lane)));
+        }
         self.note_pace(name, Subject::Step(name.clone(), lane), work.describe(), pace, turn);
     }
 
@@ -83,7 +90,8 @@ impl Scheduler {
         if lane == Lane::Verify {
             certificate.recheck_at = interval.map(|interval| turn.now + interval);
         }
-        let must_change = !matches!(work, Work::Verify | Work::DryRun) && !matches!(result, Err(Halt::Cancelled));
+        let must_change =
+            !matches!(work, Work::Verify | Work::DryRun | Work::Answer) && !matches!(result, Err(Halt::Cancelled));
         certificate.idle_runs = if must_change && running.before == record { certificate.idle_runs + 1 } else { 0 };
         match result {
             Ok(_) | Err(Halt::Store(StoreError::Outdated)) if certificate.idle_runs > IDLE_RUNS => {
@@ -204,7 +212,8 @@ impl Scheduler {
         let certificate = self.certificates.get_mut(&name).ok_or_else(|| name.clone())?;
         let managed = certificate.managed.clone();
         // The ticket's locks and turns are for the certificate as it was declared when it was queued.
-        let is_outdated = !certificate.may_start() || !ticket.is_for(&managed);
+        let may_start = (certificate.may_start() || work == Work::Answer) && !certificate.is_excluded(work);
+        let is_outdated = !may_start || !ticket.is_for(&managed);
         let services = managed.standing.declaration().into_iter().flat_map(|declaration| declaration.services());
         let is_admitted = match work {
             _ if is_outdated => false,
@@ -228,7 +237,7 @@ impl Scheduler {
             Work::DryRun => certificate.wants_dry_run = false,
             Work::RenewalInfo => certificate.options.advice = false,
             Work::Verify => certificate.options.recheck = false,
-            Work::CleanUp | Work::Files | Work::Hook => {}
+            Work::CleanUp | Work::Files | Work::Hook | Work::Sync | Work::Answer => {}
         }
         certificate.rounds[lane as usize] = ticket.round + 1;
         let running = Running { ticket, place: Place::Pool, has_claims: true, before: turn.facts.record(&name) };

@@ -36,6 +36,8 @@ pub(super) struct Ticket {
 pub(super) enum Pool {
     Orders(String),
     RenewalInfo(String),
+    Sync,
+    Answers,
     CleanUp,
     Files,
     Hooks,
@@ -77,15 +79,18 @@ impl Ticket {
         let (pool, capacity) = match work {
             Work::Issue | Work::DryRun => (Pool::Orders(issuer_name()), concurrency),
             Work::RenewalInfo => (Pool::RenewalInfo(issuer_name()), concurrency),
+            Work::Sync => (Pool::Sync, sizes.files),
+            // Another host's order waits for it, and it holds nothing but memory.
+            Work::Answer => (Pool::Answers, usize::MAX),
             Work::CleanUp => (Pool::CleanUp, sizes.commands),
             Work::Files => (Pool::Files, sizes.files),
             Work::Hook => (Pool::Hooks, sizes.commands),
             Work::Verify => (Pool::Verify, sizes.verifications),
         };
         let is_acme = |certificate: &&Certificate| certificate.issuers.iter().any(|issuer| issuer.acme().is_some());
-        let ordered = certificate.filter(|_| matches!(work, Work::Issue | Work::DryRun)).filter(is_acme);
+        let ordered = certificate.filter(|_| matches!(work, Work::Issue | Work::DryRun | Work::Answer)).filter(is_acme);
         let mut locks: Vec<Lock> = match (ordered, certificate) {
-            (Some(certificate), _) => order_locks(certificate),
+            (Some(certificate), _) if work != Work::Answer => order_locks(certificate),
             (_, Some(certificate)) if work == Work::Hook => {
                 certificate.deploy_hooks.iter().map(|hook| Lock::Hook(hook.fingerprint())).collect()
             }
@@ -168,7 +173,7 @@ fn side(certificate: &Certificate) -> Option<Side> {
 fn delays(certificate: &Certificate, work: Work) -> Vec<Fingerprint> {
     let after_order = order_hooks::closing_commands(certificate);
     match work {
-        Work::Issue | Work::DryRun | Work::Files => {
+        Work::Issue | Work::DryRun | Work::Answer | Work::Files => {
             certificate.challenge.after.iter().chain(&after_order).map(Command::fingerprint).collect()
         }
         Work::Hook => after_order.iter().map(Command::fingerprint).collect(),

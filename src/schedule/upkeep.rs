@@ -225,8 +225,11 @@ impl Scheduler {
             if edit.is_none() && !is_new {
                 continue;
             }
-            let cancelled =
-                [(Lane::Issuance, edit == Some(Edit::Order) || edit == Some(Edit::Retired)), (Lane::Verify, true)];
+            let cancelled = [
+                (Lane::Issuance, edit == Some(Edit::Order) || edit == Some(Edit::Retired)),
+                (Lane::Verify, true),
+                (Lane::Answers, edit == Some(Edit::Retired)),
+            ];
             for (lane, _) in cancelled.into_iter().filter(|(lane, is)| *is && certificate.running(*lane).is_some()) {
                 turn.actions.push(Action::Cancel(Subject::Step(name.clone(), lane)));
             }

@@ -6,6 +6,7 @@
 mod ca;
 mod checks;
 mod database;
+mod fleet;
 mod host;
 mod long_run;
 mod operator;
@@ -60,15 +61,25 @@ fn certificates_that_live_90_days() {
 
 /// The three lifetimes take the seeds in turn.
 fn simulate(lifetime: Duration, turn: u64) {
+    over_seeds(3 * SEEDS, |seed| seed % 3 == turn, &EXPECTED, |seed| run(seed, lifetime));
+}
+
+/// `run` returns how often each thing has happened. Each of `expected` must, in some seed.
+fn over_seeds(
+    usual: u64,
+    is_ours: impl Fn(u64) -> bool,
+    expected: &[&str],
+    run: impl Fn(u64) -> BTreeMap<&'static str, u64> + std::panic::RefUnwindSafe,
+) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let only = number("SIMULATION_SEED");
-    let seeds = only.map_or(1..=number("SIMULATION_SEEDS").unwrap_or(3 * SEEDS), |seed| seed..=seed);
+    let seeds = only.map_or(1..=number("SIMULATION_SEEDS").unwrap_or(usual), |seed| seed..=seed);
     let story = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish();
     let _story = only.map(|_| tracing::subscriber::set_default(story));
 
     let (mut total, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
-    for seed in seeds.filter(|seed| seed % 3 == turn) {
-        match std::panic::catch_unwind(|| run(seed, lifetime)) {
+    for seed in seeds.filter(|seed| is_ours(*seed)) {
+        match std::panic::catch_unwind(|| run(seed)) {
             Ok(tally) => tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count),
             Err(_) => {
                 println!("that was SIMULATION_SEED={seed}");
@@ -78,7 +89,7 @@ fn simulate(lifetime: Duration, turn: u64) {
     }
     println!("{total:?}");
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    let missing: Vec<_> = EXPECTED.iter().filter(|what| !total.contains_key(*what)).collect();
+    let missing: Vec<_> = expected.iter().filter(|what| !total.contains_key(*what)).collect();
     assert!(only.is_some() || missing.is_empty(), "these never happened: {missing:?}");
 }
 

@@ -87,7 +87,7 @@ impl World {
     pub fn run_process<T>(&self, life: impl Future<Output = T>) -> Option<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let result = runtime.block_on(async {
-            self.facts().booted = Some(Instant::now());
+            self.facts().run_clock();
             let result = tokio::select! {
                 biased;
                 () = self.0.crash.notified() => None,
@@ -144,6 +144,11 @@ impl World {
 impl Facts {
     pub fn now(&self) -> Timestamp {
         self.clock + self.booted.map_or(Duration::ZERO, |booted| booted.elapsed())
+    }
+
+    /// From now on, the wall clock goes on with the runtime's.
+    pub fn run_clock(&mut self) {
+        self.booted = Some(Instant::now());
     }
 
     /// Moves the wall clock alone, as a suspend does.

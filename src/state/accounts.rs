@@ -10,6 +10,9 @@ use crate::host::file::{self, Access, FileError};
 use crate::model::{Endpoint, Fingerprint, KeyType};
 use crate::pki::Key;
 
+/// By account folder, since several issuers, and the fleet, may share one account.
+static LOCKS: std::sync::LazyLock<crate::host::sync::KeyedMutex<PathBuf>> = std::sync::LazyLock::new(Default::default);
+
 /// `account.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
@@ -50,6 +53,11 @@ impl AccountFiles {
 
     pub fn key_file(&self) -> PathBuf {
         self.given_key.clone().unwrap_or_else(|| self.folder.join("key.pem"))
+    }
+
+    /// Held while the files are read and changed together.
+    pub(crate) async fn lock(&self) -> tokio::sync::OwnedMutexGuard<()> {
+        LOCKS.lock(self.folder.clone()).await
     }
 
     pub fn is_given(&self) -> bool {
@@ -141,6 +149,21 @@ impl AccountFiles {
             file::rename(&self.folder, Path::new(&name))?;
         }
         Ok(())
+    }
+
+    /// Takes the fleet's account. Another key that was here is retired.
+    pub(crate) fn replace_with(&self, key: Option<&Key>, registration: Option<&Registration>) -> Result<(), FileError> {
+        if self.key()?.map(|ours| ours.fingerprint()) != key.map(Key::fingerprint) {
+            self.retire()?;
+            key.map(|key| self.write_key(&self.key_file(), key)).transpose()?;
+        }
+        key.zip(registration).map(|(key, it)| self.save_registration(key, it)).transpose().map(drop)
+    }
+
+    pub(crate) fn has_retired(&self, key: &Key) -> bool {
+        let pattern = format!("{}.retired-*/key.pem", glob::Pattern::escape(&self.folder.to_string_lossy()));
+        let mut retired = glob::glob(&pattern).into_iter().flatten().flatten();
+        retired.any(|path| file::read(&path, FILE_LIMIT).is_ok_and(|pem| pem == key.to_pem().as_bytes()))
     }
 
     /// A given key can be replaced behind our back, so its registration is filed under the key itself.

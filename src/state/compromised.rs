@@ -17,6 +17,21 @@ impl Folder {
         write_json(&self.path().join(COMPROMISED), &keys, Access::PUBLIC)
     }
 
+    /// For keys that another host has reported, while `revision` is the current one here.
+    pub(crate) fn add_compromised(
+        &self,
+        more: impl IntoIterator<Item = Fingerprint>,
+        revision: Revision,
+    ) -> Result<(), FileError> {
+        let known = self.compromised_keys()?;
+        let keys: BTreeMap<_, _> = more.into_iter().map(|key| (key, revision)).chain(known.clone()).collect();
+        if keys != known {
+            self.create()?;
+            write_json(&self.path().join(COMPROMISED), &keys, Access::PUBLIC)?;
+        }
+        Ok(())
+    }
+
     /// The revision with which this certificate's key was reported as compromised, if it was.
     pub(crate) fn compromised_with(&self, leaf: &Leaf) -> Result<Option<Revision>, FileError> {
         Ok(self.compromised_keys()?.remove(&leaf.key_fingerprint()))
@@ -41,7 +56,7 @@ impl Folder {
     }
 
     /// By the fingerprints of their public halves.
-    fn compromised_keys(&self) -> Result<BTreeMap<Fingerprint, Revision>, FileError> {
+    pub(crate) fn compromised_keys(&self) -> Result<BTreeMap<Fingerprint, Revision>, FileError> {
         Ok(read_json(&self.path().join(COMPROMISED))?.unwrap_or_default())
     }
 }

@@ -160,8 +160,13 @@ impl Meta {
         let leaf = chain.leaf();
         let fits = (self.issued.fingerprint == leaf.fingerprint || self.has_digest_of(chain))
             && self.issued.request.names.iter().all(|name| pki::covers(&leaf.names, name));
-        let Issued { revision, request, issuer, directory, obtained_at, early, adopted, .. } = self.issued;
-        fits.then(|| Issued { early, adopted, ..leaf.issued(revision, request, issuer, directory, obtained_at) })
+        let Issued { revision, request, issuer, directory, obtained_at, early, adopted, ranks_at, .. } = self.issued;
+        fits.then(|| Issued {
+            early,
+            adopted,
+            ranks_at,
+            ..leaf.issued(revision, request, issuer, directory, obtained_at)
+        })
     }
 }
 

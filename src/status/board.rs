@@ -115,6 +115,11 @@ impl Board {
         });
     }
 
+    pub(crate) fn set_fleet(&self, fleet: Option<crate::health::FleetHealth>) {
+        self.conditions
+            .send_if_modified(|conditions| std::mem::replace(&mut conditions.fleet, fleet) != conditions.fleet);
+    }
+
     pub(crate) fn set_config_errors(&self, errors: Vec<String>) {
         self.conditions.send_modify(|conditions| conditions.config_errors = errors);
     }

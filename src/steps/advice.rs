@@ -1,5 +1,7 @@
 //! Asking the CA when it wants a certificate renewed (RFC 9773). A failure here blocks nothing.
 
+use super::fleet::claim::Claim;
+use super::keeping::Files;
 use super::{Context, Control, Halt, Managed};
 use crate::model::order::FaultKind;
 use crate::plan::{Next, renewal};
@@ -18,7 +20,14 @@ pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(
         return Ok(());
     };
 
+    let Some(certificate) = &managed.certificate else { return Ok(()) };
+    let claim = Claim::take(Files { cx, managed, certificate }, control, crate::plan::fleet::turn_to_ask).await?;
+    if cx.store.record(&managed.name).advice != record.advice {
+        return Ok(());
+    }
     let answer = control.unless_cancelled(cx.issuers.issuer(issuer).suggestion(id)).await?;
+    // A host that cannot reach the CA leaves the question to one that can.
+    let is_answered = !matches!(&answer, Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::TimedOut | FaultKind::Local));
     if matches!(&answer, Ok(None) | Err(crate::model::order::Fault { kind: FaultKind::NotFound, .. }))
         && !record.is_revoked()
     {
@@ -39,7 +48,11 @@ pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(
     if let Some(url) = advice.explanation_url.as_ref().filter(is_news) {
         tracing::warn!(certificate = managed.name.as_str(), "the CA explains its renewal window at {url}");
     }
-    Ok(cx.store.advised(&managed.name, current.revision, &advice).await?)
+    cx.store.advised(&managed.name, current.revision, &advice).await?;
+    match claim.filter(|_| is_answered) {
+        Some(claim) => claim.advise(&cx.store.record(&managed.name)).await,
+        None => Ok(()),
+    }
 }
 
 /// Without renewal information, only the CRL tells of a revocation.

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use super::keeping::Keeping;
 use super::stop::Stop;
 use super::{Context, Control, Halt, Managed, order_hooks};
+use crate::challenge::Lease;
 use crate::config::{Certificate, Method};
+use crate::fleet::layout::Answer;
 use crate::issuer::Order;
 use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, FaultKind};
 use crate::model::{Identifier, Placement, Published, text};
@@ -20,43 +23,56 @@ struct Task<'a> {
     challenge: &'a Challenge,
 }
 
+impl Task<'_> {
+    fn answer(&self) -> Answer {
+        let Challenge { token, key_authorization, .. } = self.challenge.clone();
+        Answer { name: self.name.clone(), token, key_authorization, is_tls: self.method == Method::TlsAlpnListener }
+    }
+}
+
 /// What must be ready before an order is placed, or is answered after a restart.
 pub(super) async fn prepare(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), Fault> {
     order_hooks::open(cx, certificate, is_dry_run).await.map_err(Fault::local)
 }
 
-/// Publishes what the pending authorizations need, and tells the CA to look. The last answers stay up.
-pub(super) async fn answer(
-    cx: &Context,
-    managed: &Managed,
-    certificate: &Certificate,
-    control: &Control,
-    attempt: u64,
-    order: &mut dyn Order,
-) -> Result<(), Stop> {
-    let authorizations = control.unless_cancelled(order.authorizations()).await??;
-    let is_dead =
-        |it: &Authorization| matches!(it.status, AuthorizationStatus::Failed(_) | AuthorizationStatus::Unusable);
-    if authorizations.iter().any(is_dead) {
-        return Ok(());
-    }
-    let pending = authorizations.iter().enumerate().filter(|(_, it)| it.status != AuthorizationStatus::Valid);
-    let mut tasks = pending.map(|(index, it)| task(certificate, index, it)).collect::<Result<Vec<_>, _>>()?;
+/// One order's challenges.
+pub(super) struct Answering<'a> {
+    pub cx: &'a Context,
+    pub managed: &'a Managed,
+    pub control: &'a Control,
+    pub keeping: &'a dyn Keeping,
+    pub attempt: u64,
+    pub relays: &'a mut Vec<Lease>,
+}
 
-    // A validation that was started before a crash still needs its answer, so it goes first.
-    tasks.sort_by_key(|task| !task.challenge.started);
-    let (in_turn, together): (Vec<_>, Vec<_>) =
-        tasks.into_iter().partition(|it| matches!(it.method, Method::Dns(dns) if dns.sequential));
-    present(cx, managed, control, attempt, order, &together).await?;
-    for task in in_turn {
-        let placements = present(cx, managed, control, attempt, order, std::slice::from_ref(&task)).await?;
-        let is_valid = await_validation(cx, control, order, &task).await?;
-        withdraw(cx, managed, control, &placements).await?;
-        if !is_valid {
-            break;
+impl Answering<'_> {
+    /// Publishes what the pending authorizations need, and tells the CA to look. The last answers stay up.
+    pub(super) async fn answer(&mut self, certificate: &Certificate, order: &mut dyn Order) -> Result<(), Stop> {
+        let Self { cx, managed, control, .. } = *self;
+        let authorizations = control.unless_cancelled(order.authorizations()).await??;
+        let is_dead =
+            |it: &Authorization| matches!(it.status, AuthorizationStatus::Failed(_) | AuthorizationStatus::Unusable);
+        if authorizations.iter().any(is_dead) {
+            return Ok(());
         }
+        let pending = authorizations.iter().enumerate().filter(|(_, it)| it.status != AuthorizationStatus::Valid);
+        let mut tasks = pending.map(|(index, it)| task(certificate, index, it)).collect::<Result<Vec<_>, _>>()?;
+
+        // A validation that was started before a crash still needs its answer, so it goes first.
+        tasks.sort_by_key(|task| !task.challenge.started);
+        let (in_turn, together): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|it| matches!(it.method, Method::Dns(dns) if dns.sequential));
+        present(self, order, &together).await?;
+        for task in in_turn {
+            let placements = present(self, order, std::slice::from_ref(&task)).await?;
+            let is_valid = await_validation(cx, control, order, &task).await?;
+            withdraw(cx, managed, control, &placements).await?;
+            if !is_valid {
+                break;
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 pub(super) async fn withdraw_all(
@@ -83,7 +99,7 @@ pub(super) async fn withdraw(
     }
     let mut gone = Vec::new();
     for placement in placements {
-        match control.unless_cancelled(cx.solver.withdraw(placement)).await? {
+        match control.unless_cancelled(withdraw_unless_taken_over(cx, managed, placement)).await? {
             Ok(()) => gone.push(placement.clone()),
             Err(error) => {
                 cx.store.withdrawal_failed(&managed.name, placement, &error, backoff::cleanup_pause).await?;
@@ -96,6 +112,19 @@ pub(super) async fn withdraw(
         let _ = cx.save_ledger(&managed.name).await;
     }
     Ok(())
+}
+
+/// What all hosts see is left to the one that has taken the order over.
+async fn withdraw_unless_taken_over(cx: &Context, managed: &Managed, placement: &Placement) -> Result<(), String> {
+    let record = cx.store.record(&managed.name);
+    let attempt = record.ledger.published.iter().find(|it| it.placement == *placement).map_or(0, |it| it.attempt);
+    let is_common = matches!(placement, Placement::Txt { .. } | Placement::HttpCommand { .. }) && attempt != 0;
+    if is_common
+        && super::fleet::takeover::is_taken_over(cx, managed, attempt).await.map_err(|error| error.to_string())?
+    {
+        return Ok(());
+    }
+    cx.solver.withdraw(placement).await
 }
 
 fn task<'a>(certificate: &'a Certificate, index: usize, authorization: &'a Authorization) -> Result<Task<'a>, Fault> {
@@ -120,13 +149,11 @@ fn task<'a>(certificate: &'a Certificate, index: usize, authorization: &'a Autho
 }
 
 async fn present(
-    cx: &Context,
-    managed: &Managed,
-    control: &Control,
-    attempt: u64,
+    answering: &mut Answering<'_>,
     order: &mut dyn Order,
     tasks: &[Task<'_>],
 ) -> Result<Vec<Placement>, Stop> {
+    let Answering { cx, managed, control, keeping, attempt, .. } = *answering;
     let failed = |task: &Task<'_>, error: String| Fault::local(format!("cannot answer for {}: {error}", task.name));
     let mut placements = Vec::new();
     // The record of dns-persist-01 is there for good.
@@ -143,6 +170,8 @@ async fn present(
     if placements.iter().any(Placement::is_outside) {
         cx.save_ledger(&managed.name).await.map_err(Fault::local)?;
     }
+    let by_host = to_publish.iter().filter(|task| !matches!(task.method, Method::Dns(_) | Method::HttpCommand(_)));
+    answering.relays.extend(keeping.answering(attempt, by_host.map(|task| task.answer()).collect()).await?);
     for (task, placement) in to_publish.iter().zip(&placements) {
         control.unless_cancelled(cx.solver.publish(placement)).await?.map_err(|error| failed(task, error))?;
     }

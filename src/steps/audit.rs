@@ -263,6 +263,7 @@ fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &D
         record.source = Some(certificate.file.to_path_buf());
     }
     record.ledger.removal = None;
+    record.fleet.take_if(|_| declaration.sharing.is_none());
     let is_unproven = record.current.as_ref().is_some_and(|current| current.adopted);
     let to_do = certificate.to_do.renewal.first().filter(|_| is_unproven);
     let to_do = to_do.map(|item| format!("{item} (see {})", certificate.file.display()));

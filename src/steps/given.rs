@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::stop::Stop;
-use super::{Context, issuance};
+use super::{Context, revision};
 use crate::config::Certificate;
 use crate::host::file;
 use crate::model::extras::Offer;
@@ -55,7 +55,7 @@ pub(super) async fn take(cx: &Context, certificate: &Arc<Certificate>, attempt: 
     let request =
         Request { names: leaf.names.clone(), key_type: leaf.key_type.unwrap_or_default(), ..Request::default() };
     let issued = leaf.issued(attempt.revision, request, attempt.issuer, attempt.directory, now);
-    issuance::store_revision(cx, certificate, issued, chain).await
+    revision::store(cx, certificate, issued, chain).await
 }
 
 fn in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, String> {

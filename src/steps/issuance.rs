@@ -1,20 +1,22 @@
 //! Opening and closing attempts, and storing what became of them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::fleet::{self, claim::Claim};
+use super::keeping::{Files, Keeping, Nothing};
 use super::order::Run;
+use super::revision::discard;
 use super::stop::Stop;
 use super::{Context, Control, Halt, Managed, Said, answers, audit, removal};
 use crate::config::{self, AcmeIssuer, Certificate, IssuerKind};
 use crate::model::order::{AuthorizationStatus, Fault, FaultKind};
-use crate::model::{Attempt, Endpoint, Issued, LimitKey, Revision};
-use crate::pki::Chain;
+use crate::model::{Attempt, Endpoint, LimitKey, Revision};
+use crate::plan;
 use crate::plan::backoff::{self, Cost};
 use crate::plan::issuance::{self, Step};
 use crate::plan::order::Ending;
 use crate::plan::{Declaration, Next, Urges, budget};
-use crate::store::{Setback, StoreError};
+use crate::store::Setback;
 
 /// Deactivating an abandoned order's authorizations is a courtesy, and not worth a long wait.
 const COURTESY: Duration = Duration::from_secs(5);
@@ -29,12 +31,22 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
     // The files may know of an order or a revision that the store has lost, or could not take.
     audit::reconcile_one(cx, managed).await?;
     super::succession::inherit(cx, managed).await?;
-    let mut urges = control.urges;
+    let (files, mut urges) = (Files { cx, managed, certificate }, control.urges);
+    let claim = match cx.plan(managed, urges, issuance::next) {
+        Next::Do(Step::Open { .. } | Step::Continue { .. }) => Claim::take(files, control, plan::fleet::turn).await?,
+        _ if declaration.sharing.is_some() => return Ok(()),
+        _ => None,
+    };
+    let control = claim.as_ref().map_or(control, |claim| &claim.control);
+    let keeping = claim.as_ref().map_or(&files as &dyn Keeping, |claim| claim);
     let (mut restarted, mut is_key_refused) = (false, false);
     for _ in 0..8 * (declaration.sources.len() + 1) {
         let Next::Do(step) = cx.plan(managed, urges, issuance::next) else { break };
         match step {
-            Step::Open { .. } => open(cx, managed, &step).await?,
+            Step::Open { .. } => match &claim {
+                Some(claim) if claim.take_over().await? => {}
+                _ => open(cx, managed, &step).await?,
+            },
             Step::Continue { source } => {
                 let attempt = cx.store.record(&managed.name).attempt.clone();
                 let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source)) else { break };
@@ -49,7 +61,7 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
                     }
                     break;
                 }
-                let mut run = Run::new(cx, managed, certificate, control, issuer, *attempt, restarted);
+                let mut run = Run::new(files, keeping, control, issuer, *attempt, restarted);
                 run.is_key_refused = is_key_refused;
                 let Err(mut ending) = run.drive().await? else { break };
                 let has_key = cx.store.record(&managed.name).usable().is_some();
@@ -57,7 +69,12 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
                     (ending, is_key_refused) = (Ending::Restart(format!("{fault}; trying a new key")), true);
                 }
                 restarted = matches!(ending, Ending::Restart(_));
-                conclude(cx, managed, declaration, &run.into_attempt(), ending).await?;
+                let (attempt, is_about_names) =
+                    (run.into_attempt(), matches!(ending, Ending::Fail(_, Cost::Order | Cost::Issuance)));
+                conclude(cx, managed, declaration, &attempt, ending).await?;
+                if let Some(claim) = &claim {
+                    claim.conclude(attempt.number, is_about_names).await?;
+                }
                 urges.once = !restarted;
             }
             step => drop(take(cx, managed, control, step).await?),
@@ -100,33 +117,6 @@ pub async fn open(cx: &Context, managed: &Managed, step: &Step) -> Result<(), Ha
     Ok(cx.store.open_attempt(&managed.name, &attempt, &certificate.file).await?)
 }
 
-/// Makes a checked certificate the next revision: on disk first, then in the store.
-pub(super) async fn store_revision(
-    cx: &Context,
-    certificate: &Arc<Certificate>,
-    issued: Issued,
-    chain: Chain,
-) -> Result<(), Stop> {
-    let (name, planned) = (&certificate.name, issued.revision);
-    let (state, folder, declared) = (cx.state.clone(), cx.state.folder(name), certificate.clone());
-    let seal = move || {
-        if folder.compromised_with(chain.leaf())?.is_some() {
-            return Ok(None);
-        }
-        let issued = Issued { revision: folder.free_revision(planned)?, ..issued };
-        folder.seal(&issued, &chain)?;
-        Ok(Some((audit::trust(&state, &declared, &issued.directory), issued)))
-    };
-    let Some((trust, issued)) = cx.disk(seal).await.map_err(Fault::local)? else {
-        return Err(Stop::End(Ending::Restart("its key was revoked as compromised".into())));
-    };
-    match cx.store.commit_in_place_of(name, planned, &issued, trust).await {
-        // An inspection has found the revision on disk first.
-        Err(StoreError::Outdated) if cx.store.record(name).counter == issued.revision => Ok(()),
-        result => Ok(result?),
-    }
-}
-
 /// A dry run: goes through a whole order at the first issuer's staging directory, and keeps nothing.
 pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Result<Said, Halt> {
     let name = &managed.name;
@@ -134,6 +124,9 @@ pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Res
     else {
         return Ok(Said::problem(format!("{name}: its config file is set aside; `certkeeper check` shows why")));
     };
+    if managed.standing.declaration().is_some_and(|declaration| declaration.receives()) {
+        return Ok(Said::line(format!("{name}: this host only receives it, so a dry run has nothing to test")));
+    }
     let Some(acme) = issuer.acme() else {
         return Ok(Said::line(format!(
             "{name}: the issuer {} validates nothing, so a dry run has nothing to test",
@@ -151,7 +144,8 @@ pub async fn rehearse(cx: &Context, managed: &Managed, control: &Control) -> Res
     let issuer = config::Issuer { name: issuer.name.clone(), kind: IssuerKind::Acme(Box::new(settings)) };
     let attempt = attempt_at(cx, certificate, &issuer, Revision::PLACEHOLDER, "a dry run");
 
-    let result = Run::new(cx, managed, certificate, control, &issuer, attempt, true).drive().await?;
+    let (files, keeping) = (Files { cx, managed, certificate }, Nothing { cx, managed, control });
+    let result = Run::new(files, &keeping, control, &issuer, attempt, true).drive().await?;
     answers::withdraw_all(cx, managed, control, |published| published.attempt == 0).await?;
     Ok(match result {
         Ok(()) => Said::line(format!("{name}: the dry run against {staging} succeeded")),
@@ -165,10 +159,15 @@ async fn take(cx: &Context, managed: &Managed, control: &Control, step: Step) ->
     match step {
         Step::Abandon { reason } => {
             if let Some(attempt) = cx.store.record(&managed.name).attempt.as_deref() {
-                tokio::select! {
-                    biased;
-                    done = control.unless_cancelled(deactivate(cx, attempt)) => drop(done?),
-                    () = cx.effects.sleep(COURTESY) => {}
+                // Hosts that still declare it as it was go on with the order, and need its authorizations.
+                if !fleet::takeover::is_shared(cx, &managed.name, attempt.number) {
+                    tokio::select! {
+                        biased;
+                        done = control.unless_cancelled(deactivate(cx, attempt)) => drop(done?),
+                        () = cx.effects.sleep(COURTESY) => {}
+                    }
+                } else if cx.plan(managed, control.urges, |facts| issuance::obsolete(facts, attempt)).is_none() {
+                    fleet::takeover::abandon(cx, managed, attempt.number).await;
                 }
                 cx.store.abandon(&managed.name, attempt.number, &reason).await?;
                 discard(cx, managed).await;
@@ -275,10 +274,4 @@ async fn deactivate(cx: &Context, attempt: &Attempt) -> Result<(), Fault> {
         }
     }
     Ok(())
-}
-
-/// If this fails, the next attempt overwrites what is left.
-async fn discard(cx: &Context, managed: &Managed) {
-    let folder = cx.state.folder(&managed.name);
-    let _ = cx.disk(move || Ok(folder.discard_pending()?)).await;
 }

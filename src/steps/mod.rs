@@ -6,10 +6,12 @@ mod answers;
 pub mod audit;
 pub(crate) mod command;
 mod effects;
+pub(crate) mod fleet;
 mod given;
 pub(crate) mod inspect;
 pub mod install;
 pub mod issuance;
+mod keeping;
 pub(crate) mod keys;
 pub(crate) mod optional;
 mod order;
@@ -21,6 +23,7 @@ pub mod ports;
 pub(crate) mod preflight;
 pub mod removal;
 pub mod requests;
+mod revision;
 pub mod services;
 pub mod sites;
 mod stop;
@@ -59,6 +62,7 @@ pub struct Context {
     pub files: Arc<tokio::sync::RwLock<()>>,
     /// Held while a certificate's `ledger.json` is brought up to the store.
     ledgers: KeyedMutex<CertificateName>,
+    pub(crate) fleet: Arc<crate::fleet::Fleet>,
     /// Set by whoever has locked the state.
     pub(crate) locked: OnceLock<owner::LockFile>,
     borrowed: tokio::sync::Mutex<ports::Borrowed>,
@@ -114,6 +118,7 @@ impl Context {
             effects,
             solver,
             issuers,
+            fleet: Arc::default(),
             files,
             ledgers,
             locked,
@@ -126,6 +131,7 @@ impl Context {
     }
 
     pub(crate) fn set_roster(&self, roster: Arc<crate::plan::roster::Roster>) {
+        self.fleet.configure(&roster);
         *locked(&self.roster) = Some(roster);
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::keeping::{Files, Keeping};
 use super::stop::Stop;
 use super::{Context, Control, Halt, Managed, answers, ports};
 use crate::challenge::Lease;
@@ -11,7 +12,7 @@ use crate::host::sync::locked;
 use crate::issuer::{Issuer, Order};
 use crate::model::order::{Authorization, AuthorizationStatus, Fault, FaultKind, OrderStatus};
 use crate::model::preflight::{Refusal, Symptom};
-use crate::model::{Attempt, Issued, LimitKey, OrderRef, Revision, text};
+use crate::model::{Attempt, Issued, LimitKey, OrderRef, text};
 use crate::pki::Key;
 use crate::plan::budget;
 use crate::plan::order::{self, Ending, Progress, Step};
@@ -29,6 +30,7 @@ pub(super) struct Run<'a> {
     cx: &'a Context,
     managed: &'a Managed,
     certificate: &'a Arc<Certificate>,
+    keeping: &'a dyn Keeping,
     control: &'a Control,
     settings: &'a config::Issuer,
     issuer: Arc<dyn Issuer>,
@@ -37,6 +39,8 @@ pub(super) struct Run<'a> {
     order: Option<Box<dyn Order>>,
     key: Option<Key>,
     leases: Option<Vec<Lease>>,
+    /// While these last, the fleet's other hosts serve the answers too.
+    relays: Vec<Lease>,
     /// The last status that was seen, even if a request has failed since.
     status: Option<OrderStatus>,
     /// The CA's usual delay as it was known at the first poll since then.
@@ -51,9 +55,8 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(
-        cx: &'a Context,
-        managed: &'a Managed,
-        certificate: &'a Arc<Certificate>,
+        Files { cx, managed, certificate }: Files<'a>,
+        keeping: &'a dyn Keeping,
         control: &'a Control,
         settings: &'a config::Issuer,
         attempt: Attempt,
@@ -72,6 +75,8 @@ impl<'a> Run<'a> {
             order: None,
             key: None,
             leases: None,
+            keeping,
+            relays: Vec::new(),
             status: None,
             tried_delay: FIRST_POLL,
             is_key_refused: false,
@@ -87,8 +92,8 @@ impl<'a> Run<'a> {
     pub async fn drive(&mut self) -> Result<Result<(), Ending>, Halt> {
         let lifetime = self.cx.store.record(&self.managed.name).lifetime();
         loop {
-            let forced_at = self.cx.store.record(&self.managed.name).forced_at;
-            let step = match order::stalled(&self.attempt, &self.progress, forced_at, self.cx.now()) {
+            let record = self.cx.store.record(&self.managed.name);
+            let step = match order::stalled(&self.attempt, &self.progress, &record, self.cx.now()) {
                 Some(ending) => Step::End(ending),
                 None => order::next(&self.attempt, &self.progress, self.usual_delay(), lifetime),
             };
@@ -137,32 +142,20 @@ impl<'a> Run<'a> {
     }
 
     async fn place(&mut self) -> Result<(), Stop> {
+        self.keeping.prepare(self.settings).await?;
         self.control.unless_cancelled(self.issuer.prepare()).await??;
         if self.key.is_none() {
-            self.key = self.make_key().await.map_err(Fault::local)?;
+            self.key = self.keeping.begin(&self.attempt, self.is_key_refused).await?;
         }
         self.listen().await?;
-        let order = if self.is_dry_run() { self.place_afresh().await? } else { self.place_once().await? };
+        let order = if self.keeping.is_real() { self.place_once().await? } else { self.place_afresh().await? };
         let reference =
             OrderRef { url: order.url(), account: order.account(), placed_at: self.cx.now(), links: order.links() };
-        self.attempt.order = Some(reference.clone());
+        self.attempt.order = Some(reference);
         self.order = Some(order);
         self.progress.placed = true;
-        if !self.is_dry_run() {
-            // The file is synced, and is enough to resume the order. The store's copy is flushed before the CSR is sent.
-            let (in_file, in_store) = tokio::join!(
-                self.keep_order(),
-                self.cx.store.order_placed(&self.managed.name, self.attempt.number, &reference)
-            );
-            in_store?;
-            in_file?;
-        }
+        self.keeping.placed(&self.attempt).await?;
         self.observe().await
-    }
-
-    fn keep_order(&self) -> impl Future<Output = Result<(), Fault>> + use<'a> {
-        let (cx, folder, attempt) = (self.cx, self.cx.state.folder(&self.managed.name), self.attempt.clone());
-        async move { cx.disk(move || Ok(folder.keep_order(&attempt)?)).await.map_err(Fault::local) }
     }
 
     async fn place_once(&mut self) -> Result<Box<dyn Order>, Stop> {
@@ -205,6 +198,9 @@ impl<'a> Run<'a> {
         if !pause.is_zero() {
             if self.status == Some(OrderStatus::Processing) && self.progress.waited + pause > SLOW {
                 (self.control.step_aside)();
+                if self.keeping.is_real() {
+                    self.cx.store.seen_processing(&self.managed.name, self.attempt.number).await?;
+                }
             }
             if self.progress.polls == 0 {
                 self.tried_delay = self.usual_delay();
@@ -218,6 +214,7 @@ impl<'a> Run<'a> {
         match (&mut self.order, &self.attempt.order) {
             (Some(order), _) => self.control.unless_cancelled(order.refresh()).await??,
             (None, Some(reference)) => {
+                self.keeping.prepare(self.settings).await?;
                 self.order =
                     Some(self.control.unless_cancelled(self.issuer.resume(reference, &self.attempt.request)).await??);
             }
@@ -247,7 +244,10 @@ impl<'a> Run<'a> {
             self.unvalidated =
                 authorizations.filter(|it| it.status != AuthorizationStatus::Valid).map(|it| it.name).collect();
         }
-        answers::answer(self.cx, self.managed, self.certificate, self.control, self.attempt.number, order).await?;
+        let (keeping, attempt, relays) = (self.keeping, self.attempt.number, &mut self.relays);
+        let mut answering =
+            answers::Answering { cx: self.cx, managed: self.managed, control: self.control, keeping, attempt, relays };
+        answering.answer(self.certificate, order).await?;
         self.progress.answered = true;
         self.observe().await
     }
@@ -257,13 +257,7 @@ impl<'a> Run<'a> {
             Some(csr) => csr.der.clone(),
             None => self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?,
         };
-        if !self.is_dry_run() {
-            // The run that placed it may have failed to write its file, without which a lost store would lose it.
-            if !self.progress.placed {
-                self.keep_order().await?;
-            }
-            self.cx.store.finalizing(&self.managed.name, self.attempt.number).await?;
-        }
+        self.keeping.finalizing(&self.attempt, !self.progress.placed).await?;
         let is_first_csr = self.attempt.finalized_at.is_none();
         self.attempt.finalized_at.get_or_insert(self.cx.now());
         self.allow_early_poll();
@@ -314,19 +308,11 @@ impl<'a> Run<'a> {
             let attempt = Attempt { finalized_at, ..self.attempt.clone() };
             return Err(Stop::End(order::wrong_certificate(&attempt, &self.progress, &reason)));
         }
-        if self.is_dry_run() {
-            return Ok(());
-        }
-        let (name, leaf, now) = (&self.managed.name, chain.leaf(), self.cx.now());
-        if let Some(ending) = order::untimely(leaf.not_before, leaf.not_after, self.cx.store.record(name).usable(), now)
-        {
-            return Err(Stop::End(ending));
-        }
-
+        let (leaf, now) = (chain.leaf(), self.cx.now());
         let Attempt { revision, mut request, issuer, directory, early, .. } = self.attempt.clone();
         request.key_type = leaf.key_type.filter(|_| self.certificate.key_file.is_some()).unwrap_or(request.key_type);
         let issued = Issued { early, ..leaf.issued(revision, request, issuer, directory, now) };
-        super::issuance::store_revision(self.cx, self.certificate, issued, chain).await
+        self.keeping.issued(issued, chain).await
     }
 
     async fn explain(&mut self) -> Result<Ending, Stop> {
@@ -340,13 +326,13 @@ impl<'a> Run<'a> {
         for (name, reason) in authorizations.iter().filter_map(|it| Some((&it.name, failure(it, waited)?))) {
             reasons.push(format!("{name} failed validation: {reason}"));
             let (key, now) = (LimitKey::validations(&self.attempt.directory, &name.base()), self.cx.now());
-            if !self.is_dry_run() {
+            if self.keeping.is_real() {
                 self.cx.store.set_limit(key, |earlier| budget::with_failed_validation(earlier, now)).await?;
             }
         }
         let problem = placed(&mut self.order)?.problem_type();
         let symptom = problem.as_deref().and_then(Symptom::of_problem);
-        if !self.certificate.optional.is_empty() && !self.is_dry_run() {
+        if !self.certificate.optional.is_empty() && self.keeping.is_real() {
             let has_just_passed =
                 |it: &Authorization| it.status == AuthorizationStatus::Valid && self.unvalidated.contains(&it.name);
             let is_in_dns = problem.is_some_and(|kind| kind.ends_with(":dns") || kind.ends_with(":caa"));
@@ -359,7 +345,7 @@ impl<'a> Run<'a> {
                 return Ok(Ending::Restart(text::some_of(&reasons, 3)));
             }
         }
-        if let (Some(symptom), Some(error), false) = (symptom, reasons.first().cloned(), self.is_dry_run()) {
+        if let (Some(symptom), Some(error), true) = (symptom, reasons.first().cloned(), self.keeping.is_real()) {
             let refusal = Refusal { at: self.cx.now(), revision: self.attempt.revision, symptom, error };
             self.cx.store.validation_refused(&self.managed.name, &refusal).await?;
         }
@@ -399,14 +385,14 @@ impl<'a> Run<'a> {
 
     async fn listen(&mut self) -> Result<(), Stop> {
         if self.leases.is_none() && self.settings.acme().is_some() {
-            answers::prepare(self.cx, self.certificate, self.is_dry_run()).await?;
+            answers::prepare(self.cx, self.certificate, !self.keeping.is_real()).await?;
             self.leases = Some(ports::listen(self.cx, self.certificate).await.map_err(Fault::local)?);
         }
         Ok(())
     }
 
     async fn release(&mut self, keeps_outside: bool) -> Result<(), Halt> {
-        self.leases = None;
+        (self.leases, self.relays) = (None, Vec::new());
         let number = self.attempt.number;
         answers::withdraw_all(self.cx, self.managed, self.control, |published| {
             published.attempt == number
@@ -416,25 +402,12 @@ impl<'a> Run<'a> {
         .await
     }
 
-    /// The key is on disk before there is an order, which also shows that the certificate could be stored.
-    async fn make_key(&mut self) -> Result<Option<Key>, String> {
-        let key_type = self.attempt.request.key_type;
-        match self.is_dry_run() {
-            true => self.cx.look(move || Key::generate(key_type).map(Some)).await,
-            false => super::keys::begin(self.cx, self.managed, self.certificate, self.is_key_refused).await,
-        }
-    }
-
     async fn key(&mut self) -> Result<Key, Stop> {
         if self.key.is_none() {
             let folder = self.cx.state.folder(&self.managed.name);
             self.key = self.cx.look(move || Ok(folder.pending_key()?)).await.map_err(Fault::local)?;
         }
         self.key.clone().ok_or_else(|| Stop::End(Ending::Restart("the key for its order is lost".into())))
-    }
-
-    fn is_dry_run(&self) -> bool {
-        self.attempt.revision == Revision::PLACEHOLDER
     }
 
     fn usual_delay(&self) -> Duration {

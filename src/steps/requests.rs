@@ -180,6 +180,9 @@ pub async fn revoke(
     waive_windows(cx, managed).await?;
     cx.store.revoked(name, revision, reason.name()).await?;
     cx.save_ledger(name).await?;
+    if managed.standing.is_retired() {
+        super::fleet::tell_revoked(cx, name, current.fingerprint).await;
+    }
     Ok(Said::line(line))
 }
 
@@ -200,6 +203,7 @@ pub(crate) async fn revoke_replaced(
     }
     cx.store.revoked(name, revision, reason.name()).await?;
     cx.save_ledger(name).await?;
+    super::fleet::tell_revoked(cx, name, issued.fingerprint).await;
     Ok(Said::line(format!("{name}: revoked revision {revision}, serial {}", issued.serial)))
 }
 
@@ -214,12 +218,21 @@ pub(crate) async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Re
     let failed = record.ledger.published.iter().filter(|published| published.trouble.is_some());
     let leftovers: Vec<_> = failed.map(|published| published.placement.clone()).collect();
     if !leftovers.is_empty() {
-        let forget = |ledger: &mut Ledger| ledger.published.retain(|it| !leftovers.contains(&it.placement));
-        change_ledger(cx, name, forget, cx.store.withdrawn(name, &leftovers)).await?;
+        forget_published(cx, name, &leftovers).await?;
         cx.store.flush().await?;
     }
     let lines = leftovers.iter().map(|leftover| format!("{name}: forgot {leftover}; delete it by hand")).collect();
     Ok(Said { lines, problems: Vec::new() })
+}
+
+/// Takes answers out of the ledger, and leaves them where they are.
+pub(super) async fn forget_published(
+    cx: &Context,
+    name: &CertificateName,
+    placements: &[crate::model::Placement],
+) -> Result<(), String> {
+    let forget = |ledger: &mut Ledger| ledger.published.retain(|it| !placements.contains(&it.placement));
+    change_ledger(cx, name, forget, cx.store.withdrawn(name, placements)).await
 }
 
 /// Changes `ledger.json` first, then the store. In the other order, an inspection between the two would

@@ -69,6 +69,15 @@ impl Store {
         .await
     }
 
+    /// Notes when the CA was first seen at work on the CSR.
+    pub(crate) async fn seen_processing(&self, name: &CertificateName, attempt: u64) -> Result<(), StoreError> {
+        self.change(name, Durability::Soon, |record| {
+            record.processing = record.processing.filter(|(of, _)| *of == attempt).or(Some((attempt, record.now)));
+            Ok(())
+        })
+        .await
+    }
+
     /// Commits the revision only if it is the next one. Its files are on disk by now, and they would
     /// restore this change, so it need not wait for a flush.
     pub async fn commit(

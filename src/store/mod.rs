@@ -2,6 +2,7 @@
 //! Reads come from memory; every change is compared with what the database holds before it is written.
 
 mod deliveries;
+mod fleet;
 mod format;
 mod issuance;
 mod key_value;

@@ -202,7 +202,7 @@ impl Assembly {
         reading.outputs = draft.output_paths().collect();
         // Without its template, nothing can be said about what it lacks.
         if inherited.is_some() || !section.has("template") {
-            if !section.has("issuer") {
+            if !section.has("issuer") && !section.flag("receive") {
                 draft.issuers.extend(self.imply(implied, section.header, &resolver, &mut reading));
             }
             let mut certificate = draft.finish(name, &section, &self.host, &self.declared);

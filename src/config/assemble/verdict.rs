@@ -54,6 +54,7 @@ impl Assembly {
             metrics: self.host.metrics,
             alert: self.host.alert,
             issuers,
+            fleet: self.host.fleet.map(Into::into),
             dns: standing(self.declared.dns, stands),
             services: services.into_iter().map(|(name, section)| (name, section.service.clone())).collect(),
             certificates: resolved.filter_map(|resolved| Some((resolved.name, resolved.certificate?))).collect(),

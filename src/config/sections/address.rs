@@ -89,6 +89,16 @@ pub fn directory(field: Field) -> Option<String> {
     Some(format!("https://{authority}{}", uri.path_and_query().map_or("/", |path| path.as_str())))
 }
 
+pub fn etcd(field: Field) -> Option<String> {
+    let uri = url(field, &["https", "http"], "https://10.0.0.1:2379")?;
+    let (scheme, authority) = (uri.scheme_str()?.to_ascii_lowercase(), uri.authority()?);
+    if authority.as_str().contains('@') || uri.path() != "/" {
+        let fix = "write only the host and the port; a login goes into `username` and `password_file`";
+        return field.fail("an address of etcd has no user, password or path", fix);
+    }
+    Some(format!("{scheme}://{authority}"))
+}
+
 pub fn proxy(field: Field) -> Option<String> {
     url(field, &["http"], "http://proxy.example.org:3128").and_then(|_| field.string())
 }

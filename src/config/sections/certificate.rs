@@ -17,7 +17,7 @@ use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, VerifyTa
 use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
 use crate::pki::{Subject, covers};
 
-pub const KEYS: [&str; 40] = [
+pub const KEYS: [&str; 42] = [
     "names",
     "issuer",
     "template",
@@ -58,6 +58,8 @@ pub const KEYS: [&str; 40] = [
     "placeholder",
     "usages",
     "subject",
+    "shared",
+    "receive",
 ];
 
 /// A graceful reload takes a few seconds at most.
@@ -158,11 +160,18 @@ impl<'a> Draft<'a> {
         host: &Host,
         declared: &Declarations,
     ) -> Option<Certificate> {
-        let issuers: Vec<_> = self.issuers.iter().filter_map(|issuer| issuer.value.clone()).collect();
+        let is_received = section.flag("receive");
+        let issuers: Vec<_> = match is_received {
+            true => vec![super::fleet::issuer()],
+            false => self.issuers.iter().filter_map(|issuer| issuer.value.clone()).collect(),
+        };
         let is_acme = issuers.first().map(|issuer| issuer.acme().is_some());
         let is_given = issuers.iter().any(|issuer| issuer.kind == crate::config::IssuerKind::Files);
         self.keys.apply(section, &mut self.request);
-        self.check_files(section, is_given, &issuers);
+        match is_received {
+            true => self.check_received(section),
+            false => self.check_files(section, is_given, &issuers),
+        }
         let optional = self.keys.optional_among(&self.request.names);
         let verify = verify::combine(std::mem::take(&mut self.verify), &self.services, &self.request.names);
         refuse_idle_timeouts(section, !verify.is_empty());
@@ -231,7 +240,19 @@ impl<'a> Draft<'a> {
             web_server: self.web_server,
             challenge_only: self.challenge_only,
             to_do: crate::config::ToDo::read(&section.header.scope.source.text),
+            fleet: super::fleet::role(section, host.has_fleet, is_acme?),
         })
+    }
+
+    fn check_received(&self, section: &Section) {
+        let of_orders = ["issuer", "profile", "preferred_profile", "preferred_chain", "usages", "subject", "optional"];
+        let of_keys = ["key_type", "reuse_key", "next_key", "tlsa", "key_file", "csr_file", "cert_file"];
+        for keys in [&challenge::KEYS[..], &of_orders, &of_keys, &["renew_before", "shared"]] {
+            section.refuse(keys, "does not apply to a certificate that is only received", "remove it");
+        }
+        for draft in self.outputs.iter().filter(|draft| draft.output.needs_roots()) {
+            draft.format.report("the roots of a certificate that is received are not known", "use format = \"chain\"");
+        }
     }
 
     /// The keys that name files which somebody else provides.

@@ -10,7 +10,7 @@ use crate::config::section::Section;
 use crate::config::{Alert, AlertFormat, Http01, Metrics, Problem, TlsAlpn01, Webhook, default_state_dir};
 use crate::model::Command;
 
-pub const KEYS: [&str; 7] = ["state_dir", "watch", "preflight", "http01", "tlsalpn01", "metrics", "alert"];
+pub const KEYS: [&str; 8] = ["state_dir", "watch", "preflight", "http01", "tlsalpn01", "metrics", "alert", "fleet"];
 
 /// Long enough for a mail relay or a chat service on a bad day; a failed alert is tried again.
 const ALERT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,6 +40,9 @@ pub struct Host {
     pub tlsalpn01: TlsAlpn01,
     pub metrics: Metrics,
     pub alert: Option<Alert>,
+    pub fleet: Option<crate::config::Fleet>,
+    /// Also if `[fleet]` has a mistake.
+    pub has_fleet: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -59,6 +62,8 @@ impl Default for Host {
             tlsalpn01: TlsAlpn01 { listen: everywhere(443) },
             metrics: Metrics::default(),
             alert: None,
+            fleet: None,
+            has_fleet: false,
             warnings: Vec::new(),
         }
     }
@@ -78,6 +83,7 @@ impl Host {
                 }
             }
             "metrics" => self.read_metrics(field),
+            "fleet" => (self.fleet, self.has_fleet) = (super::fleet::read(field), true),
             _ => self.alert = alert(field),
         }
     }

@@ -4,6 +4,7 @@ mod address;
 pub mod certificate;
 mod challenge;
 pub mod dns;
+pub mod fleet;
 pub mod host;
 pub mod issuer;
 pub mod keys;

@@ -4,7 +4,7 @@ mod recovery;
 mod transfer;
 
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use instant_acme::Account;
@@ -22,7 +22,7 @@ use super::jws::{self, Signer};
 use super::transport::observed;
 use crate::host::file::FileError;
 use crate::host::secret;
-use crate::host::sync::{KeyedMutex, blocking};
+use crate::host::sync::blocking;
 use crate::model::order::{Fault, FaultKind, Scope};
 use crate::model::text::one_line;
 use crate::pki::Key;
@@ -30,9 +30,6 @@ use crate::state::accounts::{AccountFiles, Registration};
 
 /// How long the CA's word that an account is fine, or its refusal to make one, stands for other orders too.
 const SHARED_FOR: Duration = Duration::from_secs(1);
-
-/// By account folder, since several issuers may share one account.
-static FILE_LOCKS: LazyLock<KeyedMutex<PathBuf>> = LazyLock::new(KeyedMutex::default);
 
 pub struct Session {
     pub account: Account,
@@ -301,7 +298,7 @@ impl Acme {
     }
 
     async fn lock_files(&self) -> OwnedMutexGuard<()> {
-        FILE_LOCKS.lock(self.files.folder().to_owned()).await
+        self.files.lock().await
     }
 
     async fn saved(&self) -> Result<Option<(Key, Registration)>, Failure> {

@@ -37,7 +37,18 @@ fn failing(name: &str, severity: Severity, since: u64, failures: u32) -> Health 
 fn report(certificates: Vec<Health>) -> Report {
     let (errors, warnings) = (Vec::new(), Vec::new());
     let (healthy, config_valid, daemon, attended, severity) = (false, true, true, true, Severity::Warning);
-    Report { healthy, severity, config_valid, daemon, attended, last_run: None, errors, warnings, certificates }
+    Report {
+        fleet: None,
+        healthy,
+        severity,
+        config_valid,
+        daemon,
+        attended,
+        last_run: None,
+        errors,
+        warnings,
+        certificates,
+    }
 }
 
 /// What the command is sent at this second.

@@ -26,11 +26,16 @@ pub(crate) async fn store_change(
     selected: Vec<Arc<Managed>>,
 ) -> (Outcome, HashSet<CertificateName>) {
     let outcome = match asked.request {
-        Request::Account { issuer, action } => accounts::act(issuers, config, &issuer, action).await,
-        Request::TransferAccount { issuer, account, back } => {
-            accounts::transfer(issuers, config, &issuer, account, back).await.into()
+        Request::Account { issuer, action } => {
+            let act = accounts::act(issuers, config, &issuer, action);
+            for_fleet(cx, config, (&issuer, action != super::AccountAction::Show), act).await
         }
-        Request::AccountRecord { issuer, domain } => accounts::record(issuers, config, &issuer, &domain).await.into(),
+        Request::TransferAccount { issuer, account, back } => {
+            for_fleet(cx, config, (&issuer, true), accounts::transfer(issuers, config, &issuer, account, back)).await
+        }
+        Request::AccountRecord { issuer, domain } => {
+            for_fleet(cx, config, (&issuer, true), accounts::record(issuers, config, &issuer, &domain)).await
+        }
         Request::Adopt { certificates, accounts } => adopt(cx, certificates, accounts).await.into(),
         Request::Register { add, drop } => {
             register(cx, add, drop).await.err().map(Outcome::problem).unwrap_or_default()
@@ -42,6 +47,17 @@ pub(crate) async fn store_change(
         _ => return change_each(cx, config, &asked, selected).await,
     };
     (outcome, HashSet::new())
+}
+
+async fn for_fleet(
+    cx: &Context,
+    config: &Config,
+    (issuer, changes): (&str, bool),
+    work: impl Future<Output = impl Into<Outcome>>,
+) -> Outcome {
+    let settings = config.issuers.get(issuer).map(Arc::as_ref);
+    let result = crate::steps::fleet::accounts::acting_for_fleet(cx, settings, changes, async { work.await.into() });
+    Box::pin(result).await.unwrap_or_else(|error| Outcome::problem(format!("{issuer}: {error}")))
 }
 
 async fn change_each(
@@ -77,6 +93,9 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
     };
     let is_paused = cx.plan(managed, Default::default(), |facts| facts.pause().is_some());
     match request {
+        Request::Revoke { .. } if managed.standing.declaration().is_some_and(|it| it.receives()) => {
+            return Err("this host only receives it; revoke it on a host that declares its names".into());
+        }
         _ if is_paused && is_changing => {
             return Err(format!("it is paused, so nothing was changed; first run `certkeeper resume {name}`"));
         }

@@ -130,6 +130,15 @@ impl Request {
         ) || self.interrupts_orders()
     }
 
+    /// Whether it needs the fleet to hear of it, or to be heard. No other waits for etcd.
+    pub(crate) fn concerns_fleet(&self) -> bool {
+        match self {
+            Self::Remove { revoke, .. } => *revoke,
+            Self::Prune { .. } | Self::Register { .. } | Self::Adopt { .. } => false,
+            other => matches!(other, Self::Cancel { .. }) || !other.only_delivers(),
+        }
+    }
+
     pub(crate) fn interrupts_orders(&self) -> bool {
         matches!(self, Self::Rollback { .. } | Self::RollbackTo { .. } | Self::Cancel { .. } | Self::Pause { .. })
     }

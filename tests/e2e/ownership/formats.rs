@@ -218,6 +218,7 @@ fn samples() -> Value {
         finalized_at: Some(at),
     };
     let issued = Issued {
+        ranks_at: None,
         revision: Revision(2),
         request,
         issuer: text(),

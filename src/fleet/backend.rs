@@ -1,0 +1,56 @@
+//! The seam to what holds a fleet's keys: etcd, or the simulation's map.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+
+use super::seal::Secrets;
+use crate::config;
+
+/// Rises with every change of any key. As a key's version, 0 means that it is absent.
+pub(crate) type Version = i64;
+/// 0 is none.
+pub(crate) type LeaseId = i64;
+/// Each item holds whole transactions. An empty one only shows that the watch is alive.
+pub(crate) type Watch = BoxStream<'static, Result<Vec<Change>, String>>;
+
+#[derive(Clone)]
+pub(crate) struct Change {
+    pub key: String,
+    /// `None` if the key was deleted.
+    pub value: Option<Vec<u8>>,
+    pub version: Version,
+    pub lease: LeaseId,
+}
+
+#[derive(Clone)]
+pub(crate) enum Write {
+    Put { key: String, value: Vec<u8>, lease: LeaseId },
+    Delete(String),
+}
+
+/// One connection, which is never opened again: after any error, the caller makes a new one and reads everything.
+/// Every call has a deadline, and one that fails may still have taken effect.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    /// All keys under a prefix, as of one moment.
+    async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), String>;
+    /// The changes after `version`, and a sign of life every `pulse`.
+    async fn watch(&self, prefix: &str, version: Version, pulse: Duration) -> Result<Watch, String>;
+    /// Writes all or nothing. `None` if a key's version is not as expected.
+    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, String>;
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId, String>;
+    /// Says whether the lease still exists.
+    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, String>;
+    /// Deletes its keys. A lease that is gone is no error.
+    async fn revoke(&self, lease: LeaseId) -> Result<(), String>;
+}
+
+#[async_trait]
+pub(crate) trait Connector: Send + Sync {
+    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, String>;
+    /// `member` is one of the addresses in `settings`.
+    async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, String>;
+}

@@ -1,0 +1,203 @@
+//! One host of the fleet: the real engine, with a clock of its own and its own ways to etcd and the CA.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::Site;
+use crate::challenge::{Lease, ListenError, Port, Solver, Solvers};
+use crate::config::{self, Method, VerifyTarget};
+use crate::delivery::reload::{Batch, Reloaded};
+use crate::engine::{self, Handle, Mode, Shared};
+use crate::health::Keeper;
+use crate::host::sync::locked;
+use crate::issuer::Registry;
+use crate::model::{Command, Identifier, Placement, Request, Service, Timestamp};
+use crate::pki::{Chain, Leaf};
+use crate::plan::fleet::Link;
+use crate::simulation::host::{memory_folder, state_in};
+use crate::simulation::services::value;
+use crate::state::StateDir;
+use crate::steps::{Context, Effects};
+use crate::store::{Memory, Store};
+
+pub(super) const NAMES: [&str; 2] = ["a", "b"];
+/// Clocks differ from the CA's by up to this, in either direction.
+pub(super) const SKEW: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub(super) struct Machine {
+    pub site: Arc<Site>,
+    pub number: usize,
+    skew: Duration,
+    folder: Arc<TempDir>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub is_cut_off: bool,
+    pub is_frozen: bool,
+    pub lacks_ca: bool,
+    pub engine: Option<(Handle, JoinHandle<()>)>,
+    pub database: Arc<Memory>,
+}
+
+impl Machine {
+    pub fn new(site: Arc<Site>, number: usize) -> Self {
+        let (folder, skew) = (memory_folder(), (2 * SKEW).mul_f64(site.world.jitter()));
+        let section = |name| format!("[certificate.{name}]\nnames = ['{name}.example.org']\ndns = 'zone'\n");
+        let config = format!(
+            "preflight = false\nstate_dir = 'state'\n{}{}[fleet]\netcd = 'http://etcd.test'\nsecret_file = 'secret'\nhost = 'h{number}'",
+            crate::simulation::operator::SHARED,
+            NAMES.map(section).concat(),
+        );
+        std::fs::write(folder.path().join("config.toml"), config).unwrap();
+        std::fs::write(folder.path().join("secret"), "s".repeat(32)).unwrap();
+        std::fs::create_dir(state_in(folder.path())).unwrap();
+        Self { site, number, skew, folder: folder.into(), state: Arc::default() }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        locked(&self.state)
+    }
+
+    pub async fn start(&self) {
+        let config =
+            Arc::new(config::load(&self.folder.path().join("config.toml")).unwrap_or_else(|it| panic!("{it:?}")));
+        let (this, clock, database) = (Arc::new(self.clone()), self.clone(), self.state().database.clone());
+        let store = Store::load(database, Arc::new(move || clock.now())).await.unwrap();
+        let cx = Context::new(store, StateDir::new(&config.state_dir), this.clone(), this.clone(), this.clone());
+        cx.fleet.connector.get_or_init(|| this);
+        let (solvers, registry) = (Solvers::new(&config.http01, &config.tlsalpn01), Registry::new(cx.state.clone()));
+        let shared = Shared::around(cx, solvers.into(), registry.into(), config, Some(Keeper { pid: 1, daemon: true }));
+        let engine = engine::start(shared.await.unwrap(), Mode::Daemon);
+        self.state().engine = Some(engine);
+    }
+
+    pub fn kill(&self) {
+        let mut state = self.state();
+        state.engine.take().inspect(|(_, task)| task.abort());
+        state.database.crash();
+    }
+
+    /// The site and its machines hold each other, so nothing is dropped by itself.
+    pub fn clear(&self) {
+        *self.state() = State::default();
+        let _ = std::fs::remove_dir_all(self.folder.path());
+    }
+
+    pub fn handle(&self) -> Option<Handle> {
+        self.state().engine.as_ref().map(|(handle, _)| handle.clone())
+    }
+
+    pub fn is_impaired(&self) -> bool {
+        let state = self.state();
+        state.is_cut_off || state.is_frozen || state.lacks_ca || state.engine.is_none()
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.handle().is_some_and(|handle| matches!(handle.shared().cx.fleet.link(), Link::Down { .. }))
+    }
+
+    /// What a server on it would load.
+    pub fn installed(&self, name: &str) -> Option<Leaf> {
+        let pem = std::fs::read(state_in(self.folder.path()).join("certs").join(name).join("cert.pem")).ok()?;
+        Some(Chain::from_pem(&pem).unwrap().leaf().clone())
+    }
+
+    /// Every call to the outside begins with this, so a frozen host does nothing there.
+    pub async fn pause(&self) {
+        let millis = self.site.world.facts().rng.u64(..10);
+        sleep(Duration::from_millis(millis)).await;
+        while self.state().is_frozen {
+            sleep(Duration::from_secs(3)).await;
+        }
+    }
+
+    /// Just after a request has taken effect, and before the host knows.
+    pub async fn may_be_struck(&self, odds: u32) {
+        if self.site.world.strikes("fault in the middle of a step", odds) {
+            self.site.strike(self);
+        }
+        self.pause().await;
+    }
+}
+
+#[async_trait]
+impl Solver for Machine {
+    async fn listen(&self, port: Port) -> Result<Lease, ListenError> {
+        self.site.world.listen(port).await
+    }
+
+    async fn locate(
+        &self,
+        method: Method<'_>,
+        name: &Identifier,
+        token: &str,
+        value: &str,
+    ) -> Result<Placement, String> {
+        self.site.world.locate(method, name, token, value).await
+    }
+
+    async fn publish(&self, placement: &Placement) -> Result<(), String> {
+        self.site.world.facts().services.zone.insert(value(placement).to_owned());
+        Ok(())
+    }
+
+    async fn await_visible(&self, _: &[Placement]) -> Result<(), String> {
+        self.may_be_struck(10).await;
+        Ok(())
+    }
+
+    async fn withdraw(&self, placement: &Placement) -> Result<(), String> {
+        self.site.world.facts().services.zone.remove(value(placement));
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Effects for Machine {
+    fn now(&self) -> Timestamp {
+        self.site.world.now() + self.skew - SKEW
+    }
+
+    fn jitter(&self) -> f64 {
+        self.site.world.jitter()
+    }
+
+    async fn sleep(&self, span: Duration) {
+        sleep(span).await;
+    }
+
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String> {
+        self.pause().await;
+        work();
+        Ok(())
+    }
+
+    async fn run(&self, _: &Command, _: Duration) -> Result<(), String> {
+        unreachable!("it has no commands")
+    }
+
+    async fn hook(&self, _: &Command, _: &Path, _: &[Identifier], _: Duration) -> Result<(), String> {
+        unreachable!("it has no hooks")
+    }
+
+    async fn reload(&self, _: &Service, _: Batch<'_>) -> Result<Reloaded, String> {
+        unreachable!("it has no services")
+    }
+
+    async fn is_stopped(&self, _: &Service) -> bool {
+        unreachable!("it has no services")
+    }
+
+    async fn served(&self, _: &VerifyTarget, _: &Request, _: Duration) -> Result<Leaf, String> {
+        unreachable!("it has no addresses")
+    }
+}
