@@ -18,6 +18,7 @@ mod delivery;
 mod dns_providers;
 mod doctor;
 mod early_warning;
+mod fleet;
 mod harness_checks;
 mod http01;
 mod issuance;

@@ -1,0 +1,10 @@
+//! Several hosts with a real etcd, behind a real HAProxy.
+
+mod cable;
+mod commands;
+mod etcd;
+mod etcd_faults;
+mod joining;
+mod scene;
+mod sharing;
+mod takeover;
