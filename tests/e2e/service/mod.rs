@@ -1,8 +1,11 @@
 //! certkeeper as a systemd service and a package. `tests/systemd/run` does the rest, under a real systemd.
 
+mod ansible;
 mod edits;
 mod notify;
 mod package;
+mod rpm;
+mod system;
 mod units;
 mod unprivileged;
 

@@ -3,17 +3,31 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use super::source;
 use crate::harness::*;
 
+pub struct Packages {
+    pub deb: String,
+    pub rpm: String,
+    tarball: String,
+}
+
+/// Built once for all tests, as that takes seconds.
+pub static PACKAGES: LazyLock<Packages> = LazyLock::new(|| {
+    let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
+    let mut build = Command::new(source("packaging/build"));
+    build.args(["--fast", "--binary", env!("CARGO_BIN_EXE_certkeeper"), "--out"]).arg(out);
+    let built = Process::run(&mut build).expect_success();
+    let [deb, rpm, tarball] = built.stdout.lines().collect::<Vec<_>>()[..] else { panic!("{built}") };
+    Packages { deb: deb.into(), rpm: rpm.into(), tarball: tarball.into() }
+});
+
 #[test]
 fn the_packages_are_complete_and_lintian_finds_no_error() {
     let host = Host::new();
-    let mut build = Command::new(source("packaging/build"));
-    build.args(["--fast", "--binary", env!("CARGO_BIN_EXE_certkeeper"), "--out"]).arg(host.path("out"));
-    let built = Process::run(&mut build).expect_success();
-    let [deb, tarball] = built.stdout.lines().collect::<Vec<_>>()[..] else { panic!("{built}") };
+    let Packages { deb, tarball, .. } = &*PACKAGES;
 
     let (root, local) = (host.path("root"), host.path("local"));
     Process::run(command("dpkg-deb").args(["--raw-extract", deb]).arg(&root)).expect_success();
@@ -48,6 +62,7 @@ fn the_packages_are_complete_and_lintian_finds_no_error() {
             .expect_success();
     }
     assert_eq!(host.read("root/DEBIAN/conffiles"), "/etc/certkeeper/config.toml\n");
+    assert!(host.read("root/DEBIAN/control").contains("\nDepends: libc6 (>= 2."));
     assert!(root.join("etc/certkeeper/conf.d").is_dir());
     assert!(!root.join("var").exists(), "dpkg would delete state that the package owned");
     assert!(host.read("local/share/doc/certkeeper/library-licences").contains("==== rustls "));
