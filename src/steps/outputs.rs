@@ -2,6 +2,7 @@
 
 mod recognize;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Context, Halt, Managed, audit, delivered};
@@ -33,9 +34,9 @@ pub(super) async fn write(
     debts: &[Debt],
 ) -> Result<(), Halt> {
     let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
+    let debts: BTreeMap<_, _> = debts.iter().map(|debt| (&debt.consumer, debt)).collect();
     let works = certificate.outputs.iter().filter_map(|output| {
-        let debt =
-            debts.iter().find(|debt| matches!(&debt.consumer, Consumer::Output(path) if *path == output.path))?.clone();
+        let debt = Debt::clone(debts.get(&Consumer::Output(output.path.clone()))?);
         let owner = cx.store.owner_of(&output.path);
         let owned = owner
             .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).ledger.outputs.get(&output.path)?.clone())));
@@ -83,19 +84,20 @@ pub(super) async fn write(
         Err(error) => works.into_iter().map(|work| Work { content: Err(error.clone()), ..work }).collect(),
     };
 
+    let (mut written_files, mut deliveries) = (Vec::new(), Vec::new());
     for Work { output, debt, owned, content, note, .. } in works {
         match (content, owned) {
             (Ok(written), Some((_, owned))) => {
-                cx.store
-                    .own_output(name, &output.path, &Owned { written: owned.writing, writing: None, ..owned })
-                    .await?;
                 let message = written.map(|_| format!("wrote {}{note}", output.path.display()));
                 let in_use_until = record.current.as_ref().map(|current| current.not_after);
-                cx.store.delivered(name, &Delivered { in_use_until, message, ..delivered(&debt) }).await?;
+                deliveries.push(Delivered { in_use_until, message, ..delivered(&debt) });
+                written_files.push((output.path, Owned { written: owned.writing, writing: None, ..owned }));
             }
             (content, _) => cx.delivery_failed(name, &debt, &content.err().unwrap_or_default()).await?,
         }
     }
+    cx.store.own_outputs(name, &written_files).await?;
+    cx.store.all_delivered(name, &deliveries).await?;
     // The copy from before already knows the new content as ours.
     let _ = cx.save_ledger(name).await;
     Ok(())
@@ -180,9 +182,11 @@ impl Work {
 
 /// Enters the paths in the store, taking over those that another certificate no longer declares.
 async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Result<(), Halt> {
+    let entry = |work: &Work| Some((work.output.path.clone(), work.owned.as_ref()?.1.clone()));
+    let entries: Vec<_> = works.iter().filter(|work| work.content.is_ok()).filter_map(entry).collect();
+    cx.store.own_outputs(name, &entries).await?;
     for work in works.iter_mut().filter(|work| work.content.is_ok()) {
-        let (path, Some((owner, owned))) = (&work.output.path, &work.owned) else { continue };
-        cx.store.own_output(name, path, owned).await?;
+        let (path, Some((owner, _))) = (&work.output.path, &work.owned) else { continue };
         if owner != name {
             cx.store.release_output(owner, path, &format!("handed {} over to {name}", path.display())).await?;
             work.content = cx.save_ledger(owner).await.and(work.content.clone());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Durability, Store, StoreError};
+use super::{Draft, Durability, Store, StoreError};
 use crate::model::{CertificateName, Consumer, Delivery, EventKind, Fingerprint, Timestamp, Trouble};
 
 pub struct Delivered {
@@ -16,42 +16,53 @@ pub struct Delivered {
     pub stamp: Option<Fingerprint>,
 }
 
+impl Delivered {
+    fn enter(&self, record: &mut Draft) {
+        let Self { consumer, content, in_use_until, stopped, message, stamp } = self;
+        let kind = match consumer {
+            Consumer::Files => EventKind::Installed,
+            Consumer::Output(_) => EventKind::Output,
+            Consumer::Hook(_) => EventKind::Hook,
+            Consumer::Service(_) => EventKind::Reload,
+            Consumer::Verify(_) => EventKind::Verified,
+        };
+        let earlier = record.deliveries.get(consumer).filter(|it| it.done == Some(*content)).and_then(|it| it.seen_at);
+        let recent = earlier.filter(|at| *stopped || record.now.since(*at) < Duration::from_secs(3600));
+        let seen_at = recent.or((kind == EventKind::Verified && !stopped).then_some(record.now));
+        let delivery = Delivery {
+            done: Some(*content),
+            in_use_until: *in_use_until,
+            stopped: *stopped,
+            seen_at,
+            ..Delivery::default()
+        };
+        // The reloads for an address that stays stale would push the issuance out of the history.
+        let is_stale = |it: &Delivery| it.trouble.as_ref().is_some_and(|trouble| trouble.count >= 2);
+        let is_repeat = kind == EventKind::Reload
+            && record.deliveries.iter().any(|(it, delivery)| matches!(it, Consumer::Verify(_)) && is_stale(delivery));
+        record.deliveries.insert(consumer.clone(), delivery);
+        if *consumer == Consumer::Files {
+            record.stamp = *stamp;
+        }
+        match message {
+            Some(_) if is_repeat => {}
+            Some(message) if kind == EventKind::Reload => record.note(kind, message),
+            Some(message) => record.tell(kind, message),
+            None => {}
+        }
+    }
+}
+
 impl Store {
     pub async fn delivered(&self, name: &CertificateName, delivered: &Delivered) -> Result<(), StoreError> {
-        let Delivered { consumer, content, in_use_until, stopped, message, stamp } = delivered;
-        let (kind, durability) = match consumer {
-            Consumer::Files => (EventKind::Installed, Durability::Soon),
-            Consumer::Output(_) => (EventKind::Output, Durability::Soon),
-            Consumer::Hook(_) => (EventKind::Hook, Durability::Now),
-            Consumer::Service(_) => (EventKind::Reload, Durability::Now),
-            Consumer::Verify(_) => (EventKind::Verified, Durability::Soon),
-        };
+        self.all_delivered(name, std::slice::from_ref(delivered)).await
+    }
+
+    pub(crate) async fn all_delivered(&self, name: &CertificateName, all: &[Delivered]) -> Result<(), StoreError> {
+        let costs_to_repeat = |it: &Delivered| matches!(it.consumer, Consumer::Hook(_) | Consumer::Service(_));
+        let durability = if all.iter().any(costs_to_repeat) { Durability::Now } else { Durability::Soon };
         self.change(name, durability, |record| {
-            let earlier =
-                record.deliveries.get(consumer).filter(|it| it.done == Some(*content)).and_then(|it| it.seen_at);
-            let recent = earlier.filter(|at| *stopped || record.now.since(*at) < Duration::from_secs(3600));
-            let seen_at = recent.or((kind == EventKind::Verified && !stopped).then_some(record.now));
-            let delivery = Delivery {
-                done: Some(*content),
-                in_use_until: *in_use_until,
-                stopped: *stopped,
-                seen_at,
-                ..Delivery::default()
-            };
-            // The reloads for an address that stays stale would push the issuance out of the history.
-            let is_stale = |it: &Delivery| it.trouble.as_ref().is_some_and(|trouble| trouble.count >= 2);
-            let is_repeat =
-                record.deliveries.iter().any(|(it, delivery)| matches!(it, Consumer::Verify(_)) && is_stale(delivery));
-            record.deliveries.insert(consumer.clone(), delivery);
-            if *consumer == Consumer::Files {
-                record.stamp = *stamp;
-            }
-            match message {
-                Some(_) if kind == EventKind::Reload && is_repeat => {}
-                Some(message) if kind == EventKind::Reload => record.note(kind, message),
-                Some(message) => record.tell(kind, message),
-                None => {}
-            }
+            all.iter().for_each(|delivered| delivered.enter(record));
             Ok(())
         })
         .await

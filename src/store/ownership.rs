@@ -1,6 +1,6 @@
 //! The ledger's operations, and the `after` commands that are owed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,8 +19,17 @@ impl Store {
     }
 
     pub async fn own_output(&self, name: &CertificateName, path: &Path, owned: &Owned) -> Result<(), StoreError> {
+        self.own_outputs(name, &[(path.to_owned(), owned.clone())]).await
+    }
+
+    /// In one write, since each write costs as much as the record is long.
+    pub(crate) async fn own_outputs(
+        &self,
+        name: &CertificateName,
+        outputs: &[(PathBuf, Owned)],
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
-            record.ledger.outputs.insert(path.to_owned(), owned.clone());
+            record.ledger.outputs.extend(outputs.iter().cloned());
             Ok(())
         })
         .await
