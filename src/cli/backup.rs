@@ -1,11 +1,12 @@
 //! `certkeeper backup` and `restore`. The archive is the caller's file, so this process reads and writes it.
 
-use std::io::BufWriter;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
 use super::invocation::{Turn, explain};
@@ -47,12 +48,12 @@ pub async fn backup(args: BackupArgs, invocation: &Invocation) -> Result<Exit, F
     if args.export_store {
         let export = export(&state, invocation).await?;
         invocation.release_state();
-        let written = serde_json::to_writer(BufWriter::new(std::io::stdout().lock()), &export);
+        let written = std::io::stdout().write_all(&export).and_then(|()| std::io::stdout().flush());
         return written.map(|()| Exit::Success).map_err(|error| format!("cannot pass the store on: {error}").into());
     }
     check_target(file, args.force)?;
     let export = export_in_helper(invocation)?;
-    let entries = archive::write(&state, &export, file, || true)?;
+    let entries = archive::write_encoded(&state, export, file, || true)?;
     output::print_lines([format!("wrote {} to {}; it holds private keys", count(entries, "file"), file.display())]);
     Ok(Exit::Success)
 }
@@ -73,13 +74,15 @@ fn check_target(file: &Path, force: bool) -> Result<(), Failure> {
 
 /// Without a daemon, reading the store takes the state's lock. A helper in a process group of its own holds it, so
 /// that suspending the backup never suspends the lock's holder.
-fn export_in_helper(invocation: &Invocation) -> Result<Export, Failure> {
+fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, Failure> {
     let mut command = Command::new("/proc/self/exe");
     command.args(["backup", "-", "--export-store", "--log-format=json", "--log-level=error", "--config"]);
     let ended = command.arg(&invocation.config).process_group(0).output();
     let ended = ended.map_err(|error| format!("cannot start a process to read the store: {error}"))?;
     if ended.status.success() {
-        return serde_json::from_slice(&ended.stdout).map_err(|error| format!("cannot read the store: {error}").into());
+        serde_json::from_slice::<IgnoredAny>(&ended.stdout)
+            .map_err(|error| format!("cannot read the store: {error}"))?;
+        return Ok(ended.stdout);
     }
     let lines = serde_json::Deserializer::from_slice(&ended.stderr).into_iter::<serde_json::Value>();
     let message = lines.map_while(Result::ok).last().and_then(|line| Some(line["message"].as_str()?.to_owned()));
@@ -89,17 +92,63 @@ fn export_in_helper(invocation: &Invocation) -> Result<Export, Failure> {
     })
 }
 
-async fn export(state: &StateDir, invocation: &Invocation) -> Result<Export, Failure> {
-    match invocation.turn(state, Instant::now() + TURN_LIMIT, false).await? {
-        Turn::Ours(lock) => {
-            let opened = invocation.open(&lock).await?;
-            Ok(opened.cx.store.export().await?)
+/// The store as JSON. It is read a page at a time, so that a daemon never holds a copy of it. A page that is later
+/// than another does no harm: each record stands alone, and the files win over all of them.
+async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, Failure> {
+    let (mut json, deadline) = (Pages::default(), Instant::now() + TURN_LIMIT);
+    let ask = async |owner: &mut Connection, request| {
+        let asked = Asked { request, at: crate::host::now(), again: false };
+        owner.ask(&asked, drop).await.map_err(|unanswered| explain(unanswered, state))
+    };
+    let mut is_paged = true;
+    loop {
+        match invocation.turn(state, deadline, false).await? {
+            Turn::Ours(lock) => {
+                let opened = invocation.open(&lock).await?;
+                while json.add(opened.cx.store.export_page(&json.last_key).await?) {}
+                return Ok(json.finish());
+            }
+            Turn::Other(mut owner) if is_paged => {
+                let page = ask(&mut owner, Request::ExportPage { after: json.last_key.clone() }).await?.export;
+                match page.map(|page| json.add(page)) {
+                    Some(true) => {}
+                    Some(false) => return Ok(json.finish()),
+                    // A daemon of an earlier release knows no pages.
+                    None => (json, is_paged) = (Pages::default(), false),
+                }
+            }
+            Turn::Other(mut owner) => {
+                let mut outcome = ask(&mut owner, Request::Export).await?;
+                json.add(outcome.export.take().ok_or_else(|| Failure::of(&outcome))?);
+                return Ok(json.finish());
+            }
         }
-        Turn::Other(mut owner) => {
-            let asked = Asked { request: Request::Export, at: crate::host::now(), again: false };
-            let mut outcome = owner.ask(&asked, drop).await.map_err(|unanswered| explain(unanswered, state))?;
-            outcome.export.take().ok_or_else(|| Failure::of(&outcome))
+    }
+}
+
+/// One JSON object, made of an export's pages.
+#[derive(Default)]
+struct Pages {
+    members: String,
+    last_key: String,
+}
+
+impl Pages {
+    /// Says whether there may be more.
+    fn add(&mut self, page: Export) -> bool {
+        let has_any = !page.is_empty();
+        for (key, value) in page {
+            let comma = if self.members.is_empty() { "" } else { "," };
+            self.members += &format!("{comma}{}:{value}", serde_json::Value::from(key.as_str()));
+            self.last_key = key;
         }
+        has_any
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        self.members.insert(0, '{');
+        self.members.push('}');
+        self.members.into_bytes()
     }
 }
 

@@ -148,6 +148,9 @@ impl Shared {
                     Outcome { host_history: events, ..outcome }
                 }
                 Request::AlertTest => Outcome::problem("only a daemon sends a test alert for another command"),
+                Request::ExportPage { after } => {
+                    Outcome { export: Some(cx.store.export_page(&after).await?), ..outcome }
+                }
                 _ => Outcome { export: Some(cx.store.export().await?), ..outcome },
             })
         };

@@ -30,6 +30,21 @@ pub async fn export(kv: &dyn KeyValue) -> Result<Export, StoreError> {
     Ok(entries.filter_map(|(key, bytes)| Some((key, serde_json::from_slice(&bytes).ok()?))).collect())
 }
 
+/// The next few entries of the export, after this key. It is empty only at the end.
+pub(super) async fn export_page(kv: &dyn KeyValue, after: &str) -> Result<Export, StoreError> {
+    const ENTRIES: usize = 250;
+    let mut entries = kv.scan_after(after, ENTRIES).await?;
+    loop {
+        let readable =
+            entries.iter().filter_map(|(key, bytes)| Some((key.clone(), serde_json::from_slice(bytes).ok()?)));
+        let page: Export = readable.collect();
+        match entries.pop() {
+            Some((last, _)) if page.is_empty() => entries = kv.scan_after(&last, ENTRIES).await?,
+            _ => return Ok(page),
+        }
+    }
+}
+
 /// Fills an empty database.
 pub async fn import(kv: &dyn KeyValue, export: &Export) -> Result<(), StoreError> {
     let entries: Vec<_> = export.iter().collect();

@@ -9,6 +9,11 @@ pub trait KeyValue: Send + Sync {
     /// In key order.
     async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
 
+    /// The first `limit` entries whose keys come after this one, in key order.
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        Ok(self.scan("").await?.into_iter().filter(|(other, _)| other.as_str() > key).take(limit).collect())
+    }
+
     /// Applies all changes if every expectation holds, else none, and says which.
     /// After an error, either may have happened.
     async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError>;

@@ -122,6 +122,10 @@ impl Store {
         export(&*self.kv).await
     }
 
+    pub(crate) async fn export_page(&self, after: &str) -> Result<Export, StoreError> {
+        format::export_page(&*self.kv, after).await
+    }
+
     /// Writes something, to find out whether the disk takes writes again.
     pub async fn probe(&self) -> Result<(), StoreError> {
         let now = encode(&(self.clock)())?;

@@ -64,8 +64,8 @@ impl<W: io::Write> Writer<W> {
     }
 
     /// Also says how many entries there are.
-    pub fn finish(mut self, export: &Export) -> io::Result<(usize, W)> {
-        self.add(Path::new(EXPORT), &Item::File { bytes: serde_json::to_vec(export)?, mode: 0o600 })?;
+    pub fn finish(mut self, export: Vec<u8>) -> io::Result<(usize, W)> {
+        self.add(Path::new(EXPORT), &Item::File { bytes: export, mode: 0o600 })?;
         let manifest = Item::File { bytes: serde_json::to_vec(&self.manifest)?, mode: 0o600 };
         manifest.append_to(&mut self.tar, Path::new(MANIFEST))?;
         Ok((self.manifest.entries.len(), self.tar.into_inner()?))

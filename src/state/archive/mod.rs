@@ -24,8 +24,18 @@ pub fn write(
     to: &Path,
     is_wanted: impl FnOnce() -> bool,
 ) -> Result<usize, FileError> {
+    write_encoded(state, serde_json::to_vec(export).map_err(io::Error::from).at("write", to)?, to, is_wanted)
+}
+
+/// The same, for an export that is JSON already.
+pub(crate) fn write_encoded(
+    state: &StateDir,
+    export: Vec<u8>,
+    to: &Path,
+    is_wanted: impl FnOnce() -> bool,
+) -> Result<usize, FileError> {
     Place::find(to)?.replace(Access::PRIVATE, |file| {
-        let mut writer = Writer::new(BufWriter::new(file));
+        let mut writer = Writer::new(BufWriter::with_capacity(1 << 16, file));
         // So that a link in another user's state cannot put root's files into the backup.
         privileges::as_owner(state.path(), || {
             collect::each_file(state, &mut |name: &Path, item: Item| writer.add(name, &item).at("write", to))

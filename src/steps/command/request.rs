@@ -113,6 +113,10 @@ pub enum Request {
     HostHistory,
     /// Makes the daemon send a test alert, from inside its sandbox.
     AlertTest,
+    /// The next few entries of `Export`, after this key. The answer is empty at the end.
+    ExportPage {
+        after: String,
+    },
 }
 
 impl Request {
@@ -151,6 +155,7 @@ impl Request {
                 | Self::History { .. }
                 | Self::Files { .. }
                 | Self::Export
+                | Self::ExportPage { .. }
                 | Self::AlertTest
                 | Self::HostHistory
         )

@@ -47,6 +47,7 @@ struct Request {
 enum Operation {
     Read(String),
     Scan(String),
+    ScanAfter(String, usize),
     Write(Vec<Change>, Durability),
 }
 
@@ -98,6 +99,11 @@ impl KeyValue for Sled {
 
     async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         Ok(if let Answer::Entries(all) = self.ask(Operation::Scan(prefix.into())).await? { all } else { Vec::new() })
+    }
+
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        let answer = self.ask(Operation::ScanAfter(key.into(), limit)).await?;
+        Ok(if let Answer::Entries(page) = answer { page } else { Vec::new() })
     }
 
     async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError> {
@@ -182,13 +188,16 @@ impl Operation {
         match self {
             Self::Read(key) => database.read(|db| Ok(db.get(&key)?.map(|value| value.to_vec()))).map(Answer::Value),
             Self::Scan(prefix) => database.read(|db| operations::scan(db, &prefix)).map(Answer::Entries),
+            Self::ScanAfter(key, limit) => {
+                database.read(|db| operations::scan_after(db, &key, limit)).map(Answer::Entries)
+            }
             Self::Write(changes, _) => database.write(&changes).map(Answer::Applied),
         }
     }
 
     fn is_long(&self) -> bool {
         match self {
-            Self::Read(_) => false,
+            Self::Read(_) | Self::ScanAfter(..) => false,
             Self::Scan(_) => true,
             Self::Write(changes, _) => changes.len() > MANY_CHANGES,
         }

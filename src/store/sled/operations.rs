@@ -1,6 +1,7 @@
 //! The calls into sled, and what their failures mean.
 
 use std::io::ErrorKind;
+use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
@@ -41,7 +42,16 @@ pub fn measure(db: &sled::Db) -> sled::Result<u64> {
 }
 
 pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<(String, Vec<u8>)>> {
-    let entries = db.scan_prefix(prefix);
+    collect(db.scan_prefix(prefix))
+}
+
+pub fn scan_after(db: &sled::Db, key: &str, limit: usize) -> sled::Result<Vec<(String, Vec<u8>)>> {
+    collect(db.range::<&str, _>((Bound::Excluded(key), Bound::Unbounded)).take(limit))
+}
+
+fn collect(
+    entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
+) -> sled::Result<Vec<(String, Vec<u8>)>> {
     entries
         .map(|entry| entry.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec())))
         .collect()

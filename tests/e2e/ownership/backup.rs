@@ -112,6 +112,28 @@ fn each_backup_is_consistent_while_the_daemon_renews() {
 }
 
 #[test]
+fn a_store_of_many_pages_is_backed_up_whole_with_and_without_a_daemon() {
+    let host = Host::new();
+    let many: String = (0..210).map(|n| certificate(&format!("c{n}"), &[&format!("c{n}.test")])).collect();
+    host.configure_local(&many);
+    host.renew();
+    let stored = || -> Value {
+        let entries = entries(&backup(&host));
+        let export = entries.iter().find(|(header, _)| header.path().unwrap() == Path::new("store.json"));
+        serde_json::from_slice(&export.unwrap().1).unwrap()
+    };
+    let keys = |export: Value| export.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+
+    let alone = keys(stored());
+    let mut daemon = host.daemon();
+    daemon.wait_until("it listens", |_| host.state("control.sock").exists());
+    let through_daemon = keys(stored());
+
+    assert_eq!(alone.iter().filter(|key| key.starts_with("certificate/")).count(), 210);
+    assert!(alone.len() > 500 && alone.iter().all(|key| through_daemon.contains(key)));
+}
+
+#[test]
 fn existing_state_is_overwritten_only_with_force() {
     let (old, new) = (issued_web(""), issued_web(&certificate("own", &["own.test"])));
     let archive = backup(&old);
