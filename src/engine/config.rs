@@ -62,8 +62,9 @@ pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&R
         config::guard_folder(&mut config, |folder| {
             let mut strays = sources.iter().filter(|(_, source)| source.starts_with(folder)).peekable();
             // What was retired before the folder went stays so.
-            let view =
-                strays.peek().and_then(|_| crate::state::snapshot::read::<crate::health::View>(&state).ok().flatten());
+            let view = strays
+                .peek()
+                .and_then(|_| crate::state::snapshot::read_latest::<crate::health::View>(&state).ok().flatten());
             let entry = |name| view.as_ref()?.certificates.get(name);
             strays.any(|(name, _)| entry(name).is_none_or(|it| !it.standing.is_retired()))
         });

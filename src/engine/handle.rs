@@ -170,7 +170,7 @@ impl Handle {
             for entry in view.certificates.values_mut().filter(|entry| entry.record.is_private()) {
                 entry.record = Arc::new(entry.record.public());
             }
-            Ok(snapshot::write_as_of(&state, &view, last_run)?)
+            Ok(snapshot::write_latest(&state, view, last_run)?)
         };
         if let Err(error) = self.shared.cx.disk(write).await {
             tracing::debug!("{error}");

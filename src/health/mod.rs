@@ -14,6 +14,7 @@ pub use report::{Details, FleetHealth, Health, Report, Severity, State};
 
 use crate::model::{CertificateName, Limits, Record, Timestamp};
 use crate::plan::{Facts, Standing, Urges};
+use crate::state::snapshot::ByCertificate;
 
 /// The facts about a host at one moment. It holds no verdict, so it cannot go stale unnoticed:
 /// whoever reads it judges it by their own clock.
@@ -22,6 +23,14 @@ pub struct View {
     pub certificates: BTreeMap<CertificateName, Entry>,
     pub limits: Arc<Limits>,
     pub conditions: Conditions,
+}
+
+impl ByCertificate for View {
+    type Entry = Entry;
+
+    fn entries(&mut self) -> &mut BTreeMap<CertificateName, Entry> {
+        &mut self.certificates
+    }
 }
 
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use crate::state::snapshot;
 
 pub async fn check(exam: &Exam) {
     let state = exam.state.clone();
-    let Ok(Some(view)) = on_disk(move || Ok(snapshot::read::<View>(&state)?)).await else { return };
+    let Ok(Some(view)) = on_disk(move || Ok(snapshot::read_latest::<View>(&state)?)).await else { return };
     for certificate in &exam.certificates {
         let record =
             view.certificates.get(&certificate.name).map(|entry| &entry.record).filter(|it| it.failure.is_some());

@@ -31,6 +31,7 @@ impl StateDir {
             let is_ours =
                 ["accounts", "ca", "format", "lock", "status.json", "created.json", "alerts.json", "control.sock"]
                     .contains(&bare)
+                    || bare == super::snapshot::CHANGES
                     || ["store", "reload-"].iter().any(|prefix| bare.starts_with(prefix));
             for path in if is_ours { walk(&entry.path())? } else { Vec::new() } {
                 let issuer = path.strip_prefix(self.path().join("ca")).ok().and_then(|rest| rest.iter().next());

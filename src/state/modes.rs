@@ -60,7 +60,7 @@ impl StateDir {
                     true => Class::Private,
                     false => Class::Public,
                 })?,
-                "certs" | "format" | "status.json" => search.one(&path, Class::Public)?,
+                "certs" | "format" | "status.json" | super::snapshot::CHANGES => search.one(&path, Class::Public)?,
                 "lock" | "control.sock" | "alerts.json" | "created.json" | "store" | "store.damaged" => {
                     search.one(&path, Class::Private)?
                 }

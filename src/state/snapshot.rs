@@ -1,4 +1,9 @@
 //! `status.json`: the facts behind `status`, for users who may open neither the store nor the socket.
+//!
+//! On a large host, what has changed since goes into a small second file, so that one renewal does not write out all
+//! other certificates again.
+
+mod changes;
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,6 +15,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::changes::{ByCertificate, CHANGES, read_latest, write_latest};
 use super::StateDir;
 use crate::host::file::{self, Access, At, FileError};
 use crate::model::Timestamp;
@@ -21,6 +27,9 @@ const LIMIT: u64 = 2 << 30;
 struct Snapshot<'a, T> {
     #[serde(flatten)]
     facts: &'a T,
+    /// What `changes` compares with.
+    #[serde(skip_serializing_if = "<[u64]>::is_empty")]
+    parts: &'a [u64],
     /// Last, so that only a file that was written to its end has it.
     digest: u64,
 }
@@ -32,29 +41,32 @@ pub fn write(state: &StateDir, facts: &(impl Serialize + Hash)) -> Result<(), Fi
 }
 
 /// `last_run` becomes the file's time, which `written_at` gives back.
-pub(crate) fn write_as_of(
+fn write_as_of(
     state: &StateDir,
     facts: &(impl Serialize + Hash),
     last_run: Option<Timestamp>,
 ) -> Result<(), FileError> {
-    let (path, digest) = (path(state), digest(facts));
+    save(&path(state), &Snapshot { facts, parts: &[], digest: digest(facts) }, last_run)
+}
+
+fn save(path: &Path, snapshot: &Snapshot<'_, impl Serialize>, last_run: Option<Timestamp>) -> Result<(), FileError> {
     let time = UNIX_EPOCH + last_run.unwrap_or_default().since(Timestamp::default());
-    if touch_if_it_ends_with(&path, format!("\"digest\":{digest}}}").as_bytes(), time).is_some() {
+    if touch_if_it_has(path, snapshot.digest, time).is_some() {
         return Ok(());
     }
-    let temporary = file::temporary_beside(&path);
+    let temporary = file::temporary_beside(path);
     let mut writer = BufWriter::with_capacity(1 << 16, file::create(&temporary, b"", Access::PUBLIC)?);
-    let written = serde_json::to_writer(&mut writer, &Snapshot { facts, digest })
-        .map_err(std::io::Error::from)
-        .and_then(|()| writer.flush());
+    let written =
+        serde_json::to_writer(&mut writer, snapshot).map_err(std::io::Error::from).and_then(|()| writer.flush());
     // `written_at` is compared with our clock, so it is set by ours.
     let _ = writer.get_ref().set_modified(time);
     if written.is_err() {
         let _ = std::fs::remove_file(&temporary);
     }
-    written.and_then(|()| std::fs::rename(&temporary, &path)).at("write", &path)
+    written.and_then(|()| std::fs::rename(&temporary, path)).at("write", path)
 }
 
+/// The main file alone, which on a large host may lack the latest changes.
 pub fn read<T: DeserializeOwned>(state: &StateDir) -> Result<Option<T>, FileError> {
     Ok(file::if_present(file::read(&path(state), LIMIT))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }
@@ -71,7 +83,8 @@ fn digest(facts: &impl Hash) -> u64 {
     hasher.finish()
 }
 
-fn touch_if_it_ends_with(path: &Path, end: &[u8], time: SystemTime) -> Option<()> {
+fn touch_if_it_has(path: &Path, digest: u64, time: SystemTime) -> Option<()> {
+    let end = format!("\"digest\":{digest}}}").into_bytes();
     let found = path.symlink_metadata().ok().filter(|it| it.is_file() && it.mode() & 0o777 == Access::PUBLIC.mode)?;
     let (file, mut tail) = (File::open(path).ok()?, vec![0; end.len()]);
     file.read_exact_at(&mut tail, found.len().checked_sub(end.len() as u64)?).ok()?;

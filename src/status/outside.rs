@@ -45,7 +45,7 @@ pub fn status_from_outside(
 
 /// What `config` would do. It needs neither the lock nor the daemon, and writes nothing.
 pub(crate) async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<crate::plan::forecast::Forecast, String> {
-    let mut view: View = snapshot::read(state)?.unwrap_or_default();
+    let mut view: View = snapshot::read_latest(state)?.unwrap_or_default();
     let (roster, effects) = (roster_for(state, config, &view), Arc::new(RealEffects) as Arc<dyn Effects>);
     let standings = view.certificates.iter().map(|(name, entry)| (name.clone(), entry.standing.clone())).collect();
     let (selected, now) = (roster.managed.values().cloned().collect::<Vec<_>>(), effects.now());
@@ -72,7 +72,7 @@ fn from_snapshot(
     names: &[CertificateName],
     (config_errors, store_error): (Vec<String>, Option<String>),
 ) -> Result<(View, Vec<Arc<Managed>>), Box<Outcome>> {
-    let mut view: View = snapshot::read(state).map_err(Outcome::problem)?.unwrap_or_default();
+    let mut view: View = snapshot::read_latest(state).map_err(Outcome::problem)?.unwrap_or_default();
     view.conditions.looked_at = snapshot::written_at(state);
     view.conditions.keeper = view.conditions.keeper.filter(|keeper| state.lock_holder() == Some(keeper.pid));
 

@@ -9,7 +9,7 @@ use super::collect;
 use super::format::{Archive, CONTENTS, FOLDERS, Item};
 use crate::host::file::{self, Access, At, FileError};
 use crate::host::safe_path::Dir;
-use crate::state::StateDir;
+use crate::state::{StateDir, snapshot};
 use crate::store::{self, Sled};
 
 const STAGING: &str = ".restore";
@@ -92,7 +92,7 @@ impl Restore<'_> {
         let in_state = || CONTENTS.into_iter().filter(|name| !self.volumes.contains(name));
         let mut replaced = vec![root.join(format!("replaced-{stamp}"))];
         file::create_folder(&replaced[0], 0o700)?;
-        for name in ["store", "status.json"].into_iter().chain(in_state()) {
+        for name in ["store", "status.json", snapshot::CHANGES].into_iter().chain(in_state()) {
             file::if_present(file::rename(&root.join(name), &replaced[0].join(name)))?;
         }
         for name in &self.volumes {
