@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::backend::{Change, Connector, LeaseId, Watch};
 use super::etcd::EtcdConnector;
@@ -23,6 +23,8 @@ use crate::store::Clock;
 const FAREWELL: Duration = Duration::from_secs(1);
 /// A host that etcd refuses reads all its keys at every try.
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
+
+const RELAPSE_PAUSE: Duration = Duration::from_millis(100);
 
 /// What lasts from one try at joining to the next.
 struct Joiner {
@@ -114,14 +116,19 @@ impl Joiner {
         // Hosts spread over the members.
         let first = crate::model::Fingerprint::of(&settings.host).short() as usize;
         let mut members = settings.etcd.iter().cycle().skip(first % settings.etcd.len().max(1));
+        let mut relapses: u32 = 0;
         loop {
             let member = members.next().map_or("", String::as_str);
+            let began = Instant::now();
             let Err(failure) = self.take_part(settings, member).await;
             let was_up = self.fleet.change(|state| {
                 state.session.iter().for_each(|session| session.end("the connection was given up"));
                 state.lose_link();
                 state.link == Link::Connecting && self.failures == 0 && state.session.is_some()
             });
+            // A fault that comes back after each joining must not make the host read all keys without end.
+            relapses = if was_up && began.elapsed() < settings.takeover_after { relapses + 1 } else { 0 };
+            sleep((RELAPSE_PAUSE * relapses.saturating_sub(1)).min(REFUSED_PAUSE)).await;
             self.failures += 1;
             self.was_refused |= matches!(failure, Failure::Unfit(_));
             // One that was working gets a second try, as after a compaction.

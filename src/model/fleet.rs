@@ -217,25 +217,6 @@ impl Stage {
     }
 }
 
-impl Issued {
-    /// When it was issued, by no host's clock.
-    pub(crate) fn rank(&self) -> Timestamp {
-        self.ranks_at.unwrap_or(self.not_before)
-    }
-
-    /// A CA may give two certificates the same second, and another CA an earlier one.
-    pub(crate) fn rank_after<'a>(&mut self, replaced: impl Iterator<Item = &'a Self>) {
-        let next = replaced.map(|earlier| earlier.rank() + Duration::from_millis(1)).max();
-        self.ranks_at = next.filter(|next| *next > self.not_before);
-    }
-
-    /// Whether it was issued after `other`. All hosts agree on that.
-    pub(crate) fn follows(&self, other: &Self) -> bool {
-        let order = |it: &Self| (it.rank(), it.obtained_at, it.fingerprint);
-        self.fingerprint != other.fingerprint && order(self) > order(other)
-    }
-}
-
 fn remember<T: PartialEq>(list: &mut Vec<T>, item: T) {
     if !list.contains(&item) {
         list.push(item);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Consumer, Delivery, Endpoint, Fingerprint, Ledger, Request, Revision, Timestamp, Wait};
+use super::{Advice, Attempt, Consumer, Delivery, Failure, Fingerprint, Issued, Ledger, Revision, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -152,38 +152,6 @@ impl Record {
     }
 }
 
-/// A revision: what was requested, from whom, and what came back.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Issued {
-    pub revision: Revision,
-    pub request: Request,
-    pub issuer: String,
-    pub directory: String,
-    pub serial: String,
-    pub not_before: Timestamp,
-    pub not_after: Timestamp,
-    /// By our clock, which may differ from the CA's.
-    pub obtained_at: Timestamp,
-    /// Of the leaf.
-    pub fingerprint: Fingerprint,
-    /// RFC 9773, section 4.1.
-    pub ari_id: Option<String>,
-    /// How many early renewals in a row led to it.
-    pub early: u32,
-    /// It was imported. The client that got it has already run its hooks and reloaded its services.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub adopted: bool,
-    /// In a fleet, just after the certificate that it replaced, if `not_before` is no later than that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ranks_at: Option<Timestamp>,
-}
-
-impl Issued {
-    pub fn lifetime(&self) -> Duration {
-        self.not_after.since(self.not_before)
-    }
-}
-
 /// Why the current revision cannot go on, however long it is valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -191,105 +159,4 @@ pub enum Damage {
     KeyLost,
     /// Its local issuer's trust bundle no longer holds the root that signed it.
     RootLost,
-}
-
-/// The one try at the next revision that is under way.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Attempt {
-    /// Its ID. It is random, so that a store that was lost or restored cannot mistake it for another. 0 is a dry run.
-    pub number: u64,
-    pub revision: Revision,
-    pub reason: String,
-    pub opened_at: Timestamp,
-    pub request: Request,
-    pub issuer: String,
-    pub directory: String,
-    /// `None` for a local issuer.
-    pub endpoint: Option<Endpoint>,
-    /// Becomes `Issued::early`.
-    pub early: u32,
-    pub order: Option<OrderRef>,
-    /// When the CSR was first sent. A crash can lose this, so only the CA can say that it was not.
-    pub finalized_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct OrderRef {
-    pub url: String,
-    /// The account's URL: no other account can read the order.
-    pub account: String,
-    pub placed_at: Timestamp,
-    #[serde(default, skip_serializing_if = "super::order::Links::is_empty")]
-    pub links: super::order::Links,
-}
-
-/// Failures to issue, since the last success.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Failure {
-    pub trouble: Trouble,
-    /// The directories that failed in this round of fallbacks, in order.
-    pub tried: Vec<String>,
-    /// Whether an order was spent in vain since the last edit.
-    pub wasted_order: bool,
-}
-
-/// Something that failed, and when it is tried again.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Trouble {
-    pub error: String,
-    /// Failures in a row.
-    pub count: u32,
-    /// The first of them.
-    pub since: Timestamp,
-    pub wait: Wait,
-    /// The settings and content that failed. When they change, the wait is over.
-    pub about: Fingerprint,
-}
-
-impl Trouble {
-    /// The trouble after one more failure. `pause` turns the count into the back-off.
-    pub fn after(
-        earlier: Option<&Self>,
-        error: &str,
-        about: Fingerprint,
-        now: Timestamp,
-        pause: impl FnOnce(u32) -> Duration,
-    ) -> Self {
-        let count = earlier.filter(|it| it.about == about).map_or(1, |it| it.count.saturating_add(1));
-        Self {
-            error: super::text::one_line(error, 2000),
-            count,
-            since: earlier.map_or(now, |it| it.since.min(now)),
-            wait: Wait::new(now, pause(count)),
-            about,
-        }
-    }
-
-    /// Ends the wait.
-    pub fn hurry(&mut self) {
-        self.wait.until = self.wait.since;
-    }
-
-    pub fn is_hurried(&self) -> bool {
-        self.wait.until <= self.wait.since
-    }
-}
-
-/// An answer to a request for renewal information (RFC 9773), or the lack of one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Advice {
-    /// Until when the CA asked not to be asked again.
-    pub fresh: Wait,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub window: Option<Window>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub explanation_url: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Window {
-    pub start: Timestamp,
-    pub end: Timestamp,
-    /// Drawn once for each window.
-    pub chosen: Timestamp,
 }

@@ -36,8 +36,10 @@ impl Csr {
         let common = info.subject.iter_common_name().filter_map(|name| name.as_str().ok()?.parse().ok());
         let mut names: Vec<Identifier> = common.filter(|name| listed.is_empty() || listed.contains(name)).collect();
         listed.into_iter().for_each(|name| names.extend(Some(name).filter(|name| !names.contains(name))));
-        let (key, key_type) =
-            (Fingerprint::of(&info.subject_pki.subject_public_key.data), leaf::key_type(&info.subject_pki));
+        let (key, key_type) = (
+            Fingerprint::of(&info.subject_pki.subject_public_key.data),
+            super::public_key::key_type(&info.subject_pki),
+        );
         Ok(Self { der: der.clone(), names, key, key_type })
     }
 }

@@ -8,8 +8,11 @@ use aws_lc_rs::signature::{self, EcdsaKeyPair, RsaKeyPair};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
-use super::{blocks, leaf, signing};
+use super::blocks;
+use super::public_key::{key_type, tlsa_digest};
+use crate::model::Identifier;
 use crate::model::{Fingerprint, KeyType, Request};
+use rcgen::SanType;
 
 /// Leaves room for a file that holds a chain as well.
 const LIMIT: usize = 1024 * 1024;
@@ -57,13 +60,13 @@ impl Key {
 
     /// `None` for a kind that certkeeper can read but does not make.
     pub fn key_type(&self) -> Option<KeyType> {
-        leaf::key_type(&SubjectPublicKeyInfo::from_der(&self.0.subject_public_key_info()).ok()?.1)
+        key_type(&SubjectPublicKeyInfo::from_der(&self.0.subject_public_key_info()).ok()?.1)
     }
 
     /// A PKCS#10 request for the names, as DER.
     pub fn csr(&self, request: &Request) -> Result<Vec<u8>, String> {
         let mut params = CertificateParams::default();
-        params.subject_alt_names = signing::alternative_names(&request.names)?;
+        params.subject_alt_names = alternative_names(&request.names)?;
         params.distinguished_name = DistinguishedName::new();
         if let Some(name) = request.common_name() {
             params.distinguished_name.push(DnType::CommonName, name);
@@ -92,10 +95,6 @@ impl fmt::Debug for Key {
     }
 }
 
-pub(super) fn tlsa_digest(public_key_info: &[u8]) -> String {
-    crate::model::text::hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, public_key_info).as_ref())
-}
-
 /// Goes by the content, since some clients put the wrong label on a key.
 fn to_pkcs8(der: &[u8]) -> Option<Vec<u8>> {
     let curves = [
@@ -110,4 +109,14 @@ fn to_pkcs8(der: &[u8]) -> Option<Vec<u8>> {
         Ok(pair) => Some(pair.as_der().ok()?.as_ref().to_vec()),
         Err(_) => Some(der.to_vec()),
     }
+}
+
+pub fn alternative_names(names: &[Identifier]) -> Result<Vec<SanType>, String> {
+    let convert = |name: &Identifier| match name {
+        Identifier::Dns(name) => {
+            name.as_str().try_into().map(SanType::DnsName).map_err(|error: rcgen::Error| error.to_string())
+        }
+        Identifier::Ip(address) => Ok(SanType::IpAddress(*address)),
+    };
+    names.iter().map(convert).collect()
 }

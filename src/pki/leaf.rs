@@ -5,10 +5,9 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use x509_parser::oid_registry::{OID_EC_P256, OID_NIST_EC_P384};
-use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, SubjectPublicKeyInfo, X509Certificate};
-use x509_parser::public_key::PublicKey;
+use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate};
 
+use super::public_key::{key_type, tlsa_digest};
 use super::{Key, blocks, subject};
 use crate::model::text::one_line;
 use crate::model::{Fingerprint, Identifier, Issued, KeyType, Request, Revision, Timestamp};
@@ -101,7 +100,7 @@ impl Leaf {
 
     /// As a `3 1 1` TLSA record has it.
     pub(crate) fn tlsa_digest(&self) -> String {
-        parse(&self.der).map(|own| super::key::tlsa_digest(own.public_key().raw)).unwrap_or_default()
+        parse(&self.der).map(|own| tlsa_digest(own.public_key().raw)).unwrap_or_default()
     }
 
     /// Whether it certifies this key.
@@ -145,23 +144,6 @@ pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, String> {
         Ok(([], certificate)) => Ok(certificate),
         Ok(_) => Err("it is not an X.509 certificate: more data follows its end".into()),
         Err(error) => Err(format!("it is not an X.509 certificate: {}", one_line(&error.to_string(), 120))),
-    }
-}
-
-pub(super) fn key_type(key: &SubjectPublicKeyInfo<'_>) -> Option<KeyType> {
-    match key.parsed().ok()? {
-        PublicKey::RSA(rsa) => match rsa.modulus.iter().skip_while(|byte| **byte == 0).count() * 8 {
-            2048 => Some(KeyType::Rsa2048),
-            3072 => Some(KeyType::Rsa3072),
-            4096 => Some(KeyType::Rsa4096),
-            _ => None,
-        },
-        PublicKey::EC(_) => match key.algorithm.parameters.as_ref()?.as_oid().ok()? {
-            curve if curve == OID_EC_P256 => Some(KeyType::EcdsaP256),
-            curve if curve == OID_NIST_EC_P384 => Some(KeyType::EcdsaP384),
-            _ => None,
-        },
-        _ => None,
     }
 }
 

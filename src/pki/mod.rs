@@ -7,6 +7,7 @@ mod crl;
 pub(crate) mod csr;
 mod key;
 mod leaf;
+mod public_key;
 mod root;
 mod signing;
 mod subject;

@@ -136,7 +136,7 @@ fn leaf_params(
     request: &Request,
     key: &impl PublicKeyData,
 ) -> Result<CertificateParams, String> {
-    params.subject_alt_names = signing::alternative_names(&request.names)?;
+    params.subject_alt_names = super::key::alternative_names(&request.names)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     if key.algorithm() == &rcgen::PKCS_RSA_SHA256 {

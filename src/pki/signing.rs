@@ -1,10 +1,10 @@
 //! Turns a description into a signed certificate.
 
-use rcgen::{CertificateParams, Issuer, KeyIdMethod, PublicKeyData, SanType, SerialNumber, SigningKey};
+use rcgen::{CertificateParams, Issuer, KeyIdMethod, PublicKeyData, SerialNumber, SigningKey};
 use time::OffsetDateTime;
 
 use super::{Key, Leaf, Subject};
-use crate::model::{Identifier, Timestamp};
+use crate::model::Timestamp;
 
 /// Who signs.
 pub struct Signer<'a> {
@@ -27,14 +27,6 @@ pub fn params(not_before: Timestamp, not_after: Timestamp) -> Result<Certificate
     params.not_after = date(not_after)?;
     params.use_authority_key_identifier_extension = true;
     Ok(params)
-}
-
-pub fn alternative_names(names: &[Identifier]) -> Result<Vec<SanType>, String> {
-    let convert = |name: &Identifier| match name {
-        Identifier::Dns(name) => name.as_str().try_into().map(SanType::DnsName).map_err(failed),
-        Identifier::Ip(address) => Ok(SanType::IpAddress(*address)),
-    };
-    names.iter().map(convert).collect()
 }
 
 /// rcgen keeps a name in a map, which drops a second `DC` or `OU`. So it makes a draft, and the draft

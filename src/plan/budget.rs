@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::hold::hold;
+pub use super::hold::{Gate, any_request};
 use super::{Facts, Source};
 use crate::model::order::Scope;
 use crate::model::{Attempt, CertificateName, Hold, Limit, LimitKey, Timestamp, Wait};
@@ -12,14 +14,6 @@ const LONGEST_HOLD: Duration = Duration::from_secs(8 * 86_400);
 /// burst of 40: a third of Let's Encrypt's 300 in three hours. The rest is left to the healthy ones.
 const WASTED_ORDER_COST: Duration = Duration::from_secs(15 * 60);
 const WASTED_ORDER_CREDIT: Duration = Duration::from_secs(2 * 3600);
-
-/// Why no request may be made yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gate {
-    pub since: Timestamp,
-    pub until: Timestamp,
-    pub reason: String,
-}
 
 /// What stands in the way of a new order at `source`: the one that lasts longest.
 pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
@@ -45,11 +39,6 @@ pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
 pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Gate> {
     let own = hold(facts, &LimitKey::order_of(&attempt.directory, facts.name));
     any_request(facts, &attempt.directory).into_iter().chain(own).max_by_key(|gate| gate.until)
-}
-
-/// What stands in the way of every request to a CA.
-pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Gate> {
-    if facts.limits.is_empty() { None } else { hold(facts, &LimitKey::everything(directory)) }
 }
 
 /// The hold that a refusal's `Retry-After` puts on what was refused, and no more.
@@ -141,12 +130,6 @@ pub fn with_wasted_order(earlier: Option<&Limit>, failures_per_hour: u32, now: T
         _ => now,
     };
     Limit::Debt(Wait { since: now, until: owed + WASTED_ORDER_COST / failures_per_hour.max(1) })
-}
-
-fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Gate> {
-    let Limit::Hold(Hold { wait, reason }) = facts.limits.get(key)? else { return None };
-    let until = wait.end(facts.now)?;
-    Some(Gate { since: wait.since, until, reason: format!("the CA asked to wait until {until}: {reason}") })
 }
 
 /// The CA's last allowed failure is kept for the try after an edit, which is the likeliest to succeed.

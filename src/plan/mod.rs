@@ -7,6 +7,7 @@ mod declaration;
 pub mod delivery;
 pub(crate) mod fleet;
 pub(crate) mod forecast;
+mod hold;
 pub mod issuance;
 pub(crate) mod keys;
 pub(crate) mod optional;

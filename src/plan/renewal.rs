@@ -81,7 +81,7 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
     {
         return Next::Nothing;
     }
-    if let Some(gate) = super::budget::any_request(facts, &current.directory) {
+    if let Some(gate) = super::hold::any_request(facts, &current.directory) {
         return Next::At(gate.until);
     }
     let Some(Advice { fresh, .. }) = &facts.record.advice else { return Next::Do(()) };

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::join_all;
 use tokio::sync::RwLock;
 
-use super::background::SharedLedger;
 use super::{Level, Verdict};
 use crate::challenge::{Solver, Solvers};
 use crate::config::Config;
 use crate::host::sync::locked;
 use crate::model::{CertificateName, Placement};
+use async_trait::async_trait;
 
 pub struct Answers {
     pub solvers: Arc<dyn Solver>,
@@ -120,3 +120,12 @@ impl Answers {
         }
     }
 }
+
+/// Enters a test answer before it is published, so that a crash leaves nothing unknown behind.
+#[async_trait]
+pub(crate) trait Ledger: Send + Sync {
+    async fn enter(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String>;
+    async fn withdraw(&self, owner: &CertificateName, placement: &Placement);
+}
+
+pub(crate) type SharedLedger = Arc<dyn Ledger>;

@@ -1,41 +1,13 @@
 //! The checks as the engine runs them: through its solvers, with each test answer in a certificate's ledger.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-
+use super::exam::{Background, Noted};
 use super::{Exam, Level, Subject, Verdict, check_delivery, check_in_dns, check_reach, each, has_acme, issuers, txt};
 use crate::config::Certificate;
+use crate::model::Identifier;
 use crate::model::preflight::Symptom;
-use crate::model::{CertificateName, Identifier, Placement};
 use crate::plan::preflight::{Depth, Observed, Weight};
-
-/// Enters a test answer before it is published, so that a crash leaves nothing unknown behind.
-#[async_trait]
-pub(crate) trait Ledger: Send + Sync {
-    async fn enter(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String>;
-    async fn withdraw(&self, owner: &CertificateName, placement: &Placement);
-}
-
-/// What the engine's exam has besides `doctor`'s.
-#[derive(Default)]
-pub(crate) struct Background {
-    pub depths: BTreeMap<CertificateName, Depth>,
-    /// By service, the pid file that it was last found running by.
-    pub pid_files: BTreeMap<String, PathBuf>,
-    /// `before` has stopped the web server for a renewal.
-    pub is_server_stopped: bool,
-}
-
-/// One result, with the name that it is about.
-#[derive(Clone)]
-pub(super) struct Noted {
-    pub name: Option<Identifier>,
-    pub verdict: Verdict,
-    pub symptom: Option<Symptom>,
-}
 
 pub(crate) async fn check(exam: &Exam, background: &Background) {
     let depth = |certificate: &Certificate| background.depths.get(&certificate.name).copied();
@@ -150,4 +122,12 @@ pub(crate) fn failure_like(
     exam.noted(&Subject::of(certificate)).into_iter().find(is_alike).map(|noted| noted.verdict)
 }
 
-pub(crate) type SharedLedger = Arc<dyn Ledger>;
+impl Exam {
+    pub fn check_in_background(&self) -> futures_util::future::BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if let Some(background) = &self.background {
+                check(self, background).await;
+            }
+        })
+    }
+}

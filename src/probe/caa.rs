@@ -1,7 +1,7 @@
 //! Whether CAA records let the issuer issue (RFC 8659), to our account and by our challenge (RFC 8657).
 
+use super::exam::{Account, Authority};
 use super::exam::{Exam, has_public_ca};
-use super::issuers::{Account, Authority};
 use super::{Level, Verdict};
 use crate::challenge::resolver::{Caa, LookupError};
 use crate::config::Certificate;

@@ -9,14 +9,11 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::addresses::Lookups;
-use super::answers::Answers;
-use super::background::{self, Background, Noted, SharedLedger};
+use super::answers::{Answers, SharedLedger};
 use super::fetch::Dialer;
-use super::issuers::Authority;
-use super::key_access::Reader;
+use super::lookups::Lookups;
 use super::memo::Memo;
-use super::permissions::{Keeper, Refusal};
+use super::permissions::{Keeper, Reader, Refusal};
 use super::{Finding, Level, Report, Subject, Verdict};
 use crate::challenge::Solver;
 use crate::config::{Certificate, Config, VerifyTarget, well_known};
@@ -28,7 +25,6 @@ use crate::model::preflight::Symptom;
 use crate::model::{CertificateName, Command, Owned, Secret};
 use crate::plan::preflight::Depth;
 use crate::state::StateDir;
-use futures_util::future::BoxFuture;
 
 /// A path may lie on a network file system that has stopped answering.
 const DISK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -102,14 +98,6 @@ impl Exam {
         let names: Vec<_> = certificates.iter().take(1).map(|certificate| certificate.name.clone()).collect();
         let answers = Answers::through(solver, Some(ledger));
         Self { certificates, answers, background: Some(background), ..Self::new(config, &names, &[]) }
-    }
-
-    pub fn check_in_background(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async move {
-            if let Some(background) = &self.background {
-                background::check(self, background).await;
-            }
-        })
     }
 
     pub fn depth_of(&self, name: &CertificateName) -> Option<Depth> {
@@ -197,4 +185,38 @@ pub async fn on_disk<T: Send + 'static>(
     tokio::time::timeout(DISK_TIMEOUT, blocking(work)).await.unwrap_or_else(|_| {
         Err(format!("the file system gave no answer in {} seconds; see that it is mounted", DISK_TIMEOUT.as_secs()))
     })
+}
+
+/// What CAA records are held against.
+#[derive(Clone)]
+pub struct Authority {
+    pub identities: Vec<String>,
+    pub account: Account,
+}
+
+#[derive(Clone)]
+pub enum Account {
+    At(String),
+    /// The first order makes one.
+    None,
+    /// Its files cannot be read, or there is a key that the CA may know.
+    Unknown,
+}
+
+/// What the engine's exam has besides `doctor`'s.
+#[derive(Default)]
+pub(crate) struct Background {
+    pub depths: BTreeMap<CertificateName, Depth>,
+    /// By service, the pid file that it was last found running by.
+    pub pid_files: BTreeMap<String, PathBuf>,
+    /// `before` has stopped the web server for a renewal.
+    pub is_server_stopped: bool,
+}
+
+/// One result, with the name that it is about.
+#[derive(Clone)]
+pub(super) struct Noted {
+    pub name: Option<Identifier>,
+    pub verdict: Verdict,
+    pub symptom: Option<Symptom>,
 }

@@ -17,7 +17,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::exam::Exam;
 use super::memo::Memo;
 use crate::host::witness::Witness;
 use crate::model::Identifier;
@@ -58,23 +57,23 @@ pub struct Page {
 
 /// RFC 8555, section 8.3: GET at `address`, and on along the redirects.
 pub async fn get(
-    exam: &Exam,
+    (dialer, lookups): (&Dialer, &super::lookups::Lookups),
     resolvers: &[SocketAddr],
     name: &Identifier,
     address: SocketAddr,
     path: &str,
 ) -> Result<Page, Miss> {
     let mut url = Url { is_tls: false, host: name.clone(), port: 80, path: path.to_owned() };
-    let mut page = url.get(exam.dialer.connect(address).await?).await.map_err(Miss::Broken)?;
+    let mut page = url.get(dialer.connect(address).await?).await.map_err(Miss::Broken)?;
     for _ in 0..MAX_REDIRECTS {
         let Some(location) = page.location else { return Ok(page) };
         let astray = |reason: String| Miss::Astray(format!("it redirects to {}, {reason}", one_line(&location, 300)));
         url = url.follow(&location).map_err(|reason| astray(reason.into()))?;
         let addresses = match url.host == *name {
             true => vec![address.ip()],
-            false => exam.lookups.resolve(resolvers, &url.host).await.addresses().to_vec(),
+            false => lookups.resolve(resolvers, &url.host).await.addresses().to_vec(),
         };
-        let stream = exam.dialer.connect_any(&addresses, url.port).await.map_err(astray)?;
+        let stream = dialer.connect_any(&addresses, url.port).await.map_err(astray)?;
         page = url.get(stream).await.map_err(|reason| astray(format!("where {reason}")))?;
         page.redirected_to = Some(one_line(&location, 300));
     }
@@ -85,8 +84,8 @@ pub async fn get(
 }
 
 /// RFC 8737, section 3: the certificate that `address` shows to a client that asks for `acme-tls/1`.
-pub async fn acme_certificate(exam: &Exam, name: &Identifier, address: SocketAddr) -> Result<Vec<u8>, Miss> {
-    let stream = exam.dialer.connect(address).await?;
+pub async fn acme_certificate(dialer: &Dialer, name: &Identifier, address: SocketAddr) -> Result<Vec<u8>, Miss> {
+    let stream = dialer.connect(address).await?;
     let session = handshake(stream, &alpn_server_name(name), b"acme-tls/1").await.map_err(Miss::Broken)?;
     Ok(session.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec()).unwrap_or_default())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use nix::unistd::AccessFlags;
 
+use super::exam::{Account, Authority};
 use super::exam::{Exam, on_disk};
 use super::{Level, Subject, Verdict, each, needs};
 use crate::config::{AcmeIssuer, Certificate, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known};
@@ -21,22 +22,6 @@ const SKEW_WARNING: Duration = Duration::from_secs(30);
 /// From here on, TSIG and the signed requests of cloud providers are refused.
 const SKEW_ERROR: Duration = Duration::from_secs(300);
 const SET_CLOCK: &str = "set this host's clock, and keep it set with NTP (`timedatectl set-ntp true`)";
-
-/// What CAA records are held against.
-#[derive(Clone)]
-pub struct Authority {
-    pub identities: Vec<String>,
-    pub account: Account,
-}
-
-#[derive(Clone)]
-pub enum Account {
-    At(String),
-    /// The first order makes one.
-    None,
-    /// Its files cannot be read, or there is a key that the CA may know.
-    Unknown,
-}
 
 pub async fn check(exam: &Exam) {
     check_those_of(exam, &exam.certificates).await;

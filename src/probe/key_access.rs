@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::exam::{Exam, on_disk};
-use super::permissions::{Allowed, READ, User, has_acl};
+use super::permissions::{Allowed, READ, Reader, User, has_acl};
 use super::services::ASKING_TIMEOUT;
 use super::{Level, Verdict};
 use crate::config::{Certificate, Reload, Service};
@@ -12,9 +12,6 @@ use crate::host::{file, users};
 use crate::model::{Command, Program};
 
 const CHECK: &str = "key-access";
-
-/// Who reads a service's key, or why that is not known.
-pub type Reader = Result<User, String>;
 
 /// A file that holds the key.
 struct KeyFile {

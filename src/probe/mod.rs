@@ -12,6 +12,7 @@ mod fleet;
 mod issuers;
 mod key_access;
 mod last_refusal;
+mod lookups;
 mod memo;
 mod needs;
 mod outputs;
@@ -28,7 +29,8 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-pub(crate) use self::exam::Exam;
+pub(crate) use self::answers::Ledger;
+pub(crate) use self::exam::{Background, Exam};
 pub use self::finding::{Finding, Level, Report, Subject, Verdict};
 use crate::challenge::Port;
 use crate::config::{Certificate, Method};

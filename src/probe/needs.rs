@@ -5,6 +5,7 @@ use std::path::Path;
 use nix::unistd::AccessFlags;
 
 use super::exam::{Exam, on_disk};
+use super::permissions::Refusal;
 use super::permissions::{Allowed, READ};
 use super::{Level, Verdict};
 use crate::host::process::{self, Job};
@@ -68,5 +69,23 @@ async fn find(command: &Command) -> Result<(), String> {
             process::run(&ask, Job { args: &[word.into()], ..Job::default() }).await.map(drop).or(found)
         }
         _ => found,
+    }
+}
+
+/// Whether renewals can create files in `folder`, or create that first. `what` is to be written.
+pub async fn judge_folder(exam: &Exam, check: &'static str, what: &str, folder: &Path) -> Verdict {
+    let (keeper, path) = (exam.keeper.clone(), folder.to_owned());
+    let tried = async {
+        let tried = on_disk(move || Ok(keeper.try_folder(&path))).await;
+        tried.unwrap_or_else(|reason| Err(Refusal { reason, fix: "fix the file system".into(), is_certain: true }))
+    };
+    match exam.once.folders.get(folder.to_owned(), tried).await {
+        Ok(()) => Verdict::ok(check, format!("{what} can be written")),
+        Err(Refusal { reason, fix, is_certain: true }) => {
+            Verdict::error(check, format!("{what} is not writable: {reason}"), fix)
+        }
+        Err(Refusal { reason, fix, .. }) => {
+            Verdict::unknown(check, format!("{what} may not be writable: {reason}"), fix)
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::unistd::AccessFlags;
 
 use super::exam::{Exam, on_disk};
-use super::permissions::{self, Allowed, Keeper, WRITE};
+use super::permissions::{Allowed, Keeper, WRITE};
 use super::{Verdict, needs};
 use crate::config::{Certificate, Output};
 use crate::delivery::output::{self, Found};
@@ -66,7 +66,7 @@ async fn check_path(exam: &Exam, certificate: &Certificate, output: &Output) -> 
         on_disk(move || may_overwrite(&keeper, &file)).await?;
         return Ok(Verdict::ok(CHECK, format!("{path} can be written in place")));
     }
-    Ok(permissions::judge_folder(exam, CHECK, &path.to_string(), output.path.parent().unwrap_or(&output.path)).await)
+    Ok(super::needs::judge_folder(exam, CHECK, &path.to_string(), output.path.parent().unwrap_or(&output.path)).await)
 }
 
 /// By the ledgers' plain files, since the store belongs to whoever holds the lock.

@@ -11,8 +11,6 @@ use nix::libc::O_TMPFILE;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{self, geteuid};
 
-use super::Verdict;
-use super::exam::{Exam, on_disk};
 use crate::model::text::one_line;
 use crate::state::StateDir;
 
@@ -57,27 +55,9 @@ pub enum Allowed {
 
 #[derive(Clone)]
 pub struct Refusal {
-    reason: String,
-    fix: String,
-    is_certain: bool,
-}
-
-/// Whether renewals can create files in `folder`, or create that first. `what` is to be written.
-pub async fn judge_folder(exam: &Exam, check: &'static str, what: &str, folder: &Path) -> Verdict {
-    let (keeper, path) = (exam.keeper.clone(), folder.to_owned());
-    let tried = async {
-        let tried = on_disk(move || Ok(keeper.try_folder(&path))).await;
-        tried.unwrap_or_else(|reason| Err(Refusal { reason, fix: "fix the file system".into(), is_certain: true }))
-    };
-    match exam.once.folders.get(folder.to_owned(), tried).await {
-        Ok(()) => Verdict::ok(check, format!("{what} can be written")),
-        Err(Refusal { reason, fix, is_certain: true }) => {
-            Verdict::error(check, format!("{what} is not writable: {reason}"), fix)
-        }
-        Err(Refusal { reason, fix, .. }) => {
-            Verdict::unknown(check, format!("{what} may not be writable: {reason}"), fix)
-        }
-    }
+    pub reason: String,
+    pub fix: String,
+    pub is_certain: bool,
 }
 
 impl Keeper {
@@ -94,7 +74,7 @@ impl Keeper {
         Self { user, pid, is_caller, is_out_of_reach: !is_caller && !caller.is_root(), may_bind_low_ports }
     }
 
-    fn try_folder(&self, folder: &Path) -> Result<(), Refusal> {
+    pub fn try_folder(&self, folder: &Path) -> Result<(), Refusal> {
         let is_there = |path: &&Path| {
             !path
                 .symlink_metadata()
@@ -214,6 +194,9 @@ fn try_writing(folder: &Path) -> io::Result<()> {
     };
     unnamed.or_else(named)?.write_all(b"\n")
 }
+
+/// Who reads a service's key, or why that is not known.
+pub type Reader = Result<User, String>;
 
 #[cfg(test)]
 mod tests {

@@ -1,8 +1,8 @@
 //! Whether the TXT record of dns-persist-01 lets our account validate a name.
 
 use super::exam::Exam;
+use super::exam::{Account, Authority};
 use super::finding::Verdict;
-use super::issuers::{Account, Authority};
 use crate::config::{Certificate, Method};
 use crate::model::Identifier;
 use crate::model::persist::{Grant, LABEL};

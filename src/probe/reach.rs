@@ -13,7 +13,7 @@ use super::answers::new_token;
 use super::exam::{Exam, has_public_ca, on_disk};
 use super::fetch::{self, Miss, Page};
 use super::ports::{Holder, Listener};
-use super::{Level, Subject, Verdict, permissions};
+use super::{Level, Subject, Verdict};
 use crate::challenge::Port;
 use crate::config::{Certificate, Method};
 use crate::model::preflight::Symptom;
@@ -63,7 +63,7 @@ pub async fn by_webroot(exam: &Exam, certificate: &Certificate, name: &Identifie
         let placement = exam.answers.solvers.locate(method, name, &test.token, &test.key_authorization).await?;
         let folder = webroot.join(CHALLENGE_PATH.trim_matches('/'));
         let writable =
-            permissions::judge_folder(exam, "webroot", &format!("the webroot {}", webroot.display()), &folder).await;
+            super::needs::judge_folder(exam, "webroot", &format!("the webroot {}", webroot.display()), &folder).await;
 
         if writable.level != Level::Error {
             exam.record_for(certificate, name, exam.answers.showing(&certificate.name, &placement, test.run()).await?);
@@ -132,7 +132,7 @@ impl<'a> Test<'a> {
 
     async fn probe(&self, target: SocketAddr) -> Result<(), Miss> {
         if self.is_tls() {
-            let certificate = fetch::acme_certificate(self.exam, self.name, target).await?;
+            let certificate = fetch::acme_certificate(&self.exam.dialer, self.name, target).await?;
             let proof = digest(&SHA256, self.key_authorization.as_bytes());
             let is_ours = certificate.windows(proof.as_ref().len()).any(|bytes| bytes == proof.as_ref());
             return if is_ours { Ok(()) } else { Err(Miss::Broken("it shows another certificate".into())) };
@@ -140,7 +140,14 @@ impl<'a> Test<'a> {
         // A listener of ours turns a malformed token down in words of its own, and never redirects it.
         let suffix = if self.has_no_token() { ".probe" } else { "" };
         let path = format!("{CHALLENGE_PATH}{}{suffix}", self.token);
-        let page = fetch::get(self.exam, self.exam.resolvers_for(self.certificate), self.name, target, &path).await?;
+        let page = fetch::get(
+            (&self.exam.dialer, &self.exam.lookups),
+            self.exam.resolvers_for(self.certificate),
+            self.name,
+            target,
+            &path,
+        )
+        .await?;
         if self.is_expected(&page) {
             return Ok(());
         }

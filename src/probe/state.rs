@@ -6,7 +6,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::AccessFlags;
 
 use super::exam::{Exam, on_disk};
-use super::{Level, Subject, Verdict, needs, permissions};
+use super::{Level, Subject, Verdict, needs};
 use crate::config::Webhook;
 use crate::model::text::some_of;
 use crate::state::WrongMode;
@@ -23,9 +23,9 @@ pub async fn check(exam: &Exam) {
     check_config(exam);
     let (state, certificates) = (exam.state.clone(), exam.config.certificates.len() as u64);
     let what = format!("the state directory {}", state.path().display());
-    let mut verdicts = vec![permissions::judge_folder(exam, "state", &what, state.path()).await];
+    let mut verdicts = vec![super::needs::judge_folder(exam, "state", &what, state.path()).await];
     for folder in [state.certs(), state.store(), state.path().join("accounts")] {
-        let verdict = permissions::judge_folder(exam, "state", &folder.display().to_string(), &folder).await;
+        let verdict = super::needs::judge_folder(exam, "state", &folder.display().to_string(), &folder).await;
         if verdict.level == Level::Error && verdicts.iter().all(|verdict| verdict.level == Level::Ok) {
             verdicts = vec![verdict];
         }

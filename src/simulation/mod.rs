@@ -74,8 +74,7 @@ fn over_seeds(
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let only = number("SIMULATION_SEED");
     let seeds = only.map_or(1..=number("SIMULATION_SEEDS").unwrap_or(usual), |seed| seed..=seed);
-    let story = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish();
-    let _story = only.map(|_| tracing::subscriber::set_default(story));
+    let _story = only.map(|_| tell_the_story());
 
     let (mut total, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds.filter(|seed| is_ours(*seed)) {
@@ -91,6 +90,12 @@ fn over_seeds(
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     let missing: Vec<_> = expected.iter().filter(|what| !total.contains_key(*what)).collect();
     assert!(only.is_some() || missing.is_empty(), "these never happened: {missing:?}");
+}
+
+fn tell_the_story() -> tracing::subscriber::DefaultGuard {
+    tracing::subscriber::set_default(
+        tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish(),
+    )
 }
 
 fn run(seed: u64, lifetime: Duration) -> BTreeMap<&'static str, u64> {

@@ -1,25 +1,16 @@
-//! One certificate's folder, and the only ways in which it changes.
+//! The only ways in which a certificate's folder changes.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use super::layout::{Folder, KEPT_REVISIONS, KEY, LINKED, META, ORDER};
 use super::revision::{contents, read_key};
 use super::{invalid, obstacles, read_if_present, read_json, write_json};
 use crate::host::crash;
 use crate::host::file::{self, Access, At, FileError};
 use crate::model::{Attempt, Issued, Revision};
 use crate::pki::{Chain, Key};
-
-pub(super) const KEY: &str = "privkey.pem";
-pub(super) const META: &str = "meta.json";
-pub(super) const ORDER: &str = "order.json";
-pub(super) const LINKED: [&str; 4] = ["cert.pem", "chain.pem", "fullchain.pem", KEY];
-/// The current revision and two to roll back to.
-pub(super) const KEPT_REVISIONS: usize = 3;
-
-#[derive(Clone, Debug)]
-pub struct Folder(PathBuf);
 
 impl Folder {
     pub(super) fn new(path: PathBuf) -> Self {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::compromised::COMPROMISED;
-use super::folder::{Folder, KEY, LINKED, META, ORDER};
+use super::layout::{Folder, KEY, LINKED, META, ORDER};
 use super::{StateDir, obstacles, read_if_present, revision};
 use crate::host::file::{self, At, FileError};
 use crate::model::Revision;

@@ -7,6 +7,7 @@ mod compromised;
 mod copies;
 mod folder;
 mod inventory;
+mod layout;
 mod ledger;
 mod modes;
 mod next_key;
@@ -24,8 +25,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use folder::Folder;
 pub use inventory::{Deleted, walk};
+pub use layout::Folder;
 pub(crate) use modes::WrongMode;
 use obstacles::read_if_present;
 pub use open::{Lock, open_store};

@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::compromised::COMPROMISED;
-use super::folder::{KEY, LINKED, META};
+use super::layout::{KEY, LINKED, META};
 use super::{Folder, StateDir};
 use crate::host::file::{self, At, FileError};
 use crate::model::{CertificateName, text};

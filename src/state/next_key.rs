@@ -1,6 +1,6 @@
 //! The key that is made ahead of the next revision.
 
-use super::folder::Folder;
+use super::layout::Folder;
 use super::{obstacles, read_if_present};
 use crate::host::file::{Access, FileError};
 use crate::model::KeyType;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, KEPT_REVISIONS, KEY, META};
+use super::layout::{Folder, KEPT_REVISIONS, KEY, META};
 use super::{read_if_present, read_json, to_json};
 use crate::host::file::{self, At, FileError};
 use crate::model::{Fingerprint, Issued, Revision};

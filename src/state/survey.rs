@@ -6,7 +6,8 @@ use std::path::Path;
 use nix::fcntl::{AtFlags, OFlag, open};
 use nix::sys::stat::{Mode, fstatat};
 
-use super::folder::{self, Folder, KEY, LINKED, META};
+use super::folder;
+use super::layout::{Folder, KEY, LINKED, META};
 use super::{Stored, ledger, read_if_present, revision};
 use crate::host::file::{self, FileError};
 use crate::model::{Attempt, Consumer, Damage, Fingerprint, Issued, Ledger, Record, Request, Revision, Timestamp};

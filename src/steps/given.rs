@@ -1,15 +1,11 @@
 //! A key or a certificate that somebody else provides, in `key_file` and `cert_file`. The reading blocks.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use super::stop::Stop;
-use super::{Context, revision};
 use crate::config::Certificate;
 use crate::host::file;
 use crate::model::extras::Offer;
-use crate::model::order::Fault;
-use crate::model::{Attempt, Fingerprint, Record, Request, Timestamp};
+use crate::model::{Fingerprint, Record, Timestamp};
 use crate::pki::{self, Chain, Key};
 use crate::state::Folder;
 
@@ -39,26 +35,7 @@ pub(super) fn correct(record: &mut Record, certificate: &Certificate, folder: &F
     }
 }
 
-/// Makes the given pair the attempt's revision.
-pub(super) async fn take(cx: &Context, certificate: &Arc<Certificate>, attempt: Attempt) -> Result<(), Stop> {
-    let (declared, record, folder, now) =
-        (certificate.clone(), cx.store.record(&certificate.name), cx.state.folder(&certificate.name), cx.now());
-    let begin = move || {
-        let files = declared.cert_file.as_deref().zip(declared.key_file.as_deref()).ok_or("it has no `cert_file`")?;
-        let (key, chain) = pair(&declared, files, in_use(&record, &folder)?.as_ref(), now)?;
-        folder.refuse_compromised(key.fingerprint(), "key_file")?;
-        folder.begin(&key)?;
-        Ok(chain)
-    };
-    let chain = cx.disk(begin).await.map_err(Fault::local)?;
-    let leaf = chain.leaf();
-    let request =
-        Request { names: leaf.names.clone(), key_type: leaf.key_type.unwrap_or_default(), ..Request::default() };
-    let issued = leaf.issued(attempt.revision, request, attempt.issuer, attempt.directory, now);
-    revision::store(cx, certificate, issued, chain).await
-}
-
-fn in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, String> {
+pub(super) fn in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, String> {
     Ok(record
         .usable()
         .map(|current| folder.load_public(current.revision))
@@ -68,7 +45,7 @@ fn in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, String> {
 }
 
 /// Only a pair that is fit to replace `current`. The file may hold the key too, and its certificates in any order.
-fn pair(
+pub(super) fn pair(
     certificate: &Certificate,
     (cert_file, key_file): (&Path, &Path),
     current: Option<&Chain>,

@@ -51,7 +51,7 @@ pub async fn issue(cx: &Context, managed: &Managed, control: &Control) -> Result
                 let attempt = cx.store.record(&managed.name).attempt.clone();
                 let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source)) else { break };
                 if declaration.is_given {
-                    match super::given::take(cx, certificate, (*attempt).clone()).await {
+                    match super::revision::store_given(cx, certificate, (*attempt).clone()).await {
                         Err(Stop::Halt(halt)) => return Err(halt),
                         Err(Stop::Fault(fault)) => {
                             conclude(cx, managed, declaration, &attempt, Ending::Fail(fault, Cost::Free)).await?

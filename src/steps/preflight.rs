@@ -15,7 +15,7 @@ use crate::model::{CertificateName, Fingerprint, Placement, Wait};
 use crate::plan::Urges;
 use crate::plan::preflight::{self as plan, Depth, Round};
 use crate::probe::Exam;
-use crate::probe::background::{self, Background, Ledger};
+use crate::probe::{Background, Ledger, background};
 
 /// Each check has a shorter deadline of its own, but many may run into theirs.
 const DEADLINE: Duration = Duration::from_secs(120);

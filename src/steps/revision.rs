@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::given;
 use super::stop::Stop;
 use super::{Context, Managed, audit};
 use crate::config::Certificate;
 use crate::model::Issued;
 use crate::model::order::Fault;
+use crate::model::{Attempt, Request};
 use crate::pki::Chain;
 use crate::plan::order::Ending;
 use crate::store::StoreError;
@@ -42,4 +44,23 @@ pub(super) async fn store(
 pub(super) async fn discard(cx: &Context, managed: &Managed) {
     let folder = cx.state.folder(&managed.name);
     let _ = cx.disk(move || Ok(folder.discard_pending()?)).await;
+}
+
+/// Makes the given pair the attempt's revision.
+pub(super) async fn store_given(cx: &Context, certificate: &Arc<Certificate>, attempt: Attempt) -> Result<(), Stop> {
+    let (declared, record, folder, now) =
+        (certificate.clone(), cx.store.record(&certificate.name), cx.state.folder(&certificate.name), cx.now());
+    let begin = move || {
+        let files = declared.cert_file.as_deref().zip(declared.key_file.as_deref()).ok_or("it has no `cert_file`")?;
+        let (key, chain) = given::pair(&declared, files, given::in_use(&record, &folder)?.as_ref(), now)?;
+        folder.refuse_compromised(key.fingerprint(), "key_file")?;
+        folder.begin(&key)?;
+        Ok(chain)
+    };
+    let chain = cx.disk(begin).await.map_err(Fault::local)?;
+    let leaf = chain.leaf();
+    let request =
+        Request { names: leaf.names.clone(), key_type: leaf.key_type.unwrap_or_default(), ..Request::default() };
+    let issued = leaf.issued(attempt.revision, request, attempt.issuer, attempt.directory, now);
+    store(cx, certificate, issued, chain).await
 }

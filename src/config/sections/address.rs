@@ -128,3 +128,13 @@ fn host_and_port(text: &str, default_port: u16) -> Option<(Identifier, u16)> {
     };
     Some((host.parse().ok().filter(|host: &Identifier| !host.is_wildcard())?, port))
 }
+
+pub(super) fn identifier(field: Field) -> Option<Identifier> {
+    let text = field.text()?;
+    match text.parse::<Identifier>() {
+        Ok(name) => Some(name),
+        // A URL may hold a password.
+        Err(error) if text.contains('@') => field.fail(error.reason, "write the host's name alone"),
+        Err(error) => field.fail(format!("{}: {}", quote(&text), error.reason), error.fix),
+    }
+}

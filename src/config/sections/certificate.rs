@@ -12,7 +12,6 @@ use super::{service, verify};
 use crate::config::declarations::{Declarations, Declared, Resolver, ServiceSection};
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::suggest::quote;
 use crate::config::{AcmeIssuer, Certificate, Challenge, Format, Issuer, VerifyTarget, WebServer, well_known};
 use crate::model::{CertificateName, Command, Identifier, KeyType, Request, Usage};
 use crate::pki::{Subject, covers};
@@ -102,7 +101,7 @@ impl<'a> Draft<'a> {
     pub fn read(section: &Section<'a>, resolver: &Resolver<'a>) -> Self {
         let (mut has_bad_name, mut wildcard, mut address) = (false, None, None);
         let names = section.list("names", |field| {
-            let name = identifier(field);
+            let name = super::address::identifier(field);
             match &name {
                 None => has_bad_name = true,
                 Some(Identifier::Ip(_)) => address = address.or(Some(field)),
@@ -401,16 +400,6 @@ fn services(section: &Section, web_server: Option<WebServer>, resolver: &Resolve
         }
     }
     services
-}
-
-pub(super) fn identifier(field: Field) -> Option<Identifier> {
-    let text = field.text()?;
-    match text.parse::<Identifier>() {
-        Ok(name) => Some(name),
-        // A URL may hold a password.
-        Err(error) if text.contains('@') => field.fail(error.reason, "write the host's name alone"),
-        Err(error) => field.fail(format!("{}: {}", quote(&text), error.reason), error.fix),
-    }
 }
 
 fn key_type(field: Field) -> Option<KeyType> {

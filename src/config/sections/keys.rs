@@ -36,7 +36,7 @@ impl<'a> KeyDraft<'a> {
             cert_file: section.read("cert_file", Field::path),
             csr: section.read("csr_file", request).map(Arc::new),
             all_optional: flag.into_iter().any(|field| field.bool() == Some(true)),
-            optional: names.filter_map(|field| Some((super::certificate::identifier(field)?, field))).collect(),
+            optional: names.filter_map(|field| Some((super::address::identifier(field)?, field))).collect(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::message::Message;
-use super::webhook::post;
+use super::webhook::{Refusal, post};
 use crate::config::Alert;
 use crate::host::process::{self, Job};
 
@@ -15,11 +15,6 @@ use crate::host::process::{self, Job};
 pub enum Channel {
     Command,
     Webhook,
-}
-
-pub(super) struct Refusal {
-    pub error: String,
-    pub retry_after: Duration,
 }
 
 impl Channel {
@@ -54,12 +49,6 @@ impl fmt::Display for Channel {
             Self::Command => "command",
             Self::Webhook => "webhook",
         })
-    }
-}
-
-impl From<String> for Refusal {
-    fn from(error: String) -> Self {
-        Self { error, retry_after: Duration::ZERO }
     }
 }
 

@@ -8,7 +8,6 @@ use http::{Method, Request, Uri, header};
 use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
-use super::channel::Refusal;
 use super::format::{self, Body};
 use super::message::Message;
 use crate::config::{Alert, AlertFormat, Webhook};
@@ -113,4 +112,15 @@ fn request(url: &str, body: Option<Body>) -> Result<Request<Bytes>, String> {
     let Some(Body { headers, text }) = body else { return request.body(Bytes::new()).map_err(|_| bad()) };
     let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
     request.method(Method::POST).body(text.into()).map_err(|_| bad())
+}
+
+pub(super) struct Refusal {
+    pub error: String,
+    pub retry_after: Duration,
+}
+
+impl From<String> for Refusal {
+    fn from(error: String) -> Self {
+        Self { error, retry_after: Duration::ZERO }
+    }
 }

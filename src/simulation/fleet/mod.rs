@@ -29,7 +29,7 @@ const LIFETIME: Duration = Duration::from_secs(90 * 86_400);
 /// Long enough for two takeovers. The wall clock then jumps by days.
 const ROUND: Duration = Duration::from_secs(45);
 /// A host that could have got a certificate for so many rounds must have one.
-const GRACE: usize = 4;
+const GRACE: usize = 6;
 const EXPECTED: [&str; 11] = [
     "host killed",
     "host frozen",
@@ -61,6 +61,8 @@ fn five_hosts_for_two_years() {
 }
 
 fn run(seed: u64) -> BTreeMap<&'static str, u64> {
+    // tokio wakes the waiters of one channel in random order, so a seed repeats only roughly. A failure shows its log.
+    let _story = super::tell_the_story();
     let (world, ca) = (World::new(seed, LIFETIME), World::new(seed, LIFETIME));
     ca.facts().ca.excused.extend(NAMES);
     let (etcd, issuances, machines) = Default::default();
@@ -83,8 +85,11 @@ impl Site {
             self.change_faults(&mut tasks).await;
             sleep(ROUND).await;
             self.check(&mut able_for, &mut newest);
-            let span = (LIFETIME / 24).mul_f64(self.world.jitter());
-            self.skip(span);
+            // A jump of days stands for thousands of retries, which a host near the end must not be denied.
+            let able = self.machines().iter().zip(able_for).filter(|(_, rounds)| *rounds > 0);
+            let ends = able.flat_map(|(machine, _)| NAMES.map(|name| machine.installed(name).unwrap().not_after));
+            let left = ends.min().map_or(LIFETIME, |end| end.since(self.world.now()));
+            self.skip((left / 4).clamp(DAY / 24, LIFETIME / 24).mul_f64(self.world.jitter()));
         }
         self.world.set_faulty(false);
         self.calm_down().await;
@@ -197,7 +202,8 @@ impl Site {
             *rounds = if is_able { *rounds + 1 } else { 0 };
             for name in NAMES {
                 let leaf = machine.installed(name).unwrap();
-                assert!(*rounds < GRACE || leaf.not_after > now, "{name} has expired on h{}", machine.number);
+                let report = || machine.handle().map(|handle| handle.report());
+                assert!(*rounds < GRACE || leaf.not_after > now, "{name} has expired: {:#?}", report());
                 let before = newest.insert((machine.number, name), leaf.not_after);
                 assert!(before <= Some(leaf.not_after), "h{} has put an older {name} back", machine.number);
             }

@@ -18,6 +18,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Longer than any order lasts.
 const ABANDONED_AFTER: Duration = Duration::from_secs(8 * 24 * 3600);
+/// All hosts notice a departure within this time, and only the first writes it down.
+const NOTICE: Duration = Duration::from_secs(2);
 /// A host's entry lists no more, so that it stays small.
 const LISTED: usize = 200;
 
@@ -27,6 +29,8 @@ pub(crate) struct Presence {
     /// By directory, the version of the fleet's account that this host has.
     accounts: BTreeMap<String, i64>,
     entry: Option<Host>,
+    /// The hosts that were running at the last look.
+    running: BTreeSet<String>,
     sweep: Option<Wait>,
     link: Link,
 }
@@ -58,11 +62,26 @@ impl Presence {
             cx.fleet.edit(&key, |host: &mut Host| host.clone_from(&entry)).await?;
             self.entry = Some(entry);
         }
+        self.note_departures(cx, now - settings.takeover_after).await?;
         if settling.end(now).is_none() && self.sweep.is_none_or(|pause| pause.end(now).is_none()) {
             cx.fleet.delete(cx.fleet.look(|mirror| garbage(mirror, now))).await?;
             self.sweep = Some(Wait::new(now, HOUR));
         }
         Ok(has_new_account)
+    }
+
+    /// A running host tells its time only once an hour, and one that dies cannot, so the others do.
+    async fn note_departures(&mut self, cx: &Context, seen_at: Timestamp) -> Result<(), Halt> {
+        let running = cx.fleet.look(|mirror| mirror.processes().map(|it| layout::host_of(it).to_owned()).collect());
+        for host in std::mem::replace(&mut self.running, running).difference(&self.running) {
+            let note = |host: &mut Host| {
+                if *host != Host::default() && host.seen_at + NOTICE < seen_at {
+                    host.seen_at = seen_at;
+                }
+            };
+            cx.fleet.edit(&format!("{}{host}", layout::HOSTS), note).await?;
+        }
+        Ok(())
     }
 }
 
