@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use nix::sys::resource::UsageWho;
 use serde_json::json;
 
-use crate::process::{LogCount, Process, command, cpu_of, output};
+use crate::process::{LogCount, Process, command, cpu_of, load, output};
 use crate::proxy::Proxy;
 use crate::sample::{Cost, Sample};
 
@@ -18,7 +18,7 @@ pub const DIRECTORY: &str = "https://127.0.0.1:14000/dir";
 pub const HTTP_PORT: u16 = 5002;
 const PROXY_PORT: u16 = 14000;
 const PEBBLE_PORT: u16 = 14001;
-const DNS_ADDRESS: &str = "127.0.0.1:8053";
+pub const DNS_ADDRESS: &str = "127.0.0.1:8053";
 const DNS_MANAGEMENT_PORT: u16 = 8055;
 
 pub struct Ca {
@@ -78,7 +78,7 @@ impl Ca {
         let (pebble_cpu, proxy_cpu) = (self.pebble.cpu()? - pebble_cpu, cpu_of(UsageWho::RUSAGE_SELF)? - own_cpu);
         let issued = self.issued.borrow_mut().now()? - issued;
         ensure!(issued == expected, "Pebble issued {issued} certificates instead of {expected}");
-        Ok(Sample { cost, issued, pebble_cpu, proxy_cpu, requests: self.proxy.take_requests() })
+        Ok(Sample { cost, issued, pebble_cpu, proxy_cpu, requests: self.proxy.take_requests(), load: load()? })
     }
 }
 

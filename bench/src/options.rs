@@ -13,16 +13,16 @@ pub const USAGE: &str = "\
 Usage: bench/run [OPTIONS]
 
   --binary PATH   measure this certkeeper instead of building one
-  --only ROWS     any of size,one,batch,latency,renew,idle,listener,fleet,scale,edit (default: all)
+  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,fleet,scale (default: all)
   --peers PEERS   none, or any of caddy,certbot,lego,acme.sh,nginx (default: all)
   --chart PATH    draw the chart, as SVG
   --runs N        runs for each median (default: 1 to 15, by the length of the row)
   --batch N       certificates in batch and latency (default: 200)
   --few N         certificates in renew and idle (default: 20)
-  --fleet N       certificates in fleet, scale and edit; compared with a tenth of it (default: 10000)
+  --fleet N       certificates in fleet and scale; compared with a tenth of it (default: 10000)
   --window S      seconds over which an idle daemon is watched (default: 20)
   --issuer LINE   a further line for certkeeper's [issuer] section, such as 'concurrency = 32'
-  --caddy-names N names for each of Caddy's accounts (default: 10)
+  --caddy-names N names for each of Caddy's accounts; of several, the fastest counts (default: 1, 3 and 10)
   --keep          keep every client's config, state and log
 
 Each run gets a folder under $CERTKEEPER_BENCH_DIR (default: target/bench/runs).
@@ -38,7 +38,7 @@ pub struct Options {
     pub window: Duration,
     pub issuer_lines: Vec<String>,
     /// CertMagic starts ten orders in ten seconds for each account, so up to ten never wait for its limiter.
-    pub caddy_names: usize,
+    pub caddy_names: Vec<usize>,
     pub keep: bool,
     runs: Option<usize>,
     rows: Vec<&'static str>,
@@ -54,6 +54,13 @@ impl Options {
         }
         let mut peers = Client::PEERS.map(Client::program).to_vec();
         peers.push("nginx");
+        let mut caddy_names = Vec::new();
+        while let Some(names) = number(&mut arguments, "--caddy-names", 1)? {
+            caddy_names.push(names);
+        }
+        if caddy_names.is_empty() {
+            caddy_names = vec![1, 3, 10];
+        }
         let options = Self {
             binary: arguments.value_from_str("--binary")?,
             chart: arguments.opt_value_from_str("--chart")?,
@@ -62,7 +69,7 @@ impl Options {
             fleet: number(&mut arguments, "--fleet", 10)?.unwrap_or(10_000),
             window: Duration::from_secs(number(&mut arguments, "--window", 1)?.unwrap_or(20) as u64),
             issuer_lines: arguments.values_from_str("--issuer")?,
-            caddy_names: number(&mut arguments, "--caddy-names", 1)?.unwrap_or(10),
+            caddy_names,
             keep: arguments.contains("--keep"),
             runs: number(&mut arguments, "--runs", 1)?,
             rows: choice(&mut arguments, "--only", &rows::ALL.map(|(name, _)| name))?,

@@ -51,6 +51,11 @@ pub fn cpu_of(who: UsageWho) -> Result<f64> {
     Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
+/// The load average over the last minute.
+pub fn load() -> Result<f64> {
+    Ok(fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default().parse()?)
+}
+
 /// A running program, with its output in `output.log` of its folder. Dropping it kills it.
 pub struct Process {
     child: Child,
@@ -125,6 +130,14 @@ impl Process {
 
     pub fn peak_mib(&self) -> Result<f64> {
         self.memory("VmHWM:")
+    }
+
+    /// To files and sockets, so far.
+    pub fn written_mib(&self) -> Result<f64> {
+        let counts = fs::read_to_string(format!("/proc/{}/io", self.pid))?;
+        let bytes =
+            counts.lines().find_map(|line| line.strip_prefix("wchar: ")).context("the kernel counts no writes")?;
+        Ok(bytes.parse::<f64>()? / f64::from(1 << 20))
     }
 
     pub fn count_in_log(&self, phrase: &'static str) -> Result<LogCount> {

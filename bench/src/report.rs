@@ -20,6 +20,7 @@ impl Unit {
         match self {
             Self::Seconds if value < 1.0 => format!("{} ms", rounded(value * 1000.0)),
             Self::Seconds => format!("{} s", rounded(value)),
+            Self::Mebibytes if value < 1.0 => format!("{} KiB", rounded(value * 1024.0)),
             Self::Mebibytes => format!("{} MiB", rounded(value)),
             Self::PerSecond => format!("{}/s", grouped(value as usize)),
             Self::Percent => format!("{value:.3} %"),
@@ -72,13 +73,13 @@ pub struct Report {
     pub failures: Vec<String>,
     machine: Value,
     targets: Vec<[String; 6]>,
-    medians: Vec<[String; 9]>,
+    medians: Vec<[String; 10]>,
     raw: Map<String, Value>,
 }
 
 const TARGET_COLUMNS: [&str; 6] = ["Work", "certkeeper", "Best peer, or compared with", "Ratio", "Target", "Result"];
-const RUN_COLUMNS: [&str; 9] =
-    ["Median run", "Client", "Runs", "Wall", "CPU", "Pebble's CPU", "Proxy's CPU", "Peak", "Requests"];
+const RUN_COLUMNS: [&str; 10] =
+    ["Median run", "Client", "Runs", "Wall", "CPU", "Pebble's CPU", "Proxy's CPU", "Peak", "Load", "Requests"];
 
 impl Report {
     pub fn new(machine: Value) -> Self {
@@ -123,6 +124,7 @@ impl Report {
             time(middle.pebble_cpu),
             time(middle.proxy_cpu),
             middle.cost.peak_mib.map(|peak| Unit::Mebibytes.show(peak)).unwrap_or_default(),
+            format!("{:.1}", middle.load),
             if kinds.is_empty() { "0".into() } else { format!("{}: {}", middle.request_count(), kinds.join(", ")) },
         ]);
         self.record(work, client.name(), samples.iter().map(Sample::to_json).collect());

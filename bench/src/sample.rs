@@ -53,6 +53,8 @@ pub struct Sample {
     /// The whole harness, which does little else meanwhile.
     pub proxy_cpu: f64,
     pub requests: Requests,
+    /// The machine's load average at its end.
+    pub load: f64,
 }
 
 impl Sample {
@@ -68,6 +70,7 @@ impl Sample {
             "issued": self.issued,
             "pebble_cpu_s": self.pebble_cpu,
             "proxy_cpu_s": self.proxy_cpu,
+            "load": self.load,
             "requests": self.requests,
         })
     }

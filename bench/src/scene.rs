@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::ca::Ca;
 use crate::clients::Client;
 use crate::options::Options;
-use crate::process::{command, output};
+use crate::process::{command, load, output};
 
 pub struct Scene {
     pub options: Options,
@@ -23,6 +23,8 @@ pub struct Scene {
     pub work: PathBuf,
     /// Sites that hold their certificates, by client and number.
     pub stocked: RefCell<HashMap<(Client, usize), Site>>,
+    /// The names for each of Caddy's accounts in the next run.
+    pub caddy_names: Cell<usize>,
     sites: Cell<usize>,
 }
 
@@ -44,7 +46,8 @@ impl Scene {
         fs::copy(&options.binary, &binary).with_context(|| format!("cannot copy {}", options.binary.display()))?;
         options.binary = binary;
         let ca = Ca::start(&work.join("ca"))?;
-        Ok(Self { options, ca, folder, work, stocked: RefCell::default(), sites: Cell::new(0) })
+        let caddy_names = Cell::new(options.caddy_names[0]);
+        Ok(Self { options, caddy_names, ca, folder, work, stocked: RefCell::default(), sites: Cell::new(0) })
     }
 
     /// Its names are new to Pebble, which now and then reuses an authorization even when told not to.
@@ -72,7 +75,7 @@ impl Scene {
             "cores": thread::available_parallelism()?.get(),
             "memory": field("/proc/meminfo", "MemTotal"),
             "kernel": fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
-            "load_at_start": fs::read_to_string("/proc/loadavg")?.split(' ').next(),
+            "load_at_start": load()?,
             "file_system": file_system.lines().last(),
             "versions": versions,
             "caddy_names": self.options.caddy_names,

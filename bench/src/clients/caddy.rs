@@ -37,7 +37,7 @@ fn start(site: &Site) -> Result<Process> {
 }
 
 fn config(scene: &Scene, site: &Site) -> Value {
-    let policies = site.names.chunks(scene.options.caddy_names).enumerate().map(|(account, names)| {
+    let policies = site.names.chunks(scene.caddy_names.get()).enumerate().map(|(account, names)| {
         json!({
             "subjects": names,
             "disable_ocsp_stapling": true,

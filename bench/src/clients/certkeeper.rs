@@ -22,6 +22,13 @@ pub fn issue(scene: &Scene, site: &Site) -> Result<Sample> {
     Ok(sample)
 }
 
+/// One certificate for all of the site's names.
+pub fn issue_as_one(scene: &Scene, site: &Site) -> Result<Sample> {
+    configure(scene, &Site { names: Vec::new(), ..site.clone() }, "")?;
+    fs::write(site.folder.join("conf.d/all.toml"), format!("certificate.all.names = {:?}\n", site.names))?;
+    scene.ca.observe(1, || Cost::with_peak(vec![command(scene, site, "renew")], PATIENCE))
+}
+
 /// `http01` holds further lines for that section.
 pub fn configure(scene: &Scene, site: &Site, http01: &str) -> Result<()> {
     let certificates: String = site.names.iter().map(|name| section(name)).collect();

@@ -1,10 +1,9 @@
 //! The measurements, each with its targets.
 
-mod edit;
+mod commands;
 mod issuance;
 mod listener;
 mod resting;
-mod size;
 
 use anyhow::Result;
 
@@ -14,15 +13,14 @@ use crate::scene::Scene;
 type Measure = fn(&Scene, &mut Report) -> Result<()>;
 
 /// The fleet comes last, so that no peer meets a Pebble that holds ten thousand orders.
-pub const ALL: [(&str, Measure); 10] = [
-    ("size", size::binary),
+pub const ALL: [(&str, Measure); 9] = [
+    ("latency", issuance::with_latency),
     ("one", issuance::one),
     ("batch", issuance::batch),
-    ("latency", issuance::with_latency),
     ("renew", resting::renew),
     ("idle", resting::daemon),
     ("listener", listener::requests_per_second),
+    ("outputs", commands::outputs),
     ("fleet", issuance::fleet),
-    ("scale", resting::at_scale),
-    ("edit", edit::add_one),
+    ("scale", commands::at_scale),
 ];

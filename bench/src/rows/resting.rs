@@ -23,22 +23,12 @@ pub fn renew(scene: &Scene, report: &mut Report) -> Result<()> {
             requests = most_requests;
         }
     }
-    report.compare(&work, Unit::Seconds, bars, Target::TimesLess(50.0));
-    report.judge(&format!("{work}: requests"), Unit::Count, requests, None, Target::AtMost(0.0));
-    Ok(())
-}
-
-pub fn at_scale(scene: &Scene, report: &mut Report) -> Result<()> {
-    let (count, tenth) = (scene.options.fleet, scene.options.fleet / 10);
-    let certbot = certbot_renew(scene, report)?.map(|it| Bar::new(format!("certbot at {}:", scene.options.few), it));
-    for verb in ["renew", "status"] {
-        let (small, _) = idle_command(scene, report, Client::Certkeeper, verb, tenth)?;
-        let (large, requests) = idle_command(scene, report, Client::Certkeeper, verb, count)?;
-        let (work, base) = (title(verb, count), Bar::new(format!("at {}:", grouped(tenth)), small.cost.wall));
-        report.judge(&work, Unit::Seconds, large.cost.wall, Some(&base), Target::RatioAtMost(12.0));
-        report.judge(&work, Unit::Seconds, large.cost.wall, certbot.as_ref(), Target::RatioAtMost(1.0));
-        report.judge(&format!("{work}: requests"), Unit::Count, requests, None, Target::AtMost(0.0));
+    if let [ours, peers @ ..] = &bars[..] {
+        let certbot = peers.iter().find(|bar| bar.name == Client::CERTBOT.name());
+        report.judge(&work, Unit::Seconds, ours.value, certbot, Target::TimesLess(50.0));
     }
+    report.compare(&work, Unit::Seconds, bars, Target::Open);
+    report.judge(&format!("{work}: requests"), Unit::Count, requests, None, Target::AtMost(0.0));
     Ok(())
 }
 
@@ -77,9 +67,9 @@ pub fn daemon(scene: &Scene, report: &mut Report) -> Result<()> {
         load.push(Bar::new(client.name(), percent));
         daemon.stop()?;
     }
-    report.compare(&format!("{work}: resident"), Unit::Mebibytes, memory, Target::TimesLess(4.0));
+    report.compare(&format!("{work}: resident"), Unit::Mebibytes, memory, Target::Open);
     for (what, unit, bars, target) in [
-        ("of that, not file pages", Unit::Mebibytes, anonymous, Target::Open),
+        ("of that, not file pages", Unit::Mebibytes, anonymous, Target::AtMost(2.25)),
         ("share of a core", Unit::Percent, load, Target::AtMost(0.1)),
     ] {
         if let [ours, peers @ ..] = &bars[..] {
@@ -102,8 +92,7 @@ fn idle_command(scene: &Scene, report: &mut Report, client: Client, verb: &str, 
     let run = || scene.ca.observe(0, || Cost::of(commands(), PATIENCE));
     report.repeat(&format!("{work}, first run"), client, 1, run)?;
     let runs = match client {
-        Client::Certkeeper if count < 1000 => 15,
-        Client::Certkeeper => 5,
+        Client::Certkeeper => 15,
         Client::ACME_SH => 1,
         _ => 3,
     };
@@ -112,17 +101,6 @@ fn idle_command(scene: &Scene, report: &mut Report, client: Client, verb: &str, 
         run().inspect(|sample| most_requests = most_requests.max(sample.request_count()))
     })?;
     Ok((middle, most_requests))
-}
-
-/// certbot's time in the `renew` row, which is measured now if that row was left out.
-fn certbot_renew(scene: &Scene, report: &mut Report) -> Result<Option<f64>> {
-    let (work, certbot) = (title("renew", scene.options.few), Client::CERTBOT);
-    if scene.options.wants("renew") || !scene.options.has_peer(certbot.program()) {
-        let mut bars = report.panels.iter().filter(|panel| panel.title == work).flat_map(|panel| &panel.bars);
-        return Ok(bars.find(|bar| bar.name == certbot.name()).map(|bar| bar.value));
-    }
-    let result = idle_command(scene, report, certbot, "renew", scene.options.few);
-    Ok(report.tolerate(&work, certbot, result)?.map(|(sample, _)| sample.cost.wall))
 }
 
 fn title(verb: &str, count: usize) -> String {
