@@ -41,5 +41,7 @@ pub mod import;
 
 pub mod cli;
 
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 #[cfg(test)]
 mod simulation;

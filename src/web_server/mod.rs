@@ -5,6 +5,8 @@ mod apache;
 mod commit;
 mod draft;
 mod editor;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod journal;
 mod locate;
 mod marks;

@@ -2,8 +2,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::marks::{self, Edit, Kind, Mark};
-use super::tree::{Node, Syntax};
-use super::{apache, nginx};
+use super::tree::{self, Node, Syntax};
+use super::{apache, fuzzing, nginx};
+use crate::config::WebServer;
 
 type Parse = fn(&str, usize) -> Result<Vec<Node>, Syntax>;
 
@@ -92,4 +93,21 @@ fn lua_may_hold_braces_in_its_strings_and_comments() {
     let names: Vec<_> = nginx::parse(text, 0).unwrap().into_iter().map(|node| node.name).collect();
 
     assert_eq!(names, ["content_by_lua_block", "next"]);
+}
+
+#[test]
+fn a_copied_address_keeps_letters_beyond_ascii() {
+    let nginx =
+        "http { server {\nlisten 443 ssl;\nlisten unix:/run/éψ ssl;\nserver_name a.test www.a.test b.test;\n} }\n";
+    let apache = "Listen 443\nLoadModule ssl_module mod_ssl.so\nLoadModule alias_module mod_alias.so\n\
+                  <VirtualHost éψ:443>\nServerName b.test\nServerAlias a.test www.a.test\nSSLEngine on\n</VirtualHost>\n";
+    for (server, config, line) in
+        [(WebServer::Nginx, nginx, "listen unix:/run/éψ ssl;"), (WebServer::Apache, apache, "<VirtualHost éψ:443>")]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("main"), config).unwrap();
+        let changes = fuzzing::attached(server, folder.path()).unwrap().changes(true);
+        let edited = tree::decoded(&changes[0].after);
+        assert_eq!(edited.matches(line).count(), 2, "{edited}");
+    }
 }

@@ -73,7 +73,7 @@ impl Dialect for Apache {
             && !ports.iter().any(|address| address.port == 443)
         {
             let plain = ports.iter().filter(|address| address.port == 80 && !address.is_wildcard());
-            let lines: Vec<_> = plain.map(|address| format!("Listen {}:443", address.host)).collect();
+            let lines: Vec<_> = plain.map(|address| format!("Listen {}:443", stored(&address.host))).collect();
             let lines = if lines.is_empty() { vec!["Listen 443".into()] } else { lines };
             editor.shared(|editor| editor.at_end_of_main_file(lines));
         }
@@ -85,8 +85,12 @@ impl Dialect for Apache {
         let is_dropped =
             |node: &Node| is_identity(node) || editor.is_for_plain_http(node) || loops.iter().any(|it| it.is(node));
         let first = [name_lines(names), vec!["SSLEngine on".into()], pair_lines(editor)].concat();
-        let copy =
-            editor.copy(site, (format!("<VirtualHost {}>", spaced(addresses)), "</VirtualHost>"), first, &is_dropped);
+        let copy = editor.copy(
+            site,
+            (format!("<VirtualHost {}>", stored(&spaced(addresses))), "</VirtualHost>"),
+            first,
+            &is_dropped,
+        );
         // The first site on an address is its default.
         let layout = editor.layout;
         let defaults = addresses.iter().filter_map(|address| Some(layout.groups.get(address)?.default));
@@ -104,7 +108,7 @@ impl Dialect for Apache {
 
     fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), String> {
         let (host, layout) = (&site.node, editor.layout);
-        let opening = format!("<VirtualHost {}>", spaced(&host.args));
+        let opening = format!("<VirtualHost {}>", stored(&spaced(&host.args)));
         let copy = editor.copy(
             site,
             (opening, "</VirtualHost>"),

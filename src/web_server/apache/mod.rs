@@ -7,7 +7,7 @@ mod parse;
 use std::path::Path;
 
 pub(super) use self::edit::Apache;
-#[cfg(test)]
+#[cfg(any(fuzzing, test))]
 pub(super) use self::parse::parse;
 use super::sites::{Address, Layout, Listen, Pattern, Site, split_address};
 use super::tree::{Node, Overlay};

@@ -67,7 +67,7 @@ impl Dialect for Nginx {
     fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), String> {
         let listen_line = |node: &Node| {
             let options = node.args.iter().skip(1).filter(|arg| ["ssl", "quic", "http2"].contains(&arg.as_str()));
-            format!("listen {};", spaced(node.args.iter().take(1).chain(options)))
+            stored(&format!("listen {};", spaced(node.args.iter().take(1).chain(options))))
         };
         let mut lines: Vec<_> = site.node.all("listen").map(listen_line).collect();
         lines.push(format!("server_name {};", spaced(names)));
@@ -134,7 +134,7 @@ fn keep_default(editor: &mut Editor<'_>, site: &Site, address: &Address) {
     if layout.sites[..group.default].iter().any(|earlier| earlier.node.is(&site.node)) {
         let mut listens = layout.sites[group.default].node.all("listen");
         let Some(node) = listens.find(|node| listen(node).is_some_and(|it| it.address == *address)) else { return };
-        let line = format!("listen {} default_server;", spaced(&node.args));
+        let line = stored(&format!("listen {} default_server;", spaced(&node.args)));
         editor.shared(|editor| editor.replace(node, vec![line]));
     }
 }
@@ -166,7 +166,7 @@ fn keeps_uri(node: &Node) -> bool {
 }
 
 fn spelled(address: &Address) -> String {
-    address.to_string().trim_start_matches("*:").into()
+    stored(address.to_string().trim_start_matches("*:"))
 }
 
 fn quoted(arg: &str) -> String {
