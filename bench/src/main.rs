@@ -3,6 +3,7 @@
 mod ca;
 mod chart;
 mod clients;
+mod etcd;
 mod nginx;
 mod options;
 mod process;

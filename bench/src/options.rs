@@ -13,13 +13,14 @@ pub const USAGE: &str = "\
 Usage: bench/run [OPTIONS]
 
   --binary PATH   measure this certkeeper instead of building one
-  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,fleet,scale (default: all)
+  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,fleet,many,scale (default: all)
   --peers PEERS   none, or any of caddy,certbot,lego,acme.sh,nginx (default: all)
   --chart PATH    draw the chart, as SVG
   --runs N        runs for each median (default: 1 to 15, by the length of the row)
   --batch N       certificates in batch and latency (default: 200)
   --few N         certificates in renew and idle (default: 20)
-  --fleet N       certificates in fleet and scale; compared with a tenth of it (default: 10000)
+  --many N        certificates in many and scale; compared with a tenth of it (default: 10000)
+  --hosts N       hosts in fleet (default: 20)
   --window S      seconds over which an idle daemon is watched (default: 20)
   --issuer LINE   a further line for certkeeper's [issuer] section, such as 'concurrency = 32'
   --caddy-names N names for each of Caddy's accounts; of several, the fastest counts (default: 1, 3 and 10)
@@ -34,7 +35,8 @@ pub struct Options {
     pub chart: Option<PathBuf>,
     pub batch: usize,
     pub few: usize,
-    pub fleet: usize,
+    pub many: usize,
+    pub hosts: usize,
     pub window: Duration,
     pub issuer_lines: Vec<String>,
     /// CertMagic starts ten orders in ten seconds for each account, so up to ten never wait for its limiter.
@@ -66,7 +68,8 @@ impl Options {
             chart: arguments.opt_value_from_str("--chart")?,
             batch: number(&mut arguments, "--batch", 1)?.unwrap_or(200),
             few: number(&mut arguments, "--few", 1)?.unwrap_or(20),
-            fleet: number(&mut arguments, "--fleet", 10)?.unwrap_or(10_000),
+            many: number(&mut arguments, "--many", 10)?.unwrap_or(10_000),
+            hosts: number(&mut arguments, "--hosts", 2)?.unwrap_or(20),
             window: Duration::from_secs(number(&mut arguments, "--window", 1)?.unwrap_or(20) as u64),
             issuer_lines: arguments.values_from_str("--issuer")?,
             caddy_names,

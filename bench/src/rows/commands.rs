@@ -47,7 +47,7 @@ struct Host<'a> {
 }
 
 pub fn at_scale(scene: &Scene, report: &mut Report) -> Result<()> {
-    let (count, tenth) = (scene.options.fleet, scene.options.fleet / 10);
+    let (count, tenth) = (scene.options.many, scene.options.many / 10);
     let mut measure = |count| -> Result<_> {
         let mut host = Host { scene, report, site: Client::Certkeeper.stocked(scene, count)?, figures: Vec::new() };
         host.alone()?;

@@ -73,11 +73,11 @@ fn at_a_distance(scene: &Scene, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn fleet(scene: &Scene, report: &mut Report) -> Result<()> {
-    let (ours, count, tenth) = (Client::Certkeeper, scene.options.fleet, scene.options.fleet / 10);
+pub fn many(scene: &Scene, report: &mut Report) -> Result<()> {
+    let (ours, count, tenth) = (Client::Certkeeper, scene.options.many, scene.options.many / 10);
     let title = |count| format!("{} certificates", grouped(count));
-    let small = report.repeat(&format!("Fleet of {}", title(tenth)), ours, 1, || ours.issue(scene, tenth))?;
-    let large = report.repeat(&format!("Fleet of {}", title(count)), ours, 1, || ours.issue(scene, count))?;
+    let small = report.repeat(&title(tenth), ours, 1, || ours.issue(scene, tenth))?;
+    let large = report.repeat(&title(count), ours, 1, || ours.issue(scene, count))?;
 
     let work = title(count);
     report.judge(&format!("{work}, all issued"), Unit::Seconds, large.cost.wall, None, Target::Open);

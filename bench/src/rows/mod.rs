@@ -1,6 +1,7 @@
 //! The measurements, each with its targets.
 
 mod commands;
+mod fleet;
 mod issuance;
 mod listener;
 mod resting;
@@ -12,8 +13,8 @@ use crate::scene::Scene;
 
 type Measure = fn(&Scene, &mut Report) -> Result<()>;
 
-/// The fleet comes last, so that no peer meets a Pebble that holds ten thousand orders.
-pub const ALL: [(&str, Measure); 9] = [
+/// The large ones come last, so that no peer meets a Pebble that holds ten thousand orders.
+pub const ALL: [(&str, Measure); 10] = [
     ("latency", issuance::with_latency),
     ("one", issuance::one),
     ("batch", issuance::batch),
@@ -21,6 +22,7 @@ pub const ALL: [(&str, Measure); 9] = [
     ("idle", resting::daemon),
     ("listener", listener::requests_per_second),
     ("outputs", commands::outputs),
-    ("fleet", issuance::fleet),
+    ("fleet", fleet::sharing),
+    ("many", issuance::many),
     ("scale", commands::at_scale),
 ];
