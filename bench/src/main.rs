@@ -2,6 +2,7 @@
 
 mod ca;
 mod chart;
+mod client;
 mod clients;
 mod etcd;
 mod nginx;
@@ -34,7 +35,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let Some(options) = Options::parse()? else {
+    let Some(options) = Options::parse(&rows::ALL.map(|(name, _)| name))? else {
         print!("{}", options::USAGE);
         return Ok(());
     };

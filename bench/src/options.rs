@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use pico_args::Arguments;
 
-use crate::clients::Client;
-use crate::rows;
+use crate::client::Client;
 
 pub const USAGE: &str = "\
 Usage: bench/run [OPTIONS]
@@ -49,7 +48,7 @@ pub struct Options {
 
 impl Options {
     /// `None` for `--help`.
-    pub fn parse() -> Result<Option<Self>> {
+    pub fn parse(rows: &[&'static str]) -> Result<Option<Self>> {
         let mut arguments = Arguments::from_env();
         if arguments.contains(["-h", "--help"]) {
             return Ok(None);
@@ -75,7 +74,7 @@ impl Options {
             caddy_names,
             keep: arguments.contains("--keep"),
             runs: number(&mut arguments, "--runs", 1)?,
-            rows: choice(&mut arguments, "--only", &rows::ALL.map(|(name, _)| name))?,
+            rows: choice(&mut arguments, "--only", rows)?,
             peers: choice(&mut arguments, "--peers", &peers)?,
         };
         if let Some(extra) = arguments.finish().first() {
@@ -96,6 +95,15 @@ impl Options {
     pub fn clients(&self, peers: &[Client]) -> Vec<Client> {
         let chosen = peers.iter().copied().filter(|peer| self.has_peer(peer.program()));
         [Client::Certkeeper].into_iter().chain(chosen).collect()
+    }
+
+    pub fn path_of(&self, client: Client) -> PathBuf {
+        if client == Client::Certkeeper {
+            return self.binary.clone();
+        }
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let found = std::env::split_paths(&folders).map(|it| it.join(client.program())).find(|path| path.is_file());
+        found.unwrap_or_else(|| client.program().into())
     }
 
     pub fn runs(&self, default: usize) -> usize {

@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 use serde_json::{Map, Value, json};
 
-use crate::clients::Client;
+use crate::client::Client;
 use crate::sample::{Sample, median};
 
 #[derive(Clone, Copy)]

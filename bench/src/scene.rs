@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::ca::Ca;
-use crate::clients::Client;
+use crate::client::Client;
 use crate::options::Options;
 use crate::process::{command, load, output};
 
@@ -66,7 +66,7 @@ impl Scene {
         };
         let mut versions = serde_json::Map::new();
         for client in self.options.clients(&Client::PEERS) {
-            let text = output(command(client.path(self), &self.work).arg("--version"))?;
+            let text = output(command(self.options.path_of(client), &self.work).arg("--version"))?;
             versions.insert(client.name().into(), text.lines().last().into());
         }
         let file_system = output(command("df", &self.work).args(["--output=fstype", "."]))?;

@@ -50,11 +50,12 @@ fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateN
             let state = crate::state::StateDir::new(&config.state_dir);
             let is_known =
                 |name: &CertificateName| config.certificates.contains_key(name) || state.folder(name).path().exists();
-            let on_disk = |name| crate::host::file::read(&state.folder(name).path().join("cert.pem"), 1 << 20).ok();
-            let given = |name| Some(crate::pki::Chain::from_pem(&on_disk(name)?).ok()?.leaf().names.clone());
             let covering =
                 config.certificates.values().filter(|it| match it.cert_file.is_some() || it.request.names.is_empty() {
-                    true => given(&it.name).is_some_and(|names| crate::pki::covers(&names, &domain)),
+                    true => state
+                        .folder(&it.name)
+                        .installed_chain()
+                        .is_some_and(|chain| crate::pki::covers(&chain.leaf().names, &domain)),
                     false => crate::pki::covers(&it.request.names, &domain),
                 });
             names.extend(covering.filter(|_| !name.as_ref().is_ok_and(is_known)).map(|it| it.name.clone()));

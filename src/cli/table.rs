@@ -62,7 +62,7 @@ pub fn details(
             ("on disk for", list(&details.current_names).filter(|_| details.current_names != health.names)),
             ("issuer", health.issuer.clone()),
             ("issued by", details.current_issuer.clone().filter(|_| details.current_issuer != health.issuer)),
-            ("fingerprint", fingerprint(&state.folder(&health.name).path().join("cert.pem"))),
+            ("fingerprint", state.folder(&health.name).installed_chain().as_ref().map(fingerprint)),
             ("shared", details.shared.then(|| "with the fleet".into())),
             ("revision", Some(health.revision.to_string())),
             ("key", health.key_type.map(|key| key.name().into())),
@@ -90,9 +90,8 @@ pub fn details(
 }
 
 /// SHA-256, as other tools show it.
-fn fingerprint(cert_file: &std::path::Path) -> Option<String> {
-    let chain = crate::pki::Chain::from_pem(&crate::host::file::read(cert_file, 1 << 20).ok()?).ok()?;
-    Some(text::hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &chain.leaf().der).as_ref()))
+fn fingerprint(chain: &crate::pki::Chain) -> String {
+    text::hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &chain.leaf().der).as_ref())
 }
 
 fn list(items: &[impl std::fmt::Display]) -> Option<String> {

@@ -9,8 +9,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::host::{NAMES, state_in};
-use super::operator::{ask, output};
+use super::operator::{NAMES, ask, output, state_in};
 use super::services::value;
 use super::world::World;
 use crate::engine::{Handle, Request};

@@ -1,6 +1,6 @@
 //! The machine: it starts the real engine, lets time pass, and starts the engine again when it has died.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::checks::Checks;
-use super::operator::{self, Operator};
+use super::operator::{self, NAMES, Operator, state_in};
 use super::world::{Stuck, World};
 use crate::challenge::Solvers;
 use crate::config;
@@ -21,7 +21,6 @@ use crate::state::StateDir;
 use crate::steps::{Context, Effects};
 use crate::store::{KeyValue, Store};
 
-pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];
 /// A little more than the engine's longest sleep.
 const ROUND: Duration = Duration::from_secs(11);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -198,10 +197,6 @@ impl Host {
 /// Syncs cost nothing in memory, and a crash here loses no page cache.
 pub(super) fn memory_folder() -> TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
-}
-
-pub(super) fn state_in(folder: &Path) -> PathBuf {
-    folder.join("state")
 }
 
 pub(super) async fn context(world: &World, database: Arc<dyn KeyValue>, state: &Path) -> Context {

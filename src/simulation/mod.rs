@@ -4,6 +4,7 @@
 //! `SIMULATION_SEEDS=2000` runs longer; `SIMULATION_SEED=N` runs that one seed, and logs its story.
 
 mod ca;
+mod ca_state;
 mod checks;
 mod database;
 mod fleet;
@@ -11,6 +12,7 @@ mod host;
 mod long_run;
 mod operator;
 mod services;
+mod store;
 mod world;
 
 use std::collections::BTreeMap;
@@ -123,7 +125,7 @@ fn run(seed: u64, lifetime: Duration) -> BTreeMap<&'static str, u64> {
         "rollback",
     ];
     let excused: u64 = causes.iter().filter_map(|cause| facts.tally.get(cause)).sum();
-    let allowed = host::NAMES.len() as u64 * routine + 2 * excused;
+    let allowed = operator::NAMES.len() as u64 * routine + 2 * excused;
     assert!(facts.tally["issuance"] <= allowed, "at most {allowed} issuances were to be expected: {:?}", facts.tally);
     facts.tally.clone()
 }

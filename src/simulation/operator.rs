@@ -8,10 +8,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::host::{NAMES, state_in};
 use super::world::World;
 use crate::engine::{Asked, Handle, Outcome, Progress, Renew, Request};
 use crate::model::CertificateName;
+
+pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];
 
 pub(super) struct Operator {
     world: World,
@@ -164,4 +165,8 @@ async fn run(world: World, handle: Handle, name: &'static str, request: Request)
         let is_met = counter() > before || world.facts().tally.contains_key("rollback");
         assert!(!is_forced || is_met, "`renew --force {name}` has succeeded with no new revision");
     }
+}
+
+pub(super) fn state_in(folder: &Path) -> PathBuf {
+    folder.join("state")
 }

@@ -1,6 +1,5 @@
 //! The host's other programs: a disk, a firewall, a hook, a web server and a DNS zone.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,19 +14,6 @@ use crate::pki::{Chain, Leaf};
 use crate::steps::Effects;
 
 const MINUTE: Duration = Duration::from_secs(60);
-
-#[derive(Default)]
-pub(super) struct Services {
-    /// For each certificate, what the web server has loaded, and what the hook has last seen.
-    pub served: BTreeMap<String, Leaf>,
-    pub hooked: BTreeMap<String, Leaf>,
-    /// The values in the DNS zone.
-    pub zone: BTreeSet<String>,
-    /// The keys in its TLSA records.
-    pub announced: BTreeSet<String>,
-    pub is_firewall_open: bool,
-    pub reloads: u64,
-}
 
 #[async_trait]
 impl Effects for World {

@@ -1,17 +1,17 @@
 //! All that lies outside the process, with the clock and chance that decide what goes wrong there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::ca::CaState;
+use super::ca_state::CaState;
 use super::database::Database;
-use super::services::Services;
 use crate::host::sync::locked;
 use crate::model::{Identifier, Timestamp};
+use crate::pki::Leaf;
 
 #[derive(Clone)]
 pub(super) struct World(Arc<Inner>);
@@ -38,6 +38,19 @@ pub(super) struct Facts {
     pub rng: fastrand::Rng,
     pub tally: BTreeMap<&'static str, u64>,
     is_faulty: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Services {
+    /// For each certificate, what the web server has loaded, and what the hook has last seen.
+    pub served: BTreeMap<String, Leaf>,
+    pub hooked: BTreeMap<String, Leaf>,
+    /// The values in the DNS zone.
+    pub zone: BTreeSet<String>,
+    /// The keys in its TLSA records.
+    pub announced: BTreeSet<String>,
+    pub is_firewall_open: bool,
+    pub reloads: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

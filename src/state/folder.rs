@@ -17,6 +17,11 @@ impl Folder {
         Self(path)
     }
 
+    /// The chain that is in use, if it can be read.
+    pub(crate) fn installed_chain(&self) -> Option<Chain> {
+        Chain::from_pem(&file::read(&self.path().join("fullchain.pem"), 1 << 20).ok()?).ok()
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::line_id;
 use super::marks::{self, Edit, Kind, Mark, SHARED};
 use super::sites::Layout;
 use super::tree::{self, Overlay};
 use crate::config::WebServer;
-use crate::model::text;
+use crate::model::{Fingerprint, text};
 
 pub(super) struct Draft {
     pub layout: Layout,
@@ -144,4 +143,8 @@ impl Change {
         let (before, after, path) = (tree::decoded(&self.before), tree::decoded(&self.after), text::path(&self.path));
         similar::TextDiff::from_lines(&before, &after).unified_diff().header(&path, &path).to_string()
     }
+}
+
+fn line_id(line: &str) -> String {
+    Fingerprint::of(line.trim_ascii()).to_string().chars().take(12).collect()
 }

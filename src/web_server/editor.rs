@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::marks::{self, Edit, Kind, Mark};
-use super::sites::{ANY, ANY_IPV6, Address, Layout, Pattern, Site};
+use super::sites::{Address, Layout, Pattern, Site};
 use super::tree::{Node, stored};
 use super::wanted::Wanted;
 use crate::model::Identifier;
@@ -163,26 +163,6 @@ impl<'a> Editor<'a> {
     fn push(&mut self, node: &Node, span: Range<usize>, lines: Vec<String>, indent: String) {
         self.edits.push(Edit { file: node.file, span, mark: self.mark.clone(), lines, indent });
     }
-}
-
-/// Where a plain site's names get TLS. A new address never takes connections away from the sites of another.
-pub(super) fn tls_addresses(layout: &Layout, plain: &[&Address]) -> Vec<Address> {
-    let has = |address: &Address| layout.groups.contains_key(address);
-    let mut addresses = Vec::new();
-    for from in plain {
-        let same = Address { port: 443, ..(*from).clone() };
-        let any = [Address::new(if from.is_ipv6() { ANY_IPV6 } else { ANY }, 443), Address::new(ANY, 443)];
-        let any = any.into_iter().take(if layout.server == crate::config::WebServer::Apache { 2 } else { 1 });
-        addresses.push([same.clone()].into_iter().chain(any).find(has).unwrap_or(same));
-        let is_reached = |other: &&Address| {
-            let is_narrower = from.is_wildcard() && other.port == 443 && other.is_ipv6() == from.is_ipv6();
-            is_narrower && !has(&Address { port: from.port, ..(*other).clone() })
-        };
-        addresses.extend(layout.groups.keys().filter(is_reached).cloned());
-    }
-    addresses.sort();
-    addresses.dedup();
-    addresses
 }
 
 /// Whether a redirect to this target would send a request over TLS for one of the names back to the site.

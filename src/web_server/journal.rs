@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::draft::Change;
 use crate::config::{Config, WebServer};
 use crate::host::file::{self, Access};
-use crate::model::{Fingerprint, text};
+use crate::model::text;
 
 const LIMIT: u64 = 1 << 30;
 
@@ -31,10 +31,6 @@ pub(super) struct Unfinished {
 pub(super) struct Journal {
     attached: PathBuf,
     unfinished: PathBuf,
-}
-
-pub(super) fn line_id(line: &str) -> String {
-    Fingerprint::of(line.trim_ascii()).to_string().chars().take(12).collect()
 }
 
 impl Journal {

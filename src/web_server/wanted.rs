@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::editor::tls_addresses;
-use super::sites::{Address, Layout, Serving, Site};
+use super::sites::{ANY, ANY_IPV6, Address, Layout, Serving, Site};
 use crate::config::{Certificate, WebServer, own_webroot};
 use crate::model::{CertificateName, Identifier};
 use crate::pki::covers;
@@ -187,4 +186,24 @@ fn push_new<T: PartialEq>(items: &mut Vec<T>, item: T) {
 fn no_site(server: WebServer, name: &Identifier) -> String {
     let directive = if server == WebServer::Nginx { "`server_name`" } else { "`ServerName` or `ServerAlias`" };
     format!("{server} has no site for {name}; add the name to a site's {directive}. `certkeeper sites` lists the sites")
+}
+
+/// Where a plain site's names get TLS. A new address never takes connections away from the sites of another.
+fn tls_addresses(layout: &Layout, plain: &[&Address]) -> Vec<Address> {
+    let has = |address: &Address| layout.groups.contains_key(address);
+    let mut addresses = Vec::new();
+    for from in plain {
+        let same = Address { port: 443, ..(*from).clone() };
+        let any = [Address::new(if from.is_ipv6() { ANY_IPV6 } else { ANY }, 443), Address::new(ANY, 443)];
+        let any = any.into_iter().take(if layout.server == WebServer::Apache { 2 } else { 1 });
+        addresses.push([same.clone()].into_iter().chain(any).find(has).unwrap_or(same));
+        let is_reached = |other: &&Address| {
+            let is_narrower = from.is_wildcard() && other.port == 443 && other.is_ipv6() == from.is_ipv6();
+            is_narrower && !has(&Address { port: from.port, ..(*other).clone() })
+        };
+        addresses.extend(layout.groups.keys().filter(is_reached).cloned());
+    }
+    addresses.sort();
+    addresses.dedup();
+    addresses
 }

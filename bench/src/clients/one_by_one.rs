@@ -7,19 +7,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Client;
 use crate::ca::DIRECTORY;
+use crate::client::{Client, Tool};
 use crate::nginx::Nginx;
 use crate::process::{PATIENCE, Process, command, output};
 use crate::sample::{Cost, Sample};
 use crate::scene::{Scene, Site};
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Tool {
-    Certbot,
-    Lego,
-    AcmeSh,
-}
 
 impl Tool {
     pub fn issue(self, scene: &Scene, site: &Site) -> Result<Sample> {
@@ -81,7 +74,8 @@ impl Tool {
     }
 
     fn command(self, scene: &Scene, folder: &Path) -> Command {
-        let (mut command, state) = (command(Client::OneByOne(self).path(scene), folder), folder.join("state"));
+        let (mut command, state) =
+            (command(scene.options.path_of(Client::OneByOne(self)), folder), folder.join("state"));
         command.args(["--server", DIRECTORY]);
         match self {
             Self::Certbot => command

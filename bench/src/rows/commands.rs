@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::ca::{DIRECTORY, DNS_ADDRESS};
-use crate::clients::{Client, certkeeper};
+use crate::client::Client;
+use crate::clients::certkeeper;
 use crate::process::{self, PATIENCE};
 use crate::report::{Bar, Report, Target, Unit, grouped};
 use crate::sample::Cost;

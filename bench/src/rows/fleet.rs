@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::ca::HTTP_PORT;
-use crate::clients::{Client, certkeeper};
+use crate::client::Client;
+use crate::clients::certkeeper;
 use crate::etcd::{self, Etcd};
 use crate::process::{PATIENCE, Process, command, wait_until};
 use crate::report::{Bar, Report, Target, Unit};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::clients::{Client, certkeeper};
+use crate::client::Client;
+use crate::clients::certkeeper;
 use crate::report::{Bar, Report, Target, Unit, grouped};
 use crate::sample::Sample;
 use crate::scene::Scene;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::ca::HTTP_PORT;
-use crate::clients::{Client, certkeeper};
+use crate::client::Client;
+use crate::clients::certkeeper;
 use crate::nginx::{CHALLENGES, Nginx};
 use crate::process::{command, output};
 use crate::report::{Bar, Report, Target, Unit};

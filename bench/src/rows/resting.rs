@@ -7,7 +7,8 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::clients::{Client, caddy, certkeeper};
+use crate::client::Client;
+use crate::clients::{caddy, certkeeper};
 use crate::process::PATIENCE;
 use crate::report::{Bar, Report, Target, Unit, grouped};
 use crate::sample::{Cost, Sample};

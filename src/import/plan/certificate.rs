@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::origin::origin;
 use super::{Imported, Planner, Section};
 use crate::config::{Format, Output, ToDo, well_known};
 use crate::import::copy;
@@ -53,7 +54,7 @@ impl Planner<'_> {
         }
 
         let mut head = TomlText::default();
-        head.comment_line(&super::naming::origin(self.tree, entry));
+        head.comment_line(&origin(self.tree, entry));
         section.notes.iter().for_each(|note| head.comment(&format!("Note: {}", note.text)));
         let body = section.text.finish();
         imported.notes = section.notes;

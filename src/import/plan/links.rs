@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::Imported;
 use super::certificate::write_output;
+use super::origin::{first_line, link_origin};
 use crate::config::Config;
 use crate::import::draft::{Base, Draft, NewFile};
 use crate::import::link;
@@ -21,7 +22,7 @@ pub(crate) fn draft_link(
     let (name, owner) = (imported.name.as_str(), format!("certificate.{}", imported.name));
     let (path, origin) = (base.file_for(&format!("link.{name}")), link_origin(tree, entry));
     if path.symlink_metadata().is_ok() {
-        return match super::naming::first_line(&path) == Some(toml_text::comment_line(&origin)) {
+        return match first_line(&path) == Some(toml_text::comment_line(&origin)) {
             true => Ok(()),
             false => Err(format!("{} is in the way; rename it", path.display())),
         };
@@ -48,11 +49,6 @@ pub(crate) fn draft_link(
     }
     draft.files.push(NewFile::config(path, text.finish(), owner));
     Ok(())
-}
-
-/// The first line of that file.
-pub(super) fn link_origin(tree: &Tree, entry: &Entry) -> String {
-    format!("Linked from {}: {}", tree.client, entry.source.display())
 }
 
 /// Hooks that were written by hand, or by an earlier release, look for our file names in `RENEWED_LINEAGE`.

@@ -9,12 +9,11 @@ mod links;
 mod manual;
 mod naming;
 mod obstacles;
+mod origin;
 
 pub(crate) use self::accounts::AccountFate;
 pub(crate) use self::links::draft_link;
-pub(crate) use self::naming::Origins;
-use super::toml_text::TomlText;
-use super::tree::Method;
+pub(crate) use self::origin::Origins;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +22,8 @@ use std::path::PathBuf;
 use self::naming::{Named, Names};
 use super::draft::{Base, Draft, NewFile, Trial};
 use super::issuers::{self, NewIssuer};
-use super::tree::{Account, Ca, Entry, Found, Note, Server, Tree};
+use super::toml_text::TomlText;
+use super::tree::{Account, Ca, Entry, Found, Method, Note, Server, Tree};
 use crate::config::{Config, Problem, well_known};
 use crate::model::CertificateName;
 

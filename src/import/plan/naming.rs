@@ -4,18 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::origin::{first_line, origin};
 use crate::config::Certificate;
-use crate::host::file;
 use crate::import::draft::{Base, numbered, section_name};
 use crate::import::link;
 use crate::import::toml_text::comment_line;
-use crate::import::tree::{Entry, Found, Note, Part, Tree};
+use crate::import::tree::{Entry, Found, Note, Tree};
 use crate::model::{CertificateName, Identifier};
 use crate::pki::Chain;
 use crate::state::StateDir;
-
-/// No file that an import wrote grows beyond this, and no chain does.
-const LIMIT: u64 = 1 << 20;
 
 pub enum Named<'a> {
     New(CertificateName),
@@ -90,39 +87,7 @@ impl<'a> Names<'a> {
 
     /// What the state directory has under this name, declared or not.
     fn held(&self, name: &CertificateName) -> Option<Chain> {
-        let path = StateDir::new(&self.base.config.state_dir).folder(name).path().join(Part::Fullchain.file_name());
-        Chain::from_pem(&file::read(&path, LIMIT).ok()?).ok()
-    }
-}
-
-/// The first line of an imported file. By it, a second import knows the entry however the file was edited.
-pub fn origin(tree: &Tree, entry: &Entry) -> String {
-    format!("Imported from {}: {}", tree.client, entry.source.display())
-}
-
-pub fn first_line(path: &Path) -> Option<String> {
-    Some(String::from_utf8(file::read(path, LIMIT).ok()?).ok()?.trim_start_matches('\u{feff}').lines().next()?.into())
-}
-
-/// The files that imports wrote, by their first lines. It needs no config that loads.
-pub(crate) struct Origins(BTreeMap<String, std::path::PathBuf>);
-
-impl Origins {
-    pub fn read(main: &Path) -> Self {
-        let files = crate::config::conf_d(main).read_dir().into_iter().flatten().flatten().map(|file| file.path());
-        let files = files.filter(|path| path.extension().is_some_and(|it| it == "toml"));
-        Self(files.filter_map(|path| Some((first_line(&path)?, path))).collect())
-    }
-
-    pub fn link_file(&self, tree: &Tree, entry: &Entry) -> Option<&Path> {
-        self.0.get(&comment_line(&super::links::link_origin(tree, entry))).map(AsRef::as_ref)
-    }
-
-    /// The certificate that the entry became.
-    pub fn name(&self, tree: &Tree, entry: &Entry) -> Option<CertificateName> {
-        let linked = || self.link_file(tree, entry)?.file_stem()?.to_str()?.strip_prefix("link.")?.parse().ok();
-        let imported = || self.0.get(&comment_line(&origin(tree, entry)))?.file_stem()?.to_str()?.parse().ok();
-        linked().or_else(|| link::linked_to(entry)?.file_name()?.to_str()?.parse().ok()).or_else(imported)
+        StateDir::new(&self.base.config.state_dir).folder(name).installed_chain()
     }
 }
 
