@@ -1,22 +1,20 @@
-//! HTTP for ACME: the pace, the pool of nonces, the directory, and the headers that instant-acme drops.
+//! HTTP for ACME: the pace, the pool of nonces, and the directory.
 
-use std::cell::RefCell;
+mod library;
+
 use std::collections::{BTreeMap, VecDeque};
-use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
-use http_body_util::BodyExt;
-use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
+pub(super) use self::library::{EXCHANGE, Exchange, observed};
 use super::failure::{self, Failure};
 use super::jws::Signer;
-use super::lenient::Expected;
 use super::traffic::Traffic;
 use crate::host::http::{Client, HttpError};
 use crate::host::sync::{blocking, locked};
@@ -92,64 +90,10 @@ pub struct Meta {
     pub profiles: BTreeMap<String, Value>,
 }
 
-/// What passes between one call into instant-acme and the transport underneath it.
-#[derive(Debug, Default)]
-pub struct Exchange {
-    /// Put into the order if the CA does not echo it, since instant-acme would then lose the order.
-    pub replaces: Option<String>,
-    pub expected: Expected,
-    /// Commercial CAs can take a minute to answer finalize.
-    pub is_slow: bool,
-    pub retry_after: Option<Duration>,
-    pub alternates: Vec<String>,
-    /// The answer's `expires` is before its `Date`. Our own clock may be wrong, so it has no say.
-    pub has_expired: bool,
-}
-
-impl Exchange {
-    fn kind(&self) -> Option<RequestKind> {
-        match &self.expected {
-            Expected::Order(_) if self.is_slow => Some(RequestKind::Finalize),
-            Expected::Order(links) if links.is_empty() => Some(RequestKind::NewOrder),
-            Expected::Order(_) => Some(RequestKind::Poll),
-            Expected::Other => None,
-        }
-    }
-}
-
 tokio::task_local! {
-    pub static EXCHANGE: RefCell<Exchange>;
     /// Set for what goes over the second connection.
     static ASIDE: ();
 }
-
-/// Runs one call into instant-acme, again after each rejected nonce (RFC 8555, section 6.5), and gives its
-/// result with what the transport saw. A macro, because the call borrows the order mutably on every try.
-macro_rules! observed {
-    (order: $links:expr, $replaces:expr, $call:expr) => {
-        observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), $replaces.map(str::to_owned), false, $call)
-    };
-    (finalize: $links:expr, $call:expr) => {
-        observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), None, true, $call)
-    };
-    (@run $expected:expr, $replaces:expr, $is_slow:expr, $call:expr) => {{
-        use $crate::issuer::acme::failure::Failure;
-        use $crate::issuer::acme::transport::{EXCHANGE, Exchange, NONCE_TRIES};
-        let mut tries = 1;
-        loop {
-            let exchange = Exchange { expected: $expected, replaces: $replaces, is_slow: $is_slow, ..Exchange::default() };
-            let (result, seen) = EXCHANGE.scope(exchange.into(), async { ($call, EXCHANGE.with(|it| it.take())) }).await;
-            match result.map_err(Failure::from) {
-                Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
-                result => break result.map(|value| (value, seen)),
-            }
-        }
-    }};
-    ($call:expr) => {
-        observed!(@run Default::default(), None, false, $call)
-    };
-}
-pub(super) use observed;
 
 impl Transport {
     pub fn new(endpoint: Endpoint, requests_per_second: Option<u32>, concurrency: usize) -> Self {
@@ -164,10 +108,6 @@ impl Transport {
             fetching: ().into(),
             scouting: Arc::default(),
         }
-    }
-
-    pub fn for_library(self: &Arc<Self>) -> Box<dyn HttpClient> {
-        Box::new(ForLibrary(self.clone()))
     }
 
     pub async fn directory(&self) -> Result<Arc<Directory>, Failure> {
@@ -406,45 +346,6 @@ impl Transport {
         let host = url.parse::<http::Uri>().ok().and_then(|uri| Some(uri.authority()?.to_string()));
         Failure::Http { host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)), error }
     }
-
-    /// The library asks for the directory and for nonces as if over the network, and gets ours.
-    async fn answer_library(self: &Arc<Self>, mut request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        if request.method() == Method::GET {
-            return Ok(Response::new(self.directory().await?.body.clone()));
-        }
-        if request.method() == Method::HEAD {
-            let mut response = Response::new(Bytes::new());
-            response.headers_mut().insert(NONCE, self.nonce().await?);
-            return Ok(response);
-        }
-        let is_slow = EXCHANGE.try_with(|exchange| exchange.borrow().is_slow).unwrap_or(false);
-        request.extensions_mut().insert(EXCHANGE.try_with(|exchange| exchange.borrow().kind()).ok().flatten());
-        let response = self.send(request, self.endpoint.timeout * if is_slow { 3 } else { 1 }).await?;
-        let observed = EXCHANGE.try_with(|exchange| observe(&response, &mut exchange.borrow_mut()));
-        // No header but `Location` goes on: an absurd `Retry-After` would overflow the library's clock arithmetic.
-        let mut plain = Response::new(observed.unwrap_or_else(|_| Ok(response.body().clone()))?);
-        plain.headers_mut().extend(response.headers().get(header::LOCATION).map(|url| (header::LOCATION, url.clone())));
-        Ok(plain)
-    }
-}
-
-struct ForLibrary(Arc<Transport>);
-
-impl HttpClient for ForLibrary {
-    fn request(
-        &self,
-        request: Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
-        let transport = self.0.clone();
-        Box::pin(async move {
-            let (parts, body) = request.into_parts();
-            let request = Request::from_parts(parts, body.collect().await.unwrap_or_default().to_bytes());
-            let response =
-                transport.answer_library(request).await.map_err(|it| instant_acme::Error::Other(it.into()))?;
-            let (parts, body) = response.into_parts();
-            Ok(BytesResponse { parts, body: Box::new(body) })
-        })
-    }
 }
 
 /// Seconds, or a date, which is measured against the CA's own clock (RFC 9110, section 10.2.3).
@@ -455,22 +356,6 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     }
     let until = Timestamp::from(httpdate::parse_http_date(value).ok()?);
     Some(until.since(date(headers).unwrap_or_else(host::now)))
-}
-
-/// Notes what the library would drop, and returns the body that it is to see.
-fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes, Failure> {
-    let (headers, body) = (response.headers(), response.body());
-    exchange.retry_after = retry_after(headers);
-    exchange.alternates = alternates(headers);
-    if body.windows(10).any(|text| text == b"-----BEGIN") && !body.starts_with(b"{") {
-        return Ok(body.clone());
-    }
-    let object: serde_json::Map<String, Value> = failure::parse(body)?;
-    let expires = object.get("expires").and_then(Value::as_str);
-    let expires =
-        expires.and_then(|it| time::OffsetDateTime::parse(it, &time::format_description::well_known::Rfc3339).ok());
-    exchange.has_expired = expires.zip(date(headers)).is_some_and(|(end, now)| end.unix_timestamp() < now.seconds());
-    Ok(super::lenient::answer(object.into(), &exchange.expected, exchange.replaces.as_deref()).to_string().into())
 }
 
 fn success(response: Response<Bytes>) -> Result<Response<Bytes>, Failure> {
@@ -490,17 +375,6 @@ fn without_secrets(body: &str) -> String {
     let mut object = serde_json::from_str::<serde_json::Map<String, Value>>(body).unwrap_or_default();
     object.remove("externalAccountBinding");
     if object.is_empty() { String::new() } else { one_line(&Value::Object(object).to_string(), 4000) }
-}
-
-/// RFC 8555, section 7.4.2.
-fn alternates(headers: &HeaderMap) -> Vec<String> {
-    let links =
-        headers.get_all(header::LINK).iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split('<'));
-    let alternate = |link: &str| {
-        let (url, parameters) = link.split_once('>')?;
-        parameters.replace(['"', ' '], "").split([';', ',']).any(|it| it == "rel=alternate").then(|| url.to_owned())
-    };
-    links.filter_map(alternate).take(8).collect()
 }
 
 fn date(headers: &HeaderMap) -> Option<Timestamp> {

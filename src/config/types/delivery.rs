@@ -1,0 +1,148 @@
+//! Where a certificate goes, and where it must be seen.
+
+use std::path::PathBuf;
+
+use crate::model::{Identifier, Secret};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Output {
+    pub path: PathBuf,
+    pub format: Format,
+    /// A name or a number, as is `group`.
+    pub owner: Option<String>,
+    pub group: Option<String>,
+    /// With the default filled in: 0644, or for a format that holds the key 0600 (0640 with `group`).
+    pub mode: u32,
+    pub password: Option<Secret>,
+    pub adopt: bool,
+    pub delete_on_retire: bool,
+    pub in_place: bool,
+    pub include_root: bool,
+    /// The entry's name in a PKCS#12 file.
+    pub alias: Option<String>,
+}
+
+impl Output {
+    pub(crate) fn needs_roots(&self) -> bool {
+        self.format == Format::Ca || self.include_root
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    Cert,
+    Chain,
+    Fullchain,
+    Key,
+    Combined,
+    Ca,
+    Der,
+    Pkcs12,
+    Pkcs12Legacy,
+    /// The key in its traditional PEM form: PKCS#1 for RSA, SEC1 for ECDSA.
+    KeyPkcs1,
+}
+
+impl Format {
+    pub fn holds_key(self) -> bool {
+        self.is_key() || matches!(self, Self::Combined | Self::Pkcs12 | Self::Pkcs12Legacy)
+    }
+
+    /// Whether it is the key alone.
+    pub fn is_key(self) -> bool {
+        matches!(self, Self::Key | Self::KeyPkcs1)
+    }
+
+    /// Whether it is of use only beside another file of the same revision.
+    pub fn is_half(self) -> bool {
+        self.is_key() || matches!(self, Self::Cert | Self::Chain | Self::Fullchain | Self::Der)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct VerifyTarget {
+    pub protocol: Protocol,
+    /// A name, or an address without brackets.
+    pub host: String,
+    pub port: u16,
+    /// The one name to ask for. `None` asks for each name of the certificate.
+    pub name: Option<Identifier>,
+    /// Whether the listener expects a PROXY protocol header first.
+    pub proxy_protocol: bool,
+    /// The services that are reloaded again when it serves an old certificate.
+    pub services: Vec<String>,
+}
+
+impl VerifyTarget {
+    pub fn new(protocol: Protocol, host: String, port: u16) -> Self {
+        Self { protocol, host, port, name: None, proxy_protocol: false, services: Vec::new() }
+    }
+
+    /// As a config spells it, without the `name`.
+    pub(crate) fn address(&self) -> String {
+        let scheme = match self.protocol {
+            Protocol::Tls => "",
+            Protocol::Smtp => "smtp://",
+            Protocol::Imap => "imap://",
+            Protocol::Postgres => "postgres://",
+            Protocol::Mysql => "mysql://",
+            Protocol::Pop3 => "pop3://",
+            Protocol::Ldap => "ldap://",
+            Protocol::Ftp => "ftp://",
+            Protocol::Xmpp => "xmpp://",
+        };
+        match self.host.contains(':') {
+            true => format!("{scheme}[{}]:{}", self.host, self.port),
+            false => format!("{scheme}{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// Also its key in stored records.
+impl std::fmt::Display for VerifyTarget {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.address())?;
+        self.name.iter().try_for_each(|name| write!(f, " (as {name})"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Tls,
+    Smtp,
+    Imap,
+    Postgres,
+    Mysql,
+    Pop3,
+    Ldap,
+    Ftp,
+    Xmpp,
+}
+
+/// A server whose config `attach` can edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum WebServer {
+    Nginx,
+    Apache,
+}
+
+impl WebServer {
+    pub const ALL: [Self; 2] = [Self::Nginx, Self::Apache];
+
+    /// As a config spells it. This is also the name of the service that reloads it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nginx => "nginx",
+            Self::Apache => "apache",
+        }
+    }
+}
+
+impl std::fmt::Display for WebServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Nginx => "nginx",
+            Self::Apache => "Apache",
+        })
+    }
+}

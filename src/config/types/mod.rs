@@ -1,0 +1,83 @@
+//! A config after templates, defaults and references are resolved. Every path is absolute.
+
+mod certificate;
+mod challenge;
+mod delivery;
+mod host;
+mod issuer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::certificate::*;
+pub use self::challenge::*;
+pub use self::delivery::*;
+pub use self::host::*;
+pub use self::issuer::*;
+use crate::model::CertificateName;
+use crate::model::dns::DnsSettings;
+pub use crate::model::{Reload, Service};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The main file, absolute but with its links unresolved, since a deployment may swap them.
+    pub path: PathBuf,
+    pub state_dir: PathBuf,
+    /// Whether the daemon notices saved edits by itself.
+    pub watch: bool,
+    /// Whether certificates are checked between renewals, to warn of one that would fail.
+    pub preflight: bool,
+    pub http01: Http01,
+    pub tlsalpn01: TlsAlpn01,
+    pub metrics: Metrics,
+    pub alert: Option<Alert>,
+    pub fleet: Option<Arc<Fleet>>,
+    pub issuers: BTreeMap<String, Arc<Issuer>>,
+    /// The ACME issuers whose `concurrency` is only a start: neither the operator nor a known limit has fixed it.
+    pub levelled_issuers: BTreeSet<String>,
+    /// The issuer of a certificate that names none.
+    pub default_issuer: Option<String>,
+    /// The `webroot` of `[http01]`. Each certificate's `challenge` has it filled in.
+    pub default_webroot: Option<PathBuf>,
+    pub dns: BTreeMap<String, Arc<DnsSettings>>,
+    /// The declared services and the predefined ones.
+    pub services: BTreeMap<String, Arc<Service>>,
+    /// The keys that each template sets.
+    pub templates: BTreeMap<String, Vec<String>>,
+    pub certificates: BTreeMap<CertificateName, Arc<Certificate>>,
+    /// The bad files in `conf.d/`. Nothing that they declare is in the maps above.
+    pub set_aside: Vec<SetAside>,
+    /// Settings that are valid, but probably not what was meant.
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SetAside {
+    pub file: PathBuf,
+    /// The certificates that it seems to declare, as far as it can be read.
+    pub certificates: Vec<CertificateName>,
+    /// Never empty.
+    pub problems: Vec<Problem>,
+}
+
+/// One mistake in a config file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub file: PathBuf,
+    /// The line's number and its text.
+    pub line: Option<(usize, String)>,
+    pub message: String,
+    pub fix: String,
+    /// The name of the section that it refers to, if the mistake is that no such section is declared.
+    pub unknown_section: Option<Box<str>>,
+}
+
+impl Problem {
+    /// On one line, and without the offending text, which may be a misplaced secret.
+    pub fn summary(&self) -> String {
+        let line = self.line.as_ref().map(|(number, _)| format!(":{number}")).unwrap_or_default();
+        let summary = format!("{}{line}: {}; {}", self.file.display(), self.message, self.fix);
+        crate::model::text::one_line(&summary, 1000)
+    }
+}
