@@ -15,9 +15,10 @@ const CRON_FOLDERS: [&str; 5] =
 pub(crate) async fn find(client: Client) -> Vec<String> {
     let name = client.to_string();
     let mut found = Vec::new();
-    let timers = printed("systemctl list-unit-files --type=timer --state=enabled --no-legend").await;
-    let units = timers.lines().filter_map(|line| line.split_whitespace().next());
-    for unit in units.filter(|unit| unit.replace(['-', '_'], ".").contains(&name)) {
+    // Without a pattern, systemctl takes most of a second to work out the state of every unit.
+    let pattern = format!("*{}*.timer", name.replace('.', "?"));
+    let timers = printed(&format!("systemctl list-unit-files --state=enabled --no-legend '{pattern}'")).await;
+    for unit in timers.lines().filter_map(|line| line.split_whitespace().next()) {
         found.push(format!("{unit} is on; turn it off: systemctl disable --now {unit}"));
     }
     let has_systemd = Path::new("/run/systemd/system").exists();
