@@ -23,7 +23,6 @@ use crate::store::Clock;
 const FAREWELL: Duration = Duration::from_secs(1);
 /// A host that etcd refuses reads all its keys at every try.
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
-
 const RELAPSE_PAUSE: Duration = Duration::from_millis(100);
 
 /// What lasts from one try at joining to the next.
@@ -116,7 +115,7 @@ impl Joiner {
         // Hosts spread over the members.
         let first = crate::model::Fingerprint::of(&settings.host).short() as usize;
         let mut members = settings.etcd.iter().cycle().skip(first % settings.etcd.len().max(1));
-        let mut relapses: u32 = 0;
+        let (mut relapses, mut restarts, mut lost_at) = (0_u32, 0, None);
         loop {
             let member = members.next().map_or("", String::as_str);
             let began = Instant::now();
@@ -131,12 +130,18 @@ impl Joiner {
             sleep((RELAPSE_PAUSE * relapses.saturating_sub(1)).min(REFUSED_PAUSE)).await;
             self.failures += 1;
             self.was_refused |= matches!(failure, Failure::Unfit(_));
-            // One that was working gets a second try, as after a compaction.
-            let has_tried_all = self.failures >= settings.etcd.len() + usize::from(was_up);
+            restarts = if matches!(failure, Failure::Again) && !was_up { restarts + 1 } else { 0 };
+            lost_at = if was_up { Some(Instant::now()) } else { lost_at };
+            // An election or a restart of etcd takes seconds, and is no reason to warn or to give a command up.
+            let may_pass = lost_at.is_some_and(|at| at.elapsed() < settings.takeover_after);
+            let has_tried_all = self.failures >= settings.etcd.len() && !was_up;
             let (trouble, pause) = match failure {
-                Failure::Again if self.failures < 8 => continue,
-                Failure::Etcd(error) if !has_tried_all => {
+                Failure::Again if restarts < 8 => continue,
+                Failure::Etcd(error) if may_pass || !has_tried_all => {
                     tracing::debug!("etcd at {member}: {error}");
+                    if has_tried_all {
+                        sleep(settings.takeover_after / 15).await;
+                    }
                     continue;
                 }
                 Failure::Again => ("its keys keep changing while this host joins".into(), settings.takeover_after),

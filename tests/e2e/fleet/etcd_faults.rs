@@ -36,6 +36,22 @@ fn the_newer_etcd_loses_its_data() {
     lose_data(Scene::new(Release::Newer));
 }
 
+#[test]
+fn a_command_waits_while_etcd_restarts() {
+    let (ca, mut etcd) = (Pebble::start(), Etcd::start(Release::System, 1));
+    let members: [Member; 1] = Member::several(&ca, &etcd, &format!("fleet.takeover_after = '30s'\n{WEB}"));
+    let (_haproxy, daemon) = (balancer(&ca, &members, Balancing::Blind), members[0].join());
+    wait_for_all(&ca, &members, 1);
+
+    etcd.kill_all();
+    let mut forcing = members[0].spawn(&["renew", "--force", "web"]);
+    etcd.come_back();
+
+    forcing.wait().expect_success();
+    wait_for_all(&ca, &members, 2);
+    assert!(!daemon.log().contains("cut off"), "{}", daemon.log());
+}
+
 fn lose_members_and_hosts(mut scene: Scene) {
     let Scene { ca, etcd, members, cables, .. } = &mut scene;
 
