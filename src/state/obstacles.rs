@@ -14,6 +14,7 @@ use crate::host::file::{self, Access, At, FileError};
 pub(super) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, FileError> {
     match fs::metadata(path) {
         Ok(found) if !found.is_file() => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) if error.raw_os_error() == Some(Errno::ELOOP as i32) => return Ok(None),
         _ => {}
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::files::{self, Files, Identity};
-use super::operations::{self, Failure, SEGMENT_BYTES};
+use super::operations::{self, Failure, Pending, SEGMENT_BYTES};
 use crate::host::crash;
 use crate::host::file::{self, Access, At, FileError};
 use crate::host::sync::locked;
@@ -18,6 +18,7 @@ const BLOAT: u64 = 8;
 const BLOAT_SLACK: u64 = 1 << 19;
 /// A log up to this size is read whole when it opens. In a larger one, most of which is history, damage shows on use.
 const CHECKED_BYTES: u64 = 4 << 20;
+const MOST_PENDING: usize = 256;
 
 /// What outlasts a worker thread.
 pub struct Shared {
@@ -57,6 +58,8 @@ pub struct Flushed {
 struct Open {
     db: sled::Db,
     files: Files,
+    /// Each atomic write costs sled two trips to the disk, so those before one flush go in together.
+    pending: Pending,
     is_flushed: bool,
     is_synced: bool,
 }
@@ -108,22 +111,28 @@ impl Database {
 
     /// One that meets damage is made again, from the database that takes the place of the damaged one.
     pub fn read<T>(&mut self, work: impl Fn(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {
+        self.apply_pending()?;
         self.with_db(&work).or_else(|error| if self.is_suspect { self.with_db(&work) } else { Err(error) })
     }
 
-    pub fn write(&mut self, changes: &[Change]) -> Result<bool, StoreError> {
+    pub fn write(&mut self, changes: Vec<Change>) -> Result<bool, StoreError> {
         self.ensure_open()?;
         if changes.is_empty() {
             return Ok(true);
         }
         let bytes = changes.iter().map(|change| change.value.as_ref().map_or(0, Vec::len) as u64).sum::<u64>();
         self.check_room(2 * bytes)?;
-        let applied = self.with_db(|db| operations::transact(db, changes))?;
-        if let Some(open) = self.open.as_mut().filter(|_| applied) {
-            (open.is_flushed, open.is_synced) = (false, false);
+        if !self.with_open(|open| operations::may_apply(&open.db, &open.pending, &changes))? {
+            return Ok(false);
         }
+        let Some(open) = &mut self.open else { return Err(self.shared.reopened()) };
+        open.pending.extend(changes.into_iter().map(|change| (change.key, change.value)));
+        (open.is_flushed, open.is_synced) = (false, false);
         self.written += bytes;
-        Ok(applied)
+        if open.pending.len() > MOST_PENDING {
+            self.apply_pending()?;
+        }
+        Ok(true)
     }
 
     /// `Soon` hands the writes to the kernel, where they outlive the process. `Now` makes them outlive a power cut.
@@ -131,9 +140,11 @@ impl Database {
         let is_flushed = self.open.as_ref().is_none_or(|open| open.is_flushed);
         if !is_flushed {
             self.check_room(0)?;
-            crash::point();
+            let crash_point = || (durability == Durability::Now).then(crash::point);
+            crash_point();
+            self.apply_pending()?;
             self.with_db(|db| db.flush().map(drop))?;
-            crash::point();
+            crash_point();
         }
         if let Some(open) = &mut self.open {
             open.is_flushed = true;
@@ -189,11 +200,20 @@ impl Database {
         Ok(())
     }
 
-    /// After one failed write sled fails them all, so any failure closes the database; the next request reopens it.
+    fn apply_pending(&mut self) -> Result<(), StoreError> {
+        let pending = self.open.as_mut().map(|open| std::mem::take(&mut open.pending)).unwrap_or_default();
+        if pending.is_empty() { Ok(()) } else { self.with_db(|db| operations::apply(db, pending)) }
+    }
+
     fn with_db<T>(&mut self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {
+        self.with_open(|open| work(&open.db))
+    }
+
+    /// After one failed write sled fails them all, so any failure closes the database; the next request reopens it.
+    fn with_open<T>(&mut self, work: impl FnOnce(&Open) -> sled::Result<T>) -> Result<T, StoreError> {
         self.ensure_open()?;
         let Some(open) = &self.open else { return Err(self.shared.reopened()) };
-        let result = self.in_sled(|| work(&open.db));
+        let result = self.in_sled(|| work(open));
         self.is_suspect |= matches!(result, Err(Failure::Damaged(_)));
         result.map_err(|failure| {
             self.discard();
@@ -234,7 +254,7 @@ impl Database {
         *locked(&shared.opened) = files::identity(path).or(earlier);
         let (db, live) = opened.map_err(|failure| shared.unavailable(failure.reason()))?;
         let files = Files::open(path).map_err(|error| shared.unavailable(&error.to_string()))?;
-        self.open = Some(Open { db, files, is_flushed: true, is_synced: false });
+        self.open = Some(Open { db, files, pending: Pending::new(), is_flushed: true, is_synced: false });
         (self.live, self.is_suspect) = (live, false);
         // Each one-shot adds to the log too, so the first flush looks at its size.
         self.written = u64::MAX / 2;

@@ -11,7 +11,7 @@ mod worker;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::sync::oneshot;
@@ -20,8 +20,8 @@ use self::database::{Database, Shared};
 use self::worker::{Length, Worker};
 use super::{Change, Durability, KeyValue, StoreError};
 
-/// How long a write that need not be durable waits for one that must.
-const LINGER: Duration = Duration::from_millis(100);
+/// How long a write that need not be durable waits for others to share its flush.
+const LINGER: Duration = Duration::from_millis(20);
 /// How long such writes wait after their flush has failed.
 const RETRY: Duration = Duration::from_secs(1);
 /// How long the last flush may delay the exit. What it would have saved is rebuilt from the files.
@@ -64,7 +64,7 @@ impl Sled {
     pub fn at(path: &Path) -> Result<Self, StoreError> {
         let ((requests, queue), (is_open, closed)) = (mpsc::channel(), mpsc::channel::<()>());
         let shared = Arc::new(Shared::new(path));
-        let dispatcher = Dispatcher { worker: Worker::new(shared.clone()), shared: shared.clone(), flush_in: None };
+        let dispatcher = Dispatcher { worker: Worker::new(shared.clone()), shared: shared.clone(), flush_at: None };
         let serve = move || {
             dispatcher.serve(&queue);
             drop(is_open);
@@ -119,14 +119,15 @@ impl KeyValue for Sled {
 struct Dispatcher {
     worker: Worker,
     shared: Arc<Shared>,
-    /// How long to wait for more requests before what has been written is flushed.
-    flush_in: Option<Duration>,
+    /// When what has been written is flushed at the latest.
+    flush_at: Option<Instant>,
 }
 
 impl Dispatcher {
     fn serve(mut self, queue: &mpsc::Receiver<Request>) {
         loop {
-            let first = match self.flush_in {
+            let first = match self.flush_at.map(|at| at.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
                 Some(pause) => queue.recv_timeout(pause),
                 None => queue.recv().map_err(|_| RecvTimeoutError::Disconnected),
             };
@@ -156,7 +157,7 @@ impl Dispatcher {
         let mut awaiting_flush = Vec::new();
         for ((reply, answer), durability) in replies.into_iter().zip(answers).zip(durabilities) {
             let is_applied = matches!(answer, Ok(Answer::Applied(true)));
-            self.flush_in = self.flush_in.or(is_applied.then_some(LINGER));
+            self.flush_at = self.flush_at.or(is_applied.then(|| Instant::now() + LINGER));
             match durability {
                 // It went down with the database, and a flush of the next one would not cover it.
                 _ if is_applied && self.shared.generation() != generation => {
@@ -174,7 +175,7 @@ impl Dispatcher {
     fn flush(&mut self, durability: Durability, replies: Vec<Reply>) {
         let flushed = self.worker.call(Length::Short, move |database| database.flush(durability));
         replies.into_iter().for_each(|reply| drop(reply.send(flushed.clone().map(|_| Answer::Applied(true)))));
-        self.flush_in = flushed.is_err().then_some(RETRY);
+        self.flush_at = flushed.is_err().then(|| Instant::now() + RETRY);
         if flushed.is_ok_and(|flushed| flushed.may_be_bloated) {
             // Failing here costs only space.
             let _ = self.worker.call(Length::Long, Database::compact_if_bloated);
@@ -191,7 +192,7 @@ impl Operation {
             Self::ScanAfter(key, limit) => {
                 database.read(|db| operations::scan_after(db, &key, limit)).map(Answer::Entries)
             }
-            Self::Write(changes, _) => database.write(&changes).map(Answer::Applied),
+            Self::Write(changes, _) => database.write(changes).map(Answer::Applied),
         }
     }
 

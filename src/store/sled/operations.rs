@@ -1,11 +1,10 @@
 //! The calls into sled, and what their failures mean.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-
-use sled::transaction::{ConflictableTransactionError, TransactionError};
 
 use crate::store::{Change, Expect};
 
@@ -13,6 +12,9 @@ use crate::store::{Change, Expect};
 pub const SEGMENT_BYTES: usize = 1 << 16;
 /// Records are cached decoded, above this layer, so sled's own cache can be small.
 const CACHE_BYTES: u64 = 1 << 20;
+
+/// Writes that sled has yet to get. `None` deletes.
+pub type Pending = BTreeMap<String, Option<Vec<u8>>>;
 
 pub enum Failure {
     Damaged(String),
@@ -57,26 +59,30 @@ fn collect(
         .collect()
 }
 
-pub fn transact(db: &sled::Db, changes: &[Change]) -> sled::Result<bool> {
-    let result = db.transaction(|tree| {
-        for change in changes {
-            if matches!(change.expect, Expect::Exactly(_)) && !change.expect.holds(tree.get(&change.key)?.as_deref()) {
-                return Err(ConflictableTransactionError::Abort(()));
-            }
+/// Whether every expectation holds. Nothing else writes to the database, so that stays true until they are applied.
+pub fn may_apply(db: &sled::Db, pending: &Pending, changes: &[Change]) -> sled::Result<bool> {
+    for Change { key, expect, .. } in changes.iter().filter(|change| matches!(change.expect, Expect::Exactly(_))) {
+        let holds = match pending.get(key) {
+            Some(value) => expect.holds(value.as_deref()),
+            None => expect.holds(db.get(key)?.as_deref()),
+        };
+        if !holds {
+            return Ok(false);
         }
-        for Change { key, value, .. } in changes {
-            match value {
-                Some(value) => tree.insert(key.as_bytes(), value.as_slice())?,
-                None => tree.remove(key.as_bytes())?,
-            };
-        }
-        Ok(())
-    });
-    match result {
-        Ok(()) => Ok(true),
-        Err(TransactionError::Abort(())) => Ok(false),
-        Err(TransactionError::Storage(error)) => Err(error),
     }
+    Ok(true)
+}
+
+/// All or nothing.
+pub fn apply(db: &sled::Db, pending: Pending) -> sled::Result<()> {
+    let mut batch = sled::Batch::default();
+    for (key, value) in pending {
+        match value {
+            Some(value) => batch.insert(key.as_bytes(), value),
+            None => batch.remove(key.as_bytes()),
+        }
+    }
+    db.apply_batch(batch)
 }
 
 pub fn copy(db: &sled::Db, to: &Path) -> sled::Result<()> {

@@ -12,7 +12,7 @@ fn a_call_that_is_stuck_in_sled_is_abandoned_and_its_lock_with_it() {
     let shared = Arc::new(Shared::new(&folder.path().join("store")));
     let mut worker = Worker::new(shared.clone());
     worker
-        .call(Length::Short, |database| database.write(&put("old")).and_then(|_| database.flush(Durability::Now)))
+        .call(Length::Short, |database| database.write(put("old")).and_then(|_| database.flush(Durability::Now)))
         .unwrap();
 
     let ((release, stuck), (has_entered, entered)) = (mpsc::channel::<()>(), mpsc::channel());
@@ -27,7 +27,7 @@ fn a_call_that_is_stuck_in_sled_is_abandoned_and_its_lock_with_it() {
     assert_eq!(shared.generation(), 1);
 
     worker.patience = patience;
-    assert_eq!(worker.call(Length::Short, |database| database.write(&put("new"))), Ok(true));
+    assert_eq!(worker.call(Length::Short, |database| database.write(put("new"))), Ok(true));
     drop(release);
     assert_eq!(worker.call(Length::Short, |database| database.read(|db| Ok(db.len()))), Ok(2));
 }
