@@ -80,6 +80,7 @@ fn pagerduty_has_the_incident_of_a_retired_certificate_resolved() {
     host.write("key", "0123456789abcdef0123456789abcdef\n");
     let mut daemon = in_trouble(&mut host);
     daemon.wait_for_log("sent an alert to the webhook");
+    wait_for_alert(&host, "problem");
     host.configure_local(&alert);
     daemon.signal(Signal::SIGHUP);
     let event = |number: usize| serde_json::from_slice::<Value>(&requests.lock().unwrap().get(number)?.body).ok();
