@@ -10,6 +10,8 @@ use crate::model::load::{Answered, RequestKind};
 
 /// Enough to keep a private CA busy, and few enough not to swamp it.
 const START: usize = 16;
+/// The rise for each good answer, until the first sign of overload.
+const FAST_STEP: usize = 12;
 /// Each order holds a connection and its buffers.
 pub(super) const MOST: usize = 256;
 /// With two, one name that is slow to validate does not hold up all others.
@@ -56,6 +58,11 @@ impl Level {
         *self = Self { orders: (self.orders + 1).min(START), has_fallen: is_low, ..Self::default() };
     }
 
+    /// For requests whose own answers are not judged.
+    pub(super) fn follow(&mut self, orders: usize) {
+        self.orders = orders;
+    }
+
     /// `running` is how many orders are in flight.
     pub(super) fn take(&mut self, answered: Answered, running: usize) {
         let is_news = self.outdated == 0;
@@ -84,17 +91,27 @@ impl Level {
                 false => delays.best = delay,
             }
         } else if delays.late == 0 && running >= self.orders && self.outdated == 0 {
-            self.rise();
+            let best = delays.best;
+            self.rise(kind, best);
         }
     }
 
-    fn rise(&mut self) {
-        if self.delays.values().any(|delays| delays.late >= LATE_TO_HOLD) {
+    fn rise(&mut self, kind: RequestKind, best: Duration) {
+        // A nonce costs a CA next to nothing. And only a new order asks for one, so a late one would hold for good.
+        let counts = |kind: &RequestKind| *kind != RequestKind::Nonce;
+        if !counts(&kind) || self.delays.iter().any(|(kind, delays)| counts(kind) && delays.late >= LATE_TO_HOLD) {
             return;
         }
         self.credit += 1;
-        if !self.has_fallen || self.credit >= self.orders {
-            (self.orders, self.credit) = ((self.orders + if self.has_fallen { 1 } else { 2 }).min(MOST), 0);
+        let step = match kind {
+            _ if self.has_fallen => usize::from(self.credit >= self.orders),
+            RequestKind::Finalize => FAST_STEP,
+            // Signing is a CA's hardest work, and the last that it is asked for. Until that shows, the level only
+            // makes up for the distance, to about a thousand requests a second.
+            _ => (START + best.as_millis() as usize).saturating_sub(self.orders).min(FAST_STEP),
+        };
+        if step > 0 {
+            (self.orders, self.credit) = ((self.orders + step).min(MOST), 0);
         }
     }
 
@@ -108,7 +125,7 @@ mod tests {
     use super::*;
 
     fn after(milliseconds: usize) -> Answered {
-        Answered::After(RequestKind::NewOrder, Duration::from_millis(milliseconds as u64))
+        Answered::After(RequestKind::Finalize, Duration::from_millis(milliseconds as u64))
     }
 
     /// The level after each of 3,000 answers, with work always waiting. An order ends at every seventh.
@@ -125,6 +142,21 @@ mod tests {
     #[test]
     fn it_rises_to_the_most_at_a_distant_ca_that_keeps_up() {
         assert_eq!(levels(&mut Level::default(), |_| after(100))[300], MOST);
+    }
+
+    #[test]
+    fn easy_requests_prove_little() {
+        let highest = |kind| levels(&mut Level::default(), |_| Answered::After(kind, NOISE)).into_iter().max();
+        assert_eq!((highest(RequestKind::Nonce), highest(RequestKind::NewOrder)), (Some(START), Some(START + 15)));
+    }
+
+    #[test]
+    fn late_nonces_do_not_hold_it_for_good() {
+        let mut level = Level::default();
+        for delay in [1, 4, 4, 4] {
+            level.take(Answered::After(RequestKind::Nonce, NOISE * delay), START);
+        }
+        assert_eq!(levels(&mut level, |_| after(100)).last(), Some(&MOST));
     }
 
     #[test]

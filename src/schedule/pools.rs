@@ -75,9 +75,11 @@ impl Pools {
         for issuer in
             config.issuers.values().filter(|it| it.acme().is_some_and(|it| it.endpoint.directory == directory))
         {
-            if let Some(places) = self.pools.get_mut(&Pool::Orders(issuer.name.clone())) {
-                places.level.take(answered, places.taken);
-            }
+            let Some(places) = self.pools.get_mut(&Pool::Orders(issuer.name.clone())) else { continue };
+            places.level.take(answered, places.taken);
+            // Each order is followed by a request for its renewal window, and those must keep up.
+            let orders = places.level.orders();
+            self.pools.entry(Pool::RenewalInfo(issuer.name.clone())).or_default().level.follow(orders);
         }
     }
 

@@ -118,7 +118,10 @@ impl Ticket {
 
     /// Leaves the number of orders in flight to the pool's level, unless the issuer has a fixed one.
     pub(super) fn levelled(mut self, managed: &Managed, config: &Config, most: usize) -> Self {
-        let (Pool::Orders(issuer), Some(certificate)) = (&self.pool, &managed.certificate) else { return self };
+        let (Pool::Orders(issuer) | Pool::RenewalInfo(issuer), Some(certificate)) = (&self.pool, &managed.certificate)
+        else {
+            return self;
+        };
         self.is_levelled = config.levelled_issuers.contains(issuer);
         // The CA's answers say nothing about what a DNS provider or an operator's command can take.
         let needs_others = |name| matches!(certificate.challenge.method(name), Method::Dns(_) | Method::HttpCommand(_));
