@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -19,15 +19,20 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 
+use super::sync::locked;
 use crate::model::text::one_line;
 
 /// A chain is a few KiB, and an order for 100 names not much more.
 const BODY_LIMIT: usize = 1 << 20;
 const USER_AGENT: &str = concat!("certkeeper/", env!("CARGO_PKG_VERSION"));
+
+/// A server may close a connection that has brought no request.
+const SPARE_LIFE: Duration = Duration::from_secs(2);
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -70,11 +75,26 @@ impl Client {
         // Without it, each request waits for a delayed acknowledgement.
         tcp.set_nodelay(true);
         let proxies = Proxies::new(proxy);
-        Self::around(Connector { tcp, tls: TlsConnector::from(Arc::new(tls)), proxies: Arc::new(proxies) })
+        Self::around(Connector {
+            tcp,
+            tls: TlsConnector::from(Arc::new(tls)),
+            proxies: Arc::new(proxies),
+            spares: Arc::default(),
+        })
     }
 
     pub(crate) fn with_own_connections(&self) -> Self {
-        Self::around(self.connector.clone())
+        Self::around(Connector { spares: Arc::default(), ..self.connector.clone() })
+    }
+
+    /// Opens a connection for a request that is about to be made. The pool cannot do that without the request.
+    pub(crate) fn connect_ahead(&self, uri: Uri) {
+        let (connector, (claim, claimed)) = (self.connector.clone(), oneshot::channel::<oneshot::Sender<Stream>>());
+        locked(&connector.spares).push(Spare { origin: uri.clone(), claim });
+        tokio::spawn(tokio::time::timeout(SPARE_LIFE, async move {
+            let stream = connector.connect(uri).await.ok()?;
+            claimed.await.ok()?.send(stream).ok()
+        }));
     }
 
     fn around(connector: Connector) -> Self {
@@ -204,9 +224,29 @@ struct Connector {
     tcp: HttpConnector,
     tls: TlsConnector,
     proxies: Arc<Proxies>,
+    spares: Arc<Mutex<Vec<Spare>>>,
+}
+
+/// A connection that was opened ahead. Its task hands it over, unless it has failed or was given up.
+struct Spare {
+    origin: Uri,
+    claim: oneshot::Sender<oneshot::Sender<Stream>>,
 }
 
 impl Connector {
+    async fn spare(&self, uri: &Uri) -> Option<Stream> {
+        let spare = {
+            let mut spares = locked(&self.spares);
+            spares.retain(|spare| !spare.claim.is_closed());
+            let fits = |it: &Spare| (it.origin.scheme(), it.origin.authority()) == (uri.scheme(), uri.authority());
+            let index = spares.iter().position(fits)?;
+            spares.remove(index)
+        };
+        let (sender, stream) = oneshot::channel();
+        spare.claim.send(sender).ok()?;
+        stream.await.ok()
+    }
+
     async fn connect(mut self, uri: Uri) -> Result<Stream, BoxError> {
         if uri.scheme_str() != Some("https") {
             return Ok(Stream::Plain(self.tcp.call(uri).await?));
@@ -238,7 +278,13 @@ impl Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        Box::pin(self.clone().connect(uri))
+        let connector = self.clone();
+        Box::pin(async move {
+            match connector.spare(&uri).await {
+                Some(stream) => Ok(stream),
+                None => connector.connect(uri).await,
+            }
+        })
     }
 }
 

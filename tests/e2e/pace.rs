@@ -61,6 +61,19 @@ fn a_distant_ca_is_polled_before_its_answer_is_back() {
 }
 
 #[test]
+fn the_first_nonce_comes_beside_the_directory() {
+    let ca = Pebble::start();
+    let host = Host::with_web(&ca);
+    let (directory, _nonces) = (ca.proxy.hold(Kind::Directory), ca.proxy.hold(Kind::Nonce));
+    let mut renew = host.spawn(&["renew", "--log-level=debug"]);
+
+    renew.wait_until("another request is answered", |it| it.log().contains("the CA answered"));
+    directory.open();
+
+    renew.wait_until("the account is asked for, with no request for a nonce", |_| ca.proxy.count(Kind::NewAccount) > 0);
+}
+
+#[test]
 fn a_poll_that_overtakes_the_csr_causes_no_second_one() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
@@ -121,21 +134,56 @@ fn fewer_orders_go_to_a_ca_that_refuses_some() {
 }
 
 #[test]
+fn one_run_gets_all_from_a_ca_that_refuses_more_than_a_few_requests_at_once() {
+    let refusals: [fn() -> Answer; 3] = [
+        || Answer::new(429, "text/html", "<h1>Too Many Requests</h1>"),
+        || Answer::new(503, "text/plain", "busy"),
+        || Answer::problem(429, "rateLimited", "slow down").with_header("Retry-After", 1),
+    ];
+    for refusal in refusals {
+        let ca = Pebble::start();
+        let (host, requests, refused) = (host_for_certificates(&ca, 20, ""), Gauge::default(), Gauge::default());
+        let counted = refused.clone();
+        ca.proxy.on(Kind::Any, move |call| {
+            let reply = match requests.rise() {
+                ..=5 => {
+                    sleep(Duration::from_millis(30));
+                    call.pass()
+                }
+                _ => {
+                    counted.rise();
+                    refusal().into()
+                }
+            };
+            requests.fall();
+            reply
+        });
+
+        host.renew();
+
+        assert_eq!((ca.orders(), ca.issued()), (20, 20));
+        assert!((1..60).contains(&refused.seen().len()), "{} were refused", refused.seen().len());
+    }
+}
+
+#[test]
 fn fewer_orders_go_to_a_ca_whose_delays_grow() {
     let ca = Pebble::start();
-    let (host, orders) = (host_for_certificates(&ca, 50, ""), orders_in_flight(&ca));
+    let (mut host, orders) = (host_for_certificates(&ca, 60, ""), orders_in_flight(&ca));
+    // This allows about twenty orders, so that some are left to start after the first slow answers.
+    host.launcher.wrapper = vec![program("prlimit").into(), "--nofile=384:384".into()];
     let signer = Mutex::new(());
     ca.proxy.on(Kind::Finalize, move |call| {
         let _turn = signer.lock().unwrap();
-        sleep(Duration::from_millis(150));
+        sleep(Duration::from_millis(100));
         call.pass()
     });
 
     host.renew();
 
     let seen = orders.seen();
-    assert!(seen.last() < Some(&START), "{seen:?}");
-    assert_eq!((ca.orders(), ca.issued()), (50, 50));
+    assert!(seen.last() < Some(&(START - 2)), "{seen:?}");
+    assert_eq!((ca.orders(), ca.issued()), (60, 60));
 }
 
 #[test]
@@ -166,10 +214,11 @@ fn requests_keep_to_their_pace_however_many_could_go_at_once() {
 struct Gauge(Arc<Mutex<(usize, Vec<usize>)>>);
 
 impl Gauge {
-    fn rise(&self) {
+    fn rise(&self) -> usize {
         let (now, seen) = &mut *self.0.lock().unwrap();
         *now += 1;
         seen.push(*now);
+        *now
     }
 
     fn fall(&self) {

@@ -37,6 +37,8 @@ pub enum Detail {
     NameLimit,
     /// Not the CA's word: a refusal so soon after a key change that the CA may still have the old key in a cache.
     KeyNotSeenYet,
+    /// Nor is this: a refusal of one among many requests at once.
+    Crowded,
 }
 
 impl Detail {
@@ -75,7 +77,7 @@ impl Failure {
 
     /// Whether the same request, signed anew, may well succeed.
     pub fn asks_to_sign_again(&self) -> bool {
-        self.is("badNonce") || self.detail() == Some(Detail::KeyNotSeenYet)
+        self.is("badNonce") || matches!(self.detail(), Some(Detail::KeyNotSeenYet | Detail::Crowded))
     }
 
     /// With its prefix.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use instant_acme::{CertificateIdentifier, NewOrder, RenewalInfo};
 use serde_json::json;
 
@@ -145,8 +146,8 @@ impl Acme {
 #[async_trait]
 impl Issuer for Arc<Acme> {
     async fn prepare(&self) -> Result<(), Fault> {
-        self.transport.scout_for_nonce();
-        self.session().await.map(drop)
+        let first_nonce = self.transport.get_first_nonce().map(Ok);
+        tokio::try_join!(self.session(), first_nonce).map(drop)
     }
 
     async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, Fault> {

@@ -1,6 +1,7 @@
 //! HTTP for ACME: the pace, the pool of nonces, and the directory.
 
 mod library;
+mod window;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -13,7 +14,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 pub(super) use self::library::{EXCHANGE, Exchange, observed};
-use super::failure::{self, Failure};
+use self::window::{Crowd, Window};
+use super::failure::{self, Detail, Failure};
 use super::jws::Signer;
 use super::traffic::Traffic;
 use crate::host::http::{Client, HttpError};
@@ -21,7 +23,8 @@ use crate::host::sync::{blocking, locked};
 use crate::host::{self, crash};
 use crate::model::load::RequestKind;
 use crate::model::text::one_line;
-use crate::model::{Endpoint, Timestamp, Wait};
+use crate::model::{Endpoint, KeyType, Timestamp, Wait};
+use crate::pki::Key;
 
 /// Enough to outlast a CA that rejects half of all nonces.
 pub const NONCE_TRIES: u32 = 40;
@@ -43,6 +46,7 @@ pub struct Transport {
     /// The least time between two requests.
     spacing: Option<Duration>,
     pub traffic: Traffic,
+    window: Window,
     shared: Mutex<Shared>,
     /// Held while the client is built or the directory is fetched, so that it is done once.
     client: tokio::sync::Mutex<Option<Clients>>,
@@ -103,6 +107,7 @@ impl Transport {
             endpoint,
             spacing,
             traffic,
+            window: Window::default(),
             shared: Mutex::default(),
             client: None.into(),
             fetching: ().into(),
@@ -129,24 +134,50 @@ impl Transport {
         fresh.end(host::now()).map(|_| directory)
     }
 
-    /// Says that a signed request will follow the directory. Boulder and Pebble put a nonce on a HEAD of any of their
-    /// URLs, so the first need not wait for the directory. At another CA, this only opens the second connection.
-    pub fn scout_for_nonce(self: &Arc<Self>) {
+    /// Uses the wait for a distant directory, for an order that will follow it. The first order's nonce is asked for
+    /// at once. Each other opens its connection meanwhile, and asks as soon as the directory says where.
+    pub async fn get_first_nonce(self: &Arc<Self>) {
         if self.cached_directory().is_some() || !self.traffic.may_scout() {
             return;
         }
-        let (transport, Ok(turn)) = (self.clone(), self.scouting.clone().try_lock_owned()) else { return };
-        tokio::spawn(ASIDE.scope((), async move {
-            let (_turn, endpoint) = (turn, &transport.endpoint);
-            transport.client().await.ok()?;
-            tokio::time::sleep(SCOUT_AFTER).await;
-            // Nobody holds it once the directory has come, or has failed to.
-            transport.fetching.try_lock().err()?;
-            transport
-                .exchange(build(Method::HEAD, &endpoint.directory, Bytes::new()).ok()?, endpoint.timeout)
-                .await
-                .ok()
-        }));
+        match self.scouting.clone().try_lock_owned() {
+            Ok(turn) => {
+                let transport = self.clone();
+                tokio::spawn(ASIDE.scope((), async move { drop((transport.scout().await, turn)) }));
+            }
+            Err(_) if self.spacing.is_none() => drop(self.line_up().await),
+            Err(_) => {}
+        }
+    }
+
+    /// At a CA that gives no nonce at its directory's URL, this only opens the second connection.
+    async fn scout(&self) -> Option<()> {
+        self.client_if_distant().await?;
+        self.exchange(self.request_for_first_nonce()?, self.endpoint.timeout).await.ok().map(drop)
+    }
+
+    async fn line_up(&self) -> Option<()> {
+        self.client_if_distant().await?.connect_ahead(self.endpoint.directory.parse().ok()?);
+        drop(self.fetching.lock().await);
+        self.cached_directory()?;
+        self.fetch_nonce().await.ok()
+    }
+
+    async fn client_if_distant(&self) -> Option<Client> {
+        let client = self.client().await.ok()?;
+        tokio::time::sleep(SCOUT_AFTER).await;
+        // Nobody holds it once the directory has come, or has failed to.
+        self.fetching.try_lock().is_err().then_some(client)
+    }
+
+    /// Boulder puts a nonce on any HEAD. Others must on the refusal of a POST-as-GET that lacks one (RFC 8555, 6.3 and
+    /// 6.5), which is not sent to a CA that counts requests. Its key is thrown away.
+    fn request_for_first_nonce(&self) -> Option<Request<Bytes>> {
+        let url = &self.endpoint.directory;
+        if self.spacing.is_some() {
+            return build(Method::HEAD, url, Bytes::new()).ok();
+        }
+        signed(url, &Signer::by_key(&Key::generate(KeyType::EcdsaP256).ok()?), None, None).ok()
     }
 
     /// With the CA's time.
@@ -213,12 +244,12 @@ impl Transport {
     ) -> Result<Response<Bytes>, Failure> {
         let mut tries = 1;
         loop {
-            let nonce = self.nonce().await?;
-            let body = signer.sign(url, nonce.to_str().ok(), payload).map_err(Failure::Local)?;
-            let mut request = build(Method::POST, url, body.to_string().into())?;
-            request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
-            request.extensions_mut().insert(kind);
-            match self.send(request, self.endpoint.timeout).await {
+            let once = async {
+                let mut request = signed(url, signer, self.nonce().await?.to_str().ok(), payload)?;
+                request.extensions_mut().insert(kind);
+                self.send(request, self.endpoint.timeout).await
+            };
+            match once.await {
                 Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
                 result => return result,
             }
@@ -264,16 +295,40 @@ impl Transport {
 
     /// An answer that is not a success is an error.
     async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
-        let mut result = success(self.exchange(request, timeout).await?);
-        let is_new_key = locked(&self.shared).key_change.is_some_and(|change| change.end(host::now()).is_some());
-        if let Err(Failure::Status { status: 400, kind, detail, .. }) = &mut result
-            && kind == "malformed"
-            && is_new_key
-        {
-            *detail = Some(failure::Detail::KeyNotSeenYet);
-            tokio::time::sleep(Duration::from_secs(1)).await;
+        let is_signed = request.method() == Method::POST;
+        let response = self.exchange(request, timeout).await?;
+        let crowd = response.extensions().get::<Crowd>().copied();
+        let mut result = success(response);
+        match &mut result {
+            Ok(_) if is_signed => self.window.note_work(),
+            Err(Failure::Status { status, kind, detail, retry_after, .. }) => {
+                if let Some((cause, pause)) = self.passing_cause(*status, kind, *detail, *retry_after, crowd) {
+                    *detail = Some(cause);
+                    tokio::time::sleep(pause).await;
+                }
+            }
+            _ => {}
         }
         result
+    }
+
+    /// Why a refused request may succeed when it is made again, and after what pause.
+    fn passing_cause(
+        &self,
+        status: u16,
+        kind: &str,
+        detail: Option<Detail>,
+        retry_after: Option<Duration>,
+        crowd: Option<Crowd>,
+    ) -> Option<(Detail, Duration)> {
+        let is_new_key = locked(&self.shared).key_change.is_some_and(|change| change.end(host::now()).is_some());
+        match (status, kind) {
+            (400, "malformed") if is_new_key => Some((Detail::KeyNotSeenYet, Duration::from_secs(1))),
+            // A limit of the CA's own, rather than of the server in front of it.
+            (_, "rateLimited") if retry_after.is_none() || detail.is_some() => None,
+            (429 | 503, _) => Some((Detail::Crowded, self.window.refused(crowd?, retry_after)?)),
+            _ => None,
+        }
     }
 
     async fn exchange(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
@@ -283,11 +338,13 @@ impl Transport {
             return Err(Failure::Malformed(format!("it names \"{}\", which is not an https URL", one_line(&url, 200))));
         }
         let client = self.client().await?;
+        let place = self.window.enter().await;
         self.await_slot().await.map_err(|error| self.failure(&url, error))?;
         tracing::debug!("{} {}", request.method(), one_line(&url, 300));
-        let is_post = request.method() == Method::POST;
+        let is_post = request.method() == Method::POST && url != self.endpoint.directory;
         let kind = request.extensions().get::<Option<RequestKind>>().copied().flatten();
         let result = client.send(request, timeout).await;
+        let crowd = place.leave();
         self.traffic.note(kind, &result);
         if is_post {
             crash::point();
@@ -303,6 +360,7 @@ impl Transport {
             _ => (0, None),
         };
         let mut response = result.map_err(|error| self.failure(&url, error))?;
+        response.extensions_mut().insert(crowd);
         if let Some(nonce) = response.headers_mut().remove(NONCE) {
             shared.nonces.push_back((Instant::now(), nonce));
             if shared.nonces.len() > NONCE_POOL {
@@ -379,6 +437,18 @@ fn without_secrets(body: &str) -> String {
 
 fn date(headers: &HeaderMap) -> Option<Timestamp> {
     Some(httpdate::parse_http_date(headers.get(header::DATE)?.to_str().ok()?).ok()?.into())
+}
+
+fn signed(
+    url: &str,
+    signer: &Signer<'_>,
+    nonce: Option<&str>,
+    payload: Option<&Value>,
+) -> Result<Request<Bytes>, Failure> {
+    let body = signer.sign(url, nonce, payload).map_err(Failure::Local)?;
+    let mut request = build(Method::POST, url, body.to_string().into())?;
+    request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
+    Ok(request)
 }
 
 fn build(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, Failure> {
