@@ -107,8 +107,8 @@ impl Level {
             _ if self.has_fallen => usize::from(self.credit >= self.orders),
             RequestKind::Finalize => FAST_STEP,
             // Signing is a CA's hardest work, and the last that it is asked for. Until that shows, the level only
-            // makes up for the distance, to about a thousand requests a second.
-            _ => (START + best.as_millis() as usize).saturating_sub(self.orders).min(FAST_STEP),
+            // makes up for the distance, to about two thousand requests a second.
+            _ => (START + 2 * best.as_millis() as usize).saturating_sub(self.orders).min(FAST_STEP),
         };
         if step > 0 {
             (self.orders, self.credit) = ((self.orders + step).min(MOST), 0);
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn easy_requests_prove_little() {
         let highest = |kind| levels(&mut Level::default(), |_| Answered::After(kind, NOISE)).into_iter().max();
-        assert_eq!((highest(RequestKind::Nonce), highest(RequestKind::NewOrder)), (Some(START), Some(START + 15)));
+        assert_eq!((highest(RequestKind::Nonce), highest(RequestKind::NewOrder)), (Some(START), Some(START + 30)));
     }
 
     #[test]
