@@ -121,7 +121,7 @@ impl Exam {
 
     pub fn record(&self, subject: &Subject, verdicts: impl IntoIterator<Item = Verdict>) {
         let noted = verdicts.into_iter().map(|verdict| Noted { name: None, verdict, symptom: None });
-        self.note(subject.clone(), noted);
+        locked(&self.noted).entry(subject.clone()).or_default().extend(noted);
     }
 
     /// Each with the way in which the CA would fail.
@@ -132,15 +132,7 @@ impl Exam {
         verdicts: impl IntoIterator<Item = (Verdict, Option<Symptom>)>,
     ) {
         let noted = verdicts.into_iter().map(|(verdict, symptom)| Noted { name: Some(name.clone()), verdict, symptom });
-        self.note(Subject::of(certificate), noted);
-    }
-
-    fn note(&self, subject: Subject, more: impl Iterator<Item = Noted>) {
-        let mut noted = locked(&self.noted);
-        let noted = noted.entry(subject).or_default();
-        noted.extend(more);
-        // There may be ten thousand of these lists, most of them with one or two entries.
-        noted.shrink_to_fit();
+        locked(&self.noted).entry(Subject::of(certificate)).or_default().extend(noted);
     }
 
     pub(super) fn noted(&self, subject: &Subject) -> Vec<Noted> {

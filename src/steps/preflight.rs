@@ -24,8 +24,6 @@ const BRIEF_DEADLINE: Duration = Duration::from_millis(1500);
 /// A command cannot come back later, so it asks again after this.
 const CONFIRMATION_PAUSE: Duration = Duration::from_secs(2);
 const HOLD: Duration = Duration::from_secs(10);
-/// Each write holds its record twice, and a batch may be all of a host's certificates.
-const STORED_AT_ONCE: usize = 256;
 
 struct Ledgers {
     cx: Arc<Context>,
@@ -75,7 +73,7 @@ async fn check_once(
     let Some((exam, is_complete)) = examined else { return certificates.iter().map(|it| it.name.clone()).collect() };
     let phase = Fingerprint::of(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes()).to_string();
     let phase = phase.get(..12).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or_default();
-    let mut stores = certificates.iter().zip(records).map(|(managed, record)| {
+    let stores = certificates.iter().zip(&records).map(|(managed, record)| {
         let exam = &exam;
         async move {
             let (certificate, current) = managed.certificate.as_ref().zip(record.current.as_ref())?;
@@ -90,12 +88,7 @@ async fn check_once(
             cx.store.checked(&managed.name, record.attempts, judge).await.err().map(|_| managed.name.clone())
         }
     });
-    let mut failed = Vec::new();
-    while stores.len() > 0 {
-        let some: Vec<_> = stores.by_ref().take(STORED_AT_ONCE).collect();
-        failed.extend(join_all(some).await.into_iter().flatten());
-    }
-    failed
+    join_all(stores.collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
 /// Whether the order has to wait, because our own test fails as the CA's last validation did.
