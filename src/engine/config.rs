@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use super::{Outcome, Shared};
 use crate::config::{self, Config};
+use crate::host::sync::OneThread;
 use crate::plan::roster::Roster;
 use crate::steps::{Context, owner};
 
 /// The subject of the warning about keys that a running daemon cannot change.
 pub(super) const NEEDS_RESTART: &str = "restart";
 
+static READER: OneThread = OneThread::new();
+
 /// A bad main file leaves the last good config at work. With `is_fresh`, the one at hand has just been read.
 pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Roster>, Box<Outcome>> {
     let (cx, earlier) = (&shared.cx, shared.roster());
     let (state, path) = (cx.state.clone(), earlier.config.path.clone());
-    let read = move || Ok(owner::claim(&state, &path).map(|()| (!is_fresh).then(|| config::load(&path))));
+    let read = move || match owner::claim(&state, &path) {
+        Ok(()) if !is_fresh => READER.run(move || Ok(Some(config::load(&path)))),
+        claimed => Ok(claimed.map(|()| None)),
+    };
     let loaded = cx.look(read).await.map_err(Outcome::problem)?.map_err(|other| Outcome::misuse(other.to_string()))?;
     let Some(loaded) = loaded else { return Ok(earlier) };
 

@@ -4,7 +4,7 @@ mod keyed;
 pub(crate) mod stall;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 
 pub(crate) use self::keyed::KeyedMutex;
 
@@ -19,6 +19,32 @@ pub async fn blocking<T: Send + 'static>(
 ) -> Result<T, String> {
     let result = stall::watch(tokio::task::spawn_blocking(work)).await;
     result.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")))
+}
+
+/// For blocking work that takes much memory each time. glibc gives each thread an arena of its own, and what one has
+/// freed is of no use to the next. A thread that is busy, or hangs, is passed over.
+pub(crate) struct OneThread(Mutex<Option<mpsc::Sender<Work>>>);
+
+type Work = Box<dyn FnOnce() + Send>;
+
+impl OneThread {
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+        let start = || {
+            let (thread, queue) = mpsc::channel::<Work>();
+            std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|work| work())).map(|_| thread)
+        };
+        let idle = locked(&self.0).take();
+        let thread = idle.map_or_else(start, Ok).map_err(|error| format!("cannot start a thread: {error}"))?;
+        let (done, result) = mpsc::channel();
+        let _ = thread.send(Box::new(move || drop(done.send(work()))));
+        let result = result.recv().map_err(|_| "an internal error occurred")?;
+        *locked(&self.0) = Some(thread);
+        Ok(result)
+    }
 }
 
 /// Splits work on very many items among a few threads, and gives the results in order. It blocks.
@@ -58,6 +84,16 @@ impl Turns {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_one_thread_is_kept_until_it_fails() {
+        let one = super::OneThread::new();
+        let thread = || one.run(|| std::thread::current().id()).unwrap();
+        let first = thread();
+        assert_eq!(thread(), first);
+        assert!(one.run(|| panic!("on purpose")).is_err());
+        assert_ne!(thread(), first);
+    }
+
     #[test]
     fn work_side_by_side_keeps_every_item_in_order() {
         for count in [0, 1, 500, 501, 10_001] {
