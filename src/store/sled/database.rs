@@ -46,7 +46,7 @@ pub struct Database {
     was_replaced: bool,
     /// Bytes written since the log's size was last looked at.
     written: u64,
-    /// The size of the contents when they were last counted.
+    /// The size of the contents, or less if they have not been counted since the database was opened.
     live: u64,
 }
 
@@ -202,7 +202,12 @@ impl Database {
 
     fn apply_pending(&mut self) -> Result<(), StoreError> {
         let pending = self.open.as_mut().map(|open| std::mem::take(&mut open.pending)).unwrap_or_default();
-        if pending.is_empty() { Ok(()) } else { self.with_db(|db| operations::apply(db, pending)) }
+        if !pending.is_empty() {
+            // Measuring again would pull the whole database into sled's cache.
+            let growth = self.with_db(|db| operations::apply(db, pending))?;
+            self.live = self.live.saturating_add_signed(growth);
+        }
+        Ok(())
     }
 
     fn with_db<T>(&mut self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {

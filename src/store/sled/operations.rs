@@ -73,16 +73,18 @@ pub fn may_apply(db: &sled::Db, pending: &Pending, changes: &[Change]) -> sled::
     Ok(true)
 }
 
-/// All or nothing.
-pub fn apply(db: &sled::Db, pending: Pending) -> sled::Result<()> {
-    let mut batch = sled::Batch::default();
+/// All or nothing. Returns by how much `measure` has grown.
+pub fn apply(db: &sled::Db, pending: Pending) -> sled::Result<i64> {
+    let (mut batch, mut growth) = (sled::Batch::default(), 0);
     for (key, value) in pending {
+        let size = |value: Option<&[u8]>| value.map_or(0, |value| (key.len() + value.len()) as i64);
+        growth += size(value.as_deref()) - size(db.get(&key)?.as_deref());
         match value {
             Some(value) => batch.insert(key.as_bytes(), value),
             None => batch.remove(key.as_bytes()),
         }
     }
-    db.apply_batch(batch)
+    db.apply_batch(batch).map(|()| growth)
 }
 
 pub fn copy(db: &sled::Db, to: &Path) -> sled::Result<()> {
