@@ -1,6 +1,6 @@
 //! What the early warning has found out about a certificate's next renewal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -23,17 +23,18 @@ pub struct Preflight {
     pub(crate) has_validated: bool,
     /// The revision that `baseline` was taken for.
     pub(crate) revision: Revision,
-    /// The checks that passed on this host when the CA last validated.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) baseline: BTreeSet<String>,
+    /// The checks that passed on this host when the CA last validated. Sorted: a set would take a node of 280
+    /// bytes for each certificate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) baseline: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) wrote_dns_at: Option<Timestamp>,
     /// By check.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) risks: BTreeMap<String, Risk>,
-    /// The checks that cannot tell from this host.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) blind: BTreeSet<String>,
+    /// The checks that cannot tell from this host. Sorted too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) blind: Vec<String>,
     /// The pid file that each service was last found running by.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) pid_files: BTreeMap<String, PathBuf>,

@@ -75,16 +75,16 @@ pub(crate) fn judge(earlier: &Preflight, observed: &BTreeMap<String, Observed>, 
     }
     let is_edited = earlier.settings != settings;
     let counts = |key: &String, weight| match weight {
-        Weight::Relative => next.baseline.contains(key),
+        Weight::Relative => next.baseline.binary_search(key).is_ok(),
         Weight::Certain => true,
     };
-    let (mut risks, mut blind) = (BTreeMap::new(), BTreeSet::new());
+    let (mut risks, mut blind) = (BTreeMap::new(), Vec::new());
     for (key, result) in observed {
         let known = earlier.risks.get(key);
         match result {
             Observed::Passed(_) => {}
             Observed::Skipped => risks.extend(known.map(|risk| (key.clone(), risk.clone()))),
-            Observed::Failed { weight, .. } if !counts(key, *weight) => blind.extend([key.clone()]),
+            Observed::Failed { weight, .. } if !counts(key, *weight) => blind.push(key.clone()),
             Observed::Failed { message, fix, weight } => {
                 // What an edit or an import has left wrong is no glitch.
                 let is_confirmed = known.is_some() || (is_edited && *weight == Weight::Certain);
@@ -102,6 +102,7 @@ pub(crate) fn judge(earlier: &Preflight, observed: &BTreeMap<String, Observed>, 
     }
     next.refusal = next.refusal.filter(|refusal| refusal.revision > current.revision);
     next.pause = Some(pause(&risks, round));
+    blind.shrink_to_fit();
     Preflight { risks, blind, ..next }
 }
 
@@ -111,7 +112,8 @@ fn take_baseline(next: &mut Preflight, observed: &BTreeMap<String, Observed>, ro
         next.baseline.clear();
     }
     let passed = observed.iter().filter(|(_, result)| **result == Observed::Passed(Weight::Relative));
-    next.baseline.extend(passed.map(|(key, _)| key.clone()));
+    let keys: BTreeSet<_> = next.baseline.drain(..).chain(passed.map(|(key, _)| key.clone())).collect();
+    next.baseline = keys.into_iter().collect();
     if round.is_complete {
         next.revision = round.current.revision;
     }

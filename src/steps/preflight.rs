@@ -113,7 +113,7 @@ pub(crate) async fn holds_back(
         return Ok(false);
     }
     let exam = baseline(cx, config, managed, BRIEF_DEADLINE, control).await;
-    let is_blind = |key: &str| earlier.blind.contains(key);
+    let is_blind = |key: &str| earlier.blind.iter().any(|it| it == key);
     let Some(verdict) = exam.and_then(|exam| background::failure_like(&exam, certificate, refusal.symptom, is_blind))
     else {
         return Ok(false);
