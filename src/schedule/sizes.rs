@@ -1,7 +1,7 @@
 //! How much may run at once, so that the open files never run out.
 
 /// For the store, the lock, sockets, signals and the log.
-const RESERVED_FILES: usize = 24;
+const RESERVED_FILES: usize = 36;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sizes {
