@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs, process};
 
+use crate::config::draft::Base;
 use crate::config::{Protocol, WebServer};
-use crate::import::draft::Base;
-use crate::import::{self, Choices, Client};
+use crate::import::{Choices, Client};
 use crate::model::Request;
-use crate::pki::{self, Subject};
-use crate::state::{StateDir, archive};
+use crate::pki::Subject;
+use crate::store::files::{StateDir, archive};
+use crate::{import, pki};
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
@@ -51,7 +52,7 @@ pub fn import(data: &[u8]) -> bool {
     // A client's settings are read only beside a key and a certificate that fit.
     static PAIR: LazyLock<String> = LazyLock::new(|| {
         let request = Request { names: vec!["a.test".parse().unwrap()], ..Request::default() };
-        let (key, chain) = pki::placeholder(&request, crate::host::now()).unwrap();
+        let (key, chain) = pki::placeholder(&request, crate::os::now()).unwrap();
         format!("{}\x0c{}\x0c", key.to_pem(), chain.fullchain_pem())
     });
 

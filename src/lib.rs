@@ -1,47 +1,46 @@
-//! certkeeper gets certificates, delivers them to the services that use them,
-//! and proves that they are served. `docs/architecture.md` explains the layers;
-//! each module imports only from those listed before it.
+//! certkeeper gets certificates, delivers them to the services that use them, and proves that they
+//! are served. `docs/architecture.md` explains the layers; each module imports only from those that
+//! are listed before it.
 
-pub mod model;
+mod model;
 
-pub mod host;
+mod os;
 
-pub mod pki;
+mod net;
+mod pki;
 
-pub mod config;
+mod config;
 
-pub mod plan;
-pub mod store;
+mod plan;
+mod store;
 
-pub mod state;
-
-pub mod challenge;
-pub mod delivery;
+mod challenge;
+mod delivery;
 mod fleet;
-pub mod health;
-pub mod issuer;
+mod health;
+mod issuer;
 mod web_server;
 
-mod probe;
+mod checks;
 
-pub mod steps;
+mod jobs;
 
-mod schedule;
-mod status;
+mod command;
 
-pub mod engine;
+mod engine;
 
-pub mod monitor;
+mod monitor;
 
-pub mod control;
+mod daemon;
+mod import;
 
-pub mod daemon;
-pub mod doctor;
-pub mod import;
+mod cli;
 
-pub mod cli;
-
-#[cfg(any(fuzzing, test))]
+#[cfg(fuzzing)]
 pub mod fuzzing;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
 #[cfg(test)]
 mod simulation;
+
+pub use cli::main;

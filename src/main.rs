@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    certkeeper::cli::main()
+    certkeeper::main()
 }

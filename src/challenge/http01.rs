@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use super::listener::Protocol;
 use super::token;
 use crate::config::Http01;
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 /// A CA sends some 200 bytes; a browser that is to be redirected may bring cookies.

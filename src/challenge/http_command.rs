@@ -1,9 +1,9 @@
 //! HTTP-01 answers that the operator's command puts in place.
 
-use crate::host::crash;
-use crate::host::process::{self, Job};
-use crate::host::sync::KeyedMutex;
 use crate::model::{Command, Fingerprint, Identifier};
+use crate::os::process::Job;
+use crate::os::sync::KeyedMutex;
+use crate::os::{crash, process};
 
 #[derive(Default)]
 pub struct HttpCommands {

@@ -4,7 +4,6 @@ mod dns01;
 mod http01;
 mod http_command;
 mod listener;
-pub mod resolver;
 mod solvers;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::BoxFuture;
 use rcgen::{CertificateParams, CustomExtension, DnType, KeyPair};
 use rustls::ServerConfig;
-use rustls::crypto::aws_lc_rs::{default_provider, sign::any_ecdsa_type};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -20,8 +21,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::listener::Protocol;
-use crate::host::sync::locked;
 use crate::model::Identifier;
+use crate::os::sync::locked;
 
 const ALPN: &[u8] = b"acme-tls/1";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

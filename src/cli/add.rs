@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use self::declaration::Declaration;
 use super::{Exit, Failure, Invocation, output, renew};
 use crate::cli::import::{misuse, saving};
+use crate::command::{Connection, Outcome, Renew, Request};
+use crate::config::draft::Base;
 use crate::config::{Certificate, Config};
-use crate::control::{Connection, Outcome, Renew, Request};
 use crate::health::Health;
-use crate::import::draft::Base;
 use crate::model::{CertificateName, Identifier, NameError};
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("server").args(["nginx", "apache"])))]

@@ -1,9 +1,9 @@
 //! `certkeeper alert test`.
 
 use super::{Exit, Failure, Invocation, output};
-use crate::control::{Connection, Request};
+use crate::command::{Connection, Request};
 use crate::monitor;
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,15 @@
 //! `attach` and `detach`.
 
 use super::invocation::Invocation;
-use super::output::{self, printable};
-use super::{Exit, Failure};
+use super::output::printable;
+use super::{Exit, Failure, output};
+use crate::command::Request;
 use crate::config::Config;
-use crate::control::Request;
-use crate::model::CertificateName;
-use crate::model::text::{self, some_of};
-use crate::steps::sites::StandIn;
-use crate::web_server::{self, Options, Report};
+use crate::jobs::deliver::sites::StandIn;
+use crate::model::text::some_of;
+use crate::model::{CertificateName, text};
+use crate::web_server;
+use crate::web_server::{Options, Report};
 
 #[derive(clap::Args)]
 pub(super) struct AttachArgs {
@@ -68,7 +69,7 @@ pub(super) async fn attach_prepared(
 ) -> Result<Report, Failure> {
     let chosen = names.iter().filter_map(|name| config.certificates.get(name)).filter(|_| !options.route_only);
     let is_issued = |name| {
-        crate::state::StateDir::new(&config.state_dir)
+        crate::store::files::StateDir::new(&config.state_dir)
             .folder(name)
             .revisions()
             .is_ok_and(|all| all.iter().any(|it| *it != crate::model::Revision::PLACEHOLDER))

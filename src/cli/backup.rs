@@ -11,11 +11,12 @@ use tokio::time::Instant;
 
 use super::invocation::{Turn, explain};
 use super::{Exit, Failure, Invocation, output};
-use crate::control::{Asked, Connection, Request, privileges};
+use crate::command::{Asked, Connection, Request};
 use crate::model::text::count;
-use crate::state::StateDir;
-use crate::state::archive::{self, Archive};
-use crate::store::Export;
+use crate::os::privileges;
+use crate::store::db::Export;
+use crate::store::files::archive::Archive;
+use crate::store::files::{StateDir, archive};
 
 const TURN_LIMIT: Duration = Duration::from_secs(600);
 
@@ -97,7 +98,7 @@ fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, Failure> {
 async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, Failure> {
     let (mut json, deadline) = (Pages::default(), Instant::now() + TURN_LIMIT);
     let ask = async |owner: &mut Connection, request| {
-        let asked = Asked { request, at: crate::host::now(), again: false };
+        let asked = Asked { request, at: crate::os::now(), again: false };
         owner.ask(&asked, drop).await.map_err(|unanswered| explain(unanswered, state))
     };
     let mut is_paged = true;
@@ -176,10 +177,7 @@ pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit,
         if Connection::open(&state).await.is_ok_and(|owner| owner.is_daemon() || owner.is_from_hook())
             || Instant::now() > deadline
         {
-            return Err(format!(
-                "a daemon or another command owns {place}, and nothing was changed; stop it, restore, and start it again"
-            )
-            .into());
+            return Err(format!("a daemon or another command owns {place}, and nothing was changed; stop it, restore, and start it again").into());
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     };

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Exit, Failure, Invocation, output};
-use crate::config::{self, Config, Problem, Rejected};
+use crate::config;
+use crate::config::{Config, Problem, Rejected};
 use crate::model::text::count;
 
 #[derive(clap::Args)]

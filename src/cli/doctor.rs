@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Exit, Failure, Invocation, log, output};
-use crate::challenge::resolver::DNS_PORT;
+use crate::checks::doctor;
+use crate::checks::doctor::{Level, Report, Subject, Verdict};
 use crate::config::Config;
-use crate::control::signals::Signals;
-use crate::doctor::{self, Level, Report, Subject, Verdict};
 use crate::model::CertificateName;
 use crate::model::text::{count, some_of};
+use crate::net::dns::DNS_PORT;
+use crate::os::signals::Signals;
 
 /// More checks that passed than this would push the problems off the screen.
 const PASSED_SHOWN: usize = 40;

@@ -1,8 +1,9 @@
 //! `certkeeper fleet`. It asks etcd itself, so it needs no daemon.
 
-use super::Invocation;
-use super::output::{self, Exit, Failure, printable};
-use crate::fleet::overview::{self, HostSummary, Overview};
+use super::output::{Exit, Failure, printable};
+use super::{Invocation, output};
+use crate::fleet::overview;
+use crate::fleet::overview::{HostSummary, Overview};
 use crate::model::{Timestamp, text};
 
 #[derive(clap::Args)]
@@ -13,7 +14,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
-    let (config, now) = (invocation.loaded()?, crate::host::now());
+    let (config, now) = (invocation.loaded()?, crate::os::now());
     let Some(settings) = &config.fleet else {
         let path = config.path.display();
         return Err(Failure::misuse(format!(

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::{Exit, Failure, output};
 use crate::config::Config;
 use crate::plan::forecast::{Forecast, Item};
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 pub async fn run(config: Config, json: bool) -> Result<Exit, Failure> {
     let state = StateDir::new(&config.state_dir);
     state.format()?;
-    let forecast = crate::status::forecast(&state, Arc::new(config)).await?;
+    let forecast = crate::command::status::forecast(&state, Arc::new(config)).await?;
     match json {
         true => output::print_json(&forecast)?,
         false => output::print_lines(lines(&forecast).iter().map(|line| output::printable(line))),

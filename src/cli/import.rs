@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 
 use self::report::Report;
 use super::{Exit, Failure, Invocation, output};
+use crate::command::AdoptedAccount;
 use crate::config::Config;
-use crate::control::AdoptedAccount;
-use crate::import::draft::Base;
-use crate::import::{self, Account, Choices, Client, Entry, Imported, Plan, Tree};
+use crate::config::draft::Base;
+use crate::import;
+use crate::import::{Account, Choices, Client, Entry, Imported, Plan, Tree};
 use crate::model::text::some_of;
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,14 +11,16 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{Exit, Failure, log};
-use crate::config::{self, Config, Rejected};
-use crate::control::signals::Signals;
-use crate::control::{Asked, Connection, Outcome, Owner, Progress, Request, Unanswered, beacon, privileges};
-use crate::engine::{self, Shared};
+use crate::command::{Asked, Connection, Outcome, Progress, Request, Unanswered, status};
+use crate::config::{Config, Rejected};
+use crate::daemon::{Owner, discovery};
+use crate::engine::Shared;
+use crate::jobs::state_lock::is_same;
 use crate::model::{CertificateName, Timestamp};
-use crate::state::{Lock, StateDir};
-use crate::status;
-use crate::steps::owner::is_same;
+use crate::os::privileges;
+use crate::os::signals::Signals;
+use crate::store::files::{Lock, StateDir};
+use crate::{config, engine};
 
 /// How long a command waits for a lock whose holder does not answer: a backup or restore, or a slow start.
 const TURN_LIMIT: Duration = Duration::from_secs(600);
@@ -45,7 +47,7 @@ pub(super) enum Turn {
 impl Invocation {
     pub(super) fn new(config: PathBuf) -> Self {
         let config = std::path::absolute(&config).unwrap_or(config);
-        Self { config, started_at: crate::host::now(), loaded: RefCell::default(), helper: RefCell::default() }
+        Self { config, started_at: crate::os::now(), loaded: RefCell::default(), helper: RefCell::default() }
     }
 
     /// Reads the config afresh.
@@ -136,7 +138,7 @@ impl Invocation {
                 .unwrap_or_else(|| format!("cannot read all of {}", self.config.display()).into()));
         }
         Ok(match status::view_from_outside(&state, config, names, (config_errors, store_error)).await {
-            Ok(view) => Outcome { report: Some(view.report(crate::host::now())), ..Outcome::default() },
+            Ok(view) => Outcome { report: Some(view.report(crate::os::now())), ..Outcome::default() },
             Err(outcome) => *outcome,
         })
     }
@@ -147,7 +149,7 @@ impl Invocation {
         let asked = Asked { request: Request::Reload, at: self.started_at, again: false };
         let mut connection = match Connection::open(&state).await {
             // The edit may have changed `state_dir` itself.
-            Err(Unanswered::Gone) => match beacon::find(&self.config).await {
+            Err(Unanswered::Gone) => match discovery::find(&self.config).await {
                 Some(running) => Connection::open(&StateDir::new(&running)).await,
                 None => Err(Unanswered::Gone),
             },
@@ -164,7 +166,7 @@ impl Invocation {
     pub(super) async fn state(&self) -> Result<StateDir, Failure> {
         Ok(StateDir::new(&match self.attempt_load() {
             Ok(config) => config.state_dir.clone(),
-            Err(rejected) => match beacon::find(&self.config).await.or(rejected.state_dir.clone()) {
+            Err(rejected) => match discovery::find(&self.config).await.or(rejected.state_dir.clone()) {
                 Some(state_dir) => state_dir,
                 None if self.config.exists() || is_denied(&self.config) => config::default_state_dir(),
                 None => return Err(rejected.into()),
@@ -305,7 +307,7 @@ async fn own<T, F: Future<Output = T>>(
 }
 
 fn show_progress(Progress { done, total }: Progress) {
-    let spinner = ['|', '/', '-', '\\'][(crate::host::now().millis() / 500).unsigned_abs() as usize % 4];
+    let spinner = ['|', '/', '-', '\\'][(crate::os::now().millis() / 500).unsigned_abs() as usize % 4];
     log::progress(Some(&if total == 0 {
         format!("{spinner} working")
     } else {

@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use super::output::{self, printable};
-use super::{Exit, Failure, Invocation};
-use crate::control::{Outcome, Request};
-use crate::engine::Files;
+use super::output::printable;
+use super::{Exit, Failure, Invocation, output};
+use crate::command::{Files, Outcome, Request};
 use crate::model::{CertificateName, Event, Issued};
 
 #[derive(clap::Args)]
@@ -46,7 +45,7 @@ pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Fai
     for (path, name) in edits.into_iter().filter(|(_, name)| args.names.is_empty() || args.names.contains(name)) {
         files
             .files
-            .push(crate::engine::OwnedFile { path: path.to_string_lossy().into(), owner: format!("edit for {name}") });
+            .push(crate::command::OwnedFile { path: path.to_string_lossy().into(), owner: format!("edit for {name}") });
     }
     if args.json {
         output::print_json(&files)?;

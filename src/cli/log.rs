@@ -1,7 +1,8 @@
 //! The log: one line on standard error for each thing that happened.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write as _};
+use std::fmt;
+use std::fmt::Write as _;
 use std::io::IsTerminal;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,8 +13,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::host::stderr;
 use crate::model::text::{count, escaped, one_line};
+use crate::os::stderr;
 
 #[derive(clap::Args)]
 pub struct LogOptions {
@@ -151,7 +152,7 @@ fn write(level: Level, certificate: Option<&str>, message: &str) {
 }
 
 fn format_line(level: Level, certificate: Option<&str>, message: &str) -> String {
-    let (now, subject) = (crate::host::now(), certificate.map(|name| format!("{name}: ")).unwrap_or_default());
+    let (now, subject) = (crate::os::now(), certificate.map(|name| format!("{name}: ")).unwrap_or_default());
     match STYLE.get() {
         Some(Style::Json) => {
             let line = serde_json::json!({ "time": now.to_string(), "level": name(level), "certificate": certificate, "message": message });

@@ -8,7 +8,8 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Inline, Roff, bold, italic, roman};
 
 use super::{Exit, Failure};
-use crate::host::file::{self, Access, At, FileError};
+use crate::os::file;
+use crate::os::file::{Access, At, FileError};
 
 /// The page is made from the reference, so that the two cannot drift apart.
 const CONFIG_REFERENCE: &str = include_str!("../../docs/config.md");

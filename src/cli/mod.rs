@@ -30,8 +30,9 @@ use clap::CommandFactory;
 use self::args::{AccountAction, Cli, Command};
 pub use self::invocation::Invocation;
 pub use self::output::{Exit, Failure};
-use crate::control::{self, Request, privileges, signals};
+use crate::command::Request;
 use crate::model::Identifier;
+use crate::os::{privileges, signals};
 
 pub fn main() -> ExitCode {
     let cli = output::parse_arguments::<Cli>();
@@ -41,7 +42,7 @@ pub fn main() -> ExitCode {
         output::error(&failure.message);
         failure.exit
     });
-    crate::host::stderr::flush();
+    crate::os::stderr::flush();
     ExitCode::from(exit as u8)
 }
 
@@ -87,9 +88,9 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         }
         Command::Account { action, issuer, json, domain: None } => {
             let action = match action {
-                AccountAction::Show | AccountAction::Record => control::AccountAction::Show,
-                AccountAction::RotateKey => control::AccountAction::RotateKey,
-                AccountAction::Deactivate => control::AccountAction::Deactivate,
+                AccountAction::Show | AccountAction::Record => crate::command::AccountAction::Show,
+                AccountAction::RotateKey => crate::command::AccountAction::RotateKey,
+                AccountAction::Deactivate => crate::command::AccountAction::Deactivate,
             };
             return listing::account(&invocation.ask(Request::Account { issuer, action }).await?, json);
         }

@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use super::log;
+use crate::command::Outcome;
 use crate::config::Rejected;
-use crate::control::Outcome;
-use crate::host::file::FileError;
-use crate::host::stderr;
 use crate::model::text::{escaped, one_line};
-use crate::store::StoreError;
+use crate::os::file::FileError;
+use crate::os::stderr;
+use crate::store::db::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {

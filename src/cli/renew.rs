@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::{Exit, Failure, Invocation, output};
-use crate::control::{Renew, Request};
+use crate::command::{Renew, Request};
 use crate::health::{Health, State};
 use crate::model::{CertificateName, text};
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 /// With more certificates than this, those that needed nothing are only counted.
 const LISTED: usize = 20;
@@ -74,7 +74,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
 }
 
 /// Ends another command, in whose pass a certificate may have been renewed.
-pub(super) fn conclude(mut outcome: crate::control::Outcome, invocation: &Invocation) -> Result<Exit, Failure> {
+pub(super) fn conclude(mut outcome: crate::command::Outcome, invocation: &Invocation) -> Result<Exit, Failure> {
     let certificates = outcome.report.iter().flat_map(|report| &report.certificates);
     for health in certificates.filter(|health| outcome.renewed.contains(&health.name)) {
         outcome.lines.push(describe(health, true, &invocation.loaded()?.state_dir));
@@ -91,7 +91,7 @@ pub fn describe(health: &Health, is_renewed: bool, state_dir: &Path) -> String {
             health.notes.first().or(health.next.as_ref()).map_or("", String::as_str)
         );
     }
-    let (now, folder) = (crate::host::now(), StateDir::new(state_dir).folder(name));
+    let (now, folder) = (crate::os::now(), StateDir::new(state_dir).folder(name));
     let until = health.not_after.map(|end| format!(", valid until {end}")).unwrap_or_default();
     let renewal = health
         .renew_at

@@ -1,7 +1,7 @@
 //! `certkeeper revoke`.
 
 use super::{Exit, Failure, Invocation, output, renew};
-use crate::control::{Renew, Request};
+use crate::command::{Renew, Request};
 use crate::health::State;
 use crate::model::CertificateName;
 use crate::model::order::RevocationReason;
@@ -19,9 +19,7 @@ pub async fn run(name: CertificateName, reason: RevocationReason, invocation: &I
     let mut outcome = invocation.ask(Request::Renew(renew)).await?;
     let mut health = outcome.report.iter().flat_map(|report| &report.certificates);
     if !health.any(|it| it.revision > revision && it.delivered) {
-        outcome.problems.push(format!(
-            "{name}: revision {revision} was not revoked, since no replacement is in use; to revoke it now, leave out --reason"
-        ));
+        outcome.problems.push(format!("{name}: revision {revision} was not revoked, since no replacement is in use; to revoke it now, leave out --reason"));
         return Ok(output::conclude(&outcome));
     }
     let revoked = invocation.ask(Request::RevokeReplaced { name, revision, reason }).await?;

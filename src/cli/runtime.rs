@@ -7,7 +7,7 @@ use super::{Exit, Failure};
 const BLOCKING_THREADS: usize = 100_000;
 
 pub(super) fn run(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
-    crate::host::open_files::raise_limit();
+    crate::os::open_files::raise_limit();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build();
     let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;

@@ -1,10 +1,11 @@
 //! `sites`.
 
 use super::invocation::Invocation;
-use super::output::{self, printable};
-use super::{Exit, Failure};
+use super::output::printable;
+use super::{Exit, Failure, output};
 use crate::model::text;
-use crate::web_server::{self, ListedSite};
+use crate::web_server;
+use crate::web_server::ListedSite;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -32,7 +33,7 @@ fn describe(site: &ListedSite) -> Vec<String> {
     let certificate = site.certificate_file.as_ref().map_or("none".into(), |file| {
         let whose = site.certificate.as_ref().map_or(text::path(file), |name| format!("{name} (certkeeper)"));
         match site.not_after {
-            Some(end) => format!("{whose}, expiry {end} ({})", text::relative(end, crate::host::now())),
+            Some(end) => format!("{whose}, expiry {end} ({})", text::relative(end, crate::os::now())),
             None => format!("{whose}, which cannot be read"),
         }
     });

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::output::{self, printable};
-use super::{Exit, Failure, Invocation, table};
+use super::output::printable;
+use super::{Exit, Failure, Invocation, output, table};
 use crate::health::{Report, Severity, State};
 use crate::model::{CertificateName, text};
 
@@ -31,7 +31,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
         output::print_json(&report)?;
     } else {
         worst_first(&mut report);
-        let (now, state) = (crate::host::now(), invocation.state().await?);
+        let (now, state) = (crate::os::now(), invocation.state().await?);
         output::print_lines(if args.names.is_empty() {
             table::overview(&report, now)
         } else {
@@ -47,7 +47,7 @@ fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateN
     for word in words {
         let (name, before) = (word.parse::<CertificateName>(), names.len());
         if let (Some(config), Ok(domain)) = (&config, word.parse::<crate::model::Identifier>()) {
-            let state = crate::state::StateDir::new(&config.state_dir);
+            let state = crate::store::files::StateDir::new(&config.state_dir);
             let is_known =
                 |name: &CertificateName| config.certificates.contains_key(name) || state.folder(name).path().exists();
             let covering =
@@ -106,7 +106,7 @@ fn nagios(report: Result<Report, Failure>) -> Exit {
     let left = declared()
         .filter_map(|health| health.in_use_until)
         .min()
-        .map(|end| format!(" time_left={}s", end.since(crate::host::now()).as_secs()));
+        .map(|end| format!(" time_left={}s", end.since(crate::os::now()).as_secs()));
     let figures =
         format!("certificates={} unhealthy={}{}", declared().count(), unhealthy().count(), left.unwrap_or_default());
     output::print_lines([format!("CERTKEEPER {verdict} - {} | {figures}", plain(&summary))]);

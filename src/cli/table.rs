@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use super::output::printable;
 use crate::health::{Health, Report, Severity, State};
 use crate::model::{Timestamp, text};
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 const BAR_WIDTH: usize = 12;
 /// One very long name must not push every row apart.

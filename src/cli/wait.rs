@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Exit, Failure, Invocation};
-use crate::control::Connection;
+use crate::command::Connection;
 use crate::health::{Health, State};
 use crate::model::{CertificateName, text};
 

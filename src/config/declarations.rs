@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::field::Field;
 use super::sections::link::Link;
-use super::suggest::{self, quote};
+use super::suggest::quote;
 use super::tree::Entry;
-use super::{Issuer, Service, VerifyTarget, well_known};
+use super::{Issuer, Service, VerifyTarget, suggest, well_known};
 use crate::model::dns::DnsSettings;
 
 /// A file's place in the order of reading.

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use super::problem::without_value;
 use super::source::Source;
-use super::suggest::{self, quote};
+use super::suggest::quote;
 use super::tree::{Entry, Value};
-use super::{Problem, limits, paths};
+use super::{Problem, limits, paths, suggest};
 use crate::model::{Command, Program};
 
 const PLACEHOLDER: &str = "{name}";

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::assemble::Assembly;
-use super::source::{self, unreadable};
-use super::{Config, Problem, Rejected, conf_d, is_config_file, limits, paths};
+use super::source::unreadable;
+use super::{Config, Problem, Rejected, conf_d, is_config_file, limits, paths, source};
 
 /// Reads the main file and `conf.d/` beside it.
 pub fn load(path: &Path) -> Result<Config, Rejected> {
@@ -32,7 +32,7 @@ pub fn parse(text: &str, folder: &Path) -> Result<Config, Rejected> {
 
 /// Sets `conf.d/` aside if it has vanished while certificates that it declared are in no other file: a folder that
 /// was moved, or is not mounted, must not retire them all. `has_declared` says whether any came from there. It blocks.
-pub(crate) fn guard_folder(config: &mut std::sync::Arc<Config>, has_declared: impl FnOnce(&Path) -> bool) {
+pub fn guard_folder(config: &mut std::sync::Arc<Config>, has_declared: impl FnOnce(&Path) -> bool) {
     let folder = conf_d(&config.path);
     if fs::symlink_metadata(&folder).is_err_and(|it| it.kind() == io::ErrorKind::NotFound) && has_declared(&folder) {
         let fix = "put it back; to retire the certificates that it declared, create it empty";
@@ -130,7 +130,7 @@ fn name_in(folder: &Path, file: &Path, main: &Path) -> Result<OsString, Problem>
 }
 
 /// Whether two paths lead to one place, which need not exist yet.
-pub(crate) fn is_same(a: &Path, b: &Path) -> bool {
+pub fn is_same(a: &Path, b: &Path) -> bool {
     let resolve = |path: &Path| {
         path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))
     };

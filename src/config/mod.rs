@@ -5,6 +5,8 @@
 
 mod assemble;
 mod declarations;
+pub mod dns_catalog;
+pub mod draft;
 mod field;
 pub mod limits;
 mod load;
@@ -12,19 +14,20 @@ mod paths;
 mod problem;
 mod section;
 mod sections;
+pub mod shell_variables;
 mod source;
 mod suggest;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod to_do;
+pub mod toml_text;
 mod tree;
 mod types;
 pub mod well_known;
 
-pub(crate) use load::{guard_folder, is_same as is_same_file};
-pub use load::{load, load_candidate, load_with, parse};
+pub use load::{guard_folder, is_same as is_same_file, load, load_candidate, load_with, parse};
 pub use paths::{conf_d, default_state_dir, is_config_file, own_webroot};
 pub use problem::{Rejected, looks_secret};
-pub(crate) use to_do::ToDo;
+pub use to_do::ToDo;
 pub use types::*;

@@ -1,10 +1,10 @@
 //! A table of a config file, with the keys that it may hold.
 
 use super::field::Field;
-use super::limits;
 use super::problem::looks_secret;
-use super::suggest::{self, quote};
+use super::suggest::quote;
 use super::tree::Value;
+use super::{limits, suggest};
 use crate::model::{Command, Secret};
 
 const SECRET_SUFFIXES: [&str; 3] = ["_file", "_env", "_credential"];
@@ -140,7 +140,7 @@ impl<'a> Section<'a> {
             "_env" => named("an environment variable", is_variable_name).map(Secret::Env),
             _ => named("a systemd credential", is_credential_name).map(Secret::Credential),
         };
-        secret.inspect(crate::host::secret::declare)
+        secret.inspect(crate::os::secret::declare)
     }
 
     pub fn require_secret(&self, stem: &str) -> Option<Secret> {

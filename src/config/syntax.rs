@@ -10,8 +10,8 @@ use toml::de::{DeTable, Error};
 use toml_parser::lexer::TokenKind;
 
 use super::source::Source;
-use super::tree::{self, Entry, Value};
-use super::{Problem, limits};
+use super::tree::{Entry, Value};
+use super::{Problem, limits, tree};
 
 #[derive(Default)]
 pub struct Document {

@@ -11,9 +11,9 @@ const FOR_DELIVERY: &str = "# To do before --link: ";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ToDo {
     /// Until these are done, no certificate can be had.
-    pub(crate) renewal: Vec<String>,
+    pub renewal: Vec<String>,
     /// Until these are done, a new certificate does not reach all that the old client gave it to.
-    pub(crate) delivery: Vec<String>,
+    pub delivery: Vec<String>,
 }
 
 impl ToDo {
@@ -29,7 +29,7 @@ impl ToDo {
     }
 
     /// The comment lines to put above `settings`.
-    pub(crate) fn comments(&self, settings: &str) -> String {
+    pub fn comments(&self, settings: &str) -> String {
         let items = [(FOR_RENEWAL, &self.renewal), (FOR_DELIVERY, &self.delivery)].into_iter();
         let lines =
             items.flat_map(|(mark, items)| items.iter().map(move |it| format!("{mark}{}\n", one_line(it, 2000))));

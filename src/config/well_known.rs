@@ -59,7 +59,7 @@ pub fn by_directory(directory: &str) -> Option<&'static WellKnown> {
 }
 
 /// Whether an issuer with this name and directory is the test CA of a well-known one.
-pub(crate) fn is_staging(name: &str, directory: &str) -> bool {
+pub fn is_staging(name: &str, directory: &str) -> bool {
     let is_staging = |directory| ISSUERS.iter().any(|issuer| issuer.staging == Some(directory));
     is_staging(directory) || by_name(name).is_some_and(|known| is_staging(known.directory))
 }

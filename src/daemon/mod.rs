@@ -1,7 +1,11 @@
 //! `certkeeper run`: the engine, kept running, with all that serves it.
 
+pub mod discovery;
+pub mod guard;
 mod mounts;
 pub mod notify;
+pub mod owner;
+pub mod socket;
 pub mod watch;
 
 use std::sync::Arc;
@@ -10,14 +14,15 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+pub use self::owner::Owner;
+use crate::command::Connection;
 use crate::config::Config;
-use crate::control::signals::{Signal, Signals};
-use crate::control::{Connection, Owner, beacon};
 use crate::engine::{Handle, Mode};
+use crate::jobs::state_lock;
 use crate::model::text;
-use crate::state::StateDir;
-use crate::steps::owner;
-use crate::store::StoreError;
+use crate::os::signals::{Signal, Signals};
+use crate::store::db::StoreError;
+use crate::store::files::StateDir;
 
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 const DISK_RETRY: Duration = Duration::from_secs(2);
@@ -81,7 +86,7 @@ async fn serve(owner: &mut Owner, signals: &mut Signals) -> bool {
     helpers.spawn(mounts::follow(handle.clone()));
     helpers.spawn(watch_while_wanted(handle.clone()));
     helpers.spawn(crate::monitor::attend(handle.clone()));
-    let shining = beacon::shine(config.path.clone(), config.state_dir.clone());
+    let shining = discovery::shine(config.path.clone(), config.state_dir.clone());
     helpers.spawn(async { drop(shining.await) });
     drop(config);
 
@@ -123,7 +128,7 @@ async fn take_state(config: &Arc<Config>, was_lost: bool) -> Result<(Owner, bool
         state.format()?;
         let (reason, pause) = match state.try_lock() {
             Ok(Some(lock)) => {
-                owner::claim(&state, &config.path).map_err(|other| other.to_string())?;
+                state_lock::claim(&state, &config.path).map_err(|other| other.to_string())?;
                 match Owner::start(config.clone(), lock, Mode::Daemon).await {
                     Ok(owner) => return Ok((owner, told.is_some())),
                     Err(error @ StoreError::Newer { .. }) => return Err(error.into()),

@@ -1,6 +1,7 @@
 //! systemd's notify protocol, as in sd_notify(3): readiness, a status line, and the watchdog.
 
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};

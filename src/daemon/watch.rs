@@ -105,5 +105,5 @@ fn process_start() -> Option<Duration> {
 /// Off the runtime's thread, since `conf.d/` may hold very many files.
 async fn survey(config: &Path) -> Survey {
     let config = config.to_owned();
-    crate::host::sync::blocking(move || Ok(Survey::take(&config))).await.unwrap_or_default()
+    crate::os::sync::blocking(move || Ok(Survey::take(&config))).await.unwrap_or_default()
 }

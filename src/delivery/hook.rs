@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::host::process::{self, Job};
 use crate::model::{Command, Identifier};
-
-use crate::host::file::{self, Access};
+use crate::os::file::Access;
+use crate::os::process::Job;
+use crate::os::{file, process};
 
 /// `lineage` is the certificate's folder under `certs/`.
 pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), String> {
@@ -20,7 +20,7 @@ pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeou
             let write = move || {
                 Ok(file::create(&path, (domains.replace(' ', "\n") + "\n").as_bytes(), Access::PUBLIC).map(|_| path)?)
             };
-            ("RENEWED_DOMAINS_FILE".into(), crate::host::sync::blocking(write).await?.into())
+            ("RENEWED_DOMAINS_FILE".into(), crate::os::sync::blocking(write).await?.into())
         }
     };
     let ran = process::run(
@@ -28,7 +28,7 @@ pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeou
         Job { env: &[("RENEWED_LINEAGE".into(), lineage.into()), names], timeout, ..Job::default() },
     )
     .await;
-    let _ = crate::host::sync::blocking(move || Ok(list.as_deref().map(file::remove))).await;
+    let _ = crate::os::sync::blocking(move || Ok(list.as_deref().map(file::remove))).await;
     ran.map(drop).map_err(|error| format!("deploy_hook: {error}"))
 }
 

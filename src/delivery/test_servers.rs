@@ -11,8 +11,8 @@ use nix::unistd::Pid;
 
 use super::output::Material;
 use crate::config::{Protocol, VerifyTarget};
-use crate::host::{now, process};
 use crate::model::{Command, KeyType, Program, Request};
+use crate::os::{now, process};
 use crate::pki::Root;
 use crate::pki::tests::{DAY, issue, request};
 

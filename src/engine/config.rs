@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Outcome, Shared};
-use crate::config::{self, Config};
-use crate::host::sync::OneThread;
-use crate::plan::roster::Roster;
-use crate::steps::{Context, owner};
+use super::Shared;
+use crate::command::Outcome;
+use crate::config;
+use crate::config::Config;
+use crate::jobs::{Context, state_lock};
+use crate::os::sync::OneThread;
+use crate::plan::certificate_set::Roster;
 
 /// The subject of the warning about keys that a running daemon cannot change.
 pub(super) const NEEDS_RESTART: &str = "restart";
@@ -17,7 +19,7 @@ static READER: OneThread = OneThread::new();
 pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Roster>, Box<Outcome>> {
     let (cx, earlier) = (&shared.cx, shared.roster());
     let (state, path) = (cx.state.clone(), earlier.config.path.clone());
-    let read = move || match owner::claim(&state, &path) {
+    let read = move || match state_lock::claim(&state, &path) {
         Ok(()) if !is_fresh => READER.run(move || Ok(Some(config::load(&path)))),
         claimed => Ok(claimed.map(|()| None)),
     };
@@ -70,7 +72,7 @@ pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&R
             // What was retired before the folder went stays so.
             let view = strays
                 .peek()
-                .and_then(|_| crate::state::snapshot::read_latest::<crate::health::View>(&state).ok().flatten());
+                .and_then(|_| crate::store::files::snapshot::read_latest::<crate::health::View>(&state).ok().flatten());
             let entry = |name| view.as_ref()?.certificates.get(name);
             strays.any(|(name, _)| entry(name).is_none_or(|it| !it.standing.is_retired()))
         });

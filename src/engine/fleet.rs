@@ -7,13 +7,14 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Handle, Shared};
-use crate::fleet::layout::{self, Host};
-use crate::fleet::{link, overview};
+use crate::engine::scheduler::Event;
+use crate::fleet::layout::Host;
+use crate::fleet::{layout, link, overview};
 use crate::health::FleetHealth;
+use crate::jobs::fleet::presence;
+use crate::jobs::fleet::presence::Presence;
 use crate::model::Fingerprint;
 use crate::plan::fleet::Link;
-use crate::schedule::Event;
-use crate::steps::fleet::presence::{self, Presence};
 
 /// The least pause between two looks at the whole. A renewal is over by then, and never shows as lagging.
 const PAUSE: Duration = Duration::from_millis(500);

@@ -7,12 +7,13 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
-use super::{Asked, Outcome, Progress, Shared};
+use super::Shared;
+use crate::command::{Asked, Outcome, Progress};
 use crate::config::Config;
+use crate::engine::scheduler::Event;
 use crate::health::Report;
-use crate::schedule::Event;
-use crate::state::snapshot;
-use crate::steps::Managed;
+use crate::plan::certificate_set::Managed;
+use crate::store::files::snapshot;
 
 /// The least pause between two snapshots. Beyond that they take at most a twentieth of the time,
 /// so that the work for one step does not grow with the number of certificates.
@@ -20,7 +21,7 @@ const SNAPSHOT_PAUSE: Duration = Duration::from_millis(100);
 /// How long a command's answer waits for the snapshot.
 const SNAPSHOT_LIMIT: Duration = Duration::from_secs(5);
 /// After this long, a reader is answered from what the last inspection found.
-pub(crate) const REFRESH_LIMIT: Duration = Duration::from_millis(2600);
+pub const REFRESH_LIMIT: Duration = Duration::from_millis(2600);
 /// However often the health endpoints are asked, they cause at most one inspection in this time.
 const PROBE_AGE: Duration = Duration::from_secs(1);
 
@@ -123,12 +124,12 @@ impl Handle {
     }
 
     /// Has the files inspected as `status` does, unless that has just been done.
-    pub(crate) async fn refresh_for_probe(&self) {
+    pub async fn refresh_for_probe(&self) {
         self.refresh(self.shared.roster().managed.values().cloned().collect(), Some(PROBE_AGE)).await;
     }
 
     /// Inspects the files of these certificates again.
-    pub(crate) async fn inspect(&self, is_chosen: impl Fn(&Managed) -> bool) {
+    pub async fn inspect(&self, is_chosen: impl Fn(&Managed) -> bool) {
         self.refresh(self.shared.roster().managed.values().filter(|it| is_chosen(it)).cloned().collect(), None).await;
     }
 

@@ -7,15 +7,19 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio_util::sync::CancellationToken;
 
 use super::{Handle, Shared, config};
+use crate::command::status::Board;
+use crate::engine::scheduler::{Chore, Ending, Event, Inspected, Job, Pace, Subject, Work};
+use crate::jobs::issue::ports;
+use crate::jobs::maintenance::HeldPort;
+use crate::jobs::reconcile::inspect;
+use crate::jobs::reconcile::inspect::Look;
+use crate::jobs::reconcile::inspector::Examiner;
+use crate::jobs::{Context, Control, Halt, Said, maintenance, preflight};
 use crate::model::{CertificateName, Command};
 use crate::plan::Urges;
-use crate::schedule::{Chore, Ending, Event, Inspected, Job, Pace, Subject, Work};
-use crate::status::Board;
-use crate::steps::audit::Examiner;
-use crate::steps::inspect::{self, Look};
-use crate::steps::upkeep::{self, HeldPort};
-use crate::steps::{self, Context, Control, Halt, Managed, Said, command, ports, preflight};
-use crate::store::StoreError;
+use crate::plan::certificate_set::Managed;
+use crate::store::db::StoreError;
+use crate::{command, jobs};
 
 /// A step that the fleet has overtaken is planned again at once. This keeps hosts that disagree from spinning.
 const OVERTAKEN_PAUSE: std::time::Duration = std::time::Duration::from_millis(10);
@@ -50,7 +54,7 @@ impl Runner {
                 let is_held = match work {
                     Work::Issue => {
                         let before_order = async {
-                            steps::optional::test(&shared.cx, &config, &managed, &control).await?;
+                            jobs::issue::optional::test(&shared.cx, &config, &managed, &control).await?;
                             preflight::holds_back(&shared.cx, &config, &managed, &control).await
                         };
                         Box::pin(before_order).await
@@ -75,7 +79,7 @@ impl Runner {
             }
             Job::Inspect(certificates) => Ending::Inspected(Box::pin(inspect(cx, certificates, hung)).await),
             Job::Reload(service, debts) => {
-                let unsaved = Box::pin(steps::services::reload(cx, service, debts)).await;
+                let unsaved = Box::pin(jobs::deliver::services::reload(cx, service, debts)).await;
                 Ending::Reloaded(unsaved.into_iter().map(|(name, error)| (name, error.to_string())).collect())
             }
             Job::Command(asked, selected) => {
@@ -104,19 +108,21 @@ impl Runner {
                 return Ending::Config(config::read(shared, self.is_config_fresh.swap(false, Ordering::SeqCst)).await);
             }
             Chore::Roots(issuer) => {
-                let rotated = upkeep::rotate_roots(cx, registry, &roster, &issuer).await.transpose();
+                let rotated = maintenance::rotate_roots(cx, registry, &roster, &issuer).await.transpose();
                 let warning =
                     rotated.as_ref().map_or_else(|error| Some(error.clone()), |it| it.as_ref()?.warning.clone());
                 board.set_warning(&format!("{}{issuer}", Board::ROOT), warning);
-                again_at = rotated.map_or(Some(cx.now() + upkeep::ROOTS_RETRY), |it| it?.next);
+                again_at = rotated.map_or(Some(cx.now() + maintenance::ROOTS_RETRY), |it| it?.next);
                 Ok(())
             }
-            Chore::Store => upkeep::repair_store(cx).await,
+            Chore::Store => maintenance::repair_store(cx).await,
             Chore::Modes => {
-                board.set_warning("modes", upkeep::repair_modes(cx, roster).await.err());
+                board.set_warning("modes", maintenance::repair_modes(cx, roster).await.err());
                 Ok(())
             }
-            Chore::Stateless => as_error("stateless", upkeep::set_stateless(registry, solvers, &roster.config).await),
+            Chore::Stateless => {
+                as_error("stateless", maintenance::set_stateless(registry, solvers, &roster.config).await)
+            }
             Chore::Port => as_error("port", self.held_port.follow(cx, &roster.config.http01).await),
             Chore::After(fingerprint) => {
                 let owed = cx.store.owed_commands().into_iter().find(|command| command.fingerprint() == fingerprint);
@@ -126,7 +132,7 @@ impl Runner {
                 }
             }
             Chore::Contact(issuer) => {
-                let result = upkeep::update_contact(cx, &roster.config, &issuer).await;
+                let result = maintenance::update_contact(cx, &roster.config, &issuer).await;
                 board.set_warning(&format!("{}{issuer}", Board::CONTACT), result.clone().err());
                 result
             }
@@ -156,15 +162,15 @@ impl Runner {
 async fn step(cx: &Context, work: Work, managed: &Managed, control: &Control) -> Result<Said, Halt> {
     let silently = |result: Result<(), Halt>| result.map(|()| Said::default());
     match work {
-        Work::Issue => silently(Box::pin(steps::issuance::issue(cx, managed, control)).await),
-        Work::DryRun => Box::pin(steps::issuance::rehearse(cx, managed, control)).await,
-        Work::CleanUp => Box::pin(steps::issuance::tidy(cx, managed, control)).await,
-        Work::RenewalInfo => silently(Box::pin(steps::advice::ask(cx, managed, control)).await),
-        Work::Sync => silently(Box::pin(steps::fleet::sync::sync(cx, managed, control)).await),
-        Work::Answer => silently(Box::pin(steps::fleet::relay::serve(cx, managed, control)).await),
-        Work::Files => silently(Box::pin(steps::install::files(cx, managed, control)).await),
-        Work::Hook => silently(Box::pin(steps::services::hook(cx, managed, control)).await),
-        Work::Verify => silently(Box::pin(steps::verify::verify(cx, managed, control)).await),
+        Work::Issue => silently(Box::pin(jobs::issue::attempt::issue(cx, managed, control)).await),
+        Work::DryRun => Box::pin(jobs::issue::attempt::rehearse(cx, managed, control)).await,
+        Work::CleanUp => Box::pin(jobs::issue::attempt::tidy(cx, managed, control)).await,
+        Work::RenewalInfo => silently(Box::pin(jobs::issue::renewal_info::ask(cx, managed, control)).await),
+        Work::Sync => silently(Box::pin(jobs::fleet::sync::sync(cx, managed, control)).await),
+        Work::Answer => silently(Box::pin(jobs::fleet::relay::serve(cx, managed, control)).await),
+        Work::Files => silently(Box::pin(jobs::deliver::install::files(cx, managed, control)).await),
+        Work::Hook => silently(Box::pin(jobs::deliver::services::hook(cx, managed, control)).await),
+        Work::Verify => silently(Box::pin(jobs::deliver::verify::verify(cx, managed, control)).await),
     }
 }
 

@@ -5,6 +5,7 @@ mod config;
 mod fleet;
 mod handle;
 mod jobs;
+pub mod scheduler;
 mod shared;
 mod supervisor;
 
@@ -19,17 +20,13 @@ use tracing::Level;
 
 pub use self::handle::Handle;
 #[cfg(test)]
-pub(crate) use self::handle::REFRESH_LIMIT;
+pub use self::handle::REFRESH_LIMIT;
 use self::handle::{Caller, Message};
 use self::jobs::Runner;
 pub use self::shared::Shared;
+use crate::command::*;
+use crate::engine::scheduler::{Action, Answer, CommandId, Event, Facts, Job, Scheduler, Sizes, Subject};
 use crate::model::{CertificateName, Command, Limits, Record};
-use crate::schedule::{Action, Answer, CommandId, Event, Facts, Job, Scheduler, Sizes, Subject};
-pub use crate::status::status_from_outside;
-pub use crate::steps::command::{
-    AccountAction, AdoptedAccount, Adoption, Asked, Files, History, Leftover, Outcome, OwnedFile, Progress, Renew,
-    Request,
-};
 
 /// An idle daemon wakes this often, to notice a clock that has jumped or a resume from suspend.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -61,7 +58,7 @@ pub fn start(shared: Arc<Shared>, mode: Mode) -> (Handle, JoinHandle<()>) {
     let news = sender.clone();
     shared.registry.report_to(move |ca, answered| drop(news.send(Message::Event(Event::Answered(ca, answered)))));
     let handle = Handle::new(shared.clone(), sender);
-    let (sizes, seed) = (Sizes::for_open_files(crate::host::open_files::limit()), shared.cx.effects.jitter().to_bits());
+    let (sizes, seed) = (Sizes::for_open_files(crate::os::open_files::limit()), shared.cx.effects.jitter().to_bits());
     let mut driver = Driver {
         scheduler: Scheduler::new(shared.roster(), mode == Mode::Daemon, sizes, seed),
         runner: Arc::new(Runner::new(handle.clone(), mode == Mode::OneShot { is_config_fresh: true })),
@@ -179,7 +176,14 @@ impl Driver {
     fn outcome_of(&self, Answer { asked, mut outcome, judged }: Answer) -> Outcome {
         let Shared { cx, board, .. } = &*self.shared;
         if let Some(certificates) = judged {
-            crate::status::judge_command(board, &cx.store, &asked.request, &certificates, &mut outcome, cx.now());
+            crate::command::status::judge_command(
+                board,
+                &cx.store,
+                &asked.request,
+                &certificates,
+                &mut outcome,
+                cx.now(),
+            );
         }
         if matches!(asked.request, Request::Reload) && !outcome.misuse {
             outcome.warnings.extend(board.warning(config::NEEDS_RESTART));
@@ -190,7 +194,7 @@ impl Driver {
     }
 }
 
-impl Facts for crate::steps::Context {
+impl Facts for crate::jobs::Context {
     fn record(&self, name: &CertificateName) -> Arc<Record> {
         self.store.record(name)
     }
@@ -199,7 +203,7 @@ impl Facts for crate::steps::Context {
         self.store.limits()
     }
 
-    fn fleet(&self, managed: &crate::steps::Managed) -> Option<crate::plan::fleet::Seen> {
+    fn fleet(&self, managed: &crate::plan::certificate_set::Managed) -> Option<crate::plan::fleet::Seen> {
         self.fleet.seen(managed)
     }
 

@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Outcome, Request, config};
+use super::config;
 use crate::challenge::Solvers;
+use crate::command::status::{Board, listing};
+use crate::command::{Outcome, Request, status};
 use crate::config::{Config, IssuerKind};
 use crate::health::{Keeper, View};
 use crate::issuer::Registry;
-use crate::plan::roster::Roster;
-use crate::state::{self, StateDir};
-use crate::status::{self, Board, listing};
-use crate::steps::audit::Examiner;
-use crate::steps::{Context, Managed, RealEffects};
-use crate::store::StoreError;
+use crate::jobs::reconcile::inspector::Examiner;
+use crate::jobs::{Context, RealEffects};
+use crate::plan::certificate_set::{Managed, Roster};
+use crate::store::db::StoreError;
+use crate::store::files;
+use crate::store::files::StateDir;
 
 /// For reading a local issuer's given root, which may lie on any mount.
 const ROOT_LIMIT: Duration = Duration::from_millis(700);
@@ -38,7 +40,7 @@ impl Shared {
     /// `keeper` is `None` for a command that only reads, or has not yet been asked to change anything.
     pub async fn open(config: Arc<Config>, keeper: Option<Keeper>) -> Result<Arc<Self>, StoreError> {
         let state = StateDir::new(&config.state_dir);
-        let store = state::open_store(&state).await?;
+        let store = files::open_store(&state).await?;
         let solvers = Arc::new(Solvers::new(&config.http01, &config.tlsalpn01));
         let registry = Arc::new(Registry::new(state.clone()));
         let cx = Context::new(store, state, Arc::new(RealEffects), solvers.clone(), registry.clone());
@@ -46,7 +48,7 @@ impl Shared {
     }
 
     /// The steps reach the outside only through `cx`, so the simulation can put its own there.
-    pub(crate) async fn around(
+    pub async fn around(
         cx: Context,
         solvers: Arc<Solvers>,
         registry: Arc<Registry>,
@@ -55,7 +57,7 @@ impl Shared {
     ) -> Result<Arc<Self>, String> {
         registry.configure(&config);
         let board =
-            Board::new(config::roster(&cx, config, None).await?, keeper, state::snapshot::written_at(&cx.state));
+            Board::new(config::roster(&cx, config, None).await?, keeper, files::snapshot::written_at(&cx.state));
         cx.set_roster(board.roster());
         let (cx, snapshot, has_worked) = (Arc::new(cx), Arc::default(), keeper.is_some().into());
         Ok(Arc::new(Self { cx, solvers, registry, board, snapshot, has_worked }))
@@ -100,7 +102,7 @@ impl Shared {
     }
 
     /// Whether this process has done more than look.
-    pub(crate) fn has_worked(&self) -> bool {
+    pub fn has_worked(&self) -> bool {
         self.has_worked.load(Ordering::SeqCst)
     }
 

@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::Runner;
-use crate::host::sync::stall;
+use crate::engine::scheduler::{Cause, Chore, Ending, Event, Job, Pace, Subject, Work};
+use crate::jobs::reconcile::inspect;
 use crate::model::CertificateName;
-use crate::schedule::{Cause, Chore, Ending, Event, Job, Pace, Subject, Work};
-use crate::steps::inspect;
+use crate::os::sync::stall;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// A command or a probe that has taken this long lets another start beside it.

@@ -10,14 +10,14 @@ use super::seal::Secrets;
 use crate::config;
 
 /// Rises with every change of any key. As a key's version, 0 means that it is absent.
-pub(crate) type Version = i64;
+pub type Version = i64;
 /// 0 is none.
-pub(crate) type LeaseId = i64;
+pub type LeaseId = i64;
 /// Each item holds whole transactions. An empty one only shows that the watch is alive.
-pub(crate) type Watch = BoxStream<'static, Result<Vec<Change>, String>>;
+pub type Watch = BoxStream<'static, Result<Vec<Change>, String>>;
 
 #[derive(Clone)]
-pub(crate) struct Change {
+pub struct Change {
     pub key: String,
     /// `None` if the key was deleted.
     pub value: Option<Vec<u8>>,
@@ -26,7 +26,7 @@ pub(crate) struct Change {
 }
 
 #[derive(Clone)]
-pub(crate) enum Write {
+pub enum Write {
     Put { key: String, value: Vec<u8>, lease: LeaseId },
     Delete(String),
 }
@@ -34,7 +34,7 @@ pub(crate) enum Write {
 /// One connection, which is never opened again: after any error, the caller makes a new one and reads everything.
 /// Every call has a deadline, and one that fails may still have taken effect.
 #[async_trait]
-pub(crate) trait Backend: Send + Sync {
+pub trait Backend: Send + Sync {
     /// All keys under a prefix, as of one moment.
     async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), String>;
     /// The changes after `version`, and a sign of life every `pulse`.
@@ -49,7 +49,7 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 #[async_trait]
-pub(crate) trait Connector: Send + Sync {
+pub trait Connector: Send + Sync {
     async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, String>;
     /// `member` is one of the addresses in `settings`.
     async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, String>;

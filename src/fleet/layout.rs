@@ -13,75 +13,75 @@ pub(super) const FORMAT: &str = "format";
 pub(super) const FORMAT_VERSION: u32 = 1;
 /// Its seal shows which secret the fleet writes with.
 pub(super) const SECRET: &str = "secret";
-pub(crate) const DOCUMENTS: &str = "certificate/";
-pub(crate) const CLAIMS: &str = "claim/";
+pub const DOCUMENTS: &str = "certificate/";
+pub const CLAIMS: &str = "claim/";
 /// Held by a command that changes an account. No order begins meanwhile.
-pub(crate) const ACCOUNT_CHANGE: &str = "lock/accounts";
-pub(crate) const QUESTIONS: &str = "answer/";
+pub const ACCOUNT_CHANGE: &str = "lock/accounts";
+pub const QUESTIONS: &str = "answer/";
 pub(super) const REPLIES: &str = "served/";
 pub(super) const LOCKS: &str = "lock/";
-pub(crate) const ACCOUNTS: &str = "account/";
-pub(crate) const LIMITS: &str = "limit/";
-pub(crate) const HOSTS: &str = "host/";
-pub(crate) const DECLARED: &str = "declared/";
+pub const ACCOUNTS: &str = "account/";
+pub const LIMITS: &str = "limit/";
+pub const HOSTS: &str = "host/";
+pub const DECLARED: &str = "declared/";
 pub(super) const LIVE: &str = "live/";
 
 pub(super) fn prefix(fleet: &str) -> String {
     format!("/certkeeper/{fleet}/")
 }
 
-pub(crate) fn documents_of(name: &CertificateName) -> String {
+pub fn documents_of(name: &CertificateName) -> String {
     format!("{DOCUMENTS}{name}/")
 }
 
-pub(crate) fn document(name: &CertificateName, request: Fingerprint) -> String {
+pub fn document(name: &CertificateName, request: Fingerprint) -> String {
     format!("{}{request}", documents_of(name))
 }
 
-pub(crate) fn claim(names: Fingerprint) -> String {
+pub fn claim(names: Fingerprint) -> String {
     format!("{CLAIMS}{names}")
 }
 
-pub(crate) fn questions_of(name: &CertificateName) -> String {
+pub fn questions_of(name: &CertificateName) -> String {
     format!("{QUESTIONS}{name}/")
 }
 
 /// Where a running process says that it serves the answers at `question`.
-pub(crate) fn reply(question: &str, process: &str) -> String {
+pub fn reply(question: &str, process: &str) -> String {
     format!("{REPLIES}{}/{process}", question.trim_start_matches(QUESTIONS))
 }
 
-pub(crate) fn account(directory: &str) -> String {
+pub fn account(directory: &str) -> String {
     format!("{ACCOUNTS}{}", Fingerprint::of(directory))
 }
 
 /// Held by the host that registers the account.
-pub(crate) fn registration(directory: &str) -> String {
+pub fn registration(directory: &str) -> String {
     format!("{LOCKS}{}", Fingerprint::of(directory))
 }
 
-pub(crate) fn limit(key: &LimitKey) -> String {
+pub fn limit(key: &LimitKey) -> String {
     format!("{LIMITS}{}", Fingerprint::of(&key.0))
 }
 
 /// The certificate that a document, a question or a reply is about.
-pub(crate) fn certificate_of(key: &str) -> Option<CertificateName> {
+pub fn certificate_of(key: &str) -> Option<CertificateName> {
     [DOCUMENTS, QUESTIONS, REPLIES].into_iter().find_map(|kind| key.strip_prefix(kind))?.split('/').next()?.parse().ok()
 }
 
 /// A process is named `HOST/INSTANCE`.
-pub(crate) fn host_of(process: &str) -> &str {
+pub fn host_of(process: &str) -> &str {
     process.split('/').next().unwrap_or_default()
 }
 
 /// Answers that every host behind the load balancer has to serve.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Question {
+pub struct Question {
     pub answers: Vec<Answer>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Answer {
+pub struct Answer {
     pub name: Identifier,
     pub token: String,
     pub key_authorization: String,
@@ -90,13 +90,13 @@ pub(crate) struct Answer {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Reply {
+pub struct Reply {
     pub error: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Account {
+pub struct Account {
     /// `None` once it is deactivated.
     pub key: Option<String>,
     pub url: Option<String>,
@@ -108,7 +108,7 @@ pub(crate) struct Account {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Host {
+pub struct Host {
     pub release: String,
     pub seen_at: Timestamp,
     /// Each with why.
@@ -117,7 +117,7 @@ pub(crate) struct Host {
 
 /// Short digests of the keys, and prefixes of keys, that concern a host.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Declared(BTreeSet<u32>);
+pub struct Declared(BTreeSet<u32>);
 
 /// On a running process's lease.
 #[derive(Clone, Serialize, Deserialize)]
@@ -132,7 +132,7 @@ impl Declared {
     }
 
     /// Wrong in the affirmative for about one key in 200,000, on the largest host.
-    pub(crate) fn has(&self, key: &str) -> bool {
+    pub fn has(&self, key: &str) -> bool {
         self.0.contains(&Self::digest(key))
     }
 

@@ -9,15 +9,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::backend::{Change, Connector, LeaseId, Watch};
 use super::etcd::EtcdConnector;
-use super::layout::{self, FORMAT, FORMAT_VERSION, Live, SECRET};
+use super::layout::{FORMAT, FORMAT_VERSION, Live, SECRET};
 use super::member::Fleet;
-use super::mirror::{Entry, Mirror, Unfit};
 use super::session::{Op, Session, encode};
-use super::{chores, refill};
+use super::watch_cache::{Entry, Mirror, Unfit};
+use super::{layout, maintenance, refill};
 use crate::config;
 use crate::model::Wait;
 use crate::plan::fleet::Link;
-use crate::store::Clock;
+use crate::store::db::Clock;
 
 /// Leaving is a courtesy: the lease would run out by itself.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ enum Failure {
 }
 
 /// Runs for as long as the engine does. `instance` is the same for each process that owns this state directory.
-pub(crate) async fn keep(fleet: Arc<Fleet>, instance: String, clock: Clock) {
+pub async fn keep(fleet: Arc<Fleet>, instance: String, clock: Clock) {
     let connector = fleet.connector.get_or_init(|| Arc::new(EtcdConnector)).clone();
     let mut configured = fleet.configured.subscribe();
     let mut joiner = Joiner { fleet, connector, instance, clock, failures: 0, was_refused: false, has_joined: false };
@@ -86,7 +86,7 @@ pub(crate) async fn keep(fleet: Arc<Fleet>, instance: String, clock: Clock) {
 
 impl Fleet {
     /// Leaves a last word in the host's entry, and gives up every claim at once.
-    pub(crate) async fn sign_off(&self, entry: Option<layout::Host>) {
+    pub async fn sign_off(&self, entry: Option<layout::Host>) {
         let key = self.settings().map(|settings| format!("{}{}", layout::HOSTS, settings.host));
         self.leave(key.zip(entry).map(|(key, entry)| Op::Put(key, encode(&entry))).into_iter().collect()).await;
     }
@@ -178,7 +178,7 @@ impl Joiner {
         });
         let work = async {
             self.enter(&session).await?;
-            chores::keep_up(&fleet, &session).await.map_err(|_| Failure::Again)
+            maintenance::keep_up(&fleet, &session).await.map_err(|_| Failure::Again)
         };
         let failure = tokio::select! {
             biased;
@@ -187,7 +187,7 @@ impl Joiner {
             Err(failure) = keep_alive(&session, pulse) => failure,
             Err(failure) = work => failure,
         };
-        Err(crate::host::sync::locked(&session.cause).clone().map_or(failure, Failure::Etcd))
+        Err(crate::os::sync::locked(&session.cause).clone().map_or(failure, Failure::Etcd))
     }
 
     async fn open(&mut self, settings: &Arc<config::Fleet>, member: &str) -> Result<(Arc<Session>, Mirror), Failure> {
@@ -223,7 +223,7 @@ impl Joiner {
         if secret.is_none() || mirror.get::<u32>(FORMAT).is_none() {
             let expected = [FORMAT, SECRET].map(|key| (key.to_owned(), mirror.version_of(key)));
             let marks = [Op::Put(FORMAT.into(), encode(&FORMAT_VERSION)), Op::Put(SECRET.into(), encode(&()))];
-            let declared = chores::declare(&session, &self.fleet.state().declared.clone());
+            let declared = maintenance::declare(&session, &self.fleet.state().declared.clone());
             session.commit(&expected, marks.into_iter().chain([declared]).collect()).await?;
             return Err(Failure::Again);
         }
@@ -233,7 +233,7 @@ impl Joiner {
     async fn enter(&mut self, session: &Session) -> Result<(), Failure> {
         self.has_joined = true;
         let live = Op::Lease(session.live_key(), encode(&Live { secret: session.secrets.preferred() }));
-        let declared = chores::outdated_declaration(&self.fleet.state(), session);
+        let declared = maintenance::outdated_declaration(&self.fleet.state(), session);
         self.fleet
             .commit(Vec::new(), declared.into_iter().chain([live]).collect())
             .await

@@ -10,15 +10,16 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::backend::{Connector, Version};
-use super::layout::{self, Declared};
-use super::mirror::{Entry, Mirror};
+use super::layout;
+use super::layout::Declared;
 use super::session::{Op, Session, encode};
+use super::watch_cache::{Entry, Mirror};
 use crate::config;
-use crate::host::sync::locked;
 use crate::model::CertificateName;
 use crate::model::fleet::Document;
+use crate::os::sync::locked;
+use crate::plan::certificate_set::{Managed, Roster};
 use crate::plan::fleet::{Link, Seen};
-use crate::plan::roster::{Managed, Roster};
 
 /// How long the watch may take to bring a change that etcd has confirmed.
 const WATCH_DELAY: Duration = Duration::from_secs(10);
@@ -27,7 +28,7 @@ const CONFLICTS: usize = 64;
 
 /// On a host without `[fleet]`, it is never connected, and does nothing.
 #[derive(Default)]
-pub(crate) struct Fleet {
+pub struct Fleet {
     state: Mutex<State>,
     /// Fires after each change of `state`.
     changed: watch::Sender<()>,
@@ -66,7 +67,7 @@ pub(super) struct Holding {
 }
 
 /// A key on this host's lease, such as a claim. Dropping it gives the key up.
-pub(crate) struct Held {
+pub struct Held {
     fleet: Arc<Fleet>,
     key: String,
     version: Version,
@@ -76,7 +77,7 @@ pub(crate) struct Held {
 
 /// Why a write was not confirmed. It may still have happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unconfirmed {
+pub enum Unconfirmed {
     #[error("this host has no connection to its fleet; `certkeeper fleet` shows why")]
     CutOff,
     #[error("another host of the fleet is at work on it; try again")]
@@ -84,7 +85,7 @@ pub(crate) enum Unconfirmed {
 }
 
 impl Fleet {
-    pub(crate) fn configure(&self, roster: &Roster) {
+    pub fn configure(&self, roster: &Roster) {
         let (mut declared, mut claims) = (Declared::default(), BTreeMap::<_, Vec<_>>::new());
         for (name, sharing) in roster.managed.values().filter_map(|it| Some((&it.name, it.sharing()?))) {
             let Some(request) = sharing.request else {
@@ -99,45 +100,45 @@ impl Fleet {
         self.configured.send_replace(roster.config.fleet.clone());
     }
 
-    pub(crate) fn settings(&self) -> Option<Arc<config::Fleet>> {
+    pub fn settings(&self) -> Option<Arc<config::Fleet>> {
         self.configured.borrow().clone()
     }
 
-    pub(crate) async fn wait_until_configured(&self) {
+    pub async fn wait_until_configured(&self) {
         let _ = self.configured.subscribe().wait_for(Option::is_some).await;
     }
 
-    pub(crate) fn link(&self) -> Link {
+    pub fn link(&self) -> Link {
         self.state().link
     }
 
     /// Why the link is down.
-    pub(crate) fn trouble(&self) -> Option<String> {
+    pub fn trouble(&self) -> Option<String> {
         self.state().trouble.clone()
     }
 
     /// This process as `HOST/INSTANCE`.
-    pub(crate) fn process(&self) -> String {
+    pub fn process(&self) -> String {
         self.state().session.as_ref().map(|session| session.process.clone()).unwrap_or_default()
     }
 
-    pub(crate) fn look<T>(&self, look: impl FnOnce(&Mirror) -> T) -> T {
+    pub fn look<T>(&self, look: impl FnOnce(&Mirror) -> T) -> T {
         look(&self.state().mirror)
     }
 
-    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+    pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
     /// Fires for the certificate's questions and replies, and when the link or the running hosts change.
-    pub(crate) fn changes_of(&self, name: &CertificateName) -> watch::Receiver<()> {
+    pub fn changes_of(&self, name: &CertificateName) -> watch::Receiver<()> {
         let waiting = &mut self.state().waiting;
         waiting.retain(|_, sender| !sender.is_closed());
         waiting.entry(name.clone()).or_default().subscribe()
     }
 
     /// The fleet's facts about a certificate. `None` if it is this host's own.
-    pub(crate) fn seen(&self, managed: &Managed) -> Option<Seen> {
+    pub fn seen(&self, managed: &Managed) -> Option<Seen> {
         let (name, sharing, state) = (&managed.name, managed.sharing()?, self.state());
         let (key, document) = match sharing.request {
             Some(request) => {
@@ -172,12 +173,12 @@ impl Fleet {
     }
 
     /// The keys of the answers that other hosts need served for this certificate.
-    pub(crate) fn questions(&self, name: &CertificateName) -> Vec<String> {
+    pub fn questions(&self, name: &CertificateName) -> Vec<String> {
         self.state().questions(name)
     }
 
     /// Waits for certificates that have to be planned again. `None` stands for all.
-    pub(crate) async fn news(&self) -> Option<Vec<CertificateName>> {
+    pub async fn news(&self) -> Option<Vec<CertificateName>> {
         self.wait_for(|state| {
             let names = Vec::from_iter(std::mem::take(&mut state.news));
             match std::mem::take(&mut state.is_all_news) {
@@ -189,7 +190,7 @@ impl Fleet {
     }
 
     /// Waits until the link is up or known to be down.
-    pub(crate) async fn connected(&self) -> Result<(), Unconfirmed> {
+    pub async fn connected(&self) -> Result<(), Unconfirmed> {
         self.wait_for(|state| match state.link {
             Link::Connecting => None,
             Link::Up { .. } => Some(Ok(())),
@@ -199,7 +200,7 @@ impl Fleet {
     }
 
     /// Changes a value by compare-and-swap, and only while `claim` is ours. Says whether there was anything to write.
-    pub(crate) async fn update<T: Default + Clone + PartialEq + Serialize + DeserializeOwned>(
+    pub async fn update<T: Default + Clone + PartialEq + Serialize + DeserializeOwned>(
         &self,
         key: &str,
         claim: Option<&Held>,
@@ -228,7 +229,7 @@ impl Fleet {
     }
 
     /// An `update` that any host may make.
-    pub(crate) async fn edit<T: Default + Clone + PartialEq + Serialize + DeserializeOwned>(
+    pub async fn edit<T: Default + Clone + PartialEq + Serialize + DeserializeOwned>(
         &self,
         key: &str,
         change: impl Fn(&mut T),
@@ -241,7 +242,7 @@ impl Fleet {
     }
 
     /// Deletes the keys that are still at these versions.
-    pub(crate) async fn delete(&self, keys: Vec<(String, Version)>) -> Result<(), Unconfirmed> {
+    pub async fn delete(&self, keys: Vec<(String, Version)>) -> Result<(), Unconfirmed> {
         // A transaction holds 128 operations.
         for batch in keys.chunks(64) {
             self.commit(batch.to_vec(), batch.iter().map(|(key, _)| Op::Delete(key.clone())).collect()).await?;
@@ -250,7 +251,7 @@ impl Fleet {
     }
 
     /// Creates a key on our lease, unless it or one of `unless` exists. The mirror is then at least that fresh.
-    pub(crate) async fn hold(
+    pub async fn hold(
         self: &Arc<Self>,
         (key, value): (&str, &impl Serialize),
         unless: &[&str],
@@ -277,7 +278,7 @@ impl Fleet {
     }
 
     /// Asks etcd itself, since the mirror of a host that was frozen is behind.
-    pub(crate) async fn is_anothers(&self, claim: &str) -> Result<bool, Unconfirmed> {
+    pub async fn is_anothers(&self, claim: &str) -> Result<bool, Unconfirmed> {
         while self.commit(vec![(claim.into(), self.look(|it| it.version_of(claim)))], Vec::new()).await?.is_none() {}
         Ok(self.state().is_anothers(claim))
     }

@@ -1,19 +1,19 @@
 //! What the hosts of a fleet share, through etcd. etcd decides what is issued, and a host's own files what is
 //! delivered. `plan::fleet` makes the decisions, and `steps::fleet` carries them out.
 
-pub(crate) mod backend;
-mod chores;
+pub mod backend;
 mod etcd;
-pub(crate) mod layout;
-pub(crate) mod link;
+pub mod layout;
+pub mod link;
+pub mod maintenance;
 mod member;
-mod mirror;
-pub(crate) mod overview;
+pub mod overview;
 mod refill;
 mod seal;
 mod session;
+pub mod watch_cache;
 
-pub(crate) use self::member::{Fleet, Held, Unconfirmed};
-pub(crate) use self::mirror::Mirror;
+pub use self::member::{Fleet, Held, Unconfirmed};
 #[cfg(test)]
-pub(crate) use self::seal::Secrets;
+pub use self::seal::Secrets;
+pub use self::watch_cache::Mirror;

@@ -6,15 +6,16 @@ use serde::Serialize;
 
 use super::backend::Connector;
 use super::etcd::EtcdConnector;
-use super::layout::{self, Declared, Host};
-use super::mirror::Mirror;
+use super::layout;
+use super::layout::{Declared, Host};
+use super::watch_cache::Mirror;
 use crate::config;
 use crate::model::fleet::Document;
 use crate::model::{CertificateName, Identifier, Timestamp, rfc3339, text};
 
 /// The JSON of `fleet --json`, so fields are only ever added.
 #[derive(Serialize)]
-pub(crate) struct Overview {
+pub struct Overview {
     pub name: String,
     pub hosts: Vec<HostSummary>,
     pub certificates: Vec<CertificateSummary>,
@@ -22,7 +23,7 @@ pub(crate) struct Overview {
 }
 
 #[derive(Serialize)]
-pub(crate) struct HostSummary {
+pub struct HostSummary {
     pub name: String,
     pub release: String,
     pub running: bool,
@@ -32,13 +33,13 @@ pub(crate) struct HostSummary {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Lag {
+pub struct Lag {
     pub certificate: CertificateName,
     pub reason: String,
 }
 
 #[derive(Serialize)]
-pub(crate) struct CertificateSummary {
+pub struct CertificateSummary {
     pub name: CertificateName,
     pub generation: u64,
     pub names: Vec<Identifier>,
@@ -51,7 +52,7 @@ pub(crate) struct CertificateSummary {
 }
 
 /// Reads the fleet without joining it, from the first member that answers. Each that fails is a warning.
-pub(crate) async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overview, String> {
+pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overview, String> {
     let (secrets, prefix) = (EtcdConnector.secrets(settings).await?, layout::prefix(&settings.name));
     let connect = async |member: &String| {
         let backend = EtcdConnector.connect(settings, member).await?;
@@ -82,7 +83,7 @@ pub(crate) async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<
 }
 
 /// What is wrong with the fleet as a whole.
-pub(crate) fn warnings(mirror: &Mirror) -> Vec<String> {
+pub fn warnings(mirror: &Mirror) -> Vec<String> {
     let mut counts = BTreeMap::new();
     mirror.processes().for_each(|process| *counts.entry(layout::host_of(process)).or_insert(0) += 1);
     let twins = counts.into_iter().filter(|(_, count)| *count > 1);

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::layout::{ACCOUNTS, Account, DOCUMENTS};
 use super::member::{Fleet, Unconfirmed};
-use super::mirror::{Entry, Mirror};
+use super::watch_cache::{Entry, Mirror};
 use crate::model::fleet::Document;
 use crate::pki::Key;
 

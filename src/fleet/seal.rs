@@ -7,21 +7,21 @@ use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
 use aws_lc_rs::hmac;
 
 use crate::config;
-use crate::host::secret;
 use crate::model::Secret;
+use crate::os::secret;
 
 const SHORTEST_SECRET: usize = 32;
 
 /// Tells a value under another secret from one that was altered.
-pub(crate) type SecretId = [u8; 8];
+pub type SecretId = [u8; 8];
 
 /// The keys from `secret`, and then from `old_secret`.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Secrets(Vec<(SecretId, [u8; 32])>);
+pub struct Secrets(Vec<(SecretId, [u8; 32])>);
 
 impl Secrets {
     /// It blocks.
-    pub(crate) fn read(settings: &config::Fleet) -> Result<Self, String> {
+    pub fn read(settings: &config::Fleet) -> Result<Self, String> {
         let derive = |(key, place): (&str, &Secret)| match secret::read(place).map_err(|it| format!("`{key}`: {it}"))? {
             text if text.len() < SHORTEST_SECRET => Err(format!(
                 "`{key}` has fewer than {SHORTEST_SECRET} characters; make one with `openssl rand -base64 32`"

@@ -9,7 +9,7 @@ use super::backend::{Backend, LeaseId, Version, Write};
 use super::layout;
 use super::seal::{SecretId, Secrets};
 use crate::config;
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 pub(super) struct Session {
     pub settings: Arc<config::Fleet>,
@@ -24,7 +24,7 @@ pub(super) struct Session {
 }
 
 /// A write, with its key as the mirror has it and its value not yet sealed.
-pub(crate) enum Op {
+pub enum Op {
     Put(String, Vec<u8>),
     /// It goes when this host's lease does.
     Lease(String, Vec<u8>),
@@ -64,7 +64,7 @@ impl Session {
         });
         let expected = expected.iter().map(|(key, version)| (full(key), *version)).collect();
         let version = self.backend.commit(expected, writes.collect::<Result<_, _>>()?).await?;
-        crate::host::crash::point();
+        crate::os::crash::point();
         Ok(version)
     }
 }

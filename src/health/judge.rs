@@ -6,9 +6,9 @@ mod state;
 
 use super::{Conditions, Health, Severity, State};
 use crate::model::{Consumer, Issued, Record, Revision, Timestamp, Trouble, text};
-use crate::plan::delivery::{self, Debt};
-use crate::plan::issuance::{self, Need};
-use crate::plan::{Declaration, Facts, optional, renewal};
+use crate::plan::delivery::Debt;
+use crate::plan::issuance::Need;
+use crate::plan::{Declaration, Facts, delivery, issuance, optional, renewal};
 
 pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health {
     let record = facts.record;

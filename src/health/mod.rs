@@ -8,13 +8,12 @@ mod report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 pub use report::{Details, FleetHealth, Health, Report, Severity, State};
+use serde::{Deserialize, Serialize};
 
 use crate::model::{CertificateName, Limits, Record, Timestamp};
 use crate::plan::{Facts, Standing, Urges};
-use crate::state::snapshot::ByCertificate;
+use crate::store::files::snapshot::ByCertificate;
 
 /// The facts about a host at one moment. It holds no verdict, so it cannot go stale unnoticed:
 /// whoever reads it judges it by their own clock.

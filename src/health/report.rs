@@ -32,15 +32,15 @@ pub struct Report {
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct FleetHealth {
-    pub(crate) name: String,
-    pub(crate) host: String,
-    pub(crate) connected: bool,
+    pub name: String,
+    pub host: String,
+    pub connected: bool,
     /// Why this host is cut off.
-    pub(crate) error: Option<String>,
+    pub error: Option<String>,
     /// These count hosts, as last seen from here.
-    pub(crate) hosts: usize,
-    pub(crate) running: usize,
-    pub(crate) lagging: usize,
+    pub hosts: usize,
+    pub running: usize,
+    pub lagging: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,20 +94,20 @@ pub struct Health {
 #[serde(default)]
 pub struct Details {
     /// These two are of the current revision, whatever is declared.
-    pub(crate) current_names: Vec<Identifier>,
-    pub(crate) current_issuer: Option<String>,
+    pub current_names: Vec<Identifier>,
+    pub current_issuer: Option<String>,
     /// Whether the current revision is what the config asks for.
-    pub(crate) as_declared: bool,
-    pub(crate) staging: bool,
+    pub as_declared: bool,
+    pub staging: bool,
     /// Whether it is the fleet's.
-    pub(crate) shared: bool,
-    pub(crate) services: Vec<String>,
-    pub(crate) outputs: Vec<String>,
+    pub shared: bool,
+    pub services: Vec<String>,
+    pub outputs: Vec<String>,
     #[serde(with = "rfc3339")]
-    pub(crate) last_seen: Option<Timestamp>,
+    pub last_seen: Option<Timestamp>,
     /// When an optional name was taken off it.
     #[serde(with = "rfc3339")]
-    pub(crate) dropped_at: Option<Timestamp>,
+    pub dropped_at: Option<Timestamp>,
 }
 
 /// The first that fits is the one.
@@ -180,7 +180,7 @@ impl Report {
 
     /// "1 failing, 3 ok", worst first.
     /// Whether all that is served is in order. A warning about a later renewal takes no host out of service.
-    pub(crate) fn is_in_service(&self) -> bool {
+    pub fn is_in_service(&self) -> bool {
         let is_fine =
             |health: &Health| health.state.is_healthy() || matches!(health.state, State::AtRisk | State::Retired);
         let is_at_risk = self.certificates.iter().any(|health| health.state == State::AtRisk);

@@ -1,15 +1,17 @@
 //! An output that stands in for a file of the old client: same form, same readers.
 
-use std::fs::{self, Metadata};
+use std::fs;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::{getegid, geteuid};
 
 use crate::config::{Format, Output};
-use crate::host::file;
-use crate::host::users::{group_name, user_name};
-use crate::pki::{self, Chain, Key};
+use crate::os::file;
+use crate::os::users::{group_name, user_name};
+use crate::pki;
+use crate::pki::{Chain, Key};
 
 /// As large as a chain may be.
 pub const LIMIT: u64 = 1 << 20;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use http::Uri;
 
-use super::draft::{Base, Draft, NewFile, numbered, section_name};
-use super::toml_text::{self, TomlText};
-use crate::config::{Config, Issuer, well_known};
+use crate::config::draft::{Base, Draft, NewFile, numbered, section_name};
+use crate::config::toml_text::TomlText;
+use crate::config::{Config, Issuer, toml_text, well_known};
 use crate::model::text::one_line;
 
 /// Other public CAs that lego knows, each the only one on its host.
@@ -112,10 +112,7 @@ pub(super) fn directory_near(config: &Config, url: &str) -> Result<(String, bool
     let inferred = PATHS.iter().find_map(|(theirs, ours)| Some(format!("{}{ours}", url.rsplit_once(theirs)?.0)));
     let inferred = inferred.and_then(|url| normal_directory(&url).ok()).filter(is_there);
     inferred.map(|directory| (directory, true)).ok_or_else(|| {
-        format!(
-            "lego 4 does not record its CA's directory, only the host {}; declare an [issuer.NAME] with the URL that you gave to `--server`, and import again",
-            one_line(&wanted, 300)
-        )
+        format!("lego 4 does not record its CA's directory, only the host {}; declare an [issuer.NAME] with the URL that you gave to `--server`, and import again", one_line(&wanted, 300))
     })
 }
 

@@ -6,11 +6,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::copy::{self, LIMIT};
+use super::copy;
+use super::copy::LIMIT;
 use super::tree::{Entry, Layout, Part};
 use crate::config::{Format, Output};
-use crate::delivery::output::{self, Material};
-use crate::host::file::{self, At};
+use crate::delivery::output;
+use crate::delivery::output::Material;
+use crate::os::file;
+use crate::os::file::At;
 use crate::pki::{Chain, Key};
 
 /// Added to the name of an original while its path is ours.
@@ -40,7 +43,7 @@ pub fn linked_to(entry: &Entry) -> Option<PathBuf> {
     Some(targets.into_iter().find(is_ours)?.parent()?.to_owned())
 }
 
-pub(crate) fn is_linked(entry: &Entry) -> bool {
+pub fn is_linked(entry: &Entry) -> bool {
     paths(entry).map(|(path, _)| path).chain(settings(entry)).any(|path| exists(&kept(path)))
 }
 
@@ -56,9 +59,9 @@ pub(super) fn outputs(entry: &Entry) -> impl Iterator<Item = Output> {
 }
 
 /// Why the entry cannot be linked to `ours`, the certificate's folder under `certs/`.
-pub(crate) fn check(entry: &Entry, ours: &Path) -> Result<(), String> {
+pub fn check(entry: &Entry, ours: &Path) -> Result<(), String> {
     let (_, chain) = current_pair(ours)?;
-    let now = crate::host::now();
+    let now = crate::os::now();
     if chain.leaf().not_after < now && entry.found.as_ref().is_ok_and(|old| old.chain.leaf().not_after > now) {
         return Err("certkeeper's certificate has expired and the old one has not; run `certkeeper renew` first".into());
     }
@@ -89,7 +92,7 @@ pub fn link(entry: &Entry, ours: &Path) -> Result<(), String> {
 }
 
 /// The paths themselves stay, so that none is ever missing for a server that starts.
-pub(crate) fn keep_originals(entry: &Entry) -> Result<(), String> {
+pub fn keep_originals(entry: &Entry) -> Result<(), String> {
     for (path, format) in paths(entry).filter(|(path, _)| !exists(&kept(path))) {
         match path.read_link() {
             Ok(target) => file::link(&target, &kept(path)).and_then(|_| file::sync_parent(path))?,
@@ -107,7 +110,7 @@ pub fn undo(entry: &Entry) -> Result<Option<Undone>, String> {
 }
 
 /// Without `ours`, or once that is removed, the pair at the paths is the one to hand back.
-pub(crate) fn undo_from(entry: &Entry, ours: Option<&Path>) -> Result<Option<Undone>, String> {
+pub fn undo_from(entry: &Entry, ours: Option<&Path>) -> Result<Option<Undone>, String> {
     if !is_linked(entry) {
         return Ok(None);
     }

@@ -5,16 +5,13 @@
 
 mod clients;
 mod copy;
-pub mod draft;
 pub mod issuers;
 pub mod link;
 mod plan;
-pub(crate) mod schedulers;
+pub mod schedulers;
 mod shell;
-pub mod toml_text;
 mod tree;
 
 pub use clients::Client;
-pub(crate) use plan::{AccountFate, Origins, draft_link};
-pub use plan::{Choices, Imported, Plan, plan};
+pub use plan::{AccountFate, Choices, Imported, Origins, Plan, draft_link, plan};
 pub use tree::{Account, Entry, Note, Part, Tree};

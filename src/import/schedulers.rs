@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Client;
-use crate::host::file;
-use crate::host::process::{self, Job};
 use crate::model::{Command, Program};
+use crate::os::process::Job;
+use crate::os::{file, process};
 
 const CRON_FOLDERS: [&str; 5] =
     ["/etc/cron.d", "/etc/cron.daily", "/etc/cron.weekly", "/var/spool/cron", "/var/spool/cron/crontabs"];
 
 /// Each that is on, with how to turn it off.
-pub(crate) async fn find(client: Client) -> Vec<String> {
+pub async fn find(client: Client) -> Vec<String> {
     let name = client.to_string();
     let mut found = Vec::new();
     // Without a pattern, systemctl takes most of a second to work out the state of every unit.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::toml_text;
+use crate::config::toml_text;
 
 /// As one word. A NUL is left out, since no word can hold one.
 pub fn quote(text: &str) -> String {

@@ -190,16 +190,16 @@ pub struct Note {
 }
 
 impl Entry {
-    pub(crate) fn path_of(&self, part: Part) -> Option<&Path> {
+    pub fn path_of(&self, part: Part) -> Option<&Path> {
         self.files.iter().find(|(_, other)| *other == part).map(|(path, _)| path.as_path())
     }
 
     /// The folder that holds `files`.
-    pub(crate) fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.path_of(Part::Key).and_then(Path::parent).unwrap_or(&self.source)
     }
 
-    pub(crate) fn bundles(&self) -> &[Bundle] {
+    pub fn bundles(&self) -> &[Bundle] {
         self.found.as_ref().map_or(&[], |found| &found.settings.bundles)
     }
 }
@@ -219,7 +219,7 @@ impl Part {
         format!("{}.pem", self.stem())
     }
 
-    pub(crate) fn format(self) -> Format {
+    pub fn format(self) -> Format {
         match self {
             Self::Cert => Format::Cert,
             Self::Chain => Format::Chain,

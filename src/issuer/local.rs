@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::given_root::{Given, Memory};
 use super::{Issuer, Order};
 use crate::config::{LocalIssuer, LocalRoot};
-use crate::host::sync::{Turns, blocking};
 use crate::model::order::{Authorization, Fault, OrderState, OrderStatus, RevocationReason, Suggestion};
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp, text};
+use crate::os::sync::{Turns, blocking};
 use crate::pki::{Chain, Key, Root};
-use crate::plan::Next;
-use crate::plan::roots::{self, Generation, Step};
-use crate::state::roots::RootFiles;
-
-use super::given_root::{Given, Memory};
+use crate::plan::roots::{Generation, Step};
+use crate::plan::{Next, roots};
+use crate::store::files::roots::RootFiles;
 
 #[derive(Clone)]
 pub struct Local {
@@ -54,7 +53,7 @@ impl Local {
         self.files.repair()?;
         // Each step is taken at most once for each root, of which there are two or three.
         for _ in 0..16 {
-            let (now, mut all, active) = (crate::host::now(), self.files.load()?, self.files.active()?);
+            let (now, mut all, active) = (crate::os::now(), self.files.load()?, self.files.active()?);
             // An expired root only leaves the bundle. Its files stay, since the clock may be wrong.
             all.retain(|(_, root)| root.not_after() > now);
             if !all.is_empty() {
@@ -104,7 +103,7 @@ impl Local {
     fn tend_given(&self, given: Given) -> Result<Tended, String> {
         let (published, earlier) = self.files.published::<Memory>()?;
         let mut memory = earlier.clone();
-        let bundle = given.bundle(&published, &mut memory, self.settings.validity, crate::host::now());
+        let bundle = given.bundle(&published, &mut memory, self.settings.validity, crate::os::now());
         if memory != earlier {
             self.files.remember(&memory)?;
         }
@@ -115,7 +114,7 @@ impl Local {
     /// Replacing a given root takes a person, on every node, so the warning comes early.
     fn judge_given(&self, given: Given, memory: &Memory) -> Tended {
         let (step, signer) = (given.next_step(&self.name, memory, self.settings.validity), given.signer);
-        let (now, end, day) = (crate::host::now(), signer.not_after(), Duration::from_secs(86_400));
+        let (now, end, day) = (crate::os::now(), signer.not_after(), Duration::from_secs(86_400));
         let notice = (end.since(signer.leaf().not_before) / 5).clamp(30 * day, 180 * day);
         let warn_at = end - notice.max(self.settings.validity * 2);
         let warning = (warn_at <= now).then(|| {
@@ -164,7 +163,7 @@ impl Issuer for Local {
 }
 
 fn given(cert_file: &std::path::Path, key_file: &std::path::Path) -> Result<Given, String> {
-    let (signer, others) = crate::state::roots::given_with_others(cert_file, key_file)?;
+    let (signer, others) = crate::store::files::roots::given_with_others(cert_file, key_file)?;
     Ok(Given { signer, others })
 }
 
@@ -207,7 +206,7 @@ impl Order for LocalOrder {
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
         let Tended { signer, .. } = self.issuer.tend(false).await.map_err(Fault::local)?;
-        let now = crate::host::now();
+        let now = crate::os::now();
         if signer.not_after() <= now {
             let ended = text::relative(signer.not_after(), now);
             return Err(Fault::local(format!(

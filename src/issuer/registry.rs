@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::acme::Acme;
 use super::local::Local;
 use super::{Issuer, Issuers};
-use crate::config::{self, AcmeIssuer, Config, IssuerKind, LocalIssuer};
-use crate::host::sync::{Turns, locked};
+use crate::config;
+use crate::config::{AcmeIssuer, Config, IssuerKind, LocalIssuer};
 use crate::model::load::Answered;
-use crate::state::StateDir;
+use crate::os::sync::{Turns, locked};
+use crate::store::files::StateDir;
 
 pub struct Registry {
     state: StateDir,
@@ -32,7 +33,7 @@ impl Registry {
     }
 
     /// From now on, tells `listener` how the CA at each directory copes with its requests.
-    pub(crate) fn report_to(&self, listener: impl Fn(Arc<str>, Answered) + Send + Sync + 'static) {
+    pub fn report_to(&self, listener: impl Fn(Arc<str>, Answered) + Send + Sync + 'static) {
         let _ = self.listener.set(Box::new(listener));
     }
 

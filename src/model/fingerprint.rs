@@ -28,7 +28,7 @@ impl Fingerprint {
     }
 
     /// Its last 32 bits.
-    pub(crate) fn short(self) -> u32 {
+    pub fn short(self) -> u32 {
         self.0 as u32
     }
 

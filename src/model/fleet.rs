@@ -15,7 +15,7 @@ const REMEMBERED: usize = 16;
 /// One certificate as it is declared. It holds private keys, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Document {
+pub struct Document {
     /// Rises with each new `current`.
     pub generation: u64,
     pub current: Option<Pair>,
@@ -39,7 +39,7 @@ pub(crate) struct Document {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pair {
+pub struct Pair {
     /// Its revision means nothing: each host counts its own.
     pub issued: Issued,
     pub chain: String,
@@ -49,7 +49,7 @@ pub(crate) struct Pair {
 
 /// An `Attempt` without what is one host's own: the revision, and the paths and proxy of its endpoint.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SharedAttempt {
+pub struct SharedAttempt {
     pub number: u64,
     /// The host that last worked on it.
     pub host: String,
@@ -71,7 +71,7 @@ pub(crate) struct SharedAttempt {
 
 /// A record that whoever finishes the order has to delete.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TxtRecord {
+pub struct TxtRecord {
     /// The name of the `[dns]` section that published it.
     pub section: String,
     pub fqdn: String,
@@ -80,7 +80,7 @@ pub(crate) struct TxtRecord {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Force {
+pub struct Force {
     /// It also tells one from another.
     pub at: Timestamp,
     pub wants_new_key: bool,
@@ -88,7 +88,7 @@ pub(crate) struct Force {
 
 /// How far an attempt has got. Of two, the one that is further along is the one to finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub enum Stage {
     #[default]
     Begun,
     Placed,
@@ -99,19 +99,19 @@ pub(crate) enum Stage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Followed {
-    pub(crate) attempt: Option<Begun>,
-    pub(crate) forced: Option<Timestamp>,
-    pub(crate) failure: Option<Fingerprint>,
-    pub(crate) advice: Option<Fingerprint>,
-    pub(crate) left_out: Option<Fingerprint>,
-    pub(crate) compromised: usize,
+    pub attempt: Option<Begun>,
+    pub forced: Option<Timestamp>,
+    pub failure: Option<Fingerprint>,
+    pub advice: Option<Fingerprint>,
+    pub left_out: Option<Fingerprint>,
+    pub compromised: usize,
     /// A certificate of the fleet's that failed the checks here.
-    pub(crate) refused: Option<Fingerprint>,
+    pub refused: Option<Fingerprint>,
 }
 
 /// The fleet's open attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Begun {
+pub struct Begun {
     pub number: u64,
     pub host: String,
     pub opened_at: Timestamp,
@@ -128,20 +128,20 @@ pub enum AloneBefore {
 }
 
 impl Document {
-    pub(crate) fn issued(&self) -> Option<&Issued> {
+    pub fn issued(&self) -> Option<&Issued> {
         self.current.as_ref().map(|pair| &pair.issued)
     }
 
-    pub(crate) fn stage(&self) -> Stage {
+    pub fn stage(&self) -> Stage {
         self.attempt.as_ref().map(SharedAttempt::stage).unwrap_or_default()
     }
 
-    pub(crate) fn has_attempt(&self, number: u64) -> bool {
+    pub fn has_attempt(&self, number: u64) -> bool {
         self.attempt.as_ref().is_some_and(|attempt| attempt.number == number)
     }
 
     /// Takes a later certificate, which meets every wish for one. An earlier one is never put back.
-    pub(crate) fn advance_to(&mut self, pair: &Pair) {
+    pub fn advance_to(&mut self, pair: &Pair) {
         if self.issued().is_none_or(|current| pair.issued.follows(current)) {
             self.generation = self.generation.saturating_add(1);
             (self.current, self.failure, self.advice) = (Some(pair.clone()), None, None);
@@ -150,27 +150,27 @@ impl Document {
         }
     }
 
-    pub(crate) fn close_attempt(&mut self) {
+    pub fn close_attempt(&mut self) {
         if let Some(attempt) = self.attempt.take() {
             remember(&mut self.closed, attempt.number);
         }
     }
 
-    pub(crate) fn end_force(&mut self) {
+    pub fn end_force(&mut self) {
         self.last_force = self.forced.take().map(|force| force.at).or(self.last_force);
     }
 
-    pub(crate) fn revoke(&mut self, certificate: Fingerprint) {
+    pub fn revoke(&mut self, certificate: Fingerprint) {
         remember(&mut self.revoked, certificate);
     }
 
     /// Whether an attempt that a host knows of should take the place of the document's.
-    pub(crate) fn lacks_attempt(&self, number: u64, stage: Stage) -> bool {
+    pub fn lacks_attempt(&self, number: u64, stage: Stage) -> bool {
         stage > self.stage() && !self.closed.contains(&number)
     }
 
     /// Takes back what a wipe or an old snapshot has lost of `known`. An outdated `known` changes nothing.
-    pub(crate) fn recover(&mut self, known: &Self) {
+    pub fn recover(&mut self, known: &Self) {
         if let Some(pair) = &known.current {
             self.advance_to(pair);
         }
@@ -196,13 +196,13 @@ impl Document {
 }
 
 impl SharedAttempt {
-    pub(crate) fn stage(&self) -> Stage {
+    pub fn stage(&self) -> Stage {
         Stage::of(self.order.as_ref(), self.finalized_at)
     }
 }
 
 impl Attempt {
-    pub(crate) fn stage(&self) -> Stage {
+    pub fn stage(&self) -> Stage {
         Stage::of(self.order.as_ref(), self.finalized_at)
     }
 }

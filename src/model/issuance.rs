@@ -1,8 +1,10 @@
 //! A revision, the attempt at the next one, and what the CA says about when that is due.
 
-use super::{Endpoint, Fingerprint, Request, Revision, Timestamp, Wait};
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, Fingerprint, Request, Revision, Timestamp, Wait};
 
 /// A revision: what was requested, from whom, and what came back.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,18 +38,18 @@ impl Issued {
     }
 
     /// When it was issued, by no host's clock.
-    pub(crate) fn rank(&self) -> Timestamp {
+    pub fn rank(&self) -> Timestamp {
         self.ranks_at.unwrap_or(self.not_before)
     }
 
     /// A CA may give two certificates the same second, and another CA an earlier one.
-    pub(crate) fn rank_after<'a>(&mut self, replaced: impl Iterator<Item = &'a Self>) {
+    pub fn rank_after<'a>(&mut self, replaced: impl Iterator<Item = &'a Self>) {
         let next = replaced.map(|earlier| earlier.rank() + Duration::from_millis(1)).max();
         self.ranks_at = next.filter(|next| *next > self.not_before);
     }
 
     /// Whether it was issued after `other`. All hosts agree on that.
-    pub(crate) fn follows(&self, other: &Self) -> bool {
+    pub fn follows(&self, other: &Self) -> bool {
         let order = |it: &Self| (it.rank(), it.obtained_at, it.fingerprint);
         self.fingerprint != other.fingerprint && order(self) > order(other)
     }

@@ -31,12 +31,12 @@ impl LimitKey {
     }
 
     /// The part of this limit that spares renewals.
-    pub(crate) fn of_first_orders(&self) -> Self {
+    pub fn of_first_orders(&self) -> Self {
         Self(format!("{} first", self.0))
     }
 
     /// The part of this limit that spares renewals inside the CA's window.
-    pub(crate) fn outside_window(&self) -> Self {
+    pub fn outside_window(&self) -> Self {
         Self(format!("{} outside-window", self.0))
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answered {
+pub enum Answered {
     /// From the sending of the request, so without the time to connect.
     After(RequestKind, Duration),
     /// A 429, a 503, or no answer in time.
@@ -12,7 +12,7 @@ pub(crate) enum Answered {
 
 /// Requests that cost a CA about the same each time, so that their delays can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum RequestKind {
+pub enum RequestKind {
     Nonce,
     NewOrder,
     Authorization,

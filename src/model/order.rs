@@ -55,12 +55,12 @@ pub struct Challenge {
 /// The URLs in an order. They are stored with it, since not every CA repeats them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Links {
-    pub(crate) finalize: String,
-    pub(crate) authorizations: Vec<String>,
+    pub finalize: String,
+    pub authorizations: Vec<String>,
 }
 
 impl Links {
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 }

@@ -2,10 +2,10 @@
 
 use super::{Identifier, Timestamp};
 
-pub(crate) const LABEL: &str = "_validation-persist";
+pub const LABEL: &str = "_validation-persist";
 
 /// As a line of a zone file.
-pub(crate) fn zone_line(name: &Identifier, issuer: &str, account: &str) -> String {
+pub fn zone_line(name: &Identifier, issuer: &str, account: &str) -> String {
     let policy = if name.is_wildcard() { "; policy=wildcard" } else { "" };
     let value = format!("{issuer}; accounturi={account}{policy}");
     let escape = |byte: &u8| match byte {
@@ -18,7 +18,7 @@ pub(crate) fn zone_line(name: &Identifier, issuer: &str, account: &str) -> Strin
 }
 
 /// What one record grants.
-pub(crate) struct Grant<'a> {
+pub struct Grant<'a> {
     pub issuer: &'a str,
     pub account: Option<&'a str>,
     pub covers_subdomains: bool,
@@ -26,7 +26,7 @@ pub(crate) struct Grant<'a> {
 }
 
 impl<'a> Grant<'a> {
-    pub(crate) fn parse(value: &'a str) -> Self {
+    pub fn parse(value: &'a str) -> Self {
         let parameter = |wanted: &str| {
             let mut parameters = value.split(';').skip(1).filter_map(|it| it.split_once('='));
             parameters.find(|(key, _)| key.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())

@@ -13,44 +13,44 @@ use super::{Fingerprint, Revision, Timestamp, Wait};
 pub struct Preflight {
     /// From the last check until the next.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) pause: Option<Wait>,
+    pub pause: Option<Wait>,
     /// The settings that the last check was made with.
-    pub(crate) settings: Fingerprint,
+    pub settings: Fingerprint,
     /// The revision that was current then.
-    pub(crate) checked: Revision,
+    pub checked: Revision,
     /// Whether the CA has validated a name since `baseline` was taken.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) has_validated: bool,
+    pub has_validated: bool,
     /// The revision that `baseline` was taken for.
-    pub(crate) revision: Revision,
+    pub revision: Revision,
     /// The checks that passed on this host when the CA last validated. Sorted: a set would take a node of 280
     /// bytes for each certificate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) baseline: Vec<String>,
+    pub baseline: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) wrote_dns_at: Option<Timestamp>,
+    pub wrote_dns_at: Option<Timestamp>,
     /// By check.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) risks: BTreeMap<String, Risk>,
+    pub risks: BTreeMap<String, Risk>,
     /// The checks that cannot tell from this host. Sorted too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) blind: Vec<String>,
+    pub blind: Vec<String>,
     /// The pid file that each service was last found running by.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) pid_files: BTreeMap<String, PathBuf>,
+    pub pid_files: BTreeMap<String, PathBuf>,
     /// Why its `web_server` will not answer the next challenge. Each inspection keeps it up to date.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) unrouted: Option<String>,
+    pub unrouted: Option<String>,
     /// What its import left to do, until a renewal has worked. Each inspection keeps it up to date.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) to_do: Option<String>,
+    pub to_do: Option<String>,
     /// The CA's last failed validation, until one succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) refusal: Option<Refusal>,
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Risk {
+pub struct Risk {
     pub message: String,
     pub fix: String,
     pub since: Timestamp,
@@ -59,7 +59,7 @@ pub(crate) struct Risk {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     pub at: Timestamp,
     /// The revision that was asked for.
     pub revision: Revision,
@@ -70,14 +70,14 @@ pub(crate) struct Refusal {
 /// How a validation fails, in the terms that the CA's errors and our own test share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Symptom {
+pub enum Symptom {
     NoAddress,
     NoConnection,
     WrongAnswer,
 }
 
 impl Symptom {
-    pub(crate) fn of_problem(problem_type: &str) -> Option<Self> {
+    pub fn of_problem(problem_type: &str) -> Option<Self> {
         match problem_type.strip_prefix("urn:ietf:params:acme:error:")? {
             "dns" => Some(Self::NoAddress),
             "connection" => Some(Self::NoConnection),
@@ -89,7 +89,7 @@ impl Symptom {
 
 impl Preflight {
     /// The causes for which the next renewal is known to fail, each with its fix.
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
         let confirmed = self.risks.values().filter(|risk| risk.is_confirmed);
         self.unrouted
             .iter()
@@ -98,7 +98,7 @@ impl Preflight {
             .chain(confirmed.map(|risk| format!("{}; {}", risk.message, risk.fix)))
     }
 
-    pub(crate) fn since(&self) -> Option<Timestamp> {
+    pub fn since(&self) -> Option<Timestamp> {
         self.risks.values().filter(|risk| risk.is_confirmed).map(|risk| risk.since).min()
     }
 }

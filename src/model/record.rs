@@ -113,7 +113,7 @@ impl Record {
     }
 
     /// For a revision that is current again: a hook or reload for the one in between may have left no record.
-    pub(crate) fn owe_hooks_and_reloads(&mut self) {
+    pub fn owe_hooks_and_reloads(&mut self) {
         let commands = self.deliveries.iter_mut();
         let commands = commands.filter(|(it, _)| matches!(it, Consumer::Hook(_) | Consumer::Service(_)));
         commands.for_each(|(_, delivery)| delivery.done = None);

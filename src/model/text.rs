@@ -28,7 +28,7 @@ pub fn one_line(text: &str, limit: usize) -> String {
 }
 
 /// Escapes what could drive a terminal or start a new line, and keeps all else as it is.
-pub(crate) fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
@@ -41,13 +41,13 @@ pub(crate) fn escaped(text: &str) -> String {
 }
 
 /// A path for a message.
-pub(crate) fn path(path: &Path) -> String {
+pub fn path(path: &Path) -> String {
     escaped(&path.to_string_lossy())
 }
 
 /// Whether two errors say the same, but for the times, dates and process ids in them.
 /// Other numbers count: a line number, a status or an address that changes is news.
-pub(crate) fn is_alike(one: &str, other: &str) -> bool {
+pub fn is_alike(one: &str, other: &str) -> bool {
     static VOLATILE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let patterns = [
             r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b",
@@ -102,7 +102,7 @@ fn is_hidden(c: char) -> bool {
         || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -23,7 +23,7 @@ pub struct ReloadWindow {
 
 impl ReloadWindow {
     /// When the window that is open at `now` opened, or else when the next one opens.
-    pub(crate) fn opening(self, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    pub fn opening(self, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let today = zone.to_datetime(jiff::Timestamp::from_second(now.seconds()).ok()?).date();
         let length = i64::from((self.end + DAY_MINUTES - self.start - 1) % DAY_MINUTES + 1);
         let dates = (-1..=7).filter_map(|offset: i32| today.checked_add(offset.days()).ok());

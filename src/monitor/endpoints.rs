@@ -10,7 +10,7 @@ use http_body_util::Full;
 use super::metrics;
 use crate::engine::Handle;
 use crate::health::Report;
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 const PLAIN: &str = "text/plain; charset=utf-8";
 /// The engine's loop comes round in milliseconds.
@@ -38,7 +38,7 @@ impl Endpoints {
                 (StatusCode::METHOD_NOT_ALLOWED, PLAIN, "only GET and HEAD are served\n".into())
             }
             "/metrics" => self.metrics.or_make(&self.handle, |report| {
-                (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(report, crate::host::now()).into())
+                (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(report, crate::os::now()).into())
             }),
             "/healthz" => self.health.or_make(&self.handle, |report| match report.healthy {
                 true => (StatusCode::OK, PLAIN, format!("healthy: {}\n", report.summary()).into()),

@@ -7,8 +7,8 @@ use std::fmt::Write;
 
 use super::declared;
 use crate::health::{Health, Report, Severity, State};
-use crate::host::stderr;
 use crate::model::Timestamp;
+use crate::os::stderr;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -16,8 +16,8 @@ use tokio::sync::OwnedMutexGuard;
 use self::textfile::Textfile;
 use crate::engine::Handle;
 use crate::health::{Health, Report, State};
-use crate::host::sync::KeyedMutex;
 use crate::model::text;
+use crate::os::sync::KeyedMutex;
 
 const FILE_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
@@ -20,9 +21,9 @@ use super::endpoints::Endpoints;
 use super::{sleep_or_never, warn};
 use crate::challenge::port_holder;
 use crate::engine::Handle;
-use crate::host::open_files;
-use crate::host::sync::blocking;
-use crate::schedule::Sizes;
+use crate::engine::scheduler::Sizes;
+use crate::os::open_files;
+use crate::os::sync::blocking;
 
 /// Room for a proxy's headers and a browser's cookies.
 const HEADER_LIMIT: usize = 32 * 1024;

@@ -8,10 +8,11 @@ use nix::fcntl::OFlag;
 
 use super::{look_interval, metrics, warn, with_deadline};
 use crate::engine::Handle;
-use crate::host::file::{self, Access, At, FileError};
-use crate::host::safe_path::{Entry, Place};
-use crate::host::sync::blocking;
-use crate::state::registry;
+use crate::os::file;
+use crate::os::file::{Access, At, FileError};
+use crate::os::safe_path::{Entry, Place};
+use crate::os::sync::blocking;
+use crate::store::files::registry;
 
 /// The first line, by which a file is known as ours even after the state was lost.
 const MARK: &str = "# Written by certkeeper, which replaces it without notice.\n";
@@ -56,7 +57,7 @@ impl Textfile {
             let report = handle.report();
             interval = Some(look_interval(&report));
             if result.is_ok() {
-                let page = MARK.to_owned() + &metrics::render(&report, crate::host::now());
+                let page = MARK.to_owned() + &metrics::render(&report, crate::os::now());
                 drop(report);
                 result = on_file(path, move |path| write(path, &page)).await;
             }

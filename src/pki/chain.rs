@@ -36,12 +36,12 @@ impl Chain {
         Ok(Self { leaf, issuers: certificates.collect() })
     }
 
-    pub(crate) fn of(leaf: Leaf) -> Self {
+    pub fn of(leaf: Leaf) -> Self {
         Self { leaf, issuers: Vec::new() }
     }
 
     /// The key's certificate, then its issuers among the others.
-    pub(crate) fn of_key(mut others: Vec<Leaf>, key: &Key) -> Result<Self, String> {
+    pub fn of_key(mut others: Vec<Leaf>, key: &Key) -> Result<Self, String> {
         let own =
             others.iter().position(|it| it.matches(key)).ok_or("the certificate does not match the private key")?;
         let mut path = vec![others.remove(own)];
@@ -56,7 +56,7 @@ impl Chain {
     }
 
     /// `None` if it does not end in a root, and none of `roots` has signed its top.
-    pub(crate) fn with_root(&self, roots: &[Leaf]) -> Option<Self> {
+    pub fn with_root(&self, roots: &[Leaf]) -> Option<Self> {
         let top = self.issuers.last().unwrap_or(&self.leaf);
         if top.is_issued_by(top) || roots.contains(top) {
             return Some(self.clone());
@@ -102,7 +102,7 @@ impl Chain {
         self.check_for(key.fingerprint(), request)
     }
 
-    pub(crate) fn check_for(&self, key: crate::model::Fingerprint, request: &Request) -> Result<(), String> {
+    pub fn check_for(&self, key: crate::model::Fingerprint, request: &Request) -> Result<(), String> {
         if self.leaf.key_fingerprint() != key {
             return Err("the certificate does not match the private key".into());
         }
@@ -120,7 +120,7 @@ impl Chain {
     }
 
     /// The index of the first certificate that the one after it did not sign.
-    pub(crate) fn broken_link(&self) -> Option<usize> {
+    pub fn broken_link(&self) -> Option<usize> {
         self.certificates().zip(&self.issuers).position(|(below, above)| !below.is_issued_by(above))
     }
 }

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use x509_parser::extensions::{GeneralName, GeneralSubtree};
 
-use super::leaf::{self, Leaf};
+use super::leaf;
+use super::leaf::Leaf;
 use crate::model::Identifier;
 
 /// The first of the names that the CA's name constraints rule out.
@@ -20,7 +21,7 @@ pub(super) fn excluded<'a>(ca: &Leaf, names: &'a [Identifier]) -> Option<&'a Ide
     })
 }
 
-pub(crate) fn has_key_usage(ca: &Leaf) -> bool {
+pub fn has_key_usage(ca: &Leaf) -> bool {
     leaf::parse(&ca.der).is_ok_and(|parsed| matches!(parsed.key_usage(), Ok(Some(_))))
 }
 

@@ -5,14 +5,15 @@ use std::collections::HashSet;
 use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
 use x509_parser::x509::ReasonCode;
 
-use super::leaf::{self, Leaf};
+use super::leaf;
+use super::leaf::Leaf;
 
 /// The serial numbers that are revoked.
-pub(crate) struct Crl(HashSet<Box<[u8]>>);
+pub struct Crl(HashSet<Box<[u8]>>);
 
 impl Crl {
     /// DER or PEM. It came over plain HTTP, so only `issuer`'s signature makes it true.
-    pub(crate) fn read(bytes: &[u8], issuer: &Leaf) -> Result<Self, String> {
+    pub fn read(bytes: &[u8], issuer: &Leaf) -> Result<Self, String> {
         let block = pem::parse(bytes).ok();
         let der = block.as_ref().map_or(bytes, pem::Pem::contents);
         let (_, crl) = x509_parser::parse_x509_crl(der).map_err(|_| "the CRL cannot be read")?;
@@ -24,14 +25,14 @@ impl Crl {
         Ok(Self(revoked.map(|it| it.serial().to_bytes_be().into()).collect()))
     }
 
-    pub(crate) fn lists(&self, certificate: &Leaf) -> bool {
+    pub fn lists(&self, certificate: &Leaf) -> bool {
         leaf::parse(&certificate.der).is_ok_and(|it| self.0.contains(&*it.serial.to_bytes_be()))
     }
 }
 
 impl Leaf {
     /// Its first distribution point on the web.
-    pub(crate) fn crl_url(&self) -> Option<String> {
+    pub fn crl_url(&self) -> Option<String> {
         let certificate = leaf::parse(&self.der).ok()?;
         let points = certificate.extensions().iter().find_map(|extension| match extension.parsed_extension() {
             ParsedExtension::CRLDistributionPoints(points) => Some(points),

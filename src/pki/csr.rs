@@ -7,20 +7,20 @@ use x509_parser::prelude::FromDer;
 use super::{blocks, leaf};
 use crate::model::{Fingerprint, Identifier, KeyType};
 
-pub(crate) const LIMIT: usize = 1 << 20;
+pub const LIMIT: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Csr {
-    pub(crate) der: Vec<u8>,
+    pub der: Vec<u8>,
     /// Its common name first, if that is a name.
-    pub(crate) names: Vec<Identifier>,
-    pub(crate) key: Fingerprint,
-    pub(crate) key_type: Option<KeyType>,
+    pub names: Vec<Identifier>,
+    pub key: Fingerprint,
+    pub key_type: Option<KeyType>,
 }
 
 impl Csr {
     /// PEM or DER.
-    pub(crate) fn read(bytes: &[u8]) -> Result<Self, String> {
+    pub fn read(bytes: &[u8]) -> Result<Self, String> {
         let block =
             blocks::decode(bytes, LIMIT)?.into_iter().find(|block| block.tag().ends_with("CERTIFICATE REQUEST"));
         let der = block.map_or_else(|| bytes.to_vec(), pem::Pem::into_contents);

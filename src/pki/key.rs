@@ -4,15 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use aws_lc_rs::encoding::AsDer;
-use aws_lc_rs::signature::{self, EcdsaKeyPair, RsaKeyPair};
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize};
+use aws_lc_rs::signature;
+use aws_lc_rs::signature::{EcdsaKeyPair, RsaKeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize, SanType};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
 use super::blocks;
 use super::public_key::{key_type, tlsa_digest};
-use crate::model::Identifier;
-use crate::model::{Fingerprint, KeyType, Request};
-use rcgen::SanType;
+use crate::model::{Fingerprint, Identifier, KeyType, Request};
 
 /// Leaves room for a file that holds a chain as well.
 const LIMIT: usize = 1024 * 1024;
@@ -44,10 +43,7 @@ impl Key {
             return Err("the key is encrypted; write a plain copy with `openssl pkey -in KEY -out PLAIN`".into());
         }
         let pair = to_pkcs8(block.contents()).and_then(|der| KeyPair::try_from(der).ok());
-        pair.map(|pair| Self(pair.into())).ok_or_else(|| {
-            "the key is damaged, or of an unsupported kind; use ECDSA P-256, P-384 or P-521, or RSA of 2048 bits or more"
-                .into()
-        })
+        pair.map(|pair| Self(pair.into())).ok_or_else(|| "the key is damaged, or of an unsupported kind; use ECDSA P-256, P-384 or P-521, or RSA of 2048 bits or more".into())
     }
 
     pub fn to_pem(&self) -> String {
@@ -75,12 +71,12 @@ impl Key {
         Ok(csr.der().to_vec())
     }
 
-    pub(crate) fn tlsa_digest(&self) -> String {
+    pub fn tlsa_digest(&self) -> String {
         tlsa_digest(&self.0.subject_public_key_info())
     }
 
     /// Of the public key.
-    pub(crate) fn fingerprint(&self) -> Fingerprint {
+    pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(self.0.public_key_raw())
     }
 

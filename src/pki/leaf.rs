@@ -94,12 +94,12 @@ impl Leaf {
     }
 
     /// The same as `Key::fingerprint` of its key.
-    pub(crate) fn key_fingerprint(&self) -> Fingerprint {
+    pub fn key_fingerprint(&self) -> Fingerprint {
         parse(&self.der).map(|own| Fingerprint::of(&own.public_key().subject_public_key.data)).unwrap_or_default()
     }
 
     /// As a `3 1 1` TLSA record has it.
-    pub(crate) fn tlsa_digest(&self) -> String {
+    pub fn tlsa_digest(&self) -> String {
         parse(&self.der).map(|own| tlsa_digest(own.public_key().raw)).unwrap_or_default()
     }
 

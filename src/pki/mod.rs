@@ -2,9 +2,9 @@
 
 mod blocks;
 mod chain;
-pub(crate) mod constraints;
+pub mod constraints;
 mod crl;
-pub(crate) mod csr;
+pub mod csr;
 mod key;
 mod leaf;
 mod public_key;
@@ -12,13 +12,12 @@ mod root;
 mod signing;
 mod subject;
 #[cfg(test)]
-pub(crate) mod tests;
+pub mod tests;
 
 pub use chain::{Chain, bundle};
-pub(crate) use crl::Crl;
+pub use crl::Crl;
 pub use csr::Csr;
 pub use key::Key;
 pub use leaf::{Leaf, covers};
-pub(crate) use root::is_placeholder;
-pub use root::{Root, placeholder};
+pub use root::{Root, is_placeholder, placeholder};
 pub use subject::Subject;

@@ -1,9 +1,10 @@
 //! What the public half of a key says, in a certificate, a request or a key pair.
 
-use crate::model::KeyType;
 use x509_parser::oid_registry::{OID_EC_P256, OID_NIST_EC_P384};
 use x509_parser::prelude::SubjectPublicKeyInfo;
 use x509_parser::public_key::PublicKey;
+
+use crate::model::KeyType;
 
 pub(super) fn key_type(key: &SubjectPublicKeyInfo<'_>) -> Option<KeyType> {
     match key.parsed().ok()? {

@@ -7,8 +7,8 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData,
 };
 
-use super::signing::{self, Signer};
-use super::{Chain, Key, Leaf, Subject, bundle, leaf};
+use super::signing::Signer;
+use super::{Chain, Key, Leaf, Subject, bundle, leaf, signing};
 use crate::model::{KeyType, Request, Timestamp, Usage};
 
 /// Some servers refuse to start with an expired certificate, and a host can wait long for its DNS name.
@@ -55,7 +55,7 @@ impl Root {
         self.chain.fullchain_pem()
     }
 
-    pub(crate) fn certificates(&self) -> impl Iterator<Item = &Leaf> {
+    pub fn certificates(&self) -> impl Iterator<Item = &Leaf> {
         self.chain.certificates()
     }
 
@@ -113,7 +113,7 @@ impl Root {
 
 const PLACEHOLDER_NAME: &str = "certkeeper placeholder (not yet issued)";
 
-pub(crate) fn is_placeholder(leaf: &super::Leaf) -> bool {
+pub fn is_placeholder(leaf: &super::Leaf) -> bool {
     leaf.issuer.contains(PLACEHOLDER_NAME)
 }
 

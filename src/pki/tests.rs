@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::*;
-use crate::host::now;
 use crate::model::{KeyType, Request, Usage};
+use crate::os::now;
 
 pub const DAY: Duration = Duration::from_secs(86_400);
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::hold::hold;
-pub use super::hold::{Gate, any_request};
+use super::blocker::hold;
+pub use super::blocker::{Gate, any_request};
 use super::{Facts, Source};
 use crate::model::order::Scope;
 use crate::model::{Attempt, CertificateName, Hold, Limit, LimitKey, Timestamp, Wait};
@@ -61,7 +61,7 @@ pub fn hold_for(
 }
 
 /// The key of `hold_for`, without the orders that the CA exempts and has not been seen to refuse.
-pub(crate) fn narrowed(facts: &Facts<'_>, attempt: &Attempt, scope: Scope, key: LimitKey) -> LimitKey {
+pub fn narrowed(facts: &Facts<'_>, attempt: &Attempt, scope: Scope, key: LimitKey) -> LimitKey {
     let refused = OrderKind::of(facts, &attempt.directory, &attempt.request);
     match scope {
         Scope::AccountOrders => refused.part_of(&key),
@@ -107,7 +107,7 @@ pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit 
 }
 
 /// `own` with what `other`, which is another host's, adds to it. `None` if that is nothing.
-pub(crate) fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limit> {
+pub fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limit> {
     let end = |limit: &Limit| match limit {
         Limit::Hold(Hold { wait, .. }) | Limit::Debt(wait) => wait.until,
         Limit::Failures(_) => Timestamp::default(),

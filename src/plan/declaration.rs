@@ -77,12 +77,12 @@ pub struct Declaration {
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Sharing {
     /// Hosts that ask for different things use different documents. `None` for one that only receives.
-    pub(crate) request: Option<Fingerprint>,
+    pub request: Option<Fingerprint>,
     /// Certificates with the same names take turns, since a CA hands them the same order.
-    pub(crate) names: Fingerprint,
-    pub(crate) alone_before: AloneBefore,
+    pub names: Fingerprint,
+    pub alone_before: AloneBefore,
     /// Differs from host to host.
-    pub(crate) phase: Fingerprint,
+    pub phase: Fingerprint,
 }
 
 impl Sharing {
@@ -167,7 +167,7 @@ impl Declaration {
     }
 
     /// Whether it is only ever taken from the fleet.
-    pub(crate) fn receives(&self) -> bool {
+    pub fn receives(&self) -> bool {
         self.sharing.as_ref().is_some_and(|sharing| sharing.request.is_none())
     }
 
@@ -198,7 +198,7 @@ impl Declaration {
         })
     }
 
-    pub(crate) fn names(&self) -> &[crate::model::Identifier] {
+    pub fn names(&self) -> &[crate::model::Identifier] {
         self.sources.first().map_or(&[], |source| &source.request.names)
     }
 
@@ -218,7 +218,7 @@ impl Declaration {
     }
 
     /// Whether an old certificate at this `verify` address owes that service a reload.
-    pub(crate) fn belongs_to(&self, address: &str, service: &str) -> bool {
+    pub fn belongs_to(&self, address: &str, service: &str) -> bool {
         self.address_owners.get(address).is_none_or(|owners| owners.iter().any(|owner| owner == service))
     }
 

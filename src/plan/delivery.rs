@@ -108,7 +108,7 @@ pub fn next(facts: &Facts<'_>) -> Deliveries {
 }
 
 /// When the window that a service's reload goes by opens, or has opened. `None` if it need not or cannot wait for one.
-pub(crate) fn window(facts: &Facts<'_>, declaration: &Declaration, service: &Consumer) -> Option<Timestamp> {
+pub fn window(facts: &Facts<'_>, declaration: &Declaration, service: &Consumer) -> Option<Timestamp> {
     let (Consumer::Service(name), record) = (service, facts.record) else { return None };
     let (window, delivery) = (declaration.windows.get(name)?, record.deliveries.get(service));
     let served_until = delivery.and_then(|it| it.in_use_until).or(record.adopted_until)?;

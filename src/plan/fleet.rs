@@ -15,7 +15,7 @@ const RECENT: Duration = Duration::from_secs(600);
 const FOREIGN_ORDER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Link {
+pub enum Link {
     #[default]
     Connecting,
     /// While it is `settling`, the other hosts may still be offering what etcd has lost.
@@ -25,7 +25,7 @@ pub(crate) enum Link {
 }
 
 /// The fleet's facts about one certificate.
-pub(crate) struct Seen {
+pub struct Seen {
     pub link: Link,
     /// The document's. `None` for one that is received, while no host shares it.
     pub key: Option<String>,
@@ -39,7 +39,7 @@ pub(crate) struct Seen {
 
 /// One step that brings the record and the document closer. The first that applies comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exchange {
+pub enum Exchange {
     OfferCertificate,
     TellRevocation,
     Fetch,
@@ -54,7 +54,7 @@ pub(crate) enum Exchange {
 
 /// Who may ask the CA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Turn {
+pub enum Turn {
     /// This host, if it gets the claim.
     Claim,
     /// This host, without the fleet.
@@ -63,7 +63,7 @@ pub(crate) enum Turn {
     Wait { until: Option<Timestamp>, is_brief: bool },
 }
 
-pub(crate) fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
+pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
     let (record, document, declaration) = (facts.record, &seen.document, facts.standing.declaration()?);
     if !matches!(seen.link, Link::Up { .. }) || facts.pause().is_some() || seen.key.is_none() {
         return None;
@@ -104,7 +104,7 @@ pub(crate) fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
 }
 
 /// For an order. It holds only while there is nothing to `exchange`.
-pub(crate) fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
+pub fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
     let (now, Some(declaration)) = (facts.now, facts.standing.declaration()) else { return Turn::Alone };
     let (brief, long) = (|until| Turn::Wait { until, is_brief: true }, |until| Turn::Wait { until, is_brief: false });
     let is_foreign = |it: &&crate::model::fleet::SharedAttempt| {
@@ -129,7 +129,7 @@ pub(crate) fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
 }
 
 /// For renewal information, which costs nothing that is rationed, and may tell of a revocation.
-pub(crate) fn turn_to_ask(facts: &Facts<'_>, seen: &Seen) -> Turn {
+pub fn turn_to_ask(facts: &Facts<'_>, seen: &Seen) -> Turn {
     match seen.link {
         Link::Down { .. } => Turn::Alone,
         Link::Up { .. } if !has_same(facts.record, &seen.document) => Turn::Alone,
@@ -139,7 +139,7 @@ pub(crate) fn turn_to_ask(facts: &Facts<'_>, seen: &Seen) -> Turn {
 }
 
 /// When a host without etcd orders for itself. Never for a first certificate: nothing would expire.
-pub(crate) fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestamp> {
+pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestamp> {
     let (record, sharing) = (facts.record, declaration.sharing.as_deref()?);
     let current = record.current.as_ref().filter(|_| !declaration.receives())?;
     let span = match sharing.alone_before {
@@ -153,7 +153,7 @@ pub(crate) fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<T
 }
 
 /// Whether a command on a host that only receives has a certificate to wait for.
-pub(crate) fn is_on_its_way(facts: &Facts<'_>, seen: &Seen) -> bool {
+pub fn is_on_its_way(facts: &Facts<'_>, seen: &Seen) -> bool {
     let is_needed =
         facts.standing.declaration().is_some_and(|it| it.receives() && issuance::need(facts, it).at <= facts.now);
     let is_ordered = seen.document.attempt.is_some() || seen.document.forced.is_some();
@@ -161,7 +161,7 @@ pub(crate) fn is_on_its_way(facts: &Facts<'_>, seen: &Seen) -> bool {
 }
 
 /// The fleet's certificate, if it is to take the place of this host's.
-pub(crate) fn newer<'a>(facts: &Facts<'_>, document: &'a Document) -> Option<&'a Issued> {
+pub fn newer<'a>(facts: &Facts<'_>, document: &'a Document) -> Option<&'a Issued> {
     let (record, declaration, theirs) = (facts.record, facts.standing.declaration()?, document.issued()?);
     let was = record.fleet.as_deref();
     let is_unfit = document.revoked.contains(&theirs.fingerprint)
@@ -182,12 +182,12 @@ pub(crate) fn newer<'a>(facts: &Facts<'_>, document: &'a Document) -> Option<&'a
 }
 
 /// When the fleet's certificate can be fetched, if that has to wait.
-pub(crate) fn arrival(facts: &Facts<'_>, document: &Document) -> Option<Timestamp> {
+pub fn arrival(facts: &Facts<'_>, document: &Document) -> Option<Timestamp> {
     arrives_at(facts, newer(facts, document)?)
 }
 
 /// Why this host's services do not have the fleet's certificate, if they do not.
-pub(crate) fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
+pub fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
     let (record, declaration, theirs) = (facts.record, facts.standing.declaration()?, document.issued()?);
     if has_same(record, document) {
         let consumer = super::delivery::owed(declaration, record).into_iter().next()?.consumer;
@@ -211,7 +211,7 @@ pub(crate) fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
 }
 
 /// Takes over what has changed in the document since the record last followed it.
-pub(crate) fn follow(record: &mut Record, document: &Document, facts: &Facts<'_>) {
+pub fn follow(record: &mut Record, document: &Document, facts: &Facts<'_>) {
     let (was, new, now) = (record.fleet.as_deref().cloned().unwrap_or_default(), followed(record, document), facts.now);
     match document.forced.filter(|_| new.forced.is_some()) {
         Some(Force { at, wants_new_key }) if was.forced != new.forced => {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::delivery::{self, FileStep};
-use super::issuance::{self, Step};
-use super::roster::Roster;
-use super::{Declaration, Facts, Next, Standing, Urges};
+use super::certificate_set::Roster;
+use super::delivery::FileStep;
+use super::issuance::Step;
+use super::{Declaration, Facts, Next, Standing, Urges, delivery, issuance};
 use crate::config::well_known;
 use crate::model::text::some_of;
 use crate::model::{CertificateName, Consumer, Identifier, Limits, Record, Timestamp};
@@ -21,7 +21,7 @@ const PER_NAME_SET: usize = 5;
 
 /// The JSON of `check --plan --json`.
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Forecast {
+pub struct Forecast {
     pub order: Vec<Item>,
     /// Certificates that take over from a retired one.
     pub adopt: Vec<Item>,
@@ -32,19 +32,19 @@ pub(crate) struct Forecast {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Item {
+pub struct Item {
     /// A certificate, a path or a service.
     pub name: String,
     pub reason: String,
 }
 
-pub(crate) struct Before<'a> {
+pub struct Before<'a> {
     pub records: &'a BTreeMap<CertificateName, Arc<Record>>,
     pub standings: &'a BTreeMap<CertificateName, Standing>,
     pub limits: &'a Limits,
 }
 
-pub(crate) fn forecast(roster: &Roster, before: &Before<'_>, now: Timestamp) -> Forecast {
+pub fn forecast(roster: &Roster, before: &Before<'_>, now: Timestamp) -> Forecast {
     let (mut forecast, mut reloads, mut orders) = (Forecast::default(), BTreeMap::new(), Vec::new());
     let record_of = |name: &CertificateName| before.records.get(name).cloned().unwrap_or_default();
     for (name, managed) in &roster.managed {
@@ -111,7 +111,7 @@ fn deleted(facts: &Facts<'_>) -> Vec<PathBuf> {
 }
 
 /// A change of `on_retire` alone leaves the file as it is.
-fn is_rewritten(managed: &super::roster::Managed, record: &Record, path: &PathBuf) -> bool {
+fn is_rewritten(managed: &super::certificate_set::Managed, record: &Record, path: &PathBuf) -> bool {
     let declared = managed.certificate.iter().flat_map(|it| &it.outputs).find(|output| output.path == *path);
     record
         .ledger

@@ -1,12 +1,11 @@
 //! Whether a certificate must be issued, from whom, and what becomes of an attempt that is open.
 
 use super::backoff::CLEANUP_TRIES;
-use super::budget::{self, Gate};
-use super::{Declaration, Facts, Next, Source, Standing, delivery, renewal};
-use crate::model::{Attempt, Damage, Fingerprint, Issued, Placement, Published, Removal, Revision, Timestamp, Trouble};
-
-use super::optional::{self, Choice};
+use super::budget::Gate;
+use super::optional::Choice;
+use super::{Declaration, Facts, Next, Source, Standing, budget, delivery, optional, renewal};
 use crate::model::extras::Offer;
+use crate::model::{Attempt, Damage, Fingerprint, Issued, Placement, Published, Removal, Revision, Timestamp, Trouble};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -224,7 +223,7 @@ fn later_fallback(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attemp
     Next::after(at, || Step::Abandon { reason: "it is still unanswered, and a fallback issuer is due".into() })
 }
 
-pub(crate) fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
+pub fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     let record = facts.record;
     if attempt.revision != record.counter.next() {
         return Some(format!("it contradicts the revision counter, which is at {}", record.counter));

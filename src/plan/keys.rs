@@ -7,7 +7,7 @@ use crate::model::extras::NextKey;
 use crate::model::{Record, Timestamp, Wait};
 
 /// When the next key is to be made, or looked for in DNS.
-pub(crate) fn check_due(facts: &Facts<'_>) -> Next<()> {
+pub fn check_due(facts: &Facts<'_>) -> Next<()> {
     let declaration = facts.standing.declaration().filter(|it| it.has_next_key && facts.pause().is_none());
     let Some((declaration, current)) = declaration.zip(facts.record.current.as_ref()) else { return Next::Nothing };
     match &facts.record.next_key {
@@ -18,17 +18,17 @@ pub(crate) fn check_due(facts: &Facts<'_>) -> Next<()> {
     }
 }
 
-pub(crate) fn is_announced(record: &Record, now: Timestamp) -> bool {
+pub fn is_announced(record: &Record, now: Timestamp) -> bool {
     record.next_key.as_ref().and_then(|key| key.announced).is_some_and(|wait| wait.end(now).is_none())
 }
 
 /// Since when, and until when caches may lack it. `ttl` is the longest of the answers that hold the key.
-pub(crate) fn announced(earlier: Option<&NextKey>, digest: &str, ttl: Duration, now: Timestamp) -> Wait {
+pub fn announced(earlier: Option<&NextKey>, digest: &str, ttl: Duration, now: Timestamp) -> Wait {
     let earlier = earlier.filter(|key| key.digest == digest).and_then(|key| key.announced);
     let since = earlier.map_or(now, |wait| wait.since.min(now));
     Wait { since, until: (since + 2 * ttl).max(earlier.map_or(since, |wait| wait.until)) }
 }
 
-pub(crate) fn pause(lifetime: Option<Duration>, now: Timestamp) -> Wait {
+pub fn pause(lifetime: Option<Duration>, now: Timestamp) -> Wait {
     Wait::new(now, (lifetime.unwrap_or_default() / 30).clamp(Duration::from_secs(1), Duration::from_secs(3600)))
 }

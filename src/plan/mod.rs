@@ -2,20 +2,20 @@
 //! Nothing here does I/O or reads a clock, so years of renewals can be simulated in seconds.
 
 pub mod backoff;
+pub mod blocker;
 pub mod budget;
+pub mod certificate_set;
 mod declaration;
 pub mod delivery;
-pub(crate) mod fleet;
-pub(crate) mod forecast;
-mod hold;
+pub mod fleet;
+pub mod forecast;
 pub mod issuance;
-pub(crate) mod keys;
-pub(crate) mod optional;
+pub mod keys;
+pub mod optional;
 pub mod order;
-pub(crate) mod preflight;
+pub mod preflight;
 pub mod renewal;
 pub mod roots;
-pub(crate) mod roster;
 
 pub use declaration::{Declaration, Sharing, Source, Standing};
 
@@ -81,7 +81,7 @@ impl<T> Next<T> {
 
 impl Facts<'_> {
     /// When the pause ends, if it is paused.
-    pub(crate) fn pause(&self) -> Option<Option<Timestamp>> {
+    pub fn pause(&self) -> Option<Option<Timestamp>> {
         self.record.ledger.pause.map(|pause| pause.until).filter(|until| until.is_none_or(|until| until > self.now))
     }
 
@@ -101,4 +101,4 @@ impl Facts<'_> {
 }
 
 #[cfg(test)]
-pub(crate) mod tests;
+pub mod tests;

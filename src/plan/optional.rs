@@ -10,7 +10,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Choice<'a> {
+pub enum Choice<'a> {
     Without(Vec<&'a Identifier>),
     /// An order would take a name off a certificate that can still wait until then.
     NotBefore(Timestamp),
@@ -18,7 +18,7 @@ pub(crate) enum Choice<'a> {
     Nothing,
 }
 
-pub(crate) fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
+pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
     let (record, now) = (facts.record, facts.now);
     let absent = record.left_out.iter().filter(|(name, it)| declaration.optional.contains(*name) && is_out(it, now));
     let mut absent: Vec<_> = absent.map(|(name, _)| name).collect();
@@ -43,17 +43,17 @@ pub(crate) fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice
     Choice::Without(absent)
 }
 
-pub(crate) fn left_out<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Vec<&'a Identifier> {
+pub fn left_out<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Vec<&'a Identifier> {
     if let Choice::Without(names) = choose(facts, declaration) { names } else { Vec::new() }
 }
 
 /// The optional names that the current revision lacks.
-pub(crate) fn missing<'a>(declaration: &'a Declaration, record: &'a Record) -> impl Iterator<Item = &'a Identifier> {
+pub fn missing<'a>(declaration: &'a Declaration, record: &'a Record) -> impl Iterator<Item = &'a Identifier> {
     declaration.optional.iter().filter(|name| record.current.as_ref().is_none_or(|it| !it.request.names.contains(name)))
 }
 
 /// Whether an order now would add a name, and lose none.
-pub(crate) fn has_returned(facts: &Facts<'_>, declaration: &Declaration) -> bool {
+pub fn has_returned(facts: &Facts<'_>, declaration: &Declaration) -> bool {
     let is_in = |name| facts.record.left_out.get(name).is_none_or(|absence| !is_out(absence, facts.now));
     missing(declaration, facts.record).any(is_in)
         && !renewal::is_held(declaration, facts.record)
@@ -61,12 +61,12 @@ pub(crate) fn has_returned(facts: &Facts<'_>, declaration: &Declaration) -> bool
 }
 
 /// When the first back-off after a refusal ends.
-pub(crate) fn next_order(facts: &Facts<'_>) -> Option<Timestamp> {
+pub fn next_order(facts: &Facts<'_>) -> Option<Timestamp> {
     facts.record.left_out.values().filter_map(|absence| absence.order?.end(facts.now)).min()
 }
 
 /// When our own test is due for a name that has failed it.
-pub(crate) fn test_due(facts: &Facts<'_>) -> Next<()> {
+pub fn test_due(facts: &Facts<'_>) -> Next<()> {
     let Some(declaration) = facts.standing.declaration().filter(|_| facts.pause().is_none()) else {
         return Next::Nothing;
     };
@@ -77,7 +77,7 @@ pub(crate) fn test_due(facts: &Facts<'_>) -> Next<()> {
 }
 
 /// After our own test. `error` is why it failed.
-pub(crate) fn tested(
+pub fn tested(
     earlier: Option<&Absence>,
     error: Option<&str>,
     lifetime: Option<Duration>,
@@ -100,7 +100,7 @@ pub(crate) fn tested(
 }
 
 /// After a failed validation. The back-off starts above what a CA's hourly limit needs, and ends at a third of a life.
-pub(crate) fn refused(earlier: Option<&Absence>, error: &str, lifetime: Option<Duration>, now: Timestamp) -> Absence {
+pub fn refused(earlier: Option<&Absence>, error: &str, lifetime: Option<Duration>, now: Timestamp) -> Absence {
     let (since, test, count) =
         earlier.map_or((now, None, 0), |earlier| (earlier.since, earlier.test, earlier.refusals));
     let (first, longest) = lifetime.map_or((HOUR / 2, 24 * HOUR), |life| ((life / 2).min(HOUR), (life / 3).max(HOUR)));

@@ -125,7 +125,7 @@ pub fn after_fault(
 
 /// Gives up an order that the CA has left in `processing`, as Boulder does after a crash of its own.
 /// A `--force` ends it sooner, unless that came while the CA was plainly still at work.
-pub(crate) fn stalled(
+pub fn stalled(
     attempt: &Attempt,
     progress: &Progress,
     Record { forced_at, processing, .. }: &Record,
@@ -196,7 +196,7 @@ pub fn usual_delay(latest: Duration, tried: Duration, progress: &Progress) -> Du
 
 /// How soon a poll may follow the request that it is about, if that is well before that request's answer can be back.
 /// The pause covers the jitter of a long path, so that the poll does not arrive first.
-pub(crate) fn early_pause(usual: Duration, round_trip: Duration) -> Option<Duration> {
+pub fn early_pause(usual: Duration, round_trip: Duration) -> Option<Duration> {
     (usual < round_trip / 2).then(|| usual.max(round_trip / 5))
 }
 

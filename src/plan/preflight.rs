@@ -10,7 +10,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Depth {
+pub enum Depth {
     /// Right after an issuance, which has just shown that all else works: only what this host sees of its names.
     Baseline,
     Full {
@@ -20,7 +20,7 @@ pub(crate) enum Depth {
 
 /// What one check found. Its key names the check, and the name that it is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Observed {
+pub enum Observed {
     Passed(Weight),
     /// It was not tried, so the last result stands.
     Skipped,
@@ -32,14 +32,14 @@ pub(crate) enum Observed {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Weight {
+pub enum Weight {
     /// A host may not reach its own address, or see an inner view of DNS. So it counts only against the baseline.
     Relative,
     Certain,
 }
 
 /// What a round of checks was made for.
-pub(crate) struct Round<'a> {
+pub struct Round<'a> {
     pub current: &'a Issued,
     pub settings: Fingerprint,
     pub depth: Depth,
@@ -51,12 +51,12 @@ pub(crate) struct Round<'a> {
 }
 
 /// When the next check is due; `None` for now.
-pub(crate) fn due_at(record: &Record, current: &Issued, settings: Fingerprint, now: Timestamp) -> Option<Timestamp> {
+pub fn due_at(record: &Record, current: &Issued, settings: Fingerprint, now: Timestamp) -> Option<Timestamp> {
     let is_up_to_date = |it: &&Preflight| it.settings == settings && it.checked == current.revision;
     record.preflight.as_deref().filter(is_up_to_date)?.pause?.end(now)
 }
 
-pub(crate) fn depth(earlier: &Preflight, current: &Issued, now: Timestamp) -> Depth {
+pub fn depth(earlier: &Preflight, current: &Issued, now: Timestamp) -> Depth {
     let lifetime = lifetime(current);
     let is_fresh = !current.adopted && now.since(current.obtained_at) < (lifetime / 16).min(HOUR).max(5 * SECOND);
     if is_fresh && earlier.checked != current.revision && earlier.risks.is_empty() {
@@ -67,7 +67,7 @@ pub(crate) fn depth(earlier: &Preflight, current: &Issued, now: Timestamp) -> De
     Depth::Full { writes_dns: is_due || earlier.risks.keys().any(|key| key.starts_with("dns-01")) }
 }
 
-pub(crate) fn judge(earlier: &Preflight, observed: &BTreeMap<String, Observed>, round: &Round<'_>) -> Preflight {
+pub fn judge(earlier: &Preflight, observed: &BTreeMap<String, Observed>, round: &Round<'_>) -> Preflight {
     let Round { current, settings, now, .. } = *round;
     let mut next = Preflight { settings, checked: current.revision, ..earlier.clone() };
     if earlier.revision != current.revision {
@@ -133,7 +133,7 @@ fn pause(risks: &BTreeMap<String, Risk>, round: &Round<'_>) -> Wait {
 }
 
 /// For how long our own failing test keeps the CA from trying. Three tries an hour are within every CA's limit.
-pub(crate) fn holds_until(refusal: &Refusal, lifetime: Option<Duration>) -> Timestamp {
+pub fn holds_until(refusal: &Refusal, lifetime: Option<Duration>) -> Timestamp {
     refusal.at + lifetime.map_or(HOUR / 3, |lifetime| (lifetime / 30).min(HOUR / 3))
 }
 

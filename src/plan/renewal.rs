@@ -62,7 +62,7 @@ pub fn critical_before(declaration: Option<&Declaration>, lifetime: Duration) ->
 }
 
 /// When somebody is to be told to replace a certificate that came as a file.
-pub(crate) fn notice_at(declaration: &Declaration, current: &Issued) -> Timestamp {
+pub fn notice_at(declaration: &Declaration, current: &Issued) -> Timestamp {
     current.not_after - declaration.renew_before.unwrap_or((current.lifetime() / 3).min(30 * DAY))
 }
 
@@ -81,7 +81,7 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
     {
         return Next::Nothing;
     }
-    if let Some(gate) = super::hold::any_request(facts, &current.directory) {
+    if let Some(gate) = super::blocker::any_request(facts, &current.directory) {
         return Next::At(gate.until);
     }
     let Some(Advice { fresh, .. }) = &facts.record.advice else { return Next::Do(()) };

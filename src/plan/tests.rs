@@ -5,9 +5,9 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::backoff::{self, Cost};
-use super::issuance::{self, Step};
-use super::*;
+use super::backoff::Cost;
+use super::issuance::Step;
+use super::{backoff, issuance, *};
 use crate::model::order::Suggestion;
 use crate::model::{Failure, Issued, Revision, Wait};
 

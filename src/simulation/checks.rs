@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep};
 use super::operator::{NAMES, ask, output, state_in};
 use super::services::value;
 use super::world::World;
-use crate::engine::{Handle, Request};
+use crate::command::Request;
+use crate::engine::Handle;
 use crate::health::{Health, State};
-use crate::host::sync::locked;
 use crate::model::{CertificateName, Fingerprint, Revision};
+use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use crate::model::Timestamp;
-use crate::store::{Change, Durability, KeyValue, Memory};
+use crate::store::db::{Change, Durability, KeyValue, Memory};
 
 pub(super) struct Database {
     pub contents: Arc<Memory>,

@@ -9,17 +9,19 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::checks::Checks;
-use super::operator::{self, NAMES, Operator, state_in};
+use super::operator;
+use super::operator::{NAMES, Operator, state_in};
 use super::world::{Stuck, World};
 use crate::challenge::Solvers;
-use crate::config;
-use crate::engine::{self, Handle, Mode, Renew, Request, Shared};
+use crate::command::{Renew, Request};
+use crate::engine::{Handle, Mode, Shared};
 use crate::health::{Keeper, State};
 use crate::issuer::Registry;
+use crate::jobs::{Context, Effects};
 use crate::model::Timestamp;
-use crate::state::StateDir;
-use crate::steps::{Context, Effects};
-use crate::store::{KeyValue, Store};
+use crate::store::db::{KeyValue, Store};
+use crate::store::files::StateDir;
+use crate::{config, engine};
 
 /// A little more than the engine's longest sleep.
 const ROUND: Duration = Duration::from_secs(11);

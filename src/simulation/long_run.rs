@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::DAY;
 use super::host::{context, memory_folder};
 use super::world::World;
-use crate::config;
+use crate::jobs::{Context, Control};
 use crate::plan::Urges;
-use crate::plan::roster::{Managed, Roster};
-use crate::steps::{self, Context, Control};
-use crate::store::Sled;
+use crate::plan::certificate_set::{Managed, Roster};
+use crate::store::db::Sled;
+use crate::{config, jobs};
 
 #[tokio::test]
 async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
@@ -33,13 +33,13 @@ async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
     let (world, folder, managed) = (World::new(0, DAY), memory_folder(), declare());
     let (cx, name) = (context(&world, Arc::new(world.clone()), folder.path()).await, &managed.name);
     let control = Control::new(Urges::default());
-    steps::issuance::issue(&cx, &managed, &control).await.unwrap();
+    jobs::issue::attempt::issue(&cx, &managed, &control).await.unwrap();
     let not_installed = cx.store.record(name);
     renew(&world, &cx, &managed).await;
     cx.store.reconcile(name, &cx.store.record(name), &not_installed, &[]).await.unwrap();
 
-    steps::install::files(&cx, &managed, &control).await.unwrap();
-    steps::issuance::issue(&cx, &managed, &control).await.unwrap();
+    jobs::deliver::install::files(&cx, &managed, &control).await.unwrap();
+    jobs::issue::attempt::issue(&cx, &managed, &control).await.unwrap();
 
     assert_eq!((cx.store.record(name).counter.0, world.facts().tally["issuance"]), (2, 2));
 }
@@ -48,8 +48,8 @@ async fn renew(world: &World, cx: &Context, managed: &Managed) {
     let control = Control::new(Urges::default());
     world.facts().skip(DAY * 3 / 4);
     world.facts().ca.excuse(managed.name.as_str());
-    steps::issuance::issue(cx, managed, &control).await.unwrap();
-    steps::install::files(cx, managed, &control).await.unwrap();
+    jobs::issue::attempt::issue(cx, managed, &control).await.unwrap();
+    jobs::deliver::install::files(cx, managed, &control).await.unwrap();
 }
 
 fn declare() -> Arc<Managed> {
@@ -59,6 +59,6 @@ fn declare() -> Arc<Managed> {
 }
 
 fn size(folder: &Path) -> u64 {
-    let paths = crate::state::walk(folder).unwrap();
+    let paths = crate::store::files::walk(folder).unwrap();
     paths.iter().filter_map(|path| path.symlink_metadata().ok()).map(|it| it.len()).sum()
 }

@@ -9,7 +9,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::world::World;
-use crate::engine::{Asked, Handle, Outcome, Progress, Renew, Request};
+use crate::command::{Asked, Outcome, Progress, Renew, Request};
+use crate::engine::Handle;
 use crate::model::CertificateName;
 
 pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];

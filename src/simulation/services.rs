@@ -9,9 +9,9 @@ use super::world::{Stuck, World, label};
 use crate::challenge::{Lease, ListenError, Port, Solver};
 use crate::config::{Method, Service, VerifyTarget};
 use crate::delivery::reload::{Batch, Reloaded};
+use crate::jobs::Effects;
 use crate::model::{Command, Identifier, Placement, Request, Timestamp};
 use crate::pki::{Chain, Leaf};
-use crate::steps::Effects;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::world::World;
-use crate::store::{Change, Durability, KeyValue, Memory, StoreError};
+use crate::store::db::{Change, Durability, KeyValue, Memory, StoreError};
 
 impl World {
     fn contents(&self) -> Arc<Memory> {

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::ca_state::CaState;
 use super::database::Database;
-use crate::host::sync::locked;
 use crate::model::{Identifier, Timestamp};
+use crate::os::sync::locked;
 use crate::pki::Leaf;
 
 #[derive(Clone)]

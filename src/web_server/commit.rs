@@ -1,22 +1,24 @@
 //! Writes a draft, and puts everything back unless the server takes it.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
 use super::draft::Change;
 use super::journal::{Attached, Journal, Unfinished};
 use super::self_test::Expected;
 use super::tree;
 use crate::config::{Config, Service};
-use crate::delivery::reload::{self, Batch};
-use crate::host::crash;
-use crate::host::file::{self, At};
-use crate::host::process::{self, Job};
+use crate::delivery::reload;
+use crate::delivery::reload::Batch;
 use crate::model::{CertificateName, text};
-use crate::state::StateDir;
+use crate::os::file::At;
+use crate::os::process::Job;
+use crate::os::{crash, file, process};
+use crate::store::files::StateDir;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
 

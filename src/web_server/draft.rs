@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::marks::{self, Edit, Kind, Mark, SHARED};
+use super::marks::{Edit, Kind, Mark, SHARED};
 use super::sites::Layout;
-use super::tree::{self, Overlay};
+use super::tree::Overlay;
+use super::{marks, tree};
 use crate::config::WebServer;
 use crate::model::{Fingerprint, text};
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::marks::{self, Edit, Kind, Mark};
+use super::marks;
+use super::marks::{Edit, Kind, Mark};
 use super::sites::{Address, Layout, Pattern, Site};
 use super::tree::{Node, stored};
 use super::wanted::Wanted;

@@ -6,10 +6,11 @@ use std::path::Path;
 use super::draft::Draft;
 use super::wanted::Wanted;
 use super::{Options, apache, nginx, plan, tree};
-use crate::config::{self, WebServer};
+use crate::config;
+use crate::config::WebServer;
 
 /// `folder` holds the files `main` and `other`. Returns whether a certificate could be attached.
-pub(crate) fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
+pub fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
     let texts = ["main", "other"].map(|name| tree::read(&folder.join(name)).unwrap_or_default());
     if texts.iter().any(|text| may_leave_the_folder(server, text)) {
         return false;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::Change;
 use crate::config::{Config, WebServer};
-use crate::host::file::{self, Access};
 use crate::model::text;
+use crate::os::file;
+use crate::os::file::Access;
 
 const LIMIT: u64 = 1 << 30;
 

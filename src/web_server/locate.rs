@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::sites::Layout;
 use super::tree::Overlay;
 use crate::config::{Service, WebServer};
-use crate::host::sync::locked;
 use crate::model::Program;
+use crate::os::sync::locked;
 
 const NGINX: [&str; 4] = [
     "/etc/nginx/nginx.conf",

@@ -6,7 +6,7 @@ mod commit;
 mod draft;
 mod editor;
 #[cfg(any(fuzzing, test))]
-pub(crate) mod fuzzing;
+pub mod fuzzing;
 mod journal;
 mod locate;
 mod marks;
@@ -27,18 +27,18 @@ use self::commit::Transaction;
 use self::draft::Draft;
 use self::journal::{Attached, Journal};
 use self::self_test::Expected;
-pub(crate) use self::self_test::TEST_TOKEN;
+pub use self::self_test::TEST_TOKEN;
 use self::sites::{Layout, Site};
-pub(crate) use self::survey::{ListedSite, attachment, list_sites, places_naming, served_pair};
+pub use self::survey::{ListedSite, attachment, list_sites, places_naming, served_pair};
 use self::tree::Overlay;
 use self::wanted::Wanted;
 use crate::config::{Config, WebServer, own_webroot};
 use crate::delivery::reload;
-use crate::host::file;
 use crate::model::CertificateName;
+use crate::os::file;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Options {
+pub struct Options {
     pub redirect: bool,
     pub dry_run: bool,
     /// Only the challenge route, and no TLS lines.
@@ -46,7 +46,7 @@ pub(crate) struct Options {
 }
 
 #[derive(Default)]
-pub(crate) struct Report {
+pub struct Report {
     pub edited: Vec<PathBuf>,
     /// Only of a dry run.
     pub diff: String,
@@ -60,7 +60,7 @@ pub(crate) struct Report {
 }
 
 /// No `names` means all certificates that have `web_server`.
-pub(crate) async fn attach(config: &Config, names: &[CertificateName], options: Options) -> Report {
+pub async fn attach(config: &Config, names: &[CertificateName], options: Options) -> Report {
     let mut report = Report::default();
     for server in WebServer::ALL {
         let served = config.certificates.values().filter(|it| it.web_server == Some(server)).map(|it| it.name.clone());
@@ -74,7 +74,7 @@ pub(crate) async fn attach(config: &Config, names: &[CertificateName], options: 
 }
 
 /// No `names` means all edits. A certificate need not be declared any more.
-pub(crate) async fn detach(config: &Config, names: &[CertificateName], dry_run: bool) -> Report {
+pub async fn detach(config: &Config, names: &[CertificateName], dry_run: bool) -> Report {
     let mut report = Report::default();
     for server in WebServer::ALL {
         let service = config.services.get(server.name()).map(|service| &**service);
@@ -92,7 +92,7 @@ pub(crate) async fn detach(config: &Config, names: &[CertificateName], dry_run: 
     report
 }
 
-pub(crate) fn edited_files(config: &Config) -> Vec<(PathBuf, CertificateName)> {
+pub fn edited_files(config: &Config) -> Vec<(PathBuf, CertificateName)> {
     let all = WebServer::ALL.into_iter().flat_map(|server| Journal::new(config, server).attached().files);
     let owned = all.filter_map(|(owner, paths)| Some((owner.parse::<CertificateName>().ok()?, paths)));
     owned.flat_map(|(owner, paths)| paths.into_iter().map(move |path| (path, owner.clone()))).collect()
@@ -190,6 +190,6 @@ fn is_ready(wanted: &Wanted, site: Option<&Site>) -> bool {
     is_issued || theirs.is_none_or(|theirs| theirs.fingerprint == ours.fingerprint)
 }
 
-pub(crate) fn test_token_path(state_dir: &Path) -> PathBuf {
+pub fn test_token_path(state_dir: &Path) -> PathBuf {
     own_webroot(state_dir).join(editor::CHALLENGE_PATH.trim_matches('/')).join(TEST_TOKEN)
 }

@@ -18,7 +18,7 @@ use crate::challenge::{Holder, port_holder};
 use crate::model::Identifier;
 
 /// A file that stays in our webroot. It holds its own name.
-pub(crate) const TEST_TOKEN: &str = "certkeeper-route-test";
+pub const TEST_TOKEN: &str = "certkeeper-route-test";
 const PATIENCE: Duration = Duration::from_secs(15);
 /// For a moment, old workers take connections beside the new ones.
 const SETTLING: Duration = Duration::from_millis(300);

@@ -10,11 +10,12 @@ use super::locate::{cached_layout, main_file};
 use super::sites::{Layout, Site};
 use super::wanted::Wanted;
 use crate::config::{Certificate, Config, Protocol, Service, VerifyTarget, WebServer};
-use crate::host::file;
-use crate::model::text::{self, some_of};
-use crate::model::{CertificateName, Identifier, Timestamp};
-use crate::pki::{self, Leaf, covers};
-use crate::state::Folder;
+use crate::model::text::some_of;
+use crate::model::{CertificateName, Identifier, Timestamp, text};
+use crate::os::file;
+use crate::pki;
+use crate::pki::{Leaf, covers};
+use crate::store::files::Folder;
 
 const PEM_LIMIT: u64 = 1 << 20;
 /// The other servers that have a predefined service. These files are only searched for a path.
@@ -30,7 +31,7 @@ const OTHER_CONFIGS: [&str; 7] = [
 
 /// How a certificate with `web_server` stands in that server's config.
 #[derive(Default)]
-pub(crate) struct Attachment {
+pub struct Attachment {
     /// Each name at each of its TLS addresses.
     pub targets: Vec<VerifyTarget>,
     /// Why a site does not use the certificate, with the fix.
@@ -41,7 +42,7 @@ pub(crate) struct Attachment {
 
 /// One entry of `sites --json`.
 #[derive(Serialize)]
-pub(crate) struct ListedSite {
+pub struct ListedSite {
     pub server: &'static str,
     pub file: PathBuf,
     pub line: usize,
@@ -66,7 +67,7 @@ fn service_of(certificate: &Certificate, server: WebServer) -> Option<&Service> 
 }
 
 /// `None` if it has no `web_server`, or this user may not read all of the config.
-pub(crate) fn attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachment> {
+pub fn attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachment> {
     let (server, name) = (certificate.web_server?, &certificate.name);
     let service = service_of(certificate, server);
     let layout = match cached_layout(server, service) {
@@ -109,7 +110,7 @@ pub(super) fn leaf_at(path: &Path) -> Option<Leaf> {
 }
 
 /// The pair that the certificate's site serves now, as PEM: the key, and the chain.
-pub(crate) fn served_pair(certificate: &Certificate, state_dir: &Path) -> Option<(String, String)> {
+pub fn served_pair(certificate: &Certificate, state_dir: &Path) -> Option<(String, String)> {
     let server = certificate.web_server?;
     let layout = cached_layout(server, service_of(certificate, server)).ok()?;
     let wanted = Wanted::new(certificate, state_dir, &layout);
@@ -122,7 +123,7 @@ pub(crate) fn served_pair(certificate: &Certificate, state_dir: &Path) -> Option
 }
 
 /// Of the servers that are installed, with why a config could not be read.
-pub(crate) fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<String>) {
+pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<String>) {
     let (mut sites, mut problems) = (Vec::new(), Vec::new());
     for server in WebServer::ALL {
         let service = config.and_then(|config| config.services.get(server.name())).map(|service| &**service);
@@ -167,11 +168,7 @@ fn listed(layout: &Layout, site: &Site, config: Option<&Config>) -> ListedSite {
 }
 
 /// The places in servers' configs, as `file:line`, that name a certificate's folder or one of these files.
-pub(crate) fn places_naming(
-    services: &BTreeMap<String, Arc<Service>>,
-    folder: &Folder,
-    files: &[PathBuf],
-) -> Vec<String> {
+pub fn places_naming(services: &BTreeMap<String, Arc<Service>>, folder: &Folder, files: &[PathBuf]) -> Vec<String> {
     let folder = folder.path().to_owned();
     let real_folder = folder.canonicalize().unwrap_or(folder.clone());
     let is_ours = |path: &Path| {

@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::marks::{self, Edit, Kind, Mark};
-use super::tree::{self, Node, Syntax};
-use super::{apache, fuzzing, nginx};
+use super::marks::{Edit, Kind, Mark};
+use super::tree::{Node, Syntax};
+use super::{apache, fuzzing, marks, nginx, tree};
 use crate::config::WebServer;
 
 type Parse = fn(&str, usize) -> Result<Vec<Node>, Syntax>;

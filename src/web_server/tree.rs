@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::mem::{decode_latin1, encode_latin1_lossy};
 
-use super::marks::{self, Region};
-use crate::host::file;
+use super::marks;
+use super::marks::Region;
 use crate::model::text;
+use crate::os::file;
 
 const FILE_LIMIT: u64 = 32 << 20;
 const TOTAL_LIMIT: usize = 256 << 20;

@@ -7,7 +7,7 @@ use super::sites::{ANY, ANY_IPV6, Address, Layout, Serving, Site};
 use crate::config::{Certificate, WebServer, own_webroot};
 use crate::model::{CertificateName, Identifier};
 use crate::pki::covers;
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 pub(super) struct Wanted {
     pub name: CertificateName,

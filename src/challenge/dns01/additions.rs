@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::Txt;
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 /// Why a provider did not make a change.
 #[derive(Debug)]

@@ -15,12 +15,13 @@ use tokio::time::timeout;
 
 use self::additions::{Additions, ChangeError, Outcome};
 use self::view::View;
-use super::resolver::{self, DNS_PORT, LookupError};
-use crate::host::process::{self, Job};
-use crate::host::sync::{KeyedMutex, blocking};
-use crate::host::{crash, secret};
 use crate::model::dns::{DnsProvider, DnsSettings};
 use crate::model::{Identifier, Placement, Secret, text};
+use crate::net::dns;
+use crate::net::dns::{DNS_PORT, LookupError};
+use crate::os::process::Job;
+use crate::os::sync::{KeyedMutex, blocking};
+use crate::os::{crash, process, secret};
 
 /// One value at one name: a `Placement::Txt`, borrowed.
 #[derive(Clone, Copy)]
@@ -69,7 +70,7 @@ impl Dns01 {
             return Err(format!("DNS-01 cannot validate the IP address {address}; use HTTP-01 or TLS-ALPN-01"));
         }
         let start = format!("_acme-challenge.{}", name.base());
-        resolver::parse_name(&start).map_err(|error| error.to_string())?;
+        dns::parse_name(&start).map_err(|error| error.to_string())?;
         let view = View::of(dns).await;
         let fqdn = if dns.follow_cname { end_of_aliases(&view, dns, start).await? } else { start };
         let zone = zone_of(&view, dns, &fqdn).await?;
@@ -176,7 +177,7 @@ async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result
             alias => alias,
         }
     };
-    resolver::follow_aliases(&start, step).await.map_err(|error| {
+    dns::follow_aliases(&start, step).await.map_err(|error| {
         format!("cannot tell where {start} leads: {error}; see `resolvers` and `follow_cname` in [dns.{}]", dns.name)
     })
 }
@@ -189,7 +190,7 @@ async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<St
     };
     let (section, hint) = (&dns.name, alias_hint(fqdn));
     match &dns.zone {
-        Some(zone) if resolver::is_within(fqdn, zone) => Ok(Some(zone.clone())),
+        Some(zone) if dns::is_within(fqdn, zone) => Ok(Some(zone.clone())),
         _ if !needed => Ok(None),
         Some(zone) => {
             Err(format!("{fqdn}{hint} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"))

@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Txt;
 use super::view::View;
-use crate::challenge::resolver::{self, Ask, LookupError, NameServer, Resolver};
 use crate::model::dns::DnsSettings;
 use crate::model::text;
+use crate::net::dns;
+use crate::net::dns::{Ask, LookupError, NameServer, Resolver};
 
 /// A server next door has the record at once; a hosted one takes seconds to minutes.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -174,10 +175,10 @@ impl Watch<'_> {
     async fn seen_from_outside(&self, records: &[Txt<'_>]) -> bool {
         for address in &self.dns.resolvers {
             for txt in records {
-                let Ok(message) = resolver::ask(*address, txt.fqdn, RecordType::TXT, Ask::Resolver).await else {
+                let Ok(message) = dns::ask(*address, txt.fqdn, RecordType::TXT, Ask::Resolver).await else {
                     return false;
                 };
-                if !is_second_hand(&message) || !resolver::txt_values(&message).iter().any(|value| value == txt.value) {
+                if !is_second_hand(&message) || !dns::txt_values(&message).iter().any(|value| value == txt.value) {
                     return false;
                 }
             }
@@ -188,7 +189,7 @@ impl Watch<'_> {
     /// Takes from `missing` those that the server has.
     async fn look(&self, address: SocketAddr, missing: &mut Vec<Txt<'_>>, whom: Ask) -> Sight {
         while let Some(&Txt { fqdn, value, .. }) = missing.first() {
-            let message = match resolver::ask(address, fqdn, RecordType::TXT, whom).await {
+            let message = match dns::ask(address, fqdn, RecordType::TXT, whom).await {
                 Ok(message) if whom == Ask::Resolver || message.authoritative => message,
                 Ok(_) => return Sight::Silent(format!("{address} does not answer for {fqdn} with authority")),
                 Err(error) => return Sight::Silent(error.to_string()),
@@ -218,10 +219,10 @@ impl Watch<'_> {
 
 /// A CA follows an alias even where `follow_cname` is off, as it is for a script that follows it itself.
 async fn values_behind(name: &str, message: &Message, resolver: &Resolver) -> Result<Vec<String>, LookupError> {
-    let values = resolver::txt_values(message);
-    match resolver::alias_of(name, message) {
+    let values = dns::txt_values(message);
+    match dns::alias_of(name, message) {
         Some(target) if values.is_empty() => {
-            let end = resolver::follow_aliases(&target, |name| async move { resolver.cname(&name).await }).await?;
+            let end = dns::follow_aliases(&target, |name| async move { resolver.cname(&name).await }).await?;
             resolver.txt(&end).await
         }
         _ => Ok(values),

@@ -12,9 +12,10 @@ use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, TSigner};
 use tokio::time::timeout;
 
 use super::{Change, ChangeError, Txt, read_secret};
-use crate::challenge::resolver::{self, Ask, DNS_PORT, wire};
 use crate::model::dns::Tsig;
 use crate::model::text;
+use crate::net::dns;
+use crate::net::dns::{Ask, DNS_PORT, wire};
 
 /// Seconds. A CA does not cache, but the `resolvers` that we poll do.
 const DEFAULT_TTL: u32 = 1;
@@ -67,7 +68,7 @@ async fn update(
         match wire::update(server, &request).await {
             Err(error) => silence = format!("{server} gave no answer: {error}"),
             Ok(reply) if reply.message.response_code != ResponseCode::NoError => {
-                let code = resolver::mnemonic(reply.message.response_code);
+                let code = dns::mnemonic(reply.message.response_code);
                 let reason = format!("{server} answered {code}{}", advice(&reply.message, zone, tsig.is_some()));
                 return Err(match reply.message.response_code {
                     ResponseCode::ServFail => ChangeError::Failed(reason),
@@ -86,7 +87,7 @@ async fn update(
 }
 
 fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message, String> {
-    let name = |name| resolver::parse_name(name).map_err(|error| error.to_string());
+    let name = |name| dns::parse_name(name).map_err(|error| error.to_string());
     let data = RData::TXT(TXT::try_new(std::iter::once(txt.value.as_bytes())).map_err(|error| error.to_string())?);
     let mut record = Record::from_rdata(name(txt.fqdn)?, ttl, data);
     if change == Change::Remove {
@@ -141,13 +142,13 @@ async fn ttl_in_use(addresses: &[SocketAddr], fqdn: &str) -> Option<u32> {
 
 async fn is_absent(addresses: &[SocketAddr], txt: Txt<'_>) -> bool {
     let message = values_at(addresses, txt.fqdn).await;
-    message.is_some_and(|message| !resolver::txt_values(&message).iter().any(|value| value == txt.value))
+    message.is_some_and(|message| !dns::txt_values(&message).iter().any(|value| value == txt.value))
 }
 
 /// The first answer, if it is given with authority.
 async fn values_at(addresses: &[SocketAddr], fqdn: &str) -> Option<Message> {
     for &server in addresses {
-        if let Ok(message) = resolver::ask(server, fqdn, RecordType::TXT, Ask::Authority).await {
+        if let Ok(message) = dns::ask(server, fqdn, RecordType::TXT, Ask::Authority).await {
             return message.authoritative.then_some(message);
         }
     }

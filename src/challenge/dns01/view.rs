@@ -6,8 +6,9 @@ use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 
 use super::rfc2136;
-use crate::challenge::resolver::{self, Ask, LookupError, NameServer, Resolver};
 use crate::model::dns::{DnsProvider, DnsSettings};
+use crate::net::dns;
+use crate::net::dns::{Ask, LookupError, NameServer, Resolver};
 
 /// `resolvers` have the first word. Without them, a server that takes updates has it for its own
 /// zones, since the system's resolvers may not know those, and would remember a miss.
@@ -28,13 +29,13 @@ impl View {
 
     pub async fn cname(&self, name: &str) -> Result<Option<String>, LookupError> {
         match self.first_word(name, RecordType::CNAME).await {
-            Some((_, message)) => Ok(resolver::alias_of(name, &message)),
+            Some((_, message)) => Ok(dns::alias_of(name, &message)),
             None => self.resolver.cname(name).await,
         }
     }
 
     pub async fn zone(&self, name: &str) -> Result<Option<String>, LookupError> {
-        let zone_in = |(_, message)| resolver::zone_in(name, &message);
+        let zone_in = |(_, message)| dns::zone_in(name, &message);
         if let Some(zone) = self.first_word(name, RecordType::SOA).await.and_then(zone_in) {
             return Ok(Some(zone));
         }
@@ -70,7 +71,7 @@ impl View {
     /// Only what it answers with authority.
     async fn ask_primary(&self, name: &str, kind: RecordType) -> Option<(SocketAddr, Message)> {
         for &address in &self.primary {
-            if let Ok(message) = resolver::ask(address, name, kind, Ask::Authority).await {
+            if let Ok(message) = dns::ask(address, name, kind, Ask::Authority).await {
                 return message.authoritative.then_some((address, message));
             }
         }

@@ -1,6 +1,7 @@
 //! Binding one address, and what to tell the operator when that fails.
 
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use nix::libc::{EAFNOSUPPORT, EPROTONOSUPPORT};

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 /// A CA opens about five connections for a name, each for one round trip. This many cost a few MiB.
 const MOST: u64 = 512;

@@ -1,10 +1,10 @@
 //! Who listens on a port, as far as `/proc` shows it to us.
 
-use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::{fmt, fs};
 
 use nix::unistd::{Uid, User};
 

@@ -5,21 +5,21 @@ mod connections;
 mod holder;
 
 use std::future::poll_fn;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
+pub use connections::Connections;
 use futures_util::future::BoxFuture;
+pub use holder::{Holder, port_holder};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-pub use connections::Connections;
-pub use holder::{Holder, port_holder};
-
 use super::{Lease, ListenError, Port};
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 /// Accepting pauses after this many, so that they are served before a flood can push them out.
 const ACCEPT_BURST: usize = 8;

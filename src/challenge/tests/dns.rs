@@ -11,10 +11,10 @@ use tempfile::tempdir;
 use super::dns_servers::{Bind, Challtestsrv, impatient, script, section};
 use super::{assert_mentions, free_address, locate, place, solvers, solvers_asking};
 use crate::challenge::Solver;
-use crate::challenge::resolver::{Ask, Caa, LookupError, Resolver, ask};
 use crate::config::Method;
 use crate::model::Placement;
 use crate::model::dns::{DnsProvider, DnsSettings};
+use crate::net::dns::{Ask, Caa, LookupError, Resolver, ask};
 
 const NAME: &str = "_acme-challenge.example.test";
 /// Of `tok.thumb`, by `openssl dgst -sha256 -binary | basenc --base64url`.

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use tempfile::{TempDir, tempdir};
 
 use super::{DEADLINE, exchange, free_address, programs};
-use crate::challenge::resolver::Resolver;
 use crate::model::dns::{DnsProvider, DnsSettings, Tsig};
 use crate::model::{Command, Program, Secret};
+use crate::net::dns::Resolver;
 
 const KEY: &str = "c2VjcmV0IG9mIGEgdGVzdCwgMzIgYnl0ZXMgbG9uZy4=";
 

@@ -2,15 +2,16 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use hickory_proto::op::Message;
-use hickory_proto::rr::{Name, RData, Record, RecordType, rdata::SOA};
+use hickory_proto::rr::rdata::SOA;
+use hickory_proto::rr::{Name, RData, Record, RecordType};
 use tokio::net::UdpSocket;
 
 use super::dns_servers::{Bind, impatient};
 use super::{assert_mentions, free_address, locate, place, solvers, solvers_asking};
 use crate::challenge::Solver;
-use crate::challenge::resolver::wire;
 use crate::config::Method;
 use crate::model::dns::DnsSettings;
+use crate::net::dns::wire;
 
 const SECONDARY: &str = "@ NS ns2\nns2 A 127.0.0.2";
 

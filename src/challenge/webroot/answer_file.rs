@@ -1,12 +1,13 @@
 //! An answer's file, in a folder that others can write to.
 
 use std::fs::Permissions;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io;
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use nix::fcntl::OFlag;
 
-use crate::host::safe_path::Dir;
+use crate::os::safe_path::Dir;
 
 /// What lies under an answer's name.
 #[derive(Debug, PartialEq, Eq)]

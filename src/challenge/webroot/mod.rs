@@ -3,7 +3,8 @@
 mod answer_file;
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,12 +12,12 @@ use std::time::Duration;
 use self::answer_file::Found;
 use super::token;
 use crate::config::own_webroot;
-use crate::host::crash;
-use crate::host::file::{At, FileError};
-use crate::host::safe_path::{Dir, is_dead_end};
-use crate::host::sync::{KeyedMutex, blocking, locked};
 use crate::model::Placement;
-use crate::state::StateDir;
+use crate::os::crash;
+use crate::os::file::{At, FileError};
+use crate::os::safe_path::{Dir, is_dead_end};
+use crate::os::sync::{KeyedMutex, blocking, locked};
+use crate::store::files::StateDir;
 
 /// The folders between a webroot and its answers, outermost first.
 const LEVELS: [&str; 2] = [".well-known", "acme-challenge"];

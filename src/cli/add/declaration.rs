@@ -9,13 +9,14 @@ use serde::Deserialize;
 use super::{Args, issuer, say};
 use crate::cli::import::{misuse, saving, webroot};
 use crate::cli::{Failure, Invocation, output};
-use crate::config::{Certificate, Config, Problem, WebServer};
-use crate::control::Request;
-use crate::host::file::{self, Access};
-use crate::import::draft::{Base, Draft, NewFile};
-use crate::import::toml_text::{self, TomlText};
+use crate::command::Request;
+use crate::config::draft::{Base, Draft, NewFile};
+use crate::config::toml_text::TomlText;
+use crate::config::{Certificate, Config, Problem, WebServer, toml_text};
 use crate::model::{CertificateName, Identifier};
-use crate::state::{StateDir, registry};
+use crate::os::file;
+use crate::os::file::Access;
+use crate::store::files::{StateDir, registry};
 
 /// Far more than a thousand names need.
 const FILE_LIMIT: u64 = 1 << 20;

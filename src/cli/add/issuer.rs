@@ -3,9 +3,10 @@
 use super::Args;
 use crate::cli::import::misuse;
 use crate::cli::{Failure, output};
+use crate::config::draft::{Base, Draft};
 use crate::config::{Certificate, Config, Issuer, well_known};
-use crate::import::draft::{Base, Draft};
-use crate::import::issuers::{self, NewIssuer};
+use crate::import::issuers;
+use crate::import::issuers::NewIssuer;
 use crate::model::text::some_of;
 
 /// For a host that has declared no issuer: it is free, and needs no account made beforehand.

@@ -7,8 +7,8 @@ use super::say;
 use crate::cli::import::saving;
 use crate::cli::{Invocation, output};
 use crate::config::Certificate;
-use crate::import::draft::Base;
-use crate::state::StateDir;
+use crate::config::draft::Base;
+use crate::store::files::StateDir;
 
 /// For each of its services that is a known server; if none is, for the two most common.
 pub(super) async fn print(certificate: &Certificate, base: &Base, invocation: &Invocation) {

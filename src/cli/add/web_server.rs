@@ -6,11 +6,12 @@ use std::fs::File;
 use super::declaration::{Change, Declaration};
 use super::{conclude, health_of, issue, say};
 use crate::cli::{Exit, Failure, Invocation, attach, output};
+use crate::command::Outcome;
+use crate::config::draft::Base;
 use crate::config::{Certificate, WebServer};
-use crate::control::Outcome;
 use crate::health::State;
-use crate::import::draft::Base;
-use crate::web_server::{self, Options};
+use crate::web_server;
+use crate::web_server::Options;
 
 pub(super) async fn run(
     server: WebServer,

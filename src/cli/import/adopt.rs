@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::{folder, imported, saving, sendable};
 use crate::cli::{Failure, Invocation};
-use crate::control::{Adoption, Request};
-use crate::import::draft::Base;
+use crate::command::{Adoption, Request};
+use crate::config::draft::Base;
 use crate::import::{Entry, Imported, Plan, Tree, link};
 
 /// Returns what could not be done.

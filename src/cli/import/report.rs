@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::path::Path;
 
 use crate::config::{Certificate, Config, Method};
-use crate::import::link::{self, KEPT};
-use crate::import::{Client, Entry, Imported, Note, Plan, Tree};
+use crate::import::link::KEPT;
+use crate::import::{Client, Entry, Imported, Note, Plan, Tree, link};
 use crate::model::text::{count, one_line, relative, some_of};
 
 /// Every line is escaped, since nearly all of it comes from another program's files.
@@ -157,7 +157,7 @@ impl Report {
             if entry.label == imported.name.as_str() { String::new() } else { format!(" as {}", imported.name) };
         self.line(0, format!("{}: {verb}{renamed}, in {}", entry.label, imported.file.display()));
         if let Some(found) = entry.found.as_ref().ok().filter(|_| imported.is_new) {
-            let end = relative(found.chain.leaf().not_after, crate::host::now());
+            let end = relative(found.chain.leaf().not_after, crate::os::now());
             self.line(2, format!("{}; issuer {}; end of validity {end}", some_of(&found.names, 5), imported.issuer));
         }
         config.certificates.get(&imported.name).into_iter().for_each(|it| self.line(2, taken(it)));

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use crate::cli::{Failure, Invocation, output};
-use crate::control::{Outcome, Request};
-use crate::host::file;
-use crate::import::draft::{Base, Draft};
+use crate::command::{Outcome, Request};
+use crate::config::draft::{Base, Draft};
+use crate::os::file;
 
 /// The first request of a command. On a fresh host it needs a main file, which stays only if the request gets through.
 pub async fn begin(request: Request, base: &Base, invocation: &Invocation) -> Result<Outcome, Failure> {

@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::{Args, command_line, folder, imported, saving, sendable};
+use crate::checks::Exam;
 use crate::cli::{Failure, Invocation, attach};
+use crate::command::Request;
+use crate::config::draft::{Base, Draft};
 use crate::config::{Certificate, well_known};
-use crate::control::Request;
-use crate::import::draft::{Base, Draft};
 use crate::import::{AccountFate, Imported, Note, Plan, Tree, draft_link, link};
-use crate::model::CertificateName;
-use crate::model::text::{self, some_of};
-use crate::probe::{self, Exam};
-use crate::state::StateDir;
-use crate::web_server::{self, Options};
+use crate::model::text::some_of;
+use crate::model::{CertificateName, text};
+use crate::store::files::StateDir;
+use crate::web_server::Options;
+use crate::{checks, web_server};
 
 const ROUTE: Options = Options { route_only: true, redirect: false, dry_run: false };
 
@@ -46,7 +47,7 @@ impl Mover<'_> {
             return;
         }
         let exam = Exam::new(Arc::new(self.plan.config.clone()), &names, &[]);
-        let found = probe::without_port(&exam).await.into_iter();
+        let found = checks::without_port(&exam).await.into_iter();
         self.obstruct(found.map(|(name, it)| (name, format!("{}; {}", it.message, it.fix.unwrap_or_default()))));
     }
 

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use super::report::Report;
 use super::{saving, sendable};
 use crate::cli::{Failure, Invocation};
+use crate::command::Request;
 use crate::config::Config;
-use crate::control::Request;
-use crate::host::file;
-use crate::import::link::{self, Undone};
-use crate::import::{Origins, Tree};
+use crate::import::link::Undone;
+use crate::import::{Origins, Tree, link};
 use crate::model::{CertificateName, text};
-use crate::state::StateDir;
+use crate::os::file;
+use crate::store::files::StateDir;
 use crate::web_server;
 
 /// Returns what could not be done.

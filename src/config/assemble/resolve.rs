@@ -9,8 +9,8 @@ use super::{Assembly, Resolved, Unread};
 use crate::config::declarations::{Declared, FileId, MAIN, Place, Resolver, header};
 use crate::config::field::{Field, Role, Scope};
 use crate::config::section::Section;
-use crate::config::sections::certificate::{self, Draft};
-use crate::config::sections::service;
+use crate::config::sections::certificate::Draft;
+use crate::config::sections::{certificate, service};
 use crate::config::{Issuer, Problem};
 use crate::model::text::some_of;
 

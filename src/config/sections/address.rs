@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use http::Uri;
 
 use crate::config::field::Field;
-use crate::config::suggest::{self, quote};
+use crate::config::suggest::quote;
 use crate::config::tree::Value;
-use crate::config::{Protocol, VerifyTarget};
+use crate::config::{Protocol, VerifyTarget, suggest};
 use crate::model::Identifier;
 
 const DNS_PORT: u16 = 53;

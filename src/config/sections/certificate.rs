@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::challenge::{self, ChallengeDraft};
+use super::challenge::ChallengeDraft;
 use super::host::Host;
-use super::output::{self, OutputDraft};
-use super::{service, verify};
+use super::output::OutputDraft;
+use super::{challenge, output, service, verify};
 use crate::config::declarations::{Declarations, Declared, Resolver, ServiceSection};
 use crate::config::field::Field;
 use crate::config::section::Section;

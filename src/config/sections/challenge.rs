@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::host::{self, Host};
+use super::host;
+use super::host::Host;
 use crate::config::declarations::Resolver;
 use crate::config::field::Field;
 use crate::config::section::Section;

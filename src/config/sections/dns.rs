@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::address;
+use crate::config::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::suggest::{self, quote};
+use crate::config::suggest;
+use crate::config::suggest::quote;
 use crate::config::tree::Value;
 use crate::model::Identifier;
 use crate::model::dns::{DnsProvider, DnsSettings, Tsig};
-use crate::model::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
 
 const COMMON_KEYS: [&str; 9] = [
     "provider",

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::address;
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::suggest::{self, quote};
-use crate::config::{AcmeIssuer, Eab, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known};
+use crate::config::suggest::quote;
+use crate::config::{AcmeIssuer, Eab, Issuer, IssuerKind, LocalIssuer, LocalRoot, suggest, well_known};
 use crate::model::Endpoint;
 
 const ACME_KEYS: [&str; 16] = [

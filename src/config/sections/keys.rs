@@ -8,9 +8,9 @@ use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
 use crate::config::tree::Value;
-use crate::host::file;
 use crate::model::text::some_of;
 use crate::model::{Identifier, Request};
+use crate::os::file;
 use crate::pki::{Csr, csr};
 
 pub struct KeyDraft<'a> {

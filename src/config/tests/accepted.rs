@@ -5,8 +5,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::*;
+use crate::config::dns_catalog::HOSTED;
 use crate::model::dns::DnsProvider;
-use crate::model::dns_catalog::HOSTED;
 use crate::model::{ChallengeKind, Identifier, KeyType, Program, Secret, Usage};
 
 fn web(parts: &[&str]) -> Certificate {

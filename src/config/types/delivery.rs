@@ -23,7 +23,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) fn needs_roots(&self) -> bool {
+    pub fn needs_roots(&self) -> bool {
         self.format == Format::Ca || self.include_root
     }
 }
@@ -79,7 +79,7 @@ impl VerifyTarget {
     }
 
     /// As a config spells it, without the `name`.
-    pub(crate) fn address(&self) -> String {
+    pub fn address(&self) -> String {
         let scheme = match self.protocol {
             Protocol::Tls => "",
             Protocol::Smtp => "smtp://",

@@ -62,17 +62,17 @@ pub enum Webhook {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fleet {
     /// The members' URLs. Never empty.
-    pub(crate) etcd: Vec<String>,
+    pub etcd: Vec<String>,
     /// These two are safe in etcd's keys.
-    pub(crate) name: String,
-    pub(crate) host: String,
-    pub(crate) secret: Secret,
-    pub(crate) old_secret: Option<Secret>,
-    pub(crate) ca_file: Option<PathBuf>,
+    pub name: String,
+    pub host: String,
+    pub secret: Secret,
+    pub old_secret: Option<Secret>,
+    pub ca_file: Option<PathBuf>,
     /// A client certificate and its key.
-    pub(crate) client_files: Option<(PathBuf, PathBuf)>,
+    pub client_files: Option<(PathBuf, PathBuf)>,
     /// A user and its password.
-    pub(crate) login: Option<(String, Secret)>,
-    pub(crate) takeover_after: Duration,
-    pub(crate) alone_before: crate::model::fleet::AloneBefore,
+    pub login: Option<(String, Secret)>,
+    pub takeover_after: Duration,
+    pub alone_before: crate::model::fleet::AloneBefore,
 }

@@ -32,7 +32,7 @@ impl Issuer {
     }
 
     /// Whether it is the test CA of a well-known one, whose certificates no client trusts.
-    pub(crate) fn is_staging(&self) -> bool {
+    pub fn is_staging(&self) -> bool {
         well_known::is_staging(&self.name, &self.directory())
     }
 
@@ -43,7 +43,7 @@ impl Issuer {
         }
     }
 
-    pub(crate) fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         matches!(self.kind, IssuerKind::Local(_))
     }
 }

@@ -6,20 +6,19 @@ mod staged;
 mod tests;
 
 use std::fs::Metadata;
-use std::io::{self, ErrorKind, Read};
+use std::io;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use self::render::{Material, render};
-use self::staged::Ownership;
-pub(crate) use self::staged::stage_over;
-use self::staged::temporary_name;
-pub use self::staged::{Staged, stage, temporary_beside};
+use self::staged::{Ownership, temporary_name};
+pub use self::staged::{Staged, stage, stage_over, temporary_beside};
 use crate::config::Output;
-use crate::host::crash;
-use crate::host::file::{At, FileError, if_present};
-use crate::host::safe_path::{Entry, Place};
 use crate::model::Fingerprint;
+use crate::os::crash;
+use crate::os::file::{At, FileError, if_present};
+use crate::os::safe_path::{Entry, Place};
 
 /// Four times the largest output, a trust bundle at its limit.
 const LIMIT: u64 = 16 * 1024 * 1024;

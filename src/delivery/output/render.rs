@@ -10,7 +10,7 @@ use p12_keystore::{
 use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::config::{Format, Output};
-use crate::host::secret;
+use crate::os::secret;
 use crate::pki::{Chain, Key};
 
 /// All that the outputs of one revision are made from.
@@ -25,7 +25,7 @@ pub struct Material {
 }
 
 impl Material {
-    pub(crate) fn of(key: Key, chain: Chain) -> Self {
+    pub fn of(key: Key, chain: Chain) -> Self {
         Self { key, chain, trust: None, alias: String::new() }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io;
+use std::io::{ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -13,10 +14,10 @@ use nix::unistd::{getegid, geteuid, linkat};
 use rustix::fs::{StatxAttributes, StatxFlags, statx};
 
 use crate::config::Output;
-use crate::host::file::{At, FileError, if_present};
-use crate::host::safe_path::{Entry, Place};
-use crate::host::{crash, users};
 use crate::model::{Fingerprint, text};
+use crate::os::file::{At, FileError, if_present};
+use crate::os::safe_path::{Entry, Place};
+use crate::os::{crash, users};
 
 /// An output that is ready but not yet at its path. Dropping it leaves nothing behind.
 pub struct Staged {
@@ -31,7 +32,7 @@ pub fn stage(output: &Output, bytes: &[u8]) -> Result<Staged, String> {
 }
 
 /// Like `stage`. `inode` is what `Staged::inode` said when this path was last written.
-pub(crate) fn stage_over(output: &Output, bytes: &[u8], inode: Option<Fingerprint>) -> Result<Staged, String> {
+pub fn stage_over(output: &Output, bytes: &[u8], inode: Option<Fingerprint>) -> Result<Staged, String> {
     let ownership = Ownership::of(output)?;
     let staged = Place::make(&output.path).and_then(|place| {
         match (if_present(place.entry().at("write", &place.path))?, output.in_place) {
@@ -81,7 +82,7 @@ pub(super) fn temporary_name(place: &Place) -> OsString {
 
 impl Staged {
     /// Identifies the file of an `in_place` output, for the next `stage_over`.
-    pub(crate) fn inode(&self) -> Option<Fingerprint> {
+    pub fn inode(&self) -> Option<Fingerprint> {
         self.inode
     }
 

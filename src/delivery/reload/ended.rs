@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::Batch;
-use crate::host::file::{self, Access};
-use crate::host::sync::blocking;
 use crate::model::Fingerprint;
+use crate::os::file;
+use crate::os::file::Access;
+use crate::os::sync::blocking;
 
 /// A file that is there from the fatal reload until the service is seen running again.
 /// It holds a digest of the revisions that the reload was for.

@@ -17,10 +17,11 @@ use std::time::Duration;
 use self::ended::{Ended, Marker};
 use self::unit::Systemctl;
 use crate::config::{Reload, Service};
-use crate::host::file::{self, Access};
-use crate::host::process::{self, Job};
-use crate::host::sync::blocking;
 use crate::model::{CertificateName, Command};
+use crate::os::file::Access;
+use crate::os::process::Job;
+use crate::os::sync::blocking;
+use crate::os::{file, process};
 
 /// Linux refuses to start a program with a variable of 128 KiB.
 const NAMES_LIMIT: usize = 120 * 1024;
@@ -53,7 +54,7 @@ pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Str
 }
 
 /// It blocks.
-pub(crate) fn names_a_process(pid_file: &Path) -> bool {
+pub fn names_a_process(pid_file: &Path) -> bool {
     matches!(pid_file::find(pid_file), Ok(Some(_)))
 }
 

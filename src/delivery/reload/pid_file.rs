@@ -1,10 +1,11 @@
 //! Signals the process that wrote a pid file, and never one that has only inherited its number.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Read};
+use std::fs::OpenOptions;
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -12,10 +13,10 @@ use nix::unistd::{Pid, geteuid};
 use tokio::time::{Instant, sleep};
 
 use super::{Outcome, SURVIVAL};
-use crate::host::file::{At, if_present};
-use crate::host::procfs;
-use crate::host::sync::blocking;
 use crate::model::Timestamp;
+use crate::os::file::{At, if_present};
+use crate::os::procfs;
+use crate::os::sync::blocking;
 
 /// The number comes first. PostgreSQL's file, with the most after it, is about 100 bytes.
 const LIMIT: u64 = 4096;

@@ -18,9 +18,11 @@ fn advise(error: &str, needs_root: bool, unit: Option<&str>) -> String {
         Some(unit) if is_read_only => format!(
             "; if the unit's sandbox is the cause, run `systemctl edit {unit}` and add `[Service]` and `ReadWritePaths=` with the folder that it writes to"
         ),
-        Some(unit) if is_forbidden => format!(
-            "; if the unit's sandbox is the cause, run `systemctl edit {unit}` and add `[Service]`, `CapabilityBoundingSet=~`, `SystemCallFilter=` and `RestrictNamespaces=no`"
-        ),
+        Some(unit) if is_forbidden => {
+            format!(
+                "; if the unit's sandbox is the cause, run `systemctl edit {unit}` and add `[Service]`, `CapabilityBoundingSet=~`, `SystemCallFilter=` and `RestrictNamespaces=no`"
+            )
+        }
         _ => String::new(),
     }
 }

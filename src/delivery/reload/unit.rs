@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Outcome, SURVIVAL};
-use crate::host::process::{self, Ended, Job};
 use crate::model::text::{one_line, span};
 use crate::model::{Command, Program};
+use crate::os::process;
+use crate::os::process::{Ended, Job};
 
 /// How often a unit that is starting is looked at.
 const POLL: Duration = Duration::from_millis(250);
@@ -91,11 +92,10 @@ impl Systemctl {
     }
 
     async fn order(&self, verb: &str, name: &str) -> Result<Outcome, String> {
-        let ended = self.call(verb, name, &[]).await.map_err(|error| {
-            format!(
-                "{error}; `systemctl list-jobs` shows what {name} waits for: order it after certkeeper-wait@NAME.service, not after the unit that runs `certkeeper renew`"
-            )
-        })?;
+        let ended = self
+            .call(verb, name, &[])
+            .await
+            .map_err(|error| format!("{error}; `systemctl list-jobs` shows what {name} waits for: order it after certkeeper-wait@NAME.service, not after the unit that runs `certkeeper renew`"))?;
         let output = ended.output();
         if ended.status.success() {
             // `ExecReload=kill -HUP` succeeds even if the signal kills the server, and systemd calls that a clean exit.

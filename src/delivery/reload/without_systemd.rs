@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::sys::signal::Signal;
 
 use crate::config::Reload;
-use crate::host::sync::blocking;
+use crate::os::sync::blocking;
 
 struct Server {
     /// Each is the name of a unit, less `.service`, and of the server's processes.

@@ -10,8 +10,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::Presented;
-use crate::host::witness::Witness;
 use crate::model::text::one_line;
+use crate::net::capture::Witness;
 use crate::pki::Leaf;
 
 /// The server's certificates, and the session if it let us in. With `family`, only that kind of key is asked for.
@@ -35,12 +35,8 @@ pub async fn run(
 
 fn explain(error: &io::Error) -> String {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(Error::InvalidMessage(_)) => {
-            "it does not answer in TLS; check the port, and for STARTTLS put the protocol before the address, as in smtp://".into()
-        }
-        Some(Error::InvalidCertificate(CertificateError::BadSignature)) => {
-            "its signature does not fit the certificate that it serves; check that it loads the key of that certificate".into()
-        }
+        Some(Error::InvalidMessage(_)) => "it does not answer in TLS; check the port, and for STARTTLS put the protocol before the address, as in smtp://".into(),
+        Some(Error::InvalidCertificate(CertificateError::BadSignature)) => "its signature does not fit the certificate that it serves; check that it loads the key of that certificate".into(),
         None if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
             "it closed the connection; check that the port speaks TLS; if it expects a PROXY header, set `proxy_protocol`; for PostgreSQL, put postgres:// before the address".into()
         }

@@ -5,10 +5,8 @@ mod starttls;
 #[cfg(test)]
 mod tests;
 
-#[cfg(any(fuzzing, test))]
-pub(crate) use self::starttls::begin as begin_tls;
-
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -18,6 +16,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
+#[cfg(any(fuzzing, test))]
+pub use self::starttls::begin as begin_tls;
 use crate::config::{Protocol, VerifyTarget};
 use crate::model::text::span;
 use crate::model::{Identifier, KeyType};
@@ -64,7 +64,7 @@ pub async fn served(
 }
 
 /// Like `served`, with the chain. It asks for the target's `name`, or else for the best one of `names`.
-pub(crate) async fn presented(
+pub async fn presented(
     target: &VerifyTarget,
     names: &[Identifier],
     key_type: KeyType,

@@ -105,7 +105,7 @@ async fn haproxy_shows_its_certificate_before_it_demands_ours() {
 
 #[tokio::test]
 async fn an_expired_or_version_1_certificate_is_reported_as_it_is() {
-    let (key, chain) = crate::pki::placeholder(&request(&["example.org"]), crate::host::now() - 999 * DAY).unwrap();
+    let (key, chain) = crate::pki::placeholder(&request(&["example.org"]), crate::os::now() - 999 * DAY).unwrap();
     let expired = Material { key, chain, trust: None, alias: String::new() };
     let folder = tempfile::tempdir().unwrap();
     write_combined(&folder.path().join("key"), &expired);

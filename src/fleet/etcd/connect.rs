@@ -14,10 +14,11 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::config;
-use crate::host::sync::blocking;
-use crate::host::{file, trust};
-use crate::pki::{self, Chain, Key};
+use crate::net::trust;
+use crate::os::file;
+use crate::os::sync::blocking;
+use crate::pki::{Chain, Key};
+use crate::{config, pki};
 
 const DEFAULT_PORT: u16 = 2379;
 const FILE_LIMIT: u64 = 1 << 20;

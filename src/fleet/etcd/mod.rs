@@ -21,9 +21,9 @@ use self::messages::*;
 use super::backend::{Backend, Change, Connector, LeaseId, Version, Watch, Write};
 use super::seal::Secrets;
 use crate::config;
-use crate::host::secret;
-use crate::host::sync::{blocking, locked};
 use crate::model::text;
+use crate::os::secret;
+use crate::os::sync::{blocking, locked};
 
 /// etcd itself gives a request 7 seconds, but an election takes only one or two.
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ const PAGE: i64 = 500;
 /// A watch that is catching up sends a thousand transactions at once.
 const MESSAGE_LIMIT: usize = 128 << 20;
 
-pub(crate) struct EtcdConnector;
+pub struct EtcdConnector;
 
 struct Etcd {
     channel: Channel,

@@ -6,8 +6,8 @@ use super::{Case, Verdict};
 use crate::health::State;
 use crate::model::extras::Offer;
 use crate::model::{Consumer, Damage, Issued, Revision, Timestamp, text};
-use crate::plan::delivery::{self, Debt};
-use crate::plan::{Standing, issuance, optional, renewal};
+use crate::plan::delivery::Debt;
+use crate::plan::{Standing, delivery, issuance, optional, renewal};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{getegid, geteuid};
 
-use crate::host::file::{self, At};
-use crate::host::users::{group_name, user_name};
 use crate::import::link::original;
 use crate::import::tree::{Account, Settings};
 use crate::model::{Identifier, Request};
+use crate::os::file;
+use crate::os::file::At;
+use crate::os::users::{group_name, user_name};
 use crate::pki::{Chain, Key};
 
 /// Their settings are a few KiB; lego's YAML for ten thousand certificates is about 2 MiB.
@@ -21,8 +22,8 @@ pub fn text(path: &Path) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-pub fn variables(path: &Path) -> Result<crate::model::variables::Variables, String> {
-    text(path).map(|text| crate::model::variables::Variables::parse(&text))
+pub fn variables(path: &Path) -> Result<crate::config::shell_variables::Variables, String> {
+    text(path).map(|text| crate::config::shell_variables::Variables::parse(&text))
 }
 
 /// The error gives the place and never the text, which may be a secret.

@@ -11,7 +11,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::Tree;
-use crate::host::file::At;
+use crate::os::file::At;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Client {

@@ -6,11 +6,11 @@ use super::Imported;
 use crate::config::Config;
 use crate::import::tree::{Account, Note, Tree};
 use crate::model::KeyType;
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 /// What becomes of the account that ordered a certificate.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum AccountFate {
+pub enum AccountFate {
     /// It is certkeeper's too, or will be.
     #[default]
     Shared,
@@ -49,10 +49,7 @@ pub fn choose(tree: &Tree, config: &Config, outcomes: &mut [Result<Imported, Str
             Ok(_) => AccountFate::Takeable,
         };
         if let (AccountFate::Left(reason), true) = (&imported.account, imported.is_new) {
-            imported.notes.push(Note::new(format!(
-                "the account is not adopted ({reason}); a CAA record with `accounturi` must change to the URL from `certkeeper account show {}`",
-                imported.issuer
-            )));
+            imported.notes.push(Note::new(format!("the account is not adopted ({reason}); a CAA record with `accounturi` must change to the URL from `certkeeper account show {}`", imported.issuer)));
         }
     }
     adopted

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::origin::origin;
 use super::{Imported, Planner, Section};
-use crate::config::{Format, Output, ToDo, well_known};
+use crate::config::toml_text::TomlText;
+use crate::config::{Format, Output, ToDo, toml_text, well_known};
 use crate::import::copy;
-use crate::import::toml_text::{self, TomlText};
 use crate::import::tree::{Entry, Found, Note};
 use crate::model::text::relative;
 
@@ -64,7 +64,7 @@ impl Planner<'_> {
 }
 
 fn write_request(found: &Found, issuer: &str, directory: &str, Section { name, text, notes, .. }: &mut Section) {
-    let (settings, now, not_after) = (&found.settings, crate::host::now(), found.chain.leaf().not_after);
+    let (settings, now, not_after) = (&found.settings, crate::os::now(), found.chain.leaf().not_after);
     if not_after <= now {
         notes.push(Note::new(format!("it expired {}, so certkeeper's next pass renews it", relative(not_after, now))));
     }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use super::dns::{UNSET, unset};
 use super::{Planner, Section, manual};
-use crate::config::looks_secret;
-use crate::import::toml_text;
+use crate::config::{looks_secret, toml_text};
 use crate::import::tree::{Found, Method, Note};
 use crate::model::Identifier;
 use crate::model::text::some_of;
@@ -63,10 +62,7 @@ impl Planner<'_> {
                 Ok((*only).clone())
             }
             (None, None, _) => {
-                section.to_do.push(format!(
-                    "{why}; its wildcard cannot be renewed until you declare a [dns.NAME] section, and set `dns` of {} to it",
-                    section.name
-                ));
+                section.to_do.push(format!("{why}; its wildcard cannot be renewed until you declare a [dns.NAME] section, and set `dns` of {} to it", section.name));
                 let comment = "Stands in for a DNS provider that could not be imported, and fails with a message.";
                 self.dns_section(&unset(), UNSET, comment)
             }

@@ -1,9 +1,9 @@
 //! The `[dns.*]` sections of an import.
 
 use super::Planner;
-use crate::config::looks_secret;
-use crate::import::draft::{NewFile, numbered};
-use crate::import::toml_text::{self, TomlText};
+use crate::config::draft::{NewFile, numbered};
+use crate::config::toml_text::TomlText;
+use crate::config::{looks_secret, toml_text};
 use crate::import::tree::{Dns, Script};
 
 /// A wildcard's config is not valid without a DNS section, and its certificate is worth keeping all the same.

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::{Planner, Section};
+use crate::config::draft::NewFile;
 use crate::config::looks_secret;
-use crate::host::file::{self, At};
-use crate::host::users::user_name;
-use crate::import::draft::NewFile;
 use crate::import::shell;
 use crate::import::tree::{Entry, Environment, Hook, Hooks, Note};
 use crate::model::text::one_line;
+use crate::os::file;
+use crate::os::file::At;
+use crate::os::users::user_name;
 
 /// Hooks are scripts; a larger one is a program, and is left where it is.
 const LIMIT: u64 = 4 << 20;

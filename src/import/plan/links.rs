@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use super::Imported;
 use super::certificate::write_output;
 use super::origin::{first_line, link_origin};
-use crate::config::Config;
-use crate::import::draft::{Base, Draft, NewFile};
+use crate::config::draft::{Base, Draft, NewFile};
+use crate::config::toml_text::TomlText;
+use crate::config::{Config, toml_text};
 use crate::import::link;
-use crate::import::toml_text::{self, TomlText};
 use crate::import::tree::{Entry, Layout, Tree};
 use crate::model::Program;
 
 /// Adds it to `draft`, with the passwords that it refers to, unless the certificate is linked already.
-pub(crate) fn draft_link(
+pub fn draft_link(
     (tree, entry): (&Tree, &Entry),
     imported: &Imported,
     (base, config): (&Base, &Config),

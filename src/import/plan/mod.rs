@@ -11,19 +11,19 @@ mod naming;
 mod obstacles;
 mod origin;
 
-pub(crate) use self::accounts::AccountFate;
-pub(crate) use self::links::draft_link;
-pub(crate) use self::origin::Origins;
-
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+pub use self::accounts::AccountFate;
+pub use self::links::draft_link;
 use self::naming::{Named, Names};
-use super::draft::{Base, Draft, NewFile, Trial};
-use super::issuers::{self, NewIssuer};
-use super::toml_text::TomlText;
+pub use self::origin::Origins;
+use super::issuers;
+use super::issuers::NewIssuer;
 use super::tree::{Account, Ca, Entry, Found, Method, Note, Server, Tree};
+use crate::config::draft::{Base, Draft, NewFile, Trial};
+use crate::config::toml_text::TomlText;
 use crate::config::{Config, Problem, well_known};
 use crate::model::CertificateName;
 
@@ -55,8 +55,8 @@ pub struct Imported {
     pub directory: String,
     pub notes: Vec<Note>,
     /// Why certkeeper cannot renew it yet, each with what to do.
-    pub(crate) obstacles: Vec<String>,
-    pub(crate) account: AccountFate,
+    pub obstacles: Vec<String>,
+    pub account: AccountFate,
 }
 
 /// A certificate's section while it is written.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::origin::{first_line, origin};
 use crate::config::Certificate;
-use crate::import::draft::{Base, numbered, section_name};
+use crate::config::draft::{Base, numbered, section_name};
+use crate::config::toml_text::comment_line;
 use crate::import::link;
-use crate::import::toml_text::comment_line;
 use crate::import::tree::{Entry, Found, Note, Tree};
 use crate::model::{CertificateName, Identifier};
 use crate::pki::Chain;
-use crate::state::StateDir;
+use crate::store::files::StateDir;
 
 pub enum Named<'a> {
     New(CertificateName),

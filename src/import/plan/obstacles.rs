@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::dns::UNSET;
 use crate::config::{Certificate, Config, Method as Ours};
-use crate::host::safe_path::Dir;
 use crate::import::tree::{Found, Method};
 use crate::model::text::some_of;
+use crate::os::safe_path::Dir;
 
 /// Each with what to do.
 pub fn find(config: &Config, certificate: &Certificate, found: &Found) -> Vec<String> {
@@ -29,11 +29,7 @@ pub fn find(config: &Config, certificate: &Certificate, found: &Found) -> Vec<St
             _ => continue,
         };
         if !listen.iter().any(|address| address.port() == *port) {
-            obstacles.insert(format!(
-                "its challenges were answered on port {port}, but certkeeper listens on {}; set `listen` under [{section}] in {}",
-                some_of(listen, 3),
-                config.path.display()
-            ));
+            obstacles.insert(format!("its challenges were answered on port {port}, but certkeeper listens on {}; set `listen` under [{section}] in {}", some_of(listen, 3), config.path.display()));
         }
     }
     certificate

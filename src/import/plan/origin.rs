@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::host::file;
+use crate::config::toml_text::comment_line;
 use crate::import::link;
-use crate::import::toml_text::comment_line;
 use crate::import::tree::{Entry, Tree};
 use crate::model::CertificateName;
+use crate::os::file;
 
 /// No file that an import wrote grows beyond this.
 const LIMIT: u64 = 1 << 20;
@@ -27,7 +27,7 @@ pub fn first_line(path: &Path) -> Option<String> {
 }
 
 /// The files that imports wrote, by their first lines. It needs no config that loads.
-pub(crate) struct Origins(BTreeMap<String, PathBuf>);
+pub struct Origins(BTreeMap<String, PathBuf>);
 
 impl Origins {
     pub fn read(main: &Path) -> Self {

@@ -14,19 +14,18 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-pub(crate) use self::recovery::AccountStatus;
-pub use self::recovery::Diagnosis;
-use super::Acme;
-use super::failure::{self, Detail, Failure};
-use super::jws::{self, Signer};
+pub use self::recovery::{AccountStatus, Diagnosis};
+use super::failure::{Detail, Failure};
+use super::jws::Signer;
 use super::transport::observed;
-use crate::host::file::FileError;
-use crate::host::secret;
-use crate::host::sync::blocking;
+use super::{Acme, failure, jws};
 use crate::model::order::{Fault, FaultKind, Scope};
 use crate::model::text::one_line;
+use crate::os::file::FileError;
+use crate::os::secret;
+use crate::os::sync::blocking;
 use crate::pki::Key;
-use crate::state::accounts::{AccountFiles, Registration};
+use crate::store::files::accounts::{AccountFiles, Registration};
 
 /// How long the CA's word that an account is fine, or its refusal to make one, stands for other orders too.
 const SHARED_FOR: Duration = Duration::from_secs(1);

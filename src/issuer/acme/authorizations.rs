@@ -8,9 +8,9 @@ use instant_acme::{AuthorizationState, ChallengeStatus, ChallengeType};
 use serde_json::{Value, json};
 
 use super::account::Session;
-use super::failure::{self, Failure, explain};
-use super::lenient;
+use super::failure::{Failure, explain};
 use super::transport::{Transport, retry_after};
+use super::{failure, lenient};
 use crate::model::load::RequestKind;
 use crate::model::order::{Authorization, AuthorizationStatus, Challenge};
 use crate::model::{ChallengeKind, Identifier, text};

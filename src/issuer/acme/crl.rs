@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::failure::Failure;
 use super::transport::Transport;
-use crate::host::sync::{KeyedMutex, blocking, locked};
 use crate::model::{Fingerprint, Wait};
+use crate::os::sync::{KeyedMutex, blocking, locked};
 use crate::pki::{Chain, Crl};
 
 /// About 300,000 entries. Public CAs split their lists to stay below 10 MB.
@@ -31,7 +31,7 @@ impl Crls {
         let (Some(url), Some(issuer)) = (leaf.crl_url(), issuer.cloned()) else { return Ok(false) };
         let source = (url, issuer.fingerprint);
         let _turn = self.fetching.lock(source.clone()).await;
-        let now = crate::host::now();
+        let now = crate::os::now();
         locked(&self.fetched).retain(|_, (fresh, _)| fresh.end(now).is_some());
         let known = locked(&self.fetched).get(&source).map(|(_, crl)| crl.clone());
         let crl = match known {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::host::http::HttpError;
 use crate::model::order::{Fault, FaultKind, Scope};
 use crate::model::text::one_line;
+use crate::net::http::HttpError;
 
 /// Room for the signed link that unpauses an account at Let's Encrypt.
 const DETAIL_LIMIT: usize = 1600;
@@ -172,8 +172,8 @@ impl From<instant_acme::Error> for Failure {
     }
 }
 
-impl From<crate::host::file::FileError> for Failure {
-    fn from(error: crate::host::file::FileError) -> Self {
+impl From<crate::os::file::FileError> for Failure {
+    fn from(error: crate::os::file::FileError) -> Self {
         Self::Local(error.to_string())
     }
 }

@@ -1,8 +1,8 @@
 //! Signing (RFC 7515) for the requests that instant-acme cannot make with a key that is already saved.
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKeyComponents};
-use aws_lc_rs::{digest, hmac};
+use aws_lc_rs::signature::{EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKeyComponents};
+use aws_lc_rs::{digest, hmac, signature};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};

@@ -18,8 +18,7 @@ use futures_util::FutureExt;
 use instant_acme::{CertificateIdentifier, NewOrder, RenewalInfo};
 use serde_json::json;
 
-pub(crate) use self::account::AccountStatus;
-pub use self::account::AccountSummary;
+pub use self::account::{AccountStatus, AccountSummary};
 use self::account::{Diagnosis, Session, Sessions};
 use self::failure::Failure;
 use self::jws::{Signer, base64};
@@ -27,13 +26,13 @@ use self::order::AcmeOrder;
 use self::transport::{Transport, observed};
 use super::{Issuer, Order};
 use crate::config::AcmeIssuer;
-use crate::host::http::HttpError;
-use crate::host::sync::Turns;
 use crate::model::load::Answered;
 use crate::model::order::{Fault, FaultKind, RevocationReason, Scope, Suggestion};
 use crate::model::{Identifier, OrderRef, Request, Timestamp, text};
+use crate::net::http::HttpError;
+use crate::os::sync::Turns;
 use crate::pki::{Chain, Key};
-use crate::state::accounts::AccountFiles;
+use crate::store::files::accounts::AccountFiles;
 
 /// Renewal information is never worth a long wait.
 const ARI_TIMEOUT: Duration = Duration::from_secs(10);
@@ -74,7 +73,7 @@ impl Acme {
         self.read_directory().await.map_err(|it| it.fault)
     }
 
-    pub(crate) async fn read_directory(&self) -> Result<About, NoDirectory> {
+    pub async fn read_directory(&self) -> Result<About, NoDirectory> {
         let (directory, time) = self.transport.fetch_directory().await.map_err(|failure| NoDirectory {
             is_out_of_date: matches!(failure, Failure::Http { error: HttpError::CertificateOutOfDate(_), .. }),
             fault: failure.fault(Scope::Everything),
@@ -90,7 +89,7 @@ impl Acme {
     }
 
     /// Makes the account if there is none.
-    pub(crate) async fn persist_record(&self, name: &Identifier) -> Result<String, Fault> {
+    pub async fn persist_record(&self, name: &Identifier) -> Result<String, Fault> {
         let identities = self.about().await?.caa_identities;
         let unnamed =
             || Fault::local("the CA's directory gives no `caaIdentities`, so its name for the record is unknown");
@@ -272,7 +271,7 @@ fn to_acme(name: &Identifier) -> instant_acme::Identifier {
 }
 
 /// Why the CA's directory could not be read.
-pub(crate) struct NoDirectory {
+pub struct NoDirectory {
     pub fault: Fault,
     /// Its TLS certificate is outside its validity by this host's clock.
     pub is_out_of_date: bool,

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::Acme;
 use super::account::{Diagnosis, Session};
-use super::authorizations::{self, Asker, Authorizations};
+use super::authorizations::{Asker, Authorizations};
 use super::failure::{Failure, explain};
 use super::transport::{Exchange, observed};
+use super::{Acme, authorizations};
 use crate::issuer::Order;
 use crate::model::ChallengeKind;
 use crate::model::order::{Authorization, Fault, OrderState, OrderStatus, Scope};

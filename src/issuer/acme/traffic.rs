@@ -8,10 +8,10 @@ use http::{Response, StatusCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::host::http::{Delay, HttpError};
-use crate::host::open_files;
-use crate::host::sync::locked;
 use crate::model::load::{Answered, RequestKind};
+use crate::net::http::{Delay, HttpError};
+use crate::os::open_files;
+use crate::os::sync::locked;
 
 /// With these, 100 authorizations take four round trips.
 const MOST_SPARE: usize = 32;

@@ -16,15 +16,17 @@ use tokio::time::Instant;
 
 pub(super) use self::library::{EXCHANGE, Exchange, observed};
 use self::window::{Crowd, Window};
-use super::failure::{self, Detail, Failure};
+use super::failure;
+use super::failure::{Detail, Failure};
 use super::jws::Signer;
 use super::traffic::Traffic;
-use crate::host::http::{Client, HttpError};
-use crate::host::sync::{blocking, locked};
-use crate::host::{self, crash};
 use crate::model::load::RequestKind;
 use crate::model::text::one_line;
 use crate::model::{Endpoint, Timestamp, Wait};
+use crate::net::http::{Client, HttpError};
+use crate::os;
+use crate::os::crash;
+use crate::os::sync::{blocking, locked};
 
 /// Enough to outlast a CA that rejects half of all nonces.
 pub const NONCE_TRIES: u32 = 40;
@@ -128,7 +130,7 @@ impl Transport {
 
     fn cached_directory(&self) -> Option<Arc<Directory>> {
         let (fresh, directory) = locked(&self.shared).directory.clone()?;
-        fresh.end(host::now()).map(|_| directory)
+        fresh.end(os::now()).map(|_| directory)
     }
 
     /// With the CA's time.
@@ -137,7 +139,7 @@ impl Transport {
         let body = Bytes::from(super::lenient::directory(&failure::parse(response.body())?).to_string());
         let known = failure::parse(&body).map_err(|_| Failure::Malformed(failure::excerpt(response.body())))?;
         let directory = Arc::new(Directory { body, ..known });
-        locked(&self.shared).directory = Some((Wait::new(host::now(), DIRECTORY_LIFE), directory.clone()));
+        locked(&self.shared).directory = Some((Wait::new(os::now(), DIRECTORY_LIFE), directory.clone()));
         Ok((directory, date(response.headers())))
     }
 
@@ -241,7 +243,7 @@ impl Transport {
         retry_after: Option<Duration>,
         crowd: Option<Crowd>,
     ) -> Option<(Detail, Duration)> {
-        let is_new_key = locked(&self.shared).key_change.is_some_and(|change| change.end(host::now()).is_some());
+        let is_new_key = locked(&self.shared).key_change.is_some_and(|change| change.end(os::now()).is_some());
         match (status, kind) {
             (400, "malformed") if is_new_key => Some((Detail::KeyNotSeenYet, Duration::from_secs(1))),
             // A limit of the CA's own, rather than of the server in front of it.
@@ -333,7 +335,7 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
         return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX).min(u32::MAX.into())));
     }
     let until = Timestamp::from(httpdate::parse_http_date(value).ok()?);
-    Some(until.since(date(headers).unwrap_or_else(host::now)))
+    Some(until.since(date(headers).unwrap_or_else(os::now)))
 }
 
 fn success(response: Response<Bytes>) -> Result<Response<Bytes>, Failure> {

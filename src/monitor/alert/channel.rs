@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::message::Message;
 use super::webhook::{Refusal, post};
 use crate::config::Alert;
-use crate::host::process::{self, Job};
+use crate::os::process;
+use crate::os::process::Job;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::message::Notice;
-use super::patience::{self, Watcher};
+use super::patience;
+use super::patience::Watcher;
 use crate::engine::Handle;
 use crate::health::{Health, Report, Severity, State};
-use crate::host::file::{self, Access};
 use crate::model::{CertificateName, Timestamp};
 use crate::monitor::{declared, warn, with_deadline};
+use crate::os::file;
+use crate::os::file::Access;
 
 const FILE: &str = "alerts.json";
 /// Room for 100,000 certificates with the longest names.

@@ -24,11 +24,12 @@ use self::incidents::Incidents;
 use self::message::{Message, Notice};
 use self::patience::Watcher;
 use super::{look_interval, share_of_life, warn};
+use crate::command::Outcome;
 use crate::config::{Alert, AlertFormat, Config};
-use crate::engine::{Handle, Outcome};
+use crate::engine::Handle;
 use crate::health::Report;
-use crate::host::sync::blocking;
 use crate::model::text;
+use crate::os::sync::blocking;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A one-shot tries this often; what is left is sent by the next run.
@@ -38,7 +39,7 @@ const PAGERDUTY_EVENTS: usize = 20;
 
 /// Sends a test alert through each channel, once.
 pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
-    let message = &Message::test(crate::host::now());
+    let message = &Message::test(crate::os::now());
     let send = |channel: Channel| async move {
         (channel, channel.send(alert, message, alert.timeout).await.map_err(|refusal| refusal.error))
     };
@@ -46,7 +47,7 @@ pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
 }
 
 /// `alert test`, from the process that sends the real alerts: with its user, sandbox and secrets.
-pub(crate) async fn test_from_daemon(handle: &Handle) -> Outcome {
+pub async fn test_from_daemon(handle: &Handle) -> Outcome {
     // The operator has probably just edited it.
     let path = handle.config().path.clone();
     match blocking(move || crate::config::load(&path).map_err(|rejected| rejected.to_string())).await {
@@ -56,7 +57,7 @@ pub(crate) async fn test_from_daemon(handle: &Handle) -> Outcome {
 }
 
 /// `sender` names this process for the operator.
-pub(crate) async fn test(config: &Config, sender: &str) -> Outcome {
+pub async fn test(config: &Config, sender: &str) -> Outcome {
     let Some(alert) = &config.alert else {
         let path = config.path.display();
         return Outcome::problem(format!("no alert is set up; add [alert] with a `command` or a `webhook` to {path}"));
@@ -79,7 +80,7 @@ pub(crate) async fn test(config: &Config, sender: &str) -> Outcome {
 
 /// The daemon's part. A channel that hangs does not hold up the other.
 pub(super) async fn keep_watch(handle: Handle) {
-    let (incidents, watcher) = (Mutex::default(), Watcher::Daemon { started: crate::host::now() });
+    let (incidents, watcher) = (Mutex::default(), Watcher::Daemon { started: crate::os::now() });
     join_all(Channel::ALL.map(|channel| Sender::new(channel, handle.clone(), &incidents, watcher).keep_watch())).await;
 }
 
@@ -168,7 +169,7 @@ impl<'a> Sender<'a> {
     async fn send_next(&mut self, alert: &Alert, timeout: Duration) -> Next {
         let mut incidents = self.incidents.lock().await;
         incidents.load(&self.handle).await;
-        let (report, now) = (self.handle.report(), crate::host::now());
+        let (report, now) = (self.handle.report(), crate::os::now());
         self.watcher.follow_clock(now);
         incidents.keep_only(|channel| channel.is_in(alert));
         incidents.resolves_retired = format::keeps_incidents(alert.format);

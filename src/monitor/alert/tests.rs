@@ -121,7 +121,7 @@ fn ten_thousand_failures_are_one_small_message() {
     let (notices, _) = incidents.owed(Channel::Webhook, &report, daemon(), at(DAY));
     let mut notices = notices;
     keep_most_urgent(&mut notices, allowance::BURST as usize);
-    let message = Message::about(&notices, &report, crate::host::now());
+    let message = Message::about(&notices, &report, crate::os::now());
     assert_eq!((notices.len(), message.count), (10_000, 10_000));
     assert!(serde_json::to_string(&message).unwrap().len() < 4000);
 }

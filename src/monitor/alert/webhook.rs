@@ -8,12 +8,13 @@ use http::{Method, Request, Uri, header};
 use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
-use super::format::{self, Body};
+use super::format;
+use super::format::Body;
 use super::message::Message;
 use crate::config::{Alert, AlertFormat, Webhook};
-use crate::host::http::Client;
-use crate::host::secret;
-use crate::host::sync::blocking;
+use crate::net::http::Client;
+use crate::os::secret;
+use crate::os::sync::blocking;
 
 /// The most that a receiver's `Retry-After` may put an alert off.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(900);
@@ -38,7 +39,7 @@ pub(super) async fn post(
     let sent = async {
         let receiver = Receiver::open(alert, webhook, timeout).await?;
         let routing_key = receiver.routing_key.as_deref().or_else(|| routing_key_in(&receiver.url));
-        for body in format::bodies(alert.format, message, routing_key, crate::host::now()) {
+        for body in format::bodies(alert.format, message, routing_key, crate::os::now()) {
             receiver.send(Some(body), advice).await?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use super::machine::Machine;
 use crate::config;
 use crate::fleet::Secrets;
 use crate::fleet::backend::{Backend, Change, Connector, LeaseId, Version, Watch, Write};
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 #[derive(Default)]
 pub(super) struct Etcd {

@@ -11,21 +11,22 @@ use tokio::time::sleep;
 
 use super::Site;
 use crate::challenge::{Lease, ListenError, Port, Solver, Solvers};
-use crate::config::{self, Method, VerifyTarget};
+use crate::config::{Method, VerifyTarget};
 use crate::delivery::reload::{Batch, Reloaded};
-use crate::engine::{self, Handle, Mode, Shared};
+use crate::engine::{Handle, Mode, Shared};
 use crate::health::Keeper;
-use crate::host::sync::locked;
 use crate::issuer::Registry;
+use crate::jobs::{Context, Effects};
 use crate::model::{Command, Identifier, Placement, Request, Service, Timestamp};
+use crate::os::sync::locked;
 use crate::pki::{Chain, Leaf};
 use crate::plan::fleet::Link;
 use crate::simulation::host::memory_folder;
 use crate::simulation::operator::state_in;
 use crate::simulation::services::value;
-use crate::state::StateDir;
-use crate::steps::{Context, Effects};
-use crate::store::{Memory, Store};
+use crate::store::db::{Memory, Store};
+use crate::store::files::StateDir;
+use crate::{config, engine};
 
 pub(super) const NAMES: [&str; 2] = ["a", "b"];
 /// Clocks differ from the CA's by up to this, in either direction.

@@ -17,11 +17,11 @@ use self::machine::{Machine, NAMES};
 use self::orders::Issuances;
 use super::world::World;
 use super::{DAY, operator};
-use crate::engine::{Renew, Request};
+use crate::command::{Renew, Request};
 use crate::health::State;
-use crate::host::sync::locked;
+use crate::jobs::Effects;
 use crate::model::Timestamp;
-use crate::steps::Effects;
+use crate::os::sync::locked;
 
 const HOSTS: usize = 5;
 const SEEDS: u64 = 2;

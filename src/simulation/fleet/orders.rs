@@ -8,13 +8,13 @@ use async_trait::async_trait;
 use super::LIFETIME;
 use super::machine::{Machine, SKEW};
 use crate::config;
-use crate::host::sync::locked;
 use crate::issuer::{Issuer, Issuers, Order};
+use crate::jobs::Effects;
 use crate::model::order::{Authorization, Fault, FaultKind, OrderState, OrderStatus, RevocationReason, Suggestion};
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp};
+use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
 use crate::simulation::world::label;
-use crate::steps::Effects;
 
 #[derive(Default)]
 pub(super) struct Issuances {

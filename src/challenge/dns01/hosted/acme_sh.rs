@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::super::additions::ChangeError;
 use super::{Call, Change};
-use crate::host::process::{self, Job};
-use crate::host::sync::blocking;
-use crate::model::variables::Variables;
+use crate::config::shell_variables::Variables;
 use crate::model::{Command, Program};
+use crate::os::process;
+use crate::os::process::Job;
+use crate::os::sync::blocking;
 
 /// Loads acme.sh's functions and the script, as acme.sh does. Scripts save their settings and record IDs in its home,
 /// so that is a folder of ours, and the settings from `env_file` replace those that were saved.

@@ -7,8 +7,8 @@ use http::{Method, Request, Response, StatusCode, header};
 use serde_json::Value;
 
 use super::super::additions::ChangeError;
-use crate::host::http::{Client, HttpError};
-use crate::host::sync::blocking;
+use crate::net::http::{Client, HttpError};
+use crate::os::sync::blocking;
 
 /// A listing of ten thousand zones or records.
 pub const PAGES: usize = 200;

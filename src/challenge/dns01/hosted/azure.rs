@@ -4,8 +4,8 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::super::additions::ChangeError;
-use super::api::{self, Api, items, text};
-use super::{Call, Keys, escaped};
+use super::api::{Api, items, text};
+use super::{Call, Keys, api, escaped};
 
 pub async fn change(call: &Call<'_>) -> Result<(), ChangeError> {
     let (keys, api) = (&call.keys, call.api().await?);

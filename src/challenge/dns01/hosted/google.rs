@@ -5,9 +5,9 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::super::additions::ChangeError;
-use super::api::{self, Api, PAGES, items, text};
-use super::{Call, Keys, escaped};
-use crate::challenge::resolver::is_within;
+use super::api::{Api, PAGES, items, text};
+use super::{Call, Keys, api, escaped};
+use crate::net::dns::is_within;
 
 const DNS_SCOPE: &str = "https://www.googleapis.com/auth/ndev.clouddns.readwrite";
 /// The only one that lets a token make another.

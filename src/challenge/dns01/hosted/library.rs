@@ -7,7 +7,7 @@ use dns_update::{DnsRecord, DnsRecordType, DnsUpdater, Error};
 use super::super::additions::ChangeError;
 use super::api::{items, text};
 use super::{Call, Change, Keys};
-use crate::host::sync::blocking;
+use crate::os::sync::blocking;
 
 pub async fn change(kind: &'static str, call: &Call<'_>) -> Result<(), ChangeError> {
     let mut keys = call.keys.clone();
@@ -226,7 +226,7 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::dns_catalog::HOSTED;
+    use crate::config::dns_catalog::HOSTED;
 
     #[test]
     fn each_provider_asks_only_for_keys_of_its_own() {

@@ -22,9 +22,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use self::api::Api;
 use super::additions::ChangeError;
 use super::{Change, Txt, read_secret};
-use crate::host::sync::locked;
-use crate::model::dns_catalog::HostedProvider;
+use crate::config::dns_catalog::HostedProvider;
 use crate::model::{Secret, text};
+use crate::os::sync::locked;
 
 /// The others find the zone in their own list, or have only one.
 pub fn needs_zone(kind: &str) -> bool {

@@ -6,8 +6,8 @@ use http::{Method, Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::super::additions::ChangeError;
-use super::api::{self, Api, items, text};
-use super::{Call, Change, escaped};
+use super::api::{Api, items, text};
+use super::{Call, Change, api, escaped};
 
 struct Zone<'a> {
     call: &'a Call<'a>,

@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 
 use super::super::additions::ChangeError;
 use super::super::view::View;
-use super::api::{self, Api, PAGES};
-use super::{Call, escaped};
-use crate::challenge::resolver::is_within;
+use super::api::{Api, PAGES};
+use super::{Call, api, escaped};
+use crate::net::dns::is_within;
 
 struct Service {
     api: Api,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::model::variables::Variables;
+use crate::config::shell_variables::Variables;
 
 /// acme.sh's word for a setting that is not given.
 const NO_VALUE: &str = "no";

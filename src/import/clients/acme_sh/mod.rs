@@ -12,10 +12,10 @@ use http::Uri;
 use self::conf::Conf;
 use super::{Client, disk};
 use crate::config::Format;
+use crate::config::shell_variables::Variables;
 use crate::import::link::kept;
 use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
 use crate::model::text::one_line;
-use crate::model::variables::Variables;
 
 /// Settings with no counterpart, and what to say.
 #[rustfmt::skip]
@@ -155,9 +155,7 @@ fn settings(conf: &Conf) -> Settings {
     validation::read(conf, &mut settings);
     if let Some(hooks) = conf.get("Le_DeployHook") {
         let hooks = one_line(hooks.trim_end_matches(','), 100);
-        settings.missing.push(format!(
-            "the deploy hook `{hooks}` is a part of acme.sh, and is not carried over; replace it with an output or a `deploy_hook`"
-        ));
+        settings.missing.push(format!("the deploy hook `{hooks}` is a part of acme.sh, and is not carried over; replace it with an output or a `deploy_hook`"));
     }
     if let Some(password) = conf.own("Le_PFXPassword") {
         let path = conf.folder.join(format!("{}.pfx", conf.domain));

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::conf::Conf;
+use crate::config::toml_text;
 use crate::import::clients::disk;
-use crate::import::toml_text;
 use crate::import::tree::{Dns, Settings};
 
 /// It gets the saved settings that it names.

@@ -2,7 +2,8 @@
 
 use super::conf::Conf;
 use crate::config::WebServer;
-use crate::import::clients::dns::{self, TsigKey};
+use crate::import::clients::dns;
+use crate::import::clients::dns::TsigKey;
 use crate::import::tree::{Dns, Method, Settings};
 use crate::model::Identifier;
 use crate::model::text::one_line;
@@ -37,9 +38,7 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
     let dns = dns(conf, first, settings);
     settings.use_dns(dns);
     if providers.iter().any(|other| other != first) {
-        settings.missing_for_dns.push(
-            "its names use several DNS providers, and only the first is carried over; split it, or point each `_acme-challenge` name there by CNAME".into(),
-        );
+        settings.missing_for_dns.push("its names use several DNS providers, and only the first is carried over; split it, or point each `_acme-challenge` name there by CNAME".into());
     }
 }
 

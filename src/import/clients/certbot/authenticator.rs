@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use super::dns_plugin;
 use super::params::Params;
 use crate::config::WebServer;
-use crate::import::tree::{Dns, Script};
-use crate::import::tree::{Method, Settings};
+use crate::import::tree::{Dns, Method, Script, Settings};
 use crate::model::Identifier;
 use crate::model::text::one_line;
 

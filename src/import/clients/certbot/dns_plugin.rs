@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::params::Params;
-use crate::import::clients::disk;
-use crate::import::clients::dns::{self, TsigKey};
+use crate::import::clients::dns::TsigKey;
 use crate::import::clients::ini::Ini;
+use crate::import::clients::{disk, dns};
 use crate::import::tree::{Dns, Settings};
 use crate::model::Identifier;
 use crate::model::text::{one_line, some_of};

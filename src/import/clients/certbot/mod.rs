@@ -257,9 +257,7 @@ fn note_numbered_twins(labels: &BTreeSet<String>, entries: &mut [Entry]) {
     for entry in entries {
         let twin = without_number(&entry.label).filter(|twin| labels.contains(*twin));
         if let (Some(twin), Ok(found)) = (twin, &mut entry.found) {
-            found.settings.note(format!(
-                "certbot made it as a twin of {twin}, and both are renewed; if no server uses one of them, delete its config"
-            ));
+            found.settings.note(format!("certbot made it as a twin of {twin}, and both are renewed; if no server uses one of them, delete its config"));
         }
     }
 }

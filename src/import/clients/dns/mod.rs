@@ -8,8 +8,8 @@ use std::path::Path;
 use self::gaps::{DROPPED, MISSING};
 use super::disk;
 use super::ini::Ini;
+use crate::config::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
 use crate::import::tree::{Dns, Script, Settings};
-use crate::model::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
 use crate::model::text::{one_line, some_of};
 
 pub struct TsigKey {

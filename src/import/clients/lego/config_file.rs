@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use yaml_rust2::Yaml;
 
-use super::dns_challenge;
-use super::yaml::{self, field, text};
+use super::yaml::{field, text};
+use super::{dns_challenge, yaml};
 use crate::import::tree::{Environment, Hook, Hooks, Method, Part, Settings};
 use crate::model::Identifier;
 

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use yaml_rust2::Yaml;
 
 use super::yaml::{field, text};
-use crate::import::clients::disk;
-use crate::import::clients::dns::{self, TsigKey};
+use crate::config::shell_variables::Variables;
+use crate::import::clients::dns::TsigKey;
+use crate::import::clients::{disk, dns};
 use crate::import::shell;
 use crate::import::tree::{Dns, Settings};
 use crate::model::text::some_of;
-use crate::model::variables::Variables;
 
 struct Source<'a> {
     file: Variables,

@@ -122,10 +122,7 @@ impl Storage {
             // lego's default ciphers are the old ones, so its readers may know no others.
             settings.bundles.push(Bundle { path: pfx, format: Format::Pkcs12Legacy, password: Some(password) });
         } else {
-            settings.missing.push(format!(
-                "the password of {} is unknown; add an output for it with format = \"pkcs12\", `password_file` and `adopt = true`",
-                pfx.display()
-            ));
+            settings.missing.push(format!("the password of {} is unknown; add an output for it with format = \"pkcs12\", `password_file` and `adopt = true`", pfx.display()));
         }
     }
 

@@ -1,17 +1,16 @@
 //! Finding out whether a request failed because of the account, and putting the account's files right.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
 use super::{Lookup, SHARED_FOR, Session, everything, gone};
-use crate::host::sync::locked;
 use crate::issuer::acme::Acme;
 use crate::issuer::acme::failure::Failure;
 use crate::model::order::{Fault, FaultKind, Scope};
-use crate::state::accounts::AccountFiles;
-
-use std::sync::atomic::Ordering::Relaxed;
+use crate::os::sync::locked;
+use crate::store::files::accounts::AccountFiles;
 
 /// What a failed request says about the session that signed it.
 pub enum Diagnosis {
@@ -38,7 +37,7 @@ impl Diagnosis {
 }
 
 /// What the CA says about the stored account.
-pub(crate) enum AccountStatus {
+pub enum AccountStatus {
     Valid,
     /// Deactivated or revoked.
     Ended,
@@ -48,7 +47,7 @@ pub(crate) enum AccountStatus {
 
 impl Acme {
     /// Asks about the stored key, and changes nothing here or at the CA. `None` if no key is stored.
-    pub(crate) async fn account_status(&self) -> Result<Option<AccountStatus>, Fault> {
+    pub async fn account_status(&self) -> Result<Option<AccountStatus>, Fault> {
         let _lock = self.lock_files().await;
         let ask = async {
             let Some(key) = self.on_disk(AccountFiles::key).await? else { return Ok(None) };

@@ -3,15 +3,14 @@
 use serde_json::json;
 
 use super::{AccountFiles, Fault, Lookup, everything};
-use crate::issuer::acme::Acme;
 use crate::issuer::acme::failure::Failure;
-use crate::issuer::acme::jws::{self, Signer};
-
+use crate::issuer::acme::jws::Signer;
+use crate::issuer::acme::{Acme, jws};
 use crate::pki::Key;
 
 impl Acme {
     /// Says whether it had to. Our key is saved first, so after a crash the next order finds the account by it.
-    pub(crate) async fn take_over(&self, account: &str, theirs: &Key) -> Result<bool, Fault> {
+    pub async fn take_over(&self, account: &str, theirs: &Key) -> Result<bool, Fault> {
         let (mut sessions, _lock) = (self.sessions.lock().await, self.lock_files().await);
         let take = async {
             match self.saved().await? {
@@ -29,7 +28,7 @@ impl Acme {
     }
 
     /// Says whether it had to. certkeeper is left without an account, and keeps the key that it had.
-    pub(crate) async fn hand_back(&self, account: &str, theirs: &Key) -> Result<bool, Fault> {
+    pub async fn hand_back(&self, account: &str, theirs: &Key) -> Result<bool, Fault> {
         let (mut sessions, _lock) = (self.sessions.lock().await, self.lock_files().await);
         let give = async {
             self.resolve_rollover().await?;

@@ -12,8 +12,9 @@ use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use serde_json::Value;
 
 use super::{NONCE, Transport, date, retry_after};
-use crate::issuer::acme::failure::{self, Failure};
-use crate::issuer::acme::lenient::{self, Expected};
+use crate::issuer::acme::failure::Failure;
+use crate::issuer::acme::lenient::Expected;
+use crate::issuer::acme::{failure, lenient};
 use crate::model::load::RequestKind;
 
 /// What passes between one call into instant-acme and the transport underneath it.

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use http::{HeaderValue, Method, Request};
 
 use super::{ASIDE, Failure, Signer, Transport, build, signed};
-use crate::host::http::Client;
-use crate::host::sync::locked;
 use crate::model::KeyType;
 use crate::model::load::RequestKind;
+use crate::net::http::Client;
+use crate::os::sync::locked;
 use crate::pki::Key;
 
 const NONCE_LIFE: Duration = Duration::from_secs(60);

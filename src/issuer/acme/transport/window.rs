@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::host::sync::locked;
+use crate::os::sync::locked;
 
 /// So few are no crowd.
 const NARROWEST: usize = 2;

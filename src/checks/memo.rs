@@ -1,0 +1,29 @@
+//! Work that many certificates share is done once.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::OnceCell;
+
+use crate::os::sync::locked;
+
+pub struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+    /// Runs `work` for the first caller with this key. The others wait for its result.
+    pub async fn get(&self, key: K, work: impl Future<Output = V>) -> V {
+        let cell = locked(&self.0).entry(key).or_default().clone();
+        cell.get_or_init(|| work).await.clone()
+    }
+
+    pub fn known(&self, key: &K) -> Option<V> {
+        locked(&self.0).get(key)?.get().cloned()
+    }
+}

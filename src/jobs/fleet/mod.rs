@@ -1,0 +1,42 @@
+//! The steps of a host in a fleet. A write that etcd does not confirm ends the step as interrupted: the link or the
+//! document has changed by then, and the next plan goes by that.
+
+pub mod accounts;
+pub mod claim;
+mod limits;
+pub mod presence;
+pub mod relay;
+pub mod sync;
+pub mod takeover;
+
+use super::issue::interrupt::Stop;
+use super::{Context, Halt};
+use crate::fleet::{Unconfirmed, layout};
+use crate::model::fleet::Document;
+use crate::model::{CertificateName, Fingerprint};
+
+/// For a certificate that no later step looks at: one that is replaced, or about to be removed.
+pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fingerprint) {
+    if cx.fleet.settings().is_none() || cx.fleet.connected().await.is_err() {
+        return;
+    }
+    let keys: Vec<_> =
+        cx.fleet.look(|mirror| mirror.under(&layout::documents_of(name)).map(|(key, _)| key.clone()).collect());
+    for key in keys {
+        if let Err(error) = cx.fleet.edit(&key, |document: &mut Document| document.revoke(certificate)).await {
+            tracing::warn!(certificate = name.as_str(), "the fleet has not heard of the revocation: {error}");
+        }
+    }
+}
+
+impl From<Unconfirmed> for Halt {
+    fn from(_: Unconfirmed) -> Self {
+        Self::Cancelled
+    }
+}
+
+impl From<Unconfirmed> for Stop {
+    fn from(error: Unconfirmed) -> Self {
+        Self::Halt(error.into())
+    }
+}

@@ -1,0 +1,230 @@
+//! Bringing a record and the fleet's document into step.
+
+use crate::command::changes;
+use crate::jobs::issue::interrupt::Stop;
+use crate::jobs::issue::revision;
+use crate::jobs::reconcile::inspector;
+use crate::jobs::{Context, Control, Halt};
+use crate::model::fleet::{Document, Force, Pair, SharedAttempt, TxtRecord};
+use crate::model::{Attempt, Issued, Placement, Record};
+use crate::pki::{Chain, Key};
+use crate::plan::certificate_set::Managed;
+use crate::plan::fleet::{Exchange, Seen};
+use crate::plan::{Facts, fleet};
+use crate::store::files::Stored;
+
+/// More than the kinds of `Exchange`, each of which is needed once.
+const ROUNDS: usize = 12;
+
+/// Ends as interrupted if it has written to etcd, which is progress that the record does not show.
+pub async fn sync(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
+    let (mut has_written, mut has_read_files) = (false, false);
+    cx.store.settle(&managed.name).await?;
+    for _ in 0..ROUNDS {
+        let Some(seen) = cx.fleet.seen(managed) else { break };
+        let Some(exchange) = cx.plan(managed, control.urges, |facts| fleet::exchange(facts, &seen)) else { break };
+        // The files may know of a revision or an order that the store has lost.
+        if exchange != Exchange::Follow && !std::mem::replace(&mut has_read_files, true) {
+            inspector::reconcile_one(cx, managed).await?;
+            continue;
+        }
+        has_written |= take(cx, managed, control, exchange, &seen).await?;
+    }
+    if has_written { Err(Halt::Cancelled) } else { Ok(()) }
+}
+
+/// Says whether it wrote to etcd.
+async fn take(
+    cx: &Context,
+    managed: &Managed,
+    control: &Control,
+    exchange: Exchange,
+    seen: &Seen,
+) -> Result<bool, Halt> {
+    let (name, record, document) = (&managed.name, cx.store.record(&managed.name), &seen.document);
+    let (folder, now) = (cx.state.folder(name), cx.now());
+    let key = seen.key.as_deref().unwrap_or_default();
+    match (exchange, &record.current, record.attempt.as_deref()) {
+        (Exchange::OfferCertificate, Some(current), _) => {
+            let pair = pair(cx, managed, current).await?;
+            let offer = |document: &mut Document| {
+                document.advance_to(&pair);
+                if document.current.as_ref() == Some(&pair) {
+                    document.left_out.clone_from(&record.left_out);
+                    if record.is_revoked() {
+                        document.revoke(current.fingerprint);
+                    }
+                }
+            };
+            return Ok(cx.fleet.edit(key, offer).await?);
+        }
+        (Exchange::TellRevocation, Some(current), _) => {
+            let keys = cx.look(move || Ok(folder.compromised_keys()?)).await.map_err(Halt::Disk)?;
+            let tell = |document: &mut Document| {
+                document.revoke(current.fingerprint);
+                document.compromised.extend(keys.keys());
+            };
+            return Ok(cx.fleet.edit(key, tell).await?);
+        }
+        (Exchange::TellForce, ..) => {
+            let force = Force { at: record.forced_at.unwrap_or(now), wants_new_key: record.wants_new_key };
+            let tell = |document: &mut Document| {
+                let at = if document.last_force == Some(force.at) { now } else { force.at };
+                document.forced.get_or_insert(Force { at, ..force }).wants_new_key |= force.wants_new_key;
+            };
+            return Ok(cx.fleet.edit(key, tell).await?);
+        }
+        (Exchange::CancelForce, ..) => {
+            let cancel = |document: &mut Document| {
+                document.end_force();
+                // An order whose CSR is sent goes on, since its certificate may exist already.
+                if document.attempt.as_ref().is_some_and(|it| it.is_forced && it.finalized_at.is_none()) {
+                    document.close_attempt();
+                }
+            };
+            return Ok(cx.fleet.edit(key, cancel).await?);
+        }
+        (Exchange::OfferAttempt, _, Some(attempt)) => {
+            let pending = cx.look(move || Ok(folder.pending_key()?)).await.map_err(Halt::Disk)?;
+            let shared = share(cx, managed, attempt, pending.as_ref());
+            let offer = |latest: &mut Document| {
+                if latest.current == document.current && latest.lacks_attempt(shared.number, shared.stage()) {
+                    latest.attempt = Some(shared.clone());
+                }
+            };
+            return Ok(cx.fleet.edit(key, offer).await?);
+        }
+        (Exchange::Yield, _, Some(attempt)) => give_up(cx, managed, attempt, document).await?,
+        (Exchange::Fetch, ..) => fetch(cx, managed, &record, document).await?,
+        (Exchange::TakeRevocation, ..) => take_revocation(cx, managed, &record, document).await?,
+        _ => {
+            let (standing, limits, urges) = (&managed.standing, cx.store.limits(), control.urges);
+            let facts = Facts { name, standing, record: &record, limits: &limits, now, urges };
+            cx.store.follow_fleet(name, |record| fleet::follow(record, document, &facts)).await?;
+        }
+    }
+    Ok(false)
+}
+
+/// An attempt as the fleet keeps it.
+pub fn share(cx: &Context, managed: &Managed, attempt: &Attempt, key: Option<&Key>) -> SharedAttempt {
+    let record = &cx.store.record(&managed.name);
+    let Attempt { number, reason, opened_at, request, directory, early, order, finalized_at, .. } = attempt.clone();
+    SharedAttempt {
+        number,
+        host: cx.fleet.settings().map(|settings| settings.host.clone()).unwrap_or_default(),
+        reason,
+        opened_at,
+        request,
+        directory,
+        early,
+        is_forced: record.forced,
+        key: key.map(Key::to_pem),
+        order,
+        finalized_at,
+        claim: managed.sharing().map(|sharing| sharing.names).unwrap_or_default(),
+        writes: 0,
+        records: txt_records(record, number).into_iter().map(|(record, _)| record).collect(),
+    }
+}
+
+pub fn txt_records(record: &Record, attempt: u64) -> Vec<(TxtRecord, Placement)> {
+    let published = record.ledger.published.iter().filter(|published| published.attempt == attempt);
+    let txt = |placement: &Placement| match placement.clone() {
+        Placement::Txt { fqdn, zone, value, dns } => Some(TxtRecord { section: dns.name.clone(), fqdn, zone, value }),
+        _ => None,
+    };
+    published.filter_map(|it| Some((txt(&it.placement)?, it.placement.clone()))).collect()
+}
+
+async fn pair(cx: &Context, managed: &Managed, current: &Issued) -> Result<Pair, Halt> {
+    let (folder, revision) = (cx.state.folder(&managed.name), current.revision);
+    let stored = cx.look(move || Ok(folder.load(revision)?.filter(Stored::is_whole))).await.map_err(Halt::Disk)?;
+    let Stored { chain, key, .. } =
+        stored.ok_or_else(|| Halt::Disk(format!("the files of revision {revision} are lost")))?;
+    let issued = Issued { revision: Default::default(), adopted: false, ..current.clone() };
+    Ok(Pair { issued, chain: chain.fullchain_pem(), key: key.as_ref().map(Key::to_pem) })
+}
+
+/// Forgets an attempt, and tells neither the CA nor the DNS: whoever finishes it needs both as they are.
+async fn give_up(cx: &Context, managed: &Managed, attempt: &Attempt, document: &Document) -> Result<(), Halt> {
+    let name = &managed.name;
+    let records = txt_records(&cx.store.record(name), attempt.number).into_iter();
+    let is_theirs = |record: &TxtRecord| document.attempt.as_ref().is_some_and(|it| it.records.contains(record));
+    let theirs: Vec<_> = records.filter(|(record, _)| is_theirs(record)).map(|(_, placement)| placement).collect();
+    if !theirs.is_empty() {
+        changes::forget_published(cx, name, &theirs).await.map_err(Halt::Disk)?;
+    }
+    cx.store.leave_to_fleet(name, attempt.number).await?;
+    revision::discard(cx, managed).await;
+    Ok(())
+}
+
+async fn fetch(cx: &Context, managed: &Managed, record: &Record, document: &Document) -> Result<(), Halt> {
+    let (Some(pair), Some(certificate)) = (&document.current, &managed.certificate) else { return Ok(()) };
+    let name = &managed.name;
+    if let Some(attempt) = &record.attempt {
+        give_up(cx, managed, attempt, document).await?;
+    }
+    let refusal = match check(pair, document, certificate) {
+        Err(reason) => reason,
+        Ok((key, chain)) => {
+            let folder = cx.state.folder(name);
+            let begin = move || Ok(key.map_or_else(|| folder.begin_without_key(), |key| folder.begin(&key))?);
+            cx.disk(begin).await.map_err(Halt::Disk)?;
+            let issued = Issued { revision: record.counter.next(), ..pair.issued.clone() };
+            tracing::info!(certificate = name.as_str(), "taking the fleet's certificate, with no order");
+            match revision::store(cx, certificate, issued, chain).await {
+                Ok(()) => return Ok(()),
+                Err(Stop::Halt(halt)) => return Err(halt),
+                Err(Stop::Fault(fault)) => return Err(Halt::Disk(fault.message)),
+                Err(Stop::End(_)) => "its key was revoked as compromised".into(),
+            }
+        }
+    };
+    revision::discard(cx, managed).await;
+    Ok(cx.store.refuse_from_fleet(name, &pair.issued, &refusal).await?)
+}
+
+/// The checks of a download, and that the document says of the certificate what that says itself.
+fn check(
+    pair: &Pair,
+    document: &Document,
+    declared: &crate::config::Certificate,
+) -> Result<(Option<Key>, Chain), String> {
+    let (chain, Issued { revision, request, issuer, directory, obtained_at, early, ranks_at, .. }) =
+        (Chain::from_pem(pair.chain.as_bytes())?, pair.issued.clone());
+    let key = pair.key.as_ref().map(|pem| Key::from_pem(pem.as_bytes())).transpose()?;
+    let public_key = key.as_ref().map(Key::fingerprint).or(request.external_key).ok_or("it has no private key")?;
+    chain.check_for(public_key, &request)?;
+    if pair.issued
+        != (Issued { early, ranks_at, ..chain.leaf().issued(revision, request, issuer, directory, obtained_at) })
+    {
+        return Err("it is not the certificate that the fleet describes".into());
+    }
+    if document.compromised.contains(&public_key) {
+        return Err("its key was revoked as compromised".into());
+    }
+    if key.is_none() && declared.outputs.iter().any(|output| output.format.holds_key()) {
+        return Err("it was made from a `csr_file`, and an output needs its key".into());
+    }
+    Ok((key, chain))
+}
+
+async fn take_revocation(cx: &Context, managed: &Managed, record: &Record, document: &Document) -> Result<(), Halt> {
+    let (name, folder, keys) = (&managed.name, cx.state.folder(&managed.name), document.compromised.clone());
+    let revision = record.current.as_ref().map(|current| current.revision).unwrap_or_default();
+    if !keys.is_empty() {
+        cx.disk(move || Ok(folder.add_compromised(keys, revision)?)).await.map_err(Halt::Disk)?;
+    }
+    if !record.is_revoked() && record.current.as_ref().is_some_and(|it| document.revoked.contains(&it.fingerprint)) {
+        changes::waive_windows(cx, managed).await?;
+        cx.store.revoked(name, revision, "as another host of the fleet has told").await?;
+        cx.save_ledger(name).await.map_err(Halt::Disk)?;
+    }
+    let count = document.compromised.len();
+    if count > 0 {
+        cx.store.follow_fleet(name, |record| record.fleet.get_or_insert_default().compromised = count).await?;
+    }
+    Ok(())
+}

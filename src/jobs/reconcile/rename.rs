@@ -1,0 +1,55 @@
+//! A certificate follows its names: a new section takes over what a retired one had.
+
+use std::path::Path;
+
+use super::inspector;
+use crate::jobs::{Context, Halt};
+use crate::model::{CertificateName, Issued};
+use crate::plan::certificate_set::Managed;
+use crate::store::db::StoreError;
+use crate::store::files::Stored;
+
+/// Copies the predecessor's pair as the first revision, if there is one whose files are whole.
+pub async fn inherit(cx: &Context, managed: &Managed) -> Result<(), Halt> {
+    let (name, record) = (&managed.name, cx.store.record(&managed.name));
+    let found =
+        cx.roster().and_then(|roster| roster.predecessor(managed, &record, |old| cx.store.record(old), cx.now()));
+    let (Some((old, from)), Some(certificate)) = (found, managed.certificate.clone()) else { return Ok(()) };
+    let Some(current) = from.current.clone() else { return Ok(()) };
+    let (state, theirs, ours, first) =
+        (cx.state.clone(), cx.state.folder(&old), cx.state.folder(name), record.counter.next());
+    let copy = move || {
+        let Some(Stored { key, chain, .. }) = theirs.load(current.revision)?.filter(Stored::is_whole) else {
+            return Ok(None);
+        };
+        if theirs.compromised_with(chain.leaf())?.is_some() {
+            return Ok(None);
+        }
+        let issued = Issued { revision: ours.free_revision(first)?, adopted: false, ..current };
+        key.map_or_else(|| ours.begin_without_key(), |key| ours.begin(&key))?;
+        ours.seal(&issued, &chain)?;
+        ours.inherit_next_key(&theirs)?;
+        Ok(Some((inspector::trust(&state, &certificate, &issued.directory), issued)))
+    };
+    let Some((trust, issued)) = cx.disk(copy).await.map_err(Halt::Disk)? else { return Ok(()) };
+    tracing::info!(certificate = name.as_str(), "takes over the certificate of {old}, with no order");
+    match cx.store.commit_in_place_of(name, first, &issued, trust).await {
+        Ok(()) | Err(StoreError::Outdated) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Gives a path to the declared certificate that claims it, and says whether one does.
+pub async fn hand_over(cx: &Context, name: &CertificateName, path: &Path) -> Result<bool, Halt> {
+    let Some(heir) = cx.roster().and_then(|roster| roster.claimant(path).cloned()).filter(|heir| heir != name) else {
+        return Ok(false);
+    };
+    let Some(owned) = cx.store.record(name).ledger.outputs.get(path).cloned() else { return Ok(true) };
+    if !cx.store.record(&heir).ledger.outputs.contains_key(path) {
+        cx.store.own_output(&heir, path, &owned).await?;
+        cx.save_ledger(&heir).await.map_err(Halt::Disk)?;
+    }
+    cx.store.release_output(name, path, &format!("handed {} over to {heir}", path.display())).await?;
+    cx.save_ledger(name).await.map_err(Halt::Disk)?;
+    Ok(true)
+}

@@ -1,0 +1,168 @@
+//! What each consumer was last given, and what is owed again.
+
+use std::time::Duration;
+
+use super::{Draft, Durability, Store, StoreError};
+use crate::model::{CertificateName, Consumer, Delivery, EventKind, Fingerprint, Timestamp, Trouble};
+
+pub struct Delivered {
+    pub consumer: Consumer,
+    pub content: Fingerprint,
+    pub in_use_until: Option<Timestamp>,
+    pub stopped: bool,
+    /// For the history; `None` if nothing happened that is worth telling.
+    pub message: Option<String>,
+    /// For `Consumer::Files`: the stamp of the files as they were left.
+    pub stamp: Option<Fingerprint>,
+}
+
+impl Delivered {
+    fn enter(&self, record: &mut Draft) {
+        let Self { consumer, content, in_use_until, stopped, message, stamp } = self;
+        let kind = match consumer {
+            Consumer::Files => EventKind::Installed,
+            Consumer::Output(_) => EventKind::Output,
+            Consumer::Hook(_) => EventKind::Hook,
+            Consumer::Service(_) => EventKind::Reload,
+            Consumer::Verify(_) => EventKind::Verified,
+        };
+        let earlier = record.deliveries.get(consumer).filter(|it| it.done == Some(*content)).and_then(|it| it.seen_at);
+        let recent = earlier.filter(|at| *stopped || record.now.since(*at) < Duration::from_secs(3600));
+        let seen_at = recent.or((kind == EventKind::Verified && !stopped).then_some(record.now));
+        let delivery = Delivery {
+            done: Some(*content),
+            in_use_until: *in_use_until,
+            stopped: *stopped,
+            seen_at,
+            ..Delivery::default()
+        };
+        // The reloads for an address that stays stale would push the issuance out of the history.
+        let is_stale = |it: &Delivery| it.trouble.as_ref().is_some_and(|trouble| trouble.count >= 2);
+        let is_repeat = kind == EventKind::Reload
+            && record.deliveries.iter().any(|(it, delivery)| matches!(it, Consumer::Verify(_)) && is_stale(delivery));
+        record.deliveries.insert(consumer.clone(), delivery);
+        if *consumer == Consumer::Files {
+            record.stamp = *stamp;
+        }
+        match message {
+            Some(_) if is_repeat => {}
+            Some(message) if kind == EventKind::Reload => record.note(kind, message),
+            Some(message) => record.tell(kind, message),
+            None => {}
+        }
+    }
+}
+
+impl Store {
+    pub async fn delivered(&self, name: &CertificateName, delivered: &Delivered) -> Result<(), StoreError> {
+        self.all_delivered(name, std::slice::from_ref(delivered)).await
+    }
+
+    pub async fn all_delivered(&self, name: &CertificateName, all: &[Delivered]) -> Result<(), StoreError> {
+        let costs_to_repeat = |it: &Delivered| matches!(it.consumer, Consumer::Hook(_) | Consumer::Service(_));
+        let durability = if all.iter().any(costs_to_repeat) { Durability::Now } else { Durability::Soon };
+        self.change(name, durability, |record| {
+            all.iter().for_each(|delivered| delivered.enter(record));
+            Ok(())
+        })
+        .await
+    }
+
+    /// `pause` gives the back-off by the number of failures in a row. `serves` is the end of another
+    /// certificate that the consumer was seen to have; the services are then owed their reload again.
+    pub async fn delivery_failed(
+        &self,
+        name: &CertificateName,
+        consumer: &Consumer,
+        failure: (&str, Fingerprint),
+        serves: Option<Timestamp>,
+        pause: impl Fn(u32) -> Duration,
+    ) -> Result<(), StoreError> {
+        self.store_failure(name, consumer, failure, serves, |_| true, pause).await
+    }
+
+    /// An address serves another certificate, which ends at `not_after`. Only `services` are owed a reload again.
+    pub async fn old_certificate_seen(
+        &self,
+        name: &CertificateName,
+        consumer: &Consumer,
+        failure: (&str, Fingerprint),
+        not_after: Timestamp,
+        services: &[String],
+        pause: impl Fn(u32) -> Duration,
+    ) -> Result<(), StoreError> {
+        let is_stale = |service: &String| services.contains(service);
+        self.store_failure(name, consumer, failure, Some(not_after), is_stale, pause).await
+    }
+
+    async fn store_failure(
+        &self,
+        name: &CertificateName,
+        consumer: &Consumer,
+        (error, about): (&str, Fingerprint),
+        serves: Option<Timestamp>,
+        is_stale: impl Fn(&String) -> bool,
+        pause: impl Fn(u32) -> Duration,
+    ) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            let mut delivery = record.deliveries.remove(consumer).unwrap_or_default();
+            let trouble = Trouble::after(delivery.trouble.as_deref(), error, about, record.now, &pause);
+            record.count_failure(delivery.trouble.as_deref(), &trouble, !matches!(consumer, Consumer::Service(_)));
+            delivery.trouble = Some(Box::new(trouble));
+            delivery.stopped = false;
+            if matches!(consumer, Consumer::Verify(_)) {
+                delivery.done = None;
+            }
+            if serves.is_some() {
+                delivery.in_use_until = serves;
+                for (other, delivery) in &mut record.deliveries {
+                    if matches!(other, Consumer::Service(service) if is_stale(service)) {
+                        delivery.done = None;
+                    }
+                }
+            }
+            record.deliveries.insert(consumer.clone(), delivery);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Makes deliveries owed again.
+    pub async fn owe(&self, name: &CertificateName, consumers: &[Consumer]) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            for consumer in consumers {
+                if record.deliveries.entry(consumer.clone()).or_default().done.take().is_some() {
+                    record.changed_at = record.now;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Owes every service a reload for an output that is about to be deleted.
+    pub async fn owe_farewells(&self, name: &CertificateName) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            record.changed_at = record.now;
+            // A store that was rebuilt knows them only from the ledger.
+            for service in record.ledger.services.clone() {
+                record.deliveries.entry(Consumer::Service(service.name.clone())).or_default();
+            }
+            for (_, service) in record.deliveries.iter_mut().filter(|(it, _)| matches!(it, Consumer::Service(_))) {
+                service.done = None;
+                service.farewell = true;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Forgets a consumer that is gone.
+    pub async fn drop_consumer(&self, name: &CertificateName, consumer: &Consumer) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            record.deliveries.remove(consumer);
+            Ok(())
+        })
+        .await
+    }
+}
