@@ -18,7 +18,7 @@ use async_trait::async_trait;
 pub use self::listener::{Holder, port_holder};
 pub use self::solvers::Solvers;
 use crate::config::Method;
-use crate::model::{Identifier, Placement};
+use crate::model::{ChallengeResponse, Identifier};
 
 /// The seam between the steps and the ways to answer a challenge. Dropping any of its futures is safe.
 #[async_trait]
@@ -33,16 +33,16 @@ pub trait Solver: Send + Sync {
         name: &Identifier,
         token: &str,
         key_authorization: &str,
-    ) -> Result<Placement, String>;
+    ) -> Result<ChallengeResponse, String>;
 
     /// Idempotent.
-    async fn publish(&self, placement: &Placement) -> Result<(), String>;
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String>;
 
     /// Returns once a CA can see all of them.
-    async fn await_visible(&self, placements: &[Placement]) -> Result<(), String>;
+    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), String>;
 
     /// Idempotent, and succeeds for what was never published. Takes away nothing but the answer itself.
-    async fn withdraw(&self, placement: &Placement) -> Result<(), String>;
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

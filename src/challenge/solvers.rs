@@ -12,7 +12,7 @@ use super::tlsalpn01::TlsAnswers;
 use super::webroot::Webroots;
 use super::{Lease, ListenError, Port, Solver, token};
 use crate::config::{Http01, Method, TlsAlpn01};
-use crate::model::{Identifier, Placement};
+use crate::model::{ChallengeResponse, Identifier};
 
 pub struct Solvers {
     http: Arc<HttpAnswers>,
@@ -79,19 +79,19 @@ impl Solver for Solvers {
         name: &Identifier,
         token: &str,
         key_authorization: &str,
-    ) -> Result<Placement, String> {
+    ) -> Result<ChallengeResponse, String> {
         token::check(token)?;
         match method {
             Method::HttpListener => {
-                Ok(Placement::Http { token: token.into(), key_authorization: key_authorization.into() })
+                Ok(ChallengeResponse::Http { token: token.into(), key_authorization: key_authorization.into() })
             }
             Method::Webroot(webroot) => self.webroots.locate(webroot, token, key_authorization).await,
             Method::TlsAlpnListener => {
-                Ok(Placement::TlsAlpn { identifier: name.clone(), key_authorization: key_authorization.into() })
+                Ok(ChallengeResponse::TlsAlpn { identifier: name.clone(), key_authorization: key_authorization.into() })
             }
             Method::DnsPersist => Err("dns-persist-01 has no answer to publish".into()),
             Method::Dns(dns) => self.dns.locate(dns, name, key_authorization).await,
-            Method::HttpCommand(command) => Ok(Placement::HttpCommand {
+            Method::HttpCommand(command) => Ok(ChallengeResponse::HttpCommand {
                 command: command.clone(),
                 name: name.clone(),
                 token: token.into(),
@@ -100,53 +100,59 @@ impl Solver for Solvers {
         }
     }
 
-    async fn publish(&self, placement: &Placement) -> Result<(), String> {
-        match placement {
-            Placement::Http { token, key_authorization } => {
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String> {
+        match response {
+            ChallengeResponse::Http { token, key_authorization } => {
                 self.http.publish(token, key_authorization);
                 Ok(())
             }
-            Placement::TlsAlpn { identifier, key_authorization } => self.tls.publish(identifier, key_authorization),
-            Placement::Webroot { path, key_authorization, folders } => {
+            ChallengeResponse::TlsAlpn { identifier, key_authorization } => {
+                self.tls.publish(identifier, key_authorization)
+            }
+            ChallengeResponse::Webroot { path, key_authorization, folders } => {
                 self.webroots.publish(path, key_authorization, folders).await
             }
-            Placement::Txt { fqdn, zone, value, dns } => {
+            ChallengeResponse::Txt { fqdn, zone, value, dns } => {
                 self.dns.publish(Txt { fqdn, zone: zone.as_deref(), value, dns }).await
             }
-            Placement::HttpCommand { command, name, token, key_authorization } => {
+            ChallengeResponse::HttpCommand { command, name, token, key_authorization } => {
                 self.commands.run(command, "present", name, token, key_authorization).await
             }
         }
     }
 
-    async fn await_visible(&self, placements: &[Placement]) -> Result<(), String> {
+    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), String> {
         let (mut records, mut handshakes) = (Vec::new(), Vec::new());
-        for placement in placements {
-            match placement {
-                Placement::Txt { fqdn, zone, value, dns } => {
+        for response in placements {
+            match response {
+                ChallengeResponse::Txt { fqdn, zone, value, dns } => {
                     records.push(Txt { fqdn, zone: zone.as_deref(), value, dns })
                 }
-                Placement::TlsAlpn { identifier, key_authorization } => {
+                ChallengeResponse::TlsAlpn { identifier, key_authorization } => {
                     handshakes.push((identifier, key_authorization.as_str()))
                 }
-                Placement::Http { .. } | Placement::Webroot { .. } | Placement::HttpCommand { .. } => {}
+                ChallengeResponse::Http { .. }
+                | ChallengeResponse::Webroot { .. }
+                | ChallengeResponse::HttpCommand { .. } => {}
             }
         }
         self.dns.await_visible(&records).await?;
         self.tls.await_turn(&handshakes).await
     }
 
-    async fn withdraw(&self, placement: &Placement) -> Result<(), String> {
-        match placement {
-            Placement::Http { token, key_authorization } => self.http.withdraw(token, key_authorization),
-            Placement::TlsAlpn { identifier, key_authorization } => self.tls.withdraw(identifier, key_authorization),
-            Placement::Webroot { path, key_authorization, folders } => {
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String> {
+        match response {
+            ChallengeResponse::Http { token, key_authorization } => self.http.withdraw(token, key_authorization),
+            ChallengeResponse::TlsAlpn { identifier, key_authorization } => {
+                self.tls.withdraw(identifier, key_authorization)
+            }
+            ChallengeResponse::Webroot { path, key_authorization, folders } => {
                 self.webroots.withdraw(path, key_authorization, folders).await?
             }
-            Placement::Txt { fqdn, zone, value, dns } => {
+            ChallengeResponse::Txt { fqdn, zone, value, dns } => {
                 self.dns.withdraw(Txt { fqdn, zone: zone.as_deref(), value, dns }).await?
             }
-            Placement::HttpCommand { command, name, token, key_authorization } => {
+            ChallengeResponse::HttpCommand { command, name, token, key_authorization } => {
                 self.commands.run(command, "cleanup", name, token, key_authorization).await?
             }
         }

@@ -10,12 +10,12 @@ use tokio::sync::RwLock;
 use super::{Level, Verdict};
 use crate::challenge::{Solver, Solvers};
 use crate::config::Config;
-use crate::model::{CertificateName, Placement};
+use crate::model::{CertificateName, ChallengeResponse};
 use crate::os::sync::locked;
 
 pub struct Answers {
     pub solvers: Arc<dyn Solver>,
-    ledger: Option<SharedLedger>,
+    ledger: Option<SharedAnswerLog>,
     /// By their descriptions, which hold their random tokens.
     outside: Mutex<BTreeMap<String, Outside>>,
     /// Read by each publishing that is under way.
@@ -24,7 +24,7 @@ pub struct Answers {
 
 struct Outside {
     owner: CertificateName,
-    placement: Placement,
+    response: ChallengeResponse,
     was_refused: bool,
     /// Why withdrawing it failed.
     error: Option<String>,
@@ -40,7 +40,7 @@ impl Answers {
         Self::through(Arc::new(Solvers::new(&config.http01, &config.tlsalpn01)), None)
     }
 
-    pub fn through(solvers: Arc<dyn Solver>, ledger: Option<SharedLedger>) -> Self {
+    pub fn through(solvers: Arc<dyn Solver>, ledger: Option<SharedAnswerLog>) -> Self {
         Self { solvers, ledger, outside: Mutex::default(), publishing: Arc::default() }
     }
 
@@ -48,33 +48,31 @@ impl Answers {
     pub async fn showing<T>(
         &self,
         owner: &CertificateName,
-        placement: &Placement,
+        response: &ChallengeResponse,
         look: impl Future<Output = T>,
     ) -> Result<T, String> {
-        let seen = match self.publish(owner, placement).await {
+        let seen = match self.publish(owner, response).await {
             Ok(()) => Ok(look.await),
             Err(error) => Err(error),
         };
         // Even a failed publishing may have made a folder, or lost only the provider's answer.
-        self.withdraw(placement).await;
+        self.withdraw(response).await;
         seen
     }
 
     pub async fn withdraw_all(&self) {
         let _alone = self.publishing.write().await;
-        let untried = |outside: &Outside| outside.error.is_none().then(|| outside.placement.clone());
+        let untried = |outside: &Outside| outside.error.is_none().then(|| outside.response.clone());
         let placements: Vec<_> = locked(&self.outside).values().filter_map(untried).collect();
-        join_all(placements.iter().map(|placement| self.withdraw(placement))).await;
+        join_all(placements.iter().map(|response| self.withdraw(response))).await;
     }
 
     pub fn leftovers(&self) -> Vec<Verdict> {
-        let describe = |Outside { placement, was_refused, error, .. }: &Outside| {
+        let describe = |Outside { response, was_refused, error, .. }: &Outside| {
             let error = error.as_deref().unwrap_or("withdrawing it was interrupted");
             let (level, message) = match was_refused {
-                true => {
-                    (Level::Unknown, format!("{placement} was refused, so it probably does not exist, but {error}"))
-                }
-                false => (Level::Error, format!("{placement} was made for a test, and is left behind: {error}")),
+                true => (Level::Unknown, format!("{response} was refused, so it probably does not exist, but {error}")),
+                false => (Level::Error, format!("{response} was made for a test, and is left behind: {error}")),
             };
             Verdict::new(level, "leftover", message, "delete it by hand if it exists; certkeeper does not track it")
         };
@@ -82,50 +80,49 @@ impl Answers {
     }
 
     /// In a task of its own: a request that was dropped half-way could take effect after its withdrawal.
-    async fn publish(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String> {
+    async fn publish(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), String> {
         let under_way = self.publishing.clone().read_owned().await;
         if let Some(ledger) = &self.ledger {
-            ledger.enter(owner, placement).await?;
+            ledger.enter(owner, response).await?;
         }
-        if placement.is_outside() || self.ledger.is_some() {
-            let outside =
-                Outside { owner: owner.clone(), placement: placement.clone(), was_refused: false, error: None };
-            locked(&self.outside).insert(placement.to_string(), outside);
+        if response.is_outside() || self.ledger.is_some() {
+            let outside = Outside { owner: owner.clone(), response: response.clone(), was_refused: false, error: None };
+            locked(&self.outside).insert(response.to_string(), outside);
         }
-        let (solvers, answer) = (self.solvers.clone(), placement.clone());
+        let (solvers, answer) = (self.solvers.clone(), response.clone());
         let task = tokio::spawn(async move {
             let _under_way = under_way;
             solvers.publish(&answer).await
         });
         let published = task.await.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")));
-        if let Some(outside) = locked(&self.outside).get_mut(&placement.to_string()) {
+        if let Some(outside) = locked(&self.outside).get_mut(&response.to_string()) {
             outside.was_refused = published.is_err();
         }
         published
     }
 
-    async fn withdraw(&self, placement: &Placement) {
-        let owner = locked(&self.outside).get(&placement.to_string()).map(|outside| outside.owner.clone());
-        let withdrawn = match self.ledger.as_ref().zip(owner).filter(|_| placement.is_outside()) {
+    async fn withdraw(&self, response: &ChallengeResponse) {
+        let owner = locked(&self.outside).get(&response.to_string()).map(|outside| outside.owner.clone());
+        let withdrawn = match self.ledger.as_ref().zip(owner).filter(|_| response.is_outside()) {
             Some((ledger, owner)) => {
-                ledger.withdraw(&owner, placement).await;
+                ledger.withdraw(&owner, response).await;
                 Ok(())
             }
-            None => self.solvers.withdraw(placement).await,
+            None => self.solvers.withdraw(response).await,
         };
         let mut all = locked(&self.outside);
-        match (withdrawn, all.get_mut(&placement.to_string())) {
+        match (withdrawn, all.get_mut(&response.to_string())) {
             (Err(error), Some(outside)) => outside.error = Some(error),
-            _ => drop(all.remove(&placement.to_string())),
+            _ => drop(all.remove(&response.to_string())),
         }
     }
 }
 
 /// Enters a test answer before it is published, so that a crash leaves nothing unknown behind.
 #[async_trait]
-pub trait Ledger: Send + Sync {
-    async fn enter(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String>;
-    async fn withdraw(&self, owner: &CertificateName, placement: &Placement);
+pub trait AnswerLog: Send + Sync {
+    async fn enter(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), String>;
+    async fn withdraw(&self, owner: &CertificateName, response: &ChallengeResponse);
 }
 
-pub type SharedLedger = Arc<dyn Ledger>;
+pub type SharedAnswerLog = Arc<dyn AnswerLog>;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::answers::{Answers, SharedLedger};
+use super::answers::{Answers, SharedAnswerLog};
 use super::fetch::Dialer;
 use super::lookups::Lookups;
 use super::memo::Memo;
@@ -90,7 +90,7 @@ impl Exam {
         config: Arc<Config>,
         certificates: Vec<Arc<Certificate>>,
         solver: Arc<dyn Solver>,
-        ledger: SharedLedger,
+        ledger: SharedAnswerLog,
         background: Background,
     ) -> Self {
         let names: Vec<_> = certificates.iter().take(1).map(|certificate| certificate.name.clone()).collect();

@@ -21,7 +21,7 @@ use tokio_rustls::client::TlsStream;
 use super::memo::Memo;
 use crate::model::Identifier;
 use crate::model::text::one_line;
-use crate::net::capture::Witness;
+use crate::net::capture::CapturingVerifier;
 
 /// For a connection, and again for its answer. Let's Encrypt waits about as long.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -224,7 +224,7 @@ impl Url {
 async fn handshake(stream: TcpStream, name: &str, protocol: &[u8]) -> Result<TlsStream<TcpStream>, String> {
     let failed = |error: &dyn std::fmt::Display| format!("the TLS handshake failed: {error}");
     // The server may have no valid certificate yet. Only our random token is believed.
-    let (mut config, _) = Witness::client(None).map_err(|error| failed(&error))?;
+    let (mut config, _) = CapturingVerifier::client(None).map_err(|error| failed(&error))?;
     config.alpn_protocols = vec![protocol.to_vec()];
     let name = ServerName::try_from(name.to_owned()).map_err(|error| failed(&error))?;
     let session = timeout(TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, stream)).await;

@@ -11,7 +11,7 @@ use super::{Level, Subject, Verdict, each, needs};
 use crate::config::{AcmeIssuer, Certificate, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known};
 use crate::issuer::acme::{About, AccountStatus, NoDirectory};
 use crate::model::Timestamp;
-use crate::model::order::FaultKind;
+use crate::model::order::IssuerErrorKind;
 use crate::model::text::{one_line, relative, some_of, span};
 use crate::os;
 use crate::store::files::roots;
@@ -73,10 +73,10 @@ async fn check_acme(exam: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verd
 fn judge_fault(directory: &str, NoDirectory { fault, is_out_of_date }: &NoDirectory) -> Vec<Verdict> {
     let message = format!("cannot use {directory}: {fault}");
     let fix = match fault.kind {
-        FaultKind::Unreachable | FaultKind::TimedOut | FaultKind::Lost => {
+        IssuerErrorKind::Unreachable | IssuerErrorKind::TimedOut | IssuerErrorKind::Lost => {
             "check `directory`, this host's DNS and outbound firewall, and `proxy` or $HTTPS_PROXY; or the CA is down"
         }
-        FaultKind::Local => "correct the issuer's `ca_file` or `proxy`",
+        IssuerErrorKind::Local => "correct the issuer's `ca_file` or `proxy`",
         _ => "check that `directory` is the URL of the CA's ACME directory; or the CA is in trouble",
     };
     let mut verdicts = vec![Verdict::failed("ca", &message, fix)];

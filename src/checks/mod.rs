@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-pub use self::answers::Ledger;
+pub use self::answers::AnswerLog;
 pub use self::exam::{Background, Exam};
 pub use self::finding::{Finding, Level, Report, Subject, Verdict};
 use crate::challenge::Port;

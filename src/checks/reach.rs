@@ -18,7 +18,7 @@ use crate::challenge::Port;
 use crate::config::{Certificate, Method};
 use crate::model::preflight::Symptom;
 use crate::model::text::{one_line, some_of};
-use crate::model::{Identifier, Placement};
+use crate::model::{ChallengeResponse, Identifier};
 
 const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 /// Of each family. A large CDN has about this many.
@@ -37,11 +37,11 @@ pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifi
         _ if test.addresses.is_empty() => Vec::new(),
         Holder::Doctor { .. } => {
             let (token, key_authorization) = (test.token.clone(), test.key_authorization.clone());
-            let placement = match listener.port {
-                Port::Http => Placement::Http { token, key_authorization },
-                Port::TlsAlpn => Placement::TlsAlpn { identifier: name.clone(), key_authorization },
+            let response = match listener.port {
+                Port::Http => ChallengeResponse::Http { token, key_authorization },
+                Port::TlsAlpn => ChallengeResponse::TlsAlpn { identifier: name.clone(), key_authorization },
             };
-            let shown = exam.answers.showing(&certificate.name, &placement, test.run()).await;
+            let shown = exam.answers.showing(&certificate.name, &response, test.run()).await;
             shown.unwrap_or_else(|error| vec![(Verdict::failed(test.check(), &error, "correct the name"), None)])
         }
         Holder::Daemon => test.run().await,
@@ -60,13 +60,13 @@ pub async fn by_webroot(exam: &Exam, certificate: &Certificate, name: &Identifie
     let method @ Method::Webroot(webroot) = certificate.challenge.method(name) else { return };
     let test = Test::new(exam, certificate, name, Way::Webroot(webroot)).await;
     let tested = async {
-        let placement = exam.answers.solvers.locate(method, name, &test.token, &test.key_authorization).await?;
+        let response = exam.answers.solvers.locate(method, name, &test.token, &test.key_authorization).await?;
         let folder = webroot.join(CHALLENGE_PATH.trim_matches('/'));
         let writable =
             super::needs::judge_folder(exam, "webroot", &format!("the webroot {}", webroot.display()), &folder).await;
 
         if writable.level != Level::Error {
-            exam.record_for(certificate, name, exam.answers.showing(&certificate.name, &placement, test.run()).await?);
+            exam.record_for(certificate, name, exam.answers.showing(&certificate.name, &response, test.run()).await?);
         }
         Ok::<_, String>(vec![writable])
     };

@@ -11,7 +11,7 @@ use super::exam::{Exam, on_disk};
 use super::{Level, Subject, Verdict, each, needs};
 use crate::config::{Certificate, Method};
 use crate::model::dns::{DnsProvider, DnsSettings};
-use crate::model::{Identifier, Placement, text};
+use crate::model::{ChallengeResponse, Identifier, text};
 use crate::os::sync::locked;
 
 const CHECK: &str = "dns-01";
@@ -24,7 +24,7 @@ const EACH_RECORD_UP_TO: usize = 20;
 const WRITES_AT_ONCE: usize = 4;
 
 /// A test record, and the certificates that go by its result.
-type Trial<'a> = (Placement, Vec<&'a Certificate>);
+type Trial<'a> = (ChallengeResponse, Vec<&'a Certificate>);
 
 type MayWrite<'a> = &'a (dyn Fn(&Certificate) -> bool + Sync);
 
@@ -49,10 +49,10 @@ async fn check_section(exam: &Exam, dns: &DnsSettings, names: &[(&Certificate, &
         propagation_delay: Duration::ZERO,
         ..dns.clone()
     });
-    let test = |(placement, certificates): Trial<'_>| {
+    let test = |(response, certificates): Trial<'_>| {
         let subjects: Vec<_> = certificates.iter().map(|certificate| Subject::of(certificate)).collect();
         async move {
-            let verdict = write(exam, dns, &placement, &subjects).await;
+            let verdict = write(exam, dns, &response, &subjects).await;
             subjects.iter().for_each(|subject| exam.record(subject, [verdict.clone()]));
         }
     };
@@ -96,14 +96,14 @@ async fn trials<'a>(exam: &Exam, dns: &Arc<DnsSettings>, names: &[(&'a Certifica
     let enter = async |(name, certificates): (&Identifier, Vec<&'a Certificate>)| {
         let token = new_token();
         match exam.answers.solvers.locate(Method::Dns(dns), name, &token, &token).await {
-            Ok(placement) => {
-                let Placement::Txt { fqdn, zone, .. } = &placement else { return };
+            Ok(response) => {
+                let ChallengeResponse::Txt { fqdn, zone, .. } = &response else { return };
                 let key = match zone {
                     _ if !is_by_zone => fqdn.clone(),
                     Some(zone) => zone.clone(),
                     None => exam.lookups.zone(&dns.resolvers, fqdn).await.unwrap_or_default(),
                 };
-                locked(&trials).entry(key).or_insert((placement, Vec::new())).1.extend(certificates);
+                locked(&trials).entry(key).or_insert((response, Vec::new())).1.extend(certificates);
             }
             Err(error) => {
                 let verdict = Verdict::failed(CHECK, &error, "correct the name, or the CNAME at `_acme-challenge`");
@@ -115,16 +115,16 @@ async fn trials<'a>(exam: &Exam, dns: &Arc<DnsSettings>, names: &[(&'a Certifica
     std::mem::take(&mut *locked(&trials)).into_values().collect()
 }
 
-async fn write(exam: &Exam, dns: &DnsSettings, placement: &Placement, subjects: &[Subject]) -> Verdict {
-    let (section, fqdn) = (&dns.name, fqdn_of(placement).unwrap_or_default());
+async fn write(exam: &Exam, dns: &DnsSettings, response: &ChallengeResponse, subjects: &[Subject]) -> Verdict {
+    let (section, fqdn) = (&dns.name, fqdn_of(response).unwrap_or_default());
     if dns.sequential && is_in_use(exam, subjects).await {
         let message = format!("no test record was written at {fqdn}, since it could replace that of a renewal");
         return Verdict::unknown(CHECK, message, "run this again when the renewal has finished");
     }
-    let visible = exam.answers.solvers.await_visible(std::slice::from_ref(placement));
+    let visible = exam.answers.solvers.await_visible(std::slice::from_ref(response));
     let wrote = format!("[dns.{section}] wrote a test record at {fqdn}");
     let Some(Subject::Certificate(owner)) = subjects.first() else { return Verdict::ok(CHECK, wrote) };
-    match exam.answers.showing(owner, placement, visible).await {
+    match exam.answers.showing(owner, response, visible).await {
         Err(error) => {
             let fix =
                 format!("check the credentials in [dns.{section}], and that they may change TXT records at that name");
@@ -159,11 +159,11 @@ async fn is_in_use(exam: &Exam, subjects: &[Subject]) -> bool {
     let folders: Vec<_> = subjects.iter().filter_map(folder).collect();
     let look = move || {
         let ledgers = folders.iter().filter_map(|folder| folder.ledger().ok().flatten());
-        Ok(ledgers.flat_map(|ledger| ledger.published).any(|published| fqdn_of(&published.placement).is_some()))
+        Ok(ledgers.flat_map(|ledger| ledger.published).any(|published| fqdn_of(&published.response).is_some()))
     };
     on_disk(look).await.unwrap_or(false)
 }
 
-fn fqdn_of(placement: &Placement) -> Option<&str> {
-    if let Placement::Txt { fqdn, .. } = placement { Some(fqdn) } else { None }
+fn fqdn_of(response: &ChallengeResponse) -> Option<&str> {
+    if let ChallengeResponse::Txt { fqdn, .. } = response { Some(fqdn) } else { None }
 }

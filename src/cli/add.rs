@@ -8,7 +8,7 @@ mod web_server;
 use std::path::PathBuf;
 
 use self::declaration::Declaration;
-use super::{Exit, Failure, Invocation, output, renew};
+use super::{CliError, Exit, Invocation, output, renew};
 use crate::cli::import::{misuse, saving};
 use crate::command::{Connection, Outcome, Renew, Request};
 use crate::config::draft::Base;
@@ -92,7 +92,7 @@ fn first_word(word: &str) -> Result<FirstWord, NameError> {
     }
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let base = Base::load(&invocation.config)?;
     let declaration = Declaration::new(&args, &base)?;
     let (name, certificate) = (&args.name.name, &declaration.certificate);
@@ -138,7 +138,7 @@ fn describe(args: &Args, certificate: &Certificate) {
     }
 }
 
-async fn issue_and_advise(name: &CertificateName, base: &Base, invocation: &Invocation) -> Result<Exit, Failure> {
+async fn issue_and_advise(name: &CertificateName, base: &Base, invocation: &Invocation) -> Result<Exit, CliError> {
     let outcome = issue(name, invocation).await?;
     let config = invocation.load()?;
     let exit = conclude(name, outcome, &config);
@@ -156,7 +156,7 @@ async fn issue_and_advise(name: &CertificateName, base: &Base, invocation: &Invo
     Ok(exit)
 }
 
-async fn issue(name: &CertificateName, invocation: &Invocation) -> Result<Outcome, Failure> {
+async fn issue(name: &CertificateName, invocation: &Invocation) -> Result<Outcome, CliError> {
     invocation.ask(Request::Renew(Renew { names: vec![name.clone()], ..Renew::default() })).await
 }
 

@@ -1,6 +1,6 @@
 //! `certkeeper alert test`.
 
-use super::{Exit, Failure, Invocation, output};
+use super::{CliError, Exit, Invocation, output};
 use crate::command::{Connection, Request};
 use crate::monitor;
 use crate::store::files::StateDir;
@@ -17,7 +17,7 @@ enum Action {
     Test,
 }
 
-pub async fn run(Args { action: Action::Test }: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(Args { action: Action::Test }: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.load()?;
     // The daemon's sandbox and user may keep it from what this process can do.
     if Connection::open(&StateDir::new(&config.state_dir)).await.is_ok_and(|owner| owner.is_daemon()) {

@@ -2,7 +2,7 @@
 
 use super::invocation::Invocation;
 use super::output::printable;
-use super::{Exit, Failure, output};
+use super::{CliError, Exit, output};
 use crate::command::Request;
 use crate::config::Config;
 use crate::jobs::deliver::sites::StandIn;
@@ -34,7 +34,7 @@ pub(super) struct DetachArgs {
     dry_run: bool,
 }
 
-pub(super) async fn attach(args: AttachArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+pub(super) async fn attach(args: AttachArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.loaded()?;
     let (names, options) = (select(&config, args.names)?, Options { redirect: args.redirect, ..Options::default() });
     let trial = web_server::attach(&config, &names, Options { dry_run: true, ..options }).await;
@@ -66,7 +66,7 @@ pub(super) async fn attach_prepared(
     names: &[CertificateName],
     options: Options,
     invocation: &Invocation,
-) -> Result<Report, Failure> {
+) -> Result<Report, CliError> {
     let chosen = names.iter().filter_map(|name| config.certificates.get(name)).filter(|_| !options.route_only);
     let is_issued = |name| {
         crate::store::files::StateDir::new(&config.state_dir)
@@ -82,18 +82,18 @@ pub(super) async fn attach_prepared(
         Request::PrepareSites { stand_ins: stand_ins.collect(), names: chosen.map(|it| it.name.clone()).collect() };
     let prepared = invocation.ask(request).await?;
     if prepared.misuse {
-        return Err(Failure::of(&prepared));
+        return Err(CliError::of(&prepared));
     }
     prepared.problems.iter().for_each(|problem| output::warning(problem));
     Ok(web_server::attach(config, names, options).await)
 }
 
-pub(super) async fn detach(args: DetachArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+pub(super) async fn detach(args: DetachArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.loaded()?;
     let report = web_server::detach(&config, &args.names, args.dry_run).await;
     let unknown = args.names.iter().find(|name| !config.certificates.contains_key(*name));
     if let Some(name) = unknown.filter(|_| report.edited.is_empty() && report.problems.is_empty()) {
-        return Err(Failure::misuse(format!(
+        return Err(CliError::misuse(format!(
             "no certificate is named {name}, and no edit is; `certkeeper files` lists the edits"
         )));
     }
@@ -144,16 +144,16 @@ fn escape_all_but_last(piece: &str) -> String {
     printable(text) + &piece[text.len()..]
 }
 
-fn select(config: &Config, names: Vec<CertificateName>) -> Result<Vec<CertificateName>, Failure> {
+fn select(config: &Config, names: Vec<CertificateName>) -> Result<Vec<CertificateName>, CliError> {
     let add_key = "add `web_server = \"nginx\"` or `\"apache\"`";
     for name in &names {
         let Some(certificate) = config.certificates.get(name) else {
-            return Err(Failure::misuse(format!(
+            return Err(CliError::misuse(format!(
                 "no certificate is named {name}; `certkeeper check` lists config errors"
             )));
         };
         if certificate.web_server.is_none() {
-            return Err(Failure::misuse(format!(
+            return Err(CliError::misuse(format!(
                 "{name} has no `web_server`; {add_key} in {}",
                 text::path(&certificate.file)
             )));
@@ -162,7 +162,7 @@ fn select(config: &Config, names: Vec<CertificateName>) -> Result<Vec<Certificat
     let all: Vec<_> =
         config.certificates.values().filter(|it| it.web_server.is_some()).map(|it| it.name.clone()).collect();
     match names.is_empty() {
-        true if all.is_empty() => Err(Failure::misuse(format!("no certificate has `web_server`; {add_key} to one"))),
+        true if all.is_empty() => Err(CliError::misuse(format!("no certificate has `web_server`; {add_key} to one"))),
         true => Ok(all),
         false => Ok(names),
     }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
 use super::invocation::{Turn, explain};
-use super::{Exit, Failure, Invocation, output};
+use super::{CliError, Exit, Invocation, output};
 use crate::command::{Asked, Connection, Request};
 use crate::model::text::count;
 use crate::os::privileges;
@@ -39,7 +39,7 @@ pub struct RestoreArgs {
     force: bool,
 }
 
-pub async fn backup(args: BackupArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn backup(args: BackupArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let file: &Path = &args.file;
     let state = invocation.state().await?;
     if !state.exists() {
@@ -59,7 +59,7 @@ pub async fn backup(args: BackupArgs, invocation: &Invocation) -> Result<Exit, F
     Ok(Exit::Success)
 }
 
-fn check_target(file: &Path, force: bool) -> Result<(), Failure> {
+fn check_target(file: &Path, force: bool) -> Result<(), CliError> {
     let shown = file.display();
     match file.symlink_metadata() {
         Ok(found) if !found.is_file() => {
@@ -75,7 +75,7 @@ fn check_target(file: &Path, force: bool) -> Result<(), Failure> {
 
 /// Without a daemon, reading the store takes the state's lock. A helper in a process group of its own holds it, so
 /// that suspending the backup never suspends the lock's holder.
-fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, Failure> {
+fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, CliError> {
     let mut command = Command::new("/proc/self/exe");
     command.args(["backup", "-", "--export-store", "--log-format=json", "--log-level=error", "--config"]);
     let ended = command.arg(&invocation.config).process_group(0).output();
@@ -87,7 +87,7 @@ fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, Failure> {
     }
     let lines = serde_json::Deserializer::from_slice(&ended.stderr).into_iter::<serde_json::Value>();
     let message = lines.map_while(Result::ok).last().and_then(|line| Some(line["message"].as_str()?.to_owned()));
-    Err(Failure {
+    Err(CliError {
         exit: if ended.status.code() == Some(Exit::Misuse as i32) { Exit::Misuse } else { Exit::Problem },
         message: message.unwrap_or_else(|| format!("the process that reads the store ended with {}", ended.status)),
     })
@@ -95,7 +95,7 @@ fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, Failure> {
 
 /// The store as JSON. It is read a page at a time, so that a daemon never holds a copy of it. A page that is later
 /// than another does no harm: each record stands alone, and the files win over all of them.
-async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, Failure> {
+async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, CliError> {
     let (mut json, deadline) = (Pages::default(), Instant::now() + TURN_LIMIT);
     let ask = async |owner: &mut Connection, request| {
         let asked = Asked { request, at: crate::os::now(), again: false };
@@ -120,7 +120,7 @@ async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, Fa
             }
             Turn::Other(mut owner) => {
                 let mut outcome = ask(&mut owner, Request::Export).await?;
-                json.add(outcome.export.take().ok_or_else(|| Failure::of(&outcome))?);
+                json.add(outcome.export.take().ok_or_else(|| CliError::of(&outcome))?);
                 return Ok(json.finish());
             }
         }
@@ -153,7 +153,7 @@ impl Pages {
     }
 }
 
-pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let state = StateDir::new(&invocation.loaded()?.state_dir);
     let place = state.path().display();
     let backup = Archive::open(&args.file)?;
@@ -162,7 +162,7 @@ pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit,
     state.format()?;
     backup.check()?;
     let refuse_if_in_use = || match !args.force && archive::is_in_use(&state)? {
-        true => Err(Failure::from(format!(
+        true => Err(CliError::from(format!(
             "{place} already holds certificates or accounts, and nothing was changed; `restore --force` replaces them"
         ))),
         false => Ok(()),

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Exit, Failure, Invocation, output};
+use super::{CliError, Exit, Invocation, output};
 use crate::config;
-use crate::config::{Config, Problem, Rejected};
+use crate::config::{Config, Diagnostic, Rejected};
 use crate::model::text::count;
 
 #[derive(clap::Args)]
@@ -24,9 +24,9 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CliError> {
     if args.candidate.is_some() && args.as_path.is_none() && !args.plan {
-        return Err(Failure::misuse("--candidate needs --as PATH, the file that it is to become"));
+        return Err(CliError::misuse("--candidate needs --as PATH, the file that it is to become"));
     }
     let candidate =
         args.candidate.as_ref().map(|candidate| (candidate, args.as_path.as_ref().unwrap_or(&invocation.config)));
@@ -65,23 +65,23 @@ pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> 
 }
 
 /// Takes out what other files have wrong without the candidate too, so that broken files can be fixed one at a time.
-fn take_old_problems(problems: &mut Vec<Problem>, as_path: &Path, invocation: &Invocation) -> Vec<Problem> {
+fn take_old_problems(problems: &mut Vec<Diagnostic>, as_path: &Path, invocation: &Invocation) -> Vec<Diagnostic> {
     let old = problems_of(config::load(&invocation.config));
     // By place, since a message may list the sections that the candidate declares.
     let old: HashSet<_> = old.iter().map(|problem| (&problem.file, &problem.line)).collect();
     let as_path = std::path::absolute(as_path).unwrap_or_else(|_| as_path.into());
-    let is_old = |it: &mut Problem| old.contains(&(&it.file, &it.line)) && !config::is_same_file(&it.file, &as_path);
+    let is_old = |it: &mut Diagnostic| old.contains(&(&it.file, &it.line)) && !config::is_same_file(&it.file, &as_path);
     problems.extract_if(.., is_old).collect()
 }
 
-fn problems_of(loaded: Result<Config, Rejected>) -> Vec<Problem> {
+fn problems_of(loaded: Result<Config, Rejected>) -> Vec<Diagnostic> {
     match loaded {
         Ok(config) => config.set_aside.into_iter().flat_map(|file| file.problems).collect(),
         Err(rejected) => rejected.problems,
     }
 }
 
-fn report(problems: &[Problem]) -> Failure {
+fn report(problems: &[Diagnostic]) -> CliError {
     problems.iter().for_each(|problem| output::error(&format!("{problem}\n")));
-    Failure::misuse(format!("the config has {}", count(problems.len(), "error")))
+    CliError::misuse(format!("the config has {}", count(problems.len(), "error")))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Exit, Failure, Invocation, log, output};
+use super::{CliError, Exit, Invocation, log, output};
 use crate::checks::doctor;
 use crate::checks::doctor::{Level, Report, Subject, Verdict};
 use crate::config::Config;
@@ -28,7 +28,7 @@ pub struct Args {
     resolvers: Vec<SocketAddr>,
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.load()?;
     args.names.iter().try_for_each(|name| require_declared(&config, name))?;
     let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
@@ -48,12 +48,12 @@ fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().or_else(with_default_port).map_err(|_| "write an IP address with an optional port, such as 192.0.2.53")
 }
 
-fn require_declared(config: &Config, name: &CertificateName) -> Result<(), Failure> {
+fn require_declared(config: &Config, name: &CertificateName) -> Result<(), CliError> {
     if config.certificates.contains_key(name) || config.set_aside.iter().any(|file| file.certificates.contains(name)) {
         return Ok(());
     }
     let distances = config.certificates.keys().map(|it| (strsim::damerau_levenshtein(it.as_str(), name.as_str()), it));
-    Err(Failure::misuse(match distances.min().filter(|(distance, _)| *distance <= 2) {
+    Err(CliError::misuse(match distances.min().filter(|(distance, _)| *distance <= 2) {
         Some((_, near)) => format!("there is no certificate named {name} in the config; did you mean {near}?"),
         None => format!("there is no certificate named {name} in the config; `certkeeper status` lists them"),
     }))

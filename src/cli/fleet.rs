@@ -1,6 +1,6 @@
 //! `certkeeper fleet`. It asks etcd itself, so it needs no daemon.
 
-use super::output::{Exit, Failure, printable};
+use super::output::{CliError, Exit, printable};
 use super::{Invocation, output};
 use crate::fleet::overview;
 use crate::fleet::overview::{HostSummary, Overview};
@@ -13,11 +13,11 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let (config, now) = (invocation.loaded()?, crate::os::now());
     let Some(settings) = &config.fleet else {
         let path = config.path.display();
-        return Err(Failure::misuse(format!(
+        return Err(CliError::misuse(format!(
             "this host is in no fleet; add [fleet], with `etcd` and `secret_file`, to {path}"
         )));
     };

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Exit, Failure, output};
+use super::{CliError, Exit, output};
 use crate::config::Config;
 use crate::plan::forecast::{Forecast, Item};
 use crate::store::files::StateDir;
 
-pub async fn run(config: Config, json: bool) -> Result<Exit, Failure> {
+pub async fn run(config: Config, json: bool) -> Result<Exit, CliError> {
     let state = StateDir::new(&config.state_dir);
     state.format()?;
     let forecast = crate::command::status::forecast(&state, Arc::new(config)).await?;

@@ -9,7 +9,7 @@ mod undo;
 use std::path::{Path, PathBuf};
 
 use self::report::Report;
-use super::{Exit, Failure, Invocation, output};
+use super::{CliError, Exit, Invocation, output};
 use crate::command::AdoptedAccount;
 use crate::config::Config;
 use crate::config::draft::Base;
@@ -47,7 +47,7 @@ pub struct Args {
     dns: Option<String>,
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let tree = args.client.read(&args.dir).map_err(misuse)?;
     let mut report = Report::default();
     let result = match args.undo {
@@ -61,7 +61,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
 }
 
 /// An existing folder from the command line, as a config is to name it.
-pub(super) fn webroot(path: &Path) -> Result<PathBuf, Failure> {
+pub(super) fn webroot(path: &Path) -> Result<PathBuf, CliError> {
     // Links stay as they are, since a deployment may swap them; but only the kernel knows where `..` leads.
     let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
     let absolute = if climbs { path.canonicalize() } else { std::path::absolute(path) };
@@ -73,8 +73,8 @@ pub(super) fn webroot(path: &Path) -> Result<PathBuf, Failure> {
     })
 }
 
-pub(super) fn misuse(message: String) -> Failure {
-    Failure::misuse(output::printable(&message))
+pub(super) fn misuse(message: String) -> CliError {
+    CliError::misuse(output::printable(&message))
 }
 
 /// Returns what could not be done.
@@ -83,7 +83,7 @@ async fn import(
     args: &Args,
     invocation: &Invocation,
     report: &mut Report,
-) -> Result<Vec<String>, Failure> {
+) -> Result<Vec<String>, CliError> {
     let base = Base::load(&invocation.config)?;
     if let Some(dns) = args.dns.as_ref().filter(|dns| !base.config.dns.contains_key(*dns)) {
         return Err(misuse(format!("there is no [dns.{dns}] section; declare it first")));
@@ -107,9 +107,9 @@ async fn import(
     if !args.dry_run {
         report.next_steps(tree, &plan, &import::schedulers::find(tree.client).await);
     }
-    let left_out = tree.entries.iter().zip(&plan.outcomes).filter(|(_, outcome)| outcome.is_err());
-    let left_out = some_of(left_out.map(|(entry, _)| &entry.label), 20);
-    problems.extend((!left_out.is_empty()).then(|| format!("not imported: {left_out}")));
+    let omitted = tree.entries.iter().zip(&plan.outcomes).filter(|(_, outcome)| outcome.is_err());
+    let omitted = some_of(omitted.map(|(entry, _)| &entry.label), 20);
+    problems.extend((!omitted.is_empty()).then(|| format!("not imported: {omitted}")));
     Ok(problems)
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{Exit, Failure, log};
+use super::{CliError, Exit, log};
 use crate::command::{Asked, Connection, Outcome, Progress, Request, Unanswered, status};
 use crate::config::{Config, Rejected};
 use crate::daemon::{Owner, discovery};
@@ -51,18 +51,18 @@ impl Invocation {
     }
 
     /// Reads the config afresh.
-    pub fn load(&self) -> Result<Arc<Config>, Failure> {
+    pub fn load(&self) -> Result<Arc<Config>, CliError> {
         self.loaded.take();
         self.loaded()
     }
 
     /// The config as this command last read it.
-    pub(super) fn loaded(&self) -> Result<Arc<Config>, Failure> {
+    pub(super) fn loaded(&self) -> Result<Arc<Config>, CliError> {
         Ok(self.attempt_load()?)
     }
 
     /// Works whether or not a daemon runs. If this process becomes the owner, others are served meanwhile.
-    pub async fn ask(&self, request: Request) -> Result<Outcome, Failure> {
+    pub async fn ask(&self, request: Request) -> Result<Outcome, CliError> {
         let mut asked = Asked { request, at: self.started_at, again: false };
         // A command that changes something goes by the config as it is now; one that reads can do without.
         let state = match asked.request.only_reads() {
@@ -93,7 +93,7 @@ impl Invocation {
 
     /// The health of these certificates, by the best means that this user has.
     /// Without `may_lock`, it never takes the state, even for a moment.
-    pub(super) async fn status(&self, names: &[CertificateName], may_lock: bool) -> Result<Outcome, Failure> {
+    pub(super) async fn status(&self, names: &[CertificateName], may_lock: bool) -> Result<Outcome, CliError> {
         let state = self.state().await?;
         state.format()?;
         let (config, config_errors) = match self.attempt_load() {
@@ -144,7 +144,7 @@ impl Invocation {
     }
 
     /// Goes to the daemon even with a bad config, so that the daemon reports it too.
-    pub(super) async fn reload_daemon(&self) -> Result<Outcome, Failure> {
+    pub(super) async fn reload_daemon(&self) -> Result<Outcome, CliError> {
         let state = self.state().await?;
         let asked = Asked { request: Request::Reload, at: self.started_at, again: false };
         let mut connection = match Connection::open(&state).await {
@@ -163,7 +163,7 @@ impl Invocation {
     }
 
     /// The state directory, even if the config that names it is broken.
-    pub(super) async fn state(&self) -> Result<StateDir, Failure> {
+    pub(super) async fn state(&self) -> Result<StateDir, CliError> {
         Ok(StateDir::new(&match self.attempt_load() {
             Ok(config) => config.state_dir.clone(),
             Err(rejected) => match discovery::find(&self.config).await.or(rejected.state_dir.clone()) {
@@ -175,7 +175,7 @@ impl Invocation {
     }
 
     /// Waits until the owner answers, or the lock is ours. `changes` is whether the owner's config must be ours.
-    pub(super) async fn turn(&self, state: &StateDir, deadline: Instant, changes: bool) -> Result<Turn, Failure> {
+    pub(super) async fn turn(&self, state: &StateDir, deadline: Instant, changes: bool) -> Result<Turn, CliError> {
         state.format()?;
         let (mut pause, mut tell_at) = (Duration::from_millis(2), Some(Instant::now() + SILENT_WAIT));
         loop {
@@ -185,7 +185,7 @@ impl Invocation {
                 }
                 Ok(connection) if connection.is_daemon() || connection.is_from_hook() => {
                     let (state, theirs) = (state.path().display(), connection.config().display());
-                    return Err(Failure::misuse(format!(
+                    return Err(CliError::misuse(format!(
                         "the certkeeper that owns {state} runs with the config {theirs}; use that one, or another `state_dir`"
                     )));
                 }
@@ -213,12 +213,12 @@ impl Invocation {
     }
 
     /// Opens the state to read it, with no engine.
-    pub(super) async fn open(&self, _: &Lock) -> Result<Arc<Shared>, Failure> {
+    pub(super) async fn open(&self, _: &Lock) -> Result<Arc<Shared>, CliError> {
         Ok(Shared::open(self.loaded()?, None).await?)
     }
 
     /// The helper process's side: owns the state until the command that started it hangs up.
-    pub(super) async fn own_for_parent(&self) -> Result<Exit, Failure> {
+    pub(super) async fn own_for_parent(&self) -> Result<Exit, CliError> {
         let config = self.loaded()?;
         let Some(lock) = StateDir::new(&config.state_dir).try_lock()? else { return Ok(Exit::Success) };
         let parent_ends = tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
@@ -233,7 +233,7 @@ impl Invocation {
         }
     }
 
-    async fn ask_own_engine(&self, lock: Lock, asked: Asked) -> Result<Outcome, Failure> {
+    async fn ask_own_engine(&self, lock: Lock, asked: Asked) -> Result<Outcome, CliError> {
         let ask = |handle: engine::Handle| async move {
             let (sender, progress) = watch::channel(Progress::default());
             let answer = handle.ask(asked, sender);
@@ -250,7 +250,7 @@ impl Invocation {
         outcome?.flatten().ok_or_else(|| "interrupted; the next run goes on from here".to_owned().into())
     }
 
-    fn keep_helper(&self) -> Result<(), Failure> {
+    fn keep_helper(&self) -> Result<(), CliError> {
         let mut helper = self.helper.borrow_mut();
         match helper.as_mut().map(|child| child.try_wait()) {
             Some(Ok(None)) => return Ok(()),
@@ -283,7 +283,7 @@ async fn own<T, F: Future<Output = T>>(
     lock: Lock,
     is_fresh: bool,
     work: impl FnOnce(engine::Handle) -> F,
-) -> Result<Option<T>, Failure> {
+) -> Result<Option<T>, CliError> {
     let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
     config.warnings.iter().filter(|_| is_fresh).for_each(|warning| tracing::warn!("{}", warning.summary()));
     let mut owner = Owner::start(config, lock, engine::Mode::OneShot { is_config_fresh: is_fresh }).await?;
@@ -315,9 +315,9 @@ fn show_progress(Progress { done, total }: Progress) {
     }));
 }
 
-pub(super) fn explain(unanswered: Unanswered, state: &StateDir) -> Failure {
+pub(super) fn explain(unanswered: Unanswered, state: &StateDir) -> CliError {
     let state = state.path().display();
-    Failure::from(match unanswered {
+    CliError::from(match unanswered {
         Unanswered::Gone => format!("no daemon is running for {state}"),
         Unanswered::Denied => format!("{state} belongs to another user; run this command as that user, or with sudo"),
         Unanswered::Stuck => format!("the certkeeper that owns {state} does not answer; if it is stuck, restart it"),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::output::printable;
-use super::{Exit, Failure, Invocation, output};
+use super::{CliError, Exit, Invocation, output};
 use crate::command::{Files, Outcome, Request};
 use crate::model::{CertificateName, Event, Issued};
 
@@ -29,7 +29,7 @@ pub struct HistoryArgs {
     json: bool,
 }
 
-pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     if args.forget {
         return Ok(output::conclude(&invocation.ask(Request::ForgetLeftovers { names: args.names }).await?));
     }
@@ -37,7 +37,7 @@ pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Fai
     let mut files = match invocation.state().await?.path().exists() {
         true => {
             let mut outcome = invocation.ask(Request::Files { names: args.names.clone() }).await?;
-            outcome.files.take().ok_or_else(|| Failure::of(&outcome))?
+            outcome.files.take().ok_or_else(|| CliError::of(&outcome))?
         }
         false => invocation.loaded().map(|_| Files::default())?,
     };
@@ -59,10 +59,10 @@ pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, Fai
     Ok(Exit::Success)
 }
 
-pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let Some(name) = name else { return host_history(json, invocation).await };
     let mut outcome = invocation.ask(Request::History { name: name.clone() }).await?;
-    let history = outcome.history.take().ok_or_else(|| Failure::of(&outcome))?;
+    let history = outcome.history.take().ok_or_else(|| CliError::of(&outcome))?;
     if json {
         let revision = |it: &Issued| {
             json!({ "revision": it.revision, "current": it.revision == history.current, "serial": it.serial, "issuer": it.issuer,
@@ -93,7 +93,7 @@ pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invoc
     Ok(Exit::Success)
 }
 
-async fn host_history(json: bool, invocation: &Invocation) -> Result<Exit, Failure> {
+async fn host_history(json: bool, invocation: &Invocation) -> Result<Exit, CliError> {
     let outcome = match invocation.state().await?.path().exists() {
         true => invocation.ask(Request::HostHistory).await?,
         false => Outcome::default(),
@@ -113,7 +113,7 @@ async fn host_history(json: bool, invocation: &Invocation) -> Result<Exit, Failu
     Ok(output::conclude(&outcome))
 }
 
-pub fn account(outcome: &Outcome, json: bool) -> Result<Exit, Failure> {
+pub fn account(outcome: &Outcome, json: bool) -> Result<Exit, CliError> {
     match &outcome.account {
         Some(account) if json => output::print_json(account)?,
         Some(account) => {

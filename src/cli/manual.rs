@@ -7,7 +7,7 @@ use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 use clap_mangen::roff::{Inline, Roff, bold, italic, roman};
 
-use super::{Exit, Failure};
+use super::{CliError, Exit};
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
 
@@ -52,7 +52,7 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn run(args: Args, command: clap::Command) -> Result<Exit, Failure> {
+pub fn run(args: Args, command: clap::Command) -> Result<Exit, CliError> {
     write_all(&args.dir, &command)?;
     Ok(Exit::Success)
 }

@@ -29,7 +29,7 @@ use clap::CommandFactory;
 
 use self::args::{AccountAction, Cli, Command};
 pub use self::invocation::Invocation;
-pub use self::output::{Exit, Failure};
+pub use self::output::{CliError, Exit};
 use crate::command::Request;
 use crate::model::Identifier;
 use crate::os::{privileges, signals};
@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn run(cli: Cli) -> Result<Exit, Failure> {
+fn run(cli: Cli) -> Result<Exit, CliError> {
     let invocation = Invocation::new(cli.config);
     if matches!(cli.command, Command::Run | Command::OwnState) {
         privileges::foreign_owner(&invocation.loaded()?.state_dir).map(privileges::Foreign::assume).transpose()?;
@@ -56,7 +56,7 @@ fn run(cli: Cli) -> Result<Exit, Failure> {
     runtime::run(dispatch(cli.command, &invocation))
 }
 
-async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Failure> {
+async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, CliError> {
     let request = match command {
         Command::Run => return Ok(crate::daemon::run(invocation.loaded()?).await.map(|()| Exit::Success)?),
         Command::Renew(args) => return renew::run(args, invocation).await,
@@ -84,7 +84,7 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
             return Ok(output::conclude(&invocation.ask(Request::AccountRecord { issuer, domain }).await?));
         }
         Command::Account { domain: Some(_), .. } => {
-            return Err(Failure::misuse("only `account record` takes a domain, and it takes no IP address"));
+            return Err(CliError::misuse("only `account record` takes a domain, and it takes no IP address"));
         }
         Command::Account { action, issuer, json, domain: None } => {
             let action = match action {
@@ -101,12 +101,12 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Fai
         Command::Resume { names } => Request::Resume { names },
         Command::Tlsa { name } => Request::Tlsa { name },
         Command::Certificates { .. } => {
-            return Err(Failure::misuse("here that is `certkeeper status`, or `certkeeper status NAME`"));
+            return Err(CliError::misuse("here that is `certkeeper status`, or `certkeeper status NAME`"));
         }
         Command::Delete { .. } => {
-            return Err(Failure::misuse("take the certificate out of the config, then run `certkeeper remove NAME`"));
+            return Err(CliError::misuse("take the certificate out of the config, then run `certkeeper remove NAME`"));
         }
-        Command::Certonly { .. } => return Err(Failure::misuse("here that is `certkeeper add NAME DOMAIN…`")),
+        Command::Certonly { .. } => return Err(CliError::misuse("here that is `certkeeper add NAME DOMAIN…`")),
         Command::Revoke { name, reason } => return revoke::run(name, reason, invocation).await,
         Command::Remove { mut names, revoke, force, if_exists } => {
             if if_exists {

@@ -23,12 +23,12 @@ pub enum Exit {
 
 /// Why a command could not go on.
 #[derive(Debug)]
-pub struct Failure {
+pub struct CliError {
     pub exit: Exit,
     pub message: String,
 }
 
-impl Failure {
+impl CliError {
     pub fn misuse(message: impl Into<String>) -> Self {
         Self { exit: Exit::Misuse, message: message.into() }
     }
@@ -40,25 +40,25 @@ impl Failure {
     }
 }
 
-impl From<String> for Failure {
+impl From<String> for CliError {
     fn from(message: String) -> Self {
         Self { exit: Exit::Problem, message }
     }
 }
 
-impl From<FileError> for Failure {
+impl From<FileError> for CliError {
     fn from(error: FileError) -> Self {
         error.to_string().into()
     }
 }
 
-impl From<StoreError> for Failure {
+impl From<StoreError> for CliError {
     fn from(error: StoreError) -> Self {
         error.to_string().into()
     }
 }
 
-impl From<Rejected> for Failure {
+impl From<Rejected> for CliError {
     fn from(rejected: Rejected) -> Self {
         Self::misuse(rejected.to_string())
     }
@@ -81,7 +81,7 @@ pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) {
     print_verbatim(lines.into_iter().map(|line| log::escape_arguments(line.as_ref()).into_owned()));
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), CliError> {
     print_verbatim([serde_json::to_string_pretty(value).map_err(|error| format!("cannot write JSON: {error}"))?]);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Exit, Failure, Invocation, output};
+use super::{CliError, Exit, Invocation, output};
 use crate::command::{Renew, Request};
 use crate::health::{Health, State};
 use crate::model::{CertificateName, text};
@@ -37,7 +37,7 @@ pub struct Args {
     pub quiet: bool,
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     if args.cancel {
         return Ok(output::conclude(&invocation.ask(Request::Cancel { names: args.names }).await?));
     }
@@ -74,7 +74,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
 }
 
 /// Ends another command, in whose pass a certificate may have been renewed.
-pub(super) fn conclude(mut outcome: crate::command::Outcome, invocation: &Invocation) -> Result<Exit, Failure> {
+pub(super) fn conclude(mut outcome: crate::command::Outcome, invocation: &Invocation) -> Result<Exit, CliError> {
     let certificates = outcome.report.iter().flat_map(|report| &report.certificates);
     for health in certificates.filter(|health| outcome.renewed.contains(&health.name)) {
         outcome.lines.push(describe(health, true, &invocation.loaded()?.state_dir));

@@ -1,13 +1,13 @@
 //! `certkeeper revoke`.
 
-use super::{Exit, Failure, Invocation, output, renew};
+use super::{CliError, Exit, Invocation, output, renew};
 use crate::command::{Renew, Request};
 use crate::health::State;
 use crate::model::CertificateName;
 use crate::model::order::RevocationReason;
 
 /// Where the reason says that the key is safe, the certificate stays valid until its replacement is in use.
-pub async fn run(name: CertificateName, reason: RevocationReason, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(name: CertificateName, reason: RevocationReason, invocation: &Invocation) -> Result<Exit, CliError> {
     let may_have_leaked = matches!(reason, RevocationReason::KeyCompromise | RevocationReason::Unspecified);
     let status = invocation.status(std::slice::from_ref(&name), true).await?;
     let in_use = status.report.iter().flat_map(|report| &report.certificates).next();

@@ -2,7 +2,7 @@
 
 use super::invocation::Invocation;
 use super::output::printable;
-use super::{Exit, Failure, output};
+use super::{CliError, Exit, output};
 use crate::model::text;
 use crate::web_server;
 use crate::web_server::ListedSite;
@@ -15,7 +15,7 @@ pub(super) struct Args {
 }
 
 /// It works before there is a config.
-pub(super) fn run(args: &Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub(super) fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let (sites, problems) = web_server::list_sites(invocation.loaded().ok().as_deref());
     match args.json {
         true => output::print_json(&serde_json::json!({ "sites": sites, "errors": problems }))?,

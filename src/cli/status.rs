@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::output::printable;
-use super::{Exit, Failure, Invocation, output, table};
+use super::{CliError, Exit, Invocation, output, table};
 use crate::health::{Report, Severity, State};
 use crate::model::{CertificateName, text};
 
@@ -20,9 +20,9 @@ pub struct Args {
     nagios: bool,
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let outcome = async { invocation.status(&resolve(&args.names, invocation)?, true).await }.await;
-    let report = outcome.and_then(|mut outcome| outcome.report.take().ok_or_else(|| Failure::of(&outcome)));
+    let report = outcome.and_then(|mut outcome| outcome.report.take().ok_or_else(|| CliError::of(&outcome)));
     if args.nagios {
         return Ok(nagios(report));
     }
@@ -42,7 +42,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
 }
 
 /// A word that is no declared certificate's name, and no name in the state, may be a domain.
-fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateName>, Failure> {
+fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateName>, CliError> {
     let (mut names, config) = (Vec::new(), if words.is_empty() { None } else { invocation.loaded().ok() });
     for word in words {
         let (name, before) = (word.parse::<CertificateName>(), names.len());
@@ -62,7 +62,7 @@ fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateN
         }
         if names.len() == before {
             let unknown = |_| {
-                Failure::misuse(printable(&format!(
+                CliError::misuse(printable(&format!(
                     "no certificate is named {word}, or is for it; `certkeeper status` lists them"
                 )))
             };
@@ -79,7 +79,7 @@ fn worst_first(report: &mut Report) {
 }
 
 /// In the form that the Monitoring Plugins guidelines give: a verdict, a summary, and performance data after `|`.
-fn nagios(report: Result<Report, Failure>) -> Exit {
+fn nagios(report: Result<Report, CliError>) -> Exit {
     let plain = |text: &str| printable(text).replace('|', "/");
     let mut report = match report {
         Ok(report) => report,

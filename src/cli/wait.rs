@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Exit, Failure, Invocation};
+use super::{CliError, Exit, Invocation};
 use crate::command::Connection;
 use crate::health::{Health, State};
 use crate::model::{CertificateName, text};
@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 /// Never takes the state's lock, which would keep out the very engine that it waits for.
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let began = Instant::now();
     loop {
         let outcome = invocation.status(&args.names, false).await?;
@@ -38,7 +38,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, Failure> {
                 .map(describe)
                 .collect(),
             None if is_declared() => outcome.problems.clone(),
-            None => return Err(Failure::of(&outcome)),
+            None => return Err(CliError::of(&outcome)),
         };
         if missing.is_empty() {
             return Ok(Exit::Success);

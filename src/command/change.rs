@@ -11,10 +11,10 @@ use crate::command::changes;
 use crate::config::Config;
 use crate::issuer::Registry;
 use crate::jobs::reconcile::owned;
-use crate::jobs::{Context, Said};
+use crate::jobs::{Context, Messages};
 use crate::model::CertificateName;
 use crate::model::order::RevocationReason;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::files::{StateDir, registry};
 
 /// Changes that are stored at once, and so share their syncs.
@@ -26,7 +26,7 @@ pub async fn store_change(
     issuers: &Registry,
     config: &Config,
     asked: Asked,
-    selected: Vec<Arc<Managed>>,
+    selected: Vec<Arc<ManagedCertificate>>,
 ) -> (Outcome, HashSet<CertificateName>) {
     let outcome = match asked.request {
         Request::Account { issuer, action } => {
@@ -67,25 +67,31 @@ async fn change_each(
     cx: &Context,
     config: &Config,
     asked: &Asked,
-    selected: Vec<Arc<Managed>>,
+    selected: Vec<Arc<ManagedCertificate>>,
 ) -> (Outcome, HashSet<CertificateName>) {
     // Made one by one, since each is as large as the largest change needs.
-    let change =
-        |managed: Arc<Managed>| async move { (managed.name.clone(), change(cx, config, asked, &managed).await) };
+    let change = |managed: Arc<ManagedCertificate>| async move {
+        (managed.name.clone(), change(cx, config, asked, &managed).await)
+    };
     let results: Vec<_> = stream::iter(selected).map(change).buffered(2 * AT_ONCE).collect().await;
-    let (mut said, mut skipped) = (Said::default(), HashSet::new());
+    let (mut said, mut skipped) = (Messages::default(), HashSet::new());
     for (name, result) in results {
         if result.is_err() || matches!(asked.request, Request::Prune { dry_run: true }) {
             skipped.insert(name.clone());
         }
-        said.add(result.unwrap_or_else(|error| Said::problem(format!("{name}: {error}"))));
+        said.add(result.unwrap_or_else(|error| Messages::problem(format!("{name}: {error}"))));
     }
     (said.into(), skipped)
 }
 
-async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed) -> Result<Said, String> {
+async fn change(
+    cx: &Context,
+    config: &Config,
+    asked: &Asked,
+    managed: &ManagedCertificate,
+) -> Result<Messages, String> {
     let (Asked { request, at, .. }, name) = (asked, &managed.name);
-    let mut said = Said::default();
+    let mut said = Messages::default();
     if matches!(request, Request::Prune { .. } | Request::Remove { force: false, .. }) {
         refuse_if_in_use(cx, name).await?;
         refuse_if_named(cx, config, name).await?;
@@ -96,7 +102,7 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
     };
     let is_paused = cx.plan(managed, Default::default(), |facts| facts.pause().is_some());
     match request {
-        Request::Revoke { .. } if managed.standing.declaration().is_some_and(|it| it.receives()) => {
+        Request::Revoke { .. } if managed.config_status.declaration().is_some_and(|it| it.receives()) => {
             return Err("this host only receives it; revoke it on a host that declares its names".into());
         }
         _ if is_paused && is_changing => {
@@ -117,7 +123,7 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
         Request::Tlsa { .. } => return crate::jobs::issue::keys::records(cx, managed).await,
         Request::RollbackTo { revision, .. } => said = changes::roll_to(cx, managed, Some(*revision), *at).await?,
         Request::Renew(renew) if renew.dry_run => return Ok(said),
-        Request::Renew(renew) if renew.force && !managed.standing.is_retired() => {
+        Request::Renew(renew) if renew.force && !managed.config_status.is_retired() => {
             changes::force(cx, name, *at).await?;
             cx.store.qualify_force(name, *at, renew.new_key).await?;
             if renew.new_key {
@@ -138,7 +144,7 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
         Request::ForgetLeftovers { .. } => said = changes::forget_leftovers(cx, name).await?,
         Request::Prune { dry_run: true } => {
             let (state, record, name) = (cx.state.clone(), cx.store.record(name), name.clone());
-            let paths = cx.look(move || owned::paths(&state, &name, &record)).await?;
+            let paths = cx.read_blocking(move || owned::paths(&state, &name, &record)).await?;
             said.lines = paths.iter().map(|path| format!("would delete {}", path.display())).collect();
             return Ok(said);
         }
@@ -157,14 +163,14 @@ async fn change(cx: &Context, config: &Config, asked: &Asked, managed: &Managed)
         }
         _ => {}
     }
-    cx.store.hurry(name, !request.only_delivers()).await?;
+    cx.store.clear_backoff(name, !request.only_delivers()).await?;
     Ok(said)
 }
 
 async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), String> {
     let (state, owner) = (cx.state.clone(), format!("certificate.{name}"));
     let find = move || Ok(registry::read(&state)?.into_iter().find(|(path, of)| *of == owner && is_link(path, &state)));
-    match cx.look(find).await? {
+    match cx.read_blocking(find).await? {
         Some((path, _)) => Err(format!(
             "{} shows that another client's path still links to it, so nothing was deleted; run the import again \
              with --undo, or `certkeeper remove --force {name}`",
@@ -177,9 +183,10 @@ async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), St
 /// A server whose config names a missing file does not start.
 async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) -> Result<(), String> {
     let (services, state, owner) = (config.services.clone(), cx.state.clone(), name.clone());
-    let outputs: Vec<_> = cx.store.record(name).ledger.outputs.keys().cloned().collect();
-    let places =
-        cx.look(move || Ok(crate::web_server::places_naming(&services, &state.folder(&owner), &outputs))).await?;
+    let outputs: Vec<_> = cx.store.record(name).owned.outputs.keys().cloned().collect();
+    let places = cx
+        .read_blocking(move || Ok(crate::web_server::places_naming(&services, &state.folder(&owner), &outputs)))
+        .await?;
     match places.is_empty() {
         true => Ok(()),
         false => Err(format!(
@@ -196,8 +203,8 @@ fn is_link(path: &Path, state: &StateDir) -> bool {
     is_original || std::fs::read_link(path).is_ok_and(|target| target.starts_with(state.certs()))
 }
 
-async fn adopt(cx: &Context, certificates: Vec<Adoption>, accounts: Vec<AdoptedAccount>) -> Said {
-    let mut said = Said::default();
+async fn adopt(cx: &Context, certificates: Vec<Adoption>, accounts: Vec<AdoptedAccount>) -> Messages {
+    let mut said = Messages::default();
     for account in accounts {
         said.add(accounts::adopt(cx, account).await);
     }
@@ -215,8 +222,8 @@ async fn adopt(cx: &Context, certificates: Vec<Adoption>, accounts: Vec<AdoptedA
 async fn register(cx: &Context, add: Vec<(PathBuf, String)>, drop: Vec<PathBuf>) -> Result<(), String> {
     for (path, owner) in drop.iter().filter_map(|path| Some((path, cx.store.owner_of(path)?))) {
         cx.store.release_output(&owner, path, &format!("gave {} back", path.display())).await?;
-        cx.save_ledger(&owner).await?;
+        cx.save_owned(&owner).await?;
     }
     let (state, _lock) = (cx.state.clone(), cx.files.write().await);
-    cx.disk(move || Ok(registry::update(&state, &add, &drop)?)).await
+    cx.write_blocking(move || Ok(registry::update(&state, &add, &drop)?)).await
 }

@@ -4,14 +4,15 @@
 use crate::config;
 use crate::config::{AcmeIssuer, Config, IssuerKind};
 use crate::jobs::reconcile::inspector;
-use crate::jobs::{Context, Said};
+use crate::jobs::{Context, Messages};
 use crate::model::order::RevocationReason;
 use crate::model::{
-    CertificateName, Consumer, Endpoint, Issued, Ledger, Record, Removal, Request, Revision, Rollback, Timestamp,
+    CertificateName, Endpoint, Issued, OwnedResources, Record, Removal, Request, Revision, Rollback, TargetId,
+    Timestamp,
 };
 use crate::pki::{Chain, Key};
-use crate::plan::Standing;
-use crate::plan::certificate_set::Managed;
+use crate::plan::ConfigStatus;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::db::StoreError;
 use crate::store::files::Stored;
 
@@ -21,36 +22,37 @@ pub async fn force(cx: &Context, name: &CertificateName, asked_at: Timestamp) ->
     if is_met { Ok(()) } else { Ok(cx.store.force(name, record.counter).await?) }
 }
 
-pub async fn deploy(cx: &Context, managed: &Managed) -> Result<(), String> {
+pub async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<(), String> {
     let name = &managed.name;
     if cx.store.record(name).usable().is_none() {
         return Err(format!("there is no certificate to deliver; `certkeeper renew {name}` gets one"));
     }
-    let consumers = managed.standing.declaration().into_iter().flat_map(|declaration| &declaration.consumers);
-    let consumers: Vec<Consumer> = consumers.map(|(consumer, _)| consumer.clone()).collect();
+    let consumers = managed.config_status.declaration().into_iter().flat_map(|declaration| &declaration.targets);
+    let consumers: Vec<TargetId> = consumers.map(|(consumer, _)| consumer.clone()).collect();
     waive_windows(cx, managed).await?;
     Ok(cx.store.owe(name, &consumers).await?)
 }
 
 /// For what a person asks for, and for a certificate that is revoked.
-pub async fn waive_windows(cx: &Context, managed: &Managed) -> Result<(), StoreError> {
-    let services: Vec<_> = managed.standing.declaration().into_iter().flat_map(|it| it.windows.keys()).collect();
+pub async fn waive_windows(cx: &Context, managed: &ManagedCertificate) -> Result<(), StoreError> {
+    let services: Vec<_> = managed.config_status.declaration().into_iter().flat_map(|it| it.windows.keys()).collect();
     if services.is_empty() { Ok(()) } else { cx.store.waive_windows(&managed.name, &services).await }
 }
 
 /// An order whose CSR is sent goes on, since its certificate may exist already.
-pub async fn cancel(cx: &Context, managed: &Managed) -> Result<Said, String> {
+pub async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, String> {
     let (name, was_forced) = (&managed.name, cx.store.record(&managed.name).forced);
     cx.store.cancel_force(name).await?;
-    let need =
-        |facts: &crate::plan::Facts<'_>| Some(crate::plan::issuance::need(facts, facts.standing.declaration()?).at);
+    let need = |facts: &crate::plan::Facts<'_>| {
+        Some(crate::plan::issuance::need(facts, facts.config_status.declaration()?).at)
+    };
     let is_needed = cx.plan(managed, Default::default(), need).is_some_and(|at| at <= cx.now());
     if let Some(attempt) =
         cx.store.record(name).attempt.as_ref().filter(|it| was_forced && !is_needed && it.finalized_at.is_none())
     {
         cx.store.abandon(name, attempt.number, "it was cancelled").await?;
     }
-    Ok(Said::line(format!(
+    Ok(Messages::line(format!(
         "{name}: {}",
         if was_forced { "the forced renewal is cancelled" } else { "no forced renewal was waiting" }
     )))
@@ -61,9 +63,9 @@ pub async fn pause(
     cx: &Context,
     name: &CertificateName,
     pause: Option<crate::model::extras::Pause>,
-) -> Result<Said, String> {
+) -> Result<Messages, String> {
     change_ledger(cx, name, |ledger| ledger.pause = pause, cx.store.set_pause(name, pause)).await?;
-    Ok(Said::line(match pause.map(|pause| pause.until) {
+    Ok(Messages::line(match pause.map(|pause| pause.until) {
         Some(Some(until)) => format!("{name}: paused until {until}; its files, outputs and services are left alone"),
         Some(None) => {
             format!("{name}: paused until `certkeeper resume {name}`; its files, outputs and services are left alone")
@@ -72,30 +74,30 @@ pub async fn pause(
     }))
 }
 
-pub async fn roll_back(cx: &Context, managed: &Managed, asked_at: Timestamp) -> Result<Said, String> {
+pub async fn roll_back(cx: &Context, managed: &ManagedCertificate, asked_at: Timestamp) -> Result<Messages, String> {
     roll_to(cx, managed, None, asked_at).await
 }
 
 /// Without a revision, to the last valid one before the current.
 pub async fn roll_to(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     wanted: Option<Revision>,
     asked_at: Timestamp,
-) -> Result<Said, String> {
+) -> Result<Messages, String> {
     let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
-    let (Some(current), Some(declaration)) = (&record.current, managed.standing.declaration()) else {
+    let (Some(current), Some(declaration)) = (&record.current, managed.config_status.declaration()) else {
         return Err("there is no revision to roll back from".into());
     };
     if wanted == Some(current.revision)
-        || record.ledger.rollback.is_some_and(|rollback| (asked_at..=now).contains(&rollback.at))
+        || record.owned.rollback.is_some_and(|rollback| (asked_at..=now).contains(&rollback.at))
     {
-        return Ok(Said::line(format!("{name}: revision {} is current again", current.revision)));
+        return Ok(Messages::line(format!("{name}: revision {} is current again", current.revision)));
     }
     if record.attempt.as_ref().is_some_and(|attempt| attempt.finalized_at.is_some()) {
         return Err("a new revision is about to arrive; roll back once `certkeeper renew` has finished it".into());
     }
-    let (folder, from, revoked) = (cx.state.folder(name), current.revision, record.ledger.revoked.clone());
+    let (folder, from, revoked) = (cx.state.folder(name), current.revision, record.owned.revoked.clone());
     let find = move || {
         let mut reason = match wanted {
             Some(wanted) => {
@@ -121,19 +123,19 @@ pub async fn roll_to(
         }
         Err(format!("{reason}, so nothing was changed"))
     };
-    let to = cx.look(find).await?;
+    let to = cx.read_blocking(find).await?;
     waive_windows(cx, managed).await?;
     if crate::config::well_known::is_staging(&to.issuer, &to.directory) {
         tracing::warn!("{name}: revision {} is from a staging CA, which no browser trusts", to.revision);
     }
     if to.revision == record.counter {
         change_ledger(cx, name, |ledger| ledger.rollback = None, cx.store.roll_forward(name, from, &to)).await?;
-        return Ok(Said::line(format!("{name}: revision {}, its newest, is current again", to.revision)));
+        return Ok(Messages::line(format!("{name}: revision {}, its newest, is current again", to.revision)));
     }
     let rollback = Rollback { to: to.revision, counter: record.counter, at: now, declared: declaration.fingerprint() };
     let in_store = cx.store.apply_rollback(name, from, &to, rollback);
     change_ledger(cx, name, |ledger| ledger.rollback = Some(rollback), in_store).await?;
-    Ok(Said::line(format!(
+    Ok(Messages::line(format!(
         "{name}: revision {} is current again, until `renew --force`, an edit, or the last tenth of its life",
         to.revision
     )))
@@ -142,16 +144,16 @@ pub async fn roll_to(
 /// Tells the CA that issued the current revision, whatever is declared now.
 pub async fn revoke(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     config: &Config,
     reason: RevocationReason,
     asked_at: Timestamp,
-) -> Result<Said, String> {
+) -> Result<Messages, String> {
     let (name, record) = (&managed.name, cx.store.record(&managed.name));
     let done =
-        record.ledger.revoked.iter().find(|(_, at)| (asked_at..=cx.now()).contains(at)).map(|(revision, _)| *revision);
+        record.owned.revoked.iter().find(|(_, at)| (asked_at..=cx.now()).contains(at)).map(|(revision, _)| *revision);
     let current = record.current.as_ref().ok_or("there is no certificate to revoke")?;
-    let is_revoked = |revision| Ok(Said::line(format!("{name}: revision {revision} is revoked")));
+    let is_revoked = |revision| Ok(Messages::line(format!("{name}: revision {revision} is revoked")));
     if let Some(revision) = done {
         return is_revoked(revision);
     }
@@ -167,7 +169,7 @@ pub async fn revoke(
         }
         Ok(stored)
     };
-    let stored = cx.disk(load).await?;
+    let stored = cx.write_blocking(load).await?;
     if record.is_revoked() {
         return is_revoked(revision);
     }
@@ -182,11 +184,11 @@ pub async fn revoke(
     }
     waive_windows(cx, managed).await?;
     cx.store.revoked(name, revision, reason.name()).await?;
-    cx.save_ledger(name).await?;
-    if managed.standing.is_retired() {
+    cx.save_owned(name).await?;
+    if managed.config_status.is_retired() {
         crate::jobs::fleet::tell_revoked(cx, name, current.fingerprint).await;
     }
-    Ok(Said::line(line))
+    Ok(Messages::line(line))
 }
 
 /// Revokes a revision that is no longer the current one.
@@ -195,9 +197,10 @@ pub async fn revoke_replaced(
     name: &CertificateName,
     config: &Config,
     (revision, reason): (Revision, RevocationReason),
-) -> Result<Said, String> {
+) -> Result<Messages, String> {
     let folder = cx.state.folder(name);
-    let Some(Stored { issued: Some(issued), chain, .. }) = cx.look(move || Ok(folder.load(revision)?)).await? else {
+    let Some(Stored { issued: Some(issued), chain, .. }) = cx.read_blocking(move || Ok(folder.load(revision)?)).await?
+    else {
         return Err(format!("the files of revision {revision} are lost"));
     };
     if let Some(issuer) = issuer_of(&issued, config)? {
@@ -205,36 +208,36 @@ pub async fn revoke_replaced(
         revoked.map_err(|fault| format!("revision {revision} is replaced, but was not revoked: {fault}"))?;
     }
     cx.store.revoked(name, revision, reason.name()).await?;
-    cx.save_ledger(name).await?;
+    cx.save_owned(name).await?;
     crate::jobs::fleet::tell_revoked(cx, name, issued.fingerprint).await;
-    Ok(Said::line(format!("{name}: revoked revision {revision}, serial {}", issued.serial)))
+    Ok(Messages::line(format!("{name}: revoked revision {revision}, serial {}", issued.serial)))
 }
 
 pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) -> Result<(), String> {
     cx.store.set_removal(name, Some(Removal { force })).await?;
-    cx.save_ledger(name).await
+    cx.save_owned(name).await
 }
 
 /// Forgets the challenge responses that could not be cleaned up. The operator deletes them by hand.
-pub async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Result<Said, String> {
+pub async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Result<Messages, String> {
     let record = cx.store.record(name);
-    let failed = record.ledger.published.iter().filter(|published| published.trouble.is_some());
-    let leftovers: Vec<_> = failed.map(|published| published.placement.clone()).collect();
+    let failed = record.owned.published.iter().filter(|published| published.retry.is_some());
+    let leftovers: Vec<_> = failed.map(|published| published.response.clone()).collect();
     if !leftovers.is_empty() {
         forget_published(cx, name, &leftovers).await?;
         cx.store.flush().await?;
     }
     let lines = leftovers.iter().map(|leftover| format!("{name}: forgot {leftover}; delete it by hand")).collect();
-    Ok(Said { lines, problems: Vec::new() })
+    Ok(Messages { lines, problems: Vec::new() })
 }
 
 /// Takes answers out of the ledger, and leaves them where they are.
 pub async fn forget_published(
     cx: &Context,
     name: &CertificateName,
-    placements: &[crate::model::Placement],
+    placements: &[crate::model::ChallengeResponse],
 ) -> Result<(), String> {
-    let forget = |ledger: &mut Ledger| ledger.published.retain(|it| !placements.contains(&it.placement));
+    let forget = |ledger: &mut OwnedResources| ledger.published.retain(|it| !placements.contains(&it.response));
     change_ledger(cx, name, forget, cx.store.withdrawn(name, placements)).await
 }
 
@@ -243,17 +246,17 @@ pub async fn forget_published(
 async fn change_ledger(
     cx: &Context,
     name: &CertificateName,
-    in_file: impl FnOnce(&mut Ledger),
+    in_file: impl FnOnce(&mut OwnedResources),
     in_store: impl Future<Output = Result<(), StoreError>>,
 ) -> Result<(), String> {
     let lock = cx.ledgers.lock(name.clone()).await;
     let (folder, mut record) = (cx.state.folder(name), Record::clone(&cx.store.record(name)));
-    in_file(&mut record.ledger);
-    cx.disk(move || Ok(folder.update_ledger(&record)?)).await?;
+    in_file(&mut record.owned);
+    cx.write_blocking(move || Ok(folder.update_ledger(&record)?)).await?;
     let stored = in_store.await;
     drop(lock);
     if stored.is_err() {
-        let _ = cx.save_ledger(name).await;
+        let _ = cx.save_owned(name).await;
     }
     Ok(stored?)
 }
@@ -273,7 +276,7 @@ pub struct Adoption {
 /// Makes it the first revision, unless the certificate has one or is about to. Says whether it did.
 pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
     let Adoption { name, key_pem, chain_pem, issuer, directory, profile } = adoption;
-    let managed = Managed { name: name.clone(), standing: Standing::Retired, certificate: None };
+    let managed = ManagedCertificate { name: name.clone(), config_status: ConfigStatus::Retired, certificate: None };
     inspector::reconcile_one(cx, &managed).await.map_err(|halt| halt.to_string())?;
     let record = cx.store.record(&name);
     if record.counter != Revision::PLACEHOLDER || record.attempt.is_some() {
@@ -301,7 +304,7 @@ pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
         folder.install(Some(&issued), None)?;
         Ok(issued)
     };
-    let issued = cx.disk(install).await?;
+    let issued = cx.write_blocking(install).await?;
     match cx.store.commit_in_place_of(&name, first, &issued, None).await {
         Ok(()) | Err(StoreError::Outdated) => Ok(true),
         Err(error) => Err(error.into()),

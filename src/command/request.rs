@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::command::changes::Adoption;
 use crate::health::Report;
 use crate::issuer::acme::AccountSummary;
-use crate::jobs::Said;
+use crate::jobs::Messages;
 use crate::model::order::RevocationReason;
 use crate::model::{CertificateName, Event, Issued, Timestamp};
 use crate::store::db::Export;
@@ -241,12 +241,12 @@ impl Outcome {
     }
 
     pub fn problem(problem: impl Into<String>) -> Self {
-        Said::problem(problem).into()
+        Messages::problem(problem).into()
     }
 }
 
-impl From<Said> for Outcome {
-    fn from(Said { lines, problems }: Said) -> Self {
+impl From<Messages> for Outcome {
+    fn from(Messages { lines, problems }: Messages) -> Self {
         Self { lines, problems, ..Self::default() }
     }
 }

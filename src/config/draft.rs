@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use crate::config;
-use crate::config::{Config, Problem, Rejected};
+use crate::config::{Config, Diagnostic, Rejected};
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
 
@@ -37,7 +37,7 @@ pub struct Draft {
 pub struct Trial {
     pub config: Config,
     /// The mistakes that it does not have now, in any file.
-    pub problems: Vec<Problem>,
+    pub problems: Vec<Diagnostic>,
 }
 
 impl Base {
@@ -72,8 +72,9 @@ impl Base {
             Err(rejected) => return Trial { config: self.config.clone(), problems: rejected.problems },
         };
         // By place, since a message may list the very sections that the draft adds to.
-        let is_old =
-            |problem: &Problem| problems(&self.config).any(|old| old.file == problem.file && old.line == problem.line);
+        let is_old = |problem: &Diagnostic| {
+            problems(&self.config).any(|old| old.file == problem.file && old.line == problem.line)
+        };
         let problems = problems(&config).filter(|problem| !is_old(problem)).cloned().collect();
         Trial { config, problems }
     }
@@ -176,7 +177,7 @@ pub fn section_name(text: &str) -> String {
     if name.is_empty() || name.starts_with(['.', '-']) { format!("_{name}") } else { name }
 }
 
-fn problems(config: &Config) -> impl Iterator<Item = &Problem> {
+fn problems(config: &Config) -> impl Iterator<Item = &Diagnostic> {
     config.set_aside.iter().flat_map(|file| &file.problems)
 }
 

@@ -11,7 +11,7 @@ use super::problem::without_value;
 use super::source::Source;
 use super::suggest::quote;
 use super::tree::{Entry, Value};
-use super::{Problem, limits, paths, suggest};
+use super::{Diagnostic, limits, paths, suggest};
 use crate::model::{Command, Program};
 
 const PLACEHOLDER: &str = "{name}";
@@ -20,7 +20,7 @@ const PLACEHOLDER: &str = "{name}";
 pub struct Scope<'a> {
     pub source: &'a Source,
     role: Role<'a>,
-    problems: RefCell<Vec<Problem>>,
+    problems: RefCell<Vec<Diagnostic>>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl<'a> Scope<'a> {
         Field { scope: self, key: &entry.key, at: entry.at, value: &entry.value }
     }
 
-    pub fn take_problems(&self) -> Vec<Problem> {
+    pub fn take_problems(&self) -> Vec<Diagnostic> {
         self.problems.take()
     }
 

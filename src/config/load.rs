@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::assemble::Assembly;
 use super::source::unreadable;
-use super::{Config, Problem, Rejected, conf_d, is_config_file, limits, paths, source};
+use super::{Config, Diagnostic, Rejected, conf_d, is_config_file, limits, paths, source};
 
 /// Reads the main file and `conf.d/` beside it.
 pub fn load(path: &Path) -> Result<Config, Rejected> {
@@ -36,7 +36,7 @@ pub fn guard_folder(config: &mut std::sync::Arc<Config>, has_declared: impl FnOn
     let folder = conf_d(&config.path);
     if fs::symlink_metadata(&folder).is_err_and(|it| it.kind() == io::ErrorKind::NotFound) && has_declared(&folder) {
         let fix = "put it back; to retire the certificates that it declared, create it empty";
-        let problems = vec![Problem::in_file(&folder, "this folder has vanished", fix)];
+        let problems = vec![Diagnostic::in_file(&folder, "this folder has vanished", fix)];
         std::sync::Arc::make_mut(config).set_aside.push(super::SetAside {
             file: folder,
             certificates: Vec::new(),
@@ -73,7 +73,7 @@ fn load_over<'a>(path: &Path, overlays: impl IntoIterator<Item = (&'a Path, Vec<
         match overlay.map_or_else(|| source::read(&file), Ok) {
             Ok(bytes) if bytes.len() > room => {
                 let message = format!("with this file, the config is larger than {} MiB", limits::TOTAL_BYTES >> 20);
-                assembly.add_unreadable(Problem::in_file(&file, message, "move what is repeated into a template"));
+                assembly.add_unreadable(Diagnostic::in_file(&file, message, "move what is repeated into a template"));
             }
             Ok(bytes) => {
                 room -= bytes.len();
@@ -86,7 +86,7 @@ fn load_over<'a>(path: &Path, overlays: impl IntoIterator<Item = (&'a Path, Vec<
     assembly.finish()
 }
 
-fn list(folder: &Path, listing: &mut Listing) -> Result<(), Problem> {
+fn list(folder: &Path, listing: &mut Listing) -> Result<(), Diagnostic> {
     let entries = match fs::read_dir(folder) {
         Err(error) if is_absent(folder, &error) => return Ok(()),
         entries => entries.map_err(|error| unreadable(folder, &error))?,
@@ -100,7 +100,7 @@ fn list(folder: &Path, listing: &mut Listing) -> Result<(), Problem> {
             // Which files were listed so far is chance, so none of them counts.
             listing.clear();
             let message = format!("holds more than {} config files", limits::FILES);
-            return Err(Problem::in_file(folder, message, "put several certificates in one file"));
+            return Err(Diagnostic::in_file(folder, message, "put several certificates in one file"));
         }
     }
     Ok(())
@@ -111,7 +111,7 @@ fn is_absent(path: &Path, error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotFound && !path.is_symlink()
 }
 
-fn unreadable_main(path: &Path, error: &io::Error) -> Problem {
+fn unreadable_main(path: &Path, error: &io::Error) -> Diagnostic {
     let mut problem = unreadable(path, error);
     if is_absent(path, error) || path.is_dir() {
         problem.fix = "create it, or name the main config file with --config or $CERTKEEPER_CONFIG".into();
@@ -120,12 +120,12 @@ fn unreadable_main(path: &Path, error: &io::Error) -> Problem {
 }
 
 /// The name in `conf.d/` of a file that is to be tried there.
-fn name_in(folder: &Path, file: &Path, main: &Path) -> Result<OsString, Problem> {
+fn name_in(folder: &Path, file: &Path, main: &Path) -> Result<OsString, Diagnostic> {
     let is_inside = file.parent().is_some_and(|parent| is_same(parent, folder));
     let name = file.file_name().filter(|name| is_inside && is_config_file(name));
     name.map(ToOwned::to_owned).ok_or_else(|| {
         let fix = format!("use {}, or a NAME.toml in {}", main.display(), folder.display());
-        Problem::in_file(file, "a file at this path would not be read as part of the config", fix)
+        Diagnostic::in_file(file, "a file at this path would not be read as part of the config", fix)
     })
 }
 
@@ -137,6 +137,6 @@ pub fn is_same(a: &Path, b: &Path) -> bool {
     a == b || resolve(a).is_some_and(|a| Some(a) == resolve(b))
 }
 
-fn absolute(path: &Path) -> Result<PathBuf, Problem> {
+fn absolute(path: &Path) -> Result<PathBuf, Diagnostic> {
     paths::absolute(path).map_err(|error| unreadable(path, &error))
 }

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Problem;
+use super::Diagnostic;
 use crate::model::text::one_line;
 
 /// The main file is bad or unreadable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejected {
     /// Every mistake, those in `conf.d/` too. Never empty.
-    pub problems: Vec<Problem>,
+    pub problems: Vec<Diagnostic>,
     /// The file's `state_dir`, if that much of it can be read, so that a command can still find the daemon.
     pub state_dir: Option<PathBuf>,
 }
@@ -26,13 +26,13 @@ impl fmt::Display for Rejected {
 
 impl std::error::Error for Rejected {}
 
-impl From<Problem> for Rejected {
-    fn from(problem: Problem) -> Self {
+impl From<Diagnostic> for Rejected {
+    fn from(problem: Diagnostic) -> Self {
         Self { problems: vec![problem], state_dir: None }
     }
 }
 
-impl Problem {
+impl Diagnostic {
     /// Whether it is about a section that is used but not declared.
     pub fn is_unknown_reference_to(&self, section: &str) -> bool {
         self.unknown_section.as_deref() == Some(section)
@@ -44,7 +44,7 @@ impl Problem {
 }
 
 /// Several lines, with no newline at the end.
-impl fmt::Display for Problem {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let file = one_line(&self.file.to_string_lossy(), 500);
         let message = one_line(&self.message, 1000);

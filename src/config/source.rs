@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
-use super::{Problem, limits};
+use super::{Diagnostic, limits};
 
 pub struct Source {
     pub path: Arc<Path>,
@@ -25,7 +25,7 @@ impl Source {
     }
 
     /// Takes UTF-8, and the UTF-16 that Windows tools write. Other bytes are a problem, and are replaced.
-    pub fn decode(path: &Path, bytes: Vec<u8>) -> (Self, Option<Problem>) {
+    pub fn decode(path: &Path, bytes: Vec<u8>) -> (Self, Option<Diagnostic>) {
         // A byte order mark wins over this guess. Some tools write UTF-16 without one.
         let encoding = match bytes.as_slice() {
             [1..=0x7f, 0, 1..=0x7f, 0, ..] => UTF_16LE,
@@ -50,11 +50,11 @@ impl Source {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
-    pub fn problem(&self, at: usize, message: impl Into<String>, fix: impl Into<String>) -> Problem {
+    pub fn problem(&self, at: usize, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
         let (number, text) = self.line(at);
         // Bounded, since every error on a line has a copy of it.
         let line = Some((number, text.chars().take(400).collect()));
-        Problem { line, ..Problem::in_file(&self.path, message, fix) }
+        Diagnostic { line, ..Diagnostic::in_file(&self.path, message, fix) }
     }
 
     /// `file:line`.
@@ -93,7 +93,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     if bytes.len() > limits::FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
-pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
+pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
     let fix = match error.kind() {
         io::ErrorKind::NotFound if path.is_symlink() => "fix the link, which leads nowhere, or remove it",
         io::ErrorKind::NotFound => "create it, or check the path",
@@ -101,5 +101,5 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
         io::ErrorKind::FileTooLarge => "split it into several files in conf.d",
         _ => "check what lies at this path, and replace it or move it away",
     };
-    Problem::in_file(path, format!("cannot be read: {error}"), fix)
+    Diagnostic::in_file(path, format!("cannot be read: {error}"), fix)
 }

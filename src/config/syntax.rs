@@ -11,7 +11,7 @@ use toml_parser::lexer::TokenKind;
 
 use super::source::Source;
 use super::tree::{Entry, Value};
-use super::{Problem, limits, tree};
+use super::{Diagnostic, limits, tree};
 
 #[derive(Default)]
 pub struct Document {
@@ -19,13 +19,13 @@ pub struct Document {
     pub entries: Vec<Entry>,
     /// What the damaged pieces seem to hold. Good for names, not for values.
     pub damaged: Vec<Entry>,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<Diagnostic>,
 }
 
 const SMART_QUOTES: [char; 7] = ['“', '”', '„', '‘', '’', '«', '»'];
 
 /// Refuses a file that would take the parser gigabytes of memory.
-pub fn check_size(source: &Source) -> Result<(), Problem> {
+pub fn check_size(source: &Source) -> Result<(), Diagnostic> {
     if source.text.len() <= limits::SECTION_TOKENS {
         return Ok(());
     }
@@ -124,7 +124,7 @@ fn pieces(text: &str) -> Vec<Range<usize>> {
 }
 
 /// The first error, and later ones on lines that are wrong by themselves.
-fn piece_problems(source: &Source, start: usize, piece: &str) -> Vec<Problem> {
+fn piece_problems(source: &Source, start: usize, piece: &str) -> Vec<Diagnostic> {
     let mut errors = DeTable::parse_recoverable(piece).1;
     errors.sort_by_key(|error| error.span().map(|span| span.start));
     let mut problems = Vec::new();
@@ -210,7 +210,7 @@ fn without_damaged(mut entries: Vec<Entry>, damaged: &[Entry]) -> Vec<Entry> {
     entries
 }
 
-fn explain(source: &Source, start: usize, error: &Error) -> Problem {
+fn explain(source: &Source, start: usize, error: &Error) -> Diagnostic {
     let at = offset_of(error, start, source);
     let line = source.line(at).1.trim_matches([' ', '\t']);
     if error.message() == "duplicate key" {

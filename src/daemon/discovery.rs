@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use crate::model::Fingerprint;
 
 /// Only a convenience, so it gives up quietly if the name is taken.
-pub async fn shine(config: PathBuf, state_dir: PathBuf) -> io::Result<()> {
+pub async fn advertise_state_dir(config: PathBuf, state_dir: PathBuf) -> io::Result<()> {
     let listener = std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(name(&config))?)?;
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;

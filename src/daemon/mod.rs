@@ -86,7 +86,7 @@ async fn serve(owner: &mut Owner, signals: &mut Signals) -> bool {
     helpers.spawn(mounts::follow(handle.clone()));
     helpers.spawn(watch_while_wanted(handle.clone()));
     helpers.spawn(crate::monitor::attend(handle.clone()));
-    let shining = discovery::shine(config.path.clone(), config.state_dir.clone());
+    let shining = discovery::advertise_state_dir(config.path.clone(), config.state_dir.clone());
     helpers.spawn(async { drop(shining.await) });
     drop(config);
 

@@ -79,7 +79,8 @@ impl Owner {
         self.ended().await;
         let cx = &self.handle.shared().cx;
         let socket = cx.state.socket();
-        let _ = tokio::time::timeout(UNLINK_LIMIT, cx.disk(move || Ok(std::fs::remove_file(socket).is_ok()))).await;
+        let _ = tokio::time::timeout(UNLINK_LIMIT, cx.write_blocking(move || Ok(std::fs::remove_file(socket).is_ok())))
+            .await;
         self.stop_server.cancel();
         let _ = (&mut self.server).await;
     }

@@ -8,7 +8,7 @@ use crate::config;
 use crate::config::Config;
 use crate::jobs::{Context, state_lock};
 use crate::os::sync::OneThread;
-use crate::plan::certificate_set::Roster;
+use crate::plan::certificate_set::CertificateSet;
 
 /// The subject of the warning about keys that a running daemon cannot change.
 pub(super) const NEEDS_RESTART: &str = "restart";
@@ -16,14 +16,15 @@ pub(super) const NEEDS_RESTART: &str = "restart";
 static READER: OneThread = OneThread::new();
 
 /// A bad main file leaves the last good config at work. With `is_fresh`, the one at hand has just been read.
-pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Roster>, Box<Outcome>> {
-    let (cx, earlier) = (&shared.cx, shared.roster());
+pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<CertificateSet>, Box<Outcome>> {
+    let (cx, earlier) = (&shared.cx, shared.certificate_set());
     let (state, path) = (cx.state.clone(), earlier.config.path.clone());
     let read = move || match state_lock::claim(&state, &path) {
         Ok(()) if !is_fresh => READER.run(move || Ok(Some(config::load(&path)))),
         claimed => Ok(claimed.map(|()| None)),
     };
-    let loaded = cx.look(read).await.map_err(Outcome::problem)?.map_err(|other| Outcome::misuse(other.to_string()))?;
+    let loaded =
+        cx.read_blocking(read).await.map_err(Outcome::problem)?.map_err(|other| Outcome::misuse(other.to_string()))?;
     let Some(loaded) = loaded else { return Ok(earlier) };
 
     let problems = loaded.as_ref().err().into_iter().flat_map(|rejected| &rejected.problems);
@@ -44,20 +45,24 @@ pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Roster>,
     shared.set_warning(NEEDS_RESTART, moved);
     config.state_dir.clone_from(state_dir);
 
-    let roster = roster(cx, Arc::new(config), Some(&earlier)).await;
-    shared.set_error("state", roster.as_ref().err().cloned());
-    let roster = Arc::new(roster.map_err(Outcome::problem)?);
-    shared.solvers.configure(&roster.config.http01, &roster.config.tlsalpn01);
-    shared.registry.configure(&roster.config);
-    cx.set_roster(roster.clone());
-    shared.board.set_roster(roster.clone());
-    Ok(roster)
+    let certificate_set = certificate_set(cx, Arc::new(config), Some(&earlier)).await;
+    shared.set_error("state", certificate_set.as_ref().err().cloned());
+    let certificate_set = Arc::new(certificate_set.map_err(Outcome::problem)?);
+    shared.solvers.configure(&certificate_set.config.http01, &certificate_set.config.tlsalpn01);
+    shared.registry.configure(&certificate_set.config);
+    cx.set_certificate_set(certificate_set.clone());
+    shared.board.set_certificate_set(certificate_set.clone());
+    Ok(certificate_set)
 }
 
 /// The certificates of this config, and all that the store and the files know.
-pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&Roster>) -> Result<Roster, String> {
+pub(super) async fn certificate_set(
+    cx: &Context,
+    config: Arc<Config>,
+    earlier: Option<&CertificateSet>,
+) -> Result<CertificateSet, String> {
     let state = cx.state.clone();
-    let mut names = cx.look(move || Ok(state.folders()?)).await?;
+    let mut names = cx.read_blocking(move || Ok(state.folders()?)).await?;
     names.extend(cx.store.names());
     // One that has just left the config may have a step running, with nothing stored yet.
     names.extend(earlier.iter().flat_map(|earlier| earlier.config.certificates.keys().cloned()));
@@ -74,9 +79,9 @@ pub(super) async fn roster(cx: &Context, config: Arc<Config>, earlier: Option<&R
                 .peek()
                 .and_then(|_| crate::store::files::snapshot::read_latest::<crate::health::View>(&state).ok().flatten());
             let entry = |name| view.as_ref()?.certificates.get(name);
-            strays.any(|(name, _)| entry(name).is_none_or(|it| !it.standing.is_retired()))
+            strays.any(|(name, _)| entry(name).is_none_or(|it| !it.config_status.is_retired()))
         });
         Ok(config)
     };
-    Ok(Roster::new(cx.look(guard).await?, known, earlier))
+    Ok(CertificateSet::new(cx.read_blocking(guard).await?, known, earlier))
 }

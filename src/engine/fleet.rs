@@ -26,7 +26,7 @@ pub(super) async fn take_part(handle: Handle) {
     cx.fleet.wait_until_configured().await;
     let keep_link = async {
         let (state, clock) = (cx.state.clone(), cx.clone());
-        let instance = cx.look(move || Ok(instance(state.path()))).await.unwrap_or_default();
+        let instance = cx.read_blocking(move || Ok(instance(state.path()))).await.unwrap_or_default();
         link::keep(cx.fleet.clone(), instance, Arc::new(move || clock.now())).await;
     };
     let pass_on = async {
@@ -43,7 +43,7 @@ pub(super) async fn take_part(handle: Handle) {
         loop {
             let began = Instant::now();
             report(shared);
-            if presence.keep_up(&cx, &shared.roster()).await.unwrap_or(false) {
+            if presence.keep_up(&cx, &shared.certificate_set()).await.unwrap_or(false) {
                 handle.send(Event::AccountChanged);
             }
             // At most a twentieth of the time, so that the work for one step does not grow with the others.
@@ -61,7 +61,7 @@ pub(super) async fn take_part(handle: Handle) {
 /// Gives up the host's claims, so that no other has to wait for them to run out.
 pub(super) async fn sign_off(shared: &Shared) {
     let is_up = matches!(shared.cx.fleet.link(), Link::Up { .. });
-    shared.cx.fleet.sign_off(is_up.then(|| presence::entry(&shared.cx, &shared.roster()))).await;
+    shared.cx.fleet.sign_off(is_up.then(|| presence::entry(&shared.cx, &shared.certificate_set()))).await;
 }
 
 fn report(Shared { cx, board, .. }: &Shared) {
@@ -76,9 +76,9 @@ fn report(Shared { cx, board, .. }: &Shared) {
     let others = || Some(cx.fleet.look(overview::warnings).join("; ")).filter(|text| !text.is_empty());
     board.set_warning("fleet", cut_off.or_else(others));
     board.set_fleet(settings.map(|settings| {
-        cx.fleet.look(|mirror| {
-            let hosts: Vec<Host> = mirror.under(layout::HOSTS).filter_map(|(_, entry)| entry.read()).collect();
-            let running: std::collections::BTreeSet<_> = mirror.processes().map(layout::host_of).collect();
+        cx.fleet.look(|cache| {
+            let hosts: Vec<Host> = cache.under(layout::HOSTS).filter_map(|(_, entry)| entry.read()).collect();
+            let running: std::collections::BTreeSet<_> = cache.processes().map(layout::host_of).collect();
             FleetHealth {
                 name: settings.name.clone(),
                 host: settings.host.clone(),

@@ -12,7 +12,7 @@ use crate::command::{Asked, Outcome, Progress};
 use crate::config::Config;
 use crate::engine::scheduler::Event;
 use crate::health::Report;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::files::snapshot;
 
 /// The least pause between two snapshots. Beyond that they take at most a twentieth of the time,
@@ -28,7 +28,7 @@ const PROBE_AGE: Duration = Duration::from_secs(1);
 pub(super) enum Message {
     Event(Event),
     Command(Box<Asked>, Caller),
-    Refresh { certificates: Vec<Arc<Managed>>, max_age: Option<Duration>, done: oneshot::Sender<()> },
+    Refresh { certificates: Vec<Arc<ManagedCertificate>>, max_age: Option<Duration>, done: oneshot::Sender<()> },
     Ping(oneshot::Sender<()>),
 }
 
@@ -83,7 +83,7 @@ impl Handle {
 
     /// The last good config.
     pub fn config(&self) -> Arc<Config> {
-        self.shared.roster().config.clone()
+        self.shared.certificate_set().config.clone()
     }
 
     pub fn is_daemon(&self) -> bool {
@@ -125,12 +125,16 @@ impl Handle {
 
     /// Has the files inspected as `status` does, unless that has just been done.
     pub async fn refresh_for_probe(&self) {
-        self.refresh(self.shared.roster().managed.values().cloned().collect(), Some(PROBE_AGE)).await;
+        self.refresh(self.shared.certificate_set().managed.values().cloned().collect(), Some(PROBE_AGE)).await;
     }
 
     /// Inspects the files of these certificates again.
-    pub async fn inspect(&self, is_chosen: impl Fn(&Managed) -> bool) {
-        self.refresh(self.shared.roster().managed.values().filter(|it| is_chosen(it)).cloned().collect(), None).await;
+    pub async fn inspect(&self, is_chosen: impl Fn(&ManagedCertificate) -> bool) {
+        self.refresh(
+            self.shared.certificate_set().managed.values().filter(|it| is_chosen(it)).cloned().collect(),
+            None,
+        )
+        .await;
     }
 
     pub(super) fn send(&self, event: Event) {
@@ -173,7 +177,7 @@ impl Handle {
             }
             Ok(snapshot::write_latest(&state, view, last_run)?)
         };
-        if let Err(error) = self.shared.cx.disk(write).await {
+        if let Err(error) = self.shared.cx.write_blocking(write).await {
             tracing::debug!("{error}");
         }
     }
@@ -204,7 +208,7 @@ impl Handle {
         }
     }
 
-    async fn refresh(&self, certificates: Vec<Arc<Managed>>, max_age: Option<Duration>) {
+    async fn refresh(&self, certificates: Vec<Arc<ManagedCertificate>>, max_age: Option<Duration>) {
         let (done, refreshed) = oneshot::channel();
         let _ = self.inbox.send(Message::Refresh { certificates, max_age, done });
         let _ = timeout(REFRESH_LIMIT, refreshed).await;

@@ -8,16 +8,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Handle, Shared, config};
 use crate::command::status::Board;
-use crate::engine::scheduler::{Chore, Ending, Event, Inspected, Job, Pace, Subject, Work};
+use crate::engine::scheduler::{Event, HostJob, Inspected, Job, JobOutcome, Pace, Subject, Work};
 use crate::jobs::issue::ports;
 use crate::jobs::maintenance::HeldPort;
 use crate::jobs::reconcile::inspect;
 use crate::jobs::reconcile::inspect::Look;
-use crate::jobs::reconcile::inspector::Examiner;
-use crate::jobs::{Context, Control, Halt, Said, maintenance, preflight};
+use crate::jobs::reconcile::inspector::Inspector;
+use crate::jobs::{Context, Control, JobError, Messages, maintenance, preflight};
 use crate::model::{CertificateName, Command};
-use crate::plan::Urges;
-use crate::plan::certificate_set::Managed;
+use crate::plan::PlanOptions;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::db::StoreError;
 use crate::{command, jobs};
 
@@ -43,14 +43,20 @@ impl Runner {
     }
 
     /// Each kind is boxed, so that a job is no larger than its own kind needs.
-    pub(super) async fn run(&self, subject: &Subject, job: Job, cancel: &CancellationToken, hung: &mut Hung) -> Ending {
+    pub(super) async fn run(
+        &self,
+        subject: &Subject,
+        job: Job,
+        cancel: &CancellationToken,
+        hung: &mut Hung,
+    ) -> JobOutcome {
         let shared = self.handle.shared();
         let cx = &*shared.cx;
         match job {
-            Job::Step(work, managed, urges) => {
+            Job::Step(work, managed, options) => {
                 let (handle, subject) = (self.handle.clone(), subject.clone());
                 let step_aside = Arc::new(move || handle.send(Event::Pace(subject.clone(), Pace::Waiting)));
-                let (control, config) = (Control { urges, cancel: cancel.clone(), step_aside }, self.handle.config());
+                let (control, config) = (Control { options, cancel: cancel.clone(), step_aside }, self.handle.config());
                 let is_held = match work {
                     Work::Issue => {
                         let before_order = async {
@@ -63,81 +69,83 @@ impl Runner {
                 };
                 let result = match is_held {
                     Ok(false) => step(cx, work, &managed, &control).await,
-                    held => held.map(|_| Said::default()),
+                    held => held.map(|_| Messages::default()),
                 };
-                if matches!(result, Err(Halt::Cancelled)) && !cancel.is_cancelled() {
+                if matches!(result, Err(JobError::Cancelled)) && !cancel.is_cancelled() {
                     tokio::time::sleep(OVERTAKEN_PAUSE).await;
                 }
-                Ending::Step(result)
+                JobOutcome::Step(result)
             }
             Job::Checks(certificates, is_awaited) => {
                 let (control, config) =
-                    (Control { cancel: cancel.clone(), ..Control::new(Urges::default()) }, self.handle.config());
-                Ending::Checked(
+                    (Control { cancel: cancel.clone(), ..Control::new(PlanOptions::default()) }, self.handle.config());
+                JobOutcome::Checked(
                     Box::pin(preflight::check(&shared.cx, &config, certificates, is_awaited, &control)).await,
                 )
             }
-            Job::Inspect(certificates) => Ending::Inspected(Box::pin(inspect(cx, certificates, hung)).await),
-            Job::Reload(service, debts) => {
-                let unsaved = Box::pin(jobs::deliver::services::reload(cx, service, debts)).await;
-                Ending::Reloaded(unsaved.into_iter().map(|(name, error)| (name, error.to_string())).collect())
+            Job::Inspect(certificates) => JobOutcome::Inspected(Box::pin(inspect(cx, certificates, hung)).await),
+            Job::Reload(service, deliveries_due) => {
+                let unsaved = Box::pin(jobs::deliver::services::reload(cx, service, deliveries_due)).await;
+                JobOutcome::Reloaded(unsaved.into_iter().map(|(name, error)| (name, error.to_string())).collect())
             }
             Job::Command(asked, selected) => {
                 let config = self.handle.config();
                 let (outcome, skipped) =
                     Box::pin(command::store_change(cx, &shared.registry, &config, *asked, selected)).await;
-                Ending::Stored(outcome.into(), skipped)
+                JobOutcome::Stored(outcome.into(), skipped)
             }
-            Job::Chore(chore) => Box::pin(self.chore(shared, chore)).await,
+            Job::HostJob(host_job) => Box::pin(self.host_job(shared, host_job)).await,
             Job::Close(owed) => {
                 Box::pin(self.close(shared, owed)).await;
-                Ending::Chore { problem: None, again_at: None }
+                JobOutcome::HostJob { problem: None, again_at: None }
             }
         }
     }
 
-    async fn chore(&self, shared: &Shared, chore: Chore) -> Ending {
-        let (Shared { cx, board, registry, solvers, .. }, roster) = (shared, shared.roster());
+    async fn host_job(&self, shared: &Shared, host_job: HostJob) -> JobOutcome {
+        let (Shared { cx, board, registry, solvers, .. }, certificate_set) = (shared, shared.certificate_set());
         let as_error = |subject: &str, result: Result<(), String>| {
             board.set_error(subject, result.clone().err());
             result
         };
         let mut again_at = None;
-        let result = match chore {
-            Chore::Config => {
-                return Ending::Config(config::read(shared, self.is_config_fresh.swap(false, Ordering::SeqCst)).await);
+        let result = match host_job {
+            HostJob::Config => {
+                return JobOutcome::Config(
+                    config::read(shared, self.is_config_fresh.swap(false, Ordering::SeqCst)).await,
+                );
             }
-            Chore::Roots(issuer) => {
-                let rotated = maintenance::rotate_roots(cx, registry, &roster, &issuer).await.transpose();
+            HostJob::Roots(issuer) => {
+                let rotated = maintenance::rotate_roots(cx, registry, &certificate_set, &issuer).await.transpose();
                 let warning =
                     rotated.as_ref().map_or_else(|error| Some(error.clone()), |it| it.as_ref()?.warning.clone());
                 board.set_warning(&format!("{}{issuer}", Board::ROOT), warning);
                 again_at = rotated.map_or(Some(cx.now() + maintenance::ROOTS_RETRY), |it| it?.next);
                 Ok(())
             }
-            Chore::Store => maintenance::repair_store(cx).await,
-            Chore::Modes => {
-                board.set_warning("modes", maintenance::repair_modes(cx, roster).await.err());
+            HostJob::Store => maintenance::repair_store(cx).await,
+            HostJob::Modes => {
+                board.set_warning("modes", maintenance::repair_modes(cx, certificate_set).await.err());
                 Ok(())
             }
-            Chore::Stateless => {
-                as_error("stateless", maintenance::set_stateless(registry, solvers, &roster.config).await)
+            HostJob::Stateless => {
+                as_error("stateless", maintenance::set_stateless(registry, solvers, &certificate_set.config).await)
             }
-            Chore::Port => as_error("port", self.held_port.follow(cx, &roster.config.http01).await),
-            Chore::After(fingerprint) => {
-                let owed = cx.store.owed_commands().into_iter().find(|command| command.fingerprint() == fingerprint);
+            HostJob::Port => as_error("port", self.held_port.follow(cx, &certificate_set.config.http01).await),
+            HostJob::After(fingerprint) => {
+                let owed = cx.store.pending_commands().into_iter().find(|command| command.fingerprint() == fingerprint);
                 match owed {
-                    Some(command) => run_owed(shared, &command).await,
+                    Some(command) => run_pending(shared, &command).await,
                     None => Ok(()),
                 }
             }
-            Chore::Contact(issuer) => {
-                let result = maintenance::update_contact(cx, &roster.config, &issuer).await;
+            HostJob::Contact(issuer) => {
+                let result = maintenance::update_contact(cx, &certificate_set.config, &issuer).await;
                 board.set_warning(&format!("{}{issuer}", Board::CONTACT), result.clone().err());
                 result
             }
         };
-        Ending::Chore { problem: result.err(), again_at }
+        JobOutcome::HostJob { problem: result.err(), again_at }
     }
 
     async fn close(&self, shared: &Shared, owed: Vec<Command>) {
@@ -146,10 +154,10 @@ impl Runner {
         self.held_port.release();
         shared.solvers.closed().await;
         for command in &owed {
-            let _ = run_owed(shared, command).await;
+            let _ = run_pending(shared, command).await;
         }
         // A state directory that was replaced is another owner's.
-        if cx.disk(|| Ok(())).await.is_ok()
+        if cx.write_blocking(|| Ok(())).await.is_ok()
             && let Err(error) = cx.store.flush().await.and(cx.store.refill().await)
         {
             tracing::error!("{error}");
@@ -159,11 +167,11 @@ impl Runner {
     }
 }
 
-async fn step(cx: &Context, work: Work, managed: &Managed, control: &Control) -> Result<Said, Halt> {
-    let silently = |result: Result<(), Halt>| result.map(|()| Said::default());
+async fn step(cx: &Context, work: Work, managed: &ManagedCertificate, control: &Control) -> Result<Messages, JobError> {
+    let silently = |result: Result<(), JobError>| result.map(|()| Messages::default());
     match work {
         Work::Issue => silently(Box::pin(jobs::issue::attempt::issue(cx, managed, control)).await),
-        Work::DryRun => Box::pin(jobs::issue::attempt::rehearse(cx, managed, control)).await,
+        Work::DryRun => Box::pin(jobs::issue::attempt::dry_run(cx, managed, control)).await,
         Work::CleanUp => Box::pin(jobs::issue::attempt::tidy(cx, managed, control)).await,
         Work::RenewalInfo => silently(Box::pin(jobs::issue::renewal_info::ask(cx, managed, control)).await),
         Work::Sync => silently(Box::pin(jobs::fleet::sync::sync(cx, managed, control)).await),
@@ -175,9 +183,13 @@ async fn step(cx: &Context, work: Work, managed: &Managed, control: &Control) ->
 }
 
 /// Lets the files correct these certificates' records.
-async fn inspect(cx: &Context, certificates: Vec<Arc<Managed>>, hung: &mut Hung) -> Vec<(CertificateName, Inspected)> {
+async fn inspect(
+    cx: &Context,
+    certificates: Vec<Arc<ManagedCertificate>>,
+    hung: &mut Hung,
+) -> Vec<(CertificateName, Inspected)> {
     let subjects: Vec<_> = certificates.into_iter().map(|managed| (cx.store.record(&managed.name), managed)).collect();
-    let looks = inspect::examine(&cx.effects, &Examiner::new(cx.state.clone(), true, cx.now()), &subjects).await;
+    let looks = inspect::examine(&cx.effects, &Inspector::new(cx.state.clone(), true, cx.now()), &subjects).await;
     let (mut results, mut corrections) = (Vec::with_capacity(subjects.len()), Vec::new());
     for ((seen, managed), look) in subjects.iter().zip(looks) {
         let name = managed.name.clone();
@@ -202,9 +214,9 @@ async fn inspect(cx: &Context, certificates: Vec<Arc<Managed>>, hung: &mut Hung)
     results
 }
 
-async fn run_owed(shared: &Shared, command: &Command) -> Result<(), String> {
+async fn run_pending(shared: &Shared, command: &Command) -> Result<(), String> {
     shared.solvers.closed().await;
-    let result = ports::run_owed(&shared.cx, command).await;
+    let result = ports::run_pending(&shared.cx, command).await;
     shared.board.set_error(&format!("{} {}", Board::AFTER, command.fingerprint()), result.clone().err());
     result
 }

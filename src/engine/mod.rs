@@ -60,7 +60,7 @@ pub fn start(shared: Arc<Shared>, mode: Mode) -> (Handle, JoinHandle<()>) {
     let handle = Handle::new(shared.clone(), sender);
     let (sizes, seed) = (Sizes::for_open_files(crate::os::open_files::limit()), shared.cx.effects.jitter().to_bits());
     let mut driver = Driver {
-        scheduler: Scheduler::new(shared.roster(), mode == Mode::Daemon, sizes, seed),
+        scheduler: Scheduler::new(shared.certificate_set(), mode == Mode::Daemon, sizes, seed),
         runner: Arc::new(Runner::new(handle.clone(), mode == Mode::OneShot { is_config_fresh: true })),
         shared,
         tasks: JoinSet::new(),
@@ -140,7 +140,7 @@ impl Driver {
             Action::Cancel(subject) => self.cancels.get(&subject).into_iter().for_each(CancellationToken::cancel),
             Action::SetUnsaved(name, error) => board.set_unsaved(name, error),
             Action::SetUnchecked(name, error) => board.set_unchecked(name, error),
-            Action::SetStuck(chore, error) => board.set_error(&format!("stuck {chore:?}"), error),
+            Action::SetStuck(host_job, error) => board.set_error(&format!("stuck {host_job:?}"), error),
             Action::Attend { certificates, renews } => board.attend(certificates, renews),
             Action::Log(level, certificate, message) => log(level, certificate.as_ref(), &message),
             Action::Progress(id, progress) => {
@@ -203,12 +203,12 @@ impl Facts for crate::jobs::Context {
         self.store.limits()
     }
 
-    fn fleet(&self, managed: &crate::plan::certificate_set::Managed) -> Option<crate::plan::fleet::Seen> {
+    fn fleet(&self, managed: &crate::plan::certificate_set::ManagedCertificate) -> Option<crate::plan::fleet::Seen> {
         self.fleet.seen(managed)
     }
 
-    fn owed_commands(&self) -> Vec<Command> {
-        self.store.owed_commands()
+    fn pending_commands(&self) -> Vec<Command> {
+        self.store.pending_commands()
     }
 
     fn store_needs_repair(&self) -> bool {

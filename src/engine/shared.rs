@@ -13,9 +13,9 @@ use crate::command::{Outcome, Request, status};
 use crate::config::{Config, IssuerKind};
 use crate::health::{Keeper, View};
 use crate::issuer::Registry;
-use crate::jobs::reconcile::inspector::Examiner;
+use crate::jobs::reconcile::inspector::Inspector;
 use crate::jobs::{Context, RealEffects};
-use crate::plan::certificate_set::{Managed, Roster};
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::store::db::StoreError;
 use crate::store::files;
 use crate::store::files::StateDir;
@@ -56,24 +56,27 @@ impl Shared {
         keeper: Option<Keeper>,
     ) -> Result<Arc<Self>, String> {
         registry.configure(&config);
-        let board =
-            Board::new(config::roster(&cx, config, None).await?, keeper, files::snapshot::written_at(&cx.state));
-        cx.set_roster(board.roster());
+        let board = Board::new(
+            config::certificate_set(&cx, config, None).await?,
+            keeper,
+            files::snapshot::written_at(&cx.state),
+        );
+        cx.set_certificate_set(board.certificate_set());
         let (cx, snapshot, has_worked) = (Arc::new(cx), Arc::default(), keeper.is_some().into());
         Ok(Arc::new(Self { cx, solvers, registry, board, snapshot, has_worked }))
     }
 
-    pub fn roster(&self) -> Arc<Roster> {
-        self.board.roster()
+    pub fn certificate_set(&self) -> Arc<CertificateSet> {
+        self.board.certificate_set()
     }
 
     /// The facts about these certificates, as the store has them.
-    pub fn view(&self, certificates: &[Arc<Managed>]) -> View {
+    pub fn view(&self, certificates: &[Arc<ManagedCertificate>]) -> View {
         self.board.view(&self.cx.store, certificates, self.cx.now())
     }
 
     pub fn view_all(&self) -> View {
-        self.view(&self.roster().managed.values().cloned().collect::<Vec<_>>())
+        self.view(&self.certificate_set().managed.values().cloned().collect::<Vec<_>>())
     }
 
     /// Sets or clears something that makes the whole host unhealthy, and logs it when it is news.
@@ -94,7 +97,7 @@ impl Shared {
             Err(unknown) => return (Outcome::misuse(unknown), false),
         };
         let (mut view, cx) = (self.view(&selected), &self.cx);
-        let examiner = Examiner::new(cx.state.clone(), true, cx.now());
+        let examiner = Inspector::new(cx.state.clone(), true, cx.now());
         let (differs, warnings) =
             tokio::join!(status::check_files(&mut view, &selected, &cx.effects, &examiner), self.root_warnings());
         view.conditions.warnings.extend(warnings);
@@ -113,10 +116,10 @@ impl Shared {
     }
 
     /// The certificates that a request which only reads is about.
-    pub(super) fn select(&self, request: &Request) -> Result<Vec<Arc<Managed>>, String> {
+    pub(super) fn select(&self, request: &Request) -> Result<Vec<Arc<ManagedCertificate>>, String> {
         match request {
-            Request::Status { names, .. } | Request::Files { names } => self.roster().select(names),
-            Request::History { name } => self.roster().select(std::slice::from_ref(name)),
+            Request::Status { names, .. } | Request::Files { names } => self.certificate_set().select(names),
+            Request::History { name } => self.certificate_set().select(std::slice::from_ref(name)),
             _ => Ok(Vec::new()),
         }
     }
@@ -130,12 +133,12 @@ impl Shared {
                     Outcome { report: Some(view.report(cx.now())), ..outcome }
                 }
                 Request::Files { names } => {
-                    let files = cx.look(move || listing::files(&state, &view, names.is_empty())).await?;
+                    let files = cx.read_blocking(move || listing::files(&state, &view, names.is_empty())).await?;
                     Outcome { files: Some(files), ..outcome }
                 }
                 Request::History { name } => {
                     let events = cx.store.history(&name).await.unwrap_or_default();
-                    let history = cx.look(move || listing::history(&state, &view, &name, events)).await?;
+                    let history = cx.read_blocking(move || listing::history(&state, &view, &name, events)).await?;
                     Outcome { history: Some(history), ..outcome }
                 }
                 Request::HostHistory => {
@@ -162,10 +165,10 @@ impl Shared {
 
     async fn root_warnings(&self) -> Vec<(String, String)> {
         let mut warnings = Vec::new();
-        for (name, issuer) in &self.roster().config.issuers {
+        for (name, issuer) in &self.certificate_set().config.issuers {
             let IssuerKind::Local(settings) = &issuer.kind else { continue };
             let local = self.registry.local(name, settings);
-            let warning = timeout(ROOT_LIMIT, self.cx.look(move || Ok(local.warning()))).await;
+            let warning = timeout(ROOT_LIMIT, self.cx.read_blocking(move || Ok(local.warning()))).await;
             let warning =
                 warning.map_or(Some(format!("the root of issuer {name} cannot be read in time")), |it| it.ok()?);
             warnings.extend(warning.map(|warning| (format!("{}{name}", Board::ROOT), warning)));

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::Runner;
-use crate::engine::scheduler::{Cause, Chore, Ending, Event, Job, Pace, Subject, Work};
+use crate::engine::scheduler::{Cause, Event, HostJob, Job, JobOutcome, Pace, Subject, Work};
 use crate::jobs::reconcile::inspect;
 use crate::model::CertificateName;
 use crate::os::sync::stall;
@@ -46,7 +46,7 @@ pub(super) async fn run(runner: &Runner, subject: Subject, job: Job, cancel: Can
     let ending = tokio::select! {
         biased;
         // A job that panics is a bug, and must not take the bookkeeping of its subject with it.
-        ending = work => ending.unwrap_or(Ending::Panicked),
+        ending = work => ending.unwrap_or(JobOutcome::Panicked),
         never = watch => never,
     };
     runner.send(Event::Ended(subject.clone(), ending));
@@ -68,8 +68,8 @@ fn limits(job: &Job) -> (Option<Duration>, Duration) {
             (Some(SLOW), own.saturating_mul(4).saturating_add(5 * MINUTE))
         }
         Job::Inspect(_) => (Some(2 * inspect::SPLIT_AFTER), 10 * MINUTE),
-        Job::Command(..) | Job::Chore(Chore::After(_)) | Job::Close(_) => (None, 60 * MINUTE),
-        Job::Chore(_) | Job::Checks(..) => (None, 10 * MINUTE),
+        Job::Command(..) | Job::HostJob(HostJob::After(_)) | Job::Close(_) => (None, 60 * MINUTE),
+        Job::HostJob(_) | Job::Checks(..) => (None, 10 * MINUTE),
     }
 }
 
@@ -98,5 +98,5 @@ async fn follow_hung_files(runner: &Runner, name: CertificateName, mut thread: B
         runner.send(Event::Pace(Subject::HungFiles(name.clone()), Pace::GivenUp));
         thread.await;
     }
-    runner.send(Event::Ended(Subject::HungFiles(name), Ending::Inspected(Vec::new())));
+    runner.send(Event::Ended(Subject::HungFiles(name), JobOutcome::Inspected(Vec::new())));
 }

@@ -76,7 +76,7 @@ pub fn host_of(process: &str) -> &str {
 
 /// Answers that every host behind the load balancer has to serve.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Question {
+pub struct RelayedChallenge {
     pub answers: Vec<Answer>,
 }
 
@@ -90,7 +90,7 @@ pub struct Answer {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Reply {
+pub struct RelayAck {
     pub error: Option<String>,
 }
 

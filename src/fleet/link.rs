@@ -12,7 +12,7 @@ use super::etcd::EtcdConnector;
 use super::layout::{FORMAT, FORMAT_VERSION, Live, SECRET};
 use super::member::Fleet;
 use super::session::{Op, Session, encode};
-use super::watch_cache::{Entry, Mirror, Unfit};
+use super::watch_cache::{Entry, Unfit, WatchCache};
 use super::{layout, maintenance, refill};
 use crate::config;
 use crate::model::Wait;
@@ -37,7 +37,7 @@ struct Joiner {
     has_joined: bool,
 }
 
-enum Failure {
+enum JoinError {
     Etcd(String),
     /// No other member would do better.
     Secrets(String),
@@ -77,7 +77,7 @@ pub async fn keep(fleet: Arc<Fleet>, instance: String, clock: Clock) {
             state.set_link(Link::Connecting);
             // What one fleet has must not refill another.
             if !stays {
-                (state.mirror, state.lost) = Default::default();
+                (state.cache, state.lost) = Default::default();
             }
         });
         joiner.failures = 0;
@@ -99,13 +99,13 @@ impl Fleet {
         }) else {
             return;
         };
-        let farewell = async {
+        let reload_after_delete = async {
             if !last.is_empty() && !session.ended.is_cancelled() {
                 session.commit(&[], last).await?;
             }
             session.backend.revoke(session.lease).await
         };
-        let _ = timeout(FAREWELL, farewell).await;
+        let _ = timeout(FAREWELL, reload_after_delete).await;
         session.end("this host has left");
     }
 }
@@ -129,25 +129,25 @@ impl Joiner {
             relapses = if was_up && began.elapsed() < settings.takeover_after { relapses + 1 } else { 0 };
             sleep((RELAPSE_PAUSE * relapses.saturating_sub(1)).min(REFUSED_PAUSE)).await;
             self.failures += 1;
-            self.was_refused |= matches!(failure, Failure::Unfit(_));
-            restarts = if matches!(failure, Failure::Again) && !was_up { restarts + 1 } else { 0 };
+            self.was_refused |= matches!(failure, JoinError::Unfit(_));
+            restarts = if matches!(failure, JoinError::Again) && !was_up { restarts + 1 } else { 0 };
             lost_at = if was_up { Some(Instant::now()) } else { lost_at };
             // An election or a restart of etcd takes seconds, and is no reason to warn or to give a command up.
             let may_pass = lost_at.is_some_and(|at| at.elapsed() < settings.takeover_after);
             let has_tried_all = self.failures >= settings.etcd.len() && !was_up;
             let (trouble, pause) = match failure {
-                Failure::Again if restarts < 8 => continue,
-                Failure::Etcd(error) if may_pass || !has_tried_all => {
+                JoinError::Again if restarts < 8 => continue,
+                JoinError::Etcd(error) if may_pass || !has_tried_all => {
                     tracing::debug!("etcd at {member}: {error}");
                     if has_tried_all {
                         sleep(settings.takeover_after / 15).await;
                     }
                     continue;
                 }
-                Failure::Again => ("its keys keep changing while this host joins".into(), settings.takeover_after),
-                Failure::Etcd(error) => (format!("etcd at {member}: {error}"), settings.takeover_after / 15),
-                Failure::Secrets(error) => (error, settings.takeover_after / 15),
-                Failure::Unfit(unfit) => (unfit.to_string(), settings.takeover_after.min(REFUSED_PAUSE)),
+                JoinError::Again => ("its keys keep changing while this host joins".into(), settings.takeover_after),
+                JoinError::Etcd(error) => (format!("etcd at {member}: {error}"), settings.takeover_after / 15),
+                JoinError::Secrets(error) => (error, settings.takeover_after / 15),
+                JoinError::Unfit(unfit) => (unfit.to_string(), settings.takeover_after.min(REFUSED_PAUSE)),
             };
             self.go_down(settings, trouble);
             sleep(pause).await;
@@ -165,41 +165,45 @@ impl Joiner {
         });
     }
 
-    async fn take_part(&mut self, settings: &Arc<config::Fleet>, member: &str) -> Result<Infallible, Failure> {
-        let (session, mirror) = self.open(settings, member).await?;
+    async fn take_part(&mut self, settings: &Arc<config::Fleet>, member: &str) -> Result<Infallible, JoinError> {
+        let (session, cache) = self.open(settings, member).await?;
         let (prefix, pulse) = (layout::prefix(&settings.name), settings.takeover_after / 3);
-        let watch = session.backend.watch(&prefix, mirror.version, pulse).await?;
+        let watch = session.backend.watch(&prefix, cache.version, pulse).await?;
         let fleet = self.fleet.clone();
         fleet.change(|state| {
-            let known = std::mem::replace(&mut state.mirror, mirror);
-            refill::remember(&mut state.lost, known, &state.mirror);
+            let known = std::mem::replace(&mut state.cache, cache);
+            refill::remember(&mut state.lost, known, &state.cache);
             state.session = Some(session.clone());
             state.held.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| state.note(key));
         });
         let work = async {
             self.enter(&session).await?;
-            maintenance::keep_up(&fleet, &session).await.map_err(|_| Failure::Again)
+            maintenance::keep_up(&fleet, &session).await.map_err(|_| JoinError::Again)
         };
         let failure = tokio::select! {
             biased;
-            () = session.ended.cancelled() => Failure::Again,
+            () = session.ended.cancelled() => JoinError::Again,
             Err(failure) = follow(&fleet, &session, watch) => failure,
             Err(failure) = keep_alive(&session, pulse) => failure,
             Err(failure) = work => failure,
         };
-        Err(crate::os::sync::locked(&session.cause).clone().map_or(failure, Failure::Etcd))
+        Err(crate::os::sync::locked(&session.cause).clone().map_or(failure, JoinError::Etcd))
     }
 
-    async fn open(&mut self, settings: &Arc<config::Fleet>, member: &str) -> Result<(Arc<Session>, Mirror), Failure> {
-        let secrets = self.connector.secrets(settings).await.map_err(Failure::Secrets)?;
+    async fn open(
+        &mut self,
+        settings: &Arc<config::Fleet>,
+        member: &str,
+    ) -> Result<(Arc<Session>, WatchCache), JoinError> {
+        let secrets = self.connector.secrets(settings).await.map_err(JoinError::Secrets)?;
         let (backend, prefix) = (self.connector.connect(settings, member).await?, layout::prefix(&settings.name));
-        let mut mirror = Mirror::new(&prefix, &secrets, backend.list(&prefix).await?);
-        if mirror.secret(&secrets).map_err(Failure::Unfit)?.is_none() && std::mem::take(&mut self.was_refused) {
+        let mut cache = WatchCache::new(&prefix, &secrets, backend.list(&prefix).await?);
+        if cache.secret(&secrets).map_err(JoinError::Unfit)?.is_none() && std::mem::take(&mut self.was_refused) {
             // After a wipe, the hosts with the right secret must be first.
             sleep(2 * settings.takeover_after).await;
-            mirror = Mirror::new(&prefix, &secrets, backend.list(&prefix).await?);
+            cache = WatchCache::new(&prefix, &secrets, backend.list(&prefix).await?);
         }
-        let secret = mirror.secret(&secrets).map_err(Failure::Unfit)?;
+        let secret = cache.secret(&secrets).map_err(JoinError::Unfit)?;
         let earlier = self.fleet.state().session.as_ref().map(|session| session.lease);
         let lease: LeaseId = match earlier {
             Some(lease) if backend.keep_alive(lease).await? => lease,
@@ -216,29 +220,29 @@ impl Joiner {
             cause: Default::default(),
         };
         // The process before this one has died, and nobody need wait for its claims to run out.
-        if let Some(dead) = mirror.entries.get(&session.live_key()).filter(|it| it.lease != 0 && !self.has_joined) {
+        if let Some(dead) = cache.entries.get(&session.live_key()).filter(|it| it.lease != 0 && !self.has_joined) {
             session.backend.revoke(dead.lease).await?;
-            return Err(Failure::Again);
+            return Err(JoinError::Again);
         }
-        if secret.is_none() || mirror.get::<u32>(FORMAT).is_none() {
-            let expected = [FORMAT, SECRET].map(|key| (key.to_owned(), mirror.version_of(key)));
+        if secret.is_none() || cache.get::<u32>(FORMAT).is_none() {
+            let expected = [FORMAT, SECRET].map(|key| (key.to_owned(), cache.version_of(key)));
             let marks = [Op::Put(FORMAT.into(), encode(&FORMAT_VERSION)), Op::Put(SECRET.into(), encode(&()))];
             let declared = maintenance::declare(&session, &self.fleet.state().declared.clone());
             session.commit(&expected, marks.into_iter().chain([declared]).collect()).await?;
-            return Err(Failure::Again);
+            return Err(JoinError::Again);
         }
-        Ok((Arc::new(session), mirror))
+        Ok((Arc::new(session), cache))
     }
 
-    async fn enter(&mut self, session: &Session) -> Result<(), Failure> {
+    async fn enter(&mut self, session: &Session) -> Result<(), JoinError> {
         self.has_joined = true;
         let live = Op::Lease(session.live_key(), encode(&Live { secret: session.secrets.preferred() }));
         let declared = maintenance::outdated_declaration(&self.fleet.state(), session);
         self.fleet
             .commit(Vec::new(), declared.into_iter().chain([live]).collect())
             .await
-            .map_err(|_| Failure::Again)?;
-        refill::put_back(&self.fleet).await.map_err(|_| Failure::Again)?;
+            .map_err(|_| JoinError::Again)?;
+        refill::put_back(&self.fleet).await.map_err(|_| JoinError::Again)?;
         let settling = Wait::new((self.clock)(), session.settings.takeover_after / 5);
         let (host, name) = (&session.settings.host, &session.settings.name);
         self.fleet.change(|state| {
@@ -246,7 +250,7 @@ impl Joiner {
                 tracing::info!("connected to the fleet {name} again, as {host}");
             }
             state.set_link(Link::Up { settling });
-            for key in state.mirror.refused().take(10) {
+            for key in state.cache.refused().take(10) {
                 tracing::warn!("refused the value of {key:?} in etcd: it was altered, or has another secret");
             }
         });
@@ -255,7 +259,7 @@ impl Joiner {
     }
 }
 
-async fn follow(fleet: &Fleet, session: &Session, mut watch: Watch) -> Result<Infallible, Failure> {
+async fn follow(fleet: &Fleet, session: &Session, mut watch: Watch) -> Result<Infallible, JoinError> {
     let (prefix, patience) = (layout::prefix(&session.settings.name), session.settings.takeover_after);
     let open = |change: Change| (change.version, Entry::open(&prefix, &session.secrets, change));
     loop {
@@ -271,15 +275,15 @@ async fn follow(fleet: &Fleet, session: &Session, mut watch: Watch) -> Result<In
             None => *key == session.live_key(),
         };
         if changes.iter().any(|(_, (key, entry))| is_upheaval(key, entry)) {
-            return Err(Failure::Again);
+            return Err(JoinError::Again);
         }
         if !changes.is_empty() {
             fleet.change(|state| {
                 for (version, (key, entry)) in changes {
-                    state.mirror.version = state.mirror.version.max(version);
+                    state.cache.version = state.cache.version.max(version);
                     match entry {
-                        Some(entry) => state.mirror.entries.insert(key.clone(), entry),
-                        None => state.mirror.entries.remove(&key),
+                        Some(entry) => state.cache.entries.insert(key.clone(), entry),
+                        None => state.cache.entries.remove(&key),
                     };
                     state.note(&key);
                 }
@@ -288,16 +292,16 @@ async fn follow(fleet: &Fleet, session: &Session, mut watch: Watch) -> Result<In
     }
 }
 
-async fn keep_alive(session: &Session, pulse: Duration) -> Result<Infallible, Failure> {
+async fn keep_alive(session: &Session, pulse: Duration) -> Result<Infallible, JoinError> {
     loop {
         sleep(pulse).await;
         if !session.backend.keep_alive(session.lease).await? {
-            return Err(Failure::Again);
+            return Err(JoinError::Again);
         }
     }
 }
 
-impl From<String> for Failure {
+impl From<String> for JoinError {
     fn from(error: String) -> Self {
         Self::Etcd(error)
     }

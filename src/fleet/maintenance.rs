@@ -45,12 +45,12 @@ pub(super) fn declare(session: &Session, declared: &Declared) -> Op {
 }
 
 pub(super) fn outdated_declaration(state: &State, session: &Session) -> Option<Op> {
-    (state.mirror.declared_by(&session.settings.host) != *state.declared).then(|| declare(session, &state.declared))
+    (state.cache.declared_by(&session.settings.host) != *state.declared).then(|| declare(session, &state.declared))
 }
 
 fn spare_keys(state: &State, session: &Session) -> Vec<(String, Version)> {
     let is_needed = |key: &String| state.held.get(key).is_some_and(|holding| !holding.lost.is_cancelled());
-    let all = HELD.into_iter().flat_map(|kind| state.mirror.under(kind));
+    let all = HELD.into_iter().flat_map(|kind| state.cache.under(kind));
     // One that was put there by hand has no lease, and would block for ever.
     let spare = all.filter(|(key, entry)| entry.lease == 0 || (entry.lease == session.lease && !is_needed(key)));
     spare.map(|(key, entry)| (key.clone(), entry.version)).collect()
@@ -60,10 +60,10 @@ fn spare_keys(state: &State, session: &Session) -> Vec<(String, Version)> {
 async fn change_secret(fleet: &Fleet, session: &Session) -> Result<(), Unconfirmed> {
     let wanted = session.secrets.preferred();
     let agrees = |entry: &super::watch_cache::Entry| entry.read::<Live>().is_none_or(|live| live.secret == wanted);
-    if wanted == session.secret || !fleet.look(|mirror| mirror.under(layout::LIVE).all(|(_, entry)| agrees(entry))) {
+    if wanted == session.secret || !fleet.look(|cache| cache.under(layout::LIVE).all(|(_, entry)| agrees(entry))) {
         return Ok(());
     }
-    let expected = [(layout::SECRET.to_owned(), fleet.look(|mirror| mirror.version_of(layout::SECRET)))];
+    let expected = [(layout::SECRET.to_owned(), fleet.look(|cache| cache.version_of(layout::SECRET)))];
     let ops = vec![Op::Put(layout::SECRET.into(), encode(&())), declare(session, &fleet.state().declared.clone())];
     match session.commit_with(wanted, &expected, ops).await {
         Ok(Some(_)) => tracing::info!("every running host has the new secret, so the fleet now uses it"),
@@ -76,8 +76,8 @@ async fn change_secret(fleet: &Fleet, session: &Session) -> Result<(), Unconfirm
 
 /// Encrypts anew what still has the secret before this one.
 async fn reseal(fleet: &Fleet, session: &Session) -> Result<(), Unconfirmed> {
-    for key in fleet.look(|mirror| mirror.sealed_otherwise(session.secret).cloned().collect::<Vec<_>>()) {
-        let entry = fleet.look(|mirror| mirror.entries.get(&key).filter(|it| it.secret != session.secret).cloned());
+    for key in fleet.look(|cache| cache.sealed_otherwise(session.secret).cloned().collect::<Vec<_>>()) {
+        let entry = fleet.look(|cache| cache.entries.get(&key).filter(|it| it.secret != session.secret).cloned());
         if let Some((version, plain)) = entry.and_then(|entry| Some((entry.version, entry.plain?))) {
             fleet.commit(vec![(key.clone(), version)], vec![Op::Put(key, plain.into())]).await?;
         }

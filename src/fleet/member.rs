@@ -13,12 +13,12 @@ use super::backend::{Connector, Version};
 use super::layout;
 use super::layout::Declared;
 use super::session::{Op, Session, encode};
-use super::watch_cache::{Entry, Mirror};
+use super::watch_cache::{Entry, WatchCache};
 use crate::config;
 use crate::model::CertificateName;
 use crate::model::fleet::Document;
 use crate::os::sync::locked;
-use crate::plan::certificate_set::{Managed, Roster};
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::plan::fleet::{Link, Seen};
 
 /// How long the watch may take to bring a change that etcd has confirmed.
@@ -45,7 +45,7 @@ pub(super) struct State {
     pub trouble: Option<String>,
     /// It stays after it has ended, for its lease.
     pub session: Option<Arc<Session>>,
-    pub mirror: Mirror,
+    pub cache: WatchCache,
     /// What the mirror had before the last break, until etcd has it again.
     pub lost: BTreeMap<String, Entry>,
     pub declared: Arc<Declared>,
@@ -85,9 +85,9 @@ pub enum Unconfirmed {
 }
 
 impl Fleet {
-    pub fn configure(&self, roster: &Roster) {
+    pub fn configure(&self, certificate_set: &CertificateSet) {
         let (mut declared, mut claims) = (Declared::default(), BTreeMap::<_, Vec<_>>::new());
-        for (name, sharing) in roster.managed.values().filter_map(|it| Some((&it.name, it.sharing()?))) {
+        for (name, sharing) in certificate_set.managed.values().filter_map(|it| Some((&it.name, it.sharing()?))) {
             let Some(request) = sharing.request else {
                 declared.add(&layout::documents_of(name));
                 continue;
@@ -97,7 +97,7 @@ impl Fleet {
             claims.entry(layout::claim(sharing.names)).or_default().push(name.clone());
         }
         self.change(|state| (state.declared, state.claims) = (Arc::new(declared), claims));
-        self.configured.send_replace(roster.config.fleet.clone());
+        self.configured.send_replace(certificate_set.config.fleet.clone());
     }
 
     pub fn settings(&self) -> Option<Arc<config::Fleet>> {
@@ -122,8 +122,8 @@ impl Fleet {
         self.state().session.as_ref().map(|session| session.process.clone()).unwrap_or_default()
     }
 
-    pub fn look<T>(&self, look: impl FnOnce(&Mirror) -> T) -> T {
-        look(&self.state().mirror)
+    pub fn look<T>(&self, look: impl FnOnce(&WatchCache) -> T) -> T {
+        look(&self.state().cache)
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -138,19 +138,19 @@ impl Fleet {
     }
 
     /// The fleet's facts about a certificate. `None` if it is this host's own.
-    pub fn seen(&self, managed: &Managed) -> Option<Seen> {
+    pub fn seen(&self, managed: &ManagedCertificate) -> Option<Seen> {
         let (name, sharing, state) = (&managed.name, managed.sharing()?, self.state());
         let (key, document) = match sharing.request {
             Some(request) => {
                 let key = layout::document(name, request);
-                let document = state.mirror.get(&key).unwrap_or_default();
+                let document = state.cache.get(&key).unwrap_or_default();
                 (Some(key), document)
             }
             None => {
                 let prefix = layout::documents_of(name);
                 let all =
-                    state.mirror.under(&prefix).filter_map(|(key, it)| Some((key.clone(), it.read::<Document>()?)));
-                let declaration = managed.standing.declaration()?;
+                    state.cache.under(&prefix).filter_map(|(key, it)| Some((key.clone(), it.read::<Document>()?)));
+                let declaration = managed.config_status.declaration()?;
                 let fits = |it: &Document| {
                     it.issued().is_none_or(|it| declaration.difference(&it.directory, &it.request).is_none())
                 };
@@ -161,7 +161,7 @@ impl Fleet {
             }
         };
         let claim = layout::claim(sharing.names);
-        let is_taken = |key: &str| state.mirror.version_of(key) != 0 || state.held.contains_key(key);
+        let is_taken = |key: &str| state.cache.version_of(key) != 0 || state.held.contains_key(key);
         Some(Seen {
             link: state.link,
             key,
@@ -207,10 +207,9 @@ impl Fleet {
         change: impl Fn(&mut T) -> Result<(), Unconfirmed>,
     ) -> Result<bool, Unconfirmed> {
         for _ in 0..CONFLICTS {
-            let (version, before, is_lost) = self.look(|mirror| {
-                let is_lost =
-                    claim.is_some_and(|it| it.lost.is_cancelled() || mirror.version_of(&it.key) != it.version);
-                (mirror.version_of(key), mirror.get::<T>(key).unwrap_or_default(), is_lost)
+            let (version, before, is_lost) = self.look(|cache| {
+                let is_lost = claim.is_some_and(|it| it.lost.is_cancelled() || cache.version_of(&it.key) != it.version);
+                (cache.version_of(key), cache.get::<T>(key).unwrap_or_default(), is_lost)
             });
             let mut after = before.clone();
             if is_lost {
@@ -261,7 +260,7 @@ impl Fleet {
         // Entered first, since a write that seems to have failed may have happened, and must then be taken back.
         let mut held = {
             let mut state = self.state();
-            if state.held.contains_key(key) || absent().any(|key| state.mirror.version_of(key) != 0) {
+            if state.held.contains_key(key) || absent().any(|key| state.cache.version_of(key) != 0) {
                 return Err(Unconfirmed::Overtaken);
             }
             state.held.insert(key.into(), Holding { version: None, lost: lost.clone() });
@@ -290,15 +289,15 @@ impl Fleet {
         ops: Vec<Op>,
     ) -> Result<Option<Version>, Unconfirmed> {
         let session = self.state().session.clone().ok_or(Unconfirmed::CutOff)?;
-        let (is_write, before) = (!ops.is_empty(), self.look(|mirror| mirror.version));
+        let (is_write, before) = (!ops.is_empty(), self.look(|cache| cache.version));
         let commit = async {
             let version = session.commit(&expected, ops).await?;
             let has_caught_up = |state: &mut State| match version {
-                Some(version) => (!is_write || state.mirror.version >= version).then_some(()),
+                Some(version) => (!is_write || state.cache.version >= version).then_some(()),
                 None => {
-                    let differs = expected.iter().any(|(key, version)| state.mirror.version_of(key) != *version);
+                    let differs = expected.iter().any(|(key, version)| state.cache.version_of(key) != *version);
                     // The key may have come and gone.
-                    (differs || state.mirror.version > before).then_some(())
+                    (differs || state.cache.version > before).then_some(())
                 }
             };
             let seen = tokio::time::timeout(WATCH_DELAY, self.wait_for(has_caught_up)).await;
@@ -354,7 +353,7 @@ impl State {
     /// Draws the consequences of a key's change.
     pub(super) fn note(&mut self, key: &str) {
         if let Some(Holding { version: Some(version), lost }) = self.held.get(key)
-            && self.mirror.version_of(key) != *version
+            && self.cache.version_of(key) != *version
         {
             lost.cancel();
         }
@@ -370,12 +369,12 @@ impl State {
     }
 
     fn is_anothers(&self, key: &str) -> bool {
-        self.mirror.entries.get(key).is_some_and(|entry| Some(entry.lease) != self.session.as_ref().map(|it| it.lease))
+        self.cache.entries.get(key).is_some_and(|entry| Some(entry.lease) != self.session.as_ref().map(|it| it.lease))
     }
 
     fn questions(&self, name: &CertificateName) -> Vec<String> {
         let prefix = layout::questions_of(name);
-        let all = self.mirror.under(&prefix).filter(|(key, entry)| entry.plain.is_some() && self.is_anothers(key));
+        let all = self.cache.under(&prefix).filter(|(key, entry)| entry.plain.is_some() && self.is_anothers(key));
         all.filter(|_| !matches!(self.link, Link::Down { .. })).map(|(key, _)| key.clone()).collect()
     }
 }

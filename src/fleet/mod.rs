@@ -16,4 +16,4 @@ pub mod watch_cache;
 pub use self::member::{Fleet, Held, Unconfirmed};
 #[cfg(test)]
 pub use self::seal::Secrets;
-pub use self::watch_cache::Mirror;
+pub use self::watch_cache::WatchCache;

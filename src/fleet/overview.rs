@@ -8,7 +8,7 @@ use super::backend::Connector;
 use super::etcd::EtcdConnector;
 use super::layout;
 use super::layout::{Declared, Host};
-use super::watch_cache::Mirror;
+use super::watch_cache::WatchCache;
 use crate::config;
 use crate::model::fleet::Document;
 use crate::model::{CertificateName, Identifier, Timestamp, rfc3339, text};
@@ -62,34 +62,34 @@ pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overvie
     let failed = settings.etcd.iter().zip(&tried).filter_map(|(member, it)| Some((member, it.as_ref().err()?)));
     let failed: Vec<_> = failed.map(|(member, error)| format!("etcd at {member}: {error}")).collect();
     let backend = tried.into_iter().flatten().next().ok_or_else(|| failed.first().cloned().unwrap_or_default())?;
-    let mirror = Mirror::new(&prefix, &secrets, backend.list(&prefix).await?);
-    let in_use = mirror.secret(&secrets).map_err(|unfit| unfit.to_string())?.unwrap_or(secrets.preferred());
-    let documents = mirror.under(layout::DOCUMENTS).filter_map(|(key, entry)| Some((key, entry.read()?)));
+    let cache = WatchCache::new(&prefix, &secrets, backend.list(&prefix).await?);
+    let in_use = cache.secret(&secrets).map_err(|unfit| unfit.to_string())?.unwrap_or(secrets.preferred());
+    let documents = cache.under(layout::DOCUMENTS).filter_map(|(key, entry)| Some((key, entry.read()?)));
     let documents: Vec<(&String, Document)> = documents.collect();
-    let mut warnings = [failed, warnings(&mirror)].concat();
+    let mut warnings = [failed, warnings(&cache)].concat();
     if in_use != secrets.preferred() {
         warnings.push("the fleet still uses the old secret, until every running host has the new one".into());
-    } else if mirror.sealed_otherwise(in_use).next().is_some() {
+    } else if cache.sealed_otherwise(in_use).next().is_some() {
         warnings.push("some values still have the old secret; keep `old_secret_file` until a host has run".into());
     }
     let hosts =
-        mirror.under(layout::HOSTS).filter_map(|(key, entry)| Some((key.strip_prefix(layout::HOSTS)?, entry.read()?)));
+        cache.under(layout::HOSTS).filter_map(|(key, entry)| Some((key.strip_prefix(layout::HOSTS)?, entry.read()?)));
     Ok(Overview {
         name: settings.name.clone(),
-        hosts: hosts.map(|(name, host)| summarize(&mirror, name, host, &documents, now)).collect(),
+        hosts: hosts.map(|(name, host)| summarize(&cache, name, host, &documents, now)).collect(),
         certificates: documents.iter().filter_map(|(key, document)| describe(key, document)).collect(),
         warnings,
     })
 }
 
 /// What is wrong with the fleet as a whole.
-pub fn warnings(mirror: &Mirror) -> Vec<String> {
+pub fn warnings(cache: &WatchCache) -> Vec<String> {
     let mut counts = BTreeMap::new();
-    mirror.processes().for_each(|process| *counts.entry(layout::host_of(process)).or_insert(0) += 1);
+    cache.processes().for_each(|process| *counts.entry(layout::host_of(process)).or_insert(0) += 1);
     let twins = counts.into_iter().filter(|(_, count)| *count > 1);
     let twins =
         twins.map(|(host, count)| format!("{count} hosts of the fleet are named {host}; give each its own `host`"));
-    let refused = text::one_line(&text::some_of(mirror.refused(), 3), 500);
+    let refused = text::one_line(&text::some_of(cache.refused(), 3), 500);
     let refused = (!refused.is_empty()).then(|| {
         format!("etcd holds values that were altered or have another secret, and are refused: {refused}; delete them")
     });
@@ -97,15 +97,15 @@ pub fn warnings(mirror: &Mirror) -> Vec<String> {
 }
 
 fn summarize(
-    mirror: &Mirror,
+    cache: &WatchCache,
     name: &str,
     host: Host,
     documents: &[(&String, Document)],
     now: Timestamp,
 ) -> HostSummary {
-    let running = mirror.processes().any(|process| layout::host_of(process) == name);
+    let running = cache.processes().any(|process| layout::host_of(process) == name);
     let mut lagging = host.lagging;
-    let declared = if running { Declared::default() } else { mirror.declared_by(name) };
+    let declared = if running { Declared::default() } else { cache.declared_by(name) };
     for (key, document) in documents {
         let is_missed = document.issued().is_some_and(|issued| issued.obtained_at > host.seen_at);
         let is_its = |name: &CertificateName| declared.has(key) || declared.has(&layout::documents_of(name));
@@ -132,6 +132,6 @@ fn describe(key: &str, document: &Document) -> Option<CertificateSummary> {
         serial: issued.map(|it| it.serial.clone()),
         not_after: issued.map(|it| it.not_after),
         ordered_by: attempt.map(|it| it.host.clone()),
-        error: document.failure.as_ref().map(|failure| failure.trouble.error.clone()),
+        error: document.failure.as_ref().map(|failure| failure.retry.error.clone()),
     })
 }

@@ -6,14 +6,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::layout::{ACCOUNTS, Account, DOCUMENTS};
 use super::member::{Fleet, Unconfirmed};
-use super::watch_cache::{Entry, Mirror};
+use super::watch_cache::{Entry, WatchCache};
 use crate::model::fleet::Document;
 use crate::pki::Key;
 
 const AT_ONCE: usize = 16;
 
 /// Adds to `lost` what `known` had and `found` has not, in this form.
-pub(super) fn remember(lost: &mut BTreeMap<String, Entry>, known: Mirror, found: &Mirror) {
+pub(super) fn remember(lost: &mut BTreeMap<String, Entry>, known: WatchCache, found: &WatchCache) {
     for (key, entry) in known.entries {
         let lasts = key.starts_with(DOCUMENTS) || key.starts_with(ACCOUNTS);
         if lasts && entry.plain.is_some() && found.entries.get(&key).is_none_or(|it| it.plain != entry.plain) {

@@ -11,7 +11,7 @@ use super::seal::{SecretId, Secrets};
 use super::{layout, seal};
 
 #[derive(Default)]
-pub struct Mirror {
+pub struct WatchCache {
     /// That of the last change which it has seen.
     pub(super) version: Version,
     /// By their keys without the prefix.
@@ -41,7 +41,7 @@ pub(super) enum Unfit {
     Secret,
 }
 
-impl Mirror {
+impl WatchCache {
     pub(super) fn new(prefix: &str, secrets: &Secrets, (version, found): (Version, Vec<Change>)) -> Self {
         let entries = found.into_iter().map(|change| Entry::open(prefix, secrets, change));
         Self { version, entries: entries.filter_map(|(key, entry)| Some((key, entry?))).collect() }

@@ -2,21 +2,21 @@
 
 use super::Details;
 use crate::config::well_known::is_staging;
-use crate::model::Consumer;
+use crate::model::TargetId;
 use crate::plan::{Facts, keys, optional};
 
 pub(super) fn of(facts: &Facts<'_>) -> Details {
-    let (record, declaration) = (facts.record, facts.standing.declaration());
+    let (record, declaration) = (facts.record, facts.config_status.declaration());
     let current = record.current.as_ref();
-    let consumers = || declaration.into_iter().flat_map(|it| &it.consumers).map(|(consumer, _)| consumer);
-    let output = |consumer: &Consumer| {
-        if let Consumer::Output(path) = consumer { Some(path.display().to_string()) } else { None }
+    let consumers = || declaration.into_iter().flat_map(|it| &it.targets).map(|(consumer, _)| consumer);
+    let output = |consumer: &TargetId| {
+        if let TargetId::Output(path) = consumer { Some(path.display().to_string()) } else { None }
     };
     let is_as_declared = declaration.zip(current).is_some_and(|(declaration, current)| {
-        let is_accounted_for = optional::missing(declaration, record).all(|name| record.left_out.contains_key(name));
+        let is_accounted_for = optional::missing(declaration, record).all(|name| record.omitted.contains_key(name));
         declaration.difference(&current.directory, &current.request).is_none()
             && is_accounted_for
-            && record.offer.is_none()
+            && record.external.is_none()
     });
     Details {
         current_names: current.map(|it| it.request.names.clone()).unwrap_or_default(),
@@ -37,12 +37,12 @@ pub(super) fn notes(facts: &Facts<'_>) -> Vec<String> {
     if current.is_some_and(|it| is_staging(&it.issuer, &it.directory)) {
         notes.push("it is from a staging CA, which no browser trusts".into());
     }
-    for (name, absence) in record.left_out.iter().take(10) {
+    for (name, absence) in record.omitted.iter().take(10) {
         let is_kept = current.is_some_and(|it| it.request.names.contains(name));
         let fate = if is_kept { "will be dropped when the renewal can wait no longer" } else { "is left out" };
         notes.push(format!("{name} {fate}: {}", absence.error));
     }
-    let has_tlsa = facts.standing.declaration().is_some_and(|it| it.has_tlsa);
+    let has_tlsa = facts.config_status.declaration().is_some_and(|it| it.has_tlsa);
     if let Some(key) = record.next_key.as_ref().filter(|_| has_tlsa && !keys::is_announced(record, facts.now)) {
         notes.push(match (&key.lack, key.announced) {
             (None, Some(wait)) => format!("its next key is announced, and may be used from {}", wait.until),

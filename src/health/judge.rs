@@ -5,14 +5,14 @@ mod next;
 mod state;
 
 use super::{Conditions, Health, Severity, State};
-use crate::model::{Consumer, Issued, Record, Revision, Timestamp, Trouble, text};
-use crate::plan::delivery::Debt;
+use crate::model::{Issued, Record, RetryState, Revision, TargetId, Timestamp, text};
+use crate::plan::delivery::PendingDelivery;
 use crate::plan::issuance::Need;
 use crate::plan::{Declaration, Facts, delivery, issuance, optional, renewal};
 
 pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health {
     let record = facts.record;
-    let declaration = facts.standing.declaration().map(|declaration| &**declaration);
+    let declaration = facts.config_status.declaration().map(|declaration| &**declaration);
     let case = Case {
         facts,
         conditions,
@@ -49,7 +49,7 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
         next_attempt,
         next: case.next(verdict.state, next_attempt),
         error: verdict.error,
-        explanation_url: record.advice.as_ref().and_then(|advice| advice.explanation_url.clone()),
+        explanation_url: record.renewal_info.as_ref().and_then(|advice| advice.explanation_url.clone()),
         verified: case.verified(),
         on_disk: case.is_on_disk(),
         delivered: record.usable().is_some() && case.owed.is_empty(),
@@ -64,7 +64,7 @@ struct Case<'a> {
     conditions: &'a Conditions,
     declaration: Option<&'a Declaration>,
     need: Option<Need>,
-    owed: Vec<Debt>,
+    owed: Vec<PendingDelivery>,
 }
 
 struct Verdict {
@@ -85,13 +85,13 @@ impl Verdict {
 
 impl Case<'_> {
     fn openings(&self) -> impl Iterator<Item = Timestamp> {
-        self.owed.iter().filter_map(|debt| delivery::window(self.facts, self.declaration?, &debt.consumer))
+        self.owed.iter().filter_map(|pending| delivery::window(self.facts, self.declaration?, &pending.target))
     }
 
     /// When the first window opens, if all that is owed waits for one.
     fn closed_until(&self) -> Option<Timestamp> {
         let closed: Vec<_> = self.openings().filter(|at| *at > self.facts.now).collect();
-        let owed = self.owed.iter().filter(|debt| !matches!(debt.consumer, Consumer::Verify(_))).count();
+        let owed = self.owed.iter().filter(|pending| !matches!(pending.target, TargetId::Verify(_))).count();
         closed.iter().copied().min().filter(|_| closed.len() == owed)
     }
 
@@ -119,10 +119,10 @@ impl Case<'_> {
 
     fn verified(&self) -> Option<bool> {
         let mut targets =
-            self.declaration?.consumers.iter().filter(|(it, _)| matches!(it, Consumer::Verify(_))).peekable();
+            self.declaration?.targets.iter().filter(|(it, _)| matches!(it, TargetId::Verify(_))).peekable();
         targets.peek()?;
-        let is_seen = |consumer: &Consumer| {
-            self.owed.iter().all(|debt| debt.consumer != *consumer)
+        let is_seen = |consumer: &TargetId| {
+            self.owed.iter().all(|pending| pending.target != *consumer)
                 && self.record().deliveries.get(consumer).is_some_and(|delivery| !delivery.stopped)
         };
         Some(targets.all(|(consumer, _)| is_seen(consumer)))
@@ -133,7 +133,7 @@ impl Case<'_> {
         let is_checked = !self.conditions.unchecked.contains_key(self.facts.name);
         is_valid
             && is_checked
-            && !self.owed.iter().any(|debt| matches!(debt.consumer, Consumer::Files | Consumer::Output(_)))
+            && !self.owed.iter().any(|pending| matches!(pending.target, TargetId::Files | TargetId::Output(_)))
     }
 
     fn notes(&self) -> Vec<String> {
@@ -141,8 +141,8 @@ impl Case<'_> {
         let mut notes = Vec::new();
         for (consumer, _) in record.deliveries.iter().filter(|(_, delivery)| delivery.stopped) {
             match consumer {
-                Consumer::Service(name) => notes.push(format!("{name} was not running, and was left stopped")),
-                Consumer::Verify(address) => notes.push(format!("unverified at {address}: its service is stopped")),
+                TargetId::Service(name) => notes.push(format!("{name} was not running, and was left stopped")),
+                TargetId::Verify(address) => notes.push(format!("unverified at {address}: its service is stopped")),
                 _ => {}
             }
         }
@@ -168,21 +168,24 @@ impl Case<'_> {
     }
 
     fn is_window_over(&self) -> bool {
-        self.record().advice.as_ref().and_then(|it| it.window).is_some_and(|window| window.end <= self.facts.now)
+        self.record().renewal_info.as_ref().and_then(|it| it.window).is_some_and(|window| window.end <= self.facts.now)
     }
 
     fn is_worked_on(&self) -> bool {
         self.conditions.is_worked_on(self.facts.name)
     }
 
-    fn trouble(&self) -> Option<&Trouble> {
+    fn trouble(&self) -> Option<&RetryState> {
         let is_needed = self.need.is_some_and(|need| need.at <= self.facts.now) || self.record().attempt.is_some();
         let failure = self.record().failure.as_ref().filter(|_| is_needed);
-        failure.map(|failure| &failure.trouble).or_else(|| self.delivery_trouble())
+        failure.map(|failure| &failure.retry).or_else(|| self.delivery_trouble())
     }
 
-    fn delivery_trouble(&self) -> Option<&Trouble> {
-        self.owed.iter().filter_map(|debt| delivery::trouble(self.record(), &debt.consumer)).min_by_key(|it| it.since)
+    fn delivery_trouble(&self) -> Option<&RetryState> {
+        self.owed
+            .iter()
+            .filter_map(|pending| delivery::trouble(self.record(), &pending.target))
+            .min_by_key(|it| it.since)
     }
 
     fn current(&self) -> Option<&Issued> {

@@ -12,7 +12,7 @@ pub use report::{Details, FleetHealth, Health, Report, Severity, State};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CertificateName, Limits, Record, Timestamp};
-use crate::plan::{Facts, Standing, Urges};
+use crate::plan::{ConfigStatus, Facts, PlanOptions};
 use crate::store::files::snapshot::ByCertificate;
 
 /// The facts about a host at one moment. It holds no verdict, so it cannot go stale unnoticed:
@@ -34,7 +34,8 @@ impl ByCertificate for View {
 
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Entry {
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub config_status: ConfigStatus,
     pub record: Arc<Record>,
 }
 
@@ -53,7 +54,8 @@ pub struct Conditions {
     pub errors: BTreeMap<String, String>,
     pub warnings: BTreeMap<String, String>,
     /// Unsaved errors: steps that failed and could not even store that.
-    pub snags: BTreeMap<CertificateName, String>,
+    #[serde(rename = "snags")]
+    pub unsaved_errors: BTreeMap<CertificateName, String>,
     /// Certificates whose files could not be checked, or whose work is stuck, and why. None of them is healthy.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unchecked: BTreeMap<CertificateName, String>,
@@ -79,8 +81,9 @@ pub struct Keeper {
 
 impl View {
     pub fn report(&self, now: Timestamp) -> Report {
-        let judge = |(name, Entry { standing, record }): (&CertificateName, &Entry)| {
-            let facts = Facts { name, standing, record, limits: &self.limits, now, urges: Urges::default() };
+        let judge = |(name, Entry { config_status, record }): (&CertificateName, &Entry)| {
+            let facts =
+                Facts { name, config_status, record, limits: &self.limits, now, options: PlanOptions::default() };
             judge::certificate(&facts, &self.conditions)
         };
         Report::new(self.certificates.iter().map(judge).collect(), &self.conditions, now)

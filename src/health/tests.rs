@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::model::{Delivery, Trouble};
+use crate::model::{Delivery, RetryState};
 use crate::plan::delivery;
 use crate::plan::tests::{DAY, HOUR, Scene};
 
@@ -9,14 +9,14 @@ const DAEMON: Option<Keeper> = Some(Keeper { pid: 1, daemon: true });
 
 fn delivered(settings: &str) -> Scene {
     let mut scene = Scene::new(90 * DAY, settings);
-    for debt in delivery::owed(&scene.declaration().clone(), &scene.record) {
-        scene.record.deliveries.insert(debt.consumer, Delivery { done: Some(debt.content), ..Delivery::default() });
+    for pending in delivery::owed(&scene.declaration().clone(), &scene.record) {
+        scene.record.deliveries.insert(pending.target, Delivery { done: Some(pending.content), ..Delivery::default() });
     }
     scene
 }
 
 fn judge(scene: &Scene, after: Duration, keeper: Option<Keeper>) -> (State, Severity, bool) {
-    let entry = Entry { standing: scene.standing.clone(), record: Arc::new(scene.record.clone()) };
+    let entry = Entry { config_status: scene.config_status.clone(), record: Arc::new(scene.record.clone()) };
     let conditions = Conditions { keeper, ..Conditions::default() };
     let report = View { certificates: [(scene.name.clone(), entry)].into(), conditions, ..View::default() }
         .report(scene.start + after);
@@ -52,16 +52,16 @@ fn a_delivery_is_under_way_only_while_an_engine_runs_and_for_a_while() {
 #[test]
 fn severity_follows_the_certificate_that_is_served() {
     let mut scene = delivered("services = 'nginx'");
-    let trouble = Trouble::after(None, "the test failed", Default::default(), scene.start, |_| HOUR);
+    let trouble = RetryState::after(None, "the test failed", Default::default(), scene.start, |_| HOUR);
     let nginx =
-        Delivery { in_use_until: Some(scene.start + DAY), trouble: Some(Box::new(trouble)), ..Delivery::default() };
-    scene.record.deliveries.insert(crate::model::Consumer::Service("nginx".into()), nginx);
+        Delivery { in_use_until: Some(scene.start + DAY), retry: Some(Box::new(trouble)), ..Delivery::default() };
+    scene.record.deliveries.insert(crate::model::TargetId::Service("nginx".into()), nginx);
     assert_eq!(judge(&scene, HOUR, DAEMON), (State::Undelivered, Severity::Critical, false));
 }
 
 #[test]
 fn a_host_with_nothing_declared_is_not_healthy() {
     let mut scene = delivered("");
-    scene.standing = Standing::Retired;
+    scene.config_status = ConfigStatus::Retired;
     assert_eq!(judge(&scene, 100 * DAY, DAEMON), (State::Retired, Severity::Warning, false));
 }

@@ -3,35 +3,35 @@
 use async_trait::async_trait;
 
 use super::{Issuer, Order};
-use crate::model::order::{Fault, RevocationReason, Suggestion};
+use crate::model::order::{AriResponse, IssuerError, RevocationReason};
 use crate::model::{OrderRef, Request};
 use crate::pki::{Chain, Key};
 
 pub(super) struct Files;
 
-fn refusal<T>() -> Result<T, Fault> {
-    Err(Fault::local("it comes from files, so ask whoever issued it"))
+fn refusal<T>() -> Result<T, IssuerError> {
+    Err(IssuerError::local("it comes from files, so ask whoever issued it"))
 }
 
 #[async_trait]
 impl Issuer for Files {
-    async fn prepare(&self) -> Result<(), Fault> {
+    async fn prepare(&self) -> Result<(), IssuerError> {
         refusal()
     }
 
-    async fn place(&self, _: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+    async fn place(&self, _: &Request, _: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
         refusal()
     }
 
-    async fn resume(&self, _: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
+    async fn resume(&self, _: &OrderRef, _: &Request) -> Result<Box<dyn Order>, IssuerError> {
         refusal()
     }
 
-    async fn suggestion(&self, _: &str) -> Result<Option<Suggestion>, Fault> {
+    async fn suggestion(&self, _: &str) -> Result<Option<AriResponse>, IssuerError> {
         Ok(None)
     }
 
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
         refusal()
     }
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::given_root::{Given, Memory};
 use super::{Issuer, Order};
 use crate::config::{LocalIssuer, LocalRoot};
-use crate::model::order::{Authorization, Fault, OrderState, OrderStatus, RevocationReason, Suggestion};
+use crate::model::order::{AriResponse, Authorization, IssuerError, OrderState, OrderStatus, RevocationReason};
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp, text};
 use crate::os::sync::{Turns, blocking};
 use crate::pki::{Chain, Key, Root};
@@ -38,7 +38,7 @@ impl Local {
     }
 
     /// Makes, rolls over and publishes the roots. `is_delivered` says that every certificate has had the bundle as it is.
-    pub async fn tend(&self, is_delivered: bool) -> Result<Tended, String> {
+    pub async fn rotate_roots(&self, is_delivered: bool) -> Result<Tended, String> {
         let _turn = self.turns.take(&self.name).await;
         let local = self.clone();
         blocking(move || match &local.settings.root {
@@ -140,24 +140,24 @@ impl Local {
 
 #[async_trait]
 impl Issuer for Local {
-    async fn prepare(&self) -> Result<(), Fault> {
+    async fn prepare(&self) -> Result<(), IssuerError> {
         Ok(())
     }
 
-    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
         Ok(self.order(request))
     }
 
-    async fn resume(&self, _: &OrderRef, request: &Request) -> Result<Box<dyn Order>, Fault> {
+    async fn resume(&self, _: &OrderRef, request: &Request) -> Result<Box<dyn Order>, IssuerError> {
         Ok(self.order(request))
     }
 
-    async fn suggestion(&self, _: &str) -> Result<Option<Suggestion>, Fault> {
+    async fn suggestion(&self, _: &str) -> Result<Option<AriResponse>, IssuerError> {
         Ok(None)
     }
 
     /// It publishes no revocation list, so there is nobody to tell.
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
         Ok(())
     }
 }
@@ -188,28 +188,28 @@ impl Order for LocalOrder {
         OrderState { status, error: None, retry_after: None }
     }
 
-    async fn refresh(&mut self) -> Result<(), Fault> {
+    async fn refresh(&mut self) -> Result<(), IssuerError> {
         Ok(())
     }
 
-    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError> {
         Ok(Vec::new())
     }
 
-    async fn validate(&mut self, _: usize, _: ChallengeKind) -> Result<(), Fault> {
+    async fn validate(&mut self, _: usize, _: ChallengeKind) -> Result<(), IssuerError> {
         Ok(())
     }
 
-    async fn deactivate(&mut self, _: usize) -> Result<(), Fault> {
+    async fn deactivate(&mut self, _: usize) -> Result<(), IssuerError> {
         Ok(())
     }
 
-    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
-        let Tended { signer, .. } = self.issuer.tend(false).await.map_err(Fault::local)?;
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
+        let Tended { signer, .. } = self.issuer.rotate_roots(false).await.map_err(IssuerError::local)?;
         let now = crate::os::now();
         if signer.not_after() <= now {
             let ended = text::relative(signer.not_after(), now);
-            return Err(Fault::local(format!(
+            return Err(IssuerError::local(format!(
                 "the root of issuer {} expired {ended}; give it a new one",
                 self.issuer.name
             )));
@@ -220,12 +220,12 @@ impl Order for LocalOrder {
                 self.issuer.name
             );
         }
-        let pem = signer.sign(csr, &self.request, now, self.issuer.settings.validity).map_err(Fault::local)?;
-        self.signed = Some(Chain::from_pem(pem.as_bytes()).map_err(Fault::local)?);
+        let pem = signer.sign(csr, &self.request, now, self.issuer.settings.validity).map_err(IssuerError::local)?;
+        self.signed = Some(Chain::from_pem(pem.as_bytes()).map_err(IssuerError::local)?);
         Ok(())
     }
 
-    async fn download(&mut self, _: Option<&str>) -> Result<Chain, Fault> {
-        self.signed.clone().ok_or_else(|| Fault::local("nothing was signed"))
+    async fn download(&mut self, _: Option<&str>) -> Result<Chain, IssuerError> {
+        self.signed.clone().ok_or_else(|| IssuerError::local("nothing was signed"))
     }
 }

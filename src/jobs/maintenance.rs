@@ -8,9 +8,9 @@ use crate::challenge::{Lease, Port, Solvers};
 use crate::config::{Config, Http01, Issuer, IssuerKind};
 use crate::issuer::Registry;
 use crate::issuer::local::Tended;
-use crate::model::{Consumer, Fingerprint};
+use crate::model::{Fingerprint, TargetId};
 use crate::os::sync::locked;
-use crate::plan::certificate_set::Roster;
+use crate::plan::certificate_set::CertificateSet;
 use crate::plan::delivery;
 
 /// How soon roots that could not be read or written are tried again.
@@ -41,12 +41,13 @@ impl HeldPort {
 pub async fn rotate_roots(
     cx: &Context,
     registry: &Registry,
-    roster: &Roster,
+    certificate_set: &CertificateSet,
     name: &str,
 ) -> Option<Result<Tended, String>> {
-    let issuer = roster.config.issuers.get(name)?;
+    let issuer = certificate_set.config.issuers.get(name)?;
     let IssuerKind::Local(settings) = &issuer.kind else { return None };
-    let rotated = registry.local(name, settings).tend(has_delivered_roots(cx, roster, issuer).await).await;
+    let rotated =
+        registry.local(name, settings).rotate_roots(has_delivered_roots(cx, certificate_set, issuer).await).await;
     Some(rotated.map_err(|error| format!("issuer {name}: {error}")))
 }
 
@@ -80,23 +81,26 @@ pub async fn repair_store(cx: &Context) -> Result<(), String> {
 }
 
 /// A declared certificate's own installation repairs its folder.
-pub async fn repair_modes(cx: &Context, roster: Arc<Roster>) -> Result<(), String> {
+pub async fn repair_modes(cx: &Context, certificate_set: Arc<CertificateSet>) -> Result<(), String> {
     let state = cx.state.clone();
-    cx.disk(move || Ok(state.repair_modes(|name| roster.config.certificates.contains_key(name)).map(drop)?)).await
+    cx.write_blocking(move || {
+        Ok(state.repair_modes(|name| certificate_set.config.certificates.contains_key(name)).map(drop)?)
+    })
+    .await
 }
 
 /// Whether every output and service of the issuer's certificates has had its trust bundle as it is now.
-async fn has_delivered_roots(cx: &Context, roster: &Roster, issuer: &Arc<Issuer>) -> bool {
+async fn has_delivered_roots(cx: &Context, certificate_set: &CertificateSet, issuer: &Arc<Issuer>) -> bool {
     let (state, settings) = (cx.state.clone(), issuer.clone());
-    let bundle = cx.look(move || Ok(state.trust_bundle(&settings)?)).await.ok().flatten().map(Fingerprint::of);
+    let bundle = cx.read_blocking(move || Ok(state.trust_bundle(&settings)?)).await.ok().flatten().map(Fingerprint::of);
     let directory = issuer.directory();
-    roster.managed.values().all(|managed| {
+    certificate_set.managed.values().all(|managed| {
         let record = cx.store.record(&managed.name);
         let is_signed_here = record.current.as_ref().is_some_and(|current| current.directory == directory);
-        let takes_trust = |consumer: &Consumer| matches!(consumer, Consumer::Output(_) | Consumer::Service(_));
-        managed.standing.declaration().filter(|_| is_signed_here).is_none_or(|declaration| {
+        let takes_trust = |consumer: &TargetId| matches!(consumer, TargetId::Output(_) | TargetId::Service(_));
+        managed.config_status.declaration().filter(|_| is_signed_here).is_none_or(|declaration| {
             record.trust == bundle
-                && !delivery::owed(declaration, &record).iter().any(|debt| takes_trust(&debt.consumer))
+                && !delivery::owed(declaration, &record).iter().any(|pending| takes_trust(&pending.target))
         })
     })
 }

@@ -22,9 +22,9 @@ use crate::issuer::Issuers;
 use crate::model::{CertificateName, Timestamp};
 use crate::os::sync::{KeyedMutex, locked, stall};
 use crate::plan::backoff::Cost;
-use crate::plan::certificate_set::Managed;
-use crate::plan::delivery::Debt;
-use crate::plan::{Facts, Urges, backoff};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::PendingDelivery;
+use crate::plan::{Facts, PlanOptions, backoff};
 use crate::store::db::{Delivered, Store, StoreError};
 use crate::store::files::StateDir;
 
@@ -47,7 +47,7 @@ pub struct Context {
     /// Held while a certificate's next key is made and looked for.
     next_keys: KeyedMutex<CertificateName>,
     /// For the few steps that concern two certificates.
-    roster: Mutex<Option<Arc<crate::plan::certificate_set::Roster>>>,
+    certificate_set: Mutex<Option<Arc<crate::plan::certificate_set::CertificateSet>>>,
 
     /// How long each CA tends to take to validate (`true`) and to issue.
     delays: Mutex<HashMap<(String, bool), Duration>>,
@@ -56,7 +56,7 @@ pub struct Context {
 /// The engine's hold on one running step.
 #[derive(Clone)]
 pub struct Control {
-    pub urges: Urges,
+    pub options: PlanOptions,
     pub cancel: CancellationToken,
     /// Says that an order only waits for a slow CA now, so that others may have its place.
     pub step_aside: Arc<dyn Fn() + Send + Sync>,
@@ -64,7 +64,7 @@ pub struct Control {
 
 /// A step error: why it ended with no outcome to store.
 #[derive(Debug, thiserror::Error)]
-pub enum Halt {
+pub enum JobError {
     #[error("it was interrupted")]
     Cancelled,
     #[error(transparent)]
@@ -75,7 +75,7 @@ pub enum Halt {
 
 /// Messages: what a step has to say to the command that waits for it.
 #[derive(Clone, Debug, Default)]
-pub struct Said {
+pub struct Messages {
     pub lines: Vec<String>,
     pub problems: Vec<String>,
 }
@@ -88,7 +88,7 @@ impl Context {
         solver: Arc<dyn Solver>,
         issuers: Arc<dyn Issuers>,
     ) -> Self {
-        let (files, ledgers, locked, borrowed, batches, next_keys, roster, delays) = Default::default();
+        let (files, ledgers, locked, borrowed, batches, next_keys, certificate_set, delays) = Default::default();
         Self {
             store,
             state,
@@ -102,47 +102,52 @@ impl Context {
             borrowed,
             batches,
             next_keys,
-            roster,
+            certificate_set,
             delays,
         }
     }
 
-    pub fn set_roster(&self, roster: Arc<crate::plan::certificate_set::Roster>) {
-        self.fleet.configure(&roster);
-        *locked(&self.roster) = Some(roster);
+    pub fn set_certificate_set(&self, certificate_set: Arc<crate::plan::certificate_set::CertificateSet>) {
+        self.fleet.configure(&certificate_set);
+        *locked(&self.certificate_set) = Some(certificate_set);
     }
 
-    fn roster(&self) -> Option<Arc<crate::plan::certificate_set::Roster>> {
-        locked(&self.roster).clone()
+    fn certificate_set(&self) -> Option<Arc<crate::plan::certificate_set::CertificateSet>> {
+        locked(&self.certificate_set).clone()
     }
 
     pub fn now(&self) -> Timestamp {
         self.effects.now()
     }
 
-    pub fn plan<T>(&self, managed: &Managed, urges: Urges, decide: impl FnOnce(&Facts<'_>) -> T) -> T {
+    pub fn plan<T>(
+        &self,
+        managed: &ManagedCertificate,
+        options: PlanOptions,
+        decide: impl FnOnce(&Facts<'_>) -> T,
+    ) -> T {
         let (record, limits) = (self.store.record(&managed.name), self.store.limits());
         decide(&Facts {
             name: &managed.name,
-            standing: &managed.standing,
+            config_status: &managed.config_status,
             record: &record,
             limits: &limits,
             now: self.now(),
-            urges,
+            options,
         })
     }
 
     /// A blocking write. It is never cancelled, so nothing else meets it half done.
-    pub async fn disk<T: Send + 'static>(
+    pub async fn write_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
         let lock = self.locked.get().cloned();
-        self.look(move || lock.map_or(Ok(()), |lock| lock.check()).and_then(|()| work())).await
+        self.read_blocking(move || lock.map_or(Ok(()), |lock| lock.check()).and_then(|()| work())).await
     }
 
     /// A blocking read.
-    pub async fn look<T: Send + 'static>(
+    pub async fn read_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
@@ -153,24 +158,34 @@ impl Context {
     }
 
     /// Brings the plain copy of the ledger up to the store. Call it before creating what was entered.
-    pub async fn save_ledger(&self, name: &CertificateName) -> Result<(), String> {
+    pub async fn save_owned(&self, name: &CertificateName) -> Result<(), String> {
         let _lock = self.ledgers.lock(name.clone()).await;
-        let (folder, ledger) = (self.state.folder(name), self.store.record(name).ledger.lasting());
-        self.disk(move || match folder.ledger()?.unwrap_or_default() == ledger {
+        let (folder, ledger) = (self.state.folder(name), self.store.record(name).owned.lasting());
+        self.write_blocking(move || match folder.ledger()?.unwrap_or_default() == ledger {
             true => Ok(()),
-            false => Ok(folder.save_ledger(&ledger)?),
+            false => Ok(folder.save_owned(&ledger)?),
         })
         .await
     }
 
-    async fn delivery_failed(&self, name: &CertificateName, debt: &Debt, error: &str) -> Result<(), StoreError> {
-        let pause = self.delivery_pause(name, debt, self.effects.jitter());
-        self.store.delivery_failed(name, &debt.consumer, (error, debt.about), None, pause).await
+    async fn delivery_failed(
+        &self,
+        name: &CertificateName,
+        pending: &PendingDelivery,
+        error: &str,
+    ) -> Result<(), StoreError> {
+        let pause = self.delivery_pause(name, pending, self.effects.jitter());
+        self.store.delivery_failed(name, &pending.target, (error, pending.inputs), None, pause).await
     }
 
-    fn delivery_pause(&self, name: &CertificateName, debt: &Debt, jitter: f64) -> impl Fn(u32) -> Duration + use<> {
+    fn delivery_pause(
+        &self,
+        name: &CertificateName,
+        pending: &PendingDelivery,
+        jitter: f64,
+    ) -> impl Fn(u32) -> Duration + use<> {
         let (lifetime, is_cleanup) =
-            (self.store.record(name).lifetime(), *debt == Debt::cleanup(debt.consumer.clone()));
+            (self.store.record(name).lifetime(), *pending == PendingDelivery::cleanup(pending.target.clone()));
         move |count| {
             if is_cleanup { backoff::cleanup_pause(count) } else { backoff::pause(Cost::Free, count, lifetime, jitter) }
         }
@@ -178,17 +193,17 @@ impl Context {
 }
 
 impl Control {
-    pub fn new(urges: Urges) -> Self {
-        Self { urges, cancel: CancellationToken::new(), step_aside: Arc::new(|| ()) }
+    pub fn new(options: PlanOptions) -> Self {
+        Self { options, cancel: CancellationToken::new(), step_aside: Arc::new(|| ()) }
     }
 
     /// For waits on the network, the only places where a step is interrupted.
-    async fn unless_cancelled<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
-        self.cancel.run_until_cancelled(wait).await.ok_or(Halt::Cancelled)
+    async fn unless_cancelled<T>(&self, wait: impl Future<Output = T>) -> Result<T, JobError> {
+        self.cancel.run_until_cancelled(wait).await.ok_or(JobError::Cancelled)
     }
 }
 
-impl Said {
+impl Messages {
     pub fn line(line: impl Into<String>) -> Self {
         Self { lines: vec![line.into()], problems: Vec::new() }
     }
@@ -204,10 +219,10 @@ impl Said {
 }
 
 /// A delivery with nothing more to say about it.
-fn delivered(debt: &Debt) -> Delivered {
+fn delivered(pending: &PendingDelivery) -> Delivered {
     Delivered {
-        consumer: debt.consumer.clone(),
-        content: debt.content,
+        target: pending.target.clone(),
+        content: pending.content,
         in_use_until: None,
         stopped: false,
         message: None,

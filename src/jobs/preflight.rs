@@ -9,13 +9,13 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::issue::challenges;
-use super::{Context, Control, Halt};
-use crate::checks::{Background, Exam, Ledger, background};
+use super::{Context, Control, JobError};
+use crate::checks::{AnswerLog, Background, Exam, background};
 use crate::config::{Certificate, Config};
 use crate::model::preflight::Preflight;
-use crate::model::{CertificateName, Fingerprint, Placement, Wait};
-use crate::plan::Urges;
-use crate::plan::certificate_set::Managed;
+use crate::model::{CertificateName, ChallengeResponse, Fingerprint, Wait};
+use crate::plan::PlanOptions;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::preflight::{
     Depth, Round, {self as plan},
 };
@@ -28,21 +28,22 @@ const BRIEF_DEADLINE: Duration = Duration::from_millis(1500);
 const CONFIRMATION_PAUSE: Duration = Duration::from_secs(2);
 const HOLD: Duration = Duration::from_secs(10);
 
-struct Ledgers {
+struct StoredAnswers {
     cx: Arc<Context>,
-    certificates: BTreeMap<CertificateName, Arc<Managed>>,
+    certificates: BTreeMap<CertificateName, Arc<ManagedCertificate>>,
 }
 
 /// Returns the certificates whose result could not be stored. With `is_awaited`, a command is waiting.
 pub async fn check(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    certificates: Vec<Arc<Managed>>,
+    certificates: Vec<Arc<ManagedCertificate>>,
     is_awaited: bool,
     control: &Control,
 ) -> Vec<CertificateName> {
     let failed = check_once(cx, config, &certificates, is_awaited, control).await;
-    let is_suspect = |managed: &Arc<Managed>| preflight_of(cx, managed).risks.values().any(|risk| !risk.is_confirmed);
+    let is_suspect =
+        |managed: &Arc<ManagedCertificate>| preflight_of(cx, managed).risks.values().any(|risk| !risk.is_confirmed);
     let suspects: Vec<_> = certificates.into_iter().filter(is_suspect).collect();
     if is_awaited
         && !suspects.is_empty()
@@ -56,13 +57,13 @@ pub async fn check(
 async fn check_once(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    certificates: &[Arc<Managed>],
+    certificates: &[Arc<ManagedCertificate>],
     is_awaited: bool,
     control: &Control,
 ) -> Vec<CertificateName> {
     let records: Vec<_> = certificates.iter().map(|managed| cx.store.record(&managed.name)).collect();
     let mut background =
-        Background { is_server_stopped: !cx.store.owed_commands().is_empty(), ..Background::default() };
+        Background { is_server_stopped: !cx.store.pending_commands().is_empty(), ..Background::default() };
     for (managed, current) in
         certificates.iter().zip(&records).filter_map(|(it, record)| Some((it, record.current.as_ref()?)))
     {
@@ -80,7 +81,7 @@ async fn check_once(
         let exam = &exam;
         async move {
             let (certificate, current) = managed.certificate.as_ref().zip(record.current.as_ref())?;
-            let (settings, depth) = (managed.standing.declaration()?.settings, exam.depth_of(&managed.name)?);
+            let (settings, depth) = (managed.config_status.declaration()?.settings, exam.depth_of(&managed.name)?);
             let observed = background::observed(exam, certificate);
             let round = Round { current, settings, depth, is_complete, now: cx.now(), phase };
             let judge = |earlier: &Preflight| {
@@ -98,16 +99,16 @@ async fn check_once(
 pub async fn holds_back(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    managed: &Arc<Managed>,
+    managed: &Arc<ManagedCertificate>,
     control: &Control,
-) -> Result<bool, Halt> {
+) -> Result<bool, JobError> {
     let (record, earlier, now) = (cx.store.record(&managed.name), preflight_of(cx, managed), cx.now());
     let is_retry =
-        config.preflight && record.failure.is_some() && record.attempt.is_none() && !control.urges.ignore_budget;
+        config.preflight && record.failure.is_some() && record.attempt.is_none() && !control.options.ignore_budget;
     let refusal =
         earlier.refusal.as_ref().filter(|it| is_retry && it.revision == record.counter.next() && it.at <= now);
     let (Some(refusal), Some(certificate), Some(declaration)) =
-        (refusal, &managed.certificate, managed.standing.declaration())
+        (refusal, &managed.certificate, managed.config_status.declaration())
     else {
         return Ok(false);
     };
@@ -140,13 +141,13 @@ pub async fn holds_back(
 pub async fn baseline(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    managed: &Arc<Managed>,
+    managed: &Arc<ManagedCertificate>,
     deadline: Duration,
     control: &Control,
 ) -> Option<Exam> {
     let depths = [(managed.name.clone(), Depth::Baseline)].into();
     let background =
-        Background { depths, is_server_stopped: !cx.store.owed_commands().is_empty(), ..Background::default() };
+        Background { depths, is_server_stopped: !cx.store.pending_commands().is_empty(), ..Background::default() };
     Some(examine(cx, config, std::slice::from_ref(managed), background, deadline, control).await?.0)
 }
 
@@ -154,7 +155,7 @@ pub async fn baseline(
 async fn examine(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    certificates: &[Arc<Managed>],
+    certificates: &[Arc<ManagedCertificate>],
     background: Background,
     deadline: Duration,
     control: &Control,
@@ -162,32 +163,37 @@ async fn examine(
     let declared: Vec<Arc<Certificate>> = certificates.iter().filter_map(|it| it.certificate.clone()).collect();
     let by_name = certificates.iter().map(|managed| (managed.name.clone(), managed.clone())).collect();
     let (ledgers, config, solver) =
-        (Arc::new(Ledgers { cx: cx.clone(), certificates: by_name }), config.clone(), cx.solver.clone());
-    let exam = cx.look(move || Ok(Exam::in_background(config, declared, solver, ledgers, background))).await.ok()?;
+        (Arc::new(StoredAnswers { cx: cx.clone(), certificates: by_name }), config.clone(), cx.solver.clone());
+    let exam =
+        cx.read_blocking(move || Ok(Exam::in_background(config, declared, solver, ledgers, background))).await.ok()?;
     let checked = control.unless_cancelled(timeout(deadline, exam.check_in_background())).await;
     exam.answers.withdraw_all().await;
     Some((exam, checked.ok()?.is_ok()))
 }
 
-fn preflight_of(cx: &Context, managed: &Managed) -> Preflight {
+fn preflight_of(cx: &Context, managed: &ManagedCertificate) -> Preflight {
     cx.store.record(&managed.name).preflight.as_deref().cloned().unwrap_or_default()
 }
 
 #[async_trait]
-impl Ledger for Ledgers {
-    async fn enter(&self, owner: &CertificateName, placement: &Placement) -> Result<(), String> {
-        if placement.is_outside() {
-            self.cx.store.publishing(owner, 0, std::slice::from_ref(placement)).await?;
-            self.cx.save_ledger(owner).await?;
+impl AnswerLog for StoredAnswers {
+    async fn enter(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), String> {
+        if response.is_outside() {
+            self.cx.store.publishing(owner, 0, std::slice::from_ref(response)).await?;
+            self.cx.save_owned(owner).await?;
         }
         Ok(())
     }
 
-    async fn withdraw(&self, owner: &CertificateName, placement: &Placement) {
+    async fn withdraw(&self, owner: &CertificateName, response: &ChallengeResponse) {
         let Some(managed) = self.certificates.get(owner) else { return };
         // If this fails, the entry stays, and the certificate's clean-up tries again.
-        let _ =
-            challenges::withdraw(&self.cx, managed, &Control::new(Urges::default()), std::slice::from_ref(placement))
-                .await;
+        let _ = challenges::withdraw(
+            &self.cx,
+            managed,
+            &Control::new(PlanOptions::default()),
+            std::slice::from_ref(response),
+        )
+        .await;
     }
 }

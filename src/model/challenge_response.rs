@@ -11,7 +11,7 @@ use super::{Command, Identifier};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Placement {
+pub enum ChallengeResponse {
     /// Served from memory by the built-in HTTP-01 listener.
     Http { token: String, key_authorization: String },
     /// Served from memory by the built-in TLS-ALPN-01 listener.
@@ -33,14 +33,14 @@ pub enum Placement {
     HttpCommand { command: Command, name: Identifier, token: String, key_authorization: String },
 }
 
-impl Placement {
+impl ChallengeResponse {
     /// Whether it is still there after the process has ended.
     pub fn is_outside(&self) -> bool {
         matches!(self, Self::Webroot { .. } | Self::Txt { .. } | Self::HttpCommand { .. })
     }
 }
 
-impl fmt::Display for Placement {
+impl fmt::Display for ChallengeResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Http { token, .. } => write!(f, "the HTTP-01 answer {token}"),

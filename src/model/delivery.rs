@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fingerprint, Timestamp, Trouble};
+use super::{Fingerprint, RetryState, Timestamp};
 
 /// In the order of delivery.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub enum Consumer {
+pub enum TargetId {
     /// The certificate's own folder in the state directory.
     Files,
     Output(PathBuf),
@@ -34,19 +34,19 @@ pub struct Delivery {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
     /// The service is owed a reload because an output was deleted, even if the certificate is retired.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub farewell: bool,
+    #[serde(rename = "farewell", skip_serializing_if = "std::ops::Not::not")]
+    pub reload_after_delete: bool,
     /// The service's next reload does not wait for its window.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_urgent: bool,
     /// When the address was last seen serving it, to within an hour.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seen_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trouble: Option<Box<Trouble>>,
+    #[serde(rename = "trouble", skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<RetryState>>,
 }
 
-impl fmt::Display for Consumer {
+impl fmt::Display for TargetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Files => f.write_str("the installation of its files"),
@@ -58,19 +58,19 @@ impl fmt::Display for Consumer {
     }
 }
 
-impl From<Consumer> for String {
-    fn from(consumer: Consumer) -> Self {
+impl From<TargetId> for String {
+    fn from(consumer: TargetId) -> Self {
         match consumer {
-            Consumer::Files => "files".into(),
-            Consumer::Output(path) => format!("output:{}", path.display()),
-            Consumer::Hook(command) => format!("hook:{command}"),
-            Consumer::Service(name) => format!("service:{name}"),
-            Consumer::Verify(address) => format!("verify:{address}"),
+            TargetId::Files => "files".into(),
+            TargetId::Output(path) => format!("output:{}", path.display()),
+            TargetId::Hook(command) => format!("hook:{command}"),
+            TargetId::Service(name) => format!("service:{name}"),
+            TargetId::Verify(address) => format!("verify:{address}"),
         }
     }
 }
 
-impl TryFrom<String> for Consumer {
+impl TryFrom<String> for TargetId {
     type Error = String;
 
     fn try_from(key: String) -> Result<Self, String> {

@@ -6,7 +6,7 @@ use super::{Fingerprint, Revision, Timestamp, Wait};
 
 /// Why an optional name cannot be validated.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Absence {
+pub struct OmittedName {
     pub error: String,
     pub since: Timestamp,
     /// While our own test fails for it: until the next test.
@@ -34,7 +34,7 @@ pub struct NextKey {
 /// What `cert_file` and `key_file` hold, where that is not the current revision.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Offer {
+pub enum ExternalFiles {
     New(Fingerprint),
     Unfit(String),
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::extras::Absence;
-use super::{Advice, Attempt, Failure, Fingerprint, Identifier, Issued, OrderRef, Request, Timestamp};
+use super::extras::OmittedName;
+use super::{Attempt, Fingerprint, Identifier, IssuanceFailure, Issued, OrderRef, RenewalInfo, Request, Timestamp};
 
 /// How many closed attempts and revoked certificates a document remembers.
 const REMEMBERED: usize = 16;
@@ -24,12 +24,14 @@ pub struct Document {
     /// The last attempts that have ended, so that a host which slept through that does not bring one back.
     pub closed: Vec<u64>,
     /// Only trouble with the names. A host's own trouble stays with it.
-    pub failure: Option<Failure>,
+    pub failure: Option<IssuanceFailure>,
     pub forced: Option<Force>,
     /// The last forced renewal that was met or cancelled.
     pub last_force: Option<Timestamp>,
-    pub advice: Option<Advice>,
-    pub left_out: BTreeMap<Identifier, Absence>,
+    #[serde(rename = "advice")]
+    pub renewal_info: Option<RenewalInfo>,
+    #[serde(rename = "left_out")]
+    pub omitted: BTreeMap<Identifier, OmittedName>,
     pub revoked: Vec<Fingerprint>,
     /// By the fingerprints of their public halves.
     pub compromised: BTreeSet<Fingerprint>,
@@ -102,8 +104,10 @@ pub struct Followed {
     pub attempt: Option<Begun>,
     pub forced: Option<Timestamp>,
     pub failure: Option<Fingerprint>,
-    pub advice: Option<Fingerprint>,
-    pub left_out: Option<Fingerprint>,
+    #[serde(rename = "advice")]
+    pub renewal_info: Option<Fingerprint>,
+    #[serde(rename = "left_out")]
+    pub omitted: Option<Fingerprint>,
     pub compromised: usize,
     /// A certificate of the fleet's that failed the checks here.
     pub refused: Option<Fingerprint>,
@@ -144,7 +148,7 @@ impl Document {
     pub fn advance_to(&mut self, pair: &Pair) {
         if self.issued().is_none_or(|current| pair.issued.follows(current)) {
             self.generation = self.generation.saturating_add(1);
-            (self.current, self.failure, self.advice) = (Some(pair.clone()), None, None);
+            (self.current, self.failure, self.renewal_info) = (Some(pair.clone()), None, None);
             self.close_attempt();
             self.end_force();
         }
@@ -188,9 +192,9 @@ impl Document {
         }
         self.forced = self.forced.or(known.forced.filter(|force| Some(force.at) != self.last_force));
         self.failure = self.failure.take().or(known.failure.clone());
-        self.advice = self.advice.take().or(known.advice.clone());
-        if self.left_out.is_empty() {
-            self.left_out.clone_from(&known.left_out);
+        self.renewal_info = self.renewal_info.take().or(known.renewal_info.clone());
+        if self.omitted.is_empty() {
+            self.omitted.clone_from(&known.omitted);
         }
     }
 }

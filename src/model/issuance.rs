@@ -87,7 +87,7 @@ pub struct OrderRef {
 
 /// An answer to a request for renewal information (RFC 9773), or the lack of one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Advice {
+pub struct RenewalInfo {
     /// Until when the CA asked not to be asked again.
     pub fresh: Wait,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -59,7 +59,7 @@ impl LimitKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
-    Hold(Hold),
+    Hold(RetryAfter),
     /// The times of the last hour's failed validations, oldest first.
     Failures(Vec<Timestamp>),
     /// Each wasted order adds to `until`; the debt is paid off by waiting.
@@ -72,7 +72,7 @@ impl Limit {
 
     pub fn is_spent(&self, now: Timestamp) -> bool {
         match self {
-            Self::Hold(Hold { wait, .. }) | Self::Debt(wait) => wait.until <= now,
+            Self::Hold(RetryAfter { wait, .. }) | Self::Debt(wait) => wait.until <= now,
             Self::Failures(times) => times.iter().all(|at| *at + Self::FAILURES_COUNT_FOR <= now),
         }
     }
@@ -80,7 +80,7 @@ impl Limit {
 
 /// The `Retry-After` of a refusal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Hold {
+pub struct RetryAfter {
     pub wait: Wait,
     pub reason: String,
 }

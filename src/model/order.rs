@@ -67,7 +67,7 @@ impl Links {
 
 /// A CA's renewal information (RFC 9773, section 4.2).
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Suggestion {
+pub struct AriResponse {
     pub start: Timestamp,
     pub end: Timestamp,
     pub explanation_url: Option<String>,
@@ -119,24 +119,24 @@ impl std::str::FromStr for RevocationReason {
 /// Why a request to an issuer failed. The kind decides what happens next.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
+pub struct IssuerError {
+    pub kind: IssuerErrorKind,
     pub message: String,
 }
 
-impl Fault {
-    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+impl IssuerError {
+    pub fn new(kind: IssuerErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 
     /// Something on this host: a file, a secret, a listener.
     pub fn local(error: impl ToString) -> Self {
-        Self::new(FaultKind::Local, error.to_string())
+        Self::new(IssuerErrorKind::Local, error.to_string())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
+pub enum IssuerErrorKind {
     /// The request was never sent.
     Unreachable,
     /// The request may have taken effect.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fingerprint, Placement, Revision, Service, Timestamp, Trouble, Wait};
+use super::{ChallengeResponse, Fingerprint, RetryState, Revision, Service, Timestamp, Wait};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct OwnedResources {
     /// Each is entered before it is created.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<PathBuf, Owned>,
@@ -30,19 +30,16 @@ pub struct Ledger {
     pub pause: Option<super::extras::Pause>,
 }
 
-impl Ledger {
+impl OwnedResources {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
     /// What the plain file holds: nothing that ends with the process, and no back-off.
     pub fn lasting(&self) -> Self {
-        let outside = self.published.iter().filter(|published| published.placement.is_outside());
+        let outside = self.published.iter().filter(|published| published.response.is_outside());
         let published = outside
-            .map(|published| Published {
-                trouble: published.trouble.as_ref().map(without_back_off),
-                ..published.clone()
-            })
+            .map(|published| Published { retry: published.retry.as_ref().map(without_back_off), ..published.clone() })
             .collect();
         Self { published, ..self.clone() }
     }
@@ -79,10 +76,11 @@ impl Owned {
 pub struct Published {
     /// The attempt that needs it; 0 for a dry run.
     pub attempt: u64,
-    pub placement: Placement,
+    #[serde(rename = "placement")]
+    pub response: ChallengeResponse,
     /// Failures to withdraw it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble", default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<RetryState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -101,6 +99,6 @@ pub struct Removal {
     pub force: bool,
 }
 
-fn without_back_off(trouble: &Trouble) -> Trouble {
-    Trouble { count: 1, wait: Wait { since: trouble.since, until: trouble.since }, ..trouble.clone() }
+fn without_back_off(trouble: &RetryState) -> RetryState {
+    RetryState { count: 1, wait: Wait { since: trouble.since, until: trouble.since }, ..trouble.clone() }
 }

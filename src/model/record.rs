@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Advice, Attempt, Consumer, Delivery, Failure, Fingerprint, Issued, Ledger, Revision, Timestamp};
+use super::{
+    Attempt, Delivery, Fingerprint, IssuanceFailure, Issued, OwnedResources, RenewalInfo, Revision, TargetId, Timestamp,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,8 +25,8 @@ pub struct Record {
     pub current: Option<Issued>,
     /// When `current` or `trust` last changed, which is when its deliveries became owed.
     pub changed_at: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub damage: Option<Damage>,
+    #[serde(rename = "damage", skip_serializing_if = "Option::is_none")]
+    pub reissue_reason: Option<ReissueReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Box<Attempt>>,
     /// A `--force` that is not met yet.
@@ -36,16 +38,16 @@ pub struct Record {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub wants_new_key: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Box<Failure>>,
+    pub failure: Option<Box<IssuanceFailure>>,
     /// What the CA last said about renewing `current`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub advice: Option<Advice>,
+    #[serde(rename = "advice", skip_serializing_if = "Option::is_none")]
+    pub renewal_info: Option<RenewalInfo>,
     /// The trust bundle that is delivered with the certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trust: Option<Fingerprint>,
-    pub deliveries: BTreeMap<Consumer, Delivery>,
-    #[serde(skip_serializing_if = "Ledger::is_empty")]
-    pub ledger: Ledger,
+    pub deliveries: BTreeMap<TargetId, Delivery>,
+    #[serde(rename = "ledger", skip_serializing_if = "OwnedResources::is_empty")]
+    pub owned: OwnedResources,
     /// The sizes and times of its files when they were last found whole. While they are the same, none is read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Fingerprint>,
@@ -55,15 +57,15 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preflight: Option<Box<super::preflight::Preflight>>,
     /// The optional names that cannot be validated.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub left_out: BTreeMap<super::Identifier, super::extras::Absence>,
+    #[serde(rename = "left_out", skip_serializing_if = "BTreeMap::is_empty")]
+    pub omitted: BTreeMap<super::Identifier, super::extras::OmittedName>,
     /// When a revision last lacked one of those that the one before it had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_key: Option<Box<super::extras::NextKey>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub offer: Option<super::extras::Offer>,
+    #[serde(rename = "offer", skip_serializing_if = "Option::is_none")]
+    pub external: Option<super::extras::ExternalFiles>,
     /// The end of an imported revision that was replaced, which its services have until their first reload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted_until: Option<Timestamp>,
@@ -77,11 +79,11 @@ pub struct Record {
 impl Record {
     /// The current revision, if its key is still there.
     pub fn usable(&self) -> Option<&Issued> {
-        self.current.as_ref().filter(|_| self.damage != Some(Damage::KeyLost))
+        self.current.as_ref().filter(|_| self.reissue_reason != Some(ReissueReason::KeyLost))
     }
 
     pub fn is_revoked(&self) -> bool {
-        self.current.as_ref().is_some_and(|current| self.ledger.revoked.contains_key(&current.revision))
+        self.current.as_ref().is_some_and(|current| self.owned.revoked.contains_key(&current.revision))
     }
 
     /// What its back-off and thresholds scale with. Unknown before the first issuance.
@@ -103,11 +105,11 @@ impl Record {
         self.adopted_until = self.current.as_ref().filter(|current| current.adopted).map(|current| current.not_after);
         self.current = Some(issued);
         self.changed_at = now;
-        self.damage = None;
-        (self.advice, self.fleet, self.processing) = (None, None, None);
+        self.reissue_reason = None;
+        (self.renewal_info, self.fleet, self.processing) = (None, None, None);
         self.stamp = None;
         // Until it is installed, a `current` link that points elsewhere is no damage.
-        if let Some(files) = self.deliveries.get_mut(&Consumer::Files) {
+        if let Some(files) = self.deliveries.get_mut(&TargetId::Files) {
             files.done = None;
         }
     }
@@ -115,36 +117,33 @@ impl Record {
     /// For a revision that is current again: a hook or reload for the one in between may have left no record.
     pub fn owe_hooks_and_reloads(&mut self) {
         let commands = self.deliveries.iter_mut();
-        let commands = commands.filter(|(it, _)| matches!(it, Consumer::Hook(_) | Consumer::Service(_)));
+        let commands = commands.filter(|(it, _)| matches!(it, TargetId::Hook(_) | TargetId::Service(_)));
         commands.for_each(|(_, delivery)| delivery.done = None);
     }
 
     /// Takes a new revision, which meets every wish for one.
     pub fn advance_to(&mut self, issued: Issued, now: Timestamp) {
-        self.left_out.retain(|name, _| !issued.request.names.contains(name));
+        self.omitted.retain(|name, _| !issued.request.names.contains(name));
         let had = |name| self.current.as_ref().is_some_and(|current| current.request.names.contains(name));
-        self.dropped_at = if self.left_out.keys().any(had) {
-            Some(now)
-        } else {
-            self.dropped_at.filter(|_| !self.left_out.is_empty())
-        };
-        self.offer = None;
+        self.dropped_at =
+            if self.omitted.keys().any(had) { Some(now) } else { self.dropped_at.filter(|_| !self.omitted.is_empty()) };
+        self.external = None;
         self.switch_to(issued, now);
         self.attempt = None;
         self.failure = None;
         (self.forced, self.forced_at, self.wants_new_key) = (false, None, false);
-        self.ledger.rollback = None;
+        self.owned.rollback = None;
     }
 
     pub fn is_private(&self) -> bool {
-        self.attempt.is_some() || !self.ledger.published.is_empty() || !self.ledger.services.is_empty()
+        self.attempt.is_some() || !self.owned.published.is_empty() || !self.owned.services.is_empty()
     }
 
     /// A copy that any user may see: proxy URLs and the arguments of commands may hold passwords.
     pub fn public(&self) -> Self {
         let mut copy = self.clone();
-        copy.ledger.published.clear();
-        copy.ledger.services.clear();
+        copy.owned.published.clear();
+        copy.owned.services.clear();
         if let Some(attempt) = &mut copy.attempt {
             attempt.endpoint = None;
         }
@@ -155,7 +154,7 @@ impl Record {
 /// Why the current revision cannot go on, however long it is valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Damage {
+pub enum ReissueReason {
     KeyLost,
     /// Its local issuer's trust bundle no longer holds the root that signed it.
     RootLost,

@@ -92,7 +92,7 @@ impl Textfile {
         let update = |turn| async move {
             // Taken only now, so that a folder outside that hangs cannot hold up the registry's other writers.
             let guards = (turn, cx.files.clone().write_owned().await);
-            cx.look(move || {
+            cx.read_blocking(move || {
                 let _guards = guards;
                 Ok(registry::update(&state, entry.as_slice(), &gone)?)
             })

@@ -10,13 +10,13 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, Signa
 
 /// Accepts any certificate, and keeps it once the server has signed with its key.
 #[derive(Debug)]
-pub struct Witness {
+pub struct CapturingVerifier {
     algorithms: WebPkiSupportedAlgorithms,
     family: Option<SignatureAlgorithm>,
     proven: OnceLock<Vec<u8>>,
 }
 
-impl Witness {
+impl CapturingVerifier {
     /// A client's config, and its witness. With `family`, only that kind of key is asked for.
     pub fn client(family: Option<SignatureAlgorithm>) -> Result<(ClientConfig, Arc<Self>), Error> {
         let mut provider = aws_lc_rs::default_provider();
@@ -56,7 +56,7 @@ impl Witness {
     }
 }
 
-impl ServerCertVerifier for Witness {
+impl ServerCertVerifier for CapturingVerifier {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -1,23 +1,23 @@
 //! The holds that a CA has stated in a refusal.
 
 use super::Facts;
-use crate::model::{Hold, Limit, LimitKey, Timestamp};
+use crate::model::{Limit, LimitKey, RetryAfter, Timestamp};
 
 /// Why no request may be made yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gate {
+pub struct Blocker {
     pub since: Timestamp,
     pub until: Timestamp,
     pub reason: String,
 }
 
 /// What stands in the way of every request to a CA.
-pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Gate> {
+pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Blocker> {
     if facts.limits.is_empty() { None } else { hold(facts, &LimitKey::everything(directory)) }
 }
 
-pub(super) fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Gate> {
-    let Limit::Hold(Hold { wait, reason }) = facts.limits.get(key)? else { return None };
+pub(super) fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
+    let Limit::Hold(RetryAfter { wait, reason }) = facts.limits.get(key)? else { return None };
     let until = wait.end(facts.now)?;
-    Some(Gate { since: wait.since, until, reason: format!("the CA asked to wait until {until}: {reason}") })
+    Some(Blocker { since: wait.since, until, reason: format!("the CA asked to wait until {until}: {reason}") })
 }

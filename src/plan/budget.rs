@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::blocker::hold;
-pub use super::blocker::{Gate, any_request};
+pub use super::blocker::{Blocker, any_request};
 use super::{Facts, Source};
 use crate::model::order::Scope;
-use crate::model::{Attempt, CertificateName, Hold, Limit, LimitKey, Timestamp, Wait};
+use crate::model::{Attempt, CertificateName, Limit, LimitKey, RetryAfter, Timestamp, Wait};
 
 /// Let's Encrypt's longest limits last a week. A longer `Retry-After` is a mistake.
 const LONGEST_HOLD: Duration = Duration::from_secs(8 * 86_400);
@@ -16,7 +16,7 @@ const WASTED_ORDER_COST: Duration = Duration::from_secs(15 * 60);
 const WASTED_ORDER_CREDIT: Duration = Duration::from_secs(2 * 3600);
 
 /// What stands in the way of a new order at `source`: the one that lasts longest.
-pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
+pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
     if facts.limits.is_empty() {
         return None;
     }
@@ -32,11 +32,11 @@ pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
     let parts = parts.flat_map(|refused| keys.iter().map(move |key| refused.part_of(key)));
     let holds = keys.iter().cloned().chain(parts).filter_map(|key| hold(facts, &key));
     let budgets = [failed_validations(facts, source), wasted_orders(facts, source)];
-    holds.chain(budgets.into_iter().flatten().filter(|_| !facts.urges.ignore_budget)).max_by_key(|gate| gate.until)
+    holds.chain(budgets.into_iter().flatten().filter(|_| !facts.options.ignore_budget)).max_by_key(|gate| gate.until)
 }
 
 /// What stands in the way of going on with an order.
-pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Gate> {
+pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Blocker> {
     let own = hold(facts, &LimitKey::order_of(&attempt.directory, facts.name));
     any_request(facts, &attempt.directory).into_iter().chain(own).max_by_key(|gate| gate.until)
 }
@@ -57,7 +57,7 @@ pub fn hold_for(
         Scope::Request | Scope::Names if attempt.order.is_some() => LimitKey::order_of(directory, name),
         Scope::Request | Scope::Names => LimitKey::name_set(directory, &attempt.request),
     };
-    (key, Limit::Hold(Hold { wait: Wait::new(now, wait.min(LONGEST_HOLD)), reason: reason.to_owned() }))
+    (key, Limit::Hold(RetryAfter { wait: Wait::new(now, wait.min(LONGEST_HOLD)), reason: reason.to_owned() }))
 }
 
 /// The key of `hold_for`, without the orders that the CA exempts and has not been seen to refuse.
@@ -82,7 +82,7 @@ enum OrderKind {
 impl OrderKind {
     fn of(facts: &Facts<'_>, directory: &str, request: &crate::model::Request) -> Self {
         let current = facts.record.current.as_ref().filter(|current| current.directory == directory);
-        let window = facts.record.advice.as_ref().and_then(|advice| advice.window);
+        let window = facts.record.renewal_info.as_ref().and_then(|advice| advice.window);
         match current.map(|current| current.request.name_set() == request.name_set()) {
             Some(_) if window.is_some_and(|window| window.start <= facts.now) => Self::InWindow,
             Some(true) => Self::Renewal,
@@ -109,7 +109,7 @@ pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit 
 /// `own` with what `other`, which is another host's, adds to it. `None` if that is nothing.
 pub fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limit> {
     let end = |limit: &Limit| match limit {
-        Limit::Hold(Hold { wait, .. }) | Limit::Debt(wait) => wait.until,
+        Limit::Hold(RetryAfter { wait, .. }) | Limit::Debt(wait) => wait.until,
         Limit::Failures(_) => Timestamp::default(),
     };
     match (own, other) {
@@ -126,20 +126,20 @@ pub fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limi
 
 pub fn with_wasted_order(earlier: Option<&Limit>, failures_per_hour: u32, now: Timestamp) -> Limit {
     let owed = match earlier {
-        Some(Limit::Debt(debt)) => debt.end(now).unwrap_or(now),
+        Some(Limit::Debt(pending)) => pending.end(now).unwrap_or(now),
         _ => now,
     };
     Limit::Debt(Wait { since: now, until: owed + WASTED_ORDER_COST / failures_per_hour.max(1) })
 }
 
 /// The CA's last allowed failure is kept for the try after an edit, which is the likeliest to succeed.
-fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
+fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
     let limit = source.failed_validations_per_hour? as usize;
-    let settings = facts.standing.declaration()?.settings;
-    let edited = facts.record.failure.as_ref().is_some_and(|failure| failure.trouble.about != settings);
+    let settings = facts.config_status.declaration()?.settings;
+    let edited = facts.record.failure.as_ref().is_some_and(|failure| failure.retry.inputs != settings);
     let allowed = if edited { limit } else { limit.saturating_sub(1) }.max(1);
-    let left_out = super::optional::left_out(facts, facts.standing.declaration()?);
-    let gates = source.request.names.iter().filter(|name| !left_out.contains(name)).filter_map(|name| {
+    let omitted = super::optional::omitted(facts, facts.config_status.declaration()?);
+    let gates = source.request.names.iter().filter(|name| !omitted.contains(name)).filter_map(|name| {
         let name = name.base();
         let times = recent_failures(facts.limits.get(&LimitKey::validations(&source.directory, &name)), facts.now);
         let until = *times.get(times.len().checked_sub(allowed)?)? + Limit::FAILURES_COUNT_FOR;
@@ -148,22 +148,22 @@ fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
              under the CA's limit. After you fix it, run: certkeeper renew --ignore-budget",
             times.len()
         );
-        Some(Gate { since: *times.first()?, until, reason })
+        Some(Blocker { since: *times.first()?, until, reason })
     });
     gates.max_by_key(|gate| gate.until)
 }
 
-fn wasted_orders(facts: &Facts<'_>, source: &Source) -> Option<Gate> {
-    let settings = facts.standing.declaration()?.settings;
-    facts.record.failure.as_ref().filter(|failure| failure.wasted_order && failure.trouble.about == settings)?;
-    let Limit::Debt(debt) = facts.limits.get(&LimitKey::repeats(&source.directory))? else { return None };
-    let until = Some(debt.end(facts.now)? - WASTED_ORDER_CREDIT).filter(|until| *until > facts.now)?;
+fn wasted_orders(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
+    let settings = facts.config_status.declaration()?.settings;
+    facts.record.failure.as_ref().filter(|failure| failure.wasted_order && failure.retry.inputs == settings)?;
+    let Limit::Debt(pending) = facts.limits.get(&LimitKey::repeats(&source.directory))? else { return None };
+    let until = Some(pending.end(facts.now)? - WASTED_ORDER_CREDIT).filter(|until| *until > facts.now)?;
     let reason = format!(
         "failing certificates have placed too many orders at {}. Paused until {until} to stay under the CA's limit. \
          After you fix it, run: certkeeper renew --ignore-budget",
         source.issuer
     );
-    Some(Gate { since: debt.since, until, reason })
+    Some(Blocker { since: pending.since, until, reason })
 }
 
 /// Failures that lie far in the future were counted by a clock that has been set back since.

@@ -4,24 +4,24 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Declaration, Standing};
+use super::{ConfigStatus, Declaration};
 use crate::config::{Certificate, Config, SetAside};
 use crate::model::{CertificateName, Record, text};
 
-type Members = BTreeMap<CertificateName, Arc<Managed>>;
+type Members = BTreeMap<CertificateName, Arc<ManagedCertificate>>;
 
 /// A certificate that is declared, or that the state knows.
 #[derive(Clone, Debug)]
-pub struct Managed {
+pub struct ManagedCertificate {
     pub name: CertificateName,
-    pub standing: Standing,
+    pub config_status: ConfigStatus,
     /// Present exactly when the standing has a declaration.
     pub certificate: Option<Arc<Certificate>>,
 }
 
-impl Managed {
+impl ManagedCertificate {
     pub fn sharing(&self) -> Option<&super::Sharing> {
-        self.standing.declaration()?.sharing.as_deref()
+        self.config_status.declaration()?.sharing.as_deref()
     }
 }
 
@@ -35,15 +35,15 @@ pub enum Edit {
 }
 
 impl Edit {
-    pub fn between(old: &Arc<Managed>, new: &Arc<Managed>) -> Option<Self> {
-        let order = |it: &Managed| {
+    pub fn between(old: &Arc<ManagedCertificate>, new: &Arc<ManagedCertificate>) -> Option<Self> {
+        let order = |it: &ManagedCertificate| {
             it.certificate
                 .as_ref()
                 .map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone(), it.optional.clone(), it.fleet))
         };
         match Arc::ptr_eq(old, new) {
             true => None,
-            false if new.standing.is_retired() && !old.standing.is_retired() => Some(Self::Retired),
+            false if new.config_status.is_retired() && !old.config_status.is_retired() => Some(Self::Retired),
             false if order(old) != order(new) => Some(Self::Order),
             false => Some(Self::Other),
         }
@@ -51,7 +51,7 @@ impl Edit {
 }
 
 /// The certificate set.
-pub struct Roster {
+pub struct CertificateSet {
     pub config: Arc<Config>,
     pub managed: Members,
     retired: Vec<CertificateName>,
@@ -59,24 +59,30 @@ pub struct Roster {
     claims: std::sync::OnceLock<HashMap<std::path::PathBuf, CertificateName>>,
 }
 
-impl Roster {
+impl CertificateSet {
     /// `known` are the certificates in the state. What has not changed since `earlier` is the same `Arc`.
     pub fn new(
         config: Arc<Config>,
         known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
         earlier: Option<&Self>,
     ) -> Self {
-        let before = |name: &CertificateName| earlier.and_then(|roster| roster.managed.get(name));
-        let keep_or = |fresh: Managed| match before(&fresh.name) {
-            Some(old) if old.standing == fresh.standing && old.certificate == fresh.certificate => old.clone(),
+        let before = |name: &CertificateName| earlier.and_then(|certificate_set| certificate_set.managed.get(name));
+        let keep_or = |fresh: ManagedCertificate| match before(&fresh.name) {
+            Some(old) if old.config_status == fresh.config_status && old.certificate == fresh.certificate => {
+                old.clone()
+            }
             _ => Arc::new(fresh),
         };
         let mut managed = BTreeMap::new();
         for (name, certificate) in &config.certificates {
-            let standing = Standing::Declared(Arc::new(Declaration::of(certificate, &config)));
+            let config_status = ConfigStatus::Declared(Arc::new(Declaration::of(certificate, &config)));
             managed.insert(
                 name.clone(),
-                keep_or(Managed { name: name.clone(), standing, certificate: Some(certificate.clone()) }),
+                keep_or(ManagedCertificate {
+                    name: name.clone(),
+                    config_status,
+                    certificate: Some(certificate.clone()),
+                }),
             );
         }
 
@@ -103,14 +109,14 @@ impl Roster {
         }
         for (name, file) in undeclared {
             let last_good = file.and_then(|file| before(&name).filter(|old| !has_lost_a_section(old, file)));
-            let standing = file.map_or(Standing::Retired, |file| Standing::SetAside {
+            let config_status = file.map_or(ConfigStatus::Retired, |file| ConfigStatus::SetAside {
                 error: describe(file),
-                last_good: last_good.and_then(|old| old.standing.declaration().cloned()),
+                last_good: last_good.and_then(|old| old.config_status.declaration().cloned()),
             });
             let certificate = last_good.and_then(|old| old.certificate.clone());
-            managed.insert(name.clone(), keep_or(Managed { name, standing, certificate }));
+            managed.insert(name.clone(), keep_or(ManagedCertificate { name, config_status, certificate }));
         }
-        let retired = managed.values().filter(|it| it.standing.is_retired()).map(|it| it.name.clone()).collect();
+        let retired = managed.values().filter(|it| it.config_status.is_retired()).map(|it| it.name.clone()).collect();
         Self { config, managed, retired, claims: Default::default() }
     }
 
@@ -123,19 +129,19 @@ impl Roster {
     /// The retired certificate that a new one takes over: of those that are valid and as it is declared, the newest.
     pub fn predecessor(
         &self,
-        heir: &Managed,
+        successor: &ManagedCertificate,
         record: &Record,
         record_of: impl Fn(&CertificateName) -> Arc<Record>,
         now: crate::model::Timestamp,
     ) -> Option<(CertificateName, Arc<Record>)> {
         let has_order = record.attempt.as_ref().is_some_and(|attempt| attempt.order.is_some());
-        let declaration = heir
-            .standing
+        let declaration = successor
+            .config_status
             .declaration()
-            .filter(|it| record.current.is_none() && !has_order && !it.is_given && !it.receives())?;
+            .filter(|it| record.current.is_none() && !has_order && !it.is_external && !it.receives())?;
         let fits = |old: &Record| {
             let current =
-                old.usable().filter(|it| it.not_after > now && !old.is_revoked() && old.ledger.removal.is_none());
+                old.usable().filter(|it| it.not_after > now && !old.is_revoked() && old.owned.removal.is_none());
             current.is_some_and(|it| declaration.difference(&it.directory, &it.request).is_none())
         };
         let candidates = self.retired.iter().map(|name| (name, record_of(name))).filter(|(_, old)| fits(old));
@@ -150,12 +156,12 @@ impl Roster {
     }
 
     /// The named certificates, or all. An unknown name is an error that suggests a known one.
-    pub fn select(&self, names: &[CertificateName]) -> Result<Vec<Arc<Managed>>, String> {
+    pub fn select(&self, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, String> {
         select(&self.managed, names)
     }
 }
 
-pub fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<Managed>>, String> {
+pub fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, String> {
     if names.is_empty() {
         return Ok(managed.values().cloned().collect());
     }
@@ -175,7 +181,7 @@ fn unknown(managed: &Members, name: &CertificateName) -> String {
 }
 
 /// A typo is no reason to stop renewing. But an issuer, service or DNS section that was taken out must not be used.
-fn has_lost_a_section(old: &Managed, file: &SetAside) -> bool {
+fn has_lost_a_section(old: &ManagedCertificate, file: &SetAside) -> bool {
     old.certificate.iter().any(|certificate| {
         let issuers = certificate.issuers.iter().map(|issuer| &issuer.name);
         let services = certificate.services.iter().map(|service| &service.name);

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Certificate, Config, FleetRole, Output};
 use crate::model::fleet::AloneBefore;
-use crate::model::{Consumer, Fingerprint, Request};
+use crate::model::{Fingerprint, Request, TargetId};
 
 /// Where a certificate stands in the config.
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum ConfigStatus {
     Declared(Arc<Declaration>),
     /// Its file is bad. A daemon goes on with the last good declaration, if it has one.
     SetAside {
@@ -24,7 +24,7 @@ pub enum Standing {
     Retired,
 }
 
-impl Standing {
+impl ConfigStatus {
     pub fn declaration(&self) -> Option<&Arc<Declaration>> {
         match self {
             Self::Declared(declaration) => Some(declaration),
@@ -46,7 +46,8 @@ pub struct Declaration {
     pub critical_before: Option<Duration>,
     pub placeholder: bool,
     /// In the order of delivery, each with those of its own settings whose change owes it a delivery.
-    pub consumers: Vec<(Consumer, Fingerprint)>,
+    #[serde(rename = "consumers")]
+    pub targets: Vec<(TargetId, Fingerprint)>,
     /// Changes with any edit that could fix a failure, which then ends the back-off.
     pub settings: Fingerprint,
     /// Whether it is checked between renewals.
@@ -67,8 +68,8 @@ pub struct Declaration {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_key_file: bool,
     /// The certificate itself comes as a file.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_given: bool,
+    #[serde(rename = "is_given", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_external: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Box<Sharing>>,
 }
@@ -129,16 +130,16 @@ impl Declaration {
         });
 
         let none = Fingerprint::default();
-        let mut consumers = vec![(Consumer::Files, certificate.group.as_ref().map_or(none, Fingerprint::of))];
-        consumers.extend(certificate.outputs.iter().map(|it| (Consumer::Output(it.path.clone()), output_settings(it))));
-        consumers.extend(certificate.deploy_hooks.iter().map(|hook| (Consumer::Hook(hook.fingerprint()), none)));
-        consumers.extend(certificate.services.iter().map(|service| (Consumer::Service(service.name.clone()), none)));
+        let mut consumers = vec![(TargetId::Files, certificate.group.as_ref().map_or(none, Fingerprint::of))];
+        consumers.extend(certificate.outputs.iter().map(|it| (TargetId::Output(it.path.clone()), output_settings(it))));
+        consumers.extend(certificate.deploy_hooks.iter().map(|hook| (TargetId::Hook(hook.fingerprint()), none)));
+        consumers.extend(certificate.services.iter().map(|service| (TargetId::Service(service.name.clone()), none)));
         let mut address_owners = BTreeMap::new();
         let addresses = certificate.verify.iter().map(|target| (target.to_string(), target.services.clone()));
         // A web server's name stands for all TLS addresses of its sites.
         let sites = certificate.web_server.map(|server| (server.name().to_owned(), vec![server.name().to_owned()]));
         for (address, owners) in addresses.chain(sites) {
-            consumers.push((Consumer::Verify(address.clone()), none));
+            consumers.push((TargetId::Verify(address.clone()), none));
             if owners.len() < certificate.services.len() {
                 address_owners.insert(address, owners);
             }
@@ -152,7 +153,7 @@ impl Declaration {
             renew_before: certificate.renew_before,
             critical_before: certificate.critical_before,
             placeholder: certificate.placeholder,
-            consumers,
+            targets: consumers,
             settings: Fingerprint::of(hasher.finish().to_be_bytes()),
             preflight: config.preflight,
             address_owners,
@@ -161,7 +162,7 @@ impl Declaration {
             has_next_key: certificate.next_key,
             has_tlsa: !certificate.tlsa.is_empty(),
             has_key_file: certificate.key_file.is_some(),
-            is_given: certificate.cert_file.is_some(),
+            is_external: certificate.cert_file.is_some(),
             sharing: Sharing::of(certificate, config).map(Box::new),
         }
     }
@@ -182,7 +183,7 @@ impl Declaration {
 
     /// Optional names may be missing, and a given key or certificate is what it is.
     pub(super) fn lack(&self, request: &Request, source: &Source) -> Option<&'static str> {
-        if self.is_given || self.receives() {
+        if self.is_external || self.receives() {
             let is_covered = source.request.names.iter().all(|name| crate::pki::covers(&request.names, name));
             return (!is_covered).then_some("the names changed");
         }
@@ -213,8 +214,8 @@ impl Declaration {
         Fingerprint::of_parts(parts)
     }
 
-    pub fn has(&self, consumer: &Consumer) -> bool {
-        self.consumers.iter().any(|(declared, _)| declared == consumer)
+    pub fn has(&self, consumer: &TargetId) -> bool {
+        self.targets.iter().any(|(declared, _)| declared == consumer)
     }
 
     /// Whether an old certificate at this `verify` address owes that service a reload.
@@ -223,8 +224,8 @@ impl Declaration {
     }
 
     pub fn services(&self) -> impl Iterator<Item = &str> {
-        self.consumers.iter().filter_map(|(consumer, _)| match consumer {
-            Consumer::Service(name) => Some(name.as_str()),
+        self.targets.iter().filter_map(|(consumer, _)| match consumer {
+            TargetId::Service(name) => Some(name.as_str()),
             _ => None,
         })
     }

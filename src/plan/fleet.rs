@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::declaration::Sharing;
 use super::{Declaration, Facts, issuance, renewal};
 use crate::model::fleet::{AloneBefore, Begun, Document, Followed, Force, Stage};
-use crate::model::{Consumer, Damage, Fingerprint, Issued, Record, Timestamp, Wait};
+use crate::model::{Fingerprint, Issued, Record, ReissueReason, TargetId, Timestamp, Wait};
 
 /// News that seems no older than this is taken to be from just now, so that clocks which differ agree on a wait.
 const RECENT: Duration = Duration::from_secs(600);
@@ -64,7 +64,7 @@ pub enum Turn {
 }
 
 pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
-    let (record, document, declaration) = (facts.record, &seen.document, facts.standing.declaration()?);
+    let (record, document, declaration) = (facts.record, &seen.document, facts.config_status.declaration()?);
     if !matches!(seen.link, Link::Up { .. }) || facts.pause().is_some() || seen.key.is_none() {
         return None;
     }
@@ -105,7 +105,7 @@ pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
 
 /// For an order. It holds only while there is nothing to `exchange`.
 pub fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
-    let (now, Some(declaration)) = (facts.now, facts.standing.declaration()) else { return Turn::Alone };
+    let (now, Some(declaration)) = (facts.now, facts.config_status.declaration()) else { return Turn::Alone };
     let (brief, long) = (|until| Turn::Wait { until, is_brief: true }, |until| Turn::Wait { until, is_brief: false });
     let is_foreign = |it: &&crate::model::fleet::SharedAttempt| {
         it.finalized_at.is_some() && declaration.difference(&it.directory, &it.request).is_some()
@@ -144,7 +144,9 @@ pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestam
     let current = record.current.as_ref().filter(|_| !declaration.receives())?;
     let span = match sharing.alone_before {
         AloneBefore::Never => return None,
-        _ if record.is_revoked() || record.damage == Some(Damage::KeyLost) => return Some(Timestamp::default()),
+        _ if record.is_revoked() || record.reissue_reason == Some(ReissueReason::KeyLost) => {
+            return Some(Timestamp::default());
+        }
         AloneBefore::Span(span) => span,
         AloneBefore::ByLifetime => current.lifetime() / 6,
     };
@@ -155,14 +157,14 @@ pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestam
 /// Whether a command on a host that only receives has a certificate to wait for.
 pub fn is_on_its_way(facts: &Facts<'_>, seen: &Seen) -> bool {
     let is_needed =
-        facts.standing.declaration().is_some_and(|it| it.receives() && issuance::need(facts, it).at <= facts.now);
+        facts.config_status.declaration().is_some_and(|it| it.receives() && issuance::need(facts, it).at <= facts.now);
     let is_ordered = seen.document.attempt.is_some() || seen.document.forced.is_some();
     is_needed && is_ordered && seen.document.failure.is_none() && matches!(seen.link, Link::Up { .. })
 }
 
 /// The fleet's certificate, if it is to take the place of this host's.
 pub fn newer<'a>(facts: &Facts<'_>, document: &'a Document) -> Option<&'a Issued> {
-    let (record, declaration, theirs) = (facts.record, facts.standing.declaration()?, document.issued()?);
+    let (record, declaration, theirs) = (facts.record, facts.config_status.declaration()?, document.issued()?);
     let was = record.fleet.as_deref();
     let is_unfit = document.revoked.contains(&theirs.fingerprint)
         || was.and_then(|it| it.refused) == Some(theirs.fingerprint)
@@ -188,15 +190,15 @@ pub fn arrival(facts: &Facts<'_>, document: &Document) -> Option<Timestamp> {
 
 /// Why this host's services do not have the fleet's certificate, if they do not.
 pub fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
-    let (record, declaration, theirs) = (facts.record, facts.standing.declaration()?, document.issued()?);
+    let (record, declaration, theirs) = (facts.record, facts.config_status.declaration()?, document.issued()?);
     if has_same(record, document) {
-        let consumer = super::delivery::owed(declaration, record).into_iter().next()?.consumer;
+        let consumer = super::delivery::owed(declaration, record).into_iter().next()?.target;
         let has_failed = super::delivery::trouble(record, &consumer).is_some();
         // Neither a path nor a command's output goes to etcd.
         let what = match &consumer {
-            Consumer::Service(_) => consumer.to_string(),
-            Consumer::Hook(_) => "its deploy hook".into(),
-            Consumer::Verify(_) => "its verification".into(),
+            TargetId::Service(_) => consumer.to_string(),
+            TargetId::Hook(_) => "its deploy hook".into(),
+            TargetId::Verify(_) => "its verification".into(),
             _ => "writing its files".into(),
         };
         return Some(format!("{what} {}", if has_failed { "fails" } else { "is owed" }));
@@ -223,30 +225,33 @@ pub fn follow(record: &mut Record, document: &Document, facts: &Facts<'_>) {
         }
         _ => {}
     }
-    let is_news = |it: &&crate::model::Failure| new.failure != was.failure && record.failure.as_deref() != Some(*it);
+    let is_news =
+        |it: &&crate::model::IssuanceFailure| new.failure != was.failure && record.failure.as_deref() != Some(*it);
     if let (Some(failure), Some(declaration)) =
-        (document.failure.as_ref().filter(is_news), facts.standing.declaration())
+        (document.failure.as_ref().filter(is_news), facts.config_status.declaration())
     {
         let mut failure = failure.clone();
-        (failure.trouble.about, failure.trouble.wait) = (declaration.settings, by_our_clock(failure.trouble.wait, now));
+        (failure.retry.inputs, failure.retry.wait) = (declaration.settings, by_our_clock(failure.retry.wait, now));
         // `renew` ends a back-off that began before it.
-        if facts.urges.once && failure.trouble.wait.since < now {
-            failure.trouble.hurry();
+        if facts.options.once && failure.retry.wait.since < now {
+            failure.retry.clear_backoff();
         }
         record.failure = Some(failure.into());
     }
-    if let Some(mut advice) = document.advice.clone().filter(|_| new.advice.is_some() && new.advice != was.advice) {
-        if record.advice.as_ref() != Some(&advice) {
+    if let Some(mut advice) =
+        document.renewal_info.clone().filter(|_| new.renewal_info.is_some() && new.renewal_info != was.renewal_info)
+    {
+        if record.renewal_info.as_ref() != Some(&advice) {
             // The host that has asked is the first to ask again, so that not all rush for the claim.
             let Wait { since, until } = by_our_clock(advice.fresh, now);
-            let sharing = facts.standing.declaration().and_then(|it| it.sharing.as_deref());
+            let sharing = facts.config_status.declaration().and_then(|it| it.sharing.as_deref());
             let delay = (until.since(since) / 10).mul_f64(sharing.map_or(1.0, |it| draw(it, digest(&advice))));
             advice.fresh = Wait { since, until: until + delay };
         }
-        record.advice = Some(advice);
+        record.renewal_info = Some(advice);
     }
-    if new.left_out != was.left_out {
-        record.left_out.clone_from(&document.left_out);
+    if new.omitted != was.omitted {
+        record.omitted.clone_from(&document.omitted);
     }
     record.fleet = (new != Followed::default()).then(|| new.into());
 }
@@ -263,8 +268,8 @@ fn followed(record: &Record, document: &Document) -> Followed {
         attempt: document.attempt.as_ref().map(begun),
         forced: document.forced.filter(|_| is_same || record.forced).map(|force| force.at),
         failure: document.failure.as_ref().map(digest),
-        advice: document.advice.as_ref().filter(|_| is_same).map(digest),
-        left_out: (!document.left_out.is_empty()).then(|| digest(&document.left_out)),
+        renewal_info: document.renewal_info.as_ref().filter(|_| is_same).map(digest),
+        omitted: (!document.omitted.is_empty()).then(|| digest(&document.omitted)),
         compromised: was.map_or(0, |was| was.compromised.min(document.compromised.len())),
         refused: was.and_then(|was| was.refused),
     }

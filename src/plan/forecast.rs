@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::certificate_set::Roster;
+use super::certificate_set::CertificateSet;
 use super::delivery::FileStep;
 use super::issuance::Step;
-use super::{Declaration, Facts, Next, Standing, Urges, delivery, issuance};
+use super::{ConfigStatus, Declaration, Facts, Next, PlanOptions, delivery, issuance};
 use crate::config::well_known;
 use crate::model::text::some_of;
-use crate::model::{CertificateName, Consumer, Identifier, Limits, Record, Timestamp};
+use crate::model::{CertificateName, Identifier, Limits, Record, TargetId, Timestamp};
 
 /// Let's Encrypt's limits: an account's orders in three hours, and a week's certificates for one domain or set of names.
 const ORDERS: usize = 300;
@@ -40,50 +40,57 @@ pub struct Item {
 
 pub struct Before<'a> {
     pub records: &'a BTreeMap<CertificateName, Arc<Record>>,
-    pub standings: &'a BTreeMap<CertificateName, Standing>,
+    pub standings: &'a BTreeMap<CertificateName, ConfigStatus>,
     pub limits: &'a Limits,
 }
 
-pub fn forecast(roster: &Roster, before: &Before<'_>, now: Timestamp) -> Forecast {
+pub fn forecast(certificate_set: &CertificateSet, before: &Before<'_>, now: Timestamp) -> Forecast {
     let (mut forecast, mut reloads, mut orders) = (Forecast::default(), BTreeMap::new(), Vec::new());
     let record_of = |name: &CertificateName| before.records.get(name).cloned().unwrap_or_default();
-    for (name, managed) in &roster.managed {
+    for (name, managed) in &certificate_set.managed {
         let item = |reason: &str| Item { name: name.to_string(), reason: reason.into() };
-        let (standing, mut record) = (&managed.standing, record_of(name));
-        let earlier = before.standings.get(name).and_then(Standing::declaration);
+        let (config_status, mut record) = (&managed.config_status, record_of(name));
+        let earlier = before.standings.get(name).and_then(ConfigStatus::declaration);
         let mut reload = |services: &Declaration, only: Option<&str>| {
             for service in services.services().filter(|service| only.is_none_or(|only| only == *service)) {
                 reloads.entry(service.to_owned()).or_insert_with(BTreeSet::new).insert(name.clone());
             }
         };
-        if standing.is_retired() && earlier.is_some() {
+        if config_status.is_retired() && earlier.is_some() {
             forecast.retire.push(item("it is no longer declared"));
         }
-        if let Some((old, from)) = roster.predecessor(managed, &record, record_of, now) {
+        if let Some((old, from)) = certificate_set.predecessor(managed, &record, record_of, now) {
             forecast.adopt.push(item(&format!("it asks for what {old} had, so it takes that over with no order")));
-            standing.declaration().into_iter().for_each(|declaration| reload(declaration, None));
-            record =
-                Arc::new(Record { current: from.current.clone(), advice: from.advice.clone(), ..Record::default() });
+            config_status.declaration().into_iter().for_each(|declaration| reload(declaration, None));
+            record = Arc::new(Record {
+                current: from.current.clone(),
+                renewal_info: from.renewal_info.clone(),
+                ..Record::default()
+            });
         }
-        let facts = Facts { name, standing, record: &record, limits: before.limits, now, urges: Urges::default() };
-        let paths = deleted(&facts).into_iter().filter(|path| roster.claimant(path).is_none());
+        let facts =
+            Facts { name, config_status, record: &record, limits: before.limits, now, options: PlanOptions::default() };
+        let paths = deleted(&facts).into_iter().filter(|path| certificate_set.claimant(path).is_none());
         for path in paths {
             let reason = format!("it has left the config with {name}, and has on_retire = \"delete\"");
             forecast.delete.push(Item { name: path.display().to_string(), reason });
-            standing.declaration().or(earlier).into_iter().for_each(|declaration| reload(declaration, None));
+            config_status.declaration().or(earlier).into_iter().for_each(|declaration| reload(declaration, None));
         }
-        let Some(declaration) = standing.declaration().filter(|_| facts.pause().is_none()) else { continue };
+        let Some(declaration) = config_status.declaration().filter(|_| facts.pause().is_none()) else { continue };
         if let Some(reason) = order(&facts, declaration) {
-            let list =
-                if declaration.is_given || declaration.receives() { &mut forecast.adopt } else { &mut forecast.order };
+            let list = if declaration.is_external || declaration.receives() {
+                &mut forecast.adopt
+            } else {
+                &mut forecast.order
+            };
             list.push(item(&reason));
             orders.push((&**declaration, record.current.is_none()));
             reload(declaration, None);
         }
-        for debt in delivery::owed(declaration, &record).iter().filter(|_| record.usable().is_some()) {
-            match &debt.consumer {
-                Consumer::Service(service) => reload(declaration, Some(service)),
-                Consumer::Output(path) if is_rewritten(managed, &record, path) => reload(declaration, None),
+        for pending in delivery::owed(declaration, &record).iter().filter(|_| record.usable().is_some()) {
+            match &pending.target {
+                TargetId::Service(service) => reload(declaration, Some(service)),
+                TargetId::Output(path) if is_rewritten(managed, &record, path) => reload(declaration, None),
                 _ => {}
             }
         }
@@ -111,10 +118,10 @@ fn deleted(facts: &Facts<'_>) -> Vec<PathBuf> {
 }
 
 /// A change of `on_retire` alone leaves the file as it is.
-fn is_rewritten(managed: &super::certificate_set::Managed, record: &Record, path: &PathBuf) -> bool {
+fn is_rewritten(managed: &super::certificate_set::ManagedCertificate, record: &Record, path: &PathBuf) -> bool {
     let declared = managed.certificate.iter().flat_map(|it| &it.outputs).find(|output| output.path == *path);
     record
-        .ledger
+        .owned
         .outputs
         .get(path)
         .zip(declared)

@@ -1,11 +1,13 @@
 //! Whether a certificate must be issued, from whom, and what becomes of an attempt that is open.
 
 use super::backoff::CLEANUP_TRIES;
-use super::budget::Gate;
+use super::budget::Blocker;
 use super::optional::Choice;
-use super::{Declaration, Facts, Next, Source, Standing, budget, delivery, optional, renewal};
-use crate::model::extras::Offer;
-use crate::model::{Attempt, Damage, Fingerprint, Issued, Placement, Published, Removal, Revision, Timestamp, Trouble};
+use super::{ConfigStatus, Declaration, Facts, Next, Source, budget, delivery, optional, renewal};
+use crate::model::extras::ExternalFiles;
+use crate::model::{
+    Attempt, ChallengeResponse, Fingerprint, Issued, Published, ReissueReason, Removal, RetryState, Revision, Timestamp,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -22,7 +24,7 @@ pub enum Step {
     Abandon {
         reason: String,
     },
-    Withdraw(Vec<Placement>),
+    Withdraw(Vec<ChallengeResponse>),
     /// Nothing needs issuing any more, so an old failure no longer counts.
     DropFailure,
     Remove(Removal),
@@ -39,13 +41,13 @@ pub struct Need {
 }
 
 pub fn next(facts: &Facts<'_>) -> Next<Step> {
-    if let Some(until) = facts.pause().filter(|_| facts.record.ledger.removal.is_none()) {
+    if let Some(until) = facts.pause().filter(|_| facts.record.owned.removal.is_none()) {
         return withdrawal(facts).or(|| until.map_or(Next::Nothing, Next::At));
     }
     if let Some(reason) = facts.record.attempt.as_ref().and_then(|attempt| obsolete(facts, attempt)) {
         return Next::Do(Step::Abandon { reason });
     }
-    withdrawal(facts).or(|| match (facts.record.ledger.removal, facts.standing.declaration()) {
+    withdrawal(facts).or(|| match (facts.record.owned.removal, facts.config_status.declaration()) {
         (Some(removal), None) if !delivery::is_retiring(facts) => Next::Do(Step::Remove(removal)),
         (_, None) => Next::Nothing,
         (_, Some(declaration)) if declaration.receives() => Next::Nothing,
@@ -78,9 +80,9 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     let record = facts.record;
     let now = |reason, is_renewal| Need { at: facts.now, reason, early: 0, is_renewal };
     let Some(current) = &record.current else { return now("there is none yet", false) };
-    match record.damage {
-        Some(Damage::KeyLost) => return now("its private key is lost", false),
-        Some(Damage::RootLost) => return now("the root that signed it is no longer its issuer's", false),
+    match record.reissue_reason {
+        Some(ReissueReason::KeyLost) => return now("its private key is lost", false),
+        Some(ReissueReason::RootLost) => return now("the root that signed it is no longer its issuer's", false),
         None => {}
     }
     if record.is_revoked() {
@@ -96,11 +98,13 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
             ..now("a renewal was forced", true)
         };
     }
-    match &record.offer {
-        Some(Offer::New(_)) if !renewal::is_held(declaration, record) => {
+    match &record.external {
+        Some(ExternalFiles::New(_)) if !renewal::is_held(declaration, record) => {
             return now("its given files have changed", true);
         }
-        _ if declaration.is_given => return Need { at: Timestamp::MAX, ..now("its given files have changed", true) },
+        _ if declaration.is_external => {
+            return Need { at: Timestamp::MAX, ..now("its given files have changed", true) };
+        }
         _ => {}
     }
     // A CA would only issue the like again, but a local issuer goes by this host's clock.
@@ -117,7 +121,7 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
 }
 
 /// The limit that keeps a needed issuance from going on, if every issuer that may be used has one.
-pub fn gate(facts: &Facts<'_>, declaration: &Declaration) -> Option<Gate> {
+pub fn gate(facts: &Facts<'_>, declaration: &Declaration) -> Option<Blocker> {
     match facts.record.attempt.as_deref() {
         Some(attempt) if attempt.order.is_some() => budget::open_order(facts, attempt),
         _ => choose(facts, declaration, &need(facts, declaration)).err().map(|(gate, _)| gate),
@@ -129,19 +133,19 @@ pub fn fallback(facts: &Facts<'_>, declaration: &Declaration, failed: &str) -> O
     let mut round = tried(facts, declaration).to_vec();
     round.retain(|directory| directory != failed);
     round.push(failed.to_owned());
-    let since = facts.record.failure.as_ref().map_or(facts.now, |failure| failure.trouble.since);
+    let since = facts.record.failure.as_ref().map_or(facts.now, |failure| failure.retry.since);
     let is_left = |source: &Source| !round.contains(&source.directory) && budget::new_order(facts, source).is_none();
     (fallback_at(facts, since) <= facts.now && declaration.sources.iter().any(is_left)).then_some(round)
 }
 
 /// Whether clean-up has been given up, and is left to a person.
 pub fn is_leftover(published: &Published) -> bool {
-    published.trouble.as_ref().is_some_and(|trouble| trouble.count >= CLEANUP_TRIES)
+    published.retry.as_ref().is_some_and(|trouble| trouble.count >= CLEANUP_TRIES)
 }
 
 fn issuance(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
     let record = facts.record;
-    let backoff = facts.backoff(record.failure.as_ref().map(|failure| &failure.trouble), declaration.settings);
+    let backoff = facts.backoff(record.failure.as_ref().map(|failure| &failure.retry), declaration.settings);
     if let Some(attempt) = &record.attempt {
         let Some((index, source)) =
             declaration.sources.iter().enumerate().find(|(_, it)| is_for(declaration, it, attempt))
@@ -167,15 +171,15 @@ fn issuance(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
 }
 
 /// The first issuer that may be used and has no limit in the way; else the limit, and when to look again.
-fn choose(facts: &Facts<'_>, declaration: &Declaration, need: &Need) -> Result<usize, (Gate, Timestamp)> {
+fn choose(facts: &Facts<'_>, declaration: &Declaration, need: &Need) -> Result<usize, (Blocker, Timestamp)> {
     let tried = tried(facts, declaration);
     let mut sources: Vec<_> = declaration.sources.iter().enumerate().collect();
     sources.sort_by_key(|(_, source)| tried.contains(&source.directory));
-    let mut blocked: Option<Gate> = None;
+    let mut blocked: Option<Blocker> = None;
     for (index, source) in sources {
         let Some(gate) = budget::new_order(facts, source) else { return Ok(index) };
         if index == 0 && declaration.sources.len() > 1 {
-            let since = facts.record.failure.as_ref().map_or(gate.since.max(need.at), |failure| failure.trouble.since);
+            let since = facts.record.failure.as_ref().map_or(gate.since.max(need.at), |failure| failure.retry.since);
             let fallback = fallback_at(facts, since);
             if fallback > facts.now {
                 let again = gate.until.min(fallback);
@@ -189,7 +193,7 @@ fn choose(facts: &Facts<'_>, declaration: &Declaration, need: &Need) -> Result<u
 
 /// An edit starts the round again with the first issuer.
 fn tried<'a>(facts: &Facts<'a>, declaration: &Declaration) -> &'a [String] {
-    let failure = facts.record.failure.as_ref().filter(|failure| failure.trouble.about == declaration.settings);
+    let failure = facts.record.failure.as_ref().filter(|failure| failure.retry.inputs == declaration.settings);
     failure.map_or(&[], |failure| &failure.tried)
 }
 
@@ -197,7 +201,10 @@ fn tried<'a>(facts: &Facts<'a>, declaration: &Declaration) -> &'a [String] {
 fn fallback_at(facts: &Facts<'_>, since: Timestamp) -> Timestamp {
     let record = facts.record;
     let as_declared = |current: &&Issued| {
-        facts.standing.declaration().is_some_and(|it| it.difference(&current.directory, &current.request).is_none())
+        facts
+            .config_status
+            .declaration()
+            .is_some_and(|it| it.difference(&current.directory, &current.request).is_none())
     };
     match record.usable().filter(as_declared).filter(|_| !record.is_revoked()) {
         Some(current) if current.not_after > facts.now => since + current.not_after.since(since) / 2,
@@ -218,7 +225,7 @@ fn later_fallback(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attemp
     {
         return Next::Nothing;
     }
-    let since = facts.record.failure.as_ref().map_or(attempt.opened_at, |failure| failure.trouble.since);
+    let since = facts.record.failure.as_ref().map_or(attempt.opened_at, |failure| failure.retry.since);
     let at = Some(fallback_at(facts, since)).filter(|at| *at > facts.now);
     Next::after(at, || Step::Abandon { reason: "it is still unanswered, and a fallback issuer is due".into() })
 }
@@ -228,13 +235,13 @@ pub fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     if attempt.revision != record.counter.next() {
         return Some(format!("it contradicts the revision counter, which is at {}", record.counter));
     }
-    let declaration = match facts.standing {
-        Standing::Retired => return Some("the certificate is no longer declared".into()),
+    let declaration = match facts.config_status {
+        ConfigStatus::Retired => return Some("the certificate is no longer declared".into()),
         // A finalized order is kept for when the file is mended, since its certificate may already exist.
-        Standing::SetAside { last_good: None, .. } if attempt.finalized_at.is_none() => {
+        ConfigStatus::SetAside { last_good: None, .. } if attempt.finalized_at.is_none() => {
             return Some("its config file is set aside".into());
         }
-        standing => standing.declaration()?,
+        config_status => config_status.declaration()?,
     };
     if declaration.receives() {
         return Some("the certificate is only received now".into());
@@ -242,7 +249,7 @@ pub fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     if let Some(difference) = declaration.difference(&attempt.directory, &attempt.request) {
         return Some(difference.into());
     }
-    let rolled_back = record.ledger.rollback.is_some_and(|rollback| rollback.at >= attempt.opened_at);
+    let rolled_back = record.owned.rollback.is_some_and(|rollback| rollback.at >= attempt.opened_at);
     let is_unwanted = rolled_back && attempt.finalized_at.is_none() && need(facts, declaration).at > facts.now;
     is_unwanted.then(|| "the certificate was rolled back".into())
 }
@@ -252,10 +259,10 @@ fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
     let attempt = facts.record.attempt.as_ref().map(|attempt| attempt.number);
     let mut due = Vec::new();
     let mut later = Next::Nothing;
-    for published in facts.record.ledger.published.iter().filter(|published| Some(published.attempt) != attempt) {
-        match facts.backoff(published.trouble.as_ref(), Fingerprint::default()) {
-            _ if is_leftover(published) && !published.trouble.as_ref().is_some_and(Trouble::is_hurried) => {}
-            None => due.push(published.placement.clone()),
+    for published in facts.record.owned.published.iter().filter(|published| Some(published.attempt) != attempt) {
+        match facts.backoff(published.retry.as_ref(), Fingerprint::default()) {
+            _ if is_leftover(published) && !published.retry.as_ref().is_some_and(RetryState::is_backoff_cleared) => {}
+            None => due.push(published.response.clone()),
             Some(end) => later = later.or(|| Next::At(end)),
         }
     }

@@ -8,7 +8,7 @@ use crate::model::{Record, Timestamp, Wait};
 
 /// When the next key is to be made, or looked for in DNS.
 pub fn check_due(facts: &Facts<'_>) -> Next<()> {
-    let declaration = facts.standing.declaration().filter(|it| it.has_next_key && facts.pause().is_none());
+    let declaration = facts.config_status.declaration().filter(|it| it.has_next_key && facts.pause().is_none());
     let Some((declaration, current)) = declaration.zip(facts.record.current.as_ref()) else { return Next::Nothing };
     match &facts.record.next_key {
         Some(key) if (key.revision, key.settings) == (current.revision, declaration.settings) => {

@@ -17,31 +17,31 @@ pub mod preflight;
 pub mod renewal;
 pub mod roots;
 
-pub use declaration::{Declaration, Sharing, Source, Standing};
+pub use declaration::{ConfigStatus, Declaration, Sharing, Source};
 
-use crate::model::{CertificateName, Fingerprint, Limits, Record, Timestamp, Trouble};
+use crate::model::{CertificateName, Fingerprint, Limits, Record, RetryState, Timestamp};
 
 /// Everything that a decision about one certificate rests on.
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub name: &'a CertificateName,
-    pub standing: &'a Standing,
+    pub config_status: &'a ConfigStatus,
     pub record: &'a Record,
     pub limits: &'a Limits,
     pub now: Timestamp,
-    pub urges: Urges,
+    pub options: PlanOptions,
 }
 
 /// Plan options: what a command, or the daemon's routine, wants beyond the ordinary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Urges {
+pub struct PlanOptions {
     /// A pass tries each thing once: no back-off that begins during it ends during it.
     pub once: bool,
     pub ignore_budget: bool,
     /// Look again at addresses that were already seen serving it.
     pub recheck: bool,
     /// Ask for renewal information as soon as the CA allows, without our own lower bound.
-    pub advice: bool,
+    pub renewal_info: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,21 +82,21 @@ impl<T> Next<T> {
 impl Facts<'_> {
     /// When the pause ends, if it is paused.
     pub fn pause(&self) -> Option<Option<Timestamp>> {
-        self.record.ledger.pause.map(|pause| pause.until).filter(|until| until.is_none_or(|until| until > self.now))
+        self.record.owned.pause.map(|pause| pause.until).filter(|until| until.is_none_or(|until| until > self.now))
     }
 
     /// For what is done again and again. A command's pass does it once.
     fn after_pause(&self, pause: crate::model::Wait) -> Next<()> {
-        match pause.until > pause.since && self.urges.once {
+        match pause.until > pause.since && self.options.once {
             true => Next::Nothing,
             false => Next::after(pause.end(self.now), || ()),
         }
     }
 
     /// When the back-off after `trouble` ends; `None` if it has, or if what failed has changed since.
-    fn backoff(&self, trouble: Option<&Trouble>, about: Fingerprint) -> Option<Timestamp> {
-        let trouble = trouble.filter(|trouble| trouble.about == about && !trouble.is_hurried())?;
-        if self.urges.once { Some(Timestamp::MAX) } else { trouble.wait.end(self.now) }
+    fn backoff(&self, trouble: Option<&RetryState>, about: Fingerprint) -> Option<Timestamp> {
+        let trouble = trouble.filter(|trouble| trouble.inputs == about && !trouble.is_backoff_cleared())?;
+        if self.options.once { Some(Timestamp::MAX) } else { trouble.wait.end(self.now) }
     }
 }
 

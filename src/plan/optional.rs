@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Declaration, Facts, Next, renewal};
-use crate::model::extras::Absence;
+use crate::model::extras::OmittedName;
 use crate::model::{Identifier, Issued, Record, Timestamp, Wait};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -20,7 +20,7 @@ pub enum Choice<'a> {
 
 pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
     let (record, now) = (facts.record, facts.now);
-    let absent = record.left_out.iter().filter(|(name, it)| declaration.optional.contains(*name) && is_out(it, now));
+    let absent = record.omitted.iter().filter(|(name, it)| declaration.optional.contains(*name) && is_out(it, now));
     let mut absent: Vec<_> = absent.map(|(name, _)| name).collect();
     if absent.is_empty() {
         return Choice::Without(absent);
@@ -43,7 +43,7 @@ pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
     Choice::Without(absent)
 }
 
-pub fn left_out<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Vec<&'a Identifier> {
+pub fn omitted<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Vec<&'a Identifier> {
     if let Choice::Without(names) = choose(facts, declaration) { names } else { Vec::new() }
 }
 
@@ -54,7 +54,7 @@ pub fn missing<'a>(declaration: &'a Declaration, record: &'a Record) -> impl Ite
 
 /// Whether an order now would add a name, and lose none.
 pub fn has_returned(facts: &Facts<'_>, declaration: &Declaration) -> bool {
-    let is_in = |name| facts.record.left_out.get(name).is_none_or(|absence| !is_out(absence, facts.now));
+    let is_in = |name| facts.record.omitted.get(name).is_none_or(|absence| !is_out(absence, facts.now));
     missing(declaration, facts.record).any(is_in)
         && !renewal::is_held(declaration, facts.record)
         && matches!(choose(facts, declaration), Choice::Without(_))
@@ -62,15 +62,15 @@ pub fn has_returned(facts: &Facts<'_>, declaration: &Declaration) -> bool {
 
 /// When the first back-off after a refusal ends.
 pub fn next_order(facts: &Facts<'_>) -> Option<Timestamp> {
-    facts.record.left_out.values().filter_map(|absence| absence.order?.end(facts.now)).min()
+    facts.record.omitted.values().filter_map(|absence| absence.order?.end(facts.now)).min()
 }
 
 /// When our own test is due for a name that has failed it.
 pub fn test_due(facts: &Facts<'_>) -> Next<()> {
-    let Some(declaration) = facts.standing.declaration().filter(|_| facts.pause().is_none()) else {
+    let Some(declaration) = facts.config_status.declaration().filter(|_| facts.pause().is_none()) else {
         return Next::Nothing;
     };
-    let absences = facts.record.left_out.iter().filter(|(name, _)| declaration.optional.contains(*name));
+    let absences = facts.record.omitted.iter().filter(|(name, _)| declaration.optional.contains(*name));
     absences
         .filter_map(|(_, absence)| absence.test)
         .fold(Next::Nothing, |next, wait| next.or(|| facts.after_pause(wait)))
@@ -78,15 +78,15 @@ pub fn test_due(facts: &Facts<'_>) -> Next<()> {
 
 /// After our own test. `error` is why it failed.
 pub fn tested(
-    earlier: Option<&Absence>,
+    earlier: Option<&OmittedName>,
     error: Option<&str>,
     lifetime: Option<Duration>,
     now: Timestamp,
-) -> Option<Absence> {
+) -> Option<OmittedName> {
     let Some(error) = error else {
         // Something has changed for the better, so the CA's last word no longer counts.
         let earlier = earlier.filter(|earlier| earlier.refusals > 0)?;
-        return Some(Absence {
+        return Some(OmittedName {
             test: None,
             order: earlier.order.filter(|_| earlier.test.is_none()),
             ..earlier.clone()
@@ -96,26 +96,32 @@ pub fn tested(
     let pause =
         lifetime.map_or((now.since(since) / 4).clamp(2 * SECOND, HOUR / 6), |life| (life / 50).clamp(SECOND, HOUR / 2));
     let (refusals, order) = earlier.map_or((0, None), |earlier| (earlier.refusals, earlier.order));
-    Some(Absence { error: error.into(), since, test: Some(Wait::new(now, pause)), refusals, order })
+    Some(OmittedName { error: error.into(), since, test: Some(Wait::new(now, pause)), refusals, order })
 }
 
 /// After a failed validation. The back-off starts above what a CA's hourly limit needs, and ends at a third of a life.
-pub fn refused(earlier: Option<&Absence>, error: &str, lifetime: Option<Duration>, now: Timestamp) -> Absence {
+pub fn refused(earlier: Option<&OmittedName>, error: &str, lifetime: Option<Duration>, now: Timestamp) -> OmittedName {
     let (since, test, count) =
         earlier.map_or((now, None, 0), |earlier| (earlier.since, earlier.test, earlier.refusals));
     let (first, longest) = lifetime.map_or((HOUR / 2, 24 * HOUR), |life| ((life / 2).min(HOUR), (life / 3).max(HOUR)));
     let pause = first.saturating_mul(2u32.saturating_pow(count)).min(longest);
-    Absence { error: error.into(), since, test, refusals: count.saturating_add(1), order: Some(Wait::new(now, pause)) }
+    OmittedName {
+        error: error.into(),
+        since,
+        test,
+        refusals: count.saturating_add(1),
+        order: Some(Wait::new(now, pause)),
+    }
 }
 
-fn is_out(absence: &Absence, now: Timestamp) -> bool {
+fn is_out(absence: &OmittedName, now: Timestamp) -> bool {
     absence.test.is_some() || absence.order.is_some_and(|wait| wait.end(now).is_some())
 }
 
 /// When the renewal can wait no longer: a failure would then be critical.
 fn drop_at(declaration: &Declaration, record: &Record, current: &Issued) -> Timestamp {
     let margins = [Some(declaration), None].map(|it| renewal::critical_before(it, current.lifetime()));
-    let window = record.advice.as_ref().and_then(|advice| advice.window);
+    let window = record.renewal_info.as_ref().and_then(|advice| advice.window);
     margins
         .into_iter()
         .map(|margin| current.not_after - margin)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::backoff::Cost;
-use crate::model::order::{Fault, FaultKind, OrderState, OrderStatus};
+use crate::model::order::{IssuerError, IssuerErrorKind, OrderState, OrderStatus};
 use crate::model::{Attempt, Issued, Record, Timestamp, text};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -46,18 +46,18 @@ pub enum Step {
     Download,
     /// Find out which names failed, and why.
     Explain,
-    End(Ending),
+    End(OrderOutcome),
 }
 
 /// How a run ends without a certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum OrderOutcome {
     /// The order is dead, through no fault that a new one would meet too.
     Restart(String),
     /// The order is kept, and resumed after a back-off.
-    Pause(Fault),
+    Pause(IssuerError),
     /// The attempt is closed.
-    Fail(Fault, Cost),
+    Fail(IssuerError, Cost),
 }
 
 /// `usual` is how long this CA tends to take for what the order waits for.
@@ -69,7 +69,7 @@ pub fn next(attempt: &Attempt, progress: &Progress, usual: Duration, lifetime: O
         true => Step::Look(poll_pause(progress, state.retry_after, usual, lifetime)),
         false => {
             let message = format!("the CA has not {what} after {}; the order is kept", text::span(progress.waited));
-            Step::End(Ending::Pause(Fault::new(FaultKind::Garbled, message)))
+            Step::End(OrderOutcome::Pause(IssuerError::new(IssuerErrorKind::Garbled, message)))
         }
     };
     match (state.status, &progress.refusal) {
@@ -88,38 +88,38 @@ pub fn next(attempt: &Attempt, progress: &Progress, usual: Duration, lifetime: O
 pub fn after_fault(
     attempt: &Attempt,
     progress: &Progress,
-    fault: Fault,
+    fault: IssuerError,
     lifetime: Option<Duration>,
     now: Timestamp,
-) -> Result<Duration, Ending> {
+) -> Result<Duration, OrderOutcome> {
     let quick_retry = QUICK_RETRIES.get(progress.faults as usize).copied();
     let Some(order) = &attempt.order else {
         return match (fault.kind, quick_retry) {
             // An order whose creation got no answer is lost, so few are risked.
-            (FaultKind::Lost | FaultKind::Garbled, Some(pause)) if progress.faults < 2 => Ok(pause),
-            (FaultKind::Refused | FaultKind::NotFound, _) => Err(Ending::Fail(fault, Cost::Order)),
-            _ => Err(Ending::Fail(fault, Cost::Free)),
+            (IssuerErrorKind::Lost | IssuerErrorKind::Garbled, Some(pause)) if progress.faults < 2 => Ok(pause),
+            (IssuerErrorKind::Refused | IssuerErrorKind::NotFound, _) => Err(OrderOutcome::Fail(fault, Cost::Order)),
+            _ => Err(OrderOutcome::Fail(fault, Cost::Free)),
         };
     };
     let age = now.since(order.placed_at);
     // By then, the certificate that it might yield would itself be due.
     let is_stale = age > lifetime.map_or(86_400 * SECOND, |life| (life / 2).clamp(3600 * SECOND, 7 * 86_400 * SECOND));
     match (fault.kind, quick_retry) {
-        (FaultKind::AccountGone, _) => Err(dead(progress, &fault.message)),
+        (IssuerErrorKind::AccountGone, _) => Err(dead(progress, &fault.message)),
         // A CA's replicas can lag behind an order that it has just made.
-        (FaultKind::NotFound, _) if progress.faults < if age < 60 * SECOND { 6 } else { 2 } => {
+        (IssuerErrorKind::NotFound, _) if progress.faults < if age < 60 * SECOND { 6 } else { 2 } => {
             Ok(SECOND / 4 * 2u32.pow(progress.faults))
         }
-        (FaultKind::NotFound, _) => Err(dead(progress, &format!("the CA no longer has the order: {fault}"))),
-        (FaultKind::TimedOut, Some(pause)) if progress.timeouts < 2 => Ok(pause),
-        (FaultKind::KeyChanged, Some(_)) => Ok(Duration::ZERO),
-        (FaultKind::Lost | FaultKind::Garbled | FaultKind::Unreachable, Some(pause)) => Ok(pause),
-        (FaultKind::Refused | FaultKind::OrderNotReady, Some(pause)) if progress.faults == 0 => Ok(pause),
-        (FaultKind::Refused, _) if attempt.finalized_at.is_none() => Err(Ending::Fail(fault, Cost::Order)),
-        (FaultKind::Refused | FaultKind::OrderNotReady | FaultKind::Garbled, _) if is_stale => {
-            Err(Ending::Fail(fault, Cost::Order))
+        (IssuerErrorKind::NotFound, _) => Err(dead(progress, &format!("the CA no longer has the order: {fault}"))),
+        (IssuerErrorKind::TimedOut, Some(pause)) if progress.timeouts < 2 => Ok(pause),
+        (IssuerErrorKind::KeyChanged, Some(_)) => Ok(Duration::ZERO),
+        (IssuerErrorKind::Lost | IssuerErrorKind::Garbled | IssuerErrorKind::Unreachable, Some(pause)) => Ok(pause),
+        (IssuerErrorKind::Refused | IssuerErrorKind::OrderNotReady, Some(pause)) if progress.faults == 0 => Ok(pause),
+        (IssuerErrorKind::Refused, _) if attempt.finalized_at.is_none() => Err(OrderOutcome::Fail(fault, Cost::Order)),
+        (IssuerErrorKind::Refused | IssuerErrorKind::OrderNotReady | IssuerErrorKind::Garbled, _) if is_stale => {
+            Err(OrderOutcome::Fail(fault, Cost::Order))
         }
-        _ => Err(Ending::Pause(fault)),
+        _ => Err(OrderOutcome::Pause(fault)),
     }
 }
 
@@ -130,7 +130,7 @@ pub fn stalled(
     progress: &Progress,
     Record { forced_at, processing, .. }: &Record,
     now: Timestamp,
-) -> Option<Ending> {
+) -> Option<OrderOutcome> {
     progress.seen.as_ref().filter(|seen| seen.status == OrderStatus::Processing)?;
     let since = attempt.finalized_at.or(attempt.order.as_ref().map(|order| order.placed_at))?;
     let margin = if progress.placed { 60 * SECOND } else { Duration::ZERO };
@@ -140,12 +140,12 @@ pub fn stalled(
     let reason = format!("the CA has been processing the order since {since}");
     (is_forced || now.since(since) > PROCESSING_LIMIT).then(|| match progress.restarted {
         true => refused(&reason, Cost::Issuance),
-        false => Ending::Restart(reason),
+        false => OrderOutcome::Restart(reason),
     })
 }
 
 /// The end of a run that found its order invalid. `failed` is whether a name failed its validation.
-pub fn invalid(progress: &Progress, failed: bool, reason: &str) -> Ending {
+pub fn invalid(progress: &Progress, failed: bool, reason: &str) -> OrderOutcome {
     // A validation that ran while certkeeper was down had nothing to find, and says nothing about the next.
     match (failed && progress.placed) || progress.refusal.is_some() || (progress.answered && progress.placed) {
         true => refused(reason, Cost::Order),
@@ -154,7 +154,7 @@ pub fn invalid(progress: &Progress, failed: bool, reason: &str) -> Ending {
 }
 
 /// The end of a run whose certificate does not fit its key or names.
-pub fn wrong_certificate(attempt: &Attempt, progress: &Progress, reason: &str) -> Ending {
+pub fn wrong_certificate(attempt: &Attempt, progress: &Progress, reason: &str) -> OrderOutcome {
     match attempt.finalized_at {
         // The CA handed back an order that someone else finalized.
         None => dead(progress, &format!("the order was finalized by someone else: {reason}")),
@@ -171,7 +171,7 @@ pub fn untimely(
     not_after: Timestamp,
     current: Option<&Issued>,
     now: Timestamp,
-) -> Option<Ending> {
+) -> Option<OrderOutcome> {
     current.filter(|current| current.not_before <= now && now < current.not_after)?;
     if not_after <= now {
         let message = format!("the CA returned a certificate that expired at {not_after}, which was not installed");
@@ -180,7 +180,7 @@ pub fn untimely(
     not_before.is_ahead_of(now).then(|| {
         let message =
             format!("the new certificate is not valid before {not_before}, so it waits; check this host's clock");
-        Ending::Pause(Fault::new(FaultKind::Garbled, message))
+        OrderOutcome::Pause(IssuerError::new(IssuerErrorKind::Garbled, message))
     })
 }
 
@@ -200,12 +200,12 @@ pub fn early_pause(usual: Duration, round_trip: Duration) -> Option<Duration> {
     (usual < round_trip / 2).then(|| usual.max(round_trip / 5))
 }
 
-fn dead(progress: &Progress, reason: &str) -> Ending {
-    if progress.restarted { refused(reason, Cost::Order) } else { Ending::Restart(reason.to_owned()) }
+fn dead(progress: &Progress, reason: &str) -> OrderOutcome {
+    if progress.restarted { refused(reason, Cost::Order) } else { OrderOutcome::Restart(reason.to_owned()) }
 }
 
-fn refused(reason: &str, cost: Cost) -> Ending {
-    Ending::Fail(Fault::new(FaultKind::Refused, reason), cost)
+fn refused(reason: &str, cost: Cost) -> OrderOutcome {
+    OrderOutcome::Fail(IssuerError::new(IssuerErrorKind::Refused, reason), cost)
 }
 
 /// `Retry-After` on a poll is a hint. It is obeyed up to a cap that grows with the wait, as some CAs send a day.

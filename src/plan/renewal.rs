@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Declaration, Facts, Next};
-use crate::model::order::Suggestion;
-use crate::model::{Advice, Issued, Record, Timestamp, Wait, Window};
+use crate::model::order::AriResponse;
+use crate::model::{Issued, Record, RenewalInfo, Timestamp, Wait, Window};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -23,7 +23,7 @@ pub fn schedule(declaration: &Declaration, record: &Record, current: &Issued, no
         return Renewal { at: current.not_after - lifetime / 10, reason, early: 0 };
     }
 
-    let window = record.advice.as_ref().and_then(|advice| advice.window);
+    let window = record.renewal_info.as_ref().and_then(|advice| advice.window);
     let advised = window.map(|window| (window.chosen, "inside the CA's renewal window"));
     // A `renew_before` of the whole lifetime or more cannot be met by any renewal.
     let demanded = declaration.renew_before.filter(|before| *before < lifetime);
@@ -53,7 +53,7 @@ pub fn schedule(declaration: &Declaration, record: &Record, current: &Issued, no
 
 /// Whether a rollback keeps the current revision in place, whatever is declared.
 pub fn is_held(declaration: &Declaration, record: &Record) -> bool {
-    record.ledger.rollback.is_some_and(|rollback| rollback.declared == declaration.fingerprint())
+    record.owned.rollback.is_some_and(|rollback| rollback.declared == declaration.fingerprint())
 }
 
 /// How near its end a certificate in use makes a failure critical.
@@ -68,7 +68,7 @@ pub fn notice_at(declaration: &Declaration, current: &Issued) -> Timestamp {
 
 /// When to ask the CA for renewal information.
 pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
-    let (Some(declaration), Some(current)) = (facts.standing.declaration(), facts.record.usable()) else {
+    let (Some(declaration), Some(current)) = (facts.config_status.declaration(), facts.record.usable()) else {
         return Next::Nothing;
     };
     let can_ask = declaration.sources.iter().any(|source| source.directory == current.directory && !source.is_local());
@@ -84,13 +84,13 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
     if let Some(gate) = super::blocker::any_request(facts, &current.directory) {
         return Next::At(gate.until);
     }
-    let Some(Advice { fresh, .. }) = &facts.record.advice else { return Next::Do(()) };
+    let Some(RenewalInfo { fresh, .. }) = &facts.record.renewal_info else { return Next::Do(()) };
     // A CA that keeps saying "ask again at once" is asked less and less often, down to once a minute.
     let age = fresh.since.since(current.obtained_at);
     let least = (current.lifetime() / 60).min(age / 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
-    let wait = match facts.urges {
-        urges if urges.advice => *fresh,
-        urges if urges.once => return Next::Nothing,
+    let wait = match facts.options {
+        options if options.renewal_info => *fresh,
+        options if options.once => return Next::Nothing,
         _ => Wait { since: fresh.since, until: fresh.until.max(fresh.since + least) },
     };
     Next::after(wait.end(facts.now), || ())
@@ -99,12 +99,12 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
 /// What to store of the CA's answer. `jitter` is drawn from 0 to 1.
 pub fn advice(
     current: &Issued,
-    earlier: Option<&Advice>,
-    suggestion: &Suggestion,
+    earlier: Option<&RenewalInfo>,
+    suggestion: &AriResponse,
     now: Timestamp,
     jitter: f64,
-) -> Advice {
-    let Suggestion { start, end, .. } = *suggestion;
+) -> RenewalInfo {
+    let AriResponse { start, end, .. } = *suggestion;
     let lifetime = current.lifetime();
     let earlier = earlier.and_then(|advice| advice.window);
     let chosen = if end < start {
@@ -119,7 +119,7 @@ pub fn advice(
         let latest = current.not_before + lifetime.mul_f64(0.75);
         Some(same.map_or((start + end.since(start).mul_f64(jitter)).clamp(now.min(latest), latest), |it| it.chosen))
     };
-    Advice {
+    RenewalInfo {
         fresh: freshness(current, suggestion.retry_after, now),
         window: chosen.map(|chosen| Window { start, end, chosen }),
         explanation_url: suggestion.explanation_url.clone(),
@@ -127,9 +127,17 @@ pub fn advice(
 }
 
 /// What to store when the CA has no answer: the last window stands (RFC 9773, section 4.3.3).
-pub fn no_advice(current: &Issued, earlier: Option<&Advice>, retry_after: Option<Duration>, now: Timestamp) -> Advice {
+pub fn no_advice(
+    current: &Issued,
+    earlier: Option<&RenewalInfo>,
+    retry_after: Option<Duration>,
+    now: Timestamp,
+) -> RenewalInfo {
     let fresh = freshness(current, retry_after, now);
-    earlier.map_or(Advice { fresh, window: None, explanation_url: None }, |advice| Advice { fresh, ..advice.clone() })
+    earlier.map_or(RenewalInfo { fresh, window: None, explanation_url: None }, |advice| RenewalInfo {
+        fresh,
+        ..advice.clone()
+    })
 }
 
 fn freshness(current: &Issued, retry_after: Option<Duration>, now: Timestamp) -> Wait {

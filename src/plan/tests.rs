@@ -8,8 +8,8 @@ use proptest::test_runner::RngSeed;
 use super::backoff::Cost;
 use super::issuance::Step;
 use super::{backoff, issuance, *};
-use crate::model::order::Suggestion;
-use crate::model::{Failure, Issued, Revision, Wait};
+use crate::model::order::AriResponse;
+use crate::model::{IssuanceFailure, Issued, Revision, Wait};
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -17,7 +17,7 @@ pub const DAY: Duration = Duration::from_secs(86_400);
 /// One certificate, just issued by the first of two CAs.
 pub struct Scene {
     pub name: CertificateName,
-    pub standing: Standing,
+    pub config_status: ConfigStatus,
     pub record: Record,
     pub limits: Limits,
     pub start: Timestamp,
@@ -51,21 +51,29 @@ impl Scene {
         };
         let mut record = Record::default();
         record.advance_to(issued, start);
-        Self { name, standing: Standing::Declared(Arc::new(declaration)), record, limits: Limits::new(), start }
+        Self {
+            name,
+            config_status: ConfigStatus::Declared(Arc::new(declaration)),
+            record,
+            limits: Limits::new(),
+            start,
+        }
     }
 
     pub fn declaration(&self) -> &Declaration {
-        self.standing.declaration().unwrap()
+        self.config_status.declaration().unwrap()
     }
 
     pub fn fail(&mut self, after: Duration) {
-        let trouble = Trouble::after(None, "the CA is down", self.declaration().settings, self.start + after, |_| HOUR);
-        self.record.failure = Some(Box::new(Failure { trouble, tried: Vec::new(), wasted_order: false }));
+        let trouble =
+            RetryState::after(None, "the CA is down", self.declaration().settings, self.start + after, |_| HOUR);
+        self.record.failure =
+            Some(Box::new(IssuanceFailure { retry: trouble, tried: Vec::new(), wasted_order: false }));
     }
 
     fn facts(&self, after: Duration) -> Facts<'_> {
-        let Self { name, standing, record, limits, start } = self;
-        Facts { name, standing, record, limits, now: *start + after, urges: Urges::default() }
+        let Self { name, config_status, record, limits, start } = self;
+        Facts { name, config_status, record, limits, now: *start + after, options: PlanOptions::default() }
     }
 
     fn current(&mut self) -> &mut Issued {
@@ -77,9 +85,9 @@ impl Scene {
     }
 
     fn advise(&mut self, now: Duration, start: Timestamp, end: Timestamp, jitter: f64) {
-        let suggestion = Suggestion { start, end, explanation_url: None, retry_after: None };
-        let (current, earlier) = (self.record.current.as_ref().unwrap(), self.record.advice.as_ref());
-        self.record.advice = Some(renewal::advice(current, earlier, &suggestion, self.start + now, jitter));
+        let suggestion = AriResponse { start, end, explanation_url: None, retry_after: None };
+        let (current, earlier) = (self.record.current.as_ref().unwrap(), self.record.renewal_info.as_ref());
+        self.record.renewal_info = Some(renewal::advice(current, earlier, &suggestion, self.start + now, jitter));
     }
 }
 
@@ -155,7 +163,7 @@ fn an_edit_or_a_clock_set_back_ends_the_back_off() {
         issuance::next(&scene.facts(65 * DAY)),
         Next::Do(Step::Open { revision: Revision(2), source: 0, .. })
     ));
-    scene.standing = Scene::new(90 * DAY, "webroot = '/srv'").standing;
+    scene.config_status = Scene::new(90 * DAY, "webroot = '/srv'").config_status;
     assert!(matches!(issuance::next(&scene.facts(70 * DAY)), Next::Do(Step::Open { .. })));
 }
 
@@ -196,7 +204,7 @@ proptest! {
         let time = |raw: i64| if near { scene.start + DAY * (raw.unsigned_abs() % 200) as u32 } else { Timestamp::from_millis(raw) };
         scene.advise(DAY, time(start), time(end), jitter);
         prop_assert!(scene.renews_after(DAY) <= DAY.mul_f64(67.5));
-        let Wait { since, until } = scene.record.advice.unwrap().fresh;
+        let Wait { since, until } = scene.record.renewal_info.unwrap().fresh;
         prop_assert_eq!(until.since(since), 6 * HOUR);
     }
 }

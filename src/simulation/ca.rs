@@ -17,7 +17,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 impl World {
     /// One request: it may be refused, or take effect and lose its answer.
-    async fn request<T>(&self, effect: impl FnOnce(&mut Facts) -> Result<T, Fault>) -> Result<T, Fault> {
+    async fn request<T>(&self, effect: impl FnOnce(&mut Facts) -> Result<T, IssuerError>) -> Result<T, IssuerError> {
         self.latency().await;
         self.may_hang("slow CA", 40, Duration::from_secs(90)).await;
         let result = {
@@ -31,13 +31,13 @@ impl World {
                 facts.ca.unclaimed.clear();
             }
             match facts.now() < facts.ca.down_until {
-                true => Err(Fault::new(FaultKind::Unreachable, "connection refused")),
+                true => Err(IssuerError::new(IssuerErrorKind::Unreachable, "connection refused")),
                 false => effect(&mut facts),
             }
         };
         self.latency().await;
-        let kind = [FaultKind::Lost, FaultKind::TimedOut][self.facts().rng.usize(..2)];
-        if self.strikes("lost answer", 12) { Err(Fault::new(kind, "no answer")) } else { result }
+        let kind = [IssuerErrorKind::Lost, IssuerErrorKind::TimedOut][self.facts().rng.usize(..2)];
+        if self.strikes("lost answer", 12) { Err(IssuerError::new(kind, "no answer")) } else { result }
     }
 }
 
@@ -49,19 +49,19 @@ impl Issuers for World {
 
 #[async_trait]
 impl Issuer for World {
-    async fn prepare(&self) -> Result<(), Fault> {
+    async fn prepare(&self) -> Result<(), IssuerError> {
         Ok(())
     }
 
-    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
         let name = label(&request.names);
         self.while_stuck(Stuck::Order, &name).await;
         if self.strikes("rate limit", 40) {
-            let kind = FaultKind::RateLimited { scope: Scope::Request, retry_after: Some(HOUR) };
+            let kind = IssuerErrorKind::RateLimited { scope: Scope::Request, retry_after: Some(HOUR) };
             let mut facts = self.facts();
             let until = facts.now() + HOUR;
             facts.ca.limited_until.insert(format!("{:?}", request.name_set()), until);
-            return Err(Fault::new(kind, "too many certificates"));
+            return Err(IssuerError::new(kind, "too many certificates"));
         }
         let place = |facts: &mut Facts| {
             let limited_until = facts.ca.limited_until.get(&format!("{:?}", request.name_set()));
@@ -77,13 +77,13 @@ impl Issuer for World {
         Ok(Box::new(Handle { world: self.clone(), id, status: OrderStatus::Pending }))
     }
 
-    async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
+    async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, IssuerError> {
         let mut handle = Handle { world: self.clone(), id: order.url.parse().unwrap(), status: OrderStatus::Pending };
         handle.refresh().await?;
         Ok(Box::new(handle))
     }
 
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<Suggestion>, Fault> {
+    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         self.request(|facts| {
             let Some(start) = facts.ca.starts.get(ari_id).copied() else { return Ok(None) };
             let at = |share: f64| start + facts.lifetime.mul_f64(share);
@@ -93,12 +93,12 @@ impl Issuer for World {
                 (_, true) => past,
                 _ => usual,
             };
-            Ok(Some(Suggestion { start, end, explanation_url: None, retry_after: Some(24 * HOUR) }))
+            Ok(Some(AriResponse { start, end, explanation_url: None, retry_after: Some(24 * HOUR) }))
         })
         .await
     }
 
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
         unreachable!("nothing is revoked")
     }
 }
@@ -110,9 +110,13 @@ struct Handle {
 }
 
 impl Handle {
-    async fn ask<T>(&self, effect: impl FnOnce(&mut Facts, &mut Placed) -> Result<T, Fault>) -> Result<T, Fault> {
+    async fn ask<T>(
+        &self,
+        effect: impl FnOnce(&mut Facts, &mut Placed) -> Result<T, IssuerError>,
+    ) -> Result<T, IssuerError> {
         let request = |facts: &mut Facts| {
-            let mut order = facts.ca.orders.remove(&self.id).ok_or(Fault::new(FaultKind::NotFound, "no such order"))?;
+            let mut order =
+                facts.ca.orders.remove(&self.id).ok_or(IssuerError::new(IssuerErrorKind::NotFound, "no such order"))?;
             let result = effect(facts, &mut order);
             facts.ca.orders.insert(self.id, order);
             result
@@ -150,12 +154,12 @@ impl Order for Handle {
         OrderState { status: self.status, error: None, retry_after: None }
     }
 
-    async fn refresh(&mut self) -> Result<(), Fault> {
+    async fn refresh(&mut self) -> Result<(), IssuerError> {
         self.status = self.ask(|facts, order| Ok(order.status(facts.now()))).await?;
         Ok(())
     }
 
-    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError> {
         let id = self.id;
         self.ask(|_, order| {
             let authorizations =
@@ -174,7 +178,7 @@ impl Order for Handle {
         .await
     }
 
-    async fn validate(&mut self, index: usize, _: ChallengeKind) -> Result<(), Fault> {
+    async fn validate(&mut self, index: usize, _: ChallengeKind) -> Result<(), IssuerError> {
         let token = format!("{}-{index}", self.id);
         self.ask(|facts, order| {
             let is_published = facts.services.zone.contains(&token);
@@ -187,7 +191,7 @@ impl Order for Handle {
         .await
     }
 
-    async fn deactivate(&mut self, index: usize) -> Result<(), Fault> {
+    async fn deactivate(&mut self, index: usize) -> Result<(), IssuerError> {
         self.ask(|_, order| {
             order.authorizations[index] = AuthorizationStatus::Unusable;
             Ok(())
@@ -195,11 +199,11 @@ impl Order for Handle {
         .await
     }
 
-    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
         let id = self.id;
         let finalize = |facts: &mut Facts, order: &mut Placed| {
             if order.status(facts.now()) != OrderStatus::Ready {
-                return Err(Fault::new(FaultKind::OrderNotReady, "the order is not ready"));
+                return Err(IssuerError::new(IssuerErrorKind::OrderNotReady, "the order is not ready"));
             }
             let is_wrong = facts.strikes("wrong certificate", 60);
             let csr = if is_wrong {
@@ -232,7 +236,7 @@ impl Order for Handle {
         Ok(())
     }
 
-    async fn download(&mut self, _: Option<&str>) -> Result<Chain, Fault> {
+    async fn download(&mut self, _: Option<&str>) -> Result<Chain, IssuerError> {
         self.ask(|facts, order| {
             let chain = order.issued.clone().unwrap().1;
             let misordered = Chain::from_certificates(vec![chain.leaf().clone(); 2]).unwrap();

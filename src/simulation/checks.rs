@@ -138,7 +138,7 @@ impl Checks {
                 attempt.revision == record.counter.next() || is_rolled_back && attempt.revision <= record.counter
             });
             facts.require(is_for_next, || format!("{name} has an attempt that is not for the next revision"));
-            facts.require(record.damage.is_none(), || format!("{name} has lost a key"));
+            facts.require(record.reissue_reason.is_none(), || format!("{name} has lost a key"));
             if let Some(current) = &record.current {
                 let (revision, fingerprint) = (current.revision, current.fingerprint);
                 let first = *seen.revisions.entry(revision).or_insert(fingerprint);
@@ -147,7 +147,7 @@ impl Checks {
                 facts.require(!is_wrong, || format!("{name} took a wrong certificate"));
                 facts.ca.claim(name, fingerprint);
             }
-            entered.extend(record.ledger.published.iter().map(|published| value(&published.placement).to_owned()));
+            entered.extend(record.owned.published.iter().map(|published| value(&published.response).to_owned()));
 
             let folder = state_in(&self.folder).join("certs").join(name);
             let current = fs::read_link(folder.join("current")).ok();

@@ -7,8 +7,8 @@ use super::DAY;
 use super::host::{context, memory_folder};
 use super::world::World;
 use crate::jobs::{Context, Control};
-use crate::plan::Urges;
-use crate::plan::certificate_set::{Managed, Roster};
+use crate::plan::PlanOptions;
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::store::db::Sled;
 use crate::{config, jobs};
 
@@ -32,7 +32,7 @@ async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
 async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
     let (world, folder, managed) = (World::new(0, DAY), memory_folder(), declare());
     let (cx, name) = (context(&world, Arc::new(world.clone()), folder.path()).await, &managed.name);
-    let control = Control::new(Urges::default());
+    let control = Control::new(PlanOptions::default());
     jobs::issue::attempt::issue(&cx, &managed, &control).await.unwrap();
     let not_installed = cx.store.record(name);
     renew(&world, &cx, &managed).await;
@@ -44,18 +44,18 @@ async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
     assert_eq!((cx.store.record(name).counter.0, world.facts().tally["issuance"]), (2, 2));
 }
 
-async fn renew(world: &World, cx: &Context, managed: &Managed) {
-    let control = Control::new(Urges::default());
+async fn renew(world: &World, cx: &Context, managed: &ManagedCertificate) {
+    let control = Control::new(PlanOptions::default());
     world.facts().skip(DAY * 3 / 4);
     world.facts().ca.excuse(managed.name.as_str());
     jobs::issue::attempt::issue(cx, managed, &control).await.unwrap();
     jobs::deliver::install::files(cx, managed, &control).await.unwrap();
 }
 
-fn declare() -> Arc<Managed> {
+fn declare() -> Arc<ManagedCertificate> {
     let text = format!("{}[certificate.a]\nnames = ['a.example.org']\ndns = 'zone'\n", super::operator::SHARED);
     let config = config::parse(&text, Path::new("/etc/certkeeper")).unwrap();
-    Roster::new(Arc::new(config), [], None).managed.into_values().next().unwrap()
+    CertificateSet::new(Arc::new(config), [], None).managed.into_values().next().unwrap()
 }
 
 fn size(folder: &Path) -> u64 {

@@ -10,7 +10,7 @@ use crate::challenge::{Lease, ListenError, Port, Solver};
 use crate::config::{Method, Service, VerifyTarget};
 use crate::delivery::reload::{Batch, Reloaded};
 use crate::jobs::Effects;
-use crate::model::{Command, Identifier, Placement, Request, Timestamp};
+use crate::model::{ChallengeResponse, Command, Identifier, Request, Timestamp};
 use crate::pki::{Chain, Leaf};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -106,35 +106,41 @@ impl Solver for World {
         unreachable!("every name is validated by DNS")
     }
 
-    async fn locate(&self, method: Method<'_>, name: &Identifier, _: &str, value: &str) -> Result<Placement, String> {
+    async fn locate(
+        &self,
+        method: Method<'_>,
+        name: &Identifier,
+        _: &str,
+        value: &str,
+    ) -> Result<ChallengeResponse, String> {
         let Method::Dns(dns) = method else { unreachable!("every name is validated by DNS") };
-        Ok(Placement::Txt { fqdn: name.to_string(), zone: None, value: value.into(), dns: dns.clone() })
+        Ok(ChallengeResponse::Txt { fqdn: name.to_string(), zone: None, value: value.into(), dns: dns.clone() })
     }
 
-    async fn publish(&self, placement: &Placement) -> Result<(), String> {
-        self.facts().services.zone.insert(value(placement).to_owned());
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String> {
+        self.facts().services.zone.insert(value(response).to_owned());
         self.latency().await;
         if self.strikes("DNS error", 30) { Err("the DNS server's answer was lost".into()) } else { Ok(()) }
     }
 
-    async fn await_visible(&self, _: &[Placement]) -> Result<(), String> {
+    async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), String> {
         self.may_hang("slow DNS", 10, 2 * MINUTE).await;
         Ok(())
     }
 
-    async fn withdraw(&self, placement: &Placement) -> Result<(), String> {
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String> {
         self.may_hang("slow DNS", 20, 2 * MINUTE).await;
         if self.strikes("DNS error", 15) {
             return Err("the DNS server is down".into());
         }
-        self.facts().services.zone.remove(value(placement));
+        self.facts().services.zone.remove(value(response));
         self.latency().await;
         Ok(())
     }
 }
 
-pub(super) fn value(placement: &Placement) -> &str {
-    let Placement::Txt { value, .. } = placement else { unreachable!("every name is validated by DNS") };
+pub(super) fn value(response: &ChallengeResponse) -> &str {
+    let ChallengeResponse::Txt { value, .. } = response else { unreachable!("every name is validated by DNS") };
     value
 }
 

@@ -16,14 +16,14 @@ use tokio::time::timeout;
 use self::additions::{Additions, ChangeError, Outcome};
 use self::view::View;
 use crate::model::dns::{DnsProvider, DnsSettings};
-use crate::model::{Identifier, Placement, Secret, text};
+use crate::model::{ChallengeResponse, Identifier, Secret, text};
 use crate::net::dns;
 use crate::net::dns::{DNS_PORT, LookupError};
 use crate::os::process::Job;
 use crate::os::sync::{KeyedMutex, blocking};
 use crate::os::{crash, process, secret};
 
-/// One value at one name: a `Placement::Txt`, borrowed.
+/// One value at one name: a `ChallengeResponse::Txt`, borrowed.
 #[derive(Clone, Copy)]
 pub struct Txt<'a> {
     pub fqdn: &'a str,
@@ -65,7 +65,7 @@ impl Dns01 {
         dns: &Arc<DnsSettings>,
         name: &Identifier,
         key_authorization: &str,
-    ) -> Result<Placement, String> {
+    ) -> Result<ChallengeResponse, String> {
         if let Identifier::Ip(address) = name {
             return Err(format!("DNS-01 cannot validate the IP address {address}; use HTTP-01 or TLS-ALPN-01"));
         }
@@ -75,7 +75,7 @@ impl Dns01 {
         let fqdn = if dns.follow_cname { end_of_aliases(&view, dns, start).await? } else { start };
         let zone = zone_of(&view, dns, &fqdn).await?;
         let value = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key_authorization.as_bytes()));
-        Ok(Placement::Txt { fqdn, zone, value, dns: dns.clone() })
+        Ok(ChallengeResponse::Txt { fqdn, zone, value, dns: dns.clone() })
     }
 
     pub async fn publish(&self, txt: Txt<'_>) -> Result<(), String> {

@@ -14,7 +14,7 @@ use crate::challenge::{ListenError, Port};
 /// Linux's default ceiling. A full queue drops the CA's SYN, which costs a second.
 const BACKLOG: i32 = 4096;
 
-pub fn bind(address: SocketAddr) -> Result<TcpListener, Failure> {
+pub fn bind(address: SocketAddr) -> Result<TcpListener, BindError> {
     let listen = || {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         if address.is_ipv6() {
@@ -25,15 +25,15 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, Failure> {
         socket.listen(BACKLOG)?;
         TcpListener::from_std(socket.into())
     };
-    listen().map_err(|error| Failure::At(address, error))
+    listen().map_err(|error| BindError::At(address, error))
 }
 
-pub enum Failure {
+pub enum BindError {
     At(SocketAddr, io::Error),
     NoAddress,
 }
 
-impl Failure {
+impl BindError {
     pub fn is_lack_of_ipv6(&self) -> bool {
         let Self::At(SocketAddr::V6(address), error) = self else { return false };
         let on_every_host = address.ip().is_unspecified() || address.ip().is_loopback();
@@ -81,8 +81,8 @@ mod tests {
 
     use super::*;
 
-    fn failure(address: &str, errno: i32) -> Failure {
-        Failure::At(address.parse().unwrap(), io::Error::from_raw_os_error(errno))
+    fn failure(address: &str, errno: i32) -> BindError {
+        BindError::At(address.parse().unwrap(), io::Error::from_raw_os_error(errno))
     }
 
     #[test]

@@ -64,7 +64,7 @@ impl Listener {
         }
     }
 
-    fn hold_all(&self) -> Result<Vec<Arc<Hold>>, bind::Failure> {
+    fn hold_all(&self) -> Result<Vec<Arc<Binding>>, bind::BindError> {
         let State { addresses, sockets } = &mut *locked(&self.state);
         sockets.retain(|(socket, _)| !socket.closing.is_closed());
         // An address of an earlier config that overlaps a new one would look like somebody else's.
@@ -86,7 +86,7 @@ impl Listener {
             }
             match bind::bind(address) {
                 Ok(listener) => {
-                    let hold = Arc::new(Hold(self.start(address, listener)));
+                    let hold = Arc::new(Binding(self.start(address, listener)));
                     sockets.push((hold.0.clone(), Arc::downgrade(&hold)));
                     holds.push(hold);
                 }
@@ -94,7 +94,7 @@ impl Listener {
                 Err(failure) => return Err(failure),
             }
         }
-        if holds.is_empty() { Err(skipped.unwrap_or(bind::Failure::NoAddress)) } else { Ok(holds) }
+        if holds.is_empty() { Err(skipped.unwrap_or(bind::BindError::NoAddress)) } else { Ok(holds) }
     }
 
     fn start(&self, address: SocketAddr, listener: TcpListener) -> Arc<Socket> {
@@ -109,13 +109,13 @@ impl Listener {
 #[derive(Default)]
 struct State {
     addresses: Vec<SocketAddr>,
-    sockets: Vec<(Arc<Socket>, Weak<Hold>)>,
+    sockets: Vec<(Arc<Socket>, Weak<Binding>)>,
 }
 
 /// Frees the port the moment it is dropped, not when the accepting task next runs.
-struct Hold(Arc<Socket>);
+struct Binding(Arc<Socket>);
 
-impl Drop for Hold {
+impl Drop for Binding {
     fn drop(&mut self) {
         self.0.close();
     }

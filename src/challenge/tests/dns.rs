@@ -12,7 +12,7 @@ use super::dns_servers::{Bind, Challtestsrv, impatient, script, section};
 use super::{assert_mentions, free_address, locate, place, solvers, solvers_asking};
 use crate::challenge::Solver;
 use crate::config::Method;
-use crate::model::Placement;
+use crate::model::ChallengeResponse;
 use crate::model::dns::{DnsProvider, DnsSettings};
 use crate::net::dns::{Ask, Caa, LookupError, Resolver, ask};
 
@@ -20,8 +20,8 @@ const NAME: &str = "_acme-challenge.example.test";
 /// Of `tok.thumb`, by `openssl dgst -sha256 -binary | basenc --base64url`.
 pub const VALUE: &str = "sYAwVrqDtVOuJZvAHurSAYPoEt5fFV_C4bdSOOW-o5Y";
 
-fn parts(placement: &Placement) -> (&str, Option<&str>) {
-    let Placement::Txt { fqdn, zone, .. } = placement else { panic!("{placement}") };
+fn parts(response: &ChallengeResponse) -> (&str, Option<&str>) {
+    let ChallengeResponse::Txt { fqdn, zone, .. } = response else { panic!("{response}") };
     (fqdn, zone.as_deref())
 }
 
@@ -54,9 +54,9 @@ async fn aliases_are_followed_into_another_zone_within_bounds() {
                    _acme-challenge.loop CNAME _acme-challenge.loop\n_acme-challenge.odd CNAME a/b.acme.test.";
     let (bind, solvers) = (Bind::start(records).await, solvers());
     let dns = Arc::new(bind.section());
-    let placement = place(&solvers, Method::Dns(&dns), "example.test", "tok").await;
-    assert_eq!(parts(&placement), ("web.acme.test", Some("acme.test")));
-    solvers.await_visible(&[placement]).await.unwrap();
+    let response = place(&solvers, Method::Dns(&dns), "example.test", "tok").await;
+    assert_eq!(parts(&response), ("web.acme.test", Some("acme.test")));
+    solvers.await_visible(&[response]).await.unwrap();
 
     for (name, cause) in [("loop.example.test", "loop"), ("odd.example.test", "not a name"), ("other.test", "REFUSED")]
     {
@@ -69,9 +69,9 @@ async fn aliases_are_followed_into_another_zone_within_bounds() {
     );
 
     let unfollowed = Arc::new(DnsSettings { follow_cname: false, ..bind.section() });
-    let placement = locate(&solvers, Method::Dns(&unfollowed), "example.test", "tok").await.unwrap();
-    assert_eq!(parts(&placement), (NAME, Some("example.test")));
-    solvers.await_visible(&[placement]).await.unwrap();
+    let response = locate(&solvers, Method::Dns(&unfollowed), "example.test", "tok").await.unwrap();
+    assert_eq!(parts(&response), (NAME, Some("example.test")));
+    solvers.await_visible(&[response]).await.unwrap();
 }
 
 #[tokio::test]
@@ -84,9 +84,9 @@ async fn a_refused_update_says_why_and_leaves_nothing_to_clean_up() {
         [("d3Jvbmc=", bind.section(), "BADSIG"), ("key \"x\" {", bind.section(), "base64"), ("", unsigned, "REFUSED")]
     {
         fs::write(bind.folder.path().join("key"), key).unwrap();
-        let placement = locate(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await.unwrap();
-        assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &[cause, NAME]);
-        solvers.withdraw(&placement).await.unwrap();
+        let response = locate(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await.unwrap();
+        assert_mentions(&solvers.publish(&response).await.unwrap_err(), &[cause, NAME]);
+        solvers.withdraw(&response).await.unwrap();
         assert!(solvers.withdraw(&published).await.is_err());
     }
 }
@@ -114,13 +114,13 @@ async fn a_command_is_called_as_lego_calls_it_and_needs_no_zone() {
     let (server, folder, solvers) = (Challtestsrv::start().await, tempdir().unwrap(), solvers());
     server.post("/set-cname", json!({"host": format!("{NAME}."), "target": "alias.acme.test."})).await;
     let dns = section(script("echo \"$@\" >>calls", &folder), server.address);
-    let placement = [place(&solvers, Method::Dns(&impatient(&dns)), "*.example.test", "tok").await];
-    let error = solvers.await_visible(&placement).await.unwrap_err();
+    let response = [place(&solvers, Method::Dns(&impatient(&dns)), "*.example.test", "tok").await];
+    let error = solvers.await_visible(&response).await.unwrap_err();
     assert_mentions(&error, &[&server.address.to_string(), "alias.acme.test"]);
 
     server.post("/set-txt", json!({"host": "alias.acme.test.", "value": VALUE})).await;
-    solvers.await_visible(&placement).await.unwrap();
-    solvers.withdraw(&placement[0]).await.unwrap();
+    solvers.await_visible(&response).await.unwrap();
+    solvers.withdraw(&response[0]).await.unwrap();
     let calls = fs::read_to_string(folder.path().join("calls")).unwrap();
     assert_eq!(calls, format!("present alias.acme.test. {VALUE}\ncleanup alias.acme.test. {VALUE}\n"));
 }

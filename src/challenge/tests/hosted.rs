@@ -19,7 +19,7 @@ use super::dns_servers::section;
 use super::{assert_mentions, free_address, solvers};
 use crate::challenge::Solver;
 use crate::model::dns::{DnsProvider, DnsSettings};
-use crate::model::{Placement, Secret};
+use crate::model::{ChallengeResponse, Secret};
 
 struct Api {
     url: String,
@@ -58,8 +58,8 @@ impl Api {
     }
 }
 
-fn record(fqdn: &str, dns: DnsSettings) -> Placement {
-    Placement::Txt { fqdn: fqdn.into(), zone: None, value: VALUE.into(), dns: Arc::new(dns) }
+fn record(fqdn: &str, dns: DnsSettings) -> ChallengeResponse {
+    ChallengeResponse::Txt { fqdn: fqdn.into(), zone: None, value: VALUE.into(), dns: Arc::new(dns) }
 }
 
 #[tokio::test]
@@ -96,9 +96,9 @@ async fn duckdns_sets_and_clears_and_keeps_its_token_out_of_errors() {
         Api::start(|request| (200, if request.uri().to_string().contains("=home&") { "OK" } else { "KO" }.into()))
             .await;
     let (dns, solvers) = (api.section("duckdns", &[], ("token", "hush&hush")), solvers());
-    let placement = record("_acme-challenge.www.home.duckdns.org", dns.clone());
-    solvers.publish(&placement).await.unwrap();
-    solvers.withdraw(&placement).await.unwrap();
+    let response = record("_acme-challenge.www.home.duckdns.org", dns.clone());
+    solvers.publish(&response).await.unwrap();
+    solvers.withdraw(&response).await.unwrap();
     let set = format!("/update?domains=home&token=hush%26hush&txt={VALUE}");
     let targets: Vec<_> = api.requests.lock().unwrap().iter().map(|request| request.uri().to_string()).collect();
     assert_eq!(targets, [set.clone(), set + "&clear=true"]);
@@ -123,6 +123,6 @@ async fn a_provider_that_hangs_is_given_up() {
     };
     // The library sets no time-out of its own for Route 53.
     let dns = api.section("route53", &[("access_key_id", "id")], ("secret_access_key", "hush"));
-    let placement = record("_acme-challenge.a.test", DnsSettings { timeout: Duration::from_millis(300), ..dns });
-    assert_mentions(&solvers().publish(&placement).await.unwrap_err(), &["no answer", "`timeout`"]);
+    let response = record("_acme-challenge.a.test", DnsSettings { timeout: Duration::from_millis(300), ..dns });
+    assert_mentions(&solvers().publish(&response).await.unwrap_err(), &["no answer", "`timeout`"]);
 }

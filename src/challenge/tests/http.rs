@@ -27,7 +27,7 @@ async fn get(address: SocketAddr, target: &str, host: &str) -> String {
 #[tokio::test]
 async fn an_answer_is_served_from_publishing_to_withdrawal() {
     let (solvers, address, _lease) = start(Http01::default()).await;
-    let placement = place(&solvers, Method::HttpListener, "a.test", "tok").await;
+    let response = place(&solvers, Method::HttpListener, "a.test", "tok").await;
 
     let request = |method| format!("{method} {PATH}/tok HTTP/1.1\r\nHost: a.test\r\n");
     let three = format!("{}\r\n{}\r\n{}Connection: close\r\n\r\n", request("HEAD"), request("GET"), request("POST"));
@@ -36,7 +36,7 @@ async fn an_answer_is_served_from_publishing_to_withdrawal() {
     assert_mentions(&answers, &["405"]);
     assert_mentions(&get(address, "/", "a.test").await, &["404"]);
 
-    solvers.withdraw(&placement).await.unwrap();
+    solvers.withdraw(&response).await.unwrap();
     assert_mentions(&get(address, &format!("{PATH}/tok"), "a.test").await, &["404"]);
     assert!(locate(&solvers, Method::HttpListener, "a.test", "../x").await.is_err());
 }

@@ -23,7 +23,7 @@ use super::dns01::Dns01;
 use super::listener::Connections;
 use super::{Solver, Solvers};
 use crate::config::Method;
-use crate::model::Placement;
+use crate::model::ChallengeResponse;
 
 /// Only a hang takes this long.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -42,14 +42,14 @@ fn free_address() -> SocketAddr {
 }
 
 /// The key authorization is `TOKEN.thumb`.
-async fn locate(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> Result<Placement, String> {
+async fn locate(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> Result<ChallengeResponse, String> {
     solvers.locate(method, &name.parse().unwrap(), token, &format!("{token}.thumb")).await
 }
 
-async fn place(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> Placement {
-    let placement = locate(solvers, method, name, token).await.unwrap();
-    solvers.publish(&placement).await.unwrap();
-    placement
+async fn place(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> ChallengeResponse {
+    let response = locate(solvers, method, name, token).await.unwrap();
+    solvers.publish(&response).await.unwrap();
+    response
 }
 
 /// Sends the bytes, and gives all that comes back before the server closes.

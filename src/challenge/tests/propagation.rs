@@ -46,15 +46,15 @@ async fn a_slow_secondary_is_awaited_and_named() {
     for resolvers in [Vec::new(), vec![bind.address]] {
         let dns = DnsSettings { resolvers, ..bind.section() };
         *misses.lock().unwrap() = u32::MAX;
-        let placement = place(&solvers, Method::Dns(&impatient(&dns)), "example.test", "tok").await;
+        let response = place(&solvers, Method::Dns(&impatient(&dns)), "example.test", "tok").await;
         assert_mentions(
-            &solvers.await_visible(&[placement]).await.unwrap_err(),
+            &solvers.await_visible(&[response]).await.unwrap_err(),
             &["ns2.example.test at 127.0.0.2", "lacks"],
         );
 
         *misses.lock().unwrap() = 4;
-        let placement = place(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await;
-        solvers.await_visible(&[placement]).await.unwrap();
+        let response = place(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await;
+        solvers.await_visible(&[response]).await.unwrap();
         assert_eq!(*misses.lock().unwrap(), 0);
     }
 }
@@ -64,23 +64,20 @@ async fn a_dead_name_server_does_not_block_a_renewal() {
     let bind = Bind::start(SECONDARY).await;
     let solvers = solvers_asking(bind.address.port());
     let dns = impatient(&DnsSettings { resolvers: Vec::new(), ..bind.section() });
-    let placement = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
-    assert_mentions(&solvers.await_visible(&placement).await.unwrap_err(), &["ns1.example.test"]);
-    solvers.publish(&placement[0]).await.unwrap();
-    solvers.await_visible(&placement).await.unwrap();
+    let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
+    assert_mentions(&solvers.await_visible(&response).await.unwrap_err(), &["ns1.example.test"]);
+    solvers.publish(&response[0]).await.unwrap();
+    solvers.await_visible(&response).await.unwrap();
 }
 
 #[tokio::test]
 async fn every_one_of_the_resolvers_must_have_the_record() {
     let ((primary, other), solvers) = (tokio::join!(Bind::start(""), Bind::start("")), solvers());
     let dns = impatient(&DnsSettings { resolvers: vec![primary.address, other.address], ..primary.section() });
-    let placement = [place(&solvers, Method::Dns(&dns), "example.test", "tok").await];
-    assert_mentions(
-        &solvers.await_visible(&placement).await.unwrap_err(),
-        &[&format!("{} still lacks", other.address)],
-    );
+    let response = [place(&solvers, Method::Dns(&dns), "example.test", "tok").await];
+    assert_mentions(&solvers.await_visible(&response).await.unwrap_err(), &[&format!("{} still lacks", other.address)]);
     place(&solvers, Method::Dns(&Arc::new(other.section())), "example.test", "tok").await;
-    solvers.await_visible(&placement).await.unwrap();
+    solvers.await_visible(&response).await.unwrap();
 }
 
 #[tokio::test]
@@ -95,9 +92,9 @@ async fn a_cached_miss_is_passed_over_only_when_the_name_servers_have_the_record
     relay(cache, &bind, remember_a_miss).await;
     let dns = impatient(&DnsSettings { resolvers: vec![cache], ..bind.section() });
     let (reaching, cut_off) = (solvers_asking(bind.address.port()), solvers());
-    let placement = [place(&reaching, Method::Dns(&dns), "example.test", "tok").await];
-    reaching.await_visible(&placement).await.unwrap();
-    assert_mentions(&cut_off.await_visible(&placement).await.unwrap_err(), &[&cache.to_string()]);
+    let response = [place(&reaching, Method::Dns(&dns), "example.test", "tok").await];
+    reaching.await_visible(&response).await.unwrap();
+    assert_mentions(&cut_off.await_visible(&response).await.unwrap_err(), &[&cache.to_string()]);
 }
 
 #[tokio::test]
@@ -109,8 +106,8 @@ async fn outside_resolvers_outweigh_a_name_server_that_shows_us_another_view() {
     relay(outside, &bind, second_hand).await;
     let (solvers, dns) =
         (solvers_asking(bind.address.port()), impatient(&DnsSettings { resolvers: vec![outside], ..bind.section() }));
-    let placement = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
-    assert!(solvers.await_visible(&placement).await.is_err());
-    solvers.publish(&placement[0]).await.unwrap();
-    solvers.await_visible(&placement).await.unwrap();
+    let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
+    assert!(solvers.await_visible(&response).await.is_err());
+    solvers.publish(&response[0]).await.unwrap();
+    solvers.await_visible(&response).await.unwrap();
 }

@@ -43,14 +43,14 @@ async fn names_and_addresses_get_their_certificate_and_nothing_else_does() {
         ("192.0.2.7", "7.2.0.192.in-addr.arpa", GeneralName::IPAddress(&[192, 0, 2, 7])),
         ("::ab", &reverse, GeneralName::IPAddress(&0xab_u128.to_be_bytes())),
     ] {
-        let placement = place(&solvers, Method::TlsAlpnListener, identifier, "tok").await;
+        let response = place(&solvers, Method::TlsAlpnListener, identifier, "tok").await;
         let der = shown(address, server_name, "acme-tls/1").await.unwrap();
         assert!(proves(&der, "tok.thumb"));
         let (_, certificate) = x509_parser::parse_x509_certificate(&der).unwrap();
         assert_eq!(certificate.subject_alternative_name().unwrap().unwrap().value.general_names, [alternative_name]);
 
         assert_eq!(shown(address, server_name, "h2").await, None);
-        solvers.withdraw(&placement).await.unwrap();
+        solvers.withdraw(&response).await.unwrap();
         assert_eq!(shown(address, server_name, "acme-tls/1").await, None);
     }
 }

@@ -9,14 +9,14 @@ use tempfile::tempdir;
 use super::{assert_mentions, locate, place, solvers};
 use crate::challenge::Solver;
 use crate::config::Method;
-use crate::model::Placement;
+use crate::model::ChallengeResponse;
 
 fn entries(folder: &Path) -> usize {
     fs::read_dir(folder).unwrap().count()
 }
 
-fn parts(placement: &Placement) -> (&Path, &[PathBuf]) {
-    let Placement::Webroot { path, folders, .. } = placement else { panic!("{placement}") };
+fn parts(response: &ChallengeResponse) -> (&Path, &[PathBuf]) {
+    let ChallengeResponse::Webroot { path, folders, .. } = response else { panic!("{response}") };
     (path, folders)
 }
 
@@ -31,8 +31,8 @@ async fn the_last_one_out_removes_the_folders_also_after_a_restart() {
 
     let after = solvers();
     let third = place(&after, method, "a.test", "three").await;
-    for placement in [&first, &second, &first] {
-        after.withdraw(placement).await.unwrap();
+    for response in [&first, &second, &first] {
+        after.withdraw(response).await.unwrap();
     }
     assert!(parts(&third).0.exists());
     after.withdraw(&third).await.unwrap();
@@ -57,10 +57,10 @@ async fn many_answers_through_two_paths_leave_nothing() {
     symlink("real", &roots[1]).unwrap();
     let orders = (0..6).map(|order| async move {
         for round in 0..20 {
-            let placement =
+            let response =
                 place(solvers, Method::Webroot(&roots[order % 2]), "a.test", &format!("t{order}-{round}")).await;
-            assert!(parts(&placement).0.is_file());
-            solvers.withdraw(&placement).await.unwrap();
+            assert!(parts(&response).0.is_file());
+            solvers.withdraw(&response).await.unwrap();
         }
     });
     join_all(orders).await;
@@ -70,22 +70,22 @@ async fn many_answers_through_two_paths_leave_nothing() {
 #[tokio::test]
 async fn what_a_crash_left_is_repaired_and_what_is_foreign_stays() {
     let (root, solvers) = (tempdir().unwrap(), solvers());
-    let placement = place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await;
-    let (path, folders) = parts(&placement);
+    let response = place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await;
+    let (path, folders) = parts(&response);
     for left in ["", "tok.th", "tok.thumb"] {
         fs::write(path, left).unwrap();
         for (entry, mode) in [(path, 0o600), (&folders[0], 0o700), (&folders[1], 0o700)] {
             fs::set_permissions(entry, Permissions::from_mode(mode)).unwrap();
         }
-        solvers.publish(&placement).await.unwrap();
+        solvers.publish(&response).await.unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), "tok.thumb");
         let modes = [path, &folders[0], &folders[1]].map(|entry| fs::metadata(entry).unwrap().mode() & 0o777);
         assert_eq!(modes, [0o644, 0o755, 0o755]);
     }
     for foreign in ["other", "tok.thumb and more"] {
         fs::write(path, foreign).unwrap();
-        assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &["did not write"]);
-        solvers.withdraw(&placement).await.unwrap();
+        assert_mentions(&solvers.publish(&response).await.unwrap_err(), &["did not write"]);
+        solvers.withdraw(&response).await.unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), foreign);
     }
 }
@@ -93,21 +93,21 @@ async fn what_a_crash_left_is_repaired_and_what_is_foreign_stays() {
 #[tokio::test]
 async fn nothing_is_written_or_deleted_through_a_planted_link() {
     let (root, elsewhere, solvers) = (tempdir().unwrap(), tempdir().unwrap(), solvers());
-    let placement = place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await;
-    let ((path, folders), victim) = (parts(&placement), elsewhere.path().join("tok"));
+    let response = place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await;
+    let ((path, folders), victim) = (parts(&response), elsewhere.path().join("tok"));
     fs::write(&victim, "").unwrap();
 
     fs::remove_file(path).unwrap();
     symlink(&victim, path).unwrap();
-    assert!(solvers.publish(&placement).await.is_err());
-    solvers.withdraw(&placement).await.unwrap();
+    assert!(solvers.publish(&response).await.is_err());
+    solvers.withdraw(&response).await.unwrap();
 
     fs::remove_dir_all(&folders[1]).unwrap();
     symlink(elsewhere.path(), &folders[1]).unwrap();
     // Only root can make a link that is another user's.
     if lchown(&folders[1], Some(4242), None).is_ok() {
-        assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &["belongs to user 4242"]);
-        solvers.withdraw(&placement).await.unwrap();
+        assert_mentions(&solvers.publish(&response).await.unwrap_err(), &["belongs to user 4242"]);
+        solvers.withdraw(&response).await.unwrap();
     }
     assert_eq!(fs::read_to_string(&victim).unwrap(), "");
 }
@@ -118,7 +118,7 @@ async fn a_missing_webroot_is_named_and_never_made() {
     let root = top.path().join("site");
     fs::create_dir(&root).unwrap();
     assert!(locate(&solvers, Method::Webroot(&root), "a.test", "../../x").await.is_err());
-    let placement = locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap();
+    let response = locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap();
     assert_eq!(entries(&root), 0);
 
     fs::remove_dir(&root).unwrap();
@@ -126,7 +126,7 @@ async fn a_missing_webroot_is_named_and_never_made() {
         &locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap_err(),
         &["site does not exist"],
     );
-    assert_mentions(&solvers.publish(&placement).await.unwrap_err(), &["site does not exist"]);
-    solvers.withdraw(&placement).await.unwrap();
+    assert_mentions(&solvers.publish(&response).await.unwrap_err(), &["site does not exist"]);
+    solvers.withdraw(&response).await.unwrap();
     assert_eq!(entries(top.path()), 0);
 }

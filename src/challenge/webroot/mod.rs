@@ -12,7 +12,7 @@ use std::time::Duration;
 use self::answer_file::Found;
 use super::token;
 use crate::config::own_webroot;
-use crate::model::Placement;
+use crate::model::ChallengeResponse;
 use crate::os::crash;
 use crate::os::file::{At, FileError};
 use crate::os::safe_path::{Dir, is_dead_end};
@@ -33,13 +33,18 @@ pub struct Webroots {
 }
 
 impl Webroots {
-    pub async fn locate(&self, webroot: &Path, token: &str, key_authorization: &str) -> Result<Placement, String> {
+    pub async fn locate(
+        &self,
+        webroot: &Path,
+        token: &str,
+        key_authorization: &str,
+    ) -> Result<ChallengeResponse, String> {
         let answer =
             Answer { webroot: webroot.into(), token: token.into(), text: key_authorization.into(), listed: [false; 2] };
         let path = answer.path();
         let folders = self.in_turn(answer, Answer::folders_to_own).await?;
         let folders = folders.ok_or_else(|| no_webroot(webroot))?;
-        Ok(Placement::Webroot { path, key_authorization: key_authorization.into(), folders })
+        Ok(ChallengeResponse::Webroot { path, key_authorization: key_authorization.into(), folders })
     }
 
     pub async fn publish(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), String> {

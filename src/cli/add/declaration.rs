@@ -8,11 +8,11 @@ use serde::Deserialize;
 
 use super::{Args, issuer, say};
 use crate::cli::import::{misuse, saving, webroot};
-use crate::cli::{Failure, Invocation, output};
+use crate::cli::{CliError, Invocation, output};
 use crate::command::Request;
 use crate::config::draft::{Base, Draft, NewFile};
 use crate::config::toml_text::TomlText;
-use crate::config::{Certificate, Config, Problem, WebServer, toml_text};
+use crate::config::{Certificate, Config, Diagnostic, WebServer, toml_text};
 use crate::model::{CertificateName, Identifier};
 use crate::os::file;
 use crate::os::file::Access;
@@ -54,7 +54,7 @@ struct Section {
 }
 
 impl Declaration {
-    pub fn new(args: &Args, base: &Base) -> Result<Self, Failure> {
+    pub fn new(args: &Args, base: &Base) -> Result<Self, CliError> {
         let (name, file) = (&args.name.name, base.file_for(args.name.name.as_str()));
         let earlier = base.config.certificates.get(name);
         let set_aside = base.config.set_aside.iter().find(|file| file.certificates.contains(name));
@@ -97,7 +97,7 @@ impl Declaration {
     }
 
     /// Enters the new files for `certkeeper files`. On a new host, this also makes the main config and the state.
-    pub async fn register(&self, base: &Base, invocation: &Invocation) -> Result<(), Failure> {
+    pub async fn register(&self, base: &Base, invocation: &Invocation) -> Result<(), CliError> {
         if matches!(self.change, Change::None) {
             return Ok(());
         }
@@ -112,7 +112,7 @@ impl Declaration {
         let _ = saving::register(Vec::new(), paths, invocation).await;
     }
 
-    pub async fn write(&self, base: &Base, invocation: &Invocation) -> Result<(), Failure> {
+    pub async fn write(&self, base: &Base, invocation: &Invocation) -> Result<(), CliError> {
         let (name, file) = (&self.certificate.name, &self.certificate.file);
         saving::write(&self.draft, base, invocation).await?;
         self.draft.files.iter().for_each(|file| say(&format!("Wrote {}", file.path.display())));
@@ -147,7 +147,7 @@ impl Declaration {
 }
 
 impl Section {
-    fn new(args: &Args, earlier: Option<&Certificate>, base: &Base, draft: &mut Draft) -> Result<Self, Failure> {
+    fn new(args: &Args, earlier: Option<&Certificate>, base: &Base, draft: &mut Draft) -> Result<Self, CliError> {
         let template = args.template.as_ref().map(|name| base.config.templates.get(name));
         // An unknown template is reported when the file is tried.
         let inherits = |key: &str| template.is_some_and(|keys| keys.is_none_or(|keys| keys.iter().any(|it| it == key)));
@@ -192,7 +192,7 @@ impl Section {
     }
 }
 
-fn names(args: &Args, template_has_names: bool) -> Result<Vec<&Identifier>, Failure> {
+fn names(args: &Args, template_has_names: bool) -> Result<Vec<&Identifier>, CliError> {
     let first = &args.name;
     let is_alone = args.domains.is_empty() && !template_has_names;
     let names: Vec<_> = first.domain.iter().filter(|_| is_alone || !first.is_name).chain(&args.domains).collect();
@@ -205,7 +205,7 @@ fn names(args: &Args, template_has_names: bool) -> Result<Vec<&Identifier>, Fail
     Ok(names)
 }
 
-fn check_replaceable(args: &Args, file: &Path, base: &Base) -> Result<(), Failure> {
+fn check_replaceable(args: &Args, file: &Path, base: &Base) -> Result<(), CliError> {
     let name = &args.name.name;
     let is_ours = registry::read(&StateDir::new(&base.config.state_dir))?.get(file) == Some(&owner(name));
     let text = String::from_utf8(file::read(file, FILE_LIMIT)?).unwrap_or_default();
@@ -225,7 +225,7 @@ fn owner(name: &CertificateName) -> String {
 }
 
 /// Without the places, since those lie in files that are not written.
-fn refusal<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> Failure {
+fn refusal<'a>(problems: impl IntoIterator<Item = &'a Diagnostic>) -> CliError {
     let lines = problems.into_iter().map(|problem| output::printable(&format!("{}; {}", problem.message, problem.fix)));
-    Failure::misuse(lines.chain(["nothing was written".into()]).collect::<Vec<_>>().join("\n"))
+    CliError::misuse(lines.chain(["nothing was written".into()]).collect::<Vec<_>>().join("\n"))
 }

@@ -2,7 +2,7 @@
 
 use super::Args;
 use crate::cli::import::misuse;
-use crate::cli::{Failure, output};
+use crate::cli::{CliError, output};
 use crate::config::draft::{Base, Draft};
 use crate::config::{Certificate, Config, Issuer, well_known};
 use crate::import::issuers;
@@ -18,7 +18,7 @@ pub(super) fn choose(
     earlier: Option<&Certificate>,
     base: &Base,
     draft: &mut Draft,
-) -> Result<String, Failure> {
+) -> Result<String, CliError> {
     let config = &base.config;
     let earlier = earlier.and_then(|earlier| earlier.issuers.first()).filter(|issuer| !is_staging(issuer, config));
     let wanted = args.issuer.as_deref().or(earlier.map(|issuer| issuer.name.as_str()));
@@ -65,7 +65,7 @@ pub(super) fn choose(
 }
 
 /// Never a staging CA: its certificates look like real ones until a browser refuses them.
-fn implied(config: &Config) -> Result<&str, Failure> {
+fn implied(config: &Config) -> Result<&str, CliError> {
     let default = config.default_issuer.as_ref().and_then(|name| config.issuers.get(name));
     let others: Vec<_> = config.issuers.values().filter(|issuer| !is_staging(issuer, config)).collect();
     match (default, &others[..], config.set_aside.first()) {

@@ -5,7 +5,7 @@ use std::fs::File;
 
 use super::declaration::{Change, Declaration};
 use super::{conclude, health_of, issue, say};
-use crate::cli::{Exit, Failure, Invocation, attach, output};
+use crate::cli::{CliError, Exit, Invocation, attach, output};
 use crate::command::Outcome;
 use crate::config::draft::Base;
 use crate::config::{Certificate, WebServer};
@@ -19,13 +19,13 @@ pub(super) async fn run(
     redirect: bool,
     base: &Base,
     invocation: &Invocation,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, CliError> {
     let (config, certificate) = (&declaration.config, &declaration.certificate);
     let (name, names) = (&certificate.name, std::slice::from_ref(&certificate.name));
     let trial = web_server::attach(config, names, Options { redirect, dry_run: true, ..Options::default() }).await;
     if !trial.problems.is_empty() {
         trial.problems.iter().for_each(|problem| output::error(&output::printable(problem)));
-        return Err(Failure::misuse("nothing was changed"));
+        return Err(CliError::misuse("nothing was changed"));
     }
 
     let was_attached = web_server::edited_files(config).iter().any(|(_, owner)| owner == name);
@@ -88,7 +88,7 @@ pub(super) async fn run(
     Ok(exit)
 }
 
-async fn attach_route(server: WebServer, declaration: &Declaration, invocation: &Invocation) -> Result<(), Failure> {
+async fn attach_route(server: WebServer, declaration: &Declaration, invocation: &Invocation) -> Result<(), CliError> {
     let certificate = &declaration.certificate;
     let options = Options { route_only: true, ..Options::default() };
     let report =
@@ -108,7 +108,7 @@ async fn attach_route(server: WebServer, declaration: &Declaration, invocation: 
 }
 
 /// For a declaration that was not written. Edits that were there before stay.
-async fn take_route_back(declaration: &Declaration, was_attached: bool, failure: Failure) -> Failure {
+async fn take_route_back(declaration: &Declaration, was_attached: bool, failure: CliError) -> CliError {
     let name = &declaration.certificate.name;
     let result = match declaration.change {
         Change::New if was_attached => format!("{name} was not declared"),
@@ -122,13 +122,13 @@ async fn take_route_back(declaration: &Declaration, was_attached: bool, failure:
         }
         Change::None | Change::Replace(_) => format!("{name} stays declared as it was"),
     };
-    Failure::from(format!("{}\n{result}", failure.message))
+    CliError::from(format!("{}\n{result}", failure.message))
 }
 
 /// Whether the revision on disk is the one that was asked for. It need not be in use yet.
 fn is_issued(certificate: &Certificate, outcome: &Outcome) -> bool {
     health_of(&certificate.name, outcome).is_some_and(|health| {
-        let is_owed = matches!(health.state, State::Revoked | State::Expired | State::Failing | State::Pending);
-        health.on_disk && (outcome.renewed.contains(&health.name) || !is_owed)
+        let is_pending = matches!(health.state, State::Revoked | State::Expired | State::Failing | State::Pending);
+        health.on_disk && (outcome.renewed.contains(&health.name) || !is_pending)
     })
 }

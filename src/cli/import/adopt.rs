@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use super::{folder, imported, saving, sendable};
-use crate::cli::{Failure, Invocation};
+use crate::cli::{CliError, Invocation};
 use crate::command::{Adoption, Request};
 use crate::config::draft::Base;
 use crate::import::{Entry, Imported, Plan, Tree, link};
 
 /// Returns what could not be done.
-pub async fn save(tree: &Tree, plan: &mut Plan, base: &Base, invocation: &Invocation) -> Result<Vec<String>, Failure> {
+pub async fn save(tree: &Tree, plan: &mut Plan, base: &Base, invocation: &Invocation) -> Result<Vec<String>, CliError> {
     // The pairs come first: a daemon would order for a certificate that it sees declared without one.
     let problems = saving::begin(adoption(tree, plan), base, invocation).await?.problems;
     leave_out_unadopted(plan);

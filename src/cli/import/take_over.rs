@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Args, command_line, folder, imported, saving, sendable};
 use crate::checks::Exam;
-use crate::cli::{Failure, Invocation, attach};
+use crate::cli::{CliError, Invocation, attach};
 use crate::command::Request;
 use crate::config::draft::{Base, Draft};
 use crate::config::{Certificate, well_known};
@@ -30,7 +30,7 @@ pub struct Mover<'a> {
 }
 
 impl Mover<'_> {
-    pub async fn run(&mut self) -> Result<(), Failure> {
+    pub async fn run(&mut self) -> Result<(), CliError> {
         self.check_ports().await;
         self.attach().await?;
         self.take_accounts().await?;
@@ -51,7 +51,7 @@ impl Mover<'_> {
         self.obstruct(found.map(|(name, it)| (name, format!("{}; {}", it.message, it.fix.unwrap_or_default()))));
     }
 
-    async fn attach(&mut self) -> Result<(), Failure> {
+    async fn attach(&mut self) -> Result<(), CliError> {
         let routed = self.certificates().filter(|certificate| certificate.challenge.is_routed);
         let routed: Vec<_> = routed.filter_map(|it| Some((it.name.clone(), it.web_server?))).collect();
         let names: Vec<_> = routed.iter().map(|(name, _)| name.clone()).collect();
@@ -96,7 +96,7 @@ impl Mover<'_> {
         Ok(())
     }
 
-    async fn take_accounts(&mut self) -> Result<(), Failure> {
+    async fn take_accounts(&mut self) -> Result<(), CliError> {
         let mut takeable = BTreeMap::new();
         for (entry, imported) in imported(self.tree, self.plan).filter(|(_, it)| it.account == AccountFate::Takeable) {
             let Some(account) = entry.found.as_ref().ok().and_then(|found| found.ca.account.as_ref().ok()) else {
@@ -167,7 +167,7 @@ impl Mover<'_> {
         self.obstruct(obstacles);
     }
 
-    async fn link(&mut self) -> Result<(), Failure> {
+    async fn link(&mut self) -> Result<(), CliError> {
         let (mut draft, mut chosen, mut left) = (Draft::default(), Vec::new(), Vec::new());
         for (entry, outcome) in self.tree.entries.iter().zip(&mut self.plan.outcomes) {
             let (Ok(it), config) = (outcome, &self.plan.config) else { continue };
@@ -212,7 +212,7 @@ impl Mover<'_> {
     }
 
     /// So that keys get their `group` and `status` calls them ok. Files installed elsewhere wait for --link or a pass.
-    async fn deliver(&mut self) -> Result<(), Failure> {
+    async fn deliver(&mut self) -> Result<(), CliError> {
         let is_quiet = |it: &Imported| {
             it.is_new && self.plan.config.certificates.get(&it.name).is_some_and(|it| it.outputs.is_empty())
         };

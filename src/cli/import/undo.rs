@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::report::Report;
 use super::{saving, sendable};
-use crate::cli::{Failure, Invocation};
+use crate::cli::{CliError, Invocation};
 use crate::command::Request;
 use crate::config::Config;
 use crate::import::link::Undone;
@@ -21,7 +21,7 @@ pub async fn run(
     dry_run: bool,
     invocation: &Invocation,
     report: &mut Report,
-) -> Result<Vec<String>, Failure> {
+) -> Result<Vec<String>, CliError> {
     let (origins, config) = (Origins::read(&invocation.config), invocation.load().ok());
     let state = config.as_ref().map(|config| StateDir::new(&config.state_dir)).filter(StateDir::exists);
     let mut problems = Vec::new();
@@ -87,7 +87,7 @@ async fn hand_back_accounts(
     config: &Config,
     invocation: &Invocation,
     report: &mut Report,
-) -> Result<Vec<String>, Failure> {
+) -> Result<Vec<String>, CliError> {
     let cas = tree.entries.iter().filter_map(|entry| Some(&entry.found.as_ref().ok()?.ca));
     let accounts: BTreeMap<_, _> = cas.filter_map(|ca| ca.account.as_ref().ok()).map(|it| (&it.url, it)).collect();
     let mut problems = Vec::new();

@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use crate::health::{Conditions, Entry, Keeper, View};
 use crate::model::{CertificateName, Timestamp};
 use crate::os::sync::locked;
-use crate::plan::certificate_set::{Managed, Roster};
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::store::db::Store;
 
 pub struct Board {
-    roster: Mutex<Arc<Roster>>,
+    certificate_set: Mutex<Arc<CertificateSet>>,
     /// Only `config_errors` of a rejected main file are kept here; `view` adds the rest.
     conditions: watch::Sender<Conditions>,
     /// Whether what runs now counts as looking after the certificates.
@@ -21,35 +21,36 @@ pub struct Board {
 
 impl Board {
     /// `last_run` is when the certificates were last looked after.
-    pub fn new(roster: Roster, keeper: Option<Keeper>, last_run: Option<Timestamp>) -> Self {
+    pub fn new(certificate_set: CertificateSet, keeper: Option<Keeper>, last_run: Option<Timestamp>) -> Self {
         Self {
-            roster: Mutex::new(Arc::new(roster)),
+            certificate_set: Mutex::new(Arc::new(certificate_set)),
             conditions: watch::Sender::new(Conditions { keeper, looked_at: last_run, ..Conditions::default() }),
             is_attending: Mutex::new(keeper.is_some_and(|keeper| keeper.daemon)),
         }
     }
 
     /// The facts about these certificates.
-    pub fn view(&self, store: &Store, certificates: &[Arc<Managed>], now: Timestamp) -> View {
-        let exists = |managed: &&Arc<Managed>| !managed.standing.is_retired() || store.knows(&managed.name);
-        let entry = |it: &Arc<Managed>| {
-            (it.name.clone(), Entry { standing: it.standing.clone(), record: store.record(&it.name) })
+    pub fn view(&self, store: &Store, certificates: &[Arc<ManagedCertificate>], now: Timestamp) -> View {
+        let exists =
+            |managed: &&Arc<ManagedCertificate>| !managed.config_status.is_retired() || store.knows(&managed.name);
+        let entry = |it: &Arc<ManagedCertificate>| {
+            (it.name.clone(), Entry { config_status: it.config_status.clone(), record: store.record(&it.name) })
         };
         let certificates: BTreeMap<_, _> = certificates.iter().filter(exists).map(entry).collect();
         let mut conditions = self.conditions.borrow().clone();
-        conditions.config_errors.extend(self.roster().config_errors());
+        conditions.config_errors.extend(self.certificate_set().config_errors());
         conditions.store_error = store.trouble();
         conditions.looked_at = locked(&self.is_attending).then_some(now).or(conditions.looked_at);
         // An `after` that has failed is an error already.
         let has_failed = conditions.errors.keys().any(|subject| subject.starts_with(Self::AFTER));
-        if let Some(after) = store.owed_commands().first().filter(|_| conditions.keeper.is_none() && !has_failed) {
+        if let Some(after) = store.pending_commands().first().filter(|_| conditions.keeper.is_none() && !has_failed) {
             let error = format!(
                 "`after` ({after}) is owed, so the server that `before` stopped may be down; `certkeeper renew` runs it"
             );
             conditions.errors.insert(Self::AFTER.into(), error);
         }
         for (name, Entry { record, .. }) in &certificates {
-            if record.ledger.published.iter().any(|published| published.trouble.is_some()) {
+            if record.owned.published.iter().any(|published| published.retry.is_some()) {
                 let warning = format!(
                     "{name}: a challenge's answer could not be withdrawn; `certkeeper files {name}` lists the leftover"
                 );
@@ -64,17 +65,17 @@ impl Board {
     pub const ROOT: &str = "root ";
     pub const CONTACT: &str = "contact ";
 
-    pub fn roster(&self) -> Arc<Roster> {
-        locked(&self.roster).clone()
+    pub fn certificate_set(&self) -> Arc<CertificateSet> {
+        locked(&self.certificate_set).clone()
     }
 
     /// Forgets the warnings about issuers that have left the config.
-    pub fn set_roster(&self, roster: Arc<Roster>) {
+    pub fn set_certificate_set(&self, certificate_set: Arc<CertificateSet>) {
         let is_gone = |subject: &str| {
             let issuer = [Self::ROOT, Self::CONTACT].into_iter().find_map(|family| subject.strip_prefix(family));
-            issuer.is_some_and(|issuer| !roster.config.issuers.contains_key(issuer))
+            issuer.is_some_and(|issuer| !certificate_set.config.issuers.contains_key(issuer))
         };
-        *locked(&self.roster) = roster.clone();
+        *locked(&self.certificate_set) = certificate_set.clone();
         self.conditions.send_modify(|conditions| conditions.warnings.retain(|subject, _| !is_gone(subject)));
     }
 
@@ -136,7 +137,7 @@ impl Board {
     }
 
     pub fn set_unsaved(&self, name: CertificateName, error: Option<String>) {
-        if let Some(error) = self.set(|it| &mut it.snags, name.clone(), error) {
+        if let Some(error) = self.set(|it| &mut it.unsaved_errors, name.clone(), error) {
             tracing::error!(certificate = name.as_str(), "{error}");
         }
     }

@@ -3,9 +3,9 @@
 use crate::command::{Files, History, Leftover, OwnedFile};
 use crate::health::{Entry, View};
 use crate::jobs::reconcile::owned;
-use crate::model::{CertificateName, Consumer, Event, Revision};
+use crate::model::{CertificateName, Event, Revision, TargetId};
 use crate::plan::delivery;
-use crate::plan::delivery::Debt;
+use crate::plan::delivery::PendingDelivery;
 use crate::store::files::{StateDir, registry};
 
 pub fn history(state: &StateDir, view: &View, name: &CertificateName, events: Vec<Event>) -> Result<History, String> {
@@ -32,21 +32,20 @@ pub fn files(state: &StateDir, view: &View, all: bool) -> Result<Files, String> 
         let owner = format!("certificate.{name}");
         let paths = match view.conditions.unchecked.contains_key(name) {
             // Looking at them could hang.
-            true => record.ledger.outputs.keys().cloned().chain([state.folder(name).path().to_owned()]).collect(),
+            true => record.owned.outputs.keys().cloned().chain([state.folder(name).path().to_owned()]).collect(),
             false => owned::paths(state, name, record)?,
         };
         owned.extend(paths.into_iter().map(|path| (path, owner.clone())));
         let fix = format!("delete it by hand, then forget it with `certkeeper files --forget {name}`");
         let leftover =
             |what: String, error: &str| Leftover { owner: owner.clone(), what, error: error.into(), fix: fix.clone() };
-        for published in &record.ledger.published {
-            leftovers.extend(
-                published.trouble.iter().map(|trouble| leftover(published.placement.to_string(), &trouble.error)),
-            );
+        for published in &record.owned.published {
+            leftovers
+                .extend(published.retry.iter().map(|trouble| leftover(published.response.to_string(), &trouble.error)));
         }
-        for path in record.ledger.outputs.keys() {
-            let cleanup = Debt::cleanup(Consumer::Output(path.clone()));
-            let trouble = delivery::trouble(record, &cleanup.consumer).filter(|trouble| trouble.about == cleanup.about);
+        for path in record.owned.outputs.keys() {
+            let cleanup = PendingDelivery::cleanup(TargetId::Output(path.clone()));
+            let trouble = delivery::trouble(record, &cleanup.target).filter(|trouble| trouble.inputs == cleanup.inputs);
             let fix = format!(
                 "delete it by hand; once {name} has left the config, `certkeeper remove --force {name}` forgets it"
             );

@@ -17,8 +17,8 @@ use crate::health::{Conditions, Entry, View};
 use crate::jobs::Effects;
 use crate::jobs::reconcile::inspect;
 use crate::jobs::reconcile::inspect::Look;
-use crate::jobs::reconcile::inspector::{Examiner, Subject};
-use crate::plan::certificate_set::Managed;
+use crate::jobs::reconcile::inspector::{Inspector, Subject};
+use crate::plan::certificate_set::ManagedCertificate;
 
 /// Batches that are read at once.
 const THREADS: usize = 8;
@@ -27,9 +27,9 @@ const THREADS: usize = 8;
 /// whether they differed.
 pub async fn check_files(
     view: &mut View,
-    selected: &[Arc<Managed>],
+    selected: &[Arc<ManagedCertificate>],
     effects: &Arc<dyn Effects>,
-    examiner: &Examiner,
+    examiner: &Inspector,
 ) -> bool {
     let subjects = subjects(view, selected);
     let batches: Vec<_> =
@@ -48,17 +48,17 @@ pub fn add_config_errors(conditions: &mut Conditions, mut errors: Vec<String>) {
 }
 
 /// What a running engine already knows to be stuck gets no second thread.
-fn subjects(view: &View, selected: &[Arc<Managed>]) -> Vec<Subject> {
+fn subjects(view: &View, selected: &[Arc<ManagedCertificate>]) -> Vec<Subject> {
     let is_known_stuck = |name| view.conditions.keeper.is_some() && view.conditions.unchecked.contains_key(name);
     let record = |name| view.certificates.get(name).map(|entry| entry.record.clone()).unwrap_or_default();
     selected.iter().filter(|it| !is_known_stuck(&it.name)).map(|it| (record(&it.name), it.clone())).collect()
 }
 
-fn correct(view: &mut View, managed: &Managed, look: Look) -> bool {
+fn correct(view: &mut View, managed: &ManagedCertificate, look: Look) -> bool {
     let error = match look {
         Look::Seen(None) => return false,
         Look::Seen(Some(finding)) => {
-            let entry = Entry { standing: managed.standing.clone(), record: Arc::new(finding.record) };
+            let entry = Entry { config_status: managed.config_status.clone(), record: Arc::new(finding.record) };
             view.certificates.insert(managed.name.clone(), entry);
             return true;
         }

@@ -15,8 +15,9 @@ pub fn judge_command(
     outcome: &mut Outcome,
     now: Timestamp,
 ) {
-    let roster = board.roster();
-    let managed: Vec<_> = certificates.iter().filter_map(|(name, _)| roster.managed.get(name).cloned()).collect();
+    let certificate_set = board.certificate_set();
+    let managed: Vec<_> =
+        certificates.iter().filter_map(|(name, _)| certificate_set.managed.get(name).cloned()).collect();
     let mut view = board.view(store, &managed, now);
     // A one-shot is about to end, and whatever is still owed then has nobody working on it.
     view.conditions.scope = view.conditions.scope.map(|_| Default::default());

@@ -13,7 +13,7 @@ use super::declarations::{Declarations, Dependency, FileId, Place};
 use super::sections::host::Host;
 use super::source::Source;
 use super::tree::Entry;
-use super::{Certificate, Config, Problem, Rejected, limits};
+use super::{Certificate, Config, Diagnostic, Rejected, limits};
 use crate::model::CertificateName;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub struct Assembly {
 
 struct File {
     source: Source,
-    problems: Vec<Problem>,
+    problems: Vec<Diagnostic>,
 }
 
 /// A certificate's section, waiting for the files after its own.
@@ -50,7 +50,7 @@ struct Resolved {
     certificate: Option<Arc<Certificate>>,
     dependencies: Vec<Dependency>,
     /// A mistake that other files cause, which must not reject the main file.
-    ambiguity: Option<Box<Problem>>,
+    ambiguity: Option<Box<Diagnostic>>,
 }
 
 impl Assembly {
@@ -60,7 +60,7 @@ impl Assembly {
         assembly
     }
 
-    pub fn add_unreadable(&mut self, problem: Problem) {
+    pub fn add_unreadable(&mut self, problem: Diagnostic) {
         self.declared.unreadable.get_or_insert(self.files.len());
         self.files.push(File { source: Source::new(&problem.file, String::new()), problems: vec![problem] });
     }
@@ -84,7 +84,7 @@ impl Assembly {
         self.files[file].problems.len() >= limits::MISTAKES
     }
 
-    fn blame(&mut self, file: FileId, problems: impl IntoIterator<Item = Problem>) {
+    fn blame(&mut self, file: FileId, problems: impl IntoIterator<Item = Diagnostic>) {
         self.files[file].problems.extend(problems);
     }
 

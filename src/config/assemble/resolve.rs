@@ -11,7 +11,7 @@ use crate::config::field::{Field, Role, Scope};
 use crate::config::section::Section;
 use crate::config::sections::certificate::Draft;
 use crate::config::sections::{certificate, service};
-use crate::config::{Issuer, Problem};
+use crate::config::{Diagnostic, Issuer};
 use crate::model::text::some_of;
 
 /// What certkeeper keeps for itself in the state directory.
@@ -29,7 +29,7 @@ enum Implied {
 /// One certificate's section, read against the declarations.
 struct Reading {
     resolved: Resolved,
-    problems: Vec<Problem>,
+    problems: Vec<Diagnostic>,
     outputs: Vec<(PathBuf, usize)>,
     implies_issuer: bool,
 }

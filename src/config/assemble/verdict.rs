@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{Assembly, File, Resolved};
 use crate::config::declarations::{Dependency, FileId, MAIN, Table};
 use crate::config::tree::Entry;
-use crate::config::{AcmeIssuer, Config, Problem, Rejected, SetAside, limits, well_known};
+use crate::config::{AcmeIssuer, Config, Diagnostic, Rejected, SetAside, limits, well_known};
 use crate::model::CertificateName;
 
 impl Assembly {
@@ -33,10 +33,10 @@ impl Assembly {
         }
 
         let resolved = resolved.into_iter().filter(|resolved| stands(resolved.file));
-        let services = standing(self.declared.services, stands);
+        let services = config_status(self.declared.services, stands);
         let keys = |template: Entry| template.value.entries().iter().map(|entry| entry.key.to_string()).collect();
-        let templates = standing(self.declared.templates, stands).into_iter();
-        let issuers = standing(self.declared.issuers, stands);
+        let templates = config_status(self.declared.templates, stands).into_iter();
+        let issuers = config_status(self.declared.issuers, stands);
         let is_unknown = |acme: &AcmeIssuer| well_known::by_directory(&acme.endpoint.directory).is_none();
         let levelled =
             issuers.values().filter(|it| it.acme().is_some_and(is_unknown) && !self.capped.contains(&it.name));
@@ -55,7 +55,7 @@ impl Assembly {
             alert: self.host.alert,
             issuers,
             fleet: self.host.fleet.map(Into::into),
-            dns: standing(self.declared.dns, stands),
+            dns: config_status(self.declared.dns, stands),
             services: services.into_iter().map(|(name, section)| (name, section.service.clone())).collect(),
             certificates: resolved.filter_map(|resolved| Some((resolved.name, resolved.certificate?))).collect(),
             set_aside,
@@ -101,7 +101,7 @@ impl Assembly {
         Some(stranded).filter(|stranded| !stranded.problems.is_empty())
     }
 
-    fn follows(&self, file: FileId, dependency: &Dependency) -> Problem {
+    fn follows(&self, file: FileId, dependency: &Dependency) -> Diagnostic {
         let other = self.source(dependency.on).path.display();
         let message = format!("{} {other}, which is set aside", dependency.words);
         self.source(file).problem(dependency.at, message, format!("fix {other}"))
@@ -110,21 +110,21 @@ impl Assembly {
 
 impl File {
     /// In the order of their lines, each once.
-    fn into_problems(mut self) -> Vec<Problem> {
-        let number = |problem: &Problem| problem.line.as_ref().map(|(number, _)| *number);
+    fn into_problems(mut self) -> Vec<Diagnostic> {
+        let number = |problem: &Diagnostic| problem.line.as_ref().map(|(number, _)| *number);
         self.problems.sort_by_key(number);
         let mut seen = HashSet::new();
         self.problems.retain(|problem| seen.insert((number(problem), problem.message.clone())));
         if self.problems.len() >= limits::MISTAKES {
             self.problems.truncate(limits::MISTAKES);
             let message = format!("only its first {} mistakes are shown", limits::MISTAKES);
-            self.problems.push(Problem::in_file(&self.source.path, message, "fix these, and check it again"));
+            self.problems.push(Diagnostic::in_file(&self.source.path, message, "fix these, and check it again"));
         }
         self.problems
     }
 }
 
-fn standing<T>(table: Table<T>, stands: impl Fn(FileId) -> bool) -> BTreeMap<String, T> {
-    let standing = table.into_iter().filter(|(_, declared)| stands(declared.place.file));
-    standing.filter_map(|(name, declared)| Some((name, declared.value?))).collect()
+fn config_status<T>(table: Table<T>, stands: impl Fn(FileId) -> bool) -> BTreeMap<String, T> {
+    let config_status = table.into_iter().filter(|(_, declared)| stands(declared.place.file));
+    config_status.filter_map(|(name, declared)| Some((name, declared.value?))).collect()
 }

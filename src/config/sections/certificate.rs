@@ -165,16 +165,16 @@ impl<'a> Draft<'a> {
             false => self.issuers.iter().filter_map(|issuer| issuer.value.clone()).collect(),
         };
         let is_acme = issuers.first().map(|issuer| issuer.acme().is_some());
-        let is_given = issuers.iter().any(|issuer| issuer.kind == crate::config::IssuerKind::Files);
+        let is_external = issuers.iter().any(|issuer| issuer.kind == crate::config::IssuerKind::Files);
         self.keys.apply(section, &mut self.request);
         match is_received {
             true => self.check_received(section),
-            false => self.check_files(section, is_given, &issuers),
+            false => self.check_files(section, is_external, &issuers),
         }
         let optional = self.keys.optional_among(&self.request.names);
         let verify = verify::combine(std::mem::take(&mut self.verify), &self.services, &self.request.names);
         refuse_idle_timeouts(section, !verify.is_empty());
-        if !is_given && !section.has("csr_file") {
+        if !is_external && !section.has("csr_file") {
             self.check_names(section, is_acme);
         }
         self.check_verified_names(section, &verify);
@@ -204,7 +204,7 @@ impl<'a> Draft<'a> {
             let names = Some(&self.request.names[..]).filter(|names| !self.has_bad_name && !names.is_empty());
             let proxy = issuers.first().and_then(|issuer| issuer.acme()?.endpoint.proxy.as_deref());
             self.challenge.finish(section, names, host, proxy)
-        } else if is_given {
+        } else if is_external {
             Challenge::unused()
         } else {
             self.make_local(name, section);
@@ -221,7 +221,7 @@ impl<'a> Draft<'a> {
             next_key: self.keys.next_key,
             tlsa: self.keys.tlsa,
             key_file: self.keys.key_file,
-            cert_file: self.keys.cert_file.filter(|_| is_given),
+            cert_file: self.keys.cert_file.filter(|_| is_external),
             csr: self.keys.csr,
             preferred_chain: self.preferred_chain,
             preferred_profile: self.preferred_profile,
@@ -255,14 +255,14 @@ impl<'a> Draft<'a> {
     }
 
     /// The keys that name files which somebody else provides.
-    fn check_files(&self, section: &Section, is_given: bool, issuers: &[Arc<Issuer>]) {
+    fn check_files(&self, section: &Section, is_external: bool, issuers: &[Arc<Issuer>]) {
         for draft in &self.outputs {
             if section.has("csr_file") && draft.output.format.holds_key() {
                 draft.format.report(
                     "this format holds the key, which is elsewhere with `csr_file`",
                     "use format = \"fullchain\"",
                 );
-            } else if is_given && draft.output.format == Format::Ca {
+            } else if is_external && draft.output.format == Format::Ca {
                 draft.format.report("the roots of a certificate from files are not known", "use format = \"chain\"");
             } else if [&self.keys.key_file, &self.keys.cert_file].contains(&&Some(draft.output.path.clone())) {
                 draft.path.report(
@@ -271,13 +271,13 @@ impl<'a> Draft<'a> {
                 );
             }
         }
-        if !is_given && !issuers.is_empty() {
+        if !is_external && !issuers.is_empty() {
             section.refuse(
                 &["cert_file"],
                 "applies only to an issuer with kind = \"files\"",
                 "declare one, and name it in `issuer`",
             );
-        } else if is_given {
+        } else if is_external {
             for key in ["cert_file", "key_file"] {
                 section.require(key, "give `cert_file`, with the chain, and `key_file`");
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::address;
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::{Alert, AlertFormat, Http01, Metrics, Problem, TlsAlpn01, Webhook, default_state_dir};
+use crate::config::{Alert, AlertFormat, Diagnostic, Http01, Metrics, TlsAlpn01, Webhook, default_state_dir};
 use crate::model::Command;
 
 pub const KEYS: [&str; 8] = ["state_dir", "watch", "preflight", "http01", "tlsalpn01", "metrics", "alert", "fleet"];
@@ -43,7 +43,7 @@ pub struct Host {
     pub fleet: Option<crate::config::Fleet>,
     /// Also if `[fleet]` has a mistake.
     pub has_fleet: bool,
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl Default for Host {

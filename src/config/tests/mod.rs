@@ -44,10 +44,10 @@ fn refuses(prelude: &[&str], cases: &[(&str, &str, &str)]) {
 }
 
 #[track_caller]
-fn says(problem: &Problem, message: &str, fix: &str) {
+fn says(problem: &Diagnostic, message: &str, fix: &str) {
     assert!(problem.message.contains(message) && problem.fix.contains(fix), "not {message:?}, {fix:?}:\n{problem}");
 }
 
-fn line(problem: &Problem) -> usize {
+fn line(problem: &Diagnostic) -> usize {
     problem.line.as_ref().map_or(0, |(number, _)| *number)
 }

@@ -49,7 +49,7 @@ pub struct Config {
     /// The bad files in `conf.d/`. Nothing that they declare is in the maps above.
     pub set_aside: Vec<SetAside>,
     /// Settings that are valid, but probably not what was meant.
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,12 +58,12 @@ pub struct SetAside {
     /// The certificates that it seems to declare, as far as it can be read.
     pub certificates: Vec<CertificateName>,
     /// Never empty.
-    pub problems: Vec<Problem>,
+    pub problems: Vec<Diagnostic>,
 }
 
 /// One mistake in a config file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub struct Diagnostic {
     pub file: PathBuf,
     /// The line's number and its text.
     pub line: Option<(usize, String)>,
@@ -73,7 +73,7 @@ pub struct Problem {
     pub unknown_section: Option<Box<str>>,
 }
 
-impl Problem {
+impl Diagnostic {
     /// On one line, and without the offending text, which may be a misplaced secret.
     pub fn summary(&self) -> String {
         let line = self.line.as_ref().map(|(number, _)| format!(":{number}")).unwrap_or_default();

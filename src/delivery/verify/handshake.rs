@@ -11,7 +11,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::Presented;
 use crate::model::text::one_line;
-use crate::net::capture::Witness;
+use crate::net::capture::CapturingVerifier;
 use crate::pki::Leaf;
 
 /// The server's certificates, and the session if it let us in. With `family`, only that kind of key is asked for.
@@ -20,7 +20,7 @@ pub async fn run(
     name: ServerName<'static>,
     family: Option<SignatureAlgorithm>,
 ) -> Result<(Presented, Option<TlsStream<TcpStream>>), String> {
-    let (config, witness) = Witness::client(family).map_err(|error| error.to_string())?;
+    let (config, witness) = CapturingVerifier::client(family).map_err(|error| error.to_string())?;
     let session = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
     // A server that demands a client certificate hangs up only after it has signed with its own key.
     let (leaf, session) = match (witness.proven(), session) {

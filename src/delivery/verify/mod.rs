@@ -79,13 +79,13 @@ pub async fn presented(
     let family = if key_type.is_rsa() { SignatureAlgorithm::RSA } else { SignatureAlgorithm::ECDSA };
     let probed = match probe(target, &name, Some(family), deadline).await {
         // It may hold only the other kind of key, and the caller wants to say so.
-        Err(Failure::Handshake(_)) => probe(target, &name, None, deadline).await,
+        Err(HandshakeError::Handshake(_)) => probe(target, &name, None, deadline).await,
         probed => probed,
     };
     probed.map_err(|failure| failure.explain(target, timeout))
 }
 
-enum Failure {
+enum HandshakeError {
     Connect(io::Error),
     Starttls(String),
     Handshake(String),
@@ -93,7 +93,7 @@ enum Failure {
     Late(&'static str),
 }
 
-impl Failure {
+impl HandshakeError {
     fn explain(self, target: &VerifyTarget, timeout: Duration) -> ProbeError {
         let kind = match &self {
             Self::Connect(error)
@@ -124,16 +124,17 @@ async fn probe(
     name: &ServerName<'static>,
     family: Option<SignatureAlgorithm>,
     deadline: Instant,
-) -> Result<Presented, Failure> {
+) -> Result<Presented, HandshakeError> {
     let connected = timeout_at(deadline, connect(target)).await;
-    let mut stream = connected.map_err(|_| Failure::Late("accept a connection"))?.map_err(Failure::Connect)?;
+    let mut stream =
+        connected.map_err(|_| HandshakeError::Late("accept a connection"))?.map_err(HandshakeError::Connect)?;
 
     let upgraded = timeout_at(deadline, starttls::begin(target.protocol, &name.to_str(), &mut stream)).await;
-    upgraded.map_err(|_| Failure::Late("offer STARTTLS"))?.map_err(Failure::Starttls)?;
+    upgraded.map_err(|_| HandshakeError::Late("offer STARTTLS"))?.map_err(HandshakeError::Starttls)?;
 
     let shaken = timeout_at(deadline, handshake::run(stream, name.clone(), family)).await;
     let (presented, session) =
-        shaken.map_err(|_| Failure::Late("finish the TLS handshake"))?.map_err(Failure::Handshake)?;
+        shaken.map_err(|_| HandshakeError::Late("finish the TLS handshake"))?.map_err(HandshakeError::Handshake)?;
     if let Some(session) = session {
         let _ = timeout_at(deadline.min(Instant::now() + GOODBYE), starttls::end(target.protocol, session)).await;
     }

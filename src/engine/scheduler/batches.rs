@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::ticket::Ticket;
 use crate::model::{CertificateName, Timestamp, Wait};
-use crate::plan::delivery::Debt;
+use crate::plan::delivery::PendingDelivery;
 
 /// How long a reload waits for the service's other certificates, or for a server that `before` has stopped.
 pub(super) const WINDOW: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ pub(super) struct Batches {
 #[derive(Default)]
 struct Batch {
     /// With those that are backing off: a reload that happens anyway serves them too.
-    owed: BTreeMap<CertificateName, Debt>,
+    owed: BTreeMap<CertificateName, PendingDelivery>,
     ready: BTreeSet<CertificateName>,
     /// Its certificates that are about to owe it a reload too, and those whose files are being written.
     busy: usize,
@@ -46,9 +46,15 @@ struct Batch {
 
 impl Batches {
     /// `deadline` is `None` while the certificate backs off.
-    pub(super) fn owe(&mut self, service: &str, name: &CertificateName, debt: Debt, deadline: Option<Timestamp>) {
+    pub(super) fn owe(
+        &mut self,
+        service: &str,
+        name: &CertificateName,
+        pending: PendingDelivery,
+        deadline: Option<Timestamp>,
+    ) {
         let batch = self.services.entry(service.to_owned()).or_default();
-        batch.owed.insert(name.clone(), debt);
+        batch.owed.insert(name.clone(), pending);
         if let Some(deadline) = deadline {
             batch.ready.insert(name.clone());
             batch.deadline = Some(batch.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
@@ -77,7 +83,11 @@ impl Batches {
     }
 
     /// The reloads to start now, with at most `limit` running that are not slow.
-    pub(super) fn start_due(&mut self, limit: usize, now: Timestamp) -> Vec<(String, Vec<(CertificateName, Debt)>)> {
+    pub(super) fn start_due(
+        &mut self,
+        limit: usize,
+        now: Timestamp,
+    ) -> Vec<(String, Vec<(CertificateName, PendingDelivery)>)> {
         let room = limit.saturating_sub(self.running.len() - self.slow.len());
         if room == 0 {
             return Vec::new();
@@ -105,9 +115,9 @@ impl Batches {
             if !is_writing {
                 let batch = self.stop_gathering(&service);
                 batch.served = round;
-                let debts: Vec<_> = std::mem::take(&mut batch.owed).into_iter().collect();
-                self.running.insert(service.clone(), debts.iter().map(|(name, _)| name.clone()).collect());
-                started.push((service, debts));
+                let deliveries_due: Vec<_> = std::mem::take(&mut batch.owed).into_iter().collect();
+                self.running.insert(service.clone(), deliveries_due.iter().map(|(name, _)| name.clone()).collect());
+                started.push((service, deliveries_due));
             }
         }
         started

@@ -8,15 +8,15 @@ use super::event::{CommandId, Facts, Lane, Subject, Work};
 use super::ticket::Ticket;
 use crate::model::{Record, Timestamp, Wait};
 use crate::plan;
-use crate::plan::certificate_set::Managed;
-use crate::plan::delivery::Debt;
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::PendingDelivery;
 use crate::plan::issuance::Step;
-use crate::plan::{Next, Urges, delivery, issuance, preflight, renewal};
+use crate::plan::{Next, PlanOptions, delivery, issuance, preflight, renewal};
 
 pub(super) struct Certificate {
-    pub managed: Arc<Managed>,
+    pub managed: Arc<ManagedCertificate>,
     /// What passes and the routine want of it. Each is dropped when the step that meets it starts.
-    pub options: Urges,
+    pub options: PlanOptions,
     pub wants_dry_run: bool,
     pub passes: PassCount,
     /// The commands that are storing a change to it.
@@ -36,7 +36,7 @@ pub(super) struct Certificate {
     pub owes: Vec<String>,
     pub reloading: usize,
     /// How it counts in its services' batches: as declared then, whether it is busy, and whether it is writing.
-    pub counted: Option<(Arc<Managed>, bool)>,
+    pub counted: Option<(Arc<ManagedCertificate>, bool)>,
     pub stuck: BTreeMap<Subject, Stuck>,
 }
 
@@ -102,7 +102,7 @@ pub(super) struct Stuck {
 pub(super) struct Agenda {
     pub ready: Vec<Work>,
     /// Each with the end of its back-off, if it has to wait.
-    pub reloads: Vec<(Debt, Option<Timestamp>)>,
+    pub reloads: Vec<(PendingDelivery, Option<Timestamp>)>,
     pub wake: Option<Timestamp>,
     pub check: Option<Urgency>,
     /// A pass is not over, though nothing runs.
@@ -110,7 +110,7 @@ pub(super) struct Agenda {
 }
 
 impl Certificate {
-    pub(super) fn new(managed: Arc<Managed>) -> Self {
+    pub(super) fn new(managed: Arc<ManagedCertificate>) -> Self {
         let (options, passes, lanes, owes, stuck) = Default::default();
         Self {
             managed,
@@ -170,9 +170,9 @@ impl Certificate {
             return agenda;
         }
 
-        let Managed { name, standing, .. } = &*self.managed.clone();
+        let ManagedCertificate { name, config_status, .. } = &*self.managed.clone();
         let (record, limits) = (facts.record(name), facts.limits());
-        let facts = plan::Facts { name, standing, record: &record, limits: &limits, now, urges: self.options };
+        let facts = plan::Facts { name, config_status, record: &record, limits: &limits, now, options: self.options };
         let may_ask_a_ca = !is_in_pass || self.passes.ordering > 0;
         let next = issuance::next(&facts);
         let is_ordering = matches!(next, Next::Do(Step::Open { .. } | Step::Continue { .. }));
@@ -202,7 +202,7 @@ impl Certificate {
     }
 
     fn plan_check(&self, record: &Record, is_daemon: bool, now: Timestamp, agenda: &mut Agenda) {
-        let declared = self.managed.standing.declaration().filter(|_| self.managed.certificate.is_some());
+        let declared = self.managed.config_status.declaration().filter(|_| self.managed.certificate.is_some());
         let Some((declaration, current)) = declared.zip(record.usable().filter(|it| it.not_after > now)) else {
             return;
         };
@@ -241,7 +241,7 @@ impl Certificate {
     pub(super) fn is_changing_files(&self) -> bool {
         let changes_files = |work: Work| match work {
             Work::Files | Work::Sync => true,
-            Work::CleanUp => self.managed.standing.is_retired(),
+            Work::CleanUp => self.managed.config_status.is_retired(),
             Work::Hook => !self.inspection.is_required,
             _ => false,
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Ending, Job, Scheduler, Subject, Turn};
+use super::{Job, JobOutcome, Scheduler, Subject, Turn};
 use crate::model::{CertificateName, Timestamp, Wait};
 
 const BATCH: usize = 256;
@@ -84,10 +84,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn checks_ended(&mut self, urgency: Urgency, ending: Ending, turn: &mut Turn<'_>) {
+    pub(super) fn checks_ended(&mut self, urgency: Urgency, ending: JobOutcome, turn: &mut Turn<'_>) {
         let names = self.checks.running.remove(&urgency).unwrap_or_default();
         let unsaved: BTreeSet<_> =
-            if let Ending::Checked(unsaved) = ending { unsaved } else { names.clone() }.into_iter().collect();
+            if let JobOutcome::Checked(unsaved) = ending { unsaved } else { names.clone() }.into_iter().collect();
         if urgency == Urgency::Routine {
             self.checks.rest = Some(Wait::new(turn.now, REST));
         }

@@ -9,9 +9,9 @@ use super::event::*;
 use super::{Scheduler, Turn};
 use crate::command;
 use crate::command::{Asked, Outcome, Progress, Request};
-use crate::jobs::Said;
+use crate::jobs::Messages;
 use crate::model::{CertificateName, Revision};
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 
 #[derive(Default)]
 pub(super) struct Commands {
@@ -34,7 +34,7 @@ enum Stage {
     ReadingConfig,
     Inspecting {
         left: usize,
-        selected: Vec<Arc<Managed>>,
+        selected: Vec<Arc<ManagedCertificate>>,
     },
     Storing,
     /// Its caller has had an error, but its job may still end.
@@ -72,7 +72,7 @@ impl Commands {
     }
 
     /// Passes on what a step said to the commands that wait for its certificate.
-    pub(super) fn report(&mut self, name: &CertificateName, said: &Said) {
+    pub(super) fn report(&mut self, name: &CertificateName, said: &Messages) {
         for command in self.taken.values_mut() {
             if matches!(&command.stage, Stage::Pass { unfinished } if unfinished.contains(name)) {
                 command.outcome.lines.extend_from_slice(&said.lines);
@@ -104,18 +104,18 @@ impl Scheduler {
     pub(super) fn take_command(&mut self, id: CommandId, asked: Box<Asked>, turn: &mut Turn<'_>) {
         match asked.request {
             Request::Reload => self.reload_config(),
-            _ => self.chores.request(Chore::Config),
+            _ => self.host_jobs.request(HostJob::Config),
         }
         let command =
             Command { asked, stage: Stage::AwaitingConfig, certificates: Vec::new(), outcome: Outcome::default() };
         self.commands.taken.insert(id, command);
-        if self.chores.pace(&Chore::Config) == Some(Pace::GivenUp) {
+        if self.host_jobs.pace(&HostJob::Config) == Some(Pace::GivenUp) {
             self.refuse_without_config(turn);
         }
     }
 
     pub(super) fn refuse_without_config(&mut self, turn: &mut Turn<'_>) {
-        let error = format!("nothing was changed: {}", Cause::FileSystem.explain(&Chore::Config.describe()));
+        let error = format!("nothing was changed: {}", Cause::FileSystem.explain(&HostJob::Config.describe()));
         for id in self.commands.ids(|command| matches!(command.stage, Stage::AwaitingConfig | Stage::ReadingConfig)) {
             self.commands.answer(id, Outcome::problem(&error), turn);
         }
@@ -128,7 +128,7 @@ impl Scheduler {
             let selected = match (&refusal, &command.asked.request) {
                 (Some(refusal), _) => Err(refusal.clone()),
                 (None, Request::Reload) => Err(self.reload_outcome().into()),
-                (None, _) => command::select(&self.roster, &command.asked),
+                (None, _) => command::select(&self.certificate_set, &command.asked),
             };
             let selected = match selected {
                 Ok(selected) => selected,
@@ -155,7 +155,7 @@ impl Scheduler {
             let Stage::Inspecting { selected, .. } = std::mem::replace(&mut command.stage, Stage::Storing) else {
                 continue;
             };
-            for Managed { name, .. } in selected.iter().map(Arc::as_ref) {
+            for ManagedCertificate { name, .. } in selected.iter().map(Arc::as_ref) {
                 command.certificates.push((name.clone(), turn.facts.record(name).counter));
                 self.certificates.entry(name.clone()).and_modify(|certificate| certificate.changing += 1);
             }
@@ -178,13 +178,13 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn command_stored(&mut self, id: CommandId, ending: Ending, turn: &mut Turn<'_>) {
+    pub(super) fn command_stored(&mut self, id: CommandId, ending: JobOutcome, turn: &mut Turn<'_>) {
         let Some(mut command) = self.commands.taken.remove(&id).filter(|it| matches!(it.stage, Stage::Storing)) else {
             return;
         };
         let selected: Vec<_> = command.certificates.iter().map(|(name, _)| name.clone()).collect();
         let (outcome, skipped) = match ending {
-            Ending::Stored(outcome, skipped) => (*outcome, skipped),
+            JobOutcome::Stored(outcome, skipped) => (*outcome, skipped),
             _ => (Outcome::problem(PANICKED), HashSet::new()),
         };
         command.outcome = outcome;
@@ -192,11 +192,11 @@ impl Scheduler {
         let request = &command.asked.request;
         match request {
             // What was adopted is in no config yet, but has a folder.
-            Request::Adopt { .. } => self.chores.request(Chore::Config),
-            Request::Account { .. } | Request::TransferAccount { .. } => self.chores.request(Chore::Stateless),
+            Request::Adopt { .. } => self.host_jobs.request(HostJob::Config),
+            Request::Account { .. } | Request::TransferAccount { .. } => self.host_jobs.request(HostJob::Stateless),
             Request::Renew(renew) if !renew.dry_run => {
                 self.retry_chores();
-                self.chores.request(Chore::Modes);
+                self.host_jobs.request(HostJob::Modes);
             }
             _ => {}
         }
@@ -216,9 +216,9 @@ impl Scheduler {
     pub(super) fn finish_for_passes(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
         let Some(certificate) = self.certificates.get_mut(name) else { return };
         (certificate.passes, certificate.wants_dry_run) = (PassCount::default(), false);
-        (certificate.options.ignore_budget, certificate.options.advice) = (false, false);
+        (certificate.options.ignore_budget, certificate.options.renewal_info) = (false, false);
         if let Some(error) = certificate.unchecked() {
-            self.commands.report(name, &Said::problem(format!("{name}: {error}")));
+            self.commands.report(name, &Messages::problem(format!("{name}: {error}")));
         }
         for (id, command) in &mut self.commands.taken {
             if let Stage::Pass { unfinished } = &mut command.stage
@@ -235,15 +235,15 @@ impl Scheduler {
 
     /// A pass is not over while a web server waits for `after`, or a contact is on its way.
     pub(super) fn finish_passes(&mut self, turn: &mut Turn<'_>) {
-        let waits_for = |command: &Command, chore: &Chore| match chore {
-            Chore::Contact(_) => matches!(command.asked.request, Request::Renew(_)),
-            Chore::Config => matches!(command.asked.request, Request::Adopt { .. }),
-            Chore::Store | Chore::Port | Chore::Roots(_) => false,
-            Chore::After(_) | Chore::Stateless | Chore::Modes => true,
+        let waits_for = |command: &Command, host_job: &HostJob| match host_job {
+            HostJob::Contact(_) => matches!(command.asked.request, Request::Renew(_)),
+            HostJob::Config => matches!(command.asked.request, Request::Adopt { .. }),
+            HostJob::Store | HostJob::Port | HostJob::Roots(_) => false,
+            HostJob::After(_) | HostJob::Stateless | HostJob::Modes => true,
         };
         let is_over = |command: &Command| {
             matches!(&command.stage, Stage::Pass { unfinished } if unfinished.is_empty())
-                && !self.chores.pending().any(|chore| waits_for(command, chore))
+                && !self.host_jobs.pending().any(|host_job| waits_for(command, host_job))
         };
         for (id, Command { asked, certificates, outcome, .. }) in
             self.commands.taken.extract_if(.., |_, it| is_over(it))
@@ -270,7 +270,7 @@ impl Scheduler {
         certificate.inspection.is_wanted |= certificate.inspection.is_required && certificate.unchecked().is_none();
         if let (Request::Renew(renew), false) = (request, is_dry) {
             certificate.options.ignore_budget |= renew.ignore_budget;
-            (certificate.options.recheck, certificate.options.advice) = (true, true);
+            (certificate.options.recheck, certificate.options.renewal_info) = (true, true);
         }
     }
 
@@ -282,7 +282,8 @@ impl Scheduler {
     }
 
     fn reload_outcome(&self) -> Outcome {
-        let problems = self.roster.config.set_aside.iter().flat_map(|file| &file.problems).map(|it| it.summary());
+        let problems =
+            self.certificate_set.config.set_aside.iter().flat_map(|file| &file.problems).map(|it| it.summary());
         Outcome { lines: vec![self.describe_config()], problems: problems.collect(), ..Outcome::default() }
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::command::{Asked, Outcome, Progress};
-use crate::jobs::{Halt, Said};
+use crate::jobs::{JobError, Messages};
 use crate::model::load::Answered;
 use crate::model::{CertificateName, Command, Fingerprint, Limits, Record, Revision, Service, Timestamp};
-use crate::plan::Urges;
-use crate::plan::certificate_set::{Managed, Roster};
-use crate::plan::delivery::Debt;
+use crate::plan::PlanOptions;
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
+use crate::plan::delivery::PendingDelivery;
 
 /// Names a command for as long as its caller waits.
 pub type CommandId = u64;
@@ -22,9 +22,9 @@ pub trait Facts {
     fn limits(&self) -> Arc<Limits>;
 
     /// `None` for a certificate that is this host's own.
-    fn fleet(&self, managed: &Managed) -> Option<crate::plan::fleet::Seen>;
+    fn fleet(&self, managed: &ManagedCertificate) -> Option<crate::plan::fleet::Seen>;
     /// The `after` commands whose `before` may have run.
-    fn owed_commands(&self) -> Vec<Command>;
+    fn pending_commands(&self) -> Vec<Command>;
 
     /// Whether the last write failed, or the database has lost what it was given.
     fn store_needs_repair(&self) -> bool;
@@ -38,7 +38,7 @@ pub enum Event {
     /// A reader wants these certificates' files inspected first. With `max_age`, a recent inspection will do.
     Refresh {
         id: CommandId,
-        certificates: Vec<Arc<Managed>>,
+        certificates: Vec<Arc<ManagedCertificate>>,
         max_age: Option<Duration>,
     },
     /// A signal, or a saved edit.
@@ -51,7 +51,7 @@ pub enum Event {
     AccountChanged,
     /// News of a job that is still running.
     Pace(Subject, Pace),
-    Ended(Subject, Ending),
+    Ended(Subject, JobOutcome),
     /// Finish the commands that were taken, and stop.
     Drain,
     Stop,
@@ -66,7 +66,7 @@ pub enum Action {
     /// Why a certificate could not be checked or worked on.
     SetUnchecked(CertificateName, Option<String>),
     /// Why a job for the whole host does not end.
-    SetStuck(Chore, Option<String>),
+    SetStuck(HostJob, Option<String>),
     /// A one-shot now works on these certificates. Only one that `renews` counts as looking after them.
     Attend {
         certificates: Vec<CertificateName>,
@@ -99,7 +99,7 @@ pub enum Subject {
     /// A batch of the early warning.
     Checks(super::Urgency),
     Command(CommandId),
-    Chore(Chore),
+    HostJob(HostJob),
     Close,
 }
 
@@ -133,7 +133,7 @@ pub enum Work {
 
 /// A job for the host as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Chore {
+pub enum HostJob {
     Config,
     /// A local issuer's roots.
     Roots(String),
@@ -151,15 +151,15 @@ pub enum Chore {
 }
 
 pub enum Job {
-    Step(Work, Arc<Managed>, Urges),
-    Inspect(Vec<Arc<Managed>>),
+    Step(Work, Arc<ManagedCertificate>, PlanOptions),
+    Inspect(Vec<Arc<ManagedCertificate>>),
     /// With whether a command waits for them.
-    Checks(Vec<Arc<Managed>>, bool),
+    Checks(Vec<Arc<ManagedCertificate>>, bool),
     /// The service is `None` if it has left the config.
-    Reload(Option<Arc<Service>>, Vec<(CertificateName, Debt)>),
+    Reload(Option<Arc<Service>>, Vec<(CertificateName, PendingDelivery)>),
     /// Stores a command's own change.
-    Command(Box<Asked>, Vec<Arc<Managed>>),
-    Chore(Chore),
+    Command(Box<Asked>, Vec<Arc<ManagedCertificate>>),
+    HostJob(HostJob),
     /// The last job: drops all others where they stand, runs these owed commands, and stores everything.
     Close(Vec<Command>),
 }
@@ -185,8 +185,8 @@ pub enum Cause {
     Deadline(Duration),
 }
 
-pub enum Ending {
-    Step(Result<Said, Halt>),
+pub enum JobOutcome {
+    Step(Result<Messages, JobError>),
     Inspected(Vec<(CertificateName, Inspected)>),
     /// With the certificates whose outcome could not be stored.
     Reloaded(Vec<(CertificateName, String)>),
@@ -194,8 +194,8 @@ pub enum Ending {
     Stored(Box<Outcome>, HashSet<CertificateName>),
     /// With the certificates whose result could not be stored.
     Checked(Vec<CertificateName>),
-    Config(Result<Arc<Roster>, Box<Outcome>>),
-    Chore {
+    Config(Result<Arc<CertificateSet>, Box<Outcome>>),
+    HostJob {
         problem: Option<String>,
         again_at: Option<Timestamp>,
     },
@@ -248,7 +248,7 @@ impl Work {
     }
 }
 
-impl Chore {
+impl HostJob {
     pub(super) fn describe(&self) -> String {
         match self {
             Self::Config => "reading the config".into(),

@@ -9,7 +9,7 @@ use super::event::*;
 use super::{Scheduler, Turn};
 use crate::jobs::reconcile::inspect;
 use crate::model::CertificateName;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 
 #[derive(Default)]
 pub(super) struct Inspections {
@@ -41,7 +41,7 @@ impl Scheduler {
         };
         certificate.inspection.is_wanted = true;
         certificate.inspection.next_for.extend(command);
-        local_issuers(&certificate.managed).for_each(|roots| self.chores.request(roots));
+        local_issuers(&certificate.managed).for_each(|roots| self.host_jobs.request(roots));
         self.queue_inspection(name, turn);
         self.recount(name);
     }
@@ -64,7 +64,7 @@ impl Scheduler {
             let (waiting, answered) = inspection.next_for.iter().copied().partition::<Vec<_>, _>(waits);
             inspection.next_for = waiting;
             answered.into_iter().for_each(|id| self.commands.inspected(id));
-        } else if local_issuers(&certificate.managed).any(|roots| self.chores.is_awaited(&roots)) {
+        } else if local_issuers(&certificate.managed).any(|roots| self.host_jobs.is_awaited(&roots)) {
             self.inspections.after_roots.insert(name.clone());
         } else {
             self.inspections.ready.insert(name.clone());
@@ -102,11 +102,11 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn batch_ended(&mut self, batch: u64, ending: Ending, turn: &mut Turn<'_>) {
+    pub(super) fn batch_ended(&mut self, batch: u64, ending: JobOutcome, turn: &mut Turn<'_>) {
         self.inspections.step_aside(batch);
         let names = self.inspections.running.remove(&batch).unwrap_or_default();
         let results = match ending {
-            Ending::Inspected(results) => results,
+            JobOutcome::Inspected(results) => results,
             _ => names.into_iter().map(|name| (name, Inspected::Failed(PANICKED.into()))).collect(),
         };
         results.into_iter().for_each(|(name, result)| self.inspected(&name, result, turn));
@@ -135,7 +135,7 @@ impl Scheduler {
     pub(super) fn refresh(
         &mut self,
         id: CommandId,
-        certificates: &[Arc<Managed>],
+        certificates: &[Arc<ManagedCertificate>],
         max_age: Option<Duration>,
         turn: &mut Turn<'_>,
     ) {
@@ -178,7 +178,7 @@ impl Scheduler {
     }
 }
 
-fn local_issuers(managed: &Managed) -> impl Iterator<Item = Chore> {
+fn local_issuers(managed: &ManagedCertificate) -> impl Iterator<Item = HostJob> {
     let issuers = managed.certificate.iter().flat_map(|certificate| &certificate.issuers);
-    issuers.filter(|issuer| issuer.is_local()).map(|issuer| Chore::Roots(issuer.name.clone()))
+    issuers.filter(|issuer| issuer.is_local()).map(|issuer| HostJob::Roots(issuer.name.clone()))
 }

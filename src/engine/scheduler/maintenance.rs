@@ -13,7 +13,7 @@ use crate::command::Outcome;
 use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{CertificateName, Fingerprint, Timestamp, Wait, text};
 use crate::plan::backoff;
-use crate::plan::certificate_set::{Edit, Roster};
+use crate::plan::certificate_set::{CertificateSet, Edit};
 
 /// What inspecting may take for each certificate; with very many, inspections grow rarer.
 const INSPECTION_SHARE: Duration = Duration::from_millis(10);
@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// Smaller corrections are ordinary NTP steps.
 const CLOCK_SLACK: Duration = Duration::from_secs(30);
 
-pub(super) struct Upkeep {
+pub(super) struct Maintenance {
     /// Until the routine runs again. A one-shot has none.
     routine: Option<Wait>,
     last_refresh: Option<Timestamp>,
@@ -35,13 +35,13 @@ pub(super) struct Upkeep {
     pub acme_issuers: usize,
 }
 
-impl Upkeep {
-    pub(super) fn new(roster: &Roster) -> Self {
+impl Maintenance {
+    pub(super) fn new(certificate_set: &CertificateSet) -> Self {
         let harmless_commands = BTreeSet::new();
         let (routine, last_refresh, reloads_held) = (None, None, None);
         let mut upkeep =
             Self { routine, last_refresh, reloads_held, is_reloading: false, harmless_commands, acme_issuers: 0 };
-        upkeep.follow(roster);
+        upkeep.follow(certificate_set);
         upkeep
     }
 
@@ -64,8 +64,8 @@ impl Upkeep {
         self.routine.map(|wait| wait.until).into_iter().chain(self.reloads_held.and_then(|wait| wait.end(now))).min()
     }
 
-    fn follow(&mut self, roster: &Roster) {
-        let certificates = || roster.managed.values().filter_map(|managed| managed.certificate.as_deref());
+    fn follow(&mut self, certificate_set: &CertificateSet) {
+        let certificates = || certificate_set.managed.values().filter_map(|managed| managed.certificate.as_deref());
         let first = certificates().filter_map(|it| it.issuers.first()).filter(|issuer| issuer.acme().is_some());
         self.acme_issuers = first.map(|issuer| &issuer.name).collect::<BTreeSet<_>>().len();
         self.harmless_commands =
@@ -79,7 +79,7 @@ impl Upkeep {
 impl Scheduler {
     pub(super) fn begin(&mut self, turn: &mut Turn<'_>) {
         self.phase = Phase::Running;
-        self.chores.request(Chore::Stateless);
+        self.host_jobs.request(HostJob::Stateless);
         if self.is_daemon {
             self.log_set_aside(&[], turn);
             self.look_at_everything(turn);
@@ -88,14 +88,14 @@ impl Scheduler {
 
     pub(super) fn reload_config(&mut self) {
         self.upkeep.is_reloading = true;
-        self.chores.request(Chore::Config);
+        self.host_jobs.request(HostJob::Config);
     }
 
     /// Tries at once what has failed, and sends contacts that have changed.
     pub(super) fn retry_chores(&mut self) {
-        self.chores.clear_backoff();
-        for (name, _) in self.roster.config.issuers.iter().filter(|(_, issuer)| issuer.acme().is_some()) {
-            self.chores.request(Chore::Contact(name.clone()));
+        self.host_jobs.clear_backoff();
+        for (name, _) in self.certificate_set.config.issuers.iter().filter(|(_, issuer)| issuer.acme().is_some()) {
+            self.host_jobs.request(HostJob::Contact(name.clone()));
         }
     }
 
@@ -117,29 +117,29 @@ impl Scheduler {
     pub(super) fn start_chores(&mut self, turn: &mut Turn<'_>) {
         // Those that are due together run one after another, in the order in which they were declared.
         let mut is_running = false;
-        for command in turn.facts.owed_commands().iter().map(|command| command.fingerprint()) {
-            let chore = Chore::After(command);
+        for command in turn.facts.pending_commands().iter().map(|command| command.fingerprint()) {
+            let host_job = HostJob::After(command);
             let may_run = self.web_server.may_run(command, !self.upkeep.harmless_commands.contains(&command));
-            if may_run && !is_running && (self.is_daemon || !self.chores.is_failing(&chore)) {
-                self.chores.need(chore.clone(), turn.now);
+            if may_run && !is_running && (self.is_daemon || !self.host_jobs.is_failing(&host_job)) {
+                self.host_jobs.need(host_job.clone(), turn.now);
             }
-            is_running |= self.chores.is_awaited(&chore);
+            is_running |= self.host_jobs.is_awaited(&host_job);
         }
         if self.is_daemon && turn.facts.store_needs_repair() {
-            self.chores.need(Chore::Store, turn.now);
+            self.host_jobs.need(HostJob::Store, turn.now);
         }
-        for chore in self.chores.start_due(self.is_daemon, turn.now) {
-            if chore == Chore::Config {
+        for host_job in self.host_jobs.start_due(self.is_daemon, turn.now) {
+            if host_job == HostJob::Config {
                 self.commands.config_is_being_read();
             }
-            self.start(Subject::Chore(chore.clone()), Job::Chore(chore), turn);
+            self.start(Subject::HostJob(host_job.clone()), Job::HostJob(host_job), turn);
         }
     }
 
     /// Whether a server waits for its `after` command, which has not just failed.
     pub(super) fn is_server_stopped(&self, turn: &Turn<'_>) -> bool {
-        let mut owed = turn.facts.owed_commands().into_iter().map(|command| command.fingerprint());
-        owed.any(|it| !self.upkeep.harmless_commands.contains(&it) && !self.chores.is_failing(&Chore::After(it)))
+        let mut owed = turn.facts.pending_commands().into_iter().map(|command| command.fingerprint());
+        owed.any(|it| !self.upkeep.harmless_commands.contains(&it) && !self.host_jobs.is_failing(&HostJob::After(it)))
     }
 
     /// A stopped server cannot be reloaded. Which service it is, is not known, so the others wait only so long.
@@ -149,49 +149,49 @@ impl Scheduler {
         self.upkeep.reloads_held.is_some_and(|hold| hold.end(turn.now).is_some())
     }
 
-    pub(super) fn chore_paced(&mut self, chore: &Chore, pace: Pace, turn: &mut Turn<'_>) {
-        self.chores.set_pace(chore, pace);
+    pub(super) fn chore_paced(&mut self, host_job: &HostJob, pace: Pace, turn: &mut Turn<'_>) {
+        self.host_jobs.set_pace(host_job, pace);
         self.roots_are_ready(turn);
         match pace {
             Pace::Stuck(cause) => {
-                turn.actions.push(Action::SetStuck(chore.clone(), Some(cause.explain(&chore.describe()))))
+                turn.actions.push(Action::SetStuck(host_job.clone(), Some(cause.explain(&host_job.describe()))))
             }
-            Pace::Resumed => turn.actions.push(Action::SetStuck(chore.clone(), None)),
-            Pace::GivenUp if *chore == Chore::Config => self.refuse_without_config(turn),
+            Pace::Resumed => turn.actions.push(Action::SetStuck(host_job.clone(), None)),
+            Pace::GivenUp if *host_job == HostJob::Config => self.refuse_without_config(turn),
             _ => {}
         }
     }
 
-    pub(super) fn chore_ended(&mut self, chore: &Chore, ending: Ending, turn: &mut Turn<'_>) {
-        turn.actions.push(Action::SetStuck(chore.clone(), None));
+    pub(super) fn chore_ended(&mut self, host_job: &HostJob, ending: JobOutcome, turn: &mut Turn<'_>) {
+        turn.actions.push(Action::SetStuck(host_job.clone(), None));
         let (problem, again_at) = match ending {
-            Ending::Config(result) => return self.config_read(result, turn),
-            Ending::Chore { problem, again_at } => (problem, again_at),
-            _ if *chore == Chore::Config => return self.config_read(Err(Outcome::problem(PANICKED).into()), turn),
+            JobOutcome::Config(result) => return self.config_read(result, turn),
+            JobOutcome::HostJob { problem, again_at } => (problem, again_at),
+            _ if *host_job == HostJob::Config => return self.config_read(Err(Outcome::problem(PANICKED).into()), turn),
             _ => (Some(PANICKED.to_owned()), None),
         };
-        let failures = self.chores.ended(chore, problem.is_some(), turn.now);
+        let failures = self.host_jobs.ended(host_job, problem.is_some(), turn.now);
         if let (Some(routine), Some(at)) = (&mut self.upkeep.routine, again_at) {
             routine.until = routine.until.min(at);
         }
-        match (chore, problem) {
-            (Chore::Roots(_), _) => self.roots_are_ready(turn),
-            (Chore::Contact(_), Some(problem)) => {
+        match (host_job, problem) {
+            (HostJob::Roots(_), _) => self.roots_are_ready(turn),
+            (HostJob::Contact(_), Some(problem)) => {
                 self.commands.report_to_renewals(&problem, false);
                 turn.actions.extend((failures == 1).then_some(Action::Log(Level::ERROR, None, problem)));
             }
-            (Chore::After(_), Some(problem)) => self.commands.report_to_renewals(&problem, true),
+            (HostJob::After(_), Some(problem)) => self.commands.report_to_renewals(&problem, true),
             _ => {}
         }
     }
 
     /// A bad main file leaves the last good config at work.
-    fn config_read(&mut self, result: Result<Arc<Roster>, Box<Outcome>>, turn: &mut Turn<'_>) {
-        self.chores.ended(&Chore::Config, false, turn.now);
+    fn config_read(&mut self, result: Result<Arc<CertificateSet>, Box<Outcome>>, turn: &mut Turn<'_>) {
+        self.host_jobs.ended(&HostJob::Config, false, turn.now);
         let is_reloading = self.upkeep.is_reloading;
-        self.upkeep.is_reloading &= self.chores.is_awaited(&Chore::Config);
-        if let Ok(roster) = &result {
-            self.apply(roster.clone(), turn);
+        self.upkeep.is_reloading &= self.host_jobs.is_awaited(&HostJob::Config);
+        if let Ok(certificate_set) = &result {
+            self.apply(certificate_set.clone(), turn);
             if is_reloading {
                 self.look_at_everything(turn);
                 turn.actions.push(Action::Log(Level::INFO, None, self.describe_config()));
@@ -201,22 +201,22 @@ impl Scheduler {
     }
 
     pub(super) fn describe_config(&self) -> String {
-        format!("read the config again: {}", text::count(self.roster.config.certificates.len(), "certificate"))
+        format!("read the config again: {}", text::count(self.certificate_set.config.certificates.len(), "certificate"))
     }
 
     /// Only the certificates that it changes are touched.
-    fn apply(&mut self, roster: Arc<Roster>, turn: &mut Turn<'_>) {
-        let earlier = std::mem::replace(&mut self.roster, roster.clone());
-        if Arc::ptr_eq(&earlier, &roster) {
+    fn apply(&mut self, certificate_set: Arc<CertificateSet>, turn: &mut Turn<'_>) {
+        let earlier = std::mem::replace(&mut self.certificate_set, certificate_set.clone());
+        if Arc::ptr_eq(&earlier, &certificate_set) {
             return;
         }
-        self.upkeep.follow(&roster);
+        self.upkeep.follow(&certificate_set);
         self.log_set_aside(&earlier.config_errors(), turn);
-        self.chores.request(Chore::Stateless);
+        self.host_jobs.request(HostJob::Stateless);
         if self.is_daemon {
-            self.chores.request(Chore::Port);
+            self.host_jobs.request(HostJob::Port);
         }
-        for (name, managed) in &roster.managed {
+        for (name, managed) in &certificate_set.managed {
             let new = || Certificate::new(managed.clone()).into();
             let is_new = !self.certificates.contains_key(name);
             let certificate = self.certificates.entry(name.clone()).or_insert_with(new);
@@ -243,12 +243,12 @@ impl Scheduler {
                 self.consider(name, turn);
             }
         }
-        let gone = earlier.managed.keys().filter(|name| !roster.managed.contains_key(*name));
+        let gone = earlier.managed.keys().filter(|name| !certificate_set.managed.contains_key(*name));
         gone.for_each(|name| self.consider(name, turn));
     }
 
     fn log_set_aside(&self, known: &[String], turn: &mut Turn<'_>) {
-        for error in self.roster.config_errors().iter().filter(|error| !known.contains(error)) {
+        for error in self.certificate_set.config_errors().iter().filter(|error| !known.contains(error)) {
             turn.actions.push(Action::Log(Level::ERROR, None, format!("a config file is set aside: {error}")));
         }
     }
@@ -263,9 +263,9 @@ impl Scheduler {
         let names: Vec<CertificateName> = self.certificates.keys().cloned().collect();
         names.iter().for_each(|name| self.request_inspection(name, None, turn));
         // An account that the CA had deactivated may have been replaced, and its key with it.
-        [Chore::Store, Chore::Modes, Chore::Stateless, Chore::Port]
+        [HostJob::Store, HostJob::Modes, HostJob::Stateless, HostJob::Port]
             .into_iter()
-            .for_each(|chore| self.chores.request(chore));
+            .for_each(|host_job| self.host_jobs.request(host_job));
 
         let declared = self.certificates.iter().filter(|(_, certificate)| certificate.managed.certificate.is_some());
         let shortest = declared.filter_map(|(name, _)| turn.facts.record(name).lifetime()).min();

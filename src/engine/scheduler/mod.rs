@@ -28,14 +28,14 @@ use self::checks::Checks;
 pub use self::checks::Urgency;
 use self::commands::Commands;
 pub use self::event::*;
-use self::host_jobs::Chores;
+use self::host_jobs::HostJobs;
 use self::inspections::Inspections;
-use self::maintenance::Upkeep;
+use self::maintenance::Maintenance;
 use self::pools::Pools;
 pub use self::sizes::Sizes;
 use self::web_server::WebServer;
 use crate::model::{CertificateName, Timestamp, Wait};
-use crate::plan::certificate_set::Roster;
+use crate::plan::certificate_set::CertificateSet;
 
 /// How long jobs get to end by themselves when the engine stops.
 const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -48,7 +48,7 @@ pub struct Scheduler {
     phase: Phase,
     /// Every job that has started and not ended.
     jobs: BTreeSet<Subject>,
-    roster: Arc<Roster>,
+    certificate_set: Arc<CertificateSet>,
     certificates: BTreeMap<CertificateName, Box<Certificate>>,
     timers: BTreeSet<(Timestamp, CertificateName)>,
     pools: Pools,
@@ -58,8 +58,8 @@ pub struct Scheduler {
     batches: Batches,
     inspections: Inspections,
     checks: Checks,
-    chores: Chores,
-    upkeep: Upkeep,
+    host_jobs: HostJobs,
+    upkeep: Maintenance,
     commands: Commands,
 }
 
@@ -83,9 +83,10 @@ struct Turn<'a> {
 }
 
 impl Scheduler {
-    pub fn new(roster: Arc<Roster>, is_daemon: bool, sizes: Sizes, seed: u64) -> Self {
-        let certificates = roster.managed.iter().map(|(name, it)| (name.clone(), Certificate::new(it.clone()).into()));
-        let (jobs, timers, pools, batches, inspections, chores, commands) = Default::default();
+    pub fn new(certificate_set: Arc<CertificateSet>, is_daemon: bool, sizes: Sizes, seed: u64) -> Self {
+        let certificates =
+            certificate_set.managed.iter().map(|(name, it)| (name.clone(), Certificate::new(it.clone()).into()));
+        let (jobs, timers, pools, batches, inspections, host_jobs, commands) = Default::default();
         Self {
             is_daemon,
             sizes,
@@ -93,8 +94,8 @@ impl Scheduler {
             phase: Phase::Starting,
             jobs,
             certificates: certificates.collect(),
-            upkeep: Upkeep::new(&roster),
-            roster,
+            upkeep: Maintenance::new(&certificate_set),
+            certificate_set,
             timers,
             pools,
             overflow: 0,
@@ -102,7 +103,7 @@ impl Scheduler {
             batches,
             inspections,
             checks: Checks::default(),
-            chores,
+            host_jobs,
             commands,
         }
     }
@@ -140,7 +141,7 @@ impl Scheduler {
             Phase::Stopping(grace) => grace.end(now),
             Phase::Closing => None,
             _ => {
-                let retry = self.chores.next_retry(now).filter(|_| self.is_daemon);
+                let retry = self.host_jobs.next_retry(now).filter(|_| self.is_daemon);
                 let timer = self.timers.first().map(|(at, _)| *at);
                 [
                     timer,
@@ -163,26 +164,29 @@ impl Scheduler {
             Event::Command(..) if self.phase == Phase::Draining => {}
             Event::Command(id, asked) => self.take_command(id, asked, turn),
             Event::Refresh { id, certificates, max_age } => self.refresh(id, &certificates, max_age, turn),
-            Event::Answered(directory, answered) => self.pools.level(&self.roster.config, &directory, answered),
+            Event::Answered(directory, answered) => {
+                self.pools.level(&self.certificate_set.config, &directory, answered)
+            }
             Event::ReloadConfig => self.reload_config(),
             Event::Fleet(names) => {
-                let shared =
-                    || self.roster.managed.values().filter(|it| it.sharing().is_some()).map(|it| it.name.clone());
+                let shared = || {
+                    self.certificate_set.managed.values().filter(|it| it.sharing().is_some()).map(|it| it.name.clone())
+                };
                 names.unwrap_or_else(|| shared().collect()).iter().for_each(|name| self.consider(name, turn));
             }
-            Event::AccountChanged => self.chores.request(Chore::Stateless),
+            Event::AccountChanged => self.host_jobs.request(HostJob::Stateless),
             Event::Pace(Subject::Step(name, lane), pace) => self.step_paced(&name, lane, pace, turn),
             Event::Pace(Subject::Batch(batch), _) => self.inspections.step_aside(batch),
             Event::Pace(Subject::HungFiles(name), pace) => self.hung_files_paced(&name, pace, turn),
             Event::Pace(Subject::Service(service), pace) => self.reload_paced(&service, pace, turn),
             Event::Pace(Subject::Command(id), pace) => self.command_paced(id, pace, turn),
-            Event::Pace(Subject::Chore(chore), pace) => self.chore_paced(&chore, pace, turn),
+            Event::Pace(Subject::HostJob(host_job), pace) => self.chore_paced(&host_job, pace, turn),
             Event::Ended(Subject::Step(name, lane), ending) => self.step_ended(&name, lane, ending, turn),
             Event::Ended(Subject::Batch(batch), ending) => self.batch_ended(batch, ending, turn),
             Event::Ended(Subject::HungFiles(name), _) => self.hung_files_answered(&name, turn),
             Event::Ended(Subject::Service(service), ending) => self.reload_ended(&service, ending, turn),
             Event::Ended(Subject::Command(id), ending) => self.command_stored(id, ending, turn),
-            Event::Ended(Subject::Chore(chore), ending) => self.chore_ended(&chore, ending, turn),
+            Event::Ended(Subject::HostJob(host_job), ending) => self.chore_ended(&host_job, ending, turn),
             Event::Pace(Subject::Checks(urgency), Pace::GivenUp) => self.give_up_checks(urgency, turn),
             Event::Pace(Subject::Checks(_), _) => {}
             Event::Ended(Subject::Checks(urgency), ending) => self.checks_ended(urgency, ending, turn),
@@ -234,8 +238,8 @@ impl Scheduler {
             Event::Ended(Subject::Close, _) | Event::Pace(Subject::Close, Pace::Stuck(_)) => {
                 turn.actions.push(Action::Exit);
             }
-            Event::Ended(Subject::Chore(chore), Ending::Chore { problem, .. }) => {
-                self.chores.ended(&chore, problem.is_some(), turn.now);
+            Event::Ended(Subject::HostJob(host_job), JobOutcome::HostJob { problem, .. }) => {
+                self.host_jobs.ended(&host_job, problem.is_some(), turn.now);
             }
             Event::Pace(subject, Pace::Stuck(_)) => drop(self.jobs.remove(&subject)),
             _ => {}
@@ -245,11 +249,11 @@ impl Scheduler {
     fn close_if_stopped(&mut self, turn: &mut Turn<'_>) {
         let Phase::Stopping(grace) = self.phase else { return };
         // `after` is never cut short: a web server may be waiting for it.
-        let is_after_running = self.jobs.iter().any(|subject| matches!(subject, Subject::Chore(Chore::After(_))));
+        let is_after_running = self.jobs.iter().any(|subject| matches!(subject, Subject::HostJob(HostJob::After(_))));
         if self.jobs.is_empty() || (grace.end(turn.now).is_none() && !is_after_running) {
             self.phase = Phase::Closing;
-            let mut owed = turn.facts.owed_commands();
-            owed.retain(|command| !self.chores.is_failing(&Chore::After(command.fingerprint())));
+            let mut owed = turn.facts.pending_commands();
+            owed.retain(|command| !self.host_jobs.is_failing(&HostJob::After(command.fingerprint())));
             self.start(Subject::Close, Job::Close(owed), turn);
         }
     }

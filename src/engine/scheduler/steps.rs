@@ -6,11 +6,11 @@ use super::certificate::{Agenda, Place, Running, Slot, Stuck};
 use super::event::*;
 use super::ticket::Ticket;
 use super::{Scheduler, Turn, batches};
-use crate::jobs::{Halt, Said};
-use crate::model::{CertificateName, Consumer, Timestamp, Wait};
+use crate::jobs::{JobError, Messages};
+use crate::model::{CertificateName, TargetId, Timestamp, Wait};
 use crate::plan::backoff;
 use crate::plan::backoff::Cost;
-use crate::plan::delivery::Debt;
+use crate::plan::delivery::PendingDelivery;
 use crate::store::db::StoreError;
 
 /// A step that keeps ending without changing anything is a bug, and must not spin.
@@ -23,7 +23,7 @@ impl Scheduler {
     pub(super) fn consider(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
         self.queue_inspection(name, turn);
         let Some(certificate) = self.certificates.get_mut(name) else { return };
-        let mode = (self.is_daemon, self.roster.config.preflight && self.checks.can_start());
+        let mode = (self.is_daemon, self.certificate_set.config.preflight && self.checks.can_start());
         let Agenda { ready, reloads, wake, check, waits_for_fleet } = certificate.agenda(turn.facts, mode, turn.now);
         if let Some(earlier) = std::mem::replace(&mut certificate.wake, wake) {
             self.timers.remove(&(earlier, name.clone()));
@@ -38,7 +38,7 @@ impl Scheduler {
         let Some(certificate) = self.certificates.get(name) else { return };
         if certificate.passes.all > 0 && !is_reload_due && !waits_for_fleet && certificate.is_at_rest() {
             self.finish_for_passes(name, turn);
-        } else if !self.roster.managed.contains_key(name) && certificate.jobs() + certificate.passes.all == 0 {
+        } else if !self.certificate_set.managed.contains_key(name) && certificate.jobs() + certificate.passes.all == 0 {
             self.forget(name, turn);
         }
     }
@@ -80,28 +80,28 @@ impl Scheduler {
         self.note_pace(name, Subject::Step(name.clone(), lane), work.describe(), pace, turn);
     }
 
-    pub(super) fn step_ended(&mut self, name: &CertificateName, lane: Lane, ending: Ending, turn: &mut Turn<'_>) {
+    pub(super) fn step_ended(&mut self, name: &CertificateName, lane: Lane, ending: JobOutcome, turn: &mut Turn<'_>) {
         self.release(name, lane, Some(Place::None), true);
         let Some(certificate) = self.certificates.get_mut(name) else { return };
         let Slot::Running(running) = std::mem::take(&mut certificate.lanes[lane as usize]) else { return };
         let (work, record) = (running.ticket.work, turn.facts.record(name));
-        let result = if let Ending::Step(result) = ending { result } else { Err(Halt::Disk(PANICKED.into())) };
+        let result = if let JobOutcome::Step(result) = ending { result } else { Err(JobError::Disk(PANICKED.into())) };
         let interval = record.lifetime().filter(|_| self.is_daemon).map(backoff::inspection_interval);
         if lane == Lane::Verify {
             certificate.recheck_at = interval.map(|interval| turn.now + interval);
         }
         let must_change =
-            !matches!(work, Work::Verify | Work::DryRun | Work::Answer) && !matches!(result, Err(Halt::Cancelled));
+            !matches!(work, Work::Verify | Work::DryRun | Work::Answer) && !matches!(result, Err(JobError::Cancelled));
         certificate.idle_runs = if must_change && running.before == record { certificate.idle_runs + 1 } else { 0 };
         match result {
-            Ok(_) | Err(Halt::Store(StoreError::Outdated)) if certificate.idle_runs > IDLE_RUNS => {
+            Ok(_) | Err(JobError::Store(StoreError::Outdated)) if certificate.idle_runs > IDLE_RUNS => {
                 self.set_unsaved(name, format!("{} makes no progress", work.describe()), turn);
             }
             Ok(said) => {
                 self.clear_unsaved(name, turn);
                 self.commands.report(name, &said);
             }
-            Err(Halt::Cancelled | Halt::Store(StoreError::Outdated)) => {}
+            Err(JobError::Cancelled | JobError::Store(StoreError::Outdated)) => {}
             Err(halt) => self.set_unsaved(name, halt.to_string(), turn),
         }
         // A new certificate may have a shorter life than the pause between inspections allows for.
@@ -110,17 +110,17 @@ impl Scheduler {
     }
 
     pub(super) fn start_reloads(&mut self, turn: &mut Turn<'_>) {
-        for (service, debts) in self.batches.start_due(self.sizes.commands, turn.now) {
-            let mut settings = self.roster.config.services.get(&service).cloned();
-            for (name, _) in &debts {
+        for (service, deliveries_due) in self.batches.start_due(self.sizes.commands, turn.now) {
+            let mut settings = self.certificate_set.config.services.get(&service).cloned();
+            for (name, _) in &deliveries_due {
                 let Some(certificate) = self.certificates.get_mut(name) else { continue };
                 certificate.reloading += 1;
                 // A certificate whose file is set aside still knows the service from the last good config.
                 let mut own = certificate.managed.certificate.iter().flat_map(|certificate| &certificate.services);
-                let kept = || turn.facts.record(name).ledger.services.iter().find(|it| it.name == service).cloned();
+                let kept = || turn.facts.record(name).owned.services.iter().find(|it| it.name == service).cloned();
                 settings = own.find(|it| it.name == service).cloned().or(settings).or_else(kept);
             }
-            self.start(Subject::Service(service), Job::Reload(settings, debts), turn);
+            self.start(Subject::Service(service), Job::Reload(settings, deliveries_due), turn);
         }
     }
 
@@ -134,10 +134,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn reload_ended(&mut self, service: &str, ending: Ending, turn: &mut Turn<'_>) {
+    pub(super) fn reload_ended(&mut self, service: &str, ending: JobOutcome, turn: &mut Turn<'_>) {
         let names = self.batches.finish(service);
         let unsaved = match ending {
-            Ending::Reloaded(unsaved) => unsaved,
+            JobOutcome::Reloaded(unsaved) => unsaved,
             _ => names.iter().map(|name| (name.clone(), PANICKED.into())).collect(),
         };
         unsaved.into_iter().for_each(|(name, error)| self.set_unsaved(&name, error, turn));
@@ -189,7 +189,7 @@ impl Scheduler {
         let count = certificate.unsaved.map_or(1, |(count, _)| count.saturating_add(1));
         let wait = self.unsaved_backoff(name, count, turn);
         self.certificates.entry(name.clone()).and_modify(|certificate| certificate.unsaved = Some((count, wait)));
-        self.commands.report(name, &Said::problem(format!("{name}: {error}")));
+        self.commands.report(name, &Messages::problem(format!("{name}: {error}")));
         turn.actions.push(Action::SetUnsaved(name.clone(), Some(error)));
     }
 
@@ -200,7 +200,8 @@ impl Scheduler {
             certificate.lanes[lane] = Slot::Queued(work);
             let (record, issuers) = (turn.facts.record(name), self.upkeep.acme_issuers);
             let ticket = Ticket::new(&certificate.managed, &record, work, self.sizes, issuers, turn.now);
-            let ticket = ticket.levelled(&certificate.managed, &self.roster.config, self.sizes.orders / issuers.max(1));
+            let ticket =
+                ticket.levelled(&certificate.managed, &self.certificate_set.config, self.sizes.orders / issuers.max(1));
             self.web_server.enter(&ticket);
             self.pools.push(Ticket { round: certificate.rounds[lane], ..ticket });
         }
@@ -214,7 +215,7 @@ impl Scheduler {
         // The ticket's locks and turns are for the certificate as it was declared when it was queued.
         let may_start = (certificate.may_start() || work == Work::Answer) && !certificate.is_excluded(work);
         let is_outdated = !may_start || !ticket.is_for(&managed);
-        let services = managed.standing.declaration().into_iter().flat_map(|declaration| declaration.services());
+        let services = managed.config_status.declaration().into_iter().flat_map(|declaration| declaration.services());
         let is_admitted = match work {
             _ if is_outdated => false,
             Work::Files => self.batches.admit(services, &ticket),
@@ -235,7 +236,7 @@ impl Scheduler {
         match work {
             Work::Issue => certificate.options.ignore_budget = false,
             Work::DryRun => certificate.wants_dry_run = false,
-            Work::RenewalInfo => certificate.options.advice = false,
+            Work::RenewalInfo => certificate.options.renewal_info = false,
             Work::Verify => certificate.options.recheck = false,
             Work::CleanUp | Work::Files | Work::Hook | Work::Sync | Work::Answer => {}
         }
@@ -264,17 +265,22 @@ impl Scheduler {
         }
     }
 
-    fn owe_reloads(&mut self, name: &CertificateName, reloads: Vec<(Debt, Option<Timestamp>)>, turn: &Turn<'_>) {
+    fn owe_reloads(
+        &mut self,
+        name: &CertificateName,
+        reloads: Vec<(PendingDelivery, Option<Timestamp>)>,
+        turn: &Turn<'_>,
+    ) {
         let Some(certificate) = self.certificates.get_mut(name) else { return };
         std::mem::take(&mut certificate.owes).iter().for_each(|service| self.batches.withdraw(service, name));
-        for (debt, wait) in reloads {
-            let Consumer::Service(service) = debt.consumer.clone() else { continue };
+        for (pending, wait) in reloads {
+            let TargetId::Service(service) = pending.target.clone() else { continue };
             let record = turn.facts.record(name);
-            let delivered = record.deliveries.get(&debt.consumer).and_then(|delivery| delivery.in_use_until);
+            let delivered = record.deliveries.get(&pending.target).and_then(|delivery| delivery.in_use_until);
             let left = delivered.or(record.current.as_ref().map(|it| it.not_after)).map(|end| end.since(turn.now));
             let window =
                 left.map_or(batches::WINDOW, |left| (left / 10).clamp(Duration::from_millis(500), batches::WINDOW));
-            self.batches.owe(&service, name, debt, wait.is_none().then(|| turn.now + window));
+            self.batches.owe(&service, name, pending, wait.is_none().then(|| turn.now + window));
             certificate.owes.push(service);
         }
     }
@@ -286,7 +292,9 @@ impl Scheduler {
         let earlier = std::mem::replace(&mut certificate.counted, counted.clone());
         for (counted, sign) in [(earlier, -1), (counted, 1)] {
             let Some((managed, is_writing)) = counted else { continue };
-            for service in managed.standing.declaration().into_iter().flat_map(|declaration| declaration.services()) {
+            for service in
+                managed.config_status.declaration().into_iter().flat_map(|declaration| declaration.services())
+            {
                 self.batches.count(service, sign, sign * isize::from(is_writing));
             }
         }

@@ -7,8 +7,8 @@ use super::level;
 use super::sizes::Sizes;
 use crate::config::{Certificate, Config, Method};
 use crate::jobs::issue::{order_hooks, ports};
-use crate::model::{CertificateName, Command, Consumer, Fingerprint, Identifier, Record, Timestamp};
-use crate::plan::certificate_set::Managed;
+use crate::model::{CertificateName, Command, Fingerprint, Identifier, Record, TargetId, Timestamp};
+use crate::plan::certificate_set::ManagedCertificate;
 
 /// Within a round, tickets go in the order of their fields: those that have failed least, then those nearest to expiry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ pub(super) enum Side {
 impl Ticket {
     /// `issuers` is how many share the places for orders.
     pub(super) fn new(
-        managed: &Managed,
+        managed: &ManagedCertificate,
         record: &Record,
         work: Work,
         sizes: Sizes,
@@ -117,7 +117,7 @@ impl Ticket {
     }
 
     /// Leaves the number of orders in flight to the pool's level, unless the issuer has a fixed one.
-    pub(super) fn levelled(mut self, managed: &Managed, config: &Config, most: usize) -> Self {
+    pub(super) fn levelled(mut self, managed: &ManagedCertificate, config: &Config, most: usize) -> Self {
         let (Pool::Orders(issuer) | Pool::RenewalInfo(issuer), Some(certificate)) = (&self.pool, &managed.certificate)
         else {
             return self;
@@ -132,7 +132,7 @@ impl Ticket {
     }
 
     /// Whether the certificate is still declared as it was when this was made.
-    pub(super) fn is_for(&self, managed: &Managed) -> bool {
+    pub(super) fn is_for(&self, managed: &ManagedCertificate) -> bool {
         self.settings == settings(managed)
     }
 }
@@ -145,20 +145,20 @@ fn order_locks(certificate: &Certificate) -> Vec<Lock> {
     certificate.request.names.iter().flat_map(of_name).collect()
 }
 
-fn settings(managed: &Managed) -> Option<Fingerprint> {
-    managed.standing.declaration().map(|declaration| declaration.settings)
+fn settings(managed: &ManagedCertificate) -> Option<Fingerprint> {
+    managed.config_status.declaration().map(|declaration| declaration.settings)
 }
 
 fn failures(record: &Record, work: Work) -> u32 {
-    let of_deliveries = |is_kind: fn(&Consumer) -> bool| {
+    let of_deliveries = |is_kind: fn(&TargetId) -> bool| {
         let deliveries = record.deliveries.iter().filter(|(consumer, _)| is_kind(consumer));
-        deliveries.filter_map(|(_, delivery)| Some(delivery.trouble.as_ref()?.count)).min()
+        deliveries.filter_map(|(_, delivery)| Some(delivery.retry.as_ref()?.count)).min()
     };
     let count = match work {
-        Work::Files => of_deliveries(|it| matches!(it, Consumer::Files | Consumer::Output(_))),
-        Work::Hook => of_deliveries(|it| matches!(it, Consumer::Hook(_))),
-        Work::Verify => of_deliveries(|it| matches!(it, Consumer::Verify(_))),
-        _ => record.failure.as_ref().map(|failure| failure.trouble.count),
+        Work::Files => of_deliveries(|it| matches!(it, TargetId::Files | TargetId::Output(_))),
+        Work::Hook => of_deliveries(|it| matches!(it, TargetId::Hook(_))),
+        Work::Verify => of_deliveries(|it| matches!(it, TargetId::Verify(_))),
+        _ => record.failure.as_ref().map(|failure| failure.retry.count),
     };
     count.unwrap_or(0)
 }

@@ -3,7 +3,7 @@
 use super::Case;
 use crate::health::State;
 use crate::model::{Timestamp, text};
-use crate::plan::{Next, Standing, delivery, issuance, optional};
+use crate::plan::{ConfigStatus, Next, delivery, issuance, optional};
 
 impl Case<'_> {
     /// When the next step of what is wrong is tried.
@@ -44,7 +44,7 @@ impl Case<'_> {
             (_, _, Some(gate)) => format!("with the first `certkeeper renew` after {}", gate.until),
             _ => "with the next `certkeeper renew`".into(),
         };
-        Some(match (state, self.facts.standing, &self.record().attempt) {
+        Some(match (state, self.facts.config_status, &self.record().attempt) {
             (State::Retired, ..) => format!("it is not renewed; `certkeeper remove {name}` deletes its files"),
             _ if self.facts.pause().is_some() => match self.facts.pause()? {
                 Some(until) => format!("it is left alone until {until}, or until `certkeeper resume {name}`"),
@@ -54,7 +54,9 @@ impl Case<'_> {
             (State::Partial | State::Waiting, ..) => {
                 format!("what is missing is tried again {when}, and added by itself")
             }
-            (State::Failing | State::Expired | State::AtRisk, ..) if self.declaration.is_some_and(|it| it.is_given) => {
+            (State::Failing | State::Expired | State::AtRisk, ..)
+                if self.declaration.is_some_and(|it| it.is_external) =>
+            {
                 "a good pair in its `cert_file` and `key_file` is installed by itself".into()
             }
             (State::Renewing, ..) if self.closed_until().is_some() => {
@@ -66,7 +68,7 @@ impl Case<'_> {
             (State::Failing, ..) if self.record().forced && self.current().is_some() => {
                 format!("it is tried again {when}; `certkeeper renew --cancel {name}` gives the forced renewal up")
             }
-            (_, Standing::SetAside { .. }, _) => "fix the file; `certkeeper check` shows every error".into(),
+            (_, ConfigStatus::SetAside { .. }, _) => "fix the file; `certkeeper check` shows every error".into(),
             (State::Failing, ..) if self.conditions.unchecked.contains_key(name) => {
                 "it is checked again as soon as possible, and the other certificates do not wait for it".into()
             }
@@ -74,7 +76,7 @@ impl Case<'_> {
                 format!("it is checked again {when}; after a fix, `certkeeper renew {name}` checks it at once")
             }
             (State::Undelivered, ..) => format!("the delivery is tried again {when}, with no new order"),
-            (State::Renewing, _, None) => format!("{} is under way", self.owed.first()?.consumer),
+            (State::Renewing, _, None) => format!("{} is under way", self.owed.first()?.target),
             (State::Renewing | State::Pending, _, Some(attempt)) if self.is_worked_on() => {
                 format!("revision {} is being requested from {}: {}", attempt.revision, attempt.issuer, attempt.reason)
             }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{Case, Verdict};
 use crate::health::State;
-use crate::model::extras::Offer;
-use crate::model::{Consumer, Damage, Issued, Revision, Timestamp, text};
-use crate::plan::delivery::Debt;
-use crate::plan::{Standing, delivery, issuance, optional, renewal};
+use crate::model::extras::ExternalFiles;
+use crate::model::{Issued, ReissueReason, Revision, TargetId, Timestamp, text};
+use crate::plan::delivery::PendingDelivery;
+use crate::plan::{ConfigStatus, delivery, issuance, optional, renewal};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -30,12 +30,12 @@ impl Case<'_> {
     }
 
     fn retired(&self) -> Option<Verdict> {
-        self.facts.standing.is_retired().then(|| Verdict::of(State::Retired))
+        self.facts.config_status.is_retired().then(|| Verdict::of(State::Retired))
     }
 
     fn revoked(&self) -> Option<Verdict> {
         let revision = self.current()?.revision;
-        let at = *self.record().ledger.revoked.get(&revision)?;
+        let at = *self.record().owned.revoked.get(&revision)?;
         Verdict::because(State::Revoked, self.with_cause(format!("revision {revision} is revoked")), Some(at))
     }
 
@@ -51,7 +51,7 @@ impl Case<'_> {
 
     fn paused(&self) -> Option<Verdict> {
         self.facts.pause()?;
-        let since = self.record().ledger.pause.map(|pause| pause.since);
+        let since = self.record().owned.pause.map(|pause| pause.since);
         let last = self.current().map(|it| it.not_after - renewal::critical_before(self.declaration, it.lifetime()));
         match last.filter(|last| *last <= self.facts.now) {
             Some(last) => {
@@ -63,7 +63,7 @@ impl Case<'_> {
 
     fn failing(&self) -> Option<Verdict> {
         let failing = |error: String, since| Verdict::because(State::Failing, error, since);
-        if let Standing::SetAside { error, .. } = self.facts.standing {
+        if let ConfigStatus::SetAside { error, .. } = self.facts.config_status {
             return failing(format!("its config file is set aside: {error}"), None);
         }
         if let Some(error) = self.conditions.unchecked.get(self.facts.name) {
@@ -75,11 +75,11 @@ impl Case<'_> {
         let (record, now) = (self.record(), self.facts.now);
         let need = self.need.filter(|need| need.at <= now || record.attempt.is_some())?;
         match (&record.failure, issuance::gate(self.facts, self.declaration?)) {
-            (Some(failure), Some(gate)) if gate.reason.ends_with(&failure.trouble.error) => {
+            (Some(failure), Some(gate)) if gate.reason.ends_with(&failure.retry.error) => {
                 return failing(gate.reason, None);
             }
-            (Some(failure), Some(gate)) => return failing(format!("{}; {}", failure.trouble.error, gate.reason), None),
-            (Some(failure), None) => return failing(failure.trouble.error.clone(), None),
+            (Some(failure), Some(gate)) => return failing(format!("{}; {}", failure.retry.error, gate.reason), None),
+            (Some(failure), None) => return failing(failure.retry.error.clone(), None),
             (None, Some(gate)) if !self.is_attempt_on_time() => {
                 return failing(gate.reason, Some(gate.since.max(need.at)));
             }
@@ -91,7 +91,7 @@ impl Case<'_> {
         if self.is_attempt_on_time() {
             return None;
         }
-        if record.damage == Some(Damage::KeyLost) {
+        if record.reissue_reason == Some(ReissueReason::KeyLost) {
             return failing("its private key is lost".into(), None);
         }
         if let Some(verdict) = self.cut_off(need) {
@@ -124,7 +124,7 @@ impl Case<'_> {
     fn undelivered(&self) -> Option<Verdict> {
         let first = self.owed.first()?;
         let record = self.record();
-        let errors = self.owed.iter().filter_map(|debt| delivery::trouble(record, &debt.consumer));
+        let errors = self.owed.iter().filter_map(|pending| delivery::trouble(record, &pending.target));
         let errors: Vec<&str> =
             errors.map(|trouble| trouble.error.as_str()).chain(self.unsaved_error()).take(5).collect();
         if !errors.is_empty() {
@@ -134,26 +134,22 @@ impl Case<'_> {
             return None;
         }
         // After a lost store, nothing shows that the server's own certificate is still valid.
-        let is_unknown = |debt: &Debt| {
-            matches!(debt.consumer, Consumer::Service(_) | Consumer::Verify(_))
+        let is_unknown = |pending: &PendingDelivery| {
+            matches!(pending.target, TargetId::Service(_) | TargetId::Verify(_))
                 && record.counter > Revision::PLACEHOLDER.next()
-                && record.deliveries.get(&debt.consumer).is_none_or(|delivery| delivery.done.is_none())
+                && record.deliveries.get(&pending.target).is_none_or(|delivery| delivery.done.is_none())
         };
         if !self.is_worked_on() || self.owed.iter().any(is_unknown) {
-            return Verdict::because(
-                State::Undelivered,
-                format!("{} is owed", first.consumer),
-                Some(record.changed_at),
-            );
+            return Verdict::because(State::Undelivered, format!("{} is owed", first.target), Some(record.changed_at));
         }
         if let Some(end) = delivery::in_use_until(record, &self.owed).filter(|end| *end <= self.facts.now) {
-            let error = format!("the certificate in use expired at {end}, and {} has not finished", first.consumer);
+            let error = format!("the certificate in use expired at {end}, and {} has not finished", first.target);
             return Verdict::because(State::Undelivered, error, Some(end));
         }
         // Room for a batch of reloads to gather, and for a slow reload.
         let overdue = self.openings().fold(record.changed_at, Timestamp::max)
             + (record.lifetime()? / 5).clamp(5 * SECOND, 300 * SECOND);
-        let error = format!("{} is overdue", first.consumer);
+        let error = format!("{} is overdue", first.target);
         Verdict::because(State::Undelivered, error, Some(overdue)).filter(|_| overdue <= self.facts.now)
     }
 
@@ -161,7 +157,8 @@ impl Case<'_> {
         if let Some(verdict) = self.need.and_then(|need| self.cut_off(need)) {
             return Some(verdict);
         }
-        if let Some(Offer::Unfit(error)) = self.record().offer.as_ref().filter(|_| self.current().is_some()) {
+        if let Some(ExternalFiles::Unfit(error)) = self.record().external.as_ref().filter(|_| self.current().is_some())
+        {
             return Verdict::because(
                 State::AtRisk,
                 format!("the certificate in use stays, since its given files are unfit: {error}"),
@@ -187,11 +184,11 @@ impl Case<'_> {
 
     /// Nobody but a person can renew a certificate that comes as a file.
     fn ending(&self) -> Option<Verdict> {
-        let (declaration, current) = self.declaration.filter(|it| it.is_given).zip(self.current())?;
+        let (declaration, current) = self.declaration.filter(|it| it.is_external).zip(self.current())?;
         let since = Some(renewal::notice_at(declaration, current)).filter(|at| *at <= self.facts.now)?;
-        let cause = match &self.record().offer {
-            Some(Offer::New(_)) => return None,
-            Some(Offer::Unfit(error)) => error,
+        let cause = match &self.record().external {
+            Some(ExternalFiles::New(_)) => return None,
+            Some(ExternalFiles::Unfit(error)) => error,
             None => "put a new pair into its `cert_file` and `key_file`",
         };
         Verdict::because(State::Failing, format!("it ends at {}; {cause}", current.not_after), Some(since))
@@ -211,6 +208,6 @@ impl Case<'_> {
     }
 
     fn unsaved_error(&self) -> Option<&str> {
-        self.conditions.snags.get(self.facts.name).or(self.conditions.store_error.as_ref()).map(String::as_str)
+        self.conditions.unsaved_errors.get(self.facts.name).or(self.conditions.store_error.as_ref()).map(String::as_str)
     }
 }

@@ -35,7 +35,7 @@ pub fn choose(tree: &Tree, config: &Config, outcomes: &mut [Result<Imported, Str
         });
         imported.account = match &found.ca.account {
             Err(reason) => AccountFate::Left(reason.clone()),
-            Ok(_) if files.is_given() => AccountFate::Left("the issuer has an `account_key_file`".into()),
+            Ok(_) if files.is_external() => AccountFate::Left("the issuer has an `account_key_file`".into()),
             Ok(account) if *ours.get_or_insert_with(|| account.url.clone()) != account.url => {
                 AccountFate::Left("certkeeper has another at this CA".into())
             }

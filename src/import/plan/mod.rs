@@ -24,7 +24,7 @@ use super::issuers::NewIssuer;
 use super::tree::{Account, Ca, Entry, Found, Method, Note, Server, Tree};
 use crate::config::draft::{Base, Draft, NewFile, Trial};
 use crate::config::toml_text::TomlText;
-use crate::config::{Config, Problem, well_known};
+use crate::config::{Config, Diagnostic, well_known};
 use crate::model::CertificateName;
 
 /// How to validate the names whose old way is unknown, or cannot be carried over.
@@ -238,10 +238,10 @@ impl Planner<'_> {
 }
 
 /// Fails the entries that cause the problems, and says whether there were any.
-fn blame(problems: &[Problem], drafted: &BTreeMap<usize, Imported>, failed: &mut BTreeMap<usize, String>) -> bool {
+fn blame(problems: &[Diagnostic], drafted: &BTreeMap<usize, Imported>, failed: &mut BTreeMap<usize, String>) -> bool {
     let Some(first) = problems.first() else { return false };
     let new = || drafted.iter().filter(|(_, imported)| imported.is_new);
-    let reason = |problem: &Problem| format!("its config would not load: {}; {}", problem.message, problem.fix);
+    let reason = |problem: &Diagnostic| format!("its config would not load: {}; {}", problem.message, problem.fix);
     let known_failures = failed.len();
     for (index, imported) in new() {
         let file = imported.file.to_string_lossy();

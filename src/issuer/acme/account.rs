@@ -15,11 +15,11 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 pub use self::recovery::{AccountStatus, Diagnosis};
-use super::failure::{Detail, Failure};
+use super::failure::{AcmeError, Detail};
 use super::jws::Signer;
 use super::transport::observed;
 use super::{Acme, failure, jws};
-use crate::model::order::{Fault, FaultKind, Scope};
+use crate::model::order::{IssuerError, IssuerErrorKind, Scope};
 use crate::model::text::one_line;
 use crate::os::file::FileError;
 use crate::os::secret;
@@ -41,7 +41,7 @@ pub struct Session {
 #[derive(Default)]
 pub struct Sessions {
     open: Option<Arc<Session>>,
-    failed: Option<(Instant, Fault)>,
+    failed: Option<(Instant, IssuerError)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ impl Acme {
     }
 
     /// Sends the declared contact if it differs from what was last sent, and says whether it did.
-    pub async fn update_contact(&self) -> Result<bool, Fault> {
+    pub async fn update_contact(&self) -> Result<bool, IssuerError> {
         let contact = &self.settings.contact;
         let is_current =
             |(_, known): &(Key, Registration)| known.contact.as_ref().map_or(contact.is_empty(), |it| it == contact);
@@ -100,7 +100,7 @@ impl Acme {
     }
 
     /// As the CA has it. If the CA cannot be asked, what is on disk, and why.
-    pub async fn show(&self) -> Result<(AccountSummary, Option<Fault>), Fault> {
+    pub async fn show(&self) -> Result<(AccountSummary, Option<IssuerError>), IssuerError> {
         let asked = async {
             let session = self.required_session().await?;
             // By its key, since Vault takes a request to the account's URL for an update that clears its contacts.
@@ -108,11 +108,12 @@ impl Acme {
                 Lookup::Found { contact, .. } => Ok(json!({ "status": "valid", "contact": contact })),
                 Lookup::Revoked => Err(revoked()),
                 Lookup::Deactivated => {
-                    Err(Fault::new(FaultKind::Refused, "it is deactivated; the next order makes a new one"))
+                    Err(IssuerError::new(IssuerErrorKind::Refused, "it is deactivated; the next order makes a new one"))
                 }
-                Lookup::Unknown => {
-                    Err(Fault::new(FaultKind::Refused, "it has no account for this key; the next order makes one"))
-                }
+                Lookup::Unknown => Err(IssuerError::new(
+                    IssuerErrorKind::Refused,
+                    "it has no account for this key; the next order makes one",
+                )),
             }
         };
         let answer = asked.await;
@@ -122,16 +123,16 @@ impl Acme {
             url: one_line(&known.url, 500),
             status: one_line(answer.as_ref().ok().and_then(|it| it["status"].as_str()).unwrap_or("unknown"), 40),
             contact: answer.as_ref().map_or(known.contact.unwrap_or_default(), contact_of),
-            thumbprint: jws::thumbprint(&key).map_err(Fault::local)?,
+            thumbprint: jws::thumbprint(&key).map_err(IssuerError::local)?,
             key_file: self.files.key_file(),
         };
         Ok((summary, answer.err()))
     }
 
     /// RFC 8555, section 7.3.5. The new key is saved first; if the answer is lost, the CA is asked which key it has.
-    pub async fn rotate_key(&self) -> Result<(), Fault> {
-        if self.files.is_given() {
-            return Err(Fault::local(
+    pub async fn rotate_key(&self) -> Result<(), IssuerError> {
+        if self.files.is_external() {
+            return Err(IssuerError::local(
                 "this account's key is your `account_key_file`, which other hosts may share; certkeeper does not replace it",
             ));
         }
@@ -151,7 +152,7 @@ impl Acme {
     }
 
     /// RFC 8555, section 7.3.6. The next order makes a new account.
-    pub async fn deactivate(&self) -> Result<(), Fault> {
+    pub async fn deactivate(&self) -> Result<(), IssuerError> {
         let session = self.required_session().await?;
         match observed!(session.account.clone().deactivate().await) {
             Ok(_) => {
@@ -167,19 +168,19 @@ impl Acme {
     }
 
     /// Makes the account if there is none.
-    pub(super) async fn session(&self) -> Result<Arc<Session>, Fault> {
+    pub(super) async fn session(&self) -> Result<Arc<Session>, IssuerError> {
         self.open(true).await?.ok_or_else(missing)
     }
 
-    pub(super) async fn existing_session(&self) -> Result<Option<Arc<Session>>, Fault> {
+    pub(super) async fn existing_session(&self) -> Result<Option<Arc<Session>>, IssuerError> {
         self.open(false).await
     }
 
-    async fn required_session(&self) -> Result<Arc<Session>, Fault> {
+    async fn required_session(&self) -> Result<Arc<Session>, IssuerError> {
         self.existing_session().await?.ok_or_else(missing)
     }
 
-    async fn open(&self, create: bool) -> Result<Option<Arc<Session>>, Fault> {
+    async fn open(&self, create: bool) -> Result<Option<Arc<Session>>, IssuerError> {
         let asked_at = Instant::now();
         let mut sessions = self.sessions.lock().await;
         if let Some(session) = &sessions.open {
@@ -194,7 +195,7 @@ impl Acme {
         match &opened {
             Ok(session) => sessions.open = session.clone(),
             Err(fault) => {
-                let lasts = matches!(fault.kind, FaultKind::Refused | FaultKind::TimedOut);
+                let lasts = matches!(fault.kind, IssuerErrorKind::Refused | IssuerErrorKind::TimedOut);
                 sessions.failed =
                     Some((Instant::now() + if lasts { SHARED_FOR } else { Duration::ZERO }, fault.clone()));
             }
@@ -202,7 +203,7 @@ impl Acme {
         opened
     }
 
-    async fn load(&self, create: bool) -> Result<Option<Arc<Session>>, Failure> {
+    async fn load(&self, create: bool) -> Result<Option<Arc<Session>>, AcmeError> {
         self.resolve_rollover().await?;
         let (key, url) = match self.saved().await? {
             Some((key, registration)) => (key, registration.url),
@@ -220,23 +221,23 @@ impl Acme {
 
     /// A key that was there before may have an account already, made by another host or before a crash.
     /// That is asked first, since an EAB may be good for one use, and its secret may be gone.
-    async fn register(&self) -> Result<(Key, String), Failure> {
+    async fn register(&self) -> Result<(Key, String), AcmeError> {
         if let Some(key) = self.on_disk(AccountFiles::key).await? {
             match self.look_up(&key).await? {
                 Lookup::Found { url, contact } => {
                     // The contact of an account that hosts share is left alone, unless this one declares one.
-                    let contact = Some(contact).filter(|_| !self.files.is_given());
+                    let contact = Some(contact).filter(|_| !self.files.is_external());
                     return self.save(&key, &url, contact).await.map(|()| (key, url));
                 }
-                Lookup::Deactivated if self.files.is_given() => {
-                    return Err(Failure::Local(
+                Lookup::Deactivated if self.files.is_external() => {
+                    return Err(AcmeError::Local(
                         "the account of `account_key_file` is deactivated; put a new key there".into(),
                     ));
                 }
                 Lookup::Deactivated => self.on_disk(AccountFiles::retire).await?,
                 Lookup::Revoked => {
                     let key = self.files.key_file();
-                    return Err(Failure::Local(format!(
+                    return Err(AcmeError::Local(format!(
                         "the CA has revoked the account of {}; ask it why, then move that file away",
                         key.display()
                     )));
@@ -250,11 +251,11 @@ impl Acme {
             Some(eab) => {
                 let binding = secret::read(&eab.hmac_key)
                     .and_then(|it| jws::external_binding(&eab.key_id, &it, &key, &directory.new_account));
-                payload["externalAccountBinding"] = binding.map_err(Failure::Local)?;
+                payload["externalAccountBinding"] = binding.map_err(AcmeError::Local)?;
             }
             None if directory.meta.external_account_required => {
                 let fix = "add `eab = { key_id = \"…\", hmac_key_file = \"…\" }` to the issuer (`staging_eab` for its staging directory)";
-                return Err(Failure::Local(format!("the CA requires an external account binding (EAB); {fix}")));
+                return Err(AcmeError::Local(format!("the CA requires an external account binding (EAB); {fix}")));
             }
             None => {}
         }
@@ -265,7 +266,7 @@ impl Acme {
     }
 
     /// RFC 8555, section 7.3.1.
-    async fn look_up(&self, key: &Key) -> Result<Lookup, Failure> {
+    async fn look_up(&self, key: &Key) -> Result<Lookup, AcmeError> {
         let url = &self.transport.directory().await?.new_account;
         match self.transport.post(url, &Signer::by_key(key), Some(&json!({ "onlyReturnExisting": true }))).await {
             Ok(response) => {
@@ -289,7 +290,7 @@ impl Acme {
     }
 
     /// Ends a key change that was cut off, and says whether the CA had taken the new key.
-    async fn resolve_rollover(&self) -> Result<bool, Failure> {
+    async fn resolve_rollover(&self) -> Result<bool, AcmeError> {
         let Some(next) = self.on_disk(AccountFiles::next_key).await? else { return Ok(false) };
         let is_taken = matches!(self.look_up(&next).await?, Lookup::Found { .. });
         self.on_disk(if is_taken { AccountFiles::finish_rollover } else { AccountFiles::cancel_rollover }).await?;
@@ -300,7 +301,7 @@ impl Acme {
         self.files.lock().await
     }
 
-    async fn saved(&self) -> Result<Option<(Key, Registration)>, Failure> {
+    async fn saved(&self) -> Result<Option<(Key, Registration)>, AcmeError> {
         self.on_disk(|files| match files.key()? {
             Some(key) => Ok(files.registration(&key)?.map(|registration| (key, registration))),
             None => Ok(None),
@@ -308,7 +309,7 @@ impl Acme {
         .await
     }
 
-    async fn save(&self, key: &Key, url: &str, contact: Option<Vec<String>>) -> Result<(), Failure> {
+    async fn save(&self, key: &Key, url: &str, contact: Option<Vec<String>>) -> Result<(), AcmeError> {
         let registration =
             Registration { directory: self.settings.endpoint.directory.clone(), url: url.to_owned(), contact };
         let key = key.clone();
@@ -318,27 +319,27 @@ impl Acme {
     async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&AccountFiles) -> Result<T, FileError> + Send + 'static,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, AcmeError> {
         let files = self.files.clone();
-        blocking(move || Ok(work(&files)?)).await.map_err(Failure::Local)
+        blocking(move || Ok(work(&files)?)).await.map_err(AcmeError::Local)
     }
 }
 
-pub fn gone() -> Fault {
-    Fault::new(FaultKind::AccountGone, "the CA no longer has the account that placed the order")
+pub fn gone() -> IssuerError {
+    IssuerError::new(IssuerErrorKind::AccountGone, "the CA no longer has the account that placed the order")
 }
 
-fn revoked() -> Fault {
+fn revoked() -> IssuerError {
     let message = "the CA has revoked or barred this account; ask it why. To go on with a new account, run \
                    `certkeeper account deactivate ISSUER`";
-    Fault::new(FaultKind::Refused, message)
+    IssuerError::new(IssuerErrorKind::Refused, message)
 }
 
-fn missing() -> Fault {
-    Fault::local("there is no account at this CA yet; the first order creates one")
+fn missing() -> IssuerError {
+    IssuerError::local("there is no account at this CA yet; the first order creates one")
 }
 
-fn everything(failure: Failure) -> Fault {
+fn everything(failure: AcmeError) -> IssuerError {
     failure.fault(Scope::Everything)
 }
 
@@ -346,7 +347,7 @@ fn contact_of(account: &Value) -> Vec<String> {
     account["contact"].as_array().into_iter().flatten().filter_map(|url| Some(one_line(url.as_str()?, 300))).collect()
 }
 
-fn location(response: &http::Response<bytes::Bytes>) -> Result<String, Failure> {
+fn location(response: &http::Response<bytes::Bytes>) -> Result<String, AcmeError> {
     let url = response.headers().get(http::header::LOCATION).and_then(|url| url.to_str().ok());
-    url.map(str::to_owned).ok_or_else(|| Failure::Malformed("it gave no account URL".into()))
+    url.map(str::to_owned).ok_or_else(|| AcmeError::Malformed("it gave no account URL".into()))
 }

@@ -8,7 +8,7 @@ use instant_acme::{AuthorizationState, ChallengeStatus, ChallengeType};
 use serde_json::{Value, json};
 
 use super::account::Session;
-use super::failure::{Failure, explain};
+use super::failure::{AcmeError, explain};
 use super::transport::{Transport, retry_after};
 use super::{failure, lenient};
 use crate::model::load::RequestKind;
@@ -30,7 +30,7 @@ impl Authorizations {
         Self(urls.map(|url| (url, None)).collect())
     }
 
-    pub async fn all(&mut self, asker: Asker<'_>) -> Result<Vec<Authorization>, Failure> {
+    pub async fn all(&mut self, asker: Asker<'_>) -> Result<Vec<Authorization>, AcmeError> {
         self.read(asker, &(0..self.0.len()).collect::<Vec<_>>()).await?;
         self.known().map(|state| convert(state, asker.session.account.key_thumbprint())).collect()
     }
@@ -45,7 +45,7 @@ impl Authorizations {
         &mut self,
         asker: Asker<'_>,
         wanted: &[(usize, ChallengeKind)],
-    ) -> Result<Vec<String>, Failure> {
+    ) -> Result<Vec<String>, AcmeError> {
         self.read(asker, &wanted.iter().map(|(index, _)| *index).collect::<Vec<_>>()).await?;
         let url = |(index, kind): &(usize, ChallengeKind)| {
             let challenges = &self.0.get(*index)?.1.as_ref()?.challenges;
@@ -53,18 +53,18 @@ impl Authorizations {
         };
         wanted
             .iter()
-            .map(|it| url(it).ok_or_else(|| Failure::Malformed("the challenge is not offered".into())))
+            .map(|it| url(it).ok_or_else(|| AcmeError::Malformed("the challenge is not offered".into())))
             .collect()
     }
 
     /// RFC 8555, section 7.5.2.
-    pub async fn deactivate(&mut self, asker: Asker<'_>, index: usize) -> Result<(), Failure> {
+    pub async fn deactivate(&mut self, asker: Asker<'_>, index: usize) -> Result<(), AcmeError> {
         let (url, known) = self.0.get_mut(index).ok_or_else(lost)?;
         let payload = json!({ "status": "deactivated" });
         let state = parse(asker.transport.post(url, &asker.session.signer(), Some(&payload)).await?.body())?;
         match known.insert(state).status {
             instant_acme::AuthorizationStatus::Deactivated => Ok(()),
-            _ => Err(Failure::Malformed("it did not deactivate the authorization".into())),
+            _ => Err(AcmeError::Malformed("it did not deactivate the authorization".into())),
         }
     }
 
@@ -73,7 +73,7 @@ impl Authorizations {
     }
 
     /// Asks for those that are not known yet.
-    async fn read(&mut self, asker: Asker<'_>, indices: &[usize]) -> Result<(), Failure> {
+    async fn read(&mut self, asker: Asker<'_>, indices: &[usize]) -> Result<(), AcmeError> {
         let mut requests = Vec::new();
         for &index in indices {
             let (url, None) = self.0.get(index).ok_or_else(lost)? else { continue };
@@ -90,7 +90,7 @@ impl Authorizations {
 
 /// Tells the CA to validate these challenges, and gives its longest `Retry-After`. A CA that validates before it
 /// answers reports a failure here; the order's state tells it again.
-pub async fn validate(asker: Asker<'_>, urls: &[String]) -> Result<Option<Duration>, Failure> {
+pub async fn validate(asker: Asker<'_>, urls: &[String]) -> Result<Option<Duration>, AcmeError> {
     let (mut requests, mut longest) = (Vec::new(), None);
     for url in urls {
         requests.push(async move {
@@ -106,9 +106,9 @@ pub async fn validate(asker: Asker<'_>, urls: &[String]) -> Result<Option<Durati
 /// Ends at the first failure.
 async fn side_by_side<T>(
     transport: &Transport,
-    requests: Vec<impl Future<Output = Result<T, Failure>>>,
+    requests: Vec<impl Future<Output = Result<T, AcmeError>>>,
     mut take: impl FnMut(T),
-) -> Result<(), Failure> {
+) -> Result<(), AcmeError> {
     let spare = transport.traffic.spare_for(requests.len());
     let mut answers = stream::iter(requests).buffer_unordered(1 + spare.as_ref().map_or(0, |it| it.num_permits()));
     while let Some(answer) = answers.next().await {
@@ -117,13 +117,13 @@ async fn side_by_side<T>(
     Ok(())
 }
 
-fn parse(body: &[u8]) -> Result<AuthorizationState, Failure> {
+fn parse(body: &[u8]) -> Result<AuthorizationState, AcmeError> {
     let plain = lenient::authorization(&failure::parse(body)?);
-    serde_json::from_value(plain).map_err(|_| Failure::Malformed(failure::excerpt(body)))
+    serde_json::from_value(plain).map_err(|_| AcmeError::Malformed(failure::excerpt(body)))
 }
 
-fn lost() -> Failure {
-    Failure::Malformed("the order has lost an authorization".into())
+fn lost() -> AcmeError {
+    AcmeError::Malformed("the order has lost an authorization".into())
 }
 
 fn kind_of(sent: &ChallengeType) -> Option<ChallengeKind> {
@@ -136,9 +136,9 @@ fn kind_of(sent: &ChallengeType) -> Option<ChallengeKind> {
     }
 }
 
-fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization, Failure> {
+fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization, AcmeError> {
     let sent = state.identifier().to_string();
-    let invalid = |_| Failure::Malformed(format!("it sent an invalid name: \"{}\"", text::one_line(&sent, 300)));
+    let invalid = |_| AcmeError::Malformed(format!("it sent an invalid name: \"{}\"", text::one_line(&sent, 300)));
     let name: Identifier = sent.parse().map_err(invalid)?;
     let error = state.challenges.iter().find_map(|challenge| challenge.error.as_ref()).map(explain);
     let status = match (state.status, error) {

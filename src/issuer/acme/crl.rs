@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::failure::Failure;
+use super::failure::AcmeError;
 use super::transport::Transport;
 use crate::model::{Fingerprint, Wait};
 use crate::os::sync::{KeyedMutex, blocking, locked};
@@ -16,7 +16,7 @@ const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 
 /// The list's URL, and the issuer that must have signed it.
 type Source = (String, Fingerprint);
-type Fetched = (Wait, Result<Arc<Crl>, Failure>);
+type Fetched = (Wait, Result<Arc<Crl>, AcmeError>);
 
 #[derive(Default)]
 pub struct Crls {
@@ -26,7 +26,7 @@ pub struct Crls {
 
 impl Crls {
     /// False if it names no list, or comes without the issuer that could vouch for one.
-    pub async fn lists(&self, transport: &Transport, chain: &Chain) -> Result<bool, Failure> {
+    pub async fn lists(&self, transport: &Transport, chain: &Chain) -> Result<bool, AcmeError> {
         let (leaf, issuer) = (chain.leaf(), chain.certificates().nth(1));
         let (Some(url), Some(issuer)) = (leaf.crl_url(), issuer.cloned()) else { return Ok(false) };
         let source = (url, issuer.fingerprint);
@@ -39,7 +39,7 @@ impl Crls {
             None => {
                 let crl = match transport.download(&source.0, LIMIT).await {
                     Ok(bytes) => {
-                        blocking(move || Crl::read(&bytes, &issuer)).await.map(Arc::new).map_err(Failure::Local)
+                        blocking(move || Crl::read(&bytes, &issuer)).await.map(Arc::new).map_err(AcmeError::Local)
                     }
                     Err(failure) => Err(failure),
                 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::model::order::{Fault, FaultKind, Scope};
+use crate::model::order::{IssuerError, IssuerErrorKind, Scope};
 use crate::model::text::one_line;
 use crate::net::http::HttpError;
 
@@ -14,7 +14,7 @@ const DETAIL_LIMIT: usize = 1600;
 const ERROR_PREFIX: &str = "urn:ietf:params:acme:error:";
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum AcmeError {
     #[error("{host}: {error}")]
     Http { host: String, error: HttpError },
     /// An error status. `kind` is the problem's type without its prefix, and empty if the body is no problem document.
@@ -55,7 +55,7 @@ impl Detail {
     }
 }
 
-impl Failure {
+impl AcmeError {
     pub fn from_status(status: http::StatusCode, body: &[u8], retry_after: Option<Duration>) -> Self {
         let problem = serde_json::from_slice::<Value>(body).ok().filter(|problem| problem["type"].is_string());
         let (kind, message) = match &problem {
@@ -131,28 +131,30 @@ impl Failure {
     }
 
     /// `scope` is how far it reaches if it is a rate limit.
-    pub fn fault(&self, scope: Scope) -> Fault {
+    pub fn fault(&self, scope: Scope) -> IssuerError {
         let kind = match self {
             Self::Http { error: HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_), .. } => {
-                FaultKind::Unreachable
+                IssuerErrorKind::Unreachable
             }
-            Self::Http { error: HttpError::TimedOut(_), .. } => FaultKind::TimedOut,
-            Self::Http { error: HttpError::Lost(_), .. } => FaultKind::Lost,
-            Self::Http { error: HttpError::TooLarge, .. } | Self::Malformed(_) => FaultKind::Garbled,
+            Self::Http { error: HttpError::TimedOut(_), .. } => IssuerErrorKind::TimedOut,
+            Self::Http { error: HttpError::Lost(_), .. } => IssuerErrorKind::Lost,
+            Self::Http { error: HttpError::TooLarge, .. } | Self::Malformed(_) => IssuerErrorKind::Garbled,
             Self::Status { retry_after, .. } if self.is_rate_limit() => {
-                FaultKind::RateLimited { scope, retry_after: *retry_after }
+                IssuerErrorKind::RateLimited { scope, retry_after: *retry_after }
             }
-            Self::Status { .. } if self.is("orderNotReady") => FaultKind::OrderNotReady,
-            Self::Status { status: 404 | 410, .. } => FaultKind::NotFound,
-            Self::Status { status: 400..500, kind, .. } if !kind.is_empty() && kind != "badNonce" => FaultKind::Refused,
-            Self::Status { .. } => FaultKind::Garbled,
-            Self::Local(_) => FaultKind::Local,
+            Self::Status { .. } if self.is("orderNotReady") => IssuerErrorKind::OrderNotReady,
+            Self::Status { status: 404 | 410, .. } => IssuerErrorKind::NotFound,
+            Self::Status { status: 400..500, kind, .. } if !kind.is_empty() && kind != "badNonce" => {
+                IssuerErrorKind::Refused
+            }
+            Self::Status { .. } => IssuerErrorKind::Garbled,
+            Self::Local(_) => IssuerErrorKind::Local,
         };
-        Fault::new(kind, self.to_string())
+        IssuerError::new(kind, self.to_string())
     }
 }
 
-impl From<instant_acme::Error> for Failure {
+impl From<instant_acme::Error> for AcmeError {
     fn from(error: instant_acme::Error) -> Self {
         match error {
             instant_acme::Error::Other(error) => match error.downcast::<Self>() {
@@ -172,14 +174,14 @@ impl From<instant_acme::Error> for Failure {
     }
 }
 
-impl From<crate::os::file::FileError> for Failure {
+impl From<crate::os::file::FileError> for AcmeError {
     fn from(error: crate::os::file::FileError) -> Self {
         Self::Local(error.to_string())
     }
 }
 
-pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(body).map_err(|_| Failure::Malformed(excerpt(body)))
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, AcmeError> {
+    serde_json::from_slice(body).map_err(|_| AcmeError::Malformed(excerpt(body)))
 }
 
 pub fn excerpt(body: &[u8]) -> String {

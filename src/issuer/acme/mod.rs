@@ -20,14 +20,14 @@ use serde_json::json;
 
 pub use self::account::{AccountStatus, AccountSummary};
 use self::account::{Diagnosis, Session, Sessions};
-use self::failure::Failure;
+use self::failure::AcmeError;
 use self::jws::{Signer, base64};
 use self::order::AcmeOrder;
 use self::transport::{Transport, observed};
 use super::{Issuer, Order};
 use crate::config::AcmeIssuer;
 use crate::model::load::Answered;
-use crate::model::order::{Fault, FaultKind, RevocationReason, Scope, Suggestion};
+use crate::model::order::{AriResponse, IssuerError, IssuerErrorKind, RevocationReason, Scope};
 use crate::model::{Identifier, OrderRef, Request, Timestamp, text};
 use crate::net::http::HttpError;
 use crate::os::sync::Turns;
@@ -69,13 +69,13 @@ impl Acme {
     }
 
     /// Fetches the directory afresh, which needs no account and changes nothing.
-    pub async fn about(&self) -> Result<About, Fault> {
+    pub async fn about(&self) -> Result<About, IssuerError> {
         self.read_directory().await.map_err(|it| it.fault)
     }
 
     pub async fn read_directory(&self) -> Result<About, NoDirectory> {
         let (directory, time) = self.transport.fetch_directory().await.map_err(|failure| NoDirectory {
-            is_out_of_date: matches!(failure, Failure::Http { error: HttpError::CertificateOutOfDate(_), .. }),
+            is_out_of_date: matches!(failure, AcmeError::Http { error: HttpError::CertificateOutOfDate(_), .. }),
             fault: failure.fault(Scope::Everything),
         })?;
         let meta = &directory.meta;
@@ -89,10 +89,10 @@ impl Acme {
     }
 
     /// Makes the account if there is none.
-    pub async fn persist_record(&self, name: &Identifier) -> Result<String, Fault> {
+    pub async fn persist_record(&self, name: &Identifier) -> Result<String, IssuerError> {
         let identities = self.about().await?.caa_identities;
         let unnamed =
-            || Fault::local("the CA's directory gives no `caaIdentities`, so its name for the record is unknown");
+            || IssuerError::local("the CA's directory gives no `caaIdentities`, so its name for the record is unknown");
         let issuer = identities.first().ok_or_else(unnamed)?;
         Ok(crate::model::persist::zone_line(name, issuer, &self.session().await?.url))
     }
@@ -102,7 +102,7 @@ impl Acme {
         session: &Arc<Session>,
         request: &Request,
         replaces: Option<&str>,
-    ) -> Result<AcmeOrder, Failure> {
+    ) -> Result<AcmeOrder, AcmeError> {
         let identifiers: Vec<_> = request.names.iter().map(to_acme).collect();
         let mut new_order = NewOrder::new(&identifiers);
         if let Some(profile) = &request.profile {
@@ -122,17 +122,17 @@ impl Acme {
         signer: &Signer<'_>,
         chain: &Chain,
         reason: RevocationReason,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), AcmeError> {
         let directory = self.transport.directory().await?;
         let url = directory
             .revoke_cert
             .as_deref()
-            .ok_or_else(|| Failure::Local("this CA does not offer revocation".into()))?;
+            .ok_or_else(|| AcmeError::Local("this CA does not offer revocation".into()))?;
         // RFC 8555 lets the reason be left out, but django-ca does not.
         let payload = json!({ "certificate": base64(&chain.leaf().der), "reason": reason as u8 });
         let mut result = self.transport.post(url, signer, Some(&payload)).await;
         // Asking again is safe, and tells whether a request whose answer was lost got through.
-        if matches!(result, Err(Failure::Http { .. })) {
+        if matches!(result, Err(AcmeError::Http { .. })) {
             result = self.transport.post(url, signer, Some(&payload)).await;
         }
         match result {
@@ -144,12 +144,12 @@ impl Acme {
 
 #[async_trait]
 impl Issuer for Arc<Acme> {
-    async fn prepare(&self) -> Result<(), Fault> {
+    async fn prepare(&self) -> Result<(), IssuerError> {
         let first_nonce = self.transport.get_first_nonce().map(Ok);
         tokio::try_join!(self.session(), first_nonce).map(drop)
     }
 
-    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
         let mut session = self.session().await?;
         let directory = self.transport.directory().await.map_err(|it| it.fault(Scope::Everything))?;
         if let Some(profile) =
@@ -157,8 +157,8 @@ impl Issuer for Arc<Acme> {
         {
             let offered = text::one_line(&text::some_of(directory.meta.profiles.keys(), 10), 300);
             let offered = if offered.is_empty() { "none" } else { &offered };
-            return Err(Fault::new(
-                FaultKind::Refused,
+            return Err(IssuerError::new(
+                IssuerErrorKind::Refused,
                 format!("the CA has no profile \"{profile}\"; it offers {offered}"),
             ));
         }
@@ -193,7 +193,7 @@ impl Issuer for Arc<Acme> {
         }
     }
 
-    async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, Fault> {
+    async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, IssuerError> {
         let session = self.existing_session().await?.filter(|session| session.url == order.account);
         let session = session.ok_or_else(account::gone)?;
         match observed!(order: order.links.clone(), None, session.account.order(order.url.clone()).await) {
@@ -202,7 +202,7 @@ impl Issuer for Arc<Acme> {
         }
     }
 
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<Suggestion>, Fault> {
+    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         let ask = async {
             let directory = self.transport.directory().await?;
             let Some(base) = &directory.renewal_info else { return Ok(None) };
@@ -211,7 +211,7 @@ impl Issuer for Arc<Acme> {
             let time = |time: time::OffsetDateTime| {
                 Timestamp::from_seconds(time.unix_timestamp()) + Duration::from_millis(time.millisecond().into())
             };
-            Ok::<_, Failure>(Some(Suggestion {
+            Ok::<_, AcmeError>(Some(AriResponse {
                 start: time(info.suggested_window.start),
                 end: time(info.suggested_window.end),
                 explanation_url: info.explanation_url.map(|url| text::one_line(&url, 500)),
@@ -219,16 +219,16 @@ impl Issuer for Arc<Acme> {
             }))
         };
         let answer = tokio::time::timeout(ARI_TIMEOUT, ask).await;
-        let answer =
-            answer.map_err(|_| Fault::new(FaultKind::TimedOut, "the CA gave no renewal information in time"))?;
+        let answer = answer
+            .map_err(|_| IssuerError::new(IssuerErrorKind::TimedOut, "the CA gave no renewal information in time"))?;
         answer.map_err(|failure| failure.fault(Scope::Request))
     }
 
     /// The certificate's own key signs only for a compromise: Boulder takes any such revocation for one, and blocks the key.
-    async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), Fault> {
+    async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), IssuerError> {
         let own_key = key.filter(|_| reason == RevocationReason::KeyCompromise).map(Signer::by_key);
         let session = self.existing_session().await?;
-        let mut result = Err(Failure::Local("there is no account at this CA".into()));
+        let mut result = Err(AcmeError::Local("there is no account at this CA".into()));
         for signer in own_key.into_iter().chain(session.iter().map(|session| session.signer())) {
             result = self.post_revocation(&signer, chain, reason).await;
             if !result.as_ref().is_err_and(|failure| failure.is_answer() && !failure.is_rate_limit()) {
@@ -245,19 +245,19 @@ impl Issuer for Arc<Acme> {
                 }
                 _ => "",
             };
-            Fault { message: format!("{failure}{advice}"), ..failure.fault(Scope::Request) }
+            IssuerError { message: format!("{failure}{advice}"), ..failure.fault(Scope::Request) }
         })
     }
 
-    async fn is_in_crl(&self, chain: &Chain) -> Result<bool, Fault> {
+    async fn is_in_crl(&self, chain: &Chain) -> Result<bool, IssuerError> {
         self.crls.lists(&self.transport, chain).await.map_err(|failure| failure.fault(Scope::Request))
     }
 
-    async fn update_contact(&self) -> Result<bool, Fault> {
+    async fn update_contact(&self) -> Result<bool, IssuerError> {
         Acme::update_contact(self).await
     }
 
-    async fn offers_profile(&self, name: &str) -> Result<bool, Fault> {
+    async fn offers_profile(&self, name: &str) -> Result<bool, IssuerError> {
         let directory = self.transport.directory().await.map_err(|it| it.fault(Scope::Everything))?;
         Ok(directory.meta.profiles.contains_key(name))
     }
@@ -272,7 +272,7 @@ fn to_acme(name: &Identifier) -> instant_acme::Identifier {
 
 /// Why the CA's directory could not be read.
 pub struct NoDirectory {
-    pub fault: Fault,
+    pub fault: IssuerError,
     /// Its TLS certificate is outside its validity by this host's clock.
     pub is_out_of_date: bool,
 }

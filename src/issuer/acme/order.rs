@@ -8,12 +8,12 @@ use async_trait::async_trait;
 
 use super::account::{Diagnosis, Session};
 use super::authorizations::{Asker, Authorizations};
-use super::failure::{Failure, explain};
+use super::failure::{AcmeError, explain};
 use super::transport::{Exchange, observed};
 use super::{Acme, authorizations};
 use crate::issuer::Order;
 use crate::model::ChallengeKind;
-use crate::model::order::{Authorization, Fault, OrderState, OrderStatus, Scope};
+use crate::model::order::{Authorization, IssuerError, OrderState, OrderStatus, Scope};
 use crate::pki::Chain;
 
 /// Ten times what any public CA puts in one certificate.
@@ -33,7 +33,7 @@ pub struct AcmeOrder {
     early_poll: Option<Polled>,
 }
 
-type Polled = Result<(instant_acme::Order, Exchange), Failure>;
+type Polled = Result<(instant_acme::Order, Exchange), AcmeError>;
 
 impl AcmeOrder {
     pub fn new(acme: Arc<Acme>, session: Arc<Session>, mut order: instant_acme::Order, seen: &Exchange) -> Self {
@@ -72,7 +72,7 @@ impl AcmeOrder {
         }
     }
 
-    async fn checked<T>(&mut self, result: Result<T, Failure>) -> Result<T, Fault> {
+    async fn checked<T>(&mut self, result: Result<T, AcmeError>) -> Result<T, IssuerError> {
         let failure = match result {
             Ok(value) => return Ok(value),
             Err(failure) => failure,
@@ -139,7 +139,7 @@ impl Order for AcmeOrder {
         self.early_poll.is_some()
     }
 
-    async fn refresh(&mut self) -> Result<(), Fault> {
+    async fn refresh(&mut self) -> Result<(), IssuerError> {
         if let Some(polled) = self.early_poll.take() {
             let (mut order, seen) = self.checked(polled).await?;
             // It may have overtaken the request that it followed, so only progress is believed.
@@ -155,7 +155,7 @@ impl Order for AcmeOrder {
         Ok(())
     }
 
-    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError> {
         let result = self.authorizations.all(Asker { transport: &self.acme.transport, session: &self.session }).await;
         self.problem_type = self.problem_type.take().or_else(|| self.authorizations.problem_type());
         self.checked(result).await
@@ -165,11 +165,11 @@ impl Order for AcmeOrder {
         self.problem_type.clone()
     }
 
-    async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), Fault> {
+    async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), IssuerError> {
         self.validate_all(&[(authorization, kind)]).await
     }
 
-    async fn validate_all(&mut self, challenges: &[(usize, ChallengeKind)]) -> Result<(), Fault> {
+    async fn validate_all(&mut self, challenges: &[(usize, ChallengeKind)]) -> Result<(), IssuerError> {
         if challenges.is_empty() {
             return Ok(());
         }
@@ -183,30 +183,33 @@ impl Order for AcmeOrder {
         Ok(())
     }
 
-    async fn deactivate(&mut self, authorization: usize) -> Result<(), Fault> {
+    async fn deactivate(&mut self, authorization: usize) -> Result<(), IssuerError> {
         let asker = Asker { transport: &self.acme.transport, session: &self.session };
         let result = self.authorizations.deactivate(asker, authorization).await;
         self.checked(result).await
     }
 
-    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
         let poll = self.poll_behind();
         let request = async {
             let ((), seen) = observed!(finalize: self.links(), self.order.finalize_csr(csr).await)?;
             Ok((self.order.state().status == instant_acme::OrderStatus::Processing, seen))
         };
         let result = followed_by(request, poll, |(is_processing, _)| *is_processing).await;
-        self.problem_type = result.as_ref().err().and_then(Failure::problem_type);
+        self.problem_type = result.as_ref().err().and_then(AcmeError::problem_type);
         let ((_, seen), polled) = self.checked(result).await?;
         self.update(&seen);
         self.early_poll = polled;
         Ok(())
     }
 
-    async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, Fault> {
+    async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, IssuerError> {
         let result = observed!(self.order.certificate().await).and_then(|(pem, seen)| {
             let chain = Chain::from_pem(pem.unwrap_or_default().as_bytes());
-            Ok((chain.map_err(|reason| Failure::Malformed(format!("its certificate cannot be read: {reason}")))?, seen))
+            Ok((
+                chain.map_err(|reason| AcmeError::Malformed(format!("its certificate cannot be read: {reason}")))?,
+                seen,
+            ))
         });
         let (chain, seen) = self.checked(result).await?;
         match preferred.filter(|preferred| !is_topped_by(&chain, preferred)) {
@@ -218,10 +221,10 @@ impl Order for AcmeOrder {
 
 /// Runs a request with its early poll beside it. The poll is dropped if the request's answer leaves no use for it.
 async fn followed_by<T>(
-    request: impl Future<Output = Result<T, Failure>>,
+    request: impl Future<Output = Result<T, AcmeError>>,
     poll: impl Future<Output = Option<Polled>>,
     needs_poll: impl Fn(&T) -> bool,
-) -> Result<(T, Option<Polled>), Failure> {
+) -> Result<(T, Option<Polled>), AcmeError> {
     let (mut request, mut poll) = (pin!(request), pin!(poll));
     tokio::select! {
         biased;

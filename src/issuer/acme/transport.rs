@@ -17,7 +17,7 @@ use tokio::time::Instant;
 pub(super) use self::library::{EXCHANGE, Exchange, observed};
 use self::window::{Crowd, Window};
 use super::failure;
-use super::failure::{Detail, Failure};
+use super::failure::{AcmeError, Detail};
 use super::jws::Signer;
 use super::traffic::Traffic;
 use crate::model::load::RequestKind;
@@ -114,7 +114,7 @@ impl Transport {
         }
     }
 
-    pub async fn directory(&self) -> Result<Arc<Directory>, Failure> {
+    pub async fn directory(&self) -> Result<Arc<Directory>, AcmeError> {
         if let Some(directory) = self.cached_directory() {
             return Ok(directory);
         }
@@ -134,17 +134,17 @@ impl Transport {
     }
 
     /// With the CA's time.
-    pub async fn fetch_directory(&self) -> Result<(Arc<Directory>, Option<Timestamp>), Failure> {
+    pub async fn fetch_directory(&self) -> Result<(Arc<Directory>, Option<Timestamp>), AcmeError> {
         let response = self.get(&self.endpoint.directory).await?;
         let body = Bytes::from(super::lenient::directory(&failure::parse(response.body())?).to_string());
-        let known = failure::parse(&body).map_err(|_| Failure::Malformed(failure::excerpt(response.body())))?;
+        let known = failure::parse(&body).map_err(|_| AcmeError::Malformed(failure::excerpt(response.body())))?;
         let directory = Arc::new(Directory { body, ..known });
         locked(&self.shared).directory = Some((Wait::new(os::now(), DIRECTORY_LIFE), directory.clone()));
         Ok((directory, date(response.headers())))
     }
 
     /// Follows redirects, which `exchange` holds to https.
-    pub async fn get(&self, url: &str) -> Result<Response<Bytes>, Failure> {
+    pub async fn get(&self, url: &str) -> Result<Response<Bytes>, AcmeError> {
         let mut url = url.to_owned();
         for _ in 0..REDIRECTS {
             let response = self.exchange(build(Method::GET, &url, Bytes::new())?, self.endpoint.timeout).await?;
@@ -153,16 +153,16 @@ impl Transport {
                 None => return success(response),
             }
         }
-        Err(Failure::Malformed(format!("it redirects more than {REDIRECTS} times")))
+        Err(AcmeError::Malformed(format!("it redirects more than {REDIRECTS} times")))
     }
 
     /// For what is signed, and so may come over plain HTTP.
-    pub async fn download(&self, url: &str, limit: usize) -> Result<Bytes, Failure> {
+    pub async fn download(&self, url: &str, limit: usize) -> Result<Bytes, AcmeError> {
         let (client, mut url) = (self.client().await?, url.to_owned());
         for _ in 0..REDIRECTS {
             let sent = client.send_limited(build(Method::GET, &url, Bytes::new())?, self.endpoint.timeout, limit).await;
             let response = sent.map_err(|error| match error {
-                HttpError::TooLarge => Failure::Local(format!("it is larger than the limit of {} MiB", limit >> 20)),
+                HttpError::TooLarge => AcmeError::Local(format!("it is larger than the limit of {} MiB", limit >> 20)),
                 error => self.failure(&url, error),
             })?;
             match redirect(&url, &response) {
@@ -170,7 +170,7 @@ impl Transport {
                 None => return success(response).map(Response::into_body),
             }
         }
-        Err(Failure::Malformed(format!("it redirects more than {REDIRECTS} times")))
+        Err(AcmeError::Malformed(format!("it redirects more than {REDIRECTS} times")))
     }
 
     pub fn key_was_changed(&self, at: Timestamp) {
@@ -183,7 +183,7 @@ impl Transport {
         url: &str,
         signer: &Signer<'_>,
         payload: Option<&Value>,
-    ) -> Result<Response<Bytes>, Failure> {
+    ) -> Result<Response<Bytes>, AcmeError> {
         self.post_as(None, url, signer, payload).await
     }
 
@@ -194,7 +194,7 @@ impl Transport {
         url: &str,
         signer: &Signer<'_>,
         payload: Option<&Value>,
-    ) -> Result<Response<Bytes>, Failure> {
+    ) -> Result<Response<Bytes>, AcmeError> {
         let mut tries = 1;
         loop {
             let once = async {
@@ -216,14 +216,14 @@ impl Transport {
     }
 
     /// An answer that is not a success is an error.
-    async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
+    async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, AcmeError> {
         let is_signed = request.method() == Method::POST;
         let response = self.exchange(request, timeout).await?;
         let crowd = response.extensions().get::<Crowd>().copied();
         let mut result = success(response);
         match &mut result {
             Ok(_) if is_signed => self.window.note_work(),
-            Err(Failure::Status { status, kind, detail, retry_after, .. }) => {
+            Err(AcmeError::Status { status, kind, detail, retry_after, .. }) => {
                 if let Some((cause, pause)) = self.passing_cause(*status, kind, *detail, *retry_after, crowd) {
                     *detail = Some(cause);
                     tokio::time::sleep(pause).await;
@@ -253,11 +253,14 @@ impl Transport {
         }
     }
 
-    async fn exchange(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
+    async fn exchange(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, AcmeError> {
         let url = request.uri().to_string();
         // RFC 8555, section 6.1.
         if request.uri().scheme_str() != Some("https") {
-            return Err(Failure::Malformed(format!("it names \"{}\", which is not an https URL", one_line(&url, 200))));
+            return Err(AcmeError::Malformed(format!(
+                "it names \"{}\", which is not an https URL",
+                one_line(&url, 200)
+            )));
         }
         let client = self.client().await?;
         let place = self.window.enter().await;
@@ -295,7 +298,7 @@ impl Transport {
         Ok(response)
     }
 
-    async fn client(&self) -> Result<Client, Failure> {
+    async fn client(&self) -> Result<Client, AcmeError> {
         let mut slot = self.client.lock().await;
         let choose = |it: &Clients| if ASIDE.try_with(|()| ()).is_ok() { it.second.clone() } else { it.main.clone() };
         if let Some(clients) = &*slot {
@@ -303,7 +306,7 @@ impl Transport {
         }
         let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
         let client =
-            blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await.map_err(Failure::Local)?;
+            blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await.map_err(AcmeError::Local)?;
         Ok(choose(slot.insert(Clients { second: client.with_own_connections(), main: client })))
     }
 
@@ -322,9 +325,9 @@ impl Transport {
         Ok(())
     }
 
-    fn failure(&self, url: &str, error: HttpError) -> Failure {
+    fn failure(&self, url: &str, error: HttpError) -> AcmeError {
         let host = url.parse::<http::Uri>().ok().and_then(|uri| Some(uri.authority()?.to_string()));
-        Failure::Http { host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)), error }
+        AcmeError::Http { host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)), error }
     }
 }
 
@@ -338,10 +341,10 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Some(until.since(date(headers).unwrap_or_else(os::now)))
 }
 
-fn success(response: Response<Bytes>) -> Result<Response<Bytes>, Failure> {
+fn success(response: Response<Bytes>) -> Result<Response<Bytes>, AcmeError> {
     match response.status().is_success() {
         true => Ok(response),
-        false => Err(Failure::from_status(response.status(), response.body(), retry_after(response.headers()))),
+        false => Err(AcmeError::from_status(response.status(), response.body(), retry_after(response.headers()))),
     }
 }
 
@@ -366,14 +369,14 @@ fn signed(
     signer: &Signer<'_>,
     nonce: Option<&str>,
     payload: Option<&Value>,
-) -> Result<Request<Bytes>, Failure> {
-    let body = signer.sign(url, nonce, payload).map_err(Failure::Local)?;
+) -> Result<Request<Bytes>, AcmeError> {
+    let body = signer.sign(url, nonce, payload).map_err(AcmeError::Local)?;
     let mut request = build(Method::POST, url, body.to_string().into())?;
     request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
     Ok(request)
 }
 
-fn build(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, Failure> {
+fn build(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, AcmeError> {
     let request = Request::builder().method(method).uri(url).body(body);
-    request.map_err(|_| Failure::Malformed(format!("\"{}\" is not a URL", one_line(url, 200))))
+    request.map_err(|_| AcmeError::Malformed(format!("\"{}\" is not a URL", one_line(url, 200))))
 }

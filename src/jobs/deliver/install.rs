@@ -3,49 +3,51 @@
 use super::outputs;
 use crate::config::Certificate;
 use crate::jobs::reconcile::{inspector, removal};
-use crate::jobs::{Context, Control, Halt, delivered};
-use crate::model::{Consumer, Revision, Timestamp};
+use crate::jobs::{Context, Control, JobError, delivered};
+use crate::model::{Revision, TargetId, Timestamp};
 use crate::pki;
-use crate::plan::certificate_set::Managed;
-use crate::plan::delivery::{Debt, FileStep};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::{FileStep, PendingDelivery};
 use crate::plan::{Next, delivery};
 use crate::store::db::Delivered;
 use crate::store::files::Folder;
 
 /// Takes the file steps that are due, one after another, so that no reload sees them half done.
-pub async fn files(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
+pub async fn files(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<(), JobError> {
     cx.store.settle(&managed.name).await?;
-    let mut urges = control.urges;
+    let mut options = control.options;
     for _ in 0..4 {
-        match (cx.plan(managed, urges, |facts| delivery::next(facts).files), &managed.certificate) {
-            (Next::Do(FileStep::Install(debt)), Some(certificate)) => install(cx, managed, certificate, &debt).await?,
-            (Next::Do(FileStep::Outputs(debts)), Some(certificate)) => {
-                outputs::write(cx, managed, certificate, &debts).await?
+        match (cx.plan(managed, options, |facts| delivery::next(facts).files), &managed.certificate) {
+            (Next::Do(FileStep::Install(pending)), Some(certificate)) => {
+                install(cx, managed, certificate, &pending).await?
+            }
+            (Next::Do(FileStep::Outputs(deliveries_due)), Some(certificate)) => {
+                outputs::write(cx, managed, certificate, &deliveries_due).await?
             }
             (Next::Do(FileStep::Retire(paths)), _) => removal::retire(cx, managed, &paths).await?,
             _ => break,
         }
-        urges.once = true;
+        options.once = true;
     }
     Ok(())
 }
 
 async fn install(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     certificate: &std::sync::Arc<Certificate>,
-    debt: &Debt,
-) -> Result<(), Halt> {
+    pending: &PendingDelivery,
+) -> Result<(), JobError> {
     let (name, now) = (&managed.name, cx.now());
     let (record, folder, certificate) = (cx.store.record(name), cx.state.folder(name), certificate.clone());
     // A store that was lost knows no revision, and would put a placeholder over a valid certificate.
     let (files, counter) = (folder.clone(), record.counter);
-    if cx.look(move || Ok(files.highest_revision()? > counter)).await == Ok(true) {
+    if cx.read_blocking(move || Ok(files.highest_revision()? > counter)).await == Ok(true) {
         return inspector::reconcile_one(cx, managed).await;
     }
     let current = record.current.clone();
     // A new revision clears `done`. If it is still there, `group` has changed, and a former group loses its access.
-    let group_changed = record.deliveries.get(&Consumer::Files).is_some_and(|files| files.done.is_some());
+    let group_changed = record.deliveries.get(&TargetId::Files).is_some_and(|files| files.done.is_some());
     let place = folder.path().display().to_string();
     let install = move || {
         if current.is_none() {
@@ -59,14 +61,14 @@ async fn install(
             .map(|_| folder.lasting_stamp())
             .map_err(|error| format!("cannot share the key with its `group`: {error}"))
     };
-    let installed = match cx.save_ledger(name).await {
-        Ok(()) => cx.disk(install).await,
+    let installed = match cx.save_owned(name).await {
+        Ok(()) => cx.write_blocking(install).await,
         Err(error) => Err(error),
     };
     let stamp = match installed {
         Ok(stamp) => stamp,
         Err(error) => {
-            cx.delivery_failed(name, debt, &error).await?;
+            cx.delivery_failed(name, pending, &error).await?;
             // The cause may be a key that is lost, which no retry would fix.
             return inspector::reconcile_one(cx, managed).await;
         }
@@ -76,7 +78,7 @@ async fn install(
         None => ("a placeholder".into(), None),
     };
     let message = Some(format!("installed {what} in {place}"));
-    Ok(cx.store.delivered(name, &Delivered { in_use_until, message, stamp, ..delivered(debt) }).await?)
+    Ok(cx.store.delivered(name, &Delivered { in_use_until, message, stamp, ..delivered(pending) }).await?)
 }
 
 fn ensure_placeholder(folder: &Folder, certificate: &Certificate, now: Timestamp) -> Result<(), String> {

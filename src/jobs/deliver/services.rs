@@ -6,22 +6,22 @@ use futures_util::{StreamExt, stream};
 
 use crate::config::Service;
 use crate::delivery::reload::{Batch, Reloaded};
-use crate::jobs::{Context, Control, Halt, delivered};
-use crate::model::{CertificateName, Consumer, text};
-use crate::plan::certificate_set::Managed;
-use crate::plan::delivery::Debt;
+use crate::jobs::{Context, Control, JobError, delivered};
+use crate::model::{CertificateName, TargetId, text};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::PendingDelivery;
 use crate::plan::{Next, delivery};
 use crate::store::db::{Delivered, StoreError};
 
-pub async fn hook(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
+pub async fn hook(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<(), JobError> {
     let name = &managed.name;
     cx.store.settle(name).await?;
     let record = cx.store.record(name);
-    let next = cx.plan(managed, control.urges, |facts| delivery::next(facts).hook);
-    let (Next::Do(debt), Some(certificate), Some(current)) = (next, &managed.certificate, &record.current) else {
+    let next = cx.plan(managed, control.options, |facts| delivery::next(facts).hook);
+    let (Next::Do(pending), Some(certificate), Some(current)) = (next, &managed.certificate, &record.current) else {
         return Ok(());
     };
-    let Some(command) = certificate.deploy_hooks.iter().find(|it| Consumer::Hook(it.fingerprint()) == debt.consumer)
+    let Some(command) = certificate.deploy_hooks.iter().find(|it| TargetId::Hook(it.fingerprint()) == pending.target)
     else {
         return Ok(());
     };
@@ -34,10 +34,10 @@ pub async fn hook(cx: &Context, managed: &Managed, control: &Control) -> Result<
             let message = Some(format!("ran the deploy hook {command} for revision {}", current.revision));
             Ok(cx
                 .store
-                .delivered(name, &Delivered { in_use_until: Some(current.not_after), message, ..delivered(&debt) })
+                .delivered(name, &Delivered { in_use_until: Some(current.not_after), message, ..delivered(&pending) })
                 .await?)
         }
-        Err(error) => Ok(cx.delivery_failed(name, &debt, &error).await?),
+        Err(error) => Ok(cx.delivery_failed(name, &pending, &error).await?),
     }
 }
 
@@ -46,12 +46,16 @@ pub async fn hook(cx: &Context, managed: &Managed, control: &Control) -> Result<
 pub async fn reload(
     cx: &Context,
     service: Option<Arc<Service>>,
-    debts: Vec<(CertificateName, Debt)>,
+    deliveries_due: Vec<(CertificateName, PendingDelivery)>,
 ) -> Vec<(CertificateName, StoreError)> {
-    let names: Vec<_> = debts.iter().map(|(name, _)| name.clone()).collect();
+    let names: Vec<_> = deliveries_due.iter().map(|(name, _)| name.clone()).collect();
     let records: Vec<_> = names.iter().map(|name| cx.store.record(name)).collect();
-    let troubles =
-        || debts.iter().zip(&records).filter_map(|((_, debt), record)| delivery::trouble(record, &debt.consumer));
+    let troubles = || {
+        deliveries_due
+            .iter()
+            .zip(&records)
+            .filter_map(|((_, pending), record)| delivery::trouble(record, &pending.target))
+    };
 
     // A reload can take long, and a crash in it should not cost the record that the files are in place.
     let _ = cx.store.flush().await;
@@ -81,17 +85,17 @@ pub async fn reload(
 
     // One jitter for all, so that they are tried again together.
     let (jitter, outcome) = (cx.effects.jitter(), &outcome);
-    let stores = debts.into_iter().zip(records).map(|((name, debt), record)| async move {
+    let stores = deliveries_due.into_iter().zip(records).map(|((name, pending), record)| async move {
         let result = match outcome {
-            None => cx.store.drop_consumer(&name, &debt.consumer).await,
+            None => cx.store.drop_consumer(&name, &pending.target).await,
             Some((_, Err(error))) => {
                 cx.store
                     .delivery_failed(
                         &name,
-                        &debt.consumer,
-                        (error, debt.about),
+                        &pending.target,
+                        (error, pending.inputs),
                         None,
-                        cx.delivery_pause(&name, &debt, jitter),
+                        cx.delivery_pause(&name, &pending, jitter),
                     )
                     .await
             }
@@ -100,7 +104,7 @@ pub async fn reload(
                 let message =
                     Some(if stopped { format!("left {service} stopped") } else { format!("reloaded {service}") });
                 let in_use_until = record.current.as_ref().map(|current| current.not_after);
-                cx.store.delivered(&name, &Delivered { in_use_until, stopped, message, ..delivered(&debt) }).await
+                cx.store.delivered(&name, &Delivered { in_use_until, stopped, message, ..delivered(&pending) }).await
             }
         };
         result.err().map(|error| (name, error))

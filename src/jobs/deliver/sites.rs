@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Certificate, own_webroot};
 use crate::jobs::Context;
-use crate::model::{CertificateName, Consumer, Fingerprint, Record, Timestamp, Trouble, Wait};
+use crate::model::{CertificateName, Fingerprint, Record, RetryState, TargetId, Timestamp, Wait};
 use crate::os::file;
 use crate::os::file::Access;
 use crate::pki::{Chain, Key};
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::files::StateDir;
 use crate::web_server;
 use crate::web_server::TEST_TOKEN;
@@ -35,17 +35,17 @@ pub async fn create_webroot(cx: &Context) -> Result<(), String> {
         }
         Ok(())
     };
-    cx.disk(create).await
+    cx.write_blocking(create).await
 }
 
-pub async fn stand_in(cx: &Context, managed: &Managed, pair: &StandIn) -> Result<(), String> {
+pub async fn stand_in(cx: &Context, managed: &ManagedCertificate, pair: &StandIn) -> Result<(), String> {
     if cx.store.record(&managed.name).current.is_some() {
         return Ok(());
     }
     let (key, chain) = (Key::from_pem(pair.key_pem.as_bytes())?, Chain::from_pem(pair.chain_pem.as_bytes())?);
     let folder = cx.state.folder(&managed.name);
-    cx.disk(move || Ok(folder.write_placeholder(&key, &chain)?)).await?;
-    Ok(cx.store.owe(&managed.name, &[Consumer::Files]).await?)
+    cx.write_blocking(move || Ok(folder.write_placeholder(&key, &chain)?)).await?;
+    Ok(cx.store.owe(&managed.name, &[TargetId::Files]).await?)
 }
 
 /// `add` holds a lock on the declaration between the order and the site's TLS lines.
@@ -65,10 +65,10 @@ pub fn correct(record: &mut Record, certificate: &Certificate, state: &StateDir,
         record.preflight.get_or_insert_default().unrouted = attachment.missing_route;
     }
     let (Some(error), Some(server)) = (attachment.missing_tls, certificate.web_server) else { return };
-    let verified = record.deliveries.get_mut(&Consumer::Verify(server.name().into())).filter(|it| it.done.is_some());
+    let verified = record.deliveries.get_mut(&TargetId::Verify(server.name().into())).filter(|it| it.done.is_some());
     if let Some(delivery) = verified.filter(|_| !is_being_attached(certificate)) {
         let wait = Wait::new(now, std::time::Duration::ZERO);
         delivery.done = None;
-        delivery.trouble = Some(Trouble { error, count: 1, since: now, wait, about: Fingerprint::default() }.into());
+        delivery.retry = Some(RetryState { error, count: 1, since: now, wait, inputs: Fingerprint::default() }.into());
     }
 }

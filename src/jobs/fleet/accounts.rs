@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Issuer;
 use crate::fleet::layout::Account;
 use crate::fleet::{Held, Unconfirmed, layout};
-use crate::jobs::issue::interrupt::Stop;
+use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::{Context, Control};
 use crate::model::Endpoint;
-use crate::model::order::Fault;
+use crate::model::order::IssuerError;
 use crate::pki::Key;
 use crate::store::files::accounts::{AccountFiles, Registration, account_key};
 
@@ -27,9 +27,10 @@ struct Own {
 }
 
 /// Leaves this host with the fleet's account. If there is none, the key is in etcd before the CA hears of it.
-pub async fn ensure(cx: &Context, issuer: &Issuer, control: &Control) -> Result<(), Stop> {
+pub async fn ensure(cx: &Context, issuer: &Issuer, control: &Control) -> Result<(), OrderInterrupt> {
     let Some(endpoint) = issuer.acme().map(|acme| &acme.endpoint) else { return Ok(()) };
-    let register = async || Ok::<_, Stop>(control.unless_cancelled(cx.issuers.issuer(issuer).prepare()).await??);
+    let register =
+        async || Ok::<_, OrderInterrupt>(control.unless_cancelled(cx.issuers.issuer(issuer).prepare()).await??);
     let has_url = || shared(cx, endpoint).url.is_some();
     // The CA finds the account of a given key, without which an order cannot be resumed.
     if endpoint.account_key_file.is_some() {
@@ -49,14 +50,14 @@ pub async fn ensure(cx: &Context, issuer: &Issuer, control: &Control) -> Result<
     exchange(cx, endpoint, None).await?;
     let files = cx.state.account_for(endpoint);
     let lock = files.lock().await;
-    cx.disk(move || Ok(files.key_or_new().map(|_| drop(lock))?)).await.map_err(Fault::local)?;
+    cx.write_blocking(move || Ok(files.key_or_new().map(|_| drop(lock))?)).await.map_err(IssuerError::local)?;
     exchange(cx, endpoint, None).await?;
     register().await?;
     exchange(cx, endpoint, None).await.map(drop)
 }
 
 /// For the account that the CA has just taken an order from. The CA may have lost the fleet's, and made this one.
-pub async fn is_the_fleets(cx: &Context, endpoint: &Endpoint, url: &str) -> Result<bool, Stop> {
+pub async fn is_the_fleets(cx: &Context, endpoint: &Endpoint, url: &str) -> Result<bool, OrderInterrupt> {
     let is_it = || endpoint.account_key_file.is_some() || shared(cx, endpoint).url.is_none_or(|shared| shared == url);
     if !is_it() {
         exchange(cx, endpoint, Some(url)).await?;
@@ -74,7 +75,7 @@ pub async fn acting_for_fleet<T>(
     let endpoint = issuer.and_then(Issuer::acme).map(|acme| &acme.endpoint).filter(|it| it.account_key_file.is_none());
     let (Some(endpoint), Some(_)) = (endpoint, cx.fleet.settings()) else { return Ok(work.await) };
     let explain = |stop| match stop {
-        Stop::Fault(fault) => fault.message,
+        OrderInterrupt::IssuerError(fault) => fault.message,
         _ => Unconfirmed::CutOff.to_string(),
     };
     let _turn = match cx.fleet.connected().await {
@@ -94,7 +95,7 @@ async fn quiet(cx: &Context) -> Result<Held, Unconfirmed> {
     let held = cx.fleet.hold((layout::ACCOUNT_CHANGE, &()), &[], &CancellationToken::new()).await?;
     let mut changes = cx.fleet.changes();
     let orders_end = async {
-        while cx.fleet.look(|mirror| mirror.under(layout::CLAIMS).next().is_some()) {
+        while cx.fleet.look(|cache| cache.under(layout::CLAIMS).next().is_some()) {
             let _ = changes.changed().await;
         }
     };
@@ -103,12 +104,12 @@ async fn quiet(cx: &Context) -> Result<Held, Unconfirmed> {
 
 /// Gives the newer of the two accounts to the other side. `proven` is a URL that the CA has just accepted.
 /// Says whether this host's has changed.
-pub async fn exchange(cx: &Context, endpoint: &Endpoint, proven: Option<&str>) -> Result<bool, Stop> {
+pub async fn exchange(cx: &Context, endpoint: &Endpoint, proven: Option<&str>) -> Result<bool, OrderInterrupt> {
     let (files, directory) = (cx.state.account_for(endpoint), endpoint.directory.clone());
     let lock = files.lock().await;
     let (reader, known) = (files.clone(), shared(cx, endpoint));
     let theirs = key_of(&known);
-    let own = cx.look(move || read(&reader, theirs.as_ref())).await.map_err(Fault::local)?;
+    let own = cx.read_blocking(move || read(&reader, theirs.as_ref())).await.map_err(IssuerError::local)?;
     let offer = |account: &mut Account| offer(account, &own, account.key == known.key, proven);
     cx.fleet.edit(&layout::account(&directory), offer).await?;
 
@@ -125,7 +126,7 @@ pub async fn exchange(cx: &Context, endpoint: &Endpoint, proven: Option<&str>) -
         tracing::warn!("using the fleet's account {} in the place of {}, whose key is kept", theirs.url, own.url);
     }
     let replace = move || Ok(files.replace_with(key.as_ref(), registration.as_ref()).map(|()| drop(lock))?);
-    cx.disk(replace).await.map_err(Fault::local)?;
+    cx.write_blocking(replace).await.map_err(IssuerError::local)?;
     cx.issuers.forget_accounts();
     Ok(true)
 }
@@ -159,7 +160,7 @@ fn read(files: &AccountFiles, theirs: Option<&Key>) -> Result<Own, String> {
 }
 
 fn shared(cx: &Context, endpoint: &Endpoint) -> Account {
-    cx.fleet.look(|mirror| mirror.get(&layout::account(&endpoint.directory))).unwrap_or_default()
+    cx.fleet.look(|cache| cache.get(&layout::account(&endpoint.directory))).unwrap_or_default()
 }
 
 fn key_of(account: &Account) -> Option<Key> {

@@ -7,14 +7,14 @@ use super::{accounts, limits, relay, sync};
 use crate::challenge::Lease;
 use crate::fleet::layout::Answer;
 use crate::fleet::{Held, Unconfirmed, layout};
-use crate::jobs::issue::attempt_store::{Files, Keeping};
-use crate::jobs::issue::interrupt::Stop;
-use crate::jobs::{Control, Halt};
+use crate::jobs::issue::attempt_store::{AttemptStore, Files};
+use crate::jobs::issue::interrupt::OrderInterrupt;
+use crate::jobs::{Control, JobError};
 use crate::model::fleet::{Document, SharedAttempt, Stage, TxtRecord};
-use crate::model::{Attempt, Issued, Placement, Record};
+use crate::model::{Attempt, ChallengeResponse, Issued, Record};
 use crate::pki::{Chain, Key};
 use crate::plan::fleet::{Seen, Turn};
-use crate::plan::order::Ending;
+use crate::plan::order::OrderOutcome;
 use crate::plan::{Facts, fleet};
 
 pub struct Claim<'a> {
@@ -31,20 +31,21 @@ impl<'a> Claim<'a> {
         files: Files<'a>,
         control: &Control,
         turn: fn(&Facts<'_>, &Seen) -> Turn,
-    ) -> Result<Option<Self>, Halt> {
+    ) -> Result<Option<Self>, JobError> {
         let Files { cx, managed, .. } = files;
-        let is_in_step = |seen: &Seen| cx.plan(managed, control.urges, |facts| fleet::exchange(facts, seen)).is_none();
+        let is_in_step =
+            |seen: &Seen| cx.plan(managed, control.options, |facts| fleet::exchange(facts, seen)).is_none();
         let (Some(seen), Some(sharing)) = (cx.fleet.seen(managed), managed.sharing()) else { return Ok(None) };
-        let document = match (cx.plan(managed, control.urges, |facts| turn(facts, &seen)), &seen.key) {
+        let document = match (cx.plan(managed, control.options, |facts| turn(facts, &seen)), &seen.key) {
             (Turn::Alone, _) => return Ok(None),
             (Turn::Claim, Some(key)) if is_in_step(&seen) => key.clone(),
-            _ => return Err(Halt::Cancelled),
+            _ => return Err(JobError::Cancelled),
         };
         let (key, host) = (layout::claim(sharing.names), cx.fleet.process());
         let held = cx.fleet.hold((&key, &host), &[layout::ACCOUNT_CHANGE], &control.cancel).await?;
         // The last owner may have finished between our plan and our claim.
         if !cx.fleet.seen(managed).as_ref().is_some_and(is_in_step) {
-            return Err(Halt::Cancelled);
+            return Err(JobError::Cancelled);
         }
         limits::exchange(cx).await?;
         let control = Control { cancel: held.lost.clone(), ..control.clone() };
@@ -52,14 +53,14 @@ impl<'a> Claim<'a> {
     }
 
     /// Makes the fleet's open order this host's attempt too. Says whether there is one.
-    pub async fn take_over(&self) -> Result<bool, Halt> {
+    pub async fn take_over(&self) -> Result<bool, JobError> {
         let Files { cx, managed, certificate } = self.files;
         let (name, record) = (&managed.name, cx.store.record(&managed.name));
-        let document: Document = cx.fleet.look(|mirror| mirror.get(&self.document)).unwrap_or_default();
+        let document: Document = cx.fleet.look(|cache| cache.get(&self.document)).unwrap_or_default();
         let Some(shared) = document.attempt.filter(|it| it.order.is_some()) else { return Ok(false) };
         let is_declared = |it: &SharedAttempt| {
             managed
-                .standing
+                .config_status
                 .declaration()
                 .is_some_and(|declared| declared.difference(&it.directory, &it.request).is_none())
         };
@@ -89,11 +90,11 @@ impl<'a> Claim<'a> {
             key.map_or_else(|| folder.begin_without_key(), |key| folder.begin(&key))?;
             Ok(folder.keep_order(&kept)?)
         };
-        cx.disk(begin).await.map_err(Halt::Disk)?;
-        let records: Vec<_> = shared.records.iter().filter_map(|record| self.placement(record)).collect();
+        cx.write_blocking(begin).await.map_err(JobError::Disk)?;
+        let records: Vec<_> = shared.records.iter().filter_map(|record| self.response(record)).collect();
         if !records.is_empty() {
             cx.store.publishing(name, number, &records).await?;
-            cx.save_ledger(name).await.map_err(Halt::Disk)?;
+            cx.save_owned(name).await.map_err(JobError::Disk)?;
         }
         cx.store.open_attempt(name, &attempt, &certificate.file).await?;
         let host = layout::host_of(&cx.fleet.process()).to_owned();
@@ -102,7 +103,7 @@ impl<'a> Claim<'a> {
     }
 
     /// After a run that got no certificate. Its failure counts for all only if it `is_common`.
-    pub async fn conclude(&self, attempt: u64, is_common: bool) -> Result<(), Halt> {
+    pub async fn conclude(&self, attempt: u64, is_common: bool) -> Result<(), JobError> {
         let Files { cx, managed, .. } = self.files;
         let record = cx.store.record(&managed.name);
         limits::exchange(cx).await?;
@@ -113,30 +114,30 @@ impl<'a> Claim<'a> {
             if is_common {
                 document.failure = record.failure.as_deref().cloned();
             }
-            document.left_out.clone_from(&record.left_out);
+            document.omitted.clone_from(&record.omitted);
         };
         self.write(conclude).await?;
         self.follow().await
     }
 
     /// Tells the others what the CA has said of the certificate's renewal.
-    pub async fn advise(&self, record: &Record) -> Result<(), Halt> {
+    pub async fn advise(&self, record: &Record) -> Result<(), JobError> {
         let advise = |document: &mut Document| {
             if document.issued().map(|it| it.fingerprint) == record.current.as_ref().map(|it| it.fingerprint) {
-                document.advice.clone_from(&record.advice);
+                document.renewal_info.clone_from(&record.renewal_info);
             }
         };
         self.write(advise).await
     }
 
-    async fn follow(&self) -> Result<(), Halt> {
+    async fn follow(&self) -> Result<(), JobError> {
         match sync::sync(self.files.cx, self.files.managed, &self.control).await {
-            Err(Halt::Cancelled) => Ok(()),
+            Err(JobError::Cancelled) => Ok(()),
             result => result,
         }
     }
 
-    async fn write(&self, change: impl Fn(&mut Document)) -> Result<(), Halt> {
+    async fn write(&self, change: impl Fn(&mut Document)) -> Result<(), JobError> {
         let change = |document: &mut Document| {
             change(document);
             Ok(())
@@ -145,7 +146,7 @@ impl<'a> Claim<'a> {
     }
 
     /// Only while it is still the document's attempt. etcd is asked even if that changes nothing.
-    async fn write_attempt(&self, number: u64, change: impl Fn(&mut SharedAttempt)) -> Result<(), Halt> {
+    async fn write_attempt(&self, number: u64, change: impl Fn(&mut SharedAttempt)) -> Result<(), JobError> {
         let change = |document: &mut Document| {
             let attempt = document.attempt.as_mut().filter(|it| it.number == number).ok_or(Unconfirmed::Overtaken)?;
             change(attempt);
@@ -161,8 +162,13 @@ impl<'a> Claim<'a> {
         sync::txt_records(&record, attempt).into_iter().map(|(record, _)| record).collect()
     }
 
-    fn placement(&self, TxtRecord { section, fqdn, zone, value }: &TxtRecord) -> Option<Placement> {
-        let Some(dns) = self.files.cx.roster().and_then(|roster| roster.config.dns.get(section).cloned()) else {
+    fn response(&self, TxtRecord { section, fqdn, zone, value }: &TxtRecord) -> Option<ChallengeResponse> {
+        let Some(dns) = self
+            .files
+            .cx
+            .certificate_set()
+            .and_then(|certificate_set| certificate_set.config.dns.get(section).cloned())
+        else {
             let certificate = self.files.managed.name.as_str();
             tracing::warn!(
                 certificate,
@@ -170,22 +176,22 @@ impl<'a> Claim<'a> {
             );
             return None;
         };
-        Some(Placement::Txt { fqdn: fqdn.clone(), zone: zone.clone(), value: value.clone(), dns })
+        Some(ChallengeResponse::Txt { fqdn: fqdn.clone(), zone: zone.clone(), value: value.clone(), dns })
     }
 }
 
 #[async_trait]
-impl Keeping for Claim<'_> {
-    async fn prepare(&self, issuer: &crate::config::Issuer) -> Result<(), Stop> {
+impl AttemptStore for Claim<'_> {
+    async fn prepare(&self, issuer: &crate::config::Issuer) -> Result<(), OrderInterrupt> {
         accounts::ensure(self.files.cx, issuer, &self.control).await
     }
 
-    async fn begin(&self, attempt: &Attempt, is_key_refused: bool) -> Result<Option<Key>, Stop> {
+    async fn begin(&self, attempt: &Attempt, is_key_refused: bool) -> Result<Option<Key>, OrderInterrupt> {
         let Files { cx, managed, .. } = self.files;
         let key = self.files.begin(attempt, is_key_refused).await?;
         let shared = sync::share(cx, managed, attempt, key.as_ref());
         let begin = |document: &mut Document| {
-            let is_behind = cx.plan(managed, self.control.urges, |facts| fleet::newer(facts, document).is_some());
+            let is_behind = cx.plan(managed, self.control.options, |facts| fleet::newer(facts, document).is_some());
             if document.stage() > Stage::Begun || is_behind {
                 return Err(Unconfirmed::Overtaken);
             }
@@ -196,17 +202,17 @@ impl Keeping for Claim<'_> {
         Ok(key)
     }
 
-    async fn placed(&self, attempt: &Attempt) -> Result<(), Stop> {
+    async fn placed(&self, attempt: &Attempt) -> Result<(), OrderInterrupt> {
         self.files.placed(attempt).await?;
         if let Some((endpoint, order)) = attempt.endpoint.as_ref().zip(attempt.order.as_ref())
             && !accounts::is_the_fleets(self.files.cx, endpoint, &order.account).await?
         {
-            return Err(Stop::End(Ending::Restart("the fleet has another account by now".into())));
+            return Err(OrderInterrupt::End(OrderOutcome::Restart("the fleet has another account by now".into())));
         }
         Ok(self.write_attempt(attempt.number, |shared| shared.order.clone_from(&attempt.order)).await?)
     }
 
-    async fn answering(&self, attempt: u64, answers: Vec<Answer>) -> Result<Option<Lease>, Stop> {
+    async fn answering(&self, attempt: u64, answers: Vec<Answer>) -> Result<Option<Lease>, OrderInterrupt> {
         let records = self.records(attempt);
         if !records.is_empty() {
             self.write_attempt(attempt, |shared| shared.records.clone_from(&records)).await?;
@@ -214,7 +220,7 @@ impl Keeping for Claim<'_> {
         Ok(relay::ask(self.files.cx, self.files.managed, &self.control, answers).await?)
     }
 
-    async fn finalizing(&self, attempt: &Attempt, is_resumed: bool) -> Result<(), Stop> {
+    async fn finalizing(&self, attempt: &Attempt, is_resumed: bool) -> Result<(), OrderInterrupt> {
         self.files.finalizing(attempt, is_resumed).await?;
         let (now, records) = (self.files.cx.now(), self.records(attempt.number));
         let finalize = |shared: &mut SharedAttempt| {
@@ -225,7 +231,7 @@ impl Keeping for Claim<'_> {
     }
 
     /// This host's files come first. If the fleet does not hear of it now, it is offered later.
-    async fn issued(&self, issued: Issued, chain: Chain) -> Result<(), Stop> {
+    async fn issued(&self, issued: Issued, chain: Chain) -> Result<(), OrderInterrupt> {
         self.files.issued(issued, chain).await?;
         Ok(self.follow().await?)
     }

@@ -1,12 +1,12 @@
 //! The CAs' holds and the budgets of failures count for the whole fleet.
 
 use crate::fleet::layout;
-use crate::jobs::{Context, Halt};
+use crate::jobs::{Context, JobError};
 use crate::model::{Limit, LimitKey};
 use crate::plan::budget;
 
 /// Leaves the store and the fleet each with what either had.
-pub async fn exchange(cx: &Context) -> Result<(), Halt> {
+pub async fn exchange(cx: &Context) -> Result<(), JobError> {
     let (now, ours) = (cx.now(), cx.store.limits());
     for (key, limit) in ours.iter().filter(|(_, limit)| !limit.is_spent(now)) {
         let merge = |shared: &mut Option<(LimitKey, Limit)>| {
@@ -17,7 +17,7 @@ pub async fn exchange(cx: &Context) -> Result<(), Halt> {
         cx.fleet.edit(&layout::limit(key), merge).await?;
     }
     let theirs: Vec<(LimitKey, Limit)> =
-        cx.fleet.look(|mirror| mirror.under(layout::LIMITS).filter_map(|(_, entry)| entry.read()).collect());
+        cx.fleet.look(|cache| cache.under(layout::LIMITS).filter_map(|(_, entry)| entry.read()).collect());
     for (key, limit) in theirs {
         if budget::merged(ours.get(&key), &limit, now).is_some() {
             let merge =

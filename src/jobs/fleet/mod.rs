@@ -9,8 +9,8 @@ pub mod relay;
 pub mod sync;
 pub mod takeover;
 
-use super::issue::interrupt::Stop;
-use super::{Context, Halt};
+use super::issue::interrupt::OrderInterrupt;
+use super::{Context, JobError};
 use crate::fleet::{Unconfirmed, layout};
 use crate::model::fleet::Document;
 use crate::model::{CertificateName, Fingerprint};
@@ -21,7 +21,7 @@ pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fin
         return;
     }
     let keys: Vec<_> =
-        cx.fleet.look(|mirror| mirror.under(&layout::documents_of(name)).map(|(key, _)| key.clone()).collect());
+        cx.fleet.look(|cache| cache.under(&layout::documents_of(name)).map(|(key, _)| key.clone()).collect());
     for key in keys {
         if let Err(error) = cx.fleet.edit(&key, |document: &mut Document| document.revoke(certificate)).await {
             tracing::warn!(certificate = name.as_str(), "the fleet has not heard of the revocation: {error}");
@@ -29,14 +29,14 @@ pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fin
     }
 }
 
-impl From<Unconfirmed> for Halt {
+impl From<Unconfirmed> for JobError {
     fn from(_: Unconfirmed) -> Self {
         Self::Cancelled
     }
 }
 
-impl From<Unconfirmed> for Stop {
+impl From<Unconfirmed> for OrderInterrupt {
     fn from(error: Unconfirmed) -> Self {
-        Self::Halt(error.into())
+        Self::JobError(error.into())
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::{accounts, limits};
 use crate::fleet::layout::Host;
-use crate::fleet::{Mirror, layout};
-use crate::jobs::{Context, Halt};
+use crate::fleet::{WatchCache, layout};
+use crate::jobs::{Context, JobError};
 use crate::model::fleet::Document;
 use crate::model::{CertificateName, Limit, LimitKey, Timestamp, Wait};
-use crate::plan::certificate_set::Roster;
+use crate::plan::certificate_set::CertificateSet;
 use crate::plan::fleet;
 use crate::plan::fleet::Link;
 
@@ -38,7 +38,7 @@ pub struct Presence {
 
 impl Presence {
     /// Says whether an account has changed on this host.
-    pub async fn keep_up(&mut self, cx: &Context, roster: &Roster) -> Result<bool, Halt> {
+    pub async fn keep_up(&mut self, cx: &Context, certificate_set: &CertificateSet) -> Result<bool, JobError> {
         let (Some(settings), link @ Link::Up { settling }) = (cx.fleet.settings(), cx.fleet.link()) else {
             return Ok(false);
         };
@@ -46,9 +46,9 @@ impl Presence {
             *self = Self { link, ..Self::default() };
         }
         let mut has_new_account = false;
-        let endpoints = roster.config.issuers.values().filter_map(|issuer| Some(&issuer.acme()?.endpoint));
+        let endpoints = certificate_set.config.issuers.values().filter_map(|issuer| Some(&issuer.acme()?.endpoint));
         for endpoint in endpoints.filter(|endpoint| endpoint.account_key_file.is_none()) {
-            let version = cx.fleet.look(|mirror| mirror.version_of(&layout::account(&endpoint.directory)));
+            let version = cx.fleet.look(|cache| cache.version_of(&layout::account(&endpoint.directory)));
             if self.accounts.get(&endpoint.directory) != Some(&version) {
                 // An order meets the same error, and reports it.
                 has_new_account |= accounts::exchange(cx, endpoint, None).await.unwrap_or(false);
@@ -57,23 +57,23 @@ impl Presence {
         }
         limits::exchange(cx).await?;
 
-        let (entry, key, now) = (entry(cx, roster), format!("{}{}", layout::HOSTS, settings.host), cx.now());
+        let (entry, key, now) = (entry(cx, certificate_set), format!("{}{}", layout::HOSTS, settings.host), cx.now());
         let is_told = |told: &Host| told.lagging == entry.lagging && Wait::new(told.seen_at, HOUR).end(now).is_some();
-        if !self.entry.as_ref().is_some_and(is_told) || cx.fleet.look(|mirror| mirror.version_of(&key)) == 0 {
+        if !self.entry.as_ref().is_some_and(is_told) || cx.fleet.look(|cache| cache.version_of(&key)) == 0 {
             cx.fleet.edit(&key, |host: &mut Host| host.clone_from(&entry)).await?;
             self.entry = Some(entry);
         }
         self.note_departures(cx, now - settings.takeover_after).await?;
         if settling.end(now).is_none() && self.sweep.is_none_or(|pause| pause.end(now).is_none()) {
-            cx.fleet.delete(cx.fleet.look(|mirror| garbage(mirror, now))).await?;
+            cx.fleet.delete(cx.fleet.look(|cache| garbage(cache, now))).await?;
             self.sweep = Some(Wait::new(now, HOUR));
         }
         Ok(has_new_account)
     }
 
     /// A running host tells its time only once an hour, and one that dies cannot, so the others do.
-    async fn note_departures(&mut self, cx: &Context, seen_at: Timestamp) -> Result<(), Halt> {
-        let running = cx.fleet.look(|mirror| mirror.processes().map(|it| layout::host_of(it).to_owned()).collect());
+    async fn note_departures(&mut self, cx: &Context, seen_at: Timestamp) -> Result<(), JobError> {
+        let running = cx.fleet.look(|cache| cache.processes().map(|it| layout::host_of(it).to_owned()).collect());
         for host in std::mem::replace(&mut self.running, running).difference(&self.running) {
             let note = |host: &mut Host| {
                 if *host != Host::default() && host.seen_at + NOTICE < seen_at {
@@ -86,25 +86,24 @@ impl Presence {
     }
 }
 
-pub fn entry(cx: &Context, roster: &Roster) -> Host {
-    let lag = |managed: &crate::plan::certificate_set::Managed| {
+pub fn entry(cx: &Context, certificate_set: &CertificateSet) -> Host {
+    let lag = |managed: &crate::plan::certificate_set::ManagedCertificate| {
         let seen = cx.fleet.seen(managed)?;
         Some((managed.name.clone(), cx.plan(managed, Default::default(), |facts| fleet::lag(facts, &seen.document))?))
     };
     let lagging: BTreeMap<CertificateName, String> =
-        roster.managed.values().filter_map(|it| lag(it)).take(LISTED).collect();
+        certificate_set.managed.values().filter_map(|it| lag(it)).take(LISTED).collect();
     Host { release: env!("CARGO_PKG_VERSION").into(), seen_at: cx.now(), lagging }
 }
 
-fn garbage(mirror: &Mirror, now: Timestamp) -> Vec<(String, i64)> {
-    let running: BTreeSet<_> = mirror.processes().map(layout::host_of).collect();
+fn garbage(cache: &WatchCache, now: Timestamp) -> Vec<(String, i64)> {
+    let running: BTreeSet<_> = cache.processes().map(layout::host_of).collect();
     let (mut garbage, mut declared) = (Vec::new(), Vec::new());
-    for (key, _) in mirror.under(layout::DECLARED) {
+    for (key, _) in cache.under(layout::DECLARED) {
         let host = key.trim_start_matches(layout::DECLARED);
         let entry = format!("{}{host}", layout::HOSTS);
-        match running.contains(host) || mirror.get::<Host>(&entry).is_some_and(|it| it.seen_at + FORGOTTEN_AFTER > now)
-        {
-            true => declared.push(mirror.declared_by(host)),
+        match running.contains(host) || cache.get::<Host>(&entry).is_some_and(|it| it.seen_at + FORGOTTEN_AFTER > now) {
+            true => declared.push(cache.declared_by(host)),
             false => garbage.extend([key.clone(), entry]),
         }
     }
@@ -112,11 +111,11 @@ fn garbage(mirror: &Mirror, now: Timestamp) -> Vec<(String, i64)> {
         document.issued().is_none_or(|issued| issued.not_after <= now)
             && document.attempt.is_none_or(|attempt| attempt.opened_at + ABANDONED_AFTER <= now)
     };
-    let undeclared = mirror.under(layout::DOCUMENTS).filter(|(key, _)| !declared.iter().any(|it| it.has(key)));
+    let undeclared = cache.under(layout::DOCUMENTS).filter(|(key, _)| !declared.iter().any(|it| it.has(key)));
     garbage.extend(undeclared.filter(|(_, entry)| entry.read().is_some_and(has_ended)).map(|(key, _)| key.clone()));
     let is_spent = |(_, limit): (LimitKey, Limit)| limit.is_spent(now - HOUR);
     garbage.extend(
-        mirror.under(layout::LIMITS).filter(|(_, it)| it.read().is_some_and(is_spent)).map(|(key, _)| key.clone()),
+        cache.under(layout::LIMITS).filter(|(_, it)| it.read().is_some_and(is_spent)).map(|(key, _)| key.clone()),
     );
-    garbage.into_iter().map(|key| (key.clone(), mirror.version_of(&key))).filter(|(_, version)| *version != 0).collect()
+    garbage.into_iter().map(|key| (key.clone(), cache.version_of(&key))).filter(|(_, version)| *version != 0).collect()
 }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use crate::challenge::Lease;
 use crate::config::{Certificate, Method};
-use crate::fleet::layout::{Answer, Question, Reply};
-use crate::fleet::{Held, Mirror, Unconfirmed, layout};
+use crate::fleet::layout::{Answer, RelayAck, RelayedChallenge};
+use crate::fleet::{Held, Unconfirmed, WatchCache, layout};
 use crate::jobs::issue::{challenges, ports};
 use crate::jobs::reconcile::inspector;
-use crate::jobs::{Context, Control, Halt};
-use crate::model::{ChallengeKind, Placement, text};
-use crate::plan::certificate_set::Managed;
+use crate::jobs::{Context, Control, JobError};
+use crate::model::{ChallengeKind, ChallengeResponse, text};
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::fleet::Link;
 
 /// One question's answers, as this host serves them.
 struct Served {
-    placements: Vec<Placement>,
+    placements: Vec<ChallengeResponse>,
     error: Option<String>,
     reply: Option<Held>,
 }
@@ -24,22 +24,22 @@ struct Served {
 /// Waits until every running host that declares the certificate serves the answers, or is overdue.
 pub async fn ask(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     control: &Control,
     answers: Vec<Answer>,
-) -> Result<Option<Lease>, Halt> {
+) -> Result<Option<Lease>, JobError> {
     let (name, prefix, us) = (&managed.name, layout::questions_of(&managed.name), cx.fleet.process());
-    let others = |mirror: &Mirror| {
-        let others = mirror.processes().filter(|it| *it != us && mirror.declared_by(layout::host_of(it)).has(&prefix));
+    let others = |cache: &WatchCache| {
+        let others = cache.processes().filter(|it| *it != us && cache.declared_by(layout::host_of(it)).has(&prefix));
         others.map(String::from).collect::<BTreeSet<_>>()
     };
     let Some(settings) = cx.fleet.settings().filter(|_| !answers.is_empty()) else { return Ok(None) };
     let key = format!("{prefix}{:016x}", cx.effects.jitter().to_bits());
-    let held = cx.fleet.hold((&key, &Question { answers }), &[], &control.cancel).await?;
+    let held = cx.fleet.hold((&key, &RelayedChallenge { answers }), &[], &control.cancel).await?;
     let (asked, mut changes) = (cx.fleet.look(others), cx.fleet.changes_of(name));
-    let reply = |mirror: &Mirror, process: &str| mirror.get::<Reply>(&layout::reply(&key, process));
-    let silent = |mirror: &Mirror| {
-        let silent = mirror.processes().filter(|it| asked.contains(*it) && reply(mirror, it).is_none());
+    let reply = |cache: &WatchCache, process: &str| cache.get::<RelayAck>(&layout::reply(&key, process));
+    let silent = |cache: &WatchCache| {
+        let silent = cache.processes().filter(|it| asked.contains(*it) && reply(cache, it).is_none());
         text::some_of(silent.map(layout::host_of), 5)
     };
     let all_reply = async {
@@ -53,7 +53,7 @@ pub async fn ask(
         tracing::warn!(certificate = name.as_str(), "going on without word that its challenge is served by {silent}");
     }
     for process in &asked {
-        if let Some(error) = cx.fleet.look(|mirror| reply(mirror, process)?.error) {
+        if let Some(error) = cx.fleet.look(|cache| reply(cache, process)?.error) {
             let (host, error) = (layout::host_of(process), text::one_line(&error, 500));
             tracing::warn!(certificate = name.as_str(), "{host} cannot serve its challenge: {error}");
         }
@@ -62,7 +62,7 @@ pub async fn ask(
 }
 
 /// Serves other hosts' answers for as long as there are any.
-pub async fn serve(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
+pub async fn serve(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<(), JobError> {
     let Some(certificate) = &managed.certificate else { return Ok(()) };
     let (mut all, mut leases, mut changes) =
         (BTreeMap::<String, Served>::new(), None, cx.fleet.changes_of(&managed.name));
@@ -70,7 +70,8 @@ pub async fn serve(cx: &Context, managed: &Managed, control: &Control) -> Result
         let questions = cx.fleet.questions(&managed.name);
         // A host that has taken the order over asks for the very same answers.
         for (_, served) in all.extract_if(.., |key, _| !questions.contains(key)).collect::<Vec<_>>() {
-            let is_needed = |placement: &Placement| all.values().any(|other| other.placements.contains(placement));
+            let is_needed =
+                |response: &ChallengeResponse| all.values().any(|other| other.placements.contains(response));
             let spare: Vec<_> = served.placements.into_iter().filter(|it| !is_needed(it)).collect();
             challenges::withdraw(cx, managed, control, &spare).await?;
         }
@@ -79,7 +80,8 @@ pub async fn serve(cx: &Context, managed: &Managed, control: &Control) -> Result
         }
         for key in questions {
             if !all.contains_key(&key) {
-                let (mut placements, question) = (Vec::new(), cx.fleet.look(|mirror| mirror.get::<Question>(&key)));
+                let (mut placements, question) =
+                    (Vec::new(), cx.fleet.look(|cache| cache.get::<RelayedChallenge>(&key)));
                 let answers = question.map(|it| it.answers).unwrap_or_default();
                 let publish = publish(cx, (managed, certificate), &answers, &mut placements, &mut leases);
                 let error = control.unless_cancelled(publish).await?.err();
@@ -91,7 +93,7 @@ pub async fn serve(cx: &Context, managed: &Managed, control: &Control) -> Result
             let served = all.get_mut(&key).filter(|it| it.reply.as_ref().is_none_or(|reply| reply.lost.is_cancelled()));
             if let (Some(served), Link::Up { .. }) = (served, cx.fleet.link()) {
                 served.reply.take();
-                let (key, reply) = (layout::reply(&key, &cx.fleet.process()), Reply { error: served.error.clone() });
+                let (key, reply) = (layout::reply(&key, &cx.fleet.process()), RelayAck { error: served.error.clone() });
                 let held: Result<Held, Unconfirmed> = cx.fleet.hold((&key, &reply), &[], &control.cancel).await;
                 served.reply = held.ok();
             }
@@ -103,9 +105,9 @@ pub async fn serve(cx: &Context, managed: &Managed, control: &Control) -> Result
 /// In this host's own way. `placements` gets all that has to be withdrawn, also after an error.
 async fn publish(
     cx: &Context,
-    (managed, certificate): (&Managed, &Certificate),
+    (managed, certificate): (&ManagedCertificate, &Certificate),
     answers: &[Answer],
-    placements: &mut Vec<Placement>,
+    placements: &mut Vec<ChallengeResponse>,
     leases: &mut Option<Vec<Lease>>,
 ) -> Result<(), String> {
     for Answer { name, token, key_authorization, is_tls } in answers {
@@ -129,10 +131,10 @@ async fn publish(
         // A one-shot answers for certificates that it has not inspected, and must not overwrite their ledgers.
         inspector::reconcile_one(cx, managed).await.map_err(|halt| halt.to_string())?;
         cx.store.publishing(&managed.name, 0, &outside).await?;
-        cx.save_ledger(&managed.name).await?;
+        cx.save_owned(&managed.name).await?;
     }
-    for placement in &*placements {
-        cx.solver.publish(placement).await?;
+    for response in &*placements {
+        cx.solver.publish(response).await?;
     }
     cx.solver.await_visible(placements).await
 }

@@ -4,7 +4,7 @@ use crate::fleet::{Unconfirmed, layout};
 use crate::jobs::Context;
 use crate::model::CertificateName;
 use crate::model::fleet::{Document, SharedAttempt};
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::fleet::{Link, Seen};
 
 /// Whether another host may go on with it.
@@ -13,7 +13,7 @@ pub fn is_shared(cx: &Context, name: &CertificateName, attempt: u64) -> bool {
 }
 
 /// Whether another host is going on with it, and so needs its records.
-pub async fn is_taken_over(cx: &Context, managed: &Managed, attempt: u64) -> Result<bool, Unconfirmed> {
+pub async fn is_taken_over(cx: &Context, managed: &ManagedCertificate, attempt: u64) -> Result<bool, Unconfirmed> {
     let name = &managed.name;
     match find(cx, name, attempt) {
         _ if cx.fleet.settings().is_none() => Ok(false),
@@ -28,7 +28,7 @@ pub async fn is_taken_over(cx: &Context, managed: &Managed, attempt: u64) -> Res
 }
 
 /// Ends the fleet's attempt, for a reason that holds on every host, unless one is at work on it.
-pub async fn abandon(cx: &Context, managed: &Managed, attempt: u64) {
+pub async fn abandon(cx: &Context, managed: &ManagedCertificate, attempt: u64) {
     let Some(Seen { key: Some(key), is_claimed: false, .. }) = cx.fleet.seen(managed) else { return };
     let close = |document: &mut Document| {
         if document.has_attempt(attempt) {
@@ -45,8 +45,8 @@ fn was_shared(cx: &Context, name: &CertificateName, attempt: u64) -> bool {
 
 /// In any of the certificate's documents, since this host may declare it otherwise by now.
 fn find(cx: &Context, name: &CertificateName, attempt: u64) -> Option<SharedAttempt> {
-    cx.fleet.look(|mirror| {
+    cx.fleet.look(|cache| {
         let prefix = layout::documents_of(name);
-        mirror.under(&prefix).filter_map(|(_, entry)| entry.read::<Document>()?.attempt).find(|it| it.number == attempt)
+        cache.under(&prefix).filter_map(|(_, entry)| entry.read::<Document>()?.attempt).find(|it| it.number == attempt)
     })
 }

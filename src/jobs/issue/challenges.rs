@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use super::attempt_store::Keeping;
-use super::interrupt::Stop;
+use super::attempt_store::AttemptStore;
+use super::interrupt::OrderInterrupt;
 use super::order_hooks;
 use crate::challenge::Lease;
 use crate::config::{Certificate, Method};
 use crate::fleet::layout::Answer;
 use crate::issuer::Order;
-use crate::jobs::{Context, Control, Halt};
-use crate::model::order::{Authorization, AuthorizationStatus, Challenge, Fault, FaultKind};
-use crate::model::{Identifier, Placement, Published, text};
+use crate::jobs::{Context, Control, JobError};
+use crate::model::order::{Authorization, AuthorizationStatus, Challenge, IssuerError, IssuerErrorKind};
+use crate::model::{ChallengeResponse, Identifier, Published, text};
 use crate::plan::backoff;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 
 /// How long one name of a `sequential` order may take to be validated.
 const SEQUENTIAL_PATIENCE: Duration = Duration::from_secs(300);
@@ -33,23 +33,23 @@ impl Task<'_> {
 }
 
 /// What must be ready before an order is placed, or is answered after a restart.
-pub async fn prepare(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), Fault> {
-    order_hooks::open(cx, certificate, is_dry_run).await.map_err(Fault::local)
+pub async fn prepare(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), IssuerError> {
+    order_hooks::open(cx, certificate, is_dry_run).await.map_err(IssuerError::local)
 }
 
 /// One order's challenges.
 pub struct Answering<'a> {
     pub cx: &'a Context,
-    pub managed: &'a Managed,
+    pub managed: &'a ManagedCertificate,
     pub control: &'a Control,
-    pub keeping: &'a dyn Keeping,
+    pub keeping: &'a dyn AttemptStore,
     pub attempt: u64,
     pub relays: &'a mut Vec<Lease>,
 }
 
 impl Answering<'_> {
     /// Publishes what the pending authorizations need, and tells the CA to look. The last answers stay up.
-    pub async fn answer(&mut self, certificate: &Certificate, order: &mut dyn Order) -> Result<(), Stop> {
+    pub async fn answer(&mut self, certificate: &Certificate, order: &mut dyn Order) -> Result<(), OrderInterrupt> {
         let Self { cx, managed, control, .. } = *self;
         let authorizations = control.unless_cancelled(order.authorizations()).await??;
         let is_dead =
@@ -79,71 +79,80 @@ impl Answering<'_> {
 
 pub async fn withdraw_all(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     control: &Control,
     which: impl Fn(&Published) -> bool,
-) -> Result<(), Halt> {
+) -> Result<(), JobError> {
     let record = cx.store.record(&managed.name);
     let placements: Vec<_> =
-        record.ledger.published.iter().filter(|it| which(it)).map(|it| it.placement.clone()).collect();
+        record.owned.published.iter().filter(|it| which(it)).map(|it| it.response.clone()).collect();
     withdraw(cx, managed, control, &placements).await
 }
 
 /// One that cannot be withdrawn stays entered, with its own back-off, and blocks nothing.
 pub async fn withdraw(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     control: &Control,
-    placements: &[Placement],
-) -> Result<(), Halt> {
+    placements: &[ChallengeResponse],
+) -> Result<(), JobError> {
     if placements.is_empty() {
         return Ok(());
     }
     let mut gone = Vec::new();
-    for placement in placements {
-        match control.unless_cancelled(withdraw_unless_taken_over(cx, managed, placement)).await? {
-            Ok(()) => gone.push(placement.clone()),
+    for response in placements {
+        match control.unless_cancelled(withdraw_unless_taken_over(cx, managed, response)).await? {
+            Ok(()) => gone.push(response.clone()),
             Err(error) => {
-                cx.store.withdrawal_failed(&managed.name, placement, &error, backoff::cleanup_pause).await?;
+                cx.store.withdrawal_failed(&managed.name, response, &error, backoff::cleanup_pause).await?;
             }
         }
     }
     cx.store.withdrawn(&managed.name, &gone).await?;
-    if placements.iter().any(Placement::is_outside) {
+    if placements.iter().any(ChallengeResponse::is_outside) {
         // A plain copy that is out of date costs one more withdrawal, which is harmless.
-        let _ = cx.save_ledger(&managed.name).await;
+        let _ = cx.save_owned(&managed.name).await;
     }
     Ok(())
 }
 
 /// What all hosts see is left to the one that has taken the order over.
-async fn withdraw_unless_taken_over(cx: &Context, managed: &Managed, placement: &Placement) -> Result<(), String> {
+async fn withdraw_unless_taken_over(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    response: &ChallengeResponse,
+) -> Result<(), String> {
     let record = cx.store.record(&managed.name);
-    let attempt = record.ledger.published.iter().find(|it| it.placement == *placement).map_or(0, |it| it.attempt);
-    let is_common = matches!(placement, Placement::Txt { .. } | Placement::HttpCommand { .. }) && attempt != 0;
+    let attempt = record.owned.published.iter().find(|it| it.response == *response).map_or(0, |it| it.attempt);
+    let is_common =
+        matches!(response, ChallengeResponse::Txt { .. } | ChallengeResponse::HttpCommand { .. }) && attempt != 0;
     if is_common
         && crate::jobs::fleet::takeover::is_taken_over(cx, managed, attempt).await.map_err(|error| error.to_string())?
     {
         return Ok(());
     }
-    cx.solver.withdraw(placement).await
+    cx.solver.withdraw(response).await
 }
 
-fn task<'a>(certificate: &'a Certificate, index: usize, authorization: &'a Authorization) -> Result<Task<'a>, Fault> {
+fn task<'a>(
+    certificate: &'a Certificate,
+    index: usize,
+    authorization: &'a Authorization,
+) -> Result<Task<'a>, IssuerError> {
     let (names, asked) = (&certificate.request.names, &authorization.name);
     // Not every CA marks the authorization of a wildcard as one.
     let name =
         names.iter().find(|name| *name == asked).or_else(|| names.iter().find(|name| name.base() == asked.base()));
     let name = name.ok_or_else(|| {
-        Fault::new(FaultKind::Refused, format!("the CA wants to validate {asked}, which was not ordered"))
+        IssuerError::new(IssuerErrorKind::Refused, format!("the CA wants to validate {asked}, which was not ordered"))
     })?;
     let method = certificate.challenge.method(name);
     let challenge =
         authorization.challenges.iter().find(|challenge| challenge.kind == method.kind()).ok_or_else(|| {
             let offered = text::some_of(authorization.challenges.iter().map(|challenge| challenge.kind), 3);
             let offered = if offered.is_empty() { "none that certkeeper knows" } else { &offered };
-            Fault::new(
-                FaultKind::Refused,
+            IssuerError::new(
+                IssuerErrorKind::Refused,
                 format!("the CA does not offer {} for {name}, but {offered}; change `challenge`", method.kind()),
             )
         })?;
@@ -154,9 +163,10 @@ async fn present(
     answering: &mut Answering<'_>,
     order: &mut dyn Order,
     tasks: &[Task<'_>],
-) -> Result<Vec<Placement>, Stop> {
+) -> Result<Vec<ChallengeResponse>, OrderInterrupt> {
     let Answering { cx, managed, control, keeping, attempt, .. } = *answering;
-    let failed = |task: &Task<'_>, error: String| Fault::local(format!("cannot answer for {}: {error}", task.name));
+    let failed =
+        |task: &Task<'_>, error: String| IssuerError::local(format!("cannot answer for {}: {error}", task.name));
     let mut placements = Vec::new();
     // The record of dns-persist-01 is there for good.
     let to_publish: Vec<_> = tasks.iter().filter(|task| task.method != Method::DnsPersist).collect();
@@ -169,16 +179,16 @@ async fn present(
     if !placements.is_empty() {
         cx.store.publishing(&managed.name, attempt, &placements).await?;
     }
-    if placements.iter().any(Placement::is_outside) {
-        cx.save_ledger(&managed.name).await.map_err(Fault::local)?;
+    if placements.iter().any(ChallengeResponse::is_outside) {
+        cx.save_owned(&managed.name).await.map_err(IssuerError::local)?;
     }
     let by_host = to_publish.iter().filter(|task| !matches!(task.method, Method::Dns(_) | Method::HttpCommand(_)));
     answering.relays.extend(keeping.answering(attempt, by_host.map(|task| task.answer()).collect()).await?);
-    for (task, placement) in to_publish.iter().zip(&placements) {
-        control.unless_cancelled(cx.solver.publish(placement)).await?.map_err(|error| failed(task, error))?;
+    for (task, response) in to_publish.iter().zip(&placements) {
+        control.unless_cancelled(cx.solver.publish(response)).await?.map_err(|error| failed(task, error))?;
     }
     if !placements.is_empty() {
-        control.unless_cancelled(cx.solver.await_visible(&placements)).await?.map_err(Fault::local)?;
+        control.unless_cancelled(cx.solver.await_visible(&placements)).await?.map_err(IssuerError::local)?;
     }
     let unstarted: Vec<_> =
         tasks.iter().filter(|it| !it.challenge.started).map(|it| (it.index, it.challenge.kind)).collect();
@@ -192,7 +202,7 @@ async fn await_validation(
     control: &Control,
     order: &mut dyn Order,
     task: &Task<'_>,
-) -> Result<bool, Stop> {
+) -> Result<bool, OrderInterrupt> {
     let mut waited = Duration::ZERO;
     while waited < SEQUENTIAL_PATIENCE {
         let pause = waited
@@ -206,5 +216,5 @@ async fn await_validation(
             status => return Ok(status == Some(&AuthorizationStatus::Valid)),
         }
     }
-    Err(Fault::local(format!("the CA has not validated {} after {}", task.name, text::span(waited))).into())
+    Err(IssuerError::local(format!("the CA has not validated {} after {}", task.name, text::span(waited))).into())
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::Certificate;
-use crate::model::extras::Offer;
+use crate::model::extras::ExternalFiles;
 use crate::model::{Fingerprint, Record, Timestamp};
 use crate::os::file;
 use crate::pki;
@@ -27,12 +27,11 @@ pub fn correct(record: &mut Record, certificate: &Certificate, folder: &Folder, 
         let (_, chain) = pair(certificate, (cert_file, key_file), current.as_ref(), now)?;
         Ok::<_, String>((current.as_ref() != Some(&chain)).then(|| Fingerprint::of(chain.fullchain_pem())))
     };
-    let offer = certificate
-        .key_file
-        .as_deref()
-        .and_then(|it| look(it).map_or_else(|error| Some(Offer::Unfit(error)), |new| new.map(Offer::New)));
-    if std::mem::replace(&mut record.offer, offer) != record.offer {
-        record.failure.iter_mut().for_each(|failure| failure.trouble.hurry());
+    let offer = certificate.key_file.as_deref().and_then(|it| {
+        look(it).map_or_else(|error| Some(ExternalFiles::Unfit(error)), |new| new.map(ExternalFiles::New))
+    });
+    if std::mem::replace(&mut record.external, offer) != record.external {
+        record.failure.iter_mut().for_each(|failure| failure.retry.clear_backoff());
     }
 }
 

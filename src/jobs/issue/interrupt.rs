@@ -1,31 +1,31 @@
 //! The three ways in which a run at an order can be cut short.
 
-use crate::jobs::Halt;
-use crate::model::order::Fault;
-use crate::plan::order::Ending;
+use crate::jobs::JobError;
+use crate::model::order::IssuerError;
+use crate::plan::order::OrderOutcome;
 use crate::store::db::StoreError;
 
 /// Why a step of the run did not complete.
-pub enum Stop {
-    Fault(Fault),
-    End(Ending),
-    Halt(Halt),
+pub enum OrderInterrupt {
+    IssuerError(IssuerError),
+    End(OrderOutcome),
+    JobError(JobError),
 }
 
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
+impl From<IssuerError> for OrderInterrupt {
+    fn from(fault: IssuerError) -> Self {
+        Self::IssuerError(fault)
     }
 }
 
-impl From<Halt> for Stop {
-    fn from(halt: Halt) -> Self {
-        Self::Halt(halt)
+impl From<JobError> for OrderInterrupt {
+    fn from(halt: JobError) -> Self {
+        Self::JobError(halt)
     }
 }
 
-impl From<StoreError> for Stop {
+impl From<StoreError> for OrderInterrupt {
     fn from(error: StoreError) -> Self {
-        Self::Halt(error.into())
+        Self::JobError(error.into())
     }
 }

@@ -5,22 +5,24 @@ use std::time::Duration;
 
 use super::external;
 use crate::config::Certificate;
-use crate::jobs::{Context, Halt, Said};
+use crate::jobs::{Context, JobError, Messages};
 use crate::model::extras::NextKey;
 use crate::model::{Record, Revision};
 use crate::pki::Key;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::keys;
 
 /// Makes the next key if there is none, and looks for it in DNS.
-pub async fn check(cx: &Context, managed: &Managed) -> Result<Option<Key>, Halt> {
+pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<Key>, JobError> {
     let certificate = managed.certificate.as_ref().filter(|certificate| certificate.next_key);
-    let Some((certificate, declaration)) = certificate.zip(managed.standing.declaration()) else { return Ok(None) };
+    let Some((certificate, declaration)) = certificate.zip(managed.config_status.declaration()) else {
+        return Ok(None);
+    };
     let _turn = cx.next_keys.lock(managed.name.clone()).await;
     let (record, folder, key_type) =
         (cx.store.record(&managed.name), cx.state.folder(&managed.name), certificate.request.key_type);
     let revision = record.current.as_ref().map_or(Revision::PLACEHOLDER, |current| current.revision);
-    let key = cx.disk(move || folder.next_key(key_type)).await.map_err(Halt::Disk)?;
+    let key = cx.write_blocking(move || folder.next_key(key_type)).await.map_err(JobError::Disk)?;
     let (digest, earlier) = (key.tlsa_digest(), record.next_key.as_deref());
     let (announced, lack) = match look_up(cx, certificate, &digest).await {
         Ok(Ok(ttl)) => (Some(keys::announced(earlier, &digest, ttl, cx.now())), None),
@@ -57,7 +59,7 @@ async fn look_up(cx: &Context, certificate: &Certificate, digest: &str) -> Resul
 /// The key for an order, on disk before there is one. `None` with a `csr_file`.
 pub async fn begin(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     certificate: &Arc<Certificate>,
     is_refused: bool,
 ) -> Result<Option<Key>, String> {
@@ -85,7 +87,7 @@ pub async fn begin(
         folder.begin(&key)?;
         Ok(Some(key))
     };
-    cx.disk(make).await
+    cx.write_blocking(make).await
 }
 
 /// `old` is `None` if it is lost, compromised or refused.
@@ -120,12 +122,13 @@ fn choose(
 }
 
 /// The lines of `certkeeper tlsa`.
-pub async fn records(cx: &Context, managed: &Managed) -> Result<Said, String> {
+pub async fn records(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, String> {
     let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
     let (folder, current) =
         (cx.state.folder(&managed.name), cx.store.record(&managed.name).current.as_ref().map(|it| it.revision));
-    let stored =
-        cx.look(move || Ok(current.map(|revision| folder.load_public(revision)).transpose()?.flatten())).await?;
+    let stored = cx
+        .read_blocking(move || Ok(current.map(|revision| folder.load_public(revision)).transpose()?.flatten()))
+        .await?;
     let digests =
         [("current", stored.map(|it| it.chain.leaf().tlsa_digest())), ("next", next.map(|key| key.tlsa_digest()))];
     let names = managed.certificate.iter().flat_map(|certificate| &certificate.tlsa);
@@ -139,6 +142,6 @@ pub async fn records(cx: &Context, managed: &Managed) -> Result<Said, String> {
     if lines.is_empty() {
         Err("it has no key yet; set `next_key = true`, or renew it first".into())
     } else {
-        Ok(Said { lines, problems: Vec::new() })
+        Ok(Messages { lines, problems: Vec::new() })
     }
 }

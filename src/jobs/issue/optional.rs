@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use crate::checks::background;
 use crate::config::{Certificate, Config};
-use crate::jobs::{Context, Control, Halt, preflight};
+use crate::jobs::{Context, Control, JobError, preflight};
 use crate::model::Identifier;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::optional;
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -16,9 +16,9 @@ const DEADLINE: Duration = Duration::from_secs(20);
 pub async fn test(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    managed: &Arc<Managed>,
+    managed: &Arc<ManagedCertificate>,
     control: &Control,
-) -> Result<(), Halt> {
+) -> Result<(), JobError> {
     let Some(certificate) = managed.certificate.as_ref().filter(|it| !it.optional.is_empty()) else { return Ok(()) };
     let record = cx.store.record(&managed.name);
     // A test answer would be taken for a leftover of the open order.
@@ -48,10 +48,10 @@ pub struct Verdicts<'a> {
 /// Leaves out the optional names that failed. Says whether an order without them is worth placing at once.
 pub async fn refused(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     certificate: &Certificate,
     verdicts: Verdicts<'_>,
-) -> Result<bool, Halt> {
+) -> Result<bool, JobError> {
     let (record, now) = (cx.store.record(&managed.name), cx.now());
     let is_extra = |name: &Identifier| record.usable().is_some_and(|current| !current.request.names.contains(name));
     let is_own = |name: &&Identifier| certificate.optional.contains(*name) && (verdicts.is_their_own || is_extra(name));
@@ -62,7 +62,7 @@ pub async fn refused(
     });
     judged.await?;
     let Some(declaration) =
-        managed.standing.declaration().filter(|_| !names.is_empty() && names.len() == verdicts.failed.len())
+        managed.config_status.declaration().filter(|_| !names.is_empty() && names.len() == verdicts.failed.len())
     else {
         return Ok(false);
     };

@@ -73,7 +73,7 @@ pub async fn open(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> 
 async fn join(cx: &Context, certificate: &Certificate, closing: &Command, is_dry_run: bool) -> Result<(), String> {
     let key = closing.fingerprint();
     let _turn = cx.batches.closing.lock(key).await;
-    if !cx.store.owed_commands().iter().any(|owed| owed.program == closing.program) {
+    if !cx.store.pending_commands().iter().any(|owed| owed.program == closing.program) {
         cx.store.owe_command(closing).await?;
     }
     let counter = cx.store.record(&certificate.name).counter;

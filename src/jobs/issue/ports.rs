@@ -62,14 +62,14 @@ pub fn restart_commands(certificate: &Certificate) -> Vec<Command> {
 /// Runs every `after` that is owed. The listeners are closed by now.
 pub async fn give_back(cx: &Context) -> Result<(), String> {
     let mut result = Ok(());
-    for after in cx.store.owed_commands() {
-        result = run_owed(cx, &after).await.and(result);
+    for after in cx.store.pending_commands() {
+        result = run_pending(cx, &after).await.and(result);
     }
     result
 }
 
 /// Runs an `after` or `after_order` that is owed. While a `before` is undone, no listener can bind.
-pub async fn run_owed(cx: &Context, after: &Command) -> Result<(), String> {
+pub async fn run_pending(cx: &Context, after: &Command) -> Result<(), String> {
     let mut borrowed = cx.borrowed.lock().await;
     let earlier = borrowed.0.len();
     borrowed.0.retain(|_, (undone_by, _)| *undone_by != after.fingerprint());

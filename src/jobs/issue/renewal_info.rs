@@ -2,18 +2,19 @@
 
 use super::attempt_store::Files;
 use crate::jobs::fleet::claim::Claim;
-use crate::jobs::{Context, Control, Halt};
-use crate::model::order::FaultKind;
-use crate::plan::certificate_set::Managed;
+use crate::jobs::{Context, Control, JobError};
+use crate::model::order::IssuerErrorKind;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::{Next, renewal};
 
-pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(), Halt> {
+pub async fn ask(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<(), JobError> {
     cx.store.settle(&managed.name).await?;
-    if cx.plan(managed, control.urges, crate::plan::keys::check_due) == Next::Do(()) {
+    if cx.plan(managed, control.options, crate::plan::keys::check_due) == Next::Do(()) {
         super::keys::check(cx, managed).await?;
     }
     let record = cx.store.record(&managed.name);
-    let (Next::Do(()), Some(current)) = (cx.plan(managed, control.urges, renewal::advice_due), &record.current) else {
+    let (Next::Do(()), Some(current)) = (cx.plan(managed, control.options, renewal::advice_due), &record.current)
+    else {
         return Ok(());
     };
     let mut issuers = managed.certificate.iter().flat_map(|certificate| &certificate.issuers);
@@ -23,25 +24,25 @@ pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(
 
     let Some(certificate) = &managed.certificate else { return Ok(()) };
     let claim = Claim::take(Files { cx, managed, certificate }, control, crate::plan::fleet::turn_to_ask).await?;
-    if cx.store.record(&managed.name).advice != record.advice {
+    if cx.store.record(&managed.name).renewal_info != record.renewal_info {
         return Ok(());
     }
     let answer = control.unless_cancelled(cx.issuers.issuer(issuer).suggestion(id)).await?;
     // A host that cannot reach the CA leaves the question to one that can.
-    let is_answered = !matches!(&answer, Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::TimedOut | FaultKind::Local));
-    if matches!(&answer, Ok(None) | Err(crate::model::order::Fault { kind: FaultKind::NotFound, .. }))
+    let is_answered = !matches!(&answer, Err(fault) if matches!(fault.kind, IssuerErrorKind::Unreachable | IssuerErrorKind::TimedOut | IssuerErrorKind::Local));
+    if matches!(&answer, Ok(None) | Err(crate::model::order::IssuerError { kind: IssuerErrorKind::NotFound, .. }))
         && !record.is_revoked()
     {
         check_crl(cx, managed, control, issuer, current.revision).await?;
     }
-    let (earlier, now) = (record.advice.as_ref(), cx.now());
+    let (earlier, now) = (record.renewal_info.as_ref(), cx.now());
     let advice = match answer {
         Ok(Some(suggestion)) => renewal::advice(current, earlier, &suggestion, now, cx.effects.jitter()),
         Ok(None) => renewal::no_advice(current, earlier, None, now),
         Err(fault) => {
             tracing::debug!(certificate = managed.name.as_str(), "no renewal information: {fault}");
             let retry_after =
-                if let FaultKind::RateLimited { retry_after, .. } = fault.kind { retry_after } else { None };
+                if let IssuerErrorKind::RateLimited { retry_after, .. } = fault.kind { retry_after } else { None };
             renewal::no_advice(current, earlier, retry_after, now)
         }
     };
@@ -59,18 +60,18 @@ pub async fn ask(cx: &Context, managed: &Managed, control: &Control) -> Result<(
 /// Without renewal information, only the CRL tells of a revocation.
 async fn check_crl(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     control: &Control,
     issuer: &crate::config::Issuer,
     revision: crate::model::Revision,
-) -> Result<(), Halt> {
+) -> Result<(), JobError> {
     let (name, folder) = (&managed.name, cx.state.folder(&managed.name));
-    let Ok(Some(stored)) = cx.look(move || Ok(folder.load_public(revision)?)).await else { return Ok(()) };
+    let Ok(Some(stored)) = cx.read_blocking(move || Ok(folder.load_public(revision)?)).await else { return Ok(()) };
     match control.unless_cancelled(cx.issuers.issuer(issuer).is_in_crl(&stored.chain)).await? {
         Ok(true) => {
             crate::command::changes::waive_windows(cx, managed).await?;
             cx.store.revoked(name, revision, "by the CA, whose CRL lists it").await?;
-            cx.save_ledger(name).await.map_err(Halt::Disk)?;
+            cx.save_owned(name).await.map_err(JobError::Disk)?;
         }
         Ok(false) => {}
         Err(fault) => tracing::warn!(certificate = name.as_str(), "cannot tell whether it is revoked: {fault}"),

@@ -3,19 +3,24 @@
 use std::sync::Arc;
 
 use super::external;
-use super::interrupt::Stop;
+use super::interrupt::OrderInterrupt;
 use crate::config::Certificate;
 use crate::jobs::Context;
 use crate::jobs::reconcile::inspector;
-use crate::model::order::Fault;
+use crate::model::order::IssuerError;
 use crate::model::{Attempt, Issued, Request};
 use crate::pki::Chain;
-use crate::plan::certificate_set::Managed;
-use crate::plan::order::Ending;
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::order::OrderOutcome;
 use crate::store::db::StoreError;
 
 /// For a checked certificate whose key is in `.next`: on disk first, then in the store.
-pub async fn store(cx: &Context, certificate: &Arc<Certificate>, issued: Issued, chain: Chain) -> Result<(), Stop> {
+pub async fn store(
+    cx: &Context,
+    certificate: &Arc<Certificate>,
+    issued: Issued,
+    chain: Chain,
+) -> Result<(), OrderInterrupt> {
     let (name, planned) = (&certificate.name, issued.revision);
     let (state, folder, declared) = (cx.state.clone(), cx.state.folder(name), certificate.clone());
     let seal = move || {
@@ -26,8 +31,8 @@ pub async fn store(cx: &Context, certificate: &Arc<Certificate>, issued: Issued,
         folder.seal(&issued, &chain)?;
         Ok(Some((inspector::trust(&state, &declared, &issued.directory), issued)))
     };
-    let Some((trust, issued)) = cx.disk(seal).await.map_err(Fault::local)? else {
-        return Err(Stop::End(Ending::Restart("its key was revoked as compromised".into())));
+    let Some((trust, issued)) = cx.write_blocking(seal).await.map_err(IssuerError::local)? else {
+        return Err(OrderInterrupt::End(OrderOutcome::Restart("its key was revoked as compromised".into())));
     };
     match cx.store.commit_in_place_of(name, planned, &issued, trust).await {
         // An inspection has found the revision on disk first.
@@ -37,13 +42,13 @@ pub async fn store(cx: &Context, certificate: &Arc<Certificate>, issued: Issued,
 }
 
 /// Deletes `.next`. If this fails, the next attempt overwrites what is left.
-pub async fn discard(cx: &Context, managed: &Managed) {
+pub async fn discard(cx: &Context, managed: &ManagedCertificate) {
     let folder = cx.state.folder(&managed.name);
-    let _ = cx.disk(move || Ok(folder.discard_pending()?)).await;
+    let _ = cx.write_blocking(move || Ok(folder.discard_pending()?)).await;
 }
 
 /// Makes the given pair the attempt's revision.
-pub async fn store_given(cx: &Context, certificate: &Arc<Certificate>, attempt: Attempt) -> Result<(), Stop> {
+pub async fn store_given(cx: &Context, certificate: &Arc<Certificate>, attempt: Attempt) -> Result<(), OrderInterrupt> {
     let (declared, record, folder, now) =
         (certificate.clone(), cx.store.record(&certificate.name), cx.state.folder(&certificate.name), cx.now());
     let begin = move || {
@@ -53,7 +58,7 @@ pub async fn store_given(cx: &Context, certificate: &Arc<Certificate>, attempt: 
         folder.begin(&key)?;
         Ok(chain)
     };
-    let chain = cx.disk(begin).await.map_err(Fault::local)?;
+    let chain = cx.write_blocking(begin).await.map_err(IssuerError::local)?;
     let leaf = chain.leaf();
     let request =
         Request { names: leaf.names.clone(), key_type: leaf.key_type.unwrap_or_default(), ..Request::default() };

@@ -7,11 +7,11 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::timeout;
 
-use super::inspector::{Examiner, Finding, Subject};
+use super::inspector::{Finding, Inspector, Subject};
 use crate::jobs::Effects;
-use crate::model::{Consumer, text};
+use crate::model::{TargetId, text};
 use crate::os::sync::locked;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 
 /// Certificates that share a thread.
 pub const BATCH: usize = 64;
@@ -30,7 +30,7 @@ pub enum Look {
 
 impl Look {
     /// It blocks.
-    pub fn at(examiner: &mut Examiner, (record, managed): &Subject) -> Self {
+    pub fn at(examiner: &mut Inspector, (record, managed): &Subject) -> Self {
         examiner.examine(managed, record).map_or_else(failed, |finding| Self::Seen(finding.map(Box::new)))
     }
 }
@@ -43,7 +43,7 @@ struct Progress {
 }
 
 /// One result for each subject, in their order. It changes nothing.
-pub async fn examine(effects: &Arc<dyn Effects>, examiner: &Examiner, subjects: &[Subject]) -> Vec<Look> {
+pub async fn examine(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects: &[Subject]) -> Vec<Look> {
     let (mut thread, progress) = start(effects, examiner, subjects);
     let mut done = 0;
     let slow = loop {
@@ -66,10 +66,10 @@ pub async fn examine(effects: &Arc<dyn Effects>, examiner: &Examiner, subjects: 
 }
 
 /// What `status` says of a certificate whose files hang.
-pub fn no_answer(managed: &Managed) -> String {
-    let outputs = managed.standing.declaration().into_iter().flat_map(|declaration| &declaration.consumers);
+pub fn no_answer(managed: &ManagedCertificate) -> String {
+    let outputs = managed.config_status.declaration().into_iter().flat_map(|declaration| &declaration.targets);
     let paths = outputs.filter_map(|(consumer, _)| match consumer {
-        Consumer::Output(path) => Some(path.display().to_string()),
+        TargetId::Output(path) => Some(path.display().to_string()),
         _ => None,
     });
     let places = text::some_of(paths.chain(["the state directory".into()]), 5);
@@ -78,7 +78,7 @@ pub fn no_answer(managed: &Managed) -> String {
 
 type Thread = BoxFuture<'static, Result<(), String>>;
 
-fn start(effects: &Arc<dyn Effects>, examiner: &Examiner, subjects: &[Subject]) -> (Thread, Arc<Mutex<Progress>>) {
+fn start(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects: &[Subject]) -> (Thread, Arc<Mutex<Progress>>) {
     let progress = Arc::<Mutex<Progress>>::default();
     let (effects, mut examiner, subjects, shared) =
         (effects.clone(), examiner.clone(), subjects.to_vec(), progress.clone());

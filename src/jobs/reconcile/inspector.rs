@@ -10,23 +10,23 @@ use futures_util::{StreamExt, stream};
 use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output;
 use crate::delivery::output::Found;
-use crate::jobs::{Context, Halt};
-use crate::model::{CertificateName, Consumer, Damage, Fingerprint, Record, Reload, Secret, Service, Timestamp};
+use crate::jobs::{Context, JobError};
+use crate::model::{CertificateName, Fingerprint, Record, ReissueReason, Reload, Secret, Service, TargetId, Timestamp};
 use crate::os::file::Access;
 use crate::os::sync::side_by_side;
 use crate::os::users;
 use crate::pki;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::{Declaration, delivery};
 use crate::store::db::StoreError;
 use crate::store::files::{StateDir, SurveyAccess};
 
 /// A certificate, and the record that its files are compared with.
-pub type Subject = (Arc<Record>, Arc<Managed>);
+pub type Subject = (Arc<Record>, Arc<ManagedCertificate>);
 
 /// Reads the files of many certificates, and what they share only once. It blocks, and changes nothing.
 #[derive(Clone)]
-pub struct Examiner {
+pub struct Inspector {
     state: StateDir,
     is_owner: bool,
     trusts_stamps: bool,
@@ -41,17 +41,20 @@ pub struct Finding {
 }
 
 /// Corrects the records, and returns the certificates that it changed or could not check, with why not.
-pub async fn reconcile(cx: &Context, certificates: Vec<Arc<Managed>>) -> Vec<(CertificateName, Result<(), Halt>)> {
-    let examiner = Examiner::new(cx.state.clone(), true, cx.now());
+pub async fn reconcile(
+    cx: &Context,
+    certificates: Vec<Arc<ManagedCertificate>>,
+) -> Vec<(CertificateName, Result<(), JobError>)> {
+    let examiner = Inspector::new(cx.state.clone(), true, cx.now());
     let subjects: Vec<_> = certificates.into_iter().map(|managed| (cx.store.record(&managed.name), managed)).collect();
-    let findings = cx.look(move || Ok(examiner.examine_all(&subjects))).await.unwrap_or_default();
+    let findings = cx.read_blocking(move || Ok(examiner.examine_all(&subjects))).await.unwrap_or_default();
     let stores = findings.into_iter().map(|((seen, managed), finding)| async move {
         let name = managed.name.clone();
         let result = match finding {
             Ok(finding) => {
-                cx.store.reconcile(&name, &seen, &finding.record, &finding.repairs).await.map_err(Halt::from)
+                cx.store.reconcile(&name, &seen, &finding.record, &finding.repairs).await.map_err(JobError::from)
             }
-            Err(error) => Err(Halt::Disk(error)),
+            Err(error) => Err(JobError::Disk(error)),
         };
         (name, result)
     });
@@ -60,14 +63,16 @@ pub async fn reconcile(cx: &Context, certificates: Vec<Arc<Managed>>) -> Vec<(Ce
 }
 
 /// Reads the folder whatever its stamp says: an installation stamps it even if it holds a revision that the store missed.
-pub async fn reconcile_one(cx: &Context, managed: &Managed) -> Result<(), Halt> {
+pub async fn reconcile_one(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
     // Another step of the same certificate may change the record while the files are read.
     for _ in 0..8 {
         cx.store.settle(&managed.name).await?;
-        let (mut examiner, seen) = (Examiner::new(cx.state.clone(), true, cx.now()), cx.store.record(&managed.name));
+        let (mut examiner, seen) = (Inspector::new(cx.state.clone(), true, cx.now()), cx.store.record(&managed.name));
         let (subject, record) = (managed.clone(), seen.clone());
         examiner.trusts_stamps = false;
-        let Some(finding) = cx.look(move || examiner.examine(&subject, &record)).await.map_err(Halt::Disk)? else {
+        let Some(finding) =
+            cx.read_blocking(move || examiner.examine(&subject, &record)).await.map_err(JobError::Disk)?
+        else {
             return Ok(());
         };
         match cx.store.reconcile(&managed.name, &seen, &finding.record, &finding.repairs).await {
@@ -119,11 +124,11 @@ pub fn has_access_from_hook(certificate: &Certificate, output: &Output) -> bool 
 fn assume_in_use(record: &mut Record, declaration: &Declaration) {
     let Some(end) = record.current.as_ref().filter(|current| !current.adopted).map(|it| it.not_after) else { return };
     for (consumer, _) in
-        declaration.consumers.iter().filter(|(it, _)| matches!(it, Consumer::Service(_) | Consumer::Verify(_)))
+        declaration.targets.iter().filter(|(it, _)| matches!(it, TargetId::Service(_) | TargetId::Verify(_)))
     {
         let delivery = record.deliveries.entry(consumer.clone()).or_default();
         // It may end much sooner, so the reload cannot wait for a window.
-        delivery.is_urgent |= delivery.in_use_until.is_none() && matches!(consumer, Consumer::Service(_));
+        delivery.is_urgent |= delivery.in_use_until.is_none() && matches!(consumer, TargetId::Service(_));
         delivery.in_use_until.get_or_insert(end);
     }
 }
@@ -138,7 +143,7 @@ pub fn password_stamp(output: &Output) -> Option<Fingerprint> {
     Some(Fingerprint::of(format!("{} {} {}", found.ino(), found.mtime(), found.mtime_nsec())))
 }
 
-impl Examiner {
+impl Inspector {
     /// Anyone but the owner is not held to what they cannot read.
     pub fn new(state: StateDir, is_owner: bool, now: Timestamp) -> Self {
         Self { state, is_owner, trusts_stamps: true, now, bundles: HashMap::new() }
@@ -157,8 +162,8 @@ impl Examiner {
     }
 
     /// `None` if the record is right, or if a reader who is not the owner may not see the folder.
-    pub fn examine(&mut self, managed: &Managed, seen: &Record) -> Result<Option<Finding>, String> {
-        let (folder, declaration) = (self.state.folder(&managed.name), managed.standing.declaration());
+    pub fn examine(&mut self, managed: &ManagedCertificate, seen: &Record) -> Result<Option<Finding>, String> {
+        let (folder, declaration) = (self.state.folder(&managed.name), managed.config_status.declaration());
         let mut finding = Finding { record: seen.clone(), repairs: Vec::new() };
         if !self.trusts_stamps || seen.attempt.is_some() || seen.stamp.is_none() || seen.stamp != folder.stamp() {
             let exact = managed.certificate.as_ref().filter(|certificate| !hooks_decide_key_access(certificate));
@@ -172,7 +177,7 @@ impl Examiner {
                 survey => survey?,
             };
             let is_pending = declaration.is_some_and(|declaration| {
-                delivery::owed(declaration, seen).iter().any(|debt| debt.consumer == Consumer::Files)
+                delivery::owed(declaration, seen).iter().any(|pending| pending.target == TargetId::Files)
             });
             finding.repairs = survey.awaiting_installation(is_pending).correct(&mut finding.record, source, self.now);
         }
@@ -182,7 +187,7 @@ impl Examiner {
                 if seen.current.is_none() {
                     assume_in_use(&mut finding.record, declaration);
                 }
-                finding.record.left_out.retain(|name, _| certificate.optional.contains(name));
+                finding.record.omitted.retain(|name, _| certificate.optional.contains(name));
                 finding.record.next_key.take_if(|_| !certificate.next_key);
                 if self.is_owner || certificate.key_file.as_ref().is_none_or(|path| std::fs::File::open(path).is_ok()) {
                     crate::jobs::issue::external::correct(&mut finding.record, certificate, &folder, self.now);
@@ -207,11 +212,14 @@ impl Examiner {
         if record.trust == Some(*trust) {
             return;
         }
-        if issuer.is_local() && issuer.directory() == current.directory && record.damage != Some(Damage::KeyLost) {
+        if issuer.is_local()
+            && issuer.directory() == current.directory
+            && record.reissue_reason != Some(ReissueReason::KeyLost)
+        {
             let Ok(Some(stored)) = self.state.folder(&certificate.name).load_public(current.revision) else { return };
             let roots = pki::bundle(pem.as_bytes()).unwrap_or_default();
             let is_trusted = roots.iter().any(|root| stored.chain.leaf().is_issued_by(root));
-            record.damage = (!is_trusted && current.not_after > self.now).then_some(Damage::RootLost);
+            record.reissue_reason = (!is_trusted && current.not_after > self.now).then_some(ReissueReason::RootLost);
         }
         record.trust = Some(*trust);
         record.changed_at = self.now;
@@ -224,18 +232,18 @@ impl Examiner {
         declaration: &Declaration,
     ) {
         if certificate.outputs.is_empty()
-            || record.ledger.pause.is_some_and(|it| it.until.is_none_or(|until| until > self.now))
+            || record.owned.pause.is_some_and(|it| it.until.is_none_or(|until| until > self.now))
         {
             return;
         }
-        let owed: HashSet<_> = delivery::owed(declaration, record).into_iter().map(|debt| debt.consumer).collect();
+        let owed: HashSet<_> = delivery::owed(declaration, record).into_iter().map(|pending| pending.target).collect();
         for output in &certificate.outputs {
-            let consumer = Consumer::Output(output.path.clone());
+            let consumer = TargetId::Output(output.path.clone());
             let Some(delivery) = record.deliveries.get_mut(&consumer).filter(|it| it.done.is_some()) else { continue };
             if owed.contains(&consumer) {
                 continue;
             }
-            let owned = record.ledger.outputs.get(&output.path);
+            let owned = record.owned.outputs.get(&output.path);
             let flaw = match output::inspect(output) {
                 Ok(Found::Nothing) => "was deleted",
                 Ok(Found::File { digest, .. }) if !owned.is_some_and(|owned| owned.is_our_content(digest)) => {
@@ -264,7 +272,7 @@ fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &D
     if record.source.as_deref() != Some(&certificate.file) {
         record.source = Some(certificate.file.to_path_buf());
     }
-    record.ledger.removal = None;
+    record.owned.removal = None;
     record.fleet.take_if(|_| declaration.sharing.is_none());
     let is_unproven = record.current.as_ref().is_some_and(|current| current.adopted);
     let to_do = certificate.to_do.renewal.first().filter(|_| is_unproven);
@@ -272,13 +280,13 @@ fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &D
     if record.preflight.as_ref().and_then(|it| it.to_do.as_ref()) != to_do.as_ref() {
         record.preflight.get_or_insert_default().to_do = to_do;
     }
-    if !record.ledger.outputs.is_empty() && record.ledger.services != services_to_keep(certificate) {
-        record.ledger.services = services_to_keep(certificate).to_vec();
+    if !record.owned.outputs.is_empty() && record.owned.services != services_to_keep(certificate) {
+        record.owned.services = services_to_keep(certificate).to_vec();
         // The ledger's plain copy is now out of date, which only a full survey finds.
         record.stamp = None;
     }
-    let is_to_be_deleted = |consumer: &Consumer| match consumer {
-        Consumer::Output(path) => record.ledger.outputs.get(path).is_some_and(|owned| owned.delete_on_retire),
+    let is_to_be_deleted = |consumer: &TargetId| match consumer {
+        TargetId::Output(path) => record.owned.outputs.get(path).is_some_and(|owned| owned.delete_on_retire),
         _ => false,
     };
     record.deliveries.retain(|consumer, _| declaration.has(consumer) || is_to_be_deleted(consumer));

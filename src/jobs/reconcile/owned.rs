@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use crate::delivery::output;
 use crate::delivery::output::Found;
-use crate::model::{CertificateName, Placement, Record};
+use crate::model::{CertificateName, ChallengeResponse, Record};
 use crate::store::files::StateDir;
 
 /// The paths that `remove` would delete or forget.
 pub fn paths(state: &StateDir, name: &CertificateName, record: &Record) -> Result<Vec<PathBuf>, String> {
     let mut paths = state.folder(name).files()?;
-    for (path, owned) in &record.ledger.outputs {
+    for (path, owned) in &record.owned.outputs {
         let is_there = match output::digest_of(path) {
             Ok(Found::Nothing) => false,
             Ok(Found::File { digest, .. }) if owned.is_our_content(digest) => true,
@@ -19,8 +19,8 @@ pub fn paths(state: &StateDir, name: &CertificateName, record: &Record) -> Resul
         paths.extend(is_there.then(|| path.clone()));
         paths.extend(Some(output::temporary_beside(path)).filter(|temporary| exists(temporary)));
     }
-    for published in &record.ledger.published {
-        if let Placement::Webroot { path, .. } = &published.placement {
+    for published in &record.owned.published {
+        if let ChallengeResponse::Webroot { path, .. } = &published.response {
             paths.extend(exists(path).then(|| path.clone()));
         }
     }

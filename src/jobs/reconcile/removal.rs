@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use crate::delivery::output;
 use crate::delivery::output::Found;
-use crate::jobs::{Context, Halt, Said};
-use crate::model::{CertificateName, Consumer, Owned, Placement, Removal};
-use crate::plan::certificate_set::Managed;
-use crate::plan::delivery::Debt;
+use crate::jobs::{Context, JobError, Messages};
+use crate::model::{CertificateName, ChallengeResponse, Owned, Removal, TargetId};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::PendingDelivery;
 
 /// Deletes outputs with `on_retire = "delete"`. Their services are owed a reload first, so that a crash loses none.
-pub async fn retire(cx: &Context, managed: &Managed, paths: &[PathBuf]) -> Result<(), Halt> {
+pub async fn retire(cx: &Context, managed: &ManagedCertificate, paths: &[PathBuf]) -> Result<(), JobError> {
     let name = &managed.name;
     let mut unclaimed = Vec::new();
     for path in paths {
@@ -21,18 +21,22 @@ pub async fn retire(cx: &Context, managed: &Managed, paths: &[PathBuf]) -> Resul
     }
     for path in unclaimed {
         if let Err(error) = delete_output(cx, name, path, false).await? {
-            cx.delivery_failed(name, &Debt::cleanup(Consumer::Output(path.clone())), &error).await?;
+            cx.delivery_failed(name, &PendingDelivery::cleanup(TargetId::Output(path.clone())), &error).await?;
         }
     }
-    let _ = cx.save_ledger(name).await;
+    let _ = cx.save_owned(name).await;
     Ok(())
 }
 
 /// Whatever cannot go stays entered, so that `files` lists it and a later `remove` finds it.
-pub async fn remove(cx: &Context, managed: &Managed, Removal { force }: Removal) -> Result<Said, Halt> {
+pub async fn remove(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    Removal { force }: Removal,
+) -> Result<Messages, JobError> {
     let (name, record) = (&managed.name, cx.store.record(&managed.name));
-    let mut said = Said::default();
-    for path in record.ledger.outputs.keys() {
+    let mut said = Messages::default();
+    for path in record.owned.outputs.keys() {
         if super::rename::hand_over(cx, name, path).await? {
             said.lines.push(format!("left {}, which another certificate declares", path.display()));
             continue;
@@ -43,8 +47,8 @@ pub async fn remove(cx: &Context, managed: &Managed, Removal { force }: Removal)
         }
     }
 
-    let leftovers: Vec<Placement> =
-        record.ledger.published.iter().map(|published| published.placement.clone()).collect();
+    let leftovers: Vec<ChallengeResponse> =
+        record.owned.published.iter().map(|published| published.response.clone()).collect();
     if force {
         cx.store.withdrawn(name, &leftovers).await?;
         said.lines.extend(leftovers.iter().map(|leftover| format!("forgot {leftover}; delete it by hand")));
@@ -54,7 +58,7 @@ pub async fn remove(cx: &Context, managed: &Managed, Removal { force }: Removal)
     }
 
     let folder = cx.state.folder(name);
-    match cx.disk(move || Ok(folder.delete(force)?)).await {
+    match cx.write_blocking(move || Ok(folder.delete(force)?)).await {
         Ok(result) => {
             said.lines.extend(result.deleted.iter().map(|path| format!("deleted {}", path.display())));
             said.lines.extend(
@@ -67,12 +71,12 @@ pub async fn remove(cx: &Context, managed: &Managed, Removal { force }: Removal)
 
     if said.problems.is_empty() {
         let folder = cx.state.folder(name);
-        cx.disk(move || Ok(folder.delete_last()?)).await.map_err(Halt::Disk)?;
+        cx.write_blocking(move || Ok(folder.delete_last()?)).await.map_err(JobError::Disk)?;
         cx.store.forget(name).await?;
         tracing::info!(certificate = name.as_str(), "removed");
     } else {
         cx.store.files_removed(name).await?;
-        cx.save_ledger(name).await.map_err(Halt::Disk)?;
+        cx.save_owned(name).await.map_err(JobError::Disk)?;
     }
     Ok(said)
 }
@@ -83,10 +87,10 @@ async fn delete_output(
     name: &CertificateName,
     path: &Path,
     force: bool,
-) -> Result<Result<bool, String>, Halt> {
-    let Some(owned) = cx.store.record(name).ledger.outputs.get(path).cloned() else { return Ok(Ok(false)) };
+) -> Result<Result<bool, String>, JobError> {
+    let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else { return Ok(Ok(false)) };
     let (target, refusal) = (path.to_owned(), changed(name, path));
-    let result = cx.disk(move || delete_owned(&target, &owned, force)?.ok_or(refusal)).await;
+    let result = cx.write_blocking(move || delete_owned(&target, &owned, force)?.ok_or(refusal)).await;
     if let Ok(was_there) = result {
         let message = format!("{} the output {}", if was_there { "deleted" } else { "forgot" }, path.display());
         cx.store.release_output(name, path, &message).await?;

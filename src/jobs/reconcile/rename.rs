@@ -3,17 +3,18 @@
 use std::path::Path;
 
 use super::inspector;
-use crate::jobs::{Context, Halt};
+use crate::jobs::{Context, JobError};
 use crate::model::{CertificateName, Issued};
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::db::StoreError;
 use crate::store::files::Stored;
 
 /// Copies the predecessor's pair as the first revision, if there is one whose files are whole.
-pub async fn inherit(cx: &Context, managed: &Managed) -> Result<(), Halt> {
+pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
     let (name, record) = (&managed.name, cx.store.record(&managed.name));
-    let found =
-        cx.roster().and_then(|roster| roster.predecessor(managed, &record, |old| cx.store.record(old), cx.now()));
+    let found = cx.certificate_set().and_then(|certificate_set| {
+        certificate_set.predecessor(managed, &record, |old| cx.store.record(old), cx.now())
+    });
     let (Some((old, from)), Some(certificate)) = (found, managed.certificate.clone()) else { return Ok(()) };
     let Some(current) = from.current.clone() else { return Ok(()) };
     let (state, theirs, ours, first) =
@@ -31,7 +32,7 @@ pub async fn inherit(cx: &Context, managed: &Managed) -> Result<(), Halt> {
         ours.inherit_next_key(&theirs)?;
         Ok(Some((inspector::trust(&state, &certificate, &issued.directory), issued)))
     };
-    let Some((trust, issued)) = cx.disk(copy).await.map_err(Halt::Disk)? else { return Ok(()) };
+    let Some((trust, issued)) = cx.write_blocking(copy).await.map_err(JobError::Disk)? else { return Ok(()) };
     tracing::info!(certificate = name.as_str(), "takes over the certificate of {old}, with no order");
     match cx.store.commit_in_place_of(name, first, &issued, trust).await {
         Ok(()) | Err(StoreError::Outdated) => Ok(()),
@@ -40,16 +41,20 @@ pub async fn inherit(cx: &Context, managed: &Managed) -> Result<(), Halt> {
 }
 
 /// Gives a path to the declared certificate that claims it, and says whether one does.
-pub async fn hand_over(cx: &Context, name: &CertificateName, path: &Path) -> Result<bool, Halt> {
-    let Some(heir) = cx.roster().and_then(|roster| roster.claimant(path).cloned()).filter(|heir| heir != name) else {
+pub async fn hand_over(cx: &Context, name: &CertificateName, path: &Path) -> Result<bool, JobError> {
+    let Some(successor) = cx
+        .certificate_set()
+        .and_then(|certificate_set| certificate_set.claimant(path).cloned())
+        .filter(|successor| successor != name)
+    else {
         return Ok(false);
     };
-    let Some(owned) = cx.store.record(name).ledger.outputs.get(path).cloned() else { return Ok(true) };
-    if !cx.store.record(&heir).ledger.outputs.contains_key(path) {
-        cx.store.own_output(&heir, path, &owned).await?;
-        cx.save_ledger(&heir).await.map_err(Halt::Disk)?;
+    let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else { return Ok(true) };
+    if !cx.store.record(&successor).owned.outputs.contains_key(path) {
+        cx.store.own_output(&successor, path, &owned).await?;
+        cx.save_owned(&successor).await.map_err(JobError::Disk)?;
     }
-    cx.store.release_output(name, path, &format!("handed {} over to {heir}", path.display())).await?;
-    cx.save_ledger(name).await.map_err(Halt::Disk)?;
+    cx.store.release_output(name, path, &format!("handed {} over to {successor}", path.display())).await?;
+    cx.save_owned(name).await.map_err(JobError::Disk)?;
     Ok(true)
 }

@@ -64,7 +64,7 @@ impl Incidents {
             let cx = &handle.shared().cx;
             let path = cx.state.path().join(FILE);
             let read = with_deadline(path.clone(), |turn| {
-                cx.look(move || {
+                cx.read_blocking(move || {
                     let _turn = turn;
                     Ok(file::read(&path, LIMIT)?)
                 })
@@ -83,7 +83,7 @@ impl Incidents {
             let cx = &handle.shared().cx;
             let (path, bytes) = (cx.state.path().join(FILE), serde_json::to_vec(&self.open).unwrap_or_default());
             let write = with_deadline(path.clone(), |turn| {
-                cx.disk(move || {
+                cx.write_blocking(move || {
                     let _turn = turn;
                     Ok(file::replace(&path, &bytes, Access::PRIVATE)?)
                 })
@@ -148,14 +148,16 @@ impl Incidents {
         if self.resolves_retired && !self.open.certificates.is_empty() {
             let names: HashSet<_> = declared(report).map(|health| &health.name).collect();
             let is_retired = |notice: &Notice| notice.certificate.as_ref().is_some_and(|name| !names.contains(name));
-            notices.extend(self.standing(channel).filter(is_retired).map(|it| Notice { severity: Severity::Ok, ..it }));
+            notices.extend(
+                self.config_status(channel).filter(is_retired).map(|it| Notice { severity: Severity::Ok, ..it }),
+            );
         }
         notices.sort_by_key(|notice| Reverse(notice.severity));
         (notices, later.into_iter().min())
     }
 
     /// What `channel` has been told, and not yet heard the end of.
-    pub fn standing(&self, channel: Channel) -> impl Iterator<Item = Notice> {
+    pub fn config_status(&self, channel: Channel) -> impl Iterator<Item = Notice> {
         let certificates = self.open.certificates.iter().map(|(name, incident)| (Some(name), incident));
         self.open.host.iter().map(|incident| (None, incident)).chain(certificates).filter_map(
             move |(name, incident)| {

@@ -178,7 +178,7 @@ impl<'a> Sender<'a> {
         let format = if self.channel == Channel::Webhook { alert.format } else { AlertFormat::Json };
         let is_reminder = notices.is_empty() && format == AlertFormat::Alertmanager && self.is_reminder_due(&report);
         if is_reminder {
-            notices.extend(incidents.standing(self.channel));
+            notices.extend(incidents.config_status(self.channel));
         }
         incidents.save(&self.handle).await;
         drop(incidents);

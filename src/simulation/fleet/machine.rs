@@ -17,7 +17,7 @@ use crate::engine::{Handle, Mode, Shared};
 use crate::health::Keeper;
 use crate::issuer::Registry;
 use crate::jobs::{Context, Effects};
-use crate::model::{Command, Identifier, Placement, Request, Service, Timestamp};
+use crate::model::{ChallengeResponse, Command, Identifier, Request, Service, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Leaf};
 use crate::plan::fleet::Link;
@@ -143,22 +143,22 @@ impl Solver for Machine {
         name: &Identifier,
         token: &str,
         value: &str,
-    ) -> Result<Placement, String> {
+    ) -> Result<ChallengeResponse, String> {
         self.site.world.locate(method, name, token, value).await
     }
 
-    async fn publish(&self, placement: &Placement) -> Result<(), String> {
-        self.site.world.facts().services.zone.insert(value(placement).to_owned());
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String> {
+        self.site.world.facts().services.zone.insert(value(response).to_owned());
         Ok(())
     }
 
-    async fn await_visible(&self, _: &[Placement]) -> Result<(), String> {
+    async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), String> {
         self.may_be_struck(10).await;
         Ok(())
     }
 
-    async fn withdraw(&self, placement: &Placement) -> Result<(), String> {
-        self.site.world.facts().services.zone.remove(value(placement));
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String> {
+        self.site.world.facts().services.zone.remove(value(response));
         Ok(())
     }
 }

@@ -10,7 +10,9 @@ use super::machine::{Machine, SKEW};
 use crate::config;
 use crate::issuer::{Issuer, Issuers, Order};
 use crate::jobs::Effects;
-use crate::model::order::{Authorization, Fault, FaultKind, OrderState, OrderStatus, RevocationReason, Suggestion};
+use crate::model::order::{
+    AriResponse, Authorization, IssuerError, IssuerErrorKind, OrderState, OrderStatus, RevocationReason,
+};
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
@@ -33,18 +35,22 @@ struct Remote {
 }
 
 impl Machine {
-    async fn request<T>(&self, request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    async fn request<T>(&self, request: impl Future<Output = Result<T, IssuerError>>) -> Result<T, IssuerError> {
         self.pause().await;
         if self.state().lacks_ca {
-            return Err(Fault::new(FaultKind::Unreachable, "connection refused"));
+            return Err(IssuerError::new(IssuerErrorKind::Unreachable, "connection refused"));
         }
         request.await
     }
 
-    async fn order_request<T>(&self, request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    async fn order_request<T>(&self, request: impl Future<Output = Result<T, IssuerError>>) -> Result<T, IssuerError> {
         let result = self.request(request).await;
         self.may_be_struck(10).await;
-        if self.site.world.strikes("lost answer", 20) { Err(Fault::new(FaultKind::Lost, "no answer")) } else { result }
+        if self.site.world.strikes("lost answer", 20) {
+            Err(IssuerError::new(IssuerErrorKind::Lost, "no answer"))
+        } else {
+            result
+        }
     }
 
     fn may_act_alone(&self, name: &str) -> bool {
@@ -65,11 +71,11 @@ impl Issuers for Machine {
 
 #[async_trait]
 impl Issuer for Machine {
-    async fn prepare(&self) -> Result<(), Fault> {
+    async fn prepare(&self) -> Result<(), IssuerError> {
         self.request(async { Ok(()) }).await
     }
 
-    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, Fault> {
+    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
         let place = async {
             let order = self.site.ca.place(request, replaces).await?;
             if self.may_act_alone(&label(&request.names)) {
@@ -81,16 +87,16 @@ impl Issuer for Machine {
         Ok(self.remote(request, self.order_request(place).await?))
     }
 
-    async fn resume(&self, order: &OrderRef, request: &Request) -> Result<Box<dyn Order>, Fault> {
+    async fn resume(&self, order: &OrderRef, request: &Request) -> Result<Box<dyn Order>, IssuerError> {
         self.site.world.facts().count("resumed order");
         Ok(self.remote(request, self.order_request(self.site.ca.resume(order, request)).await?))
     }
 
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<Suggestion>, Fault> {
+    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         self.request(self.site.ca.suggestion(ari_id)).await
     }
 
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), Fault> {
+    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
         unreachable!("nothing is revoked")
     }
 }
@@ -109,16 +115,16 @@ impl Order for Remote {
         self.order.state()
     }
 
-    async fn refresh(&mut self) -> Result<(), Fault> {
+    async fn refresh(&mut self) -> Result<(), IssuerError> {
         self.machine.order_request(self.order.refresh()).await
     }
 
-    async fn authorizations(&mut self) -> Result<Vec<Authorization>, Fault> {
+    async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError> {
         self.machine.order_request(self.order.authorizations()).await
     }
 
     /// The CA looks into the zone that all hosts write to.
-    async fn validate(&mut self, index: usize, kind: ChallengeKind) -> Result<(), Fault> {
+    async fn validate(&mut self, index: usize, kind: ChallengeKind) -> Result<(), IssuerError> {
         let Self { machine, order, .. } = self;
         let validate = async {
             let token = format!("{}-{index}", order.url());
@@ -134,12 +140,12 @@ impl Order for Remote {
         machine.order_request(validate).await
     }
 
-    async fn deactivate(&mut self, _: usize) -> Result<(), Fault> {
+    async fn deactivate(&mut self, _: usize) -> Result<(), IssuerError> {
         self.machine.site.world.facts().require(false, || "a host has deactivated an authorization".into());
         Ok(())
     }
 
-    async fn finalize(&mut self, csr: &[u8]) -> Result<(), Fault> {
+    async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
         let Self { machine, order, name } = self;
         let finalize = async {
             let is_alone = machine.may_act_alone(name);
@@ -160,7 +166,7 @@ impl Order for Remote {
         machine.order_request(finalize).await
     }
 
-    async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, Fault> {
+    async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, IssuerError> {
         self.machine.order_request(self.order.download(preferred)).await
     }
 }

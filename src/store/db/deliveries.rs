@@ -3,28 +3,28 @@
 use std::time::Duration;
 
 use super::{Draft, Durability, Store, StoreError};
-use crate::model::{CertificateName, Consumer, Delivery, EventKind, Fingerprint, Timestamp, Trouble};
+use crate::model::{CertificateName, Delivery, EventKind, Fingerprint, RetryState, TargetId, Timestamp};
 
 pub struct Delivered {
-    pub consumer: Consumer,
+    pub target: TargetId,
     pub content: Fingerprint,
     pub in_use_until: Option<Timestamp>,
     pub stopped: bool,
     /// For the history; `None` if nothing happened that is worth telling.
     pub message: Option<String>,
-    /// For `Consumer::Files`: the stamp of the files as they were left.
+    /// For `TargetId::Files`: the stamp of the files as they were left.
     pub stamp: Option<Fingerprint>,
 }
 
 impl Delivered {
     fn enter(&self, record: &mut Draft) {
-        let Self { consumer, content, in_use_until, stopped, message, stamp } = self;
+        let Self { target: consumer, content, in_use_until, stopped, message, stamp } = self;
         let kind = match consumer {
-            Consumer::Files => EventKind::Installed,
-            Consumer::Output(_) => EventKind::Output,
-            Consumer::Hook(_) => EventKind::Hook,
-            Consumer::Service(_) => EventKind::Reload,
-            Consumer::Verify(_) => EventKind::Verified,
+            TargetId::Files => EventKind::Installed,
+            TargetId::Output(_) => EventKind::Output,
+            TargetId::Hook(_) => EventKind::Hook,
+            TargetId::Service(_) => EventKind::Reload,
+            TargetId::Verify(_) => EventKind::Verified,
         };
         let earlier = record.deliveries.get(consumer).filter(|it| it.done == Some(*content)).and_then(|it| it.seen_at);
         let recent = earlier.filter(|at| *stopped || record.now.since(*at) < Duration::from_secs(3600));
@@ -37,11 +37,11 @@ impl Delivered {
             ..Delivery::default()
         };
         // The reloads for an address that stays stale would push the issuance out of the history.
-        let is_stale = |it: &Delivery| it.trouble.as_ref().is_some_and(|trouble| trouble.count >= 2);
+        let is_stale = |it: &Delivery| it.retry.as_ref().is_some_and(|trouble| trouble.count >= 2);
         let is_repeat = kind == EventKind::Reload
-            && record.deliveries.iter().any(|(it, delivery)| matches!(it, Consumer::Verify(_)) && is_stale(delivery));
+            && record.deliveries.iter().any(|(it, delivery)| matches!(it, TargetId::Verify(_)) && is_stale(delivery));
         record.deliveries.insert(consumer.clone(), delivery);
-        if *consumer == Consumer::Files {
+        if *consumer == TargetId::Files {
             record.stamp = *stamp;
         }
         match message {
@@ -59,7 +59,7 @@ impl Store {
     }
 
     pub async fn all_delivered(&self, name: &CertificateName, all: &[Delivered]) -> Result<(), StoreError> {
-        let costs_to_repeat = |it: &Delivered| matches!(it.consumer, Consumer::Hook(_) | Consumer::Service(_));
+        let costs_to_repeat = |it: &Delivered| matches!(it.target, TargetId::Hook(_) | TargetId::Service(_));
         let durability = if all.iter().any(costs_to_repeat) { Durability::Now } else { Durability::Soon };
         self.change(name, durability, |record| {
             all.iter().for_each(|delivered| delivered.enter(record));
@@ -73,7 +73,7 @@ impl Store {
     pub async fn delivery_failed(
         &self,
         name: &CertificateName,
-        consumer: &Consumer,
+        consumer: &TargetId,
         failure: (&str, Fingerprint),
         serves: Option<Timestamp>,
         pause: impl Fn(u32) -> Duration,
@@ -85,7 +85,7 @@ impl Store {
     pub async fn old_certificate_seen(
         &self,
         name: &CertificateName,
-        consumer: &Consumer,
+        consumer: &TargetId,
         failure: (&str, Fingerprint),
         not_after: Timestamp,
         services: &[String],
@@ -98,7 +98,7 @@ impl Store {
     async fn store_failure(
         &self,
         name: &CertificateName,
-        consumer: &Consumer,
+        consumer: &TargetId,
         (error, about): (&str, Fingerprint),
         serves: Option<Timestamp>,
         is_stale: impl Fn(&String) -> bool,
@@ -106,17 +106,17 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             let mut delivery = record.deliveries.remove(consumer).unwrap_or_default();
-            let trouble = Trouble::after(delivery.trouble.as_deref(), error, about, record.now, &pause);
-            record.count_failure(delivery.trouble.as_deref(), &trouble, !matches!(consumer, Consumer::Service(_)));
-            delivery.trouble = Some(Box::new(trouble));
+            let trouble = RetryState::after(delivery.retry.as_deref(), error, about, record.now, &pause);
+            record.count_failure(delivery.retry.as_deref(), &trouble, !matches!(consumer, TargetId::Service(_)));
+            delivery.retry = Some(Box::new(trouble));
             delivery.stopped = false;
-            if matches!(consumer, Consumer::Verify(_)) {
+            if matches!(consumer, TargetId::Verify(_)) {
                 delivery.done = None;
             }
             if serves.is_some() {
                 delivery.in_use_until = serves;
                 for (other, delivery) in &mut record.deliveries {
-                    if matches!(other, Consumer::Service(service) if is_stale(service)) {
+                    if matches!(other, TargetId::Service(service) if is_stale(service)) {
                         delivery.done = None;
                     }
                 }
@@ -128,7 +128,7 @@ impl Store {
     }
 
     /// Makes deliveries owed again.
-    pub async fn owe(&self, name: &CertificateName, consumers: &[Consumer]) -> Result<(), StoreError> {
+    pub async fn owe(&self, name: &CertificateName, consumers: &[TargetId]) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             for consumer in consumers {
                 if record.deliveries.entry(consumer.clone()).or_default().done.take().is_some() {
@@ -145,12 +145,12 @@ impl Store {
         self.change(name, Durability::Now, |record| {
             record.changed_at = record.now;
             // A store that was rebuilt knows them only from the ledger.
-            for service in record.ledger.services.clone() {
-                record.deliveries.entry(Consumer::Service(service.name.clone())).or_default();
+            for service in record.owned.services.clone() {
+                record.deliveries.entry(TargetId::Service(service.name.clone())).or_default();
             }
-            for (_, service) in record.deliveries.iter_mut().filter(|(it, _)| matches!(it, Consumer::Service(_))) {
+            for (_, service) in record.deliveries.iter_mut().filter(|(it, _)| matches!(it, TargetId::Service(_))) {
                 service.done = None;
-                service.farewell = true;
+                service.reload_after_delete = true;
             }
             Ok(())
         })
@@ -158,7 +158,7 @@ impl Store {
     }
 
     /// Forgets a consumer that is gone.
-    pub async fn drop_consumer(&self, name: &CertificateName, consumer: &Consumer) -> Result<(), StoreError> {
+    pub async fn drop_consumer(&self, name: &CertificateName, consumer: &TargetId) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             record.deliveries.remove(consumer);
             Ok(())

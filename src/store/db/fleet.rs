@@ -9,7 +9,7 @@ impl Store {
             let earlier = record.failure.clone();
             follow(record);
             if let Some(failure) = record.failure.clone().filter(|it| Some(it) != earlier.as_ref()) {
-                record.count_failure(earlier.as_ref().map(|it| &it.trouble), &failure.trouble, true);
+                record.count_failure(earlier.as_ref().map(|it| &it.retry), &failure.retry, true);
             }
             Ok(())
         })

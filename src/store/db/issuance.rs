@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::{Draft, Durability, Store, StoreError};
 use crate::model::{
-    Advice, Attempt, CertificateName, EventKind, Failure, Fingerprint, Issued, OrderRef, Record, Revision, Trouble,
+    Attempt, CertificateName, EventKind, Fingerprint, IssuanceFailure, Issued, OrderRef, Record, RenewalInfo,
+    RetryState, Revision,
 };
 
 /// A failure to issue.
-pub struct Setback<'a> {
+pub struct FailedAttempt<'a> {
     pub error: &'a str,
     /// The settings that failed.
-    pub about: Fingerprint,
+    pub inputs: Fingerprint,
     /// The issuers that have failed in this round, this one included.
     pub tried: Vec<String>,
     /// Whether the attempt ends here. If not, its order is resumed after the pause.
@@ -41,7 +42,7 @@ impl Store {
             let message =
                 format!("requesting revision {} from {}: {}", attempt.revision, attempt.issuer, attempt.reason);
             // A long run of retries would drown the log, and push its own cause out of the history.
-            if record.failure.as_ref().is_none_or(|failure| failure.trouble.count < 3) {
+            if record.failure.as_ref().is_none_or(|failure| failure.retry.count < 3) {
                 record.tell(EventKind::Attempt, message);
             }
             Ok(())
@@ -129,17 +130,18 @@ impl Store {
         &self,
         name: &CertificateName,
         attempt: u64,
-        setback: Setback<'_>,
+        setback: FailedAttempt<'_>,
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             let had_order = open(record, attempt)?.order.is_some();
             let earlier = record.failure.take();
-            let earlier_trouble = earlier.as_ref().map(|failure| &failure.trouble);
-            let trouble = Trouble::after(earlier_trouble, setback.error, setback.about, record.now, setback.pause);
+            let earlier_trouble = earlier.as_ref().map(|failure| &failure.retry);
+            let trouble = RetryState::after(earlier_trouble, setback.error, setback.inputs, record.now, setback.pause);
             record.count_failure(earlier_trouble, &trouble, true);
-            let wasted_before = earlier.is_some_and(|it| it.wasted_order && it.trouble.about == setback.about);
+            let wasted_before = earlier.is_some_and(|it| it.wasted_order && it.retry.inputs == setback.inputs);
             let wasted_order = wasted_before || (setback.closes && had_order);
-            record.failure = Some(Box::new(Failure { trouble, tried: setback.tried.clone(), wasted_order }));
+            record.failure =
+                Some(Box::new(IssuanceFailure { retry: trouble, tried: setback.tried.clone(), wasted_order }));
             if setback.closes {
                 record.attempt = None;
             }
@@ -184,37 +186,45 @@ impl Store {
     }
 
     /// Ends our own back-off for deliveries and clean-up, and with `issuance` for that too.
-    pub async fn hurry(&self, name: &CertificateName, issuance: bool) -> Result<(), StoreError> {
+    pub async fn clear_backoff(&self, name: &CertificateName, issuance: bool) -> Result<(), StoreError> {
         let record = self.record(name);
         // Most records have never failed, and every `renew` asks this of each.
         if record.failures == 0
-            && record.ledger.published.is_empty()
-            && record.left_out.is_empty()
+            && record.owned.published.is_empty()
+            && record.omitted.is_empty()
             && record.next_key.is_none()
         {
             return Ok(());
         }
         self.change(name, Durability::Soon, |draft| {
-            let Record { failure, deliveries, ledger, left_out, next_key, .. } = &mut **draft;
-            let tests = left_out.values_mut().flat_map(|absence| &mut absence.test);
+            let Record { failure, deliveries, owned: ledger, omitted, next_key, .. } = &mut **draft;
+            let tests = omitted.values_mut().flat_map(|absence| &mut absence.test);
             let checks = next_key
                 .iter_mut()
                 .filter(|key| key.lack.is_some() || key.announced.is_some())
                 .map(|key| &mut key.pause);
             tests.chain(checks).filter(|_| issuance).for_each(|wait| wait.until = wait.since);
-            failure.iter_mut().filter(|_| issuance).for_each(|failure| failure.trouble.hurry());
-            deliveries.values_mut().flat_map(|delivery| &mut delivery.trouble).for_each(|trouble| trouble.hurry());
-            ledger.published.iter_mut().flat_map(|published| &mut published.trouble).for_each(Trouble::hurry);
+            failure.iter_mut().filter(|_| issuance).for_each(|failure| failure.retry.clear_backoff());
+            deliveries
+                .values_mut()
+                .flat_map(|delivery| &mut delivery.retry)
+                .for_each(|trouble| trouble.clear_backoff());
+            ledger.published.iter_mut().flat_map(|published| &mut published.retry).for_each(RetryState::clear_backoff);
             Ok(())
         })
         .await
     }
 
     /// Advice belongs to one certificate, so it is dropped if another has become current.
-    pub async fn advised(&self, name: &CertificateName, revision: Revision, advice: &Advice) -> Result<(), StoreError> {
+    pub async fn advised(
+        &self,
+        name: &CertificateName,
+        revision: Revision,
+        advice: &RenewalInfo,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
             if record.current.as_ref().is_some_and(|current| current.revision == revision) {
-                record.advice = Some(advice.clone());
+                record.renewal_info = Some(advice.clone());
             }
             Ok(())
         })

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use deliveries::Delivered;
 pub use format::{Export, FORMAT, MIGRATIONS, Migration, export, import, migrate, stored_format};
-pub use issuance::Setback;
+pub use issuance::FailedAttempt;
 pub use key_value::{Change, Durability, Expect, KeyValue, StoreError};
 pub use memory::Memory;
 use serde::Serialize;
@@ -54,7 +54,7 @@ struct Cache {
     uncertain: HashSet<CertificateName>,
     owners: HashMap<PathBuf, CertificateName>,
     limits: Arc<Limits>,
-    owed_commands: Vec<Command>,
+    pending_commands: Vec<Command>,
     /// The database's generation that is known to hold all of this.
     filled: Option<u64>,
     /// Why the last write failed; `None` once one has succeeded.
@@ -68,19 +68,19 @@ impl Store {
         let store = Self { kv, clock, cache: Mutex::default(), record_locks: KeyedMutex::default() };
         let records = store.table::<Arc<Record>>(RECORDS).await?;
         let limits = store.table::<Limit>(LIMITS).await?;
-        let owed_commands = store.table::<Command>(OWED_COMMANDS).await?;
+        let pending_commands = store.table::<Command>(OWED_COMMANDS).await?;
         {
             let mut cache = store.cache();
             cache.filled = Some(store.kv.generation());
             cache.records.reserve(records.len());
             for (key, record) in records {
                 if let Ok(name) = key.parse::<CertificateName>() {
-                    cache.owners.extend(record.ledger.outputs.keys().map(|path| (path.clone(), name.clone())));
+                    cache.owners.extend(record.owned.outputs.keys().map(|path| (path.clone(), name.clone())));
                     cache.records.insert(name, record);
                 }
             }
             cache.limits = Arc::new(limits.into_iter().map(|(key, limit)| (LimitKey(key), limit)).collect());
-            cache.owed_commands = owed_commands.into_iter().map(|(_, command)| command).collect();
+            cache.pending_commands = pending_commands.into_iter().map(|(_, command)| command).collect();
         }
         Ok(store)
     }
@@ -179,12 +179,12 @@ impl Cache {
             Some(record) => self.records.insert(name.clone(), record.clone()),
             None => self.records.remove(name),
         };
-        for path in before.iter().flat_map(|record| record.ledger.outputs.keys()) {
+        for path in before.iter().flat_map(|record| record.owned.outputs.keys()) {
             if self.owners.get(path) == Some(name) {
                 self.owners.remove(path);
             }
         }
-        for path in record.iter().flat_map(|record| record.ledger.outputs.keys()) {
+        for path in record.iter().flat_map(|record| record.owned.outputs.keys()) {
             self.owners.insert(path.clone(), name.clone());
         }
         self.uncertain.remove(name);

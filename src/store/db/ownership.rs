@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::{Change, Draft, Durability, OWED_COMMANDS, Store, StoreError, encode};
 use crate::model::{
-    CertificateName, Command, Consumer, EventKind, Fingerprint, Issued, Owned, Placement, Published, Removal, Revision,
-    Rollback, Service, Trouble,
+    CertificateName, ChallengeResponse, Command, EventKind, Fingerprint, Issued, Owned, Published, Removal, RetryState,
+    Revision, Rollback, Service, TargetId,
 };
 
 /// Failed clean-ups that are kept for each certificate; with many names, two for each name.
@@ -25,7 +25,7 @@ impl Store {
     /// In one write, since each write costs as much as the record is long.
     pub async fn own_outputs(&self, name: &CertificateName, outputs: &[(PathBuf, Owned)]) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
-            record.ledger.outputs.extend(outputs.iter().cloned());
+            record.owned.outputs.extend(outputs.iter().cloned());
             Ok(())
         })
         .await
@@ -33,7 +33,7 @@ impl Store {
 
     pub async fn keep_services(&self, name: &CertificateName, services: &[Arc<Service>]) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            record.ledger.services = services.to_vec();
+            record.owned.services = services.to_vec();
             Ok(())
         })
         .await
@@ -41,8 +41,8 @@ impl Store {
 
     pub async fn release_output(&self, name: &CertificateName, path: &Path, message: &str) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
-            if record.ledger.outputs.remove(path).is_some() {
-                record.deliveries.remove(&Consumer::Output(path.to_owned()));
+            if record.owned.outputs.remove(path).is_some() {
+                record.deliveries.remove(&TargetId::Output(path.to_owned()));
                 record.tell(EventKind::Output, message);
             }
             Ok(())
@@ -55,22 +55,23 @@ impl Store {
         &self,
         name: &CertificateName,
         attempt: u64,
-        placements: &[Placement],
+        placements: &[ChallengeResponse],
     ) -> Result<(), StoreError> {
-        let durability = if placements.iter().any(Placement::is_outside) { Durability::Now } else { Durability::Soon };
+        let durability =
+            if placements.iter().any(ChallengeResponse::is_outside) { Durability::Now } else { Durability::Soon };
         self.change(name, durability, |record| {
             record.preflight.iter_mut().for_each(|preflight| preflight.has_validated |= attempt != 0);
-            let published = &mut record.ledger.published;
-            published.retain(|published| !placements.contains(&published.placement));
-            published.extend(placements.iter().map(|it| Published { attempt, placement: it.clone(), trouble: None }));
+            let published = &mut record.owned.published;
+            published.retain(|published| !placements.contains(&published.response));
+            published.extend(placements.iter().map(|it| Published { attempt, response: it.clone(), retry: None }));
             Ok(())
         })
         .await
     }
 
-    pub async fn withdrawn(&self, name: &CertificateName, placements: &[Placement]) -> Result<(), StoreError> {
+    pub async fn withdrawn(&self, name: &CertificateName, placements: &[ChallengeResponse]) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            record.ledger.published.retain(|published| !placements.contains(&published.placement));
+            record.owned.published.retain(|published| !placements.contains(&published.response));
             Ok(())
         })
         .await
@@ -79,18 +80,18 @@ impl Store {
     pub async fn withdrawal_failed(
         &self,
         name: &CertificateName,
-        placement: &Placement,
+        response: &ChallengeResponse,
         error: &str,
         pause: impl Fn(u32) -> Duration,
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             let now = record.now;
-            let Some(published) = record.ledger.published.iter_mut().find(|it| it.placement == *placement) else {
+            let Some(published) = record.owned.published.iter_mut().find(|it| it.response == *response) else {
                 return Ok(());
             };
-            let earlier = published.trouble.take();
-            let trouble = Trouble::after(earlier.as_ref(), error, Fingerprint::default(), now, &pause);
-            published.trouble = Some(trouble.clone());
+            let earlier = published.retry.take();
+            let trouble = RetryState::after(earlier.as_ref(), error, Fingerprint::default(), now, &pause);
+            published.retry = Some(trouble.clone());
             record.count_failure(earlier.as_ref(), &trouble, true);
             drop_oldest_leftovers(record);
             Ok(())
@@ -101,7 +102,7 @@ impl Store {
     pub async fn revoked(&self, name: &CertificateName, revision: Revision, reason: &str) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             let now = record.now;
-            let revoked = &mut record.ledger.revoked;
+            let revoked = &mut record.owned.revoked;
             revoked.insert(revision, now);
             // Far more than the revisions that are kept, which alone could be rolled back to.
             if revoked.len() > 16 {
@@ -137,11 +138,11 @@ impl Store {
             let (now, current) = (record.now, record.current.as_ref().map(|current| current.revision));
             if current == Some(from) && record.counter == rollback.counter {
                 record.switch_to(to.clone(), now);
-            } else if record.ledger.rollback != Some(rollback) {
+            } else if record.owned.rollback != Some(rollback) {
                 return Err(StoreError::Outdated);
             }
             record.forced = false;
-            record.ledger.rollback = Some(rollback);
+            record.owned.rollback = Some(rollback);
             record.tell(EventKind::Rollback, format!("rolled back from revision {from} to revision {}", to.revision));
             Ok(())
         })
@@ -150,7 +151,7 @@ impl Store {
 
     pub async fn set_removal(&self, name: &CertificateName, removal: Option<Removal>) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
-            record.ledger.removal = removal;
+            record.owned.removal = removal;
             Ok(())
         })
         .await
@@ -160,32 +161,32 @@ impl Store {
     pub async fn files_removed(&self, name: &CertificateName) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             record.current = None;
-            record.damage = None;
-            record.advice = None;
+            record.reissue_reason = None;
+            record.renewal_info = None;
             record.deliveries.clear();
-            record.ledger.services.clear();
-            record.ledger.rollback = None;
-            record.ledger.removal = None;
+            record.owned.services.clear();
+            record.owned.rollback = None;
+            record.owned.removal = None;
             Ok(())
         })
         .await
     }
 
     /// The `after` commands whose `before` may have run.
-    pub fn owed_commands(&self) -> Vec<Command> {
-        self.cache().owed_commands.clone()
+    pub fn pending_commands(&self) -> Vec<Command> {
+        self.cache().pending_commands.clone()
     }
 
     pub async fn owe_command(&self, command: &Command) -> Result<(), StoreError> {
         self.write(vec![Change::put(command_key(command), encode(command)?)], Durability::Now).await?;
         let mut cache = self.cache();
-        cache.owed_commands.retain(|owed| owed.program != command.program);
-        cache.owed_commands.push(command.clone());
+        cache.pending_commands.retain(|owed| owed.program != command.program);
+        cache.pending_commands.push(command.clone());
         Ok(())
     }
 
     pub async fn command_ran(&self, command: &Command) -> Result<(), StoreError> {
-        self.cache().owed_commands.retain(|owed| owed.program != command.program);
+        self.cache().pending_commands.retain(|owed| owed.program != command.program);
         self.write(vec![Change::delete(command_key(command))], Durability::Now).await.map(drop)
     }
 }
@@ -194,12 +195,11 @@ impl Store {
 fn drop_oldest_leftovers(record: &mut Draft) {
     let requests = record.current.iter().map(|it| &it.request).chain(record.attempt.iter().map(|it| &it.request));
     let limit = requests.map(|request| 2 * request.names.len()).fold(KEPT_LEFTOVERS, usize::max);
-    let failed =
-        record.ledger.published.iter().filter_map(|it| Some((it.trouble.as_ref()?.since, it.placement.clone())));
+    let failed = record.owned.published.iter().filter_map(|it| Some((it.retry.as_ref()?.since, it.response.clone())));
     let mut failed: Vec<_> = failed.collect();
     failed.sort_by_key(|(since, _)| *since);
     for (_, oldest) in failed.into_iter().rev().skip(limit) {
-        record.ledger.published.retain(|published| published.placement != oldest);
+        record.owned.published.retain(|published| published.response != oldest);
         record.tell(
             EventKind::Abandoned,
             format!("too many clean-ups have failed, so {oldest} is no longer listed; delete it by hand"),

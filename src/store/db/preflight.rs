@@ -47,9 +47,9 @@ impl Store {
         (wait, about): (Wait, Fingerprint),
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            let trouble = &mut record.failure.as_mut().ok_or(StoreError::Outdated)?.trouble;
+            let trouble = &mut record.failure.as_mut().ok_or(StoreError::Outdated)?.retry;
             let is_news = std::mem::replace(&mut trouble.error, error.into()) != error;
-            (trouble.wait, trouble.about) = (wait, about);
+            (trouble.wait, trouble.inputs) = (wait, about);
             if is_news {
                 record.tell(EventKind::Error, error);
             }

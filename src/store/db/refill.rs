@@ -40,7 +40,7 @@ impl Store {
         for (key, limit) in self.limits().iter() {
             changes.push(Change::put(format!("{LIMITS}{}", key.0), encode(limit)?));
         }
-        for command in self.owed_commands() {
+        for command in self.pending_commands() {
             changes.push(Change::put(format!("{OWED_COMMANDS}{}", command.fingerprint()), encode(&command)?));
         }
         self.write(changes, Durability::Now).await.map(drop)

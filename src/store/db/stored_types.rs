@@ -30,7 +30,7 @@ fn samples() -> Value {
     let (at, span, print, text) =
         (Timestamp::from_seconds(1_800_000_000), Duration::from_secs(30), Fingerprint::of("x"), || "text".to_owned());
     let wait = Wait { since: at, until: at + span };
-    let trouble = Trouble { error: text(), count: 2, since: at, wait, about: print };
+    let trouble = RetryState { error: text(), count: 2, since: at, wait, inputs: print };
     let names = ["*.example.org", "192.0.2.1"].map(|name| name.parse().unwrap()).to_vec();
     let request = Request {
         names,
@@ -69,12 +69,16 @@ fn samples() -> Value {
             ttl: Some(60),
             timeout: span,
         };
-        Placement::Txt { fqdn: text(), zone: Some(text()), value: text(), dns: Arc::new(dns) }
+        ChallengeResponse::Txt { fqdn: text(), zone: Some(text()), value: text(), dns: Arc::new(dns) }
     });
     let placements = [
-        Placement::Http { token: text(), key_authorization: text() },
-        Placement::TlsAlpn { identifier: "example.org".parse().unwrap(), key_authorization: text() },
-        Placement::Webroot { path: "/srv/a/b".into(), key_authorization: text(), folders: vec!["/srv/a".into()] },
+        ChallengeResponse::Http { token: text(), key_authorization: text() },
+        ChallengeResponse::TlsAlpn { identifier: "example.org".parse().unwrap(), key_authorization: text() },
+        ChallengeResponse::Webroot {
+            path: "/srv/a/b".into(),
+            key_authorization: text(),
+            folders: vec!["/srv/a".into()],
+        },
     ];
     let reloads = [
         Reload::Unit { names: vec![text()], restart: true },
@@ -89,7 +93,7 @@ fn samples() -> Value {
         password_stamp: Some(print),
         inode: None,
     };
-    let ledger = Ledger {
+    let ledger = OwnedResources {
         outputs: [("/srv/web.pem".into(), owned)].into(),
         services: reloads
             .map(|reload| {
@@ -99,7 +103,7 @@ fn samples() -> Value {
         published: placements
             .into_iter()
             .chain(records)
-            .map(|placement| Published { attempt: 1, placement, trouble: Some(trouble.clone()) })
+            .map(|response| Published { attempt: 1, response, retry: Some(trouble.clone()) })
             .collect(),
         revoked: [(Revision(1), at)].into(),
         rollback: Some(Rollback { to: Revision(2), counter: Revision(3), at, declared: print }),
@@ -110,16 +114,16 @@ fn samples() -> Value {
         done: Some(print),
         in_use_until: Some(at),
         stopped: true,
-        farewell: true,
-        trouble: Some(Box::new(trouble.clone())),
+        reload_after_delete: true,
+        retry: Some(Box::new(trouble.clone())),
         ..Default::default()
     };
     let consumers = [
-        Consumer::Files,
-        Consumer::Output("/srv/web.pem".into()),
-        Consumer::Hook(print),
-        Consumer::Service(text()),
-        Consumer::Verify(text()),
+        TargetId::Files,
+        TargetId::Output("/srv/web.pem".into()),
+        TargetId::Hook(print),
+        TargetId::Service(text()),
+        TargetId::Verify(text()),
     ];
     let endpoint = Endpoint {
         directory: text(),
@@ -164,18 +168,18 @@ fn samples() -> Value {
         failures: 6,
         current: Some(issued),
         changed_at: at,
-        damage: Some(Damage::KeyLost),
+        reissue_reason: Some(ReissueReason::KeyLost),
         attempt: Some(Box::new(attempt)),
         forced: true,
-        failure: Some(Box::new(Failure { trouble, tried: vec![text()], wasted_order: true })),
-        advice: Some(Advice {
+        failure: Some(Box::new(IssuanceFailure { retry: trouble, tried: vec![text()], wasted_order: true })),
+        renewal_info: Some(RenewalInfo {
             fresh: wait,
             window: Some(Window { start: at, end: at, chosen: at }),
             explanation_url: Some(text()),
         }),
         trust: Some(print),
         deliveries: consumers.map(|consumer| (consumer, delivery.clone())).into(),
-        ledger,
+        owned: ledger,
         stamp: Some(print),
         preflight: None,
         source: Some("/etc/web.toml".into()),
@@ -186,11 +190,11 @@ fn samples() -> Value {
         "record": record,
         "event": Event { number: 1, at, kind: E::Issued, revision: Revision(1), message: text() },
         "event kinds": [E::Attempt, E::Issued, E::Abandoned, E::Error, E::Installed, E::Output, E::Hook, E::Reload, E::Verified, E::Rollback, E::Revoked, E::Repair],
-        "limits": [Limit::Hold(Hold { wait, reason: text() }), Limit::Failures(vec![at]), Limit::Debt(wait)],
+        "limits": [Limit::Hold(RetryAfter { wait, reason: text() }), Limit::Failures(vec![at]), Limit::Debt(wait)],
         "commands": [argv, shell],
         "secrets": secrets,
         "key types": KeyType::ALL,
-        "damage": [Damage::KeyLost, Damage::RootLost],
+        "damage": [ReissueReason::KeyLost, ReissueReason::RootLost],
         "account": Registration { directory: text(), url: text(), contact: Some(vec![text()]) },
     })
 }

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::{Change, Durability, Expect, HISTORY, RECORDS, Store, StoreError, encode};
-use crate::model::{CertificateName, Event, EventKind, Record, Revision, Timestamp, Trouble, text};
+use crate::model::{CertificateName, Event, EventKind, Record, RetryState, Revision, Timestamp, text};
 
 /// Events kept for each certificate; a new one takes the place of the oldest.
 const HISTORY_LENGTH: u64 = 64;
@@ -31,7 +31,7 @@ impl Draft {
     }
 
     /// Counts a failure. One that repeats is told briefly, and ever more rarely.
-    pub(super) fn count_failure(&mut self, earlier: Option<&Trouble>, trouble: &Trouble, logged: bool) {
+    pub(super) fn count_failure(&mut self, earlier: Option<&RetryState>, trouble: &RetryState, logged: bool) {
         self.record.failures += 1;
         if earlier.is_none_or(|earlier| !text::is_alike(&earlier.error, &trouble.error)) {
             self.add_event(EventKind::Error, &trouble.error, logged);

@@ -1,8 +1,8 @@
 //! Optional names, the next key, and what commands ask beyond a renewal.
 
 use super::{Durability, Store, StoreError};
-use crate::model::extras::{Absence, NextKey, Pause};
-use crate::model::{CertificateName, Consumer, EventKind, Identifier, Issued, Revision};
+use crate::model::extras::{NextKey, OmittedName, Pause};
+use crate::model::{CertificateName, EventKind, Identifier, Issued, Revision, TargetId};
 
 impl Store {
     /// `next` makes a name's new entry from its old one.
@@ -10,11 +10,11 @@ impl Store {
         &self,
         name: &CertificateName,
         names: &[&Identifier],
-        next: impl Fn(&Identifier, Option<&Absence>) -> Option<Absence>,
+        next: impl Fn(&Identifier, Option<&OmittedName>) -> Option<OmittedName>,
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             for domain in names.iter().copied() {
-                let earlier = record.left_out.remove(domain);
+                let earlier = record.omitted.remove(domain);
                 let Some(absence) = next(domain, earlier.as_ref()) else { continue };
                 if earlier.is_none() {
                     record.tell(
@@ -22,7 +22,7 @@ impl Store {
                         format!("the optional name {domain} cannot be validated: {}", absence.error),
                     );
                 }
-                record.left_out.insert(domain.clone(), absence);
+                record.omitted.insert(domain.clone(), absence);
             }
             Ok(())
         })
@@ -50,12 +50,12 @@ impl Store {
 
     pub async fn set_pause(&self, name: &CertificateName, pause: Option<Pause>) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
-            if record.ledger.pause != pause {
+            if record.owned.pause != pause {
                 record.tell(EventKind::Paused, if pause.is_some() { "paused" } else { "resumed" });
                 // What it owes is late only from now on.
                 record.changed_at = record.now;
             }
-            record.ledger.pause = pause;
+            record.owned.pause = pause;
             Ok(())
         })
         .await
@@ -65,7 +65,7 @@ impl Store {
     pub async fn waive_windows(&self, name: &CertificateName, services: &[&String]) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             for service in services {
-                record.deliveries.entry(Consumer::Service(service.to_string())).or_default().is_urgent = true;
+                record.deliveries.entry(TargetId::Service(service.to_string())).or_default().is_urgent = true;
             }
             Ok(())
         })
@@ -82,7 +82,7 @@ impl Store {
             }
             let now = record.now;
             record.switch_to(to.clone(), now);
-            record.ledger.rollback = None;
+            record.owned.rollback = None;
             record.tell(EventKind::Rollback, format!("went forward to revision {}", to.revision));
             Ok(())
         })

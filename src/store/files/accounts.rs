@@ -61,14 +61,14 @@ impl AccountFiles {
         LOCKS.lock(self.folder.clone()).await
     }
 
-    pub fn is_given(&self) -> bool {
+    pub fn is_external(&self) -> bool {
         self.given_key.is_some()
     }
 
     /// `None` if there is none of ours yet, or it is damaged. A given key that cannot be used is an error.
     pub fn key(&self) -> Result<Option<Key>, FileError> {
         let path = self.key_file();
-        if !self.is_given() {
+        if !self.is_external() {
             return Ok(read_if_present(&path)?.and_then(|pem| account_key(&pem).ok()));
         }
         account_key(&file::read(&path, FILE_LIMIT)?)
@@ -169,7 +169,7 @@ impl AccountFiles {
 
     /// A given key can be replaced behind our back, so its registration is filed under the key itself.
     fn registration_file(&self, key: &Key) -> PathBuf {
-        match self.is_given() {
+        match self.is_external() {
             true => self.folder.join(format!("account-{}.json", Fingerprint::of(key.pkcs8_der()))),
             false => self.folder.join("account.json"),
         }

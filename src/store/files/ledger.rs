@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use super::{Folder, obstacles, read_json, write_json};
-use crate::model::{Ledger, Record, Revision};
+use crate::model::{OwnedResources, Record, Revision};
 use crate::os::file;
 use crate::os::file::{Access, FileError};
 
 impl Folder {
-    pub fn ledger(&self) -> Result<Option<Ledger>, FileError> {
+    pub fn ledger(&self) -> Result<Option<OwnedResources>, FileError> {
         read_json(&self.ledger_file())
     }
 
-    pub fn save_ledger(&self, ledger: &Ledger) -> Result<(), FileError> {
+    pub fn save_owned(&self, ledger: &OwnedResources) -> Result<(), FileError> {
         if ledger.is_empty() {
             return if obstacles::remove(&self.ledger_file())? { file::sync_folder(self.path()) } else { Ok(()) };
         }
@@ -23,7 +23,7 @@ impl Folder {
     /// Brings the file up to the record. A record that knows less than the folder, because the store
     /// was lost or fell back in time, takes nothing out of it.
     pub fn update_ledger(&self, record: &Record) -> Result<(), FileError> {
-        let (kept, mut ledger) = (self.ledger()?.unwrap_or_default(), record.ledger.lasting());
+        let (kept, mut ledger) = (self.ledger()?.unwrap_or_default(), record.owned.lasting());
         if ledger == kept {
             return Ok(());
         }
@@ -33,7 +33,7 @@ impl Folder {
             merge(&mut ledger, &kept, highest);
             ledger.outputs.extend(newer);
         }
-        if ledger == kept { Ok(()) } else { self.save_ledger(&ledger) }
+        if ledger == kept { Ok(()) } else { self.save_owned(&ledger) }
     }
 
     pub(super) fn ledger_file(&self) -> PathBuf {
@@ -42,14 +42,14 @@ impl Folder {
 }
 
 /// Whatever either side owns is owned. The file is written before the action that it records, so it decides the rest.
-pub(super) fn merge(ledger: &mut Ledger, kept: &Ledger, counter: Revision) {
+pub(super) fn merge(ledger: &mut OwnedResources, kept: &OwnedResources, counter: Revision) {
     ledger.revoked.extend(&kept.revoked);
     if ledger.outputs.is_empty() {
         ledger.services.clone_from(&kept.services);
     }
     ledger.outputs.extend(kept.outputs.clone());
     for published in &kept.published {
-        if ledger.published.iter().all(|known| known.placement != published.placement) {
+        if ledger.published.iter().all(|known| known.response != published.response) {
             ledger.published.push(published.clone());
         }
     }

@@ -8,7 +8,9 @@ use nix::sys::stat::{Mode, fstatat};
 
 use super::layout::{Folder, KEY, LINKED, META};
 use super::{Stored, folder, ledger, read_if_present, revision};
-use crate::model::{Attempt, Consumer, Damage, Fingerprint, Issued, Ledger, Record, Request, Revision, Timestamp};
+use crate::model::{
+    Attempt, Fingerprint, Issued, OwnedResources, Record, ReissueReason, Request, Revision, TargetId, Timestamp,
+};
 use crate::os::file;
 use crate::os::file::FileError;
 use crate::plan::Source;
@@ -40,7 +42,7 @@ pub struct Survey {
     /// The current key was reported as compromised when another revision was revoked.
     has_compromised_key: bool,
     /// `None` if the reader may not see it.
-    ledger: Option<Ledger>,
+    ledger: Option<OwnedResources>,
     /// An attempt has left its folder, with or without an order.
     has_begun: bool,
     pending: Option<Attempt>,
@@ -79,7 +81,7 @@ impl Folder {
         let highest = self.highest_revision()?;
         let ledger = if is_owner { Some(self.ledger()?.unwrap_or_default()) } else { None };
         let latest = highest.max(record.counter);
-        let rollback = ledger.as_ref().unwrap_or(&record.ledger).rollback.filter(|rollback| rollback.counter == latest);
+        let rollback = ledger.as_ref().unwrap_or(&record.owned).rollback.filter(|rollback| rollback.counter == latest);
         let current = rollback.map_or(latest, |rollback| rollback.to);
 
         let stored = if is_owner { self.load(current)? } else { self.load_public(current)? };
@@ -158,7 +160,7 @@ impl Survey {
     pub fn correct(self, record: &mut Record, source: Option<&Source>, now: Timestamp) -> Vec<String> {
         let mut repairs = Vec::new();
         let was_installed = !self.awaits_installation
-            && record.deliveries.get(&Consumer::Files).is_some_and(|files| files.done.is_some());
+            && record.deliveries.get(&TargetId::Files).is_some_and(|files| files.done.is_some());
         let known = record.current.as_ref().map(|current| current.fingerprint);
 
         match self.stored.filter(|_| self.current != Revision::PLACEHOLDER) {
@@ -185,13 +187,13 @@ impl Survey {
             record.changed_at = now;
             record.owe_hooks_and_reloads();
         }
-        match (record.current.is_some() && !self.has_key, record.damage) {
-            (true, Some(Damage::KeyLost)) | (false, None | Some(Damage::RootLost)) => {}
+        match (record.current.is_some() && !self.has_key, record.reissue_reason) {
+            (true, Some(ReissueReason::KeyLost)) | (false, None | Some(ReissueReason::RootLost)) => {}
             (true, _) => {
                 repairs.push(format!("the private key or the certificate of revision {} is lost", self.current));
-                record.damage = Some(Damage::KeyLost);
+                record.reissue_reason = Some(ReissueReason::KeyLost);
             }
-            (false, Some(Damage::KeyLost)) => record.damage = None,
+            (false, Some(ReissueReason::KeyLost)) => record.reissue_reason = None,
         }
         record.forced |= self.has_compromised_key;
 
@@ -208,12 +210,12 @@ impl Survey {
 
         let mut is_whole = self.flaw.is_none();
         if let Some(kept) = self.ledger {
-            ledger::merge(&mut record.ledger, &kept, record.counter);
-            is_whole &= record.ledger.lasting() == kept;
+            ledger::merge(&mut record.owned, &kept, record.counter);
+            is_whole &= record.owned.lasting() == kept;
         }
         record.stamp = self.stamp.filter(|_| is_whole);
-        if !is_whole && was_installed && record.damage != Some(Damage::KeyLost) {
-            record.deliveries.entry(Consumer::Files).or_default().done = None;
+        if !is_whole && was_installed && record.reissue_reason != Some(ReissueReason::KeyLost) {
+            record.deliveries.entry(TargetId::Files).or_default().done = None;
             let is_same = known == record.current.as_ref().map(|current| current.fingerprint);
             if let Some(flaw) = self.flaw.filter(|_| is_same) {
                 record.changed_at = now;

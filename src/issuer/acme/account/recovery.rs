@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::{Lookup, SHARED_FOR, Session, everything, gone};
 use crate::issuer::acme::Acme;
-use crate::issuer::acme::failure::Failure;
-use crate::model::order::{Fault, FaultKind, Scope};
+use crate::issuer::acme::failure::AcmeError;
+use crate::model::order::{IssuerError, IssuerErrorKind, Scope};
 use crate::os::sync::locked;
 use crate::store::files::accounts::AccountFiles;
 
@@ -26,12 +26,14 @@ pub enum Diagnosis {
 
 impl Diagnosis {
     /// For a request about an order.
-    pub fn fault(&self, failure: &Failure) -> Fault {
+    pub fn fault(&self, failure: &AcmeError) -> IssuerError {
         match self {
             Self::Fine => failure.fault(Scope::Request),
-            Self::KeyChanged(_) => Fault::new(FaultKind::KeyChanged, "the account's key was changed during the order"),
+            Self::KeyChanged(_) => {
+                IssuerError::new(IssuerErrorKind::KeyChanged, "the account's key was changed during the order")
+            }
             Self::Gone => gone(),
-            Self::Revoked => Fault::new(FaultKind::Refused, format!("{failure}; {}", super::revoked())),
+            Self::Revoked => IssuerError::new(IssuerErrorKind::Refused, format!("{failure}; {}", super::revoked())),
         }
     }
 }
@@ -47,7 +49,7 @@ pub enum AccountStatus {
 
 impl Acme {
     /// Asks about the stored key, and changes nothing here or at the CA. `None` if no key is stored.
-    pub async fn account_status(&self) -> Result<Option<AccountStatus>, Fault> {
+    pub async fn account_status(&self) -> Result<Option<AccountStatus>, IssuerError> {
         let _lock = self.lock_files().await;
         let ask = async {
             let Some(key) = self.on_disk(AccountFiles::key).await? else { return Ok(None) };
@@ -68,7 +70,7 @@ impl Acme {
     }
 
     /// CAs report a lost account or a wrong key in many ways, so the CA is asked about the key instead.
-    pub(in crate::issuer::acme) async fn diagnose(&self, session: &Arc<Session>, failure: &Failure) -> Diagnosis {
+    pub(in crate::issuer::acme) async fn diagnose(&self, session: &Arc<Session>, failure: &AcmeError) -> Diagnosis {
         if !failure.may_concern_account() {
             return Diagnosis::Fine;
         }
@@ -84,7 +86,7 @@ impl Acme {
         }
     }
 
-    pub(super) async fn is_gone(&self, session: &Arc<Session>, failure: &Failure) -> bool {
+    pub(super) async fn is_gone(&self, session: &Arc<Session>, failure: &AcmeError) -> bool {
         matches!(self.diagnose(session, failure).await, Diagnosis::Gone)
     }
 
@@ -106,7 +108,7 @@ impl Acme {
     }
 
     /// Brings the files into line with what the CA knows, and says whether the session is out of date.
-    async fn recover(&self, session: &Session) -> Result<bool, Failure> {
+    async fn recover(&self, session: &Session) -> Result<bool, AcmeError> {
         let Some((key, known)) = self.saved().await? else { return Ok(true) };
         if known.url != session.url || key.pkcs8_der() != session.key.pkcs8_der() || self.resolve_rollover().await? {
             return Ok(true);

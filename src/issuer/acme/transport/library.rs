@@ -12,7 +12,7 @@ use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use serde_json::Value;
 
 use super::{NONCE, Transport, date, retry_after};
-use crate::issuer::acme::failure::Failure;
+use crate::issuer::acme::failure::AcmeError;
 use crate::issuer::acme::lenient::Expected;
 use crate::issuer::acme::{failure, lenient};
 use crate::model::load::RequestKind;
@@ -56,13 +56,13 @@ macro_rules! observed {
         observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), None, true, $call)
     };
     (@run $expected:expr, $replaces:expr, $is_slow:expr, $call:expr) => {{
-        use $crate::issuer::acme::failure::Failure;
+        use $crate::issuer::acme::failure::AcmeError;
         use $crate::issuer::acme::transport::{EXCHANGE, Exchange, NONCE_TRIES};
         let mut tries = 1;
         loop {
             let exchange = Exchange { expected: $expected, replaces: $replaces, is_slow: $is_slow, ..Exchange::default() };
             let (result, seen) = EXCHANGE.scope(exchange.into(), async { ($call, EXCHANGE.with(|it| it.take())) }).await;
-            match result.map_err(Failure::from) {
+            match result.map_err(AcmeError::from) {
                 Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
                 result => break result.map(|value| (value, seen)),
             }
@@ -80,7 +80,7 @@ impl Transport {
     }
 
     /// The library asks for the directory and for nonces as if over the network, and gets ours.
-    async fn answer_library(self: &Arc<Self>, mut request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+    async fn answer_library(self: &Arc<Self>, mut request: Request<Bytes>) -> Result<Response<Bytes>, AcmeError> {
         if request.method() == Method::GET {
             return Ok(Response::new(self.directory().await?.body.clone()));
         }
@@ -120,7 +120,7 @@ impl HttpClient for ForLibrary {
 }
 
 /// Notes what the library would drop, and returns the body that it is to see.
-fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes, Failure> {
+fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes, AcmeError> {
     let (headers, body) = (response.headers(), response.body());
     exchange.retry_after = retry_after(headers);
     exchange.alternates = alternates(headers);

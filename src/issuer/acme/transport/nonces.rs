@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request};
 
-use super::{ASIDE, Failure, Signer, Transport, build, signed};
+use super::{ASIDE, AcmeError, Signer, Transport, build, signed};
 use crate::model::KeyType;
 use crate::model::load::RequestKind;
 use crate::net::http::Client;
@@ -19,7 +19,7 @@ const SCOUT_AFTER: Duration = Duration::from_millis(20);
 
 impl Transport {
     /// The newest in the pool: after a CA has restarted, that is the only good one.
-    pub(super) async fn nonce(self: &Arc<Self>) -> Result<HeaderValue, Failure> {
+    pub(super) async fn nonce(self: &Arc<Self>) -> Result<HeaderValue, AcmeError> {
         let pooled = || locked(&self.shared).nonces.pop_back().filter(|(at, _)| at.elapsed() < NONCE_LIFE);
         if !self.has_nonce() {
             // The scout left just after the request for the directory, so it is about to be back.
@@ -36,14 +36,14 @@ impl Transport {
             return Ok(nonce);
         }
         self.fetch_nonce().await?;
-        pooled().map(|(_, nonce)| nonce).ok_or_else(|| Failure::Malformed("it gave no nonce".into()))
+        pooled().map(|(_, nonce)| nonce).ok_or_else(|| AcmeError::Malformed("it gave no nonce".into()))
     }
 
     pub(super) fn has_nonce(&self) -> bool {
         locked(&self.shared).nonces.back().is_some_and(|(at, _)| at.elapsed() < NONCE_LIFE)
     }
 
-    async fn fetch_nonce(&self) -> Result<(), Failure> {
+    async fn fetch_nonce(&self) -> Result<(), AcmeError> {
         let mut request = build(Method::HEAD, &self.directory().await?.new_nonce, Bytes::new())?;
         request.extensions_mut().insert(Some(RequestKind::Nonce));
         self.send(request, self.endpoint.timeout).await.map(drop)

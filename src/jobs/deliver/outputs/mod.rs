@@ -9,17 +9,17 @@ use crate::config::{Certificate, Output};
 use crate::delivery::output;
 use crate::delivery::output::{Found, Material};
 use crate::jobs::reconcile::inspector;
-use crate::jobs::{Context, Halt, delivered};
-use crate::model::{CertificateName, Consumer, Fingerprint, Issued, Owned, Revision, Timestamp};
-use crate::plan::certificate_set::Managed;
-use crate::plan::delivery::Debt;
+use crate::jobs::{Context, JobError, delivered};
+use crate::model::{CertificateName, Fingerprint, Issued, Owned, Revision, TargetId, Timestamp};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::PendingDelivery;
 use crate::store::db::Delivered;
 use crate::store::files::{Folder, StateDir};
 
 /// One output on its way.
 struct Work {
     output: Output,
-    debt: Debt,
+    pending: PendingDelivery,
     /// What is entered for the path, and for which certificate.
     owned: Option<(CertificateName, Owned)>,
     exists: bool,
@@ -32,22 +32,22 @@ struct Work {
 
 pub async fn write(
     cx: &Context,
-    managed: &Managed,
+    managed: &ManagedCertificate,
     certificate: &Arc<Certificate>,
-    debts: &[Debt],
-) -> Result<(), Halt> {
+    deliveries_due: &[PendingDelivery],
+) -> Result<(), JobError> {
     let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
-    let debts: BTreeMap<_, _> = debts.iter().map(|debt| (&debt.consumer, debt)).collect();
+    let deliveries_due: BTreeMap<_, _> = deliveries_due.iter().map(|pending| (&pending.target, pending)).collect();
     let works = certificate.outputs.iter().filter_map(|output| {
-        let debt = Debt::clone(debts.get(&Consumer::Output(output.path.clone()))?);
+        let pending = PendingDelivery::clone(deliveries_due.get(&TargetId::Output(output.path.clone()))?);
         let owner = cx.store.owner_of(&output.path);
         let owned = owner
-            .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).ledger.outputs.get(&output.path)?.clone())));
+            .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).owned.outputs.get(&output.path)?.clone())));
         // What we wrote may only be out of reach, and come back beside a newer half.
         let exists = owned.as_ref().is_some_and(|(_, owned)| owned.written.is_some());
         Some(Work {
             output: output.clone(),
-            debt,
+            pending,
             owned,
             exists,
             content: Ok(None),
@@ -67,13 +67,13 @@ pub async fn write(
         }
         Ok(works)
     };
-    let mut works = cx.disk(prepare).await.map_err(Halt::Disk)?;
+    let mut works = cx.write_blocking(prepare).await.map_err(JobError::Disk)?;
 
     if works.iter().any(|work| matches!(work.content, Ok(Some(_)))) {
         let mut again: Vec<_> =
-            certificate.services.iter().map(|service| Consumer::Service(service.name.clone())).collect();
+            certificate.services.iter().map(|service| TargetId::Service(service.name.clone())).collect();
         if works.iter().any(|work| work.loses_access) {
-            again.extend(certificate.deploy_hooks.iter().map(|hook| Consumer::Hook(hook.fingerprint())));
+            again.extend(certificate.deploy_hooks.iter().map(|hook| TargetId::Hook(hook.fingerprint())));
         }
         cx.store.owe(name, &again).await?;
     }
@@ -82,27 +82,27 @@ pub async fn write(
     let has_both_halves = [true, false].iter().all(|is_key| {
         certificate.outputs.iter().any(|output| output.format.is_half() && output.format.is_key() == *is_key)
     });
-    let works = match cx.save_ledger(name).await {
-        Ok(()) => cx.disk(move || Ok(commit(works, has_both_halves))).await.map_err(Halt::Disk)?,
+    let works = match cx.save_owned(name).await {
+        Ok(()) => cx.write_blocking(move || Ok(commit(works, has_both_halves))).await.map_err(JobError::Disk)?,
         Err(error) => works.into_iter().map(|work| Work { content: Err(error.clone()), ..work }).collect(),
     };
 
     let (mut written_files, mut deliveries) = (Vec::new(), Vec::new());
-    for Work { output, debt, owned, content, note, .. } in works {
+    for Work { output, pending, owned, content, note, .. } in works {
         match (content, owned) {
             (Ok(written), Some((_, owned))) => {
                 let message = written.map(|_| format!("wrote {}{note}", output.path.display()));
                 let in_use_until = record.current.as_ref().map(|current| current.not_after);
-                deliveries.push(Delivered { in_use_until, message, ..delivered(&debt) });
+                deliveries.push(Delivered { in_use_until, message, ..delivered(&pending) });
                 written_files.push((output.path, Owned { written: owned.writing, writing: None, ..owned }));
             }
-            (content, _) => cx.delivery_failed(name, &debt, &content.err().unwrap_or_default()).await?,
+            (content, _) => cx.delivery_failed(name, &pending, &content.err().unwrap_or_default()).await?,
         }
     }
     cx.store.own_outputs(name, &written_files).await?;
     cx.store.all_delivered(name, &deliveries).await?;
     // The copy from before already knows the new content as ours.
-    let _ = cx.save_ledger(name).await;
+    let _ = cx.save_owned(name).await;
     Ok(())
 }
 
@@ -184,7 +184,7 @@ impl Work {
 }
 
 /// Enters the paths in the store, taking over those that another certificate no longer declares.
-async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Result<(), Halt> {
+async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Result<(), JobError> {
     let entry = |work: &Work| Some((work.output.path.clone(), work.owned.as_ref()?.1.clone()));
     let entries: Vec<_> = works.iter().filter(|work| work.content.is_ok()).filter_map(entry).collect();
     cx.store.own_outputs(name, &entries).await?;
@@ -192,7 +192,7 @@ async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Resu
         let (path, Some((owner, _))) = (&work.output.path, &work.owned) else { continue };
         if owner != name {
             cx.store.release_output(owner, path, &format!("handed {} over to {name}", path.display())).await?;
-            work.content = cx.save_ledger(owner).await.and(work.content.clone());
+            work.content = cx.save_owned(owner).await.and(work.content.clone());
         }
     }
     Ok(())

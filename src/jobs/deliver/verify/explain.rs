@@ -1,22 +1,27 @@
 //! What `status` says about an address that does not serve the current revision.
 
 use super::judge;
-use super::judge::Question;
-use super::watch::{Fault, Watcher};
+use super::judge::ServerName;
+use super::watch::{VerifyFailure, Watcher};
 use crate::config::WebServer;
 use crate::model::{EventKind, Revision, text};
 use crate::pki::Leaf;
 
 /// `services` are those that the address belongs to. `is_only_name` is whether no other name was asked for.
-pub async fn fault(watcher: &Watcher<'_>, fault: &Fault<'_>, services: &[String], is_only_name: bool) -> String {
+pub async fn fault(
+    watcher: &Watcher<'_>,
+    fault: &VerifyFailure<'_>,
+    services: &[String],
+    is_only_name: bool,
+) -> String {
     let (certificate, revision) = (watcher.certificate, watcher.current.revision);
-    let for_name = |question: &Question| match &question.target.name {
+    let for_name = |question: &ServerName| match &question.target.name {
         Some(name) if question.is_known_name || !is_only_name => format!(" for {name}"),
         _ => String::new(),
     };
     match fault {
-        Fault::NoCertificate(error) => format!("cannot verify revision {revision}: {}", error.message),
-        Fault::MissingIssuer(question, issuer) => {
+        VerifyFailure::NoCertificate(error) => format!("cannot verify revision {revision}: {}", error.message),
+        VerifyFailure::MissingIssuer(question, issuer) => {
             let (address, name) = (question.target.address(), for_name(question));
             let fullchain = watcher.cx.state.folder(&certificate.name).path().join("fullchain.pem");
             let directive = match certificate.web_server {
@@ -30,7 +35,7 @@ pub async fn fault(watcher: &Watcher<'_>, fault: &Fault<'_>, services: &[String]
                 fullchain.display()
             )
         }
-        Fault::OtherCertificate(question, leaf) => {
+        VerifyFailure::OtherCertificate(question, leaf) => {
             let (address, name) = (question.target.address(), for_name(question));
             let reloaded = text::some_of(services, 5);
             let when = match services.len() {

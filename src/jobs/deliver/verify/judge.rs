@@ -6,7 +6,7 @@ use crate::pki::{Leaf, covers};
 
 /// One handshake to make.
 #[derive(Clone, Debug)]
-pub struct Question {
+pub struct ServerName {
     /// Its `name` is the one to ask for.
     pub target: VerifyTarget,
     /// Whether the address is known to serve that name. If not, it may answer with an unrelated certificate.
@@ -14,15 +14,15 @@ pub struct Question {
 }
 
 /// The name that the operator gave. Without one, the address's own host name, and then each name of the certificate.
-pub fn questions(target: &VerifyTarget, names: &[Identifier]) -> Vec<Question> {
+pub fn questions(target: &VerifyTarget, names: &[Identifier]) -> Vec<ServerName> {
     if target.name.is_some() || names.is_empty() {
-        return vec![Question { target: target.clone(), is_known_name: true }];
+        return vec![ServerName { target: target.clone(), is_known_name: true }];
     }
     let host = target.host.parse().ok().filter(|host| matches!(host, Identifier::Dns(_)) && covers(names, host));
     let mut others: Vec<_> = names.iter().filter(|name| Some(*name) != host.as_ref()).collect();
     // The first answer is the one to report, so the names that are most likely to be served go first.
     others.sort_by_key(|name| (matches!(name, Identifier::Ip(_)), name.is_wildcard()));
-    let question = |name: &Identifier| Question {
+    let question = |name: &Identifier| ServerName {
         target: VerifyTarget { name: Some(name.clone()), ..target.clone() },
         is_known_name: Some(name) == host.as_ref(),
     };
@@ -58,7 +58,8 @@ mod tests {
         let asked = |host: &str, name: Option<&str>| {
             let name = name.map(|name| name.parse().unwrap());
             let target = VerifyTarget { name, ..VerifyTarget::new(Protocol::Tls, host.into(), 443) };
-            let word = |it: Question| format!("{}{}", it.target.name.unwrap(), if it.is_known_name { "!" } else { "" });
+            let word =
+                |it: ServerName| format!("{}{}", it.target.name.unwrap(), if it.is_known_name { "!" } else { "" });
             questions(&target, &names).into_iter().map(word).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(asked("192.0.2.1", None), "a.test *.a.test 192.0.2.1");

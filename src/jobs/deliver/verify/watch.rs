@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 
 use super::judge;
-use super::judge::Question;
+use super::judge::ServerName;
 use crate::config::Certificate;
 use crate::delivery::verify::{Presented, ProbeError, ProbeErrorKind};
 use crate::jobs::Context;
@@ -20,13 +20,13 @@ pub enum Seen<'q> {
     Stopped,
     /// Another revision has become current, and will have its own verification.
     Overtaken,
-    Fault(Fault<'q>),
+    VerifyFailure(VerifyFailure<'q>),
 }
 
-pub enum Fault<'q> {
-    OtherCertificate(&'q Question, Box<Leaf>),
+pub enum VerifyFailure<'q> {
+    OtherCertificate(&'q ServerName, Box<Leaf>),
     /// With the subject of the intermediate.
-    MissingIssuer(&'q Question, String),
+    MissingIssuer(&'q ServerName, String),
     NoCertificate(ProbeError),
 }
 
@@ -47,7 +47,7 @@ impl<'a> Watcher<'a> {
     /// Wants the revision `matches` times in a row. If one of `may_be_stopped` is stopped, silence is no fault.
     pub async fn watch<'q>(
         &self,
-        questions: &'q [Question],
+        questions: &'q [ServerName],
         matches: u32,
         timeout: Duration,
         may_be_stopped: &[String],
@@ -68,14 +68,16 @@ impl<'a> Watcher<'a> {
             match round {
                 Ok(_) if matched >= matches => return Seen::Current,
                 Ok(_) => {}
-                Err(Fault::NoCertificate(_))
+                Err(VerifyFailure::NoCertificate(_))
                     if (spent.is_zero() || is_over) && self.is_any_stopped(may_be_stopped).await =>
                 {
                     return Seen::Stopped;
                 }
-                Err(fault @ Fault::NoCertificate(_)) if is_over => return Seen::Fault(earlier.unwrap_or(fault)),
-                Err(Fault::NoCertificate(_)) => {}
-                Err(fault) if is_over => return Seen::Fault(fault),
+                Err(fault @ VerifyFailure::NoCertificate(_)) if is_over => {
+                    return Seen::VerifyFailure(earlier.unwrap_or(fault));
+                }
+                Err(VerifyFailure::NoCertificate(_)) => {}
+                Err(fault) if is_over => return Seen::VerifyFailure(fault),
                 Err(fault) => earlier = Some(fault),
             }
             let pause = if matched > 0 { FIRST_PAUSE } else { (spent / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE).min(left) };
@@ -91,31 +93,36 @@ impl<'a> Watcher<'a> {
             let fingerprint = |revision| Some(folder.load_public(revision).ok()??.chain.leaf().fingerprint);
             Ok(folder.revisions()?.into_iter().filter_map(|it| Some((fingerprint(it)?, it))).collect())
         };
-        let revisions = self.revisions.get_or_init(|| async { self.cx.look(read).await.unwrap_or_default() }).await;
+        let revisions =
+            self.revisions.get_or_init(|| async { self.cx.read_blocking(read).await.unwrap_or_default() }).await;
         revisions.iter().find(|(fingerprint, _)| *fingerprint == leaf.fingerprint).map(|(_, revision)| *revision)
     }
 
     /// Gives a question that got the current revision. A name that the address does not serve is skipped, unless all are.
-    async fn ask_each<'q>(&self, questions: &'q [Question], timeout: Duration) -> Result<&'q Question, Fault<'q>> {
+    async fn ask_each<'q>(
+        &self,
+        questions: &'q [ServerName],
+        timeout: Duration,
+    ) -> Result<&'q ServerName, VerifyFailure<'q>> {
         let (mut matched, mut skipped) = (None, None);
         for question in questions {
             let (fault, may_skip) =
                 match self.cx.effects.presented(&question.target, &self.current.request, timeout).await {
                     Ok(presented) if presented.leaf.fingerprint == self.current.fingerprint => {
                         if let Some(subject) = self.missing_issuer(&presented).await {
-                            return Err(Fault::MissingIssuer(question, subject));
+                            return Err(VerifyFailure::MissingIssuer(question, subject));
                         }
                         matched = matched.or(Some(question));
                         continue;
                     }
                     Ok(Presented { leaf, .. }) => {
                         let may_skip = !self.is_stale(question, &leaf).await;
-                        (Fault::OtherCertificate(question, Box::new(leaf)), may_skip)
+                        (VerifyFailure::OtherCertificate(question, Box::new(leaf)), may_skip)
                     }
                     Err(error) => {
                         let is_unserved = error.kind == ProbeErrorKind::Rejected && !question.is_known_name;
                         let may_skip = is_unserved || error.kind == ProbeErrorKind::NoRoute;
-                        (Fault::NoCertificate(error), may_skip)
+                        (VerifyFailure::NoCertificate(error), may_skip)
                     }
                 };
             if !may_skip {
@@ -124,10 +131,10 @@ impl<'a> Watcher<'a> {
             skipped = skipped.or(Some(fault));
         }
         let nothing = || ProbeError { kind: ProbeErrorKind::Other, message: "there is no address to check".into() };
-        matched.ok_or_else(|| skipped.unwrap_or_else(|| Fault::NoCertificate(nothing())))
+        matched.ok_or_else(|| skipped.unwrap_or_else(|| VerifyFailure::NoCertificate(nothing())))
     }
 
-    async fn is_stale(&self, question: &Question, other: &Leaf) -> bool {
+    async fn is_stale(&self, question: &ServerName, other: &Leaf) -> bool {
         let name = question.target.name.as_ref();
         if question.is_known_name || name.is_some_and(|name| judge::is_meant_for(other, name, self.cx.now())) {
             !(name.is_some_and(|name| crate::pki::covers(&other.names, name)) && self.is_renewed_elsewhere(other))
@@ -152,7 +159,7 @@ impl<'a> Watcher<'a> {
         // A cross-signed copy of a root that clients have anyway may be left out.
         let subject = missing.subject.clone();
         let is_cross_signed = missing.subject != presented.leaf.issuer;
-        let is_root = is_cross_signed && self.cx.look(move || Ok(is_system_root(&subject))).await == Ok(true);
+        let is_root = is_cross_signed && self.cx.read_blocking(move || Ok(is_system_root(&subject))).await == Ok(true);
         (!is_root).then(|| missing.subject.clone())
     }
 
@@ -163,7 +170,7 @@ impl<'a> Watcher<'a> {
             return Vec::new();
         }
         let (folder, revision) = (self.cx.state.folder(&self.certificate.name), self.current.revision);
-        let stored = self.cx.look(move || Ok(folder.load_public(revision)?)).await.ok().flatten();
+        let stored = self.cx.read_blocking(move || Ok(folder.load_public(revision)?)).await.ok().flatten();
         let issuers = stored.iter().flat_map(|stored| stored.chain.certificates().skip(1));
         issuers.filter(|issuer| issuer.subject != issuer.issuer).cloned().collect()
     }

@@ -3,22 +3,24 @@
 use std::time::Duration;
 
 use super::{Run, placed};
-use crate::jobs::issue::interrupt::Stop;
+use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::optional;
-use crate::model::order::{Authorization, AuthorizationStatus, FaultKind};
+use crate::model::order::{Authorization, AuthorizationStatus, IssuerErrorKind};
 use crate::model::preflight::{Refusal, Symptom};
 use crate::model::{LimitKey, text};
-use crate::plan::order::Ending;
+use crate::plan::order::OrderOutcome;
 use crate::plan::{budget, order};
 
 /// How long a CA may go on trying a validation that has failed.
 const RETRIES: Duration = Duration::from_secs(20);
 
 impl Run<'_> {
-    pub async fn explain(&mut self) -> Result<Ending, Stop> {
+    pub async fn explain(&mut self) -> Result<OrderOutcome, OrderInterrupt> {
         let authorizations = match self.control.unless_cancelled(placed(&mut self.order)?.authorizations()).await? {
             Ok(authorizations) => authorizations,
-            Err(fault) if self.progress.faults < 2 && fault.kind != FaultKind::NotFound => return Err(fault.into()),
+            Err(fault) if self.progress.faults < 2 && fault.kind != IssuerErrorKind::NotFound => {
+                return Err(fault.into());
+            }
             Err(_) => Vec::new(),
         };
         let mut reasons = Vec::new();
@@ -40,7 +42,7 @@ impl Run<'_> {
             let verdicts =
                 optional::Verdicts { failed, is_their_own: is_in_dns || authorizations.iter().any(has_just_passed) };
             if optional::refused(self.cx, self.managed, self.certificate, verdicts).await? {
-                return Ok(Ending::Restart(text::some_of(&reasons, 3)));
+                return Ok(OrderOutcome::Restart(text::some_of(&reasons, 3)));
             }
         }
         if let (Some(symptom), Some(error), true) = (symptom, reasons.first().cloned(), self.keeping.is_real()) {

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::explain::failure;
-use super::attempt_store::{Files, Keeping};
-use super::interrupt::Stop;
+use super::attempt_store::{AttemptStore, Files};
+use super::interrupt::OrderInterrupt;
 use super::{challenges, ports};
 use crate::challenge::Lease;
 use crate::config;
 use crate::config::Certificate;
 use crate::issuer::{Issuer, Order};
-use crate::jobs::{Context, Control, Halt};
-use crate::model::order::{AuthorizationStatus, Fault, FaultKind, OrderStatus};
+use crate::jobs::{Context, Control, JobError};
+use crate::model::order::{AuthorizationStatus, IssuerError, IssuerErrorKind, OrderStatus};
 use crate::model::{Attempt, Issued, OrderRef};
 use crate::os::sync::locked;
 use crate::pki::Key;
-use crate::plan::certificate_set::Managed;
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::order;
-use crate::plan::order::{Ending, Progress, Step};
+use crate::plan::order::{OrderOutcome, Progress, Step};
 
 /// The first guess at how long a CA takes; `plan::order::usual_delay` learns the truth.
 const FIRST_POLL: Duration = Duration::from_millis(15);
@@ -31,9 +31,9 @@ const PLACING_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Run<'a> {
     cx: &'a Context,
-    managed: &'a Managed,
+    managed: &'a ManagedCertificate,
     certificate: &'a Arc<Certificate>,
-    keeping: &'a dyn Keeping,
+    keeping: &'a dyn AttemptStore,
     control: &'a Control,
     settings: &'a config::Issuer,
     issuer: Arc<dyn Issuer>,
@@ -59,7 +59,7 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(
         Files { cx, managed, certificate }: Files<'a>,
-        keeping: &'a dyn Keeping,
+        keeping: &'a dyn AttemptStore,
         control: &'a Control,
         settings: &'a config::Issuer,
         attempt: Attempt,
@@ -92,7 +92,7 @@ impl<'a> Run<'a> {
         self.attempt
     }
 
-    pub async fn drive(&mut self) -> Result<Result<(), Ending>, Halt> {
+    pub async fn drive(&mut self) -> Result<Result<(), OrderOutcome>, JobError> {
         let lifetime = self.cx.store.record(&self.managed.name).lifetime();
         loop {
             let record = self.cx.store.record(&self.managed.name);
@@ -102,16 +102,16 @@ impl<'a> Run<'a> {
             };
             let is_last = step == Step::Download;
             // A CA that is only slow may still come to validate, so its files and records stay up for it.
-            let keeps_outside = matches!(step, Step::End(Ending::Pause(_)));
+            let keeps_outside = matches!(step, Step::End(OrderOutcome::Pause(_)));
             let ending = match self.take(step).await {
                 Ok(()) if is_last => return Ok(Ok(())),
                 Ok(()) => continue,
-                Err(Stop::Halt(halt)) => return Err(halt),
-                Err(Stop::End(ending)) => ending,
-                Err(Stop::Fault(fault)) => {
+                Err(OrderInterrupt::JobError(halt)) => return Err(halt),
+                Err(OrderInterrupt::End(ending)) => ending,
+                Err(OrderInterrupt::IssuerError(fault)) => {
                     tracing::debug!(certificate = self.managed.name.as_str(), "{fault}");
-                    self.progress.timeouts += u32::from(fault.kind == FaultKind::TimedOut);
-                    let has_new_key = fault.kind == FaultKind::KeyChanged;
+                    self.progress.timeouts += u32::from(fault.kind == IssuerErrorKind::TimedOut);
+                    let has_new_key = fault.kind == IssuerErrorKind::KeyChanged;
                     match order::after_fault(&self.attempt, &self.progress, fault, lifetime, self.cx.now()) {
                         Err(ending) => ending,
                         Ok(pause) => {
@@ -132,19 +132,19 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn take(&mut self, step: Step) -> Result<(), Stop> {
+    async fn take(&mut self, step: Step) -> Result<(), OrderInterrupt> {
         match step {
             Step::Place => self.place().await,
             Step::Look(pause) => self.look(pause).await,
             Step::Answer => self.answer().await,
             Step::Finalize => self.finalize().await,
             Step::Download => self.download().await,
-            Step::Explain => Err(Stop::End(self.explain().await?)),
-            Step::End(ending) => Err(Stop::End(ending)),
+            Step::Explain => Err(OrderInterrupt::End(self.explain().await?)),
+            Step::End(ending) => Err(OrderInterrupt::End(ending)),
         }
     }
 
-    async fn place(&mut self) -> Result<(), Stop> {
+    async fn place(&mut self) -> Result<(), OrderInterrupt> {
         self.keeping.prepare(self.settings).await?;
         self.control.unless_cancelled(self.issuer.prepare()).await??;
         if self.key.is_none() {
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
         self.observe().await
     }
 
-    async fn place_once(&mut self) -> Result<Box<dyn Order>, Stop> {
+    async fn place_once(&mut self) -> Result<Box<dyn Order>, OrderInterrupt> {
         let (record, request) = (self.cx.store.record(&self.managed.name), &self.attempt.request);
         // RFC 9773, section 5: only for the same CA, and with a name in common.
         let is_replaced = |current: &&Issued| {
@@ -171,17 +171,17 @@ impl<'a> Run<'a> {
         let replaces = record.current.as_ref().filter(is_replaced).and_then(|current| current.ari_id.as_deref());
         let (cancel, effects) = (&self.control.cancel, &self.cx.effects);
         if cancel.is_cancelled() {
-            return Err(Halt::Cancelled.into());
+            return Err(JobError::Cancelled.into());
         }
         tokio::select! {
             biased;
             order = self.issuer.place(request, replaces) => Ok(order?),
-            () = async { cancel.cancelled().await; effects.sleep(PLACING_GRACE).await } => Err(Halt::Cancelled.into()),
+            () = async { cancel.cancelled().await; effects.sleep(PLACING_GRACE).await } => Err(JobError::Cancelled.into()),
         }
     }
 
     /// A dry run that passed on a cached authorization would test nothing.
-    async fn place_afresh(&mut self) -> Result<Box<dyn Order>, Stop> {
+    async fn place_afresh(&mut self) -> Result<Box<dyn Order>, OrderInterrupt> {
         for _ in 0..5 {
             let mut order = self.place_once().await?;
             let authorizations = self.control.unless_cancelled(order.authorizations()).await??;
@@ -194,10 +194,14 @@ impl<'a> Run<'a> {
                 self.control.unless_cancelled(order.deactivate(index)).await??;
             }
         }
-        Err(Fault::new(FaultKind::Refused, "the CA keeps reusing old authorizations, so nothing was validated").into())
+        Err(IssuerError::new(
+            IssuerErrorKind::Refused,
+            "the CA keeps reusing old authorizations, so nothing was validated",
+        )
+        .into())
     }
 
-    async fn look(&mut self, pause: Duration) -> Result<(), Stop> {
+    async fn look(&mut self, pause: Duration) -> Result<(), OrderInterrupt> {
         if !pause.is_zero() {
             if self.status == Some(OrderStatus::Processing) && self.progress.waited + pause > SLOW {
                 (self.control.step_aside)();
@@ -238,7 +242,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn answer(&mut self) -> Result<(), Stop> {
+    async fn answer(&mut self) -> Result<(), OrderInterrupt> {
         self.listen().await?;
         self.allow_early_poll();
         let order = placed(&mut self.order)?;
@@ -261,10 +265,10 @@ impl<'a> Run<'a> {
         self.observe().await
     }
 
-    async fn finalize(&mut self) -> Result<(), Stop> {
+    async fn finalize(&mut self) -> Result<(), OrderInterrupt> {
         let csr = match &self.certificate.csr {
             Some(csr) => csr.der.clone(),
-            None => self.key().await?.csr(&self.attempt.request).map_err(Fault::local)?,
+            None => self.key().await?.csr(&self.attempt.request).map_err(IssuerError::local)?,
         };
         self.keeping.finalizing(&self.attempt, !self.progress.placed).await?;
         let is_first_csr = self.attempt.finalized_at.is_none();
@@ -273,11 +277,11 @@ impl<'a> Run<'a> {
         let order = placed(&mut self.order)?;
         match self.control.unless_cancelled(order.finalize(&csr)).await? {
             Ok(()) if order.state().status == OrderStatus::Ready => {
-                Err(Fault::new(FaultKind::Garbled, "the CA ignored the CSR").into())
+                Err(IssuerError::new(IssuerErrorKind::Garbled, "the CA ignored the CSR").into())
             }
             Ok(()) => self.observe().await,
             // An earlier request may have got through after all, so the order's state has the last word.
-            Err(fault) if fault.kind == FaultKind::Refused => {
+            Err(fault) if fault.kind == IssuerErrorKind::Refused => {
                 let about_key = |kind: String| kind.ends_with(":badCSR") || kind.ends_with(":badPublicKey");
                 self.is_key_refused |= (self.certificate.reuse_key || self.certificate.next_key)
                     && order.problem_type().is_some_and(about_key);
@@ -286,13 +290,13 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Err(fault) => {
-                self.is_someone_elses |= is_first_csr && fault.kind == FaultKind::OrderNotReady;
+                self.is_someone_elses |= is_first_csr && fault.kind == IssuerErrorKind::OrderNotReady;
                 Err(fault.into())
             }
         }
     }
 
-    async fn download(&mut self) -> Result<(), Stop> {
+    async fn download(&mut self) -> Result<(), OrderInterrupt> {
         let key = match self.attempt.request.external_key {
             Some(key) => key,
             None => self.key().await?.fingerprint(),
@@ -311,11 +315,11 @@ impl<'a> Run<'a> {
             {
                 let message =
                     format!("the CA sent a wrong chain, which was not installed, and is asked again: {reason}");
-                return Err(Fault::new(FaultKind::Garbled, message).into());
+                return Err(IssuerError::new(IssuerErrorKind::Garbled, message).into());
             }
             let finalized_at = self.attempt.finalized_at.filter(|_| !self.is_someone_elses);
             let attempt = Attempt { finalized_at, ..self.attempt.clone() };
-            return Err(Stop::End(order::wrong_certificate(&attempt, &self.progress, &reason)));
+            return Err(OrderInterrupt::End(order::wrong_certificate(&attempt, &self.progress, &reason)));
         }
         let (leaf, now) = (chain.leaf(), self.cx.now());
         let Attempt { revision, mut request, issuer, directory, early, .. } = self.attempt.clone();
@@ -325,7 +329,7 @@ impl<'a> Run<'a> {
     }
 
     /// Takes in the order's latest state.
-    async fn observe(&mut self) -> Result<(), Stop> {
+    async fn observe(&mut self) -> Result<(), OrderInterrupt> {
         let state = placed(&mut self.order)?.state();
         let (earlier, status) = (self.status, state.status);
         self.progress.seen = Some(state);
@@ -348,31 +352,33 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn listen(&mut self) -> Result<(), Stop> {
+    async fn listen(&mut self) -> Result<(), OrderInterrupt> {
         if self.leases.is_none() && self.settings.acme().is_some() {
             challenges::prepare(self.cx, self.certificate, !self.keeping.is_real()).await?;
-            self.leases = Some(ports::listen(self.cx, self.certificate).await.map_err(Fault::local)?);
+            self.leases = Some(ports::listen(self.cx, self.certificate).await.map_err(IssuerError::local)?);
         }
         Ok(())
     }
 
-    async fn release(&mut self, keeps_outside: bool) -> Result<(), Halt> {
+    async fn release(&mut self, keeps_outside: bool) -> Result<(), JobError> {
         (self.leases, self.relays) = (None, Vec::new());
         let number = self.attempt.number;
         challenges::withdraw_all(self.cx, self.managed, self.control, |published| {
             published.attempt == number
-                && published.trouble.is_none()
-                && !(keeps_outside && published.placement.is_outside())
+                && published.retry.is_none()
+                && !(keeps_outside && published.response.is_outside())
         })
         .await
     }
 
-    async fn key(&mut self) -> Result<Key, Stop> {
+    async fn key(&mut self) -> Result<Key, OrderInterrupt> {
         if self.key.is_none() {
             let folder = self.cx.state.folder(&self.managed.name);
-            self.key = self.cx.look(move || Ok(folder.pending_key()?)).await.map_err(Fault::local)?;
+            self.key = self.cx.read_blocking(move || Ok(folder.pending_key()?)).await.map_err(IssuerError::local)?;
         }
-        self.key.clone().ok_or_else(|| Stop::End(Ending::Restart("the key for its order is lost".into())))
+        self.key
+            .clone()
+            .ok_or_else(|| OrderInterrupt::End(OrderOutcome::Restart("the key for its order is lost".into())))
     }
 
     fn usual_delay(&self) -> Duration {
@@ -391,6 +397,6 @@ impl<'a> Run<'a> {
     }
 }
 
-fn placed(order: &mut Option<Box<dyn Order>>) -> Result<&mut (dyn Order + 'static), Fault> {
-    order.as_deref_mut().ok_or_else(|| Fault::local("there is no order"))
+fn placed(order: &mut Option<Box<dyn Order>>) -> Result<&mut (dyn Order + 'static), IssuerError> {
+    order.as_deref_mut().ok_or_else(|| IssuerError::local("there is no order"))
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::files::{Files, Identity};
-use super::operations::{Failure, Pending, SEGMENT_BYTES};
+use super::operations::{Pending, SEGMENT_BYTES, SledError};
 use super::{files, operations};
 use crate::os::file::{Access, At, FileError};
 use crate::os::sync::locked;
@@ -220,19 +220,19 @@ impl Database {
         self.ensure_open()?;
         let Some(open) = &self.open else { return Err(self.shared.reopened()) };
         let result = self.in_sled(|| work(open));
-        self.is_suspect |= matches!(result, Err(Failure::Damaged(_)));
+        self.is_suspect |= matches!(result, Err(SledError::Damaged(_)));
         result.map_err(|failure| {
             self.discard();
             self.shared.unavailable(failure.reason())
         })
     }
 
-    fn in_sled<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, Failure> {
+    fn in_sled<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, SledError> {
         let is_abandoned = || self.watch.is_abandoned.load(Ordering::SeqCst);
         self.watch.is_in_sled.store(true, Ordering::SeqCst);
         let result = (!is_abandoned()).then(|| operations::guarded(work));
         self.watch.is_in_sled.store(false, Ordering::SeqCst);
-        result.filter(|_| !is_abandoned()).unwrap_or(Err(Failure::Disk("it answered too late".into())))
+        result.filter(|_| !is_abandoned()).unwrap_or(Err(SledError::Disk("it answered too late".into())))
     }
 
     fn ensure_open(&mut self) -> Result<(), StoreError> {
@@ -249,7 +249,7 @@ impl Database {
         let is_checked = self.is_suspect || files::log_size(path) <= CHECKED_BYTES;
         let opened = match self.in_sled(|| operations::open(path, is_checked)) {
             // Somebody may have taken the lock since we looked, which is no damage.
-            Err(Failure::Damaged(reason)) if !files::stays_locked(path) => {
+            Err(SledError::Damaged(reason)) if !files::stays_locked(path) => {
                 self.set_aside(&reason).map_err(unavailable)?;
                 earlier.inspect(|_| shared.note_loss());
                 self.in_sled(|| operations::open(path, true))

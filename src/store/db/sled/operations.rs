@@ -16,13 +16,13 @@ const CACHE_BYTES: u64 = 1 << 20;
 /// Writes that sled has yet to get. `None` deletes.
 pub type Pending = BTreeMap<String, Option<Vec<u8>>>;
 
-pub enum Failure {
+pub enum SledError {
     Damaged(String),
     /// The disk is full, read-only or failing. The database is not to blame.
     Disk(String),
 }
 
-impl Failure {
+impl SledError {
     pub fn reason(&self) -> &str {
         let (Self::Damaged(reason) | Self::Disk(reason)) = self;
         reason
@@ -97,18 +97,18 @@ pub fn copy(db: &sled::Db, to: &Path) -> sled::Result<()> {
 }
 
 /// sled panics on some kinds of damage, and reports a damaged `conf` file as "unsupported".
-pub fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, Failure> {
+pub fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, SledError> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(error))) => {
             let is_ours =
                 matches!(error.kind(), ErrorKind::IsADirectory | ErrorKind::NotFound | ErrorKind::InvalidInput);
             match error.raw_os_error().is_some() && !is_ours {
-                true => Err(Failure::Disk(error.to_string())),
-                false => Err(Failure::Damaged(error.to_string())),
+                true => Err(SledError::Disk(error.to_string())),
+                false => Err(SledError::Damaged(error.to_string())),
             }
         }
-        Ok(Err(error)) => Err(Failure::Damaged(crate::model::text::one_line(&error.to_string(), 200))),
-        Err(_) => Err(Failure::Damaged("sled could not read its files".into())),
+        Ok(Err(error)) => Err(SledError::Damaged(crate::model::text::one_line(&error.to_string(), 200))),
+        Err(_) => Err(SledError::Damaged("sled could not read its files".into())),
     }
 }
