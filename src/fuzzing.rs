@@ -90,7 +90,7 @@ pub fn starttls(data: &[u8]) -> bool {
         let result = crate::delivery::verify::begin_tls(protocol, "a.test", &mut client).await;
         drop(client);
         let is_printable = |error: &String| !error.contains(char::is_control);
-        assert!(result.as_ref().err().is_none_or(is_printable), "{result:?}");
+        assert!(result.as_ref().err().map(String::from).as_ref().is_none_or(is_printable), "{result:?}");
         result.is_ok()
     })
 }

@@ -1,5 +1,6 @@
 //! HTTP-01 answers that the operator's command puts in place.
 
+use crate::model::Problem;
 use crate::model::{Command, Fingerprint, Identifier};
 use crate::os::process::Job;
 use crate::os::sync::KeyedMutex;
@@ -20,7 +21,7 @@ impl HttpCommands {
         name: &Identifier,
         token: &str,
         answer: &str,
-    ) -> Result<(), String> {
+    ) -> Result<(), Problem> {
         let _turn = self.turns.lock(command.fingerprint()).await;
         let args = [verb.into(), name.to_string(), token.into(), answer.into()];
         let result = process::run(command, Job { args: &args, ..Job::default() }).await;

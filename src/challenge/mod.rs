@@ -11,6 +11,7 @@ mod tlsalpn01;
 mod token;
 mod webroot;
 
+use crate::model::Problem;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -33,16 +34,16 @@ pub trait Solver: Send + Sync {
         name: &Identifier,
         token: &str,
         key_authorization: &str,
-    ) -> Result<ChallengeResponse, String>;
+    ) -> Result<ChallengeResponse, Problem>;
 
     /// Idempotent.
-    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String>;
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem>;
 
     /// Returns once a CA can see all of them.
-    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), String>;
+    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), Problem>;
 
     /// Idempotent, and succeeds for what was never published. Takes away nothing but the answer itself.
-    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String>;
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

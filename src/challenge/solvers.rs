@@ -1,5 +1,6 @@
 //! The real `Solver`: hands each answer to the way that serves it.
 
+use crate::model::Problem;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -79,7 +80,7 @@ impl Solver for Solvers {
         name: &Identifier,
         token: &str,
         key_authorization: &str,
-    ) -> Result<ChallengeResponse, String> {
+    ) -> Result<ChallengeResponse, Problem> {
         token::check(token)?;
         match method {
             Method::HttpListener => {
@@ -100,7 +101,7 @@ impl Solver for Solvers {
         }
     }
 
-    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String> {
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         match response {
             ChallengeResponse::Http { token, key_authorization } => {
                 self.http.publish(token, key_authorization);
@@ -121,7 +122,7 @@ impl Solver for Solvers {
         }
     }
 
-    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), String> {
+    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), Problem> {
         let (mut records, mut handshakes) = (Vec::new(), Vec::new());
         for response in placements {
             match response {
@@ -140,7 +141,7 @@ impl Solver for Solvers {
         self.tls.await_turn(&handshakes).await
     }
 
-    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String> {
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         match response {
             ChallengeResponse::Http { token, key_authorization } => self.http.withdraw(token, key_authorization),
             ChallengeResponse::TlsAlpn { identifier, key_authorization } => {

@@ -1,5 +1,6 @@
 //! The TLS-ALPN-01 server (RFC 8737).
 
+use crate::model::Problem;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -37,7 +38,7 @@ pub struct TlsAnswers {
 }
 
 impl TlsAnswers {
-    pub fn publish(&self, identifier: &Identifier, key_authorization: &str) -> Result<(), String> {
+    pub fn publish(&self, identifier: &Identifier, key_authorization: &str) -> Result<(), Problem> {
         let certificate = certificate(identifier, key_authorization)
             .map_err(|error| format!("cannot make the TLS-ALPN-01 certificate for {identifier}: {error}"))?;
         let mut names = locked(&self.shown.0);
@@ -50,7 +51,7 @@ impl TlsAnswers {
 
     /// A handshake shows one answer for a name, so two orders with a name in common take turns.
     /// An order takes all its names at once, so that no two can wait for each other.
-    pub async fn await_turn(&self, wanted: &[(&Identifier, &str)]) -> Result<(), String> {
+    pub async fn await_turn(&self, wanted: &[(&Identifier, &str)]) -> Result<(), Problem> {
         let waiting = async {
             loop {
                 let withdrawn = self.withdrawn.notified();
@@ -61,7 +62,9 @@ impl TlsAnswers {
             }
         };
         let _ = timeout(TURN_TIMEOUT, waiting).await;
-        self.take_turn(wanted).map_err(|name| format!("another order is still validating {name} by TLS-ALPN-01"))
+        self.take_turn(wanted)
+            .map_err(|name| format!("another order is still validating {name} by TLS-ALPN-01"))
+            .map_err(Problem::from)
     }
 
     pub fn withdraw(&self, identifier: &Identifier, key_authorization: &str) {

@@ -1,5 +1,6 @@
 //! Challenge tokens, which come from a CA or from anyone who can reach port 80.
 
+use crate::model::Problem;
 use crate::model::text;
 
 /// The longest file name. CAs send 43 characters.
@@ -10,12 +11,12 @@ pub fn is_well_formed(token: &str) -> bool {
     (1..=MAX_LENGTH).contains(&token.len()) && token.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
 }
 
-pub fn check(token: &str) -> Result<(), String> {
+pub fn check(token: &str) -> Result<(), Problem> {
     if is_well_formed(token) {
         return Ok(());
     }
-    Err(format!(
+    Err(Problem::from(format!(
         "the CA sent the token \"{}\", which is not 1 to {MAX_LENGTH} base64url characters",
         text::one_line(token, 80)
-    ))
+    )))
 }

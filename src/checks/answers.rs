@@ -1,5 +1,6 @@
 //! Test answers. `doctor` has no ledger, so this must see each of them withdrawn, or say that it is not.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
@@ -50,7 +51,7 @@ impl Answers {
         owner: &CertificateName,
         response: &ChallengeResponse,
         look: impl Future<Output = T>,
-    ) -> Result<T, String> {
+    ) -> Result<T, Problem> {
         let seen = match self.publish(owner, response).await {
             Ok(()) => Ok(look.await),
             Err(error) => Err(error),
@@ -80,7 +81,7 @@ impl Answers {
     }
 
     /// In a task of its own: a request that was dropped half-way could take effect after its withdrawal.
-    async fn publish(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), String> {
+    async fn publish(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), Problem> {
         let under_way = self.publishing.clone().read_owned().await;
         if let Some(ledger) = &self.ledger {
             ledger.enter(owner, response).await?;
@@ -94,7 +95,8 @@ impl Answers {
             let _under_way = under_way;
             solvers.publish(&answer).await
         });
-        let published = task.await.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")));
+        let published =
+            task.await.unwrap_or_else(|error| Err(Problem::from(format!("an internal error occurred: {error}"))));
         if let Some(outside) = locked(&self.outside).get_mut(&response.to_string()) {
             outside.was_refused = published.is_err();
         }
@@ -112,7 +114,7 @@ impl Answers {
         };
         let mut all = locked(&self.outside);
         match (withdrawn, all.get_mut(&response.to_string())) {
-            (Err(error), Some(outside)) => outside.error = Some(error),
+            (Err(error), Some(outside)) => outside.error = Some(error.to_string()),
             _ => drop(all.remove(&response.to_string())),
         }
     }
@@ -121,7 +123,7 @@ impl Answers {
 /// Enters a test answer before it is published, so that a crash leaves nothing unknown behind.
 #[async_trait]
 pub trait AnswerLog: Send + Sync {
-    async fn enter(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), String>;
+    async fn enter(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), Problem>;
     async fn withdraw(&self, owner: &CertificateName, response: &ChallengeResponse);
 }
 

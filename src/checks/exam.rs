@@ -1,5 +1,6 @@
 //! What the checks of one run share.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -50,8 +51,8 @@ pub struct Exam {
 #[derive(Default)]
 pub struct Once {
     pub authorities: Memo<String, Authority>,
-    pub commands: Memo<Command, Result<(), String>>,
-    pub secrets: Memo<Secret, Result<(), String>>,
+    pub commands: Memo<Command, Result<(), Problem>>,
+    pub secrets: Memo<Secret, Result<(), Problem>>,
     pub folders: Memo<PathBuf, Result<(), Refusal>>,
     pub owned_outputs: Memo<(), Arc<BTreeMap<PathBuf, Owned>>>,
     pub services: Memo<String, Verdict>,
@@ -178,10 +179,13 @@ pub fn has_public_ca(certificate: &Certificate) -> bool {
 
 /// Runs work that blocks, with a deadline.
 pub async fn on_disk<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
     tokio::time::timeout(DISK_TIMEOUT, blocking(work)).await.unwrap_or_else(|_| {
-        Err(format!("the file system gave no answer in {} seconds; see that it is mounted", DISK_TIMEOUT.as_secs()))
+        Err(Problem::from(format!(
+            "the file system gave no answer in {} seconds; see that it is mounted",
+            DISK_TIMEOUT.as_secs()
+        )))
     })
 }
 

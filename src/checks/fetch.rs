@@ -1,5 +1,6 @@
 //! Connects as a CA's validator does: to one given address, through no proxy, and trusting any certificate.
 
+use crate::model::Problem;
 use std::io;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
@@ -65,7 +66,7 @@ pub async fn get(
     path: &str,
 ) -> Result<Page, Miss> {
     let mut url = Url { is_tls: false, host: name.clone(), port: 80, path: path.to_owned() };
-    let mut page = url.get(dialer.connect(address).await?).await.map_err(Miss::Broken)?;
+    let mut page = url.get(dialer.connect(address).await?).await.map_err(String::from).map_err(Miss::Broken)?;
     for _ in 0..MAX_REDIRECTS {
         let Some(location) = page.location else { return Ok(page) };
         let astray = |reason: String| Miss::Astray(format!("it redirects to {}, {reason}", one_line(&location, 300)));
@@ -74,7 +75,7 @@ pub async fn get(
             true => vec![address.ip()],
             false => lookups.resolve(resolvers, &url.host).await.addresses().to_vec(),
         };
-        let stream = dialer.connect_any(&addresses, url.port).await.map_err(astray)?;
+        let stream = dialer.connect_any(&addresses, url.port).await.map_err(String::from).map_err(astray)?;
         page = url.get(stream).await.map_err(|reason| astray(format!("where {reason}")))?;
         page.redirected_to = Some(one_line(&location, 300));
     }
@@ -87,7 +88,8 @@ pub async fn get(
 /// RFC 8737, section 3: the certificate that `address` shows to a client that asks for `acme-tls/1`.
 pub async fn acme_certificate(dialer: &Dialer, name: &Identifier, address: SocketAddr) -> Result<Vec<u8>, Miss> {
     let stream = dialer.connect(address).await?;
-    let session = handshake(stream, &alpn_server_name(name), b"acme-tls/1").await.map_err(Miss::Broken)?;
+    let session =
+        handshake(stream, &alpn_server_name(name), b"acme-tls/1").await.map_err(String::from).map_err(Miss::Broken)?;
     Ok(session.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec()).unwrap_or_default())
 }
 
@@ -102,7 +104,7 @@ impl Dialer {
     }
 
     /// One address of each family, IPv6 first, as a CA tries them.
-    async fn connect_any(&self, addresses: &[IpAddr], port: u16) -> Result<TcpStream, String> {
+    async fn connect_any(&self, addresses: &[IpAddr], port: u16) -> Result<TcpStream, Problem> {
         let mut failure = "whose name does not resolve".to_owned();
         for is_v6 in [true, false] {
             let Some(address) = addresses.iter().find(|address| address.is_ipv6() == is_v6) else { continue };
@@ -112,7 +114,7 @@ impl Dialer {
                 Err(_) => failure = format!("but {address} refused the connection"),
             }
         }
-        Err(failure)
+        Err(Problem::from(failure))
     }
 }
 
@@ -180,13 +182,13 @@ impl Url {
         if self.port == if self.is_tls { 443 } else { 80 } { host } else { format!("{host}:{}", self.port) }
     }
 
-    async fn get(&self, stream: TcpStream) -> Result<Page, String> {
+    async fn get(&self, stream: TcpStream) -> Result<Page, Problem> {
         let page = match self.is_tls {
             true => timeout(TIMEOUT, self.ask(handshake(stream, &self.host.to_string(), b"http/1.1").await?)).await,
             false => timeout(TIMEOUT, self.ask(stream)).await,
         };
         let page = page.map_err(|_| format!("no answer came in {} seconds", TIMEOUT.as_secs()))?;
-        page.map_err(|error| format!("the answer is not HTTP: {error}"))
+        page.map_err(|error| format!("the answer is not HTTP: {error}")).map_err(Problem::from)
     }
 
     async fn ask(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<Page, Box<dyn std::error::Error>> {
@@ -221,14 +223,14 @@ impl Url {
     }
 }
 
-async fn handshake(stream: TcpStream, name: &str, protocol: &[u8]) -> Result<TlsStream<TcpStream>, String> {
+async fn handshake(stream: TcpStream, name: &str, protocol: &[u8]) -> Result<TlsStream<TcpStream>, Problem> {
     let failed = |error: &dyn std::fmt::Display| format!("the TLS handshake failed: {error}");
     // The server may have no valid certificate yet. Only our random token is believed.
     let (mut config, _) = CapturingVerifier::client(None).map_err(|error| failed(&error))?;
     config.alpn_protocols = vec![protocol.to_vec()];
     let name = ServerName::try_from(name.to_owned()).map_err(|error| failed(&error))?;
     let session = timeout(TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, stream)).await;
-    session.map_err(|_| failed(&"it timed out"))?.map_err(|error| failed(&error))
+    session.map_err(|_| failed(&"it timed out"))?.map_err(|error| failed(&error)).map_err(Problem::from)
 }
 
 /// RFC 8738, section 6: an address is asked for by its reverse name.

@@ -13,7 +13,7 @@ pub(super) async fn check(exam: &Exam) {
         Ok(overview) => overview,
         Err(error) => {
             let fix = "see that etcd runs with a quorum, and that this host may reach it";
-            return exam.record(&Subject::Host, [Verdict::failed(CHECK, &error, fix)]);
+            return exam.record(&Subject::Host, [Verdict::failed(CHECK, &error.to_string(), fix)]);
         }
     };
     let warning = |warning: &String| {

@@ -109,7 +109,7 @@ async fn check_account(exam: &Exam, acme: &AcmeIssuer, needs_eab: bool, is_reach
     let mut account = match stored.await {
         Ok(account) => account,
         Err(error) => {
-            let verdict = Verdict::failed("account", &error, "put the key there, readable for certkeeper");
+            let verdict = Verdict::failed("account", &error.to_string(), "put the key there, readable for certkeeper");
             let key = acme.endpoint.account_key_file.clone().unwrap_or_else(|| exam.state.path().join("accounts"));
             return (Account::Unknown, exam.unless_denied(verdict, &key, AccessFlags::R_OK).await);
         }
@@ -182,7 +182,9 @@ async fn check_local(exam: &Exam, local: &LocalIssuer) -> Verdict {
     let key = key_file.clone();
     let end = match on_disk(move || Ok(roots::given(&cert_file, &key_file)?.not_after())).await {
         Ok(end) => end,
-        Err(error) => return exam.unless_denied(Verdict::failed("root", &error, fix), &key, AccessFlags::R_OK).await,
+        Err(error) => {
+            return exam.unless_denied(Verdict::failed("root", &error.to_string(), fix), &key, AccessFlags::R_OK).await;
+        }
     };
     let now = os::now();
     let level = match end.since(now) {
@@ -197,7 +199,7 @@ async fn check_root_file(exam: &Exam, issuer: &Arc<Issuer>) -> Option<Verdict> {
     let root_file = issuer.acme()?.root_file.as_ref()?;
     let (state, issuer) = (exam.state.clone(), issuer.clone());
     let error = on_disk(move || Ok(state.trust_bundle(&issuer)?)).await.err()?;
-    let verdict = Verdict::failed("root", &error, "point `root_file` at the CA's roots, in PEM");
+    let verdict = Verdict::failed("root", &error.to_string(), "point `root_file` at the CA's roots, in PEM");
     Some(exam.unless_denied(verdict, root_file, AccessFlags::R_OK).await)
 }
 

@@ -1,5 +1,6 @@
 //! Commands and secrets that the config refers to. No command is run, and no secret is shown.
 
+use crate::model::Problem;
 use std::path::Path;
 
 use nix::unistd::AccessFlags;
@@ -33,7 +34,7 @@ pub async fn secret(exam: &Exam, role: &str, source: &Secret) -> Option<Verdict>
         secret::read(&owned)?;
         match &owned {
             Secret::File(path) if !keeper.is_caller && keeper.user.may(path, READ) == Allowed::No => {
-                Err(format!("{} cannot read {}; let that user read it", keeper.user, path.display()))
+                Err(Problem::from(format!("{} cannot read {}; let that user read it", keeper.user, path.display())))
             }
             _ => Ok(()),
         }
@@ -52,7 +53,7 @@ pub async fn secret(exam: &Exam, role: &str, source: &Secret) -> Option<Verdict>
 }
 
 /// Of a shell line, only the first word is looked for, and only if it is a plain one.
-async fn find(command: &Command) -> Result<(), String> {
+async fn find(command: &Command) -> Result<(), Problem> {
     let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
     let with = |program| Command { program, directory: command.directory.clone() };
     let wanted = match &command.program {
@@ -76,7 +77,9 @@ pub async fn judge_folder(exam: &Exam, check: &'static str, what: &str, folder: 
     let (keeper, path) = (exam.keeper.clone(), folder.to_owned());
     let tried = async {
         let tried = on_disk(move || Ok(keeper.try_folder(&path))).await;
-        tried.unwrap_or_else(|reason| Err(Refusal { reason, fix: "fix the file system".into(), is_certain: true }))
+        tried.unwrap_or_else(|reason| {
+            Err(Refusal { reason: reason.to_string(), fix: "fix the file system".into(), is_certain: true })
+        })
     };
     match exam.once.folders.get(folder.to_owned(), tried).await {
         Ok(()) => Verdict::ok(check, format!("{what} can be written")),

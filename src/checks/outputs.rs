@@ -1,5 +1,6 @@
 //! Whether a certificate's outputs are ours to write, and can be written as declared.
 
+use crate::model::Problem;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -35,7 +36,7 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
             Ok(()) => match check_path(exam, certificate, output).await {
                 Ok(verdict) => verdict,
                 Err(error) => {
-                    let verdict = Verdict::failed(CHECK, &error, OTHER_FIX);
+                    let verdict = Verdict::failed(CHECK, &error.to_string(), OTHER_FIX);
                     let verdict = exam.unless_denied(verdict, &output.path, AccessFlags::R_OK).await;
                     let ledger = exam.state.folder(&certificate.name).path().join("ledger.json");
                     exam.unless_denied(verdict, &ledger, AccessFlags::R_OK).await
@@ -47,20 +48,22 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     verdicts
 }
 
-async fn check_path(exam: &Exam, certificate: &Certificate, output: &Output) -> Result<Verdict, String> {
+async fn check_path(exam: &Exam, certificate: &Certificate, output: &Output) -> Result<Verdict, Problem> {
     let (declared, path) = (output.clone(), output.path.display());
     let found = on_disk(move || output::inspect(&declared)).await?;
     let (what, digest) = match &found {
         Found::Nothing => ("", None),
         Found::File { digest, .. } => ("a file", Some(*digest)),
         Found::Other(what) if what == "a symlink" && !output.in_place => (&**what, None),
-        Found::Other(what) => return Err(format!("{path} is {what}; move it away, or choose another path")),
+        Found::Other(what) => {
+            return Err(Problem::from(format!("{path} is {what}; move it away, or choose another path")));
+        }
     };
     if found != Found::Nothing && !output.adopt && !is_ours(exam, certificate, output, digest).await? {
-        return Err(format!(
+        return Err(Problem::from(format!(
             "{path} is {what} that certkeeper did not create, so it will not be written; move it away, or set \
              `adopt = true` on the output to take it over and keep a copy"
-        ));
+        )));
     }
     if output.in_place && digest.is_some() {
         let (keeper, file) = (exam.keeper.clone(), output.path.clone());
@@ -76,7 +79,7 @@ async fn is_ours(
     certificate: &Certificate,
     output: &Output,
     digest: Option<Fingerprint>,
-) -> Result<bool, String> {
+) -> Result<bool, Problem> {
     let folder = exam.state.folder(&certificate.name);
     let ledger = on_disk(move || Ok(folder.ledger()?)).await?.unwrap_or_default();
     if let Some(owned) = ledger.outputs.get(&output.path) {
@@ -93,38 +96,41 @@ async fn is_ours(
 }
 
 /// Whether the owner and group exist, and certkeeper may give them a file.
-fn may_give(keeper: &Keeper, owner: Option<&str>, group: Option<&str>) -> Result<(), String> {
+fn may_give(keeper: &Keeper, owner: Option<&str>, group: Option<&str>) -> Result<(), Problem> {
     let (owner_id, group_id) = (owner.map(users::user_id).transpose()?, group.map(users::group_id).transpose()?);
     let user = &keeper.user;
     if user.id == 0 {
         Ok(())
     } else if let Some(owner) = owner.filter(|_| owner_id != Some(user.id)) {
-        Err(format!("certkeeper runs as {user}, who cannot give a file to {owner}; use `group` in place of `owner`"))
+        Err(Problem::from(format!(
+            "certkeeper runs as {user}, who cannot give a file to {owner}; use `group` in place of `owner`"
+        )))
     } else if let Some(group) = group.filter(|_| !group_id.is_some_and(|id| user.groups.contains(&id))) {
-        Err(format!(
+        Err(Problem::from(format!(
             "certkeeper runs as {user}, who is not in the group {group}; add it, or name the group in the unit's `SupplementaryGroups=`"
-        ))
+        )))
     } else {
         Ok(())
     }
 }
 
-fn may_overwrite(keeper: &Keeper, file: &Path) -> Result<(), String> {
+fn may_overwrite(keeper: &Keeper, file: &Path) -> Result<(), Problem> {
     let path = file.display();
     let found = file.metadata().map_err(|error| format!("cannot read {path}: {error}"))?;
     if found.nlink() > 1 {
-        return Err(format!(
+        return Err(Problem::from(format!(
             "{path} has other hard links, which would get the content too; remove them, or drop `in_place`"
-        ));
+        )));
     }
     if nix::unistd::access(file, AccessFlags::W_OK) == Err(nix::errno::Errno::EROFS) {
-        return Err(format!("{path} is on a read-only file system; mount it for writing"));
+        return Err(Problem::from(format!("{path} is on a read-only file system; mount it for writing")));
     }
     // Its owner can lift a mode that forbids writing.
     match found.uid() == keeper.user.id || keeper.user.may(file, WRITE) != Allowed::No {
         true => Ok(()),
-        false => {
-            Err(format!("{path} is not writable for {}, whom certkeeper runs as; give that user the file", keeper.user))
-        }
+        false => Err(Problem::from(format!(
+            "{path} is not writable for {}, whom certkeeper runs as; give that user the file",
+            keeper.user
+        ))),
     }
 }

@@ -1,5 +1,6 @@
 //! What a user may do to a path: by trying it where that is the caller, and by the modes where it is not.
 
+use crate::model::Problem;
 use std::ffi::CString;
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -197,7 +198,7 @@ fn try_writing(folder: &Path) -> io::Result<()> {
 }
 
 /// Who reads a service's key, or why that is not known.
-pub type Reader = Result<User, String>;
+pub type Reader = Result<User, Problem>;
 
 #[cfg(test)]
 mod tests {

@@ -42,7 +42,9 @@ pub async fn by_listener(exam: &Exam, certificate: &Certificate, name: &Identifi
                 Port::TlsAlpn => ChallengeResponse::TlsAlpn { identifier: name.clone(), key_authorization },
             };
             let shown = exam.answers.showing(&certificate.name, &response, test.run()).await;
-            shown.unwrap_or_else(|error| vec![(Verdict::failed(test.check(), &error, "correct the name"), None)])
+            shown.unwrap_or_else(|error| {
+                vec![(Verdict::failed(test.check(), &error.to_string(), "correct the name"), None)]
+            })
         }
         Holder::Daemon => test.run().await,
         Holder::Renewal => untested("a renewal is using the port", "run this again when it has finished"),

@@ -33,7 +33,8 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
 async fn check_service(exam: &Exam, service: &Service) -> Verdict {
     let (name, service) = (&service.name, Service { timeout: ASKING_TIMEOUT, ..service.clone() });
     if let Err(error) = reload::check(&service).await {
-        let verdict = Verdict::failed(CHECK, &error, "correct the service's `unit`, `command` or `pid_file`");
+        let verdict =
+            Verdict::failed(CHECK, &error.to_string(), "correct the service's `unit`, `command` or `pid_file`");
         return match &service.reload {
             Reload::Signal { pid_file, .. } => exam.unless_denied(verdict, pid_file, AccessFlags::R_OK).await,
             _ => verdict,
@@ -109,8 +110,7 @@ async fn check_target(certificate: &Certificate, target: &VerifyTarget) -> Verdi
     match verify::served(target, &request.names, request.key_type, certificate.verify_timeout.min(ASKING_TIMEOUT)).await
     {
         Ok(_) => Verdict::ok("verify", format!("{target} answers in TLS")),
-        Err(error) => {
-            Verdict::failed("verify", &error, "correct `verify`, or start the server").at_worst(Level::Warning)
-        }
+        Err(error) => Verdict::failed("verify", &error.to_string(), "correct `verify`, or start the server")
+            .at_worst(Level::Warning),
     }
 }

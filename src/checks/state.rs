@@ -38,7 +38,8 @@ pub async fn check(exam: &Exam) {
     verdicts.extend(match looked.await {
         Ok(verdicts) => verdicts,
         Err(error) => {
-            let verdict = Verdict::failed("state", &error, "use the release that wrote it, or correct `state_dir`");
+            let verdict =
+                Verdict::failed("state", &error.to_string(), "use the release that wrote it, or correct `state_dir`");
             vec![exam.unless_denied(verdict, &exam.state.path().join("format"), AccessFlags::R_OK).await]
         }
     });

@@ -106,7 +106,8 @@ async fn trials<'a>(exam: &Exam, dns: &Arc<DnsSettings>, names: &[(&'a Certifica
                 locked(&trials).entry(key).or_insert((response, Vec::new())).1.extend(certificates);
             }
             Err(error) => {
-                let verdict = Verdict::failed(CHECK, &error, "correct the name, or the CNAME at `_acme-challenge`");
+                let verdict =
+                    Verdict::failed(CHECK, &error.to_string(), "correct the name, or the CNAME at `_acme-challenge`");
                 certificates.iter().for_each(|certificate| exam.record(&Subject::of(certificate), [verdict.clone()]));
             }
         }
@@ -128,11 +129,12 @@ async fn write(exam: &Exam, dns: &DnsSettings, response: &ChallengeResponse, sub
         Err(error) => {
             let fix =
                 format!("check the credentials in [dns.{section}], and that they may change TXT records at that name");
-            Verdict::error(CHECK, error, fix)
+            Verdict::error(CHECK, error.to_string(), fix)
         }
         Ok(Ok(())) if dns.propagation_timeout.is_zero() => Verdict::ok(CHECK, wrote),
         Ok(Ok(())) => Verdict::ok(CHECK, format!("{wrote}, and it was seen in DNS")),
         Ok(Err(error)) => {
+            let error = error.to_string();
             let message = format!("{wrote}, but {}", error.split_once("; ").map_or(&*error, |(message, _)| message));
             let fix = format!("check that the zone is delegated to this provider, and `resolvers` in [dns.{section}]");
             match dns.propagation_timeout > PROPAGATION_LIMIT {

@@ -21,7 +21,7 @@ pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CliError>
             "this host is in no fleet; add [fleet], with `etcd` and `secret_file`, to {path}"
         )));
     };
-    let overview = overview::inspect(settings, now).await.map_err(|error| printable(&error))?;
+    let overview = overview::inspect(settings, now).await.map_err(|error| printable(&error.to_string()))?;
     match args.json {
         true => output::print_json(&overview)?,
         false => output::print_lines(lines(&overview, now).iter().map(|line| text::escaped(line))),

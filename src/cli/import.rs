@@ -48,7 +48,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
-    let tree = args.client.read(&args.dir).map_err(misuse)?;
+    let tree = args.client.read(&args.dir).map_err(String::from).map_err(misuse)?;
     let mut report = Report::default();
     let result = match args.undo {
         true => undo::run(&tree, args.dry_run, invocation, &mut report).await,

@@ -1,5 +1,6 @@
 //! Results on standard output, errors on standard error, and exit codes.
 
+use crate::model::Problem;
 use std::io::Write;
 
 use super::log;
@@ -37,6 +38,12 @@ impl CliError {
     pub fn of(outcome: &Outcome) -> Self {
         let problems: Vec<_> = outcome.problems.iter().map(|problem| printable(problem)).collect();
         Self { exit: if outcome.misuse { Exit::Misuse } else { Exit::Problem }, message: problems.join("\n") }
+    }
+}
+
+impl From<Problem> for CliError {
+    fn from(problem: Problem) -> Self {
+        problem.to_string().into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! `certkeeper wait`.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -76,7 +77,10 @@ fn describe(health: &Health) -> String {
     format!("{} is not {place}, but {}{}", health.name, health.state, why.unwrap_or_default())
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
     let seconds = text.parse().map(Duration::from_secs);
-    seconds.or_else(|_| humantime::parse_duration(text)).map_err(|error| format!("{error}; write it as 90s, 10m or 1h"))
+    seconds
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|error| format!("{error}; write it as 90s, 10m or 1h"))
+        .map_err(Problem::from)
 }

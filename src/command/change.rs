@@ -1,5 +1,6 @@
 //! Storing a command's own change. The ordinary steps do the rest.
 
+use crate::model::Problem;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -89,7 +90,7 @@ async fn change(
     config: &Config,
     asked: &Asked,
     managed: &ManagedCertificate,
-) -> Result<Messages, String> {
+) -> Result<Messages, Problem> {
     let (Asked { request, at, .. }, name) = (asked, &managed.name);
     let mut said = Messages::default();
     if matches!(request, Request::Prune { .. } | Request::Remove { force: false, .. }) {
@@ -106,7 +107,9 @@ async fn change(
             return Err("this host only receives it; revoke it on a host that declares its names".into());
         }
         _ if is_paused && is_changing => {
-            return Err(format!("it is paused, so nothing was changed; first run `certkeeper resume {name}`"));
+            return Err(Problem::from(format!(
+                "it is paused, so nothing was changed; first run `certkeeper resume {name}`"
+            )));
         }
         Request::Renew(_) | Request::Prune { .. } if is_paused => return Ok(said),
         Request::Renew(renew)
@@ -167,21 +170,21 @@ async fn change(
     Ok(said)
 }
 
-async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), String> {
+async fn refuse_if_in_use(cx: &Context, name: &CertificateName) -> Result<(), Problem> {
     let (state, owner) = (cx.state.clone(), format!("certificate.{name}"));
     let find = move || Ok(registry::read(&state)?.into_iter().find(|(path, of)| *of == owner && is_link(path, &state)));
     match cx.read_blocking(find).await? {
-        Some((path, _)) => Err(format!(
+        Some((path, _)) => Err(Problem::from(format!(
             "{} shows that another client's path still links to it, so nothing was deleted; run the import again \
              with --undo, or `certkeeper remove --force {name}`",
             path.display()
-        )),
+        ))),
         None => Ok(()),
     }
 }
 
 /// A server whose config names a missing file does not start.
-async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) -> Result<(), String> {
+async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) -> Result<(), Problem> {
     let (services, state, owner) = (config.services.clone(), cx.state.clone(), name.clone());
     let outputs: Vec<_> = cx.store.record(name).owned.outputs.keys().cloned().collect();
     let places = cx
@@ -189,11 +192,11 @@ async fn refuse_if_named(cx: &Context, config: &Config, name: &CertificateName) 
         .await?;
     match places.is_empty() {
         true => Ok(()),
-        false => Err(format!(
+        false => Err(Problem::from(format!(
             "it was kept, because its files are still named in {}; edit that, or run `certkeeper detach {name}` if \
              certkeeper wrote it. `certkeeper remove --force {name}` deletes it anyway",
             crate::model::text::some_of(places, 4)
-        )),
+        ))),
     }
 }
 
@@ -219,7 +222,7 @@ async fn adopt(cx: &Context, certificates: Vec<Adoption>, accounts: Vec<AdoptedA
 }
 
 /// A dropped path that is an output is given up too, or `remove` would later delete it.
-async fn register(cx: &Context, add: Vec<(PathBuf, String)>, drop: Vec<PathBuf>) -> Result<(), String> {
+async fn register(cx: &Context, add: Vec<(PathBuf, String)>, drop: Vec<PathBuf>) -> Result<(), Problem> {
     for (path, owner) in drop.iter().filter_map(|path| Some((path, cx.store.owner_of(path)?))) {
         cx.store.release_output(&owner, path, &format!("gave {} back", path.display())).await?;
         cx.save_owned(&owner).await?;

@@ -5,6 +5,7 @@ use crate::config;
 use crate::config::{AcmeIssuer, Config, IssuerKind};
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, Messages};
+use crate::model::Problem;
 use crate::model::order::RevocationReason;
 use crate::model::{
     CertificateName, Endpoint, Issued, OwnedResources, Record, Removal, Request, Revision, Rollback, TargetId,
@@ -16,16 +17,16 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::db::StoreError;
 use crate::store::files::Stored;
 
-pub async fn force(cx: &Context, name: &CertificateName, asked_at: Timestamp) -> Result<(), String> {
+pub async fn force(cx: &Context, name: &CertificateName, asked_at: Timestamp) -> Result<(), Problem> {
     let record = cx.store.record(name);
     let is_met = record.current.as_ref().is_some_and(|current| (asked_at..=cx.now()).contains(&current.obtained_at));
     if is_met { Ok(()) } else { Ok(cx.store.force(name, record.counter).await?) }
 }
 
-pub async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<(), String> {
+pub async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<(), Problem> {
     let name = &managed.name;
     if cx.store.record(name).usable().is_none() {
-        return Err(format!("there is no certificate to deliver; `certkeeper renew {name}` gets one"));
+        return Err(Problem::from(format!("there is no certificate to deliver; `certkeeper renew {name}` gets one")));
     }
     let consumers = managed.config_status.declaration().into_iter().flat_map(|declaration| &declaration.targets);
     let consumers: Vec<TargetId> = consumers.map(|(consumer, _)| consumer.clone()).collect();
@@ -40,7 +41,7 @@ pub async fn waive_windows(cx: &Context, managed: &ManagedCertificate) -> Result
 }
 
 /// An order whose CSR is sent goes on, since its certificate may exist already.
-pub async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, String> {
+pub async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, Problem> {
     let (name, was_forced) = (&managed.name, cx.store.record(&managed.name).forced);
     cx.store.cancel_force(name).await?;
     let need = |facts: &crate::plan::Facts<'_>| {
@@ -63,7 +64,7 @@ pub async fn pause(
     cx: &Context,
     name: &CertificateName,
     pause: Option<crate::model::extras::Pause>,
-) -> Result<Messages, String> {
+) -> Result<Messages, Problem> {
     change_ledger(cx, name, |ledger| ledger.pause = pause, cx.store.set_pause(name, pause)).await?;
     Ok(Messages::line(match pause.map(|pause| pause.until) {
         Some(Some(until)) => format!("{name}: paused until {until}; its files, outputs and services are left alone"),
@@ -74,7 +75,7 @@ pub async fn pause(
     }))
 }
 
-pub async fn roll_back(cx: &Context, managed: &ManagedCertificate, asked_at: Timestamp) -> Result<Messages, String> {
+pub async fn roll_back(cx: &Context, managed: &ManagedCertificate, asked_at: Timestamp) -> Result<Messages, Problem> {
     roll_to(cx, managed, None, asked_at).await
 }
 
@@ -84,7 +85,7 @@ pub async fn roll_to(
     managed: &ManagedCertificate,
     wanted: Option<Revision>,
     asked_at: Timestamp,
-) -> Result<Messages, String> {
+) -> Result<Messages, Problem> {
     let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
     let (Some(current), Some(declaration)) = (&record.current, managed.config_status.declaration()) else {
         return Err("there is no revision to roll back from".into());
@@ -121,7 +122,7 @@ pub async fn roll_to(
                 return Ok(issued);
             }
         }
-        Err(format!("{reason}, so nothing was changed"))
+        Err(Problem::new(format!("{reason}, so nothing was changed")))
     };
     let to = cx.read_blocking(find).await?;
     waive_windows(cx, managed).await?;
@@ -148,7 +149,7 @@ pub async fn revoke(
     config: &Config,
     reason: RevocationReason,
     asked_at: Timestamp,
-) -> Result<Messages, String> {
+) -> Result<Messages, Problem> {
     let (name, record) = (&managed.name, cx.store.record(&managed.name));
     let done =
         record.owned.revoked.iter().find(|(_, at)| (asked_at..=cx.now()).contains(at)).map(|(revision, _)| *revision);
@@ -197,11 +198,11 @@ pub async fn revoke_replaced(
     name: &CertificateName,
     config: &Config,
     (revision, reason): (Revision, RevocationReason),
-) -> Result<Messages, String> {
+) -> Result<Messages, Problem> {
     let folder = cx.state.folder(name);
     let Some(Stored { issued: Some(issued), chain, .. }) = cx.read_blocking(move || Ok(folder.load(revision)?)).await?
     else {
-        return Err(format!("the files of revision {revision} are lost"));
+        return Err(Problem::from(format!("the files of revision {revision} are lost")));
     };
     if let Some(issuer) = issuer_of(&issued, config)? {
         let revoked = cx.issuers.issuer(&issuer).revoke(&chain, None, reason).await;
@@ -213,13 +214,13 @@ pub async fn revoke_replaced(
     Ok(Messages::line(format!("{name}: revoked revision {revision}, serial {}", issued.serial)))
 }
 
-pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) -> Result<(), String> {
+pub async fn begin_removal(cx: &Context, name: &CertificateName, force: bool) -> Result<(), Problem> {
     cx.store.set_removal(name, Some(Removal { force })).await?;
     cx.save_owned(name).await
 }
 
 /// Forgets the challenge responses that could not be cleaned up. The operator deletes them by hand.
-pub async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Result<Messages, String> {
+pub async fn forget_leftovers(cx: &Context, name: &CertificateName) -> Result<Messages, Problem> {
     let record = cx.store.record(name);
     let failed = record.owned.published.iter().filter(|published| published.retry.is_some());
     let leftovers: Vec<_> = failed.map(|published| published.response.clone()).collect();
@@ -236,7 +237,7 @@ pub async fn forget_published(
     cx: &Context,
     name: &CertificateName,
     placements: &[crate::model::ChallengeResponse],
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     let forget = |ledger: &mut OwnedResources| ledger.published.retain(|it| !placements.contains(&it.response));
     change_ledger(cx, name, forget, cx.store.withdrawn(name, placements)).await
 }
@@ -248,7 +249,7 @@ async fn change_ledger(
     name: &CertificateName,
     in_file: impl FnOnce(&mut OwnedResources),
     in_store: impl Future<Output = Result<(), StoreError>>,
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     let lock = cx.ledgers.lock(name.clone()).await;
     let (folder, mut record) = (cx.state.folder(name), Record::clone(&cx.store.record(name)));
     in_file(&mut record.owned);
@@ -274,7 +275,7 @@ pub struct Adoption {
 }
 
 /// Makes it the first revision, unless the certificate has one or is about to. Says whether it did.
-pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
+pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, Problem> {
     let Adoption { name, key_pem, chain_pem, issuer, directory, profile } = adoption;
     let managed = ManagedCertificate { name: name.clone(), config_status: ConfigStatus::Retired, certificate: None };
     inspector::reconcile_one(cx, &managed).await.map_err(|halt| halt.to_string())?;
@@ -312,7 +313,7 @@ pub async fn adopt(cx: &Context, adoption: Adoption) -> Result<bool, String> {
 }
 
 /// `None` for a local issuer. One that has left the config is reached with the system's trust.
-fn issuer_of(current: &Issued, config: &Config) -> Result<Option<config::Issuer>, String> {
+fn issuer_of(current: &Issued, config: &Config) -> Result<Option<config::Issuer>, Problem> {
     if current.directory.starts_with("files:") {
         return Err("it came as a file, so only whoever issued it can revoke it".into());
     }

@@ -1,5 +1,6 @@
 //! TOML for people to read and edit: keys in the order given, with comments.
 
+use crate::model::Problem;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -92,9 +93,10 @@ pub fn key(name: &str) -> String {
     if is_bare { name.into() } else { Value::from(name).to_string() }
 }
 
-pub fn path(path: &Path) -> Result<&str, String> {
+pub fn path(path: &Path) -> Result<&str, Problem> {
     path.to_str()
         .ok_or_else(|| format!("the path {} is not UTF-8, so no config can name it; rename it", path.display()))
+        .map_err(Problem::from)
 }
 
 pub fn comment_line(text: &str) -> String {

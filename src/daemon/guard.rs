@@ -24,7 +24,7 @@ pub async fn keep(state: StateDir, lock: LockFile, listeners: mpsc::Sender<UnixL
         match blocking(move || held.check().map(|()| inode(&path))).await {
             Ok(seen) if seen == socket => continue,
             Ok(_) => sleep(QUIET).await,
-            Err(lost) => return lost,
+            Err(lost) => return lost.to_string(),
         }
         let (state, lock) = (state.clone(), lock.clone());
         match blocking(move || lock.check().map(|()| rebind_if_gone(&state, socket))).await {
@@ -33,7 +33,7 @@ pub async fn keep(state: StateDir, lock: LockFile, listeners: mpsc::Sender<UnixL
                 let _ = listeners.send(listener).await;
             }
             Ok(None) => {}
-            Err(lost) => return lost,
+            Err(lost) => return lost.to_string(),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod owner;
 pub mod socket;
 pub mod watch;
 
+use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ const DISK_RETRY: Duration = Duration::from_secs(2);
 const RETURN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Returns after SIGTERM or SIGINT.
-pub async fn run(mut config: Arc<Config>) -> Result<(), String> {
+pub async fn run(mut config: Arc<Config>) -> Result<(), Problem> {
     let mut signals = Signals::catch_for_daemon().map_err(|error| format!("cannot catch signals: {error}"))?;
     let mut was_lost = false;
     loop {
@@ -118,7 +119,7 @@ async fn await_return(state: &StateDir) {
 
 /// Waits for a one-shot, and for a disk that is full or read-only, and says whether it had to.
 /// It holds no lock meanwhile, so that other commands get their own clear error.
-async fn take_state(config: &Arc<Config>, was_lost: bool) -> Result<(Owner, bool), String> {
+async fn take_state(config: &Arc<Config>, was_lost: bool) -> Result<(Owner, bool), Problem> {
     let state = StateDir::new(&config.state_dir);
     if was_lost {
         await_return(&state).await;
@@ -136,7 +137,10 @@ async fn take_state(config: &Arc<Config>, was_lost: bool) -> Result<(Owner, bool
                 }
             }
             Ok(None) if Connection::open(&state).await.is_ok_and(|owner| owner.is_daemon()) => {
-                return Err(format!("another certkeeper daemon is already running for {}", state.path().display()));
+                return Err(Problem::from(format!(
+                    "another certkeeper daemon is already running for {}",
+                    state.path().display()
+                )));
             }
             Ok(None) => (format!("waiting for the command that owns {} to finish", state.path().display()), LOCK_RETRY),
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Err(error.into()),

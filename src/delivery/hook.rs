@@ -1,5 +1,6 @@
 //! Runs a `deploy_hook` as certbot would.
 
+use crate::model::Problem;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use crate::os::process::Job;
 use crate::os::{file, process};
 
 /// `lineage` is the certificate's folder under `certs/`.
-pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), String> {
+pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), Problem> {
     let domains = names.iter().map(Identifier::to_string).collect::<Vec<_>>().join(" ");
     // Linux refuses to start a program with a variable of 128 KiB.
     let list = (domains.len() > 120 << 10)
@@ -29,7 +30,7 @@ pub async fn run(command: &Command, lineage: &Path, names: &[Identifier], timeou
     )
     .await;
     let _ = crate::os::sync::blocking(move || Ok(list.as_deref().map(file::remove))).await;
-    ran.map(drop).map_err(|error| format!("deploy_hook: {error}"))
+    ran.map(drop).map_err(|error| format!("deploy_hook: {error}")).map_err(Problem::from)
 }
 
 #[cfg(test)]
@@ -44,6 +45,6 @@ mod tests {
         let command = Command { program: Program::Shell(line.into()), directory: "/".into() };
         let names = request(&["*.example.org", "192.0.2.1"]).names;
         let error = run(&command, Path::new("/certs/web"), &names, Duration::from_secs(60)).await.unwrap_err();
-        assert!(error.ends_with("exit status 4: /certs/web|*.example.org 192.0.2.1"), "{error}");
+        assert!(error.to_string().ends_with("exit status 4: /certs/web|*.example.org 192.0.2.1"), "{error}");
     }
 }

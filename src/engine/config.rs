@@ -1,5 +1,6 @@
 //! The job that reads the config: on a signal or an edit, and before each command that changes something.
 
+use crate::model::Problem;
 use std::sync::Arc;
 
 use super::Shared;
@@ -46,7 +47,7 @@ pub(super) async fn read(shared: &Shared, is_fresh: bool) -> Result<Arc<Certific
     config.state_dir.clone_from(state_dir);
 
     let certificate_set = certificate_set(cx, Arc::new(config), Some(&earlier)).await;
-    shared.set_error("state", certificate_set.as_ref().err().cloned());
+    shared.set_error("state", certificate_set.as_ref().err().cloned().map(String::from));
     let certificate_set = Arc::new(certificate_set.map_err(Outcome::problem)?);
     shared.solvers.configure(&certificate_set.config.http01, &certificate_set.config.tlsalpn01);
     shared.registry.configure(&certificate_set.config);
@@ -60,7 +61,7 @@ pub(super) async fn certificate_set(
     cx: &Context,
     config: Arc<Config>,
     earlier: Option<&CertificateSet>,
-) -> Result<CertificateSet, String> {
+) -> Result<CertificateSet, Problem> {
     let state = cx.state.clone();
     let mut names = cx.read_blocking(move || Ok(state.folders()?)).await?;
     names.extend(cx.store.names());

@@ -1,5 +1,6 @@
 //! Which step each job runs.
 
+use crate::model::Problem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -104,8 +105,8 @@ impl Runner {
 
     async fn host_job(&self, shared: &Shared, host_job: HostJob) -> JobOutcome {
         let (Shared { cx, board, registry, solvers, .. }, certificate_set) = (shared, shared.certificate_set());
-        let as_error = |subject: &str, result: Result<(), String>| {
-            board.set_error(subject, result.clone().err());
+        let as_error = |subject: &str, result: Result<(), Problem>| {
+            board.set_error(subject, result.clone().err().map(String::from));
             result
         };
         let mut again_at = None;
@@ -117,15 +118,17 @@ impl Runner {
             }
             HostJob::Roots(issuer) => {
                 let rotated = maintenance::rotate_roots(cx, registry, &certificate_set, &issuer).await.transpose();
-                let warning =
-                    rotated.as_ref().map_or_else(|error| Some(error.clone()), |it| it.as_ref()?.warning.clone());
-                board.set_warning(&format!("{}{issuer}", Board::ROOT), warning);
+                let warning = rotated
+                    .as_ref()
+                    .map_or_else(|error| Some(error.clone()), |it| it.as_ref()?.warning.clone().map(Problem::from));
+                board.set_warning(&format!("{}{issuer}", Board::ROOT), warning.map(String::from));
                 again_at = rotated.map_or(Some(cx.now() + maintenance::ROOTS_RETRY), |it| it?.next);
                 Ok(())
             }
             HostJob::Store => maintenance::repair_store(cx).await,
             HostJob::Modes => {
-                board.set_warning("modes", maintenance::repair_modes(cx, certificate_set).await.err());
+                board
+                    .set_warning("modes", maintenance::repair_modes(cx, certificate_set).await.err().map(String::from));
                 Ok(())
             }
             HostJob::Stateless => {
@@ -141,11 +144,11 @@ impl Runner {
             }
             HostJob::Contact(issuer) => {
                 let result = maintenance::update_contact(cx, &certificate_set.config, &issuer).await;
-                board.set_warning(&format!("{}{issuer}", Board::CONTACT), result.clone().err());
+                board.set_warning(&format!("{}{issuer}", Board::CONTACT), result.clone().err().map(String::from));
                 result
             }
         };
-        JobOutcome::HostJob { problem: result.err(), again_at }
+        JobOutcome::HostJob { problem: result.err().map(String::from), again_at }
     }
 
     async fn close(&self, shared: &Shared, owed: Vec<Command>) {
@@ -214,9 +217,11 @@ async fn inspect(
     results
 }
 
-async fn run_pending(shared: &Shared, command: &Command) -> Result<(), String> {
+async fn run_pending(shared: &Shared, command: &Command) -> Result<(), Problem> {
     shared.solvers.closed().await;
     let result = ports::run_pending(&shared.cx, command).await;
-    shared.board.set_error(&format!("{} {}", Board::AFTER, command.fingerprint()), result.clone().err());
+    shared
+        .board
+        .set_error(&format!("{} {}", Board::AFTER, command.fingerprint()), result.clone().err().map(String::from));
     result
 }

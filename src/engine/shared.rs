@@ -1,5 +1,6 @@
 //! An open state: what the engine shares with those who only read, so that they never wait for it.
 
+use crate::model::Problem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -44,7 +45,7 @@ impl Shared {
         let solvers = Arc::new(Solvers::new(&config.http01, &config.tlsalpn01));
         let registry = Arc::new(Registry::new(state.clone()));
         let cx = Context::new(store, state, Arc::new(RealEffects), solvers.clone(), registry.clone());
-        Self::around(cx, solvers, registry, config, keeper).await.map_err(StoreError::Unavailable)
+        Self::around(cx, solvers, registry, config, keeper).await.map_err(String::from).map_err(StoreError::Unavailable)
     }
 
     /// The steps reach the outside only through `cx`, so the simulation can put its own there.
@@ -54,7 +55,7 @@ impl Shared {
         registry: Arc<Registry>,
         config: Arc<Config>,
         keeper: Option<Keeper>,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, Problem> {
         registry.configure(&config);
         let board = Board::new(
             config::certificate_set(&cx, config, None).await?,
@@ -116,7 +117,7 @@ impl Shared {
     }
 
     /// The certificates that a request which only reads is about.
-    pub(super) fn select(&self, request: &Request) -> Result<Vec<Arc<ManagedCertificate>>, String> {
+    pub(super) fn select(&self, request: &Request) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
         match request {
             Request::Status { names, .. } | Request::Files { names } => self.certificate_set().select(names),
             Request::History { name } => self.certificate_set().select(std::slice::from_ref(name)),

@@ -1,5 +1,6 @@
 //! The seam to what holds a fleet's keys: etcd, or the simulation's map.
 
+use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ pub type Version = i64;
 /// 0 is none.
 pub type LeaseId = i64;
 /// Each item holds whole transactions. An empty one only shows that the watch is alive.
-pub type Watch = BoxStream<'static, Result<Vec<Change>, String>>;
+pub type Watch = BoxStream<'static, Result<Vec<Change>, Problem>>;
 
 #[derive(Clone)]
 pub struct Change {
@@ -36,21 +37,21 @@ pub enum Write {
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// All keys under a prefix, as of one moment.
-    async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), String>;
+    async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), Problem>;
     /// The changes after `version`, and a sign of life every `pulse`.
-    async fn watch(&self, prefix: &str, version: Version, pulse: Duration) -> Result<Watch, String>;
+    async fn watch(&self, prefix: &str, version: Version, pulse: Duration) -> Result<Watch, Problem>;
     /// Writes all or nothing. `None` if a key's version is not as expected.
-    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, String>;
-    async fn grant(&self, ttl: Duration) -> Result<LeaseId, String>;
+    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, Problem>;
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId, Problem>;
     /// Says whether the lease still exists.
-    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, String>;
+    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem>;
     /// Deletes its keys. A lease that is gone is no error.
-    async fn revoke(&self, lease: LeaseId) -> Result<(), String>;
+    async fn revoke(&self, lease: LeaseId) -> Result<(), Problem>;
 }
 
 #[async_trait]
 pub trait Connector: Send + Sync {
-    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, String>;
+    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, Problem>;
     /// `member` is one of the addresses in `settings`.
-    async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, String>;
+    async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, Problem>;
 }

@@ -1,5 +1,6 @@
 //! Keeping the connection to etcd: joining, following its changes, and joining again after any fault.
 
+use crate::model::Problem;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -195,7 +196,7 @@ impl Joiner {
         settings: &Arc<config::Fleet>,
         member: &str,
     ) -> Result<(Arc<Session>, WatchCache), JoinError> {
-        let secrets = self.connector.secrets(settings).await.map_err(JoinError::Secrets)?;
+        let secrets = self.connector.secrets(settings).await.map_err(String::from).map_err(JoinError::Secrets)?;
         let (backend, prefix) = (self.connector.connect(settings, member).await?, layout::prefix(&settings.name));
         let mut cache = WatchCache::new(&prefix, &secrets, backend.list(&prefix).await?);
         if cache.secret(&secrets).map_err(JoinError::Unfit)?.is_none() && std::mem::take(&mut self.was_refused) {
@@ -298,6 +299,12 @@ async fn keep_alive(session: &Session, pulse: Duration) -> Result<Infallible, Jo
         if !session.backend.keep_alive(session.lease).await? {
             return Err(JoinError::Again);
         }
+    }
+}
+
+impl From<Problem> for JoinError {
+    fn from(problem: Problem) -> Self {
+        problem.to_string().into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The fleet's hosts and certificates, for `fleet`, `doctor` and the metrics.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -52,7 +53,7 @@ pub struct CertificateSummary {
 }
 
 /// Reads the fleet without joining it, from the first member that answers. Each that fails is a warning.
-pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overview, String> {
+pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overview, Problem> {
     let (secrets, prefix) = (EtcdConnector.secrets(settings).await?, layout::prefix(&settings.name));
     let connect = async |member: &String| {
         let backend = EtcdConnector.connect(settings, member).await?;

@@ -2,6 +2,7 @@
 //!
 //! A sealed value is the secret's ID (8 bytes), a random nonce (12), and the AES-256-GCM ciphertext with its tag.
 
+use crate::model::Problem;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
 use aws_lc_rs::hmac;
@@ -21,7 +22,7 @@ pub struct Secrets(Vec<(SecretId, [u8; 32])>);
 
 impl Secrets {
     /// It blocks.
-    pub fn read(settings: &config::Fleet) -> Result<Self, String> {
+    pub fn read(settings: &config::Fleet) -> Result<Self, Problem> {
         let derive = |(key, place): (&str, &Secret)| match secret::read(place).map_err(|it| format!("`{key}`: {it}"))? {
             text if text.len() < SHORTEST_SECRET => Err(format!(
                 "`{key}` has fewer than {SHORTEST_SECRET} characters; make one with `openssl rand -base64 32`"
@@ -29,7 +30,8 @@ impl Secrets {
             text => derive(&text).map_err(|_| format!("`{key}` gives no key")),
         };
         let old = settings.old_secret.iter().map(|place| ("old_secret", place));
-        [("secret", &settings.secret)].into_iter().chain(old).map(derive).collect::<Result<_, _>>().map(Self)
+        ([("secret", &settings.secret)].into_iter().chain(old).map(derive).collect::<Result<_, _>>().map(Self))
+            .map_err(Problem::from)
     }
 
     /// The one that the fleet is meant to use.
@@ -41,7 +43,7 @@ impl Secrets {
         self.cipher(id).is_some()
     }
 
-    pub(super) fn seal(&self, id: SecretId, key: &str, plain: &[u8]) -> Result<Vec<u8>, String> {
+    pub(super) fn seal(&self, id: SecretId, key: &str, plain: &[u8]) -> Result<Vec<u8>, Problem> {
         let (mut nonce, mut text) = ([0; NONCE_LEN], plain.to_vec());
         let sealed = self.cipher(id).and_then(|cipher| {
             aws_lc_rs::rand::fill(&mut nonce).ok()?;

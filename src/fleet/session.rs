@@ -1,5 +1,6 @@
 //! One connection to etcd, with the lease and the secret that this host writes with.
 
+use crate::model::Problem;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
@@ -42,7 +43,11 @@ impl Session {
         format!("{}{}", layout::LIVE, self.process)
     }
 
-    pub(super) async fn commit(&self, expected: &[(String, Version)], ops: Vec<Op>) -> Result<Option<Version>, String> {
+    pub(super) async fn commit(
+        &self,
+        expected: &[(String, Version)],
+        ops: Vec<Op>,
+    ) -> Result<Option<Version>, Problem> {
         self.commit_with(self.secret, expected, ops).await
     }
 
@@ -51,7 +56,7 @@ impl Session {
         secret: SecretId,
         expected: &[(String, Version)],
         ops: Vec<Op>,
-    ) -> Result<Option<Version>, String> {
+    ) -> Result<Option<Version>, Problem> {
         let full = |key: &str| layout::prefix(&self.settings.name) + key;
         let put = |key: &str, plain: Vec<u8>, lease| {
             let value = if key == layout::FORMAT { plain } else { self.secrets.seal(secret, &full(key), &plain)? };

@@ -1,5 +1,6 @@
 //! An output that stands in for a file of the old client: same form, same readers.
 
+use crate::model::Problem;
 use std::fs;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -56,10 +57,11 @@ pub fn like(path: &Path, model: &Path, format: Format) -> Output {
 }
 
 /// Gives `path` the POSIX ACL of `model`, if that has one.
-pub fn share_acl(model: &Path, path: &Path) -> Result<(), String> {
+pub fn share_acl(model: &Path, path: &Path) -> Result<(), Problem> {
     let Some(acl) = acl(model) else { return Ok(()) };
     rustix::fs::lsetxattr(path, ACL, &acl, rustix::fs::XattrFlags::empty())
         .map_err(|error| format!("cannot copy the ACL of {}: {error}", model.display()))
+        .map_err(Problem::from)
 }
 
 /// Whether the file holds that part of this pair. Clients differ in blank lines and in the form of a key.

@@ -1,5 +1,6 @@
 //! Finds the declared issuer for a CA, or declares one.
 
+use crate::model::Problem;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -43,7 +44,7 @@ pub struct NewIssuer {
 
 impl NewIssuer {
     /// Adds a file of its own, so that it outlives any one certificate, and returns the section's name.
-    pub fn declare(&self, base: &Base, draft: &mut Draft) -> Result<String, String> {
+    pub fn declare(&self, base: &Base, draft: &mut Draft) -> Result<String, Problem> {
         let known = well_known::by_directory(&self.directory).map(|known| known.name);
         let wanted = known.map_or_else(|| section_name(&host(&self.directory).unwrap_or_default()), Into::into);
         let file = |name: &str| base.file_for(&format!("issuer.{name}"));
@@ -74,7 +75,7 @@ impl NewIssuer {
 }
 
 /// A directory's URL as the config spells it.
-pub fn normal_directory(url: &str) -> Result<String, String> {
+pub fn normal_directory(url: &str) -> Result<String, Problem> {
     let uri = url.trim().parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https"));
     let parts =
         uri.as_ref().and_then(|uri| Some((uri.authority()?.as_str().to_ascii_lowercase(), uri.path_and_query()?)));
@@ -99,7 +100,7 @@ pub fn declared_at<'a>(config: &'a Config, directory: &str) -> Option<&'a Arc<Is
 }
 
 /// The directory of the CA that `url` belongs to, and whether it is only inferred from the URL's shape.
-pub(super) fn directory_near(config: &Config, url: &str) -> Result<(String, bool), String> {
+pub(super) fn directory_near(config: &Config, url: &str) -> Result<(String, bool), Problem> {
     let wanted = authority(url).ok_or("lego's record of it names no CA")?;
     let is_there = |directory: &String| authority(directory).as_ref() == Some(&wanted);
     let shared = |directory: &String| directory.bytes().zip(url.bytes()).take_while(|(a, b)| a == b).count();
@@ -113,7 +114,7 @@ pub(super) fn directory_near(config: &Config, url: &str) -> Result<(String, bool
     let inferred = inferred.and_then(|url| normal_directory(&url).ok()).filter(is_there);
     inferred.map(|directory| (directory, true)).ok_or_else(|| {
         format!("lego 4 does not record its CA's directory, only the host {}; declare an [issuer.NAME] with the URL that you gave to `--server`, and import again", one_line(&wanted, 300))
-    })
+    }).map_err(Problem::from)
 }
 
 pub(super) fn host(url: &str) -> Option<String> {
@@ -143,7 +144,7 @@ mod tests {
         ] {
             assert_eq!(directory_near(&config, url), Ok((directory.into(), is_inferred)));
         }
-        assert!(directory_near(&config, "https://other.test/x/1").unwrap_err().contains("other.test:443"));
+        assert!(directory_near(&config, "https://other.test/x/1").unwrap_err().to_string().contains("other.test:443"));
         assert_eq!(declared_at(&config, "https://ca.test:443/acme/b/directory/").unwrap().name, "b");
     }
 }

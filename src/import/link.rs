@@ -3,6 +3,7 @@
 //! A linked path holds a real file, which an output of `[link.NAME]` keeps up to date, and its original lies beside it.
 //! Earlier releases put a symlink into the state directory there; those are understood too.
 
+use crate::model::Problem;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -59,23 +60,26 @@ pub(super) fn outputs(entry: &Entry) -> impl Iterator<Item = Output> {
 }
 
 /// Why the entry cannot be linked to `ours`, the certificate's folder under `certs/`.
-pub fn check(entry: &Entry, ours: &Path) -> Result<(), String> {
+pub fn check(entry: &Entry, ours: &Path) -> Result<(), Problem> {
     let (_, chain) = current_pair(ours)?;
     let now = crate::os::now();
     if chain.leaf().not_after < now && entry.found.as_ref().is_ok_and(|old| old.chain.leaf().not_after > now) {
         return Err("certkeeper's certificate has expired and the old one has not; run `certkeeper renew` first".into());
     }
     if let Some(other) = linked_to(entry).filter(|other| other != ours) {
-        return Err(format!("its paths already lead to {}; run the import with --undo first", other.display()));
+        return Err(Problem::from(format!(
+            "its paths already lead to {}; run the import with --undo first",
+            other.display()
+        )));
     }
     match settings(entry).filter(|path| exists(path) && exists(&kept(path))) {
-        Some(path) => Err(format!("{} is in the way; move it elsewhere", kept(path).display())),
+        Some(path) => Err(Problem::from(format!("{} is in the way; move it elsewhere", kept(path).display()))),
         None => Ok(()),
     }
 }
 
 /// Keeps the originals, makes each path a real file, and has the old client skip the certificate.
-pub fn link(entry: &Entry, ours: &Path) -> Result<(), String> {
+pub fn link(entry: &Entry, ours: &Path) -> Result<(), Problem> {
     check(entry, ours)?;
     keep_originals(entry)?;
     for (path, format) in paths(entry).filter(|(path, _)| path.is_symlink()) {
@@ -92,7 +96,7 @@ pub fn link(entry: &Entry, ours: &Path) -> Result<(), String> {
 }
 
 /// The paths themselves stay, so that none is ever missing for a server that starts.
-pub fn keep_originals(entry: &Entry) -> Result<(), String> {
+pub fn keep_originals(entry: &Entry) -> Result<(), Problem> {
     for (path, format) in paths(entry).filter(|(path, _)| !exists(&kept(path))) {
         match path.read_link() {
             Ok(target) => file::link(&target, &kept(path)).and_then(|_| file::sync_parent(path))?,
@@ -105,12 +109,12 @@ pub fn keep_originals(entry: &Entry) -> Result<(), String> {
 }
 
 /// `None` if nothing was linked.
-pub fn undo(entry: &Entry) -> Result<Option<Undone>, String> {
+pub fn undo(entry: &Entry) -> Result<Option<Undone>, Problem> {
     undo_from(entry, linked_to(entry).as_deref())
 }
 
 /// Without `ours`, or once that is removed, the pair at the paths is the one to hand back.
-pub fn undo_from(entry: &Entry, ours: Option<&Path>) -> Result<Option<Undone>, String> {
+pub fn undo_from(entry: &Entry, ours: Option<&Path>) -> Result<Option<Undone>, Problem> {
     if !is_linked(entry) {
         return Ok(None);
     }
@@ -145,13 +149,15 @@ pub fn undo_from(entry: &Entry, ours: Option<&Path>) -> Result<Option<Undone>, S
 }
 
 /// The key and chain in a folder under `certs/`, both of one revision.
-pub fn current_pair(ours: &Path) -> Result<(Key, Chain), String> {
+pub fn current_pair(ours: &Path) -> Result<(Key, Chain), Problem> {
     let current = ours.join("current");
     let revision = current.canonicalize().at("read", &current)?;
     let read = |part: Part| file::read(&revision.join(part.file_name()), LIMIT);
-    matching(&read(Part::Key)?, &read(Part::Fullchain)?).ok_or_else(|| {
-        format!("{} holds no matching key and certificate; run `certkeeper renew` first", revision.display())
-    })
+    matching(&read(Part::Key)?, &read(Part::Fullchain)?)
+        .ok_or_else(|| {
+            format!("{} holds no matching key and certificate; run `certkeeper renew` first", revision.display())
+        })
+        .map_err(Problem::from)
 }
 
 fn pair_in_place(entry: &Entry) -> Option<(Key, Chain)> {
@@ -165,7 +171,7 @@ fn matching(key: &[u8], chain: &[u8]) -> Option<(Key, Chain)> {
 }
 
 /// Stores the pair as certbot stores a renewal, and points its own links there.
-fn add_to_archive(entry: &Entry, archive: &Path, material: &Material) -> Result<(), String> {
+fn add_to_archive(entry: &Entry, archive: &Path, material: &Material) -> Result<(), Problem> {
     if let Some(all_archives) = archive.parent() {
         file::create_folder(all_archives, 0o700)?;
     }
@@ -195,7 +201,7 @@ pub(super) fn archive_versions(archive: &Path) -> Vec<u64> {
     versions.into_iter().collect()
 }
 
-fn write(like: &Output, bytes: &[u8]) -> Result<(), String> {
+fn write(like: &Output, bytes: &[u8]) -> Result<(), Problem> {
     output::stage(like, bytes)?.commit()
 }
 

@@ -1,5 +1,6 @@
 //! Pieces of `sh` scripts that hold foreign text.
 
+use crate::model::Problem;
 use std::path::Path;
 
 use crate::config::toml_text;
@@ -9,7 +10,7 @@ pub fn quote(text: &str) -> String {
     shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
 }
 
-pub fn path(path: &Path) -> Result<String, String> {
+pub fn path(path: &Path) -> Result<String, Problem> {
     toml_text::path(path).map(quote)
 }
 

@@ -1,5 +1,6 @@
 //! What another client's folder holds, in words that fit all of them.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -27,7 +28,7 @@ pub struct Entry {
     /// The paths that servers may point at.
     pub files: Vec<(PathBuf, Part)>,
     pub layout: Layout,
-    pub found: Result<Found, String>,
+    pub found: Result<Found, Problem>,
 }
 
 /// How the old client stores a renewal, which is how a pair is handed back to it.
@@ -59,7 +60,7 @@ pub struct Found {
 pub struct Ca {
     pub server: Server,
     /// With a key of any kind. The error says why it cannot be read.
-    pub account: Result<Account, String>,
+    pub account: Result<Account, Problem>,
     pub contact: Option<String>,
     pub ca_file: Option<PathBuf>,
     /// The key's identifier, and its secret.
@@ -242,10 +243,10 @@ impl Settings {
         self.methods.extend(names.iter().map(|name| (name.clone(), method.clone())));
     }
 
-    pub fn use_dns(&mut self, dns: Result<Dns, String>) {
+    pub fn use_dns(&mut self, dns: Result<Dns, Problem>) {
         match dns {
             Ok(dns) => self.dns = Some(dns),
-            Err(reason) => self.unsupported = Some(reason),
+            Err(reason) => self.unsupported = Some(reason.to_string()),
         }
     }
 }

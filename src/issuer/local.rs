@@ -1,5 +1,6 @@
 //! The built-in private CA. Its orders are ready at once, and leave no trace until they are stored.
 
+use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,7 +39,7 @@ impl Local {
     }
 
     /// Makes, rolls over and publishes the roots. `is_delivered` says that every certificate has had the bundle as it is.
-    pub async fn rotate_roots(&self, is_delivered: bool) -> Result<Tended, String> {
+    pub async fn rotate_roots(&self, is_delivered: bool) -> Result<Tended, Problem> {
         let _turn = self.turns.take(&self.name).await;
         let local = self.clone();
         blocking(move || match &local.settings.root {
@@ -48,7 +49,7 @@ impl Local {
         .await
     }
 
-    fn tend_own(&self, validity: Duration, mut is_delivered: bool) -> Result<Tended, String> {
+    fn tend_own(&self, validity: Duration, mut is_delivered: bool) -> Result<Tended, Problem> {
         let issuer = &self.name;
         self.files.repair()?;
         // Each step is taken at most once for each root, of which there are two or three.
@@ -91,7 +92,7 @@ impl Local {
                 return Ok(Tended { signer, next, warning: None });
             }
         }
-        Err(format!("issuer {issuer} cannot make a root that lasts; raise its `root_validity`"))
+        Err(Problem::from(format!("issuer {issuer} cannot make a root that lasts; raise its `root_validity`")))
     }
 
     /// What `status` is to say about a given root. It reads two files, and changes nothing.
@@ -100,7 +101,7 @@ impl Local {
         self.judge_given(given(cert_file, key_file).ok()?, &self.files.published().ok()?.1).warning
     }
 
-    fn tend_given(&self, given: Given) -> Result<Tended, String> {
+    fn tend_given(&self, given: Given) -> Result<Tended, Problem> {
         let (published, earlier) = self.files.published::<Memory>()?;
         let mut memory = earlier.clone();
         let bundle = given.bundle(&published, &mut memory, self.settings.validity, crate::os::now());
@@ -162,7 +163,7 @@ impl Issuer for Local {
     }
 }
 
-fn given(cert_file: &std::path::Path, key_file: &std::path::Path) -> Result<Given, String> {
+fn given(cert_file: &std::path::Path, key_file: &std::path::Path) -> Result<Given, Problem> {
     let (signer, others) = crate::store::files::roots::given_with_others(cert_file, key_file)?;
     Ok(Given { signer, others })
 }

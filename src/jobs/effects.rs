@@ -1,5 +1,6 @@
 //! The seam to the clock, chance, threads, commands and servers. The simulation has its own.
 
+use crate::model::Problem;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
@@ -25,12 +26,12 @@ pub trait Effects: Send + Sync {
     async fn sleep(&self, span: Duration);
 
     /// Runs blocking work to its end.
-    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String>;
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem>;
 
-    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), String>;
+    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem>;
 
     /// Like `run`, with more variables.
-    async fn run_with(&self, command: &Command, _env: &[(String, OsString)], timeout: Duration) -> Result<(), String> {
+    async fn run_with(&self, command: &Command, _env: &[(String, OsString)], timeout: Duration) -> Result<(), Problem> {
         self.run(command, timeout).await
     }
 
@@ -40,19 +41,24 @@ pub trait Effects: Send + Sync {
         lineage: &Path,
         names: &[Identifier],
         timeout: Duration,
-    ) -> Result<(), String>;
+    ) -> Result<(), Problem>;
 
-    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, String>;
+    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem>;
 
     async fn is_stopped(&self, service: &Service) -> bool;
 
     /// The digests in a name's `3 1 1` TLSA records, each with its TTL.
-    async fn tlsa(&self, resolvers: &[std::net::SocketAddr], name: &str) -> Result<Vec<(String, Duration)>, String> {
-        crate::net::dns::Resolver::new(resolvers).await.tlsa(name).await.map_err(|error| error.to_string())
+    async fn tlsa(&self, resolvers: &[std::net::SocketAddr], name: &str) -> Result<Vec<(String, Duration)>, Problem> {
+        crate::net::dns::Resolver::new(resolvers)
+            .await
+            .tlsa(name)
+            .await
+            .map_err(|error| error.to_string())
+            .map_err(Problem::from)
     }
 
     /// The leaf that the address serves for the certificate that was made for `request`.
-    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String>;
+    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, Problem>;
 
     /// Like `served`, with the chain and a typed error.
     async fn presented(
@@ -87,15 +93,18 @@ impl Effects for RealEffects {
         tokio::time::sleep(span).await;
     }
 
-    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String> {
-        tokio::task::spawn_blocking(work).await.map_err(|error| format!("an internal error occurred: {error}"))
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem> {
+        tokio::task::spawn_blocking(work)
+            .await
+            .map_err(|error| format!("an internal error occurred: {error}"))
+            .map_err(Problem::from)
     }
 
-    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), String> {
+    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem> {
         self.run_with(command, &[], timeout).await
     }
 
-    async fn run_with(&self, command: &Command, env: &[(String, OsString)], timeout: Duration) -> Result<(), String> {
+    async fn run_with(&self, command: &Command, env: &[(String, OsString)], timeout: Duration) -> Result<(), Problem> {
         process::run(command, Job { env, timeout, ..Job::default() }).await.map(drop)
     }
 
@@ -105,11 +114,11 @@ impl Effects for RealEffects {
         lineage: &Path,
         names: &[Identifier],
         timeout: Duration,
-    ) -> Result<(), String> {
+    ) -> Result<(), Problem> {
         hook::run(command, lineage, names, timeout).await
     }
 
-    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
+    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
         reload::reload(service, batch).await
     }
 
@@ -117,7 +126,7 @@ impl Effects for RealEffects {
         reload::is_stopped(service).await
     }
 
-    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, String> {
+    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, Problem> {
         verify::served(target, &request.names, request.key_type, timeout).await
     }
 

@@ -1,5 +1,6 @@
 //! The jobs for the host as a whole: local roots, account contacts, the held port, and the store.
 
+use crate::model::Problem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ pub const ROOTS_RETRY: Duration = Duration::from_secs(5);
 pub struct HeldPort(Mutex<Option<(Http01, Lease)>>);
 
 impl HeldPort {
-    pub async fn follow(&self, cx: &Context, settings: &Http01) -> Result<(), String> {
+    pub async fn follow(&self, cx: &Context, settings: &Http01) -> Result<(), Problem> {
         locked(&self.0).take_if(|(held_for, _)| held_for != settings);
         if (settings.redirect || settings.stateless) && locked(&self.0).is_none() {
             let lease = cx.solver.listen(Port::Http).await;
@@ -43,15 +44,15 @@ pub async fn rotate_roots(
     registry: &Registry,
     certificate_set: &CertificateSet,
     name: &str,
-) -> Option<Result<Tended, String>> {
+) -> Option<Result<Tended, Problem>> {
     let issuer = certificate_set.config.issuers.get(name)?;
     let IssuerKind::Local(settings) = &issuer.kind else { return None };
     let rotated =
         registry.local(name, settings).rotate_roots(has_delivered_roots(cx, certificate_set, issuer).await).await;
-    Some(rotated.map_err(|error| format!("issuer {name}: {error}")))
+    Some(rotated.map_err(|error| format!("issuer {name}: {error}")).map_err(Problem::from))
 }
 
-pub async fn update_contact(cx: &Context, config: &Config, name: &str) -> Result<(), String> {
+pub async fn update_contact(cx: &Context, config: &Config, name: &str) -> Result<(), Problem> {
     let Some(issuer) = config.issuers.get(name) else { return Ok(()) };
     let sent = cx.issuers.issuer(issuer).update_contact().await;
     if sent.map_err(|fault| format!("issuer {name}: the new contact has not reached the CA: {fault}"))? {
@@ -61,7 +62,7 @@ pub async fn update_contact(cx: &Context, config: &Config, name: &str) -> Result
 }
 
 /// Hosts behind one load balancer share the account that has an `account_key_file`.
-pub async fn set_stateless(registry: &Registry, solvers: &Solvers, config: &Config) -> Result<(), String> {
+pub async fn set_stateless(registry: &Registry, solvers: &Solvers, config: &Config) -> Result<(), Problem> {
     let issuers = config.issuers.values().filter_map(|issuer| issuer.acme()).filter(|_| config.http01.stateless);
     let thumbprint = match issuers.min_by_key(|issuer| issuer.endpoint.account_key_file.is_none()) {
         Some(issuer) => registry.acme(issuer).thumbprint().await.map(Some),
@@ -72,7 +73,7 @@ pub async fn set_stateless(registry: &Registry, solvers: &Solvers, config: &Conf
 }
 
 /// An idle store writes nothing, and would never find out that its disk has recovered.
-pub async fn repair_store(cx: &Context) -> Result<(), String> {
+pub async fn repair_store(cx: &Context) -> Result<(), Problem> {
     if cx.store.trouble().is_some() {
         cx.store.probe().await?;
     }
@@ -81,7 +82,7 @@ pub async fn repair_store(cx: &Context) -> Result<(), String> {
 }
 
 /// A declared certificate's own installation repairs its folder.
-pub async fn repair_modes(cx: &Context, certificate_set: Arc<CertificateSet>) -> Result<(), String> {
+pub async fn repair_modes(cx: &Context, certificate_set: Arc<CertificateSet>) -> Result<(), Problem> {
     let state = cx.state.clone();
     cx.write_blocking(move || {
         Ok(state.repair_modes(|name| certificate_set.config.certificates.contains_key(name)).map(drop)?)

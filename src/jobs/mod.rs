@@ -10,6 +10,7 @@ pub mod preflight;
 pub mod reconcile;
 pub mod state_lock;
 
+use crate::model::Problem;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -140,8 +141,8 @@ impl Context {
     /// A blocking write. It is never cancelled, so nothing else meets it half done.
     pub async fn write_blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce() -> Result<T, String> + Send + 'static,
-    ) -> Result<T, String> {
+        work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
         let lock = self.locked.get().cloned();
         self.read_blocking(move || lock.map_or(Ok(()), |lock| lock.check()).and_then(|()| work())).await
     }
@@ -149,8 +150,8 @@ impl Context {
     /// A blocking read.
     pub async fn read_blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce() -> Result<T, String> + Send + 'static,
-    ) -> Result<T, String> {
+        work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
         let slot = Arc::new(Mutex::new(None));
         let result = slot.clone();
         stall::watch(self.effects.offload(Box::new(move || *locked(&slot) = Some(work())))).await?;
@@ -158,7 +159,7 @@ impl Context {
     }
 
     /// Brings the plain copy of the ledger up to the store. Call it before creating what was entered.
-    pub async fn save_owned(&self, name: &CertificateName) -> Result<(), String> {
+    pub async fn save_owned(&self, name: &CertificateName) -> Result<(), Problem> {
         let _lock = self.ledgers.lock(name.clone()).await;
         let (folder, ledger) = (self.state.folder(name), self.store.record(name).owned.lasting());
         self.write_blocking(move || match folder.ledger()?.unwrap_or_default() == ledger {

@@ -1,5 +1,6 @@
 //! The early warning: `doctor`'s checks, run by the engine for a batch of certificates. It places no order.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -177,7 +178,7 @@ fn preflight_of(cx: &Context, managed: &ManagedCertificate) -> Preflight {
 
 #[async_trait]
 impl AnswerLog for StoredAnswers {
-    async fn enter(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), String> {
+    async fn enter(&self, owner: &CertificateName, response: &ChallengeResponse) -> Result<(), Problem> {
         if response.is_outside() {
             self.cx.store.publishing(owner, 0, std::slice::from_ref(response)).await?;
             self.cx.save_owned(owner).await?;

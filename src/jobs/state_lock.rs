@@ -1,5 +1,6 @@
 //! Making sure that the state directory is still the one that was locked, and that it is this config's. It blocks.
 
+use crate::model::Problem;
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -41,10 +42,13 @@ impl LockFile {
         Self { inode: inode(&path), path: path.into() }
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), Problem> {
         match inode(&self.path) == self.inode {
             true => Ok(()),
-            false => Err(format!("{} was deleted or replaced, so the state is no longer locked", self.path.display())),
+            false => Err(Problem::from(format!(
+                "{} was deleted or replaced, so the state is no longer locked",
+                self.path.display()
+            ))),
         }
     }
 }

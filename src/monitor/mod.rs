@@ -7,6 +7,7 @@ mod metrics;
 mod server;
 mod textfile;
 
+use crate::model::Problem;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -68,14 +69,18 @@ fn warn(handle: &Handle, subject: &str, earlier: &mut Option<String>, warning: O
 }
 
 /// Gives work on a file a deadline. Its thread must keep the guard, so that a mount that hangs costs only one thread.
-async fn with_deadline<T, F: Future<Output = Result<T, String>>>(
+async fn with_deadline<T, F: Future<Output = Result<T, Problem>>>(
     path: PathBuf,
     work: impl FnOnce(OwnedMutexGuard<()>) -> F,
-) -> Result<T, String> {
+) -> Result<T, Problem> {
     static BUSY: LazyLock<KeyedMutex<PathBuf>> = LazyLock::new(KeyedMutex::default);
     let done = tokio::time::timeout(FILE_TIMEOUT, async { work(BUSY.lock(path.clone()).await).await }).await;
     done.unwrap_or_else(|_| {
-        Err(format!("the file system of {} did not answer within {}", text::path(&path), text::span(FILE_TIMEOUT)))
+        Err(Problem::from(format!(
+            "the file system of {} did not answer within {}",
+            text::path(&path),
+            text::span(FILE_TIMEOUT)
+        )))
     })
 }
 

@@ -1,5 +1,6 @@
 //! The metrics as a file, for node_exporter's textfile collector.
 
+use crate::model::Problem;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -72,7 +73,7 @@ impl Textfile {
     }
 
     /// An earlier textfile is deleted, or node_exporter would go on serving it.
-    async fn enter(&mut self, handle: &Handle, wanted: Option<&Path>) -> Result<(), String> {
+    async fn enter(&mut self, handle: &Handle, wanted: Option<&Path>) -> Result<(), Problem> {
         if self.entered.as_deref() == wanted {
             return Ok(());
         }
@@ -106,8 +107,8 @@ impl Textfile {
 
 async fn on_file<T: Send + 'static>(
     path: PathBuf,
-    work: impl FnOnce(&Path) -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
+    work: impl FnOnce(&Path) -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
     with_deadline(path.clone(), |turn| {
         blocking(move || {
             let _turn = turn;
@@ -122,21 +123,23 @@ fn delete_if_ours(path: &Path) -> Result<(), FileError> {
     if is_foreign(&place)? { Ok(()) } else { place.remove(&place.name).map(drop) }
 }
 
-fn write(path: &Path, page: &str) -> Result<(), String> {
+fn write(path: &Path, page: &str) -> Result<(), Problem> {
     let Some(place) = file::if_present(Place::find(path))? else {
         let folder = path.parent().unwrap_or(path).display();
-        return Err(format!("there is no folder {folder}; create it, or change `textfile` in [metrics]"));
+        return Err(Problem::from(format!(
+            "there is no folder {folder}; create it, or change `textfile` in [metrics]"
+        )));
     };
     refuse_foreign(&place)?;
     Ok(place.replace(Access::PUBLIC, |mut file| file.write_all(page.as_bytes()).at("write", path))?)
 }
 
-fn refuse_foreign(place: &Place) -> Result<(), String> {
+fn refuse_foreign(place: &Place) -> Result<(), Problem> {
     match is_foreign(place)? {
-        true => Err(format!(
+        true => Err(Problem::from(format!(
             "{} was not written by certkeeper; move it away, or change `textfile` in [metrics]",
             place.path.display()
-        )),
+        ))),
         false => Ok(()),
     }
 }

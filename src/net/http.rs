@@ -1,5 +1,6 @@
 //! An HTTP client with deadlines, a body limit, an outbound proxy and our own trust.
 
+use crate::model::Problem;
 use std::error::Error;
 use std::io;
 use std::path::Path;
@@ -65,7 +66,7 @@ pub enum HttpError {
 
 impl Client {
     /// Reads the trusted roots, so it blocks. Without `proxy`, the environment's is used.
-    pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, String> {
+    pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, Problem> {
         Ok(Self::with_tls(super::trust::client(ca_file)?.with_no_client_auth(), proxy))
     }
 
@@ -211,9 +212,9 @@ impl Proxies {
         Self { matcher: Matcher::builder().all(url).no(exempt.unwrap_or_default().1).build(), refusal }
     }
 
-    fn for_uri(&self, uri: &Uri) -> Result<Option<Intercept>, String> {
+    fn for_uri(&self, uri: &Uri) -> Result<Option<Intercept>, Problem> {
         match (self.matcher.intercept(uri), &self.refusal) {
-            (Some(_), Some(refusal)) => Err(refusal.clone()),
+            (Some(_), Some(refusal)) => Err(Problem::from(refusal.clone())),
             (proxy, _) => Ok(proxy),
         }
     }

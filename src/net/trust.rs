@@ -1,5 +1,6 @@
 //! Which TLS servers certkeeper trusts.
 
+use crate::model::Problem;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use rustls::{CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruc
 use crate::os::file;
 
 /// Trusts the certificates in `ca_file`, or else the system's roots. It blocks.
-pub fn client(ca_file: Option<&Path>) -> Result<ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, String> {
+pub fn client(ca_file: Option<&Path>) -> Result<ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Problem> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let (builder, mut roots) = (builder.map_err(|error| error.to_string())?, rustls::RootCertStore::empty());
@@ -33,7 +34,7 @@ pub fn client(ca_file: Option<&Path>) -> Result<ConfigBuilder<ClientConfig, rust
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(Listed { listed, by_chain })))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
     let text = file::read(path, 4 << 20).map_err(|error| format!("`ca_file`: {error}"))?;
     let blocks = pem::parse_many(text).map_err(|_| format!("`ca_file` {} is not valid PEM", path.display()))?;
     let blocks = blocks.iter().filter(|block| block.tag().ends_with("CERTIFICATE")).map(pem::Pem::contents);

@@ -1,5 +1,6 @@
 //! Files in folders that certkeeper controls: written beside their place, synced, and renamed.
 
+use crate::model::Problem;
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
@@ -21,6 +22,12 @@ pub struct FileError {
 impl FileError {
     pub fn kind(&self) -> ErrorKind {
         self.source.kind()
+    }
+}
+
+impl From<FileError> for Problem {
+    fn from(error: FileError) -> Self {
+        Self::new(error)
     }
 }
 
@@ -77,6 +84,19 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, reason)).at("read", path);
     }
     Ok(bytes)
+}
+
+/// A file as people save it: UTF-8, or UTF-16 with a byte order mark. The mark is dropped.
+pub fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
+    let bytes = read(path, limit)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+
+    // UTF-16 with no mark passes as UTF-8 that is full of NULs.
+    if is_malformed || text.contains('\0') {
+        let reason = "it is not UTF-8 text; it may be Latin-1, or UTF-16 with no byte order mark";
+        return Err(io::Error::new(ErrorKind::InvalidData, reason)).at("read", path);
+    }
+    Ok(text.into_owned())
 }
 
 /// Turns "no such file" into `None`.

@@ -1,6 +1,7 @@
 //! Root acting on a state directory that another user owns. It becomes that user first, so that it leaves
 //! nothing behind which the daemon could not use, and cannot be misled by what that user has put there.
 
+use crate::model::Problem;
 use std::ffi::CString;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
@@ -37,7 +38,7 @@ pub fn as_owner<T: Send>(state_dir: &Path, work: impl FnOnce() -> Result<T, File
 
 impl Foreign {
     /// Keeps only the right to bind port 80. That right belongs to this thread, and to those that it starts afterwards.
-    pub fn assume(self) -> Result<(), String> {
+    pub fn assume(self) -> Result<(), Problem> {
         let (group, groups) = self.groups();
         let _ = set_keep_capabilities(true);
         let switched =
@@ -50,7 +51,7 @@ impl Foreign {
             )
         };
         let dropped = only(CapabilitySet::NET_BIND_SERVICE).or_else(|_| only(CapabilitySet::empty()));
-        dropped.map_err(|error| format!("cannot give up root's capabilities: {error}"))
+        dropped.map_err(|error| format!("cannot give up root's capabilities: {error}")).map_err(Problem::from)
     }
 
     /// Gives a tree that root has just made to the user, innermost first. Links are not followed.

@@ -1,5 +1,6 @@
 //! PEM text (RFC 7468).
 
+use crate::model::Problem;
 use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::model::text::one_line;
@@ -7,10 +8,10 @@ use crate::model::text::one_line;
 pub const CERTIFICATE: &str = "CERTIFICATE";
 
 /// Every block. Text between blocks is allowed, but a block that is cut off is an error.
-pub fn decode(text: &[u8], limit: usize) -> Result<Vec<Pem>, String> {
+pub fn decode(text: &[u8], limit: usize) -> Result<Vec<Pem>, Problem> {
     const BEGIN: &[u8] = b"-----BEGIN ";
     if text.len() > limit {
-        return Err(format!("it is larger than the limit of {} KiB", limit / 1024));
+        return Err(Problem::from(format!("it is larger than the limit of {} KiB", limit / 1024)));
     }
     let blocks = pem::parse_many(text)
         .map_err(|error| format!("it is not valid PEM: {}", one_line(first_words(&error.to_string()), 60)))?;

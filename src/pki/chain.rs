@@ -1,6 +1,7 @@
 //! A certificate with its issuers, and bundles of trusted roots.
 
 use super::{Key, Leaf, blocks, covers, leaf};
+use crate::model::Problem;
 use crate::model::Request;
 use crate::model::text::{one_line, some_of};
 
@@ -19,17 +20,20 @@ pub struct Chain {
 
 impl Chain {
     /// Anything but certificates is refused, so that a CA cannot slip a key into our files (RFC 8555, section 11.4).
-    pub fn from_pem(text: &[u8]) -> Result<Self, String> {
+    pub fn from_pem(text: &[u8]) -> Result<Self, Problem> {
         let blocks = blocks::decode(text, CHAIN_BYTES)?;
         if let Some(other) = blocks.iter().find(|block| block.tag() != blocks::CERTIFICATE) {
-            return Err(format!("it holds a \"{}\" block, where only certificates belong", one_line(other.tag(), 40)));
+            return Err(Problem::from(format!(
+                "it holds a \"{}\" block, where only certificates belong",
+                one_line(other.tag(), 40)
+            )));
         }
         Self::from_certificates(certificates(&blocks)?)
     }
 
-    pub fn from_certificates(certificates: Vec<Leaf>) -> Result<Self, String> {
+    pub fn from_certificates(certificates: Vec<Leaf>) -> Result<Self, Problem> {
         if certificates.len() > CHAIN_LENGTH {
-            return Err(format!("it holds more than the limit of {CHAIN_LENGTH} certificates"));
+            return Err(Problem::from(format!("it holds more than the limit of {CHAIN_LENGTH} certificates")));
         }
         let mut certificates = certificates.into_iter();
         let leaf = certificates.next().ok_or(NO_CERTIFICATE)?;
@@ -41,7 +45,7 @@ impl Chain {
     }
 
     /// The key's certificate, then its issuers among the others.
-    pub fn of_key(mut others: Vec<Leaf>, key: &Key) -> Result<Self, String> {
+    pub fn of_key(mut others: Vec<Leaf>, key: &Key) -> Result<Self, Problem> {
         let own =
             others.iter().position(|it| it.matches(key)).ok_or("the certificate does not match the private key")?;
         let mut path = vec![others.remove(own)];
@@ -98,23 +102,25 @@ impl Chain {
     }
 
     /// Whether it is fit to install for this key and request.
-    pub fn check(&self, key: &Key, request: &Request) -> Result<(), String> {
+    pub fn check(&self, key: &Key, request: &Request) -> Result<(), Problem> {
         self.check_for(key.fingerprint(), request)
     }
 
-    pub fn check_for(&self, key: crate::model::Fingerprint, request: &Request) -> Result<(), String> {
+    pub fn check_for(&self, key: crate::model::Fingerprint, request: &Request) -> Result<(), Problem> {
         if self.leaf.key_fingerprint() != key {
             return Err("the certificate does not match the private key".into());
         }
         let mut missing = request.names.iter().filter(|name| !covers(&self.leaf.names, name)).peekable();
         if missing.peek().is_some() {
-            return Err(format!("the certificate does not cover {}", some_of(missing, 5)));
+            return Err(Problem::from(format!("the certificate does not cover {}", some_of(missing, 5))));
         }
         if self.leaf.not_after <= self.leaf.not_before {
-            return Err(format!("the certificate is never valid: it ends at {}", self.leaf.not_after));
+            return Err(Problem::from(format!("the certificate is never valid: it ends at {}", self.leaf.not_after)));
         }
         match self.broken_link() {
-            Some(index) => Err(format!("certificate {} of the chain was not issued by the one after it", index + 1)),
+            Some(index) => {
+                Err(Problem::from(format!("certificate {} of the chain was not issued by the one after it", index + 1)))
+            }
             None => Ok(()),
         }
     }
@@ -126,14 +132,16 @@ impl Chain {
 }
 
 /// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are skipped.
-pub fn bundle(pem: &[u8]) -> Result<Vec<Leaf>, String> {
+pub fn bundle(pem: &[u8]) -> Result<Vec<Leaf>, Problem> {
     let roots = certificates(&blocks::decode(pem, BUNDLE_BYTES)?)?;
     if roots.is_empty() { Err(NO_CERTIFICATE.into()) } else { Ok(roots) }
 }
 
 const NO_CERTIFICATE: &str = "it holds no certificate in PEM form";
 
-fn certificates(blocks: &[pem::Pem]) -> Result<Vec<Leaf>, String> {
+fn certificates(blocks: &[pem::Pem]) -> Result<Vec<Leaf>, Problem> {
     let numbered = blocks.iter().zip(1..).filter(|(block, _)| block.tag() == blocks::CERTIFICATE);
-    numbered.map(|(block, n)| Leaf::from_der(block.contents()).map_err(|error| format!("block {n}: {error}"))).collect()
+    numbered
+        .map(|(block, n)| Leaf::from_der(block.contents()).map_err(|error| error.context(format!("block {n}"))))
+        .collect()
 }

@@ -1,5 +1,6 @@
 //! Certificate revocation lists (RFC 5280, section 5).
 
+use crate::model::Problem;
 use std::collections::HashSet;
 
 use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
@@ -13,7 +14,7 @@ pub struct Crl(HashSet<Box<[u8]>>);
 
 impl Crl {
     /// DER or PEM. It came over plain HTTP, so only `issuer`'s signature makes it true.
-    pub fn read(bytes: &[u8], issuer: &Leaf) -> Result<Self, String> {
+    pub fn read(bytes: &[u8], issuer: &Leaf) -> Result<Self, Problem> {
         let block = pem::parse(bytes).ok();
         let der = block.as_ref().map_or(bytes, pem::Pem::contents);
         let (_, crl) = x509_parser::parse_x509_crl(der).map_err(|_| "the CRL cannot be read")?;

@@ -1,5 +1,6 @@
 //! A certificate request whose key is elsewhere (RFC 2986).
 
+use crate::model::Problem;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::extensions::ParsedExtension;
 use x509_parser::prelude::FromDer;
@@ -20,7 +21,7 @@ pub struct Csr {
 
 impl Csr {
     /// PEM or DER.
-    pub fn read(bytes: &[u8]) -> Result<Self, String> {
+    pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
         let block =
             blocks::decode(bytes, LIMIT)?.into_iter().find(|block| block.tag().ends_with("CERTIFICATE REQUEST"));
         let der = block.map_or_else(|| bytes.to_vec(), pem::Pem::into_contents);

@@ -1,5 +1,6 @@
 //! Private keys, and the requests that they sign.
 
+use crate::model::Problem;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ pub struct Key(Arc<KeyPair>);
 
 impl Key {
     /// An RSA key can take seconds, so keep this off the async workers.
-    pub fn generate(key_type: KeyType) -> Result<Self, String> {
+    pub fn generate(key_type: KeyType) -> Result<Self, Problem> {
         let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
         let pair = match key_type {
             KeyType::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
@@ -31,11 +32,13 @@ impl Key {
             KeyType::Rsa3072 => rsa(RsaKeySize::_3072),
             KeyType::Rsa4096 => rsa(RsaKeySize::_4096),
         };
-        pair.map(|pair| Self(pair.into())).map_err(|error| format!("cannot make an {} key: {error}", key_type.name()))
+        pair.map(|pair| Self(pair.into()))
+            .map_err(|error| format!("cannot make an {} key: {error}", key_type.name()))
+            .map_err(Problem::from)
     }
 
     /// The first private key in the text: PKCS#8, SEC1 or PKCS#1. Other blocks are skipped.
-    pub fn from_pem(text: &[u8]) -> Result<Self, String> {
+    pub fn from_pem(text: &[u8]) -> Result<Self, Problem> {
         let blocks = blocks::decode(text, LIMIT)?;
         let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
         let block = block.ok_or("it holds no private key in PEM form")?;
@@ -60,7 +63,7 @@ impl Key {
     }
 
     /// A PKCS#10 request for the names, as DER.
-    pub fn csr(&self, request: &Request) -> Result<Vec<u8>, String> {
+    pub fn csr(&self, request: &Request) -> Result<Vec<u8>, Problem> {
         let mut params = CertificateParams::default();
         params.subject_alt_names = alternative_names(&request.names)?;
         params.distinguished_name = DistinguishedName::new();
@@ -107,11 +110,9 @@ fn to_pkcs8(der: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-pub fn alternative_names(names: &[Identifier]) -> Result<Vec<SanType>, String> {
+pub fn alternative_names(names: &[Identifier]) -> Result<Vec<SanType>, Problem> {
     let convert = |name: &Identifier| match name {
-        Identifier::Dns(name) => {
-            name.as_str().try_into().map(SanType::DnsName).map_err(|error: rcgen::Error| error.to_string())
-        }
+        Identifier::Dns(name) => name.as_str().try_into().map(SanType::DnsName).map_err(Problem::new),
         Identifier::Ip(address) => Ok(SanType::IpAddress(*address)),
     };
     names.iter().map(convert).collect()

@@ -1,5 +1,6 @@
 //! One certificate, and the facts that are read from it.
 
+use crate::model::Problem;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -34,7 +35,7 @@ pub struct Leaf {
 }
 
 impl Leaf {
-    pub fn from_der(der: &[u8]) -> Result<Self, String> {
+    pub fn from_der(der: &[u8]) -> Result<Self, Problem> {
         let certificate = parse(der)?;
         let (mut names, mut authority_key_id, mut subject_key_id) = (Vec::new(), None, None);
         for extension in certificate.extensions() {
@@ -139,11 +140,13 @@ pub fn covers(names: &[Identifier], name: &Identifier) -> bool {
     names.contains(name) || wildcard.is_some_and(|wildcard| names.contains(&wildcard))
 }
 
-pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, String> {
+pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Problem> {
     match X509Certificate::from_der(der) {
         Ok(([], certificate)) => Ok(certificate),
         Ok(_) => Err("it is not an X.509 certificate: more data follows its end".into()),
-        Err(error) => Err(format!("it is not an X.509 certificate: {}", one_line(&error.to_string(), 120))),
+        Err(error) => {
+            Err(Problem::from(format!("it is not an X.509 certificate: {}", one_line(&error.to_string(), 120))))
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The certificates that certkeeper signs itself: a local issuer's root and leaves, and placeholders.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use rcgen::{
@@ -24,7 +25,7 @@ pub struct Root {
 impl Root {
     /// Each generation has the same subject, so that a leaf's issuer reads the same after a rollover.
     /// Verifiers tell the generations apart by their key ids.
-    pub fn generate(issuer_name: &str, now: Timestamp, validity: Duration) -> Result<Self, String> {
+    pub fn generate(issuer_name: &str, now: Timestamp, validity: Duration) -> Result<Self, Problem> {
         let key = Key::generate(KeyType::EcdsaP256)?;
         let mut params = signing::params(backdated(now, validity), end(now, validity))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -34,7 +35,7 @@ impl Root {
     }
 
     /// `cert` holds the certificate of `key`, and may hold those above it, in any order.
-    pub fn from_pem(cert: &[u8], key: &[u8]) -> Result<Self, String> {
+    pub fn from_pem(cert: &[u8], key: &[u8]) -> Result<Self, Problem> {
         let mut others = bundle(cert).map_err(|error| format!("the root's certificate is unusable: {error}"))?;
         let key = Key::from_pem(key).map_err(|error| format!("the root's key is unusable: {error}"))?;
         // A root that was extended is there twice, with one key.
@@ -81,24 +82,28 @@ impl Root {
         request: &Request,
         now: Timestamp,
         validity: Duration,
-    ) -> Result<String, String> {
+    ) -> Result<String, Problem> {
         let root = self.leaf();
         if self.not_after() <= now {
-            return Err(format!("the root \"{}\" expired at {}; give a new one", root.subject, self.not_after()));
+            return Err(Problem::from(format!(
+                "the root \"{}\" expired at {}; give a new one",
+                root.subject,
+                self.not_after()
+            )));
         }
         if now < root.not_before {
-            return Err(format!(
+            return Err(Problem::from(format!(
                 "the root \"{}\" is not valid until {}; check the clock",
                 root.subject, root.not_before
-            ));
+            )));
         }
         if let Some((ca, name)) =
             self.certificates().find_map(|ca| Some((ca, super::constraints::excluded(ca, &request.names)?)))
         {
-            return Err(format!(
+            return Err(Problem::from(format!(
                 "the name constraints of \"{}\" exclude {name}, so clients would refuse it; use another name or root",
                 ca.subject
-            ));
+            )));
         }
         let csr = CertificateSigningRequestParams::from_der(&csr_der.into())
             .map_err(|error| format!("cannot read the CSR: {error}"))?;
@@ -118,14 +123,14 @@ pub fn is_placeholder(leaf: &super::Leaf) -> bool {
 }
 
 /// A self-signed stand-in with the declared names and key type, so that a server can start.
-pub fn placeholder(request: &Request, now: Timestamp) -> Result<(Key, Chain), String> {
+pub fn placeholder(request: &Request, now: Timestamp) -> Result<(Key, Chain), Problem> {
     let key = Key::generate(request.key_type)?;
     let dates = signing::params(backdated(now, PLACEHOLDER_VALIDITY), now + PLACEHOLDER_VALIDITY)?;
     let chain = self_signed(&leaf_params(dates, request, key.pair())?, PLACEHOLDER_NAME, &key)?;
     Ok((key, chain))
 }
 
-fn self_signed(params: &CertificateParams, common_name: &str, key: &Key) -> Result<Chain, String> {
+fn self_signed(params: &CertificateParams, common_name: &str, key: &Key) -> Result<Chain, Problem> {
     let subject = Subject::common_name(common_name);
     let signer = Signer { key, name: &subject.to_der(), key_id: None };
     Chain::from_certificates(vec![signing::sign(params, &subject, key.pair(), &signer)?])
@@ -135,7 +140,7 @@ fn leaf_params(
     mut params: CertificateParams,
     request: &Request,
     key: &impl PublicKeyData,
-) -> Result<CertificateParams, String> {
+) -> Result<CertificateParams, Problem> {
     params.subject_alt_names = super::key::alternative_names(&request.names)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -151,7 +156,7 @@ fn leaf_params(
     Ok(params)
 }
 
-fn subject(request: &Request) -> Result<Subject, String> {
+fn subject(request: &Request) -> Result<Subject, Problem> {
     match (&request.subject, request.common_name(), request.names.first()) {
         (Some(subject), ..) => subject.parse(),
         (None, Some(name), _) => Ok(Subject::common_name(name)),
@@ -160,16 +165,16 @@ fn subject(request: &Request) -> Result<Subject, String> {
     }
 }
 
-fn check_may_sign(own: &Leaf) -> Result<(), String> {
+fn check_may_sign(own: &Leaf) -> Result<(), Problem> {
     let certificate = leaf::parse(&own.der)?;
     let may_sign = certificate.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
     if certificate.is_ca() && may_sign {
         return Ok(());
     }
-    Err(format!(
+    Err(Problem::from(format!(
         "\"{}\" is not a CA certificate; give one with basicConstraints CA:TRUE and the key usage keyCertSign",
         own.subject
-    ))
+    )))
 }
 
 /// A peer's clock may be a little behind. A short life is backdated less, since renewal goes by its dates.

@@ -1,5 +1,6 @@
 //! Turns a description into a signed certificate.
 
+use crate::model::Problem;
 use rcgen::{CertificateParams, Issuer, KeyIdMethod, PublicKeyData, SerialNumber, SigningKey};
 use time::OffsetDateTime;
 
@@ -15,7 +16,7 @@ pub struct Signer<'a> {
 }
 
 /// What every certificate of ours has: its dates and a random serial number.
-pub fn params(not_before: Timestamp, not_after: Timestamp) -> Result<CertificateParams, String> {
+pub fn params(not_before: Timestamp, not_after: Timestamp) -> Result<CertificateParams, Problem> {
     let date = |time: Timestamp| OffsetDateTime::from_unix_timestamp(time.seconds()).map_err(failed);
     let mut serial = [0; 16];
     aws_lc_rs::rand::fill(&mut serial).map_err(failed)?;
@@ -36,7 +37,7 @@ pub fn sign(
     subject: &Subject,
     public_key: &impl PublicKeyData,
     signer: &Signer<'_>,
-) -> Result<Leaf, String> {
+) -> Result<Leaf, Problem> {
     let mut issuer = CertificateParams::default();
     if let Some(id) = signer.key_id {
         issuer.key_identifier_method = KeyIdMethod::PreSpecified(id.to_vec());
@@ -47,7 +48,7 @@ pub fn sign(
     let [body, algorithm, _] = <[_; 3]>::try_from(split(draft.der())?).map_err(|_| failed("a malformed draft"))?;
     let mut fields = split(&body)?;
     let [_version, _serial, _algorithm, issuer_field, _validity, subject_field, ..] = fields.as_mut_slice() else {
-        return Err(failed("a malformed draft"));
+        return Err(Problem::from(failed("a malformed draft")));
     };
     *issuer_field = signer.name.to_vec();
     *subject_field = subject.to_der();
@@ -57,8 +58,10 @@ pub fn sign(
     Leaf::from_der(&join(&[body, algorithm, signature]))
 }
 
-fn split(sequence: &[u8]) -> Result<Vec<Vec<u8>>, String> {
-    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|item| item.read_der())).map_err(failed)
+fn split(sequence: &[u8]) -> Result<Vec<Vec<u8>>, Problem> {
+    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|item| item.read_der()))
+        .map_err(failed)
+        .map_err(Problem::from)
 }
 
 fn join(items: &[Vec<u8>]) -> Vec<u8> {

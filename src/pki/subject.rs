@@ -1,5 +1,6 @@
 //! Distinguished names, written as in RFC 4514.
 
+use crate::model::Problem;
 use std::fmt;
 use std::str::FromStr;
 
@@ -41,20 +42,22 @@ impl Subject {
 }
 
 impl FromStr for Subject {
-    type Err = String;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.len() > LIMIT {
-            return Err(format!("the subject is longer than the limit of {LIMIT} bytes; shorten it"));
+            return Err(Problem::from(format!("the subject is longer than the limit of {LIMIT} bytes; shorten it")));
         }
         if text.trim_start().starts_with('/') {
-            return Err(format!("this subject is in OpenSSL's old form, with slashes; {EXAMPLE}"));
+            return Err(Problem::from(format!("this subject is in OpenSSL's old form, with slashes; {EXAMPLE}")));
         }
         let mut parts = Vec::new();
         let mut rest = Some(text);
         while let Some(text) = rest {
             let Some((name, tail)) = text.split_once('=').filter(|(name, _)| !name.contains(',')) else {
-                return Err(format!("each part of a subject needs a `=`; {EXAMPLE}, and a comma in a value as `\\,`"));
+                return Err(Problem::from(format!(
+                    "each part of a subject needs a `=`; {EXAMPLE}, and a comma in a value as `\\,`"
+                )));
             };
             let attribute = Attribute::named(name.trim())?;
             let (value, tail) = take_value(tail)?;
@@ -122,16 +125,18 @@ impl Attribute {
         Self { names, oid, string, length }
     }
 
-    fn named(name: &str) -> Result<&'static Self, String> {
-        ATTRIBUTES.iter().find(|known| known.names.iter().any(|known| known.eq_ignore_ascii_case(name))).ok_or_else(
-            || {
+    fn named(name: &str) -> Result<&'static Self, Problem> {
+        ATTRIBUTES
+            .iter()
+            .find(|known| known.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+            .ok_or_else(|| {
                 let known: Vec<_> = ATTRIBUTES.iter().map(|attribute| attribute.names[0]).collect();
                 format!("\"{}\" is not an attribute of a subject; use one of {}", one_line(name, 40), known.join(", "))
-            },
-        )
+            })
+            .map_err(Problem::from)
     }
 
-    fn check(&self, value: &str) -> Result<(), String> {
+    fn check(&self, value: &str) -> Result<(), Problem> {
         let name = self.names[0];
         let allowed = |c: char| match self.string {
             tags::TAG_PRINTABLESTRING => c.is_ascii_alphanumeric() || " '()+,-./:=?".contains(c),
@@ -141,9 +146,12 @@ impl Attribute {
         if *self == COUNTRY && !(value.len() == 2 && value.bytes().all(|byte| byte.is_ascii_alphabetic())) {
             Err("the subject's C is not a country code; use two letters, as in C=DE".into())
         } else if value.is_empty() || value.chars().count() > self.length {
-            Err(format!("the subject's {name} is empty or too long; give it 1 to {} characters", self.length))
+            Err(Problem::from(format!(
+                "the subject's {name} is empty or too long; give it 1 to {} characters",
+                self.length
+            )))
         } else if let Some(c) = value.chars().find(|c| !allowed(*c)) {
-            Err(format!("the subject's {name} cannot hold {c:?}; leave it out"))
+            Err(Problem::from(format!("the subject's {name} cannot hold {c:?}; leave it out")))
         } else {
             Ok(())
         }
@@ -151,7 +159,7 @@ impl Attribute {
 }
 
 /// One value without its escapes and stray spaces, and what follows its comma.
-fn take_value(text: &str) -> Result<(String, Option<&str>), String> {
+fn take_value(text: &str) -> Result<(String, Option<&str>), Problem> {
     let mut chars = text.trim_start().chars();
     let (mut value, mut meant, mut rest) = (Vec::new(), 0, None);
     while let Some(c) = chars.next() {
@@ -161,7 +169,9 @@ fn take_value(text: &str) -> Result<(String, Option<&str>), String> {
                 break;
             }
             '\\' => value.push(take_escape(&mut chars).ok_or("the subject has a stray `\\`; write one as `\\\\`")?),
-            '+' | '"' | ';' => return Err(format!("the subject has a bare `{c}`; in a value, write it as `\\{c}`")),
+            '+' | '"' | ';' => {
+                return Err(Problem::from(format!("the subject has a bare `{c}`; in a value, write it as `\\{c}`")));
+            }
             '#' if value.is_empty() => return Err("a value in the subject starts with `#`; write it as `\\#`".into()),
             c => value.extend(c.encode_utf8(&mut [0; 4]).bytes()),
         }
@@ -232,7 +242,7 @@ mod tests {
             ("DC=ü", "cannot hold"),
         ] {
             let error = written.parse::<Subject>().unwrap_err();
-            assert!(error.contains(cause), "{written}: {error}");
+            assert!(error.to_string().contains(cause), "{written}: {error}");
         }
     }
 

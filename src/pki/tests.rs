@@ -107,9 +107,19 @@ fn a_given_intermediate_signs_within_its_chain() {
     folder.write("full.pem", chain.fullchain_pem());
     folder.sh("openssl verify -x509_strict -CAfile top.pem -untrusted full.pem full.pem");
 
-    assert!(root.sign(&csr, &request, now() + 3 * DAY, DAY).unwrap_err().contains("expired"));
-    assert!(Root::from_pem(&folder.read("top.pem"), &folder.read("sub.key")).unwrap_err().contains("does not match"));
-    assert!(Root::from_pem(chain.cert_pem().as_bytes(), key.to_pem().as_bytes()).unwrap_err().contains("not a CA"));
+    assert!(root.sign(&csr, &request, now() + 3 * DAY, DAY).unwrap_err().to_string().contains("expired"));
+    assert!(
+        Root::from_pem(&folder.read("top.pem"), &folder.read("sub.key"))
+            .unwrap_err()
+            .to_string()
+            .contains("does not match")
+    );
+    assert!(
+        Root::from_pem(chain.cert_pem().as_bytes(), key.to_pem().as_bytes())
+            .unwrap_err()
+            .to_string()
+            .contains("not a CA")
+    );
 }
 
 #[test]
@@ -129,7 +139,7 @@ fn keys_of_other_clients_become_pkcs8() {
     }
     for encrypt in ["pkey", "rsa -traditional"] {
         let encrypted = folder.sh(&format!("openssl {encrypt} -in old.pem -aes128 -passout pass:word"));
-        assert!(Key::from_pem(encrypted.as_bytes()).unwrap_err().contains("encrypted"));
+        assert!(Key::from_pem(encrypted.as_bytes()).unwrap_err().to_string().contains("encrypted"));
     }
 }
 
@@ -149,12 +159,16 @@ fn a_wrong_or_damaged_chain_is_refused() {
     let (key, chain) = issue(&root, &wanted);
     let (stand_in_key, stand_in) = placeholder(&wanted, now()).unwrap();
     assert_eq!(stand_in.check(&stand_in_key, &wanted), Ok(()));
-    assert!(chain.check(&stand_in_key, &wanted).unwrap_err().contains("does not match"));
+    assert!(chain.check(&stand_in_key, &wanted).unwrap_err().to_string().contains("does not match"));
     assert!(
-        chain.check(&key, &request(&["a.example.org", "b.example.org"])).unwrap_err().ends_with("cover b.example.org")
+        chain
+            .check(&key, &request(&["a.example.org", "b.example.org"]))
+            .unwrap_err()
+            .to_string()
+            .ends_with("cover b.example.org")
     );
     let crossed = Chain::from_pem((chain.cert_pem() + &other.cert_pem()).as_bytes()).unwrap();
-    assert!(crossed.check(&key, &wanted).unwrap_err().contains("not issued"));
+    assert!(crossed.check(&key, &wanted).unwrap_err().to_string().contains("not issued"));
 
     let full = chain.fullchain_pem();
     for (text, cause) in [
@@ -165,7 +179,7 @@ fn a_wrong_or_damaged_chain_is_refused() {
         (full.repeat(9), "limit"),
     ] {
         let error = Chain::from_pem(text.as_bytes()).unwrap_err();
-        assert!(error.contains(cause), "{cause}: {error}");
+        assert!(error.to_string().contains(cause), "{cause}: {error}");
     }
 }
 

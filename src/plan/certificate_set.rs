@@ -1,5 +1,6 @@
 //! Every certificate that is declared or that the state knows, with where it stands in the config.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
@@ -156,12 +157,12 @@ impl CertificateSet {
     }
 
     /// The named certificates, or all. An unknown name is an error that suggests a known one.
-    pub fn select(&self, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, String> {
+    pub fn select(&self, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
         select(&self.managed, names)
     }
 }
 
-pub fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, String> {
+pub fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
     if names.is_empty() {
         return Ok(managed.values().cloned().collect());
     }

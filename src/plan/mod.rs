@@ -52,6 +52,14 @@ pub enum Next<T> {
     Nothing,
 }
 
+/// When something may be done. Of two, the later is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Due {
+    Now,
+    At(Timestamp),
+    Never,
+}
+
 impl<T> Next<T> {
     /// A step that is ready, the first one's if both are; otherwise the earlier time.
     pub fn or(self, other: impl FnOnce() -> Self) -> Self {

@@ -1,5 +1,6 @@
 //! The host's other programs: a disk, a firewall, a hook, a web server and a DNS zone.
 
+use crate::model::Problem;
 use std::path::Path;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ impl Effects for World {
         self.wait(span).await;
     }
 
-    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String> {
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem> {
         self.latency().await;
         self.may_hang("hung disk", 250, 20 * MINUTE).await;
         if self.strikes("disk error", 200) {
@@ -41,7 +42,7 @@ impl Effects for World {
         if self.strikes("failed sync", 200) { Err("the sync failed".into()) } else { Ok(()) }
     }
 
-    async fn run(&self, command: &Command, _: Duration) -> Result<(), String> {
+    async fn run(&self, command: &Command, _: Duration) -> Result<(), Problem> {
         self.latency().await;
         if self.strikes("failed command", 25) {
             return Err("the firewall is busy".into());
@@ -51,7 +52,7 @@ impl Effects for World {
         Ok(())
     }
 
-    async fn hook(&self, _: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), String> {
+    async fn hook(&self, _: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), Problem> {
         let name = label(names);
         self.while_stuck(Stuck::Hook, &name).await;
         let is_slow = self.facts().stuck.is_some_and(|stuck| stuck == (Stuck::SlowHook, &name));
@@ -66,7 +67,7 @@ impl Effects for World {
         Ok(())
     }
 
-    async fn reload(&self, _: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
+    async fn reload(&self, _: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
         self.latency().await;
         self.may_hang("slow reload", 15, 2 * MINUTE).await;
         self.facts().services.reloads += 1;
@@ -83,7 +84,7 @@ impl Effects for World {
         Ok(Reloaded::Done)
     }
 
-    async fn tlsa(&self, _: &[std::net::SocketAddr], _: &str) -> Result<Vec<(String, Duration)>, String> {
+    async fn tlsa(&self, _: &[std::net::SocketAddr], _: &str) -> Result<Vec<(String, Duration)>, Problem> {
         let records =
             self.facts().services.announced.iter().map(|digest| (digest.clone(), Duration::from_secs(300))).collect();
         if self.strikes("TLSA lookup fails", 20) { Err("SERVFAIL".into()) } else { Ok(records) }
@@ -93,7 +94,7 @@ impl Effects for World {
         false
     }
 
-    async fn served(&self, _: &VerifyTarget, request: &Request, _: Duration) -> Result<Leaf, String> {
+    async fn served(&self, _: &VerifyTarget, request: &Request, _: Duration) -> Result<Leaf, Problem> {
         let name = label(&request.names);
         self.while_stuck(Stuck::Verification, &name).await;
         self.facts().services.served.get(&name).cloned().ok_or("connection refused".into())
@@ -112,23 +113,23 @@ impl Solver for World {
         name: &Identifier,
         _: &str,
         value: &str,
-    ) -> Result<ChallengeResponse, String> {
+    ) -> Result<ChallengeResponse, Problem> {
         let Method::Dns(dns) = method else { unreachable!("every name is validated by DNS") };
         Ok(ChallengeResponse::Txt { fqdn: name.to_string(), zone: None, value: value.into(), dns: dns.clone() })
     }
 
-    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String> {
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         self.facts().services.zone.insert(value(response).to_owned());
         self.latency().await;
         if self.strikes("DNS error", 30) { Err("the DNS server's answer was lost".into()) } else { Ok(()) }
     }
 
-    async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), String> {
+    async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), Problem> {
         self.may_hang("slow DNS", 10, 2 * MINUTE).await;
         Ok(())
     }
 
-    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String> {
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         self.may_hang("slow DNS", 20, 2 * MINUTE).await;
         if self.strikes("DNS error", 15) {
             return Err("the DNS server is down".into());
@@ -144,7 +145,7 @@ pub(super) fn value(response: &ChallengeResponse) -> &str {
     value
 }
 
-fn leaf_in(folder: &Path) -> Result<Leaf, String> {
+fn leaf_in(folder: &Path) -> Result<Leaf, Problem> {
     let pem = std::fs::read(folder.join("cert.pem")).map_err(|error| error.to_string())?;
     Ok(Chain::from_pem(&pem)?.leaf().clone())
 }

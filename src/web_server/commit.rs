@@ -1,5 +1,6 @@
 //! Writes a draft, and puts everything back unless the server takes it.
 
+use crate::model::Problem;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
@@ -39,7 +40,7 @@ impl<'a> Transaction<'a> {
         names: &'a [CertificateName],
         journal: &'a Journal,
         main: &Path,
-    ) -> Result<(Self, bool), String> {
+    ) -> Result<(Self, bool), Problem> {
         let folder = main.parent().unwrap_or(main);
         let lock = File::open(folder).at("open", folder)?;
         let wait = async {
@@ -63,7 +64,7 @@ impl<'a> Transaction<'a> {
         attached: &Attached,
         expected: &Expected,
         is_adding: bool,
-    ) -> Result<(), String> {
+    ) -> Result<(), Problem> {
         let server = &self.service.name;
         if is_adding {
             let before = |error| format!("the config of {server} is already broken, so nothing was changed: {error}");
@@ -83,21 +84,21 @@ impl<'a> Transaction<'a> {
             }
             self.test().await.map_err(|error| format!("{server} refuses the edited config: {error}"))?;
             was_reloaded = true;
-            if self.reload().await? { expected.await_served(server).await } else { Ok(()) }
+            if self.reload().await? { (expected.await_served(server).await).map_err(String::from) } else { Ok(()) }
         };
         match edit.await {
             Ok(()) => self.journal.set_unfinished(None),
             Err(error) => Err(match self.roll_back(&unfinished, was_reloaded).await {
-                Ok(()) => format!("{error}\nThe config of {server} was put back as it was."),
-                Err(other) => format!(
+                Ok(()) => Problem::from(format!("{error}\nThe config of {server} was put back as it was.")),
+                Err(other) => Problem::from(format!(
                     "{error}\nPutting the config back failed too: {other}\nAfter you fix that, run the same command again."
-                ),
+                )),
             }),
         }
     }
 
     /// A file that someone has edited since is left alone. One that a crash has cut short is not.
-    async fn roll_back(&self, unfinished: &Unfinished, needs_reload: bool) -> Result<(), String> {
+    async fn roll_back(&self, unfinished: &Unfinished, needs_reload: bool) -> Result<(), Problem> {
         for Change { path, before, after } in unfinished.changes.iter().rev() {
             let Some(now) = file::if_present(tree::read(path))? else { continue };
             let is_torn = after.starts_with(&now) || now.starts_with(after) && now.len() == before.len();
@@ -114,13 +115,13 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    async fn test(&self) -> Result<(), String> {
+    async fn test(&self) -> Result<(), Problem> {
         let Some(test) = &self.service.test else { return Ok(()) };
         process::run(test, Job { timeout: self.service.timeout, ..Job::default() }).await.map(drop)
     }
 
     /// Whether it is running.
-    async fn reload(&self) -> Result<bool, String> {
+    async fn reload(&self) -> Result<bool, Problem> {
         let list = self.config.path.with_file_name(format!(".{}-reload", self.service.name));
         let certs_dir = StateDir::new(&self.config.state_dir).certs();
         let batch = Batch { certificates: self.names, certs_dir: &certs_dir, list_file: &list, retry: false };

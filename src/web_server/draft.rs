@@ -1,5 +1,6 @@
 //! A server's config as it will be, in memory. It is read again after each round of edits.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -35,10 +36,10 @@ impl Draft {
         main: &Path,
         edited: &[PathBuf],
         own_lines: BTreeSet<String>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Problem> {
         let layout = super::read_layout(server, main, &Overlay::new())?;
         if let Some(error) = &layout.files.denied {
-            return Err(format!("{error}; run this command as root"));
+            return Err(Problem::from(format!("{error}; run this command as root")));
         }
         let sources = layout.files.sources.iter();
         let mut texts: Overlay = sources.map(|source| (source.path.clone(), source.text.clone())).collect();
@@ -48,7 +49,7 @@ impl Draft {
         Ok(Self { layout, own_lines, main: main.to_owned(), original: texts.clone(), texts })
     }
 
-    pub fn apply(&mut self, edits: Vec<Edit>) -> Result<(), String> {
+    pub fn apply(&mut self, edits: Vec<Edit>) -> Result<(), Problem> {
         let (files, mut by_file) = (&self.layout.files, BTreeMap::<usize, Vec<&Edit>>::new());
         for edit in &edits {
             let around = files.region_at(edit.file, edit.span.start).filter(|_| !edit.span.is_empty());
@@ -56,12 +57,12 @@ impl Draft {
                 && edit.mark.kind == Kind::Tls
                 && ![owner, SHARED].contains(&edit.mark.owner.as_str())
             {
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "{}: the site at {} is attached to {owner}; give each certificate a block of its own, or run: \
                      certkeeper detach {owner}",
                     edit.mark.owner,
                     files.place(edit.file, edit.span.start)
-                ));
+                )));
             }
             by_file.entry(edit.file).or_default().push(edit);
             self.own_lines.extend(edit.lines.iter().flat_map(|line| line.split('\n')).map(line_id));
@@ -80,7 +81,7 @@ impl Draft {
         if edits.is_empty() { Ok(()) } else { self.read_again() }
     }
 
-    pub fn undo(&mut self, is_chosen: impl Fn(&Mark) -> bool) -> Result<(), String> {
+    pub fn undo(&mut self, is_chosen: impl Fn(&Mark) -> bool) -> Result<(), Problem> {
         // Without the journal, all that lies between our comments counts as ours.
         let is_ours = |line: &str| self.own_lines.is_empty() || self.own_lines.contains(&line_id(line));
         let mut is_changed = false;
@@ -92,7 +93,7 @@ impl Draft {
     }
 
     /// Takes back what all sites share, once neither we nor the operator have a site that needs it.
-    pub fn undo_unused(&mut self) -> Result<(), String> {
+    pub fn undo_unused(&mut self) -> Result<(), Problem> {
         for kind in [Kind::Route, Kind::Tls] {
             if self.marks().keys().any(|mark| mark.kind == kind && mark.owner != SHARED) {
                 continue;
@@ -133,7 +134,7 @@ impl Draft {
         changes
     }
 
-    fn read_again(&mut self) -> Result<(), String> {
+    fn read_again(&mut self) -> Result<(), Problem> {
         self.layout = super::read_layout(self.layout.server, &self.main, &self.texts)?;
         Ok(())
     }

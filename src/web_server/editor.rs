@@ -1,5 +1,6 @@
 //! What the edits of nginx and Apache have in common.
 
+use crate::model::Problem;
 use std::ops::Range;
 use std::path::Path;
 
@@ -19,13 +20,13 @@ pub(super) trait Dialect {
     /// A new site on port 80, for names that are only served over TLS.
     fn plain_site(&self, editor: &mut Editor<'_>, beside: &Site, names: &[Identifier]);
     /// What the server needs before any site can have TLS on port 443.
-    fn enable_tls(&self, editor: &mut Editor<'_>) -> Result<(), String>;
+    fn enable_tls(&self, editor: &mut Editor<'_>) -> Result<(), Problem>;
     /// Serves what a plain site serves for these names over TLS too.
     fn add_tls(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], addresses: &[Address]);
     fn repoint(&self, editor: &mut Editor<'_>, site: &Site);
     /// Moves these names of a TLS site into a copy of it, which has our certificate.
-    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), String>;
-    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), String>;
+    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), Problem>;
+    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), Problem>;
 }
 
 /// Collects the edits for one certificate.

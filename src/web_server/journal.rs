@@ -1,6 +1,7 @@
 //! What is kept of our edits outside the edited files. It lies beside the main config and not in the state, whose
 //! owner may be less than root: root writes to the paths that it names.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -45,28 +46,29 @@ impl Journal {
         load(&self.attached).ok().flatten().unwrap_or_default()
     }
 
-    pub fn set_attached(&self, attached: &Attached) -> Result<(), String> {
+    pub fn set_attached(&self, attached: &Attached) -> Result<(), Problem> {
         save(&self.attached, Some(attached).filter(|it| !it.files.is_empty()), 0o644)
     }
 
-    pub fn unfinished(&self) -> Result<Option<Unfinished>, String> {
+    pub fn unfinished(&self) -> Result<Option<Unfinished>, Problem> {
         load(&self.unfinished)
     }
 
     /// A server's config may hold passwords.
-    pub fn set_unfinished(&self, unfinished: Option<&Unfinished>) -> Result<(), String> {
+    pub fn set_unfinished(&self, unfinished: Option<&Unfinished>) -> Result<(), Problem> {
         save(&self.unfinished, unfinished, 0o600)
     }
 }
 
-fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, String> {
+fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Problem> {
     let bytes = file::if_present(file::read(path, LIMIT))?;
     let parsed = bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose();
-    parsed
-        .map_err(|error| format!("{} is damaged: {error}; check the server's config, and delete it", text::path(path)))
+    (parsed
+        .map_err(|error| format!("{} is damaged: {error}; check the server's config, and delete it", text::path(path))))
+    .map_err(Problem::from)
 }
 
-fn save(path: &Path, value: Option<&impl Serialize>, mode: u32) -> Result<(), String> {
+fn save(path: &Path, value: Option<&impl Serialize>, mode: u32) -> Result<(), Problem> {
     match value.map(serde_json::to_vec_pretty).transpose().map_err(|error| error.to_string())? {
         Some(bytes) => file::replace(path, &bytes, Access { mode, group: None })?,
         None if file::remove(path)? => file::sync_parent(path)?,

@@ -1,5 +1,6 @@
 //! Where a server's config is, and a copy of it for those who only look.
 
+use crate::model::Problem;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -37,7 +38,7 @@ struct Cached {
 }
 
 /// The file that the service's `test` names, else the first of the usual ones.
-pub(super) fn main_file(server: WebServer, service: Option<&Service>) -> Result<PathBuf, String> {
+pub(super) fn main_file(server: WebServer, service: Option<&Service>) -> Result<PathBuf, Problem> {
     let (flag, usual) = if server == WebServer::Nginx { ("-c", NGINX) } else { ("-f", APACHE) };
     let named = service.and_then(|service| service.test.as_ref()).and_then(|test| {
         let words = match &test.program {
@@ -57,11 +58,11 @@ pub(super) fn main_file(server: WebServer, service: Option<&Service>) -> Result<
             "{} does not exist; install {server}, or name its config with `{flag}` in the `test` of [service.{server}]",
             usual[0]
         )
-    })
+    }).map_err(Problem::from)
 }
 
 /// Thousands of certificates may ask in a row. No lock is held while files are read, which may hang.
-pub(super) fn cached_layout(server: WebServer, service: Option<&Service>) -> Result<Arc<Layout>, String> {
+pub(super) fn cached_layout(server: WebServer, service: Option<&Service>) -> Result<Arc<Layout>, Problem> {
     static CACHES: [Mutex<Option<Arc<Cached>>>; 2] = [Mutex::new(None), Mutex::new(None)];
     let (cache, main) = (&CACHES[usize::from(server == WebServer::Apache)], main_file(server, service)?);
     let cached = locked(cache).clone().filter(|cached| cached.main == main);

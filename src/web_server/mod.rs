@@ -20,6 +20,7 @@ mod tests;
 mod tree;
 mod wanted;
 
+use crate::model::Problem;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -98,7 +99,7 @@ pub fn edited_files(config: &Config) -> Vec<(PathBuf, CertificateName)> {
     owned.flat_map(|(owner, paths)| paths.into_iter().map(move |path| (path, owner.clone()))).collect()
 }
 
-fn read_layout(server: WebServer, main: &Path, overlay: &Overlay) -> Result<Layout, String> {
+fn read_layout(server: WebServer, main: &Path, overlay: &Overlay) -> Result<Layout, Problem> {
     match server {
         WebServer::Nginx => nginx::read(main, overlay),
         WebServer::Apache => apache::read(main, overlay),
@@ -114,16 +115,18 @@ async fn edit(
 ) -> Result<(), Vec<String>> {
     let one = |error: String| vec![error];
     let service = config.services.get(server.name()).ok_or(vec![format!("there is no service {server}")])?;
-    let (main, journal) = (locate::main_file(server, Some(service)).map_err(one)?, Journal::new(config, server));
+    let (main, journal) =
+        (locate::main_file(server, Some(service)).map_err(String::from).map_err(one)?, Journal::new(config, server));
     let mut transaction = None;
     if !options.dry_run {
-        let (begun, has_recovered) = Transaction::begin(config, service, names, &journal, &main).await.map_err(one)?;
+        let (begun, has_recovered) =
+            Transaction::begin(config, service, names, &journal, &main).await.map_err(String::from).map_err(one)?;
         report.recovered.extend(has_recovered.then_some(server));
         transaction = Some(begun);
     }
     let earlier = journal.attached();
     let edited: Vec<_> = earlier.files.values().flatten().cloned().collect();
-    let mut draft = Draft::new(server, &main, &edited, earlier.lines.clone()).map_err(one)?;
+    let mut draft = Draft::new(server, &main, &edited, earlier.lines.clone()).map_err(String::from).map_err(one)?;
     let mut owners: BTreeSet<_> =
         draft.marks().into_keys().map(|mark| mark.owner).chain(earlier.files.keys().cloned()).collect();
     owners.remove(marks::SHARED);
@@ -146,7 +149,7 @@ async fn edit(
         report.deferred.extend(deferred.into_iter().map(|wanted| wanted.name.clone()));
         expected = Expected::new(&old_ports, &draft.layout, &chosen, test_token_path(&config.state_dir).exists());
     } else {
-        plan::detach(&mut draft, &asked, &others).map_err(one)?;
+        plan::detach(&mut draft, &asked, &others).map_err(String::from).map_err(one)?;
     }
 
     let changes = draft.changes(is_adding);
@@ -162,7 +165,7 @@ async fn edit(
                 false => transaction.commit(changes, &attached, &expected, is_adding).await,
             };
             link.filter(|_| journal.attached().files.is_empty()).iter().for_each(|link| drop(file::remove(link)));
-            result.map_err(one)?;
+            result.map_err(String::from).map_err(one)?;
         }
     }
     report.edited.extend(paths);

@@ -1,5 +1,6 @@
 //! The rounds of edits that attach certificates. Each adds only what is missing, so a second run changes nothing.
 
+use crate::model::Problem;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Options;
@@ -59,12 +60,12 @@ pub(super) fn attach<'w>(
         add_redirects(draft, chosen.iter().filter(is_secured).filter(|_| options.redirect))?;
         draft.undo_unused()
     };
-    edit().map_err(|error| vec![error])?;
+    edit().map_err(|error| vec![error.to_string()])?;
     Ok(deferred)
 }
 
 /// `others` may have relied on a route of one of the `owners`.
-pub(super) fn detach(draft: &mut Draft, owners: &BTreeSet<String>, others: &[Wanted]) -> Result<(), String> {
+pub(super) fn detach(draft: &mut Draft, owners: &BTreeSet<String>, others: &[Wanted]) -> Result<(), Problem> {
     let is_routed =
         |wanted: &&Wanted| wanted.needs(&draft.layout).is_ok_and(|it| wanted.unrouted(&draft.layout, &it).is_empty());
     let routed: Vec<_> = others.iter().filter(is_routed).collect();
@@ -90,7 +91,7 @@ fn shared_name(chosen: &[Wanted], others: &[Wanted]) -> Option<String> {
     None
 }
 
-fn add_routes<'w>(draft: &mut Draft, all: impl Iterator<Item = &'w Wanted>) -> Result<(), String> {
+fn add_routes<'w>(draft: &mut Draft, all: impl Iterator<Item = &'w Wanted>) -> Result<(), Problem> {
     let mut done = HashSet::new();
     let edits = round(&draft.layout, all, Kind::Route, |dialect, editor, needs| {
         let layout = editor.layout;
@@ -103,7 +104,7 @@ fn add_routes<'w>(draft: &mut Draft, all: impl Iterator<Item = &'w Wanted>) -> R
     draft.apply(edits)
 }
 
-fn add_tls(draft: &mut Draft, all: &[&Wanted]) -> Result<(), String> {
+fn add_tls(draft: &mut Draft, all: &[&Wanted]) -> Result<(), Problem> {
     // Loading Apache's module can open the port, and so it takes two rounds.
     for _ in 0..2 {
         let is_new = |wanted: &&Wanted| wanted.needs(&draft.layout).is_ok_and(|needs| !needs.unsecured.is_empty());
@@ -115,7 +116,10 @@ fn add_tls(draft: &mut Draft, all: &[&Wanted]) -> Result<(), String> {
         let (layout, own_names) = (editor.layout, editor.wanted.names());
         for (site, (names, addresses)) in &needs.unsecured {
             if let Some(plain) = addresses.iter().find(|it| layout.groups.get(it).is_some_and(|it| !it.listen.is_tls)) {
-                return Err(format!("{} serves {plain} without TLS; move those sites to another port", layout.server));
+                return Err(Problem::from(format!(
+                    "{} serves {plain} without TLS; move those sites to another port",
+                    layout.server
+                )));
             }
             dialect.add_tls(editor, &layout.sites[*site], names, addresses);
         }
@@ -127,10 +131,10 @@ fn add_tls(draft: &mut Draft, all: &[&Wanted]) -> Result<(), String> {
                 dialect.repoint(editor, site);
             } else if let Err(why) = dialect.split(editor, site, &names) {
                 let place = layout.files.place_of(&site.node);
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "the site at {place} also serves other names, and {why}; give {} a block of its own",
                     names[0]
-                ));
+                )));
             }
         }
         Ok(())
@@ -138,7 +142,7 @@ fn add_tls(draft: &mut Draft, all: &[&Wanted]) -> Result<(), String> {
     draft.apply(edits)
 }
 
-fn add_redirects<'w>(draft: &mut Draft, all: impl Iterator<Item = &'w Wanted>) -> Result<(), String> {
+fn add_redirects<'w>(draft: &mut Draft, all: impl Iterator<Item = &'w Wanted>) -> Result<(), Problem> {
     let edits = round(&draft.layout, all, Kind::Redirect, |dialect, editor, needs| {
         let layout = editor.layout;
         needs
@@ -154,8 +158,8 @@ fn round<'w>(
     layout: &Layout,
     all: impl Iterator<Item = &'w Wanted>,
     kind: Kind,
-    mut edit: impl FnMut(&dyn Dialect, &mut Editor<'_>, &Needs<'_>) -> Result<(), String>,
-) -> Result<Vec<Edit>, String> {
+    mut edit: impl FnMut(&dyn Dialect, &mut Editor<'_>, &Needs<'_>) -> Result<(), Problem>,
+) -> Result<Vec<Edit>, Problem> {
     let dialect: &dyn Dialect = if layout.server == WebServer::Nginx { &Nginx } else { &Apache };
     let mut edits = Vec::new();
     for wanted in all {

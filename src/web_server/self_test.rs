@@ -1,6 +1,7 @@
 //! Whether a reloaded server does what the edit was for. A reload that exits 0 says little: nginx and Apache read
 //! their config only afterwards.
 
+use crate::model::Problem;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -55,7 +56,7 @@ impl Expected {
     }
 
     /// Apache ends when a reload cannot have a port, and nginx keeps its old config without a word.
-    pub fn check_ports(&self, server: &str) -> Result<(), String> {
+    pub fn check_ports(&self, server: &str) -> Result<(), Problem> {
         let holder = |port: &u16| Some((*port, port_holder(SocketAddr::from((Ipv4Addr::UNSPECIFIED, *port)))?));
         // The server may still run with a config that had the port.
         let programs = if server == "nginx" { ["nginx", "openresty"] } else { ["apache2", "httpd"] };
@@ -63,16 +64,17 @@ impl Expected {
             !holder.process.as_ref().is_some_and(|(name, _)| programs.contains(&name.as_str()))
         };
         match self.new_ports.iter().filter_map(holder).find(is_other) {
-            Some((port, holder)) => Err(format!("the site needs port {port}, which is in use by {holder}")),
+            Some((port, holder)) => {
+                Err(Problem::from(format!("the site needs port {port}, which is in use by {holder}")))
+            }
             None => Ok(()),
         }
     }
 
-    pub async fn await_served(&self, server: &str) -> Result<(), String> {
+    pub async fn await_served(&self, server: &str) -> Result<(), Problem> {
         let mut deadline = Instant::now() + PATIENCE;
         for (host, port) in &self.listeners {
-            let connect =
-                async || TcpStream::connect((host.as_str(), *port)).await.map(drop).map_err(|it| it.to_string());
+            let connect = async || TcpStream::connect((host.as_str(), *port)).await.map(drop).map_err(Problem::new);
             let closed = |error| {
                 format!("{server} was reloaded, but does not listen on port {port} ({error}); see its error log")
             };
@@ -92,7 +94,7 @@ impl Expected {
 }
 
 /// Each success moves the deadline, so that thousands of sites have time.
-async fn retry(deadline: &mut Instant, attempt: impl AsyncFn() -> Result<(), String>) -> Result<(), String> {
+async fn retry(deadline: &mut Instant, attempt: impl AsyncFn() -> Result<(), Problem>) -> Result<(), Problem> {
     loop {
         match timeout(PATIENCE, attempt()).await.unwrap_or(Err("no answer".into())) {
             Ok(()) => break,
@@ -104,12 +106,12 @@ async fn retry(deadline: &mut Instant, attempt: impl AsyncFn() -> Result<(), Str
     Ok(())
 }
 
-async fn fetch_token(name: &Identifier, host: &str, port: u16) -> Result<(), String> {
+async fn fetch_token(name: &Identifier, host: &str, port: u16) -> Result<(), Problem> {
     let stream = match TcpStream::connect((host, port)).await {
         Ok(stream) => stream,
         // This host may have no IPv6, or reach an address only from outside.
         Err(error) if error.kind() != std::io::ErrorKind::ConnectionRefused => return Ok(()),
-        Err(error) => return Err(error.to_string()),
+        Err(error) => return Err(Problem::from(error.to_string())),
     };
     let named =
         if matches!(name, Identifier::Ip(std::net::IpAddr::V6(_))) { format!("[{name}]") } else { name.to_string() };
@@ -124,6 +126,6 @@ async fn fetch_token(name: &Identifier, host: &str, port: u16) -> Result<(), Str
     };
     match exchange.await.map_err(|error| error.to_string())? {
         (http::StatusCode::OK, body) if body == TEST_TOKEN => Ok(()),
-        (status, _) => Err(format!("a request for a test token got {status}, and not the token")),
+        (status, _) => Err(Problem::from(format!("a request for a test token got {status}, and not the token"))),
     }
 }

@@ -1,5 +1,6 @@
 //! Which site answers for a name at each address.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -166,17 +167,17 @@ impl Layout {
     }
 
     /// The sites that have the name, one for each address. The error names blocks that compete for it.
-    pub fn named(&self, name: &Identifier) -> Result<Vec<Serving<'_>>, String> {
+    pub fn named(&self, name: &Identifier) -> Result<Vec<Serving<'_>>, Problem> {
         let mut found = Vec::new();
         for group in self.groups.values() {
             let sites = group.candidates(&name.to_string());
             if let [_, _, ..] = sites[..] {
                 let places: Vec<_> = sites.iter().map(|site| self.files.place_of(&self.sites[*site].node)).collect();
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "more than one block may answer for {name} at {}: {}; leave the name in only one of them",
                     group.listen.address,
                     places.join(" and ")
-                ));
+                )));
             }
             found.extend(sites.first().map(|site| Serving { site: *site, group }));
         }

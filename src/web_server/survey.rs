@@ -74,14 +74,16 @@ pub fn attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachm
         Ok(layout) => Some(layout).filter(|layout| layout.files.denied.is_none())?,
         Err(error) => {
             let is_missing = main_file(server, service).map_or(true, |main| matches!(main.try_exists(), Ok(false)));
-            return is_missing.then(|| Attachment { missing_tls: Some(error), ..Attachment::default() });
+            return is_missing.then(|| Attachment { missing_tls: Some(error.to_string()), ..Attachment::default() });
         }
     };
     let wanted = Wanted::new(certificate, state_dir, &layout);
     let needs = match wanted.needs(&layout) {
         Ok(needs) => needs,
-        Err(error) if wanted.has_tls => return Some(Attachment { missing_tls: Some(error), ..Attachment::default() }),
-        Err(error) => return Some(Attachment { missing_route: Some(error), ..Attachment::default() }),
+        Err(error) if wanted.has_tls => {
+            return Some(Attachment { missing_tls: Some(error.to_string()), ..Attachment::default() });
+        }
+        Err(error) => return Some(Attachment { missing_route: Some(error.to_string()), ..Attachment::default() }),
     };
     let explain = |(site, names): (&usize, &Vec<Identifier>), what: &str| {
         let place = layout.files.place_of(&layout.sites[*site].node);
@@ -129,7 +131,7 @@ pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<String>) {
         let service = config.and_then(|config| config.services.get(server.name())).map(|service| &**service);
         match main_file(server, service).map(|_| cached_layout(server, service)) {
             Err(_) => {}
-            Ok(Err(error)) => problems.push(error),
+            Ok(Err(error)) => problems.push(error.to_string()),
             Ok(Ok(layout)) => {
                 problems.extend(layout.files.denied.iter().map(|error| format!("{error}; run this command as root")));
                 sites.extend(layout.sites.iter().map(|site| listed(&layout, site, config)));

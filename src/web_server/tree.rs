@@ -1,5 +1,6 @@
 //! A server's config as the server reads it: files, and the directives in them, with includes followed.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -128,31 +129,36 @@ impl<'a> Reader<'a> {
         path: &Path,
         depth: usize,
         parse: fn(&str, usize) -> Result<Vec<Node>, Syntax>,
-    ) -> Result<Vec<Node>, String> {
+    ) -> Result<Vec<Node>, Problem> {
         self.includes += 1;
         if depth > DEPTH_LIMIT || self.includes > INCLUDE_LIMIT {
-            return Err(format!(
+            return Err(Problem::from(format!(
                 "{} is included too deeply or too often; look for a loop of includes",
                 text::path(path)
-            ));
+            )));
         }
         let file = match self.open(path) {
             Ok(file) => file,
-            Err(error) if depth == 0 => return Err(error.to_string()),
+            Err(error) if depth == 0 => return Err(Problem::from(error.to_string())),
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 self.files.denied.get_or_insert(error.to_string());
                 return Ok(Vec::new());
             }
-            Err(error) => return Err(error.to_string()),
+            Err(error) => return Err(Problem::from(error.to_string())),
         };
         let source = &mut self.files.sources[file];
         source.times_included += 1;
         self.bytes += source.text.len();
         if self.bytes > TOTAL_LIMIT {
-            return Err(format!("the server's config is larger than the limit of {} MiB", TOTAL_LIMIT >> 20));
+            return Err(Problem::from(format!(
+                "the server's config is larger than the limit of {} MiB",
+                TOTAL_LIMIT >> 20
+            )));
         }
-        parse(&source.text, file).map_err(|(offset, error)| format!("{}: {error}", self.files.place(file, offset)))
+        parse(&source.text, file)
+            .map_err(|(offset, error)| format!("{}: {error}", self.files.place(file, offset)))
+            .map_err(Problem::from)
     }
 
     /// In the servers' order, which is alphabetical. Neither lets `*` match a leading dot.

@@ -1,5 +1,6 @@
 //! What a certificate wants of its server's config, and what of that is missing. It only decides.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -85,7 +86,7 @@ impl Wanted {
         site.certificates.iter().any(leads_to_ours)
     }
 
-    pub fn needs<'a>(&self, layout: &'a Layout) -> Result<Needs<'a>, String> {
+    pub fn needs<'a>(&self, layout: &'a Layout) -> Result<Needs<'a>, Problem> {
         let mut found = Vec::new();
         for (name, is_routed) in self.served_names(layout) {
             found.push((layout.named(&name)?, name, is_routed));
@@ -105,13 +106,13 @@ impl Wanted {
             match (is_meant && !named.is_empty(), is_routed) {
                 (true, _) => needs.add(layout, name, is_routed, named),
                 (false, true) if !self.has_tls && !named.is_empty() => needs.add(layout, name, true, named),
-                (false, true) => return Err(no_site(layout.server, &name)),
+                (false, true) => return Err(Problem::from(no_site(layout.server, &name))),
                 (false, false) => {}
             }
         }
         match self.names.first() {
             Some((name, _)) if needs.secured.is_empty() && needs.unsecured.is_empty() => {
-                Err(no_site(layout.server, name))
+                Err(Problem::from(no_site(layout.server, name)))
             }
             _ => Ok(needs),
         }

@@ -1,5 +1,6 @@
 //! What became of the records that this process tried to add, so that one which never existed is no leftover.
 
+use crate::model::Problem;
 use std::collections::HashMap;
 use std::sync::Mutex;
 
@@ -13,6 +14,12 @@ pub enum ChangeError {
     Refused(String),
     /// The change may have been made all the same.
     Failed(String),
+}
+
+impl From<Problem> for ChangeError {
+    fn from(problem: Problem) -> Self {
+        problem.to_string().into()
+    }
 }
 
 impl From<String> for ChangeError {

@@ -6,6 +6,7 @@ mod propagation;
 mod rfc2136;
 mod view;
 
+use crate::model::Problem;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -65,9 +66,11 @@ impl Dns01 {
         dns: &Arc<DnsSettings>,
         name: &Identifier,
         key_authorization: &str,
-    ) -> Result<ChallengeResponse, String> {
+    ) -> Result<ChallengeResponse, Problem> {
         if let Identifier::Ip(address) = name {
-            return Err(format!("DNS-01 cannot validate the IP address {address}; use HTTP-01 or TLS-ALPN-01"));
+            return Err(Problem::from(format!(
+                "DNS-01 cannot validate the IP address {address}; use HTTP-01 or TLS-ALPN-01"
+            )));
         }
         let start = format!("_acme-challenge.{}", name.base());
         dns::parse_name(&start).map_err(|error| error.to_string())?;
@@ -78,16 +81,18 @@ impl Dns01 {
         Ok(ChallengeResponse::Txt { fqdn, zone, value, dns: dns.clone() })
     }
 
-    pub async fn publish(&self, txt: Txt<'_>) -> Result<(), String> {
+    pub async fn publish(&self, txt: Txt<'_>) -> Result<(), Problem> {
         let added = self.change(txt, Change::Add).await;
         self.additions.note(txt, &added);
         let hint = alias_hint(txt.fqdn);
-        added.map_err(|error| {
-            format!("[dns.{}] cannot add the TXT record at {}{}: {}", txt.dns.name, txt.fqdn, hint, error.reason())
-        })
+        added
+            .map_err(|error| {
+                format!("[dns.{}] cannot add the TXT record at {}{}: {}", txt.dns.name, txt.fqdn, hint, error.reason())
+            })
+            .map_err(Problem::from)
     }
 
-    pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), String> {
+    pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), Problem> {
         propagation::wait(records, self.name_server_port).await?;
         if let Some(delay) = records.iter().map(|txt| txt.dns.propagation_delay).max().filter(|delay| !delay.is_zero())
         {
@@ -96,12 +101,16 @@ impl Dns01 {
         Ok(())
     }
 
-    pub async fn withdraw(&self, txt: Txt<'_>) -> Result<(), String> {
+    pub async fn withdraw(&self, txt: Txt<'_>) -> Result<(), Problem> {
         if let Err(error) = self.change(txt, Change::Remove).await
             && !self.was_never_added(txt).await
         {
             let section = &txt.dns.name;
-            return Err(format!("[dns.{section}] cannot remove the TXT record at {}: {}", txt.fqdn, error.reason()));
+            return Err(Problem::from(format!(
+                "[dns.{section}] cannot remove the TXT record at {}: {}",
+                txt.fqdn,
+                error.reason()
+            )));
         }
         self.additions.forget(txt);
         Ok(())
@@ -164,7 +173,7 @@ fn alias_hint(fqdn: &str) -> &'static str {
     }
 }
 
-async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result<String, String> {
+async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result<String, Problem> {
     let step = |name: String| async move {
         match view.cname(&name).await {
             // With the check off, this host may well be one that cannot see the zone at all.
@@ -177,12 +186,18 @@ async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result
             alias => alias,
         }
     };
-    dns::follow_aliases(&start, step).await.map_err(|error| {
-        format!("cannot tell where {start} leads: {error}; see `resolvers` and `follow_cname` in [dns.{}]", dns.name)
-    })
+    dns::follow_aliases(&start, step)
+        .await
+        .map_err(|error| {
+            format!(
+                "cannot tell where {start} leads: {error}; see `resolvers` and `follow_cname` in [dns.{}]",
+                dns.name
+            )
+        })
+        .map_err(Problem::from)
 }
 
-async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<String>, String> {
+async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<String>, Problem> {
     let needed = match &dns.provider {
         DnsProvider::Command(_) => false,
         DnsProvider::Rfc2136 { .. } => true,
@@ -192,20 +207,25 @@ async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<St
     match &dns.zone {
         Some(zone) if dns::is_within(fqdn, zone) => Ok(Some(zone.clone())),
         _ if !needed => Ok(None),
-        Some(zone) => {
-            Err(format!("{fqdn}{hint} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"))
-        }
+        Some(zone) => Err(Problem::from(format!(
+            "{fqdn}{hint} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"
+        ))),
         None => {
             let found = view.zone(fqdn).await.map_err(|error| error.to_string());
             let found = found.and_then(|zone| zone.ok_or_else(|| "no SOA record was found".into()));
-            found.map(Some).map_err(|reason| {
-                format!("cannot find the zone of {fqdn}{hint}: {reason}; set `zone` or `resolvers` in [dns.{section}]")
-            })
+            found
+                .map(Some)
+                .map_err(|reason| {
+                    format!(
+                        "cannot find the zone of {fqdn}{hint}: {reason}; set `zone` or `resolvers` in [dns.{section}]"
+                    )
+                })
+                .map_err(Problem::from)
         }
     }
 }
 
 async fn read_secret(source: &Secret) -> Result<String, ChangeError> {
     let source = source.clone();
-    blocking(move || secret::read(&source)).await.map_err(ChangeError::Refused)
+    blocking(move || secret::read(&source)).await.map_err(String::from).map_err(ChangeError::Refused)
 }

@@ -1,5 +1,6 @@
 //! Waiting until every server that a CA might ask has the records.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -27,7 +28,7 @@ const OVERTIME: Duration = Duration::from_secs(30);
 /// Each takes a socket for every address of its name servers.
 const ZONES_AT_ONCE: usize = 4;
 
-pub async fn wait(records: &[Txt<'_>], name_server_port: u16) -> Result<(), String> {
+pub async fn wait(records: &[Txt<'_>], name_server_port: u16) -> Result<(), Problem> {
     let mut sections: Vec<(&DnsSettings, Vec<Txt<'_>>)> = Vec::new();
     for txt in records.iter().filter(|txt| !txt.dns.propagation_timeout.is_zero()) {
         match sections.iter_mut().find(|(dns, _)| *dns == txt.dns) {
@@ -66,7 +67,7 @@ enum Sight {
 }
 
 impl Watch<'_> {
-    async fn section(&self, records: Vec<Txt<'_>>) -> Result<(), String> {
+    async fn section(&self, records: Vec<Txt<'_>>) -> Result<(), Problem> {
         let mut zones: BTreeMap<Option<String>, Vec<Txt<'_>>> = BTreeMap::new();
         for txt in records {
             let zone = match txt.zone {
@@ -84,7 +85,7 @@ impl Watch<'_> {
     }
 
     /// The name servers come first: a resolver that is asked too early remembers the miss.
-    async fn zone(&self, zone: Option<&str>, records: &[Txt<'_>]) -> Result<(), String> {
+    async fn zone(&self, zone: Option<&str>, records: &[Txt<'_>]) -> Result<(), Problem> {
         let (servers, primary) = match zone {
             Some(zone) => (self.view.name_servers(zone).await, self.view.primary_of(zone).await),
             None => (Vec::new(), None),
@@ -108,7 +109,9 @@ impl Watch<'_> {
         match (some_have_them, primary, silences.first()) {
             (true, ..) => {}
             (false, Some(primary), _) => self.resolvers(&[primary], records, false).await?,
-            (false, None, Some(silence)) => return Err(format!("no name server could be asked: {silence}")),
+            (false, None, Some(silence)) => {
+                return Err(Problem::from(format!("no name server could be asked: {silence}")));
+            }
             (false, None, None) => self.resolvers(self.view.resolver.servers(), records, false).await?,
         }
         for silence in silences {
@@ -118,7 +121,7 @@ impl Watch<'_> {
     }
 
     /// Succeeds with the reason if the server stayed silent. One that ever answered is awaited to the end.
-    async fn name_server(&self, server: &NameServer, records: &[Txt<'_>]) -> Result<Option<String>, String> {
+    async fn name_server(&self, server: &NameServer, records: &[Txt<'_>]) -> Result<Option<String>, Problem> {
         if server.addresses.is_empty() {
             return Ok(Some(format!("{} has no address", server.name)));
         }
@@ -147,13 +150,13 @@ impl Watch<'_> {
                 }
             };
             if (verdict.is_ok() && self.started.elapsed() >= patience) || !self.pause(&mut pause).await {
-                return verdict;
+                return verdict.map_err(Problem::from);
             }
         }
     }
 
     /// With `published`, all name servers have the records, and a cache that would outlast the wait is passed over.
-    async fn resolvers(&self, addresses: &[SocketAddr], records: &[Txt<'_>], published: bool) -> Result<(), String> {
+    async fn resolvers(&self, addresses: &[SocketAddr], records: &[Txt<'_>], published: bool) -> Result<(), Problem> {
         let watches = addresses.iter().map(|address| async move {
             let (mut missing, mut pause) = (records.to_vec(), FIRST_PAUSE);
             loop {
@@ -167,7 +170,7 @@ impl Watch<'_> {
                 }
             }
         });
-        try_join_all(watches).await.map(drop)
+        try_join_all(watches).await.map(drop).map_err(Problem::from)
     }
 
     /// A name server with views may show this host another zone than it shows the world. Only

@@ -1,5 +1,6 @@
 //! Dynamic updates (RFC 2136), signed with TSIG (RFC 8945).
 
+use crate::model::Problem;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -34,7 +35,7 @@ pub async fn change(server: &str, tsig: Option<&Tsig>, txt: Txt<'_>, change: Cha
     }
 }
 
-pub async fn addresses(server: &str) -> Result<Vec<SocketAddr>, String> {
+pub async fn addresses(server: &str) -> Result<Vec<SocketAddr>, Problem> {
     if let Ok(address) = server.parse::<IpAddr>() {
         return Ok(vec![(address, DNS_PORT).into()]);
     }
@@ -86,7 +87,7 @@ async fn update(
     Err(silence.into())
 }
 
-fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message, String> {
+fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message, Problem> {
     let name = |name| dns::parse_name(name).map_err(|error| error.to_string());
     let data = RData::TXT(TXT::try_new(std::iter::once(txt.value.as_bytes())).map_err(|error| error.to_string())?);
     let mut record = Record::from_rdata(name(txt.fqdn)?, ttl, data);

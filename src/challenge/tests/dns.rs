@@ -60,11 +60,14 @@ async fn aliases_are_followed_into_another_zone_within_bounds() {
 
     for (name, cause) in [("loop.example.test", "loop"), ("odd.example.test", "not a name"), ("other.test", "REFUSED")]
     {
-        assert_mentions(&locate(&solvers, Method::Dns(&dns), name, "tok").await.unwrap_err(), &[cause, "[dns.office]"]);
+        assert_mentions(
+            &locate(&solvers, Method::Dns(&dns), name, "tok").await.unwrap_err().to_string(),
+            &[cause, "[dns.office]"],
+        );
     }
     let pinned = Arc::new(DnsSettings { zone: Some("example.test".into()), ..bind.section() });
     assert_mentions(
-        &locate(&solvers, Method::Dns(&pinned), "example.test", "tok").await.unwrap_err(),
+        &locate(&solvers, Method::Dns(&pinned), "example.test", "tok").await.unwrap_err().to_string(),
         &["not in the zone"],
     );
 
@@ -85,7 +88,7 @@ async fn a_refused_update_says_why_and_leaves_nothing_to_clean_up() {
     {
         fs::write(bind.folder.path().join("key"), key).unwrap();
         let response = locate(&solvers, Method::Dns(&Arc::new(dns)), "example.test", "tok").await.unwrap();
-        assert_mentions(&solvers.publish(&response).await.unwrap_err(), &[cause, NAME]);
+        assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &[cause, NAME]);
         solvers.withdraw(&response).await.unwrap();
         assert!(solvers.withdraw(&published).await.is_err());
     }
@@ -116,7 +119,7 @@ async fn a_command_is_called_as_lego_calls_it_and_needs_no_zone() {
     let dns = section(script("echo \"$@\" >>calls", &folder), server.address);
     let response = [place(&solvers, Method::Dns(&impatient(&dns)), "*.example.test", "tok").await];
     let error = solvers.await_visible(&response).await.unwrap_err();
-    assert_mentions(&error, &[&server.address.to_string(), "alias.acme.test"]);
+    assert_mentions(&error.to_string(), &[&server.address.to_string(), "alias.acme.test"]);
 
     server.post("/set-txt", json!({"host": "alias.acme.test.", "value": VALUE})).await;
     solvers.await_visible(&response).await.unwrap();

@@ -86,8 +86,16 @@ async fn acme_dns_updates_the_account_that_the_name_leads_to() {
     assert_eq!(api.requests.lock().unwrap().iter().filter(|request| request.body().contains(VALUE)).count(), 3);
 
     let error = solvers.publish(&record("a.auth.test", listed)).await.unwrap_err();
-    assert!(error.contains("403") && !error.contains("pass-a") && !error.contains('\x1b'), "{error}");
-    assert_mentions(&solvers.publish(&record("_acme-challenge.b.test", single)).await.unwrap_err(), &["CNAME"]);
+    assert!(
+        error.to_string().contains("403")
+            && !error.to_string().contains("pass-a")
+            && !error.to_string().contains('\x1b'),
+        "{error}"
+    );
+    assert_mentions(
+        &solvers.publish(&record("_acme-challenge.b.test", single)).await.unwrap_err().to_string(),
+        &["CNAME"],
+    );
 }
 
 #[tokio::test]
@@ -102,13 +110,15 @@ async fn duckdns_sets_and_clears_and_keeps_its_token_out_of_errors() {
     let set = format!("/update?domains=home&token=hush%26hush&txt={VALUE}");
     let targets: Vec<_> = api.requests.lock().unwrap().iter().map(|request| request.uri().to_string()).collect();
     assert_eq!(targets, [set.clone(), set + "&clear=true"]);
-    assert_mentions(&solvers.publish(&record("other.duckdns.org", dns)).await.unwrap_err(), &["refused"]);
+    assert_mentions(&solvers.publish(&record("other.duckdns.org", dns)).await.unwrap_err().to_string(), &["refused"]);
 
     let down = Api { url: format!("http://{}", free_address()), ..api };
     let error =
         solvers.publish(&record("home.duckdns.org", down.section("duckdns", &[], ("token", "hush&hush")))).await;
     assert!(
-        error.as_ref().is_err_and(|error| error.contains("cannot connect") && !error.contains("hush")),
+        error
+            .as_ref()
+            .is_err_and(|error| error.to_string().contains("cannot connect") && !error.to_string().contains("hush")),
         "{error:?}"
     );
 }
@@ -124,5 +134,5 @@ async fn a_provider_that_hangs_is_given_up() {
     // The library sets no time-out of its own for Route 53.
     let dns = api.section("route53", &[("access_key_id", "id")], ("secret_access_key", "hush"));
     let response = record("_acme-challenge.a.test", DnsSettings { timeout: Duration::from_millis(300), ..dns });
-    assert_mentions(&solvers().publish(&response).await.unwrap_err(), &["no answer", "`timeout`"]);
+    assert_mentions(&solvers().publish(&response).await.unwrap_err().to_string(), &["no answer", "`timeout`"]);
 }

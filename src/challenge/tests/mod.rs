@@ -13,6 +13,7 @@ mod propagation;
 mod tls;
 mod webroot;
 
+use crate::model::Problem;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ fn free_address() -> SocketAddr {
 }
 
 /// The key authorization is `TOKEN.thumb`.
-async fn locate(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> Result<ChallengeResponse, String> {
+async fn locate(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> Result<ChallengeResponse, Problem> {
     solvers.locate(method, &name.parse().unwrap(), token, &format!("{token}.thumb")).await
 }
 

@@ -48,7 +48,7 @@ async fn a_slow_secondary_is_awaited_and_named() {
         *misses.lock().unwrap() = u32::MAX;
         let response = place(&solvers, Method::Dns(&impatient(&dns)), "example.test", "tok").await;
         assert_mentions(
-            &solvers.await_visible(&[response]).await.unwrap_err(),
+            &solvers.await_visible(&[response]).await.unwrap_err().to_string(),
             &["ns2.example.test at 127.0.0.2", "lacks"],
         );
 
@@ -65,7 +65,7 @@ async fn a_dead_name_server_does_not_block_a_renewal() {
     let solvers = solvers_asking(bind.address.port());
     let dns = impatient(&DnsSettings { resolvers: Vec::new(), ..bind.section() });
     let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
-    assert_mentions(&solvers.await_visible(&response).await.unwrap_err(), &["ns1.example.test"]);
+    assert_mentions(&solvers.await_visible(&response).await.unwrap_err().to_string(), &["ns1.example.test"]);
     solvers.publish(&response[0]).await.unwrap();
     solvers.await_visible(&response).await.unwrap();
 }
@@ -75,7 +75,10 @@ async fn every_one_of_the_resolvers_must_have_the_record() {
     let ((primary, other), solvers) = (tokio::join!(Bind::start(""), Bind::start("")), solvers());
     let dns = impatient(&DnsSettings { resolvers: vec![primary.address, other.address], ..primary.section() });
     let response = [place(&solvers, Method::Dns(&dns), "example.test", "tok").await];
-    assert_mentions(&solvers.await_visible(&response).await.unwrap_err(), &[&format!("{} still lacks", other.address)]);
+    assert_mentions(
+        &solvers.await_visible(&response).await.unwrap_err().to_string(),
+        &[&format!("{} still lacks", other.address)],
+    );
     place(&solvers, Method::Dns(&Arc::new(other.section())), "example.test", "tok").await;
     solvers.await_visible(&response).await.unwrap();
 }
@@ -94,7 +97,7 @@ async fn a_cached_miss_is_passed_over_only_when_the_name_servers_have_the_record
     let (reaching, cut_off) = (solvers_asking(bind.address.port()), solvers());
     let response = [place(&reaching, Method::Dns(&dns), "example.test", "tok").await];
     reaching.await_visible(&response).await.unwrap();
-    assert_mentions(&cut_off.await_visible(&response).await.unwrap_err(), &[&cache.to_string()]);
+    assert_mentions(&cut_off.await_visible(&response).await.unwrap_err().to_string(), &[&cache.to_string()]);
 }
 
 #[tokio::test]

@@ -84,7 +84,7 @@ async fn what_a_crash_left_is_repaired_and_what_is_foreign_stays() {
     }
     for foreign in ["other", "tok.thumb and more"] {
         fs::write(path, foreign).unwrap();
-        assert_mentions(&solvers.publish(&response).await.unwrap_err(), &["did not write"]);
+        assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &["did not write"]);
         solvers.withdraw(&response).await.unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), foreign);
     }
@@ -106,7 +106,7 @@ async fn nothing_is_written_or_deleted_through_a_planted_link() {
     symlink(elsewhere.path(), &folders[1]).unwrap();
     // Only root can make a link that is another user's.
     if lchown(&folders[1], Some(4242), None).is_ok() {
-        assert_mentions(&solvers.publish(&response).await.unwrap_err(), &["belongs to user 4242"]);
+        assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &["belongs to user 4242"]);
         solvers.withdraw(&response).await.unwrap();
     }
     assert_eq!(fs::read_to_string(&victim).unwrap(), "");
@@ -123,10 +123,10 @@ async fn a_missing_webroot_is_named_and_never_made() {
 
     fs::remove_dir(&root).unwrap();
     assert_mentions(
-        &locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap_err(),
+        &locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap_err().to_string(),
         &["site does not exist"],
     );
-    assert_mentions(&solvers.publish(&response).await.unwrap_err(), &["site does not exist"]);
+    assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &["site does not exist"]);
     solvers.withdraw(&response).await.unwrap();
     assert_eq!(entries(top.path()), 0);
 }

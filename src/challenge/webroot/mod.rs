@@ -2,6 +2,7 @@
 
 mod answer_file;
 
+use crate::model::Problem;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::io::ErrorKind;
@@ -38,7 +39,7 @@ impl Webroots {
         webroot: &Path,
         token: &str,
         key_authorization: &str,
-    ) -> Result<ChallengeResponse, String> {
+    ) -> Result<ChallengeResponse, Problem> {
         let answer =
             Answer { webroot: webroot.into(), token: token.into(), text: key_authorization.into(), listed: [false; 2] };
         let path = answer.path();
@@ -47,22 +48,22 @@ impl Webroots {
         Ok(ChallengeResponse::Webroot { path, key_authorization: key_authorization.into(), folders })
     }
 
-    pub async fn publish(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), String> {
+    pub async fn publish(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), Problem> {
         let answer = Answer::at(path, key_authorization, folders)?;
         let missing = no_webroot(&answer.webroot);
-        self.in_turn(answer, Answer::publish).await?.ok_or(missing)
+        self.in_turn(answer, Answer::publish).await?.ok_or(Problem::from(missing))
     }
 
-    pub async fn withdraw(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), String> {
+    pub async fn withdraw(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), Problem> {
         let answer = Answer::at(path, key_authorization, folders)?;
         match self.try_in_turn(answer, Answer::withdraw).await? {
-            Err(error) if !is_dead_end(&error) => Err(error.to_string()),
+            Err(error) if !is_dead_end(&error) => Err(Problem::from(error.to_string())),
             _ => Ok(()),
         }
     }
 
-    async fn in_turn<T: Send + 'static>(&self, answer: Answer, work: Work<T>) -> Result<Option<T>, String> {
-        self.try_in_turn(answer, work).await?.map_err(|error| error.to_string())
+    async fn in_turn<T: Send + 'static>(&self, answer: Answer, work: Work<T>) -> Result<Option<T>, Problem> {
+        self.try_in_turn(answer, work).await?.map_err(|error| error.to_string()).map_err(Problem::from)
     }
 
     /// `None` means that there is no such webroot.
@@ -70,7 +71,7 @@ impl Webroots {
         &self,
         answer: Answer,
         work: Work<T>,
-    ) -> Result<Result<Option<T>, FileError>, String> {
+    ) -> Result<Result<Option<T>, FileError>, Problem> {
         let (webroot, in_use) = (answer.webroot.clone(), self.in_use.clone());
         let done = async {
             let turn = self.turns.lock(webroot.clone()).await;
@@ -83,11 +84,11 @@ impl Webroots {
         };
         match tokio::time::timeout(TIMEOUT, done).await {
             Ok(done) => done,
-            Err(_) => Err(format!(
+            Err(_) => Err(Problem::from(format!(
                 "the file system of {} did not answer within {} seconds",
                 webroot.display(),
                 TIMEOUT.as_secs()
-            )),
+            ))),
         }
     }
 }
@@ -137,7 +138,7 @@ struct Answer {
 }
 
 impl Answer {
-    fn at(path: &Path, text: &str, folders: &[PathBuf]) -> Result<Self, String> {
+    fn at(path: &Path, text: &str, folders: &[PathBuf]) -> Result<Self, Problem> {
         let token = path.file_name().and_then(|name| name.to_str()).filter(|name| token::is_well_formed(name));
         let answer = token.zip(path.ancestors().nth(3)).map(|(token, webroot)| Self {
             listed: levels(webroot).map(|level| folders.contains(&level)),
@@ -145,9 +146,10 @@ impl Answer {
             token: token.into(),
             text: text.into(),
         });
-        answer
+        (answer
             .filter(|answer| answer.path() == path)
-            .ok_or_else(|| format!("{} is not a valid path for an HTTP-01 answer", path.display()))
+            .ok_or_else(|| format!("{} is not a valid path for an HTTP-01 answer", path.display())))
+        .map_err(Problem::from)
     }
 
     fn path(&self) -> PathBuf {

@@ -161,7 +161,13 @@ impl Section {
             template: args.template.clone(),
             web_server: web_server.map(|(_, server)| server.name().into()),
             challenge: (folder.is_some() && args.dns.is_some()).then(|| "http-01".into()),
-            webroot: folder.as_deref().map(toml_text::path).transpose().map_err(misuse)?.map(Into::into),
+            webroot: folder
+                .as_deref()
+                .map(toml_text::path)
+                .transpose()
+                .map_err(String::from)
+                .map_err(misuse)?
+                .map(Into::into),
             dns: args.dns.clone(),
             services: args.services.clone(),
             verify: args.verify.clone(),

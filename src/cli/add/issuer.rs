@@ -26,7 +26,7 @@ pub(super) fn choose(
     let directory = match well_known::by_name(wanted) {
         _ if config.issuers.contains_key(wanted) => return Ok(declared_issuer(args, wanted)),
         Some(known) => known.directory.into(),
-        None if wanted.contains("://") => issuers::normal_directory(wanted).map_err(misuse)?,
+        None if wanted.contains("://") => issuers::normal_directory(wanted).map_err(String::from).map_err(misuse)?,
         None => {
             let known =
                 well_known::ISSUERS.iter().map(|known| known.name).filter(|name| !config.issuers.contains_key(*name));
@@ -61,7 +61,7 @@ pub(super) fn choose(
         ca_file: ca_file.transpose()?,
         eab: None,
     };
-    issuer.declare(base, draft).map_err(misuse)
+    issuer.declare(base, draft).map_err(String::from).map_err(misuse)
 }
 
 /// Never a staging CA: its certificates look like real ones until a browser refuses them.

@@ -1,5 +1,6 @@
 //! Stores the imported pairs and writes their config.
 
+use crate::model::Problem;
 use std::collections::HashSet;
 
 use super::{folder, imported, saving, sendable};
@@ -49,7 +50,7 @@ fn leave_out_unadopted(plan: &mut Plan) {
             && ours.join("cert.pem").exists();
         if let Some(reason) = link::current_pair(&ours).err().filter(|_| !is_keyless) {
             unwanted.insert(imported.file.clone());
-            *outcome = Err(format!("its pair could not be stored: {reason}"));
+            *outcome = Err(Problem::from(format!("its pair could not be stored: {reason}")));
         }
     }
     plan.draft.files.retain(|file| !unwanted.contains(&file.path));

@@ -3,12 +3,13 @@
 use crate::command::{Files, History, Leftover, OwnedFile};
 use crate::health::{Entry, View};
 use crate::jobs::reconcile::owned;
+use crate::model::Problem;
 use crate::model::{CertificateName, Event, Revision, TargetId};
 use crate::plan::delivery;
 use crate::plan::delivery::PendingDelivery;
 use crate::store::files::{StateDir, registry};
 
-pub fn history(state: &StateDir, view: &View, name: &CertificateName, events: Vec<Event>) -> Result<History, String> {
+pub fn history(state: &StateDir, view: &View, name: &CertificateName, events: Vec<Event>) -> Result<History, Problem> {
     let folder = state.folder(name);
     let revisions = folder.revisions()?.into_iter().filter_map(|it| folder.load_public(it).ok()??.issued).collect();
     let current = view.certificates.get(name).and_then(|entry| Some(entry.record.current.as_ref()?.revision));
@@ -25,7 +26,7 @@ pub fn keep_latest(events: &mut Vec<(CertificateName, Event)>, slack: usize) {
 }
 
 /// With `all`, also the files that belong to no certificate.
-pub fn files(state: &StateDir, view: &View, all: bool) -> Result<Files, String> {
+pub fn files(state: &StateDir, view: &View, all: bool) -> Result<Files, Problem> {
     let mut owned = if all { state.shared_files()? } else { Vec::new() };
     let mut leftovers = Vec::new();
     for (name, Entry { record, .. }) in &view.certificates {

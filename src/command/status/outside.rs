@@ -1,6 +1,7 @@
 //! The view for a user who may open neither the store nor the socket: from the snapshot, the public files, and the
 //! config if it can be read.
 
+use crate::model::Problem;
 use std::sync::Arc;
 
 use super::{add_config_errors, check_files, correct, subjects};
@@ -45,7 +46,7 @@ pub fn status_from_outside(
 }
 
 /// What `config` would do. It needs neither the lock nor the daemon, and writes nothing.
-pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<crate::plan::forecast::Forecast, String> {
+pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<crate::plan::forecast::Forecast, Problem> {
     let mut view: View = snapshot::read_latest(state)?.unwrap_or_default();
     let (certificate_set, effects) = (roster_for(state, config, &view), Arc::new(RealEffects) as Arc<dyn Effects>);
     let standings = view.certificates.iter().map(|(name, entry)| (name.clone(), entry.config_status.clone())).collect();

@@ -410,6 +410,7 @@ fn subject(field: Field, text: &str) -> Option<String> {
     match text.parse::<Subject>() {
         Ok(subject) => Some(subject.to_string()),
         Err(error) => {
+            let error = error.to_string();
             let (reason, fix) = error.split_once("; ").unwrap_or((&error, "write it as \"CN=admin,O=Example\""));
             field.fail(format!("bad `subject`: {reason}"), fix)
         }

@@ -87,7 +87,9 @@ impl<'a> KeyDraft<'a> {
 /// A request holds no secret, and its names are part of the config.
 fn request(field: Field) -> Option<Csr> {
     let (path, fix) = (field.path()?, "make one with `openssl req -new -key KEY -addext subjectAltName=DNS:NAME`");
-    let read = file::read(&path, csr::LIMIT as u64).map_err(String::from).and_then(|bytes| Csr::read(&bytes));
+    let read = file::read(&path, csr::LIMIT as u64)
+        .map_err(String::from)
+        .and_then(|bytes| Csr::read(&bytes).map_err(String::from));
     match read {
         Ok(csr) if csr.names.is_empty() => field.fail(format!("the request {} is for no name", path.display()), fix),
         Ok(csr) => Some(csr),

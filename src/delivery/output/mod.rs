@@ -5,6 +5,7 @@ mod staged;
 #[cfg(test)]
 mod tests;
 
+use crate::model::Problem;
 use std::fs::Metadata;
 use std::io;
 use std::io::{ErrorKind, Read};
@@ -36,12 +37,12 @@ pub enum Found {
     Other(String),
 }
 
-pub fn inspect(output: &Output) -> Result<Found, String> {
+pub fn inspect(output: &Output) -> Result<Found, Problem> {
     look(&output.path, |found| Ok(Ownership::of(output)?.fits(found)))
 }
 
 /// For a path that is no longer declared, so `access_ok` is always true.
-pub fn digest_of(path: &Path) -> Result<Found, String> {
+pub fn digest_of(path: &Path) -> Result<Found, Problem> {
     look(path, |_| Ok(true))
 }
 
@@ -54,15 +55,17 @@ pub fn missing_folders(path: &Path) -> Vec<PathBuf> {
 }
 
 /// The content of a regular file. A symlink is an error.
-pub fn read(path: &Path) -> Result<Vec<u8>, String> {
+pub fn read(path: &Path) -> Result<Vec<u8>, Problem> {
     match load(path).map_err(|error| error.to_string())? {
         Loaded::File(bytes, _) => Ok(bytes),
-        Loaded::Other(what) => Err(format!("cannot read {}: it is {what}; move it away", path.display())),
+        Loaded::Other(what) => {
+            Err(Problem::from(format!("cannot read {}: it is {what}; move it away", path.display())))
+        }
     }
 }
 
 /// Deletes a file, or a symlink but never its target, and what a crash left beside it. Absent is fine.
-pub fn delete(path: &Path) -> Result<(), String> {
+pub fn delete(path: &Path) -> Result<(), Problem> {
     let deleted = Place::find(path).and_then(|place| {
         if place.remove(&temporary_name(&place))? | place.remove(&place.name)? {
             crash::point();
@@ -70,11 +73,11 @@ pub fn delete(path: &Path) -> Result<(), String> {
         }
         Ok(())
     });
-    if_present(deleted).map(drop).map_err(|error| error.to_string())
+    if_present(deleted).map(drop).map_err(|error| error.to_string()).map_err(Problem::from)
 }
 
 /// Deletes one of the `missing_folders` again if it is empty, and says whether it is gone.
-pub fn delete_folder(path: &Path) -> Result<bool, String> {
+pub fn delete_folder(path: &Path) -> Result<bool, Problem> {
     let deleted = Place::find(path).and_then(|place| {
         let is_gone = place.folder.remove_folder(&place.name).at("delete", path)?;
         place.sync().map(|()| is_gone)
@@ -91,7 +94,7 @@ enum Loaded {
     Other(String),
 }
 
-fn look(path: &Path, access_ok: impl Fn(&Metadata) -> Result<bool, String>) -> Result<Found, String> {
+fn look(path: &Path, access_ok: impl Fn(&Metadata) -> Result<bool, Problem>) -> Result<Found, Problem> {
     Ok(match if_present(load(path)).map_err(|error| error.to_string())? {
         None => Found::Nothing,
         Some(Loaded::File(bytes, found)) => {

@@ -1,5 +1,6 @@
 //! The bytes of each output format.
 
+use crate::model::Problem;
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, ECDSA_P521_SHA512_ASN1_SIGNING, EcdsaKeyPair,
@@ -31,7 +32,7 @@ impl Material {
 }
 
 /// PKCS#12 is salted, so it comes out differently each time; the other formats do not.
-pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
+pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, Problem> {
     let mut material = Material { alias: output.alias.clone().unwrap_or(material.alias.clone()), ..material.clone() };
     if output.include_root {
         let roots = material.trust.as_ref().and_then(|pem| crate::pki::bundle(pem.as_bytes()).ok()).unwrap_or_default();
@@ -60,10 +61,11 @@ pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, String> {
                 }
                 let made = pkcs12(material, &password.unwrap_or_default(), output.format == Format::Pkcs12Legacy);
                 made.map_err(|error| format!("PKCS#12 cannot hold this key, name or password: {error}"))
+                    .map_err(Problem::from)
             })
         }
     };
-    rendered.map_err(|error| format!("cannot make {}: {error}", output.path.display()))
+    rendered.map_err(|error| format!("cannot make {}: {error}", output.path.display())).map_err(Problem::from)
 }
 
 /// SEC1 for an ECDSA key. For RSA, PKCS#1 is the key that PKCS#8 wraps (RFC 5208, section 5).

@@ -1,5 +1,6 @@
 //! Writes an output in two phases, so that a key and its certificate are both ready before either shows.
 
+use crate::model::Problem;
 use std::ffi::OsString;
 use std::fs::{File, Metadata, Permissions};
 use std::io;
@@ -27,12 +28,12 @@ pub struct Staged {
 }
 
 /// Does all that is likely to fail, and creates missing folders. The path itself is not changed.
-pub fn stage(output: &Output, bytes: &[u8]) -> Result<Staged, String> {
+pub fn stage(output: &Output, bytes: &[u8]) -> Result<Staged, Problem> {
     stage_over(output, bytes, None)
 }
 
 /// Like `stage`. `inode` is what `Staged::inode` said when this path was last written.
-pub fn stage_over(output: &Output, bytes: &[u8], inode: Option<Fingerprint>) -> Result<Staged, String> {
+pub fn stage_over(output: &Output, bytes: &[u8], inode: Option<Fingerprint>) -> Result<Staged, Problem> {
     let ownership = Ownership::of(output)?;
     let staged = Place::make(&output.path).and_then(|place| {
         match (if_present(place.entry().at("write", &place.path))?, output.in_place) {
@@ -87,11 +88,11 @@ impl Staged {
     }
 
     /// Puts it at its path, durably. A symlink there is replaced, not followed.
-    pub fn commit(mut self) -> Result<(), String> {
+    pub fn commit(mut self) -> Result<(), Problem> {
         crash::point();
         self.publish().map_err(explain)?;
         crash::point();
-        self.place.sync().map_err(explain)
+        self.place.sync().map_err(explain).map_err(Problem::from)
     }
 
     pub(super) fn beside(place: Place, ownership: Ownership, bytes: &[u8], unnamed: bool) -> Result<Self, FileError> {
@@ -193,7 +194,7 @@ pub(super) struct Ownership {
 }
 
 impl Ownership {
-    pub fn of(output: &Output) -> Result<Self, String> {
+    pub fn of(output: &Output) -> Result<Self, Problem> {
         let at_path = |error| format!("cannot write {}: {error}", output.path.display());
         Ok(Self {
             owner: output.owner.as_deref().map(users::user_id).transpose().map_err(at_path)?,

@@ -1,3 +1,4 @@
+use crate::model::Problem;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 
@@ -27,7 +28,7 @@ fn output(path: PathBuf, format: Format) -> Output {
     }
 }
 
-fn write(output: &Output, bytes: &[u8]) -> Result<(), String> {
+fn write(output: &Output, bytes: &[u8]) -> Result<(), Problem> {
     stage(output, bytes)?.commit()
 }
 
@@ -57,7 +58,7 @@ fn openssl_reads_each_plain_format() {
         test "$(openssl pkey -in Key -pubout)" = "$(openssl x509 -in Cert -noout -pubkey)""#,
     );
     let error = render(&output("/ca.pem".into(), Ca), &Material { trust: None, ..material }).unwrap_err();
-    assert!(error.contains("/ca.pem") && error.contains("root_file"), "{error}");
+    assert!(error.to_string().contains("/ca.pem") && error.to_string().contains("root_file"), "{error}");
 }
 
 #[test]
@@ -136,8 +137,8 @@ fn a_symlink_at_the_path_or_the_temporary_name_is_never_followed() {
     symlink(&other, &output.path).unwrap();
     symlink(&other, temporary_beside(&output.path)).unwrap();
     assert_eq!(inspect(&output), Ok(Found::Other("a symlink".into())));
-    assert!(read(&output.path).unwrap_err().contains("a symlink"));
-    assert!(write(&Output { in_place: true, ..output.clone() }, b"key").unwrap_err().contains("a symlink"));
+    assert!(read(&output.path).unwrap_err().to_string().contains("a symlink"));
+    assert!(write(&Output { in_place: true, ..output.clone() }, b"key").unwrap_err().to_string().contains("a symlink"));
     write(&output, b"key").unwrap();
     assert_eq!((read(&output.path).unwrap(), fs::read(&other).unwrap()), (b"key".into(), b"not ours".into()));
     assert_eq!(listing(folder.path()), ["other", "web.pem"]);
@@ -158,13 +159,13 @@ fn a_link_to_the_folder_is_followed_only_if_it_is_ours() {
     }
     let through = |link: &str| output(at(link).join("web.pem"), Format::Key);
     write(&through("absolute"), b"key").unwrap();
-    assert!(write(&through("loop"), b"key").unwrap_err().contains("symbolic links"));
+    assert!(write(&through("loop"), b"key").unwrap_err().to_string().contains("symbolic links"));
     assert!(write(&through("dangling"), b"key").is_err() && !at("gone").exists());
     // Only root can make a link that belongs to somebody else.
     if lchown(at("relative"), Some(4242), None).is_ok() {
         let output = through("absolute");
         for error in [write(&output, b"new").err(), delete(&output.path).err(), inspect(&output).err()] {
-            assert!(error.unwrap().contains("belongs to user 4242"));
+            assert!(error.unwrap().to_string().contains("belongs to user 4242"));
         }
     }
     assert_eq!(fs::read(at("real/web.pem")).unwrap(), b"key");
@@ -180,7 +181,7 @@ fn in_place_keeps_the_inode() {
     assert_eq!(io::read_to_string(&mut held).unwrap(), "short");
     assert_eq!(inspect(&output), Ok(Found::File { digest: Fingerprint::of("short"), access_ok: true }));
     fs::hard_link(&output.path, folder.path().join("other")).unwrap();
-    assert!(write(&output, b"key").unwrap_err().contains("hard links"));
+    assert!(write(&output, b"key").unwrap_err().to_string().contains("hard links"));
 }
 
 #[test]
@@ -190,7 +191,7 @@ fn a_folder_or_pipe_at_the_path_is_left_alone() {
     for name in ["folder", "pipe"] {
         let output = output(folder.path().join(name), Format::Key);
         assert!(matches!(inspect(&output), Ok(Found::Other(what)) if what.contains(name)));
-        assert!(write(&output, b"key").unwrap_err().contains("move it away"));
+        assert!(write(&output, b"key").unwrap_err().to_string().contains("move it away"));
     }
 }
 

@@ -1,5 +1,6 @@
 //! A container, through the API that Docker and Podman share.
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,19 +24,19 @@ pub struct Container<'a> {
 }
 
 impl Container<'_> {
-    pub async fn is_running(&self) -> Result<bool, String> {
+    pub async fn is_running(&self) -> Result<bool, Problem> {
         let running = self.ask(Method::GET, "json").await?["State"]["Running"].as_bool();
         running.ok_or_else(|| "the socket's answer is not that of Docker or Podman".into())
     }
 
     /// Without a signal, it is restarted. Both would be wrong for a stopped one, so ask `is_running` first.
-    pub async fn reload(&self, signal: Option<&str>) -> Result<Outcome, String> {
+    pub async fn reload(&self, signal: Option<&str>) -> Result<Outcome, Problem> {
         self.ask(Method::POST, &signal.map_or("restart".into(), |signal| format!("kill?signal={signal}"))).await?;
         tokio::time::sleep(SURVIVAL).await;
         Ok(if self.is_running().await? { Outcome::Running } else { Outcome::Ended })
     }
 
-    async fn ask(&self, method: Method, action: &str) -> Result<Value, String> {
+    async fn ask(&self, method: Method, action: &str) -> Result<Value, Problem> {
         let exchange = async {
             let (stream, failed) =
                 (self.connect().await?, |error: hyper::Error| format!("the container engine failed: {error}"));
@@ -55,15 +56,17 @@ impl Container<'_> {
         let late = |_| format!("the container engine gave no answer in {}", span(self.timeout));
         match tokio::time::timeout(self.timeout, exchange).await.map_err(late)?? {
             (status, body) if status.is_success() => Ok(body),
-            (StatusCode::NOT_FOUND, _) => Err(format!("there is no container named {}; check `container`", self.name)),
-            (status, body) => Err(format!(
+            (StatusCode::NOT_FOUND, _) => {
+                Err(Problem::from(format!("there is no container named {}; check `container`", self.name)))
+            }
+            (status, body) => Err(Problem::from(format!(
                 "the container engine answered {status}: {}",
                 one_line(body["message"].as_str().unwrap_or(""), 300)
-            )),
+            ))),
         }
     }
 
-    async fn connect(&self) -> Result<UnixStream, String> {
+    async fn connect(&self) -> Result<UnixStream, Problem> {
         let mut errors = Vec::new();
         for socket in self.socket.map_or_else(usual_sockets, |socket| vec![socket.into()]) {
             match UnixStream::connect(&socket).await {
@@ -71,10 +74,10 @@ impl Container<'_> {
                 Err(error) => errors.push(format!("{}: {}", socket.display(), error.kind())),
             }
         }
-        Err(format!(
+        Err(Problem::from(format!(
             "cannot reach Docker or Podman ({}); set `socket`, and let certkeeper's user open it",
             errors.join(", ")
-        ))
+        )))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Remembers that a service ended when it was reloaded, so that a retry does not take it for one that was stopped.
 
+use crate::model::Problem;
 use std::path::PathBuf;
 
 use super::Batch;
@@ -33,7 +34,7 @@ impl Marker {
         }
     }
 
-    pub async fn read(&self) -> Result<Ended, String> {
+    pub async fn read(&self) -> Result<Ended, Problem> {
         let marker = self.clone();
         blocking(move || {
             Ok(match file::if_present(file::read(&marker.path, 4096))? {
@@ -45,7 +46,7 @@ impl Marker {
         .await
     }
 
-    pub async fn set(&self) -> Result<(), String> {
+    pub async fn set(&self) -> Result<(), Problem> {
         let marker = self.clone();
         blocking(move || {
             marker.path.parent().map(|folder| file::create_folder(folder, 0o755)).transpose()?;
@@ -54,7 +55,7 @@ impl Marker {
         .await
     }
 
-    pub async fn clear(&self) -> Result<(), String> {
+    pub async fn clear(&self) -> Result<(), Problem> {
         let path = self.path.clone();
         blocking(move || Ok(file::remove(&path).map(drop)?)).await
     }

@@ -9,6 +9,7 @@ mod tests;
 mod unit;
 mod without_systemd;
 
+use crate::model::Problem;
 use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -49,7 +50,7 @@ pub enum Reloaded {
 
 /// Runs the service's `test`, then reloads it; each gets its `timeout`. A stopped service is left alone.
 /// One that ends when it is reloaded is a failure, and stays one until it runs again.
-pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
+pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
     reload_with(Systemctl::new("systemctl", service.timeout), &*on_this_host(service).await, batch).await
 }
 
@@ -73,7 +74,7 @@ pub async fn is_stopped(service: &Service) -> bool {
 }
 
 /// Finds what would make a reload fail, without changing anything.
-pub async fn check(service: &Service) -> Result<(), String> {
+pub async fn check(service: &Service) -> Result<(), Problem> {
     let checked = match &on_this_host(service).await.reload {
         Reload::Unit { names, restart } => {
             Systemctl::new("systemctl", service.timeout).find(names).await.and_then(|unit| unit.allows(*restart))
@@ -86,7 +87,7 @@ pub async fn check(service: &Service) -> Result<(), String> {
         (Ok(()), Some(test)) => find_program(test).await,
         (checked, _) => checked,
     };
-    checked.map_err(|error| format!("{} cannot be reloaded: {error}", service.name))
+    checked.map_err(|error| format!("{} cannot be reloaded: {error}", service.name)).map_err(Problem::from)
 }
 
 /// Without systemd, nginx and Apache get a signal. Containers have stand-ins for `systemctl`, so it is asked first.
@@ -104,7 +105,7 @@ fn container<'a>(service: &Service, name: &'a str, socket: &'a Option<PathBuf>) 
     container::Container { name, socket: socket.as_deref(), timeout: service.timeout }
 }
 
-async fn find_program(command: &Command) -> Result<(), String> {
+async fn find_program(command: &Command) -> Result<(), Problem> {
     let command = command.clone();
     blocking(move || process::find(&command).map(drop)).await
 }
@@ -117,7 +118,7 @@ enum Outcome {
     Ended,
 }
 
-async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) -> Result<Reloaded, String> {
+async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
     let failed = |error| format!("cannot reload {}: {error}", service.name);
     let marker = Marker::of(batch);
     let ended = marker.read().await.map_err(failed)?;
@@ -126,7 +127,7 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
             let unit = systemctl.find_settled(names).await.map_err(failed)?;
             if batch.retry && unit.has_failed() {
                 if !restart {
-                    return Err(failed(unit.failure()));
+                    return Err(Problem::from(failed(Problem::from(unit.failure()))));
                 }
                 test(service, batch).await?;
                 systemctl.revive(&unit).await.map_err(failed)?
@@ -142,8 +143,8 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
         }
         Reload::Command(command) => {
             test(service, batch).await?;
-            let advised = |error: String| failed(format!("{error}{}", sandbox::advice(&error, false)));
-            run(command, service, batch).await.map_err(advised)?;
+            let advised = |error: String| failed(Problem::from(format!("{error}{}", sandbox::advice(&error, false))));
+            run(command, service, batch).await.map_err(String::from).map_err(advised)?;
             Outcome::Running
         }
         Reload::Container { name, signal, socket } => {
@@ -167,11 +168,11 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
     };
     match (outcome, ended) {
         (Outcome::Running, Ended::No) => Ok(Reloaded::Done),
-        (Outcome::Running, _) => marker.clear().await.map(|()| Reloaded::Done).map_err(failed),
+        (Outcome::Running, _) => marker.clear().await.map(|()| Reloaded::Done).map_err(failed).map_err(Problem::from),
         (Outcome::WasStopped, Ended::No) => Ok(Reloaded::Stopped),
         (Outcome::WasStopped | Outcome::Ended, _) => {
             marker.set().await.map_err(|error| format!("{}; {error}", has_ended(service)))?;
-            Err(has_ended(service))
+            Err(Problem::from(has_ended(service)))
         }
     }
 }
@@ -190,14 +191,21 @@ fn has_ended(service: &Service) -> String {
     format!("{} exited when {how}, and is not running; start it again, and {fix}", service.name)
 }
 
-async fn test(service: &Service, batch: Batch<'_>) -> Result<(), String> {
+async fn test(service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
     let Some(test) = &service.test else { return Ok(()) };
-    run(test, service, batch).await.map_err(|error| {
-        format!("{} was not reloaded, as its test failed: {error}{}", service.name, sandbox::advice(&error, true))
-    })
+    run(test, service, batch)
+        .await
+        .map_err(|error| {
+            format!(
+                "{} was not reloaded, as its test failed: {error}{}",
+                service.name,
+                sandbox::advice(&error.to_string(), true)
+            )
+        })
+        .map_err(Problem::from)
 }
 
-async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), String> {
+async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
     let list = ListFile::write(batch).await?;
     let mut env: Vec<(String, OsString)> = vec![
         ("CERTKEEPER_SERVICE".into(), service.name.as_str().into()),
@@ -217,7 +225,7 @@ async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(
 struct ListFile(Option<PathBuf>);
 
 impl ListFile {
-    async fn write(batch: Batch<'_>) -> Result<Self, String> {
+    async fn write(batch: Batch<'_>) -> Result<Self, Problem> {
         let lines: String = batch.certificates.iter().flat_map(|name| [name.as_str(), "\n"]).collect();
         let path = batch.list_file.to_owned();
         blocking(move || {

@@ -1,5 +1,6 @@
 //! Signals the process that wrote a pid file, and never one that has only inherited its number.
 
+use crate::model::Problem;
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -30,7 +31,7 @@ const COMEBACK: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(25);
 
 /// Sends the signal, and sees whether the server lives through it.
-pub(super) async fn signal(path: &Path, signal: Signal) -> Result<Outcome, String> {
+pub(super) async fn signal(path: &Path, signal: Signal) -> Result<Outcome, Problem> {
     let Some(pid) = look_up(path).await? else { return Ok(Outcome::WasStopped) };
     let number = pid.as_raw().cast_unsigned();
     let watch = if procfs::catches(number, signal as i32) { SURVIVAL } else { SURVIVAL_WITHOUT_HANDLER };
@@ -47,12 +48,12 @@ pub(super) async fn signal(path: &Path, signal: Signal) -> Result<Outcome, Strin
 }
 
 /// Checks that a signal could be sent.
-pub(super) async fn check(path: &Path) -> Result<(), String> {
+pub(super) async fn check(path: &Path) -> Result<(), Problem> {
     look_up(path).await?.map_or(Ok(()), |pid| send(pid, None, path).map(drop))
 }
 
 /// `find`, off the async thread.
-pub(super) async fn look_up(path: &Path) -> Result<Option<Pid>, String> {
+pub(super) async fn look_up(path: &Path) -> Result<Option<Pid>, Problem> {
     let path = path.to_owned();
     blocking(move || find(&path)).await
 }
@@ -69,20 +70,20 @@ async fn within<F: Future<Output = bool>>(limit: Duration, condition: impl Fn() 
 }
 
 /// Says whether the process was still there.
-fn send(pid: Pid, signal: Option<Signal>, path: &Path) -> Result<bool, String> {
+fn send(pid: Pid, signal: Option<Signal>, path: &Path) -> Result<bool, Problem> {
     match kill(pid, signal) {
         Ok(()) => Ok(true),
         Err(Errno::ESRCH) => Ok(false),
-        Err(error) => Err(format!(
+        Err(error) => Err(Problem::from(format!(
             "cannot signal process {pid} of {}: {}; run certkeeper as its user or as root, or reload it by `unit`",
             path.display(),
             error.desc()
-        )),
+        ))),
     }
 }
 
 /// The server's process, or `None` if it is not running.
-pub fn find(path: &Path) -> Result<Option<Pid>, String> {
+pub fn find(path: &Path) -> Result<Option<Pid>, Problem> {
     let Some(file) = if_present(PidFile::read(path).at("read", path)).map_err(|error| error.to_string())? else {
         return Ok(None);
     };
@@ -90,19 +91,19 @@ pub fn find(path: &Path) -> Result<Option<Pid>, String> {
     let Some(word) = file.text.split_whitespace().next() else { return Ok(None) };
     // To kill(2), zero and negative numbers are whole groups of processes.
     let Some(number) = word.parse::<i32>().ok().filter(|number| *number > 0) else {
-        return Err(format!(
+        return Err(Problem::from(format!(
             "{} does not start with a process id; point `pid_file` at the server's own",
             path.display()
-        ));
+        )));
     };
     let pid = Pid::from_raw(number);
     let Some(process) = procfs::inspect(number.cast_unsigned()) else {
         return match kill(pid, None) {
             Err(Errno::ESRCH) => Ok(None),
-            _ => Err(format!(
+            _ => Err(Problem::from(format!(
                 "/proc hides process {pid} of {}, so it cannot be checked; reload it by `unit` or `command`",
                 path.display()
-            )),
+            ))),
         };
     };
     let may_name_it = |author: &u32| *author == 0 || *author == geteuid().as_raw() || process.users.contains(author);
@@ -121,11 +122,11 @@ pub fn find(path: &Path) -> Result<Option<Pid>, String> {
     } else {
         return Ok(Some(pid));
     };
-    Err(format!(
+    Err(Problem::from(format!(
         "the pid file {} is stale: process {pid} ({}) {objection}, and was not signalled; restart the service, or delete the file",
         path.display(),
         process.name
-    ))
+    )))
 }
 
 struct PidFile {

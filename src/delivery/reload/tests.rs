@@ -1,3 +1,4 @@
+use crate::model::Problem;
 use std::fs;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
@@ -64,7 +65,7 @@ impl Host {
         self.service(Reload::Unit { names: vec!["apache2.service".into(), "httpd.service".into()], restart })
     }
 
-    async fn reload_for(&self, service: &Service, certificates: &[CertificateName]) -> Result<Reloaded, String> {
+    async fn reload_for(&self, service: &Service, certificates: &[CertificateName]) -> Result<Reloaded, Problem> {
         self.attempt(service, certificates, false).await
     }
 
@@ -73,7 +74,7 @@ impl Host {
         service: &Service,
         certificates: &[CertificateName],
         retry: bool,
-    ) -> Result<Reloaded, String> {
+    ) -> Result<Reloaded, Problem> {
         let list_file = self.0.path().join("run/list");
         let systemctl = Systemctl::new(self.0.path().join("systemctl").to_str().unwrap(), service.timeout);
         let batch = Batch { certificates, certs_dir: Path::new("/certs"), list_file: &list_file, retry };
@@ -82,7 +83,7 @@ impl Host {
         reloaded
     }
 
-    async fn reload(&self, service: &Service) -> Result<Reloaded, String> {
+    async fn reload(&self, service: &Service) -> Result<Reloaded, Problem> {
         self.reload_for(service, &["a".parse().unwrap(), "b.org".parse().unwrap()]).await
     }
 }
@@ -100,7 +101,7 @@ async fn a_command_is_told_what_changed() {
     assert_eq!(host.take_log(), "test\nweb /certs unset 20000\n");
 
     let held_back = Service { test: Some(host.shell("echo bad config; false")), ..service };
-    assert!(host.reload(&held_back).await.unwrap_err().ends_with("bad config"));
+    assert!(host.reload(&held_back).await.unwrap_err().to_string().ends_with("bad config"));
     assert_eq!(host.take_log(), "");
 }
 
@@ -130,7 +131,7 @@ async fn a_retry_does_not_take_a_failed_unit_for_a_stopped_one() {
     for state in ["failed/failed", "activating/auto-restart"] {
         assert_eq!(host.attempt(&host.unit(&[state], true), &[], false).await, Ok(Reloaded::Stopped));
         let error = host.attempt(&host.unit(&[state], false), &[], true).await.unwrap_err();
-        assert!(error.contains("httpd.service has failed"), "{error}");
+        assert!(error.to_string().contains("httpd.service has failed"), "{error}");
         assert_eq!(host.take_log(), "");
 
         assert_eq!(host.attempt(&host.unit(&[state, "active/running"], true), &[], true).await, Ok(Reloaded::Done));
@@ -138,14 +139,20 @@ async fn a_retry_does_not_take_a_failed_unit_for_a_stopped_one() {
     }
     assert_eq!(host.attempt(&host.unit(&["inactive/dead"], true), &[], true).await, Ok(Reloaded::Stopped));
     host.write("refusal", "Job for httpd.service failed.");
-    assert!(host.attempt(&host.unit(&["failed/failed"], true), &[], true).await.unwrap_err().contains("journalctl"));
+    assert!(
+        host.attempt(&host.unit(&["failed/failed"], true), &[], true)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("journalctl")
+    );
 }
 
 #[tokio::test]
 async fn a_unit_that_cannot_be_reloaded_says_what_to_do() {
     let host = Host::new();
     let error = host.reload(&host.unit(&["active/running CanReload=no"], false)).await.unwrap_err();
-    assert!(error.contains("action = \"restart\""), "{error}");
+    assert!(error.to_string().contains("action = \"restart\""), "{error}");
     for (refusal, fix) in [
         ("Failed to reload httpd.service: Interactive authentication required.", "polkit"),
         ("Job for httpd.service failed.", "journalctl -u httpd.service"),
@@ -153,12 +160,12 @@ async fn a_unit_that_cannot_be_reloaded_says_what_to_do() {
     ] {
         host.write("refusal", refusal);
         let error = host.reload(&host.unit(&["active/running"], false)).await.unwrap_err();
-        assert!(error.contains(fix), "{error}");
+        assert!(error.to_string().contains(fix), "{error}");
     }
     for (name, cause) in [("absent.service", "there is no unit absent.service"), ("*.service", "not a unit's name")] {
         let error =
             host.reload(&host.service(Reload::Unit { names: vec![name.into()], restart: false })).await.unwrap_err();
-        assert!(error.contains(cause), "{error}");
+        assert!(error.to_string().contains(cause), "{error}");
     }
 }
 
@@ -199,11 +206,14 @@ async fn a_stale_pid_file_signals_nobody() {
 
     // Only root can give a file away.
     if std::os::unix::fs::chown(&path, Some(4242), None).is_ok() {
-        assert!(host.reload(&service).await.unwrap_err().contains("another user"));
+        assert!(host.reload(&service).await.unwrap_err().to_string().contains("another user"));
     }
     fs::File::open(&path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
     let error = host.reload(&service).await.unwrap_err();
-    assert!(error.contains("started after") && error.contains(path.to_str().unwrap()), "{error}");
+    assert!(
+        error.to_string().contains("started after") && error.to_string().contains(path.to_str().unwrap()),
+        "{error}"
+    );
     assert!(!is_stopped(&service).await);
     assert!(stranger.wait().unwrap().success());
 
@@ -211,7 +221,7 @@ async fn a_stale_pid_file_signals_nobody() {
     let own = std::process::id().to_string();
     for (text, cause) in [(own.as_str(), "stale"), ("0", "process id"), ("-1", "process id"), ("nginx", "process id")] {
         host.write("pid", text);
-        assert!(pid_file::find(&path).unwrap_err().contains(cause), "{text}");
+        assert!(pid_file::find(&path).unwrap_err().to_string().contains(cause), "{text}");
     }
     host.write("pid", "");
     assert_eq!(pid_file::find(&path), Ok(None));
@@ -223,6 +233,6 @@ async fn check_finds_a_missing_test_program() {
     let test = Command { program: Program::Argv(vec!["no-such-server".into(), "-t".into()]), directory: "/".into() };
     let service = Service { test: Some(test), ..host.service(Reload::Command(host.shell("echo ran >> log"))) };
     let error = tokio::spawn(async move { check(&service).await }).await.unwrap().unwrap_err();
-    assert!(error.contains("cannot run `no-such-server`"), "{error}");
+    assert!(error.to_string().contains("cannot run `no-such-server`"), "{error}");
     assert_eq!(host.take_log(), "");
 }

@@ -1,5 +1,6 @@
 //! Reloads a systemd unit through `systemctl`.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -42,7 +43,7 @@ impl Systemctl {
     }
 
     /// The one of `names` that this host has.
-    pub async fn find(&self, names: &[String]) -> Result<Unit, String> {
+    pub async fn find(&self, names: &[String]) -> Result<Unit, Problem> {
         let mut units = Vec::new();
         for name in names {
             match self.show(name).await? {
@@ -50,10 +51,15 @@ impl Systemctl {
                 unit => units.push(unit),
             }
         }
-        units.into_iter().filter(|unit| unit.state != State::Missing).max_by_key(|unit| unit.state).ok_or_else(|| {
-            let names = one_line(&names.join(" or "), 300);
-            format!("there is no unit {names}; install the server, or set the service's `unit` or `command`")
-        })
+        units
+            .into_iter()
+            .filter(|unit| unit.state != State::Missing)
+            .max_by_key(|unit| unit.state)
+            .ok_or_else(|| {
+                let names = one_line(&names.join(" or "), 300);
+                format!("there is no unit {names}; install the server, or set the service's `unit` or `command`")
+            })
+            .map_err(Problem::from)
     }
 
     /// Whether it can tell anything about these units, if only that they do not exist.
@@ -63,7 +69,7 @@ impl Systemctl {
     }
 
     /// Like `find`, but lets a start finish. systemd would merge a reload into it, and the reload would be lost.
-    pub async fn find_settled(&self, names: &[String]) -> Result<Unit, String> {
+    pub async fn find_settled(&self, names: &[String]) -> Result<Unit, Problem> {
         let began = Instant::now();
         loop {
             let unit = self.find(names).await?;
@@ -72,26 +78,26 @@ impl Systemctl {
             }
             if began.elapsed() >= self.timeout {
                 let name = unit.name;
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "{name} is still starting after {}; see `systemctl status {name}`",
                     span(self.timeout)
-                ));
+                )));
             }
             sleep(POLL).await;
         }
     }
 
     /// Neither verb starts a unit that has stopped meanwhile.
-    pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Outcome, String> {
+    pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Outcome, Problem> {
         self.order(if restart { "try-restart" } else { "reload" }, &unit.name).await
     }
 
     /// Starts a unit that has failed.
-    pub async fn revive(&self, unit: &Unit) -> Result<Outcome, String> {
+    pub async fn revive(&self, unit: &Unit) -> Result<Outcome, Problem> {
         self.order("restart", &unit.name).await
     }
 
-    async fn order(&self, verb: &str, name: &str) -> Result<Outcome, String> {
+    async fn order(&self, verb: &str, name: &str) -> Result<Outcome, Problem> {
         let ended = self
             .call(verb, name, &[])
             .await
@@ -114,10 +120,10 @@ impl Systemctl {
         } else {
             format!("see `journalctl -u {name}`")
         };
-        Err(format!("`systemctl {verb} {name}` {}; {fix}", ended.failure()))
+        Err(Problem::from(format!("`systemctl {verb} {name}` {}; {fix}", ended.failure())))
     }
 
-    async fn show(&self, name: &str) -> Result<Unit, String> {
+    async fn show(&self, name: &str) -> Result<Unit, Problem> {
         let shown = self.call("show", name, &["--property=LoadState,ActiveState,SubState,CanReload"]).await?;
         let output = shown.output();
         let property = |key: &str| output.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
@@ -135,16 +141,24 @@ impl Systemctl {
                 Some(0) => State::Running,
                 Some(3) => State::Stopped,
                 Some(4) => State::Missing,
-                _ => return Err(format!("`systemctl show {name}` {}; {WITHOUT_SYSTEMD}", shown.failure())),
+                _ => {
+                    return Err(Problem::from(format!(
+                        "`systemctl show {name}` {}; {WITHOUT_SYSTEMD}",
+                        shown.failure()
+                    )));
+                }
             },
         };
         Ok(Unit { name: name.into(), state, can_reload: property("CanReload") != Some("no") })
     }
 
-    async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<Ended, String> {
+    async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<Ended, Problem> {
         // systemctl would read these as an option, or as a pattern for many units.
         if name.starts_with('-') || !name.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c)) {
-            return Err(format!("\"{}\" is not a unit's name; write it as `nginx.service`", one_line(name, 300)));
+            return Err(Problem::from(format!(
+                "\"{}\" is not a unit's name; write it as `nginx.service`",
+                one_line(name, 300)
+            )));
         }
         let args: Vec<String> =
             [verb, name, "--no-ask-password"].iter().chain(options).map(|arg| arg.to_string()).collect();
@@ -153,7 +167,7 @@ impl Systemctl {
         let ended = process::run_to_end(&self.command, job).await?;
         // In a chroot, it does nothing and exits 0.
         if ended.output().contains("Running in chroot, ignoring") {
-            return Err(format!("systemctl ignores requests in a chroot; {WITHOUT_SYSTEMD}"));
+            return Err(Problem::from(format!("systemctl ignores requests in a chroot; {WITHOUT_SYSTEMD}")));
         }
         Ok(ended)
     }
@@ -174,10 +188,13 @@ impl Unit {
         format!("{0} has failed; see `journalctl -u {0}`, then `systemctl restart {0}`", self.name)
     }
 
-    pub fn allows(&self, restart: bool) -> Result<(), String> {
+    pub fn allows(&self, restart: bool) -> Result<(), Problem> {
         match restart || self.can_reload {
             true => Ok(()),
-            false => Err(format!("{} has no way to reload; set `action = \"restart\"` for the service", self.name)),
+            false => Err(Problem::from(format!(
+                "{} has no way to reload; set `action = \"restart\"` for the service",
+                self.name
+            ))),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The handshake that shows which certificate a server serves.
 
+use crate::model::Problem;
 use std::io;
 use std::sync::Arc;
 
@@ -19,13 +20,13 @@ pub async fn run(
     stream: TcpStream,
     name: ServerName<'static>,
     family: Option<SignatureAlgorithm>,
-) -> Result<(Presented, Option<TlsStream<TcpStream>>), String> {
+) -> Result<(Presented, Option<TlsStream<TcpStream>>), Problem> {
     let (config, witness) = CapturingVerifier::client(family).map_err(|error| error.to_string())?;
     let session = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
     // A server that demands a client certificate hangs up only after it has signed with its own key.
     let (leaf, session) = match (witness.proven(), session) {
         (Some(der), session) => (Leaf::from_der(der)?, session.ok()),
-        (None, Err(error)) => return Err(explain(&error)),
+        (None, Err(error)) => return Err(Problem::from(explain(&error))),
         (None, Ok(_)) => return Err("it sent no certificate".into()),
     };
     let sent = session.as_ref().and_then(|session| session.get_ref().1.peer_certificates());

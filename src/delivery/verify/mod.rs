@@ -5,6 +5,7 @@ mod starttls;
 #[cfg(test)]
 mod tests;
 
+use crate::model::Problem;
 use std::io;
 use std::io::ErrorKind;
 use std::net::Ipv4Addr;
@@ -59,8 +60,12 @@ pub async fn served(
     names: &[Identifier],
     key_type: KeyType,
     timeout: Duration,
-) -> Result<Leaf, String> {
-    presented(target, names, key_type, timeout).await.map(|presented| presented.leaf).map_err(|error| error.message)
+) -> Result<Leaf, Problem> {
+    presented(target, names, key_type, timeout)
+        .await
+        .map(|presented| presented.leaf)
+        .map_err(|error| error.message)
+        .map_err(Problem::from)
 }
 
 /// Like `served`, with the chain. It asks for the target's `name`, or else for the best one of `names`.
@@ -130,11 +135,16 @@ async fn probe(
         connected.map_err(|_| HandshakeError::Late("accept a connection"))?.map_err(HandshakeError::Connect)?;
 
     let upgraded = timeout_at(deadline, starttls::begin(target.protocol, &name.to_str(), &mut stream)).await;
-    upgraded.map_err(|_| HandshakeError::Late("offer STARTTLS"))?.map_err(HandshakeError::Starttls)?;
+    upgraded
+        .map_err(|_| HandshakeError::Late("offer STARTTLS"))?
+        .map_err(String::from)
+        .map_err(HandshakeError::Starttls)?;
 
     let shaken = timeout_at(deadline, handshake::run(stream, name.clone(), family)).await;
-    let (presented, session) =
-        shaken.map_err(|_| HandshakeError::Late("finish the TLS handshake"))?.map_err(HandshakeError::Handshake)?;
+    let (presented, session) = shaken
+        .map_err(|_| HandshakeError::Late("finish the TLS handshake"))?
+        .map_err(String::from)
+        .map_err(HandshakeError::Handshake)?;
     if let Some(session) = session {
         let _ = timeout_at(deadline.min(Instant::now() + GOODBYE), starttls::end(target.protocol, session)).await;
     }

@@ -1,5 +1,6 @@
 //! What each protocol says in plain text before TLS, and how it ends a session.
 
+use crate::model::Problem;
 use std::io;
 use std::net::IpAddr;
 
@@ -14,7 +15,7 @@ const LIMIT: u64 = 64 * 1024;
 const TURN_TLS_ON: &str = "turn TLS on in the server's config";
 
 /// Brings the connection to the point where the handshake for `name` begins.
-pub async fn begin(protocol: Protocol, name: &str, stream: &mut TcpStream) -> Result<(), String> {
+pub async fn begin(protocol: Protocol, name: &str, stream: &mut TcpStream) -> Result<(), Problem> {
     match protocol {
         Protocol::Tls => Ok(()),
         Protocol::Smtp => smtp(stream).await,
@@ -44,7 +45,7 @@ pub async fn end(protocol: Protocol, mut session: impl AsyncRead + AsyncWrite + 
 }
 
 /// RFC 3207.
-async fn smtp(stream: &mut TcpStream) -> Result<(), String> {
+async fn smtp(stream: &mut TcpStream) -> Result<(), Problem> {
     // An address literal is a valid name for any client (RFC 5321, section 4.1.3).
     let hello = match stream.local_addr().map_err(broken)?.ip() {
         IpAddr::V4(address) => format!("EHLO [{address}]\r\n"),
@@ -59,26 +60,30 @@ async fn smtp(stream: &mut TcpStream) -> Result<(), String> {
         talk.say(command).await?;
         let reply = talk.line_where(|line| line.as_bytes().get(3) != Some(&b'-')).await?;
         if !reply.starts_with(code) {
-            return Err(refused(&reply, fix));
+            return Err(Problem::from(refused(&reply, fix)));
         }
     }
     Ok(())
 }
 
 /// RFC 9051, section 6.2.1.
-async fn imap(stream: &mut TcpStream) -> Result<(), String> {
+async fn imap(stream: &mut TcpStream) -> Result<(), Problem> {
     let mut talk = Talk::new(stream);
     let greeting = talk.line_where(|_| true).await?;
     if !greeting.to_ascii_uppercase().starts_with("* OK") {
-        return Err(refused(&greeting, "check that it is an IMAP server which accepts this host"));
+        return Err(Problem::from(refused(&greeting, "check that it is an IMAP server which accepts this host")));
     }
     talk.say("a STARTTLS\r\n").await?;
     let reply = talk.line_where(|line| !line.starts_with('*')).await?;
-    if reply.to_ascii_uppercase().starts_with("A OK") { Ok(()) } else { Err(refused(&reply, TURN_TLS_ON)) }
+    if reply.to_ascii_uppercase().starts_with("A OK") {
+        Ok(())
+    } else {
+        Err(Problem::from(refused(&reply, TURN_TLS_ON)))
+    }
 }
 
 /// The `SSLRequest` message: its length, and a magic number in place of the protocol's version.
-async fn postgres(stream: &mut TcpStream) -> Result<(), String> {
+async fn postgres(stream: &mut TcpStream) -> Result<(), Problem> {
     stream.write_all(&[8_u32.to_be_bytes(), 80_877_103_u32.to_be_bytes()].concat()).await.map_err(broken)?;
     match stream.read_u8().await.map_err(broken)? {
         b'S' => Ok(()),
@@ -88,7 +93,7 @@ async fn postgres(stream: &mut TcpStream) -> Result<(), String> {
 }
 
 /// The server's greeting lists its capabilities, and the client answers with an `SSLRequest` packet.
-async fn mysql(stream: &mut TcpStream) -> Result<(), String> {
+async fn mysql(stream: &mut TcpStream) -> Result<(), Problem> {
     const CLIENT_SSL: u16 = 0x0800;
     const CLIENT_PROTOCOL_41: u16 = 0x0200;
     const CLIENT_SECURE_CONNECTION: u16 = 0x8000;
@@ -98,14 +103,14 @@ async fn mysql(stream: &mut TcpStream) -> Result<(), String> {
     // Three bytes of length, then the packet's number, which is 0.
     let length = stream.read_u32_le().await.map_err(broken)?;
     if u64::from(length) > LIMIT {
-        return Err(not_mysql());
+        return Err(Problem::from(not_mysql()));
     }
     let mut greeting = vec![0; length as usize];
     stream.read_exact(&mut greeting).await.map_err(broken)?;
     let after_version = match greeting.as_slice() {
         [10, rest @ ..] => rest.splitn(2, |byte| *byte == 0).nth(1),
         [0xff, _, _, reason @ ..] => {
-            return Err(refused(&String::from_utf8_lossy(reason), "check that it accepts this host"));
+            return Err(Problem::from(refused(&String::from_utf8_lossy(reason), "check that it accepts this host")));
         }
         _ => None,
     };
@@ -117,24 +122,24 @@ async fn mysql(stream: &mut TcpStream) -> Result<(), String> {
     let ours = u32::from(CLIENT_SSL | CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION);
     let (header, largest_packet) = ([32, 0, 0, 1], 1_u32 << 24);
     let request = [&header[..], &ours.to_le_bytes(), &largest_packet.to_le_bytes(), &[UTF8], &[0; 23]].concat();
-    stream.write_all(&request).await.map_err(broken)
+    stream.write_all(&request).await.map_err(broken).map_err(Problem::from)
 }
 
 /// RFC 2595, section 4.
-async fn pop3(stream: &mut TcpStream) -> Result<(), String> {
+async fn pop3(stream: &mut TcpStream) -> Result<(), Problem> {
     let mut talk = Talk::new(stream);
     for (command, fix) in [("", "check that it is a POP3 server which accepts this host"), ("STLS\r\n", TURN_TLS_ON)] {
         talk.say(command).await?;
         let reply = talk.line_where(|_| true).await?;
         if !reply.starts_with("+OK") {
-            return Err(refused(&reply, fix));
+            return Err(Problem::from(refused(&reply, fix)));
         }
     }
     Ok(())
 }
 
 /// RFC 4511, section 4.14.
-async fn ldap(stream: &mut TcpStream) -> Result<(), String> {
+async fn ldap(stream: &mut TcpStream) -> Result<(), Problem> {
     const START_TLS: &[u8] = b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037";
     stream.write_all(START_TLS).await.map_err(broken)?;
     let mut talk = Talk::new(stream);
@@ -143,7 +148,7 @@ async fn ldap(stream: &mut TcpStream) -> Result<(), String> {
         talk.read_more(&mut reply).await?;
         match ldap_result_code(&reply) {
             Ok(0) => return Ok(()),
-            Ok(code) => return Err(format!("it answered with LDAP result code {code}; {TURN_TLS_ON}")),
+            Ok(code) => return Err(Problem::from(format!("it answered with LDAP result code {code}; {TURN_TLS_ON}"))),
             Err(error) if error.kind() == yasna::ASN1ErrorKind::Eof && reply.starts_with(&[0x30]) => {}
             Err(_) => return Err("it does not answer as an LDAP server does; check the port".into()),
         }
@@ -165,7 +170,7 @@ fn ldap_result_code(message: &[u8]) -> yasna::ASN1Result<i64> {
 }
 
 /// RFC 4217, section 4.
-async fn ftp(stream: &mut TcpStream) -> Result<(), String> {
+async fn ftp(stream: &mut TcpStream) -> Result<(), Problem> {
     // The inner lines of a reply may start with anything else (RFC 959, section 4.2).
     let is_last = |line: &str| matches!(line.as_bytes(), [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ' | b'\r', ..]);
     let mut talk = Talk::new(stream);
@@ -175,14 +180,14 @@ async fn ftp(stream: &mut TcpStream) -> Result<(), String> {
         talk.say(command).await?;
         let reply = talk.line_where(is_last).await?;
         if !reply.starts_with(code) {
-            return Err(refused(&reply, fix));
+            return Err(Problem::from(refused(&reply, fix)));
         }
     }
     Ok(())
 }
 
 /// RFC 6120, section 5.4. `domain` is a valid DNS name, so it needs no escaping.
-async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), String> {
+async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), Problem> {
     const SERVER_TO_SERVER_PORT: u16 = 5269;
     let peer = if stream.peer_addr().map_err(broken)?.port() == SERVER_TO_SERVER_PORT { "server" } else { "client" };
     let mut talk = Talk::new(stream);
@@ -192,7 +197,9 @@ async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), String> {
     ))
     .await?;
     if talk.tag_among(&["<starttls", "</stream:features", "<stream:features/", "<stream:error"]).await? != "<starttls" {
-        return Err(format!("it offers no STARTTLS for {domain}; check that it serves this domain, and {TURN_TLS_ON}"));
+        return Err(Problem::from(format!(
+            "it offers no STARTTLS for {domain}; check that it serves this domain, and {TURN_TLS_ON}"
+        )));
     }
     talk.tag_among(&["</stream:features"]).await?;
     talk.say("<starttls xmlns='urn:ietf:params:xml:ns:xmpp-tls'/>").await?;
@@ -210,12 +217,12 @@ impl<'a> Talk<'a> {
         Self(BufReader::new(stream.take(LIMIT)))
     }
 
-    async fn say(&mut self, line: &str) -> Result<(), String> {
-        self.0.get_mut().get_mut().write_all(line.as_bytes()).await.map_err(broken)
+    async fn say(&mut self, line: &str) -> Result<(), Problem> {
+        self.0.get_mut().get_mut().write_all(line.as_bytes()).await.map_err(broken).map_err(Problem::from)
     }
 
     /// Reads on to the line that ends a reply.
-    async fn line_where(&mut self, is_last: impl Fn(&str) -> bool) -> Result<String, String> {
+    async fn line_where(&mut self, is_last: impl Fn(&str) -> bool) -> Result<String, Problem> {
         loop {
             let line = self.read_until(b'\n').await?;
             if is_last(&line) {
@@ -225,7 +232,7 @@ impl<'a> Talk<'a> {
     }
 
     /// Reads on to the end of an XML tag that starts with one of these, and says with which.
-    async fn tag_among(&mut self, starts: &[&'static str]) -> Result<&'static str, String> {
+    async fn tag_among(&mut self, starts: &[&'static str]) -> Result<&'static str, Problem> {
         loop {
             let tag = self.read_until(b'>').await?;
             if let Some(start) = starts.iter().find(|start| tag.trim_start().starts_with(*start)) {
@@ -234,14 +241,18 @@ impl<'a> Talk<'a> {
         }
     }
 
-    async fn read_until(&mut self, end: u8) -> Result<String, String> {
+    async fn read_until(&mut self, end: u8) -> Result<String, Problem> {
         let mut bytes = Vec::new();
         self.0.read_until(end, &mut bytes).await.map_err(broken)?;
-        if bytes.ends_with(&[end]) { Ok(String::from_utf8_lossy(&bytes).into_owned()) } else { Err(self.ended()) }
+        if bytes.ends_with(&[end]) {
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        } else {
+            Err(Problem::from(self.ended()))
+        }
     }
 
-    async fn read_more(&mut self, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if self.0.read_buf(bytes).await.map_err(broken)? == 0 { Err(self.ended()) } else { Ok(()) }
+    async fn read_more(&mut self, bytes: &mut Vec<u8>) -> Result<(), Problem> {
+        if self.0.read_buf(bytes).await.map_err(broken)? == 0 { Err(Problem::from(self.ended())) } else { Ok(()) }
     }
 
     fn ended(&self) -> String {

@@ -1,3 +1,4 @@
+use crate::model::Problem;
 use std::sync::Arc;
 
 use rustls::pki_types::PrivateKeyDer;
@@ -11,7 +12,7 @@ use crate::delivery::test_servers::{PATIENCE, Server, listen, material, write_co
 use crate::model::KeyType::{EcdsaP256, Rsa2048};
 use crate::pki::tests::{DAY, request, sh};
 
-async fn ask(target: &VerifyTarget, material: &Material) -> Result<Leaf, String> {
+async fn ask(target: &VerifyTarget, material: &Material) -> Result<Leaf, Problem> {
     let leaf = material.chain.leaf();
     served(target, &leaf.names, leaf.key_type.unwrap(), PATIENCE).await
 }
@@ -121,7 +122,7 @@ async fn an_expired_or_version_1_certificate_is_reported_as_it_is() {
 async fn a_certificate_served_with_the_wrong_key_does_not_count() {
     let [right, other] = [(); 2].map(|()| material(&["example.org"], EcdsaP256));
     let target = scripted(Protocol::Tls, &[], Some(&Material { key: other.key, ..right.clone() }));
-    assert!(ask(&target, &right).await.unwrap_err().contains("signature does not fit"));
+    assert!(ask(&target, &right).await.unwrap_err().to_string().contains("signature does not fit"));
 }
 
 #[tokio::test]
@@ -148,8 +149,10 @@ async fn a_failure_names_the_address_and_the_cause() {
     ] {
         let target = scripted(protocol, lines, None);
         let error = served(&target, &[], EcdsaP256, PATIENCE).await.unwrap_err();
-        assert!(error.contains(&target.to_string()) && error.contains(cause), "{error}");
+        assert!(error.to_string().contains(&target.to_string()) && error.to_string().contains(cause), "{error}");
     }
     let (_silent, target) = listen(Protocol::Tls);
-    assert!(served(&target, &[], EcdsaP256, Duration::from_millis(100)).await.unwrap_err().contains("within"));
+    assert!(
+        served(&target, &[], EcdsaP256, Duration::from_millis(100)).await.unwrap_err().to_string().contains("within")
+    );
 }

@@ -1,5 +1,6 @@
 //! One connection to one member of etcd, over TLS for an https:// address.
 
+use crate::model::Problem;
 use std::future::{Ready, ready};
 use std::io;
 use std::path::Path;
@@ -28,7 +29,7 @@ type Stream = TokioIo<Either<TcpStream, tokio_rustls::client::TlsStream<TcpStrea
 /// Hands tonic one connection and no second, since what answers after a break may be an etcd from an old snapshot.
 struct Once(Option<Stream>);
 
-pub(super) async fn channel(settings: &config::Fleet, member: &str) -> Result<Channel, String> {
+pub(super) async fn channel(settings: &config::Fleet, member: &str) -> Result<Channel, Problem> {
     let uri: Uri = member.parse().map_err(|_| "it is not a URL")?;
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let socket = TcpStream::connect((host.as_str(), uri.port_u16().unwrap_or(DEFAULT_PORT))).await;
@@ -46,7 +47,7 @@ pub(super) async fn channel(settings: &config::Fleet, member: &str) -> Result<Ch
     // The address that it would dial is never used, and with https:// it would ask for TLS of its own.
     let channel =
         Endpoint::from_static("http://etcd").origin(uri).connect_with_connector(Once(Some(TokioIo::new(stream)))).await;
-    channel.map_err(|error| root_cause(&error))
+    channel.map_err(|error| root_cause(&error)).map_err(Problem::from)
 }
 
 /// tonic's own text is only "transport error".
@@ -54,7 +55,7 @@ pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
 }
 
-fn tls(settings: &config::Fleet) -> Result<ClientConfig, String> {
+fn tls(settings: &config::Fleet) -> Result<ClientConfig, Problem> {
     let builder = trust::client(settings.ca_file.as_deref())?;
     let mut config = match &settings.client_files {
         None => builder.with_no_client_auth(),
@@ -70,9 +71,9 @@ fn tls(settings: &config::Fleet) -> Result<ClientConfig, String> {
     Ok(config)
 }
 
-fn read<T>(key: &str, path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> Result<T, String> {
+fn read<T>(key: &str, path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Problem>) -> Result<T, Problem> {
     let bytes = file::read(path, FILE_LIMIT).map_err(|error| format!("`{key}`: {error}"))?;
-    parse(&bytes).map_err(|reason| format!("`{key}` {}: {reason}", path.display()))
+    parse(&bytes).map_err(|reason| format!("`{key}` {}: {reason}", path.display())).map_err(Problem::from)
 }
 
 impl tower_service::Service<Uri> for Once {

@@ -3,6 +3,7 @@
 mod connect;
 mod messages;
 
+use crate::model::Problem;
 use std::error::Error;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -42,17 +43,17 @@ struct Etcd {
 
 #[async_trait]
 impl Connector for EtcdConnector {
-    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, String> {
+    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, Problem> {
         let settings = settings.clone();
         in_time(blocking(move || Secrets::read(&settings))).await
     }
 
-    async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, String> {
+    async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, Problem> {
         let login = settings.login.clone();
         let read = |(name, password)| Ok(Authenticate { name, password: secret::read(&password)? });
         let login = in_time(blocking(move || login.map(read).transpose())).await?;
         let etcd = Etcd { channel: in_time(connect::channel(settings, member)).await?, login, token: Mutex::default() };
-        in_time(async { etcd.log_in().await.map_err(explain) }).await?;
+        in_time(async { etcd.log_in().await.map_err(explain).map_err(Problem::new) }).await?;
         Ok(Arc::new(etcd))
     }
 }
@@ -73,7 +74,7 @@ impl Etcd {
         &self,
         path: &'static str,
         request: Q,
-    ) -> Result<Result<A, Status>, String> {
+    ) -> Result<Result<A, Status>, Problem> {
         let call = async {
             match self.ask(path, request.clone()).await {
                 Err(status) if status.code() == Code::Unauthenticated && self.login.is_some() => {
@@ -114,7 +115,7 @@ impl Etcd {
 
 #[async_trait]
 impl Backend for Etcd {
-    async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), String> {
+    async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), Problem> {
         let mut range = Range { key: prefix.into(), range_end: end_of(prefix), limit: PAGE, revision: 0 };
         let mut found = Vec::new();
         loop {
@@ -129,15 +130,17 @@ impl Backend for Etcd {
         }
     }
 
-    async fn watch(&self, prefix: &str, version: Version, pulse: Duration) -> Result<Watch, String> {
+    async fn watch(&self, prefix: &str, version: Version, pulse: Duration) -> Result<Watch, Problem> {
         let create = WatchCreate { key: prefix.into(), range_end: end_of(prefix), start_revision: version + 1 };
         let pulses = stream::repeat(()).then(move |()| async move {
             tokio::time::sleep(pulse).await;
             WatchRequest { create: None, progress: Some(Empty {}) }
         });
         let requests = stream::iter([WatchRequest { create: Some(create), progress: None }]).chain(pulses);
-        let answers =
-            in_time(async { self.open("/etcdserverpb.Watch/Watch", requests).await.map_err(explain) }).await?;
+        let answers = in_time(async {
+            self.open("/etcdserverpb.Watch/Watch", requests).await.map_err(explain).map_err(Problem::new)
+        })
+        .await?;
         let changes = answers.map(|answer| match answer.map_err(explain)? {
             WatchResponse { compact_revision: 1.., .. } => {
                 Err("it has compacted changes that were not seen here".into())
@@ -149,10 +152,10 @@ impl Backend for Etcd {
                 Ok(events.into_iter().map(|it| change(it.kv, it.kind == EVENT_DELETE)).collect())
             }
         });
-        Ok(changes.boxed())
+        Ok(changes.map(|changes: Result<_, String>| changes.map_err(Problem::new)).boxed())
     }
 
-    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, String> {
+    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, Problem> {
         let only = |key: String| Some(Range { key: key.into(), ..Range::default() });
         let operation = |write| match write {
             Write::Put { key, value, lease } => {
@@ -171,28 +174,28 @@ impl Backend for Etcd {
         Ok(answer.succeeded.then_some(answer.header.revision))
     }
 
-    async fn grant(&self, ttl: Duration) -> Result<LeaseId, String> {
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId, Problem> {
         let request = LeaseRequest { number: ttl.as_secs().try_into().unwrap_or(i64::MAX) };
         let answer: LeaseResponse = self.call("/etcdserverpb.Lease/LeaseGrant", request).await?.map_err(explain)?;
         Ok(answer.id)
     }
 
-    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, String> {
+    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem> {
         let answer = self.call("/etcdserverpb.Lease/LeaseKeepAlive", LeaseRequest { number: lease }).await?;
-        answer.map(|answer: LeaseResponse| answer.ttl > 0).map_err(explain)
+        answer.map(|answer: LeaseResponse| answer.ttl > 0).map_err(explain).map_err(Problem::from)
     }
 
-    async fn revoke(&self, lease: LeaseId) -> Result<(), String> {
+    async fn revoke(&self, lease: LeaseId) -> Result<(), Problem> {
         match self.call::<_, Empty>("/etcdserverpb.Lease/LeaseRevoke", LeaseRequest { number: lease }).await? {
-            Err(status) if status.code() != Code::NotFound => Err(explain(status)),
+            Err(status) if status.code() != Code::NotFound => Err(Problem::from(explain(status))),
             _ => Ok(()),
         }
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+async fn in_time<T>(call: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
     let answer = tokio::time::timeout(DEADLINE, call).await;
-    answer.unwrap_or_else(|_| Err(format!("there was no answer in {}", text::span(DEADLINE))))
+    answer.unwrap_or_else(|_| Err(Problem::from(format!("there was no answer in {}", text::span(DEADLINE)))))
 }
 
 fn explain(status: Status) -> String {

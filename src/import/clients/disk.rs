@@ -1,5 +1,6 @@
 //! The kinds of files that every client has.
 
+use crate::model::Problem;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,22 +18,24 @@ use crate::pki::{Chain, Key};
 /// Their settings are a few KiB; lego's YAML for ten thousand certificates is about 2 MiB.
 const LIMIT: u64 = 8 << 20;
 
-pub fn text(path: &Path) -> Result<String, String> {
+pub fn text(path: &Path) -> Result<String, Problem> {
     let text = String::from_utf8(bytes(path)?).map_err(|_| format!("{} is not UTF-8 text", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-pub fn variables(path: &Path) -> Result<crate::config::shell_variables::Variables, String> {
+pub fn variables(path: &Path) -> Result<crate::config::shell_variables::Variables, Problem> {
     text(path).map(|text| crate::config::shell_variables::Variables::parse(&text))
 }
 
 /// The error gives the place and never the text, which may be a secret.
-pub fn json(path: &Path) -> Result<serde_json::Value, String> {
-    serde_json::from_str(&text(path)?).map_err(|error| format!("{}:{} is not JSON", path.display(), error.line()))
+pub fn json(path: &Path) -> Result<serde_json::Value, Problem> {
+    serde_json::from_str(&text(path)?)
+        .map_err(|error| format!("{}:{} is not JSON", path.display(), error.line()))
+        .map_err(Problem::from)
 }
 
 /// In name order. A folder that is not there is empty.
-pub fn list(folder: &Path) -> Result<Vec<PathBuf>, String> {
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
     let entries = file::if_present(fs::read_dir(folder).at("list", folder)).map_err(|error| error.to_string())?;
     let mut paths: Vec<_> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
@@ -45,12 +48,12 @@ pub fn name_of(path: &Path) -> String {
 
 /// Each choice is the files that make up a chain. The first that fits the key is taken.
 /// The kept originals come first. If they do not fit, an `--undo` was cut off, and the paths themselves are tried.
-pub fn pair(key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), String> {
+pub fn pair(key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), Problem> {
     pair_through(original, key_file, choices)
         .or_else(|error| pair_through(Path::to_path_buf, key_file, choices).or(Err(error)))
 }
 
-fn pair_through(place: fn(&Path) -> PathBuf, key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), String> {
+fn pair_through(place: fn(&Path) -> PathBuf, key_file: &Path, choices: &[&[&Path]]) -> Result<(Key, Chain), Problem> {
     let key = key(&place(key_file))?;
     let mut first_error = None;
     for files in choices {
@@ -58,31 +61,33 @@ fn pair_through(place: fn(&Path) -> PathBuf, key_file: &Path, choices: &[&[&Path
         let chain = pem.and_then(|pem| {
             let chain = Chain::from_pem(&pem.join(&b'\n'));
             let checked = chain.and_then(|chain| chain.check(&key, &Request::default()).map(|()| chain));
-            checked.map_err(|reason| format!("{}: {reason}", files.first().unwrap_or(&key_file).display()))
+            checked
+                .map_err(|reason| format!("{}: {reason}", files.first().unwrap_or(&key_file).display()))
+                .map_err(Problem::from)
         });
         match chain {
             Ok(chain) => return Ok((key, chain)),
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
-    Err(first_error.unwrap_or_default())
+    Err(first_error.unwrap_or_else(|| Problem::new("")))
 }
 
 /// The directory for a certificate whose settings name none. Old clients had only Let's Encrypt, but a damaged
 /// file must not move a private CA's certificate there.
-pub fn unrecorded_directory(chain: &Chain, settings_file: &Path) -> Result<String, String> {
+pub fn unrecorded_directory(chain: &Chain, settings_file: &Path) -> Result<String, Problem> {
     let issuer = &chain.leaf().issuer;
     match issuer.split(',').any(|part| part.trim() == "O=Let's Encrypt") {
         true => Ok("https://acme-v02.api.letsencrypt.org/directory".into()),
-        false => Err(format!(
+        false => Err(Problem::from(format!(
             "{} does not name the CA that issued it ({issuer}); restore that file, or declare it with `certkeeper add`",
             settings_file.display()
-        )),
+        ))),
     }
 }
 
 /// The certificate's names, with `main` first if it is one of them.
-pub fn names(chain: &Chain, main: &str) -> Result<Vec<Identifier>, String> {
+pub fn names(chain: &Chain, main: &str) -> Result<Vec<Identifier>, Problem> {
     let (main, mut names) = (main.parse().ok(), chain.leaf().names.clone());
     let mut seen = std::collections::BTreeSet::new();
     names.retain(|name| seen.insert(name.clone()));
@@ -90,7 +95,7 @@ pub fn names(chain: &Chain, main: &str) -> Result<Vec<Identifier>, String> {
     if names.is_empty() { Err("the certificate holds no DNS name or IP address".into()) } else { Ok(names) }
 }
 
-pub fn account(url: Option<&str>, key_file: &Path) -> Result<Account, String> {
+pub fn account(url: Option<&str>, key_file: &Path) -> Result<Account, Problem> {
     let url = url.filter(|url| url.starts_with("https://")).ok_or("its URL is not recorded")?;
     Ok(Account { url: url.into(), key: key(key_file)? })
 }
@@ -125,10 +130,10 @@ pub fn trust_from(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).and_then(|path| std::path::absolute(path).ok()).filter(|path| path.is_file())
 }
 
-fn key(path: &Path) -> Result<Key, String> {
-    Key::from_pem(&bytes(path)?).map_err(|reason| format!("{}: {reason}", path.display()))
+fn key(path: &Path) -> Result<Key, Problem> {
+    Key::from_pem(&bytes(path)?).map_err(|reason| format!("{}: {reason}", path.display())).map_err(Problem::from)
 }
 
-pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
-    file::read(path, LIMIT).map_err(|error| error.to_string())
+pub fn bytes(path: &Path) -> Result<Vec<u8>, Problem> {
+    file::read(path, LIMIT).map_err(|error| error.to_string()).map_err(Problem::from)
 }

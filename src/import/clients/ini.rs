@@ -1,6 +1,7 @@
 //! certbot's renewal and credentials files, and AWS's. certbot's are in the dialect of Python's ConfigObj, whose quotes, lists and inner
 //! sections an INI parser would misread.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -11,7 +12,7 @@ use super::disk;
 pub struct Ini(BTreeMap<String, BTreeMap<String, String>>);
 
 impl Ini {
-    pub fn read(path: &Path) -> Result<Self, String> {
+    pub fn read(path: &Path) -> Result<Self, Problem> {
         disk::text(path).map(|text| Self::parse(&text))
     }
 

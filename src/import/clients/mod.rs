@@ -7,6 +7,7 @@ mod dns;
 mod ini;
 mod lego;
 
+use crate::model::Problem;
 use std::fmt;
 use std::path::Path;
 
@@ -23,7 +24,7 @@ pub enum Client {
 
 impl Client {
     /// Fails only if the folder as a whole is of no use; a broken certificate is an entry like any other.
-    pub fn read(self, folder: &Path) -> Result<Tree, String> {
+    pub fn read(self, folder: &Path) -> Result<Tree, Problem> {
         let folder = folder.canonicalize().at("read", folder).map_err(|error| error.to_string())?;
         let (tree, usual) = match self {
             Self::Certbot => (certbot::read(&folder)?, "that holds renewal/ and live/, usually /etc/letsencrypt"),
@@ -31,7 +32,10 @@ impl Client {
             Self::AcmeSh => (acme_sh::read(&folder)?, "that holds account.conf, usually ~/.acme.sh"),
         };
         if tree.entries.is_empty() {
-            return Err(format!("there is no certificate of {self} in {}; give the folder {usual}", folder.display()));
+            return Err(Problem::from(format!(
+                "there is no certificate of {self} in {}; give the folder {usual}",
+                folder.display()
+            )));
         }
         Ok(tree)
     }

@@ -1,5 +1,6 @@
 //! Which accounts are adopted, and which can be taken. certkeeper has one for each directory, and never replaces it.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 
 use super::Imported;
@@ -21,7 +22,7 @@ pub enum AccountFate {
 }
 
 /// The accounts to adopt as they are, by directory.
-pub fn choose(tree: &Tree, config: &Config, outcomes: &mut [Result<Imported, String>]) -> BTreeMap<String, Account> {
+pub fn choose(tree: &Tree, config: &Config, outcomes: &mut [Result<Imported, Problem>]) -> BTreeMap<String, Account> {
     let state = StateDir::new(&config.state_dir);
     let (mut adopted, mut chosen) = (BTreeMap::new(), BTreeMap::new());
     for (entry, outcome) in tree.entries.iter().zip(outcomes) {
@@ -34,7 +35,7 @@ pub fn choose(tree: &Tree, config: &Config, outcomes: &mut [Result<Imported, Str
             Some(files.registration(&key).ok().flatten()?.url)
         });
         imported.account = match &found.ca.account {
-            Err(reason) => AccountFate::Left(reason.clone()),
+            Err(reason) => AccountFate::Left(reason.clone().to_string()),
             Ok(_) if files.is_external() => AccountFate::Left("the issuer has an `account_key_file`".into()),
             Ok(account) if *ours.get_or_insert_with(|| account.url.clone()) != account.url => {
                 AccountFate::Left("certkeeper has another at this CA".into())

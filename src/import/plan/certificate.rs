@@ -1,5 +1,6 @@
 //! The text of an imported certificate's file.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use super::origin::origin;
@@ -17,7 +18,7 @@ impl Planner<'_> {
         entry: &Entry,
         found: &Found,
         imported: &mut Imported,
-    ) -> Result<String, String> {
+    ) -> Result<String, Problem> {
         let (settings, name) = (&found.settings, imported.name.to_string());
         let notes = imported.notes.drain(..).chain(settings.notes.iter().cloned()).collect();
         let mut section =
@@ -90,7 +91,7 @@ fn write_request(found: &Found, issuer: &str, directory: &str, Section { name, t
 }
 
 /// The keys of an output, below its header.
-pub(super) fn write_output(output: &Output, text: &mut TomlText) -> Result<(), String> {
+pub(super) fn write_output(output: &Output, text: &mut TomlText) -> Result<(), Problem> {
     text.set("path", toml_text::path(&output.path)?);
     text.set("format", output.format.name());
     text.set_some("owner", output.owner.as_deref());

@@ -1,5 +1,6 @@
 //! The keys that say how an imported certificate's names are validated.
 
+use crate::model::Problem;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -18,7 +19,7 @@ pub struct Validation {
 }
 
 impl Planner<'_> {
-    pub(super) fn write_challenge(&mut self, found: &Found, section: &mut Section) -> Result<Validation, String> {
+    pub(super) fn write_challenge(&mut self, found: &Found, section: &mut Section) -> Result<Validation, Problem> {
         let settings = &found.settings;
         let plain: Vec<_> = found.names.iter().filter(|name| !name.is_wildcard()).collect();
         let has_wildcard = plain.len() < found.names.len();
@@ -45,7 +46,7 @@ impl Planner<'_> {
         Ok(validation)
     }
 
-    fn choose_dns(&mut self, found: &Found, section: &mut Section) -> Result<String, String> {
+    fn choose_dns(&mut self, found: &Found, section: &mut Section) -> Result<String, Problem> {
         let declared: Vec<_> = self.base.config.dns.keys().filter(|name| *name != UNSET).take(2).collect();
         let why = why_unknown(found);
         match (&found.settings.dns, &self.choices.dns, &declared[..]) {
@@ -75,7 +76,7 @@ impl Planner<'_> {
         found: &Found,
         names: &[&Identifier],
         section: &mut Section,
-    ) -> Result<Validation, String> {
+    ) -> Result<Validation, Problem> {
         let (mut webroots, mut unknown) = (Vec::new(), Vec::new());
         let (mut listens, mut script, mut server) = (false, None, None);
         for name in names {

@@ -5,13 +5,14 @@ use crate::config::draft::{NewFile, numbered};
 use crate::config::toml_text::TomlText;
 use crate::config::{looks_secret, toml_text};
 use crate::import::tree::{Dns, Script};
+use crate::model::Problem;
 
 /// A wildcard's config is not valid without a DNS section, and its certificate is worth keeping all the same.
 pub const UNSET: &str = "not-set";
 
 impl Planner<'_> {
     /// In a file of its own, shared by the certificates with the same settings. Returns the section's name.
-    pub(super) fn dns_section(&mut self, dns: &Dns, wanted: &str, comment: &str) -> Result<String, String> {
+    pub(super) fn dns_section(&mut self, dns: &Dns, wanted: &str, comment: &str) -> Result<String, Problem> {
         for name in numbered(wanted) {
             let (path, owner) = (self.base.file_for(&format!("dns.{name}")), format!("dns.{name}"));
             let (mut text, mut files) = (TomlText::default(), Vec::new());

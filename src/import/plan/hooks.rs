@@ -1,5 +1,6 @@
 //! What becomes of the old client's hooks.
 
+use crate::model::Problem;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +21,7 @@ const LIMIT: u64 = 4 << 20;
 
 impl Planner<'_> {
     /// Says whether there was any.
-    pub(super) fn write_hooks(&mut self, entry: &Entry, hooks: &Hooks, section: &mut Section) -> Result<bool, String> {
+    pub(super) fn write_hooks(&mut self, entry: &Entry, hooks: &Hooks, section: &mut Section) -> Result<bool, Problem> {
         let Hooks { pre, post, deploy, environment, .. } = hooks;
         let (around_order, on_deploy) = (prelude(entry, environment, false)?, prelude(entry, environment, true)?);
         for (keys, list, prelude, may_fail) in [
@@ -56,7 +57,7 @@ impl Planner<'_> {
         script: &str,
         is_private: bool,
         section: &mut Section,
-    ) -> Result<String, String> {
+    ) -> Result<String, Problem> {
         if !is_private {
             return Ok(script.into());
         }
@@ -73,7 +74,7 @@ impl Planner<'_> {
         prelude: &str,
         environment: &Environment,
         section: &mut Section,
-    ) -> Result<String, String> {
+    ) -> Result<String, Problem> {
         let line = match hook {
             Hook::Program(path) => return shell::path(&self.copy(path, section)?),
             Hook::Shell(line) => line,
@@ -90,7 +91,7 @@ impl Planner<'_> {
     }
 
     /// Copies a script out of the old client's folder, with the files beside it that it names.
-    fn copy(&mut self, path: &Path, section: &mut Section) -> Result<PathBuf, String> {
+    fn copy(&mut self, path: &Path, section: &mut Section) -> Result<PathBuf, Problem> {
         let real = path.canonicalize().at("read", path)?;
         if !real.starts_with(&self.tree.folder) {
             return Ok(real);
@@ -114,7 +115,7 @@ impl Planner<'_> {
         Ok(copy)
     }
 
-    fn copy_file(&mut self, path: &Path) -> Result<(PathBuf, Vec<u8>), String> {
+    fn copy_file(&mut self, path: &Path) -> Result<(PathBuf, Vec<u8>), Problem> {
         let bytes = file::read(path, LIMIT)?;
         let mode = path.metadata().map_or(0o700, |found| found.mode() & 0o700);
         let kind = path.parent().and_then(Path::file_name).unwrap_or_default();
@@ -134,7 +135,7 @@ impl Planner<'_> {
 }
 
 /// Gives a hook the old client's folder and variables. A deploy hook finds out by itself whether the paths are linked.
-fn prelude(entry: &Entry, environment: &Environment, is_deploy: bool) -> Result<String, String> {
+fn prelude(entry: &Entry, environment: &Environment, is_deploy: bool) -> Result<String, Problem> {
     let variables = environment.exported.iter().chain(&environment.private);
     let mut script: String = variables.map(|(name, value)| shell::export(name, value)).collect();
     let (mut theirs, mut ours) = (String::new(), String::new());

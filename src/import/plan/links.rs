@@ -1,5 +1,6 @@
 //! The file that declares an entry's linked paths.
 
+use crate::model::Problem;
 use std::path::PathBuf;
 
 use super::Imported;
@@ -18,13 +19,13 @@ pub fn draft_link(
     imported: &Imported,
     (base, config): (&Base, &Config),
     draft: &mut Draft,
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     let (name, owner) = (imported.name.as_str(), format!("certificate.{}", imported.name));
     let (path, origin) = (base.file_for(&format!("link.{name}")), link_origin(tree, entry));
     if path.symlink_metadata().is_ok() {
         return match first_line(&path) == Some(toml_text::comment_line(&origin)) {
             true => Ok(()),
-            false => Err(format!("{} is in the way; rename it", path.display())),
+            false => Err(Problem::from(format!("{} is in the way; rename it", path.display()))),
         };
     }
     let mut text = TomlText::default();

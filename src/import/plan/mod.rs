@@ -11,6 +11,7 @@ mod naming;
 mod obstacles;
 mod origin;
 
+use crate::model::Problem;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -38,7 +39,7 @@ pub struct Choices {
 pub struct Plan {
     pub draft: Draft,
     /// One for each entry of the tree, in its order. The error says why the entry is left out.
-    pub outcomes: Vec<Result<Imported, String>>,
+    pub outcomes: Vec<Result<Imported, Problem>>,
     /// The accounts to adopt, by directory.
     pub accounts: BTreeMap<String, Account>,
     /// The config, once the draft is written.
@@ -128,7 +129,8 @@ pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
         if blame(&problems, &drafted, &mut failed) {
             continue;
         }
-        let outcome = |index| drafted.remove(&index).ok_or_else(|| failed.remove(&index).unwrap_or_default());
+        let outcome =
+            |index| drafted.remove(&index).ok_or_else(|| Problem::new(failed.remove(&index).unwrap_or_default()));
         let mut outcomes: Vec<_> = (0..tree.entries.len()).map(outcome).collect();
         let accounts = accounts::choose(tree, &config, &mut outcomes);
         note_twins(&config, &mut outcomes);
@@ -154,13 +156,13 @@ impl Planner<'_> {
         for (index, entry) in entries {
             match entry.found.as_ref().map_err(Clone::clone).and_then(|found| self.draft_one(entry, found)) {
                 Ok(imported) => drop(drafted.insert(index, imported)),
-                Err(reason) => drop(failed.insert(index, reason)),
+                Err(reason) => drop(failed.insert(index, reason.to_string())),
             }
         }
         drafted
     }
 
-    fn draft_one(&mut self, entry: &Entry, found: &Found) -> Result<Imported, String> {
+    fn draft_one(&mut self, entry: &Entry, found: &Found) -> Result<Imported, Problem> {
         let mut notes = Vec::new();
         let directory = self.directory(&found.ca, &mut notes)?;
         let declared = issuers::declared_at(&self.base.config, &directory);
@@ -196,7 +198,7 @@ impl Planner<'_> {
         Ok(imported)
     }
 
-    fn directory(&self, ca: &Ca, notes: &mut Vec<Note>) -> Result<String, String> {
+    fn directory(&self, ca: &Ca, notes: &mut Vec<Note>) -> Result<String, Problem> {
         let (directory, is_inferred) = match &ca.server {
             Server::Directory(url) => (issuers::normal_directory(url)?, false),
             Server::Near(url) => issuers::directory_near(&self.base.config, url)?,
@@ -209,7 +211,7 @@ impl Planner<'_> {
         Ok(directory)
     }
 
-    fn new_issuer(&mut self, directory: &str, ca: &Ca, notes: &mut Vec<Note>) -> Result<String, String> {
+    fn new_issuer(&mut self, directory: &str, ca: &Ca, notes: &mut Vec<Note>) -> Result<String, Problem> {
         if let Some(name) = self.issuers.get(directory) {
             return Ok(name.clone());
         }
@@ -260,7 +262,7 @@ fn blame(problems: &[Diagnostic], drafted: &BTreeMap<usize, Imported>, failed: &
 }
 
 /// certbot's `-0001` lineages are often such twins, and each renewal counts against the CA's limit for those names.
-fn note_twins(config: &Config, outcomes: &mut [Result<Imported, String>]) {
+fn note_twins(config: &Config, outcomes: &mut [Result<Imported, Problem>]) {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for certificate in config.certificates.values() {
         let request = &certificate.request;

@@ -1,5 +1,6 @@
 //! Which certificate of ours an entry is, or becomes.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -42,7 +43,7 @@ impl<'a> Names<'a> {
         Self { tree, base, by_origin, chosen: BTreeSet::new() }
     }
 
-    pub fn choose(&mut self, entry: &Entry, found: &Found, notes: &mut Vec<Note>) -> Result<Named<'a>, String> {
+    pub fn choose(&mut self, entry: &Entry, found: &Found, notes: &mut Vec<Note>) -> Result<Named<'a>, Problem> {
         let config = &self.base.config;
         let wanted = section_name(&entry.wanted_name);
         let earlier = match self.by_origin.get(&comment_line(&origin(self.tree, entry))).map(Vec::as_slice) {
@@ -53,10 +54,10 @@ impl<'a> Names<'a> {
         let choices = earlier.clone().into_iter().chain([wanted.clone()]).chain(numbered(&stem).take(1000));
         for name in choices.filter_map(|name| name.parse::<CertificateName>().ok()) {
             if let Some(file) = config.set_aside.iter().find(|file| file.certificates.contains(&name)) {
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "{name} is declared in {}, which has errors; fix those and import again",
                     file.file.display()
-                ));
+                )));
             }
             let is_same = earlier.as_deref() == Some(name.as_str());
             let held = self.held(&name);
@@ -82,7 +83,7 @@ impl<'a> Names<'a> {
             self.chosen.insert(name);
             return Ok(named);
         }
-        Err(format!("the name {wanted} is taken, and so are those like it"))
+        Err(Problem::from(format!("the name {wanted} is taken, and so are those like it")))
     }
 
     /// What the state directory has under this name, declared or not.

@@ -3,6 +3,7 @@
 mod recovery;
 mod transfer;
 
+use crate::model::Problem;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -73,7 +74,7 @@ impl Session {
 
 impl Acme {
     /// The thumbprint that a stateless HTTP-01 answer ends in. Makes the key if need be, but asks no CA.
-    pub async fn thumbprint(&self) -> Result<String, String> {
+    pub async fn thumbprint(&self) -> Result<String, Problem> {
         let _lock = self.lock_files().await;
         let key = self.on_disk(AccountFiles::key_or_new).await.map_err(|failure| failure.to_string())?;
         jws::thumbprint(&key)
@@ -251,7 +252,7 @@ impl Acme {
             Some(eab) => {
                 let binding = secret::read(&eab.hmac_key)
                     .and_then(|it| jws::external_binding(&eab.key_id, &it, &key, &directory.new_account));
-                payload["externalAccountBinding"] = binding.map_err(AcmeError::Local)?;
+                payload["externalAccountBinding"] = binding.map_err(String::from).map_err(AcmeError::Local)?;
             }
             None if directory.meta.external_account_required => {
                 let fix = "add `eab = { key_id = \"…\", hmac_key_file = \"…\" }` to the issuer (`staging_eab` for its staging directory)";
@@ -321,7 +322,7 @@ impl Acme {
         work: impl FnOnce(&AccountFiles) -> Result<T, FileError> + Send + 'static,
     ) -> Result<T, AcmeError> {
         let files = self.files.clone();
-        blocking(move || Ok(work(&files)?)).await.map_err(AcmeError::Local)
+        blocking(move || Ok(work(&files)?)).await.map_err(String::from).map_err(AcmeError::Local)
     }
 }
 

@@ -38,9 +38,11 @@ impl Crls {
             Some(crl) => crl,
             None => {
                 let crl = match transport.download(&source.0, LIMIT).await {
-                    Ok(bytes) => {
-                        blocking(move || Crl::read(&bytes, &issuer)).await.map(Arc::new).map_err(AcmeError::Local)
-                    }
+                    Ok(bytes) => blocking(move || Crl::read(&bytes, &issuer))
+                        .await
+                        .map(Arc::new)
+                        .map_err(String::from)
+                        .map_err(AcmeError::Local),
                     Err(failure) => Err(failure),
                 };
                 let life = (leaf.not_after.since(leaf.not_before) / 24).min(LONGEST_LIFE);

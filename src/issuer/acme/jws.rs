@@ -1,5 +1,6 @@
 //! Signing (RFC 7515) for the requests that instant-acme cannot make with a key that is already saved.
 
+use crate::model::Problem;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKeyComponents};
 use aws_lc_rs::{digest, hmac, signature};
@@ -30,7 +31,7 @@ impl<'a> Signer<'a> {
         Self { key, account: Some(url) }
     }
 
-    pub fn sign(&self, url: &str, nonce: Option<&str>, payload: Option<&Value>) -> Result<Value, String> {
+    pub fn sign(&self, url: &str, nonce: Option<&str>, payload: Option<&Value>) -> Result<Value, Problem> {
         let pair = Pair::of(self.key)?;
         let mut header = json!({ "alg": pair.algorithm(), "url": url });
         match self.account {
@@ -44,17 +45,17 @@ impl<'a> Signer<'a> {
     }
 }
 
-pub fn jwk(key: &Key) -> Result<Value, String> {
+pub fn jwk(key: &Key) -> Result<Value, Problem> {
     Pair::of(key).map(|pair| pair.jwk())
 }
 
 /// RFC 7638. `jwk` has only the required members, in the required order.
-pub fn thumbprint(key: &Key) -> Result<String, String> {
+pub fn thumbprint(key: &Key) -> Result<String, Problem> {
     Ok(base64(digest::digest(&digest::SHA256, jwk(key)?.to_string().as_bytes())))
 }
 
 /// RFC 8555, section 7.3.4. CAs hand the secret out in base64url, but operators meet plain base64 too.
-pub fn external_binding(key_id: &str, secret: &str, account_key: &Key, url: &str) -> Result<Value, String> {
+pub fn external_binding(key_id: &str, secret: &str, account_key: &Key, url: &str) -> Result<Value, Problem> {
     let secret = URL_SAFE_NO_PAD.decode(secret.trim_end_matches('=').replace('+', "-").replace('/', "_"));
     let secret = secret.map_err(|_| "the EAB's HMAC key is not base64url; give it as the CA showed it")?;
     let header = json!({ "alg": "HS256", "kid": key_id, "url": url });
@@ -69,8 +70,8 @@ pub fn base64(bytes: impl AsRef<[u8]>) -> String {
 fn flattened(
     header: &Value,
     payload: Option<&Value>,
-    sign: impl FnOnce(&[u8]) -> Result<Vec<u8>, String>,
-) -> Result<Value, String> {
+    sign: impl FnOnce(&[u8]) -> Result<Vec<u8>, Problem>,
+) -> Result<Value, Problem> {
     let protected = base64(header.to_string());
     let payload = payload.map(|payload| base64(payload.to_string())).unwrap_or_default();
     let signature = base64(sign(format!("{protected}.{payload}").as_bytes())?);
@@ -78,16 +79,17 @@ fn flattened(
 }
 
 impl Pair {
-    fn of(key: &Key) -> Result<Self, String> {
+    fn of(key: &Key) -> Result<Self, Problem> {
         let ecdsa = |parameters, algorithm, curve| {
             EcdsaKeyPair::from_pkcs8(parameters, key.pkcs8_der()).map(|pair| Self::Ecdsa { pair, algorithm, curve })
         };
-        match key.key_type() {
+        (match key.key_type() {
             Some(KeyType::EcdsaP256) => ecdsa(&signature::ECDSA_P256_SHA256_FIXED_SIGNING, "ES256", "P-256"),
             Some(KeyType::EcdsaP384) => ecdsa(&signature::ECDSA_P384_SHA384_FIXED_SIGNING, "ES384", "P-384"),
             _ => RsaKeyPair::from_pkcs8(key.pkcs8_der()).map(Self::Rsa),
         }
-        .map_err(|error| format!("this key cannot sign a request: {error}"))
+        .map_err(|error| format!("this key cannot sign a request: {error}")))
+        .map_err(Problem::from)
     }
 
     fn algorithm(&self) -> &'static str {
@@ -111,7 +113,7 @@ impl Pair {
         }
     }
 
-    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, String> {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Problem> {
         let random = SystemRandom::new();
         match self {
             Self::Ecdsa { pair, .. } => pair.sign(&random, message).map(|signature| signature.as_ref().to_vec()),

@@ -305,8 +305,10 @@ impl Transport {
             return Ok(choose(clients));
         }
         let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
-        let client =
-            blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await.map_err(AcmeError::Local)?;
+        let client = blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref()))
+            .await
+            .map_err(String::from)
+            .map_err(AcmeError::Local)?;
         Ok(choose(slot.insert(Clients { second: client.with_own_connections(), main: client })))
     }
 
@@ -370,7 +372,7 @@ fn signed(
     nonce: Option<&str>,
     payload: Option<&Value>,
 ) -> Result<Request<Bytes>, AcmeError> {
-    let body = signer.sign(url, nonce, payload).map_err(AcmeError::Local)?;
+    let body = signer.sign(url, nonce, payload).map_err(String::from).map_err(AcmeError::Local)?;
     let mut request = build(Method::POST, url, body.to_string().into())?;
     request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
     Ok(request)

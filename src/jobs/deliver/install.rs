@@ -4,6 +4,7 @@ use super::outputs;
 use crate::config::Certificate;
 use crate::jobs::reconcile::{inspector, removal};
 use crate::jobs::{Context, Control, JobError, delivered};
+use crate::model::Problem;
 use crate::model::{Revision, TargetId, Timestamp};
 use crate::pki;
 use crate::plan::certificate_set::ManagedCertificate;
@@ -60,6 +61,7 @@ async fn install(
         access
             .map(|_| folder.lasting_stamp())
             .map_err(|error| format!("cannot share the key with its `group`: {error}"))
+            .map_err(Problem::from)
     };
     let installed = match cx.save_owned(name).await {
         Ok(()) => cx.write_blocking(install).await,
@@ -68,7 +70,7 @@ async fn install(
     let stamp = match installed {
         Ok(stamp) => stamp,
         Err(error) => {
-            cx.delivery_failed(name, pending, &error).await?;
+            cx.delivery_failed(name, pending, &error.to_string()).await?;
             // The cause may be a key that is lost, which no retry would fix.
             return inspector::reconcile_one(cx, managed).await;
         }
@@ -81,7 +83,7 @@ async fn install(
     Ok(cx.store.delivered(name, &Delivered { in_use_until, message, stamp, ..delivered(pending) }).await?)
 }
 
-fn ensure_placeholder(folder: &Folder, certificate: &Certificate, now: Timestamp) -> Result<(), String> {
+fn ensure_placeholder(folder: &Folder, certificate: &Certificate, now: Timestamp) -> Result<(), Problem> {
     let stored = folder.load(Revision::PLACEHOLDER)?;
     let fits = stored.is_some_and(|it| {
         // `attach` may have put the pair that a site had there.

@@ -37,7 +37,7 @@ pub async fn hook(cx: &Context, managed: &ManagedCertificate, control: &Control)
                 .delivered(name, &Delivered { in_use_until: Some(current.not_after), message, ..delivered(&pending) })
                 .await?)
         }
-        Err(error) => Ok(cx.delivery_failed(name, &pending, &error).await?),
+        Err(error) => Ok(cx.delivery_failed(name, &pending, &error.to_string()).await?),
     }
 }
 
@@ -73,12 +73,14 @@ pub async fn reload(
         match (&result, troubles().max_by_key(|trouble| trouble.count)) {
             (Ok(Reloaded::Done), _) => tracing::info!("reloaded {service} for {which}"),
             (Ok(Reloaded::Stopped), _) => tracing::info!("{service} is not running, and gets {which} when it starts"),
-            (Err(error), Some(earlier)) if text::is_alike(&earlier.error, &text::one_line(error, 2000)) => {
+            (Err(error), Some(earlier))
+                if text::is_alike(&earlier.error, &text::one_line(&error.to_string(), 2000)) =>
+            {
                 if (earlier.count + 1).is_power_of_two() {
                     tracing::error!("the reload of {service} failed {} times in a row", earlier.count + 1);
                 }
             }
-            (Err(error), _) => tracing::error!("{}", text::one_line(error, 2000)),
+            (Err(error), _) => tracing::error!("{}", text::one_line(&error.to_string(), 2000)),
         }
         outcome = Some((service, result));
     }
@@ -93,7 +95,7 @@ pub async fn reload(
                     .delivery_failed(
                         &name,
                         &pending.target,
-                        (error, pending.inputs),
+                        (&error.to_string(), pending.inputs),
                         None,
                         cx.delivery_pause(&name, &pending, jitter),
                     )

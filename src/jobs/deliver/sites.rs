@@ -1,5 +1,6 @@
 //! What the state's owner does for a `web_server`'s sites. Their config is only read here.
 
+use crate::model::Problem;
 use std::fs::File;
 
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,7 @@ pub struct StandIn {
 }
 
 /// Makes our webroot, with the token that `attach` tests the route with.
-pub async fn create_webroot(cx: &Context) -> Result<(), String> {
+pub async fn create_webroot(cx: &Context) -> Result<(), Problem> {
     let (token, webroot) = (web_server::test_token_path(cx.state.path()), own_webroot(cx.state.path()));
     let create = move || {
         let folders: Vec<_> = token.ancestors().skip(1).take_while(|folder| folder.starts_with(&webroot)).collect();
@@ -38,7 +39,7 @@ pub async fn create_webroot(cx: &Context) -> Result<(), String> {
     cx.write_blocking(create).await
 }
 
-pub async fn stand_in(cx: &Context, managed: &ManagedCertificate, pair: &StandIn) -> Result<(), String> {
+pub async fn stand_in(cx: &Context, managed: &ManagedCertificate, pair: &StandIn) -> Result<(), Problem> {
     if cx.store.record(&managed.name).current.is_some() {
         return Ok(());
     }

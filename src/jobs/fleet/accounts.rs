@@ -1,6 +1,7 @@
 //! One account at each CA for the whole fleet. Each host keeps a copy in its files, so that it can order without etcd.
 //! An `account_key_file` is the operator's to share.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -71,7 +72,7 @@ pub async fn acting_for_fleet<T>(
     issuer: Option<&Issuer>,
     changes: bool,
     work: impl Future<Output = T>,
-) -> Result<T, String> {
+) -> Result<T, Problem> {
     let endpoint = issuer.and_then(Issuer::acme).map(|acme| &acme.endpoint).filter(|it| it.account_key_file.is_none());
     let (Some(endpoint), Some(_)) = (endpoint, cx.fleet.settings()) else { return Ok(work.await) };
     let explain = |stop| match stop {
@@ -81,7 +82,7 @@ pub async fn acting_for_fleet<T>(
     let _turn = match cx.fleet.connected().await {
         Ok(()) if changes => Some(quiet(cx).await.map_err(|error| format!("nothing was changed: {error}"))?),
         Ok(()) => None,
-        Err(error) if changes => return Err(format!("nothing was changed: {error}")),
+        Err(error) if changes => return Err(Problem::from(format!("nothing was changed: {error}"))),
         Err(_) => return Ok(work.await),
     };
     exchange(cx, endpoint, None).await.map_err(explain)?;
@@ -152,7 +153,7 @@ fn offer(account: &mut Account, own: &Own, is_as_read: bool, proven: Option<&str
     }
 }
 
-fn read(files: &AccountFiles, theirs: Option<&Key>) -> Result<Own, String> {
+fn read(files: &AccountFiles, theirs: Option<&Key>) -> Result<Own, Problem> {
     let key = files.key()?;
     let registration = key.as_ref().map(|key| files.registration(key)).transpose()?.flatten();
     let differs = |theirs: &&Key| key.as_ref().map(Key::fingerprint) != Some(theirs.fingerprint());

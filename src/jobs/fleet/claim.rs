@@ -90,11 +90,11 @@ impl<'a> Claim<'a> {
             key.map_or_else(|| folder.begin_without_key(), |key| folder.begin(&key))?;
             Ok(folder.keep_order(&kept)?)
         };
-        cx.write_blocking(begin).await.map_err(JobError::Disk)?;
+        cx.write_blocking(begin).await.map_err(String::from).map_err(JobError::Disk)?;
         let records: Vec<_> = shared.records.iter().filter_map(|record| self.response(record)).collect();
         if !records.is_empty() {
             cx.store.publishing(name, number, &records).await?;
-            cx.save_owned(name).await.map_err(JobError::Disk)?;
+            cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
         }
         cx.store.open_attempt(name, &attempt, &certificate.file).await?;
         let host = layout::host_of(&cx.fleet.process()).to_owned();

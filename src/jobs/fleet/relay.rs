@@ -1,5 +1,6 @@
 //! Answering a challenge on every host, since the CA comes through the load balancer.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -88,7 +89,7 @@ pub async fn serve(cx: &Context, managed: &ManagedCertificate, control: &Control
                 error.iter().for_each(|error| {
                     tracing::warn!(certificate = managed.name.as_str(), "cannot answer for another host: {error}");
                 });
-                all.insert(key.clone(), Served { placements, error, reply: None });
+                all.insert(key.clone(), Served { placements, error: error.map(String::from), reply: None });
             }
             let served = all.get_mut(&key).filter(|it| it.reply.as_ref().is_none_or(|reply| reply.lost.is_cancelled()));
             if let (Some(served), Link::Up { .. }) = (served, cx.fleet.link()) {
@@ -109,14 +110,14 @@ async fn publish(
     answers: &[Answer],
     placements: &mut Vec<ChallengeResponse>,
     leases: &mut Option<Vec<Lease>>,
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     for Answer { name, token, key_authorization, is_tls } in answers {
         let (method, kind) = (
             certificate.challenge.method(name),
             if *is_tls { ChallengeKind::TlsAlpn01 } else { ChallengeKind::Http01 },
         );
         match method {
-            _ if method.kind() != kind => return Err(format!("it does not answer {kind} for {name}")),
+            _ if method.kind() != kind => return Err(Problem::from(format!("it does not answer {kind} for {name}"))),
             // That publishes for all hosts at once.
             Method::HttpCommand(_) => {}
             _ => placements.push(cx.solver.locate(method, name, token, key_authorization).await?),

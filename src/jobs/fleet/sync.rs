@@ -5,6 +5,7 @@ use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::revision;
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, Control, JobError};
+use crate::model::Problem;
 use crate::model::fleet::{Document, Force, Pair, SharedAttempt, TxtRecord};
 use crate::model::{Attempt, ChallengeResponse, Issued, Record};
 use crate::pki::{Chain, Key};
@@ -59,7 +60,11 @@ async fn take(
             return Ok(cx.fleet.edit(key, offer).await?);
         }
         (Exchange::TellRevocation, Some(current), _) => {
-            let keys = cx.read_blocking(move || Ok(folder.compromised_keys()?)).await.map_err(JobError::Disk)?;
+            let keys = cx
+                .read_blocking(move || Ok(folder.compromised_keys()?))
+                .await
+                .map_err(String::from)
+                .map_err(JobError::Disk)?;
             let tell = |document: &mut Document| {
                 document.revoke(current.fingerprint);
                 document.compromised.extend(keys.keys());
@@ -85,7 +90,11 @@ async fn take(
             return Ok(cx.fleet.edit(key, cancel).await?);
         }
         (Exchange::OfferAttempt, _, Some(attempt)) => {
-            let pending = cx.read_blocking(move || Ok(folder.pending_key()?)).await.map_err(JobError::Disk)?;
+            let pending = cx
+                .read_blocking(move || Ok(folder.pending_key()?))
+                .await
+                .map_err(String::from)
+                .map_err(JobError::Disk)?;
             let shared = share(cx, managed, attempt, pending.as_ref());
             let offer = |latest: &mut Document| {
                 if latest.current == document.current && latest.lacks_attempt(shared.number, shared.stage()) {
@@ -141,8 +150,11 @@ pub fn txt_records(record: &Record, attempt: u64) -> Vec<(TxtRecord, ChallengeRe
 
 async fn pair(cx: &Context, managed: &ManagedCertificate, current: &Issued) -> Result<Pair, JobError> {
     let (folder, revision) = (cx.state.folder(&managed.name), current.revision);
-    let stored =
-        cx.read_blocking(move || Ok(folder.load(revision)?.filter(Stored::is_whole))).await.map_err(JobError::Disk)?;
+    let stored = cx
+        .read_blocking(move || Ok(folder.load(revision)?.filter(Stored::is_whole)))
+        .await
+        .map_err(String::from)
+        .map_err(JobError::Disk)?;
     let Stored { chain, key, .. } =
         stored.ok_or_else(|| JobError::Disk(format!("the files of revision {revision} are lost")))?;
     let issued = Issued { revision: Default::default(), adopted: false, ..current.clone() };
@@ -161,7 +173,7 @@ async fn give_up(
     let is_theirs = |record: &TxtRecord| document.attempt.as_ref().is_some_and(|it| it.records.contains(record));
     let theirs: Vec<_> = records.filter(|(record, _)| is_theirs(record)).map(|(_, response)| response).collect();
     if !theirs.is_empty() {
-        changes::forget_published(cx, name, &theirs).await.map_err(JobError::Disk)?;
+        changes::forget_published(cx, name, &theirs).await.map_err(String::from).map_err(JobError::Disk)?;
     }
     cx.store.leave_to_fleet(name, attempt.number).await?;
     revision::discard(cx, managed).await;
@@ -184,7 +196,7 @@ async fn fetch(
         Ok((key, chain)) => {
             let folder = cx.state.folder(name);
             let begin = move || Ok(key.map_or_else(|| folder.begin_without_key(), |key| folder.begin(&key))?);
-            cx.write_blocking(begin).await.map_err(JobError::Disk)?;
+            cx.write_blocking(begin).await.map_err(String::from).map_err(JobError::Disk)?;
             let issued = Issued { revision: record.counter.next(), ..pair.issued.clone() };
             tracing::info!(certificate = name.as_str(), "taking the fleet's certificate, with no order");
             match revision::store(cx, certificate, issued, chain).await {
@@ -196,7 +208,7 @@ async fn fetch(
         }
     };
     revision::discard(cx, managed).await;
-    Ok(cx.store.refuse_from_fleet(name, &pair.issued, &refusal).await?)
+    Ok(cx.store.refuse_from_fleet(name, &pair.issued, &refusal.to_string()).await?)
 }
 
 /// The checks of a download, and that the document says of the certificate what that says itself.
@@ -204,7 +216,7 @@ fn check(
     pair: &Pair,
     document: &Document,
     declared: &crate::config::Certificate,
-) -> Result<(Option<Key>, Chain), String> {
+) -> Result<(Option<Key>, Chain), Problem> {
     let (chain, Issued { revision, request, issuer, directory, obtained_at, early, ranks_at, .. }) =
         (Chain::from_pem(pair.chain.as_bytes())?, pair.issued.clone());
     let key = pair.key.as_ref().map(|pem| Key::from_pem(pem.as_bytes())).transpose()?;
@@ -233,12 +245,15 @@ async fn take_revocation(
     let (name, folder, keys) = (&managed.name, cx.state.folder(&managed.name), document.compromised.clone());
     let revision = record.current.as_ref().map(|current| current.revision).unwrap_or_default();
     if !keys.is_empty() {
-        cx.write_blocking(move || Ok(folder.add_compromised(keys, revision)?)).await.map_err(JobError::Disk)?;
+        cx.write_blocking(move || Ok(folder.add_compromised(keys, revision)?))
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?;
     }
     if !record.is_revoked() && record.current.as_ref().is_some_and(|it| document.revoked.contains(&it.fingerprint)) {
         changes::waive_windows(cx, managed).await?;
         cx.store.revoked(name, revision, "as another host of the fleet has told").await?;
-        cx.save_owned(name).await.map_err(JobError::Disk)?;
+        cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
     }
     let count = document.compromised.len();
     if count > 0 {

@@ -112,7 +112,7 @@ pub async fn open(cx: &Context, managed: &ManagedCertificate, step: &Step) -> Re
             Some(pending) if pending.number == record.attempts => Ok(folder.discard_pending()?),
             _ => Ok(()),
         };
-        cx.write_blocking(discard_closed).await.map_err(JobError::Disk)?;
+        cx.write_blocking(discard_closed).await.map_err(String::from).map_err(JobError::Disk)?;
     }
     let mut attempt = attempt_at(cx, certificate, issuer, *revision, need.reason);
     cx.plan(managed, PlanOptions::default(), |facts| {

@@ -1,5 +1,6 @@
 //! Publishing and withdrawing the answers to an order's challenges. Each is entered before it is published.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use super::attempt_store::AttemptStore;
@@ -104,7 +105,7 @@ pub async fn withdraw(
         match control.unless_cancelled(withdraw_unless_taken_over(cx, managed, response)).await? {
             Ok(()) => gone.push(response.clone()),
             Err(error) => {
-                cx.store.withdrawal_failed(&managed.name, response, &error, backoff::cleanup_pause).await?;
+                cx.store.withdrawal_failed(&managed.name, response, &error.to_string(), backoff::cleanup_pause).await?;
             }
         }
     }
@@ -121,7 +122,7 @@ async fn withdraw_unless_taken_over(
     cx: &Context,
     managed: &ManagedCertificate,
     response: &ChallengeResponse,
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     let record = cx.store.record(&managed.name);
     let attempt = record.owned.published.iter().find(|it| it.response == *response).map_or(0, |it| it.attempt);
     let is_common =
@@ -174,7 +175,7 @@ async fn present(
         let Challenge { token, key_authorization, .. } = task.challenge;
         let located =
             control.unless_cancelled(cx.solver.locate(task.method, task.name, token, key_authorization)).await?;
-        placements.push(located.map_err(|error| failed(task, error))?);
+        placements.push(located.map_err(|error| failed(task, error.to_string()))?);
     }
     if !placements.is_empty() {
         cx.store.publishing(&managed.name, attempt, &placements).await?;
@@ -185,7 +186,10 @@ async fn present(
     let by_host = to_publish.iter().filter(|task| !matches!(task.method, Method::Dns(_) | Method::HttpCommand(_)));
     answering.relays.extend(keeping.answering(attempt, by_host.map(|task| task.answer()).collect()).await?);
     for (task, response) in to_publish.iter().zip(&placements) {
-        control.unless_cancelled(cx.solver.publish(response)).await?.map_err(|error| failed(task, error))?;
+        control
+            .unless_cancelled(cx.solver.publish(response))
+            .await?
+            .map_err(|error| failed(task, error.to_string()))?;
     }
     if !placements.is_empty() {
         control.unless_cancelled(cx.solver.await_visible(&placements)).await?.map_err(IssuerError::local)?;

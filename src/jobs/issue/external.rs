@@ -1,5 +1,6 @@
 //! A key or a certificate that somebody else provides, in `key_file` and `cert_file`. The reading blocks.
 
+use crate::model::Problem;
 use std::path::Path;
 
 use crate::config::Certificate;
@@ -12,8 +13,10 @@ use crate::store::files::Folder;
 
 const LIMIT: u64 = 1 << 20;
 
-pub fn key(path: &Path) -> Result<Key, String> {
-    Key::from_pem(&file::read(path, LIMIT)?).map_err(|reason| format!("`key_file` {}: {reason}", path.display()))
+pub fn key(path: &Path) -> Result<Key, Problem> {
+    Key::from_pem(&file::read(path, LIMIT)?)
+        .map_err(|reason| format!("`key_file` {}: {reason}", path.display()))
+        .map_err(Problem::from)
 }
 
 /// How the files differ from the current revision. A change to them ends the back-off.
@@ -35,7 +38,7 @@ pub fn correct(record: &mut Record, certificate: &Certificate, folder: &Folder, 
     }
 }
 
-pub fn in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, String> {
+pub fn in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, Problem> {
     Ok(record
         .usable()
         .map(|current| folder.load_public(current.revision))
@@ -50,19 +53,25 @@ pub fn pair(
     (cert_file, key_file): (&Path, &Path),
     current: Option<&Chain>,
     now: Timestamp,
-) -> Result<(Key, Chain), String> {
+) -> Result<(Key, Chain), Problem> {
     let (key, unfit) = (key(key_file)?, |reason: String| format!("`cert_file` {}: {reason}", cert_file.display()));
-    let chain = Chain::of_key(pki::bundle(&file::read(cert_file, LIMIT)?).map_err(unfit)?, &key).map_err(unfit)?;
-    chain.check(&key, &certificate.request).map_err(unfit)?;
+    let chain = Chain::of_key(pki::bundle(&file::read(cert_file, LIMIT)?).map_err(String::from).map_err(unfit)?, &key)
+        .map_err(String::from)
+        .map_err(unfit)?;
+    chain.check(&key, &certificate.request).map_err(String::from).map_err(unfit)?;
     let (leaf, is_alone) = (chain.leaf(), |chain: &Chain| chain.certificates().count() == 1);
     match current {
         Some(current) if *current == chain => {}
-        _ if leaf.not_after <= now => return Err(unfit(format!("the certificate expired at {}", leaf.not_after))),
+        _ if leaf.not_after <= now => {
+            return Err(Problem::from(unfit(format!("the certificate expired at {}", leaf.not_after))));
+        }
         _ if leaf.not_before.is_ahead_of(now) => {
-            return Err(unfit(format!("the certificate is not valid before {}", leaf.not_before)));
+            return Err(Problem::from(unfit(format!("the certificate is not valid before {}", leaf.not_before))));
         }
         Some(current) if is_alone(&chain) && !is_alone(current) && !leaf.is_issued_by(leaf) => {
-            return Err(unfit("it lacks a chain, and the certificate in use has one; append its issuers".into()));
+            return Err(Problem::from(unfit(
+                "it lacks a chain, and the certificate in use has one; append its issuers".into(),
+            )));
         }
         _ => {}
     }

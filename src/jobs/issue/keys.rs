@@ -1,5 +1,6 @@
 //! Which key an order is for: a new one, the old one, one that was made ahead, or the operator's.
 
+use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,8 @@ pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<
     let (record, folder, key_type) =
         (cx.store.record(&managed.name), cx.state.folder(&managed.name), certificate.request.key_type);
     let revision = record.current.as_ref().map_or(Revision::PLACEHOLDER, |current| current.revision);
-    let key = cx.write_blocking(move || folder.next_key(key_type)).await.map_err(JobError::Disk)?;
+    let key =
+        cx.write_blocking(move || folder.next_key(key_type)).await.map_err(String::from).map_err(JobError::Disk)?;
     let (digest, earlier) = (key.tlsa_digest(), record.next_key.as_deref());
     let (announced, lack) = match look_up(cx, certificate, &digest).await {
         Ok(Ok(ttl)) => (Some(keys::announced(earlier, &digest, ttl, cx.now())), None),
@@ -35,14 +37,21 @@ pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<
     cx.store
         .next_key_checked(
             &managed.name,
-            &NextKey { digest, revision, settings: declaration.settings, announced, lack, pause },
+            &NextKey {
+                digest,
+                revision,
+                settings: declaration.settings,
+                announced,
+                lack: lack.map(String::from),
+                pause,
+            },
         )
         .await?;
     Ok(Some(key))
 }
 
 /// The longest TTL if every `tlsa` name has the key, or which one lacks it.
-async fn look_up(cx: &Context, certificate: &Certificate, digest: &str) -> Result<Result<Duration, String>, String> {
+async fn look_up(cx: &Context, certificate: &Certificate, digest: &str) -> Result<Result<Duration, Problem>, Problem> {
     let resolvers = certificate.challenge.dns.as_ref().map_or(&[][..], |dns| &dns.resolvers);
     let mut longest = Duration::ZERO;
     for name in &certificate.tlsa {
@@ -50,7 +59,7 @@ async fn look_up(cx: &Context, certificate: &Certificate, digest: &str) -> Resul
             cx.effects.tlsa(resolvers, name).await.map_err(|error| format!("{name} cannot be looked up: {error}"))?;
         match records.iter().find(|(announced, _)| announced == digest) {
             Some((_, ttl)) => longest = longest.max(*ttl),
-            None => return Ok(Err(format!("{name} has no TLSA record for it"))),
+            None => return Ok(Err(Problem::from(format!("{name} has no TLSA record for it")))),
         }
     }
     Ok(Ok(longest))
@@ -62,7 +71,7 @@ pub async fn begin(
     managed: &ManagedCertificate,
     certificate: &Arc<Certificate>,
     is_refused: bool,
-) -> Result<Option<Key>, String> {
+) -> Result<Option<Key>, Problem> {
     let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
     let (record, folder, certificate) =
         (cx.store.record(&managed.name), cx.state.folder(&managed.name), certificate.clone());
@@ -96,16 +105,16 @@ fn choose(
     record: &Record,
     (old, next): (Option<Key>, Option<Key>),
     is_announced: bool,
-) -> Result<Key, String> {
+) -> Result<Key, Problem> {
     let key_type = certificate.request.key_type;
     let fits = |key: &Key| key.key_type() == Some(key_type);
     match (old, next) {
         (Some(old), Some(_)) if !certificate.tlsa.is_empty() && !is_announced => {
             let (name, lack) = (&certificate.name, "the zone has not announced the next key for long enough");
             if !fits(&old) {
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "the new `key_type` needs a new key, and {lack}; publish what `certkeeper tlsa {name}` prints"
-                ));
+                )));
             }
             tracing::warn!(
                 certificate = name.as_str(),
@@ -122,7 +131,7 @@ fn choose(
 }
 
 /// The lines of `certkeeper tlsa`.
-pub async fn records(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, String> {
+pub async fn records(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, Problem> {
     let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
     let (folder, current) =
         (cx.state.folder(&managed.name), cx.store.record(&managed.name).current.as_ref().map(|it| it.revision));

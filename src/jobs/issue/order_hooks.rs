@@ -1,6 +1,7 @@
 //! `before_order` and `after_order`. Each command runs once for a batch: the orders that share it and are queued or
 //! running together. The scheduler ends a batch by running its owed command.
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::sync::Mutex;
@@ -23,7 +24,7 @@ pub struct Batches {
     /// Held while a closing command is entered as owed, and while it runs.
     closing: KeyedMutex<Fingerprint>,
     /// How each `before_order` of an open batch ended.
-    results: Mutex<HashMap<Fingerprint, Result<(), String>>>,
+    results: Mutex<HashMap<Fingerprint, Result<(), Problem>>>,
     /// By closing command.
     open: Mutex<HashMap<Fingerprint, Batch>>,
 }
@@ -49,7 +50,7 @@ pub fn closing_commands(certificate: &Certificate) -> Vec<Command> {
 }
 
 /// Enters `after_order` as owed, then runs each `before_order` that has not run for this batch.
-pub async fn open(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), String> {
+pub async fn open(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), Problem> {
     for closing in closing_commands(certificate) {
         join(cx, certificate, &closing, is_dry_run).await?;
     }
@@ -70,7 +71,7 @@ pub async fn open(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> 
     Ok(())
 }
 
-async fn join(cx: &Context, certificate: &Certificate, closing: &Command, is_dry_run: bool) -> Result<(), String> {
+async fn join(cx: &Context, certificate: &Certificate, closing: &Command, is_dry_run: bool) -> Result<(), Problem> {
     let key = closing.fingerprint();
     let _turn = cx.batches.closing.lock(key).await;
     if !cx.store.pending_commands().iter().any(|owed| owed.program == closing.program) {
@@ -88,7 +89,7 @@ async fn join(cx: &Context, certificate: &Certificate, closing: &Command, is_dry
 }
 
 /// Runs a command that is owed, and ends its batch. If it fails, it stays owed.
-pub async fn close(cx: &Context, command: &Command) -> Result<(), String> {
+pub async fn close(cx: &Context, command: &Command) -> Result<(), Problem> {
     let key = command.fingerprint();
     let _turn = cx.batches.closing.lock(key).await;
     let batch = locked(&cx.batches.open).remove(&key).unwrap_or_default();

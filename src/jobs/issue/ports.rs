@@ -1,5 +1,6 @@
 //! Binding the listeners, and borrowing their ports from a web server with `before` and `after`.
 
+use crate::model::Problem;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -18,7 +19,7 @@ const RELEASE_POLLS: u32 = 100;
 
 /// For each `before` in this batch, its `after` and what became of it, so that it runs once.
 #[derive(Default)]
-pub struct Borrowed(HashMap<Fingerprint, (Fingerprint, Result<(), String>)>);
+pub struct Borrowed(HashMap<Fingerprint, (Fingerprint, Result<(), Problem>)>);
 
 /// The listeners that a certificate's names are validated through.
 pub fn needed(certificate: &Certificate) -> BTreeSet<Port> {
@@ -30,7 +31,7 @@ pub fn needed(certificate: &Certificate) -> BTreeSet<Port> {
     ports.filter(|_| certificate.issuers.iter().any(|issuer| issuer.acme().is_some())).collect()
 }
 
-pub async fn listen(cx: &Context, certificate: &Certificate) -> Result<Vec<Lease>, String> {
+pub async fn listen(cx: &Context, certificate: &Certificate) -> Result<Vec<Lease>, Problem> {
     let mut leases = Vec::new();
     for port in needed(certificate) {
         let mut borrowed = cx.borrowed.lock().await;
@@ -60,7 +61,7 @@ pub fn restart_commands(certificate: &Certificate) -> Vec<Command> {
 }
 
 /// Runs every `after` that is owed. The listeners are closed by now.
-pub async fn give_back(cx: &Context) -> Result<(), String> {
+pub async fn give_back(cx: &Context) -> Result<(), Problem> {
     let mut result = Ok(());
     for after in cx.store.pending_commands() {
         result = run_pending(cx, &after).await.and(result);
@@ -69,7 +70,7 @@ pub async fn give_back(cx: &Context) -> Result<(), String> {
 }
 
 /// Runs an `after` or `after_order` that is owed. While a `before` is undone, no listener can bind.
-pub async fn run_pending(cx: &Context, after: &Command) -> Result<(), String> {
+pub async fn run_pending(cx: &Context, after: &Command) -> Result<(), Problem> {
     let mut borrowed = cx.borrowed.lock().await;
     let earlier = borrowed.0.len();
     borrowed.0.retain(|_, (undone_by, _)| *undone_by != after.fingerprint());
@@ -80,7 +81,7 @@ pub async fn run_pending(cx: &Context, after: &Command) -> Result<(), String> {
     Ok(())
 }
 
-async fn borrow(cx: &Context, port: Port, before: &Command) -> Result<(), String> {
+async fn borrow(cx: &Context, port: Port, before: &Command) -> Result<(), Problem> {
     cx.effects
         .run(before, COMMAND_TIMEOUT)
         .await

@@ -71,7 +71,7 @@ async fn check_crl(
         Ok(true) => {
             crate::command::changes::waive_windows(cx, managed).await?;
             cx.store.revoked(name, revision, "by the CA, whose CRL lists it").await?;
-            cx.save_owned(name).await.map_err(JobError::Disk)?;
+            cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
         }
         Ok(false) => {}
         Err(fault) => tracing::warn!(certificate = name.as_str(), "cannot tell whether it is revoked: {fault}"),

@@ -1,5 +1,6 @@
 //! Comparing many records with their files, so that files which do not answer cost only their own certificate.
 
+use crate::model::Problem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -76,7 +77,7 @@ pub fn no_answer(managed: &ManagedCertificate) -> String {
     format!("its files could not be checked, because a file system does not answer; check the mounts of {places}")
 }
 
-type Thread = BoxFuture<'static, Result<(), String>>;
+type Thread = BoxFuture<'static, Result<(), Problem>>;
 
 fn start(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects: &[Subject]) -> (Thread, Arc<Mutex<Progress>>) {
     let progress = Arc::<Mutex<Progress>>::default();
@@ -107,12 +108,12 @@ async fn finish(mut thread: Thread, progress: &Mutex<Progress>, count: usize) ->
     looks
 }
 
-fn results(progress: &Mutex<Progress>, count: usize, ending: Result<(), String>) -> Vec<Look> {
+fn results(progress: &Mutex<Progress>, count: usize, ending: Result<(), Problem>) -> Vec<Look> {
     let mut looks = std::mem::take(&mut locked(progress).looks);
-    looks.resize_with(count, || failed(ending.clone().err().unwrap_or_default()));
+    looks.resize_with(count, || failed(ending.clone().err().map(String::from).unwrap_or_default()));
     looks
 }
 
-fn failed(error: String) -> Look {
+fn failed(error: impl std::fmt::Display) -> Look {
     Look::Failed(format!("its files could not be checked: {error}"))
 }

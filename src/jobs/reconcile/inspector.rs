@@ -1,5 +1,6 @@
 //! Comparing records with the files, inside the state directory and outside it. The files win.
 
+use crate::model::Problem;
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -54,7 +55,7 @@ pub async fn reconcile(
             Ok(finding) => {
                 cx.store.reconcile(&name, &seen, &finding.record, &finding.repairs).await.map_err(JobError::from)
             }
-            Err(error) => Err(JobError::Disk(error)),
+            Err(error) => Err(JobError::Disk(error.to_string())),
         };
         (name, result)
     });
@@ -70,8 +71,11 @@ pub async fn reconcile_one(cx: &Context, managed: &ManagedCertificate) -> Result
         let (mut examiner, seen) = (Inspector::new(cx.state.clone(), true, cx.now()), cx.store.record(&managed.name));
         let (subject, record) = (managed.clone(), seen.clone());
         examiner.trusts_stamps = false;
-        let Some(finding) =
-            cx.read_blocking(move || examiner.examine(&subject, &record)).await.map_err(JobError::Disk)?
+        let Some(finding) = cx
+            .read_blocking(move || examiner.examine(&subject, &record))
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?
         else {
             return Ok(());
         };
@@ -96,7 +100,7 @@ pub fn trusted_issuer<'a>(certificate: &'a Certificate, directory: Option<&str>)
     (issuer.is_local() || certificate.outputs.iter().any(Output::needs_roots)).then_some(issuer)
 }
 
-pub fn key_access(certificate: &Certificate) -> Result<Access, String> {
+pub fn key_access(certificate: &Certificate) -> Result<Access, Problem> {
     certificate.group.as_deref().map(users::group_id).transpose().map(Access::key)
 }
 
@@ -154,7 +158,7 @@ impl Inspector {
     }
 
     /// Those whose record is wrong, or whose files cannot be read.
-    pub fn examine_all(&self, subjects: &[Subject]) -> Vec<(Subject, Result<Finding, String>)> {
+    pub fn examine_all(&self, subjects: &[Subject]) -> Vec<(Subject, Result<Finding, Problem>)> {
         side_by_side(subjects, |share| {
             let mut examiner = self.clone();
             share.iter().filter_map(|it| Some((it.clone(), examiner.examine(&it.1, &it.0).transpose()?))).collect()
@@ -162,7 +166,7 @@ impl Inspector {
     }
 
     /// `None` if the record is right, or if a reader who is not the owner may not see the folder.
-    pub fn examine(&mut self, managed: &ManagedCertificate, seen: &Record) -> Result<Option<Finding>, String> {
+    pub fn examine(&mut self, managed: &ManagedCertificate, seen: &Record) -> Result<Option<Finding>, Problem> {
         let (folder, declaration) = (self.state.folder(&managed.name), managed.config_status.declaration());
         let mut finding = Finding { record: seen.clone(), repairs: Vec::new() };
         if !self.trusts_stamps || seen.attempt.is_some() || seen.stamp.is_none() || seen.stamp != folder.stamp() {

@@ -1,5 +1,6 @@
 //! The paths that belong to a certificate, as they are on disk. All of this blocks.
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use crate::delivery::output;
@@ -8,7 +9,7 @@ use crate::model::{CertificateName, ChallengeResponse, Record};
 use crate::store::files::StateDir;
 
 /// The paths that `remove` would delete or forget.
-pub fn paths(state: &StateDir, name: &CertificateName, record: &Record) -> Result<Vec<PathBuf>, String> {
+pub fn paths(state: &StateDir, name: &CertificateName, record: &Record) -> Result<Vec<PathBuf>, Problem> {
     let mut paths = state.folder(name).files()?;
     for (path, owned) in &record.owned.outputs {
         let is_there = match output::digest_of(path) {

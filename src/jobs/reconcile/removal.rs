@@ -1,5 +1,6 @@
 //! Deleting what belongs to a certificate that has left the config: exactly that, and only what is unchanged.
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use crate::delivery::output;
@@ -21,7 +22,8 @@ pub async fn retire(cx: &Context, managed: &ManagedCertificate, paths: &[PathBuf
     }
     for path in unclaimed {
         if let Err(error) = delete_output(cx, name, path, false).await? {
-            cx.delivery_failed(name, &PendingDelivery::cleanup(TargetId::Output(path.clone())), &error).await?;
+            cx.delivery_failed(name, &PendingDelivery::cleanup(TargetId::Output(path.clone())), &error.to_string())
+                .await?;
         }
     }
     let _ = cx.save_owned(name).await;
@@ -43,7 +45,7 @@ pub async fn remove(
         }
         match delete_output(cx, name, path, force).await? {
             Ok(was_there) => said.lines.extend(was_there.then(|| format!("deleted {}", path.display()))),
-            Err(error) => said.problems.push(error),
+            Err(error) => said.problems.push(error.to_string()),
         }
     }
 
@@ -66,17 +68,17 @@ pub async fn remove(
             );
             said.problems.extend(result.changed.iter().map(|path| changed(name, path)));
         }
-        Err(error) => said.problems.push(error),
+        Err(error) => said.problems.push(error.to_string()),
     }
 
     if said.problems.is_empty() {
         let folder = cx.state.folder(name);
-        cx.write_blocking(move || Ok(folder.delete_last()?)).await.map_err(JobError::Disk)?;
+        cx.write_blocking(move || Ok(folder.delete_last()?)).await.map_err(String::from).map_err(JobError::Disk)?;
         cx.store.forget(name).await?;
         tracing::info!(certificate = name.as_str(), "removed");
     } else {
         cx.store.files_removed(name).await?;
-        cx.save_owned(name).await.map_err(JobError::Disk)?;
+        cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
     }
     Ok(said)
 }
@@ -87,10 +89,10 @@ async fn delete_output(
     name: &CertificateName,
     path: &Path,
     force: bool,
-) -> Result<Result<bool, String>, JobError> {
+) -> Result<Result<bool, Problem>, JobError> {
     let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else { return Ok(Ok(false)) };
     let (target, refusal) = (path.to_owned(), changed(name, path));
-    let result = cx.write_blocking(move || delete_owned(&target, &owned, force)?.ok_or(refusal)).await;
+    let result = cx.write_blocking(move || delete_owned(&target, &owned, force)?.ok_or(Problem::from(refusal))).await;
     if let Ok(was_there) = result {
         let message = format!("{} the output {}", if was_there { "deleted" } else { "forgot" }, path.display());
         cx.store.release_output(name, path, &message).await?;
@@ -99,7 +101,7 @@ async fn delete_output(
 }
 
 /// `None` if someone has changed it.
-fn delete_owned(path: &Path, owned: &Owned, force: bool) -> Result<Option<bool>, String> {
+fn delete_owned(path: &Path, owned: &Owned, force: bool) -> Result<Option<bool>, Problem> {
     let found = output::digest_of(path)?;
     match found {
         Found::Nothing => {}

@@ -32,7 +32,9 @@ pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), J
         ours.inherit_next_key(&theirs)?;
         Ok(Some((inspector::trust(&state, &certificate, &issued.directory), issued)))
     };
-    let Some((trust, issued)) = cx.write_blocking(copy).await.map_err(JobError::Disk)? else { return Ok(()) };
+    let Some((trust, issued)) = cx.write_blocking(copy).await.map_err(String::from).map_err(JobError::Disk)? else {
+        return Ok(());
+    };
     tracing::info!(certificate = name.as_str(), "takes over the certificate of {old}, with no order");
     match cx.store.commit_in_place_of(name, first, &issued, trust).await {
         Ok(()) | Err(StoreError::Outdated) => Ok(()),
@@ -52,9 +54,9 @@ pub async fn hand_over(cx: &Context, name: &CertificateName, path: &Path) -> Res
     let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else { return Ok(true) };
     if !cx.store.record(&successor).owned.outputs.contains_key(path) {
         cx.store.own_output(&successor, path, &owned).await?;
-        cx.save_owned(&successor).await.map_err(JobError::Disk)?;
+        cx.save_owned(&successor).await.map_err(String::from).map_err(JobError::Disk)?;
     }
     cx.store.release_output(name, path, &format!("handed {} over to {successor}", path.display())).await?;
-    cx.save_owned(name).await.map_err(JobError::Disk)?;
+    cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
     Ok(true)
 }

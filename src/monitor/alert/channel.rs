@@ -1,5 +1,6 @@
 //! The ways out: a command, and a webhook.
 
+use crate::model::Problem;
 use std::fmt;
 use std::time::Duration;
 
@@ -53,6 +54,8 @@ impl fmt::Display for Channel {
     }
 }
 
-fn encode(message: &Message) -> Result<String, String> {
-    serde_json::to_string(message).map_err(|error| format!("cannot write the alert as JSON: {error}"))
+fn encode(message: &Message) -> Result<String, Problem> {
+    serde_json::to_string(message)
+        .map_err(|error| format!("cannot write the alert as JSON: {error}"))
+        .map_err(Problem::from)
 }

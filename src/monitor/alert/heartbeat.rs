@@ -45,7 +45,7 @@ pub(in crate::monitor) async fn beat(handle: &Handle, warning: &mut Option<Strin
     }
     let is_healthy = handle.report().healthy;
     if is_healthy {
-        warn(handle, "heartbeat", warning, webhook::beat(alert, url).await.err());
+        warn(handle, "heartbeat", warning, webhook::beat(alert, url).await.err().map(String::from));
     }
     is_healthy
 }

@@ -12,6 +12,7 @@ mod patience;
 mod tests;
 mod webhook;
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -38,10 +39,10 @@ const ONE_SHOT_TRIES: u32 = 3;
 const PAGERDUTY_EVENTS: usize = 20;
 
 /// Sends a test alert through each channel, once.
-pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
+pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), Problem>)> {
     let message = &Message::test(crate::os::now());
     let send = |channel: Channel| async move {
-        (channel, channel.send(alert, message, alert.timeout).await.map_err(|refusal| refusal.error))
+        (channel, channel.send(alert, message, alert.timeout).await.map_err(|refusal| Problem::new(refusal.error)))
     };
     join_all(Channel::ALL.into_iter().filter(|channel| channel.is_in(alert)).map(send)).await
 }
@@ -50,7 +51,9 @@ pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), String>)> {
 pub async fn test_from_daemon(handle: &Handle) -> Outcome {
     // The operator has probably just edited it.
     let path = handle.config().path.clone();
-    match blocking(move || crate::config::load(&path).map_err(|rejected| rejected.to_string())).await {
+    match blocking(move || crate::config::load(&path).map_err(|rejected| rejected.to_string()).map_err(Problem::from))
+        .await
+    {
         Ok(config) => test(&config, "the daemon").await,
         Err(error) => Outcome::problem(error),
     }
@@ -66,13 +69,13 @@ pub async fn test(config: &Config, sender: &str) -> Outcome {
     for (channel, result) in send_test(alert).await {
         match result {
             Ok(()) => outcome.lines.push(format!("sent a test alert to the {channel}, from {sender}")),
-            Err(error) => outcome.problems.push(error),
+            Err(error) => outcome.problems.push(error.to_string()),
         }
     }
     if let Some(url) = &alert.heartbeat {
         match webhook::beat(alert, url).await {
             Ok(()) => outcome.lines.push(format!("sent a test heartbeat, from {sender}")),
-            Err(error) => outcome.problems.push(error),
+            Err(error) => outcome.problems.push(error.to_string()),
         }
     }
     outcome

@@ -1,5 +1,6 @@
 //! Requests to a receiver. No error here quotes its URL, which is its password.
 
+use crate::model::Problem;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -48,15 +49,15 @@ pub(super) async fn post(
         .map_err(|refusal: Refusal| Refusal { error: format!("the webhook failed: {}", refusal.error), ..refusal })
 }
 
-pub(super) async fn beat(alert: &Alert, heartbeat: &Webhook) -> Result<(), String> {
+pub(super) async fn beat(alert: &Alert, heartbeat: &Webhook) -> Result<(), Problem> {
     let alert = Alert { routing_key: None, ..alert.clone() };
     let sent = async { Receiver::open(&alert, heartbeat, alert.timeout).await?.send(None, "").await };
-    sent.await.map_err(|refusal| format!("the heartbeat failed: {}", refusal.error))
+    sent.await.map_err(|refusal| format!("the heartbeat failed: {}", refusal.error)).map_err(Problem::from)
 }
 
 impl Receiver {
     /// Reads the secrets each time, so that one that was rotated needs no reload.
-    async fn open(alert: &Alert, webhook: &Webhook, timeout: Duration) -> Result<Self, String> {
+    async fn open(alert: &Alert, webhook: &Webhook, timeout: Duration) -> Result<Self, Problem> {
         let (alert, webhook, deadline) = (alert.clone(), webhook.clone(), Instant::now() + timeout);
         let read = blocking(move || {
             let url = match webhook {
@@ -97,7 +98,7 @@ fn routing_key_in(url: &str) -> Option<&str> {
 }
 
 /// A `user:password@` in the URL becomes basic authentication (RFC 7617).
-fn request(url: &str, body: Option<Body>) -> Result<Request<Bytes>, String> {
+fn request(url: &str, body: Option<Body>) -> Result<Request<Bytes>, Problem> {
     let bad = || "its URL must look like https://chat.example.org/hooks/ID".to_owned();
     let uri: Uri = url.parse().map_err(|_| bad())?;
     let scheme = uri.scheme_str().filter(|scheme| ["https", "http"].contains(scheme)).ok_or_else(bad)?;
@@ -110,14 +111,22 @@ fn request(url: &str, body: Option<Body>) -> Result<Request<Bytes>, String> {
         credentials.extend((!user.contains(':')).then_some(b':'));
         request = request.header(header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(credentials)));
     }
-    let Some(Body { headers, text }) = body else { return request.body(Bytes::new()).map_err(|_| bad()) };
+    let Some(Body { headers, text }) = body else {
+        return request.body(Bytes::new()).map_err(|_| bad()).map_err(Problem::from);
+    };
     let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-    request.method(Method::POST).body(text.into()).map_err(|_| bad())
+    request.method(Method::POST).body(text.into()).map_err(|_| bad()).map_err(Problem::from)
 }
 
 pub(super) struct Refusal {
     pub error: String,
     pub retry_after: Duration,
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        problem.to_string().into()
+    }
 }
 
 impl From<String> for Refusal {

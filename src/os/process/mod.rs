@@ -4,6 +4,7 @@ mod tail;
 #[cfg(test)]
 mod tests;
 
+use crate::model::Problem;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
@@ -75,13 +76,17 @@ impl Ended {
 
 /// Runs a command that must succeed, and gives the end of its stdout and stderr.
 /// At the time-out, or when the future is dropped, it is killed with its children.
-pub async fn run(command: &Command, job: Job<'_>) -> Result<String, String> {
+pub async fn run(command: &Command, job: Job<'_>) -> Result<String, Problem> {
     let ended = run_to_end(command, job).await?;
-    if ended.status.success() { Ok(ended.output()) } else { Err(format!("`{command}` {}", ended.failure())) }
+    if ended.status.success() {
+        Ok(ended.output())
+    } else {
+        Err(Problem::from(format!("`{command}` {}", ended.failure())))
+    }
 }
 
 /// Like `run`, for a caller that judges the exit status itself.
-pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String> {
+pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, Problem> {
     let timeout = if job.timeout.is_zero() { DEFAULT_TIMEOUT } else { job.timeout };
     let (process, mut pipe) = prepare(command, &job).map_err(|error| cannot_run(command, &error))?;
     let mut running = start(command, process, timeout).await?;
@@ -113,13 +118,17 @@ pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, String
     }
     match ended {
         Some(Ok(status)) => Ok(Ended { status, output }),
-        Some(Err(error)) => Err(format!("cannot wait for `{command}`: {error}")),
-        None => Err(format!("`{command}` timed out after {}, and was killed{}", span(timeout), output.excerpt())),
+        Some(Err(error)) => Err(Problem::from(format!("cannot wait for `{command}`: {error}"))),
+        None => Err(Problem::from(format!(
+            "`{command}` timed out after {}, and was killed{}",
+            span(timeout),
+            output.excerpt()
+        ))),
     }
 }
 
 /// Checks that a command's program exists and is executable. Of a shell string, only the shell is known.
-pub fn find(command: &Command) -> Result<PathBuf, String> {
+pub fn find(command: &Command) -> Result<PathBuf, Problem> {
     let program = match &command.program {
         Program::Argv(words) => words.first().map_or("", String::as_str),
         Program::Shell(_) => "sh",
@@ -133,7 +142,7 @@ pub fn find(command: &Command) -> Result<PathBuf, String> {
             Err(_) => {}
         }
     }
-    Err(cannot_run(command, &failure))
+    Err(Problem::from(cannot_run(command, &failure)))
 }
 
 /// Kills the command and all that it started, unless it has ended.
@@ -161,7 +170,7 @@ impl Drop for Running {
 
 /// On a thread of its own, since the program or its folder may lie on a mount that hangs.
 /// If the caller has gone by the time that it starts, it is killed at once.
-async fn start(command: &Command, mut process: Process, timeout: Duration) -> Result<Running, String> {
+async fn start(command: &Command, mut process: Process, timeout: Duration) -> Result<Running, Problem> {
     static STARTING: LazyLock<KeyedMutex<Command>> = LazyLock::new(KeyedMutex::default);
     let started = async {
         // The thread keeps the lock, so a command that cannot start costs one thread, however often it is tried.
@@ -169,13 +178,15 @@ async fn start(command: &Command, mut process: Process, timeout: Duration) -> Re
         blocking(move || {
             let _turn = turn;
             let child = process.current_dir(working_folder(&command)).spawn();
-            child.map(Running).map_err(|error| cannot_run(&command, &error))
+            child.map(Running).map_err(|error| cannot_run(&command, &error)).map_err(Problem::from)
         })
         .await
     };
     match tokio::time::timeout(timeout.max(LEAST_TIME_TO_START), started).await {
         Ok(running) => running,
-        Err(_) => Err(format!("`{command}` timed out before it started; check the file system that it is on")),
+        Err(_) => {
+            Err(Problem::from(format!("`{command}` timed out before it started; check the file system that it is on")))
+        }
     }
 }
 

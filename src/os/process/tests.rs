@@ -39,7 +39,7 @@ async fn a_relative_program_starts_at_the_config() {
     assert!(find(&hook).is_ok());
     let missing = argv(&["./missing", "token"]);
     let error = run(&missing, Job::default()).await.unwrap_err();
-    assert!(error.contains("./missing") && !error.contains("token"), "{error}");
+    assert!(error.to_string().contains("./missing") && !error.to_string().contains("token"), "{error}");
     assert_eq!(find(&missing), Err(error));
 }
 
@@ -47,14 +47,14 @@ async fn a_relative_program_starts_at_the_config() {
 async fn a_failure_shows_the_end_of_the_output() {
     let command = shell("yes | head -c 3000000; printf 'the \\033cause' >&2; exit 3", Path::new("/"));
     let error = run(&command, Job::default()).await.unwrap_err();
-    assert!(error.contains("exit status 3") && error.ends_with("the \\u{1b}cause"), "{error}");
-    assert!(error.len() < 1000);
+    assert!(error.to_string().contains("exit status 3") && error.to_string().ends_with("the \\u{1b}cause"), "{error}");
+    assert!(error.to_string().len() < 1000);
 }
 
 #[tokio::test]
 async fn endless_output_does_not_put_off_the_time_out() {
     let job = Job { timeout: Duration::from_millis(200), ..Job::default() };
-    assert!(run(&shell("yes", Path::new("/")), job).await.unwrap_err().contains("timed out"));
+    assert!(run(&shell("yes", Path::new("/")), job).await.unwrap_err().to_string().contains("timed out"));
 }
 
 #[tokio::test]

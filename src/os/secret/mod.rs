@@ -2,6 +2,7 @@
 
 mod known;
 
+use crate::model::Problem;
 use std::env;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ const LIMIT: u64 = 64 * 1024;
 const CREDENTIALS_OUTSIDE_A_UNIT: [&str; 2] = ["/run/credentials/certkeeper.service", "/etc/credstore"];
 
 /// The value, without the byte-order mark and the white space that editors add. Never empty.
-pub fn read(secret: &Secret) -> Result<String, String> {
+pub fn read(secret: &Secret) -> Result<String, Problem> {
     let (place, bytes) = match secret {
         Secret::File(path) => (path.display().to_string(), file::read(path, LIMIT).map_err(|e| e.to_string())?),
         Secret::Env(name) => {
@@ -35,11 +36,14 @@ pub fn read(secret: &Secret) -> Result<String, String> {
         }
     };
     if bytes.len() as u64 > LIMIT {
-        return Err(format!("{place} is larger than the limit of {} KiB; put only the secret there", LIMIT / 1024));
+        return Err(Problem::from(format!(
+            "{place} is larger than the limit of {} KiB; put only the secret there",
+            LIMIT / 1024
+        )));
     }
     let text = String::from_utf8(bytes).map_err(|_| format!("{place} is not text; save the secret as UTF-8"))?;
     match text.trim_start_matches('\u{feff}').trim() {
-        "" => Err(format!("{place} is empty; put the secret there")),
+        "" => Err(Problem::from(format!("{place} is empty; put the secret there"))),
         value => {
             remember(value);
             Ok(value.to_owned())
@@ -47,10 +51,12 @@ pub fn read(secret: &Secret) -> Result<String, String> {
     }
 }
 
-fn credential(name: &str, folders: &[PathBuf]) -> Result<Vec<u8>, String> {
+fn credential(name: &str, folders: &[PathBuf]) -> Result<Vec<u8>, Problem> {
     let shown = one_line(name, 100);
     if name.contains('/') || matches!(name, "" | "." | "..") {
-        return Err(format!("\"{shown}\" is not a credential's name; give the name that `LoadCredential=` uses"));
+        return Err(Problem::from(format!(
+            "\"{shown}\" is not a credential's name; give the name that `LoadCredential=` uses"
+        )));
     }
     for folder in folders {
         if let Some(bytes) = file::if_present(file::read(&folder.join(name), LIMIT)).map_err(|e| e.to_string())? {
@@ -58,10 +64,10 @@ fn credential(name: &str, folders: &[PathBuf]) -> Result<Vec<u8>, String> {
         }
     }
     let places: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
-    Err(format!(
+    Err(Problem::from(format!(
         "there is no credential {shown} in {}; run `systemctl edit certkeeper`, add `[Service]` and `LoadCredential={shown}:/path/to/the/secret`, and restart it",
         places.join(" or ")
-    ))
+    )))
 }
 
 #[cfg(test)]
@@ -80,9 +86,9 @@ mod tests {
         for (bytes, cause) in [(&b"hunter\xff"[..], "not text"), (b"\n", "empty"), (&b"hunter".repeat(20_000), "limit")]
         {
             let error = read_back(bytes).unwrap_err();
-            assert!(error.contains(cause) && !error.contains("hunter"), "{error}");
+            assert!(error.to_string().contains(cause) && !error.to_string().contains("hunter"), "{error}");
         }
-        assert!(read(&Secret::Env("CERTKEEPER_NOT_SET".into())).unwrap_err().contains("not set"));
+        assert!(read(&Secret::Env("CERTKEEPER_NOT_SET".into())).unwrap_err().to_string().contains("not set"));
     }
 
     #[test]
@@ -91,7 +97,7 @@ mod tests {
         std::fs::write(folder.path().join("token"), "value").unwrap();
         let folders = [folder.path().join("absent"), folder.path().to_owned()];
         assert_eq!(credential("token", &folders).unwrap(), b"value");
-        assert!(credential("other", &folders).unwrap_err().contains("LoadCredential=other:"));
-        assert!(credential("../token", &folders).unwrap_err().contains("not a credential's name"));
+        assert!(credential("other", &folders).unwrap_err().to_string().contains("LoadCredential=other:"));
+        assert!(credential("../token", &folders).unwrap_err().to_string().contains("not a credential's name"));
     }
 }

@@ -3,6 +3,7 @@
 mod keyed;
 pub mod stall;
 
+use crate::model::Problem;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 
@@ -15,10 +16,10 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs blocking work off the async workers.
 pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
     let result = stall::watch(tokio::task::spawn_blocking(work)).await;
-    result.unwrap_or_else(|error| Err(format!("an internal error occurred: {error}")))
+    result.unwrap_or_else(|error| Err(Problem::from(format!("an internal error occurred: {error}"))))
 }
 
 /// For blocking work that takes much memory each time. glibc gives each thread an arena of its own, and what one has
@@ -32,7 +33,7 @@ impl OneThread {
         Self(Mutex::new(None))
     }
 
-    pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+    pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
         let start = || {
             let (thread, queue) = mpsc::channel::<Work>();
             std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|work| work())).map(|_| thread)

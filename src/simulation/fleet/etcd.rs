@@ -1,5 +1,6 @@
 //! A map in the place of etcd. It goes down, loses answers, compacts, and comes back empty or old.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -90,7 +91,7 @@ impl Etcd {
 }
 
 impl Connection {
-    async fn call<T>(&self, effect: impl FnOnce(&mut Etcd) -> Result<T, String>) -> Result<T, String> {
+    async fn call<T>(&self, effect: impl FnOnce(&mut Etcd) -> Result<T, Problem>) -> Result<T, Problem> {
         self.machine.pause().await;
         if self.machine.state().is_cut_off {
             sleep(Duration::from_secs(5)).await;
@@ -103,22 +104,22 @@ impl Connection {
 
 #[async_trait]
 impl Connector for Machine {
-    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, String> {
+    async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, Problem> {
         Secrets::read(settings)
     }
 
-    async fn connect(&self, _: &config::Fleet, _: &str) -> Result<Arc<dyn Backend>, String> {
+    async fn connect(&self, _: &config::Fleet, _: &str) -> Result<Arc<dyn Backend>, Problem> {
         Ok(Arc::new(Connection { machine: self.clone(), epoch: locked(&self.site.etcd).epoch }))
     }
 }
 
 #[async_trait]
 impl Backend for Connection {
-    async fn list(&self, _: &str) -> Result<(Version, Vec<Change>), String> {
+    async fn list(&self, _: &str) -> Result<(Version, Vec<Change>), Problem> {
         self.call(|etcd| Ok((etcd.contents.version, etcd.contents.keys.values().cloned().collect()))).await
     }
 
-    async fn watch(&self, _: &str, version: Version, pulse: Duration) -> Result<Watch, String> {
+    async fn watch(&self, _: &str, version: Version, pulse: Duration) -> Result<Watch, Problem> {
         let changes = self.call(|etcd| Ok(etcd.changed.subscribe())).await?;
         let connection = Self { machine: self.machine.clone(), epoch: self.epoch };
         let next = move |(connection, mut changes, mut seen): (Self, watch::Receiver<()>, Version)| async move {
@@ -135,7 +136,7 @@ impl Backend for Connection {
         Ok(stream::unfold((connection, changes, version), next).boxed())
     }
 
-    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, String> {
+    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, Problem> {
         let is_write = !writes.is_empty();
         let commit = |etcd: &mut Etcd| {
             let Contents { keys, leases, .. } = &etcd.contents;
@@ -162,7 +163,7 @@ impl Backend for Connection {
         }
     }
 
-    async fn grant(&self, ttl: Duration) -> Result<LeaseId, String> {
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId, Problem> {
         self.call(|etcd| {
             etcd.leases_granted += 1;
             etcd.contents.leases.insert(etcd.leases_granted, (ttl, Instant::now() + ttl));
@@ -171,14 +172,14 @@ impl Backend for Connection {
         .await
     }
 
-    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, String> {
+    async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem> {
         self.call(|etcd| {
             Ok(etcd.contents.leases.get_mut(&lease).map(|(ttl, end)| *end = Instant::now() + *ttl).is_some())
         })
         .await
     }
 
-    async fn revoke(&self, lease: LeaseId) -> Result<(), String> {
+    async fn revoke(&self, lease: LeaseId) -> Result<(), Problem> {
         self.call(|etcd| {
             etcd.revoke(lease);
             Ok(())

@@ -1,5 +1,6 @@
 //! One host of the fleet: the real engine, with a clock of its own and its own ways to etcd and the CA.
 
+use crate::model::Problem;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -143,21 +144,21 @@ impl Solver for Machine {
         name: &Identifier,
         token: &str,
         value: &str,
-    ) -> Result<ChallengeResponse, String> {
+    ) -> Result<ChallengeResponse, Problem> {
         self.site.world.locate(method, name, token, value).await
     }
 
-    async fn publish(&self, response: &ChallengeResponse) -> Result<(), String> {
+    async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         self.site.world.facts().services.zone.insert(value(response).to_owned());
         Ok(())
     }
 
-    async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), String> {
+    async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), Problem> {
         self.may_be_struck(10).await;
         Ok(())
     }
 
-    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), String> {
+    async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         self.site.world.facts().services.zone.remove(value(response));
         Ok(())
     }
@@ -177,21 +178,21 @@ impl Effects for Machine {
         sleep(span).await;
     }
 
-    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), String> {
+    async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem> {
         self.pause().await;
         work();
         Ok(())
     }
 
-    async fn run(&self, _: &Command, _: Duration) -> Result<(), String> {
+    async fn run(&self, _: &Command, _: Duration) -> Result<(), Problem> {
         unreachable!("it has no commands")
     }
 
-    async fn hook(&self, _: &Command, _: &Path, _: &[Identifier], _: Duration) -> Result<(), String> {
+    async fn hook(&self, _: &Command, _: &Path, _: &[Identifier], _: Duration) -> Result<(), Problem> {
         unreachable!("it has no hooks")
     }
 
-    async fn reload(&self, _: &Service, _: Batch<'_>) -> Result<Reloaded, String> {
+    async fn reload(&self, _: &Service, _: Batch<'_>) -> Result<Reloaded, Problem> {
         unreachable!("it has no services")
     }
 
@@ -199,7 +200,7 @@ impl Effects for Machine {
         unreachable!("it has no services")
     }
 
-    async fn served(&self, _: &VerifyTarget, _: &Request, _: Duration) -> Result<Leaf, String> {
+    async fn served(&self, _: &VerifyTarget, _: &Request, _: Duration) -> Result<Leaf, Problem> {
         unreachable!("it has no addresses")
     }
 }

@@ -1,5 +1,6 @@
 //! The store's format: its version, its neutral export, and the migrations between versions.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -12,7 +13,7 @@ pub const FORMAT: u32 = MIGRATIONS.len() as u32 + 1;
 /// Entry N turns format N + 1 into the next. Entries are only ever appended.
 pub const MIGRATIONS: &[Migration] = &[];
 
-pub type Migration = fn(&mut Export) -> Result<(), String>;
+pub type Migration = fn(&mut Export) -> Result<(), Problem>;
 
 /// Every key with its JSON value, independent of the database's own files.
 pub type Export = BTreeMap<String, Value>;

@@ -1,5 +1,6 @@
 //! The little that the store needs from a database.
 
+use crate::model::Problem;
 use async_trait::async_trait;
 
 #[async_trait]
@@ -79,6 +80,12 @@ pub enum StoreError {
         super::FORMAT
     )]
     Newer { found: u32 },
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Self::new(error)
+    }
 }
 
 impl From<StoreError> for String {

@@ -1,5 +1,6 @@
 //! ACME accounts: one for each directory URL, so that renaming an issuer keeps its account.
 
+use crate::model::Problem;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -199,7 +200,7 @@ impl AccountFiles {
     }
 }
 
-pub fn account_key(pem: &[u8]) -> Result<Key, String> {
+pub fn account_key(pem: &[u8]) -> Result<Key, Problem> {
     let wrong = "it is not a P-256 key; make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`";
     Some(Key::from_pem(pem)?).filter(|key| key.key_type() == Some(KeyType::EcdsaP256)).ok_or_else(|| wrong.into())
 }

@@ -1,5 +1,6 @@
 //! The keys that were revoked as compromised. With `reuse_key`, one key can be in several revisions.
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 
 use super::{Folder, read_json, write_json};
@@ -38,9 +39,11 @@ impl Folder {
     }
 
     /// For a key that certkeeper cannot replace. `setting` is where it comes from.
-    pub fn refuse_compromised(&self, key: Fingerprint, setting: &str) -> Result<(), String> {
+    pub fn refuse_compromised(&self, key: Fingerprint, setting: &str) -> Result<(), Problem> {
         match self.compromised_keys()?.contains_key(&key) {
-            true => Err(format!("the key of its `{setting}` was revoked as compromised; replace that file")),
+            true => {
+                Err(Problem::from(format!("the key of its `{setting}` was revoked as compromised; replace that file")))
+            }
             false => Ok(()),
         }
     }

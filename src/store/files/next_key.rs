@@ -3,6 +3,7 @@
 use super::layout::Folder;
 use super::{obstacles, read_if_present};
 use crate::model::KeyType;
+use crate::model::Problem;
 use crate::os::file::{Access, FileError};
 use crate::pki::Key;
 
@@ -10,7 +11,7 @@ pub(super) const NEXT_KEY: &str = "next-key.pem";
 
 impl Folder {
     /// Makes one, unless the one that is there is of this type and in no revision yet.
-    pub fn next_key(&self, key_type: KeyType) -> Result<Key, String> {
+    pub fn next_key(&self, key_type: KeyType) -> Result<Key, Problem> {
         let path = self.path().join(NEXT_KEY);
         let kept = read_if_present(&path)?
             .and_then(|pem| Key::from_pem(&pem).ok())

@@ -1,5 +1,6 @@
 //! Taking the state: its lock, its format, and its store.
 
+use crate::model::Problem;
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -139,13 +140,13 @@ mod tests {
     use super::*;
     use crate::store::db::{Export, Memory};
 
-    fn rename_key(export: &mut Export) -> Result<(), String> {
+    fn rename_key(export: &mut Export) -> Result<(), Problem> {
         let value = export.remove("old").ok_or("nothing to rename")?;
         export.insert("new".into(), value);
         Ok(())
     }
 
-    fn double(export: &mut Export) -> Result<(), String> {
+    fn double(export: &mut Export) -> Result<(), Problem> {
         let value = export["new"].as_u64().unwrap();
         export.insert("new".into(), json!(2 * value));
         Ok(())

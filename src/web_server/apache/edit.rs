@@ -1,5 +1,6 @@
 //! The lines that we write for Apache.
 
+use crate::model::Problem;
 use regex_lite::Regex;
 
 use super::load::module_name;
@@ -53,7 +54,7 @@ impl Dialect for Apache {
         editor.at_end_of_main_file(lines.collect());
     }
 
-    fn enable_tls(&self, editor: &mut Editor<'_>) -> Result<(), String> {
+    fn enable_tls(&self, editor: &mut Editor<'_>) -> Result<(), Problem> {
         let layout = editor.layout;
         let is_listening = |node: &&Node| node.name == "listen" || node.all("listen").next().is_some();
         if !has_module(layout, "ssl") {
@@ -106,7 +107,7 @@ impl Dialect for Apache {
         editor.substitute(site, &is_pair_line, pair_lines(editor));
     }
 
-    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), String> {
+    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), Problem> {
         let (host, layout) = (&site.node, editor.layout);
         let opening = format!("<VirtualHost {}>", stored(&spaced(&host.args)));
         let copy = editor.copy(
@@ -133,7 +134,7 @@ impl Dialect for Apache {
         Ok(())
     }
 
-    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), String> {
+    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), Problem> {
         let lines = redirect_lines(names, port);
         let is_done = |node: &&Node| {
             lines
@@ -156,7 +157,7 @@ fn has_module(layout: &Layout, module: &str) -> bool {
     loads(&layout.root, module)
 }
 
-fn load_ssl_lines(layout: &Layout) -> Result<Vec<String>, String> {
+fn load_ssl_lines(layout: &Layout) -> Result<Vec<String>, Problem> {
     let loaded = layout.root.all("loadmodule").next().map(|node| layout.folder.join(node.arg(1)));
     let library = loaded.map(|path| path.with_file_name("mod_ssl.so")).filter(|path| path.exists());
     let inner = match library {

@@ -1,5 +1,6 @@
 //! What Apache does while it reads its config: includes, variables, and the conditions that are decided then.
 
+use crate::model::Problem;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,7 @@ struct Loader<'a> {
 }
 
 /// With the server's root folder.
-pub(super) fn load(main: &Path, overlay: &Overlay) -> Result<(Files, Node, PathBuf), String> {
+pub(super) fn load(main: &Path, overlay: &Overlay) -> Result<(Files, Node, PathBuf), Problem> {
     let folder = main.parent().unwrap_or(main);
     let mut loader = Loader {
         reader: Reader::new(overlay),
@@ -36,7 +37,7 @@ pub(super) fn module_name(written: &str) -> &str {
 }
 
 impl Loader<'_> {
-    fn run(&mut self, nodes: &mut [Node], depth: usize) -> Result<(), String> {
+    fn run(&mut self, nodes: &mut [Node], depth: usize) -> Result<(), Problem> {
         for node in nodes {
             node.args.iter_mut().filter(|arg| arg.contains("${")).for_each(|arg| *arg = self.substitute(arg));
             match node.name.as_str() {
@@ -63,7 +64,7 @@ impl Loader<'_> {
     }
 
     /// A folder stands for all that is in it.
-    fn include(&mut self, path: &Path, depth: usize) -> Result<Vec<Node>, String> {
+    fn include(&mut self, path: &Path, depth: usize) -> Result<Vec<Node>, Problem> {
         if !path.is_dir() || depth > crate::web_server::tree::DEPTH_LIMIT {
             return self.reader.parse(path, depth, parse);
         }

@@ -4,6 +4,7 @@ mod edit;
 mod load;
 mod parse;
 
+use crate::model::Problem;
 use std::path::Path;
 
 pub(super) use self::edit::Apache;
@@ -13,7 +14,7 @@ use super::sites::{Address, Layout, Listen, Pattern, Site, split_address};
 use super::tree::{Node, Overlay};
 use crate::config::WebServer;
 
-pub(super) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, String> {
+pub(super) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, Problem> {
     let (files, root, folder) = load::load(main, overlay)?;
     let ports = listened(&root);
     let (hosts, settings): (Vec<_>, Vec<_>) = root.directives().into_iter().partition(|it| it.name == "virtualhost");

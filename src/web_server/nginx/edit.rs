@@ -2,6 +2,7 @@
 
 use super::listen;
 use crate::model::Identifier;
+use crate::model::Problem;
 use crate::web_server::editor::{Dialect, Editor, any_of, has_only, leads_to_itself, path_text, spaced};
 use crate::web_server::sites::{Address, Site};
 use crate::web_server::tree::{Node, stored};
@@ -27,7 +28,7 @@ impl Dialect for Nginx {
         editor.after(&beside.node, ["server {".into()].into_iter().chain(inner).chain(["}".into()]).collect());
     }
 
-    fn enable_tls(&self, _: &mut Editor<'_>) -> Result<(), String> {
+    fn enable_tls(&self, _: &mut Editor<'_>) -> Result<(), Problem> {
         Ok(())
     }
 
@@ -64,7 +65,7 @@ impl Dialect for Nginx {
         editor.substitute(site, &is_pair_line, pair_lines(editor));
     }
 
-    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), String> {
+    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), Problem> {
         let listen_line = |node: &Node| {
             let options = node.args.iter().skip(1).filter(|arg| ["ssl", "quic", "http2"].contains(&arg.as_str()));
             stored(&format!("listen {};", spaced(node.args.iter().take(1).chain(options))))
@@ -90,7 +91,7 @@ impl Dialect for Nginx {
         Ok(())
     }
 
-    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), String> {
+    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), Problem> {
         let port = if port == 443 { String::new() } else { format!(":{port}") };
         let condition = format!("if ($certkeeper_origin ~ \"^http://({})$\")", any_of(names));
         if !editor.layout.files.text_of(&site.node).contains(&condition) {

@@ -3,6 +3,7 @@
 mod edit;
 mod parse;
 
+use crate::model::Problem;
 use std::path::Path;
 
 use regex_lite::RegexBuilder;
@@ -13,7 +14,7 @@ use super::sites::{ANY, Address, Layout, Listen, Pattern, Rule, Site, split_addr
 use super::tree::{Node, Overlay, Reader};
 use crate::config::WebServer;
 
-pub(super) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, String> {
+pub(super) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, Problem> {
     let (mut reader, folder) = (Reader::new(overlay), main.parent().unwrap_or(main));
     let mut root = Node { children: reader.parse(main, 0, parse)?, ..Node::default() };
     follow_includes(&mut root.children, &mut reader, folder, 1)?;
@@ -25,7 +26,7 @@ pub(super) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, String> {
     Ok(Layout::new(WebServer::Nginx, reader.files, root, folder.to_owned(), sites))
 }
 
-fn follow_includes(nodes: &mut [Node], reader: &mut Reader<'_>, folder: &Path, depth: usize) -> Result<(), String> {
+fn follow_includes(nodes: &mut [Node], reader: &mut Reader<'_>, folder: &Path, depth: usize) -> Result<(), Problem> {
     for node in nodes {
         if node.name == "include" && node.body.is_none() {
             node.is_transparent = true;

@@ -1,5 +1,6 @@
 //! Any DNS script of an installed acme.sh.
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use super::super::additions::ChangeError;
@@ -30,7 +31,10 @@ exit $ck_status
 pub async fn change(call: &mut Call<'_>) -> Result<(), ChangeError> {
     let (program, script) = (call.keys.required("program")?, call.keys.required("script")?);
     let path = program.clone();
-    let script = blocking(move || find_script(Path::new(&path), &script)).await.map_err(ChangeError::Refused)?;
+    let script = blocking(move || find_script(Path::new(&path), &script))
+        .await
+        .map_err(String::from)
+        .map_err(ChangeError::Refused)?;
     let action = if call.change == Change::Add { "add" } else { "rm" };
     let function = format!("{}_{action}", script.file_stem().unwrap_or_default().to_string_lossy());
     let variables = Variables::parse(&call.keys.optional("env").unwrap_or_default());
@@ -54,7 +58,7 @@ pub async fn change(call: &mut Call<'_>) -> Result<(), ChangeError> {
 }
 
 /// `script` is a path, or a name in the `dnsapi` folder of that installation.
-fn find_script(program: &Path, script: &str) -> Result<PathBuf, String> {
+fn find_script(program: &Path, script: &str) -> Result<PathBuf, Problem> {
     let real =
         program.canonicalize().map_err(|error| format!("cannot read `program` {}: {error}", program.display()))?;
     let file = format!("{}.sh", script.trim_end_matches(".sh"));
@@ -65,5 +69,5 @@ fn find_script(program: &Path, script: &str) -> Result<PathBuf, String> {
     let missing = || {
         format!("there is no script {script} for {}; give a name in its dnsapi folder, or a path", program.display())
     };
-    places.into_iter().find(|path| path.is_file()).ok_or_else(missing)
+    places.into_iter().find(|path| path.is_file()).ok_or_else(missing).map_err(Problem::from)
 }

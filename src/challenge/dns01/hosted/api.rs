@@ -24,7 +24,10 @@ pub struct Api {
 
 impl Api {
     pub async fn new(proxy: Option<String>, timeout: Duration) -> Result<Self, ChangeError> {
-        let client = blocking(move || Client::new(None, proxy.as_deref())).await.map_err(ChangeError::Refused)?;
+        let client = blocking(move || Client::new(None, proxy.as_deref()))
+            .await
+            .map_err(String::from)
+            .map_err(ChangeError::Refused)?;
         Ok(Self { client, timeout, headers: Vec::new() })
     }
 

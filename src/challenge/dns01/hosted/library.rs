@@ -1,5 +1,6 @@
 //! The providers that come from dns-update. One more is a line in `updater` and one in the catalog.
 
+use crate::model::Problem;
 use dns_update::providers::joker::JokerAuth;
 use dns_update::providers::{bluecatv2, edgedns, infoblox, lightsail, oraclecloud, volcengine, yandexcloud};
 use dns_update::{DnsRecord, DnsRecordType, DnsUpdater, Error};
@@ -17,9 +18,9 @@ pub async fn change(kind: &'static str, call: &Call<'_>) -> Result<(), ChangeErr
     // Making an HTTP client reads the system's roots from disk, and the library panics if there are none.
     let build = move || match rustls_native_certs::load_native_certs().certs.is_empty() {
         true => Err("this host trusts no CA; install the ca-certificates package".into()),
-        false => updater(kind, &keys).map_err(|error| error.to_string()),
+        false => updater(kind, &keys).map_err(Problem::new),
     };
-    let updater = blocking(build).await.map_err(ChangeError::Refused)?;
+    let updater = blocking(build).await.map_err(String::from).map_err(ChangeError::Refused)?;
     change_with(&updater, kind, call).await.map_err(|error| match error {
         Error::Unauthorized => ChangeError::Refused("the credentials were refused (HTTP 401)".into()),
         Error::NotFound => ChangeError::Refused("the zone or the endpoint was not found (HTTP 404)".into()),

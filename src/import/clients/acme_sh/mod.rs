@@ -5,6 +5,7 @@ mod hooks;
 mod script;
 mod validation;
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use http::Uri;
@@ -40,7 +41,7 @@ struct Home<'a> {
     shared: Variables,
 }
 
-pub fn read(folder: &Path) -> Result<Tree, String> {
+pub fn read(folder: &Path) -> Result<Tree, Problem> {
     let mut notes = Vec::new();
     let shared = folder.join("account.conf");
     let shared = if shared.exists() { disk::variables(&shared) } else { Ok(Variables::default()) };
@@ -65,7 +66,7 @@ pub fn read(folder: &Path) -> Result<Tree, String> {
 }
 
 impl Home<'_> {
-    fn entries_in(&self, certificates: &Path) -> Result<Vec<Entry>, String> {
+    fn entries_in(&self, certificates: &Path) -> Result<Vec<Entry>, Problem> {
         Ok(disk::list(certificates)?.into_iter().filter_map(|folder| self.entry(folder)).collect())
     }
 
@@ -89,16 +90,16 @@ impl Home<'_> {
         })
     }
 
-    fn certificate(&self, domain: &str, settings_file: &Path, paths: &[PathBuf; 4]) -> Result<Found, String> {
+    fn certificate(&self, domain: &str, settings_file: &Path, paths: &[PathBuf; 4]) -> Result<Found, Problem> {
         let ([cert, issuers, fullchain, key_file], own) = (paths, disk::variables(settings_file)?);
         if !cert.is_symlink() && !cert.exists() && !fullchain.exists() {
             return Err("acme.sh never got this certificate".into());
         }
         if own.get("Le_Webroot").is_none() {
-            return Err(format!(
+            return Err(Problem::from(format!(
                 "{} is empty or cut off, so its CA and challenge are unknown; restore it, or declare the certificate with `certkeeper add`",
                 settings_file.display()
-            ));
+            )));
         }
         // `--sign-csr` leaves the request, and no key.
         let csr = Some(key_file.with_extension("csr")).filter(|csr| !key_file.exists() && csr.exists());

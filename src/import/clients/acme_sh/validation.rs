@@ -6,6 +6,7 @@ use crate::import::clients::dns;
 use crate::import::clients::dns::TsigKey;
 use crate::import::tree::{Dns, Method, Settings};
 use crate::model::Identifier;
+use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// `Le_Webroot` has a mode for each name in turn; the last one holds for the rest.
@@ -42,7 +43,7 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
     }
 }
 
-fn dns(conf: &Conf, plugin: &str, settings: &mut Settings) -> Result<Dns, String> {
+fn dns(conf: &Conf, plugin: &str, settings: &mut Settings) -> Result<Dns, Problem> {
     let mut dns = match plugin {
         "dns" => return Err("its DNS records were set by hand".into()),
         "dns_nsupdate" => {

@@ -1,5 +1,6 @@
 //! certbot's accounts: `accounts/SERVER/ID/`, with the URL in `regr.json` and the key as a JWK.
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -17,7 +18,7 @@ const EARLIER_HOSTS: [(&str, &str); 2] = [("acme-v02.", "acme-v01."), ("acme-sta
 
 #[derive(Clone)]
 pub struct Registration {
-    pub account: Result<Account, String>,
+    pub account: Result<Account, Problem>,
     pub contact: Option<String>,
 }
 

@@ -1,5 +1,6 @@
 //! certbot's DNS plugins: its own, and those of third parties. Most keep their settings in a credentials file.
 
+use crate::model::Problem;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -21,7 +22,7 @@ struct Credentials {
 }
 
 /// `plugin` is `dns-NAME`, or `PACKAGE:dns-NAME` in an old lineage.
-pub fn read(params: &Params, plugin: &str, names: &[Identifier], settings: &mut Settings) -> Result<Dns, String> {
+pub fn read(params: &Params, plugin: &str, names: &[Identifier], settings: &mut Settings) -> Result<Dns, Problem> {
     let short = if plugin.contains("route53") { "dns-route53" } else { plugin.rsplit(':').next().unwrap_or(plugin) };
     let [long_prefix, prefix] = [plugin, short].map(|name| format!("{}_", name.replace('-', "_")));
     let param =
@@ -75,14 +76,14 @@ impl Credentials {
     }
 }
 
-fn rfc2136(variable: &dyn Fn(&str) -> Option<String>) -> Result<Dns, String> {
+fn rfc2136(variable: &dyn Fn(&str) -> Option<String>) -> Result<Dns, Problem> {
     let algorithm = variable("algorithm").unwrap_or_else(|| "hmac-md5".into());
     let key = variable("name").zip(variable("secret")).map(|(name, secret)| TsigKey { name, algorithm, secret });
     dns::rfc2136(variable("server"), variable("port"), key)
 }
 
 /// Each `zoneN` is `DOMAIN:/subscriptions/ID/resourceGroups/NAME`.
-fn azure(credentials: &Credentials, names: &[Identifier], settings: &mut Settings) -> Result<Dns, String> {
+fn azure(credentials: &Credentials, names: &[Identifier], settings: &mut Settings) -> Result<Dns, Problem> {
     let keys = credentials.file.keys("").filter_map(|key| key.strip_prefix(&credentials.prefix));
     let zones: Vec<_> = keys.filter(|key| key.starts_with("zone")).filter_map(|key| credentials.get(key)).collect();
     let place_of = |name: &Identifier| {

@@ -6,6 +6,7 @@ mod cli_ini;
 mod dns_plugin;
 mod params;
 
+use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -34,7 +35,7 @@ struct Folder<'a> {
     accounts: BTreeMap<(String, Option<String>), Registration>,
 }
 
-pub fn read(path: &Path) -> Result<Tree, String> {
+pub fn read(path: &Path) -> Result<Tree, Problem> {
     let mut notes = Vec::new();
     let [pre, post, deploy] = ["pre", "post", "deploy"].map(|kind| programs(&path.join("renewal-hooks").join(kind)));
     let mut folder = Folder {
@@ -80,7 +81,10 @@ impl Folder<'_> {
             (inside("live", recorded("cert").and_then(Path::parent)), inside("archive", recorded("archive_dir")));
         let found = own.and_then(|own| match own.has(SECTION) {
             true => self.lineage(&label, &own, &source, (&live, &archive)),
-            false => Err(format!("{} has no [{SECTION}], so its CA and challenge are unknown", source.display())),
+            false => Err(Problem::from(format!(
+                "{} has no [{SECTION}], so its CA and challenge are unknown",
+                source.display()
+            ))),
         });
         let files = PARTS.map(|part| (live.join(part.file_name()), part)).into();
         Entry { wanted_name: label.clone(), label, source, files, layout: Layout::Archive(archive), found }
@@ -92,7 +96,7 @@ impl Folder<'_> {
         own: &Ini,
         source: &Path,
         (live, archive): (&Path, &Path),
-    ) -> Result<Found, String> {
+    ) -> Result<Found, Problem> {
         let params = Params::new(own, &self.cli_ini);
         let (required, preferred) = (params.get("required_profile"), params.get("preferred_profile"));
         let mut settings = Settings {
@@ -157,7 +161,7 @@ impl Folder<'_> {
 }
 
 /// certbot reads the one in its folder, and then the user's own.
-fn cli_ini(folder: &Path, notes: &mut Vec<Note>) -> Result<CliIni, String> {
+fn cli_ini(folder: &Path, notes: &mut Vec<Note>) -> Result<CliIni, Problem> {
     let config_home = disk::environment("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| disk::in_home(".config"));
     let users = config_home.map(|home| home.join("letsencrypt/cli.ini")).filter(|path| path.exists());
     notes.extend(users.iter().map(|path| Note::new(format!("{} was read too, as certbot reads it", path.display()))));
@@ -168,7 +172,7 @@ fn cli_ini(folder: &Path, notes: &mut Vec<Note>) -> Result<CliIni, String> {
     Ok(ini)
 }
 
-fn programs(folder: &Path) -> Result<Vec<PathBuf>, String> {
+fn programs(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
     let is_executable =
         |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
     let mut paths = disk::list(folder)?;
@@ -268,7 +272,7 @@ fn without_number(label: &str) -> Option<&str> {
 }
 
 /// `version` is empty in `live/`.
-fn pair(folder: &Path, version: &str) -> Result<(Key, Chain), String> {
+fn pair(folder: &Path, version: &str) -> Result<(Key, Chain), Problem> {
     let [cert, chain, fullchain, key] = PARTS.map(|part| folder.join(format!("{}{version}.pem", part.stem())));
     disk::pair(&key, &[&[&fullchain], &[&cert, &chain]])
 }

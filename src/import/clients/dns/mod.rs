@@ -2,6 +2,7 @@
 
 mod gaps;
 
+use crate::model::Problem;
 use std::net::Ipv6Addr;
 use std::path::Path;
 
@@ -22,7 +23,7 @@ pub struct TsigKey {
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// `theirs` is the client's name for the provider. What cannot be carried over is added to `settings`.
-pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dns, String> {
+pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dns, Problem> {
     let shown = one_line(theirs, 80);
     let variable = |name: &str| given(name).or_else(|| derived(name, given));
     let provider = HOSTED.iter().find(|it| it.name == theirs || it.other_names.contains(&theirs));
@@ -34,7 +35,7 @@ pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dn
     }
     let has = |key: &str| dns.keys.iter().any(|(it, _)| it == key) || dns.secrets.iter().any(|(it, _)| it == key);
     if let Some(lack) = provider.lacking_login(has) {
-        return Err(format!("no login was found for the DNS provider `{shown}`, and {lack}"));
+        return Err(Problem::from(format!("no login was found for the DNS provider `{shown}`, and {lack}")));
     }
     if provider.holds_one_value {
         dns.set("sequential", true);
@@ -54,7 +55,7 @@ pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dn
     Ok(dns)
 }
 
-fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) -> Result<Dns, String> {
+fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) -> Result<Dns, Problem> {
     let mut dns = Dns { provider: provider.name, ..Dns::default() };
     let keys = provider.options.iter().map(|key| (key, false)).chain(provider.secrets.iter().map(|key| (key, true)));
     // certbot's `credentials` is the path of a file.
@@ -62,14 +63,16 @@ fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) 
         let (name, ours) = (key.name, provider.name);
         match key.other_names.iter().chain([&name]).find_map(|name| variable(name)) {
             None if key.required => {
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "no `{name}` was found for the DNS provider `{theirs}`, and certkeeper's `{ours}` needs one"
-                ));
+                )));
             }
             None => {}
             Some(value) if is_secret => dns.secrets.push((name.into(), value)),
             Some(value) if key.choices.is_empty() || key.choices.contains(&&*value) => dns.set(name, value),
-            Some(_) => return Err(format!("certkeeper does not know the `{name}` that is set for `{theirs}`")),
+            Some(_) => {
+                return Err(Problem::from(format!("certkeeper does not know the `{name}` that is set for `{theirs}`")));
+            }
         }
     }
     Ok(dns)
@@ -103,7 +106,7 @@ pub fn with_aws_profile(name: &str, given: Lookup) -> Option<String> {
     })
 }
 
-pub fn rfc2136(server: Option<String>, port: Option<String>, key: Option<TsigKey>) -> Result<Dns, String> {
+pub fn rfc2136(server: Option<String>, port: Option<String>, key: Option<TsigKey>) -> Result<Dns, Problem> {
     let server = server.ok_or("no server was found for the DNS updates")?;
     if server.contains([',', ' ']) {
         return Err("the DNS updates went to several servers, and certkeeper sends them to one".into());
@@ -117,10 +120,10 @@ pub fn rfc2136(server: Option<String>, port: Option<String>, key: Option<TsigKey
     if let Some(key) = key {
         let algorithm = key.algorithm.trim_end_matches('.').to_ascii_lowercase();
         if !TSIG_ALGORITHMS.contains(&algorithm.as_str()) {
-            return Err(format!(
+            return Err(Problem::from(format!(
                 "the TSIG key uses {}, and certkeeper needs hmac-sha256 or stronger",
                 one_line(&algorithm, 40)
-            ));
+            )));
         }
         dns.set("tsig.name", key.name);
         dns.set("tsig.algorithm", algorithm);
@@ -141,7 +144,7 @@ pub fn script(text: String, is_private: bool) -> Dns {
 
 impl TsigKey {
     /// A file as `tsig-keygen` writes it.
-    pub fn read(path: &Path) -> Result<Self, String> {
+    pub fn read(path: &Path) -> Result<Self, Problem> {
         let text = disk::text(path)?;
         let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', '/']));
         let words = lines.flat_map(|line| line.split([' ', '\t', '"', ';', '{', '}'])).filter(|word| !word.is_empty());
@@ -150,7 +153,7 @@ impl TsigKey {
             | ["key", name, "secret", secret, "algorithm", algorithm] => {
                 Ok(Self { name: name.into(), algorithm: algorithm.into(), secret: secret.into() })
             }
-            _ => Err(format!("{} is not a TSIG key as `tsig-keygen` writes one", path.display())),
+            _ => Err(Problem::from(format!("{} is not a TSIG key as `tsig-keygen` writes one", path.display()))),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! lego 5's `.lego.yml`: the only place where lego records challenges and hooks.
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use yaml_rust2::Yaml;
@@ -30,7 +31,7 @@ pub struct Declared<'a> {
 
 impl ConfigFile {
     /// The file itself if it is near, else the copy that lego leaves in its storage after each run.
-    pub fn find(storage: &Path) -> Result<Option<Self>, String> {
+    pub fn find(storage: &Path) -> Result<Option<Self>, Problem> {
         let above = storage.parent().unwrap_or(storage);
         let near = [storage, above]
             .into_iter()

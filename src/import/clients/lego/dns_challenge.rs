@@ -1,5 +1,6 @@
 //! A `dns` challenge in lego's config file. Its variables are in `envFile`, or else in the environment.
 
+use crate::model::Problem;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ struct Source<'a> {
     folder: &'a Path,
 }
 
-pub fn read(challenge: &Yaml, folder: &Path, settings: &mut Settings) -> Result<Dns, String> {
+pub fn read(challenge: &Yaml, folder: &Path, settings: &mut Settings) -> Result<Dns, Problem> {
     let file = text(challenge, "envFile").map(|path| disk::variables(&folder.join(path))).transpose()?;
     let source = Source { file: file.unwrap_or_default(), folder };
     let mut dns = match text(challenge, "provider").unwrap_or_default() {
@@ -76,7 +77,7 @@ impl Source<'_> {
         self.folder.join(path.trim_start_matches("./"))
     }
 
-    fn exec(&self) -> Result<Dns, String> {
+    fn exec(&self) -> Result<Dns, Problem> {
         if self.plain("EXEC_MODE").as_deref() == Some("RAW") {
             return Err("lego's `exec` in RAW mode is not carried over".into());
         }
@@ -93,7 +94,7 @@ impl Source<'_> {
         Ok(dns)
     }
 
-    fn rfc2136(&self) -> Result<Dns, String> {
+    fn rfc2136(&self) -> Result<Dns, Problem> {
         let either = |key: &str| self.get(&format!("DNSUPDATE_{key}")).or_else(|| self.get(&format!("RFC2136_{key}")));
         let algorithm = either("TSIG_ALGORITHM").unwrap_or_else(|| "hmac-sha1".into());
         let inline =

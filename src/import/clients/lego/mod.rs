@@ -4,6 +4,7 @@ mod config_file;
 mod dns_challenge;
 mod yaml;
 
+use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
@@ -23,7 +24,7 @@ const DEFAULT_PFX_PASSWORD: &str = "changeit";
 struct Storage {
     certificates: PathBuf,
     accounts: Vec<Registered>,
-    config: Result<Option<ConfigFile>, String>,
+    config: Result<Option<ConfigFile>, Problem>,
 }
 
 /// An `account.json`.
@@ -32,7 +33,7 @@ struct Registered {
     json: Value,
 }
 
-pub fn read(folder: &Path) -> Result<Tree, String> {
+pub fn read(folder: &Path) -> Result<Tree, Problem> {
     let folder = Some(folder.join(".lego"))
         .filter(|inner| inner.is_dir() && !folder.join("certificates").is_dir())
         .unwrap_or(folder.into());
@@ -68,7 +69,7 @@ impl Storage {
             let names = disk::names(&chain, text(&resource["domains"][0]).unwrap_or(id))?;
             let mut settings = self.settings(&stem, &resource);
             let declared = self.config.iter().flatten().find_map(|config| config.certificate(id));
-            settings.unsupported = self.config.as_ref().err().cloned();
+            settings.unsupported = self.config.as_ref().err().cloned().map(String::from);
             match &declared {
                 Some(declared) => declared.read_into(&names, &mut settings),
                 None => settings
@@ -127,7 +128,7 @@ impl Storage {
     }
 
     /// A certificate's record names no account, so it is the one at the same CA.
-    fn ca(&self, resource: &Value, account_id: Option<&str>) -> Result<Ca, String> {
+    fn ca(&self, resource: &Value, account_id: Option<&str>) -> Result<Ca, Problem> {
         let url = text(&resource["certUrl"]).or(text(&resource["certStableUrl"]));
         let shared = |account: &Registered| {
             account.url().zip(url).map_or(0, |(a, b)| a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())

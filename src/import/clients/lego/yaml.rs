@@ -1,5 +1,6 @@
 //! Reads YAML, within limits.
 
+use crate::model::Problem;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -14,15 +15,15 @@ const DEPTH: usize = 32;
 const BYTES: usize = 128 << 20;
 
 /// The error gives the place and never the text, which may be a secret.
-pub fn read(path: &Path) -> Result<Yaml, String> {
+pub fn read(path: &Path) -> Result<Yaml, Problem> {
     let text = disk::text(path)?;
     let invalid = |error: ScanError| format!("{}:{} is not valid YAML", path.display(), error.marker().line());
     if !is_within_limits(&text).map_err(invalid)? {
-        return Err(format!(
+        return Err(Problem::from(format!(
             "{} is nested more than {DEPTH} deep, or expands to more than {} MiB",
             path.display(),
             BYTES >> 20
-        ));
+        )));
     }
     Ok(YamlLoader::load_from_str(&text).map_err(invalid)?.into_iter().next().unwrap_or(Yaml::Null))
 }

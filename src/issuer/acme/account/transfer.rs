@@ -51,8 +51,10 @@ impl Acme {
         let directory = self.transport.directory().await?;
         let url = directory.key_change.as_deref();
         let url = url.ok_or_else(|| AcmeError::Local("this CA does not offer key changes".into()))?;
-        let change = json!({ "account": account, "oldKey": jws::jwk(old).map_err(AcmeError::Local)? });
-        let inner = Signer::by_key(new).sign(url, None, Some(&change)).map_err(AcmeError::Local)?;
+        let change =
+            json!({ "account": account, "oldKey": jws::jwk(old).map_err(String::from).map_err(AcmeError::Local)? });
+        let inner =
+            Signer::by_key(new).sign(url, None, Some(&change)).map_err(String::from).map_err(AcmeError::Local)?;
         self.transport.post(url, &Signer::by_account(old, account), Some(&inner)).await.map(drop)
     }
 

@@ -2,6 +2,7 @@
 
 mod recognize;
 
+use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ struct Work {
     owned: Option<(CertificateName, Owned)>,
     exists: bool,
     /// The content to write, `None` if it is there already, or why it cannot be written.
-    content: Result<Option<Vec<u8>>, String>,
+    content: Result<Option<Vec<u8>>, Problem>,
     note: String,
     /// A hook gave others access to the file that is about to be replaced.
     loses_access: bool,
@@ -67,7 +68,7 @@ pub async fn write(
         }
         Ok(works)
     };
-    let mut works = cx.write_blocking(prepare).await.map_err(JobError::Disk)?;
+    let mut works = cx.write_blocking(prepare).await.map_err(String::from).map_err(JobError::Disk)?;
 
     if works.iter().any(|work| matches!(work.content, Ok(Some(_)))) {
         let mut again: Vec<_> =
@@ -83,7 +84,11 @@ pub async fn write(
         certificate.outputs.iter().any(|output| output.format.is_half() && output.format.is_key() == *is_key)
     });
     let works = match cx.save_owned(name).await {
-        Ok(()) => cx.write_blocking(move || Ok(commit(works, has_both_halves))).await.map_err(JobError::Disk)?,
+        Ok(()) => cx
+            .write_blocking(move || Ok(commit(works, has_both_halves)))
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?,
         Err(error) => works.into_iter().map(|work| Work { content: Err(error.clone()), ..work }).collect(),
     };
 
@@ -96,7 +101,9 @@ pub async fn write(
                 deliveries.push(Delivered { in_use_until, message, ..delivered(&pending) });
                 written_files.push((output.path, Owned { written: owned.writing, writing: None, ..owned }));
             }
-            (content, _) => cx.delivery_failed(name, &pending, &content.err().unwrap_or_default()).await?,
+            (content, _) => {
+                cx.delivery_failed(name, &pending, &content.err().map(String::from).unwrap_or_default()).await?
+            }
         }
     }
     cx.store.own_outputs(name, &written_files).await?;
@@ -114,7 +121,7 @@ impl Work {
         material: &Material,
         folder: &Folder,
         now: Timestamp,
-    ) -> Result<Option<Vec<u8>>, String> {
+    ) -> Result<Option<Vec<u8>>, Problem> {
         let (name, output, path) = (&certificate.name, &self.output, self.output.path.display());
         let found = output::inspect(output)?;
         self.exists |= found != Found::Nothing;
@@ -156,10 +163,10 @@ impl Work {
             Found::File { .. } if is_revision(&output::read(&output.path)?)? => {}
             Found::File { .. } | Found::Other(_) => {
                 let what = if let Found::Other(what) = &found { what } else { "a file" };
-                return Err(format!(
+                return Err(Problem::from(format!(
                     "{path} is {what} that certkeeper did not create, so it was left untouched; move it away, or set \
                      `adopt = true` on the output to take it over and keep a copy"
-                ));
+                )));
             }
         }
 
@@ -222,16 +229,16 @@ fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
                 work.output.path.display(),
                 stuck.display()
             )),
-            (staged, _) => staged.map_or(Ok(()), output::Staged::commit),
+            (staged, _) => staged.map_or(Ok(()), output::Staged::commit).map_err(String::from),
         };
         if let Err(error) = result {
-            work.content = Err(error);
+            work.content = Err(Problem::from(error));
         }
     }
     works
 }
 
-fn material(state: &StateDir, certificate: &Certificate, current: Option<&Issued>) -> Result<Material, String> {
+fn material(state: &StateDir, certificate: &Certificate, current: Option<&Issued>) -> Result<Material, Problem> {
     let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
     let stored =
         state.folder(&certificate.name).load(revision)?.and_then(Material::of_stored).map(|it| (it.key, it.chain));

@@ -1,5 +1,6 @@
 //! Telling by its content alone that a file is an output of ours.
 
+use crate::model::Problem;
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
 
 use crate::config::{Format, Output};
@@ -18,7 +19,7 @@ impl Material {
 }
 
 /// Whether `content` is what this output holds for one of the revisions that are kept. It blocks.
-pub fn is_a_revision(output: &Output, content: &[u8], folder: &Folder, current: &Material) -> Result<bool, String> {
+pub fn is_a_revision(output: &Output, content: &[u8], folder: &Folder, current: &Material) -> Result<bool, Problem> {
     // PKCS#12 is salted, so only what is inside can be compared.
     let is_keystore = matches!(output.format, Format::Pkcs12 | Format::Pkcs12Legacy);
     let sole_leaf = is_keystore.then(|| sole_leaf(output, content)).flatten();

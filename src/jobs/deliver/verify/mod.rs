@@ -73,7 +73,7 @@ async fn run_for_sites(
         let attachment = crate::web_server::attachment(&certificate, state.path());
         Ok(attachment.filter(|it| it.missing_tls.is_none() || !super::sites::is_being_attached(&certificate)))
     };
-    let attachment = cx.read_blocking(read).await.map_err(JobError::Disk)?.unwrap_or_default();
+    let attachment = cx.read_blocking(read).await.map_err(String::from).map_err(JobError::Disk)?.unwrap_or_default();
     if let Some(error) = attachment.missing_tls {
         return Ok(cx.delivery_failed(&managed.name, pending, &error).await?);
     }

@@ -319,7 +319,7 @@ impl<'a> Run<'a> {
             }
             let finalized_at = self.attempt.finalized_at.filter(|_| !self.is_someone_elses);
             let attempt = Attempt { finalized_at, ..self.attempt.clone() };
-            return Err(OrderInterrupt::End(order::wrong_certificate(&attempt, &self.progress, &reason)));
+            return Err(OrderInterrupt::End(order::wrong_certificate(&attempt, &self.progress, &reason.to_string())));
         }
         let (leaf, now) = (chain.leaf(), self.cx.now());
         let Attempt { revision, mut request, issuer, directory, early, .. } = self.attempt.clone();

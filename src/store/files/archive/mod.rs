@@ -4,6 +4,7 @@ mod collect;
 mod format;
 mod restore;
 
+use crate::model::Problem;
 use std::io;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,6 @@ pub fn check(archive: &Path) -> Result<(), FileError> {
 
 /// Unpacks beside the state and then swaps the two. Returns the folder that holds what was replaced, if
 /// anything was. The caller holds the lock.
-pub async fn restore(state: &StateDir, archive: &Path) -> Result<Option<PathBuf>, String> {
+pub async fn restore(state: &StateDir, archive: &Path) -> Result<Option<PathBuf>, Problem> {
     Ok(Archive::open(archive)?.restore(state).await?.into_iter().next())
 }

@@ -1,5 +1,6 @@
 //! Unpacks a backup beside the state, and then swaps the two.
 
+use crate::model::Problem;
 use std::collections::HashSet;
 use std::fs;
 use std::fs::{DirBuilder, File, Permissions};
@@ -31,7 +32,7 @@ pub fn is_in_use(state: &StateDir) -> Result<bool, FileError> {
 
 impl Archive {
     /// Returns the folders that hold what was replaced. The caller holds the lock.
-    pub async fn restore(&self, state: &StateDir) -> Result<Vec<PathBuf>, String> {
+    pub async fn restore(&self, state: &StateDir) -> Result<Vec<PathBuf>, Problem> {
         let restore = Restore { state, volumes: volumes(state)? };
         restore.clean_up();
         let staged = restore.stage(self).await;
@@ -49,7 +50,7 @@ struct Restore<'a> {
 
 impl Restore<'_> {
     /// Nothing is synced until all is unpacked: one sync for each file would take most of the time.
-    async fn stage(&self, archive: &Archive) -> Result<(), String> {
+    async fn stage(&self, archive: &Archive) -> Result<(), Problem> {
         let mut folders = HashSet::new();
         self.make_folder(Path::new(""), &mut folders)?;
         let export = archive.read(|name, item| self.unpack(name, item, &mut folders))?;

@@ -1,0 +1,71 @@
+//! An error as an operator reads it: what is wrong, and how to fix it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Where an error ends up once no code needs to tell it from another. An error that code acts on is
+/// an enum of its own, which converts to this.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Problem {
+    pub what: String,
+    pub fix: Option<String>,
+}
+
+impl Problem {
+    pub fn new(what: impl fmt::Display) -> Self {
+        Self { what: what.to_string(), fix: None }
+    }
+
+    #[must_use]
+    pub fn with_fix(self, fix: impl fmt::Display) -> Self {
+        Self { fix: Some(fix.to_string()), ..self }
+    }
+
+    /// Adds this fix, unless the cause has come with one of its own.
+    #[must_use]
+    pub fn or_fix(self, fix: impl fmt::Display) -> Self {
+        if self.fix.is_some() { self } else { self.with_fix(fix) }
+    }
+
+    /// Says what was being done, before the cause. The fix stays.
+    #[must_use]
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        Self { what: format!("{context}: {}", self.what), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.fix {
+            Some(fix) => write!(f, "{}; {fix}", self.what),
+            None => f.write_str(&self.what),
+        }
+    }
+}
+
+impl std::error::Error for Problem {}
+
+impl From<String> for Problem {
+    fn from(what: String) -> Self {
+        Self::new(what)
+    }
+}
+
+impl From<&str> for Problem {
+    fn from(what: &str) -> Self {
+        Self::new(what)
+    }
+}
+
+impl From<&Problem> for String {
+    fn from(problem: &Problem) -> Self {
+        problem.to_string()
+    }
+}
+
+impl From<Problem> for String {
+    fn from(problem: Problem) -> Self {
+        problem.to_string()
+    }
+}
