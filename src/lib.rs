@@ -2,6 +2,24 @@
 //! are served. `docs/architecture.md` explains the layers; each module imports only from those that
 //! are listed before it.
 
+// The product never panics on input or I/O.
+#![warn(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+// These keep the code easy to read. Their settings are in `clippy.toml`.
+#![warn(
+    clippy::absolute_paths,
+    clippy::fn_params_excessive_bools,
+    clippy::manual_let_else,
+    clippy::match_bool,
+    clippy::needless_for_each,
+    clippy::option_option,
+    clippy::redundant_else,
+    clippy::semicolon_if_nothing_returned,
+    clippy::too_many_lines,
+    clippy::unnecessary_wraps,
+    clippy::unused_async,
+    clippy::wildcard_imports
+)]
+
 mod model;
 
 mod os;

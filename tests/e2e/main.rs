@@ -2,6 +2,8 @@
 //!
 //! They are one test binary, with a module per topic, so that they are linked once.
 
+#![allow(clippy::disallowed_names)]
+
 pub mod harness;
 
 mod bad_certificates;
