@@ -15,13 +15,19 @@ use crate::pki::Subject;
 use crate::store::files::{StateDir, archive};
 use crate::{import, pki};
 
-static RUNTIME: LazyLock<tokio::runtime::Runtime> =
-    LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+});
 
 /// The first byte chooses the server. Then come its main file and the file `other`, parted by a form feed.
 /// Returns whether a certificate could be attached.
 pub fn web_server(data: &[u8]) -> bool {
-    let Some((server, data)) = choose(&WebServer::ALL, data) else { return false };
+    let Some((server, data)) = choose(&WebServer::ALL, data) else {
+        return false;
+    };
     let folder = Scratch::new("web_server");
     folder.fill(&["main", "other"], data);
     crate::web_server::fuzzing::attach_and_detach(server, &folder.0)
@@ -47,50 +53,90 @@ pub fn import(data: &[u8]) -> bool {
         "accounts/ca.test/me/account.json",
         "dns.env",
     ];
-    const ACME_SH: [&str; 5] =
-        ["a.test/a.test.key", "a.test/fullchain.cer", "a.test/a.test.conf", "account.conf", "ca/ca.test/dir/ca.conf"];
+    const ACME_SH: [&str; 5] = [
+        "a.test/a.test.key",
+        "a.test/fullchain.cer",
+        "a.test/a.test.conf",
+        "account.conf",
+        "ca/ca.test/dir/ca.conf",
+    ];
     // A client's settings are read only beside a key and a certificate that fit.
     static PAIR: LazyLock<String> = LazyLock::new(|| {
-        let request = Request { names: vec!["a.test".parse().unwrap()], ..Request::default() };
+        let request = Request {
+            names: vec!["a.test".parse().unwrap()],
+            ..Request::default()
+        };
         let (key, chain) = pki::placeholder(&request, crate::os::now()).unwrap();
         format!("{}\x0c{}\x0c", key.to_pem(), chain.fullchain_pem())
     });
 
-    let clients = [(Client::Certbot, &CERTBOT[..]), (Client::Lego, &LEGO), (Client::AcmeSh, &ACME_SH)];
-    let Some(((client, files), data)) = choose(&clients, data) else { return false };
+    let clients = [
+        (Client::Certbot, &CERTBOT[..]),
+        (Client::Lego, &LEGO),
+        (Client::AcmeSh, &ACME_SH),
+    ];
+    let Some(((client, files), data)) = choose(&clients, data) else {
+        return false;
+    };
     let folder = Scratch::new("import");
     folder.fill(files, &[PAIR.as_bytes(), data].concat());
-    let Ok(tree) = client.read(&folder.0) else { return false };
+    let Ok(tree) = client.read(&folder.0) else {
+        return false;
+    };
     let base = Base::load(&folder.0.join("new/config.toml")).ok().unwrap();
-    import::plan(&tree, &base, &Choices::default()).outcomes.iter().any(Result::is_ok)
+    import::plan(&tree, &base, &Choices::default())
+        .outcomes
+        .iter()
+        .any(Result::is_ok)
 }
 
 /// Returns whether it is a subject.
 pub fn subject(data: &[u8]) -> bool {
-    let Ok(subject) = String::from_utf8_lossy(data).parse::<Subject>() else { return false };
-    assert_eq!(subject.to_string().parse(), Ok(subject), "its own spelling means something else");
+    let Ok(subject) = String::from_utf8_lossy(data).parse::<Subject>() else {
+        return false;
+    };
+    assert_eq!(
+        subject.to_string().parse(),
+        Ok(subject),
+        "its own spelling means something else"
+    );
     true
 }
 
 /// The first byte chooses the protocol, and the rest is all that the server says. Returns whether TLS would begin.
 pub fn starttls(data: &[u8]) -> bool {
     use Protocol::*;
-    static LISTENER: LazyLock<TcpListener> = LazyLock::new(|| TcpListener::bind("127.0.0.1:0").unwrap());
+    static LISTENER: LazyLock<TcpListener> =
+        LazyLock::new(|| TcpListener::bind("127.0.0.1:0").unwrap());
 
-    let Some((protocol, said)) = choose(&[Smtp, Imap, Postgres, Mysql, Pop3, Ldap, Ftp, Xmpp], data) else {
+    let Some((protocol, said)) =
+        choose(&[Smtp, Imap, Postgres, Mysql, Pop3, Ldap, Ftp, Xmpp], data)
+    else {
         return false;
     };
     RUNTIME.block_on(async {
-        let mut client = tokio::net::TcpStream::connect(LISTENER.local_addr().unwrap()).await.unwrap();
+        let mut client = tokio::net::TcpStream::connect(LISTENER.local_addr().unwrap())
+            .await
+            .unwrap();
         let (mut server, _) = LISTENER.accept().unwrap();
         // A closed connection would keep its port for a minute.
-        socket2::SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+        socket2::SockRef::from(&client)
+            .set_linger(Some(Duration::ZERO))
+            .unwrap();
         server.write_all(said).unwrap();
         server.shutdown(Shutdown::Write).unwrap();
         let result = crate::delivery::verify::begin_tls(protocol, "a.test", &mut client).await;
         drop(client);
         let is_printable = |error: &String| !error.contains(char::is_control);
-        assert!(result.as_ref().err().map(String::from).as_ref().is_none_or(is_printable), "{result:?}");
+        assert!(
+            result
+                .as_ref()
+                .err()
+                .map(String::from)
+                .as_ref()
+                .is_none_or(is_printable),
+            "{result:?}"
+        );
         result.is_ok()
     })
 }
@@ -99,7 +145,10 @@ pub fn starttls(data: &[u8]) -> bool {
 pub fn backup(data: &[u8]) -> bool {
     // A fuzzer does not guess checksums.
     let mut data = data.to_vec();
-    for block in data.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+    for block in data
+        .chunks_exact_mut(512)
+        .filter(|block| block[257..].starts_with(b"ustar"))
+    {
         let mut header = tar::Header::from_byte_slice(block).clone();
         header.set_cksum();
         block.copy_from_slice(header.as_bytes());
@@ -110,16 +159,22 @@ pub fn backup(data: &[u8]) -> bool {
     fs::create_dir(&state).unwrap();
 
     let is_whole = archive::check(&file).is_ok();
-    let is_restored = RUNTIME.block_on(archive::restore(&StateDir::new(&state), &file)).is_ok();
+    let is_restored = RUNTIME
+        .block_on(archive::restore(&StateDir::new(&state), &file))
+        .is_ok();
     let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
     assert!(is_whole || !is_restored, "a damaged backup was restored");
-    assert!(is_restored || count(&state) == 0, "a refused backup changed the state");
+    assert!(
+        is_restored || count(&state) == 0,
+        "a refused backup changed the state"
+    );
     assert_eq!(count(&folder.0), 2, "a file was written outside the state");
     is_restored
 }
 
 fn choose<'a, T: Copy>(choices: &[T], data: &'a [u8]) -> Option<(T, &'a [u8])> {
-    data.split_first().map(|(first, rest)| (choices[usize::from(*first) % choices.len()], rest))
+    data.split_first()
+        .map(|(first, rest)| (choices[usize::from(*first) % choices.len()], rest))
 }
 
 /// A folder with the same name for each input, as a random one would look like new behaviour.
@@ -155,7 +210,13 @@ mod tests {
     #[test]
     fn every_seed_is_accepted() {
         let accepts = |name: &str, target: fn(&[u8]) -> bool| {
-            for seed in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name)).unwrap() {
+            for seed in fs::read_dir(
+                Path::new(env!("CARGO_MANIFEST_DIR"))
+                    .join("fuzz/seeds")
+                    .join(name),
+            )
+            .unwrap()
+            {
                 let path = seed.unwrap().path();
                 assert!(target(&fs::read(&path).unwrap()), "{}", path.display());
             }

@@ -36,7 +36,12 @@ impl Ca {
         make_tls_files(folder)?;
 
         let mut dns = command("pebble-challtestsrv", &folder.join("dns"));
-        dns.args(["-dnsserver", DNS_ADDRESS, "-management", &format!("127.0.0.1:{DNS_MANAGEMENT_PORT}")]);
+        dns.args([
+            "-dnsserver",
+            DNS_ADDRESS,
+            "-management",
+            &format!("127.0.0.1:{DNS_MANAGEMENT_PORT}"),
+        ]);
         for unused in ["-http01", "-https01", "-tlsalpn01", "-doh", "-defaultIPv6"] {
             dns.args([unused, ""]);
         }
@@ -56,7 +61,11 @@ impl Ca {
         fs::write(folder.join("pebble.json"), config.to_string())?;
         let mut pebble = command("pebble", folder);
         pebble.args(["-config", "pebble.json", "-dnsserver", DNS_ADDRESS]);
-        pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0"), ("PEBBLE_AUTHZREUSE", "0")]);
+        pebble.envs([
+            ("PEBBLE_VA_NOSLEEP", "1"),
+            ("PEBBLE_WFE_NONCEREJECT", "0"),
+            ("PEBBLE_AUTHZREUSE", "0"),
+        ]);
         let mut pebble = Process::start(&mut pebble)?;
         pebble.wait_for_port(PEBBLE_PORT)?;
 
@@ -75,20 +84,38 @@ impl Ca {
         let (issued, pebble_cpu) = (self.issued.borrow_mut().now()?, self.pebble.cpu()?);
         let own_cpu = cpu_of(UsageWho::RUSAGE_SELF)?;
         let cost = work()?;
-        let (pebble_cpu, proxy_cpu) = (self.pebble.cpu()? - pebble_cpu, cpu_of(UsageWho::RUSAGE_SELF)? - own_cpu);
+        let (pebble_cpu, proxy_cpu) = (
+            self.pebble.cpu()? - pebble_cpu,
+            cpu_of(UsageWho::RUSAGE_SELF)? - own_cpu,
+        );
         let issued = self.issued.borrow_mut().now()? - issued;
-        ensure!(issued == expected, "Pebble issued {issued} certificates instead of {expected}");
-        Ok(Sample { cost, issued, pebble_cpu, proxy_cpu, requests: self.proxy.take_requests(), load: load()? })
+        ensure!(
+            issued == expected,
+            "Pebble issued {issued} certificates instead of {expected}"
+        );
+        Ok(Sample {
+            cost,
+            issued,
+            pebble_cpu,
+            proxy_cpu,
+            requests: self.proxy.take_requests(),
+            load: load()?,
+        })
     }
 }
 
 fn make_tls_files(folder: &Path) -> Result<()> {
     let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    let root = "-subj /CN=bench-root -keyout root.key -out root.pem -addext keyUsage=critical,keyCertSign";
+    let root =
+        "-subj /CN=bench-root -keyout root.key -out root.pem -addext keyUsage=critical,keyCertSign";
     let leaf = "-subj /CN=localhost -keyout tls.key -out tls.pem -CA root.pem -CAkey root.key \
                 -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=DNS:localhost,IP:127.0.0.1";
     for arguments in [root, leaf] {
-        output(command("openssl", folder).args(common.split(' ')).args(arguments.split(' ')))?;
+        output(
+            command("openssl", folder)
+                .args(common.split(' '))
+                .args(arguments.split(' ')),
+        )?;
     }
     Ok(())
 }

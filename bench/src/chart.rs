@@ -25,11 +25,19 @@ pub fn draw(panels: &[Panel]) -> String {
         for (column, panel) in row.iter().enumerate() {
             body += &draw_panel(panel, MARGIN + column * PANEL_WIDTH, top);
         }
-        top += HEADING + LINE * row.iter().map(|panel| panel.bars.len()).max().unwrap_or(0) + MARGIN;
+        top +=
+            HEADING + LINE * row.iter().map(|panel| panel.bars.len()).max().unwrap_or(0) + MARGIN;
     }
     let (width, height) = (2 * MARGIN + COLUMNS * PANEL_WIDTH, top + MARGIN);
-    let has_estimates = panels.iter().flat_map(|panel| &panel.bars).any(|bar| bar.is_estimate);
-    let estimates = if has_estimates { " Pale bars are scaled up from fewer certificates." } else { "" };
+    let has_estimates = panels
+        .iter()
+        .flat_map(|panel| &panel.bars)
+        .any(|bar| bar.is_estimate);
+    let estimates = if has_estimates {
+        " Pale bars are scaled up from fewer certificates."
+    } else {
+        ""
+    };
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img">
 <title>certkeeper beside other ACME clients</title>
@@ -47,22 +55,39 @@ pub fn draw(panels: &[Panel]) -> String {
 }
 
 fn draw_panel(panel: &Panel, left: usize, top: usize) -> String {
-    let hint = if matches!(panel.unit, Unit::PerSecond) { " (longer is better)" } else { "" };
+    let hint = if matches!(panel.unit, Unit::PerSecond) {
+        " (longer is better)"
+    } else {
+        ""
+    };
     let mut svg = text("strong", left, top + 13, &format!("{}{hint}", panel.title));
-    let greatest = panel.bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
+    let greatest = panel
+        .bars
+        .iter()
+        .map(|bar| bar.value)
+        .fold(f64::MIN_POSITIVE, f64::max);
     for (line, bar) in panel.bars.iter().enumerate() {
         let (x, y) = (left + NAME_WIDTH, top + HEADING + line * LINE);
         let length = ((bar.value / greatest * LONGEST_BAR).round() as usize).max(1);
-        let (fill, weight) = if bar.is_ours() { ("ours", "strong") } else { ("peer", "note") };
+        let (fill, weight) = if bar.is_ours() {
+            ("ours", "strong")
+        } else {
+            ("peer", "note")
+        };
         let shade = if bar.is_estimate { " estimate" } else { "" };
         svg += &text(weight, left, y + 12, &bar.name);
-        svg += &format!("<rect class=\"{fill}{shade}\" x=\"{x}\" y=\"{y}\" width=\"{length}\" height=\"15\"/>\n");
+        svg += &format!(
+            "<rect class=\"{fill}{shade}\" x=\"{x}\" y=\"{y}\" width=\"{length}\" height=\"15\"/>\n"
+        );
         svg += &text(weight, x + length + 6, y + 12, &bar_label(bar, panel.unit));
     }
     svg
 }
 
 fn text(class: &str, x: usize, y: usize, words: &str) -> String {
-    let words = words.replace('&', "&amp;").replace('<', "&lt;").replace('`', "");
+    let words = words
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('`', "");
     format!("<text class=\"{class}\" x=\"{x}\" y=\"{y}\">{words}</text>\n")
 }

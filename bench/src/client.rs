@@ -31,6 +31,10 @@ impl Client {
     }
 
     pub fn name(self) -> &'static str {
-        if self == Self::Caddy { "Caddy" } else { self.program() }
+        if self == Self::Caddy {
+            "Caddy"
+        } else {
+            self.program()
+        }
     }
 }

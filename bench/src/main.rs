@@ -56,13 +56,22 @@ fn run() -> Result<()> {
     print!("{markdown}");
     fs::write(scene.folder.join("table.md"), markdown)?;
     if let Some(path) = &options.chart {
-        fs::write(path, chart::draw(&report.panels)).with_context(|| format!("cannot write {}", path.display()))?;
+        fs::write(path, chart::draw(&report.panels))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    eprintln!("[{:>3} s] the figures are in {}", started.elapsed().as_secs(), figures.display());
+    eprintln!(
+        "[{:>3} s] the figures are in {}",
+        started.elapsed().as_secs(),
+        figures.display()
+    );
 
     let (work, keep) = (scene.work.clone(), options.keep);
     drop(scene);
-    ensure!(report.failures.is_empty(), "some measurements failed; the logs are in {}", work.display());
+    ensure!(
+        report.failures.is_empty(),
+        "some measurements failed; the logs are in {}",
+        work.display()
+    );
     if !keep {
         fs::remove_dir_all(work)?;
     }

@@ -19,7 +19,8 @@ impl Nginx {
     pub fn start(folder: &Path) -> Result<Self> {
         let (folder, webroot) = (folder.join("nginx"), folder.join("nginx/webroot"));
         fs::create_dir_all(webroot.join(CHALLENGES))?;
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};"));
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|it| format!("{it}_temp_path {it};"));
         let config = format!(
             "daemon off; user root; pid nginx.pid; worker_processes auto;
              events {{}}
@@ -30,8 +31,11 @@ impl Nginx {
             temporary.join(" ")
         );
         fs::write(folder.join("nginx.conf"), config)?;
-        let mut process =
-            Process::start(command("nginx", &folder).args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(&folder))?;
+        let mut process = Process::start(
+            command("nginx", &folder)
+                .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+                .arg(&folder),
+        )?;
         process.wait_for_port(HTTP_PORT)?;
         Ok(Self { webroot, process })
     }

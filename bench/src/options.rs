@@ -93,7 +93,10 @@ impl Options {
 
     /// certkeeper, and then those of `peers` that were chosen.
     pub fn clients(&self, peers: &[Client]) -> Vec<Client> {
-        let chosen = peers.iter().copied().filter(|peer| self.has_peer(peer.program()));
+        let chosen = peers
+            .iter()
+            .copied()
+            .filter(|peer| self.has_peer(peer.program()));
         [Client::Certkeeper].into_iter().chain(chosen).collect()
     }
 
@@ -102,7 +105,9 @@ impl Options {
             return self.binary.clone();
         }
         let folders = std::env::var_os("PATH").unwrap_or_default();
-        let found = std::env::split_paths(&folders).map(|it| it.join(client.program())).find(|path| path.is_file());
+        let found = std::env::split_paths(&folders)
+            .map(|it| it.join(client.program()))
+            .find(|path| path.is_file());
         found.unwrap_or_else(|| client.program().into())
     }
 
@@ -112,16 +117,40 @@ impl Options {
 }
 
 fn number(arguments: &mut Arguments, option: &'static str, least: usize) -> Result<Option<usize>> {
-    let Some(text) = arguments.opt_value_from_str::<_, String>(option)? else { return Ok(None) };
-    let number = text.parse().ok().filter(|number| (least..=200_000).contains(number));
-    ensure!(number.is_some(), "{option} takes a number from {least} to 200000, not {text:?}");
+    let Some(text) = arguments.opt_value_from_str::<_, String>(option)? else {
+        return Ok(None);
+    };
+    let number = text
+        .parse()
+        .ok()
+        .filter(|number| (least..=200_000).contains(number));
+    ensure!(
+        number.is_some(),
+        "{option} takes a number from {least} to 200000, not {text:?}"
+    );
     Ok(number)
 }
 
-fn choice(arguments: &mut Arguments, option: &'static str, known: &[&'static str]) -> Result<Vec<&'static str>> {
-    let Some(list) = arguments.opt_value_from_str::<_, String>(option)? else { return Ok(known.to_vec()) };
-    if let Some(unknown) = list.split(',').find(|name| *name != "none" && !known.contains(name)) {
-        bail!("{option} knows no {unknown:?}; choose from {}", known.join(","));
+fn choice(
+    arguments: &mut Arguments,
+    option: &'static str,
+    known: &[&'static str],
+) -> Result<Vec<&'static str>> {
+    let Some(list) = arguments.opt_value_from_str::<_, String>(option)? else {
+        return Ok(known.to_vec());
+    };
+    if let Some(unknown) = list
+        .split(',')
+        .find(|name| *name != "none" && !known.contains(name))
+    {
+        bail!(
+            "{option} knows no {unknown:?}; choose from {}",
+            known.join(",")
+        );
     }
-    Ok(known.iter().copied().filter(|name| list.split(',').any(|chosen| chosen == *name)).collect())
+    Ok(known
+        .iter()
+        .copied()
+        .filter(|name| list.split(',').any(|chosen| chosen == *name))
+        .collect())
 }

@@ -11,7 +11,9 @@ use std::{mem, thread};
 use anyhow::{Context, Result, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
 
 const KINDS: [(&str, &str); 11] = [
     ("/dir", "directory"),
@@ -51,14 +53,25 @@ impl Proxy {
         let key = PrivateKeyDer::from_pem_file(folder.join("tls.key"))?;
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(folder.join("root.pem"))?)?;
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, which loopback does not need"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let server = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let client = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let server = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
+        let client =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let proxy = Arc::new(Self {
             pebble_port,
-            server: server.with_no_client_auth().with_single_cert(chain, key)?.into(),
-            client: client.with_root_certificates(roots).with_no_client_auth().into(),
+            server: server
+                .with_no_client_auth()
+                .with_single_cert(chain, key)?
+                .into(),
+            client: client
+                .with_root_certificates(roots)
+                .with_no_client_auth()
+                .into(),
             idle: Mutex::default(),
             turn: Mutex::default(),
             requests: Mutex::default(),
@@ -68,7 +81,11 @@ impl Proxy {
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let proxy = accepting.clone();
-                thread::spawn(move || proxy.serve(socket).map_err(|error| eprintln!("proxy: {error:#}")));
+                thread::spawn(move || {
+                    proxy
+                        .serve(socket)
+                        .map_err(|error| eprintln!("proxy: {error:#}"))
+                });
             }
         });
         Ok(proxy)
@@ -88,13 +105,20 @@ impl Proxy {
         socket.set_nodelay(true)?;
         // TCP's handshake, and that of TLS 1.3.
         thread::sleep(2 * self.latency());
-        let mut client = BufReader::new(StreamOwned::new(ServerConnection::new(self.server.clone())?, socket));
+        let mut client = BufReader::new(StreamOwned::new(
+            ServerConnection::new(self.server.clone())?,
+            socket,
+        ));
         // A client may leave at any time, which is no error.
         while let Ok(request) = Message::read(&mut client, false) {
-            let kind = KINDS.iter().find(|(path, _)| request.subject.starts_with(path)).map_or("other", |it| it.1);
+            let kind = KINDS
+                .iter()
+                .find(|(path, _)| request.subject.starts_with(path))
+                .map_or("other", |it| it.1);
             *locked(&self.requests).entry(kind).or_default() += 1;
             thread::sleep(self.latency() / 2);
-            let answer = self.ask_pebble(&request, matches!(kind, "new order" | "authorization"))?;
+            let answer =
+                self.ask_pebble(&request, matches!(kind, "new order" | "authorization"))?;
             thread::sleep(self.latency() / 2);
             if answer.write(client.get_mut()).is_err() || answer.closes {
                 break;
@@ -108,7 +132,8 @@ impl Proxy {
         let mut upstream = idle.map_or_else(|| self.connect(), Ok)?;
         let turn = takes_turns.then(|| locked(&self.turn));
         request.write(upstream.get_mut())?;
-        let answer = Message::read(&mut upstream, request.bytes.starts_with(b"HEAD ")).context("Pebble's answer")?;
+        let answer = Message::read(&mut upstream, request.bytes.starts_with(b"HEAD "))
+            .context("Pebble's answer")?;
         drop(turn);
         if !answer.closes {
             locked(&self.idle).push(upstream);
@@ -143,13 +168,22 @@ impl Message {
     fn read(stream: &mut impl BufRead, answers_head: bool) -> Result<Self> {
         let (stream, mut bytes) = (&mut stream.take(MAX_MESSAGE), Vec::with_capacity(4096));
         let start = read_line(stream, &mut bytes)?;
-        let subject = String::from_utf8_lossy(start).split(' ').nth(1).context("this is not HTTP")?.to_owned();
+        let subject = String::from_utf8_lossy(start)
+            .split(' ')
+            .nth(1)
+            .context("this is not HTTP")?
+            .to_owned();
         let head = bytes.len();
         while read_line(stream, &mut bytes)? != b"\r\n" {}
 
         let mut headers = [httparse::EMPTY_HEADER; 64];
         httparse::parse_headers(&bytes[head..], &mut headers)?;
-        let header = |name| headers.iter().find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| it.value);
+        let header = |name| {
+            headers
+                .iter()
+                .find(|it| it.name.eq_ignore_ascii_case(name))
+                .map(|it| it.value)
+        };
         let closes = header("connection").is_some_and(|value| value.eq_ignore_ascii_case(b"close"));
         let is_chunked = header("transfer-encoding").is_some();
         let length = str::from_utf8(header("content-length").unwrap_or(b"0"))?.parse()?;
@@ -158,7 +192,10 @@ impl Message {
             (true, _) => {}
             (false, false) => read_bytes(stream, length, &mut bytes)?,
             (false, true) => loop {
-                let size = u64::from_str_radix(str::from_utf8(read_line(stream, &mut bytes)?)?.trim(), 16)?;
+                let size = u64::from_str_radix(
+                    str::from_utf8(read_line(stream, &mut bytes)?)?.trim(),
+                    16,
+                )?;
                 read_bytes(stream, size, &mut bytes)?;
                 read_line(stream, &mut bytes)?;
                 if size == 0 {
@@ -166,7 +203,11 @@ impl Message {
                 }
             },
         }
-        Ok(Self { bytes, subject, closes })
+        Ok(Self {
+            bytes,
+            subject,
+            closes,
+        })
     }
 
     fn write(&self, stream: &mut impl Write) -> std::io::Result<()> {
@@ -177,12 +218,18 @@ impl Message {
 
 fn read_line<'a>(stream: &mut impl BufRead, bytes: &'a mut Vec<u8>) -> Result<&'a [u8]> {
     let start = bytes.len();
-    ensure!(stream.read_until(b'\n', bytes)? > 0, "the message ends early");
+    ensure!(
+        stream.read_until(b'\n', bytes)? > 0,
+        "the message ends early"
+    );
     Ok(&bytes[start..])
 }
 
 fn read_bytes(stream: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> Result<()> {
-    ensure!(stream.take(length).read_to_end(bytes)? as u64 == length, "the message ends early");
+    ensure!(
+        stream.take(length).read_to_end(bytes)? as u64 == length,
+        "the message ends early"
+    );
     Ok(())
 }
 

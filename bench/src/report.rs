@@ -52,7 +52,11 @@ pub struct Bar {
 
 impl Bar {
     pub fn new(name: impl Into<String>, value: f64) -> Self {
-        Self { name: name.into(), value, is_estimate: false }
+        Self {
+            name: name.into(),
+            value,
+            is_estimate: false,
+        }
     }
 
     pub fn is_ours(&self) -> bool {
@@ -77,13 +81,33 @@ pub struct Report {
     raw: Map<String, Value>,
 }
 
-const TARGET_COLUMNS: [&str; 6] = ["Work", "certkeeper", "Best peer, or compared with", "Ratio", "Target", "Result"];
-const RUN_COLUMNS: [&str; 10] =
-    ["Median run", "Client", "Runs", "Wall", "CPU", "Pebble's CPU", "Proxy's CPU", "Peak", "Load", "Requests"];
+const TARGET_COLUMNS: [&str; 6] = [
+    "Work",
+    "certkeeper",
+    "Best peer, or compared with",
+    "Ratio",
+    "Target",
+    "Result",
+];
+const RUN_COLUMNS: [&str; 10] = [
+    "Median run",
+    "Client",
+    "Runs",
+    "Wall",
+    "CPU",
+    "Pebble's CPU",
+    "Proxy's CPU",
+    "Peak",
+    "Load",
+    "Requests",
+];
 
 impl Report {
     pub fn new(machine: Value) -> Self {
-        Self { machine, ..Self::default() }
+        Self {
+            machine,
+            ..Self::default()
+        }
     }
 
     pub fn fail(&mut self, what: &str, error: &Error) {
@@ -92,7 +116,12 @@ impl Report {
     }
 
     /// A peer's failure fails the run, but costs no other figure.
-    pub fn tolerate<T>(&mut self, work: &str, client: Client, result: Result<T>) -> Result<Option<T>> {
+    pub fn tolerate<T>(
+        &mut self,
+        work: &str,
+        client: Client,
+        result: Result<T>,
+    ) -> Result<Option<T>> {
         match result {
             Err(error) if client != Client::Certkeeper => {
                 self.fail(&format!("{work}, {}", client.name()), &error);
@@ -113,8 +142,16 @@ impl Report {
         let samples = (0..runs).map(|_| run()).collect::<Result<Vec<_>>>()?;
         let middle = median(&samples, |sample| sample.cost.wall)?;
         let time = |seconds| Unit::Seconds.show(seconds);
-        eprintln!("        {work}: {} {}", client.name(), time(middle.cost.wall));
-        let kinds: Vec<_> = middle.requests.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        eprintln!(
+            "        {work}: {} {}",
+            client.name(),
+            time(middle.cost.wall)
+        );
+        let kinds: Vec<_> = middle
+            .requests
+            .iter()
+            .map(|(kind, count)| format!("{count} {kind}"))
+            .collect();
         self.medians.push([
             work.into(),
             client.name().into(),
@@ -123,11 +160,23 @@ impl Report {
             time(middle.cost.cpu),
             time(middle.pebble_cpu),
             time(middle.proxy_cpu),
-            middle.cost.peak_mib.map(|peak| Unit::Mebibytes.show(peak)).unwrap_or_default(),
+            middle
+                .cost
+                .peak_mib
+                .map(|peak| Unit::Mebibytes.show(peak))
+                .unwrap_or_default(),
             format!("{:.1}", middle.load),
-            if kinds.is_empty() { "0".into() } else { format!("{}: {}", middle.request_count(), kinds.join(", ")) },
+            if kinds.is_empty() {
+                "0".into()
+            } else {
+                format!("{}: {}", middle.request_count(), kinds.join(", "))
+            },
         ]);
-        self.record(work, client.name(), samples.iter().map(Sample::to_json).collect());
+        self.record(
+            work,
+            client.name(),
+            samples.iter().map(Sample::to_json).collect(),
+        );
         Ok(middle)
     }
 
@@ -142,39 +191,85 @@ impl Report {
             bars.reverse();
         }
         if let Some(ours) = bars.iter().find(|bar| bar.is_ours()) {
-            self.judge(work, unit, ours.value, bars.iter().find(|bar| !bar.is_ours()), target);
+            self.judge(
+                work,
+                unit,
+                ours.value,
+                bars.iter().find(|bar| !bar.is_ours()),
+                target,
+            );
         }
-        self.panels.push(Panel { title: work.into(), unit, bars });
+        self.panels.push(Panel {
+            title: work.into(),
+            unit,
+            bars,
+        });
     }
 
-    pub fn judge(&mut self, work: &str, unit: Unit, ours: f64, other: Option<&Bar>, target: Target) {
+    pub fn judge(
+        &mut self,
+        work: &str,
+        unit: Unit,
+        ours: f64,
+        other: Option<&Bar>,
+        target: Target,
+    ) {
         let ratio = other.map(|other| ours / other.value);
         let (wording, is_met) = match target {
-            Target::TimesLess(times) => (format!("{times}× less"), ratio.map(|ratio| ratio * times <= 1.0)),
-            Target::RatioAtMost(most) => (format!("at most {most}×"), ratio.map(|ratio| ratio <= most)),
-            Target::RatioAtLeast(least) => (format!("at least {least}×"), ratio.map(|ratio| ratio >= least)),
+            Target::TimesLess(times) => (
+                format!("{times}× less"),
+                ratio.map(|ratio| ratio * times <= 1.0),
+            ),
+            Target::RatioAtMost(most) => {
+                (format!("at most {most}×"), ratio.map(|ratio| ratio <= most))
+            }
+            Target::RatioAtLeast(least) => (
+                format!("at least {least}×"),
+                ratio.map(|ratio| ratio >= least),
+            ),
             Target::AtMost(most) => (format!("at most {}", unit.show(most)), Some(ours <= most)),
             Target::Open => (String::new(), None),
         };
-        let ratio = ratio.filter(|ratio| ratio.is_normal()).map(|ratio| match target {
-            Target::TimesLess(_) | Target::Open if ratio < 1.0 && !matches!(unit, Unit::PerSecond) => {
-                format!("{}× less", rounded(1.0 / ratio))
-            }
-            _ => format!("{ratio:.2}×"),
-        });
+        let ratio = ratio
+            .filter(|ratio| ratio.is_normal())
+            .map(|ratio| match target {
+                Target::TimesLess(_) | Target::Open
+                    if ratio < 1.0 && !matches!(unit, Unit::PerSecond) =>
+                {
+                    format!("{}× less", rounded(1.0 / ratio))
+                }
+                _ => format!("{ratio:.2}×"),
+            });
         let verdict = match (is_met, target) {
             (Some(true), _) => "met",
             (Some(false), _) => "**missed**",
             (None, Target::Open) => "",
             (None, _) => "no peer",
         };
-        let other = other.map(|bar| format!("{} {}", bar.name, bar_label(bar, unit))).unwrap_or_default();
-        self.targets.push([work.into(), unit.show(ours), other, ratio.unwrap_or_default(), wording, verdict.into()]);
+        let other = other
+            .map(|bar| format!("{} {}", bar.name, bar_label(bar, unit)))
+            .unwrap_or_default();
+        self.targets.push([
+            work.into(),
+            unit.show(ours),
+            other,
+            ratio.unwrap_or_default(),
+            wording,
+            verdict.into(),
+        ]);
     }
 
     pub fn to_markdown(&self) -> String {
-        let failures: String = self.failures.iter().map(|failure| format!("\n**Failed:** {failure}\n")).collect();
-        format!("{}\n{}{failures}", table(TARGET_COLUMNS, &self.targets), table(RUN_COLUMNS, &self.medians))
+        let failures: String = self
+            .failures
+            .iter()
+            .map(|failure| format!("\n**Failed:** {failure}\n"))
+            .collect();
+        format!(
+            "{}\n{}{failures}",
+            table(TARGET_COLUMNS, &self.targets),
+            table(RUN_COLUMNS, &self.medians)
+        )
     }
 
     pub fn to_json(&self) -> Value {
@@ -183,12 +278,20 @@ impl Report {
 }
 
 pub fn bar_label(bar: &Bar, unit: Unit) -> String {
-    format!("{}{}", if bar.is_estimate { "about " } else { "" }, unit.show(bar.value))
+    format!(
+        "{}{}",
+        if bar.is_estimate { "about " } else { "" },
+        unit.show(bar.value)
+    )
 }
 
 /// With commas between the thousands.
 pub fn grouped(number: usize) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
+    if number < 1000 {
+        number.to_string()
+    } else {
+        format!("{},{:03}", grouped(number / 1000), number % 1000)
+    }
 }
 
 fn rounded(value: f64) -> String {
@@ -197,6 +300,9 @@ fn rounded(value: f64) -> String {
 }
 
 fn table<const N: usize>(columns: [&str; N], lines: &[[String; N]]) -> String {
-    let body: String = lines.iter().map(|cells| format!("| {} |\n", cells.join(" | "))).collect();
+    let body: String = lines
+        .iter()
+        .map(|cells| format!("| {} |\n", cells.join(" | ")))
+        .collect();
     format!("| {} |\n|{}\n{body}", columns.join(" | "), "---|".repeat(N))
 }

@@ -26,21 +26,42 @@ impl Cost {
             let started = Instant::now();
             wall += Process::start(&mut command)?.finish(limit)? - started;
         }
-        Ok(Self { wall: wall.as_secs_f64(), cpu: cpu_of(UsageWho::RUSAGE_CHILDREN)? - before, peak_mib: None })
+        Ok(Self {
+            wall: wall.as_secs_f64(),
+            cpu: cpu_of(UsageWho::RUSAGE_CHILDREN)? - before,
+            peak_mib: None,
+        })
     }
 
     /// The same, under GNU time. A child that we started ourselves would inherit our own peak.
     pub fn with_peak(commands: Vec<Command>, limit: Duration) -> Result<Self> {
-        let folder = commands.first().and_then(Command::get_current_dir).context("nothing to run")?.to_owned();
+        let folder = commands
+            .first()
+            .and_then(Command::get_current_dir)
+            .context("nothing to run")?
+            .to_owned();
         let timed = commands.iter().map(|inner| {
             let mut timed = crate::process::command("time", &folder);
-            timed.args(["-f", "%M", "-a", "-o", "peaks"]).arg(inner.get_program()).args(inner.get_args());
-            timed.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            timed
+                .args(["-f", "%M", "-a", "-o", "peaks"])
+                .arg(inner.get_program())
+                .args(inner.get_args());
+            timed.envs(
+                inner
+                    .get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            );
             timed
         });
         let cost = Self::of(timed, limit)?;
-        let kib = std::fs::read_to_string(folder.join("peaks"))?.lines().filter_map(|it| it.parse::<u32>().ok()).max();
-        Ok(Self { peak_mib: kib.map(|kib| f64::from(kib) / 1024.0), ..cost })
+        let kib = std::fs::read_to_string(folder.join("peaks"))?
+            .lines()
+            .filter_map(|it| it.parse::<u32>().ok())
+            .max();
+        Ok(Self {
+            peak_mib: kib.map(|kib| f64::from(kib) / 1024.0),
+            ..cost
+        })
     }
 }
 
@@ -80,5 +101,8 @@ impl Sample {
 pub fn median<T: Clone>(items: &[T], key: impl Fn(&T) -> f64) -> Result<T> {
     let mut sorted = items.to_vec();
     sorted.sort_by(|a, b| key(a).total_cmp(&key(b)));
-    sorted.into_iter().nth(items.len() / 2).context("there was no run")
+    sorted
+        .into_iter()
+        .nth(items.len() / 2)
+        .context("there was no run")
 }

@@ -37,32 +37,58 @@ pub struct Site {
 
 impl Scene {
     pub fn set_up(mut options: Options) -> Result<Self> {
-        let runs = env::var_os("CERTKEEPER_BENCH_DIR").context("start the harness with bench/run")?;
-        let folder = std::path::absolute(runs)?.join(SystemTime::UNIX_EPOCH.elapsed()?.as_millis().to_string());
+        let runs =
+            env::var_os("CERTKEEPER_BENCH_DIR").context("start the harness with bench/run")?;
+        let folder = std::path::absolute(runs)?
+            .join(SystemTime::UNIX_EPOCH.elapsed()?.as_millis().to_string());
         let work = folder.join("work");
         fs::create_dir_all(&work)?;
         // A copy, so that a build during the run changes nothing.
         let binary = work.join("certkeeper");
-        fs::copy(&options.binary, &binary).with_context(|| format!("cannot copy {}", options.binary.display()))?;
+        fs::copy(&options.binary, &binary)
+            .with_context(|| format!("cannot copy {}", options.binary.display()))?;
         options.binary = binary;
         let ca = Ca::start(&work.join("ca"))?;
         let caddy_names = Cell::new(options.caddy_names[0]);
-        Ok(Self { options, caddy_names, ca, folder, work, stocked: RefCell::default(), sites: Cell::new(0) })
+        Ok(Self {
+            options,
+            caddy_names,
+            ca,
+            folder,
+            work,
+            stocked: RefCell::default(),
+            sites: Cell::new(0),
+        })
     }
 
     /// Its names are new to Pebble, which now and then reuses an authorization even when told not to.
     pub fn new_site(&self, client: Client, certificates: usize) -> Result<Site> {
         let number = self.sites.replace(self.sites.get() + 1);
-        let folder = self.work.join(format!("{number:03}-{}-{certificates}", client.program()));
+        let folder = self
+            .work
+            .join(format!("{number:03}-{}-{certificates}", client.program()));
         fs::create_dir(&folder)?;
-        Ok(Site { folder, names: (0..certificates).map(|n| format!("host{n}.site{number}.example.test")).collect() })
+        Ok(Site {
+            folder,
+            names: (0..certificates)
+                .map(|n| format!("host{n}.site{number}.example.test"))
+                .collect(),
+        })
     }
 
     /// The machine, and the programs' versions.
     pub fn description(&self) -> Result<Value> {
         let field = |file: &str, name: &str| {
             let text = fs::read_to_string(file).ok()?;
-            text.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim().to_owned()))
+            text.lines().find_map(|line| {
+                Some(
+                    line.strip_prefix(name)?
+                        .split_once(':')?
+                        .1
+                        .trim()
+                        .to_owned(),
+                )
+            })
         };
         let mut versions = serde_json::Map::new();
         for client in self.options.clients(&Client::PEERS) {

@@ -47,12 +47,17 @@ impl HttpAnswers {
     }
 
     pub fn publish(&self, token: &str, key_authorization: &str) {
-        locked(&self.0).answers.insert(token.to_owned(), key_authorization.to_owned().into());
+        locked(&self.0)
+            .answers
+            .insert(token.to_owned(), key_authorization.to_owned().into());
     }
 
     pub fn withdraw(&self, token: &str, key_authorization: &str) {
         let answers = &mut locked(&self.0).answers;
-        if answers.get(token).is_some_and(|answer| answer == key_authorization) {
+        if answers
+            .get(token)
+            .is_some_and(|answer| answer == key_authorization)
+        {
             answers.remove(token);
         }
     }
@@ -66,7 +71,9 @@ impl HttpAnswers {
             }
             if !only_reads {
                 let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n");
-                response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+                response
+                    .headers_mut()
+                    .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
                 return response;
             }
             if let Some(answer) = state.answer(token) {
@@ -77,11 +84,20 @@ impl HttpAnswers {
             return plain(StatusCode::NOT_FOUND, "not found\n");
         }
         let Some(location) = https_location(request) else {
-            return plain(StatusCode::NOT_FOUND, "not found: the request names no valid host\n");
+            return plain(
+                StatusCode::NOT_FOUND,
+                "not found: the request names no valid host\n",
+            );
         };
         // 308 keeps a POST a POST; 301 is what every client knows.
-        let mut response =
-            plain(if only_reads { StatusCode::MOVED_PERMANENTLY } else { StatusCode::PERMANENT_REDIRECT }, "");
+        let mut response = plain(
+            if only_reads {
+                StatusCode::MOVED_PERMANENTLY
+            } else {
+                StatusCode::PERMANENT_REDIRECT
+            },
+            "",
+        );
         response.headers_mut().insert(LOCATION, location);
         response
     }
@@ -90,7 +106,9 @@ impl HttpAnswers {
 impl Protocol for HttpAnswers {
     fn serve(self: Arc<Self>, stream: TcpStream) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.respond(&request))));
+            let service = service_fn(|request| {
+                std::future::ready(Ok::<_, Infallible>(self.respond(&request)))
+            });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEAD_TIMEOUT)
@@ -129,7 +147,9 @@ impl State {
 fn plain(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
     response
 }
 
@@ -142,14 +162,25 @@ fn https_location<B>(request: &Request<B>) -> Option<HeaderValue> {
         _ => return None,
     };
     let host = authority.host();
-    let is_host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+    let is_host = match host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
         Some(address) => address.parse::<Ipv6Addr>().is_ok(),
         None => {
-            (1..=254).contains(&host.len()) && host.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
+            (1..=254).contains(&host.len())
+                && host
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
         }
     };
     let port = authority.as_str().strip_prefix(host)?;
     let is_port = port.is_empty() || port.strip_prefix(':')?.bytes().all(|b| b.is_ascii_digit());
-    let path = request.uri().path_and_query().map(|path| path.as_str()).filter(|path| path.starts_with('/'));
-    (is_host && is_port).then(|| HeaderValue::try_from(format!("https://{host}{}", path.unwrap_or("/"))).ok())?
+    let path = request
+        .uri()
+        .path_and_query()
+        .map(|path| path.as_str())
+        .filter(|path| path.starts_with('/'));
+    (is_host && is_port)
+        .then(|| HeaderValue::try_from(format!("https://{host}{}", path.unwrap_or("/"))).ok())?
 }

@@ -1,7 +1,6 @@
 //! HTTP-01 answers that the operator's command puts in place.
 
-use crate::model::Problem;
-use crate::model::{Command, Fingerprint, Identifier};
+use crate::model::{Command, Fingerprint, Identifier, Problem};
 use crate::os::process::Job;
 use crate::os::sync::KeyedMutex;
 use crate::os::{crash, process};
@@ -24,7 +23,14 @@ impl HttpCommands {
     ) -> Result<(), Problem> {
         let _turn = self.turns.lock(command.fingerprint()).await;
         let args = [verb.into(), name.to_string(), token.into(), answer.into()];
-        let result = process::run(command, Job { args: &args, ..Job::default() }).await;
+        let result = process::run(
+            command,
+            Job {
+                args: &args,
+                ..Job::default()
+            },
+        )
+        .await;
         result.map_err(|error| format!("`http_command` failed ({verb}): {error}"))?;
         crash::point();
         Ok(())

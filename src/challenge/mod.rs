@@ -11,7 +11,6 @@ mod tlsalpn01;
 mod token;
 mod webroot;
 
-use crate::model::Problem;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,7 +18,7 @@ use async_trait::async_trait;
 pub use self::listener::{Holder, port_holder};
 pub use self::solvers::Solvers;
 use crate::config::Method;
-use crate::model::{ChallengeResponse, Identifier};
+use crate::model::{ChallengeResponse, Identifier, Problem};
 
 /// The seam between the steps and the ways to answer a challenge. Dropping any of its futures is safe.
 #[async_trait]

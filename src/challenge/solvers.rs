@@ -1,6 +1,5 @@
 //! The real `Solver`: hands each answer to the way that serves it.
 
-use crate::model::Problem;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,7 +12,7 @@ use super::tlsalpn01::TlsAnswers;
 use super::webroot::Webroots;
 use super::{Lease, ListenError, Port, Solver, token};
 use crate::config::{Http01, Method, TlsAlpn01};
-use crate::model::{ChallengeResponse, Identifier};
+use crate::model::{ChallengeResponse, Identifier, Problem};
 
 pub struct Solvers {
     http: Arc<HttpAnswers>,
@@ -83,13 +82,19 @@ impl Solver for Solvers {
     ) -> Result<ChallengeResponse, Problem> {
         token::check(token)?;
         match method {
-            Method::HttpListener => {
-                Ok(ChallengeResponse::Http { token: token.into(), key_authorization: key_authorization.into() })
+            Method::HttpListener => Ok(ChallengeResponse::Http {
+                token: token.into(),
+                key_authorization: key_authorization.into(),
+            }),
+            Method::Webroot(webroot) => {
+                self.webroots
+                    .locate(webroot, token, key_authorization)
+                    .await
             }
-            Method::Webroot(webroot) => self.webroots.locate(webroot, token, key_authorization).await,
-            Method::TlsAlpnListener => {
-                Ok(ChallengeResponse::TlsAlpn { identifier: name.clone(), key_authorization: key_authorization.into() })
-            }
+            Method::TlsAlpnListener => Ok(ChallengeResponse::TlsAlpn {
+                identifier: name.clone(),
+                key_authorization: key_authorization.into(),
+            }),
             Method::DnsPersist => Err("dns-persist-01 has no answer to publish".into()),
             Method::Dns(dns) => self.dns.locate(dns, name, key_authorization).await,
             Method::HttpCommand(command) => Ok(ChallengeResponse::HttpCommand {
@@ -103,21 +108,50 @@ impl Solver for Solvers {
 
     async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         match response {
-            ChallengeResponse::Http { token, key_authorization } => {
+            ChallengeResponse::Http {
+                token,
+                key_authorization,
+            } => {
                 self.http.publish(token, key_authorization);
                 Ok(())
             }
-            ChallengeResponse::TlsAlpn { identifier, key_authorization } => {
-                self.tls.publish(identifier, key_authorization)
+            ChallengeResponse::TlsAlpn {
+                identifier,
+                key_authorization,
+            } => self.tls.publish(identifier, key_authorization),
+            ChallengeResponse::Webroot {
+                path,
+                key_authorization,
+                folders,
+            } => {
+                self.webroots
+                    .publish(path, key_authorization, folders)
+                    .await
             }
-            ChallengeResponse::Webroot { path, key_authorization, folders } => {
-                self.webroots.publish(path, key_authorization, folders).await
+            ChallengeResponse::Txt {
+                fqdn,
+                zone,
+                value,
+                dns,
+            } => {
+                self.dns
+                    .publish(Txt {
+                        fqdn,
+                        zone: zone.as_deref(),
+                        value,
+                        dns,
+                    })
+                    .await
             }
-            ChallengeResponse::Txt { fqdn, zone, value, dns } => {
-                self.dns.publish(Txt { fqdn, zone: zone.as_deref(), value, dns }).await
-            }
-            ChallengeResponse::HttpCommand { command, name, token, key_authorization } => {
-                self.commands.run(command, "present", name, token, key_authorization).await
+            ChallengeResponse::HttpCommand {
+                command,
+                name,
+                token,
+                key_authorization,
+            } => {
+                self.commands
+                    .run(command, "present", name, token, key_authorization)
+                    .await
             }
         }
     }
@@ -126,12 +160,21 @@ impl Solver for Solvers {
         let (mut records, mut handshakes) = (Vec::new(), Vec::new());
         for response in placements {
             match response {
-                ChallengeResponse::Txt { fqdn, zone, value, dns } => {
-                    records.push(Txt { fqdn, zone: zone.as_deref(), value, dns })
-                }
-                ChallengeResponse::TlsAlpn { identifier, key_authorization } => {
-                    handshakes.push((identifier, key_authorization.as_str()))
-                }
+                ChallengeResponse::Txt {
+                    fqdn,
+                    zone,
+                    value,
+                    dns,
+                } => records.push(Txt {
+                    fqdn,
+                    zone: zone.as_deref(),
+                    value,
+                    dns,
+                }),
+                ChallengeResponse::TlsAlpn {
+                    identifier,
+                    key_authorization,
+                } => handshakes.push((identifier, key_authorization.as_str())),
                 ChallengeResponse::Http { .. }
                 | ChallengeResponse::Webroot { .. }
                 | ChallengeResponse::HttpCommand { .. } => {}
@@ -143,18 +186,47 @@ impl Solver for Solvers {
 
     async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         match response {
-            ChallengeResponse::Http { token, key_authorization } => self.http.withdraw(token, key_authorization),
-            ChallengeResponse::TlsAlpn { identifier, key_authorization } => {
-                self.tls.withdraw(identifier, key_authorization)
+            ChallengeResponse::Http {
+                token,
+                key_authorization,
+            } => self.http.withdraw(token, key_authorization),
+            ChallengeResponse::TlsAlpn {
+                identifier,
+                key_authorization,
+            } => self.tls.withdraw(identifier, key_authorization),
+            ChallengeResponse::Webroot {
+                path,
+                key_authorization,
+                folders,
+            } => {
+                self.webroots
+                    .withdraw(path, key_authorization, folders)
+                    .await?
             }
-            ChallengeResponse::Webroot { path, key_authorization, folders } => {
-                self.webroots.withdraw(path, key_authorization, folders).await?
+            ChallengeResponse::Txt {
+                fqdn,
+                zone,
+                value,
+                dns,
+            } => {
+                self.dns
+                    .withdraw(Txt {
+                        fqdn,
+                        zone: zone.as_deref(),
+                        value,
+                        dns,
+                    })
+                    .await?
             }
-            ChallengeResponse::Txt { fqdn, zone, value, dns } => {
-                self.dns.withdraw(Txt { fqdn, zone: zone.as_deref(), value, dns }).await?
-            }
-            ChallengeResponse::HttpCommand { command, name, token, key_authorization } => {
-                self.commands.run(command, "cleanup", name, token, key_authorization).await?
+            ChallengeResponse::HttpCommand {
+                command,
+                name,
+                token,
+                key_authorization,
+            } => {
+                self.commands
+                    .run(command, "cleanup", name, token, key_authorization)
+                    .await?
             }
         }
         Ok(())

@@ -1,6 +1,5 @@
 //! The TLS-ALPN-01 server (RFC 8737).
 
-use crate::model::Problem;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -22,7 +21,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::listener::Protocol;
-use crate::model::Identifier;
+use crate::model::{Identifier, Problem};
 use crate::os::sync::locked;
 
 const ALPN: &[u8] = b"acme-tls/1";
@@ -39,12 +38,20 @@ pub struct TlsAnswers {
 
 impl TlsAnswers {
     pub fn publish(&self, identifier: &Identifier, key_authorization: &str) -> Result<(), Problem> {
-        let certificate = certificate(identifier, key_authorization)
-            .map_err(|error| format!("cannot make the TLS-ALPN-01 certificate for {identifier}: {error}"))?;
+        let certificate = certificate(identifier, key_authorization).map_err(|error| {
+            format!("cannot make the TLS-ALPN-01 certificate for {identifier}: {error}")
+        })?;
         let mut names = locked(&self.shown.0);
         let answers = names.entry(server_name(identifier)).or_default();
-        if !answers.iter().any(|answer| answer.key_authorization == key_authorization) {
-            answers.push(Answer { key_authorization: key_authorization.into(), certificate, has_turn: false });
+        if !answers
+            .iter()
+            .any(|answer| answer.key_authorization == key_authorization)
+        {
+            answers.push(Answer {
+                key_authorization: key_authorization.into(),
+                certificate,
+                has_turn: false,
+            });
         }
         Ok(())
     }
@@ -69,7 +76,9 @@ impl TlsAnswers {
 
     pub fn withdraw(&self, identifier: &Identifier, key_authorization: &str) {
         let (mut names, name) = (locked(&self.shown.0), server_name(identifier));
-        let Some(answers) = names.get_mut(&name) else { return };
+        let Some(answers) = names.get_mut(&name) else {
+            return;
+        };
         answers.retain(|answer| answer.key_authorization != key_authorization);
         if answers.is_empty() {
             names.remove(&name);
@@ -87,7 +96,11 @@ impl TlsAnswers {
             }
         }
         for (identifier, ours) in wanted {
-            for answer in names.get_mut(&server_name(identifier)).into_iter().flatten() {
+            for answer in names
+                .get_mut(&server_name(identifier))
+                .into_iter()
+                .flatten()
+            {
                 answer.has_turn = answer.key_authorization == *ours;
             }
         }
@@ -97,7 +110,9 @@ impl TlsAnswers {
     fn new_acceptor(&self) -> Option<TlsAcceptor> {
         let builder = ServerConfig::builder_with_provider(default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().ok()?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self.shown.clone());
+        let mut config = builder
+            .with_no_client_auth()
+            .with_cert_resolver(self.shown.clone());
         config.alpn_protocols = vec![ALPN.to_vec()];
         // A resumed session would show no certificate.
         config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -109,7 +124,9 @@ impl TlsAnswers {
 impl Protocol for TlsAnswers {
     fn serve(self: Arc<Self>, stream: TcpStream) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let Some(acceptor) = self.acceptor.get_or_init(|| self.new_acceptor()) else { return };
+            let Some(acceptor) = self.acceptor.get_or_init(|| self.new_acceptor()) else {
+                return;
+            };
             // RFC 8737, section 4: the handshake is all there is.
             let handshake = async { acceptor.accept(stream).await?.shutdown().await };
             let _ = timeout(HANDSHAKE_TIMEOUT, handshake).await;
@@ -132,8 +149,16 @@ impl ResolvesServerCert for Shown {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         hello.alpn()?.find(|protocol| *protocol == ALPN)?;
         let names = locked(&self.0);
-        let answers = names.get(&hello.server_name()?.trim_end_matches('.').to_ascii_lowercase())?;
-        let answer = answers.iter().find(|answer| answer.has_turn).or(answers.first())?;
+        let answers = names.get(
+            &hello
+                .server_name()?
+                .trim_end_matches('.')
+                .to_ascii_lowercase(),
+        )?;
+        let answer = answers
+            .iter()
+            .find(|answer| answer.has_turn)
+            .or(answers.first())?;
         Some(answer.certificate.clone())
     }
 }
@@ -148,7 +173,12 @@ fn server_name(identifier: &Identifier) -> String {
         }
         Identifier::Ip(IpAddr::V6(address)) => {
             let nibbles = format!("{:032x}", address.to_bits());
-            nibbles.chars().rev().flat_map(|nibble| [nibble, '.']).chain("ip6.arpa".chars()).collect()
+            nibbles
+                .chars()
+                .rev()
+                .flat_map(|nibble| [nibble, '.'])
+                .chain("ip6.arpa".chars())
+                .collect()
         }
     }
 }
@@ -160,9 +190,13 @@ fn certificate(
 ) -> Result<Arc<CertifiedKey>, Box<dyn std::error::Error>> {
     let key = KeyPair::generate()?;
     let mut params = CertificateParams::new([identifier.to_string()])?;
-    params.distinguished_name.push(DnType::CommonName, "certkeeper TLS-ALPN-01 answer");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "certkeeper TLS-ALPN-01 answer");
     let proof = digest(&SHA256, key_authorization.as_bytes());
-    params.custom_extensions.push(CustomExtension::new_acme_identifier(proof.as_ref()));
+    params
+        .custom_extensions
+        .push(CustomExtension::new_acme_identifier(proof.as_ref()));
     let chain = vec![params.self_signed(&key)?.der().clone()];
     let signer = any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
     Ok(Arc::new(CertifiedKey::new(chain, signer)))

@@ -1,14 +1,16 @@
 //! Challenge tokens, which come from a CA or from anyone who can reach port 80.
 
-use crate::model::Problem;
-use crate::model::text;
+use crate::model::{Problem, text};
 
 /// The longest file name. CAs send 43 characters.
 const MAX_LENGTH: usize = 255;
 
 /// Base64url with no padding (RFC 8555, section 8.1), which is harmless in a path and in a page.
 pub fn is_well_formed(token: &str) -> bool {
-    (1..=MAX_LENGTH).contains(&token.len()) && token.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    (1..=MAX_LENGTH).contains(&token.len())
+        && token
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
 }
 
 pub fn check(token: &str) -> Result<(), Problem> {

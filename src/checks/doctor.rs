@@ -30,7 +30,14 @@ pub async fn examine(
     };
     if let Some(reason) = cut_short {
         let fix = "run `certkeeper doctor` again; with names, it checks only those certificates";
-        exam.record(&Subject::Host, [Verdict::error("doctor", format!("{reason}, so this list is incomplete"), fix)]);
+        exam.record(
+            &Subject::Host,
+            [Verdict::error(
+                "doctor",
+                format!("{reason}, so this list is incomplete"),
+                fix,
+            )],
+        );
         tokio::select! {
             () = exam.answers.withdraw_all() => {}
             _ = signals.next() => {}

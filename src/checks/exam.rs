@@ -1,6 +1,5 @@
 //! What the checks of one run share.
 
-use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -20,7 +19,7 @@ use crate::challenge::Solver;
 use crate::config::{Certificate, Config, Reload, Service, VerifyTarget, well_known};
 use crate::issuer::Registry;
 use crate::model::preflight::Symptom;
-use crate::model::{CertificateName, Command, Identifier, Owned, Secret};
+use crate::model::{CertificateName, Command, Identifier, Owned, Problem, Secret};
 use crate::os::sync::{blocking, locked};
 use crate::plan::preflight::Depth;
 use crate::store::files::StateDir;
@@ -64,7 +63,9 @@ pub struct Once {
 impl Exam {
     pub fn new(config: Arc<Config>, names: &[CertificateName], resolvers: &[SocketAddr]) -> Self {
         let state = StateDir::new(&config.state_dir);
-        let named = names.iter().filter_map(|name| config.certificates.get(name));
+        let named = names
+            .iter()
+            .filter_map(|name| config.certificates.get(name));
         Self {
             names: names.to_vec(),
             certificates: if names.is_empty() {
@@ -94,9 +95,18 @@ impl Exam {
         ledger: SharedAnswerLog,
         background: Background,
     ) -> Self {
-        let names: Vec<_> = certificates.iter().take(1).map(|certificate| certificate.name.clone()).collect();
+        let names: Vec<_> = certificates
+            .iter()
+            .take(1)
+            .map(|certificate| certificate.name.clone())
+            .collect();
         let answers = Answers::through(solver, Some(ledger));
-        Self { certificates, answers, background: Some(background), ..Self::new(config, &names, &[]) }
+        Self {
+            certificates,
+            answers,
+            background: Some(background),
+            ..Self::new(config, &names, &[])
+        }
     }
 
     pub fn depth_of(&self, name: &CertificateName) -> Option<Depth> {
@@ -110,8 +120,14 @@ impl Exam {
         earlier: &BTreeMap<String, PathBuf>,
     ) -> BTreeMap<String, PathBuf> {
         let of = |service: &Arc<Service>| {
-            let Reload::Signal { pid_file, .. } = &service.reload else { return None };
-            let is_running = self.once.services.known(&service.name).is_some_and(|verdict| verdict.level == Level::Ok);
+            let Reload::Signal { pid_file, .. } = &service.reload else {
+                return None;
+            };
+            let is_running = self
+                .once
+                .services
+                .known(&service.name)
+                .is_some_and(|verdict| verdict.level == Level::Ok);
             let known = earlier.get(&service.name).filter(|_| !is_running);
             Some((service.name.clone(), known.unwrap_or(pid_file).clone()))
         };
@@ -119,8 +135,15 @@ impl Exam {
     }
 
     pub fn record(&self, subject: &Subject, verdicts: impl IntoIterator<Item = Verdict>) {
-        let noted = verdicts.into_iter().map(|verdict| Noted { name: None, verdict, symptom: None });
-        locked(&self.noted).entry(subject.clone()).or_default().extend(noted);
+        let noted = verdicts.into_iter().map(|verdict| Noted {
+            name: None,
+            verdict,
+            symptom: None,
+        });
+        locked(&self.noted)
+            .entry(subject.clone())
+            .or_default()
+            .extend(noted);
     }
 
     /// Each with the way in which the CA would fail.
@@ -130,28 +153,49 @@ impl Exam {
         name: &Identifier,
         verdicts: impl IntoIterator<Item = (Verdict, Option<Symptom>)>,
     ) {
-        let noted = verdicts.into_iter().map(|(verdict, symptom)| Noted { name: Some(name.clone()), verdict, symptom });
-        locked(&self.noted).entry(Subject::of(certificate)).or_default().extend(noted);
+        let noted = verdicts.into_iter().map(|(verdict, symptom)| Noted {
+            name: Some(name.clone()),
+            verdict,
+            symptom,
+        });
+        locked(&self.noted)
+            .entry(Subject::of(certificate))
+            .or_default()
+            .extend(noted);
     }
 
     pub(super) fn noted(&self, subject: &Subject) -> Vec<Noted> {
-        locked(&self.noted).get(subject).cloned().unwrap_or_default()
+        locked(&self.noted)
+            .get(subject)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// A failure at a path that is closed only to the caller says nothing about the renewal.
-    pub async fn unless_denied(&self, verdict: Verdict, path: &Path, wanted: AccessFlags) -> Verdict {
+    pub async fn unless_denied(
+        &self,
+        verdict: Verdict,
+        path: &Path,
+        wanted: AccessFlags,
+    ) -> Verdict {
         if verdict.level == Level::Ok || !self.keeper.is_out_of_reach {
             return verdict;
         }
         let path = path.to_owned();
         let is_denied = on_disk(move || {
-            let nearest = path.ancestors().map(|path| access(path, wanted)).find(|it| *it != Err(Errno::ENOENT));
+            let nearest = path
+                .ancestors()
+                .map(|path| access(path, wanted))
+                .find(|it| *it != Err(Errno::ENOENT));
             Ok(nearest == Some(Err(Errno::EACCES)))
         });
         if is_denied.await != Ok(true) {
             return verdict;
         }
-        let fix = format!("certkeeper runs as {}; run this command as that user, or with sudo", self.keeper.user);
+        let fix = format!(
+            "certkeeper runs as {}; run this command as that user, or with sudo",
+            self.keeper.user
+        );
         Verdict::unknown(verdict.check, verdict.message, fix)
     }
 
@@ -166,7 +210,10 @@ impl Exam {
     pub fn into_report(self) -> Report {
         let all = std::mem::take(&mut *locked(&self.noted)).into_iter();
         let findings = all.flat_map(|(subject, noted)| {
-            noted.into_iter().map(move |it| Finding { subject: subject.clone(), verdict: it.verdict })
+            noted.into_iter().map(move |it| Finding {
+                subject: subject.clone(),
+                verdict: it.verdict,
+            })
         });
         Report::new(findings.collect())
     }
@@ -174,19 +221,24 @@ impl Exam {
 
 /// Whether its first issuer is known to look at it from the Internet.
 pub fn has_public_ca(certificate: &Certificate) -> bool {
-    certificate.issuers.first().is_some_and(|issuer| well_known::by_directory(&issuer.directory()).is_some())
+    certificate
+        .issuers
+        .first()
+        .is_some_and(|issuer| well_known::by_directory(&issuer.directory()).is_some())
 }
 
 /// Runs work that blocks, with a deadline.
 pub async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
-    tokio::time::timeout(DISK_TIMEOUT, blocking(work)).await.unwrap_or_else(|_| {
-        Err(Problem::from(format!(
-            "the file system gave no answer in {} seconds; see that it is mounted",
-            DISK_TIMEOUT.as_secs()
-        )))
-    })
+    tokio::time::timeout(DISK_TIMEOUT, blocking(work))
+        .await
+        .unwrap_or_else(|_| {
+            Err(Problem::from(format!(
+                "the file system gave no answer in {} seconds; see that it is mounted",
+                DISK_TIMEOUT.as_secs()
+            )))
+        })
 }
 
 /// What CAA records are held against.

@@ -1,6 +1,5 @@
 //! Connects as a CA's validator does: to one given address, through no proxy, and trusting any certificate.
 
-use crate::model::Problem;
 use std::io;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
@@ -20,8 +19,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::memo::Memo;
-use crate::model::Identifier;
 use crate::model::text::one_line;
+use crate::model::{Identifier, Problem};
 use crate::net::capture::CapturingVerifier;
 
 /// For a connection, and again for its answer. Let's Encrypt waits about as long.
@@ -65,38 +64,85 @@ pub async fn get(
     address: SocketAddr,
     path: &str,
 ) -> Result<Page, Miss> {
-    let mut url = Url { is_tls: false, host: name.clone(), port: 80, path: path.to_owned() };
-    let mut page = url.get(dialer.connect(address).await?).await.map_err(String::from).map_err(Miss::Broken)?;
+    let mut url = Url {
+        is_tls: false,
+        host: name.clone(),
+        port: 80,
+        path: path.to_owned(),
+    };
+    let mut page = url
+        .get(dialer.connect(address).await?)
+        .await
+        .map_err(String::from)
+        .map_err(Miss::Broken)?;
     for _ in 0..MAX_REDIRECTS {
-        let Some(location) = page.location else { return Ok(page) };
-        let astray = |reason: String| Miss::Astray(format!("it redirects to {}, {reason}", one_line(&location, 300)));
-        url = url.follow(&location).map_err(|reason| astray(reason.into()))?;
+        let Some(location) = page.location else {
+            return Ok(page);
+        };
+        let astray = |reason: String| {
+            Miss::Astray(format!(
+                "it redirects to {}, {reason}",
+                one_line(&location, 300)
+            ))
+        };
+        url = url
+            .follow(&location)
+            .map_err(|reason| astray(reason.into()))?;
         let addresses = match url.host == *name {
             true => vec![address.ip()],
-            false => lookups.resolve(resolvers, &url.host).await.addresses().to_vec(),
+            false => lookups
+                .resolve(resolvers, &url.host)
+                .await
+                .addresses()
+                .to_vec(),
         };
-        let stream = dialer.connect_any(&addresses, url.port).await.map_err(String::from).map_err(astray)?;
-        page = url.get(stream).await.map_err(|reason| astray(format!("where {reason}")))?;
+        let stream = dialer
+            .connect_any(&addresses, url.port)
+            .await
+            .map_err(String::from)
+            .map_err(astray)?;
+        page = url
+            .get(stream)
+            .await
+            .map_err(|reason| astray(format!("where {reason}")))?;
         page.redirected_to = Some(one_line(&location, 300));
     }
     match page.location {
         None => Ok(page),
-        Some(_) => Err(Miss::Astray(format!("it redirects in a loop, or more than {MAX_REDIRECTS} times"))),
+        Some(_) => Err(Miss::Astray(format!(
+            "it redirects in a loop, or more than {MAX_REDIRECTS} times"
+        ))),
     }
 }
 
 /// RFC 8737, section 3: the certificate that `address` shows to a client that asks for `acme-tls/1`.
-pub async fn acme_certificate(dialer: &Dialer, name: &Identifier, address: SocketAddr) -> Result<Vec<u8>, Miss> {
+pub async fn acme_certificate(
+    dialer: &Dialer,
+    name: &Identifier,
+    address: SocketAddr,
+) -> Result<Vec<u8>, Miss> {
     let stream = dialer.connect(address).await?;
-    let session =
-        handshake(stream, &alpn_server_name(name), b"acme-tls/1").await.map_err(String::from).map_err(Miss::Broken)?;
-    Ok(session.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec()).unwrap_or_default())
+    let session = handshake(stream, &alpn_server_name(name), b"acme-tls/1")
+        .await
+        .map_err(String::from)
+        .map_err(Miss::Broken)?;
+    Ok(session
+        .get_ref()
+        .1
+        .peer_certificates()
+        .and_then(<[_]>::first)
+        .map(|der| der.to_vec())
+        .unwrap_or_default())
 }
 
 impl Dialer {
     async fn connect(&self, address: SocketAddr) -> Result<TcpStream, Miss> {
         let mut first = None;
-        self.0.get(address, async { dial(address).await.map(|stream| first = Some(stream)) }).await?;
+        self.0
+            .get(address, async {
+                dial(address).await.map(|stream| first = Some(stream))
+            })
+            .await?;
         match first {
             Some(stream) => Ok(stream),
             None => dial(address).await,
@@ -107,7 +153,9 @@ impl Dialer {
     async fn connect_any(&self, addresses: &[IpAddr], port: u16) -> Result<TcpStream, Problem> {
         let mut failure = "whose name does not resolve".to_owned();
         for is_v6 in [true, false] {
-            let Some(address) = addresses.iter().find(|address| address.is_ipv6() == is_v6) else { continue };
+            let Some(address) = addresses.iter().find(|address| address.is_ipv6() == is_v6) else {
+                continue;
+            };
             let address = SocketAddr::new(*address, port);
             match self.connect(address).await {
                 Ok(stream) => return Ok(stream),
@@ -120,7 +168,10 @@ impl Dialer {
 
 async fn dial(address: SocketAddr) -> Result<TcpStream, Miss> {
     let silence = || io::Error::other(format!("no answer in {} seconds", TIMEOUT.as_secs()));
-    match timeout(TIMEOUT, TcpStream::connect(address)).await.unwrap_or_else(|_| Err(silence())) {
+    match timeout(TIMEOUT, TcpStream::connect(address))
+        .await
+        .unwrap_or_else(|_| Err(silence()))
+    {
         Ok(stream) => Ok(stream),
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Err(Miss::Refused),
         Err(error) => Err(Miss::Unreachable(error.to_string())),
@@ -141,7 +192,10 @@ impl Url {
         const NO_URL: &str = "which is not a valid HTTP URL";
         let location = location.split('#').next().unwrap_or_default();
         let scheme = if self.is_tls { "https" } else { "http" };
-        let has_scheme = location.split(['/', '?']).next().is_some_and(|start| start.contains(':'));
+        let has_scheme = location
+            .split(['/', '?'])
+            .next()
+            .is_some_and(|start| start.contains(':'));
         let absolute = if has_scheme {
             location.to_owned()
         } else if location.starts_with("//") {
@@ -162,7 +216,10 @@ impl Url {
             Some("http") => false,
             _ => return Err(NO_URL),
         };
-        let host: Identifier = uri.host().and_then(|host| host.parse().ok()).ok_or(NO_URL)?;
+        let host: Identifier = uri
+            .host()
+            .and_then(|host| host.parse().ok())
+            .ok_or(NO_URL)?;
         let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
         if ![80, 443].contains(&port) {
             return Err("and a CA follows only to the ports 80 and 443");
@@ -170,8 +227,16 @@ impl Url {
         if matches!(host, Identifier::Ip(_)) && host != self.host {
             return Err("and a CA follows only to names, not to addresses");
         }
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        Ok(Self { is_tls, host, port, path: format!("{}{query}", uri.path()) })
+        let query = uri
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
+        Ok(Self {
+            is_tls,
+            host,
+            port,
+            path: format!("{}{query}", uri.path()),
+        })
     }
 
     fn authority(&self) -> String {
@@ -179,37 +244,64 @@ impl Url {
             Identifier::Ip(IpAddr::V6(address)) => format!("[{address}]"),
             host => host.to_string(),
         };
-        if self.port == if self.is_tls { 443 } else { 80 } { host } else { format!("{host}:{}", self.port) }
+        if self.port == if self.is_tls { 443 } else { 80 } {
+            host
+        } else {
+            format!("{host}:{}", self.port)
+        }
     }
 
     async fn get(&self, stream: TcpStream) -> Result<Page, Problem> {
         let page = match self.is_tls {
-            true => timeout(TIMEOUT, self.ask(handshake(stream, &self.host.to_string(), b"http/1.1").await?)).await,
+            true => {
+                timeout(
+                    TIMEOUT,
+                    self.ask(handshake(stream, &self.host.to_string(), b"http/1.1").await?),
+                )
+                .await
+            }
             false => timeout(TIMEOUT, self.ask(stream)).await,
         };
         let page = page.map_err(|_| format!("no answer came in {} seconds", TIMEOUT.as_secs()))?;
-        page.map_err(|error| format!("the answer is not HTTP: {error}")).map_err(Problem::from)
+        page.map_err(|error| format!("the answer is not HTTP: {error}"))
+            .map_err(Problem::from)
     }
 
-    async fn ask(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<Page, Box<dyn std::error::Error>> {
+    async fn ask(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+    ) -> Result<Page, Box<dyn std::error::Error>> {
         let request = Request::get(&self.path)
             .header(HOST, self.authority())
             .header(USER_AGENT, AGENT)
             .header(ACCEPT, "*/*")
             .header(CONNECTION, "close")
             .body(Empty::<Bytes>::new())?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let exchange = async {
             let (head, mut frames) = sender.send_request(request).await?.into_parts();
-            let header =
-                |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-            let location = header(LOCATION).filter(|_| matches!(head.status.as_u16(), 301..=303 | 307 | 308));
+            let header = |name| {
+                head.headers
+                    .get(name)
+                    .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+            };
+            let location =
+                header(LOCATION).filter(|_| matches!(head.status.as_u16(), 301..=303 | 307 | 308));
             let mut body = Vec::new();
             while location.is_none() && body.len() < BODY_LIMIT {
-                let Some(frame) = frames.frame().await else { break };
+                let Some(frame) = frames.frame().await else {
+                    break;
+                };
                 body.extend(frame?.into_data().unwrap_or_default());
             }
-            Ok(Page { status: head.status, body, server: header(SERVER), redirected_to: None, location })
+            Ok(Page {
+                status: head.status,
+                body,
+                server: header(SERVER),
+                redirected_to: None,
+                location,
+            })
         };
         // The exchange learns of the connection's end by itself.
         let drive = async {
@@ -223,21 +315,35 @@ impl Url {
     }
 }
 
-async fn handshake(stream: TcpStream, name: &str, protocol: &[u8]) -> Result<TlsStream<TcpStream>, Problem> {
+async fn handshake(
+    stream: TcpStream,
+    name: &str,
+    protocol: &[u8],
+) -> Result<TlsStream<TcpStream>, Problem> {
     let failed = |error: &dyn std::fmt::Display| format!("the TLS handshake failed: {error}");
     // The server may have no valid certificate yet. Only our random token is believed.
     let (mut config, _) = CapturingVerifier::client(None).map_err(|error| failed(&error))?;
     config.alpn_protocols = vec![protocol.to_vec()];
     let name = ServerName::try_from(name.to_owned()).map_err(|error| failed(&error))?;
-    let session = timeout(TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, stream)).await;
-    session.map_err(|_| failed(&"it timed out"))?.map_err(|error| failed(&error)).map_err(Problem::from)
+    let session = timeout(
+        TIMEOUT,
+        TlsConnector::from(Arc::new(config)).connect(name, stream),
+    )
+    .await;
+    session
+        .map_err(|_| failed(&"it timed out"))?
+        .map_err(|error| failed(&error))
+        .map_err(Problem::from)
 }
 
 /// RFC 8738, section 6: an address is asked for by its reverse name.
 fn alpn_server_name(name: &Identifier) -> String {
     match name {
         Identifier::Dns(name) => name.clone(),
-        Identifier::Ip(address) => hickory_proto::rr::Name::from(*address).to_ascii().trim_end_matches('.').to_owned(),
+        Identifier::Ip(address) => hickory_proto::rr::Name::from(*address)
+            .to_ascii()
+            .trim_end_matches('.')
+            .to_owned(),
     }
 }
 
@@ -247,9 +353,17 @@ mod tests {
 
     #[test]
     fn redirects_are_followed_only_where_a_ca_would_go() {
-        let start = Url { is_tls: false, host: "a.test".parse().unwrap(), port: 80, path: "/x/y?z".into() };
-        let follow =
-            |location| start.follow(location).map(|url| format!("{} {}{}", url.port, url.authority(), url.path));
+        let start = Url {
+            is_tls: false,
+            host: "a.test".parse().unwrap(),
+            port: 80,
+            path: "/x/y?z".into(),
+        };
+        let follow = |location| {
+            start
+                .follow(location)
+                .map(|url| format!("{} {}{}", url.port, url.authority(), url.path))
+        };
         for (location, expected) in [
             ("HTTPS://B.test/p?q#f", "443 b.test/p?q"),
             ("//b.test", "80 b.test/"),
@@ -259,7 +373,12 @@ mod tests {
         ] {
             assert_eq!(follow(location).as_deref(), Ok(expected));
         }
-        for location in ["https://a.test:8443/", "ftp://a.test/", "http://192.0.2.1/", "http://a b/"] {
+        for location in [
+            "https://a.test:8443/",
+            "ftp://a.test/",
+            "http://192.0.2.1/",
+            "http://a b/",
+        ] {
             assert!(follow(location).is_err(), "{location}");
         }
     }

@@ -59,10 +59,20 @@ pub enum Level {
 
 impl Report {
     pub fn new(mut findings: Vec<Finding>) -> Self {
-        findings
-            .sort_by(|a, b| (a.verdict.level, &a.subject, &a.verdict).cmp(&(b.verdict.level, &b.subject, &b.verdict)));
+        findings.sort_by(|a, b| {
+            (a.verdict.level, &a.subject, &a.verdict).cmp(&(
+                b.verdict.level,
+                &b.subject,
+                &b.verdict,
+            ))
+        });
         findings.dedup();
-        Self { ok: findings.iter().all(|finding| finding.verdict.level != Level::Error), findings }
+        Self {
+            ok: findings
+                .iter()
+                .all(|finding| finding.verdict.level != Level::Error),
+            findings,
+        }
     }
 }
 
@@ -73,9 +83,19 @@ impl Subject {
 }
 
 impl Verdict {
-    pub fn new(level: Level, check: &'static str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    pub fn new(
+        level: Level,
+        check: &'static str,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
         let fix = (level != Level::Ok).then(|| one_line(fix.as_ref(), TEXT_LIMIT));
-        Self { level, check, message: one_line(message.as_ref(), TEXT_LIMIT), fix }
+        Self {
+            level,
+            check,
+            message: one_line(message.as_ref(), TEXT_LIMIT),
+            fix,
+        }
     }
 
     pub fn ok(check: &'static str, message: impl AsRef<str>) -> Self {
@@ -101,7 +121,10 @@ impl Verdict {
     }
 
     pub fn at_worst(self, level: Level) -> Self {
-        Self { level: self.level.max(level), ..self }
+        Self {
+            level: self.level.max(level),
+            ..self
+        }
     }
 }
 

@@ -8,24 +8,47 @@ use crate::model::text;
 const CHECK: &str = "fleet";
 
 pub(super) async fn check(exam: &Exam) {
-    let Some(settings) = &exam.config.fleet else { return };
+    let Some(settings) = &exam.config.fleet else {
+        return;
+    };
     let overview = match overview::inspect(settings, crate::os::now()).await {
         Ok(overview) => overview,
         Err(error) => {
             let fix = "see that etcd runs with a quorum, and that this host may reach it";
-            return exam.record(&Subject::Host, [Verdict::failed(CHECK, &error.to_string(), fix)]);
+            return exam.record(
+                &Subject::Host,
+                [Verdict::failed(CHECK, &error.to_string(), fix)],
+            );
         }
     };
     let warning = |warning: &String| {
-        Verdict::failed(CHECK, warning, "`certkeeper fleet` shows the hosts").at_worst(super::Level::Warning)
+        Verdict::failed(CHECK, warning, "`certkeeper fleet` shows the hosts")
+            .at_worst(super::Level::Warning)
     };
     exam.record(&Subject::Host, overview.warnings.iter().map(warning));
     let hosts = text::count(overview.hosts.len(), "host");
-    exam.record(&Subject::Host, [Verdict::ok(CHECK, format!("etcd answers; the fleet {} has {hosts}", overview.name))]);
-    for certificate in exam.certificates.iter().filter(|it| it.fleet == FleetRole::Receives) {
-        if !overview.certificates.iter().any(|shared| shared.name == certificate.name) {
+    exam.record(
+        &Subject::Host,
+        [Verdict::ok(
+            CHECK,
+            format!("etcd answers; the fleet {} has {hosts}", overview.name),
+        )],
+    );
+    for certificate in exam
+        .certificates
+        .iter()
+        .filter(|it| it.fleet == FleetRole::Receives)
+    {
+        if !overview
+            .certificates
+            .iter()
+            .any(|shared| shared.name == certificate.name)
+        {
             let fix = "declare it under this very name on a host that can order it";
-            exam.record(&Subject::of(certificate), [Verdict::error(CHECK, "no host of the fleet shares it", fix)]);
+            exam.record(
+                &Subject::of(certificate),
+                [Verdict::error(CHECK, "no host of the fleet shares it", fix)],
+            );
         }
     }
 }

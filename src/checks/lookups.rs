@@ -43,7 +43,11 @@ struct Silence {
 impl Resolved {
     /// DNS wins, since that is what a CA goes by.
     pub fn addresses(&self) -> &[IpAddr] {
-        if self.in_dns.is_empty() { &self.by_system } else { &self.in_dns }
+        if self.in_dns.is_empty() {
+            &self.by_system
+        } else {
+            &self.in_dns
+        }
     }
 }
 
@@ -52,30 +56,58 @@ impl Lookups {
     pub async fn resolve(&self, servers: &[SocketAddr], name: &Identifier) -> Resolved {
         let name = match name {
             Identifier::Dns(name) => name,
-            Identifier::Ip(address) => return Resolved { in_dns: vec![*address], ..Resolved::default() },
+            Identifier::Ip(address) => {
+                return Resolved {
+                    in_dns: vec![*address],
+                    ..Resolved::default()
+                };
+            }
         };
         let look_up = async {
             let resolver = self.resolver(servers).await;
-            let (v4, v6) = tokio::join!(self.ask(servers, resolver.a(name)), self.ask(servers, resolver.aaaa(name)));
+            let (v4, v6) = tokio::join!(
+                self.ask(servers, resolver.a(name)),
+                self.ask(servers, resolver.aaaa(name))
+            );
             let error = v4.clone().and(v6.clone()).err();
             let in_dns = distinct([v4, v6].into_iter().flatten().flatten());
-            let by_system = if in_dns.is_empty() && servers.is_empty() { by_system(name).await } else { Vec::new() };
-            Resolved { in_dns, by_system, error }
+            let by_system = if in_dns.is_empty() && servers.is_empty() {
+                by_system(name).await
+            } else {
+                Vec::new()
+            };
+            Resolved {
+                in_dns,
+                by_system,
+                error,
+            }
         };
-        self.addresses.get((servers.to_vec(), name.clone()), look_up).await
+        self.addresses
+            .get((servers.to_vec(), name.clone()), look_up)
+            .await
     }
 
     pub async fn caa(&self, servers: &[SocketAddr], name: &str) -> Result<Vec<Caa>, LookupError> {
-        let look_up = async { self.ask(servers, self.resolver(servers).await.caa(name)).await };
-        self.caa.get((servers.to_vec(), name.to_owned()), look_up).await
+        let look_up = async {
+            self.ask(servers, self.resolver(servers).await.caa(name))
+                .await
+        };
+        self.caa
+            .get((servers.to_vec(), name.to_owned()), look_up)
+            .await
     }
 
     pub async fn zone(&self, servers: &[SocketAddr], name: &str) -> Option<String> {
-        self.ask(servers, self.resolver(servers).await.zone(name)).await.ok().flatten()
+        self.ask(servers, self.resolver(servers).await.zone(name))
+            .await
+            .ok()
+            .flatten()
     }
 
     pub async fn resolver(&self, servers: &[SocketAddr]) -> Resolver {
-        self.resolvers.get(servers.to_vec(), Resolver::new(servers)).await
+        self.resolvers
+            .get(servers.to_vec(), Resolver::new(servers))
+            .await
     }
 
     async fn ask<T>(
@@ -83,8 +115,12 @@ impl Lookups {
         servers: &[SocketAddr],
         question: impl Future<Output = Result<T, LookupError>>,
     ) -> Result<T, LookupError> {
-        let is_dead = |silence: &&Silence| !silence.has_answered && silence.errors.len() >= SILENCES;
-        let earlier = locked(&self.silences).get(servers).filter(is_dead).and_then(|it| it.errors.first().cloned());
+        let is_dead =
+            |silence: &&Silence| !silence.has_answered && silence.errors.len() >= SILENCES;
+        let earlier = locked(&self.silences)
+            .get(servers)
+            .filter(is_dead)
+            .and_then(|it| it.errors.first().cloned());
         if let Some(error) = earlier {
             return Err(error);
         }
@@ -101,9 +137,18 @@ impl Lookups {
 
 async fn by_system(name: &str) -> Vec<IpAddr> {
     let found = tokio::time::timeout(SYSTEM_TIMEOUT, tokio::net::lookup_host((name, 0))).await;
-    distinct(found.into_iter().flatten().flatten().map(|address| address.ip()))
+    distinct(
+        found
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|address| address.ip()),
+    )
 }
 
 fn distinct(addresses: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
-    addresses.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    addresses
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }

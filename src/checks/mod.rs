@@ -44,16 +44,31 @@ const AT_ONCE: usize = 32;
 pub async fn check_all(exam: &Exam) {
     state::check(exam).await;
     tokio::join!(issuers::check(exam), fleet::check(exam));
-    let with_acme = exam.certificates.iter().filter(|certificate| has_acme(certificate));
+    let with_acme = exam
+        .certificates
+        .iter()
+        .filter(|certificate| has_acme(certificate));
     let names: Vec<_> = with_acme
-        .flat_map(|certificate| certificate.request.names.iter().map(move |name| (&**certificate, name)))
+        .flat_map(|certificate| {
+            certificate
+                .request
+                .names
+                .iter()
+                .map(move |name| (&**certificate, name))
+        })
         .collect();
     // Names are looked up first, so that a port is held for as short a time as can be: the daemon may need it.
-    each(&names, |(certificate, name)| check_in_dns(exam, certificate, name)).await;
+    each(&names, |(certificate, name)| {
+        check_in_dns(exam, certificate, name)
+    })
+    .await;
     tokio::join!(
         check_reach(exam, &names),
         txt::check(exam, &names, &|_| true),
-        each(&exam.certificates, |certificate| check_delivery(exam, certificate)),
+        each(&exam.certificates, |certificate| check_delivery(
+            exam,
+            certificate
+        )),
     );
     last_refusal::check(exam).await;
 }
@@ -62,12 +77,26 @@ pub async fn check_all(exam: &Exam) {
 pub async fn without_port(exam: &Exam) -> Vec<(crate::model::CertificateName, Verdict)> {
     let mut found = Vec::new();
     for port in [Port::Http, Port::TlsAlpn] {
-        let needs_it = |it: &&Arc<Certificate>| it.request.names.iter().any(|name| port_of(it, name) == Some(port));
-        let users: Vec<_> = exam.certificates.iter().filter(|it| has_acme(it)).filter(needs_it).collect();
+        let needs_it = |it: &&Arc<Certificate>| {
+            it.request
+                .names
+                .iter()
+                .any(|name| port_of(it, name) == Some(port))
+        };
+        let users: Vec<_> = exam
+            .certificates
+            .iter()
+            .filter(|it| has_acme(it))
+            .filter(needs_it)
+            .collect();
         if !users.is_empty() {
             let listener = ports::take(exam, port).await;
             for certificate in users {
-                let errors = listener.judge(exam, certificate).await.into_iter().filter(|it| it.level == Level::Error);
+                let errors = listener
+                    .judge(exam, certificate)
+                    .await
+                    .into_iter()
+                    .filter(|it| it.level == Level::Error);
                 found.extend(errors.map(|verdict| (certificate.name.clone(), verdict)));
             }
         }
@@ -76,7 +105,10 @@ pub async fn without_port(exam: &Exam) -> Vec<(crate::model::CertificateName, Ve
 }
 
 async fn check_reach(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
-    let (names, shared): (Vec<_>, Vec<_>) = names.iter().copied().partition(|(it, _)| fleet::answers_alone(it));
+    let (names, shared): (Vec<_>, Vec<_>) = names
+        .iter()
+        .copied()
+        .partition(|(it, _)| fleet::answers_alone(it));
     for (certificate, name) in shared {
         if matches!(
             certificate.challenge.method(name).kind(),
@@ -86,19 +118,29 @@ async fn check_reach(exam: &Exam, names: &[(&Certificate, &Identifier)]) {
         }
     }
     for port in [Port::Http, Port::TlsAlpn] {
-        let users: Vec<_> =
-            names.iter().filter(|(certificate, name)| port_of(certificate, name) == Some(port)).collect();
+        let users: Vec<_> = names
+            .iter()
+            .filter(|(certificate, name)| port_of(certificate, name) == Some(port))
+            .collect();
         if !users.is_empty() {
             let listener = ports::take(exam, port).await;
-            each(users, |(certificate, name)| reach::by_listener(exam, certificate, name, &listener)).await;
+            each(users, |(certificate, name)| {
+                reach::by_listener(exam, certificate, name, &listener)
+            })
+            .await;
         }
     }
-    each(&names, |(certificate, name)| reach::by_webroot(exam, certificate, name)).await;
+    each(&names, |(certificate, name)| {
+        reach::by_webroot(exam, certificate, name)
+    })
+    .await;
 }
 
 async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier) {
-    let (resolved, allowed) =
-        tokio::join!(addresses::check(exam, certificate, name), caa::check(exam, certificate, name));
+    let (resolved, allowed) = tokio::join!(
+        addresses::check(exam, certificate, name),
+        caa::check(exam, certificate, name)
+    );
     let outside = match certificate.challenge.method(name) {
         Method::Dns(_) | Method::DnsPersist => {
             "whether the CA sees the same DNS records as this host cannot be known from here"
@@ -107,12 +149,30 @@ async fn check_in_dns(exam: &Exam, certificate: &Certificate, name: &Identifier)
             "whether the CA sees the same DNS records, and gets through every firewall and NAT, cannot be known from here"
         }
     };
-    let fix =
-        "`--resolver` with a public resolver shows more of the CA's view, and `certkeeper renew --dry-run` all of it";
-    exam.record_for(certificate, name, resolved.into_iter().map(|verdict| (verdict, Some(Symptom::NoAddress))));
-    exam.record_for(certificate, name, allowed.into_iter().map(|verdict| (verdict, None)));
-    exam.record_for(certificate, name, persist::check(exam, certificate, name).await.map(|verdict| (verdict, None)));
-    exam.record(&Subject::of(certificate), [Verdict::unknown("outside", outside, fix)]);
+    let fix = "`--resolver` with a public resolver shows more of the CA's view, and `certkeeper renew --dry-run` all of it";
+    exam.record_for(
+        certificate,
+        name,
+        resolved
+            .into_iter()
+            .map(|verdict| (verdict, Some(Symptom::NoAddress))),
+    );
+    exam.record_for(
+        certificate,
+        name,
+        allowed.into_iter().map(|verdict| (verdict, None)),
+    );
+    exam.record_for(
+        certificate,
+        name,
+        persist::check(exam, certificate, name)
+            .await
+            .map(|verdict| (verdict, None)),
+    );
+    exam.record(
+        &Subject::of(certificate),
+        [Verdict::unknown("outside", outside, fix)],
+    );
 }
 
 async fn check_delivery(exam: &Exam, certificate: &Arc<Certificate>) {
@@ -124,7 +184,10 @@ async fn check_delivery(exam: &Exam, certificate: &Arc<Certificate>) {
 }
 
 fn has_acme(certificate: &Certificate) -> bool {
-    certificate.issuers.iter().any(|issuer| issuer.acme().is_some())
+    certificate
+        .issuers
+        .iter()
+        .any(|issuer| issuer.acme().is_some())
 }
 
 fn port_of(certificate: &Certificate, name: &Identifier) -> Option<Port> {
@@ -139,5 +202,7 @@ fn each<T, F: Future<Output = ()>>(
     items: impl IntoIterator<Item = T>,
     check: impl FnMut(T) -> F,
 ) -> impl Future<Output = ()> {
-    stream::iter(items.into_iter().map(check).collect::<Vec<_>>()).buffer_unordered(AT_ONCE).collect()
+    stream::iter(items.into_iter().map(check).collect::<Vec<_>>())
+        .buffer_unordered(AT_ONCE)
+        .collect()
 }

@@ -1,6 +1,5 @@
 //! Whether a certificate's outputs are ours to write, and can be written as declared.
 
-use crate::model::Problem;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use super::{Verdict, needs};
 use crate::config::{Certificate, Output};
 use crate::delivery::output;
 use crate::delivery::output::Found;
-use crate::model::Fingerprint;
+use crate::model::{Fingerprint, Problem};
 use crate::os::users;
 
 const CHECK: &str = "output";
@@ -24,31 +23,51 @@ pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     if certificate.group.is_some() {
         let (keeper, group) = (exam.keeper.clone(), certificate.group.clone());
         let given = on_disk(move || may_give(&keeper, None, group.as_deref())).await;
-        verdicts.extend(given.err().map(|error| Verdict::failed("group", &format!("the key's `group`: {error}"), "")));
+        verdicts.extend(
+            given
+                .err()
+                .map(|error| Verdict::failed("group", &format!("the key's `group`: {error}"), "")),
+        );
     }
     for output in &certificate.outputs {
         let path = output.path.display();
         if let Some(password) = &output.password {
-            verdicts.extend(needs::secret(exam, &format!("the `password` of {path}"), password).await);
+            verdicts
+                .extend(needs::secret(exam, &format!("the `password` of {path}"), password).await);
         }
         let (keeper, Output { owner, group, .. }) = (exam.keeper.clone(), output.clone());
-        verdicts.push(match on_disk(move || may_give(&keeper, owner.as_deref(), group.as_deref())).await {
-            Ok(()) => match check_path(exam, certificate, output).await {
-                Ok(verdict) => verdict,
+        verdicts.push(
+            match on_disk(move || may_give(&keeper, owner.as_deref(), group.as_deref())).await {
+                Ok(()) => match check_path(exam, certificate, output).await {
+                    Ok(verdict) => verdict,
+                    Err(error) => {
+                        let verdict = Verdict::failed(CHECK, &error.to_string(), OTHER_FIX);
+                        let verdict = exam
+                            .unless_denied(verdict, &output.path, AccessFlags::R_OK)
+                            .await;
+                        let ledger = exam
+                            .state
+                            .folder(&certificate.name)
+                            .path()
+                            .join("ledger.json");
+                        exam.unless_denied(verdict, &ledger, AccessFlags::R_OK)
+                            .await
+                    }
+                },
                 Err(error) => {
-                    let verdict = Verdict::failed(CHECK, &error.to_string(), OTHER_FIX);
-                    let verdict = exam.unless_denied(verdict, &output.path, AccessFlags::R_OK).await;
-                    let ledger = exam.state.folder(&certificate.name).path().join("ledger.json");
-                    exam.unless_denied(verdict, &ledger, AccessFlags::R_OK).await
+                    Verdict::failed("group", &format!("cannot write {path}: {error}"), "")
                 }
             },
-            Err(error) => Verdict::failed("group", &format!("cannot write {path}: {error}"), ""),
-        });
+        );
     }
     verdicts
 }
 
-async fn check_path(exam: &Exam, certificate: &Certificate, output: &Output) -> Result<Verdict, Problem> {
+async fn check_path(
+    exam: &Exam,
+    certificate: &Certificate,
+    output: &Output,
+) -> Result<Verdict, Problem> {
     let (declared, path) = (output.clone(), output.path.display());
     let found = on_disk(move || output::inspect(&declared)).await?;
     let (what, digest) = match &found {
@@ -56,10 +75,15 @@ async fn check_path(exam: &Exam, certificate: &Certificate, output: &Output) -> 
         Found::File { digest, .. } => ("a file", Some(*digest)),
         Found::Other(what) if what == "a symlink" && !output.in_place => (&**what, None),
         Found::Other(what) => {
-            return Err(Problem::from(format!("{path} is {what}; move it away, or choose another path")));
+            return Err(Problem::from(format!(
+                "{path} is {what}; move it away, or choose another path"
+            )));
         }
     };
-    if found != Found::Nothing && !output.adopt && !is_ours(exam, certificate, output, digest).await? {
+    if found != Found::Nothing
+        && !output.adopt
+        && !is_ours(exam, certificate, output, digest).await?
+    {
         return Err(Problem::from(format!(
             "{path} is {what} that certkeeper did not create, so it will not be written; move it away, or set \
              `adopt = true` on the output to take it over and keep a copy"
@@ -68,9 +92,18 @@ async fn check_path(exam: &Exam, certificate: &Certificate, output: &Output) -> 
     if output.in_place && digest.is_some() {
         let (keeper, file) = (exam.keeper.clone(), output.path.clone());
         on_disk(move || may_overwrite(&keeper, &file)).await?;
-        return Ok(Verdict::ok(CHECK, format!("{path} can be written in place")));
+        return Ok(Verdict::ok(
+            CHECK,
+            format!("{path} can be written in place"),
+        ));
     }
-    Ok(super::needs::judge_folder(exam, CHECK, &path.to_string(), output.path.parent().unwrap_or(&output.path)).await)
+    Ok(super::needs::judge_folder(
+        exam,
+        CHECK,
+        &path.to_string(),
+        output.path.parent().unwrap_or(&output.path),
+    )
+    .await)
 }
 
 /// By the ledgers' plain files, since the store belongs to whoever holds the lock.
@@ -81,23 +114,42 @@ async fn is_ours(
     digest: Option<Fingerprint>,
 ) -> Result<bool, Problem> {
     let folder = exam.state.folder(&certificate.name);
-    let ledger = on_disk(move || Ok(folder.ledger()?)).await?.unwrap_or_default();
+    let ledger = on_disk(move || Ok(folder.ledger()?))
+        .await?
+        .unwrap_or_default();
     if let Some(owned) = ledger.outputs.get(&output.path) {
-        return Ok(owned.written.is_some() || output.in_place || digest.is_some_and(|it| owned.is_our_content(it)));
+        return Ok(owned.written.is_some()
+            || output.in_place
+            || digest.is_some_and(|it| owned.is_our_content(it)));
     }
     // It may be passing from one certificate to another.
     let state = exam.state.clone();
     let read_all = on_disk(move || {
-        let ledgers = state.folders()?.into_iter().filter_map(|name| state.folder(&name).ledger().ok().flatten());
-        Ok(Arc::new(ledgers.flat_map(|ledger| ledger.outputs).collect()))
+        let ledgers = state
+            .folders()?
+            .into_iter()
+            .filter_map(|name| state.folder(&name).ledger().ok().flatten());
+        Ok(Arc::new(
+            ledgers.flat_map(|ledger| ledger.outputs).collect(),
+        ))
     });
-    let all = exam.once.owned_outputs.get((), async { read_all.await.unwrap_or_default() }).await;
-    Ok(all.get(&output.path).zip(digest).is_some_and(|(owned, digest)| owned.is_our_content(digest)))
+    let all = exam
+        .once
+        .owned_outputs
+        .get((), async { read_all.await.unwrap_or_default() })
+        .await;
+    Ok(all
+        .get(&output.path)
+        .zip(digest)
+        .is_some_and(|(owned, digest)| owned.is_our_content(digest)))
 }
 
 /// Whether the owner and group exist, and certkeeper may give them a file.
 fn may_give(keeper: &Keeper, owner: Option<&str>, group: Option<&str>) -> Result<(), Problem> {
-    let (owner_id, group_id) = (owner.map(users::user_id).transpose()?, group.map(users::group_id).transpose()?);
+    let (owner_id, group_id) = (
+        owner.map(users::user_id).transpose()?,
+        group.map(users::group_id).transpose()?,
+    );
     let user = &keeper.user;
     if user.id == 0 {
         Ok(())
@@ -105,7 +157,9 @@ fn may_give(keeper: &Keeper, owner: Option<&str>, group: Option<&str>) -> Result
         Err(Problem::from(format!(
             "certkeeper runs as {user}, who cannot give a file to {owner}; use `group` in place of `owner`"
         )))
-    } else if let Some(group) = group.filter(|_| !group_id.is_some_and(|id| user.groups.contains(&id))) {
+    } else if let Some(group) =
+        group.filter(|_| !group_id.is_some_and(|id| user.groups.contains(&id)))
+    {
         Err(Problem::from(format!(
             "certkeeper runs as {user}, who is not in the group {group}; add it, or name the group in the unit's `SupplementaryGroups=`"
         )))
@@ -116,14 +170,18 @@ fn may_give(keeper: &Keeper, owner: Option<&str>, group: Option<&str>) -> Result
 
 fn may_overwrite(keeper: &Keeper, file: &Path) -> Result<(), Problem> {
     let path = file.display();
-    let found = file.metadata().map_err(|error| format!("cannot read {path}: {error}"))?;
+    let found = file
+        .metadata()
+        .map_err(|error| format!("cannot read {path}: {error}"))?;
     if found.nlink() > 1 {
         return Err(Problem::from(format!(
             "{path} has other hard links, which would get the content too; remove them, or drop `in_place`"
         )));
     }
     if nix::unistd::access(file, AccessFlags::W_OK) == Err(nix::errno::Errno::EROFS) {
-        return Err(Problem::from(format!("{path} is on a read-only file system; mount it for writing")));
+        return Err(Problem::from(format!(
+            "{path} is on a read-only file system; mount it for writing"
+        )));
     }
     // Its owner can lift a mode that forbids writing.
     match found.uid() == keeper.user.id || keeper.user.may(file, WRITE) != Allowed::No {

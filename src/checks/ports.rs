@@ -34,30 +34,53 @@ pub enum Holder {
 
 pub async fn take(exam: &Exam, port: Port) -> Listener {
     let http01 = &exam.config.http01;
-    let addresses = if port == Port::Http { &http01.listen } else { &exam.config.tlsalpn01.listen }.clone();
+    let addresses = if port == Port::Http {
+        &http01.listen
+    } else {
+        &exam.config.tlsalpn01.listen
+    }
+    .clone();
     let holder = match exam.answers.solvers.listen(port).await {
         Ok(lease) => Holder::Doctor { _lease: lease },
         Err(ListenError::Taken(_)) if is_held_by_owner(exam, &addresses).await => {
-            if port == Port::Http && (http01.redirect || http01.stateless) { Holder::Daemon } else { Holder::Renewal }
+            if port == Port::Http && (http01.redirect || http01.stateless) {
+                Holder::Daemon
+            } else {
+                Holder::Renewal
+            }
         }
-        Err(ListenError::Taken(error)) => Holder::Other { holder: name_holder(&addresses).await, error },
-        Err(ListenError::Other(_)) if exam.keeper.may_bind_low_ports && addresses.iter().any(is_privileged) => {
+        Err(ListenError::Taken(error)) => Holder::Other {
+            holder: name_holder(&addresses).await,
+            error,
+        },
+        Err(ListenError::Other(_))
+            if exam.keeper.may_bind_low_ports && addresses.iter().any(is_privileged) =>
+        {
             Holder::Privileged
         }
         Err(ListenError::Other(error)) => Holder::Nobody(error),
     };
-    Listener { port, addresses, holder }
+    Listener {
+        port,
+        addresses,
+        holder,
+    }
 }
 
 impl Listener {
     pub async fn judge(&self, exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
         let (addresses, challenge) = (some_of(&self.addresses, 4), &certificate.challenge);
         let mut verdicts = vec![match &self.holder {
-            Holder::Doctor { .. } => Verdict::ok(CHECK, format!("certkeeper can listen on {addresses}")),
-            Holder::Daemon | Holder::Renewal => Verdict::ok(CHECK, format!("the running certkeeper holds {addresses}")),
-            Holder::Other { holder, .. } if challenge.before.is_some() => {
-                Verdict::ok(CHECK, format!("{addresses} is in use by {holder}, and `before` is set to free it"))
+            Holder::Doctor { .. } => {
+                Verdict::ok(CHECK, format!("certkeeper can listen on {addresses}"))
             }
+            Holder::Daemon | Holder::Renewal => {
+                Verdict::ok(CHECK, format!("the running certkeeper holds {addresses}"))
+            }
+            Holder::Other { holder, .. } if challenge.before.is_some() => Verdict::ok(
+                CHECK,
+                format!("{addresses} is in use by {holder}, and `before` is set to free it"),
+            ),
             Holder::Other { holder, .. } if !challenge.before_order.is_empty() => Verdict::unknown(
                 CHECK,
                 format!("{addresses} is in use by {holder}, so `before_order` must free it"),
@@ -67,13 +90,20 @@ impl Listener {
                 let fix = "run this command with sudo";
                 Verdict::unknown(
                     CHECK,
-                    format!("the running certkeeper may bind {addresses}, but this command may not"),
+                    format!(
+                        "the running certkeeper may bind {addresses}, but this command may not"
+                    ),
                     fix,
                 )
             }
-            Holder::Other { error, .. } | Holder::Nobody(error) => Verdict::failed(CHECK, error, "change `listen`"),
+            Holder::Other { error, .. } | Holder::Nobody(error) => {
+                Verdict::failed(CHECK, error, "change `listen`")
+            }
         }];
-        for (key, command) in [("`before`", &challenge.before), ("`after`", &challenge.after)] {
+        for (key, command) in [
+            ("`before`", &challenge.before),
+            ("`after`", &challenge.after),
+        ] {
             if let Some(command) = command {
                 verdicts.push(needs::command(exam, "command", key, command).await);
             }
@@ -89,14 +119,19 @@ fn is_privileged(address: &SocketAddr) -> bool {
 async fn name_holder(addresses: &[SocketAddr]) -> String {
     let addresses = addresses.to_vec();
     let holder = on_disk(move || Ok(addresses.into_iter().find_map(port_holder))).await;
-    holder.ok().flatten().map_or("another program".into(), |holder| holder.to_string())
+    holder
+        .ok()
+        .flatten()
+        .map_or("another program".into(), |holder| holder.to_string())
 }
 
 async fn is_held_by_owner(exam: &Exam, addresses: &[SocketAddr]) -> bool {
     let (state, addresses, keeper) = (exam.state.clone(), addresses.to_vec(), exam.keeper.clone());
     let holds_port = exam.config.http01.redirect || exam.config.http01.stateless;
     let look = move || {
-        let Some(owner) = state.lock_holder() else { return Ok(false) };
+        let Some(owner) = state.lock_holder() else {
+            return Ok(false);
+        };
         let holders: Vec<_> = addresses.into_iter().filter_map(port_holder).collect();
         let is_owner = |holder: &crate::challenge::Holder| match &holder.process {
             Some((_, pid)) => *pid == owner,

@@ -81,12 +81,27 @@ struct FirstWord {
 }
 
 fn first_word(word: &str) -> Result<FirstWord, NameError> {
-    let domain = word.parse::<Identifier>().ok().filter(|domain| domain.to_string().contains(['.', ':']));
+    let domain = word
+        .parse::<Identifier>()
+        .ok()
+        .filter(|domain| domain.to_string().contains(['.', ':']));
     match (word.parse(), domain) {
-        (Ok(name), domain) => Ok(FirstWord { name, domain, is_name: true }),
+        (Ok(name), domain) => Ok(FirstWord {
+            name,
+            domain,
+            is_name: true,
+        }),
         (Err(_), Some(domain)) => {
-            let name = domain.to_string().replace('*', "wildcard").replace(':', "_").parse()?;
-            Ok(FirstWord { name, domain: Some(domain), is_name: false })
+            let name = domain
+                .to_string()
+                .replace('*', "wildcard")
+                .replace(':', "_")
+                .parse()?;
+            Ok(FirstWord {
+                name,
+                domain: Some(domain),
+                is_name: false,
+            })
         }
         (Err(error), None) => Err(error),
     }
@@ -109,11 +124,18 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
     if args.wait {
         return issue_and_advise(name, &base, invocation).await;
     }
-    if Connection::open(&StateDir::new(&base.config.state_dir)).await.is_ok_and(|owner| owner.is_daemon()) {
+    if Connection::open(&StateDir::new(&base.config.state_dir))
+        .await
+        .is_ok_and(|owner| owner.is_daemon())
+    {
         saving::reload(invocation).await?;
-        say(&format!("The daemon gets the certificate now; see `certkeeper status {name}`."));
+        say(&format!(
+            "The daemon gets the certificate now; see `certkeeper status {name}`."
+        ));
     } else {
-        say(&format!("No daemon is running: start it, or get the certificate with `certkeeper renew {name}`."));
+        say(&format!(
+            "No daemon is running: start it, or get the certificate with `certkeeper renew {name}`."
+        ));
     }
     Ok(Exit::Success)
 }
@@ -121,11 +143,28 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
 /// Says what will be ordered and from whom, since both are easy to get wrong.
 fn describe(args: &Args, certificate: &Certificate) {
     let (name, names) = (&certificate.name, &certificate.request.names);
-    let listed = |separator| names.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator);
-    let issuers: Vec<_> = certificate.issuers.iter().map(|issuer| issuer.name.as_str()).collect();
-    say(&format!("Certificate {name}: for {}, from the issuer {}", listed(", "), issuers.join(" or ")));
-    if let Some(domain) =
-        args.name.domain.as_ref().filter(|it| !crate::pki::covers(names, it) && !args.domains.is_empty())
+    let listed = |separator| {
+        names
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(separator)
+    };
+    let issuers: Vec<_> = certificate
+        .issuers
+        .iter()
+        .map(|issuer| issuer.name.as_str())
+        .collect();
+    say(&format!(
+        "Certificate {name}: for {}, from the issuer {}",
+        listed(", "),
+        issuers.join(" or ")
+    ));
+    if let Some(domain) = args
+        .name
+        .domain
+        .as_ref()
+        .filter(|it| !crate::pki::covers(names, it) && !args.domains.is_empty())
     {
         let domains = listed(" ");
         output::warning(&output::printable(&format!(
@@ -138,18 +177,31 @@ fn describe(args: &Args, certificate: &Certificate) {
     }
 }
 
-async fn issue_and_advise(name: &CertificateName, base: &Base, invocation: &Invocation) -> Result<Exit, CliError> {
+async fn issue_and_advise(
+    name: &CertificateName,
+    base: &Base,
+    invocation: &Invocation,
+) -> Result<Exit, CliError> {
     let outcome = issue(name, invocation).await?;
     let config = invocation.load()?;
     let exit = conclude(name, outcome, &config);
 
-    let Some(certificate) = config.certificates.get(name) else { return Ok(exit) };
+    let Some(certificate) = config.certificates.get(name) else {
+        return Ok(exit);
+    };
     // Even after a failure: a server that does not use the certificate yet cannot be seen serving it.
-    if StateDir::new(&config.state_dir).folder(name).path().join("fullchain.pem").exists() {
+    if StateDir::new(&config.state_dir)
+        .folder(name)
+        .path()
+        .join("fullchain.pem")
+        .exists()
+    {
         server_lines::print(certificate, base, invocation).await;
     } else if exit != Exit::Success {
         let file = certificate.file.display();
-        say(&format!("{name} stays declared in {file}. To find the cause, run: certkeeper doctor {name}"));
+        say(&format!(
+            "{name} stays declared in {file}. To find the cause, run: certkeeper doctor {name}"
+        ));
         say(&format!("To try again, run: certkeeper renew {name}"));
         say("To correct an option, run `certkeeper add` again with --replace.");
     }
@@ -157,16 +209,26 @@ async fn issue_and_advise(name: &CertificateName, base: &Base, invocation: &Invo
 }
 
 async fn issue(name: &CertificateName, invocation: &Invocation) -> Result<Outcome, CliError> {
-    invocation.ask(Request::Renew(Renew { names: vec![name.clone()], ..Renew::default() })).await
+    invocation
+        .ask(Request::Renew(Renew {
+            names: vec![name.clone()],
+            ..Renew::default()
+        }))
+        .await
 }
 
 fn health_of<'a>(name: &CertificateName, outcome: &'a Outcome) -> Option<&'a Health> {
-    outcome.report.iter().flat_map(|report| &report.certificates).find(|health| health.name == *name)
+    outcome
+        .report
+        .iter()
+        .flat_map(|report| &report.certificates)
+        .find(|health| health.name == *name)
 }
 
 fn conclude(name: &CertificateName, mut outcome: Outcome, config: &Config) -> Exit {
     let healthy = health_of(name, &outcome).filter(|health| health.state.is_healthy());
-    let line = healthy.map(|health| renew::describe(health, outcome.renewed.contains(name), &config.state_dir));
+    let line = healthy
+        .map(|health| renew::describe(health, outcome.renewed.contains(name), &config.state_dir));
     outcome.lines.extend(line);
     output::conclude(&outcome)
 }

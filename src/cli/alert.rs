@@ -17,11 +17,21 @@ enum Action {
     Test,
 }
 
-pub async fn run(Args { action: Action::Test }: Args, invocation: &Invocation) -> Result<Exit, CliError> {
+pub async fn run(
+    Args {
+        action: Action::Test,
+    }: Args,
+    invocation: &Invocation,
+) -> Result<Exit, CliError> {
     let config = invocation.load()?;
     // The daemon's sandbox and user may keep it from what this process can do.
-    if Connection::open(&StateDir::new(&config.state_dir)).await.is_ok_and(|owner| owner.is_daemon()) {
+    if Connection::open(&StateDir::new(&config.state_dir))
+        .await
+        .is_ok_and(|owner| owner.is_daemon())
+    {
         return Ok(output::conclude(&invocation.ask(Request::AlertTest).await?));
     }
-    Ok(output::conclude(&monitor::alert::test(&config, "this command").await))
+    Ok(output::conclude(
+        &monitor::alert::test(&config, "this command").await,
+    ))
 }

@@ -36,8 +36,22 @@ pub(super) struct DetachArgs {
 
 pub(super) async fn attach(args: AttachArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.loaded()?;
-    let (names, options) = (select(&config, args.names)?, Options { redirect: args.redirect, ..Options::default() });
-    let trial = web_server::attach(&config, &names, Options { dry_run: true, ..options }).await;
+    let (names, options) = (
+        select(&config, args.names)?,
+        Options {
+            redirect: args.redirect,
+            ..Options::default()
+        },
+    );
+    let trial = web_server::attach(
+        &config,
+        &names,
+        Options {
+            dry_run: true,
+            ..options
+        },
+    )
+    .await;
     if args.dry_run || !trial.problems.is_empty() {
         return Ok(print_trial(&trial));
     }
@@ -51,11 +65,17 @@ pub(super) async fn attach(args: AttachArgs, invocation: &Invocation) -> Result<
     if report.edited.is_empty() && report.deferred.is_empty() {
         output::print_lines(["Already attached; nothing was changed."]);
     }
-    let unissued: Vec<_> =
-        outcome.report.iter().flat_map(|it| &it.certificates).filter(|it| it.serial.is_none()).collect();
+    let unissued: Vec<_> = outcome
+        .report
+        .iter()
+        .flat_map(|it| &it.certificates)
+        .filter(|it| it.serial.is_none())
+        .collect();
     if !unissued.is_empty() {
         let names = some_of(unissued.iter().map(|health| &health.name), 5);
-        output::print_lines([format!("Not issued yet: {names}. Unless the daemon is running, run: certkeeper renew")]);
+        output::print_lines([format!(
+            "Not issued yet: {names}. Unless the daemon is running, run: certkeeper renew"
+        )]);
     }
     Ok(exit)
 }
@@ -67,31 +87,52 @@ pub(super) async fn attach_prepared(
     options: Options,
     invocation: &Invocation,
 ) -> Result<Report, CliError> {
-    let chosen = names.iter().filter_map(|name| config.certificates.get(name)).filter(|_| !options.route_only);
+    let chosen = names
+        .iter()
+        .filter_map(|name| config.certificates.get(name))
+        .filter(|_| !options.route_only);
     let is_issued = |name| {
         crate::store::files::StateDir::new(&config.state_dir)
             .folder(name)
             .revisions()
-            .is_ok_and(|all| all.iter().any(|it| *it != crate::model::Revision::PLACEHOLDER))
+            .is_ok_and(|all| {
+                all.iter()
+                    .any(|it| *it != crate::model::Revision::PLACEHOLDER)
+            })
     };
-    let stand_ins = chosen.clone().filter(|it| !is_issued(&it.name) && !it.challenge_only).filter_map(|certificate| {
-        let (key_pem, chain_pem) = web_server::served_pair(certificate, &config.state_dir)?;
-        Some(StandIn { name: certificate.name.clone(), key_pem, chain_pem })
-    });
-    let request =
-        Request::PrepareSites { stand_ins: stand_ins.collect(), names: chosen.map(|it| it.name.clone()).collect() };
+    let stand_ins = chosen
+        .clone()
+        .filter(|it| !is_issued(&it.name) && !it.challenge_only)
+        .filter_map(|certificate| {
+            let (key_pem, chain_pem) = web_server::served_pair(certificate, &config.state_dir)?;
+            Some(StandIn {
+                name: certificate.name.clone(),
+                key_pem,
+                chain_pem,
+            })
+        });
+    let request = Request::PrepareSites {
+        stand_ins: stand_ins.collect(),
+        names: chosen.map(|it| it.name.clone()).collect(),
+    };
     let prepared = invocation.ask(request).await?;
     if prepared.misuse {
         return Err(CliError::of(&prepared));
     }
-    prepared.problems.iter().for_each(|problem| output::warning(problem));
+    prepared
+        .problems
+        .iter()
+        .for_each(|problem| output::warning(problem));
     Ok(web_server::attach(config, names, options).await)
 }
 
 pub(super) async fn detach(args: DetachArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.loaded()?;
     let report = web_server::detach(&config, &args.names, args.dry_run).await;
-    let unknown = args.names.iter().find(|name| !config.certificates.contains_key(*name));
+    let unknown = args
+        .names
+        .iter()
+        .find(|name| !config.certificates.contains_key(*name));
     if let Some(name) = unknown.filter(|_| report.edited.is_empty() && report.problems.is_empty()) {
         return Err(CliError::misuse(format!(
             "no certificate is named {name}, and no edit is; `certkeeper files` lists the edits"
@@ -101,10 +142,18 @@ pub(super) async fn detach(args: DetachArgs, invocation: &Invocation) -> Result<
         return Ok(print_trial(&report));
     }
     let exit = print(&report);
-    let chosen = config.certificates.values().filter(|it| args.names.is_empty() || args.names.contains(&it.name));
-    let declared: Vec<_> = chosen.filter(|it| it.web_server.is_some()).map(|it| &it.name).collect();
+    let chosen = config
+        .certificates
+        .values()
+        .filter(|it| args.names.is_empty() || args.names.contains(&it.name));
+    let declared: Vec<_> = chosen
+        .filter(|it| it.web_server.is_some())
+        .map(|it| &it.name)
+        .collect();
     match exit {
-        Exit::Success if report.edited.is_empty() => output::print_lines(["Nothing is attached; nothing was changed."]),
+        Exit::Success if report.edited.is_empty() => {
+            output::print_lines(["Nothing is attached; nothing was changed."])
+        }
         Exit::Success if !declared.is_empty() => output::print_lines([format!(
             "Still declared with `web_server`, and so unhealthy: {}. Take that key, or the certificate, out of the config.",
             some_of(declared, 5)
@@ -115,26 +164,48 @@ pub(super) async fn detach(args: DetachArgs, invocation: &Invocation) -> Result<
 }
 
 pub(super) fn print(report: &Report) -> Exit {
-    let recovered =
-        report.recovered.iter().map(|server| format!("Took back an interrupted edit of the config of {server}."));
-    let edited = report.edited.iter().map(|path| format!("Edited {}", text::path(path)));
-    let stopped = report.stopped.iter().map(|server| format!("{server} is not running, so it was not reloaded."));
+    let recovered = report
+        .recovered
+        .iter()
+        .map(|server| format!("Took back an interrupted edit of the config of {server}."));
+    let edited = report
+        .edited
+        .iter()
+        .map(|path| format!("Edited {}", text::path(path)));
+    let stopped = report
+        .stopped
+        .iter()
+        .map(|server| format!("{server} is not running, so it was not reloaded."));
     let deferred = report.deferred.iter().map(|name| {
         format!("{name} gets its TLS lines once it is issued. Run: certkeeper renew {name} && certkeeper attach {name}")
     });
     output::print_lines(recovered.chain(edited).chain(stopped).chain(deferred));
-    report.problems.iter().for_each(|problem| output::error(problem));
-    if report.problems.is_empty() { Exit::Success } else { Exit::Problem }
+    report
+        .problems
+        .iter()
+        .for_each(|problem| output::error(problem));
+    if report.problems.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Problem
+    }
 }
 
 fn print_trial(report: &Report) -> Exit {
     if !report.problems.is_empty() {
-        report.problems.iter().for_each(|problem| output::error(problem));
+        report
+            .problems
+            .iter()
+            .for_each(|problem| output::error(problem));
         output::print_lines(["Nothing was changed."]);
         return Exit::Problem;
     }
     // `patch` needs the tabs and carriage returns as they are.
-    let shown = |line: &str| line.split_inclusive(['\t', '\r']).map(escape_all_but_last).collect::<String>();
+    let shown = |line: &str| {
+        line.split_inclusive(['\t', '\r'])
+            .map(escape_all_but_last)
+            .collect::<String>()
+    };
     output::print_lines(report.diff.split_terminator('\n').map(shown));
     Exit::Success
 }
@@ -159,10 +230,16 @@ fn select(config: &Config, names: Vec<CertificateName>) -> Result<Vec<Certificat
             )));
         }
     }
-    let all: Vec<_> =
-        config.certificates.values().filter(|it| it.web_server.is_some()).map(|it| it.name.clone()).collect();
+    let all: Vec<_> = config
+        .certificates
+        .values()
+        .filter(|it| it.web_server.is_some())
+        .map(|it| it.name.clone())
+        .collect();
     match names.is_empty() {
-        true if all.is_empty() => Err(CliError::misuse(format!("no certificate has `web_server`; {add_key} to one"))),
+        true if all.is_empty() => Err(CliError::misuse(format!(
+            "no certificate has `web_server`; {add_key} to one"
+        ))),
         true => Ok(all),
         false => Ok(names),
     }

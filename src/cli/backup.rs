@@ -49,13 +49,21 @@ pub async fn backup(args: BackupArgs, invocation: &Invocation) -> Result<Exit, C
     if args.export_store {
         let export = export(&state, invocation).await?;
         invocation.release_state();
-        let written = std::io::stdout().write_all(&export).and_then(|()| std::io::stdout().flush());
-        return written.map(|()| Exit::Success).map_err(|error| format!("cannot pass the store on: {error}").into());
+        let written = std::io::stdout()
+            .write_all(&export)
+            .and_then(|()| std::io::stdout().flush());
+        return written
+            .map(|()| Exit::Success)
+            .map_err(|error| format!("cannot pass the store on: {error}").into());
     }
     check_target(file, args.force)?;
     let export = export_in_helper(invocation)?;
     let entries = archive::write_encoded(&state, export, file, || true)?;
-    output::print_lines([format!("wrote {} to {}; it holds private keys", count(entries, "file"), file.display())]);
+    output::print_lines([format!(
+        "wrote {} to {}; it holds private keys",
+        count(entries, "file"),
+        file.display()
+    )]);
     Ok(Exit::Success)
 }
 
@@ -77,19 +85,40 @@ fn check_target(file: &Path, force: bool) -> Result<(), CliError> {
 /// that suspending the backup never suspends the lock's holder.
 fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, CliError> {
     let mut command = Command::new("/proc/self/exe");
-    command.args(["backup", "-", "--export-store", "--log-format=json", "--log-level=error", "--config"]);
+    command.args([
+        "backup",
+        "-",
+        "--export-store",
+        "--log-format=json",
+        "--log-level=error",
+        "--config",
+    ]);
     let ended = command.arg(&invocation.config).process_group(0).output();
-    let ended = ended.map_err(|error| format!("cannot start a process to read the store: {error}"))?;
+    let ended =
+        ended.map_err(|error| format!("cannot start a process to read the store: {error}"))?;
     if ended.status.success() {
         serde_json::from_slice::<IgnoredAny>(&ended.stdout)
             .map_err(|error| format!("cannot read the store: {error}"))?;
         return Ok(ended.stdout);
     }
-    let lines = serde_json::Deserializer::from_slice(&ended.stderr).into_iter::<serde_json::Value>();
-    let message = lines.map_while(Result::ok).last().and_then(|line| Some(line["message"].as_str()?.to_owned()));
+    let lines =
+        serde_json::Deserializer::from_slice(&ended.stderr).into_iter::<serde_json::Value>();
+    let message = lines
+        .map_while(Result::ok)
+        .last()
+        .and_then(|line| Some(line["message"].as_str()?.to_owned()));
     Err(CliError {
-        exit: if ended.status.code() == Some(Exit::Misuse as i32) { Exit::Misuse } else { Exit::Problem },
-        message: message.unwrap_or_else(|| format!("the process that reads the store ended with {}", ended.status)),
+        exit: if ended.status.code() == Some(Exit::Misuse as i32) {
+            Exit::Misuse
+        } else {
+            Exit::Problem
+        },
+        message: message.unwrap_or_else(|| {
+            format!(
+                "the process that reads the store ended with {}",
+                ended.status
+            )
+        }),
     })
 }
 
@@ -98,8 +127,15 @@ fn export_in_helper(invocation: &Invocation) -> Result<Vec<u8>, CliError> {
 async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, CliError> {
     let (mut json, deadline) = (Pages::default(), Instant::now() + TURN_LIMIT);
     let ask = async |owner: &mut Connection, request| {
-        let asked = Asked { request, at: crate::os::now(), again: false };
-        owner.ask(&asked, drop).await.map_err(|unanswered| explain(unanswered, state))
+        let asked = Asked {
+            request,
+            at: crate::os::now(),
+            again: false,
+        };
+        owner
+            .ask(&asked, drop)
+            .await
+            .map_err(|unanswered| explain(unanswered, state))
     };
     let mut is_paged = true;
     loop {
@@ -110,7 +146,14 @@ async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, Cl
                 return Ok(json.finish());
             }
             Turn::Other(mut owner) if is_paged => {
-                let page = ask(&mut owner, Request::ExportPage { after: json.last_key.clone() }).await?.export;
+                let page = ask(
+                    &mut owner,
+                    Request::ExportPage {
+                        after: json.last_key.clone(),
+                    },
+                )
+                .await?
+                .export;
                 match page.map(|page| json.add(page)) {
                     Some(true) => {}
                     Some(false) => return Ok(json.finish()),
@@ -120,7 +163,12 @@ async fn export(state: &StateDir, invocation: &Invocation) -> Result<Vec<u8>, Cl
             }
             Turn::Other(mut owner) => {
                 let mut outcome = ask(&mut owner, Request::Export).await?;
-                json.add(outcome.export.take().ok_or_else(|| CliError::of(&outcome))?);
+                json.add(
+                    outcome
+                        .export
+                        .take()
+                        .ok_or_else(|| CliError::of(&outcome))?,
+                );
                 return Ok(json.finish());
             }
         }
@@ -158,7 +206,9 @@ pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit,
     let place = state.path().display();
     let backup = Archive::open(&args.file)?;
     // From here on, a link that the state's owner has put there leads nowhere that the owner could not go.
-    privileges::foreign_owner(state.path()).map(privileges::Foreign::assume).transpose()?;
+    privileges::foreign_owner(state.path())
+        .map(privileges::Foreign::assume)
+        .transpose()?;
     state.format()?;
     backup.check()?;
     let refuse_if_in_use = || match !args.force && archive::is_in_use(&state)? {
@@ -174,7 +224,9 @@ pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit,
         if let Some(lock) = state.try_lock()? {
             break lock;
         }
-        if Connection::open(&state).await.is_ok_and(|owner| owner.is_daemon() || owner.is_from_hook())
+        if Connection::open(&state)
+            .await
+            .is_ok_and(|owner| owner.is_daemon() || owner.is_from_hook())
             || Instant::now() > deadline
         {
             return Err(format!("a daemon or another command owns {place}, and nothing was changed; stop it, restore, and start it again").into());
@@ -183,11 +235,18 @@ pub async fn restore(args: RestoreArgs, invocation: &Invocation) -> Result<Exit,
     };
     refuse_if_in_use()?;
     let replaced = backup.restore(&state).await?.into_iter().map(|folder| {
-        format!("the old files are kept in {}; delete that folder when you no longer need it", folder.display())
+        format!(
+            "the old files are kept in {}; delete that folder when you no longer need it",
+            folder.display()
+        )
     });
-    let next = "`certkeeper renew`, or the daemon, now writes the outputs that this host lacks".to_owned();
+    let next =
+        "`certkeeper renew`, or the daemon, now writes the outputs that this host lacks".to_owned();
     output::print_lines(
-        [format!("restored {place} from {}", args.file.display())].into_iter().chain(replaced).chain([next]),
+        [format!("restored {place} from {}", args.file.display())]
+            .into_iter()
+            .chain(replaced)
+            .chain([next]),
     );
     Ok(Exit::Success)
 }

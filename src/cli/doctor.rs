@@ -30,7 +30,9 @@ pub struct Args {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     let config = invocation.load()?;
-    args.names.iter().try_for_each(|name| require_declared(&config, name))?;
+    args.names
+        .iter()
+        .try_for_each(|name| require_declared(&config, name))?;
     let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
     log::progress(Some("checking"));
     let report = doctor::examine(config, &args.names, &args.resolvers, &mut signals).await;
@@ -40,23 +42,47 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
         true => output::print_json(&report)?,
         false => output::print_lines(lines(&report)),
     }
-    Ok(if report.ok { Exit::Success } else { Exit::Problem })
+    Ok(if report.ok {
+        Exit::Success
+    } else {
+        Exit::Problem
+    })
 }
 
 fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
-    let with_default_port = |_| text.trim_matches(['[', ']']).parse().map(|ip: IpAddr| SocketAddr::new(ip, DNS_PORT));
-    text.parse().or_else(with_default_port).map_err(|_| "write an IP address with an optional port, such as 192.0.2.53")
+    let with_default_port = |_| {
+        text.trim_matches(['[', ']'])
+            .parse()
+            .map(|ip: IpAddr| SocketAddr::new(ip, DNS_PORT))
+    };
+    text.parse()
+        .or_else(with_default_port)
+        .map_err(|_| "write an IP address with an optional port, such as 192.0.2.53")
 }
 
 fn require_declared(config: &Config, name: &CertificateName) -> Result<(), CliError> {
-    if config.certificates.contains_key(name) || config.set_aside.iter().any(|file| file.certificates.contains(name)) {
+    if config.certificates.contains_key(name)
+        || config
+            .set_aside
+            .iter()
+            .any(|file| file.certificates.contains(name))
+    {
         return Ok(());
     }
-    let distances = config.certificates.keys().map(|it| (strsim::damerau_levenshtein(it.as_str(), name.as_str()), it));
-    Err(CliError::misuse(match distances.min().filter(|(distance, _)| *distance <= 2) {
-        Some((_, near)) => format!("there is no certificate named {name} in the config; did you mean {near}?"),
-        None => format!("there is no certificate named {name} in the config; `certkeeper status` lists them"),
-    }))
+    let distances = config
+        .certificates
+        .keys()
+        .map(|it| (strsim::damerau_levenshtein(it.as_str(), name.as_str()), it));
+    Err(CliError::misuse(
+        match distances.min().filter(|(distance, _)| *distance <= 2) {
+            Some((_, near)) => {
+                format!("there is no certificate named {name} in the config; did you mean {near}?")
+            }
+            None => format!(
+                "there is no certificate named {name} in the config; `certkeeper status` lists them"
+            ),
+        },
+    ))
 }
 
 /// Worst first. A finding that certificates share is shown once.
@@ -69,10 +95,19 @@ fn lines(report: &Report) -> Vec<String> {
             None => groups.push((&finding.verdict, vec![&finding.subject])),
         }
     }
-    let number = |level| groups.iter().filter(|(verdict, _)| verdict.level == level).count();
-    let [errors, warnings, unknown, passed] = [Level::Error, Level::Warning, Level::Unknown, Level::Ok].map(number);
+    let number = |level| {
+        groups
+            .iter()
+            .filter(|(verdict, _)| verdict.level == level)
+            .count()
+    };
+    let [errors, warnings, unknown, passed] =
+        [Level::Error, Level::Warning, Level::Unknown, Level::Ok].map(number);
     let mut lines = Vec::new();
-    for (verdict, subjects) in groups.iter().filter(|(it, _)| it.level != Level::Ok || passed <= PASSED_SHOWN) {
+    for (verdict, subjects) in groups
+        .iter()
+        .filter(|(it, _)| it.level != Level::Ok || passed <= PASSED_SHOWN)
+    {
         lines.push(format!(
             "{:8} {}: {}: {}",
             verdict.level.name(),
@@ -86,6 +121,9 @@ fn lines(report: &Report) -> Vec<String> {
         (0, 0) => "no problem found".to_owned(),
         _ => format!("{}, {}", count(errors, "error"), count(warnings, "warning")),
     };
-    lines.push(format!("\n{outcome}; {} passed, and {unknown} cannot be known from here", count(passed, "check")));
+    lines.push(format!(
+        "\n{outcome}; {} passed, and {unknown} cannot be known from here",
+        count(passed, "check")
+    ));
     lines
 }

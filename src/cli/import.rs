@@ -48,7 +48,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
-    let tree = args.client.read(&args.dir).map_err(String::from).map_err(misuse)?;
+    let tree = args
+        .client
+        .read(&args.dir)
+        .map_err(String::from)
+        .map_err(misuse)?;
     let mut report = Report::default();
     let result = match args.undo {
         true => undo::run(&tree, args.dry_run, invocation, &mut report).await,
@@ -56,15 +60,27 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
     };
     output::print_lines(report.finish().lines());
     let problems = result?;
-    problems.iter().for_each(|problem| output::error(&output::printable(problem)));
-    Ok(if problems.is_empty() { Exit::Success } else { Exit::Problem })
+    problems
+        .iter()
+        .for_each(|problem| output::error(&output::printable(problem)));
+    Ok(if problems.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Problem
+    })
 }
 
 /// An existing folder from the command line, as a config is to name it.
 pub(super) fn webroot(path: &Path) -> Result<PathBuf, CliError> {
     // Links stay as they are, since a deployment may swap them; but only the kernel knows where `..` leads.
-    let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
-    let absolute = if climbs { path.canonicalize() } else { std::path::absolute(path) };
+    let climbs = path
+        .components()
+        .any(|part| part == std::path::Component::ParentDir);
+    let absolute = if climbs {
+        path.canonicalize()
+    } else {
+        std::path::absolute(path)
+    };
     absolute.ok().filter(|path| path.is_dir()).ok_or_else(|| {
         misuse(format!(
             "the webroot {} is not a folder; give the one that the web server has these names' files in",
@@ -85,10 +101,19 @@ async fn import(
     report: &mut Report,
 ) -> Result<Vec<String>, CliError> {
     let base = Base::load(&invocation.config)?;
-    if let Some(dns) = args.dns.as_ref().filter(|dns| !base.config.dns.contains_key(*dns)) {
-        return Err(misuse(format!("there is no [dns.{dns}] section; declare it first")));
+    if let Some(dns) = args
+        .dns
+        .as_ref()
+        .filter(|dns| !base.config.dns.contains_key(*dns))
+    {
+        return Err(misuse(format!(
+            "there is no [dns.{dns}] section; declare it first"
+        )));
     }
-    let choices = Choices { webroot: args.webroot.as_deref().map(webroot).transpose()?, dns: args.dns.clone() };
+    let choices = Choices {
+        webroot: args.webroot.as_deref().map(webroot).transpose()?,
+        dns: args.dns.clone(),
+    };
     let mut plan = import::plan(tree, &base, &choices);
     let mut problems = Vec::new();
     if args.dry_run {
@@ -96,8 +121,15 @@ async fn import(
     } else if plan.outcomes.iter().any(Result::is_ok) {
         problems = adopt::save(tree, &mut plan, &base, invocation).await?;
     }
-    let mut mover =
-        take_over::Mover { tree, args, invocation, base: &base, plan: &mut plan, said: Vec::new(), problems };
+    let mut mover = take_over::Mover {
+        tree,
+        args,
+        invocation,
+        base: &base,
+        plan: &mut plan,
+        said: Vec::new(),
+        problems,
+    };
     let moved = mover.run().await;
     let (said, mut problems) = (mover.said, mover.problems);
     report.certificates(tree, &plan, args);
@@ -107,26 +139,47 @@ async fn import(
     if !args.dry_run {
         report.next_steps(tree, &plan, &import::schedulers::find(tree.client).await);
     }
-    let omitted = tree.entries.iter().zip(&plan.outcomes).filter(|(_, outcome)| outcome.is_err());
+    let omitted = tree
+        .entries
+        .iter()
+        .zip(&plan.outcomes)
+        .filter(|(_, outcome)| outcome.is_err());
     let omitted = some_of(omitted.map(|(entry, _)| &entry.label), 20);
     problems.extend((!omitted.is_empty()).then(|| format!("not imported: {omitted}")));
     Ok(problems)
 }
 
-fn imported<'a>(tree: &'a Tree, plan: &'a Plan) -> impl Iterator<Item = (&'a Entry, &'a Imported)> + Clone {
-    tree.entries.iter().zip(&plan.outcomes).filter_map(|(entry, outcome)| Some((entry, outcome.as_ref().ok()?)))
+fn imported<'a>(
+    tree: &'a Tree,
+    plan: &'a Plan,
+) -> impl Iterator<Item = (&'a Entry, &'a Imported)> + Clone {
+    tree.entries
+        .iter()
+        .zip(&plan.outcomes)
+        .filter_map(|(entry, outcome)| Some((entry, outcome.as_ref().ok()?)))
 }
 
 fn folder(config: &Config, imported: &Imported) -> PathBuf {
-    StateDir::new(&config.state_dir).folder(&imported.name).path().into()
+    StateDir::new(&config.state_dir)
+        .folder(&imported.name)
+        .path()
+        .into()
 }
 
 fn sendable(directory: &str, account: &Account) -> AdoptedAccount {
-    AdoptedAccount { directory: directory.into(), url: account.url.clone(), key_pem: account.key.to_pem() }
+    AdoptedAccount {
+        directory: directory.into(),
+        url: account.url.clone(),
+        key_pem: account.key.to_pem(),
+    }
 }
 
 /// The start of this command, for the operator to copy.
 fn command_line(tree: &Tree, flags: &str) -> String {
     let folder = tree.folder.to_string_lossy();
-    format!("certkeeper import {} {} {flags}", tree.client, shlex::try_quote(&folder).unwrap_or_default())
+    format!(
+        "certkeeper import {} {} {flags}",
+        tree.client,
+        shlex::try_quote(&folder).unwrap_or_default()
+    )
 }

@@ -47,7 +47,12 @@ pub(super) enum Turn {
 impl Invocation {
     pub(super) fn new(config: PathBuf) -> Self {
         let config = std::path::absolute(&config).unwrap_or(config);
-        Self { config, started_at: crate::os::now(), loaded: RefCell::default(), helper: RefCell::default() }
+        Self {
+            config,
+            started_at: crate::os::now(),
+            loaded: RefCell::default(),
+            helper: RefCell::default(),
+        }
     }
 
     /// Reads the config afresh.
@@ -63,16 +68,28 @@ impl Invocation {
 
     /// Works whether or not a daemon runs. If this process becomes the owner, others are served meanwhile.
     pub async fn ask(&self, request: Request) -> Result<Outcome, CliError> {
-        let mut asked = Asked { request, at: self.started_at, again: false };
+        let mut asked = Asked {
+            request,
+            at: self.started_at,
+            again: false,
+        };
         // A command that changes something goes by the config as it is now; one that reads can do without.
         let state = match asked.request.only_reads() {
             true => self.state().await?,
             false => StateDir::new(&self.load()?.state_dir),
         };
         let is_status = matches!(asked.request, Request::Status { .. });
-        let deadline = Instant::now() + if is_status { STATUS_TURN_LIMIT } else { TURN_LIMIT };
+        let deadline = Instant::now()
+            + if is_status {
+                STATUS_TURN_LIMIT
+            } else {
+                TURN_LIMIT
+            };
         loop {
-            match self.turn(&state, deadline, !asked.request.only_reads()).await? {
+            match self
+                .turn(&state, deadline, !asked.request.only_reads())
+                .await?
+            {
                 Turn::Ours(lock) if asked.request.only_reads() => {
                     return Ok(self.open(&lock).await?.read(asked.request).await.0);
                 }
@@ -93,19 +110,43 @@ impl Invocation {
 
     /// The health of these certificates, by the best means that this user has.
     /// Without `may_lock`, it never takes the state, even for a moment.
-    pub(super) async fn status(&self, names: &[CertificateName], may_lock: bool) -> Result<Outcome, CliError> {
+    pub(super) async fn status(
+        &self,
+        names: &[CertificateName],
+        may_lock: bool,
+    ) -> Result<Outcome, CliError> {
         let state = self.state().await?;
         state.format()?;
         let (config, config_errors) = match self.attempt_load() {
             Ok(config) => (Some(config), Vec::new()),
             Err(_) if is_denied(&self.config) => (None, Vec::new()),
-            Err(rejected) => (None, rejected.problems.iter().map(|problem| problem.summary()).collect()),
+            Err(rejected) => (
+                None,
+                rejected
+                    .problems
+                    .iter()
+                    .map(|problem| problem.summary())
+                    .collect(),
+            ),
         };
-        let request = Request::Status { names: names.to_vec(), config_errors: config_errors.clone() };
+        let request = Request::Status {
+            names: names.to_vec(),
+            config_errors: config_errors.clone(),
+        };
         let mut store_error = None;
         match Connection::open(&state).await {
             Ok(mut connection) => {
-                match connection.ask(&Asked { request, at: self.started_at, again: false }, drop).await {
+                match connection
+                    .ask(
+                        &Asked {
+                            request,
+                            at: self.started_at,
+                            again: false,
+                        },
+                        drop,
+                    )
+                    .await
+                {
                     Ok(outcome) => return Ok(outcome),
                     Err(Unanswered::Gone | Unanswered::Denied) => {}
                     Err(unanswered) => store_error = Some(explain(unanswered, &state).message),
@@ -116,11 +157,14 @@ impl Invocation {
             {
                 drop(self.loaded()?)
             }
-            Err(Unanswered::Gone) if may_lock && config.is_some() && state.exists() && state.is_ours() => {
+            Err(Unanswered::Gone)
+                if may_lock && config.is_some() && state.exists() && state.is_ours() =>
+            {
                 match self.ask(request).await {
                     Ok(outcome) => return Ok(outcome),
                     Err(failure) => {
-                        store_error = Some(failure.message).filter(|_| state.lock_holder().is_none());
+                        store_error =
+                            Some(failure.message).filter(|_| state.lock_holder().is_none());
                         state.format()?;
                     }
                 }
@@ -130,23 +174,34 @@ impl Invocation {
         }
 
         // What this user may not read is not broken for that; the snapshot knows what it declares.
-        let config = config.filter(|config| !config.set_aside.iter().any(|file| is_denied(&file.file)));
+        let config =
+            config.filter(|config| !config.set_aside.iter().any(|file| is_denied(&file.file)));
         if config.is_none() && !state.exists() {
-            return Err(self
-                .loaded()
-                .err()
-                .unwrap_or_else(|| format!("cannot read all of {}", self.config.display()).into()));
+            return Err(self.loaded().err().unwrap_or_else(|| {
+                format!("cannot read all of {}", self.config.display()).into()
+            }));
         }
-        Ok(match status::view_from_outside(&state, config, names, (config_errors, store_error)).await {
-            Ok(view) => Outcome { report: Some(view.report(crate::os::now())), ..Outcome::default() },
-            Err(outcome) => *outcome,
-        })
+        Ok(
+            match status::view_from_outside(&state, config, names, (config_errors, store_error))
+                .await
+            {
+                Ok(view) => Outcome {
+                    report: Some(view.report(crate::os::now())),
+                    ..Outcome::default()
+                },
+                Err(outcome) => *outcome,
+            },
+        )
     }
 
     /// Goes to the daemon even with a bad config, so that the daemon reports it too.
     pub(super) async fn reload_daemon(&self) -> Result<Outcome, CliError> {
         let state = self.state().await?;
-        let asked = Asked { request: Request::Reload, at: self.started_at, again: false };
+        let asked = Asked {
+            request: Request::Reload,
+            at: self.started_at,
+            again: false,
+        };
         let mut connection = match Connection::open(&state).await {
             // The edit may have changed `state_dir` itself.
             Err(Unanswered::Gone) => match discovery::find(&self.config).await {
@@ -155,29 +210,47 @@ impl Invocation {
             },
             other => other,
         };
-        if connection.as_ref().is_ok_and(|connection| !connection.is_daemon()) {
+        if connection
+            .as_ref()
+            .is_ok_and(|connection| !connection.is_daemon())
+        {
             connection = Err(Unanswered::Gone);
         }
         let answer = async { connection?.ask(&asked, drop).await };
-        answer.await.map_err(|unanswered| self.loaded().err().unwrap_or_else(|| explain(unanswered, &state)))
+        answer.await.map_err(|unanswered| {
+            self.loaded()
+                .err()
+                .unwrap_or_else(|| explain(unanswered, &state))
+        })
     }
 
     /// The state directory, even if the config that names it is broken.
     pub(super) async fn state(&self) -> Result<StateDir, CliError> {
         Ok(StateDir::new(&match self.attempt_load() {
             Ok(config) => config.state_dir.clone(),
-            Err(rejected) => match discovery::find(&self.config).await.or(rejected.state_dir.clone()) {
+            Err(rejected) => match discovery::find(&self.config)
+                .await
+                .or(rejected.state_dir.clone())
+            {
                 Some(state_dir) => state_dir,
-                None if self.config.exists() || is_denied(&self.config) => config::default_state_dir(),
+                None if self.config.exists() || is_denied(&self.config) => {
+                    config::default_state_dir()
+                }
                 None => return Err(rejected.into()),
             },
         }))
     }
 
     /// Waits until the owner answers, or the lock is ours. `changes` is whether the owner's config must be ours.
-    pub(super) async fn turn(&self, state: &StateDir, deadline: Instant, changes: bool) -> Result<Turn, CliError> {
+    pub(super) async fn turn(
+        &self,
+        state: &StateDir,
+        deadline: Instant,
+        changes: bool,
+    ) -> Result<Turn, CliError> {
         state.format()?;
-        let (mut pause, mut tell_at) = (Duration::from_millis(2), Some(Instant::now() + SILENT_WAIT));
+        let (mut pause, mut tell_at) =
+            (Duration::from_millis(2), Some(Instant::now() + SILENT_WAIT));
         loop {
             match Connection::open(state).await {
                 Ok(connection) if !changes || is_same(connection.config(), &self.config) => {
@@ -204,8 +277,13 @@ impl Invocation {
                 return Err(explain(Unanswered::Stuck, state));
             }
             if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
-                let holder = state.lock_holder().map_or("another process".into(), |pid| format!("process {pid}"));
-                tracing::warn!("waiting for {holder}, which has locked {}", state.path().display());
+                let holder = state
+                    .lock_holder()
+                    .map_or("another process".into(), |pid| format!("process {pid}"));
+                tracing::warn!(
+                    "waiting for {holder}, which has locked {}",
+                    state.path().display()
+                );
             }
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(100));
@@ -220,8 +298,12 @@ impl Invocation {
     /// The helper process's side: owns the state until the command that started it hangs up.
     pub(super) async fn own_for_parent(&self) -> Result<Exit, CliError> {
         let config = self.loaded()?;
-        let Some(lock) = StateDir::new(&config.state_dir).try_lock()? else { return Ok(Exit::Success) };
-        let parent_ends = tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
+        let Some(lock) = StateDir::new(&config.state_dir).try_lock()? else {
+            return Ok(Exit::Success);
+        };
+        let parent_ends = tokio::task::spawn_blocking(|| {
+            std::io::copy(&mut std::io::stdin(), &mut std::io::sink())
+        });
         own(config, lock, false, |_| parent_ends).await?;
         Ok(Exit::Success)
     }
@@ -247,7 +329,11 @@ impl Invocation {
         };
         let outcome = own(self.loaded()?, lock, true, ask).await;
         log::progress(None);
-        outcome?.flatten().ok_or_else(|| "interrupted; the next run goes on from here".to_owned().into())
+        outcome?.flatten().ok_or_else(|| {
+            "interrupted; the next run goes on from here"
+                .to_owned()
+                .into()
+        })
     }
 
     fn keep_helper(&self) -> Result<(), CliError> {
@@ -255,19 +341,30 @@ impl Invocation {
         match helper.as_mut().map(|child| child.try_wait()) {
             Some(Ok(None)) => return Ok(()),
             Some(Ok(Some(status))) if !status.success() => {
-                return Err("cannot open the state as the user who owns it".to_owned().into());
+                return Err("cannot open the state as the user who owns it"
+                    .to_owned()
+                    .into());
             }
             _ => {}
         }
         let mut command = std::process::Command::new("/proc/self/exe");
-        command.arg("own-state").arg("--config").arg(&self.config).stdin(Stdio::piped());
+        command
+            .arg("own-state")
+            .arg("--config")
+            .arg(&self.config)
+            .stdin(Stdio::piped());
         *helper =
-            Some(command.spawn().map_err(|error| format!("cannot start a process for the state's user: {error}"))?);
+            Some(command.spawn().map_err(|error| {
+                format!("cannot start a process for the state's user: {error}")
+            })?);
         Ok(())
     }
 
     fn attempt_load(&self) -> Result<Arc<Config>, Rejected> {
-        self.loaded.borrow_mut().get_or_insert_with(|| config::load(&self.config).map(Arc::new)).clone()
+        self.loaded
+            .borrow_mut()
+            .get_or_insert_with(|| config::load(&self.config).map(Arc::new))
+            .clone()
     }
 }
 
@@ -285,8 +382,19 @@ async fn own<T, F: Future<Output = T>>(
     work: impl FnOnce(engine::Handle) -> F,
 ) -> Result<Option<T>, CliError> {
     let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
-    config.warnings.iter().filter(|_| is_fresh).for_each(|warning| tracing::warn!("{}", warning.summary()));
-    let mut owner = Owner::start(config, lock, engine::Mode::OneShot { is_config_fresh: is_fresh }).await?;
+    config
+        .warnings
+        .iter()
+        .filter(|_| is_fresh)
+        .for_each(|warning| tracing::warn!("{}", warning.summary()));
+    let mut owner = Owner::start(
+        config,
+        lock,
+        engine::Mode::OneShot {
+            is_config_fresh: is_fresh,
+        },
+    )
+    .await?;
     let handle = owner.handle().clone();
     let finished = async {
         let result = work(handle.clone()).await;
@@ -307,7 +415,8 @@ async fn own<T, F: Future<Output = T>>(
 }
 
 fn show_progress(Progress { done, total }: Progress) {
-    let spinner = ['|', '/', '-', '\\'][(crate::os::now().millis() / 500).unsigned_abs() as usize % 4];
+    let spinner =
+        ['|', '/', '-', '\\'][(crate::os::now().millis() / 500).unsigned_abs() as usize % 4];
     log::progress(Some(&if total == 0 {
         format!("{spinner} working")
     } else {
@@ -319,8 +428,12 @@ pub(super) fn explain(unanswered: Unanswered, state: &StateDir) -> CliError {
     let state = state.path().display();
     CliError::from(match unanswered {
         Unanswered::Gone => format!("no daemon is running for {state}"),
-        Unanswered::Denied => format!("{state} belongs to another user; run this command as that user, or with sudo"),
-        Unanswered::Stuck => format!("the certkeeper that owns {state} does not answer; if it is stuck, restart it"),
+        Unanswered::Denied => {
+            format!("{state} belongs to another user; run this command as that user, or with sudo")
+        }
+        Unanswered::Stuck => {
+            format!("the certkeeper that owns {state} does not answer; if it is stuck, restart it")
+        }
         Unanswered::Incompatible(message) => message,
     })
 }

@@ -31,61 +31,118 @@ pub struct HistoryArgs {
 
 pub async fn files(args: FilesArgs, invocation: &Invocation) -> Result<Exit, CliError> {
     if args.forget {
-        return Ok(output::conclude(&invocation.ask(Request::ForgetLeftovers { names: args.names }).await?));
+        return Ok(output::conclude(
+            &invocation
+                .ask(Request::ForgetLeftovers { names: args.names })
+                .await?,
+        ));
     }
     // Opening a state that is not there would create the very files to be listed.
     let mut files = match invocation.state().await?.path().exists() {
         true => {
-            let mut outcome = invocation.ask(Request::Files { names: args.names.clone() }).await?;
+            let mut outcome = invocation
+                .ask(Request::Files {
+                    names: args.names.clone(),
+                })
+                .await?;
             outcome.files.take().ok_or_else(|| CliError::of(&outcome))?
         }
         false => invocation.loaded().map(|_| Files::default())?,
     };
-    let edits = invocation.loaded().map(|config| crate::web_server::edited_files(&config)).unwrap_or_default();
-    for (path, name) in edits.into_iter().filter(|(_, name)| args.names.is_empty() || args.names.contains(name)) {
-        files
-            .files
-            .push(crate::command::OwnedFile { path: path.to_string_lossy().into(), owner: format!("edit for {name}") });
+    let edits = invocation
+        .loaded()
+        .map(|config| crate::web_server::edited_files(&config))
+        .unwrap_or_default();
+    for (path, name) in edits
+        .into_iter()
+        .filter(|(_, name)| args.names.is_empty() || args.names.contains(name))
+    {
+        files.files.push(crate::command::OwnedFile {
+            path: path.to_string_lossy().into(),
+            owner: format!("edit for {name}"),
+        });
     }
     if args.json {
         output::print_json(&files)?;
         return Ok(Exit::Success);
     }
-    let width = files.files.iter().map(|file| file.owner.len()).max().unwrap_or_default().min(50);
-    output::print_lines(files.files.iter().map(|file| printable(&format!("{:width$}  {}", file.owner, file.path))));
+    let width = files
+        .files
+        .iter()
+        .map(|file| file.owner.len())
+        .max()
+        .unwrap_or_default()
+        .min(50);
     output::print_lines(
-        files.leftovers.iter().map(|it| printable(&format!("leftover of {}: {}; {}", it.owner, it.error, it.fix))),
+        files
+            .files
+            .iter()
+            .map(|file| printable(&format!("{:width$}  {}", file.owner, file.path))),
     );
+    output::print_lines(files.leftovers.iter().map(|it| {
+        printable(&format!(
+            "leftover of {}: {}; {}",
+            it.owner, it.error, it.fix
+        ))
+    }));
     Ok(Exit::Success)
 }
 
-pub async fn history(HistoryArgs { name, json }: HistoryArgs, invocation: &Invocation) -> Result<Exit, CliError> {
-    let Some(name) = name else { return host_history(json, invocation).await };
-    let mut outcome = invocation.ask(Request::History { name: name.clone() }).await?;
-    let history = outcome.history.take().ok_or_else(|| CliError::of(&outcome))?;
+pub async fn history(
+    HistoryArgs { name, json }: HistoryArgs,
+    invocation: &Invocation,
+) -> Result<Exit, CliError> {
+    let Some(name) = name else {
+        return host_history(json, invocation).await;
+    };
+    let mut outcome = invocation
+        .ask(Request::History { name: name.clone() })
+        .await?;
+    let history = outcome
+        .history
+        .take()
+        .ok_or_else(|| CliError::of(&outcome))?;
     if json {
         let revision = |it: &Issued| {
             json!({ "revision": it.revision, "current": it.revision == history.current, "serial": it.serial, "issuer": it.issuer,
                     "names": it.request.names, "not_before": it.not_before.to_string(), "not_after": it.not_after.to_string() })
         };
         let event = |it: &Event| json!({ "time": it.at.to_string(), "kind": it.kind, "revision": it.revision, "message": it.message });
-        let (revisions, events): (Vec<_>, Vec<_>) =
-            (history.revisions.iter().map(revision).collect(), history.events.iter().map(event).collect());
+        let (revisions, events): (Vec<_>, Vec<_>) = (
+            history.revisions.iter().map(revision).collect(),
+            history.events.iter().map(event).collect(),
+        );
         output::print_json(&json!({ "name": name, "revisions": revisions, "events": events }))?;
         return Ok(Exit::Success);
     }
     let mut lines = Vec::new();
-    for Issued { revision, serial, issuer, not_before, not_after, .. } in &history.revisions {
-        let mark = if *revision == history.current { " (current)" } else { "" };
-        lines.push(format!("revision {revision}{mark}: from {issuer}, {not_before} to {not_after}, serial {serial}"));
+    for Issued {
+        revision,
+        serial,
+        issuer,
+        not_before,
+        not_after,
+        ..
+    } in &history.revisions
+    {
+        let mark = if *revision == history.current {
+            " (current)"
+        } else {
+            ""
+        };
+        lines.push(format!(
+            "revision {revision}{mark}: from {issuer}, {not_before} to {not_after}, serial {serial}"
+        ));
     }
     lines.extend((!lines.is_empty() && !history.events.is_empty()).then(String::new));
-    lines.extend(
-        history
-            .events
-            .iter()
-            .map(|event| format!("{}  {:9}  {}", event.at, format!("{:?}", event.kind).to_lowercase(), event.message)),
-    );
+    lines.extend(history.events.iter().map(|event| {
+        format!(
+            "{}  {:9}  {}",
+            event.at,
+            format!("{:?}", event.kind).to_lowercase(),
+            event.message
+        )
+    }));
     if lines.is_empty() {
         lines.push(format!("nothing has happened to {name} yet"));
     }
@@ -106,9 +163,14 @@ async fn host_history(json: bool, invocation: &Invocation) -> Result<Exit, CliEr
         output::print_lines(["nothing has happened yet"]);
     } else {
         let kind = |event: &Event| format!("{:?}", event.kind).to_lowercase();
-        output::print_lines(
-            events.map(|(name, it)| printable(&format!("{}  {:9}  {name}: {}", it.at, kind(it), it.message))),
-        );
+        output::print_lines(events.map(|(name, it)| {
+            printable(&format!(
+                "{}  {:9}  {name}: {}",
+                it.at,
+                kind(it),
+                it.message
+            ))
+        }));
     }
     Ok(output::conclude(&outcome))
 }
@@ -117,7 +179,11 @@ pub fn account(outcome: &Outcome, json: bool) -> Result<Exit, CliError> {
     match &outcome.account {
         Some(account) if json => output::print_json(account)?,
         Some(account) => {
-            let contact = if account.contact.is_empty() { "none".into() } else { account.contact.join(", ") };
+            let contact = if account.contact.is_empty() {
+                "none".into()
+            } else {
+                account.contact.join(", ")
+            };
             let facts = [
                 ("directory", &account.directory),
                 ("account", &account.url),
@@ -126,7 +192,9 @@ pub fn account(outcome: &Outcome, json: bool) -> Result<Exit, CliError> {
                 ("thumbprint", &account.thumbprint),
                 ("key", &account.key_file.display().to_string()),
             ];
-            output::print_lines(facts.map(|(label, value)| format!("{label:11} {}", printable(value))));
+            output::print_lines(
+                facts.map(|(label, value)| format!("{label:11} {}", printable(value))),
+            );
         }
         None => {}
     }

@@ -49,7 +49,9 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<Exit, CliError> {
     let invocation = Invocation::new(cli.config);
     if matches!(cli.command, Command::Run | Command::OwnState) {
-        privileges::foreign_owner(&invocation.loaded()?.state_dir).map(privileges::Foreign::assume).transpose()?;
+        privileges::foreign_owner(&invocation.loaded()?.state_dir)
+            .map(privileges::Foreign::assume)
+            .transpose()?;
     }
     // Any command may come to own the state, and must then not be stalled by its log's reader.
     let _log = log::in_background();
@@ -58,7 +60,11 @@ fn run(cli: Cli) -> Result<Exit, CliError> {
 
 async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, CliError> {
     let request = match command {
-        Command::Run => return Ok(crate::daemon::run(invocation.loaded()?).await.map(|()| Exit::Success)?),
+        Command::Run => {
+            return Ok(crate::daemon::run(invocation.loaded()?)
+                .await
+                .map(|()| Exit::Success)?);
+        }
         Command::Renew(args) => return renew::run(args, invocation).await,
         Command::Status(args) => return status::run(args, invocation).await,
         Command::Check(args) => return check::run(&args, invocation).await,
@@ -79,57 +85,110 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, Cli
         Command::OwnState => return invocation.own_for_parent().await,
         Command::Reload => return Ok(output::conclude(&invocation.reload_daemon().await?)),
         Command::Account {
-            action: AccountAction::Record, issuer, domain: Some(domain @ Identifier::Dns(_)), ..
+            action: AccountAction::Record,
+            issuer,
+            domain: Some(domain @ Identifier::Dns(_)),
+            ..
         } => {
-            return Ok(output::conclude(&invocation.ask(Request::AccountRecord { issuer, domain }).await?));
+            return Ok(output::conclude(
+                &invocation
+                    .ask(Request::AccountRecord { issuer, domain })
+                    .await?,
+            ));
         }
-        Command::Account { domain: Some(_), .. } => {
-            return Err(CliError::misuse("only `account record` takes a domain, and it takes no IP address"));
+        Command::Account {
+            domain: Some(_), ..
+        } => {
+            return Err(CliError::misuse(
+                "only `account record` takes a domain, and it takes no IP address",
+            ));
         }
-        Command::Account { action, issuer, json, domain: None } => {
+        Command::Account {
+            action,
+            issuer,
+            json,
+            domain: None,
+        } => {
             let action = match action {
                 AccountAction::Show | AccountAction::Record => crate::command::AccountAction::Show,
                 AccountAction::RotateKey => crate::command::AccountAction::RotateKey,
                 AccountAction::Deactivate => crate::command::AccountAction::Deactivate,
             };
-            return listing::account(&invocation.ask(Request::Account { issuer, action }).await?, json);
+            return listing::account(
+                &invocation.ask(Request::Account { issuer, action }).await?,
+                json,
+            );
         }
         Command::Deploy { names } => Request::Deploy { names },
         Command::Rollback { name, to: None } => Request::Rollback { name },
-        Command::Rollback { name, to: Some(to) } => Request::RollbackTo { name, revision: crate::model::Revision(to) },
+        Command::Rollback { name, to: Some(to) } => Request::RollbackTo {
+            name,
+            revision: crate::model::Revision(to),
+        },
         Command::Pause { names, span } => Request::Pause { names, span },
         Command::Resume { names } => Request::Resume { names },
         Command::Tlsa { name } => Request::Tlsa { name },
         Command::Certificates { .. } => {
-            return Err(CliError::misuse("here that is `certkeeper status`, or `certkeeper status NAME`"));
+            return Err(CliError::misuse(
+                "here that is `certkeeper status`, or `certkeeper status NAME`",
+            ));
         }
         Command::Delete { .. } => {
-            return Err(CliError::misuse("take the certificate out of the config, then run `certkeeper remove NAME`"));
+            return Err(CliError::misuse(
+                "take the certificate out of the config, then run `certkeeper remove NAME`",
+            ));
         }
-        Command::Certonly { .. } => return Err(CliError::misuse("here that is `certkeeper add NAME DOMAIN…`")),
+        Command::Certonly { .. } => {
+            return Err(CliError::misuse(
+                "here that is `certkeeper add NAME DOMAIN…`",
+            ));
+        }
         Command::Revoke { name, reason } => return revoke::run(name, reason, invocation).await,
-        Command::Remove { mut names, revoke, force, if_exists } => {
+        Command::Remove {
+            mut names,
+            revoke,
+            force,
+            if_exists,
+        } => {
             if if_exists {
-                let known =
-                    invocation.status(&[], true).await?.report.map(|report| report.certificates).unwrap_or_default();
+                let known = invocation
+                    .status(&[], true)
+                    .await?
+                    .report
+                    .map(|report| report.certificates)
+                    .unwrap_or_default();
                 names.retain(|name| known.iter().any(|health| health.name == *name));
             }
-            Request::Remove { names, revoke, force }
+            Request::Remove {
+                names,
+                revoke,
+                force,
+            }
         }
         Command::Prune { dry_run } => Request::Prune { dry_run },
     };
     let is_deploy = matches!(request, Request::Deploy { .. });
     let mut outcome = invocation.ask(request).await?;
-    for health in outcome.report.iter().flat_map(|report| &report.certificates) {
+    for health in outcome
+        .report
+        .iter()
+        .flat_map(|report| &report.certificates)
+    {
         if is_deploy && health.delivered {
-            let has_hooks =
-                invocation.loaded()?.certificates.get(&health.name).is_some_and(|it| !it.deploy_hooks.is_empty());
+            let has_hooks = invocation
+                .loaded()?
+                .certificates
+                .get(&health.name)
+                .is_some_and(|it| !it.deploy_hooks.is_empty());
             let reloads = if has_hooks || !health.details.services.is_empty() {
                 ""
             } else {
                 "; it has no service or hook, so nothing was reloaded"
             };
-            outcome.lines.push(format!("{}: delivered revision {}{reloads}", health.name, health.revision));
+            outcome.lines.push(format!(
+                "{}: delivered revision {}{reloads}",
+                health.name, health.revision
+            ));
         }
     }
     if outcome.lines.is_empty() && outcome.problems.is_empty() {

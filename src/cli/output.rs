@@ -1,11 +1,11 @@
 //! Results on standard output, errors on standard error, and exit codes.
 
-use crate::model::Problem;
 use std::io::Write;
 
 use super::log;
 use crate::command::Outcome;
 use crate::config::Rejected;
+use crate::model::Problem;
 use crate::model::text::{escaped, one_line};
 use crate::os::file::FileError;
 use crate::os::stderr;
@@ -31,13 +31,27 @@ pub struct CliError {
 
 impl CliError {
     pub fn misuse(message: impl Into<String>) -> Self {
-        Self { exit: Exit::Misuse, message: message.into() }
+        Self {
+            exit: Exit::Misuse,
+            message: message.into(),
+        }
     }
 
     /// The problems of an outcome that holds nothing else of use.
     pub fn of(outcome: &Outcome) -> Self {
-        let problems: Vec<_> = outcome.problems.iter().map(|problem| printable(problem)).collect();
-        Self { exit: if outcome.misuse { Exit::Misuse } else { Exit::Problem }, message: problems.join("\n") }
+        let problems: Vec<_> = outcome
+            .problems
+            .iter()
+            .map(|problem| printable(problem))
+            .collect();
+        Self {
+            exit: if outcome.misuse {
+                Exit::Misuse
+            } else {
+                Exit::Problem
+            },
+            message: problems.join("\n"),
+        }
     }
 }
 
@@ -49,7 +63,10 @@ impl From<Problem> for CliError {
 
 impl From<String> for CliError {
     fn from(message: String) -> Self {
-        Self { exit: Exit::Problem, message }
+        Self {
+            exit: Exit::Problem,
+            message,
+        }
     }
 }
 
@@ -74,8 +91,14 @@ impl From<Rejected> for CliError {
 /// Prints an outcome, and gives its exit code.
 pub fn conclude(outcome: &Outcome) -> Exit {
     print_lines(outcome.lines.iter().map(|line| printable(line)));
-    outcome.warnings.iter().for_each(|line| warning(&printable(line)));
-    outcome.problems.iter().for_each(|line| error(&printable(line)));
+    outcome
+        .warnings
+        .iter()
+        .for_each(|line| warning(&printable(line)));
+    outcome
+        .problems
+        .iter()
+        .for_each(|line| error(&printable(line)));
     match outcome {
         Outcome { misuse: true, .. } => Exit::Misuse,
         Outcome { problems, .. } if problems.is_empty() => Exit::Success,
@@ -85,11 +108,16 @@ pub fn conclude(outcome: &Outcome) -> Exit {
 
 /// Escapes the command's own arguments where they are quoted. Other foreign text needs `printable`.
 pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) {
-    print_verbatim(lines.into_iter().map(|line| log::escape_arguments(line.as_ref()).into_owned()));
+    print_verbatim(
+        lines
+            .into_iter()
+            .map(|line| log::escape_arguments(line.as_ref()).into_owned()),
+    );
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), CliError> {
-    print_verbatim([serde_json::to_string_pretty(value).map_err(|error| format!("cannot write JSON: {error}"))?]);
+    print_verbatim([serde_json::to_string_pretty(value)
+        .map_err(|error| format!("cannot write JSON: {error}"))?]);
     Ok(())
 }
 
@@ -98,7 +126,10 @@ fn print_verbatim(lines: impl IntoIterator<Item = String>) {
     // Both may go to one terminal, where the log's lines come first.
     stderr::flush();
     let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
-    let _ = lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}")).and_then(|()| stdout.flush());
+    let _ = lines
+        .into_iter()
+        .try_for_each(|line| writeln!(stdout, "{line}"))
+        .and_then(|()| stdout.flush());
 }
 
 pub fn error(message: &str) {
@@ -122,13 +153,24 @@ pub(super) fn parse_arguments<T: clap::Parser>() -> T {
         Err(help) => help.exit(),
     };
     // clap quotes arguments as they are, so it is asked again with escaped ones.
-    let arguments: Vec<_> = std::env::args_os().map(|word| escaped(&word.to_string_lossy())).collect();
-    let error = T::try_parse_from(&arguments).err().filter(clap::Error::use_stderr).unwrap_or(error);
+    let arguments: Vec<_> = std::env::args_os()
+        .map(|word| escaped(&word.to_string_lossy()))
+        .collect();
+    let error = T::try_parse_from(&arguments)
+        .err()
+        .filter(clap::Error::use_stderr)
+        .unwrap_or(error);
     let message = log::harmless(&error.to_string());
     stderr::write(format!("{message}\n"));
     // To Nagios, 2 would mean that a certificate is in a critical state.
-    if arguments.iter().any(|word| word.split('=').next() == Some("--nagios")) {
-        print_lines([format!("CERTKEEPER UNKNOWN - {}", message.lines().next().unwrap_or_default().replace('|', "/"))]);
+    if arguments
+        .iter()
+        .any(|word| word.split('=').next() == Some("--nagios"))
+    {
+        print_lines([format!(
+            "CERTKEEPER UNKNOWN - {}",
+            message.lines().next().unwrap_or_default().replace('|', "/")
+        )]);
         std::process::exit(Exit::Unknown as i32);
     }
     std::process::exit(Exit::Misuse as i32)

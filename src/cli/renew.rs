@@ -39,33 +39,68 @@ pub struct Args {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
     if args.cancel {
-        return Ok(output::conclude(&invocation.ask(Request::Cancel { names: args.names }).await?));
+        return Ok(output::conclude(
+            &invocation
+                .ask(Request::Cancel { names: args.names })
+                .await?,
+        ));
     }
-    let Args { names, force, ignore_budget, dry_run, quiet, .. } = args;
-    let mut outcome =
-        invocation.ask(Request::Renew(Renew { names, force, ignore_budget, dry_run, new_key: false })).await?;
+    let Args {
+        names,
+        force,
+        ignore_budget,
+        dry_run,
+        quiet,
+        ..
+    } = args;
+    let mut outcome = invocation
+        .ask(Request::Renew(Renew {
+            names,
+            force,
+            ignore_budget,
+            dry_run,
+            new_key: false,
+        }))
+        .await?;
     let config = invocation.loaded()?;
 
-    let certificates =
-        || outcome.report.iter().flat_map(|report| &report.certificates).filter(|health| health.state.is_healthy());
+    let certificates = || {
+        outcome
+            .report
+            .iter()
+            .flat_map(|report| &report.certificates)
+            .filter(|health| health.state.is_healthy())
+    };
     let renewed: std::collections::HashSet<_> = outcome.renewed.iter().collect();
-    let unchanged = certificates().filter(|health| !renewed.contains(&health.name)).count();
+    let unchanged = certificates()
+        .filter(|health| !renewed.contains(&health.name))
+        .count();
     for health in certificates() {
         let is_renewed = renewed.contains(&health.name);
         if is_renewed || unchanged <= LISTED {
-            outcome.lines.push(describe(health, is_renewed, &config.state_dir));
+            outcome
+                .lines
+                .push(describe(health, is_renewed, &config.state_dir));
         }
-        outcome
-            .warnings
-            .extend(health.notes.iter().filter(|_| is_renewed).map(|note| format!("{}: {note}", health.name)));
+        outcome.warnings.extend(
+            health
+                .notes
+                .iter()
+                .filter(|_| is_renewed)
+                .map(|note| format!("{}: {note}", health.name)),
+        );
     }
     if unchanged > LISTED {
-        outcome.lines.push(format!("{} are ok, and not due", text::count(unchanged, "certificate")));
+        outcome.lines.push(format!(
+            "{} are ok, and not due",
+            text::count(unchanged, "certificate")
+        ));
     }
     if config.certificates.is_empty() && config.set_aside.is_empty() {
-        outcome
-            .lines
-            .push(format!("no certificate is declared in {}; `certkeeper add` declares one", config.path.display()));
+        outcome.lines.push(format!(
+            "no certificate is declared in {}; `certkeeper add` declares one",
+            config.path.display()
+        ));
     }
     if quiet {
         outcome.lines.clear();
@@ -74,10 +109,18 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
 }
 
 /// Ends another command, in whose pass a certificate may have been renewed.
-pub(super) fn conclude(mut outcome: crate::command::Outcome, invocation: &Invocation) -> Result<Exit, CliError> {
-    let certificates = outcome.report.iter().flat_map(|report| &report.certificates);
+pub(super) fn conclude(
+    mut outcome: crate::command::Outcome,
+    invocation: &Invocation,
+) -> Result<Exit, CliError> {
+    let certificates = outcome
+        .report
+        .iter()
+        .flat_map(|report| &report.certificates);
     for health in certificates.filter(|health| outcome.renewed.contains(&health.name)) {
-        outcome.lines.push(describe(health, true, &invocation.loaded()?.state_dir));
+        outcome
+            .lines
+            .push(describe(health, true, &invocation.loaded()?.state_dir));
     }
     Ok(output::conclude(&outcome))
 }
@@ -88,11 +131,18 @@ pub fn describe(health: &Health, is_renewed: bool, state_dir: &Path) -> String {
         return format!(
             "{name}: {}; {}",
             health.state,
-            health.notes.first().or(health.next.as_ref()).map_or("", String::as_str)
+            health
+                .notes
+                .first()
+                .or(health.next.as_ref())
+                .map_or("", String::as_str)
         );
     }
     let (now, folder) = (crate::os::now(), StateDir::new(state_dir).folder(name));
-    let until = health.not_after.map(|end| format!(", valid until {end}")).unwrap_or_default();
+    let until = health
+        .not_after
+        .map(|end| format!(", valid until {end}"))
+        .unwrap_or_default();
     let renewal = health
         .renew_at
         .filter(|_| health.state == State::Ok)
@@ -102,5 +152,9 @@ pub fn describe(health: &Health, is_renewed: bool, state_dir: &Path) -> String {
     } else {
         format!("revision {revision} is {}", health.state)
     };
-    format!("{name}: {what}{until}, in {}{}", folder.path().display(), renewal.unwrap_or_default())
+    format!(
+        "{name}: {what}{until}, in {}{}",
+        folder.path().display(),
+        renewal.unwrap_or_default()
+    )
 }

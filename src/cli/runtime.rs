@@ -8,8 +8,10 @@ const BLOCKING_THREADS: usize = 100_000;
 
 pub(super) fn run(command: impl Future<Output = Result<Exit, CliError>>) -> Result<Exit, CliError> {
     crate::os::open_files::raise_limit();
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS)
+        .build();
     let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
     let result = runtime.block_on(command);
     // A name lookup or a dead disk must not keep the process from ending.

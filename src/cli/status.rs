@@ -21,8 +21,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
-    let outcome = async { invocation.status(&resolve(&args.names, invocation)?, true).await }.await;
-    let report = outcome.and_then(|mut outcome| outcome.report.take().ok_or_else(|| CliError::of(&outcome)));
+    let outcome = async {
+        invocation
+            .status(&resolve(&args.names, invocation)?, true)
+            .await
+    }
+    .await;
+    let report =
+        outcome.and_then(|mut outcome| outcome.report.take().ok_or_else(|| CliError::of(&outcome)));
     if args.nagios {
         return Ok(nagios(report));
     }
@@ -38,27 +44,44 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
             table::details(&report, &state, invocation.loaded().ok().as_deref(), now)
         });
     }
-    Ok(if report.healthy { Exit::Success } else { Exit::Problem })
+    Ok(if report.healthy {
+        Exit::Success
+    } else {
+        Exit::Problem
+    })
 }
 
 /// A word that is no declared certificate's name, and no name in the state, may be a domain.
 fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateName>, CliError> {
-    let (mut names, config) = (Vec::new(), if words.is_empty() { None } else { invocation.loaded().ok() });
+    let (mut names, config) = (
+        Vec::new(),
+        if words.is_empty() {
+            None
+        } else {
+            invocation.loaded().ok()
+        },
+    );
     for word in words {
         let (name, before) = (word.parse::<CertificateName>(), names.len());
         if let (Some(config), Ok(domain)) = (&config, word.parse::<crate::model::Identifier>()) {
             let state = crate::store::files::StateDir::new(&config.state_dir);
-            let is_known =
-                |name: &CertificateName| config.certificates.contains_key(name) || state.folder(name).path().exists();
-            let covering =
-                config.certificates.values().filter(|it| match it.cert_file.is_some() || it.request.names.is_empty() {
+            let is_known = |name: &CertificateName| {
+                config.certificates.contains_key(name) || state.folder(name).path().exists()
+            };
+            let covering = config.certificates.values().filter(|it| {
+                match it.cert_file.is_some() || it.request.names.is_empty() {
                     true => state
                         .folder(&it.name)
                         .installed_chain()
                         .is_some_and(|chain| crate::pki::covers(&chain.leaf().names, &domain)),
                     false => crate::pki::covers(&it.request.names, &domain),
-                });
-            names.extend(covering.filter(|_| !name.as_ref().is_ok_and(is_known)).map(|it| it.name.clone()));
+                }
+            });
+            names.extend(
+                covering
+                    .filter(|_| !name.as_ref().is_ok_and(is_known))
+                    .map(|it| it.name.clone()),
+            );
         }
         if names.len() == before {
             let unknown = |_| {
@@ -74,7 +97,12 @@ fn resolve(words: &[String], invocation: &Invocation) -> Result<Vec<CertificateN
 
 fn worst_first(report: &mut Report) {
     report.certificates.sort_by_key(|health| {
-        (health.state == State::Retired, Reverse(health.severity), health.state, health.not_after)
+        (
+            health.state == State::Retired,
+            Reverse(health.severity),
+            health.state,
+            health.not_after,
+        )
     });
 }
 
@@ -94,21 +122,53 @@ fn nagios(report: Result<Report, CliError>) -> Exit {
         Severity::Warning => ("WARNING", Exit::Problem),
         Severity::Critical => ("CRITICAL", Exit::Misuse),
     };
-    let declared = || report.certificates.iter().filter(|health| health.state != State::Retired);
+    let declared = || {
+        report
+            .certificates
+            .iter()
+            .filter(|health| health.state != State::Retired)
+    };
     let unhealthy = || declared().filter(|health| !health.state.is_healthy());
     let causes = unhealthy().map(|it| {
-        format!("{} is {}: {}", it.name, it.state, it.error.as_ref().or(it.next.as_ref()).map_or("", String::as_str))
+        format!(
+            "{} is {}: {}",
+            it.name,
+            it.state,
+            it.error
+                .as_ref()
+                .or(it.next.as_ref())
+                .map_or("", String::as_str)
+        )
     });
     // A few of each, so that many failing certificates cannot hide their common cause.
-    let of_host = report.errors.iter().take(2).chain(report.warnings.iter().rev().take(2)).cloned();
-    let causes = causes.take(3).chain(of_host).map(|cause| text::one_line(&cause, 300));
-    let summary = [report.summary()].into_iter().chain(causes).collect::<Vec<_>>().join("; ");
+    let of_host = report
+        .errors
+        .iter()
+        .take(2)
+        .chain(report.warnings.iter().rev().take(2))
+        .cloned();
+    let causes = causes
+        .take(3)
+        .chain(of_host)
+        .map(|cause| text::one_line(&cause, 300));
+    let summary = [report.summary()]
+        .into_iter()
+        .chain(causes)
+        .collect::<Vec<_>>()
+        .join("; ");
     let left = declared()
         .filter_map(|health| health.in_use_until)
         .min()
         .map(|end| format!(" time_left={}s", end.since(crate::os::now()).as_secs()));
-    let figures =
-        format!("certificates={} unhealthy={}{}", declared().count(), unhealthy().count(), left.unwrap_or_default());
-    output::print_lines([format!("CERTKEEPER {verdict} - {} | {figures}", plain(&summary))]);
+    let figures = format!(
+        "certificates={} unhealthy={}{}",
+        declared().count(),
+        unhealthy().count(),
+        left.unwrap_or_default()
+    );
+    output::print_lines([format!(
+        "CERTKEEPER {verdict} - {} | {figures}",
+        plain(&summary)
+    )]);
     exit
 }

@@ -1,6 +1,5 @@
 //! `certkeeper wait`.
 
-use crate::model::Problem;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -8,7 +7,7 @@ use tokio::time::Instant;
 use super::{CliError, Exit, Invocation};
 use crate::command::Connection;
 use crate::health::{Health, State};
-use crate::model::{CertificateName, text};
+use crate::model::{CertificateName, Problem, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,13 +28,19 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
         let outcome = invocation.status(&args.names, false).await?;
         // A daemon may not have read the edit that declares it yet.
         let is_declared = || {
-            invocation.loaded().is_ok_and(|config| args.names.iter().all(|name| config.certificates.contains_key(name)))
+            invocation.loaded().is_ok_and(|config| {
+                args.names
+                    .iter()
+                    .all(|name| config.certificates.contains_key(name))
+            })
         };
         let missing: Vec<String> = match &outcome.report {
             Some(report) => report
                 .certificates
                 .iter()
-                .filter(|health| !is_there(health) || (args.current && !is_current(health, invocation)))
+                .filter(|health| {
+                    !is_there(health) || (args.current && !is_current(health, invocation))
+                })
                 .map(describe)
                 .collect(),
             None if is_declared() => outcome.problems.clone(),
@@ -45,7 +50,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
             return Ok(Exit::Success);
         }
         let missing = text::one_line(&missing.join("; "), 4000);
-        if Connection::open(&invocation.state().await?).await.is_ok_and(|owner| owner.is_from_hook()) {
+        if Connection::open(&invocation.state().await?)
+            .await
+            .is_ok_and(|owner| owner.is_from_hook())
+        {
             return Err(format!(
                 "a hook of certkeeper's cannot wait, since certkeeper is waiting for the hook: {missing}"
             )
@@ -53,10 +61,18 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> 
         }
         let left = args.timeout.saturating_sub(began.elapsed());
         if left.is_zero() {
-            return Err(format!("gave up after {}: {missing}", humantime::format_duration(args.timeout)).into());
+            return Err(format!(
+                "gave up after {}: {missing}",
+                humantime::format_duration(args.timeout)
+            )
+            .into());
         }
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)).min(left))
-            .await;
+        tokio::time::sleep(
+            (began.elapsed() / 10)
+                .clamp(Duration::from_millis(50), Duration::from_secs(1))
+                .min(left),
+        )
+        .await;
     }
 }
 
@@ -66,15 +82,31 @@ fn is_there(health: &Health) -> bool {
 
 /// A daemon may not have read the latest edit yet, so the file has a say too.
 fn is_current(health: &Health, invocation: &Invocation) -> bool {
-    let declared = invocation.loaded().ok().and_then(|config| config.certificates.get(&health.name).cloned());
+    let declared = invocation
+        .loaded()
+        .ok()
+        .and_then(|config| config.certificates.get(&health.name).cloned());
     health.details.as_declared
         && declared.is_none_or(|it| it.request.names.is_empty() || it.request.names == health.names)
 }
 
 fn describe(health: &Health) -> String {
-    let why = health.error.as_ref().or(health.next.as_ref()).map(|why| format!(" ({why})"));
-    let place = if is_there(health) { "on disk as declared" } else { "on disk" };
-    format!("{} is not {place}, but {}{}", health.name, health.state, why.unwrap_or_default())
+    let why = health
+        .error
+        .as_ref()
+        .or(health.next.as_ref())
+        .map(|why| format!(" ({why})"));
+    let place = if is_there(health) {
+        "on disk as declared"
+    } else {
+        "on disk"
+    };
+    format!(
+        "{} is not {place}, but {}{}",
+        health.name,
+        health.state,
+        why.unwrap_or_default()
+    )
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, Problem> {

@@ -6,7 +6,12 @@ use crate::issuer::Registry;
 use crate::jobs::{Context, Messages};
 use crate::store::files::accounts::{Registration, account_key};
 
-pub async fn act(registry: &Registry, config: &Config, issuer: &str, action: AccountAction) -> Outcome {
+pub async fn act(
+    registry: &Registry,
+    config: &Config,
+    issuer: &str,
+    action: AccountAction,
+) -> Outcome {
     let Some(settings) = config.issuers.get(issuer).and_then(|issuer| issuer.acme()) else {
         return Outcome::problem("the issuer is gone");
     };
@@ -14,14 +19,24 @@ pub async fn act(registry: &Registry, config: &Config, issuer: &str, action: Acc
     let done = |line: &str| Outcome::from(Messages::line(format!("{issuer}: {line}")));
     let outcome = match action {
         AccountAction::Show => client.show().await.map(|(account, fault)| {
-            let problems =
-                fault.iter().map(|fault| format!("{issuer}: the CA could not confirm the account: {fault}")).collect();
-            Outcome { account: Some(account), problems, ..Outcome::default() }
+            let problems = fault
+                .iter()
+                .map(|fault| format!("{issuer}: the CA could not confirm the account: {fault}"))
+                .collect();
+            Outcome {
+                account: Some(account),
+                problems,
+                ..Outcome::default()
+            }
         }),
-        AccountAction::RotateKey => client.rotate_key().await.map(|()| done("the account has a new key")),
-        AccountAction::Deactivate => {
-            client.deactivate().await.map(|()| done("the account is deactivated; the next order makes a new one"))
-        }
+        AccountAction::RotateKey => client
+            .rotate_key()
+            .await
+            .map(|()| done("the account has a new key")),
+        AccountAction::Deactivate => client
+            .deactivate()
+            .await
+            .map(|()| done("the account is deactivated; the next order makes a new one")),
     };
     if action != AccountAction::Show {
         registry.forget_accounts();
@@ -29,12 +44,20 @@ pub async fn act(registry: &Registry, config: &Config, issuer: &str, action: Acc
     outcome.unwrap_or_else(|fault| Outcome::problem(format!("{issuer}: {fault}")))
 }
 
-pub async fn record(registry: &Registry, config: &Config, issuer: &str, domain: &crate::model::Identifier) -> Messages {
+pub async fn record(
+    registry: &Registry,
+    config: &Config,
+    issuer: &str,
+    domain: &crate::model::Identifier,
+) -> Messages {
     let Some(settings) = config.issuers.get(issuer).and_then(|issuer| issuer.acme()) else {
         return Messages::problem("the issuer is gone");
     };
     let record = registry.acme(settings).persist_record(domain).await;
-    record.map_or_else(|fault| Messages::problem(format!("{issuer}: {fault}")), Messages::line)
+    record.map_or_else(
+        |fault| Messages::problem(format!("{issuer}: {fault}")),
+        Messages::line,
+    )
 }
 
 /// Says a line only if the account changed hands.
@@ -57,16 +80,35 @@ pub async fn transfer(
     registry.forget_accounts();
     match moved {
         Ok(false) => Messages::default(),
-        Ok(true) if back => Messages::line(format!("The account {url} has the old client's key again.")),
-        Ok(true) => Messages::line(format!("The account {url} now has certkeeper's key; --undo hands it back.")),
+        Ok(true) if back => {
+            Messages::line(format!("The account {url} has the old client's key again."))
+        }
+        Ok(true) => Messages::line(format!(
+            "The account {url} now has certkeeper's key; --undo hands it back."
+        )),
         Err(fault) => Messages::problem(format!("the account {url} was not moved: {fault}")),
     }
 }
 
-pub async fn adopt(cx: &Context, AdoptedAccount { directory, url, key_pem }: AdoptedAccount) -> Messages {
+pub async fn adopt(
+    cx: &Context,
+    AdoptedAccount {
+        directory,
+        url,
+        key_pem,
+    }: AdoptedAccount,
+) -> Messages {
     let (files, place) = (cx.state.account(&directory, None), directory.clone());
-    let adopt =
-        move || Ok(files.adopt(&account_key(key_pem.as_bytes())?, &Registration { directory, url, contact: None })?);
+    let adopt = move || {
+        Ok(files.adopt(
+            &account_key(key_pem.as_bytes())?,
+            &Registration {
+                directory,
+                url,
+                contact: None,
+            },
+        )?)
+    };
     match cx.write_blocking(adopt).await {
         Ok(true) => Messages::line(format!("adopted the account at {place}")),
         Ok(false) => Messages::default(),

@@ -31,12 +31,19 @@ pub enum Unanswered {
 impl Connection {
     pub async fn open(state: &StateDir) -> Result<Self, Unanswered> {
         let connect = |path: &Path| {
-            let socket = socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::STREAM.nonblocking(), None)?;
+            let socket = socket2::Socket::new(
+                socket2::Domain::UNIX,
+                socket2::Type::STREAM.nonblocking(),
+                None,
+            )?;
             socket.connect(&socket2::SockAddr::unix(path)?)?;
             UnixStream::from_std(socket.into())
         };
-        let mut stream = BufReader::new(wire::with_short_path(&state.socket(), connect).map_err(unanswered)?);
-        let hello: Hello = wire::receive(&mut stream, HEARTBEAT * 10).await.map_err(unanswered)?;
+        let mut stream =
+            BufReader::new(wire::with_short_path(&state.socket(), connect).map_err(unanswered)?);
+        let hello: Hello = wire::receive(&mut stream, HEARTBEAT * 10)
+            .await
+            .map_err(unanswered)?;
         if hello.protocol != PROTOCOL {
             return Err(incompatible(&hello));
         }
@@ -57,8 +64,16 @@ impl Connection {
         &self.hello.config
     }
 
-    pub async fn ask(&mut self, asked: &Asked, mut show: impl FnMut(Progress)) -> Result<Outcome, Unanswered> {
-        let patience = if asked.request.only_reads() { HEARTBEAT * 10 } else { Duration::from_secs(300) };
+    pub async fn ask(
+        &mut self,
+        asked: &Asked,
+        mut show: impl FnMut(Progress),
+    ) -> Result<Outcome, Unanswered> {
+        let patience = if asked.request.only_reads() {
+            HEARTBEAT * 10
+        } else {
+            Duration::from_secs(300)
+        };
         tokio::time::timeout(patience, wire::send(&mut self.stream, asked))
             .await
             .map_err(|_| Unanswered::Stuck)?
@@ -67,7 +82,9 @@ impl Connection {
             match wire::receive(&mut self.stream, patience).await {
                 Ok(Reply::Progress(progress)) => show(progress),
                 Ok(Reply::Outcome(outcome)) => return Ok(*outcome),
-                Err(error) if error.kind() == ErrorKind::InvalidData => return Err(incompatible(&self.hello)),
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    return Err(incompatible(&self.hello));
+                }
                 Err(error) => return Err(unanswered(error)),
             }
         }
@@ -81,7 +98,11 @@ impl Connection {
             stream.write_all(&[1])?;
             stream.read_exact(&mut [0])
         };
-        self.stream.into_inner().into_std().and_then(exchange).is_ok()
+        self.stream
+            .into_inner()
+            .into_std()
+            .and_then(exchange)
+            .is_ok()
     }
 }
 
@@ -89,7 +110,10 @@ fn unanswered(error: io::Error) -> Unanswered {
     match error.kind() {
         ErrorKind::PermissionDenied => Unanswered::Denied,
         ErrorKind::TimedOut => Unanswered::Stuck,
-        ErrorKind::InvalidData => incompatible(&Hello { release: "unknown".into(), ..Hello::default() }),
+        ErrorKind::InvalidData => incompatible(&Hello {
+            release: "unknown".into(),
+            ..Hello::default()
+        }),
         _ => Unanswered::Gone,
     }
 }

@@ -144,7 +144,13 @@ impl Request {
     }
 
     pub fn interrupts_orders(&self) -> bool {
-        matches!(self, Self::Rollback { .. } | Self::RollbackTo { .. } | Self::Cancel { .. } | Self::Pause { .. })
+        matches!(
+            self,
+            Self::Rollback { .. }
+                | Self::RollbackTo { .. }
+                | Self::Cancel { .. }
+                | Self::Pause { .. }
+        )
     }
 
     /// Whether it is answered at once, beside whatever else is going on.
@@ -237,7 +243,10 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn misuse(problem: impl Into<String>) -> Self {
-        Self { misuse: true, ..Self::problem(problem) }
+        Self {
+            misuse: true,
+            ..Self::problem(problem)
+        }
     }
 
     pub fn problem(problem: impl Into<String>) -> Self {
@@ -247,7 +256,11 @@ impl Outcome {
 
 impl From<Messages> for Outcome {
     fn from(Messages { lines, problems }: Messages) -> Self {
-        Self { lines, problems, ..Self::default() }
+        Self {
+            lines,
+            problems,
+            ..Self::default()
+        }
     }
 }
 

@@ -8,9 +8,15 @@ use crate::plan::ConfigStatus;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 
 /// Refuses a request that makes no sense, before anything is changed.
-pub fn select(certificate_set: &CertificateSet, asked: &Asked) -> Result<Vec<Arc<ManagedCertificate>>, Box<Outcome>> {
-    let named =
-        |names: &[CertificateName]| certificate_set.select(names).map_err(|unknown| Box::new(Outcome::misuse(unknown)));
+pub fn select(
+    certificate_set: &CertificateSet,
+    asked: &Asked,
+) -> Result<Vec<Arc<ManagedCertificate>>, Box<Outcome>> {
+    let named = |names: &[CertificateName]| {
+        certificate_set
+            .select(names)
+            .map_err(|unknown| Box::new(Outcome::misuse(unknown)))
+    };
     let declared = |names: &[CertificateName]| -> Result<_, Box<Outcome>> {
         let selected = named(names)?;
         match selected.iter().find(|managed| managed.config_status.is_retired() && !names.is_empty()).map(|it| &it.name)
@@ -23,18 +29,25 @@ pub fn select(certificate_set: &CertificateSet, asked: &Asked) -> Result<Vec<Arc
         }
     };
     let selected = match &asked.request {
-        Request::Renew(renew) if renew.dry_run => {
-            declared(&renew.names)?.into_iter().filter(|it| !it.config_status.is_retired()).collect()
-        }
+        Request::Renew(renew) if renew.dry_run => declared(&renew.names)?
+            .into_iter()
+            .filter(|it| !it.config_status.is_retired())
+            .collect(),
         Request::Renew(renew) => declared(&renew.names)?,
-        Request::Deploy { names } | Request::Deliver { names } | Request::Cancel { names } => declared(names)?,
-        Request::ForgetLeftovers { names } | Request::Pause { names, .. } | Request::Resume { names } => named(names)?,
+        Request::Deploy { names } | Request::Deliver { names } | Request::Cancel { names } => {
+            declared(names)?
+        }
+        Request::ForgetLeftovers { names }
+        | Request::Pause { names, .. }
+        | Request::Resume { names } => named(names)?,
 
         Request::PrepareSites { names, .. } if !names.is_empty() => declared(names)?,
         Request::Rollback { name } | Request::RollbackTo { name, .. } | Request::Tlsa { name } => {
             declared(std::slice::from_ref(name))?
         }
-        Request::Revoke { name, .. } | Request::RevokeReplaced { name, .. } => named(std::slice::from_ref(name))?,
+        Request::Revoke { name, .. } | Request::RevokeReplaced { name, .. } => {
+            named(std::slice::from_ref(name))?
+        }
         Request::Remove { names, .. } => {
             let left: Vec<_> = names
                 .iter()
@@ -42,13 +55,20 @@ pub fn select(certificate_set: &CertificateSet, asked: &Asked) -> Result<Vec<Arc
                 .cloned()
                 .collect();
             // No other name is suggested to a command that deletes.
-            if let Some(name) = left.iter().find(|name| !certificate_set.managed.contains_key(*name)) {
+            if let Some(name) = left
+                .iter()
+                .find(|name| !certificate_set.managed.contains_key(*name))
+            {
                 return Err(Outcome::misuse(format!(
                     "there is no certificate named {name}; --if-exists makes that no error"
                 ))
                 .into());
             }
-            let selected = if left.is_empty() { Vec::new() } else { named(&left)? };
+            let selected = if left.is_empty() {
+                Vec::new()
+            } else {
+                named(&left)?
+            };
             if let Some(refusal) = selected.iter().find_map(|managed| refuse_removal(managed)) {
                 return Err(Outcome::problem(refusal).into());
             }
@@ -61,10 +81,17 @@ pub fn select(certificate_set: &CertificateSet, asked: &Asked) -> Result<Vec<Arc
                 ))
                 .into());
             }
-            None => named(&[])?.into_iter().filter(|managed| managed.config_status.is_retired()).collect(),
+            None => named(&[])?
+                .into_iter()
+                .filter(|managed| managed.config_status.is_retired())
+                .collect(),
         },
         Request::Account { issuer, .. } | Request::AccountRecord { issuer, .. }
-            if certificate_set.config.issuers.get(issuer).is_none_or(|issuer| issuer.acme().is_none()) =>
+            if certificate_set
+                .config
+                .issuers
+                .get(issuer)
+                .is_none_or(|issuer| issuer.acme().is_none()) =>
         {
             let acme = certificate_set
                 .config
@@ -73,16 +100,23 @@ pub fn select(certificate_set: &CertificateSet, asked: &Asked) -> Result<Vec<Arc
                 .filter(|issuer| issuer.acme().is_some())
                 .map(|issuer| &issuer.name);
             let (issuer, known) = (text::one_line(issuer, 100), text::some_of(acme, 10));
-            return Err(
-                Outcome::misuse(format!("no ACME issuer is named \"{issuer}\"; the config has: {known}")).into()
-            );
+            return Err(Outcome::misuse(format!(
+                "no ACME issuer is named \"{issuer}\"; the config has: {known}"
+            ))
+            .into());
         }
         _ => Vec::new(),
     };
     Ok(selected)
 }
 
-fn refuse_removal(ManagedCertificate { name, config_status, certificate }: &ManagedCertificate) -> Option<String> {
+fn refuse_removal(
+    ManagedCertificate {
+        name,
+        config_status,
+        certificate,
+    }: &ManagedCertificate,
+) -> Option<String> {
     match (config_status, certificate) {
         (ConfigStatus::Retired, _) => None,
         (ConfigStatus::Declared(_), Some(certificate)) => Some(format!(

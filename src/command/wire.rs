@@ -38,7 +38,10 @@ pub enum Reply {
     Outcome(Box<Outcome>),
 }
 
-pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
+pub async fn send(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     stream.write_all(&line).await
@@ -50,18 +53,31 @@ pub async fn receive<T: DeserializeOwned>(
     timeout: Duration,
 ) -> io::Result<T> {
     let mut line = Vec::new();
-    tokio::time::timeout(timeout, stream.take(LINE_LIMIT).read_until(b'\n', &mut line)).await??;
+    tokio::time::timeout(
+        timeout,
+        stream.take(LINE_LIMIT).read_until(b'\n', &mut line),
+    )
+    .await??;
     match line.ends_with(b"\n") {
-        true => serde_json::from_slice(&line).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error)),
+        true => serde_json::from_slice(&line)
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error)),
         false => Err(io::ErrorKind::UnexpectedEof.into()),
     }
 }
 
 /// A socket's address holds about 100 bytes, so a longer path is reached through its folder's descriptor.
 pub fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let (Some(folder), Some(name), true) = (path.parent(), path.file_name(), path.as_os_str().len() > 100) else {
+    let (Some(folder), Some(name), true) = (
+        path.parent(),
+        path.file_name(),
+        path.as_os_str().len() > 100,
+    ) else {
         return open(path);
     };
     let folder = std::fs::File::open(folder)?;
-    open(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+    open(
+        &Path::new("/proc/self/fd")
+            .join(folder.as_raw_fd().to_string())
+            .join(name),
+    )
 }

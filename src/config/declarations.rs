@@ -37,7 +37,10 @@ pub struct ServiceSection {
 
 impl From<Service> for ServiceSection {
     fn from(service: Service) -> Self {
-        Self { service: Arc::new(service), verify: Vec::new() }
+        Self {
+            service: Arc::new(service),
+            verify: Vec::new(),
+        }
     }
 }
 
@@ -64,7 +67,11 @@ impl Declarations {
     }
 
     fn may_have_issuer(&self, fits: fn(&Issuer) -> bool) -> bool {
-        self.unreadable.is_some() || self.issuers.values().any(|issuer| issuer.value.as_deref().is_none_or(fits))
+        self.unreadable.is_some()
+            || self
+                .issuers
+                .values()
+                .any(|issuer| issuer.value.as_deref().is_none_or(fits))
     }
 }
 
@@ -86,7 +93,11 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(declared: &'a Declarations, file: FileId) -> Self {
-        Self { declared, file, dependencies: RefCell::default() }
+        Self {
+            declared,
+            file,
+            dependencies: RefCell::default(),
+        }
     }
 
     pub fn issuer(&self, field: Field) -> Option<&'a Declared<Arc<Issuer>>> {
@@ -98,13 +109,17 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn service(&self, field: Field) -> Option<Arc<ServiceSection>> {
-        self.find("service", &self.declared.services, field)?.value.clone()
+        self.find("service", &self.declared.services, field)?
+            .value
+            .clone()
     }
 
     /// A predefined service, or the section that replaces it. `field` is the key that implies it.
     pub fn implied_service(&self, name: &str, field: Field) -> Option<Arc<ServiceSection>> {
         let declared = self.declared.services.get(name)?;
-        self.depend(declared.place.file, field, || format!("[service.{name}] is declared in"));
+        self.depend(declared.place.file, field, || {
+            format!("[service.{name}] is declared in")
+        });
         declared.value.clone()
     }
 
@@ -114,7 +129,11 @@ impl<'a> Resolver<'a> {
 
     pub fn depend(&self, on: FileId, field: Field, words: impl FnOnce() -> String) {
         if on != MAIN && on != self.file {
-            self.dependencies.borrow_mut().push(Dependency { on, at: field.blamed_at(), words: words() });
+            self.dependencies.borrow_mut().push(Dependency {
+                on,
+                at: field.blamed_at(),
+                words: words(),
+            });
         }
     }
 
@@ -125,22 +144,38 @@ impl<'a> Resolver<'a> {
     fn find<T>(&self, kind: &str, table: &'a Table<T>, field: Field) -> Option<&'a Declared<T>> {
         let name = field.text()?;
         if let Some(declared) = table.get(&*name) {
-            self.depend(declared.place.file, field, || format!("[{kind}.{name}] is declared in"));
+            self.depend(declared.place.file, field, || {
+                format!("[{kind}.{name}] is declared in")
+            });
             return Some(declared);
         }
         if let Some(file) = self.declared.unreadable {
-            self.depend(file, field, || format!("{kind} {} is unknown, unless it is declared in", quote(&name)));
+            self.depend(file, field, || {
+                format!(
+                    "{kind} {} is unknown, unless it is declared in",
+                    quote(&name)
+                )
+            });
             return None;
         }
         let known = || table.keys().map(String::as_str);
         let fix = if kind == "issuer" && well_known::by_name(&name).is_some() {
-            format!("read the CA's terms of service, then add [issuer.{name}] with accept_terms = true")
+            format!(
+                "read the CA's terms of service, then add [issuer.{name}] with accept_terms = true"
+            )
         } else if let Some(meant) = suggest::closest(&name, known()) {
             format!("did you mean `{meant}`?")
         } else {
             let others = known().take(10).collect::<Vec<_>>().join(", ");
-            let others = if others.is_empty() { others } else { format!(", or use one of: {others}") };
-            format!("declare it in a section {}{others}", quote(&header(kind, &name)))
+            let others = if others.is_empty() {
+                others
+            } else {
+                format!(", or use one of: {others}")
+            };
+            format!(
+                "declare it in a section {}{others}",
+                quote(&header(kind, &name))
+            )
         };
         let noun = if kind == "dns" { "dns section" } else { kind };
         field.report_unknown_section(&name, format!("unknown {noun} {}", quote(&name)), fix);
@@ -150,7 +185,10 @@ impl<'a> Resolver<'a> {
 
 /// A section's header, as it must be written.
 pub fn header(kind: &str, name: &str) -> String {
-    match name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')) {
+    match name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
+    {
         true => format!("[{kind}.{name}]"),
         false => format!("[{kind}.{name:?}]"),
     }

@@ -22,7 +22,12 @@ pub fn load_candidate(path: &Path, candidate: &Path, as_path: &Path) -> Result<C
 
 /// As if each text were saved at its path, to validate files before they are written.
 pub fn load_with(path: &Path, files: &[(PathBuf, String)]) -> Result<Config, Rejected> {
-    load_over(path, files.iter().map(|(path, text)| (path.as_path(), text.clone().into_bytes())))
+    load_over(
+        path,
+        files
+            .iter()
+            .map(|(path, text)| (path.as_path(), text.clone().into_bytes())),
+    )
 }
 
 /// Reads `text` as `config.toml` in `folder`, with no `conf.d/`.
@@ -34,21 +39,32 @@ pub fn parse(text: &str, folder: &Path) -> Result<Config, Rejected> {
 /// was moved, or is not mounted, must not retire them all. `has_declared` says whether any came from there. It blocks.
 pub fn guard_folder(config: &mut std::sync::Arc<Config>, has_declared: impl FnOnce(&Path) -> bool) {
     let folder = conf_d(&config.path);
-    if fs::symlink_metadata(&folder).is_err_and(|it| it.kind() == io::ErrorKind::NotFound) && has_declared(&folder) {
+    if fs::symlink_metadata(&folder).is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+        && has_declared(&folder)
+    {
         let fix = "put it back; to retire the certificates that it declared, create it empty";
-        let problems = vec![Diagnostic::in_file(&folder, "this folder has vanished", fix)];
-        std::sync::Arc::make_mut(config).set_aside.push(super::SetAside {
-            file: folder,
-            certificates: Vec::new(),
-            problems,
-        });
+        let problems = vec![Diagnostic::in_file(
+            &folder,
+            "this folder has vanished",
+            fix,
+        )];
+        std::sync::Arc::make_mut(config)
+            .set_aside
+            .push(super::SetAside {
+                file: folder,
+                certificates: Vec::new(),
+                problems,
+            });
     }
 }
 
 /// The files of `conf.d/` in name order, each with the content that stands in for it, if any.
 type Listing = BTreeMap<OsString, Option<Vec<u8>>>;
 
-fn load_over<'a>(path: &Path, overlays: impl IntoIterator<Item = (&'a Path, Vec<u8>)>) -> Result<Config, Rejected> {
+fn load_over<'a>(
+    path: &Path,
+    overlays: impl IntoIterator<Item = (&'a Path, Vec<u8>)>,
+) -> Result<Config, Rejected> {
     let path = absolute(path)?;
     let folder = conf_d(&path);
     let mut main = None;
@@ -62,7 +78,9 @@ fn load_over<'a>(path: &Path, overlays: impl IntoIterator<Item = (&'a Path, Vec<
         }
     }
 
-    let main = main.map_or_else(|| source::read(&path), Ok).map_err(|error| unreadable_main(&path, &error))?;
+    let main = main
+        .map_or_else(|| source::read(&path), Ok)
+        .map_err(|error| unreadable_main(&path, &error))?;
     let mut room = limits::TOTAL_BYTES.saturating_sub(main.len());
     let mut assembly = Assembly::new(&path, main);
     if let Err(problem) = list(&folder, &mut listing) {
@@ -72,8 +90,15 @@ fn load_over<'a>(path: &Path, overlays: impl IntoIterator<Item = (&'a Path, Vec<
         let file = folder.join(name);
         match overlay.map_or_else(|| source::read(&file), Ok) {
             Ok(bytes) if bytes.len() > room => {
-                let message = format!("with this file, the config is larger than {} MiB", limits::TOTAL_BYTES >> 20);
-                assembly.add_unreadable(Diagnostic::in_file(&file, message, "move what is repeated into a template"));
+                let message = format!(
+                    "with this file, the config is larger than {} MiB",
+                    limits::TOTAL_BYTES >> 20
+                );
+                assembly.add_unreadable(Diagnostic::in_file(
+                    &file,
+                    message,
+                    "move what is repeated into a template",
+                ));
             }
             Ok(bytes) => {
                 room -= bytes.len();
@@ -92,7 +117,9 @@ fn list(folder: &Path, listing: &mut Listing) -> Result<(), Diagnostic> {
         entries => entries.map_err(|error| unreadable(folder, &error))?,
     };
     for entry in entries {
-        let name = entry.map_err(|error| unreadable(folder, &error))?.file_name();
+        let name = entry
+            .map_err(|error| unreadable(folder, &error))?
+            .file_name();
         if is_config_file(&name) {
             listing.entry(name).or_default();
         }
@@ -100,7 +127,11 @@ fn list(folder: &Path, listing: &mut Listing) -> Result<(), Diagnostic> {
             // Which files were listed so far is chance, so none of them counts.
             listing.clear();
             let message = format!("holds more than {} config files", limits::FILES);
-            return Err(Diagnostic::in_file(folder, message, "put several certificates in one file"));
+            return Err(Diagnostic::in_file(
+                folder,
+                message,
+                "put several certificates in one file",
+            ));
         }
     }
     Ok(())
@@ -114,7 +145,8 @@ fn is_absent(path: &Path, error: &io::Error) -> bool {
 fn unreadable_main(path: &Path, error: &io::Error) -> Diagnostic {
     let mut problem = unreadable(path, error);
     if is_absent(path, error) || path.is_dir() {
-        problem.fix = "create it, or name the main config file with --config or $CERTKEEPER_CONFIG".into();
+        problem.fix =
+            "create it, or name the main config file with --config or $CERTKEEPER_CONFIG".into();
     }
     problem
 }
@@ -122,17 +154,34 @@ fn unreadable_main(path: &Path, error: &io::Error) -> Diagnostic {
 /// The name in `conf.d/` of a file that is to be tried there.
 fn name_in(folder: &Path, file: &Path, main: &Path) -> Result<OsString, Diagnostic> {
     let is_inside = file.parent().is_some_and(|parent| is_same(parent, folder));
-    let name = file.file_name().filter(|name| is_inside && is_config_file(name));
+    let name = file
+        .file_name()
+        .filter(|name| is_inside && is_config_file(name));
     name.map(ToOwned::to_owned).ok_or_else(|| {
-        let fix = format!("use {}, or a NAME.toml in {}", main.display(), folder.display());
-        Diagnostic::in_file(file, "a file at this path would not be read as part of the config", fix)
+        let fix = format!(
+            "use {}, or a NAME.toml in {}",
+            main.display(),
+            folder.display()
+        );
+        Diagnostic::in_file(
+            file,
+            "a file at this path would not be read as part of the config",
+            fix,
+        )
     })
 }
 
 /// Whether two paths lead to one place, which need not exist yet.
 pub fn is_same(a: &Path, b: &Path) -> bool {
     let resolve = |path: &Path| {
-        path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))
+        path.ancestors().find_map(|known| {
+            Some(
+                known
+                    .canonicalize()
+                    .ok()?
+                    .join(path.strip_prefix(known).ok()?),
+            )
+        })
     };
     a == b || resolve(a).is_some_and(|a| Some(a) == resolve(b))
 }

@@ -43,13 +43,22 @@ pub(super) fn normalise(path: &Path) -> PathBuf {
 pub(super) fn absolute(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     let climb = path.ancestors().find(|ancestor| ancestor.ends_with(".."));
-    let resolved = climb.and_then(|climb| Some(climb.canonicalize().ok()?.join(path.strip_prefix(climb).ok()?)));
+    let resolved = climb.and_then(|climb| {
+        Some(
+            climb
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(climb).ok()?),
+        )
+    });
     Ok(normalise(&resolved.unwrap_or(path)))
 }
 
 fn state_dir_from(variable: Option<&OsStr>) -> PathBuf {
     let first = variable.and_then(|list| std::env::split_paths(list).next());
-    first.and_then(|path| absolute(&path).ok()).unwrap_or_else(|| "/var/lib/certkeeper".into())
+    first
+        .and_then(|path| absolute(&path).ok())
+        .unwrap_or_else(|| "/var/lib/certkeeper".into())
 }
 
 #[cfg(test)]
@@ -61,7 +70,15 @@ mod tests {
         for name in ["web.toml", "example.org.toml", "10 web.toml"] {
             assert!(is_config_file(name.as_ref()), "{name}");
         }
-        for name in [".web.toml", ".#web.toml", "#web.toml", "web.toml~", "web.toml.swp", "web.toml.dpkg-old", "toml"] {
+        for name in [
+            ".web.toml",
+            ".#web.toml",
+            "#web.toml",
+            "web.toml~",
+            "web.toml.swp",
+            "web.toml.dpkg-old",
+            "toml",
+        ] {
             assert!(!is_config_file(name.as_ref()), "{name}");
         }
     }
@@ -69,7 +86,10 @@ mod tests {
     #[test]
     fn the_first_state_directory_counts() {
         assert_eq!(state_dir_from(Some("/a:/b".as_ref())), Path::new("/a"));
-        assert_eq!(state_dir_from(Some("".as_ref())), Path::new("/var/lib/certkeeper"));
+        assert_eq!(
+            state_dir_from(Some("".as_ref())),
+            Path::new("/var/lib/certkeeper")
+        );
         assert_eq!(state_dir_from(None), Path::new("/var/lib/certkeeper"));
     }
 }

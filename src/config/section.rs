@@ -39,9 +39,20 @@ impl<'a> Section<'a> {
     /// Reports every key that is not one of `keys`, or one of `secrets` with its suffix.
     pub fn open(header: Field<'a>, keys: &[&str], secrets: &[&str]) -> Option<Self> {
         let mut section = Self::unchecked(header)?;
-        let is_known = |key| keys.contains(&key) || secrets.iter().any(|stem| secret_suffix(key, stem).is_some());
-        for field in section.fields().filter(|field| !is_known(field.key)).take(limits::MISTAKES) {
-            section.misspelt.extend(report_unknown(field, keys, secrets));
+        let is_known = |key| {
+            keys.contains(&key)
+                || secrets
+                    .iter()
+                    .any(|stem| secret_suffix(key, stem).is_some())
+        };
+        for field in section
+            .fields()
+            .filter(|field| !is_known(field.key))
+            .take(limits::MISTAKES)
+        {
+            section
+                .misspelt
+                .extend(report_unknown(field, keys, secrets));
         }
         Some(section)
     }
@@ -50,7 +61,11 @@ impl<'a> Section<'a> {
     pub fn unchecked(header: Field<'a>) -> Option<Self> {
         let fix = "write it as a [section] of its own, or as { key = value }";
         match header.value {
-            Value::Table(_) => Some(Self { header, defaults: None, misspelt: Vec::new() }),
+            Value::Table(_) => Some(Self {
+                header,
+                defaults: None,
+                misspelt: Vec::new(),
+            }),
             Value::List(_) => header.wrong_type("a table", "write its header with single brackets"),
             _ => header.wrong_type("a table", fix),
         }
@@ -77,19 +92,34 @@ impl<'a> Section<'a> {
         self.read(key, Field::bool).unwrap_or(false)
     }
 
-    pub fn list<T: PartialEq>(&self, key: &str, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
-        self.get(key).map(|field| field.list(read)).unwrap_or_default()
+    pub fn list<T: PartialEq>(
+        &self,
+        key: &str,
+        read: impl FnMut(Field<'a>) -> Option<T>,
+    ) -> Vec<T> {
+        self.get(key)
+            .map(|field| field.list(read))
+            .unwrap_or_default()
     }
 
     /// The command of key `one`, then the list of key `several`. Either key of its own replaces both of a template's.
     pub fn commands(&self, one: &str, several: &str) -> Vec<Command> {
         let (one, several) = (self.get(one), self.get(several));
-        let has_own = one.iter().chain(&several).any(|field| !field.is_inherited());
+        let has_own = one
+            .iter()
+            .chain(&several)
+            .any(|field| !field.is_inherited());
         let counts = |field: &Field| !(field.is_off() || has_own && field.is_inherited());
         let mut commands = Vec::from_iter(one.filter(counts).and_then(Field::command));
-        let more = several.filter(counts).map(|field| field.list(Field::command)).unwrap_or_default();
+        let more = several
+            .filter(counts)
+            .map(|field| field.list(Field::command))
+            .unwrap_or_default();
         let first = commands.first().cloned();
-        commands.extend(more.into_iter().filter(|command| Some(command) != first.as_ref()));
+        commands.extend(
+            more.into_iter()
+                .filter(|command| Some(command) != first.as_ref()),
+        );
         commands
     }
 
@@ -100,18 +130,22 @@ impl<'a> Section<'a> {
 
     pub fn require(&self, key: &str, fix: &str) -> Option<Field<'a>> {
         if !self.has(key) {
-            self.header.report(format!("{} has no `{key}`", quote(self.header.key)), fix);
+            self.header
+                .report(format!("{} has no `{key}`", quote(self.header.key)), fix);
         }
         self.get(key)
     }
 
     /// Reports those of `keys` that are given, since they would have no effect.
     pub fn refuse(&self, keys: &[&str], reason: &str, fix: &str) {
-        keys.iter().filter_map(|key| self.get(key)).for_each(|field| field.refuse(reason, fix));
+        keys.iter()
+            .filter_map(|key| self.get(key))
+            .for_each(|field| field.refuse(reason, fix));
     }
 
     pub fn secret_fields(&self, stem: &str) -> impl Iterator<Item = Field<'a>> {
-        self.fields().filter(move |field| secret_suffix(field.key, stem).is_some())
+        self.fields()
+            .filter(move |field| secret_suffix(field.key, stem).is_some())
     }
 
     pub fn has_secret(&self, stem: &str) -> bool {
@@ -122,7 +156,10 @@ impl<'a> Section<'a> {
         let mut fields = self.secret_fields(stem);
         let field = fields.next()?;
         for other in fields {
-            other.report(format!("`{}` and `{}` are both given", field.key, other.key), "keep one of them");
+            other.report(
+                format!("`{}` and `{}` are both given", field.key, other.key),
+                "keep one of them",
+            );
         }
         let named = |what: &str, is_valid: fn(&str) -> bool| {
             let name = field.string()?;
@@ -146,7 +183,10 @@ impl<'a> Section<'a> {
     pub fn require_secret(&self, stem: &str) -> Option<Secret> {
         if !self.has_secret(stem) {
             let message = format!("{} has no `{stem}_file`", quote(self.header.key));
-            self.header.report(message, format!("add `{stem}_file`, `{stem}_env` or `{stem}_credential`"));
+            self.header.report(
+                message,
+                format!("add `{stem}_file`, `{stem}_env` or `{stem}_credential`"),
+            );
         }
         self.secret(stem)
     }
@@ -154,27 +194,46 @@ impl<'a> Section<'a> {
 
 /// The one of `keys` that an unknown key was probably meant to be.
 pub fn meant<'k>(key: &str, keys: &[&'k str]) -> Option<&'k str> {
-    let synonym = SYNONYMS.iter().find(|(other, ours)| *other == key && keys.contains(ours));
-    synonym.map(|(_, ours)| *ours).or_else(|| suggest::closest(key, keys.iter().copied()))
+    let synonym = SYNONYMS
+        .iter()
+        .find(|(other, ours)| *other == key && keys.contains(ours));
+    synonym
+        .map(|(_, ours)| *ours)
+        .or_else(|| suggest::closest(key, keys.iter().copied()))
 }
 
 fn fields_of(table: Field<'_>) -> impl Iterator<Item = Field<'_>> {
-    table.value.entries().iter().map(|entry| table.scope.field(entry))
+    table
+        .value
+        .entries()
+        .iter()
+        .map(|entry| table.scope.field(entry))
 }
 
 /// Returns the key, or the secret's stem, that was probably meant.
 fn report_unknown(field: Field, keys: &[&str], secrets: &[&str]) -> Option<String> {
     if looks_secret(field.key) {
-        field.report_hidden("unknown key", "remove the line; a secret belongs in a file of its own");
+        field.report_hidden(
+            "unknown key",
+            "remove the line; a secret belongs in a file of its own",
+        );
         return None;
     }
     let message = format!("unknown key {}", quote(field.key));
     if ["state_dir", "watch", "preflight"].contains(&field.key) {
-        field.report(message, "move it to the top of the main file, above the first [section]");
+        field.report(
+            message,
+            "move it to the top of the main file, above the first [section]",
+        );
         return None;
     }
-    let suffix = SECRET_SUFFIXES.into_iter().find(|suffix| field.key.ends_with(suffix));
-    let stem = field.key.strip_suffix(suffix.unwrap_or("")).unwrap_or(field.key);
+    let suffix = SECRET_SUFFIXES
+        .into_iter()
+        .find(|suffix| field.key.ends_with(suffix));
+    let stem = field
+        .key
+        .strip_suffix(suffix.unwrap_or(""))
+        .unwrap_or(field.key);
     let key = meant(field.key, keys);
     if let Some(secret) = meant(stem, secrets).filter(|secret| key.is_none() || *secret == stem) {
         match suffix {
@@ -188,24 +247,36 @@ fn report_unknown(field: Field, keys: &[&str], secrets: &[&str]) -> Option<Strin
         }
         return Some(secret.into());
     }
-    let all = keys.iter().map(|key| key.to_string()).chain(secrets.iter().map(|stem| format!("{stem}_file")));
+    let all = keys
+        .iter()
+        .map(|key| key.to_string())
+        .chain(secrets.iter().map(|stem| format!("{stem}_file")));
     let fix = match key {
         Some(key) => format!("did you mean `{key}`?"),
-        None => format!("remove it, or use one of: {}", all.collect::<Vec<_>>().join(", ")),
+        None => format!(
+            "remove it, or use one of: {}",
+            all.collect::<Vec<_>>().join(", ")
+        ),
     };
     field.report(message, fix);
     key.map(Into::into)
 }
 
 fn secret_suffix<'k>(key: &'k str, stem: &str) -> Option<&'k str> {
-    key.strip_prefix(stem).filter(|suffix| SECRET_SUFFIXES.contains(suffix))
+    key.strip_prefix(stem)
+        .filter(|suffix| SECRET_SUFFIXES.contains(suffix))
 }
 
 fn is_variable_name(name: &str) -> bool {
-    !name.starts_with(|c: char| c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// It becomes a file's name under `$CREDENTIALS_DIRECTORY`.
 fn is_credential_name(name: &str) -> bool {
-    name.len() <= 255 && !matches!(name, "." | "..") && name.chars().all(|c| c.is_ascii_graphic() && !"/:".contains(c))
+    name.len() <= 255
+        && !matches!(name, "." | "..")
+        && name
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !"/:".contains(c))
 }

@@ -21,7 +21,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(path: &Path, text: String) -> Self {
-        Self { path: path.into(), text, line_starts: OnceCell::new() }
+        Self {
+            path: path.into(),
+            text,
+            line_starts: OnceCell::new(),
+        }
     }
 
     /// Takes UTF-8, and the UTF-16 that Windows tools write. Other bytes are a problem, and are replaced.
@@ -39,8 +43,15 @@ impl Source {
         }
         let source = Self::new(path, text);
         let problem = is_damaged.then(|| {
-            let at = source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(source.text.len());
-            source.problem(at, "this is not UTF-8 text; it may be Latin-1 or Windows-1252", "save the file as UTF-8")
+            let at = source
+                .text
+                .find(char::REPLACEMENT_CHARACTER)
+                .unwrap_or(source.text.len());
+            source.problem(
+                at,
+                "this is not UTF-8 text; it may be Latin-1 or Windows-1252",
+                "save the file as UTF-8",
+            )
         });
         (source, problem)
     }
@@ -50,11 +61,19 @@ impl Source {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
-    pub fn problem(&self, at: usize, message: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+    pub fn problem(
+        &self,
+        at: usize,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Diagnostic {
         let (number, text) = self.line(at);
         // Bounded, since every error on a line has a copy of it.
         let line = Some((number, text.chars().take(400).collect()));
-        Diagnostic { line, ..Diagnostic::in_file(&self.path, message, fix) }
+        Diagnostic {
+            line,
+            ..Diagnostic::in_file(&self.path, message, fix)
+        }
     }
 
     /// `file:line`.
@@ -66,38 +85,65 @@ impl Source {
     pub fn line(&self, at: usize) -> (usize, &str) {
         let starts = self.line_starts.get_or_init(|| {
             let after_newlines = self.text.match_indices('\n').map(|(index, _)| index + 1);
-            std::iter::once(0).chain(after_newlines.filter(|start| *start < self.text.len())).collect()
+            std::iter::once(0)
+                .chain(after_newlines.filter(|start| *start < self.text.len()))
+                .collect()
         });
         let number = starts.partition_point(|start| *start <= at);
         let start = starts.get(number.saturating_sub(1)).copied().unwrap_or(0);
         let end = starts.get(number).copied().unwrap_or(self.text.len());
-        (number, self.text.get(start..end).unwrap_or_default().trim_end_matches(['\r', '\n']))
+        (
+            number,
+            self.text
+                .get(start..end)
+                .unwrap_or_default()
+                .trim_end_matches(['\r', '\n']),
+        )
     }
 }
 
 /// The bytes of a regular file of at most `limits::FILE_BYTES`.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a named pipe would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(nix::fcntl::OFlag::O_NONBLOCK.bits()).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(nix::fcntl::OFlag::O_NONBLOCK.bits())
+        .open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "it is not a regular file",
+        ));
     }
     let limit = limits::FILE_BYTES as u64;
-    let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20));
+    let too_large = || {
+        io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is larger than {} MiB", limit >> 20),
+        )
+    };
     if metadata.len() > limit {
         return Err(too_large());
     }
     let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > limits::FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+    if bytes.len() > limits::FILE_BYTES {
+        Err(too_large())
+    } else {
+        Ok(bytes)
+    }
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
     let fix = match error.kind() {
-        io::ErrorKind::NotFound if path.is_symlink() => "fix the link, which leads nowhere, or remove it",
+        io::ErrorKind::NotFound if path.is_symlink() => {
+            "fix the link, which leads nowhere, or remove it"
+        }
         io::ErrorKind::NotFound => "create it, or check the path",
-        io::ErrorKind::PermissionDenied => "make it readable; a config holds no secrets, only where they lie",
+        io::ErrorKind::PermissionDenied => {
+            "make it readable; a config holds no secrets, only where they lie"
+        }
         io::ErrorKind::FileTooLarge => "split it into several files in conf.d",
         _ => "check what lies at this path, and replace it or move it away",
     };

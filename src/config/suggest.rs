@@ -8,14 +8,20 @@ const CANDIDATES: usize = 200;
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |word: &str| word.to_lowercase().replace('-', "_");
     let word = Some(word).filter(|word| word.len() <= 256).map(plain)?;
-    let scored = candidates.into_iter().take(CANDIDATES).filter_map(|candidate| {
-        let other = plain(candidate);
-        let distance = strsim::osa_distance(&word, &other);
-        let is_near = distance <= (word.len().max(other.len()) / 3).max(1);
-        let is_part = word.len().min(other.len()) >= 4 && (other.contains(&word) || word.contains(&other));
-        (is_near || is_part).then_some((distance, candidate))
-    });
-    scored.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+    let scored = candidates
+        .into_iter()
+        .take(CANDIDATES)
+        .filter_map(|candidate| {
+            let other = plain(candidate);
+            let distance = strsim::osa_distance(&word, &other);
+            let is_near = distance <= (word.len().max(other.len()) / 3).max(1);
+            let is_part = word.len().min(other.len()) >= 4
+                && (other.contains(&word) || word.contains(&other));
+            (is_near || is_part).then_some((distance, candidate))
+        });
+    scored
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
 }
 
 /// The fix for a word that is none of `candidates`.

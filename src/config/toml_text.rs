@@ -1,11 +1,11 @@
 //! TOML for people to read and edit: keys in the order given, with comments.
 
-use crate::model::Problem;
 use std::fmt::Write;
 use std::path::Path;
 
 use toml::Value;
 
+use crate::model::Problem;
 use crate::model::text::one_line;
 
 const WIDTH: usize = 100;
@@ -50,7 +50,10 @@ impl TomlText {
     /// `key` is written as it is; see [`key`].
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         let value = value.into();
-        let _ = match value.as_array().filter(|_| key.len() + value.to_string().len() > WIDTH) {
+        let _ = match value
+            .as_array()
+            .filter(|_| key.len() + value.to_string().len() > WIDTH)
+        {
             Some(items) => {
                 let items: String = items.iter().map(|item| format!("    {item},\n")).collect();
                 writeln!(self.0, "{key} = [\n{items}]")
@@ -89,13 +92,25 @@ impl TomlText {
 
 /// Quoted if it has to be.
 pub fn key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
-    if is_bare { name.into() } else { Value::from(name).to_string() }
+    let is_bare = !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
+    if is_bare {
+        name.into()
+    } else {
+        Value::from(name).to_string()
+    }
 }
 
 pub fn path(path: &Path) -> Result<&str, Problem> {
     path.to_str()
-        .ok_or_else(|| format!("the path {} is not UTF-8, so no config can name it; rename it", path.display()))
+        .ok_or_else(|| {
+            format!(
+                "the path {} is not UTF-8, so no config can name it; rename it",
+                path.display()
+            )
+        })
         .map_err(Problem::from)
 }
 

@@ -30,7 +30,11 @@ pub enum Value {
 pub fn entries(table: DeTable<'_>) -> Vec<Entry> {
     let mut entries = Vec::with_capacity(table.len());
     for (key, value) in table {
-        entries.push(Entry { at: key.span().start, key: key.into_inner().into(), value: Value::from(value) });
+        entries.push(Entry {
+            at: key.span().start,
+            key: key.into_inner().into(),
+            value: Value::from(value),
+        });
     }
     entries.sort_by_key(|entry| entry.at);
     entries
@@ -63,12 +67,19 @@ impl From<Spanned<DeValue<'_>>> for Value {
             DeValue::String(text) => Self::Text(text.into()),
             DeValue::Integer(integer) => {
                 let radix = integer.radix();
-                Self::Integer { number: i64::from_str_radix(integer.as_str(), radix).ok(), radix }
+                Self::Integer {
+                    number: i64::from_str_radix(integer.as_str(), radix).ok(),
+                    radix,
+                }
             }
             DeValue::Boolean(value) => Self::Bool(value),
             DeValue::Array(items) => {
                 let mut list = Vec::with_capacity(items.len());
-                list.extend(items.into_iter().map(|item| (item.span().start, item.into())));
+                list.extend(
+                    items
+                        .into_iter()
+                        .map(|item| (item.span().start, item.into())),
+                );
                 Self::List(list)
             }
             DeValue::Table(table) => Self::Table(entries(table)),

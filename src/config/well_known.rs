@@ -24,13 +24,23 @@ pub struct Profile {
 
 pub const ISSUERS: &[WellKnown] = &[
     LETS_ENCRYPT,
-    WellKnown { name: "letsencrypt-staging", directory: LETS_ENCRYPT_STAGING, ..LETS_ENCRYPT },
+    WellKnown {
+        name: "letsencrypt-staging",
+        directory: LETS_ENCRYPT_STAGING,
+        ..LETS_ENCRYPT
+    },
     WellKnown {
         name: "zerossl",
         directory: "https://acme.zerossl.com/v2/DV90",
         staging: None,
         needs_eab: true,
-        caa_identities: &["sectigo.com", "trust-provider.com", "usertrust.com", "comodoca.com", "comodo.com"],
+        caa_identities: &[
+            "sectigo.com",
+            "trust-provider.com",
+            "usertrust.com",
+            "comodoca.com",
+            "comodo.com",
+        ],
         // A cautious pace, since it publishes no limit.
         concurrency: 4,
         requests_per_second: 4,
@@ -60,14 +70,20 @@ pub fn by_directory(directory: &str) -> Option<&'static WellKnown> {
 
 /// Whether an issuer with this name and directory is the test CA of a well-known one.
 pub fn is_staging(name: &str, directory: &str) -> bool {
-    let is_staging = |directory| ISSUERS.iter().any(|issuer| issuer.staging == Some(directory));
+    let is_staging = |directory| {
+        ISSUERS
+            .iter()
+            .any(|issuer| issuer.staging == Some(directory))
+    };
     is_staging(directory) || by_name(name).is_some_and(|known| is_staging(known.directory))
 }
 
 impl WellKnown {
     /// `None` asks for the CA's default.
     pub fn profile(&self, name: Option<&str>) -> Option<&'static Profile> {
-        self.profiles.iter().find(|profile| name.is_none_or(|name| profile.name == name))
+        self.profiles
+            .iter()
+            .find(|profile| name.is_none_or(|name| profile.name == name))
     }
 }
 
@@ -84,8 +100,20 @@ const LETS_ENCRYPT: WellKnown = WellKnown {
     requests_per_second: 10,
     // https://letsencrypt.org/docs/profiles/
     profiles: &[
-        Profile { name: "classic", max_names: 100, takes_addresses: false },
-        Profile { name: "tlsserver", max_names: 25, takes_addresses: false },
-        Profile { name: "shortlived", max_names: 25, takes_addresses: true },
+        Profile {
+            name: "classic",
+            max_names: 100,
+            takes_addresses: false,
+        },
+        Profile {
+            name: "tlsserver",
+            max_names: 25,
+            takes_addresses: false,
+        },
+        Profile {
+            name: "shortlived",
+            max_names: 25,
+            takes_addresses: true,
+        },
     ],
 };

@@ -16,7 +16,11 @@ const POLL: Duration = Duration::from_secs(3);
 const QUIET: Duration = Duration::from_millis(500);
 
 /// Makes the socket again whenever it has gone, and returns once the lock is no longer the one that was taken.
-pub async fn keep(state: StateDir, lock: LockFile, listeners: mpsc::Sender<UnixListener>) -> String {
+pub async fn keep(
+    state: StateDir,
+    lock: LockFile,
+    listeners: mpsc::Sender<UnixListener>,
+) -> String {
     let mut socket = inode(&state.socket());
     loop {
         sleep(POLL).await;
@@ -43,7 +47,12 @@ fn rebind_if_gone(state: &StateDir, known: Option<Inode>) -> Option<(UnixListene
     if inode(&path) == known {
         return None;
     }
-    let listener = socket::bind(&path).inspect_err(|error| tracing::debug!("{error}")).ok()?;
-    tracing::warn!("{} was deleted or replaced, so it was made again", path.display());
+    let listener = socket::bind(&path)
+        .inspect_err(|error| tracing::debug!("{error}"))
+        .ok()?;
+    tracing::warn!(
+        "{} was deleted or replaced, so it was made again",
+        path.display()
+    );
     Some((listener, inode(&path)))
 }

@@ -8,7 +8,6 @@ pub mod owner;
 pub mod socket;
 pub mod watch;
 
-use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +19,7 @@ use crate::command::Connection;
 use crate::config::Config;
 use crate::engine::{Handle, Mode};
 use crate::jobs::state_lock;
-use crate::model::text;
+use crate::model::{Problem, text};
 use crate::os::signals::{Signal, Signals};
 use crate::store::db::StoreError;
 use crate::store::files::StateDir;
@@ -32,7 +31,8 @@ const RETURN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Returns after SIGTERM or SIGINT.
 pub async fn run(mut config: Arc<Config>) -> Result<(), Problem> {
-    let mut signals = Signals::catch_for_daemon().map_err(|error| format!("cannot catch signals: {error}"))?;
+    let mut signals =
+        Signals::catch_for_daemon().map_err(|error| format!("cannot catch signals: {error}"))?;
     let mut was_lost = false;
     loop {
         let mut is_stale = was_lost;
@@ -67,7 +67,11 @@ pub async fn run(mut config: Arc<Config>) -> Result<(), Problem> {
         match loss {
             Some(loss) => tracing::error!("{loss}; starting again"),
             None if was_asked => break,
-            None => return Err("the engine ended unexpectedly; the next start goes on from here".into()),
+            None => {
+                return Err(
+                    "the engine ended unexpectedly; the next start goes on from here".into(),
+                );
+            }
         }
         was_lost = true;
     }
@@ -78,9 +82,18 @@ pub async fn run(mut config: Arc<Config>) -> Result<(), Problem> {
 /// Returns when the engine has ended, or, with `true`, when a signal asks for that.
 async fn serve(owner: &mut Owner, signals: &mut Signals) -> bool {
     let (handle, config) = (owner.handle().clone(), owner.handle().config());
-    let (certificates, state) = (text::count(config.certificates.len(), "certificate"), config.state_dir.display());
-    tracing::info!("certkeeper {} is looking after {certificates} in {state}", env!("CARGO_PKG_VERSION"));
-    config.warnings.iter().for_each(|warning| tracing::warn!("{}", warning.summary()));
+    let (certificates, state) = (
+        text::count(config.certificates.len(), "certificate"),
+        config.state_dir.display(),
+    );
+    tracing::info!(
+        "certkeeper {} is looking after {certificates} in {state}",
+        env!("CARGO_PKG_VERSION")
+    );
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{}", warning.summary()));
 
     let mut helpers = JoinSet::new();
     helpers.spawn(notify::run(handle.clone()));
@@ -109,8 +122,11 @@ async fn await_return(state: &StateDir) {
     let (began, mut earlier) = (Instant::now(), None);
     loop {
         sleep(DISK_RETRY / 2).await;
-        let seen = state.exists().then(|| state.folders().ok().map(|folders| folders.len()));
-        if (seen.is_some() && seen == earlier) || (seen.is_none() && began.elapsed() > RETURN_LIMIT) {
+        let seen = state
+            .exists()
+            .then(|| state.folders().ok().map(|folders| folders.len()));
+        if (seen.is_some() && seen == earlier) || (seen.is_none() && began.elapsed() > RETURN_LIMIT)
+        {
             return;
         }
         earlier = seen;
@@ -136,14 +152,26 @@ async fn take_state(config: &Arc<Config>, was_lost: bool) -> Result<(Owner, bool
                     Err(error) => (error.to_string(), DISK_RETRY),
                 }
             }
-            Ok(None) if Connection::open(&state).await.is_ok_and(|owner| owner.is_daemon()) => {
+            Ok(None)
+                if Connection::open(&state)
+                    .await
+                    .is_ok_and(|owner| owner.is_daemon()) =>
+            {
                 return Err(Problem::from(format!(
                     "another certkeeper daemon is already running for {}",
                     state.path().display()
                 )));
             }
-            Ok(None) => (format!("waiting for the command that owns {} to finish", state.path().display()), LOCK_RETRY),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Err(error.into()),
+            Ok(None) => (
+                format!(
+                    "waiting for the command that owns {} to finish",
+                    state.path().display()
+                ),
+                LOCK_RETRY,
+            ),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                return Err(error.into());
+            }
             Err(error) => (error.to_string(), DISK_RETRY),
         };
         match told.replace(reason.clone()) {

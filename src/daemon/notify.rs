@@ -29,7 +29,10 @@ pub async fn run(handle: Handle) {
     if let Err(error) = manager.send(&format!("READY=1\n{}", status(&handle))).await {
         tracing::warn!("cannot tell systemd that certkeeper is ready: {error}");
     }
-    tokio::join!(keep_status(&manager, &handle), feed_watchdog(&manager, &handle));
+    tokio::join!(
+        keep_status(&manager, &handle),
+        feed_watchdog(&manager, &handle)
+    );
 }
 
 pub fn stopping() {
@@ -53,7 +56,9 @@ async fn keep_status(manager: &Manager, handle: &Handle) {
 
 /// Each feeding takes a round trip through the engine's loop, so a stuck engine starves the watchdog.
 async fn feed_watchdog(manager: &Manager, handle: &Handle) {
-    let Some(limit) = sd_notify::watchdog_enabled().filter(|limit| !limit.is_zero()) else { return };
+    let Some(limit) = sd_notify::watchdog_enabled().filter(|limit| !limit.is_zero()) else {
+        return;
+    };
     loop {
         handle.ping().await;
         let _ = manager.send("WATCHDOG=1\n").await;
@@ -65,8 +70,15 @@ async fn feed_watchdog(manager: &Manager, handle: &Handle) {
 /// One line, since a second would be read as another assignment.
 fn status(handle: &Handle) -> String {
     let report = handle.report();
-    let verdict = if report.healthy { "healthy" } else { "not healthy" };
-    format!("STATUS={verdict}: {}\n", one_line(&report.summary(), STATUS_LIMIT))
+    let verdict = if report.healthy {
+        "healthy"
+    } else {
+        "not healthy"
+    };
+    format!(
+        "STATUS={verdict}: {}\n",
+        one_line(&report.summary(), STATUS_LIMIT)
+    )
 }
 
 /// The `sd_notify` crate's sender knows no abstract sockets, and would block the runtime on a full one.
@@ -94,7 +106,10 @@ impl Manager {
         let began = Instant::now();
         loop {
             match self.try_send(message) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && began.elapsed() < STATUS_REFRESH => {
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock
+                        && began.elapsed() < STATUS_REFRESH =>
+                {
                     sleep(PAUSE).await;
                 }
                 sent => return sent,
@@ -104,6 +119,8 @@ impl Manager {
 
     /// Not connected, since systemd may make its socket anew when it is upgraded.
     fn try_send(&self, message: &str) -> io::Result<()> {
-        self.socket.send_to_addr(message.as_bytes(), &self.address).map(drop)
+        self.socket
+            .send_to_addr(message.as_bytes(), &self.address)
+            .map(drop)
     }
 }

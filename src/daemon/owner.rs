@@ -34,13 +34,22 @@ impl Owner {
     pub async fn start(config: Arc<Config>, lock: Lock, mode: Mode) -> Result<Self, StoreError> {
         let state = StateDir::new(&config.state_dir);
         let lock_file = LockFile::of(&state);
-        let keeper = (mode == Mode::Daemon).then_some(Keeper { pid: std::process::id(), daemon: true });
+        let keeper = (mode == Mode::Daemon).then_some(Keeper {
+            pid: std::process::id(),
+            daemon: true,
+        });
         let shared = Shared::open(config, keeper).await?;
         shared.cx.locked.get_or_init(|| lock_file.clone());
-        let listener = socket::bind(&state.socket()).map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        let listener = socket::bind(&state.socket())
+            .map_err(|error| StoreError::Unavailable(error.to_string()))?;
         let (handle, engine) = engine::start(shared, mode);
         let (stop_server, (rebound, listeners)) = (CancellationToken::new(), mpsc::channel(1));
-        let server = tokio::spawn(socket::serve(listener, listeners, handle.clone(), stop_server.clone()));
+        let server = tokio::spawn(socket::serve(
+            listener,
+            listeners,
+            handle.clone(),
+            stop_server.clone(),
+        ));
         let guard = keeper.map(|_| {
             let handle = handle.clone();
             tokio::spawn(async move {
@@ -49,7 +58,14 @@ impl Owner {
                 lost
             })
         });
-        Ok(Self { handle, engine: Some(engine), guard, server, stop_server, _lock: lock })
+        Ok(Self {
+            handle,
+            engine: Some(engine),
+            guard,
+            server,
+            stop_server,
+            _lock: lock,
+        })
     }
 
     pub fn handle(&self) -> &Handle {
@@ -58,7 +74,9 @@ impl Owner {
 
     /// Returns when the engine has ended, and says whether it did so in order.
     pub async fn ended(&mut self) -> bool {
-        let Some(engine) = &mut self.engine else { return true };
+        let Some(engine) = &mut self.engine else {
+            return true;
+        };
         let result = engine.await;
         self.engine = None;
         result.is_ok()
@@ -79,8 +97,11 @@ impl Owner {
         self.ended().await;
         let cx = &self.handle.shared().cx;
         let socket = cx.state.socket();
-        let _ = tokio::time::timeout(UNLINK_LIMIT, cx.write_blocking(move || Ok(std::fs::remove_file(socket).is_ok())))
-            .await;
+        let _ = tokio::time::timeout(
+            UNLINK_LIMIT,
+            cx.write_blocking(move || Ok(std::fs::remove_file(socket).is_ok())),
+        )
+        .await;
         self.stop_server.cancel();
         let _ = (&mut self.server).await;
     }

@@ -26,7 +26,8 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// The caller holds the lock, so a socket that is already there is dead.
 pub fn bind(path: &Path) -> Result<UnixListener, FileError> {
     file::if_present(fs::remove_file(path).at("delete", path))?;
-    let listener = wire::with_short_path(path, |path| UnixListener::bind(path)).at("listen on", path)?;
+    let listener =
+        wire::with_short_path(path, |path| UnixListener::bind(path)).at("listen on", path)?;
     fs::set_permissions(path, Permissions::from_mode(0o600)).at("set the mode of", path)?;
     Ok(listener)
 }
@@ -51,7 +52,10 @@ pub async fn serve(
         }
     }
     drop(listener);
-    let _ = tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await;
+    let _ = tokio::time::timeout(FAREWELL, async {
+        while connections.join_next().await.is_some() {}
+    })
+    .await;
     connections.shutdown().await;
 }
 
@@ -61,7 +65,9 @@ async fn converse(stream: UnixStream, handle: Handle) -> io::Result<()> {
     if peer.uid() != 0 && peer.uid() != nix::unistd::geteuid().as_raw() {
         return Ok(());
     }
-    let from_hook = peer.pid().is_some_and(|pid| procfs::descends_from(pid.unsigned_abs(), std::process::id()));
+    let from_hook = peer
+        .pid()
+        .is_some_and(|pid| procfs::descends_from(pid.unsigned_abs(), std::process::id()));
     let mut stream = BufReader::new(stream);
     let hello = Hello {
         protocol: PROTOCOL,
@@ -88,10 +94,18 @@ async fn converse(stream: UnixStream, handle: Handle) -> io::Result<()> {
         }
         Err(error) => return Err(error),
     };
-    wire::send(&mut stream, &Reply::Outcome(Outcome::problem(refusal).into())).await
+    wire::send(
+        &mut stream,
+        &Reply::Outcome(Outcome::problem(refusal).into()),
+    )
+    .await
 }
 
-async fn answer(mut stream: BufReader<UnixStream>, handle: &Handle, asked: Asked) -> io::Result<()> {
+async fn answer(
+    mut stream: BufReader<UnixStream>,
+    handle: &Handle,
+    asked: Asked,
+) -> io::Result<()> {
     let is_backup = matches!(asked.request, Request::Export);
     let (sender, progress) = watch::channel(Progress::default());
     let work = async {
@@ -111,8 +125,14 @@ async fn answer(mut stream: BufReader<UnixStream>, handle: &Handle, asked: Asked
         }
     };
     // With no outcome, hanging up makes the caller ask the next owner.
-    let Some(outcome) = outcome else { return Ok(()) };
-    tokio::time::timeout(REQUEST_TIMEOUT, wire::send(&mut stream, &Reply::Outcome(outcome.into()))).await??;
+    let Some(outcome) = outcome else {
+        return Ok(());
+    };
+    tokio::time::timeout(
+        REQUEST_TIMEOUT,
+        wire::send(&mut stream, &Reply::Outcome(outcome.into())),
+    )
+    .await??;
     if is_backup {
         // `Connection::end_standstill` waits for its last byte to come back.
         let byte = tokio::time::timeout(BACKUP_LIMIT, stream.read_u8()).await??;

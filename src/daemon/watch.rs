@@ -29,7 +29,13 @@ pub async fn run(config: PathBuf, on_change: impl Fn()) {
     let first = survey(&config).await;
     // The config was read before the store was opened, and may have been edited since.
     let is_stale = process_start().is_some_and(|start| first.last_change > start);
-    follow(&config, if is_stale { Survey::default() } else { first }, on_change, Alarm::set).await;
+    follow(
+        &config,
+        if is_stale { Survey::default() } else { first },
+        on_change,
+        Alarm::set,
+    )
+    .await;
 }
 
 async fn follow(
@@ -46,7 +52,9 @@ async fn follow(
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => {
                 if !std::mem::replace(&mut is_polling, true) {
-                    tracing::warn!("cannot watch the config ({error}); looking at it every {POLL:?} instead");
+                    tracing::warn!(
+                        "cannot watch the config ({error}); looking at it every {POLL:?} instead"
+                    );
                 }
                 None
             }
@@ -96,7 +104,13 @@ async fn settle(config: &Path, mut last: Survey, mut alarm: Option<Alarm>) -> Su
 fn process_start() -> Option<Duration> {
     const MILLIS_PER_TICK: u64 = 10;
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+    let ticks: u64 = stat
+        .rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .nth(19)?
+        .parse()
+        .ok()?;
     let uptime = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
     let boot = UNIX_EPOCH.elapsed().ok()?.checked_sub(uptime)?;
     Some(boot + Duration::from_millis((ticks + 1) * MILLIS_PER_TICK))
@@ -105,5 +119,7 @@ fn process_start() -> Option<Duration> {
 /// Off the runtime's thread, since `conf.d/` may hold very many files.
 async fn survey(config: &Path) -> Survey {
     let config = config.to_owned();
-    crate::os::sync::blocking(move || Ok(Survey::take(&config))).await.unwrap_or_default()
+    crate::os::sync::blocking(move || Ok(Survey::take(&config)))
+        .await
+        .unwrap_or_default()
 }

@@ -28,7 +28,11 @@ const PROBE_AGE: Duration = Duration::from_secs(1);
 pub(super) enum Message {
     Event(Event),
     Command(Box<Asked>, Caller),
-    Refresh { certificates: Vec<Arc<ManagedCertificate>>, max_age: Option<Duration>, done: oneshot::Sender<()> },
+    Refresh {
+        certificates: Vec<Arc<ManagedCertificate>>,
+        max_age: Option<Duration>,
+        done: oneshot::Sender<()>,
+    },
     Ping(oneshot::Sender<()>),
 }
 
@@ -46,7 +50,12 @@ pub struct Handle {
 
 impl Clone for Handle {
     fn clone(&self) -> Self {
-        let Self { shared, inbox, published, .. } = self;
+        let Self {
+            shared,
+            inbox,
+            published,
+            ..
+        } = self;
         Self {
             shared: shared.clone(),
             inbox: inbox.clone(),
@@ -59,7 +68,12 @@ impl Clone for Handle {
 impl Handle {
     pub(super) fn new(shared: Arc<Shared>, inbox: mpsc::UnboundedSender<Message>) -> Self {
         let (published, seen) = watch::channel(());
-        Self { shared, inbox, published: Arc::new(published), seen: seen.into() }
+        Self {
+            shared,
+            inbox,
+            published: Arc::new(published),
+            seen: seen.into(),
+        }
     }
 
     /// `None` if the engine stopped first. A request that only reads never waits for a pass.
@@ -68,7 +82,10 @@ impl Handle {
             return Some(self.read(asked).await);
         }
         let (outcome, answer) = oneshot::channel();
-        let _ = self.inbox.send(Message::Command(Box::new(asked), Caller { progress, outcome }));
+        let _ = self.inbox.send(Message::Command(
+            Box::new(asked),
+            Caller { progress, outcome },
+        ));
         let outcome = answer.await.ok()?;
         // Whoever looks next, as whatever user, must see what the command did. A one-shot publishes as it ends.
         if self.is_daemon() {
@@ -87,7 +104,10 @@ impl Handle {
     }
 
     pub fn is_daemon(&self) -> bool {
-        self.shared.board.keeper().is_some_and(|keeper| keeper.daemon)
+        self.shared
+            .board
+            .keeper()
+            .is_some_and(|keeper| keeper.daemon)
     }
 
     /// The health of all certificates, now. It also changes with the clock alone.
@@ -125,13 +145,28 @@ impl Handle {
 
     /// Has the files inspected as `status` does, unless that has just been done.
     pub async fn refresh_for_probe(&self) {
-        self.refresh(self.shared.certificate_set().managed.values().cloned().collect(), Some(PROBE_AGE)).await;
+        self.refresh(
+            self.shared
+                .certificate_set()
+                .managed
+                .values()
+                .cloned()
+                .collect(),
+            Some(PROBE_AGE),
+        )
+        .await;
     }
 
     /// Inspects the files of these certificates again.
     pub async fn inspect(&self, is_chosen: impl Fn(&ManagedCertificate) -> bool) {
         self.refresh(
-            self.shared.certificate_set().managed.values().filter(|it| is_chosen(it)).cloned().collect(),
+            self.shared
+                .certificate_set()
+                .managed
+                .values()
+                .filter(|it| is_chosen(it))
+                .cloned()
+                .collect(),
             None,
         )
         .await;
@@ -143,18 +178,24 @@ impl Handle {
 
     /// Keeps `status.json` up with the facts.
     pub(super) async fn keep_publishing(self) {
-        let (mut records, mut conditions) = (self.shared.cx.store.changes(), self.shared.board.changes());
+        let (mut records, mut conditions) =
+            (self.shared.cx.store.changes(), self.shared.board.changes());
         let mut cost = Duration::ZERO;
         // A one-shot that changes nothing, or is soon over, needs no snapshot but its last.
         if !self.is_daemon() {
             let _ = records.changed().await;
         }
         loop {
-            tokio::time::sleep((cost * 20).max(SNAPSHOT_PAUSE * if self.is_daemon() { 1 } else { 5 })).await;
+            tokio::time::sleep(
+                (cost * 20).max(SNAPSHOT_PAUSE * if self.is_daemon() { 1 } else { 5 }),
+            )
+            .await;
             records.mark_unchanged();
             conditions.mark_unchanged();
             let began = Instant::now();
-            cost = timeout(SNAPSHOT_LIMIT, self.publish()).await.map_or(Duration::ZERO, |()| began.elapsed());
+            cost = timeout(SNAPSHOT_LIMIT, self.publish())
+                .await
+                .map_or(Duration::ZERO, |()| began.elapsed());
             tokio::select! {
                 biased;
                 _ = records.changed() => {}
@@ -172,7 +213,11 @@ impl Handle {
             let _lock = lock;
             // Its reader takes this from the file's time.
             let last_run = view.conditions.looked_at.take();
-            for entry in view.certificates.values_mut().filter(|entry| entry.record.is_private()) {
+            for entry in view
+                .certificates
+                .values_mut()
+                .filter(|entry| entry.record.is_private())
+            {
                 entry.record = Arc::new(entry.record.public());
             }
             Ok(snapshot::write_latest(&state, view, last_run)?)
@@ -194,15 +239,22 @@ impl Handle {
                     // The config may be read again meanwhile.
                     while !unseen.is_empty() {
                         self.refresh(std::mem::take(&mut unseen), None).await;
-                        let seen: HashSet<_> = selected.iter().map(|it| Arc::as_ptr(it).addr()).collect();
+                        let seen: HashSet<_> =
+                            selected.iter().map(|it| Arc::as_ptr(it).addr()).collect();
                         let now = self.shared.select(&request).unwrap_or_default();
-                        unseen.extend(now.iter().filter(|it| !seen.contains(&Arc::as_ptr(it).addr())).cloned());
+                        unseen.extend(
+                            now.iter()
+                                .filter(|it| !seen.contains(&Arc::as_ptr(it).addr()))
+                                .cloned(),
+                        );
                         selected = now;
                     }
                 };
                 let _ = timeout(REFRESH_LIMIT, refresh).await;
                 let selected = self.shared.select(&request).unwrap_or(selected);
-                self.shared.answer(request, self.shared.view(&selected)).await
+                self.shared
+                    .answer(request, self.shared.view(&selected))
+                    .await
             }
             Err(unknown) => Outcome::misuse(unknown),
         }
@@ -210,7 +262,11 @@ impl Handle {
 
     async fn refresh(&self, certificates: Vec<Arc<ManagedCertificate>>, max_age: Option<Duration>) {
         let (done, refreshed) = oneshot::channel();
-        let _ = self.inbox.send(Message::Refresh { certificates, max_age, done });
+        let _ = self.inbox.send(Message::Refresh {
+            certificates,
+            max_age,
+            done,
+        });
         let _ = timeout(REFRESH_LIMIT, refreshed).await;
     }
 }

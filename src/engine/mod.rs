@@ -25,7 +25,9 @@ use self::handle::{Caller, Message};
 use self::jobs::Runner;
 pub use self::shared::Shared;
 use crate::command::*;
-use crate::engine::scheduler::{Action, Answer, CommandId, Event, Facts, Job, Scheduler, Sizes, Subject};
+use crate::engine::scheduler::{
+    Action, Answer, CommandId, Event, Facts, Job, Scheduler, Sizes, Subject,
+};
 use crate::model::{CertificateName, Command, Limits, Record};
 
 /// An idle daemon wakes this often, to notice a clock that has jumped or a resume from suspend.
@@ -56,12 +58,22 @@ struct Driver {
 pub fn start(shared: Arc<Shared>, mode: Mode) -> (Handle, JoinHandle<()>) {
     let (sender, inbox) = mpsc::unbounded_channel();
     let news = sender.clone();
-    shared.registry.report_to(move |ca, answered| drop(news.send(Message::Event(Event::Answered(ca, answered)))));
+    shared.registry.report_to(move |ca, answered| {
+        drop(news.send(Message::Event(Event::Answered(ca, answered))))
+    });
     let handle = Handle::new(shared.clone(), sender);
-    let (sizes, seed) = (Sizes::for_open_files(crate::os::open_files::limit()), shared.cx.effects.jitter().to_bits());
+    let (sizes, seed) = (
+        Sizes::for_open_files(crate::os::open_files::limit()),
+        shared.cx.effects.jitter().to_bits(),
+    );
     let mut driver = Driver {
         scheduler: Scheduler::new(shared.certificate_set(), mode == Mode::Daemon, sizes, seed),
-        runner: Arc::new(Runner::new(handle.clone(), mode == Mode::OneShot { is_config_fresh: true })),
+        runner: Arc::new(Runner::new(
+            handle.clone(),
+            mode == Mode::OneShot {
+                is_config_fresh: true,
+            },
+        )),
         shared,
         tasks: JoinSet::new(),
         cancels: BTreeMap::new(),
@@ -89,7 +101,10 @@ impl Driver {
             }
             while self.tasks.try_join_next().is_some() {}
             let now = cx.now();
-            let pause = self.scheduler.next_wake(now).map_or(LONGEST_SLEEP, |at| at.since(now).min(LONGEST_SLEEP));
+            let pause = self
+                .scheduler
+                .next_wake(now)
+                .map_or(LONGEST_SLEEP, |at| at.since(now).min(LONGEST_SLEEP));
             event = tokio::select! {
                 biased;
                 Some(message) = inbox.recv() => self.event_for(message),
@@ -122,9 +137,17 @@ impl Driver {
                 self.callers.insert(id, caller);
                 Event::Command(id, asked)
             }
-            Message::Refresh { certificates, max_age, done } => {
+            Message::Refresh {
+                certificates,
+                max_age,
+                done,
+            } => {
                 self.readers.insert(id, done);
-                Event::Refresh { id, certificates, max_age }
+                Event::Refresh {
+                    id,
+                    certificates,
+                    max_age,
+                }
             }
             Message::Ping(pong) => {
                 let _ = pong.send(());
@@ -137,14 +160,25 @@ impl Driver {
         let board = &self.shared.board;
         match action {
             Action::Start(subject, job) => self.start(subject, job),
-            Action::Cancel(subject) => self.cancels.get(&subject).into_iter().for_each(CancellationToken::cancel),
+            Action::Cancel(subject) => self
+                .cancels
+                .get(&subject)
+                .into_iter()
+                .for_each(CancellationToken::cancel),
             Action::SetUnsaved(name, error) => board.set_unsaved(name, error),
             Action::SetUnchecked(name, error) => board.set_unchecked(name, error),
-            Action::SetStuck(host_job, error) => board.set_error(&format!("stuck {host_job:?}"), error),
-            Action::Attend { certificates, renews } => board.attend(certificates, renews),
+            Action::SetStuck(host_job, error) => {
+                board.set_error(&format!("stuck {host_job:?}"), error)
+            }
+            Action::Attend {
+                certificates,
+                renews,
+            } => board.attend(certificates, renews),
             Action::Log(level, certificate, message) => log(level, certificate.as_ref(), &message),
             Action::Progress(id, progress) => {
-                self.callers.get(&id).map(|caller| caller.progress.send_replace(progress));
+                self.callers
+                    .get(&id)
+                    .map(|caller| caller.progress.send_replace(progress));
             }
             Action::Answer(id, answer) => {
                 let outcome = self.outcome_of(*answer);
@@ -173,7 +207,14 @@ impl Driver {
         });
     }
 
-    fn outcome_of(&self, Answer { asked, mut outcome, judged }: Answer) -> Outcome {
+    fn outcome_of(
+        &self,
+        Answer {
+            asked,
+            mut outcome,
+            judged,
+        }: Answer,
+    ) -> Outcome {
         let Shared { cx, board, .. } = &*self.shared;
         if let Some(certificates) = judged {
             crate::command::status::judge_command(
@@ -186,10 +227,14 @@ impl Driver {
             );
         }
         if matches!(asked.request, Request::Reload) && !outcome.misuse {
-            outcome.warnings.extend(board.warning(config::NEEDS_RESTART));
+            outcome
+                .warnings
+                .extend(board.warning(config::NEEDS_RESTART));
         }
         let mut seen = HashSet::new();
-        outcome.problems.retain(|problem| seen.insert(problem.clone()));
+        outcome
+            .problems
+            .retain(|problem| seen.insert(problem.clone()));
         outcome
     }
 }
@@ -203,7 +248,10 @@ impl Facts for crate::jobs::Context {
         self.store.limits()
     }
 
-    fn fleet(&self, managed: &crate::plan::certificate_set::ManagedCertificate) -> Option<crate::plan::fleet::Seen> {
+    fn fleet(
+        &self,
+        managed: &crate::plan::certificate_set::ManagedCertificate,
+    ) -> Option<crate::plan::fleet::Seen> {
         self.fleet.seen(managed)
     }
 

@@ -30,7 +30,10 @@ pub(super) async fn run(runner: &Runner, subject: Subject, job: Job, cancel: Can
     let (slow, deadline) = limits(&job);
     let (count, stalled) = watch::channel(0);
     let mut hung = Vec::new();
-    let work = stall::counting(count, AssertUnwindSafe(runner.run(&subject, job, &cancel, &mut hung)).catch_unwind());
+    let work = stall::counting(
+        count,
+        AssertUnwindSafe(runner.run(&subject, job, &cancel, &mut hung)).catch_unwind(),
+    );
     let watch = async {
         let is_slow = async {
             if let Some(slow) = slow {
@@ -38,9 +41,14 @@ pub(super) async fn run(runner: &Runner, subject: Subject, job: Job, cancel: Can
                 report(Pace::Slow);
             }
         };
-        let _ = timeout(deadline, async { tokio::join!(is_slow, follow_stalls(stalled, &report)) }).await;
+        let _ = timeout(deadline, async {
+            tokio::join!(is_slow, follow_stalls(stalled, &report))
+        })
+        .await;
         cancel.cancel();
-        [Pace::Stuck(Cause::Deadline(deadline)), Pace::GivenUp].into_iter().for_each(&report);
+        [Pace::Stuck(Cause::Deadline(deadline)), Pace::GivenUp]
+            .into_iter()
+            .for_each(&report);
         std::future::pending().await
     };
     let ending = tokio::select! {
@@ -50,7 +58,11 @@ pub(super) async fn run(runner: &Runner, subject: Subject, job: Job, cancel: Can
         never = watch => never,
     };
     runner.send(Event::Ended(subject.clone(), ending));
-    join_all(hung.into_iter().map(|(name, thread)| follow_hung_files(runner, name, thread))).await;
+    join_all(
+        hung.into_iter()
+            .map(|(name, thread)| follow_hung_files(runner, name, thread)),
+    )
+    .await;
 }
 
 /// When a job counts as slow, and its deadline. Each wait inside it has a shorter one; this catches what they miss.
@@ -59,12 +71,23 @@ fn limits(job: &Job) -> (Option<Duration>, Duration) {
         Job::Step(Work::Issue | Work::DryRun | Work::Answer, ..) => (None, 120 * MINUTE),
         Job::Step(Work::Files | Work::Sync, ..) => (None, 10 * MINUTE),
         Job::Step(Work::Hook | Work::Verify, managed, _) => {
-            let own = managed.certificate.as_ref().map(|it| it.hook_timeout.max(it.verify_timeout));
-            (Some(SLOW), own.unwrap_or_default().saturating_mul(2).saturating_add(5 * MINUTE))
+            let own = managed
+                .certificate
+                .as_ref()
+                .map(|it| it.hook_timeout.max(it.verify_timeout));
+            (
+                Some(SLOW),
+                own.unwrap_or_default()
+                    .saturating_mul(2)
+                    .saturating_add(5 * MINUTE),
+            )
         }
         Job::Step(..) => (Some(SLOW), 30 * MINUTE),
         Job::Reload(service, _) => {
-            let own = service.as_ref().map(|service| service.timeout).unwrap_or_default();
+            let own = service
+                .as_ref()
+                .map(|service| service.timeout)
+                .unwrap_or_default();
             (Some(SLOW), own.saturating_mul(4).saturating_add(5 * MINUTE))
         }
         Job::Inspect(_) => (Some(2 * inspect::SPLIT_AFTER), 10 * MINUTE),
@@ -93,10 +116,17 @@ async fn follow_stalls(mut stalled: watch::Receiver<usize>, report: &impl Fn(Pac
     std::future::pending().await
 }
 
-async fn follow_hung_files(runner: &Runner, name: CertificateName, mut thread: BoxFuture<'static, ()>) {
+async fn follow_hung_files(
+    runner: &Runner,
+    name: CertificateName,
+    mut thread: BoxFuture<'static, ()>,
+) {
     if timeout(GIVE_UP_READING, &mut thread).await.is_err() {
         runner.send(Event::Pace(Subject::HungFiles(name.clone()), Pace::GivenUp));
         thread.await;
     }
-    runner.send(Event::Ended(Subject::HungFiles(name), JobOutcome::Inspected(Vec::new())));
+    runner.send(Event::Ended(
+        Subject::HungFiles(name),
+        JobOutcome::Inspected(Vec::new()),
+    ));
 }

@@ -1,6 +1,5 @@
 //! The seam to what holds a fleet's keys: etcd, or the simulation's map.
 
-use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use futures_util::stream::BoxStream;
 
 use super::seal::Secrets;
 use crate::config;
+use crate::model::Problem;
 
 /// Rises with every change of any key. As a key's version, 0 means that it is absent.
 pub type Version = i64;
@@ -28,7 +28,11 @@ pub struct Change {
 
 #[derive(Clone)]
 pub enum Write {
-    Put { key: String, value: Vec<u8>, lease: LeaseId },
+    Put {
+        key: String,
+        value: Vec<u8>,
+        lease: LeaseId,
+    },
     Delete(String),
 }
 
@@ -39,9 +43,18 @@ pub trait Backend: Send + Sync {
     /// All keys under a prefix, as of one moment.
     async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), Problem>;
     /// The changes after `version`, and a sign of life every `pulse`.
-    async fn watch(&self, prefix: &str, version: Version, pulse: Duration) -> Result<Watch, Problem>;
+    async fn watch(
+        &self,
+        prefix: &str,
+        version: Version,
+        pulse: Duration,
+    ) -> Result<Watch, Problem>;
     /// Writes all or nothing. `None` if a key's version is not as expected.
-    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, Problem>;
+    async fn commit(
+        &self,
+        expected: Vec<(String, Version)>,
+        writes: Vec<Write>,
+    ) -> Result<Option<Version>, Problem>;
     async fn grant(&self, ttl: Duration) -> Result<LeaseId, Problem>;
     /// Says whether the lease still exists.
     async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem>;
@@ -53,5 +66,9 @@ pub trait Backend: Send + Sync {
 pub trait Connector: Send + Sync {
     async fn secrets(&self, settings: &config::Fleet) -> Result<Secrets, Problem>;
     /// `member` is one of the addresses in `settings`.
-    async fn connect(&self, settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, Problem>;
+    async fn connect(
+        &self,
+        settings: &config::Fleet,
+        member: &str,
+    ) -> Result<Arc<dyn Backend>, Problem>;
 }

@@ -48,7 +48,10 @@ pub fn questions_of(name: &CertificateName) -> String {
 
 /// Where a running process says that it serves the answers at `question`.
 pub fn reply(question: &str, process: &str) -> String {
-    format!("{REPLIES}{}/{process}", question.trim_start_matches(QUESTIONS))
+    format!(
+        "{REPLIES}{}/{process}",
+        question.trim_start_matches(QUESTIONS)
+    )
 }
 
 pub fn account(directory: &str) -> String {
@@ -66,7 +69,13 @@ pub fn limit(key: &LimitKey) -> String {
 
 /// The certificate that a document, a question or a reply is about.
 pub fn certificate_of(key: &str) -> Option<CertificateName> {
-    [DOCUMENTS, QUESTIONS, REPLIES].into_iter().find_map(|kind| key.strip_prefix(kind))?.split('/').next()?.parse().ok()
+    [DOCUMENTS, QUESTIONS, REPLIES]
+        .into_iter()
+        .find_map(|kind| key.strip_prefix(kind))?
+        .split('/')
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// A process is named `HOST/INSTANCE`.

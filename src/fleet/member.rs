@@ -87,17 +87,25 @@ pub enum Unconfirmed {
 impl Fleet {
     pub fn configure(&self, certificate_set: &CertificateSet) {
         let (mut declared, mut claims) = (Declared::default(), BTreeMap::<_, Vec<_>>::new());
-        for (name, sharing) in certificate_set.managed.values().filter_map(|it| Some((&it.name, it.sharing()?))) {
+        for (name, sharing) in certificate_set
+            .managed
+            .values()
+            .filter_map(|it| Some((&it.name, it.sharing()?)))
+        {
             let Some(request) = sharing.request else {
                 declared.add(&layout::documents_of(name));
                 continue;
             };
             declared.add(&layout::document(name, request));
             declared.add(&layout::questions_of(name));
-            claims.entry(layout::claim(sharing.names)).or_default().push(name.clone());
+            claims
+                .entry(layout::claim(sharing.names))
+                .or_default()
+                .push(name.clone());
         }
         self.change(|state| (state.declared, state.claims) = (Arc::new(declared), claims));
-        self.configured.send_replace(certificate_set.config.fleet.clone());
+        self.configured
+            .send_replace(certificate_set.config.fleet.clone());
     }
 
     pub fn settings(&self) -> Option<Arc<config::Fleet>> {
@@ -119,7 +127,11 @@ impl Fleet {
 
     /// This process as `HOST/INSTANCE`.
     pub fn process(&self) -> String {
-        self.state().session.as_ref().map(|session| session.process.clone()).unwrap_or_default()
+        self.state()
+            .session
+            .as_ref()
+            .map(|session| session.process.clone())
+            .unwrap_or_default()
     }
 
     pub fn look<T>(&self, look: impl FnOnce(&WatchCache) -> T) -> T {
@@ -148,16 +160,22 @@ impl Fleet {
             }
             None => {
                 let prefix = layout::documents_of(name);
-                let all =
-                    state.cache.under(&prefix).filter_map(|(key, it)| Some((key.clone(), it.read::<Document>()?)));
+                let all = state
+                    .cache
+                    .under(&prefix)
+                    .filter_map(|(key, it)| Some((key.clone(), it.read::<Document>()?)));
                 let declaration = managed.config_status.declaration()?;
                 let fits = |it: &Document| {
-                    it.issued().is_none_or(|it| declaration.difference(&it.directory, &it.request).is_none())
+                    it.issued().is_none_or(|it| {
+                        declaration.difference(&it.directory, &it.request).is_none()
+                    })
                 };
                 let newest = all
                     .filter(|(_, it)| fits(it))
                     .max_by_key(|(_, it)| it.issued().map(|it| (it.rank(), it.obtained_at)));
-                newest.map_or((None, Document::default()), |(key, document)| (Some(key), document))
+                newest.map_or((None, Document::default()), |(key, document)| {
+                    (Some(key), document)
+                })
             }
         };
         let claim = layout::claim(sharing.names);
@@ -208,8 +226,14 @@ impl Fleet {
     ) -> Result<bool, Unconfirmed> {
         for _ in 0..CONFLICTS {
             let (version, before, is_lost) = self.look(|cache| {
-                let is_lost = claim.is_some_and(|it| it.lost.is_cancelled() || cache.version_of(&it.key) != it.version);
-                (cache.version_of(key), cache.get::<T>(key).unwrap_or_default(), is_lost)
+                let is_lost = claim.is_some_and(|it| {
+                    it.lost.is_cancelled() || cache.version_of(&it.key) != it.version
+                });
+                (
+                    cache.version_of(key),
+                    cache.get::<T>(key).unwrap_or_default(),
+                    is_lost,
+                )
             });
             let mut after = before.clone();
             if is_lost {
@@ -219,8 +243,17 @@ impl Fleet {
             if after == before {
                 return Ok(false);
             }
-            let expected = [(key.to_owned(), version)].into_iter().chain(claim.map(|it| (it.key.clone(), it.version)));
-            if self.commit(expected.collect(), vec![Op::Put(key.into(), encode(&after))]).await?.is_some() {
+            let expected = [(key.to_owned(), version)]
+                .into_iter()
+                .chain(claim.map(|it| (it.key.clone(), it.version)));
+            if self
+                .commit(
+                    expected.collect(),
+                    vec![Op::Put(key.into(), encode(&after))],
+                )
+                .await?
+                .is_some()
+            {
                 return Ok(true);
             }
         }
@@ -244,7 +277,14 @@ impl Fleet {
     pub async fn delete(&self, keys: Vec<(String, Version)>) -> Result<(), Unconfirmed> {
         // A transaction holds 128 operations.
         for batch in keys.chunks(64) {
-            self.commit(batch.to_vec(), batch.iter().map(|(key, _)| Op::Delete(key.clone())).collect()).await?;
+            self.commit(
+                batch.to_vec(),
+                batch
+                    .iter()
+                    .map(|(key, _)| Op::Delete(key.clone()))
+                    .collect(),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -260,17 +300,34 @@ impl Fleet {
         // Entered first, since a write that seems to have failed may have happened, and must then be taken back.
         let mut held = {
             let mut state = self.state();
-            if state.held.contains_key(key) || absent().any(|key| state.cache.version_of(key) != 0) {
+            if state.held.contains_key(key) || absent().any(|key| state.cache.version_of(key) != 0)
+            {
                 return Err(Unconfirmed::Overtaken);
             }
-            state.held.insert(key.into(), Holding { version: None, lost: lost.clone() });
-            Held { fleet: self.clone(), key: key.into(), version: 0, lost }
+            state.held.insert(
+                key.into(),
+                Holding {
+                    version: None,
+                    lost: lost.clone(),
+                },
+            );
+            Held {
+                fleet: self.clone(),
+                key: key.into(),
+                version: 0,
+                lost,
+            }
         };
-        let written =
-            self.commit(absent().map(|key| (key.into(), 0)).collect(), vec![Op::Lease(key.into(), encode(value))]);
+        let written = self.commit(
+            absent().map(|key| (key.into(), 0)).collect(),
+            vec![Op::Lease(key.into(), encode(value))],
+        );
         held.version = written.await?.ok_or(Unconfirmed::Overtaken)?;
         self.change(|state| {
-            state.held.entry(key.into()).and_modify(|holding| holding.version = Some(held.version));
+            state
+                .held
+                .entry(key.into())
+                .and_modify(|holding| holding.version = Some(held.version));
             state.note(key);
         });
         Ok(held)
@@ -278,7 +335,14 @@ impl Fleet {
 
     /// Asks etcd itself, since the mirror of a host that was frozen is behind.
     pub async fn is_anothers(&self, claim: &str) -> Result<bool, Unconfirmed> {
-        while self.commit(vec![(claim.into(), self.look(|it| it.version_of(claim)))], Vec::new()).await?.is_none() {}
+        while self
+            .commit(
+                vec![(claim.into(), self.look(|it| it.version_of(claim)))],
+                Vec::new(),
+            )
+            .await?
+            .is_none()
+        {}
         Ok(self.state().is_anothers(claim))
     }
 
@@ -295,13 +359,16 @@ impl Fleet {
             let has_caught_up = |state: &mut State| match version {
                 Some(version) => (!is_write || state.cache.version >= version).then_some(()),
                 None => {
-                    let differs = expected.iter().any(|(key, version)| state.cache.version_of(key) != *version);
+                    let differs = expected
+                        .iter()
+                        .any(|(key, version)| state.cache.version_of(key) != *version);
                     // The key may have come and gone.
                     (differs || state.cache.version > before).then_some(())
                 }
             };
             let seen = tokio::time::timeout(WATCH_DELAY, self.wait_for(has_caught_up)).await;
-            seen.map(|()| version).map_err(|_| "its watch brings no changes".to_owned())
+            seen.map(|()| version)
+                .map_err(|_| "its watch brings no changes".to_owned())
         };
         match session.ended.run_until_cancelled(commit).await {
             Some(Ok(version)) => return Ok(version),
@@ -310,7 +377,11 @@ impl Fleet {
         }
         // The caller is about to plan again, and must not find the link up.
         self.change(|state| {
-            if state.session.as_ref().is_some_and(|it| Arc::ptr_eq(it, &session)) {
+            if state
+                .session
+                .as_ref()
+                .is_some_and(|it| Arc::ptr_eq(it, &session))
+            {
                 state.lose_link();
             }
         });
@@ -341,7 +412,9 @@ impl Fleet {
 impl State {
     pub(super) fn set_link(&mut self, link: Link) {
         self.is_all_news |= std::mem::replace(&mut self.link, link) != link;
-        self.waiting.values().for_each(|sender| sender.send_replace(()));
+        self.waiting
+            .values()
+            .for_each(|sender| sender.send_replace(()));
     }
 
     pub(super) fn lose_link(&mut self) {
@@ -352,7 +425,10 @@ impl State {
 
     /// Draws the consequences of a key's change.
     pub(super) fn note(&mut self, key: &str) {
-        if let Some(Holding { version: Some(version), lost }) = self.held.get(key)
+        if let Some(Holding {
+            version: Some(version),
+            lost,
+        }) = self.held.get(key)
             && self.cache.version_of(key) != *version
         {
             lost.cancel();
@@ -360,22 +436,35 @@ impl State {
         let name = layout::certificate_of(key);
         match name.as_ref().and_then(|name| self.waiting.get(name)) {
             Some(sender) => sender.send_replace(()),
-            None if key.starts_with(layout::LIVE) => self.waiting.values().for_each(|sender| sender.send_replace(())),
+            None if key.starts_with(layout::LIVE) => self
+                .waiting
+                .values()
+                .for_each(|sender| sender.send_replace(())),
             None => {}
         }
-        self.news.extend(name.filter(|_| !key.starts_with(layout::REPLIES)));
-        self.news.extend(self.claims.get(key).into_iter().flatten().cloned());
+        self.news
+            .extend(name.filter(|_| !key.starts_with(layout::REPLIES)));
+        self.news
+            .extend(self.claims.get(key).into_iter().flatten().cloned());
         self.is_all_news |= key == layout::ACCOUNT_CHANGE;
     }
 
     fn is_anothers(&self, key: &str) -> bool {
-        self.cache.entries.get(key).is_some_and(|entry| Some(entry.lease) != self.session.as_ref().map(|it| it.lease))
+        self.cache
+            .entries
+            .get(key)
+            .is_some_and(|entry| Some(entry.lease) != self.session.as_ref().map(|it| it.lease))
     }
 
     fn questions(&self, name: &CertificateName) -> Vec<String> {
         let prefix = layout::questions_of(name);
-        let all = self.cache.under(&prefix).filter(|(key, entry)| entry.plain.is_some() && self.is_anothers(key));
-        all.filter(|_| !matches!(self.link, Link::Down { .. })).map(|(key, _)| key.clone()).collect()
+        let all = self
+            .cache
+            .under(&prefix)
+            .filter(|(key, entry)| entry.plain.is_some() && self.is_anothers(key));
+        all.filter(|_| !matches!(self.link, Link::Down { .. }))
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 }
 

@@ -1,6 +1,5 @@
 //! One connection to etcd, with the lease and the secret that this host writes with.
 
-use crate::model::Problem;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
@@ -10,6 +9,7 @@ use super::backend::{Backend, LeaseId, Version, Write};
 use super::layout;
 use super::seal::{SecretId, Secrets};
 use crate::config;
+use crate::model::Problem;
 use crate::os::sync::locked;
 
 pub(super) struct Session {
@@ -59,16 +59,30 @@ impl Session {
     ) -> Result<Option<Version>, Problem> {
         let full = |key: &str| layout::prefix(&self.settings.name) + key;
         let put = |key: &str, plain: Vec<u8>, lease| {
-            let value = if key == layout::FORMAT { plain } else { self.secrets.seal(secret, &full(key), &plain)? };
-            Ok::<_, String>(Write::Put { key: full(key), value, lease })
+            let value = if key == layout::FORMAT {
+                plain
+            } else {
+                self.secrets.seal(secret, &full(key), &plain)?
+            };
+            Ok::<_, String>(Write::Put {
+                key: full(key),
+                value,
+                lease,
+            })
         };
         let writes = ops.into_iter().map(|op| match op {
             Op::Put(key, plain) => put(&key, plain, 0),
             Op::Lease(key, plain) => put(&key, plain, self.lease),
             Op::Delete(key) => Ok(Write::Delete(full(&key))),
         });
-        let expected = expected.iter().map(|(key, version)| (full(key), *version)).collect();
-        let version = self.backend.commit(expected, writes.collect::<Result<_, _>>()?).await?;
+        let expected = expected
+            .iter()
+            .map(|(key, version)| (full(key), *version))
+            .collect();
+        let version = self
+            .backend
+            .commit(expected, writes.collect::<Result<_, _>>()?)
+            .await?;
         crate::os::crash::point();
         Ok(version)
     }

@@ -42,9 +42,20 @@ pub(super) enum Unfit {
 }
 
 impl WatchCache {
-    pub(super) fn new(prefix: &str, secrets: &Secrets, (version, found): (Version, Vec<Change>)) -> Self {
-        let entries = found.into_iter().map(|change| Entry::open(prefix, secrets, change));
-        Self { version, entries: entries.filter_map(|(key, entry)| Some((key, entry?))).collect() }
+    pub(super) fn new(
+        prefix: &str,
+        secrets: &Secrets,
+        (version, found): (Version, Vec<Change>),
+    ) -> Self {
+        let entries = found
+            .into_iter()
+            .map(|change| Entry::open(prefix, secrets, change));
+        Self {
+            version,
+            entries: entries
+                .filter_map(|(key, entry)| Some((key, entry?)))
+                .collect(),
+        }
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
@@ -56,7 +67,9 @@ impl WatchCache {
     }
 
     pub fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &Entry)> {
-        let from = self.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let from = self
+            .entries
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
         from.take_while(move |(key, _)| key.starts_with(prefix))
     }
 
@@ -68,18 +81,27 @@ impl WatchCache {
     }
 
     pub fn declared_by(&self, host: &str) -> layout::Declared {
-        self.get(&format!("{}{host}", layout::DECLARED)).unwrap_or_default()
+        self.get(&format!("{}{host}", layout::DECLARED))
+            .unwrap_or_default()
     }
 
     /// The keys whose values were altered, or written by a stranger.
     pub fn refused(&self) -> impl Iterator<Item = &String> {
-        self.entries.iter().filter(|(_, entry)| entry.plain.is_none()).map(|(key, _)| key)
+        self.entries
+            .iter()
+            .filter(|(_, entry)| entry.plain.is_none())
+            .map(|(key, _)| key)
     }
 
     /// The lasting values that have another of our secrets than this one.
     pub(super) fn sealed_otherwise(&self, secret: SecretId) -> impl Iterator<Item = &String> {
-        let is_other = move |entry: &Entry| entry.secret != secret && entry.lease == 0 && entry.plain.is_some();
-        self.entries.iter().filter(move |(key, entry)| *key != FORMAT && is_other(entry)).map(|(key, _)| key)
+        let is_other = move |entry: &Entry| {
+            entry.secret != secret && entry.lease == 0 && entry.plain.is_some()
+        };
+        self.entries
+            .iter()
+            .filter(move |(key, entry)| *key != FORMAT && is_other(entry))
+            .map(|(key, _)| key)
     }
 
     /// The secret that the fleet writes with. `None` if that is not settled: the fleet is new, or its mark is damaged.
@@ -89,13 +111,21 @@ impl WatchCache {
             return Err(Unfit::Format(newer));
         }
         let mark = self.entries.get(SECRET);
-        let others =
-            || self.entries.iter().filter(|(key, _)| ![FORMAT, SECRET].contains(&key.as_str())).map(|(_, it)| it);
+        let others = || {
+            self.entries
+                .iter()
+                .filter(|(key, _)| ![FORMAT, SECRET].contains(&key.as_str()))
+                .map(|(_, it)| it)
+        };
         match mark {
             Some(mark) if mark.plain.is_some() => Ok(Some(mark.secret)),
             // A real mark has company: whoever sets it writes a value of its own with it.
-            Some(mark) if !ours.has(mark.secret) && others().any(|it| it.secret == mark.secret) => Err(Unfit::Secret),
-            _ if others().next().is_some() && !others().any(|it| ours.has(it.secret)) => Err(Unfit::Secret),
+            Some(mark) if !ours.has(mark.secret) && others().any(|it| it.secret == mark.secret) => {
+                Err(Unfit::Secret)
+            }
+            _ if others().next().is_some() && !others().any(|it| ours.has(it.secret)) => {
+                Err(Unfit::Secret)
+            }
             _ => Ok(None),
         }
     }
@@ -104,13 +134,23 @@ impl WatchCache {
 impl Entry {
     /// The key without the prefix, and `None` if it was deleted.
     pub(super) fn open(prefix: &str, secrets: &Secrets, change: Change) -> (String, Option<Self>) {
-        let Change { key, value, version, lease } = change;
+        let Change {
+            key,
+            value,
+            version,
+            lease,
+        } = change;
         let short = key.strip_prefix(prefix).unwrap_or(&key).to_owned();
         let entry = value.map(|value| Self {
             version,
             lease,
             secret: seal::secret_id(&value),
-            plain: if short == FORMAT { Some(value) } else { secrets.open(&key, &value) }.map(Into::into),
+            plain: if short == FORMAT {
+                Some(value)
+            } else {
+                secrets.open(&key, &value)
+            }
+            .map(Into::into),
         });
         (short, entry)
     }

@@ -81,12 +81,28 @@ pub struct Keeper {
 
 impl View {
     pub fn report(&self, now: Timestamp) -> Report {
-        let judge = |(name, Entry { config_status, record }): (&CertificateName, &Entry)| {
-            let facts =
-                Facts { name, config_status, record, limits: &self.limits, now, options: PlanOptions::default() };
+        let judge = |(
+            name,
+            Entry {
+                config_status,
+                record,
+            },
+        ): (&CertificateName, &Entry)| {
+            let facts = Facts {
+                name,
+                config_status,
+                record,
+                limits: &self.limits,
+                now,
+                options: PlanOptions::default(),
+            };
             judge::certificate(&facts, &self.conditions)
         };
-        Report::new(self.certificates.iter().map(judge).collect(), &self.conditions, now)
+        Report::new(
+            self.certificates.iter().map(judge).collect(),
+            &self.conditions,
+            now,
+        )
     }
 }
 

@@ -140,40 +140,65 @@ pub enum Severity {
 
 impl Report {
     pub(super) fn new(certificates: Vec<Health>, conditions: &Conditions, now: Timestamp) -> Self {
-        let declared = || certificates.iter().filter(|health| health.state != State::Retired);
+        let declared = || {
+            certificates
+                .iter()
+                .filter(|health| health.state != State::Retired)
+        };
         let mut errors = conditions.config_errors.clone();
-        errors.extend(conditions.store_error.iter().chain(conditions.errors.values()).cloned());
+        errors.extend(
+            conditions
+                .store_error
+                .iter()
+                .chain(conditions.errors.values())
+                .cloned(),
+        );
 
         // A timer that runs twice a day is enough for long lifetimes, and far too little for short ones.
         let shortest = declared().filter_map(Health::lifetime).min();
-        let recent = shortest.map_or(Duration::MAX, |life| life / 4).min(Duration::from_secs(2 * 86_400));
+        let recent = shortest
+            .map_or(Duration::MAX, |life| life / 4)
+            .min(Duration::from_secs(2 * 86_400));
         let daemon = conditions.keeper.is_some_and(|keeper| keeper.daemon);
         let idle = conditions.looked_at.map(|at| now.since(at));
         let attended = daemon || idle.is_some_and(|idle| idle < recent);
         let mut warnings: Vec<String> = conditions.warnings.values().cloned().collect();
         if declared().next().is_some() && !attended {
-            let last = conditions
-                .looked_at
-                .map_or("has never run".into(), |at| format!("last ran {}", text::relative(at, now)));
+            let last = conditions.looked_at.map_or("has never run".into(), |at| {
+                format!("last ran {}", text::relative(at, now))
+            });
             // At this pace, a certificate would expire between two runs.
-            let is_too_long = declared().filter_map(Health::renewal_margin).any(|margin| idle > Some(margin));
+            let is_too_long = declared()
+                .filter_map(Health::renewal_margin)
+                .any(|margin| idle > Some(margin));
             (if is_too_long { &mut errors } else { &mut warnings }).push(format!(
                 "nothing is looking after these certificates: no daemon is running, and `renew` {last}; \
                  start `certkeeper run`, or run `certkeeper renew` from a timer"
             ));
         }
-        let healthy = errors.is_empty() && declared().next().is_some() && declared().all(|it| it.state.is_healthy());
-        let least = if healthy { Severity::Ok } else { Severity::Warning };
+        let healthy = errors.is_empty()
+            && declared().next().is_some()
+            && declared().all(|it| it.state.is_healthy());
+        let least = if healthy {
+            Severity::Ok
+        } else {
+            Severity::Warning
+        };
         Self {
             healthy,
-            severity: declared().map(|health| health.severity).fold(least, Severity::max),
+            severity: declared()
+                .map(|health| health.severity)
+                .fold(least, Severity::max),
             config_valid: conditions.config_errors.is_empty(),
             daemon,
             attended,
             last_run: conditions.looked_at,
             errors,
             warnings,
-            fleet: conditions.fleet.clone().filter(|_| conditions.keeper.is_some()),
+            fleet: conditions
+                .fleet
+                .clone()
+                .filter(|_| conditions.keeper.is_some()),
             certificates,
         }
     }
@@ -181,18 +206,28 @@ impl Report {
     /// "1 failing, 3 ok", worst first.
     /// Whether all that is served is in order. A warning about a later renewal takes no host out of service.
     pub fn is_in_service(&self) -> bool {
-        let is_fine =
-            |health: &Health| health.state.is_healthy() || matches!(health.state, State::AtRisk | State::Retired);
-        let is_at_risk = self.certificates.iter().any(|health| health.state == State::AtRisk);
-        self.healthy || (is_at_risk && self.errors.is_empty() && self.certificates.iter().all(is_fine))
+        let is_fine = |health: &Health| {
+            health.state.is_healthy() || matches!(health.state, State::AtRisk | State::Retired)
+        };
+        let is_at_risk = self
+            .certificates
+            .iter()
+            .any(|health| health.state == State::AtRisk);
+        self.healthy
+            || (is_at_risk && self.errors.is_empty() && self.certificates.iter().all(is_fine))
     }
 
     pub fn summary(&self) -> String {
         let mut counts = BTreeMap::new();
         for health in &self.certificates {
-            *counts.entry((health.state == State::Retired, health.state)).or_insert(0) += 1;
+            *counts
+                .entry((health.state == State::Retired, health.state))
+                .or_insert(0) += 1;
         }
-        let mut parts: Vec<String> = counts.iter().map(|((_, state), count)| format!("{count} {state}")).collect();
+        let mut parts: Vec<String> = counts
+            .iter()
+            .map(|((_, state), count)| format!("{count} {state}"))
+            .collect();
         if counts.keys().all(|(retired, _)| *retired) {
             parts.insert(0, "no certificate is declared".into());
         }
@@ -212,19 +247,27 @@ impl Health {
 
     /// How long its renewal may wait.
     fn renewal_margin(&self) -> Option<Duration> {
-        Some(self.not_after?.since(self.renew_at?)).filter(|_| matches!(self.state, State::Ok | State::Partial))
+        Some(self.not_after?.since(self.renew_at?))
+            .filter(|_| matches!(self.state, State::Ok | State::Partial))
     }
 }
 
 impl State {
     pub fn is_healthy(self) -> bool {
-        matches!(self, Self::Ok | Self::Renewing | Self::Paused | Self::Partial | Self::Waiting)
+        matches!(
+            self,
+            Self::Ok | Self::Renewing | Self::Paused | Self::Partial | Self::Waiting
+        )
     }
 }
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if *self == Self::AtRisk { "at-risk".into() } else { format!("{self:?}").to_lowercase() })
+        f.pad(&if *self == Self::AtRisk {
+            "at-risk".into()
+        } else {
+            format!("{self:?}").to_lowercase()
+        })
     }
 }
 

@@ -1,13 +1,15 @@
 //! Pieces of `sh` scripts that hold foreign text.
 
-use crate::model::Problem;
 use std::path::Path;
 
 use crate::config::toml_text;
+use crate::model::Problem;
 
 /// As one word. A NUL is left out, since no word can hold one.
 pub fn quote(text: &str) -> String {
-    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+    shlex::try_quote(&text.replace('\0', ""))
+        .unwrap_or_default()
+        .into_owned()
 }
 
 pub fn path(path: &Path) -> Result<String, Problem> {

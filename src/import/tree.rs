@@ -1,12 +1,11 @@
 //! What another client's folder holds, in words that fit all of them.
 
-use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Client;
 use crate::config::{Format, WebServer};
-use crate::model::Identifier;
+use crate::model::{Identifier, Problem};
 use crate::pki::{Chain, Key};
 
 pub struct Tree {
@@ -192,16 +191,23 @@ pub struct Note {
 
 impl Entry {
     pub fn path_of(&self, part: Part) -> Option<&Path> {
-        self.files.iter().find(|(_, other)| *other == part).map(|(path, _)| path.as_path())
+        self.files
+            .iter()
+            .find(|(_, other)| *other == part)
+            .map(|(path, _)| path.as_path())
     }
 
     /// The folder that holds `files`.
     pub fn folder(&self) -> &Path {
-        self.path_of(Part::Key).and_then(Path::parent).unwrap_or(&self.source)
+        self.path_of(Part::Key)
+            .and_then(Path::parent)
+            .unwrap_or(&self.source)
     }
 
     pub fn bundles(&self) -> &[Bundle] {
-        self.found.as_ref().map_or(&[], |found| &found.settings.bundles)
+        self.found
+            .as_ref()
+            .map_or(&[], |found| &found.settings.bundles)
     }
 }
 
@@ -240,7 +246,8 @@ impl Settings {
     }
 
     pub fn validate_all(&mut self, names: &[Identifier], method: &Method) {
-        self.methods.extend(names.iter().map(|name| (name.clone(), method.clone())));
+        self.methods
+            .extend(names.iter().map(|name| (name.clone(), method.clone())));
     }
 
     pub fn use_dns(&mut self, dns: Result<Dns, Problem>) {
@@ -266,10 +273,16 @@ impl Dns {
 
 impl Note {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), needs_action: false }
+        Self {
+            text: text.into(),
+            needs_action: false,
+        }
     }
 
     pub fn action(text: impl Into<String>) -> Self {
-        Self { text: text.into(), needs_action: true }
+        Self {
+            text: text.into(),
+            needs_action: true,
+        }
     }
 }

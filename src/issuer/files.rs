@@ -10,7 +10,9 @@ use crate::pki::{Chain, Key};
 pub(super) struct Files;
 
 fn refusal<T>() -> Result<T, IssuerError> {
-    Err(IssuerError::local("it comes from files, so ask whoever issued it"))
+    Err(IssuerError::local(
+        "it comes from files, so ask whoever issued it",
+    ))
 }
 
 #[async_trait]
@@ -31,7 +33,12 @@ impl Issuer for Files {
         Ok(None)
     }
 
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
+    async fn revoke(
+        &self,
+        _: &Chain,
+        _: Option<&Key>,
+        _: RevocationReason,
+    ) -> Result<(), IssuerError> {
         refusal()
     }
 }

@@ -26,22 +26,55 @@ pub(super) struct Given {
 
 impl Given {
     /// The trust bundle, from the one that is `published`. A leaf lives for `validity`.
-    pub fn bundle(&self, published: &[Leaf], memory: &mut Memory, validity: Duration, now: Timestamp) -> String {
+    pub fn bundle(
+        &self,
+        published: &[Leaf],
+        memory: &mut Memory,
+        validity: Duration,
+        now: Timestamp,
+    ) -> String {
         let listed: Vec<_> = self.signer.certificates().chain(&self.others).collect();
         let gone = published.iter().filter(|root| !listed.contains(root));
-        let end =
-            |root: &Leaf| memory.replaced.get(&root.fingerprint).copied().unwrap_or(now + validity).min(root.not_after);
-        let kept: Vec<_> = gone.map(|root| (root, end(root))).filter(|(_, end)| *end > now).collect();
-        memory.replaced = kept.iter().map(|(root, end)| (root.fingerprint, *end)).collect();
-        memory.signers.extend(published.first().into_iter().chain([self.signer.leaf()]).map(|root| root.fingerprint));
-        memory.signers.retain(|signer| listed.iter().any(|root| root.fingerprint == *signer));
-        listed.into_iter().chain(kept.into_iter().map(|(root, _)| root)).map(Leaf::to_pem).collect()
+        let end = |root: &Leaf| {
+            memory
+                .replaced
+                .get(&root.fingerprint)
+                .copied()
+                .unwrap_or(now + validity)
+                .min(root.not_after)
+        };
+        let kept: Vec<_> = gone
+            .map(|root| (root, end(root)))
+            .filter(|(_, end)| *end > now)
+            .collect();
+        memory.replaced = kept
+            .iter()
+            .map(|(root, end)| (root.fingerprint, *end))
+            .collect();
+        memory.signers.extend(
+            published
+                .first()
+                .into_iter()
+                .chain([self.signer.leaf()])
+                .map(|root| root.fingerprint),
+        );
+        memory
+            .signers
+            .retain(|signer| listed.iter().any(|root| root.fingerprint == *signer));
+        listed
+            .into_iter()
+            .chain(kept.into_iter().map(|(root, _)| root))
+            .map(Leaf::to_pem)
+            .collect()
     }
 
     /// The operator's next step, while a change of root is under way.
     pub fn next_step(&self, issuer: &str, memory: &Memory, validity: Duration) -> Option<String> {
-        let rivals: Vec<_> =
-            self.others.iter().filter(|root| root.key_fingerprint() != self.signer.leaf().key_fingerprint()).collect();
+        let rivals: Vec<_> = self
+            .others
+            .iter()
+            .filter(|root| root.key_fingerprint() != self.signer.leaf().key_fingerprint())
+            .collect();
         let step = match rivals.iter().any(|root| memory.signers.contains(&root.fingerprint)) {
             _ if rivals.is_empty() => return None,
             false => {

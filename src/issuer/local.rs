@@ -1,6 +1,5 @@
 //! The built-in private CA. Its orders are ready at once, and leave no trace until they are stored.
 
-use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +8,10 @@ use async_trait::async_trait;
 use super::given_root::{Given, Memory};
 use super::{Issuer, Order};
 use crate::config::{LocalIssuer, LocalRoot};
-use crate::model::order::{AriResponse, Authorization, IssuerError, OrderState, OrderStatus, RevocationReason};
-use crate::model::{ChallengeKind, OrderRef, Request, Timestamp, text};
+use crate::model::order::{
+    AriResponse, Authorization, IssuerError, OrderState, OrderStatus, RevocationReason,
+};
+use crate::model::{ChallengeKind, OrderRef, Problem, Request, Timestamp, text};
 use crate::os::sync::{Turns, blocking};
 use crate::pki::{Chain, Key, Root};
 use crate::plan::roots::{Generation, Step};
@@ -34,8 +35,18 @@ pub struct Tended {
 }
 
 impl Local {
-    pub(super) fn new(name: &str, settings: LocalIssuer, files: RootFiles, turns: Arc<Turns>) -> Self {
-        Self { name: name.to_owned(), settings, files, turns }
+    pub(super) fn new(
+        name: &str,
+        settings: LocalIssuer,
+        files: RootFiles,
+        turns: Arc<Turns>,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            settings,
+            files,
+            turns,
+        }
     }
 
     /// Makes, rolls over and publishes the roots. `is_delivered` says that every certificate has had the bundle as it is.
@@ -44,7 +55,10 @@ impl Local {
         let local = self.clone();
         blocking(move || match &local.settings.root {
             LocalRoot::Own { validity } => local.tend_own(*validity, is_delivered),
-            LocalRoot::Given { cert_file, key_file } => local.tend_given(given(cert_file, key_file)?),
+            LocalRoot::Given {
+                cert_file,
+                key_file,
+            } => local.tend_given(given(cert_file, key_file)?),
         })
         .await
     }
@@ -54,11 +68,16 @@ impl Local {
         self.files.repair()?;
         // Each step is taken at most once for each root, of which there are two or three.
         for _ in 0..16 {
-            let (now, mut all, active) = (crate::os::now(), self.files.load()?, self.files.active()?);
+            let (now, mut all, active) =
+                (crate::os::now(), self.files.load()?, self.files.active()?);
             // An expired root only leaves the bundle. Its files stay, since the clock may be wrong.
             all.retain(|(_, root)| root.not_after() > now);
             if !all.is_empty() {
-                self.files.publish(&all.iter().map(|(_, root)| root.cert_pem()).collect::<String>())?;
+                self.files.publish(
+                    &all.iter()
+                        .map(|(_, root)| root.cert_pem())
+                        .collect::<String>(),
+                )?;
             }
             let generation = |(number, root): &(u64, Root)| Generation {
                 number: *number,
@@ -66,7 +85,9 @@ impl Local {
                 not_after: root.not_after(),
             };
             let generations: Vec<_> = all.iter().map(generation).collect();
-            let next = match roots::next(&generations, active, self.settings.validity, now, || is_delivered) {
+            let next = match roots::next(&generations, active, self.settings.validity, now, || {
+                is_delivered
+            }) {
                 Next::Do(Step::Introduce) => {
                     let root = Root::generate(issuer, now, validity)?;
                     self.files.add(&root)?;
@@ -89,22 +110,43 @@ impl Local {
                 Next::Do(Step::Drop(_)) | Next::Nothing => None,
             };
             if let Some((_, signer)) = all.into_iter().find(|(number, _)| Some(*number) == active) {
-                return Ok(Tended { signer, next, warning: None });
+                return Ok(Tended {
+                    signer,
+                    next,
+                    warning: None,
+                });
             }
         }
-        Err(Problem::from(format!("issuer {issuer} cannot make a root that lasts; raise its `root_validity`")))
+        Err(Problem::from(format!(
+            "issuer {issuer} cannot make a root that lasts; raise its `root_validity`"
+        )))
     }
 
     /// What `status` is to say about a given root. It reads two files, and changes nothing.
     pub fn warning(&self) -> Option<String> {
-        let LocalRoot::Given { cert_file, key_file } = &self.settings.root else { return None };
-        self.judge_given(given(cert_file, key_file).ok()?, &self.files.published().ok()?.1).warning
+        let LocalRoot::Given {
+            cert_file,
+            key_file,
+        } = &self.settings.root
+        else {
+            return None;
+        };
+        self.judge_given(
+            given(cert_file, key_file).ok()?,
+            &self.files.published().ok()?.1,
+        )
+        .warning
     }
 
     fn tend_given(&self, given: Given) -> Result<Tended, Problem> {
         let (published, earlier) = self.files.published::<Memory>()?;
         let mut memory = earlier.clone();
-        let bundle = given.bundle(&published, &mut memory, self.settings.validity, crate::os::now());
+        let bundle = given.bundle(
+            &published,
+            &mut memory,
+            self.settings.validity,
+            crate::os::now(),
+        );
         if memory != earlier {
             self.files.remember(&memory)?;
         }
@@ -114,8 +156,15 @@ impl Local {
 
     /// Replacing a given root takes a person, on every node, so the warning comes early.
     fn judge_given(&self, given: Given, memory: &Memory) -> Tended {
-        let (step, signer) = (given.next_step(&self.name, memory, self.settings.validity), given.signer);
-        let (now, end, day) = (crate::os::now(), signer.not_after(), Duration::from_secs(86_400));
+        let (step, signer) = (
+            given.next_step(&self.name, memory, self.settings.validity),
+            given.signer,
+        );
+        let (now, end, day) = (
+            crate::os::now(),
+            signer.not_after(),
+            Duration::from_secs(86_400),
+        );
         let notice = (end.since(signer.leaf().not_before) / 5).clamp(30 * day, 180 * day);
         let warn_at = end - notice.max(self.settings.validity * 2);
         let warning = (warn_at <= now).then(|| {
@@ -126,16 +175,27 @@ impl Local {
                 self.name
             )
         });
-        let warning = [warning, step].into_iter().flatten().reduce(|all, more| format!("{all}. Also: {more}"));
+        let warning = [warning, step]
+            .into_iter()
+            .flatten()
+            .reduce(|all, more| format!("{all}. Also: {more}"));
         Tended {
             signer,
-            next: [warn_at, end].into_iter().chain(memory.next_end()).filter(|at| *at > now).min(),
+            next: [warn_at, end]
+                .into_iter()
+                .chain(memory.next_end())
+                .filter(|at| *at > now)
+                .min(),
             warning,
         }
     }
 
     fn order(&self, request: &Request) -> Box<dyn Order> {
-        Box::new(LocalOrder { issuer: self.clone(), request: request.clone(), signed: None })
+        Box::new(LocalOrder {
+            issuer: self.clone(),
+            request: request.clone(),
+            signed: None,
+        })
     }
 }
 
@@ -145,7 +205,11 @@ impl Issuer for Local {
         Ok(())
     }
 
-    async fn place(&self, request: &Request, _: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
+    async fn place(
+        &self,
+        request: &Request,
+        _: Option<&str>,
+    ) -> Result<Box<dyn Order>, IssuerError> {
         Ok(self.order(request))
     }
 
@@ -158,7 +222,12 @@ impl Issuer for Local {
     }
 
     /// It publishes no revocation list, so there is nobody to tell.
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
+    async fn revoke(
+        &self,
+        _: &Chain,
+        _: Option<&Key>,
+        _: RevocationReason,
+    ) -> Result<(), IssuerError> {
         Ok(())
     }
 }
@@ -185,8 +254,16 @@ impl Order for LocalOrder {
     }
 
     fn state(&self) -> OrderState {
-        let status = if self.signed.is_some() { OrderStatus::Valid } else { OrderStatus::Ready };
-        OrderState { status, error: None, retry_after: None }
+        let status = if self.signed.is_some() {
+            OrderStatus::Valid
+        } else {
+            OrderStatus::Ready
+        };
+        OrderState {
+            status,
+            error: None,
+            retry_after: None,
+        }
     }
 
     async fn refresh(&mut self) -> Result<(), IssuerError> {
@@ -206,7 +283,11 @@ impl Order for LocalOrder {
     }
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
-        let Tended { signer, .. } = self.issuer.rotate_roots(false).await.map_err(IssuerError::local)?;
+        let Tended { signer, .. } = self
+            .issuer
+            .rotate_roots(false)
+            .await
+            .map_err(IssuerError::local)?;
         let now = crate::os::now();
         if signer.not_after() <= now {
             let ended = text::relative(signer.not_after(), now);
@@ -221,12 +302,16 @@ impl Order for LocalOrder {
                 self.issuer.name
             );
         }
-        let pem = signer.sign(csr, &self.request, now, self.issuer.settings.validity).map_err(IssuerError::local)?;
+        let pem = signer
+            .sign(csr, &self.request, now, self.issuer.settings.validity)
+            .map_err(IssuerError::local)?;
         self.signed = Some(Chain::from_pem(pem.as_bytes()).map_err(IssuerError::local)?);
         Ok(())
     }
 
     async fn download(&mut self, _: Option<&str>) -> Result<Chain, IssuerError> {
-        self.signed.clone().ok_or_else(|| IssuerError::local("nothing was signed"))
+        self.signed
+            .clone()
+            .ok_or_else(|| IssuerError::local("nothing was signed"))
     }
 }

@@ -31,16 +31,29 @@ pub trait Issuer: Send + Sync {
     async fn prepare(&self) -> Result<(), IssuerError>;
 
     /// `replaces` is the ARI identifier of the certificate that is being renewed.
-    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, IssuerError>;
+    async fn place(
+        &self,
+        request: &Request,
+        replaces: Option<&str>,
+    ) -> Result<Box<dyn Order>, IssuerError>;
 
     /// Never creates an account.
-    async fn resume(&self, order: &OrderRef, request: &Request) -> Result<Box<dyn Order>, IssuerError>;
+    async fn resume(
+        &self,
+        order: &OrderRef,
+        request: &Request,
+    ) -> Result<Box<dyn Order>, IssuerError>;
 
     /// `None` if the CA offers no renewal information.
     async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError>;
 
     /// Revoking what is already revoked succeeds.
-    async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), IssuerError>;
+    async fn revoke(
+        &self,
+        chain: &Chain,
+        key: Option<&Key>,
+        reason: RevocationReason,
+    ) -> Result<(), IssuerError>;
 
     /// Sends the declared contact if it differs from what was last sent, and says whether it did.
     async fn update_contact(&self) -> Result<bool, IssuerError> {
@@ -93,10 +106,17 @@ pub trait Order: Send {
     }
 
     /// Tells the CA to validate the authorization at this place in the list.
-    async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), IssuerError>;
+    async fn validate(
+        &mut self,
+        authorization: usize,
+        kind: ChallengeKind,
+    ) -> Result<(), IssuerError>;
 
     /// The same for several, side by side if the issuer can.
-    async fn validate_all(&mut self, challenges: &[(usize, ChallengeKind)]) -> Result<(), IssuerError> {
+    async fn validate_all(
+        &mut self,
+        challenges: &[(usize, ChallengeKind)],
+    ) -> Result<(), IssuerError> {
         for &(authorization, kind) in challenges {
             self.validate(authorization, kind).await?;
         }

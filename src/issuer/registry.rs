@@ -29,7 +29,12 @@ struct Clients {
 
 impl Registry {
     pub fn new(state: StateDir) -> Self {
-        Self { state, turns: Arc::default(), clients: Mutex::default(), listener: Arc::default() }
+        Self {
+            state,
+            turns: Arc::default(),
+            clients: Mutex::default(),
+            listener: Arc::default(),
+        }
     }
 
     /// From now on, tells `listener` how the CA at each directory copes with its requests.
@@ -39,10 +44,17 @@ impl Registry {
 
     /// Keeps the clients, and their connections, unless an issuer has changed.
     pub fn configure(&self, config: &Config) {
-        let declared: Vec<_> = config.issuers.values().filter_map(|issuer| issuer.acme().cloned()).collect();
+        let declared: Vec<_> = config
+            .issuers
+            .values()
+            .filter_map(|issuer| issuer.acme().cloned())
+            .collect();
         let mut clients = locked(&self.clients);
         if clients.declared != declared {
-            *clients = Clients { declared, acme: HashMap::new() };
+            *clients = Clients {
+                declared,
+                acme: HashMap::new(),
+            };
         }
     }
 
@@ -58,20 +70,40 @@ impl Registry {
         }
         // Issuers that share an account give it all their contacts, rather than overwrite each other's.
         let files = self.state.account_for(&settings.endpoint);
-        let sharing =
-            clients.declared.iter().filter(|other| self.state.account_for(&other.endpoint).folder() == files.folder());
-        let contact: BTreeSet<_> =
-            sharing.chain([settings]).flat_map(|issuer| issuer.contact.iter().cloned()).collect();
-        let merged = AcmeIssuer { contact: contact.into_iter().collect(), ..settings.clone() };
+        let sharing = clients
+            .declared
+            .iter()
+            .filter(|other| self.state.account_for(&other.endpoint).folder() == files.folder());
+        let contact: BTreeSet<_> = sharing
+            .chain([settings])
+            .flat_map(|issuer| issuer.contact.iter().cloned())
+            .collect();
+        let merged = AcmeIssuer {
+            contact: contact.into_iter().collect(),
+            ..settings.clone()
+        };
         let client = Arc::new(Acme::new(merged, files, self.turns.clone()));
-        let (listener, directory) = (self.listener.clone(), Arc::<str>::from(&*settings.endpoint.directory));
-        client.report_to(move |answered| listener.get().into_iter().for_each(|it| it(directory.clone(), answered)));
+        let (listener, directory) = (
+            self.listener.clone(),
+            Arc::<str>::from(&*settings.endpoint.directory),
+        );
+        client.report_to(move |answered| {
+            listener
+                .get()
+                .into_iter()
+                .for_each(|it| it(directory.clone(), answered))
+        });
         clients.acme.insert(settings.clone(), client.clone());
         client
     }
 
     pub fn local(&self, name: &str, settings: &LocalIssuer) -> Local {
-        Local::new(name, settings.clone(), self.state.roots(name), self.turns.clone())
+        Local::new(
+            name,
+            settings.clone(),
+            self.state.roots(name),
+            self.turns.clone(),
+        )
     }
 }
 

@@ -1,6 +1,5 @@
 //! The seam to the clock, chance, threads, commands and servers. The simulation has its own.
 
-use crate::model::Problem;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use crate::config::{Service, VerifyTarget};
 use crate::delivery::reload::{Batch, Reloaded};
 use crate::delivery::verify::{Presented, ProbeError, ProbeErrorKind};
 use crate::delivery::{hook, reload, verify};
-use crate::model::{Command, Identifier, Request, Timestamp};
+use crate::model::{Command, Identifier, Problem, Request, Timestamp};
 use crate::os::process;
 use crate::os::process::Job;
 use crate::pki::Leaf;
@@ -31,7 +30,12 @@ pub trait Effects: Send + Sync {
     async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem>;
 
     /// Like `run`, with more variables.
-    async fn run_with(&self, command: &Command, _env: &[(String, OsString)], timeout: Duration) -> Result<(), Problem> {
+    async fn run_with(
+        &self,
+        command: &Command,
+        _env: &[(String, OsString)],
+        timeout: Duration,
+    ) -> Result<(), Problem> {
         self.run(command, timeout).await
     }
 
@@ -48,7 +52,11 @@ pub trait Effects: Send + Sync {
     async fn is_stopped(&self, service: &Service) -> bool;
 
     /// The digests in a name's `3 1 1` TLSA records, each with its TTL.
-    async fn tlsa(&self, resolvers: &[std::net::SocketAddr], name: &str) -> Result<Vec<(String, Duration)>, Problem> {
+    async fn tlsa(
+        &self,
+        resolvers: &[std::net::SocketAddr],
+        name: &str,
+    ) -> Result<Vec<(String, Duration)>, Problem> {
         crate::net::dns::Resolver::new(resolvers)
             .await
             .tlsa(name)
@@ -58,7 +66,12 @@ pub trait Effects: Send + Sync {
     }
 
     /// The leaf that the address serves for the certificate that was made for `request`.
-    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, Problem>;
+    async fn served(
+        &self,
+        target: &VerifyTarget,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Leaf, Problem>;
 
     /// Like `served`, with the chain and a typed error.
     async fn presented(
@@ -68,8 +81,14 @@ pub trait Effects: Send + Sync {
         timeout: Duration,
     ) -> Result<Presented, ProbeError> {
         match self.served(target, request, timeout).await {
-            Ok(leaf) => Ok(Presented { leaf, issuers: None }),
-            Err(error) => Err(ProbeError { kind: ProbeErrorKind::Other, message: format!("{target}: {error}") }),
+            Ok(leaf) => Ok(Presented {
+                leaf,
+                issuers: None,
+            }),
+            Err(error) => Err(ProbeError {
+                kind: ProbeErrorKind::Other,
+                message: format!("{target}: {error}"),
+            }),
         }
     }
 }
@@ -104,8 +123,22 @@ impl Effects for RealEffects {
         self.run_with(command, &[], timeout).await
     }
 
-    async fn run_with(&self, command: &Command, env: &[(String, OsString)], timeout: Duration) -> Result<(), Problem> {
-        process::run(command, Job { env, timeout, ..Job::default() }).await.map(drop)
+    async fn run_with(
+        &self,
+        command: &Command,
+        env: &[(String, OsString)],
+        timeout: Duration,
+    ) -> Result<(), Problem> {
+        process::run(
+            command,
+            Job {
+                env,
+                timeout,
+                ..Job::default()
+            },
+        )
+        .await
+        .map(drop)
     }
 
     async fn hook(
@@ -126,7 +159,12 @@ impl Effects for RealEffects {
         reload::is_stopped(service).await
     }
 
-    async fn served(&self, target: &VerifyTarget, request: &Request, timeout: Duration) -> Result<Leaf, Problem> {
+    async fn served(
+        &self,
+        target: &VerifyTarget,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<Leaf, Problem> {
         verify::served(target, &request.names, request.key_type, timeout).await
     }
 

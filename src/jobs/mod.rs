@@ -10,7 +10,6 @@ pub mod preflight;
 pub mod reconcile;
 pub mod state_lock;
 
-use crate::model::Problem;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -20,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::challenge::Solver;
 use crate::issuer::Issuers;
-use crate::model::{CertificateName, Timestamp};
+use crate::model::{CertificateName, Problem, Timestamp};
 use crate::os::sync::{KeyedMutex, locked, stall};
 use crate::plan::backoff::Cost;
 use crate::plan::certificate_set::ManagedCertificate;
@@ -89,7 +88,8 @@ impl Context {
         solver: Arc<dyn Solver>,
         issuers: Arc<dyn Issuers>,
     ) -> Self {
-        let (files, ledgers, locked, borrowed, batches, next_keys, certificate_set, delays) = Default::default();
+        let (files, ledgers, locked, borrowed, batches, next_keys, certificate_set, delays) =
+            Default::default();
         Self {
             store,
             state,
@@ -108,7 +108,10 @@ impl Context {
         }
     }
 
-    pub fn set_certificate_set(&self, certificate_set: Arc<crate::plan::certificate_set::CertificateSet>) {
+    pub fn set_certificate_set(
+        &self,
+        certificate_set: Arc<crate::plan::certificate_set::CertificateSet>,
+    ) {
         self.fleet.configure(&certificate_set);
         *locked(&self.certificate_set) = Some(certificate_set);
     }
@@ -144,7 +147,11 @@ impl Context {
         work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         let lock = self.locked.get().cloned();
-        self.read_blocking(move || lock.map_or(Ok(()), |lock| lock.check()).and_then(|()| work())).await
+        self.read_blocking(move || {
+            lock.map_or(Ok(()), |lock| lock.check())
+                .and_then(|()| work())
+        })
+        .await
     }
 
     /// A blocking read.
@@ -154,18 +161,29 @@ impl Context {
     ) -> Result<T, Problem> {
         let slot = Arc::new(Mutex::new(None));
         let result = slot.clone();
-        stall::watch(self.effects.offload(Box::new(move || *locked(&slot) = Some(work())))).await?;
-        locked(&result).take().unwrap_or_else(|| Err("an internal error occurred".into()))
+        stall::watch(
+            self.effects
+                .offload(Box::new(move || *locked(&slot) = Some(work()))),
+        )
+        .await?;
+        locked(&result)
+            .take()
+            .unwrap_or_else(|| Err("an internal error occurred".into()))
     }
 
     /// Brings the plain copy of the ledger up to the store. Call it before creating what was entered.
     pub async fn save_owned(&self, name: &CertificateName) -> Result<(), Problem> {
         let _lock = self.ledgers.lock(name.clone()).await;
-        let (folder, ledger) = (self.state.folder(name), self.store.record(name).owned.lasting());
-        self.write_blocking(move || match folder.ledger()?.unwrap_or_default() == ledger {
-            true => Ok(()),
-            false => Ok(folder.save_owned(&ledger)?),
-        })
+        let (folder, ledger) = (
+            self.state.folder(name),
+            self.store.record(name).owned.lasting(),
+        );
+        self.write_blocking(
+            move || match folder.ledger()?.unwrap_or_default() == ledger {
+                true => Ok(()),
+                false => Ok(folder.save_owned(&ledger)?),
+            },
+        )
         .await
     }
 
@@ -176,7 +194,9 @@ impl Context {
         error: &str,
     ) -> Result<(), StoreError> {
         let pause = self.delivery_pause(name, pending, self.effects.jitter());
-        self.store.delivery_failed(name, &pending.target, (error, pending.inputs), None, pause).await
+        self.store
+            .delivery_failed(name, &pending.target, (error, pending.inputs), None, pause)
+            .await
     }
 
     fn delivery_pause(
@@ -185,32 +205,51 @@ impl Context {
         pending: &PendingDelivery,
         jitter: f64,
     ) -> impl Fn(u32) -> Duration + use<> {
-        let (lifetime, is_cleanup) =
-            (self.store.record(name).lifetime(), *pending == PendingDelivery::cleanup(pending.target.clone()));
+        let (lifetime, is_cleanup) = (
+            self.store.record(name).lifetime(),
+            *pending == PendingDelivery::cleanup(pending.target.clone()),
+        );
         move |count| {
-            if is_cleanup { backoff::cleanup_pause(count) } else { backoff::pause(Cost::Free, count, lifetime, jitter) }
+            if is_cleanup {
+                backoff::cleanup_pause(count)
+            } else {
+                backoff::pause(Cost::Free, count, lifetime, jitter)
+            }
         }
     }
 }
 
 impl Control {
     pub fn new(options: PlanOptions) -> Self {
-        Self { options, cancel: CancellationToken::new(), step_aside: Arc::new(|| ()) }
+        Self {
+            options,
+            cancel: CancellationToken::new(),
+            step_aside: Arc::new(|| ()),
+        }
     }
 
     /// For waits on the network, the only places where a step is interrupted.
     async fn unless_cancelled<T>(&self, wait: impl Future<Output = T>) -> Result<T, JobError> {
-        self.cancel.run_until_cancelled(wait).await.ok_or(JobError::Cancelled)
+        self.cancel
+            .run_until_cancelled(wait)
+            .await
+            .ok_or(JobError::Cancelled)
     }
 }
 
 impl Messages {
     pub fn line(line: impl Into<String>) -> Self {
-        Self { lines: vec![line.into()], problems: Vec::new() }
+        Self {
+            lines: vec![line.into()],
+            problems: Vec::new(),
+        }
     }
 
     pub fn problem(problem: impl Into<String>) -> Self {
-        Self { lines: Vec::new(), problems: vec![problem.into()] }
+        Self {
+            lines: Vec::new(),
+            problems: vec![problem.into()],
+        }
     }
 
     pub fn add(&mut self, more: Self) {

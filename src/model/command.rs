@@ -38,12 +38,17 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let program = match &self.program {
             Program::Argv(words) => words.first().map(String::as_str),
-            Program::Shell(line) => line.split_whitespace().next().filter(|word| !word.contains('=')),
+            Program::Shell(line) => line
+                .split_whitespace()
+                .next()
+                .filter(|word| !word.contains('=')),
         };
         f.write_str(&text::one_line(program.unwrap_or("sh"), 120))?;
         // The first of several commands may not be the one that failed.
         match &self.program {
-            Program::Shell(line) if line.trim().contains([';', '&', '|', '\n']) => f.write_str(" …"),
+            Program::Shell(line) if line.trim().contains([';', '&', '|', '\n']) => {
+                f.write_str(" …")
+            }
             _ => Ok(()),
         }
     }

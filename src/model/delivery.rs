@@ -77,7 +77,9 @@ impl TryFrom<String> for TargetId {
         match key.split_once(':').unwrap_or((&key, "")) {
             ("files", _) => Ok(Self::Files),
             ("output", path) => Ok(Self::Output(path.into())),
-            ("hook", command) => Fingerprint::try_from(command.to_owned()).map(Self::Hook).map_err(|e| e.to_string()),
+            ("hook", command) => Fingerprint::try_from(command.to_owned())
+                .map(Self::Hook)
+                .map_err(|e| e.to_string()),
             ("service", name) => Ok(Self::Service(name.into())),
             ("verify", address) => Ok(Self::Verify(address.into())),
             (kind, _) => Err(format!("unknown consumer {kind:?}")),

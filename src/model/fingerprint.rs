@@ -6,7 +6,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 /// The first 128 bits of a SHA-256.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(into = "String", try_from = "String")]
 pub struct Fingerprint(u128);
 
@@ -24,7 +26,12 @@ impl Fingerprint {
             bytes.extend_from_slice(part.as_ref());
         }
         let digest = digest(&SHA256, &bytes);
-        Self(digest.as_ref().first_chunk().map_or(0, |head| u128::from_be_bytes(*head)))
+        Self(
+            digest
+                .as_ref()
+                .first_chunk()
+                .map_or(0, |head| u128::from_be_bytes(*head)),
+        )
     }
 
     /// Its last 32 bits.

@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::extras::OmittedName;
-use super::{Attempt, Fingerprint, Identifier, IssuanceFailure, Issued, OrderRef, RenewalInfo, Request, Timestamp};
+use super::{
+    Attempt, Fingerprint, Identifier, IssuanceFailure, Issued, OrderRef, RenewalInfo, Request,
+    Timestamp,
+};
 
 /// How many closed attempts and revoked certificates a document remembers.
 const REMEMBERED: usize = 16;
@@ -137,16 +140,24 @@ impl Document {
     }
 
     pub fn stage(&self) -> Stage {
-        self.attempt.as_ref().map(SharedAttempt::stage).unwrap_or_default()
+        self.attempt
+            .as_ref()
+            .map(SharedAttempt::stage)
+            .unwrap_or_default()
     }
 
     pub fn has_attempt(&self, number: u64) -> bool {
-        self.attempt.as_ref().is_some_and(|attempt| attempt.number == number)
+        self.attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.number == number)
     }
 
     /// Takes a later certificate, which meets every wish for one. An earlier one is never put back.
     pub fn advance_to(&mut self, pair: &Pair) {
-        if self.issued().is_none_or(|current| pair.issued.follows(current)) {
+        if self
+            .issued()
+            .is_none_or(|current| pair.issued.follows(current))
+        {
             self.generation = self.generation.saturating_add(1);
             (self.current, self.failure, self.renewal_info) = (Some(pair.clone()), None, None);
             self.close_attempt();
@@ -183,14 +194,27 @@ impl Document {
             return;
         }
         self.generation = self.generation.max(known.generation);
-        known.issued().filter(|it| known.revoked.contains(&it.fingerprint)).inspect(|it| self.revoke(it.fingerprint));
-        if self.attempt.as_ref().is_some_and(|attempt| known.closed.contains(&attempt.number)) {
+        known
+            .issued()
+            .filter(|it| known.revoked.contains(&it.fingerprint))
+            .inspect(|it| self.revoke(it.fingerprint));
+        if self
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| known.closed.contains(&attempt.number))
+        {
             self.close_attempt();
         }
-        if let Some(attempt) = known.attempt.as_ref().filter(|it| self.lacks_attempt(it.number, it.stage())) {
+        if let Some(attempt) = known
+            .attempt
+            .as_ref()
+            .filter(|it| self.lacks_attempt(it.number, it.stage()))
+        {
             self.attempt = Some(attempt.clone());
         }
-        self.forced = self.forced.or(known.forced.filter(|force| Some(force.at) != self.last_force));
+        self.forced = self.forced.or(known
+            .forced
+            .filter(|force| Some(force.at) != self.last_force));
         self.failure = self.failure.take().or(known.failure.clone());
         self.renewal_info = self.renewal_info.take().or(known.renewal_info.clone());
         if self.omitted.is_empty() {

@@ -44,7 +44,9 @@ impl Issued {
 
     /// A CA may give two certificates the same second, and another CA an earlier one.
     pub fn rank_after<'a>(&mut self, replaced: impl Iterator<Item = &'a Self>) {
-        let next = replaced.map(|earlier| earlier.rank() + Duration::from_millis(1)).max();
+        let next = replaced
+            .map(|earlier| earlier.rank() + Duration::from_millis(1))
+            .max();
         self.ranks_at = next.filter(|next| *next > self.not_before);
     }
 

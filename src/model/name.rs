@@ -38,10 +38,16 @@ impl FromStr for CertificateName {
         let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
         let fix = "use ASCII letters, digits, `.`, `-` and `_`, as in `web` or `example.org`";
         if name.is_empty() || name.len() > Self::MAX_LENGTH {
-            return refuse(format!("a name needs 1 to {} characters", Self::MAX_LENGTH), fix);
+            return refuse(
+                format!("a name needs 1 to {} characters", Self::MAX_LENGTH),
+                fix,
+            );
         }
         if let Some(c) = name.chars().find(|c| !allowed(*c)) {
-            return refuse(format!("a name cannot contain {c:?}, since it becomes a folder's name"), fix);
+            return refuse(
+                format!("a name cannot contain {c:?}, since it becomes a folder's name"),
+                fix,
+            );
         }
         if name.starts_with(['.', '-']) {
             return refuse("a name cannot start with `.` or `-`", fix);
@@ -97,35 +103,64 @@ impl FromStr for Identifier {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        if is_plain(text) { Ok(Self::Dns(text.into())) } else { Self::normalise(text) }
+        if is_plain(text) {
+            Ok(Self::Dns(text.into()))
+        } else {
+            Self::normalise(text)
+        }
     }
 }
 
 impl Identifier {
     fn normalise(text: &str) -> Result<Self, NameError> {
-        let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let text =
+            text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+        let bare = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(text);
         if let Ok(address) = bare.parse() {
             return Ok(Self::Ip(address));
         }
         refuse_lookalikes(text)?;
-        let (star, host) = text.strip_prefix("*.").map_or(("", text), |host| ("*.", host));
+        let (star, host) = text
+            .strip_prefix("*.")
+            .map_or(("", text), |host| ("*.", host));
         if host.contains('*') {
-            return refuse("`*` can only be the whole first label", "write it as `*.example.org`");
+            return refuse(
+                "`*` can only be the whole first label",
+                "write it as `*.example.org`",
+            );
         }
         let ascii = Uts46::new()
-            .to_ascii(host.as_bytes(), AsciiDenyList::URL, Hyphens::CheckFirstLast, DnsLength::VerifyAllowRootDot)
+            .to_ascii(
+                host.as_bytes(),
+                AsciiDenyList::URL,
+                Hyphens::CheckFirstLast,
+                DnsLength::VerifyAllowRootDot,
+            )
             .ok()
-            .filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b)));
-        let Some(ascii) = ascii.filter(|name| star.len() + name.trim_end_matches('.').len() <= 253) else {
+            .filter(|name| {
+                name.bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
+            });
+        let Some(ascii) = ascii.filter(|name| star.len() + name.trim_end_matches('.').len() <= 253)
+        else {
             return refuse(
                 "this is not a valid DNS name",
                 "use labels of 1 to 63 letters, digits and inner hyphens, 253 characters in all",
             );
         };
         let host = ascii.strip_suffix('.').unwrap_or(&ascii);
-        if host.rsplit('.').next().is_some_and(|last| last.bytes().all(|b| b.is_ascii_digit())) {
-            return refuse("this is neither an IP address nor a DNS name", "write an address as `192.0.2.1`");
+        if host
+            .rsplit('.')
+            .next()
+            .is_some_and(|last| last.bytes().all(|b| b.is_ascii_digit()))
+        {
+            return refuse(
+                "this is neither an IP address nor a DNS name",
+                "write an address as `192.0.2.1`",
+            );
         }
         Ok(Self::Dns(format!("{star}{host}")))
     }
@@ -158,7 +193,9 @@ impl fmt::Display for Identifier {
 }
 
 /// A certificate's issuances, counted from 1. Revision 0 is the placeholder, or nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct Revision(pub u64);
 
@@ -182,33 +219,59 @@ fn is_plain(text: &str) -> bool {
         matches!(label, [b'a'..=b'z', .., b'a'..=b'z' | b'0'..=b'9'])
             && label.len() <= 63
             && !label.starts_with(b"xn--")
-            && label.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && label
+                .iter()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
-    text.len() <= 253 && text.as_bytes().split(|byte| *byte == b'.').all(is_plain_label)
+    text.len() <= 253
+        && text
+            .as_bytes()
+            .split(|byte| *byte == b'.')
+            .all(is_plain_label)
 }
 
 /// Things that people write where a name belongs, each with its own advice.
 fn refuse_lookalikes(text: &str) -> Result<(), NameError> {
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
-    let host = after_scheme.split(['/', ':', '?', '#']).next().unwrap_or_default();
-    let host_only = || format!("write the host alone: \"{}\"", super::text::one_line(host, 253));
+    let host = after_scheme
+        .split(['/', ':', '?', '#'])
+        .next()
+        .unwrap_or_default();
+    let host_only = || {
+        format!(
+            "write the host alone: \"{}\"",
+            super::text::one_line(host, 253)
+        )
+    };
     if text.is_empty() {
-        refuse("a name cannot be empty", "remove it, or write one such as `example.org`")
+        refuse(
+            "a name cannot be empty",
+            "remove it, or write one such as `example.org`",
+        )
     } else if text.contains("://") || text.contains('/') {
         refuse("this is a URL, not a name", host_only())
     } else if text.contains([',', ';']) || text.contains(char::is_whitespace) {
-        refuse("this looks like several names in one string", "write a list: [\"example.org\", \"www.example.org\"]")
+        refuse(
+            "this looks like several names in one string",
+            "write a list: [\"example.org\", \"www.example.org\"]",
+        )
     } else if text.contains(':') {
         refuse("a certificate's name has no port", host_only())
     } else if text.contains('@') {
-        refuse("this is a mail address, not a name", "write the host's name, such as `mail.example.org`")
+        refuse(
+            "this is a mail address, not a name",
+            "write the host's name, such as `mail.example.org`",
+        )
     } else {
         Ok(())
     }
 }
 
 fn refuse<T>(reason: impl Into<String>, fix: impl Into<String>) -> Result<T, NameError> {
-    Err(NameError { reason: reason.into(), fix: fix.into() })
+    Err(NameError {
+        reason: reason.into(),
+        fix: fix.into(),
+    })
 }
 
 #[cfg(test)]

@@ -111,7 +111,9 @@ impl std::str::FromStr for RevocationReason {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bare = |text: &str| text.to_lowercase().replace(['-', '_'], "");
-        let found = Self::ALL.into_iter().find(|it| bare(it.name()) == bare(text) || (*it as u8).to_string() == text);
+        let found = Self::ALL
+            .into_iter()
+            .find(|it| bare(it.name()) == bare(text) || (*it as u8).to_string() == text);
         found.ok_or_else(|| format!("use one of {}", Self::ALL.map(Self::name).join(", ")))
     }
 }
@@ -126,7 +128,10 @@ pub struct IssuerError {
 
 impl IssuerError {
     pub fn new(kind: IssuerErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 
     /// Something on this host: a file, a secret, a listener.

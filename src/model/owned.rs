@@ -37,11 +37,20 @@ impl OwnedResources {
 
     /// What the plain file holds: nothing that ends with the process, and no back-off.
     pub fn lasting(&self) -> Self {
-        let outside = self.published.iter().filter(|published| published.response.is_outside());
+        let outside = self
+            .published
+            .iter()
+            .filter(|published| published.response.is_outside());
         let published = outside
-            .map(|published| Published { retry: published.retry.as_ref().map(without_back_off), ..published.clone() })
+            .map(|published| Published {
+                retry: published.retry.as_ref().map(without_back_off),
+                ..published.clone()
+            })
             .collect();
-        Self { published, ..self.clone() }
+        Self {
+            published,
+            ..self.clone()
+        }
     }
 }
 
@@ -100,5 +109,12 @@ pub struct Removal {
 }
 
 fn without_back_off(trouble: &RetryState) -> RetryState {
-    RetryState { count: 1, wait: Wait { since: trouble.since, until: trouble.since }, ..trouble.clone() }
+    RetryState {
+        count: 1,
+        wait: Wait {
+            since: trouble.since,
+            until: trouble.since,
+        },
+        ..trouble.clone()
+    }
 }

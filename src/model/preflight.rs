@@ -99,6 +99,10 @@ impl Preflight {
     }
 
     pub fn since(&self) -> Option<Timestamp> {
-        self.risks.values().filter(|risk| risk.is_confirmed).map(|risk| risk.since).min()
+        self.risks
+            .values()
+            .filter(|risk| risk.is_confirmed)
+            .map(|risk| risk.since)
+            .min()
     }
 }

@@ -14,24 +14,37 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(what: impl fmt::Display) -> Self {
-        Self { what: what.to_string(), fix: None }
+        Self {
+            what: what.to_string(),
+            fix: None,
+        }
     }
 
     #[must_use]
     pub fn with_fix(self, fix: impl fmt::Display) -> Self {
-        Self { fix: Some(fix.to_string()), ..self }
+        Self {
+            fix: Some(fix.to_string()),
+            ..self
+        }
     }
 
     /// Adds this fix, unless the cause has come with one of its own.
     #[must_use]
     pub fn or_fix(self, fix: impl fmt::Display) -> Self {
-        if self.fix.is_some() { self } else { self.with_fix(fix) }
+        if self.fix.is_some() {
+            self
+        } else {
+            self.with_fix(fix)
+        }
     }
 
     /// Says what was being done, before the cause. The fix stays.
     #[must_use]
     pub fn context(self, context: impl fmt::Display) -> Self {
-        Self { what: format!("{context}: {}", self.what), ..self }
+        Self {
+            what: format!("{context}: {}", self.what),
+            ..self
+        }
     }
 }
 

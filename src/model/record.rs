@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Delivery, Fingerprint, IssuanceFailure, Issued, OwnedResources, RenewalInfo, Revision, TargetId, Timestamp,
+    Attempt, Delivery, Fingerprint, IssuanceFailure, Issued, OwnedResources, RenewalInfo, Revision,
+    TargetId, Timestamp,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -79,11 +80,15 @@ pub struct Record {
 impl Record {
     /// The current revision, if its key is still there.
     pub fn usable(&self) -> Option<&Issued> {
-        self.current.as_ref().filter(|_| self.reissue_reason != Some(ReissueReason::KeyLost))
+        self.current
+            .as_ref()
+            .filter(|_| self.reissue_reason != Some(ReissueReason::KeyLost))
     }
 
     pub fn is_revoked(&self) -> bool {
-        self.current.as_ref().is_some_and(|current| self.owned.revoked.contains_key(&current.revision))
+        self.current
+            .as_ref()
+            .is_some_and(|current| self.owned.revoked.contains_key(&current.revision))
     }
 
     /// What its back-off and thresholds scale with. Unknown before the first issuance.
@@ -93,7 +98,9 @@ impl Record {
 
     /// The open attempt, if it has this number.
     pub fn attempt_mut(&mut self, number: u64) -> Option<&mut Attempt> {
-        self.attempt.as_deref_mut().filter(|attempt| attempt.number == number)
+        self.attempt
+            .as_deref_mut()
+            .filter(|attempt| attempt.number == number)
     }
 
     /// Makes `issued` the current revision, and forgets what concerned the one before.
@@ -102,7 +109,11 @@ impl Record {
             self.owe_hooks_and_reloads();
         }
         self.counter = self.counter.max(issued.revision);
-        self.adopted_until = self.current.as_ref().filter(|current| current.adopted).map(|current| current.not_after);
+        self.adopted_until = self
+            .current
+            .as_ref()
+            .filter(|current| current.adopted)
+            .map(|current| current.not_after);
         self.current = Some(issued);
         self.changed_at = now;
         self.reissue_reason = None;
@@ -117,16 +128,25 @@ impl Record {
     /// For a revision that is current again: a hook or reload for the one in between may have left no record.
     pub fn owe_hooks_and_reloads(&mut self) {
         let commands = self.deliveries.iter_mut();
-        let commands = commands.filter(|(it, _)| matches!(it, TargetId::Hook(_) | TargetId::Service(_)));
+        let commands =
+            commands.filter(|(it, _)| matches!(it, TargetId::Hook(_) | TargetId::Service(_)));
         commands.for_each(|(_, delivery)| delivery.done = None);
     }
 
     /// Takes a new revision, which meets every wish for one.
     pub fn advance_to(&mut self, issued: Issued, now: Timestamp) {
-        self.omitted.retain(|name, _| !issued.request.names.contains(name));
-        let had = |name| self.current.as_ref().is_some_and(|current| current.request.names.contains(name));
-        self.dropped_at =
-            if self.omitted.keys().any(had) { Some(now) } else { self.dropped_at.filter(|_| !self.omitted.is_empty()) };
+        self.omitted
+            .retain(|name, _| !issued.request.names.contains(name));
+        let had = |name| {
+            self.current
+                .as_ref()
+                .is_some_and(|current| current.request.names.contains(name))
+        };
+        self.dropped_at = if self.omitted.keys().any(had) {
+            Some(now)
+        } else {
+            self.dropped_at.filter(|_| !self.omitted.is_empty())
+        };
         self.external = None;
         self.switch_to(issued, now);
         self.attempt = None;
@@ -136,7 +156,9 @@ impl Record {
     }
 
     pub fn is_private(&self) -> bool {
-        self.attempt.is_some() || !self.owned.published.is_empty() || !self.owned.services.is_empty()
+        self.attempt.is_some()
+            || !self.owned.published.is_empty()
+            || !self.owned.services.is_empty()
     }
 
     /// A copy that any user may see: proxy URLs and the arguments of commands may hold passwords.

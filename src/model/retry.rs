@@ -40,7 +40,9 @@ impl RetryState {
         now: Timestamp,
         pause: impl FnOnce(u32) -> Duration,
     ) -> Self {
-        let count = earlier.filter(|it| it.inputs == about).map_or(1, |it| it.count.saturating_add(1));
+        let count = earlier
+            .filter(|it| it.inputs == about)
+            .map_or(1, |it| it.count.saturating_add(1));
         Self {
             error: super::text::one_line(error, 2000),
             count,

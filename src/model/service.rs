@@ -46,5 +46,7 @@ fn write_signal<S: Serializer>(signal: &Signal, serializer: S) -> Result<S::Ok, 
 }
 
 fn read_signal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Signal, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(serde::de::Error::custom)
 }

@@ -61,14 +61,25 @@ pub fn is_alike(one: &str, other: &str) -> bool {
         ];
         Regex::new(&patterns.join("|")).ok()
     });
-    one == other || VOLATILE.as_ref().is_some_and(|it| it.replace_all(one, "#") == it.replace_all(other, "#"))
+    one == other
+        || VOLATILE
+            .as_ref()
+            .is_some_and(|it| it.replace_all(one, "#") == it.replace_all(other, "#"))
 }
 
 /// "12 days", "5 hours", "40 seconds": rounded to the one unit that a person cares about.
 pub fn span(span: Duration) -> String {
     let seconds = span.as_secs_f64();
-    let units = [(365.0 * 86_400.0, "year"), (86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "second"));
+    let units = [
+        (365.0 * 86_400.0, "year"),
+        (86_400.0, "day"),
+        (3600.0, "hour"),
+        (60.0, "minute"),
+    ];
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| seconds >= 2.0 * size)
+        .unwrap_or((1.0, "second"));
     count((seconds / size).round() as usize, unit)
 }
 
@@ -90,7 +101,11 @@ pub fn count(number: usize, noun: &str) -> String {
 /// "a, b, c and 7 more".
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, shown: usize) -> String {
     let mut items = items.into_iter();
-    let head: Vec<String> = items.by_ref().take(shown).map(|item| item.to_string()).collect();
+    let head: Vec<String> = items
+        .by_ref()
+        .take(shown)
+        .map(|item| item.to_string())
+        .collect();
     match items.count() {
         0 => head.join(", "),
         more => format!("{} and {more} more", head.join(", ")),
@@ -112,21 +127,36 @@ mod tests {
 
     #[test]
     fn foreign_text_cannot_drive_a_terminal() {
-        assert_eq!(one_line("a\r\nb\x1b[2J\u{202e}", 99), "a b\\u{1b}[2J\\u{202e}");
+        assert_eq!(
+            one_line("a\r\nb\x1b[2J\u{202e}", 99),
+            "a b\\u{1b}[2J\\u{202e}"
+        );
         assert_eq!(one_line("ééééé", 3), "ééé…");
     }
 
     #[test]
     fn errors_are_alike_but_for_times_and_process_ids() {
         for (one, other) in [
-            ("2026/12/31 23:59:58 [emerg] 99#99: bad in a:3", "2027/01/01 00:00:01 [emerg] 1041#1041: bad in a:3"),
-            ("[Thu Dec 31 23:59:58.12 2026] [pid 9:tid 14] x", "[Wed Dec  2 01:00:00.9876 2026] [pid 77:tid 5] x"),
-            ("[ALERT] (12) : config, sh[7]: 1798279418.5", "[ALERT] (345) : config, sh[81]: 1798279999.25"),
+            (
+                "2026/12/31 23:59:58 [emerg] 99#99: bad in a:3",
+                "2027/01/01 00:00:01 [emerg] 1041#1041: bad in a:3",
+            ),
+            (
+                "[Thu Dec 31 23:59:58.12 2026] [pid 9:tid 14] x",
+                "[Wed Dec  2 01:00:00.9876 2026] [pid 77:tid 5] x",
+            ),
+            (
+                "[ALERT] (12) : config, sh[7]: 1798279418.5",
+                "[ALERT] (345) : config, sh[81]: 1798279999.25",
+            ),
         ] {
             assert!(is_alike(one, other), "{one}");
         }
-        for (one, other) in [("bad in a:3", "bad in a:4"), ("status 500", "status 403"), ("10.0.0.1:80", "10.0.0.2:80")]
-        {
+        for (one, other) in [
+            ("bad in a:3", "bad in a:4"),
+            ("status 500", "status 403"),
+            ("10.0.0.1:80", "10.0.0.2:80"),
+        ] {
             assert!(!is_alike(one, other), "{one}");
         }
     }
@@ -134,8 +164,14 @@ mod tests {
     #[test]
     fn times_read_as_words() {
         let now = Timestamp::from_seconds(10_000_000);
-        assert_eq!(relative(now + Duration::from_secs(12 * 86_400 - 5), now), "in 12 days");
-        assert_eq!(relative(now - Duration::from_secs(90), now), "90 seconds ago");
+        assert_eq!(
+            relative(now + Duration::from_secs(12 * 86_400 - 5), now),
+            "in 12 days"
+        );
+        assert_eq!(
+            relative(now - Duration::from_secs(90), now),
+            "90 seconds ago"
+        );
         assert_eq!(relative(now, now), "now");
     }
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 /// Milliseconds since 1970. Arithmetic saturates, so no date from a CA can overflow it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct Timestamp(i64);
 
@@ -84,7 +86,10 @@ impl Wait {
     const CLOCK_SLACK: Duration = Duration::from_secs(30);
 
     pub fn new(now: Timestamp, span: Duration) -> Self {
-        Self { since: now, until: now + span }
+        Self {
+            since: now,
+            until: now + span,
+        }
     }
 
     /// When the wait ends, or `None` if it is over.
@@ -99,17 +104,26 @@ pub mod rfc3339 {
 
     use super::Timestamp;
 
-    pub fn serialize<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(
+        time: &Option<Timestamp>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         match time {
             Some(time) => serializer.collect_str(time),
             None => serializer.serialize_none(),
         }
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Timestamp>, D::Error> {
         let text = Option::<String>::deserialize(deserializer)?;
-        text.map(|text| humantime::parse_rfc3339(&text).map(Timestamp::from).map_err(serde::de::Error::custom))
-            .transpose()
+        text.map(|text| {
+            humantime::parse_rfc3339(&text)
+                .map(Timestamp::from)
+                .map_err(serde::de::Error::custom)
+        })
+        .transpose()
     }
 }
 

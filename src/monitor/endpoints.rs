@@ -26,7 +26,11 @@ pub struct Endpoints {
 
 impl Endpoints {
     pub fn new(handle: Handle) -> Self {
-        Self { handle, metrics: Recent::default(), health: Recent::default() }
+        Self {
+            handle,
+            metrics: Recent::default(),
+            health: Recent::default(),
+        }
     }
 
     pub async fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
@@ -34,26 +38,50 @@ impl Endpoints {
             self.handle.refresh_for_probe().await;
         }
         let (status, content_type, body) = match path {
-            _ if method != Method::GET && method != Method::HEAD => {
-                (StatusCode::METHOD_NOT_ALLOWED, PLAIN, "only GET and HEAD are served\n".into())
-            }
+            _ if method != Method::GET && method != Method::HEAD => (
+                StatusCode::METHOD_NOT_ALLOWED,
+                PLAIN,
+                "only GET and HEAD are served\n".into(),
+            ),
             "/metrics" => self.metrics.or_make(&self.handle, |report| {
-                (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(report, crate::os::now()).into())
+                (
+                    StatusCode::OK,
+                    metrics::CONTENT_TYPE,
+                    metrics::render(report, crate::os::now()).into(),
+                )
             }),
-            "/healthz" => self.health.or_make(&self.handle, |report| match report.healthy {
-                true => (StatusCode::OK, PLAIN, format!("healthy: {}\n", report.summary()).into()),
-                false if report.is_in_service() => {
-                    (StatusCode::OK, PLAIN, format!("in service: {}\n", report.summary()).into())
-                }
-                false => {
-                    (StatusCode::SERVICE_UNAVAILABLE, PLAIN, format!("not healthy: {}\n", report.summary()).into())
-                }
-            }),
+            "/healthz" => self
+                .health
+                .or_make(&self.handle, |report| match report.healthy {
+                    true => (
+                        StatusCode::OK,
+                        PLAIN,
+                        format!("healthy: {}\n", report.summary()).into(),
+                    ),
+                    false if report.is_in_service() => (
+                        StatusCode::OK,
+                        PLAIN,
+                        format!("in service: {}\n", report.summary()).into(),
+                    ),
+                    false => (
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        PLAIN,
+                        format!("not healthy: {}\n", report.summary()).into(),
+                    ),
+                }),
             "/livez" => match tokio::time::timeout(PING_LIMIT, self.handle.ping()).await {
                 Ok(()) => (StatusCode::OK, PLAIN, "alive\n".into()),
-                Err(_) => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, "the engine does not answer\n".into()),
+                Err(_) => (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    PLAIN,
+                    "the engine does not answer\n".into(),
+                ),
             },
-            _ => (StatusCode::NOT_FOUND, PLAIN, "certkeeper serves /metrics, /healthz and /livez\n".into()),
+            _ => (
+                StatusCode::NOT_FOUND,
+                PLAIN,
+                "certkeeper serves /metrics, /healthz and /livez\n".into(),
+            ),
         };
         let mut response = Response::new(Full::new(body));
         *response.status_mut() = status;

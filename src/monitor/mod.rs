@@ -7,7 +7,6 @@ mod metrics;
 mod server;
 mod textfile;
 
-use crate::model::Problem;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use tokio::sync::OwnedMutexGuard;
 use self::textfile::Textfile;
 use crate::engine::Handle;
 use crate::health::{Health, Report, State};
-use crate::model::text;
+use crate::model::{Problem, text};
 use crate::os::sync::KeyedMutex;
 
 const FILE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,30 +38,46 @@ pub async fn conclude(handle: &Handle) {
     textfile.refresh(handle).await;
     let is_written = textfile.is_up_to_date();
     let mut heartbeat_failure = None;
-    let (is_sent, _) = tokio::join!(alert::send_due(handle), alert::heartbeat::beat(handle, &mut heartbeat_failure));
+    let (is_sent, _) = tokio::join!(
+        alert::send_due(handle),
+        alert::heartbeat::beat(handle, &mut heartbeat_failure)
+    );
     if (!is_sent || heartbeat_failure.is_some()) && is_written {
         textfile.refresh(handle).await;
     }
 }
 
 fn declared(report: &Report) -> impl Iterator<Item = &Health> {
-    report.certificates.iter().filter(|health| health.state != State::Retired)
+    report
+        .certificates
+        .iter()
+        .filter(|health| health.state != State::Retired)
 }
 
 /// A share of the shortest lifetime, within bounds. With no certificate yet, it is the upper one.
 fn share_of_life(report: &Report, divisor: u32, least: Duration, most: Duration) -> Duration {
-    declared(report).filter_map(Health::lifetime).min().map_or(most, |life| (life / divisor).clamp(least, most))
+    declared(report)
+        .filter_map(Health::lifetime)
+        .min()
+        .map_or(most, |life| (life / divisor).clamp(least, most))
 }
 
 /// How soon to look again when nothing happens, since health also changes with the clock alone.
 fn look_interval(report: &Report) -> Duration {
-    share_of_life(report, 60, Duration::from_millis(500), Duration::from_secs(300))
+    share_of_life(
+        report,
+        60,
+        Duration::from_millis(500),
+        Duration::from_secs(300),
+    )
 }
 
 /// Sets or clears a warning for `status` and the metrics, and logs it when it is news.
 fn warn(handle: &Handle, subject: &str, earlier: &mut Option<String>, warning: Option<String>) {
     if *earlier != warning {
-        warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+        warning
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         handle.shared().set_warning(subject, warning.clone());
         *earlier = warning;
     }
@@ -74,7 +89,10 @@ async fn with_deadline<T, F: Future<Output = Result<T, Problem>>>(
     work: impl FnOnce(OwnedMutexGuard<()>) -> F,
 ) -> Result<T, Problem> {
     static BUSY: LazyLock<KeyedMutex<PathBuf>> = LazyLock::new(KeyedMutex::default);
-    let done = tokio::time::timeout(FILE_TIMEOUT, async { work(BUSY.lock(path.clone()).await).await }).await;
+    let done = tokio::time::timeout(FILE_TIMEOUT, async {
+        work(BUSY.lock(path.clone()).await).await
+    })
+    .await;
     done.unwrap_or_else(|_| {
         Err(Problem::from(format!(
             "the file system of {} did not answer within {}",

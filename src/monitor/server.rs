@@ -39,7 +39,9 @@ pub async fn serve(handle: Handle) {
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
         listeners.follow(&handle).await;
-        let retry = listeners.retry_at.map(|at| at.saturating_duration_since(Instant::now()));
+        let retry = listeners
+            .retry_at
+            .map(|at| at.saturating_duration_since(Instant::now()));
         tokio::select! {
             accepted = listeners.accept() => match accepted {
                 Ok(stream) => {
@@ -91,7 +93,10 @@ impl Listeners {
                     self.bound.insert(address, listener);
                 }
                 Err(error) => {
-                    let explained = match earlier.remove(&address).filter(|(kind, _)| *kind == error.kind()) {
+                    let explained = match earlier
+                        .remove(&address)
+                        .filter(|(kind, _)| *kind == error.kind())
+                    {
                         Some(known) => known,
                         None => (error.kind(), explain(address, error).await),
                     };
@@ -99,14 +104,27 @@ impl Listeners {
                 }
             }
         }
-        let errors: Vec<&str> = self.errors.values().map(|(_, error)| error.as_str()).collect();
+        let errors: Vec<&str> = self
+            .errors
+            .values()
+            .map(|(_, error)| error.as_str())
+            .collect();
         self.retry_at = (!errors.is_empty()).then(|| Instant::now() + BIND_RETRY);
-        warn(handle, "metrics listen", &mut self.warning, self.retry_at.map(|_| errors.join("; ")));
+        warn(
+            handle,
+            "metrics listen",
+            &mut self.warning,
+            self.retry_at.map(|_| errors.join("; ")),
+        );
     }
 
     async fn accept(&self) -> io::Result<TcpStream> {
         std::future::poll_fn(|cx| {
-            let ready = self.bound.values().map(|listener| listener.poll_accept(cx)).find(Poll::is_ready);
+            let ready = self
+                .bound
+                .values()
+                .map(|listener| listener.poll_accept(cx))
+                .find(Poll::is_ready);
             ready.unwrap_or(Poll::Pending).map_ok(|(stream, _)| stream)
         })
         .await
@@ -114,7 +132,11 @@ impl Listeners {
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = Socket::new(
+        Domain::for_address(address),
+        Type::STREAM.nonblocking(),
+        None,
+    )?;
     // So that `0.0.0.0` and `[::]` can both be listed.
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
@@ -128,12 +150,20 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 async fn explain(address: SocketAddr, error: io::Error) -> String {
     let cause = match error.kind() {
         ErrorKind::AddrInUse => {
-            let holder = blocking(move || Ok(port_holder(address))).await.ok().flatten();
-            format!("the port is in use by {}", holder.map_or("another program".into(), |holder| holder.to_string()))
+            let holder = blocking(move || Ok(port_holder(address)))
+                .await
+                .ok()
+                .flatten();
+            format!(
+                "the port is in use by {}",
+                holder.map_or("another program".into(), |holder| holder.to_string())
+            )
         }
         _ => error.to_string(),
     };
-    format!("cannot serve metrics on {address}: {cause}; certkeeper keeps trying, or change `listen` in [metrics]")
+    format!(
+        "cannot serve metrics on {address}: {cause}; certkeeper keeps trying, or change `listen` in [metrics]"
+    )
 }
 
 async fn converse(stream: TcpStream, endpoints: Arc<Endpoints>) {
@@ -143,8 +173,14 @@ async fn converse(stream: TcpStream, endpoints: Arc<Endpoints>) {
         Ok::<_, Infallible>(endpoints.answer(&request.method, request.uri.path()).await)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(HEADER_LIMIT);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIME)
+        .max_buf_size(HEADER_LIMIT);
     // `nc` closes its half once it has sent the request.
-    let connection = builder.keep_alive(false).half_close(true).serve_connection(TokioIo::new(stream), service);
+    let connection = builder
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
     let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
 }

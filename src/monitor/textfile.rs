@@ -1,6 +1,5 @@
 //! The metrics as a file, for node_exporter's textfile collector.
 
-use crate::model::Problem;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -9,6 +8,7 @@ use nix::fcntl::OFlag;
 
 use super::{look_interval, metrics, warn, with_deadline};
 use crate::engine::Handle;
+use crate::model::Problem;
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
 use crate::os::safe_path::{Entry, Place};
@@ -32,7 +32,9 @@ pub async fn keep_fresh(handle: Handle) {
             continue;
         };
         // A large host spends at most a tenth of its time on this.
-        let rest = (began.elapsed() * 10).clamp(LEAST_PAUSE, RETRY).min(interval);
+        let rest = (began.elapsed() * 10)
+            .clamp(LEAST_PAUSE, RETRY)
+            .min(interval);
         tokio::time::sleep(rest).await;
         tokio::select! {
             () = handle.changed() => {}
@@ -63,9 +65,17 @@ impl Textfile {
                 result = on_file(path, move |path| write(path, &page)).await;
             }
         }
-        let warning = result.err().map(|error| format!("the metrics textfile is not up to date: {error}"));
+        let warning = result
+            .err()
+            .map(|error| format!("the metrics textfile is not up to date: {error}"));
         warn(handle, "metrics textfile", &mut self.warning, warning);
-        interval.map(|interval| if self.warning.is_some() { interval.min(RETRY) } else { interval })
+        interval.map(|interval| {
+            if self.warning.is_some() {
+                interval.min(RETRY)
+            } else {
+                interval
+            }
+        })
     }
 
     pub fn is_up_to_date(&self) -> bool {
@@ -78,18 +88,30 @@ impl Textfile {
             return Ok(());
         }
         if let Some(path) = wanted {
-            let check = |path: &Path| file::if_present(Place::find(path))?.as_ref().map_or(Ok(()), refuse_foreign);
+            let check = |path: &Path| {
+                file::if_present(Place::find(path))?
+                    .as_ref()
+                    .map_or(Ok(()), refuse_foreign)
+            };
             on_file(path.into(), check).await?;
         }
         let cx = &handle.shared().cx;
         let (state, mut gone) = (cx.state.clone(), Vec::new());
-        for (path, owner) in on_file(state.path().into(), move |_| Ok(registry::read(&state)?)).await? {
+        for (path, owner) in
+            on_file(state.path().into(), move |_| Ok(registry::read(&state)?)).await?
+        {
             let delete = |path: &Path| Ok(file::if_present(delete_if_ours(path))?);
-            if owner == OWNER && Some(&*path) != wanted && on_file(path.clone(), delete).await.is_ok() {
+            if owner == OWNER
+                && Some(&*path) != wanted
+                && on_file(path.clone(), delete).await.is_ok()
+            {
                 gone.push(path);
             }
         }
-        let (state, entry) = (cx.state.clone(), wanted.map(|path| (path.to_owned(), OWNER.to_owned())));
+        let (state, entry) = (
+            cx.state.clone(),
+            wanted.map(|path| (path.to_owned(), OWNER.to_owned())),
+        );
         let update = |turn| async move {
             // Taken only now, so that a folder outside that hangs cannot hold up the registry's other writers.
             let guards = (turn, cx.files.clone().write_owned().await);
@@ -120,7 +142,11 @@ async fn on_file<T: Send + 'static>(
 
 fn delete_if_ours(path: &Path) -> Result<(), FileError> {
     let place = Place::find(path)?;
-    if is_foreign(&place)? { Ok(()) } else { place.remove(&place.name).map(drop) }
+    if is_foreign(&place)? {
+        Ok(())
+    } else {
+        place.remove(&place.name).map(drop)
+    }
 }
 
 fn write(path: &Path, page: &str) -> Result<(), Problem> {
@@ -131,7 +157,9 @@ fn write(path: &Path, page: &str) -> Result<(), Problem> {
         )));
     };
     refuse_foreign(&place)?;
-    Ok(place.replace(Access::PUBLIC, |mut file| file.write_all(page.as_bytes()).at("write", path))?)
+    Ok(place.replace(Access::PUBLIC, |mut file| {
+        file.write_all(page.as_bytes()).at("write", path)
+    })?)
 }
 
 fn refuse_foreign(place: &Place) -> Result<(), Problem> {
@@ -145,11 +173,15 @@ fn refuse_foreign(place: &Place) -> Result<(), Problem> {
 }
 
 fn is_foreign(place: &Place) -> Result<bool, FileError> {
-    let Some(entry) = file::if_present(place.entry().at("read", &place.path))? else { return Ok(false) };
+    let Some(entry) = file::if_present(place.entry().at("read", &place.path))? else {
+        return Ok(false);
+    };
     let mut start = Vec::new();
     if let Entry::File = entry {
         let (file, _) = place.open(OFlag::O_RDONLY).at("read", &place.path)?;
-        file.take(MARK.len() as u64).read_to_end(&mut start).at("read", &place.path)?;
+        file.take(MARK.len() as u64)
+            .read_to_end(&mut start)
+            .at("read", &place.path)?;
     }
     Ok(start != MARK.as_bytes())
 }

@@ -6,7 +6,10 @@ use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureAlgorithm, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureAlgorithm,
+    SignatureScheme,
+};
 
 /// Accepts any certificate, and keeps it once the server has signed with its key.
 #[derive(Debug)]
@@ -20,9 +23,14 @@ impl CapturingVerifier {
     /// A client's config, and its witness. With `family`, only that kind of key is asked for.
     pub fn client(family: Option<SignatureAlgorithm>) -> Result<(ClientConfig, Arc<Self>), Error> {
         let mut provider = aws_lc_rs::default_provider();
-        provider.cipher_suites.retain(|suite| family.is_none_or(|family| suite.usable_for_signature_algorithm(family)));
-        let witness =
-            Arc::new(Self { algorithms: provider.signature_verification_algorithms, family, proven: OnceLock::new() });
+        provider.cipher_suites.retain(|suite| {
+            family.is_none_or(|family| suite.usable_for_signature_algorithm(family))
+        });
+        let witness = Arc::new(Self {
+            algorithms: provider.signature_verification_algorithms,
+            family,
+            proven: OnceLock::new(),
+        });
         let mut config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .dangerous()
@@ -44,11 +52,20 @@ impl CapturingVerifier {
         der: &[u8],
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
+        let (_, certificate) =
+            x509_parser::parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
         let key = &certificate.public_key().subject_public_key.data;
-        let for_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let for_scheme = self
+            .algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme);
         let mut algorithms = for_scheme.flat_map(|(_, algorithms)| algorithms.iter());
-        if !algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {
+        if !algorithms.any(|algorithm| {
+            algorithm
+                .verify_signature(key, message, signed.signature())
+                .is_ok()
+        }) {
             return Err(CertificateError::BadSignature.into());
         }
         let _ = self.proven.set(der.to_vec());
@@ -100,7 +117,10 @@ impl ServerCertVerifier for CapturingVerifier {
                     | RSA_PKCS1_SHA384
                     | RSA_PKCS1_SHA512
             ),
-            Some(_) => matches!(scheme, ECDSA_NISTP256_SHA256 | ECDSA_NISTP384_SHA384 | ECDSA_NISTP521_SHA512),
+            Some(_) => matches!(
+                scheme,
+                ECDSA_NISTP256_SHA256 | ECDSA_NISTP384_SHA384 | ECDSA_NISTP521_SHA512
+            ),
         });
         schemes
     }

@@ -1,6 +1,5 @@
 //! An HTTP client with deadlines, a body limit, an outbound proxy and our own trust.
 
-use crate::model::Problem;
 use std::error::Error;
 use std::io;
 use std::path::Path;
@@ -14,7 +13,9 @@ use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector, capture_connection};
+use hyper_util::client::legacy::connect::{
+    Connected, Connection, HttpConnector, capture_connection,
+};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::ServerName;
@@ -25,6 +26,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 
+use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::os::sync::locked;
 
@@ -67,7 +69,10 @@ pub enum HttpError {
 impl Client {
     /// Reads the trusted roots, so it blocks. Without `proxy`, the environment's is used.
     pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, Problem> {
-        Ok(Self::with_tls(super::trust::client(ca_file)?.with_no_client_auth(), proxy))
+        Ok(Self::with_tls(
+            super::trust::client(ca_file)?.with_no_client_auth(),
+            proxy,
+        ))
     }
 
     pub fn with_tls(tls: rustls::ClientConfig, proxy: Option<&str>) -> Self {
@@ -85,13 +90,22 @@ impl Client {
     }
 
     pub fn with_own_connections(&self) -> Self {
-        Self::around(Connector { spares: Arc::default(), ..self.connector.clone() })
+        Self::around(Connector {
+            spares: Arc::default(),
+            ..self.connector.clone()
+        })
     }
 
     /// Opens a connection for a request that is about to be made. The pool cannot do that without the request.
     pub fn connect_ahead(&self, uri: Uri) {
-        let (connector, (claim, claimed)) = (self.connector.clone(), oneshot::channel::<oneshot::Sender<Stream>>());
-        locked(&connector.spares).push(Spare { origin: uri.clone(), claim });
+        let (connector, (claim, claimed)) = (
+            self.connector.clone(),
+            oneshot::channel::<oneshot::Sender<Stream>>(),
+        );
+        locked(&connector.spares).push(Spare {
+            origin: uri.clone(),
+            claim,
+        });
         tokio::spawn(tokio::time::timeout(SPARE_LIFE, async move {
             let stream = connector.connect(uri).await.ok()?;
             claimed.await.ok()?.send(stream).ok()
@@ -100,12 +114,21 @@ impl Client {
 
     fn around(connector: Connector) -> Self {
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20));
-        Self { pool: builder.build(connector.clone()), connector }
+        builder
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(Duration::from_secs(20));
+        Self {
+            pool: builder.build(connector.clone()),
+            connector,
+        }
     }
 
     /// `timeout` covers all of it, from connecting to the body's last byte.
-    pub async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, HttpError> {
+    pub async fn send(
+        &self,
+        request: Request<Bytes>,
+        timeout: Duration,
+    ) -> Result<Response<Bytes>, HttpError> {
         self.send_limited(request, timeout, BODY_LIMIT).await
     }
 
@@ -115,7 +138,9 @@ impl Client {
         timeout: Duration,
         limit: usize,
     ) -> Result<Response<Bytes>, HttpError> {
-        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        request
+            .headers_mut()
+            .insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         let exchange = async {
             let (mut connection, mut sent_at) = (capture_connection(&mut request), Instant::now());
             let mut response = self.pool.request(request.map(Full::new));
@@ -140,23 +165,32 @@ impl Client {
                 Err(error) => Err(HttpError::Lost(cause(&*error))),
             }
         };
-        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(HttpError::TimedOut(timeout)))
+        tokio::time::timeout(timeout, exchange)
+            .await
+            .unwrap_or(Err(HttpError::TimedOut(timeout)))
     }
 }
 
 /// The outer errors only say "client error".
-fn innermost<'a>(error: &'a (dyn Error + 'static)) -> (&'a (dyn Error + 'static), Option<&'a io::Error>) {
-    let innermost = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+fn innermost<'a>(
+    error: &'a (dyn Error + 'static),
+) -> (&'a (dyn Error + 'static), Option<&'a io::Error>) {
+    let innermost = std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error);
     // An I/O error does not name the error that it wraps as its source.
-    let wrappers =
-        std::iter::successors(innermost.downcast_ref::<io::Error>(), |error| error.get_ref()?.downcast_ref());
+    let wrappers = std::iter::successors(innermost.downcast_ref::<io::Error>(), |error| {
+        error.get_ref()?.downcast_ref()
+    });
     (innermost, wrappers.last())
 }
 
 fn is_out_of_date(error: &(dyn Error + 'static)) -> bool {
     use rustls::CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
     matches!(
-        innermost(error).1.and_then(|error| error.get_ref()?.downcast_ref()),
+        innermost(error)
+            .1
+            .and_then(|error| error.get_ref()?.downcast_ref()),
         Some(rustls::Error::InvalidCertificate(
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
         ))
@@ -186,7 +220,11 @@ struct Proxies {
 impl Proxies {
     fn new(configured: Option<&str>) -> Self {
         let variable = |names: &[&'static str]| {
-            let value = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+            let value = |name| {
+                std::env::var(name)
+                    .ok()
+                    .filter(|value| !value.trim().is_empty())
+            };
             names.iter().find_map(|name| Some((*name, value(name)?)))
         };
         let (proxy, exempt) = match configured {
@@ -196,20 +234,41 @@ impl Proxies {
                 variable(&["NO_PROXY", "no_proxy"]),
             ),
         };
-        let Some((source, url)) = proxy else { return Self { matcher: Matcher::builder().build(), refusal: None } };
+        let Some((source, url)) = proxy else {
+            return Self {
+                matcher: Matcher::builder().build(),
+                refusal: None,
+            };
+        };
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
         let url = format!("http://{rest}");
-        let is_valid = Matcher::builder().all(&url).build().intercept(&Uri::from_static("https://a.invalid")).is_some();
+        let is_valid = Matcher::builder()
+            .all(&url)
+            .build()
+            .intercept(&Uri::from_static("https://a.invalid"))
+            .is_some();
         let refusal = match scheme.eq_ignore_ascii_case("http") {
             true if is_valid => None,
-            true => Some(format!("{source} is not a valid proxy URL; write it as http://proxy.example.org:3128")),
+            true => Some(format!(
+                "{source} is not a valid proxy URL; write it as http://proxy.example.org:3128"
+            )),
             false => Some(format!(
                 "{source} names a proxy of the kind {}://, but only http:// proxies are supported; use one, or list this host in NO_PROXY",
                 one_line(scheme, 16)
             )),
         };
-        let url = if refusal.is_none() { &url } else { "http://refused.invalid" };
-        Self { matcher: Matcher::builder().all(url).no(exempt.unwrap_or_default().1).build(), refusal }
+        let url = if refusal.is_none() {
+            &url
+        } else {
+            "http://refused.invalid"
+        };
+        Self {
+            matcher: Matcher::builder()
+                .all(url)
+                .no(exempt.unwrap_or_default().1)
+                .build(),
+            refusal,
+        }
     }
 
     fn for_uri(&self, uri: &Uri) -> Result<Option<Intercept>, Problem> {
@@ -239,7 +298,9 @@ impl Connector {
         let spare = {
             let mut spares = locked(&self.spares);
             spares.retain(|spare| !spare.claim.is_closed());
-            let fits = |it: &Spare| (it.origin.scheme(), it.origin.authority()) == (uri.scheme(), uri.authority());
+            let fits = |it: &Spare| {
+                (it.origin.scheme(), it.origin.authority()) == (uri.scheme(), uri.authority())
+            };
             let index = spares.iter().position(fits)?;
             spares.remove(index)
         };
@@ -260,11 +321,17 @@ impl Connector {
                     tunnel = tunnel.with_auth(credentials.clone());
                 }
                 let host = proxy.uri().host().unwrap_or_default();
-                tunnel.call(uri.clone()).await.map_err(|error| format!("the proxy {host} failed: {}", cause(&error)))?
+                tunnel
+                    .call(uri.clone())
+                    .await
+                    .map_err(|error| format!("the proxy {host} failed: {}", cause(&error)))?
             }
         };
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let tls = self.tls.connect(ServerName::try_from(host.to_owned())?, tcp.into_inner()).await?;
+        let tls = self
+            .tls
+            .connect(ServerName::try_from(host.to_owned())?, tcp.into_inner())
+            .await?;
         Ok(Stream::Tls(Box::new(TokioIo::new(tls))))
     }
 }
@@ -324,7 +391,11 @@ impl hyper::rt::Read for Stream {
 }
 
 impl hyper::rt::Write for Stream {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.io().poll_write(cx, bytes)
     }
 

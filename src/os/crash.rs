@@ -10,11 +10,18 @@ pub fn point() {
     use nix::sys::signal::{Signal, raise};
 
     static FATE: LazyLock<Option<(u64, Signal)>> = LazyLock::new(|| {
-        let fates = [("CERTKEEPER_CRASH_AT", Signal::SIGKILL), ("CERTKEEPER_FREEZE_AT", Signal::SIGSTOP)];
-        fates.into_iter().find_map(|(name, signal)| Some((std::env::var(name).ok()?.parse().ok()?, signal)))
+        let fates = [
+            ("CERTKEEPER_CRASH_AT", Signal::SIGKILL),
+            ("CERTKEEPER_FREEZE_AT", Signal::SIGSTOP),
+        ];
+        fates
+            .into_iter()
+            .find_map(|(name, signal)| Some((std::env::var(name).ok()?.parse().ok()?, signal)))
     });
     static PASSED: AtomicU64 = AtomicU64::new(0);
-    if let Some((_, signal)) = FATE.filter(|(step, _)| PASSED.fetch_add(1, Ordering::SeqCst) + 1 == *step) {
+    if let Some((_, signal)) =
+        FATE.filter(|(step, _)| PASSED.fetch_add(1, Ordering::SeqCst) + 1 == *step)
+    {
         let _ = raise(signal);
     }
 }

@@ -1,6 +1,5 @@
 //! Files in folders that certkeeper controls: written beside their place, synced, and renamed.
 
-use crate::model::Problem;
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
@@ -8,11 +7,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::crash;
-use crate::model::text;
+use crate::model::{Problem, text};
 
 /// An I/O error that says what was being done to which path.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {action} {}: {source}{}", text::path(path), advice(source, path))]
+#[error(
+    "cannot {action} {}: {source}{}",
+    text::path(path),
+    advice(source, path)
+)]
 pub struct FileError {
     pub action: &'static str,
     pub path: PathBuf,
@@ -44,7 +47,11 @@ pub trait At<T> {
 
 impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
     fn at(self, action: &'static str, path: &Path) -> Result<T, FileError> {
-        self.map_err(|source| FileError { action, path: path.to_owned(), source: source.into() })
+        self.map_err(|source| FileError {
+            action,
+            path: path.to_owned(),
+            source: source.into(),
+        })
     }
 }
 
@@ -56,12 +63,21 @@ pub struct Access {
 }
 
 impl Access {
-    pub const PUBLIC: Self = Self { mode: 0o644, group: None };
-    pub const PRIVATE: Self = Self { mode: 0o600, group: None };
+    pub const PUBLIC: Self = Self {
+        mode: 0o644,
+        group: None,
+    };
+    pub const PRIVATE: Self = Self {
+        mode: 0o600,
+        group: None,
+    };
 
     /// For a key: its owner, and `group` if there is one.
     pub fn key(group: Option<u32>) -> Self {
-        Self { mode: if group.is_some() { 0o640 } else { 0o600 }, group }
+        Self {
+            mode: if group.is_some() { 0o640 } else { 0o600 },
+            group,
+        }
     }
 
     /// The group changes while the file is private, so no other group can ever read it.
@@ -76,9 +92,15 @@ impl Access {
 
 /// Reads a file of at most `limit` bytes. A FIFO without a writer reads as empty instead of blocking.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
-    let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).at("read", path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(path)
+        .at("read", path)?;
     let mut bytes = Vec::with_capacity(4096);
-    file.take(limit + 1).read_to_end(&mut bytes).at("read", path)?;
+    file.take(limit + 1)
+        .read_to_end(&mut bytes)
+        .at("read", path)?;
     if bytes.len() as u64 > limit {
         let reason = format!("it is larger than the limit of {} KiB", limit / 1024);
         return Err(io::Error::new(ErrorKind::FileTooLarge, reason)).at("read", path);
@@ -102,7 +124,9 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
 /// Turns "no such file" into `None`.
 pub fn if_present<T>(result: Result<T, FileError>) -> Result<Option<T>, FileError> {
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }
@@ -122,9 +146,17 @@ pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<(), FileErro
 
 /// Writes a file afresh, not yet synced. It is private until it has its final access.
 pub fn create(path: &Path, bytes: &[u8], access: Access) -> Result<File, FileError> {
-    let open = || OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    let open = || {
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)
+    };
     let mut file = match open() {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => fs::remove_file(path).and_then(|()| open()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            fs::remove_file(path).and_then(|()| open())
+        }
         other => other,
     }
     .at("create", path)?;
@@ -139,7 +171,9 @@ pub fn create(path: &Path, bytes: &[u8], access: Access) -> Result<File, FileErr
 pub fn link(target: &Path, path: &Path) -> Result<bool, FileError> {
     match fs::read_link(path) {
         Ok(found) if found == target => return Ok(false),
-        Err(error) if error.kind() == ErrorKind::NotFound => symlink(target, path).at("create the link", path)?,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            symlink(target, path).at("create the link", path)?
+        }
         _ => {
             let temporary = temporary_beside(path);
             remove(&temporary)?;
@@ -160,8 +194,14 @@ pub fn rename(from: &Path, to: &Path) -> Result<(), FileError> {
 /// Swaps two paths in one step, durably.
 pub fn exchange(one: &Path, other: &Path) -> Result<(), FileError> {
     crash::point();
-    rustix::fs::renameat_with(rustix::fs::CWD, one, rustix::fs::CWD, other, rustix::fs::RenameFlags::EXCHANGE)
-        .at("replace", other)?;
+    rustix::fs::renameat_with(
+        rustix::fs::CWD,
+        one,
+        rustix::fs::CWD,
+        other,
+        rustix::fs::RenameFlags::EXCHANGE,
+    )
+    .at("replace", other)?;
     sync_parent(other)
 }
 
@@ -179,7 +219,9 @@ pub fn create_folder(path: &Path, mode: u32) -> Result<(), FileError> {
     let create = || DirBuilder::new().mode(mode).create(path);
     let created = match (create(), path.parent()) {
         // Another thread may be making the same parent, so whether it is there by now says nothing.
-        (Err(error), Some(up)) if error.kind() == ErrorKind::NotFound && !up.as_os_str().is_empty() => {
+        (Err(error), Some(up))
+            if error.kind() == ErrorKind::NotFound && !up.as_os_str().is_empty() =>
+        {
             create_folder(up, 0o755)?;
             create()
         }
@@ -195,11 +237,15 @@ pub fn create_folder(path: &Path, mode: u32) -> Result<(), FileError> {
 }
 
 pub fn sync_folder(path: &Path) -> Result<(), FileError> {
-    File::open(path).and_then(|folder| folder.sync_all()).at("sync", path)
+    File::open(path)
+        .and_then(|folder| folder.sync_all())
+        .at("sync", path)
 }
 
 pub fn sync_parent(path: &Path) -> Result<(), FileError> {
-    path.parent().filter(|up| !up.as_os_str().is_empty()).map_or(Ok(()), sync_folder)
+    path.parent()
+        .filter(|up| !up.as_os_str().is_empty())
+        .map_or(Ok(()), sync_folder)
 }
 
 /// The name is fixed, so that what a crash leaves is reused and does not pile up.
@@ -214,7 +260,9 @@ fn advice(error: &io::Error, path: &Path) -> String {
     // systemd sets this for the processes of a unit, whose sandbox may be what refuses.
     let in_a_unit = std::env::var_os("INVOCATION_ID").is_some();
     match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; free some space, and certkeeper will continue".into(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            "; free some space, and certkeeper will continue".into()
+        }
         ErrorKind::ReadOnlyFilesystem if in_a_unit => {
             format!(
                 "; if the unit's sandbox is the cause, run `systemctl edit certkeeper` and add `[Service]` and `ReadWritePaths={}`",
@@ -237,7 +285,9 @@ mod tests {
         let start = Barrier::new(4);
         let make = |name: &str| -> Vec<_> {
             let path = |round: u32| root.path().join(round.to_string()).join("certs").join(name);
-            (0..200).filter_map(|round| (start.wait(), create_folder(&path(round), 0o755)).1.err()).collect()
+            (0..200)
+                .filter_map(|round| (start.wait(), create_folder(&path(round), 0o755)).1.err())
+                .collect()
         };
         std::thread::scope(|scope| {
             for thread in ["a", "b", "c", "d"].map(|name| scope.spawn(move || make(name))) {

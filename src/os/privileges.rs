@@ -1,7 +1,6 @@
 //! Root acting on a state directory that another user owns. It becomes that user first, so that it leaves
 //! nothing behind which the daemon could not use, and cannot be misled by what that user has put there.
 
-use crate::model::Problem;
 use std::ffi::CString;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
@@ -12,6 +11,7 @@ use rustix::thread;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_keep_capabilities};
 
 use super::file::{At, FileError};
+use crate::model::Problem;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Foreign {
@@ -21,18 +21,37 @@ pub struct Foreign {
 
 /// The state's owner, if we are root and it is not.
 pub fn foreign_owner(state_dir: &Path) -> Option<Foreign> {
-    let found = std::fs::metadata(state_dir).ok().filter(|found| found.uid() != 0 && unistd::geteuid().is_root())?;
-    Some(Foreign { user: found.uid().into(), group: found.gid().into() })
+    let found = std::fs::metadata(state_dir)
+        .ok()
+        .filter(|found| found.uid() != 0 && unistd::geteuid().is_root())?;
+    Some(Foreign {
+        user: found.uid().into(),
+        group: found.gid().into(),
+    })
 }
 
 /// Runs `work` with no more rights than the state's owner has, while the rest of the process keeps its own.
-pub fn as_owner<T: Send>(state_dir: &Path, work: impl FnOnce() -> Result<T, FileError> + Send) -> Result<T, FileError> {
+pub fn as_owner<T: Send>(
+    state_dir: &Path,
+    work: impl FnOnce() -> Result<T, FileError> + Send,
+) -> Result<T, FileError> {
     const ACTION: &str = "act as the owner of";
-    let Some(owner) = foreign_owner(state_dir) else { return work() };
+    let Some(owner) = foreign_owner(state_dir) else {
+        return work();
+    };
     std::thread::scope(|scope| {
-        let switched = || owner.assume_in_thread().at(ACTION, state_dir).and_then(|()| work());
-        let thread = std::thread::Builder::new().spawn_scoped(scope, switched).at(ACTION, state_dir)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let switched = || {
+            owner
+                .assume_in_thread()
+                .at(ACTION, state_dir)
+                .and_then(|()| work())
+        };
+        let thread = std::thread::Builder::new()
+            .spawn_scoped(scope, switched)
+            .at(ACTION, state_dir)?;
+        thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
@@ -41,17 +60,30 @@ impl Foreign {
     pub fn assume(self) -> Result<(), Problem> {
         let (group, groups) = self.groups();
         let _ = set_keep_capabilities(true);
-        let switched =
-            unistd::setgroups(&groups).and_then(|()| unistd::setgid(group)).and_then(|()| unistd::setuid(self.user));
-        switched.map_err(|error| format!("cannot act as user {}, who owns the state directory: {error}", self.user))?;
+        let switched = unistd::setgroups(&groups)
+            .and_then(|()| unistd::setgid(group))
+            .and_then(|()| unistd::setuid(self.user));
+        switched.map_err(|error| {
+            format!(
+                "cannot act as user {}, who owns the state directory: {error}",
+                self.user
+            )
+        })?;
         let only = |kept| {
             set_capabilities(
                 None,
-                CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+                CapabilitySets {
+                    effective: kept,
+                    permitted: kept,
+                    inheritable: CapabilitySet::empty(),
+                },
             )
         };
-        let dropped = only(CapabilitySet::NET_BIND_SERVICE).or_else(|_| only(CapabilitySet::empty()));
-        dropped.map_err(|error| format!("cannot give up root's capabilities: {error}")).map_err(Problem::from)
+        let dropped =
+            only(CapabilitySet::NET_BIND_SERVICE).or_else(|_| only(CapabilitySet::empty()));
+        dropped
+            .map_err(|error| format!("cannot give up root's capabilities: {error}"))
+            .map_err(Problem::from)
     }
 
     /// Gives a tree that root has just made to the user, innermost first. Links are not followed.
@@ -61,7 +93,8 @@ impl Foreign {
                 self.hand_over(&entry.at("list", path)?.path())?;
             }
         }
-        lchown(path, Some(self.user.as_raw()), Some(self.group.as_raw())).at("set the owner of", path)
+        lchown(path, Some(self.user.as_raw()), Some(self.group.as_raw()))
+            .at("set the owner of", path)
     }
 
     fn assume_in_thread(self) -> rustix::io::Result<()> {
@@ -76,7 +109,8 @@ impl Foreign {
     fn groups(self) -> (Gid, Vec<Gid>) {
         let user = User::from_uid(self.user).ok().flatten();
         let group = user.as_ref().map_or(self.group, |user| user.gid);
-        let groups = user.and_then(|user| unistd::getgrouplist(&CString::new(user.name).ok()?, group).ok());
+        let groups =
+            user.and_then(|user| unistd::getgrouplist(&CString::new(user.name).ok()?, group).ok());
         (group, groups.unwrap_or(vec![group]))
     }
 }

@@ -21,7 +21,9 @@ pub struct Process {
 /// Whether `ancestor` is the parent of `pid`, or its parent's parent, and so on.
 pub fn descends_from(pid: u32, ancestor: u32) -> bool {
     // Numbers can be reused while we climb, so the climb is bounded.
-    std::iter::successors(parent_of(pid), |pid| parent_of(*pid)).take(1024).any(|parent| parent == ancestor)
+    std::iter::successors(parent_of(pid), |pid| parent_of(*pid))
+        .take(1024)
+        .any(|parent| parent == ancestor)
 }
 
 /// `None` if there is no such process, or `/proc` hides it.
@@ -30,14 +32,25 @@ pub fn inspect(pid: u32) -> Option<Process> {
     const MILLIS_PER_TICK: u64 = 10;
     let status = read_proc(&format!("{pid}/status"))?;
     let stat = read_proc(&format!("{pid}/stat"))?;
-    let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+    let ticks: u64 = stat
+        .rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .nth(19)?
+        .parse()
+        .ok()?;
     let boot = Timestamp::from_seconds(field(&read_proc("stat")?, "btime")?.parse().ok()?);
     let by_ticks = boot + Duration::from_millis(ticks.saturating_mul(MILLIS_PER_TICK));
     // A clock set forward moves the boot time with it, but not the time when its folder was first looked at.
-    let first_seen = fs::metadata(format!("/proc/{pid}")).and_then(|folder| folder.modified()).ok()?;
+    let first_seen = fs::metadata(format!("/proc/{pid}"))
+        .and_then(|folder| folder.modified())
+        .ok()?;
     Some(Process {
         name: one_line(field(&status, "Name:")?, 64),
-        users: field(&status, "Uid:")?.split_whitespace().filter_map(|id| id.parse().ok()).collect(),
+        users: field(&status, "Uid:")?
+            .split_whitespace()
+            .filter_map(|id| id.parse().ok())
+            .collect(),
         started: by_ticks.min(first_seen.into()),
         is_zombie: field(&status, "State:")?.starts_with(['Z', 'X']),
         is_thread: field(&status, "Tgid:")?.parse() != Ok(pid),
@@ -55,20 +68,31 @@ pub(super) fn is_ignored(signal: i32) -> bool {
 }
 
 fn is_in_mask(file: &str, name: &str, signal: i32) -> bool {
-    let mask = read_proc(file).and_then(|status| u128::from_str_radix(field(&status, name)?, 16).ok());
+    let mask =
+        read_proc(file).and_then(|status| u128::from_str_radix(field(&status, name)?, 16).ok());
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 pub(super) fn parent_of(pid: u32) -> Option<u32> {
     // The name before the parenthesis may hold anything, parentheses too.
     let stat = read_proc(&format!("{pid}/stat"))?;
-    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok().filter(|parent| *parent != 0)
+    stat.rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
+        .filter(|parent| *parent != 0)
 }
 
 fn read_proc(file: &str) -> Option<String> {
-    fs::read(format!("/proc/{file}")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    fs::read(format!("/proc/{file}"))
+        .ok()
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+    text.lines()
+        .find_map(|line| line.strip_prefix(name))
+        .map(str::trim)
 }

@@ -33,8 +33,12 @@ pub struct Signals {
 static DEFAULTS: std::sync::Mutex<Vec<SigId>> = std::sync::Mutex::new(Vec::new());
 
 /// Read before the first handler is set, which would hide them.
-static IGNORED_AT_START: LazyLock<Vec<i32>> =
-    LazyLock::new(|| [SIGTERM, SIGINT, SIGHUP].into_iter().filter(|signal| procfs::is_ignored(*signal)).collect());
+static IGNORED_AT_START: LazyLock<Vec<i32>> = LazyLock::new(|| {
+    [SIGTERM, SIGINT, SIGHUP]
+        .into_iter()
+        .filter(|signal| procfs::is_ignored(*signal))
+        .collect()
+});
 
 impl Signals {
     /// A signal that was ignored when the process started, as under `nohup`, stays ignored.
@@ -55,7 +59,10 @@ impl Signals {
             for signal in signals {
                 let was_ignored = IGNORED_AT_START.contains(signal);
                 if !was_ignored {
-                    defaults.push(flag::register_conditional_default(*signal, is_dropped.clone())?);
+                    defaults.push(flag::register_conditional_default(
+                        *signal,
+                        is_dropped.clone(),
+                    )?);
                 }
                 if !was_ignored || even_if_ignored.contains(signal) {
                     handlers.push(low_level::pipe::register(*signal, write.try_clone()?)?);
@@ -67,7 +74,14 @@ impl Signals {
         };
         let (stop, hangup) = (pipe(&[SIGTERM, SIGINT])?, pipe(&[SIGHUP])?);
         unregister(&mut locked(&DEFAULTS));
-        Ok(Self { stop, hangup, _writers: writers, handlers, is_dropped, defaults })
+        Ok(Self {
+            stop,
+            hangup,
+            _writers: writers,
+            handlers,
+            is_dropped,
+            defaults,
+        })
     }
 
     /// Signals that arrive together count as one.

@@ -37,8 +37,19 @@ struct Queue {
 /// Until this is called, `write` blocks. `notice` words the line that says how many were dropped.
 pub fn in_background(notice: fn(u64) -> String) -> Background {
     let mut queue = locked(&QUEUE);
-    if queue.is_none() && std::thread::Builder::new().name("log".into()).spawn(move || drain(notice)).is_ok() {
-        *queue = Some(Queue { lines: VecDeque::new(), bytes: 0, dropped: 0, progress_at: Instant::now(), unread: 0 });
+    if queue.is_none()
+        && std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || drain(notice))
+            .is_ok()
+    {
+        *queue = Some(Queue {
+            lines: VecDeque::new(),
+            bytes: 0,
+            dropped: 0,
+            progress_at: Instant::now(),
+            unread: 0,
+        });
     }
     Background
 }
@@ -55,8 +66,14 @@ pub fn write(line: String) {
 /// Waits until all is written, for as long as the reader goes on reading.
 pub fn flush() {
     let mut queue = locked(&QUEUE);
-    while queue.as_mut().is_some_and(|queue| queue.bytes > 0 && !queue.is_stalled()) {
-        queue = CHANGED.wait_timeout(queue, POLL).unwrap_or_else(PoisonError::into_inner).0;
+    while queue
+        .as_mut()
+        .is_some_and(|queue| queue.bytes > 0 && !queue.is_stalled())
+    {
+        queue = CHANGED
+            .wait_timeout(queue, POLL)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0;
     }
 }
 
@@ -76,7 +93,14 @@ impl Queue {
             self.progress_at = Instant::now();
         }
         // Looked at for every line that has to wait, so that the stall is timed from its start.
-        if self.bytes > 0 && self.bytes > if self.is_stalled() { STALLED_LIMIT } else { LIMIT } {
+        if self.bytes > 0
+            && self.bytes
+                > if self.is_stalled() {
+                    STALLED_LIMIT
+                } else {
+                    LIMIT
+                }
+        {
             self.dropped += 1;
         } else {
             self.bytes += line.len();

@@ -14,10 +14,15 @@ pub(super) fn excluded<'a>(ca: &Leaf, names: &'a [Identifier]) -> Option<&'a Ide
     let constraints = parsed.name_constraints().ok()??.value;
     names.iter().find(|name| {
         let verdicts = |trees: &Option<Vec<GeneralSubtree>>| -> Vec<bool> {
-            trees.iter().flatten().filter_map(|tree| holds(&tree.base, name)).collect()
+            trees
+                .iter()
+                .flatten()
+                .filter_map(|tree| holds(&tree.base, name))
+                .collect()
         };
         let permitted = verdicts(&constraints.permitted_subtrees);
-        verdicts(&constraints.excluded_subtrees).contains(&true) || !(permitted.is_empty() || permitted.contains(&true))
+        verdicts(&constraints.excluded_subtrees).contains(&true)
+            || !(permitted.is_empty() || permitted.contains(&true))
     })
 }
 
@@ -30,7 +35,11 @@ fn holds(base: &GeneralName, name: &Identifier) -> Option<bool> {
     match (base, name) {
         (GeneralName::DNSName(base), Identifier::Dns(name)) => {
             let base = base.to_ascii_lowercase();
-            Some(base.is_empty() || *name == base || name.ends_with(&format!(".{}", base.trim_start_matches('.'))))
+            Some(
+                base.is_empty()
+                    || *name == base
+                    || name.ends_with(&format!(".{}", base.trim_start_matches('.'))),
+            )
         }
         (GeneralName::IPAddress(range), Identifier::Ip(address)) => {
             let address = match address {
@@ -39,7 +48,10 @@ fn holds(base: &GeneralName, name: &Identifier) -> Option<bool> {
             };
             let (network, mask) = range.split_at(range.len() / 2);
             let mut bytes = address.iter().zip(network).zip(mask);
-            Some(address.len() == mask.len() && bytes.all(|((own, network), mask)| (own ^ network) & mask == 0))
+            Some(
+                address.len() == mask.len()
+                    && bytes.all(|((own, network), mask)| (own ^ network) & mask == 0),
+            )
         }
         _ => None,
     }

@@ -1,18 +1,19 @@
 //! Private keys, and the requests that they sign.
 
-use crate::model::Problem;
 use std::fmt;
 use std::sync::Arc;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature;
 use aws_lc_rs::signature::{EcdsaKeyPair, RsaKeyPair};
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize, SanType};
+use rcgen::{
+    CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize, SanType,
+};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
 use super::blocks;
 use super::public_key::{key_type, tlsa_digest};
-use crate::model::{Fingerprint, Identifier, KeyType, Request};
+use crate::model::{Fingerprint, Identifier, KeyType, Problem, Request};
 
 /// Leaves room for a file that holds a chain as well.
 const LIMIT: usize = 1024 * 1024;
@@ -40,10 +41,15 @@ impl Key {
     /// The first private key in the text: PKCS#8, SEC1 or PKCS#1. Other blocks are skipped.
     pub fn from_pem(text: &[u8]) -> Result<Self, Problem> {
         let blocks = blocks::decode(text, LIMIT)?;
-        let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
+        let block = blocks
+            .iter()
+            .find(|block| block.tag().ends_with("PRIVATE KEY"));
         let block = block.ok_or("it holds no private key in PEM form")?;
         if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
-            return Err("the key is encrypted; write a plain copy with `openssl pkey -in KEY -out PLAIN`".into());
+            return Err(
+                "the key is encrypted; write a plain copy with `openssl pkey -in KEY -out PLAIN`"
+                    .into(),
+            );
         }
         let pair = to_pkcs8(block.contents()).and_then(|der| KeyPair::try_from(der).ok());
         pair.map(|pair| Self(pair.into())).ok_or_else(|| "the key is damaged, or of an unsupported kind; use ECDSA P-256, P-384 or P-521, or RSA of 2048 bits or more".into())
@@ -59,7 +65,11 @@ impl Key {
 
     /// `None` for a kind that certkeeper can read but does not make.
     pub fn key_type(&self) -> Option<KeyType> {
-        key_type(&SubjectPublicKeyInfo::from_der(&self.0.subject_public_key_info()).ok()?.1)
+        key_type(
+            &SubjectPublicKeyInfo::from_der(&self.0.subject_public_key_info())
+                .ok()?
+                .1,
+        )
     }
 
     /// A PKCS#10 request for the names, as DER.
@@ -70,7 +80,9 @@ impl Key {
         if let Some(name) = request.common_name() {
             params.distinguished_name.push(DnType::CommonName, name);
         }
-        let csr = params.serialize_request(self.pair()).map_err(|error| format!("cannot make the CSR: {error}"))?;
+        let csr = params
+            .serialize_request(self.pair())
+            .map_err(|error| format!("cannot make the CSR: {error}"))?;
         Ok(csr.der().to_vec())
     }
 
@@ -101,7 +113,10 @@ fn to_pkcs8(der: &[u8]) -> Option<Vec<u8>> {
         &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
         &signature::ECDSA_P521_SHA512_ASN1_SIGNING,
     ];
-    if let Some(pair) = curves.into_iter().find_map(|curve| EcdsaKeyPair::from_private_key_der(curve, der).ok()) {
+    if let Some(pair) = curves
+        .into_iter()
+        .find_map(|curve| EcdsaKeyPair::from_private_key_der(curve, der).ok())
+    {
         return Some(pair.to_pkcs8v1().ok()?.as_ref().to_vec());
     }
     match RsaKeyPair::from_der(der) {
@@ -112,7 +127,11 @@ fn to_pkcs8(der: &[u8]) -> Option<Vec<u8>> {
 
 pub fn alternative_names(names: &[Identifier]) -> Result<Vec<SanType>, Problem> {
     let convert = |name: &Identifier| match name {
-        Identifier::Dns(name) => name.as_str().try_into().map(SanType::DnsName).map_err(Problem::new),
+        Identifier::Dns(name) => name
+            .as_str()
+            .try_into()
+            .map(SanType::DnsName)
+            .map_err(Problem::new),
         Identifier::Ip(address) => Ok(SanType::IpAddress(*address)),
     };
     names.iter().map(convert).collect()

@@ -1,6 +1,5 @@
 //! One certificate, and the facts that are read from it.
 
-use crate::model::Problem;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -11,7 +10,9 @@ use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificat
 use super::public_key::{key_type, tlsa_digest};
 use super::{Key, blocks, subject};
 use crate::model::text::one_line;
-use crate::model::{Fingerprint, Identifier, Issued, KeyType, Request, Revision, Timestamp};
+use crate::model::{
+    Fingerprint, Identifier, Issued, KeyType, Problem, Request, Revision, Timestamp,
+};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Leaf {
@@ -60,7 +61,9 @@ impl Leaf {
             subject: subject::spell(certificate.subject()),
             issuer: subject::spell(certificate.issuer()),
             key_type: key_type(certificate.public_key()),
-            ari_id: authority_key_id.as_ref().map(|id| format!("{}.{serial}", URL_SAFE_NO_PAD.encode(id))),
+            ari_id: authority_key_id
+                .as_ref()
+                .map(|id| format!("{}.{serial}", URL_SAFE_NO_PAD.encode(id))),
             authority_key_id,
             subject_key_id,
             fingerprint: Fingerprint::of(der),
@@ -76,7 +79,14 @@ impl Leaf {
         directory: String,
         obtained_at: Timestamp,
     ) -> Issued {
-        let Self { serial, not_before, not_after, fingerprint, ari_id, .. } = self.clone();
+        let Self {
+            serial,
+            not_before,
+            not_after,
+            fingerprint,
+            ari_id,
+            ..
+        } = self.clone();
         Issued {
             revision,
             request,
@@ -96,17 +106,23 @@ impl Leaf {
 
     /// The same as `Key::fingerprint` of its key.
     pub fn key_fingerprint(&self) -> Fingerprint {
-        parse(&self.der).map(|own| Fingerprint::of(&own.public_key().subject_public_key.data)).unwrap_or_default()
+        parse(&self.der)
+            .map(|own| Fingerprint::of(&own.public_key().subject_public_key.data))
+            .unwrap_or_default()
     }
 
     /// As a `3 1 1` TLSA record has it.
     pub fn tlsa_digest(&self) -> String {
-        parse(&self.der).map(|own| tlsa_digest(own.public_key().raw)).unwrap_or_default()
+        parse(&self.der)
+            .map(|own| tlsa_digest(own.public_key().raw))
+            .unwrap_or_default()
     }
 
     /// Whether it certifies this key.
     pub fn matches(&self, key: &Key) -> bool {
-        parse(&self.der).is_ok_and(|own| *own.public_key().subject_public_key.data == *key.pair().public_key_raw())
+        parse(&self.der).is_ok_and(|own| {
+            *own.public_key().subject_public_key.data == *key.pair().public_key_raw()
+        })
     }
 
     pub fn to_pem(&self) -> String {
@@ -115,9 +131,13 @@ impl Leaf {
 
     /// By the signature; by the names alone where its algorithm is one that we cannot check.
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
-        let (Ok(own), Ok(other)) = (parse(&self.der), parse(&issuer.der)) else { return false };
+        let (Ok(own), Ok(other)) = (parse(&self.der), parse(&issuer.der)) else {
+            return false;
+        };
         match own.verify_signature(Some(other.public_key())) {
-            Err(x509_parser::error::X509Error::SignatureUnsupportedAlgorithm) => self.issuer == issuer.subject,
+            Err(x509_parser::error::X509Error::SignatureUnsupportedAlgorithm) => {
+                self.issuer == issuer.subject
+            }
             checked => checked.is_ok(),
         }
     }
@@ -126,7 +146,10 @@ impl Leaf {
 impl fmt::Debug for Leaf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Leaf");
-        fields.field("serial", &self.serial).field("subject", &self.subject).field("names", &self.names);
+        fields
+            .field("serial", &self.serial)
+            .field("subject", &self.subject)
+            .field("names", &self.names);
         fields.finish_non_exhaustive()
     }
 }
@@ -134,7 +157,9 @@ impl fmt::Debug for Leaf {
 /// Whether a certificate for `names` is valid for `name`. A wildcard stands for exactly one label.
 pub fn covers(names: &[Identifier], name: &Identifier) -> bool {
     let wildcard = match name {
-        Identifier::Dns(name) => name.split_once('.').map(|(_, parent)| Identifier::Dns(format!("*.{parent}"))),
+        Identifier::Dns(name) => name
+            .split_once('.')
+            .map(|(_, parent)| Identifier::Dns(format!("*.{parent}"))),
         Identifier::Ip(_) => None,
     };
     names.contains(name) || wildcard.is_some_and(|wildcard| names.contains(&wildcard))
@@ -144,18 +169,24 @@ pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Problem> {
     match X509Certificate::from_der(der) {
         Ok(([], certificate)) => Ok(certificate),
         Ok(_) => Err("it is not an X.509 certificate: more data follows its end".into()),
-        Err(error) => {
-            Err(Problem::from(format!("it is not an X.509 certificate: {}", one_line(&error.to_string(), 120))))
-        }
+        Err(error) => Err(Problem::from(format!(
+            "it is not an X.509 certificate: {}",
+            one_line(&error.to_string(), 120)
+        ))),
     }
 }
 
 pub(super) fn identifier(name: &GeneralName<'_>) -> Option<Identifier> {
     match name {
-        GeneralName::DNSName(name) => name.parse().ok().filter(|name| matches!(name, Identifier::Dns(_))),
+        GeneralName::DNSName(name) => name
+            .parse()
+            .ok()
+            .filter(|name| matches!(name, Identifier::Dns(_))),
         GeneralName::IPAddress(octets) => {
             let v4 = <[u8; 4]>::try_from(*octets).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(*octets).map(IpAddr::from)).ok().map(Identifier::Ip)
+            v4.or_else(|_| <[u8; 16]>::try_from(*octets).map(IpAddr::from))
+                .ok()
+                .map(Identifier::Ip)
         }
         _ => None,
     }

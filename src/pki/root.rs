@@ -1,16 +1,15 @@
 //! The certificates that certkeeper signs itself: a local issuer's root and leaves, and placeholders.
 
-use crate::model::Problem;
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertificateSigningRequestParams, ExtendedKeyUsagePurpose, IsCa,
-    KeyUsagePurpose, PublicKeyData,
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, ExtendedKeyUsagePurpose,
+    IsCa, KeyUsagePurpose, PublicKeyData,
 };
 
 use super::signing::Signer;
 use super::{Chain, Key, Leaf, Subject, bundle, leaf, signing};
-use crate::model::{KeyType, Request, Timestamp, Usage};
+use crate::model::{KeyType, Problem, Request, Timestamp, Usage};
 
 /// Some servers refuse to start with an expired certificate, and a host can wait long for its DNS name.
 const PLACEHOLDER_VALIDITY: Duration = Duration::from_secs(365 * 86_400);
@@ -25,22 +24,35 @@ pub struct Root {
 impl Root {
     /// Each generation has the same subject, so that a leaf's issuer reads the same after a rollover.
     /// Verifiers tell the generations apart by their key ids.
-    pub fn generate(issuer_name: &str, now: Timestamp, validity: Duration) -> Result<Self, Problem> {
+    pub fn generate(
+        issuer_name: &str,
+        now: Timestamp,
+        validity: Duration,
+    ) -> Result<Self, Problem> {
         let key = Key::generate(KeyType::EcdsaP256)?;
         let mut params = signing::params(backdated(now, validity), end(now, validity))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let chain = self_signed(&params, &format!("certkeeper local root {issuer_name}"), &key)?;
+        let chain = self_signed(
+            &params,
+            &format!("certkeeper local root {issuer_name}"),
+            &key,
+        )?;
         Ok(Self { chain, key })
     }
 
     /// `cert` holds the certificate of `key`, and may hold those above it, in any order.
     pub fn from_pem(cert: &[u8], key: &[u8]) -> Result<Self, Problem> {
-        let mut others = bundle(cert).map_err(|error| format!("the root's certificate is unusable: {error}"))?;
-        let key = Key::from_pem(key).map_err(|error| format!("the root's key is unusable: {error}"))?;
+        let mut others =
+            bundle(cert).map_err(|error| format!("the root's certificate is unusable: {error}"))?;
+        let key =
+            Key::from_pem(key).map_err(|error| format!("the root's key is unusable: {error}"))?;
         // A root that was extended is there twice, with one key.
-        let own = others.extract_if(.., |certificate| certificate.matches(&key)).max_by_key(|own| own.not_after);
-        let own = own.ok_or("the root's key does not match its certificate; give the two files of one CA")?;
+        let own = others
+            .extract_if(.., |certificate| certificate.matches(&key))
+            .max_by_key(|own| own.not_after);
+        let own = own
+            .ok_or("the root's key does not match its certificate; give the two files of one CA")?;
         check_may_sign(&own)?;
         let mut path = vec![own];
         while let Some(top) = path.last().filter(|top| !top.is_issued_by(top))
@@ -48,7 +60,10 @@ impl Root {
         {
             path.push(others.remove(above));
         }
-        Ok(Self { chain: Chain::from_certificates(path)?, key })
+        Ok(Self {
+            chain: Chain::from_certificates(path)?,
+            key,
+        })
     }
 
     /// The signing certificate, then those above it.
@@ -71,7 +86,10 @@ impl Root {
 
     /// When the first of its certificates ends. No leaf lasts longer.
     pub fn not_after(&self) -> Timestamp {
-        self.chain.certificates().map(|certificate| certificate.not_after).fold(Timestamp::MAX, Timestamp::min)
+        self.chain
+            .certificates()
+            .map(|certificate| certificate.not_after)
+            .fold(Timestamp::MAX, Timestamp::min)
     }
 
     /// The new leaf and then `cert_pem()`. TLS lets a chain end in its root (RFC 8446, section 4.4.2), and
@@ -97,8 +115,9 @@ impl Root {
                 root.subject, root.not_before
             )));
         }
-        if let Some((ca, name)) =
-            self.certificates().find_map(|ca| Some((ca, super::constraints::excluded(ca, &request.names)?)))
+        if let Some((ca, name)) = self
+            .certificates()
+            .find_map(|ca| Some((ca, super::constraints::excluded(ca, &request.names)?)))
         {
             return Err(Problem::from(format!(
                 "the name constraints of \"{}\" exclude {name}, so clients would refuse it; use another name or root",
@@ -107,12 +126,21 @@ impl Root {
         }
         let csr = CertificateSigningRequestParams::from_der(&csr_der.into())
             .map_err(|error| format!("cannot read the CSR: {error}"))?;
-        let dates =
-            signing::params(backdated(now, validity).max(root.not_before), end(now, validity).min(self.not_after()));
+        let dates = signing::params(
+            backdated(now, validity).max(root.not_before),
+            end(now, validity).min(self.not_after()),
+        );
         let params = leaf_params(dates?, request, &csr.public_key)?;
         let parsed = leaf::parse(&root.der)?;
-        let signer = Signer { key: &self.key, name: parsed.subject().as_raw(), key_id: root.subject_key_id.as_deref() };
-        Ok(signing::sign(&params, &subject(request)?, &csr.public_key, &signer)?.to_pem() + &self.cert_pem())
+        let signer = Signer {
+            key: &self.key,
+            name: parsed.subject().as_raw(),
+            key_id: root.subject_key_id.as_deref(),
+        };
+        Ok(
+            signing::sign(&params, &subject(request)?, &csr.public_key, &signer)?.to_pem()
+                + &self.cert_pem(),
+        )
     }
 }
 
@@ -125,14 +153,25 @@ pub fn is_placeholder(leaf: &super::Leaf) -> bool {
 /// A self-signed stand-in with the declared names and key type, so that a server can start.
 pub fn placeholder(request: &Request, now: Timestamp) -> Result<(Key, Chain), Problem> {
     let key = Key::generate(request.key_type)?;
-    let dates = signing::params(backdated(now, PLACEHOLDER_VALIDITY), now + PLACEHOLDER_VALIDITY)?;
-    let chain = self_signed(&leaf_params(dates, request, key.pair())?, PLACEHOLDER_NAME, &key)?;
+    let dates = signing::params(
+        backdated(now, PLACEHOLDER_VALIDITY),
+        now + PLACEHOLDER_VALIDITY,
+    )?;
+    let chain = self_signed(
+        &leaf_params(dates, request, key.pair())?,
+        PLACEHOLDER_NAME,
+        &key,
+    )?;
     Ok((key, chain))
 }
 
 fn self_signed(params: &CertificateParams, common_name: &str, key: &Key) -> Result<Chain, Problem> {
     let subject = Subject::common_name(common_name);
-    let signer = Signer { key, name: &subject.to_der(), key_id: None };
+    let signer = Signer {
+        key,
+        name: &subject.to_der(),
+        key_id: None,
+    };
     Chain::from_certificates(vec![signing::sign(params, &subject, key.pair(), &signer)?])
 }
 
@@ -148,26 +187,38 @@ fn leaf_params(
         params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
     }
     if request.usages.is_empty() || request.usages.contains(&Usage::Server) {
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        params
+            .extended_key_usages
+            .push(ExtendedKeyUsagePurpose::ServerAuth);
     }
     if request.usages.contains(&Usage::Client) {
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        params
+            .extended_key_usages
+            .push(ExtendedKeyUsagePurpose::ClientAuth);
     }
     Ok(params)
 }
 
 fn subject(request: &Request) -> Result<Subject, Problem> {
-    match (&request.subject, request.common_name(), request.names.first()) {
+    match (
+        &request.subject,
+        request.common_name(),
+        request.names.first(),
+    ) {
         (Some(subject), ..) => subject.parse(),
         (None, Some(name), _) => Ok(Subject::common_name(name)),
         (None, None, Some(name)) => Ok(Subject::common_name(&name.to_string())),
-        (None, None, None) => Err("the certificate names nobody; give it `names` or a `subject`".into()),
+        (None, None, None) => {
+            Err("the certificate names nobody; give it `names` or a `subject`".into())
+        }
     }
 }
 
 fn check_may_sign(own: &Leaf) -> Result<(), Problem> {
     let certificate = leaf::parse(&own.der)?;
-    let may_sign = certificate.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+    let may_sign = certificate
+        .key_usage()
+        .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
     if certificate.is_ca() && may_sign {
         return Ok(());
     }

@@ -1,6 +1,5 @@
 //! Distinguished names, written as in RFC 4514.
 
-use crate::model::Problem;
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,6 +7,7 @@ use x509_parser::x509::X509Name;
 use yasna::models::{ObjectIdentifier, TaggedDerValue};
 use yasna::{Tag, tags};
 
+use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// Real names have under ten parts, and under 200 bytes.
@@ -21,17 +21,24 @@ pub struct Subject(Vec<(&'static Attribute, String)>);
 impl Subject {
     /// One common name, cut to fit.
     pub(super) fn common_name(name: &str) -> Self {
-        Self(vec![(&COMMON_NAME, name.chars().take(COMMON_NAME.length).collect())])
+        Self(vec![(
+            &COMMON_NAME,
+            name.chars().take(COMMON_NAME.length).collect(),
+        )])
     }
 
     pub(super) fn to_der(&self) -> Vec<u8> {
         yasna::construct_der(|writer| {
             writer.write_sequence(|name| {
                 for (attribute, value) in self.0.iter().rev() {
-                    let value = TaggedDerValue::from_tag_and_bytes(attribute.string, value.clone().into_bytes());
+                    let value = TaggedDerValue::from_tag_and_bytes(
+                        attribute.string,
+                        value.clone().into_bytes(),
+                    );
                     name.next().write_set(|set| {
                         set.next().write_sequence(|pair| {
-                            pair.next().write_oid(&ObjectIdentifier::from_slice(attribute.oid));
+                            pair.next()
+                                .write_oid(&ObjectIdentifier::from_slice(attribute.oid));
                             pair.next().write_tagged_der(&value);
                         });
                     });
@@ -46,15 +53,20 @@ impl FromStr for Subject {
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         if text.len() > LIMIT {
-            return Err(Problem::from(format!("the subject is longer than the limit of {LIMIT} bytes; shorten it")));
+            return Err(Problem::from(format!(
+                "the subject is longer than the limit of {LIMIT} bytes; shorten it"
+            )));
         }
         if text.trim_start().starts_with('/') {
-            return Err(Problem::from(format!("this subject is in OpenSSL's old form, with slashes; {EXAMPLE}")));
+            return Err(Problem::from(format!(
+                "this subject is in OpenSSL's old form, with slashes; {EXAMPLE}"
+            )));
         }
         let mut parts = Vec::new();
         let mut rest = Some(text);
         while let Some(text) = rest {
-            let Some((name, tail)) = text.split_once('=').filter(|(name, _)| !name.contains(',')) else {
+            let Some((name, tail)) = text.split_once('=').filter(|(name, _)| !name.contains(','))
+            else {
                 return Err(Problem::from(format!(
                     "each part of a subject needs a `=`; {EXAMPLE}, and a comma in a value as `\\,`"
                 )));
@@ -71,7 +83,11 @@ impl FromStr for Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> = self.0.iter().map(|(key, value)| format!("{}={}", key.names[0], escape(value))).collect();
+        let parts: Vec<_> = self
+            .0
+            .iter()
+            .map(|(key, value)| format!("{}={}", key.names[0], escape(value)))
+            .collect();
         f.write_str(&parts.join(","))
     }
 }
@@ -81,10 +97,19 @@ pub(super) fn spell(name: &X509Name<'_>) -> String {
     let spell_pair = |pair: &x509_parser::x509::AttributeTypeAndValue<'_>| {
         let oid: Vec<u64> = pair.attr_type().iter().into_iter().flatten().collect();
         let known = ATTRIBUTES.iter().find(|attribute| attribute.oid == oid);
-        let key = known.map_or_else(|| pair.attr_type().to_id_string(), |attribute| attribute.names[0].into());
-        format!("{key}={}", escape(&String::from_utf8_lossy(pair.attr_value().data)))
+        let key = known.map_or_else(
+            || pair.attr_type().to_id_string(),
+            |attribute| attribute.names[0].into(),
+        );
+        format!(
+            "{key}={}",
+            escape(&String::from_utf8_lossy(pair.attr_value().data))
+        )
     };
-    let mut parts: Vec<_> = name.iter().map(|set| set.iter().map(spell_pair).collect::<Vec<_>>().join("+")).collect();
+    let mut parts: Vec<_> = name
+        .iter()
+        .map(|set| set.iter().map(spell_pair).collect::<Vec<_>>().join("+"))
+        .collect();
     parts.reverse();
     one_line(&parts.join(","), LIMIT)
 }
@@ -99,39 +124,121 @@ struct Attribute {
     length: usize,
 }
 
-const COMMON_NAME: Attribute = Attribute::new(&["CN", "commonName"], &[2, 5, 4, 3], tags::TAG_UTF8STRING, 64);
-const COUNTRY: Attribute = Attribute::new(&["C", "countryName"], &[2, 5, 4, 6], tags::TAG_PRINTABLESTRING, 2);
+const COMMON_NAME: Attribute = Attribute::new(
+    &["CN", "commonName"],
+    &[2, 5, 4, 3],
+    tags::TAG_UTF8STRING,
+    64,
+);
+const COUNTRY: Attribute = Attribute::new(
+    &["C", "countryName"],
+    &[2, 5, 4, 6],
+    tags::TAG_PRINTABLESTRING,
+    2,
+);
 
 static ATTRIBUTES: [Attribute; 15] = [
     COMMON_NAME,
-    Attribute::new(&["OU", "organizationalUnitName"], &[2, 5, 4, 11], tags::TAG_UTF8STRING, 64),
-    Attribute::new(&["O", "organizationName"], &[2, 5, 4, 10], tags::TAG_UTF8STRING, 64),
-    Attribute::new(&["L", "localityName"], &[2, 5, 4, 7], tags::TAG_UTF8STRING, 128),
-    Attribute::new(&["ST", "S", "stateOrProvinceName"], &[2, 5, 4, 8], tags::TAG_UTF8STRING, 128),
+    Attribute::new(
+        &["OU", "organizationalUnitName"],
+        &[2, 5, 4, 11],
+        tags::TAG_UTF8STRING,
+        64,
+    ),
+    Attribute::new(
+        &["O", "organizationName"],
+        &[2, 5, 4, 10],
+        tags::TAG_UTF8STRING,
+        64,
+    ),
+    Attribute::new(
+        &["L", "localityName"],
+        &[2, 5, 4, 7],
+        tags::TAG_UTF8STRING,
+        128,
+    ),
+    Attribute::new(
+        &["ST", "S", "stateOrProvinceName"],
+        &[2, 5, 4, 8],
+        tags::TAG_UTF8STRING,
+        128,
+    ),
     COUNTRY,
-    Attribute::new(&["DC", "domainComponent"], &[0, 9, 2342, 19_200_300, 100, 1, 25], tags::TAG_IA5STRING, 63),
-    Attribute::new(&["UID", "userId"], &[0, 9, 2342, 19_200_300, 100, 1, 1], tags::TAG_UTF8STRING, 256),
-    Attribute::new(&["STREET", "streetAddress"], &[2, 5, 4, 9], tags::TAG_UTF8STRING, 128),
+    Attribute::new(
+        &["DC", "domainComponent"],
+        &[0, 9, 2342, 19_200_300, 100, 1, 25],
+        tags::TAG_IA5STRING,
+        63,
+    ),
+    Attribute::new(
+        &["UID", "userId"],
+        &[0, 9, 2342, 19_200_300, 100, 1, 1],
+        tags::TAG_UTF8STRING,
+        256,
+    ),
+    Attribute::new(
+        &["STREET", "streetAddress"],
+        &[2, 5, 4, 9],
+        tags::TAG_UTF8STRING,
+        128,
+    ),
     Attribute::new(&["postalCode"], &[2, 5, 4, 17], tags::TAG_UTF8STRING, 40),
-    Attribute::new(&["serialNumber"], &[2, 5, 4, 5], tags::TAG_PRINTABLESTRING, 64),
-    Attribute::new(&["emailAddress", "E", "email"], &[1, 2, 840, 113_549, 1, 9, 1], tags::TAG_IA5STRING, 255),
+    Attribute::new(
+        &["serialNumber"],
+        &[2, 5, 4, 5],
+        tags::TAG_PRINTABLESTRING,
+        64,
+    ),
+    Attribute::new(
+        &["emailAddress", "E", "email"],
+        &[1, 2, 840, 113_549, 1, 9, 1],
+        tags::TAG_IA5STRING,
+        255,
+    ),
     Attribute::new(&["title", "T"], &[2, 5, 4, 12], tags::TAG_UTF8STRING, 64),
-    Attribute::new(&["GN", "givenName"], &[2, 5, 4, 42], tags::TAG_UTF8STRING, 128),
+    Attribute::new(
+        &["GN", "givenName"],
+        &[2, 5, 4, 42],
+        tags::TAG_UTF8STRING,
+        128,
+    ),
     Attribute::new(&["SN", "surname"], &[2, 5, 4, 4], tags::TAG_UTF8STRING, 128),
 ];
 
 impl Attribute {
-    const fn new(names: &'static [&'static str], oid: &'static [u64], string: Tag, length: usize) -> Self {
-        Self { names, oid, string, length }
+    const fn new(
+        names: &'static [&'static str],
+        oid: &'static [u64],
+        string: Tag,
+        length: usize,
+    ) -> Self {
+        Self {
+            names,
+            oid,
+            string,
+            length,
+        }
     }
 
     fn named(name: &str) -> Result<&'static Self, Problem> {
         ATTRIBUTES
             .iter()
-            .find(|known| known.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+            .find(|known| {
+                known
+                    .names
+                    .iter()
+                    .any(|known| known.eq_ignore_ascii_case(name))
+            })
             .ok_or_else(|| {
-                let known: Vec<_> = ATTRIBUTES.iter().map(|attribute| attribute.names[0]).collect();
-                format!("\"{}\" is not an attribute of a subject; use one of {}", one_line(name, 40), known.join(", "))
+                let known: Vec<_> = ATTRIBUTES
+                    .iter()
+                    .map(|attribute| attribute.names[0])
+                    .collect();
+                format!(
+                    "\"{}\" is not an attribute of a subject; use one of {}",
+                    one_line(name, 40),
+                    known.join(", ")
+                )
             })
             .map_err(Problem::from)
     }
@@ -143,7 +250,9 @@ impl Attribute {
             tags::TAG_IA5STRING => c.is_ascii() && !c.is_control(),
             _ => !c.is_control(),
         };
-        if *self == COUNTRY && !(value.len() == 2 && value.bytes().all(|byte| byte.is_ascii_alphabetic())) {
+        if *self == COUNTRY
+            && !(value.len() == 2 && value.bytes().all(|byte| byte.is_ascii_alphabetic()))
+        {
             Err("the subject's C is not a country code; use two letters, as in C=DE".into())
         } else if value.is_empty() || value.chars().count() > self.length {
             Err(Problem::from(format!(
@@ -151,7 +260,9 @@ impl Attribute {
                 self.length
             )))
         } else if let Some(c) = value.chars().find(|c| !allowed(*c)) {
-            Err(Problem::from(format!("the subject's {name} cannot hold {c:?}; leave it out")))
+            Err(Problem::from(format!(
+                "the subject's {name} cannot hold {c:?}; leave it out"
+            )))
         } else {
             Ok(())
         }
@@ -168,11 +279,18 @@ fn take_value(text: &str) -> Result<(String, Option<&str>), Problem> {
                 rest = Some(chars.as_str());
                 break;
             }
-            '\\' => value.push(take_escape(&mut chars).ok_or("the subject has a stray `\\`; write one as `\\\\`")?),
+            '\\' => value.push(
+                take_escape(&mut chars)
+                    .ok_or("the subject has a stray `\\`; write one as `\\\\`")?,
+            ),
             '+' | '"' | ';' => {
-                return Err(Problem::from(format!("the subject has a bare `{c}`; in a value, write it as `\\{c}`")));
+                return Err(Problem::from(format!(
+                    "the subject has a bare `{c}`; in a value, write it as `\\{c}`"
+                )));
             }
-            '#' if value.is_empty() => return Err("a value in the subject starts with `#`; write it as `\\#`".into()),
+            '#' if value.is_empty() => {
+                return Err("a value in the subject starts with `#`; write it as `\\#`".into());
+            }
             c => value.extend(c.encode_utf8(&mut [0; 4]).bytes()),
         }
         if !c.is_whitespace() {
@@ -180,8 +298,8 @@ fn take_value(text: &str) -> Result<(String, Option<&str>), Problem> {
         }
     }
     value.truncate(meant);
-    let value =
-        String::from_utf8(value).map_err(|_| "the subject's escapes are not UTF-8; write the letters as they are")?;
+    let value = String::from_utf8(value)
+        .map_err(|_| "the subject's escapes are not UTF-8; write the letters as they are")?;
     Ok((value, rest))
 }
 
@@ -200,7 +318,11 @@ fn escape(value: &str) -> String {
         if "\\\"+,;<>".contains(c) || (c == ' ' && at_an_end) || (c == '#' && index == 0) {
             escaped.extend(['\\', c]);
         } else if c.is_whitespace() && at_an_end {
-            escaped.extend(c.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("\\{byte:02X}")));
+            escaped.extend(
+                c.encode_utf8(&mut [0; 4])
+                    .bytes()
+                    .map(|byte| format!("\\{byte:02X}")),
+            );
         } else {
             escaped.push(c);
         }
@@ -219,8 +341,14 @@ mod tests {
     fn spellings_of_one_subject_are_equal() {
         for (written, normal) in [
             (" cn = admin , o=Example Ltd ", "CN=admin,O=Example Ltd"),
-            ("commonName=M\\C3\\BCller\\2C J,s=Bayern", "CN=Müller\\, J,ST=Bayern"),
-            ("CN=\\ a=b\\  ,dc=example,DC=org", "CN=\\ a=b\\ ,DC=example,DC=org"),
+            (
+                "commonName=M\\C3\\BCller\\2C J,s=Bayern",
+                "CN=Müller\\, J,ST=Bayern",
+            ),
+            (
+                "CN=\\ a=b\\  ,dc=example,DC=org",
+                "CN=\\ a=b\\ ,DC=example,DC=org",
+            ),
         ] {
             assert_eq!(written.parse::<Subject>().unwrap().to_string(), normal);
         }

@@ -11,20 +11,33 @@ use crate::os::now;
 pub const DAY: Duration = Duration::from_secs(86_400);
 
 pub fn request(names: &[&str]) -> Request {
-    Request { names: names.iter().map(|name| name.parse().unwrap()).collect(), ..Request::default() }
+    Request {
+        names: names.iter().map(|name| name.parse().unwrap()).collect(),
+        ..Request::default()
+    }
 }
 
 pub fn issue(root: &Root, request: &Request) -> (Key, Chain) {
     let key = Key::generate(request.key_type).unwrap();
-    let pem = root.sign(&key.csr(request).unwrap(), request, now(), DAY).unwrap();
+    let pem = root
+        .sign(&key.csr(request).unwrap(), request, now(), DAY)
+        .unwrap();
     (key, Chain::from_pem(pem.as_bytes()).unwrap())
 }
 
 /// Runs a shell line that must succeed, and gives its stdout.
 pub fn sh(folder: &Path, line: &str) -> String {
-    let output = Command::new("sh").args(["-ec", line]).current_dir(folder).output().unwrap();
+    let output = Command::new("sh")
+        .args(["-ec", line])
+        .current_dir(folder)
+        .output()
+        .unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    assert!(output.status.success(), "{line}: {stdout}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{line}: {stdout}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     stdout
 }
 
@@ -55,18 +68,32 @@ fn every_key_type_gets_a_strictly_valid_certificate() {
     assert_eq!(old.leaf().subject, root.leaf().subject);
     folder.write("ca.pem", old.cert_pem() + &root.cert_pem());
     for key_type in KeyType::ALL {
-        let request = Request { key_type, ..request(&["192.0.2.1", "*.example.org", "::1"]) };
+        let request = Request {
+            key_type,
+            ..request(&["192.0.2.1", "*.example.org", "::1"])
+        };
         let (key, chain) = issue(&root, &request);
         let leaf = chain.leaf();
-        assert_eq!(chain.check(&Key::from_pem(key.to_pem().as_bytes()).unwrap(), &request), Ok(()));
-        assert_eq!((key.key_type(), leaf.key_type), (Some(key_type), Some(key_type)));
-        assert_eq!((&leaf.names, leaf.subject.as_str()), (&request.names, "CN=*.example.org"));
+        assert_eq!(
+            chain.check(&Key::from_pem(key.to_pem().as_bytes()).unwrap(), &request),
+            Ok(())
+        );
+        assert_eq!(
+            (key.key_type(), leaf.key_type),
+            (Some(key_type), Some(key_type))
+        );
+        assert_eq!(
+            (&leaf.names, leaf.subject.as_str()),
+            (&request.names, "CN=*.example.org")
+        );
         assert_eq!(leaf.authority_key_id, root.leaf().subject_key_id);
         folder.write("cert.pem", chain.cert_pem());
         folder.write("chain.pem", chain.chain_pem());
         folder.sh("openssl verify -x509_strict -purpose sslserver -verify_ip ::1 -CAfile ca.pem -untrusted chain.pem cert.pem");
         assert_eq!(
-            folder.sh("openssl x509 -in cert.pem -noout -serial").to_lowercase(),
+            folder
+                .sh("openssl x509 -in cert.pem -noout -serial")
+                .to_lowercase(),
             format!("serial={}\n", leaf.serial)
         );
     }
@@ -77,14 +104,24 @@ fn a_client_subject_reads_back_as_written() {
     let folder = Folder::new();
     let root = Root::generate("internal", now(), 30 * DAY).unwrap();
     let subject = "CN=admin,OU=a,OU=b,O=Example\\, Inc.,C=DE,DC=example,DC=org";
-    let request = Request { subject: Some(subject.into()), usages: [Usage::Client].into(), ..request(&[]) };
+    let request = Request {
+        subject: Some(subject.into()),
+        usages: [Usage::Client].into(),
+        ..request(&[])
+    };
     let (_, chain) = issue(&root, &request);
     assert_eq!(chain.leaf().subject, subject);
     folder.write("ca.pem", root.cert_pem());
     folder.write("cert.pem", chain.cert_pem());
-    assert_eq!(folder.sh("openssl x509 -in cert.pem -noout -subject -nameopt RFC2253"), format!("subject={subject}\n"));
+    assert_eq!(
+        folder.sh("openssl x509 -in cert.pem -noout -subject -nameopt RFC2253"),
+        format!("subject={subject}\n")
+    );
     let java = folder.sh("keytool -J-Duser.language=en -printcert -file cert.pem");
-    assert!(java.contains("Owner: CN=admin, OU=a, OU=b, O=\"Example, Inc.\", C=DE, DC=example, DC=org"), "{java}");
+    assert!(
+        java.contains("Owner: CN=admin, OU=a, OU=b, O=\"Example, Inc.\", C=DE, DC=example, DC=org"),
+        "{java}"
+    );
     folder.sh("openssl verify -x509_strict -purpose sslclient -CAfile ca.pem cert.pem");
     folder.sh("! openssl verify -purpose sslserver -CAfile ca.pem cert.pem");
 }
@@ -98,16 +135,32 @@ fn a_given_intermediate_signs_within_its_chain() {
         openssl req $ca -newkey rsa:2048 -days 9 -subj /DC=org/DC=example/CN=Sub -CA top.pem -CAkey top.key -keyout sub.key -out sub.pem
         cat top.pem sub.pem > both.pem");
     let root = Root::from_pem(&folder.read("both.pem"), &folder.read("sub.key")).unwrap();
-    let (key, request) = (Key::generate(KeyType::EcdsaP256).unwrap(), request(&["node.example.org"]));
+    let (key, request) = (
+        Key::generate(KeyType::EcdsaP256).unwrap(),
+        request(&["node.example.org"]),
+    );
     let csr = key.csr(&request).unwrap();
-    let chain = Chain::from_pem(root.sign(&csr, &request, now(), 5 * DAY).unwrap().as_bytes()).unwrap();
+    let chain = Chain::from_pem(
+        root.sign(&csr, &request, now(), 5 * DAY)
+            .unwrap()
+            .as_bytes(),
+    )
+    .unwrap();
     assert_eq!(chain.check(&key, &request), Ok(()));
     assert_eq!(chain.top_issuer().as_deref(), Some("Top"));
-    assert_eq!(chain.leaf().not_after, bundle(&folder.read("top.pem")).unwrap()[0].not_after);
+    assert_eq!(
+        chain.leaf().not_after,
+        bundle(&folder.read("top.pem")).unwrap()[0].not_after
+    );
     folder.write("full.pem", chain.fullchain_pem());
     folder.sh("openssl verify -x509_strict -CAfile top.pem -untrusted full.pem full.pem");
 
-    assert!(root.sign(&csr, &request, now() + 3 * DAY, DAY).unwrap_err().to_string().contains("expired"));
+    assert!(
+        root.sign(&csr, &request, now() + 3 * DAY, DAY)
+            .unwrap_err()
+            .to_string()
+            .contains("expired")
+    );
     assert!(
         Root::from_pem(&folder.read("top.pem"), &folder.read("sub.key"))
             .unwrap_err()
@@ -126,20 +179,34 @@ fn a_given_intermediate_signs_within_its_chain() {
 fn keys_of_other_clients_become_pkcs8() {
     let folder = Folder::new();
     for (make, key_type) in [
-        ("openssl ecparam -name prime256v1 -genkey", Some(KeyType::EcdsaP256)),
-        ("openssl ecparam -name secp384r1 -genkey -noout | sed 's/$/\r/'", Some(KeyType::EcdsaP384)),
+        (
+            "openssl ecparam -name prime256v1 -genkey",
+            Some(KeyType::EcdsaP256),
+        ),
+        (
+            "openssl ecparam -name secp384r1 -genkey -noout | sed 's/$/\r/'",
+            Some(KeyType::EcdsaP384),
+        ),
         ("openssl ecparam -name secp521r1 -genkey", None),
         ("openssl genrsa -traditional 2048", Some(KeyType::Rsa2048)),
     ] {
         let key = Key::from_pem(folder.sh(&format!("{make} | tee old.pem")).as_bytes()).unwrap();
         assert_eq!(key.key_type(), key_type);
         folder.write("new.der", key.pkcs8_der());
-        let public = folder.sh("openssl pkcs8 -nocrypt -inform DER -in new.der | openssl pkey -pubout");
+        let public =
+            folder.sh("openssl pkcs8 -nocrypt -inform DER -in new.der | openssl pkey -pubout");
         assert_eq!(public, folder.sh("openssl pkey -in old.pem -pubout"));
     }
     for encrypt in ["pkey", "rsa -traditional"] {
-        let encrypted = folder.sh(&format!("openssl {encrypt} -in old.pem -aes128 -passout pass:word"));
-        assert!(Key::from_pem(encrypted.as_bytes()).unwrap_err().to_string().contains("encrypted"));
+        let encrypted = folder.sh(&format!(
+            "openssl {encrypt} -in old.pem -aes128 -passout pass:word"
+        ));
+        assert!(
+            Key::from_pem(encrypted.as_bytes())
+                .unwrap_err()
+                .to_string()
+                .contains("encrypted")
+        );
     }
 }
 
@@ -147,9 +214,18 @@ fn keys_of_other_clients_become_pkcs8() {
 fn a_name_too_long_for_a_common_name_leaves_the_csr_without_a_subject() {
     let folder = Folder::new();
     let long = format!("{}.example.org", "a".repeat(60));
-    folder.write("csr", Key::generate(KeyType::EcdsaP256).unwrap().csr(&request(&[&long])).unwrap());
+    folder.write(
+        "csr",
+        Key::generate(KeyType::EcdsaP256)
+            .unwrap()
+            .csr(&request(&[&long]))
+            .unwrap(),
+    );
     let text = folder.sh("openssl req -inform DER -in csr -verify -noout -subject -text");
-    assert!(text.contains("subject=\n") && text.contains(&format!("DNS:{long}")), "{text}");
+    assert!(
+        text.contains("subject=\n") && text.contains(&format!("DNS:{long}")),
+        "{text}"
+    );
 }
 
 #[test]
@@ -159,7 +235,13 @@ fn a_wrong_or_damaged_chain_is_refused() {
     let (key, chain) = issue(&root, &wanted);
     let (stand_in_key, stand_in) = placeholder(&wanted, now()).unwrap();
     assert_eq!(stand_in.check(&stand_in_key, &wanted), Ok(()));
-    assert!(chain.check(&stand_in_key, &wanted).unwrap_err().to_string().contains("does not match"));
+    assert!(
+        chain
+            .check(&stand_in_key, &wanted)
+            .unwrap_err()
+            .to_string()
+            .contains("does not match")
+    );
     assert!(
         chain
             .check(&key, &request(&["a.example.org", "b.example.org"]))
@@ -168,14 +250,23 @@ fn a_wrong_or_damaged_chain_is_refused() {
             .ends_with("cover b.example.org")
     );
     let crossed = Chain::from_pem((chain.cert_pem() + &other.cert_pem()).as_bytes()).unwrap();
-    assert!(crossed.check(&key, &wanted).unwrap_err().to_string().contains("not issued"));
+    assert!(
+        crossed
+            .check(&key, &wanted)
+            .unwrap_err()
+            .to_string()
+            .contains("not issued")
+    );
 
     let full = chain.fullchain_pem();
     for (text, cause) in [
         ("<html>".to_owned(), "no certificate"),
         (full[..full.len() - 100].to_owned(), "cut off"),
         (full.clone() + &key.to_pem(), "only certificates"),
-        (full.clone() + &blocks::encode("CERTIFICATE", b"junk"), "block 3"),
+        (
+            full.clone() + &blocks::encode("CERTIFICATE", b"junk"),
+            "block 3",
+        ),
         (full.repeat(9), "limit"),
     ] {
         let error = Chain::from_pem(text.as_bytes()).unwrap_err();
@@ -187,10 +278,16 @@ fn a_wrong_or_damaged_chain_is_refused() {
 fn no_damaged_byte_causes_a_panic() {
     let root = Root::generate("internal", now(), DAY).unwrap();
     let (_, chain) = issue(&root, &request(&["example.org", "192.0.2.1"]));
-    for (index, flip) in (0..chain.leaf().der.len()).flat_map(|index| [(index, 0x01), (index, 0x80)]) {
+    for (index, flip) in
+        (0..chain.leaf().der.len()).flat_map(|index| [(index, 0x01), (index, 0x80)])
+    {
         let mut der = chain.leaf().der.clone();
         der[index] ^= flip;
-        assert!(Leaf::from_der(&der).ok().is_none_or(|leaf| leaf.fingerprint != chain.leaf().fingerprint));
+        assert!(
+            Leaf::from_der(&der)
+                .ok()
+                .is_none_or(|leaf| leaf.fingerprint != chain.leaf().fingerprint)
+        );
     }
 }
 
@@ -202,5 +299,8 @@ fn the_ari_id_keeps_the_sign_byte_that_the_serial_drops() {
         -set_serial 0x87654321 -addext 2.5.29.35=DER:3016801469885B6B87464041E1B37B847BA0AE2CDE01C8D4");
     let leaf = bundle(pem.as_bytes()).unwrap().remove(0);
     assert_eq!(leaf.serial, "87654321");
-    assert_eq!(leaf.ari_id.as_deref(), Some("aYhba4dGQEHhs3uEe6CuLN4ByNQ.AIdlQyE"));
+    assert_eq!(
+        leaf.ari_id.as_deref(),
+        Some("aYhba4dGQEHhs3uEe6CuLN4ByNQ.AIdlQyE")
+    );
 }

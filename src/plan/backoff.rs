@@ -35,8 +35,14 @@ pub fn pause(cost: Cost, count: u32, lifetime: Option<Duration>, jitter: f64) ->
         (Cost::Order, None) => (15 * SECOND, 6 * HOUR),
         (Cost::Issuance, None) => (10 * MINUTE, 36 * HOUR),
         (Cost::Free, Some(life)) => ((life / 100).min(2 * SECOND), (life / 30).min(15 * MINUTE)),
-        (Cost::Order, Some(life)) => ((life / 1000).clamp(SECOND, 2 * MINUTE), (life / 30).min(6 * HOUR)),
-        (Cost::Issuance, Some(life)) => ((life / 100).clamp(SECOND, 6 * HOUR), (life / 30).min(36 * HOUR)),
+        (Cost::Order, Some(life)) => (
+            (life / 1000).clamp(SECOND, 2 * MINUTE),
+            (life / 30).min(6 * HOUR),
+        ),
+        (Cost::Issuance, Some(life)) => (
+            (life / 100).clamp(SECOND, 6 * HOUR),
+            (life / 30).min(36 * HOUR),
+        ),
     };
     let full = doubled(first.max(SECOND / 4), count).min(longest.max(SECOND));
     full.mul_f64(1.0 - jitter.clamp(0.0, 1.0) / 4.0)

@@ -13,11 +13,21 @@ pub struct Blocker {
 
 /// What stands in the way of every request to a CA.
 pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Blocker> {
-    if facts.limits.is_empty() { None } else { hold(facts, &LimitKey::everything(directory)) }
+    if facts.limits.is_empty() {
+        None
+    } else {
+        hold(facts, &LimitKey::everything(directory))
+    }
 }
 
 pub(super) fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
-    let Limit::Hold(RetryAfter { wait, reason }) = facts.limits.get(key)? else { return None };
+    let Limit::Hold(RetryAfter { wait, reason }) = facts.limits.get(key)? else {
+        return None;
+    };
     let until = wait.end(facts.now)?;
-    Some(Blocker { since: wait.since, until, reason: format!("the CA asked to wait until {until}: {reason}") })
+    Some(Blocker {
+        since: wait.since,
+        until,
+        reason: format!("the CA asked to wait until {until}: {reason}"),
+    })
 }

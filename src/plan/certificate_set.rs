@@ -1,13 +1,12 @@
 //! Every certificate that is declared or that the state knows, with where it stands in the config.
 
-use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{ConfigStatus, Declaration};
 use crate::config::{Certificate, Config, SetAside};
-use crate::model::{CertificateName, Record, text};
+use crate::model::{CertificateName, Problem, Record, text};
 
 type Members = BTreeMap<CertificateName, Arc<ManagedCertificate>>;
 
@@ -38,13 +37,21 @@ pub enum Edit {
 impl Edit {
     pub fn between(old: &Arc<ManagedCertificate>, new: &Arc<ManagedCertificate>) -> Option<Self> {
         let order = |it: &ManagedCertificate| {
-            it.certificate
-                .as_ref()
-                .map(|it| (it.request.clone(), it.issuers.clone(), it.challenge.clone(), it.optional.clone(), it.fleet))
+            it.certificate.as_ref().map(|it| {
+                (
+                    it.request.clone(),
+                    it.issuers.clone(),
+                    it.challenge.clone(),
+                    it.optional.clone(),
+                    it.fleet,
+                )
+            })
         };
         match Arc::ptr_eq(old, new) {
             true => None,
-            false if new.config_status.is_retired() && !old.config_status.is_retired() => Some(Self::Retired),
+            false if new.config_status.is_retired() && !old.config_status.is_retired() => {
+                Some(Self::Retired)
+            }
             false if order(old) != order(new) => Some(Self::Order),
             false => Some(Self::Other),
         }
@@ -67,16 +74,22 @@ impl CertificateSet {
         known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
         earlier: Option<&Self>,
     ) -> Self {
-        let before = |name: &CertificateName| earlier.and_then(|certificate_set| certificate_set.managed.get(name));
+        let before = |name: &CertificateName| {
+            earlier.and_then(|certificate_set| certificate_set.managed.get(name))
+        };
         let keep_or = |fresh: ManagedCertificate| match before(&fresh.name) {
-            Some(old) if old.config_status == fresh.config_status && old.certificate == fresh.certificate => {
+            Some(old)
+                if old.config_status == fresh.config_status
+                    && old.certificate == fresh.certificate =>
+            {
                 old.clone()
             }
             _ => Arc::new(fresh),
         };
         let mut managed = BTreeMap::new();
         for (name, certificate) in &config.certificates {
-            let config_status = ConfigStatus::Declared(Arc::new(Declaration::of(certificate, &config)));
+            let config_status =
+                ConfigStatus::Declared(Arc::new(Declaration::of(certificate, &config)));
             managed.insert(
                 name.clone(),
                 keep_or(ManagedCertificate {
@@ -88,14 +101,25 @@ impl CertificateSet {
         }
 
         let mut undeclared: BTreeMap<CertificateName, Option<&SetAside>> = BTreeMap::new();
-        let by_file: HashMap<&Path, &SetAside> =
-            config.set_aside.iter().filter(|it| it.file != config.path).map(|it| (&*it.file, it)).collect();
-        for (name, record) in known.into_iter().filter(|(name, _)| !config.certificates.contains_key(name)) {
-            let source =
-                before(&name).and_then(|old| Some(&*old.certificate.as_ref()?.file)).or(record.source.as_deref());
+        let by_file: HashMap<&Path, &SetAside> = config
+            .set_aside
+            .iter()
+            .filter(|it| it.file != config.path)
+            .map(|it| (&*it.file, it))
+            .collect();
+        for (name, record) in known
+            .into_iter()
+            .filter(|(name, _)| !config.certificates.contains_key(name))
+        {
+            let source = before(&name)
+                .and_then(|old| Some(&*old.certificate.as_ref()?.file))
+                .or(record.source.as_deref());
             // A file or folder that cannot be read at all may declare anything that it once did.
             let file = match source {
-                Some(source) => source.ancestors().take(2).find_map(|path| by_file.get(path).copied()),
+                Some(source) => source
+                    .ancestors()
+                    .take(2)
+                    .find_map(|path| by_file.get(path).copied()),
                 None => config.set_aside.first(),
             };
             undeclared.insert(name, file);
@@ -109,21 +133,45 @@ impl CertificateSet {
             );
         }
         for (name, file) in undeclared {
-            let last_good = file.and_then(|file| before(&name).filter(|old| !has_lost_a_section(old, file)));
+            let last_good =
+                file.and_then(|file| before(&name).filter(|old| !has_lost_a_section(old, file)));
             let config_status = file.map_or(ConfigStatus::Retired, |file| ConfigStatus::SetAside {
                 error: describe(file),
                 last_good: last_good.and_then(|old| old.config_status.declaration().cloned()),
             });
             let certificate = last_good.and_then(|old| old.certificate.clone());
-            managed.insert(name.clone(), keep_or(ManagedCertificate { name, config_status, certificate }));
+            managed.insert(
+                name.clone(),
+                keep_or(ManagedCertificate {
+                    name,
+                    config_status,
+                    certificate,
+                }),
+            );
         }
-        let retired = managed.values().filter(|it| it.config_status.is_retired()).map(|it| it.name.clone()).collect();
-        Self { config, managed, retired, claims: Default::default() }
+        let retired = managed
+            .values()
+            .filter(|it| it.config_status.is_retired())
+            .map(|it| it.name.clone())
+            .collect();
+        Self {
+            config,
+            managed,
+            retired,
+            claims: Default::default(),
+        }
     }
 
     pub fn claimant(&self, path: &Path) -> Option<&CertificateName> {
-        let certificates = self.managed.values().flat_map(|managed| &managed.certificate);
-        let claims = certificates.flat_map(|it| it.outputs.iter().map(|output| (output.path.clone(), it.name.clone())));
+        let certificates = self
+            .managed
+            .values()
+            .flat_map(|managed| &managed.certificate);
+        let claims = certificates.flat_map(|it| {
+            it.outputs
+                .iter()
+                .map(|output| (output.path.clone(), it.name.clone()))
+        });
         self.claims.get_or_init(|| claims.collect()).get(path)
     }
 
@@ -135,17 +183,24 @@ impl CertificateSet {
         record_of: impl Fn(&CertificateName) -> Arc<Record>,
         now: crate::model::Timestamp,
     ) -> Option<(CertificateName, Arc<Record>)> {
-        let has_order = record.attempt.as_ref().is_some_and(|attempt| attempt.order.is_some());
-        let declaration = successor
-            .config_status
-            .declaration()
-            .filter(|it| record.current.is_none() && !has_order && !it.is_external && !it.receives())?;
+        let has_order = record
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.order.is_some());
+        let declaration = successor.config_status.declaration().filter(|it| {
+            record.current.is_none() && !has_order && !it.is_external && !it.receives()
+        })?;
         let fits = |old: &Record| {
-            let current =
-                old.usable().filter(|it| it.not_after > now && !old.is_revoked() && old.owned.removal.is_none());
+            let current = old.usable().filter(|it| {
+                it.not_after > now && !old.is_revoked() && old.owned.removal.is_none()
+            });
             current.is_some_and(|it| declaration.difference(&it.directory, &it.request).is_none())
         };
-        let candidates = self.retired.iter().map(|name| (name, record_of(name))).filter(|(_, old)| fits(old));
+        let candidates = self
+            .retired
+            .iter()
+            .map(|name| (name, record_of(name)))
+            .filter(|(_, old)| fits(old));
         candidates
             .max_by_key(|(_, old)| old.current.as_ref().map(|it| it.not_after))
             .map(|(name, old)| (name.clone(), old))
@@ -157,24 +212,41 @@ impl CertificateSet {
     }
 
     /// The named certificates, or all. An unknown name is an error that suggests a known one.
-    pub fn select(&self, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
+    pub fn select(
+        &self,
+        names: &[CertificateName],
+    ) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
         select(&self.managed, names)
     }
 }
 
-pub fn select(managed: &Members, names: &[CertificateName]) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
+pub fn select(
+    managed: &Members,
+    names: &[CertificateName],
+) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
     if names.is_empty() {
         return Ok(managed.values().cloned().collect());
     }
     let mut selected = BTreeMap::new();
     for name in names {
-        selected.insert(name, managed.get(name).cloned().ok_or_else(|| unknown(managed, name))?);
+        selected.insert(
+            name,
+            managed
+                .get(name)
+                .cloned()
+                .ok_or_else(|| unknown(managed, name))?,
+        );
     }
     Ok(selected.into_values().collect())
 }
 
 fn unknown(managed: &Members, name: &CertificateName) -> String {
-    let distances = managed.keys().map(|known| (strsim::damerau_levenshtein(known.as_str(), name.as_str()), known));
+    let distances = managed.keys().map(|known| {
+        (
+            strsim::damerau_levenshtein(known.as_str(), name.as_str()),
+            known,
+        )
+    });
     match distances.min().filter(|(distance, _)| *distance <= 2) {
         Some((_, near)) => format!("there is no certificate named {name}; did you mean {near}?"),
         None => format!("there is no certificate named {name}; `certkeeper status` lists them"),
@@ -186,15 +258,28 @@ fn has_lost_a_section(old: &ManagedCertificate, file: &SetAside) -> bool {
     old.certificate.iter().any(|certificate| {
         let issuers = certificate.issuers.iter().map(|issuer| &issuer.name);
         let services = certificate.services.iter().map(|service| &service.name);
-        let mut sections = issuers.chain(services).chain(certificate.challenge.dns.iter().map(|dns| &dns.name));
-        sections.any(|section| file.problems.iter().any(|problem| problem.is_unknown_reference_to(section)))
+        let mut sections = issuers
+            .chain(services)
+            .chain(certificate.challenge.dns.iter().map(|dns| &dns.name));
+        sections.any(|section| {
+            file.problems
+                .iter()
+                .any(|problem| problem.is_unknown_reference_to(section))
+        })
     })
 }
 
 fn describe(file: &SetAside) -> String {
-    let first = file.problems.first().map(|problem| problem.summary()).unwrap_or_default();
+    let first = file
+        .problems
+        .first()
+        .map(|problem| problem.summary())
+        .unwrap_or_default();
     match file.problems.len() {
         0 | 1 => first,
-        count => format!("{first} (and {} there)", text::count(count - 1, "more error")),
+        count => format!(
+            "{first} (and {} there)",
+            text::count(count - 1, "more error")
+        ),
     }
 }

@@ -68,7 +68,11 @@ pub struct Declaration {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_key_file: bool,
     /// The certificate itself comes as a file.
-    #[serde(rename = "is_given", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "is_given",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub is_external: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Box<Sharing>>,
@@ -88,15 +92,23 @@ pub struct Sharing {
 
 impl Sharing {
     fn of(certificate: &Certificate, config: &Config) -> Option<Self> {
-        let fleet = config.fleet.as_ref().filter(|_| certificate.fleet != FleetRole::None)?;
+        let fleet = config
+            .fleet
+            .as_ref()
+            .filter(|_| certificate.fleet != FleetRole::None)?;
         let issuer = certificate.issuers.first()?;
         let request = certificate.request_to(issuer);
         let names = Fingerprint::of_parts(request.name_set().into_iter().map(ToString::to_string));
         let external_key = request.external_key.map(String::from).unwrap_or_default();
-        let rest =
-            [issuer.directory(), request.key_type.name().into(), request.profile.unwrap_or_default(), external_key];
+        let rest = [
+            issuer.directory(),
+            request.key_type.name().into(),
+            request.profile.unwrap_or_default(),
+            external_key,
+        ];
         Some(Self {
-            request: (certificate.fleet == FleetRole::Shares).then(|| names.and(Fingerprint::of_parts(rest))),
+            request: (certificate.fleet == FleetRole::Shares)
+                .then(|| names.and(Fingerprint::of_parts(rest))),
             names,
             alone_before: fleet.alone_before,
             phase: Fingerprint::of(&fleet.host),
@@ -130,14 +142,37 @@ impl Declaration {
         });
 
         let none = Fingerprint::default();
-        let mut consumers = vec![(TargetId::Files, certificate.group.as_ref().map_or(none, Fingerprint::of))];
-        consumers.extend(certificate.outputs.iter().map(|it| (TargetId::Output(it.path.clone()), output_settings(it))));
-        consumers.extend(certificate.deploy_hooks.iter().map(|hook| (TargetId::Hook(hook.fingerprint()), none)));
-        consumers.extend(certificate.services.iter().map(|service| (TargetId::Service(service.name.clone()), none)));
+        let mut consumers = vec![(
+            TargetId::Files,
+            certificate.group.as_ref().map_or(none, Fingerprint::of),
+        )];
+        consumers.extend(
+            certificate
+                .outputs
+                .iter()
+                .map(|it| (TargetId::Output(it.path.clone()), output_settings(it))),
+        );
+        consumers.extend(
+            certificate
+                .deploy_hooks
+                .iter()
+                .map(|hook| (TargetId::Hook(hook.fingerprint()), none)),
+        );
+        consumers.extend(
+            certificate
+                .services
+                .iter()
+                .map(|service| (TargetId::Service(service.name.clone()), none)),
+        );
         let mut address_owners = BTreeMap::new();
-        let addresses = certificate.verify.iter().map(|target| (target.to_string(), target.services.clone()));
+        let addresses = certificate
+            .verify
+            .iter()
+            .map(|target| (target.to_string(), target.services.clone()));
         // A web server's name stands for all TLS addresses of its sites.
-        let sites = certificate.web_server.map(|server| (server.name().to_owned(), vec![server.name().to_owned()]));
+        let sites = certificate
+            .web_server
+            .map(|server| (server.name().to_owned(), vec![server.name().to_owned()]));
         for (address, owners) in addresses.chain(sites) {
             consumers.push((TargetId::Verify(address.clone()), none));
             if owners.len() < certificate.services.len() {
@@ -158,7 +193,11 @@ impl Declaration {
             preflight: config.preflight,
             address_owners,
             optional: certificate.optional.clone(),
-            windows: certificate.services.iter().filter_map(|it| Some((it.name.clone(), it.window?))).collect(),
+            windows: certificate
+                .services
+                .iter()
+                .filter_map(|it| Some((it.name.clone(), it.window?)))
+                .collect(),
             has_next_key: certificate.next_key,
             has_tlsa: !certificate.tlsa.is_empty(),
             has_key_file: certificate.key_file.is_some(),
@@ -169,13 +208,19 @@ impl Declaration {
 
     /// Whether it is only ever taken from the fleet.
     pub fn receives(&self) -> bool {
-        self.sharing.as_ref().is_some_and(|sharing| sharing.request.is_none())
+        self.sharing
+            .as_ref()
+            .is_some_and(|sharing| sharing.request.is_none())
     }
 
     /// Why a certificate made for `request` at `directory` is not as declared, if it is not.
     pub fn difference(&self, directory: &str, request: &Request) -> Option<&'static str> {
         let mut difference = Some("the issuer changed");
-        for source in self.sources.iter().filter(|source| source.directory == directory || self.receives()) {
+        for source in self
+            .sources
+            .iter()
+            .filter(|source| source.directory == directory || self.receives())
+        {
             difference = Some(self.lack(request, source)?);
         }
         difference
@@ -184,7 +229,11 @@ impl Declaration {
     /// Optional names may be missing, and a given key or certificate is what it is.
     pub(super) fn lack(&self, request: &Request, source: &Source) -> Option<&'static str> {
         if self.is_external || self.receives() {
-            let is_covered = source.request.names.iter().all(|name| crate::pki::covers(&request.names, name));
+            let is_covered = source
+                .request
+                .names
+                .iter()
+                .all(|name| crate::pki::covers(&request.names, name));
             return (!is_covered).then_some("the names changed");
         }
         let difference = request.difference(&source.request)?;
@@ -192,42 +241,69 @@ impl Declaration {
             return Some(difference);
         }
         let mut wanted = source.request.clone();
-        wanted.names.retain(|name| !self.optional.contains(name) || request.names.contains(name));
+        wanted
+            .names
+            .retain(|name| !self.optional.contains(name) || request.names.contains(name));
         request.difference(&Request {
-            key_type: if self.has_key_file { request.key_type } else { wanted.key_type },
+            key_type: if self.has_key_file {
+                request.key_type
+            } else {
+                wanted.key_type
+            },
             ..wanted
         })
     }
 
     pub fn names(&self) -> &[crate::model::Identifier] {
-        self.sources.first().map_or(&[], |source| &source.request.names)
+        self.sources
+            .first()
+            .map_or(&[], |source| &source.request.names)
     }
 
     /// Stands for what is asked and when, the same in every release. An edit to it ends a rollback's hold.
     pub fn fingerprint(&self) -> Fingerprint {
-        let mut parts = vec![self.renew_before.map_or(0, |before| before.as_secs()).to_string()];
-        for Source { directory, request, .. } in &self.sources {
+        let mut parts = vec![
+            self.renew_before
+                .map_or(0, |before| before.as_secs())
+                .to_string(),
+        ];
+        for Source {
+            directory, request, ..
+        } in &self.sources
+        {
             parts.push(directory.clone());
             parts.extend(request.name_set().into_iter().map(ToString::to_string));
-            parts.push(serde_json::to_string(&Request { names: Vec::new(), ..request.clone() }).unwrap_or_default());
+            parts.push(
+                serde_json::to_string(&Request {
+                    names: Vec::new(),
+                    ..request.clone()
+                })
+                .unwrap_or_default(),
+            );
         }
         Fingerprint::of_parts(parts)
     }
 
     pub fn has(&self, consumer: &TargetId) -> bool {
-        self.targets.iter().any(|(declared, _)| declared == consumer)
+        self.targets
+            .iter()
+            .any(|(declared, _)| declared == consumer)
     }
 
     /// Whether an old certificate at this `verify` address owes that service a reload.
     pub fn belongs_to(&self, address: &str, service: &str) -> bool {
-        self.address_owners.get(address).is_none_or(|owners| owners.iter().any(|owner| owner == service))
+        self.address_owners
+            .get(address)
+            .is_none_or(|owners| owners.iter().any(|owner| owner == service))
     }
 
     pub fn services(&self) -> impl Iterator<Item = &str> {
-        self.targets.iter().filter_map(|(consumer, _)| match consumer {
-            TargetId::Service(name) => Some(name.as_str()),
-            _ => None,
-        })
+        self.targets
+            .iter()
+            .filter_map(|(consumer, _)| match consumer {
+                TargetId::Service(name) => Some(name.as_str()),
+                _ => None,
+            })
     }
 }
 
@@ -240,9 +316,22 @@ fn is_enabled(flag: &bool) -> bool {
 }
 
 fn output_settings(output: &Output) -> Fingerprint {
-    let Output { format, owner, group, mode, password, delete_on_retire, .. } = output;
+    let Output {
+        format,
+        owner,
+        group,
+        mode,
+        password,
+        delete_on_retire,
+        ..
+    } = output;
     let password = serde_json::to_string(password).unwrap_or_default();
     // These add nothing where they are not set, so that an upgrade rewrites no output.
-    let (root, alias) = (if output.include_root { " root" } else { "" }, output.alias.as_deref().unwrap_or_default());
-    Fingerprint::of(format!("{format:?} {owner:?} {group:?} {mode:o} {password} {delete_on_retire}{root}{alias}"))
+    let (root, alias) = (
+        if output.include_root { " root" } else { "" },
+        output.alias.as_deref().unwrap_or_default(),
+    );
+    Fingerprint::of(format!(
+        "{format:?} {owner:?} {group:?} {mode:o} {password} {delete_on_retire}{root}{alias}"
+    ))
 }

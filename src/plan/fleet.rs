@@ -60,15 +60,25 @@ pub enum Turn {
     /// This host, without the fleet.
     Alone,
     /// Nobody here. A command waits for one that `is_brief`.
-    Wait { until: Option<Timestamp>, is_brief: bool },
+    Wait {
+        until: Option<Timestamp>,
+        is_brief: bool,
+    },
 }
 
 pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
-    let (record, document, declaration) = (facts.record, &seen.document, facts.config_status.declaration()?);
+    let (record, document, declaration) = (
+        facts.record,
+        &seen.document,
+        facts.config_status.declaration()?,
+    );
     if !matches!(seen.link, Link::Up { .. }) || facts.pause().is_some() || seen.key.is_none() {
         return None;
     }
-    let (own, was) = (record.current.as_ref(), record.fleet.as_deref().cloned().unwrap_or_default());
+    let (own, was) = (
+        record.current.as_ref(),
+        record.fleet.as_deref().cloned().unwrap_or_default(),
+    );
     let is_known_revoked = own.is_some_and(|own| document.revoked.contains(&own.fingerprint));
     let is_offered = |own: &Issued| {
         own.not_after > facts.now
@@ -79,34 +89,68 @@ pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<Exchange> {
         None => was.forced.is_none() || was.forced != document.last_force,
         Some(force) => record.wants_new_key && !force.wants_new_key,
     };
-    let attempt = record.attempt.as_deref().filter(|it| declaration.difference(&it.directory, &it.request).is_none());
+    let attempt = record
+        .attempt
+        .as_deref()
+        .filter(|it| declaration.difference(&it.directory, &it.request).is_none());
     let is_behind = newer(facts, document).is_some();
-    let is_lost =
-        |number, stage: Stage| !document.has_attempt(number) || document.stage() > stage || seen.is_claimed_by_another;
+    let is_lost = |number, stage: Stage| {
+        !document.has_attempt(number) || document.stage() > stage || seen.is_claimed_by_another
+    };
     let steps = [
-        (Exchange::OfferCertificate, fit(record, declaration).is_some_and(is_offered)),
-        (Exchange::TellRevocation, record.is_revoked() && !is_known_revoked && document.current.is_some()),
-        (Exchange::Fetch, newer(facts, document).is_some_and(|theirs| arrives_at(facts, theirs).is_none())),
+        (
+            Exchange::OfferCertificate,
+            fit(record, declaration).is_some_and(is_offered),
+        ),
+        (
+            Exchange::TellRevocation,
+            record.is_revoked() && !is_known_revoked && document.current.is_some(),
+        ),
+        (
+            Exchange::Fetch,
+            newer(facts, document).is_some_and(|theirs| arrives_at(facts, theirs).is_none()),
+        ),
         (
             Exchange::TakeRevocation,
-            (is_known_revoked && !record.is_revoked()) || document.compromised.len() > was.compromised,
+            (is_known_revoked && !record.is_revoked())
+                || document.compromised.len() > was.compromised,
         ),
         (Exchange::TellForce, record.forced && lacks_force),
         (
             Exchange::CancelForce,
             !record.forced && was.forced.is_some() && was.forced == document.forced.map(|it| it.at),
         ),
-        (Exchange::OfferAttempt, attempt.is_some_and(|it| document.lacks_attempt(it.number, it.stage())) && !is_behind),
-        (Exchange::Yield, attempt.is_some_and(|it| is_lost(it.number, it.stage()))),
+        (
+            Exchange::OfferAttempt,
+            attempt.is_some_and(|it| document.lacks_attempt(it.number, it.stage())) && !is_behind,
+        ),
+        (
+            Exchange::Yield,
+            attempt.is_some_and(|it| is_lost(it.number, it.stage())),
+        ),
         (Exchange::Follow, followed(record, document) != was),
     ];
-    steps.into_iter().find(|(_, applies)| *applies).map(|(step, _)| step)
+    steps
+        .into_iter()
+        .find(|(_, applies)| *applies)
+        .map(|(step, _)| step)
 }
 
 /// For an order. It holds only while there is nothing to `exchange`.
 pub fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
-    let (now, Some(declaration)) = (facts.now, facts.config_status.declaration()) else { return Turn::Alone };
-    let (brief, long) = (|until| Turn::Wait { until, is_brief: true }, |until| Turn::Wait { until, is_brief: false });
+    let (now, Some(declaration)) = (facts.now, facts.config_status.declaration()) else {
+        return Turn::Alone;
+    };
+    let (brief, long) = (
+        |until| Turn::Wait {
+            until,
+            is_brief: true,
+        },
+        |until| Turn::Wait {
+            until,
+            is_brief: false,
+        },
+    );
     let is_foreign = |it: &&crate::model::fleet::SharedAttempt| {
         it.finalized_at.is_some() && declaration.difference(&it.directory, &it.request).is_some()
     };
@@ -119,10 +163,13 @@ pub fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
         Link::Up { .. } if seen.is_claimed => brief(None),
         Link::Up { settling } => {
             let foreign = seen.document.attempt.as_ref().filter(is_foreign);
-            let foreign = foreign.and_then(|attempt| Wait::new(attempt.opened_at, FOREIGN_ORDER).end(now));
+            let foreign =
+                foreign.and_then(|attempt| Wait::new(attempt.opened_at, FOREIGN_ORDER).end(now));
             match arrival(facts, &seen.document).or(foreign) {
                 Some(at) => long(Some(at)),
-                None => settling.end(now).map_or(Turn::Claim, |end| brief(Some(end))),
+                None => settling
+                    .end(now)
+                    .map_or(Turn::Claim, |end| brief(Some(end))),
             }
         }
     }
@@ -134,14 +181,20 @@ pub fn turn_to_ask(facts: &Facts<'_>, seen: &Seen) -> Turn {
         Link::Down { .. } => Turn::Alone,
         Link::Up { .. } if !has_same(facts.record, &seen.document) => Turn::Alone,
         Link::Up { .. } if !seen.is_claimed => Turn::Claim,
-        _ => Turn::Wait { until: None, is_brief: false },
+        _ => Turn::Wait {
+            until: None,
+            is_brief: false,
+        },
     }
 }
 
 /// When a host without etcd orders for itself. Never for a first certificate: nothing would expire.
 pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestamp> {
     let (record, sharing) = (facts.record, declaration.sharing.as_deref()?);
-    let current = record.current.as_ref().filter(|_| !declaration.receives())?;
+    let current = record
+        .current
+        .as_ref()
+        .filter(|_| !declaration.receives())?;
     let span = match sharing.alone_before {
         AloneBefore::Never => return None,
         _ if record.is_revoked() || record.reissue_reason == Some(ReissueReason::KeyLost) => {
@@ -156,26 +209,39 @@ pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestam
 
 /// Whether a command on a host that only receives has a certificate to wait for.
 pub fn is_on_its_way(facts: &Facts<'_>, seen: &Seen) -> bool {
-    let is_needed =
-        facts.config_status.declaration().is_some_and(|it| it.receives() && issuance::need(facts, it).at <= facts.now);
+    let is_needed = facts
+        .config_status
+        .declaration()
+        .is_some_and(|it| it.receives() && issuance::need(facts, it).at <= facts.now);
     let is_ordered = seen.document.attempt.is_some() || seen.document.forced.is_some();
-    is_needed && is_ordered && seen.document.failure.is_none() && matches!(seen.link, Link::Up { .. })
+    is_needed
+        && is_ordered
+        && seen.document.failure.is_none()
+        && matches!(seen.link, Link::Up { .. })
 }
 
 /// The fleet's certificate, if it is to take the place of this host's.
 pub fn newer<'a>(facts: &Facts<'_>, document: &'a Document) -> Option<&'a Issued> {
-    let (record, declaration, theirs) = (facts.record, facts.config_status.declaration()?, document.issued()?);
+    let (record, declaration, theirs) = (
+        facts.record,
+        facts.config_status.declaration()?,
+        document.issued()?,
+    );
     let was = record.fleet.as_deref();
     let is_unfit = document.revoked.contains(&theirs.fingerprint)
         || was.and_then(|it| it.refused) == Some(theirs.fingerprint)
         || theirs.not_after <= facts.now
-        || declaration.difference(&theirs.directory, &theirs.request).is_some();
+        || declaration
+            .difference(&theirs.directory, &theirs.request)
+            .is_some();
     let is_wanted = match record.usable().filter(|own| own.not_after > facts.now) {
         // What a rollback has set aside must not meet a `--force`, which is for a new certificate.
         Some(own) if renewal::is_held(declaration, record) => {
-            let is_force_open =
-                document.forced.is_some() || (record.forced && was.is_none_or(|it| it.forced.is_none()));
-            theirs.follows(own) && !is_force_open && issuance::need(facts, declaration).at <= facts.now
+            let is_force_open = document.forced.is_some()
+                || (record.forced && was.is_none_or(|it| it.forced.is_none()));
+            theirs.follows(own)
+                && !is_force_open
+                && issuance::need(facts, declaration).at <= facts.now
         }
         Some(own) => theirs.follows(own) || fit(record, declaration).is_none(),
         None => true,
@@ -190,9 +256,16 @@ pub fn arrival(facts: &Facts<'_>, document: &Document) -> Option<Timestamp> {
 
 /// Why this host's services do not have the fleet's certificate, if they do not.
 pub fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
-    let (record, declaration, theirs) = (facts.record, facts.config_status.declaration()?, document.issued()?);
+    let (record, declaration, theirs) = (
+        facts.record,
+        facts.config_status.declaration()?,
+        document.issued()?,
+    );
     if has_same(record, document) {
-        let consumer = super::delivery::owed(declaration, record).into_iter().next()?.target;
+        let consumer = super::delivery::owed(declaration, record)
+            .into_iter()
+            .next()?
+            .target;
         let has_failed = super::delivery::trouble(record, &consumer).is_some();
         // Neither a path nor a command's output goes to etcd.
         let what = match &consumer {
@@ -201,7 +274,10 @@ pub fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
             TargetId::Verify(_) => "its verification".into(),
             _ => "writing its files".into(),
         };
-        return Some(format!("{what} {}", if has_failed { "fails" } else { "is owed" }));
+        return Some(format!(
+            "{what} {}",
+            if has_failed { "fails" } else { "is owed" }
+        ));
     }
     let reason = match record.fleet.as_ref().and_then(|it| it.refused) {
         _ if facts.pause().is_some() => "it is paused",
@@ -214,7 +290,11 @@ pub fn lag(facts: &Facts<'_>, document: &Document) -> Option<String> {
 
 /// Takes over what has changed in the document since the record last followed it.
 pub fn follow(record: &mut Record, document: &Document, facts: &Facts<'_>) {
-    let (was, new, now) = (record.fleet.as_deref().cloned().unwrap_or_default(), followed(record, document), facts.now);
+    let (was, new, now) = (
+        record.fleet.as_deref().cloned().unwrap_or_default(),
+        followed(record, document),
+        facts.now,
+    );
     match document.forced.filter(|_| new.forced.is_some()) {
         Some(Force { at, wants_new_key }) if was.forced != new.forced => {
             (record.forced, record.forced_at) = (true, record.forced_at.or(Some(at)));
@@ -225,28 +305,40 @@ pub fn follow(record: &mut Record, document: &Document, facts: &Facts<'_>) {
         }
         _ => {}
     }
-    let is_news =
-        |it: &&crate::model::IssuanceFailure| new.failure != was.failure && record.failure.as_deref() != Some(*it);
-    if let (Some(failure), Some(declaration)) =
-        (document.failure.as_ref().filter(is_news), facts.config_status.declaration())
-    {
+    let is_news = |it: &&crate::model::IssuanceFailure| {
+        new.failure != was.failure && record.failure.as_deref() != Some(*it)
+    };
+    if let (Some(failure), Some(declaration)) = (
+        document.failure.as_ref().filter(is_news),
+        facts.config_status.declaration(),
+    ) {
         let mut failure = failure.clone();
-        (failure.retry.inputs, failure.retry.wait) = (declaration.settings, by_our_clock(failure.retry.wait, now));
+        (failure.retry.inputs, failure.retry.wait) =
+            (declaration.settings, by_our_clock(failure.retry.wait, now));
         // `renew` ends a back-off that began before it.
         if facts.options.once && failure.retry.wait.since < now {
             failure.retry.clear_backoff();
         }
         record.failure = Some(failure.into());
     }
-    if let Some(mut advice) =
-        document.renewal_info.clone().filter(|_| new.renewal_info.is_some() && new.renewal_info != was.renewal_info)
+    if let Some(mut advice) = document
+        .renewal_info
+        .clone()
+        .filter(|_| new.renewal_info.is_some() && new.renewal_info != was.renewal_info)
     {
         if record.renewal_info.as_ref() != Some(&advice) {
             // The host that has asked is the first to ask again, so that not all rush for the claim.
             let Wait { since, until } = by_our_clock(advice.fresh, now);
-            let sharing = facts.config_status.declaration().and_then(|it| it.sharing.as_deref());
-            let delay = (until.since(since) / 10).mul_f64(sharing.map_or(1.0, |it| draw(it, digest(&advice))));
-            advice.fresh = Wait { since, until: until + delay };
+            let sharing = facts
+                .config_status
+                .declaration()
+                .and_then(|it| it.sharing.as_deref());
+            let delay = (until.since(since) / 10)
+                .mul_f64(sharing.map_or(1.0, |it| draw(it, digest(&advice))));
+            advice.fresh = Wait {
+                since,
+                until: until + delay,
+            };
         }
         record.renewal_info = Some(advice);
     }
@@ -266,9 +358,16 @@ fn followed(record: &Record, document: &Document) -> Followed {
     };
     Followed {
         attempt: document.attempt.as_ref().map(begun),
-        forced: document.forced.filter(|_| is_same || record.forced).map(|force| force.at),
+        forced: document
+            .forced
+            .filter(|_| is_same || record.forced)
+            .map(|force| force.at),
         failure: document.failure.as_ref().map(digest),
-        renewal_info: document.renewal_info.as_ref().filter(|_| is_same).map(digest),
+        renewal_info: document
+            .renewal_info
+            .as_ref()
+            .filter(|_| is_same)
+            .map(digest),
         omitted: (!document.omitted.is_empty()).then(|| digest(&document.omitted)),
         compromised: was.map_or(0, |was| was.compromised.min(document.compromised.len())),
         refused: was.and_then(|was| was.refused),
@@ -276,17 +375,30 @@ fn followed(record: &Record, document: &Document) -> Followed {
 }
 
 fn has_same(record: &Record, document: &Document) -> bool {
-    record.current.as_ref().zip(document.issued()).is_some_and(|(own, theirs)| own.fingerprint == theirs.fingerprint)
+    record
+        .current
+        .as_ref()
+        .zip(document.issued())
+        .is_some_and(|(own, theirs)| own.fingerprint == theirs.fingerprint)
 }
 
 fn fit<'a>(record: &'a Record, declaration: &Declaration) -> Option<&'a Issued> {
-    record.usable().filter(|own| declaration.difference(&own.directory, &own.request).is_none())
+    record.usable().filter(|own| {
+        declaration
+            .difference(&own.directory, &own.request)
+            .is_none()
+    })
 }
 
 /// As with a download, one that is not valid yet by our clock waits, while ours is.
 fn arrives_at(facts: &Facts<'_>, theirs: &Issued) -> Option<Timestamp> {
-    super::order::untimely(theirs.not_before, theirs.not_after, facts.record.usable(), facts.now)
-        .map(|_| theirs.not_before)
+    super::order::untimely(
+        theirs.not_before,
+        theirs.not_after,
+        facts.record.usable(),
+        facts.now,
+    )
+    .map(|_| theirs.not_before)
 }
 
 /// From a half to one. It differs from host to host, and is the same each time.
@@ -295,7 +407,11 @@ fn draw(sharing: &Sharing, subject: Fingerprint) -> f64 {
 }
 
 fn by_our_clock(wait: Wait, now: Timestamp) -> Wait {
-    if wait.since + RECENT > now { Wait::new(now, wait.until.since(wait.since)) } else { wait }
+    if wait.since + RECENT > now {
+        Wait::new(now, wait.until.since(wait.since))
+    } else {
+        wait
+    }
 }
 
 fn digest(value: &impl Serialize) -> Fingerprint {

@@ -6,7 +6,8 @@ use super::optional::Choice;
 use super::{ConfigStatus, Declaration, Facts, Next, Source, budget, delivery, optional, renewal};
 use crate::model::extras::ExternalFiles;
 use crate::model::{
-    Attempt, ChallengeResponse, Fingerprint, Issued, Published, ReissueReason, Removal, RetryState, Revision, Timestamp,
+    Attempt, ChallengeResponse, Fingerprint, Issued, Published, ReissueReason, Removal, RetryState,
+    Revision, Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,17 +42,32 @@ pub struct Need {
 }
 
 pub fn next(facts: &Facts<'_>) -> Next<Step> {
-    if let Some(until) = facts.pause().filter(|_| facts.record.owned.removal.is_none()) {
+    if let Some(until) = facts
+        .pause()
+        .filter(|_| facts.record.owned.removal.is_none())
+    {
         return withdrawal(facts).or(|| until.map_or(Next::Nothing, Next::At));
     }
-    if let Some(reason) = facts.record.attempt.as_ref().and_then(|attempt| obsolete(facts, attempt)) {
+    if let Some(reason) = facts
+        .record
+        .attempt
+        .as_ref()
+        .and_then(|attempt| obsolete(facts, attempt))
+    {
         return Next::Do(Step::Abandon { reason });
     }
-    withdrawal(facts).or(|| match (facts.record.owned.removal, facts.config_status.declaration()) {
-        (Some(removal), None) if !delivery::is_retiring(facts) => Next::Do(Step::Remove(removal)),
-        (_, None) => Next::Nothing,
-        (_, Some(declaration)) if declaration.receives() => Next::Nothing,
-        (_, Some(declaration)) => issuance(facts, declaration),
+    withdrawal(facts).or(|| {
+        match (
+            facts.record.owned.removal,
+            facts.config_status.declaration(),
+        ) {
+            (Some(removal), None) if !delivery::is_retiring(facts) => {
+                Next::Do(Step::Remove(removal))
+            }
+            (_, None) => Next::Nothing,
+            (_, Some(declaration)) if declaration.receives() => Next::Nothing,
+            (_, Some(declaration)) => issuance(facts, declaration),
+        }
     })
 }
 
@@ -60,17 +76,26 @@ pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     let need = plain_need(facts, declaration);
     match optional::choose(facts, declaration) {
         Choice::Without(_) => need,
-        Choice::NotBefore(at) => Need { at: need.at.max(at), ..need },
-        Choice::Nothing => Need { at: Timestamp::MAX, ..need },
+        Choice::NotBefore(at) => Need {
+            at: need.at.max(at),
+            ..need
+        },
+        Choice::Nothing => Need {
+            at: Timestamp::MAX,
+            ..need
+        },
     }
 }
 
 /// Like `need`, with an order that only adds an optional name. Nothing is wrong while that one is late.
 pub(super) fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     match need(facts, declaration) {
-        need if need.at > facts.now && optional::has_returned(facts, declaration) => {
-            Need { at: facts.now, reason: "an optional name can be added", early: 0, is_renewal: true }
-        }
+        need if need.at > facts.now && optional::has_returned(facts, declaration) => Need {
+            at: facts.now,
+            reason: "an optional name can be added",
+            early: 0,
+            is_renewal: true,
+        },
         need => need,
     }
 }
@@ -78,11 +103,20 @@ pub(super) fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
 /// The checks run in order, and the first that fires gives the reason.
 fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     let record = facts.record;
-    let now = |reason, is_renewal| Need { at: facts.now, reason, early: 0, is_renewal };
-    let Some(current) = &record.current else { return now("there is none yet", false) };
+    let now = |reason, is_renewal| Need {
+        at: facts.now,
+        reason,
+        early: 0,
+        is_renewal,
+    };
+    let Some(current) = &record.current else {
+        return now("there is none yet", false);
+    };
     match record.reissue_reason {
         Some(ReissueReason::KeyLost) => return now("its private key is lost", false),
-        Some(ReissueReason::RootLost) => return now("the root that signed it is no longer its issuer's", false),
+        Some(ReissueReason::RootLost) => {
+            return now("the root that signed it is no longer its issuer's", false);
+        }
         None => {}
     }
     if record.is_revoked() {
@@ -94,7 +128,11 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     }
     if declaration.receives() {
         return Need {
-            at: if record.forced { facts.now } else { Timestamp::MAX },
+            at: if record.forced {
+                facts.now
+            } else {
+                Timestamp::MAX
+            },
             ..now("a renewal was forced", true)
         };
     }
@@ -103,20 +141,38 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
             return now("its given files have changed", true);
         }
         _ if declaration.is_external => {
-            return Need { at: Timestamp::MAX, ..now("its given files have changed", true) };
+            return Need {
+                at: Timestamp::MAX,
+                ..now("its given files have changed", true)
+            };
         }
         _ => {}
     }
     // A CA would only issue the like again, but a local issuer goes by this host's clock.
-    if current.not_before.is_ahead_of(facts.now) && declaration.sources.iter().all(Source::is_local) {
-        return now("it was signed while the clock was ahead, and is not valid yet", false);
+    if current.not_before.is_ahead_of(facts.now) && declaration.sources.iter().all(Source::is_local)
+    {
+        return now(
+            "it was signed while the clock was ahead, and is not valid yet",
+            false,
+        );
     }
-    let renewal::Renewal { at, reason, early } = renewal::schedule(declaration, record, current, facts.now);
-    let is_begun = record.fleet.as_ref().is_some_and(|fleet| fleet.attempt.is_some());
+    let renewal::Renewal { at, reason, early } =
+        renewal::schedule(declaration, record, current, facts.now);
+    let is_begun = record
+        .fleet
+        .as_ref()
+        .is_some_and(|fleet| fleet.attempt.is_some());
     match at > facts.now {
         true if record.forced => now("a renewal was forced", true),
-        true if is_begun && !renewal::is_held(declaration, record) => now("another host has begun its renewal", true),
-        _ => Need { at, reason, early, is_renewal: true },
+        true if is_begun && !renewal::is_held(declaration, record) => {
+            now("another host has begun its renewal", true)
+        }
+        _ => Need {
+            at,
+            reason,
+            early,
+            is_renewal: true,
+        },
     }
 }
 
@@ -124,7 +180,9 @@ fn plain_need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
 pub fn gate(facts: &Facts<'_>, declaration: &Declaration) -> Option<Blocker> {
     match facts.record.attempt.as_deref() {
         Some(attempt) if attempt.order.is_some() => budget::open_order(facts, attempt),
-        _ => choose(facts, declaration, &need(facts, declaration)).err().map(|(gate, _)| gate),
+        _ => choose(facts, declaration, &need(facts, declaration))
+            .err()
+            .map(|(gate, _)| gate),
     }
 }
 
@@ -133,67 +191,117 @@ pub fn fallback(facts: &Facts<'_>, declaration: &Declaration, failed: &str) -> O
     let mut round = tried(facts, declaration).to_vec();
     round.retain(|directory| directory != failed);
     round.push(failed.to_owned());
-    let since = facts.record.failure.as_ref().map_or(facts.now, |failure| failure.retry.since);
-    let is_left = |source: &Source| !round.contains(&source.directory) && budget::new_order(facts, source).is_none();
-    (fallback_at(facts, since) <= facts.now && declaration.sources.iter().any(is_left)).then_some(round)
+    let since = facts
+        .record
+        .failure
+        .as_ref()
+        .map_or(facts.now, |failure| failure.retry.since);
+    let is_left = |source: &Source| {
+        !round.contains(&source.directory) && budget::new_order(facts, source).is_none()
+    };
+    (fallback_at(facts, since) <= facts.now && declaration.sources.iter().any(is_left))
+        .then_some(round)
 }
 
 /// Whether clean-up has been given up, and is left to a person.
 pub fn is_leftover(published: &Published) -> bool {
-    published.retry.as_ref().is_some_and(|trouble| trouble.count >= CLEANUP_TRIES)
+    published
+        .retry
+        .as_ref()
+        .is_some_and(|trouble| trouble.count >= CLEANUP_TRIES)
 }
 
 fn issuance(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
     let record = facts.record;
-    let backoff = facts.backoff(record.failure.as_ref().map(|failure| &failure.retry), declaration.settings);
+    let backoff = facts.backoff(
+        record.failure.as_ref().map(|failure| &failure.retry),
+        declaration.settings,
+    );
     if let Some(attempt) = &record.attempt {
-        let Some((index, source)) =
-            declaration.sources.iter().enumerate().find(|(_, it)| is_for(declaration, it, attempt))
+        let Some((index, source)) = declaration
+            .sources
+            .iter()
+            .enumerate()
+            .find(|(_, it)| is_for(declaration, it, attempt))
         else {
             return Next::Nothing;
         };
-        let gate =
-            if attempt.order.is_some() { budget::open_order(facts, attempt) } else { budget::new_order(facts, source) };
-        let step = Next::after(backoff.max(gate.map(|gate| gate.until)), || Step::Continue { source: index });
+        let gate = if attempt.order.is_some() {
+            budget::open_order(facts, attempt)
+        } else {
+            budget::new_order(facts, source)
+        };
+        let step = Next::after(backoff.max(gate.map(|gate| gate.until)), || {
+            Step::Continue { source: index }
+        });
         return step.or(|| later_fallback(facts, declaration, attempt));
     }
 
     let need = due(facts, declaration);
     if need.at > facts.now {
-        let at = optional::next_order(facts).into_iter().chain([need.at]).min().filter(|at| *at != Timestamp::MAX);
-        return if record.failure.is_some() { Next::Do(Step::DropFailure) } else { at.map_or(Next::Nothing, Next::At) };
+        let at = optional::next_order(facts)
+            .into_iter()
+            .chain([need.at])
+            .min()
+            .filter(|at| *at != Timestamp::MAX);
+        return if record.failure.is_some() {
+            Next::Do(Step::DropFailure)
+        } else {
+            at.map_or(Next::Nothing, Next::At)
+        };
     }
     match (choose(facts, declaration, &need), backoff) {
-        (Ok(source), None) => Next::Do(Step::Open { revision: record.counter.next(), source, need }),
+        (Ok(source), None) => Next::Do(Step::Open {
+            revision: record.counter.next(),
+            source,
+            need,
+        }),
         (Ok(_), Some(end)) => Next::At(end),
         (Err((_, until)), _) => Next::At(backoff.map_or(until, |end| end.max(until))),
     }
 }
 
 /// The first issuer that may be used and has no limit in the way; else the limit, and when to look again.
-fn choose(facts: &Facts<'_>, declaration: &Declaration, need: &Need) -> Result<usize, (Blocker, Timestamp)> {
+fn choose(
+    facts: &Facts<'_>,
+    declaration: &Declaration,
+    need: &Need,
+) -> Result<usize, (Blocker, Timestamp)> {
     let tried = tried(facts, declaration);
     let mut sources: Vec<_> = declaration.sources.iter().enumerate().collect();
     sources.sort_by_key(|(_, source)| tried.contains(&source.directory));
     let mut blocked: Option<Blocker> = None;
     for (index, source) in sources {
-        let Some(gate) = budget::new_order(facts, source) else { return Ok(index) };
+        let Some(gate) = budget::new_order(facts, source) else {
+            return Ok(index);
+        };
         if index == 0 && declaration.sources.len() > 1 {
-            let since = facts.record.failure.as_ref().map_or(gate.since.max(need.at), |failure| failure.retry.since);
+            let since = facts
+                .record
+                .failure
+                .as_ref()
+                .map_or(gate.since.max(need.at), |failure| failure.retry.since);
             let fallback = fallback_at(facts, since);
             if fallback > facts.now {
                 let again = gate.until.min(fallback);
                 return Err((gate, again));
             }
         }
-        blocked = blocked.into_iter().chain([gate]).min_by_key(|gate| gate.until);
+        blocked = blocked
+            .into_iter()
+            .chain([gate])
+            .min_by_key(|gate| gate.until);
     }
     blocked.map_or(Ok(0), |gate| Err((gate.clone(), gate.until)))
 }
 
 /// An edit starts the round again with the first issuer.
 fn tried<'a>(facts: &Facts<'a>, declaration: &Declaration) -> &'a [String] {
-    let failure = facts.record.failure.as_ref().filter(|failure| failure.retry.inputs == declaration.settings);
+    let failure = facts
+        .record
+        .failure
+        .as_ref()
+        .filter(|failure| failure.retry.inputs == declaration.settings);
     failure.map_or(&[], |failure| &failure.tried)
 }
 
@@ -201,13 +309,19 @@ fn tried<'a>(facts: &Facts<'a>, declaration: &Declaration) -> &'a [String] {
 fn fallback_at(facts: &Facts<'_>, since: Timestamp) -> Timestamp {
     let record = facts.record;
     let as_declared = |current: &&Issued| {
-        facts
-            .config_status
-            .declaration()
-            .is_some_and(|it| it.difference(&current.directory, &current.request).is_none())
+        facts.config_status.declaration().is_some_and(|it| {
+            it.difference(&current.directory, &current.request)
+                .is_none()
+        })
     };
-    match record.usable().filter(as_declared).filter(|_| !record.is_revoked()) {
-        Some(current) if current.not_after > facts.now => since + current.not_after.since(since) / 2,
+    match record
+        .usable()
+        .filter(as_declared)
+        .filter(|_| !record.is_revoked())
+    {
+        Some(current) if current.not_after > facts.now => {
+            since + current.not_after.since(since) / 2
+        }
         _ => facts.now,
     }
 }
@@ -218,27 +332,42 @@ fn later_fallback(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attemp
         Some(_) => budget::open_order(facts, attempt).is_some(),
         None => budget::new_order(facts, source).is_some(),
     };
-    let is_free = |source: &Source| source.directory != attempt.directory && budget::new_order(facts, source).is_none();
+    let is_free = |source: &Source| {
+        source.directory != attempt.directory && budget::new_order(facts, source).is_none()
+    };
     let sources = &declaration.sources;
     if !sources.iter().any(is_free)
-        || !sources.iter().any(|source| is_for(declaration, source, attempt) && is_held(source))
+        || !sources
+            .iter()
+            .any(|source| is_for(declaration, source, attempt) && is_held(source))
     {
         return Next::Nothing;
     }
-    let since = facts.record.failure.as_ref().map_or(attempt.opened_at, |failure| failure.retry.since);
+    let since = facts
+        .record
+        .failure
+        .as_ref()
+        .map_or(attempt.opened_at, |failure| failure.retry.since);
     let at = Some(fallback_at(facts, since)).filter(|at| *at > facts.now);
-    Next::after(at, || Step::Abandon { reason: "it is still unanswered, and a fallback issuer is due".into() })
+    Next::after(at, || Step::Abandon {
+        reason: "it is still unanswered, and a fallback issuer is due".into(),
+    })
 }
 
 pub fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     let record = facts.record;
     if attempt.revision != record.counter.next() {
-        return Some(format!("it contradicts the revision counter, which is at {}", record.counter));
+        return Some(format!(
+            "it contradicts the revision counter, which is at {}",
+            record.counter
+        ));
     }
     let declaration = match facts.config_status {
         ConfigStatus::Retired => return Some("the certificate is no longer declared".into()),
         // A finalized order is kept for when the file is mended, since its certificate may already exist.
-        ConfigStatus::SetAside { last_good: None, .. } if attempt.finalized_at.is_none() => {
+        ConfigStatus::SetAside {
+            last_good: None, ..
+        } if attempt.finalized_at.is_none() => {
             return Some("its config file is set aside".into());
         }
         config_status => config_status.declaration()?,
@@ -249,8 +378,12 @@ pub fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
     if let Some(difference) = declaration.difference(&attempt.directory, &attempt.request) {
         return Some(difference.into());
     }
-    let rolled_back = record.owned.rollback.is_some_and(|rollback| rollback.at >= attempt.opened_at);
-    let is_unwanted = rolled_back && attempt.finalized_at.is_none() && need(facts, declaration).at > facts.now;
+    let rolled_back = record
+        .owned
+        .rollback
+        .is_some_and(|rollback| rollback.at >= attempt.opened_at);
+    let is_unwanted =
+        rolled_back && attempt.finalized_at.is_none() && need(facts, declaration).at > facts.now;
     is_unwanted.then(|| "the certificate was rolled back".into())
 }
 
@@ -259,14 +392,28 @@ fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
     let attempt = facts.record.attempt.as_ref().map(|attempt| attempt.number);
     let mut due = Vec::new();
     let mut later = Next::Nothing;
-    for published in facts.record.owned.published.iter().filter(|published| Some(published.attempt) != attempt) {
+    for published in facts
+        .record
+        .owned
+        .published
+        .iter()
+        .filter(|published| Some(published.attempt) != attempt)
+    {
         match facts.backoff(published.retry.as_ref(), Fingerprint::default()) {
-            _ if is_leftover(published) && !published.retry.as_ref().is_some_and(RetryState::is_backoff_cleared) => {}
+            _ if is_leftover(published)
+                && !published
+                    .retry
+                    .as_ref()
+                    .is_some_and(RetryState::is_backoff_cleared) => {}
             None => due.push(published.response.clone()),
             Some(end) => later = later.or(|| Next::At(end)),
         }
     }
-    if due.is_empty() { later } else { Next::Do(Step::Withdraw(due)) }
+    if due.is_empty() {
+        later
+    } else {
+        Next::Do(Step::Withdraw(due))
+    }
 }
 
 fn is_for(declaration: &Declaration, source: &Source, attempt: &Attempt) -> bool {

@@ -90,7 +90,11 @@ impl<T> Next<T> {
 impl Facts<'_> {
     /// When the pause ends, if it is paused.
     pub fn pause(&self) -> Option<Option<Timestamp>> {
-        self.record.owned.pause.map(|pause| pause.until).filter(|until| until.is_none_or(|until| until > self.now))
+        self.record
+            .owned
+            .pause
+            .map(|pause| pause.until)
+            .filter(|until| until.is_none_or(|until| until > self.now))
     }
 
     /// For what is done again and again. A command's pass does it once.
@@ -103,8 +107,13 @@ impl Facts<'_> {
 
     /// When the back-off after `trouble` ends; `None` if it has, or if what failed has changed since.
     fn backoff(&self, trouble: Option<&RetryState>, about: Fingerprint) -> Option<Timestamp> {
-        let trouble = trouble.filter(|trouble| trouble.inputs == about && !trouble.is_backoff_cleared())?;
-        if self.options.once { Some(Timestamp::MAX) } else { trouble.wait.end(self.now) }
+        let trouble =
+            trouble.filter(|trouble| trouble.inputs == about && !trouble.is_backoff_cleared())?;
+        if self.options.once {
+            Some(Timestamp::MAX)
+        } else {
+            trouble.wait.end(self.now)
+        }
     }
 }
 

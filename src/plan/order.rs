@@ -12,8 +12,12 @@ const VALIDATION_PATIENCE: Duration = Duration::from_secs(300);
 const ISSUANCE_PATIENCE: Duration = Duration::from_secs(600);
 const PROCESSING_LIMIT: Duration = Duration::from_secs(4 * 3600);
 /// The pauses before a request that got no usable answer is followed up within the same run.
-const QUICK_RETRIES: [Duration; 4] =
-    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1), Duration::from_secs(2)];
+const QUICK_RETRIES: [Duration; 4] = [
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+    Duration::from_secs(1),
+    Duration::from_secs(2),
+];
 
 /// What one run has learnt about the order. It is never stored: after a crash, the CA is asked.
 #[derive(Clone, Debug, Default)]
@@ -61,15 +65,30 @@ pub enum OrderOutcome {
 }
 
 /// `usual` is how long this CA tends to take for what the order waits for.
-pub fn next(attempt: &Attempt, progress: &Progress, usual: Duration, lifetime: Option<Duration>) -> Step {
+pub fn next(
+    attempt: &Attempt,
+    progress: &Progress,
+    usual: Duration,
+    lifetime: Option<Duration>,
+) -> Step {
     let Some(state) = &progress.seen else {
-        return if attempt.order.is_some() { Step::Look(Duration::ZERO) } else { Step::Place };
+        return if attempt.order.is_some() {
+            Step::Look(Duration::ZERO)
+        } else {
+            Step::Place
+        };
     };
     let poll = |patience: Duration, what: &str| match progress.waited < patience {
         true => Step::Look(poll_pause(progress, state.retry_after, usual, lifetime)),
         false => {
-            let message = format!("the CA has not {what} after {}; the order is kept", text::span(progress.waited));
-            Step::End(OrderOutcome::Pause(IssuerError::new(IssuerErrorKind::Garbled, message)))
+            let message = format!(
+                "the CA has not {what} after {}; the order is kept",
+                text::span(progress.waited)
+            );
+            Step::End(OrderOutcome::Pause(IssuerError::new(
+                IssuerErrorKind::Garbled,
+                message,
+            )))
         }
     };
     match (state.status, &progress.refusal) {
@@ -96,29 +115,53 @@ pub fn after_fault(
     let Some(order) = &attempt.order else {
         return match (fault.kind, quick_retry) {
             // An order whose creation got no answer is lost, so few are risked.
-            (IssuerErrorKind::Lost | IssuerErrorKind::Garbled, Some(pause)) if progress.faults < 2 => Ok(pause),
-            (IssuerErrorKind::Refused | IssuerErrorKind::NotFound, _) => Err(OrderOutcome::Fail(fault, Cost::Order)),
+            (IssuerErrorKind::Lost | IssuerErrorKind::Garbled, Some(pause))
+                if progress.faults < 2 =>
+            {
+                Ok(pause)
+            }
+            (IssuerErrorKind::Refused | IssuerErrorKind::NotFound, _) => {
+                Err(OrderOutcome::Fail(fault, Cost::Order))
+            }
             _ => Err(OrderOutcome::Fail(fault, Cost::Free)),
         };
     };
     let age = now.since(order.placed_at);
     // By then, the certificate that it might yield would itself be due.
-    let is_stale = age > lifetime.map_or(86_400 * SECOND, |life| (life / 2).clamp(3600 * SECOND, 7 * 86_400 * SECOND));
+    let is_stale = age
+        > lifetime.map_or(86_400 * SECOND, |life| {
+            (life / 2).clamp(3600 * SECOND, 7 * 86_400 * SECOND)
+        });
     match (fault.kind, quick_retry) {
         (IssuerErrorKind::AccountGone, _) => Err(dead(progress, &fault.message)),
         // A CA's replicas can lag behind an order that it has just made.
-        (IssuerErrorKind::NotFound, _) if progress.faults < if age < 60 * SECOND { 6 } else { 2 } => {
+        (IssuerErrorKind::NotFound, _)
+            if progress.faults < if age < 60 * SECOND { 6 } else { 2 } =>
+        {
             Ok(SECOND / 4 * 2u32.pow(progress.faults))
         }
-        (IssuerErrorKind::NotFound, _) => Err(dead(progress, &format!("the CA no longer has the order: {fault}"))),
+        (IssuerErrorKind::NotFound, _) => Err(dead(
+            progress,
+            &format!("the CA no longer has the order: {fault}"),
+        )),
         (IssuerErrorKind::TimedOut, Some(pause)) if progress.timeouts < 2 => Ok(pause),
         (IssuerErrorKind::KeyChanged, Some(_)) => Ok(Duration::ZERO),
-        (IssuerErrorKind::Lost | IssuerErrorKind::Garbled | IssuerErrorKind::Unreachable, Some(pause)) => Ok(pause),
-        (IssuerErrorKind::Refused | IssuerErrorKind::OrderNotReady, Some(pause)) if progress.faults == 0 => Ok(pause),
-        (IssuerErrorKind::Refused, _) if attempt.finalized_at.is_none() => Err(OrderOutcome::Fail(fault, Cost::Order)),
-        (IssuerErrorKind::Refused | IssuerErrorKind::OrderNotReady | IssuerErrorKind::Garbled, _) if is_stale => {
+        (
+            IssuerErrorKind::Lost | IssuerErrorKind::Garbled | IssuerErrorKind::Unreachable,
+            Some(pause),
+        ) => Ok(pause),
+        (IssuerErrorKind::Refused | IssuerErrorKind::OrderNotReady, Some(pause))
+            if progress.faults == 0 =>
+        {
+            Ok(pause)
+        }
+        (IssuerErrorKind::Refused, _) if attempt.finalized_at.is_none() => {
             Err(OrderOutcome::Fail(fault, Cost::Order))
         }
+        (
+            IssuerErrorKind::Refused | IssuerErrorKind::OrderNotReady | IssuerErrorKind::Garbled,
+            _,
+        ) if is_stale => Err(OrderOutcome::Fail(fault, Cost::Order)),
         _ => Err(OrderOutcome::Pause(fault)),
     }
 }
@@ -128,15 +171,31 @@ pub fn after_fault(
 pub fn stalled(
     attempt: &Attempt,
     progress: &Progress,
-    Record { forced_at, processing, .. }: &Record,
+    Record {
+        forced_at,
+        processing,
+        ..
+    }: &Record,
     now: Timestamp,
 ) -> Option<OrderOutcome> {
-    progress.seen.as_ref().filter(|seen| seen.status == OrderStatus::Processing)?;
-    let since = attempt.finalized_at.or(attempt.order.as_ref().map(|order| order.placed_at))?;
-    let margin = if progress.placed { 60 * SECOND } else { Duration::ZERO };
-    let is_forced = forced_at.is_some_and(|at| at > since + margin) && progress.waited >= 5 * SECOND;
+    progress
+        .seen
+        .as_ref()
+        .filter(|seen| seen.status == OrderStatus::Processing)?;
+    let since = attempt
+        .finalized_at
+        .or(attempt.order.as_ref().map(|order| order.placed_at))?;
+    let margin = if progress.placed {
+        60 * SECOND
+    } else {
+        Duration::ZERO
+    };
+    let is_forced =
+        forced_at.is_some_and(|at| at > since + margin) && progress.waited >= 5 * SECOND;
     // Only what was seen counts: a CSR may have been lost on its way, or been sent long after it was noted.
-    let since = processing.filter(|(of, _)| *of == attempt.number).map_or(now, |(_, at)| at);
+    let since = processing
+        .filter(|(of, _)| *of == attempt.number)
+        .map_or(now, |(_, at)| at);
     let reason = format!("the CA has been processing the order since {since}");
     (is_forced || now.since(since) > PROCESSING_LIMIT).then(|| match progress.restarted {
         true => refused(&reason, Cost::Issuance),
@@ -147,7 +206,10 @@ pub fn stalled(
 /// The end of a run that found its order invalid. `failed` is whether a name failed its validation.
 pub fn invalid(progress: &Progress, failed: bool, reason: &str) -> OrderOutcome {
     // A validation that ran while certkeeper was down had nothing to find, and says nothing about the next.
-    match (failed && progress.placed) || progress.refusal.is_some() || (progress.answered && progress.placed) {
+    match (failed && progress.placed)
+        || progress.refusal.is_some()
+        || (progress.answered && progress.placed)
+    {
         true => refused(reason, Cost::Order),
         false => dead(progress, reason),
     }
@@ -157,10 +219,14 @@ pub fn invalid(progress: &Progress, failed: bool, reason: &str) -> OrderOutcome 
 pub fn wrong_certificate(attempt: &Attempt, progress: &Progress, reason: &str) -> OrderOutcome {
     match attempt.finalized_at {
         // The CA handed back an order that someone else finalized.
-        None => dead(progress, &format!("the order was finalized by someone else: {reason}")),
-        Some(_) => {
-            refused(&format!("the CA returned a wrong certificate, which was not installed: {reason}"), Cost::Issuance)
-        }
+        None => dead(
+            progress,
+            &format!("the order was finalized by someone else: {reason}"),
+        ),
+        Some(_) => refused(
+            &format!("the CA returned a wrong certificate, which was not installed: {reason}"),
+            Cost::Issuance,
+        ),
     }
 }
 
@@ -174,7 +240,9 @@ pub fn untimely(
 ) -> Option<OrderOutcome> {
     current.filter(|current| current.not_before <= now && now < current.not_after)?;
     if not_after <= now {
-        let message = format!("the CA returned a certificate that expired at {not_after}, which was not installed");
+        let message = format!(
+            "the CA returned a certificate that expired at {not_after}, which was not installed"
+        );
         return Some(refused(&message, Cost::Issuance));
     }
     not_before.is_ahead_of(now).then(|| {
@@ -201,7 +269,11 @@ pub fn early_pause(usual: Duration, round_trip: Duration) -> Option<Duration> {
 }
 
 fn dead(progress: &Progress, reason: &str) -> OrderOutcome {
-    if progress.restarted { refused(reason, Cost::Order) } else { OrderOutcome::Restart(reason.to_owned()) }
+    if progress.restarted {
+        refused(reason, Cost::Order)
+    } else {
+        OrderOutcome::Restart(reason.to_owned())
+    }
 }
 
 fn refused(reason: &str, cost: Cost) -> OrderOutcome {
@@ -209,9 +281,14 @@ fn refused(reason: &str, cost: Cost) -> OrderOutcome {
 }
 
 /// `Retry-After` on a poll is a hint. It is obeyed up to a cap that grows with the wait, as some CAs send a day.
-fn poll_pause(progress: &Progress, hint: Option<Duration>, usual: Duration, lifetime: Option<Duration>) -> Duration {
-    let cap =
-        (10 * SECOND + progress.waited / 2).min(lifetime.map_or(Duration::MAX, |life| (life / 20).max(2 * SECOND)));
+fn poll_pause(
+    progress: &Progress,
+    hint: Option<Duration>,
+    usual: Duration,
+    lifetime: Option<Duration>,
+) -> Duration {
+    let cap = (10 * SECOND + progress.waited / 2)
+        .min(lifetime.map_or(Duration::MAX, |life| (life / 20).max(2 * SECOND)));
     let own = match progress.waited {
         waited if waited < SECOND => usual.max(waited * 2),
         waited => (waited / 3).max(SECOND),

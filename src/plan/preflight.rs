@@ -51,25 +51,55 @@ pub struct Round<'a> {
 }
 
 /// When the next check is due; `None` for now.
-pub fn due_at(record: &Record, current: &Issued, settings: Fingerprint, now: Timestamp) -> Option<Timestamp> {
+pub fn due_at(
+    record: &Record,
+    current: &Issued,
+    settings: Fingerprint,
+    now: Timestamp,
+) -> Option<Timestamp> {
     let is_up_to_date = |it: &&Preflight| it.settings == settings && it.checked == current.revision;
-    record.preflight.as_deref().filter(is_up_to_date)?.pause?.end(now)
+    record
+        .preflight
+        .as_deref()
+        .filter(is_up_to_date)?
+        .pause?
+        .end(now)
 }
 
 pub fn depth(earlier: &Preflight, current: &Issued, now: Timestamp) -> Depth {
     let lifetime = lifetime(current);
-    let is_fresh = !current.adopted && now.since(current.obtained_at) < (lifetime / 16).min(HOUR).max(5 * SECOND);
+    let is_fresh = !current.adopted
+        && now.since(current.obtained_at) < (lifetime / 16).min(HOUR).max(5 * SECOND);
     if is_fresh && earlier.checked != current.revision && earlier.risks.is_empty() {
         return Depth::Baseline;
     }
-    let last_write = earlier.wrote_dns_at.into_iter().chain((!current.adopted).then_some(current.obtained_at)).max();
+    let last_write = earlier
+        .wrote_dns_at
+        .into_iter()
+        .chain((!current.adopted).then_some(current.obtained_at))
+        .max();
     let is_due = last_write.is_none_or(|last| now.since(last) + routine(lifetime) > lifetime / 16);
-    Depth::Full { writes_dns: is_due || earlier.risks.keys().any(|key| key.starts_with("dns-01")) }
+    Depth::Full {
+        writes_dns: is_due || earlier.risks.keys().any(|key| key.starts_with("dns-01")),
+    }
 }
 
-pub fn judge(earlier: &Preflight, observed: &BTreeMap<String, Observed>, round: &Round<'_>) -> Preflight {
-    let Round { current, settings, now, .. } = *round;
-    let mut next = Preflight { settings, checked: current.revision, ..earlier.clone() };
+pub fn judge(
+    earlier: &Preflight,
+    observed: &BTreeMap<String, Observed>,
+    round: &Round<'_>,
+) -> Preflight {
+    let Round {
+        current,
+        settings,
+        now,
+        ..
+    } = *round;
+    let mut next = Preflight {
+        settings,
+        checked: current.revision,
+        ..earlier.clone()
+    };
     if earlier.revision != current.revision {
         take_baseline(&mut next, observed, round);
     }
@@ -85,25 +115,46 @@ pub fn judge(earlier: &Preflight, observed: &BTreeMap<String, Observed>, round: 
             Observed::Passed(_) => {}
             Observed::Skipped => risks.extend(known.map(|risk| (key.clone(), risk.clone()))),
             Observed::Failed { weight, .. } if !counts(key, *weight) => blind.push(key.clone()),
-            Observed::Failed { message, fix, weight } => {
+            Observed::Failed {
+                message,
+                fix,
+                weight,
+            } => {
                 // What an edit or an import has left wrong is no glitch.
                 let is_confirmed = known.is_some() || (is_edited && *weight == Weight::Certain);
                 let since = known.map_or(now, |risk| risk.since);
-                risks.insert(key.clone(), Risk { message: message.clone(), fix: fix.clone(), since, is_confirmed });
+                risks.insert(
+                    key.clone(),
+                    Risk {
+                        message: message.clone(),
+                        fix: fix.clone(),
+                        since,
+                        is_confirmed,
+                    },
+                );
             }
         }
     }
     if !round.is_complete {
-        let unasked = earlier.risks.iter().filter(|(key, _)| !observed.contains_key(*key));
+        let unasked = earlier
+            .risks
+            .iter()
+            .filter(|(key, _)| !observed.contains_key(*key));
         risks.extend(unasked.map(|(key, risk)| (key.clone(), risk.clone())));
     }
     if round.depth == (Depth::Full { writes_dns: true }) {
         next.wrote_dns_at = Some(now);
     }
-    next.refusal = next.refusal.filter(|refusal| refusal.revision > current.revision);
+    next.refusal = next
+        .refusal
+        .filter(|refusal| refusal.revision > current.revision);
     next.pause = Some(pause(&risks, round));
     blind.shrink_to_fit();
-    Preflight { risks, blind, ..next }
+    Preflight {
+        risks,
+        blind,
+        ..next
+    }
 }
 
 /// A CA that has reused its authorizations has shown nothing, so the old baseline stays.
@@ -111,8 +162,14 @@ fn take_baseline(next: &mut Preflight, observed: &BTreeMap<String, Observed>, ro
     if std::mem::take(&mut next.has_validated) {
         next.baseline.clear();
     }
-    let passed = observed.iter().filter(|(_, result)| **result == Observed::Passed(Weight::Relative));
-    let keys: BTreeSet<_> = next.baseline.drain(..).chain(passed.map(|(key, _)| key.clone())).collect();
+    let passed = observed
+        .iter()
+        .filter(|(_, result)| **result == Observed::Passed(Weight::Relative));
+    let keys: BTreeSet<_> = next
+        .baseline
+        .drain(..)
+        .chain(passed.map(|(key, _)| key.clone()))
+        .collect();
     next.baseline = keys.into_iter().collect();
     if round.is_complete {
         next.revision = round.current.revision;
@@ -123,13 +180,20 @@ fn take_baseline(next: &mut Preflight, observed: &BTreeMap<String, Observed>, ro
 fn pause(risks: &BTreeMap<String, Risk>, round: &Round<'_>) -> Wait {
     let (lifetime, now) = (lifetime(round.current), round.now);
     if !risks.is_empty() || !round.is_complete {
-        let most = if risks.values().all(|risk| risk.is_confirmed) { HOUR / 2 } else { HOUR / 12 };
+        let most = if risks.values().all(|risk| risk.is_confirmed) {
+            HOUR / 2
+        } else {
+            HOUR / 12
+        };
         return Wait::new(now, (lifetime / 50).clamp(SECOND / 2, most));
     }
     let longest = routine(lifetime);
     let grid = (longest / 4).as_millis() as u64;
     let end = (now + longest).since(Timestamp::default()).as_millis() as u64;
-    Wait::new(now, longest - Duration::from_millis((end + round.phase % grid) % grid))
+    Wait::new(
+        now,
+        longest - Duration::from_millis((end + round.phase % grid) % grid),
+    )
 }
 
 /// For how long our own failing test keeps the CA from trying. Three tries an hour are within every CA's limit.

@@ -16,31 +16,56 @@ pub struct Renewal {
     pub early: u32,
 }
 
-pub fn schedule(declaration: &Declaration, record: &Record, current: &Issued, now: Timestamp) -> Renewal {
+pub fn schedule(
+    declaration: &Declaration,
+    record: &Record,
+    current: &Issued,
+    now: Timestamp,
+) -> Renewal {
     let lifetime = current.lifetime();
     if is_held(declaration, record) {
         let reason = "the revision that was rolled back to is in the last tenth of its life";
-        return Renewal { at: current.not_after - lifetime / 10, reason, early: 0 };
+        return Renewal {
+            at: current.not_after - lifetime / 10,
+            reason,
+            early: 0,
+        };
     }
 
-    let window = record.renewal_info.as_ref().and_then(|advice| advice.window);
+    let window = record
+        .renewal_info
+        .as_ref()
+        .and_then(|advice| advice.window);
     let advised = window.map(|window| (window.chosen, "inside the CA's renewal window"));
     // A `renew_before` of the whole lifetime or more cannot be met by any renewal.
     let demanded = declaration.renew_before.filter(|before| *before < lifetime);
     let demanded = demanded.map(|before| (current.not_after - before, "`renew_before` is reached"));
-    let (wanted, reason) = advised.into_iter().chain(demanded).min().unwrap_or_else(|| by_lifetime(current));
+    let (wanted, reason) = advised
+        .into_iter()
+        .chain(demanded)
+        .min()
+        .unwrap_or_else(|| by_lifetime(current));
 
     // A clock that was set back makes `obtained_at` useless, and the certificate's own dates right.
     let has_arrived = current.obtained_at <= now + Duration::from_secs(30);
     if !has_arrived || wanted >= current.obtained_at + lifetime / 10 {
-        return Renewal { at: wanted, reason, early: 0 };
+        return Renewal {
+            at: wanted,
+            reason,
+            early: 0,
+        };
     }
 
     // One that was due on arrival would be followed by another just like it, unless the CA itself asks for it.
     let left = current.not_after.since(current.obtained_at);
     let is_skewed = by_lifetime(current).0 <= current.obtained_at;
-    let is_urgent = !is_skewed && (advised.is_some_and(|(at, _)| at == wanted) || wanted > current.obtained_at);
-    let half = if left.is_zero() { lifetime / 2 } else { left / 2 };
+    let is_urgent =
+        !is_skewed && (advised.is_some_and(|(at, _)| at == wanted) || wanted > current.obtained_at);
+    let half = if left.is_zero() {
+        lifetime / 2
+    } else {
+        left / 2
+    };
     let early = current.early.saturating_add(1);
     let pause = match (is_urgent, current.early) {
         (true, 0) => Duration::ZERO,
@@ -48,30 +73,47 @@ pub fn schedule(declaration: &Declaration, record: &Record, current: &Issued, no
         // Even a CA that issues what is all but expired must not cause a loop.
         (false, _) => half.max(early_pause(lifetime, early).min(lifetime / 10)),
     };
-    Renewal { at: wanted.max(current.obtained_at + pause), reason, early }
+    Renewal {
+        at: wanted.max(current.obtained_at + pause),
+        reason,
+        early,
+    }
 }
 
 /// Whether a rollback keeps the current revision in place, whatever is declared.
 pub fn is_held(declaration: &Declaration, record: &Record) -> bool {
-    record.owned.rollback.is_some_and(|rollback| rollback.declared == declaration.fingerprint())
+    record
+        .owned
+        .rollback
+        .is_some_and(|rollback| rollback.declared == declaration.fingerprint())
 }
 
 /// How near its end a certificate in use makes a failure critical.
 pub fn critical_before(declaration: Option<&Declaration>, lifetime: Duration) -> Duration {
-    declaration.and_then(|it| it.critical_before).unwrap_or((lifetime / 4).min(14 * DAY))
+    declaration
+        .and_then(|it| it.critical_before)
+        .unwrap_or((lifetime / 4).min(14 * DAY))
 }
 
 /// When somebody is to be told to replace a certificate that came as a file.
 pub fn notice_at(declaration: &Declaration, current: &Issued) -> Timestamp {
-    current.not_after - declaration.renew_before.unwrap_or((current.lifetime() / 3).min(30 * DAY))
+    current.not_after
+        - declaration
+            .renew_before
+            .unwrap_or((current.lifetime() / 3).min(30 * DAY))
 }
 
 /// When to ask the CA for renewal information.
 pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
-    let (Some(declaration), Some(current)) = (facts.config_status.declaration(), facts.record.usable()) else {
+    let (Some(declaration), Some(current)) =
+        (facts.config_status.declaration(), facts.record.usable())
+    else {
         return Next::Nothing;
     };
-    let can_ask = declaration.sources.iter().any(|source| source.directory == current.directory && !source.is_local());
+    let can_ask = declaration
+        .sources
+        .iter()
+        .any(|source| source.directory == current.directory && !source.is_local());
     // RFC 9773, section 4.3: not for a certificate that has expired or is being replaced.
     if !can_ask
         || facts.pause().is_some()
@@ -84,14 +126,21 @@ pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
     if let Some(gate) = super::blocker::any_request(facts, &current.directory) {
         return Next::At(gate.until);
     }
-    let Some(RenewalInfo { fresh, .. }) = &facts.record.renewal_info else { return Next::Do(()) };
+    let Some(RenewalInfo { fresh, .. }) = &facts.record.renewal_info else {
+        return Next::Do(());
+    };
     // A CA that keeps saying "ask again at once" is asked less and less often, down to once a minute.
     let age = fresh.since.since(current.obtained_at);
-    let least = (current.lifetime() / 60).min(age / 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
+    let least = (current.lifetime() / 60)
+        .min(age / 2)
+        .clamp(Duration::from_secs(2), Duration::from_secs(60));
     let wait = match facts.options {
         options if options.renewal_info => *fresh,
         options if options.once => return Next::Nothing,
-        _ => Wait { since: fresh.since, until: fresh.until.max(fresh.since + least) },
+        _ => Wait {
+            since: fresh.since,
+            until: fresh.until.max(fresh.since + least),
+        },
     };
     Next::after(wait.end(facts.now), || ())
 }
@@ -117,7 +166,10 @@ pub fn advice(
     } else {
         let same = earlier.filter(|window| (window.start, window.end) == (start, end));
         let latest = current.not_before + lifetime.mul_f64(0.75);
-        Some(same.map_or((start + end.since(start).mul_f64(jitter)).clamp(now.min(latest), latest), |it| it.chosen))
+        Some(same.map_or(
+            (start + end.since(start).mul_f64(jitter)).clamp(now.min(latest), latest),
+            |it| it.chosen,
+        ))
     };
     RenewalInfo {
         fresh: freshness(current, suggestion.retry_after, now),
@@ -134,10 +186,17 @@ pub fn no_advice(
     now: Timestamp,
 ) -> RenewalInfo {
     let fresh = freshness(current, retry_after, now);
-    earlier.map_or(RenewalInfo { fresh, window: None, explanation_url: None }, |advice| RenewalInfo {
-        fresh,
-        ..advice.clone()
-    })
+    earlier.map_or(
+        RenewalInfo {
+            fresh,
+            window: None,
+            explanation_url: None,
+        },
+        |advice| RenewalInfo {
+            fresh,
+            ..advice.clone()
+        },
+    )
 }
 
 fn freshness(current: &Issued, retry_after: Option<Duration>, now: Timestamp) -> Wait {
@@ -147,12 +206,20 @@ fn freshness(current: &Issued, retry_after: Option<Duration>, now: Timestamp) ->
 
 fn by_lifetime(current: &Issued) -> (Timestamp, &'static str) {
     match current.lifetime() {
-        short if short < 10 * DAY => (current.not_after - short / 2, "half of its lifetime is over"),
-        long => (current.not_after - long / 3, "two thirds of its lifetime are over"),
+        short if short < 10 * DAY => (
+            current.not_after - short / 2,
+            "half of its lifetime is over",
+        ),
+        long => (
+            current.not_after - long / 3,
+            "two thirds of its lifetime are over",
+        ),
     }
 }
 
 /// Grows fast, since each of these renewals is a whole certificate against the CA's weekly limit.
 fn early_pause(lifetime: Duration, count: u32) -> Duration {
-    (lifetime / 100).max(Duration::from_secs(10)).saturating_mul(4u32.saturating_pow(count.saturating_sub(1)))
+    (lifetime / 100)
+        .max(Duration::from_secs(10))
+        .saturating_mul(4u32.saturating_pow(count.saturating_sub(1)))
 }

@@ -34,15 +34,26 @@ pub fn next(
     now: Timestamp,
     is_delivered: impl FnOnce() -> bool,
 ) -> Next<Step> {
-    let valid = || roots.iter().filter(|root| root.not_after > now && !root.not_before.is_ahead_of(now));
+    let valid = || {
+        roots
+            .iter()
+            .filter(|root| root.not_after > now && !root.not_before.is_ahead_of(now))
+    };
     let Some(signer) = valid().find(|root| Some(root.number) == active) else {
-        return Next::Do(valid().next().map_or(Step::Introduce, |root| Step::Activate(root.number)));
+        return Next::Do(
+            valid()
+                .next()
+                .map_or(Step::Introduce, |root| Step::Activate(root.number)),
+        );
     };
     if let Some(expired) = roots.iter().find(|root| root.not_after <= now) {
         return Next::Do(Step::Drop(expired.number));
     }
 
-    let spare = signer.not_after.since(signer.not_before).saturating_sub(leaf);
+    let spare = signer
+        .not_after
+        .since(signer.not_before)
+        .saturating_sub(leaf);
     let left = |span: Duration| Some(signer.not_after - span).filter(|at| *at > now);
     let rollover = match valid().find(|root| root.number > signer.number) {
         None => Next::after(left(leaf + spare / 2), || Step::Introduce),
@@ -55,5 +66,11 @@ pub fn next(
             _ => Next::Do(Step::Activate(successor.number)),
         },
     };
-    rollover.or(|| roots.iter().map(|root| root.not_after).min().map_or(Next::Nothing, Next::At))
+    rollover.or(|| {
+        roots
+            .iter()
+            .map(|root| root.not_after)
+            .min()
+            .map_or(Next::Nothing, Next::At)
+    })
 }

@@ -29,10 +29,23 @@ impl Scene {
             "[issuer.a]\ndirectory = 'https://a.test/'\naccept_terms = true\n[issuer.b]\ndirectory = 'https://b.test/'\n\
              accept_terms = true\n[certificate.web]\nnames = 'example.org'\nissuer = ['a', 'b']\n{settings}"
         );
-        let (config, name) = (crate::config::parse(&text, Path::new("/etc")).unwrap(), "web".parse().unwrap());
+        let (config, name) = (
+            crate::config::parse(&text, Path::new("/etc")).unwrap(),
+            "web".parse().unwrap(),
+        );
         let declaration = Declaration::of(&config.certificates[&name], &config);
-        let (start, Source { issuer, directory, request, .. }) =
-            (Timestamp::from_seconds(1_800_000_000), declaration.sources[0].clone());
+        let (
+            start,
+            Source {
+                issuer,
+                directory,
+                request,
+                ..
+            },
+        ) = (
+            Timestamp::from_seconds(1_800_000_000),
+            declaration.sources[0].clone(),
+        );
         let (not_after, fingerprint) = (start + lifetime, Fingerprint::of("leaf"));
         let issued = Issued {
             revision: Revision(1),
@@ -65,15 +78,36 @@ impl Scene {
     }
 
     pub fn fail(&mut self, after: Duration) {
-        let trouble =
-            RetryState::after(None, "the CA is down", self.declaration().settings, self.start + after, |_| HOUR);
-        self.record.failure =
-            Some(Box::new(IssuanceFailure { retry: trouble, tried: Vec::new(), wasted_order: false }));
+        let trouble = RetryState::after(
+            None,
+            "the CA is down",
+            self.declaration().settings,
+            self.start + after,
+            |_| HOUR,
+        );
+        self.record.failure = Some(Box::new(IssuanceFailure {
+            retry: trouble,
+            tried: Vec::new(),
+            wasted_order: false,
+        }));
     }
 
     fn facts(&self, after: Duration) -> Facts<'_> {
-        let Self { name, config_status, record, limits, start } = self;
-        Facts { name, config_status, record, limits, now: *start + after, options: PlanOptions::default() }
+        let Self {
+            name,
+            config_status,
+            record,
+            limits,
+            start,
+        } = self;
+        Facts {
+            name,
+            config_status,
+            record,
+            limits,
+            now: *start + after,
+            options: PlanOptions::default(),
+        }
     }
 
     fn current(&mut self) -> &mut Issued {
@@ -81,13 +115,29 @@ impl Scene {
     }
 
     fn renews_after(&self, now: Duration) -> Duration {
-        issuance::need(&self.facts(now), self.declaration()).at.since(self.start)
+        issuance::need(&self.facts(now), self.declaration())
+            .at
+            .since(self.start)
     }
 
     fn advise(&mut self, now: Duration, start: Timestamp, end: Timestamp, jitter: f64) {
-        let suggestion = AriResponse { start, end, explanation_url: None, retry_after: None };
-        let (current, earlier) = (self.record.current.as_ref().unwrap(), self.record.renewal_info.as_ref());
-        self.record.renewal_info = Some(renewal::advice(current, earlier, &suggestion, self.start + now, jitter));
+        let suggestion = AriResponse {
+            start,
+            end,
+            explanation_url: None,
+            retry_after: None,
+        };
+        let (current, earlier) = (
+            self.record.current.as_ref().unwrap(),
+            self.record.renewal_info.as_ref(),
+        );
+        self.record.renewal_info = Some(renewal::advice(
+            current,
+            earlier,
+            &suggestion,
+            self.start + now,
+            jitter,
+        ));
     }
 }
 
@@ -95,17 +145,38 @@ impl Scene {
 fn without_advice_it_renews_at_two_thirds_or_for_short_lifetimes_at_half() {
     assert_eq!(Scene::new(90 * DAY, "").renews_after(HOUR), 60 * DAY);
     assert_eq!(Scene::new(6 * DAY, "").renews_after(HOUR), 3 * DAY);
-    assert_eq!(Scene::new(90 * DAY, "renew_before = '7d'").renews_after(HOUR), 83 * DAY);
-    assert_eq!(Scene::new(6 * DAY, "renew_before = '30d'").renews_after(HOUR), 3 * DAY);
+    assert_eq!(
+        Scene::new(90 * DAY, "renew_before = '7d'").renews_after(HOUR),
+        83 * DAY
+    );
+    assert_eq!(
+        Scene::new(6 * DAY, "renew_before = '30d'").renews_after(HOUR),
+        3 * DAY
+    );
 }
 
 #[test]
 fn a_window_is_followed_as_far_as_it_makes_sense() {
     // From, to, and the renewal that follows, in days of a 90-day life, asked on day 20.
-    for (from, to, expected) in [(40, 42, 41.0), (80, 82, 67.5), (10, 80, 60.0), (42, 40, 60.0), (1, 2, 20.0)] {
+    for (from, to, expected) in [
+        (40, 42, 41.0),
+        (80, 82, 67.5),
+        (10, 80, 60.0),
+        (42, 40, 60.0),
+        (1, 2, 20.0),
+    ] {
         let mut scene = Scene::new(90 * DAY, "");
-        scene.advise(20 * DAY, scene.start + from * DAY, scene.start + to * DAY, 0.5);
-        assert_eq!(scene.renews_after(20 * DAY), DAY.mul_f64(expected), "days {from} to {to}");
+        scene.advise(
+            20 * DAY,
+            scene.start + from * DAY,
+            scene.start + to * DAY,
+            0.5,
+        );
+        assert_eq!(
+            scene.renews_after(20 * DAY),
+            DAY.mul_f64(expected),
+            "days {from} to {to}"
+        );
     }
 }
 
@@ -126,7 +197,12 @@ fn a_window_that_is_always_past_stays_under_five_certificates_a_week() {
     for early in 0..4 {
         let mut scene = Scene::new(90 * DAY, "");
         scene.current().early = early;
-        scene.advise(Duration::ZERO, scene.start - 2 * HOUR, scene.start - HOUR, 0.5);
+        scene.advise(
+            Duration::ZERO,
+            scene.start - 2 * HOUR,
+            scene.start - HOUR,
+            0.5,
+        );
         assert_eq!(scene.renews_after(Duration::ZERO).is_zero(), early == 0);
         elapsed += scene.renews_after(Duration::ZERO);
     }
@@ -146,10 +222,14 @@ fn a_certificate_that_is_due_on_arrival_gets_half_of_what_it_has_left() {
 fn the_fallback_is_due_when_half_of_the_remaining_time_has_gone() {
     let mut scene = Scene::new(90 * DAY, "");
     scene.fail(60 * DAY);
-    let fallback =
-        |scene: &Scene, after| issuance::fallback(&scene.facts(after), scene.declaration(), "https://a.test/");
+    let fallback = |scene: &Scene, after| {
+        issuance::fallback(&scene.facts(after), scene.declaration(), "https://a.test/")
+    };
     assert_eq!(fallback(&scene, 74 * DAY), None);
-    assert_eq!(fallback(&scene, 75 * DAY), Some(vec!["https://a.test/".into()]));
+    assert_eq!(
+        fallback(&scene, 75 * DAY),
+        Some(vec!["https://a.test/".into()])
+    );
     scene.record.current = None;
     assert!(fallback(&scene, 60 * DAY).is_some());
 }
@@ -158,13 +238,23 @@ fn the_fallback_is_due_when_half_of_the_remaining_time_has_gone() {
 fn an_edit_or_a_clock_set_back_ends_the_back_off() {
     let mut scene = Scene::new(90 * DAY, "");
     scene.fail(70 * DAY);
-    assert_eq!(issuance::next(&scene.facts(70 * DAY)), Next::At(scene.start + 70 * DAY + HOUR));
+    assert_eq!(
+        issuance::next(&scene.facts(70 * DAY)),
+        Next::At(scene.start + 70 * DAY + HOUR)
+    );
     assert!(matches!(
         issuance::next(&scene.facts(65 * DAY)),
-        Next::Do(Step::Open { revision: Revision(2), source: 0, .. })
+        Next::Do(Step::Open {
+            revision: Revision(2),
+            source: 0,
+            ..
+        })
     ));
     scene.config_status = Scene::new(90 * DAY, "webroot = '/srv'").config_status;
-    assert!(matches!(issuance::next(&scene.facts(70 * DAY)), Next::Do(Step::Open { .. })));
+    assert!(matches!(
+        issuance::next(&scene.facts(70 * DAY)),
+        Next::Do(Step::Open { .. })
+    ));
 }
 
 #[test]
@@ -172,8 +262,16 @@ fn a_new_root_signs_only_once_it_is_delivered_or_nothing_else_is_left() {
     use roots::{Generation, Step};
     let at = |days: u32| Timestamp::from_seconds(1_800_000_000) + days * DAY;
     let (old, new) = (
-        Generation { number: 1, not_before: at(0), not_after: at(110) },
-        Generation { number: 2, not_before: at(50), not_after: at(160) },
+        Generation {
+            number: 1,
+            not_before: at(0),
+            not_after: at(110),
+        },
+        Generation {
+            number: 2,
+            not_before: at(50),
+            not_after: at(160),
+        },
     );
     let next = |roots: &[Generation], active, day, is_delivered| {
         roots::next(roots, Some(active), 10 * DAY, at(day), || is_delivered)
@@ -183,7 +281,10 @@ fn a_new_root_signs_only_once_it_is_delivered_or_nothing_else_is_left() {
     assert_eq!(next(&[old, new], 1, 50, true), Next::At(at(90)));
     assert!(matches!(next(&[old, new], 1, 100, false), Next::At(_)));
     assert_eq!(next(&[old, new], 1, 90, true), Next::Do(Step::Activate(2)));
-    assert_eq!(next(&[old, new], 1, 109, false), Next::Do(Step::Activate(2)));
+    assert_eq!(
+        next(&[old, new], 1, 109, false),
+        Next::Do(Step::Activate(2))
+    );
     assert_eq!(next(&[old, new], 2, 110, true), Next::Do(Step::Drop(1)));
 }
 
@@ -213,8 +314,14 @@ proptest! {
 fn orders_that_overlap_move_the_guess_at_a_delay_only_once() {
     let tried = Duration::from_millis(20);
     let after_a_wave = |polls, waited| {
-        let progress = order::Progress { polls, waited, ..order::Progress::default() };
-        (0..32).fold(tried, |latest, _| order::usual_delay(latest, tried, &progress))
+        let progress = order::Progress {
+            polls,
+            waited,
+            ..order::Progress::default()
+        };
+        (0..32).fold(tried, |latest, _| {
+            order::usual_delay(latest, tried, &progress)
+        })
     };
     assert_eq!(after_a_wave(2, 3 * tried), Duration::from_millis(30));
     assert_eq!(after_a_wave(1, tried), Duration::from_millis(16));

@@ -43,8 +43,10 @@ pub(super) struct Placed {
 
 impl CaState {
     pub fn new(now: Timestamp) -> Self {
-        let root = Root::generate("simulation", now, Duration::from_secs(100 * 365 * 86_400)).unwrap();
-        let (orders, limited_until, unclaimed, excused_up_to, excused, wrong, starts) = Default::default();
+        let root =
+            Root::generate("simulation", now, Duration::from_secs(100 * 365 * 86_400)).unwrap();
+        let (orders, limited_until, unclaimed, excused_up_to, excused, wrong, starts) =
+            Default::default();
         Self {
             root,
             orders,
@@ -69,17 +71,21 @@ impl CaState {
     }
 
     pub fn claim(&mut self, name: &str, fingerprint: Fingerprint) {
-        self.unclaimed.retain(|of, unclaimed| of != name || unclaimed.leaf.fingerprint != fingerprint);
+        self.unclaimed
+            .retain(|of, unclaimed| of != name || unclaimed.leaf.fingerprint != fingerprint);
     }
 
     /// Whether an earlier certificate for the same names could still be used in the place of this one.
     pub fn is_second(&self, name: &str, leaf: &Leaf, now: Timestamp) -> bool {
-        let is_excused = |order| self.excused.contains(&name) || Some(&order) <= self.excused_up_to.get(name);
+        let is_excused =
+            |order| self.excused.contains(&name) || Some(&order) <= self.excused_up_to.get(name);
         let is_usable = |it: &Unclaimed| {
             let is_given_up = it.is_slow && Some(&it.order) <= self.forced_up_to.get(name);
             it.leaf.names == leaf.names && it.leaf.not_after > now && !is_given_up
         };
-        self.unclaimed.get(name).is_some_and(|earlier| is_usable(earlier) && !is_excused(earlier.order))
+        self.unclaimed
+            .get(name)
+            .is_some_and(|earlier| is_usable(earlier) && !is_excused(earlier.order))
     }
 
     /// A client that has lost its store may have forgotten a `Retry-After`.

@@ -39,12 +39,18 @@ struct Seen {
 
 impl Checks {
     pub fn new(world: World, folder: &Path) -> Self {
-        Self { world, folder: folder.to_owned(), seen: Arc::default() }
+        Self {
+            world,
+            folder: folder.to_owned(),
+            seen: Arc::default(),
+        }
     }
 
     /// Checks the records and the files after every change of the store, until the result is dropped.
     pub fn watch(&self, handle: &Handle) -> JoinSet<()> {
-        locked(&self.seen).iter_mut().for_each(|seen| seen.counter = Revision::PLACEHOLDER);
+        locked(&self.seen)
+            .iter_mut()
+            .for_each(|seen| seen.counter = Revision::PLACEHOLDER);
         let (checks, handle, mut task) = (self.clone(), handle.clone(), JoinSet::new());
         task.spawn(async move {
             let mut changes = handle.shared().cx.store.changes();
@@ -64,33 +70,73 @@ impl Checks {
     /// `status` answers in three seconds, agrees with the monitors, and calls nothing `ok` that is not.
     pub async fn status(&self, handle: &Handle) {
         let began = Instant::now();
-        let outcome = ask(handle, Request::Status { names: Vec::new(), config_errors: Vec::new() }).await;
+        let outcome = ask(
+            handle,
+            Request::Status {
+                names: Vec::new(),
+                config_errors: Vec::new(),
+            },
+        )
+        .await;
         let report = outcome.unwrap().report.unwrap();
-        assert!(began.elapsed() < Duration::from_secs(3), "`status` took {:?}", began.elapsed());
-        assert_eq!(report, handle.report(), "`status` and the monitors disagree");
+        assert!(
+            began.elapsed() < Duration::from_secs(3),
+            "`status` took {:?}",
+            began.elapsed()
+        );
+        assert_eq!(
+            report,
+            handle.report(),
+            "`status` and the monitors disagree"
+        );
         // A store that is too slow to take what was found leaves it with the last inspection's facts.
         if began.elapsed() < crate::engine::REFRESH_LIMIT {
-            report.certificates.iter().filter(|health| health.state == State::Ok).for_each(|it| self.assert_in_use(it));
+            report
+                .certificates
+                .iter()
+                .filter(|health| health.state == State::Ok)
+                .for_each(|it| self.assert_in_use(it));
         }
-        for health in report.certificates.iter().filter(|health| health.state.is_healthy()) {
-            self.assert_served(health.name.as_str(), &format!("it is called healthy: {health:?}"));
+        for health in report
+            .certificates
+            .iter()
+            .filter(|health| health.state.is_healthy())
+        {
+            self.assert_served(
+                health.name.as_str(),
+                &format!("it is called healthy: {health:?}"),
+            );
         }
     }
 
     pub fn is(&self, handle: &Handle, name: &str, state: State) -> bool {
-        handle.report().certificates.iter().any(|health| health.name.as_str() == name && health.state == state)
+        handle
+            .report()
+            .certificates
+            .iter()
+            .any(|health| health.name.as_str() == name && health.state == state)
     }
 
     /// Nothing that has expired is being served.
     pub fn assert_served(&self, name: &str, because: &str) {
         let facts = self.world.facts();
-        let is_valid = facts.services.served.get(name).is_none_or(|served| served.not_after > facts.now());
-        assert!(is_valid, "the served certificate {name} has expired, and {because}");
+        let is_valid = facts
+            .services
+            .served
+            .get(name)
+            .is_none_or(|served| served.not_after > facts.now());
+        assert!(
+            is_valid,
+            "the served certificate {name} has expired, and {because}"
+        );
     }
 
     pub fn has_converged(&self, handle: &Handle) -> bool {
-        let are_ok = NAMES.iter().all(|name| self.is(handle, name, State::Ok)) && handle.report().healthy;
-        are_ok && self.world.facts().services.zone.is_empty() && !self.world.facts().services.is_firewall_open
+        let are_ok =
+            NAMES.iter().all(|name| self.is(handle, name, State::Ok)) && handle.report().healthy;
+        are_ok
+            && self.world.facts().services.zone.is_empty()
+            && !self.world.facts().services.is_firewall_open
     }
 
     /// Looking at everything again changes nothing.
@@ -111,8 +157,18 @@ impl Checks {
         panic!("an idle pass writes to the store, or reloads");
     }
 
-    fn assert_in_use(&self, Health { name, serial, names, .. }: &Health) {
-        let written = fs::read(output(&self.folder, name.as_str())).ok().map(|pem| Chain::from_pem(&pem).unwrap());
+    fn assert_in_use(
+        &self,
+        Health {
+            name,
+            serial,
+            names,
+            ..
+        }: &Health,
+    ) {
+        let written = fs::read(output(&self.folder, name.as_str()))
+            .ok()
+            .map(|pem| Chain::from_pem(&pem).unwrap());
         let facts = self.world.facts();
         let users = [
             ("the server", facts.services.served.get(name.as_str())),
@@ -120,8 +176,12 @@ impl Checks {
             ("the output", written.as_ref().map(Chain::leaf)),
         ];
         for (user, leaf) in users {
-            let is_current = leaf.is_some_and(|leaf| Some(&leaf.serial) == serial.as_ref() && leaf.names == *names);
-            assert!(is_current, "{name} is ok, but {user} has another certificate, or none");
+            let is_current = leaf
+                .is_some_and(|leaf| Some(&leaf.serial) == serial.as_ref() && leaf.names == *names);
+            assert!(
+                is_current,
+                "{name} is ok, but {user} has another certificate, or none"
+            );
         }
     }
 
@@ -130,37 +190,66 @@ impl Checks {
         for (name, seen) in NAMES.into_iter().zip(&mut *locked(&self.seen)) {
             let record = store.record(&name.parse::<CertificateName>().unwrap());
             let mut facts = self.world.facts();
-            facts.require(record.counter >= seen.counter, || format!("the counter of {name} fell"));
+            facts.require(record.counter >= seen.counter, || {
+                format!("the counter of {name} fell")
+            });
             seen.counter = record.counter;
             // An old store can hold the attempt for a revision that was since rolled back. The next step gives it up.
-            let is_rolled_back = record.current.as_ref().is_some_and(|current| current.revision < record.counter);
+            let is_rolled_back = record
+                .current
+                .as_ref()
+                .is_some_and(|current| current.revision < record.counter);
             let is_for_next = record.attempt.as_ref().is_none_or(|attempt| {
-                attempt.revision == record.counter.next() || is_rolled_back && attempt.revision <= record.counter
+                attempt.revision == record.counter.next()
+                    || is_rolled_back && attempt.revision <= record.counter
             });
-            facts.require(is_for_next, || format!("{name} has an attempt that is not for the next revision"));
-            facts.require(record.reissue_reason.is_none(), || format!("{name} has lost a key"));
+            facts.require(is_for_next, || {
+                format!("{name} has an attempt that is not for the next revision")
+            });
+            facts.require(record.reissue_reason.is_none(), || {
+                format!("{name} has lost a key")
+            });
             if let Some(current) = &record.current {
                 let (revision, fingerprint) = (current.revision, current.fingerprint);
                 let first = *seen.revisions.entry(revision).or_insert(fingerprint);
-                facts.require(first == fingerprint, || format!("revision {revision} of {name} was used twice"));
+                facts.require(first == fingerprint, || {
+                    format!("revision {revision} of {name} was used twice")
+                });
                 let is_wrong = facts.ca.wrong.contains(&fingerprint);
                 facts.require(!is_wrong, || format!("{name} took a wrong certificate"));
                 facts.ca.claim(name, fingerprint);
             }
-            entered.extend(record.owned.published.iter().map(|published| value(&published.response).to_owned()));
+            entered.extend(
+                record
+                    .owned
+                    .published
+                    .iter()
+                    .map(|published| value(&published.response).to_owned()),
+            );
 
             let folder = state_in(&self.folder).join("certs").join(name);
             let current = fs::read_link(folder.join("current")).ok();
             if current != seen.current {
-                facts.require(is_pair(&folder), || format!("the current files of {name} are no pair"));
-                let is_step_back = current.as_deref() == Some(Path::new("0")) && seen.current.is_some();
-                facts.require(!is_step_back, || format!("a placeholder has replaced {name}"));
-                let chain = fs::read(folder.join("cert.pem")).ok().and_then(|pem| Chain::from_pem(&pem).ok());
-                if let Some(chain) = chain.filter(|chain| name == "c" && !crate::pki::is_placeholder(chain.leaf())) {
+                facts.require(is_pair(&folder), || {
+                    format!("the current files of {name} are no pair")
+                });
+                let is_step_back =
+                    current.as_deref() == Some(Path::new("0")) && seen.current.is_some();
+                facts.require(!is_step_back, || {
+                    format!("a placeholder has replaced {name}")
+                });
+                let chain = fs::read(folder.join("cert.pem"))
+                    .ok()
+                    .and_then(|pem| Chain::from_pem(&pem).ok());
+                if let Some(chain) =
+                    chain.filter(|chain| name == "c" && !crate::pki::is_placeholder(chain.leaf()))
+                {
                     let key = chain.leaf().tlsa_digest();
-                    let is_announced =
-                        *seen.first_key.get_or_insert(key.clone()) == key || facts.services.announced.contains(&key);
-                    facts.require(is_announced, || format!("{name} has a key that the zone never announced"));
+                    let is_announced = *seen.first_key.get_or_insert(key.clone()) == key
+                        || facts.services.announced.contains(&key);
+                    facts.require(is_announced, || {
+                        format!("{name} has a key that the zone never announced")
+                    });
                 }
                 seen.current = current;
             }
@@ -169,15 +258,32 @@ impl Checks {
         let mut facts = self.world.facts();
         let unknown: Vec<_> = facts.services.zone.difference(&entered).cloned().collect();
         for value in unknown {
-            let ledger = |name| fs::read_to_string(state_in(&self.folder).join("certs").join(name).join("ledger.json"));
-            let is_entered = NAMES.into_iter().any(|name| ledger(name).is_ok_and(|text| text.contains(&value)));
-            facts.require(is_entered, || format!("the TXT record {value} has no owner"));
+            let ledger = |name| {
+                fs::read_to_string(
+                    state_in(&self.folder)
+                        .join("certs")
+                        .join(name)
+                        .join("ledger.json"),
+                )
+            };
+            let is_entered = NAMES
+                .into_iter()
+                .any(|name| ledger(name).is_ok_and(|text| text.contains(&value)));
+            facts.require(is_entered, || {
+                format!("the TXT record {value} has no owner")
+            });
         }
     }
 }
 
 fn is_pair(folder: &Path) -> bool {
-    let chain = fs::read(folder.join("fullchain.pem")).ok().and_then(|pem| Chain::from_pem(&pem).ok());
-    let key = fs::read(folder.join("privkey.pem")).ok().and_then(|pem| Key::from_pem(&pem).ok());
-    chain.zip(key).is_some_and(|(chain, key)| chain.leaf().matches(&key))
+    let chain = fs::read(folder.join("fullchain.pem"))
+        .ok()
+        .and_then(|pem| Chain::from_pem(&pem).ok());
+    let key = fs::read(folder.join("privkey.pem"))
+        .ok()
+        .and_then(|pem| Key::from_pem(&pem).ok());
+    chain
+        .zip(key)
+        .is_some_and(|(chain, key)| chain.leaf().matches(&key))
 }

@@ -17,7 +17,13 @@ pub(super) struct Database {
 
 impl Database {
     pub fn new(now: Timestamp) -> Self {
-        Self { contents: Arc::default(), generation: 0, copy: Vec::new(), full_until: now, writes: 0 }
+        Self {
+            contents: Arc::default(),
+            generation: 0,
+            copy: Vec::new(),
+            full_until: now,
+            writes: 0,
+        }
     }
 
     pub fn lose_unsynced_writes(&self) {
@@ -34,7 +40,15 @@ impl Database {
 
     pub fn go_back_to_the_copy(&mut self) {
         self.lose_all();
-        let changes = self.copy.iter().map(|(key, value)| Change::put(key.clone(), value.clone())).collect();
-        self.contents.write(changes, Durability::Now).now_or_never().unwrap().unwrap();
+        let changes = self
+            .copy
+            .iter()
+            .map(|(key, value)| Change::put(key.clone(), value.clone()))
+            .collect();
+        self.contents
+            .write(changes, Durability::Now)
+            .now_or_never()
+            .unwrap()
+            .unwrap();
     }
 }

@@ -38,7 +38,12 @@ impl Host {
     pub fn new(world: World) -> Self {
         let folder = memory_folder();
         let operator = Operator::new(world.clone(), folder.path());
-        Self { checks: Checks::new(world.clone(), folder.path()), world, operator, folder }
+        Self {
+            checks: Checks::new(world.clone(), folder.path()),
+            world,
+            operator,
+            folder,
+        }
     }
 
     pub fn run_for(&mut self, span: Duration) {
@@ -58,8 +63,16 @@ impl Host {
         let world = self.world.clone();
         let (what, victim) = {
             let rng = &mut world.facts().rng;
-            let kinds = [Stuck::Hook, Stuck::SlowHook, Stuck::Order, Stuck::Verification];
-            (kinds[rng.usize(..kinds.len())], NAMES[rng.usize(..NAMES.len())])
+            let kinds = [
+                Stuck::Hook,
+                Stuck::SlowHook,
+                Stuck::Order,
+                Stuck::Verification,
+            ];
+            (
+                kinds[rng.usize(..kinds.len())],
+                NAMES[rng.usize(..NAMES.len())],
+            )
         };
         world.facts().stuck = Some((what, victim));
         let now = world.now();
@@ -68,7 +81,10 @@ impl Host {
         let lifetime = world.facts().lifetime;
         self.run_calmly(async |host, handle| {
             let others = || NAMES.into_iter().filter(|name| *name != victim);
-            host.pass_time_until(handle, |host| others().all(|name| host.checks.is(handle, name, State::Ok))).await;
+            host.pass_time_until(handle, |host| {
+                others().all(|name| host.checks.is(handle, name, State::Ok))
+            })
+            .await;
             let end = world.now() + lifetime + lifetime / 4;
             while world.now() < end {
                 host.pass_time().await;
@@ -76,19 +92,30 @@ impl Host {
                 let limit = world.now() + HOUR / 4;
                 sleep(ROUND).await;
                 while !others().all(|name| host.checks.is(handle, name, State::Ok)) {
-                    assert!(world.now() < limit, "{what:?} of {victim} holds up another: {:#?}", handle.report());
+                    assert!(
+                        world.now() < limit,
+                        "{what:?} of {victim} holds up another: {:#?}",
+                        handle.report()
+                    );
                     sleep(ROUND).await;
                 }
-                others().for_each(|name| host.checks.assert_served(name, &format!("{what:?} hangs for {victim}")));
+                others().for_each(|name| {
+                    host.checks
+                        .assert_served(name, &format!("{what:?} hangs for {victim}"))
+                });
             }
-            assert!(!host.checks.is(handle, victim, State::Ok), "{victim} is ok, but {what:?} hangs for it");
+            assert!(
+                !host.checks.is(handle, victim, State::Ok),
+                "{victim} is ok, but {what:?} hangs for it"
+            );
         });
         world.facts().stuck = None;
     }
 
     pub fn run_until_converged(&mut self) {
         self.run_calmly(async |host, handle| {
-            host.pass_time_until(handle, |host| host.checks.has_converged(handle)).await;
+            host.pass_time_until(handle, |host| host.checks.has_converged(handle))
+                .await;
             host.checks.assert_idle(handle).await;
         });
     }
@@ -107,7 +134,13 @@ impl Host {
     }
 
     async fn live(&mut self, is_daemon: bool, end: Timestamp) {
-        let mode = if is_daemon { Mode::Daemon } else { Mode::OneShot { is_config_fresh: true } };
+        let mode = if is_daemon {
+            Mode::Daemon
+        } else {
+            Mode::OneShot {
+                is_config_fresh: true,
+            }
+        };
         let (handle, engine) = self.start(mode).await;
         let (_watching, mut commands) = (self.checks.watch(&handle), JoinSet::new());
         if is_daemon {
@@ -121,20 +154,34 @@ impl Host {
             handle.stop();
         } else {
             let renew = operator::ask(&handle, Request::Renew(Renew::default()));
-            timeout(6 * HOUR, renew).await.expect("`renew` does not end").expect("`renew` got no answer");
+            timeout(6 * HOUR, renew)
+                .await
+                .expect("`renew` does not end")
+                .expect("`renew` got no answer");
             handle.drain();
         }
         await_end(engine).await;
     }
 
     async fn start(&self, mode: Mode) -> (Handle, JoinHandle<()>) {
-        let keeper = (mode == Mode::Daemon).then_some(Keeper { pid: 1, daemon: true });
-        let config = Arc::new(config::load(&self.operator.config_file()).unwrap_or_else(|it| panic!("{it:?}")));
+        let keeper = (mode == Mode::Daemon).then_some(Keeper {
+            pid: 1,
+            daemon: true,
+        });
+        let config = Arc::new(
+            config::load(&self.operator.config_file()).unwrap_or_else(|it| panic!("{it:?}")),
+        );
         loop {
-            let cx = context(&self.world, Arc::new(self.world.clone()), &state_in(self.folder.path())).await;
+            let cx = context(
+                &self.world,
+                Arc::new(self.world.clone()),
+                &state_in(self.folder.path()),
+            )
+            .await;
             let solvers = Arc::new(Solvers::new(&config.http01, &config.tlsalpn01));
             let registry = Arc::new(Registry::new(cx.state.clone()));
-            if let Ok(shared) = Shared::around(cx, solvers, registry, config.clone(), keeper).await {
+            if let Ok(shared) = Shared::around(cx, solvers, registry, config.clone(), keeper).await
+            {
                 return engine::start(shared, mode);
             }
         }
@@ -162,7 +209,11 @@ impl Host {
             if is_done(self) {
                 return;
             }
-            assert!(self.world.now() < limit, "it has not recovered: {:#?}", handle.report());
+            assert!(
+                self.world.now() < limit,
+                "it has not recovered: {:#?}",
+                handle.report()
+            );
             self.pass_time().await;
         }
     }
@@ -198,16 +249,29 @@ impl Host {
 
 /// Syncs cost nothing in memory, and a crash here loses no page cache.
 pub(super) fn memory_folder() -> TempDir {
-    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+    tempfile::tempdir_in("/dev/shm")
+        .or_else(|_| tempfile::tempdir())
+        .unwrap()
 }
 
 pub(super) async fn context(world: &World, database: Arc<dyn KeyValue>, state: &Path) -> Context {
     let (clock, world) = (world.clone(), Arc::new(world.clone()));
-    let store = Store::load(database, Arc::new(move || clock.now())).await.unwrap();
-    Context::new(store, StateDir::new(state), world.clone(), world.clone(), world)
+    let store = Store::load(database, Arc::new(move || clock.now()))
+        .await
+        .unwrap();
+    Context::new(
+        store,
+        StateDir::new(state),
+        world.clone(),
+        world.clone(),
+        world,
+    )
 }
 
 /// Whatever hangs, only an `after` command and the store's own deadline may hold it up.
 async fn await_end(engine: JoinHandle<()>) {
-    timeout(Duration::from_secs(120), engine).await.expect("the engine does not stop").unwrap();
+    timeout(Duration::from_secs(120), engine)
+        .await
+        .expect("the engine does not stop")
+        .unwrap();
 }

@@ -63,7 +63,12 @@ fn certificates_that_live_90_days() {
 
 /// The three lifetimes take the seeds in turn.
 fn simulate(lifetime: Duration, turn: u64) {
-    over_seeds(3 * SEEDS, |seed| seed % 3 == turn, &EXPECTED, |seed| run(seed, lifetime));
+    over_seeds(
+        3 * SEEDS,
+        |seed| seed % 3 == turn,
+        &EXPECTED,
+        |seed| run(seed, lifetime),
+    );
 }
 
 /// `run` returns how often each thing has happened. Each of `expected` must, in some seed.
@@ -73,15 +78,23 @@ fn over_seeds(
     expected: &[&str],
     run: impl Fn(u64) -> BTreeMap<&'static str, u64> + std::panic::RefUnwindSafe,
 ) {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().expect(name))
+    };
     let only = number("SIMULATION_SEED");
-    let seeds = only.map_or(1..=number("SIMULATION_SEEDS").unwrap_or(usual), |seed| seed..=seed);
+    let seeds = only.map_or(1..=number("SIMULATION_SEEDS").unwrap_or(usual), |seed| {
+        seed..=seed
+    });
     let _story = only.map(|_| tell_the_story());
 
     let (mut total, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds.filter(|seed| is_ours(*seed)) {
         match std::panic::catch_unwind(|| run(seed)) {
-            Ok(tally) => tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count),
+            Ok(tally) => tally
+                .into_iter()
+                .for_each(|(what, count)| *total.entry(what).or_default() += count),
             Err(_) => {
                 println!("that was SIMULATION_SEED={seed}");
                 failed.push(seed);
@@ -90,13 +103,23 @@ fn over_seeds(
     }
     println!("{total:?}");
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    let missing: Vec<_> = expected.iter().filter(|what| !total.contains_key(*what)).collect();
-    assert!(only.is_some() || missing.is_empty(), "these never happened: {missing:?}");
+    let missing: Vec<_> = expected
+        .iter()
+        .filter(|what| !total.contains_key(*what))
+        .collect();
+    assert!(
+        only.is_some() || missing.is_empty(),
+        "these never happened: {missing:?}"
+    );
 }
 
 fn tell_the_story() -> tracing::subscriber::DefaultGuard {
     tracing::subscriber::set_default(
-        tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish(),
+        tracing_subscriber::fmt()
+            .without_time()
+            .with_target(false)
+            .with_test_writer()
+            .finish(),
     )
 }
 
@@ -124,8 +147,15 @@ fn run(seed: u64, lifetime: Duration) -> BTreeMap<&'static str, u64> {
         "forced renewal",
         "rollback",
     ];
-    let excused: u64 = causes.iter().filter_map(|cause| facts.tally.get(cause)).sum();
+    let excused: u64 = causes
+        .iter()
+        .filter_map(|cause| facts.tally.get(cause))
+        .sum();
     let allowed = operator::NAMES.len() as u64 * routine + 2 * excused;
-    assert!(facts.tally["issuance"] <= allowed, "at most {allowed} issuances were to be expected: {:?}", facts.tally);
+    assert!(
+        facts.tally["issuance"] <= allowed,
+        "at most {allowed} issuances were to be expected: {:?}",
+        facts.tally
+    );
     facts.tally.clone()
 }

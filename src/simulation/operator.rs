@@ -33,7 +33,12 @@ struct Excuse(World, &'static str);
 
 impl Operator {
     pub fn new(world: World, folder: &Path) -> Self {
-        let operator = Self { world, folder: folder.to_owned(), declared: Default::default(), has_window: false };
+        let operator = Self {
+            world,
+            folder: folder.to_owned(),
+            declared: Default::default(),
+            has_window: false,
+        };
         fs::create_dir(state_in(folder)).unwrap();
         operator.save();
         operator
@@ -74,12 +79,21 @@ impl Operator {
             handle.reload();
         }
         if world.strikes("announced key", 6) {
-            let pem = fs::read(state_in(&self.folder).join("certs/c/next-key.pem")).unwrap_or_default();
-            world.facts().services.announced.extend(crate::pki::Key::from_pem(&pem).map(|key| key.tlsa_digest()));
+            let pem =
+                fs::read(state_in(&self.folder).join("certs/c/next-key.pem")).unwrap_or_default();
+            world
+                .facts()
+                .services
+                .announced
+                .extend(crate::pki::Key::from_pem(&pem).map(|key| key.tlsa_digest()));
         }
         // An edit that could not be read the first time is found by the next reading.
         let is_applied = |(name, declared): (&str, &Declared)| {
-            let names = handle.config().certificates.get(name).map(|it| it.request.names.len());
+            let names = handle
+                .config()
+                .certificates
+                .get(name)
+                .map(|it| it.request.names.len());
             names == (!declared.is_retired).then_some(1 + usize::from(declared.has_second_name))
         };
         if !NAMES.into_iter().zip(&self.declared).all(is_applied) {
@@ -92,19 +106,46 @@ impl Operator {
         let names = vec![name.parse::<CertificateName>().unwrap()];
         let requests = [
             ("renew", Request::Renew(Renew::default())),
-            ("forced renewal", Request::Renew(Renew { names: names.clone(), force: true, ..Renew::default() })),
-            ("deploy", Request::Deploy { names: names.clone() }),
-            ("rollback", Request::Rollback { name: names[0].clone() }),
+            (
+                "forced renewal",
+                Request::Renew(Renew {
+                    names: names.clone(),
+                    force: true,
+                    ..Renew::default()
+                }),
+            ),
+            (
+                "deploy",
+                Request::Deploy {
+                    names: names.clone(),
+                },
+            ),
+            (
+                "rollback",
+                Request::Rollback {
+                    name: names[0].clone(),
+                },
+            ),
         ];
-        for (_, request) in requests.into_iter().filter(|(what, _)| world.strikes(what, 30)) {
+        for (_, request) in requests
+            .into_iter()
+            .filter(|(what, _)| world.strikes(what, 30))
+        {
             commands.spawn(run(world.clone(), handle.clone(), name, request));
         }
     }
 
     fn save(&self) {
-        let mut text = format!("preflight = false\nstate_dir = {:?}\n{SHARED}", state_in(&self.folder));
+        let mut text = format!(
+            "preflight = false\nstate_dir = {:?}\n{SHARED}",
+            state_in(&self.folder)
+        );
         text.extend(self.has_window.then_some("window = '02:00-04:00'\n"));
-        for (name, declared) in NAMES.into_iter().zip(self.declared).filter(|(_, declared)| !declared.is_retired) {
+        for (name, declared) in NAMES
+            .into_iter()
+            .zip(self.declared)
+            .filter(|(_, declared)| !declared.is_retired)
+        {
             text += &section(&self.folder, name, declared.has_second_name);
         }
         fs::write(self.config_file(), text).unwrap();
@@ -115,7 +156,10 @@ impl Drop for Excuse {
     fn drop(&mut self) {
         let ca = &mut self.0.facts().ca;
         ca.excuse(self.1);
-        ca.excused.iter().position(|name| *name == self.1).map(|index| ca.excused.remove(index));
+        ca.excused
+            .iter()
+            .position(|name| *name == self.1)
+            .map(|index| ca.excused.remove(index));
     }
 }
 
@@ -126,7 +170,11 @@ pub(super) const SHARED: &str = "\
     [service.web]\ncommand = ['reload']\n";
 
 fn section(folder: &Path, name: &str, has_second_name: bool) -> String {
-    let second = if has_second_name { format!(", '{name}.example.net'") } else { String::new() };
+    let second = if has_second_name {
+        format!(", '{name}.example.net'")
+    } else {
+        String::new()
+    };
     let more = match name {
         "b" if has_second_name => "optional = 'b.example.net'",
         "c" => "tlsa = '_25._tcp.c.example.org'",
@@ -146,8 +194,14 @@ pub(super) fn output(folder: &Path, name: &str) -> PathBuf {
 }
 
 pub(super) async fn ask(handle: &Handle, request: Request) -> Option<Outcome> {
-    let asked = Asked { request, at: handle.shared().cx.now(), again: false };
-    handle.ask(asked, watch::Sender::new(Progress::default())).await
+    let asked = Asked {
+        request,
+        at: handle.shared().cx.now(),
+        again: false,
+    };
+    handle
+        .ask(asked, watch::Sender::new(Progress::default()))
+        .await
 }
 
 /// Every command ends, and one that reports success has done its work.
@@ -157,14 +211,31 @@ async fn run(world: World, handle: Handle, name: &'static str, request: Request)
         world.facts().ca.force(name);
     }
     let excuse = matches!(request, Request::Rollback { .. }).then(|| Excuse(world.clone(), name));
-    world.facts().ca.excused.extend(excuse.as_ref().map(|_| name));
-    let counter = || handle.shared().cx.store.record(&name.parse().unwrap()).counter;
+    world
+        .facts()
+        .ca
+        .excused
+        .extend(excuse.as_ref().map(|_| name));
+    let counter = || {
+        handle
+            .shared()
+            .cx
+            .store
+            .record(&name.parse().unwrap())
+            .counter
+    };
     let before = counter();
-    let outcome = timeout(Duration::from_secs(6 * 3600), ask(&handle, request)).await.expect("a command never ends");
+    let outcome = timeout(Duration::from_secs(6 * 3600), ask(&handle, request))
+        .await
+        .expect("a command never ends");
     let is_declared = handle.config().certificates.contains_key(name);
-    if outcome.is_some_and(|outcome| outcome.problems.is_empty()) && is_declared && excuse.is_none() {
+    if outcome.is_some_and(|outcome| outcome.problems.is_empty()) && is_declared && excuse.is_none()
+    {
         let is_met = counter() > before || world.facts().tally.contains_key("rollback");
-        assert!(!is_forced || is_met, "`renew --force {name}` has succeeded with no new revision");
+        assert!(
+            !is_forced || is_met,
+            "`renew --force {name}` has succeeded with no new revision"
+        );
     }
 }
 

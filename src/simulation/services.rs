@@ -1,6 +1,5 @@
 //! The host's other programs: a disk, a firewall, a hook, a web server and a DNS zone.
 
-use crate::model::Problem;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use crate::challenge::{Lease, ListenError, Port, Solver};
 use crate::config::{Method, Service, VerifyTarget};
 use crate::delivery::reload::{Batch, Reloaded};
 use crate::jobs::Effects;
-use crate::model::{ChallengeResponse, Command, Identifier, Request, Timestamp};
+use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Timestamp};
 use crate::pki::{Chain, Leaf};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -39,7 +38,11 @@ impl Effects for World {
         work();
         self.latency().await;
         self.may_hang("hung disk", 250, 20 * MINUTE).await;
-        if self.strikes("failed sync", 200) { Err("the sync failed".into()) } else { Ok(()) }
+        if self.strikes("failed sync", 200) {
+            Err("the sync failed".into())
+        } else {
+            Ok(())
+        }
     }
 
     async fn run(&self, command: &Command, _: Duration) -> Result<(), Problem> {
@@ -52,10 +55,19 @@ impl Effects for World {
         Ok(())
     }
 
-    async fn hook(&self, _: &Command, lineage: &Path, names: &[Identifier], timeout: Duration) -> Result<(), Problem> {
+    async fn hook(
+        &self,
+        _: &Command,
+        lineage: &Path,
+        names: &[Identifier],
+        timeout: Duration,
+    ) -> Result<(), Problem> {
         let name = label(names);
         self.while_stuck(Stuck::Hook, &name).await;
-        let is_slow = self.facts().stuck.is_some_and(|stuck| stuck == (Stuck::SlowHook, &name));
+        let is_slow = self
+            .facts()
+            .stuck
+            .is_some_and(|stuck| stuck == (Stuck::SlowHook, &name));
         if is_slow || self.strikes("hook that times out", 25) {
             tokio::time::sleep(timeout).await;
             return Err("the hook timed out".into());
@@ -84,20 +96,43 @@ impl Effects for World {
         Ok(Reloaded::Done)
     }
 
-    async fn tlsa(&self, _: &[std::net::SocketAddr], _: &str) -> Result<Vec<(String, Duration)>, Problem> {
-        let records =
-            self.facts().services.announced.iter().map(|digest| (digest.clone(), Duration::from_secs(300))).collect();
-        if self.strikes("TLSA lookup fails", 20) { Err("SERVFAIL".into()) } else { Ok(records) }
+    async fn tlsa(
+        &self,
+        _: &[std::net::SocketAddr],
+        _: &str,
+    ) -> Result<Vec<(String, Duration)>, Problem> {
+        let records = self
+            .facts()
+            .services
+            .announced
+            .iter()
+            .map(|digest| (digest.clone(), Duration::from_secs(300)))
+            .collect();
+        if self.strikes("TLSA lookup fails", 20) {
+            Err("SERVFAIL".into())
+        } else {
+            Ok(records)
+        }
     }
 
     async fn is_stopped(&self, _: &Service) -> bool {
         false
     }
 
-    async fn served(&self, _: &VerifyTarget, request: &Request, _: Duration) -> Result<Leaf, Problem> {
+    async fn served(
+        &self,
+        _: &VerifyTarget,
+        request: &Request,
+        _: Duration,
+    ) -> Result<Leaf, Problem> {
         let name = label(&request.names);
         self.while_stuck(Stuck::Verification, &name).await;
-        self.facts().services.served.get(&name).cloned().ok_or("connection refused".into())
+        self.facts()
+            .services
+            .served
+            .get(&name)
+            .cloned()
+            .ok_or("connection refused".into())
     }
 }
 
@@ -114,14 +149,28 @@ impl Solver for World {
         _: &str,
         value: &str,
     ) -> Result<ChallengeResponse, Problem> {
-        let Method::Dns(dns) = method else { unreachable!("every name is validated by DNS") };
-        Ok(ChallengeResponse::Txt { fqdn: name.to_string(), zone: None, value: value.into(), dns: dns.clone() })
+        let Method::Dns(dns) = method else {
+            unreachable!("every name is validated by DNS")
+        };
+        Ok(ChallengeResponse::Txt {
+            fqdn: name.to_string(),
+            zone: None,
+            value: value.into(),
+            dns: dns.clone(),
+        })
     }
 
     async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
-        self.facts().services.zone.insert(value(response).to_owned());
+        self.facts()
+            .services
+            .zone
+            .insert(value(response).to_owned());
         self.latency().await;
-        if self.strikes("DNS error", 30) { Err("the DNS server's answer was lost".into()) } else { Ok(()) }
+        if self.strikes("DNS error", 30) {
+            Err("the DNS server's answer was lost".into())
+        } else {
+            Ok(())
+        }
     }
 
     async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), Problem> {
@@ -141,7 +190,9 @@ impl Solver for World {
 }
 
 pub(super) fn value(response: &ChallengeResponse) -> &str {
-    let ChallengeResponse::Txt { value, .. } = response else { unreachable!("every name is validated by DNS") };
+    let ChallengeResponse::Txt { value, .. } = response else {
+        unreachable!("every name is validated by DNS")
+    };
     value
 }
 

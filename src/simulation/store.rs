@@ -24,9 +24,14 @@ impl KeyValue for World {
         self.contents().scan(prefix).await
     }
 
-    async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError> {
+    async fn write(
+        &self,
+        changes: Vec<Change>,
+        durability: Durability,
+    ) -> Result<bool, StoreError> {
         self.latency().await;
-        self.may_hang("slow store", 200, Duration::from_secs(20)).await;
+        self.may_hang("slow store", 200, Duration::from_secs(20))
+            .await;
         let is_full = {
             let facts = self.facts();
             facts.now() < facts.database.full_until
@@ -37,7 +42,11 @@ impl KeyValue for World {
         self.facts().database.writes += u64::from(!changes.is_empty());
         let applied = self.contents().write(changes, durability).await;
         self.latency().await;
-        if self.strikes("uncertain write", 100) { Err(StoreError::Unavailable("timed out".into())) } else { applied }
+        if self.strikes("uncertain write", 100) {
+            Err(StoreError::Unavailable("timed out".into()))
+        } else {
+            applied
+        }
     }
 
     fn generation(&self) -> u64 {

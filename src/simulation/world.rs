@@ -81,7 +81,10 @@ impl World {
             tally: BTreeMap::new(),
             is_faulty: false,
         };
-        Self(Arc::new(Inner { facts: Mutex::new(facts), crash: Notify::new() }))
+        Self(Arc::new(Inner {
+            facts: Mutex::new(facts),
+            crash: Notify::new(),
+        }))
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
@@ -98,7 +101,11 @@ impl World {
 
     /// Runs one life of the process, in a runtime of its own. `None` if the process died in it.
     pub fn run_process<T>(&self, life: impl Future<Output = T>) -> Option<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap();
         let result = runtime.block_on(async {
             self.facts().run_clock();
             let result = tokio::select! {
@@ -139,7 +146,11 @@ impl World {
 
     /// Returns only when this is no longer what is stuck.
     pub async fn while_stuck(&self, what: Stuck, name: &str) {
-        while self.facts().stuck.is_some_and(|stuck| stuck == (what, name)) {
+        while self
+            .facts()
+            .stuck
+            .is_some_and(|stuck| stuck == (what, name))
+        {
             sleep(Duration::from_secs(10)).await;
         }
     }
@@ -156,7 +167,10 @@ impl World {
 
 impl Facts {
     pub fn now(&self) -> Timestamp {
-        self.clock + self.booted.map_or(Duration::ZERO, |booted| booted.elapsed())
+        self.clock
+            + self
+                .booted
+                .map_or(Duration::ZERO, |booted| booted.elapsed())
     }
 
     /// From now on, the wall clock goes on with the runtime's.

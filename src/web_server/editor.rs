@@ -1,6 +1,5 @@
 //! What the edits of nginx and Apache have in common.
 
-use crate::model::Problem;
 use std::ops::Range;
 use std::path::Path;
 
@@ -9,7 +8,7 @@ use super::marks::{Edit, Kind, Mark};
 use super::sites::{Address, Layout, Pattern, Site};
 use super::tree::{Node, stored};
 use super::wanted::Wanted;
-use crate::model::Identifier;
+use crate::model::{Identifier, Problem};
 
 pub(super) const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 
@@ -22,11 +21,28 @@ pub(super) trait Dialect {
     /// What the server needs before any site can have TLS on port 443.
     fn enable_tls(&self, editor: &mut Editor<'_>) -> Result<(), Problem>;
     /// Serves what a plain site serves for these names over TLS too.
-    fn add_tls(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], addresses: &[Address]);
+    fn add_tls(
+        &self,
+        editor: &mut Editor<'_>,
+        site: &Site,
+        names: &[Identifier],
+        addresses: &[Address],
+    );
     fn repoint(&self, editor: &mut Editor<'_>, site: &Site);
     /// Moves these names of a TLS site into a copy of it, which has our certificate.
-    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) -> Result<(), Problem>;
-    fn redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) -> Result<(), Problem>;
+    fn split(
+        &self,
+        editor: &mut Editor<'_>,
+        site: &Site,
+        names: &[Identifier],
+    ) -> Result<(), Problem>;
+    fn redirect(
+        &self,
+        editor: &mut Editor<'_>,
+        site: &Site,
+        names: &[Identifier],
+        port: u16,
+    ) -> Result<(), Problem>;
 }
 
 /// Collects the edits for one certificate.
@@ -39,7 +55,15 @@ pub(super) struct Editor<'a> {
 
 impl<'a> Editor<'a> {
     pub fn new(layout: &'a Layout, wanted: &'a Wanted, kind: Kind) -> Self {
-        Self { layout, wanted, mark: Mark { owner: wanted.name.to_string(), kind }, edits: Vec::new() }
+        Self {
+            layout,
+            wanted,
+            mark: Mark {
+                owner: wanted.name.to_string(),
+                kind,
+            },
+            edits: Vec::new(),
+        }
     }
 
     /// Makes edits that stay for as long as any certificate has TLS lines.
@@ -54,7 +78,11 @@ impl<'a> Editor<'a> {
     }
 
     pub fn before(&mut self, node: &Node, lines: Vec<String>) {
-        let start = self.layout.files.region_at(node.file, node.span.start).filter(|it| !it.was.is_empty());
+        let start = self
+            .layout
+            .files
+            .region_at(node.file, node.span.start)
+            .filter(|it| !it.was.is_empty());
         let at = start.map_or(node.span.start, |region| region.span.start);
         self.push(node, at..at, lines, self.indent_of(node));
     }
@@ -68,9 +96,16 @@ impl<'a> Editor<'a> {
 
     /// At the start of a block, but after our route.
     pub fn at_top(&mut self, block: &Node, lines: Vec<String>) {
-        let Some(body) = &block.body else { return self.at_end_of_main_file(lines) };
-        let first = block.children.first().and_then(|first| self.layout.files.region_at(block.file, first.span.start));
-        let route = first.filter(|it| it.mark.kind == Kind::Route && it.span.start >= body.start && it.was.is_empty());
+        let Some(body) = &block.body else {
+            return self.at_end_of_main_file(lines);
+        };
+        let first = block
+            .children
+            .first()
+            .and_then(|first| self.layout.files.region_at(block.file, first.span.start));
+        let route = first.filter(|it| {
+            it.mark.kind == Kind::Route && it.span.start >= body.start && it.was.is_empty()
+        });
         let at = route.map_or(body.start, |route| route.span.end);
         self.push(block, at..at, lines, self.inner_indent(block));
     }
@@ -85,16 +120,29 @@ impl<'a> Editor<'a> {
     pub fn substitute(&mut self, site: &Site, is_old: &dyn Fn(&Node) -> bool, lines: Vec<String>) {
         let mut lines = Some(lines);
         self.substitute_in(&site.node, is_old, &mut lines);
-        lines.into_iter().for_each(|lines| self.at_top(&site.node, lines));
+        lines
+            .into_iter()
+            .for_each(|lines| self.at_top(&site.node, lines));
     }
 
-    fn substitute_in(&mut self, block: &Node, is_old: &dyn Fn(&Node) -> bool, lines: &mut Option<Vec<String>>) {
+    fn substitute_in(
+        &mut self,
+        block: &Node,
+        is_old: &dyn Fn(&Node) -> bool,
+        lines: &mut Option<Vec<String>>,
+    ) {
         for child in &block.children {
-            let is_shared = |node: &&Node| self.layout.files.sources[node.file].times_included > 1 && is_old(node);
+            let is_shared = |node: &&Node| {
+                self.layout.files.sources[node.file].times_included > 1 && is_old(node)
+            };
             if is_old(child) {
                 self.replace(child, lines.take().unwrap_or_default());
             } else if child.is_include() && child.descendants().iter().any(is_shared) {
-                let others = self.inline(child, is_old).lines().map(|line| line.trim_ascii().to_owned()).collect();
+                let others = self
+                    .inline(child, is_old)
+                    .lines()
+                    .map(|line| line.trim_ascii().to_owned())
+                    .collect();
                 self.replace(child, [lines.take().unwrap_or_default(), others].concat());
             } else if child.is_transparent {
                 self.substitute_in(child, is_old, lines);
@@ -111,24 +159,48 @@ impl<'a> Editor<'a> {
         is_dropped: &dyn Fn(&Node) -> bool,
     ) -> Vec<String> {
         let (block, indent) = (&site.node, self.inner_indent(&site.node));
-        let body = block.body.clone().map(|body| self.render(block, body, is_dropped)).unwrap_or_default();
-        let copied = body.trim_start_matches(['\r', '\n']).trim_ascii_end().lines().filter(|it| !marks::is_marker(it));
+        let body = block
+            .body
+            .clone()
+            .map(|body| self.render(block, body, is_dropped))
+            .unwrap_or_default();
+        let copied = body
+            .trim_start_matches(['\r', '\n'])
+            .trim_ascii_end()
+            .lines()
+            .filter(|it| !marks::is_marker(it));
         let first = first.into_iter().map(|line| format!("{indent}{line}"));
-        [opening].into_iter().chain(first).chain(copied.map(String::from)).chain([closing.into()]).collect()
+        [opening]
+            .into_iter()
+            .chain(first)
+            .chain(copied.map(String::from))
+            .chain([closing.into()])
+            .collect()
     }
 
-    fn render(&self, block: &Node, span: Range<usize>, is_dropped: &dyn Fn(&Node) -> bool) -> String {
+    fn render(
+        &self,
+        block: &Node,
+        span: Range<usize>,
+        is_dropped: &dyn Fn(&Node) -> bool,
+    ) -> String {
         let text = &self.layout.files.sources[block.file].text;
         let (mut result, mut done) = (String::new(), span.start);
         for child in &block.children {
             let (cut, new) = if is_dropped(child) {
-                (marks::whole_lines(text, &child.span).unwrap_or(child.span.clone()), String::new())
+                (
+                    marks::whole_lines(text, &child.span).unwrap_or(child.span.clone()),
+                    String::new(),
+                )
             } else if !child.descendants().into_iter().any(is_dropped) {
                 continue;
             } else if child.is_include() {
                 (child.span.clone(), self.inline(child, is_dropped))
             } else {
-                (child.span.clone(), self.render(child, child.span.clone(), is_dropped))
+                (
+                    child.span.clone(),
+                    self.render(child, child.span.clone(), is_dropped),
+                )
             };
             result.extend([text.get(done..cut.start).unwrap_or_default(), &new]);
             done = cut.end;
@@ -142,7 +214,12 @@ impl<'a> Editor<'a> {
             true => self.layout.files.text_of(node).to_owned(),
             false => self.render(node, node.span.clone(), is_dropped),
         };
-        let kept: Vec<_> = include.children.iter().filter(|node| !is_dropped(node)).map(render).collect();
+        let kept: Vec<_> = include
+            .children
+            .iter()
+            .filter(|node| !is_dropped(node))
+            .map(render)
+            .collect();
         kept.join(&format!("\n{}", self.indent_of(include)))
     }
 
@@ -158,27 +235,46 @@ impl<'a> Editor<'a> {
 
     fn inner_indent(&self, block: &Node) -> String {
         let outer = self.indent_of(block);
-        let inner = block.children.iter().map(|child| self.indent_of(child)).find(|it| it.len() > outer.len());
-        inner.filter(|_| block.body.is_some()).unwrap_or(outer + "    ")
+        let inner = block
+            .children
+            .iter()
+            .map(|child| self.indent_of(child))
+            .find(|it| it.len() > outer.len());
+        inner
+            .filter(|_| block.body.is_some())
+            .unwrap_or(outer + "    ")
     }
 
     fn push(&mut self, node: &Node, span: Range<usize>, lines: Vec<String>, indent: String) {
-        self.edits.push(Edit { file: node.file, span, mark: self.mark.clone(), lines, indent });
+        self.edits.push(Edit {
+            file: node.file,
+            span,
+            mark: self.mark.clone(),
+            lines,
+            indent,
+        });
     }
 }
 
 /// Whether a redirect to this target would send a request over TLS for one of the names back to the site.
 pub(super) fn leads_to_itself(target: &str, host_variables: &[&str], names: &[Identifier]) -> bool {
     let target = target.to_ascii_lowercase();
-    let Some(rest) = target.strip_prefix("https://") else { return false };
+    let Some(rest) = target.strip_prefix("https://") else {
+        return false;
+    };
     let host = rest.split(['/', '$', '%', ':']).next().unwrap_or_default();
-    host_variables.iter().any(|variable| rest.starts_with(variable))
+    host_variables
+        .iter()
+        .any(|variable| rest.starts_with(variable))
         || names.iter().any(|name| name.to_string() == host)
 }
 
 /// Whether a site has no names but these.
 pub(super) fn has_only(site: &Site, names: &[Identifier]) -> bool {
-    let is_among = |name: &Pattern| name.identifier().is_some_and(|name| crate::pki::covers(names, &name));
+    let is_among = |name: &Pattern| {
+        name.identifier()
+            .is_some_and(|name| crate::pki::covers(names, &name))
+    };
     !site.names.is_empty() && site.names.iter().all(is_among)
 }
 
@@ -189,7 +285,11 @@ pub(super) fn any_of(names: &[Identifier]) -> String {
 }
 
 pub(super) fn spaced(names: impl IntoIterator<Item = impl ToString>) -> String {
-    names.into_iter().map(|name| name.to_string()).collect::<Vec<_>>().join(" ")
+    names
+        .into_iter()
+        .map(|name| name.to_string())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// For use between double quotes. [`Wanted`] has only paths that need no escaping there.

@@ -15,7 +15,9 @@ pub fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
     if texts.iter().any(|text| may_leave_the_folder(server, text)) {
         return false;
     }
-    let Some(mut draft) = attached(server, folder) else { return false };
+    let Some(mut draft) = attached(server, folder) else {
+        return false;
+    };
     let detached = plan::detach(&mut draft, &BTreeSet::from(["web".into()]), &[]);
     // With marks of its own, the input was not the config as it was before any edit.
     if !texts.iter().any(|text| text.contains("# certkeeper ")) {
@@ -32,16 +34,33 @@ pub(super) fn attached(server: WebServer, folder: &Path) -> Option<Draft> {
     let toml = "issuer.ca = { directory = 'https://ca.test/dir', accept_terms = true }\n\
                 certificate.web.names = ['a.test', 'www.a.test']";
     let config = config::parse(toml, folder).ok().unwrap();
-    let wanted = config.certificates.values().map(|it| Wanted::new(it, &config.state_dir, &draft.layout));
+    let wanted = config
+        .certificates
+        .values()
+        .map(|it| Wanted::new(it, &config.state_dir, &draft.layout));
     let wanted: Vec<_> = wanted.collect();
-    let options = Options { redirect: true, ..Options::default() };
+    let options = Options {
+        redirect: true,
+        ..Options::default()
+    };
     plan::attach(&mut draft, (&wanted, &[]), options, &|_, _| true).ok()?;
     Some(draft)
 }
 
 fn may_leave_the_folder(server: WebServer, text: &str) -> bool {
-    let parse = if server == WebServer::Nginx { nginx::parse } else { apache::parse };
-    let root = tree::Node { children: parse(text, 0).unwrap_or_default(), ..tree::Node::default() };
-    let leaves = |node: &tree::Node| node.name.starts_with("include") && node.arg(0).contains(['/', '.', '$']);
-    root.descendants().into_iter().any(|node| leaves(node) || node.name == "serverroot")
+    let parse = if server == WebServer::Nginx {
+        nginx::parse
+    } else {
+        apache::parse
+    };
+    let root = tree::Node {
+        children: parse(text, 0).unwrap_or_default(),
+        ..tree::Node::default()
+    };
+    let leaves = |node: &tree::Node| {
+        node.name.starts_with("include") && node.arg(0).contains(['/', '.', '$'])
+    };
+    root.descendants()
+        .into_iter()
+        .any(|node| leaves(node) || node.name == "serverroot")
 }

@@ -58,12 +58,17 @@ pub(super) struct Edit {
 }
 
 impl Kind {
-    const ALL: [(Self, &'static str); 3] =
-        [(Self::Route, "challenge"), (Self::Redirect, "redirect"), (Self::Tls, "tls")];
+    const ALL: [(Self, &'static str); 3] = [
+        (Self::Route, "challenge"),
+        (Self::Redirect, "redirect"),
+        (Self::Tls, "tls"),
+    ];
 }
 
 pub(super) fn is_marker(line: &str) -> bool {
-    [BEGIN, WAS, END].iter().any(|marker| line.trim_ascii_start().starts_with(marker))
+    [BEGIN, WAS, END]
+        .iter()
+        .any(|marker| line.trim_ascii_start().starts_with(marker))
 }
 
 pub(super) fn find(text: &str) -> Vec<Region> {
@@ -95,7 +100,12 @@ fn parse_header(header: &str, offset: usize) -> Option<Region> {
         Some("last") => Position::Last,
         _ => Position::OwnLines,
     };
-    Some(Region { mark: Mark { owner, kind }, span: offset..offset, was: String::new(), position })
+    Some(Region {
+        mark: Mark { owner, kind },
+        span: offset..offset,
+        was: String::new(),
+        position,
+    })
 }
 
 /// The white space that begins the line of `offset`.
@@ -127,8 +137,12 @@ pub(super) fn whole_lines(text: &str, span: &Range<usize>) -> Option<Range<usize
 /// The error is the offset of an edit that overlaps another. An edit inside a region becomes part of that region.
 pub(super) fn apply(text: &str, edits: &[&Edit]) -> Result<String, usize> {
     let (regions, eol) = (find(text), line_ending(text));
-    let mut placed: Vec<_> = edits.iter().map(|edit| (whole_lines(text, &edit.span), *edit)).collect();
-    let span_of = |(lines, edit): &(Option<Range<usize>>, &Edit)| lines.clone().unwrap_or(edit.span.clone());
+    let mut placed: Vec<_> = edits
+        .iter()
+        .map(|edit| (whole_lines(text, &edit.span), *edit))
+        .collect();
+    let span_of =
+        |(lines, edit): &(Option<Range<usize>>, &Edit)| lines.clone().unwrap_or(edit.span.clone());
     placed.sort_by_key(|it| (span_of(it).start, span_of(it).end));
     placed.dedup_by(|one, other| one.1 == other.1);
     let (mut result, mut done) = (String::with_capacity(text.len()), 0);
@@ -140,17 +154,36 @@ pub(super) fn apply(text: &str, edits: &[&Edit]) -> Result<String, usize> {
             None => (&edit.indent, " inline"),
             Some(_) => (&edit.indent, ""),
         };
-        let kind = Kind::ALL.into_iter().find(|(kind, _)| *kind == edit.mark.kind).map_or("", |(_, name)| name);
+        let kind = Kind::ALL
+            .into_iter()
+            .find(|(kind, _)| *kind == edit.mark.kind)
+            .map_or("", |(_, name)| name);
         let around = regions.get(regions.partition_point(|region| region.span.end <= span.start));
         let is_marked = around.is_none_or(|region| region.span.start >= span.start);
         result.push_str(if lines.is_none() { eol } else { "" });
         if is_marked {
-            result.push_str(&format!("{indent}{BEGIN}{} {kind}{flag}{eol}", edit.mark.owner));
-            let was = format!("{}{}", &text[span.clone()], if lines.is_none() && !span.is_empty() { "\n" } else { "" });
-            was.split_inclusive('\n').for_each(|line| result.push_str(&format!("{indent}{WAS}{line}")));
+            result.push_str(&format!(
+                "{indent}{BEGIN}{} {kind}{flag}{eol}",
+                edit.mark.owner
+            ));
+            let was = format!(
+                "{}{}",
+                &text[span.clone()],
+                if lines.is_none() && !span.is_empty() {
+                    "\n"
+                } else {
+                    ""
+                }
+            );
+            was.split_inclusive('\n')
+                .for_each(|line| result.push_str(&format!("{indent}{WAS}{line}")));
         }
         for line in &edit.lines {
-            let indent = if line.is_empty() || line.starts_with([' ', '\t']) { "" } else { indent };
+            let indent = if line.is_empty() || line.starts_with([' ', '\t']) {
+                ""
+            } else {
+                indent
+            };
             result.push_str(&format!("{indent}{line}{eol}"));
         }
         if is_marked {
@@ -162,13 +195,28 @@ pub(super) fn apply(text: &str, edits: &[&Edit]) -> Result<String, usize> {
 }
 
 fn line_ending(text: &str) -> &'static str {
-    if text.split_inclusive('\n').next().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" }
+    if text
+        .split_inclusive('\n')
+        .next()
+        .is_some_and(|line| line.ends_with("\r\n"))
+    {
+        "\r\n"
+    } else {
+        "\n"
+    }
 }
 
 /// Takes the chosen regions back. `is_ours` tells our lines from those that were added between them since.
-pub(super) fn undo(text: &str, is_chosen: impl Fn(&Mark) -> bool, is_ours: impl Fn(&str) -> bool) -> String {
+pub(super) fn undo(
+    text: &str,
+    is_chosen: impl Fn(&Mark) -> bool,
+    is_ours: impl Fn(&str) -> bool,
+) -> String {
     let (mut result, mut done) = (String::with_capacity(text.len()), 0);
-    let regions: Vec<_> = find(text).into_iter().filter(|region| is_chosen(&region.mark)).collect();
+    let regions: Vec<_> = find(text)
+        .into_iter()
+        .filter(|region| is_chosen(&region.mark))
+        .collect();
     for (index, region) in regions.iter().enumerate() {
         let inside = &text[region.span.clone()];
         let foreign = foreign_lines(inside, &is_ours);
@@ -178,15 +226,25 @@ pub(super) fn undo(text: &str, is_chosen: impl Fn(&Mark) -> bool, is_ours: impl 
             end = next.span.end;
         }
         let is_chosen_next = later.next().is_some_and(|next| next.span.start == end);
-        let may_join = foreign.is_empty() && (is_chosen_next || !text[end..].lines().next().is_some_and(is_marker));
+        let may_join = foreign.is_empty()
+            && (is_chosen_next || !text[end..].lines().next().is_some_and(is_marker));
         let is_joined = may_join
-            && (region.position == Position::Inline || (region.position == Position::Last && end == text.len()));
+            && (region.position == Position::Inline
+                || (region.position == Position::Last && end == text.len()));
         result.push_str(&text[done..region.span.start]);
-        if let Some(joined) = result.strip_suffix(line_ending(inside)).filter(|_| is_joined) {
+        if let Some(joined) = result
+            .strip_suffix(line_ending(inside))
+            .filter(|_| is_joined)
+        {
             result.truncate(joined.len());
         }
-        let needs_break = !is_joined && region.position != Position::OwnLines && !region.was.is_empty();
-        result.extend([region.was.as_str(), if needs_break { "\n" } else { "" }, &foreign]);
+        let needs_break =
+            !is_joined && region.position != Position::OwnLines && !region.was.is_empty();
+        result.extend([
+            region.was.as_str(),
+            if needs_break { "\n" } else { "" },
+            &foreign,
+        ]);
         done = region.span.end;
     }
     result + &text[done..]
@@ -204,7 +262,9 @@ fn foreign_lines(region: &str, is_ours: impl Fn(&str) -> bool) -> String {
         if !is_own {
             kept.extend([if blocks.contains(&true) { "# " } else { "" }, line]);
         }
-        if !code.starts_with('#') && (code.ends_with('{') || (code.starts_with('<') && !code.starts_with("</"))) {
+        if !code.starts_with('#')
+            && (code.ends_with('{') || (code.starts_with('<') && !code.starts_with("</")))
+        {
             blocks.push(is_own);
         }
     }

@@ -1,7 +1,6 @@
 //! Whether a reloaded server does what the edit was for. A reload that exits 0 says little: nginx and Apache read
 //! their config only afterwards.
 
-use crate::model::Problem;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -16,7 +15,7 @@ use super::editor::CHALLENGE_PATH;
 use super::sites::{Layout, split_address};
 use super::wanted::Wanted;
 use crate::challenge::{Holder, port_holder};
-use crate::model::Identifier;
+use crate::model::{Identifier, Problem};
 
 /// A file that stays in our webroot. It holds its own name.
 pub const TEST_TOKEN: &str = "certkeeper-route-test";
@@ -33,40 +32,89 @@ pub(super) struct Expected {
 }
 
 pub(super) fn ports(layout: &Layout) -> BTreeSet<u16> {
-    let listened = layout.root.all("listen").filter_map(|node| split_address(node.arg(0)).1);
-    layout.groups.keys().map(|address| address.port).chain(listened).collect()
+    let listened = layout
+        .root
+        .all("listen")
+        .filter_map(|node| split_address(node.arg(0)).1);
+    layout
+        .groups
+        .keys()
+        .map(|address| address.port)
+        .chain(listened)
+        .collect()
 }
 
 impl Expected {
-    pub fn new(old_ports: &BTreeSet<u16>, layout: &Layout, all: &[Wanted], has_test_token: bool) -> Self {
+    pub fn new(
+        old_ports: &BTreeSet<u16>,
+        layout: &Layout,
+        all: &[Wanted],
+        has_test_token: bool,
+    ) -> Self {
         let new_ports: BTreeSet<_> = ports(layout).difference(old_ports).copied().collect();
-        let listens =
-            new_ports.iter().filter_map(|port| layout.groups.values().find(|it| it.listen.address.port == *port));
-        let listeners = listens.map(|group| (group.listen.reach.clone(), group.listen.address.port)).collect();
+        let listens = new_ports.iter().filter_map(|port| {
+            layout
+                .groups
+                .values()
+                .find(|it| it.listen.address.port == *port)
+        });
+        let listeners = listens
+            .map(|group| (group.listen.reach.clone(), group.listen.address.port))
+            .collect();
         let mut routes = Vec::new();
-        for needs in all.iter().filter(|_| has_test_token).filter_map(|wanted| wanted.needs(layout).ok()) {
-            let direct = needs.routed.into_iter().filter(|(_, serving)| !serving.group.listen.proxy_protocol);
+        for needs in all
+            .iter()
+            .filter(|_| has_test_token)
+            .filter_map(|wanted| wanted.needs(layout).ok())
+        {
+            let direct = needs
+                .routed
+                .into_iter()
+                .filter(|(_, serving)| !serving.group.listen.proxy_protocol);
             routes.extend(direct.map(|(name, serving)| {
-                let (listen, source) =
-                    (&serving.group.listen, &layout.files.sources[layout.sites[serving.site].node.file]);
-                (name, listen.reach.clone(), listen.address.port, crate::model::text::path(&source.path))
+                let (listen, source) = (
+                    &serving.group.listen,
+                    &layout.files.sources[layout.sites[serving.site].node.file],
+                );
+                (
+                    name,
+                    listen.reach.clone(),
+                    listen.address.port,
+                    crate::model::text::path(&source.path),
+                )
             }));
         }
-        Self { new_ports, listeners, routes }
+        Self {
+            new_ports,
+            listeners,
+            routes,
+        }
     }
 
     /// Apache ends when a reload cannot have a port, and nginx keeps its old config without a word.
     pub fn check_ports(&self, server: &str) -> Result<(), Problem> {
-        let holder = |port: &u16| Some((*port, port_holder(SocketAddr::from((Ipv4Addr::UNSPECIFIED, *port)))?));
+        let holder = |port: &u16| {
+            Some((
+                *port,
+                port_holder(SocketAddr::from((Ipv4Addr::UNSPECIFIED, *port)))?,
+            ))
+        };
         // The server may still run with a config that had the port.
-        let programs = if server == "nginx" { ["nginx", "openresty"] } else { ["apache2", "httpd"] };
+        let programs = if server == "nginx" {
+            ["nginx", "openresty"]
+        } else {
+            ["apache2", "httpd"]
+        };
         let is_other = |(_, holder): &(u16, Holder)| {
-            !holder.process.as_ref().is_some_and(|(name, _)| programs.contains(&name.as_str()))
+            !holder
+                .process
+                .as_ref()
+                .is_some_and(|(name, _)| programs.contains(&name.as_str()))
         };
         match self.new_ports.iter().filter_map(holder).find(is_other) {
-            Some((port, holder)) => {
-                Err(Problem::from(format!("the site needs port {port}, which is in use by {holder}")))
-            }
+            Some((port, holder)) => Err(Problem::from(format!(
+                "the site needs port {port}, which is in use by {holder}"
+            ))),
             None => Ok(()),
         }
     }
@@ -74,9 +122,16 @@ impl Expected {
     pub async fn await_served(&self, server: &str) -> Result<(), Problem> {
         let mut deadline = Instant::now() + PATIENCE;
         for (host, port) in &self.listeners {
-            let connect = async || TcpStream::connect((host.as_str(), *port)).await.map(drop).map_err(Problem::new);
+            let connect = async || {
+                TcpStream::connect((host.as_str(), *port))
+                    .await
+                    .map(drop)
+                    .map_err(Problem::new)
+            };
             let closed = |error| {
-                format!("{server} was reloaded, but does not listen on port {port} ({error}); see its error log")
+                format!(
+                    "{server} was reloaded, but does not listen on port {port} ({error}); see its error log"
+                )
             };
             retry(&mut deadline, connect).await.map_err(closed)?;
         }
@@ -94,9 +149,15 @@ impl Expected {
 }
 
 /// Each success moves the deadline, so that thousands of sites have time.
-async fn retry(deadline: &mut Instant, attempt: impl AsyncFn() -> Result<(), Problem>) -> Result<(), Problem> {
+async fn retry(
+    deadline: &mut Instant,
+    attempt: impl AsyncFn() -> Result<(), Problem>,
+) -> Result<(), Problem> {
     loop {
-        match timeout(PATIENCE, attempt()).await.unwrap_or(Err("no answer".into())) {
+        match timeout(PATIENCE, attempt())
+            .await
+            .unwrap_or(Err("no answer".into()))
+        {
             Ok(()) => break,
             Err(error) if Instant::now() >= *deadline => return Err(error),
             Err(_) => sleep(Duration::from_millis(50)).await,
@@ -113,19 +174,33 @@ async fn fetch_token(name: &Identifier, host: &str, port: u16) -> Result<(), Pro
         Err(error) if error.kind() != std::io::ErrorKind::ConnectionRefused => return Ok(()),
         Err(error) => return Err(Problem::from(error.to_string())),
     };
-    let named =
-        if matches!(name, Identifier::Ip(std::net::IpAddr::V6(_))) { format!("[{name}]") } else { name.to_string() };
-    let request = http::Request::get(format!("{CHALLENGE_PATH}{TEST_TOKEN}")).header(http::header::HOST, named);
+    let named = if matches!(name, Identifier::Ip(std::net::IpAddr::V6(_))) {
+        format!("[{name}]")
+    } else {
+        name.to_string()
+    };
+    let request = http::Request::get(format!("{CHALLENGE_PATH}{TEST_TOKEN}"))
+        .header(http::header::HOST, named);
     let exchange = async {
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let mut driver = tokio::task::JoinSet::new();
         driver.spawn(connection);
-        let (parts, body) = sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
-        let body = Limited::new(body, 1024).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let (parts, body) = sender
+            .send_request(request.body(Empty::<Bytes>::new())?)
+            .await?
+            .into_parts();
+        let body = Limited::new(body, 1024)
+            .collect()
+            .await
+            .map(|body| body.to_bytes())
+            .unwrap_or_default();
         Ok::<_, Box<dyn std::error::Error>>((parts.status, body))
     };
     match exchange.await.map_err(|error| error.to_string())? {
         (http::StatusCode::OK, body) if body == TEST_TOKEN => Ok(()),
-        (status, _) => Err(Problem::from(format!("a request for a test token got {status}, and not the token"))),
+        (status, _) => Err(Problem::from(format!(
+            "a request for a test token got {status}, and not the token"
+        ))),
     }
 }

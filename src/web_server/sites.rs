@@ -1,6 +1,5 @@
 //! Which site answers for a name at each address.
 
-use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,7 @@ use regex_lite::Regex;
 
 use super::tree::{Files, Node};
 use crate::config::WebServer;
-use crate::model::Identifier;
+use crate::model::{Identifier, Problem};
 
 pub(super) const ANY: &str = "*";
 pub(super) const ANY_IPV6: &str = "[::]";
@@ -92,9 +91,19 @@ impl Address {
     }
 
     pub fn new(host: &str, port: u16) -> Self {
-        let ipv6 = host.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>().map(|it| format!("[{it}]"));
-        let host = if ["", "0.0.0.0", "_default_"].contains(&host) { ANY.into() } else { host.to_ascii_lowercase() };
-        Self { host: ipv6.unwrap_or(host), port }
+        let ipv6 = host
+            .trim_matches(['[', ']'])
+            .parse::<std::net::Ipv6Addr>()
+            .map(|it| format!("[{it}]"));
+        let host = if ["", "0.0.0.0", "_default_"].contains(&host) {
+            ANY.into()
+        } else {
+            host.to_ascii_lowercase()
+        };
+        Self {
+            host: ipv6.unwrap_or(host),
+            port,
+        }
     }
 
     pub fn reach(&self) -> String {
@@ -122,19 +131,33 @@ pub(super) fn split_address(text: &str) -> (&str, Option<u16>) {
 
 impl Pattern {
     pub fn exact(text: &str) -> Self {
-        Self { text: text.trim_end_matches('.').to_ascii_lowercase(), rule: Rule::Exact }
+        Self {
+            text: text.trim_end_matches('.').to_ascii_lowercase(),
+            rule: Rule::Exact,
+        }
     }
 
     /// `*` is any text, and `?` any character.
     pub fn wildcard(text: &str, rank: (u8, isize)) -> Self {
         let text = text.to_ascii_lowercase();
-        let regex = regex_lite::escape(&text).replace(r"\*", ".*").replace(r"\?", ".");
-        Self { text, rule: Rule::Matching { rank, regex: Regex::new(&format!("^{regex}$")).ok() } }
+        let regex = regex_lite::escape(&text)
+            .replace(r"\*", ".*")
+            .replace(r"\?", ".");
+        Self {
+            text,
+            rule: Rule::Matching {
+                rank,
+                regex: Regex::new(&format!("^{regex}$")).ok(),
+            },
+        }
     }
 
     /// As a name that a certificate can have. A name without a dot, such as `_` or `localhost`, is none.
     pub fn identifier(&self) -> Option<Identifier> {
-        self.text.parse().ok().filter(|_| self.text.contains('.') && !self.text.starts_with(['.', '~']))
+        self.text
+            .parse()
+            .ok()
+            .filter(|_| self.text.contains('.') && !self.text.starts_with(['.', '~']))
     }
 
     pub fn is_exact(&self) -> bool {
@@ -145,25 +168,46 @@ impl Pattern {
 impl Site {
     /// Whether it has a name besides the stock ones, such as `_` or `localhost`.
     pub fn is_named(&self) -> bool {
-        self.names.iter().any(|name| !name.is_exact() || matches!(name.identifier(), Some(Identifier::Dns(_))))
+        self.names
+            .iter()
+            .any(|name| !name.is_exact() || matches!(name.identifier(), Some(Identifier::Dns(_))))
     }
 
     pub fn mentions(&self, path: &Path) -> bool {
         let path = path.to_string_lossy();
-        self.node.descendants().iter().flat_map(|node| &node.args).any(|arg| arg.contains(&*path))
+        self.node
+            .descendants()
+            .iter()
+            .flat_map(|node| &node.args)
+            .any(|arg| arg.contains(&*path))
     }
 }
 
 impl Layout {
-    pub fn new(server: WebServer, files: Files, root: Node, folder: PathBuf, sites: Vec<Site>) -> Self {
+    pub fn new(
+        server: WebServer,
+        files: Files,
+        root: Node,
+        folder: PathBuf,
+        sites: Vec<Site>,
+    ) -> Self {
         let mut groups = BTreeMap::<Address, Group>::new();
         for (index, site) in sites.iter().enumerate() {
             for listen in &site.listens {
-                let group = groups.entry(listen.address.clone()).or_insert_with(|| Group::new(listen, index));
+                let group = groups
+                    .entry(listen.address.clone())
+                    .or_insert_with(|| Group::new(listen, index));
                 group.add(index, site, listen);
             }
         }
-        Self { server, files, root, folder, sites, groups }
+        Self {
+            server,
+            files,
+            root,
+            folder,
+            sites,
+            groups,
+        }
     }
 
     /// The sites that have the name, one for each address. The error names blocks that compete for it.
@@ -172,7 +216,10 @@ impl Layout {
         for group in self.groups.values() {
             let sites = group.candidates(&name.to_string());
             if let [_, _, ..] = sites[..] {
-                let places: Vec<_> = sites.iter().map(|site| self.files.place_of(&self.sites[*site].node)).collect();
+                let places: Vec<_> = sites
+                    .iter()
+                    .map(|site| self.files.place_of(&self.sites[*site].node))
+                    .collect();
                 return Err(Problem::from(format!(
                     "more than one block may answer for {name} at {}: {}; leave the name in only one of them",
                     group.listen.address,
@@ -186,16 +233,30 @@ impl Layout {
 
     /// The sites that answer on a port for a name that none has.
     pub fn defaults(&self, port: u16) -> Vec<Serving<'_>> {
-        let on_port = || self.groups.values().filter(|group| group.listen.address.port == port);
+        let on_port = || {
+            self.groups
+                .values()
+                .filter(|group| group.listen.address.port == port)
+        };
         let has_wildcard = on_port().any(|group| group.listen.address.is_wildcard());
         let public = on_port().filter(|group| group.listen.address.is_wildcard() || !has_wildcard);
-        public.map(|group| Serving { site: group.default, group }).collect()
+        public
+            .map(|group| Serving {
+                site: group.default,
+                group,
+            })
+            .collect()
     }
 }
 
 impl Group {
     fn new(listen: &Listen, first: usize) -> Self {
-        Self { listen: listen.clone(), default: first, exact: HashMap::new(), patterns: Vec::new() }
+        Self {
+            listen: listen.clone(),
+            default: first,
+            exact: HashMap::new(),
+            patterns: Vec::new(),
+        }
     }
 
     fn add(&mut self, index: usize, site: &Site, listen: &Listen) {
@@ -220,7 +281,9 @@ impl Group {
         let exact = self.exact.get(name).cloned().unwrap_or_default();
         let mut matching: Vec<_> = (self.patterns.iter())
             .filter_map(|(site, pattern)| match &pattern.rule {
-                Rule::Matching { rank, regex } if regex.as_ref().is_none_or(|it| it.is_match(name)) => {
+                Rule::Matching { rank, regex }
+                    if regex.as_ref().is_none_or(|it| it.is_match(name)) =>
+                {
                     Some((*rank, *site, regex.is_some()))
                 }
                 _ => None,
@@ -229,11 +292,21 @@ impl Group {
         matching.sort_unstable();
         if let Some(first) = exact.first() {
             // Apache, whose patterns have rank 0, takes the first block that matches in any way.
-            let shadowing = matching.iter().filter(|(rank, site, _)| rank.0 == 0 && site < first);
-            return shadowing.map(|(_, site, _)| *site).take(1).chain(exact.iter().copied()).collect();
+            let shadowing = matching
+                .iter()
+                .filter(|(rank, site, _)| rank.0 == 0 && site < first);
+            return shadowing
+                .map(|(_, site, _)| *site)
+                .take(1)
+                .chain(exact.iter().copied())
+                .collect();
         }
         let certain = matching.iter().position(|(_, _, is_certain)| *is_certain);
-        let mut sites: Vec<_> = matching.iter().take(certain.map_or(0, |at| at + 1)).map(|it| it.1).collect();
+        let mut sites: Vec<_> = matching
+            .iter()
+            .take(certain.map_or(0, |at| at + 1))
+            .map(|it| it.1)
+            .collect();
         sites.dedup();
         sites
     }

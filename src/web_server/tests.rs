@@ -9,9 +9,22 @@ use crate::config::WebServer;
 type Parse = fn(&str, usize) -> Result<Vec<Node>, Syntax>;
 
 fn nginx_config() -> impl Strategy<Value = String> {
-    let blank = || prop::sample::select(vec!["", " ", "\n", "\r\n", "\t", " # a { comment\n", "\n\n    "]);
-    let arg = prop::sample::select(vec!["80", "\"a; b\"", "'}'", "${host}x", "a#b", "\u{e9}", "~^a\\.b$"]);
-    let plain = (blank(), arg, blank()).prop_map(|(before, arg, after)| format!("{before}key {arg};{after}"));
+    let blank = || {
+        prop::sample::select(vec![
+            "",
+            " ",
+            "\n",
+            "\r\n",
+            "\t",
+            " # a { comment\n",
+            "\n\n    ",
+        ])
+    };
+    let arg = prop::sample::select(vec![
+        "80", "\"a; b\"", "'}'", "${host}x", "a#b", "\u{e9}", "~^a\\.b$",
+    ]);
+    let plain = (blank(), arg, blank())
+        .prop_map(|(before, arg, after)| format!("{before}key {arg};{after}"));
     let nested = plain.prop_recursive(3, 20, 4, move |inner| {
         (blank(), prop::collection::vec(inner, 0..4), blank())
             .prop_map(|(open, inside, after)| format!("block {{{open}{}}}{after}", inside.concat()))
@@ -20,36 +33,78 @@ fn nginx_config() -> impl Strategy<Value = String> {
 }
 
 fn apache_config() -> impl Strategy<Value = String> {
-    let lines = vec!["Key a", "\tKey \"a b\"  ", "Key a \\\n  b", "# a <comment>", "", "Key \u{e9}#"];
-    let nested = prop::sample::select(lines).prop_map(String::from).prop_recursive(3, 20, 4, |inner| {
-        prop::collection::vec(inner, 0..4)
-            .prop_map(|inside| format!("<Section *:80>\n{}\n</section>", inside.join("\n")))
-    });
-    (prop::collection::vec(nested, 1..5), any::<bool>(), any::<bool>()).prop_map(|(nodes, has_break, is_crlf)| {
-        (nodes.join("\n") + if has_break { "\n" } else { "" }).replace('\n', if is_crlf { "\r\n" } else { "\n" })
-    })
+    let lines = vec![
+        "Key a",
+        "\tKey \"a b\"  ",
+        "Key a \\\n  b",
+        "# a <comment>",
+        "",
+        "Key \u{e9}#",
+    ];
+    let nested = prop::sample::select(lines)
+        .prop_map(String::from)
+        .prop_recursive(3, 20, 4, |inner| {
+            prop::collection::vec(inner, 0..4)
+                .prop_map(|inside| format!("<Section *:80>\n{}\n</section>", inside.join("\n")))
+        });
+    (
+        prop::collection::vec(nested, 1..5),
+        any::<bool>(),
+        any::<bool>(),
+    )
+        .prop_map(|(nodes, has_break, is_crlf)| {
+            (nodes.join("\n") + if has_break { "\n" } else { "" })
+                .replace('\n', if is_crlf { "\r\n" } else { "\n" })
+        })
 }
 
 /// Replaces a directive, or inserts at the top of a block or after a node, once for each choice.
-fn check_round_trip(original: &str, parse: Parse, line: &str, choices: &[(usize, u8)]) -> Result<(), TestCaseError> {
+fn check_round_trip(
+    original: &str,
+    parse: Parse,
+    line: &str,
+    choices: &[(usize, u8)],
+) -> Result<(), TestCaseError> {
     let mut text = original.to_owned();
     for (which, how) in choices {
-        let root = Node { children: parse(&text, 0).unwrap(), ..Node::default() };
+        let root = Node {
+            children: parse(&text, 0).unwrap(),
+            ..Node::default()
+        };
         let mut nodes = root.descendants();
         nodes.retain(|node| node.name != "ours");
-        let Some(node) = nodes.get(which % nodes.len().max(1)) else { continue };
+        let Some(node) = nodes.get(which % nodes.len().max(1)) else {
+            continue;
+        };
         let span = match (how % 3, &node.body) {
             (0, None) => node.span.clone(),
             (1, Some(body)) => body.start..body.start,
             _ => node.span.end..node.span.end,
         };
-        let mark = Mark { owner: "web".into(), kind: Kind::Tls };
-        let edited =
-            marks::apply(&text, &[&Edit { file: 0, span, mark, lines: vec![line.into()], indent: "  ".into() }])
-                .unwrap();
+        let mark = Mark {
+            owner: "web".into(),
+            kind: Kind::Tls,
+        };
+        let edited = marks::apply(
+            &text,
+            &[&Edit {
+                file: 0,
+                span,
+                mark,
+                lines: vec![line.into()],
+                indent: "  ".into(),
+            }],
+        )
+        .unwrap();
         let ours = |text: &str| {
-            let root = Node { children: parse(text, 0).unwrap(), ..Node::default() };
-            root.descendants().iter().filter(|node| node.name == "ours").count()
+            let root = Node {
+                children: parse(text, 0).unwrap(),
+                ..Node::default()
+            };
+            root.descendants()
+                .iter()
+                .filter(|node| node.name == "ours")
+                .count()
         };
         prop_assert_eq!(ours(&edited), ours(&text) + 1, "{}", edited);
         text = edited;
@@ -81,7 +136,11 @@ proptest! {
 fn lines_that_were_added_between_ours_are_kept() {
     let text = "# certkeeper begin: web tls\nours;\ntheirs;\nserver {\nours;\nlocation / {\nours;\n}\n}\n# certkeeper end\nlast;\n";
 
-    let undone = marks::undo(text, |_| true, |line| ["ours;", "server {", "}"].contains(&line.trim()));
+    let undone = marks::undo(
+        text,
+        |_| true,
+        |line| ["ours;", "server {", "}"].contains(&line.trim()),
+    );
 
     assert_eq!(undone, "theirs;\n# location / {\n# ours;\n# }\nlast;\n");
 }
@@ -90,23 +149,29 @@ fn lines_that_were_added_between_ours_are_kept() {
 fn lua_may_hold_braces_in_its_strings_and_comments() {
     let text = "content_by_lua_block { t = {'}'} -- }\n s = [=[ } ]=] } next 1;";
 
-    let names: Vec<_> = nginx::parse(text, 0).unwrap().into_iter().map(|node| node.name).collect();
+    let names: Vec<_> = nginx::parse(text, 0)
+        .unwrap()
+        .into_iter()
+        .map(|node| node.name)
+        .collect();
 
     assert_eq!(names, ["content_by_lua_block", "next"]);
 }
 
 #[test]
 fn a_copied_address_keeps_letters_beyond_ascii() {
-    let nginx =
-        "http { server {\nlisten 443 ssl;\nlisten unix:/run/éψ ssl;\nserver_name a.test www.a.test b.test;\n} }\n";
+    let nginx = "http { server {\nlisten 443 ssl;\nlisten unix:/run/éψ ssl;\nserver_name a.test www.a.test b.test;\n} }\n";
     let apache = "Listen 443\nLoadModule ssl_module mod_ssl.so\nLoadModule alias_module mod_alias.so\n\
                   <VirtualHost éψ:443>\nServerName b.test\nServerAlias a.test www.a.test\nSSLEngine on\n</VirtualHost>\n";
-    for (server, config, line) in
-        [(WebServer::Nginx, nginx, "listen unix:/run/éψ ssl;"), (WebServer::Apache, apache, "<VirtualHost éψ:443>")]
-    {
+    for (server, config, line) in [
+        (WebServer::Nginx, nginx, "listen unix:/run/éψ ssl;"),
+        (WebServer::Apache, apache, "<VirtualHost éψ:443>"),
+    ] {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("main"), config).unwrap();
-        let changes = fuzzing::attached(server, folder.path()).unwrap().changes(true);
+        let changes = fuzzing::attached(server, folder.path())
+            .unwrap()
+            .changes(true);
         let edited = tree::decoded(&changes[0].after);
         assert_eq!(edited.matches(line).count(), 2, "{edited}");
     }

@@ -1,6 +1,5 @@
 //! A server's config as the server reads it: files, and the directives in them, with includes followed.
 
-use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -10,7 +9,7 @@ use encoding_rs::mem::{decode_latin1, encode_latin1_lossy};
 
 use super::marks;
 use super::marks::Region;
-use crate::model::text;
+use crate::model::{Problem, text};
 use crate::os::file;
 
 const FILE_LIMIT: u64 = 32 << 20;
@@ -69,15 +68,29 @@ pub(super) type Syntax = (usize, &'static str);
 impl Node {
     /// Those that apply directly in this block.
     pub fn directives(&self) -> Vec<&Self> {
-        self.children.iter().flat_map(|it| if it.is_transparent { it.directives() } else { vec![it] }).collect()
+        self.children
+            .iter()
+            .flat_map(|it| {
+                if it.is_transparent {
+                    it.directives()
+                } else {
+                    vec![it]
+                }
+            })
+            .collect()
     }
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a Self> {
-        self.directives().into_iter().filter(move |node| node.name == name)
+        self.directives()
+            .into_iter()
+            .filter(move |node| node.name == name)
     }
 
     pub fn descendants(&self) -> Vec<&Self> {
-        self.children.iter().flat_map(|child| [child].into_iter().chain(child.descendants())).collect()
+        self.children
+            .iter()
+            .flat_map(|child| [child].into_iter().chain(child.descendants()))
+            .collect()
     }
 
     pub fn arg(&self, index: usize) -> &str {
@@ -101,7 +114,11 @@ impl Files {
     /// As `path:line`.
     pub fn place(&self, file: usize, offset: usize) -> String {
         let source = &self.sources[file];
-        format!("{}:{}", text::path(&source.path), source.text[..offset].matches('\n').count() + 1)
+        format!(
+            "{}:{}",
+            text::path(&source.path),
+            source.text[..offset].matches('\n').count() + 1
+        )
     }
 
     pub fn place_of(&self, node: &Node) -> String {
@@ -114,13 +131,21 @@ impl Files {
 
     pub fn region_at(&self, file: usize, offset: usize) -> Option<&Region> {
         let regions = &self.sources[file].regions;
-        regions.get(regions.partition_point(|it| it.span.end <= offset)).filter(|it| it.span.start < offset)
+        regions
+            .get(regions.partition_point(|it| it.span.end <= offset))
+            .filter(|it| it.span.start < offset)
     }
 }
 
 impl<'a> Reader<'a> {
     pub fn new(overlay: &'a Overlay) -> Self {
-        Self { files: Files::default(), overlay, known: HashMap::new(), includes: 0, bytes: 0 }
+        Self {
+            files: Files::default(),
+            overlay,
+            known: HashMap::new(),
+            includes: 0,
+            bytes: 0,
+        }
     }
 
     /// The directives of one file. An included file that is missing gives none: the server's own test reports it.
@@ -167,10 +192,22 @@ impl<'a> Reader<'a> {
             return vec![folder.join(pattern)];
         }
         let is_fixed = |path: &&Path| !path.to_string_lossy().contains(['*', '?', '[']);
-        self.files.watched.extend(Path::new(pattern).ancestors().find(is_fixed).map(|fixed| folder.join(fixed)));
+        self.files.watched.extend(
+            Path::new(pattern)
+                .ancestors()
+                .find(is_fixed)
+                .map(|fixed| folder.join(fixed)),
+        );
         let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten().collect()
+        let options = glob::MatchOptions {
+            require_literal_leading_dot: true,
+            ..glob::MatchOptions::new()
+        };
+        glob::glob_with(&pattern.to_string_lossy(), options)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
     }
 
     fn open(&mut self, path: &Path) -> Result<usize, file::FileError> {
@@ -179,9 +216,18 @@ impl<'a> Reader<'a> {
             return Ok(*file);
         }
         self.files.watched.push(path.clone());
-        let text = self.overlay.get(&path).cloned().map_or_else(|| read(&path), Ok)?;
+        let text = self
+            .overlay
+            .get(&path)
+            .cloned()
+            .map_or_else(|| read(&path), Ok)?;
         self.known.insert(path.clone(), self.files.sources.len());
-        self.files.sources.push(Source { path, regions: marks::find(&text), text, times_included: 0 });
+        self.files.sources.push(Source {
+            path,
+            regions: marks::find(&text),
+            text,
+            times_included: 0,
+        });
         Ok(self.files.sources.len() - 1)
     }
 }

@@ -15,22 +15,40 @@ fn for_another_key() {
 
 #[test]
 fn for_other_names() {
-    is_refused(|real| TestCa::generate().chain_for(&real.public_key(), &["other.test"], real.not_before, 90 * DAY));
+    is_refused(|real| {
+        TestCa::generate().chain_for(
+            &real.public_key(),
+            &["other.test"],
+            real.not_before,
+            90 * DAY,
+        )
+    });
 }
 
 #[test]
 fn that_lacks_one_name() {
-    is_refused(|real| TestCa::generate().chain_for(&real.public_key(), &NAMES[..1], real.not_before, 90 * DAY));
+    is_refused(|real| {
+        TestCa::generate().chain_for(&real.public_key(), &NAMES[..1], real.not_before, 90 * DAY)
+    });
 }
 
 #[test]
 fn that_has_expired() {
-    is_refused(|real| TestCa::generate().chain_for(&real.public_key(), &NAMES, real.not_before - 90 * DAY, 30 * DAY));
+    is_refused(|real| {
+        TestCa::generate().chain_for(
+            &real.public_key(),
+            &NAMES,
+            real.not_before - 90 * DAY,
+            30 * DAY,
+        )
+    });
 }
 
 #[test]
 fn whose_chain_does_not_parse() {
-    is_refused(|real| real.pem.clone() + &pem::encode(&pem::Pem::new("CERTIFICATE", "not a certificate")));
+    is_refused(|real| {
+        real.pem.clone() + &pem::encode(&pem::Pem::new("CERTIFICATE", "not a certificate"))
+    });
 }
 
 #[test]
@@ -43,7 +61,10 @@ const NAMES: [&str; 2] = ["example.test", "www.example.test"];
 /// `forge` gets the certificate that the CA issued, and returns what is downloaded in its place.
 fn is_refused(forge: fn(&Certificate) -> String) {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &(certificate("web", &NAMES) + "services = 'app'\n" + &host.recording_service("app")));
+    host.configure(
+        &ca,
+        &(certificate("web", &NAMES) + "services = 'app'\n" + &host.recording_service("app")),
+    );
     host.renew();
     let good = host.leaf("web");
     ca.proxy.on(Kind::Certificate, move |call| {

@@ -24,19 +24,27 @@ fn it_sends_an_endless_body() {
 
 #[test]
 fn it_answers_5xx() {
-    let error = fails_and_recovers(|_| Answer::problem(500, "serverInternal", "the database is on fire").into());
+    let error = fails_and_recovers(|_| {
+        Answer::problem(500, "serverInternal", "the database is on fire").into()
+    });
     assert!(error.contains("the database is on fire"), "{error}");
 }
 
 #[test]
 fn it_answers_with_an_html_error() {
-    let error = fails_and_recovers(|_| Answer::new(502, "text/html", "<h1>Bad Gateway</h1>").into());
-    assert!(error.contains("502") && error.contains("Bad Gateway"), "{error}");
+    let error =
+        fails_and_recovers(|_| Answer::new(502, "text/html", "<h1>Bad Gateway</h1>").into());
+    assert!(
+        error.contains("502") && error.contains("Bad Gateway"),
+        "{error}"
+    );
 }
 
 #[test]
 fn it_answers_200_with_html() {
-    let error = fails_and_recovers(|_| Answer::new(200, "text/html", "<h1>Log in to the hotel's network</h1>").into());
+    let error = fails_and_recovers(|_| {
+        Answer::new(200, "text/html", "<h1>Log in to the hotel's network</h1>").into()
+    });
     assert!(error.contains("hotel"), "{error}");
 }
 
@@ -45,10 +53,16 @@ fn its_words_reach_the_terminal_as_plain_text() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
     let detail = format!("refused\x1b[2J\nforged line{}", "!".repeat(50_000));
-    ca.proxy.on(Kind::NewOrder, move |_| Answer::problem(400, "rejectedIdentifier", &detail));
+    ca.proxy.on(Kind::NewOrder, move |_| {
+        Answer::problem(400, "rejectedIdentifier", &detail)
+    });
 
     for command in ["renew", "status"] {
-        let text = host.run(&[command]).expect_code(1).expect_text("refused").text();
+        let text = host
+            .run(&[command])
+            .expect_code(1)
+            .expect_text("refused")
+            .text();
         assert!(!text.contains('\x1b') && !text.contains("\nforged") && text.len() < 20_000);
     }
 }
@@ -57,7 +71,9 @@ fn its_words_reach_the_terminal_as_plain_text() {
 fn it_rejects_every_nonce() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
-    ca.proxy.on(Kind::NewOrder, |_| Answer::problem(400, "badNonce", "that nonce is stale"));
+    ca.proxy.on(Kind::NewOrder, |_| {
+        Answer::problem(400, "badNonce", "that nonce is stale")
+    });
     host.run(&["renew"]).expect_code(1).expect_text("nonce");
 
     ca.proxy.clear();
@@ -67,10 +83,14 @@ fn it_rejects_every_nonce() {
 #[test]
 fn one_that_hangs_holds_up_no_other() {
     let stuck = Pebble::start();
-    let ca = Pebble::with(PebbleOptions { http_port: Some(stuck.http_port), ..Default::default() });
+    let ca = Pebble::with(PebbleOptions {
+        http_port: Some(stuck.http_port),
+        ..Default::default()
+    });
     stuck.proxy.on(Kind::Any, |_| Reply::Hang);
     let host = Host::new();
-    let waiting = (0..30).map(|n| certificate(&format!("a{n}"), &[&format!("a{n}.test")]) + "issuer = 'stuck'\n");
+    let waiting = (0..30)
+        .map(|n| certificate(&format!("a{n}"), &[&format!("a{n}.test")]) + "issuer = 'stuck'\n");
     let config = stuck.issuer_section("stuck")
         + "timeout = '5m'\n"
         + &waiting.collect::<String>()
@@ -89,7 +109,8 @@ fn fails_and_recovers(fault: fn(&Call) -> Reply) -> String {
     let set_timeout = |timeout: &str| {
         host.configure(
             &ca,
-            &(certificate("web", &["example.test"]) + &format!("[issuer.pebble]\ntimeout = '{timeout}'")),
+            &(certificate("web", &["example.test"])
+                + &format!("[issuer.pebble]\ntimeout = '{timeout}'")),
         );
     };
     host.renew();
@@ -107,6 +128,9 @@ fn fails_and_recovers(fault: fn(&Call) -> Reply) -> String {
     ca.proxy.once(Kind::Authorization, fault);
     host.renew();
     host.assert_issued_by("web", &ca);
-    assert_eq!((ca.accounts(), ca.issued(), host.revision("web")), (1, 2, 2));
+    assert_eq!(
+        (ca.accounts(), ca.issued(), host.revision("web")),
+        (1, 2, 2)
+    );
     entry["error"].as_str().unwrap().to_owned()
 }

@@ -38,7 +38,10 @@ fn full_once_the_ca_has_issued_it_fetches_that_certificate_later() {
 fn a_daemon_outlives_a_full_disk_and_recovers_by_itself() {
     let (ca, host, disk, old) = with_first_revision();
     let gate = ca.proxy.hold_answers(Kind::Finalize);
-    host.configure(&ca, &certificate("web", &["example.test", "www.example.test"]));
+    host.configure(
+        &ca,
+        &certificate("web", &["example.test", "www.example.test"]),
+    );
     let mut daemon = host.daemon();
     gate.wait_for_arrival();
     disk.fill();
@@ -64,7 +67,10 @@ fn read_only_with_an_order_in_flight() {
     gate.open();
     disk.set_read_only(true);
 
-    host.run(&["renew"]).expect_code(1).expect_text("read-only").expect_text("state");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("read-only")
+        .expect_text("state");
     assert_eq!(host.assert_matching_pair("web"), old);
     assert_eq!(host.status_of("web")["revision"], 1);
 
@@ -79,8 +85,13 @@ fn slow_with_a_daemon_and_renews_racing() {
     let ca = Pebble::short_lived(DAY.as_secs());
     let mut host = Host::with_web(&ca);
     let syncs = "fsync,fdatasync,sync_file_range";
-    let slow = format!("-f -qq --seccomp-bpf -o /dev/null -e trace={syncs} -e inject={syncs}:delay_exit=150ms");
-    host.launcher.wrapper = [program("strace").into()].into_iter().chain(slow.split(' ').map(Into::into)).collect();
+    let slow = format!(
+        "-f -qq --seccomp-bpf -o /dev/null -e trace={syncs} -e inject={syncs}:delay_exit=150ms"
+    );
+    host.launcher.wrapper = [program("strace").into()]
+        .into_iter()
+        .chain(slow.split(' ').map(Into::into))
+        .collect();
 
     let _daemon = host.spawn(&["run"]);
     let renews: Vec<_> = (0..4).map(|_| host.spawn(&["renew"])).collect();

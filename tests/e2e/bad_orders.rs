@@ -12,13 +12,17 @@ fn an_order_that_is_processing_for_half_an_hour_is_waited_for() {
     let mut host = Host::with_web(&ca);
     let polls = keep_processing(&ca);
     let mut renew = host.spawn(&["renew"]);
-    renew.wait_until("the order was polled twice", |_| polls.load(Ordering::SeqCst) >= 2);
+    renew.wait_until("the order was polled twice", |_| {
+        polls.load(Ordering::SeqCst) >= 2
+    });
     renew.kill();
 
     host.set_clock(30 * 60);
     polls.store(0, Ordering::SeqCst);
     let mut daemon = host.daemon();
-    daemon.wait_until("the order was polled again", |_| polls.load(Ordering::SeqCst) >= 1);
+    daemon.wait_until("the order was polled again", |_| {
+        polls.load(Ordering::SeqCst) >= 1
+    });
     daemon.stop();
     ca.proxy.clear();
     host.set_clock(60 * 60);
@@ -34,11 +38,15 @@ fn a_days_retry_after_on_a_poll_is_only_a_hint() {
     let host = Host::with_web(&ca);
     let polls = keep_processing(&ca);
     for kind in [Kind::Finalize, Kind::Order] {
-        ca.proxy.on(kind, |call| call.forward().with_header("Retry-After", DAY.as_secs()));
+        ca.proxy.on(kind, |call| {
+            call.forward().with_header("Retry-After", DAY.as_secs())
+        });
     }
 
     let mut renew = host.spawn(&["renew"]);
-    renew.wait_until("the order was polled", |_| polls.load(Ordering::SeqCst) >= 1);
+    renew.wait_until("the order was polled", |_| {
+        polls.load(Ordering::SeqCst) >= 1
+    });
     ca.proxy.clear();
     renew.wait().expect_success();
     assert_eq!((ca.orders(), ca.issued()), (1, 1));
@@ -81,7 +89,9 @@ fn an_expired_order_that_is_handed_back_is_replaced() {
         answer.edit_json(|order| order["expires"] = rfc3339(SystemTime::now() - DAY).into())
     });
     ca.proxy.on(Kind::Any, move |call| match expired_id.get() {
-        Some(id) if call.request.path.ends_with(id) => Answer::problem(404, "malformed", "Expired order").into(),
+        Some(id) if call.request.path.ends_with(id) => {
+            Answer::problem(404, "malformed", "Expired order").into()
+        }
         _ => call.pass(),
     });
 
@@ -96,13 +106,20 @@ fn an_order_that_turns_invalid_while_processing_is_reported_and_replaced() {
     let host = Host::with_web(&ca);
     ca.proxy.on(Kind::Order, |call| {
         call.forward().edit_json(|order| {
-            if order.as_object_mut().unwrap().remove("certificate").is_some() {
+            if order
+                .as_object_mut()
+                .unwrap()
+                .remove("certificate")
+                .is_some()
+            {
                 order["status"] = "invalid".into();
                 order["error"] = Answer::problem(403, "caa", "CAA forbids it after all").json();
             }
         })
     });
-    host.run(&["renew"]).expect_code(1).expect_text("CAA forbids it");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("CAA forbids it");
 
     ca.proxy.clear();
     host.renew();
@@ -116,7 +133,10 @@ fn rsa_and_ecdsa_twins_do_not_share_an_order() {
     let open_order = Arc::new(Mutex::new(None));
     let open = open_order.clone();
     ca.proxy.on(Kind::NewOrder, move |call| {
-        open.lock().unwrap().get_or_insert_with(|| call.forward().without_header("Replay-Nonce")).clone()
+        open.lock()
+            .unwrap()
+            .get_or_insert_with(|| call.forward().without_header("Replay-Nonce"))
+            .clone()
     });
     ca.proxy.on(Kind::Finalize, move |call| {
         let answer = call.forward();
@@ -124,10 +144,16 @@ fn rsa_and_ecdsa_twins_do_not_share_an_order() {
         answer
     });
     let names = ["example.test", "www.example.test"];
-    host.configure(&ca, &(certificate("ecdsa", &names) + &certificate("rsa", &names) + "key_type = 'rsa-2048'"));
+    host.configure(
+        &ca,
+        &(certificate("ecdsa", &names) + &certificate("rsa", &names) + "key_type = 'rsa-2048'"),
+    );
     host.renew();
 
-    assert_ne!(host.assert_issued_by("ecdsa", &ca).public_key(), host.assert_issued_by("rsa", &ca).public_key());
+    assert_ne!(
+        host.assert_issued_by("ecdsa", &ca).public_key(),
+        host.assert_issued_by("rsa", &ca).public_key()
+    );
     assert_eq!((ca.orders(), ca.issued()), (2, 2));
 }
 
@@ -142,7 +168,13 @@ fn a_forgotten_order_is_replaced() {
 
     ca.proxy.clear();
     let id = last_segment(&finalize.path);
-    ca.proxy.on(Kind::Any, move |call| if call.request.path.ends_with(&id) { not_found() } else { call.forward() });
+    ca.proxy.on(Kind::Any, move |call| {
+        if call.request.path.ends_with(&id) {
+            not_found()
+        } else {
+            call.forward()
+        }
+    });
     host.set_clock(30 * 60);
     renew_within_two_runs(&host);
 
@@ -193,7 +225,11 @@ fn a_forgotten_account_that_shows_only_as_a_500_is_made_again() {
         let answer = call.forward();
         let signed_by_account = call.request.protected().get("kid").is_some();
         if signed_by_account && answer.text().contains("accountDoesNotExist") {
-            return Answer::problem(500, "serverInternal", "The server experienced an internal error");
+            return Answer::problem(
+                500,
+                "serverInternal",
+                "The server experienced an internal error",
+            );
         }
         answer
     });
@@ -210,7 +246,12 @@ fn keep_processing(ca: &Pebble) -> Arc<AtomicUsize> {
         let polls = polls.clone();
         ca.proxy.on(kind, move |call| {
             call.forward().edit_json(|order| {
-                if order.as_object_mut().unwrap().remove("certificate").is_some() {
+                if order
+                    .as_object_mut()
+                    .unwrap()
+                    .remove("certificate")
+                    .is_some()
+                {
                     order["status"] = "processing".into();
                     polls.fetch_add((kind == Kind::Order).into(), Ordering::SeqCst);
                 }

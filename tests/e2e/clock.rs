@@ -17,9 +17,17 @@ fn after_a_months_sleep_what_is_due_is_renewed() {
     host.wait_for_revision("web", 1);
 
     // The CA's clock cannot be moved, so its deadlines are.
-    for kind in [Kind::NewOrder, Kind::Order, Kind::Authorization, Kind::Finalize] {
+    for kind in [
+        Kind::NewOrder,
+        Kind::Order,
+        Kind::Authorization,
+        Kind::Finalize,
+    ] {
         let expires = rfc3339(SystemTime::now() + 31 * DAY);
-        ca.proxy.on(kind, move |call| call.forward().edit_json(|body| body["expires"] = expires.clone().into()));
+        ca.proxy.on(kind, move |call| {
+            call.forward()
+                .edit_json(|body| body["expires"] = expires.clone().into())
+        });
     }
     host.set_clock(MONTH);
     daemon.wait_until("it has renewed", |_| host.revision("web") >= 2);
@@ -66,16 +74,26 @@ fn with_nothing_running_status_still_follows_the_clock() {
     let mut host = Host::with_web(&ca);
     host.renew();
 
-    for (days, state, severity) in [(50, "ok", "ok"), (70, "failing", "warning"), (91, "expired", "critical")] {
+    for (days, state, severity) in [
+        (50, "ok", "ok"),
+        (70, "failing", "warning"),
+        (91, "expired", "critical"),
+    ] {
         host.set_clock(days * 86_400);
-        assert_eq!(host.assert_state("web", state)["severity"], severity, "on day {days}");
+        assert_eq!(
+            host.assert_state("web", state)["severity"],
+            severity,
+            "on day {days}"
+        );
     }
 }
 
 /// A daemon at rest, with a 24-hour certificate from the local issuer, whose clock is the host's.
 fn local_daemon_at(seconds_from_now: i64) -> (Host, Process) {
     let mut host = Host::new();
-    host.configure_local(&(certificate("web", &["example.test"]) + "[issuer.local]\nvalidity = '24h'"));
+    host.configure_local(
+        &(certificate("web", &["example.test"]) + "[issuer.local]\nvalidity = '24h'"),
+    );
     host.set_clock(seconds_from_now);
     let daemon = host.daemon();
     host.wait_for_revision("web", 1);
@@ -84,5 +102,8 @@ fn local_daemon_at(seconds_from_now: i64) -> (Host, Process) {
 
 fn assert_valid_at(host: &Host, time: SystemTime) {
     let leaf = host.assert_matching_pair("web");
-    assert!((leaf.not_before..leaf.not_after).contains(&time), "{leaf:?}");
+    assert!(
+        (leaf.not_before..leaf.not_after).contains(&time),
+        "{leaf:?}"
+    );
 }

@@ -8,11 +8,18 @@ use crate::harness::*;
 fn a_bad_file_in_conf_d_stops_no_other_certificate() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
-    host.write("conf.d/10-bad.toml", "[certificate.bad\nnames = 'bad.test'\n");
+    host.write(
+        "conf.d/10-bad.toml",
+        "[certificate.bad\nnames = 'bad.test'\n",
+    );
     host.write("conf.d/20-good.toml", certificate("good", &["good.test"]));
 
-    host.run(&["check"]).expect_code(2).expect_text("10-bad.toml");
-    host.run(&["renew"]).expect_code(1).expect_text("10-bad.toml");
+    host.run(&["check"])
+        .expect_code(2)
+        .expect_text("10-bad.toml");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("10-bad.toml");
 
     host.assert_issued_by("web", &ca);
     host.assert_issued_by("good", &ca);
@@ -59,7 +66,14 @@ fn a_bad_main_file_changes_nothing_and_reports_every_mistake() {
 
     for command in ["check", "renew", "run"] {
         let mut output = host.run(&[command]).expect_code(2);
-        for fragment in ["config.toml", "https://example.test/", "*.example.test", "../escape", "nobody", "nothing"] {
+        for fragment in [
+            "config.toml",
+            "https://example.test/",
+            "*.example.test",
+            "../escape",
+            "nobody",
+            "nothing",
+        ] {
             output = output.expect_text(fragment);
         }
     }
@@ -70,8 +84,13 @@ fn a_bad_main_file_changes_nothing_and_reports_every_mistake() {
 #[test]
 fn terms_that_are_not_accepted_are_caught_offline() {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &(certificate("web", &["example.test"]) + "[issuer.pebble]\naccept_terms = false"));
+    host.configure(
+        &ca,
+        &(certificate("web", &["example.test"]) + "[issuer.pebble]\naccept_terms = false"),
+    );
 
-    host.run(&["renew"]).expect_code(2).expect_text("accept_terms");
+    host.run(&["renew"])
+        .expect_code(2)
+        .expect_text("accept_terms");
     assert_eq!(ca.proxy.count(Kind::Any), 0);
 }

@@ -51,7 +51,10 @@ mod at_every_durable_step {
         let lane = |first: usize| {
             let ca = Pebble::start();
             let last = (first..500).step_by(LANES).find(|&step| !trial(&ca, step));
-            assert!(last.is_some_and(|step| step > 10), "the crash hook stopped firing at step {last:?}");
+            assert!(
+                last.is_some_and(|step| step > 10),
+                "the crash hook stopped firing at step {last:?}"
+            );
         };
         std::thread::scope(|scope| {
             for first in 1..=LANES {
@@ -61,8 +64,14 @@ mod at_every_durable_step {
     }
 
     fn crash_at(step: usize, host: &Host, args: &[&str]) -> bool {
-        let output = Process::run(host.command(args).env("CERTKEEPER_CRASH_AT", step.to_string()));
-        eprint!("---- crash at step {step} in {}: {output}", host.path("").display());
+        let output = Process::run(
+            host.command(args)
+                .env("CERTKEEPER_CRASH_AT", step.to_string()),
+        );
+        eprint!(
+            "---- crash at step {step} in {}: {output}",
+            host.path("").display()
+        );
         let crashed = output.was_killed();
         if !crashed {
             output.expect_success();
@@ -75,7 +84,12 @@ mod at_every_durable_step {
 #[test]
 fn a_release_build_has_no_crash_hook() {
     let ca = Pebble::start();
-    Process::run(Host::with_web(&ca).command(&["renew"]).env("CERTKEEPER_CRASH_AT", "1")).expect_success();
+    Process::run(
+        Host::with_web(&ca)
+            .command(&["renew"])
+            .env("CERTKEEPER_CRASH_AT", "1"),
+    )
+    .expect_success();
 }
 
 /// The moments that no durable step marks: the CA has acted, and its answer has not arrived.
@@ -123,7 +137,10 @@ fn a_daemon_killed_after_finalize_resumes_the_same_order_with_the_same_key() {
     assert_eq!((ca.orders(), finalizations.len(), ca.issued()), (1, 1, 1));
     let der = finalizations[0].csr();
     let (_, csr) = X509CertificationRequest::from_der(&der).unwrap();
-    assert_eq!(host.assert_issued_by("web", &ca).public_key(), csr.certification_request_info.subject_pki.raw);
+    assert_eq!(
+        host.assert_issued_by("web", &ca).public_key(),
+        csr.certification_request_info.subject_pki.raw
+    );
 }
 
 #[test]
@@ -154,16 +171,28 @@ impl<'a> Scene<'a> {
     fn new(ca: &'a Pebble) -> Self {
         let host = Host::new();
         // A reload that a crash has orphaned may still be running beside the next one.
-        let load = host.script("load", "cp state/certs/web/cert.pem loading.$$\nmv loading.$$ loaded.pem");
+        let load = host.script(
+            "load",
+            "cp state/certs/web/cert.pem loading.$$\nmv loading.$$ loaded.pem",
+        );
         let service = format!("services = 'app'\n[service.app]\ncommand = [{load:?}]");
         host.configure(ca, &(certificate("web", &["example.test"]) + &service));
-        Self { host, ca, accounts: ca.accounts(), orders: ca.orders(), issued: ca.issued() }
+        Self {
+            host,
+            ca,
+            accounts: ca.accounts(),
+            orders: ca.orders(),
+            issued: ca.issued(),
+        }
     }
 
     #[track_caller]
     fn assert_pair_or_nothing(&self) {
         let readable = |file: &&str| fs::read(self.host.file("web", file)).is_ok();
-        if ["cert.pem", "chain.pem", "fullchain.pem", "privkey.pem"].iter().any(readable) {
+        if ["cert.pem", "chain.pem", "fullchain.pem", "privkey.pem"]
+            .iter()
+            .any(readable)
+        {
             self.host.assert_matching_pair("web");
         }
     }
@@ -174,8 +203,16 @@ impl<'a> Scene<'a> {
         assert_eq!(ca.issued() - self.issued, revision, "issuances");
         assert_eq!(ca.accounts() - self.accounts, 1, "accounts");
         // One order may go unused: its URL was never stored, or it was validated while nobody listened.
-        assert!(ca.orders() - self.orders <= revision + 1, "{} orders", ca.orders() - self.orders);
+        assert!(
+            ca.orders() - self.orders <= revision + 1,
+            "{} orders",
+            ca.orders() - self.orders
+        );
         assert_eq!(host.assert_state("web", "ok")["revision"], revision);
-        assert_eq!(host.assert_matching_pair("web"), Certificate::read(host.path("loaded.pem")), "the service's copy");
+        assert_eq!(
+            host.assert_matching_pair("web"),
+            Certificate::read(host.path("loaded.pem")),
+            "the service's copy"
+        );
     }
 }

@@ -10,13 +10,19 @@ fn nginx_serves_three_revisions_in_a_row() {
     let (host, port) = (Host::with_web(&ca), free_port());
     host.renew();
     let nginx = Nginx::serve(&host, port, "web");
-    let config = certificate("web", &["example.test"]) + "services = 'nginx'\n" + &nginx.service_section("nginx");
+    let config = certificate("web", &["example.test"])
+        + "services = 'nginx'\n"
+        + &nginx.service_section("nginx");
     host.configure(&ca, &config);
     let mut daemon = host.daemon();
 
     let (root, mut serials) = (ca.root(), BTreeSet::new());
     daemon.wait_until("nginx has served three certificates", |_| {
-        serials.insert(served_and_trusted(port, "example.test", &root).expect("a handshake failed").serial);
+        serials.insert(
+            served_and_trusted(port, "example.test", &root)
+                .expect("a handshake failed")
+                .serial,
+        );
         serials.len() == 3
     });
 
@@ -29,7 +35,10 @@ fn nginx_serves_three_revisions_in_a_row() {
 fn sighup_issues_what_is_new_or_changed_and_leaves_the_rest() {
     let (ca, host) = (Pebble::start(), Host::new());
     let unchanged = "watch = false\n".to_owned() + &certificate("same", &["same.test"]);
-    host.configure(&ca, &(unchanged.clone() + &certificate("changed", &["old.test"])));
+    host.configure(
+        &ca,
+        &(unchanged.clone() + &certificate("changed", &["old.test"])),
+    );
     let mut daemon = host.daemon();
     host.wait_for_revision("same", 1);
     host.wait_for_revision("changed", 1);
@@ -53,7 +62,9 @@ fn an_edit_is_noticed_without_a_signal() {
     host.wait_for_revision("web", 1);
 
     host.write("conf.d/added.toml", certificate("added", &["added.test"]));
-    daemon.wait_until("the new certificate is there", |_| host.revision("added") == 1);
+    daemon.wait_until("the new certificate is there", |_| {
+        host.revision("added") == 1
+    });
 }
 
 #[test]
@@ -81,7 +92,10 @@ fn after_a_bad_edit_the_last_good_config_goes_on_renewing() {
 fn sigterm_stops_it_in_mid_order_and_the_next_start_goes_on() {
     let (ca, host) = (Pebble::start(), Host::new());
     // Longer than the harness waits, so only a stop that does not wait for the CA can pass.
-    host.configure(&ca, &(certificate("web", &["example.test"]) + "[issuer.pebble]\ntimeout = '5m'"));
+    host.configure(
+        &ca,
+        &(certificate("web", &["example.test"]) + "[issuer.pebble]\ntimeout = '5m'"),
+    );
     let gate = ca.proxy.hold_answers(Kind::Finalize);
     let mut daemon = host.daemon();
     gate.wait_for_arrival();
@@ -100,7 +114,10 @@ fn sigterm_stops_it_in_mid_order_and_the_next_start_goes_on() {
 #[test]
 fn renew_and_status_work_beside_it() {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &("watch = false\n".to_owned() + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &("watch = false\n".to_owned() + &certificate("web", &["example.test"])),
+    );
     let gate = ca.proxy.hold(Kind::Finalize);
     let mut daemon = host.daemon();
     gate.wait_for_arrival();
@@ -114,8 +131,13 @@ fn renew_and_status_work_beside_it() {
 
     // `renew` has the config read again, and reports the daemon's failures as its own.
     ca.dns.servfail("broken.test");
-    host.write("conf.d/broken.toml", certificate("broken", &["broken.test"]));
-    host.run(&["renew"]).expect_code(1).expect_text("could not resolve");
+    host.write(
+        "conf.d/broken.toml",
+        certificate("broken", &["broken.test"]),
+    );
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("could not resolve");
     host.run(&["renew", "web"]).expect_success();
 
     assert_eq!(ca.issued(), 2);

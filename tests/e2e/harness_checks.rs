@@ -11,7 +11,9 @@ use crate::harness::*;
 fn pebble_issues_through_the_proxy_and_counts() {
     let mut ca = Pebble::start();
     let host = Host::new();
-    ca.proxy.once(Kind::NewOrder, |_| Answer::problem(400, "badNonce", "try again"));
+    ca.proxy.once(Kind::NewOrder, |_| {
+        Answer::problem(400, "badNonce", "try again")
+    });
     let gate = ca.proxy.hold(Kind::Finalize);
 
     let mut client = Process::spawn(&mut lego(&host, &ca, "example.test"));
@@ -31,8 +33,17 @@ fn pebble_issues_through_the_proxy_and_counts() {
 
     let start = SystemTime::now();
     ca.set_renewal_window(&leaf, start, start + HOUR);
-    let url = format!("{}/{}", curl(&ca, &ca.directory()).json()["renewalInfo"].as_str().unwrap(), leaf.ari_id());
-    assert_eq!(curl(&ca, &url).json()["suggestedWindow"]["start"], rfc3339(start));
+    let url = format!(
+        "{}/{}",
+        curl(&ca, &ca.directory()).json()["renewalInfo"]
+            .as_str()
+            .unwrap(),
+        leaf.ari_id()
+    );
+    assert_eq!(
+        curl(&ca, &url).json()["suggestedWindow"]["start"],
+        rfc3339(start)
+    );
     assert_eq!(ca.proxy.count(Kind::RenewalInfo), 1);
 
     let old_root = ca.root();
@@ -45,7 +56,9 @@ fn pebble_issues_through_the_proxy_and_counts() {
 fn a_name_can_be_made_to_fail_validation() {
     let ca = Pebble::start();
     ca.dns.servfail("example.test");
-    Process::run(&mut lego(&Host::new(), &ca, "example.test")).expect_code(1).expect_text("could not resolve");
+    Process::run(&mut lego(&Host::new(), &ca, "example.test"))
+        .expect_code(1)
+        .expect_text("could not resolve");
     assert_eq!((ca.failed_validations(), ca.issued()), (1, 0));
 }
 
@@ -53,7 +66,9 @@ fn a_name_can_be_made_to_fail_validation() {
 fn a_name_can_be_sent_to_ipv6() {
     let ca = Pebble::start();
     ca.dns.use_ipv6("example.test");
-    Process::run(&mut lego(&Host::new(), &ca, "example.test")).expect_code(1).expect_text("[::1]");
+    Process::run(&mut lego(&Host::new(), &ca, "example.test"))
+        .expect_code(1)
+        .expect_text("[::1]");
 }
 
 #[test]
@@ -65,7 +80,10 @@ fn options_reach_pebble() {
         ..Default::default()
     });
     let meta = &curl(&ca, &ca.directory()).json()["meta"];
-    assert!(meta["externalAccountRequired"] == true && meta["profiles"]["brief"].is_string(), "{meta}");
+    assert!(
+        meta["externalAccountRequired"] == true && meta["profiles"]["brief"].is_string(),
+        "{meta}"
+    );
     assert_ne!(ca.root(), ca.alternate_root(1));
 }
 
@@ -76,7 +94,8 @@ fn the_proxy_can_keep_a_client_waiting() {
     for fault in faults {
         ca.proxy.on(Kind::Directory, fault);
         let mut impatient = curl_command(&ca, &ca.directory());
-        Process::run(impatient.args(["--max-time", "0.5", "--output", "/dev/null"])).expect_text("time");
+        Process::run(impatient.args(["--max-time", "0.5", "--output", "/dev/null"]))
+            .expect_text("time");
     }
 }
 
@@ -113,7 +132,10 @@ fn nginx_serves_a_certificate() {
     host.write(host.file("web", "privkey.pem"), key);
     let mut nginx = Nginx::serve(&host, port, "web");
 
-    assert_eq!(served(port, "other.test").unwrap(), Certificate::from_pem(&chain));
+    assert_eq!(
+        served(port, "other.test").unwrap(),
+        Certificate::from_pem(&chain)
+    );
     assert!(served_and_trusted(port, "example.test", &ca.root_pem()).is_ok());
     assert!(served_and_trusted(port, "other.test", &ca.root_pem()).is_err());
     nginx.process.signal(Signal::SIGHUP);
@@ -129,7 +151,11 @@ fn the_disk_and_the_clock_reach_the_hosts_commands() {
         let Launcher { wrapper, env, .. } = &host.launcher;
         let mut shell = Command::new(&wrapper[0]);
         Process::run(
-            shell.args(&wrapper[1..]).args(["sh", "-c", script]).arg(host.path("state/file")).envs(env.clone()),
+            shell
+                .args(&wrapper[1..])
+                .args(["sh", "-c", script])
+                .arg(host.path("state/file"))
+                .envs(env.clone()),
         )
     };
     let write = || shell("date -u +%FT%TZ > $0");
@@ -149,20 +175,40 @@ fn the_clock_of_a_running_process_can_be_moved() {
     let mut host = Host::new();
     host.set_clock(0);
     let mut perl = Command::new("perl");
-    perl.args(["-le", "$| = 1; while (1) { print time; select undef, undef, undef, 0.05 }"])
-        .envs(host.launcher.env.clone());
+    perl.args([
+        "-le",
+        "$| = 1; while (1) { print time; select undef, undef, undef, 0.05 }",
+    ])
+    .envs(host.launcher.env.clone());
     let mut ticker = Process::spawn(&mut perl);
     ticker.wait_for_log("\n");
 
     host.set_clock(-86_400);
-    ticker.wait_until("its clock has gone back", |ticker| ticker.log().lines().last() < ticker.log().lines().next());
+    ticker.wait_until("its clock has gone back", |ticker| {
+        ticker.log().lines().last() < ticker.log().lines().next()
+    });
 }
 
 fn lego(host: &Host, ca: &Pebble, name: &str) -> Command {
     let mut lego = command("lego");
-    lego.env("LEGO_CA_CERTIFICATES", ca.ca_file()).arg("--path").arg(host.path(""));
-    lego.args(["--server", &ca.directory(), "--accept-tos", "--email", "ops@example.test", "--domains", name]);
-    lego.args(["--http", "--http.port", &loopback(ca.http_port).to_string(), "run"]);
+    lego.env("LEGO_CA_CERTIFICATES", ca.ca_file())
+        .arg("--path")
+        .arg(host.path(""));
+    lego.args([
+        "--server",
+        &ca.directory(),
+        "--accept-tos",
+        "--email",
+        "ops@example.test",
+        "--domains",
+        name,
+    ]);
+    lego.args([
+        "--http",
+        "--http.port",
+        &loopback(ca.http_port).to_string(),
+        "run",
+    ]);
     lego
 }
 
@@ -172,6 +218,8 @@ fn curl(ca: &Pebble, url: &str) -> Output {
 
 fn curl_command(ca: &Pebble, url: &str) -> Command {
     let mut curl = command("curl");
-    curl.args(["--silent", "--show-error", "--noproxy", "*", "--cacert"]).arg(ca.ca_file()).arg(url);
+    curl.args(["--silent", "--show-error", "--noproxy", "*", "--cacert"])
+        .arg(ca.ca_file())
+        .arg(url);
     curl
 }

@@ -42,12 +42,21 @@ fn the_listener_answers_its_token_and_nothing_else() {
 
     let authorization = authorizations.try_recv().unwrap();
     let mut challenges = authorization["challenges"].as_array().unwrap().iter();
-    let token = challenges.find(|challenge| challenge["type"] == "http-01").unwrap()["token"].as_str().unwrap();
+    let token = challenges
+        .find(|challenge| challenge["type"] == "http-01")
+        .unwrap()["token"]
+        .as_str()
+        .unwrap();
     let get = |path: &str| http::get(loopback(ca.http_port), path).unwrap();
     let answer = get(&format!("/.well-known/acme-challenge/{token}"));
     assert_eq!(answer.status, 200);
     assert!(answer.text().starts_with(&format!("{token}.")));
-    for path in ["/", "/.well-known/acme-challenge/", "/.well-known/acme-challenge/unknown", &format!("/{token}")] {
+    for path in [
+        "/",
+        "/.well-known/acme-challenge/",
+        "/.well-known/acme-challenge/unknown",
+        &format!("/{token}"),
+    ] {
         assert_eq!(get(path).status, 404, "{path}");
     }
 
@@ -59,7 +68,10 @@ fn the_listener_answers_its_token_and_nothing_else() {
 fn both_address_families_validate() {
     let (ca, host) = (Pebble::start(), Host::new());
     ca.dns.use_ipv6("six.test");
-    host.configure(&ca, &(listen_on_both(&ca) + &certificate("web", &["four.test", "six.test"])));
+    host.configure(
+        &ca,
+        &(listen_on_both(&ca) + &certificate("web", &["four.test", "six.test"])),
+    );
     host.renew();
     host.assert_issued_by("web", &ca);
 
@@ -75,8 +87,15 @@ fn a_taken_port_names_its_holder_and_the_ways_out_and_costs_no_order() {
     let host = Host::with_web(&ca);
     let mut nginx = nginx_on_the_port(&host, &ca);
 
-    let output = host.run(&["renew"]).expect_code(1).expect_text(&loopback(ca.http_port).to_string());
-    output.expect_text("nginx").expect_text("webroot").expect_text("listen").expect_text("before");
+    let output = host
+        .run(&["renew"])
+        .expect_code(1)
+        .expect_text(&loopback(ca.http_port).to_string());
+    output
+        .expect_text("nginx")
+        .expect_text("webroot")
+        .expect_text("listen")
+        .expect_text("before");
     host.assert_state("web", "failing");
     assert_eq!(ca.orders(), 0);
 
@@ -87,10 +106,15 @@ fn a_taken_port_names_its_holder_and_the_ways_out_and_costs_no_order() {
 #[test]
 fn a_port_taken_in_one_family_is_taken() {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &(listen_on_both(&ca) + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &(listen_on_both(&ca) + &certificate("web", &["example.test"])),
+    );
     let _holder = TcpListener::bind((Ipv6Addr::LOCALHOST, ca.http_port)).unwrap();
 
-    host.run(&["renew"]).expect_code(1).expect_text(&format!("[::1]:{}", ca.http_port));
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text(&format!("[::1]:{}", ca.http_port));
     assert_eq!(ca.orders(), 0);
 }
 
@@ -99,17 +123,29 @@ fn before_and_after_run_once_for_a_batch_and_ahead_of_the_reload() {
     let (ca, host) = (Pebble::start(), Host::new());
     let _nginx = nginx_on_the_port(&host, &ca);
     let reload = host.script("reload", "echo reload >> events");
-    let certificates = ["a", "b", "c"].map(|name| certificate(name, &[&format!("{name}.test")]) + "services = 'app'\n");
-    host.configure(&ca, &(hooks(&host) + &certificates.concat() + &format!("[service.app]\ncommand = [{reload:?}]")));
+    let certificates = ["a", "b", "c"]
+        .map(|name| certificate(name, &[&format!("{name}.test")]) + "services = 'app'\n");
+    host.configure(
+        &ca,
+        &(hooks(&host)
+            + &certificates.concat()
+            + &format!("[service.app]\ncommand = [{reload:?}]")),
+    );
     host.renew();
 
-    assert_eq!(host.lines("events"), ["before", "after, with 3 installed", "reload"]);
+    assert_eq!(
+        host.lines("events"),
+        ["before", "after, with 3 installed", "reload"]
+    );
 }
 
 #[test]
 fn before_and_after_do_not_run_when_the_port_is_free() {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &(hooks(&host) + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &(hooks(&host) + &certificate("web", &["example.test"])),
+    );
     host.renew();
 
     assert!(host.lines("events").is_empty());
@@ -120,7 +156,10 @@ fn after_follows_a_failed_validation() {
     let (ca, host) = (Pebble::start(), Host::new());
     let _nginx = nginx_on_the_port(&host, &ca);
     ca.dns.servfail("example.test");
-    host.configure(&ca, &(hooks(&host) + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &(hooks(&host) + &certificate("web", &["example.test"])),
+    );
     host.run(&["renew"]).expect_code(1);
 
     assert_eq!(host.lines("events"), ["before", "after, with 0 installed"]);
@@ -130,7 +169,10 @@ fn after_follows_a_failed_validation() {
 fn after_follows_a_crash_even_while_the_ca_is_down() {
     let (ca, host) = (Pebble::start(), Host::new());
     let _nginx = nginx_on_the_port(&host, &ca);
-    host.configure(&ca, &(hooks(&host) + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &(hooks(&host) + &certificate("web", &["example.test"])),
+    );
     let gate = ca.proxy.hold(Kind::Authorization);
     let mut renew = host.spawn(&["renew"]);
     gate.wait_for_arrival();
@@ -146,7 +188,10 @@ fn after_follows_a_crash_even_while_the_ca_is_down() {
 fn after_follows_sigterm() {
     let (ca, host) = (Pebble::start(), Host::new());
     let _nginx = nginx_on_the_port(&host, &ca);
-    host.configure(&ca, &(hooks(&host) + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &(hooks(&host) + &certificate("web", &["example.test"])),
+    );
     let gate = ca.proxy.hold(Kind::Challenge);
     let mut daemon = host.daemon();
     gate.wait_for_arrival();
@@ -168,7 +213,9 @@ fn a_webroot_is_served_by_nginx_and_left_as_it_was() {
         + &certificate("broken", &["broken.test"]);
     host.configure(&ca, &config);
 
-    host.run(&["renew"]).expect_code(1).expect_text("broken.test");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("broken.test");
 
     host.assert_issued_by("web", &ca);
     assert_eq!(files_under(&host.path("www")), [index]);
@@ -179,7 +226,10 @@ fn a_webroot_answer_is_withdrawn_after_a_crash() {
     let (ca, host) = (Pebble::start(), Host::new());
     fs::create_dir(host.path("www")).unwrap();
     let _nginx = nginx_on_the_port(&host, &ca);
-    host.configure(&ca, &(certificate("web", &["example.test"]) + "webroot = 'www'"));
+    host.configure(
+        &ca,
+        &(certificate("web", &["example.test"]) + "webroot = 'www'"),
+    );
     let gate = ca.proxy.hold_answers(Kind::Challenge);
     let mut renew = host.spawn(&["renew"]);
     gate.wait_for_arrival();
@@ -194,7 +244,11 @@ fn a_webroot_answer_is_withdrawn_after_a_crash() {
 
 /// Holds the HTTP-01 port, and serves the host's `www` folder there.
 fn nginx_on_the_port(host: &Host, ca: &Pebble) -> Nginx {
-    let server = format!("server {{ listen {}; root {:?}; }}", loopback(ca.http_port), host.path("www"));
+    let server = format!(
+        "server {{ listen {}; root {:?}; }}",
+        loopback(ca.http_port),
+        host.path("www")
+    );
     Nginx::start(host, ca.http_port, &server)
 }
 
@@ -204,9 +258,16 @@ fn hooks(host: &Host) -> String {
                 kill \"$(cat nginx/nginx.pid)\"\n\
                 while [ -e nginx/nginx.pid ]; do sleep 0.05; done";
     let note = "echo \"after, with $(ls state/certs/*/current/cert.pem 2>/dev/null | wc -l) installed\" >> events";
-    format!("[http01]\nbefore = [{:?}]\nafter = [{:?}]\n", host.script("before", stop), host.script("after", note))
+    format!(
+        "[http01]\nbefore = [{:?}]\nafter = [{:?}]\n",
+        host.script("before", stop),
+        host.script("after", note)
+    )
 }
 
 fn listen_on_both(ca: &Pebble) -> String {
-    format!("[http01]\nlisten = ['127.0.0.1:{0}', '[::1]:{0}']\n", ca.http_port)
+    format!(
+        "[http01]\nlisten = ['127.0.0.1:{0}', '[::1]:{0}']\n",
+        ca.http_port
+    )
 }

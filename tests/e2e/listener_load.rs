@@ -19,8 +19,11 @@ fn thousands_of_idle_slow_and_garbage_connections_do_not_keep_the_ca_out() {
     let mut renew = host.spawn(&["renew"]);
     gate.wait_for_arrival();
 
-    let openings: [&[u8]; 3] =
-        [b"", b"GET /.well-known/acme-challenge/x HTTP/1.1\r\nHost: exa", b"\x16\x03\x01\xff\0\r\n"];
+    let openings: [&[u8]; 3] = [
+        b"",
+        b"GET /.well-known/acme-challenge/x HTTP/1.1\r\nHost: exa",
+        b"\x16\x03\x01\xff\0\r\n",
+    ];
     let connect = |opening: &&[u8]| {
         let mut socket = TcpStream::connect_timeout(&loopback(ca.http_port), PATIENCE).unwrap();
         // It may have been shed already.
@@ -52,9 +55,15 @@ fn endless_headers_and_silent_clients_are_cut_off() {
     let (mut silent, mut talkative) = (connect(), connect());
     talkative.write_all(b"GET / HTTP/1.1\r\nCookie: ").unwrap();
     let megabyte = vec![b'a'; 1 << 20];
-    assert!((0..64).any(|_| talkative.write_all(&megabyte).is_err()), "64 MB of header were taken");
+    assert!(
+        (0..64).any(|_| talkative.write_all(&megabyte).is_err()),
+        "64 MB of header were taken"
+    );
     let ending = silent.read_to_end(&mut Vec::new());
-    assert!(!ending.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock), "it was never cut off");
+    assert!(
+        !ending.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock),
+        "it was never cut off"
+    );
 
     assert_eq!(http::get(loopback(ca.http_port), "/").unwrap().status, 404);
     gate.open();
@@ -64,6 +73,9 @@ fn endless_headers_and_silent_clients_are_cut_off() {
 /// Waits at a gate for as long as the test needs.
 fn patient_host(ca: &Pebble) -> Host {
     let host = Host::new();
-    host.configure(ca, &(certificate("web", &["example.test"]) + "[issuer.pebble]\ntimeout = '5m'"));
+    host.configure(
+        ca,
+        &(certificate("web", &["example.test"]) + "[issuer.pebble]\ntimeout = '5m'"),
+    );
     host
 }

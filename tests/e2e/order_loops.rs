@@ -17,7 +17,9 @@ fn a_window_that_is_always_in_the_past() {
     let ca = Pebble::start();
     let now = SystemTime::now();
     let past = json!({ "suggestedWindow": { "start": rfc3339(now - 2 * HOUR), "end": rfc3339(now - HOUR) } });
-    ca.proxy.on(Kind::RenewalInfo, move |call| call.forward().with_body(past.to_string()));
+    ca.proxy.on(Kind::RenewalInfo, move |call| {
+        call.forward().with_body(past.to_string())
+    });
     ca.invite_ari_polls();
 
     let orders = orders_placed(&Host::new(), &ca, "");
@@ -64,7 +66,9 @@ fn orders_placed(host: &Host, ca: &Pebble, settings: &str) -> usize {
     );
     host.configure(ca, &config);
     let mut daemon = host.daemon();
-    daemon.wait_until("time has passed", |_| host.revision("metronome") >= 3 && ca.orders() > 0);
+    daemon.wait_until("time has passed", |_| {
+        host.revision("metronome") >= 3 && ca.orders() > 0
+    });
     daemon.stop().expect_success();
     for _ in 0..5 {
         host.run(&["renew", "web"]);

@@ -15,7 +15,10 @@ const FAR: Duration = Duration::from_millis(300);
 fn an_orders_authorizations_and_challenges_go_side_by_side() {
     let ca = Pebble::start();
     let host = host_for_names(&ca, 12, "");
-    let (authorizations, challenges) = (ca.proxy.hold(Kind::Authorization), ca.proxy.hold(Kind::Challenge));
+    let (authorizations, challenges) = (
+        ca.proxy.hold(Kind::Authorization),
+        ca.proxy.hold(Kind::Challenge),
+    );
     let mut renew = host.spawn(&["renew"]);
 
     for gate in [authorizations, challenges] {
@@ -30,7 +33,10 @@ fn an_orders_authorizations_and_challenges_go_side_by_side() {
 #[test]
 fn a_concurrency_of_one_means_one_request_at_a_time() {
     let ca = Pebble::start();
-    let (host, open) = (host_for_names(&ca, 6, "issuer.pebble.concurrency = 1"), Gauge::default());
+    let (host, open) = (
+        host_for_names(&ca, 6, "issuer.pebble.concurrency = 1"),
+        Gauge::default(),
+    );
     let gauge = open.clone();
     ca.proxy.on(Kind::Any, move |call| {
         gauge.rise();
@@ -67,10 +73,15 @@ fn the_first_nonce_comes_beside_the_directory() {
     let (directory, _nonces) = (ca.proxy.hold(Kind::Directory), ca.proxy.hold(Kind::Nonce));
     let mut renew = host.spawn(&["renew", "--log-level=debug"]);
 
-    renew.wait_until("another request is answered", |it| it.log().contains("the CA answered"));
+    renew.wait_until("another request is answered", |it| {
+        it.log().contains("the CA answered")
+    });
     directory.open();
 
-    renew.wait_until("the account is asked for, with no request for a nonce", |_| ca.proxy.count(Kind::NewAccount) > 0);
+    renew.wait_until(
+        "the account is asked for, with no request for a nonce",
+        |_| ca.proxy.count(Kind::NewAccount) > 0,
+    );
 }
 
 #[test]
@@ -88,7 +99,9 @@ fn a_poll_that_overtakes_the_csr_causes_no_second_one() {
     });
     let mut renew = host.spawn(&["renew"]);
 
-    renew.wait_until("a poll behind the CSR finds the order still ready", |_| *polled.lock().unwrap() == 2);
+    renew.wait_until("a poll behind the CSR finds the order still ready", |_| {
+        *polled.lock().unwrap() == 2
+    });
 
     csr.open();
     renew.wait().expect_success();
@@ -103,14 +116,21 @@ fn more_orders_go_to_a_ca_that_answers_well() {
 
     host.renew();
 
-    assert!(orders.seen().into_iter().max() > Some(START + 4), "{:?}", orders.seen());
+    assert!(
+        orders.seen().into_iter().max() > Some(START + 4),
+        "{:?}",
+        orders.seen()
+    );
     assert_eq!((ca.orders(), ca.issued()), (48, 48));
 }
 
 #[test]
 fn a_concurrency_that_is_set_is_reached_and_never_passed() {
     let ca = Pebble::start();
-    let (host, orders) = (host_for_certificates(&ca, 32, "issuer.pebble.concurrency = 16"), orders_in_flight(&ca));
+    let (host, orders) = (
+        host_for_certificates(&ca, 32, "issuer.pebble.concurrency = 16"),
+        orders_in_flight(&ca),
+    );
     ca.proxy.on(Kind::Any, distant);
 
     host.renew();
@@ -123,13 +143,18 @@ fn fewer_orders_go_to_a_ca_that_refuses_some() {
     for status in [429, 503] {
         let ca = Pebble::start();
         let (host, orders) = (host_for_certificates(&ca, 36, ""), orders_in_flight(&ca));
-        ca.proxy.times(START, Kind::NewOrder, move |_| Answer::new(status, "text/plain", "busy"));
+        ca.proxy.times(START, Kind::NewOrder, move |_| {
+            Answer::new(status, "text/plain", "busy")
+        });
 
         host.run(&["renew"]);
 
         // Those that had begun before the refusals keep their places.
         let seen = orders.seen();
-        assert!(seen.len() >= 5 && seen.iter().rev().take(5).all(|count| *count < START - 2), "{status}: {seen:?}");
+        assert!(
+            seen.len() >= 5 && seen.iter().rev().take(5).all(|count| *count < START - 2),
+            "{status}: {seen:?}"
+        );
     }
 }
 
@@ -142,7 +167,11 @@ fn one_run_gets_all_from_a_ca_that_refuses_more_than_a_few_requests_at_once() {
     ];
     for refusal in refusals {
         let ca = Pebble::start();
-        let (host, requests, refused) = (host_for_certificates(&ca, 20, ""), Gauge::default(), Gauge::default());
+        let (host, requests, refused) = (
+            host_for_certificates(&ca, 20, ""),
+            Gauge::default(),
+            Gauge::default(),
+        );
         let counted = refused.clone();
         ca.proxy.on(Kind::Any, move |call| {
             let reply = match requests.rise() {
@@ -162,7 +191,11 @@ fn one_run_gets_all_from_a_ca_that_refuses_more_than_a_few_requests_at_once() {
         host.renew();
 
         assert_eq!((ca.orders(), ca.issued()), (20, 20));
-        assert!((1..60).contains(&refused.seen().len()), "{} were refused", refused.seen().len());
+        assert!(
+            (1..60).contains(&refused.seen().len()),
+            "{} were refused",
+            refused.seen().len()
+        );
     }
 }
 
@@ -189,9 +222,20 @@ fn fewer_orders_go_to_a_ca_whose_delays_grow() {
 #[test]
 fn requests_keep_to_their_pace_however_many_could_go_at_once() {
     let ca = Pebble::start();
-    let names = (0..6).map(|n| certificate(&format!("c{n}"), &[&format!("a{n}.test"), &format!("b{n}.test")]));
+    let names = (0..6).map(|n| {
+        certificate(
+            &format!("c{n}"),
+            &[&format!("a{n}.test"), &format!("b{n}.test")],
+        )
+    });
     let (host, times) = (Host::new(), Arc::new(Mutex::new(Vec::new())));
-    host.configure(&ca, &format!("issuer.pebble.requests_per_second = 20\n{}", names.collect::<String>()));
+    host.configure(
+        &ca,
+        &format!(
+            "issuer.pebble.requests_per_second = 20\n{}",
+            names.collect::<String>()
+        ),
+    );
     let noted = times.clone();
     ca.proxy.on(Kind::Any, move |call| {
         noted.lock().unwrap().push(Instant::now());
@@ -205,7 +249,10 @@ fn requests_keep_to_their_pace_however_many_could_go_at_once() {
     let times = times.lock().unwrap();
     assert!(times.len() > 60);
     for (earlier, at) in (0..).zip(times.iter()) {
-        assert!(*at - started >= Duration::from_millis(50) * earlier, "request {earlier} came too soon");
+        assert!(
+            *at - started >= Duration::from_millis(50) * earlier,
+            "request {earlier} came too soon"
+        );
     }
 }
 
@@ -253,13 +300,18 @@ fn distant(call: &Call) -> Reply {
 
 fn host_for_certificates(ca: &Pebble, count: usize, keys: &str) -> Host {
     let host = Host::new();
-    let certificates: String = (0..count).map(|n| certificate(&format!("c{n}"), &[&format!("c{n}.test")])).collect();
+    let certificates: String = (0..count)
+        .map(|n| certificate(&format!("c{n}"), &[&format!("c{n}.test")]))
+        .collect();
     host.configure(ca, &format!("{keys}\n{certificates}"));
     host
 }
 
 fn host_for_names(ca: &Pebble, count: usize, keys: &str) -> Host {
-    let (host, names): (_, Vec<_>) = (Host::new(), (0..count).map(|n| format!("n{n}.test")).collect());
+    let (host, names): (_, Vec<_>) = (
+        Host::new(),
+        (0..count).map(|n| format!("n{n}.test")).collect(),
+    );
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     host.configure(ca, &format!("{keys}\n{}", certificate("web", &names)));
     host

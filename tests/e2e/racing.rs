@@ -67,5 +67,13 @@ fn all_succeed(renews: Vec<Process>) {
 
 fn assert_one_order(host: &Host, ca: &Pebble) {
     host.assert_issued_by("web", ca);
-    assert_eq!((ca.accounts(), ca.orders(), ca.issued(), host.revision("web")), (1, 1, 1, 1));
+    assert_eq!(
+        (
+            ca.accounts(),
+            ca.orders(),
+            ca.issued(),
+            host.revision("web")
+        ),
+        (1, 1, 1, 1)
+    );
 }

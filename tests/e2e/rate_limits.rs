@@ -9,25 +9,33 @@ const LIMITED: &str = "too many certificates (5) already issued for this exact s
 
 #[test]
 fn retry_after_in_seconds_is_obeyed() {
-    obeys_for_two_hours(Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", 7200));
+    obeys_for_two_hours(
+        Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", 7200),
+    );
 }
 
 #[test]
 fn retry_after_as_a_date_is_obeyed() {
     let date = httpdate::fmt_http_date(SystemTime::now() + 2 * HOUR);
-    obeys_for_two_hours(Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", date));
+    obeys_for_two_hours(
+        Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", date),
+    );
 }
 
 #[test]
 fn retry_after_on_a_503_is_obeyed() {
-    obeys_for_two_hours(Answer::new(503, "text/html", "<h1>Maintenance</h1>").with_header("Retry-After", 7200));
+    obeys_for_two_hours(
+        Answer::new(503, "text/html", "<h1>Maintenance</h1>").with_header("Retry-After", 7200),
+    );
 }
 
 #[test]
 fn a_limit_on_one_set_of_names_binds_no_other_certificate() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
-    ca.proxy.once(Kind::NewOrder, |_| Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", 7200));
+    ca.proxy.once(Kind::NewOrder, |_| {
+        Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", 7200)
+    });
     host.run(&["renew"]).expect_code(1).expect_text(LIMITED);
 
     host.write("conf.d/other.toml", certificate("other", &["other.test"]));
@@ -41,7 +49,9 @@ fn a_rate_limit_is_no_reason_to_drop_replaces() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
     host.renew();
-    ca.proxy.on(Kind::NewOrder, |_| Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", 7200));
+    ca.proxy.on(Kind::NewOrder, |_| {
+        Answer::problem(429, "rateLimited", LIMITED).with_header("Retry-After", 7200)
+    });
 
     host.force("web").expect_code(1);
     assert_eq!(ca.proxy.count(Kind::NewOrder), 2);
@@ -52,7 +62,9 @@ fn back_off_grows_is_stored_and_is_cleared_by_an_edit() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
     refuse_orders(&ca);
-    host.run(&["renew"]).expect_code(1).expect_text("forbidden by policy");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("forbidden by policy");
     let enough = (4 * delay(&host, SystemTime::now())).max(5 * MINUTE);
     let grew = (0..15).any(|_| {
         host.run(&["renew"]).expect_code(1);
@@ -67,10 +79,16 @@ fn back_off_grows_is_stored_and_is_cleared_by_an_edit() {
     let mut daemon = host.daemon();
     host.wait_for_revision("other", 1);
     let after = host.assert_state("web", "failing");
-    assert_eq!((&after["failures"], &after["next_attempt"]), (&before["failures"], &before["next_attempt"]));
+    assert_eq!(
+        (&after["failures"], &after["next_attempt"]),
+        (&before["failures"], &before["next_attempt"])
+    );
     assert_eq!(ca.proxy.orders_for("example.test"), orders);
 
-    host.configure(&ca, &certificate("web", &["example.test", "www.example.test"]));
+    host.configure(
+        &ca,
+        &certificate("web", &["example.test", "www.example.test"]),
+    );
     daemon.signal(Signal::SIGHUP);
     assert_eq!(host.wait_for_revision("web", 1)["failures"], 0);
 }
@@ -78,7 +96,13 @@ fn back_off_grows_is_stored_and_is_cleared_by_an_edit() {
 #[test]
 fn back_off_is_jittered() {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &numbered("site", 12).iter().map(|name| certificate(name, &[name])).collect::<String>());
+    host.configure(
+        &ca,
+        &numbered("site", 12)
+            .iter()
+            .map(|name| certificate(name, &[name]))
+            .collect::<String>(),
+    );
     refuse_orders(&ca);
     for _ in 0..8 {
         host.run(&["renew", "--quiet"]).expect_code(1);
@@ -86,7 +110,10 @@ fn back_off_is_jittered() {
 
     let status = host.status();
     let entries = status["certificates"].as_array().unwrap();
-    let moments: BTreeSet<_> = entries.iter().map(|entry| parse_time(&entry["next_attempt"])).collect();
+    let moments: BTreeSet<_> = entries
+        .iter()
+        .map(|entry| parse_time(&entry["next_attempt"]))
+        .collect();
     assert!(moments.len() >= 4, "{status:#}");
 }
 
@@ -101,7 +128,11 @@ fn back_off_leaves_a_24_hour_certificate_many_tries() {
     for _ in 0..15 {
         host.run(&["renew"]).expect_code(1);
     }
-    assert!(delay(&host, SystemTime::now() + 14 * HOUR) < 2 * HOUR, "{}", host.status_of("web"));
+    assert!(
+        delay(&host, SystemTime::now() + 14 * HOUR) < 2 * HOUR,
+        "{}",
+        host.status_of("web")
+    );
 }
 
 #[test]
@@ -112,7 +143,9 @@ fn twenty_renews_of_a_broken_name_stay_under_five_failed_validations() {
     for _ in 0..20 {
         host.run(&["renew"]).expect_code(1);
     }
-    host.force("web").expect_code(1).expect_text("--ignore-budget");
+    host.force("web")
+        .expect_code(1)
+        .expect_text("--ignore-budget");
     assert_eq!((ca.failed_validations(), ca.orders()), (4, 4));
 
     host.run(&["renew", "--ignore-budget"]).expect_code(1);
@@ -133,20 +166,30 @@ fn twenty_daemon_starts_with_a_broken_name_stay_under_five_failed_validations() 
         host.run(&["renew"]).expect_code(1);
         daemon.kill();
     }
-    assert!((1..5).contains(&ca.failed_validations()), "{}", ca.failed_validations());
+    assert!(
+        (1..5).contains(&ca.failed_validations()),
+        "{}",
+        ca.failed_validations()
+    );
 }
 
 #[test]
 fn the_budget_belongs_to_the_name_not_to_the_certificate() {
     let (ca, host) = (Pebble::start(), Host::new());
     ca.dns.servfail("broken.test");
-    let sections = numbered("site", 8).into_iter().map(|name| certificate(&name, &[&name, "broken.test"]));
+    let sections = numbered("site", 8)
+        .into_iter()
+        .map(|name| certificate(&name, &[&name, "broken.test"]));
     host.configure(&ca, &sections.collect::<String>());
     for _ in 0..3 {
         host.run(&["renew"]).expect_code(1);
     }
     // Pebble makes three requests for one validation.
-    let failed = ca.log().matches("Attempting to validate w/ HTTP: http://broken.test").count() / 3;
+    let failed = ca
+        .log()
+        .matches("Attempting to validate w/ HTTP: http://broken.test")
+        .count()
+        / 3;
     assert!((1..5).contains(&failed), "{failed} failed validations");
 }
 
@@ -154,7 +197,10 @@ fn the_budget_belongs_to_the_name_not_to_the_certificate() {
 fn an_edit_earns_one_try_beyond_the_budget() {
     let (ca, host) = (Pebble::start(), Host::new());
     let budget = "[issuer.pebble]\nfailed_validations_per_hour = 3\n";
-    host.configure(&ca, &(budget.to_owned() + &certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &(budget.to_owned() + &certificate("web", &["example.test"])),
+    );
     ca.dns.servfail("example.test");
     for _ in 0..4 {
         host.run(&["renew"]).expect_code(1);
@@ -162,7 +208,10 @@ fn an_edit_earns_one_try_beyond_the_budget() {
     assert_eq!(ca.failed_validations(), 2);
 
     ca.dns.repair("example.test");
-    host.configure(&ca, &(budget.to_owned() + &certificate("web", &["example.test", "www.example.test"])));
+    host.configure(
+        &ca,
+        &(budget.to_owned() + &certificate("web", &["example.test", "www.example.test"])),
+    );
     host.renew();
 }
 
@@ -174,10 +223,19 @@ fn twenty_broken_certificates_among_400_leave_orders_for_the_healthy() {
     for name in &broken {
         ca.dns.servfail(name);
     }
-    host.configure(&ca, &broken.iter().chain(&healthy).map(|name| certificate(name, &[name])).collect::<String>());
+    host.configure(
+        &ca,
+        &broken
+            .iter()
+            .chain(&healthy)
+            .map(|name| certificate(name, &[name]))
+            .collect::<String>(),
+    );
     let mut renew = host.spawn(&["renew", "--quiet"]);
     for milestone in (20..=380).step_by(20) {
-        renew.wait_until("more certificates are issued", |_| ca.proxy.count(Kind::Certificate) >= milestone);
+        renew.wait_until("more certificates are issued", |_| {
+            ca.proxy.count(Kind::Certificate) >= milestone
+        });
     }
     renew.wait().expect_code(1);
 
@@ -188,7 +246,11 @@ fn twenty_broken_certificates_among_400_leave_orders_for_the_healthy() {
     }
 
     assert_eq!(ca.issued(), 380);
-    assert!(ca.orders() - 380 <= 250, "the broken ones placed {} orders", ca.orders() - 380);
+    assert!(
+        ca.orders() - 380 <= 250,
+        "the broken ones placed {} orders",
+        ca.orders() - 380
+    );
     host.force(&healthy[0]).expect_success();
 }
 
@@ -198,11 +260,19 @@ fn obeys_for_two_hours(refusal: Answer) {
     ca.proxy.once(Kind::NewOrder, move |_| refusal.clone());
 
     host.run(&["renew"]).expect_code(1);
-    assert!((100 * MINUTE..3 * HOUR).contains(&delay(&host, SystemTime::now())), "{}", host.status_of("web"));
+    assert!(
+        (100 * MINUTE..3 * HOUR).contains(&delay(&host, SystemTime::now())),
+        "{}",
+        host.status_of("web")
+    );
     host.run(&["renew"]).expect_code(1);
-    host.run(&["renew", "--force", "--ignore-budget", "web"]).expect_code(1);
+    host.run(&["renew", "--force", "--ignore-budget", "web"])
+        .expect_code(1);
     // An edit clears our own back-off, but not the CA's.
-    host.configure(&ca, &(certificate("web", &["example.test"]) + "renew_before = '20d'"));
+    host.configure(
+        &ca,
+        &(certificate("web", &["example.test"]) + "renew_before = '20d'"),
+    );
     let mut daemon = host.daemon();
     host.run(&["renew"]).expect_code(1);
     daemon.stop().expect_success();
@@ -214,12 +284,16 @@ fn obeys_for_two_hours(refusal: Answer) {
 }
 
 fn refuse_orders(ca: &Pebble) {
-    ca.proxy.on(Kind::NewOrder, |_| Answer::problem(400, "rejectedIdentifier", "forbidden by policy"));
+    ca.proxy.on(Kind::NewOrder, |_| {
+        Answer::problem(400, "rejectedIdentifier", "forbidden by policy")
+    });
 }
 
 /// How long `web` is going to wait, when its host's clock shows `now`.
 fn delay(host: &Host, now: SystemTime) -> Duration {
-    parse_time(&host.assert_state("web", "failing")["next_attempt"]).duration_since(now).unwrap_or_default()
+    parse_time(&host.assert_state("web", "failing")["next_attempt"])
+        .duration_since(now)
+        .unwrap_or_default()
 }
 
 fn numbered(stem: &str, count: usize) -> Vec<String> {

@@ -13,7 +13,11 @@ fn a_window_moved_into_the_past_gives_one_renewal_with_replaces() {
 
 #[test]
 fn the_same_with_bad_nonces_and_reused_authorizations() {
-    let options = PebbleOptions { nonce_rejection_percent: 50, authorization_reuse_percent: 100, ..Default::default() };
+    let options = PebbleOptions {
+        nonce_rejection_percent: 50,
+        authorization_reuse_percent: 100,
+        ..Default::default()
+    };
     renews_once_when_the_window_moves(&Pebble::with(options));
 }
 
@@ -38,12 +42,17 @@ fn the_moment_is_chosen_once_inside_the_window_and_status_shows_the_explanation(
     let (start, url) = (SystemTime::now() + 10 * DAY, "https://ca.test/incident/42");
     let mut info = window(start, start + 2 * DAY);
     info["explanationURL"] = url.into();
-    ca.proxy.on(Kind::RenewalInfo, move |call| call.forward().with_body(info.to_string()));
+    ca.proxy.on(Kind::RenewalInfo, move |call| {
+        call.forward().with_body(info.to_string())
+    });
     ca.invite_ari_polls();
 
     host.renew();
     let chosen = host.assert_state("web", "ok")["renew_at"].clone();
-    assert!((start - MINUTE..=start + 2 * DAY).contains(&parse_time(&chosen)), "{chosen}");
+    assert!(
+        (start - MINUTE..=start + 2 * DAY).contains(&parse_time(&chosen)),
+        "{chosen}"
+    );
     host.run(&["status", "web"]).expect_text(url);
     host.run(&["status", "--json"]).expect_text(url);
 
@@ -58,7 +67,9 @@ fn the_moment_is_chosen_once_inside_the_window_and_status_shows_the_explanation(
 #[test]
 fn an_inverted_window_counts_as_none() {
     let now = SystemTime::now();
-    keeps_a_sane_schedule(move |answer| answer.with_body(window(now - HOUR, now - 2 * HOUR).to_string()));
+    keeps_a_sane_schedule(move |answer| {
+        answer.with_body(window(now - HOUR, now - 2 * HOUR).to_string())
+    });
 }
 
 #[test]
@@ -70,7 +81,9 @@ fn a_window_after_the_expiry_puts_nothing_off() {
 #[test]
 fn a_window_decades_wide_counts_as_none() {
     let now = SystemTime::now();
-    keeps_a_sane_schedule(move |answer| answer.with_body(window(now - 9000 * DAY, now + 9000 * DAY).to_string()));
+    keeps_a_sane_schedule(move |answer| {
+        answer.with_body(window(now - 9000 * DAY, now + 9000 * DAY).to_string())
+    });
 }
 
 #[test]
@@ -96,7 +109,10 @@ fn a_broken_endpoint_is_no_error() {
 #[test]
 fn a_ca_without_ari_is_sent_no_replaces() {
     let ca = Pebble::start();
-    ca.proxy.on(Kind::Directory, |call| call.forward().edit_json(|directory| remove(directory, "renewalInfo")));
+    ca.proxy.on(Kind::Directory, |call| {
+        call.forward()
+            .edit_json(|directory| remove(directory, "renewalInfo"))
+    });
     let host = Host::with_web(&ca);
     host.renew();
     host.force("web").expect_success();
@@ -108,7 +124,9 @@ fn a_ca_without_ari_is_sent_no_replaces() {
 #[test]
 fn a_ca_that_does_not_echo_replaces_gets_no_second_order() {
     let ca = Pebble::start();
-    ca.proxy.on(Kind::NewOrder, |call| call.forward().edit_json(|order| remove(order, "replaces")));
+    ca.proxy.on(Kind::NewOrder, |call| {
+        call.forward().edit_json(|order| remove(order, "replaces"))
+    });
     let host = Host::with_web(&ca);
     host.renew();
     host.force("web").expect_success();
@@ -118,17 +136,29 @@ fn a_ca_that_does_not_echo_replaces_gets_no_second_order() {
 
 #[test]
 fn replaces_refused_as_already_replaced() {
-    orders_again_without_replaces(Answer::problem(409, "alreadyReplaced", "it already has a replacement order"));
+    orders_again_without_replaces(Answer::problem(
+        409,
+        "alreadyReplaced",
+        "it already has a replacement order",
+    ));
 }
 
 #[test]
 fn replaces_refused_as_another_accounts() {
-    orders_again_without_replaces(Answer::problem(403, "unauthorized", "this account did not request it"));
+    orders_again_without_replaces(Answer::problem(
+        403,
+        "unauthorized",
+        "this account did not request it",
+    ));
 }
 
 #[test]
 fn replaces_refused_with_a_server_error() {
-    orders_again_without_replaces(Answer::problem(500, "serverInternal", "no order for the given certificate"));
+    orders_again_without_replaces(Answer::problem(
+        500,
+        "serverInternal",
+        "no order for the given certificate",
+    ));
 }
 
 fn renews_once_when_the_window_moves(ca: &Pebble) {
@@ -153,7 +183,8 @@ fn renews_once_when_the_window_moves(ca: &Pebble) {
 /// quarters of its life, and can be renewed.
 fn keeps_a_sane_schedule(spoil: impl Fn(Answer) -> Answer + Send + Sync + 'static) {
     let ca = Pebble::start();
-    ca.proxy.on(Kind::RenewalInfo, move |call| spoil(call.forward()));
+    ca.proxy
+        .on(Kind::RenewalInfo, move |call| spoil(call.forward()));
     let host = Host::with_web(&ca);
     host.renew();
     host.renew();
@@ -161,15 +192,20 @@ fn keeps_a_sane_schedule(spoil: impl Fn(Answer) -> Answer + Send + Sync + 'stati
     assert!(ca.proxy.count(Kind::RenewalInfo) > 0);
     assert_eq!(ca.issued(), 1);
     let (entry, issued_at) = (host.assert_state("web", "ok"), host.leaf("web").not_before);
-    assert!((issued_at + 55 * DAY..issued_at + 68 * DAY).contains(&parse_time(&entry["renew_at"])), "{entry}");
+    assert!(
+        (issued_at + 55 * DAY..issued_at + 68 * DAY).contains(&parse_time(&entry["renew_at"])),
+        "{entry}"
+    );
     host.force("web").expect_success();
 }
 
 fn orders_again_without_replaces(refusal: Answer) {
     let ca = Pebble::start();
-    ca.proxy.on(Kind::NewOrder, move |call| match call.request.payload().get("replaces") {
-        Some(_) => refusal.clone(),
-        None => call.forward(),
+    ca.proxy.on(Kind::NewOrder, move |call| {
+        match call.request.payload().get("replaces") {
+            Some(_) => refusal.clone(),
+            None => call.forward(),
+        }
     });
     let host = Host::with_web(&ca);
     host.renew();
@@ -177,8 +213,14 @@ fn orders_again_without_replaces(refusal: Answer) {
     host.force("web").expect_success();
 
     let sent = replaces_sent(&ca);
-    assert_eq!((&sent[1], sent.last().unwrap()), (&json!(first.ari_id()), &Value::Null));
-    assert_eq!((ca.accounts(), ca.issued(), host.revision("web")), (1, 2, 2));
+    assert_eq!(
+        (&sent[1], sent.last().unwrap()),
+        (&json!(first.ari_id()), &Value::Null)
+    );
+    assert_eq!(
+        (ca.accounts(), ca.issued(), host.revision("web")),
+        (1, 2, 2)
+    );
 }
 
 fn window(start: SystemTime, end: SystemTime) -> Value {
@@ -186,7 +228,11 @@ fn window(start: SystemTime, end: SystemTime) -> Value {
 }
 
 fn replaces_sent(ca: &Pebble) -> Vec<Value> {
-    ca.proxy.requests(Kind::NewOrder).iter().map(|order| order.payload()["replaces"].clone()).collect()
+    ca.proxy
+        .requests(Kind::NewOrder)
+        .iter()
+        .map(|order| order.payload()["replaces"].clone())
+        .collect()
 }
 
 fn remove(object: &mut Value, key: &str) {

@@ -15,7 +15,8 @@ fn a_truncated_store_is_rebuilt() {
     rebuilds_after(|store| {
         for path in files_under(store) {
             let file = File::options().write(true).open(path).unwrap();
-            file.set_len(file.metadata().unwrap().len().min(2000) / 2).unwrap();
+            file.set_len(file.metadata().unwrap().len().min(2000) / 2)
+                .unwrap();
         }
     });
 }
@@ -32,10 +33,19 @@ fn a_store_with_flipped_bytes_is_rebuilt() {
 #[test]
 fn a_store_of_garbage_is_set_aside_and_rebuilt() {
     let garbage = "not a database\n".repeat(1000);
-    let host = rebuilds_after(|store| files_under(store).iter().for_each(|path| fs::write(path, &garbage).unwrap()));
+    let host = rebuilds_after(|store| {
+        files_under(store)
+            .iter()
+            .for_each(|path| fs::write(path, &garbage).unwrap())
+    });
 
     let is_garbage = |path: &Path| fs::read(path).is_ok_and(|bytes| bytes == garbage.as_bytes());
-    assert!(files_under(&host.state("")).iter().any(|path| is_garbage(path)), "the damaged store was not kept");
+    assert!(
+        files_under(&host.state(""))
+            .iter()
+            .any(|path| is_garbage(path)),
+        "the damaged store was not kept"
+    );
 }
 
 /// A damaged sled log can reopen, without a word, at an earlier state.
@@ -44,7 +54,12 @@ fn a_store_that_fell_back_in_time_yields_to_the_files() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
     host.renew();
-    Process::run(command("cp").arg("-a").args([host.state("store"), host.path("earlier")])).expect_success();
+    Process::run(
+        command("cp")
+            .arg("-a")
+            .args([host.state("store"), host.path("earlier")]),
+    )
+    .expect_success();
     host.force("web").expect_success();
     let leaf = host.leaf("web");
 
@@ -55,12 +70,23 @@ fn a_store_that_fell_back_in_time_yields_to_the_files() {
 
 #[test]
 fn deleted_links_are_put_back() {
-    for_each_loss(&[&["cert.pem"], &["chain.pem"], &["fullchain.pem"], &["privkey.pem"], &["current"]]);
+    for_each_loss(&[
+        &["cert.pem"],
+        &["chain.pem"],
+        &["fullchain.pem"],
+        &["privkey.pem"],
+        &["current"],
+    ]);
 }
 
 #[test]
 fn a_deleted_certificate_file_is_written_again() {
-    for_each_loss(&[&["2/cert.pem"], &["2/chain.pem"], &["2/fullchain.pem"], &["2/meta.json"]]);
+    for_each_loss(&[
+        &["2/cert.pem"],
+        &["2/chain.pem"],
+        &["2/fullchain.pem"],
+        &["2/meta.json"],
+    ]);
 }
 
 #[test]
@@ -134,7 +160,10 @@ fn assert_goes_on_from_revision_two(host: &Host, ca: &Pebble, leaf: &Certificate
     assert_eq!(ca.orders(), 2);
 
     host.force("web").expect_success();
-    assert_eq!((host.revision("web"), ca.accounts(), ca.orders()), (3, 1, 3));
+    assert_eq!(
+        (host.revision("web"), ca.accounts(), ca.orders()),
+        (3, 1, 3)
+    );
 }
 
 fn for_each_loss(losses: &[&[&str]]) {
@@ -145,7 +174,10 @@ fn for_each_loss(losses: &[&[&str]]) {
         }
         host.renew();
 
-        assert!(files.iter().all(|file| host.file("web", file).exists()), "{files:?}");
+        assert!(
+            files.iter().all(|file| host.file("web", file).exists()),
+            "{files:?}"
+        );
         assert_eq!(host.assert_issued_by("web", &ca), leaf, "{files:?}");
         assert_eq!(ca.orders(), 2, "{files:?}");
     }

@@ -15,18 +15,35 @@ use crate::scene::{Scene, Site};
 pub fn issue(scene: &Scene, site: &Site) -> Result<Sample> {
     configure(scene, site, "")?;
     let limit = PATIENCE + Duration::from_millis(50) * site.names.len().try_into()?;
-    let sample = scene.ca.observe(site.names.len(), || Cost::with_peak(vec![command(scene, site, "renew")], limit))?;
+    let sample = scene.ca.observe(site.names.len(), || {
+        Cost::with_peak(vec![command(scene, site, "renew")], limit)
+    })?;
     for name in &site.names {
-        ensure!(chain_file(site, name).is_file(), "{name} was issued, but not installed");
+        ensure!(
+            chain_file(site, name).is_file(),
+            "{name} was issued, but not installed"
+        );
     }
     Ok(sample)
 }
 
 /// One certificate for all of the site's names.
 pub fn issue_as_one(scene: &Scene, site: &Site) -> Result<Sample> {
-    configure(scene, &Site { names: Vec::new(), ..site.clone() }, "")?;
-    fs::write(site.folder.join("conf.d/all.toml"), format!("certificate.all.names = {:?}\n", site.names))?;
-    scene.ca.observe(1, || Cost::with_peak(vec![command(scene, site, "renew")], PATIENCE))
+    configure(
+        scene,
+        &Site {
+            names: Vec::new(),
+            ..site.clone()
+        },
+        "",
+    )?;
+    fs::write(
+        site.folder.join("conf.d/all.toml"),
+        format!("certificate.all.names = {:?}\n", site.names),
+    )?;
+    scene.ca.observe(1, || {
+        Cost::with_peak(vec![command(scene, site, "renew")], PATIENCE)
+    })
 }
 
 /// `http01` holds further lines for that section.
@@ -48,7 +65,10 @@ pub fn section(name: &str) -> String {
 
 pub fn command(scene: &Scene, site: &Site, verb: &str) -> Command {
     let mut command = process::command(&scene.options.binary, &site.folder);
-    command.arg("--config").arg(site.folder.join("config.toml")).arg(verb);
+    command
+        .arg("--config")
+        .arg(site.folder.join("config.toml"))
+        .arg(verb);
     command
 }
 
@@ -60,5 +80,8 @@ pub fn start_daemon(scene: &Scene, site: &Site) -> Result<Process> {
 }
 
 pub fn chain_file(site: &Site, name: &str) -> PathBuf {
-    site.folder.join("state/certs").join(name).join("fullchain.pem")
+    site.folder
+        .join("state/certs")
+        .join(name)
+        .join("fullchain.pem")
 }

@@ -21,7 +21,10 @@ impl Client {
             Self::Caddy => caddy::issue(scene, &site),
             Self::OneByOne(tool) => tool.issue(scene, &site),
         }?;
-        scene.stocked.borrow_mut().insert((self, certificates), site);
+        scene
+            .stocked
+            .borrow_mut()
+            .insert((self, certificates), site);
         Ok(sample)
     }
 

@@ -17,8 +17,14 @@ use crate::scene::{Scene, Site};
 impl Tool {
     pub fn issue(self, scene: &Scene, site: &Site) -> Result<Sample> {
         let nginx = Nginx::start(&site.folder)?;
-        let orders = site.names.iter().map(|name| self.order(scene, &site.folder, name, &nginx.webroot)).collect();
-        let sample = scene.ca.observe(site.names.len(), || Cost::with_peak(orders, PATIENCE));
+        let orders = site
+            .names
+            .iter()
+            .map(|name| self.order(scene, &site.folder, name, &nginx.webroot))
+            .collect();
+        let sample = scene
+            .ca
+            .observe(site.names.len(), || Cost::with_peak(orders, PATIENCE));
         nginx.stop()?;
         sample
     }
@@ -30,16 +36,28 @@ impl Tool {
         let nginx = Nginx::start(&site.folder)?;
         let (first, others) = site.names.split_first().context("a site has no names")?;
         let stocked = scene.ca.observe(certificates, || {
-            let cost = Cost::of([self.order(scene, &site.folder, first, &nginx.webroot)], PATIENCE)?;
+            let cost = Cost::of(
+                [self.order(scene, &site.folder, first, &nginx.webroot)],
+                PATIENCE,
+            )?;
             let mut orders = Vec::new();
             for name in others {
                 let copy = site.folder.join(name);
                 fs::create_dir(&copy)?;
                 output(command("cp", &site.folder).args(["-a", "state", name]))?;
-                orders.push(Process::start(&mut self.order(scene, &copy, name, &nginx.webroot))?);
+                orders.push(Process::start(&mut self.order(
+                    scene,
+                    &copy,
+                    name,
+                    &nginx.webroot,
+                ))?);
             }
-            orders.into_iter().try_for_each(|order| order.finish(PATIENCE).map(drop))?;
-            others.iter().try_for_each(|name| self.merge(&site.folder, name))?;
+            orders
+                .into_iter()
+                .try_for_each(|order| order.finish(PATIENCE).map(drop))?;
+            others
+                .iter()
+                .try_for_each(|name| self.merge(&site.folder, name))?;
             Ok(cost)
         });
         nginx.stop()?;
@@ -55,9 +73,11 @@ impl Tool {
         };
         match self {
             Self::Certbot => vec![with(&["renew", "--no-random-sleep-on-renew"])],
-            Self::Lego => {
-                site.names.iter().map(|name| with(&["--http", "-d", name, "renew", "--no-random-sleep"])).collect()
-            }
+            Self::Lego => site
+                .names
+                .iter()
+                .map(|name| with(&["--http", "-d", name, "renew", "--no-random-sleep"]))
+                .collect(),
             Self::AcmeSh => vec![with(&["--cron"])],
         }
     }
@@ -67,20 +87,31 @@ impl Tool {
         command.args(["-d", name]);
         match self {
             Self::Certbot => command.args(["certonly", "--webroot", "-w"]).arg(webroot),
-            Self::Lego => command.args(["--http", "--http.webroot"]).arg(webroot).arg("run"),
-            Self::AcmeSh => command.args(["--issue", "--keylength", "ec-256", "-w"]).arg(webroot),
+            Self::Lego => command
+                .args(["--http", "--http.webroot"])
+                .arg(webroot)
+                .arg("run"),
+            Self::AcmeSh => command
+                .args(["--issue", "--keylength", "ec-256", "-w"])
+                .arg(webroot),
         };
         command
     }
 
     fn command(self, scene: &Scene, folder: &Path) -> Command {
-        let (mut command, state) =
-            (command(scene.options.path_of(Client::OneByOne(self)), folder), folder.join("state"));
+        let (mut command, state) = (
+            command(scene.options.path_of(Client::OneByOne(self)), folder),
+            folder.join("state"),
+        );
         command.args(["--server", DIRECTORY]);
         match self {
             Self::Certbot => command
                 .env("REQUESTS_CA_BUNDLE", &scene.ca.root)
-                .args(["--non-interactive", "--agree-tos", "--register-unsafely-without-email"])
+                .args([
+                    "--non-interactive",
+                    "--agree-tos",
+                    "--register-unsafely-without-email",
+                ])
                 .args(["--work-dir", "work", "--logs-dir", "logs", "--config-dir"])
                 .arg(state),
             // The last two options shorten its sleeps: see the README.
@@ -89,7 +120,11 @@ impl Tool {
                 .args(["--accept-tos", "--email", "ops@example.test", "--path"])
                 .arg(state)
                 .args(["--overall-request-limit", "1000", "--cert.timeout", "6"]),
-            Self::AcmeSh => command.arg("--ca-bundle").arg(&scene.ca.root).arg("--home").arg(state),
+            Self::AcmeSh => command
+                .arg("--ca-bundle")
+                .arg(&scene.ca.root)
+                .arg("--home")
+                .arg(state),
         };
         command
     }
@@ -98,8 +133,12 @@ impl Tool {
         if self == Self::Certbot {
             // It records absolute paths.
             let renewal = folder.join(format!("{name}/state/renewal/{name}.conf"));
-            fs::write(&renewal, fs::read_to_string(&renewal)?.replace(&format!("/{name}/state"), "/state"))?;
+            fs::write(
+                &renewal,
+                fs::read_to_string(&renewal)?.replace(&format!("/{name}/state"), "/state"),
+            )?;
         }
-        output(command("cp", folder).args(["-a", "--update", &format!("{name}/state"), "."])).map(drop)
+        output(command("cp", folder).args(["-a", "--update", &format!("{name}/state"), "."]))
+            .map(drop)
     }
 }

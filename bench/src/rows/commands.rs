@@ -36,8 +36,13 @@ const READING: [&str; 13] = [
     "prune",
 ];
 /// Each with the certificates that it has issued. Each builds on those before it.
-const CHANGING: [(&str, usize); 5] =
-    [("pause NAME", 0), ("resume NAME", 0), ("renew --force NAME", 1), ("rollback NAME", 0), ("revoke NAME", 1)];
+const CHANGING: [(&str, usize); 5] = [
+    ("pause NAME", 0),
+    ("resume NAME", 0),
+    ("renew --force NAME", 1),
+    ("rollback NAME", 0),
+    ("revoke NAME", 1),
+];
 
 /// One size's run, and its figures in the order in which they were taken.
 struct Host<'a> {
@@ -50,22 +55,49 @@ struct Host<'a> {
 pub fn at_scale(scene: &Scene, report: &mut Report) -> Result<()> {
     let (count, tenth) = (scene.options.many, scene.options.many / 10);
     let mut measure = |count| -> Result<_> {
-        let mut host = Host { scene, report, site: Client::Certkeeper.stocked(scene, count)?, figures: Vec::new() };
+        let mut host = Host {
+            scene,
+            report,
+            site: Client::Certkeeper.stocked(scene, count)?,
+            figures: Vec::new(),
+        };
         host.alone()?;
         host.under_the_daemon()?;
         host.moving()?;
-        let raw = host.figures.iter().map(|(what, _, figure)| (what.clone(), json!(figure))).collect();
-        host.report.record(&format!("Commands, {} certificates", grouped(count)), "certkeeper", raw);
+        let raw = host
+            .figures
+            .iter()
+            .map(|(what, _, figure)| (what.clone(), json!(figure)))
+            .collect();
+        host.report.record(
+            &format!("Commands, {} certificates", grouped(count)),
+            "certkeeper",
+            raw,
+        );
         Ok(host.figures)
     };
     let (small, large) = (measure(tenth)?, measure(count)?);
     for ((what, unit, small), (.., large)) in small.into_iter().zip(&large) {
         let base = Bar::new(format!("at {}:", grouped(tenth)), small);
-        report.judge(&format!("{what}, {}", grouped(count)), unit, *large, Some(&base), Target::RatioAtMost(12.0));
+        report.judge(
+            &format!("{what}, {}", grouped(count)),
+            unit,
+            *large,
+            Some(&base),
+            Target::RatioAtMost(12.0),
+        );
     }
-    let [.., (_, _, tar), (_, _, restore), _] = &large[..] else { return Ok(()) };
+    let [.., (_, _, tar), (_, _, restore), _] = &large[..] else {
+        return Ok(());
+    };
     let work = format!("`restore`, {}", grouped(count));
-    report.judge(&work, Unit::Seconds, *restore, Some(&Bar::new("tar", *tar)), Target::RatioAtMost(3.0));
+    report.judge(
+        &work,
+        Unit::Seconds,
+        *restore,
+        Some(&Bar::new("tar", *tar)),
+        Target::RatioAtMost(3.0),
+    );
     Ok(())
 }
 
@@ -73,12 +105,18 @@ impl Host<'_> {
     fn alone(&mut self) -> Result<()> {
         // It fills the page cache, and does what issuance left for later.
         Cost::of([self.command(&self.site, "renew")], PATIENCE)?;
-        READING.iter().try_for_each(|line| self.time(line, "", 3, 0))?;
+        READING
+            .iter()
+            .try_for_each(|line| self.time(line, "", 3, 0))?;
         self.time("doctor NAME", "", 1, 0)?;
         self.time("doctor", "", 1, 0)?;
-        CHANGING.iter().try_for_each(|(line, issued)| self.time(line, "", 1, *issued))?;
+        CHANGING
+            .iter()
+            .try_for_each(|(line, issued)| self.time(line, "", 1, *issued))?;
         self.time("add", "", 1, 0)?;
-        self.scene.ca.observe(1, || Cost::of([self.command(&self.site, "renew")], PATIENCE))?;
+        self.scene.ca.observe(1, || {
+            Cost::of([self.command(&self.site, "renew")], PATIENCE)
+        })?;
         fs::remove_file(self.site.folder.join(format!("conf.d/{ADDED}.toml")))?;
         self.time("remove", "", 1, 0)?;
         self.time("backup", "", 1, 0)
@@ -87,30 +125,58 @@ impl Host<'_> {
     fn under_the_daemon(&mut self) -> Result<()> {
         const HOW: &str = " under the daemon";
         let mut daemon = certkeeper::start_daemon(self.scene, &self.site)?;
-        self.figures.push(("`run`: CPU time until it rests".into(), Unit::Seconds, daemon.cpu()?));
+        self.figures.push((
+            "`run`: CPU time until it rests".into(),
+            Unit::Seconds,
+            daemon.cpu()?,
+        ));
         let resident = daemon.resident_mib()?;
-        self.figures.push(("`run`: resident at rest".into(), Unit::Mebibytes, resident));
+        self.figures
+            .push(("`run`: resident at rest".into(), Unit::Mebibytes, resident));
         self.time("backup", HOW, 1, 0)?;
-        self.figures.push(("`run`: resident after a backup".into(), Unit::Mebibytes, daemon.resident_mib()?));
+        self.figures.push((
+            "`run`: resident after a backup".into(),
+            Unit::Mebibytes,
+            daemon.resident_mib()?,
+        ));
 
         daemon.wait_until_quiet()?;
         let before = daemon.written_mib()?;
         self.time("renew --force NAME", HOW, 1, 1)?;
         daemon.wait_until_quiet()?;
-        self.figures.push(("`run`: written for that renewal".into(), Unit::Mebibytes, daemon.written_mib()? - before));
-        ["status", "status NAME", "reload"].iter().try_for_each(|line| self.time(line, HOW, 3, 0))?;
+        self.figures.push((
+            "`run`: written for that renewal".into(),
+            Unit::Mebibytes,
+            daemon.written_mib()? - before,
+        ));
+        ["status", "status NAME", "reload"]
+            .iter()
+            .try_for_each(|line| self.time(line, HOW, 3, 0))?;
 
         let file = self.site.folder.join("conf.d/saved.toml");
         let name = format!("saved.{}", self.site.names[0]);
         let edit = self.scene.ca.observe(1, || {
             let started = Instant::now();
             fs::write(&file, certkeeper::section(&name))?;
-            daemon.wait_until("it is installed", || Ok(certkeeper::chain_file(&self.site, &name).is_file()))?;
-            Ok(Cost { wall: started.elapsed().as_secs_f64(), ..Cost::default() })
+            daemon.wait_until("it is installed", || {
+                Ok(certkeeper::chain_file(&self.site, &name).is_file())
+            })?;
+            Ok(Cost {
+                wall: started.elapsed().as_secs_f64(),
+                ..Cost::default()
+            })
         })?;
-        self.figures.push(("A saved edit that adds one".into(), Unit::Seconds, edit.cost.wall));
+        self.figures.push((
+            "A saved edit that adds one".into(),
+            Unit::Seconds,
+            edit.cost.wall,
+        ));
         daemon.wait_until_quiet()?;
-        self.figures.push(("`run`: peak resident".into(), Unit::Mebibytes, daemon.peak_mib()?));
+        self.figures.push((
+            "`run`: peak resident".into(),
+            Unit::Mebibytes,
+            daemon.peak_mib()?,
+        ));
         daemon.stop()
     }
 
@@ -125,17 +191,29 @@ impl Host<'_> {
         };
         let mut tar = process::command("sh", &empty()?.folder);
         tar.args(["-c", "tar xf \"$0\" && sync -f ."]).arg(&archive);
-        self.figures.push(("`tar x` and one sync".into(), Unit::Seconds, Cost::of([tar], PATIENCE)?.wall));
+        self.figures.push((
+            "`tar x` and one sync".into(),
+            Unit::Seconds,
+            Cost::of([tar], PATIENCE)?.wall,
+        ));
 
         let mut restore = self.command(&empty()?, "restore");
         restore.arg(&archive);
-        self.figures.push(("`restore`".into(), Unit::Seconds, Cost::of([restore], PATIENCE)?.wall));
+        self.figures.push((
+            "`restore`".into(),
+            Unit::Seconds,
+            Cost::of([restore], PATIENCE)?.wall,
+        ));
 
         self.write_as_lego_would()?;
         let mut import = self.command(&empty()?, "import lego");
         import.arg(self.site.folder.join("lego"));
-        let import = self.scene.ca.observe(0, || Cost::of([import], 5 * PATIENCE))?;
-        self.figures.push(("`import lego`".into(), Unit::Seconds, import.cost.wall));
+        let import = self
+            .scene
+            .ca
+            .observe(0, || Cost::of([import], 5 * PATIENCE))?;
+        self.figures
+            .push(("`import lego`".into(), Unit::Seconds, import.cost.wall));
         Ok(())
     }
 
@@ -146,8 +224,12 @@ impl Host<'_> {
         for name in &self.site.names {
             let chain = certkeeper::chain_file(&self.site, name);
             fs::copy(&chain, folder.join(format!("{name}.crt")))?;
-            fs::copy(chain.with_file_name("privkey.pem"), folder.join(format!("{name}.key")))?;
-            let record = json!({ "domain": name, "certUrl": DIRECTORY.replace("/dir", "/certZ/0") });
+            fs::copy(
+                chain.with_file_name("privkey.pem"),
+                folder.join(format!("{name}.key")),
+            )?;
+            let record =
+                json!({ "domain": name, "certUrl": DIRECTORY.replace("/dir", "/certZ/0") });
             fs::write(folder.join(format!("{name}.json")), record.to_string())?;
         }
         Ok(())
@@ -156,16 +238,33 @@ impl Host<'_> {
     fn time(&mut self, line: &str, how: &str, runs: usize, issued: usize) -> Result<()> {
         let (what, scene) = (format!("`{line}`{how}"), self.scene);
         let work = format!("{what}, {} certificates", grouped(self.site.names.len()));
-        let runs = if runs > 1 { scene.options.runs(runs) } else { runs };
+        let runs = if runs > 1 {
+            scene.options.runs(runs)
+        } else {
+            runs
+        };
         let mut commands: Vec<_> = (0..runs).map(|_| self.command(&self.site, line)).collect();
-        let run = || scene.ca.observe(issued, || Cost::of(commands.pop(), 5 * PATIENCE));
-        let sample = self.report.repeat(&work, Client::Certkeeper, runs, run).with_context(|| work.clone())?;
+        let run = || {
+            scene
+                .ca
+                .observe(issued, || Cost::of(commands.pop(), 5 * PATIENCE))
+        };
+        let sample = self
+            .report
+            .repeat(&work, Client::Certkeeper, runs, run)
+            .with_context(|| work.clone())?;
         self.figures.push((what, Unit::Seconds, sample.cost.wall));
         Ok(())
     }
 
     fn command(&self, site: &Site, line: &str) -> Command {
-        let mut words = line.split(' ').map(|word| if word == NAME { &self.site.names[0] } else { word });
+        let mut words = line.split(' ').map(|word| {
+            if word == NAME {
+                &self.site.names[0]
+            } else {
+                word
+            }
+        });
         let verb = words.next().unwrap_or_default();
         let mut command = certkeeper::command(self.scene, site, verb);
         command.args(words).args(match verb {
@@ -184,14 +283,29 @@ pub fn outputs(scene: &Scene, report: &mut Report) -> Result<()> {
         let work = format!("One certificate with {} outputs", grouped(count));
         let run = || {
             let site = scene.new_site(Client::Certkeeper, 1)?;
-            let output = |n| format!("[[certificate.web.output]]\npath = 'out/{n}.pem'\nformat = 'combined'\n");
+            let output = |n| {
+                format!("[[certificate.web.output]]\npath = 'out/{n}.pem'\nformat = 'combined'\n")
+            };
             let head = "state_dir = 'state'\nissuer.own.kind = 'local'\n[certificate.web]\nnames = 'web.test'\n";
-            fs::write(site.folder.join("config.toml"), head.to_owned() + &(0..count).map(output).collect::<String>())?;
-            scene.ca.observe(0, || Cost::of([certkeeper::command(scene, &site, "renew")], PATIENCE))
+            fs::write(
+                site.folder.join("config.toml"),
+                head.to_owned() + &(0..count).map(output).collect::<String>(),
+            )?;
+            scene.ca.observe(0, || {
+                Cost::of([certkeeper::command(scene, &site, "renew")], PATIENCE)
+            })
         };
-        report.repeat(&work, Client::Certkeeper, scene.options.runs(3), run).map(|sample| (work, sample.cost.wall))
+        report
+            .repeat(&work, Client::Certkeeper, scene.options.runs(3), run)
+            .map(|sample| (work, sample.cost.wall))
     };
     let ((_, few), (work, many)) = (measure(100)?, measure(1000)?);
-    report.judge(&work, Unit::Seconds, many, Some(&Bar::new("with 100:", few)), Target::RatioAtMost(12.0));
+    report.judge(
+        &work,
+        Unit::Seconds,
+        many,
+        Some(&Bar::new("with 100:", few)),
+        Target::RatioAtMost(12.0),
+    );
     Ok(())
 }

@@ -16,9 +16,14 @@ use crate::scene::Scene;
 
 pub fn renew(scene: &Scene, report: &mut Report) -> Result<()> {
     let (work, mut bars, mut requests) = (title("renew", scene.options.few), Vec::new(), 0.0);
-    for client in scene.options.clients(&[Client::CERTBOT, Client::LEGO, Client::ACME_SH]) {
+    for client in scene
+        .options
+        .clients(&[Client::CERTBOT, Client::LEGO, Client::ACME_SH])
+    {
         let result = idle_command(scene, report, client, "renew", scene.options.few);
-        let Some((sample, most_requests)) = report.tolerate(&work, client, result)? else { continue };
+        let Some((sample, most_requests)) = report.tolerate(&work, client, result)? else {
+            continue;
+        };
         bars.push(Bar::new(client.name(), sample.cost.wall));
         if client == Client::Certkeeper {
             requests = most_requests;
@@ -26,10 +31,22 @@ pub fn renew(scene: &Scene, report: &mut Report) -> Result<()> {
     }
     if let [ours, peers @ ..] = &bars[..] {
         let certbot = peers.iter().find(|bar| bar.name == Client::CERTBOT.name());
-        report.judge(&work, Unit::Seconds, ours.value, certbot, Target::TimesLess(50.0));
+        report.judge(
+            &work,
+            Unit::Seconds,
+            ours.value,
+            certbot,
+            Target::TimesLess(50.0),
+        );
     }
     report.compare(&work, Unit::Seconds, bars, Target::Open);
-    report.judge(&format!("{work}: requests"), Unit::Count, requests, None, Target::AtMost(0.0));
+    report.judge(
+        &format!("{work}: requests"),
+        Unit::Count,
+        requests,
+        None,
+        Target::AtMost(0.0),
+    );
     Ok(())
 }
 
@@ -38,23 +55,38 @@ pub fn daemon(scene: &Scene, report: &mut Report) -> Result<()> {
     let work = format!("Idle daemon, {} certificates", grouped(scene.options.few));
     let mut daemons = Vec::new();
     for client in scene.options.clients(&[Client::Caddy]) {
-        let daemon = client.stocked(scene, scene.options.few).and_then(|site| match client {
-            Client::Caddy => caddy::start_daemon(&site),
-            _ => certkeeper::start_daemon(scene, &site),
-        });
-        daemons.extend(report.tolerate(&work, client, daemon)?.map(|daemon| (client, daemon)));
+        let daemon = client
+            .stocked(scene, scene.options.few)
+            .and_then(|site| match client {
+                Client::Caddy => caddy::start_daemon(&site),
+                _ => certkeeper::start_daemon(scene, &site),
+            });
+        daemons.extend(
+            report
+                .tolerate(&work, client, daemon)?
+                .map(|daemon| (client, daemon)),
+        );
     }
 
-    let before = daemons.iter().map(|(_, daemon)| daemon.cpu()).collect::<Result<Vec<_>>>()?;
+    let before = daemons
+        .iter()
+        .map(|(_, daemon)| daemon.cpu())
+        .collect::<Result<Vec<_>>>()?;
     let started = Instant::now();
     let window = scene.ca.observe(0, || {
         thread::sleep(scene.options.window);
-        Ok(Cost { wall: started.elapsed().as_secs_f64(), ..Cost::default() })
+        Ok(Cost {
+            wall: started.elapsed().as_secs_f64(),
+            ..Cost::default()
+        })
     })?;
 
     let (mut memory, mut anonymous, mut load) = (Vec::new(), Vec::new(), Vec::new());
     for ((client, daemon), before) in daemons.into_iter().zip(before) {
-        let (resident, percent) = (daemon.resident_mib()?, (daemon.cpu()? - before) / window.cost.wall * 100.0);
+        let (resident, percent) = (
+            daemon.resident_mib()?,
+            (daemon.cpu()? - before) / window.cost.wall * 100.0,
+        );
         let raw = json!({
             "resident_mib": resident,
             "peak_mib": daemon.peak_mib()?,
@@ -68,13 +100,29 @@ pub fn daemon(scene: &Scene, report: &mut Report) -> Result<()> {
         load.push(Bar::new(client.name(), percent));
         daemon.stop()?;
     }
-    report.compare(&format!("{work}: resident"), Unit::Mebibytes, memory, Target::Open);
+    report.compare(
+        &format!("{work}: resident"),
+        Unit::Mebibytes,
+        memory,
+        Target::Open,
+    );
     for (what, unit, bars, target) in [
-        ("of that, not file pages", Unit::Mebibytes, anonymous, Target::AtMost(2.25)),
+        (
+            "of that, not file pages",
+            Unit::Mebibytes,
+            anonymous,
+            Target::AtMost(2.25),
+        ),
         ("share of a core", Unit::Percent, load, Target::AtMost(0.1)),
     ] {
         if let [ours, peers @ ..] = &bars[..] {
-            report.judge(&format!("{work}: {what}"), unit, ours.value, peers.first(), target);
+            report.judge(
+                &format!("{work}: {what}"),
+                unit,
+                ours.value,
+                peers.first(),
+                target,
+            );
         }
     }
     Ok(())
@@ -82,7 +130,13 @@ pub fn daemon(scene: &Scene, report: &mut Report) -> Result<()> {
 
 /// The median run, and the most requests that any run made. A first run is recorded apart: it fills
 /// the page cache, and fetches any renewal information that issuance left for later.
-fn idle_command(scene: &Scene, report: &mut Report, client: Client, verb: &str, count: usize) -> Result<(Sample, f64)> {
+fn idle_command(
+    scene: &Scene,
+    report: &mut Report,
+    client: Client,
+    verb: &str,
+    count: usize,
+) -> Result<(Sample, f64)> {
     let (work, site) = (title(verb, count), client.stocked(scene, count)?);
     let commands = || -> Vec<Command> {
         match client {

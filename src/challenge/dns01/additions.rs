@@ -1,10 +1,10 @@
 //! What became of the records that this process tried to add, so that one which never existed is no leftover.
 
-use crate::model::Problem;
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::Txt;
+use crate::model::Problem;
 use crate::os::sync::locked;
 
 /// Why a provider did not make a change.

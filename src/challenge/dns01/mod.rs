@@ -6,7 +6,6 @@ mod propagation;
 mod rfc2136;
 mod view;
 
-use crate::model::Problem;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -17,7 +16,7 @@ use tokio::time::timeout;
 use self::additions::{Additions, ChangeError, Outcome};
 use self::view::View;
 use crate::model::dns::{DnsProvider, DnsSettings};
-use crate::model::{ChallengeResponse, Identifier, Secret, text};
+use crate::model::{ChallengeResponse, Identifier, Problem, Secret, text};
 use crate::net::dns;
 use crate::net::dns::{DNS_PORT, LookupError};
 use crate::os::process::Job;
@@ -75,10 +74,19 @@ impl Dns01 {
         let start = format!("_acme-challenge.{}", name.base());
         dns::parse_name(&start).map_err(|error| error.to_string())?;
         let view = View::of(dns).await;
-        let fqdn = if dns.follow_cname { end_of_aliases(&view, dns, start).await? } else { start };
+        let fqdn = if dns.follow_cname {
+            end_of_aliases(&view, dns, start).await?
+        } else {
+            start
+        };
         let zone = zone_of(&view, dns, &fqdn).await?;
         let value = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key_authorization.as_bytes()));
-        Ok(ChallengeResponse::Txt { fqdn, zone, value, dns: dns.clone() })
+        Ok(ChallengeResponse::Txt {
+            fqdn,
+            zone,
+            value,
+            dns: dns.clone(),
+        })
     }
 
     pub async fn publish(&self, txt: Txt<'_>) -> Result<(), Problem> {
@@ -87,14 +95,24 @@ impl Dns01 {
         let hint = alias_hint(txt.fqdn);
         added
             .map_err(|error| {
-                format!("[dns.{}] cannot add the TXT record at {}{}: {}", txt.dns.name, txt.fqdn, hint, error.reason())
+                format!(
+                    "[dns.{}] cannot add the TXT record at {}{}: {}",
+                    txt.dns.name,
+                    txt.fqdn,
+                    hint,
+                    error.reason()
+                )
             })
             .map_err(Problem::from)
     }
 
     pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), Problem> {
         propagation::wait(records, self.name_server_port).await?;
-        if let Some(delay) = records.iter().map(|txt| txt.dns.propagation_delay).max().filter(|delay| !delay.is_zero())
+        if let Some(delay) = records
+            .iter()
+            .map(|txt| txt.dns.propagation_delay)
+            .max()
+            .filter(|delay| !delay.is_zero())
         {
             tokio::time::sleep(delay).await;
         }
@@ -135,21 +153,56 @@ impl Dns01 {
 
     async fn change(&self, txt: Txt<'_>, change: Change) -> Result<(), ChangeError> {
         let _lock = self.names.lock(txt.fqdn.to_owned()).await;
-        let late = |_| format!("the provider gave no answer in {}; see `timeout`", text::span(txt.dns.timeout));
+        let late = |_| {
+            format!(
+                "the provider gave no answer in {}; see `timeout`",
+                text::span(txt.dns.timeout)
+            )
+        };
         match &txt.dns.provider {
             DnsProvider::Command(command) => {
                 let _lock = self.sections.lock(txt.dns.name.clone()).await;
-                let verb = if change == Change::Add { "present" } else { "cleanup" };
+                let verb = if change == Change::Add {
+                    "present"
+                } else {
+                    "cleanup"
+                };
                 let args = [verb.into(), format!("{}.", txt.fqdn), txt.value.into()];
-                process::run(command, Job { args: &args, timeout: txt.dns.timeout, ..Job::default() }).await?;
+                process::run(
+                    command,
+                    Job {
+                        args: &args,
+                        timeout: txt.dns.timeout,
+                        ..Job::default()
+                    },
+                )
+                .await?;
             }
             DnsProvider::Rfc2136 { server, tsig } => {
-                timeout(txt.dns.timeout, rfc2136::change(server, tsig.as_ref(), txt, change)).await.map_err(late)??;
+                timeout(
+                    txt.dns.timeout,
+                    rfc2136::change(server, tsig.as_ref(), txt, change),
+                )
+                .await
+                .map_err(late)??;
             }
-            DnsProvider::Hosted { kind, options, secrets } => {
+            DnsProvider::Hosted {
+                kind,
+                options,
+                secrets,
+            } => {
                 // acme.sh's scripts share the files in their home.
-                let _lock = if kind == "acme.sh" { Some(self.sections.lock(txt.dns.name.clone()).await) } else { None };
-                let changed = Box::pin(hosted::change(kind, (options, secrets), (txt, change), &self.memory));
+                let _lock = if kind == "acme.sh" {
+                    Some(self.sections.lock(txt.dns.name.clone()).await)
+                } else {
+                    None
+                };
+                let changed = Box::pin(hosted::change(
+                    kind,
+                    (options, secrets),
+                    (txt, change),
+                    &self.memory,
+                ));
                 timeout(txt.dns.timeout, changed).await.map_err(late)??;
             }
         }
@@ -227,5 +280,8 @@ async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<St
 
 async fn read_secret(source: &Secret) -> Result<String, ChangeError> {
     let source = source.clone();
-    blocking(move || secret::read(&source)).await.map_err(String::from).map_err(ChangeError::Refused)
+    blocking(move || secret::read(&source))
+        .await
+        .map_err(String::from)
+        .map_err(ChangeError::Refused)
 }

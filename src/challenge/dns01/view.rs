@@ -21,10 +21,16 @@ pub struct View {
 impl View {
     pub async fn of(dns: &DnsSettings) -> Self {
         let primary = match &dns.provider {
-            DnsProvider::Rfc2136 { server, .. } => rfc2136::addresses(server).await.unwrap_or_default(),
+            DnsProvider::Rfc2136 { server, .. } => {
+                rfc2136::addresses(server).await.unwrap_or_default()
+            }
             _ => Vec::new(),
         };
-        Self { resolver: Resolver::new(&dns.resolvers).await, primary, primary_first: dns.resolvers.is_empty() }
+        Self {
+            resolver: Resolver::new(&dns.resolvers).await,
+            primary,
+            primary_first: dns.resolvers.is_empty(),
+        }
     }
 
     pub async fn cname(&self, name: &str) -> Result<Option<String>, LookupError> {
@@ -36,14 +42,20 @@ impl View {
 
     pub async fn zone(&self, name: &str) -> Result<Option<String>, LookupError> {
         let zone_in = |(_, message)| dns::zone_in(name, &message);
-        if let Some(zone) = self.first_word(name, RecordType::SOA).await.and_then(zone_in) {
+        if let Some(zone) = self
+            .first_word(name, RecordType::SOA)
+            .await
+            .and_then(zone_in)
+        {
             return Ok(Some(zone));
         }
         match self.resolver.zone(name).await {
             Ok(Some(zone)) => Ok(Some(zone)),
-            missed => {
-                self.ask_primary(name, RecordType::SOA).await.and_then(zone_in).map_or(missed, |zone| Ok(Some(zone)))
-            }
+            missed => self
+                .ask_primary(name, RecordType::SOA)
+                .await
+                .and_then(zone_in)
+                .map_or(missed, |zone| Ok(Some(zone))),
         }
     }
 
@@ -52,8 +64,15 @@ impl View {
         let Some(primary) = self.primary_of(zone).await else {
             return self.resolver.name_servers(zone).await.unwrap_or_default();
         };
-        let mut servers = Resolver::new(&[primary]).await.name_servers(zone).await.unwrap_or_default();
-        for server in servers.iter_mut().filter(|server| server.addresses.is_empty()) {
+        let mut servers = Resolver::new(&[primary])
+            .await
+            .name_servers(zone)
+            .await
+            .unwrap_or_default();
+        for server in servers
+            .iter_mut()
+            .filter(|server| server.addresses.is_empty())
+        {
             server.addresses = self.resolver.addresses(&server.name).await;
         }
         servers
@@ -61,11 +80,17 @@ impl View {
 
     /// The address of the server that takes updates, if it has the first word on this zone.
     pub async fn primary_of(&self, zone: &str) -> Option<SocketAddr> {
-        self.first_word(zone, RecordType::SOA).await.map(|(address, _)| address)
+        self.first_word(zone, RecordType::SOA)
+            .await
+            .map(|(address, _)| address)
     }
 
     async fn first_word(&self, name: &str, kind: RecordType) -> Option<(SocketAddr, Message)> {
-        if self.primary_first { self.ask_primary(name, kind).await } else { None }
+        if self.primary_first {
+            self.ask_primary(name, kind).await
+        } else {
+            None
+        }
     }
 
     /// Only what it answers with authority.

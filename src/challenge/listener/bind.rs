@@ -16,7 +16,11 @@ const BACKLOG: i32 = 4096;
 
 pub fn bind(address: SocketAddr) -> Result<TcpListener, BindError> {
     let listen = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
         }
@@ -35,7 +39,9 @@ pub enum BindError {
 
 impl BindError {
     pub fn is_lack_of_ipv6(&self) -> bool {
-        let Self::At(SocketAddr::V6(address), error) = self else { return false };
+        let Self::At(SocketAddr::V6(address), error) = self else {
+            return false;
+        };
         let on_every_host = address.ip().is_unspecified() || address.ip().is_loopback();
         matches!(error.raw_os_error(), Some(EAFNOSUPPORT | EPROTONOSUPPORT))
             || (on_every_host && error.kind() == ErrorKind::AddrNotAvailable)
@@ -53,11 +59,16 @@ impl BindError {
             ),
         };
         let Self::At(address, error) = self else {
-            return ListenError::Other(format!("`listen` in {section} has no address; give one, or leave the key out"));
+            return ListenError::Other(format!(
+                "`listen` in {section} has no address; give one, or leave the key out"
+            ));
         };
         let advice = match error.kind() {
             ErrorKind::AddrInUse => {
-                let holder = tokio::task::spawn_blocking(move || port_holder(address)).await.ok().flatten();
+                let holder = tokio::task::spawn_blocking(move || port_holder(address))
+                    .await
+                    .ok()
+                    .flatten();
                 let holder = holder.map_or("another program".into(), |holder| holder.to_string());
                 return ListenError::Taken(format!(
                     "cannot listen on {address}: the port is in use by {holder}; {ways_out}, \
@@ -68,7 +79,9 @@ impl BindError {
                 "; a port below 1024 needs root or CAP_NET_BIND_SERVICE (in a systemd unit, \
                  `AmbientCapabilities=CAP_NET_BIND_SERVICE`), or forward the port to a higher `listen` address in {section}"
             ),
-            ErrorKind::AddrNotAvailable => format!("; set `listen` in {section} to an address of this host"),
+            ErrorKind::AddrNotAvailable => {
+                format!("; set `listen` in {section} to an address of this host")
+            }
             _ => String::new(),
         };
         ListenError::Other(format!("cannot listen on {address}: {error}{advice}"))
@@ -82,7 +95,10 @@ mod tests {
     use super::*;
 
     fn failure(address: &str, errno: i32) -> BindError {
-        BindError::At(address.parse().unwrap(), io::Error::from_raw_os_error(errno))
+        BindError::At(
+            address.parse().unwrap(),
+            io::Error::from_raw_os_error(errno),
+        )
     }
 
     #[test]

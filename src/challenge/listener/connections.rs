@@ -27,18 +27,29 @@ impl Connections {
     }
 
     pub fn at_most(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, table: Mutex::default() })
+        Arc::new(Self {
+            limit,
+            table: Mutex::default(),
+        })
     }
 
     /// Counts the connection at once. The future runs `work` until it ends or is evicted.
-    pub fn admit<F: Future<Output = ()>>(self: &Arc<Self>, peer: IpAddr, work: F) -> impl Future<Output = ()> + use<F> {
+    pub fn admit<F: Future<Output = ()>>(
+        self: &Arc<Self>,
+        peer: IpAddr,
+        work: F,
+    ) -> impl Future<Output = ()> + use<F> {
         let (keep, evicted) = oneshot::channel();
         let source = source_of(peer);
         let mut table = locked(&self.table);
         if table.open >= self.limit {
             table.evict();
         }
-        let seat = Seat { connections: self.clone(), source, number: table.insert(source, keep) };
+        let seat = Seat {
+            connections: self.clone(),
+            source,
+            number: table.insert(source, keep),
+        };
         async move {
             let _seat = seat;
             tokio::select! {
@@ -70,21 +81,27 @@ impl Table {
     fn insert(&mut self, source: IpAddr, keep: oneshot::Sender<()>) -> u64 {
         self.arrivals += 1;
         self.open += 1;
-        self.sources.entry(source).or_default().insert(self.arrivals, keep);
+        self.sources
+            .entry(source)
+            .or_default()
+            .insert(self.arrivals, keep);
         self.arrivals
     }
 
     /// The oldest of the source that has the most, so that a flood from one host pushes out only itself.
     fn evict(&mut self) {
-        let oldest =
-            self.sources.iter().filter_map(|(source, open)| Some((open.len(), Reverse(*open.keys().next()?), *source)));
+        let oldest = self.sources.iter().filter_map(|(source, open)| {
+            Some((open.len(), Reverse(*open.keys().next()?), *source))
+        });
         if let Some((_, Reverse(number), source)) = oldest.max() {
             self.remove(source, number);
         }
     }
 
     fn remove(&mut self, source: IpAddr, number: u64) {
-        let Some(open) = self.sources.get_mut(&source) else { return };
+        let Some(open) = self.sources.get_mut(&source) else {
+            return;
+        };
         if open.remove(&number).is_some() {
             self.open -= 1;
         }
@@ -126,8 +143,18 @@ mod tests {
     async fn a_flood_pushes_out_its_own_oldest() {
         let connections = Connections::at_most(3);
         let admit = |peer: &str| connections.admit(peer.parse().unwrap(), pending());
-        let all = ["192.0.2.1", "2001:db8::1", "2001:db8::2", "2001:db8::3", "2001:db8::4"].map(admit);
-        assert_eq!(all.map(|served| served.now_or_never().is_some()), [false, true, true, false, false]);
+        let all = [
+            "192.0.2.1",
+            "2001:db8::1",
+            "2001:db8::2",
+            "2001:db8::3",
+            "2001:db8::4",
+        ]
+        .map(admit);
+        assert_eq!(
+            all.map(|served| served.now_or_never().is_some()),
+            [false, true, true, false, false]
+        );
         let table = locked(&connections.table);
         assert_eq!((table.open, table.sources.len()), (0, 0));
     }
@@ -137,6 +164,9 @@ mod tests {
         let connections = Connections::at_most(9);
         let all = [(); 3].map(|()| connections.admit([192, 0, 2, 1].into(), pending()));
         connections.relieve();
-        assert_eq!(all.map(|served| served.now_or_never().is_some()), [true, true, false]);
+        assert_eq!(
+            all.map(|served| served.now_or_never().is_some()),
+            [true, true, false]
+        );
     }
 }

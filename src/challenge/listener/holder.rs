@@ -21,12 +21,18 @@ pub struct Holder {
 /// Whoever listens on a TCP address that overlaps this one. It blocks while it reads `/proc`.
 pub fn port_holder(address: SocketAddr) -> Option<Holder> {
     // `[::]` also takes IPv4 unless it was bound for IPv6 only, which /proc does not tell.
-    let may_be_dual = |bound: SocketAddr| bound.port() == address.port() && bound.ip() == Ipv6Addr::UNSPECIFIED;
+    let may_be_dual =
+        |bound: SocketAddr| bound.port() == address.port() && bound.ip() == Ipv6Addr::UNSPECIFIED;
     let sockets: Vec<_> = ["tcp", "tcp6"].into_iter().flat_map(listening).collect();
-    let socket = (sockets.iter().find(|socket| overlap(socket.address, address)))
-        .or_else(|| sockets.iter().find(|socket| may_be_dual(socket.address)))?;
+    let socket = (sockets
+        .iter()
+        .find(|socket| overlap(socket.address, address)))
+    .or_else(|| sockets.iter().find(|socket| may_be_dual(socket.address)))?;
     let user = User::from_uid(Uid::from_raw(socket.uid)).ok().flatten();
-    Some(Holder { process: process_with(socket.inode), user: user.map_or(socket.uid.to_string(), |user| user.name) })
+    Some(Holder {
+        process: process_with(socket.inode),
+        user: user.map_or(socket.uid.to_string(), |user| user.name),
+    })
 }
 
 impl fmt::Display for Holder {
@@ -41,7 +47,9 @@ impl fmt::Display for Holder {
 /// Whether two sockets of one family cannot both listen.
 pub(super) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     let (x, y) = (a.ip().to_canonical(), b.ip().to_canonical());
-    a.port() == b.port() && x.is_ipv4() == y.is_ipv4() && (x == y || x.is_unspecified() || y.is_unspecified())
+    a.port() == b.port()
+        && x.is_ipv4() == y.is_ipv4()
+        && (x == y || x.is_unspecified() || y.is_unspecified())
 }
 
 struct Listening {
@@ -52,35 +60,58 @@ struct Listening {
 
 /// The kernel lists listening sockets first, so a busy host's connections are never read.
 fn listening(table: &str) -> Vec<Listening> {
-    let Ok(file) = File::open(format!("/proc/self/net/{table}")) else { return Vec::new() };
+    let Ok(file) = File::open(format!("/proc/self/net/{table}")) else {
+        return Vec::new();
+    };
     let rows = BufReader::new(file).lines().map_while(Result::ok).skip(1);
-    rows.map(|row| parse(&row)).skip_while(Option::is_none).map_while(|socket| socket).collect()
+    rows.map(|row| parse(&row))
+        .skip_while(Option::is_none)
+        .map_while(|socket| socket)
+        .collect()
 }
 
 fn parse(row: &str) -> Option<Listening> {
     const LISTEN: &str = "0A";
     let fields: Vec<&str> = row.split_whitespace().collect();
-    let [_, local, _, LISTEN, _, _, _, uid, _, inode, ..] = fields[..] else { return None };
+    let [_, local, _, LISTEN, _, _, _, uid, _, inode, ..] = fields[..] else {
+        return None;
+    };
     let (host, port) = local.split_once(':')?;
     // The address is printed as 32-bit words in the host's byte order.
     let mut bytes = Vec::new();
     for start in (0..host.len()).step_by(8) {
-        bytes.extend(u32::from_str_radix(host.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+        bytes.extend(
+            u32::from_str_radix(host.get(start..start + 8)?, 16)
+                .ok()?
+                .to_ne_bytes(),
+        );
     }
-    let ip = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from).or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
+    let ip = <[u8; 4]>::try_from(&bytes[..])
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
     let address = SocketAddr::new(ip.ok()?, u16::from_str_radix(port, 16).ok()?);
-    Some(Listening { address, uid: uid.parse().ok()?, inode: inode.parse().ok()? })
+    Some(Listening {
+        address,
+        uid: uid.parse().ok()?,
+        inode: inode.parse().ok()?,
+    })
 }
 
 /// The lowest pid, which for a server with workers is usually their master.
 fn process_with(inode: u64) -> Option<(String, u32)> {
     let socket = PathBuf::from(format!("socket:[{inode}]"));
     let entries = fs::read_dir("/proc").ok()?.flatten();
-    let mut pids: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let mut pids: Vec<u32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     pids.sort_unstable();
     let pid = pids.into_iter().find(|pid| {
-        let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        descriptors.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| target == socket))
+        let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        descriptors
+            .any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| target == socket))
     })?;
     let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
     Some((String::from_utf8_lossy(&name).trim_end().to_owned(), pid))

@@ -41,7 +41,12 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(port: Port, protocol: Arc<dyn Protocol>, connections: Arc<Connections>) -> Self {
-        Self { port, protocol, connections, state: Mutex::default() }
+        Self {
+            port,
+            protocol,
+            connections,
+            state: Mutex::default(),
+        }
     }
 
     /// For leases taken from now on. Earlier ones keep their addresses.
@@ -58,7 +63,11 @@ impl Listener {
 
     /// Returns once the sockets that have no lease are closed, with all their connections.
     pub async fn closed(&self) {
-        let sockets: Vec<_> = locked(&self.state).sockets.iter().map(|(socket, _)| socket.clone()).collect();
+        let sockets: Vec<_> = locked(&self.state)
+            .sockets
+            .iter()
+            .map(|(socket, _)| socket.clone())
+            .collect();
         for socket in sockets.iter().filter(|socket| !socket.is_open()) {
             socket.closing.closed().await;
         }
@@ -68,14 +77,22 @@ impl Listener {
         let State { addresses, sockets } = &mut *locked(&self.state);
         sockets.retain(|(socket, _)| !socket.closing.is_closed());
         // An address of an earlier config that overlaps a new one would look like somebody else's.
-        for (socket, _) in sockets.iter().filter(|(socket, _)| !addresses.contains(&socket.address)) {
-            if addresses.iter().any(|address| holder::overlap(*address, socket.address)) {
+        for (socket, _) in sockets
+            .iter()
+            .filter(|(socket, _)| !addresses.contains(&socket.address))
+        {
+            if addresses
+                .iter()
+                .any(|address| holder::overlap(*address, socket.address))
+            {
                 socket.close();
             }
         }
         let (mut holds, mut skipped) = (Vec::new(), None);
         for &address in addresses.iter() {
-            let open = sockets.iter().find(|(socket, _)| socket.address == address && socket.is_open());
+            let open = sockets
+                .iter()
+                .find(|(socket, _)| socket.address == address && socket.is_open());
             if let Some((socket, hold)) = open {
                 if let Some(hold) = hold.upgrade() {
                     holds.push(hold);
@@ -94,13 +111,25 @@ impl Listener {
                 Err(failure) => return Err(failure),
             }
         }
-        if holds.is_empty() { Err(skipped.unwrap_or(bind::BindError::NoAddress)) } else { Ok(holds) }
+        if holds.is_empty() {
+            Err(skipped.unwrap_or(bind::BindError::NoAddress))
+        } else {
+            Ok(holds)
+        }
     }
 
     fn start(&self, address: SocketAddr, listener: TcpListener) -> Arc<Socket> {
         let (closing, closes) = watch::channel(false);
-        let socket = Arc::new(Socket { address, listener: Mutex::new(Some(listener)), closing });
-        let accepting = accept(socket.clone(), self.protocol.clone(), self.connections.clone());
+        let socket = Arc::new(Socket {
+            address,
+            listener: Mutex::new(Some(listener)),
+            closing,
+        });
+        let accepting = accept(
+            socket.clone(),
+            self.protocol.clone(),
+            self.connections.clone(),
+        );
         tokio::spawn(until_closed(closes, accepting));
         socket
     }
@@ -143,7 +172,12 @@ impl Socket {
     }
 
     async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        poll_fn(|cx| locked(&self.listener).as_ref().map_or(Poll::Pending, |listener| listener.poll_accept(cx))).await
+        poll_fn(|cx| {
+            locked(&self.listener)
+                .as_ref()
+                .map_or(Poll::Pending, |listener| listener.poll_accept(cx))
+        })
+        .await
     }
 }
 
@@ -156,7 +190,11 @@ async fn accept(socket: Arc<Socket>, protocol: Arc<dyn Protocol>, connections: A
                     let served = connections.admit(peer.ip(), protocol.clone().serve(stream));
                     tokio::spawn(until_closed(socket.closing.subscribe(), served));
                 }
-                Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset
+                    ) => {}
                 // Out of descriptors or memory: the one who waits may be the CA, so make room.
                 Err(error) => {
                     tracing::debug!("cannot accept a connection on {}: {error}", socket.address);

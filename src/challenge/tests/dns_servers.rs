@@ -53,18 +53,41 @@ impl Bind {
             .stderr(fs::File::create(&log).unwrap());
         let mut server = Server(named.spawn().unwrap());
         let read_log = || fs::read_to_string(&log).unwrap();
-        server.wait_until(async || read_log().lines().any(|line| line.ends_with(" running")), read_log).await;
-        Self { address, folder, _server: server }
+        server
+            .wait_until(
+                async || read_log().lines().any(|line| line.ends_with(" running")),
+                read_log,
+            )
+            .await;
+        Self {
+            address,
+            folder,
+            _server: server,
+        }
     }
 
     pub fn section(&self) -> DnsSettings {
         let secret = Secret::File(self.folder.path().join("key"));
-        let tsig = Some(Tsig { name: "acme".into(), algorithm: "hmac-sha256".into(), secret });
-        section(DnsProvider::Rfc2136 { server: self.address.to_string(), tsig }, self.address)
+        let tsig = Some(Tsig {
+            name: "acme".into(),
+            algorithm: "hmac-sha256".into(),
+            secret,
+        });
+        section(
+            DnsProvider::Rfc2136 {
+                server: self.address.to_string(),
+                tsig,
+            },
+            self.address,
+        )
     }
 
     pub async fn txt(&self, name: &str) -> Vec<String> {
-        let mut values = Resolver::new(&[self.address]).await.txt(name).await.unwrap();
+        let mut values = Resolver::new(&[self.address])
+            .await
+            .txt(name)
+            .await
+            .unwrap();
         values.sort();
         values
     }
@@ -80,18 +103,44 @@ impl Challtestsrv {
     pub async fn start() -> Self {
         let (address, management) = (free_address(), free_address());
         let mut command = programs::command("pebble-challtestsrv");
-        command.args(["-dnsserver", &address.to_string(), "-management", &management.to_string()]);
-        command.args(["-http01=", "-https01=", "-tlsalpn01=", "-doh=", "-defaultIPv6="]);
-        let mut server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        command.args([
+            "-dnsserver",
+            &address.to_string(),
+            "-management",
+            &management.to_string(),
+        ]);
+        command.args([
+            "-http01=",
+            "-https01=",
+            "-tlsalpn01=",
+            "-doh=",
+            "-defaultIPv6=",
+        ]);
+        let mut server = Server(
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
         let resolver = Resolver::new(&[address]).await;
-        let is_up = async || super::ports::is_listening(management.port()) && resolver.txt("a.test").await.is_ok();
+        let is_up = async || {
+            super::ports::is_listening(management.port()) && resolver.txt("a.test").await.is_ok()
+        };
         server.wait_until(is_up, String::new).await;
-        Self { address, management, _server: server }
+        Self {
+            address,
+            management,
+            _server: server,
+        }
     }
 
     pub async fn post(&self, path: &str, body: serde_json::Value) {
         let body = body.to_string();
-        let request = format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let request = format!(
+            "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         assert!(exchange(self.management, &request).await.contains("200 OK"));
     }
 }
@@ -112,12 +161,18 @@ pub fn section(provider: DnsProvider, resolver: SocketAddr) -> DnsSettings {
 }
 
 pub fn script(line: &str, folder: &TempDir) -> DnsProvider {
-    DnsProvider::Command(Command { program: Program::Shell(line.into()), directory: folder.path().into() })
+    DnsProvider::Command(Command {
+        program: Program::Shell(line.into()),
+        directory: folder.path().into(),
+    })
 }
 
 /// For a wait that is meant to fail.
 pub fn impatient(dns: &DnsSettings) -> Arc<DnsSettings> {
-    Arc::new(DnsSettings { propagation_timeout: Duration::from_millis(200), ..dns.clone() })
+    Arc::new(DnsSettings {
+        propagation_timeout: Duration::from_millis(200),
+        ..dns.clone()
+    })
 }
 
 struct Server(Child);

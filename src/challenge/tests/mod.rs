@@ -13,7 +13,6 @@ mod propagation;
 mod tls;
 mod webroot;
 
-use crate::model::Problem;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -24,14 +23,17 @@ use super::dns01::Dns01;
 use super::listener::Connections;
 use super::{Solver, Solvers};
 use crate::config::Method;
-use crate::model::ChallengeResponse;
+use crate::model::{ChallengeResponse, Problem};
 
 /// Only a hang takes this long.
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// NS records lead to `name_server_port`, so that no test reaches this host's port 53.
 fn solvers_asking(name_server_port: u16) -> Solvers {
-    Solvers::with(Connections::at_most(32), Dns01::with_name_server_port(name_server_port))
+    Solvers::with(
+        Connections::at_most(32),
+        Dns01::with_name_server_port(name_server_port),
+    )
 }
 
 fn solvers() -> Solvers {
@@ -43,11 +45,28 @@ fn free_address() -> SocketAddr {
 }
 
 /// The key authorization is `TOKEN.thumb`.
-async fn locate(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> Result<ChallengeResponse, Problem> {
-    solvers.locate(method, &name.parse().unwrap(), token, &format!("{token}.thumb")).await
+async fn locate(
+    solvers: &Solvers,
+    method: Method<'_>,
+    name: &str,
+    token: &str,
+) -> Result<ChallengeResponse, Problem> {
+    solvers
+        .locate(
+            method,
+            &name.parse().unwrap(),
+            token,
+            &format!("{token}.thumb"),
+        )
+        .await
 }
 
-async fn place(solvers: &Solvers, method: Method<'_>, name: &str, token: &str) -> ChallengeResponse {
+async fn place(
+    solvers: &Solvers,
+    method: Method<'_>,
+    name: &str,
+    token: &str,
+) -> ChallengeResponse {
     let response = locate(solvers, method, name, token).await.unwrap();
     solvers.publish(&response).await.unwrap();
     response
@@ -58,7 +77,9 @@ async fn exchange(address: SocketAddr, request: &str) -> String {
     let mut stream = TcpStream::connect(address).await.unwrap();
     let _ = stream.write_all(request.as_bytes()).await;
     let mut answer = Vec::new();
-    let _ = tokio::time::timeout(DEADLINE, stream.read_to_end(&mut answer)).await.unwrap();
+    let _ = tokio::time::timeout(DEADLINE, stream.read_to_end(&mut answer))
+        .await
+        .unwrap();
     String::from_utf8_lossy(&answer).into()
 }
 

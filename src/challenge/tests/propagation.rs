@@ -26,7 +26,10 @@ async fn relay(address: SocketAddr, bind: &Bind, edit: impl Fn(&mut Message) + S
             if request.queries[0].query_type == RecordType::TXT {
                 edit(&mut answer);
             }
-            socket.send_to(&answer.to_vec().unwrap(), peer).await.unwrap();
+            socket
+                .send_to(&answer.to_vec().unwrap(), peer)
+                .await
+                .unwrap();
         }
     });
 }
@@ -34,7 +37,10 @@ async fn relay(address: SocketAddr, bind: &Bind, edit: impl Fn(&mut Message) + S
 #[tokio::test]
 async fn a_slow_secondary_is_awaited_and_named() {
     let bind = Bind::start(SECONDARY).await;
-    let (solvers, misses) = (solvers_asking(bind.address.port()), Arc::new(Mutex::new(0_u32)));
+    let (solvers, misses) = (
+        solvers_asking(bind.address.port()),
+        Arc::new(Mutex::new(0_u32)),
+    );
     let misses_left = misses.clone();
     let lag = move |answer: &mut Message| {
         let mut left = misses_left.lock().unwrap();
@@ -44,11 +50,24 @@ async fn a_slow_secondary_is_awaited_and_named() {
     relay(([127, 0, 0, 2], bind.address.port()).into(), &bind, lag).await;
 
     for resolvers in [Vec::new(), vec![bind.address]] {
-        let dns = DnsSettings { resolvers, ..bind.section() };
+        let dns = DnsSettings {
+            resolvers,
+            ..bind.section()
+        };
         *misses.lock().unwrap() = u32::MAX;
-        let response = place(&solvers, Method::Dns(&impatient(&dns)), "example.test", "tok").await;
+        let response = place(
+            &solvers,
+            Method::Dns(&impatient(&dns)),
+            "example.test",
+            "tok",
+        )
+        .await;
         assert_mentions(
-            &solvers.await_visible(&[response]).await.unwrap_err().to_string(),
+            &solvers
+                .await_visible(&[response])
+                .await
+                .unwrap_err()
+                .to_string(),
             &["ns2.example.test at 127.0.0.2", "lacks"],
         );
 
@@ -63,9 +82,21 @@ async fn a_slow_secondary_is_awaited_and_named() {
 async fn a_dead_name_server_does_not_block_a_renewal() {
     let bind = Bind::start(SECONDARY).await;
     let solvers = solvers_asking(bind.address.port());
-    let dns = impatient(&DnsSettings { resolvers: Vec::new(), ..bind.section() });
-    let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
-    assert_mentions(&solvers.await_visible(&response).await.unwrap_err().to_string(), &["ns1.example.test"]);
+    let dns = impatient(&DnsSettings {
+        resolvers: Vec::new(),
+        ..bind.section()
+    });
+    let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok")
+        .await
+        .unwrap()];
+    assert_mentions(
+        &solvers
+            .await_visible(&response)
+            .await
+            .unwrap_err()
+            .to_string(),
+        &["ns1.example.test"],
+    );
     solvers.publish(&response[0]).await.unwrap();
     solvers.await_visible(&response).await.unwrap();
 }
@@ -73,13 +104,26 @@ async fn a_dead_name_server_does_not_block_a_renewal() {
 #[tokio::test]
 async fn every_one_of_the_resolvers_must_have_the_record() {
     let ((primary, other), solvers) = (tokio::join!(Bind::start(""), Bind::start("")), solvers());
-    let dns = impatient(&DnsSettings { resolvers: vec![primary.address, other.address], ..primary.section() });
+    let dns = impatient(&DnsSettings {
+        resolvers: vec![primary.address, other.address],
+        ..primary.section()
+    });
     let response = [place(&solvers, Method::Dns(&dns), "example.test", "tok").await];
     assert_mentions(
-        &solvers.await_visible(&response).await.unwrap_err().to_string(),
+        &solvers
+            .await_visible(&response)
+            .await
+            .unwrap_err()
+            .to_string(),
         &[&format!("{} still lacks", other.address)],
     );
-    place(&solvers, Method::Dns(&Arc::new(other.section())), "example.test", "tok").await;
+    place(
+        &solvers,
+        Method::Dns(&Arc::new(other.section())),
+        "example.test",
+        "tok",
+    )
+    .await;
     solvers.await_visible(&response).await.unwrap();
 }
 
@@ -87,29 +131,62 @@ async fn every_one_of_the_resolvers_must_have_the_record() {
 async fn a_cached_miss_is_passed_over_only_when_the_name_servers_have_the_record() {
     let (bind, cache) = (Bind::start("").await, free_address());
     let remember_a_miss = |answer: &mut Message| {
-        (answer.metadata.authoritative, answer.metadata.recursion_available) = (false, true);
+        (
+            answer.metadata.authoritative,
+            answer.metadata.recursion_available,
+        ) = (false, true);
         let soa = RData::SOA(SOA::new(Name::root(), Name::root(), 1, 1, 1, 1, 3600));
         answer.answers.clear();
-        answer.authorities = vec![Record::from_rdata("example.test.".parse().unwrap(), 3600, soa)];
+        answer.authorities = vec![Record::from_rdata(
+            "example.test.".parse().unwrap(),
+            3600,
+            soa,
+        )];
     };
     relay(cache, &bind, remember_a_miss).await;
-    let dns = impatient(&DnsSettings { resolvers: vec![cache], ..bind.section() });
+    let dns = impatient(&DnsSettings {
+        resolvers: vec![cache],
+        ..bind.section()
+    });
     let (reaching, cut_off) = (solvers_asking(bind.address.port()), solvers());
     let response = [place(&reaching, Method::Dns(&dns), "example.test", "tok").await];
     reaching.await_visible(&response).await.unwrap();
-    assert_mentions(&cut_off.await_visible(&response).await.unwrap_err().to_string(), &[&cache.to_string()]);
+    assert_mentions(
+        &cut_off
+            .await_visible(&response)
+            .await
+            .unwrap_err()
+            .to_string(),
+        &[&cache.to_string()],
+    );
 }
 
 #[tokio::test]
 async fn outside_resolvers_outweigh_a_name_server_that_shows_us_another_view() {
     let (bind, outside) = (Bind::start(SECONDARY).await, free_address());
-    relay(([127, 0, 0, 2], bind.address.port()).into(), &bind, |answer| answer.answers.clear()).await;
-    let second_hand =
-        |answer: &mut Message| (answer.metadata.authoritative, answer.metadata.recursion_available) = (false, true);
+    relay(
+        ([127, 0, 0, 2], bind.address.port()).into(),
+        &bind,
+        |answer| answer.answers.clear(),
+    )
+    .await;
+    let second_hand = |answer: &mut Message| {
+        (
+            answer.metadata.authoritative,
+            answer.metadata.recursion_available,
+        ) = (false, true)
+    };
     relay(outside, &bind, second_hand).await;
-    let (solvers, dns) =
-        (solvers_asking(bind.address.port()), impatient(&DnsSettings { resolvers: vec![outside], ..bind.section() }));
-    let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok").await.unwrap()];
+    let (solvers, dns) = (
+        solvers_asking(bind.address.port()),
+        impatient(&DnsSettings {
+            resolvers: vec![outside],
+            ..bind.section()
+        }),
+    );
+    let response = [locate(&solvers, Method::Dns(&dns), "example.test", "tok")
+        .await
+        .unwrap()];
     assert!(solvers.await_visible(&response).await.is_err());
     solvers.publish(&response[0]).await.unwrap();
     solvers.await_visible(&response).await.unwrap();

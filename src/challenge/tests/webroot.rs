@@ -16,7 +16,9 @@ fn entries(folder: &Path) -> usize {
 }
 
 fn parts(response: &ChallengeResponse) -> (&Path, &[PathBuf]) {
-    let ChallengeResponse::Webroot { path, folders, .. } = response else { panic!("{response}") };
+    let ChallengeResponse::Webroot { path, folders, .. } = response else {
+        panic!("{response}")
+    };
     (path, folders)
 }
 
@@ -26,7 +28,10 @@ async fn the_last_one_out_removes_the_folders_also_after_a_restart() {
     let method = Method::Webroot(root.path());
     let first = place(&before, method, "a.test", "one").await;
     let second = place(&before, method, "a.test", "two").await;
-    assert_eq!(parts(&second).1, [".well-known", ".well-known/acme-challenge"].map(|folder| root.path().join(folder)));
+    assert_eq!(
+        parts(&second).1,
+        [".well-known", ".well-known/acme-challenge"].map(|folder| root.path().join(folder))
+    );
     assert_eq!(fs::read_to_string(parts(&first).0).unwrap(), "one.thumb");
 
     let after = solvers();
@@ -45,8 +50,17 @@ async fn folders_that_were_there_stay_as_they_were() {
     let theirs = root.path().join(".well-known");
     fs::create_dir(&theirs).unwrap();
     fs::set_permissions(&theirs, Permissions::from_mode(0o750)).unwrap();
-    solvers.withdraw(&place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await).await.unwrap();
-    assert_eq!((entries(&theirs), fs::metadata(&theirs).unwrap().mode() & 0o777), (0, 0o750));
+    solvers
+        .withdraw(&place(&solvers, Method::Webroot(root.path()), "a.test", "tok").await)
+        .await
+        .unwrap();
+    assert_eq!(
+        (
+            entries(&theirs),
+            fs::metadata(&theirs).unwrap().mode() & 0o777
+        ),
+        (0, 0o750)
+    );
 }
 
 #[tokio::test]
@@ -57,8 +71,13 @@ async fn many_answers_through_two_paths_leave_nothing() {
     symlink("real", &roots[1]).unwrap();
     let orders = (0..6).map(|order| async move {
         for round in 0..20 {
-            let response =
-                place(solvers, Method::Webroot(&roots[order % 2]), "a.test", &format!("t{order}-{round}")).await;
+            let response = place(
+                solvers,
+                Method::Webroot(&roots[order % 2]),
+                "a.test",
+                &format!("t{order}-{round}"),
+            )
+            .await;
             assert!(parts(&response).0.is_file());
             solvers.withdraw(&response).await.unwrap();
         }
@@ -79,12 +98,16 @@ async fn what_a_crash_left_is_repaired_and_what_is_foreign_stays() {
         }
         solvers.publish(&response).await.unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), "tok.thumb");
-        let modes = [path, &folders[0], &folders[1]].map(|entry| fs::metadata(entry).unwrap().mode() & 0o777);
+        let modes = [path, &folders[0], &folders[1]]
+            .map(|entry| fs::metadata(entry).unwrap().mode() & 0o777);
         assert_eq!(modes, [0o644, 0o755, 0o755]);
     }
     for foreign in ["other", "tok.thumb and more"] {
         fs::write(path, foreign).unwrap();
-        assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &["did not write"]);
+        assert_mentions(
+            &solvers.publish(&response).await.unwrap_err().to_string(),
+            &["did not write"],
+        );
         solvers.withdraw(&response).await.unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), foreign);
     }
@@ -106,7 +129,10 @@ async fn nothing_is_written_or_deleted_through_a_planted_link() {
     symlink(elsewhere.path(), &folders[1]).unwrap();
     // Only root can make a link that is another user's.
     if lchown(&folders[1], Some(4242), None).is_ok() {
-        assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &["belongs to user 4242"]);
+        assert_mentions(
+            &solvers.publish(&response).await.unwrap_err().to_string(),
+            &["belongs to user 4242"],
+        );
         solvers.withdraw(&response).await.unwrap();
     }
     assert_eq!(fs::read_to_string(&victim).unwrap(), "");
@@ -117,16 +143,28 @@ async fn a_missing_webroot_is_named_and_never_made() {
     let (top, solvers) = (tempdir().unwrap(), solvers());
     let root = top.path().join("site");
     fs::create_dir(&root).unwrap();
-    assert!(locate(&solvers, Method::Webroot(&root), "a.test", "../../x").await.is_err());
-    let response = locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap();
+    assert!(
+        locate(&solvers, Method::Webroot(&root), "a.test", "../../x")
+            .await
+            .is_err()
+    );
+    let response = locate(&solvers, Method::Webroot(&root), "a.test", "tok")
+        .await
+        .unwrap();
     assert_eq!(entries(&root), 0);
 
     fs::remove_dir(&root).unwrap();
     assert_mentions(
-        &locate(&solvers, Method::Webroot(&root), "a.test", "tok").await.unwrap_err().to_string(),
+        &locate(&solvers, Method::Webroot(&root), "a.test", "tok")
+            .await
+            .unwrap_err()
+            .to_string(),
         &["site does not exist"],
     );
-    assert_mentions(&solvers.publish(&response).await.unwrap_err().to_string(), &["site does not exist"]);
+    assert_mentions(
+        &solvers.publish(&response).await.unwrap_err().to_string(),
+        &["site does not exist"],
+    );
     solvers.withdraw(&response).await.unwrap();
     assert_eq!(entries(top.path()), 0);
 }

@@ -28,7 +28,10 @@ pub fn compare(folder: &Dir, name: &str, answer: &str) -> io::Result<Found> {
         return Ok(Found::Foreign);
     }
     let mut content = Vec::new();
-    folder.open_entry(name, OFlag::O_RDONLY, 0)?.take(answer.len() as u64 + 1).read_to_end(&mut content)?;
+    folder
+        .open_entry(name, OFlag::O_RDONLY, 0)?
+        .take(answer.len() as u64 + 1)
+        .read_to_end(&mut content)?;
     Ok(match answer.as_bytes().strip_prefix(&content[..]) {
         Some([]) if found.mode() & 0o044 == 0o044 => Found::Answer,
         Some(_) => Found::Unfinished,
@@ -38,7 +41,11 @@ pub fn compare(folder: &Dir, name: &str, answer: &str) -> io::Result<Found> {
 
 /// Never writes into a file that exists: that may be a hard link to another.
 pub fn create(folder: &Dir, name: &str, answer: &str) -> io::Result<()> {
-    let mut file = folder.open_entry(name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o644)?;
+    let mut file = folder.open_entry(
+        name,
+        OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
+        0o644,
+    )?;
     file.set_permissions(Permissions::from_mode(0o644))?;
     file.write_all(answer.as_bytes())
 }

@@ -2,7 +2,6 @@
 
 mod answer_file;
 
-use crate::model::Problem;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::io::ErrorKind;
@@ -13,7 +12,7 @@ use std::time::Duration;
 use self::answer_file::Found;
 use super::token;
 use crate::config::own_webroot;
-use crate::model::ChallengeResponse;
+use crate::model::{ChallengeResponse, Problem};
 use crate::os::crash;
 use crate::os::file::{At, FileError};
 use crate::os::safe_path::{Dir, is_dead_end};
@@ -40,21 +39,41 @@ impl Webroots {
         token: &str,
         key_authorization: &str,
     ) -> Result<ChallengeResponse, Problem> {
-        let answer =
-            Answer { webroot: webroot.into(), token: token.into(), text: key_authorization.into(), listed: [false; 2] };
+        let answer = Answer {
+            webroot: webroot.into(),
+            token: token.into(),
+            text: key_authorization.into(),
+            listed: [false; 2],
+        };
         let path = answer.path();
         let folders = self.in_turn(answer, Answer::folders_to_own).await?;
         let folders = folders.ok_or_else(|| no_webroot(webroot))?;
-        Ok(ChallengeResponse::Webroot { path, key_authorization: key_authorization.into(), folders })
+        Ok(ChallengeResponse::Webroot {
+            path,
+            key_authorization: key_authorization.into(),
+            folders,
+        })
     }
 
-    pub async fn publish(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), Problem> {
+    pub async fn publish(
+        &self,
+        path: &Path,
+        key_authorization: &str,
+        folders: &[PathBuf],
+    ) -> Result<(), Problem> {
         let answer = Answer::at(path, key_authorization, folders)?;
         let missing = no_webroot(&answer.webroot);
-        self.in_turn(answer, Answer::publish).await?.ok_or(Problem::from(missing))
+        self.in_turn(answer, Answer::publish)
+            .await?
+            .ok_or(Problem::from(missing))
     }
 
-    pub async fn withdraw(&self, path: &Path, key_authorization: &str, folders: &[PathBuf]) -> Result<(), Problem> {
+    pub async fn withdraw(
+        &self,
+        path: &Path,
+        key_authorization: &str,
+        folders: &[PathBuf],
+    ) -> Result<(), Problem> {
         let answer = Answer::at(path, key_authorization, folders)?;
         match self.try_in_turn(answer, Answer::withdraw).await? {
             Err(error) if !is_dead_end(&error) => Err(Problem::from(error.to_string())),
@@ -62,8 +81,15 @@ impl Webroots {
         }
     }
 
-    async fn in_turn<T: Send + 'static>(&self, answer: Answer, work: Work<T>) -> Result<Option<T>, Problem> {
-        self.try_in_turn(answer, work).await?.map_err(|error| error.to_string()).map_err(Problem::from)
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        answer: Answer,
+        work: Work<T>,
+    ) -> Result<Option<T>, Problem> {
+        self.try_in_turn(answer, work)
+            .await?
+            .map_err(|error| error.to_string())
+            .map_err(Problem::from)
     }
 
     /// `None` means that there is no such webroot.
@@ -112,7 +138,9 @@ struct Usage {
 impl InUse {
     fn run<T>(&self, answer: &Answer, work: Work<T>) -> Result<Option<T>, FileError> {
         let root = match Dir::open(&answer.webroot) {
-            Err(error) if error.kind() == ErrorKind::NotFound && is_own(&answer.webroot) => Dir::make(&answer.webroot)?,
+            Err(error) if error.kind() == ErrorKind::NotFound && is_own(&answer.webroot) => {
+                Dir::make(&answer.webroot)?
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             root => root?,
         };
@@ -139,16 +167,26 @@ struct Answer {
 
 impl Answer {
     fn at(path: &Path, text: &str, folders: &[PathBuf]) -> Result<Self, Problem> {
-        let token = path.file_name().and_then(|name| name.to_str()).filter(|name| token::is_well_formed(name));
-        let answer = token.zip(path.ancestors().nth(3)).map(|(token, webroot)| Self {
-            listed: levels(webroot).map(|level| folders.contains(&level)),
-            webroot: webroot.into(),
-            token: token.into(),
-            text: text.into(),
-        });
+        let token = path
+            .file_name()
+            .and_then(|name| name.to_str())
+            .filter(|name| token::is_well_formed(name));
+        let answer = token
+            .zip(path.ancestors().nth(3))
+            .map(|(token, webroot)| Self {
+                listed: levels(webroot).map(|level| folders.contains(&level)),
+                webroot: webroot.into(),
+                token: token.into(),
+                text: text.into(),
+            });
         (answer
             .filter(|answer| answer.path() == path)
-            .ok_or_else(|| format!("{} is not a valid path for an HTTP-01 answer", path.display())))
+            .ok_or_else(|| {
+                format!(
+                    "{} is not a valid path for an HTTP-01 answer",
+                    path.display()
+                )
+            }))
         .map_err(Problem::from)
     }
 
@@ -159,7 +197,11 @@ impl Answer {
 
     fn folders_to_own(&self, root: &Dir, usage: &mut Usage) -> Result<Vec<PathBuf>, FileError> {
         let mut folders = Vec::new();
-        for ((below_root, path), ours) in levels(Path::new("")).into_iter().zip(levels(&self.webroot)).zip(usage.ours) {
+        for ((below_root, path), ours) in levels(Path::new(""))
+            .into_iter()
+            .zip(levels(&self.webroot))
+            .zip(usage.ours)
+        {
             let missing = match root.enter(below_root) {
                 Err(error) if error.kind() == ErrorKind::NotFound => true,
                 entered => entered.map(|_| false)?,
@@ -184,7 +226,8 @@ impl Answer {
     }
 
     fn write(&self, root: &Dir, usage: &mut Usage) -> Result<(), FileError> {
-        let ([outer_path, inner_path], [outer_is_ours, inner_is_ours]) = (levels(&self.webroot), &mut usage.ours);
+        let ([outer_path, inner_path], [outer_is_ours, inner_is_ours]) =
+            (levels(&self.webroot), &mut usage.ours);
         let outer = provide(root, LEVELS[0], outer_is_ours, &outer_path)?;
         let inner = provide(&outer, LEVELS[1], inner_is_ours, &inner_path)?;
         let path = self.path();
@@ -196,7 +239,8 @@ impl Answer {
                 crash::point();
             }
             Found::Foreign => {
-                let reason = "something that certkeeper did not write is in its place; move that away";
+                let reason =
+                    "something that certkeeper did not write is in its place; move that away";
                 return Err(io::Error::new(ErrorKind::AlreadyExists, reason)).at("create", &path);
             }
         }
@@ -208,7 +252,8 @@ impl Answer {
     fn withdraw(&self, root: &Dir, usage: &mut Usage) -> Result<(), FileError> {
         usage.tokens.remove(&self.token);
         self.claim_listed(usage);
-        let ([outer_path, inner_path], [outer_is_ours, inner_is_ours]) = (levels(&self.webroot), &mut usage.ours);
+        let ([outer_path, inner_path], [outer_is_ours, inner_is_ours]) =
+            (levels(&self.webroot), &mut usage.ours);
         let outer = root.enter(LEVELS[0])?;
         match outer.enter(LEVELS[1]) {
             Err(error) if is_dead_end(&error) => {}
@@ -236,7 +281,10 @@ impl Answer {
 
 /// Whether it is the webroot of a state directory in use. A restored state lacks it.
 fn is_own(webroot: &Path) -> bool {
-    let state = webroot.parent().filter(|state| own_webroot(state) == webroot).map(StateDir::new);
+    let state = webroot
+        .parent()
+        .filter(|state| own_webroot(state) == webroot)
+        .map(StateDir::new);
     state.is_some_and(|state| state.exists() && state.lock_holder().is_some())
 }
 

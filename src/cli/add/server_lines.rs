@@ -12,30 +12,47 @@ use crate::store::files::StateDir;
 
 /// For each of its services that is a known server; if none is, for the two most common.
 pub(super) async fn print(certificate: &Certificate, base: &Base, invocation: &Invocation) {
-    let folder = usable_folder(base, invocation).await.join(certificate.name.as_str());
-    let [chain, key] =
-        ["fullchain.pem", "privkey.pem"].map(|name| output::printable(&folder.join(name).to_string_lossy()));
+    let folder = usable_folder(base, invocation)
+        .await
+        .join(certificate.name.as_str());
+    let [chain, key] = ["fullchain.pem", "privkey.pem"]
+        .map(|name| output::printable(&folder.join(name).to_string_lossy()));
     let lines = |server: &str| for_server(server, certificate, &chain, &key);
-    let mut text: String = certificate.services.iter().filter_map(|service| lines(&service.name)).collect();
+    let mut text: String = certificate
+        .services
+        .iter()
+        .filter_map(|service| lines(&service.name))
+        .collect();
     if text.is_empty() {
         text = ["nginx", "apache"].into_iter().filter_map(lines).collect();
     }
-    output::print_lines([format!("\nCertificate: {chain}\nKey:         {key}\n{text}")]);
+    output::print_lines([format!(
+        "\nCertificate: {chain}\nKey:         {key}\n{text}"
+    )]);
 
     let name = &certificate.name;
     if certificate.services.is_empty() && certificate.deploy_hooks.is_empty() {
         say("Once the server's config has these lines, reload the server.");
-        say(&format!("{name} has no service, so certkeeper reloads nothing after a renewal."));
-        say("To change that, run the same command again with --replace and, for example, --service nginx.");
+        say(&format!(
+            "{name} has no service, so certkeeper reloads nothing after a renewal."
+        ));
+        say(
+            "To change that, run the same command again with --replace and, for example, --service nginx.",
+        );
     } else {
-        say(&format!("Once the server's config has these lines, reload it with: certkeeper deploy {name}"));
+        say(&format!(
+            "Once the server's config has these lines, reload it with: certkeeper deploy {name}"
+        ));
     }
 }
 
 /// The folder of all certificates. nginx reads `$` as the start of a variable, even in quotes, and has no escape for
 /// it. So a path with one gets a link beside the config.
 async fn usable_folder(base: &Base, invocation: &Invocation) -> PathBuf {
-    let (folder, link) = (StateDir::new(&base.config.state_dir).certs(), base.beside("certs"));
+    let (folder, link) = (
+        StateDir::new(&base.config.state_dir).certs(),
+        base.beside("certs"),
+    );
     let has_dollar = |path: &PathBuf| path.to_string_lossy().contains('$');
     if !has_dollar(&folder) {
         return folder;
@@ -44,18 +61,31 @@ async fn usable_folder(base: &Base, invocation: &Invocation) -> PathBuf {
         return link;
     }
     if !has_dollar(&link) && link.symlink_metadata().is_err() {
-        let entered = saving::register(vec![(link.clone(), "config".into())], Vec::new(), invocation).await;
+        let entered = saving::register(
+            vec![(link.clone(), "config".into())],
+            Vec::new(),
+            invocation,
+        )
+        .await;
         if entered.is_ok() && symlink(&folder, &link).is_ok() {
-            say(&format!("Created the link {}, since a server's config cannot have `$` in a path.", link.display()));
+            say(&format!(
+                "Created the link {}, since a server's config cannot have `$` in a path.",
+                link.display()
+            ));
             return link;
         }
     }
-    output::warning("nginx cannot use a path that has `$` in it; make a link to this folder, and use the link's path");
+    output::warning(
+        "nginx cannot use a path that has `$` in it; make a link to this folder, and use the link's path",
+    );
     folder
 }
 
 fn for_server(server: &str, certificate: &Certificate, chain: &str, key: &str) -> Option<String> {
-    let (name, file) = (&certificate.name, output::printable(&certificate.file.to_string_lossy()));
+    let (name, file) = (
+        &certificate.name,
+        output::printable(&certificate.file.to_string_lossy()),
+    );
     let quoted = |quote: fn(&str) -> String| (quote(chain), quote(key));
     let (place, lines) = match server {
         "nginx" => {
@@ -94,12 +124,18 @@ fn for_server(server: &str, certificate: &Certificate, chain: &str, key: &str) -
         ),
         _ => return None,
     };
-    Some(format!("\n{place}:\n\n    {}\n", lines.replace('\n', "\n    ")))
+    Some(format!(
+        "\n{place}:\n\n    {}\n",
+        lines.replace('\n', "\n    ")
+    ))
 }
 
 /// As nginx and Apache both read it. A plain path stays bare.
 fn double_quoted(path: &str) -> String {
-    match path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+    match path
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+    {
         true => path.into(),
         false => format!("\"{}\"", path.replace('\\', "\\\\").replace('"', "\\\"")),
     }

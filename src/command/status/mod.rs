@@ -32,8 +32,10 @@ pub async fn check_files(
     examiner: &Inspector,
 ) -> bool {
     let subjects = subjects(view, selected);
-    let batches: Vec<_> =
-        subjects.chunks(inspect::BATCH).map(|batch| inspect::examine(effects, examiner, batch)).collect();
+    let batches: Vec<_> = subjects
+        .chunks(inspect::BATCH)
+        .map(|batch| inspect::examine(effects, examiner, batch))
+        .collect();
     let looks: Vec<Vec<Look>> = stream::iter(batches).buffered(THREADS).collect().await;
     let mut differs = false;
     for ((_, managed), look) in subjects.iter().zip(looks.into_iter().flatten()) {
@@ -49,22 +51,37 @@ pub fn add_config_errors(conditions: &mut Conditions, mut errors: Vec<String>) {
 
 /// What a running engine already knows to be stuck gets no second thread.
 fn subjects(view: &View, selected: &[Arc<ManagedCertificate>]) -> Vec<Subject> {
-    let is_known_stuck = |name| view.conditions.keeper.is_some() && view.conditions.unchecked.contains_key(name);
-    let record = |name| view.certificates.get(name).map(|entry| entry.record.clone()).unwrap_or_default();
-    selected.iter().filter(|it| !is_known_stuck(&it.name)).map(|it| (record(&it.name), it.clone())).collect()
+    let is_known_stuck =
+        |name| view.conditions.keeper.is_some() && view.conditions.unchecked.contains_key(name);
+    let record = |name| {
+        view.certificates
+            .get(name)
+            .map(|entry| entry.record.clone())
+            .unwrap_or_default()
+    };
+    selected
+        .iter()
+        .filter(|it| !is_known_stuck(&it.name))
+        .map(|it| (record(&it.name), it.clone()))
+        .collect()
 }
 
 fn correct(view: &mut View, managed: &ManagedCertificate, look: Look) -> bool {
     let error = match look {
         Look::Seen(None) => return false,
         Look::Seen(Some(finding)) => {
-            let entry = Entry { config_status: managed.config_status.clone(), record: Arc::new(finding.record) };
+            let entry = Entry {
+                config_status: managed.config_status.clone(),
+                record: Arc::new(finding.record),
+            };
             view.certificates.insert(managed.name.clone(), entry);
             return true;
         }
         Look::Failed(error) => error,
         Look::Hung(_) => inspect::no_answer(managed),
     };
-    view.conditions.unchecked.insert(managed.name.clone(), error);
+    view.conditions
+        .unchecked
+        .insert(managed.name.clone(), error);
     true
 }

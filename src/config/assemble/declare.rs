@@ -14,7 +14,14 @@ use crate::config::tree::{Entry, Value};
 use crate::config::{limits, syntax};
 use crate::model::CertificateName;
 
-const KINDS: [&str; 6] = ["certificate", "issuer", "dns", "service", "template", "link"];
+const KINDS: [&str; 6] = [
+    "certificate",
+    "issuer",
+    "dns",
+    "service",
+    "template",
+    "link",
+];
 
 /// Keys whose tables belong to a section, and so are no part of its name.
 const INNER_TABLES: [&str; 5] = ["output", "webroots", "eab", "tsig", "verify"];
@@ -50,7 +57,10 @@ impl Assembly {
 
     fn declare_host(&mut self, file: FileId, entry: &Entry) {
         if file != MAIN {
-            let message = format!("`{}` applies to the whole host, so it cannot be set in conf.d", entry.key);
+            let message = format!(
+                "`{}` applies to the whole host, so it cannot be set in conf.d",
+                entry.key
+            );
             let fix = format!("move it to {}", self.source(MAIN).path.display());
             return self.report(Place { file, at: entry.at }, message, fix);
         }
@@ -75,24 +85,39 @@ impl Assembly {
             }
             None => format!("remove it, or use one of: {}", known.join(", ")),
         };
-        let message = format!("unknown {} {}", if is_section { "section" } else { "key" }, quote(&entry.key));
+        let message = format!(
+            "unknown {} {}",
+            if is_section { "section" } else { "key" },
+            quote(&entry.key)
+        );
         self.report(Place { file, at: entry.at }, message, fix);
     }
 
     fn declare_all(&mut self, file: FileId, kind: &str, entry: Entry) {
         let is_named = |section: &Entry| match &section.value {
-            Value::List(items) => items.iter().any(|(_, item)| matches!(item, Value::Table(_))),
+            Value::List(items) => items
+                .iter()
+                .any(|(_, item)| matches!(item, Value::Table(_))),
             value => matches!(value, Value::Table(_)),
         };
         let is_table = matches!(entry.value, Value::Table(_));
         if !is_table || !entry.value.entries().iter().all(is_named) {
-            let fix = format!("put its keys under a header such as [{kind}.NAME], with single brackets");
-            self.report(Place { file, at: entry.at }, format!("each `{kind}` section needs a name"), fix);
+            let fix =
+                format!("put its keys under a header such as [{kind}.NAME], with single brackets");
+            self.report(
+                Place { file, at: entry.at },
+                format!("each `{kind}` section needs a name"),
+                fix,
+            );
         }
-        let Value::Table(sections) = entry.value else { return };
+        let Value::Table(sections) = entry.value else {
+            return;
+        };
         for section in sections.into_iter().filter(is_named) {
             if self.is_hopeless(file) {
-                whole_names(&section).into_iter().for_each(|(name, at)| self.salvage(Place { file, at }, kind, &name));
+                whole_names(&section)
+                    .into_iter()
+                    .for_each(|(name, at)| self.salvage(Place { file, at }, kind, &name));
                 continue;
             }
             if !is_split_name(&section) {
@@ -101,7 +126,11 @@ impl Assembly {
             }
             for (name, at) in whole_names(&section) {
                 let fix = format!("write {}", header(kind, &name));
-                self.report(Place { file, at }, "a name with dots needs quotes in a header", fix);
+                self.report(
+                    Place { file, at },
+                    "a name with dots needs quotes in a header",
+                    fix,
+                );
                 self.salvage(Place { file, at }, kind, &name);
             }
         }
@@ -110,17 +139,32 @@ impl Assembly {
     fn declare(&mut self, file: FileId, kind: &str, entry: Entry) {
         let place = Place { file, at: entry.at };
         // A service is often named after its unit, which may be an instance.
-        let name = if kind == "service" { entry.key.replace('@', "_").parse() } else { entry.key.parse() };
+        let name = if kind == "service" {
+            entry.key.replace('@', "_").parse()
+        } else {
+            entry.key.parse()
+        };
         let name: CertificateName = match name {
             Ok(name) => name,
             Err(error) => {
-                self.report(place, format!("{} cannot name a section: {}", quote(&entry.key), error.reason), error.fix);
+                self.report(
+                    place,
+                    format!(
+                        "{} cannot name a section: {}",
+                        quote(&entry.key),
+                        error.reason
+                    ),
+                    error.fix,
+                );
                 return self.salvage(place, kind, &entry.key);
             }
         };
         if let Some(first) = self.first_place(kind, &entry.key) {
-            let message =
-                format!("{} is defined twice: here and at {}", header(kind, &entry.key), self.describe(first));
+            let message = format!(
+                "{} is defined twice: here and at {}",
+                header(kind, &entry.key),
+                self.describe(first)
+            );
             return self.report(place, message, "rename or remove one of the two");
         }
         let key = entry.key.to_string();
@@ -148,42 +192,81 @@ impl Assembly {
                 self.declared.links.insert(key, declared);
             }
             "template" => {
-                self.declared.templates.insert(key, Declared { place, value: Some(entry), is_sound: true });
+                self.declared.templates.insert(
+                    key,
+                    Declared {
+                        place,
+                        value: Some(entry),
+                        is_sound: true,
+                    },
+                );
             }
             _ => {
                 self.names.insert(name.clone(), place);
                 if self.unread.len() < limits::CERTIFICATES {
                     self.unread.push(Unread { name, file, entry });
                 } else if !self.is_bad(file) {
-                    let message = format!("the config declares more than {} certificates", limits::CERTIFICATES);
-                    self.report(place, message, "spread them over several configs, each with its own state_dir");
+                    let message = format!(
+                        "the config declares more than {} certificates",
+                        limits::CERTIFICATES
+                    );
+                    self.report(
+                        place,
+                        message,
+                        "spread them over several configs, each with its own state_dir",
+                    );
                 }
             }
         }
     }
 
-    fn read<T>(&mut self, place: Place, entry: &Entry, read: fn(Field) -> Option<T>) -> Declared<Arc<T>> {
+    fn read<T>(
+        &mut self,
+        place: Place,
+        entry: &Entry,
+        read: fn(Field) -> Option<T>,
+    ) -> Declared<Arc<T>> {
         let scope = Scope::new(self.source(place.file), Role::Own);
         let value = read(scope.field(entry)).map(Arc::new);
         let problems = scope.take_problems();
         let is_sound = problems.is_empty();
         self.blame(place.file, problems);
-        Declared { place, value, is_sound }
+        Declared {
+            place,
+            value,
+            is_sound,
+        }
     }
 
     fn first_place(&self, kind: &str, name: &str) -> Option<Place> {
         match kind {
-            "issuer" => self.declared.issuers.get(name).map(|declared| declared.place),
+            "issuer" => self
+                .declared
+                .issuers
+                .get(name)
+                .map(|declared| declared.place),
             "dns" => self.declared.dns.get(name).map(|declared| declared.place),
-            "service" => self.declared.services.get(name).map(|declared| declared.place),
+            "service" => self
+                .declared
+                .services
+                .get(name)
+                .map(|declared| declared.place),
             "link" => self.declared.links.get(name).map(|declared| declared.place),
-            "template" => self.declared.templates.get(name).map(|declared| declared.place),
+            "template" => self
+                .declared
+                .templates
+                .get(name)
+                .map(|declared| declared.place),
             _ => self.names.get(name).copied(),
         }
     }
 
     fn salvage_all(&mut self, file: FileId, kind: &str, entry: &Entry) {
-        let sections = entry.value.entries().iter().filter(|section| matches!(section.value, Value::Table(_)));
+        let sections = entry
+            .value
+            .entries()
+            .iter()
+            .filter(|section| matches!(section.value, Value::Table(_)));
         for (name, at) in sections.flat_map(whole_names) {
             self.salvage(Place { file, at }, kind, &name);
         }
@@ -192,7 +275,11 @@ impl Assembly {
     /// Notes a name whose section is unusable, so that it is neither unknown nor retired.
     fn salvage(&mut self, place: Place, kind: &str, name: &str) {
         fn note<T>(table: &mut Table<T>, name: &str, place: Place) {
-            table.entry(name.into()).or_insert(Declared { place, value: None, is_sound: false });
+            table.entry(name.into()).or_insert(Declared {
+                place,
+                value: None,
+                is_sound: false,
+            });
         }
         match (kind, name.parse()) {
             ("issuer", _) => note(&mut self.declared.issuers, name, place),
@@ -209,7 +296,9 @@ impl Assembly {
 /// TOML reads `[certificate.example.org]` as a table `org` inside a table `example`.
 fn is_split_name(section: &Entry) -> bool {
     let inner = section.value.entries();
-    let is_label = |entry: &Entry| matches!(entry.value, Value::Table(_)) && !INNER_TABLES.contains(&&*entry.key);
+    let is_label = |entry: &Entry| {
+        matches!(entry.value, Value::Table(_)) && !INNER_TABLES.contains(&&*entry.key)
+    };
     !inner.is_empty() && inner.iter().all(is_label)
 }
 
@@ -218,5 +307,7 @@ fn whole_names(section: &Entry) -> Vec<(String, usize)> {
         return vec![(section.key.to_string(), section.at)];
     }
     let tails = section.value.entries().iter().flat_map(whole_names);
-    tails.map(|(tail, at)| (format!("{}.{tail}", section.key), at)).collect()
+    tails
+        .map(|(tail, at)| (format!("{}.{tail}", section.key), at))
+        .collect()
 }

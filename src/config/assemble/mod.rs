@@ -62,7 +62,10 @@ impl Assembly {
 
     pub fn add_unreadable(&mut self, problem: Diagnostic) {
         self.declared.unreadable.get_or_insert(self.files.len());
-        self.files.push(File { source: Source::new(&problem.file, String::new()), problems: vec![problem] });
+        self.files.push(File {
+            source: Source::new(&problem.file, String::new()),
+            problems: vec![problem],
+        });
     }
 
     pub fn finish(mut self) -> Result<Config, Rejected> {
@@ -89,7 +92,10 @@ impl Assembly {
     }
 
     fn report(&mut self, place: Place, message: impl Into<String>, fix: impl Into<String>) {
-        self.blame(place.file, [self.source(place.file).problem(place.at, message, fix)]);
+        self.blame(
+            place.file,
+            [self.source(place.file).problem(place.at, message, fix)],
+        );
     }
 
     fn describe(&self, place: Place) -> String {

@@ -4,8 +4,15 @@ use super::{HostedProvider, optional, provider, required};
 
 const INSTANCE: &[&str] = &["instance"];
 const AZURE_CLOUDS: &[&str] = &["public", "china", "usgovernment"];
-const OVH_ENDPOINTS: &[&str] =
-    &["ovh-eu", "ovh-ca", "ovh-us", "kimsufi-eu", "kimsufi-ca", "soyoustart-eu", "soyoustart-ca"];
+const OVH_ENDPOINTS: &[&str] = &[
+    "ovh-eu",
+    "ovh-ca",
+    "ovh-us",
+    "kimsufi-eu",
+    "kimsufi-ca",
+    "soyoustart-eu",
+    "soyoustart-ca",
+];
 
 /// Its name, TTL in seconds, wait in minutes and other names; its plain keys; its secrets.
 #[rustfmt::skip]

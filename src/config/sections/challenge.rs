@@ -58,12 +58,21 @@ impl<'a> ChallengeDraft<'a> {
                 .get("dns")
                 .filter(|field| field.value.entries().is_empty())
                 .and_then(|field| resolver.dns(field)),
-            dns_by_name: section.get("dns").map(|field| dns_by_name(field, resolver)).unwrap_or_default(),
-            webroot: section.get("webroot").filter(|field| !field.is_off()).and_then(Field::path),
+            dns_by_name: section
+                .get("dns")
+                .map(|field| dns_by_name(field, resolver))
+                .unwrap_or_default(),
+            webroot: section
+                .get("webroot")
+                .filter(|field| !field.is_off())
+                .and_then(Field::path),
             webroots: section.read("webroots", webroots).unwrap_or_default(),
             before: section.read("before", Field::command),
             after: section.read("after", Field::command),
-            http_command: section.get("http_command").filter(|field| !field.is_off()).and_then(Field::command),
+            http_command: section
+                .get("http_command")
+                .filter(|field| !field.is_off())
+                .and_then(Field::command),
             before_order: section.commands("before_order", "before_orders"),
             after_order: section.commands("after_order", "after_orders"),
         }
@@ -85,7 +94,11 @@ impl<'a> ChallengeDraft<'a> {
         let is_known = names.is_some()
             && self.kind.is_some() == section.has("challenge")
             && self.dns.is_some() == section.has("dns");
-        let default_kind = if self.dns.is_some() { ChallengeKind::Dns01 } else { ChallengeKind::Http01 };
+        let default_kind = if self.dns.is_some() {
+            ChallengeKind::Dns01
+        } else {
+            ChallengeKind::Http01
+        };
         let way = http_way(section);
         let mut challenge = Challenge {
             preferred: self.kind.unwrap_or(default_kind),
@@ -109,18 +122,25 @@ impl<'a> ChallengeDraft<'a> {
             if names.is_none_or(|names| names.contains(&name)) {
                 challenge.webroots.insert(name, folder);
             } else {
-                field.refuse("in `webroots` is not one of the certificate's names", "add it to `names`, or remove it");
+                field.refuse(
+                    "in `webroots` is not one of the certificate's names",
+                    "add it to `names`, or remove it",
+                );
             }
         }
         let is_table = !self.dns_by_name.is_empty();
         for (name, dns, field) in self.dns_by_name {
             if names.is_some_and(|names| !names.contains(&name)) {
-                field.refuse("in `dns` is not one of the certificate's names", "add it to `names`, or remove it");
+                field.refuse(
+                    "in `dns` is not one of the certificate's names",
+                    "add it to `names`, or remove it",
+                );
             }
             challenge.dns_by_name.insert(name, complete(dns));
         }
         let needs_dns = |name: &&Identifier| {
-            name.is_wildcard() || (self.kind == Some(ChallengeKind::Dns01) && !matches!(name, Identifier::Ip(_)))
+            name.is_wildcard()
+                || (self.kind == Some(ChallengeKind::Dns01) && !matches!(name, Identifier::Ip(_)))
         };
         let mut uncovered = names
             .into_iter()
@@ -133,10 +153,15 @@ impl<'a> ChallengeDraft<'a> {
                 format!("add \"{name}\" = \"NAME\""),
             );
         }
-        if let Some(field) = section.get("challenge").filter(|_| self.kind == Some(ChallengeKind::Dns01))
+        if let Some(field) = section
+            .get("challenge")
+            .filter(|_| self.kind == Some(ChallengeKind::Dns01))
             && !section.has("dns")
         {
-            field.report("dns-01 needs a DNS provider", "add dns = \"NAME\", and a [dns.NAME] section");
+            field.report(
+                "dns-01 needs a DNS provider",
+                "add dns = \"NAME\", and a [dns.NAME] section",
+            );
         }
         if let Some(names) = names.filter(|_| is_known) {
             refuse_unused(section, &challenge, names);
@@ -170,16 +195,24 @@ fn http_way(section: &Section) -> Option<&'static str> {
     if let (Some(webroot), Some(command)) = (given("webroot"), given("http_command"))
         && !webroot.is_inherited()
     {
-        command.refuse("cannot go with `webroot`: both say where the answers go", "remove one of the two");
+        command.refuse(
+            "cannot go with `webroot`: both say where the answers go",
+            "remove one of the two",
+        );
     }
-    let ways = HTTP_WAYS.into_iter().filter_map(|key| Some((given(key)?.is_inherited(), key)));
-    ways.min_by_key(|(is_inherited, _)| *is_inherited).map(|(_, key)| key)
+    let ways = HTTP_WAYS
+        .into_iter()
+        .filter_map(|key| Some((given(key)?.is_inherited(), key)));
+    ways.min_by_key(|(is_inherited, _)| *is_inherited)
+        .map(|(_, key)| key)
 }
 
 fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier]) {
     let methods = || names.iter().map(|name| challenge.method(name));
     if !methods().any(|method| method.kind() == ChallengeKind::Http01) {
-        let fields = ["webroot", "webroots", "http_command"].into_iter().filter_map(|key| section.get(key));
+        let fields = ["webroot", "webroots", "http_command"]
+            .into_iter()
+            .filter_map(|key| section.get(key));
         for field in fields.filter(|field| !field.is_off()) {
             field.refuse(
                 "is unused, since no name is validated by http-01",
@@ -189,7 +222,11 @@ fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier])
     }
     if methods().any(|method| matches!(method, Method::HttpListener | Method::TlsAlpnListener)) {
         let has = |key, command: &Option<Command>| command.is_some() || section.has(key);
-        host::check_pair(section, has("before", &challenge.before), has("after", &challenge.after));
+        host::check_pair(
+            section,
+            has("before", &challenge.before),
+            has("after", &challenge.after),
+        );
     } else {
         let reason = "is unused, since no name is validated by certkeeper's own listener";
         section.refuse(
@@ -200,32 +237,54 @@ fn refuse_unused(section: &Section, challenge: &Challenge, names: &[Identifier])
     }
 }
 
-fn dns_by_name<'a>(field: Field<'a>, resolver: &Resolver) -> Vec<(Identifier, Arc<DnsSettings>, Field<'a>)> {
-    let table = Some(field).filter(|field| !field.value.entries().is_empty()).and_then(Section::unchecked);
+fn dns_by_name<'a>(
+    field: Field<'a>,
+    resolver: &Resolver,
+) -> Vec<(Identifier, Arc<DnsSettings>, Field<'a>)> {
+    let table = Some(field)
+        .filter(|field| !field.value.entries().is_empty())
+        .and_then(Section::unchecked);
     let entry = |entry: Field<'a>| {
         if !entry.value.entries().is_empty() {
-            return entry.fail("a name with dots needs quotes as a key", "write { \"example.org\" = \"NAME\" }");
+            return entry.fail(
+                "a name with dots needs quotes as a key",
+                "write { \"example.org\" = \"NAME\" }",
+            );
         }
         match entry.expand(entry.key)?.parse::<Identifier>() {
-            Ok(Identifier::Ip(_)) => entry.fail("DNS cannot validate an IP address", "remove this entry"),
+            Ok(Identifier::Ip(_)) => {
+                entry.fail("DNS cannot validate an IP address", "remove this entry")
+            }
             Ok(name) => Some((name, resolver.dns(entry)?, entry)),
             Err(error) => entry.fail(format!("{}: {}", quote(entry.key), error.reason), error.fix),
         }
     };
-    table.iter().flat_map(Section::fields).filter_map(entry).collect()
+    table
+        .iter()
+        .flat_map(Section::fields)
+        .filter_map(entry)
+        .collect()
 }
 
 fn webroots(field: Field<'_>) -> Option<Vec<(Identifier, PathBuf, Field<'_>)>> {
     if field.value.entries().len() > limits::LIST_ENTRIES {
-        return field.fail(format!("`webroots` has more than {} entries", limits::LIST_ENTRIES), "shorten it");
+        return field.fail(
+            format!("`webroots` has more than {} entries", limits::LIST_ENTRIES),
+            "shorten it",
+        );
     }
     let entries = Section::unchecked(field)?.fields().filter_map(|entry| {
         if !entry.value.entries().is_empty() {
-            return entry.fail("a name with dots needs quotes as a key", "write { \"example.org\" = \"/var/www\" }");
+            return entry.fail(
+                "a name with dots needs quotes as a key",
+                "write { \"example.org\" = \"/var/www\" }",
+            );
         }
         let (name, folder) = (entry.expand(entry.key), entry.path());
         match name?.parse::<Identifier>() {
-            Ok(name) if name.is_wildcard() => entry.fail("a webroot cannot validate a wildcard", "remove this entry"),
+            Ok(name) if name.is_wildcard() => {
+                entry.fail("a webroot cannot validate a wildcard", "remove this entry")
+            }
             Ok(name) => Some((name, folder?, entry)),
             Err(error) => entry.fail(format!("{}: {}", quote(entry.key), error.reason), error.fix),
         }

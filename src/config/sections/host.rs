@@ -7,10 +7,21 @@ use std::time::Duration;
 use super::address;
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::{Alert, AlertFormat, Diagnostic, Http01, Metrics, TlsAlpn01, Webhook, default_state_dir};
+use crate::config::{
+    Alert, AlertFormat, Diagnostic, Http01, Metrics, TlsAlpn01, Webhook, default_state_dir,
+};
 use crate::model::Command;
 
-pub const KEYS: [&str; 8] = ["state_dir", "watch", "preflight", "http01", "tlsalpn01", "metrics", "alert", "fleet"];
+pub const KEYS: [&str; 8] = [
+    "state_dir",
+    "watch",
+    "preflight",
+    "http01",
+    "tlsalpn01",
+    "metrics",
+    "alert",
+    "fleet",
+];
 
 /// Long enough for a mail relay or a chat service on a bad day; a failed alert is tried again.
 const ALERT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,17 +60,28 @@ pub struct Host {
 impl Default for Host {
     fn default() -> Self {
         // CAs validate on these ports and no others (RFC 8555, section 8.3; RFC 8737, section 3).
-        let everywhere = |port| vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()];
+        let everywhere = |port| {
+            vec![
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+                (Ipv6Addr::UNSPECIFIED, port).into(),
+            ]
+        };
         Self {
             state_dir: None,
             watch: true,
             preflight: true,
-            http01: Http01 { listen: everywhere(80), redirect: false, stateless: false },
+            http01: Http01 {
+                listen: everywhere(80),
+                redirect: false,
+                stateless: false,
+            },
             stateless_at: None,
             webroot: None,
             before: None,
             after: None,
-            tlsalpn01: TlsAlpn01 { listen: everywhere(443) },
+            tlsalpn01: TlsAlpn01 {
+                listen: everywhere(443),
+            },
             metrics: Metrics::default(),
             alert: None,
             fleet: None,
@@ -78,7 +100,10 @@ impl Host {
             "preflight" => self.preflight = field.bool().unwrap_or(true),
             "http01" => self.read_http01(field),
             "tlsalpn01" => {
-                if let Some(listen) = Section::open(field, &["listen"], &[]).as_ref().and_then(challenge_listen) {
+                if let Some(listen) = Section::open(field, &["listen"], &[])
+                    .as_ref()
+                    .and_then(challenge_listen)
+                {
                     self.tlsalpn01.listen = listen;
                 }
             }
@@ -93,25 +118,48 @@ impl Host {
     }
 
     fn read_metrics(&mut self, field: Field) {
-        let Some(section) = Section::open(field, &["listen", "textfile"], &[]) else { return };
+        let Some(section) = Section::open(field, &["listen", "textfile"], &[]) else {
+            return;
+        };
         let textfile = section.read("textfile", Field::path);
-        let is_ignored = textfile.as_ref().is_some_and(|path| path.extension().is_none_or(|it| it != "prom"));
+        let is_ignored = textfile
+            .as_ref()
+            .is_some_and(|path| path.extension().is_none_or(|it| it != "prom"));
         if let Some(field) = section.get("textfile").filter(|_| is_ignored) {
             let message = "node_exporter reads only files whose names end in .prom";
-            self.warnings.push(field.scope.source.problem(field.at, message, "rename the `textfile`"));
+            self.warnings.push(field.scope.source.problem(
+                field.at,
+                message,
+                "rename the `textfile`",
+            ));
         }
-        self.metrics = Metrics { listen: section.list("listen", address::listen), textfile };
+        self.metrics = Metrics {
+            listen: section.list("listen", address::listen),
+            textfile,
+        };
     }
 
     fn read_http01(&mut self, field: Field) {
-        let keys = ["listen", "webroot", "redirect", "stateless", "before", "after"];
-        let Some(section) = Section::open(field, &keys, &[]) else { return };
+        let keys = [
+            "listen",
+            "webroot",
+            "redirect",
+            "stateless",
+            "before",
+            "after",
+        ];
+        let Some(section) = Section::open(field, &keys, &[]) else {
+            return;
+        };
         if let Some(listen) = challenge_listen(&section) {
             self.http01.listen = listen;
         }
         self.http01.redirect = section.flag("redirect");
         self.http01.stateless = section.flag("stateless");
-        self.stateless_at = section.get("stateless").filter(|_| self.http01.stateless).map(|field| field.at);
+        self.stateless_at = section
+            .get("stateless")
+            .filter(|_| self.http01.stateless)
+            .map(|field| field.at);
         self.webroot = section.read("webroot", Field::path);
         self.before = section.read("before", Field::command);
         self.after = section.read("after", Field::command);
@@ -135,38 +183,73 @@ impl Host {
 /// `before` and `after` come together.
 pub fn check_pair(section: &Section, has_before: bool, has_after: bool) {
     if let Some(before) = section.get("before").filter(|_| !has_after) {
-        before.report("`before` needs an `after`", "add `after`, to start again what `before` stops");
+        before.report(
+            "`before` needs an `after`",
+            "add `after`, to start again what `before` stops",
+        );
     }
     if !has_before {
-        section.refuse(&["after"], "runs only after a `before`", "add `before`, or use a service or `deploy_hook`");
+        section.refuse(
+            &["after"],
+            "runs only after a `before`",
+            "add `before`, or use a service or `deploy_hook`",
+        );
     }
 }
 
 fn challenge_listen(section: &Section) -> Option<Vec<SocketAddr>> {
     let field = section.get("listen")?;
     if field.is_empty_list() {
-        return field.fail("`listen` has no address", "add one, or remove the key for the default");
+        return field.fail(
+            "`listen` has no address",
+            "add one, or remove the key for the default",
+        );
     }
     Some(field.list(address::listen))
 }
 
 fn alert(field: Field) -> Option<Alert> {
-    let keys = ["command", "webhook", "format", "heartbeat", "ca_file", "timeout"];
+    let keys = [
+        "command",
+        "webhook",
+        "format",
+        "heartbeat",
+        "ca_file",
+        "timeout",
+    ];
     let section = Section::open(field, &keys, &["webhook", "heartbeat", "routing_key"])?;
-    let (webhook, heartbeat) = (url_or_secret(&section, "webhook"), url_or_secret(&section, "heartbeat"));
+    let (webhook, heartbeat) = (
+        url_or_secret(&section, "webhook"),
+        url_or_secret(&section, "heartbeat"),
+    );
     let format = section.read("format", |field| field.choice(&ALERT_FORMATS));
     if !section.has_secret("webhook") {
-        section.refuse(&["format"], "applies only to a webhook", "add `webhook`, or remove it");
+        section.refuse(
+            &["format"],
+            "applies only to a webhook",
+            "add `webhook`, or remove it",
+        );
     }
     if format.is_some() == section.has("format") && format != Some(AlertFormat::PagerDuty) {
         for field in section.secret_fields("routing_key") {
-            field.refuse("applies only to PagerDuty", "add format = \"pagerduty\", or remove it");
+            field.refuse(
+                "applies only to PagerDuty",
+                "add format = \"pagerduty\", or remove it",
+            );
         }
     }
     if !section.has_secret("webhook") && !section.has_secret("heartbeat") {
-        section.refuse(&["ca_file"], "applies only to a webhook or a heartbeat", "add `webhook`, or remove it");
+        section.refuse(
+            &["ca_file"],
+            "applies only to a webhook or a heartbeat",
+            "add `webhook`, or remove it",
+        );
         if !section.has("command") {
-            section.refuse(&["timeout"], "has no alert to apply to", "add `command` or `webhook`");
+            section.refuse(
+                &["timeout"],
+                "has no alert to apply to",
+                "add `command` or `webhook`",
+            );
             return None;
         }
     }
@@ -177,7 +260,9 @@ fn alert(field: Field) -> Option<Alert> {
         routing_key: section.secret("routing_key"),
         heartbeat,
         ca_file: section.read("ca_file", Field::path),
-        timeout: section.read("timeout", Field::duration).unwrap_or(ALERT_TIMEOUT),
+        timeout: section
+            .read("timeout", Field::duration)
+            .unwrap_or(ALERT_TIMEOUT),
     })
 }
 

@@ -26,8 +26,10 @@ pub struct KeyDraft<'a> {
 impl<'a> KeyDraft<'a> {
     pub fn read(section: &Section<'a>) -> Self {
         let tlsa = section.list("tlsa", tlsa_name);
-        let (flag, list): (Vec<_>, Vec<_>) =
-            section.get("optional").into_iter().partition(|field| matches!(field.value, Value::Bool(_)));
+        let (flag, list): (Vec<_>, Vec<_>) = section
+            .get("optional")
+            .into_iter()
+            .partition(|field| matches!(field.value, Value::Bool(_)));
         let names = list.into_iter().flat_map(Field::items);
         Self {
             next_key: section.flag("next_key") || !tlsa.is_empty(),
@@ -36,7 +38,9 @@ impl<'a> KeyDraft<'a> {
             cert_file: section.read("cert_file", Field::path),
             csr: section.read("csr_file", request).map(Arc::new),
             all_optional: flag.into_iter().any(|field| field.bool() == Some(true)),
-            optional: names.filter_map(|field| Some((super::address::identifier(field)?, field))).collect(),
+            optional: names
+                .filter_map(|field| Some((super::address::identifier(field)?, field)))
+                .collect(),
         }
     }
 
@@ -44,7 +48,10 @@ impl<'a> KeyDraft<'a> {
     pub fn apply(&self, section: &Section, request: &mut Request) {
         let own_key = ["key_type", "reuse_key", "next_key", "tlsa"];
         if section.has("csr_file") {
-            for keys in [&own_key[..], &["key_file", "optional", "placeholder", "web_server", "group"]] {
+            for keys in [
+                &own_key[..],
+                &["key_file", "optional", "placeholder", "web_server", "group"],
+            ] {
                 section.refuse(
                     keys,
                     "cannot go with `csr_file`, which fixes the names, and whose key is elsewhere",
@@ -52,7 +59,11 @@ impl<'a> KeyDraft<'a> {
                 );
             }
         } else if section.has("key_file") {
-            section.refuse(&own_key, "cannot go with `key_file`, whose key is never replaced", "remove it");
+            section.refuse(
+                &own_key,
+                "cannot go with `key_file`, whose key is never replaced",
+                "remove it",
+            );
         } else if self.next_key && section.flag("reuse_key") {
             section.refuse(
                 &["reuse_key"],
@@ -60,17 +71,27 @@ impl<'a> KeyDraft<'a> {
                 "remove one of the two",
             );
         }
-        let (Some(csr), Some(field)) = (&self.csr, section.get("csr_file")) else { return };
+        let (Some(csr), Some(field)) = (&self.csr, section.get("csr_file")) else {
+            return;
+        };
         if section.has("names") && request.name_set() != csr.names.iter().collect() {
-            let message = format!("the request is for {}, which is not what `names` lists", some_of(&csr.names, 5));
+            let message = format!(
+                "the request is for {}, which is not what `names` lists",
+                some_of(&csr.names, 5)
+            );
             field.report(message, "remove `names`, or make a request for those names");
         }
         request.names.clone_from(&csr.names);
-        (request.key_type, request.external_key) = (csr.key_type.unwrap_or_default(), Some(csr.key));
+        (request.key_type, request.external_key) =
+            (csr.key_type.unwrap_or_default(), Some(csr.key));
     }
 
     pub fn optional_among(&self, names: &[Identifier]) -> BTreeSet<Identifier> {
-        for (name, field) in self.optional.iter().filter(|(name, _)| !names.contains(name) && !names.is_empty()) {
+        for (name, field) in self
+            .optional
+            .iter()
+            .filter(|(name, _)| !names.contains(name) && !names.is_empty())
+        {
             field.report(
                 format!("{name} in `optional` is not one of the certificate's names"),
                 "add it to `names`, or remove it",
@@ -86,14 +107,23 @@ impl<'a> KeyDraft<'a> {
 
 /// A request holds no secret, and its names are part of the config.
 fn request(field: Field) -> Option<Csr> {
-    let (path, fix) = (field.path()?, "make one with `openssl req -new -key KEY -addext subjectAltName=DNS:NAME`");
+    let (path, fix) = (
+        field.path()?,
+        "make one with `openssl req -new -key KEY -addext subjectAltName=DNS:NAME`",
+    );
     let read = file::read(&path, csr::LIMIT as u64)
         .map_err(String::from)
         .and_then(|bytes| Csr::read(&bytes).map_err(String::from));
     match read {
-        Ok(csr) if csr.names.is_empty() => field.fail(format!("the request {} is for no name", path.display()), fix),
+        Ok(csr) if csr.names.is_empty() => field.fail(
+            format!("the request {} is for no name", path.display()),
+            fix,
+        ),
         Ok(csr) => Some(csr),
-        Err(reason) => field.fail(format!("the request {} is of no use: {reason}", path.display()), fix),
+        Err(reason) => field.fail(
+            format!("the request {} is of no use: {reason}", path.display()),
+            fix,
+        ),
     }
 }
 
@@ -101,12 +131,16 @@ fn tlsa_name(field: Field) -> Option<String> {
     let text = field.text()?;
     let name = idna::domain_to_ascii(text.trim_end_matches('.')).unwrap_or_default();
     let is_label = |label: &str| {
-        (1..64).contains(&label.len()) && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        (1..64).contains(&label.len())
+            && label
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
     match name.contains('.') && name.len() < 254 && name.split('.').all(is_label) {
         true => Some(name),
-        false => {
-            field.fail(format!("{} is not a record's name", quote(&text)), "write it as \"_25._tcp.mail.example.org\"")
-        }
+        false => field.fail(
+            format!("{} is not a record's name", quote(&text)),
+            "write it as \"_25._tcp.mail.example.org\"",
+        ),
     }
 }

@@ -15,7 +15,11 @@ pub struct Link {
 pub fn read(header: Field) -> Option<Link> {
     let section = Section::open(header, &["folder", "output"], &[])?;
     let folder = section.read("folder", Field::path);
-    let outputs = section.get("output").into_iter().flat_map(Field::items).filter_map(output::read);
+    let outputs = section
+        .get("output")
+        .into_iter()
+        .flat_map(Field::items)
+        .filter_map(output::read);
     let outputs = outputs.map(|draft| draft.output).collect();
     Some(Link { folder, outputs })
 }

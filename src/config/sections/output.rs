@@ -6,8 +6,18 @@ use crate::config::suggest::quote;
 use crate::config::tree::Value;
 use crate::config::{Format, Output};
 
-const KEYS: [&str; 10] =
-    ["include_root", "alias", "path", "format", "owner", "group", "mode", "adopt", "on_retire", "in_place"];
+const KEYS: [&str; 10] = [
+    "include_root",
+    "alias",
+    "path",
+    "format",
+    "owner",
+    "group",
+    "mode",
+    "adopt",
+    "on_retire",
+    "in_place",
+];
 
 const FORMATS: [(&str, Format); 10] = [
     ("cert", Format::Cert),
@@ -32,26 +42,43 @@ pub struct OutputDraft<'a> {
 impl Format {
     /// As a config spells it.
     pub fn name(self) -> &'static str {
-        FORMATS.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+        FORMATS
+            .iter()
+            .find(|(_, format)| *format == self)
+            .map_or("", |(name, _)| name)
     }
 }
 
 pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
     let section = Section::open(header, &KEYS, &["password"])?;
-    let path_field = section.require("path", "add the file to write, as in path = \"/etc/haproxy/certs/web.pem\"");
+    let path_field = section.require(
+        "path",
+        "add the file to write, as in path = \"/etc/haproxy/certs/web.pem\"",
+    );
     let path = path_field.and_then(|field| match field.text()?.ends_with('/') {
-        true => field.fail("an output's `path` names a file, not a folder", "add the file's name"),
+        true => field.fail(
+            "an output's `path` names a file, not a folder",
+            "add the file's name",
+        ),
         false => field.path(),
     });
     let fix = "add one of: cert, chain, fullchain, key, key-pkcs1, combined, ca, der, pkcs12, pkcs12-legacy";
     let format_field = section.require("format", fix);
     let format = format_field.and_then(|field| field.choice(&FORMATS));
     if format.is_some_and(|format| !matches!(format, Format::Pkcs12 | Format::Pkcs12Legacy)) {
-        for field in section.secret_fields("password").chain(section.get("alias")) {
-            field.refuse("applies only to the formats pkcs12 and pkcs12-legacy", "remove it, or change `format`");
+        for field in section
+            .secret_fields("password")
+            .chain(section.get("alias"))
+        {
+            field.refuse(
+                "applies only to the formats pkcs12 and pkcs12-legacy",
+                "remove it, or change `format`",
+            );
         }
     }
-    if format.is_some_and(|format| format.is_key() || matches!(format, Format::Cert | Format::Der | Format::Ca)) {
+    if format.is_some_and(|format| {
+        format.is_key() || matches!(format, Format::Cert | Format::Der | Format::Ca)
+    }) {
         section.refuse(
             &["include_root"],
             "applies only to a format that holds the chain",
@@ -64,7 +91,9 @@ pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
         (true, Some(_)) => 0o640,
         (true, None) => 0o600,
     };
-    let on_retire = section.read("on_retire", |field| field.choice(&[("keep", false), ("delete", true)]));
+    let on_retire = section.read("on_retire", |field| {
+        field.choice(&[("keep", false), ("delete", true)])
+    });
     let output = Output {
         owner: section.read("owner", Field::account),
         group,
@@ -78,7 +107,11 @@ pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
         path: path?,
         format: format?,
     };
-    Some(OutputDraft { output, path: path_field?, format: format_field? })
+    Some(OutputDraft {
+        output,
+        path: path_field?,
+        format: format_field?,
+    })
 }
 
 fn mode(field: Field) -> Option<u32> {
@@ -86,14 +119,21 @@ fn mode(field: Field) -> Option<u32> {
     let mode = match field.value {
         Value::Integer { number, radix: 8 } => number.and_then(|number| u32::try_from(number).ok()),
         Value::Integer { .. } => {
-            return field.fail("a mode is octal, but this number is not: TOML reads 640 as decimal", fix);
+            return field.fail(
+                "a mode is octal, but this number is not: TOML reads 640 as decimal",
+                fix,
+            );
         }
         Value::Text(_) => {
             let text = field.text()?;
             let mode = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(&text), 8);
-            Some(mode.ok().or_else(|| field.fail(format!("{} is not a mode", quote(&text)), fix))?)
+            Some(
+                mode.ok()
+                    .or_else(|| field.fail(format!("{} is not a mode", quote(&text)), fix))?,
+            )
         }
         _ => return field.wrong_type("a mode", fix),
     };
-    mode.filter(|mode| *mode <= 0o777).or_else(|| field.fail("`mode` can be at most 0777", fix))
+    mode.filter(|mode| *mode <= 0o777)
+        .or_else(|| field.fail("`mode` can be at most 0777", fix))
 }

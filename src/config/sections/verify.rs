@@ -17,29 +17,52 @@ pub fn target(field: Field) -> Option<VerifyTarget> {
         return address::verify_target(field);
     }
     let section = Section::open(field, &["address", "name", "proxy_protocol"], &[])?;
-    let (name, proxy_protocol) = (section.read("name", server_name), section.flag("proxy_protocol"));
-    let target = section.require("address", "add address = \"127.0.0.1:443\"").and_then(address::verify_target)?;
-    Some(VerifyTarget { name, proxy_protocol, ..target })
+    let (name, proxy_protocol) = (
+        section.read("name", server_name),
+        section.flag("proxy_protocol"),
+    );
+    let target = section
+        .require("address", "add address = \"127.0.0.1:443\"")
+        .and_then(address::verify_target)?;
+    Some(VerifyTarget {
+        name,
+        proxy_protocol,
+        ..target
+    })
 }
 
 /// A certificate's own addresses, then those of its services, each once and with the services that it belongs to.
 /// An address that no service lists belongs to all the services that list none.
-pub fn combine(own: Vec<VerifyTarget>, services: &[Arc<ServiceSection>], names: &[Identifier]) -> Vec<VerifyTarget> {
+pub fn combine(
+    own: Vec<VerifyTarget>,
+    services: &[Arc<ServiceSection>],
+    names: &[Identifier],
+) -> Vec<VerifyTarget> {
     let mut targets = Vec::new();
     for target in own {
         entry(&mut targets, target);
     }
     for section in services {
         // A service's address with a `name` is meant for the certificate that has this name.
-        let applies = |target: &&VerifyTarget| target.name.as_ref().is_none_or(|name| crate::pki::covers(names, name));
+        let applies = |target: &&VerifyTarget| {
+            target
+                .name
+                .as_ref()
+                .is_none_or(|name| crate::pki::covers(names, name))
+        };
         for target in section.verify.iter().filter(applies) {
             let index = entry(&mut targets, target.clone());
             targets[index].services.push(section.service.name.clone());
         }
     }
     let without_address = services.iter().filter(|section| section.verify.is_empty());
-    let without_address: Vec<_> = without_address.map(|section| section.service.name.clone()).collect();
-    for target in targets.iter_mut().filter(|target| target.services.is_empty()) {
+    let without_address: Vec<_> = without_address
+        .map(|section| section.service.name.clone())
+        .collect();
+    for target in targets
+        .iter_mut()
+        .filter(|target| target.services.is_empty())
+    {
         target.services.clone_from(&without_address);
     }
     targets
@@ -59,9 +82,10 @@ fn entry(targets: &mut Vec<VerifyTarget>, new: VerifyTarget) -> usize {
 fn server_name(field: Field) -> Option<Identifier> {
     let text = field.text()?;
     match text.parse::<Identifier>() {
-        Ok(name) if name.is_wildcard() => {
-            field.fail("a client cannot ask for a wildcard", "give one name that the server serves under it")
-        }
+        Ok(name) if name.is_wildcard() => field.fail(
+            "a client cannot ask for a wildcard",
+            "give one name that the server serves under it",
+        ),
         Ok(name) => Some(name),
         Err(error) => field.fail(format!("{}: {}", quote(&text), error.reason), error.fix),
     }

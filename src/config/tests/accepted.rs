@@ -21,13 +21,23 @@ fn strings<T: ToString>(items: &[T]) -> Vec<String> {
 fn the_shipped_configs_are_valid() {
     let quickstart = good(&[include_str!("../../../config/quickstart.toml")]);
     assert_eq!(quickstart.state_dir, Path::new("/etc/quickstart-state"));
-    assert_eq!(strings(&quickstart.certificates["localhost"].request.names), ["localhost", "127.0.0.1"]);
+    assert_eq!(
+        strings(&quickstart.certificates["localhost"].request.names),
+        ["localhost", "127.0.0.1"]
+    );
 
     let example = include_str!("../../../config/config.toml");
     let shipped = good(&[example]);
     assert!(shipped.certificates.is_empty() && shipped.issuers.is_empty());
-    let settings = example.lines().filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')));
-    assert_eq!(good(&[&settings.collect::<Vec<_>>().join("\n")]).certificates.len(), 2);
+    let settings = example
+        .lines()
+        .filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')));
+    assert_eq!(
+        good(&[&settings.collect::<Vec<_>>().join("\n")])
+            .certificates
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -37,8 +47,15 @@ fn the_manual_has_valid_examples() {
         include_str!("../../../docs/cas.md"),
         include_str!("../../../docs/dns-providers.md"),
     ];
-    for example in pages.iter().flat_map(|page| page.split("```toml\n").skip(1)) {
-        assert!(good(&[example.split("```").next().unwrap()]).set_aside.is_empty());
+    for example in pages
+        .iter()
+        .flat_map(|page| page.split("```toml\n").skip(1))
+    {
+        assert!(
+            good(&[example.split("```").next().unwrap()])
+                .set_aside
+                .is_empty()
+        );
     }
 }
 
@@ -47,13 +64,25 @@ fn defaults() {
     let config = good(&[LETS_ENCRYPT, WEB]);
     assert!(config.watch && config.alert.is_none() && config.metrics.listen.is_empty());
     assert_eq!(strings(&config.http01.listen), ["0.0.0.0:80", "[::]:80"]);
-    assert_eq!(strings(&config.tlsalpn01.listen), ["0.0.0.0:443", "[::]:443"]);
+    assert_eq!(
+        strings(&config.tlsalpn01.listen),
+        ["0.0.0.0:443", "[::]:443"]
+    );
     let web = &config.certificates["web"];
     assert!(web.request.usages.is_empty());
-    assert_eq!((web.verify_timeout.as_secs(), web.hook_timeout.as_secs()), (10, 90));
+    assert_eq!(
+        (web.verify_timeout.as_secs(), web.hook_timeout.as_secs()),
+        (10, 90)
+    );
     let acme = web.issuers[0].acme().unwrap();
-    assert_eq!(acme.endpoint.directory, "https://acme-v02.api.letsencrypt.org/directory");
-    assert_eq!(acme.staging_directory.as_deref(), Some("https://acme-staging-v02.api.letsencrypt.org/directory"));
+    assert_eq!(
+        acme.endpoint.directory,
+        "https://acme-v02.api.letsencrypt.org/directory"
+    );
+    assert_eq!(
+        acme.staging_directory.as_deref(),
+        Some("https://acme-staging-v02.api.letsencrypt.org/directory")
+    );
     assert_eq!(acme.requests_per_second, Some(10));
 }
 
@@ -62,7 +91,14 @@ fn a_well_known_name_with_its_own_directory_is_another_ca() {
     let config = good(&[LETS_ENCRYPT, "directory = 'HTTPS://CA.test:14000/Dir'"]);
     let acme = config.issuers["letsencrypt"].acme().unwrap();
     assert_eq!(acme.endpoint.directory, "https://ca.test:14000/Dir");
-    assert_eq!((&acme.staging_directory, acme.concurrency, acme.requests_per_second), (&None, 16, None));
+    assert_eq!(
+        (
+            &acme.staging_directory,
+            acme.concurrency,
+            acme.requests_per_second
+        ),
+        (&None, 16, None)
+    );
 }
 
 #[test]
@@ -80,12 +116,22 @@ fn every_key_of_the_host_and_an_issuer_arrives() {
     assert!(!config.watch);
     assert_eq!(
         config.http01,
-        Http01 { listen: vec!["127.0.0.1:81".parse().unwrap()], redirect: true, stateless: true }
+        Http01 {
+            listen: vec!["127.0.0.1:81".parse().unwrap()],
+            redirect: true,
+            stateless: true
+        }
     );
     assert_eq!(strings(&config.tlsalpn01.listen), ["[::1]:444"]);
-    assert_eq!((config.metrics.listen.len(), config.metrics.textfile), (1, Some("/etc/ck/m.prom".into())));
+    assert_eq!(
+        (config.metrics.listen.len(), config.metrics.textfile),
+        (1, Some("/etc/ck/m.prom".into()))
+    );
     let alert = config.alert.unwrap();
-    assert_eq!(alert.webhook, Some(Webhook::Secret(Secret::Credential("url".into()))));
+    assert_eq!(
+        alert.webhook,
+        Some(Webhook::Secret(Secret::Credential("url".into())))
+    );
     assert!(alert.command.is_some() && alert.ca_file.is_some() && alert.timeout.as_secs() == 90);
     let expected = AcmeIssuer {
         endpoint: crate::model::Endpoint {
@@ -97,8 +143,14 @@ fn every_key_of_the_host_and_an_issuer_arrives() {
         },
         staging_directory: Some("https://s.test/dir".into()),
         contact: vec!["mailto:a@b.test".into(), "mailto:c@d.test".into()],
-        eab: Some(Eab { key_id: "k".into(), hmac_key: Secret::File("/etc/ck/k.hmac".into()) }),
-        staging_eab: Some(Eab { key_id: "s".into(), hmac_key: Secret::Env("S".into()) }),
+        eab: Some(Eab {
+            key_id: "k".into(),
+            hmac_key: Secret::File("/etc/ck/k.hmac".into()),
+        }),
+        staging_eab: Some(Eab {
+            key_id: "s".into(),
+            hmac_key: Secret::Env("S".into()),
+        }),
         root_file: Some("/etc/ck/root.pem".into()),
         profile: Some("p".into()),
         preferred_chain: Some("X1".into()),
@@ -111,22 +163,45 @@ fn every_key_of_the_host_and_an_issuer_arrives() {
 
 #[test]
 fn names_are_normalised_and_kept_once() {
-    let web = web(&[ACME, "[certificate.web]\nnames = [' B.Test. ', 'bücher.test', 'b.test']"]);
-    assert_eq!(strings(&web.request.names), ["b.test", "xn--bcher-kva.test"]);
+    let web = web(&[
+        ACME,
+        "[certificate.web]\nnames = [' B.Test. ', 'bücher.test', 'b.test']",
+    ]);
+    assert_eq!(
+        strings(&web.request.names),
+        ["b.test", "xn--bcher-kva.test"]
+    );
 }
 
 #[test]
 fn an_address_may_take_its_profile_from_the_issuer() {
-    let web = web(&[LETS_ENCRYPT, "profile = 'shortlived'\n[certificate.web]\nnames = '192.0.2.1'"]);
-    assert_eq!(web.request_to(&web.issuers[0]).profile.as_deref(), Some("shortlived"));
+    let web = web(&[
+        LETS_ENCRYPT,
+        "profile = 'shortlived'\n[certificate.web]\nnames = '192.0.2.1'",
+    ]);
+    assert_eq!(
+        web.request_to(&web.issuers[0]).profile.as_deref(),
+        Some("shortlived")
+    );
 }
 
 #[test]
 fn local_certificates() {
-    let server = web(&[LOCAL, "validity = '1s'\nroot_validity = '2s'\n[certificate.web]\nnames = '*.a.test'"]);
+    let server = web(&[
+        LOCAL,
+        "validity = '1s'\nroot_validity = '2s'\n[certificate.web]\nnames = '*.a.test'",
+    ]);
     assert_eq!(Vec::from_iter(server.request.usages), [Usage::Server]);
-    let root = LocalRoot::Own { validity: Duration::from_secs(2) };
-    assert_eq!(server.issuers[0].kind, IssuerKind::Local(LocalIssuer { validity: Duration::from_secs(1), root }));
+    let root = LocalRoot::Own {
+        validity: Duration::from_secs(2),
+    };
+    assert_eq!(
+        server.issuers[0].kind,
+        IssuerKind::Local(LocalIssuer {
+            validity: Duration::from_secs(1),
+            root
+        })
+    );
     let client = web(&[LOCAL, "[certificate.web]\nusages = 'client'"]);
     assert_eq!(client.request.subject.as_deref(), Some("CN=web"));
     let named = web(&[LOCAL, WEB, "subject = 'cn=admin, o=Example'"]);
@@ -138,10 +213,28 @@ fn each_name_gets_a_challenge_that_can_validate_it() {
     let names = "[certificate.web]\nnames = ['*.a.test', 'a.test', '192.0.2.1']\ndns = 'zone'\n";
     let kinds = |more| {
         let web = web(&[ACME, DNS, names, more]);
-        web.request.names.iter().map(|name| web.challenge.method(name).kind()).collect::<Vec<_>>()
+        web.request
+            .names
+            .iter()
+            .map(|name| web.challenge.method(name).kind())
+            .collect::<Vec<_>>()
     };
-    assert_eq!(kinds(""), [ChallengeKind::Dns01, ChallengeKind::Dns01, ChallengeKind::Http01]);
-    assert_eq!(kinds("challenge = 'http-01'"), [ChallengeKind::Dns01, ChallengeKind::Http01, ChallengeKind::Http01]);
+    assert_eq!(
+        kinds(""),
+        [
+            ChallengeKind::Dns01,
+            ChallengeKind::Dns01,
+            ChallengeKind::Http01
+        ]
+    );
+    assert_eq!(
+        kinds("challenge = 'http-01'"),
+        [
+            ChallengeKind::Dns01,
+            ChallengeKind::Http01,
+            ChallengeKind::Http01
+        ]
+    );
 }
 
 #[test]
@@ -149,11 +242,20 @@ fn a_certificate_overrides_the_defaults_of_http01() {
     let host = "[http01]\nwebroot = '/www'\nbefore = 'stop'\nafter = 'start'\n";
     let name: Identifier = "web.test".parse().unwrap();
     let challenge = |own| web(&[host, ACME, WEB, own]).challenge;
-    assert_eq!(challenge("").method(&name), Method::Webroot(Path::new("/www")));
-    assert_eq!(challenge("webroots = { 'WEB.test' = 'w' }").method(&name), Method::Webroot(Path::new("/etc/ck/w")));
+    assert_eq!(
+        challenge("").method(&name),
+        Method::Webroot(Path::new("/www"))
+    );
+    assert_eq!(
+        challenge("webroots = { 'WEB.test' = 'w' }").method(&name),
+        Method::Webroot(Path::new("/etc/ck/w"))
+    );
     let listening = challenge("webroot = false\nbefore = 'halt'");
     assert_eq!(listening.method(&name), Method::HttpListener);
-    assert_eq!(strings(&[listening.before.unwrap(), listening.after.unwrap()]), ["halt", "start"]);
+    assert_eq!(
+        strings(&[listening.before.unwrap(), listening.after.unwrap()]),
+        ["halt", "start"]
+    );
 }
 
 #[test]
@@ -161,12 +263,29 @@ fn a_template_gives_defaults_with_the_name_filled_in() {
     let template = "[template.t]\nnames = ['{name}.test']\nkey_type = 'rsa-2048'\nreuse_key = true\nusages = 'client'
         services = '{name}'\ndeploy_hook = ['hook', '{name}']\nwebroots = { '{name}.test' = '/www/{name}' }
         [[template.t.output]]\npath = '/out/{name}.pem'\nformat = 'combined'\n[service.web]\nunit = 'web'\n";
-    let web = web(&[ACME, template, "[certificate.web]\ntemplate = 't'\nkey_type = 'ecdsa-p384'"]);
+    let web = web(&[
+        ACME,
+        template,
+        "[certificate.web]\ntemplate = 't'\nkey_type = 'ecdsa-p384'",
+    ]);
     assert_eq!(strings(&web.request.names), ["web.test"]);
-    assert!(web.request.key_type == KeyType::EcdsaP384 && web.reuse_key && web.request.usages.is_empty());
-    assert_eq!((&*web.services[0].name, &*web.outputs[0].path), ("web", Path::new("/out/web.pem")));
-    assert_eq!(web.deploy_hooks[0].program, Program::Argv(vec!["hook".into(), "web".into()]));
-    assert_eq!(web.challenge.method(&web.request.names[0]), Method::Webroot(Path::new("/www/web")));
+    assert!(
+        web.request.key_type == KeyType::EcdsaP384
+            && web.reuse_key
+            && web.request.usages.is_empty()
+    );
+    assert_eq!(
+        (&*web.services[0].name, &*web.outputs[0].path),
+        ("web", Path::new("/out/web.pem"))
+    );
+    assert_eq!(
+        web.deploy_hooks[0].program,
+        Program::Argv(vec!["hook".into(), "web".into()])
+    );
+    assert_eq!(
+        web.challenge.method(&web.request.names[0]),
+        Method::Webroot(Path::new("/www/web"))
+    );
 }
 
 #[test]
@@ -185,11 +304,24 @@ fn delivery() {
           { path = '/5', format = 'ca', mode = '0444' },
         ]",
     ]);
-    assert!(web.group.as_deref() == Some("110") && web.placeholder && web.renew_before > web.critical_before);
+    assert!(
+        web.group.as_deref() == Some("110")
+            && web.placeholder
+            && web.renew_before > web.critical_before
+    );
     assert_eq!(strings(&web.deploy_hooks), ["a", "c", "e"]);
-    let verify = ["a.test:443", "[::1]:8443", "smtp://a.test:25", "imap://[::1]:143", "postgres://127.0.0.1:5432"];
+    let verify = [
+        "a.test:443",
+        "[::1]:8443",
+        "smtp://a.test:25",
+        "imap://[::1]:143",
+        "postgres://127.0.0.1:5432",
+    ];
     assert_eq!(strings(&web.verify), verify);
-    assert_eq!(Vec::from_iter(web.outputs.iter().map(|output| output.mode)), [0o644, 0o600, 0o640, 0o400, 0o444]);
+    assert_eq!(
+        Vec::from_iter(web.outputs.iter().map(|output| output.mode)),
+        [0o644, 0o600, 0o640, 0o400, 0o444]
+    );
     assert!(web.outputs[0].adopt && web.outputs[0].in_place && web.outputs[0].delete_on_retire);
     assert_eq!(web.outputs[1].owner.as_deref(), Some("0"));
     assert_eq!(web.outputs[2].password, Some(Secret::Env("P".into())));
@@ -199,12 +331,24 @@ fn delivery() {
 fn a_predefined_service_keeps_its_test_unless_it_is_reloaded_another_way() {
     let nginx = |keys| Service::clone(&good(&["[service.nginx]\n", keys]).services["nginx"]);
     let restarted = nginx("action = 'restart'\ntimeout = '5s'");
-    assert_eq!(restarted.reload, Reload::Unit { names: vec!["nginx.service".into()], restart: true });
+    assert_eq!(
+        restarted.reload,
+        Reload::Unit {
+            names: vec!["nginx.service".into()],
+            restart: true
+        }
+    );
     assert!(restarted.test.is_some() && restarted.timeout.as_secs() == 5);
     assert!(nginx("test = false").test.is_none() && nginx("unit = 'other'").test.is_none());
-    let signalled = |signal| Reload::Signal { pid_file: "/p".into(), signal };
+    let signalled = |signal| Reload::Signal {
+        pid_file: "/p".into(),
+        signal,
+    };
     assert_eq!(nginx("pid_file = '/p'").reload, signalled(Signal::SIGHUP));
-    assert_eq!(nginx("pid_file = '/p'\nsignal = 'sigusr2'").reload, signalled(Signal::SIGUSR2));
+    assert_eq!(
+        nginx("pid_file = '/p'\nsignal = 'sigusr2'").reload,
+        signalled(Signal::SIGUSR2)
+    );
 }
 
 #[test]
@@ -213,10 +357,23 @@ fn dns_sections() {
         resolvers = ['10.0.0.1', '10.0.0.2:54']\nzone = 'A.Test.'\npropagation_timeout = '0s'\nttl = '2m'
         propagation_delay = '3s'\nfollow_cname = false\nsequential = true"]);
     let dns = &config.dns["x"];
-    let DnsProvider::Rfc2136 { server, tsig: Some(tsig) } = &dns.provider else { panic!("{dns:?}") };
+    let DnsProvider::Rfc2136 {
+        server,
+        tsig: Some(tsig),
+    } = &dns.provider
+    else {
+        panic!("{dns:?}")
+    };
     assert_eq!((&**server, &*tsig.algorithm), ("[::1]:53", "hmac-sha256"));
     assert_eq!(strings(&dns.resolvers), ["10.0.0.1:53", "10.0.0.2:54"]);
-    assert_eq!((dns.zone.as_deref(), dns.ttl, dns.propagation_delay.as_secs()), (Some("a.test"), Some(120), 3));
+    assert_eq!(
+        (
+            dns.zone.as_deref(),
+            dns.ttl,
+            dns.propagation_delay.as_secs()
+        ),
+        (Some("a.test"), Some(120), 3)
+    );
     assert!(dns.propagation_timeout.is_zero() && !dns.follow_cname && dns.sequential);
 }
 
@@ -224,25 +381,52 @@ fn dns_sections() {
 fn every_hosted_provider_takes_its_keys() {
     for provider in HOSTED {
         let mut text = format!("[dns.x]\nprovider = '{}'\n", provider.name);
-        let keys: Vec<_> = provider.options.iter().filter(|key| key.name != "credentials").collect();
+        let keys: Vec<_> = provider
+            .options
+            .iter()
+            .filter(|key| key.name != "credentials")
+            .collect();
         for key in &keys {
-            text += &format!("{} = '{}'\n", key.name, key.choices.first().unwrap_or(&"https://a.test"));
+            text += &format!(
+                "{} = '{}'\n",
+                key.name,
+                key.choices.first().unwrap_or(&"https://a.test")
+            );
         }
-        text.extend(provider.secrets.iter().map(|key| format!("{}_env = 'S'\n", key.name)));
+        text.extend(
+            provider
+                .secrets
+                .iter()
+                .map(|key| format!("{}_env = 'S'\n", key.name)),
+        );
         let config = good(&[&text]);
-        let DnsProvider::Hosted { options, secrets, .. } = &config.dns["x"].provider else { panic!("{text}") };
-        assert_eq!((options.len(), secrets.len()), (keys.len(), provider.secrets.len()));
+        let DnsProvider::Hosted {
+            options, secrets, ..
+        } = &config.dns["x"].provider
+        else {
+            panic!("{text}")
+        };
+        assert_eq!(
+            (options.len(), secrets.len()),
+            (keys.len(), provider.secrets.len())
+        );
     }
 }
 
 #[test]
 fn a_heartbeat_needs_no_other_alert() {
-    let alert = good(&["[alert]\nheartbeat_env = 'PING'\ntimeout = '5s'"]).alert.unwrap();
+    let alert = good(&["[alert]\nheartbeat_env = 'PING'\ntimeout = '5s'"])
+        .alert
+        .unwrap();
     assert!(alert.heartbeat.is_some() && alert.webhook.is_none());
 }
 
 #[test]
 fn a_textfile_that_node_exporter_ignores_is_a_warning() {
-    says(&good(&["[metrics]\ntextfile = 'metrics.txt'"]).warnings[0], ".prom", "rename");
+    says(
+        &good(&["[metrics]\ntextfile = 'metrics.txt'"]).warnings[0],
+        ".prom",
+        "rename",
+    );
     assert_eq!(good(&["[metrics]\ntextfile = 'metrics.prom'"]).warnings, []);
 }

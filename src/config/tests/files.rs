@@ -39,11 +39,20 @@ impl Folder {
 
 /// The certificates that stand, then each file that is set aside with its own.
 fn outline(config: &Config) -> String {
-    let join = |names: Vec<_>| names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
-    let aside = config
-        .set_aside
-        .iter()
-        .map(|aside| format!(" | {}: {}", aside.file.file_stem().unwrap().display(), join(aside.certificates.clone())));
+    let join = |names: Vec<_>| {
+        names
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let aside = config.set_aside.iter().map(|aside| {
+        format!(
+            " | {}: {}",
+            aside.file.file_stem().unwrap().display(),
+            join(aside.certificates.clone())
+        )
+    });
     join(config.certificates.keys().cloned().collect()) + &aside.collect::<String>()
 }
 
@@ -56,7 +65,13 @@ fn files_refer_to_each_other_in_any_order_and_keep_their_own_folder() {
     let folder = Folder::new(
         &["[template.t]\nwebroot = 'www'\n", WEB],
         &[
-            ("a", &certificate("a", "template = 't'\noutput = { path = 'a.pem', format = 'key' }")),
+            (
+                "a",
+                &certificate(
+                    "a",
+                    "template = 't'\noutput = { path = 'a.pem', format = 'key' }",
+                ),
+            ),
             ("z", ACME),
             (".hidden", "junk"),
         ],
@@ -64,22 +79,38 @@ fn files_refer_to_each_other_in_any_order_and_keep_their_own_folder() {
     fs::write(folder.path("conf.d/a.toml.dpkg-old"), "junk").unwrap();
     let config = folder.load();
     assert_eq!(outline(&config), "a web");
-    assert_eq!(config.certificates["a"].challenge.webroot, Some(folder.path("www")));
-    assert_eq!(config.certificates["a"].outputs[0].path, folder.path("conf.d/a.pem"));
+    assert_eq!(
+        config.certificates["a"].challenge.webroot,
+        Some(folder.path("www"))
+    );
+    assert_eq!(
+        config.certificates["a"].outputs[0].path,
+        folder.path("conf.d/a.pem")
+    );
 }
 
 #[test]
 fn a_bad_file_goes_whole_with_what_it_seems_to_declare() {
     for (text, names) in [
-        ("[certificate.a]\nnames = 'a.test'\n[certificate.b]\nnames = 'http://b'", "a b"),
-        ("[certificate.a]\nnames = ['a.test'\n[certificate.'b.c']\nnames = \"", "a b.c"),
+        (
+            "[certificate.a]\nnames = 'a.test'\n[certificate.b]\nnames = 'http://b'",
+            "a b",
+        ),
+        (
+            "[certificate.a]\nnames = ['a.test'\n[certificate.'b.c']\nnames = \"",
+            "a b.c",
+        ),
         ("junk junk\n[certificate.a\nnames = 'a.test'", "a"),
         ("[certificate.“a.b”]\nnames = 'a.test'", "a.b"),
         ("[certificate.a.b]\nnames = 'a.test'", "a.b"),
         ("[certificates.a]\nnames = 'a.test'", "a"),
         ("[certificate]\na.names = [", "a"),
     ] {
-        assert_eq!(outline(&Folder::new(&[ACME, WEB], &[("x", text)]).load()), format!("web | x: {names}"), "{text}");
+        assert_eq!(
+            outline(&Folder::new(&[ACME, WEB], &[("x", text)]).load()),
+            format!("web | x: {names}"),
+            "{text}"
+        );
     }
 }
 
@@ -87,8 +118,15 @@ fn a_bad_file_goes_whole_with_what_it_seems_to_declare() {
 fn a_host_wide_setting_must_move() {
     let folder = Folder::new(&[], &[("x", "state_dir = '/x'\n[http01]\nredirect = true")]);
     let config = folder.load();
-    assert_eq!(Vec::from_iter(config.set_aside[0].problems.iter().map(line)), [1, 2]);
-    says(&config.set_aside[0].problems[1], "whole host", &format!("move it to {}", folder.main().display()));
+    assert_eq!(
+        Vec::from_iter(config.set_aside[0].problems.iter().map(line)),
+        [1, 2]
+    );
+    says(
+        &config.set_aside[0].problems[1],
+        "whole host",
+        &format!("move it to {}", folder.main().display()),
+    );
     assert!(!config.http01.redirect);
 }
 
@@ -98,7 +136,10 @@ fn dependants_follow_a_bad_file_and_those_of_the_main_file_go_alone() {
         &[ACME, WEB, &certificate("m", "services = 'second'")],
         &[
             ("a", &certificate("a", "services = 'second'")),
-            ("b", &(certificate("b", "services = 'first'") + "[service.second]\nunit = 's'")),
+            (
+                "b",
+                &(certificate("b", "services = 'first'") + "[service.second]\nunit = 's'"),
+            ),
             ("c", "[service.first]\nunit = oops"),
         ],
     );
@@ -124,7 +165,11 @@ fn of_two_claims_the_later_file_goes() {
     );
     let config = folder.load();
     assert_eq!(outline(&config), "a web | b: b | c: c | d: ");
-    says(&config.set_aside[0].problems[0], &format!("here and at {}:4", folder.main().display()), "rename");
+    says(
+        &config.set_aside[0].problems[0],
+        &format!("here and at {}:4", folder.main().display()),
+        "rename",
+    );
     says(&config.set_aside[1].problems[0], "a.toml:3", "its own path");
 }
 
@@ -133,44 +178,81 @@ fn a_second_issuer_stops_nobody_else() {
     let second = LOCAL.to_owned() + &certificate("b", "issuer = 'own'");
     let config = Folder::new(&[ACME], &[("a", &second), ("web", WEB)]).load();
     assert_eq!(outline(&config), "web | a: b");
-    says(&config.set_aside[0].problems[0], "issuer of web ambiguous", "issuer = \"ca\"");
-    assert_eq!(outline(&Folder::new(&[ACME, WEB, "issuer = 'ca'"], &[("a", &second)]).load()), "b web");
+    says(
+        &config.set_aside[0].problems[0],
+        "issuer of web ambiguous",
+        "issuer = \"ca\"",
+    );
+    assert_eq!(
+        outline(&Folder::new(&[ACME, WEB, "issuer = 'ca'"], &[("a", &second)]).load()),
+        "b web"
+    );
 
     let config = Folder::new(&[WEB], &[("a", &second), ("ca", ACME)]).load();
     assert_eq!(outline(&config), "b | config: web");
-    says(&config.set_aside[0].problems[0], "several are declared", "ca, own");
+    says(
+        &config.set_aside[0].problems[0],
+        "several are declared",
+        "ca, own",
+    );
 }
 
 #[test]
 fn an_issuer_that_is_no_default_leaves_the_others_alone() {
-    let second = format!("{LOCAL}default = false\n{}", certificate("b", "issuer = 'own'"));
-    for folder in
-        [Folder::new(&[ACME], &[("a", &second), ("web", WEB)]), Folder::new(&[WEB], &[("a", &second), ("ca", ACME)])]
-    {
+    let second = format!(
+        "{LOCAL}default = false\n{}",
+        certificate("b", "issuer = 'own'")
+    );
+    for folder in [
+        Folder::new(&[ACME], &[("a", &second), ("web", WEB)]),
+        Folder::new(&[WEB], &[("a", &second), ("ca", ACME)]),
+    ] {
         let config = folder.load();
         assert_eq!(outline(&config), "b web");
         assert_eq!(config.default_issuer.as_deref(), Some("ca"));
     }
     let config = Folder::new(&[&second], &[("web", WEB)]).load();
-    says(&config.set_aside[0].problems[0], "none may be the default", "own");
+    says(
+        &config.set_aside[0].problems[0],
+        "none may be the default",
+        "own",
+    );
 }
 
 #[test]
 fn a_rejection_lists_the_mistakes_of_every_file() {
     let folder = Folder::new(&["oops = 1\n", ACME], &[("a", "[certificate.a]")]);
-    let files: Vec<_> = load(&folder.main()).unwrap_err().problems.into_iter().map(|problem| problem.file).collect();
+    let files: Vec<_> = load(&folder.main())
+        .unwrap_err()
+        .problems
+        .into_iter()
+        .map(|problem| problem.file)
+        .collect();
     assert_eq!(files, [folder.main(), folder.file("a")]);
-    says(&load(&folder.path("none.toml")).unwrap_err().problems[0], "cannot be read", "--config");
+    says(
+        &load(&folder.path("none.toml")).unwrap_err().problems[0],
+        "cannot be read",
+        "--config",
+    );
 }
 
 #[test]
 fn what_cannot_be_read_is_set_aside() {
-    let folder = Folder::new(&[ACME, WEB, &certificate("m", "services = 'elsewhere'")], &[]);
+    let folder = Folder::new(
+        &[ACME, WEB, &certificate("m", "services = 'elsewhere'")],
+        &[],
+    );
     nix::unistd::mkfifo(&folder.file("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    fs::File::create(folder.file("huge")).unwrap().set_len(limits::FILE_BYTES as u64 + 1).unwrap();
+    fs::File::create(folder.file("huge"))
+        .unwrap()
+        .set_len(limits::FILE_BYTES as u64 + 1)
+        .unwrap();
     std::os::unix::fs::symlink("nowhere", folder.file("link")).unwrap();
     let config = folder.load();
-    assert_eq!(outline(&config), "web | config: m | fifo:  | huge:  | link: ");
+    assert_eq!(
+        outline(&config),
+        "web | config: m | fifo:  | huge:  | link: "
+    );
     says(&config.set_aside[2].problems[0], "64 MiB", "split");
 
     let folder = Folder::new(&[ACME, WEB], &[]);
@@ -183,7 +265,11 @@ fn what_cannot_be_read_is_set_aside() {
 #[test]
 fn encodings() {
     let folder = Folder::new(&[ACME], &[]);
-    let load = |bytes: Vec<u8>| fs::write(folder.file("x"), bytes).map(|()| folder.load()).unwrap();
+    let load = |bytes: Vec<u8>| {
+        fs::write(folder.file("x"), bytes)
+            .map(|()| folder.load())
+            .unwrap()
+    };
     let windows = format!("\u{feff}{WEB}# café\n").replace('\n', "\r\n");
     for bytes in [
         windows.clone().into_bytes(),
@@ -195,7 +281,10 @@ fn encodings() {
         assert_eq!(outline(&load(bytes)), "web");
     }
     let config = load([WEB.as_bytes(), b"# caf\xe9\n"].concat());
-    assert_eq!((&*outline(&config), line(&config.set_aside[0].problems[0])), (" | x: web", 3));
+    assert_eq!(
+        (&*outline(&config), line(&config.set_aside[0].problems[0])),
+        (" | x: web", 3)
+    );
     says(&config.set_aside[0].problems[0], "Latin-1", "UTF-8");
 }
 
@@ -207,16 +296,34 @@ fn a_candidate_stands_in_for_one_file() {
     std::os::unix::fs::symlink(".", folder.path("alias")).unwrap();
     let tried = |as_path: PathBuf| load_candidate(&folder.main(), &candidate, &as_path);
     assert_eq!(outline(&tried(folder.file("a")).unwrap()), "web");
-    assert_eq!(outline(&tried(folder.path("alias/conf.d/new.toml")).unwrap()), "a web");
-    says(&tried(folder.main()).unwrap_err().problems[0], "no issuer", "declare");
+    assert_eq!(
+        outline(&tried(folder.path("alias/conf.d/new.toml")).unwrap()),
+        "a web"
+    );
+    says(
+        &tried(folder.main()).unwrap_err().problems[0],
+        "no issuer",
+        "declare",
+    );
     for elsewhere in ["other.toml", "conf.d/a.conf", "conf.d/sub/a.toml"] {
-        says(&tried(folder.path(elsewhere)).unwrap_err().problems[0], "would not be read", "NAME.toml");
+        says(
+            &tried(folder.path(elsewhere)).unwrap_err().problems[0],
+            "would not be read",
+            "NAME.toml",
+        );
     }
 }
 
 #[test]
 fn files_can_be_tried_before_any_exists() {
     let folder = Folder(TempDir::new().unwrap());
-    let config = load_with(&folder.main(), &[(folder.main(), ACME.into()), (folder.file("web"), WEB.into())]).unwrap();
+    let config = load_with(
+        &folder.main(),
+        &[
+            (folder.main(), ACME.into()),
+            (folder.file("web"), WEB.into()),
+        ],
+    )
+    .unwrap();
     assert_eq!(*config.certificates["web"].file, folder.file("web"));
 }

@@ -11,13 +11,29 @@ fn first_method(config: &Config) -> Method<'_> {
 
 #[test]
 fn a_web_server_implies_the_webroot_and_one_reload() {
-    let config = good(&["state_dir = '/s'\n[http01]\nwebroot = '/www'\n", ACME, WEB, SERVED, "services = 'nginx'"]);
+    let config = good(&[
+        "state_dir = '/s'\n[http01]\nwebroot = '/www'\n",
+        ACME,
+        WEB,
+        SERVED,
+        "services = 'nginx'",
+    ]);
     let web = &config.certificates["web"];
-    assert_eq!(web.challenge.route(&web.request.names[0]), Some(Path::new("/s/webroot")));
+    assert_eq!(
+        web.challenge.route(&web.request.names[0]),
+        Some(Path::new("/s/webroot"))
+    );
     assert_eq!(web.services, [config.services["nginx"].clone()]);
 
-    let config = good(&[LOCAL, WEB, "web_server = 'Apache'\nverify_timeout = '1s'\n[service.apache]\ncommand = 'x'"]);
-    assert!(matches!(config.certificates["web"].services[0].reload, Reload::Command(_)));
+    let config = good(&[
+        LOCAL,
+        WEB,
+        "web_server = 'Apache'\nverify_timeout = '1s'\n[service.apache]\ncommand = 'x'",
+    ]);
+    assert!(matches!(
+        config.certificates["web"].services[0].reload,
+        Reload::Command(_)
+    ));
 }
 
 #[test]
@@ -27,10 +43,17 @@ fn a_certificates_own_way_to_answer_wins() {
     assert!(!config.certificates["web"].challenge.is_routed);
 
     let template = "[template.t]\nwebroot = '/www'\n";
-    assert!(good(&[ACME, template, WEB, "template = 't'\n", SERVED]).certificates["web"].challenge.is_routed);
+    assert!(
+        good(&[ACME, template, WEB, "template = 't'\n", SERVED]).certificates["web"]
+            .challenge
+            .is_routed
+    );
     let config = good(&[ACME, template, WEB, "template = 't'\nhttp_command = 'put'"]);
     assert!(matches!(first_method(&config), Method::HttpCommand(_)));
-    assert!(matches!(first_method(&good(&[ACME, DNS, WEB, SERVED, "dns = 'zone'"])), Method::Dns(_)));
+    assert!(matches!(
+        first_method(&good(&[ACME, DNS, WEB, SERVED, "dns = 'zone'"])),
+        Method::Dns(_)
+    ));
 }
 
 #[test]
@@ -43,30 +66,51 @@ fn an_address_belongs_to_the_service_that_lists_it() {
         "verify = ['smtp://localhost:25', { address = '[::1]:993', name = 'WEB.test', proxy_protocol = true }]",
     ]);
     let targets = config.certificates["web"].verify.iter();
-    let targets: Vec<_> = targets.map(|it| (it.to_string(), it.services.join(" "), it.proxy_protocol)).collect();
-    let expected = [("smtp://localhost:25", "postfix", false), ("[::1]:993 (as web.test)", "dovecot", true)];
-    assert_eq!(targets, expected.map(|(address, service, proxy)| (address.into(), service.into(), proxy)));
+    let targets: Vec<_> = targets
+        .map(|it| (it.to_string(), it.services.join(" "), it.proxy_protocol))
+        .collect();
+    let expected = [
+        ("smtp://localhost:25", "postfix", false),
+        ("[::1]:993 (as web.test)", "dovecot", true),
+    ];
+    assert_eq!(
+        targets,
+        expected.map(|(address, service, proxy)| (address.into(), service.into(), proxy))
+    );
 }
 
 #[test]
 fn either_order_hook_may_stand_alone() {
     let config = good(&["preflight = false\n", ACME, WEB, "after_order = 'close'"]);
     let challenge = &config.certificates["web"].challenge;
-    assert!(!config.preflight && challenge.before_order.is_empty() && challenge.after_order.len() == 1);
+    assert!(
+        !config.preflight && challenge.before_order.is_empty() && challenge.after_order.len() == 1
+    );
 }
 
 #[test]
 fn only_a_missing_section_counts_as_an_unknown_reference() {
-    let rejected = bad(&[ACME, "[certificate.web]\nnames = 'a.test'\nservices = 'app' #!\napp = 1 #!\n"]);
-    let found: Vec<_> = rejected.problems.iter().map(|problem| problem.is_unknown_reference_to("app")).collect();
+    let rejected = bad(&[
+        ACME,
+        "[certificate.web]\nnames = 'a.test'\nservices = 'app' #!\napp = 1 #!\n",
+    ]);
+    let found: Vec<_> = rejected
+        .problems
+        .iter()
+        .map(|problem| problem.is_unknown_reference_to("app"))
+        .collect();
     assert_eq!(found, [true, false]);
 }
 
 #[test]
 fn a_link_adds_outputs_to_its_certificate_if_there_is_one() {
-    let link = "[link.web]\nfolder = '/old'\noutput = [{ path = '/old/key', format = 'key-pkcs1' }]\n";
+    let link =
+        "[link.web]\nfolder = '/old'\noutput = [{ path = '/old/key', format = 'key-pkcs1' }]\n";
     let web = &good(&[ACME, WEB, link]).certificates["web"];
-    assert_eq!((web.linked_folder.as_deref(), web.outputs[0].mode), (Some(Path::new("/old")), 0o600));
+    assert_eq!(
+        (web.linked_folder.as_deref(), web.outputs[0].mode),
+        (Some(Path::new("/old")), 0o600)
+    );
     assert!(good(&[ACME, link]).certificates.is_empty());
 }
 
@@ -76,14 +120,41 @@ fn mistakes() {
         &[ACME, DNS, WEB],
         &[
             ("web_server = 'ngnix' #!", "not a known value", "`nginx`"),
-            ("verify = { name = 'web.test' } #!", "no `address`", "add address"),
-            ("verify = { address = 'h:1', name = '*.test.org' } #!", "wildcard", "one name"),
-            ("verify = { address = 'h:1', name = 'other.test' } #!", "not for", "one of its names"),
-            ("webroot = '/www'\nhttp_command = 'put' #!", "cannot go with", "remove one"),
-            ("dns = 'zone'\nhttp_command = 'put' #!", "unused", "remove it"),
-            ("profile = 'a'\npreferred_profile = 'b' #!", "cannot go with", "remove one"),
+            (
+                "verify = { name = 'web.test' } #!",
+                "no `address`",
+                "add address",
+            ),
+            (
+                "verify = { address = 'h:1', name = '*.test.org' } #!",
+                "wildcard",
+                "one name",
+            ),
+            (
+                "verify = { address = 'h:1', name = 'other.test' } #!",
+                "not for",
+                "one of its names",
+            ),
+            (
+                "webroot = '/www'\nhttp_command = 'put' #!",
+                "cannot go with",
+                "remove one",
+            ),
+            (
+                "dns = 'zone'\nhttp_command = 'put' #!",
+                "unused",
+                "remove it",
+            ),
+            (
+                "profile = 'a'\npreferred_profile = 'b' #!",
+                "cannot go with",
+                "remove one",
+            ),
             ("pre_hook = 'open' #!", "unknown key", "`before_order`"),
         ],
     );
-    refuses(&[LOCAL, WEB], &[("before_order = 'open' #!", "local issuer", "remove it")]);
+    refuses(
+        &[LOCAL, WEB],
+        &[("before_order = 'open' #!", "local issuer", "remove it")],
+    );
 }

@@ -29,7 +29,11 @@ fn good(parts: &[&str]) -> Config {
 fn bad(parts: &[&str]) -> Rejected {
     let text = parts.concat();
     let rejected = parse(&text, Path::new("/etc/ck")).expect_err(&text);
-    let marked: Vec<_> = (1..).zip(text.lines()).filter(|(_, line)| line.contains("#!")).map(|(n, _)| n).collect();
+    let marked: Vec<_> = (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| line.contains("#!"))
+        .map(|(n, _)| n)
+        .collect();
     let reported: Vec<_> = rejected.problems.iter().map(line).collect();
     assert_eq!(reported, marked, "\n{text}\n\n{rejected}");
     rejected
@@ -45,7 +49,10 @@ fn refuses(prelude: &[&str], cases: &[(&str, &str, &str)]) {
 
 #[track_caller]
 fn says(problem: &Diagnostic, message: &str, fix: &str) {
-    assert!(problem.message.contains(message) && problem.fix.contains(fix), "not {message:?}, {fix:?}:\n{problem}");
+    assert!(
+        problem.message.contains(message) && problem.fix.contains(fix),
+        "not {message:?}, {fix:?}:\n{problem}"
+    );
 }
 
 fn line(problem: &Diagnostic) -> usize {

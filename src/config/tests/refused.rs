@@ -7,29 +7,80 @@ fn host_settings() {
     refuses(
         &[],
         &[
-            ("statedir = '/x' #!", "unknown key `statedir`", "`state_dir`"),
+            (
+                "statedir = '/x' #!",
+                "unknown key `statedir`",
+                "`state_dir`",
+            ),
             ("state_dir = '~/state' #!", "not expanded", "in full"),
             ("state_dir = '' #!", "empty", "fill it in"),
             ("watch = 'yes' #!", "true or false", "without quotes"),
             ("names = 'a.test' #!", "unknown key", "[certificate.web]"),
             ("[http-01] #!", "unknown section", "`http01`"),
-            ("[http01]\nstate_dir = '/x' #!", "unknown key", "top of the main file"),
+            (
+                "[http01]\nstate_dir = '/x' #!",
+                "unknown key",
+                "top of the main file",
+            ),
             ("[http01]\nlisten = 80 #!", "an address", "0.0.0.0:80"),
-            ("[http01]\nlisten = [\n'[::]:80',\n'localhost:80', #!\n]", "`localhost:80`", "IP address"),
+            (
+                "[http01]\nlisten = [\n'[::]:80',\n'localhost:80', #!\n]",
+                "`localhost:80`",
+                "IP address",
+            ),
             ("[tlsalpn01]\nlisten = [] #!", "no address", "add one"),
-            ("[http01]\nbefore = 'stop' #!", "needs an `after`", "add `after`"),
+            (
+                "[http01]\nbefore = 'stop' #!",
+                "needs an `after`",
+                "add `after`",
+            ),
             ("[http01]\nafter = 'start' #!", "only after", "add `before`"),
-            ("[http01]\nredirect = true\nbefore = 'stop' #!", "never give the port back", "remove"),
-            ("[http01]\nstateless = true #!\n[issuer.own]\nkind = 'local'", "no ACME issuer", "declare"),
-            ("[alert]\nwebhook = 'chat.test/x' #!", "https://", "write it as"),
-            ("[alert]\nwebhook = 'https://chat.test' #!\nwebhook_env = 'URL'", "also given", "keep one"),
-            ("[alert]\ncommand = 'page'\nca_file = 'ca.pem' #!", "only to a webhook", "add `webhook`"),
-            ("[alert]\ncommand = 'page'\nformat = 'slack' #!", "only to a webhook", "add `webhook`"),
-            ("[alert]\nwebhook_env = 'URL'\nrouting_key_env = 'KEY' #!", "only to PagerDuty", "pagerduty"),
+            (
+                "[http01]\nredirect = true\nbefore = 'stop' #!",
+                "never give the port back",
+                "remove",
+            ),
+            (
+                "[http01]\nstateless = true #!\n[issuer.own]\nkind = 'local'",
+                "no ACME issuer",
+                "declare",
+            ),
+            (
+                "[alert]\nwebhook = 'chat.test/x' #!",
+                "https://",
+                "write it as",
+            ),
+            (
+                "[alert]\nwebhook = 'https://chat.test' #!\nwebhook_env = 'URL'",
+                "also given",
+                "keep one",
+            ),
+            (
+                "[alert]\ncommand = 'page'\nca_file = 'ca.pem' #!",
+                "only to a webhook",
+                "add `webhook`",
+            ),
+            (
+                "[alert]\ncommand = 'page'\nformat = 'slack' #!",
+                "only to a webhook",
+                "add `webhook`",
+            ),
+            (
+                "[alert]\nwebhook_env = 'URL'\nrouting_key_env = 'KEY' #!",
+                "only to PagerDuty",
+                "pagerduty",
+            ),
             ("[alert]\ntimeout = '5s' #!", "no alert", "add `command`"),
         ],
     );
-    refuses(&[ACME], &[("[http01]\nstateless = true\nwebroot = '/www' #!", "`stateless`", "remove one")]);
+    refuses(
+        &[ACME],
+        &[(
+            "[http01]\nstateless = true\nwebroot = '/www' #!",
+            "`stateless`",
+            "remove one",
+        )],
+    );
 }
 
 #[test]
@@ -37,13 +88,41 @@ fn section_names() {
     refuses(
         &[ACME],
         &[
-            ("[certificate.'../up'] #!\nnames = 'a.test'", "cannot name", "ASCII letters"),
-            ("[issuer.'a/b'] #!\nkind = 'local'", "cannot name", "ASCII letters"),
-            ("[certificate.www.example.org] #!\nnames = 'a.test'", "needs quotes", "[certificate.\"www.example.org\"]"),
-            ("[certificate] #!\nnames = ['a.test']\nissuer = 'ca'", "needs a name", "[certificate.NAME]"),
-            ("[[certificate]] #!\nnames = 'a.test'", "needs a name", "single brackets"),
-            ("[[certificate.web]] #!\nnames = 'a.test'", "a table", "single brackets"),
-            ("[certificates.web] #!\nnames = 'a.test'", "unknown section", "`certificate`"),
+            (
+                "[certificate.'../up'] #!\nnames = 'a.test'",
+                "cannot name",
+                "ASCII letters",
+            ),
+            (
+                "[issuer.'a/b'] #!\nkind = 'local'",
+                "cannot name",
+                "ASCII letters",
+            ),
+            (
+                "[certificate.www.example.org] #!\nnames = 'a.test'",
+                "needs quotes",
+                "[certificate.\"www.example.org\"]",
+            ),
+            (
+                "[certificate] #!\nnames = ['a.test']\nissuer = 'ca'",
+                "needs a name",
+                "[certificate.NAME]",
+            ),
+            (
+                "[[certificate]] #!\nnames = 'a.test'",
+                "needs a name",
+                "single brackets",
+            ),
+            (
+                "[[certificate.web]] #!\nnames = 'a.test'",
+                "a table",
+                "single brackets",
+            ),
+            (
+                "[certificates.web] #!\nnames = 'a.test'",
+                "unknown section",
+                "`certificate`",
+            ),
         ],
     );
 }
@@ -53,41 +132,120 @@ fn issuers() {
     refuses(
         &[],
         &[
-            ("[issuer.letsencrypt] #!", "not accepted", "accept_terms = true"),
-            ("[issuer.letsencrypt]\naccept_terms = false #!", "not accepted", "accept_terms = true"),
-            ("[issuer.letsencrypt]\naccept_term = true #!", "unknown key", "`accept_terms`"),
-            ("[issuer.letsencript] #!\naccept_terms = true", "no `directory`", "`letsencrypt`"),
-            ("[issuer.x]\naccept_terms = true\ndirectory = 'http://ca.test/dir' #!", "https://", "write it as"),
-            ("[issuer.x]\naccept_terms = true\ndirectory = 'https://ca.test:x/dir' #!", "https://", "write it as"),
-            ("[issuer.x]\naccept_terms = true\ndirectory = 'https://u:p@ca.test/' #!", "password", "`eab`"),
-            ("[issuer.x]\nkind = 'locale' #!\nvalidity = '1d'", "`locale`", "`local`"),
-            ("[issuer.x]\nvalidity = '1d' #!", "only to a local issuer", "kind = \"local\""),
+            (
+                "[issuer.letsencrypt] #!",
+                "not accepted",
+                "accept_terms = true",
+            ),
+            (
+                "[issuer.letsencrypt]\naccept_terms = false #!",
+                "not accepted",
+                "accept_terms = true",
+            ),
+            (
+                "[issuer.letsencrypt]\naccept_term = true #!",
+                "unknown key",
+                "`accept_terms`",
+            ),
+            (
+                "[issuer.letsencript] #!\naccept_terms = true",
+                "no `directory`",
+                "`letsencrypt`",
+            ),
+            (
+                "[issuer.x]\naccept_terms = true\ndirectory = 'http://ca.test/dir' #!",
+                "https://",
+                "write it as",
+            ),
+            (
+                "[issuer.x]\naccept_terms = true\ndirectory = 'https://ca.test:x/dir' #!",
+                "https://",
+                "write it as",
+            ),
+            (
+                "[issuer.x]\naccept_terms = true\ndirectory = 'https://u:p@ca.test/' #!",
+                "password",
+                "`eab`",
+            ),
+            (
+                "[issuer.x]\nkind = 'locale' #!\nvalidity = '1d'",
+                "`locale`",
+                "`local`",
+            ),
+            (
+                "[issuer.x]\nvalidity = '1d' #!",
+                "only to a local issuer",
+                "kind = \"local\"",
+            ),
         ],
     );
     refuses(
         &[ACME],
         &[
             ("email = 'a@b.test' #!", "unknown key", "`contact`"),
-            ("contact = 'a@b.test, c@d.test' #!", "not a mail address", "list"),
+            (
+                "contact = 'a@b.test, c@d.test' #!",
+                "not a mail address",
+                "list",
+            ),
             ("concurrency = 0 #!", "out of range", "1 to 1000"),
             ("proxy = 'socks5://proxy.test' #!", "http://", "3128"),
-            ("eab = { key_id = 'k' } #!", "no `hmac_key_file`", "`hmac_key_credential`"),
-            ("eab = { hmac_key_env = 'K' } #!", "no `key_id`", "identifier"),
-            ("eab = { key_id = 'k', hmac_key_env = 'K', hmac_key_file = 'k' } #!", "both given", "keep one"),
-            ("eab = { key_id = 'k', hmac_key_credential = '../k' } #!", "systemd credential", "its name"),
-            ("staging_eab = { key_id = 'k', hmac_key_env = 'K' } #!", "staging directory", "`staging_directory`"),
+            (
+                "eab = { key_id = 'k' } #!",
+                "no `hmac_key_file`",
+                "`hmac_key_credential`",
+            ),
+            (
+                "eab = { hmac_key_env = 'K' } #!",
+                "no `key_id`",
+                "identifier",
+            ),
+            (
+                "eab = { key_id = 'k', hmac_key_env = 'K', hmac_key_file = 'k' } #!",
+                "both given",
+                "keep one",
+            ),
+            (
+                "eab = { key_id = 'k', hmac_key_credential = '../k' } #!",
+                "systemd credential",
+                "its name",
+            ),
+            (
+                "staging_eab = { key_id = 'k', hmac_key_env = 'K' } #!",
+                "staging directory",
+                "`staging_directory`",
+            ),
         ],
     );
     refuses(
         &[LOCAL],
         &[
-            ("eab = { key_id = 'k', hmac_key_env = 'K' } #!", "local issuer", "remove"),
+            (
+                "eab = { key_id = 'k', hmac_key_env = 'K' } #!",
+                "local issuer",
+                "remove",
+            ),
             ("validity = '10ms' #!", "too short", "1s"),
-            ("validity = '1d'\nroot_validity = '47h' #!", "twice", "lengthen"),
-            ("root_cert_file = 'c'\nroot_key_file = 'k'\nroot_validity = '1y' #!", "given in files", "remove"),
+            (
+                "validity = '1d'\nroot_validity = '47h' #!",
+                "twice",
+                "lengthen",
+            ),
+            (
+                "root_cert_file = 'c'\nroot_key_file = 'k'\nroot_validity = '1y' #!",
+                "given in files",
+                "remove",
+            ),
         ],
     );
-    refuses(&[], &[("[issuer.x] #!\nkind = 'local'\nroot_cert_file = 'c'", "no `root_key_file`", "both")]);
+    refuses(
+        &[],
+        &[(
+            "[issuer.x] #!\nkind = 'local'\nroot_cert_file = 'c'",
+            "no `root_key_file`",
+            "both",
+        )],
+    );
 }
 
 #[test]
@@ -96,23 +254,63 @@ fn dns_sections() {
         &[],
         &[
             ("[dns.x] #!\nserver = 'ns.test'", "no `provider`", "rfc2136"),
-            ("[dns.x]\nprovder = 'command' #!", "unknown key", "`provider`"),
-            ("[dns.x]\nprovider = 'cloudfare' #!\napi_token_env = 'T'", "`cloudfare`", "`cloudflare`"),
-            ("[dns.x] #!\nprovider = 'cloudflare'", "needs an account", "`api_token_file`"),
-            ("[dns.x] #!\nprovider = 'hetzner'", "no `api_token_file`", "`api_token_env`"),
-            ("[dns.x]\nprovider = 'cloudflare'\ntoken_file = 't' #!", "unknown key", "`api_token_file`"),
-            ("[dns.x]\nprovider = 'powerdns'\napi_key_env = 'K'\nendpoint = 'pdns' #!", "not a URL", "https://"),
-            ("[dns.x] #!\nprovider = 'acme-dns'\nendpoint = 'https://a.test'", "needs an account", "`accounts_file`"),
+            (
+                "[dns.x]\nprovder = 'command' #!",
+                "unknown key",
+                "`provider`",
+            ),
+            (
+                "[dns.x]\nprovider = 'cloudfare' #!\napi_token_env = 'T'",
+                "`cloudfare`",
+                "`cloudflare`",
+            ),
+            (
+                "[dns.x] #!\nprovider = 'cloudflare'",
+                "needs an account",
+                "`api_token_file`",
+            ),
+            (
+                "[dns.x] #!\nprovider = 'hetzner'",
+                "no `api_token_file`",
+                "`api_token_env`",
+            ),
+            (
+                "[dns.x]\nprovider = 'cloudflare'\ntoken_file = 't' #!",
+                "unknown key",
+                "`api_token_file`",
+            ),
+            (
+                "[dns.x]\nprovider = 'powerdns'\napi_key_env = 'K'\nendpoint = 'pdns' #!",
+                "not a URL",
+                "https://",
+            ),
+            (
+                "[dns.x] #!\nprovider = 'acme-dns'\nendpoint = 'https://a.test'",
+                "needs an account",
+                "`accounts_file`",
+            ),
             ("[dns.x] #!\nprovider = 'rfc2136'", "no `server`", "primary"),
-            ("[dns.x] #!\nprovider = 'command'", "no `command`", "add command"),
+            (
+                "[dns.x] #!\nprovider = 'command'",
+                "no `command`",
+                "add command",
+            ),
         ],
     );
     refuses(
         &["[dns.x]\nprovider = 'rfc2136'\nserver = 'ns.test'\n"],
         &[
             ("command = 'hook' #!", "unknown key", "tsig"),
-            ("tsig = { name = 'k', algorithm = 'hmac-md5', secret_env = 'S' } #!", "`hmac-md5`", "hmac-sha256"),
-            ("resolvers = 'ns.test' #!", "resolver's address", "IP address"),
+            (
+                "tsig = { name = 'k', algorithm = 'hmac-md5', secret_env = 'S' } #!",
+                "`hmac-md5`",
+                "hmac-sha256",
+            ),
+            (
+                "resolvers = 'ns.test' #!",
+                "resolver's address",
+                "IP address",
+            ),
             ("zone = '*.test' #!", "zone's name", "example.org"),
             ("ttl = -1 #!", "out of range", "from 0"),
         ],
@@ -124,16 +322,48 @@ fn services() {
     refuses(
         &[],
         &[
-            ("[service.app] #!\ntimeout = '5s'", "how it is reloaded", "`pid_file`"),
+            (
+                "[service.app] #!\ntimeout = '5s'",
+                "how it is reloaded",
+                "`pid_file`",
+            ),
             ("[service.app]\ncomand = 'x' #!", "unknown key", "`command`"),
-            ("[service.app]\nunit = 'a'\ncommand = 'b' #!", "two ways", "keep one"),
-            ("[service.app]\ncommand = 'b'\naction = 'restart' #!", "only with `unit`", "remove"),
-            ("[service.nginx]\nsignal = 'HUP' #!", "only with `pid_file`", "remove"),
-            ("[service.app]\npid_file = 'p'\nsignal = 'HOP' #!", "not a signal", "HUP"),
-            ("[service.app]\nunit = '--all' #!", "unit's name", "nginx.service"),
+            (
+                "[service.app]\nunit = 'a'\ncommand = 'b' #!",
+                "two ways",
+                "keep one",
+            ),
+            (
+                "[service.app]\ncommand = 'b'\naction = 'restart' #!",
+                "only with `unit`",
+                "remove",
+            ),
+            (
+                "[service.nginx]\nsignal = 'HUP' #!",
+                "only with `pid_file`",
+                "remove",
+            ),
+            (
+                "[service.app]\npid_file = 'p'\nsignal = 'HOP' #!",
+                "not a signal",
+                "HUP",
+            ),
+            (
+                "[service.app]\nunit = '--all' #!",
+                "unit's name",
+                "nginx.service",
+            ),
             ("[service.app]\ncommand = [] #!", "empty", "sh -c"),
-            ("[service.app]\ncommand = ['systemctl reload app'] #!", "program alone", "sh -c"),
-            ("[service.app]\ncommand = ['sleep', 1] #!", "must be a string", "argument"),
+            (
+                "[service.app]\ncommand = ['systemctl reload app'] #!",
+                "program alone",
+                "sh -c",
+            ),
+            (
+                "[service.app]\ncommand = ['sleep', 1] #!",
+                "must be a string",
+                "argument",
+            ),
         ],
     );
 }
@@ -144,18 +374,38 @@ fn names() {
         &[ACME, "[certificate.web]\n"],
         &[
             ("names = 'https://web.test/' #!", "URL", "\"web.test\""),
-            ("names = [\n'a.test',\n'*.a.test', #!\n]", "wildcard", "dns = "),
+            (
+                "names = [\n'a.test',\n'*.a.test', #!\n]",
+                "wildcard",
+                "dns = ",
+            ),
             ("names = [] #!", "empty", "example.org"),
             ("nmaes = 'a.test' #!", "unknown key", "`names`"),
             ("domains = 'a.test' #!", "unknown key", "`names`"),
         ],
     );
-    refuses(&[LOCAL], &[("[certificate.web] #!\nusages = ['server', 'client']", "no `names`", "add names")]);
-    let names = |count| format!("names = {:?} #!\n", (0..count).map(|n| format!("n{n}.test")).collect::<Vec<_>>());
+    refuses(
+        &[LOCAL],
+        &[(
+            "[certificate.web] #!\nusages = ['server', 'client']",
+            "no `names`",
+            "add names",
+        )],
+    );
+    let names = |count| {
+        format!(
+            "names = {:?} #!\n",
+            (0..count).map(|n| format!("n{n}.test")).collect::<Vec<_>>()
+        )
+    };
     refuses(
         &[LETS_ENCRYPT, "[certificate.web]\n"],
         &[
-            ("names = '192.0.2.1' #!", "IP address", "profile = \"shortlived\""),
+            (
+                "names = '192.0.2.1' #!",
+                "IP address",
+                "profile = \"shortlived\"",
+            ),
             (&names(101), "takes 100", "split"),
             (&(names(26) + "profile = 'tlsserver'"), "takes 25", "split"),
             (&names(1001), "more than 1000", "shorten"),
@@ -169,18 +419,35 @@ fn references() {
         &[ACME, DNS, WEB],
         &[
             ("issuer = 'cb' #!", "unknown issuer `cb`", "`ca`"),
-            ("issuer = 'letsencrypt' #!", "unknown issuer", "accept_terms = true"),
+            (
+                "issuer = 'letsencrypt' #!",
+                "unknown issuer",
+                "accept_terms = true",
+            ),
             ("issuer = [] #!", "empty", "name an issuer"),
             ("services = 'ngnix' #!", "unknown service", "`nginx`"),
             ("services = 'exim' #!", "unknown service", "[service.exim]"),
             ("dns = 'zones' #!", "unknown dns section", "`zone`"),
-            ("template = 'site' #!", "unknown template", "[template.site]"),
+            (
+                "template = 'site' #!",
+                "unknown template",
+                "[template.site]",
+            ),
         ],
     );
     let unnamed = "[certificate.web] #!\nnames = 'a.test'";
-    refuses(&[], &[(unnamed, "none is declared", "[issuer.letsencrypt]")]);
-    refuses(&[ACME, LOCAL], &[(unnamed, "several are declared", "ca, own")]);
-    refuses(&[ACME, LOCAL, WEB], &[("issuer = ['ca', 'own'] #!", "stand in", "only ACME")]);
+    refuses(
+        &[],
+        &[(unnamed, "none is declared", "[issuer.letsencrypt]")],
+    );
+    refuses(
+        &[ACME, LOCAL],
+        &[(unnamed, "several are declared", "ca, own")],
+    );
+    refuses(
+        &[ACME, LOCAL, WEB],
+        &[("issuer = ['ca', 'own'] #!", "stand in", "only ACME")],
+    );
 }
 
 #[test]
@@ -196,15 +463,26 @@ fn values_of_a_certificate() {
             ("renew_before = '101y' #!", "100 years", "shorter"),
             ("group = 'root:ssl' #!", "user or group", "separate keys"),
             ("verify = 'gopher://web.test' #!", "`gopher`", "smtp://"),
-            ("verify = 'web.test:99999' #!", "not an address", "host:port"),
+            (
+                "verify = 'web.test:99999' #!",
+                "not an address",
+                "host:port",
+            ),
             ("verify = 443 #!", "an address", "host:port"),
             ("challenge = 'dns-01' #!", "needs a DNS provider", "dns = "),
-            ("webroots = { web.test = '/w' } #!", "needs quotes", "\"example.org\""),
+            (
+                "webroots = { web.test = '/w' } #!",
+                "needs quotes",
+                "\"example.org\"",
+            ),
         ],
     );
     refuses(
         &[LOCAL, WEB],
-        &[("subject = '/CN=x' #!", "`subject`", "CN=admin"), ("usages = 'clent' #!", "`clent`", "`client`")],
+        &[
+            ("subject = '/CN=x' #!", "`subject`", "CN=admin"),
+            ("usages = 'clent' #!", "`clent`", "`client`"),
+        ],
     );
 }
 
@@ -215,17 +493,36 @@ fn keys_that_would_do_nothing() {
         &[
             ("usages = 'client' #!", "only to a local issuer", "remove"),
             ("subject = 'CN=x' #!", "only to a local issuer", "remove"),
-            ("verify_timeout = '5s' #!", "only with `verify`", "add `verify`"),
-            ("hook_timeout = '5s' #!", "only with `deploy_hook`", "add `deploy_hook`"),
+            (
+                "verify_timeout = '5s' #!",
+                "only with `verify`",
+                "add `verify`",
+            ),
+            (
+                "hook_timeout = '5s' #!",
+                "only with `deploy_hook`",
+                "add `deploy_hook`",
+            ),
             ("dns = 'zone'\nwebroot = '/w' #!", "unused", "http-01"),
-            ("webroots = { 'other.test' = '/w' } #!", "not one of", "`names`"),
+            (
+                "webroots = { 'other.test' = '/w' } #!",
+                "not one of",
+                "`names`",
+            ),
             ("before = 'stop' #!", "needs an `after`", "add `after`"),
-            ("webroot = '/w'\nafter = 'start' #!", "unused", "`deploy_hook`"),
+            (
+                "webroot = '/w'\nafter = 'start' #!",
+                "unused",
+                "`deploy_hook`",
+            ),
         ],
     );
     refuses(
         &[LOCAL, WEB],
-        &[("webroot = '/w' #!", "local issuer", "remove"), ("profile = 'x' #!", "local issuer", "remove")],
+        &[
+            ("webroot = '/w' #!", "local issuer", "remove"),
+            ("profile = 'x' #!", "local issuer", "remove"),
+        ],
     );
 }
 
@@ -235,14 +532,42 @@ fn outputs() {
     refuses(
         &["state_dir = '/state'\n", ACME, WEB, output],
         &[
-            ("path = '/o/'  #!\nformat = 'key'", "not a folder", "file's name"),
+            (
+                "path = '/o/'  #!\nformat = 'key'",
+                "not a folder",
+                "file's name",
+            ),
             ("path = '/o'\nformat = 'pem' #!", "`pem`", "fullchain"),
-            ("path = '/o'\nformat = 'ca' #!", "roots of issuer `ca`", "`root_file`"),
-            ("path = '/o'\nformat = 'key'\npassword_file = 'p' #!", "pkcs12", "remove"),
-            ("path = '/o'\nformat = 'key'\nmode = 640 #!", "decimal", "\"0640\""),
-            ("path = '/o'\nformat = 'key'\nmode = '0680' #!", "not a mode", "\"0640\""),
-            ("path = '/o'\nformat = 'key'\nmode = '4755' #!", "at most 0777", "\"0640\""),
-            ("path = '/x/../state/certs/web/k' #!\nformat = 'key'", "/state/certs", "outside"),
+            (
+                "path = '/o'\nformat = 'ca' #!",
+                "roots of issuer `ca`",
+                "`root_file`",
+            ),
+            (
+                "path = '/o'\nformat = 'key'\npassword_file = 'p' #!",
+                "pkcs12",
+                "remove",
+            ),
+            (
+                "path = '/o'\nformat = 'key'\nmode = 640 #!",
+                "decimal",
+                "\"0640\"",
+            ),
+            (
+                "path = '/o'\nformat = 'key'\nmode = '0680' #!",
+                "not a mode",
+                "\"0640\"",
+            ),
+            (
+                "path = '/o'\nformat = 'key'\nmode = '4755' #!",
+                "at most 0777",
+                "\"0640\"",
+            ),
+            (
+                "path = '/x/../state/certs/web/k' #!\nformat = 'key'",
+                "/state/certs",
+                "outside",
+            ),
             (
                 "path = '/etc/ck/o'\nformat = 'key'\n[[certificate.web.output]]\npath = './x/../o' #!\nformat = 'cert'",
                 "here and at /etc/ck/config.toml:8",
@@ -250,7 +575,14 @@ fn outputs() {
             ),
         ],
     );
-    refuses(&[ACME, WEB], &[("[[certificate.web.output]] #!\npath = '/o'", "no `format`", "combined")]);
+    refuses(
+        &[ACME, WEB],
+        &[(
+            "[[certificate.web.output]] #!\npath = '/o'",
+            "no `format`",
+            "combined",
+        )],
+    );
 }
 
 #[test]
@@ -266,10 +598,17 @@ fn templates() {
     );
     let fixed_path = "[template.t]\nnames = 'a.test'\noutput = { path = '/o', format = 'key' }\n";
     let users = "[certificate.a]\ntemplate = 't'\n[certificate.b]\ntemplate = 't' #!";
-    refuses(&[ACME, fixed_path], &[(users, "two outputs claim /o", "{name}")]);
+    refuses(
+        &[ACME, fixed_path],
+        &[(users, "two outputs claim /o", "{name}")],
+    );
     refuses(
         &[ACME, "[template.t]\nnames = '{name}'\n"],
-        &[("[certificate.'a..b']\ntemplate = 't' #!", "from the template, at /etc/ck/config.toml:5", "labels")],
+        &[(
+            "[certificate.'a..b']\ntemplate = 't' #!",
+            "from the template, at /etc/ck/config.toml:5",
+            "labels",
+        )],
     );
 }
 
@@ -297,15 +636,28 @@ fn a_misplaced_secret_is_never_shown() {
     for parts in [
         [ACME, "eab = { key_id = 'k', hmac_key = 'hunter2' } #!"],
         [ACME, "eab = { key_id = 'k', hmac_key = hunter2 } #!"],
-        [ACME, "eab = { key_id = 'k', hmac_key_env = 'hunter2+/' } #!"],
+        [
+            ACME,
+            "eab = { key_id = 'k', hmac_key_env = 'hunter2+/' } #!",
+        ],
         [ACME, "proxy = 'me:hunter2@proxy.test' #!"],
-        [ACME, "[certificate.web]\nnames = 'https://me:hunter2@web.test' #!"],
+        [
+            ACME,
+            "[certificate.web]\nnames = 'https://me:hunter2@web.test' #!",
+        ],
         [cloudflare, "api_tokn = 'hunter2' #!"],
         [cloudflare, "api_token: hunter2 #!"],
         ["[alert]\n", "webhook = 'chat.test/hunter2' #!"],
     ] {
         let shown = bad(&parts).to_string();
-        assert!(!shown.contains("hunter2") && shown.contains("hidden"), "{shown}");
+        assert!(
+            !shown.contains("hunter2") && shown.contains("hidden"),
+            "{shown}"
+        );
     }
-    says(&bad(&[cloudflare, "api_token = 'x' #!"]).problems[0], "never written in the config", "`api_token_file`");
+    says(
+        &bad(&[cloudflare, "api_token = 'x' #!"]).problems[0],
+        "never written in the config",
+        "`api_token_file`",
+    );
 }

@@ -10,19 +10,39 @@ fn the_cause_is_named() {
     refuses(
         &[ACME, "[certificate.web]\n"],
         &[
-            ("names = [“a.test”, “b.test”] #!\n", "smart", "straight quotes"),
-            ("names\u{a0}= 'a.test' #!\n", "no-break space", "plain spaces"),
+            (
+                "names = [“a.test”, “b.test”] #!\n",
+                "smart",
+                "straight quotes",
+            ),
+            (
+                "names\u{a0}= 'a.test' #!\n",
+                "no-break space",
+                "plain spaces",
+            ),
             ("names = a.test #!\n", "not valid TOML", "in quotes"),
             ("names = ['a.test' #!\n\n", "not valid TOML", "close"),
-            ("names = \"a.test #!\nissuer = 'ca'\n", "not valid TOML", "close"),
+            (
+                "names = \"a.test #!\nissuer = 'ca'\n",
+                "not valid TOML",
+                "close",
+            ),
             ("reuse_key = True #!\n", "not valid TOML", "lower case"),
             ("mode = 0640 #!\n", "not valid TOML", "\"0640\""),
             ("webroot = \"C:\\www\" #!\n", "not valid TOML", "backslash"),
             ("``` #!\n", "Markdown", "remove"),
             ("; note #!\n", "not valid TOML", "`#`"),
             ("<<<<<<< HEAD #!\n", "merge conflict", "finish"),
-            ("names = 'a'\nnames = 'b' #!\n", "here and at /etc/ck/config.toml:5", "remove one"),
-            ("names = 'a'\n[certificate.web] #!\nnames = 'b'\n", "here and at /etc/ck/config.toml:4", "rename"),
+            (
+                "names = 'a'\nnames = 'b' #!\n",
+                "here and at /etc/ck/config.toml:5",
+                "remove one",
+            ),
+            (
+                "names = 'a'\n[certificate.web] #!\nnames = 'b'\n",
+                "here and at /etc/ck/config.toml:4",
+                "rename",
+            ),
         ],
     );
 }
@@ -39,8 +59,15 @@ fn a_slip_in_one_section_neither_hides_nor_causes_others() {
 
 #[test]
 fn the_state_directory_is_salvaged() {
-    for text in ["state_dir = '/s'\n[oops #!\n", "what is this #!\nstate_dir = '/s'\n"] {
-        assert_eq!(bad(&[text]).state_dir.as_deref(), Some(Path::new("/s")), "{text}");
+    for text in [
+        "state_dir = '/s'\n[oops #!\n",
+        "what is this #!\nstate_dir = '/s'\n",
+    ] {
+        assert_eq!(
+            bad(&[text]).state_dir.as_deref(),
+            Some(Path::new("/s")),
+            "{text}"
+        );
     }
     assert_eq!(bad(&["state_dir = /s #!\n"]).state_dir, None);
 }
@@ -48,11 +75,22 @@ fn the_state_directory_is_salvaged() {
 #[test]
 fn a_huge_section_or_file_is_refused_before_it_is_parsed() {
     let refusal = |text: String| parse(&text, Path::new("/")).unwrap_err().problems;
-    let list = refusal(format!("{ACME}[certificate.web]\nnames = [{}]", "1,".repeat(30 << 20)));
+    let list = refusal(format!(
+        "{ACME}[certificate.web]\nnames = [{}]",
+        "1,".repeat(30 << 20)
+    ));
     assert_eq!((list.len(), line(&list[0])), (1, 5));
     says(&list[0], "section is too large", "1000 entries");
-    says(&refusal((0..1_000_000).map(|n| format!("k{n}=1\n")).collect())[0], "section is too large", "shorten");
-    says(&refusal("[a]\n".repeat(4_000_000))[0], "file is too large", "conf.d");
+    says(
+        &refusal((0..1_000_000).map(|n| format!("k{n}=1\n")).collect())[0],
+        "section is too large",
+        "shorten",
+    );
+    says(
+        &refusal("[a]\n".repeat(4_000_000))[0],
+        "file is too large",
+        "conf.d",
+    );
 }
 
 #[test]
@@ -67,7 +105,11 @@ fn only_the_first_mistakes_of_a_file_are_shown() {
         let text = ACME.to_owned() + &(0..5000).map(mistake).collect::<String>();
         let problems = parse(&text, Path::new("/")).unwrap_err().problems;
         assert_eq!(problems.len(), limits::MISTAKES + 1);
-        says(&problems[limits::MISTAKES], "first 200 mistakes", "check it again");
+        says(
+            &problems[limits::MISTAKES],
+            "first 200 mistakes",
+            "check it again",
+        );
     }
 }
 

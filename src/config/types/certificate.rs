@@ -60,8 +60,16 @@ pub struct Certificate {
 impl Certificate {
     /// The request with that issuer's default profile filled in.
     pub fn request_to(&self, issuer: &Issuer) -> Request {
-        let profile = issuer.acme().and_then(|acme| self.request.profile.clone().or_else(|| acme.profile.clone()));
-        Request { profile, ..self.request.clone() }
+        let profile = issuer.acme().and_then(|acme| {
+            self.request
+                .profile
+                .clone()
+                .or_else(|| acme.profile.clone())
+        });
+        Request {
+            profile,
+            ..self.request.clone()
+        }
     }
 }
 

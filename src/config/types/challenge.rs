@@ -53,7 +53,10 @@ impl Challenge {
             (Some(dns), _) if name.is_wildcard() => Method::Dns(dns),
             (Some(dns), ChallengeKind::Dns01) if !is_address => Method::Dns(dns),
             (_, ChallengeKind::TlsAlpn01) => Method::TlsAlpnListener,
-            _ => match (self.webroots.get(name).or(self.webroot.as_ref()), &self.http_command) {
+            _ => match (
+                self.webroots.get(name).or(self.webroot.as_ref()),
+                &self.http_command,
+            ) {
                 (Some(webroot), _) => Method::Webroot(webroot),
                 (None, Some(command)) => Method::HttpCommand(command),
                 (None, None) => Method::HttpListener,
@@ -64,7 +67,9 @@ impl Challenge {
     /// certkeeper's own webroot, if this name is validated through it.
     pub fn route(&self, name: &Identifier) -> Option<&Path> {
         match self.method(name) {
-            Method::Webroot(webroot) if self.is_routed && !self.webroots.contains_key(name) => Some(webroot),
+            Method::Webroot(webroot) if self.is_routed && !self.webroots.contains_key(name) => {
+                Some(webroot)
+            }
             _ => None,
         }
     }

@@ -75,7 +75,14 @@ pub struct VerifyTarget {
 
 impl VerifyTarget {
     pub fn new(protocol: Protocol, host: String, port: u16) -> Self {
-        Self { protocol, host, port, name: None, proxy_protocol: false, services: Vec::new() }
+        Self {
+            protocol,
+            host,
+            port,
+            name: None,
+            proxy_protocol: false,
+            services: Vec::new(),
+        }
     }
 
     /// As a config spells it, without the `name`.
@@ -102,7 +109,9 @@ impl VerifyTarget {
 impl std::fmt::Display for VerifyTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.address())?;
-        self.name.iter().try_for_each(|name| write!(f, " (as {name})"))
+        self.name
+            .iter()
+            .try_for_each(|name| write!(f, " (as {name})"))
     }
 }
 

@@ -83,9 +83,7 @@ pub struct LocalIssuer {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LocalRoot {
     /// Made by certkeeper, and rolled over before it ends.
-    Own {
-        validity: Duration,
-    },
+    Own { validity: Duration },
     Given {
         cert_file: PathBuf,
         key_file: PathBuf,

@@ -76,8 +76,17 @@ pub struct Diagnostic {
 impl Diagnostic {
     /// On one line, and without the offending text, which may be a misplaced secret.
     pub fn summary(&self) -> String {
-        let line = self.line.as_ref().map(|(number, _)| format!(":{number}")).unwrap_or_default();
-        let summary = format!("{}{line}: {}; {}", self.file.display(), self.message, self.fix);
+        let line = self
+            .line
+            .as_ref()
+            .map(|(number, _)| format!(":{number}"))
+            .unwrap_or_default();
+        let summary = format!(
+            "{}{line}: {}; {}",
+            self.file.display(),
+            self.message,
+            self.fix
+        );
         crate::model::text::one_line(&summary, 1000)
     }
 }

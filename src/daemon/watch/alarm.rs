@@ -7,7 +7,9 @@ use std::io::ErrorKind;
 use std::os::fd::AsFd;
 
 use nix::errno::Errno;
-use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use nix::sys::inotify::{
+    AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor,
+};
 use tokio::net::unix::pipe;
 
 use super::survey::{Role, Survey};
@@ -30,7 +32,9 @@ pub struct Alarm {
 impl Alarm {
     pub fn set(survey: &Survey) -> io::Result<Self> {
         if survey.places.len() > WATCHES {
-            return Err(io::Error::other(format!("its links lead through more than {WATCHES} places")));
+            return Err(io::Error::other(format!(
+                "its links lead through more than {WATCHES} places"
+            )));
         }
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
         let mut roles = HashMap::<_, Vec<_>>::new();
@@ -39,12 +43,20 @@ impl Alarm {
                 Ok(watch) => roles.entry(watch).or_default().push(place.role.clone()),
                 // We may pass through a folder that we may not read.
                 Err(Errno::EACCES) if place.role == Role::Passage => {}
-                Err(Errno::ENOSPC) => return Err(io::Error::other("fs.inotify.max_user_watches is used up")),
+                Err(Errno::ENOSPC) => {
+                    return Err(io::Error::other("fs.inotify.max_user_watches is used up"));
+                }
                 Err(error) => return Err(error.into()),
             }
         }
-        let readiness = pipe::Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)?;
-        Ok(Self { inotify, readiness, roles, open: HashSet::new() })
+        let readiness =
+            pipe::Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)?;
+        Ok(Self {
+            inotify,
+            readiness,
+            roles,
+            open: HashSet::new(),
+        })
     }
 
     /// Returns when something has happened that may have changed the config.
@@ -57,7 +69,8 @@ impl Alarm {
                         return Ok(());
                     }
                 }
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -65,7 +78,9 @@ impl Alarm {
 
     pub fn sees_a_writer(&mut self) -> bool {
         for _ in 0..READS {
-            let Ok(events) = self.inotify.read_events() else { break };
+            let Ok(events) = self.inotify.read_events() else {
+                break;
+            };
             self.note(events);
         }
         !self.open.is_empty()
@@ -92,11 +107,15 @@ impl Alarm {
 
     fn is_about_the_config(&self, event: &InotifyEvent) -> bool {
         let Some(name) = &event.name else { return true };
-        self.roles.get(&event.wd).into_iter().flatten().any(|role| match role {
-            Role::Listing => is_config_file(name),
-            Role::Awaiting(awaited) => awaited == name,
-            Role::Passage | Role::Entry => false,
-        })
+        self.roles
+            .get(&event.wd)
+            .into_iter()
+            .flatten()
+            .any(|role| match role {
+                Role::Listing => is_config_file(name),
+                Role::Awaiting(awaited) => awaited == name,
+                Role::Passage | Role::Entry => false,
+            })
     }
 }
 

@@ -52,7 +52,9 @@ impl Survey {
         survey.count(&config);
 
         let folder = conf_d(&config);
-        let resolved = survey.trace("/".into(), &folder, &mut 0).filter(|resolved| resolved.is_dir());
+        let resolved = survey
+            .trace("/".into(), &folder, &mut 0)
+            .filter(|resolved| resolved.is_dir());
         if let Some(resolved) = &resolved {
             survey.mark(resolved, Role::Listing);
         }
@@ -63,7 +65,11 @@ impl Survey {
             }
             return survey;
         };
-        for entry in entries.flatten().filter(|entry| is_config_file(&entry.file_name())).take(limits::FILES + 1) {
+        for entry in entries
+            .flatten()
+            .filter(|entry| is_config_file(&entry.file_name()))
+            .take(limits::FILES + 1)
+        {
             if entry.file_type().is_ok_and(|kind| kind.is_symlink())
                 && let Ok(target) = fs::read_link(entry.path())
             {
@@ -94,8 +100,16 @@ impl Survey {
                 self.mark(&at, Role::Awaiting(name.into()));
                 return None;
             };
-            let role = if found.is_dir() { Role::Passage } else { Role::Entry };
-            self.places.insert(Place { path: next.clone(), role, inode: found.ino() });
+            let role = if found.is_dir() {
+                Role::Passage
+            } else {
+                Role::Entry
+            };
+            self.places.insert(Place {
+                path: next.clone(),
+                role,
+                inode: found.ino(),
+            });
             at = if found.is_symlink() {
                 *links += 1;
                 let target = fs::read_link(&next).ok().filter(|_| *links <= LINKS)?;
@@ -109,7 +123,11 @@ impl Survey {
 
     fn mark(&mut self, path: &Path, role: Role) {
         let inode = fs::symlink_metadata(path).map_or(0, |found| found.ino());
-        self.places.insert(Place { path: path.into(), role, inode });
+        self.places.insert(Place {
+            path: path.into(),
+            role,
+            inode,
+        });
     }
 
     /// A sum, as the order of a folder's entries means nothing.
@@ -117,12 +135,16 @@ impl Survey {
         let mut hasher = DefaultHasher::new();
         file.hash(&mut hasher);
         // Unlike the time of modification, the time of change cannot be set back, as `rsync -t` does.
-        let stamp = fs::metadata(file).map_err(|error| error.kind()).map(|found| {
-            let changed =
-                Duration::new(found.ctime().try_into().unwrap_or(0), found.ctime_nsec().try_into().unwrap_or(0));
-            self.last_change = self.last_change.max(changed);
-            (found.dev(), found.ino(), found.size(), changed)
-        });
+        let stamp = fs::metadata(file)
+            .map_err(|error| error.kind())
+            .map(|found| {
+                let changed = Duration::new(
+                    found.ctime().try_into().unwrap_or(0),
+                    found.ctime_nsec().try_into().unwrap_or(0),
+                );
+                self.last_change = self.last_change.max(changed);
+                (found.dev(), found.ino(), found.size(), changed)
+            });
         stamp.hash(&mut hasher);
         self.files = self.files.wrapping_add(hasher.finish());
     }

@@ -29,7 +29,10 @@ async fn every_way_to_edit_rings_and_shows() {
     for (before, edit) in [
         ("", "echo x >> etc/config.toml"),
         ("", "echo x > new && mv new etc/config.toml"),
-        ("", "mv etc/config.toml etc/config.toml~ && echo x > etc/config.toml"),
+        (
+            "",
+            "mv etc/config.toml etc/config.toml~ && echo x > etc/config.toml",
+        ),
         ("", "echo x >> etc/conf.d/a.toml"),
         ("", "touch etc/conf.d/c.toml"),
         ("", "rm etc/conf.d/a.toml"),
@@ -44,7 +47,10 @@ async fn every_way_to_edit_rings_and_shows() {
         ("rm etc/config.toml", "touch etc/config.toml"),
         ("rm sites/b", "touch sites/b"),
         ("mv etc/conf.d later", "mv later etc/conf.d"),
-        ("rm -r etc/conf.d && ln -s conf.d etc/conf.d", "rm etc/conf.d"),
+        (
+            "rm -r etc/conf.d && ln -s conf.d etc/conf.d",
+            "rm etc/conf.d",
+        ),
     ] {
         let (dir, config) = layout();
         sh(dir.path(), before);
@@ -77,7 +83,12 @@ async fn leftovers_neighbours_and_readers_do_not() {
 #[tokio::test]
 async fn a_file_is_being_written_until_it_is_closed() {
     let (dir, config) = layout();
-    for name in ["etc/config.toml", "etc/conf.d/a.toml", "etc/conf.d/new.toml", "sites/b"] {
+    for name in [
+        "etc/config.toml",
+        "etc/conf.d/a.toml",
+        "etc/conf.d/new.toml",
+        "sites/b",
+    ] {
         let mut alarm = Alarm::set(&Survey::take(&config)).unwrap();
         let mut file = File::create(dir.path().join(name)).unwrap();
         file.write_all(b"# the first half").unwrap();
@@ -114,7 +125,8 @@ async fn without_inotify_the_files_are_polled() {
 #[tokio::test]
 async fn an_edit_between_the_start_and_the_first_look_counts() {
     let (_dir, config) = layout();
-    while Survey::take(&config).last_change <= process_start().unwrap() + Duration::from_millis(20) {
+    while Survey::take(&config).last_change <= process_start().unwrap() + Duration::from_millis(20)
+    {
         fs::write(&config, "# edited").unwrap();
     }
     let changed = Notify::new();

@@ -5,7 +5,6 @@ mod staged;
 #[cfg(test)]
 mod tests;
 
-use crate::model::Problem;
 use std::fs::Metadata;
 use std::io;
 use std::io::{ErrorKind, Read};
@@ -16,7 +15,7 @@ pub use self::render::{Material, render};
 use self::staged::{Ownership, temporary_name};
 pub use self::staged::{Staged, stage, stage_over, temporary_beside};
 use crate::config::Output;
-use crate::model::Fingerprint;
+use crate::model::{Fingerprint, Problem};
 use crate::os::crash;
 use crate::os::file::{At, FileError, if_present};
 use crate::os::safe_path::{Entry, Place};
@@ -48,8 +47,17 @@ pub fn digest_of(path: &Path) -> Result<Found, Problem> {
 
 /// The folders that `stage` would create, outermost first.
 pub fn missing_folders(path: &Path) -> Vec<PathBuf> {
-    let is_missing = |folder: &&Path| folder.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    let mut folders: Vec<_> = path.ancestors().skip(1).take_while(is_missing).map(Path::to_owned).collect();
+    let is_missing = |folder: &&Path| {
+        folder
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    let mut folders: Vec<_> = path
+        .ancestors()
+        .skip(1)
+        .take_while(is_missing)
+        .map(Path::to_owned)
+        .collect();
     folders.reverse();
     folders
 }
@@ -58,9 +66,10 @@ pub fn missing_folders(path: &Path) -> Vec<PathBuf> {
 pub fn read(path: &Path) -> Result<Vec<u8>, Problem> {
     match load(path).map_err(|error| error.to_string())? {
         Loaded::File(bytes, _) => Ok(bytes),
-        Loaded::Other(what) => {
-            Err(Problem::from(format!("cannot read {}: it is {what}; move it away", path.display())))
-        }
+        Loaded::Other(what) => Err(Problem::from(format!(
+            "cannot read {}: it is {what}; move it away",
+            path.display()
+        ))),
     }
 }
 
@@ -73,7 +82,10 @@ pub fn delete(path: &Path) -> Result<(), Problem> {
         }
         Ok(())
     });
-    if_present(deleted).map(drop).map_err(|error| error.to_string()).map_err(Problem::from)
+    if_present(deleted)
+        .map(drop)
+        .map_err(|error| error.to_string())
+        .map_err(Problem::from)
 }
 
 /// Deletes one of the `missing_folders` again if it is empty, and says whether it is gone.
@@ -94,14 +106,20 @@ enum Loaded {
     Other(String),
 }
 
-fn look(path: &Path, access_ok: impl Fn(&Metadata) -> Result<bool, Problem>) -> Result<Found, Problem> {
-    Ok(match if_present(load(path)).map_err(|error| error.to_string())? {
-        None => Found::Nothing,
-        Some(Loaded::File(bytes, found)) => {
-            Found::File { digest: Fingerprint::of(bytes), access_ok: access_ok(&found)? }
-        }
-        Some(Loaded::Other(what)) => Found::Other(what),
-    })
+fn look(
+    path: &Path,
+    access_ok: impl Fn(&Metadata) -> Result<bool, Problem>,
+) -> Result<Found, Problem> {
+    Ok(
+        match if_present(load(path)).map_err(|error| error.to_string())? {
+            None => Found::Nothing,
+            Some(Loaded::File(bytes, found)) => Found::File {
+                digest: Fingerprint::of(bytes),
+                access_ok: access_ok(&found)?,
+            },
+            Some(Loaded::Other(what)) => Found::Other(what),
+        },
+    )
 }
 
 fn load(path: &Path) -> Result<Loaded, FileError> {
@@ -112,7 +130,10 @@ fn load(path: &Path) -> Result<Loaded, FileError> {
         }
         let (file, found) = place.open(nix::fcntl::OFlag::O_RDONLY)?;
         if found.size() > LIMIT {
-            return Ok(Loaded::Other(format!("a file of more than {} MiB", LIMIT >> 20)));
+            return Ok(Loaded::Other(format!(
+                "a file of more than {} MiB",
+                LIMIT >> 20
+            )));
         }
         let mut bytes = Vec::new();
         file.take(LIMIT).read_to_end(&mut bytes)?;

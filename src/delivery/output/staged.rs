@@ -1,6 +1,5 @@
 //! Writes an output in two phases, so that a key and its certificate are both ready before either shows.
 
-use crate::model::Problem;
 use std::ffi::OsString;
 use std::fs::{File, Metadata, Permissions};
 use std::io;
@@ -15,7 +14,7 @@ use nix::unistd::{getegid, geteuid, linkat};
 use rustix::fs::{StatxAttributes, StatxFlags, statx};
 
 use crate::config::Output;
-use crate::model::{Fingerprint, text};
+use crate::model::{Fingerprint, Problem, text};
 use crate::os::file::{At, FileError, if_present};
 use crate::os::safe_path::{Entry, Place};
 use crate::os::{crash, users};
@@ -33,7 +32,11 @@ pub fn stage(output: &Output, bytes: &[u8]) -> Result<Staged, Problem> {
 }
 
 /// Like `stage`. `inode` is what `Staged::inode` said when this path was last written.
-pub fn stage_over(output: &Output, bytes: &[u8], inode: Option<Fingerprint>) -> Result<Staged, Problem> {
+pub fn stage_over(
+    output: &Output,
+    bytes: &[u8],
+    inode: Option<Fingerprint>,
+) -> Result<Staged, Problem> {
     let ownership = Ownership::of(output)?;
     let staged = Place::make(&output.path).and_then(|place| {
         match (if_present(place.entry().at("write", &place.path))?, output.in_place) {
@@ -95,20 +98,37 @@ impl Staged {
         self.place.sync().map_err(explain).map_err(Problem::from)
     }
 
-    pub(super) fn beside(place: Place, ownership: Ownership, bytes: &[u8], unnamed: bool) -> Result<Self, FileError> {
+    pub(super) fn beside(
+        place: Place,
+        ownership: Ownership,
+        bytes: &[u8],
+        unnamed: bool,
+    ) -> Result<Self, FileError> {
         let temporary = temporary_name(&place);
         place.remove(&temporary)?;
-        let create = |name: &Path, how: OFlag| place.folder.open_entry(name, how | OFlag::O_WRONLY, 0o600);
+        let create =
+            |name: &Path, how: OFlag| place.folder.open_entry(name, how | OFlag::O_WRONLY, 0o600);
         // NFS and FUSE have no unnamed files. Any other failure comes again, and is reported then.
         let (mut file, content) = match unnamed.then(|| create(Path::new("."), OFlag::O_TMPFILE)) {
-            Some(Ok(file)) => (file.try_clone().at("create", &place.path)?, Content::Unnamed(file)),
-            _ => {
-                (create(temporary.as_ref(), OFlag::O_CREAT | OFlag::O_EXCL).at("create", &place.path)?, Content::Named)
-            }
+            Some(Ok(file)) => (
+                file.try_clone().at("create", &place.path)?,
+                Content::Unnamed(file),
+            ),
+            _ => (
+                create(temporary.as_ref(), OFlag::O_CREAT | OFlag::O_EXCL)
+                    .at("create", &place.path)?,
+                Content::Named,
+            ),
         };
-        let staged = Self { place, content, inode: file.metadata().ok().as_ref().map(inode_of) };
+        let staged = Self {
+            place,
+            content,
+            inode: file.metadata().ok().as_ref().map(inode_of),
+        };
         ownership.apply(&file).at(SET_ACCESS, &staged.place.path)?;
-        file.write_all(bytes).and_then(|()| file.sync_all()).at("write", &staged.place.path)?;
+        file.write_all(bytes)
+            .and_then(|()| file.sync_all())
+            .at("write", &staged.place.path)?;
         Ok(staged)
     }
 
@@ -131,23 +151,43 @@ impl Staged {
         }
         // As with a new file, whoever owned it before does not get the key unless the config says so.
         ownership.owner = ownership.owner.or(geteuid().is_root().then_some(0));
-        let content = Content::InPlace { file, ownership, bytes: bytes.to_vec() };
-        Ok(Self { place, content, inode: Some(inode_of(&found)) })
+        let content = Content::InPlace {
+            file,
+            ownership,
+            bytes: bytes.to_vec(),
+        };
+        Ok(Self {
+            place,
+            content,
+            inode: Some(inode_of(&found)),
+        })
     }
 
     fn publish(&mut self) -> Result<(), FileError> {
         let Place { folder, name, path } = &self.place;
         let (name, temporary) = (name.as_os_str(), temporary_name(&self.place));
         match &self.content {
-            Content::InPlace { file, ownership, bytes } => {
+            Content::InPlace {
+                file,
+                ownership,
+                bytes,
+            } => {
                 ownership.apply(file).at(SET_ACCESS, path)?;
-                let written = file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));
+                let written = file
+                    .write_all_at(bytes, 0)
+                    .and_then(|()| file.set_len(bytes.len() as u64));
                 return written.and_then(|()| file.sync_all()).at("write", path);
             }
             Content::Unnamed(file) => {
                 let own = format!("{OWN_FILES}/{}", file.as_raw_fd());
-                linkat(AT_FDCWD, own.as_str(), folder, temporary.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW)
-                    .at("create", path)?;
+                linkat(
+                    AT_FDCWD,
+                    own.as_str(),
+                    folder,
+                    temporary.as_os_str(),
+                    AtFlags::AT_SYMLINK_FOLLOW,
+                )
+                .at("create", path)?;
                 self.content = Content::Named;
                 crash::point();
             }
@@ -197,8 +237,18 @@ impl Ownership {
     pub fn of(output: &Output) -> Result<Self, Problem> {
         let at_path = |error| format!("cannot write {}: {error}", output.path.display());
         Ok(Self {
-            owner: output.owner.as_deref().map(users::user_id).transpose().map_err(at_path)?,
-            group: output.group.as_deref().map(users::group_id).transpose().map_err(at_path)?,
+            owner: output
+                .owner
+                .as_deref()
+                .map(users::user_id)
+                .transpose()
+                .map_err(at_path)?,
+            group: output
+                .group
+                .as_deref()
+                .map(users::group_id)
+                .transpose()
+                .map_err(at_path)?,
             mode: output.mode,
         })
     }
@@ -223,7 +273,8 @@ impl Ownership {
     }
 
     fn has_owners(self, found: &Metadata) -> bool {
-        self.owner.is_none_or(|owner| owner == found.uid()) && self.group.is_none_or(|group| group == found.gid())
+        self.owner.is_none_or(|owner| owner == found.uid())
+            && self.group.is_none_or(|group| group == found.gid())
     }
 
     /// The file is private while it changes hands, so that no third group can ever open it.
@@ -237,20 +288,36 @@ impl Ownership {
                 return Err(error);
             }
         }
-        if self.fits(&found) { Ok(()) } else { file.set_permissions(Permissions::from_mode(self.mode)) }
+        if self.fits(&found) {
+            Ok(())
+        } else {
+            file.set_permissions(Permissions::from_mode(self.mode))
+        }
     }
 }
 
 /// The device is left out, since its number can change with a reboot.
 fn inode_of(found: &Metadata) -> Fingerprint {
-    let born = found.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    Fingerprint::of(format!("{} {}", found.ino(), born.unwrap_or_default().as_nanos()))
+    let born = found
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    Fingerprint::of(format!(
+        "{} {}",
+        found.ino(),
+        born.unwrap_or_default().as_nanos()
+    ))
 }
 
 /// Only root can mount a file, and nobody can rename another over it.
 fn is_mount_point(file: &File) -> bool {
-    statx(file, "", rustix::fs::AtFlags::EMPTY_PATH, StatxFlags::empty())
-        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    statx(
+        file,
+        "",
+        rustix::fs::AtFlags::EMPTY_PATH,
+        StatxFlags::empty(),
+    )
+    .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// Only root may open a file of mode 0400 for writing, but its owner may lift that for a moment.
@@ -260,7 +327,8 @@ fn open_for_writing(place: &Place) -> io::Result<(File, Metadata)> {
         opened => return opened,
     };
     let (file, found) = place.open(OFlag::O_RDONLY)?;
-    file.set_permissions(Permissions::from_mode(found.mode() | 0o200)).map_err(|_| refusal)?;
+    file.set_permissions(Permissions::from_mode(found.mode() | 0o200))
+        .map_err(|_| refusal)?;
     let opened = place.open(OFlag::O_WRONLY);
     file.set_permissions(found.permissions())?;
     opened

@@ -1,4 +1,3 @@
-use crate::model::Problem;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 
@@ -7,7 +6,7 @@ use nix::unistd::{getegid, geteuid};
 use super::*;
 use crate::config::Format;
 use crate::delivery::test_servers::{material, program};
-use crate::model::{KeyType, Secret};
+use crate::model::{KeyType, Problem, Secret};
 use crate::pki::Chain;
 use crate::pki::tests::sh;
 
@@ -33,8 +32,10 @@ fn write(output: &Output, bytes: &[u8]) -> Result<(), Problem> {
 }
 
 fn listing(folder: &Path) -> Vec<String> {
-    let mut names: Vec<_> =
-        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().display().to_string()).collect();
+    let mut names: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().display().to_string())
+        .collect();
     names.sort();
     names
 }
@@ -57,8 +58,18 @@ fn openssl_reads_each_plain_format() {
         cat Key Fullchain | cmp - Combined
         test "$(openssl pkey -in Key -pubout)" = "$(openssl x509 -in Cert -noout -pubkey)""#,
     );
-    let error = render(&output("/ca.pem".into(), Ca), &Material { trust: None, ..material }).unwrap_err();
-    assert!(error.to_string().contains("/ca.pem") && error.to_string().contains("root_file"), "{error}");
+    let error = render(
+        &output("/ca.pem".into(), Ca),
+        &Material {
+            trust: None,
+            ..material
+        },
+    )
+    .unwrap_err();
+    assert!(
+        error.to_string().contains("/ca.pem") && error.to_string().contains("root_file"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -81,22 +92,42 @@ fn pkcs12_opens_in_keytool_and_openssl() {
         alias: "web".into(),
     };
     let local = material(&["example.org"], KeyType::Rsa2048);
-    for (format, material, cipher) in
-        [(Format::Pkcs12, rootless, "AES-256-CBC"), (Format::Pkcs12Legacy, local, "TripleDES")]
-    {
+    for (format, material, cipher) in [
+        (Format::Pkcs12, rootless, "AES-256-CBC"),
+        (Format::Pkcs12Legacy, local, "TripleDES"),
+    ] {
         let password = Some(Secret::File(folder.path().join("password")));
-        let output = Output { password, ..output(folder.path().join("web.p12"), format) };
+        let output = Output {
+            password,
+            ..output(folder.path().join("web.p12"), format)
+        };
         write(&output, &render(&output, &material).unwrap()).unwrap();
-        let text = sh(folder.path(), "openssl pkcs12 -in web.p12 -passin file:password -nodes -info 2>&1");
-        assert!(text.contains(cipher) && !text.contains("RC2") && text.contains(&material.chain.chain_pem()), "{text}");
-        assert!(material.chain.leaf().matches(&crate::pki::Key::from_pem(text.as_bytes()).unwrap()));
+        let text = sh(
+            folder.path(),
+            "openssl pkcs12 -in web.p12 -passin file:password -nodes -info 2>&1",
+        );
+        assert!(
+            text.contains(cipher)
+                && !text.contains("RC2")
+                && text.contains(&material.chain.chain_pem()),
+            "{text}"
+        );
+        assert!(
+            material
+                .chain
+                .leaf()
+                .matches(&crate::pki::Key::from_pem(text.as_bytes()).unwrap())
+        );
         // Only with the key decrypted can keytool sign a request.
         let java = sh(
             folder.path(),
             "for action in '-list -v' -certreq; do
             keytool -J-Duser.language=en $action -alias web -keystore web.p12 -storepass:file password; done",
         );
-        assert!(java.contains("chain length: 2") && java.contains("CERTIFICATE REQUEST"), "{java}");
+        assert!(
+            java.contains("chain length: 2") && java.contains("CERTIFICATE REQUEST"),
+            "{java}"
+        );
     }
 }
 
@@ -104,10 +135,17 @@ fn pkcs12_opens_in_keytool_and_openssl() {
 fn an_output_appears_only_when_committed() {
     let folder = tempfile::tempdir().unwrap();
     let (outer, inner) = (folder.path().join("a"), folder.path().join("a/b"));
-    let (owner, group) = if geteuid().is_root() { (4242, 4343) } else { (geteuid().as_raw(), getegid().as_raw()) };
+    let (owner, group) = if geteuid().is_root() {
+        (4242, 4343)
+    } else {
+        (geteuid().as_raw(), getegid().as_raw())
+    };
     let path = inner.join("k".repeat(255));
-    let output =
-        Output { owner: Some(owner.to_string()), group: Some(group.to_string()), ..output(path.clone(), Format::Key) };
+    let output = Output {
+        owner: Some(owner.to_string()),
+        group: Some(group.to_string()),
+        ..output(path.clone(), Format::Key)
+    };
     assert_eq!(missing_folders(&path), [outer.clone(), inner.clone()]);
     assert_eq!(inspect(&output), Ok(Found::Nothing));
 
@@ -117,30 +155,70 @@ fn an_output_appears_only_when_committed() {
     drop(stage(&output, b"two").unwrap());
     assert_eq!(listing(&inner).len(), 1);
     let found = fs::metadata(&path).unwrap();
-    assert_eq!((found.uid(), found.gid(), found.mode() & 0o7777), (owner, group, 0o640));
-    assert_eq!(inspect(&output), Ok(Found::File { digest: Fingerprint::of("one"), access_ok: true }));
+    assert_eq!(
+        (found.uid(), found.gid(), found.mode() & 0o7777),
+        (owner, group, 0o640)
+    );
+    assert_eq!(
+        inspect(&output),
+        Ok(Found::File {
+            digest: Fingerprint::of("one"),
+            access_ok: true
+        })
+    );
     fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
-    assert_eq!(inspect(&output), Ok(Found::File { digest: Fingerprint::of("one"), access_ok: false }));
+    assert_eq!(
+        inspect(&output),
+        Ok(Found::File {
+            digest: Fingerprint::of("one"),
+            access_ok: false
+        })
+    );
 
     fs::write(temporary_beside(&path), "left by a crash").unwrap();
     assert_eq!(delete_folder(&inner), Ok(false));
     assert_eq!([delete(&path), delete(&path)], [Ok(()), Ok(())]);
-    assert_eq!([delete_folder(&inner), delete_folder(&outer)], [Ok(true), Ok(true)]);
+    assert_eq!(
+        [delete_folder(&inner), delete_folder(&outer)],
+        [Ok(true), Ok(true)]
+    );
     assert_eq!(delete(&path), Ok(()));
 }
 
 #[test]
 fn a_symlink_at_the_path_or_the_temporary_name_is_never_followed() {
     let folder = tempfile::tempdir().unwrap();
-    let (other, output) = (folder.path().join("other"), output(folder.path().join("web.pem"), Format::Key));
+    let (other, output) = (
+        folder.path().join("other"),
+        output(folder.path().join("web.pem"), Format::Key),
+    );
     fs::write(&other, "not ours").unwrap();
     symlink(&other, &output.path).unwrap();
     symlink(&other, temporary_beside(&output.path)).unwrap();
     assert_eq!(inspect(&output), Ok(Found::Other("a symlink".into())));
-    assert!(read(&output.path).unwrap_err().to_string().contains("a symlink"));
-    assert!(write(&Output { in_place: true, ..output.clone() }, b"key").unwrap_err().to_string().contains("a symlink"));
+    assert!(
+        read(&output.path)
+            .unwrap_err()
+            .to_string()
+            .contains("a symlink")
+    );
+    assert!(
+        write(
+            &Output {
+                in_place: true,
+                ..output.clone()
+            },
+            b"key"
+        )
+        .unwrap_err()
+        .to_string()
+        .contains("a symlink")
+    );
     write(&output, b"key").unwrap();
-    assert_eq!((read(&output.path).unwrap(), fs::read(&other).unwrap()), (b"key".into(), b"not ours".into()));
+    assert_eq!(
+        (read(&output.path).unwrap(), fs::read(&other).unwrap()),
+        (b"key".into(), b"not ours".into())
+    );
     assert_eq!(listing(folder.path()), ["other", "web.pem"]);
 }
 
@@ -159,12 +237,21 @@ fn a_link_to_the_folder_is_followed_only_if_it_is_ours() {
     }
     let through = |link: &str| output(at(link).join("web.pem"), Format::Key);
     write(&through("absolute"), b"key").unwrap();
-    assert!(write(&through("loop"), b"key").unwrap_err().to_string().contains("symbolic links"));
+    assert!(
+        write(&through("loop"), b"key")
+            .unwrap_err()
+            .to_string()
+            .contains("symbolic links")
+    );
     assert!(write(&through("dangling"), b"key").is_err() && !at("gone").exists());
     // Only root can make a link that belongs to somebody else.
     if lchown(at("relative"), Some(4242), None).is_ok() {
         let output = through("absolute");
-        for error in [write(&output, b"new").err(), delete(&output.path).err(), inspect(&output).err()] {
+        for error in [
+            write(&output, b"new").err(),
+            delete(&output.path).err(),
+            inspect(&output).err(),
+        ] {
             assert!(error.unwrap().to_string().contains("belongs to user 4242"));
         }
     }
@@ -174,14 +261,29 @@ fn a_link_to_the_folder_is_followed_only_if_it_is_ours() {
 #[test]
 fn in_place_keeps_the_inode() {
     let folder = tempfile::tempdir().unwrap();
-    let output = Output { in_place: true, mode: 0o400, ..output(folder.path().join("web.pem"), Format::Key) };
+    let output = Output {
+        in_place: true,
+        mode: 0o400,
+        ..output(folder.path().join("web.pem"), Format::Key)
+    };
     write(&output, b"the longer one").unwrap();
     let mut held = fs::File::open(&output.path).unwrap();
     write(&output, b"short").unwrap();
     assert_eq!(io::read_to_string(&mut held).unwrap(), "short");
-    assert_eq!(inspect(&output), Ok(Found::File { digest: Fingerprint::of("short"), access_ok: true }));
+    assert_eq!(
+        inspect(&output),
+        Ok(Found::File {
+            digest: Fingerprint::of("short"),
+            access_ok: true
+        })
+    );
     fs::hard_link(&output.path, folder.path().join("other")).unwrap();
-    assert!(write(&output, b"key").unwrap_err().to_string().contains("hard links"));
+    assert!(
+        write(&output, b"key")
+            .unwrap_err()
+            .to_string()
+            .contains("hard links")
+    );
 }
 
 #[test]
@@ -191,7 +293,12 @@ fn a_folder_or_pipe_at_the_path_is_left_alone() {
     for name in ["folder", "pipe"] {
         let output = output(folder.path().join(name), Format::Key);
         assert!(matches!(inspect(&output), Ok(Found::Other(what)) if what.contains(name)));
-        assert!(write(&output, b"key").unwrap_err().to_string().contains("move it away"));
+        assert!(
+            write(&output, b"key")
+                .unwrap_err()
+                .to_string()
+                .contains("move it away")
+        );
     }
 }
 
@@ -199,13 +306,22 @@ fn a_folder_or_pipe_at_the_path_is_left_alone() {
 fn haproxy_does_not_load_a_temporary_file() {
     let folder = tempfile::tempdir().unwrap();
     let output = output(folder.path().join("crt/web.pem"), Format::Combined);
-    write(&output, &render(&output, &material(&["example.org"], KeyType::EcdsaP256)).unwrap()).unwrap();
+    write(
+        &output,
+        &render(&output, &material(&["example.org"], KeyType::EcdsaP256)).unwrap(),
+    )
+    .unwrap();
     let config = "frontend test\n timeout client 1s\n bind unix@socket ssl crt crt/\n";
     fs::write(folder.path().join("haproxy.cfg"), config).unwrap();
     let check = format!("{} -c -f haproxy.cfg", program("haproxy").display());
 
     // As on a file system that has no unnamed files.
-    let staged = Staged::beside(Place::find(&output.path).unwrap(), Ownership::of(&output).unwrap(), b"half", false);
+    let staged = Staged::beside(
+        Place::find(&output.path).unwrap(),
+        Ownership::of(&output).unwrap(),
+        b"half",
+        false,
+    );
     let temporary = temporary_beside(&output.path);
     assert!(temporary.exists());
     sh(folder.path(), &check);
@@ -213,6 +329,14 @@ fn haproxy_does_not_load_a_temporary_file() {
     assert_eq!(listing(&folder.path().join("crt")), ["web.pem"]);
 
     // The ending alone is enough, as it must be for releases that load hidden files.
-    let visible = temporary.file_name().unwrap().to_str().unwrap().trim_start_matches('.');
-    sh(folder.path(), &format!("echo half > crt/{visible}; {check}; echo half > crt/other.tmp; ! {check}"));
+    let visible = temporary
+        .file_name()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .trim_start_matches('.');
+    sh(
+        folder.path(),
+        &format!("echo half > crt/{visible}; {check}; echo half > crt/other.tmp; ! {check}"),
+    );
 }

@@ -1,10 +1,9 @@
 //! Remembers that a service ended when it was reloaded, so that a retry does not take it for one that was stopped.
 
-use crate::model::Problem;
 use std::path::PathBuf;
 
 use super::Batch;
-use crate::model::Fingerprint;
+use crate::model::{Fingerprint, Problem};
 use crate::os::file;
 use crate::os::file::Access;
 use crate::os::sync::blocking;
@@ -27,7 +26,9 @@ pub enum Ended {
 
 impl Marker {
     pub fn of(batch: Batch<'_>) -> Self {
-        let link = |name: &crate::model::CertificateName| batch.certs_dir.join(name.as_str()).join("current");
+        let link = |name: &crate::model::CertificateName| {
+            batch.certs_dir.join(name.as_str()).join("current")
+        };
         Self {
             path: batch.list_file.with_added_extension("ended"),
             current_links: batch.certificates.iter().map(link).collect(),
@@ -49,8 +50,16 @@ impl Marker {
     pub async fn set(&self) -> Result<(), Problem> {
         let marker = self.clone();
         blocking(move || {
-            marker.path.parent().map(|folder| file::create_folder(folder, 0o755)).transpose()?;
-            Ok(file::replace(&marker.path, marker.revisions().as_bytes(), Access::PUBLIC)?)
+            marker
+                .path
+                .parent()
+                .map(|folder| file::create_folder(folder, 0o755))
+                .transpose()?;
+            Ok(file::replace(
+                &marker.path,
+                marker.revisions().as_bytes(),
+                Access::PUBLIC,
+            )?)
         })
         .await
     }

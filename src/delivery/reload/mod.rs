@@ -9,7 +9,6 @@ mod tests;
 mod unit;
 mod without_systemd;
 
-use crate::model::Problem;
 use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -18,7 +17,7 @@ use std::time::Duration;
 use self::ended::{Ended, Marker};
 use self::unit::Systemctl;
 use crate::config::{Reload, Service};
-use crate::model::{CertificateName, Command};
+use crate::model::{CertificateName, Command, Problem};
 use crate::os::file::Access;
 use crate::os::process::Job;
 use crate::os::sync::blocking;
@@ -51,7 +50,12 @@ pub enum Reloaded {
 /// Runs the service's `test`, then reloads it; each gets its `timeout`. A stopped service is left alone.
 /// One that ends when it is reloaded is a failure, and stays one until it runs again.
 pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
-    reload_with(Systemctl::new("systemctl", service.timeout), &*on_this_host(service).await, batch).await
+    reload_with(
+        Systemctl::new("systemctl", service.timeout),
+        &*on_this_host(service).await,
+        batch,
+    )
+    .await
 }
 
 /// It blocks.
@@ -64,11 +68,15 @@ pub fn names_a_process(pid_file: &Path) -> bool {
 pub async fn is_stopped(service: &Service) -> bool {
     match &on_this_host(service).await.reload {
         Reload::Unit { names, .. } => {
-            let unit = Systemctl::new("systemctl", service.timeout).find(names).await;
+            let unit = Systemctl::new("systemctl", service.timeout)
+                .find(names)
+                .await;
             unit.is_ok_and(|unit| unit.is_stopped() && !unit.has_failed())
         }
         Reload::Command(_) => false,
-        Reload::Container { name, socket, .. } => container(service, name, socket).is_running().await == Ok(false),
+        Reload::Container { name, socket, .. } => {
+            container(service, name, socket).is_running().await == Ok(false)
+        }
         Reload::Signal { pid_file, .. } => pid_file::look_up(pid_file).await == Ok(None),
     }
 }
@@ -76,33 +84,55 @@ pub async fn is_stopped(service: &Service) -> bool {
 /// Finds what would make a reload fail, without changing anything.
 pub async fn check(service: &Service) -> Result<(), Problem> {
     let checked = match &on_this_host(service).await.reload {
-        Reload::Unit { names, restart } => {
-            Systemctl::new("systemctl", service.timeout).find(names).await.and_then(|unit| unit.allows(*restart))
-        }
+        Reload::Unit { names, restart } => Systemctl::new("systemctl", service.timeout)
+            .find(names)
+            .await
+            .and_then(|unit| unit.allows(*restart)),
         Reload::Command(command) => find_program(command).await,
-        Reload::Container { name, socket, .. } => container(service, name, socket).is_running().await.map(drop),
+        Reload::Container { name, socket, .. } => container(service, name, socket)
+            .is_running()
+            .await
+            .map(drop),
         Reload::Signal { pid_file, .. } => pid_file::check(pid_file).await,
     };
     let checked = match (checked, &service.test) {
         (Ok(()), Some(test)) => find_program(test).await,
         (checked, _) => checked,
     };
-    checked.map_err(|error| format!("{} cannot be reloaded: {error}", service.name)).map_err(Problem::from)
+    checked
+        .map_err(|error| format!("{} cannot be reloaded: {error}", service.name))
+        .map_err(Problem::from)
 }
 
 /// Without systemd, nginx and Apache get a signal. Containers have stand-ins for `systemctl`, so it is asked first.
 async fn on_this_host(service: &Service) -> Cow<'_, Service> {
-    if let Reload::Unit { names, restart: false } = &service.reload
+    if let Reload::Unit {
+        names,
+        restart: false,
+    } = &service.reload
         && let Some(reload) = without_systemd::by_signal(names).await
-        && !Systemctl::new("systemctl", service.timeout).answers(names).await
+        && !Systemctl::new("systemctl", service.timeout)
+            .answers(names)
+            .await
     {
-        return Cow::Owned(Service { reload, ..service.clone() });
+        return Cow::Owned(Service {
+            reload,
+            ..service.clone()
+        });
     }
     Cow::Borrowed(service)
 }
 
-fn container<'a>(service: &Service, name: &'a str, socket: &'a Option<PathBuf>) -> container::Container<'a> {
-    container::Container { name, socket: socket.as_deref(), timeout: service.timeout }
+fn container<'a>(
+    service: &Service,
+    name: &'a str,
+    socket: &'a Option<PathBuf>,
+) -> container::Container<'a> {
+    container::Container {
+        name,
+        socket: socket.as_deref(),
+        timeout: service.timeout,
+    }
 }
 
 async fn find_program(command: &Command) -> Result<(), Problem> {
@@ -118,7 +148,11 @@ enum Outcome {
     Ended,
 }
 
-async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
+async fn reload_with(
+    systemctl: Systemctl,
+    service: &Service,
+    batch: Batch<'_>,
+) -> Result<Reloaded, Problem> {
     let failed = |error| format!("cannot reload {}: {error}", service.name);
     let marker = Marker::of(batch);
     let ended = marker.read().await.map_err(failed)?;
@@ -143,35 +177,64 @@ async fn reload_with(systemctl: Systemctl, service: &Service, batch: Batch<'_>) 
         }
         Reload::Command(command) => {
             test(service, batch).await?;
-            let advised = |error: String| failed(Problem::from(format!("{error}{}", sandbox::advice(&error, false))));
-            run(command, service, batch).await.map_err(String::from).map_err(advised)?;
+            let advised = |error: String| {
+                failed(Problem::from(format!(
+                    "{error}{}",
+                    sandbox::advice(&error, false)
+                )))
+            };
+            run(command, service, batch)
+                .await
+                .map_err(String::from)
+                .map_err(advised)?;
             Outcome::Running
         }
-        Reload::Container { name, signal, socket } => {
-            match container(service, name, socket).is_running().await.map_err(failed)? {
+        Reload::Container {
+            name,
+            signal,
+            socket,
+        } => {
+            match container(service, name, socket)
+                .is_running()
+                .await
+                .map_err(failed)?
+            {
                 false => Outcome::WasStopped,
                 true if ended == Ended::ForTheseRevisions => Outcome::Running,
                 true => {
                     test(service, batch).await?;
-                    container(service, name, socket).reload(signal.as_deref()).await.map_err(failed)?
+                    container(service, name, socket)
+                        .reload(signal.as_deref())
+                        .await
+                        .map_err(failed)?
                 }
             }
         }
-        Reload::Signal { pid_file, signal } => match pid_file::look_up(pid_file).await.map_err(failed)? {
-            None => Outcome::WasStopped,
-            Some(_) if ended == Ended::ForTheseRevisions => Outcome::Running,
-            Some(_) => {
-                test(service, batch).await?;
-                pid_file::signal(pid_file, *signal).await.map_err(failed)?
+        Reload::Signal { pid_file, signal } => {
+            match pid_file::look_up(pid_file).await.map_err(failed)? {
+                None => Outcome::WasStopped,
+                Some(_) if ended == Ended::ForTheseRevisions => Outcome::Running,
+                Some(_) => {
+                    test(service, batch).await?;
+                    pid_file::signal(pid_file, *signal).await.map_err(failed)?
+                }
             }
-        },
+        }
     };
     match (outcome, ended) {
         (Outcome::Running, Ended::No) => Ok(Reloaded::Done),
-        (Outcome::Running, _) => marker.clear().await.map(|()| Reloaded::Done).map_err(failed).map_err(Problem::from),
+        (Outcome::Running, _) => marker
+            .clear()
+            .await
+            .map(|()| Reloaded::Done)
+            .map_err(failed)
+            .map_err(Problem::from),
         (Outcome::WasStopped, Ended::No) => Ok(Reloaded::Stopped),
         (Outcome::WasStopped | Outcome::Ended, _) => {
-            marker.set().await.map_err(|error| format!("{}; {error}", has_ended(service)))?;
+            marker
+                .set()
+                .await
+                .map_err(|error| format!("{}; {error}", has_ended(service)))?;
             Err(Problem::from(has_ended(service)))
         }
     }
@@ -183,16 +246,25 @@ fn has_ended(service: &Service) -> String {
             format!("certkeeper sent it {signal}"),
             "if it cannot handle that signal, set another `signal` or a `command`",
         ),
-        Reload::Unit { restart: true, .. } | Reload::Container { signal: None, .. } => {
-            ("certkeeper restarted it".into(), "see its log for the cause")
-        }
-        _ => ("certkeeper reloaded it".into(), "if it cannot reload, set `action = \"restart\"`"),
+        Reload::Unit { restart: true, .. } | Reload::Container { signal: None, .. } => (
+            "certkeeper restarted it".into(),
+            "see its log for the cause",
+        ),
+        _ => (
+            "certkeeper reloaded it".into(),
+            "if it cannot reload, set `action = \"restart\"`",
+        ),
     };
-    format!("{} exited when {how}, and is not running; start it again, and {fix}", service.name)
+    format!(
+        "{} exited when {how}, and is not running; start it again, and {fix}",
+        service.name
+    )
 }
 
 async fn test(service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
-    let Some(test) = &service.test else { return Ok(()) };
+    let Some(test) = &service.test else {
+        return Ok(());
+    };
     run(test, service, batch)
         .await
         .map_err(|error| {
@@ -210,13 +282,29 @@ async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(
     let mut env: Vec<(String, OsString)> = vec![
         ("CERTKEEPER_SERVICE".into(), service.name.as_str().into()),
         ("CERTKEEPER_CERTS_DIR".into(), batch.certs_dir.into()),
-        ("CERTKEEPER_CERTIFICATES_FILE".into(), batch.list_file.into()),
+        (
+            "CERTKEEPER_CERTIFICATES_FILE".into(),
+            batch.list_file.into(),
+        ),
     ];
-    let names = batch.certificates.iter().map(CertificateName::as_str).collect::<Vec<_>>().join(" ");
+    let names = batch
+        .certificates
+        .iter()
+        .map(CertificateName::as_str)
+        .collect::<Vec<_>>()
+        .join(" ");
     if names.len() <= NAMES_LIMIT {
         env.push(("CERTKEEPER_CERTIFICATES".into(), names.into()));
     }
-    let ran = process::run(command, Job { env: &env, timeout: service.timeout, ..Job::default() }).await;
+    let ran = process::run(
+        command,
+        Job {
+            env: &env,
+            timeout: service.timeout,
+            ..Job::default()
+        },
+    )
+    .await;
     list.remove().await;
     ran.map(drop)
 }
@@ -226,10 +314,16 @@ struct ListFile(Option<PathBuf>);
 
 impl ListFile {
     async fn write(batch: Batch<'_>) -> Result<Self, Problem> {
-        let lines: String = batch.certificates.iter().flat_map(|name| [name.as_str(), "\n"]).collect();
+        let lines: String = batch
+            .certificates
+            .iter()
+            .flat_map(|name| [name.as_str(), "\n"])
+            .collect();
         let path = batch.list_file.to_owned();
         blocking(move || {
-            path.parent().map(|folder| file::create_folder(folder, 0o755)).transpose()?;
+            path.parent()
+                .map(|folder| file::create_folder(folder, 0o755))
+                .transpose()?;
             file::create(&path, lines.as_bytes(), Access::PUBLIC)?;
             Ok(Self(Some(path)))
         })

@@ -1,6 +1,5 @@
 //! Signals the process that wrote a pid file, and never one that has only inherited its number.
 
-use crate::model::Problem;
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -14,7 +13,7 @@ use nix::unistd::{Pid, geteuid};
 use tokio::time::{Instant, sleep};
 
 use super::{Outcome, SURVIVAL};
-use crate::model::Timestamp;
+use crate::model::{Problem, Timestamp};
 use crate::os::file::{At, if_present};
 use crate::os::procfs;
 use crate::os::sync::blocking;
@@ -32,24 +31,34 @@ const POLL: Duration = Duration::from_millis(25);
 
 /// Sends the signal, and sees whether the server lives through it.
 pub(super) async fn signal(path: &Path, signal: Signal) -> Result<Outcome, Problem> {
-    let Some(pid) = look_up(path).await? else { return Ok(Outcome::WasStopped) };
+    let Some(pid) = look_up(path).await? else {
+        return Ok(Outcome::WasStopped);
+    };
     let number = pid.as_raw().cast_unsigned();
-    let watch = if procfs::catches(number, signal as i32) { SURVIVAL } else { SURVIVAL_WITHOUT_HANDLER };
+    let watch = if procfs::catches(number, signal as i32) {
+        SURVIVAL
+    } else {
+        SURVIVAL_WITHOUT_HANDLER
+    };
     if !send(pid, Some(signal), path)? {
         return Ok(Outcome::WasStopped);
     }
     let has_ended = || async { procfs::inspect(number).is_none_or(|process| process.is_zombie) };
     let is_back = || async { look_up(path).await.is_ok_and(|pid| pid.is_some()) };
-    Ok(if within(watch, has_ended).await && !within(COMEBACK, is_back).await {
-        Outcome::Ended
-    } else {
-        Outcome::Running
-    })
+    Ok(
+        if within(watch, has_ended).await && !within(COMEBACK, is_back).await {
+            Outcome::Ended
+        } else {
+            Outcome::Running
+        },
+    )
 }
 
 /// Checks that a signal could be sent.
 pub(super) async fn check(path: &Path) -> Result<(), Problem> {
-    look_up(path).await?.map_or(Ok(()), |pid| send(pid, None, path).map(drop))
+    look_up(path)
+        .await?
+        .map_or(Ok(()), |pid| send(pid, None, path).map(drop))
 }
 
 /// `find`, off the async thread.
@@ -84,11 +93,15 @@ fn send(pid: Pid, signal: Option<Signal>, path: &Path) -> Result<bool, Problem> 
 
 /// The server's process, or `None` if it is not running.
 pub fn find(path: &Path) -> Result<Option<Pid>, Problem> {
-    let Some(file) = if_present(PidFile::read(path).at("read", path)).map_err(|error| error.to_string())? else {
+    let Some(file) =
+        if_present(PidFile::read(path).at("read", path)).map_err(|error| error.to_string())?
+    else {
         return Ok(None);
     };
     // `nginx -t` leaves an empty one.
-    let Some(word) = file.text.split_whitespace().next() else { return Ok(None) };
+    let Some(word) = file.text.split_whitespace().next() else {
+        return Ok(None);
+    };
     // To kill(2), zero and negative numbers are whole groups of processes.
     let Some(number) = word.parse::<i32>().ok().filter(|number| *number > 0) else {
         return Err(Problem::from(format!(
@@ -106,7 +119,9 @@ pub fn find(path: &Path) -> Result<Option<Pid>, Problem> {
             ))),
         };
     };
-    let may_name_it = |author: &u32| *author == 0 || *author == geteuid().as_raw() || process.users.contains(author);
+    let may_name_it = |author: &u32| {
+        *author == 0 || *author == geteuid().as_raw() || process.users.contains(author)
+    };
     let objection = if process.is_zombie {
         return Ok(None);
     } else if number == 1 {
@@ -139,11 +154,18 @@ struct PidFile {
 impl PidFile {
     fn read(path: &Path) -> io::Result<Self> {
         let link = fs::symlink_metadata(path)?;
-        let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+        let file = OpenOptions::new()
+            .read(true)
+            .custom_flags(nix::libc::O_NONBLOCK)
+            .open(path)?;
         let found = file.metadata()?;
         let mut bytes = Vec::new();
         file.take(LIMIT).read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        Ok(Self { text, written: found.modified()?.into(), authors: [found.uid(), link.uid()] })
+        Ok(Self {
+            text,
+            written: found.modified()?.into(),
+            authors: [found.uid(), link.uid()],
+        })
     }
 }

@@ -31,7 +31,11 @@ fn advise(error: &str, needs_root: bool, unit: Option<&str>) -> String {
 fn own_unit() -> Option<String> {
     let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
     let is_ours = |name: &&str| name.starts_with("certkeeper") && name.ends_with(".service");
-    groups.lines().flat_map(|line| line.split('/')).find(is_ours).map(Into::into)
+    groups
+        .lines()
+        .flat_map(|line| line.split('/'))
+        .find(is_ours)
+        .map(Into::into)
 }
 
 #[cfg(test)]
@@ -43,10 +47,15 @@ mod tests {
         let unit = Some("certkeeper-renew.service");
         let read_only = "touch: cannot touch '/usr/x': Read-only file system";
         assert!(
-            advise(read_only, false, unit).contains("edit certkeeper-renew.service` and add `[Service]` and `Read")
+            advise(read_only, false, unit)
+                .contains("edit certkeeper-renew.service` and add `[Service]` and `Read")
         );
-        assert!(advise("setns: Operation not permitted", false, unit).contains("RestrictNamespaces=no"));
-        assert!(advise("open() failed (13: Permission denied)", true, None).contains("test = false"));
+        assert!(
+            advise("setns: Operation not permitted", false, unit).contains("RestrictNamespaces=no")
+        );
+        assert!(
+            advise("open() failed (13: Permission denied)", true, None).contains("test = false")
+        );
         assert_eq!(advise(read_only, false, None), "");
         assert_eq!(advise("unknown directive", true, unit), "");
     }

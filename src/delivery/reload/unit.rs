@@ -1,13 +1,12 @@
 //! Reloads a systemd unit through `systemctl`.
 
-use crate::model::Problem;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::{Outcome, SURVIVAL};
 use crate::model::text::{one_line, span};
-use crate::model::{Command, Program};
+use crate::model::{Command, Problem, Program};
 use crate::os::process;
 use crate::os::process::{Ended, Job};
 
@@ -39,7 +38,13 @@ enum State {
 
 impl Systemctl {
     pub fn new(program: &str, timeout: Duration) -> Self {
-        Self { command: Command { program: Program::Argv(vec![program.into()]), directory: "/".into() }, timeout }
+        Self {
+            command: Command {
+                program: Program::Argv(vec![program.into()]),
+                directory: "/".into(),
+            },
+            timeout,
+        }
     }
 
     /// The one of `names` that this host has.
@@ -64,7 +69,9 @@ impl Systemctl {
 
     /// Whether it can tell anything about these units, if only that they do not exist.
     pub async fn answers(&self, names: &[String]) -> bool {
-        let Some(name) = names.first() else { return false };
+        let Some(name) = names.first() else {
+            return false;
+        };
         self.show(name).await.is_ok()
     }
 
@@ -89,7 +96,8 @@ impl Systemctl {
 
     /// Neither verb starts a unit that has stopped meanwhile.
     pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Outcome, Problem> {
-        self.order(if restart { "try-restart" } else { "reload" }, &unit.name).await
+        self.order(if restart { "try-restart" } else { "reload" }, &unit.name)
+            .await
     }
 
     /// Starts a unit that has failed.
@@ -107,29 +115,55 @@ impl Systemctl {
             // `ExecReload=kill -HUP` succeeds even if the signal kills the server, and systemd calls that a clean exit.
             sleep(SURVIVAL).await;
             let has_ended = self.show(name).await.is_ok_and(|unit| unit.is_stopped());
-            return Ok(if has_ended { Outcome::Ended } else { Outcome::Running });
+            return Ok(if has_ended {
+                Outcome::Ended
+            } else {
+                Outcome::Running
+            });
         }
-        if output.contains("is not active, cannot reload") && self.show(name).await.is_ok_and(|unit| unit.is_stopped())
+        if output.contains("is not active, cannot reload")
+            && self.show(name).await.is_ok_and(|unit| unit.is_stopped())
         {
             return Ok(Outcome::WasStopped);
         }
-        let fix = if output.contains("Access denied") || output.to_lowercase().contains("interactive authentication") {
+        let fix = if output.contains("Access denied")
+            || output.to_lowercase().contains("interactive authentication")
+        {
             format!(
                 "allow certkeeper's user the action org.freedesktop.systemd1.manage-units for {name}, with a rule in /etc/polkit-1/rules.d"
             )
         } else {
             format!("see `journalctl -u {name}`")
         };
-        Err(Problem::from(format!("`systemctl {verb} {name}` {}; {fix}", ended.failure())))
+        Err(Problem::from(format!(
+            "`systemctl {verb} {name}` {}; {fix}",
+            ended.failure()
+        )))
     }
 
     async fn show(&self, name: &str) -> Result<Unit, Problem> {
-        let shown = self.call("show", name, &["--property=LoadState,ActiveState,SubState,CanReload"]).await?;
+        let shown = self
+            .call(
+                "show",
+                name,
+                &["--property=LoadState,ActiveState,SubState,CanReload"],
+            )
+            .await?;
         let output = shown.output();
-        let property = |key: &str| output.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
-        let state = match (property("LoadState"), property("ActiveState"), property("SubState")) {
+        let property = |key: &str| {
+            output
+                .lines()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        };
+        let state = match (
+            property("LoadState"),
+            property("ActiveState"),
+            property("SubState"),
+        ) {
             (Some("not-found"), None | Some("inactive" | "failed"), _) => State::Missing,
-            (_, Some("failed"), _) | (_, _, Some("auto-restart" | "auto-restart-queued")) => State::Failed,
+            (_, Some("failed"), _) | (_, _, Some("auto-restart" | "auto-restart-queued")) => {
+                State::Failed
+            }
             (_, Some("inactive" | "deactivating" | "maintenance"), _) => State::Stopped,
             // Its server has not been run yet, and will read the new files. It may be held in `certkeeper wait`
             // until other certificates arrive, so it must not be waited for.
@@ -149,31 +183,53 @@ impl Systemctl {
                 }
             },
         };
-        Ok(Unit { name: name.into(), state, can_reload: property("CanReload") != Some("no") })
+        Ok(Unit {
+            name: name.into(),
+            state,
+            can_reload: property("CanReload") != Some("no"),
+        })
     }
 
     async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<Ended, Problem> {
         // systemctl would read these as an option, or as a pattern for many units.
-        if name.starts_with('-') || !name.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c)) {
+        if name.starts_with('-')
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c))
+        {
             return Err(Problem::from(format!(
                 "\"{}\" is not a unit's name; write it as `nginx.service`",
                 one_line(name, 300)
             )));
         }
-        let args: Vec<String> =
-            [verb, name, "--no-ask-password"].iter().chain(options).map(|arg| arg.to_string()).collect();
-        let env = [("LC_ALL".into(), "C".into()), ("SYSTEMD_COLORS".into(), "0".into())];
-        let job = Job { args: &args, env: &env, timeout: self.timeout, ..Job::default() };
+        let args: Vec<String> = [verb, name, "--no-ask-password"]
+            .iter()
+            .chain(options)
+            .map(|arg| arg.to_string())
+            .collect();
+        let env = [
+            ("LC_ALL".into(), "C".into()),
+            ("SYSTEMD_COLORS".into(), "0".into()),
+        ];
+        let job = Job {
+            args: &args,
+            env: &env,
+            timeout: self.timeout,
+            ..Job::default()
+        };
         let ended = process::run_to_end(&self.command, job).await?;
         // In a chroot, it does nothing and exits 0.
         if ended.output().contains("Running in chroot, ignoring") {
-            return Err(Problem::from(format!("systemctl ignores requests in a chroot; {WITHOUT_SYSTEMD}")));
+            return Err(Problem::from(format!(
+                "systemctl ignores requests in a chroot; {WITHOUT_SYSTEMD}"
+            )));
         }
         Ok(ended)
     }
 }
 
-const WITHOUT_SYSTEMD: &str = "if systemd cannot be reached, give the service a `command` or a `pid_file`";
+const WITHOUT_SYSTEMD: &str =
+    "if systemd cannot be reached, give the service a `command` or a `pid_file`";
 
 impl Unit {
     pub fn is_stopped(&self) -> bool {
@@ -185,7 +241,10 @@ impl Unit {
     }
 
     pub fn failure(&self) -> String {
-        format!("{0} has failed; see `journalctl -u {0}`, then `systemctl restart {0}`", self.name)
+        format!(
+            "{0} has failed; see `journalctl -u {0}`, then `systemctl restart {0}`",
+            self.name
+        )
     }
 
     pub fn allows(&self, restart: bool) -> Result<(), Problem> {

@@ -23,7 +23,11 @@ const SERVERS: [Server; 2] = [
     },
     Server {
         names: &["apache2", "httpd"],
-        pid_files: &["/run/apache2/apache2.pid", "/run/httpd/httpd.pid", "/run/apache2/httpd.pid"],
+        pid_files: &[
+            "/run/apache2/apache2.pid",
+            "/run/httpd/httpd.pid",
+            "/run/apache2/httpd.pid",
+        ],
         graceful_reload: Signal::SIGUSR1,
     },
 ];
@@ -31,7 +35,10 @@ const SERVERS: [Server; 2] = [
 /// What stands in for a reload of these units. `None` under systemd, and if the server runs with another pid file.
 pub(super) async fn by_signal(units: &[String]) -> Option<Reload> {
     let has = |server: &&Server| {
-        units.iter().any(|unit| unit.strip_suffix(".service").is_some_and(|name| server.names.contains(&name)))
+        units.iter().any(|unit| {
+            unit.strip_suffix(".service")
+                .is_some_and(|name| server.names.contains(&name))
+        })
     };
     let server = SERVERS.iter().find(has)?;
     blocking(move || Ok(server.reload())).await.ok()?
@@ -43,18 +50,36 @@ impl Server {
         if Path::new("/run/systemd/system").exists() {
             return None;
         }
-        let written = self.pid_files.iter().find(|path| std::fs::metadata(path).is_ok_and(|found| found.len() > 0));
+        let written = self
+            .pid_files
+            .iter()
+            .find(|path| std::fs::metadata(path).is_ok_and(|found| found.len() > 0));
         let pid_file = written.or_else(|| self.pid_files.first().filter(|_| !self.is_running()))?;
-        Some(Reload::Signal { pid_file: pid_file.into(), signal: self.graceful_reload })
+        Some(Reload::Signal {
+            pid_file: pid_file.into(),
+            signal: self.graceful_reload,
+        })
     }
 
     /// A server in a container has another root, and does not count.
     fn is_running(&self) -> bool {
-        let run_of = |process: &Path| process.join("root/run").metadata().ok().map(|it| (it.dev(), it.ino()));
+        let run_of = |process: &Path| {
+            process
+                .join("root/run")
+                .metadata()
+                .ok()
+                .map(|it| (it.dev(), it.ino()))
+        };
         let ours = run_of(Path::new("/proc/self"));
-        std::fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()).any(|process| {
-            std::fs::read_to_string(process.join("comm")).is_ok_and(|name| self.names.contains(&name.trim_end()))
-                && run_of(&process).is_none_or(|theirs| Some(theirs) == ours)
-        })
+        std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .any(|process| {
+                std::fs::read_to_string(process.join("comm"))
+                    .is_ok_and(|name| self.names.contains(&name.trim_end()))
+                    && run_of(&process).is_none_or(|theirs| Some(theirs) == ours)
+            })
     }
 }

@@ -1,6 +1,5 @@
 //! The handshake that shows which certificate a server serves.
 
-use crate::model::Problem;
 use std::io;
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::Presented;
+use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::net::capture::CapturingVerifier;
 use crate::pki::Leaf;
@@ -22,15 +22,24 @@ pub async fn run(
     family: Option<SignatureAlgorithm>,
 ) -> Result<(Presented, Option<TlsStream<TcpStream>>), Problem> {
     let (config, witness) = CapturingVerifier::client(family).map_err(|error| error.to_string())?;
-    let session = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+    let session = TlsConnector::from(Arc::new(config))
+        .connect(name, stream)
+        .await;
     // A server that demands a client certificate hangs up only after it has signed with its own key.
     let (leaf, session) = match (witness.proven(), session) {
         (Some(der), session) => (Leaf::from_der(der)?, session.ok()),
         (None, Err(error)) => return Err(Problem::from(explain(&error))),
         (None, Ok(_)) => return Err("it sent no certificate".into()),
     };
-    let sent = session.as_ref().and_then(|session| session.get_ref().1.peer_certificates());
-    let issuers = sent.map(|sent| sent.iter().skip(1).filter_map(|der| Leaf::from_der(der).ok()).collect());
+    let sent = session
+        .as_ref()
+        .and_then(|session| session.get_ref().1.peer_certificates());
+    let issuers = sent.map(|sent| {
+        sent.iter()
+            .skip(1)
+            .filter_map(|der| Leaf::from_der(der).ok())
+            .collect()
+    });
     Ok((Presented { leaf, issuers }, session))
 }
 

@@ -5,7 +5,6 @@ mod starttls;
 #[cfg(test)]
 mod tests;
 
-use crate::model::Problem;
 use std::io;
 use std::io::ErrorKind;
 use std::net::Ipv4Addr;
@@ -21,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 pub use self::starttls::begin as begin_tls;
 use crate::config::{Protocol, VerifyTarget};
 use crate::model::text::span;
-use crate::model::{Identifier, KeyType};
+use crate::model::{Identifier, KeyType, Problem};
 use crate::pki::{Leaf, covers};
 
 /// Stands in for the `*` of a wildcard. No server is likely to have a site of that name.
@@ -81,7 +80,11 @@ pub async fn presented(
         Some(name) => server_name("", std::slice::from_ref(name)),
         None => server_name(&target.host, names),
     };
-    let family = if key_type.is_rsa() { SignatureAlgorithm::RSA } else { SignatureAlgorithm::ECDSA };
+    let family = if key_type.is_rsa() {
+        SignatureAlgorithm::RSA
+    } else {
+        SignatureAlgorithm::ECDSA
+    };
     let probed = match probe(target, &name, Some(family), deadline).await {
         // It may hold only the other kind of key, and the caller wants to say so.
         Err(HandshakeError::Handshake(_)) => probe(target, &name, None, deadline).await,
@@ -102,7 +105,8 @@ impl HandshakeError {
     fn explain(self, target: &VerifyTarget, timeout: Duration) -> ProbeError {
         let kind = match &self {
             Self::Connect(error)
-                if [ErrorKind::AddrNotAvailable, ErrorKind::NetworkUnreachable].contains(&error.kind()) =>
+                if [ErrorKind::AddrNotAvailable, ErrorKind::NetworkUnreachable]
+                    .contains(&error.kind()) =>
             {
                 ProbeErrorKind::NoRoute
             }
@@ -131,10 +135,15 @@ async fn probe(
     deadline: Instant,
 ) -> Result<Presented, HandshakeError> {
     let connected = timeout_at(deadline, connect(target)).await;
-    let mut stream =
-        connected.map_err(|_| HandshakeError::Late("accept a connection"))?.map_err(HandshakeError::Connect)?;
+    let mut stream = connected
+        .map_err(|_| HandshakeError::Late("accept a connection"))?
+        .map_err(HandshakeError::Connect)?;
 
-    let upgraded = timeout_at(deadline, starttls::begin(target.protocol, &name.to_str(), &mut stream)).await;
+    let upgraded = timeout_at(
+        deadline,
+        starttls::begin(target.protocol, &name.to_str(), &mut stream),
+    )
+    .await;
     upgraded
         .map_err(|_| HandshakeError::Late("offer STARTTLS"))?
         .map_err(String::from)
@@ -146,7 +155,11 @@ async fn probe(
         .map_err(String::from)
         .map_err(HandshakeError::Handshake)?;
     if let Some(session) = session {
-        let _ = timeout_at(deadline.min(Instant::now() + GOODBYE), starttls::end(target.protocol, session)).await;
+        let _ = timeout_at(
+            deadline.min(Instant::now() + GOODBYE),
+            starttls::end(target.protocol, session),
+        )
+        .await;
     }
     Ok(presented)
 }
@@ -158,7 +171,13 @@ async fn connect(target: &VerifyTarget) -> io::Result<TcpStream> {
         // Version 1, which every server that knows the protocol takes.
         let (from, to) = (stream.local_addr()?, stream.peer_addr()?);
         let family = if to.is_ipv4() { "TCP4" } else { "TCP6" };
-        let header = format!("PROXY {family} {} {} {} {}\r\n", from.ip(), to.ip(), from.port(), to.port());
+        let header = format!(
+            "PROXY {family} {} {} {} {}\r\n",
+            from.ip(),
+            to.ip(),
+            from.port(),
+            to.port()
+        );
         stream.write_all(header.as_bytes()).await?;
     }
     Ok(stream)
@@ -173,8 +192,10 @@ fn server_name(host: &str, names: &[Identifier]) -> ServerName<'static> {
     });
     let wildcards = names.iter().filter(|name| name.is_wildcard());
     // The short label is for a name that is nearly too long already.
-    let under_wildcards =
-        wildcards.flat_map(|name| [WILDCARD_LABEL, "x"].map(|label| format!("{label}.{}", name.base())));
+    let under_wildcards = wildcards
+        .flat_map(|name| [WILDCARD_LABEL, "x"].map(|label| format!("{label}.{}", name.base())));
     let mut candidates = plain.chain(under_wildcards);
-    candidates.find_map(|name| name.try_into().ok()).unwrap_or(ServerName::IpAddress(Ipv4Addr::UNSPECIFIED.into()))
+    candidates
+        .find_map(|name| name.try_into().ok())
+        .unwrap_or(ServerName::IpAddress(Ipv4Addr::UNSPECIFIED.into()))
 }

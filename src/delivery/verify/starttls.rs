@@ -1,13 +1,15 @@
 //! What each protocol says in plain text before TLS, and how it ends a session.
 
-use crate::model::Problem;
 use std::io;
 use std::net::IpAddr;
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Take};
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Take,
+};
 use tokio::net::TcpStream;
 
 use crate::config::Protocol;
+use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// For all that a server says before TLS. A talkative one needs 2 KiB.
@@ -30,7 +32,10 @@ pub async fn begin(protocol: Protocol, name: &str, stream: &mut TcpStream) -> Re
 }
 
 /// Leaves as a client should, so that the server logs no lost connection.
-pub async fn end(protocol: Protocol, mut session: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+pub async fn end(
+    protocol: Protocol,
+    mut session: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
     let goodbye: &[u8] = match protocol {
         Protocol::Smtp | Protocol::Pop3 | Protocol::Ftp => b"QUIT\r\n",
         Protocol::Imap => b"b LOGOUT\r\n",
@@ -41,7 +46,9 @@ pub async fn end(protocol: Protocol, mut session: impl AsyncRead + AsyncWrite + 
     session.write_all(goodbye).await?;
     session.shutdown().await?;
     // Closing with session tickets unread would reset the connection.
-    tokio::io::copy(&mut session.take(LIMIT), &mut tokio::io::sink()).await.map(drop)
+    tokio::io::copy(&mut session.take(LIMIT), &mut tokio::io::sink())
+        .await
+        .map(drop)
 }
 
 /// RFC 3207.
@@ -53,12 +60,18 @@ async fn smtp(stream: &mut TcpStream) -> Result<(), Problem> {
     };
     let mut talk = Talk::new(stream);
     for (command, code, fix) in [
-        ("", "220", "check that it is an SMTP server which accepts this host"),
+        (
+            "",
+            "220",
+            "check that it is an SMTP server which accepts this host",
+        ),
         (&hello, "250", "check that it accepts this host"),
         ("STARTTLS\r\n", "220", TURN_TLS_ON),
     ] {
         talk.say(command).await?;
-        let reply = talk.line_where(|line| line.as_bytes().get(3) != Some(&b'-')).await?;
+        let reply = talk
+            .line_where(|line| line.as_bytes().get(3) != Some(&b'-'))
+            .await?;
         if !reply.starts_with(code) {
             return Err(Problem::from(refused(&reply, fix)));
         }
@@ -71,7 +84,10 @@ async fn imap(stream: &mut TcpStream) -> Result<(), Problem> {
     let mut talk = Talk::new(stream);
     let greeting = talk.line_where(|_| true).await?;
     if !greeting.to_ascii_uppercase().starts_with("* OK") {
-        return Err(Problem::from(refused(&greeting, "check that it is an IMAP server which accepts this host")));
+        return Err(Problem::from(refused(
+            &greeting,
+            "check that it is an IMAP server which accepts this host",
+        )));
     }
     talk.say("a STARTTLS\r\n").await?;
     let reply = talk.line_where(|line| !line.starts_with('*')).await?;
@@ -84,7 +100,10 @@ async fn imap(stream: &mut TcpStream) -> Result<(), Problem> {
 
 /// The `SSLRequest` message: its length, and a magic number in place of the protocol's version.
 async fn postgres(stream: &mut TcpStream) -> Result<(), Problem> {
-    stream.write_all(&[8_u32.to_be_bytes(), 80_877_103_u32.to_be_bytes()].concat()).await.map_err(broken)?;
+    stream
+        .write_all(&[8_u32.to_be_bytes(), 80_877_103_u32.to_be_bytes()].concat())
+        .await
+        .map_err(broken)?;
     match stream.read_u8().await.map_err(broken)? {
         b'S' => Ok(()),
         b'N' => Err("it has TLS turned off; set `ssl = on` in postgresql.conf".into()),
@@ -110,25 +129,44 @@ async fn mysql(stream: &mut TcpStream) -> Result<(), Problem> {
     let after_version = match greeting.as_slice() {
         [10, rest @ ..] => rest.splitn(2, |byte| *byte == 0).nth(1),
         [0xff, _, _, reason @ ..] => {
-            return Err(Problem::from(refused(&String::from_utf8_lossy(reason), "check that it accepts this host")));
+            return Err(Problem::from(refused(
+                &String::from_utf8_lossy(reason),
+                "check that it accepts this host",
+            )));
         }
         _ => None,
     };
     // They follow the connection's number, eight bytes of a nonce and a filler.
-    let capabilities = after_version.and_then(|rest| rest.get(13..)?.first_chunk()).ok_or_else(not_mysql)?;
+    let capabilities = after_version
+        .and_then(|rest| rest.get(13..)?.first_chunk())
+        .ok_or_else(not_mysql)?;
     if u16::from_le_bytes(*capabilities) & CLIENT_SSL == 0 {
         return Err("it has TLS turned off; set `ssl_cert` and `ssl_key` in its config".into());
     }
     let ours = u32::from(CLIENT_SSL | CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION);
     let (header, largest_packet) = ([32, 0, 0, 1], 1_u32 << 24);
-    let request = [&header[..], &ours.to_le_bytes(), &largest_packet.to_le_bytes(), &[UTF8], &[0; 23]].concat();
-    stream.write_all(&request).await.map_err(broken).map_err(Problem::from)
+    let request = [
+        &header[..],
+        &ours.to_le_bytes(),
+        &largest_packet.to_le_bytes(),
+        &[UTF8],
+        &[0; 23],
+    ]
+    .concat();
+    stream
+        .write_all(&request)
+        .await
+        .map_err(broken)
+        .map_err(Problem::from)
 }
 
 /// RFC 2595, section 4.
 async fn pop3(stream: &mut TcpStream) -> Result<(), Problem> {
     let mut talk = Talk::new(stream);
-    for (command, fix) in [("", "check that it is a POP3 server which accepts this host"), ("STLS\r\n", TURN_TLS_ON)] {
+    for (command, fix) in [
+        ("", "check that it is a POP3 server which accepts this host"),
+        ("STLS\r\n", TURN_TLS_ON),
+    ] {
         talk.say(command).await?;
         let reply = talk.line_where(|_| true).await?;
         if !reply.starts_with("+OK") {
@@ -148,9 +186,16 @@ async fn ldap(stream: &mut TcpStream) -> Result<(), Problem> {
         talk.read_more(&mut reply).await?;
         match ldap_result_code(&reply) {
             Ok(0) => return Ok(()),
-            Ok(code) => return Err(Problem::from(format!("it answered with LDAP result code {code}; {TURN_TLS_ON}"))),
-            Err(error) if error.kind() == yasna::ASN1ErrorKind::Eof && reply.starts_with(&[0x30]) => {}
-            Err(_) => return Err("it does not answer as an LDAP server does; check the port".into()),
+            Ok(code) => {
+                return Err(Problem::from(format!(
+                    "it answered with LDAP result code {code}; {TURN_TLS_ON}"
+                )));
+            }
+            Err(error)
+                if error.kind() == yasna::ASN1ErrorKind::Eof && reply.starts_with(&[0x30]) => {}
+            Err(_) => {
+                return Err("it does not answer as an LDAP server does; check the port".into());
+            }
         }
     }
 }
@@ -164,7 +209,11 @@ fn ldap_result_code(message: &[u8]) -> yasna::ASN1Result<i64> {
     yasna::parse_ber(message, |message| {
         message.read_sequence(|parts| {
             let _message_id = parts.next().read_i64()?;
-            parts.next().read_tagged_implicit(yasna::Tag::application(24), |it| it.read_sequence(extended_response))
+            parts
+                .next()
+                .read_tagged_implicit(yasna::Tag::application(24), |it| {
+                    it.read_sequence(extended_response)
+                })
         })
     })
 }
@@ -172,11 +221,21 @@ fn ldap_result_code(message: &[u8]) -> yasna::ASN1Result<i64> {
 /// RFC 4217, section 4.
 async fn ftp(stream: &mut TcpStream) -> Result<(), Problem> {
     // The inner lines of a reply may start with anything else (RFC 959, section 4.2).
-    let is_last = |line: &str| matches!(line.as_bytes(), [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ' | b'\r', ..]);
+    let is_last = |line: &str| {
+        matches!(
+            line.as_bytes(),
+            [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ' | b'\r', ..]
+        )
+    };
     let mut talk = Talk::new(stream);
-    for (command, code, fix) in
-        [("", "220", "check that it is an FTP server which accepts this host"), ("AUTH TLS\r\n", "234", TURN_TLS_ON)]
-    {
+    for (command, code, fix) in [
+        (
+            "",
+            "220",
+            "check that it is an FTP server which accepts this host",
+        ),
+        ("AUTH TLS\r\n", "234", TURN_TLS_ON),
+    ] {
         talk.say(command).await?;
         let reply = talk.line_where(is_last).await?;
         if !reply.starts_with(code) {
@@ -189,21 +248,38 @@ async fn ftp(stream: &mut TcpStream) -> Result<(), Problem> {
 /// RFC 6120, section 5.4. `domain` is a valid DNS name, so it needs no escaping.
 async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), Problem> {
     const SERVER_TO_SERVER_PORT: u16 = 5269;
-    let peer = if stream.peer_addr().map_err(broken)?.port() == SERVER_TO_SERVER_PORT { "server" } else { "client" };
+    let peer = if stream.peer_addr().map_err(broken)?.port() == SERVER_TO_SERVER_PORT {
+        "server"
+    } else {
+        "client"
+    };
     let mut talk = Talk::new(stream);
     talk.say(&format!(
         "<?xml version='1.0'?><stream:stream xmlns='jabber:{peer}' \
          xmlns:stream='http://etherx.jabber.org/streams' to='{domain}' version='1.0'>"
     ))
     .await?;
-    if talk.tag_among(&["<starttls", "</stream:features", "<stream:features/", "<stream:error"]).await? != "<starttls" {
+    if talk
+        .tag_among(&[
+            "<starttls",
+            "</stream:features",
+            "<stream:features/",
+            "<stream:error",
+        ])
+        .await?
+        != "<starttls"
+    {
         return Err(Problem::from(format!(
             "it offers no STARTTLS for {domain}; check that it serves this domain, and {TURN_TLS_ON}"
         )));
     }
     talk.tag_among(&["</stream:features"]).await?;
-    talk.say("<starttls xmlns='urn:ietf:params:xml:ns:xmpp-tls'/>").await?;
-    match talk.tag_among(&["<proceed", "<failure", "<stream:error"]).await? {
+    talk.say("<starttls xmlns='urn:ietf:params:xml:ns:xmpp-tls'/>")
+        .await?;
+    match talk
+        .tag_among(&["<proceed", "<failure", "<stream:error"])
+        .await?
+    {
         "<proceed" => Ok(()),
         _ => Err("it refused STARTTLS; see the server's log".into()),
     }
@@ -218,7 +294,13 @@ impl<'a> Talk<'a> {
     }
 
     async fn say(&mut self, line: &str) -> Result<(), Problem> {
-        self.0.get_mut().get_mut().write_all(line.as_bytes()).await.map_err(broken).map_err(Problem::from)
+        self.0
+            .get_mut()
+            .get_mut()
+            .write_all(line.as_bytes())
+            .await
+            .map_err(broken)
+            .map_err(Problem::from)
     }
 
     /// Reads on to the line that ends a reply.
@@ -235,7 +317,10 @@ impl<'a> Talk<'a> {
     async fn tag_among(&mut self, starts: &[&'static str]) -> Result<&'static str, Problem> {
         loop {
             let tag = self.read_until(b'>').await?;
-            if let Some(start) = starts.iter().find(|start| tag.trim_start().starts_with(*start)) {
+            if let Some(start) = starts
+                .iter()
+                .find(|start| tag.trim_start().starts_with(*start))
+            {
                 return Ok(start);
             }
         }
@@ -252,12 +337,19 @@ impl<'a> Talk<'a> {
     }
 
     async fn read_more(&mut self, bytes: &mut Vec<u8>) -> Result<(), Problem> {
-        if self.0.read_buf(bytes).await.map_err(broken)? == 0 { Err(Problem::from(self.ended())) } else { Ok(()) }
+        if self.0.read_buf(bytes).await.map_err(broken)? == 0 {
+            Err(Problem::from(self.ended()))
+        } else {
+            Ok(())
+        }
     }
 
     fn ended(&self) -> String {
         match self.0.get_ref().limit() {
-            0 => format!("it sent more than the limit of {} KiB; check the port", LIMIT / 1024),
+            0 => format!(
+                "it sent more than the limit of {} KiB; check the port",
+                LIMIT / 1024
+            ),
             _ => broken(io::ErrorKind::UnexpectedEof.into()),
         }
     }

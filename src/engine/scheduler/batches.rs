@@ -57,7 +57,11 @@ impl Batches {
         batch.owed.insert(name.clone(), pending);
         if let Some(deadline) = deadline {
             batch.ready.insert(name.clone());
-            batch.deadline = Some(batch.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+            batch.deadline = Some(
+                batch
+                    .deadline
+                    .map_or(deadline, |earlier| earlier.min(deadline)),
+            );
             self.gathering.insert(service.to_owned());
         }
     }
@@ -76,9 +80,19 @@ impl Batches {
     }
 
     /// Whether a step may write files now. While one of these services reloads, or is about to, the step is kept.
-    pub(super) fn admit<'a>(&mut self, mut services: impl Iterator<Item = &'a str>, ticket: &Ticket) -> bool {
-        let Some(service) = services.find(|service| self.holding.contains_key(*service)) else { return true };
-        self.services.entry(service.to_owned()).or_default().held.push(ticket.clone());
+    pub(super) fn admit<'a>(
+        &mut self,
+        mut services: impl Iterator<Item = &'a str>,
+        ticket: &Ticket,
+    ) -> bool {
+        let Some(service) = services.find(|service| self.holding.contains_key(*service)) else {
+            return true;
+        };
+        self.services
+            .entry(service.to_owned())
+            .or_default()
+            .held
+            .push(ticket.clone());
         false
     }
 
@@ -93,9 +107,17 @@ impl Batches {
             return Vec::new();
         }
         let (mut due, mut unneeded) = (Vec::new(), Vec::new());
-        for service in self.gathering.iter().filter(|service| !self.running.contains_key(*service)) {
-            let Some(batch) = self.services.get(service) else { continue };
-            let is_late = batch.deadline.is_some_and(|deadline| deadline <= now || deadline.is_ahead_of(now));
+        for service in self
+            .gathering
+            .iter()
+            .filter(|service| !self.running.contains_key(*service))
+        {
+            let Some(batch) = self.services.get(service) else {
+                continue;
+            };
+            let is_late = batch
+                .deadline
+                .is_some_and(|deadline| deadline <= now || deadline.is_ahead_of(now));
             if batch.ready.is_empty() {
                 unneeded.push(service.clone());
             } else if batch.busy == 0 || is_late {
@@ -107,16 +129,27 @@ impl Batches {
             self.let_go(&service);
         }
         due.sort();
-        let round = due.iter().map(|(_, served, _)| served + 1).max().unwrap_or_default();
+        let round = due
+            .iter()
+            .map(|(_, served, _)| served + 1)
+            .max()
+            .unwrap_or_default();
         let mut started = Vec::new();
         for (is_writing, _, service) in due.into_iter().take(room) {
             // No further writing begins, so that the reload finds a moment in which none is under way.
-            self.holding.insert(service.clone(), Wait::new(now, FILES_HELD));
+            self.holding
+                .insert(service.clone(), Wait::new(now, FILES_HELD));
             if !is_writing {
                 let batch = self.stop_gathering(&service);
                 batch.served = round;
                 let deliveries_due: Vec<_> = std::mem::take(&mut batch.owed).into_iter().collect();
-                self.running.insert(service.clone(), deliveries_due.iter().map(|(name, _)| name.clone()).collect());
+                self.running.insert(
+                    service.clone(),
+                    deliveries_due
+                        .iter()
+                        .map(|(name, _)| name.clone())
+                        .collect(),
+                );
                 started.push((service, deliveries_due));
             }
         }
@@ -144,14 +177,27 @@ impl Batches {
 
     /// The steps whose hold is over.
     pub(super) fn freed(&mut self, now: Timestamp) -> Vec<Ticket> {
-        let over = self.holding.iter().filter(|(_, hold)| hold.end(now).is_none()).map(|(service, _)| service.clone());
-        over.collect::<Vec<_>>().iter().for_each(|service| self.let_go(service));
+        let over = self
+            .holding
+            .iter()
+            .filter(|(_, hold)| hold.end(now).is_none())
+            .map(|(service, _)| service.clone());
+        over.collect::<Vec<_>>()
+            .iter()
+            .for_each(|service| self.let_go(service));
         std::mem::take(&mut self.freed)
     }
 
     pub(super) fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
-        let gathering = self.gathering.iter().take(SEARCHED).filter_map(|it| self.services.get(it)?.deadline);
-        gathering.chain(self.holding.values().map(|hold| hold.until)).filter(|deadline| *deadline > now).min()
+        let gathering = self
+            .gathering
+            .iter()
+            .take(SEARCHED)
+            .filter_map(|it| self.services.get(it)?.deadline);
+        gathering
+            .chain(self.holding.values().map(|hold| hold.until))
+            .filter(|deadline| *deadline > now)
+            .min()
     }
 
     fn stop_gathering(&mut self, service: &str) -> &mut Batch {
@@ -163,6 +209,11 @@ impl Batches {
 
     fn let_go(&mut self, service: &str) {
         self.holding.remove(service);
-        self.freed.extend(self.services.get_mut(service).into_iter().flat_map(|batch| batch.held.drain(..)));
+        self.freed.extend(
+            self.services
+                .get_mut(service)
+                .into_iter()
+                .flat_map(|batch| batch.held.drain(..)),
+        );
     }
 }

@@ -120,7 +120,10 @@ impl Certificate {
             changing: 0,
             lanes,
             rounds: Default::default(),
-            inspection: Inspection { is_required: true, ..Inspection::default() },
+            inspection: Inspection {
+                is_required: true,
+                ..Inspection::default()
+            },
             check: Check::default(),
             wake: None,
             recheck_at: None,
@@ -134,7 +137,12 @@ impl Certificate {
     }
 
     /// Asks the planner. A one-shot works only for passes, and for other hosts' challenges.
-    pub(super) fn agenda(&mut self, facts: &dyn Facts, mode: (bool, bool), now: Timestamp) -> Agenda {
+    pub(super) fn agenda(
+        &mut self,
+        facts: &dyn Facts,
+        mode: (bool, bool),
+        now: Timestamp,
+    ) -> Agenda {
         let seen = facts.fleet(&self.managed);
         let mut agenda = self.plan(facts, seen.as_ref(), mode, now);
         if seen.is_some_and(|seen| seen.is_asked)
@@ -156,35 +164,71 @@ impl Certificate {
     ) -> Agenda {
         let is_in_pass = self.passes.all > 0;
         self.options.once = is_in_pass;
-        self.options.recheck |= self.recheck_at.take_if(|at| *at <= now || at.since(now).as_secs() > 3600).is_some();
+        self.options.recheck |= self
+            .recheck_at
+            .take_if(|at| *at <= now || at.since(now).as_secs() > 3600)
+            .is_some();
         // A pass tries each thing once.
-        let backoff = self.unsaved.and_then(|(_, wait)| if is_in_pass { Some(Timestamp::MAX) } else { wait.end(now) });
+        let backoff = self.unsaved.and_then(|(_, wait)| {
+            if is_in_pass {
+                Some(Timestamp::MAX)
+            } else {
+                wait.end(now)
+            }
+        });
         let mut agenda = Agenda::default();
-        let retry = self.inspection.failure.as_ref().and_then(|failure| failure.2.end(now)).filter(|_| is_daemon);
-        [backoff, self.recheck_at, retry].into_iter().flatten().for_each(|at| agenda.wake_at(at));
+        let retry = self
+            .inspection
+            .failure
+            .as_ref()
+            .and_then(|failure| failure.2.end(now))
+            .filter(|_| is_daemon);
+        [backoff, self.recheck_at, retry]
+            .into_iter()
+            .flatten()
+            .for_each(|at| agenda.wake_at(at));
         if !self.may_start() {
             return agenda;
         }
-        agenda.ready.extend(self.wants_dry_run.then_some(Work::DryRun));
+        agenda
+            .ready
+            .extend(self.wants_dry_run.then_some(Work::DryRun));
         if backoff.is_some() || !(is_daemon || self.passes.all > self.passes.dry) {
             return agenda;
         }
 
-        let ManagedCertificate { name, config_status, .. } = &*self.managed.clone();
+        let ManagedCertificate {
+            name,
+            config_status,
+            ..
+        } = &*self.managed.clone();
         let (record, limits) = (facts.record(name), facts.limits());
-        let facts = plan::Facts { name, config_status, record: &record, limits: &limits, now, options: self.options };
+        let facts = plan::Facts {
+            name,
+            config_status,
+            record: &record,
+            limits: &limits,
+            now,
+            options: self.options,
+        };
         let may_ask_a_ca = !is_in_pass || self.passes.ordering > 0;
         let next = issuance::next(&facts);
         let is_ordering = matches!(next, Next::Do(Step::Open { .. } | Step::Continue { .. }));
         agenda.add(match next {
-            Next::Do(Step::Open { .. } | Step::Continue { .. }) if may_ask_a_ca => Next::Do(Work::Issue),
+            Next::Do(Step::Open { .. } | Step::Continue { .. }) if may_ask_a_ca => {
+                Next::Do(Work::Issue)
+            }
             Next::Do(Step::Open { .. } | Step::Continue { .. }) => Next::Nothing,
             // It would take a check's test answers for leftovers.
             _ if self.check.running.is_some() && record.attempt.is_none() => Next::Nothing,
             next => next.map(|_| Work::CleanUp),
         });
         if may_ask_a_ca {
-            agenda.add(renewal::advice_due(&facts).or(|| plan::keys::check_due(&facts)).map(|()| Work::RenewalInfo));
+            agenda.add(
+                renewal::advice_due(&facts)
+                    .or(|| plan::keys::check_due(&facts))
+                    .map(|()| Work::RenewalInfo),
+            );
             agenda.add(plan::optional::test_due(&facts).map(|()| Work::Issue));
         }
         if let Some(seen) = seen {
@@ -194,37 +238,58 @@ impl Certificate {
         agenda.add(deliveries.files.map(|_| Work::Files));
         agenda.add(deliveries.hook.map(|_| Work::Hook));
         agenda.add(deliveries.verify.map(|_| Work::Verify));
-        deliveries.reloads.iter().filter_map(|(_, wait)| *wait).for_each(|at| agenda.wake_at(at));
+        deliveries
+            .reloads
+            .iter()
+            .filter_map(|(_, wait)| *wait)
+            .for_each(|at| agenda.wake_at(at));
         if has_checks && may_ask_a_ca && facts.pause().is_none() {
             self.plan_check(&record, is_daemon, now, &mut agenda);
         }
-        Agenda { reloads: deliveries.reloads, ..agenda }
+        Agenda {
+            reloads: deliveries.reloads,
+            ..agenda
+        }
     }
 
     fn plan_check(&self, record: &Record, is_daemon: bool, now: Timestamp, agenda: &mut Agenda) {
-        let declared = self.managed.config_status.declaration().filter(|_| self.managed.certificate.is_some());
-        let Some((declaration, current)) = declared.zip(record.usable().filter(|it| it.not_after > now)) else {
+        let declared = self
+            .managed
+            .config_status
+            .declaration()
+            .filter(|_| self.managed.certificate.is_some());
+        let Some((declaration, current)) =
+            declared.zip(record.usable().filter(|it| it.not_after > now))
+        else {
             return;
         };
-        let is_issuing =
-            agenda.ready.contains(&Work::Issue) || !matches!(self.lanes[Lane::Issuance as usize], Slot::Idle);
+        let is_issuing = agenda.ready.contains(&Work::Issue)
+            || !matches!(self.lanes[Lane::Issuance as usize], Slot::Idle);
         if is_issuing || record.attempt.is_some() || record.failure.is_some() {
             return;
         }
         let earlier = record.preflight.as_deref();
-        let (has_risks, is_new) =
-            earlier.map_or((false, true), |it| (!it.risks.is_empty(), it.checked != current.revision));
+        let (has_risks, is_new) = earlier.map_or((false, true), |it| {
+            (!it.risks.is_empty(), it.checked != current.revision)
+        });
         let due_at = preflight::due_at(record, current, declaration.settings, now)
             .or(self.check.retry.and_then(|it| it.end(now)));
         // A daemon's command need not wait for a baseline.
-        let is_for_pass = has_risks || (due_at.is_none() && !(is_daemon && is_new && !current.adopted));
+        let is_for_pass =
+            has_risks || (due_at.is_none() && !(is_daemon && is_new && !current.adopted));
         if self.passes.ordering > 0 && is_for_pass && !self.check.is_done_for_pass {
             agenda.check = Some(Urgency::Awaited);
         } else if let Some(at) = due_at.filter(|_| is_daemon) {
             agenda.wake_at(at);
         } else if is_daemon {
-            let is_prompt = is_new || has_risks || earlier.is_some_and(|it| it.settings != declaration.settings);
-            agenda.check = Some(if is_prompt { Urgency::Prompt } else { Urgency::Routine });
+            let is_prompt = is_new
+                || has_risks
+                || earlier.is_some_and(|it| it.settings != declaration.settings);
+            agenda.check = Some(if is_prompt {
+                Urgency::Prompt
+            } else {
+                Urgency::Routine
+            });
         }
     }
 
@@ -234,7 +299,9 @@ impl Certificate {
     }
 
     pub(super) fn has_hung_files(&self) -> bool {
-        self.stuck.keys().any(|subject| matches!(subject, Subject::HungFiles(_)))
+        self.stuck
+            .keys()
+            .any(|subject| matches!(subject, Subject::HungFiles(_)))
     }
 
     /// Whether an inspection could meet a change half done. A hook may take minutes, and changes only modes.
@@ -246,7 +313,10 @@ impl Certificate {
             _ => false,
         };
         self.changing > 0
-            || Lane::ALL.into_iter().any(|lane| self.running(lane).is_some_and(|it| changes_files(it.ticket.work)))
+            || Lane::ALL.into_iter().any(|lane| {
+                self.running(lane)
+                    .is_some_and(|it| changes_files(it.ticket.work))
+            })
     }
 
     pub(super) fn running(&self, lane: Lane) -> Option<&Running> {
@@ -258,7 +328,11 @@ impl Certificate {
 
     /// Its steps, reloads and inspections, queued or running.
     pub(super) fn jobs(&self) -> usize {
-        let lanes = self.lanes.iter().filter(|slot| !matches!(slot, Slot::Idle)).count();
+        let lanes = self
+            .lanes
+            .iter()
+            .filter(|slot| !matches!(slot, Slot::Idle))
+            .count();
         let is_checked = [self.check.queued, self.check.running].contains(&Some(Urgency::Awaited));
         // A pass that wants a check of its own has to wait for the one that is running.
         let is_checked = is_checked || (self.check.running.is_some() && self.check.is_wanted_again);
@@ -271,7 +345,11 @@ impl Certificate {
 
     /// Whether a pass has nothing left to wait for.
     pub(super) fn is_at_rest(&self) -> bool {
-        let given_up = self.stuck.values().filter(|stuck| stuck.is_given_up).count();
+        let given_up = self
+            .stuck
+            .values()
+            .filter(|stuck| stuck.is_given_up)
+            .count();
         self.jobs() <= given_up && (given_up > 0 || !self.inspection.is_wanted)
     }
 
@@ -286,7 +364,8 @@ impl Certificate {
             || claims(Lane::Sync, Work::Sync)
             || claims(Lane::Files, Work::Files)
             || claims(Lane::Hook, Work::Hook);
-        let is_awaited = self.inspection.is_required && (self.inspection.is_running || self.inspection.is_wanted);
+        let is_awaited = self.inspection.is_required
+            && (self.inspection.is_running || self.inspection.is_wanted);
         (is_busy || (is_awaited && self.stuck.is_empty()))
             .then(|| self.running(Lane::Files).is_some_and(|it| it.has_claims))
     }

@@ -44,67 +44,130 @@ pub(super) struct Check {
 impl Checks {
     /// Not while a batch that was given up still hangs.
     pub(super) fn can_start(&self) -> bool {
-        !self.running.get(&Urgency::Awaited).is_some_and(Vec::is_empty)
+        !self
+            .running
+            .get(&Urgency::Awaited)
+            .is_some_and(Vec::is_empty)
     }
 
     pub(super) fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
-        self.rest?.end(now).filter(|_| self.queued.get(&Urgency::Routine).is_some_and(|names| !names.is_empty()))
+        self.rest?.end(now).filter(|_| {
+            self.queued
+                .get(&Urgency::Routine)
+                .is_some_and(|names| !names.is_empty())
+        })
     }
 }
 
 impl Scheduler {
     pub(super) fn queue_check(&mut self, name: &CertificateName, urgency: Option<Urgency>) {
-        let Some(check) = self.certificates.get_mut(name).map(|certificate| &mut certificate.check) else { return };
+        let Some(check) = self
+            .certificates
+            .get_mut(name)
+            .map(|certificate| &mut certificate.check)
+        else {
+            return;
+        };
         check.is_wanted_again = urgency == Some(Urgency::Awaited);
         let urgency = urgency.filter(|_| check.running.is_none());
         if let Some(earlier) = std::mem::replace(&mut check.queued, urgency) {
             self.checks.queued.entry(earlier).or_default().remove(name);
         }
-        urgency.into_iter().for_each(|it| self.checks.queued.entry(it).or_default().extend([name.clone()]));
+        urgency.into_iter().for_each(|it| {
+            self.checks
+                .queued
+                .entry(it)
+                .or_default()
+                .extend([name.clone()])
+        });
     }
 
     pub(super) fn start_checks(&mut self, turn: &mut Turn<'_>) {
         for urgency in [Urgency::Awaited, Urgency::Prompt, Urgency::Routine] {
-            let is_resting =
-                urgency == Urgency::Routine && self.checks.rest.is_some_and(|it| it.end(turn.now).is_some());
+            let is_resting = urgency == Urgency::Routine
+                && self
+                    .checks
+                    .rest
+                    .is_some_and(|it| it.end(turn.now).is_some());
             if is_resting || self.checks.running.contains_key(&urgency) {
                 continue;
             }
-            let Some(queued) = self.checks.queued.get_mut(&urgency).filter(|it| !it.is_empty()) else { continue };
-            let (names, mut batch) =
-                (std::iter::from_fn(|| queued.pop_first()).take(BATCH).collect::<Vec<_>>(), Vec::new());
+            let Some(queued) = self
+                .checks
+                .queued
+                .get_mut(&urgency)
+                .filter(|it| !it.is_empty())
+            else {
+                continue;
+            };
+            let (names, mut batch) = (
+                std::iter::from_fn(|| queued.pop_first())
+                    .take(BATCH)
+                    .collect::<Vec<_>>(),
+                Vec::new(),
+            );
             for name in &names {
-                let Some(certificate) = self.certificates.get_mut(name) else { continue };
+                let Some(certificate) = self.certificates.get_mut(name) else {
+                    continue;
+                };
                 (certificate.check.queued, certificate.check.running) = (None, Some(urgency));
                 certificate.check.is_done_for_pass |= urgency == Urgency::Awaited;
                 batch.push(certificate.managed.clone());
             }
             self.checks.running.insert(urgency, names);
-            self.start(Subject::Checks(urgency), Job::Checks(batch, urgency == Urgency::Awaited), turn);
+            self.start(
+                Subject::Checks(urgency),
+                Job::Checks(batch, urgency == Urgency::Awaited),
+                turn,
+            );
         }
     }
 
-    pub(super) fn checks_ended(&mut self, urgency: Urgency, ending: JobOutcome, turn: &mut Turn<'_>) {
+    pub(super) fn checks_ended(
+        &mut self,
+        urgency: Urgency,
+        ending: JobOutcome,
+        turn: &mut Turn<'_>,
+    ) {
         let names = self.checks.running.remove(&urgency).unwrap_or_default();
-        let unsaved: BTreeSet<_> =
-            if let JobOutcome::Checked(unsaved) = ending { unsaved } else { names.clone() }.into_iter().collect();
+        let unsaved: BTreeSet<_> = if let JobOutcome::Checked(unsaved) = ending {
+            unsaved
+        } else {
+            names.clone()
+        }
+        .into_iter()
+        .collect();
         if urgency == Urgency::Routine {
             self.checks.rest = Some(Wait::new(turn.now, REST));
         }
         for name in &names {
-            let Some(check) = self.certificates.get_mut(name).map(|certificate| &mut certificate.check) else {
+            let Some(check) = self
+                .certificates
+                .get_mut(name)
+                .map(|certificate| &mut certificate.check)
+            else {
                 continue;
             };
-            (check.running, check.retry) = (None, unsaved.contains(name).then(|| Wait::new(turn.now, RETRY)));
+            (check.running, check.retry) = (
+                None,
+                unsaved.contains(name).then(|| Wait::new(turn.now, RETRY)),
+            );
             self.consider(name, turn);
         }
     }
 
     /// No command waits for checks that are stuck, and their certificates go on.
     pub(super) fn give_up_checks(&mut self, urgency: Urgency, turn: &mut Turn<'_>) {
-        let names = self.checks.running.get_mut(&urgency).map(std::mem::take).unwrap_or_default();
+        let names = self
+            .checks
+            .running
+            .get_mut(&urgency)
+            .map(std::mem::take)
+            .unwrap_or_default();
         for name in &names {
-            self.certificates.entry(name.clone()).and_modify(|certificate| certificate.check.running = None);
+            self.certificates
+                .entry(name.clone())
+                .and_modify(|certificate| certificate.check.running = None);
             self.consider(name, turn);
         }
     }

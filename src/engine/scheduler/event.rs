@@ -7,7 +7,9 @@ use std::time::Duration;
 use crate::command::{Asked, Outcome, Progress};
 use crate::jobs::{JobError, Messages};
 use crate::model::load::Answered;
-use crate::model::{CertificateName, Command, Fingerprint, Limits, Record, Revision, Service, Timestamp};
+use crate::model::{
+    CertificateName, Command, Fingerprint, Limits, Record, Revision, Service, Timestamp,
+};
 use crate::plan::PlanOptions;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::plan::delivery::PendingDelivery;
@@ -156,7 +158,10 @@ pub enum Job {
     /// With whether a command waits for them.
     Checks(Vec<Arc<ManagedCertificate>>, bool),
     /// The service is `None` if it has left the config.
-    Reload(Option<Arc<Service>>, Vec<(CertificateName, PendingDelivery)>),
+    Reload(
+        Option<Arc<Service>>,
+        Vec<(CertificateName, PendingDelivery)>,
+    ),
     /// Stores a command's own change.
     Command(Box<Asked>, Vec<Arc<ManagedCertificate>>),
     HostJob(HostJob),
@@ -216,8 +221,15 @@ pub enum Inspected {
 pub(super) const PANICKED: &str = "an internal error occurred; please report it with the log";
 
 impl Lane {
-    pub(super) const ALL: [Self; 7] =
-        [Self::Issuance, Self::RenewalInfo, Self::Files, Self::Hook, Self::Verify, Self::Sync, Self::Answers];
+    pub(super) const ALL: [Self; 7] = [
+        Self::Issuance,
+        Self::RenewalInfo,
+        Self::Files,
+        Self::Hook,
+        Self::Verify,
+        Self::Sync,
+        Self::Answers,
+    ];
 }
 
 impl Work {
@@ -267,8 +279,13 @@ impl Cause {
     /// `what` names the job.
     pub(super) fn explain(self, what: &str) -> String {
         match self {
-            Self::FileSystem => format!("{what} is stuck, because a file system does not answer; check the mounts"),
-            Self::Deadline(limit) => format!("{what} has not ended after {}", crate::model::text::span(limit)),
+            Self::FileSystem => {
+                format!("{what} is stuck, because a file system does not answer; check the mounts")
+            }
+            Self::Deadline(limit) => format!(
+                "{what} has not ended after {}",
+                crate::model::text::span(limit)
+            ),
         }
     }
 }

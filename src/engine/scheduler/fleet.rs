@@ -21,10 +21,18 @@ impl Certificate {
     }
 
     /// Keeps from the agenda what is not this host's to do now, and adds what the fleet calls for.
-    pub(super) fn consult_fleet(&mut self, facts: &Facts<'_>, seen: &Seen, is_ordering: bool, agenda: &mut Agenda) {
+    pub(super) fn consult_fleet(
+        &mut self,
+        facts: &Facts<'_>,
+        seen: &Seen,
+        is_ordering: bool,
+        agenda: &mut Agenda,
+    ) {
         // A pass that only delivers never waits for etcd.
         if self.passes.all > 0 && self.passes.with_fleet == 0 {
-            agenda.ready.retain(|work| !matches!(work, Work::Issue | Work::RenewalInfo));
+            agenda
+                .ready
+                .retain(|work| !matches!(work, Work::Issue | Work::RenewalInfo));
             return;
         }
         let is_out_of_step = fleet::exchange(facts, seen).is_some();
@@ -52,7 +60,11 @@ impl Certificate {
             agenda.ready.push(Work::Sync);
         }
         if is_waiting && self.passes.all > 0 {
-            let end = self.passes.patience.get_or_insert(Wait::new(facts.now, PATIENCE)).end(facts.now);
+            let end = self
+                .passes
+                .patience
+                .get_or_insert(Wait::new(facts.now, PATIENCE))
+                .end(facts.now);
             agenda.add(end.map_or(Next::Nothing, Next::At));
             agenda.waits_for_fleet = end.is_some();
         }

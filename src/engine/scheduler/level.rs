@@ -43,7 +43,13 @@ struct Delays {
 
 impl Default for Level {
     fn default() -> Self {
-        Self { orders: START, has_fallen: false, credit: 0, outdated: 0, delays: BTreeMap::new() }
+        Self {
+            orders: START,
+            has_fallen: false,
+            credit: 0,
+            outdated: 0,
+            delays: BTreeMap::new(),
+        }
     }
 }
 
@@ -55,7 +61,11 @@ impl Level {
     /// For the first order after a pause. What the CA took before says little now, but what it refused still counts.
     pub(super) fn resume(&mut self) {
         let is_low = self.orders < START;
-        *self = Self { orders: (self.orders + 1).min(START), has_fallen: is_low, ..Self::default() };
+        *self = Self {
+            orders: (self.orders + 1).min(START),
+            has_fallen: is_low,
+            ..Self::default()
+        };
     }
 
     /// For requests whose own answers are not judged.
@@ -78,9 +88,19 @@ impl Level {
     }
 
     fn take_delay(&mut self, kind: RequestKind, delay: Duration, running: usize) {
-        let delays = self.delays.entry(kind).or_insert(Delays { best: delay, late: 0, very_late: 0 });
+        let delays = self.delays.entry(kind).or_insert(Delays {
+            best: delay,
+            late: 0,
+            very_late: 0,
+        });
         delays.best = delays.best.min(delay);
-        let count = |row: u32, limit: Duration| if delay > limit { row.saturating_add(1) } else { 0 };
+        let count = |row: u32, limit: Duration| {
+            if delay > limit {
+                row.saturating_add(1)
+            } else {
+                0
+            }
+        };
         delays.late = count(delays.late, delays.best * 3 / 2 + NOISE);
         delays.very_late = count(delays.very_late, delays.best * 2 + NOISE * 3);
         // Until the orders above the level have ended, the last fall cannot show.
@@ -99,7 +119,12 @@ impl Level {
     fn rise(&mut self, kind: RequestKind, best: Duration) {
         // A nonce costs a CA next to nothing. And only a new order asks for one, so a late one would hold for good.
         let counts = |kind: &RequestKind| *kind != RequestKind::Nonce;
-        if !counts(&kind) || self.delays.iter().any(|(kind, delays)| counts(kind) && delays.late >= LATE_TO_HOLD) {
+        if !counts(&kind)
+            || self
+                .delays
+                .iter()
+                .any(|(kind, delays)| counts(kind) && delays.late >= LATE_TO_HOLD)
+        {
             return;
         }
         self.credit += 1;
@@ -108,7 +133,9 @@ impl Level {
             RequestKind::Finalize => FAST_STEP,
             // Signing is a CA's hardest work, and the last that it is asked for. Until that shows, the level only
             // makes up for the distance, to about two thousand requests a second.
-            _ => (START + 2 * best.as_millis() as usize).saturating_sub(self.orders).min(FAST_STEP),
+            _ => (START + 2 * best.as_millis() as usize)
+                .saturating_sub(self.orders)
+                .min(FAST_STEP),
         };
         if step > 0 {
             (self.orders, self.credit) = ((self.orders + step).min(MOST), 0);
@@ -125,14 +152,20 @@ mod tests {
     use super::*;
 
     fn after(milliseconds: usize) -> Answered {
-        Answered::After(RequestKind::Finalize, Duration::from_millis(milliseconds as u64))
+        Answered::After(
+            RequestKind::Finalize,
+            Duration::from_millis(milliseconds as u64),
+        )
     }
 
     /// The level after each of 3,000 answers, with work always waiting. An order ends at every seventh.
     fn levels(level: &mut Level, answer: impl Fn(usize) -> Answered) -> Vec<usize> {
         let mut running = 0;
         let step = |count: usize| {
-            running = level.orders().min(running + 1).max(running - usize::from(count % 7 == 6));
+            running = level
+                .orders()
+                .min(running + 1)
+                .max(running - usize::from(count % 7 == 6));
             level.take(answer(running), running);
             level.orders()
         };
@@ -146,8 +179,15 @@ mod tests {
 
     #[test]
     fn easy_requests_prove_little() {
-        let highest = |kind| levels(&mut Level::default(), |_| Answered::After(kind, NOISE)).into_iter().max();
-        assert_eq!((highest(RequestKind::Nonce), highest(RequestKind::NewOrder)), (Some(START), Some(START + 30)));
+        let highest = |kind| {
+            levels(&mut Level::default(), |_| Answered::After(kind, NOISE))
+                .into_iter()
+                .max()
+        };
+        assert_eq!(
+            (highest(RequestKind::Nonce), highest(RequestKind::NewOrder)),
+            (Some(START), Some(START + 30))
+        );
     }
 
     #[test]
@@ -175,9 +215,17 @@ mod tests {
 
     #[test]
     fn it_stays_near_what_a_ca_takes_without_refusing() {
-        let levels =
-            levels(&mut Level::default(), |running| if running > 40 { Answered::Overloaded } else { after(9) });
-        assert!(levels[500..].iter().all(|level| (5..=42).contains(level)), "{levels:?}");
+        let levels = levels(&mut Level::default(), |running| {
+            if running > 40 {
+                Answered::Overloaded
+            } else {
+                after(9)
+            }
+        });
+        assert!(
+            levels[500..].iter().all(|level| (5..=42).contains(level)),
+            "{levels:?}"
+        );
     }
 
     #[test]
@@ -185,7 +233,10 @@ mod tests {
         let mut level = Level::default();
         (0..START).for_each(|_| level.take(Answered::Overloaded, START));
         assert_eq!(level.orders(), START / 2);
-        assert_eq!(levels(&mut level, |_| Answered::Overloaded).last(), Some(&LEAST));
+        assert_eq!(
+            levels(&mut level, |_| Answered::Overloaded).last(),
+            Some(&LEAST)
+        );
     }
 
     #[test]

@@ -83,9 +83,16 @@ struct Turn<'a> {
 }
 
 impl Scheduler {
-    pub fn new(certificate_set: Arc<CertificateSet>, is_daemon: bool, sizes: Sizes, seed: u64) -> Self {
-        let certificates =
-            certificate_set.managed.iter().map(|(name, it)| (name.clone(), Certificate::new(it.clone()).into()));
+    pub fn new(
+        certificate_set: Arc<CertificateSet>,
+        is_daemon: bool,
+        sizes: Sizes,
+        seed: u64,
+    ) -> Self {
+        let certificates = certificate_set
+            .managed
+            .iter()
+            .map(|(name, it)| (name.clone(), Certificate::new(it.clone()).into()));
         let (jobs, timers, pools, batches, inspections, host_jobs, commands) = Default::default();
         Self {
             is_daemon,
@@ -109,7 +116,11 @@ impl Scheduler {
     }
 
     pub fn handle(&mut self, event: Event, facts: &dyn Facts, now: Timestamp) -> Vec<Action> {
-        let turn = &mut Turn { facts, now, actions: Vec::new() };
+        let turn = &mut Turn {
+            facts,
+            now,
+            actions: Vec::new(),
+        };
         if self.phase == Phase::Starting {
             match event {
                 _ if self.is_daemon => self.begin(turn),
@@ -163,33 +174,59 @@ impl Scheduler {
             // Its caller sends it to the next owner of the state.
             Event::Command(..) if self.phase == Phase::Draining => {}
             Event::Command(id, asked) => self.take_command(id, asked, turn),
-            Event::Refresh { id, certificates, max_age } => self.refresh(id, &certificates, max_age, turn),
+            Event::Refresh {
+                id,
+                certificates,
+                max_age,
+            } => self.refresh(id, &certificates, max_age, turn),
             Event::Answered(directory, answered) => {
-                self.pools.level(&self.certificate_set.config, &directory, answered)
+                self.pools
+                    .level(&self.certificate_set.config, &directory, answered)
             }
             Event::ReloadConfig => self.reload_config(),
             Event::Fleet(names) => {
                 let shared = || {
-                    self.certificate_set.managed.values().filter(|it| it.sharing().is_some()).map(|it| it.name.clone())
+                    self.certificate_set
+                        .managed
+                        .values()
+                        .filter(|it| it.sharing().is_some())
+                        .map(|it| it.name.clone())
                 };
-                names.unwrap_or_else(|| shared().collect()).iter().for_each(|name| self.consider(name, turn));
+                names
+                    .unwrap_or_else(|| shared().collect())
+                    .iter()
+                    .for_each(|name| self.consider(name, turn));
             }
             Event::AccountChanged => self.host_jobs.request(HostJob::Stateless),
-            Event::Pace(Subject::Step(name, lane), pace) => self.step_paced(&name, lane, pace, turn),
+            Event::Pace(Subject::Step(name, lane), pace) => {
+                self.step_paced(&name, lane, pace, turn)
+            }
             Event::Pace(Subject::Batch(batch), _) => self.inspections.step_aside(batch),
             Event::Pace(Subject::HungFiles(name), pace) => self.hung_files_paced(&name, pace, turn),
             Event::Pace(Subject::Service(service), pace) => self.reload_paced(&service, pace, turn),
             Event::Pace(Subject::Command(id), pace) => self.command_paced(id, pace, turn),
-            Event::Pace(Subject::HostJob(host_job), pace) => self.chore_paced(&host_job, pace, turn),
-            Event::Ended(Subject::Step(name, lane), ending) => self.step_ended(&name, lane, ending, turn),
+            Event::Pace(Subject::HostJob(host_job), pace) => {
+                self.chore_paced(&host_job, pace, turn)
+            }
+            Event::Ended(Subject::Step(name, lane), ending) => {
+                self.step_ended(&name, lane, ending, turn)
+            }
             Event::Ended(Subject::Batch(batch), ending) => self.batch_ended(batch, ending, turn),
             Event::Ended(Subject::HungFiles(name), _) => self.hung_files_answered(&name, turn),
-            Event::Ended(Subject::Service(service), ending) => self.reload_ended(&service, ending, turn),
+            Event::Ended(Subject::Service(service), ending) => {
+                self.reload_ended(&service, ending, turn)
+            }
             Event::Ended(Subject::Command(id), ending) => self.command_stored(id, ending, turn),
-            Event::Ended(Subject::HostJob(host_job), ending) => self.chore_ended(&host_job, ending, turn),
-            Event::Pace(Subject::Checks(urgency), Pace::GivenUp) => self.give_up_checks(urgency, turn),
+            Event::Ended(Subject::HostJob(host_job), ending) => {
+                self.chore_ended(&host_job, ending, turn)
+            }
+            Event::Pace(Subject::Checks(urgency), Pace::GivenUp) => {
+                self.give_up_checks(urgency, turn)
+            }
             Event::Pace(Subject::Checks(_), _) => {}
-            Event::Ended(Subject::Checks(urgency), ending) => self.checks_ended(urgency, ending, turn),
+            Event::Ended(Subject::Checks(urgency), ending) => {
+                self.checks_ended(urgency, ending, turn)
+            }
             Event::Drain => self.phase = Phase::Draining,
             Event::Stop => self.stop(turn),
         }
@@ -198,8 +235,14 @@ impl Scheduler {
     /// Starts everything that may start now.
     fn dispatch(&mut self, turn: &mut Turn<'_>) {
         self.run_routine_if_due(turn);
-        let due = self.timers.iter().take_while(|(at, _)| *at <= turn.now).map(|(_, name)| name.clone());
-        due.collect::<Vec<_>>().iter().for_each(|name| self.consider(name, turn));
+        let due = self
+            .timers
+            .iter()
+            .take_while(|(at, _)| *at <= turn.now)
+            .map(|(_, name)| name.clone());
+        due.collect::<Vec<_>>()
+            .iter()
+            .for_each(|name| self.consider(name, turn));
 
         loop {
             self.start_inspections(turn);
@@ -226,11 +269,15 @@ impl Scheduler {
 
     fn stop(&mut self, turn: &mut Turn<'_>) {
         self.phase = Phase::Stopping(Wait::new(turn.now, STOP_GRACE));
-        let stuck = self.certificates.values().flat_map(|certificate| certificate.stuck.keys());
+        let stuck = self
+            .certificates
+            .values()
+            .flat_map(|certificate| certificate.stuck.keys());
         for subject in stuck {
             self.jobs.remove(subject);
         }
-        turn.actions.extend(self.jobs.iter().cloned().map(Action::Cancel));
+        turn.actions
+            .extend(self.jobs.iter().cloned().map(Action::Cancel));
     }
 
     fn take_while_stopping(&mut self, event: Event, turn: &mut Turn<'_>) {
@@ -247,13 +294,22 @@ impl Scheduler {
     }
 
     fn close_if_stopped(&mut self, turn: &mut Turn<'_>) {
-        let Phase::Stopping(grace) = self.phase else { return };
+        let Phase::Stopping(grace) = self.phase else {
+            return;
+        };
         // `after` is never cut short: a web server may be waiting for it.
-        let is_after_running = self.jobs.iter().any(|subject| matches!(subject, Subject::HostJob(HostJob::After(_))));
+        let is_after_running = self
+            .jobs
+            .iter()
+            .any(|subject| matches!(subject, Subject::HostJob(HostJob::After(_))));
         if self.jobs.is_empty() || (grace.end(turn.now).is_none() && !is_after_running) {
             self.phase = Phase::Closing;
             let mut owed = turn.facts.pending_commands();
-            owed.retain(|command| !self.host_jobs.is_failing(&HostJob::After(command.fingerprint())));
+            owed.retain(|command| {
+                !self
+                    .host_jobs
+                    .is_failing(&HostJob::After(command.fingerprint()))
+            });
             self.start(Subject::Close, Job::Close(owed), turn);
         }
     }

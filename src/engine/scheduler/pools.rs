@@ -26,8 +26,16 @@ struct Places {
 
 impl Places {
     fn has_room(&self) -> bool {
-        let level = |ticket: &Ticket| if ticket.is_levelled { self.level.orders() } else { usize::MAX };
-        self.waiting.first().is_some_and(|ticket| self.taken < ticket.capacity.min(level(ticket)))
+        let level = |ticket: &Ticket| {
+            if ticket.is_levelled {
+                self.level.orders()
+            } else {
+                usize::MAX
+            }
+        };
+        self.waiting
+            .first()
+            .is_some_and(|ticket| self.taken < ticket.capacity.min(level(ticket)))
     }
 }
 
@@ -55,7 +63,11 @@ impl Pools {
         loop {
             let places = self.pools.values_mut().find(|places| places.has_room())?;
             let ticket = places.waiting.pop_first()?;
-            let held = ticket.locks.iter().find(|lock| self.locks.get(lock).is_some_and(|it| it.is_held)).cloned();
+            let held = ticket
+                .locks
+                .iter()
+                .find(|lock| self.locks.get(lock).is_some_and(|it| it.is_held))
+                .cloned();
             if let Some(held) = held {
                 // It may have been woken for another of its locks, which must then go to the next in line.
                 let locks = ticket.locks.clone();
@@ -65,21 +77,31 @@ impl Pools {
             }
             places.taken += 1;
             places.round = places.round.max(ticket.round);
-            ticket.locks.iter().for_each(|lock| self.locks.entry(lock.clone()).or_default().is_held = true);
+            ticket
+                .locks
+                .iter()
+                .for_each(|lock| self.locks.entry(lock.clone()).or_default().is_held = true);
             return Some(ticket);
         }
     }
 
     /// Moves the level of each issuer at that directory.
     pub(super) fn level(&mut self, config: &Config, directory: &str, answered: Answered) {
-        for issuer in
-            config.issuers.values().filter(|it| it.acme().is_some_and(|it| it.endpoint.directory == directory))
-        {
-            let Some(places) = self.pools.get_mut(&Pool::Orders(issuer.name.clone())) else { continue };
+        for issuer in config.issuers.values().filter(|it| {
+            it.acme()
+                .is_some_and(|it| it.endpoint.directory == directory)
+        }) {
+            let Some(places) = self.pools.get_mut(&Pool::Orders(issuer.name.clone())) else {
+                continue;
+            };
             places.level.take(answered, places.taken);
             // Each order is followed by a request for its renewal window, and those must keep up.
             let orders = places.level.orders();
-            self.pools.entry(Pool::RenewalInfo(issuer.name.clone())).or_default().level.follow(orders);
+            self.pools
+                .entry(Pool::RenewalInfo(issuer.name.clone()))
+                .or_default()
+                .level
+                .follow(orders);
         }
     }
 
@@ -98,9 +120,17 @@ impl Pools {
 
     /// Only the first in line, so that the work does not grow with the length of the line.
     fn wake(&mut self, lock: &Lock) {
-        let Some(waiters) = self.locks.get_mut(lock).filter(|waiters| !waiters.is_held) else { return };
+        let Some(waiters) = self.locks.get_mut(lock).filter(|waiters| !waiters.is_held) else {
+            return;
+        };
         match waiters.waiting.pop_first() {
-            Some(ticket) => drop(self.pools.entry(ticket.pool.clone()).or_default().waiting.insert(ticket)),
+            Some(ticket) => drop(
+                self.pools
+                    .entry(ticket.pool.clone())
+                    .or_default()
+                    .waiting
+                    .insert(ticket),
+            ),
             None => drop(self.locks.remove(lock)),
         }
     }
@@ -122,7 +152,10 @@ mod tests {
             pool: Pool::Orders("ca".into()),
             capacity: 2,
             is_levelled: false,
-            locks: locks.iter().map(|name| Lock::Name(name.to_string())).collect(),
+            locks: locks
+                .iter()
+                .map(|name| Lock::Name(name.to_string()))
+                .collect(),
             server: None,
             uses_port: false,
             delays: Vec::new(),
@@ -143,7 +176,10 @@ mod tests {
         pools.push(ticket("twin", 0, 20, &["s"]));
         pools.push(ticket("soon", 0, 10, &["s"]));
         let (first, second) = (pools.pop().unwrap(), pools.pop().unwrap());
-        assert_eq!((first.name.as_str(), second.name.as_str(), pools.pop()), ("soon", "late", None));
+        assert_eq!(
+            (first.name.as_str(), second.name.as_str(), pools.pop()),
+            ("soon", "late", None)
+        );
         finish(&mut pools, &first);
         assert_eq!(pools.pop().unwrap().name.as_str(), "twin");
         finish(&mut pools, &second);
@@ -156,17 +192,29 @@ mod tests {
             let (mut rng, mut pools) = (fastrand::Rng::with_seed(seed), Pools::default());
             let locks: [&[&str]; 4] = [&[], &["a"], &["b"], &["a", "b"]];
             for index in 0..12 {
-                pools.push(ticket(&format!("c{index}"), rng.u32(..9), rng.i64(0..99), locks[rng.usize(..4)]));
+                pools.push(ticket(
+                    &format!("c{index}"),
+                    rng.u32(..9),
+                    rng.i64(0..99),
+                    locks[rng.usize(..4)],
+                ));
             }
             let (mut running, mut served) = (Vec::new(), BTreeSet::new());
             for _ in 0..12 * 6 {
                 running.extend(std::iter::from_fn(|| pools.pop()));
                 assert!((1..=2).contains(&running.len()), "seed {seed}");
                 let done: Ticket = running.swap_remove(rng.usize(..running.len()));
-                assert!(running.iter().all(|other| other.locks.iter().all(|lock| !done.locks.contains(lock))));
+                assert!(
+                    running
+                        .iter()
+                        .all(|other| other.locks.iter().all(|lock| !done.locks.contains(lock)))
+                );
                 finish(&mut pools, &done);
                 served.insert(done.name.clone());
-                pools.push(Ticket { round: done.round + 1, ..done });
+                pools.push(Ticket {
+                    round: done.round + 1,
+                    ..done
+                });
             }
             assert_eq!(served.len(), 12, "seed {seed}");
         }

@@ -21,7 +21,9 @@ impl Sizes {
     /// The challenge listeners take up to a quarter of the limit besides. An order holds up to five files at once,
     /// and a command four.
     pub fn for_open_files(limit: usize) -> Self {
-        let share = |divisor: usize, most: usize| (limit.saturating_sub(RESERVED_FILES) / divisor).clamp(1, most);
+        let share = |divisor: usize, most: usize| {
+            (limit.saturating_sub(RESERVED_FILES) / divisor).clamp(1, most)
+        };
         Self {
             orders: share(16, 4096),
             inspections: share(32, 8),

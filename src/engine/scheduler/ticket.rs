@@ -7,7 +7,9 @@ use super::level;
 use super::sizes::Sizes;
 use crate::config::{Certificate, Config, Method};
 use crate::jobs::issue::{order_hooks, ports};
-use crate::model::{CertificateName, Command, Fingerprint, Identifier, Record, TargetId, Timestamp};
+use crate::model::{
+    CertificateName, Command, Fingerprint, Identifier, Record, TargetId, Timestamp,
+};
 use crate::plan::certificate_set::ManagedCertificate;
 
 /// Within a round, tickets go in the order of their fields: those that have failed least, then those nearest to expiry.
@@ -73,7 +75,9 @@ impl Ticket {
     ) -> Self {
         let certificate = managed.certificate.as_deref();
         let issuer = certificate.and_then(|certificate| certificate.issuers.first());
-        let concurrency = issuer.and_then(|issuer| issuer.acme()).map_or(8, |acme| acme.concurrency);
+        let concurrency = issuer
+            .and_then(|issuer| issuer.acme())
+            .map_or(8, |acme| acme.concurrency);
         let concurrency = concurrency.min(sizes.orders / issuers.max(1)).max(1);
         let issuer_name = || issuer.map(|issuer| issuer.name.clone()).unwrap_or_default();
         let (pool, capacity) = match work {
@@ -87,13 +91,22 @@ impl Ticket {
             Work::Hook => (Pool::Hooks, sizes.commands),
             Work::Verify => (Pool::Verify, sizes.verifications),
         };
-        let is_acme = |certificate: &&Certificate| certificate.issuers.iter().any(|issuer| issuer.acme().is_some());
-        let ordered = certificate.filter(|_| matches!(work, Work::Issue | Work::DryRun | Work::Answer)).filter(is_acme);
+        let is_acme = |certificate: &&Certificate| {
+            certificate
+                .issuers
+                .iter()
+                .any(|issuer| issuer.acme().is_some())
+        };
+        let ordered = certificate
+            .filter(|_| matches!(work, Work::Issue | Work::DryRun | Work::Answer))
+            .filter(is_acme);
         let mut locks: Vec<Lock> = match (ordered, certificate) {
             (Some(certificate), _) if work != Work::Answer => order_locks(certificate),
-            (_, Some(certificate)) if work == Work::Hook => {
-                certificate.deploy_hooks.iter().map(|hook| Lock::Hook(hook.fingerprint())).collect()
-            }
+            (_, Some(certificate)) if work == Work::Hook => certificate
+                .deploy_hooks
+                .iter()
+                .map(|hook| Lock::Hook(hook.fingerprint()))
+                .collect(),
             _ => Vec::new(),
         };
         locks.sort();
@@ -102,7 +115,10 @@ impl Ticket {
             round: 0,
             failures: failures(record, work),
             // One that is in use and about to expire is more pressing than one that nobody has yet.
-            expires: record.current.as_ref().map_or(now + Duration::from_secs(3600), |current| current.not_after),
+            expires: record
+                .current
+                .as_ref()
+                .map_or(now + Duration::from_secs(3600), |current| current.not_after),
             name: managed.name.clone(),
             work,
             pool,
@@ -111,20 +127,33 @@ impl Ticket {
             locks,
             server: ordered.and_then(side),
             uses_port: ordered.is_some_and(|certificate| !ports::needed(certificate).is_empty()),
-            delays: certificate.map(|certificate| delays(certificate, work)).unwrap_or_default(),
+            delays: certificate
+                .map(|certificate| delays(certificate, work))
+                .unwrap_or_default(),
             settings: settings(managed),
         }
     }
 
     /// Leaves the number of orders in flight to the pool's level, unless the issuer has a fixed one.
-    pub(super) fn levelled(mut self, managed: &ManagedCertificate, config: &Config, most: usize) -> Self {
-        let (Pool::Orders(issuer) | Pool::RenewalInfo(issuer), Some(certificate)) = (&self.pool, &managed.certificate)
+    pub(super) fn levelled(
+        mut self,
+        managed: &ManagedCertificate,
+        config: &Config,
+        most: usize,
+    ) -> Self {
+        let (Pool::Orders(issuer) | Pool::RenewalInfo(issuer), Some(certificate)) =
+            (&self.pool, &managed.certificate)
         else {
             return self;
         };
         self.is_levelled = config.levelled_issuers.contains(issuer);
         // The CA's answers say nothing about what a DNS provider or an operator's command can take.
-        let needs_others = |name| matches!(certificate.challenge.method(name), Method::Dns(_) | Method::HttpCommand(_));
+        let needs_others = |name| {
+            matches!(
+                certificate.challenge.method(name),
+                Method::Dns(_) | Method::HttpCommand(_)
+            )
+        };
         if self.is_levelled && !certificate.request.names.iter().any(needs_others) {
             self.capacity = most.clamp(1, level::MOST);
         }
@@ -139,20 +168,30 @@ impl Ticket {
 
 fn order_locks(certificate: &Certificate) -> Vec<Lock> {
     let of_name = |name: &Identifier| match certificate.challenge.method(name) {
-        Method::Dns(dns) if dns.sequential => vec![Lock::Name(name.base()), Lock::Dns(dns.name.clone())],
+        Method::Dns(dns) if dns.sequential => {
+            vec![Lock::Name(name.base()), Lock::Dns(dns.name.clone())]
+        }
         _ => vec![Lock::Name(name.base())],
     };
     certificate.request.names.iter().flat_map(of_name).collect()
 }
 
 fn settings(managed: &ManagedCertificate) -> Option<Fingerprint> {
-    managed.config_status.declaration().map(|declaration| declaration.settings)
+    managed
+        .config_status
+        .declaration()
+        .map(|declaration| declaration.settings)
 }
 
 fn failures(record: &Record, work: Work) -> u32 {
     let of_deliveries = |is_kind: fn(&TargetId) -> bool| {
-        let deliveries = record.deliveries.iter().filter(|(consumer, _)| is_kind(consumer));
-        deliveries.filter_map(|(_, delivery)| Some(delivery.retry.as_ref()?.count)).min()
+        let deliveries = record
+            .deliveries
+            .iter()
+            .filter(|(consumer, _)| is_kind(consumer));
+        deliveries
+            .filter_map(|(_, delivery)| Some(delivery.retry.as_ref()?.count))
+            .min()
     };
     let count = match work {
         Work::Files => of_deliveries(|it| matches!(it, TargetId::Files | TargetId::Output(_))),
@@ -167,7 +206,12 @@ fn side(certificate: &Certificate) -> Option<Side> {
     let has_webroot = |name| matches!(certificate.challenge.method(name), Method::Webroot(_));
     match ports::restart_commands(certificate).is_empty() {
         false => Some(Side::Stopped),
-        true => certificate.request.names.iter().any(has_webroot).then_some(Side::Running),
+        true => certificate
+            .request
+            .names
+            .iter()
+            .any(has_webroot)
+            .then_some(Side::Running),
     }
 }
 
@@ -176,9 +220,13 @@ fn side(certificate: &Certificate) -> Option<Side> {
 fn delays(certificate: &Certificate, work: Work) -> Vec<Fingerprint> {
     let after_order = order_hooks::closing_commands(certificate);
     match work {
-        Work::Issue | Work::DryRun | Work::Answer | Work::Files => {
-            certificate.challenge.after.iter().chain(&after_order).map(Command::fingerprint).collect()
-        }
+        Work::Issue | Work::DryRun | Work::Answer | Work::Files => certificate
+            .challenge
+            .after
+            .iter()
+            .chain(&after_order)
+            .map(Command::fingerprint)
+            .collect(),
         Work::Hook => after_order.iter().map(Command::fingerprint).collect(),
         _ => Vec::new(),
     }

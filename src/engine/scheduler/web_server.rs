@@ -24,18 +24,34 @@ impl WebServer {
     /// An earlier process may have left it stopped.
     pub(super) fn new() -> Self {
         let (parked, delayed) = Default::default();
-        Self { side: Side::Stopped, turn: None, active: [0; 2], parked, port_users: 0, delayed }
+        Self {
+            side: Side::Stopped,
+            turn: None,
+            active: [0; 2],
+            parked,
+            port_users: 0,
+            delayed,
+        }
     }
 
     /// Counts a step from when it is queued.
     pub(super) fn enter(&mut self, ticket: &Ticket) {
-        ticket.server.iter().for_each(|side| self.active[*side as usize] += 1);
+        ticket
+            .server
+            .iter()
+            .for_each(|side| self.active[*side as usize] += 1);
         self.port_users += usize::from(ticket.uses_port);
-        ticket.delays.iter().for_each(|command| *self.delayed.entry(*command).or_default() += 1);
+        ticket
+            .delays
+            .iter()
+            .for_each(|command| *self.delayed.entry(*command).or_default() += 1);
     }
 
     pub(super) fn leave(&mut self, ticket: &Ticket) {
-        ticket.server.iter().for_each(|side| self.active[*side as usize] -= 1);
+        ticket
+            .server
+            .iter()
+            .for_each(|side| self.active[*side as usize] -= 1);
         self.port_users -= usize::from(ticket.uses_port);
         for command in &ticket.delays {
             self.delayed.entry(*command).and_modify(|count| *count -= 1);
@@ -44,7 +60,9 @@ impl WebServer {
 
     /// Whether the step may start now. If not, it is kept for its side's turn.
     pub(super) fn admit(&mut self, ticket: &Ticket, now: Timestamp) -> bool {
-        let Some(side) = ticket.server else { return true };
+        let Some(side) = ticket.server else {
+            return true;
+        };
         let has_time = self.turn.is_some_and(|turn| turn.end(now).is_some());
         if side == self.side && (has_time || self.parked[other(side) as usize].is_empty()) {
             return true;
@@ -57,7 +75,8 @@ impl WebServer {
     /// The steps whose turn begins now, counted again. `is_stopped` says that it waits for an `after` command.
     pub(super) fn next_turn(&mut self, is_stopped: bool, now: Timestamp) -> Vec<Ticket> {
         let next = other(self.side);
-        let is_over = self.active[self.side as usize] == 0 && !(is_stopped && next == Side::Running);
+        let is_over =
+            self.active[self.side as usize] == 0 && !(is_stopped && next == Side::Running);
         if !is_over || self.parked[next as usize].is_empty() {
             return Vec::new();
         }
@@ -69,7 +88,8 @@ impl WebServer {
 
     /// Whether an owed command has nothing to wait for. One that starts the server needs the port back too.
     pub(super) fn may_run(&self, command: Fingerprint, needs_port: bool) -> bool {
-        self.delayed.get(&command).is_none_or(|count| *count == 0) && !(needs_port && self.port_users > 0)
+        self.delayed.get(&command).is_none_or(|count| *count == 0)
+            && !(needs_port && self.port_users > 0)
     }
 }
 

@@ -19,13 +19,25 @@ impl Case<'_> {
             State::Partial | State::Waiting => {
                 time(optional::test_due(self.facts)).or(optional::next_order(self.facts))
             }
-            State::AtRisk => {
-                Some(self.record().preflight.as_ref()?.pause?.end(self.facts.now).unwrap_or(self.facts.now))
-            }
+            State::AtRisk => Some(
+                self.record()
+                    .preflight
+                    .as_ref()?
+                    .pause?
+                    .end(self.facts.now)
+                    .unwrap_or(self.facts.now),
+            ),
             State::Undelivered => {
                 let plan = delivery::next(self.facts);
-                let steps = [plan.files.map(drop), plan.hook.map(drop), plan.verify.map(drop)];
-                let reloads = plan.reloads.into_iter().map(|(_, wait)| wait.unwrap_or(self.facts.now));
+                let steps = [
+                    plan.files.map(drop),
+                    plan.hook.map(drop),
+                    plan.verify.map(drop),
+                ];
+                let reloads = plan
+                    .reloads
+                    .into_iter()
+                    .map(|(_, wait)| wait.unwrap_or(self.facts.now));
                 steps.into_iter().filter_map(time).chain(reloads).min()
             }
             _ => time(issuance::next(self.facts).map(drop)),
@@ -37,9 +49,15 @@ impl Case<'_> {
             return None;
         }
         let name = self.facts.name;
-        let gate =
-            self.declaration.and_then(|it| issuance::gate(self.facts, it)).filter(|_| state != State::Undelivered);
-        let when = match (self.conditions.keeper.is_some_and(|keeper| keeper.daemon), next_attempt, gate) {
+        let gate = self
+            .declaration
+            .and_then(|it| issuance::gate(self.facts, it))
+            .filter(|_| state != State::Undelivered);
+        let when = match (
+            self.conditions.keeper.is_some_and(|keeper| keeper.daemon),
+            next_attempt,
+            gate,
+        ) {
             (true, Some(at), _) => text::relative(at, self.facts.now),
             (_, _, Some(gate)) => format!("with the first `certkeeper renew` after {}", gate.until),
             _ => "with the next `certkeeper renew`".into(),

@@ -1,11 +1,11 @@
 //! certbot's renewal and credentials files, and AWS's. certbot's are in the dialect of Python's ConfigObj, whose quotes, lists and inner
 //! sections an INI parser would misread.
 
-use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::disk;
+use crate::model::Problem;
 
 /// By section and key. Keys before any header are in the section "".
 #[derive(Default)]
@@ -27,37 +27,62 @@ impl Ini {
     }
 
     pub fn list(&self, section: &str, key: &str) -> Vec<&str> {
-        let mut rest = self.0.get(section).and_then(|keys| keys.get(key)).map_or("", String::as_str);
+        let mut rest = self
+            .0
+            .get(section)
+            .and_then(|keys| keys.get(key))
+            .map_or("", String::as_str);
         let mut items = Vec::new();
         while !rest.is_empty() {
             let (item, after) = first_value(rest, true);
             items.extend(Some(item).filter(|item| !item.is_empty()));
-            rest = after.trim_start().strip_prefix(',').unwrap_or_default().trim_start();
+            rest = after
+                .trim_start()
+                .strip_prefix(',')
+                .unwrap_or_default()
+                .trim_start();
         }
         items
     }
 
     pub fn keys(&self, section: &str) -> impl Iterator<Item = &str> {
-        self.0.get(section).into_iter().flat_map(|keys| keys.keys().map(String::as_str))
+        self.0
+            .get(section)
+            .into_iter()
+            .flat_map(|keys| keys.keys().map(String::as_str))
     }
 
     fn parse(text: &str) -> Self {
         let (mut ini, mut section, mut lines) = (Self::default(), String::new(), text.lines());
         while let Some(line) = lines.next().map(str::trim_start) {
             if line.starts_with('[') {
-                section = line.trim_start_matches('[').split(']').next().unwrap_or_default().trim().into();
+                section = line
+                    .trim_start_matches('[')
+                    .split(']')
+                    .next()
+                    .unwrap_or_default()
+                    .trim()
+                    .into();
                 ini.0.entry(section.clone()).or_default();
             } else if !line.trim().is_empty() && !line.starts_with(['#', ';']) {
-                let Some((key, value)) = line.split_once('=') else { continue };
+                let Some((key, value)) = line.split_once('=') else {
+                    continue;
+                };
                 let mut value = value.trim_start().to_owned();
-                if let Some(quote) = ["'''", "\"\"\""].into_iter().find(|quote| value.starts_with(quote)) {
+                if let Some(quote) = ["'''", "\"\"\""]
+                    .into_iter()
+                    .find(|quote| value.starts_with(quote))
+                {
                     let mut is_closed = value.matches(quote).count() > 1;
                     while !is_closed && let Some(line) = lines.next() {
                         is_closed = line.contains(quote);
                         value.extend(["\n", line]);
                     }
                 }
-                ini.0.entry(section.clone()).or_default().insert(key.trim().trim_matches(['"', '\'']).into(), value);
+                ini.0
+                    .entry(section.clone())
+                    .or_default()
+                    .insert(key.trim().trim_matches(['"', '\'']).into(), value);
             }
         }
         ini
@@ -68,13 +93,19 @@ impl Ini {
 fn first_value(text: &str, in_list: bool) -> (&str, &str) {
     let quoted = |quote: &str| {
         let ends = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with([',', '#']);
-        text.strip_prefix(quote)?.split_once(quote).filter(|(_, rest)| ends(rest))
+        text.strip_prefix(quote)?
+            .split_once(quote)
+            .filter(|(_, rest)| ends(rest))
     };
-    ["'''", "\"\"\"", "\"", "'"].into_iter().find_map(quoted).unwrap_or_else(|| {
-        let text = text.split('#').next().unwrap_or_default();
-        let (value, rest) = text.split_at(text.find(',').filter(|_| in_list).unwrap_or(text.len()));
-        (value.trim(), rest)
-    })
+    ["'''", "\"\"\"", "\"", "'"]
+        .into_iter()
+        .find_map(quoted)
+        .unwrap_or_else(|| {
+            let text = text.split('#').next().unwrap_or_default();
+            let (value, rest) =
+                text.split_at(text.find(',').filter(|_| in_list).unwrap_or(text.len()));
+            (value.trim(), rest)
+        })
 }
 
 #[cfg(test)]
@@ -87,9 +118,22 @@ mod tests {
             "top = 1\n[params]\r\nplain = a \"b\" # why\nquoted = \"a, b # c\"\nlong = '''a\n[b]\n'c' d'''\nold = None\n\
              program = \"/a b\" c\npaths = /a, \"/b,c\",\n[[map]]\nx.test = /a\n",
         );
-        let values = ["plain", "quoted", "long", "old", "program"].map(|key| ini.get("params", key));
-        assert_eq!(values, [Some("a \"b\""), Some("a, b # c"), Some("a\n[b]\n'c' d"), None, Some("\"/a b\" c")]);
+        let values =
+            ["plain", "quoted", "long", "old", "program"].map(|key| ini.get("params", key));
+        assert_eq!(
+            values,
+            [
+                Some("a \"b\""),
+                Some("a, b # c"),
+                Some("a\n[b]\n'c' d"),
+                None,
+                Some("\"/a b\" c")
+            ]
+        );
         assert_eq!(ini.list("params", "paths"), ["/a", "/b,c"]);
-        assert_eq!((ini.get("", "top"), ini.get("map", "x.test")), (Some("1"), Some("/a")));
+        assert_eq!(
+            (ini.get("", "top"), ini.get("map", "x.test")),
+            (Some("1"), Some("/a"))
+        );
     }
 }

@@ -7,11 +7,11 @@ mod dns;
 mod ini;
 mod lego;
 
-use crate::model::Problem;
 use std::fmt;
 use std::path::Path;
 
 use super::Tree;
+use crate::model::Problem;
 use crate::os::file::At;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -25,11 +25,23 @@ pub enum Client {
 impl Client {
     /// Fails only if the folder as a whole is of no use; a broken certificate is an entry like any other.
     pub fn read(self, folder: &Path) -> Result<Tree, Problem> {
-        let folder = folder.canonicalize().at("read", folder).map_err(|error| error.to_string())?;
+        let folder = folder
+            .canonicalize()
+            .at("read", folder)
+            .map_err(|error| error.to_string())?;
         let (tree, usual) = match self {
-            Self::Certbot => (certbot::read(&folder)?, "that holds renewal/ and live/, usually /etc/letsencrypt"),
-            Self::Lego => (lego::read(&folder)?, "that holds certificates/ and accounts/, usually .lego"),
-            Self::AcmeSh => (acme_sh::read(&folder)?, "that holds account.conf, usually ~/.acme.sh"),
+            Self::Certbot => (
+                certbot::read(&folder)?,
+                "that holds renewal/ and live/, usually /etc/letsencrypt",
+            ),
+            Self::Lego => (
+                lego::read(&folder)?,
+                "that holds certificates/ and accounts/, usually .lego",
+            ),
+            Self::AcmeSh => (
+                acme_sh::read(&folder)?,
+                "that holds account.conf, usually ~/.acme.sh",
+            ),
         };
         if tree.entries.is_empty() {
             return Err(Problem::from(format!(

@@ -1,6 +1,5 @@
 //! The keys that say how an imported certificate's names are validated.
 
-use crate::model::Problem;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -8,8 +7,8 @@ use super::dns::{UNSET, unset};
 use super::{Planner, Section, manual};
 use crate::config::{looks_secret, toml_text};
 use crate::import::tree::{Found, Method, Note};
-use crate::model::Identifier;
 use crate::model::text::some_of;
+use crate::model::{Identifier, Problem};
 
 #[derive(Default)]
 pub struct Validation {
@@ -19,18 +18,30 @@ pub struct Validation {
 }
 
 impl Planner<'_> {
-    pub(super) fn write_challenge(&mut self, found: &Found, section: &mut Section) -> Result<Validation, Problem> {
+    pub(super) fn write_challenge(
+        &mut self,
+        found: &Found,
+        section: &mut Section,
+    ) -> Result<Validation, Problem> {
         let settings = &found.settings;
-        let plain: Vec<_> = found.names.iter().filter(|name| !name.is_wildcard()).collect();
+        let plain: Vec<_> = found
+            .names
+            .iter()
+            .filter(|name| !name.is_wildcard())
+            .collect();
         let has_wildcard = plain.len() < found.names.len();
         let by_dns = |name: &&Identifier| match settings.methods.get(name) {
-            Some(Method::Dns) => settings.dns.is_some() || has_wildcard || self.choices.dns.is_some(),
+            Some(Method::Dns) => {
+                settings.dns.is_some() || has_wildcard || self.choices.dns.is_some()
+            }
             None => self.choices.webroot.is_none() && (has_wildcard || self.choices.dns.is_some()),
             Some(_) => false,
         };
         let is_all_dns = plain.is_empty() || plain.iter().any(by_dns);
         if is_all_dns && !plain.iter().all(by_dns) {
-            section.notes.push(Note::new("only some of its names were validated by DNS, and now all are"));
+            section.notes.push(Note::new(
+                "only some of its names were validated by DNS, and now all are",
+            ));
         }
         let validation = match is_all_dns {
             true => {
@@ -47,13 +58,28 @@ impl Planner<'_> {
     }
 
     fn choose_dns(&mut self, found: &Found, section: &mut Section) -> Result<String, Problem> {
-        let declared: Vec<_> = self.base.config.dns.keys().filter(|name| *name != UNSET).take(2).collect();
+        let declared: Vec<_> = self
+            .base
+            .config
+            .dns
+            .keys()
+            .filter(|name| *name != UNSET)
+            .take(2)
+            .collect();
         let why = why_unknown(found);
         match (&found.settings.dns, &self.choices.dns, &declared[..]) {
             (Some(dns), ..) => {
                 let dns = manual::with_certbot_variables(dns, found, &self.base.config.state_dir)?;
-                let wanted = if dns.script.is_some() { format!("{}-hook", section.name) } else { dns.provider.into() };
-                self.dns_section(&dns, &wanted, &format!("Imported from {}.", self.tree.client))
+                let wanted = if dns.script.is_some() {
+                    format!("{}-hook", section.name)
+                } else {
+                    dns.provider.into()
+                };
+                self.dns_section(
+                    &dns,
+                    &wanted,
+                    &format!("Imported from {}.", self.tree.client),
+                )
             }
             (None, Some(chosen), _) => Ok(chosen.clone()),
             (None, None, [only]) => {
@@ -82,9 +108,14 @@ impl Planner<'_> {
         for name in names {
             match (found.settings.methods.get(name), &self.choices.webroot) {
                 // The old client may have run in a container, where the folder had another path.
-                (Some(Method::Webroot(old)), Some(chosen)) if !old.is_dir() || self.is_one_webroot => {
+                (Some(Method::Webroot(old)), Some(chosen))
+                    if !old.is_dir() || self.is_one_webroot =>
+                {
                     if old != chosen {
-                        section.notes.push(Note::new(format!("--webroot replaces {} for {name}", old.display())));
+                        section.notes.push(Note::new(format!(
+                            "--webroot replaces {} for {name}",
+                            old.display()
+                        )));
                     }
                     webroots.push(((*name).clone(), chosen.clone()));
                 }
@@ -113,7 +144,9 @@ impl Planner<'_> {
             let line = self.script_line(&whole, looks_secret(script), section)?;
             section.text.set("http_command", line);
         } else if listens {
-            section.text.set_some("webroot", default_webroot.as_ref().map(|_| false));
+            section
+                .text
+                .set_some("webroot", default_webroot.as_ref().map(|_| false));
         }
         if !unknown.is_empty() && server.is_none() {
             let way = match default_webroot.filter(|_| !listens) {
@@ -121,22 +154,33 @@ impl Planner<'_> {
                 None => "certkeeper's own listener, which needs its port free".into(),
             };
             let (why, names) = (why_unknown(found), some_of(&unknown, 3));
-            let text =
-                format!("{why}; {names} will be validated through {way}: if that does not fit, set `webroot` or `dns`");
+            let text = format!(
+                "{why}; {names} will be validated through {way}: if that does not fit, set `webroot` or `dns`"
+            );
             match found.settings.unsupported {
                 Some(_) => section.to_do.push(text),
                 None => section.notes.push(Note::action(text)),
             }
         }
         let folders: BTreeSet<_> = webroots.iter().map(|(_, folder)| folder.clone()).collect();
-        if let Some(only) = folders.first().filter(|_| folders.len() == 1 && webroots.len() == names.len()) {
+        if let Some(only) = folders
+            .first()
+            .filter(|_| folders.len() == 1 && webroots.len() == names.len())
+        {
             section.text.set("webroot", toml_text::path(only)?);
             webroots.clear();
         }
-        Ok(Validation { webroots, runs_script: script.is_some() && server.is_none() })
+        Ok(Validation {
+            webroots,
+            runs_script: script.is_some() && server.is_none(),
+        })
     }
 }
 
 fn why_unknown(found: &Found) -> &str {
-    found.settings.unsupported.as_deref().unwrap_or("the old client has no record of the challenge")
+    found
+        .settings
+        .unsupported
+        .as_deref()
+        .unwrap_or("the old client has no record of the challenge")
 }

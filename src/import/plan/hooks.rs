@@ -1,6 +1,5 @@
 //! What becomes of the old client's hooks.
 
-use crate::model::Problem;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use crate::config::draft::NewFile;
 use crate::config::looks_secret;
 use crate::import::shell;
 use crate::import::tree::{Entry, Environment, Hook, Hooks, Note};
+use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::os::file;
 use crate::os::file::At;
@@ -21,18 +21,41 @@ const LIMIT: u64 = 4 << 20;
 
 impl Planner<'_> {
     /// Says whether there was any.
-    pub(super) fn write_hooks(&mut self, entry: &Entry, hooks: &Hooks, section: &mut Section) -> Result<bool, Problem> {
-        let Hooks { pre, post, deploy, environment, .. } = hooks;
-        let (around_order, on_deploy) = (prelude(entry, environment, false)?, prelude(entry, environment, true)?);
+    pub(super) fn write_hooks(
+        &mut self,
+        entry: &Entry,
+        hooks: &Hooks,
+        section: &mut Section,
+    ) -> Result<bool, Problem> {
+        let Hooks {
+            pre,
+            post,
+            deploy,
+            environment,
+            ..
+        } = hooks;
+        let (around_order, on_deploy) = (
+            prelude(entry, environment, false)?,
+            prelude(entry, environment, true)?,
+        );
         for (keys, list, prelude, may_fail) in [
-            (["before_order", "before_orders"], pre, &around_order, hooks.pre_may_fail),
+            (
+                ["before_order", "before_orders"],
+                pre,
+                &around_order,
+                hooks.pre_may_fail,
+            ),
             (["after_order", "after_orders"], post, &around_order, false),
             (["deploy_hook", "deploy_hooks"], deploy, &on_deploy, false),
         ] {
             let mut lines = Vec::new();
             for hook in list {
                 let line = self.hook_line(hook, prelude, environment, section)?;
-                let line = if may_fail { format!("(\n{line}\n) || true") } else { line };
+                let line = if may_fail {
+                    format!("(\n{line}\n) || true")
+                } else {
+                    line
+                };
                 lines.extend(Some(line).filter(|line| !lines.contains(line)));
             }
             match &lines[..] {
@@ -61,10 +84,20 @@ impl Planner<'_> {
         if !is_private {
             return Ok(script.into());
         }
-        let (path, owner) = (format!("secrets/{}.hook.sh", section.name), format!("certificate.{}", section.name));
+        let (path, owner) = (
+            format!("secrets/{}.hook.sh", section.name),
+            format!("certificate.{}", section.name),
+        );
         let bytes = format!("{script}\n").into_bytes();
-        let path = self.draft.place(NewFile { path: self.base.beside(path), bytes, mode: 0o600, owner });
-        section.text.comment("This hook is in a private file, since it may hold a secret.");
+        let path = self.draft.place(NewFile {
+            path: self.base.beside(path),
+            bytes,
+            mode: 0o600,
+            owner,
+        });
+        section
+            .text
+            .comment("This hook is in a private file, since it may hold a secret.");
         Ok(format!("sh {}", shell::path(&path)?))
     }
 
@@ -85,7 +118,11 @@ impl Planner<'_> {
             // The same command, so that it runs once for all that share it.
             return Ok(shared.clone());
         }
-        let line = self.script_line(&script, looks_secret(line) || !environment.private.is_empty(), section)?;
+        let line = self.script_line(
+            &script,
+            looks_secret(line) || !environment.private.is_empty(),
+            section,
+        )?;
         self.hook_lines.insert(script, line.clone());
         Ok(line)
     }
@@ -99,19 +136,29 @@ impl Planner<'_> {
         let (copy, script) = match self.copy_file(path) {
             Ok(copied) => copied,
             Err(error) => {
-                let note = format!("a hook is used where it is, so it must outlive the old client: {error}");
+                let note = format!(
+                    "a hook is used where it is, so it must outlive the old client: {error}"
+                );
                 section.notes.push(Note::action(note));
                 return Ok(path.into());
             }
         };
         self.check_paths(&one_line(&path.to_string_lossy(), 300), &script, section);
         let script = String::from_utf8_lossy(&script);
-        for other in path.with_file_name("").read_dir().into_iter().flatten().flatten() {
+        for other in path
+            .with_file_name("")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if other.path().is_file() && script.contains(&*other.file_name().to_string_lossy()) {
                 self.copy_file(&other.path())?;
             }
         }
-        section.text.comment(&format!("With a copy of {}", path.display()));
+        section
+            .text
+            .comment(&format!("With a copy of {}", path.display()));
         Ok(copy)
     }
 
@@ -119,9 +166,21 @@ impl Planner<'_> {
         let bytes = file::read(path, LIMIT)?;
         let mode = path.metadata().map_or(0o700, |found| found.mode() & 0o700);
         let kind = path.parent().and_then(Path::file_name).unwrap_or_default();
-        let wish = self.base.beside("hooks").join(kind).join(path.file_name().unwrap_or_default());
+        let wish = self
+            .base
+            .beside("hooks")
+            .join(kind)
+            .join(path.file_name().unwrap_or_default());
         let owner = format!("import.{}", self.tree.client);
-        Ok((self.draft.place(NewFile { path: wish, bytes: bytes.clone(), mode, owner }), bytes))
+        Ok((
+            self.draft.place(NewFile {
+                path: wish,
+                bytes: bytes.clone(),
+                mode,
+                owner,
+            }),
+            bytes,
+        ))
     }
 
     fn check_paths(&self, hook: &str, content: &[u8], section: &mut Section) {
@@ -137,7 +196,9 @@ impl Planner<'_> {
 /// Gives a hook the old client's folder and variables. A deploy hook finds out by itself whether the paths are linked.
 fn prelude(entry: &Entry, environment: &Environment, is_deploy: bool) -> Result<String, Problem> {
     let variables = environment.exported.iter().chain(&environment.private);
-    let mut script: String = variables.map(|(name, value)| shell::export(name, value)).collect();
+    let mut script: String = variables
+        .map(|(name, value)| shell::export(name, value))
+        .collect();
     let (mut theirs, mut ours) = (String::new(), String::new());
     for (name, part) in &environment.paths {
         if let Some(path) = entry.path_of(*part) {
@@ -167,8 +228,15 @@ fn prelude(entry: &Entry, environment: &Environment, is_deploy: bool) -> Result<
 }
 
 fn describe(line: &str) -> String {
-    match line.split_whitespace().next().filter(|_| looks_secret(line)) {
-        Some(program) => format!("{} …", one_line(if looks_secret(program) { "" } else { program }, 120)),
+    match line
+        .split_whitespace()
+        .next()
+        .filter(|_| looks_secret(line))
+    {
+        Some(program) => format!(
+            "{} …",
+            one_line(if looks_secret(program) { "" } else { program }, 120)
+        ),
         None => one_line(line, 300),
     }
 }

@@ -1,6 +1,5 @@
 //! The file that declares an entry's linked paths.
 
-use crate::model::Problem;
 use std::path::PathBuf;
 
 use super::Imported;
@@ -11,7 +10,7 @@ use crate::config::toml_text::TomlText;
 use crate::config::{Config, toml_text};
 use crate::import::link;
 use crate::import::tree::{Entry, Layout, Tree};
-use crate::model::Program;
+use crate::model::{Problem, Program};
 
 /// Adds it to `draft`, with the passwords that it refers to, unless the certificate is linked already.
 pub fn draft_link(
@@ -20,12 +19,21 @@ pub fn draft_link(
     (base, config): (&Base, &Config),
     draft: &mut Draft,
 ) -> Result<(), Problem> {
-    let (name, owner) = (imported.name.as_str(), format!("certificate.{}", imported.name));
-    let (path, origin) = (base.file_for(&format!("link.{name}")), link_origin(tree, entry));
+    let (name, owner) = (
+        imported.name.as_str(),
+        format!("certificate.{}", imported.name),
+    );
+    let (path, origin) = (
+        base.file_for(&format!("link.{name}")),
+        link_origin(tree, entry),
+    );
     if path.symlink_metadata().is_ok() {
         return match first_line(&path) == Some(toml_text::comment_line(&origin)) {
             true => Ok(()),
-            false => Err(Problem::from(format!("{} is in the way; rename it", path.display()))),
+            false => Err(Problem::from(format!(
+                "{} is in the way; rename it",
+                path.display()
+            ))),
         };
     }
     let mut text = TomlText::default();
@@ -35,20 +43,38 @@ pub fn draft_link(
     if !expects_our_folder(entry, imported, config) {
         text.set("folder", toml_text::path(entry.folder())?);
     }
-    let own: Vec<&PathBuf> =
-        config.certificates.get(&imported.name).iter().flat_map(|it| &it.outputs).map(|it| &it.path).collect();
+    let own: Vec<&PathBuf> = config
+        .certificates
+        .get(&imported.name)
+        .iter()
+        .flat_map(|it| &it.outputs)
+        .map(|it| &it.path)
+        .collect();
     for output in link::outputs(entry).filter(|output| !own.contains(&&output.path)) {
         text.table_item("link", name, "output");
         write_output(&output, &mut text)?;
-        if let Some(password) =
-            entry.bundles().iter().find(|it| it.path == output.path).and_then(|it| it.password.as_ref())
+        if let Some(password) = entry
+            .bundles()
+            .iter()
+            .find(|it| it.path == output.path)
+            .and_then(|it| it.password.as_ref())
         {
-            let (path, bytes) = (base.beside(format!("secrets/{name}.pfx-password")), format!("{password}\n").into());
-            let path = draft.place(NewFile { path, bytes, mode: 0o600, owner: owner.clone() });
+            let (path, bytes) = (
+                base.beside(format!("secrets/{name}.pfx-password")),
+                format!("{password}\n").into(),
+            );
+            let path = draft.place(NewFile {
+                path,
+                bytes,
+                mode: 0o600,
+                owner: owner.clone(),
+            });
             text.set("password_file", toml_text::path(&path)?);
         }
     }
-    draft.files.push(NewFile::config(path, text.finish(), owner));
+    draft
+        .files
+        .push(NewFile::config(path, text.finish(), owner));
     Ok(())
 }
 
@@ -56,7 +82,11 @@ pub fn draft_link(
 /// Only certbot's folder has those.
 fn expects_our_folder(entry: &Entry, imported: &Imported, config: &Config) -> bool {
     let folder = entry.folder().to_string_lossy();
-    let hooks = config.certificates.get(&imported.name).into_iter().flat_map(|it| &it.deploy_hooks);
+    let hooks = config
+        .certificates
+        .get(&imported.name)
+        .into_iter()
+        .flat_map(|it| &it.deploy_hooks);
     let mut scripts = hooks.filter_map(|hook| match &hook.program {
         Program::Shell(script) => Some(script),
         _ => None,

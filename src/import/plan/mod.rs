@@ -11,7 +11,6 @@ mod naming;
 mod obstacles;
 mod origin;
 
-use crate::model::Problem;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -26,7 +25,7 @@ use super::tree::{Account, Ca, Entry, Found, Method, Note, Server, Tree};
 use crate::config::draft::{Base, Draft, NewFile, Trial};
 use crate::config::toml_text::TomlText;
 use crate::config::{Config, Diagnostic, well_known};
-use crate::model::CertificateName;
+use crate::model::{CertificateName, Problem};
 
 /// How to validate the names whose old way is unknown, or cannot be carried over.
 #[derive(Default)]
@@ -93,17 +92,30 @@ struct Planner<'a> {
 pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
     let names = Names::new(tree, base);
     let mut failed = BTreeMap::new();
-    let found = || tree.entries.iter().filter_map(|entry| Some((entry, entry.found.as_ref().ok()?)));
-    let installed =
-        found().flat_map(|(entry, it)| certificate::installed(it).map(|path| (path.clone(), entry.source.clone())));
-    let installed = &installed.collect();
-    let webroots = found().flat_map(|(_, it)| it.settings.methods.values()).filter_map(|method| match method {
-        Method::Webroot(folder) => Some(folder),
-        _ => None,
+    let found = || {
+        tree.entries
+            .iter()
+            .filter_map(|entry| Some((entry, entry.found.as_ref().ok()?)))
+    };
+    let installed = found().flat_map(|(entry, it)| {
+        certificate::installed(it).map(|path| (path.clone(), entry.source.clone()))
     });
+    let installed = &installed.collect();
+    let webroots = found()
+        .flat_map(|(_, it)| it.settings.methods.values())
+        .filter_map(|method| match method {
+            Method::Webroot(folder) => Some(folder),
+            _ => None,
+        });
     let is_one_webroot = webroots.collect::<BTreeSet<_>>().len() == 1;
     loop {
-        let outputs = base.config.certificates.values().flat_map(|it| &it.outputs).map(|it| it.path.clone()).collect();
+        let outputs = base
+            .config
+            .certificates
+            .values()
+            .flat_map(|it| &it.outputs)
+            .map(|it| it.path.clone())
+            .collect();
         let (draft, issuers, hook_lines, certificates) = Default::default();
         let names = names.clone();
         let mut planner = Planner {
@@ -129,8 +141,11 @@ pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
         if blame(&problems, &drafted, &mut failed) {
             continue;
         }
-        let outcome =
-            |index| drafted.remove(&index).ok_or_else(|| Problem::new(failed.remove(&index).unwrap_or_default()));
+        let outcome = |index| {
+            drafted
+                .remove(&index)
+                .ok_or_else(|| Problem::new(failed.remove(&index).unwrap_or_default()))
+        };
         let mut outcomes: Vec<_> = (0..tree.entries.len()).map(outcome).collect();
         let accounts = accounts::choose(tree, &config, &mut outcomes);
         note_twins(&config, &mut outcomes);
@@ -141,20 +156,40 @@ pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
                 imported.obstacles = obstacles::find(&config, certificate, found);
             }
         }
-        return Plan { draft: planner.draft, outcomes, accounts, config };
+        return Plan {
+            draft: planner.draft,
+            outcomes,
+            accounts,
+            config,
+        };
     }
 }
 
 impl Planner<'_> {
     fn draft_all(&mut self, failed: &mut BTreeMap<usize, String>) -> BTreeMap<usize, Imported> {
-        let mut entries: Vec<_> =
-            self.tree.entries.iter().enumerate().filter(|(index, _)| !failed.contains_key(index)).collect();
+        let mut entries: Vec<_> = self
+            .tree
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !failed.contains_key(index))
+            .collect();
         // Of two that install to one path, it goes to the one that is in it, else to the newer.
-        let rank = |found: &Found| (certificate::installed(found).next().is_some(), found.chain.leaf().not_before);
+        let rank = |found: &Found| {
+            (
+                certificate::installed(found).next().is_some(),
+                found.chain.leaf().not_before,
+            )
+        };
         entries.sort_by_cached_key(|(_, entry)| Reverse(entry.found.as_ref().ok().map(rank)));
         let mut drafted = BTreeMap::new();
         for (index, entry) in entries {
-            match entry.found.as_ref().map_err(Clone::clone).and_then(|found| self.draft_one(entry, found)) {
+            match entry
+                .found
+                .as_ref()
+                .map_err(Clone::clone)
+                .and_then(|found| self.draft_one(entry, found))
+            {
                 Ok(imported) => drop(drafted.insert(index, imported)),
                 Err(reason) => drop(failed.insert(index, reason.to_string())),
             }
@@ -170,20 +205,37 @@ impl Planner<'_> {
         let name = match self.names.choose(entry, found, &mut notes)? {
             Named::New(name) => name,
             Named::Declared(certificate) => {
-                let same = certificate.issuers.iter().find(|issuer| issuer.directory() == directory);
+                let same = certificate
+                    .issuers
+                    .iter()
+                    .find(|issuer| issuer.directory() == directory);
                 if same.is_none() {
                     notes.push(Note::new(format!(
                         "it is from {directory}, which is not its declared issuer, so it will be replaced"
                     )));
                 }
-                let issuer =
-                    same.or(declared).or(certificate.issuers.first()).map(|it| it.name.clone()).unwrap_or_default();
+                let issuer = same
+                    .or(declared)
+                    .or(certificate.issuers.first())
+                    .map(|it| it.name.clone())
+                    .unwrap_or_default();
                 let (name, file) = (certificate.name.clone(), certificate.file.to_path_buf());
                 if self.choices.webroot.is_some() || self.choices.dns.is_some() {
-                    notes.push(Note::new("--webroot and --dns do not change a declared certificate; edit its file"));
+                    notes.push(Note::new(
+                        "--webroot and --dns do not change a declared certificate; edit its file",
+                    ));
                 }
                 let (obstacles, account) = Default::default();
-                return Ok(Imported { name, file, is_new: false, issuer, directory, notes, obstacles, account });
+                return Ok(Imported {
+                    name,
+                    file,
+                    is_new: false,
+                    issuer,
+                    directory,
+                    notes,
+                    obstacles,
+                    account,
+                });
             }
         };
         let issuer = match declared {
@@ -192,9 +244,22 @@ impl Planner<'_> {
         };
         let file = self.base.file_for(name.as_str());
         let (obstacles, account) = Default::default();
-        let mut imported = Imported { name, file, is_new: true, issuer, directory, notes, obstacles, account };
+        let mut imported = Imported {
+            name,
+            file,
+            is_new: true,
+            issuer,
+            directory,
+            notes,
+            obstacles,
+            account,
+        };
         let text = self.certificate_text(entry, found, &mut imported)?;
-        self.certificates.push(NewFile::config(imported.file.clone(), text, format!("certificate.{}", imported.name)));
+        self.certificates.push(NewFile::config(
+            imported.file.clone(),
+            text,
+            format!("certificate.{}", imported.name),
+        ));
         Ok(imported)
     }
 
@@ -211,7 +276,12 @@ impl Planner<'_> {
         Ok(directory)
     }
 
-    fn new_issuer(&mut self, directory: &str, ca: &Ca, notes: &mut Vec<Note>) -> Result<String, Problem> {
+    fn new_issuer(
+        &mut self,
+        directory: &str,
+        ca: &Ca,
+        notes: &mut Vec<Note>,
+    ) -> Result<String, Problem> {
         if let Some(name) = self.issuers.get(directory) {
             return Ok(name.clone());
         }
@@ -219,11 +289,17 @@ impl Planner<'_> {
             text.split('@').filter(|part| !part.is_empty()).count() == 2
                 && !text.contains(|c: char| c <= ' ' || ",;<>?".contains(c))
         };
-        let first_contact =
-            ca.contact.as_ref().and_then(|list| list.split(',').next()).map(|it| it.trim().replace("mailto:", ""));
+        let first_contact = ca
+            .contact
+            .as_ref()
+            .and_then(|list| list.split(',').next())
+            .map(|it| it.trim().replace("mailto:", ""));
         let issuer = NewIssuer {
             directory: directory.into(),
-            comment: format!("Imported from {}, where this CA's terms of service were accepted.", self.tree.client),
+            comment: format!(
+                "Imported from {}, where this CA's terms of service were accepted.",
+                self.tree.client
+            ),
             contact: first_contact.filter(is_address),
             ca_file: ca.ca_file.clone(),
             eab: ca.eab.clone(),
@@ -240,23 +316,42 @@ impl Planner<'_> {
 }
 
 /// Fails the entries that cause the problems, and says whether there were any.
-fn blame(problems: &[Diagnostic], drafted: &BTreeMap<usize, Imported>, failed: &mut BTreeMap<usize, String>) -> bool {
-    let Some(first) = problems.first() else { return false };
+fn blame(
+    problems: &[Diagnostic],
+    drafted: &BTreeMap<usize, Imported>,
+    failed: &mut BTreeMap<usize, String>,
+) -> bool {
+    let Some(first) = problems.first() else {
+        return false;
+    };
     let new = || drafted.iter().filter(|(_, imported)| imported.is_new);
-    let reason = |problem: &Diagnostic| format!("its config would not load: {}; {}", problem.message, problem.fix);
+    let reason = |problem: &Diagnostic| {
+        format!(
+            "its config would not load: {}; {}",
+            problem.message, problem.fix
+        )
+    };
     let known_failures = failed.len();
     for (index, imported) in new() {
         let file = imported.file.to_string_lossy();
-        if let Some(own) =
-            problems.iter().find(|problem| problem.file == imported.file || problem.message.contains(&*file))
+        if let Some(own) = problems
+            .iter()
+            .find(|problem| problem.file == imported.file || problem.message.contains(&*file))
         {
             // A shared section that is bad says more than a file that merely needs it.
-            let shared = problems.iter().find(|problem| own.message.contains(&*problem.file.to_string_lossy()));
+            let shared = problems
+                .iter()
+                .find(|problem| own.message.contains(&*problem.file.to_string_lossy()));
             failed.insert(*index, reason(shared.unwrap_or(own)));
         }
     }
     if failed.len() == known_failures {
-        failed.extend(new().map(|(index, _)| (*index, format!("it would break another file: {}", first.summary()))));
+        failed.extend(new().map(|(index, _)| {
+            (
+                *index,
+                format!("it would break another file: {}", first.summary()),
+            )
+        }));
     }
     failed.len() > known_failures
 }
@@ -266,13 +361,27 @@ fn note_twins(config: &Config, outcomes: &mut [Result<Imported, Problem>]) {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for certificate in config.certificates.values() {
         let request = &certificate.request;
-        groups.entry((request.name_set(), request.key_type.name())).or_default().push(&certificate.name);
+        groups
+            .entry((request.name_set(), request.key_type.name()))
+            .or_default()
+            .push(&certificate.name);
     }
-    for imported in outcomes.iter_mut().flatten().filter(|imported| imported.is_new) {
-        let Some(request) = config.certificates.get(&imported.name).map(|certificate| &certificate.request) else {
+    for imported in outcomes
+        .iter_mut()
+        .flatten()
+        .filter(|imported| imported.is_new)
+    {
+        let Some(request) = config
+            .certificates
+            .get(&imported.name)
+            .map(|certificate| &certificate.request)
+        else {
             continue;
         };
-        let mut group = groups.get(&(request.name_set(), request.key_type.name())).into_iter().flatten();
+        let mut group = groups
+            .get(&(request.name_set(), request.key_type.name()))
+            .into_iter()
+            .flatten();
         if let Some(twin) = group.find(|name| ***name != imported.name) {
             imported.notes.push(Note::new(format!(
                 "{twin} has the same names and key type; if no server uses one of them, delete its config"

@@ -1,6 +1,5 @@
 //! Which certificate of ours an entry is, or becomes.
 
-use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use crate::config::draft::{Base, numbered, section_name};
 use crate::config::toml_text::comment_line;
 use crate::import::link;
 use crate::import::tree::{Entry, Found, Note, Tree};
-use crate::model::{CertificateName, Identifier};
+use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki::Chain;
 use crate::store::files::StateDir;
 
@@ -33,27 +32,60 @@ impl<'a> Names<'a> {
     pub fn new(tree: &'a Tree, base: &'a Base) -> Self {
         let mut files: BTreeMap<&Path, Vec<_>> = BTreeMap::new();
         for certificate in base.config.certificates.values() {
-            files.entry(&certificate.file).or_default().push(&certificate.name);
+            files
+                .entry(&certificate.file)
+                .or_default()
+                .push(&certificate.name);
         }
         for file in &base.config.set_aside {
-            files.entry(&file.file).or_default().extend(&file.certificates);
+            files
+                .entry(&file.file)
+                .or_default()
+                .extend(&file.certificates);
         }
 
-        let by_origin = files.into_iter().filter_map(|(path, names)| Some((first_line(path)?, names))).collect();
-        Self { tree, base, by_origin, chosen: BTreeSet::new() }
+        let by_origin = files
+            .into_iter()
+            .filter_map(|(path, names)| Some((first_line(path)?, names)))
+            .collect();
+        Self {
+            tree,
+            base,
+            by_origin,
+            chosen: BTreeSet::new(),
+        }
     }
 
-    pub fn choose(&mut self, entry: &Entry, found: &Found, notes: &mut Vec<Note>) -> Result<Named<'a>, Problem> {
+    pub fn choose(
+        &mut self,
+        entry: &Entry,
+        found: &Found,
+        notes: &mut Vec<Note>,
+    ) -> Result<Named<'a>, Problem> {
         let config = &self.base.config;
         let wanted = section_name(&entry.wanted_name);
-        let earlier = match self.by_origin.get(&comment_line(&origin(self.tree, entry))).map(Vec::as_slice) {
+        let earlier = match self
+            .by_origin
+            .get(&comment_line(&origin(self.tree, entry)))
+            .map(Vec::as_slice)
+        {
             Some([only]) => Some(only.to_string()),
-            _ => link::linked_to(entry).and_then(|ours| Some(ours.file_name()?.to_str()?.to_owned())),
+            _ => {
+                link::linked_to(entry).and_then(|ours| Some(ours.file_name()?.to_str()?.to_owned()))
+            }
         };
         let stem = format!("{wanted}-{}", self.tree.client);
-        let choices = earlier.clone().into_iter().chain([wanted.clone()]).chain(numbered(&stem).take(1000));
+        let choices = earlier
+            .clone()
+            .into_iter()
+            .chain([wanted.clone()])
+            .chain(numbered(&stem).take(1000));
         for name in choices.filter_map(|name| name.parse::<CertificateName>().ok()) {
-            if let Some(file) = config.set_aside.iter().find(|file| file.certificates.contains(&name)) {
+            if let Some(file) = config
+                .set_aside
+                .iter()
+                .find(|file| file.certificates.contains(&name))
+            {
                 return Err(Problem::from(format!(
                     "{name} is declared in {}, which has errors; fix those and import again",
                     file.file.display()
@@ -63,10 +95,14 @@ impl<'a> Names<'a> {
             let held = self.held(&name);
             let named = match config.certificates.get(&name) {
                 _ if self.chosen.contains(&name) => continue,
-                Some(declared) if is_same || is_declared_as(declared, found) => Named::Declared(declared),
+                Some(declared) if is_same || is_declared_as(declared, found) => {
+                    Named::Declared(declared)
+                }
                 Some(_) => continue,
                 None if self.base.file_for(name.as_str()).symlink_metadata().is_ok() => continue,
-                None if !is_same && held.as_ref().is_some_and(|held| !is_like(held, found)) => continue,
+                None if !is_same && held.as_ref().is_some_and(|held| !is_like(held, found)) => {
+                    continue;
+                }
                 None => Named::New(name.clone()),
             };
             if !is_same && name.as_str() != wanted {
@@ -83,17 +119,24 @@ impl<'a> Names<'a> {
             self.chosen.insert(name);
             return Ok(named);
         }
-        Err(Problem::from(format!("the name {wanted} is taken, and so are those like it")))
+        Err(Problem::from(format!(
+            "the name {wanted} is taken, and so are those like it"
+        )))
     }
 
     /// What the state directory has under this name, declared or not.
     fn held(&self, name: &CertificateName) -> Option<Chain> {
-        StateDir::new(&self.base.config.state_dir).folder(name).installed_chain()
+        StateDir::new(&self.base.config.state_dir)
+            .folder(name)
+            .installed_chain()
     }
 }
 
 fn is_declared_as(declared: &Certificate, found: &Found) -> bool {
-    let is_acme = declared.issuers.iter().any(|issuer| issuer.acme().is_some());
+    let is_acme = declared
+        .issuers
+        .iter()
+        .any(|issuer| issuer.acme().is_some());
     is_acme
         && has_names(found, &declared.request.names)
         && declared.request.key_type == found.chain.leaf().key_type.unwrap_or_default()

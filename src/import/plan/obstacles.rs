@@ -14,16 +14,26 @@ pub fn find(config: &Config, certificate: &Certificate, found: &Found) -> Vec<St
     let file = certificate.file.display();
     let mut obstacles = BTreeSet::new();
     for name in &certificate.request.names {
-        let (port, section, listen) = match (certificate.challenge.method(name), found.settings.methods.get(name)) {
-            (Ours::HttpListener, Some(Method::Listener { port })) => (port, "http01", &config.http01.listen),
-            (Ours::TlsAlpnListener, Some(Method::TlsAlpn { port })) => (port, "tlsalpn01", &config.tlsalpn01.listen),
+        let (port, section, listen) = match (
+            certificate.challenge.method(name),
+            found.settings.methods.get(name),
+        ) {
+            (Ours::HttpListener, Some(Method::Listener { port })) => {
+                (port, "http01", &config.http01.listen)
+            }
+            (Ours::TlsAlpnListener, Some(Method::TlsAlpn { port })) => {
+                (port, "tlsalpn01", &config.tlsalpn01.listen)
+            }
             (Ours::Webroot(folder), _) if certificate.challenge.route(name).is_none() => {
-                obstacles.extend(webroot(folder).map(|trouble| format!("{trouble}; set `webroot` in {file}")));
+                obstacles.extend(
+                    webroot(folder).map(|trouble| format!("{trouble}; set `webroot` in {file}")),
+                );
                 continue;
             }
             (Ours::Dns(dns), _) if dns.name == UNSET && certificate.to_do.renewal.is_empty() => {
-                obstacles
-                    .insert(format!("it has no DNS provider; declare a [dns.NAME] section, and set `dns` in {file}"));
+                obstacles.insert(format!(
+                    "it has no DNS provider; declare a [dns.NAME] section, and set `dns` in {file}"
+                ));
                 continue;
             }
             _ => continue,
@@ -45,7 +55,10 @@ pub fn find(config: &Config, certificate: &Certificate, found: &Found) -> Vec<St
 fn webroot(folder: &Path) -> Option<String> {
     match Dir::open(folder) {
         Ok(_) => None,
-        Err(_) if !folder.exists() => Some(format!("the webroot {} does not exist on this host", folder.display())),
+        Err(_) if !folder.exists() => Some(format!(
+            "the webroot {} does not exist on this host",
+            folder.display()
+        )),
         Err(error) => Some(error.to_string()),
     }
 }

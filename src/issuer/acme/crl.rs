@@ -28,12 +28,16 @@ impl Crls {
     /// False if it names no list, or comes without the issuer that could vouch for one.
     pub async fn lists(&self, transport: &Transport, chain: &Chain) -> Result<bool, AcmeError> {
         let (leaf, issuer) = (chain.leaf(), chain.certificates().nth(1));
-        let (Some(url), Some(issuer)) = (leaf.crl_url(), issuer.cloned()) else { return Ok(false) };
+        let (Some(url), Some(issuer)) = (leaf.crl_url(), issuer.cloned()) else {
+            return Ok(false);
+        };
         let source = (url, issuer.fingerprint);
         let _turn = self.fetching.lock(source.clone()).await;
         let now = crate::os::now();
         locked(&self.fetched).retain(|_, (fresh, _)| fresh.end(now).is_some());
-        let known = locked(&self.fetched).get(&source).map(|(_, crl)| crl.clone());
+        let known = locked(&self.fetched)
+            .get(&source)
+            .map(|(_, crl)| crl.clone());
         let crl = match known {
             Some(crl) => crl,
             None => {

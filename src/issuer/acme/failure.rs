@@ -19,7 +19,13 @@ pub enum AcmeError {
     Http { host: String, error: HttpError },
     /// An error status. `kind` is the problem's type without its prefix, and empty if the body is no problem document.
     #[error("{message}")]
-    Status { status: u16, kind: String, detail: Option<Detail>, message: String, retry_after: Option<Duration> },
+    Status {
+        status: u16,
+        kind: String,
+        detail: Option<Detail>,
+        message: String,
+        retry_after: Option<Duration>,
+    },
     #[error("the CA's answer is not ACME: {0}")]
     Malformed(String),
     #[error("{0}")]
@@ -51,23 +57,46 @@ impl Detail {
             ("letsencrypt.org/docs/rate-limits", Detail::NameLimit),
         ];
         let detail = detail.to_lowercase();
-        MARKS.into_iter().find_map(|(mark, case)| detail.contains(mark).then_some(case))
+        MARKS
+            .into_iter()
+            .find_map(|(mark, case)| detail.contains(mark).then_some(case))
     }
 }
 
 impl AcmeError {
-    pub fn from_status(status: http::StatusCode, body: &[u8], retry_after: Option<Duration>) -> Self {
-        let problem = serde_json::from_slice::<Value>(body).ok().filter(|problem| problem["type"].is_string());
+    pub fn from_status(
+        status: http::StatusCode,
+        body: &[u8],
+        retry_after: Option<Duration>,
+    ) -> Self {
+        let problem = serde_json::from_slice::<Value>(body)
+            .ok()
+            .filter(|problem| problem["type"].is_string());
         let (kind, message) = match &problem {
             Some(problem) => (
                 kind(problem["type"].as_str()),
-                format!("the CA refused with {}: {}", status.as_u16(), describe(problem)),
+                format!(
+                    "the CA refused with {}: {}",
+                    status.as_u16(),
+                    describe(problem)
+                ),
             ),
             None if body.is_empty() => (String::new(), format!("the CA answered {status}")),
-            None => (String::new(), format!("the CA answered {status}: {}", excerpt(body))),
+            None => (
+                String::new(),
+                format!("the CA answered {status}: {}", excerpt(body)),
+            ),
         };
-        let detail = problem.as_ref().and_then(|problem| Detail::parse(problem["detail"].as_str()?));
-        Self::Status { status: status.as_u16(), kind, detail, message, retry_after }
+        let detail = problem
+            .as_ref()
+            .and_then(|problem| Detail::parse(problem["detail"].as_str()?));
+        Self::Status {
+            status: status.as_u16(),
+            kind,
+            detail,
+            message,
+            retry_after,
+        }
     }
 
     /// Whether it is a problem of this type (RFC 8555, section 6.7).
@@ -77,7 +106,8 @@ impl AcmeError {
 
     /// Whether the same request, signed anew, may well succeed.
     pub fn asks_to_sign_again(&self) -> bool {
-        self.is("badNonce") || matches!(self.detail(), Some(Detail::KeyNotSeenYet | Detail::Crowded))
+        self.is("badNonce")
+            || matches!(self.detail(), Some(Detail::KeyNotSeenYet | Detail::Crowded))
     }
 
     /// With its prefix.
@@ -105,7 +135,14 @@ impl AcmeError {
     /// Whether a lost account or an outdated key could be the cause. step-ca answers a lost account with a plain
     /// 500, and Boulder and Pebble call a signature by the wrong key malformed.
     pub fn may_concern_account(&self) -> bool {
-        ["accountDoesNotExist", "unauthorized", "badPublicKey", "badSignatureAlgorithm"].iter().any(|it| self.is(it))
+        [
+            "accountDoesNotExist",
+            "unauthorized",
+            "badPublicKey",
+            "badSignatureAlgorithm",
+        ]
+        .iter()
+        .any(|it| self.is(it))
             || (self.is("malformed") && matches!(self.status(), Some(400 | 403)))
             || matches!(self.status(), Some(401 | 500))
     }
@@ -117,7 +154,15 @@ impl AcmeError {
 
     pub fn is_rate_limit(&self) -> bool {
         self.is("rateLimited")
-            || matches!(self, Self::Status { status: 429, .. } | Self::Status { status: 503, retry_after: Some(_), .. })
+            || matches!(
+                self,
+                Self::Status { status: 429, .. }
+                    | Self::Status {
+                        status: 503,
+                        retry_after: Some(_),
+                        ..
+                    }
+            )
     }
 
     /// An overloaded CA, or a limit on the account, concerns every new order; any other limit, only these names.
@@ -133,20 +178,38 @@ impl AcmeError {
     /// `scope` is how far it reaches if it is a rate limit.
     pub fn fault(&self, scope: Scope) -> IssuerError {
         let kind = match self {
-            Self::Http { error: HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_), .. } => {
-                IssuerErrorKind::Unreachable
+            Self::Http {
+                error: HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_),
+                ..
+            } => IssuerErrorKind::Unreachable,
+            Self::Http {
+                error: HttpError::TimedOut(_),
+                ..
+            } => IssuerErrorKind::TimedOut,
+            Self::Http {
+                error: HttpError::Lost(_),
+                ..
+            } => IssuerErrorKind::Lost,
+            Self::Http {
+                error: HttpError::TooLarge,
+                ..
             }
-            Self::Http { error: HttpError::TimedOut(_), .. } => IssuerErrorKind::TimedOut,
-            Self::Http { error: HttpError::Lost(_), .. } => IssuerErrorKind::Lost,
-            Self::Http { error: HttpError::TooLarge, .. } | Self::Malformed(_) => IssuerErrorKind::Garbled,
+            | Self::Malformed(_) => IssuerErrorKind::Garbled,
             Self::Status { retry_after, .. } if self.is_rate_limit() => {
-                IssuerErrorKind::RateLimited { scope, retry_after: *retry_after }
+                IssuerErrorKind::RateLimited {
+                    scope,
+                    retry_after: *retry_after,
+                }
             }
             Self::Status { .. } if self.is("orderNotReady") => IssuerErrorKind::OrderNotReady,
-            Self::Status { status: 404 | 410, .. } => IssuerErrorKind::NotFound,
-            Self::Status { status: 400..500, kind, .. } if !kind.is_empty() && kind != "badNonce" => {
-                IssuerErrorKind::Refused
-            }
+            Self::Status {
+                status: 404 | 410, ..
+            } => IssuerErrorKind::NotFound,
+            Self::Status {
+                status: 400..500,
+                kind,
+                ..
+            } if !kind.is_empty() && kind != "badNonce" => IssuerErrorKind::Refused,
             Self::Status { .. } => IssuerErrorKind::Garbled,
             Self::Local(_) => IssuerErrorKind::Local,
         };
@@ -185,7 +248,13 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, AcmeError> {
 }
 
 pub fn excerpt(body: &[u8]) -> String {
-    format!("\"{}\"", one_line(&String::from_utf8_lossy(body.get(..1000).unwrap_or(body)), 160))
+    format!(
+        "\"{}\"",
+        one_line(
+            &String::from_utf8_lossy(body.get(..1000).unwrap_or(body)),
+            160
+        )
+    )
 }
 
 /// A problem that instant-acme has parsed, in the words of `describe`.
@@ -208,23 +277,38 @@ fn describe(problem: &Value) -> String {
             .unwrap_or_default();
         format!(
             "{name}{} ({})",
-            one_line(problem["detail"].as_str().unwrap_or("no detail"), DETAIL_LIMIT),
+            one_line(
+                problem["detail"].as_str().unwrap_or("no detail"),
+                DETAIL_LIMIT
+            ),
             kind(problem["type"].as_str())
         )
     };
-    let parts = problem["subproblems"].as_array().into_iter().flatten().take(5);
+    let parts = problem["subproblems"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .take(5);
     let fix = match kind(problem["type"].as_str()).as_str() {
-        "userActionRequired" => {
-            problem["instance"].as_str().map(|url| format!("to go on, open {}", one_line(url, 300)))
-        }
+        "userActionRequired" => problem["instance"]
+            .as_str()
+            .map(|url| format!("to go on, open {}", one_line(url, 300))),
         // A paused account's error ends in the link that lifts the pause.
         "rateLimited" => {
-            let link = problem["detail"].as_str().and_then(|detail| detail.split_whitespace().last());
-            link.filter(|it| it.starts_with("https://") && it.contains('?')).map(|_| "to go on, open that link".into())
+            let link = problem["detail"]
+                .as_str()
+                .and_then(|detail| detail.split_whitespace().last());
+            link.filter(|it| it.starts_with("https://") && it.contains('?'))
+                .map(|_| "to go on, open that link".into())
         }
         _ => None,
     };
-    std::iter::once(problem).chain(parts).map(one).chain(fix).collect::<Vec<_>>().join("; ")
+    std::iter::once(problem)
+        .chain(parts)
+        .map(one)
+        .chain(fix)
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 fn kind(problem_type: Option<&str>) -> String {

@@ -14,12 +14,21 @@ pub enum Expected {
 }
 
 pub fn directory(sent: &Value) -> Value {
-    let urls = sent.as_object().into_iter().flatten().filter(|(_, url)| url.is_string());
+    let urls = sent
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, url)| url.is_string());
     let mut directory: Map<_, _> = urls.map(|(key, url)| (key.clone(), url.clone())).collect();
     let meta = &sent["meta"];
-    let profiles: Map<_, _> =
-        meta["profiles"].as_object().into_iter().flatten().map(|(it, _)| (it.clone(), json!(""))).collect();
-    let needs_eab = meta["externalAccountRequired"] == true || meta["externalAccountRequired"] == "true";
+    let profiles: Map<_, _> = meta["profiles"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(it, _)| (it.clone(), json!("")))
+        .collect();
+    let needs_eab =
+        meta["externalAccountRequired"] == true || meta["externalAccountRequired"] == "true";
     let meta = json!({ "caaIdentities": strings(&meta["caaIdentities"]), "externalAccountRequired": needs_eab, "profiles": profiles });
     directory.insert("meta".into(), meta);
     directory.into()
@@ -52,7 +61,11 @@ fn order(sent: &Value, known: &Links, replaces: Option<&str>) -> Value {
 }
 
 pub fn authorization(sent: &Value) -> Value {
-    let challenges = sent["challenges"].as_array().into_iter().flatten().filter(|it| it["url"].is_string());
+    let challenges = sent["challenges"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|it| it["url"].is_string());
     json!({
         "identifier": { "type": sent["identifier"]["type"], "value": sent["identifier"]["value"] },
         "status": status(sent).replace("processing", "pending"),
@@ -63,7 +76,8 @@ pub fn authorization(sent: &Value) -> Value {
 
 fn challenge(sent: &Value) -> Value {
     let text = |key| sent[key].as_str().unwrap_or_default();
-    let status = Some(status(sent)).filter(|it| matches!(it.as_str(), "processing" | "valid" | "invalid"));
+    let status =
+        Some(status(sent)).filter(|it| matches!(it.as_str(), "processing" | "valid" | "invalid"));
     json!({
         "type": text("type"),
         "url": text("url"),
@@ -75,12 +89,22 @@ fn challenge(sent: &Value) -> Value {
 
 /// Some CAs send `{}` for no error, and some a bare sentence.
 fn problem(sent: &Value) -> Option<Value> {
-    let (kind, detail) = (sent["type"].as_str(), sent["detail"].as_str().or(sent.as_str()));
+    let (kind, detail) = (
+        sent["type"].as_str(),
+        sent["detail"].as_str().or(sent.as_str()),
+    );
     let part = |it: &Value| {
-        let name = it["identifier"]["value"].as_str().map(|name| json!({ "type": "dns", "value": name }));
+        let name = it["identifier"]["value"]
+            .as_str()
+            .map(|name| json!({ "type": "dns", "value": name }));
         json!({ "type": it["type"].as_str(), "detail": it["detail"].as_str(), "identifier": name })
     };
-    let parts: Vec<_> = sent["subproblems"].as_array().into_iter().flatten().map(part).collect();
+    let parts: Vec<_> = sent["subproblems"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(part)
+        .collect();
     [kind, detail]
         .iter()
         .flatten()
@@ -89,11 +113,20 @@ fn problem(sent: &Value) -> Option<Value> {
 }
 
 fn status(sent: &Value) -> String {
-    sent["status"].as_str().unwrap_or_default().to_ascii_lowercase()
+    sent["status"]
+        .as_str()
+        .unwrap_or_default()
+        .to_ascii_lowercase()
 }
 
 /// A list of strings, or one alone.
 fn strings(sent: &Value) -> Vec<String> {
-    let items = sent.as_array().map_or(std::slice::from_ref(sent), Vec::as_slice);
-    items.iter().filter_map(Value::as_str).map(String::from).collect()
+    let items = sent
+        .as_array()
+        .map_or(std::slice::from_ref(sent), Vec::as_slice);
+    items
+        .iter()
+        .filter_map(Value::as_str)
+        .map(String::from)
+        .collect()
 }

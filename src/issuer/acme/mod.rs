@@ -58,9 +58,18 @@ pub struct About {
 impl Acme {
     /// The last argument is not used: all clients of one account share a lock by themselves.
     pub fn new(settings: AcmeIssuer, files: AccountFiles, _: Arc<Turns>) -> Self {
-        let transport =
-            Arc::new(Transport::new(settings.endpoint.clone(), settings.requests_per_second, settings.concurrency));
-        Self { settings, transport, files, sessions: tokio::sync::Mutex::default(), crls: crl::Crls::default() }
+        let transport = Arc::new(Transport::new(
+            settings.endpoint.clone(),
+            settings.requests_per_second,
+            settings.concurrency,
+        ));
+        Self {
+            settings,
+            transport,
+            files,
+            sessions: tokio::sync::Mutex::default(),
+            crls: crl::Crls::default(),
+        }
     }
 
     /// From now on, tells `listener` how the CA copes with each request.
@@ -74,12 +83,27 @@ impl Acme {
     }
 
     pub async fn read_directory(&self) -> Result<About, NoDirectory> {
-        let (directory, time) = self.transport.fetch_directory().await.map_err(|failure| NoDirectory {
-            is_out_of_date: matches!(failure, AcmeError::Http { error: HttpError::CertificateOutOfDate(_), .. }),
-            fault: failure.fault(Scope::Everything),
-        })?;
+        let (directory, time) =
+            self.transport
+                .fetch_directory()
+                .await
+                .map_err(|failure| NoDirectory {
+                    is_out_of_date: matches!(
+                        failure,
+                        AcmeError::Http {
+                            error: HttpError::CertificateOutOfDate(_),
+                            ..
+                        }
+                    ),
+                    fault: failure.fault(Scope::Everything),
+                })?;
         let meta = &directory.meta;
-        let clean = |texts: Vec<&String>| texts.into_iter().map(|it| text::one_line(it, 253)).collect();
+        let clean = |texts: Vec<&String>| {
+            texts
+                .into_iter()
+                .map(|it| text::one_line(it, 253))
+                .collect()
+        };
         Ok(About {
             caa_identities: clean(meta.caa_identities.iter().collect()),
             profiles: clean(meta.profiles.keys().collect()),
@@ -91,10 +115,17 @@ impl Acme {
     /// Makes the account if there is none.
     pub async fn persist_record(&self, name: &Identifier) -> Result<String, IssuerError> {
         let identities = self.about().await?.caa_identities;
-        let unnamed =
-            || IssuerError::local("the CA's directory gives no `caaIdentities`, so its name for the record is unknown");
+        let unnamed = || {
+            IssuerError::local(
+                "the CA's directory gives no `caaIdentities`, so its name for the record is unknown",
+            )
+        };
         let issuer = identities.first().ok_or_else(unnamed)?;
-        Ok(crate::model::persist::zone_line(name, issuer, &self.session().await?.url))
+        Ok(crate::model::persist::zone_line(
+            name,
+            issuer,
+            &self.session().await?.url,
+        ))
     }
 
     async fn new_order(
@@ -109,11 +140,12 @@ impl Acme {
             new_order = new_order.profile(profile);
         }
         if let Some((key, serial)) = replaces.and_then(|id| id.split_once('.')) {
-            new_order = new_order
-                .replaces(CertificateIdentifier { authority_key_identifier: key.into(), serial: serial.into() });
+            new_order = new_order.replaces(CertificateIdentifier {
+                authority_key_identifier: key.into(),
+                serial: serial.into(),
+            });
         }
-        let (order, seen) =
-            observed!(order: Default::default(), replaces, session.account.new_order(&new_order).await)?;
+        let (order, seen) = observed!(order: Default::default(), replaces, session.account.new_order(&new_order).await)?;
         Ok(AcmeOrder::new(self.clone(), session.clone(), order, &seen))
     }
 
@@ -149,11 +181,21 @@ impl Issuer for Arc<Acme> {
         tokio::try_join!(self.session(), first_nonce).map(drop)
     }
 
-    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
+    async fn place(
+        &self,
+        request: &Request,
+        replaces: Option<&str>,
+    ) -> Result<Box<dyn Order>, IssuerError> {
         let mut session = self.session().await?;
-        let directory = self.transport.directory().await.map_err(|it| it.fault(Scope::Everything))?;
-        if let Some(profile) =
-            request.profile.as_ref().filter(|profile| !directory.meta.profiles.contains_key(*profile))
+        let directory = self
+            .transport
+            .directory()
+            .await
+            .map_err(|it| it.fault(Scope::Everything))?;
+        if let Some(profile) = request
+            .profile
+            .as_ref()
+            .filter(|profile| !directory.meta.profiles.contains_key(*profile))
         {
             let offered = text::one_line(&text::some_of(directory.meta.profiles.keys(), 10), 300);
             let offered = if offered.is_empty() { "none" } else { &offered };
@@ -194,10 +236,19 @@ impl Issuer for Arc<Acme> {
     }
 
     async fn resume(&self, order: &OrderRef, _: &Request) -> Result<Box<dyn Order>, IssuerError> {
-        let session = self.existing_session().await?.filter(|session| session.url == order.account);
+        let session = self
+            .existing_session()
+            .await?
+            .filter(|session| session.url == order.account);
         let session = session.ok_or_else(account::gone)?;
-        match observed!(order: order.links.clone(), None, session.account.order(order.url.clone()).await) {
-            Ok((order, seen)) => Ok(Box::new(AcmeOrder::new(self.clone(), session, order, &seen))),
+        match observed!(order: order.links.clone(), None, session.account.order(order.url.clone()).await)
+        {
+            Ok((order, seen)) => Ok(Box::new(AcmeOrder::new(
+                self.clone(),
+                session,
+                order,
+                &seen,
+            ))),
             Err(failure) => Err(self.diagnose(&session, &failure).await.fault(&failure)),
         }
     }
@@ -205,11 +256,17 @@ impl Issuer for Arc<Acme> {
     async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         let ask = async {
             let directory = self.transport.directory().await?;
-            let Some(base) = &directory.renewal_info else { return Ok(None) };
-            let response = self.transport.get(&format!("{}/{ari_id}", base.trim_end_matches('/'))).await?;
+            let Some(base) = &directory.renewal_info else {
+                return Ok(None);
+            };
+            let response = self
+                .transport
+                .get(&format!("{}/{ari_id}", base.trim_end_matches('/')))
+                .await?;
             let info: RenewalInfo = failure::parse(response.body())?;
             let time = |time: time::OffsetDateTime| {
-                Timestamp::from_seconds(time.unix_timestamp()) + Duration::from_millis(time.millisecond().into())
+                Timestamp::from_seconds(time.unix_timestamp())
+                    + Duration::from_millis(time.millisecond().into())
             };
             Ok::<_, AcmeError>(Some(AriResponse {
                 start: time(info.suggested_window.start),
@@ -219,25 +276,44 @@ impl Issuer for Arc<Acme> {
             }))
         };
         let answer = tokio::time::timeout(ARI_TIMEOUT, ask).await;
-        let answer = answer
-            .map_err(|_| IssuerError::new(IssuerErrorKind::TimedOut, "the CA gave no renewal information in time"))?;
+        let answer = answer.map_err(|_| {
+            IssuerError::new(
+                IssuerErrorKind::TimedOut,
+                "the CA gave no renewal information in time",
+            )
+        })?;
         answer.map_err(|failure| failure.fault(Scope::Request))
     }
 
     /// The certificate's own key signs only for a compromise: Boulder takes any such revocation for one, and blocks the key.
-    async fn revoke(&self, chain: &Chain, key: Option<&Key>, reason: RevocationReason) -> Result<(), IssuerError> {
-        let own_key = key.filter(|_| reason == RevocationReason::KeyCompromise).map(Signer::by_key);
+    async fn revoke(
+        &self,
+        chain: &Chain,
+        key: Option<&Key>,
+        reason: RevocationReason,
+    ) -> Result<(), IssuerError> {
+        let own_key = key
+            .filter(|_| reason == RevocationReason::KeyCompromise)
+            .map(Signer::by_key);
         let session = self.existing_session().await?;
         let mut result = Err(AcmeError::Local("there is no account at this CA".into()));
-        for signer in own_key.into_iter().chain(session.iter().map(|session| session.signer())) {
+        for signer in own_key
+            .into_iter()
+            .chain(session.iter().map(|session| session.signer()))
+        {
             result = self.post_revocation(&signer, chain, reason).await;
-            if !result.as_ref().is_err_and(|failure| failure.is_answer() && !failure.is_rate_limit()) {
+            if !result
+                .as_ref()
+                .is_err_and(|failure| failure.is_answer() && !failure.is_rate_limit())
+            {
                 break;
             }
         }
         result.map_err(|failure| {
             let advice = match &failure {
-                _ if failure.is("badRevocationReason") => "; this CA does not take that reason, so leave out --reason",
+                _ if failure.is("badRevocationReason") => {
+                    "; this CA does not take that reason, so leave out --reason"
+                }
                 _ if reason == RevocationReason::KeyCompromise => "",
                 _ if failure.is("unauthorized") || session.is_none() => {
                     "; only the account that ordered it may revoke it, so use the client that did. \
@@ -245,12 +321,18 @@ impl Issuer for Arc<Acme> {
                 }
                 _ => "",
             };
-            IssuerError { message: format!("{failure}{advice}"), ..failure.fault(Scope::Request) }
+            IssuerError {
+                message: format!("{failure}{advice}"),
+                ..failure.fault(Scope::Request)
+            }
         })
     }
 
     async fn is_in_crl(&self, chain: &Chain) -> Result<bool, IssuerError> {
-        self.crls.lists(&self.transport, chain).await.map_err(|failure| failure.fault(Scope::Request))
+        self.crls
+            .lists(&self.transport, chain)
+            .await
+            .map_err(|failure| failure.fault(Scope::Request))
     }
 
     async fn update_contact(&self) -> Result<bool, IssuerError> {
@@ -258,7 +340,11 @@ impl Issuer for Arc<Acme> {
     }
 
     async fn offers_profile(&self, name: &str) -> Result<bool, IssuerError> {
-        let directory = self.transport.directory().await.map_err(|it| it.fault(Scope::Everything))?;
+        let directory = self
+            .transport
+            .directory()
+            .await
+            .map_err(|it| it.fault(Scope::Everything))?;
         Ok(directory.meta.profiles.contains_key(name))
     }
 }

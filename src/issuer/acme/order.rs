@@ -36,10 +36,18 @@ pub struct AcmeOrder {
 type Polled = Result<(instant_acme::Order, Exchange), AcmeError>;
 
 impl AcmeOrder {
-    pub fn new(acme: Arc<Acme>, session: Arc<Session>, mut order: instant_acme::Order, seen: &Exchange) -> Self {
+    pub fn new(
+        acme: Arc<Acme>,
+        session: Arc<Session>,
+        mut order: instant_acme::Order,
+        seen: &Exchange,
+    ) -> Self {
         let state = state_of(order.state(), seen);
         let authorizations = authorization_urls(&mut order).collect();
-        let links = crate::model::order::Links { finalize: order.state().finalize.clone(), authorizations };
+        let links = crate::model::order::Links {
+            finalize: order.state().finalize.clone(),
+            authorizations,
+        };
         let authorizations = Authorizations::at(authorization_urls(&mut order));
         Self {
             acme,
@@ -67,7 +75,9 @@ impl AcmeOrder {
         self.early_poll = None;
         async move {
             tokio::time::sleep(pause?).await;
-            let poll = async { observed!(order: links.clone(), None, session.account.order(url.clone()).await) };
+            let poll = async {
+                observed!(order: links.clone(), None, session.account.order(url.clone()).await)
+            };
             Box::pin(transport.aside(poll)).await
         }
     }
@@ -79,7 +89,8 @@ impl AcmeOrder {
         };
         let diagnosis = self.acme.diagnose(&self.session, &failure).await;
         if let Diagnosis::KeyChanged(session) = &diagnosis {
-            let reopened = observed!(order: self.links(), None, session.account.order(self.url()).await);
+            let reopened =
+                observed!(order: self.links(), None, session.account.order(self.url()).await);
             let (order, seen) = reopened.map_err(|failure| failure.fault(Scope::Request))?;
             *self = Self::new(self.acme.clone(), session.clone(), order, &seen);
         }
@@ -88,17 +99,36 @@ impl AcmeOrder {
 
     /// The chain whose top issuer has exactly that name, or else the first whose name holds the text in any case.
     /// An alternate that cannot be downloaded is no reason to go without a certificate.
-    async fn choose_chain(&mut self, default: Chain, alternates: &[String], preferred: &str) -> Chain {
+    async fn choose_chain(
+        &mut self,
+        default: Chain,
+        alternates: &[String],
+        preferred: &str,
+    ) -> Chain {
         let mut others = Vec::new();
         for url in alternates {
-            let Ok(response) = self.acme.transport.post(url, &self.session.signer(), None).await else { continue };
-            match Chain::from_pem(response.body()).ok().filter(|chain| chain.leaf() == default.leaf()) {
+            let Ok(response) = self
+                .acme
+                .transport
+                .post(url, &self.session.signer(), None)
+                .await
+            else {
+                continue;
+            };
+            match Chain::from_pem(response.body())
+                .ok()
+                .filter(|chain| chain.leaf() == default.leaf())
+            {
                 Some(chain) if is_topped_by(&chain, preferred) => return chain,
                 other => others.extend(other),
             }
         }
         let part = preferred.to_lowercase();
-        let is_near = |chain: &Chain| chain.top_issuer().is_some_and(|top| top.to_lowercase().contains(&part));
+        let is_near = |chain: &Chain| {
+            chain
+                .top_issuer()
+                .is_some_and(|top| top.to_lowercase().contains(&part))
+        };
         if is_near(&default) {
             return default;
         }
@@ -156,8 +186,17 @@ impl Order for AcmeOrder {
     }
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError> {
-        let result = self.authorizations.all(Asker { transport: &self.acme.transport, session: &self.session }).await;
-        self.problem_type = self.problem_type.take().or_else(|| self.authorizations.problem_type());
+        let result = self
+            .authorizations
+            .all(Asker {
+                transport: &self.acme.transport,
+                session: &self.session,
+            })
+            .await;
+        self.problem_type = self
+            .problem_type
+            .take()
+            .or_else(|| self.authorizations.problem_type());
         self.checked(result).await
     }
 
@@ -165,16 +204,26 @@ impl Order for AcmeOrder {
         self.problem_type.clone()
     }
 
-    async fn validate(&mut self, authorization: usize, kind: ChallengeKind) -> Result<(), IssuerError> {
+    async fn validate(
+        &mut self,
+        authorization: usize,
+        kind: ChallengeKind,
+    ) -> Result<(), IssuerError> {
         self.validate_all(&[(authorization, kind)]).await
     }
 
-    async fn validate_all(&mut self, challenges: &[(usize, ChallengeKind)]) -> Result<(), IssuerError> {
+    async fn validate_all(
+        &mut self,
+        challenges: &[(usize, ChallengeKind)],
+    ) -> Result<(), IssuerError> {
         if challenges.is_empty() {
             return Ok(());
         }
         let poll = self.poll_behind();
-        let asker = Asker { transport: &self.acme.transport, session: &self.session };
+        let asker = Asker {
+            transport: &self.acme.transport,
+            session: &self.session,
+        };
         let result = match self.authorizations.challenge_urls(asker, challenges).await {
             Ok(urls) => followed_by(authorizations::validate(asker, &urls), poll, |_| true).await,
             Err(failure) => Err(failure),
@@ -184,7 +233,10 @@ impl Order for AcmeOrder {
     }
 
     async fn deactivate(&mut self, authorization: usize) -> Result<(), IssuerError> {
-        let asker = Asker { transport: &self.acme.transport, session: &self.session };
+        let asker = Asker {
+            transport: &self.acme.transport,
+            session: &self.session,
+        };
         let result = self.authorizations.deactivate(asker, authorization).await;
         self.checked(result).await
     }
@@ -193,7 +245,10 @@ impl Order for AcmeOrder {
         let poll = self.poll_behind();
         let request = async {
             let ((), seen) = observed!(finalize: self.links(), self.order.finalize_csr(csr).await)?;
-            Ok((self.order.state().status == instant_acme::OrderStatus::Processing, seen))
+            Ok((
+                self.order.state().status == instant_acme::OrderStatus::Processing,
+                seen,
+            ))
         };
         let result = followed_by(request, poll, |(is_processing, _)| *is_processing).await;
         self.problem_type = result.as_ref().err().and_then(AcmeError::problem_type);
@@ -207,7 +262,9 @@ impl Order for AcmeOrder {
         let result = observed!(self.order.certificate().await).and_then(|(pem, seen)| {
             let chain = Chain::from_pem(pem.unwrap_or_default().as_bytes());
             Ok((
-                chain.map_err(|reason| AcmeError::Malformed(format!("its certificate cannot be read: {reason}")))?,
+                chain.map_err(|reason| {
+                    AcmeError::Malformed(format!("its certificate cannot be read: {reason}"))
+                })?,
                 seen,
             ))
         });
@@ -242,7 +299,12 @@ async fn followed_by<T>(
 }
 
 fn authorization_urls(order: &mut instant_acme::Order) -> impl Iterator<Item = String> {
-    order.state().authorizations.iter().take(AUTHORIZATION_LIMIT).map(|it| it.url.clone())
+    order
+        .state()
+        .authorizations
+        .iter()
+        .take(AUTHORIZATION_LIMIT)
+        .map(|it| it.url.clone())
 }
 
 fn state_of(state: &instant_acme::OrderState, seen: &Exchange) -> OrderState {
@@ -254,7 +316,11 @@ fn state_of(state: &instant_acme::OrderState, seen: &Exchange) -> OrderState {
         instant_acme::OrderStatus::Ready => OrderStatus::Ready,
         instant_acme::OrderStatus::Processing => OrderStatus::Processing,
     };
-    OrderState { status, error: state.error.as_ref().map(explain), retry_after: seen.retry_after }
+    OrderState {
+        status,
+        error: state.error.as_ref().map(explain),
+        retry_after: seen.retry_after,
+    }
 }
 
 fn is_topped_by(chain: &Chain, issuer: &str) -> bool {

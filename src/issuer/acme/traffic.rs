@@ -42,7 +42,11 @@ struct Seen {
 impl Traffic {
     pub fn new(spacing: Option<Duration>, concurrency: usize) -> Self {
         // Whoever allows one order at a time wants one request at a time.
-        let spare = concurrency.saturating_sub(1).saturating_mul(2).min(MOST_SPARE).min(open_files::limit() / 32);
+        let spare = concurrency
+            .saturating_sub(1)
+            .saturating_mul(2)
+            .min(MOST_SPARE)
+            .min(open_files::limit() / 32);
         Self {
             spacing,
             spare: Semaphore::new(spare),
@@ -57,11 +61,18 @@ impl Traffic {
     }
 
     pub fn note(&self, kind: Option<RequestKind>, result: &Result<Response<Bytes>, HttpError>) {
-        let is_busy = |status| matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let is_busy = |status| {
+            matches!(
+                status,
+                StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+            )
+        };
         let mut seen = locked(&self.seen);
         let answered = match result {
             Ok(response) if response.status().is_success() => {
-                let Some(&Delay(delay)) = response.extensions().get() else { return };
+                let Some(&Delay(delay)) = response.extensions().get() else {
+                    return;
+                };
                 seen.round_trip = Some(seen.round_trip.map_or(delay, |least| least.min(delay)));
                 kind.map(|kind| Answered::After(kind, delay))
             }
@@ -81,28 +92,39 @@ impl Traffic {
     pub fn spare_for(&self, requests: usize) -> Option<SemaphorePermit<'_>> {
         let round_trip = self.calm_round_trip()?;
         // More would only queue for the pace, and each would cost a request for its nonce.
-        let useful = self.spacing.map_or(usize::MAX, |spacing| round_trip.div_duration_f64(spacing) as usize);
-        let count = requests.saturating_sub(1).min(useful).min(self.spare.available_permits());
+        let useful = self.spacing.map_or(usize::MAX, |spacing| {
+            round_trip.div_duration_f64(spacing) as usize
+        });
+        let count = requests
+            .saturating_sub(1)
+            .min(useful)
+            .min(self.spare.available_permits());
         self.spare.try_acquire_many(u32::try_from(count).ok()?).ok()
     }
 
     /// The time of one round trip, if it is worth an early poll. A CA with a pace limit gets no request that may be
     /// in vain.
     pub fn distance(&self) -> Option<Duration> {
-        self.calm_round_trip().filter(|round_trip| *round_trip >= FAR && self.spacing.is_none())
+        self.calm_round_trip()
+            .filter(|round_trip| *round_trip >= FAR && self.spacing.is_none())
     }
 
     /// At a slower pace, a request in vain would cost more than the round trip that it might save.
     pub fn may_scout(&self) -> bool {
-        self.second_connection.available_permits() > 0 && self.spacing.is_none_or(|it| it <= Duration::from_millis(100))
+        self.second_connection.available_permits() > 0
+            && self
+                .spacing
+                .is_none_or(|it| it <= Duration::from_millis(100))
     }
 
     pub fn second_connection(&self) -> Option<OwnedSemaphorePermit> {
-        self.distance().and_then(|_| self.second_connection.clone().try_acquire_owned().ok())
+        self.distance()
+            .and_then(|_| self.second_connection.clone().try_acquire_owned().ok())
     }
 
     fn calm_round_trip(&self) -> Option<Duration> {
         let seen = locked(&self.seen);
-        seen.round_trip.filter(|_| seen.overloaded_at.is_none_or(|at| at.elapsed() > CAUTION))
+        seen.round_trip
+            .filter(|_| seen.overloaded_at.is_none_or(|at| at.elapsed() > CAUTION))
     }
 }

@@ -121,9 +121,10 @@ impl Transport {
         let turn = tokio::time::timeout(self.endpoint.timeout, self.fetching.lock()).await;
         match self.cached_directory() {
             Some(directory) => Ok(directory),
-            None if turn.is_err() => {
-                Err(self.failure(&self.endpoint.directory, HttpError::TimedOut(self.endpoint.timeout)))
-            }
+            None if turn.is_err() => Err(self.failure(
+                &self.endpoint.directory,
+                HttpError::TimedOut(self.endpoint.timeout),
+            )),
             None => Ok(self.fetch_directory().await?.0),
         }
     }
@@ -136,10 +137,13 @@ impl Transport {
     /// With the CA's time.
     pub async fn fetch_directory(&self) -> Result<(Arc<Directory>, Option<Timestamp>), AcmeError> {
         let response = self.get(&self.endpoint.directory).await?;
-        let body = Bytes::from(super::lenient::directory(&failure::parse(response.body())?).to_string());
-        let known = failure::parse(&body).map_err(|_| AcmeError::Malformed(failure::excerpt(response.body())))?;
+        let body =
+            Bytes::from(super::lenient::directory(&failure::parse(response.body())?).to_string());
+        let known = failure::parse(&body)
+            .map_err(|_| AcmeError::Malformed(failure::excerpt(response.body())))?;
         let directory = Arc::new(Directory { body, ..known });
-        locked(&self.shared).directory = Some((Wait::new(os::now(), DIRECTORY_LIFE), directory.clone()));
+        locked(&self.shared).directory =
+            Some((Wait::new(os::now(), DIRECTORY_LIFE), directory.clone()));
         Ok((directory, date(response.headers())))
     }
 
@@ -147,22 +151,38 @@ impl Transport {
     pub async fn get(&self, url: &str) -> Result<Response<Bytes>, AcmeError> {
         let mut url = url.to_owned();
         for _ in 0..REDIRECTS {
-            let response = self.exchange(build(Method::GET, &url, Bytes::new())?, self.endpoint.timeout).await?;
+            let response = self
+                .exchange(
+                    build(Method::GET, &url, Bytes::new())?,
+                    self.endpoint.timeout,
+                )
+                .await?;
             match redirect(&url, &response) {
                 Some(next) => url = next,
                 None => return success(response),
             }
         }
-        Err(AcmeError::Malformed(format!("it redirects more than {REDIRECTS} times")))
+        Err(AcmeError::Malformed(format!(
+            "it redirects more than {REDIRECTS} times"
+        )))
     }
 
     /// For what is signed, and so may come over plain HTTP.
     pub async fn download(&self, url: &str, limit: usize) -> Result<Bytes, AcmeError> {
         let (client, mut url) = (self.client().await?, url.to_owned());
         for _ in 0..REDIRECTS {
-            let sent = client.send_limited(build(Method::GET, &url, Bytes::new())?, self.endpoint.timeout, limit).await;
+            let sent = client
+                .send_limited(
+                    build(Method::GET, &url, Bytes::new())?,
+                    self.endpoint.timeout,
+                    limit,
+                )
+                .await;
             let response = sent.map_err(|error| match error {
-                HttpError::TooLarge => AcmeError::Local(format!("it is larger than the limit of {} MiB", limit >> 20)),
+                HttpError::TooLarge => AcmeError::Local(format!(
+                    "it is larger than the limit of {} MiB",
+                    limit >> 20
+                )),
                 error => self.failure(&url, error),
             })?;
             match redirect(&url, &response) {
@@ -170,7 +190,9 @@ impl Transport {
                 None => return success(response).map(Response::into_body),
             }
         }
-        Err(AcmeError::Malformed(format!("it redirects more than {REDIRECTS} times")))
+        Err(AcmeError::Malformed(format!(
+            "it redirects more than {REDIRECTS} times"
+        )))
     }
 
     pub fn key_was_changed(&self, at: Timestamp) {
@@ -211,20 +233,35 @@ impl Transport {
 
     /// Makes a request over the second connection, unless it would have to wait for that or for a nonce.
     pub async fn aside<T>(&self, request: impl Future<Output = T>) -> Option<T> {
-        let _turn = self.traffic.second_connection().filter(|_| self.has_nonce())?;
+        let _turn = self
+            .traffic
+            .second_connection()
+            .filter(|_| self.has_nonce())?;
         Some(ASIDE.scope((), request).await)
     }
 
     /// An answer that is not a success is an error.
-    async fn send(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, AcmeError> {
+    async fn send(
+        &self,
+        request: Request<Bytes>,
+        timeout: Duration,
+    ) -> Result<Response<Bytes>, AcmeError> {
         let is_signed = request.method() == Method::POST;
         let response = self.exchange(request, timeout).await?;
         let crowd = response.extensions().get::<Crowd>().copied();
         let mut result = success(response);
         match &mut result {
             Ok(_) if is_signed => self.window.note_work(),
-            Err(AcmeError::Status { status, kind, detail, retry_after, .. }) => {
-                if let Some((cause, pause)) = self.passing_cause(*status, kind, *detail, *retry_after, crowd) {
+            Err(AcmeError::Status {
+                status,
+                kind,
+                detail,
+                retry_after,
+                ..
+            }) => {
+                if let Some((cause, pause)) =
+                    self.passing_cause(*status, kind, *detail, *retry_after, crowd)
+                {
                     *detail = Some(cause);
                     tokio::time::sleep(pause).await;
                 }
@@ -243,9 +280,13 @@ impl Transport {
         retry_after: Option<Duration>,
         crowd: Option<Crowd>,
     ) -> Option<(Detail, Duration)> {
-        let is_new_key = locked(&self.shared).key_change.is_some_and(|change| change.end(os::now()).is_some());
+        let is_new_key = locked(&self.shared)
+            .key_change
+            .is_some_and(|change| change.end(os::now()).is_some());
         match (status, kind) {
-            (400, "malformed") if is_new_key => Some((Detail::KeyNotSeenYet, Duration::from_secs(1))),
+            (400, "malformed") if is_new_key => {
+                Some((Detail::KeyNotSeenYet, Duration::from_secs(1)))
+            }
             // A limit of the CA's own, rather than of the server in front of it.
             (_, "rateLimited") if retry_after.is_none() || detail.is_some() => None,
             (429 | 503, _) => Some((Detail::Crowded, self.window.refused(crowd?, retry_after)?)),
@@ -253,7 +294,11 @@ impl Transport {
         }
     }
 
-    async fn exchange(&self, request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, AcmeError> {
+    async fn exchange(
+        &self,
+        request: Request<Bytes>,
+        timeout: Duration,
+    ) -> Result<Response<Bytes>, AcmeError> {
         let url = request.uri().to_string();
         // RFC 8555, section 6.1.
         if request.uri().scheme_str() != Some("https") {
@@ -264,17 +309,26 @@ impl Transport {
         }
         let client = self.client().await?;
         let place = self.window.enter().await;
-        self.await_slot().await.map_err(|error| self.failure(&url, error))?;
+        self.await_slot()
+            .await
+            .map_err(|error| self.failure(&url, error))?;
         tracing::debug!("{} {}", request.method(), one_line(&url, 300));
         let is_post = request.method() == Method::POST && url != self.endpoint.directory;
-        let kind = request.extensions().get::<Option<RequestKind>>().copied().flatten();
+        let kind = request
+            .extensions()
+            .get::<Option<RequestKind>>()
+            .copied()
+            .flatten();
         let result = client.send(request, timeout).await;
         let crowd = place.leave();
         self.traffic.note(kind, &result);
         if is_post {
             crash::point();
         }
-        if matches!(result, Err(HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_))) {
+        if matches!(
+            result,
+            Err(HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_))
+        ) {
             // The next try reads the trusted roots again, in case they were the cause.
             *self.client.lock().await = None;
         }
@@ -293,14 +347,28 @@ impl Transport {
             }
         }
         let is_json = response.body().starts_with(b"{");
-        let body = if is_json { String::from_utf8_lossy(response.body()) } else { "".into() };
-        tracing::debug!("the CA answered {} {}", response.status().as_u16(), without_secrets(&body));
+        let body = if is_json {
+            String::from_utf8_lossy(response.body())
+        } else {
+            "".into()
+        };
+        tracing::debug!(
+            "the CA answered {} {}",
+            response.status().as_u16(),
+            without_secrets(&body)
+        );
         Ok(response)
     }
 
     async fn client(&self) -> Result<Client, AcmeError> {
         let mut slot = self.client.lock().await;
-        let choose = |it: &Clients| if ASIDE.try_with(|()| ()).is_ok() { it.second.clone() } else { it.main.clone() };
+        let choose = |it: &Clients| {
+            if ASIDE.try_with(|()| ()).is_ok() {
+                it.second.clone()
+            } else {
+                it.main.clone()
+            }
+        };
         if let Some(clients) = &*slot {
             return Ok(choose(clients));
         }
@@ -309,17 +377,30 @@ impl Transport {
             .await
             .map_err(String::from)
             .map_err(AcmeError::Local)?;
-        Ok(choose(slot.insert(Clients { second: client.with_own_connections(), main: client })))
+        Ok(choose(slot.insert(Clients {
+            second: client.with_own_connections(),
+            main: client,
+        })))
     }
 
     async fn await_slot(&self) -> Result<(), HttpError> {
         let slot = {
             let mut shared = locked(&self.shared);
-            if shared.hangs >= HANGS && shared.last_hang.is_some_and(|at| at.elapsed() < HANG_MEMORY) {
-                return Err(HttpError::Unreachable("it is not answering any request".into()));
+            if shared.hangs >= HANGS
+                && shared
+                    .last_hang
+                    .is_some_and(|at| at.elapsed() < HANG_MEMORY)
+            {
+                return Err(HttpError::Unreachable(
+                    "it is not answering any request".into(),
+                ));
             }
-            let Some(spacing) = self.spacing else { return Ok(()) };
-            let slot = shared.next_slot.map_or(Instant::now(), |slot| slot.max(Instant::now()));
+            let Some(spacing) = self.spacing else {
+                return Ok(());
+            };
+            let slot = shared
+                .next_slot
+                .map_or(Instant::now(), |slot| slot.max(Instant::now()));
             shared.next_slot = Some(slot + spacing);
             slot
         };
@@ -328,8 +409,14 @@ impl Transport {
     }
 
     fn failure(&self, url: &str, error: HttpError) -> AcmeError {
-        let host = url.parse::<http::Uri>().ok().and_then(|uri| Some(uri.authority()?.to_string()));
-        AcmeError::Http { host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)), error }
+        let host = url
+            .parse::<http::Uri>()
+            .ok()
+            .and_then(|uri| Some(uri.authority()?.to_string()));
+        AcmeError::Http {
+            host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)),
+            error,
+        }
     }
 }
 
@@ -337,7 +424,9 @@ impl Transport {
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
     if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX).min(u32::MAX.into())));
+        return Some(Duration::from_secs(
+            value.parse().unwrap_or(u64::MAX).min(u32::MAX.into()),
+        ));
     }
     let until = Timestamp::from(httpdate::parse_http_date(value).ok()?);
     Some(until.since(date(headers).unwrap_or_else(os::now)))
@@ -346,24 +435,46 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 fn success(response: Response<Bytes>) -> Result<Response<Bytes>, AcmeError> {
     match response.status().is_success() {
         true => Ok(response),
-        false => Err(AcmeError::from_status(response.status(), response.body(), retry_after(response.headers()))),
+        false => Err(AcmeError::from_status(
+            response.status(),
+            response.body(),
+            retry_after(response.headers()),
+        )),
     }
 }
 
 fn redirect(from: &str, response: &Response<Bytes>) -> Option<String> {
-    let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())?;
-    Some(url::Url::parse(from).ok()?.join(location.to_str().ok()?).ok()?.into())
+    let location = response
+        .headers()
+        .get(header::LOCATION)
+        .filter(|_| response.status().is_redirection())?;
+    Some(
+        url::Url::parse(from)
+            .ok()?
+            .join(location.to_str().ok()?)
+            .ok()?
+            .into(),
+    )
 }
 
 /// For the debug log. An account may echo its EAB, which is made with a secret.
 fn without_secrets(body: &str) -> String {
-    let mut object = serde_json::from_str::<serde_json::Map<String, Value>>(body).unwrap_or_default();
+    let mut object =
+        serde_json::from_str::<serde_json::Map<String, Value>>(body).unwrap_or_default();
     object.remove("externalAccountBinding");
-    if object.is_empty() { String::new() } else { one_line(&Value::Object(object).to_string(), 4000) }
+    if object.is_empty() {
+        String::new()
+    } else {
+        one_line(&Value::Object(object).to_string(), 4000)
+    }
 }
 
 fn date(headers: &HeaderMap) -> Option<Timestamp> {
-    Some(httpdate::parse_http_date(headers.get(header::DATE)?.to_str().ok()?).ok()?.into())
+    Some(
+        httpdate::parse_http_date(headers.get(header::DATE)?.to_str().ok()?)
+            .ok()?
+            .into(),
+    )
 }
 
 fn signed(
@@ -372,9 +483,15 @@ fn signed(
     nonce: Option<&str>,
     payload: Option<&Value>,
 ) -> Result<Request<Bytes>, AcmeError> {
-    let body = signer.sign(url, nonce, payload).map_err(String::from).map_err(AcmeError::Local)?;
+    let body = signer
+        .sign(url, nonce, payload)
+        .map_err(String::from)
+        .map_err(AcmeError::Local)?;
     let mut request = build(Method::POST, url, body.to_string().into())?;
-    request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/jose+json"));
+    request.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/jose+json"),
+    );
     Ok(request)
 }
 

@@ -4,8 +4,7 @@ use super::outputs;
 use crate::config::Certificate;
 use crate::jobs::reconcile::{inspector, removal};
 use crate::jobs::{Context, Control, JobError, delivered};
-use crate::model::Problem;
-use crate::model::{Revision, TargetId, Timestamp};
+use crate::model::{Problem, Revision, TargetId, Timestamp};
 use crate::pki;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::{FileStep, PendingDelivery};
@@ -14,11 +13,18 @@ use crate::store::db::Delivered;
 use crate::store::files::Folder;
 
 /// Takes the file steps that are due, one after another, so that no reload sees them half done.
-pub async fn files(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<(), JobError> {
+pub async fn files(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    control: &Control,
+) -> Result<(), JobError> {
     cx.store.settle(&managed.name).await?;
     let mut options = control.options;
     for _ in 0..4 {
-        match (cx.plan(managed, options, |facts| delivery::next(facts).files), &managed.certificate) {
+        match (
+            cx.plan(managed, options, |facts| delivery::next(facts).files),
+            &managed.certificate,
+        ) {
             (Next::Do(FileStep::Install(pending)), Some(certificate)) => {
                 install(cx, managed, certificate, &pending).await?
             }
@@ -40,15 +46,26 @@ async fn install(
     pending: &PendingDelivery,
 ) -> Result<(), JobError> {
     let (name, now) = (&managed.name, cx.now());
-    let (record, folder, certificate) = (cx.store.record(name), cx.state.folder(name), certificate.clone());
+    let (record, folder, certificate) = (
+        cx.store.record(name),
+        cx.state.folder(name),
+        certificate.clone(),
+    );
     // A store that was lost knows no revision, and would put a placeholder over a valid certificate.
     let (files, counter) = (folder.clone(), record.counter);
-    if cx.read_blocking(move || Ok(files.highest_revision()? > counter)).await == Ok(true) {
+    if cx
+        .read_blocking(move || Ok(files.highest_revision()? > counter))
+        .await
+        == Ok(true)
+    {
         return inspector::reconcile_one(cx, managed).await;
     }
     let current = record.current.clone();
     // A new revision clears `done`. If it is still there, `group` has changed, and a former group loses its access.
-    let group_changed = record.deliveries.get(&TargetId::Files).is_some_and(|files| files.done.is_some());
+    let group_changed = record
+        .deliveries
+        .get(&TargetId::Files)
+        .is_some_and(|files| files.done.is_some());
     let place = folder.path().display().to_string();
     let install = move || {
         if current.is_none() {
@@ -56,7 +73,10 @@ async fn install(
         }
         // An unknown group must not keep a renewed certificate from those who need no group.
         let access = inspector::key_access(&certificate);
-        let exact = access.clone().ok().filter(|_| group_changed || !inspector::hooks_decide_key_access(&certificate));
+        let exact = access
+            .clone()
+            .ok()
+            .filter(|_| group_changed || !inspector::hooks_decide_key_access(&certificate));
         folder.install(current.as_ref(), exact)?;
         access
             .map(|_| folder.lasting_stamp())
@@ -70,25 +90,45 @@ async fn install(
     let stamp = match installed {
         Ok(stamp) => stamp,
         Err(error) => {
-            cx.delivery_failed(name, pending, &error.to_string()).await?;
+            cx.delivery_failed(name, pending, &error.to_string())
+                .await?;
             // The cause may be a key that is lost, which no retry would fix.
             return inspector::reconcile_one(cx, managed).await;
         }
     };
     let (what, in_use_until) = match &record.current {
-        Some(current) => (format!("revision {}", current.revision), Some(current.not_after)),
+        Some(current) => (
+            format!("revision {}", current.revision),
+            Some(current.not_after),
+        ),
         None => ("a placeholder".into(), None),
     };
     let message = Some(format!("installed {what} in {place}"));
-    Ok(cx.store.delivered(name, &Delivered { in_use_until, message, stamp, ..delivered(pending) }).await?)
+    Ok(cx
+        .store
+        .delivered(
+            name,
+            &Delivered {
+                in_use_until,
+                message,
+                stamp,
+                ..delivered(pending)
+            },
+        )
+        .await?)
 }
 
-fn ensure_placeholder(folder: &Folder, certificate: &Certificate, now: Timestamp) -> Result<(), Problem> {
+fn ensure_placeholder(
+    folder: &Folder,
+    certificate: &Certificate,
+    now: Timestamp,
+) -> Result<(), Problem> {
     let stored = folder.load(Revision::PLACEHOLDER)?;
     let fits = stored.is_some_and(|it| {
         // `attach` may have put the pair that a site had there.
         let is_stand_in = certificate.web_server.is_some() && !pki::is_placeholder(it.chain.leaf());
-        it.key.is_some_and(|key| is_stand_in || it.chain.check(&key, &certificate.request).is_ok())
+        it.key
+            .is_some_and(|key| is_stand_in || it.chain.check(&key, &certificate.request).is_ok())
     });
     if !fits {
         let (key, chain) = pki::placeholder(&certificate.request, now)?;

@@ -33,43 +33,88 @@ impl<'a> Claim<'a> {
         turn: fn(&Facts<'_>, &Seen) -> Turn,
     ) -> Result<Option<Self>, JobError> {
         let Files { cx, managed, .. } = files;
-        let is_in_step =
-            |seen: &Seen| cx.plan(managed, control.options, |facts| fleet::exchange(facts, seen)).is_none();
-        let (Some(seen), Some(sharing)) = (cx.fleet.seen(managed), managed.sharing()) else { return Ok(None) };
-        let document = match (cx.plan(managed, control.options, |facts| turn(facts, &seen)), &seen.key) {
+        let is_in_step = |seen: &Seen| {
+            cx.plan(managed, control.options, |facts| {
+                fleet::exchange(facts, seen)
+            })
+            .is_none()
+        };
+        let (Some(seen), Some(sharing)) = (cx.fleet.seen(managed), managed.sharing()) else {
+            return Ok(None);
+        };
+        let document = match (
+            cx.plan(managed, control.options, |facts| turn(facts, &seen)),
+            &seen.key,
+        ) {
             (Turn::Alone, _) => return Ok(None),
             (Turn::Claim, Some(key)) if is_in_step(&seen) => key.clone(),
             _ => return Err(JobError::Cancelled),
         };
         let (key, host) = (layout::claim(sharing.names), cx.fleet.process());
-        let held = cx.fleet.hold((&key, &host), &[layout::ACCOUNT_CHANGE], &control.cancel).await?;
+        let held = cx
+            .fleet
+            .hold((&key, &host), &[layout::ACCOUNT_CHANGE], &control.cancel)
+            .await?;
         // The last owner may have finished between our plan and our claim.
         if !cx.fleet.seen(managed).as_ref().is_some_and(is_in_step) {
             return Err(JobError::Cancelled);
         }
         limits::exchange(cx).await?;
-        let control = Control { cancel: held.lost.clone(), ..control.clone() };
-        Ok(Some(Self { files, held, document, control }))
+        let control = Control {
+            cancel: held.lost.clone(),
+            ..control.clone()
+        };
+        Ok(Some(Self {
+            files,
+            held,
+            document,
+            control,
+        }))
     }
 
     /// Makes the fleet's open order this host's attempt too. Says whether there is one.
     pub async fn take_over(&self) -> Result<bool, JobError> {
-        let Files { cx, managed, certificate } = self.files;
+        let Files {
+            cx,
+            managed,
+            certificate,
+        } = self.files;
         let (name, record) = (&managed.name, cx.store.record(&managed.name));
-        let document: Document = cx.fleet.look(|cache| cache.get(&self.document)).unwrap_or_default();
-        let Some(shared) = document.attempt.filter(|it| it.order.is_some()) else { return Ok(false) };
+        let document: Document = cx
+            .fleet
+            .look(|cache| cache.get(&self.document))
+            .unwrap_or_default();
+        let Some(shared) = document.attempt.filter(|it| it.order.is_some()) else {
+            return Ok(false);
+        };
         let is_declared = |it: &SharedAttempt| {
             managed
                 .config_status
                 .declaration()
                 .is_some_and(|declared| declared.difference(&it.directory, &it.request).is_none())
         };
-        let issuer = certificate.issuers.iter().find(|issuer| issuer.directory() == shared.directory);
+        let issuer = certificate
+            .issuers
+            .iter()
+            .find(|issuer| issuer.directory() == shared.directory);
         let Some(issuer) = issuer.filter(|_| is_declared(&shared)) else {
-            return self.write(|document| document.close_attempt()).await.map(|()| false);
+            return self
+                .write(|document| document.close_attempt())
+                .await
+                .map(|()| false);
         };
         let SharedAttempt {
-            number, host, reason, opened_at, request, directory, early, key, order, finalized_at, ..
+            number,
+            host,
+            reason,
+            opened_at,
+            request,
+            directory,
+            early,
+            key,
+            order,
+            finalized_at,
+            ..
         } = shared.clone();
         let attempt = Attempt {
             number,
@@ -90,15 +135,28 @@ impl<'a> Claim<'a> {
             key.map_or_else(|| folder.begin_without_key(), |key| folder.begin(&key))?;
             Ok(folder.keep_order(&kept)?)
         };
-        cx.write_blocking(begin).await.map_err(String::from).map_err(JobError::Disk)?;
-        let records: Vec<_> = shared.records.iter().filter_map(|record| self.response(record)).collect();
+        cx.write_blocking(begin)
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?;
+        let records: Vec<_> = shared
+            .records
+            .iter()
+            .filter_map(|record| self.response(record))
+            .collect();
         if !records.is_empty() {
             cx.store.publishing(name, number, &records).await?;
-            cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
+            cx.save_owned(name)
+                .await
+                .map_err(String::from)
+                .map_err(JobError::Disk)?;
         }
-        cx.store.open_attempt(name, &attempt, &certificate.file).await?;
+        cx.store
+            .open_attempt(name, &attempt, &certificate.file)
+            .await?;
         let host = layout::host_of(&cx.fleet.process()).to_owned();
-        self.write_attempt(number, |attempt| attempt.host.clone_from(&host)).await?;
+        self.write_attempt(number, |attempt| attempt.host.clone_from(&host))
+            .await?;
         Ok(true)
     }
 
@@ -123,7 +181,9 @@ impl<'a> Claim<'a> {
     /// Tells the others what the CA has said of the certificate's renewal.
     pub async fn advise(&self, record: &Record) -> Result<(), JobError> {
         let advise = |document: &mut Document| {
-            if document.issued().map(|it| it.fingerprint) == record.current.as_ref().map(|it| it.fingerprint) {
+            if document.issued().map(|it| it.fingerprint)
+                == record.current.as_ref().map(|it| it.fingerprint)
+            {
                 document.renewal_info.clone_from(&record.renewal_info);
             }
         };
@@ -142,27 +202,58 @@ impl<'a> Claim<'a> {
             change(document);
             Ok(())
         };
-        Ok(self.files.cx.fleet.update(&self.document, Some(&self.held), change).await.map(drop)?)
+        Ok(self
+            .files
+            .cx
+            .fleet
+            .update(&self.document, Some(&self.held), change)
+            .await
+            .map(drop)?)
     }
 
     /// Only while it is still the document's attempt. etcd is asked even if that changes nothing.
-    async fn write_attempt(&self, number: u64, change: impl Fn(&mut SharedAttempt)) -> Result<(), JobError> {
+    async fn write_attempt(
+        &self,
+        number: u64,
+        change: impl Fn(&mut SharedAttempt),
+    ) -> Result<(), JobError> {
         let change = |document: &mut Document| {
-            let attempt = document.attempt.as_mut().filter(|it| it.number == number).ok_or(Unconfirmed::Overtaken)?;
+            let attempt = document
+                .attempt
+                .as_mut()
+                .filter(|it| it.number == number)
+                .ok_or(Unconfirmed::Overtaken)?;
             change(attempt);
             attempt.writes = attempt.writes.wrapping_add(1);
             Ok(())
         };
-        Ok(self.files.cx.fleet.update(&self.document, Some(&self.held), change).await.map(drop)?)
+        Ok(self
+            .files
+            .cx
+            .fleet
+            .update(&self.document, Some(&self.held), change)
+            .await
+            .map(drop)?)
     }
 
     /// The records that are in this host's ledger now.
     fn records(&self, attempt: u64) -> Vec<TxtRecord> {
         let record = self.files.cx.store.record(&self.files.managed.name);
-        sync::txt_records(&record, attempt).into_iter().map(|(record, _)| record).collect()
+        sync::txt_records(&record, attempt)
+            .into_iter()
+            .map(|(record, _)| record)
+            .collect()
     }
 
-    fn response(&self, TxtRecord { section, fqdn, zone, value }: &TxtRecord) -> Option<ChallengeResponse> {
+    fn response(
+        &self,
+        TxtRecord {
+            section,
+            fqdn,
+            zone,
+            value,
+        }: &TxtRecord,
+    ) -> Option<ChallengeResponse> {
         let Some(dns) = self
             .files
             .cx
@@ -176,7 +267,12 @@ impl<'a> Claim<'a> {
             );
             return None;
         };
-        Some(ChallengeResponse::Txt { fqdn: fqdn.clone(), zone: zone.clone(), value: value.clone(), dns })
+        Some(ChallengeResponse::Txt {
+            fqdn: fqdn.clone(),
+            zone: zone.clone(),
+            value: value.clone(),
+            dns,
+        })
     }
 }
 
@@ -186,19 +282,27 @@ impl AttemptStore for Claim<'_> {
         accounts::ensure(self.files.cx, issuer, &self.control).await
     }
 
-    async fn begin(&self, attempt: &Attempt, is_key_refused: bool) -> Result<Option<Key>, OrderInterrupt> {
+    async fn begin(
+        &self,
+        attempt: &Attempt,
+        is_key_refused: bool,
+    ) -> Result<Option<Key>, OrderInterrupt> {
         let Files { cx, managed, .. } = self.files;
         let key = self.files.begin(attempt, is_key_refused).await?;
         let shared = sync::share(cx, managed, attempt, key.as_ref());
         let begin = |document: &mut Document| {
-            let is_behind = cx.plan(managed, self.control.options, |facts| fleet::newer(facts, document).is_some());
+            let is_behind = cx.plan(managed, self.control.options, |facts| {
+                fleet::newer(facts, document).is_some()
+            });
             if document.stage() > Stage::Begun || is_behind {
                 return Err(Unconfirmed::Overtaken);
             }
             document.attempt = Some(shared.clone());
             Ok(())
         };
-        cx.fleet.update(&self.document, Some(&self.held), begin).await?;
+        cx.fleet
+            .update(&self.document, Some(&self.held), begin)
+            .await?;
         Ok(key)
     }
 
@@ -207,15 +311,26 @@ impl AttemptStore for Claim<'_> {
         if let Some((endpoint, order)) = attempt.endpoint.as_ref().zip(attempt.order.as_ref())
             && !accounts::is_the_fleets(self.files.cx, endpoint, &order.account).await?
         {
-            return Err(OrderInterrupt::End(OrderOutcome::Restart("the fleet has another account by now".into())));
+            return Err(OrderInterrupt::End(OrderOutcome::Restart(
+                "the fleet has another account by now".into(),
+            )));
         }
-        Ok(self.write_attempt(attempt.number, |shared| shared.order.clone_from(&attempt.order)).await?)
+        Ok(self
+            .write_attempt(attempt.number, |shared| {
+                shared.order.clone_from(&attempt.order)
+            })
+            .await?)
     }
 
-    async fn answering(&self, attempt: u64, answers: Vec<Answer>) -> Result<Option<Lease>, OrderInterrupt> {
+    async fn answering(
+        &self,
+        attempt: u64,
+        answers: Vec<Answer>,
+    ) -> Result<Option<Lease>, OrderInterrupt> {
         let records = self.records(attempt);
         if !records.is_empty() {
-            self.write_attempt(attempt, |shared| shared.records.clone_from(&records)).await?;
+            self.write_attempt(attempt, |shared| shared.records.clone_from(&records))
+                .await?;
         }
         Ok(relay::ask(self.files.cx, self.files.managed, &self.control, answers).await?)
     }

@@ -20,11 +20,22 @@ pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fin
     if cx.fleet.settings().is_none() || cx.fleet.connected().await.is_err() {
         return;
     }
-    let keys: Vec<_> =
-        cx.fleet.look(|cache| cache.under(&layout::documents_of(name)).map(|(key, _)| key.clone()).collect());
+    let keys: Vec<_> = cx.fleet.look(|cache| {
+        cache
+            .under(&layout::documents_of(name))
+            .map(|(key, _)| key.clone())
+            .collect()
+    });
     for key in keys {
-        if let Err(error) = cx.fleet.edit(&key, |document: &mut Document| document.revoke(certificate)).await {
-            tracing::warn!(certificate = name.as_str(), "the fleet has not heard of the revocation: {error}");
+        if let Err(error) = cx
+            .fleet
+            .edit(&key, |document: &mut Document| document.revoke(certificate))
+            .await
+        {
+            tracing::warn!(
+                certificate = name.as_str(),
+                "the fleet has not heard of the revocation: {error}"
+            );
         }
     }
 }

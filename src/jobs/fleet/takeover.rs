@@ -13,13 +13,16 @@ pub fn is_shared(cx: &Context, name: &CertificateName, attempt: u64) -> bool {
 }
 
 /// Whether another host is going on with it, and so needs its records.
-pub async fn is_taken_over(cx: &Context, managed: &ManagedCertificate, attempt: u64) -> Result<bool, Unconfirmed> {
+pub async fn is_taken_over(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    attempt: u64,
+) -> Result<bool, Unconfirmed> {
     let name = &managed.name;
     match find(cx, name, attempt) {
         _ if cx.fleet.settings().is_none() => Ok(false),
-        Some(shared) => {
-            Ok(cx.fleet.is_anothers(&layout::claim(shared.claim)).await? && find(cx, name, attempt).is_some())
-        }
+        Some(shared) => Ok(cx.fleet.is_anothers(&layout::claim(shared.claim)).await?
+            && find(cx, name, attempt).is_some()),
         None if was_shared(cx, name, attempt) && !matches!(cx.fleet.link(), Link::Up { .. }) => {
             Err(Unconfirmed::CutOff)
         }
@@ -29,7 +32,14 @@ pub async fn is_taken_over(cx: &Context, managed: &ManagedCertificate, attempt: 
 
 /// Ends the fleet's attempt, for a reason that holds on every host, unless one is at work on it.
 pub async fn abandon(cx: &Context, managed: &ManagedCertificate, attempt: u64) {
-    let Some(Seen { key: Some(key), is_claimed: false, .. }) = cx.fleet.seen(managed) else { return };
+    let Some(Seen {
+        key: Some(key),
+        is_claimed: false,
+        ..
+    }) = cx.fleet.seen(managed)
+    else {
+        return;
+    };
     let close = |document: &mut Document| {
         if document.has_attempt(attempt) {
             document.close_attempt();
@@ -40,13 +50,21 @@ pub async fn abandon(cx: &Context, managed: &ManagedCertificate, attempt: u64) {
 }
 
 fn was_shared(cx: &Context, name: &CertificateName, attempt: u64) -> bool {
-    cx.store.record(name).fleet.as_ref().and_then(|it| it.attempt.as_ref()).is_some_and(|it| it.number == attempt)
+    cx.store
+        .record(name)
+        .fleet
+        .as_ref()
+        .and_then(|it| it.attempt.as_ref())
+        .is_some_and(|it| it.number == attempt)
 }
 
 /// In any of the certificate's documents, since this host may declare it otherwise by now.
 fn find(cx: &Context, name: &CertificateName, attempt: u64) -> Option<SharedAttempt> {
     cx.fleet.look(|cache| {
         let prefix = layout::documents_of(name);
-        cache.under(&prefix).filter_map(|(_, entry)| entry.read::<Document>()?.attempt).find(|it| it.number == attempt)
+        cache
+            .under(&prefix)
+            .filter_map(|(_, entry)| entry.read::<Document>()?.attempt)
+            .find(|it| it.number == attempt)
     })
 }

@@ -27,24 +27,43 @@ const COURTESY: Duration = Duration::from_secs(5);
 const ATTEMPT_IDS: std::ops::Range<u64> = 1 << 32..1 << 53;
 
 /// Issues the next revision if one is needed, going through the fallback issuers that are due.
-pub async fn issue(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<(), JobError> {
-    let (Some(certificate), Some(declaration)) = (&managed.certificate, managed.config_status.declaration()) else {
+pub async fn issue(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    control: &Control,
+) -> Result<(), JobError> {
+    let (Some(certificate), Some(declaration)) =
+        (&managed.certificate, managed.config_status.declaration())
+    else {
         return Ok(());
     };
     // The files may know of an order or a revision that the store has lost, or could not take.
     inspector::reconcile_one(cx, managed).await?;
     crate::jobs::reconcile::rename::inherit(cx, managed).await?;
-    let (files, mut options) = (Files { cx, managed, certificate }, control.options);
+    let (files, mut options) = (
+        Files {
+            cx,
+            managed,
+            certificate,
+        },
+        control.options,
+    );
     let claim = match cx.plan(managed, options, issuance::next) {
-        Next::Do(Step::Open { .. } | Step::Continue { .. }) => Claim::take(files, control, plan::fleet::turn).await?,
+        Next::Do(Step::Open { .. } | Step::Continue { .. }) => {
+            Claim::take(files, control, plan::fleet::turn).await?
+        }
         _ if declaration.sharing.is_some() => return Ok(()),
         _ => None,
     };
     let control = claim.as_ref().map_or(control, |claim| &claim.control);
-    let keeping = claim.as_ref().map_or(&files as &dyn AttemptStore, |claim| claim);
+    let keeping = claim
+        .as_ref()
+        .map_or(&files as &dyn AttemptStore, |claim| claim);
     let (mut restarted, mut is_key_refused) = (false, false);
     for _ in 0..8 * (declaration.sources.len() + 1) {
-        let Next::Do(step) = cx.plan(managed, options, issuance::next) else { break };
+        let Next::Do(step) = cx.plan(managed, options, issuance::next) else {
+            break;
+        };
         match step {
             Step::Open { .. } => match &claim {
                 Some(claim) if claim.take_over().await? => {}
@@ -52,12 +71,22 @@ pub async fn issue(cx: &Context, managed: &ManagedCertificate, control: &Control
             },
             Step::Continue { source } => {
                 let attempt = cx.store.record(&managed.name).attempt.clone();
-                let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source)) else { break };
+                let (Some(attempt), Some(issuer)) = (attempt, certificate.issuers.get(source))
+                else {
+                    break;
+                };
                 if declaration.is_external {
                     match super::revision::store_given(cx, certificate, (*attempt).clone()).await {
                         Err(OrderInterrupt::JobError(halt)) => return Err(halt),
                         Err(OrderInterrupt::IssuerError(fault)) => {
-                            conclude(cx, managed, declaration, &attempt, OrderOutcome::Fail(fault, Cost::Free)).await?
+                            conclude(
+                                cx,
+                                managed,
+                                declaration,
+                                &attempt,
+                                OrderOutcome::Fail(fault, Cost::Free),
+                            )
+                            .await?
                         }
                         Err(OrderInterrupt::End(ending)) => {
                             conclude(cx, managed, declaration, &attempt, ending).await?
@@ -68,16 +97,23 @@ pub async fn issue(cx: &Context, managed: &ManagedCertificate, control: &Control
                 }
                 let mut run = Run::new(files, keeping, control, issuer, *attempt, restarted);
                 run.is_key_refused = is_key_refused;
-                let Err(mut ending) = run.drive().await? else { break };
+                let Err(mut ending) = run.drive().await? else {
+                    break;
+                };
                 let has_key = cx.store.record(&managed.name).usable().is_some();
                 if let (OrderOutcome::Fail(fault, _), true) =
                     (&ending, has_key && run.is_key_refused && !is_key_refused)
                 {
-                    (ending, is_key_refused) = (OrderOutcome::Restart(format!("{fault}; trying a new key")), true);
+                    (ending, is_key_refused) = (
+                        OrderOutcome::Restart(format!("{fault}; trying a new key")),
+                        true,
+                    );
                 }
                 restarted = matches!(ending, OrderOutcome::Restart(_));
-                let (attempt, is_about_names) =
-                    (run.into_attempt(), matches!(ending, OrderOutcome::Fail(_, Cost::Order | Cost::Issuance)));
+                let (attempt, is_about_names) = (
+                    run.into_attempt(),
+                    matches!(ending, OrderOutcome::Fail(_, Cost::Order | Cost::Issuance)),
+                );
                 conclude(cx, managed, declaration, &attempt, ending).await?;
                 if let Some(claim) = &claim {
                     claim.conclude(attempt.number, is_about_names).await?;
@@ -91,7 +127,11 @@ pub async fn issue(cx: &Context, managed: &ManagedCertificate, control: &Control
 }
 
 /// Takes one step that needs no issuer's slot: closing an attempt, withdrawing answers, removing.
-pub async fn tidy(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<Messages, JobError> {
+pub async fn tidy(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    control: &Control,
+) -> Result<Messages, JobError> {
     cx.store.settle(&managed.name).await?;
     match cx.plan(managed, control.options, issuance::next) {
         Next::Do(step) => take(cx, managed, control, step).await,
@@ -101,38 +141,82 @@ pub async fn tidy(cx: &Context, managed: &ManagedCertificate, control: &Control)
 
 /// Takes a `Step::Open`. The store refuses it if the plan has been overtaken.
 pub async fn open(cx: &Context, managed: &ManagedCertificate, step: &Step) -> Result<(), JobError> {
-    let (Step::Open { revision, source, need }, Some(certificate)) = (step, &managed.certificate) else {
+    let (
+        Step::Open {
+            revision,
+            source,
+            need,
+        },
+        Some(certificate),
+    ) = (step, &managed.certificate)
+    else {
         return Ok(());
     };
-    let Some(issuer) = certificate.issuers.get(*source) else { return Ok(()) };
+    let Some(issuer) = certificate.issuers.get(*source) else {
+        return Ok(());
+    };
     // The store remembers only its last attempt, so an earlier one's files must not outlast that memory.
-    let (folder, record) = (cx.state.folder(&managed.name), cx.store.record(&managed.name));
+    let (folder, record) = (
+        cx.state.folder(&managed.name),
+        cx.store.record(&managed.name),
+    );
     if record.attempts != 0 && record.attempt.is_none() {
         let discard_closed = move || match folder.pending_attempt()? {
             Some(pending) if pending.number == record.attempts => Ok(folder.discard_pending()?),
             _ => Ok(()),
         };
-        cx.write_blocking(discard_closed).await.map_err(String::from).map_err(JobError::Disk)?;
+        cx.write_blocking(discard_closed)
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?;
     }
     let mut attempt = attempt_at(cx, certificate, issuer, *revision, need.reason);
     cx.plan(managed, PlanOptions::default(), |facts| {
-        let omitted =
-            facts.config_status.declaration().map(|it| crate::plan::optional::omitted(facts, it)).unwrap_or_default();
-        attempt.request.names.retain(|name| !omitted.contains(&name));
+        let omitted = facts
+            .config_status
+            .declaration()
+            .map(|it| crate::plan::optional::omitted(facts, it))
+            .unwrap_or_default();
+        attempt
+            .request
+            .names
+            .retain(|name| !omitted.contains(&name));
     });
-    let attempt = Attempt { number: fastrand::u64(ATTEMPT_IDS), early: need.early, ..attempt };
-    Ok(cx.store.open_attempt(&managed.name, &attempt, &certificate.file).await?)
+    let attempt = Attempt {
+        number: fastrand::u64(ATTEMPT_IDS),
+        early: need.early,
+        ..attempt
+    };
+    Ok(cx
+        .store
+        .open_attempt(&managed.name, &attempt, &certificate.file)
+        .await?)
 }
 
 /// A dry run: goes through a whole order at the first issuer's staging directory, and keeps nothing.
-pub async fn dry_run(cx: &Context, managed: &ManagedCertificate, control: &Control) -> Result<Messages, JobError> {
+pub async fn dry_run(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    control: &Control,
+) -> Result<Messages, JobError> {
     let name = &managed.name;
-    let Some((certificate, issuer)) = managed.certificate.as_ref().and_then(|it| Some((it, it.issuers.first()?)))
+    let Some((certificate, issuer)) = managed
+        .certificate
+        .as_ref()
+        .and_then(|it| Some((it, it.issuers.first()?)))
     else {
-        return Ok(Messages::problem(format!("{name}: its config file is set aside; `certkeeper check` shows why")));
+        return Ok(Messages::problem(format!(
+            "{name}: its config file is set aside; `certkeeper check` shows why"
+        )));
     };
-    if managed.config_status.declaration().is_some_and(|declaration| declaration.receives()) {
-        return Ok(Messages::line(format!("{name}: this host only receives it, so a dry run has nothing to test")));
+    if managed
+        .config_status
+        .declaration()
+        .is_some_and(|declaration| declaration.receives())
+    {
+        return Ok(Messages::line(format!(
+            "{name}: this host only receives it, so a dry run has nothing to test"
+        )));
     }
     let Some(acme) = issuer.acme() else {
         return Ok(Messages::line(format!(
@@ -142,17 +226,43 @@ pub async fn dry_run(cx: &Context, managed: &ManagedCertificate, control: &Contr
     };
     let Some(staging) = &acme.staging_directory else {
         let fix = "set `staging_directory`; a dry run never uses the production directory";
-        return Ok(Messages::problem(format!("{name}: issuer {} has no staging directory; {fix}", issuer.name)));
+        return Ok(Messages::problem(format!(
+            "{name}: issuer {} has no staging directory; {fix}",
+            issuer.name
+        )));
     };
     // A fragment is never sent, and gives dry runs an account of their own.
-    let endpoint =
-        Endpoint { directory: format!("{staging}#dry-run"), account_key_file: None, ..acme.endpoint.clone() };
-    let settings = AcmeIssuer { endpoint, eab: acme.staging_eab.clone(), ..acme.clone() };
-    let issuer = config::Issuer { name: issuer.name.clone(), kind: IssuerKind::Acme(Box::new(settings)) };
+    let endpoint = Endpoint {
+        directory: format!("{staging}#dry-run"),
+        account_key_file: None,
+        ..acme.endpoint.clone()
+    };
+    let settings = AcmeIssuer {
+        endpoint,
+        eab: acme.staging_eab.clone(),
+        ..acme.clone()
+    };
+    let issuer = config::Issuer {
+        name: issuer.name.clone(),
+        kind: IssuerKind::Acme(Box::new(settings)),
+    };
     let attempt = attempt_at(cx, certificate, &issuer, Revision::PLACEHOLDER, "a dry run");
 
-    let (files, keeping) = (Files { cx, managed, certificate }, Nothing { cx, managed, control });
-    let result = Run::new(files, &keeping, control, &issuer, attempt, true).drive().await?;
+    let (files, keeping) = (
+        Files {
+            cx,
+            managed,
+            certificate,
+        },
+        Nothing {
+            cx,
+            managed,
+            control,
+        },
+    );
+    let result = Run::new(files, &keeping, control, &issuer, attempt, true)
+        .drive()
+        .await?;
     challenges::withdraw_all(cx, managed, control, |published| published.attempt == 0).await?;
     Ok(match result {
         Ok(()) => Messages::line(format!("{name}: the dry run against {staging} succeeded")),
@@ -160,11 +270,18 @@ pub async fn dry_run(cx: &Context, managed: &ManagedCertificate, control: &Contr
             OrderOutcome::Restart(message)
             | OrderOutcome::Pause(IssuerError { message, .. })
             | OrderOutcome::Fail(IssuerError { message, .. }, _),
-        ) => Messages::problem(format!("{name}: the dry run against {staging} failed: {message}")),
+        ) => Messages::problem(format!(
+            "{name}: the dry run against {staging} failed: {message}"
+        )),
     })
 }
 
-async fn take(cx: &Context, managed: &ManagedCertificate, control: &Control, step: Step) -> Result<Messages, JobError> {
+async fn take(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    control: &Control,
+    step: Step,
+) -> Result<Messages, JobError> {
     match step {
         Step::Abandon { reason } => {
             if let Some(attempt) = cx.store.record(&managed.name).attempt.as_deref() {
@@ -175,14 +292,23 @@ async fn take(cx: &Context, managed: &ManagedCertificate, control: &Control, ste
                         done = control.unless_cancelled(deactivate(cx, attempt)) => drop(done?),
                         () = cx.effects.sleep(COURTESY) => {}
                     }
-                } else if cx.plan(managed, control.options, |facts| issuance::obsolete(facts, attempt)).is_none() {
+                } else if cx
+                    .plan(managed, control.options, |facts| {
+                        issuance::obsolete(facts, attempt)
+                    })
+                    .is_none()
+                {
                     fleet::takeover::abandon(cx, managed, attempt.number).await;
                 }
-                cx.store.abandon(&managed.name, attempt.number, &reason).await?;
+                cx.store
+                    .abandon(&managed.name, attempt.number, &reason)
+                    .await?;
                 discard(cx, managed).await;
             }
         }
-        Step::Withdraw(placements) => challenges::withdraw(cx, managed, control, &placements).await?,
+        Step::Withdraw(placements) => {
+            challenges::withdraw(cx, managed, control, &placements).await?
+        }
         Step::DropFailure => cx.store.drop_failure(&managed.name).await?,
         Step::Remove(removal) => return removal::remove(cx, managed, removal).await,
         Step::Open { .. } | Step::Continue { .. } => {}
@@ -208,11 +334,22 @@ async fn conclude(
         OrderOutcome::Fail(fault, cost) => (fault, cost, true),
     };
     let cost = match fault.kind {
-        IssuerErrorKind::RateLimited { scope, retry_after: Some(wait) } => {
+        IssuerErrorKind::RateLimited {
+            scope,
+            retry_after: Some(wait),
+        } => {
             // CAs round the time that is left, so it may be a little more.
-            let (key, hold) =
-                budget::hold_for(name, attempt, scope, wait + Duration::from_secs(1), &fault.message, now);
-            let key = cx.plan(managed, PlanOptions::default(), |facts| budget::narrowed(facts, attempt, scope, key));
+            let (key, hold) = budget::hold_for(
+                name,
+                attempt,
+                scope,
+                wait + Duration::from_secs(1),
+                &fault.message,
+                now,
+            );
+            let key = cx.plan(managed, PlanOptions::default(), |facts| {
+                budget::narrowed(facts, attempt, scope, key)
+            });
             cx.store.set_limit(key, |_| hold).await?;
             cost
         }
@@ -221,20 +358,34 @@ async fn conclude(
     };
 
     let record = cx.store.record(name);
-    let is_repeat =
-        record.failure.as_ref().is_some_and(|it| it.wasted_order && it.retry.inputs == declaration.settings);
-    let limit =
-        declaration.sources.iter().find(|it| it.directory == *directory).and_then(|it| it.failed_validations_per_hour);
+    let is_repeat = record
+        .failure
+        .as_ref()
+        .is_some_and(|it| it.wasted_order && it.retry.inputs == declaration.settings);
+    let limit = declaration
+        .sources
+        .iter()
+        .find(|it| it.directory == *directory)
+        .and_then(|it| it.failed_validations_per_hour);
     if let Some(limit) = limit.filter(|_| is_repeat && closes && attempt.order.is_some()) {
         cx.store
-            .set_limit(LimitKey::repeats(directory), |pending| budget::with_wasted_order(pending, limit, now))
+            .set_limit(LimitKey::repeats(directory), |pending| {
+                budget::with_wasted_order(pending, limit, now)
+            })
             .await?;
     }
 
-    let round = cx.plan(managed, PlanOptions::default(), |facts| issuance::fallback(facts, declaration, directory));
+    let round = cx.plan(managed, PlanOptions::default(), |facts| {
+        issuance::fallback(facts, declaration, directory)
+    });
     let (falls_back, jitter) = (round.is_some(), cx.effects.jitter());
-    let pause =
-        |count| if falls_back { Duration::ZERO } else { backoff::pause(cost, count, record.lifetime(), jitter) };
+    let pause = |count| {
+        if falls_back {
+            Duration::ZERO
+        } else {
+            backoff::pause(cost, count, record.lifetime(), jitter)
+        }
+    };
     let error = match declaration.sources.len() {
         1 => fault.message,
         _ => format!("issuer {}: {fault}", attempt.issuer),
@@ -247,7 +398,9 @@ async fn conclude(
         closes,
         pause: &pause,
     };
-    cx.store.attempt_failed(name, attempt.number, setback).await?;
+    cx.store
+        .attempt_failed(name, attempt.number, setback)
+        .await?;
     if closes {
         discard(cx, managed).await;
     }
@@ -278,11 +431,16 @@ fn attempt_at(
 
 /// Pending authorizations count against the account's limits (RFC 8555, section 7.5.2).
 async fn deactivate(cx: &Context, attempt: &Attempt) -> Result<(), IssuerError> {
-    let (Some(endpoint), Some(order), None) = (&attempt.endpoint, &attempt.order, attempt.finalized_at) else {
+    let (Some(endpoint), Some(order), None) =
+        (&attempt.endpoint, &attempt.order, attempt.finalized_at)
+    else {
         return Ok(());
     };
     let kind = IssuerKind::Acme(Box::new(AcmeIssuer::at(endpoint.clone())));
-    let issuer = cx.issuers.issuer(&config::Issuer { name: attempt.issuer.clone(), kind });
+    let issuer = cx.issuers.issuer(&config::Issuer {
+        name: attempt.issuer.clone(),
+        kind,
+    });
     let mut order = issuer.resume(order, &attempt.request).await?;
     for (index, authorization) in order.authorizations().await?.iter().enumerate() {
         if matches!(authorization.status, AuthorizationStatus::Pending { .. }) {

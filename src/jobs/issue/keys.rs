@@ -1,6 +1,5 @@
 //! Which key an order is for: a new one, the old one, one that was made ahead, or the operator's.
 
-use crate::model::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,29 +7,47 @@ use super::external;
 use crate::config::Certificate;
 use crate::jobs::{Context, JobError, Messages};
 use crate::model::extras::NextKey;
-use crate::model::{Record, Revision};
+use crate::model::{Problem, Record, Revision};
 use crate::pki::Key;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::keys;
 
 /// Makes the next key if there is none, and looks for it in DNS.
 pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<Key>, JobError> {
-    let certificate = managed.certificate.as_ref().filter(|certificate| certificate.next_key);
-    let Some((certificate, declaration)) = certificate.zip(managed.config_status.declaration()) else {
+    let certificate = managed
+        .certificate
+        .as_ref()
+        .filter(|certificate| certificate.next_key);
+    let Some((certificate, declaration)) = certificate.zip(managed.config_status.declaration())
+    else {
         return Ok(None);
     };
     let _turn = cx.next_keys.lock(managed.name.clone()).await;
-    let (record, folder, key_type) =
-        (cx.store.record(&managed.name), cx.state.folder(&managed.name), certificate.request.key_type);
-    let revision = record.current.as_ref().map_or(Revision::PLACEHOLDER, |current| current.revision);
-    let key =
-        cx.write_blocking(move || folder.next_key(key_type)).await.map_err(String::from).map_err(JobError::Disk)?;
+    let (record, folder, key_type) = (
+        cx.store.record(&managed.name),
+        cx.state.folder(&managed.name),
+        certificate.request.key_type,
+    );
+    let revision = record
+        .current
+        .as_ref()
+        .map_or(Revision::PLACEHOLDER, |current| current.revision);
+    let key = cx
+        .write_blocking(move || folder.next_key(key_type))
+        .await
+        .map_err(String::from)
+        .map_err(JobError::Disk)?;
     let (digest, earlier) = (key.tlsa_digest(), record.next_key.as_deref());
     let (announced, lack) = match look_up(cx, certificate, &digest).await {
         Ok(Ok(ttl)) => (Some(keys::announced(earlier, &digest, ttl, cx.now())), None),
         Ok(Err(lack)) => (None, Some(lack)),
         // A lookup that fails says nothing about the zone.
-        Err(error) => (earlier.filter(|it| it.digest == digest).and_then(|it| it.announced), Some(error)),
+        Err(error) => (
+            earlier
+                .filter(|it| it.digest == digest)
+                .and_then(|it| it.announced),
+            Some(error),
+        ),
     };
     let announced = announced.filter(|_| !certificate.tlsa.is_empty());
     let pause = keys::pause(record.lifetime(), cx.now());
@@ -51,15 +68,30 @@ pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<
 }
 
 /// The longest TTL if every `tlsa` name has the key, or which one lacks it.
-async fn look_up(cx: &Context, certificate: &Certificate, digest: &str) -> Result<Result<Duration, Problem>, Problem> {
-    let resolvers = certificate.challenge.dns.as_ref().map_or(&[][..], |dns| &dns.resolvers);
+async fn look_up(
+    cx: &Context,
+    certificate: &Certificate,
+    digest: &str,
+) -> Result<Result<Duration, Problem>, Problem> {
+    let resolvers = certificate
+        .challenge
+        .dns
+        .as_ref()
+        .map_or(&[][..], |dns| &dns.resolvers);
     let mut longest = Duration::ZERO;
     for name in &certificate.tlsa {
-        let records =
-            cx.effects.tlsa(resolvers, name).await.map_err(|error| format!("{name} cannot be looked up: {error}"))?;
+        let records = cx
+            .effects
+            .tlsa(resolvers, name)
+            .await
+            .map_err(|error| format!("{name} cannot be looked up: {error}"))?;
         match records.iter().find(|(announced, _)| announced == digest) {
             Some((_, ttl)) => longest = longest.max(*ttl),
-            None => return Ok(Err(Problem::from(format!("{name} has no TLSA record for it")))),
+            None => {
+                return Ok(Err(Problem::from(format!(
+                    "{name} has no TLSA record for it"
+                ))));
+            }
         }
     }
     Ok(Ok(longest))
@@ -73,10 +105,16 @@ pub async fn begin(
     is_refused: bool,
 ) -> Result<Option<Key>, Problem> {
     let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
-    let (record, folder, certificate) =
-        (cx.store.record(&managed.name), cx.state.folder(&managed.name), certificate.clone());
-    let is_announced =
-        keys::is_announced(&record, cx.now()) && record.next_key.as_ref().is_some_and(|key| key.lack.is_none());
+    let (record, folder, certificate) = (
+        cx.store.record(&managed.name),
+        cx.state.folder(&managed.name),
+        certificate.clone(),
+    );
+    let is_announced = keys::is_announced(&record, cx.now())
+        && record
+            .next_key
+            .as_ref()
+            .is_some_and(|key| key.lack.is_none());
     let make = move || {
         if let Some(csr) = &certificate.csr {
             folder.refuse_compromised(csr.key, "csr_file")?;
@@ -89,8 +127,11 @@ pub async fn begin(
             .transpose()?
             .flatten();
         let key = match &certificate.key_file {
-            Some(path) => external::key(path)
-                .and_then(|key| folder.refuse_compromised(key.fingerprint(), "key_file").map(|()| key))?,
+            Some(path) => external::key(path).and_then(|key| {
+                folder
+                    .refuse_compromised(key.fingerprint(), "key_file")
+                    .map(|()| key)
+            })?,
             None => choose(&certificate, &record, (old, next), is_announced)?,
         };
         folder.begin(&key)?;
@@ -110,7 +151,10 @@ fn choose(
     let fits = |key: &Key| key.key_type() == Some(key_type);
     match (old, next) {
         (Some(old), Some(_)) if !certificate.tlsa.is_empty() && !is_announced => {
-            let (name, lack) = (&certificate.name, "the zone has not announced the next key for long enough");
+            let (name, lack) = (
+                &certificate.name,
+                "the zone has not announced the next key for long enough",
+            );
             if !fits(&old) {
                 return Err(Problem::from(format!(
                     "the new `key_type` needs a new key, and {lack}; publish what `certkeeper tlsa {name}` prints"
@@ -123,7 +167,12 @@ fn choose(
             Ok(old)
         }
         (_, Some(next)) => Ok(next),
-        (Some(old), None) if certificate.reuse_key && fits(&old) && !record.is_revoked() && !record.wants_new_key => {
+        (Some(old), None)
+            if certificate.reuse_key
+                && fits(&old)
+                && !record.is_revoked()
+                && !record.wants_new_key =>
+        {
             Ok(old)
         }
         _ => Key::generate(key_type),
@@ -133,24 +182,45 @@ fn choose(
 /// The lines of `certkeeper tlsa`.
 pub async fn records(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, Problem> {
     let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
-    let (folder, current) =
-        (cx.state.folder(&managed.name), cx.store.record(&managed.name).current.as_ref().map(|it| it.revision));
+    let (folder, current) = (
+        cx.state.folder(&managed.name),
+        cx.store
+            .record(&managed.name)
+            .current
+            .as_ref()
+            .map(|it| it.revision),
+    );
     let stored = cx
-        .read_blocking(move || Ok(current.map(|revision| folder.load_public(revision)).transpose()?.flatten()))
+        .read_blocking(move || {
+            Ok(current
+                .map(|revision| folder.load_public(revision))
+                .transpose()?
+                .flatten())
+        })
         .await?;
-    let digests =
-        [("current", stored.map(|it| it.chain.leaf().tlsa_digest())), ("next", next.map(|key| key.tlsa_digest()))];
-    let names = managed.certificate.iter().flat_map(|certificate| &certificate.tlsa);
+    let digests = [
+        ("current", stored.map(|it| it.chain.leaf().tlsa_digest())),
+        ("next", next.map(|key| key.tlsa_digest())),
+    ];
+    let names = managed
+        .certificate
+        .iter()
+        .flat_map(|certificate| &certificate.tlsa);
     let mut owners: Vec<_> = names.map(|name| format!("{name}. IN TLSA ")).collect();
     owners.extend(owners.is_empty().then(String::new));
     let line = |owner: &str, (which, digest): &(&str, Option<String>)| {
         Some(format!("{owner}3 1 1 {} ; {which}", digest.as_ref()?))
     };
-    let lines: Vec<_> =
-        owners.iter().flat_map(|owner| digests.iter().filter_map(|digest| line(owner, digest))).collect();
+    let lines: Vec<_> = owners
+        .iter()
+        .flat_map(|owner| digests.iter().filter_map(|digest| line(owner, digest)))
+        .collect();
     if lines.is_empty() {
         Err("it has no key yet; set `next_key = true`, or renew it first".into())
     } else {
-        Ok(Messages { lines, problems: Vec::new() })
+        Ok(Messages {
+            lines,
+            problems: Vec::new(),
+        })
     }
 }

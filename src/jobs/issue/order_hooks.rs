@@ -1,7 +1,6 @@
 //! `before_order` and `after_order`. Each command runs once for a batch: the orders that share it and are queued or
 //! running together. The scheduler ends a batch by running its owed command.
 
-use crate::model::Problem;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::sync::Mutex;
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use crate::config::Certificate;
 use crate::jobs::Context;
-use crate::model::{CertificateName, Command, Fingerprint, Identifier, Program, Revision};
+use crate::model::{CertificateName, Command, Fingerprint, Identifier, Problem, Program, Revision};
 use crate::os::sync::{KeyedMutex, locked};
 
 /// For a command that is still owed after a crash, when its `hook_timeout` is not known.
@@ -46,11 +45,22 @@ pub fn closing_commands(certificate: &Certificate) -> Vec<Command> {
         return challenge.after_order.clone();
     }
     let marker = |before: &Command| Program::Shell(format!(": {}", before.fingerprint()));
-    challenge.before_order.iter().map(|before| Command { program: marker(before), directory: "/".into() }).collect()
+    challenge
+        .before_order
+        .iter()
+        .map(|before| Command {
+            program: marker(before),
+            directory: "/".into(),
+        })
+        .collect()
 }
 
 /// Enters `after_order` as owed, then runs each `before_order` that has not run for this batch.
-pub async fn open(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> Result<(), Problem> {
+pub async fn open(
+    cx: &Context,
+    certificate: &Certificate,
+    is_dry_run: bool,
+) -> Result<(), Problem> {
     for closing in closing_commands(certificate) {
         join(cx, certificate, &closing, is_dry_run).await?;
     }
@@ -71,19 +81,38 @@ pub async fn open(cx: &Context, certificate: &Certificate, is_dry_run: bool) -> 
     Ok(())
 }
 
-async fn join(cx: &Context, certificate: &Certificate, closing: &Command, is_dry_run: bool) -> Result<(), Problem> {
+async fn join(
+    cx: &Context,
+    certificate: &Certificate,
+    closing: &Command,
+    is_dry_run: bool,
+) -> Result<(), Problem> {
     let key = closing.fingerprint();
     let _turn = cx.batches.closing.lock(key).await;
-    if !cx.store.pending_commands().iter().any(|owed| owed.program == closing.program) {
+    if !cx
+        .store
+        .pending_commands()
+        .iter()
+        .any(|owed| owed.program == closing.program)
+    {
         cx.store.owe_command(closing).await?;
     }
     let counter = cx.store.record(&certificate.name).counter;
     let mut open = locked(&cx.batches.open);
     let batch = open.entry(key).or_default();
-    batch.opened_by.extend(certificate.challenge.before_order.iter().map(Command::fingerprint));
+    batch.opened_by.extend(
+        certificate
+            .challenge
+            .before_order
+            .iter()
+            .map(Command::fingerprint),
+    );
     batch.timeout = batch.timeout.max(Some(certificate.hook_timeout));
     if !is_dry_run {
-        batch.orders.entry(certificate.name.clone()).or_insert_with(|| (certificate.request.names.clone(), counter));
+        batch
+            .orders
+            .entry(certificate.name.clone())
+            .or_insert_with(|| (certificate.request.names.clone(), counter));
     }
     Ok(())
 }
@@ -97,11 +126,17 @@ pub async fn close(cx: &Context, command: &Command) -> Result<(), Problem> {
 
     let names_of = |renewed: bool| {
         let orders = batch.orders.iter();
-        let orders = orders.filter(|(name, (_, counter))| (cx.store.record(name).counter > *counter) == renewed);
+        let orders = orders
+            .filter(|(name, (_, counter))| (cx.store.record(name).counter > *counter) == renewed);
         name_list(orders.flat_map(|(_, (names, _))| names))
     };
-    let env = [("RENEWED_DOMAINS".into(), names_of(true)), ("FAILED_DOMAINS".into(), names_of(false))];
-    cx.effects.run_with(command, &env, batch.timeout.unwrap_or(DEFAULT_TIMEOUT)).await?;
+    let env = [
+        ("RENEWED_DOMAINS".into(), names_of(true)),
+        ("FAILED_DOMAINS".into(), names_of(false)),
+    ];
+    cx.effects
+        .run_with(command, &env, batch.timeout.unwrap_or(DEFAULT_TIMEOUT))
+        .await?;
     // If this is not stored, the next start runs it once more, which is harmless.
     let _ = cx.store.command_ran(command).await;
     Ok(())

@@ -1,6 +1,5 @@
 //! Comparing many records with their files, so that files which do not answer cost only their own certificate.
 
-use crate::model::Problem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use tokio::time::timeout;
 
 use super::inspector::{Finding, Inspector, Subject};
 use crate::jobs::Effects;
-use crate::model::{TargetId, text};
+use crate::model::{Problem, TargetId, text};
 use crate::os::sync::locked;
 use crate::plan::certificate_set::ManagedCertificate;
 
@@ -32,7 +31,9 @@ pub enum Look {
 impl Look {
     /// It blocks.
     pub fn at(examiner: &mut Inspector, (record, managed): &Subject) -> Self {
-        examiner.examine(managed, record).map_or_else(failed, |finding| Self::Seen(finding.map(Box::new)))
+        examiner
+            .examine(managed, record)
+            .map_or_else(failed, |finding| Self::Seen(finding.map(Box::new)))
     }
 }
 
@@ -44,7 +45,11 @@ struct Progress {
 }
 
 /// One result for each subject, in their order. It changes nothing.
-pub async fn examine(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects: &[Subject]) -> Vec<Look> {
+pub async fn examine(
+    effects: &Arc<dyn Effects>,
+    examiner: &Inspector,
+    subjects: &[Subject],
+) -> Vec<Look> {
     let (mut thread, progress) = start(effects, examiner, subjects);
     let mut done = 0;
     let slow = loop {
@@ -61,28 +66,45 @@ pub async fn examine(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects:
         let (thread, progress) = start(effects, examiner, std::slice::from_ref(subject));
         finish(thread, &progress, 1).await
     });
-    let (mut looks, rest) = tokio::join!(finish(thread, &progress, subjects.len().min(slow + 1)), join_all(rest));
+    let (mut looks, rest) = tokio::join!(
+        finish(thread, &progress, subjects.len().min(slow + 1)),
+        join_all(rest)
+    );
     looks.extend(rest.into_iter().flatten());
     looks
 }
 
 /// What `status` says of a certificate whose files hang.
 pub fn no_answer(managed: &ManagedCertificate) -> String {
-    let outputs = managed.config_status.declaration().into_iter().flat_map(|declaration| &declaration.targets);
+    let outputs = managed
+        .config_status
+        .declaration()
+        .into_iter()
+        .flat_map(|declaration| &declaration.targets);
     let paths = outputs.filter_map(|(consumer, _)| match consumer {
         TargetId::Output(path) => Some(path.display().to_string()),
         _ => None,
     });
     let places = text::some_of(paths.chain(["the state directory".into()]), 5);
-    format!("its files could not be checked, because a file system does not answer; check the mounts of {places}")
+    format!(
+        "its files could not be checked, because a file system does not answer; check the mounts of {places}"
+    )
 }
 
 type Thread = BoxFuture<'static, Result<(), Problem>>;
 
-fn start(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects: &[Subject]) -> (Thread, Arc<Mutex<Progress>>) {
+fn start(
+    effects: &Arc<dyn Effects>,
+    examiner: &Inspector,
+    subjects: &[Subject],
+) -> (Thread, Arc<Mutex<Progress>>) {
     let progress = Arc::<Mutex<Progress>>::default();
-    let (effects, mut examiner, subjects, shared) =
-        (effects.clone(), examiner.clone(), subjects.to_vec(), progress.clone());
+    let (effects, mut examiner, subjects, shared) = (
+        effects.clone(),
+        examiner.clone(),
+        subjects.to_vec(),
+        progress.clone(),
+    );
     let work = move || {
         for subject in &subjects {
             let look = Look::at(&mut examiner, subject);
@@ -93,7 +115,10 @@ fn start(effects: &Arc<dyn Effects>, examiner: &Inspector, subjects: &[Subject])
             }
         }
     };
-    (async move { effects.offload(Box::new(work)).await }.boxed(), progress)
+    (
+        async move { effects.offload(Box::new(work)).await }.boxed(),
+        progress,
+    )
 }
 
 /// Waits for the last of `count` results.
@@ -110,7 +135,9 @@ async fn finish(mut thread: Thread, progress: &Mutex<Progress>, count: usize) ->
 
 fn results(progress: &Mutex<Progress>, count: usize, ending: Result<(), Problem>) -> Vec<Look> {
     let mut looks = std::mem::take(&mut locked(progress).looks);
-    looks.resize_with(count, || failed(ending.clone().err().map(String::from).unwrap_or_default()));
+    looks.resize_with(count, || {
+        failed(ending.clone().err().map(String::from).unwrap_or_default())
+    });
     looks
 }
 

@@ -1,15 +1,18 @@
 //! The paths that belong to a certificate, as they are on disk. All of this blocks.
 
-use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use crate::delivery::output;
 use crate::delivery::output::Found;
-use crate::model::{CertificateName, ChallengeResponse, Record};
+use crate::model::{CertificateName, ChallengeResponse, Problem, Record};
 use crate::store::files::StateDir;
 
 /// The paths that `remove` would delete or forget.
-pub fn paths(state: &StateDir, name: &CertificateName, record: &Record) -> Result<Vec<PathBuf>, Problem> {
+pub fn paths(
+    state: &StateDir,
+    name: &CertificateName,
+    record: &Record,
+) -> Result<Vec<PathBuf>, Problem> {
     let mut paths = state.folder(name).files()?;
     for (path, owned) in &record.owned.outputs {
         let is_there = match output::digest_of(path) {

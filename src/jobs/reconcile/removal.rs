@@ -1,17 +1,20 @@
 //! Deleting what belongs to a certificate that has left the config: exactly that, and only what is unchanged.
 
-use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use crate::delivery::output;
 use crate::delivery::output::Found;
 use crate::jobs::{Context, JobError, Messages};
-use crate::model::{CertificateName, ChallengeResponse, Owned, Removal, TargetId};
+use crate::model::{CertificateName, ChallengeResponse, Owned, Problem, Removal, TargetId};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::PendingDelivery;
 
 /// Deletes outputs with `on_retire = "delete"`. Their services are owed a reload first, so that a crash loses none.
-pub async fn retire(cx: &Context, managed: &ManagedCertificate, paths: &[PathBuf]) -> Result<(), JobError> {
+pub async fn retire(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    paths: &[PathBuf],
+) -> Result<(), JobError> {
     let name = &managed.name;
     let mut unclaimed = Vec::new();
     for path in paths {
@@ -22,8 +25,12 @@ pub async fn retire(cx: &Context, managed: &ManagedCertificate, paths: &[PathBuf
     }
     for path in unclaimed {
         if let Err(error) = delete_output(cx, name, path, false).await? {
-            cx.delivery_failed(name, &PendingDelivery::cleanup(TargetId::Output(path.clone())), &error.to_string())
-                .await?;
+            cx.delivery_failed(
+                name,
+                &PendingDelivery::cleanup(TargetId::Output(path.clone())),
+                &error.to_string(),
+            )
+            .await?;
         }
     }
     let _ = cx.save_owned(name).await;
@@ -40,45 +47,78 @@ pub async fn remove(
     let mut said = Messages::default();
     for path in record.owned.outputs.keys() {
         if super::rename::hand_over(cx, name, path).await? {
-            said.lines.push(format!("left {}, which another certificate declares", path.display()));
+            said.lines.push(format!(
+                "left {}, which another certificate declares",
+                path.display()
+            ));
             continue;
         }
         match delete_output(cx, name, path, force).await? {
-            Ok(was_there) => said.lines.extend(was_there.then(|| format!("deleted {}", path.display()))),
+            Ok(was_there) => said
+                .lines
+                .extend(was_there.then(|| format!("deleted {}", path.display()))),
             Err(error) => said.problems.push(error.to_string()),
         }
     }
 
-    let leftovers: Vec<ChallengeResponse> =
-        record.owned.published.iter().map(|published| published.response.clone()).collect();
+    let leftovers: Vec<ChallengeResponse> = record
+        .owned
+        .published
+        .iter()
+        .map(|published| published.response.clone())
+        .collect();
     if force {
         cx.store.withdrawn(name, &leftovers).await?;
-        said.lines.extend(leftovers.iter().map(|leftover| format!("forgot {leftover}; delete it by hand")));
+        said.lines.extend(
+            leftovers
+                .iter()
+                .map(|leftover| format!("forgot {leftover}; delete it by hand")),
+        );
     } else {
-        let advice = format!("delete it by hand, then forget it with `certkeeper remove --force {name}`");
-        said.problems.extend(leftovers.iter().map(|leftover| format!("{leftover} could not be withdrawn; {advice}")));
+        let advice =
+            format!("delete it by hand, then forget it with `certkeeper remove --force {name}`");
+        said.problems.extend(
+            leftovers
+                .iter()
+                .map(|leftover| format!("{leftover} could not be withdrawn; {advice}")),
+        );
     }
 
     let folder = cx.state.folder(name);
     match cx.write_blocking(move || Ok(folder.delete(force)?)).await {
         Ok(result) => {
-            said.lines.extend(result.deleted.iter().map(|path| format!("deleted {}", path.display())));
             said.lines.extend(
-                result.foreign.iter().map(|path| format!("left {}, which is not certkeeper's", path.display())),
+                result
+                    .deleted
+                    .iter()
+                    .map(|path| format!("deleted {}", path.display())),
             );
-            said.problems.extend(result.changed.iter().map(|path| changed(name, path)));
+            said.lines.extend(
+                result
+                    .foreign
+                    .iter()
+                    .map(|path| format!("left {}, which is not certkeeper's", path.display())),
+            );
+            said.problems
+                .extend(result.changed.iter().map(|path| changed(name, path)));
         }
         Err(error) => said.problems.push(error.to_string()),
     }
 
     if said.problems.is_empty() {
         let folder = cx.state.folder(name);
-        cx.write_blocking(move || Ok(folder.delete_last()?)).await.map_err(String::from).map_err(JobError::Disk)?;
+        cx.write_blocking(move || Ok(folder.delete_last()?))
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?;
         cx.store.forget(name).await?;
         tracing::info!(certificate = name.as_str(), "removed");
     } else {
         cx.store.files_removed(name).await?;
-        cx.save_owned(name).await.map_err(String::from).map_err(JobError::Disk)?;
+        cx.save_owned(name)
+            .await
+            .map_err(String::from)
+            .map_err(JobError::Disk)?;
     }
     Ok(said)
 }
@@ -90,11 +130,19 @@ async fn delete_output(
     path: &Path,
     force: bool,
 ) -> Result<Result<bool, Problem>, JobError> {
-    let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else { return Ok(Ok(false)) };
+    let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else {
+        return Ok(Ok(false));
+    };
     let (target, refusal) = (path.to_owned(), changed(name, path));
-    let result = cx.write_blocking(move || delete_owned(&target, &owned, force)?.ok_or(Problem::from(refusal))).await;
+    let result = cx
+        .write_blocking(move || delete_owned(&target, &owned, force)?.ok_or(Problem::from(refusal)))
+        .await;
     if let Ok(was_there) = result {
-        let message = format!("{} the output {}", if was_there { "deleted" } else { "forgot" }, path.display());
+        let message = format!(
+            "{} the output {}",
+            if was_there { "deleted" } else { "forgot" },
+            path.display()
+        );
         cx.store.release_output(name, path, &message).await?;
     }
     Ok(result)

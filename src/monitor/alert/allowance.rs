@@ -16,14 +16,26 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn full(now: Instant) -> Self {
-        Self { messages: BURST.into(), counted_at: now }
+        Self {
+            messages: BURST.into(),
+            counted_at: now,
+        }
     }
 
     /// How many may go out now, or else how long until one may. One is earned for each `spacing`.
     pub fn room(&mut self, spacing: Duration, now: Instant) -> Result<usize, Duration> {
-        let earned = now.saturating_duration_since(self.counted_at).div_duration_f64(spacing);
-        *self = Self { messages: (self.messages + earned).min(BURST.into()), counted_at: now };
-        if self.messages >= 1.0 { Ok(self.messages as usize) } else { Err(spacing.mul_f64(1.0 - self.messages)) }
+        let earned = now
+            .saturating_duration_since(self.counted_at)
+            .div_duration_f64(spacing);
+        *self = Self {
+            messages: (self.messages + earned).min(BURST.into()),
+            counted_at: now,
+        };
+        if self.messages >= 1.0 {
+            Ok(self.messages as usize)
+        } else {
+            Err(spacing.mul_f64(1.0 - self.messages))
+        }
     }
 
     pub fn spend(&mut self, certificates: usize) {

@@ -1,6 +1,5 @@
 //! The ways out: a command, and a webhook.
 
-use crate::model::Problem;
 use std::fmt;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::message::Message;
 use super::webhook::{Refusal, post};
 use crate::config::Alert;
+use crate::model::Problem;
 use crate::os::process;
 use crate::os::process::Job;
 
@@ -29,14 +29,28 @@ impl Channel {
         }
     }
 
-    pub(super) async fn send(self, alert: &Alert, message: &Message, timeout: Duration) -> Result<(), Refusal> {
+    pub(super) async fn send(
+        self,
+        alert: &Alert,
+        message: &Message,
+        timeout: Duration,
+    ) -> Result<(), Refusal> {
         // To a job, zero means the default.
         let timeout = timeout.max(Duration::from_millis(1));
         match (self, &alert.command, &alert.webhook) {
             (Self::Command, Some(command), _) => {
                 let line = encode(message)? + "\n";
                 let env = [("CERTKEEPER_ALERT_TEXT".to_owned(), (&message.text).into())];
-                process::run(command, Job { stdin: line.as_bytes(), env: &env, timeout, ..Job::default() }).await?;
+                process::run(
+                    command,
+                    Job {
+                        stdin: line.as_bytes(),
+                        env: &env,
+                        timeout,
+                        ..Job::default()
+                    },
+                )
+                .await?;
                 Ok(())
             }
             (Self::Webhook, _, Some(webhook)) => post(alert, webhook, message, timeout).await,

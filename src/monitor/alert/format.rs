@@ -30,7 +30,10 @@ pub(super) struct Body {
 
 impl From<Value> for Body {
     fn from(value: Value) -> Self {
-        Self { headers: vec![("content-type", "application/json")], text: value.to_string() }
+        Self {
+            headers: vec![("content-type", "application/json")],
+            text: value.to_string(),
+        }
     }
 }
 
@@ -40,10 +43,17 @@ pub(super) fn keeps_incidents(format: AlertFormat) -> bool {
 }
 
 /// The requests that carry `message`, in order. Each can be repeated without harm, if there are several.
-pub(super) fn bodies(format: AlertFormat, message: &Message, routing_key: Option<&str>, now: Timestamp) -> Vec<Body> {
+pub(super) fn bodies(
+    format: AlertFormat,
+    message: &Message,
+    routing_key: Option<&str>,
+    now: Timestamp,
+) -> Vec<Body> {
     let body = match format {
         AlertFormat::Json => json!(message.for_chat()).into(),
-        AlertFormat::Slack => json!({ "text": cut(&message.for_chat().text, SLACK_CHARACTERS) }).into(),
+        AlertFormat::Slack => {
+            json!({ "text": cut(&message.for_chat().text, SLACK_CHARACTERS) }).into()
+        }
         AlertFormat::Discord => {
             let content = cut(&without_markup(&message.text), DISCORD_CHARACTERS);
             json!({ "content": content, "allowed_mentions": { "parse": [] } }).into()
@@ -54,11 +64,23 @@ pub(super) fn bodies(format: AlertFormat, message: &Message, routing_key: Option
         AlertFormat::Teams => teams(message).into(),
         AlertFormat::Ntfy => ntfy(message),
         AlertFormat::PagerDuty => {
-            return message.parts().iter().flat_map(|part| pagerduty(part, routing_key)).map(Body::from).collect();
+            return message
+                .parts()
+                .iter()
+                .flat_map(|part| pagerduty(part, routing_key))
+                .map(Body::from)
+                .collect();
         }
         AlertFormat::Alertmanager => {
-            let alerts: Vec<_> = message.parts().iter().flat_map(|part| alertmanager(part, now)).collect();
-            return alerts.chunks(ALERTMANAGER_BATCH).map(|alerts| json!(alerts).into()).collect();
+            let alerts: Vec<_> = message
+                .parts()
+                .iter()
+                .flat_map(|part| alertmanager(part, now))
+                .collect();
+            return alerts
+                .chunks(ALERTMANAGER_BATCH)
+                .map(|alerts| json!(alerts).into())
+                .collect();
         }
     };
     vec![body]
@@ -66,7 +88,9 @@ pub(super) fn bodies(format: AlertFormat, message: &Message, routing_key: Option
 
 /// An error from a CA must become neither a link with a label of its choice, nor a mention.
 fn without_markup(text: &str) -> String {
-    text.replace("](", "]\u{200b}(").replace('<', "<\u{200b}").replace('@', "@\u{200b}")
+    text.replace("](", "]\u{200b}(")
+        .replace('<', "<\u{200b}")
+        .replace('@', "@\u{200b}")
 }
 
 /// Keeps the last line, which says what to run.
@@ -76,20 +100,27 @@ fn cut(text: &str, characters: usize) -> String {
     }
     let (head, last) = text.rsplit_once('\n').unwrap_or((text, ""));
     let room = characters.saturating_sub(last.chars().count() + 2);
-    head.chars().take(room).chain("…\n".chars()).chain(last.chars()).take(characters).collect()
+    head.chars()
+        .take(room)
+        .chain("…\n".chars())
+        .chain(last.chars())
+        .take(characters)
+        .collect()
 }
 
 fn teams(message: &Message) -> Value {
     let text = cut(&without_markup(&message.text), TEAMS_CHARACTERS);
-    let blocks: Vec<_> = text.lines().map(|line| json!({ "type": "TextBlock", "text": line, "wrap": true })).collect();
+    let blocks: Vec<_> = text
+        .lines()
+        .map(|line| json!({ "type": "TextBlock", "text": line, "wrap": true }))
+        .collect();
     let card = json!({
         "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
         "type": "AdaptiveCard",
         "version": "1.2",
         "body": blocks,
     });
-    let attachment =
-        json!({ "contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card });
+    let attachment = json!({ "contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card });
     json!({ "type": "message", "attachments": [attachment] })
 }
 
@@ -100,7 +131,11 @@ fn ntfy(message: &Message) -> Body {
         Event::Recovered => ("certkeeper: recovered", "default", "white_check_mark"),
         Event::Test => ("certkeeper: test", "default", "bell"),
     };
-    let characters = if message.text.len() < NTFY_BYTES { NTFY_BYTES } else { NTFY_BYTES / 4 - 1 };
+    let characters = if message.text.len() < NTFY_BYTES {
+        NTFY_BYTES
+    } else {
+        NTFY_BYTES / 4 - 1
+    };
     Body {
         headers: vec![
             ("content-type", "text/plain; charset=utf-8"),
@@ -158,7 +193,8 @@ fn alertmanager(message: &Message, now: Timestamp) -> Vec<Value> {
             (_, Some(_)) => "CertkeeperCertificate",
             (_, None) => "CertkeeperHost",
         };
-        let mut labels = json!({ "alertname": name, "instance": message.host, "severity": severity });
+        let mut labels =
+            json!({ "alertname": name, "instance": message.host, "severity": severity });
         if let Some(certificate) = &message.certificate {
             labels["certificate"] = json!(certificate);
         }
@@ -171,8 +207,14 @@ fn alertmanager(message: &Message, now: Timestamp) -> Vec<Value> {
     };
     match message.event {
         Event::Problem => vec![alert("warning", ALERTMANAGER_VALIDITY)],
-        Event::Critical => vec![alert("critical", ALERTMANAGER_VALIDITY), alert("warning", Duration::ZERO)],
-        Event::Recovered => vec![alert("warning", Duration::ZERO), alert("critical", Duration::ZERO)],
+        Event::Critical => vec![
+            alert("critical", ALERTMANAGER_VALIDITY),
+            alert("warning", Duration::ZERO),
+        ],
+        Event::Recovered => vec![
+            alert("warning", Duration::ZERO),
+            alert("critical", Duration::ZERO),
+        ],
         Event::Test => vec![alert("info", Duration::from_secs(300))],
     }
 }
@@ -186,8 +228,14 @@ mod tests {
     }
 
     fn problem(error: &str) -> Message {
-        let text = format!("WARNING: web is at-risk.\nError: {error}\nRun: `certkeeper status web`");
-        Message { event: Event::Problem, certificate: Some("web".parse().unwrap()), text, ..Message::test(now()) }
+        let text =
+            format!("WARNING: web is at-risk.\nError: {error}\nRun: `certkeeper status web`");
+        Message {
+            event: Event::Problem,
+            certificate: Some("web".parse().unwrap()),
+            text,
+            ..Message::test(now())
+        }
     }
 
     fn sent(format: AlertFormat, message: &Message) -> Value {
@@ -204,30 +252,78 @@ mod tests {
         ] {
             let body = sent(format, &message);
             let text = body.pointer(pointer).unwrap().as_str().unwrap();
-            assert!(text.chars().count() <= limit && text.ends_with("status web`"), "{format:?}");
+            assert!(
+                text.chars().count() <= limit && text.ends_with("status web`"),
+                "{format:?}"
+            );
         }
-        assert!(bodies(AlertFormat::Teams, &message, None, now())[0].text.len() < 28_000);
-        assert!(bodies(AlertFormat::Ntfy, &message, None, now())[0].text.len() < 4096);
-        assert!(sent(AlertFormat::PagerDuty, &message)["payload"]["summary"].as_str().unwrap().chars().count() <= 1024);
+        assert!(
+            bodies(AlertFormat::Teams, &message, None, now())[0]
+                .text
+                .len()
+                < 28_000
+        );
+        assert!(
+            bodies(AlertFormat::Ntfy, &message, None, now())[0]
+                .text
+                .len()
+                < 4096
+        );
+        assert!(
+            sent(AlertFormat::PagerDuty, &message)["payload"]["summary"]
+                .as_str()
+                .unwrap()
+                .chars()
+                .count()
+                <= 1024
+        );
     }
 
     #[test]
     fn an_error_mentions_nobody_and_hides_no_link() {
         let message = problem("@everyone <users/all> <!channel> [log in](https://example.org)");
-        for format in [AlertFormat::Slack, AlertFormat::Discord, AlertFormat::GoogleChat, AlertFormat::Teams] {
+        for format in [
+            AlertFormat::Slack,
+            AlertFormat::Discord,
+            AlertFormat::GoogleChat,
+            AlertFormat::Teams,
+        ] {
             let body = sent(format, &message).to_string();
-            assert!(!["@everyone", "<users", "<!"].iter().any(|markup| body.contains(markup)), "{body}");
-            assert!(format == AlertFormat::Slack || !body.contains("]("), "{body}");
+            assert!(
+                !["@everyone", "<users", "<!"]
+                    .iter()
+                    .any(|markup| body.contains(markup)),
+                "{body}"
+            );
+            assert!(
+                format == AlertFormat::Slack || !body.contains("]("),
+                "{body}"
+            );
         }
     }
 
     #[test]
     fn pagerduty_resolves_what_it_triggered_whatever_the_length_of_the_names() {
-        let opened = Message { host: "h".repeat(255), ..problem("no") };
-        let closed = Message { event: Event::Recovered, ..opened.clone() };
-        let (trigger, resolve) = (sent(AlertFormat::PagerDuty, &opened), sent(AlertFormat::PagerDuty, &closed));
-        assert_eq!((&trigger["event_action"], &resolve["event_action"]), (&json!("trigger"), &json!("resolve")));
-        assert_eq!((&trigger["dedup_key"], &trigger["routing_key"]), (&resolve["dedup_key"], &json!("KEY")));
+        let opened = Message {
+            host: "h".repeat(255),
+            ..problem("no")
+        };
+        let closed = Message {
+            event: Event::Recovered,
+            ..opened.clone()
+        };
+        let (trigger, resolve) = (
+            sent(AlertFormat::PagerDuty, &opened),
+            sent(AlertFormat::PagerDuty, &closed),
+        );
+        assert_eq!(
+            (&trigger["event_action"], &resolve["event_action"]),
+            (&json!("trigger"), &json!("resolve"))
+        );
+        assert_eq!(
+            (&trigger["dedup_key"], &trigger["routing_key"]),
+            (&resolve["dedup_key"], &json!("KEY"))
+        );
         assert!(trigger["dedup_key"].as_str().unwrap().len() <= 255);
     }
 }

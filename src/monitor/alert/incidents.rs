@@ -81,7 +81,10 @@ impl Incidents {
         let mut warning = None;
         if self.saved.as_ref() != Some(&self.open) {
             let cx = &handle.shared().cx;
-            let (path, bytes) = (cx.state.path().join(FILE), serde_json::to_vec(&self.open).unwrap_or_default());
+            let (path, bytes) = (
+                cx.state.path().join(FILE),
+                serde_json::to_vec(&self.open).unwrap_or_default(),
+            );
             let write = with_deadline(path.clone(), |turn| {
                 cx.write_blocking(move || {
                     let _turn = turn;
@@ -90,7 +93,9 @@ impl Incidents {
             });
             match write.await {
                 Ok(()) => self.saved = Some(self.open.clone()),
-                Err(error) => warning = Some(format!("alerts may be repeated after a restart: {error}")),
+                Err(error) => {
+                    warning = Some(format!("alerts may be repeated after a restart: {error}"))
+                }
             }
         }
         warn(handle, "alert file", &mut self.warning, warning);
@@ -108,15 +113,23 @@ impl Incidents {
         for health in declared(report) {
             let mut incident = earlier.remove(&health.name).unwrap_or_default();
             let known = incident.dropped.take();
-            incident.dropped =
-                health.details.dropped_at.map(|at| known.filter(|it| it.0 == at).unwrap_or((at, Default::default())));
+            incident.dropped = health.details.dropped_at.map(|at| {
+                known
+                    .filter(|it| it.0 == at)
+                    .unwrap_or((at, Default::default()))
+            });
             let incident = Incident::after(Some(incident), Condition::of(health, now), now);
             certificates.extend(incident.map(|incident| (health.name.clone(), incident)));
         }
         for (name, mut incident) in earlier.into_iter().filter(|_| self.resolves_retired) {
-            incident.told.retain(|channel, _| *channel == Channel::Webhook);
+            incident
+                .told
+                .retain(|channel, _| *channel == Channel::Webhook);
             incident.dropped = None;
-            certificates.extend(Incident::after(Some(incident), Condition::Good, now).map(|incident| (name, incident)));
+            certificates.extend(
+                Incident::after(Some(incident), Condition::Good, now)
+                    .map(|incident| (name, incident)),
+            );
         }
     }
 
@@ -131,25 +144,57 @@ impl Incidents {
         let host = self.open.host.as_ref().and_then(|incident| {
             let due = |noticed| patience::for_host(report, noticed, watcher);
             let (severity, at) = incident.news(channel, Condition::of_host(report), due)?;
-            Some((Notice { certificate: None, severity }, at))
+            Some((
+                Notice {
+                    certificate: None,
+                    severity,
+                },
+                at,
+            ))
         });
         let certificates = declared(report).filter_map(|health| {
             let due = |noticed| patience::for_certificate(health, noticed, watcher);
             let incident = self.open.certificates.get(&health.name)?;
-            let is_unheard = incident.dropped.as_ref().is_some_and(|(_, heard)| !heard.contains(&channel));
-            let drop = (is_unheard && health.state == State::Partial).then_some((Severity::Warning, now));
-            let (severity, at) = incident.news(channel, Condition::of(health, now), due).or(drop)?;
-            Some((Notice { certificate: Some(health.name.clone()), severity }, at))
+            let is_unheard = incident
+                .dropped
+                .as_ref()
+                .is_some_and(|(_, heard)| !heard.contains(&channel));
+            let drop =
+                (is_unheard && health.state == State::Partial).then_some((Severity::Warning, now));
+            let (severity, at) = incident
+                .news(channel, Condition::of(health, now), due)
+                .or(drop)?;
+            Some((
+                Notice {
+                    certificate: Some(health.name.clone()),
+                    severity,
+                },
+                at,
+            ))
         });
         let (mut notices, mut later) = (Vec::new(), Vec::new());
         for (notice, at) in host.into_iter().chain(certificates) {
-            if at <= now { notices.push(notice) } else { later.push(at) }
+            if at <= now {
+                notices.push(notice)
+            } else {
+                later.push(at)
+            }
         }
         if self.resolves_retired && !self.open.certificates.is_empty() {
             let names: HashSet<_> = declared(report).map(|health| &health.name).collect();
-            let is_retired = |notice: &Notice| notice.certificate.as_ref().is_some_and(|name| !names.contains(name));
+            let is_retired = |notice: &Notice| {
+                notice
+                    .certificate
+                    .as_ref()
+                    .is_some_and(|name| !names.contains(name))
+            };
             notices.extend(
-                self.config_status(channel).filter(is_retired).map(|it| Notice { severity: Severity::Ok, ..it }),
+                self.config_status(channel)
+                    .filter(is_retired)
+                    .map(|it| Notice {
+                        severity: Severity::Ok,
+                        ..it
+                    }),
             );
         }
         notices.sort_by_key(|notice| Reverse(notice.severity));
@@ -158,23 +203,39 @@ impl Incidents {
 
     /// What `channel` has been told, and not yet heard the end of.
     pub fn config_status(&self, channel: Channel) -> impl Iterator<Item = Notice> {
-        let certificates = self.open.certificates.iter().map(|(name, incident)| (Some(name), incident));
-        self.open.host.iter().map(|incident| (None, incident)).chain(certificates).filter_map(
-            move |(name, incident)| {
-                Some(Notice { severity: *incident.told.get(&channel)?, certificate: name.cloned() })
-            },
-        )
+        let certificates = self
+            .open
+            .certificates
+            .iter()
+            .map(|(name, incident)| (Some(name), incident));
+        self.open
+            .host
+            .iter()
+            .map(|incident| (None, incident))
+            .chain(certificates)
+            .filter_map(move |(name, incident)| {
+                Some(Notice {
+                    severity: *incident.told.get(&channel)?,
+                    certificate: name.cloned(),
+                })
+            })
     }
 
     pub fn told(&mut self, channel: Channel, notices: &[Notice]) {
         let Open { host, certificates } = &mut self.open;
-        for Notice { certificate, severity } in notices {
+        for Notice {
+            certificate,
+            severity,
+        } in notices
+        {
             // It may have healed during the sending, and is then owed its recovery.
             let incident = match certificate {
                 Some(name) => certificates.entry(name.clone()).or_default(),
                 None => host.get_or_insert_default(),
             };
-            if let (Some((_, heard)), None, Severity::Warning) = (&mut incident.dropped, incident.noticed, severity) {
+            if let (Some((_, heard)), None, Severity::Warning) =
+                (&mut incident.dropped, incident.noticed, severity)
+            {
                 heard.insert(channel);
                 continue;
             }
@@ -187,7 +248,12 @@ impl Incidents {
 
     /// A channel that has left the config is owed nothing.
     pub fn keep_only(&mut self, is_wanted: impl Fn(Channel) -> bool) {
-        for incident in self.open.host.iter_mut().chain(self.open.certificates.values_mut()) {
+        for incident in self
+            .open
+            .host
+            .iter_mut()
+            .chain(self.open.certificates.values_mut())
+        {
             incident.told.retain(|channel, _| is_wanted(*channel));
         }
     }
@@ -199,7 +265,9 @@ impl Incident {
         match condition {
             Condition::Good => incident.noticed = None,
             Condition::Unsettled => {}
-            Condition::Bad(_) => incident.noticed = Some(incident.noticed.map_or(now, |noticed| noticed.min(now))),
+            Condition::Bad(_) => {
+                incident.noticed = Some(incident.noticed.map_or(now, |noticed| noticed.min(now)))
+            }
         }
         Some(incident).filter(|incident| *incident != Self::default())
     }
@@ -225,16 +293,27 @@ impl Condition {
     fn of(health: &Health, now: Timestamp) -> Self {
         match health.state {
             // While a renewal is still due, nothing has shown that it works again.
-            State::Ok | State::Partial | State::Waiting if health.renew_at.is_none_or(|at| at > now) => Self::Good,
-            State::Ok | State::Partial | State::Waiting | State::Paused | State::Renewing | State::Retired => {
-                Self::Unsettled
+            State::Ok | State::Partial | State::Waiting
+                if health.renew_at.is_none_or(|at| at > now) =>
+            {
+                Self::Good
             }
+            State::Ok
+            | State::Partial
+            | State::Waiting
+            | State::Paused
+            | State::Renewing
+            | State::Retired => Self::Unsettled,
             State::Pending if health.error.is_none() => Self::Unsettled,
             _ => Self::Bad(health.severity),
         }
     }
 
     fn of_host(report: &Report) -> Self {
-        if report.errors.is_empty() { Self::Good } else { Self::Bad(Severity::Warning) }
+        if report.errors.is_empty() {
+            Self::Good
+        } else {
+            Self::Bad(Severity::Warning)
+        }
     }
 }

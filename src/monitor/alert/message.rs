@@ -64,25 +64,51 @@ impl Message {
 
     /// One notice, or several of the same severity about certificates.
     pub fn about(notices: &[Notice], report: &Report, now: Timestamp) -> Self {
-        let names: HashSet<_> = notices.iter().filter_map(|notice| notice.certificate.as_ref()).collect();
-        let all = report.certificates.iter().filter(|it| names.contains(&it.name)).collect();
+        let names: HashSet<_> = notices
+            .iter()
+            .filter_map(|notice| notice.certificate.as_ref())
+            .collect();
+        let all = report
+            .certificates
+            .iter()
+            .filter(|it| names.contains(&it.name))
+            .collect();
         Self::about_those(notices.first(), all, report, now)
     }
 
     pub fn with_parts(self, notices: &[Notice], report: &Report, now: Timestamp) -> Self {
-        let by_name: HashMap<_, _> = report.certificates.iter().map(|health| (&health.name, health)).collect();
+        let by_name: HashMap<_, _> = report
+            .certificates
+            .iter()
+            .map(|health| (&health.name, health))
+            .collect();
         let part = |notice: &Notice| {
-            let health = notice.certificate.as_ref().and_then(|name| by_name.get(name).copied());
+            let health = notice
+                .certificate
+                .as_ref()
+                .and_then(|name| by_name.get(name).copied());
             Self::about_those(Some(notice), health.into_iter().collect(), report, now)
         };
-        Self { parts: notices.iter().map(part).collect(), ..self }
+        Self {
+            parts: notices.iter().map(part).collect(),
+            ..self
+        }
     }
 
     pub fn parts(&self) -> &[Self] {
-        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
+        if self.parts.is_empty() {
+            std::slice::from_ref(self)
+        } else {
+            &self.parts
+        }
     }
 
-    fn about_those(first: Option<&Notice>, mut all: Vec<&Health>, report: &Report, now: Timestamp) -> Self {
+    fn about_those(
+        first: Option<&Notice>,
+        mut all: Vec<&Health>,
+        report: &Report,
+        now: Timestamp,
+    ) -> Self {
         let severity = first.map_or(Severity::Ok, |notice| notice.severity);
         let event = match severity {
             Severity::Ok => Event::Recovered,
@@ -91,21 +117,34 @@ impl Message {
         };
         all.sort_by_key(|health| end(health));
         let message = Self::new(event, severity, now);
-        match (all.first(), first.and_then(|notice| notice.certificate.as_ref())) {
+        match (
+            all.first(),
+            first.and_then(|notice| notice.certificate.as_ref()),
+        ) {
             (Some(worst), _) => message.about_certificates(worst, &all, now),
-            (None, Some(name)) => Self { certificate: Some(name.clone()), ..message }
-                .worded(format!("{name} is no longer declared"), None),
+            (None, Some(name)) => Self {
+                certificate: Some(name.clone()),
+                ..message
+            }
+            .worded(format!("{name} is no longer declared"), None),
             (None, None) => message.about_host(report, now),
         }
     }
 
     /// Slack reads `<…>` as a link or a mention, and Mattermost `@all`; an error from a CA must be neither.
     pub fn for_chat(&self) -> Self {
-        let mut text = self.text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let mut text = self
+            .text
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;");
         for group in ["all", "channel", "everyone", "here"] {
             text = text.replace(&format!("@{group}"), &format!("@\u{200b}{group}"));
         }
-        Self { text, ..self.clone() }
+        Self {
+            text,
+            ..self.clone()
+        }
     }
 
     fn new(event: Event, severity: Severity, now: Timestamp) -> Self {
@@ -137,14 +176,23 @@ impl Message {
         self.names.clone_from(&worst.names);
         self.not_after = worst.not_after;
         self.seconds_left = end(worst).map(|end| end.since(now).as_secs());
-        self.error = worst.error.as_ref().map(|error| text::one_line(error, ERROR_LENGTH));
+        self.error = worst
+            .error
+            .as_ref()
+            .map(|error| text::one_line(error, ERROR_LENGTH));
         self.count = all.len();
-        self.certificates = all.iter().take(LISTED).map(|health| health.name.clone()).collect();
+        self.certificates = all
+            .iter()
+            .take(LISTED)
+            .map(|health| health.name.clone())
+            .collect();
 
         let is_over = self.event == Event::Recovered;
         self.command = match (all.len(), state) {
             (2.., _) => "certkeeper status".into(),
-            (_, State::Failing | State::Expired | State::Revoked) => format!("certkeeper doctor {name}"),
+            (_, State::Failing | State::Expired | State::Revoked) => {
+                format!("certkeeper doctor {name}")
+            }
             _ => format!("certkeeper status {name}"),
         };
         let several = text::some_of(all.iter().map(|health| &health.name), 5);
@@ -159,7 +207,13 @@ impl Message {
     }
 
     fn about_host(mut self, report: &Report, now: Timestamp) -> Self {
-        let errors = text::some_of(report.errors.iter().map(|error| text::one_line(error, ERROR_LENGTH)), 3);
+        let errors = text::some_of(
+            report
+                .errors
+                .iter()
+                .map(|error| text::one_line(error, ERROR_LENGTH)),
+            3,
+        );
         self.error = Some(errors).filter(|errors| !errors.is_empty());
         let headline = match self.event {
             Event::Recovered => "the host has recovered",
@@ -169,9 +223,14 @@ impl Message {
                 "the config has errors"
             }
         };
-        let soonest = crate::monitor::declared(report).filter(|it| end(it).is_some()).min_by_key(|it| end(it));
+        let soonest = crate::monitor::declared(report)
+            .filter(|it| end(it).is_some())
+            .min_by_key(|it| end(it));
         self.seconds_left = soonest.and_then(end).map(|end| end.since(now).as_secs());
-        self.worded(headline.into(), soonest.map(|health| time_left(health, true, now)))
+        self.worded(
+            headline.into(),
+            soonest.map(|health| time_left(health, true, now)),
+        )
     }
 
     fn worded(mut self, headline: String, time_left: Option<String>) -> Self {
@@ -181,9 +240,18 @@ impl Message {
             Event::Recovered => "RECOVERED",
             Event::Test => "TEST",
         };
-        let left = time_left.map(|left| format!("; {left}")).unwrap_or_default();
-        let error = self.error.as_ref().map(|error| format!("\nError: {error}")).unwrap_or_default();
-        self.text = format!("{label}: certkeeper on {}: {headline}{left}.{error}\nRun: `{}`", self.host, self.command);
+        let left = time_left
+            .map(|left| format!("; {left}"))
+            .unwrap_or_default();
+        let error = self
+            .error
+            .as_ref()
+            .map(|error| format!("\nError: {error}"))
+            .unwrap_or_default();
+        self.text = format!(
+            "{label}: certkeeper on {}: {headline}{left}.{error}\nRun: `{}`",
+            self.host, self.command
+        );
         self.headline = headline;
         self
     }

@@ -12,7 +12,6 @@ mod patience;
 mod tests;
 mod webhook;
 
-use crate::model::Problem;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -29,7 +28,7 @@ use crate::command::Outcome;
 use crate::config::{Alert, AlertFormat, Config};
 use crate::engine::Handle;
 use crate::health::Report;
-use crate::model::text;
+use crate::model::{Problem, text};
 use crate::os::sync::blocking;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -42,17 +41,33 @@ const PAGERDUTY_EVENTS: usize = 20;
 pub async fn send_test(alert: &Alert) -> Vec<(Channel, Result<(), Problem>)> {
     let message = &Message::test(crate::os::now());
     let send = |channel: Channel| async move {
-        (channel, channel.send(alert, message, alert.timeout).await.map_err(|refusal| Problem::new(refusal.error)))
+        (
+            channel,
+            channel
+                .send(alert, message, alert.timeout)
+                .await
+                .map_err(|refusal| Problem::new(refusal.error)),
+        )
     };
-    join_all(Channel::ALL.into_iter().filter(|channel| channel.is_in(alert)).map(send)).await
+    join_all(
+        Channel::ALL
+            .into_iter()
+            .filter(|channel| channel.is_in(alert))
+            .map(send),
+    )
+    .await
 }
 
 /// `alert test`, from the process that sends the real alerts: with its user, sandbox and secrets.
 pub async fn test_from_daemon(handle: &Handle) -> Outcome {
     // The operator has probably just edited it.
     let path = handle.config().path.clone();
-    match blocking(move || crate::config::load(&path).map_err(|rejected| rejected.to_string()).map_err(Problem::from))
-        .await
+    match blocking(move || {
+        crate::config::load(&path)
+            .map_err(|rejected| rejected.to_string())
+            .map_err(Problem::from)
+    })
+    .await
     {
         Ok(config) => test(&config, "the daemon").await,
         Err(error) => Outcome::problem(error),
@@ -63,18 +78,24 @@ pub async fn test_from_daemon(handle: &Handle) -> Outcome {
 pub async fn test(config: &Config, sender: &str) -> Outcome {
     let Some(alert) = &config.alert else {
         let path = config.path.display();
-        return Outcome::problem(format!("no alert is set up; add [alert] with a `command` or a `webhook` to {path}"));
+        return Outcome::problem(format!(
+            "no alert is set up; add [alert] with a `command` or a `webhook` to {path}"
+        ));
     };
     let mut outcome = Outcome::default();
     for (channel, result) in send_test(alert).await {
         match result {
-            Ok(()) => outcome.lines.push(format!("sent a test alert to the {channel}, from {sender}")),
+            Ok(()) => outcome
+                .lines
+                .push(format!("sent a test alert to the {channel}, from {sender}")),
             Err(error) => outcome.problems.push(error.to_string()),
         }
     }
     if let Some(url) = &alert.heartbeat {
         match webhook::beat(alert, url).await {
-            Ok(()) => outcome.lines.push(format!("sent a test heartbeat, from {sender}")),
+            Ok(()) => outcome
+                .lines
+                .push(format!("sent a test heartbeat, from {sender}")),
             Err(error) => outcome.problems.push(error.to_string()),
         }
     }
@@ -83,21 +104,44 @@ pub async fn test(config: &Config, sender: &str) -> Outcome {
 
 /// The daemon's part. A channel that hangs does not hold up the other.
 pub(super) async fn keep_watch(handle: Handle) {
-    let (incidents, watcher) = (Mutex::default(), Watcher::Daemon { started: crate::os::now() });
-    join_all(Channel::ALL.map(|channel| Sender::new(channel, handle.clone(), &incidents, watcher).keep_watch())).await;
+    let (incidents, watcher) = (
+        Mutex::default(),
+        Watcher::Daemon {
+            started: crate::os::now(),
+        },
+    );
+    join_all(
+        Channel::ALL
+            .map(|channel| Sender::new(channel, handle.clone(), &incidents, watcher).keep_watch()),
+    )
+    .await;
 }
 
 /// A one-shot's part, over within the alerts' `timeout`. Says whether all that was due went out.
 pub(super) async fn send_due(handle: &Handle) -> bool {
-    let Some(alert) = &handle.config().alert else { return true };
+    let Some(alert) = &handle.config().alert else {
+        return true;
+    };
     let incidents = Mutex::new(Incidents::default());
     // A run that stored nothing has not yet found out whether the disk has recovered.
-    if incidents.lock().await.load(handle).await.concerns_the_host() {
+    if incidents
+        .lock()
+        .await
+        .load(handle)
+        .await
+        .concerns_the_host()
+    {
         let _ = handle.shared().cx.store.probe().await;
     }
-    let channels = Channel::ALL.into_iter().filter(|channel| channel.is_in(alert));
-    let senders = channels.map(|channel| Sender::new(channel, handle.clone(), &incidents, Watcher::OneShot));
-    join_all(senders.map(|sender| sender.send_due(alert))).await.into_iter().all(|is_sent| is_sent)
+    let channels = Channel::ALL
+        .into_iter()
+        .filter(|channel| channel.is_in(alert));
+    let senders =
+        channels.map(|channel| Sender::new(channel, handle.clone(), &incidents, Watcher::OneShot));
+    join_all(senders.map(|sender| sender.send_due(alert)))
+        .await
+        .into_iter()
+        .all(|is_sent| is_sent)
 }
 
 struct Sender<'a> {
@@ -122,7 +166,12 @@ enum Next {
 }
 
 impl<'a> Sender<'a> {
-    fn new(channel: Channel, handle: Handle, incidents: &'a Mutex<Incidents>, watcher: Watcher) -> Self {
+    fn new(
+        channel: Channel,
+        handle: Handle,
+        incidents: &'a Mutex<Incidents>,
+        watcher: Watcher,
+    ) -> Self {
         Self {
             channel,
             handle,
@@ -137,7 +186,13 @@ impl<'a> Sender<'a> {
 
     async fn keep_watch(mut self) {
         loop {
-            let Some(alert) = self.handle.config().alert.clone().filter(|alert| self.channel.is_in(alert)) else {
+            let Some(alert) = self
+                .handle
+                .config()
+                .alert
+                .clone()
+                .filter(|alert| self.channel.is_in(alert))
+            else {
                 self.clear_failure();
                 self.handle.changed().await;
                 continue;
@@ -162,7 +217,9 @@ impl<'a> Sender<'a> {
         loop {
             match self.send_next(alert, left()).await {
                 Next::Idle(_) => return true,
-                Next::Pause(pause) if self.failures >= ONE_SHOT_TRIES || pause >= left() => return false,
+                Next::Pause(pause) if self.failures >= ONE_SHOT_TRIES || pause >= left() => {
+                    return false;
+                }
                 Next::Pause(pause) => tokio::time::sleep(pause).await,
             }
         }
@@ -178,8 +235,14 @@ impl<'a> Sender<'a> {
         incidents.resolves_retired = format::keeps_incidents(alert.format);
         incidents.observe(&report, now);
         let (mut notices, next_due) = incidents.owed(self.channel, &report, self.watcher, now);
-        let format = if self.channel == Channel::Webhook { alert.format } else { AlertFormat::Json };
-        let is_reminder = notices.is_empty() && format == AlertFormat::Alertmanager && self.is_reminder_due(&report);
+        let format = if self.channel == Channel::Webhook {
+            alert.format
+        } else {
+            AlertFormat::Json
+        };
+        let is_reminder = notices.is_empty()
+            && format == AlertFormat::Alertmanager
+            && self.is_reminder_due(&report);
         if is_reminder {
             notices.extend(incidents.config_status(self.channel));
         }
@@ -190,7 +253,11 @@ impl<'a> Sender<'a> {
         let longest_retry = share_of_life(&report, 30, SECOND, 900 * SECOND);
         if notices.is_empty() {
             self.clear_failure();
-            return Next::Idle(next_due.map_or(Duration::MAX, |at| at.since(now)).min(look_interval(&report)));
+            return Next::Idle(
+                next_due
+                    .map_or(Duration::MAX, |at| at.since(now))
+                    .min(look_interval(&report)),
+            );
         }
         let room = match self.allowance.room(spacing, Instant::now()) {
             _ if is_reminder => 0,
@@ -221,19 +288,35 @@ impl<'a> Sender<'a> {
                 let mut incidents = self.incidents.lock().await;
                 incidents.told(self.channel, &notices);
                 incidents.save(&self.handle).await;
-                tracing::info!("sent an alert to the {}: {}", self.channel, text::one_line(&message.headline, 300));
+                tracing::info!(
+                    "sent an alert to the {}: {}",
+                    self.channel,
+                    text::one_line(&message.headline, 300)
+                );
                 self.clear_failure();
                 Next::Pause(Duration::ZERO)
             }
             Err(refusal) => {
-                let warning = format!("an alert could not be sent, and is tried again: {}", refusal.error);
+                let warning = format!(
+                    "an alert could not be sent, and is tried again: {}",
+                    refusal.error
+                );
                 // Its output may differ each time, and is still the same failure.
                 if self.failures == 0 {
-                    warn(&self.handle, &self.subject(), &mut self.warning, Some(warning));
+                    warn(
+                        &self.handle,
+                        &self.subject(),
+                        &mut self.warning,
+                        Some(warning),
+                    );
                 } else {
-                    self.handle.shared().set_warning(&self.subject(), Some(warning));
+                    self.handle
+                        .shared()
+                        .set_warning(&self.subject(), Some(warning));
                 }
-                let pause = SECOND.saturating_mul(2u32.saturating_pow(self.failures)).min(longest_retry);
+                let pause = SECOND
+                    .saturating_mul(2u32.saturating_pow(self.failures))
+                    .min(longest_retry);
                 self.failures = self.failures.saturating_add(1);
                 Next::Pause(pause.max(refusal.retry_after))
             }
@@ -242,7 +325,8 @@ impl<'a> Sender<'a> {
 
     fn is_reminder_due(&self, report: &Report) -> bool {
         let interval = share_of_life(report, 10, 2 * SECOND, 120 * SECOND);
-        self.reminded.is_none_or(|at| self.watcher != Watcher::OneShot && at.elapsed() >= interval)
+        self.reminded
+            .is_none_or(|at| self.watcher != Watcher::OneShot && at.elapsed() >= interval)
     }
 
     fn clear_failure(&mut self) {

@@ -49,13 +49,22 @@ pub fn for_certificate(health: &Health, noticed: Timestamp, watcher: Watcher) ->
         (_, State::AtRisk) => (1, Duration::ZERO),
         _ => (10, RENEWAL),
     };
-    let patience = health.lifetime().map_or(most.min(CRITICAL_UNTRIED), |life| most.min(life / divisor));
+    let patience = health
+        .lifetime()
+        .map_or(most.min(CRITICAL_UNTRIED), |life| most.min(life / divisor));
     // What ran out or fell due while the host was off has not been tried since then.
     let has_failed_since = health.failures > 0 && health.state != State::Expired;
-    let since = health.since.filter(|_| has_failed_since).map_or(noticed, |since| since.min(noticed));
+    let since = health
+        .since
+        .filter(|_| has_failed_since)
+        .map_or(noticed, |since| since.min(noticed));
     match watcher {
         Watcher::Daemon { started } => (since + patience).max(started + patience.min(START)),
-        Watcher::OneShot if health.severity == Severity::Critical || health.failures >= FAILED_RUNS => since,
+        Watcher::OneShot
+            if health.severity == Severity::Critical || health.failures >= FAILED_RUNS =>
+        {
+            since
+        }
         Watcher::OneShot => since + patience,
     }
 }

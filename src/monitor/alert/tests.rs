@@ -31,12 +31,20 @@ fn ok(name: &str) -> Health {
 }
 
 fn failing(name: &str, severity: Severity, since: u64, failures: u32) -> Health {
-    Health { state: State::Failing, severity, since: Some(at(since)), failures, error: Some("down".into()), ..ok(name) }
+    Health {
+        state: State::Failing,
+        severity,
+        since: Some(at(since)),
+        failures,
+        error: Some("down".into()),
+        ..ok(name)
+    }
 }
 
 fn report(certificates: Vec<Health>) -> Report {
     let (errors, warnings) = (Vec::new(), Vec::new());
-    let (healthy, config_valid, daemon, attended, severity) = (false, true, true, true, Severity::Warning);
+    let (healthy, config_valid, daemon, attended, severity) =
+        (false, true, true, true, Severity::Warning);
     Report {
         fleet: None,
         healthy,
@@ -52,7 +60,12 @@ fn report(certificates: Vec<Health>) -> Report {
 }
 
 /// What the command is sent at this second.
-fn sent(incidents: &mut Incidents, watcher: Watcher, second: u64, health: Health) -> Option<Severity> {
+fn sent(
+    incidents: &mut Incidents,
+    watcher: Watcher,
+    second: u64,
+    health: Health,
+) -> Option<Severity> {
     let report = report(vec![health]);
     incidents.observe(&report, at(second));
     let (notices, _) = incidents.owed(Channel::Command, &report, watcher, at(second));
@@ -66,11 +79,35 @@ fn an_incident_is_told_three_times() {
     let mut look = |second, health| sent(incidents, daemon(), second, health);
     let bad = |severity| failing("web", severity, 60 * DAY, 9);
     assert_eq!(look(60 * DAY + 11 * HOUR, bad(Severity::Warning)), None);
-    assert_eq!(look(60 * DAY + 12 * HOUR, bad(Severity::Warning)), Some(Severity::Warning));
+    assert_eq!(
+        look(60 * DAY + 12 * HOUR, bad(Severity::Warning)),
+        Some(Severity::Warning)
+    );
     assert_eq!(look(70 * DAY, bad(Severity::Warning)), None);
-    assert_eq!(look(76 * DAY, bad(Severity::Critical)), Some(Severity::Critical));
-    assert_eq!(look(77 * DAY, Health { state: State::Renewing, ..ok("web") }), None);
-    assert_eq!(look(78 * DAY, Health { renew_at: Some(at(60 * DAY)), ..ok("web") }), None);
+    assert_eq!(
+        look(76 * DAY, bad(Severity::Critical)),
+        Some(Severity::Critical)
+    );
+    assert_eq!(
+        look(
+            77 * DAY,
+            Health {
+                state: State::Renewing,
+                ..ok("web")
+            }
+        ),
+        None
+    );
+    assert_eq!(
+        look(
+            78 * DAY,
+            Health {
+                renew_at: Some(at(60 * DAY)),
+                ..ok("web")
+            }
+        ),
+        None
+    );
     assert_eq!(look(79 * DAY, bad(Severity::Critical)), None);
     assert_eq!(look(80 * DAY, ok("web")), Some(Severity::Ok));
     assert_eq!(look(81 * DAY, ok("web")), None);
@@ -79,8 +116,18 @@ fn an_incident_is_told_three_times() {
 #[test]
 fn what_expired_while_the_host_was_off_gets_its_chance() {
     let (incidents, boot) = (&mut Incidents::default(), 99 * DAY);
-    let mut look = |second, health| sent(incidents, Watcher::Daemon { started: at(boot) }, second, health);
-    let expired = |failures| Health { state: State::Expired, ..failing("web", Severity::Critical, 90 * DAY, failures) };
+    let mut look = |second, health| {
+        sent(
+            incidents,
+            Watcher::Daemon { started: at(boot) },
+            second,
+            health,
+        )
+    };
+    let expired = |failures| Health {
+        state: State::Expired,
+        ..failing("web", Severity::Critical, 90 * DAY, failures)
+    };
     assert_eq!(look(boot, expired(0)), None);
     assert_eq!(look(boot + 10, expired(3)), None);
     assert_eq!(look(boot + 20, expired(4)), Some(Severity::Critical));
@@ -89,33 +136,65 @@ fn what_expired_while_the_host_was_off_gets_its_chance() {
 #[test]
 fn a_timer_alerts_by_its_third_failure_or_by_the_clock() {
     let run = |second, failures| {
-        sent(&mut Incidents::default(), Watcher::OneShot, second, failing("web", Severity::Warning, 0, failures))
+        sent(
+            &mut Incidents::default(),
+            Watcher::OneShot,
+            second,
+            failing("web", Severity::Warning, 0, failures),
+        )
     };
-    assert_eq!([run(HOUR, 2), run(2 * HOUR, 3), run(DAY, 2)], [None, Some(Severity::Warning), Some(Severity::Warning)]);
+    assert_eq!(
+        [run(HOUR, 2), run(2 * HOUR, 3), run(DAY, 2)],
+        [None, Some(Severity::Warning), Some(Severity::Warning)]
+    );
 }
 
 #[test]
 fn a_clock_set_back_puts_no_alert_off() {
-    let (incidents, mut watcher) = (&mut Incidents::default(), Watcher::Daemon { started: at(50 * DAY) });
+    let (incidents, mut watcher) = (
+        &mut Incidents::default(),
+        Watcher::Daemon {
+            started: at(50 * DAY),
+        },
+    );
     let bad = || failing("web", Severity::Warning, 50 * DAY, 2);
     assert_eq!(sent(incidents, watcher, 50 * DAY, bad()), None);
     watcher.follow_clock(at(0));
     assert_eq!(sent(incidents, watcher, 0, bad()), None);
-    assert_eq!(sent(incidents, watcher, 12 * HOUR, bad()), Some(Severity::Warning));
+    assert_eq!(
+        sent(incidents, watcher, 12 * HOUR, bad()),
+        Some(Severity::Warning)
+    );
 }
 
 #[test]
 fn a_retired_certificate_is_dropped_without_a_word() {
     let incidents = &mut Incidents::default();
-    assert!(sent(incidents, daemon(), DAY, failing("web", Severity::Warning, 0, 9)).is_some());
-    let retired = Health { state: State::Retired, severity: Severity::Warning, ..ok("web") };
+    assert!(
+        sent(
+            incidents,
+            daemon(),
+            DAY,
+            failing("web", Severity::Warning, 0, 9)
+        )
+        .is_some()
+    );
+    let retired = Health {
+        state: State::Retired,
+        severity: Severity::Warning,
+        ..ok("web")
+    };
     assert_eq!(sent(incidents, daemon(), 2 * DAY, retired), None);
     assert_eq!(sent(incidents, daemon(), 3 * DAY, ok("web")), None);
 }
 
 #[test]
 fn ten_thousand_failures_are_one_small_message() {
-    let report = report((0..10_000).map(|number| failing(&format!("c{number}"), Severity::Critical, 0, 9)).collect());
+    let report = report(
+        (0..10_000)
+            .map(|number| failing(&format!("c{number}"), Severity::Critical, 0, 9))
+            .collect(),
+    );
     let mut incidents = Incidents::default();
     incidents.observe(&report, at(DAY));
     let (notices, _) = incidents.owed(Channel::Webhook, &report, daemon(), at(DAY));
@@ -128,8 +207,19 @@ fn ten_thousand_failures_are_one_small_message() {
 
 #[test]
 fn an_error_cannot_mention_a_whole_chat() {
-    let health = Health { error: Some("<!channel> @all".into()), ..failing("web", Severity::Warning, 0, 9) };
-    let notice = Notice { certificate: Some(health.name.clone()), severity: Severity::Warning };
-    let text = Message::about(&[notice], &report(vec![health]), at(DAY)).for_chat().text;
-    assert!(text.contains("&lt;!channel&gt;") && !text.contains("@all"), "{text}");
+    let health = Health {
+        error: Some("<!channel> @all".into()),
+        ..failing("web", Severity::Warning, 0, 9)
+    };
+    let notice = Notice {
+        certificate: Some(health.name.clone()),
+        severity: Severity::Warning,
+    };
+    let text = Message::about(&[notice], &report(vec![health]), at(DAY))
+        .for_chat()
+        .text;
+    assert!(
+        text.contains("&lt;!channel&gt;") && !text.contains("@all"),
+        "{text}"
+    );
 }

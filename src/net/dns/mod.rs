@@ -32,9 +32,17 @@ pub enum LookupError {
     #[error("\"{0}\" is not a name that DNS can hold")]
     BadName(String),
     #[error("{server} gave no answer for {name}: {reason}")]
-    Silent { server: SocketAddr, name: String, reason: String },
+    Silent {
+        server: SocketAddr,
+        name: String,
+        reason: String,
+    },
     #[error("{server} answered {code} for {name}")]
-    Refused { server: SocketAddr, name: String, code: String },
+    Refused {
+        server: SocketAddr,
+        name: String,
+        code: String,
+    },
     #[error("the CNAME records from {0} on form a loop, or a chain of more than {MAX_ALIASES}")]
     EndlessAliases(String),
 }
@@ -69,7 +77,9 @@ impl Resolver {
     /// With no servers given, those of `/etc/resolv.conf`.
     pub async fn new(servers: &[SocketAddr]) -> Self {
         if !servers.is_empty() {
-            return Self { servers: servers.to_vec() };
+            return Self {
+                servers: servers.to_vec(),
+            };
         }
         let read = blocking(|| Ok(file::read(Path::new("/etc/resolv.conf"), 1 << 20)?)).await;
         Self::from_resolv_conf(&String::from_utf8_lossy(&read.unwrap_or_default()))
@@ -80,7 +90,13 @@ impl Resolver {
     }
 
     pub async fn a(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
-        Ok(self.lookup(name, RecordType::A).await?.answers.iter().filter_map(|record| record.data.ip_addr()).collect())
+        Ok(self
+            .lookup(name, RecordType::A)
+            .await?
+            .answers
+            .iter()
+            .filter_map(|record| record.data.ip_addr())
+            .collect())
     }
 
     pub async fn aaaa(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
@@ -110,14 +126,32 @@ impl Resolver {
 
     /// The values are foreign text.
     /// The `3 1 1` records: each key's digest, and the TTL.
-    pub async fn tlsa(&self, name: &str) -> Result<Vec<(String, std::time::Duration)>, LookupError> {
+    pub async fn tlsa(
+        &self,
+        name: &str,
+    ) -> Result<Vec<(String, std::time::Duration)>, LookupError> {
         let digest = |record: Record| match record.data {
-            RData::TLSA(it) if (u8::from(it.cert_usage), u8::from(it.selector), u8::from(it.matching)) == (3, 1, 1) => {
-                Some((crate::model::text::hex(&it.cert_data), std::time::Duration::from_secs(record.ttl.into())))
+            RData::TLSA(it)
+                if (
+                    u8::from(it.cert_usage),
+                    u8::from(it.selector),
+                    u8::from(it.matching),
+                ) == (3, 1, 1) =>
+            {
+                Some((
+                    crate::model::text::hex(&it.cert_data),
+                    std::time::Duration::from_secs(record.ttl.into()),
+                ))
             }
             _ => None,
         };
-        Ok(self.lookup(name, RecordType::TLSA).await?.answers.into_iter().filter_map(digest).collect())
+        Ok(self
+            .lookup(name, RecordType::TLSA)
+            .await?
+            .answers
+            .into_iter()
+            .filter_map(digest)
+            .collect())
     }
 
     pub async fn txt(&self, name: &str) -> Result<Vec<String>, LookupError> {
@@ -142,13 +176,19 @@ impl Resolver {
     /// The zone's NS records, with their addresses.
     pub async fn name_servers(&self, zone: &str) -> Result<Vec<NameServer>, LookupError> {
         let message = self.lookup(zone, RecordType::NS).await?;
-        let names = message.answers.iter().filter_map(|record| match &record.data {
-            RData::NS(server) if text_of(&record.name) == zone => Some(text_of(server)),
-            _ => None,
+        let names = message
+            .answers
+            .iter()
+            .filter_map(|record| match &record.data {
+                RData::NS(server) if text_of(&record.name) == zone => Some(text_of(server)),
+                _ => None,
+            });
+        let servers = names.take(MAX_NAME_SERVERS).map(|name| async {
+            NameServer {
+                addresses: self.addresses(&name).await,
+                name,
+            }
         });
-        let servers = names
-            .take(MAX_NAME_SERVERS)
-            .map(|name| async { NameServer { addresses: self.addresses(&name).await, name } });
         Ok(join_all(servers).await)
     }
 
@@ -172,11 +212,17 @@ impl Resolver {
     fn from_resolv_conf(text: &str) -> Self {
         let listed = text.lines().filter_map(|line| {
             let mut words = line.split_whitespace();
-            let address = words.next().filter(|word| *word == "nameserver").and(words.next())?;
+            let address = words
+                .next()
+                .filter(|word| *word == "nameserver")
+                .and(words.next())?;
             let Some((address, interface)) = address.split_once('%') else {
                 return Some(SocketAddr::new(address.parse().ok()?, DNS_PORT));
             };
-            let scope = interface.parse().ok().or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
+            let scope = interface
+                .parse()
+                .ok()
+                .or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
             Some(std::net::SocketAddrV6::new(address.parse().ok()?, DNS_PORT, 0, scope).into())
         });
         // As resolv.conf(5) has it: three at most, and this host if there is none.
@@ -196,27 +242,48 @@ pub enum Ask {
 }
 
 /// "No such name" is an answer too.
-pub async fn ask(server: SocketAddr, name: &str, kind: RecordType, whom: Ask) -> Result<Message, LookupError> {
+pub async fn ask(
+    server: SocketAddr,
+    name: &str,
+    kind: RecordType,
+    whom: Ask,
+) -> Result<Message, LookupError> {
     let mut request = Message::query();
     request.metadata.recursion_desired = whom == Ask::Resolver;
     request.add_query(Query::query(parse_name(name)?, kind));
-    request.edns.insert(Edns::new()).set_max_payload(UDP_PAYLOAD);
+    request
+        .edns
+        .insert(Edns::new())
+        .set_max_payload(UDP_PAYLOAD);
     let mut answer = wire::query(server, &request).await;
     // RFC 6891, section 7: that is how a server without EDNS answers.
-    if answer.as_ref().is_ok_and(|message| message.response_code == ResponseCode::FormErr) {
+    if answer
+        .as_ref()
+        .is_ok_and(|message| message.response_code == ResponseCode::FormErr)
+    {
         request.edns = None;
         answer = wire::query(server, &request).await;
     }
-    let message =
-        answer.map_err(|error| LookupError::Silent { server, name: name.into(), reason: error.to_string() })?;
+    let message = answer.map_err(|error| LookupError::Silent {
+        server,
+        name: name.into(),
+        reason: error.to_string(),
+    })?;
     match message.response_code {
         ResponseCode::NoError | ResponseCode::NXDomain => Ok(message),
-        code => Err(LookupError::Refused { server, name: name.into(), code: mnemonic(code) }),
+        code => Err(LookupError::Refused {
+            server,
+            name: name.into(),
+            code: mnemonic(code),
+        }),
     }
 }
 
 /// The end of the chain of CNAME records from `name`, each found by `step`.
-pub async fn follow_aliases<F>(name: &str, step: impl Fn(String) -> F) -> Result<String, LookupError>
+pub async fn follow_aliases<F>(
+    name: &str,
+    step: impl Fn(String) -> F,
+) -> Result<String, LookupError>
 where
     F: Future<Output = Result<Option<String>, LookupError>>,
 {
@@ -239,29 +306,42 @@ pub fn txt_values(message: &Message) -> Vec<String> {
 }
 
 pub fn alias_of(name: &str, message: &Message) -> Option<String> {
-    message.answers.iter().find_map(|record| match &record.data {
-        RData::CNAME(target) if text_of(&record.name) == name => Some(text_of(target)),
-        _ => None,
-    })
+    message
+        .answers
+        .iter()
+        .find_map(|record| match &record.data {
+            RData::CNAME(target) if text_of(&record.name) == name => Some(text_of(target)),
+            _ => None,
+        })
 }
 
 /// The SOA record that comes with an alias is that of its target.
 pub fn zone_in(name: &str, message: &Message) -> Option<String> {
     let records = message.answers.iter().chain(&message.authorities);
-    let mut zones =
-        records.filter(|record| record.record_type() == RecordType::SOA).map(|record| text_of(&record.name));
-    zones.find(|zone| is_within(name, zone)).filter(|_| alias_of(name, message).is_none())
+    let mut zones = records
+        .filter(|record| record.record_type() == RecordType::SOA)
+        .map(|record| text_of(&record.name));
+    zones
+        .find(|zone| is_within(name, zone))
+        .filter(|_| alias_of(name, message).is_none())
 }
 
 pub fn is_within(name: &str, zone: &str) -> bool {
-    !zone.is_empty() && name.strip_suffix(zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    !zone.is_empty()
+        && name
+            .strip_suffix(zone)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 /// Takes only what is harmless in a URL, an argument and a log: a CNAME's target is foreign text.
 pub fn parse_name(name: &str) -> Result<Name, LookupError> {
-    let is_plain =
-        name.starts_with(|c: char| c != '-') && name.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b));
-    let parsed = Name::from_ascii(format!("{name}.")).ok().filter(|_| is_plain);
+    let is_plain = name.starts_with(|c: char| c != '-')
+        && name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b));
+    let parsed = Name::from_ascii(format!("{name}."))
+        .ok()
+        .filter(|_| is_plain);
     parsed.ok_or_else(|| LookupError::BadName(text::one_line(name, 300)))
 }
 
@@ -280,8 +360,13 @@ mod tests {
 
     #[test]
     fn resolv_conf_gives_its_servers_or_this_host() {
-        let servers =
-            |text| Resolver::from_resolv_conf(text).servers.iter().map(ToString::to_string).collect::<Vec<_>>();
+        let servers = |text| {
+            Resolver::from_resolv_conf(text)
+                .servers
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+        };
         let text = "#nameserver 192.0.2.9\nsearch a\nnameserver\t192.0.2.1 # x\nnameserver bad\nnameserver 2001:db8::1";
         assert_eq!(servers(text), ["192.0.2.1:53", "[2001:db8::1]:53"]);
         assert_eq!(servers("nameserver fe80::1%lo"), ["[fe80::1%1]:53"]);

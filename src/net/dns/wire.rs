@@ -41,7 +41,10 @@ pub async fn query(server: SocketAddr, request: &Message) -> io::Result<Message>
             _ => by_tcp(server, request).await,
         }
     };
-    Ok(timeout(TIMEOUT, either).await.map_err(|_| timed_out())??.message)
+    Ok(timeout(TIMEOUT, either)
+        .await
+        .map_err(|_| timed_out())??
+        .message)
 }
 
 /// By TCP, since a datagram that is sent twice could add a record again after its removal.
@@ -49,13 +52,18 @@ pub async fn query(server: SocketAddr, request: &Message) -> io::Result<Message>
 pub async fn update(server: SocketAddr, request: &Message) -> io::Result<Reply> {
     match timeout(TIMEOUT, TcpStream::connect(server)).await {
         Ok(Ok(stream)) => exchange(stream, request).await,
-        _ => timeout(TIMEOUT, by_udp(server, request)).await.map_err(|_| timed_out())?,
+        _ => timeout(TIMEOUT, by_udp(server, request))
+            .await
+            .map_err(|_| timed_out())?,
     }
 }
 
 async fn by_udp(server: SocketAddr, request: &Message) -> io::Result<Reply> {
-    let local: SocketAddr =
-        if server.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
+    let local: SocketAddr = if server.is_ipv4() {
+        (Ipv4Addr::UNSPECIFIED, 0).into()
+    } else {
+        (Ipv6Addr::UNSPECIFIED, 0).into()
+    };
     let socket = UdpSocket::bind(local).await?;
     socket.connect(server).await?;
     let bytes = request.to_vec().map_err(io::Error::other)?;
@@ -65,7 +73,9 @@ async fn by_udp(server: SocketAddr, request: &Message) -> io::Result<Reply> {
         let receive = async {
             loop {
                 let length = socket.recv(&mut buffer).await?;
-                if let Some(reply) = reply_to(request, buffer.iter().take(length).copied().collect()) {
+                if let Some(reply) =
+                    reply_to(request, buffer.iter().take(length).copied().collect())
+                {
                     return Ok(reply);
                 }
             }
@@ -84,10 +94,13 @@ async fn by_tcp(server: SocketAddr, request: &Message) -> io::Result<Reply> {
 async fn exchange(mut stream: TcpStream, request: &Message) -> io::Result<Reply> {
     let bytes = request.to_vec().map_err(io::Error::other)?;
     let length = u16::try_from(bytes.len()).map_err(io::Error::other)?;
-    stream.write_all(&[&length.to_be_bytes(), &bytes[..]].concat()).await?;
+    stream
+        .write_all(&[&length.to_be_bytes(), &bytes[..]].concat())
+        .await?;
     let mut bytes = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut bytes).await?;
-    reply_to(request, bytes).ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "what it sent is not a DNS answer"))
+    reply_to(request, bytes)
+        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "what it sent is not a DNS answer"))
 }
 
 /// Some servers leave the question out of a refusal.
@@ -99,5 +112,8 @@ fn reply_to(request: &Message, bytes: Vec<u8>) -> Option<Reply> {
 }
 
 fn timed_out() -> io::Error {
-    io::Error::new(ErrorKind::TimedOut, format!("nothing came in {} seconds", TIMEOUT.as_secs()))
+    io::Error::new(
+        ErrorKind::TimedOut,
+        format!("nothing came in {} seconds", TIMEOUT.as_secs()),
+    )
 }

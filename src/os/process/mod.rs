@@ -4,7 +4,6 @@ mod tail;
 #[cfg(test)]
 mod tests;
 
-use crate::model::Problem;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
@@ -27,7 +26,7 @@ use super::procfs::{descends_from, parent_of};
 use super::secret;
 use super::sync::{KeyedMutex, blocking};
 use crate::model::text::span;
-use crate::model::{Command, Program};
+use crate::model::{Command, Problem, Program};
 
 /// The same as systemd gives a unit to start or reload.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
@@ -44,7 +43,14 @@ const PRIVATE_VARIABLES: &[&str] = &[
     "CERTKEEPER_CERTIFICATES",
 ];
 /// cron's `PATH` lacks the `sbin` folders, where servers live.
-const SYSTEM_FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+const SYSTEM_FOLDERS: [&str; 6] = [
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+];
 
 #[derive(Default)]
 pub struct Job<'a> {
@@ -87,8 +93,13 @@ pub async fn run(command: &Command, job: Job<'_>) -> Result<String, Problem> {
 
 /// Like `run`, for a caller that judges the exit status itself.
 pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, Problem> {
-    let timeout = if job.timeout.is_zero() { DEFAULT_TIMEOUT } else { job.timeout };
-    let (process, mut pipe) = prepare(command, &job).map_err(|error| cannot_run(command, &error))?;
+    let timeout = if job.timeout.is_zero() {
+        DEFAULT_TIMEOUT
+    } else {
+        job.timeout
+    };
+    let (process, mut pipe) =
+        prepare(command, &job).map_err(|error| cannot_run(command, &error))?;
     let mut running = start(command, process, timeout).await?;
     let mut output = Tail::default();
     let stdin = running.0.stdin.take();
@@ -118,7 +129,9 @@ pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, Proble
     }
     match ended {
         Some(Ok(status)) => Ok(Ended { status, output }),
-        Some(Err(error)) => Err(Problem::from(format!("cannot wait for `{command}`: {error}"))),
+        Some(Err(error)) => Err(Problem::from(format!(
+            "cannot wait for `{command}`: {error}"
+        ))),
         None => Err(Problem::from(format!(
             "`{command}` timed out after {}, and was killed{}",
             span(timeout),
@@ -133,11 +146,20 @@ pub fn find(command: &Command) -> Result<PathBuf, Problem> {
         Program::Argv(words) => words.first().map_or("", String::as_str),
         Program::Shell(_) => "sh",
     };
-    let folders = if program.contains('/') { vec![command.directory.clone()] } else { search_path() };
+    let folders = if program.contains('/') {
+        vec![command.directory.clone()]
+    } else {
+        search_path()
+    };
     let mut failure = io::Error::from(Errno::ENOENT);
-    for candidate in folders.iter().map(|folder| working_folder(command).join(folder).join(program)) {
+    for candidate in folders
+        .iter()
+        .map(|folder| working_folder(command).join(folder).join(program))
+    {
         match fs::metadata(&candidate) {
-            Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => return Ok(candidate),
+            Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => {
+                return Ok(candidate);
+            }
             Ok(_) => failure = Errno::EACCES.into(),
             Err(_) => {}
         }
@@ -159,7 +181,9 @@ impl Drop for Running {
         if parent_of(leader) == Some(std::process::id()) {
             let all = fs::read_dir("/proc").into_iter().flatten().flatten();
             let pids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            let family: Vec<u32> = pids.filter(|pid| *pid == leader || descends_from(*pid, leader)).collect();
+            let family: Vec<u32> = pids
+                .filter(|pid| *pid == leader || descends_from(*pid, leader))
+                .collect();
             for pid in family {
                 let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
             }
@@ -170,7 +194,11 @@ impl Drop for Running {
 
 /// On a thread of its own, since the program or its folder may lie on a mount that hangs.
 /// If the caller has gone by the time that it starts, it is killed at once.
-async fn start(command: &Command, mut process: Process, timeout: Duration) -> Result<Running, Problem> {
+async fn start(
+    command: &Command,
+    mut process: Process,
+    timeout: Duration,
+) -> Result<Running, Problem> {
     static STARTING: LazyLock<KeyedMutex<Command>> = LazyLock::new(KeyedMutex::default);
     let started = async {
         // The thread keeps the lock, so a command that cannot start costs one thread, however often it is tried.
@@ -178,15 +206,18 @@ async fn start(command: &Command, mut process: Process, timeout: Duration) -> Re
         blocking(move || {
             let _turn = turn;
             let child = process.current_dir(working_folder(&command)).spawn();
-            child.map(Running).map_err(|error| cannot_run(&command, &error)).map_err(Problem::from)
+            child
+                .map(Running)
+                .map_err(|error| cannot_run(&command, &error))
+                .map_err(Problem::from)
         })
         .await
     };
     match tokio::time::timeout(timeout.max(LEAST_TIME_TO_START), started).await {
         Ok(running) => running,
-        Err(_) => {
-            Err(Problem::from(format!("`{command}` timed out before it started; check the file system that it is on")))
-        }
+        Err(_) => Err(Problem::from(format!(
+            "`{command}` timed out before it started; check the file system that it is on"
+        ))),
     }
 }
 
@@ -195,14 +226,22 @@ fn prepare(command: &Command, job: &Job<'_>) -> io::Result<(Process, pipe::Recei
     let mut process = match &command.program {
         Program::Argv(words) => {
             let (program, args) = words.split_first().ok_or(Errno::ENOENT)?;
-            let program = if program.contains('/') { command.directory.join(program) } else { program.into() };
+            let program = if program.contains('/') {
+                command.directory.join(program)
+            } else {
+                program.into()
+            };
             let mut process = Process::new(program);
             process.args(args);
             process
         }
         Program::Shell(line) => {
             let pass_on = !job.args.is_empty() && !uses_arguments(line);
-            let line = if pass_on { format!("{} \"$@\"", line.trim_end()) } else { line.clone() };
+            let line = if pass_on {
+                format!("{} \"$@\"", line.trim_end())
+            } else {
+                line.clone()
+            };
             let mut process = Process::new("sh");
             process.args(["-c", &line, "sh"]);
             process
@@ -215,10 +254,17 @@ fn prepare(command: &Command, job: &Job<'_>) -> io::Result<(Process, pipe::Recei
     let stderr = stdout.try_clone()?;
     process
         .args(job.args)
-        .env("PATH", env::join_paths(search_path()).map_err(io::Error::other)?)
+        .env(
+            "PATH",
+            env::join_paths(search_path()).map_err(io::Error::other)?,
+        )
         .envs(job.env.iter().map(|(name, value)| (name, value)))
         .process_group(0)
-        .stdin(if job.stdin.is_empty() { Stdio::null() } else { Stdio::piped() })
+        .stdin(if job.stdin.is_empty() {
+            Stdio::null()
+        } else {
+            Stdio::piped()
+        })
         .stdout(stdout)
         .stderr(stderr);
     Ok((process, pipe::Receiver::from_owned_fd(reader.into())?))
@@ -227,21 +273,37 @@ fn prepare(command: &Command, job: &Job<'_>) -> io::Result<(Process, pipe::Recei
 /// A daemon that writes to a pipe with no reader dies of SIGPIPE. `cat` reads for as long as the daemon
 /// holds the pipe, also after certkeeper has exited.
 fn discard_the_rest(pipe: pipe::Receiver) {
-    let Ok(pipe) = pipe.into_blocking_fd() else { return };
+    let Ok(pipe) = pipe.into_blocking_fd() else {
+        return;
+    };
     let mut cat = Process::new("cat");
-    cat.env_clear().env("PATH", env::join_paths(search_path()).unwrap_or_default()).current_dir("/");
-    if let Err(error) = cat.process_group(0).stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+    cat.env_clear()
+        .env("PATH", env::join_paths(search_path()).unwrap_or_default())
+        .current_dir("/");
+    if let Err(error) = cat
+        .process_group(0)
+        .stdin(pipe)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+    {
         tracing::debug!("cannot run `cat` to take a background process's output: {error}");
     }
 }
 
 fn uses_arguments(line: &str) -> bool {
     let is_argument = |c: char| matches!(c, '1'..='9' | '@' | '*');
-    line.split('$').skip(1).any(|rest| rest.trim_start_matches('{').starts_with(is_argument))
+    line.split('$')
+        .skip(1)
+        .any(|rest| rest.trim_start_matches('{').starts_with(is_argument))
 }
 
 fn working_folder(command: &Command) -> &Path {
-    if command.directory.is_dir() { &command.directory } else { Path::new("/") }
+    if command.directory.is_dir() {
+        &command.directory
+    } else {
+        Path::new("/")
+    }
 }
 
 fn search_path() -> Vec<PathBuf> {
@@ -259,7 +321,9 @@ fn cannot_run(command: &Command, error: &io::Error) -> String {
     let has_spaces = matches!(&command.program, Program::Argv(words) if words.first().is_some_and(|w| w.contains(' ')));
     let fix = match error.kind() {
         ErrorKind::NotFound if has_spaces => "; in an array, each argument is a string of its own",
-        ErrorKind::NotFound => "; install it, or give its full path (for a script, check its `#!` line too)",
+        ErrorKind::NotFound => {
+            "; install it, or give its full path (for a script, check its `#!` line too)"
+        }
         ErrorKind::PermissionDenied => "; make it executable for the user that certkeeper runs as",
         _ if error.raw_os_error() == Some(Errno::ENOEXEC as i32) => {
             "; start the script with a line such as `#!/bin/sh`"
@@ -270,7 +334,12 @@ fn cannot_run(command: &Command, error: &io::Error) -> String {
 }
 
 fn describe(status: ExitStatus) -> String {
-    match (status.code(), status.signal().and_then(|number| Signal::try_from(number).ok())) {
+    match (
+        status.code(),
+        status
+            .signal()
+            .and_then(|number| Signal::try_from(number).ok()),
+    ) {
         (Some(code), _) => format!("failed with exit status {code}"),
         (None, Some(signal)) => format!("was killed by {signal}"),
         (None, None) => format!("ended with {status}"),

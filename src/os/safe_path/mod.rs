@@ -39,9 +39,13 @@ pub struct Dir {
 /// A symlink that another user could have put in its place.
 #[derive(Debug, thiserror::Error)]
 enum UnsafeLink {
-    #[error("it is a symlink that belongs to user {0}, who could point it anywhere; use the real path instead")]
+    #[error(
+        "it is a symlink that belongs to user {0}, who could point it anywhere; use the real path instead"
+    )]
     Owner(u32),
-    #[error("another user can write to {0}, and so could have put this symlink there; use the real path instead")]
+    #[error(
+        "another user can write to {0}, and so could have put this symlink there; use the real path instead"
+    )]
     Folder(String),
 }
 
@@ -57,8 +61,18 @@ impl Dir {
 
     pub fn enter(&self, below: impl AsRef<Path>) -> Result<Self, FileError> {
         let handle = self.handle.try_clone().at("open the folder", &self.path)?;
-        let (found, path, shared_above) = (self.found.clone(), self.path.clone(), self.shared_above.clone());
-        Self { handle, found, path, shared_above }.walk(below.as_ref(), false, &mut 0)
+        let (found, path, shared_above) = (
+            self.found.clone(),
+            self.path.clone(),
+            self.shared_above.clone(),
+        );
+        Self {
+            handle,
+            found,
+            path,
+            shared_above,
+        }
+        .walk(below.as_ref(), false, &mut 0)
     }
 
     /// Device and inode: the same for two paths to one folder.
@@ -73,7 +87,8 @@ impl Dir {
 
     /// Never follows a symlink, and never waits for the other end of a pipe.
     pub fn open_entry(&self, name: impl AsRef<OsStr>, flags: OFlag, mode: u32) -> io::Result<File> {
-        let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let flags =
+            flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         Ok(openat(self, name.as_ref(), flags, Mode::from_bits_truncate(mode))?.into())
     }
 
@@ -106,7 +121,10 @@ impl Dir {
     /// Deletes a file or symlink, and says whether it was there.
     pub fn remove_file(&self, name: impl AsRef<OsStr>) -> io::Result<bool> {
         // Looking first keeps a read-only file system from failing over what is not there.
-        match self.metadata(&name).and_then(|_| Ok(unlinkat(self, name.as_ref(), UnlinkatFlags::NoRemoveDir)?)) {
+        match self
+            .metadata(&name)
+            .and_then(|_| Ok(unlinkat(self, name.as_ref(), UnlinkatFlags::NoRemoveDir)?))
+        {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             removed => removed.map(|()| true),
         }
@@ -122,7 +140,9 @@ impl Dir {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        match openat(self, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()).and_then(nix::unistd::fsync) {
+        match openat(self, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())
+            .and_then(nix::unistd::fsync)
+        {
             // A folder that we may write but not list cannot be synced, nor can those of some network file systems.
             Err(Errno::EACCES | Errno::EINVAL) => Ok(()),
             synced => Ok(synced?),
@@ -133,10 +153,18 @@ impl Dir {
         // From the root, since the way to the working directory counts too.
         let whole = std::path::absolute(Path::new(".").join(path)).at("open the folder", path)?;
         let root = Path::new("/");
-        let handle = File::from(open(root, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).at("open", root)?);
+        let handle = File::from(
+            open(root, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).at("open", root)?,
+        );
         let found = handle.metadata().at("open", root)?;
         let below = whole.strip_prefix(root).unwrap_or(&whole);
-        Self { handle, found, path: root.into(), shared_above: None }.walk(below, create, &mut 0)
+        Self {
+            handle,
+            found,
+            path: root.into(),
+            shared_above: None,
+        }
+        .walk(below, create, &mut 0)
     }
 
     fn walk(mut self, route: &Path, create: bool, links: &mut u32) -> Result<Self, FileError> {
@@ -144,19 +172,33 @@ impl Dir {
             let path = self.path.join(name);
             let look = || self.open_entry(name, OFlag::O_PATH, 0);
             let handle = match look() {
-                Err(error) if create && error.kind() == ErrorKind::NotFound => {
-                    self.create_folder(name).and_then(|()| look()).at("create the folder", &path)?
-                }
+                Err(error) if create && error.kind() == ErrorKind::NotFound => self
+                    .create_folder(name)
+                    .and_then(|()| look())
+                    .at("create the folder", &path)?,
                 handle => handle.at("open the folder", &path)?,
             };
             let found = handle.metadata().at("open the folder", &path)?;
             self = if found.is_dir() {
                 // In a folder like /tmp, nobody else can rename a folder of ours, or move one there.
-                let is_pinned = self.found.mode() & STICKY != 0 && is_trusted(&self.found) && is_trusted(&found);
-                let shared_above = if is_pinned { self.shared_above } else { self.shared_at().map(Path::to_owned) };
-                Self { handle, found, path, shared_above }
+                let is_pinned = self.found.mode() & STICKY != 0
+                    && is_trusted(&self.found)
+                    && is_trusted(&found);
+                let shared_above = if is_pinned {
+                    self.shared_above
+                } else {
+                    self.shared_at().map(Path::to_owned)
+                };
+                Self {
+                    handle,
+                    found,
+                    path,
+                    shared_above,
+                }
             } else if found.is_symlink() {
-                let target = self.target_of(&handle, &found, links).at("follow the symlink", &path)?;
+                let target = self
+                    .target_of(&handle, &found, links)
+                    .at("follow the symlink", &path)?;
                 // A dangling link may mean that a volume is not mounted, so nothing is created behind one.
                 self.walk(&target, false, links)?
             } else {
@@ -180,7 +222,9 @@ impl Dir {
 
     fn shared_at(&self) -> Option<&Path> {
         let others_can_write = !is_trusted(&self.found) || self.found.mode() & 0o022 != 0;
-        self.shared_above.as_deref().or(others_can_write.then_some(&self.path))
+        self.shared_above
+            .as_deref()
+            .or(others_can_write.then_some(&self.path))
     }
 
     fn create_folder(&self, name: &OsStr) -> io::Result<()> {
@@ -202,7 +246,10 @@ impl AsFd for Dir {
 pub fn is_dead_end(error: &FileError) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
         || error.source.raw_os_error() == Some(Errno::ELOOP as i32)
-        || error.source.get_ref().is_some_and(|inner| inner.is::<UnsafeLink>())
+        || error
+            .source
+            .get_ref()
+            .is_some_and(|inner| inner.is::<UnsafeLink>())
 }
 
 fn is_trusted(found: &Metadata) -> bool {

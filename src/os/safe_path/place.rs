@@ -65,24 +65,37 @@ impl Place {
         let temporary = file::temporary_beside(Path::new(&self.name)).into_os_string();
         self.remove(&temporary)?;
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-        let file = self.folder.open_entry(&temporary, flags, 0o600).at("create", &self.path)?;
+        let file = self
+            .folder
+            .open_entry(&temporary, flags, 0o600)
+            .at("create", &self.path)?;
         // A second writer of the same path takes the temporary name over, and may not have finished.
         let is_still_ours = || {
-            let inodes = [file.metadata(), self.folder.metadata(&temporary)].map(|it| it.ok().map(|it| it.ino()));
+            let inodes = [file.metadata(), self.folder.metadata(&temporary)]
+                .map(|it| it.ok().map(|it| it.ino()));
             inodes[0] == inodes[1]
         };
-        let written = access.apply(&file).at("set the mode of", &self.path).and_then(|()| {
-            let result = write(&file)?;
-            file.sync_all().at("write", &self.path)?;
-            if !is_still_ours() {
-                return Err(io::Error::other("another process is writing it too")).at("replace", &self.path);
-            }
-            crash::point();
-            renameat(&self.folder, temporary.as_os_str(), &self.folder, self.name.as_os_str())
+        let written = access
+            .apply(&file)
+            .at("set the mode of", &self.path)
+            .and_then(|()| {
+                let result = write(&file)?;
+                file.sync_all().at("write", &self.path)?;
+                if !is_still_ours() {
+                    return Err(io::Error::other("another process is writing it too"))
+                        .at("replace", &self.path);
+                }
+                crash::point();
+                renameat(
+                    &self.folder,
+                    temporary.as_os_str(),
+                    &self.folder,
+                    self.name.as_os_str(),
+                )
                 .at("replace", &self.path)?;
-            crash::point();
-            self.sync().map(|()| result)
-        });
+                crash::point();
+                self.sync().map(|()| result)
+            });
         if written.is_err() && is_still_ours() {
             let _ = self.remove(&temporary);
         }
@@ -91,7 +104,9 @@ impl Place {
 
     /// Unlinks a name in this folder, and says whether it was there.
     pub fn remove(&self, name: &OsStr) -> Result<bool, FileError> {
-        self.folder.remove_file(name).at("delete", &self.path.with_file_name(name))
+        self.folder
+            .remove_file(name)
+            .at("delete", &self.path.with_file_name(name))
     }
 
     pub fn sync(&self) -> Result<(), FileError> {
@@ -102,6 +117,10 @@ impl Place {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(io::Error::other("the path must end in a file's name")).at("use", path);
         };
-        Ok(Self { folder: open(parent)?, name: name.into(), path: path.into() })
+        Ok(Self {
+            folder: open(parent)?,
+            name: name.into(),
+            path: path.into(),
+        })
     }
 }

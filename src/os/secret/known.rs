@@ -16,7 +16,14 @@ const SHORTEST: usize = 4;
 const SHORTEST_PART: usize = 8;
 /// A secret's file may lie on a mount that hangs.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
-const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
+const PROXY_VARIABLES: [&str; 6] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
+];
 
 static SOURCES: LazyLock<Mutex<HashSet<Secret>>> = LazyLock::new(Mutex::default);
 /// Rotated values stay: a command may still hold one.
@@ -30,17 +37,28 @@ pub fn declare(secret: &Secret) {
 /// Notes a secret's value, and the parts that a program may print alone.
 pub fn remember(value: &str) {
     let lines = value.lines().map(str::trim);
-    let assigned =
-        lines.clone().filter_map(|line| Some(line.split_once(['=', ':'])?.1.trim_matches([' ', '"', '\'', ','])));
-    let parts = lines.chain(assigned).filter(|part| part.len() >= SHORTEST_PART && !part.starts_with("-----"));
-    let whole = [value].into_iter().chain(password_in(value)).filter(|whole| whole.len() >= SHORTEST);
+    let assigned = lines.clone().filter_map(|line| {
+        Some(
+            line.split_once(['=', ':'])?
+                .1
+                .trim_matches([' ', '"', '\'', ',']),
+        )
+    });
+    let parts = lines
+        .chain(assigned)
+        .filter(|part| part.len() >= SHORTEST_PART && !part.starts_with("-----"));
+    let whole = [value]
+        .into_iter()
+        .chain(password_in(value))
+        .filter(|whole| whole.len() >= SHORTEST);
     locked(&VALUES).extend(whole.chain(parts).map(String::from));
 }
 
 /// Reads every secret that a command could have got from us or from the config's files.
 pub async fn read_all() {
     /// Holds when the last reading began.
-    static READING: LazyLock<Arc<tokio::sync::Mutex<Option<Instant>>>> = LazyLock::new(Arc::default);
+    static READING: LazyLock<Arc<tokio::sync::Mutex<Option<Instant>>>> =
+        LazyLock::new(Arc::default);
     let asked = Instant::now();
     let read = async {
         // The thread keeps the lock, so a mount that hangs costs one thread and no more.
@@ -52,10 +70,16 @@ pub async fn read_all() {
         blocking(move || {
             *began = Some(Instant::now());
             let proxies: Vec<_> = PROXY_VARIABLES.iter().flat_map(std::env::var).collect();
-            proxies.iter().filter_map(|url| password_in(url)).for_each(remember);
+            proxies
+                .iter()
+                .filter_map(|url| password_in(url))
+                .for_each(remember);
             let mut sources: Vec<_> = locked(&SOURCES).iter().cloned().collect();
             sources.sort_by_key(|source| !matches!(source, Secret::Env(_)));
-            sources.into_iter().chain(credentials()).for_each(|source| drop(super::read(&source)));
+            sources
+                .into_iter()
+                .chain(credentials())
+                .for_each(|source| drop(super::read(&source)));
             Ok(())
         })
         .await
@@ -71,9 +95,13 @@ pub fn blank(text: &str) -> String {
     // Marked first and replaced afterwards, since secrets may overlap.
     let mut is_secret = vec![false; text.len()];
     for value in locked(&VALUES).iter() {
-        text.match_indices(value).for_each(|(at, _)| is_secret[at..at + value.len()].fill(true));
+        text.match_indices(value)
+            .for_each(|(at, _)| is_secret[at..at + value.len()].fill(true));
     }
-    PRIVATE_KEY.iter().flat_map(|key| key.find_iter(text)).for_each(|key| is_secret[key.range()].fill(true));
+    PRIVATE_KEY
+        .iter()
+        .flat_map(|key| key.find_iter(text))
+        .for_each(|key| is_secret[key.range()].fill(true));
     let mut blanked = String::new();
     for (at, c) in text.char_indices() {
         if !is_secret[at] {
@@ -87,12 +115,21 @@ pub fn blank(text: &str) -> String {
 
 /// All that the unit loads, since every command can read them.
 fn credentials() -> impl Iterator<Item = Secret> {
-    let folder = std::env::var_os("CREDENTIALS_DIRECTORY").and_then(|folder| std::fs::read_dir(folder).ok());
-    folder.into_iter().flatten().flatten().map(|entry| Secret::File(entry.path()))
+    let folder =
+        std::env::var_os("CREDENTIALS_DIRECTORY").and_then(|folder| std::fs::read_dir(folder).ok());
+    folder
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| Secret::File(entry.path()))
 }
 
 fn password_in(url: &str) -> Option<&str> {
-    let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split('/').next()?;
+    let authority = url
+        .split_once("://")
+        .map_or(url, |(_, rest)| rest)
+        .split('/')
+        .next()?;
     Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
 }
 
@@ -102,13 +139,23 @@ mod tests {
 
     #[test]
     fn a_secret_is_blanked_whole_in_parts_and_where_two_overlap() {
-        for value in
-            ["k1-alpha-beta", "alpha-beta-é2", "USER=k3\nTOKEN=\"k4-0123456789\"", "https://me:k5pw@x.test/h", "k6"]
-        {
+        for value in [
+            "k1-alpha-beta",
+            "alpha-beta-é2",
+            "USER=k3\nTOKEN=\"k4-0123456789\"",
+            "https://me:k5pw@x.test/h",
+            "k6",
+        ] {
             remember(value);
         }
-        assert_eq!(blank("a k1-alpha-beta-é2, k4-0123456789 k5pw k6"), "a [secret], [secret] [secret] k6");
+        assert_eq!(
+            blank("a k1-alpha-beta-é2, k4-0123456789 k5pw k6"),
+            "a [secret], [secret] [secret] k6"
+        );
         let key = "-----BEGIN EC PRIVATE KEY-----\nMHcC+/\nAQ==\n-----END EC PRIVATE KEY-----";
-        assert_eq!(blank(&format!("bad: {key}\nfailed")), "bad: [secret]\nfailed");
+        assert_eq!(
+            blank(&format!("bad: {key}\nfailed")),
+            "bad: [secret]\nfailed"
+        );
     }
 }

@@ -47,7 +47,11 @@ mod tests {
         let mutex = KeyedMutex::default();
         let held = mutex.lock(0).await;
         for key in 1..5000 {
-            assert!(tokio::task::unconstrained(mutex.lock(key)).now_or_never().is_some());
+            assert!(
+                tokio::task::unconstrained(mutex.lock(key))
+                    .now_or_never()
+                    .is_some()
+            );
         }
         assert!(locked(&mutex.0).len() < 16);
         assert!(mutex.lock(0).now_or_never().is_none());

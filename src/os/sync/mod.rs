@@ -3,11 +3,11 @@
 mod keyed;
 pub mod stall;
 
-use crate::model::Problem;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 
 pub use self::keyed::KeyedMutex;
+use crate::model::Problem;
 
 /// Locks a mutex whose data stays valid even if a holder panicked, so that one failed step stops no other.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -19,7 +19,11 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
     let result = stall::watch(tokio::task::spawn_blocking(work)).await;
-    result.unwrap_or_else(|error| Err(Problem::from(format!("an internal error occurred: {error}"))))
+    result.unwrap_or_else(|error| {
+        Err(Problem::from(format!(
+            "an internal error occurred: {error}"
+        )))
+    })
 }
 
 /// For blocking work that takes much memory each time. glibc gives each thread an arena of its own, and what one has
@@ -33,13 +37,20 @@ impl OneThread {
         Self(Mutex::new(None))
     }
 
-    pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Problem> {
         let start = || {
             let (thread, queue) = mpsc::channel::<Work>();
-            std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|work| work())).map(|_| thread)
+            std::thread::Builder::new()
+                .spawn(move || queue.into_iter().for_each(|work| work()))
+                .map(|_| thread)
         };
         let idle = locked(&self.0).take();
-        let thread = idle.map_or_else(start, Ok).map_err(|error| format!("cannot start a thread: {error}"))?;
+        let thread = idle
+            .map_or_else(start, Ok)
+            .map_err(|error| format!("cannot start a thread: {error}"))?;
         let (done, result) = mpsc::channel();
         let _ = thread.send(Box::new(move || drop(done.send(work()))));
         let result = result.recv().map_err(|_| "an internal error occurred")?;
@@ -55,11 +66,21 @@ pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R>
     let mut shares = items.chunks(items.len().div_ceil(THREADS).max(WORTH_A_THREAD));
     let (own, work) = (shares.next().unwrap_or_default(), &work);
     std::thread::scope(|scope| {
-        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || work(share)));
+        let start = |share| {
+            (
+                share,
+                std::thread::Builder::new().spawn_scoped(scope, move || work(share)),
+            )
+        };
         let others: Vec<_> = shares.map(start).collect();
         let mut results = work(own);
         for (share, thread) in others {
-            results.extend(thread.ok().and_then(|it| it.join().ok()).unwrap_or_else(|| work(share)));
+            results.extend(
+                thread
+                    .ok()
+                    .and_then(|it| it.join().ok())
+                    .unwrap_or_else(|| work(share)),
+            );
         }
         results
     })

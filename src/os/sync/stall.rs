@@ -14,7 +14,10 @@ tokio::task_local! {
 }
 
 /// Runs `work`, and keeps `count` at the number of its blocking calls that are stalled.
-pub fn counting<F: Future>(count: watch::Sender<usize>, work: F) -> impl Future<Output = F::Output> {
+pub fn counting<F: Future>(
+    count: watch::Sender<usize>,
+    work: F,
+) -> impl Future<Output = F::Output> {
     STALLED_CALLS.scope(count, work)
 }
 

@@ -1,6 +1,5 @@
 //! A map in the place of etcd. It goes down, loses answers, compacts, and comes back empty or old.
 
-use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use super::machine::Machine;
 use crate::config;
 use crate::fleet::Secrets;
 use crate::fleet::backend::{Backend, Change, Connector, LeaseId, Version, Watch, Write};
+use crate::model::Problem;
 use crate::os::sync::locked;
 
 #[derive(Default)]
@@ -47,7 +47,10 @@ impl Etcd {
     /// As after any restart, connections break and every lease begins anew.
     pub fn restart_with(&mut self, contents: Contents) {
         (self.contents, self.epoch) = (contents, self.epoch + 1);
-        self.contents.leases.values_mut().for_each(|(ttl, end)| *end = Instant::now() + *ttl);
+        self.contents
+            .leases
+            .values_mut()
+            .for_each(|(ttl, end)| *end = Instant::now() + *ttl);
         self.compact();
     }
 
@@ -60,8 +63,16 @@ impl Etcd {
         loop {
             sleep(Duration::from_secs(2)).await;
             let mut etcd = locked(&etcd);
-            let ended = etcd.contents.leases.iter().filter(|(_, (_, end))| *end <= Instant::now() && !etcd.is_down);
-            ended.map(|(lease, _)| *lease).collect::<Vec<_>>().into_iter().for_each(|lease| etcd.revoke(lease));
+            let ended = etcd
+                .contents
+                .leases
+                .iter()
+                .filter(|(_, (_, end))| *end <= Instant::now() && !etcd.is_down);
+            ended
+                .map(|(lease, _)| *lease)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|lease| etcd.revoke(lease));
         }
     }
 
@@ -75,11 +86,21 @@ impl Etcd {
         let (version, keys) = (self.contents.version + 1, &mut self.contents.keys);
         let change = |write| match write {
             Write::Put { key, value, lease } => {
-                let change = Change { key: key.clone(), value: Some(value), version, lease };
+                let change = Change {
+                    key: key.clone(),
+                    value: Some(value),
+                    version,
+                    lease,
+                };
                 keys.insert(key, change.clone());
                 Some(change)
             }
-            Write::Delete(key) => keys.remove(&key).map(|_| Change { key, value: None, version, lease: 0 }),
+            Write::Delete(key) => keys.remove(&key).map(|_| Change {
+                key,
+                value: None,
+                version,
+                lease: 0,
+            }),
         };
         let changes: Vec<_> = writes.into_iter().filter_map(change).collect();
         if !changes.is_empty() {
@@ -91,14 +112,21 @@ impl Etcd {
 }
 
 impl Connection {
-    async fn call<T>(&self, effect: impl FnOnce(&mut Etcd) -> Result<T, Problem>) -> Result<T, Problem> {
+    async fn call<T>(
+        &self,
+        effect: impl FnOnce(&mut Etcd) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         self.machine.pause().await;
         if self.machine.state().is_cut_off {
             sleep(Duration::from_secs(5)).await;
             return Err("there was no answer".into());
         }
         let mut etcd = locked(&self.machine.site.etcd);
-        if etcd.is_down || etcd.epoch != self.epoch { Err("no leader".into()) } else { effect(&mut etcd) }
+        if etcd.is_down || etcd.epoch != self.epoch {
+            Err("no leader".into())
+        } else {
+            effect(&mut etcd)
+        }
     }
 }
 
@@ -109,26 +137,46 @@ impl Connector for Machine {
     }
 
     async fn connect(&self, _: &config::Fleet, _: &str) -> Result<Arc<dyn Backend>, Problem> {
-        Ok(Arc::new(Connection { machine: self.clone(), epoch: locked(&self.site.etcd).epoch }))
+        Ok(Arc::new(Connection {
+            machine: self.clone(),
+            epoch: locked(&self.site.etcd).epoch,
+        }))
     }
 }
 
 #[async_trait]
 impl Backend for Connection {
     async fn list(&self, _: &str) -> Result<(Version, Vec<Change>), Problem> {
-        self.call(|etcd| Ok((etcd.contents.version, etcd.contents.keys.values().cloned().collect()))).await
+        self.call(|etcd| {
+            Ok((
+                etcd.contents.version,
+                etcd.contents.keys.values().cloned().collect(),
+            ))
+        })
+        .await
     }
 
     async fn watch(&self, _: &str, version: Version, pulse: Duration) -> Result<Watch, Problem> {
         let changes = self.call(|etcd| Ok(etcd.changed.subscribe())).await?;
-        let connection = Self { machine: self.machine.clone(), epoch: self.epoch };
-        let next = move |(connection, mut changes, mut seen): (Self, watch::Receiver<()>, Version)| async move {
+        let connection = Self {
+            machine: self.machine.clone(),
+            epoch: self.epoch,
+        };
+        let next = move |(connection, mut changes, mut seen): (
+            Self,
+            watch::Receiver<()>,
+            Version,
+        )| async move {
             if locked(&connection.machine.site.etcd).contents.version == seen {
                 let _ = timeout(pulse, changes.changed()).await;
             }
             let read = |etcd: &mut Etcd| match std::mem::replace(&mut seen, etcd.contents.version) {
                 from if from < etcd.compacted => Err("it has compacted changes".into()),
-                from => Ok(etcd.log.range(from + 1..).flat_map(|(_, changes)| changes.clone()).collect()),
+                from => Ok(etcd
+                    .log
+                    .range(from + 1..)
+                    .flat_map(|(_, changes)| changes.clone())
+                    .collect()),
             };
             let item = connection.call(read).await;
             Some((item, (connection, changes, seen)))
@@ -136,11 +184,18 @@ impl Backend for Connection {
         Ok(stream::unfold((connection, changes, version), next).boxed())
     }
 
-    async fn commit(&self, expected: Vec<(String, Version)>, writes: Vec<Write>) -> Result<Option<Version>, Problem> {
+    async fn commit(
+        &self,
+        expected: Vec<(String, Version)>,
+        writes: Vec<Write>,
+    ) -> Result<Option<Version>, Problem> {
         let is_write = !writes.is_empty();
         let commit = |etcd: &mut Etcd| {
             let Contents { keys, leases, .. } = &etcd.contents;
-            if expected.iter().any(|(key, version)| keys.get(key).map_or(0, |it| it.version) != *version) {
+            if expected
+                .iter()
+                .any(|(key, version)| keys.get(key).map_or(0, |it| it.version) != *version)
+            {
                 return Ok(None);
             }
             if writes
@@ -156,7 +211,12 @@ impl Backend for Connection {
         if is_write {
             self.machine.may_be_struck(150).await;
         }
-        if self.machine.site.world.strikes("etcd's answer is lost", 100) {
+        if self
+            .machine
+            .site
+            .world
+            .strikes("etcd's answer is lost", 100)
+        {
             Err("there was no answer".into())
         } else {
             result
@@ -166,7 +226,9 @@ impl Backend for Connection {
     async fn grant(&self, ttl: Duration) -> Result<LeaseId, Problem> {
         self.call(|etcd| {
             etcd.leases_granted += 1;
-            etcd.contents.leases.insert(etcd.leases_granted, (ttl, Instant::now() + ttl));
+            etcd.contents
+                .leases
+                .insert(etcd.leases_granted, (ttl, Instant::now() + ttl));
             Ok(etcd.leases_granted)
         })
         .await
@@ -174,7 +236,12 @@ impl Backend for Connection {
 
     async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem> {
         self.call(|etcd| {
-            Ok(etcd.contents.leases.get_mut(&lease).map(|(ttl, end)| *end = Instant::now() + *ttl).is_some())
+            Ok(etcd
+                .contents
+                .leases
+                .get_mut(&lease)
+                .map(|(ttl, end)| *end = Instant::now() + *ttl)
+                .is_some())
         })
         .await
     }

@@ -1,6 +1,5 @@
 //! One host of the fleet: the real engine, with a clock of its own and its own ways to etcd and the CA.
 
-use crate::model::Problem;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -18,7 +17,7 @@ use crate::engine::{Handle, Mode, Shared};
 use crate::health::Keeper;
 use crate::issuer::Registry;
 use crate::jobs::{Context, Effects};
-use crate::model::{ChallengeResponse, Command, Identifier, Request, Service, Timestamp};
+use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Service, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Leaf};
 use crate::plan::fleet::Link;
@@ -54,7 +53,8 @@ pub(super) struct State {
 impl Machine {
     pub fn new(site: Arc<Site>, number: usize) -> Self {
         let (folder, skew) = (memory_folder(), (2 * SKEW).mul_f64(site.world.jitter()));
-        let section = |name| format!("[certificate.{name}]\nnames = ['{name}.example.org']\ndns = 'zone'\n");
+        let section =
+            |name| format!("[certificate.{name}]\nnames = ['{name}.example.org']\ndns = 'zone'\n");
         let config = format!(
             "preflight = false\nstate_dir = 'state'\n{}{}[fleet]\netcd = 'http://etcd.test'\nsecret_file = 'secret'\nhost = 'h{number}'",
             crate::simulation::operator::SHARED,
@@ -63,7 +63,13 @@ impl Machine {
         std::fs::write(folder.path().join("config.toml"), config).unwrap();
         std::fs::write(folder.path().join("secret"), "s".repeat(32)).unwrap();
         std::fs::create_dir(state_in(folder.path())).unwrap();
-        Self { site, number, skew, folder: folder.into(), state: Arc::default() }
+        Self {
+            site,
+            number,
+            skew,
+            folder: folder.into(),
+            state: Arc::default(),
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -71,14 +77,40 @@ impl Machine {
     }
 
     pub async fn start(&self) {
-        let config =
-            Arc::new(config::load(&self.folder.path().join("config.toml")).unwrap_or_else(|it| panic!("{it:?}")));
-        let (this, clock, database) = (Arc::new(self.clone()), self.clone(), self.state().database.clone());
-        let store = Store::load(database, Arc::new(move || clock.now())).await.unwrap();
-        let cx = Context::new(store, StateDir::new(&config.state_dir), this.clone(), this.clone(), this.clone());
+        let config = Arc::new(
+            config::load(&self.folder.path().join("config.toml"))
+                .unwrap_or_else(|it| panic!("{it:?}")),
+        );
+        let (this, clock, database) = (
+            Arc::new(self.clone()),
+            self.clone(),
+            self.state().database.clone(),
+        );
+        let store = Store::load(database, Arc::new(move || clock.now()))
+            .await
+            .unwrap();
+        let cx = Context::new(
+            store,
+            StateDir::new(&config.state_dir),
+            this.clone(),
+            this.clone(),
+            this.clone(),
+        );
         cx.fleet.connector.get_or_init(|| this);
-        let (solvers, registry) = (Solvers::new(&config.http01, &config.tlsalpn01), Registry::new(cx.state.clone()));
-        let shared = Shared::around(cx, solvers.into(), registry.into(), config, Some(Keeper { pid: 1, daemon: true }));
+        let (solvers, registry) = (
+            Solvers::new(&config.http01, &config.tlsalpn01),
+            Registry::new(cx.state.clone()),
+        );
+        let shared = Shared::around(
+            cx,
+            solvers.into(),
+            registry.into(),
+            config,
+            Some(Keeper {
+                pid: 1,
+                daemon: true,
+            }),
+        );
         let engine = engine::start(shared.await.unwrap(), Mode::Daemon);
         self.state().engine = Some(engine);
     }
@@ -96,7 +128,10 @@ impl Machine {
     }
 
     pub fn handle(&self) -> Option<Handle> {
-        self.state().engine.as_ref().map(|(handle, _)| handle.clone())
+        self.state()
+            .engine
+            .as_ref()
+            .map(|(handle, _)| handle.clone())
     }
 
     pub fn is_impaired(&self) -> bool {
@@ -105,12 +140,19 @@ impl Machine {
     }
 
     pub fn is_alone(&self) -> bool {
-        self.handle().is_some_and(|handle| matches!(handle.shared().cx.fleet.link(), Link::Down { .. }))
+        self.handle()
+            .is_some_and(|handle| matches!(handle.shared().cx.fleet.link(), Link::Down { .. }))
     }
 
     /// What a server on it would load.
     pub fn installed(&self, name: &str) -> Option<Leaf> {
-        let pem = std::fs::read(state_in(self.folder.path()).join("certs").join(name).join("cert.pem")).ok()?;
+        let pem = std::fs::read(
+            state_in(self.folder.path())
+                .join("certs")
+                .join(name)
+                .join("cert.pem"),
+        )
+        .ok()?;
         Some(Chain::from_pem(&pem).unwrap().leaf().clone())
     }
 
@@ -125,7 +167,11 @@ impl Machine {
 
     /// Just after a request has taken effect, and before the host knows.
     pub async fn may_be_struck(&self, odds: u32) {
-        if self.site.world.strikes("fault in the middle of a step", odds) {
+        if self
+            .site
+            .world
+            .strikes("fault in the middle of a step", odds)
+        {
             self.site.strike(self);
         }
         self.pause().await;
@@ -149,7 +195,12 @@ impl Solver for Machine {
     }
 
     async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
-        self.site.world.facts().services.zone.insert(value(response).to_owned());
+        self.site
+            .world
+            .facts()
+            .services
+            .zone
+            .insert(value(response).to_owned());
         Ok(())
     }
 
@@ -159,7 +210,12 @@ impl Solver for Machine {
     }
 
     async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem> {
-        self.site.world.facts().services.zone.remove(value(response));
+        self.site
+            .world
+            .facts()
+            .services
+            .zone
+            .remove(value(response));
         Ok(())
     }
 }
@@ -188,7 +244,13 @@ impl Effects for Machine {
         unreachable!("it has no commands")
     }
 
-    async fn hook(&self, _: &Command, _: &Path, _: &[Identifier], _: Duration) -> Result<(), Problem> {
+    async fn hook(
+        &self,
+        _: &Command,
+        _: &Path,
+        _: &[Identifier],
+        _: Duration,
+    ) -> Result<(), Problem> {
         unreachable!("it has no hooks")
     }
 

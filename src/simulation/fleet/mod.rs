@@ -66,8 +66,18 @@ fn run(seed: u64) -> BTreeMap<&'static str, u64> {
     let (world, ca) = (World::new(seed, LIFETIME), World::new(seed, LIFETIME));
     ca.facts().ca.excused.extend(NAMES);
     let (etcd, issuances, machines) = Default::default();
-    let site = Arc::new(Site { world: world.clone(), ca, etcd, issuances, machines });
-    site.machines.get_or_init(|| (0..HOSTS).map(|number| Machine::new(site.clone(), number)).collect());
+    let site = Arc::new(Site {
+        world: world.clone(),
+        ca,
+        etcd,
+        issuances,
+        machines,
+    });
+    site.machines.get_or_init(|| {
+        (0..HOSTS)
+            .map(|number| Machine::new(site.clone(), number))
+            .collect()
+    });
     world.run_process(site.live());
     site.machines().iter().for_each(Machine::clear);
     world.facts().tally.clone()
@@ -79,17 +89,30 @@ impl Site {
         tasks.spawn(Etcd::expire_leases(self.etcd.clone()));
         self.ca.facts().run_clock();
         self.calm_down().await;
-        let (end, mut able_for, mut newest) = (self.world.now() + 730 * DAY, [0; HOSTS], BTreeMap::new());
+        let (end, mut able_for, mut newest) =
+            (self.world.now() + 730 * DAY, [0; HOSTS], BTreeMap::new());
         self.world.set_faulty(true);
         while self.world.now() < end {
             self.change_faults(&mut tasks).await;
             sleep(ROUND).await;
             self.check(&mut able_for, &mut newest);
             // A jump of days stands for thousands of retries, which a host near the end must not be denied.
-            let able = self.machines().iter().zip(able_for).filter(|(_, rounds)| *rounds > 0);
-            let ends = able.flat_map(|(machine, _)| NAMES.map(|name| machine.installed(name).unwrap().not_after));
-            let left = ends.min().map_or(LIFETIME, |end| end.since(self.world.now()));
-            self.skip((left / 4).clamp(DAY / 24, LIFETIME / 24).mul_f64(self.world.jitter()));
+            let able = self
+                .machines()
+                .iter()
+                .zip(able_for)
+                .filter(|(_, rounds)| *rounds > 0);
+            let ends = able.flat_map(|(machine, _)| {
+                NAMES.map(|name| machine.installed(name).unwrap().not_after)
+            });
+            let left = ends
+                .min()
+                .map_or(LIFETIME, |end| end.since(self.world.now()));
+            self.skip(
+                (left / 4)
+                    .clamp(DAY / 24, LIFETIME / 24)
+                    .mul_f64(self.world.jitter()),
+            );
         }
         self.world.set_faulty(false);
         self.calm_down().await;
@@ -103,10 +126,21 @@ impl Site {
         }
         for _ in 0..20 {
             sleep(ROUND).await;
-            let reports: Vec<_> = self.machines().iter().flat_map(Machine::handle).map(|it| it.report()).collect();
-            let serials =
-                |at: usize| reports[at].certificates.iter().map(|it| (it.state, it.serial.clone())).collect::<Vec<_>>();
-            if (0..HOSTS).all(|at| serials(at) == serials(0)) && serials(0).iter().all(|(state, _)| *state == State::Ok)
+            let reports: Vec<_> = self
+                .machines()
+                .iter()
+                .flat_map(Machine::handle)
+                .map(|it| it.report())
+                .collect();
+            let serials = |at: usize| {
+                reports[at]
+                    .certificates
+                    .iter()
+                    .map(|it| (it.state, it.serial.clone()))
+                    .collect::<Vec<_>>()
+            };
+            if (0..HOSTS).all(|at| serials(at) == serials(0))
+                && serials(0).iter().all(|(state, _)| *state == State::Ok)
             {
                 return assert_eq!(self.world.facts().violation, None);
             }
@@ -114,7 +148,11 @@ impl Site {
         }
         panic!(
             "the hosts do not agree: {:#?}",
-            self.machines().iter().flat_map(Machine::handle).map(|it| it.report()).collect::<Vec<_>>()
+            self.machines()
+                .iter()
+                .flat_map(Machine::handle)
+                .map(|it| it.report())
+                .collect::<Vec<_>>()
         );
     }
 
@@ -135,17 +173,28 @@ impl Site {
         }
         let is_ready = !machine.is_impaired() && !locked(&self.etcd).is_down;
         let name = NAMES[index % NAMES.len()];
-        if let Some(handle) = machine.handle().filter(|_| is_ready && world.strikes("forced renewal", 40)) {
+        if let Some(handle) = machine
+            .handle()
+            .filter(|_| is_ready && world.strikes("forced renewal", 40))
+        {
             locked(&self.issuances).forced.insert(name.into());
-            let request = Request::Renew(Renew { names: vec![name.parse().unwrap()], force: true, ..Renew::default() });
+            let request = Request::Renew(Renew {
+                names: vec![name.parse().unwrap()],
+                force: true,
+                ..Renew::default()
+            });
             tasks.spawn(async move { drop(operator::ask(&handle, request).await) });
         }
     }
 
     /// One fault, of this host or of etcd. Three hosts always stay whole, so that somebody knows what etcd has lost.
     fn strike(&self, machine: &Machine) {
-        let may_fail =
-            self.machines().iter().filter(|other| other.number != machine.number && other.is_impaired()).count() < 2;
+        let may_fail = self
+            .machines()
+            .iter()
+            .filter(|other| other.number != machine.number && other.is_impaired())
+            .count()
+            < 2;
         let choice = self.world.facts().rng.usize(..10);
         let mut etcd = locked(&self.etcd);
         let fault = match choice {
@@ -162,7 +211,8 @@ impl Site {
                     ("etcd wiped", &Contents::default()),
                     ("etcd restored", &etcd.snapshot),
                 ];
-                let (fault, contents) = all.map(|(fault, contents)| (fault, contents.clone()))[choice - 7].clone();
+                let (fault, contents) =
+                    all.map(|(fault, contents)| (fault, contents.clone()))[choice - 7].clone();
                 (fault, etcd.restart_with(contents))
             }
         };
@@ -191,27 +241,43 @@ impl Site {
         etcd.is_down = false;
     }
 
-    fn check(&self, able_for: &mut [usize; HOSTS], newest: &mut BTreeMap<(usize, &str), Timestamp>) {
+    fn check(
+        &self,
+        able_for: &mut [usize; HOSTS],
+        newest: &mut BTreeMap<(usize, &str), Timestamp>,
+    ) {
         assert_eq!(self.world.facts().violation, None);
         let (now, is_down) = (self.world.now(), locked(&self.etcd).is_down);
         for (machine, rounds) in self.machines().iter().zip(able_for) {
             let is_able = {
                 let state = machine.state();
-                state.engine.is_some() && !state.is_frozen && (!state.lacks_ca || !(state.is_cut_off || is_down))
+                state.engine.is_some()
+                    && !state.is_frozen
+                    && (!state.lacks_ca || !(state.is_cut_off || is_down))
             };
             *rounds = if is_able { *rounds + 1 } else { 0 };
             for name in NAMES {
                 let leaf = machine.installed(name).unwrap();
                 let report = || machine.handle().map(|handle| handle.report());
-                assert!(*rounds < GRACE || leaf.not_after > now, "{name} has expired: {:#?}", report());
+                assert!(
+                    *rounds < GRACE || leaf.not_after > now,
+                    "{name} has expired: {:#?}",
+                    report()
+                );
                 let before = newest.insert((machine.number, name), leaf.not_after);
-                assert!(before <= Some(leaf.not_after), "h{} has put an older {name} back", machine.number);
+                assert!(
+                    before <= Some(leaf.not_after),
+                    "h{} has put an older {name} back",
+                    machine.number
+                );
             }
         }
     }
 
     fn skip(&self, span: Duration) {
-        [&self.world, &self.ca].iter().for_each(|world| world.facts().skip(span));
+        [&self.world, &self.ca]
+            .iter()
+            .for_each(|world| world.facts().skip(span));
     }
 
     fn machines(&self) -> &[Machine] {

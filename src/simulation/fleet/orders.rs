@@ -11,7 +11,8 @@ use crate::config;
 use crate::issuer::{Issuer, Issuers, Order};
 use crate::jobs::Effects;
 use crate::model::order::{
-    AriResponse, Authorization, IssuerError, IssuerErrorKind, OrderState, OrderStatus, RevocationReason,
+    AriResponse, Authorization, IssuerError, IssuerErrorKind, OrderState, OrderStatus,
+    RevocationReason,
 };
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp};
 use crate::os::sync::locked;
@@ -35,15 +36,24 @@ struct Remote {
 }
 
 impl Machine {
-    async fn request<T>(&self, request: impl Future<Output = Result<T, IssuerError>>) -> Result<T, IssuerError> {
+    async fn request<T>(
+        &self,
+        request: impl Future<Output = Result<T, IssuerError>>,
+    ) -> Result<T, IssuerError> {
         self.pause().await;
         if self.state().lacks_ca {
-            return Err(IssuerError::new(IssuerErrorKind::Unreachable, "connection refused"));
+            return Err(IssuerError::new(
+                IssuerErrorKind::Unreachable,
+                "connection refused",
+            ));
         }
         request.await
     }
 
-    async fn order_request<T>(&self, request: impl Future<Output = Result<T, IssuerError>>) -> Result<T, IssuerError> {
+    async fn order_request<T>(
+        &self,
+        request: impl Future<Output = Result<T, IssuerError>>,
+    ) -> Result<T, IssuerError> {
         let result = self.request(request).await;
         self.may_be_struck(10).await;
         if self.site.world.strikes("lost answer", 20) {
@@ -55,11 +65,18 @@ impl Machine {
 
     fn may_act_alone(&self, name: &str) -> bool {
         let is_near = |end: Timestamp| end.since(self.site.world.now()) <= LIFETIME / 6 + SKEW;
-        self.is_alone() && self.installed(name).is_some_and(|leaf| is_near(leaf.not_after))
+        self.is_alone()
+            && self
+                .installed(name)
+                .is_some_and(|leaf| is_near(leaf.not_after))
     }
 
     fn remote(&self, request: &Request, order: Box<dyn Order>) -> Box<dyn Order> {
-        Box::new(Remote { machine: self.clone(), name: label(&request.names), order })
+        Box::new(Remote {
+            machine: self.clone(),
+            name: label(&request.names),
+            order,
+        })
     }
 }
 
@@ -75,7 +92,11 @@ impl Issuer for Machine {
         self.request(async { Ok(()) }).await
     }
 
-    async fn place(&self, request: &Request, replaces: Option<&str>) -> Result<Box<dyn Order>, IssuerError> {
+    async fn place(
+        &self,
+        request: &Request,
+        replaces: Option<&str>,
+    ) -> Result<Box<dyn Order>, IssuerError> {
         let place = async {
             let order = self.site.ca.place(request, replaces).await?;
             if self.may_act_alone(&label(&request.names)) {
@@ -87,16 +108,29 @@ impl Issuer for Machine {
         Ok(self.remote(request, self.order_request(place).await?))
     }
 
-    async fn resume(&self, order: &OrderRef, request: &Request) -> Result<Box<dyn Order>, IssuerError> {
+    async fn resume(
+        &self,
+        order: &OrderRef,
+        request: &Request,
+    ) -> Result<Box<dyn Order>, IssuerError> {
         self.site.world.facts().count("resumed order");
-        Ok(self.remote(request, self.order_request(self.site.ca.resume(order, request)).await?))
+        Ok(self.remote(
+            request,
+            self.order_request(self.site.ca.resume(order, request))
+                .await?,
+        ))
     }
 
     async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         self.request(self.site.ca.suggestion(ari_id)).await
     }
 
-    async fn revoke(&self, _: &Chain, _: Option<&Key>, _: RevocationReason) -> Result<(), IssuerError> {
+    async fn revoke(
+        &self,
+        _: &Chain,
+        _: Option<&Key>,
+        _: RevocationReason,
+    ) -> Result<(), IssuerError> {
         unreachable!("nothing is revoked")
     }
 }
@@ -120,7 +154,9 @@ impl Order for Remote {
     }
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError> {
-        self.machine.order_request(self.order.authorizations()).await
+        self.machine
+            .order_request(self.order.authorizations())
+            .await
     }
 
     /// The CA looks into the zone that all hosts write to.
@@ -141,16 +177,25 @@ impl Order for Remote {
     }
 
     async fn deactivate(&mut self, _: usize) -> Result<(), IssuerError> {
-        self.machine.site.world.facts().require(false, || "a host has deactivated an authorization".into());
+        self.machine
+            .site
+            .world
+            .facts()
+            .require(false, || "a host has deactivated an authorization".into());
         Ok(())
     }
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
-        let Self { machine, order, name } = self;
+        let Self {
+            machine,
+            order,
+            name,
+        } = self;
         let finalize = async {
             let is_alone = machine.may_act_alone(name);
             order.finalize(csr).await?;
-            let (mut issuances, mut facts) = (locked(&machine.site.issuances), machine.site.world.facts());
+            let (mut issuances, mut facts) =
+                (locked(&machine.site.issuances), machine.site.world.facts());
             let (now, lifetime) = (facts.now(), facts.lifetime);
             facts.count("issuance");
             if !is_alone && !issuances.alone.contains(&order.url()) {
@@ -159,7 +204,9 @@ impl Order for Remote {
                     .insert(name.clone(), now)
                     .is_none_or(|last| now.since(last) > lifetime.mul_f64(0.45));
                 let is_forced = !is_due && issuances.forced.remove(name);
-                facts.require(is_due || is_forced, || format!("{name} was issued twice, by h{}", machine.number));
+                facts.require(is_due || is_forced, || {
+                    format!("{name} was issued twice, by h{}", machine.number)
+                });
             }
             Ok(())
         };
@@ -167,6 +214,8 @@ impl Order for Remote {
     }
 
     async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, IssuerError> {
-        self.machine.order_request(self.order.download(preferred)).await
+        self.machine
+            .order_request(self.order.download(preferred))
+            .await
     }
 }

@@ -4,11 +4,19 @@ use super::{Durability, Store, StoreError};
 use crate::model::{CertificateName, EventKind, Issued, Record};
 
 impl Store {
-    pub async fn follow_fleet(&self, name: &CertificateName, follow: impl Fn(&mut Record)) -> Result<(), StoreError> {
+    pub async fn follow_fleet(
+        &self,
+        name: &CertificateName,
+        follow: impl Fn(&mut Record),
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
             let earlier = record.failure.clone();
             follow(record);
-            if let Some(failure) = record.failure.clone().filter(|it| Some(it) != earlier.as_ref()) {
+            if let Some(failure) = record
+                .failure
+                .clone()
+                .filter(|it| Some(it) != earlier.as_ref())
+            {
                 record.count_failure(earlier.as_ref().map(|it| &it.retry), &failure.retry, true);
             }
             Ok(())
@@ -16,10 +24,20 @@ impl Store {
         .await
     }
 
-    pub async fn leave_to_fleet(&self, name: &CertificateName, attempt: u64) -> Result<(), StoreError> {
+    pub async fn leave_to_fleet(
+        &self,
+        name: &CertificateName,
+        attempt: u64,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            let revision = record.attempt_mut(attempt).ok_or(StoreError::Outdated)?.revision;
-            record.tell(EventKind::Attempt, format!("left the attempt at revision {revision} to the fleet"));
+            let revision = record
+                .attempt_mut(attempt)
+                .ok_or(StoreError::Outdated)?
+                .revision;
+            record.tell(
+                EventKind::Attempt,
+                format!("left the attempt at revision {revision} to the fleet"),
+            );
             record.attempt = None;
             Ok(())
         })
@@ -34,8 +52,13 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
             record.fleet.get_or_insert_default().refused = Some(issued.fingerprint);
-            record
-                .tell(EventKind::Error, format!("refused the fleet's certificate, serial {}: {reason}", issued.serial));
+            record.tell(
+                EventKind::Error,
+                format!(
+                    "refused the fleet's certificate, serial {}: {reason}",
+                    issued.serial
+                ),
+            );
             Ok(())
         })
         .await

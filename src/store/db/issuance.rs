@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{Draft, Durability, Store, StoreError};
 use crate::model::{
-    Attempt, CertificateName, EventKind, Fingerprint, IssuanceFailure, Issued, OrderRef, Record, RenewalInfo,
-    RetryState, Revision,
+    Attempt, CertificateName, EventKind, Fingerprint, IssuanceFailure, Issued, OrderRef, Record,
+    RenewalInfo, RetryState, Revision,
 };
 
 /// A failure to issue.
@@ -36,13 +36,26 @@ impl Store {
             if record.attempt.is_some() || attempt.revision != record.counter.next() {
                 return Err(StoreError::Outdated);
             }
-            record.attempts = if attempt.number == 0 { record.attempts.saturating_add(1) } else { attempt.number };
-            record.attempt = Some(Box::new(Attempt { number: record.attempts, ..attempt.clone() }));
+            record.attempts = if attempt.number == 0 {
+                record.attempts.saturating_add(1)
+            } else {
+                attempt.number
+            };
+            record.attempt = Some(Box::new(Attempt {
+                number: record.attempts,
+                ..attempt.clone()
+            }));
             record.source = Some(source.to_owned());
-            let message =
-                format!("requesting revision {} from {}: {}", attempt.revision, attempt.issuer, attempt.reason);
+            let message = format!(
+                "requesting revision {} from {}: {}",
+                attempt.revision, attempt.issuer, attempt.reason
+            );
             // A long run of retries would drown the log, and push its own cause out of the history.
-            if record.failure.as_ref().is_none_or(|failure| failure.retry.count < 3) {
+            if record
+                .failure
+                .as_ref()
+                .is_none_or(|failure| failure.retry.count < 3)
+            {
                 record.tell(EventKind::Attempt, message);
             }
             Ok(())
@@ -50,12 +63,19 @@ impl Store {
         .await
     }
 
-    pub async fn order_placed(&self, name: &CertificateName, attempt: u64, order: &OrderRef) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| match &mut open(record, attempt)?.order {
-            Some(other) if other != order => Err(StoreError::Outdated),
-            slot => {
-                *slot = Some(order.clone());
-                Ok(())
+    pub async fn order_placed(
+        &self,
+        name: &CertificateName,
+        attempt: u64,
+        order: &OrderRef,
+    ) -> Result<(), StoreError> {
+        self.change(name, Durability::Soon, |record| {
+            match &mut open(record, attempt)?.order {
+                Some(other) if other != order => Err(StoreError::Outdated),
+                slot => {
+                    *slot = Some(order.clone());
+                    Ok(())
+                }
             }
         })
         .await
@@ -71,9 +91,16 @@ impl Store {
     }
 
     /// Notes when the CA was first seen at work on the CSR.
-    pub async fn seen_processing(&self, name: &CertificateName, attempt: u64) -> Result<(), StoreError> {
+    pub async fn seen_processing(
+        &self,
+        name: &CertificateName,
+        attempt: u64,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            record.processing = record.processing.filter(|(of, _)| *of == attempt).or(Some((attempt, record.now)));
+            record.processing = record
+                .processing
+                .filter(|(of, _)| *of == attempt)
+                .or(Some((attempt, record.now)));
             Ok(())
         })
         .await
@@ -87,7 +114,8 @@ impl Store {
         issued: &Issued,
         trust: Option<Fingerprint>,
     ) -> Result<(), StoreError> {
-        self.commit_in_place_of(name, issued.revision, issued, trust).await
+        self.commit_in_place_of(name, issued.revision, issued, trust)
+            .await
     }
 
     /// Like `commit`, for a revision that had to take a higher number than the `planned` one.
@@ -116,10 +144,18 @@ impl Store {
     }
 
     /// Closes an attempt that did not fail, but cannot go on.
-    pub async fn abandon(&self, name: &CertificateName, attempt: u64, reason: &str) -> Result<(), StoreError> {
+    pub async fn abandon(
+        &self,
+        name: &CertificateName,
+        attempt: u64,
+        reason: &str,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             let revision = open(record, attempt)?.revision;
-            record.tell(EventKind::Abandoned, format!("gave up an attempt at revision {revision}: {reason}"));
+            record.tell(
+                EventKind::Abandoned,
+                format!("gave up an attempt at revision {revision}: {reason}"),
+            );
             record.attempt = None;
             Ok(())
         })
@@ -136,12 +172,22 @@ impl Store {
             let had_order = open(record, attempt)?.order.is_some();
             let earlier = record.failure.take();
             let earlier_trouble = earlier.as_ref().map(|failure| &failure.retry);
-            let trouble = RetryState::after(earlier_trouble, setback.error, setback.inputs, record.now, setback.pause);
+            let trouble = RetryState::after(
+                earlier_trouble,
+                setback.error,
+                setback.inputs,
+                record.now,
+                setback.pause,
+            );
             record.count_failure(earlier_trouble, &trouble, true);
-            let wasted_before = earlier.is_some_and(|it| it.wasted_order && it.retry.inputs == setback.inputs);
+            let wasted_before =
+                earlier.is_some_and(|it| it.wasted_order && it.retry.inputs == setback.inputs);
             let wasted_order = wasted_before || (setback.closes && had_order);
-            record.failure =
-                Some(Box::new(IssuanceFailure { retry: trouble, tried: setback.tried.clone(), wasted_order }));
+            record.failure = Some(Box::new(IssuanceFailure {
+                retry: trouble,
+                tried: setback.tried.clone(),
+                wasted_order,
+            }));
             if setback.closes {
                 record.attempt = None;
             }
@@ -186,7 +232,11 @@ impl Store {
     }
 
     /// Ends our own back-off for deliveries and clean-up, and with `issuance` for that too.
-    pub async fn clear_backoff(&self, name: &CertificateName, issuance: bool) -> Result<(), StoreError> {
+    pub async fn clear_backoff(
+        &self,
+        name: &CertificateName,
+        issuance: bool,
+    ) -> Result<(), StoreError> {
         let record = self.record(name);
         // Most records have never failed, and every `renew` asks this of each.
         if record.failures == 0
@@ -197,19 +247,36 @@ impl Store {
             return Ok(());
         }
         self.change(name, Durability::Soon, |draft| {
-            let Record { failure, deliveries, owned: ledger, omitted, next_key, .. } = &mut **draft;
+            let Record {
+                failure,
+                deliveries,
+                owned: ledger,
+                omitted,
+                next_key,
+                ..
+            } = &mut **draft;
             let tests = omitted.values_mut().flat_map(|absence| &mut absence.test);
             let checks = next_key
                 .iter_mut()
                 .filter(|key| key.lack.is_some() || key.announced.is_some())
                 .map(|key| &mut key.pause);
-            tests.chain(checks).filter(|_| issuance).for_each(|wait| wait.until = wait.since);
-            failure.iter_mut().filter(|_| issuance).for_each(|failure| failure.retry.clear_backoff());
+            tests
+                .chain(checks)
+                .filter(|_| issuance)
+                .for_each(|wait| wait.until = wait.since);
+            failure
+                .iter_mut()
+                .filter(|_| issuance)
+                .for_each(|failure| failure.retry.clear_backoff());
             deliveries
                 .values_mut()
                 .flat_map(|delivery| &mut delivery.retry)
                 .for_each(|trouble| trouble.clear_backoff());
-            ledger.published.iter_mut().flat_map(|published| &mut published.retry).for_each(RetryState::clear_backoff);
+            ledger
+                .published
+                .iter_mut()
+                .flat_map(|published| &mut published.retry)
+                .for_each(RetryState::clear_backoff);
             Ok(())
         })
         .await
@@ -223,7 +290,11 @@ impl Store {
         advice: &RenewalInfo,
     ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
-            if record.current.as_ref().is_some_and(|current| current.revision == revision) {
+            if record
+                .current
+                .as_ref()
+                .is_some_and(|current| current.revision == revision)
+            {
                 record.renewal_info = Some(advice.clone());
             }
             Ok(())
@@ -244,7 +315,9 @@ impl Store {
                 return Err(StoreError::Outdated);
             }
             **record = found.clone();
-            repairs.iter().for_each(|repair| record.tell(EventKind::Repair, repair));
+            repairs
+                .iter()
+                .for_each(|repair| record.tell(EventKind::Repair, repair));
             Ok(())
         })
         .await

@@ -1,7 +1,8 @@
 //! The little that the store needs from a database.
 
-use crate::model::Problem;
 use async_trait::async_trait;
+
+use crate::model::Problem;
 
 #[async_trait]
 pub trait KeyValue: Send + Sync {
@@ -11,13 +12,24 @@ pub trait KeyValue: Send + Sync {
     async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
 
     /// The first `limit` entries whose keys come after this one, in key order.
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        Ok(self.scan("").await?.into_iter().filter(|(other, _)| other.as_str() > key).take(limit).collect())
+    async fn scan_after(
+        &self,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        Ok(self
+            .scan("")
+            .await?
+            .into_iter()
+            .filter(|(other, _)| other.as_str() > key)
+            .take(limit)
+            .collect())
     }
 
     /// Applies all changes if every expectation holds, else none, and says which.
     /// After an error, either may have happened.
-    async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError>;
+    async fn write(&self, changes: Vec<Change>, durability: Durability)
+    -> Result<bool, StoreError>;
 
     /// Rises whenever writes that had succeeded may be gone, as when the database was reopened or replaced.
     fn generation(&self) -> u64 {
@@ -35,11 +47,19 @@ pub struct Change {
 
 impl Change {
     pub fn put(key: String, value: Vec<u8>) -> Self {
-        Self { key, expect: Expect::Anything, value: Some(value) }
+        Self {
+            key,
+            expect: Expect::Anything,
+            value: Some(value),
+        }
     }
 
     pub fn delete(key: String) -> Self {
-        Self { key, expect: Expect::Anything, value: None }
+        Self {
+            key,
+            expect: Expect::Anything,
+            value: None,
+        }
     }
 }
 

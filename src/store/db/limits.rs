@@ -10,7 +10,11 @@ impl Store {
         self.cache().limits.clone()
     }
 
-    pub async fn set_limit(&self, key: LimitKey, next: impl FnOnce(Option<&Limit>) -> Limit) -> Result<(), StoreError> {
+    pub async fn set_limit(
+        &self,
+        key: LimitKey,
+        next: impl FnOnce(Option<&Limit>) -> Limit,
+    ) -> Result<(), StoreError> {
         let change = {
             let mut cache = self.cache();
             let limit = next(cache.limits.get(&key));

@@ -44,13 +44,26 @@ impl KeyValue for Memory {
 
     async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let contents = self.contents();
-        let entries = contents.map.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
-        Ok(entries.map(|(key, value)| (key.clone(), value.clone())).collect())
+        let entries = contents
+            .map
+            .range(prefix.to_owned()..)
+            .take_while(|(key, _)| key.starts_with(prefix));
+        Ok(entries
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect())
     }
 
-    async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError> {
+    async fn write(
+        &self,
+        changes: Vec<Change>,
+        durability: Durability,
+    ) -> Result<bool, StoreError> {
         let mut contents = self.contents();
-        if !changes.iter().all(|change| change.expect.holds(contents.map.get(&change.key).map(Vec::as_slice))) {
+        if !changes.iter().all(|change| {
+            change
+                .expect
+                .holds(contents.map.get(&change.key).map(Vec::as_slice))
+        }) {
             return Ok(false);
         }
         for Change { key, value, .. } in changes {

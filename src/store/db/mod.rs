@@ -65,7 +65,12 @@ struct Cache {
 impl Store {
     /// Reads a database of the current format. What cannot be read is set aside; the files rebuild it.
     pub async fn load(kv: Arc<dyn KeyValue>, clock: Clock) -> Result<Self, StoreError> {
-        let store = Self { kv, clock, cache: Mutex::default(), record_locks: KeyedMutex::default() };
+        let store = Self {
+            kv,
+            clock,
+            cache: Mutex::default(),
+            record_locks: KeyedMutex::default(),
+        };
         let records = store.table::<Arc<Record>>(RECORDS).await?;
         let limits = store.table::<Limit>(LIMITS).await?;
         let pending_commands = store.table::<Command>(OWED_COMMANDS).await?;
@@ -75,12 +80,26 @@ impl Store {
             cache.records.reserve(records.len());
             for (key, record) in records {
                 if let Ok(name) = key.parse::<CertificateName>() {
-                    cache.owners.extend(record.owned.outputs.keys().map(|path| (path.clone(), name.clone())));
+                    cache.owners.extend(
+                        record
+                            .owned
+                            .outputs
+                            .keys()
+                            .map(|path| (path.clone(), name.clone())),
+                    );
                     cache.records.insert(name, record);
                 }
             }
-            cache.limits = Arc::new(limits.into_iter().map(|(key, limit)| (LimitKey(key), limit)).collect());
-            cache.pending_commands = pending_commands.into_iter().map(|(_, command)| command).collect();
+            cache.limits = Arc::new(
+                limits
+                    .into_iter()
+                    .map(|(key, limit)| (LimitKey(key), limit))
+                    .collect(),
+            );
+            cache.pending_commands = pending_commands
+                .into_iter()
+                .map(|(_, command)| command)
+                .collect();
         }
         Ok(store)
     }
@@ -128,7 +147,9 @@ impl Store {
     /// Writes something, to find out whether the disk takes writes again.
     pub async fn probe(&self) -> Result<(), StoreError> {
         let now = encode(&(self.clock)())?;
-        self.write(vec![Change::put("probe".into(), now)], Durability::Now).await.map(drop)
+        self.write(vec![Change::put("probe".into(), now)], Durability::Now)
+            .await
+            .map(drop)
     }
 
     /// Makes every earlier write durable.
@@ -137,16 +158,31 @@ impl Store {
     }
 
     /// The entries under a prefix, with it taken off their keys.
-    async fn table<T: DeserializeOwned + Send>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
+    async fn table<T: DeserializeOwned + Send>(
+        &self,
+        prefix: &str,
+    ) -> Result<Vec<(String, T)>, StoreError> {
         let entries = self.kv.scan(prefix).await?;
-        let values = side_by_side(&entries, |share| share.iter().map(|(_, it)| serde_json::from_slice(it)).collect());
+        let values = side_by_side(&entries, |share| {
+            share
+                .iter()
+                .map(|(_, it)| serde_json::from_slice(it))
+                .collect()
+        });
         let mut rows = Vec::with_capacity(entries.len());
         for ((key, bytes), value) in entries.into_iter().zip(values) {
             match value {
-                Ok(value) => rows.push((key.strip_prefix(prefix).unwrap_or(&key).to_owned(), value)),
+                Ok(value) => {
+                    rows.push((key.strip_prefix(prefix).unwrap_or(&key).to_owned(), value))
+                }
                 Err(error) => {
-                    tracing::warn!("set aside the unreadable record {key:?} ({error}); it is rebuilt from the files");
-                    let changes = vec![Change::put(format!("{SET_ASIDE}{key}"), bytes), Change::delete(key)];
+                    tracing::warn!(
+                        "set aside the unreadable record {key:?} ({error}); it is rebuilt from the files"
+                    );
+                    let changes = vec![
+                        Change::put(format!("{SET_ASIDE}{key}"), bytes),
+                        Change::delete(key),
+                    ];
                     // If this fails, the record's next change overwrites it.
                     let _ = self.write(changes, Durability::Soon).await;
                 }
@@ -155,7 +191,11 @@ impl Store {
         Ok(rows)
     }
 
-    async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError> {
+    async fn write(
+        &self,
+        changes: Vec<Change>,
+        durability: Durability,
+    ) -> Result<bool, StoreError> {
         let result = self.kv.write(changes, durability).await;
         let mut cache = self.cache();
         cache.changes.send_replace(());
@@ -193,7 +233,8 @@ impl Cache {
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
-    serde_json::to_vec(value).map_err(|error| StoreError::Unavailable(format!("cannot encode a record: {error}")))
+    serde_json::to_vec(value)
+        .map_err(|error| StoreError::Unavailable(format!("cannot encode a record: {error}")))
 }
 
 #[cfg(test)]

@@ -18,9 +18,18 @@ impl Store {
             }
             let earlier = record.preflight.take().unwrap_or_default();
             let next = judge(&earlier);
-            let confirmed = |preflight: &Preflight, key| preflight.risks.get(key).is_some_and(|it| it.is_confirmed);
-            for (_, risk) in next.risks.iter().filter(|(key, _)| confirmed(&next, *key) && !confirmed(&earlier, *key)) {
-                record.tell(EventKind::Error, format!("its next renewal will fail: {}; {}", risk.message, risk.fix));
+            let confirmed = |preflight: &Preflight, key| {
+                preflight.risks.get(key).is_some_and(|it| it.is_confirmed)
+            };
+            for (_, risk) in next
+                .risks
+                .iter()
+                .filter(|(key, _)| confirmed(&next, *key) && !confirmed(&earlier, *key))
+            {
+                record.tell(
+                    EventKind::Error,
+                    format!("its next renewal will fail: {}; {}", risk.message, risk.fix),
+                );
             }
             if earlier.since().is_some() && next.since().is_none() {
                 record.tell(EventKind::Repair, "its checks pass again");
@@ -31,7 +40,11 @@ impl Store {
         .await
     }
 
-    pub async fn validation_refused(&self, name: &CertificateName, refusal: &Refusal) -> Result<(), StoreError> {
+    pub async fn validation_refused(
+        &self,
+        name: &CertificateName,
+        refusal: &Refusal,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
             record.preflight.get_or_insert_default().refusal = Some(refusal.clone());
             Ok(())

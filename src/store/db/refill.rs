@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Change, Durability, FORMAT, LIMITS, OWED_COMMANDS, RECORDS, Store, StoreError, encode, format};
+use super::{
+    Change, Durability, FORMAT, LIMITS, OWED_COMMANDS, RECORDS, Store, StoreError, encode, format,
+};
 use crate::model::CertificateName;
 
 impl Store {
@@ -33,7 +35,14 @@ impl Store {
             let stored = self.reread(&name, &key).await?;
             let value = self.cache().records.get(&name).map(encode).transpose()?;
             if stored != value {
-                self.write(vec![Change { value, ..Change::delete(key) }], Durability::Soon).await?;
+                self.write(
+                    vec![Change {
+                        value,
+                        ..Change::delete(key)
+                    }],
+                    Durability::Soon,
+                )
+                .await?;
             }
         }
         let mut changes = vec![Change::put(format::FORMAT_KEY.into(), encode(&FORMAT)?)];
@@ -41,7 +50,10 @@ impl Store {
             changes.push(Change::put(format!("{LIMITS}{}", key.0), encode(limit)?));
         }
         for command in self.pending_commands() {
-            changes.push(Change::put(format!("{OWED_COMMANDS}{}", command.fingerprint()), encode(&command)?));
+            changes.push(Change::put(
+                format!("{OWED_COMMANDS}{}", command.fingerprint()),
+                encode(&command)?,
+            ));
         }
         self.write(changes, Durability::Now).await.map(drop)
     }

@@ -21,17 +21,35 @@ fn no_stored_type_changes_without_a_new_format() {
         fs::write(&path, format!("{samples:#}\n")).unwrap();
     }
     let pinned: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    assert_eq!(samples, pinned, "a stored type changed: add a migration, as docs/architecture.md describes");
+    assert_eq!(
+        samples, pinned,
+        "a stored type changed: add a migration, as docs/architecture.md describes"
+    );
     let record: Record = serde_json::from_value(pinned["record"].clone()).unwrap();
     assert_eq!(json!(record), pinned["record"]);
 }
 
 fn samples() -> Value {
-    let (at, span, print, text) =
-        (Timestamp::from_seconds(1_800_000_000), Duration::from_secs(30), Fingerprint::of("x"), || "text".to_owned());
-    let wait = Wait { since: at, until: at + span };
-    let trouble = RetryState { error: text(), count: 2, since: at, wait, inputs: print };
-    let names = ["*.example.org", "192.0.2.1"].map(|name| name.parse().unwrap()).to_vec();
+    let (at, span, print, text) = (
+        Timestamp::from_seconds(1_800_000_000),
+        Duration::from_secs(30),
+        Fingerprint::of("x"),
+        || "text".to_owned(),
+    );
+    let wait = Wait {
+        since: at,
+        until: at + span,
+    };
+    let trouble = RetryState {
+        error: text(),
+        count: 2,
+        since: at,
+        wait,
+        inputs: print,
+    };
+    let names = ["*.example.org", "192.0.2.1"]
+        .map(|name| name.parse().unwrap())
+        .to_vec();
     let request = Request {
         names,
         key_type: KeyType::Rsa2048,
@@ -40,13 +58,27 @@ fn samples() -> Value {
         usages: [Usage::Server, Usage::Client].into(),
         ..Default::default()
     };
-    let [argv, shell] = [model::Program::Argv(vec![text()]), model::Program::Shell(text())]
-        .map(|program| Command { program, directory: "/etc".into() });
-    let secrets = [Secret::File("/secret".into()), Secret::Env(text()), Secret::Credential(text())];
+    let [argv, shell] = [
+        model::Program::Argv(vec![text()]),
+        model::Program::Shell(text()),
+    ]
+    .map(|program| Command {
+        program,
+        directory: "/etc".into(),
+    });
+    let secrets = [
+        Secret::File("/secret".into()),
+        Secret::Env(text()),
+        Secret::Credential(text()),
+    ];
     let providers = [
         DnsProvider::Rfc2136 {
             server: text(),
-            tsig: Some(Tsig { name: text(), algorithm: text(), secret: secrets[0].clone() }),
+            tsig: Some(Tsig {
+                name: text(),
+                algorithm: text(),
+                secret: secrets[0].clone(),
+            }),
         },
         DnsProvider::Command(shell.clone()),
         DnsProvider::Hosted {
@@ -69,11 +101,22 @@ fn samples() -> Value {
             ttl: Some(60),
             timeout: span,
         };
-        ChallengeResponse::Txt { fqdn: text(), zone: Some(text()), value: text(), dns: Arc::new(dns) }
+        ChallengeResponse::Txt {
+            fqdn: text(),
+            zone: Some(text()),
+            value: text(),
+            dns: Arc::new(dns),
+        }
     });
     let placements = [
-        ChallengeResponse::Http { token: text(), key_authorization: text() },
-        ChallengeResponse::TlsAlpn { identifier: "example.org".parse().unwrap(), key_authorization: text() },
+        ChallengeResponse::Http {
+            token: text(),
+            key_authorization: text(),
+        },
+        ChallengeResponse::TlsAlpn {
+            identifier: "example.org".parse().unwrap(),
+            key_authorization: text(),
+        },
         ChallengeResponse::Webroot {
             path: "/srv/a/b".into(),
             key_authorization: text(),
@@ -81,9 +124,15 @@ fn samples() -> Value {
         },
     ];
     let reloads = [
-        Reload::Unit { names: vec![text()], restart: true },
+        Reload::Unit {
+            names: vec![text()],
+            restart: true,
+        },
         Reload::Command(argv.clone()),
-        Reload::Signal { pid_file: "/run/pid".into(), signal: nix::sys::signal::Signal::SIGHUP },
+        Reload::Signal {
+            pid_file: "/run/pid".into(),
+            signal: nix::sys::signal::Signal::SIGHUP,
+        },
     ];
     let owned = Owned {
         written: Some(print),
@@ -97,16 +146,31 @@ fn samples() -> Value {
         outputs: [("/srv/web.pem".into(), owned)].into(),
         services: reloads
             .map(|reload| {
-                Arc::new(Service { name: text(), reload, test: Some(argv.clone()), timeout: span, window: None })
+                Arc::new(Service {
+                    name: text(),
+                    reload,
+                    test: Some(argv.clone()),
+                    timeout: span,
+                    window: None,
+                })
             })
             .into(),
         published: placements
             .into_iter()
             .chain(records)
-            .map(|response| Published { attempt: 1, response, retry: Some(trouble.clone()) })
+            .map(|response| Published {
+                attempt: 1,
+                response,
+                retry: Some(trouble.clone()),
+            })
             .collect(),
         revoked: [(Revision(1), at)].into(),
-        rollback: Some(Rollback { to: Revision(2), counter: Revision(3), at, declared: print }),
+        rollback: Some(Rollback {
+            to: Revision(2),
+            counter: Revision(3),
+            at,
+            declared: print,
+        }),
         removal: Some(Removal { force: true }),
         ..Default::default()
     };
@@ -132,7 +196,12 @@ fn samples() -> Value {
         proxy: Some(text()),
         timeout: span,
     };
-    let order = Some(OrderRef { url: text(), account: text(), placed_at: at, links: Default::default() });
+    let order = Some(OrderRef {
+        url: text(),
+        account: text(),
+        placed_at: at,
+        links: Default::default(),
+    });
     let attempt = Attempt {
         number: 4,
         revision: Revision(4),
@@ -171,14 +240,24 @@ fn samples() -> Value {
         reissue_reason: Some(ReissueReason::KeyLost),
         attempt: Some(Box::new(attempt)),
         forced: true,
-        failure: Some(Box::new(IssuanceFailure { retry: trouble, tried: vec![text()], wasted_order: true })),
+        failure: Some(Box::new(IssuanceFailure {
+            retry: trouble,
+            tried: vec![text()],
+            wasted_order: true,
+        })),
         renewal_info: Some(RenewalInfo {
             fresh: wait,
-            window: Some(Window { start: at, end: at, chosen: at }),
+            window: Some(Window {
+                start: at,
+                end: at,
+                chosen: at,
+            }),
             explanation_url: Some(text()),
         }),
         trust: Some(print),
-        deliveries: consumers.map(|consumer| (consumer, delivery.clone())).into(),
+        deliveries: consumers
+            .map(|consumer| (consumer, delivery.clone()))
+            .into(),
         owned: ledger,
         stamp: Some(print),
         preflight: None,
@@ -200,7 +279,9 @@ fn samples() -> Value {
 }
 
 fn fixture(format: u32, file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}")).join(file)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(format!("tests/fixtures/format-{format}"))
+        .join(file)
 }
 
 fn is_writing() -> bool {

@@ -4,7 +4,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::{Change, Durability, Expect, HISTORY, RECORDS, Store, StoreError, encode};
-use crate::model::{CertificateName, Event, EventKind, Record, RetryState, Revision, Timestamp, text};
+use crate::model::{
+    CertificateName, Event, EventKind, Record, RetryState, Revision, Timestamp, text,
+};
 
 /// Events kept for each certificate; a new one takes the place of the oldest.
 const HISTORY_LENGTH: u64 = 64;
@@ -31,21 +33,47 @@ impl Draft {
     }
 
     /// Counts a failure. One that repeats is told briefly, and ever more rarely.
-    pub(super) fn count_failure(&mut self, earlier: Option<&RetryState>, trouble: &RetryState, logged: bool) {
+    pub(super) fn count_failure(
+        &mut self,
+        earlier: Option<&RetryState>,
+        trouble: &RetryState,
+        logged: bool,
+    ) {
         self.record.failures += 1;
         if earlier.is_none_or(|earlier| !text::is_alike(&earlier.error, &trouble.error)) {
             self.add_event(EventKind::Error, &trouble.error, logged);
         } else if trouble.count.is_power_of_two() {
-            let message = format!("failed {} times in a row: {}", trouble.count, text::one_line(&trouble.error, 60));
+            let message = format!(
+                "failed {} times in a row: {}",
+                trouble.count,
+                text::one_line(&trouble.error, 60)
+            );
             self.add_event(EventKind::Error, &message, logged);
         }
     }
 
     fn add_event(&mut self, kind: EventKind, message: &str, logged: bool) {
-        let current = self.record.current.as_ref().map_or(Revision::PLACEHOLDER, |current| current.revision);
-        let revision = self.record.attempt.as_ref().map_or(current, |attempt| attempt.revision);
+        let current = self
+            .record
+            .current
+            .as_ref()
+            .map_or(Revision::PLACEHOLDER, |current| current.revision);
+        let revision = self
+            .record
+            .attempt
+            .as_ref()
+            .map_or(current, |attempt| attempt.revision);
         let message = text::one_line(message, 2000);
-        self.events.push((Event { number: self.record.events, at: self.now, kind, revision, message }, logged));
+        self.events.push((
+            Event {
+                number: self.record.events,
+                at: self.now,
+                kind,
+                revision,
+                message,
+            },
+            logged,
+        ));
         self.record.events += 1;
     }
 }
@@ -98,7 +126,11 @@ impl Store {
             };
             let before = self.cache().records.get(name).cloned();
             let unchanged = before.clone().unwrap_or_default();
-            let mut draft = Draft { record: Record::clone(&unchanged), now: (self.clock)(), events: Vec::new() };
+            let mut draft = Draft {
+                record: Record::clone(&unchanged),
+                now: (self.clock)(),
+                events: Vec::new(),
+            };
             change(&mut draft)?;
             if draft.record == *unchanged {
                 return Ok(());
@@ -120,12 +152,18 @@ impl Store {
             self.cache().uncertain.insert(name.clone());
             if self.write(changes, durability).await? {
                 self.cache().set(name, Some(Arc::new(draft.record)));
-                draft.events.iter().filter(|(_, logged)| *logged).for_each(|(event, _)| log(name, event));
+                draft
+                    .events
+                    .iter()
+                    .filter(|(_, logged)| *logged)
+                    .for_each(|(event, _)| log(name, event));
                 return Ok(());
             }
             reread = true;
         }
-        Err(StoreError::Unavailable(format!("the record of {name} keeps changing under certkeeper")))
+        Err(StoreError::Unavailable(format!(
+            "the record of {name} keeps changing under certkeeper"
+        )))
     }
 
     /// Finds out what became of a write that failed, so that the next step is planned from the truth.
@@ -136,18 +174,26 @@ impl Store {
     /// Deletes the record and its history.
     pub async fn forget(&self, name: &CertificateName) -> Result<(), StoreError> {
         let _lock = self.record_locks.lock(name.clone()).await;
-        let history = (0..self.record(name).events.min(HISTORY_LENGTH)).map(|number| history_key(name, number));
+        let history = (0..self.record(name).events.min(HISTORY_LENGTH))
+            .map(|number| history_key(name, number));
         let keys = history.chain([format!("{RECORDS}{name}")]);
         self.cache().uncertain.insert(name.clone());
-        self.write(keys.map(Change::delete).collect(), Durability::Now).await?;
+        self.write(keys.map(Change::delete).collect(), Durability::Now)
+            .await?;
         self.cache().set(name, None);
         Ok(())
     }
 
     /// Takes the record from the database, unless that has fallen behind memory, and returns what the database has.
-    pub(super) async fn reread(&self, name: &CertificateName, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    pub(super) async fn reread(
+        &self,
+        name: &CertificateName,
+        key: &str,
+    ) -> Result<Option<Vec<u8>>, StoreError> {
         let bytes = self.kv.read(key).await?;
-        let stored: Option<Record> = bytes.as_ref().and_then(|bytes| serde_json::from_slice(bytes).ok());
+        let stored: Option<Record> = bytes
+            .as_ref()
+            .and_then(|bytes| serde_json::from_slice(bytes).ok());
         let mut cache = self.cache();
         let is_lost = cache.filled != Some(self.kv.generation());
         let is_behind = match (cache.records.get(name), &stored) {
@@ -178,7 +224,9 @@ fn log(name: &CertificateName, event: &Event) {
     let certificate = name.as_str();
     match event.kind {
         EventKind::Error => tracing::error!(certificate, "{}", event.message),
-        EventKind::Abandoned | EventKind::Repair => tracing::warn!(certificate, "{}", event.message),
+        EventKind::Abandoned | EventKind::Repair => {
+            tracing::warn!(certificate, "{}", event.message)
+        }
         _ => tracing::info!(certificate, "{}", event.message),
     }
 }

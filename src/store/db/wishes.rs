@@ -15,11 +15,16 @@ impl Store {
         self.change(name, Durability::Now, |record| {
             for domain in names.iter().copied() {
                 let earlier = record.omitted.remove(domain);
-                let Some(absence) = next(domain, earlier.as_ref()) else { continue };
+                let Some(absence) = next(domain, earlier.as_ref()) else {
+                    continue;
+                };
                 if earlier.is_none() {
                     record.tell(
                         EventKind::Attempt,
-                        format!("the optional name {domain} cannot be validated: {}", absence.error),
+                        format!(
+                            "the optional name {domain} cannot be validated: {}",
+                            absence.error
+                        ),
                     );
                 }
                 record.omitted.insert(domain.clone(), absence);
@@ -29,7 +34,11 @@ impl Store {
         .await
     }
 
-    pub async fn next_key_checked(&self, name: &CertificateName, key: &NextKey) -> Result<(), StoreError> {
+    pub async fn next_key_checked(
+        &self,
+        name: &CertificateName,
+        key: &NextKey,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Soon, |record| {
             record.next_key = Some(key.clone().into());
             Ok(())
@@ -48,10 +57,17 @@ impl Store {
         .await
     }
 
-    pub async fn set_pause(&self, name: &CertificateName, pause: Option<Pause>) -> Result<(), StoreError> {
+    pub async fn set_pause(
+        &self,
+        name: &CertificateName,
+        pause: Option<Pause>,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             if record.owned.pause != pause {
-                record.tell(EventKind::Paused, if pause.is_some() { "paused" } else { "resumed" });
+                record.tell(
+                    EventKind::Paused,
+                    if pause.is_some() { "paused" } else { "resumed" },
+                );
                 // What it owes is late only from now on.
                 record.changed_at = record.now;
             }
@@ -62,10 +78,18 @@ impl Store {
     }
 
     /// Lets these services be reloaded outside their windows, once.
-    pub async fn waive_windows(&self, name: &CertificateName, services: &[&String]) -> Result<(), StoreError> {
+    pub async fn waive_windows(
+        &self,
+        name: &CertificateName,
+        services: &[&String],
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             for service in services {
-                record.deliveries.entry(TargetId::Service(service.to_string())).or_default().is_urgent = true;
+                record
+                    .deliveries
+                    .entry(TargetId::Service(service.to_string()))
+                    .or_default()
+                    .is_urgent = true;
             }
             Ok(())
         })
@@ -73,17 +97,28 @@ impl Store {
     }
 
     /// Ends a rollback by making the newest revision current again.
-    pub async fn roll_forward(&self, name: &CertificateName, from: Revision, to: &Issued) -> Result<(), StoreError> {
+    pub async fn roll_forward(
+        &self,
+        name: &CertificateName,
+        from: Revision,
+        to: &Issued,
+    ) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             if record.counter != to.revision
-                || record.current.as_ref().is_none_or(|it| ![from, to.revision].contains(&it.revision))
+                || record
+                    .current
+                    .as_ref()
+                    .is_none_or(|it| ![from, to.revision].contains(&it.revision))
             {
                 return Err(StoreError::Outdated);
             }
             let now = record.now;
             record.switch_to(to.clone(), now);
             record.owned.rollback = None;
-            record.tell(EventKind::Rollback, format!("went forward to revision {}", to.revision));
+            record.tell(
+                EventKind::Rollback,
+                format!("went forward to revision {}", to.revision),
+            );
             Ok(())
         })
         .await

@@ -1,19 +1,19 @@
 //! ACME accounts: one for each directory URL, so that renaming an issuer keeps its account.
 
-use crate::model::Problem;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{FILE_LIMIT, StateDir, invalid, obstacles, read_if_present, read_json, write_json};
-use crate::model::{Endpoint, Fingerprint, KeyType};
+use crate::model::{Endpoint, Fingerprint, KeyType, Problem};
 use crate::os::file;
 use crate::os::file::{Access, FileError};
 use crate::pki::Key;
 
 /// By account folder, since several issuers, and the fleet, may share one account.
-static LOCKS: std::sync::LazyLock<crate::os::sync::KeyedMutex<PathBuf>> = std::sync::LazyLock::new(Default::default);
+static LOCKS: std::sync::LazyLock<crate::os::sync::KeyedMutex<PathBuf>> =
+    std::sync::LazyLock::new(Default::default);
 
 /// `account.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,14 +33,34 @@ pub struct AccountFiles {
 
 impl StateDir {
     pub fn account(&self, directory: &str, given_key: Option<&Path>) -> AccountFiles {
-        let host = directory.split("://").last().unwrap_or_default().split('/').next().unwrap_or_default();
-        let host: String =
-            host.chars().map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' }).take(100).collect();
+        let host = directory
+            .split("://")
+            .last()
+            .unwrap_or_default()
+            .split('/')
+            .next()
+            .unwrap_or_default();
+        let host: String = host
+            .chars()
+            .map(|c| {
+                if c.is_ascii_alphanumeric() || c == '.' {
+                    c
+                } else {
+                    '-'
+                }
+            })
+            .take(100)
+            .collect();
         let digest = Fingerprint::of(directory).to_string();
         let suffix = if given_key.is_some() { "-given" } else { "" };
-        let folder =
-            self.path().join("accounts").join(format!("{host}-{}{suffix}", digest.get(..8).unwrap_or_default()));
-        AccountFiles { folder, given_key: given_key.map(Path::to_owned) }
+        let folder = self.path().join("accounts").join(format!(
+            "{host}-{}{suffix}",
+            digest.get(..8).unwrap_or_default()
+        ));
+        AccountFiles {
+            folder,
+            given_key: given_key.map(Path::to_owned),
+        }
     }
 
     pub fn account_for(&self, endpoint: &Endpoint) -> AccountFiles {
@@ -54,7 +74,9 @@ impl AccountFiles {
     }
 
     pub fn key_file(&self) -> PathBuf {
-        self.given_key.clone().unwrap_or_else(|| self.folder.join("key.pem"))
+        self.given_key
+            .clone()
+            .unwrap_or_else(|| self.folder.join("key.pem"))
     }
 
     /// Held while the files are read and changed together.
@@ -93,7 +115,11 @@ impl AccountFiles {
         read_json(&self.registration_file(key))
     }
 
-    pub fn save_registration(&self, key: &Key, registration: &Registration) -> Result<(), FileError> {
+    pub fn save_registration(
+        &self,
+        key: &Key,
+        registration: &Registration,
+    ) -> Result<(), FileError> {
         self.create_folder()?;
         write_json(&self.registration_file(key), registration, Access::PRIVATE)
     }
@@ -105,7 +131,11 @@ impl AccountFiles {
     /// Takes over another client's account, unless there is one already, and says whether it did.
     pub fn adopt(&self, key: &Key, registration: &Registration) -> Result<bool, FileError> {
         match self.key()? {
-            Some(ours) if ours.pkcs8_der() != key.pkcs8_der() || self.registration(key)?.is_some() => return Ok(false),
+            Some(ours)
+                if ours.pkcs8_der() != key.pkcs8_der() || self.registration(key)?.is_some() =>
+            {
+                return Ok(false);
+            }
             Some(_) => {}
             None => self.write_key(&self.key_file(), key)?,
         }
@@ -130,13 +160,26 @@ impl AccountFiles {
 
     /// When the account got its key, if that was after it was registered.
     pub fn key_changed_at(&self) -> Option<crate::model::Timestamp> {
-        let modified = |name| fs::metadata(self.folder.join(name)).and_then(|found| found.modified()).ok();
-        modified("key.pem").filter(|key| modified("account.json").is_some_and(|it| it < *key)).map(Into::into)
+        let modified = |name| {
+            fs::metadata(self.folder.join(name))
+                .and_then(|found| found.modified())
+                .ok()
+        };
+        modified("key.pem")
+            .filter(|key| modified("account.json").is_some_and(|it| it < *key))
+            .map(Into::into)
     }
 
     pub fn note_key_change(&self) -> Result<(), FileError> {
-        let (path, now) = (self.key_file(), std::time::SystemTime::now() + std::time::Duration::from_millis(10));
-        file::At::at(fs::File::open(&path).and_then(|key| key.set_modified(now)), "write", &path)
+        let (path, now) = (
+            self.key_file(),
+            std::time::SystemTime::now() + std::time::Duration::from_millis(10),
+        );
+        file::At::at(
+            fs::File::open(&path).and_then(|key| key.set_modified(now)),
+            "write",
+            &path,
+        )
     }
 
     pub fn cancel_rollover(&self) -> Result<(), FileError> {
@@ -154,24 +197,39 @@ impl AccountFiles {
     }
 
     /// Takes the fleet's account. Another key that was here is retired.
-    pub fn replace_with(&self, key: Option<&Key>, registration: Option<&Registration>) -> Result<(), FileError> {
+    pub fn replace_with(
+        &self,
+        key: Option<&Key>,
+        registration: Option<&Registration>,
+    ) -> Result<(), FileError> {
         if self.key()?.map(|ours| ours.fingerprint()) != key.map(Key::fingerprint) {
             self.retire()?;
-            key.map(|key| self.write_key(&self.key_file(), key)).transpose()?;
+            key.map(|key| self.write_key(&self.key_file(), key))
+                .transpose()?;
         }
-        key.zip(registration).map(|(key, it)| self.save_registration(key, it)).transpose().map(drop)
+        key.zip(registration)
+            .map(|(key, it)| self.save_registration(key, it))
+            .transpose()
+            .map(drop)
     }
 
     pub fn has_retired(&self, key: &Key) -> bool {
-        let pattern = format!("{}.retired-*/key.pem", glob::Pattern::escape(&self.folder.to_string_lossy()));
+        let pattern = format!(
+            "{}.retired-*/key.pem",
+            glob::Pattern::escape(&self.folder.to_string_lossy())
+        );
         let mut retired = glob::glob(&pattern).into_iter().flatten().flatten();
-        retired.any(|path| file::read(&path, FILE_LIMIT).is_ok_and(|pem| pem == key.to_pem().as_bytes()))
+        retired.any(|path| {
+            file::read(&path, FILE_LIMIT).is_ok_and(|pem| pem == key.to_pem().as_bytes())
+        })
     }
 
     /// A given key can be replaced behind our back, so its registration is filed under the key itself.
     fn registration_file(&self, key: &Key) -> PathBuf {
         match self.is_external() {
-            true => self.folder.join(format!("account-{}.json", Fingerprint::of(key.pkcs8_der()))),
+            true => self
+                .folder
+                .join(format!("account-{}.json", Fingerprint::of(key.pkcs8_der()))),
             false => self.folder.join("account.json"),
         }
     }
@@ -181,7 +239,8 @@ impl AccountFiles {
     }
 
     fn generate(&self) -> Result<Key, FileError> {
-        Key::generate(KeyType::EcdsaP256).map_err(|reason| invalid("create", &self.key_file(), reason))
+        Key::generate(KeyType::EcdsaP256)
+            .map_err(|reason| invalid("create", &self.key_file(), reason))
     }
 
     fn write_key(&self, path: &Path, key: &Key) -> Result<(), FileError> {
@@ -202,5 +261,7 @@ impl AccountFiles {
 
 pub fn account_key(pem: &[u8]) -> Result<Key, Problem> {
     let wrong = "it is not a P-256 key; make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`";
-    Some(Key::from_pem(pem)?).filter(|key| key.key_type() == Some(KeyType::EcdsaP256)).ok_or_else(|| wrong.into())
+    Some(Key::from_pem(pem)?)
+        .filter(|key| key.key_type() == Some(KeyType::EcdsaP256))
+        .ok_or_else(|| wrong.into())
 }

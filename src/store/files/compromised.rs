@@ -1,10 +1,9 @@
 //! The keys that were revoked as compromised. With `reuse_key`, one key can be in several revisions.
 
-use crate::model::Problem;
 use std::collections::BTreeMap;
 
 use super::{Folder, read_json, write_json};
-use crate::model::{Fingerprint, Revision};
+use crate::model::{Fingerprint, Problem, Revision};
 use crate::os::file::{Access, FileError};
 use crate::pki::{Key, Leaf};
 
@@ -25,7 +24,11 @@ impl Folder {
         revision: Revision,
     ) -> Result<(), FileError> {
         let known = self.compromised_keys()?;
-        let keys: BTreeMap<_, _> = more.into_iter().map(|key| (key, revision)).chain(known.clone()).collect();
+        let keys: BTreeMap<_, _> = more
+            .into_iter()
+            .map(|key| (key, revision))
+            .chain(known.clone())
+            .collect();
         if keys != known {
             self.create()?;
             write_json(&self.path().join(COMPROMISED), &keys, Access::PUBLIC)?;
@@ -41,9 +44,9 @@ impl Folder {
     /// For a key that certkeeper cannot replace. `setting` is where it comes from.
     pub fn refuse_compromised(&self, key: Fingerprint, setting: &str) -> Result<(), Problem> {
         match self.compromised_keys()?.contains_key(&key) {
-            true => {
-                Err(Problem::from(format!("the key of its `{setting}` was revoked as compromised; replace that file")))
-            }
+            true => Err(Problem::from(format!(
+                "the key of its `{setting}` was revoked as compromised; replace that file"
+            ))),
             false => Ok(()),
         }
     }

@@ -14,13 +14,28 @@ const KEPT_REPLACEMENTS: usize = 10;
 impl Folder {
     /// Keeps what was at an adopted output's path.
     pub fn keep_copy(&self, of: &Path, bytes: &[u8], now: Timestamp) -> Result<PathBuf, FileError> {
-        self.write_copy(&format!("{}.{}{}", short_name(of), now.seconds(), suffix(bytes)), bytes)
+        self.write_copy(
+            &format!("{}.{}{}", short_name(of), now.seconds(), suffix(bytes)),
+            bytes,
+        )
     }
 
     /// Keeps what someone put in the place of a file of ours, such as an emergency certificate.
-    pub fn keep_replacement(&self, of: &Path, bytes: &[u8], now: Timestamp) -> Result<PathBuf, FileError> {
-        let (folder, prefix, suffix) = (self.adopted(), format!("{}.replaced.", short_name(of)), suffix(bytes));
-        let entries = file::if_present(fs::read_dir(&folder).at("list", &folder))?.into_iter().flatten().flatten();
+    pub fn keep_replacement(
+        &self,
+        of: &Path,
+        bytes: &[u8],
+        now: Timestamp,
+    ) -> Result<PathBuf, FileError> {
+        let (folder, prefix, suffix) = (
+            self.adopted(),
+            format!("{}.replaced.", short_name(of)),
+            suffix(bytes),
+        );
+        let entries = file::if_present(fs::read_dir(&folder).at("list", &folder))?
+            .into_iter()
+            .flatten()
+            .flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         let mut earlier: Vec<_> = names.filter(|name| name.starts_with(&prefix)).collect();
         if let Some(same) = earlier.iter().find(|name| name.ends_with(&suffix)) {
@@ -49,7 +64,12 @@ impl Folder {
 }
 
 fn short_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().chars().take(50).collect()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .chars()
+        .take(50)
+        .collect()
 }
 
 fn suffix(bytes: &[u8]) -> String {

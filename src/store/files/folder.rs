@@ -30,7 +30,11 @@ impl Folder {
     /// Puts the key for the next revision on disk, in place of whatever an earlier attempt left.
     pub fn begin(&self, key: &Key) -> Result<(), FileError> {
         self.begin_without_key()?;
-        obstacles::replace(&self.next().join(KEY), key.to_pem().as_bytes(), Access::PRIVATE)
+        obstacles::replace(
+            &self.next().join(KEY),
+            key.to_pem().as_bytes(),
+            Access::PRIVATE,
+        )
     }
 
     pub fn begin_without_key(&self) -> Result<(), FileError> {
@@ -67,9 +71,13 @@ impl Folder {
     pub fn seal(&self, issued: &Issued, chain: &Chain) -> Result<(), FileError> {
         let next = self.next();
         let contents = contents(&next, Some(issued), chain)?;
-        contents.iter().try_for_each(|(path, _)| obstacles::clear_for_file(path))?;
+        contents
+            .iter()
+            .try_for_each(|(path, _)| obstacles::clear_for_file(path))?;
         // Written first and synced afterwards, so that the file system can commit them together.
-        let files = contents.iter().map(|(path, bytes)| Ok((path, file::create(path, bytes, Access::PUBLIC)?)));
+        let files = contents
+            .iter()
+            .map(|(path, bytes)| Ok((path, file::create(path, bytes, Access::PUBLIC)?)));
         for (path, file) in files.collect::<Result<Vec<_>, FileError>>()? {
             file.sync_all().at("write", path)?;
         }
@@ -83,7 +91,10 @@ impl Folder {
 
     /// Writes revision 0, unless one for these names is there. `current` never points at half of one.
     pub fn write_placeholder(&self, key: &Key, chain: &Chain) -> Result<(), FileError> {
-        let (fresh, place) = (self.0.join(".placeholder"), self.revision(Revision::PLACEHOLDER));
+        let (fresh, place) = (
+            self.0.join(".placeholder"),
+            self.revision(Revision::PLACEHOLDER),
+        );
         self.create()?;
         obstacles::clear_for_folder(&fresh)?;
         obstacles::clear_for_folder(&place)?;
@@ -101,11 +112,21 @@ impl Folder {
 
     /// Repairs the revision's files and the links, and then switches `current`. `issued` is `None` for the placeholder.
     /// Without `key_access`, a group that may read the keys keeps that right.
-    pub fn install(&self, issued: Option<&Issued>, key_access: Option<Access>) -> Result<(), FileError> {
+    pub fn install(
+        &self,
+        issued: Option<&Issued>,
+        key_access: Option<Access>,
+    ) -> Result<(), FileError> {
         let revision = issued.map_or(Revision::PLACEHOLDER, |issued| issued.revision);
         let folder = self.revision(revision);
         let stored = self.load(revision)?.filter(|stored| stored.is_whole());
-        let stored = stored.ok_or_else(|| invalid("install", &folder, "it holds no matching key and certificate"))?;
+        let stored = stored.ok_or_else(|| {
+            invalid(
+                "install",
+                &folder,
+                "it holds no matching key and certificate",
+            )
+        })?;
         for (path, bytes) in contents(&folder, issued, &stored.chain)? {
             if read_if_present(&path)?.as_ref() != Some(&bytes) {
                 obstacles::replace(&path, &bytes, Access::PUBLIC)?;
@@ -165,7 +186,11 @@ impl Folder {
             && read_if_present(&revision.join(name))?.as_ref() != Some(&bytes)
         {
             let copy = self.keep_replacement(&path, &bytes, crate::os::now())?;
-            tracing::warn!("{} was replaced by another file; kept that as {}", path.display(), copy.display());
+            tracing::warn!(
+                "{} was replaced by another file; kept that as {}",
+                path.display(),
+                copy.display()
+            );
         }
         Ok(())
     }
@@ -174,15 +199,24 @@ impl Folder {
     fn share_keys(&self, revisions: &[Revision], access: Access) -> Result<(), FileError> {
         for revision in revisions {
             let path = self.revision(*revision).join(KEY);
-            if fs::metadata(&path).is_ok_and(|found| found.is_file() && !has_access(&found, access)) {
-                File::open(&path).and_then(|key| access.apply(&key)).at("set the group and mode of", &path)?;
+            if fs::metadata(&path).is_ok_and(|found| found.is_file() && !has_access(&found, access))
+            {
+                File::open(&path)
+                    .and_then(|key| access.apply(&key))
+                    .at("set the group and mode of", &path)?;
             }
         }
-        let ours = self.0.ancestors().take(3).map(Path::to_owned).chain(revisions.iter().map(|it| self.revision(*it)));
+        let ours = self
+            .0
+            .ancestors()
+            .take(3)
+            .map(Path::to_owned)
+            .chain(revisions.iter().map(|it| self.revision(*it)));
         for folder in ours.filter(|_| access.group.is_some()) {
             let mode = fs::metadata(&folder).at("read", &folder)?.mode();
             if mode & 0o011 != 0o011 {
-                fs::set_permissions(&folder, Permissions::from_mode(mode | 0o011)).at("set the mode of", &folder)?;
+                fs::set_permissions(&folder, Permissions::from_mode(mode | 0o011))
+                    .at("set the mode of", &folder)?;
             }
         }
         Ok(())

@@ -23,19 +23,37 @@ impl StateDir {
     /// The files that belong to no certificate, each with its owner.
     pub fn shared_files(&self) -> Result<Vec<(PathBuf, String)>, FileError> {
         let mut files = Vec::new();
-        let Some(entries) = file::if_present(fs::read_dir(self.path()).at("list", self.path()))? else {
+        let Some(entries) = file::if_present(fs::read_dir(self.path()).at("list", self.path()))?
+        else {
             return Ok(files);
         };
         for entry in entries.flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             let bare = name.trim_start_matches('.').trim_end_matches(".tmp");
-            let is_ours =
-                ["accounts", "ca", "format", "lock", "status.json", "created.json", "alerts.json", "control.sock"]
-                    .contains(&bare)
-                    || bare == super::snapshot::CHANGES
-                    || ["store", "reload-"].iter().any(|prefix| bare.starts_with(prefix));
-            for path in if is_ours { walk(&entry.path())? } else { Vec::new() } {
-                let issuer = path.strip_prefix(self.path().join("ca")).ok().and_then(|rest| rest.iter().next());
+            let is_ours = [
+                "accounts",
+                "ca",
+                "format",
+                "lock",
+                "status.json",
+                "created.json",
+                "alerts.json",
+                "control.sock",
+            ]
+            .contains(&bare)
+                || bare == super::snapshot::CHANGES
+                || ["store", "reload-"]
+                    .iter()
+                    .any(|prefix| bare.starts_with(prefix));
+            for path in if is_ours {
+                walk(&entry.path())?
+            } else {
+                Vec::new()
+            } {
+                let issuer = path
+                    .strip_prefix(self.path().join("ca"))
+                    .ok()
+                    .and_then(|rest| rest.iter().next());
                 let owner = match issuer {
                     Some(issuer) => format!("issuer.{}", issuer.to_string_lossy()),
                     None if name == "accounts" => "accounts".into(),
@@ -63,11 +81,16 @@ impl Folder {
         // While `meta.json` is there, a removal that was cut off can still tell what is ours and what was changed.
         files.sort_by_key(|path| (path.ends_with(META), path.parent() != Some(self.path())));
         for path in files.into_iter().filter(|path| *path != self.ledger_file()) {
-            let labels = revisions.iter().find(|revision| path == self.revision(**revision).join(META));
+            let labels = revisions
+                .iter()
+                .find(|revision| path == self.revision(**revision).join(META));
             if !self.is_ours(&path, &revisions) {
                 result.foreign.push(path);
             } else if let Some(revision) = labels {
-                let is_needed = result.changed.iter().any(|changed| changed.parent() == path.parent());
+                let is_needed = result
+                    .changed
+                    .iter()
+                    .any(|changed| changed.parent() == path.parent());
                 if !is_needed && self.delete_revision_folder(*revision)? {
                     result.deleted.push(path);
                 }
@@ -77,8 +100,16 @@ impl Folder {
                 result.deleted.push(path);
             }
         }
-        let inner = [self.next(), self.adopted(), self.path().join(".placeholder")];
-        for folder in revisions.into_iter().map(|revision| self.revision(revision)).chain(inner) {
+        let inner = [
+            self.next(),
+            self.adopted(),
+            self.path().join(".placeholder"),
+        ];
+        for folder in revisions
+            .into_iter()
+            .map(|revision| self.revision(revision))
+            .chain(inner)
+        {
             let _ = fs::remove_dir(folder);
         }
         Ok(result)
@@ -94,11 +125,24 @@ impl Folder {
     }
 
     fn is_ours(&self, path: &Path, revisions: &[Revision]) -> bool {
-        let parts: Vec<&str> =
-            path.strip_prefix(self.path()).into_iter().flatten().filter_map(|part| part.to_str()).collect();
-        let bare =
-            |name: &'_ str| name.strip_prefix('.').and_then(|it| it.strip_suffix(".tmp")).unwrap_or(name).to_owned();
-        let is_one_of = |name: &str, others: [&str; 2]| LINKED.into_iter().chain(others).any(|ours| ours == bare(name));
+        let parts: Vec<&str> = path
+            .strip_prefix(self.path())
+            .into_iter()
+            .flatten()
+            .filter_map(|part| part.to_str())
+            .collect();
+        let bare = |name: &'_ str| {
+            name.strip_prefix('.')
+                .and_then(|it| it.strip_suffix(".tmp"))
+                .unwrap_or(name)
+                .to_owned()
+        };
+        let is_one_of = |name: &str, others: [&str; 2]| {
+            LINKED
+                .into_iter()
+                .chain(others)
+                .any(|ours| ours == bare(name))
+        };
         match parts[..] {
             [name] => {
                 is_one_of(name, ["current", "ledger.json"])
@@ -107,7 +151,8 @@ impl Folder {
             ["adopted", _] => true,
             [".next" | ".placeholder", name] => is_one_of(name, [META, ORDER]),
             [folder, name] => {
-                revision::number(Path::new(folder)).is_some_and(|number| revisions.contains(&number))
+                revision::number(Path::new(folder))
+                    .is_some_and(|number| revisions.contains(&number))
                     && is_one_of(name, [META, ORDER])
             }
             _ => false,
@@ -115,18 +160,30 @@ impl Folder {
     }
 
     fn is_changed(&self, path: &Path) -> Result<bool, FileError> {
-        let Some(parent) = path.parent() else { return Ok(false) };
+        let Some(parent) = path.parent() else {
+            return Ok(false);
+        };
         if parent == self.path() {
             return Ok(LINKED.iter().any(|name| path.ends_with(name)) && !path.is_symlink());
         }
-        let Some(revision) = parent.file_name().and_then(|name| revision::number(Path::new(name))) else {
+        let Some(revision) = parent
+            .file_name()
+            .and_then(|name| revision::number(Path::new(name)))
+        else {
             return Ok(false);
         };
-        let Some(stored) = self.load(revision)?.filter(|stored| stored.issued.is_some()) else { return Ok(false) };
+        let Some(stored) = self
+            .load(revision)?
+            .filter(|stored| stored.issued.is_some())
+        else {
+            return Ok(false);
+        };
         if path.ends_with(KEY) {
             return Ok(stored.key.is_none());
         }
-        let expected = revision::contents(parent, None, &stored.chain)?.into_iter().find(|(place, _)| place == path);
+        let expected = revision::contents(parent, None, &stored.chain)?
+            .into_iter()
+            .find(|(place, _)| place == path);
         Ok(match expected {
             Some((_, bytes)) => read_if_present(path)? != Some(bytes),
             None => false,
@@ -142,7 +199,13 @@ pub fn walk(path: &Path) -> Result<Vec<PathBuf>, FileError> {
         match file::if_present(fs::symlink_metadata(&path).at("read", &path))? {
             Some(found) if found.is_dir() => {
                 let entries = file::if_present(fs::read_dir(&path).at("list", &path))?;
-                pending.extend(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
+                pending.extend(
+                    entries
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .map(|entry| entry.path()),
+                );
             }
             Some(_) => files.push(path),
             None => {}

@@ -14,7 +14,11 @@ impl Folder {
 
     pub fn save_owned(&self, ledger: &OwnedResources) -> Result<(), FileError> {
         if ledger.is_empty() {
-            return if obstacles::remove(&self.ledger_file())? { file::sync_folder(self.path()) } else { Ok(()) };
+            return if obstacles::remove(&self.ledger_file())? {
+                file::sync_folder(self.path())
+            } else {
+                Ok(())
+            };
         }
         self.create()?;
         write_json(&self.ledger_file(), ledger, Access::PRIVATE)
@@ -33,7 +37,11 @@ impl Folder {
             merge(&mut ledger, &kept, highest);
             ledger.outputs.extend(newer);
         }
-        if ledger == kept { Ok(()) } else { self.save_owned(&ledger) }
+        if ledger == kept {
+            Ok(())
+        } else {
+            self.save_owned(&ledger)
+        }
     }
 
     pub(super) fn ledger_file(&self) -> PathBuf {
@@ -49,7 +57,11 @@ pub(super) fn merge(ledger: &mut OwnedResources, kept: &OwnedResources, counter:
     }
     ledger.outputs.extend(kept.outputs.clone());
     for published in &kept.published {
-        if ledger.published.iter().all(|known| known.response != published.response) {
+        if ledger
+            .published
+            .iter()
+            .all(|known| known.response != published.response)
+        {
             ledger.published.push(published.clone());
         }
     }

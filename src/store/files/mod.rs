@@ -69,7 +69,10 @@ impl StateDir {
 
     /// Holds the names for a service's command while it runs.
     pub fn list_file(&self, service: &str) -> PathBuf {
-        self.0.join(format!(".reload-{}", crate::model::Fingerprint::of(service)))
+        self.0.join(format!(
+            ".reload-{}",
+            crate::model::Fingerprint::of(service)
+        ))
     }
 
     /// The certificates that have a folder.
@@ -78,8 +81,12 @@ impl StateDir {
         let Some(entries) = file::if_present(std::fs::read_dir(&certs).at("list", &certs))? else {
             return Ok(Vec::new());
         };
-        let folders = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        Ok(folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+        let folders = entries
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        Ok(folders
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect())
     }
 }
 
@@ -100,5 +107,9 @@ fn to_json(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, FileError> {
 
 /// For what is wrong with a file's content.
 fn invalid(action: &'static str, path: &Path, reason: impl Into<String>) -> FileError {
-    FileError { action, path: path.to_owned(), source: std::io::Error::other(reason.into()) }
+    FileError {
+        action,
+        path: path.to_owned(),
+        source: std::io::Error::other(reason.into()),
+    }
 }

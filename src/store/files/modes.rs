@@ -40,32 +40,56 @@ impl StateDir {
     }
 
     /// Returns what it repaired. `skip` names the certificates whose own installation repairs their folder.
-    pub fn repair_modes(&self, skip: impl Fn(&CertificateName) -> bool) -> Result<Vec<WrongMode>, FileError> {
+    pub fn repair_modes(
+        &self,
+        skip: impl Fn(&CertificateName) -> bool,
+    ) -> Result<Vec<WrongMode>, FileError> {
         let wrong = self.wrong_modes_outside(skip)?;
         let results: Vec<_> = wrong.iter().map(WrongMode::repair).collect();
-        let repaired: Vec<_> = wrong.iter().zip(&results).filter(|(_, it)| it.is_ok()).map(|(it, _)| it).collect();
+        let repaired: Vec<_> = wrong
+            .iter()
+            .zip(&results)
+            .filter(|(_, it)| it.is_ok())
+            .map(|(it, _)| it)
+            .collect();
         if !repaired.is_empty() {
             let paths = text::some_of(repaired.iter().map(|it| it.path.display()), 5);
             tracing::warn!("other users had too much access to {paths}; repaired the modes");
         }
-        results.into_iter().collect::<Result<(), _>>().map(|()| wrong)
+        results
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .map(|()| wrong)
     }
 
-    fn wrong_modes_outside(&self, skip: impl Fn(&CertificateName) -> bool) -> Result<Vec<WrongMode>, FileError> {
+    fn wrong_modes_outside(
+        &self,
+        skip: impl Fn(&CertificateName) -> bool,
+    ) -> Result<Vec<WrongMode>, FileError> {
         let mut search = Search::default();
         for path in entries(self.path())? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let name = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
             match name.as_str() {
                 "accounts" => search.tree(&path, |_| Class::Private)?,
-                "ca" => search.tree(&path, |path| match path.extension().is_some_and(|it| it == "key") {
-                    true => Class::Private,
-                    false => Class::Public,
+                "ca" => search.tree(&path, |path| {
+                    match path.extension().is_some_and(|it| it == "key") {
+                        true => Class::Private,
+                        false => Class::Public,
+                    }
                 })?,
-                "certs" | "format" | "status.json" | super::snapshot::CHANGES => search.one(&path, Class::Public)?,
-                "lock" | "control.sock" | "alerts.json" | "created.json" | "store" | "store.damaged" => {
-                    search.one(&path, Class::Private)?
+                "certs" | "format" | "status.json" | super::snapshot::CHANGES => {
+                    search.one(&path, Class::Public)?
                 }
-                _ if ["store-format-", "replaced-"].iter().any(|prefix| name.starts_with(prefix)) => {
+                "lock" | "control.sock" | "alerts.json" | "created.json" | "store"
+                | "store.damaged" => search.one(&path, Class::Private)?,
+                _ if ["store-format-", "replaced-"]
+                    .iter()
+                    .any(|prefix| name.starts_with(prefix)) =>
+                {
                     search.one(&path, Class::Private)?
                 }
                 _ => {}
@@ -82,10 +106,21 @@ impl Folder {
     pub(super) fn wrong_modes(&self) -> Result<Vec<WrongMode>, FileError> {
         let mut search = Search::default();
         search.one(self.path(), Class::Public)?;
-        for folder in self.revisions()?.into_iter().map(|revision| self.revision(revision)) {
+        for folder in self
+            .revisions()?
+            .into_iter()
+            .map(|revision| self.revision(revision))
+        {
             search.one(&folder, Class::Public)?;
             for name in LINKED.into_iter().chain([META]) {
-                search.one(&folder.join(name), if name == KEY { Class::CertificateKey } else { Class::Public })?;
+                search.one(
+                    &folder.join(name),
+                    if name == KEY {
+                        Class::CertificateKey
+                    } else {
+                        Class::Public
+                    },
+                )?;
             }
         }
         search.one(&self.path().join(COMPROMISED), Class::Public)?;
@@ -96,7 +131,9 @@ impl Folder {
         let mut pending = Search::default();
         pending.tree(&self.next(), |_| Class::Private)?;
         if !self.next().join(META).exists() && self.next().exists() {
-            pending.0.retain(|wrong| wrong.path.ends_with(KEY) || !LINKED.iter().any(|it| wrong.path.ends_with(it)));
+            pending.0.retain(|wrong| {
+                wrong.path.ends_with(KEY) || !LINKED.iter().any(|it| wrong.path.ends_with(it))
+            });
             search.0.extend(pending.0);
         }
         Ok(search.0)
@@ -117,16 +154,31 @@ impl WrongMode {
 
 impl fmt::Display for WrongMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} has mode {:04o} instead of {:04o}", self.path.display(), self.found, self.wanted)
+        write!(
+            f,
+            "{} has mode {:04o} instead of {:04o}",
+            self.path.display(),
+            self.found,
+            self.wanted
+        )
     }
 }
 
 impl Search {
     fn one(&mut self, path: &Path, class: Class) -> Result<(), FileError> {
-        let Some(found) = if_visible(fs::symlink_metadata(path).at("read", path))? else { return Ok(()) };
-        let (mode, wanted) = (found.mode() & 0o7777, found.mode() & allowed_bits(path, &found, class));
+        let Some(found) = if_visible(fs::symlink_metadata(path).at("read", path))? else {
+            return Ok(());
+        };
+        let (mode, wanted) = (
+            found.mode() & 0o7777,
+            found.mode() & allowed_bits(path, &found, class),
+        );
         if !found.is_symlink() && mode != wanted {
-            self.0.push(WrongMode { path: path.to_owned(), found: mode, wanted });
+            self.0.push(WrongMode {
+                path: path.to_owned(),
+                found: mode,
+                wanted,
+            });
         }
         Ok(())
     }
@@ -145,7 +197,11 @@ impl Search {
 }
 
 fn allowed_bits(path: &Path, found: &Metadata, class: Class) -> u32 {
-    let has_own_group = || path.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.gid() != found.gid());
+    let has_own_group = || {
+        path.parent()
+            .and_then(|it| it.metadata().ok())
+            .is_some_and(|it| it.gid() != found.gid())
+    };
     match class {
         // The set-group-ID bit of a folder gives nobody access.
         Class::Public if found.is_dir() => 0o7755,
@@ -159,7 +215,12 @@ fn allowed_bits(path: &Path, found: &Metadata, class: Class) -> u32 {
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     let entries = if_visible(fs::read_dir(folder).at("list", folder))?;
-    Ok(entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect())
+    Ok(entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect())
 }
 
 fn if_visible<T>(result: Result<T, FileError>) -> Result<Option<T>, FileError> {

@@ -2,8 +2,7 @@
 
 use super::layout::Folder;
 use super::{obstacles, read_if_present};
-use crate::model::KeyType;
-use crate::model::Problem;
+use crate::model::{KeyType, Problem};
 use crate::os::file::{Access, FileError};
 use crate::pki::Key;
 
@@ -31,6 +30,8 @@ impl Folder {
     /// The zone may announce it already.
     pub fn inherit_next_key(&self, from: &Self) -> Result<(), FileError> {
         let pem = read_if_present(&from.path().join(NEXT_KEY))?;
-        pem.map_or(Ok(()), |pem| obstacles::replace(&self.path().join(NEXT_KEY), &pem, Access::PRIVATE))
+        pem.map_or(Ok(()), |pem| {
+            obstacles::replace(&self.path().join(NEXT_KEY), &pem, Access::PRIVATE)
+        })
     }
 }

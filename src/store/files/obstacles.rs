@@ -65,7 +65,10 @@ pub(super) fn clear_for_folder(path: &Path) -> Result<(), FileError> {
 }
 
 fn move_aside_unless(path: &Path, may_stay: impl Fn(FileType) -> bool) -> Result<(), FileError> {
-    if fs::symlink_metadata(path).ok().is_none_or(|found| may_stay(found.file_type())) {
+    if fs::symlink_metadata(path)
+        .ok()
+        .is_none_or(|found| may_stay(found.file_type()))
+    {
         return Ok(());
     }
     let mut aside = path.as_os_str().to_owned();
@@ -74,6 +77,10 @@ fn move_aside_unless(path: &Path, may_stay: impl Fn(FileType) -> bool) -> Result
         aside.push("-1");
     }
     fs::rename(path, &aside).at("move aside", path)?;
-    tracing::warn!("{} was not what certkeeper keeps there; moved it to {}", path.display(), aside.display());
+    tracing::warn!(
+        "{} was not what certkeeper keeps there; moved it to {}",
+        path.display(),
+        aside.display()
+    );
     Ok(())
 }

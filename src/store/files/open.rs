@@ -1,6 +1,5 @@
 //! Taking the state: its lock, its format, and its store.
 
-use crate::model::Problem;
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -9,6 +8,7 @@ use std::sync::Arc;
 use nix::fcntl::OFlag;
 
 use super::{StateDir, invalid, read_if_present, write_json};
+use crate::model::Problem;
 use crate::os::file::{Access, At, FileError};
 use crate::os::safe_path::Dir;
 use crate::os::{file, privileges};
@@ -33,10 +33,16 @@ impl StateDir {
         let file = privileges::as_owner(self.path(), || {
             let folder = Dir::make(self.path())?;
             if folder.metadata("lock").is_ok_and(|found| !found.is_file()) {
-                return Err(invalid("open", &path, "it is not a regular file; delete it"));
+                return Err(invalid(
+                    "open",
+                    &path,
+                    "it is not a regular file; delete it",
+                ));
             }
             // Private, since anyone who can open it could hold it.
-            folder.open_entry("lock", OFlag::O_WRONLY | OFlag::O_CREAT, 0o600).at("open", &path)
+            folder
+                .open_entry("lock", OFlag::O_WRONLY | OFlag::O_CREAT, 0o600)
+                .at("open", &path)
         })?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Lock(file))),
@@ -47,13 +53,21 @@ impl StateDir {
 
     /// The process that holds the lock. Any user can tell, without touching it.
     pub fn lock_holder(&self) -> Option<u32> {
-        let inode = format!(":{}", std::fs::metadata(self.path().join("lock")).ok()?.ino());
+        let inode = format!(
+            ":{}",
+            std::fs::metadata(self.path().join("lock")).ok()?.ino()
+        );
         let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_, "FLOCK", _, _, holder, file, ..] if file.ends_with(&inode) => holder.parse().ok(),
             _ => None,
         };
         // The list is read in pieces, and a line can slip between two while other locks come and go.
-        (0..3).find_map(|_| std::fs::read_to_string("/proc/locks").ok()?.lines().find_map(holder))
+        (0..3).find_map(|_| {
+            std::fs::read_to_string("/proc/locks")
+                .ok()?
+                .lines()
+                .find_map(holder)
+        })
     }
 
     /// Whether this process is the state's user, or root.
@@ -67,12 +81,16 @@ impl StateDir {
 
     /// Whether an engine has ever run here.
     pub fn exists(&self) -> bool {
-        ["format", "certs"].iter().any(|name| self.path().join(name).exists())
+        ["format", "certs"]
+            .iter()
+            .any(|name| self.path().join(name).exists())
     }
 
     /// The format that the plain file names. A newer one is refused before anything is touched.
     pub fn format(&self) -> Result<Option<u32>, StoreError> {
-        let text = read_if_present(&self.format_file()).map_err(unavailable)?.unwrap_or_default();
+        let text = read_if_present(&self.format_file())
+            .map_err(unavailable)?
+            .unwrap_or_default();
         let digits: String = text
             .iter()
             .map(|byte| char::from(*byte))
@@ -121,7 +139,12 @@ async fn upgrade(
         _ => {}
     }
     if named != Some(latest) {
-        file::replace(&state.format_file(), format!("{latest}\n").as_bytes(), Access::PUBLIC).map_err(unavailable)?;
+        file::replace(
+            &state.format_file(),
+            format!("{latest}\n").as_bytes(),
+            Access::PUBLIC,
+        )
+        .map_err(unavailable)?;
     }
     match stored == Some(latest) {
         true => Ok(()),
@@ -154,7 +177,15 @@ mod tests {
 
     async fn store_with(entries: &[(&str, u32)]) -> Memory {
         let kv = Memory::default();
-        db::import(&kv, &entries.iter().map(|(key, value)| (key.to_string(), json!(value))).collect()).await.unwrap();
+        db::import(
+            &kv,
+            &entries
+                .iter()
+                .map(|(key, value)| (key.to_string(), json!(value)))
+                .collect(),
+        )
+        .await
+        .unwrap();
         kv
     }
 
@@ -169,12 +200,19 @@ mod tests {
                 let kv = store_with(&[("format", format), (key, 21)]).await;
                 let before = db::export(&kv).await.unwrap();
                 for named in [named, 3] {
-                    upgrade(&state, &kv, Some(named), &[rename_key, double]).await.unwrap();
+                    upgrade(&state, &kv, Some(named), &[rename_key, double])
+                        .await
+                        .unwrap();
                     kv.crash();
-                    assert_eq!(json!(db::export(&kv).await.unwrap()), json!({"format": 3, "new": 42}));
+                    assert_eq!(
+                        json!(db::export(&kv).await.unwrap()),
+                        json!({"format": 3, "new": 42})
+                    );
                 }
                 assert_eq!(std::fs::read_to_string(state.format_file()).unwrap(), "3\n");
-                let backup = std::fs::read(folder.path().join(format!("store-format-{format}.json"))).unwrap();
+                let backup =
+                    std::fs::read(folder.path().join(format!("store-format-{format}.json")))
+                        .unwrap();
                 assert_eq!(serde_json::from_slice::<Export>(&backup).unwrap(), before);
             }
         }
@@ -184,16 +222,29 @@ mod tests {
     async fn a_failed_migration_changes_no_record() {
         let folder = tempfile::tempdir().unwrap();
         let kv = store_with(&[("format", 1), ("old", 21)]).await;
-        let error = upgrade(&StateDir::new(folder.path()), &kv, Some(1), &[rename_key, rename_key]).await.unwrap_err();
+        let error = upgrade(
+            &StateDir::new(folder.path()),
+            &kv,
+            Some(1),
+            &[rename_key, rename_key],
+        )
+        .await
+        .unwrap_err();
         assert!(error.to_string().contains("from format 2"), "{error}");
-        assert_eq!(json!(db::export(&kv).await.unwrap()), json!({"format": 1, "old": 21}));
+        assert_eq!(
+            json!(db::export(&kv).await.unwrap()),
+            json!({"format": 1, "old": 21})
+        );
     }
 
     #[tokio::test]
     async fn a_newer_store_is_refused_even_without_its_format_file() {
         let folder = tempfile::tempdir().unwrap();
         let kv = store_with(&[("format", 7)]).await;
-        assert_eq!(upgrade(&StateDir::new(folder.path()), &kv, None, &[]).await, Err(StoreError::Newer { found: 7 }));
+        assert_eq!(
+            upgrade(&StateDir::new(folder.path()), &kv, None, &[]).await,
+            Err(StoreError::Newer { found: 7 })
+        );
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
     }
 }

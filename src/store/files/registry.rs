@@ -13,14 +13,24 @@ const LIMIT: u64 = 256 << 20;
 /// Each path with its owner.
 pub fn read(state: &StateDir) -> Result<BTreeMap<PathBuf, String>, FileError> {
     let bytes = file::if_present(file::read(&state.path().join("created.json"), LIMIT))?;
-    Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
+    Ok(bytes
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default())
 }
 
-pub fn update(state: &StateDir, add: &[(PathBuf, String)], drop: &[PathBuf]) -> Result<(), FileError> {
+pub fn update(
+    state: &StateDir,
+    add: &[(PathBuf, String)],
+    drop: &[PathBuf],
+) -> Result<(), FileError> {
     let before = read(state)?;
     let mut paths = before.clone();
     let drop: HashSet<_> = drop.iter().collect();
     paths.retain(|path, _| !drop.contains(path));
     paths.extend(add.iter().cloned());
-    if paths == before { Ok(()) } else { write_json(&state.path().join("created.json"), &paths, Access::PRIVATE) }
+    if paths == before {
+        Ok(())
+    } else {
+        write_json(&state.path().join("created.json"), &paths, Access::PRIVATE)
+    }
 }

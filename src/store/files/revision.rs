@@ -31,7 +31,9 @@ impl Stored {
     }
 
     pub(super) fn is_keyless(&self) -> bool {
-        self.issued.as_ref().is_some_and(|issued| issued.request.external_key.is_some())
+        self.issued
+            .as_ref()
+            .is_some_and(|issued| issued.request.external_key.is_some())
     }
 }
 
@@ -75,13 +77,20 @@ impl Folder {
     /// The highest revision that the folder shows was ever made.
     pub fn highest_revision(&self) -> Result<Revision, FileError> {
         let labelled = self.labelled_revisions()?;
-        Ok(self.linked_without_label(&labelled)?.into_iter().chain(labelled).max().unwrap_or_default())
+        Ok(self
+            .linked_without_label(&labelled)?
+            .into_iter()
+            .chain(labelled)
+            .max()
+            .unwrap_or_default())
     }
 
     /// The first number from `wanted` on that nobody else has used as a name here.
     pub fn free_revision(&self, wanted: Revision) -> Result<Revision, FileError> {
         let mut revision = wanted;
-        while self.revision(revision).symlink_metadata().is_ok() && self.label(revision)? != Some(revision) {
+        while self.revision(revision).symlink_metadata().is_ok()
+            && self.label(revision)? != Some(revision)
+        {
             revision = revision.next();
         }
         Ok(revision)
@@ -92,9 +101,15 @@ impl Folder {
         number(&fs::read_link(self.path().join("current")).ok()?)
     }
 
-    pub(super) fn has_intact_meta(&self, issued: &Issued, chain: &Chain) -> Result<bool, FileError> {
+    pub(super) fn has_intact_meta(
+        &self,
+        issued: &Issued,
+        chain: &Chain,
+    ) -> Result<bool, FileError> {
         Ok(self.meta(issued.revision)?.is_some_and(|meta| {
-            let has_right_digest = meta.chain_digest.is_none_or(|digest| digest == Fingerprint::of(&meta.chain));
+            let has_right_digest = meta
+                .chain_digest
+                .is_none_or(|digest| digest == Fingerprint::of(&meta.chain));
             meta.issued == *issued && meta.chain == chain.fullchain_pem() && has_right_digest
         }))
     }
@@ -103,7 +118,12 @@ impl Folder {
     fn labelled_revisions(&self) -> Result<Vec<Revision>, FileError> {
         let entries = file::if_present(fs::read_dir(self.path()).at("list", self.path()))?;
         let mut revisions = Vec::new();
-        for revision in entries.into_iter().flatten().flatten().filter_map(|it| number(Path::new(&it.file_name()))) {
+        for revision in entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|it| number(Path::new(&it.file_name())))
+        {
             if revision == Revision::PLACEHOLDER || self.label(revision)? == Some(revision) {
                 revisions.push(revision);
             }
@@ -113,10 +133,18 @@ impl Folder {
 
     /// The current revision if it has lost its `meta.json`, unless its number is too high to be one of ours.
     fn linked_without_label(&self, labelled: &[Revision]) -> Result<Option<Revision>, FileError> {
-        let Some(linked) = self.linked().filter(|linked| !labelled.contains(linked)) else { return Ok(None) };
-        let highest = labelled.iter().max().filter(|highest| **highest != Revision::PLACEHOLDER);
-        let is_plausible = highest.is_none_or(|highest| linked.0 <= highest.0.saturating_add(KEPT_REVISIONS as u64));
-        let is_copy = self.label(linked)?.is_some_and(|label| labelled.contains(&label));
+        let Some(linked) = self.linked().filter(|linked| !labelled.contains(linked)) else {
+            return Ok(None);
+        };
+        let highest = labelled
+            .iter()
+            .max()
+            .filter(|highest| **highest != Revision::PLACEHOLDER);
+        let is_plausible = highest
+            .is_none_or(|highest| linked.0 <= highest.0.saturating_add(KEPT_REVISIONS as u64));
+        let is_copy = self
+            .label(linked)?
+            .is_some_and(|label| labelled.contains(&label));
         Ok((is_plausible && !is_copy).then_some(linked))
     }
 
@@ -129,18 +157,33 @@ impl Folder {
     }
 
     fn meta(&self, revision: Revision) -> Result<Option<Meta>, FileError> {
-        Ok(read_json::<Meta>(&self.revision(revision).join(META))?.filter(|meta| meta.issued.revision == revision))
+        Ok(read_json::<Meta>(&self.revision(revision).join(META))?
+            .filter(|meta| meta.issued.revision == revision))
     }
 
     fn load_with(&self, revision: Revision, key: Option<Key>) -> Result<Option<Stored>, FileError> {
         let (folder, meta) = (self.revision(revision), self.meta(revision)?);
-        let chain = match meta.as_ref().filter(|meta| meta.chain_digest == Some(Fingerprint::of(&meta.chain))) {
+        let chain = match meta
+            .as_ref()
+            .filter(|meta| meta.chain_digest == Some(Fingerprint::of(&meta.chain)))
+        {
             Some(intact) => Chain::from_pem(intact.chain.as_bytes()).ok(),
             None => {
-                let read = |name: &str| read_if_present(&folder.join(name)).map(Option::unwrap_or_default);
-                let in_meta = meta.as_ref().map(|meta| meta.chain.clone().into_bytes()).unwrap_or_default();
-                let texts = [in_meta, read("fullchain.pem")?, [read("cert.pem")?, read("chain.pem")?].concat()];
-                let copies: Vec<_> = texts.iter().filter_map(|text| Chain::from_pem(text).ok()).collect();
+                let read =
+                    |name: &str| read_if_present(&folder.join(name)).map(Option::unwrap_or_default);
+                let in_meta = meta
+                    .as_ref()
+                    .map(|meta| meta.chain.clone().into_bytes())
+                    .unwrap_or_default();
+                let texts = [
+                    in_meta,
+                    read("fullchain.pem")?,
+                    [read("cert.pem")?, read("chain.pem")?].concat(),
+                ];
+                let copies: Vec<_> = texts
+                    .iter()
+                    .filter_map(|text| Chain::from_pem(text).ok())
+                    .collect();
                 best_copy(&copies, meta.as_ref(), key.as_ref()).cloned()
             }
         };
@@ -161,8 +204,23 @@ impl Meta {
     fn describe(self, chain: &Chain) -> Option<Issued> {
         let leaf = chain.leaf();
         let fits = (self.issued.fingerprint == leaf.fingerprint || self.has_digest_of(chain))
-            && self.issued.request.names.iter().all(|name| pki::covers(&leaf.names, name));
-        let Issued { revision, request, issuer, directory, obtained_at, early, adopted, ranks_at, .. } = self.issued;
+            && self
+                .issued
+                .request
+                .names
+                .iter()
+                .all(|name| pki::covers(&leaf.names, name));
+        let Issued {
+            revision,
+            request,
+            issuer,
+            directory,
+            obtained_at,
+            early,
+            adopted,
+            ranks_at,
+            ..
+        } = self.issued;
         fits.then(|| Issued {
             early,
             adopted,
@@ -190,15 +248,19 @@ fn best_copy<'a>(copies: &'a [Chain], meta: Option<&Meta>, key: Option<&Key>) ->
         )
     };
     let knows_no_digest = meta.is_none_or(|meta| meta.chain_digest.is_none());
-    let is_sound =
-        |chain: &&Chain| has_digest(chain) || votes(chain) > 1 || (knows_no_digest && chain.broken_link().is_none());
+    let is_sound = |chain: &&Chain| {
+        has_digest(chain) || votes(chain) > 1 || (knows_no_digest && chain.broken_link().is_none())
+    };
     copies.iter().rev().filter(is_sound).max_by_key(evidence)
 }
 
 /// The revision that a folder's name, or the target of `current`, stands for.
 pub(super) fn number(name: &Path) -> Option<Revision> {
     let name = name.to_str()?;
-    name.parse().ok().map(Revision).filter(|revision| revision.to_string() == name)
+    name.parse()
+        .ok()
+        .map(Revision)
+        .filter(|revision| revision.to_string() == name)
 }
 
 /// The public files of a revision, as they should be.
@@ -207,12 +269,22 @@ pub(super) fn contents(
     issued: Option<&Issued>,
     chain: &Chain,
 ) -> Result<Vec<(PathBuf, Vec<u8>)>, FileError> {
-    let texts =
-        [("cert.pem", chain.cert_pem()), ("chain.pem", chain.chain_pem()), ("fullchain.pem", chain.fullchain_pem())];
-    let mut files: Vec<_> = texts.into_iter().map(|(name, text)| (folder.join(name), text.into_bytes())).collect();
+    let texts = [
+        ("cert.pem", chain.cert_pem()),
+        ("chain.pem", chain.chain_pem()),
+        ("fullchain.pem", chain.fullchain_pem()),
+    ];
+    let mut files: Vec<_> = texts
+        .into_iter()
+        .map(|(name, text)| (folder.join(name), text.into_bytes()))
+        .collect();
     if let Some(issued) = issued {
         let (path, chain) = (folder.join(META), chain.fullchain_pem());
-        let meta = Meta { issued: issued.clone(), chain_digest: Some(Fingerprint::of(&chain)), chain };
+        let meta = Meta {
+            issued: issued.clone(),
+            chain_digest: Some(Fingerprint::of(&chain)),
+            chain,
+        };
         files.push((path.clone(), to_json(&path, &meta)?));
     }
     Ok(files)

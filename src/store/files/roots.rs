@@ -31,8 +31,10 @@ impl StateDir {
                 None => return Ok(None),
             },
         };
-        let roots =
-            bytes.map(|bytes| pki::bundle(&bytes)).transpose().map_err(|reason| invalid("use", &path, reason))?;
+        let roots = bytes
+            .map(|bytes| pki::bundle(&bytes))
+            .transpose()
+            .map_err(|reason| invalid("use", &path, reason))?;
         Ok(roots.map(|roots| roots.iter().map(pki::Leaf::to_pem).collect()))
     }
 }
@@ -42,15 +44,26 @@ impl RootFiles {
     pub fn repair(&self) -> Result<(), FileError> {
         for number in self.numbers()? {
             let (cert_file, key_file) = self.files(number);
-            let Some(key) = read_if_present(&key_file)? else { continue };
+            let Some(key) = read_if_present(&key_file)? else {
+                continue;
+            };
             let fits = |cert: &[u8]| Root::from_pem(cert, &key).is_ok();
             if read_if_present(&cert_file)?.is_some_and(|cert| fits(&cert)) {
                 continue;
             }
-            let bundle = read_if_present(&self.bundle_file())?.and_then(|pem| pki::bundle(&pem).ok());
-            if let Some(cert) = bundle.iter().flatten().map(pki::Leaf::to_pem).find(|cert| fits(cert.as_bytes())) {
+            let bundle =
+                read_if_present(&self.bundle_file())?.and_then(|pem| pki::bundle(&pem).ok());
+            if let Some(cert) = bundle
+                .iter()
+                .flatten()
+                .map(pki::Leaf::to_pem)
+                .find(|cert| fits(cert.as_bytes()))
+            {
                 file::replace(&cert_file, cert.as_bytes(), Access::PUBLIC)?;
-                tracing::warn!("{} was damaged; wrote it again from ca.pem", cert_file.display());
+                tracing::warn!(
+                    "{} was damaged; wrote it again from ca.pem",
+                    cert_file.display()
+                );
             }
         }
         Ok(())
@@ -62,7 +75,10 @@ impl RootFiles {
         for number in self.numbers()? {
             let (cert, key) = self.files(number);
             let pair = read_if_present(&cert)?.zip(read_if_present(&key)?);
-            roots.extend(pair.and_then(|(cert, key)| Root::from_pem(&cert, &key).ok()).map(|root| (number, root)));
+            roots.extend(
+                pair.and_then(|(cert, key)| Root::from_pem(&cert, &key).ok())
+                    .map(|root| (number, root)),
+            );
         }
         Ok(roots)
     }
@@ -83,11 +99,16 @@ impl RootFiles {
 
     /// The number of the root that signs.
     pub fn active(&self) -> Result<Option<u64>, FileError> {
-        Ok(read_if_present(&self.0.join("active"))?.and_then(|text| String::from_utf8_lossy(&text).trim().parse().ok()))
+        Ok(read_if_present(&self.0.join("active"))?
+            .and_then(|text| String::from_utf8_lossy(&text).trim().parse().ok()))
     }
 
     pub fn activate(&self, number: u64) -> Result<(), FileError> {
-        file::replace(&self.0.join("active"), format!("{number}\n").as_bytes(), Access::PUBLIC)
+        file::replace(
+            &self.0.join("active"),
+            format!("{number}\n").as_bytes(),
+            Access::PUBLIC,
+        )
     }
 
     /// Writes `ca.pem`, unless it is as it should be.
@@ -100,9 +121,14 @@ impl RootFiles {
     }
 
     /// The bundle as it is, and what is known of a given root's change.
-    pub fn published<T: serde::de::DeserializeOwned + Default>(&self) -> Result<(Vec<pki::Leaf>, T), FileError> {
+    pub fn published<T: serde::de::DeserializeOwned + Default>(
+        &self,
+    ) -> Result<(Vec<pki::Leaf>, T), FileError> {
         let roots = read_if_present(&self.bundle_file())?.and_then(|pem| pki::bundle(&pem).ok());
-        Ok((roots.unwrap_or_default(), super::read_json(&self.0.join("given.json"))?.unwrap_or_default()))
+        Ok((
+            roots.unwrap_or_default(),
+            super::read_json(&self.0.join("given.json"))?.unwrap_or_default(),
+        ))
     }
 
     pub fn remember(&self, memory: &impl serde::Serialize) -> Result<(), FileError> {
@@ -115,16 +141,27 @@ impl RootFiles {
     }
 
     fn files(&self, number: u64) -> (PathBuf, PathBuf) {
-        (self.0.join(format!("root-{number}.pem")), self.0.join(format!("root-{number}.key")))
+        (
+            self.0.join(format!("root-{number}.pem")),
+            self.0.join(format!("root-{number}.key")),
+        )
     }
 
     fn numbers(&self) -> Result<Vec<u64>, FileError> {
-        let entries = file::if_present(fs::read_dir(&self.0).at("list", &self.0))?.into_iter().flatten().flatten();
+        let entries = file::if_present(fs::read_dir(&self.0).at("list", &self.0))?
+            .into_iter()
+            .flatten()
+            .flatten();
         let number = |name: &str| {
             let rest = name.strip_prefix("root-")?;
-            rest.strip_suffix(".pem").or(rest.strip_suffix(".key"))?.parse().ok()
+            rest.strip_suffix(".pem")
+                .or(rest.strip_suffix(".key"))?
+                .parse()
+                .ok()
         };
-        let mut numbers: Vec<u64> = entries.filter_map(|entry| number(entry.file_name().to_str()?)).collect();
+        let mut numbers: Vec<u64> = entries
+            .filter_map(|entry| number(entry.file_name().to_str()?))
+            .collect();
         numbers.sort_unstable();
         numbers.dedup();
         Ok(numbers)
@@ -132,15 +169,23 @@ impl RootFiles {
 }
 
 /// The given root, and the other certificates in its file.
-pub fn given_with_others(cert_file: &Path, key_file: &Path) -> Result<(Root, Vec<pki::Leaf>), FileError> {
-    let (signer, mut others) =
-        (given(cert_file, key_file)?, pki::bundle(&file::read(cert_file, FILE_LIMIT)?).unwrap_or_default());
+pub fn given_with_others(
+    cert_file: &Path,
+    key_file: &Path,
+) -> Result<(Root, Vec<pki::Leaf>), FileError> {
+    let (signer, mut others) = (
+        given(cert_file, key_file)?,
+        pki::bundle(&file::read(cert_file, FILE_LIMIT)?).unwrap_or_default(),
+    );
     others.retain(|other| signer.certificates().all(|own| own != other));
     Ok((signer, others))
 }
 
 /// A root that the operator gave.
 pub fn given(cert_file: &Path, key_file: &Path) -> Result<Root, FileError> {
-    let (cert, key) = (file::read(cert_file, FILE_LIMIT)?, file::read(key_file, FILE_LIMIT)?);
+    let (cert, key) = (
+        file::read(cert_file, FILE_LIMIT)?,
+        file::read(key_file, FILE_LIMIT)?,
+    );
     Root::from_pem(&cert, &key).map_err(|reason| invalid("use the root", cert_file, reason))
 }

@@ -9,14 +9,21 @@ use nix::sys::stat::{Mode, fstatat};
 use super::layout::{Folder, KEY, LINKED, META};
 use super::{Stored, folder, ledger, read_if_present, revision};
 use crate::model::{
-    Attempt, Fingerprint, Issued, OwnedResources, Record, ReissueReason, Request, Revision, TargetId, Timestamp,
+    Attempt, Fingerprint, Issued, OwnedResources, Record, ReissueReason, Request, Revision,
+    TargetId, Timestamp,
 };
 use crate::os::file;
 use crate::os::file::FileError;
 use crate::plan::Source;
 
-const STAMPED: [&str; 6] =
-    ["current/cert.pem", "current/chain.pem", "current/fullchain.pem", "current/privkey.pem", "current/meta.json", "."];
+const STAMPED: [&str; 6] = [
+    "current/cert.pem",
+    "current/chain.pem",
+    "current/fullchain.pem",
+    "current/privkey.pem",
+    "current/meta.json",
+    ".",
+];
 
 /// What the reader may see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +72,9 @@ impl Folder {
                 found.st_ctime.into(),
                 found.st_ctime_nsec.into(),
             ];
-            numbers.iter().for_each(|number| facts.extend_from_slice(&(*number as u64).to_le_bytes()));
+            numbers
+                .iter()
+                .for_each(|number| facts.extend_from_slice(&(*number as u64).to_le_bytes()));
         }
         Some(Fingerprint::of(facts))
     }
@@ -79,21 +88,42 @@ impl Folder {
         let stamp = self.lasting_stamp();
         let is_owner = access != Access::Public;
         let highest = self.highest_revision()?;
-        let ledger = if is_owner { Some(self.ledger()?.unwrap_or_default()) } else { None };
+        let ledger = if is_owner {
+            Some(self.ledger()?.unwrap_or_default())
+        } else {
+            None
+        };
         let latest = highest.max(record.counter);
-        let rollback = ledger.as_ref().unwrap_or(&record.owned).rollback.filter(|rollback| rollback.counter == latest);
+        let rollback = ledger
+            .as_ref()
+            .unwrap_or(&record.owned)
+            .rollback
+            .filter(|rollback| rollback.counter == latest);
         let current = rollback.map_or(latest, |rollback| rollback.to);
 
-        let stored = if is_owner { self.load(current)? } else { self.load_public(current)? };
-        let has_key =
-            stored.as_ref().is_some_and(|it| it.is_whole() || (!is_owner && self.revision(current).join(KEY).exists()));
+        let stored = if is_owner {
+            self.load(current)?
+        } else {
+            self.load_public(current)?
+        };
+        let has_key = stored.as_ref().is_some_and(|it| {
+            it.is_whole() || (!is_owner && self.revision(current).join(KEY).exists())
+        });
         let flaw = match &stored {
             Some(stored) if has_key => self.flaw(current, stored, record, access)?,
             _ => Some("its files are missing".into()),
         };
-        let pending = if is_owner { self.pending_attempt()? } else { None };
+        let pending = if is_owner {
+            self.pending_attempt()?
+        } else {
+            None
+        };
         let has_begun = is_owner && self.next().exists();
-        let revoked = stored.as_ref().map(|stored| self.compromised_with(stored.chain.leaf())).transpose()?.flatten();
+        let revoked = stored
+            .as_ref()
+            .map(|stored| self.compromised_with(stored.chain.leaf()))
+            .transpose()?
+            .flatten();
         Ok(Survey {
             highest,
             current,
@@ -125,8 +155,10 @@ impl Folder {
         }
         if revision != Revision::PLACEHOLDER {
             let leaf = stored.chain.leaf();
-            let known =
-                record.current.as_ref().filter(|it| (it.revision, it.fingerprint) == (revision, leaf.fingerprint));
+            let known = record
+                .current
+                .as_ref()
+                .filter(|it| (it.revision, it.fingerprint) == (revision, leaf.fingerprint));
             match known.or(stored.issued.as_ref()) {
                 Some(issued) if self.has_intact_meta(issued, &stored.chain)? => {}
                 _ => return damaged(&place.join(META)),
@@ -135,39 +167,65 @@ impl Folder {
         if self.linked() != Some(revision) {
             return damaged(&self.path().join("current"));
         }
-        for name in LINKED.into_iter().filter(|name| *name != KEY || !stored.is_keyless()) {
+        for name in LINKED
+            .into_iter()
+            .filter(|name| *name != KEY || !stored.is_keyless())
+        {
             if fs::read_link(self.path().join(name)).ok() != Some(Path::new("current").join(name)) {
                 return damaged(&self.path().join(name));
             }
         }
         let key = place.join(KEY);
         match (access, fs::metadata(&key)) {
-            (Access::Owner(Some(access)), Ok(found)) if !folder::has_access(&found, access) => {
-                Ok(Some(format!("{} had the wrong group or mode", key.display())))
-            }
-            _ => Ok(self.wrong_modes()?.first().map(|it| format!("{} had mode {:04o}", it.path.display(), it.found))),
+            (Access::Owner(Some(access)), Ok(found)) if !folder::has_access(&found, access) => Ok(
+                Some(format!("{} had the wrong group or mode", key.display())),
+            ),
+            _ => Ok(self
+                .wrong_modes()?
+                .first()
+                .map(|it| format!("{} had mode {:04o}", it.path.display(), it.found))),
         }
     }
 }
 
 impl Survey {
     pub fn awaiting_installation(self, awaits_installation: bool) -> Self {
-        Self { awaits_installation, ..self }
+        Self {
+            awaits_installation,
+            ..self
+        }
     }
 
     /// Corrects the record, and says what had to be corrected. `source` is the first declared issuer, which
     /// is assumed for a certificate of whose request nothing is known any more.
-    pub fn correct(self, record: &mut Record, source: Option<&Source>, now: Timestamp) -> Vec<String> {
+    pub fn correct(
+        self,
+        record: &mut Record,
+        source: Option<&Source>,
+        now: Timestamp,
+    ) -> Vec<String> {
         let mut repairs = Vec::new();
         let was_installed = !self.awaits_installation
-            && record.deliveries.get(&TargetId::Files).is_some_and(|files| files.done.is_some());
+            && record
+                .deliveries
+                .get(&TargetId::Files)
+                .is_some_and(|files| files.done.is_some());
         let known = record.current.as_ref().map(|current| current.fingerprint);
 
-        match self.stored.filter(|_| self.current != Revision::PLACEHOLDER) {
+        match self
+            .stored
+            .filter(|_| self.current != Revision::PLACEHOLDER)
+        {
             Some(stored) if known != Some(stored.chain.leaf().fingerprint) => {
-                let issued = stored.issued.clone().unwrap_or_else(|| guess(&stored, self.current, source));
+                let issued = stored
+                    .issued
+                    .clone()
+                    .unwrap_or_else(|| guess(&stored, self.current, source));
                 // An issuance and a rollback both write their files just before they tell the store.
-                let is_new = record.attempt.as_ref().is_some_and(|attempt| attempt.revision <= issued.revision);
+                let is_new = record
+                    .attempt
+                    .as_ref()
+                    .is_some_and(|attempt| attempt.revision <= issued.revision);
                 let is_rollback = known.is_some() && issued.revision < record.counter;
                 if !is_new && !is_rollback {
                     repairs.push(format!(
@@ -187,20 +245,33 @@ impl Survey {
             record.changed_at = now;
             record.owe_hooks_and_reloads();
         }
-        match (record.current.is_some() && !self.has_key, record.reissue_reason) {
-            (true, Some(ReissueReason::KeyLost)) | (false, None | Some(ReissueReason::RootLost)) => {}
+        match (
+            record.current.is_some() && !self.has_key,
+            record.reissue_reason,
+        ) {
+            (true, Some(ReissueReason::KeyLost))
+            | (false, None | Some(ReissueReason::RootLost)) => {}
             (true, _) => {
-                repairs.push(format!("the private key or the certificate of revision {} is lost", self.current));
+                repairs.push(format!(
+                    "the private key or the certificate of revision {} is lost",
+                    self.current
+                ));
                 record.reissue_reason = Some(ReissueReason::KeyLost);
             }
             (false, Some(ReissueReason::KeyLost)) => record.reissue_reason = None,
         }
         record.forced |= self.has_compromised_key;
 
-        if let Some(pending) = self.pending.filter(|pending| pending.revision == record.counter.next()) {
+        if let Some(pending) = self
+            .pending
+            .filter(|pending| pending.revision == record.counter.next())
+        {
             // If the store's last attempt has this ID and is not open, it was closed on purpose.
             let is_other = pending.number != record.attempts;
-            if record.attempt_mut(pending.number).map_or(is_other, |open| open.order.is_none()) {
+            if record
+                .attempt_mut(pending.number)
+                .map_or(is_other, |open| open.order.is_none())
+            {
                 record.attempts = pending.number;
                 record.attempt = Some(Box::new(pending));
             }
@@ -228,14 +299,17 @@ impl Survey {
 
 fn guess(stored: &Stored, revision: Revision, source: Option<&Source>) -> Issued {
     let leaf = stored.chain.leaf();
-    let declared = source.map(|source| source.request.clone()).unwrap_or_default();
+    let declared = source
+        .map(|source| source.request.clone())
+        .unwrap_or_default();
     let request = Request {
         names: leaf.names.clone(),
         key_type: leaf.key_type.unwrap_or(declared.key_type),
         external_key: None,
         ..declared
     };
-    let (issuer, directory) =
-        source.map(|source| (source.issuer.clone(), source.directory.clone())).unwrap_or_default();
+    let (issuer, directory) = source
+        .map(|source| (source.issuer.clone(), source.directory.clone()))
+        .unwrap_or_default();
     leaf.issued(revision, request, issuer, directory, leaf.not_before)
 }

@@ -3,7 +3,6 @@
 mod edit;
 mod parse;
 
-use crate::model::Problem;
 use std::path::Path;
 
 use regex_lite::RegexBuilder;
@@ -13,20 +12,40 @@ pub(super) use self::parse::parse;
 use super::sites::{ANY, Address, Layout, Listen, Pattern, Rule, Site, split_address};
 use super::tree::{Node, Overlay, Reader};
 use crate::config::WebServer;
+use crate::model::Problem;
 
 pub(super) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, Problem> {
     let (mut reader, folder) = (Reader::new(overlay), main.parent().unwrap_or(main));
-    let mut root = Node { children: reader.parse(main, 0, parse)?, ..Node::default() };
+    let mut root = Node {
+        children: reader.parse(main, 0, parse)?,
+        ..Node::default()
+    };
     follow_includes(&mut root.children, &mut reader, folder, 1)?;
     let servers = root.all("http").flat_map(|http| {
-        let inherited: Vec<_> = http.directives().into_iter().filter(|it| it.name.starts_with("ssl_cert")).collect();
-        http.all("server").map(move |server| site(server, &inherited, folder))
+        let inherited: Vec<_> = http
+            .directives()
+            .into_iter()
+            .filter(|it| it.name.starts_with("ssl_cert"))
+            .collect();
+        http.all("server")
+            .map(move |server| site(server, &inherited, folder))
     });
     let sites = servers.collect();
-    Ok(Layout::new(WebServer::Nginx, reader.files, root, folder.to_owned(), sites))
+    Ok(Layout::new(
+        WebServer::Nginx,
+        reader.files,
+        root,
+        folder.to_owned(),
+        sites,
+    ))
 }
 
-fn follow_includes(nodes: &mut [Node], reader: &mut Reader<'_>, folder: &Path, depth: usize) -> Result<(), Problem> {
+fn follow_includes(
+    nodes: &mut [Node],
+    reader: &mut Reader<'_>,
+    folder: &Path,
+    depth: usize,
+) -> Result<(), Problem> {
     for node in nodes {
         if node.name == "include" && node.body.is_none() {
             node.is_transparent = true;
@@ -43,11 +62,18 @@ fn site(server: &Node, inherited: &[&Node], folder: &Path) -> Site {
     let paths = |name: &str| -> Vec<_> {
         let own: Vec<_> = server.all(name).collect();
         let nodes = if own.is_empty() { inherited } else { &own };
-        nodes.iter().filter(|node| node.name == name).map(|node| folder.join(node.arg(0))).collect()
+        nodes
+            .iter()
+            .filter(|node| node.name == name)
+            .map(|node| folder.join(node.arg(0)))
+            .collect()
     };
     let mut listens: Vec<_> = server.all("listen").filter_map(listen).collect();
     if server.all("listen").next().is_none() {
-        listens.extend(listen(&Node { args: vec![ANY.into()], ..Node::default() }));
+        listens.extend(listen(&Node {
+            args: vec![ANY.into()],
+            ..Node::default()
+        }));
     }
     if server.all("ssl").any(|switch| switch.arg(0) == "on") {
         listens.iter_mut().for_each(|listen| listen.is_tls = true);
@@ -55,7 +81,11 @@ fn site(server: &Node, inherited: &[&Node], folder: &Path) -> Site {
     Site {
         node: server.clone(),
         listens,
-        names: server.all("server_name").flat_map(|node| &node.args).flat_map(|name| patterns(name)).collect(),
+        names: server
+            .all("server_name")
+            .flat_map(|node| &node.args)
+            .flat_map(|name| patterns(name))
+            .collect(),
         certificates: paths("ssl_certificate"),
         key: paths("ssl_certificate_key").into_iter().next(),
     }
@@ -79,11 +109,23 @@ fn patterns(name: &str) -> Vec<Pattern> {
     let longest = -(name.len() as isize);
     if let Some(regex) = name.strip_prefix('~') {
         let regex = RegexBuilder::new(regex).case_insensitive(true).build().ok();
-        vec![Pattern { text: name.into(), rule: Rule::Matching { rank: (3, 0), regex } }]
+        vec![Pattern {
+            text: name.into(),
+            rule: Rule::Matching {
+                rank: (3, 0),
+                regex,
+            },
+        }]
     } else if let Some(bare) = name.strip_prefix('.') {
-        vec![Pattern::exact(bare), Pattern::wildcard(&format!("*{name}"), (1, longest - 1))]
+        vec![
+            Pattern::exact(bare),
+            Pattern::wildcard(&format!("*{name}"), (1, longest - 1)),
+        ]
     } else if name.contains('*') {
-        vec![Pattern::wildcard(name, (if name.starts_with('*') { 1 } else { 2 }, longest))]
+        vec![Pattern::wildcard(
+            name,
+            (if name.starts_with('*') { 1 } else { 2 }, longest),
+        )]
     } else {
         vec![Pattern::exact(name)]
     }

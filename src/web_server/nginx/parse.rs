@@ -11,7 +11,11 @@ struct Parser<'a> {
 pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>, Syntax> {
     let mut parser = Parser { text, at: 0, file };
     let nodes = parser.block(0)?;
-    if parser.at < text.len() { Err((parser.at, "unexpected \"}\"")) } else { Ok(nodes) }
+    if parser.at < text.len() {
+        Err((parser.at, "unexpected \"}\""))
+    } else {
+        Ok(nodes)
+    }
 }
 
 impl Parser<'_> {
@@ -20,7 +24,9 @@ impl Parser<'_> {
     }
 
     fn skip_past(&mut self, end: &str) {
-        self.at = self.text[self.at..].find(end).map_or(self.text.len(), |found| self.at + found + end.len());
+        self.at = self.text[self.at..]
+            .find(end)
+            .map_or(self.text.len(), |found| self.at + found + end.len());
     }
 
     fn skip_blank(&mut self) {
@@ -50,7 +56,11 @@ impl Parser<'_> {
 
     fn directive(&mut self, depth: usize) -> Result<Node, Syntax> {
         let start = self.at;
-        let mut node = Node { file: self.file, name: self.word()?, ..Node::default() };
+        let mut node = Node {
+            file: self.file,
+            name: self.word()?,
+            ..Node::default()
+        };
         loop {
             self.skip_blank();
             match self.peek() {
@@ -71,13 +81,18 @@ impl Parser<'_> {
             }
         }
         self.at += 1;
-        Ok(Node { span: start..self.at, ..node })
+        Ok(Node {
+            span: start..self.at,
+            ..node
+        })
     }
 
     fn word(&mut self) -> Result<String, Syntax> {
         let (start, mut word) = (self.at, String::new());
         let mut chars = self.text[start..].char_indices().peekable();
-        let quote = chars.next_if(|(_, first)| matches!(first, '"' | '\'')).map(|(_, quote)| quote);
+        let quote = chars
+            .next_if(|(_, first)| matches!(first, '"' | '\''))
+            .map(|(_, quote)| quote);
         let length = loop {
             match (chars.next(), quote) {
                 (None, None) => break self.text.len() - start,
@@ -85,12 +100,17 @@ impl Parser<'_> {
                 (Some((_, '\\')), _) => {
                     let escaped = chars.next().map(|(_, escaped)| escaped);
                     word.extend(
-                        (!matches!(escaped, Some('"' | '\'' | '\\'))).then_some('\\').into_iter().chain(escaped),
+                        (!matches!(escaped, Some('"' | '\'' | '\\')))
+                            .then_some('\\')
+                            .into_iter()
+                            .chain(escaped),
                     );
                 }
                 (Some((at, found)), Some(quote)) if found == quote => break at + 1,
                 (Some((_, '{')), None) if word.ends_with('$') => word.push('{'),
-                (Some((0, ';' | '{')), None) => return Err((start, "a directive's name is missing")),
+                (Some((0, ';' | '{')), None) => {
+                    return Err((start, "a directive's name is missing"));
+                }
                 (Some((at, ' ' | '\t' | '\r' | '\n' | ';' | '{')), None) => break at,
                 (Some((_, other)), _) => word.push(other),
             }
@@ -106,7 +126,10 @@ impl Parser<'_> {
             let rest = &self.text[self.at..];
             let bracket = rest.trim_start_matches("--").strip_prefix('[');
             let level = bracket.map(|it| &it[..it.len() - it.trim_start_matches('=').len()]);
-            match (next, level.filter(|level| bracket.is_some_and(|it| it[level.len()..].starts_with('[')))) {
+            match (
+                next,
+                level.filter(|level| bracket.is_some_and(|it| it[level.len()..].starts_with('['))),
+            ) {
                 (_, Some(level)) => self.skip_past(&format!("]{level}]")),
                 ('-', _) if rest.starts_with("--") => self.skip_past("\n"),
                 ('"' | '\'', _) => drop(self.word()?),

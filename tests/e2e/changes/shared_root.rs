@@ -6,14 +6,20 @@ fn make_root(host: &Host, name: &str) -> (String, String) {
     let words = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 999 -keyout k -out c -subj /CN={name} -addext keyUsage=keyCertSign"
     );
-    Process::run(command("openssl").args(words.split(' ')).current_dir(host.path(""))).expect_success();
+    Process::run(
+        command("openssl")
+            .args(words.split(' '))
+            .current_dir(host.path("")),
+    )
+    .expect_success();
     (host.read("c"), host.read("k"))
 }
 
 #[test]
 fn every_node_trusts_every_other_after_each_step() {
     let nodes = [Host::new(), Host::new(), Host::new()];
-    let ((old, old_key), (new, new_key)) = (make_root(&nodes[0], "old"), make_root(&nodes[0], "new"));
+    let ((old, old_key), (new, new_key)) =
+        (make_root(&nodes[0], "old"), make_root(&nodes[0], "new"));
     let both = format!("{old}{new}");
     let steps = [
         (&old, &old_key, "healthy"),
@@ -31,8 +37,10 @@ fn every_node_trusts_every_other_after_each_step() {
             ));
             node.force("node");
             node.run(&["status"]).expect_success().expect_text(next);
-            for (peer, other) in
-                nodes.iter().flat_map(|peer| nodes.iter().map(move |other| (peer, other))).filter(|_| step > 0)
+            for (peer, other) in nodes
+                .iter()
+                .flat_map(|peer| nodes.iter().map(move |other| (peer, other)))
+                .filter(|_| step > 0)
             {
                 Process::run(
                     command("openssl")

@@ -13,27 +13,49 @@ fn every_pem_and_der_format_follows_each_revision() {
     let host = Host::new();
     host.write("root.pem", ca.root());
     let formats = ["cert", "chain", "fullchain", "key", "combined", "ca", "der"];
-    let outputs = formats.map(|format| output(&format!("out/{format}"), format)).concat();
-    host.configure(&ca, &web(&format!("{outputs}[issuer.pebble]\nroot_file = 'root.pem'")));
+    let outputs = formats
+        .map(|format| output(&format!("out/{format}"), format))
+        .concat();
+    host.configure(
+        &ca,
+        &web(&format!("{outputs}[issuer.pebble]\nroot_file = 'root.pem'")),
+    );
 
     for revision in 1..=2 {
         host.force("web").expect_success();
 
         let leaf = host.assert_issued_by("web", &ca);
         let certificates = |path: &str| Certificate::all_from_pem(&host.read(path));
-        for (format, file) in
-            [("cert", "cert"), ("chain", "chain"), ("fullchain", "fullchain"), ("combined", "fullchain")]
-        {
-            assert_eq!(certificates(&format!("out/{format}")), certificates(&format!("state/certs/web/{file}.pem")));
+        for (format, file) in [
+            ("cert", "cert"),
+            ("chain", "chain"),
+            ("fullchain", "fullchain"),
+            ("combined", "fullchain"),
+        ] {
+            assert_eq!(
+                certificates(&format!("out/{format}")),
+                certificates(&format!("state/certs/web/{file}.pem"))
+            );
         }
         assert_eq!(certificates("out/ca"), certificates("root.pem"));
-        assert_eq!(Certificate::from_der(&fs::read(host.path("out/der")).unwrap()), leaf);
+        assert_eq!(
+            Certificate::from_der(&fs::read(host.path("out/der")).unwrap()),
+            leaf
+        );
         for format in formats {
             let path = format!("out/{format}");
             let has_key = ["key", "combined"].contains(&format);
-            assert_eq!(access(host.path(&path)).2, if has_key { 0o600 } else { 0o644 }, "{format}");
+            assert_eq!(
+                access(host.path(&path)).2,
+                if has_key { 0o600 } else { 0o644 },
+                "{format}"
+            );
             let text = String::from_utf8_lossy(&fs::read(host.path(&path)).unwrap()).into_owned();
-            assert_eq!(holds_key_of(&text, &leaf), has_key, "{format} of revision {revision}");
+            assert_eq!(
+                holds_key_of(&text, &leaf),
+                has_key,
+                "{format} of revision {revision}"
+            );
         }
     }
 }
@@ -45,7 +67,12 @@ fn pkcs12_opens_in_openssl_and_keytool() {
         let host = Host::new();
         host.write("password", format!("{PASSWORD}\n"));
         let store = output("web.p12", format);
-        host.configure(&ca, &web(&format!("key_type = '{key_type}'\n{store}password_file = 'password'")));
+        host.configure(
+            &ca,
+            &web(&format!(
+                "key_type = '{key_type}'\n{store}password_file = 'password'"
+            )),
+        );
         host.renew();
 
         assert_openssl_opens(&host, PASSWORD);
@@ -54,8 +81,22 @@ fn pkcs12_opens_in_openssl_and_keytool() {
 
         // Copying the entry makes Java decrypt the key, which listing it would not.
         let mut keytool = command("keytool");
-        keytool.args(["-importkeystore", "-srckeystore", "web.p12", "-srcalias", "web", "-srcstorepass", PASSWORD]);
-        keytool.args(["-destkeystore", "java.p12", "-deststorepass", PASSWORD, "-noprompt"]);
+        keytool.args([
+            "-importkeystore",
+            "-srckeystore",
+            "web.p12",
+            "-srcalias",
+            "web",
+            "-srcstorepass",
+            PASSWORD,
+        ]);
+        keytool.args([
+            "-destkeystore",
+            "java.p12",
+            "-deststorepass",
+            PASSWORD,
+            "-noprompt",
+        ]);
         Process::run(keytool.current_dir(host.path(""))).expect_success();
         fs::rename(host.path("java.p12"), host.path("web.p12")).unwrap();
         assert_openssl_opens(&host, PASSWORD);
@@ -67,12 +108,21 @@ fn pkcs12_is_rewritten_for_a_new_password_and_not_by_an_idle_pass() {
     let host = Host::new();
     host.write("password", PASSWORD);
     let store = output("web.p12", "pkcs12");
-    declare_web(&host, &format!("services = 'app'\n{store}password_file = 'password'\n{}", loading_service("app")));
+    declare_web(
+        &host,
+        &format!(
+            "services = 'app'\n{store}password_file = 'password'\n{}",
+            loading_service("app")
+        ),
+    );
     host.renew();
     let written = fs::read(host.path("web.p12")).unwrap();
 
     host.renew();
-    assert!(fs::read(host.path("web.p12")).unwrap() == written, "its salt is random, and it was written again");
+    assert!(
+        fs::read(host.path("web.p12")).unwrap() == written,
+        "its salt is random, and it was written again"
+    );
     assert_eq!(host.lines("app.tries").len(), 1);
 
     host.write("password", "battery staple");
@@ -88,7 +138,15 @@ fn pkcs12_without_a_password_has_the_empty_one() {
 
 fn openssl_pkcs12(host: &Host, password: &str) -> Output {
     let mut openssl = command("openssl");
-    openssl.args(["pkcs12", "-noenc", "-passin", &format!("pass:{password}"), "-in"]).arg(host.path("web.p12"));
+    openssl
+        .args([
+            "pkcs12",
+            "-noenc",
+            "-passin",
+            &format!("pass:{password}"),
+            "-in",
+        ])
+        .arg(host.path("web.p12"));
     Process::run(&mut openssl)
 }
 
@@ -104,5 +162,7 @@ fn assert_openssl_opens(host: &Host, password: &str) {
 
 fn holds_key_of(text: &str, leaf: &Certificate) -> bool {
     let blocks = pem::parse_many(text).unwrap_or_default();
-    blocks.iter().any(|block| block.tag() == "PRIVATE KEY" && leaf.matches_key(&pem::encode(block)))
+    blocks
+        .iter()
+        .any(|block| block.tag() == "PRIVATE KEY" && leaf.matches_key(&pem::encode(block)))
 }

@@ -9,8 +9,14 @@ const CERTKEEPER: &str = env!("CARGO_BIN_EXE_certkeeper");
 fn a_deploy_hook_gets_the_variables_of_certbot_once_per_revision() {
     let host = Host::new();
     let hook = r#"echo "$RENEWED_LINEAGE|$RENEWED_DOMAINS" >> told; cp "$RENEWED_LINEAGE/cert.pem" hook.pem"#;
-    host.configure_local(&format!("{}deploy_hook = {hook:?}", certificate("web", &[NAME, "www.example.test"])));
-    let told = format!("{}|{NAME} www.example.test", host.state("certs/web").display());
+    host.configure_local(&format!(
+        "{}deploy_hook = {hook:?}",
+        certificate("web", &[NAME, "www.example.test"])
+    ));
+    let told = format!(
+        "{}|{NAME} www.example.test",
+        host.state("certs/web").display()
+    );
 
     host.renew();
     host.renew();
@@ -23,7 +29,9 @@ fn a_deploy_hook_gets_the_variables_of_certbot_once_per_revision() {
 
 #[test]
 fn a_deploy_hook_runs_until_it_has_succeeded_once() {
-    let host = host_with_web("deploy_hooks = ['echo run >> flaky; test -e mended', ['sh', '-c', 'echo run >> sound']]");
+    let host = host_with_web(
+        "deploy_hooks = ['echo run >> flaky; test -e mended', ['sh', '-c', 'echo run >> sound']]",
+    );
 
     host.run(&["renew"]).expect_code(1);
     assert_error(&host.assert_state("web", "undelivered"), &["hook"]);
@@ -32,7 +40,10 @@ fn a_deploy_hook_runs_until_it_has_succeeded_once() {
     let failed_runs = host.lines("flaky").len();
     host.renew();
     host.renew();
-    assert_eq!((host.lines("flaky").len(), host.lines("sound").len()), (failed_runs + 1, 1));
+    assert_eq!(
+        (host.lines("flaky").len(), host.lines("sound").len()),
+        (failed_runs + 1, 1)
+    );
     assert_eq!(host.assert_state("web", "ok")["revision"], 1);
 }
 
@@ -51,7 +62,8 @@ fn hooks_and_reloads_may_call_the_commands_that_only_read() {
              {CERTKEEPER:?} files > /dev/null\n{CERTKEEPER:?} history web > /dev/null"
         ),
         |host, caller| {
-            let status: serde_json::Value = serde_json::from_str(&host.read(format!("{caller}.json"))).unwrap();
+            let status: serde_json::Value =
+                serde_json::from_str(&host.read(format!("{caller}.json"))).unwrap();
             assert_eq!(status["certificates"][0]["revision"], 1, "{status:#}");
         },
     );
@@ -60,7 +72,9 @@ fn hooks_and_reloads_may_call_the_commands_that_only_read() {
 #[test]
 fn a_hook_that_calls_a_command_which_would_wait_for_it_gets_an_error() {
     in_a_pass_and_in_the_daemon(
-        &format!("{CERTKEEPER:?} renew || echo $? > $1.codes\n{CERTKEEPER:?} deploy web || echo $? >> $1.codes"),
+        &format!(
+            "{CERTKEEPER:?} renew || echo $? > $1.codes\n{CERTKEEPER:?} deploy web || echo $? >> $1.codes"
+        ),
         |host, caller| assert_eq!(host.lines(format!("{caller}.codes")), ["1", "1"]),
     );
 }
@@ -71,7 +85,10 @@ fn in_a_pass_and_in_the_daemon(script: &str, check: impl Fn(&Host, &str)) {
         let host = Host::new();
         let script = host.script("call", script);
         let service = format!("[service.app]\ncommand = [{script:?}, 'reload']");
-        declare_web(&host, &format!("deploy_hook = [{script:?}, 'hook']\nservices = 'app'\n{service}"));
+        declare_web(
+            &host,
+            &format!("deploy_hook = [{script:?}, 'hook']\nservices = 'app'\n{service}"),
+        );
 
         let daemon = in_daemon.then(|| host.daemon());
         if daemon.is_none() {

@@ -7,7 +7,11 @@ use crate::protocol::bind::Bind;
 use crate::web_servers::stock::{Server, with_stock};
 
 fn openssl(host: &Host, words: &str) -> Output {
-    Process::run(command("openssl").args(words.split(' ')).current_dir(host.path("")))
+    Process::run(
+        command("openssl")
+            .args(words.split(' '))
+            .current_dir(host.path("")),
+    )
 }
 
 #[test]
@@ -21,10 +25,14 @@ fn two_key_changes() {
     let (bind, host, port) = (Bind::primary(""), Host::new(), free_port());
     let ca = bind.ca();
     let config = |more: &str| {
-        let web = certificate("web", &[NAME]) + &format!("dns = 'office'\ntlsa = '_25._tcp.{NAME}'\n{more}");
+        let web = certificate("web", &[NAME])
+            + &format!("dns = 'office'\ntlsa = '_25._tcp.{NAME}'\n{more}");
         host.configure(
             &ca,
-            &(web + &output("mail.pem", "combined") + &bind.section() + &format!("resolvers = '{}'\n", bind.address())),
+            &(web
+                + &output("mail.pem", "combined")
+                + &bind.section()
+                + &format!("resolvers = '{}'\n", bind.address())),
         );
     };
     config("");
@@ -36,8 +44,11 @@ fn two_key_changes() {
         loopback(port)
     ));
     let is_accepted = || {
-        let records: Vec<_> =
-            bind.records().iter().filter_map(|it| Some(it.split_once("TLSA")?.1.trim().to_owned())).collect();
+        let records: Vec<_> = bind
+            .records()
+            .iter()
+            .filter_map(|it| Some(it.split_once("TLSA")?.1.trim().to_owned()))
+            .collect();
         let mut client = command("openssl");
         client.args([
             "s_client",
@@ -49,8 +60,14 @@ fn two_key_changes() {
             "-connect",
             &loopback(port).to_string(),
         ]);
-        client.args(records.iter().flat_map(|record| ["-dane_tlsa_rrdata", record]));
-        Process::run(&mut client).text().contains("Verification: OK")
+        client.args(
+            records
+                .iter()
+                .flat_map(|record| ["-dane_tlsa_rrdata", record]),
+        );
+        Process::run(&mut client)
+            .text()
+            .contains("Verification: OK")
     };
     for _ in 0..2 {
         let old = host.leaf("web").public_key();
@@ -58,10 +75,16 @@ fn two_key_changes() {
         assert_eq!(host.leaf("web").public_key(), old);
 
         let printed = host.run(&["tlsa", "web"]).expect_success().stdout;
-        let additions =
-            printed.lines().map(|line| format!("add {}", line.split(" ;").next().unwrap().replace(" IN ", " 1 IN ")));
+        let additions = printed.lines().map(|line| {
+            format!(
+                "add {}",
+                line.split(" ;").next().unwrap().replace(" IN ", " 1 IN ")
+            )
+        });
         Process::run(
-            std::process::Command::new(bind.updater()).arg(format!("delete _25._tcp.{NAME} TLSA")).args(additions),
+            std::process::Command::new(bind.updater())
+                .arg(format!("delete _25._tcp.{NAME} TLSA"))
+                .args(additions),
         )
         .expect_success();
         wait_until("the key changes", || {
@@ -72,7 +95,8 @@ fn two_key_changes() {
         assert!(is_accepted());
     }
     let old = host.leaf("web").public_key();
-    host.run(&["revoke", "web", "--reason", "key-compromise"]).expect_success();
+    host.run(&["revoke", "web", "--reason", "key-compromise"])
+        .expect_success();
     assert!(host.leaf("web").public_key() != old && !is_accepted());
 }
 
@@ -84,9 +108,13 @@ fn a_given_key_is_certified_until_it_is_replaced() {
         host.renew();
         host.force("web");
         host.renew();
-        assert!(host.leaf("web").matches_key(&host.read("web.key")) && host.revision("web") == revision);
+        assert!(
+            host.leaf("web").matches_key(&host.read("web.key")) && host.revision("web") == revision
+        );
     }
-    host.run(&["revoke", "web", "--reason", "key-compromise"]).expect_code(1).expect_text("replace that file");
+    host.run(&["revoke", "web", "--reason", "key-compromise"])
+        .expect_code(1)
+        .expect_text("replace that file");
 }
 
 #[test]
@@ -94,10 +122,16 @@ fn a_request_gets_all_that_needs_no_key() {
     let (ca, host) = (Pebble::start(), Host::new());
     let request = "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout device.key -subj /CN=a.test -addext subjectAltName=DNS:a.test,DNS:b.test -outform DER -out web.csr";
     openssl(&host, request).expect_success();
-    let configure = |more: &str| host.configure(&ca, &format!("[certificate.web]\ncsr_file = 'web.csr'\n{more}"));
-    for (more, error) in
-        [("names = 'c.test'".into(), "not what `names` lists"), (output("out.pem", "combined"), "holds the key")]
-    {
+    let configure = |more: &str| {
+        host.configure(
+            &ca,
+            &format!("[certificate.web]\ncsr_file = 'web.csr'\n{more}"),
+        )
+    };
+    for (more, error) in [
+        ("names = 'c.test'".into(), "not what `names` lists"),
+        (output("out.pem", "combined"), "holds the key"),
+    ] {
         configure(&more);
         host.run(&["renew"]).expect_code(2).expect_text(error);
     }
@@ -129,7 +163,10 @@ fn a_root_signs_no_name_that_its_constraints_exclude() {
         certificate("in", &["a.corp.test"]),
         certificate("out", &["xcorp.test"])
     ));
-    host.run(&["renew"]).expect_code(1).expect_text("exclude xcorp.test").expect_text("no keyUsage");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("exclude xcorp.test")
+        .expect_text("no keyUsage");
     host.assert_state("in", "ok");
 }
 
@@ -139,13 +176,23 @@ fn a_chain_may_include_its_root() {
     host.write("root.pem", ca.root());
     let keystore = output("web.p12", "pkcs12") + "alias = 'tomcat'\npassword_file = 'password'\n";
     host.write("password", "changeit");
-    let web = certificate("web", &[NAME]) + &output("out.pem", "fullchain") + "include_root = true\n" + &keystore;
+    let web = certificate("web", &[NAME])
+        + &output("out.pem", "fullchain")
+        + "include_root = true\n"
+        + &keystore;
     host.configure(&ca, &(web + "[issuer.pebble]\nroot_file = 'root.pem'\n"));
     host.renew();
     assert_eq!(
-        Certificate::all_from_pem(&host.read("out.pem")).pop().unwrap().serial,
+        Certificate::all_from_pem(&host.read("out.pem"))
+            .pop()
+            .unwrap()
+            .serial,
         Certificate::from_pem(&ca.root()).serial
     );
-    Process::run(command("keytool").args(["-list", "-storepass", "changeit", "-keystore"]).arg(host.path("web.p12")))
-        .expect_text("tomcat,");
+    Process::run(
+        command("keytool")
+            .args(["-list", "-storepass", "changeit", "-keystore"])
+            .arg(host.path("web.p12")),
+    )
+    .expect_text("tomcat,");
 }

@@ -18,7 +18,8 @@ fn owner_group_and_mode_are_as_declared_whatever_the_umask() {
     for umask in [0o000, 0o077] {
         let mut host = host_with_web(
             &[
-                output("out/declared", "combined") + &format!("owner = '{USER}'\ngroup = '{GROUP}'\nmode = '0440'\n"),
+                output("out/declared", "combined")
+                    + &format!("owner = '{USER}'\ngroup = '{GROUP}'\nmode = '0440'\n"),
                 output("out/by-name", "key") + "owner = 'daemon'\ngroup = 'daemon'\n",
                 output("out/private", "key"),
                 output("out/public", "cert"),
@@ -30,7 +31,10 @@ fn owner_group_and_mode_are_as_declared_whatever_the_umask() {
 
         let daemon = nix::unistd::User::from_name("daemon").unwrap().unwrap();
         assert_eq!(access(host.path("out/declared")), (USER, GROUP, 0o440));
-        assert_eq!(access(host.path("out/by-name")), (daemon.uid.as_raw(), daemon.gid.as_raw(), 0o640));
+        assert_eq!(
+            access(host.path("out/by-name")),
+            (daemon.uid.as_raw(), daemon.gid.as_raw(), 0o640)
+        );
         assert_eq!(access(host.path("out/private")), (0, 0, 0o600));
         assert_eq!(access(host.path("out/public")), (0, 0, 0o644));
         assert_eq!(access(host.path("out")), (0, 0, 0o755));
@@ -40,29 +44,66 @@ fn owner_group_and_mode_are_as_declared_whatever_the_umask() {
 #[test]
 fn a_key_is_made_in_its_own_folder_and_has_its_access_before_its_first_byte() {
     require_root();
-    let mut host = host_with_web(&(output("out/key.pem", "key") + &format!("owner = '{USER}'\ngroup = '{GROUP}'")));
+    let mut host = host_with_web(
+        &(output("out/key.pem", "key") + &format!("owner = '{USER}'\ngroup = '{GROUP}'")),
+    );
     host.set_umask(0);
     host.launcher.wrapper.push(program("strace").into());
-    host.launcher.wrapper.extend(["-f", "-y", "-o", "trace", "-e", "trace=openat,fchown,fchmod,write"].map(Into::into));
+    host.launcher.wrapper.extend(
+        [
+            "-f",
+            "-y",
+            "-o",
+            "trace",
+            "-e",
+            "trace=openat,fchown,fchmod,write",
+        ]
+        .map(Into::into),
+    );
     host.renew();
 
     // With -y, each call shows the path of its descriptor.
     let in_folder = format!("<{}/", host.path("out").display());
     let trace = host.lines("trace");
-    let calls: Vec<_> = trace.iter().filter(|call| call.contains(&in_folder)).collect();
-    let first_write = calls.iter().position(|call| call.contains(" write(") && call.contains("PRIVATE KEY"));
-    let (before, after) = calls.split_at(first_write.unwrap_or_else(|| panic!("no key is written: {calls:#?}")));
-    assert!(before.iter().any(|call| call.contains(&format!("{USER}, {GROUP}"))), "{calls:#?}");
-    assert!(!after.iter().any(|call| call.contains(" fchown(") || call.contains(" fchmod(")), "{calls:#?}");
-    let creations = before.iter().filter(|call| call.contains("O_CREAT") || call.contains("O_TMPFILE"));
-    assert!(creations.into_iter().all(|call| call.contains(", 0600") || call.contains(", 000")), "{calls:#?}");
+    let calls: Vec<_> = trace
+        .iter()
+        .filter(|call| call.contains(&in_folder))
+        .collect();
+    let first_write = calls
+        .iter()
+        .position(|call| call.contains(" write(") && call.contains("PRIVATE KEY"));
+    let (before, after) =
+        calls.split_at(first_write.unwrap_or_else(|| panic!("no key is written: {calls:#?}")));
+    assert!(
+        before
+            .iter()
+            .any(|call| call.contains(&format!("{USER}, {GROUP}"))),
+        "{calls:#?}"
+    );
+    assert!(
+        !after
+            .iter()
+            .any(|call| call.contains(" fchown(") || call.contains(" fchmod(")),
+        "{calls:#?}"
+    );
+    let creations = before
+        .iter()
+        .filter(|call| call.contains("O_CREAT") || call.contains("O_TMPFILE"));
+    assert!(
+        creations
+            .into_iter()
+            .all(|call| call.contains(", 0600") || call.contains(", 000")),
+        "{calls:#?}"
+    );
     assert_eq!(access(host.path("out/key.pem")), (USER, GROUP, 0o640));
 }
 
 #[test]
 fn an_owner_that_does_not_exist_is_reported_and_no_key_is_written() {
     let host = host_with_web(&(output("key.pem", "key") + "owner = 'no-such-user'"));
-    host.run(&["renew"]).expect_code(1).expect_text("no-such-user");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("no-such-user");
     assert!(!exists(&host, "key.pem"));
 }
 
@@ -81,7 +122,10 @@ fn all_outputs_are_in_place_before_the_reload() {
 #[test]
 fn a_failing_output_holds_the_reload_back_but_not_a_self_contained_neighbour() {
     let outputs = output("blocked/cert.pem", "cert") + &output("combined.pem", "combined");
-    let host = host_with_web(&format!("services = 'app'\n{outputs}{}", loading_service("app")));
+    let host = host_with_web(&format!(
+        "services = 'app'\n{outputs}{}",
+        loading_service("app")
+    ));
     host.write("blocked", "a file where the folder should be");
 
     host.run(&["renew"]).expect_code(1);
@@ -120,7 +164,10 @@ fn renew_repairs_an_output_that_was_deleted_altered_or_opened_up() {
     for damage in damages {
         damage().unwrap();
         host.renew();
-        assert_eq!((host.read(&path), access(&path).2), (content.clone(), 0o600));
+        assert_eq!(
+            (host.read(&path), access(&path).2),
+            (content.clone(), 0o600)
+        );
     }
     assert_eq!(host.revision("web"), 1);
 }
@@ -134,7 +181,9 @@ fn the_daemon_repairs_an_output_by_itself() {
 
     fs::write(host.path("web.pem"), "scribble").unwrap();
 
-    wait_until("the output is written again", || host.read("web.pem") != "scribble");
+    wait_until("the output is written again", || {
+        host.read("web.pem") != "scribble"
+    });
     assert_eq!(host.read("web.pem"), content);
 }
 
@@ -144,7 +193,10 @@ fn an_edited_format_or_mode_takes_effect_with_no_order() {
     declare_web(&host, &(output("web.pem", "combined") + "mode = '0400'"));
     host.renew();
     assert!(host.read("web.pem").contains("PRIVATE KEY"));
-    assert_eq!((access(host.path("web.pem")).2, host.revision("web")), (0o400, 1));
+    assert_eq!(
+        (access(host.path("web.pem")).2, host.revision("web")),
+        (0o400, 1)
+    );
 }
 
 #[test]
@@ -155,8 +207,14 @@ fn in_place_keeps_the_inode() {
 
     host.force("web").expect_success();
 
-    assert_eq!(mounted.metadata().unwrap().ino(), fs::metadata(host.path("web.pem")).unwrap().ino());
-    assert_eq!(Certificate::from_pem(&std::io::read_to_string(mounted).unwrap()), host.leaf("web"));
+    assert_eq!(
+        mounted.metadata().unwrap().ino(),
+        fs::metadata(host.path("web.pem")).unwrap().ino()
+    );
+    assert_eq!(
+        Certificate::from_pem(&std::io::read_to_string(mounted).unwrap()),
+        host.leaf("web")
+    );
 }
 
 #[test]
@@ -172,11 +230,20 @@ fn a_symlink_at_the_path_is_never_written_through() {
 
             let renew = host.force("web");
 
-            assert_eq!((host.read("precious").as_str(), access(host.path("precious")).2), ("untouched", 0o644));
+            assert_eq!(
+                (
+                    host.read("precious").as_str(),
+                    access(host.path("precious")).2
+                ),
+                ("untouched", 0o644)
+            );
             if host.path("key.pem").is_symlink() {
                 renew.expect_code(1).expect_text("symlink");
             } else {
-                assert!(is_ours_already || !keys.is_empty(), "somebody else's link was replaced");
+                assert!(
+                    is_ours_already || !keys.is_empty(),
+                    "somebody else's link was replaced"
+                );
                 assert!(host.leaf("web").matches_key(&host.read("key.pem")));
             }
         }
@@ -218,7 +285,10 @@ fn the_group_can_read_the_key_under_certs_and_nobody_else_can() {
         assert_eq!(access(&key), (0, GROUP, 0o640));
         for path in keys_in_state(&host) {
             assert!(!can_read(OTHER_GROUP, &path), "anyone can read {path:?}");
-            assert!(path.starts_with(host.state("certs/web")) || !can_read(GROUP, &path), "the group reads {path:?}");
+            assert!(
+                path.starts_with(host.state("certs/web")) || !can_read(GROUP, &path),
+                "the group reads {path:?}"
+            );
         }
     }
 
@@ -226,13 +296,18 @@ fn the_group_can_read_the_key_under_certs_and_nobody_else_can() {
     host.renew();
     assert!(can_read(OTHER_GROUP, &key));
     for path in keys_in_state(&host) {
-        assert!(!can_read(GROUP, &path), "the former group still reads {path:?}");
+        assert!(
+            !can_read(GROUP, &path),
+            "the former group still reads {path:?}"
+        );
     }
     assert_eq!(host.revision("web"), 2);
 }
 
 fn can_read(group: u32, path: &Path) -> bool {
-    Process::run(command_as("cat", USER, group).arg(path)).status.success()
+    Process::run(command_as("cat", USER, group).arg(path))
+        .status
+        .success()
 }
 
 fn keys_in_state(host: &Host) -> Vec<std::path::PathBuf> {

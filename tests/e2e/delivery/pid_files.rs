@@ -30,8 +30,14 @@ fn a_stale_pid_file_never_signals_the_process_that_has_its_number_now() {
 
     host.run(&["renew"]).expect_code(1);
 
-    assert_error(&host.assert_state("web", "undelivered"), &["app.pid", "stale"]);
-    assert_eq!(stranger.stop().status.signal(), Some(Signal::SIGTERM as i32));
+    assert_error(
+        &host.assert_state("web", "undelivered"),
+        &["app.pid", "stale"],
+    );
+    assert_eq!(
+        stranger.stop().status.signal(),
+        Some(Signal::SIGTERM as i32)
+    );
 }
 
 #[test]
@@ -56,7 +62,12 @@ fn a_file_that_holds_no_pid_is_reported() {
 
 /// Dies of whichever signal comes first, also where the tests run under `nohup`.
 fn sleeper() -> Process {
-    let mut process = Process::spawn(command("env").args(["--default-signal", "sh", "-c", "echo up; exec sleep 600"]));
+    let mut process = Process::spawn(command("env").args([
+        "--default-signal",
+        "sh",
+        "-c",
+        "echo up; exec sleep 600",
+    ]));
     process.wait_for_log("up");
     process
 }

@@ -13,17 +13,36 @@ fn nginx_starts_on_a_placeholder_answers_the_challenge_and_serves_each_revision(
     host.configure(&ca, &declared);
     ca.proxy.go_down();
     host.run(&["renew"]).expect_code(1);
-    let plain = format!("server {{ listen 127.0.0.1:{}; root {:?}; }}\n", ca.http_port, host.path("www"));
-    let nginx = Nginx::start(&host, port, &(plain + &Nginx::tls_server(&host, port, "web")));
+    let plain = format!(
+        "server {{ listen 127.0.0.1:{}; root {:?}; }}\n",
+        ca.http_port,
+        host.path("www")
+    );
+    let nginx = Nginx::start(
+        &host,
+        port,
+        &(plain + &Nginx::tls_server(&host, port, "web")),
+    );
     assert!(served_and_trusted(port, NAME, &ca.root()).is_err());
 
     ca.proxy.come_back();
     let service = nginx.service_section("nginx");
-    host.configure(&ca, &format!("{declared}services = 'nginx'\n{}{service}", verify("", port)));
+    host.configure(
+        &ca,
+        &format!(
+            "{declared}services = 'nginx'\n{}{service}",
+            verify("", port)
+        ),
+    );
     host.renew();
-    assert_eq!(served_and_trusted(port, NAME, &ca.root()).unwrap(), host.leaf("web"));
+    assert_eq!(
+        served_and_trusted(port, NAME, &ca.root()).unwrap(),
+        host.leaf("web")
+    );
 
-    assert_renewal_is_served(&host, || served_and_trusted(port, NAME, &ca.root()).unwrap());
+    assert_renewal_is_served(&host, || {
+        served_and_trusted(port, NAME, &ca.root()).unwrap()
+    });
     assert_eq!((nginx.reloads(), ca.issued()), (2, 2));
 }
 
@@ -33,8 +52,16 @@ fn haproxy_serves_a_renewal_from_its_crt_folder() {
     let (host, port) = (issued_web(&combined), free_port());
     let _haproxy = haproxy(&host, port, "");
 
-    declare_web(&host, &format!("services = 'haproxy'\n{}{combined}{HAPROXY_SERVICE}", verify("", port)));
-    assert_renewal_is_served(&host, || served_and_trusted(port, NAME, &trust_bundle(&host)).unwrap());
+    declare_web(
+        &host,
+        &format!(
+            "services = 'haproxy'\n{}{combined}{HAPROXY_SERVICE}",
+            verify("", port)
+        ),
+    );
+    assert_renewal_is_served(&host, || {
+        served_and_trusted(port, NAME, &trust_bundle(&host)).unwrap()
+    });
 }
 
 #[test]
@@ -43,7 +70,10 @@ fn postgresql_reads_the_key_by_its_group_and_serves_a_renewal() {
     let _postgres = Postgres::start(&host, port);
 
     let verify = verify("postgres://", port);
-    declare_web(&host, &format!("group = 'postgres'\nservices = 'postgresql'\n{verify}{POSTGRES_SERVICE}"));
+    declare_web(
+        &host,
+        &format!("group = 'postgres'\nservices = 'postgresql'\n{verify}{POSTGRES_SERVICE}"),
+    );
     assert_renewal_is_served(&host, || seen_by_openssl(port, &["-starttls", "postgres"]));
 }
 
@@ -53,7 +83,13 @@ fn postfix_serves_a_renewal_over_starttls() {
     let (host, port) = (issued_web(&combined), free_port());
     let _postfix = postfix(&host, port);
 
-    declare_web(&host, &format!("services = 'postfix'\n{}{combined}{POSTFIX_SERVICE}", verify("smtp://", port)));
+    declare_web(
+        &host,
+        &format!(
+            "services = 'postfix'\n{}{combined}{POSTFIX_SERVICE}",
+            verify("smtp://", port)
+        ),
+    );
     assert_renewal_is_served(&host, || seen_by_openssl(port, &["-starttls", "smtp"]));
 }
 
@@ -69,7 +105,10 @@ fn assert_renewal_is_served(host: &Host, served: impl Fn() -> Certificate) {
     host.force("web").expect_success();
 
     let entry = host.assert_state("web", "ok");
-    assert!(entry["revision"] == 2 && entry["verified"] == true, "{entry:#}");
+    assert!(
+        entry["revision"] == 2 && entry["verified"] == true,
+        "{entry:#}"
+    );
     assert_ne!(host.leaf("web"), first);
     // The old worker may take a few more connections while it winds down.
     wait_until("the renewal is served", || served() == host.leaf("web"));

@@ -11,7 +11,8 @@ fn the_previous_revision_is_made_current_delivered_and_verified() {
     let first = host.leaf("web");
     let nginx = Nginx::serve(&host, port, "web");
     let (copy, service) = (output("copy.pem", "cert"), nginx.service_section("nginx"));
-    let delivery = format!("services = 'nginx'\nverify = '127.0.0.1:{port}'\nverify_timeout = '60s'");
+    let delivery =
+        format!("services = 'nginx'\nverify = '127.0.0.1:{port}'\nverify_timeout = '60s'");
     let hook = "deploy_hook = 'cp $RENEWED_LINEAGE/cert.pem hook.pem'";
     host.configure(&ca, &web(&format!("{delivery}\n{hook}\n{copy}{service}")));
     host.force("web").expect_success();
@@ -23,7 +24,10 @@ fn the_previous_revision_is_made_current_delivered_and_verified() {
     assert_loaded(&host, "copy");
     assert_loaded(&host, "hook");
     let entry = host.assert_state("web", "ok");
-    assert!(entry["revision"] == 1 && entry["verified"] == true, "{entry:#}");
+    assert!(
+        entry["revision"] == 1 && entry["verified"] == true,
+        "{entry:#}"
+    );
     wait_until("nginx serves it", || served(port, NAME).unwrap() == first);
     host.run(&["history", "web"]).expect_text("rolled back");
     assert_eq!(ca.orders(), 2);
@@ -80,7 +84,9 @@ fn it_survives_the_loss_of_the_store() {
 #[test]
 fn it_is_refused_without_an_earlier_revision_or_when_that_has_expired() {
     let mut host = issued_web("");
-    host.run(&["rollback", "web"]).expect_code(1).expect_text("web");
+    host.run(&["rollback", "web"])
+        .expect_code(1)
+        .expect_text("web");
 
     host.set_clock(31 * DAYS);
     host.renew();

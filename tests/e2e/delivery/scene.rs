@@ -57,11 +57,16 @@ pub fn loading_service(name: &str) -> String {
 /// The [`loading_service`] has the current certificate of `web`.
 #[track_caller]
 pub fn assert_loaded(host: &Host, service: &str) {
-    assert_eq!(Certificate::read(host.path(format!("{service}.pem"))), host.leaf("web"), "what {service} has loaded");
+    assert_eq!(
+        Certificate::read(host.path(format!("{service}.pem"))),
+        host.leaf("web"),
+        "what {service} has loaded"
+    );
 }
 
 /// A shell line that notes its arrival in the file `waiting`, and goes on once `go` exists.
-pub const WAIT_FOR_GO: &str = "touch waiting; until [ -e go ] || [ ! -e config.toml ]; do sleep 0.05; done";
+pub const WAIT_FOR_GO: &str =
+    "touch waiting; until [ -e go ] || [ ! -e config.toml ]; do sleep 0.05; done";
 
 /// The local issuer's trust bundle.
 #[track_caller]
@@ -90,13 +95,19 @@ pub fn access(path: impl AsRef<Path>) -> (u32, u32, u32) {
 pub fn assert_error(entry: &Value, fragments: &[&str]) {
     let error = entry["error"].as_str().unwrap_or_default().to_lowercase();
     for fragment in fragments {
-        assert!(error.contains(&fragment.to_lowercase()), "expected {fragment:?} in the error of {entry:#}");
+        assert!(
+            error.contains(&fragment.to_lowercase()),
+            "expected {fragment:?} in the error of {entry:#}"
+        );
     }
 }
 
 #[track_caller]
 pub fn require_root() {
-    assert!(nix::unistd::geteuid().is_root(), "this test acts as other users, so it must run as root");
+    assert!(
+        nix::unistd::geteuid().is_root(),
+        "this test acts as other users, so it must run as root"
+    );
 }
 
 /// A program that runs as this user, with no other group.
@@ -112,7 +123,10 @@ pub fn command_as(name: &str, user: u32, group: u32) -> Command {
 #[cfg(debug_assertions)]
 #[track_caller]
 pub fn crash_at(step: usize, host: &Host, args: &[&str]) -> bool {
-    let output = Process::run(host.command(args).env("CERTKEEPER_CRASH_AT", step.to_string()));
+    let output = Process::run(
+        host.command(args)
+            .env("CERTKEEPER_CRASH_AT", step.to_string()),
+    );
     eprint!("---- crash at step {step}: {output}");
     let crashed = output.was_killed();
     if !crashed {
@@ -126,5 +140,8 @@ pub fn crash_at(step: usize, host: &Host, args: &[&str]) -> bool {
 #[track_caller]
 pub fn for_every_step(trial: impl Fn(usize) -> bool) {
     let last = (1..500).find(|&step| !trial(step));
-    assert!(last.is_some_and(|step| step > 2), "the crash hook stopped firing at step {last:?}");
+    assert!(
+        last.is_some_and(|step| step > 2),
+        "the crash hook stopped firing at step {last:?}"
+    );
 }

@@ -22,7 +22,11 @@ pub fn haproxy(host: &Host, port: u16, options: &str) -> Process {
     );
     let config = host.write("haproxy.cfg", config);
     let mut haproxy = command("haproxy");
-    haproxy.args(["-W", "-db", "-f"]).arg(config).arg("-p").arg(host.path("haproxy.pid"));
+    haproxy
+        .args(["-W", "-db", "-f"])
+        .arg(config)
+        .arg("-p")
+        .arg(host.path("haproxy.pid"));
     let mut process = Process::spawn(haproxy.current_dir(host.path("")));
     wait_for_haproxy(&mut process);
     process
@@ -39,8 +43,16 @@ pub fn wait_for_haproxy(haproxy: &mut Process) {
 
 fn waits_for_signal(pid: u32, signal: Signal) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
-    let has_it = |name: &str| u64::from_str_radix(field(name), 16).is_ok_and(|set| set >> (signal as u32 - 1) & 1 == 1);
+    let field = |name: &str| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap_or_default()
+            .trim()
+    };
+    let has_it = |name: &str| {
+        u64::from_str_radix(field(name), 16).is_ok_and(|set| set >> (signal as u32 - 1) & 1 == 1)
+    };
     field("State:").starts_with('S') && has_it("SigCgt:") && !has_it("SigBlk:")
 }
 
@@ -54,7 +66,12 @@ impl Postgres {
         fs::create_dir(&data).unwrap();
         chown(&data, Some(user), Some(group)).unwrap();
         let mut initdb = command_as("initdb", user, group);
-        Process::run(initdb.args(["--no-sync", "--no-locale", "--auth=reject"]).arg(&data)).expect_success();
+        Process::run(
+            initdb
+                .args(["--no-sync", "--no-locale", "--auth=reject"])
+                .arg(&data),
+        )
+        .expect_success();
 
         let settings = format!(
             "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\nfsync = off\n\
@@ -63,7 +80,9 @@ impl Postgres {
             host.file("web", "privkey.pem").display()
         );
         fs::write(data.join("postgresql.conf"), settings).unwrap();
-        let mut server = Self(Process::spawn(command_as("postgres", user, group).arg("-D").arg(&data)));
+        let mut server = Self(Process::spawn(
+            command_as("postgres", user, group).arg("-D").arg(&data),
+        ));
         server.0.wait_for_log("ready to accept connections");
         server
     }
@@ -105,11 +124,21 @@ pub fn postfix(host: &Host, port: u16) -> Process {
         // Postfix waits for a config that was written a moment ago to settle.
         backdate(&host.write(home.join(name), text));
     }
-    let daemons = Process::run(command("postconf").arg("-c").arg(&home).args(["-h", "daemon_directory"]));
-    let mut master = std::process::Command::new(format!("{}/master", daemons.expect_success().stdout.trim()));
+    let daemons = Process::run(
+        command("postconf")
+            .arg("-c")
+            .arg(&home)
+            .args(["-h", "daemon_directory"]),
+    );
+    let mut master =
+        std::process::Command::new(format!("{}/master", daemons.expect_success().stdout.trim()));
     // With -d it stays in our process group.
     let mut process = Process::spawn(master.arg("-d").arg("-c").arg(&home));
-    process.wait_until("Postfix has started", |_| host.lines("postfix/log").concat().contains("daemon started"));
+    process.wait_until("Postfix has started", |_| {
+        host.lines("postfix/log")
+            .concat()
+            .contains("daemon started")
+    });
     process
 }
 
@@ -117,17 +146,34 @@ pub fn postfix(host: &Host, port: u16) -> Process {
 #[track_caller]
 pub fn seen_by_openssl(port: u16, options: &[&str]) -> Certificate {
     let mut client = command("openssl");
-    client.args(["s_client", "-servername", NAME, "-connect", &loopback(port).to_string()]).args(options);
-    Certificate::from_pem(&Process::run(&mut client).expect_text("BEGIN CERTIFICATE").stdout)
+    client
+        .args([
+            "s_client",
+            "-servername",
+            NAME,
+            "-connect",
+            &loopback(port).to_string(),
+        ])
+        .args(options);
+    Certificate::from_pem(
+        &Process::run(&mut client)
+            .expect_text("BEGIN CERTIFICATE")
+            .stdout,
+    )
 }
 
 /// Makes a file look an hour old.
 pub fn backdate(path: &std::path::Path) {
-    fs::File::open(path).unwrap().set_modified(std::time::SystemTime::now() - HOUR).unwrap();
+    fs::File::open(path)
+        .unwrap()
+        .set_modified(std::time::SystemTime::now() - HOUR)
+        .unwrap();
 }
 
 fn system_user(name: &str) -> (u32, u32) {
     require_root();
-    let user = User::from_name(name).unwrap().unwrap_or_else(|| panic!("there is no user {name}: run tests/provision"));
+    let user = User::from_name(name)
+        .unwrap()
+        .unwrap_or_else(|| panic!("there is no user {name}: run tests/provision"));
     (user.uid.as_raw(), user.gid.as_raw())
 }

@@ -28,7 +28,14 @@ if [ "$verb" = restart ]; then echo active > "units/$unit"; fi
 
 #[test]
 fn the_common_servers_need_no_section() {
-    let units = ["nginx", "apache2", "haproxy", "postfix", "dovecot", "postgresql"];
+    let units = [
+        "nginx",
+        "apache2",
+        "haproxy",
+        "postfix",
+        "dovecot",
+        "postgresql",
+    ];
     let services = "services = ['nginx', 'apache', 'haproxy', 'postfix', 'dovecot', 'postgresql']";
     let host = host_with_units(services, &units.map(|unit| (unit, "active")));
 
@@ -48,7 +55,10 @@ fn the_common_servers_need_no_section() {
 fn apache_is_also_found_as_httpd() {
     let host = host_with_units("services = 'apache'", &[("httpd", "active")]);
     host.renew();
-    assert_eq!(host.lines("calls"), ["apachectl configtest", "reload httpd.service"]);
+    assert_eq!(
+        host.lines("calls"),
+        ["apachectl configtest", "reload httpd.service"]
+    );
 }
 
 #[test]
@@ -74,8 +84,10 @@ fn a_stopped_unit_is_left_stopped_and_counts_as_delivered_but_unverified() {
 #[test]
 fn a_unit_that_is_started_later_is_verified_then() {
     let port = free_port();
-    let host =
-        host_with_units(&format!("services = 'haproxy'\nverify = '127.0.0.1:{port}'"), &[("haproxy", "inactive")]);
+    let host = host_with_units(
+        &format!("services = 'haproxy'\nverify = '127.0.0.1:{port}'"),
+        &[("haproxy", "inactive")],
+    );
     host.renew();
 
     let _server = Nginx::serve(&host, port, "web");
@@ -89,7 +101,10 @@ fn a_unit_that_is_started_later_is_verified_then() {
 fn a_unit_that_does_not_exist_is_not_taken_for_a_stopped_one() {
     let host = host_with_units("services = 'haproxy'", &[]);
     host.run(&["renew"]).expect_code(1);
-    assert_error(&host.assert_state("web", "undelivered"), &["haproxy.service"]);
+    assert_error(
+        &host.assert_state("web", "undelivered"),
+        &["haproxy.service"],
+    );
 }
 
 #[test]
@@ -97,7 +112,10 @@ fn a_failed_job_stays_owed() {
     let host = host_with_units("services = 'haproxy'", &[("haproxy", "active")]);
     host.write("job-fails", "");
     host.run(&["renew"]).expect_code(1);
-    assert_error(&host.assert_state("web", "undelivered"), &["Job for haproxy.service failed"]);
+    assert_error(
+        &host.assert_state("web", "undelivered"),
+        &["Job for haproxy.service failed"],
+    );
 
     delete(&host, "job-fails");
     delete(&host, "calls");
@@ -126,11 +144,16 @@ fn host_with_units(more: &str, units: &[(&str, &str)]) -> Host {
     let mut host = host_with_web(more);
     host.script("bin/systemctl", SYSTEMCTL);
     for program in ["nginx", "apachectl"] {
-        host.script(format!("bin/{program}"), &format!("echo \"{program} $*\" >> calls"));
+        host.script(
+            format!("bin/{program}"),
+            &format!("echo \"{program} $*\" >> calls"),
+        );
     }
     for (unit, state) in units {
         host.write(format!("units/{unit}.service"), format!("{state}\n"));
     }
-    host.launcher.env.push(("PATH".into(), host.path("bin").into()));
+    host.launcher
+        .env
+        .push(("PATH".into(), host.path("bin").into()));
     host
 }

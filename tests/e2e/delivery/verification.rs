@@ -17,20 +17,34 @@ fn a_reload_that_exits_0_and_does_nothing_ends_as_undelivered_with_no_further_or
     host.renew();
     let mut nginx = Nginx::serve(&host, port, "web");
     let service = host.recording_service("idle");
-    host.configure(&ca, &web(&format!("services = 'idle'\n{}{service}", verify(port, "2s"))));
+    host.configure(
+        &ca,
+        &web(&format!(
+            "services = 'idle'\n{}{service}",
+            verify(port, "2s")
+        )),
+    );
 
     let address = loopback(port).to_string();
     host.force("web").expect_code(1).expect_text(&address);
     let reloads = host.reloads("idle").len();
     host.run(&["renew"]).expect_code(1);
 
-    assert!(host.reloads("idle").len() > reloads, "the reload was not owed again");
+    assert!(
+        host.reloads("idle").len() > reloads,
+        "the reload was not owed again"
+    );
     let entry = host.assert_state("web", "undelivered");
     assert_error(&entry, &[&address, "revision 1"]);
-    assert!(entry["revision"] == 2 && entry["verified"] == false, "{entry:#}");
+    assert!(
+        entry["revision"] == 2 && entry["verified"] == false,
+        "{entry:#}"
+    );
 
     nginx.process.signal(Signal::SIGHUP);
-    wait_until("nginx has reloaded", || served(port, NAME).unwrap() == host.leaf("web"));
+    wait_until("nginx has reloaded", || {
+        served(port, NAME).unwrap() == host.leaf("web")
+    });
     host.renew();
     assert_eq!(ca.orders(), 2);
 }
@@ -39,16 +53,28 @@ fn a_reload_that_exits_0_and_does_nothing_ends_as_undelivered_with_no_further_or
 fn the_error_names_the_address_that_lags_and_not_the_one_that_is_current() {
     let (host, lagging, current) = (issued_web(""), free_port(), free_port());
     let elsewhere = Host::new();
-    let _old = Nginx::start(&elsewhere, lagging, &Nginx::tls_server(&host, lagging, "web"));
+    let _old = Nginx::start(
+        &elsewhere,
+        lagging,
+        &Nginx::tls_server(&host, lagging, "web"),
+    );
     host.force("web").expect_success();
     let _new = Nginx::serve(&host, current, "web");
 
-    declare_web(&host, &format!("verify = ['127.0.0.1:{current}', '127.0.0.1:{lagging}']\nverify_timeout = '3s'"));
+    declare_web(
+        &host,
+        &format!("verify = ['127.0.0.1:{current}', '127.0.0.1:{lagging}']\nverify_timeout = '3s'"),
+    );
     host.run(&["renew"]).expect_code(1);
 
     let entry = host.assert_state("web", "undelivered");
     assert_error(&entry, &[&loopback(lagging).to_string(), "revision 1"]);
-    assert!(!entry["error"].to_string().contains(&loopback(current).to_string()), "{entry:#}");
+    assert!(
+        !entry["error"]
+            .to_string()
+            .contains(&loopback(current).to_string()),
+        "{entry:#}"
+    );
 }
 
 #[test]
@@ -62,7 +88,10 @@ fn a_foreign_certificate_a_closed_port_and_a_silent_one_are_each_undelivered() {
     for port in [foreign, closed, silent] {
         declare_web(&host, &verify(port, "1s"));
         host.run(&["renew"]).expect_code(1);
-        assert_error(&host.assert_state("web", "undelivered"), &[&loopback(port).to_string()]);
+        assert_error(
+            &host.assert_state("web", "undelivered"),
+            &[&loopback(port).to_string()],
+        );
     }
     assert_eq!(host.revision("web"), 1);
 }
@@ -73,14 +102,19 @@ fn a_reload_that_takes_effect_later_is_waited_for() {
     let mut nginx = Nginx::serve(&host, tls_port, "web");
     let connections = accept(port, move |client| relay(client, tls_port));
     let service = host.recording_service("slow");
-    declare_web(&host, &format!("services = 'slow'\n{}{service}", verify(port, "100s")));
+    declare_web(
+        &host,
+        &format!("services = 'slow'\n{}{service}", verify(port, "100s")),
+    );
     host.renew();
     delete(&host, "slow.reloads");
 
     let mut renew = host.spawn(&["renew", "--force", "web"]);
     renew.wait_until("the reload is made", |_| !host.reloads("slow").is_empty());
     let before = connections.load(Ordering::SeqCst);
-    renew.wait_until("it has seen the old certificate", |_| connections.load(Ordering::SeqCst) >= before + 2);
+    renew.wait_until("it has seen the old certificate", |_| {
+        connections.load(Ordering::SeqCst) >= before + 2
+    });
     nginx.process.signal(Signal::SIGHUP);
 
     renew.wait().expect_success();
@@ -102,7 +136,10 @@ fn names_wildcards_addresses_and_twins_on_one_port_are_each_asked_for_rightly() 
     host.renew();
     let site = |name: &str, certificates: &[&str]| {
         let pair = |name: &&str| {
-            let (chain, key) = (host.file(name, "fullchain.pem"), host.file(name, "privkey.pem"));
+            let (chain, key) = (
+                host.file(name, "fullchain.pem"),
+                host.file(name, "privkey.pem"),
+            );
             format!("ssl_certificate {chain:?}; ssl_certificate_key {key:?};")
         };
         let pairs: String = certificates.iter().map(pair).collect();
@@ -116,13 +153,17 @@ fn names_wildcards_addresses_and_twins_on_one_port_are_each_asked_for_rightly() 
     ];
     let nginx = Nginx::start(&host, port, &sites.concat());
 
-    let verified = declared.map(|section| format!("{section}services = 'nginx'\n{}", verify(port, "60s")));
+    let verified =
+        declared.map(|section| format!("{section}services = 'nginx'\n{}", verify(port, "60s")));
     host.configure_local(&(verified.concat() + &nginx.service_section("nginx")));
     host.run(&["renew", "--force", "--all"]).expect_success();
 
     for name in ["address", "plain", "wildcard", "ecdsa", "rsa"] {
         let entry = host.assert_state(name, "ok");
-        assert!(entry["revision"] == 2 && entry["verified"] == true, "{entry:#}");
+        assert!(
+            entry["revision"] == 2 && entry["verified"] == true,
+            "{entry:#}"
+        );
     }
 }
 
@@ -131,12 +172,26 @@ fn a_server_that_demands_a_client_certificate_is_verified() {
     let outputs = output("crt/web.pem", "combined") + &output("ca.pem", "ca");
     for version in ["force-tlsv12", "force-tlsv13"] {
         let (host, port) = (issued_web(&outputs), free_port());
-        let _haproxy = haproxy(&host, port, &format!("ca-file ca.pem verify required {version}"));
+        let _haproxy = haproxy(
+            &host,
+            port,
+            &format!("ca-file ca.pem verify required {version}"),
+        );
 
-        declare_web(&host, &format!("services = 'haproxy'\n{}{outputs}{HAPROXY_SERVICE}", verify(port, "60s")));
+        declare_web(
+            &host,
+            &format!(
+                "services = 'haproxy'\n{}{outputs}{HAPROXY_SERVICE}",
+                verify(port, "60s")
+            ),
+        );
         host.force("web").expect_success();
 
-        assert_eq!(host.assert_state("web", "ok")["verified"], true, "{version}");
+        assert_eq!(
+            host.assert_state("web", "ok")["verified"],
+            true,
+            "{version}"
+        );
     }
 }
 
@@ -145,14 +200,23 @@ fn imap_is_verified_over_starttls() {
     let (host, tls_port, port) = (issued_web(""), free_port(), free_port());
     let _nginx = Nginx::serve(&host, tls_port, "web");
     accept(port, move |client| speak_imap(client, tls_port));
-    assert_eq!(seen_by_openssl(port, &["-starttls", "imap"]), host.leaf("web"));
+    assert_eq!(
+        seen_by_openssl(port, &["-starttls", "imap"]),
+        host.leaf("web")
+    );
 
-    declare_web(&host, &format!("verify = 'imap://127.0.0.1:{port}'\nverify_timeout = '3s'"));
+    declare_web(
+        &host,
+        &format!("verify = 'imap://127.0.0.1:{port}'\nverify_timeout = '3s'"),
+    );
     host.renew();
     assert_eq!(host.assert_state("web", "ok")["verified"], true);
 
     host.force("web").expect_code(1);
-    assert_error(&host.assert_state("web", "undelivered"), &[&loopback(port).to_string(), "revision 1"]);
+    assert_error(
+        &host.assert_state("web", "undelivered"),
+        &[&loopback(port).to_string(), "revision 1"],
+    );
 }
 
 #[test]
@@ -165,15 +229,29 @@ fn the_daemon_notices_a_server_that_falls_back_and_reloads_it_again() {
     host.force("web").expect_success();
     host.write("served.pem", host.read("new.pem"));
     let mut nginx = Nginx::start(&host, port, &server_with(&host, port, "served.pem"));
-    let reload = format!("if [ -e mended ]; then cp new.pem served.pem; kill -HUP {}; fi", nginx.process.id());
+    let reload = format!(
+        "if [ -e mended ]; then cp new.pem served.pem; kill -HUP {}; fi",
+        nginx.process.id()
+    );
     let service = format!("[service.app]\ncommand = {reload:?}\n");
-    declare_web(&host, &format!("services = 'app'\n{}{combined}{service}{issuer}", verify(port, "2s")));
+    declare_web(
+        &host,
+        &format!(
+            "services = 'app'\n{}{combined}{service}{issuer}",
+            verify(port, "2s")
+        ),
+    );
     let _daemon = host.daemon();
-    host.wait_for_status("web", "is verified", |entry| entry["state"] == "ok" && entry["verified"] == true);
+    host.wait_for_status("web", "is verified", |entry| {
+        entry["state"] == "ok" && entry["verified"] == true
+    });
 
     host.write("served.pem", host.read("old.pem"));
     nginx.process.signal(Signal::SIGHUP);
-    assert_error(&host.wait_for_state("web", "undelivered"), &[&loopback(port).to_string(), "revision 1"]);
+    assert_error(
+        &host.wait_for_state("web", "undelivered"),
+        &[&loopback(port).to_string(), "revision 1"],
+    );
 
     host.write("mended", "");
     assert_eq!(host.wait_for_state("web", "ok")["revision"], 2);
@@ -186,14 +264,19 @@ fn renew_and_sighup_look_again_at_once() {
     declare_web(&host, &verify(port, "2s"));
     host.renew();
     drop(nginx);
-    host.run(&["renew"]).expect_code(1).expect_text(&loopback(port).to_string());
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text(&loopback(port).to_string());
 
     let nginx = Nginx::serve(&host, port, "web");
     let mut daemon = host.daemon();
     host.renew();
     drop(nginx);
     daemon.signal(Signal::SIGHUP);
-    assert_error(&host.wait_for_state("web", "undelivered"), &[&loopback(port).to_string()]);
+    assert_error(
+        &host.wait_for_state("web", "undelivered"),
+        &[&loopback(port).to_string()],
+    );
 }
 
 fn verify(port: u16, timeout: &str) -> String {
@@ -202,11 +285,16 @@ fn verify(port: u16, timeout: &str) -> String {
 
 fn server_with(host: &Host, port: u16, combined: &str) -> String {
     let file = host.path(combined);
-    format!("server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {file:?}; ssl_certificate_key {file:?}; }}\n")
+    format!(
+        "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {file:?}; ssl_certificate_key {file:?}; }}\n"
+    )
 }
 
 /// Serves each connection on a thread of its own, and counts them.
-fn accept(port: u16, serve: impl Fn(TcpStream) -> io::Result<()> + Copy + Send + 'static) -> Arc<AtomicUsize> {
+fn accept(
+    port: u16,
+    serve: impl Fn(TcpStream) -> io::Result<()> + Copy + Send + 'static,
+) -> Arc<AtomicUsize> {
     let listener = TcpListener::bind(loopback(port)).unwrap();
     let connections = Arc::new(AtomicUsize::new(0));
     let counter = connections.clone();
@@ -229,7 +317,9 @@ fn speak_imap(mut client: TcpStream, tls_port: u16) -> io::Result<()> {
             client.write_all(format!("{tag} OK begin\r\n").as_bytes())?;
             break;
         }
-        client.write_all(format!("* CAPABILITY IMAP4rev2 STARTTLS\r\n{tag} OK done\r\n").as_bytes())?;
+        client.write_all(
+            format!("* CAPABILITY IMAP4rev2 STARTTLS\r\n{tag} OK done\r\n").as_bytes(),
+        )?;
     }
     relay(client, tls_port)
 }

@@ -9,10 +9,19 @@ use crate::harness::*;
 fn host_with_window(validity: &str) -> Host {
     let mut host = Host::new();
     host.launcher.env.push(("TZ".into(), "EET-2".into()));
-    let hour = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() / 3600 + 2 + 6;
+    let hour = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
+        / 3600
+        + 2
+        + 6;
     let window = format!("window = '{}:00-{}:00'\n", hour % 24, (hour + 2) % 24);
     let service = host.recording_service("db") + &window;
-    host.configure_local(&format!("[issuer.local]\nvalidity = '{validity}'\n{}{service}", web("services = 'db'\n")));
+    host.configure_local(&format!(
+        "[issuer.local]\nvalidity = '{validity}'\n{}{service}",
+        web("services = 'db'\n")
+    ));
     host.renew();
     host.force("web");
     host
@@ -21,7 +30,12 @@ fn host_with_window(validity: &str) -> Host {
 #[test]
 fn it_waits_unless_a_person_asks() {
     let mut host = host_with_window("30d");
-    assert!(host.assert_state("web", "renewing")["next"].as_str().unwrap().contains("window"));
+    assert!(
+        host.assert_state("web", "renewing")["next"]
+            .as_str()
+            .unwrap()
+            .contains("window")
+    );
     assert_eq!(host.reloads("db").len(), 1);
     host.set_clock(6 * 3600);
     host.renew();

@@ -21,15 +21,23 @@ impl Zone {
     }
 
     fn quoted(&self) -> Vec<String> {
-        self.values().iter().map(|value| format!("\"{value}\"")).collect()
+        self.values()
+            .iter()
+            .map(|value| format!("\"{value}\""))
+            .collect()
     }
 
     fn each(&self, record: impl Fn(usize, &str) -> Value) -> Vec<Value> {
-        self.slots.iter().enumerate().filter_map(|(id, value)| Some(record(id, value.as_ref()?))).collect()
+        self.slots
+            .iter()
+            .enumerate()
+            .filter_map(|(id, value)| Some(record(id, value.as_ref()?)))
+            .collect()
     }
 
     fn add(&mut self, value: &Value) -> usize {
-        self.slots.push(Some(value.as_str().unwrap().trim_matches('"').into()));
+        self.slots
+            .push(Some(value.as_str().unwrap().trim_matches('"').into()));
         self.slots.len() - 1
     }
 
@@ -58,32 +66,50 @@ fn list(value: &Value) -> &Vec<Value> {
 
 pub fn answer(zone: &mut Zone, request: &Request) -> Answer {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-    let (method, body) = (request.method.as_str(), serde_json::from_slice(&request.body).unwrap_or(Value::Null));
+    let (method, body) = (
+        request.method.as_str(),
+        serde_json::from_slice(&request.body).unwrap_or(Value::Null),
+    );
     let header = |name| request.headers.get(name).unwrap_or_default();
     let is_authorized = header("Authorization") == "Bearer s3cret";
     let token = || ok(json!({ "access_token": "s3cret", "expires_in": 3600 }));
     match (header("Host"), path) {
         (_, "/latest/api/token") => Answer::new(200, "text/plain", "session"),
-        (_, "/latest/meta-data/iam/security-credentials/") => Answer::new(200, "text/plain", "role"),
+        (_, "/latest/meta-data/iam/security-credentials/") => {
+            Answer::new(200, "text/plain", "role")
+        }
         (_, "/latest/meta-data/iam/security-credentials/role") => ok(json!({
             "Code": "Success", "AccessKeyId": "id", "SecretAccessKey": "x", "Token": "t", "Expiration": "2100-01-01T00:00:00Z",
         })),
-        (_, "/computeMetadata/v1/instance/service-accounts/default/token") if header("Metadata-Flavor") == "Google" => {
+        (_, "/computeMetadata/v1/instance/service-accounts/default/token")
+            if header("Metadata-Flavor") == "Google" =>
+        {
             token()
         }
         (_, "/computeMetadata/v1/project/project-id") => Answer::new(200, "text/plain", "project"),
         (_, "/metadata/identity/oauth2/token") if header("Metadata") == "true" => token(),
         ("oauth2.googleapis.com", "/token") => token(),
-        ("login.microsoftonline.com", "/t/oauth2/v2.0/token") if request.body.windows(6).any(|it| it == b"s3cret") => {
+        ("login.microsoftonline.com", "/t/oauth2/v2.0/token")
+            if request.body.windows(6).any(|it| it == b"s3cret") =>
+        {
             token()
         }
         ("route53.amazonaws.com", _)
-            if header("Authorization").contains("=id/") && header("Authorization").contains("/us-east-1/route53/") =>
+            if header("Authorization").contains("=id/")
+                && header("Authorization").contains("/us-east-1/route53/") =>
         {
-            route53(zone, method, path, query, &String::from_utf8_lossy(&request.body))
+            route53(
+                zone,
+                method,
+                path,
+                query,
+                &String::from_utf8_lossy(&request.body),
+            )
         }
         ("eu.api.ovh.com", "/1.0/auth/time") => ok(json!(1_800_000_000)),
-        ("eu.api.ovh.com", _) if header("X-Ovh-Consumer") == "s3cret" => ovh(zone, method, path, &body),
+        ("eu.api.ovh.com", _) if header("X-Ovh-Consumer") == "s3cret" => {
+            ovh(zone, method, path, &body)
+        }
         ("ccp.netcup.net", _) => netcup(zone, &body),
         ("api.porkbun.com", _) if body["secretapikey"] == "s3cret" => porkbun(zone, path, &body),
         ("api.cloudflare.com", _) if is_authorized || header("X-Auth-Key") == "s3cret" => {
@@ -111,7 +137,12 @@ fn route53(zone: &mut Zone, method: &str, path: &str, query: &str, body: &str) -
     let between = |text: &str, tag: &str| -> Vec<String> {
         text.split(&format!("<{tag}>"))
             .skip(1)
-            .map(|it| it.split(&format!("</{tag}>")).next().unwrap().replace("&quot;", "\""))
+            .map(|it| {
+                it.split(&format!("</{tag}>"))
+                    .next()
+                    .unwrap()
+                    .replace("&quot;", "\"")
+            })
             .collect()
     };
     match (method, path.trim_end_matches('/')) {
@@ -122,9 +153,10 @@ fn route53(zone: &mut Zone, method: &str, path: &str, query: &str, body: &str) -
                 hosted("INNER", true)
             ),
         ),
-        ("GET", "/2013-04-01/hostedzone") => {
-            xml(200, &format!("<R><HostedZones>{}</HostedZones></R>", hosted("Z", false)))
-        }
+        ("GET", "/2013-04-01/hostedzone") => xml(
+            200,
+            &format!("<R><HostedZones>{}</HostedZones></R>", hosted("Z", false)),
+        ),
         ("GET", "/2013-04-01/hostedzone/Z/rrset") if zone.may_list => {
             let records: String = zone
                 .quoted()
@@ -150,7 +182,11 @@ fn route53(zone: &mut Zone, method: &str, path: &str, query: &str, body: &str) -
             for change in between(body, "Change") {
                 values = match (&*between(&change, "Action")[0], between(&change, "Value")) {
                     ("DELETE", old) if old == values => Vec::new(),
-                    (action, new) if action == "UPSERT" || (action == "CREATE" && values.is_empty()) => new,
+                    (action, new)
+                        if action == "UPSERT" || (action == "CREATE" && values.is_empty()) =>
+                    {
+                        new
+                    }
                     _ => {
                         return xml(
                             400,
@@ -160,24 +196,41 @@ fn route53(zone: &mut Zone, method: &str, path: &str, query: &str, body: &str) -
                 };
             }
             zone.replace(list(&json!(values)));
-            xml(200, "<R><ChangeInfo><Id>/change/C</Id><Status>PENDING</Status></ChangeInfo></R>")
+            xml(
+                200,
+                "<R><ChangeInfo><Id>/change/C</Id><Status>PENDING</Status></ChangeInfo></R>",
+            )
         }
-        _ => xml(403, "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"),
+        _ => xml(
+            403,
+            "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>",
+        ),
     }
 }
 
 fn google(zone: &mut Zone, path: &str, query: &str, body: &Value) -> Answer {
-    let set = json!({ "name": format!("{NAME}."), "type": "TXT", "ttl": 300, "rrdatas": zone.quoted() });
-    let sets = if zone.values().is_empty() { json!([]) } else { json!([set]) };
+    let set =
+        json!({ "name": format!("{NAME}."), "type": "TXT", "ttl": 300, "rrdatas": zone.quoted() });
+    let sets = if zone.values().is_empty() {
+        json!([])
+    } else {
+        json!([set])
+    };
     match path.strip_prefix("/dns/v1/projects/project/managedZones") {
         Some("") if query.is_empty() => ok(json!({
             "managedZones": [{ "name": "inner", "dnsName": "a.test.", "visibility": "private" }, { "name": "x", "dnsName": "challenge.a.test." }],
             "nextPageToken": "2",
         })),
-        Some("") => ok(json!({ "managedZones": [{ "name": "z", "dnsName": "a.test.", "visibility": "public" }] })),
+        Some("") => ok(
+            json!({ "managedZones": [{ "name": "z", "dnsName": "a.test.", "visibility": "public" }] }),
+        ),
         Some("/z/rrsets") => ok(json!({ "rrsets": sets })),
         Some("/z/changes") if body["deletions"] == sets => {
-            zone.replace(list(&body["additions"]).iter().flat_map(|set| list(&set["rrdatas"])));
+            zone.replace(
+                list(&body["additions"])
+                    .iter()
+                    .flat_map(|set| list(&set["rrdatas"])),
+            );
             ok(json!({ "status": "pending" }))
         }
         _ => status(412),
@@ -188,7 +241,9 @@ fn azure(zone: &mut Zone, request: &Request, path: &str, body: &Value) -> Answer
     let etag = zone.values().concat();
     match request.method.as_str() {
         _ if path
-            != format!("/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/dnsZones/a.test/TXT/{LABEL}") =>
+            != format!(
+                "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/dnsZones/a.test/TXT/{LABEL}"
+            ) =>
         {
             status(404)
         }
@@ -198,7 +253,13 @@ fn azure(zone: &mut Zone, request: &Request, path: &str, body: &Value) -> Answer
         ),
         _ if request.headers.get("If-Match").unwrap_or_default() != etag => status(412),
         _ => {
-            zone.replace(body["properties"]["TXTRecords"].as_array().into_iter().flatten().map(|it| &it["value"][0]));
+            zone.replace(
+                body["properties"]["TXTRecords"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|it| &it["value"][0]),
+            );
             status(200)
         }
     }
@@ -244,7 +305,9 @@ fn gandi(zone: &mut Zone, method: &str, path: &str, body: &Value) -> Answer {
 fn godaddy(zone: &mut Zone, method: &str, path: &str, body: &Value) -> Answer {
     match method {
         _ if path != format!("/v1/domains/a.test/records/TXT/{LABEL}") => status(404),
-        "GET" => ok(json!(zone.each(|_, it| json!({ "data": it, "name": LABEL, "ttl": 600, "type": "TXT" })))),
+        "GET" => ok(json!(zone.each(
+            |_, it| json!({ "data": it, "name": LABEL, "ttl": 600, "type": "TXT" })
+        ))),
         _ => {
             zone.replace(body.as_array().into_iter().flatten().map(|it| &it["data"]));
             Answer::new(200, "application/json", "")
@@ -267,21 +330,24 @@ fn ovh(zone: &mut Zone, method: &str, path: &str, body: &Value) -> Answer {
 }
 
 fn netcup(zone: &mut Zone, body: &Value) -> Answer {
-    let (parameters, success) =
-        (&body["param"], |data| ok(json!({ "status": "success", "statuscode": 2000, "responsedata": data })));
+    let (parameters, success) = (&body["param"], |data| {
+        ok(json!({ "status": "success", "statuscode": 2000, "responsedata": data }))
+    });
     match body["action"].as_str().unwrap() {
-        "login" if parameters["apipassword"] == "s3cret" => return success(json!({ "apisessionid": "session" })),
+        "login" if parameters["apipassword"] == "s3cret" => {
+            return success(json!({ "apisessionid": "session" }));
+        }
         _ if parameters["apisessionid"] != "session" => {
             return ok(
                 json!({ "status": "error", "statuscode": 4013, "shortmessage": "Validation Error.", "responsedata": "" }),
             );
         }
-        "updateDnsRecords" => {
-            list(&parameters["dnsrecordset"]["dnsrecords"]).iter().for_each(|it| match it["deleterecord"] == true {
+        "updateDnsRecords" => list(&parameters["dnsrecordset"]["dnsrecords"])
+            .iter()
+            .for_each(|it| match it["deleterecord"] == true {
                 true => _ = zone.delete(it["id"].as_str().unwrap()),
                 false => _ = zone.add(&it["destination"]),
-            })
-        }
+            }),
         _ => {}
     }
     let record = |id: usize, it: &str| json!({ "id": id.to_string(), "hostname": LABEL, "type": "TXT", "priority": "0", "destination": it, "deleterecord": false });
@@ -291,7 +357,9 @@ fn netcup(zone: &mut Zone, body: &Value) -> Answer {
 fn porkbun(zone: &mut Zone, path: &str, body: &Value) -> Answer {
     let record = |id: usize, it: &str| json!({ "id": id.to_string(), "name": NAME, "type": "TXT", "content": it, "ttl": "600", "prio": "0", "notes": "" });
     match path.split('/').nth(5) {
-        Some("retrieveByNameType") => ok(json!({ "status": "SUCCESS", "records": zone.each(record) })),
+        Some("retrieveByNameType") => {
+            ok(json!({ "status": "SUCCESS", "records": zone.each(record) }))
+        }
         Some("create") => ok(json!({ "status": "SUCCESS", "id": zone.add(&body["content"]) })),
         _ => zone.delete(path),
     }

@@ -16,7 +16,10 @@ const WEB: &str = "[certificate.web]\nnames = ['a.test', '*.a.test']\n";
 fn order_through(provider: &str, keys: &str, may_list: bool) {
     let (ca, mut host) = (Arc::new(Pebble::start()), Host::new());
     let others = Vec::from_iter(may_list.then(|| "someone-elses".to_owned()));
-    let zone = Arc::new(Mutex::new(Zone { slots: others.iter().cloned().map(Some).collect(), may_list }));
+    let zone = Arc::new(Mutex::new(Zone {
+        slots: others.iter().cloned().map(Some).collect(),
+        may_list,
+    }));
     let (served, dns, is_first) = (zone.clone(), ca.clone(), AtomicBool::new(true));
     let cloud = fake_cloud(&mut host, move |request| {
         if is_first.swap(false, Ordering::SeqCst) {
@@ -25,19 +28,32 @@ fn order_through(provider: &str, keys: &str, may_list: bool) {
         let mut zone = served.lock().unwrap();
         let answer = apis::answer(&mut zone, request);
         dns.dns.clear_txt(NAME);
-        zone.values().iter().for_each(|value| dns.dns.add_txt(NAME, value));
+        zone.values()
+            .iter()
+            .for_each(|value| dns.dns.add_txt(NAME, value));
         answer
     });
     let url = format!("http://{cloud}");
-    let places = ["HTTPS_PROXY", "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AZURE_POD_IDENTITY_AUTHORITY_HOST"];
-    host.launcher.env.extend(places.map(|name| (name.into(), url.clone().into())));
+    let places = [
+        "HTTPS_PROXY",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+        "AZURE_POD_IDENTITY_AUTHORITY_HOST",
+    ];
     host.launcher
         .env
-        .extend([("GCE_METADATA_HOST".into(), cloud.to_string().into()), ("NO_PROXY".into(), "127.0.0.1".into())]);
+        .extend(places.map(|name| (name.into(), url.clone().into())));
+    host.launcher.env.extend([
+        ("GCE_METADATA_HOST".into(), cloud.to_string().into()),
+        ("NO_PROXY".into(), "127.0.0.1".into()),
+    ]);
     let key = Process::run(command("openssl").args(["genpkey", "-algorithm", "RSA"])).stdout;
     let account = json!({ "client_email": "a@b.test", "private_key": key, "token_uri": "https://oauth2.googleapis.com/token", "project_id": "project" });
     host.write("account.json", account.to_string());
-    let zone_key = if matches!(provider, "route53" | "google-cloud" | "cloudflare") { "" } else { "zone = 'a.test'" };
+    let zone_key = if matches!(provider, "route53" | "google-cloud" | "cloudflare") {
+        ""
+    } else {
+        "zone = 'a.test'"
+    };
     let section = format!(
         "[dns.it]\nprovider = '{provider}'\n{}\n{zone_key}\nresolvers = '{}'\npropagation_timeout = '0s'\n",
         keys.replace(", ", "\n"),
@@ -47,7 +63,11 @@ fn order_through(provider: &str, keys: &str, may_list: bool) {
 
     if keys.contains("'secret'") && provider != "route53" {
         host.write("secret", "wr0ng");
-        let said = host.run(&["renew"]).expect_code(1).expect_text("credentials").text();
+        let said = host
+            .run(&["renew"])
+            .expect_code(1)
+            .expect_text("credentials")
+            .text();
         assert!(!said.contains("wr0ng") && !host.run(&["files"]).text().contains("leftover"));
     }
     host.write("secret", "s3cret");
@@ -83,7 +103,9 @@ providers! {
 #[test]
 fn an_acme_sh_script_and_another_section_and_http_share_one_certificate() {
     let (ca, host) = (Pebble::start(), Host::new());
-    let post = |call| format!("_post \"{{\\\"host\\\":\\\"$1.\\\",\\\"value\\\":\\\"$2\\\"}}\" \"$API/{call}\"");
+    let post = |call| {
+        format!("_post \"{{\\\"host\\\":\\\"$1.\\\",\\\"value\\\":\\\"$2\\\"}}\" \"$API/{call}\"")
+    };
     host.write(
         "dns_own.sh",
         format!(
@@ -92,15 +114,35 @@ fn an_acme_sh_script_and_another_section_and_http_share_one_certificate() {
             post("clear-txt")
         ),
     );
-    host.write("own.env", format!("\u{feff}# the API\r\nexport API='http://{}'\r\n", ca.dns.management));
+    host.write(
+        "own.env",
+        format!(
+            "\u{feff}# the API\r\nexport API='http://{}'\r\n",
+            ca.dns.management
+        ),
+    );
     let common = "follow_cname = false\npropagation_timeout = '0s'\nprovider = 'acme.sh'\nscript = './dns_own.sh'\nenv_file = 'own.env'";
-    let section = |name| format!("[dns.{name}]\n{common}\nprogram = {:?}\n", program("acme.sh"));
+    let section = |name| {
+        format!(
+            "[dns.{name}]\n{common}\nprogram = {:?}\n",
+            program("acme.sh")
+        )
+    };
     let web = "[certificate.web]\nnames = ['*.a.test', '*.b.test', 'c.test']\n";
-    host.configure(&ca, &format!("{web}dns = {{ '*.a.test' = 'one' }}\n{}", section("one")));
-    host.run(&["check"]).expect_code(2).expect_text("*.b.test must be validated by DNS");
     host.configure(
         &ca,
-        &format!("{web}dns = {{ '*.a.test' = 'one', '*.b.test' = 'two' }}\n{}{}", section("one"), section("two")),
+        &format!("{web}dns = {{ '*.a.test' = 'one' }}\n{}", section("one")),
+    );
+    host.run(&["check"])
+        .expect_code(2)
+        .expect_text("*.b.test must be validated by DNS");
+    host.configure(
+        &ca,
+        &format!(
+            "{web}dns = {{ '*.a.test' = 'one', '*.b.test' = 'two' }}\n{}{}",
+            section("one"),
+            section("two")
+        ),
     );
     host.renew();
     assert_eq!(host.assert_issued_by("web", &ca).names.len(), 3);
@@ -112,9 +154,14 @@ fn one_record_validates_for_good_and_doctor_checks_it() {
     let (ca, host) = (Pebble::start(), Host::new());
     host.configure(&ca, &format!("{WEB}challenge = 'dns-persist-01'\n"));
     let doctor = || host.run(&["doctor", "--resolver", &ca.dns.address.to_string()]);
-    doctor().expect_code(1).expect_text("certkeeper account record pebble");
+    doctor()
+        .expect_code(1)
+        .expect_text("certkeeper account record pebble");
     for (domain, code) in [("a.test", 1), ("*.a.test", 0)] {
-        let line = host.run(&["account", "record", "pebble", domain]).expect_success().stdout;
+        let line = host
+            .run(&["account", "record", "pebble", domain])
+            .expect_success()
+            .stdout;
         let (name, value) = line.trim().split_once(". IN TXT ").unwrap();
         ca.dns.clear_txt(name);
         ca.dns.add_txt(name, value.trim_matches('"'));

@@ -18,9 +18,14 @@ pub fn nginx(host: &Host, servers: &str) -> Process {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {:?};\n", host.path("nginx").join(kind)))
         .concat();
-    let head = format!("daemon off; master_process off; user root; pid {:?};", host.path("nginx/pid"));
-    let config =
-        host.write("nginx/conf", format!("{head} events {{}} http {{ access_log off; {temporary} {servers} }}"));
+    let head = format!(
+        "daemon off; master_process off; user root; pid {:?};",
+        host.path("nginx/pid")
+    );
+    let config = host.write(
+        "nginx/conf",
+        format!("{head} events {{}} http {{ access_log off; {temporary} {servers} }}"),
+    );
     let mut process = Process::spawn(command("nginx").args(["-e", "stderr", "-c"]).arg(config));
     process.wait_for_port(80);
     process
@@ -49,7 +54,10 @@ impl Findings {
         assert_eq!(report["ok"], is_ok);
         output.expect_code(i32::from(!is_ok));
         for finding in findings.iter().filter(|finding| finding["level"] != "ok") {
-            assert!(finding["fix"].as_str().is_some_and(|fix| !fix.is_empty()), "no fix: {finding}");
+            assert!(
+                finding["fix"].as_str().is_some_and(|fix| !fix.is_empty()),
+                "no fix: {finding}"
+            );
         }
         Self(findings)
     }
@@ -60,8 +68,11 @@ impl Findings {
         let fits = |finding: &Value| {
             let text = |key: &str| finding[key].as_str().unwrap_or_default().to_owned();
             let words = text("message") + "\n" + &text("fix");
-            (text("certificate") + &text("issuer"), text("check"), text("level"))
-                == (subject.into(), check.into(), level.into())
+            (
+                text("certificate") + &text("issuer"),
+                text("check"),
+                text("level"),
+            ) == (subject.into(), check.into(), level.into())
                 && fragments.iter().all(|fragment| words.contains(fragment))
         };
         assert!(
@@ -75,12 +86,17 @@ impl Findings {
     #[track_caller]
     pub fn expect_no_problem(&self) -> &Self {
         // The disk's space is the machine's.
-        let is_fine = |it: &Value| it["level"] == "ok" || it["level"] == "unknown" || it["check"] == "space";
+        let is_fine =
+            |it: &Value| it["level"] == "ok" || it["level"] == "unknown" || it["check"] == "space";
         assert!(self.0.iter().all(is_fine), "{}", self.listing());
         self
     }
 
     fn listing(&self) -> String {
-        self.0.iter().take(60).map(|finding| format!("{finding}\n")).collect()
+        self.0
+            .iter()
+            .take(60)
+            .map(|finding| format!("{finding}\n"))
+            .collect()
     }
 }

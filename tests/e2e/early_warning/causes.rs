@@ -23,16 +23,28 @@ impl Scene {
     fn new(host: Host, ca: Pebble, config: &str) -> Self {
         host.configure(&ca, &format!("{config}{ALERT}{}", listen(loopback(9793))));
         host.renew();
-        Self { _daemon: host.daemon(), host, ca }
+        Self {
+            _daemon: host.daemon(),
+            host,
+            ca,
+        }
     }
 
     #[track_caller]
     fn assert_warns(&self, cause: &str) {
         let health = self.host.wait_for_state("web", "at-risk");
-        assert!(health["error"].as_str().unwrap().contains(cause), "{health}");
+        assert!(
+            health["error"].as_str().unwrap().contains(cause),
+            "{health}"
+        );
         assert_eq!(health["severity"], "warning");
         self.host.run(&["status"]).expect_code(1).expect_text(cause);
-        assert!(wait_for_alert(&self.host, "problem")["text"].as_str().unwrap().contains(cause));
+        assert!(
+            wait_for_alert(&self.host, "problem")["text"]
+                .as_str()
+                .unwrap()
+                .contains(cause)
+        );
         assert_eq!(web_metric(&scrape(loopback(9793)), "at_risk"), Some(1));
         assert_eq!(http::get(loopback(9793), "/healthz").unwrap().status, 200);
     }
@@ -50,12 +62,19 @@ fn a_changed_webroot() {
     isolated(|| {
         let (host, dns) = (Host::new(), MockDns::on_port(53));
         let _nginx = web_server(&host);
-        let scene = Scene::new(host, ca(LIFETIME, Some(dns.address)), &(web() + "webroot = 'www'\n"));
+        let scene = Scene::new(
+            host,
+            ca(LIFETIME, Some(dns.address)),
+            &(web() + "webroot = 'www'\n"),
+        );
         scene.host.write("www/moved", "");
         scene.assert_warns("404");
         delete(&scene.host, "www/moved");
         scene.assert_clears();
-        assert_eq!(files_under(&scene.host.path("www")), [] as [std::path::PathBuf; 0]);
+        assert_eq!(
+            files_under(&scene.host.path("www")),
+            [] as [std::path::PathBuf; 0]
+        );
     });
 }
 
@@ -65,7 +84,10 @@ fn moved_dns() {
         let dns = MockDns::on_port(53);
         let config = web() + "[http01]\nlisten = ['127.0.0.1:80']\n";
         let scene = Scene::new(Host::new(), ca(LIFETIME, Some(dns.address)), &config);
-        dns.post("/add-a", &json!({ "host": "example.test.", "addresses": ["127.0.0.2"] }));
+        dns.post(
+            "/add-a",
+            &json!({ "host": "example.test.", "addresses": ["127.0.0.2"] }),
+        );
         scene.assert_warns("127.0.0.2");
         dns.post("/clear-a", &json!({ "host": "example.test." }));
         scene.assert_clears();
@@ -78,7 +100,8 @@ fn a_new_caa_record() {
         let dns = MockDns::on_port(53);
         let ca = ca(LIFETIME, Some(dns.address));
         ca.proxy.on(Kind::Directory, |call| {
-            call.forward().edit_json(|it| it["meta"]["caaIdentities"] = json!(["ca.test"]))
+            call.forward()
+                .edit_json(|it| it["meta"]["caaIdentities"] = json!(["ca.test"]))
         });
         let scene = Scene::new(Host::new(), ca, &(web() + ON_PORT_80));
         dns.post(
@@ -99,7 +122,9 @@ fn a_revoked_dns_key() {
         host.write("secret", TSIG_SECRET);
         let config = web() + "dns = 'office'\n" + &bind.section_with("secret_file = 'secret'");
         let scene = Scene::new(host, ca(LIFETIME, Some(bind.address())), &config);
-        scene.host.write("secret", "YSBrZXkgdGhhdCB0aGUgc2VydmVyIGRvZXMgbm90IGtub3c=");
+        scene
+            .host
+            .write("secret", "YSBrZXkgdGhhdCB0aGUgc2VydmVyIGRvZXMgbm90IGtub3c=");
         scene.assert_warns("office");
         scene.host.write("secret", TSIG_SECRET);
         scene.assert_clears();
@@ -111,7 +136,11 @@ fn a_revoked_dns_key() {
 fn a_taken_port() {
     isolated(|| {
         let dns = MockDns::on_port(53);
-        let scene = Scene::new(Host::new(), ca(LIFETIME, Some(dns.address)), &(web() + ON_PORT_80));
+        let scene = Scene::new(
+            Host::new(),
+            ca(LIFETIME, Some(dns.address)),
+            &(web() + ON_PORT_80),
+        );
         let other_program = wait_for("the port is free", || TcpListener::bind("0.0.0.0:80").ok());
         scene.assert_warns("80");
         drop(other_program);
@@ -126,7 +155,10 @@ fn a_broken_nginx_config() {
         let nginx = web_server(&host);
         let (file, good) = (host.path("nginx/conf"), host.read("nginx/conf"));
         let test = format!("test = ['nginx', '-e', 'stderr', '-t', '-c', {file:?}]");
-        let service = format!("[service.site]\ncommand = 'kill -0 {}'\n{test}\n", nginx.id());
+        let service = format!(
+            "[service.site]\ncommand = 'kill -0 {}'\n{test}\n",
+            nginx.id()
+        );
         let config = web() + "webroot = 'www'\nservices = 'site'\n" + &service;
         let scene = Scene::new(host, ca(LIFETIME, Some(dns.address)), &config);
         fs::write(&file, format!("misspelt on; {good}")).unwrap();
@@ -140,11 +172,23 @@ fn a_broken_nginx_config() {
 fn an_ended_account() {
     isolated(|| {
         let dns = MockDns::on_port(53);
-        let scene = Scene::new(Host::new(), ca(LIFETIME, Some(dns.address)), &(web() + ON_PORT_80));
+        let scene = Scene::new(
+            Host::new(),
+            ca(LIFETIME, Some(dns.address)),
+            &(web() + ON_PORT_80),
+        );
         let clone = Host::new();
         clone.configure(&scene.ca, "");
-        Process::run(command("cp").arg("-aT").arg(scene.host.state("")).arg(clone.state(""))).expect_success();
-        clone.run(&["account", "deactivate", "pebble"]).expect_success();
+        Process::run(
+            command("cp")
+                .arg("-aT")
+                .arg(scene.host.state(""))
+                .arg(clone.state("")),
+        )
+        .expect_success();
+        clone
+            .run(&["account", "deactivate", "pebble"])
+            .expect_success();
         scene.assert_warns("account");
         assert_eq!(scene.ca.orders(), 1);
         scene.host.force("web");
@@ -160,7 +204,9 @@ fn renew_warns_without_a_daemon() {
         host.configure(&ca, &(web() + "webroot = 'www'\n"));
         host.renew();
         host.write("www/moved", "");
-        wait_until("`renew` names the cause", || host.run(&["renew"]).text().contains("404"));
+        wait_until("`renew` names the cause", || {
+            host.run(&["renew"]).text().contains("404")
+        });
         host.assert_state("web", "at-risk");
         delete(&host, "www/moved");
         host.renew();

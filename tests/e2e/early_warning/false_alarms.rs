@@ -13,7 +13,11 @@ fn stays_healthy(inner_view: impl FnOnce(&MockDns)) {
     host.configure(&ca, &(web() + ON_PORT_80 + ALERT));
     host.renew();
     let _daemon = host.daemon();
-    wait_until("`status` says that it cannot tell", || host.run(&["status", "web"]).text().contains("from this host"));
+    wait_until("`status` says that it cannot tell", || {
+        host.run(&["status", "web"])
+            .text()
+            .contains("from this host")
+    });
     for revision in 2..=4 {
         host.wait_for_status("web", "it is renewed", |health| {
             assert_ne!(health["state"], "at-risk", "{health}");
@@ -27,7 +31,12 @@ fn stays_healthy(inner_view: impl FnOnce(&MockDns)) {
 fn behind_nat() {
     // The namespace has no route to this address.
     isolated(|| {
-        stays_healthy(|dns| dns.post("/add-a", &json!({ "host": "example.test.", "addresses": ["192.0.2.1"] })))
+        stays_healthy(|dns| {
+            dns.post(
+                "/add-a",
+                &json!({ "host": "example.test.", "addresses": ["192.0.2.1"] }),
+            )
+        })
     });
 }
 

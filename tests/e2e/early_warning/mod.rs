@@ -11,7 +11,12 @@ const ON_PORT_80: &str = "[http01]\nlisten = ['0.0.0.0:80']\n";
 /// Validates on port 80, as a public CA does. For tests that are [`isolated`].
 fn ca(lifetime: u64, dns_server: Option<std::net::SocketAddr>) -> Pebble {
     let lifetime = std::time::Duration::from_secs(lifetime);
-    Pebble::with(PebbleOptions { lifetime, http_port: Some(80), dns_server, ..Default::default() })
+    Pebble::with(PebbleOptions {
+        lifetime,
+        http_port: Some(80),
+        dns_server,
+        ..Default::default()
+    })
 }
 
 fn web() -> String {
@@ -24,6 +29,9 @@ fn web_server(host: &Host) -> Process {
     let www = host.path("www");
     crate::doctor::scene::nginx(
         host,
-        &format!("server {{ listen 80; root {www:?}; if (-f {:?}) {{ return 404; }} }}", www.join("moved")),
+        &format!(
+            "server {{ listen 80; root {www:?}; if (-f {:?}) {{ return 404; }} }}",
+            www.join("moved")
+        ),
     )
 }

@@ -26,16 +26,33 @@ impl Cable {
         for (port, &member) in ports.iter().zip(members) {
             let (listener, shared) = (TcpListener::bind(loopback(*port)).unwrap(), shared.clone());
             thread::spawn(move || {
-                for near in listener.incoming().flatten().take_while(|_| !shared.0.lock().unwrap().is_gone) {
-                    let Ok(far) = TcpStream::connect(loopback(member)) else { continue };
+                for near in listener
+                    .incoming()
+                    .flatten()
+                    .take_while(|_| !shared.0.lock().unwrap().is_gone)
+                {
+                    let Ok(far) = TcpStream::connect(loopback(member)) else {
+                        continue;
+                    };
                     for (from, to) in [(&near, &far), (&far, &near)] {
-                        let (from, to, shared) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                        let (from, to, shared) = (
+                            from.try_clone().unwrap(),
+                            to.try_clone().unwrap(),
+                            shared.clone(),
+                        );
                         thread::spawn(move || carry(from, to, &shared));
                     }
                 }
             });
         }
-        Self { urls: ports.iter().map(|port| format!("http://127.0.0.1:{port}")).collect(), ports, shared }
+        Self {
+            urls: ports
+                .iter()
+                .map(|port| format!("http://127.0.0.1:{port}"))
+                .collect(),
+            ports,
+            shared,
+        }
     }
 
     /// What is sent meanwhile arrives when it is mended, however outdated it is by then.
@@ -49,7 +66,9 @@ impl Drop for Cable {
     fn drop(&mut self) {
         self.shared.0.lock().unwrap().is_gone = true;
         self.set_cut(false);
-        self.ports.iter().for_each(|port| drop(TcpStream::connect(loopback(*port))));
+        self.ports
+            .iter()
+            .for_each(|port| drop(TcpStream::connect(loopback(*port))));
     }
 }
 

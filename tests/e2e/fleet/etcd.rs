@@ -38,12 +38,27 @@ impl Etcd {
     }
 
     /// It may not answer yet.
-    pub fn launch(release: Release, members: usize, scheme: &'static str, options: &[String]) -> Self {
+    pub fn launch(
+        release: Release,
+        members: usize,
+        scheme: &'static str,
+        options: &[String],
+    ) -> Self {
         let ports = (0..members).map(|_| (free_port(), free_port())).collect();
         // In memory, since its syncs would wait for every other test's.
-        let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let dir = tempfile::tempdir_in("/dev/shm")
+            .or_else(|_| tempfile::tempdir())
+            .unwrap();
         let members = (0..members).map(|_| None).collect();
-        let mut etcd = Self { release, ports, members, scheme, options: options.into(), generation: 0, dir };
+        let mut etcd = Self {
+            release,
+            ports,
+            members,
+            scheme,
+            options: options.into(),
+            generation: 0,
+            dir,
+        };
         etcd.start_missing();
         etcd
     }
@@ -53,7 +68,10 @@ impl Etcd {
     }
 
     pub fn urls(&self) -> Vec<String> {
-        self.ports().iter().map(|port| format!("{}://127.0.0.1:{port}", self.scheme)).collect()
+        self.ports()
+            .iter()
+            .map(|port| format!("{}://127.0.0.1:{port}", self.scheme))
+            .collect()
     }
 
     pub fn kill(&mut self, member: usize) {
@@ -61,7 +79,10 @@ impl Etcd {
     }
 
     pub fn kill_all(&mut self) {
-        self.members.iter_mut().filter_map(Option::take).for_each(|mut member| drop(member.kill()));
+        self.members
+            .iter_mut()
+            .filter_map(Option::take)
+            .for_each(|mut member| drop(member.kill()));
     }
 
     pub fn come_back(&mut self) {
@@ -77,7 +98,12 @@ impl Etcd {
 
     pub fn snapshot(&self) -> PathBuf {
         let path = self.dir.path().join("snapshot.db");
-        Process::run(etcdctl(&self.urls()[..1]).args(["snapshot", "save"]).arg(&path)).expect_success();
+        Process::run(
+            etcdctl(&self.urls()[..1])
+                .args(["snapshot", "save"])
+                .arg(&path),
+        )
+        .expect_success();
         path
     }
 
@@ -89,8 +115,13 @@ impl Etcd {
                 Release::System => etcdctl(&[]),
                 Release::Newer => command("etcdutl"),
             };
-            Process::run(restore.args(["snapshot", "restore"]).arg(snapshot).args(self.identity(member)))
-                .expect_success();
+            Process::run(
+                restore
+                    .args(["snapshot", "restore"])
+                    .arg(snapshot)
+                    .args(self.identity(member)),
+            )
+            .expect_success();
         }
         self.come_back();
     }
@@ -100,25 +131,44 @@ impl Etcd {
             let status = self.ask(*member, "maintenance/status", json!({}));
             status.is_some_and(|status| status["leader"] == status["header"]["member_id"])
         };
-        wait_for("etcd has a leader", || (0..self.ports.len()).find(is_leader))
+        wait_for("etcd has a leader", || {
+            (0..self.ports.len()).find(is_leader)
+        })
     }
 
     /// Forgets every change so far, so that no watch can be resumed.
     pub fn compact(&self) {
-        let revision = self.call("kv/range", json!({ "key": "AA==" }))["header"]["revision"].clone();
-        self.call("kv/compaction", json!({ "revision": revision, "physical": true }));
+        let revision =
+            self.call("kv/range", json!({ "key": "AA==" }))["header"]["revision"].clone();
+        self.call(
+            "kv/compaction",
+            json!({ "revision": revision, "physical": true }),
+        );
     }
 
     /// Every key under a prefix that ends in a slash, with its value.
     pub fn under(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
         let found = self.call("kv/range", range(prefix));
         let bytes = |text: &Value| BASE64.decode(text.as_str().unwrap_or_default()).unwrap();
-        let pair = |kv: &Value| (String::from_utf8(bytes(&kv["key"])).unwrap(), bytes(&kv["value"]));
-        found["kvs"].as_array().into_iter().flatten().map(pair).collect()
+        let pair = |kv: &Value| {
+            (
+                String::from_utf8(bytes(&kv["key"])).unwrap(),
+                bytes(&kv["value"]),
+            )
+        };
+        found["kvs"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(pair)
+            .collect()
     }
 
     pub fn put(&self, key: &str, value: &[u8]) {
-        self.call("kv/put", json!({ "key": BASE64.encode(key), "value": BASE64.encode(value) }));
+        self.call(
+            "kv/put",
+            json!({ "key": BASE64.encode(key), "value": BASE64.encode(value) }),
+        );
     }
 
     pub fn delete_under(&self, prefix: &str) {
@@ -127,26 +177,48 @@ impl Etcd {
 
     fn wait_for_quorum(&self) {
         for member in 0..self.ports.len() {
-            wait_for("etcd answers", || self.ask(member, "kv/range", json!({ "key": "AA==" })));
+            wait_for("etcd answers", || {
+                self.ask(member, "kv/range", json!({ "key": "AA==" }))
+            });
         }
     }
 
     /// Through its JSON gateway, which shares no code with our client.
     fn call(&self, path: &str, body: Value) -> Value {
-        wait_for("etcd answers", || (0..self.ports.len()).find_map(|member| self.ask(member, path, body.clone())))
+        wait_for("etcd answers", || {
+            (0..self.ports.len()).find_map(|member| self.ask(member, path, body.clone()))
+        })
     }
 
     fn ask(&self, member: usize, path: &str, body: Value) -> Option<Value> {
         let request = Request::new("POST", &format!("/v3/{path}"), "127.0.0.1").with_json(&body);
-        request.send_to(loopback(self.ports[member].0)).ok().filter(|answer| answer.status == 200).map(|it| it.json())
+        request
+            .send_to(loopback(self.ports[member].0))
+            .ok()
+            .filter(|answer| answer.status == 200)
+            .map(|it| it.json())
     }
 
     fn start_missing(&mut self) {
         for member in 0..self.ports.len() {
-            let (url, peer) = (&self.urls()[member], format!("http://127.0.0.1:{}", self.ports[member].1));
-            let mut server = command(if matches!(self.release, Release::System) { "etcd" } else { "etcd-server" });
+            let (url, peer) = (
+                &self.urls()[member],
+                format!("http://127.0.0.1:{}", self.ports[member].1),
+            );
+            let mut server = command(if matches!(self.release, Release::System) {
+                "etcd"
+            } else {
+                "etcd-server"
+            });
             server.args(self.identity(member)).args(&self.options);
-            server.args(["--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", &peer]);
+            server.args([
+                "--listen-client-urls",
+                url,
+                "--advertise-client-urls",
+                url,
+                "--listen-peer-urls",
+                &peer,
+            ]);
             self.members[member].get_or_insert_with(|| Process::spawn(&mut server));
         }
         for (member, (port, _)) in self.members.iter_mut().flatten().zip(&self.ports) {
@@ -156,10 +228,16 @@ impl Etcd {
 
     fn identity(&self, member: usize) -> Vec<String> {
         let peer = |index: usize| format!("http://127.0.0.1:{}", self.ports[index].1);
-        let all: Vec<_> = (0..self.ports.len()).map(|index| format!("m{index}={}", peer(index))).collect();
+        let all: Vec<_> = (0..self.ports.len())
+            .map(|index| format!("m{index}={}", peer(index)))
+            .collect();
         vec![
             format!("--name=m{member}"),
-            format!("--data-dir={}/{}-{member}", self.dir.path().display(), self.generation),
+            format!(
+                "--data-dir={}/{}-{member}",
+                self.dir.path().display(),
+                self.generation
+            ),
             format!("--initial-advertise-peer-urls={}", peer(member)),
             format!("--initial-cluster={}", all.join(",")),
             format!("--initial-cluster-token=generation-{}", self.generation),
@@ -169,7 +247,9 @@ impl Etcd {
 
 pub fn etcdctl(urls: &[String]) -> Command {
     let mut etcdctl = command("etcdctl");
-    etcdctl.env("ETCDCTL_API", "3").args(urls.iter().map(|url| format!("--endpoints={url}")));
+    etcdctl
+        .env("ETCDCTL_API", "3")
+        .args(urls.iter().map(|url| format!("--endpoints={url}")));
     etcdctl
 }
 

@@ -39,7 +39,8 @@ fn the_newer_etcd_loses_its_data() {
 #[test]
 fn a_command_waits_while_etcd_restarts() {
     let (ca, mut etcd) = (Pebble::start(), Etcd::start(Release::System, 1));
-    let members: [Member; 1] = Member::several(&ca, &etcd, &format!("fleet.takeover_after = '30s'\n{WEB}"));
+    let members: [Member; 1] =
+        Member::several(&ca, &etcd, &format!("fleet.takeover_after = '30s'\n{WEB}"));
     let (_haproxy, daemon) = (balancer(&ca, &members, Balancing::Blind), members[0].join());
     wait_for_all(&ca, &members, 1);
 
@@ -53,10 +54,19 @@ fn a_command_waits_while_etcd_restarts() {
 }
 
 fn lose_members_and_hosts(mut scene: Scene) {
-    let Scene { ca, etcd, members, cables, .. } = &mut scene;
+    let Scene {
+        ca,
+        etcd,
+        members,
+        cables,
+        ..
+    } = &mut scene;
 
     eprintln!("---- the leader is lost in the middle of an order");
-    let (gate, mut forcing) = (ca.proxy.hold_answers(Kind::Finalize), members[0].spawn(&["renew", "--force", "web"]));
+    let (gate, mut forcing) = (
+        ca.proxy.hold_answers(Kind::Finalize),
+        members[0].spawn(&["renew", "--force", "web"]),
+    );
     gate.wait_for_arrival();
     let leader = etcd.leader();
     etcd.kill(leader);
@@ -66,10 +76,19 @@ fn lose_members_and_hosts(mut scene: Scene) {
 
     eprintln!("---- the quorum is lost: nothing is ordered, and delivery goes on");
     etcd.kill((leader + 1) % 3);
-    members.iter().for_each(|member| member.wait_for_link(false));
+    members
+        .iter()
+        .for_each(|member| member.wait_for_link(false));
     let status = members[1].status();
-    assert!(status["healthy"] == true && status["warnings"][0].as_str().unwrap().contains("cut off"), "{status:#}");
-    members[1].force("web").expect_code(1).expect_text("is at-risk").expect_text("cut off from its fleet");
+    assert!(
+        status["healthy"] == true && status["warnings"][0].as_str().unwrap().contains("cut off"),
+        "{status:#}"
+    );
+    members[1]
+        .force("web")
+        .expect_code(1)
+        .expect_text("is at-risk")
+        .expect_text("cut off from its fleet");
     std::fs::remove_file(members[2].file("web", "fullchain.pem")).unwrap();
     members[2].run(&["deploy", "web"]).expect_success();
     members[2].assert_matching_pair("web");
@@ -78,12 +97,20 @@ fn lose_members_and_hosts(mut scene: Scene) {
     wait_for_all(ca, &*members, 3);
 
     eprintln!("---- the ordering host is cut off after finalize, and its watch is compacted away");
-    let (gate, _forcing) = (ca.proxy.hold_answers(Kind::Finalize), members[0].spawn(&["renew", "--force", "web"]));
+    let (gate, _forcing) = (
+        ca.proxy.hold_answers(Kind::Finalize),
+        members[0].spawn(&["renew", "--force", "web"]),
+    );
     gate.wait_for_arrival();
     let name = wait_for("the fleet names it", || {
-        members[0].overview()["certificates"][0]["ordered_by"].as_str().map(String::from)
+        members[0].overview()["certificates"][0]["ordered_by"]
+            .as_str()
+            .map(String::from)
     });
-    let orderer = members.iter().position(|member| member.name == name).unwrap();
+    let orderer = members
+        .iter()
+        .position(|member| member.name == name)
+        .unwrap();
     cables[orderer].set_cut(true);
     wait_for_all(ca, members.iter().filter(|member| member.name != name), 4);
     gate.open();
@@ -95,19 +122,41 @@ fn lose_members_and_hosts(mut scene: Scene) {
 }
 
 fn lose_data(mut scene: Scene) {
-    let Scene { ca, etcd, members, daemons, .. } = &mut scene;
+    let Scene {
+        ca,
+        etcd,
+        members,
+        daemons,
+        ..
+    } = &mut scene;
     let wait_for_refill = |etcd: &Etcd, leaf: &Certificate| {
         wait_until("etcd is filled again", || {
             let overview = members[0].overview();
-            let serial = overview["certificates"][0]["serial"].as_str().unwrap_or_default().trim_start_matches('0');
+            let serial = overview["certificates"][0]["serial"]
+                .as_str()
+                .unwrap_or_default()
+                .trim_start_matches('0');
             serial == leaf.serial
-                && overview["hosts"].as_array().unwrap().iter().filter(|it| it["running"] == true).count() == 3
+                && overview["hosts"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|it| it["running"] == true)
+                    .count()
+                    == 3
         });
-        wait_until("the account is back", || etcd.under("/certkeeper/default/account/").len() == 1);
+        wait_until("the account is back", || {
+            etcd.under("/certkeeper/default/account/").len() == 1
+        });
     };
 
-    eprintln!("---- restored from a snapshot with an older certificate and a finalized order, while no host runs");
-    let (gate, mut forcing) = (ca.proxy.hold_answers(Kind::Finalize), members[0].spawn(&["renew", "--force", "web"]));
+    eprintln!(
+        "---- restored from a snapshot with an older certificate and a finalized order, while no host runs"
+    );
+    let (gate, mut forcing) = (
+        ca.proxy.hold_answers(Kind::Finalize),
+        members[0].spawn(&["renew", "--force", "web"]),
+    );
     gate.wait_for_arrival();
     let snapshot = etcd.snapshot();
     gate.open();
@@ -129,7 +178,10 @@ fn lose_data(mut scene: Scene) {
     wait_for_all(ca, &*members, 3);
 
     eprintln!("---- wiped in the middle of an order");
-    let (gate, _forcing) = (ca.proxy.hold_answers(Kind::Finalize), members[1].spawn(&["renew", "--force", "web"]));
+    let (gate, _forcing) = (
+        ca.proxy.hold_answers(Kind::Finalize),
+        members[1].spawn(&["renew", "--force", "web"]),
+    );
     gate.wait_for_arrival();
     etcd.wipe();
     gate.open();
@@ -140,24 +192,37 @@ fn lose_data(mut scene: Scene) {
 #[test]
 fn a_host_without_etcd_orders_for_itself_only_near_the_end_and_then_offers_that() {
     let (ca, mut etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
-    let mut members: [_; 2] = Member::several(&ca, &etcd, &format!("preflight = false\n{QUICK}{WEB}"));
-    members[1].configure(&ca, &format!("preflight = false\nfleet.alone_before = false\n{WEB}"));
+    let mut members: [_; 2] =
+        Member::several(&ca, &etcd, &format!("preflight = false\n{QUICK}{WEB}"));
+    members[1].configure(
+        &ca,
+        &format!("preflight = false\nfleet.alone_before = false\n{WEB}"),
+    );
     let _haproxy = balancer(&ca, &members, Balancing::Retrying);
     members.iter().for_each(|member| drop(member.renew()));
     etcd.kill_all();
     let day = |days: i64| days * 86_400;
 
     members[0].host.set_clock(day(70));
-    members[0].run(&["renew"]).expect_code(1).expect_text("at-risk").expect_text("cut off from its fleet");
+    members[0]
+        .run(&["renew"])
+        .expect_code(1)
+        .expect_text("at-risk")
+        .expect_text("cut off from its fleet");
     members[1].host.set_clock(day(84));
-    members[1].run(&["renew"]).expect_code(1).expect_text("failing");
+    members[1]
+        .run(&["renew"])
+        .expect_code(1)
+        .expect_text("failing");
     assert_eq!(ca.orders(), 1);
 
     // The CA's clock is not moved, so what it issues is as near to its end, and `renew` is not content with it.
     members[0].host.set_clock(day(84));
     members[0].run(&["renew"]);
     assert!(
-        ca.issued() == 2 && members[0].leaf("web").not_after < SystemTime::now() + Duration::from_secs(91 * 86_400)
+        ca.issued() == 2
+            && members[0].leaf("web").not_after
+                < SystemTime::now() + Duration::from_secs(91 * 86_400)
     );
 
     etcd.come_back();
@@ -171,13 +236,26 @@ fn a_host_without_etcd_orders_for_itself_only_near_the_end_and_then_offers_that(
 impl Scene {
     fn new(release: Release) -> Self {
         let (ca, etcd) = (Pebble::start(), Etcd::start(release, 3));
-        let (mut members, cables) = (Member::several(&ca, &etcd, ""), [(); 3].map(|()| Cable::to(&etcd.ports())));
+        let (mut members, cables) = (
+            Member::several(&ca, &etcd, ""),
+            [(); 3].map(|()| Cable::to(&etcd.ports())),
+        );
         for (member, cable) in members.iter_mut().zip(&cables) {
             member.etcd.clone_from(&cable.urls);
             member.configure(&ca, &format!("preflight = false\n{WEB}"));
         }
-        let (haproxy, daemons) = (balancer(&ca, &members, Balancing::Retrying), members.each_ref().map(Member::join));
+        let (haproxy, daemons) = (
+            balancer(&ca, &members, Balancing::Retrying),
+            members.each_ref().map(Member::join),
+        );
         wait_for_all(&ca, &members, 1);
-        Self { daemons, members, cables, _haproxy: haproxy, etcd, ca }
+        Self {
+            daemons,
+            members,
+            cables,
+            _haproxy: haproxy,
+            etcd,
+            ca,
+        }
     }
 }

@@ -48,13 +48,20 @@ impl Member {
     }
 
     pub fn configure(&self, ca: &Pebble, toml: &str) {
-        let Self { name, etcd, fleet, .. } = self;
+        let Self {
+            name, etcd, fleet, ..
+        } = self;
         let mut config: toml::Table = toml.parse().unwrap();
         let ours = format!(
             "etcd = {etcd:?}\nsecret_file = 'fleet.secret'\nhost = '{name}'\nname = '{fleet}'\ntakeover_after = '6s'"
         );
         let mut section: toml::Table = ours.parse().unwrap();
-        section.extend(config.remove("fleet").and_then(|it| it.as_table().cloned()).unwrap_or_default());
+        section.extend(
+            config
+                .remove("fleet")
+                .and_then(|it| it.as_table().cloned())
+                .unwrap_or_default(),
+        );
         config.insert("fleet".into(), section.into());
         self.configure_alone(ca, &config.to_string());
     }
@@ -80,7 +87,11 @@ impl Member {
     pub fn wait_for_link(&self, is_up: bool) {
         wait_until(&format!("the link of {} is up: {is_up}", self.name), || {
             let fleet = &self.status()["fleet"];
-            if is_up { fleet["connected"] == true } else { fleet["error"].is_string() }
+            if is_up {
+                fleet["connected"] == true
+            } else {
+                fleet["error"].is_string()
+            }
         });
     }
 
@@ -105,7 +116,10 @@ pub fn balancer(ca: &Pebble, members: &[Member], balancing: Balancing) -> Proces
         }
     };
     let servers = |port: fn(&Member) -> u16| -> String {
-        members.iter().map(|member| format!(" server {} 127.0.0.1:{}\n", member.name, port(member))).collect()
+        members
+            .iter()
+            .map(|member| format!(" server {} 127.0.0.1:{}\n", member.name, port(member)))
+            .collect()
     };
     let config = format!(
         "global\n maxconn 100\n nbthread 1\ndefaults\n balance roundrobin\n timeout connect 200ms\n timeout client 20s\n\
@@ -116,19 +130,34 @@ pub fn balancer(ca: &Pebble, members: &[Member], balancing: Balancing) -> Proces
         ca.tls_port,
         servers(|member| member.tls_port),
     );
-    let mut haproxy =
-        Process::spawn(command("haproxy").args(["-db", "-f"]).arg(members[0].write("haproxy.cfg", config)));
+    let mut haproxy = Process::spawn(
+        command("haproxy")
+            .args(["-db", "-f"])
+            .arg(members[0].write("haproxy.cfg", config)),
+    );
     haproxy.wait_for_port(ca.http_port);
     haproxy
 }
 
 /// Waits until all have the certificate that the CA has issued as its `count`th and last, and are `ok` with it.
 #[track_caller]
-pub fn wait_for_all<'a>(ca: &Pebble, members: impl IntoIterator<Item = &'a Member>, count: usize) -> Certificate {
-    wait_until(&format!("the CA has issued {count}"), || ca.issued() >= count);
+pub fn wait_for_all<'a>(
+    ca: &Pebble,
+    members: impl IntoIterator<Item = &'a Member>,
+    count: usize,
+) -> Certificate {
+    wait_until(&format!("the CA has issued {count}"), || {
+        ca.issued() >= count
+    });
     let log = ca.log();
-    let serial =
-        log.rsplit("Issued certificate serial ").next().unwrap().split(' ').next().unwrap().trim_start_matches('0');
+    let serial = log
+        .rsplit("Issued certificate serial ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .trim_start_matches('0');
     let leaves = members.into_iter().map(|member| {
         wait_until(&format!("{} has {serial}", member.name), || {
             member.revision("web") > 0 && member.leaf("web").serial == serial

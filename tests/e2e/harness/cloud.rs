@@ -9,11 +9,19 @@ use super::{Answer, Host, Request, TestCa, free_port, loopback, tls};
 type Handler = dyn Fn(&Request) -> Answer + Send + Sync;
 
 /// Returns the address, which also takes plain HTTP. The host is told to trust it, but not yet to use it.
-pub fn fake_cloud(host: &mut Host, handler: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> SocketAddr {
-    let (ca, listener) = (Arc::new(TestCa::generate()), TcpListener::bind(loopback(free_port())).unwrap());
+pub fn fake_cloud(
+    host: &mut Host,
+    handler: impl Fn(&Request) -> Answer + Send + Sync + 'static,
+) -> SocketAddr {
+    let (ca, listener) = (
+        Arc::new(TestCa::generate()),
+        TcpListener::bind(loopback(free_port())).unwrap(),
+    );
     let (address, handler): (_, Arc<Handler>) = (listener.local_addr().unwrap(), Arc::new(handler));
     let roots = host.write("cloud.pem", ca.root_pem());
-    host.launcher.env.push(("SSL_CERT_FILE".into(), roots.into()));
+    host.launcher
+        .env
+        .push(("SSL_CERT_FILE".into(), roots.into()));
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let (ca, handler) = (ca.clone(), handler.clone());
@@ -24,7 +32,11 @@ pub fn fake_cloud(host: &mut Host, handler: impl Fn(&Request) -> Answer + Send +
 }
 
 fn serve(mut client: TcpStream, ca: &TestCa, handler: &Handler) -> io::Result<()> {
-    let answer = |request: &Request| handler(request).with_header("Connection", "close").to_bytes();
+    let answer = |request: &Request| {
+        handler(request)
+            .with_header("Connection", "close")
+            .to_bytes()
+    };
     let first = Request::read_from(&mut BufReader::new(&client))?;
     if first.method != "CONNECT" {
         return client.write_all(&answer(&first));

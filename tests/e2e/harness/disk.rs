@@ -25,25 +25,46 @@ impl Disk {
         let is_root = nix::unistd::geteuid().is_root();
 
         let mut unshare = command("unshare");
-        unshare.arg("--mount").args((!is_root).then_some("--map-root-user"));
+        unshare
+            .arg("--mount")
+            .args((!is_root).then_some("--map-root-user"));
         let script = r#"mount -t tmpfs -o size=16m,mode=755 tmpfs "$0" && echo mounted && exec sleep infinity"#;
         let mut holder = Process::spawn(unshare.args(["sh", "-c", script]).arg(&mount_point));
-        holder.wait_until("the disk is mounted", |holder| holder.log().starts_with("mounted"));
+        holder.wait_until("the disk is mounted", |holder| {
+            holder.log().starts_with("mounted")
+        });
 
-        let mut enter = vec![program("nsenter").into(), format!("--target={}", holder.id()).into(), "--mount".into()];
+        let mut enter = vec![
+            program("nsenter").into(),
+            format!("--target={}", holder.id()).into(),
+            "--mount".into(),
+        ];
         if !is_root {
             enter.extend(["--user".into(), "--preserve-credentials".into()]);
         }
-        let seen_at = PathBuf::from(format!("/proc/{}/root{}", holder.id(), mount_point.display()));
+        let seen_at = PathBuf::from(format!(
+            "/proc/{}/root{}",
+            holder.id(),
+            mount_point.display()
+        ));
         let filler = seen_at.join("filler");
         host.launcher.wrapper = enter.clone();
         host.launcher.state_seen_at = Some(seen_at);
-        Self { _holder: holder, enter, mount_point, filler }
+        Self {
+            _holder: holder,
+            enter,
+            mount_point,
+            filler,
+        }
     }
 
     /// Takes every free byte.
     pub fn fill(&self) {
-        let mut filler = File::options().create(true).append(true).open(&self.filler).unwrap();
+        let mut filler = File::options()
+            .create(true)
+            .append(true)
+            .open(&self.filler)
+            .unwrap();
         // Bounded, so that a mistake here could never fill a real disk.
         let error = io::copy(&mut io::repeat(0).take(32 << 20), &mut filler).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::StorageFull);
@@ -59,7 +80,11 @@ impl Disk {
         remount.args(&self.enter[1..]).args([
             "mount",
             "-o",
-            if read_only { "remount,bind,ro" } else { "remount,bind,rw" },
+            if read_only {
+                "remount,bind,ro"
+            } else {
+                "remount,bind,rw"
+            },
         ]);
         Process::run(remount.arg(&self.mount_point)).expect_success();
     }

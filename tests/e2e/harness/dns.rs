@@ -23,7 +23,12 @@ impl MockDns {
     pub fn on_port(port: u16) -> Self {
         let (address, management) = (loopback(port), loopback(free_port()));
         let mut server = command("pebble-challtestsrv");
-        server.args(["-dnsserver", &address.to_string(), "-management", &management.to_string()]);
+        server.args([
+            "-dnsserver",
+            &address.to_string(),
+            "-management",
+            &management.to_string(),
+        ]);
         // Left at their defaults, these would listen on every interface.
         for option in ["-http01", "-https01", "-tlsalpn01", "-doh", "-defaultIPv6"] {
             server.args([option, ""]);
@@ -31,7 +36,11 @@ impl MockDns {
         let mut process = Process::spawn(&mut server);
         process.wait_for_port(address.port());
         process.wait_for_port(management.port());
-        Self { address, management, _process: process }
+        Self {
+            address,
+            management,
+            _process: process,
+        }
     }
 
     /// Makes every validation of `name` fail, until [`Self::repair`].
@@ -45,11 +54,17 @@ impl MockDns {
 
     /// Gives `name` the address `::1`, which Pebble then prefers.
     pub fn use_ipv6(&self, name: &str) {
-        self.post("/add-aaaa", &json!({ "host": absolute(name), "addresses": ["::1"] }));
+        self.post(
+            "/add-aaaa",
+            &json!({ "host": absolute(name), "addresses": ["::1"] }),
+        );
     }
 
     pub fn add_txt(&self, name: &str, value: &str) {
-        self.post("/set-txt", &json!({ "host": absolute(name), "value": value }));
+        self.post(
+            "/set-txt",
+            &json!({ "host": absolute(name), "value": value }),
+        );
     }
 
     pub fn clear_txt(&self, name: &str) {
@@ -57,12 +72,18 @@ impl MockDns {
     }
 
     pub fn set_cname(&self, name: &str, target: &str) {
-        self.post("/set-cname", &json!({ "host": absolute(name), "target": absolute(target) }));
+        self.post(
+            "/set-cname",
+            &json!({ "host": absolute(name), "target": absolute(target) }),
+        );
     }
 
     /// Any other call of its API, such as `/add-a` or `/add-caa`.
     pub fn post(&self, path: &str, body: &Value) {
-        let answer = Request::new("POST", path, self.management).with_json(body).send_to(self.management).unwrap();
+        let answer = Request::new("POST", path, self.management)
+            .with_json(body)
+            .send_to(self.management)
+            .unwrap();
         assert_eq!(answer.status, 200, "{path}: {}", answer.text());
     }
 }

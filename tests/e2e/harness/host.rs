@@ -73,7 +73,10 @@ impl Host {
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().prefix("ck").tempdir().unwrap();
         open_to_others(dir.path());
-        Self { launcher: Launcher::default(), dir }
+        Self {
+            launcher: Launcher::default(),
+            dir,
+        }
     }
 
     /// A host whose config declares the certificate `web`, for `example.test`, from `ca`.
@@ -87,12 +90,20 @@ impl Host {
     /// `ca` validates, and `[issuer.pebble]`. `toml` is merged over that, key by key, so it may hold
     /// top-level keys and add to those sections.
     pub fn configure(&self, ca: &Pebble, toml: &str) {
-        self.write_merged(&ca.issuer_section("pebble"), (ca.http_port, ca.tls_port), toml);
+        self.write_merged(
+            &ca.issuer_section("pebble"),
+            (ca.http_port, ca.tls_port),
+            toml,
+        );
     }
 
     /// Like [`Self::configure`], with `[issuer.local]` of the built-in kind in the place of Pebble.
     pub fn configure_local(&self, toml: &str) {
-        self.write_merged("[issuer.local]\nkind = \"local\"\n", (free_port(), free_port()), toml);
+        self.write_merged(
+            "[issuer.local]\nkind = \"local\"\n",
+            (free_port(), free_port()),
+            toml,
+        );
     }
 
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
@@ -106,7 +117,11 @@ impl Host {
 
     /// Writes an executable `sh` script, which runs in the host's folder and stops at an error.
     pub fn script(&self, relative: impl AsRef<Path>, body: &str) -> PathBuf {
-        self.write_with_mode(relative, format!("#!/bin/sh\nset -e\ncd {:?}\n{body}\n", self.dir.path()), 0o755)
+        self.write_with_mode(
+            relative,
+            format!("#!/bin/sh\nset -e\ncd {:?}\n{body}\n", self.dir.path()),
+            0o755,
+        )
     }
 
     #[track_caller]
@@ -120,13 +135,19 @@ impl Host {
 
     /// The lines of a file that a hook appends to; none if it was never written.
     pub fn lines(&self, relative: impl AsRef<Path>) -> Vec<String> {
-        fs::read_to_string(self.path(relative)).unwrap_or_default().lines().map(String::from).collect()
+        fs::read_to_string(self.path(relative))
+            .unwrap_or_default()
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// A `[service.NAME]` section whose reloads can be read with [`Self::reloads`].
     pub fn recording_service(&self, name: &str) -> String {
-        let script =
-            self.script(format!("reload-{name}"), &format!("echo \"$CERTKEEPER_CERTIFICATES\" >> {name}.reloads"));
+        let script = self.script(
+            format!("reload-{name}"),
+            &format!("echo \"$CERTKEEPER_CERTIFICATES\" >> {name}.reloads"),
+        );
         format!("[service.{name}]\ncommand = [{script:?}]\n")
     }
 
@@ -144,14 +165,25 @@ impl Host {
              {issuer}"
         );
         let mut config: Table = base.parse().unwrap();
-        merge(&mut config, toml.parse().unwrap_or_else(|error| panic!("the test's config is not TOML: {error}")));
+        merge(
+            &mut config,
+            toml.parse()
+                .unwrap_or_else(|error| panic!("the test's config is not TOML: {error}")),
+        );
         self.write("config.toml", config.to_string());
     }
 
-    fn write_with_mode(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>, mode: u32) -> PathBuf {
+    fn write_with_mode(
+        &self,
+        relative: impl AsRef<Path>,
+        contents: impl AsRef<[u8]>,
+        mode: u32,
+    ) -> PathBuf {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let draft = tempfile::NamedTempFile::new_in(self.dir.path()).unwrap().into_temp_path();
+        let draft = tempfile::NamedTempFile::new_in(self.dir.path())
+            .unwrap()
+            .into_temp_path();
         fs::write(&draft, contents).unwrap();
         fs::set_permissions(&draft, Permissions::from_mode(mode)).unwrap();
         draft.persist(&path).unwrap();
@@ -166,11 +198,16 @@ impl Host {
         let binary = OsString::from(env!("CARGO_BIN_EXE_certkeeper"));
         let mut words = self.launcher.wrapper.iter().chain([&binary]);
         let mut certkeeper = Command::new(words.next().unwrap());
-        certkeeper.args(words).args(args).current_dir(self.dir.path());
+        certkeeper
+            .args(words)
+            .args(args)
+            .current_dir(self.dir.path());
         for variable in FOREIGN_VARIABLES {
             certkeeper.env_remove(variable);
         }
-        certkeeper.env("CERTKEEPER_CONFIG", self.path("config.toml")).envs(self.launcher.env.iter().cloned());
+        certkeeper
+            .env("CERTKEEPER_CONFIG", self.path("config.toml"))
+            .envs(self.launcher.env.iter().cloned());
         certkeeper
     }
 
@@ -196,7 +233,9 @@ impl Host {
 
     /// Starts its commands under this umask from now on.
     pub fn set_umask(&mut self, umask: u32) {
-        self.launcher.wrapper.extend(["sh", "-c", &format!("umask {umask:03o}; exec \"$@\""), "sh"].map(Into::into));
+        self.launcher
+            .wrapper
+            .extend(["sh", "-c", &format!("umask {umask:03o}; exec \"$@\""), "sh"].map(Into::into));
     }
 
     pub fn spawn(&self, args: &[&str]) -> Process {
@@ -207,7 +246,9 @@ impl Host {
     #[track_caller]
     pub fn daemon(&self) -> Process {
         let mut daemon = self.spawn(&["run"]);
-        daemon.wait_until("the daemon holds the lock", |daemon| holds_the_lock(daemon.id()));
+        daemon.wait_until("the daemon holds the lock", |daemon| {
+            holds_the_lock(daemon.id())
+        });
         daemon
     }
 
@@ -215,13 +256,24 @@ impl Host {
     /// call, of what is already running. The monotonic clock goes on as it does in a suspend.
     pub fn set_clock(&mut self, seconds_from_now: i64) {
         let file = self.write("clock", format!("{seconds_from_now:+}\n"));
-        if self.launcher.env.iter().any(|(name, _)| name == "LD_PRELOAD") {
+        if self
+            .launcher
+            .env
+            .iter()
+            .any(|(name, _)| name == "LD_PRELOAD")
+        {
             return;
         }
         // The wrapper knows where its library is, but would stand between us and the process.
         // It fails if a killed process with the same id has left its semaphore behind.
         let library = wait_for("faketime names its library", || {
-            let output = Process::run(command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+            let output = Process::run(command("faketime").args([
+                "-m",
+                "-f",
+                "+0",
+                "printenv",
+                "LD_PRELOAD",
+            ]));
             Some(output.stdout.trim().to_owned()).filter(|library| !library.is_empty())
         });
         self.launcher.env.extend([
@@ -238,7 +290,11 @@ impl Host {
 impl Host {
     /// A path in the state directory.
     pub fn state(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.launcher.state_seen_at.clone().unwrap_or_else(|| self.path("state")).join(relative)
+        self.launcher
+            .state_seen_at
+            .clone()
+            .unwrap_or_else(|| self.path("state"))
+            .join(relative)
     }
 
     /// `STATE/certs/NAME/FILE`.
@@ -271,33 +327,47 @@ impl Host {
     pub fn status_of(&self, name: &str) -> Value {
         let status = self.status();
         let mut certificates = status["certificates"].as_array().into_iter().flatten();
-        certificates.find(|entry| entry["name"] == name).cloned().unwrap_or_default()
+        certificates
+            .find(|entry| entry["name"] == name)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Returns the certificate's entry.
     #[track_caller]
     pub fn assert_state(&self, name: &str, state: &str) -> Value {
         let entry = self.status_of(name);
-        assert!(entry["state"] == state, "{name} should be {state}: {entry:#}");
+        assert!(
+            entry["state"] == state,
+            "{name} should be {state}: {entry:#}"
+        );
         entry
     }
 
     /// Returns the certificate's entry.
     #[track_caller]
     pub fn wait_for_state(&self, name: &str, state: &str) -> Value {
-        self.wait_for_status(name, &format!("is {state}"), |entry| entry["state"] == state)
+        self.wait_for_status(name, &format!("is {state}"), |entry| {
+            entry["state"] == state
+        })
     }
 
     /// Waits until the certificate is `ok` at this revision or a later one.
     #[track_caller]
     pub fn wait_for_revision(&self, name: &str, revision: u64) -> Value {
-        let reached = |entry: &Value| entry["state"] == "ok" && entry["revision"].as_u64() >= Some(revision);
+        let reached =
+            |entry: &Value| entry["state"] == "ok" && entry["revision"].as_u64() >= Some(revision);
         self.wait_for_status(name, &format!("is ok at revision {revision}"), reached)
     }
 
     /// Waits until the certificate's entry meets `condition`, and returns it.
     #[track_caller]
-    pub fn wait_for_status(&self, name: &str, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait_for_status(
+        &self,
+        name: &str,
+        what: &str,
+        condition: impl Fn(&Value) -> bool,
+    ) -> Value {
         let mut last = Value::Null;
         wait_for(&format!("{name} {what}"), || {
             let entry = self.status_of(name);
@@ -316,12 +386,23 @@ impl Host {
         let revision = self.file(name, &self.revision(name).to_string());
         let read = |file: &str| self.read(revision.join(file));
         let leaf = Certificate::from_pem(&read("cert.pem"));
-        assert!(leaf.matches_key(&read("privkey.pem")), "the key of {name} does not match its certificate");
+        assert!(
+            leaf.matches_key(&read("privkey.pem")),
+            "the key of {name} does not match its certificate"
+        );
         let parts = Certificate::all_from_pem(&(read("cert.pem") + &read("chain.pem")));
-        assert_eq!(Certificate::all_from_pem(&read("fullchain.pem")), parts, "the fullchain.pem of {name}");
+        assert_eq!(
+            Certificate::all_from_pem(&read("fullchain.pem")),
+            parts,
+            "the fullchain.pem of {name}"
+        );
         for file in ["cert.pem", "chain.pem", "fullchain.pem", "privkey.pem"] {
             let target = fs::read_link(self.file(name, file)).ok();
-            assert_eq!(target, Some(Path::new("current").join(file)), "the link {name}/{file}");
+            assert_eq!(
+                target,
+                Some(Path::new("current").join(file)),
+                "the link {name}/{file}"
+            );
         }
         leaf
     }
@@ -352,9 +433,14 @@ fn merge(base: &mut Table, overlay: Table) {
 /// A new process shows our own locks for a moment, so the file's name counts too.
 fn holds_the_lock(pid: u32) -> bool {
     let process = PathBuf::from(format!("/proc/{pid}"));
-    let mut descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    let mut descriptors = fs::read_dir(process.join("fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
     descriptors.any(|entry| {
-        let info = fs::read_to_string(process.join("fdinfo").join(entry.file_name())).unwrap_or_default();
-        info.contains("FLOCK") && fs::read_link(entry.path()).is_ok_and(|file| file.ends_with("lock"))
+        let info =
+            fs::read_to_string(process.join("fdinfo").join(entry.file_name())).unwrap_or_default();
+        info.contains("FLOCK")
+            && fs::read_link(entry.path()).is_ok_and(|file| file.ends_with("lock"))
     })
 }

@@ -23,9 +23,16 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: &str, path: &str, host: impl ToString) -> Self {
-        let headers =
-            Headers(vec![("Host".into(), host.to_string()), ("User-Agent".into(), "certkeeper-tests".into())]);
-        Self { method: method.into(), path: path.into(), headers, body: Vec::new() }
+        let headers = Headers(vec![
+            ("Host".into(), host.to_string()),
+            ("User-Agent".into(), "certkeeper-tests".into()),
+        ]);
+        Self {
+            method: method.into(),
+            path: path.into(),
+            headers,
+            body: Vec::new(),
+        }
     }
 
     pub fn with_json(mut self, body: &Value) -> Self {
@@ -48,14 +55,18 @@ impl Request {
     pub fn names(&self) -> Vec<String> {
         let payload = self.payload();
         let identifiers = payload["identifiers"].as_array().into_iter().flatten();
-        let mut names: Vec<_> = identifiers.map(|id| id["value"].as_str().unwrap().to_owned()).collect();
+        let mut names: Vec<_> = identifiers
+            .map(|id| id["value"].as_str().unwrap().to_owned())
+            .collect();
         names.sort();
         names
     }
 
     /// The DER of a finalize request's CSR.
     pub fn csr(&self) -> Vec<u8> {
-        BASE64_URL_SAFE_NO_PAD.decode(self.payload()["csr"].as_str().unwrap()).unwrap()
+        BASE64_URL_SAFE_NO_PAD
+            .decode(self.payload()["csr"].as_str().unwrap())
+            .unwrap()
     }
 
     /// Sends it over plain HTTP.
@@ -71,7 +82,11 @@ impl Request {
         headers.set("Connection", "close");
         headers.set("Content-Length", self.body.len());
         stream.write_all(
-            &[headers.head(&format!("{} {} HTTP/1.0", self.method, self.path)), self.body.clone()].concat(),
+            &[
+                headers.head(&format!("{} {} HTTP/1.0", self.method, self.path)),
+                self.body.clone(),
+            ]
+            .concat(),
         )?;
 
         let mut stream = BufReader::new(stream);
@@ -82,7 +97,11 @@ impl Request {
         let mut body = Vec::new();
         stream.read_to_end(&mut body)?;
         let status = parsed.code.ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Answer { status, headers: Headers::from_parsed(parsed.headers), body })
+        Ok(Answer {
+            status,
+            headers: Headers::from_parsed(parsed.headers),
+            body,
+        })
     }
 
     /// Reads the next request of a connection, for a server played by a test.
@@ -91,12 +110,24 @@ impl Request {
         let mut fields = [httparse::EMPTY_HEADER; 64];
         let mut parsed = httparse::Request::new(&mut fields);
         parsed.parse(&head).map_err(io::Error::other)?;
-        let (method, path) = parsed.method.zip(parsed.path).ok_or(io::ErrorKind::InvalidData)?;
+        let (method, path) = parsed
+            .method
+            .zip(parsed.path)
+            .ok_or(io::ErrorKind::InvalidData)?;
         let headers = Headers::from_parsed(parsed.headers);
-        let length = headers.get("Content-Length").unwrap_or("0").parse().map_err(io::Error::other)?;
+        let length = headers
+            .get("Content-Length")
+            .unwrap_or("0")
+            .parse()
+            .map_err(io::Error::other)?;
         let mut body = vec![0; length];
         stream.read_exact(&mut body)?;
-        Ok(Self { method: method.into(), path: path.into(), headers, body })
+        Ok(Self {
+            method: method.into(),
+            path: path.into(),
+            headers,
+            body,
+        })
     }
 
     fn jws_part(&self, part: &str) -> Option<Value> {
@@ -114,7 +145,11 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(status: u16, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: Headers(vec![("Content-Type".into(), content_type.into())]), body: body.into() }
+        Self {
+            status,
+            headers: Headers(vec![("Content-Type".into(), content_type.into())]),
+            body: body.into(),
+        }
     }
 
     /// An ACME error (RFC 8555, section 6.7). `kind` is the type's last word, such as `rateLimited`.
@@ -161,7 +196,11 @@ impl Answer {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut headers = self.headers.clone();
         headers.set("Content-Length", self.body.len());
-        [headers.head(&format!("HTTP/1.1 {} ", self.status)), self.body.clone()].concat()
+        [
+            headers.head(&format!("HTTP/1.1 {} ", self.status)),
+            self.body.clone(),
+        ]
+        .concat()
     }
 }
 
@@ -170,7 +209,10 @@ pub struct Headers(pub Vec<(String, String)>);
 
 impl Headers {
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn set(&mut self, name: &str, value: impl ToString) {
@@ -183,11 +225,25 @@ impl Headers {
     }
 
     fn from_parsed(fields: &[httparse::Header]) -> Self {
-        Self(fields.iter().map(|field| (field.name.into(), String::from_utf8_lossy(field.value).into())).collect())
+        Self(
+            fields
+                .iter()
+                .map(|field| {
+                    (
+                        field.name.into(),
+                        String::from_utf8_lossy(field.value).into(),
+                    )
+                })
+                .collect(),
+        )
     }
 
     fn head(&self, first_line: &str) -> Vec<u8> {
-        let fields: String = self.0.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let fields: String = self
+            .0
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
         format!("{first_line}\r\n{fields}\r\n").into_bytes()
     }
 }

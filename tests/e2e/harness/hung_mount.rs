@@ -14,18 +14,46 @@ pub struct HungMount {
 
 impl HungMount {
     pub fn over(folder: &Path) -> Self {
-        let device = File::options().read(true).write(true).open("/dev/fuse").unwrap();
+        let device = File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/fuse")
+            .unwrap();
         let mut mount = command("mount");
-        mount.args(["--no-mtab", "--internal-only", "--no-canonicalize", "-t", "fuse"]);
-        mount.args(["-o", "fd=0,rootmode=40000,user_id=0,group_id=0", "hung"]).arg(folder);
-        assert!(mount.stdin(device.try_clone().unwrap()).status().unwrap().success());
-        Self { device, mount_point: folder.to_owned() }
+        mount.args([
+            "--no-mtab",
+            "--internal-only",
+            "--no-canonicalize",
+            "-t",
+            "fuse",
+        ]);
+        mount
+            .args(["-o", "fd=0,rootmode=40000,user_id=0,group_id=0", "hung"])
+            .arg(folder);
+        assert!(
+            mount
+                .stdin(device.try_clone().unwrap())
+                .status()
+                .unwrap()
+                .success()
+        );
+        Self {
+            device,
+            mount_point: folder.to_owned(),
+        }
     }
 
     /// Shows the folder beneath again.
     pub fn remove(self) {
         let mut unmount = command("umount");
-        assert!(unmount.args(["--lazy", "--no-canonicalize"]).arg(&self.mount_point).status().unwrap().success());
+        assert!(
+            unmount
+                .args(["--lazy", "--no-canonicalize"])
+                .arg(&self.mount_point)
+                .status()
+                .unwrap()
+                .success()
+        );
         drop(self.device);
     }
 }

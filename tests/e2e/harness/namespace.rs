@@ -17,7 +17,10 @@ pub fn isolated(test: impl FnOnce()) {
     let dir = Host::new();
     dir.write("resolv.conf", "nameserver 127.0.0.1\n");
     dir.write("hosts", "127.0.0.1 localhost hosts-only.test\n");
-    dir.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+    dir.write(
+        "nsswitch.conf",
+        "passwd: files\ngroup: files\nhosts: files dns\n",
+    );
     let ip = program("ip");
     let enter = dir.script(
         "enter",
@@ -29,8 +32,13 @@ pub fn isolated(test: impl FnOnce()) {
         ),
     );
     let mut unshare = command("unshare");
-    unshare.args(["--map-root-user", "--net", "--mount", "sh"]).arg(enter).arg(env::current_exe().unwrap());
-    unshare.args(["--exact", thread::current().name().unwrap()]).env(INSIDE, "1");
+    unshare
+        .args(["--map-root-user", "--net", "--mount", "sh"])
+        .arg(enter)
+        .arg(env::current_exe().unwrap());
+    unshare
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(INSIDE, "1");
     let mut inner = Process::spawn(&mut unshare);
 
     // Longer than its own patience, so that it gets to say what it was waiting for.
@@ -39,5 +47,8 @@ pub fn isolated(test: impl FnOnce()) {
         thread::sleep(Duration::from_millis(50));
     }
     let log = inner.log();
-    assert!(log.contains("test result: ok. 1 passed"), "the test failed in its namespace:\n{log}");
+    assert!(
+        log.contains("test result: ok. 1 passed"),
+        "the test failed in its namespace:\n{log}"
+    );
 }

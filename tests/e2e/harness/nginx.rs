@@ -23,10 +23,15 @@ impl Nginx {
              http {{\naccess_log off;\n{temporary}{servers}\n}}\n"
         );
         host.write(&config, text);
-        let mut process = Process::spawn(command("nginx").args(["-e", "stderr", "-c"]).arg(&config));
+        let mut process =
+            Process::spawn(command("nginx").args(["-e", "stderr", "-c"]).arg(&config));
         process.wait_for_port(port);
         process.wait_for_log("start worker process");
-        Self { process, config, pid_file }
+        Self {
+            process,
+            config,
+            pid_file,
+        }
     }
 
     /// Serves one of the host's certificates on `port`.
@@ -36,7 +41,10 @@ impl Nginx {
 
     /// A `server` block for one of the host's certificates.
     pub fn tls_server(host: &Host, port: u16, certificate: &str) -> String {
-        let (chain, key) = (host.file(certificate, "fullchain.pem"), host.file(certificate, "privkey.pem"));
+        let (chain, key) = (
+            host.file(certificate, "fullchain.pem"),
+            host.file(certificate, "privkey.pem"),
+        );
         format!(
             "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {chain:?}; ssl_certificate_key {key:?}; return 200; }}\n"
         )
@@ -44,8 +52,14 @@ impl Nginx {
 
     /// A `[service.NAME]` section that tests this nginx's config and reloads it, by command.
     pub fn service_section(&self, name: &str) -> String {
-        let nginx = format!("{:?}, \"-e\", \"stderr\", \"-c\", {:?}", program("nginx"), self.config);
-        format!("[service.{name}]\ntest = [{nginx}, \"-t\"]\ncommand = [{nginx}, \"-s\", \"reload\"]\n")
+        let nginx = format!(
+            "{:?}, \"-e\", \"stderr\", \"-c\", {:?}",
+            program("nginx"),
+            self.config
+        );
+        format!(
+            "[service.{name}]\ntest = [{nginx}, \"-t\"]\ncommand = [{nginx}, \"-s\", \"reload\"]\n"
+        )
     }
 
     /// How often it has read its config again, by its own log.

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
-    Answer, Certificate, DAY, Kind, MockDns, Process, Proxy, Request, TestCa, command, free_port, loopback, rfc3339,
-    tls,
+    Answer, Certificate, DAY, Kind, MockDns, Process, Proxy, Request, TestCa, command, free_port,
+    loopback, rfc3339, tls,
 };
 
 /// For `Pebble::with(PebbleOptions { lifetime: …, ..Default::default() })`.
@@ -79,7 +79,10 @@ impl Pebble {
 
     /// Its certificates live for this many seconds.
     pub fn short_lived(seconds: u64) -> Self {
-        Self::with(PebbleOptions { lifetime: Duration::from_secs(seconds), ..Default::default() })
+        Self::with(PebbleOptions {
+            lifetime: Duration::from_secs(seconds),
+            ..Default::default()
+        })
     }
 
     pub fn with(options: PebbleOptions) -> Self {
@@ -98,10 +101,18 @@ impl Pebble {
         let profiles: serde_json::Map<_, _> = [("default", options.lifetime)]
             .iter()
             .chain(&options.profiles)
-            .map(|(name, life)| (name.to_string(), json!({ "description": name, "validityPeriod": life.as_secs() })))
+            .map(|(name, life)| {
+                (
+                    name.to_string(),
+                    json!({ "description": name, "validityPeriod": life.as_secs() }),
+                )
+            })
             .collect();
-        let eab_keys: serde_json::Map<_, _> =
-            options.eab.iter().map(|(id, key)| (id.to_string(), json!(key))).collect();
+        let eab_keys: serde_json::Map<_, _> = options
+            .eab
+            .iter()
+            .map(|(id, key)| (id.to_string(), json!(key)))
+            .collect();
         let config = json!({ "pebble": {
             "listenAddress": loopback(acme_port),
             "managementListenAddress": loopback(management_port),
@@ -118,10 +129,18 @@ impl Pebble {
         fs::write(dir.path().join("pebble.json"), config.to_string()).unwrap();
 
         let dns = MockDns::start();
-        let mut server = server_command(dir.path(), &options, options.dns_server.unwrap_or(dns.address));
+        let mut server = server_command(
+            dir.path(),
+            &options,
+            options.dns_server.unwrap_or(dns.address),
+        );
         let process = launch(&mut server, [acme_port, management_port]);
         let client = tls::client_config(&tls_ca.root_pem());
-        let proxy = Proxy::start(tls::server_config(&certificate, &key), acme_port, client.clone());
+        let proxy = Proxy::start(
+            tls::server_config(&certificate, &key),
+            acme_port,
+            client.clone(),
+        );
         let log_before_restart = String::new();
         Self {
             proxy,
@@ -180,7 +199,9 @@ impl Pebble {
 
     /// How many validations have failed, by its own log.
     pub fn failed_validations(&self) -> usize {
-        self.log().matches("set INVALID by completed challenge").count()
+        self.log()
+            .matches("set INVALID by completed challenge")
+            .count()
     }
 
     pub fn log(&self) -> String {
@@ -194,33 +215,53 @@ impl Pebble {
 
     /// Alternate roots count from 1.
     pub fn alternate_root(&self, number: u8) -> String {
-        self.manage("GET", &format!("/roots/{number}"), &Value::Null).text()
+        self.manage("GET", &format!("/roots/{number}"), &Value::Null)
+            .text()
     }
 
     /// `Status` (`Valid` or `Revoked`) and, if one was given, the `Reason`'s code.
     pub fn certificate_status(&self, certificate: &Certificate) -> Value {
-        self.manage("GET", &format!("/cert-status-by-serial/{}", certificate.serial), &Value::Null).json()
+        self.manage(
+            "GET",
+            &format!("/cert-status-by-serial/{}", certificate.serial),
+            &Value::Null,
+        )
+        .json()
     }
 
     /// Moves a certificate's ARI window. See also [`Self::invite_ari_polls`].
-    pub fn set_renewal_window(&self, certificate: &Certificate, start: SystemTime, end: SystemTime) {
+    pub fn set_renewal_window(
+        &self,
+        certificate: &Certificate,
+        start: SystemTime,
+        end: SystemTime,
+    ) {
         let window = json!({ "suggestedWindow": { "start": rfc3339(start), "end": rfc3339(end) } });
         self.set_renewal_info(certificate, &window.to_string());
     }
 
     /// Sets the very text of a certificate's ARI answer.
     pub fn set_renewal_info(&self, certificate: &Certificate, answer: &str) {
-        self.manage("POST", "/set-renewal-info/", &json!({ "Certificate": certificate.pem, "ARIResponse": answer }));
+        self.manage(
+            "POST",
+            "/set-renewal-info/",
+            &json!({ "Certificate": certificate.pem, "ARIResponse": answer }),
+        );
     }
 
     /// Has ARI answers say "ask again in a second" rather than in six hours. Call it before issuing.
     pub fn invite_ari_polls(&self) {
-        self.proxy.on(Kind::RenewalInfo, |call| call.forward().with_header("Retry-After", 1));
+        self.proxy.on(Kind::RenewalInfo, |call| {
+            call.forward().with_header("Retry-After", 1)
+        });
     }
 
     fn manage(&self, method: &str, path: &str, body: &Value) -> Answer {
         let stream = tls::connect(self.management_port, "localhost", self.client.clone()).unwrap();
-        let answer = Request::new(method, path, "localhost").with_json(body).send_over(stream).unwrap();
+        let answer = Request::new(method, path, "localhost")
+            .with_json(body)
+            .send_over(stream)
+            .unwrap();
         assert_eq!(answer.status, 200, "{path}: {}", answer.text());
         answer
     }
@@ -233,9 +274,18 @@ fn server_command(dir: &Path, options: &PebbleOptions, dns: SocketAddr) -> Comma
         .args(["-config", "pebble.json", "-dnsserver", &dns.to_string()])
         .env_remove("PEBBLE_VA_ALWAYS_VALID")
         .env("PEBBLE_VA_NOSLEEP", "1")
-        .env("PEBBLE_WFE_NONCEREJECT", options.nonce_rejection_percent.to_string())
-        .env("PEBBLE_AUTHZREUSE", options.authorization_reuse_percent.to_string())
-        .env("PEBBLE_ALTERNATE_ROOTS", options.alternate_roots.to_string());
+        .env(
+            "PEBBLE_WFE_NONCEREJECT",
+            options.nonce_rejection_percent.to_string(),
+        )
+        .env(
+            "PEBBLE_AUTHZREUSE",
+            options.authorization_reuse_percent.to_string(),
+        )
+        .env(
+            "PEBBLE_ALTERNATE_ROOTS",
+            options.alternate_roots.to_string(),
+        );
     server
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData,
+    SubjectPublicKeyInfo,
 };
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -41,22 +42,30 @@ impl Certificate {
     /// The first certificate of a PEM text.
     #[track_caller]
     pub fn from_pem(text: &str) -> Self {
-        Self::all_from_pem(text).into_iter().next().expect("no certificate in the PEM text")
+        Self::all_from_pem(text)
+            .into_iter()
+            .next()
+            .expect("no certificate in the PEM text")
     }
 
     #[track_caller]
     pub fn all_from_pem(text: &str) -> Vec<Self> {
         let blocks = pem::parse_many(text).expect("not PEM");
         let certificates = blocks.iter().filter(|block| block.tag() == "CERTIFICATE");
-        certificates.map(|block| Self::from_der(block.contents())).collect()
+        certificates
+            .map(|block| Self::from_der(block.contents()))
+            .collect()
     }
 
     #[track_caller]
     pub fn from_der(der: &[u8]) -> Self {
         let (_, parsed) = X509Certificate::from_der(der).expect("not a certificate");
         let alternative_names = parsed.subject_alternative_name().unwrap();
-        let mut names: Vec<_> =
-            alternative_names.iter().flat_map(|found| &found.value.general_names).map(name_text).collect();
+        let mut names: Vec<_> = alternative_names
+            .iter()
+            .flat_map(|found| &found.value.general_names)
+            .map(name_text)
+            .collect();
         names.sort();
         let unix_lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         Self {
@@ -76,18 +85,25 @@ impl Certificate {
     }
 
     pub fn matches_key(&self, key_pem: &str) -> bool {
-        KeyPair::from_pem(key_pem).is_ok_and(|key| key.subject_public_key_info() == self.public_key())
+        KeyPair::from_pem(key_pem)
+            .is_ok_and(|key| key.subject_public_key_info() == self.public_key())
     }
 
     /// How `replaces` and the ARI URL name it (RFC 9773, section 4.1).
     pub fn ari_id(&self) -> String {
         use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
         self.inspect(|parsed| {
-            let authority = parsed.extensions().iter().find_map(|extension| match extension.parsed_extension() {
-                ParsedExtension::AuthorityKeyIdentifier(id) => id.key_identifier.as_ref(),
-                _ => None,
+            let authority = parsed.extensions().iter().find_map(|extension| {
+                match extension.parsed_extension() {
+                    ParsedExtension::AuthorityKeyIdentifier(id) => id.key_identifier.as_ref(),
+                    _ => None,
+                }
             });
-            format!("{}.{}", BASE64.encode(authority.unwrap().0), BASE64.encode(parsed.raw_serial()))
+            format!(
+                "{}.{}",
+                BASE64.encode(authority.unwrap().0),
+                BASE64.encode(parsed.raw_serial())
+            )
         })
     }
 
@@ -97,7 +113,9 @@ impl Certificate {
         let roots = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&roots, roots_pem).unwrap();
         let mut verify = command("openssl");
-        verify.args(["verify", "-no-CApath", "-no-CAstore", "-CAfile"]).arg(roots.path());
+        verify
+            .args(["verify", "-no-CApath", "-no-CAstore", "-CAfile"])
+            .arg(roots.path());
         Process::run(verify.arg("-untrusted").args([fullchain, fullchain])).expect_success();
     }
 
@@ -114,7 +132,9 @@ pub struct TestCa(CertifiedIssuer<'static, KeyPair>);
 impl TestCa {
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "certkeeper test CA");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "certkeeper test CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
@@ -126,11 +146,20 @@ impl TestCa {
     /// A certificate and its key, in PEM, valid at any time that a faked clock may show.
     pub fn issue(&self, names: &[&str]) -> (String, String) {
         let key = KeyPair::generate().unwrap();
-        (leaf_params(names).signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+        (
+            leaf_params(names).signed_by(&key, &self.0).unwrap().pem(),
+            key.serialize_pem(),
+        )
     }
 
     /// A chain in PEM for somebody else's key, given as from [`Certificate::public_key`].
-    pub fn chain_for(&self, public_key: &[u8], names: &[&str], not_before: SystemTime, lifetime: Duration) -> String {
+    pub fn chain_for(
+        &self,
+        public_key: &[u8],
+        names: &[&str],
+        not_before: SystemTime,
+        lifetime: Duration,
+    ) -> String {
         let mut params = leaf_params(names);
         params.not_before = not_before.into();
         params.not_after = (not_before + lifetime).into();
@@ -141,13 +170,20 @@ impl TestCa {
 
 /// A time as ACME and `status --json` write it, in whole seconds.
 pub fn rfc3339(time: SystemTime) -> String {
-    OffsetDateTime::from(time).replace_nanosecond(0).unwrap().format(&Rfc3339).unwrap()
+    OffsetDateTime::from(time)
+        .replace_nanosecond(0)
+        .unwrap()
+        .format(&Rfc3339)
+        .unwrap()
 }
 
 /// Reads a time from `status --json`.
 #[track_caller]
 pub fn parse_time(value: &serde_json::Value) -> SystemTime {
-    match value.as_str().map(|text| OffsetDateTime::parse(text, &Rfc3339)) {
+    match value
+        .as_str()
+        .map(|text| OffsetDateTime::parse(text, &Rfc3339))
+    {
         Some(Ok(time)) => time.into(),
         _ => panic!("{value} is not a time"),
     }

@@ -47,11 +47,16 @@ fn reserve_block() -> (u16, File) {
     }
     let lock = |first: u16| {
         let path = format!("{dir}/{first}");
-        let file = File::create_new(&path).or_else(|_| File::open(&path)).ok()?;
+        let file = File::create_new(&path)
+            .or_else(|_| File::open(&path))
+            .ok()?;
         file.try_lock().ok()?;
         Some((first, file))
     };
-    PORTS.step_by(BLOCK.into()).find_map(lock).expect("every test port is reserved")
+    PORTS
+        .step_by(BLOCK.into())
+        .find_map(lock)
+        .expect("every test port is reserved")
 }
 
 /// Binds without listening: a child that another thread is just forking holds a copy of this

@@ -48,7 +48,14 @@ impl Process {
             .process_group(pid(&watchdog).as_raw())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start `{label}`: {error}"));
-        Self { label, child, watchdog, stdout, stderr, reported: false }
+        Self {
+            label,
+            child,
+            watchdog,
+            stdout,
+            stderr,
+            reported: false,
+        }
     }
 
     /// Runs a program to its end.
@@ -76,14 +83,20 @@ impl Process {
         wait_until(what, || {
             let running = self.is_running();
             let holds = condition(self);
-            assert!(holds || running, "`{}` ended while we waited until {what}", self.label);
+            assert!(
+                holds || running,
+                "`{}` ended while we waited until {what}",
+                self.label
+            );
             holds
         });
     }
 
     #[track_caller]
     pub fn wait_for_log(&mut self, fragment: &str) {
-        self.wait_until(&format!("{fragment:?} is logged"), |process| process.log().contains(fragment));
+        self.wait_until(&format!("{fragment:?} is logged"), |process| {
+            process.log().contains(fragment)
+        });
     }
 
     #[track_caller]
@@ -114,9 +127,16 @@ impl Process {
 
     #[track_caller]
     pub fn wait(&mut self) -> Output {
-        let status = wait_for(&format!("`{}` ends", self.label), || self.child.try_wait().unwrap());
+        let status = wait_for(&format!("`{}` ends", self.label), || {
+            self.child.try_wait().unwrap()
+        });
         self.reported = true;
-        Output { label: self.label.clone(), status, stdout: contents(&self.stdout), stderr: contents(&self.stderr) }
+        Output {
+            label: self.label.clone(),
+            status,
+            stdout: contents(&self.stdout),
+            stderr: contents(&self.stderr),
+        }
     }
 }
 
@@ -149,14 +169,22 @@ impl Output {
 
     #[track_caller]
     pub fn expect_code(self, code: i32) -> Self {
-        assert!(self.status.code() == Some(code), "expected exit code {code} from {self}");
+        assert!(
+            self.status.code() == Some(code),
+            "expected exit code {code} from {self}"
+        );
         self
     }
 
     /// `fragment` must be in stdout or stderr, in any case of letters.
     #[track_caller]
     pub fn expect_text(self, fragment: &str) -> Self {
-        assert!(self.text().to_lowercase().contains(&fragment.to_lowercase()), "expected {fragment:?} from {self}");
+        assert!(
+            self.text()
+                .to_lowercase()
+                .contains(&fragment.to_lowercase()),
+            "expected {fragment:?} from {self}"
+        );
         self
     }
 
@@ -180,19 +208,34 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` ({})\n{}", self.label, self.status, tail(&self.text()))
+        write!(
+            f,
+            "`{}` ({})\n{}",
+            self.label,
+            self.status,
+            tail(&self.text())
+        )
     }
 }
 
 /// The last lines of a log, indented.
 pub(super) fn tail(log: &str) -> String {
     let skipped = log.lines().count().saturating_sub(LINES_SHOWN);
-    log.lines().skip(skipped).map(|line| format!("    {line:.400}\n")).collect()
+    log.lines()
+        .skip(skipped)
+        .map(|line| format!("    {line:.400}\n"))
+        .collect()
 }
 
 fn label(command: &Command) -> String {
-    let name = Path::new(command.get_program()).file_name().unwrap_or_default();
-    let words: Vec<_> = [name].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy()).collect();
+    let name = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default();
+    let words: Vec<_> = [name]
+        .into_iter()
+        .chain(command.get_args())
+        .map(|word| word.to_string_lossy())
+        .collect();
     words.join(" ")
 }
 

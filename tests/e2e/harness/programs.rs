@@ -13,9 +13,14 @@ pub fn command(name: &str) -> Command {
 /// The absolute path of a program. A test whose program is missing fails; it is never skipped.
 #[track_caller]
 pub fn program(name: &str) -> PathBuf {
-    let found = search_path().into_iter().map(|dir| dir.join(name)).find(|path| path.is_file());
+    let found = search_path()
+        .into_iter()
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file());
     let Some(path) = found else {
-        panic!("`{name}` is not installed: run the tests with tests/run, or run tests/provision first");
+        panic!(
+            "`{name}` is not installed: run the tests with tests/run, or run tests/provision first"
+        );
     };
     std::path::absolute(path).unwrap()
 }
@@ -28,7 +33,10 @@ fn search_path() -> Vec<PathBuf> {
     dirs.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     dirs.extend(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
     // Debian keeps PostgreSQL's server programs off `PATH`.
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let versions = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten();
     dirs.extend(versions.map(|version| version.path().join("bin")));
     dirs
 }

@@ -9,8 +9,8 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
-    ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, ServerConfig, SignatureScheme,
-    StreamOwned,
+    ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme, StreamOwned,
 };
 
 use super::{Certificate, PATIENCE, loopback};
@@ -34,14 +34,23 @@ pub fn served_and_trusted(port: u16, name: &str, roots_pem: &str) -> io::Result<
 pub(super) fn client_config(roots_pem: &str) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(roots_pem));
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 pub(super) fn server_config(chain_pem: &str, key_pem: &str) -> Arc<ServerConfig> {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).unwrap();
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-    Arc::new(builder.with_no_client_auth().with_single_cert(certificates(chain_pem), key).unwrap())
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    Arc::new(
+        builder
+            .with_no_client_auth()
+            .with_single_cert(certificates(chain_pem), key)
+            .unwrap(),
+    )
 }
 
 pub(super) fn connect(
@@ -52,7 +61,8 @@ pub(super) fn connect(
     let mut socket = TcpStream::connect(loopback(port))?;
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(PATIENCE))?;
-    let mut connection = ClientConnection::new(config, ServerName::try_from(name.to_owned()).unwrap()).unwrap();
+    let mut connection =
+        ClientConnection::new(config, ServerName::try_from(name.to_owned()).unwrap()).unwrap();
     while connection.is_handshaking() {
         connection.complete_io(&mut socket)?;
     }
@@ -61,11 +71,15 @@ pub(super) fn connect(
 
 fn leaf(port: u16, name: &str, config: Arc<ClientConfig>) -> io::Result<Certificate> {
     let stream = connect(port, name, config)?;
-    Ok(Certificate::from_der(&stream.conn.peer_certificates().unwrap()[0]))
+    Ok(Certificate::from_der(
+        &stream.conn.peer_certificates().unwrap()[0],
+    ))
 }
 
 fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap).collect()
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn provider() -> Arc<CryptoProvider> {
@@ -93,7 +107,12 @@ impl ServerCertVerifier for AnyCertificate {
         leaf: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        rustls::crypto::verify_tls12_signature(message, leaf, signed, &provider().signature_verification_algorithms)
+        rustls::crypto::verify_tls12_signature(
+            message,
+            leaf,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -102,10 +121,17 @@ impl ServerCertVerifier for AnyCertificate {
         leaf: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        rustls::crypto::verify_tls13_signature(message, leaf, signed, &provider().signature_verification_algorithms)
+        rustls::crypto::verify_tls13_signature(
+            message,
+            leaf,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

@@ -27,6 +27,8 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         let waited = start.elapsed();
         assert!(waited < PATIENCE, "gave up waiting until {what}");
         // Quick at first; later, slow enough that probes which start a process leave CPU for the rest.
-        std::thread::sleep((waited / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)));
+        std::thread::sleep(
+            (waited / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)),
+        );
     }
 }

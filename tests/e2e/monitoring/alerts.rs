@@ -21,16 +21,31 @@ fn an_alert_is_retried_and_told_once_across_restarts() {
     host.write("pager-down", "");
     let mut daemon = in_trouble(&mut host);
     wait_until("it is tried again", || host.lines("tries").len() >= 2);
-    host.run(&["status"]).expect_text("an alert could not be sent");
+    host.run(&["status"])
+        .expect_text("an alert could not be sent");
     assert_eq!(daemon.kill().text().matches("could not be sent").count(), 1);
 
     delete(&host, "pager-down");
     let mut daemon = host.daemon();
     daemon.wait_for_log("sent an alert");
     let alert = wait_for_alert(&host, "problem");
-    assert_eq!([&alert["certificate"], &alert["state"], &alert["severity"]], ["web", "undelivered", "warning"]);
-    assert!(alert["error"].as_str().unwrap().contains("out of order") && alert["seconds_left"].as_u64() > Some(3600));
-    assert_eq!(host.state("alerts.json").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        [&alert["certificate"], &alert["state"], &alert["severity"]],
+        ["web", "undelivered", "warning"]
+    );
+    assert!(
+        alert["error"].as_str().unwrap().contains("out of order")
+            && alert["seconds_left"].as_u64() > Some(3600)
+    );
+    assert_eq!(
+        host.state("alerts.json")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
     daemon.kill();
 
     host.run(&["renew"]).expect_code(1);
@@ -46,7 +61,9 @@ fn a_blip_sends_none() {
     let host = host_with(&web(ALERT));
     host.write("broken", "");
     let mut daemon = host.daemon();
-    host.wait_for_status("web", "has failed twice", |web| web["failures"].as_u64() >= Some(2));
+    host.wait_for_status("web", "has failed twice", |web| {
+        web["failures"].as_u64() >= Some(2)
+    });
     delete(&host, "broken");
     host.renew();
     daemon.stop().expect_success();
@@ -74,7 +91,10 @@ fn a_timer_alerts_on_its_third_failure_and_a_damaged_file_only_repeats_it() {
 fn a_dry_run_tells_only_the_facts() {
     let (ca, host) = (Pebble::start(), Host::new());
     let staging = format!("issuer.pebble.staging_directory = '{}'\n", ca.directory());
-    host.configure(&ca, &format!("{staging}{}{ALERT}", certificate("web", &["example.test"])));
+    host.configure(
+        &ca,
+        &format!("{staging}{}{ALERT}", certificate("web", &["example.test"])),
+    );
     ca.proxy.go_down();
     host.run(&["renew", "--dry-run"]).expect_code(1);
     assert!(alerts(&host).is_empty());
@@ -96,7 +116,12 @@ fn a_first_certificate_that_keeps_failing_alerts_and_a_hanging_command_holds_not
     let mut daemon = host.daemon();
     host.wait_for_state("web", "failing");
     host.set_clock(60);
-    assert!(wait_for_alert(&host, "critical")["text"].as_str().unwrap().contains("not been issued yet"));
+    assert!(
+        wait_for_alert(&host, "critical")["text"]
+            .as_str()
+            .unwrap()
+            .contains("not been issued yet")
+    );
     ca.proxy.come_back();
     host.wait_for_revision("web", 1);
     daemon.stop().expect_success();
@@ -104,10 +129,18 @@ fn a_first_certificate_that_keeps_failing_alerts_and_a_hanging_command_holds_not
 
 #[test]
 fn a_one_shot_gives_up_on_a_hanging_command() {
-    let host = host_with(&web("[alert]\ncommand = 'sleep 600'\ntimeout = '1s'\n[metrics]\ntextfile = 'web.prom'\n"));
+    let host = host_with(&web(
+        "[alert]\ncommand = 'sleep 600'\ntimeout = '1s'\n[metrics]\ntextfile = 'web.prom'\n",
+    ));
     host.write("conf.d/bad.toml", "not toml");
     host.run(&["renew"]).expect_code(1).expect_text("timed out");
-    assert_eq!((host.revision("web"), metric(&host.read("web.prom"), "warnings")), (1, Some(1)));
+    assert_eq!(
+        (
+            host.revision("web"),
+            metric(&host.read("web.prom"), "warnings")
+        ),
+        (1, Some(1))
+    );
 }
 
 #[test]
@@ -119,7 +152,10 @@ fn a_rejected_config_alerts_by_the_last_good_one() {
     host.write("config.toml", "not toml");
     daemon.signal(Signal::SIGHUP);
     let alert = wait_for_alert(&host, "problem");
-    assert!(alert["certificate"].is_null() && alert["command"] == "certkeeper check", "{alert:#}");
+    assert!(
+        alert["certificate"].is_null() && alert["command"] == "certkeeper check",
+        "{alert:#}"
+    );
     host.configure_local(&config);
     daemon.signal(Signal::SIGHUP);
     wait_for_alert(&host, "recovered");
@@ -127,7 +163,8 @@ fn a_rejected_config_alerts_by_the_last_good_one() {
 
 #[test]
 fn many_failures_share_one_alert() {
-    let many = (0..40).map(|number| certificate(&format!("c{number}"), &[&format!("c{number}.test")]));
+    let many =
+        (0..40).map(|number| certificate(&format!("c{number}"), &[&format!("c{number}.test")]));
     let many: String = many.map(|section| section + "services = 'app'\n").collect();
     let mut host = host_with(&web(&(many + ALERT)));
     host.write("broken", "");
@@ -144,11 +181,17 @@ fn many_failures_share_one_alert() {
 #[test]
 fn a_test_alert_says_whether_it_went_out() {
     let host = host_with(&web(""));
-    host.run(&["alert", "test"]).expect_code(1).expect_text("[alert]");
+    host.run(&["alert", "test"])
+        .expect_code(1)
+        .expect_text("[alert]");
     host.configure_local(&web(ALERT));
-    host.run(&["alert", "test"]).expect_success().expect_text("sent a test alert to the command");
+    host.run(&["alert", "test"])
+        .expect_success()
+        .expect_text("sent a test alert to the command");
     assert_eq!(events(&alerts(&host)), ["test"]);
     host.write("pager-down", "");
-    host.run(&["alert", "test"]).expect_code(1).expect_text("exit status 1");
+    host.run(&["alert", "test"])
+        .expect_code(1)
+        .expect_text("exit status 1");
     assert!(!host.path("state").exists());
 }

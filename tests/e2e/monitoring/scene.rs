@@ -8,12 +8,17 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// An `[alert]` section whose events can be read with [`alerts`]. Its command fails while `pager-down` exists.
-pub const ALERT: &str = "[alert]\ncommand = 'echo >> tries; test ! -e pager-down && cat >> alerts'\n";
+pub const ALERT: &str =
+    "[alert]\ncommand = 'echo >> tries; test ! -e pager-down && cat >> alerts'\n";
 
 /// A day-long certificate from the local issuer, whose service fails to reload while `broken` exists.
 pub fn web(more: &str) -> String {
-    let service = "[service.app]\ncommand = 'if [ -e broken ]; then echo out of order; exit 1; fi'\n";
-    format!("issuer.local.validity = '24h'\n{}services = 'app'\n{service}{more}", certificate("web", &["example.test"]))
+    let service =
+        "[service.app]\ncommand = 'if [ -e broken ]; then echo out of order; exit 1; fi'\n";
+    format!(
+        "issuer.local.validity = '24h'\n{}services = 'app'\n{service}{more}",
+        certificate("web", &["example.test"])
+    )
 }
 
 pub fn host_with(config: &str) -> Host {
@@ -27,16 +32,26 @@ pub fn delete(host: &Host, file: &str) {
 }
 
 pub fn alerts(host: &Host) -> Vec<Value> {
-    host.lines("alerts").iter().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    host.lines("alerts")
+        .iter()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
 }
 
 pub fn events(alerts: &[Value]) -> Vec<&str> {
-    alerts.iter().map(|alert| alert["event"].as_str().unwrap()).collect()
+    alerts
+        .iter()
+        .map(|alert| alert["event"].as_str().unwrap())
+        .collect()
 }
 
 #[track_caller]
 pub fn wait_for_alert(host: &Host, event: &str) -> Value {
-    wait_for(&format!("the {event} alert is sent"), || alerts(host).into_iter().find(|alert| alert["event"] == event))
+    wait_for(&format!("the {event} alert is sent"), || {
+        alerts(host)
+            .into_iter()
+            .find(|alert| alert["event"] == event)
+    })
 }
 
 pub fn listen(address: SocketAddr) -> String {
@@ -44,12 +59,18 @@ pub fn listen(address: SocketAddr) -> String {
 }
 
 pub fn scrape(address: SocketAddr) -> String {
-    http::get(address, "/metrics").map(|answer| answer.text()).unwrap_or_default()
+    http::get(address, "/metrics")
+        .map(|answer| answer.text())
+        .unwrap_or_default()
 }
 
 /// The value of `certkeeper_SERIES`.
 pub fn metric(page: &str, series: &str) -> Option<u64> {
-    page.lines().find_map(|line| line.strip_prefix(&format!("certkeeper_{series} "))?.parse().ok())
+    page.lines().find_map(|line| {
+        line.strip_prefix(&format!("certkeeper_{series} "))?
+            .parse()
+            .ok()
+    })
 }
 
 /// The value of `certkeeper_certificate_NAME` for `web`.
@@ -61,14 +82,24 @@ pub fn web_metric(page: &str, name: &str) -> Option<u64> {
 pub fn assert_promtool_accepts(host: &Host, page: &str) {
     let (file, promtool) = (host.write("page", page), program("promtool"));
     let mut check = command("sh");
-    Process::run(check.args(["-c", "\"$0\" check metrics < \"$1\""]).arg(promtool).arg(file)).expect_success();
+    Process::run(
+        check
+            .args(["-c", "\"$0\" check metrics < \"$1\""])
+            .arg(promtool)
+            .arg(file),
+    )
+    .expect_success();
 }
 
 /// Starts certkeeper on a pseudo-terminal, which echoes both of its streams to standard output.
 pub fn on_terminal(host: &Host, env: &str, args: &str) -> Process {
     let certkeeper = env!("CARGO_BIN_EXE_certkeeper");
-    let line = format!("exec env -u NO_COLOR TERM=xterm {env} '{certkeeper}' --config config.toml {args}");
+    let line =
+        format!("exec env -u NO_COLOR TERM=xterm {env} '{certkeeper}' --config config.toml {args}");
     Process::spawn(
-        command("script").args(["-qec", &line, "/dev/null"]).env("SHELL", "/bin/sh").current_dir(host.path("")),
+        command("script")
+            .args(["-qec", &line, "/dev/null"])
+            .env("SHELL", "/bin/sh")
+            .current_dir(host.path("")),
     )
 }

@@ -19,10 +19,18 @@ fn mixed() -> Host {
 fn as_nobody(host: &Host, args: &[&str]) -> Output {
     let binary = host.path("certkeeper");
     if !binary.exists() {
-        Process::run(command("install").arg(env!("CARGO_BIN_EXE_certkeeper")).arg(&binary)).expect_success();
+        Process::run(
+            command("install")
+                .arg(env!("CARGO_BIN_EXE_certkeeper"))
+                .arg(&binary),
+        )
+        .expect_success();
     }
     let mut setpriv = command("setpriv");
-    setpriv.args(["--reuid=65534", "--regid=65534", "--clear-groups"]).arg(binary).args(args);
+    setpriv
+        .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
+        .arg(binary)
+        .args(args);
     Process::run(setpriv.env("CERTKEEPER_CONFIG", host.path("config.toml")))
 }
 
@@ -30,25 +38,53 @@ fn as_nobody(host: &Host, args: &[&str]) -> Output {
 fn the_table_has_the_worst_first_with_times_in_words_and_a_bar() {
     let mut host = mixed();
     host.set_clock(5 * 3600);
-    let table = host.run(&["status"]).expect_code(1).expect_text("out of order").stdout;
-    let rows: Vec<_> = table.lines().skip(1).filter(|line| line.contains(".test")).collect();
-    let names: Vec<_> = rows.iter().filter_map(|row| row.split(' ').next()).collect();
+    let table = host
+        .run(&["status"])
+        .expect_code(1)
+        .expect_text("out of order")
+        .stdout;
+    let rows: Vec<_> = table
+        .lines()
+        .skip(1)
+        .filter(|line| line.contains(".test"))
+        .collect();
+    let names: Vec<_> = rows
+        .iter()
+        .filter_map(|row| row.split(' ').next())
+        .collect();
     assert_eq!(names, ["web", "fine", "another"], "{table}");
-    assert!(["in 19 hours", "in 7 hours", "[##----|-----]"].iter().all(|part| rows[1].contains(part)), "{table}");
-    assert!(!table.contains('\x1b') && !table.contains("nothing is looking after"), "{table}");
+    assert!(
+        ["in 19 hours", "in 7 hours", "[##----|-----]"]
+            .iter()
+            .all(|part| rows[1].contains(part)),
+        "{table}"
+    );
+    assert!(
+        !table.contains('\x1b') && !table.contains("nothing is looking after"),
+        "{table}"
+    );
 
     host.set_clock(13 * 3600);
-    host.run(&["status"]).expect_text("[######|-----]  in 11 hours      due").expect_text("nothing is looking after");
+    host.run(&["status"])
+        .expect_text("[######|-----]  in 11 hours      due")
+        .expect_text("nothing is looking after");
     host.set_clock(27 * 3600);
-    host.run(&["status"]).expect_text("[############]  3 hours ago");
+    host.run(&["status"])
+        .expect_text("[############]  3 hours ago");
 }
 
 #[test]
 fn a_name_gives_the_detail() {
     let host = mixed();
     let serial = host.status_of("web")["serial"].as_str().unwrap().to_owned();
-    let detail = host.run(&["status", "web"]).expect_code(1).expect_text("web: undelivered (warning)");
-    let detail = detail.expect_text(&serial).expect_text("out of order").expect_text("with no new order");
+    let detail = host
+        .run(&["status", "web"])
+        .expect_code(1)
+        .expect_text("web: undelivered (warning)");
+    let detail = detail
+        .expect_text(&serial)
+        .expect_text("out of order")
+        .expect_text("with no new order");
     assert!(!detail.stdout.contains("fine"));
     host.run(&["status", "fine"]).expect_success();
     host.run(&["status", "wbe"]).expect_code(2);
@@ -57,9 +93,24 @@ fn a_name_gives_the_detail() {
 #[test]
 fn colour_is_for_a_terminal_that_wants_it() {
     let host = mixed();
-    on_terminal(&host, "", "status").wait().expect_code(1).expect_text("\x1b[33mundelivered").expect_text("\x1b[32mok");
-    for (env, args) in [("NO_COLOR=1", "status"), ("TERM=dumb", "status"), ("", "status --json")] {
-        assert!(!on_terminal(&host, env, args).wait().expect_text("undelivered").stdout.contains('\x1b'), "{env}");
+    on_terminal(&host, "", "status")
+        .wait()
+        .expect_code(1)
+        .expect_text("\x1b[33mundelivered")
+        .expect_text("\x1b[32mok");
+    for (env, args) in [
+        ("NO_COLOR=1", "status"),
+        ("TERM=dumb", "status"),
+        ("", "status --json"),
+    ] {
+        assert!(
+            !on_terminal(&host, env, args)
+                .wait()
+                .expect_text("undelivered")
+                .stdout
+                .contains('\x1b'),
+            "{env}"
+        );
     }
 }
 
@@ -67,26 +118,43 @@ fn colour_is_for_a_terminal_that_wants_it() {
 fn a_monitoring_user_gets_nagios_codes_with_and_without_a_daemon() {
     let host = host_with(&web(""));
     let check = |code, verdict| {
-        let output = as_nobody(&host, &["status", "--nagios"]).expect_code(code).expect_text(verdict);
-        assert_eq!((output.stdout.lines().count(), &*output.stderr), (1, ""), "{output}");
+        let output = as_nobody(&host, &["status", "--nagios"])
+            .expect_code(code)
+            .expect_text(verdict);
+        assert_eq!(
+            (output.stdout.lines().count(), &*output.stderr),
+            (1, ""),
+            "{output}"
+        );
         output
     };
     host.renew();
-    check(0, "CERTKEEPER OK - 1 ok | certificates=1 unhealthy=0 time_left=");
+    check(
+        0,
+        "CERTKEEPER OK - 1 ok | certificates=1 unhealthy=0 time_left=",
+    );
     host.write("broken", "");
     host.force("web").expect_code(1);
     check(1, "WARNING").expect_text("out of order");
-    assert_eq!(as_nobody(&host, &["status", "--json"]).json()["certificates"], host.status()["certificates"]);
+    assert_eq!(
+        as_nobody(&host, &["status", "--json"]).json()["certificates"],
+        host.status()["certificates"]
+    );
 
     host.configure_local(&web("").replace("services =", "critical_before = '2d'\nservices ="));
     let mut daemon = host.daemon();
-    wait_until("the daemon is seen", || as_nobody(&host, &["status", "--json"]).json()["daemon"] == true);
+    wait_until("the daemon is seen", || {
+        as_nobody(&host, &["status", "--json"]).json()["daemon"] == true
+    });
     check(2, "CRITICAL");
     delete(&host, "broken");
     host.renew();
     check(0, "OK");
     daemon.kill();
-    assert_eq!(as_nobody(&host, &["status", "--json"]).json()["daemon"], false);
+    assert_eq!(
+        as_nobody(&host, &["status", "--json"]).json()["daemon"],
+        false
+    );
 
     fs::remove_file(host.path("config.toml")).unwrap();
     check(3, "UNKNOWN");
@@ -97,7 +165,9 @@ fn nagios_hears_that_nothing_looks_after_the_certificates() {
     let mut host = host_with(&web(""));
     host.renew();
     host.set_clock(7 * 3600);
-    host.run(&["status", "--nagios"]).expect_success().expect_text("nothing is looking after");
+    host.run(&["status", "--nagios"])
+        .expect_success()
+        .expect_text("nothing is looking after");
 }
 
 #[test]
@@ -106,10 +176,22 @@ fn history_tells_what_happened_and_why() {
     delete(&host, "broken");
     host.renew();
     host.force("web").expect_success();
-    host.run(&["history", "web"]).expect_text("revision 2 (current)").expect_text("out of order").expect_text("force");
+    host.run(&["history", "web"])
+        .expect_text("revision 2 (current)")
+        .expect_text("out of order")
+        .expect_text("force");
     let history = host.run(&["history", "web", "--json"]).json();
-    let mut kinds = history["events"].as_array().unwrap().iter().map(|event| &event["kind"]);
-    for kind in ["attempt", "issued", "error", "reload", "attempt", "issued", "reload"] {
-        assert!(kinds.any(|found| found == kind), "no {kind} in its place: {history:#}");
+    let mut kinds = history["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|event| &event["kind"]);
+    for kind in [
+        "attempt", "issued", "error", "reload", "attempt", "issued", "reload",
+    ] {
+        assert!(
+            kinds.any(|found| found == kind),
+            "no {kind} in its place: {history:#}"
+        );
     }
 }

@@ -34,14 +34,18 @@ fn an_in_place_output_is_never_written_into_a_file_that_was_swapped_in() {
 /// A rename keeps a link's owner, so the link being root's says nothing about who put it there.
 #[test]
 fn a_link_of_roots_in_another_users_folder_leads_no_output_or_textfile_anywhere() {
-    let host = host_with_web(&(output("home/tls/web.pem", "cert") + "[metrics]\ntextfile = 'home/tls/web.prom'\n"));
+    let host = host_with_web(
+        &(output("home/tls/web.pem", "cert") + "[metrics]\ntextfile = 'home/tls/web.prom'\n"),
+    );
     let home = their_folder(&host, "home");
     host.renew();
     host.write("etc/web.pem", "precious");
     fs::rename(home.join("tls"), home.join("old")).unwrap();
     symlink(host.path("etc"), home.join("tls")).unwrap();
 
-    host.force("web").expect_code(1).expect_text("use the real path");
+    host.force("web")
+        .expect_code(1)
+        .expect_text("use the real path");
 
     assert_eq!(files_under(&host.path("etc")), [host.path("etc/web.pem")]);
     assert_eq!(host.read("etc/web.pem"), "precious");
@@ -54,7 +58,9 @@ fn a_webroot_behind_such_a_link_is_not_written_to() {
     fs::create_dir(host.path("etc")).unwrap();
     symlink(host.path("etc"), their_folder(&host, "home").join("www")).unwrap();
 
-    host.run(&["renew"]).expect_code(1).expect_text("use the real path");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("use the real path");
 
     assert_eq!(fs::read_dir(host.path("etc")).unwrap().count(), 0);
 }
@@ -67,7 +73,10 @@ fn links_that_only_root_could_have_made_are_followed() {
         symlink(target, host.path(link)).unwrap();
     }
     host.renew();
-    assert_eq!(Certificate::read(host.path("real/web.pem")), host.leaf("web"));
+    assert_eq!(
+        Certificate::read(host.path("real/web.pem")),
+        host.leaf("web")
+    );
 }
 
 #[test]
@@ -79,7 +88,9 @@ fn a_state_directory_behind_another_users_link_is_refused() {
     symlink(host.path("etc"), &link).unwrap();
     lchown(&link, Some(NOBODY), None).unwrap();
 
-    host.run(&["renew"]).expect_code(1).expect_text("use the real path");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("use the real path");
 
     assert_eq!(fs::read_dir(host.path("etc")).unwrap().count(), 0);
 }
@@ -99,7 +110,11 @@ fn root_restores_as_the_states_owner() {
     fs::remove_file(lock).unwrap();
     restore().expect_success();
     assert_eq!(new.assert_matching_pair("web"), old.leaf("web"));
-    assert!(files_under(&new.state("")).iter().all(|file| file.symlink_metadata().unwrap().uid() == NOBODY));
+    assert!(
+        files_under(&new.state(""))
+            .iter()
+            .all(|file| file.symlink_metadata().unwrap().uid() == NOBODY)
+    );
 }
 
 #[test]
@@ -111,7 +126,9 @@ fn roots_backup_holds_nothing_that_the_states_owner_cannot_read() {
     fs::set_permissions(&secret, Permissions::from_mode(0o600)).unwrap();
     symlink(&secret, host.file("web", "note")).unwrap();
 
-    host.run(&["backup", "backup.tar"]).expect_code(1).expect_text("permission denied");
+    host.run(&["backup", "backup.tar"])
+        .expect_code(1)
+        .expect_text("permission denied");
 
     assert!(!exists(&host, "backup.tar"));
 }

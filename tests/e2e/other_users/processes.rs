@@ -10,7 +10,9 @@ use crate::harness::*;
 #[test]
 fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
     let mut host = host_with_web(&format!("deploy_hook = '{WAIT_FOR_GO}'"));
-    host.launcher.wrapper.extend(["env", "--ignore-signal=HUP,INT"].map(Into::into));
+    host.launcher
+        .wrapper
+        .extend(["env", "--ignore-signal=HUP,INT"].map(Into::into));
     let mut renew = host.spawn(&["renew"]);
     renew.wait_until("the hook runs", |_| exists(&host, "waiting"));
 
@@ -26,8 +28,12 @@ fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
 fn a_service_that_our_signal_kills_is_a_failure_until_it_runs_again() {
     let host = host_with_web("services = 'app'\n[service.app]\npid_file = 'app.pid'\n");
     let start = || {
-        let mut server =
-            Process::spawn(command("env").args(["--default-signal", "sh", "-c", "echo up; exec sleep 600"]));
+        let mut server = Process::spawn(command("env").args([
+            "--default-signal",
+            "sh",
+            "-c",
+            "echo up; exec sleep 600",
+        ]));
         server.wait_for_log("up");
         host.write("app.pid", server.id().to_string());
         server
@@ -35,28 +41,48 @@ fn a_service_that_our_signal_kills_is_a_failure_until_it_runs_again() {
     let mut killed = start();
     for _ in 0..2 {
         host.run(&["renew"]).expect_code(1);
-        assert_error(&host.assert_state("web", "undelivered"), &["app exited", "SIGHUP"]);
+        assert_error(
+            &host.assert_state("web", "undelivered"),
+            &["app exited", "SIGHUP"],
+        );
         killed.wait();
     }
 
     let mut restarted = start();
     host.renew();
-    assert!(restarted.is_running(), "it started with the new files, and needs no signal");
+    assert!(
+        restarted.is_running(),
+        "it started with the new files, and needs no signal"
+    );
 }
 
 #[test]
 fn a_log_that_nobody_reads_costs_lines_and_no_renewal() {
-    let names: Vec<_> = (0..10).map(|number| format!("{number}{}", "x".repeat(60))).collect();
-    let declared: String = names.iter().map(|name| certificate(name, &[&format!("{name}.test")])).collect();
+    let names: Vec<_> = (0..10)
+        .map(|number| format!("{number}{}", "x".repeat(60)))
+        .collect();
+    let declared: String = names
+        .iter()
+        .map(|name| certificate(name, &[&format!("{name}.test")]))
+        .collect();
     let (mut host, metrics) = (Host::new(), loopback(free_port()));
-    host.configure_local(&format!("issuer.local.validity = '2s'\nmetrics.listen = '{metrics}'\n{declared}"));
+    host.configure_local(&format!(
+        "issuer.local.validity = '2s'\nmetrics.listen = '{metrics}'\n{declared}"
+    ));
     let mut pipe = full_pipe(&host, "log");
-    host.launcher.wrapper.extend(["sh", "-c", "exec \"$@\" 2> log", "sh"].map(Into::into));
+    host.launcher
+        .wrapper
+        .extend(["sh", "-c", "exec \"$@\" 2> log", "sh"].map(Into::into));
     let mut daemon = host.daemon();
 
     daemon.wait_until("lines are dropped", |_| {
-        let page = http::get(metrics, "/metrics").map(|answer| answer.text()).unwrap_or_default();
-        page.lines().any(|line| line.strip_prefix("certkeeper_log_lines_dropped_total ").is_some_and(|it| it != "0"))
+        let page = http::get(metrics, "/metrics")
+            .map(|answer| answer.text())
+            .unwrap_or_default();
+        page.lines().any(|line| {
+            line.strip_prefix("certkeeper_log_lines_dropped_total ")
+                .is_some_and(|it| it != "0")
+        })
     });
     let revision = host.revision(&names[0]);
     daemon.wait_until("renewals go on", |_| host.revision(&names[0]) > revision);
@@ -72,7 +98,11 @@ fn a_log_that_nobody_reads_costs_lines_and_no_renewal() {
 
 fn full_pipe(host: &Host, name: &str) -> File {
     nix::unistd::mkfifo(&host.path(name), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let mut pipe = OpenOptions::new().read(true).write(true).custom_flags(nix::libc::O_NONBLOCK).open(host.path(name));
+    let mut pipe = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(host.path(name));
     fill(pipe.as_mut().unwrap());
     pipe.unwrap()
 }

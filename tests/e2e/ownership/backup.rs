@@ -15,7 +15,13 @@ fn another_machine_gets_the_same_status_with_no_order_and_no_new_account() {
     let (mut old, new) = (Host::new(), Host::new());
     let inner = "[issuer.inner]\nkind = 'local'\n[certificate.node]\nissuer = 'inner'\nnames = 'node.test'\n";
     let declared = web(&format!("issuer = 'pebble'\n{inner}"));
-    old.configure(&ca, &format!("{declared}{}issuer = 'inner'", certificate("former", &["former.test"])));
+    old.configure(
+        &ca,
+        &format!(
+            "{declared}{}issuer = 'inner'",
+            certificate("former", &["former.test"])
+        ),
+    );
     old.renew();
     old.configure(&ca, &declared);
     old.force("web").expect_success();
@@ -23,7 +29,12 @@ fn another_machine_gets_the_same_status_with_no_order_and_no_new_account() {
 
     let archive = backup(&old);
     assert_eq!(access(&archive).2, 0o600);
-    assert!(entries(&archive).iter().all(|(header, _)| !header.path().unwrap().starts_with("store")), "sled's files");
+    assert!(
+        entries(&archive)
+            .iter()
+            .all(|(header, _)| !header.path().unwrap().starts_with("store")),
+        "sled's files"
+    );
     new.configure(&ca, &declared);
     let requests = ca.proxy.count(Kind::Any);
     restore(&new, &archive, &[]).expect_success();
@@ -36,20 +47,35 @@ fn another_machine_gets_the_same_status_with_no_order_and_no_new_account() {
         old.run(&["history", "web"]).stdout.lines().count()
     );
     for folder in ["certs/web/1", "certs/web/2", "accounts", "ca"] {
-        assert_eq!(snapshot(&new.state(folder)), snapshot(&old.state(folder)), "{folder}");
+        assert_eq!(
+            snapshot(&new.state(folder)),
+            snapshot(&old.state(folder)),
+            "{folder}"
+        );
     }
-    assert!(listed(&new, &[]).keys().all(|path| path.starts_with(new.path(""))));
+    assert!(
+        listed(&new, &[])
+            .keys()
+            .all(|path| path.starts_with(new.path("")))
+    );
     new.renew();
     assert_eq!(ca.orders(), 2);
 
     new.run(&["renew", "--force", "--all"]).expect_success();
     assert_eq!((new.revision("web"), ca.accounts()), (3, 1));
-    Certificate::assert_chain(&new.file("node", "fullchain.pem"), &old.read("state/ca/inner/ca.pem"));
+    Certificate::assert_chain(
+        &new.file("node", "fullchain.pem"),
+        &old.read("state/ca/inner/ca.pem"),
+    );
 }
 
 #[test]
 fn outputs_are_written_on_the_new_machine_and_an_owed_reload_is_still_owed() {
-    let declared = format!("services = 'app'\n{}{}", output("copy.pem", "cert"), loading_service("app"));
+    let declared = format!(
+        "services = 'app'\n{}{}",
+        output("copy.pem", "cert"),
+        loading_service("app")
+    );
     let (old, new) = (host_with_web(&declared), host_with_web(&declared));
     old.write("app.broken", "");
     old.run(&["renew"]).expect_code(1);
@@ -84,7 +110,9 @@ fn an_order_in_flight_is_finished_from_the_backup_of_a_running_daemon() {
 #[test]
 fn each_backup_is_consistent_while_the_daemon_renews() {
     let names = ["a", "b", "c", "d", "e"];
-    let declared = names.map(|name| certificate(name, &[&format!("{name}.test")])).concat();
+    let declared = names
+        .map(|name| certificate(name, &[&format!("{name}.test")]))
+        .concat();
     let old = Host::new();
     old.configure_local(&declared);
     let _daemon = old.daemon();
@@ -93,7 +121,9 @@ fn each_backup_is_consistent_while_the_daemon_renews() {
     for _ in 0..6 {
         let mut renewals = old.spawn(&["renew", "--force", "--all"]);
         let revision = old.revision("a");
-        wait_until("the renewals have begun", || old.revision("a") > revision || !renewals.is_running());
+        wait_until("the renewals have begun", || {
+            old.revision("a") > revision || !renewals.is_running()
+        });
         let archive = backup(&old);
         renewals.wait().expect_success();
 
@@ -114,38 +144,63 @@ fn each_backup_is_consistent_while_the_daemon_renews() {
 #[test]
 fn a_store_of_many_pages_is_backed_up_whole_with_and_without_a_daemon() {
     let host = Host::new();
-    let many: String = (0..210).map(|n| certificate(&format!("c{n}"), &[&format!("c{n}.test")])).collect();
+    let many: String = (0..210)
+        .map(|n| certificate(&format!("c{n}"), &[&format!("c{n}.test")]))
+        .collect();
     host.configure_local(&many);
     host.renew();
     let stored = || -> Value {
         let entries = entries(&backup(&host));
-        let export = entries.iter().find(|(header, _)| header.path().unwrap() == Path::new("store.json"));
+        let export = entries
+            .iter()
+            .find(|(header, _)| header.path().unwrap() == Path::new("store.json"));
         serde_json::from_slice(&export.unwrap().1).unwrap()
     };
-    let keys = |export: Value| export.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+    let keys = |export: Value| {
+        export
+            .as_object()
+            .unwrap()
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+    };
 
     let alone = keys(stored());
     let mut daemon = host.daemon();
     daemon.wait_until("it listens", |_| host.state("control.sock").exists());
     let through_daemon = keys(stored());
 
-    assert_eq!(alone.iter().filter(|key| key.starts_with("certificate/")).count(), 210);
+    assert_eq!(
+        alone
+            .iter()
+            .filter(|key| key.starts_with("certificate/"))
+            .count(),
+        210
+    );
     assert!(alone.len() > 500 && alone.iter().all(|key| through_daemon.contains(key)));
 }
 
 #[test]
 fn existing_state_is_overwritten_only_with_force() {
-    let (old, new) = (issued_web(""), issued_web(&certificate("own", &["own.test"])));
+    let (old, new) = (
+        issued_web(""),
+        issued_web(&certificate("own", &["own.test"])),
+    );
     let archive = backup(&old);
     declare_web(&new, "");
     let before = snapshot(&new.state(""));
 
-    restore(&new, &archive, &[]).expect_code(1).expect_text("--force");
+    restore(&new, &archive, &[])
+        .expect_code(1)
+        .expect_text("--force");
     assert_eq!(snapshot(&new.state("")), before);
 
     restore(&new, &archive, &["--force"]).expect_success();
     assert_eq!(new.status()["certificates"], old.status()["certificates"]);
-    assert_eq!((new.assert_matching_pair("web"), trust_bundle(&new)), (old.leaf("web"), trust_bundle(&old)));
+    assert_eq!(
+        (new.assert_matching_pair("web"), trust_bundle(&new)),
+        (old.leaf("web"), trust_bundle(&old))
+    );
 }
 
 #[test]
@@ -164,7 +219,10 @@ fn a_restore_under_a_running_daemon_takes_full_effect_or_none() {
         assert_eq!(new.assert_matching_pair("web"), own);
     }
     let serial = new.assert_state("web", "ok")["serial"].clone();
-    assert_eq!(serial.as_str().map(|hex| hex.trim_start_matches('0')), Some(new.leaf("web").serial.as_str()));
+    assert_eq!(
+        serial.as_str().map(|hex| hex.trim_start_matches('0')),
+        Some(new.leaf("web").serial.as_str())
+    );
 }
 
 #[test]
@@ -173,16 +231,27 @@ fn a_damaged_archive_is_refused_before_anything_changes() {
     let archive = backup(&old);
     let whole = fs::read(&archive).unwrap();
     let mut flipped = whole.clone();
-    let key = whole.windows(11).position(|window| window == b"PRIVATE KEY").unwrap();
+    let key = whole
+        .windows(11)
+        .position(|window| window == b"PRIVATE KEY")
+        .unwrap();
     flipped[key + 40] ^= 1;
     let mut incomplete = entries(&archive);
     incomplete.retain(|(header, _)| !header.path().unwrap().ends_with("1/privkey.pem"));
 
-    let cases = [Vec::new(), b"not an archive".to_vec(), whole[..whole.len() / 2].to_vec(), flipped, pack(incomplete)];
+    let cases = [
+        Vec::new(),
+        b"not an archive".to_vec(),
+        whole[..whole.len() / 2].to_vec(),
+        flipped,
+        pack(incomplete),
+    ];
     for (host, flags) in [(host_with_web(""), &[][..]), (issued_web(""), &["--force"])] {
         let before = snapshot(&host.path(""));
         for bytes in &cases {
-            restore(&host, &old.write("damaged.tar", bytes), flags).expect_code(1).expect_text("damaged");
+            restore(&host, &old.write("damaged.tar", bytes), flags)
+                .expect_code(1)
+                .expect_text("damaged");
             assert_eq!(snapshot(&host.path("")), before);
         }
     }
@@ -196,32 +265,53 @@ fn an_archive_whose_paths_point_outside_is_refused_before_anything_changes() {
     let new = Host::new();
     new.configure_local(&format!("state_dir = 'a/b/c/state'\n{}", web("")));
     let outside = new.write("outside/precious", "untouched");
-    let (file, folder) = (outside.to_str().unwrap(), outside.parent().unwrap().to_str().unwrap());
+    let (file, folder) = (
+        outside.to_str().unwrap(),
+        outside.parent().unwrap().to_str().unwrap(),
+    );
     let before = snapshot(&new.path(""));
 
     for extra in [
         vec![entry(EntryType::Regular, "../escaped", "")],
         vec![entry(EntryType::Regular, "certs/../../../escaped", "")],
         vec![entry(EntryType::Regular, file, "")],
-        vec![entry(EntryType::Symlink, "certs/door", folder), entry(EntryType::Regular, "certs/door/precious", "")],
-        vec![entry(EntryType::Symlink, "certs/door", "../.."), entry(EntryType::Regular, "certs/door/escaped", "")],
+        vec![
+            entry(EntryType::Symlink, "certs/door", folder),
+            entry(EntryType::Regular, "certs/door/precious", ""),
+        ],
+        vec![
+            entry(EntryType::Symlink, "certs/door", "../.."),
+            entry(EntryType::Regular, "certs/door/escaped", ""),
+        ],
         vec![entry(EntryType::Link, "certs/web/twin", file)],
     ] {
         let crafted = old.write("crafted.tar", pack([extra, entries(&archive)].concat()));
         let refusal = restore(&new, &crafted, &["--force"]).expect_code(1);
-        assert!(["escaped", "precious", "door", "twin"].iter().any(|name| refusal.text().contains(name)), "{refusal}");
+        assert!(
+            ["escaped", "precious", "door", "twin"]
+                .iter()
+                .any(|name| refusal.text().contains(name)),
+            "{refusal}"
+        );
         assert_eq!(snapshot(&new.path("")), before);
     }
 
     // So the refusals were for those entries, and not for how the archive was packed.
-    restore(&new, &old.write("repacked.tar", pack(entries(&archive))), &[]).expect_success();
+    restore(
+        &new,
+        &old.write("repacked.tar", pack(entries(&archive))),
+        &[],
+    )
+    .expect_success();
 }
 
 #[test]
 fn a_backup_that_cannot_be_written_says_where() {
     let host = issued_web("");
     host.write("blocked", "a file where the folder should be");
-    host.run(&["backup", "blocked/backup.tar"]).expect_code(1).expect_text("blocked");
+    host.run(&["backup", "blocked/backup.tar"])
+        .expect_code(1)
+        .expect_text("blocked");
 }
 
 #[cfg(debug_assertions)]
@@ -261,7 +351,13 @@ fn entries(archive: &Path) -> Vec<Entry> {
         std::io::copy(&mut entry, &mut content).unwrap();
         (entry.header().clone(), content)
     };
-    archive.entries().unwrap().raw(true).map(Result::unwrap).map(read).collect()
+    archive
+        .entries()
+        .unwrap()
+        .raw(true)
+        .map(Result::unwrap)
+        .map(read)
+        .collect()
 }
 
 /// Fills the header in directly, since the library refuses to write such paths.

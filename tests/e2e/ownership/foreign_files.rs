@@ -14,7 +14,10 @@ fn a_file_at_an_output_path_is_refused_and_untouched_even_by_a_forced_removal() 
     let before = snapshot(&host.path("out"));
 
     for _ in 0..2 {
-        host.run(&["renew"]).expect_code(1).expect_text("out/web.pem").expect_text("adopt");
+        host.run(&["renew"])
+            .expect_code(1)
+            .expect_text("out/web.pem")
+            .expect_text("adopt");
     }
     assert_eq!(host.assert_state("web", "undelivered")["revision"], 1);
     assert!(!listed(&host, &[]).contains_key(&path));
@@ -38,8 +41,13 @@ fn adopt_takes_a_file_over_and_keeps_one_private_copy_in_the_state_directory() {
     assert_eq!(access(&path).2, 0o600);
     assert_eq!(files_under(&host.path("out")), [path]);
     let copies = copies(&host);
-    let [copy] = &copies[..] else { panic!("copies: {copies:?}") };
-    assert_eq!((listed(&host, &[])[copy].as_str(), access(copy).2), ("certificate.web", 0o600));
+    let [copy] = &copies[..] else {
+        panic!("copies: {copies:?}")
+    };
+    assert_eq!(
+        (listed(&host, &[])[copy].as_str(), access(copy).2),
+        ("certificate.web", 0o600)
+    );
 
     // Once it is ours, the key is no longer needed.
     declare_web(&host, &output("out/web.pem", "combined"));
@@ -66,7 +74,8 @@ fn a_crash_during_adoption_never_loses_the_file() {
 
 #[test]
 fn two_certificates_that_claim_one_path_are_a_config_error() {
-    let api = certificate("api", &["api.test"]) + "output = [{ path = 'out/../claimed.pem', format = 'cert' }]";
+    let api = certificate("api", &["api.test"])
+        + "output = [{ path = 'out/../claimed.pem', format = 'cert' }]";
     let host = host_with_web(&(output("claimed.pem", "cert") + &api));
 
     for command in ["check", "renew"] {
@@ -82,14 +91,18 @@ fn two_certificates_that_claim_one_path_are_a_config_error() {
 #[test]
 fn a_path_that_passes_to_another_certificate_is_not_deleted_with_the_first() {
     let host = issued_web(&(output("site.pem", "cert") + "on_retire = 'delete'"));
-    let renamed = certificate("site", &[NAME]) + "output = [{ path = 'site.pem', format = 'cert' }]";
+    let renamed =
+        certificate("site", &[NAME]) + "output = [{ path = 'site.pem', format = 'cert' }]";
 
     host.configure_local(&renamed);
     host.renew();
     host.run(&["remove", "web"]).expect_success();
 
     assert_eq!(Certificate::read(host.path("site.pem")), host.leaf("site"));
-    assert_eq!(listed(&host, &[])[&host.path("site.pem")], "certificate.site");
+    assert_eq!(
+        listed(&host, &[])[&host.path("site.pem")],
+        "certificate.site"
+    );
 }
 
 #[test]

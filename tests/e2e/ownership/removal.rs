@@ -10,7 +10,8 @@ use crate::harness::*;
 fn remove_deletes_what_files_listed_and_says_so_with_or_without_the_daemon() {
     for with_daemon in [false, true] {
         let host = Host::new();
-        let api = certificate("api", &["api.test"]) + "output = [{ path = 'out/api.pem', format = 'cert' }]\n";
+        let api = certificate("api", &["api.test"])
+            + "output = [{ path = 'out/api.pem', format = 'cert' }]\n";
         let outputs = output("out/web.pem", "combined") + &output("made/for/web.pem", "cert");
         // Only the command can make the daemon read the edit.
         host.configure_local(&format!("watch = false\n{}{api}", web(&outputs)));
@@ -20,7 +21,9 @@ fn remove_deletes_what_files_listed_and_says_so_with_or_without_the_daemon() {
         host.force("web").expect_success();
         let owned = listed(&host, &["web"]);
         let mut others = files_under(&host.path(""));
-        others.retain(|path| !owned.contains_key(path) && !path.to_string_lossy().contains("/state/"));
+        others.retain(|path| {
+            !owned.contains_key(path) && !path.to_string_lossy().contains("/state/")
+        });
         let of_api = snapshot(&host.state("certs/api/1"));
 
         host.configure_local(&format!("watch = false\n{api}"));
@@ -32,7 +35,10 @@ fn remove_deletes_what_files_listed_and_says_so_with_or_without_the_daemon() {
 
         assert!(owned.keys().all(|path| !exists(&host, path)), "{owned:#?}");
         assert!(others.iter().all(|path| exists(&host, path)), "{others:#?}");
-        assert!(!exists(&host, "made"), "the folders that were made for an output are left");
+        assert!(
+            !exists(&host, "made"),
+            "the folders that were made for an output are left"
+        );
         assert_eq!(snapshot(&host.state("certs/api/1")), of_api);
         assert_gone(&host, "web");
         host.assert_state("api", "ok");
@@ -43,8 +49,12 @@ fn remove_deletes_what_files_listed_and_says_so_with_or_without_the_daemon() {
 fn neither_command_touches_a_certificate_that_is_declared() {
     let host = issued_web(&output("copy.pem", "cert"));
 
-    host.run(&["remove", "web"]).expect_code(1).expect_text("declared");
-    host.run(&["remove", "--force", "web"]).expect_code(1).expect_text("declared");
+    host.run(&["remove", "web"])
+        .expect_code(1)
+        .expect_text("declared");
+    host.run(&["remove", "--force", "web"])
+        .expect_code(1)
+        .expect_text("declared");
     host.run(&["prune"]).expect_success();
 
     assert_loaded(&host, "copy");
@@ -54,17 +64,28 @@ fn neither_command_touches_a_certificate_that_is_declared() {
 #[test]
 fn prune_takes_every_retired_certificate_and_its_dry_run_takes_none() {
     let kept = certificate("kept", &["kept.test"]);
-    let host = issued_web(&format!("{}{}{kept}", output("copy.pem", "cert"), certificate("api", &["api.test"])));
+    let host = issued_web(&format!(
+        "{}{}{kept}",
+        output("copy.pem", "cert"),
+        certificate("api", &["api.test"])
+    ));
     host.configure_local(&kept);
     host.renew();
     let before = snapshot(&host.state("certs"));
 
-    let rehearsal = host.run(&["prune", "--dry-run"]).expect_success().expect_text("copy.pem").expect_text("certs/api");
+    let rehearsal = host
+        .run(&["prune", "--dry-run"])
+        .expect_success()
+        .expect_text("copy.pem")
+        .expect_text("certs/api");
     assert!(!rehearsal.stdout.contains("certs/kept"));
     assert_eq!(snapshot(&host.state("certs")), before);
     assert_loaded(&host, "copy");
 
-    host.run(&["prune"]).expect_success().expect_text("copy.pem").expect_text("certs/api");
+    host.run(&["prune"])
+        .expect_success()
+        .expect_text("copy.pem")
+        .expect_text("certs/api");
     assert_gone(&host, "web");
     assert_gone(&host, "api");
     assert!(!exists(&host, "copy.pem"));
@@ -78,12 +99,20 @@ fn a_file_that_somebody_changed_is_left_and_reported_until_force() {
         let host = retired(&(output("changed.pem", "cert") + &output("same.pem", "cert")));
         fs::write(host.path("changed.pem"), "edited").unwrap();
 
-        host.run(command).expect_code(1).expect_text("changed.pem").expect_text("--force");
+        host.run(command)
+            .expect_code(1)
+            .expect_text("changed.pem")
+            .expect_text("--force");
         assert_eq!(host.read("changed.pem"), "edited");
         assert!(!exists(&host, "same.pem"));
-        assert_eq!(listed(&host, &[])[&host.path("changed.pem")], "certificate.web");
+        assert_eq!(
+            listed(&host, &[])[&host.path("changed.pem")],
+            "certificate.web"
+        );
 
-        host.run(&["remove", "--force", "web"]).expect_success().expect_text("changed.pem");
+        host.run(&["remove", "--force", "web"])
+            .expect_success()
+            .expect_text("changed.pem");
         assert!(!exists(&host, "changed.pem"));
         assert_gone(&host, "web");
     }
@@ -95,7 +124,9 @@ fn a_changed_file_in_the_state_directory_is_left_too() {
     let path = host.file("web", "1/fullchain.pem");
     fs::write(&path, host.read(&path) + &TestCa::generate().root_pem()).unwrap();
 
-    host.run(&["remove", "web"]).expect_code(1).expect_text("fullchain.pem");
+    host.run(&["remove", "web"])
+        .expect_code(1)
+        .expect_text("fullchain.pem");
     assert!(path.exists());
 
     host.run(&["remove", "--force", "web"]).expect_success();
@@ -105,11 +136,13 @@ fn a_changed_file_in_the_state_directory_is_left_too() {
 #[test]
 fn even_force_leaves_what_certkeeper_did_not_create() {
     let host = retired(&output("out/web.pem", "cert"));
-    let theirs = ["state/certs/web/dhparam.pem", "out/notes", "precious"].map(|path| host.write(path, "theirs"));
+    let theirs = ["state/certs/web/dhparam.pem", "out/notes", "precious"]
+        .map(|path| host.write(path, "theirs"));
     delete(&host, "out/web.pem");
     symlink(host.path("precious"), host.path("out/web.pem")).unwrap();
 
-    host.run(&["remove", "--force", "web"]).expect_text("dhparam.pem");
+    host.run(&["remove", "--force", "web"])
+        .expect_text("dhparam.pem");
 
     for path in &theirs {
         assert_eq!(host.read(path), "theirs");
@@ -122,7 +155,10 @@ fn even_force_leaves_what_certkeeper_did_not_create() {
 fn a_name_that_is_unknown_or_a_path_deletes_nothing() {
     let host = retired("");
     for name in ["wbe", "../certs/web", "web/1", "."] {
-        assert!(!host.run(&["remove", "--force", name]).status.success(), "{name}");
+        assert!(
+            !host.run(&["remove", "--force", name]).status.success(),
+            "{name}"
+        );
     }
     host.assert_matching_pair("web");
 }
@@ -165,7 +201,11 @@ fn a_removed_name_can_be_declared_afresh() {
 fn a_removal_that_a_crash_cut_off_finishes_on_the_next_start() {
     let api = certificate("api", &["api.test"]);
     for_every_step(|step| {
-        let host = issued_web(&format!("{}{}{api}", output("out/cert.pem", "cert"), output("out/key.pem", "key")));
+        let host = issued_web(&format!(
+            "{}{}{api}",
+            output("out/cert.pem", "cert"),
+            output("out/key.pem", "key")
+        ));
         host.configure_local(&api);
         host.renew();
         let owned = listed(&host, &["web"]);
@@ -178,7 +218,11 @@ fn a_removal_that_a_crash_cut_off_finishes_on_the_next_start() {
             // It died before it had stored the wish.
             host.run(&["remove", "web"]).expect_success();
         }
-        assert!(!exists(&host, "out"), "{:?}", files_under(&host.path("out")));
+        assert!(
+            !exists(&host, "out"),
+            "{:?}",
+            files_under(&host.path("out"))
+        );
         assert_gone(&host, "web");
         crashed
     });

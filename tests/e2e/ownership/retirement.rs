@@ -6,13 +6,17 @@ use super::scene::*;
 use crate::delivery::servers::{HAPROXY_SERVICE, haproxy, wait_for_haproxy};
 use crate::harness::*;
 
-const DELETED_ON_RETIRE: &str = "output = [{ path = 'crt/web.pem', format = 'combined', on_retire = 'delete' }]\n";
+const DELETED_ON_RETIRE: &str =
+    "output = [{ path = 'crt/web.pem', format = 'combined', on_retire = 'delete' }]\n";
 
 #[test]
 fn its_files_stay_and_put_back_it_goes_on_with_no_order() {
     let ca = Pebble::start();
     let host = Host::new();
-    let (declared, api) = (web(&output("copy.pem", "cert")), certificate("api", &["api.test"]));
+    let (declared, api) = (
+        web(&output("copy.pem", "cert")),
+        certificate("api", &["api.test"]),
+    );
     host.configure(&ca, &format!("{declared}{api}"));
     let _daemon = host.daemon();
     host.renew();
@@ -24,7 +28,10 @@ fn its_files_stay_and_put_back_it_goes_on_with_no_order() {
     assert_eq!(host.status()["healthy"], true);
     assert_eq!(host.assert_matching_pair("web"), leaf);
     assert_loaded(&host, "copy");
-    assert_eq!(listed(&host, &["web"])[&host.path("copy.pem")], "certificate.web");
+    assert_eq!(
+        listed(&host, &["web"])[&host.path("copy.pem")],
+        "certificate.web"
+    );
 
     host.configure(&ca, &format!("{declared}{api}"));
     host.wait_for_state("web", "ok");
@@ -78,7 +85,10 @@ fn a_file_that_is_set_aside_retires_nothing_and_stops_prune() {
     host.renew();
     host.configure_local("");
 
-    for broken in [format!("{declared}nmaes = 'typo'"), "[[[ not TOML".to_owned()] {
+    for broken in [
+        format!("{declared}nmaes = 'typo'"),
+        "[[[ not TOML".to_owned(),
+    ] {
         host.write("conf.d/web.toml", broken);
         host.run(&["renew"]).expect_code(1);
         host.assert_state("web", "failing");
@@ -106,12 +116,14 @@ fn an_output_that_is_no_longer_declared_stays_and_is_still_owned() {
 #[test]
 fn on_retire_delete_takes_the_certificate_out_of_haproxy_at_once() {
     let (host, port) = (Host::new(), free_port());
-    let default = certificate("a", &["a.test"]) + "output = [{ path = 'crt/a.pem', format = 'combined' }]\n";
+    let default =
+        certificate("a", &["a.test"]) + "output = [{ path = 'crt/a.pem', format = 'combined' }]\n";
     declare_web(&host, &format!("{DELETED_ON_RETIRE}{default}"));
     host.renew();
     let mut haproxy = haproxy(&host, port, "");
     let verify = format!("verify = '127.0.0.1:{port}'\nverify_timeout = '60s'");
-    let declared = format!("services = 'haproxy'\n{verify}\n{DELETED_ON_RETIRE}{default}{HAPROXY_SERVICE}");
+    let declared =
+        format!("services = 'haproxy'\n{verify}\n{DELETED_ON_RETIRE}{default}{HAPROXY_SERVICE}");
     declare_web(&host, &declared);
     let _daemon = host.daemon();
     // HAProxy ignores a signal that arrives while it reloads, as it does now for the added service.
@@ -122,7 +134,9 @@ fn on_retire_delete_takes_the_certificate_out_of_haproxy_at_once() {
 
     host.configure_local(&format!("{default}{HAPROXY_SERVICE}"));
 
-    wait_until("HAProxy no longer serves it", || served(port, NAME).is_ok_and(|leaf| leaf == host.leaf("a")));
+    wait_until("HAProxy no longer serves it", || {
+        served(port, NAME).is_ok_and(|leaf| leaf == host.leaf("a"))
+    });
     assert_eq!(files_under(&host.path("crt")), [host.path("crt/a.pem")]);
     host.assert_state("web", "retired");
     host.assert_matching_pair("web");
@@ -136,7 +150,10 @@ fn on_retire_delete_takes_the_certificate_out_of_haproxy_at_once() {
 fn the_reload_after_a_deletion_is_made_once_even_if_the_service_left_too() {
     let host = Host::new();
     let service = "[service.app]\ncommand = 'ls crt > seen; echo >> reloads'";
-    declare_web(&host, &format!("services = 'app'\n{DELETED_ON_RETIRE}{service}"));
+    declare_web(
+        &host,
+        &format!("services = 'app'\n{DELETED_ON_RETIRE}{service}"),
+    );
     host.renew();
 
     host.configure_local(&certificate("api", &["api.test"]));
@@ -144,7 +161,10 @@ fn the_reload_after_a_deletion_is_made_once_even_if_the_service_left_too() {
     host.renew();
 
     assert!(!exists(&host, "crt/web.pem"));
-    assert_eq!((host.read("seen").as_str(), host.lines("reloads").len()), ("", 2));
+    assert_eq!(
+        (host.read("seen").as_str(), host.lines("reloads").len()),
+        ("", 2)
+    );
 }
 
 #[test]
@@ -187,7 +207,10 @@ fn nothing_that_a_crash_leaves_in_a_crt_folder_is_loadable() {
         assert_eq!(served(port, NAME).unwrap(), only);
         for path in files_under(&host.path("crt")) {
             let name = path.file_name().unwrap().to_str().unwrap();
-            assert!(name == "web.pem" || name.starts_with('.') && name.ends_with(".issuer"), "{name} is loadable");
+            assert!(
+                name == "web.pem" || name.starts_with('.') && name.ends_with(".issuer"),
+                "{name} is loadable"
+            );
         }
         crashed
     });

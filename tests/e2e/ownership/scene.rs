@@ -13,25 +13,48 @@ use crate::harness::*;
 /// Each path that `files` lists for these certificates, or for all, with its owner.
 #[track_caller]
 pub fn listed(host: &Host, names: &[&str]) -> BTreeMap<PathBuf, String> {
-    let answer = host.spawn(&[&["files", "--json"], names].concat()).wait().expect_success().json();
+    let answer = host
+        .spawn(&[&["files", "--json"], names].concat())
+        .wait()
+        .expect_success()
+        .json();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    answer["files"].as_array().unwrap().iter().map(|file| (text(&file["path"]).into(), text(&file["owner"]))).collect()
+    answer["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|file| (text(&file["path"]).into(), text(&file["owner"])))
+        .collect()
 }
 
 #[track_caller]
 pub fn leftovers(host: &Host) -> Vec<Value> {
-    host.spawn(&["files", "--json"]).wait().json()["leftovers"].as_array().unwrap().clone()
+    host.spawn(&["files", "--json"]).wait().json()["leftovers"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 /// The mode and a digest of each file under a folder; of a link, its target.
 pub fn snapshot(folder: &Path) -> BTreeMap<PathBuf, String> {
     let describe = |path: &Path| {
         let found = path.symlink_metadata().unwrap();
-        let content = if found.is_file() { fs::read(path).unwrap() } else { Vec::new() };
+        let content = if found.is_file() {
+            fs::read(path).unwrap()
+        } else {
+            Vec::new()
+        };
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &content);
-        format!("{:o} {digest:?} {:?}", found.mode(), fs::read_link(path).ok())
+        format!(
+            "{:o} {digest:?} {:?}",
+            found.mode(),
+            fs::read_link(path).ok()
+        )
     };
-    files_under(folder).iter().map(|path| (path.strip_prefix(folder).unwrap().into(), describe(path))).collect()
+    files_under(folder)
+        .iter()
+        .map(|path| (path.strip_prefix(folder).unwrap().into(), describe(path)))
+        .collect()
 }
 
 pub fn lose_store(host: &Host) {
@@ -44,7 +67,11 @@ pub fn assert_gone(host: &Host, name: &str) {
     let folder = host.state("certs").join(name);
     assert!(!folder.exists(), "still there: {:?}", files_under(&folder));
     assert_eq!(host.status_of(name), Value::Null);
-    assert!(!listed(host, &[]).values().any(|owner| *owner == format!("certificate.{name}")));
+    assert!(
+        !listed(host, &[])
+            .values()
+            .any(|owner| *owner == format!("certificate.{name}"))
+    );
 }
 
 /// `[dns.hook]`, which publishes in Pebble's DNS server and keeps a file in `records/` for each record.

@@ -34,10 +34,19 @@ fn every_command_refuses_a_newer_format_names_both_versions_and_touches_nothing(
     ] {
         let output = host.run(command).expect_code(1);
         if command[0] != "restore" {
-            let text = output.expect_text("newer").text().replace(host.path("").to_str().unwrap(), "");
+            let text = output
+                .expect_text("newer")
+                .text()
+                .replace(host.path("").to_str().unwrap(), "");
             let numbers: Vec<_> = text.split(|c: char| !c.is_ascii_digit()).collect();
-            assert!(numbers.contains(&"977") && numbers.contains(&ours.trim()), "{text}");
-            assert!(!text.contains("corrupt") && !text.contains("damaged"), "{text}");
+            assert!(
+                numbers.contains(&"977") && numbers.contains(&ours.trim()),
+                "{text}"
+            );
+            assert!(
+                !text.contains("corrupt") && !text.contains("damaged"),
+                "{text}"
+            );
         }
         assert_eq!(snapshot(&host.state("")), before, "after {command:?}");
     }
@@ -59,7 +68,10 @@ fn a_format_file_that_is_lost_or_empty_is_written_again() {
 
     host.write("state/format", "");
     host.renew();
-    assert_eq!((host.read("state/format"), host.revision("web")), (format, 1));
+    assert_eq!(
+        (host.read("state/format"), host.revision("web")),
+        (format, 1)
+    );
 }
 
 #[test]
@@ -71,12 +83,18 @@ fn a_command_that_cannot_talk_to_the_running_release_says_so() {
     let listener = UnixListener::bind(host.state("control.sock")).unwrap();
     std::thread::spawn(move || {
         for mut caller in listener.incoming().flatten() {
-            let _ = writeln!(caller, r#"{{"protocol": 977, "release": "97.7.0", "novelty": true}}"#);
+            let _ = writeln!(
+                caller,
+                r#"{{"protocol": 977, "release": "97.7.0", "novelty": true}}"#
+            );
         }
     });
 
     for command in [&["renew", "--force", "web"][..], &["files"]] {
-        host.run(command).expect_code(1).expect_text("97.7.0").expect_text(env!("CARGO_PKG_VERSION"));
+        host.run(command)
+            .expect_code(1)
+            .expect_text("97.7.0")
+            .expect_text(env!("CARGO_PKG_VERSION"));
     }
     assert_eq!(host.revision("web"), 1);
 }
@@ -92,7 +110,10 @@ fn a_daemon_that_does_not_know_a_request_says_so_and_goes_on() {
     writeln!(socket, r#"{{"request": "of_a_later_release"}}"#).unwrap();
 
     let answer = BufReader::new(socket).lines().nth(1).unwrap().unwrap();
-    assert!(answer.contains(env!("CARGO_PKG_VERSION")) && answer.contains("restart"), "{answer}");
+    assert!(
+        answer.contains(env!("CARGO_PKG_VERSION")) && answer.contains("restart"),
+        "{answer}"
+    );
     host.force("web").expect_success();
     assert!(daemon.is_running());
 }

@@ -12,15 +12,27 @@ fn show_gives_the_url_and_contact_and_no_key() {
     let (ca, host) = registered();
     let output = host.run(&["account", "show", "pebble"]).expect_success();
 
-    assert!(output.stdout.contains(&ordering_account(&ca)) && output.stdout.contains("ops@example.test"), "{output}");
+    assert!(
+        output.stdout.contains(&ordering_account(&ca))
+            && output.stdout.contains("ops@example.test"),
+        "{output}"
+    );
     assert!(!output.text().contains("PRIVATE KEY"));
-    assert!(!host.run(&["account", "show", "pebbel"]).expect_text("pebbel").status.success());
+    assert!(
+        !host
+            .run(&["account", "show", "pebbel"])
+            .expect_text("pebbel")
+            .status
+            .success()
+    );
 }
 
 #[test]
 fn show_makes_no_account() {
     let ca = Pebble::start();
-    Host::with_web(&ca).run(&["account", "show", "pebble"]).expect_text("no account");
+    Host::with_web(&ca)
+        .run(&["account", "show", "pebble"])
+        .expect_text("no account");
 
     assert_eq!(ca.accounts(), 0);
 }
@@ -69,7 +81,10 @@ fn rotate_key_survives_a_crash_at_any_step() {
         assert_account_works(&ca, &host);
         step += 1;
     }
-    assert!(step > 2, "the new key is saved, and then takes the old one's place");
+    assert!(
+        step > 2,
+        "the new key is saved, and then takes the old one's place"
+    );
     assert_account_works(&ca, &host);
 }
 
@@ -88,8 +103,12 @@ fn a_backup_from_before_rotate_key_gets_a_new_account() {
 
 #[test]
 fn an_order_goes_on_with_the_new_key_after_rotate_key() {
-    for (stage, status) in [(Kind::Challenge, 401), (Kind::Finalize, 401), (Kind::Certificate, 401), (Kind::Order, 400)]
-    {
+    for (stage, status) in [
+        (Kind::Challenge, 401),
+        (Kind::Finalize, 401),
+        (Kind::Certificate, 401),
+        (Kind::Order, 400),
+    ] {
         let (ca, host) = registered();
         // Pebble calls a signature by the old key malformed. Other CAs answer 401.
         ca.proxy.on(Kind::Any, move |call| match call.forward() {
@@ -109,15 +128,23 @@ fn an_order_goes_on_with_the_new_key_after_rotate_key() {
 
         let entry = host.wait_for_revision("new", 1);
         assert_eq!(entry["failures_total"], 0, "{stage:?}");
-        assert_eq!((ca.accounts(), ca.orders(), ca.issued()), (1, 2, 2), "{stage:?}");
+        assert_eq!(
+            (ca.accounts(), ca.orders(), ca.issued()),
+            (1, 2, 2),
+            "{stage:?}"
+        );
     }
 }
 
 #[test]
 fn a_refused_rotation_keeps_the_old_key() {
     let (ca, host) = registered();
-    ca.proxy.on(Kind::KeyChange, |_| Answer::problem(403, "unauthorized", "keys are for life"));
-    host.run(&ROTATE).expect_code(1).expect_text("keys are for life");
+    ca.proxy.on(Kind::KeyChange, |_| {
+        Answer::problem(403, "unauthorized", "keys are for life")
+    });
+    host.run(&ROTATE)
+        .expect_code(1)
+        .expect_text("keys are for life");
 
     assert_account_works(&ca, &host);
 }
@@ -126,7 +153,8 @@ fn a_refused_rotation_keeps_the_old_key() {
 fn after_deactivate_the_certificate_stays_and_the_next_order_makes_a_new_account() {
     let (ca, host) = registered();
     let old = ordering_account(&ca);
-    host.run(&["account", "deactivate", "pebble"]).expect_success();
+    host.run(&["account", "deactivate", "pebble"])
+        .expect_success();
     assert_eq!(sent(&ca, "status"), ["deactivated"]);
     host.renew();
     host.assert_state("web", "ok");
@@ -163,16 +191,20 @@ fn a_changed_contact_is_sent_on_a_reload() {
     daemon.signal(Signal::SIGHUP);
 
     let both = json!(["mailto:a@example.test", "mailto:b@example.test"]);
-    daemon.wait_until("the CA has the new contact", |_| sent(&ca, "contact").contains(&both));
+    daemon.wait_until("the CA has the new contact", |_| {
+        sent(&ca, "contact").contains(&both)
+    });
     assert_eq!(ca.orders(), 1);
 }
 
 #[test]
 fn a_refused_contact_does_not_stop_a_renewal() {
     let (ca, host) = registered();
-    ca.proxy.on(Kind::Account, |call| match call.request.payload().get("contact") {
-        Some(_) => Answer::problem(400, "invalidContact", "no mail goes there"),
-        None => call.forward(),
+    ca.proxy.on(Kind::Account, |call| {
+        match call.request.payload().get("contact") {
+            Some(_) => Answer::problem(400, "invalidContact", "no mail goes there"),
+            None => call.forward(),
+        }
     });
     host.configure(&ca, &with_contact("'new@example.test'"));
     host.force("web").expect_text("no mail goes there");
@@ -193,7 +225,11 @@ fn with_contact(contact: &str) -> String {
 
 /// The values that updates of the account have given for a field.
 fn sent(ca: &Pebble, field: &str) -> Vec<Value> {
-    ca.proxy.requests(Kind::Account).iter().filter_map(|update| update.payload().get(field).cloned()).collect()
+    ca.proxy
+        .requests(Kind::Account)
+        .iter()
+        .filter_map(|update| update.payload().get(field).cloned())
+        .collect()
 }
 
 #[track_caller]

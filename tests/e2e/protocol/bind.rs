@@ -18,19 +18,30 @@ impl Bind {
     /// The primary of `example.test`, which holds `records`, and of `acme.test`, at 127.0.0.1. It
     /// is the resolver too, with an empty root zone.
     pub fn primary(records: &str) -> Self {
-        assert!(!is_listening(53), "BIND needs a network namespace of the test's own");
+        assert!(
+            !is_listening(53),
+            "BIND needs a network namespace of the test's own"
+        );
         let dir = Host::new();
         let head = "$TTL 60\n@ SOA ns1.example.test. root.example.test. 1 3600 3600 86400 60\n@ NS ns1.example.test.\n";
         let addresses = "ns1.example.test. A 127.0.0.1\n";
         dir.write("root.zone", format!("{head}{addresses}"));
-        dir.write("example.test.zone", format!("{head}{addresses}@ A 127.0.0.1\nwww A 127.0.0.1\n{records}\n"));
+        dir.write(
+            "example.test.zone",
+            format!("{head}{addresses}@ A 127.0.0.1\nwww A 127.0.0.1\n{records}\n"),
+        );
         dir.write("acme.test.zone", head);
         let zones = ZONES.map(|zone| {
             format!(
                 "zone {zone} {{ type primary; file \"{zone}.zone\"; update-policy {{ grant acme zonesub TXT TLSA; }}; }};\n"
             )
         });
-        Self::start(dir, "127.0.0.1", "yes", &(zones.concat() + "zone \".\" { type primary; file \"root.zone\"; };\n"))
+        Self::start(
+            dir,
+            "127.0.0.1",
+            "yes",
+            &(zones.concat() + "zone \".\" { type primary; file \"root.zone\"; };\n"),
+        )
     }
 
     /// A secondary of `example.test` at 127.0.0.2, which hears of changes only by [`Self::notify`].
@@ -43,7 +54,10 @@ impl Bind {
 
     /// A CA that looks names up here.
     pub fn ca(&self) -> Pebble {
-        Pebble::with(PebbleOptions { dns_server: Some(self.address()), ..Default::default() })
+        Pebble::with(PebbleOptions {
+            dns_server: Some(self.address()),
+            ..Default::default()
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -52,12 +66,18 @@ impl Bind {
 
     /// `[dns.office]`, by RFC 2136. More keys may be appended.
     pub fn section(&self) -> String {
-        self.section_with(&format!("secret_file = {:?}", self.dir.write("secret", format!("{TSIG_SECRET}\n"))))
+        self.section_with(&format!(
+            "secret_file = {:?}",
+            self.dir.write("secret", format!("{TSIG_SECRET}\n"))
+        ))
     }
 
     /// The same, with the key that says where the TSIG secret is.
     pub fn section_with(&self, secret: &str) -> String {
-        format!("[dns.office]\nprovider = 'rfc2136'\nserver = '{}'\ntsig = {{ name = 'acme', {secret} }}\n", self.ip)
+        format!(
+            "[dns.office]\nprovider = 'rfc2136'\nserver = '{}'\ntsig = {{ name = 'acme', {secret} }}\n",
+            self.ip
+        )
     }
 
     /// A script that sends its arguments as the lines of one signed update.
@@ -73,21 +93,32 @@ impl Bind {
     /// Every record of both zones but the SOA, whose serial counts the changes.
     pub fn records(&self) -> Vec<String> {
         let transfers = ZONES.map(|zone| self.dig(&[zone, "AXFR", "+noall", "+answer"]));
-        assert!(transfers.iter().all(|records| records.contains("SOA")), "a transfer failed: {transfers:?}");
+        assert!(
+            transfers.iter().all(|records| records.contains("SOA")),
+            "a transfer failed: {transfers:?}"
+        );
         let lines = transfers.iter().flat_map(|records| records.lines());
-        let mut records: Vec<_> =
-            lines.filter(|line| !line.contains("SOA ") && !line.contains("SOA\t")).map(String::from).collect();
+        let mut records: Vec<_> = lines
+            .filter(|line| !line.contains("SOA ") && !line.contains("SOA\t"))
+            .map(String::from)
+            .collect();
         records.sort();
         records
     }
 
     pub fn txt(&self, name: &str) -> Vec<String> {
-        self.dig(&[name, "TXT", "+short"]).lines().map(|value| value.trim_matches('"').to_owned()).collect()
+        self.dig(&[name, "TXT", "+short"])
+            .lines()
+            .map(|value| value.trim_matches('"').to_owned())
+            .collect()
     }
 
     /// How often it was asked for the TXT records at `name`.
     pub fn txt_queries(&self, name: &str) -> usize {
-        self.process.log().matches(&format!("query: {name} IN TXT")).count()
+        self.process
+            .log()
+            .matches(&format!("query: {name} IN TXT"))
+            .count()
     }
 
     pub fn notify(&self) {
@@ -107,15 +138,22 @@ impl Bind {
              {zones}",
             dir.path("")
         );
-        let mut process =
-            Process::spawn(command("named").args(["-g", "-n", "1", "-c"]).arg(dir.write("named.conf", config)));
+        let mut process = Process::spawn(
+            command("named")
+                .args(["-g", "-n", "1", "-c"])
+                .arg(dir.write("named.conf", config)),
+        );
         process.wait_for_log(" running\n");
         Self { process, ip, dir }
     }
 
     fn dig(&self, args: &[&str]) -> String {
-        Process::run(command("dig").args(["-r", "+tcp", "+time=60", &format!("@{}", self.ip)]).args(args))
-            .expect_success()
-            .stdout
+        Process::run(
+            command("dig")
+                .args(["-r", "+tcp", "+time=60", &format!("@{}", self.ip)])
+                .args(args),
+        )
+        .expect_success()
+        .stdout
     }
 }

@@ -13,30 +13,41 @@ fn issued(more: &str) -> (Pebble, Host) {
 }
 
 fn edit(ca: &Pebble, kind: Kind, change: fn(&mut Value)) {
-    ca.proxy.on(kind, move |call| call.forward().edit_json(change));
+    ca.proxy
+        .on(kind, move |call| call.forward().edit_json(change));
 }
 
 #[test]
 fn fields_that_are_not_needed_may_be_missing_null_or_odd() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
-    edit(&ca, Kind::Directory, |it| it["meta"] = json!({ "caaIdentities": null, "profiles": [], "website": 1 }));
+    edit(
+        &ca,
+        Kind::Directory,
+        |it| it["meta"] = json!({ "caaIdentities": null, "profiles": [], "website": 1 }),
+    );
     for kind in [Kind::Order, Kind::Finalize] {
-        edit(&ca, kind, |it| {
-            *it =
-                json!({ "status": it["status"], "certificate": it["certificate"], "authorizations": null, "error": {} })
-        });
+        edit(
+            &ca,
+            kind,
+            |it| *it = json!({ "status": it["status"], "certificate": it["certificate"], "authorizations": null, "error": {} }),
+        );
     }
     edit(&ca, Kind::Authorization, |it| {
         it["wildcard"] = Value::Null;
-        it["challenges"].as_array_mut().unwrap().push(json!({ "type": "new-01", "token": null }));
+        it["challenges"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({ "type": "new-01", "token": null }));
     });
     edit(&ca, Kind::Challenge, |it| *it = json!({}));
     host.renew();
 
     ca.dns.servfail("other.test");
     host.configure(&ca, &certificate("web", &["other.test"]));
-    host.run(&["renew"]).expect_code(1).expect_text("other.test failed validation");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("other.test failed validation");
 }
 
 #[test]
@@ -44,10 +55,15 @@ fn the_directory_may_move_but_only_to_https() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
     host.renew();
-    ca.proxy
-        .on(Kind::Directory, |_| Answer::new(301, "text/plain", "").with_header("Location", "http://127.0.0.1:1/dir"));
-    host.run(&["renew", "--force", "web"]).expect_code(1).expect_text("not an https URL");
-    ca.proxy.on(Kind::Directory, |_| Answer::new(301, "text/plain", "").with_header("Location", "/dir?moved"));
+    ca.proxy.on(Kind::Directory, |_| {
+        Answer::new(301, "text/plain", "").with_header("Location", "http://127.0.0.1:1/dir")
+    });
+    host.run(&["renew", "--force", "web"])
+        .expect_code(1)
+        .expect_text("not an https URL");
+    ca.proxy.on(Kind::Directory, |_| {
+        Answer::new(301, "text/plain", "").with_header("Location", "/dir?moved")
+    });
     host.renew();
     assert_eq!(ca.issued(), 2);
 }
@@ -57,15 +73,26 @@ fn a_revoked_account_is_explained_and_an_inactive_one_replaced() {
     let (ca, host) = issued("");
     let kinds = [Kind::NewOrder, Kind::NewAccount, Kind::Account];
     kinds.iter().for_each(|kind| {
-        ca.proxy.on(*kind, |_| Answer::problem(403, "unauthorized", "Account is not valid, has status \"revoked\""))
+        ca.proxy.on(*kind, |_| {
+            Answer::problem(
+                403,
+                "unauthorized",
+                "Account is not valid, has status \"revoked\"",
+            )
+        })
     });
-    host.run(&["renew", "--force", "web"]).expect_code(1).expect_text("certkeeper account deactivate");
-    host.run(&["account", "deactivate", "pebble"]).expect_success();
+    host.run(&["renew", "--force", "web"])
+        .expect_code(1)
+        .expect_text("certkeeper account deactivate");
+    host.run(&["account", "deactivate", "pebble"])
+        .expect_success();
     ca.proxy.clear();
     host.renew();
-    kinds[..2]
-        .iter()
-        .for_each(|kind| ca.proxy.once(*kind, |_| Answer::problem(401, "unauthorized", "account is not active")));
+    kinds[..2].iter().for_each(|kind| {
+        ca.proxy.once(*kind, |_| {
+            Answer::problem(401, "unauthorized", "account is not active")
+        })
+    });
     host.force("web");
     assert_eq!(ca.accounts(), 3);
 }
@@ -74,7 +101,9 @@ fn a_revoked_account_is_explained_and_an_inactive_one_replaced() {
 fn a_forbidden_key_is_replaced_despite_reuse_key() {
     let (ca, host) = issued("reuse_key = true\n");
     let old = host.leaf("web").public_key();
-    ca.proxy.once(Kind::Finalize, |_| Answer::problem(400, "badCSR", "public key is forbidden"));
+    ca.proxy.once(Kind::Finalize, |_| {
+        Answer::problem(400, "badCSR", "public key is forbidden")
+    });
     host.force("web");
     assert_ne!(host.leaf("web").public_key(), old);
 }
@@ -82,7 +111,10 @@ fn a_forbidden_key_is_replaced_despite_reuse_key() {
 #[test]
 fn an_order_that_stays_processing_is_given_up_when_forced() {
     let (ca, host) = issued("");
-    ca.proxy.once(Kind::Finalize, |call| call.forward().edit_json(|it| it["status"] = "processing".into()));
+    ca.proxy.once(Kind::Finalize, |call| {
+        call.forward()
+            .edit_json(|it| it["status"] = "processing".into())
+    });
     let orders = ca.proxy.count(Kind::Order);
     let stuck = std::sync::OnceLock::new();
     ca.proxy.on(Kind::Order, move |call| {
@@ -94,7 +126,9 @@ fn an_order_that_stays_processing_is_given_up_when_forced() {
         })
     });
     let mut first = host.spawn(&["renew", "--force", "web"]);
-    wait_until("it polls", || ca.proxy.count(Kind::Finalize) == 2 && ca.proxy.count(Kind::Order) > orders + 3);
+    wait_until("it polls", || {
+        ca.proxy.count(Kind::Finalize) == 2 && ca.proxy.count(Kind::Order) > orders + 3
+    });
     first.stop();
     host.force("web");
     assert_eq!((host.revision("web"), ca.orders()), (2, 3));
@@ -103,13 +137,17 @@ fn an_order_that_stays_processing_is_given_up_when_forced() {
 #[test]
 fn a_wrong_chain_is_downloaded_again_and_a_passing_500_keeps_replaces() {
     let (ca, host) = issued("");
-    ca.proxy.once(Kind::NewOrder, |_| Answer::problem(500, "serverInternal", "oops"));
+    ca.proxy.once(Kind::NewOrder, |_| {
+        Answer::problem(500, "serverInternal", "oops")
+    });
     ca.proxy.times(6, Kind::Certificate, |call| {
         let answer = call.forward();
         let wrong = format!("{}{}", answer.text(), TestCa::generate().root_pem());
         answer.with_body(wrong)
     });
-    host.run(&["renew", "--force", "web"]).expect_code(1).expect_text("wrong chain");
+    host.run(&["renew", "--force", "web"])
+        .expect_code(1)
+        .expect_text("wrong chain");
     host.renew();
     assert!(ca.proxy.requests(Kind::NewOrder).last().unwrap().payload()["replaces"].is_string());
     assert_eq!(ca.issued(), 2);
@@ -120,42 +158,64 @@ fn the_limit_on_new_orders_does_not_hold_renewals() {
     let (ca, host) = issued("");
     host.configure(&ca, &(web() + &certificate("new", &["new.test"])));
     ca.proxy.once(Kind::NewOrder, |_| {
-        Answer::problem(429, "rateLimited", "too many new orders (300) from this account")
-            .with_header("Retry-After", 3600)
+        Answer::problem(
+            429,
+            "rateLimited",
+            "too many new orders (300) from this account",
+        )
+        .with_header("Retry-After", 3600)
     });
     host.run(&["renew"]).expect_code(1);
     host.force("web");
-    host.run(&["renew", "new"]).expect_code(1).expect_text("asked to wait");
+    host.run(&["renew", "new"])
+        .expect_code(1)
+        .expect_text("asked to wait");
 }
 
 #[test]
 fn a_link_that_a_person_must_open_is_shown_whole() {
     let (ca, host) = issued("");
     let link = format!("https://portal.test/sfe/v1/unpause?jwt={}", "x".repeat(700));
-    let detail = format!("Your account is temporarily prevented from requesting certificates. Please visit: {link}");
-    ca.proxy.on(Kind::NewOrder, move |_| Answer::problem(429, "rateLimited", &detail));
-    host.run(&["renew", "--force", "web"]).expect_code(1).expect_text(&link).expect_text("open that link");
+    let detail = format!(
+        "Your account is temporarily prevented from requesting certificates. Please visit: {link}"
+    );
+    ca.proxy.on(Kind::NewOrder, move |_| {
+        Answer::problem(429, "rateLimited", &detail)
+    });
+    host.run(&["renew", "--force", "web"])
+        .expect_code(1)
+        .expect_text(&link)
+        .expect_text("open that link");
     ca.proxy.on(Kind::NewOrder, |_| {
         let problem =
             json!({ "type": "urn:ietf:params:acme:error:userActionRequired", "instance": "https://ca.test/agree" });
         Answer::new(403, "application/problem+json", problem.to_string())
     });
-    host.run(&["renew"]).expect_code(1).expect_text("open https://ca.test/agree");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("open https://ca.test/agree");
 }
 
 #[test]
 fn an_old_key_in_the_cas_cache_is_waited_out() {
     let (ca, host) = issued("");
-    host.run(&["account", "rotate-key", "pebble"]).expect_success();
-    ca.proxy.times(3, Kind::NewOrder, |_| Answer::problem(400, "malformed", "JWS verification error"));
+    host.run(&["account", "rotate-key", "pebble"])
+        .expect_success();
+    ca.proxy.times(3, Kind::NewOrder, |_| {
+        Answer::problem(400, "malformed", "JWS verification error")
+    });
     host.force("web");
 }
 
 #[test]
 fn a_superseded_certificate_is_revoked_only_once_it_is_replaced() {
     let (ca, host) = issued("");
-    ca.proxy.on(Kind::NewOrder, |_| Answer::problem(403, "rejectedIdentifier", "not today"));
-    host.run(&["revoke", "web", "--reason", "superseded"]).expect_code(1).expect_text("was not revoked");
+    ca.proxy.on(Kind::NewOrder, |_| {
+        Answer::problem(403, "rejectedIdentifier", "not today")
+    });
+    host.run(&["revoke", "web", "--reason", "superseded"])
+        .expect_code(1)
+        .expect_text("was not revoked");
     assert_eq!(ca.proxy.count(Kind::Revoke), 0);
 }
 
@@ -164,7 +224,9 @@ fn a_failing_renewal_is_critical_once_the_window_has_ended() {
     let (ca, mut host) = issued("");
     let now = std::time::SystemTime::now();
     ca.set_renewal_window(&host.leaf("web"), now - 2 * HOUR, now - HOUR);
-    ca.proxy.on(Kind::NewOrder, |_| Answer::problem(403, "rejectedIdentifier", "not today"));
+    ca.proxy.on(Kind::NewOrder, |_| {
+        Answer::problem(403, "rejectedIdentifier", "not today")
+    });
     host.set_clock(2 * 86_400);
     host.run(&["renew"]).expect_code(1);
     assert_eq!(host.assert_state("web", "failing")["severity"], "critical");

@@ -60,9 +60,15 @@ fn start(host: &Host, port: u16) -> Process {
         host.path("caddy/storage")
     );
     let mut caddy = command("caddy");
-    caddy.args(["run", "--adapter", "caddyfile", "--config"]).arg(host.write("caddy/Caddyfile", config));
-    caddy.env_clear().envs(["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"].map(|name| (name, host.path("caddy"))));
+    caddy
+        .args(["run", "--adapter", "caddyfile", "--config"])
+        .arg(host.write("caddy/Caddyfile", config));
+    caddy
+        .env_clear()
+        .envs(["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"].map(|name| (name, host.path("caddy"))));
     let mut process = Process::spawn(&mut caddy);
-    process.wait_until("Caddy has its own certificate", |_| served(port, "localhost").is_ok());
+    process.wait_until("Caddy has its own certificate", |_| {
+        served(port, "localhost").is_ok()
+    });
     process
 }

@@ -26,7 +26,10 @@ cleanup)
 *) exit 64 ;;
 esac"#
     );
-    format!("[dns.office]\nprovider = 'command'\ncommand = [{:?}]\n", host.script("dns-hook", &body))
+    format!(
+        "[dns.office]\nprovider = 'command'\ncommand = [{:?}]\n",
+        host.script("dns-hook", &body)
+    )
 }
 
 #[test]
@@ -39,7 +42,10 @@ fn a_wildcard_and_its_apex_are_published_together_beside_a_foreign_value() {
         let mut renew = host.spawn(&["renew"]);
         gate.wait_for_arrival();
         let values = bind.txt(RECORD);
-        assert!(values.len() == 3 && values.contains(&"not ours".into()), "{values:?}");
+        assert!(
+            values.len() == 3 && values.contains(&"not ours".into()),
+            "{values:?}"
+        );
         assert!(!is_listening(ca.http_port));
         gate.open();
 
@@ -78,8 +84,13 @@ fn a_slow_secondary_is_awaited() {
         let (ca, host, zone) = (secondary.ca(), Host::new(), primary.records());
         host.configure(&ca, &(primary.section() + &by_dns(&WILDCARD_AND_APEX)));
         let mut renew = host.spawn(&["renew"]);
-        renew.wait_until("the secondary is asked again and again", |_| secondary.txt_queries(RECORD) >= 5);
-        assert_eq!((primary.txt(RECORD).len(), ca.proxy.count(Kind::Challenge)), (2, 0));
+        renew.wait_until("the secondary is asked again and again", |_| {
+            secondary.txt_queries(RECORD) >= 5
+        });
+        assert_eq!(
+            (primary.txt(RECORD).len(), ca.proxy.count(Kind::Challenge)),
+            (2, 0)
+        );
 
         secondary.notify();
         renew.wait().expect_success();
@@ -95,9 +106,14 @@ fn a_secondary_that_never_catches_up_is_named_and_costs_no_validation() {
         let primary = Bind::primary("@ NS ns2\nns2 A 127.0.0.2");
         let secondary = Bind::secondary();
         let (ca, host, zone) = (secondary.ca(), Host::new(), primary.records());
-        host.configure(&ca, &(primary.section() + "propagation_timeout = '1s'\n" + &by_dns(&["example.test"])));
+        host.configure(
+            &ca,
+            &(primary.section() + "propagation_timeout = '1s'\n" + &by_dns(&["example.test"])),
+        );
 
-        host.run(&["renew"]).expect_code(1).expect_text("ns2.example.test");
+        host.run(&["renew"])
+            .expect_code(1)
+            .expect_text("ns2.example.test");
         host.assert_state("web", "failing");
         assert_eq!(ca.proxy.count(Kind::Challenge), 0);
         assert_eq!(primary.records(), zone);
@@ -110,9 +126,14 @@ fn resolvers_are_awaited_though_they_are_no_name_servers_of_the_zone() {
         let primary = Bind::primary("");
         let outer_view = Bind::secondary();
         let (ca, host) = (outer_view.ca(), Host::new());
-        host.configure(&ca, &(primary.section() + "resolvers = '127.0.0.2'\n" + &by_dns(&["example.test"])));
+        host.configure(
+            &ca,
+            &(primary.section() + "resolvers = '127.0.0.2'\n" + &by_dns(&["example.test"])),
+        );
         let mut renew = host.spawn(&["renew"]);
-        renew.wait_until("the resolver is asked again and again", |_| outer_view.txt_queries(RECORD) >= 5);
+        renew.wait_until("the resolver is asked again and again", |_| {
+            outer_view.txt_queries(RECORD) >= 5
+        });
         assert_eq!(ca.proxy.count(Kind::Challenge), 0);
 
         outer_view.notify();
@@ -126,16 +147,24 @@ fn a_script_for_lego_gets_present_and_cleanup_for_each_value() {
     isolated(|| {
         let bind = Bind::primary("");
         let (ca, host, zone) = (bind.ca(), Host::new(), bind.records());
-        host.configure(&ca, &(script_section(&host, &bind) + &by_dns(&WILDCARD_AND_APEX)));
+        host.configure(
+            &ca,
+            &(script_section(&host, &bind) + &by_dns(&WILDCARD_AND_APEX)),
+        );
         host.renew();
 
         host.assert_issued_by("web", &ca);
         assert_eq!(verbs(&host), ["present", "present", "cleanup", "cleanup"]);
         let calls = host.lines("calls");
         for present in &calls[..2] {
-            let value = present.strip_prefix(&format!("present {RECORD}. ")).expect(present);
+            let value = present
+                .strip_prefix(&format!("present {RECORD}. "))
+                .expect(present);
             assert_eq!(value.len(), 43, "{value} is no SHA-256 in base64url");
-            assert!(calls.contains(&format!("cleanup {RECORD}. {value}")), "{calls:?}");
+            assert!(
+                calls.contains(&format!("cleanup {RECORD}. {value}")),
+                "{calls:?}"
+            );
         }
         assert_eq!(bind.records(), zone);
     });
@@ -146,7 +175,10 @@ fn sequential_proves_one_name_at_a_time() {
     isolated(|| {
         let bind = Bind::primary("");
         let (ca, host, zone) = (bind.ca(), Host::new(), bind.records());
-        host.configure(&ca, &(script_section(&host, &bind) + "sequential = true\n" + &by_dns(&WILDCARD_AND_APEX)));
+        host.configure(
+            &ca,
+            &(script_section(&host, &bind) + "sequential = true\n" + &by_dns(&WILDCARD_AND_APEX)),
+        );
         host.renew();
 
         host.assert_issued_by("web", &ca);
@@ -162,19 +194,26 @@ fn the_secret_comes_from_the_environment_or_a_credential_and_is_kept_nowhere() {
         let ca = bind.ca();
         for source in ["secret_env = 'TSIG'", "secret_credential = 'tsig'"] {
             let mut host = Host::new();
-            host.configure(&ca, &(bind.section_with(source) + &by_dns(&["*.example.test"])));
+            host.configure(
+                &ca,
+                &(bind.section_with(source) + &by_dns(&["*.example.test"])),
+            );
             host.run(&["renew"]).expect_code(1).expect_text("tsig");
 
             host.write("credentials/tsig", TSIG_SECRET);
             let credentials = host.path("credentials");
-            host.launcher
-                .env
-                .extend([("TSIG".into(), TSIG_SECRET.into()), ("CREDENTIALS_DIRECTORY".into(), credentials.into())]);
+            host.launcher.env.extend([
+                ("TSIG".into(), TSIG_SECRET.into()),
+                ("CREDENTIALS_DIRECTORY".into(), credentials.into()),
+            ]);
             assert!(!host.renew().text().contains(TSIG_SECRET));
             host.assert_issued_by("web", &ca);
             for file in files_under(&host.state("")) {
                 let bytes = std::fs::read(&file).unwrap_or_default();
-                assert!(!String::from_utf8_lossy(&bytes).contains(TSIG_SECRET), "the secret is in {file:?}");
+                assert!(
+                    !String::from_utf8_lossy(&bytes).contains(TSIG_SECRET),
+                    "the secret is in {file:?}"
+                );
             }
         }
     });
@@ -187,8 +226,14 @@ fn a_refused_update_fails_only_its_own_certificate() {
         let (ca, host, zone) = (bind.ca(), Host::new(), bind.records());
         host.write("tsig", "bm90IHRoZSBrZXkgdGhhdCBCSU5EIGtub3dzIG9mLi4=");
         let other = certificate("other", &["www.example.test"]);
-        host.configure(&ca, &(bind.section_with("secret_file = 'tsig'") + &by_dns(&["*.example.test"]) + &other));
-        host.run(&["renew"]).expect_code(1).expect_text("dns.office").expect_text(RECORD);
+        host.configure(
+            &ca,
+            &(bind.section_with("secret_file = 'tsig'") + &by_dns(&["*.example.test"]) + &other),
+        );
+        host.run(&["renew"])
+            .expect_code(1)
+            .expect_text("dns.office")
+            .expect_text(RECORD);
         host.assert_state("web", "failing");
         host.assert_state("other", "ok");
 
@@ -211,7 +256,10 @@ fn each_name_of_a_mixed_certificate_is_proved_in_a_way_that_can_prove_it() {
         ] {
             let (ca, host) = (bind.ca(), Host::new());
             let answered = watch_challenges(&ca);
-            host.configure(&ca, &(bind.section() + &by_dns(&names) + &format!("challenge = '{challenge}'")));
+            host.configure(
+                &ca,
+                &(bind.section() + &by_dns(&names) + &format!("challenge = '{challenge}'")),
+            );
             host.renew();
 
             assert_eq!(host.assert_issued_by("web", &ca).names, names);
@@ -222,5 +270,8 @@ fn each_name_of_a_mixed_certificate_is_proved_in_a_way_that_can_prove_it() {
 }
 
 fn verbs(host: &Host) -> Vec<String> {
-    host.lines("calls").iter().map(|call| call.split(' ').next().unwrap().to_owned()).collect()
+    host.lines("calls")
+        .iter()
+        .map(|call| call.split(' ').next().unwrap().to_owned())
+        .collect()
 }

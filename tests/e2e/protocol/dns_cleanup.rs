@@ -32,7 +32,10 @@ fn after_kill_9_and_the_order_goes_on() {
 
         host.renew();
         host.assert_issued_by("web", &ca);
-        assert_eq!((ca.orders(), ca.issued(), ca.failed_validations()), (1, 1, 0));
+        assert_eq!(
+            (ca.orders(), ca.issued(), ca.failed_validations()),
+            (1, 1, 0)
+        );
         assert_eq!((bind.records(), leftovers(&host)), (zone, vec![]));
     });
 }
@@ -51,7 +54,11 @@ fn after_a_crash_at_any_step() {
             }
             crashes_with_a_record += usize::from(!bind.txt(RECORD).is_empty());
             host.renew();
-            assert_eq!((ca.issued(), &bind.records()), (step as usize, &zone), "after a crash at step {step}");
+            assert_eq!(
+                (ca.issued(), &bind.records()),
+                (step as usize, &zone),
+                "after a crash at step {step}"
+            );
         }
         assert!(crashes_with_a_record >= 2);
     });
@@ -90,7 +97,10 @@ fn when_the_daemon_loses_the_section_in_mid_order() {
     isolated(|| {
         let bind = Bind::primary("");
         let (ca, host, zone) = (bind.ca(), Host::new(), bind.records());
-        host.configure(&ca, &(bind.section() + "propagation_delay = '1h'\n" + &by_dns(&WILDCARD_AND_APEX)));
+        host.configure(
+            &ca,
+            &(bind.section() + "propagation_delay = '1h'\n" + &by_dns(&WILDCARD_AND_APEX)),
+        );
         let mut daemon = host.daemon();
         daemon.wait_until("both values are published", |_| bind.txt(RECORD).len() == 2);
 
@@ -108,16 +118,30 @@ fn a_withdrawal_that_fails_is_a_leftover_which_blocks_nothing() {
         let bind = Bind::primary("");
         let (ca, host, zone) = (bind.ca(), Host::new(), bind.records());
         let broken = host.write("broken", "");
-        host.configure(&ca, &(script_section(&host, &bind) + &by_dns(&["*.example.test"])));
+        host.configure(
+            &ca,
+            &(script_section(&host, &bind) + &by_dns(&["*.example.test"])),
+        );
         host.run(&["renew"]).expect_text("on strike");
         host.assert_issued_by("web", &ca);
         host.assert_state("web", "ok");
 
-        let [leftover] = &leftovers(&host)[..] else { panic!("expected one leftover: {:?}", leftovers(&host)) };
+        let [leftover] = &leftovers(&host)[..] else {
+            panic!("expected one leftover: {:?}", leftovers(&host))
+        };
         let field = |key: &str| leftover[key].as_str().unwrap();
-        assert!(field("owner").contains("web") && field("error").contains("on strike"), "{leftover}");
-        assert!(field("what").contains(RECORD) && !field("fix").is_empty(), "{leftover}");
-        assert!(leftover.to_string().contains(&bind.txt(RECORD)[0]), "{leftover} does not say which value");
+        assert!(
+            field("owner").contains("web") && field("error").contains("on strike"),
+            "{leftover}"
+        );
+        assert!(
+            field("what").contains(RECORD) && !field("fix").is_empty(),
+            "{leftover}"
+        );
+        assert!(
+            leftover.to_string().contains(&bind.txt(RECORD)[0]),
+            "{leftover} does not say which value"
+        );
         host.run(&["files"]).expect_text(RECORD);
 
         host.force("web");
@@ -125,7 +149,10 @@ fn a_withdrawal_that_fails_is_a_leftover_which_blocks_nothing() {
 
         fs::remove_file(broken).unwrap();
         host.renew();
-        assert_eq!((bind.records(), leftovers(&host), ca.issued()), (zone, vec![], 2));
+        assert_eq!(
+            (bind.records(), leftovers(&host), ca.issued()),
+            (zone, vec![], 2)
+        );
     });
 }
 
@@ -133,12 +160,17 @@ fn kill_with_records_published(host: &Host, ca: &Pebble, bind: &Bind) {
     host.configure(ca, &(bind.section() + &by_dns(&WILDCARD_AND_APEX)));
     ca.proxy.on(Kind::Challenge, |_| Reply::Hang);
     let mut renew = host.spawn(&["renew"]);
-    renew.wait_until("a challenge is answered", |_| ca.proxy.count(Kind::Challenge) > 0);
+    renew.wait_until("a challenge is answered", |_| {
+        ca.proxy.count(Kind::Challenge) > 0
+    });
     renew.kill();
     ca.proxy.clear();
     assert_eq!(bind.txt(RECORD).len(), 2);
 }
 
 fn leftovers(host: &Host) -> Vec<Value> {
-    host.run(&["files", "--json"]).json()["leftovers"].as_array().unwrap().clone()
+    host.run(&["files", "--json"]).json()["leftovers"]
+        .as_array()
+        .unwrap()
+        .clone()
 }

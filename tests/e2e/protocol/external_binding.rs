@@ -32,7 +32,10 @@ fn a_missing_or_wrong_one_is_reported_and_can_be_put_right() {
     let wrong = "bm90IHRoZSBzZWNyZXQgdGhhdCB0aGUgQ0EgaGFuZGVkIG91dA";
     host.write("eab", wrong);
     host.configure(&ca, &(web() + BINDING));
-    let output = host.run(&["renew"]).expect_code(1).expect_text("external account");
+    let output = host
+        .run(&["renew"])
+        .expect_code(1)
+        .expect_text("external account");
     assert!(!(output.text() + &host.assert_state("web", "failing").to_string()).contains(wrong));
     assert_eq!(ca.accounts(), 0);
 
@@ -75,7 +78,10 @@ fn survives_a_crash_at_any_step_up_to_the_order() {
 }
 
 fn demanding_ca() -> Pebble {
-    Pebble::with(PebbleOptions { eab: Some(("host-17", SECRET)), ..Default::default() })
+    Pebble::with(PebbleOptions {
+        eab: Some(("host-17", SECRET)),
+        ..Default::default()
+    })
 }
 
 /// From now on the CA takes the binding from one account key only.
@@ -86,7 +92,8 @@ fn bound_host(ca: &Pebble) -> Host {
     let first_key = OnceLock::new();
     ca.proxy.on(Kind::NewAccount, move |call| {
         let key = call.request.protected()["jwk"].clone();
-        if call.request.payload()["externalAccountBinding"].is_object() && *first_key.get_or_init(|| key.clone()) != key
+        if call.request.payload()["externalAccountBinding"].is_object()
+            && *first_key.get_or_init(|| key.clone()) != key
         {
             return Answer::problem(403, "unauthorized", "this binding has been used").into();
         }

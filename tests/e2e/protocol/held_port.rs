@@ -18,10 +18,17 @@ fn redirect_sends_all_but_the_challenges_to_https_until_it_is_turned_off() {
     host.assert_issued_by("web", &ca);
 
     for (method, status) in [("GET", 301), ("HEAD", 301), ("POST", 308)] {
-        let answer = Request::new(method, "/shop?page=2", "example.test:80").send_to(loopback(ca.http_port)).unwrap();
-        assert_eq!((answer.status, answer.headers.get("Location")), (status, Some("https://example.test/shop?page=2")));
+        let answer = Request::new(method, "/shop?page=2", "example.test:80")
+            .send_to(loopback(ca.http_port))
+            .unwrap();
+        assert_eq!(
+            (answer.status, answer.headers.get("Location")),
+            (status, Some("https://example.test/shop?page=2"))
+        );
     }
-    let answer = Request::new("GET", "/", "not a host").send_to(loopback(ca.http_port)).unwrap();
+    let answer = Request::new("GET", "/", "not a host")
+        .send_to(loopback(ca.http_port))
+        .unwrap();
     assert_eq!((answer.status, answer.headers.get("Location")), (404, None));
 
     host.configure(&ca, &web());
@@ -31,15 +38,24 @@ fn redirect_sends_all_but_the_challenges_to_https_until_it_is_turned_off() {
 
 #[test]
 fn stateless_answers_well_formed_tokens_only() {
-    let (ca, key) = (Pebble::start(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+    let (ca, key) = (
+        Pebble::start(),
+        KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+    );
     let node = Node::start(&ca, &key);
 
     let answer = node.ask("Any-token_0");
-    assert_eq!((answer.status, answer.text().trim()), (200, &*format!("Any-token_0.{}", thumbprint(&key))));
+    assert_eq!(
+        (answer.status, answer.text().trim()),
+        (200, &*format!("Any-token_0.{}", thumbprint(&key)))
+    );
     for token in ["", "a.b", "a/b", "a%20b", "%3Cb%3E", "a=", &"a".repeat(256)] {
         let answer = node.ask(token);
         assert_eq!(answer.status, 404, "{token}");
-        assert!(token.is_empty() || !answer.text().contains(token), "{token} was echoed");
+        assert!(
+            token.is_empty() || !answer.text().contains(token),
+            "{token} was echoed"
+        );
     }
 }
 
@@ -49,17 +65,27 @@ fn stateless_follows_a_rotated_account_key() {
     host.configure(&ca, &(web() + "[http01]\nstateless = true"));
     let mut daemon = host.daemon();
     host.wait_for_revision("web", 1);
-    let ask = || http::get(loopback(ca.http_port), &format!("{CHALLENGES}token")).unwrap().text();
+    let ask = || {
+        http::get(loopback(ca.http_port), &format!("{CHALLENGES}token"))
+            .unwrap()
+            .text()
+    };
     let before = ask();
     assert!(before.starts_with("token."), "{before}");
 
-    host.run(&["account", "rotate-key", "pebble"]).expect_success();
-    daemon.wait_until("the answer is for the new key", |_| ask() != before && ask().starts_with("token."));
+    host.run(&["account", "rotate-key", "pebble"])
+        .expect_success();
+    daemon.wait_until("the answer is for the new key", |_| {
+        ask() != before && ask().starts_with("token.")
+    });
 }
 
 #[test]
 fn two_hosts_behind_haproxy_validate_though_each_request_lands_on_the_other() {
-    let (ca, key) = (Pebble::start(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+    let (ca, key) = (
+        Pebble::start(),
+        KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+    );
     let mut nodes = [Node::start(&ca, &key), Node::start(&ca, &key)];
 
     for (own, other) in [(0, 1), (1, 0)] {
@@ -69,11 +95,18 @@ fn two_hosts_behind_haproxy_validate_though_each_request_lands_on_the_other() {
     }
 
     // Pebble asks three times for each validation, so these reach both hosts.
-    let _haproxy = balancer(&nodes[0].host, ca.http_port, &nodes.each_ref().map(|node| node.port));
+    let _haproxy = balancer(
+        &nodes[0].host,
+        ca.http_port,
+        &nodes.each_ref().map(|node| node.port),
+    );
     for node in &mut nodes {
         node.declare(&ca, "example.test", 2);
     }
-    assert_eq!((ca.accounts(), ca.issued(), ca.failed_validations()), (1, 4, 0));
+    assert_eq!(
+        (ca.accounts(), ca.issued(), ca.failed_validations()),
+        (1, 4, 0)
+    );
 }
 
 /// A daemon that answers for a shared account, on a port of its own.
@@ -89,14 +122,19 @@ impl Node {
         host.write("account.pem", key.serialize_pem());
         host.configure(ca, &Self::config(port));
         let mut daemon = host.daemon();
-        let answers =
-            || http::get(loopback(port), &format!("{CHALLENGES}token")).is_ok_and(|answer| answer.status == 200);
+        let answers = || {
+            http::get(loopback(port), &format!("{CHALLENGES}token"))
+                .is_ok_and(|answer| answer.status == 200)
+        };
         daemon.wait_until("it answers for the account", |_| answers());
         Self { daemon, host, port }
     }
 
     fn declare(&mut self, ca: &Pebble, name: &str, revision: u64) {
-        self.host.configure(ca, &(Self::config(self.port) + &certificate("web", &[name])));
+        self.host.configure(
+            ca,
+            &(Self::config(self.port) + &certificate("web", &[name])),
+        );
         self.daemon.signal(Signal::SIGHUP);
         self.host.wait_for_revision("web", revision);
         assert_eq!(self.host.assert_issued_by("web", ca).names, [name]);
@@ -116,14 +154,21 @@ impl Node {
 
 /// Logs the server and the status of each request.
 fn balancer(host: &Host, port: u16, backends: &[u16]) -> Process {
-    let servers: String = backends.iter().map(|&port| format!("  server port{port} {}\n", loopback(port))).collect();
+    let servers: String = backends
+        .iter()
+        .map(|&port| format!("  server port{port} {}\n", loopback(port)))
+        .collect();
     let config = format!(
         "global\n  maxconn 50\n  nbthread 1\n  log stdout format raw local0\n\
          listen http\n  mode http\n  bind {}\n  balance roundrobin\n  log global\n  log-format '%s %ST'\n  \
          timeout connect 60s\n  timeout client 60s\n  timeout server 60s\n{servers}",
         loopback(port)
     );
-    let mut haproxy = Process::spawn(command("haproxy").args(["-db", "-f"]).arg(host.write("haproxy.cfg", config)));
+    let mut haproxy = Process::spawn(
+        command("haproxy")
+            .args(["-db", "-f"])
+            .arg(host.write("haproxy.cfg", config)),
+    );
     haproxy.wait_for_port(port);
     haproxy
 }

@@ -5,8 +5,10 @@ use crate::harness::*;
 
 #[test]
 fn the_issuers_profile_is_the_default_and_a_change_of_profile_replaces() {
-    let ca =
-        Pebble::with(PebbleOptions { profiles: vec![("short", 6 * DAY), ("medium", 45 * DAY)], ..Default::default() });
+    let ca = Pebble::with(PebbleOptions {
+        profiles: vec![("short", 6 * DAY), ("medium", 45 * DAY)],
+        ..Default::default()
+    });
     let host = Host::new();
     let days = || {
         let leaf = host.assert_issued_by("web", &ca);
@@ -16,7 +18,10 @@ fn the_issuers_profile_is_the_default_and_a_change_of_profile_replaces() {
     host.renew();
     assert_eq!(days(), 6);
 
-    host.configure(&ca, &(web() + "profile = 'medium'\n[issuer.pebble]\nprofile = 'short'"));
+    host.configure(
+        &ca,
+        &(web() + "profile = 'medium'\n[issuer.pebble]\nprofile = 'short'"),
+    );
     host.renew();
     host.renew();
     assert_eq!((days(), ca.issued()), (45, 2));
@@ -34,8 +39,14 @@ fn a_profile_that_the_ca_lacks_is_named() {
 #[test]
 fn addresses_of_both_families_are_certified() {
     let (ca, host) = (Pebble::start(), Host::new());
-    let listen = format!("[http01]\nlisten = ['127.0.0.1:{0}', '[::1]:{0}']\n", ca.http_port);
-    host.configure(&ca, &(listen + &certificate("web", &["127.0.0.1", "0:0:0:0:0:0:0:1"])));
+    let listen = format!(
+        "[http01]\nlisten = ['127.0.0.1:{0}', '[::1]:{0}']\n",
+        ca.http_port
+    );
+    host.configure(
+        &ca,
+        &(listen + &certificate("web", &["127.0.0.1", "0:0:0:0:0:0:0:1"])),
+    );
     host.renew();
     host.renew();
 
@@ -51,10 +62,17 @@ fn check_knows_what_the_profiles_of_lets_encrypt_take() {
         let host = Host::new();
         let check = |names: &[String], profile: &str| {
             let issuer = "state_dir = 'state'\n[issuer.letsencrypt]\naccept_terms = true\n";
-            host.write("config.toml", format!("{issuer}[certificate.web]\nnames = {names:?}\n{profile}"));
+            host.write(
+                "config.toml",
+                format!("{issuer}[certificate.web]\nnames = {names:?}\n{profile}"),
+            );
             host.run(&["check"])
         };
-        let names = |count| (0..count).map(|n| format!("host{n}.example.org")).collect::<Vec<_>>();
+        let names = |count| {
+            (0..count)
+                .map(|n| format!("host{n}.example.org"))
+                .collect::<Vec<_>>()
+        };
         let address = ["192.0.2.1".to_owned()];
 
         check(&address, "").expect_code(2).expect_text("shortlived");
@@ -62,18 +80,34 @@ fn check_knows_what_the_profiles_of_lets_encrypt_take() {
         check(&names(100), "").expect_success();
         check(&names(101), "").expect_code(2).expect_text("100");
         check(&names(25), "profile = 'tlsserver'").expect_success();
-        check(&names(26), "profile = 'tlsserver'").expect_code(2).expect_text("25");
+        check(&names(26), "profile = 'tlsserver'")
+            .expect_code(2)
+            .expect_text("25");
     });
 }
 
 #[test]
 fn preferred_chain_picks_by_the_top_of_the_chain_and_else_takes_the_default() {
-    let (ca, host) = (Pebble::with(PebbleOptions { alternate_roots: 2, ..Default::default() }), Host::new());
-    let prefer =
-        |name: &str, top: &str| certificate(name, &[&format!("{name}.test")]) + &format!("preferred_chain = '{top}'\n");
-    let root_name = |number| Certificate::from_pem(&ca.alternate_root(number)).subject.replace("CN=", "");
+    let (ca, host) = (
+        Pebble::with(PebbleOptions {
+            alternate_roots: 2,
+            ..Default::default()
+        }),
+        Host::new(),
+    );
+    let prefer = |name: &str, top: &str| {
+        certificate(name, &[&format!("{name}.test")]) + &format!("preferred_chain = '{top}'\n")
+    };
+    let root_name = |number| {
+        Certificate::from_pem(&ca.alternate_root(number))
+            .subject
+            .replace("CN=", "")
+    };
     let inherited = format!("[issuer.pebble]\npreferred_chain = '{}'\n", root_name(1)) + &web();
-    host.configure(&ca, &(inherited + &prefer("own", &root_name(2)) + &prefer("unknown", "No Such Root")));
+    host.configure(
+        &ca,
+        &(inherited + &prefer("own", &root_name(2)) + &prefer("unknown", "No Such Root")),
+    );
     host.renew();
 
     for (name, root) in [("web", 1), ("own", 2), ("unknown", 0)] {
@@ -85,8 +119,16 @@ fn preferred_chain_picks_by_the_top_of_the_chain_and_else_takes_the_default() {
 
 #[test]
 fn a_preferred_name_lower_in_a_chain_does_not_count() {
-    let (ca, host) = (Pebble::with(PebbleOptions { alternate_roots: 1, ..Default::default() }), Host::new());
-    let wanted = Certificate::from_pem(&ca.alternate_root(1)).subject.replace("CN=", "");
+    let (ca, host) = (
+        Pebble::with(PebbleOptions {
+            alternate_roots: 1,
+            ..Default::default()
+        }),
+        Host::new(),
+    );
+    let wanted = Certificate::from_pem(&ca.alternate_root(1))
+        .subject
+        .replace("CN=", "");
     // The default chain becomes the wanted one with a further certificate on top, as a cross-signed root gives.
     let (cross_signed, _) = TestCa::generate().issue(&["cross.test"]);
     let wanted_root = ca.alternate_root(1);
@@ -121,17 +163,33 @@ fn reuse_key_keeps_the_key_until_its_type_changes() {
 #[test]
 fn a_change_of_issuer_replaces_the_certificate_and_a_new_name_for_it_does_not() {
     let staging = Pebble::start();
-    let (production, host) = (beside(&staging, PebbleOptions::default()), Host::with_web(&staging));
+    let (production, host) = (
+        beside(&staging, PebbleOptions::default()),
+        Host::with_web(&staging),
+    );
     host.renew();
 
     host.configure(&production, &web());
     host.assert_state("web", "pending");
     host.renew();
     host.assert_issued_by("web", &production);
-    let order = production.proxy.requests(Kind::NewOrder).remove(0).payload();
-    assert!(order["replaces"].is_null(), "another CA's certificate cannot be replaced: {order}");
+    let order = production
+        .proxy
+        .requests(Kind::NewOrder)
+        .remove(0)
+        .payload();
+    assert!(
+        order["replaces"].is_null(),
+        "another CA's certificate cannot be replaced: {order}"
+    );
 
-    host.configure(&staging, &(web() + "issuer = 'renamed'\n" + &production.issuer_section("renamed")));
+    host.configure(
+        &staging,
+        &(web() + "issuer = 'renamed'\n" + &production.issuer_section("renamed")),
+    );
     host.renew();
-    assert_eq!((host.revision("web"), staging.issued(), production.issued()), (2, 1, 1));
+    assert_eq!(
+        (host.revision("web"), staging.issued(), production.issued()),
+        (2, 1, 1)
+    );
 }

@@ -14,8 +14,13 @@ use crate::harness::*;
 fn an_issuers_proxy_is_for_that_issuer_alone() {
     let (ca, host) = (Pebble::start(), Host::new());
     let (direct, tunnel) = (beside(&ca, PebbleOptions::default()), Tunnel::to(&ca));
-    let other = certificate("other", &["other.test"]) + "issuer = 'direct'\n" + &direct.issuer_section("direct");
-    host.configure(&ca, &(web() + "issuer = 'pebble'\n" + &other + &tunnel.issuer_key()));
+    let other = certificate("other", &["other.test"])
+        + "issuer = 'direct'\n"
+        + &direct.issuer_section("direct");
+    host.configure(
+        &ca,
+        &(web() + "issuer = 'pebble'\n" + &other + &tunnel.issuer_key()),
+    );
     host.renew();
 
     host.assert_issued_by("web", &ca);
@@ -28,7 +33,10 @@ fn an_issuers_proxy_wins_over_the_environment() {
     let (ca, mut host) = (Pebble::start(), Host::new());
     let (own, general) = (Tunnel::to(&ca), Tunnel::to(&ca));
     host.configure(&ca, &(web() + &own.issuer_key()));
-    host.launcher.env.extend([("HTTPS_PROXY".into(), general.url().into()), ("NO_PROXY".into(), "127.0.0.1".into())]);
+    host.launcher.env.extend([
+        ("HTTPS_PROXY".into(), general.url().into()),
+        ("NO_PROXY".into(), "127.0.0.1".into()),
+    ]);
     host.renew();
 
     own.assert_led_only_to_its_ca();
@@ -39,10 +47,16 @@ fn an_issuers_proxy_wins_over_the_environment() {
 fn https_proxy_is_used_with_its_password_which_is_never_shown() {
     let ca = Pebble::start();
     let (mut host, tunnel) = (Host::with_web(&ca), Tunnel::to(&ca));
-    host.launcher.env.push(("HTTPS_PROXY".into(), tunnel.url().replace("//", "//user:sesame@").into()));
+    host.launcher.env.push((
+        "HTTPS_PROXY".into(),
+        tunnel.url().replace("//", "//user:sesame@").into(),
+    ));
     host.renew();
     tunnel.assert_led_only_to_its_ca();
-    assert_eq!(tunnel.requests()[0].headers.get("Proxy-Authorization"), Some("Basic dXNlcjpzZXNhbWU="));
+    assert_eq!(
+        tunnel.requests()[0].headers.get("Proxy-Authorization"),
+        Some("Basic dXNlcjpzZXNhbWU=")
+    );
 
     ca.proxy.go_down();
     let said = host.force("web").expect_code(1).text() + &host.status().to_string();
@@ -53,11 +67,21 @@ fn https_proxy_is_used_with_its_password_which_is_never_shown() {
 fn no_proxy_exempts_the_hosts_that_it_lists() {
     let ca = Pebble::start();
     let (mut host, tunnel) = (Host::with_web(&ca), Tunnel::to(&ca));
-    host.launcher.env.push(("https_proxy".into(), tunnel.url().into()));
-    Process::run(host.command(&["renew"]).env("NO_PROXY", "other.test, 127.0.0.1")).expect_success();
+    host.launcher
+        .env
+        .push(("https_proxy".into(), tunnel.url().into()));
+    Process::run(
+        host.command(&["renew"])
+            .env("NO_PROXY", "other.test, 127.0.0.1"),
+    )
+    .expect_success();
     assert!(tunnel.requests().is_empty());
 
-    Process::run(host.command(&["renew", "--force", "web"]).env("NO_PROXY", "other.test")).expect_success();
+    Process::run(
+        host.command(&["renew", "--force", "web"])
+            .env("NO_PROXY", "other.test"),
+    )
+    .expect_success();
     tunnel.assert_led_only_to_its_ca();
 }
 
@@ -77,9 +101,17 @@ fn verify_never_goes_through_a_proxy() {
     let (mut host, tunnel, port) = (Host::with_web(&ca), Tunnel::to(&ca), free_port());
     host.renew();
     let nginx = Nginx::serve(&host, port, "web");
-    let delivery = format!("services = 'site'\nverify = 'https://{}'\nverify_timeout = '60s'\n", loopback(port));
-    host.configure(&ca, &(web() + &delivery + &nginx.service_section("site") + &tunnel.issuer_key()));
-    host.launcher.env.extend(["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name.into(), tunnel.url().into())));
+    let delivery = format!(
+        "services = 'site'\nverify = 'https://{}'\nverify_timeout = '60s'\n",
+        loopback(port)
+    );
+    host.configure(
+        &ca,
+        &(web() + &delivery + &nginx.service_section("site") + &tunnel.issuer_key()),
+    );
+    host.launcher.env.extend(
+        ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name.into(), tunnel.url().into())),
+    );
 
     host.force("web").expect_success();
     assert_eq!(host.assert_state("web", "ok")["revision"], 2);
@@ -108,7 +140,11 @@ impl Tunnel {
                 thread::spawn(move || relay(&client, allowed, &noted));
             }
         });
-        Self { listener, allowed, requests }
+        Self {
+            listener,
+            allowed,
+            requests,
+        }
     }
 
     fn url(&self) -> String {
@@ -125,8 +161,11 @@ impl Tunnel {
 
     #[track_caller]
     fn assert_led_only_to_its_ca(&self) {
-        let mut asked: Vec<_> =
-            self.requests().iter().map(|asked| format!("{} {}", asked.method, asked.path)).collect();
+        let mut asked: Vec<_> = self
+            .requests()
+            .iter()
+            .map(|asked| format!("{} {}", asked.method, asked.path))
+            .collect();
         asked.dedup();
         assert_eq!(asked, [format!("CONNECT {}", self.allowed.unwrap())]);
     }
@@ -139,18 +178,25 @@ impl Drop for Tunnel {
     }
 }
 
-fn relay(mut client: &TcpStream, allowed: Option<SocketAddr>, noted: &Mutex<Vec<Request>>) -> io::Result<()> {
+fn relay(
+    mut client: &TcpStream,
+    allowed: Option<SocketAddr>,
+    noted: &Mutex<Vec<Request>>,
+) -> io::Result<()> {
     let mut from_client = BufReader::new(client);
     let request = Request::read_from(&mut from_client)?;
     noted.lock().unwrap().push(request.clone());
-    let Some(target) = allowed.filter(|target| request.method == "CONNECT" && request.path == target.to_string())
+    let Some(target) =
+        allowed.filter(|target| request.method == "CONNECT" && request.path == target.to_string())
     else {
         return client.write_all(&Answer::new(403, "text/plain", "not there").to_bytes());
     };
     let server = TcpStream::connect(target)?;
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
     thread::scope(|scope| {
-        scope.spawn(|| io::copy(&mut from_client, &mut &server).and(server.shutdown(Shutdown::Both)));
+        scope.spawn(|| {
+            io::copy(&mut from_client, &mut &server).and(server.shutdown(Shutdown::Both))
+        });
         io::copy(&mut &server, &mut client).and(client.shutdown(Shutdown::Both))
     })
 }

@@ -6,17 +6,29 @@ use crate::harness::*;
 #[test]
 fn sends_the_reason_and_replaces_the_certificate_with_a_new_key() {
     let (ca, host) = (Pebble::start(), Host::new());
-    host.configure(&ca, &(web() + "reuse_key = true\nservices = 'app'\n" + &host.recording_service("app")));
+    host.configure(
+        &ca,
+        &(web() + "reuse_key = true\nservices = 'app'\n" + &host.recording_service("app")),
+    );
     host.renew();
 
     // The codes are those of RFC 5280, section 5.3.1.
-    let reasons = [("keycompromise", 1), ("affiliationChanged", 3), ("SUPERSEDED", 4), ("cessation-of-operation", 5)];
+    let reasons = [
+        ("keycompromise", 1),
+        ("affiliationChanged", 3),
+        ("SUPERSEDED", 4),
+        ("cessation-of-operation", 5),
+    ];
     for (reason, code) in reasons {
         let old = host.leaf("web");
-        host.run(&["revoke", "web", "--reason", reason]).expect_success();
+        host.run(&["revoke", "web", "--reason", reason])
+            .expect_success();
 
         let status = ca.certificate_status(&old);
-        assert!(status["Status"] == "Revoked" && status["Reason"] == code, "{reason}: {status}");
+        assert!(
+            status["Status"] == "Revoked" && status["Reason"] == code,
+            "{reason}: {status}"
+        );
         let new = host.assert_issued_by("web", &ca);
         assert_ne!(new.public_key(), old.public_key());
         assert_eq!(ca.certificate_status(&new)["Status"], "Valid");
@@ -28,8 +40,16 @@ fn sends_the_reason_and_replaces_the_certificate_with_a_new_key() {
 #[test]
 fn a_mistaken_reason_or_name_revokes_nothing() {
     let (ca, host) = issued();
-    host.run(&["revoke", "web", "--reason", "boredom"]).expect_code(2).expect_text("superseded");
-    assert!(!host.run(&["revoke", "wbe"]).expect_text("wbe").status.success());
+    host.run(&["revoke", "web", "--reason", "boredom"])
+        .expect_code(2)
+        .expect_text("superseded");
+    assert!(
+        !host
+            .run(&["revoke", "wbe"])
+            .expect_text("wbe")
+            .status
+            .success()
+    );
 
     assert_eq!(ca.proxy.count(Kind::Revoke), 0);
 }
@@ -37,8 +57,12 @@ fn a_mistaken_reason_or_name_revokes_nothing() {
 #[test]
 fn is_critical_until_the_replacement_comes_and_cannot_be_rolled_back_to() {
     let (ca, host) = issued();
-    ca.proxy.on(Kind::NewOrder, |_| Answer::problem(403, "unauthorized", "not today"));
-    host.run(&["revoke", "web"]).expect_code(1).expect_text("not today");
+    ca.proxy.on(Kind::NewOrder, |_| {
+        Answer::problem(403, "unauthorized", "not today")
+    });
+    host.run(&["revoke", "web"])
+        .expect_code(1)
+        .expect_text("not today");
     assert_eq!(host.assert_state("web", "revoked")["severity"], "critical");
 
     ca.proxy.clear();
@@ -51,8 +75,12 @@ fn is_critical_until_the_replacement_comes_and_cannot_be_rolled_back_to() {
 #[test]
 fn a_refusal_leaves_the_certificate_as_it_is() {
     let (ca, host) = issued();
-    ca.proxy.on(Kind::Revoke, |_| Answer::problem(400, "badRevocationReason", "not for that reason"));
-    host.run(&["revoke", "web"]).expect_code(1).expect_text("not for that reason");
+    ca.proxy.on(Kind::Revoke, |_| {
+        Answer::problem(400, "badRevocationReason", "not for that reason")
+    });
+    host.run(&["revoke", "web"])
+        .expect_code(1)
+        .expect_text("not for that reason");
 
     assert_ne!(host.status_of("web")["state"], "revoked");
     assert_eq!(ca.issued(), 1);
@@ -75,7 +103,10 @@ fn a_retired_certificate_is_not_replaced() {
     host.configure(&ca, "");
     host.run(&["revoke", "web"]).expect_success();
 
-    assert_eq!(ca.certificate_status(&host.leaf("web"))["Status"], "Revoked");
+    assert_eq!(
+        ca.certificate_status(&host.leaf("web"))["Status"],
+        "Revoked"
+    );
     assert_eq!(ca.issued(), 1);
 }
 

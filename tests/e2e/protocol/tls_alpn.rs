@@ -17,7 +17,10 @@ fn proves_names_and_addresses_and_holds_its_port_only_meanwhile() {
     let mut daemon = host.daemon();
     gate.wait_for_arrival();
     assert!(is_listening(ca.tls_port) && !is_listening(ca.http_port));
-    assert!(served(ca.tls_port, "example.test").is_err(), "a client without acme-tls/1 got the certificate");
+    assert!(
+        served(ca.tls_port, "example.test").is_err(),
+        "a client without acme-tls/1 got the certificate"
+    );
     gate.open();
 
     host.wait_for_revision("web", 1);
@@ -30,7 +33,8 @@ fn proves_names_and_addresses_and_holds_its_port_only_meanwhile() {
 fn certificates_that_share_a_name_all_validate() {
     let (ca, host) = (Pebble::start(), Host::new());
     let names = ["a", "b", "c"];
-    let sections = names.map(|name| certificate(name, &["shared.test", &format!("{name}.test")]) + BY_TLS);
+    let sections =
+        names.map(|name| certificate(name, &["shared.test", &format!("{name}.test")]) + BY_TLS);
     host.configure(&ca, &sections.concat());
     host.renew();
 
@@ -46,7 +50,9 @@ fn a_taken_port_costs_no_order() {
     host.configure(&ca, &(web() + BY_TLS));
     let _holder = TcpListener::bind(loopback(ca.tls_port)).unwrap();
 
-    host.run(&["renew"]).expect_code(1).expect_text(&loopback(ca.tls_port).to_string());
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text(&loopback(ca.tls_port).to_string());
     assert_eq!(ca.orders(), 0);
 }
 
@@ -56,7 +62,9 @@ fn the_answer_is_served_again_after_kill_9() {
     host.configure(&ca, &(web() + BY_TLS));
     ca.proxy.on(Kind::Challenge, |_| Reply::Hang);
     let mut renew = host.spawn(&["renew"]);
-    renew.wait_until("the challenge is answered", |_| ca.proxy.count(Kind::Challenge) > 0);
+    renew.wait_until("the challenge is answered", |_| {
+        ca.proxy.count(Kind::Challenge) > 0
+    });
     renew.kill();
     ca.proxy.clear();
 

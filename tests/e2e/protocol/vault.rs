@@ -15,23 +15,46 @@ impl Vault {
     /// Its TLS certificate is self-signed and marked as a CA, as `openssl req -x509` makes one.
     fn start(host: &Host, dns: &MockDns) -> Self {
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.pem -subj /CN=vault -addext subjectAltName=IP:127.0.0.1";
-        Process::run(command("openssl").args(request.split(' ')).current_dir(host.path(""))).expect_success();
+        Process::run(
+            command("openssl")
+                .args(request.split(' '))
+                .current_dir(host.path("")),
+        )
+        .expect_success();
         let listener = "listener \"tcp\" {\naddress = \"127.0.0.1:8443\"\ntls_cert_file = \"tls.pem\"\ntls_key_file = \"tls.key\"\n}\n";
         let mut vault = command("vault");
         vault
-            .args(["server", "-dev", "-dev-root-token-id=root", "-dev-no-store-token", "-config"])
+            .args([
+                "server",
+                "-dev",
+                "-dev-root-token-id=root",
+                "-dev-no-store-token",
+                "-config",
+            ])
             .arg(host.write("vault.hcl", listener));
         let mut process = Process::spawn(vault.current_dir(host.path("")));
         process.wait_for_log("Root Token");
-        let vault = Self { _process: process, plain: loopback(8200) };
+        let vault = Self {
+            _process: process,
+            plain: loopback(8200),
+        };
         let headers = ["Last-Modified", "Location", "Replay-Nonce", "Link"];
         vault.post(
             "sys/mounts/pki",
             json!({ "type": "pki", "config": { "max_lease_ttl": "87600h", "allowed_response_headers": headers } }),
         );
-        vault.post("pki/root/generate/internal", json!({ "common_name": "root", "key_type": "ec", "ttl": "87600h" }));
-        vault.post("pki/config/cluster", json!({ "path": "https://127.0.0.1:8443/v1/pki" }));
-        vault.post("pki/config/urls", json!({ "crl_distribution_points": "http://127.0.0.1:8200/v1/pki/crl" }));
+        vault.post(
+            "pki/root/generate/internal",
+            json!({ "common_name": "root", "key_type": "ec", "ttl": "87600h" }),
+        );
+        vault.post(
+            "pki/config/cluster",
+            json!({ "path": "https://127.0.0.1:8443/v1/pki" }),
+        );
+        vault.post(
+            "pki/config/urls",
+            json!({ "crl_distribution_points": "http://127.0.0.1:8200/v1/pki/crl" }),
+        );
         vault.post("pki/config/acme", json!({ "enabled": true, "dns_resolver": dns.address, "eab_policy": "always-required", "challenge_permitted_ip_ranges": ["127.0.0.0/8"] }));
         vault
     }
@@ -62,20 +85,37 @@ fn vault_issues_renews_refuses_and_revokes() {
         host.write("config.toml", &config);
         host.renew();
         host.force("web");
-        (0..2).for_each(|_| _ = host.run(&["account", "show", "vault"]).expect_text("ops@a.test"));
+        (0..2).for_each(|_| {
+            _ = host
+                .run(&["account", "show", "vault"])
+                .expect_text("ops@a.test")
+        });
 
-        host.run(&["revoke", "web", "--reason", "key-compromise"]).expect_code(1).expect_text("leave out --reason");
+        host.run(&["revoke", "web", "--reason", "key-compromise"])
+            .expect_code(1)
+            .expect_text("leave out --reason");
         host.run(&["revoke", "web"]).expect_success();
         assert_eq!(host.revision("web"), 3);
 
-        vault.post("pki/revoke", json!({ "certificate": host.read("state/certs/web/cert.pem") }));
+        vault.post(
+            "pki/revoke",
+            json!({ "certificate": host.read("state/certs/web/cert.pem") }),
+        );
         host.set_clock(7 * 3600);
         host.renew();
         assert_eq!(host.revision("web"), 4);
-        host.run(&["history", "web"]).expect_text("whose CRL lists it");
+        host.run(&["history", "web"])
+            .expect_text("whose CRL lists it");
 
         dns.servfail("b.test");
-        host.write("config.toml", config.replace("\"a.test\"", "\"b.test\"").replace("['a.test']", "['b.test']"));
-        host.run(&["renew"]).expect_code(1).expect_text("b.test failed validation");
+        host.write(
+            "config.toml",
+            config
+                .replace("\"a.test\"", "\"b.test\"")
+                .replace("['a.test']", "['b.test']"),
+        );
+        host.run(&["renew"])
+            .expect_code(1)
+            .expect_text("b.test failed validation");
     });
 }

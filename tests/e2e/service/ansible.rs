@@ -18,14 +18,25 @@ fn the_role_installs_and_issues_once_and_refuses_a_bad_file() {
         "certkeeper_conf_d": { "web": certificate("web", &["example.test"]) },
     });
 
-    play(&system, &variables).expect_success().expect_text("Wait until each declared certificate is on disk");
-    assert!(system.path("/var/lib/certkeeper/certs/web/fullchain.pem").is_file());
-    play(&system, &variables).expect_success().expect_text("changed=0 ");
+    play(&system, &variables)
+        .expect_success()
+        .expect_text("Wait until each declared certificate is on disk");
+    assert!(
+        system
+            .path("/var/lib/certkeeper/certs/web/fullchain.pem")
+            .is_file()
+    );
+    play(&system, &variables)
+        .expect_success()
+        .expect_text("changed=0 ");
     assert_eq!(ca.issued(), 1);
 
     variables["certkeeper_package"] = "".into();
     variables["certkeeper_conf_d"]["web"] = "[certificate.web]\nnmaes = 'example.test'\n".into();
-    play(&system, &variables).expect_code(2).expect_text("failed to validate").expect_text("nmaes");
+    play(&system, &variables)
+        .expect_code(2)
+        .expect_text("failed to validate")
+        .expect_text("nmaes");
     let file = fs::read_to_string(system.path("/etc/certkeeper/conf.d/web.toml")).unwrap();
     assert_eq!(file, certificate("web", &["example.test"]));
 }
@@ -34,7 +45,12 @@ fn play(system: &System, variables: &Value) -> Output {
     let play = json!([{ "hosts": "localhost", "gather_facts": false, "vars": variables, "roles": ["certkeeper"] }]);
     let mut ansible = system.command("ansible-playbook");
     ansible.arg(system.host.write("play.json", play.to_string()));
-    ansible.env("ANSIBLE_ROLES_PATH", source("packaging/ansible")).env("ANSIBLE_PIPELINING", "1");
-    ansible.env("ANSIBLE_HOME", "/run/ansible").env("ANSIBLE_REMOTE_TMP", "/run/ansible").env("LC_ALL", "C.UTF-8");
+    ansible
+        .env("ANSIBLE_ROLES_PATH", source("packaging/ansible"))
+        .env("ANSIBLE_PIPELINING", "1");
+    ansible
+        .env("ANSIBLE_HOME", "/run/ansible")
+        .env("ANSIBLE_REMOTE_TMP", "/run/ansible")
+        .env("LC_ALL", "C.UTF-8");
     Process::run(&mut ansible)
 }

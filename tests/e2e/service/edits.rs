@@ -29,7 +29,10 @@ fn wait_for_issue(host: &Host, daemon: &mut Process, name: &str) {
 fn saves_renames_and_swapped_links_are_noticed_one_after_another() {
     let (host, mut daemon) = running("");
 
-    let mut main = File::options().append(true).open(host.path("config.toml")).unwrap();
+    let mut main = File::options()
+        .append(true)
+        .open(host.path("config.toml"))
+        .unwrap();
     main.write_all(local("appended").as_bytes()).unwrap();
     drop(main);
     wait_for_issue(&host, &mut daemon, "appended");
@@ -62,7 +65,10 @@ fn saves_renames_and_swapped_links_are_noticed_one_after_another() {
 fn a_bad_edit_is_reported_and_its_repair_is_noticed() {
     let (host, mut daemon) = running("");
     let good = host.read("config.toml");
-    host.write("config.toml", good.clone() + "[certificate.typo]\nnmaes = 'typo.test'\n");
+    host.write(
+        "config.toml",
+        good.clone() + "[certificate.typo]\nnmaes = 'typo.test'\n",
+    );
     daemon.wait_for_log("nmaes");
     assert_eq!(host.status()["healthy"], false);
 
@@ -77,7 +83,9 @@ fn watching_can_be_turned_off_and_on() {
     let id = daemon.id();
     let is_watching = || {
         let mut descriptors = fs::read_dir(format!("/proc/{id}/fd")).unwrap().flatten();
-        descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|to| to.ends_with("anon_inode:inotify")))
+        descriptors.any(|entry| {
+            fs::read_link(entry.path()).is_ok_and(|to| to.ends_with("anon_inode:inotify"))
+        })
     };
     assert!(!is_watching());
 
@@ -102,8 +110,14 @@ fn reload_gives_the_result_and_the_daemon_carries_on() {
     assert!(!host.status_of("second").is_null());
 
     for (file, mended) in [("config.toml", good.as_str()), ("conf.d/bad.toml", "")] {
-        host.write(file, format!("{mended}[certificate.typo]\nnmaes = 'typo.test'\n"));
-        assert!(!host.run(&["reload"]).expect_text("nmaes").status.success(), "{file}");
+        host.write(
+            file,
+            format!("{mended}[certificate.typo]\nnmaes = 'typo.test'\n"),
+        );
+        assert!(
+            !host.run(&["reload"]).expect_text("nmaes").status.success(),
+            "{file}"
+        );
         assert!(daemon.is_running());
         host.write(file, mended);
         host.run(&["reload"]).expect_success();
@@ -115,10 +129,15 @@ fn reload_gives_the_result_and_the_daemon_carries_on() {
 #[test]
 fn a_setting_that_needs_a_restart_says_so() {
     let (host, mut daemon) = running("");
-    host.write("config.toml", host.read("config.toml").replace("/state\"", "/moved\""));
+    host.write(
+        "config.toml",
+        host.read("config.toml").replace("/state\"", "/moved\""),
+    );
     daemon.wait_for_log("restart");
     assert!(daemon.log().contains("state_dir"));
     // As ExecReload= runs it: the config no longer says where the daemon is.
-    host.run(&["reload"]).expect_text("state_dir").expect_text("restart");
+    host.run(&["reload"])
+        .expect_text("state_dir")
+        .expect_text("restart");
     assert!(daemon.is_running());
 }

@@ -17,12 +17,20 @@ struct Manager {
 impl Manager {
     /// `address` is a path, or `@` and an abstract name.
     fn listen(host: &mut Host, address: &str) -> Self {
-        let bound =
-            address.strip_prefix('@').map_or(SocketAddr::from_pathname(address), SocketAddr::from_abstract_name);
+        let bound = address.strip_prefix('@').map_or(
+            SocketAddr::from_pathname(address),
+            SocketAddr::from_abstract_name,
+        );
         let socket = UnixDatagram::bind_addr(&bound.unwrap()).unwrap();
         socket.set_nonblocking(true).unwrap();
-        host.launcher.env.push(("NOTIFY_SOCKET".into(), address.into()));
-        Self { socket, heard: Vec::new(), passed: 0 }
+        host.launcher
+            .env
+            .push(("NOTIFY_SOCKET".into(), address.into()));
+        Self {
+            socket,
+            heard: Vec::new(),
+            passed: 0,
+        }
     }
 
     fn on_a_path(host: &mut Host) -> Self {
@@ -43,10 +51,14 @@ impl Manager {
     /// Waits for the next assignment to `key` whose value holds `fragment`.
     #[track_caller]
     fn expect(&mut self, key: &str, fragment: &str) {
-        let fits = |line: &String| line.split_once('=').is_some_and(|(k, value)| k == key && value.contains(fragment));
+        let fits = |line: &String| {
+            line.split_once('=')
+                .is_some_and(|(k, value)| k == key && value.contains(fragment))
+        };
         let passed = self.passed;
-        self.passed +=
-            1 + wait_for(&format!("{key} has {fragment:?}"), || self.receive()[passed..].iter().position(fits));
+        self.passed += 1 + wait_for(&format!("{key} has {fragment:?}"), || {
+            self.receive()[passed..].iter().position(fits)
+        });
     }
 }
 
@@ -63,12 +75,17 @@ fn it_is_ready_before_the_ca_answers_and_reports_its_health() {
     gate.open();
     manager.expect("STATUS", "healthy: 1 ok");
 
-    host.write("conf.d/bad.toml", "[certificate.bad]\n\"x\\nMAINPID=1\" = 1\n");
+    host.write(
+        "conf.d/bad.toml",
+        "[certificate.bad]\n\"x\\nMAINPID=1\" = 1\n",
+    );
     manager.expect("STATUS", "not healthy: the config has errors");
 
     daemon.stop().expect_success();
     manager.expect("STOPPING", "1");
-    let is_known = |line: &&String| ["READY=1", "STOPPING=1"].contains(&line.as_str()) || line.starts_with("STATUS=");
+    let is_known = |line: &&String| {
+        ["READY=1", "STOPPING=1"].contains(&line.as_str()) || line.starts_with("STATUS=")
+    };
     assert_eq!(manager.receive().iter().find(|line| !is_known(line)), None);
 }
 
@@ -99,11 +116,12 @@ fn it_is_never_ready_with_a_bad_config_or_a_state_that_it_cannot_open() {
 #[test]
 fn the_watchdog_is_fed_while_a_command_hangs() {
     let mut host = Host::new();
-    let service =
-        "services = 'slow'\n[service.slow]\ncommand = 'env > env.tmp; mv env.tmp env; sleep 600'\ntimeout = '10m'";
+    let service = "services = 'slow'\n[service.slow]\ncommand = 'env > env.tmp; mv env.tmp env; sleep 600'\ntimeout = '10m'";
     host.configure_local(&(certificate("web", &["example.test"]) + service));
     let mut manager = Manager::on_a_path(&mut host);
-    host.launcher.env.push(("WATCHDOG_USEC".into(), "300000".into()));
+    host.launcher
+        .env
+        .push(("WATCHDOG_USEC".into(), "300000".into()));
     let mut daemon = host.spawn(&["run"]);
 
     daemon.wait_until("the command runs", |_| host.path("env").exists());
@@ -120,24 +138,45 @@ fn a_config_that_hangs_does_not_starve_the_watchdog() {
     let mut host = Host::new();
     host.configure_local("watch = false");
     let mut manager = Manager::on_a_path(&mut host);
-    host.launcher.env.push(("WATCHDOG_USEC".into(), LIMIT.as_micros().to_string().into()));
+    host.launcher
+        .env
+        .push(("WATCHDOG_USEC".into(), LIMIT.as_micros().to_string().into()));
     // Opening this file hangs, as on a dead network mount. Only the job that reads it waits.
     let (slow, trace) = (host.path("conf.d/slow.toml"), host.path("trace"));
-    let hang = ["-D", "-f", "-qq", "-e", "trace=openat", "-e", "inject=openat:delay_enter=1000s", "-P"];
+    let hang = [
+        "-D",
+        "-f",
+        "-qq",
+        "-e",
+        "trace=openat",
+        "-e",
+        "inject=openat:delay_enter=1000s",
+        "-P",
+    ];
     host.launcher.wrapper.push(program("strace").into());
     host.launcher.wrapper.extend(hang.map(Into::into));
-    host.launcher.wrapper.extend([slow.clone().into(), "-o".into(), trace.into()]);
+    host.launcher
+        .wrapper
+        .extend([slow.clone().into(), "-o".into(), trace.into()]);
     let mut daemon = host.spawn(&["run"]);
     manager.expect("WATCHDOG", "1");
 
     host.write(&slow, "");
     daemon.signal(Signal::SIGHUP);
-    daemon.wait_until("the job hangs", |_| host.read("trace").contains("slow.toml"));
+    daemon.wait_until("the job hangs", |_| {
+        host.read("trace").contains("slow.toml")
+    });
     host.launcher.wrapper.clear();
     fs::remove_file(slow).unwrap();
     host.status();
 
-    let mut feedings = || manager.receive().iter().filter(|line| *line == "WATCHDOG=1").count();
+    let mut feedings = || {
+        manager
+            .receive()
+            .iter()
+            .filter(|line| *line == "WATCHDOG=1")
+            .count()
+    };
     let before = feedings();
     daemon.wait_until("the watchdog is fed on", |_| feedings() > before + 5);
     assert!(daemon.is_running());

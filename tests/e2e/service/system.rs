@@ -30,7 +30,9 @@ impl System {
 
     pub fn command(&self, name: &str) -> Command {
         let mut enter = command("nsenter");
-        enter.args(["--mount", "--target", &self.holder.id().to_string()]).arg(program(name));
+        enter
+            .args(["--mount", "--target", &self.holder.id().to_string()])
+            .arg(program(name));
         enter.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         enter
     }

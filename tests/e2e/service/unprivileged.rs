@@ -37,10 +37,23 @@ fn root_leaves_nothing_that_the_daemon_cannot_use() {
 /// From a copy, as the build folder may be closed to other users.
 fn as_nobody(host: &Host, verb: &str) -> Command {
     let binary = host.path("certkeeper");
-    Process::run(command("install").arg(env!("CARGO_BIN_EXE_certkeeper")).arg(&binary)).expect_success();
+    Process::run(
+        command("install")
+            .arg(env!("CARGO_BIN_EXE_certkeeper"))
+            .arg(&binary),
+    )
+    .expect_success();
     let mut setpriv = command("setpriv");
-    setpriv.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}"), "--clear-groups".into()]);
-    setpriv.arg(binary).arg(verb).env_clear().env("CERTKEEPER_CONFIG", host.path("config.toml"));
+    setpriv.args([
+        format!("--reuid={NOBODY}"),
+        format!("--regid={NOBODY}"),
+        "--clear-groups".into(),
+    ]);
+    setpriv
+        .arg(binary)
+        .arg(verb)
+        .env_clear()
+        .env("CERTKEEPER_CONFIG", host.path("config.toml"));
     setpriv
 }
 
@@ -49,7 +62,12 @@ fn assert_owned_by_nobody(host: &Host) {
     let state = host.state("");
     for file in files_under(&state) {
         for path in file.ancestors().take_while(|path| path.starts_with(&state)) {
-            assert_eq!(fs::symlink_metadata(path).unwrap().uid(), NOBODY, "{}", path.display());
+            assert_eq!(
+                fs::symlink_metadata(path).unwrap().uid(),
+                NOBODY,
+                "{}",
+                path.display()
+            );
         }
     }
 }

@@ -7,5 +7,12 @@ use crate::harness::certificate;
 
 /// Certificates `c0`, `c1` and so on, each with the keys in `more`.
 fn many(count: usize, more: &str) -> String {
-    (0..count).map(|n| format!("{}{more}\n", certificate(&format!("c{n}"), &[&format!("c{n}.test")]))).collect()
+    (0..count)
+        .map(|n| {
+            format!(
+                "{}{more}\n",
+                certificate(&format!("c{n}"), &[&format!("c{n}.test")])
+            )
+        })
+        .collect()
 }

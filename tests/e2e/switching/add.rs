@@ -2,13 +2,20 @@ use super::clients::*;
 use crate::harness::*;
 
 fn add(host: &Host, words: &str) -> Output {
-    host.run(&["add"].into_iter().chain(words.split(' ')).collect::<Vec<_>>())
+    host.run(
+        &["add"]
+            .into_iter()
+            .chain(words.split(' '))
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// With no config file at all.
 fn fresh_host() -> Host {
     let mut host = Host::new();
-    host.launcher.env.push(("STATE_DIRECTORY".into(), host.path("state").into()));
+    host.launcher
+        .env
+        .push(("STATE_DIRECTORY".into(), host.path("state").into()));
     host
 }
 
@@ -24,7 +31,10 @@ fn one_command_gets_a_certificate_while_nginx_holds_the_port() {
     );
 
     for _ in 0..2 {
-        let line = format!("ssl_certificate_key {};", host.file("web", "privkey.pem").display());
+        let line = format!(
+            "ssl_certificate_key {};",
+            host.file("web", "privkey.pem").display()
+        );
         add(&host, &words).expect_success().expect_text(&line);
     }
 
@@ -40,7 +50,9 @@ fn one_command_gets_a_certificate_while_nginx_holds_the_port() {
 fn lets_encrypt_is_the_default_once_its_terms_are_accepted() {
     let host = fresh_host();
     host.write("config.toml", "");
-    add(&host, "web example.org").expect_code(2).expect_text("--accept-terms");
+    add(&host, "web example.org")
+        .expect_code(2)
+        .expect_text("--accept-terms");
     assert_eq!(files_under(&host.path("")), [host.path("config.toml")]);
 
     add(&host, "web Example.org bücher.example --accept-terms").expect_success();
@@ -48,8 +60,14 @@ fn lets_encrypt_is_the_default_once_its_terms_are_accepted() {
 
     host.run(&["check"]).expect_success();
     assert_eq!(host.read("config.toml"), "");
-    assert_eq!(section(&host, "web")["names"][1].as_str(), Some("xn--bcher-kva.example"));
-    assert_eq!(section(&host, "shop.example.org")["issuer"].as_str(), Some("letsencrypt"));
+    assert_eq!(
+        section(&host, "web")["names"][1].as_str(),
+        Some("xn--bcher-kva.example")
+    );
+    assert_eq!(
+        section(&host, "shop.example.org")["issuer"].as_str(),
+        Some("letsencrypt")
+    );
 }
 
 #[test]
@@ -87,13 +105,22 @@ fn a_daemon_takes_it_up_and_a_further_issuer_disturbs_nobody() {
         certificate("main", &["main.test"])
     ));
     let _daemon = host.daemon();
-    let issuer = format!("--issuer {} --ca-file {} --accept-terms", ca.directory(), ca.ca_file().display());
+    let issuer = format!(
+        "--issuer {} --ca-file {} --accept-terms",
+        ca.directory(),
+        ca.ca_file().display()
+    );
 
     add(&host, &format!("web a.test {issuer}")).expect_success();
 
     host.wait_for_state("web", "ok");
     assert_eq!(host.wait_for_state("main", "ok")["issuer"], "local");
     ca.dns.servfail("b.test");
-    add(&host, &format!("bad b.test {issuer} --wait")).expect_code(1).expect_text("conf.d/bad.toml");
-    assert_eq!(section(&host, "bad")["issuer"], section(&host, "web")["issuer"]);
+    add(&host, &format!("bad b.test {issuer} --wait"))
+        .expect_code(1)
+        .expect_text("conf.d/bad.toml");
+    assert_eq!(
+        section(&host, "bad")["issuer"],
+        section(&host, "web")["issuer"]
+    );
 }

@@ -11,11 +11,18 @@ fn three_sites_move_and_come_back(server: Server) {
     with_stock(server, |stock| {
         let scene = Scene::new(stock);
         let Scene { host, ca, .. } = &scene;
-        NAMES.iter().for_each(|name| drop(scene.add_plain_site(name, name)));
-        stock.start();
         NAMES
             .iter()
-            .for_each(|name| drop(certbot(host, ca, &format!("run --{} --redirect -d {name}", stock.name()), &[])));
+            .for_each(|name| drop(scene.add_plain_site(name, name)));
+        stock.start();
+        NAMES.iter().for_each(|name| {
+            drop(certbot(
+                host,
+                ca,
+                &format!("run --{} --redirect -d {name}", stock.name()),
+                &[],
+            ))
+        });
         let (config, old) = (stock.tree(), snapshot(&host.path(OLD)));
         let serial = |name| served_and_trusted(443, name, &ca.root()).unwrap().serial;
 
@@ -26,7 +33,15 @@ fn three_sites_move_and_come_back(server: Server) {
         assert_eq!(snapshot(&host.path(OLD)), old);
         host.assert_state("a.test", "at-risk");
 
-        host.run(&["import", "certbot", OLD, "--link", "--attach", "--take-account"]).expect_success();
+        host.run(&[
+            "import",
+            "certbot",
+            OLD,
+            "--link",
+            "--attach",
+            "--take-account",
+        ])
+        .expect_success();
         host.renew();
         assert_eq!(ca.orders(), 3);
         host.run(&["renew", "--force", "--all"]).expect_success();
@@ -36,10 +51,16 @@ fn three_sites_move_and_come_back(server: Server) {
         }
         assert_eq!((ca.issued(), ca.accounts()), (6, 1));
 
-        host.run(&["import", "certbot", OLD, "--undo"]).expect_success().expect_text("the old client's key again");
+        host.run(&["import", "certbot", OLD, "--undo"])
+            .expect_success()
+            .expect_text("the old client's key again");
         stock.assert_tree(&config);
         certbot(host, ca, "renew --force-renewal", &[]);
-        NAMES.iter().for_each(|name| wait_until("certbot's is served", || serial(name) != host.leaf(name).serial));
+        NAMES.iter().for_each(|name| {
+            wait_until("certbot's is served", || {
+                serial(name) != host.leaf(name).serial
+            })
+        });
         assert_eq!((ca.issued(), ca.accounts()), (9, 1));
     });
 }

@@ -17,7 +17,10 @@ fn get_wildcard(host: &Host, ca: &Pebble) {
     lego(
         host,
         ca,
-        &format!("--dns exec --dns.resolvers {} --dns.propagation-wait 1ms -d *.w.test", ca.dns.address),
+        &format!(
+            "--dns exec --dns.resolvers {} --dns.propagation-wait 1ms -d *.w.test",
+            ca.dns.address
+        ),
         "run",
     );
 }
@@ -26,8 +29,18 @@ fn get_wildcard(host: &Host, ca: &Pebble) {
 fn certificates_and_the_account_are_adopted() {
     let (ca, host) = (Pebble::start(), Host::new());
     host.configure(&ca, "");
-    lego(&host, &ca, &by_http(&ca, "-d a.test -d b.test"), "run --no-bundle");
-    lego(&host, &ca, &by_http(&ca, "-d c.test --key-type ec384 --pem"), "run");
+    lego(
+        &host,
+        &ca,
+        &by_http(&ca, "-d a.test -d b.test"),
+        "run --no-bundle",
+    );
+    lego(
+        &host,
+        &ca,
+        &by_http(&ca, "-d c.test --key-type ec384 --pem"),
+        "run",
+    );
     get_wildcard(&host, &ca);
     for ending in ["crt", "json"] {
         host.write(
@@ -38,36 +51,60 @@ fn certificates_and_the_account_are_adopted() {
     host.write("old/certificates/odd.test.key", host.read(KEY));
     let tree = snapshot(&host.path(OLD));
 
-    let output = host.run(&["import", "lego", OLD]).expect_code(1).expect_text("does not match the private key");
+    let output = host
+        .run(&["import", "lego", OLD])
+        .expect_code(1)
+        .expect_text("does not match the private key");
 
     assert!(!output.text().contains("accounturi"));
-    output.expect_text("its wildcard cannot be renewed").expect_text("c.test.pem");
+    output
+        .expect_text("its wildcard cannot be renewed")
+        .expect_text("c.test.pem");
     host.assert_state("a.test", "ok");
-    host.run(&["renew"]).expect_code(1).expect_text("_.w.test is at-risk");
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("_.w.test is at-risk");
     assert_eq!((snapshot(&host.path(OLD)), ca.orders()), (tree, 3));
     assert_current(&host, "a.test", CERT, KEY);
-    assert_eq!(host.assert_issued_by("a.test", &ca).names, ["a.test", "b.test"]);
-    assert_eq!(section(&host, "c.test")["key_type"].as_str(), Some("ecdsa-p384"));
+    assert_eq!(
+        host.assert_issued_by("a.test", &ca).names,
+        ["a.test", "b.test"]
+    );
+    assert_eq!(
+        section(&host, "c.test")["key_type"].as_str(),
+        Some("ecdsa-p384")
+    );
 
     let replaced = host.leaf("a.test").ari_id();
     host.force("a.test").expect_success();
-    assert_eq!(ca.proxy.requests(Kind::NewOrder).last().unwrap().payload()["replaces"], replaced);
+    assert_eq!(
+        ca.proxy.requests(Kind::NewOrder).last().unwrap().payload()["replaces"],
+        replaced
+    );
     assert_eq!(ca.accounts(), 1);
-    host.force("_.w.test").expect_code(1).expect_text("no DNS provider is set");
+    host.force("_.w.test")
+        .expect_code(1)
+        .expect_text("no DNS provider is set");
 }
 
 #[test]
 fn a_fresh_host_gets_an_issuer_and_the_chosen_dns() {
     let (ca, mut host) = (Pebble::start(), Host::new());
     get_wildcard(&host, &ca);
-    let dns =
-        "[dns.mine]\nprovider = 'command'\ncommand = ['../dns-hook']\nfollow_cname = false\npropagation_timeout = '0s'";
+    let dns = "[dns.mine]\nprovider = 'command'\ncommand = ['../dns-hook']\nfollow_cname = false\npropagation_timeout = '0s'";
     host.write("conf.d/mine.toml", dns);
-    host.launcher.env.push(("STATE_DIRECTORY".into(), host.path("state").into()));
-    host.launcher.env.push(("LEGO_CA_CERTIFICATES".into(), ca.ca_file().into()));
+    host.launcher
+        .env
+        .push(("STATE_DIRECTORY".into(), host.path("state").into()));
+    host.launcher
+        .env
+        .push(("LEGO_CA_CERTIFICATES".into(), ca.ca_file().into()));
 
-    host.run(&["import", "lego", OLD, "--dns", "other"]).expect_code(2);
-    host.run(&["import", "lego", OLD, "--dns", "mine"]).expect_success().expect_text(&ca.directory());
+    host.run(&["import", "lego", OLD, "--dns", "other"])
+        .expect_code(2);
+    host.run(&["import", "lego", OLD, "--dns", "mine"])
+        .expect_success()
+        .expect_text(&ca.directory());
 
     host.force("_.w.test").expect_success();
     assert_eq!((ca.issued(), ca.accounts()), (2, 1));
@@ -80,16 +117,26 @@ fn undo_hands_the_renewed_pair_to_lego() {
     lego(&host, &ca, &by_http(&ca, "-d a.test"), "run");
     let files = files_under(&host.path(OLD));
 
-    host.run(&["import", "lego", OLD, "--link"]).expect_success();
+    host.run(&["import", "lego", OLD, "--link"])
+        .expect_success();
     host.force("a.test").expect_success();
     assert_current(&host, "a.test", CERT, KEY);
-    host.run(&["import", "lego", OLD, "--undo"]).expect_success();
+    host.run(&["import", "lego", OLD, "--undo"])
+        .expect_success();
 
     assert_current(&host, "a.test", CERT, KEY);
     assert_eq!(files_under(&host.path(OLD)), files);
     assert_eq!(snapshot(&host.path(OLD))[&host.path(KEY)].0, 0o100_600);
-    lego(&host, &ca, &by_http(&ca, "-d a.test"), "renew --days 999 --reuse-key --no-random-sleep --ari-disable");
-    assert_ne!(Certificate::read(host.path(CERT)).serial, host.assert_issued_by("a.test", &ca).serial);
+    lego(
+        &host,
+        &ca,
+        &by_http(&ca, "-d a.test"),
+        "renew --days 999 --reuse-key --no-random-sleep --ari-disable",
+    );
+    assert_ne!(
+        Certificate::read(host.path(CERT)).serial,
+        host.assert_issued_by("a.test", &ca).serial
+    );
 }
 
 /// Debian has no lego 5 yet, so lego 4's files are rearranged as the source of lego 5.3 lays them out.
@@ -100,15 +147,20 @@ fn the_layout_and_config_file_of_lego_5_are_read() {
     get_wildcard(&host, &ca);
     lego(&host, &ca, &by_http(&ca, "-d a.test"), "run");
     let read = |file: &str| serde_json::from_str::<Value>(&host.read(file)).unwrap();
-    let account = format!("old/accounts/127.0.0.1_{}/ops@example.test", ca.proxy.port());
+    let account = format!(
+        "old/accounts/127.0.0.1_{}/ops@example.test",
+        ca.proxy.port()
+    );
     let url = read(&format!("{account}/account.json"))["registration"]["uri"].clone();
     let registration = json!({ "status": "valid", "accountURL": url });
-    let record =
-        json!({ "id": "ops@example.test", "server": ca.directory(), "keyType": "EC256", "registration": registration });
+    let record = json!({ "id": "ops@example.test", "server": ca.directory(), "keyType": "EC256", "registration": registration });
     host.write(format!("{account}/account.json"), record.to_string());
     let key = host.path(format!("{account}/keys/ops@example.test.key"));
     fs::rename(key, host.path(format!("{account}/ops@example.test.key"))).unwrap();
-    for (stem, id, domain) in [("a.test", "site", "a.test"), ("_.w.test", "*.w.test", "*.w.test")] {
+    for (stem, id, domain) in [
+        ("a.test", "site", "a.test"),
+        ("_.w.test", "*.w.test", "*.w.test"),
+    ] {
         let file = format!("old/certificates/{stem}.json");
         host.write(
             &file,
@@ -121,7 +173,10 @@ fn the_layout_and_config_file_of_lego_5_are_read() {
         }
     }
     host.write("dns.env", "EXEC_PATH=./dns-hook\n");
-    host.script("deployed", "echo \"$1 $LEGO_HOOK_CERT_NAME $LEGO_HOOK_CERT_PATH\" >> hooks.log");
+    host.script(
+        "deployed",
+        "echo \"$1 $LEGO_HOOK_CERT_NAME $LEGO_HOOK_CERT_PATH\" >> hooks.log",
+    );
     host.write(
         ".lego.yml",
         format!(
@@ -140,5 +195,8 @@ fn the_layout_and_config_file_of_lego_5_are_read() {
     host.run(&["renew", "--force", "--all"]).expect_success();
 
     assert_eq!((ca.issued(), ca.accounts()), (4, 1));
-    assert!(host.lines("hooks.log").contains(&format!("$(id) site {}", host.file("site", "fullchain.pem").display())));
+    assert!(host.lines("hooks.log").contains(&format!(
+        "$(id) site {}",
+        host.file("site", "fullchain.pem").display()
+    )));
 }

@@ -3,7 +3,11 @@ use super::stock::{Server, with_stock};
 
 /// These need no more than the stock modules and mod_proxy, and are tried with and without mod_rewrite.
 const BASIC: [Shape; 13] = [
-    ("static", 200, "<VirtualHost *:80>\n\tServerName NAME\n\tDocumentRoot /var/www/site\n</VirtualHost>\n"),
+    (
+        "static",
+        200,
+        "<VirtualHost *:80>\n\tServerName NAME\n\tDocumentRoot /var/www/site\n</VirtualHost>\n",
+    ),
     (
         "lower case, no last break",
         200,
@@ -114,7 +118,10 @@ fn check(modules: &[&str], shapes: &[Shape]) {
         stock.enable_modules(modules);
         if modules.contains(&"ssl") {
             let pair = "SSLCertificateFile /run/other.pem\nSSLCertificateKeyFile /run/other.key";
-            stock.add_site("001-tls", format!("<VirtualHost *:443>\nSSLEngine on\n{pair}\n</VirtualHost>\n"));
+            stock.add_site(
+                "001-tls",
+                format!("<VirtualHost *:443>\nSSLEngine on\n{pair}\n</VirtualHost>\n"),
+            );
         }
         let scene = Scene::new(stock);
         scene.check_shapes(shapes);
@@ -128,7 +135,10 @@ fn sites_get_https_with_the_stock_modules() {
 
 #[test]
 fn sites_get_https_with_mod_rewrite() {
-    check(&["proxy", "proxy_http", "rewrite", "ssl", "socache_shmcb"], &BASIC);
+    check(
+        &["proxy", "proxy_http", "rewrite", "ssl", "socache_shmcb"],
+        &BASIC,
+    );
 }
 
 #[test]

@@ -7,13 +7,21 @@ const PLAIN: [Shape; 15] = [
         200,
         "server {\n    listen 80;\n    listen [::]:80;\n    server_name NAME;\n    root /var/www/site;\n}\n",
     ),
-    ("one line, no last break", 200, "server{listen 80;server_name NAME;root /var/www/site;}"),
+    (
+        "one line, no last break",
+        200,
+        "server{listen 80;server_name NAME;root /var/www/site;}",
+    ),
     (
         "CRLF and Latin-1",
         200,
         "# caf\u{e9}\r\nserver {\r\n\tlisten 80;\r\n\tserver_name NAME;\r\n\troot /var/www/site;\r\n}\r\n",
     ),
-    ("no listen", 200, "server {\n  server_name NAME;\n  root /var/www/site;\n}\n"),
+    (
+        "no listen",
+        200,
+        "server {\n  server_name NAME;\n  root /var/www/site;\n}\n",
+    ),
     (
         "quotes and comments",
         200,
@@ -54,8 +62,16 @@ const PLAIN: [Shape; 15] = [
         200,
         "server {\n listen 80;\n server_name NAME;\n root /var/www/site;\n return 301 https://$host$request_uri;\n}\n",
     ),
-    ("several names", 200, "server {\n listen 80;\n server_name PARENT\n   NAME;\n root /var/www/site;\n}\n"),
-    ("wildcard", 200, "server {\n listen 80;\n server_name .PARENT;\n root /var/www/site;\n}\n"),
+    (
+        "several names",
+        200,
+        "server {\n listen 80;\n server_name PARENT\n   NAME;\n root /var/www/site;\n}\n",
+    ),
+    (
+        "wildcard",
+        200,
+        "server {\n listen 80;\n server_name .PARENT;\n root /var/www/site;\n}\n",
+    ),
     (
         "expression",
         200,
@@ -108,7 +124,9 @@ const WITH_TLS: [Shape; 8] = [
 
 #[test]
 fn plain_sites_get_https() {
-    with_stock(Server::Nginx, |stock| Scene::new(stock).check_shapes(&PLAIN));
+    with_stock(Server::Nginx, |stock| {
+        Scene::new(stock).check_shapes(&PLAIN)
+    });
 }
 
 #[test]

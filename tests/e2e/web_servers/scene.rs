@@ -43,7 +43,10 @@ impl<'a> Scene<'a> {
         stock.write("/var/www/site/index.html", "site");
         stock.write("/var/www/site/page", "page");
         stock.write("/var/www/app/index.html", "app");
-        stock.write("/var/www/app/.htaccess", "RewriteEngine on\nRewriteRule ^ /index.html [END]\n");
+        stock.write(
+            "/var/www/app/.htaccess",
+            "RewriteEngine on\nRewriteRule ^ /index.html [END]\n",
+        );
         stock.write("/run/users", "");
         Self { stock, ca, host }
     }
@@ -64,17 +67,28 @@ impl<'a> Scene<'a> {
     }
 
     pub fn add(&self, certificate: &str, more: &[&str]) -> Output {
-        self.host.run(&[&["add", certificate, &format!("--{}", self.stock.name())], more].concat())
+        self.host.run(
+            &[
+                &["add", certificate, &format!("--{}", self.stock.name())],
+                more,
+            ]
+            .concat(),
+        )
     }
 
     pub fn declare(&self, certificate: &str, name: &str) {
         let key = format!("web_server = '{}'\n", self.stock.name());
-        self.host.write(format!("conf.d/{certificate}.toml"), crate::harness::certificate(certificate, &[name]) + &key);
+        self.host.write(
+            format!("conf.d/{certificate}.toml"),
+            crate::harness::certificate(certificate, &[name]) + &key,
+        );
     }
 
     #[track_caller]
     pub fn https_status(&self, name: &str) -> u16 {
-        get_over_tls(loopback(443), name, "/", &self.ca.root()).unwrap().status
+        get_over_tls(loopback(443), name, "/", &self.ca.root())
+            .unwrap()
+            .status
     }
 
     /// Each shape gets HTTPS with one command, no other answer changes, and `detach` gives the original tree.
@@ -82,15 +96,29 @@ impl<'a> Scene<'a> {
         let stock = self.stock;
         write_pair("/run/other", &["other.test"]);
         let has_tls = stock.path("mods-enabled/ssl.load").exists();
-        let apache_others = if has_tls { APACHE_OTHERS } else { APACHE_OTHERS.split("<IfModule").next().unwrap() };
-        stock.add_site("z-others", if stock.server == Server::Nginx { NGINX_OTHERS } else { apache_others });
+        let apache_others = if has_tls {
+            APACHE_OTHERS
+        } else {
+            APACHE_OTHERS.split("<IfModule").next().unwrap()
+        };
+        stock.add_site(
+            "z-others",
+            if stock.server == Server::Nginx {
+                NGINX_OTHERS
+            } else {
+                apache_others
+            },
+        );
         let file = stock.add_site("shape", "");
         for (number, (what, over_tls, text)) in shapes.iter().enumerate() {
             println!("shape: {what}");
             let (certificate, name) = (format!("c{number}"), format!("www.s{number}.test"));
             let parent = format!("s{number}.test");
             write_pair("/run/old", &[&name, &parent]);
-            let text = text.replace("NAME", &name).replace("PARENT", &parent).replace("OLD", "/run/old");
+            let text = text
+                .replace("NAME", &name)
+                .replace("PARENT", &parent)
+                .replace("OLD", "/run/old");
             fs::write(&file, text.chars().map(|it| it as u8).collect::<Vec<_>>()).unwrap();
             stock.start();
             let (tree, answers) = (stock.tree(), self.answers(&name, &parent));
@@ -101,13 +129,23 @@ impl<'a> Scene<'a> {
             stock.test().expect_success();
             assert_eq!(self.host.assert_state(&certificate, "ok")["verified"], true);
             assert_eq!(self.https_status(&name), *over_tls);
-            assert_eq!(stock.get(&name, "/.well-known/acme-challenge/certkeeper-route-test").status, 200);
+            assert_eq!(
+                stock
+                    .get(&name, "/.well-known/acme-challenge/certkeeper-route-test")
+                    .status,
+                200
+            );
             let now = self.answers(&name, &parent);
-            answers
-                .iter()
-                .zip(now)
-                .for_each(|(before, now)| assert!(before.is_none() || *before == now, "{before:?} is {now:?}"));
-            assert_eq!(self.host.run(&["attach", "--dry-run"]).expect_success().stdout, "");
+            answers.iter().zip(now).for_each(|(before, now)| {
+                assert!(before.is_none() || *before == now, "{before:?} is {now:?}")
+            });
+            assert_eq!(
+                self.host
+                    .run(&["attach", "--dry-run"])
+                    .expect_success()
+                    .stdout,
+                ""
+            );
             self.host.run(&["detach", &certificate]).expect_success();
             stock.assert_tree(&tree);
             fs::remove_file(self.host.path(format!("conf.d/{certificate}.toml"))).unwrap();
@@ -118,13 +156,25 @@ impl<'a> Scene<'a> {
     /// `None` where nothing listens.
     fn answers(&self, name: &str, parent: &str) -> Vec<Option<String>> {
         let names = [parent, "other.test", "unknown.test"];
-        let requests =
-            names.iter().chain([&name]).flat_map(|name| ["/", "/page?a=b", "/.git/config"].map(|path| (name, path)));
+        let requests = names
+            .iter()
+            .chain([&name])
+            .flat_map(|name| ["/", "/page?a=b", "/.git/config"].map(|path| (name, path)));
         let plain = requests.map(|(name, path)| {
             let answer = self.stock.get(name, path);
-            Some(format!("{name}{path}: {} {:?} {}", answer.status, answer.headers.get("location"), answer.body.len()))
+            Some(format!(
+                "{name}{path}: {} {:?} {}",
+                answer.status,
+                answer.headers.get("location"),
+                answer.body.len()
+            ))
         });
-        let tls = names.iter().map(|name| Some(format!("{name}: {:?}", served(443, name).ok()?.public_key())));
+        let tls = names.iter().map(|name| {
+            Some(format!(
+                "{name}: {:?}",
+                served(443, name).ok()?.public_key()
+            ))
+        });
         plain.chain(tls).collect()
     }
 }

@@ -81,15 +81,31 @@ pub fn with_stock(server: Server, test: impl FnOnce(&Stock)) {
         ),
     );
     let mut unshare = command("unshare");
-    unshare.args(["--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc", "sh"]).arg(enter);
-    unshare.arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]).env(INSIDE, "1");
+    unshare
+        .args([
+            "--net",
+            "--mount",
+            "--uts",
+            "--pid",
+            "--kill-child",
+            "--mount-proc",
+            "sh",
+        ])
+        .arg(enter);
+    unshare
+        .arg(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(INSIDE, "1");
     let mut inner = Process::spawn(&mut unshare);
     let deadline = Instant::now() + 4 * PATIENCE;
     while inner.is_running() && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(50));
     }
     let log = inner.log();
-    assert!(log.contains("test result: ok. 1 passed"), "the test failed in its namespaces:\n{log}");
+    assert!(
+        log.contains("test result: ok. 1 passed"),
+        "the test failed in its namespaces:\n{log}"
+    );
 }
 
 impl Stock {
@@ -103,7 +119,12 @@ impl Stock {
 
     /// A path in `/etc/nginx` or `/etc/apache2`, unless it is absolute.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
-        Path::new(if self.server == Server::Nginx { "/etc/nginx" } else { "/etc/apache2" }).join(relative)
+        Path::new(if self.server == Server::Nginx {
+            "/etc/nginx"
+        } else {
+            "/etc/apache2"
+        })
+        .join(relative)
     }
 
     pub fn write(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
@@ -127,7 +148,10 @@ impl Stock {
 
     /// Enables Apache's modules by their links, as `a2enmod` does, but without their dependencies.
     pub fn enable_modules(&self, modules: &[&str]) {
-        for file in modules.iter().flat_map(|module| ["load", "conf"].map(|ending| format!("{module}.{ending}"))) {
+        for file in modules
+            .iter()
+            .flat_map(|module| ["load", "conf"].map(|ending| format!("{module}.{ending}")))
+        {
             if self.path("mods-available").join(&file).exists() {
                 let target = Path::new("../mods-available").join(&file);
                 std::os::unix::fs::symlink(target, self.path("mods-enabled").join(file)).unwrap();
@@ -137,7 +161,10 @@ impl Stock {
 
     /// A CA that validates on port 80.
     pub fn pebble(&self) -> Pebble {
-        Pebble::with(PebbleOptions { http_port: Some(80), ..Default::default() })
+        Pebble::with(PebbleOptions {
+            http_port: Some(80),
+            ..Default::default()
+        })
     }
 
     /// The server's own test of its config.
@@ -146,22 +173,37 @@ impl Stock {
     }
 
     pub fn start(&self) {
-        let arguments: &[&str] = if self.server == Server::Nginx { &[] } else { &["-k", "start"] };
+        let arguments: &[&str] = if self.server == Server::Nginx {
+            &[]
+        } else {
+            &["-k", "start"]
+        };
         // Not a `Process`, which would take the server along when it is dropped.
         let status = self.control().args(arguments).status().unwrap();
-        assert!(status.success(), "the server did not start: {}", self.test());
-        wait_until("the server has started", || self.pid().is_some() && (is_listening(80) || is_listening(443)));
+        assert!(
+            status.success(),
+            "the server did not start: {}",
+            self.test()
+        );
+        wait_until("the server has started", || {
+            self.pid().is_some() && (is_listening(80) || is_listening(443))
+        });
     }
 
     pub fn stop(&self) {
         let pid = self.pid().unwrap();
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), Signal::SIGTERM).unwrap();
-        wait_until("the server has stopped", || !Path::new(&format!("/proc/{pid}")).exists());
+        wait_until("the server has stopped", || {
+            !Path::new(&format!("/proc/{pid}")).exists()
+        });
     }
 
     /// How often `systemctl reload` has been run.
     pub fn reloads(&self) -> usize {
-        fs::read_to_string(RELOADS).unwrap_or_default().lines().count()
+        fs::read_to_string(RELOADS)
+            .unwrap_or_default()
+            .lines()
+            .count()
     }
 
     pub fn refuse_next_reload(&self) {
@@ -176,7 +218,15 @@ impl Stock {
                 Ok(target) => target.into_os_string().into_encoded_bytes(),
                 Err(_) => fs::read(&path).unwrap(),
             };
-            (path, (found.mode(), found.uid(), found.gid(), bytes.into_iter().map(char::from).collect()))
+            (
+                path,
+                (
+                    found.mode(),
+                    found.uid(),
+                    found.gid(),
+                    bytes.into_iter().map(char::from).collect(),
+                ),
+            )
         };
         files_under(&self.path("")).into_iter().map(entry).collect()
     }
@@ -191,27 +241,53 @@ impl Stock {
 
     /// Over plain HTTP, on port 80.
     pub fn get(&self, name: &str, path: &str) -> Answer {
-        Request::new("GET", path, name).send_to(loopback(80)).unwrap()
+        Request::new("GET", path, name)
+            .send_to(loopback(80))
+            .unwrap()
     }
 
     fn control(&self) -> std::process::Command {
-        command(if self.server == Server::Nginx { "nginx" } else { "apachectl" })
+        command(if self.server == Server::Nginx {
+            "nginx"
+        } else {
+            "apachectl"
+        })
     }
 
     fn pid(&self) -> Option<i32> {
-        let file = if self.server == Server::Nginx { "/run/nginx.pid" } else { "/run/apache2/apache2.pid" };
+        let file = if self.server == Server::Nginx {
+            "/run/nginx.pid"
+        } else {
+            "/run/apache2/apache2.pid"
+        };
         fs::read_to_string(file).ok()?.trim().parse().ok()
     }
 }
 
 /// A GET by a client that trusts only `roots_pem`.
-pub fn get_over_tls(address: SocketAddr, name: &str, path: &str, roots_pem: &str) -> io::Result<Answer> {
+pub fn get_over_tls(
+    address: SocketAddr,
+    name: &str,
+    path: &str,
+    roots_pem: &str,
+) -> io::Result<Answer> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(roots_pem.as_bytes()).map(Result::unwrap));
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let config =
-        builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
-    let connection = ClientConnection::new(Arc::new(config), ServerName::try_from(name.to_owned()).unwrap()).unwrap();
+    roots.add_parsable_certificates(
+        CertificateDer::pem_slice_iter(roots_pem.as_bytes()).map(Result::unwrap),
+    );
+    let builder = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let config = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let connection = ClientConnection::new(
+        Arc::new(config),
+        ServerName::try_from(name.to_owned()).unwrap(),
+    )
+    .unwrap();
     let socket = TcpStream::connect(address)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     Request::new("GET", path, name).send_over(StreamOwned::new(connection, socket))
@@ -220,7 +296,12 @@ pub fn get_over_tls(address: SocketAddr, name: &str, path: &str, roots_pem: &str
 #[test]
 fn both_stock_servers_run_in_the_namespaces() {
     with_stock(Server::Nginx, |nginx| {
-        for stock in [nginx, &Stock { server: Server::Apache }] {
+        for stock in [
+            nginx,
+            &Stock {
+                server: Server::Apache,
+            },
+        ] {
             stock.start();
             assert_eq!(stock.get("example.test", "/").status, 200);
             stock.stop();

@@ -10,9 +10,18 @@ use super::{Call, Keys};
 /// The password that it picks joins the secrets, to be kept out of errors.
 pub async fn add(call: &mut Call<'_>) -> Result<(), ChangeError> {
     let account = account_for(&call.keys, call.txt.fqdn)?;
-    call.keys.secrets.insert("account's password".into(), account.password.clone());
-    let url = format!("{}/update", call.keys.required("endpoint")?.trim_end_matches('/'));
-    let api = call.api().await?.with("x-api-user", account.username).with("x-api-key", account.password);
+    call.keys
+        .secrets
+        .insert("account's password".into(), account.password.clone());
+    let url = format!(
+        "{}/update",
+        call.keys.required("endpoint")?.trim_end_matches('/')
+    );
+    let api = call
+        .api()
+        .await?
+        .with("x-api-user", account.username)
+        .with("x-api-key", account.password);
     let body = serde_json::json!({ "subdomain": account.subdomain, "txt": call.txt.value });
     api.json(http::Method::POST, &url, &body).await.map(drop)
 }
@@ -43,15 +52,21 @@ fn account_for(keys: &Keys, fqdn: &str) -> Result<Account, ChangeError> {
     })?;
     let listed = match listed {
         Some(Accounts::One(account)) => Some(account),
-        Some(Accounts::ByDomain(accounts)) if is_delegated => {
-            accounts.into_values().find(|account| account.subdomain == label)
-        }
+        Some(Accounts::ByDomain(accounts)) if is_delegated => accounts
+            .into_values()
+            .find(|account| account.subdomain == label),
         Some(Accounts::ByDomain(mut accounts)) => accounts.remove(domain),
         None => None,
     };
     let given = || {
-        let subdomain = keys.optional("subdomain").or(is_delegated.then(|| label.into()))?;
-        Some(Account { username: keys.optional("username")?, password: keys.optional("password")?, subdomain })
+        let subdomain = keys
+            .optional("subdomain")
+            .or(is_delegated.then(|| label.into()))?;
+        Some(Account {
+            username: keys.optional("username")?,
+            password: keys.optional("password")?,
+            subdomain,
+        })
     };
     listed.or_else(given).ok_or_else(|| {
         ChangeError::Refused(format!(

@@ -28,11 +28,23 @@ impl Api {
             .await
             .map_err(String::from)
             .map_err(ChangeError::Refused)?;
-        Ok(Self { client, timeout, headers: Vec::new() })
+        Ok(Self {
+            client,
+            timeout,
+            headers: Vec::new(),
+        })
     }
 
     pub fn with(&self, header: &'static str, value: impl Into<String>) -> Self {
-        Self { headers: self.headers.iter().cloned().chain([(header, value.into())]).collect(), ..self.clone() }
+        Self {
+            headers: self
+                .headers
+                .iter()
+                .cloned()
+                .chain([(header, value.into())])
+                .collect(),
+            ..self.clone()
+        }
     }
 
     pub fn with_bearer(&self, token: &str) -> Self {
@@ -46,18 +58,36 @@ impl Api {
     /// Null for what is not there.
     pub async fn get_if_any(&self, url: &str) -> Result<Value, ChangeError> {
         let response = self.ask(Method::GET, url, None).await?;
-        if response.status() == StatusCode::NOT_FOUND { Ok(Value::Null) } else { json(&success(response)?) }
+        if response.status() == StatusCode::NOT_FOUND {
+            Ok(Value::Null)
+        } else {
+            json(&success(response)?)
+        }
     }
 
     /// A null `body` is none.
-    pub async fn json(&self, method: Method, url: &str, body: &Value) -> Result<Value, ChangeError> {
+    pub async fn json(
+        &self,
+        method: Method,
+        url: &str,
+        body: &Value,
+    ) -> Result<Value, ChangeError> {
         let body = (!body.is_null()).then(|| ("application/json", body.to_string()));
         json(&success(self.ask(method, url, body).await?)?)
     }
 
     pub async fn form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Bytes, ChangeError> {
-        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        success(self.ask(Method::POST, url, Some(("application/x-www-form-urlencoded", body))).await?)
+        let body = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(fields)
+            .finish();
+        success(
+            self.ask(
+                Method::POST,
+                url,
+                Some(("application/x-www-form-urlencoded", body)),
+            )
+            .await?,
+        )
     }
 
     /// `body` comes with its media type.
@@ -77,11 +107,11 @@ impl Api {
             request = request.header(name, value);
         }
         let request = request.body(body.map(|(_, body)| body).unwrap_or_default().into());
-        self.send(
-            request.map_err(|_| {
-                ChangeError::Refused("a key or secret holds characters that no request can carry".into())
-            })?,
-        )
+        self.send(request.map_err(|_| {
+            ChangeError::Refused(
+                "a key or secret holds characters that no request can carry".into(),
+            )
+        })?)
         .await
     }
 
@@ -89,19 +119,23 @@ impl Api {
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, ChangeError> {
         let (host, mut tries) = (request.uri().host().unwrap_or_default().to_owned(), 1);
         loop {
-            let response = self.client.send_limited(request.clone(), self.timeout, BODY_LIMIT).await.map_err(
-                |error| match error {
+            let response = self
+                .client
+                .send_limited(request.clone(), self.timeout, BODY_LIMIT)
+                .await
+                .map_err(|error| match error {
                     HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_) => {
                         ChangeError::Refused(format!("{host}: {error}"))
                     }
                     _ => ChangeError::Failed(format!("{host}: {error}")),
-                },
-            )?;
+                })?;
             if response.status() != StatusCode::TOO_MANY_REQUESTS || tries == TRIES {
                 return Ok(response);
             }
-            let asked =
-                response.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.trim().parse().ok());
+            let asked = response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|it| it.to_str().ok()?.trim().parse().ok());
             tokio::time::sleep(Duration::from_secs(asked.unwrap_or(1 << tries).min(30))).await;
             tries += 1;
         }
@@ -119,13 +153,25 @@ pub fn success(response: Response<Bytes>) -> Result<Bytes, ChangeError> {
         400..500 => "the request was refused",
         _ => "the provider failed",
     };
-    let reason = format!("{meaning} (HTTP {}): {}", status.as_u16(), String::from_utf8_lossy(response.body()));
-    Err(if status.is_client_error() { ChangeError::Refused(reason) } else { ChangeError::Failed(reason) })
+    let reason = format!(
+        "{meaning} (HTTP {}): {}",
+        status.as_u16(),
+        String::from_utf8_lossy(response.body())
+    );
+    Err(if status.is_client_error() {
+        ChangeError::Refused(reason)
+    } else {
+        ChangeError::Failed(reason)
+    })
 }
 
 /// Null for an empty body.
 pub fn json(body: &[u8]) -> Result<Value, ChangeError> {
-    let parsed = if body.trim_ascii().is_empty() { Ok(Value::Null) } else { serde_json::from_slice(body) };
+    let parsed = if body.trim_ascii().is_empty() {
+        Ok(Value::Null)
+    } else {
+        serde_json::from_slice(body)
+    };
     parsed.map_err(|_| ChangeError::Failed("its answer is not JSON".into()))
 }
 
@@ -135,11 +181,22 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 /// A string, or a number's digits.
 pub fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.as_number().map(ToString::to_string).unwrap_or_default(), String::from)
+    value.as_str().map_or_else(
+        || {
+            value
+                .as_number()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        },
+        String::from,
+    )
 }
 
 pub fn access_token(answer: &Value, field: &str) -> Result<String, ChangeError> {
-    answer[field].as_str().map(String::from).ok_or_else(|| ChangeError::Refused("the login gave no token".into()))
+    answer[field]
+        .as_str()
+        .map(String::from)
+        .ok_or_else(|| ChangeError::Refused("the login gave no token".into()))
 }
 
 pub fn no_identity(error: ChangeError) -> ChangeError {

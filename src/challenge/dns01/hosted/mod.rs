@@ -30,7 +30,14 @@ use crate::os::sync::locked;
 pub fn needs_zone(kind: &str) -> bool {
     !matches!(
         kind,
-        "acme-dns" | "acme.sh" | "cloudflare" | "ddnss" | "duckdns" | "google-cloud" | "hurricane" | "route53"
+        "acme-dns"
+            | "acme.sh"
+            | "cloudflare"
+            | "ddnss"
+            | "duckdns"
+            | "google-cloud"
+            | "hurricane"
+            | "route53"
     )
 }
 
@@ -53,8 +60,8 @@ pub async fn change(
     (txt, change): (Txt<'_>, Change),
     memory: &Memory,
 ) -> Result<(), ChangeError> {
-    let provider =
-        HostedProvider::named(kind).ok_or_else(|| format!("there is no provider \"{}\"", text::one_line(kind, 40)))?;
+    let provider = HostedProvider::named(kind)
+        .ok_or_else(|| format!("there is no provider \"{}\"", text::one_line(kind, 40)))?;
     // acme-dns cannot remove a value: it keeps the last two.
     if kind == "acme-dns" && change == Change::Remove {
         return Ok(());
@@ -62,11 +69,22 @@ pub async fn change(
     if let Some(mistake) = provider.mistake(options, sources) {
         return Err(ChangeError::Refused(mistake));
     }
-    let mut keys = Keys { options: options.clone(), secrets: BTreeMap::new(), timeout: txt.dns.timeout };
+    let mut keys = Keys {
+        options: options.clone(),
+        secrets: BTreeMap::new(),
+        timeout: txt.dns.timeout,
+    };
     for (name, source) in sources {
-        keys.secrets.insert(name.clone(), read_secret(source).await?);
+        keys.secrets
+            .insert(name.clone(), read_secret(source).await?);
     }
-    let mut call = Call { keys, txt, change, ttl: txt.dns.ttl.unwrap_or(provider.default_ttl), memory };
+    let mut call = Call {
+        keys,
+        txt,
+        change,
+        ttl: txt.dns.ttl.unwrap_or(provider.default_ttl),
+        memory,
+    };
     let changed = match kind {
         "acme-dns" => acme_dns::add(&mut call).await,
         "acme.sh" => acme_sh::change(&mut call).await,
@@ -84,7 +102,9 @@ pub async fn change(
         "route53" => route53::change(&call).await,
         _ => library::change(provider.name, &call).await,
     };
-    changed.map_err(|error| error.map(|reason| format!("{kind}: {}", call.keys.without_secrets(reason))))
+    changed.map_err(|error| {
+        error.map(|reason| format!("{kind}: {}", call.keys.without_secrets(reason)))
+    })
 }
 
 impl Call<'_> {
@@ -98,7 +118,11 @@ impl Call<'_> {
 
     /// The name without its zone, or `@`.
     fn relative_name(&self) -> &str {
-        self.txt.fqdn.strip_suffix(self.zone()).and_then(|name| name.strip_suffix('.')).unwrap_or("@")
+        self.txt
+            .fqdn
+            .strip_suffix(self.zone())
+            .and_then(|name| name.strip_suffix('.'))
+            .unwrap_or("@")
     }
 
     fn is_our_value(&self, listed: &str) -> bool {
@@ -106,10 +130,21 @@ impl Call<'_> {
     }
 
     /// A record set's values after the change, or `None` if they stay. Other people's are kept as they are listed.
-    fn apply<T: Clone>(&self, present: &[T], is_ours: impl Fn(&T) -> bool, ours: T) -> Option<Vec<T>> {
+    fn apply<T: Clone>(
+        &self,
+        present: &[T],
+        is_ours: impl Fn(&T) -> bool,
+        ours: T,
+    ) -> Option<Vec<T>> {
         match (self.change, present.iter().any(&is_ours)) {
             (Change::Add, false) => Some(present.iter().cloned().chain([ours]).collect()),
-            (Change::Remove, true) => Some(present.iter().filter(|value| !is_ours(value)).cloned().collect()),
+            (Change::Remove, true) => Some(
+                present
+                    .iter()
+                    .filter(|value| !is_ours(value))
+                    .cloned()
+                    .collect(),
+            ),
             _ => None,
         }
     }
@@ -122,7 +157,10 @@ impl Call<'_> {
     }
 
     fn remember(&self, topic: &str, facts: Vec<String>) {
-        let (key, mut memory) = (format!("{} {} {topic}", self.txt.dns.name, self.txt.fqdn), locked(&self.memory.0));
+        let (key, mut memory) = (
+            format!("{} {} {topic}", self.txt.dns.name, self.txt.fqdn),
+            locked(&self.memory.0),
+        );
         if facts.is_empty() {
             memory.remove(&key)
         } else {
@@ -131,7 +169,10 @@ impl Call<'_> {
     }
 
     fn no_zone(&self) -> ChangeError {
-        ChangeError::Refused(format!("these credentials see no public zone that holds {}", self.txt.fqdn))
+        ChangeError::Refused(format!(
+            "these credentials see no public zone that holds {}",
+            self.txt.fqdn
+        ))
     }
 }
 
@@ -149,7 +190,8 @@ impl Keys {
     }
 
     fn required(&self, name: &str) -> Result<String, ChangeError> {
-        self.optional(name).ok_or_else(|| ChangeError::Refused(format!("`{name}` is missing")))
+        self.optional(name)
+            .ok_or_else(|| ChangeError::Refused(format!("`{name}` is missing")))
     }
 
     fn uses_instance(&self) -> bool {
@@ -158,10 +200,20 @@ impl Keys {
 
     /// Errors quote URLs and answers, and either may hold a secret.
     fn without_secrets(&self, mut reason: String) -> String {
-        let url_passwords = self.options.values().filter_map(|url| Some(url.split_once("://")?.1.rsplit_once('@')?.0));
-        for secret in self.secrets.values().map(String::as_str).chain(url_passwords).filter(|secret| !secret.is_empty())
+        let url_passwords = self
+            .options
+            .values()
+            .filter_map(|url| Some(url.split_once("://")?.1.rsplit_once('@')?.0));
+        for secret in self
+            .secrets
+            .values()
+            .map(String::as_str)
+            .chain(url_passwords)
+            .filter(|secret| !secret.is_empty())
         {
-            reason = reason.replace(secret, "[secret]").replace(&escaped(secret), "[secret]");
+            reason = reason
+                .replace(secret, "[secret]")
+                .replace(&escaped(secret), "[secret]");
         }
         text::one_line(&reason, 600)
     }
@@ -169,6 +221,7 @@ impl Keys {
 
 /// For a part of a URL.
 fn escaped(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    const RESERVED: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED).to_string()
 }

@@ -29,11 +29,16 @@ impl Conf<'_> {
     }
 
     pub fn raw(&self, name: &str) -> Option<&str> {
-        self.own.get(name).or(self.ca.get(name)).or(self.shared.get(name))
+        self.own
+            .get(name)
+            .or(self.ca.get(name))
+            .or(self.shared.get(name))
     }
 
     /// A DNS plugin takes the variable if it is set, and else what it saved last.
     pub fn saved(&self, name: &str) -> Option<String> {
-        self.raw(name).or(self.shared.get(&format!("SAVED_{name}"))).map(String::from)
+        self.raw(name)
+            .or(self.shared.get(&format!("SAVED_{name}")))
+            .map(String::from)
     }
 }

@@ -29,27 +29,53 @@ const COPIES: [(&str, &str); 7] = [
 ];
 
 /// These change with each renewal, so the stored value would be wrong.
-const PER_RENEWAL: [&str; 5] =
-    ["Le_CertCreateTime", "Le_NextRenewTime", "Le_Link", "Le_OrderFinalize", "Le_InstallCert"];
+const PER_RENEWAL: [&str; 5] = [
+    "Le_CertCreateTime",
+    "Le_NextRenewTime",
+    "Le_Link",
+    "Le_OrderFinalize",
+    "Le_InstallCert",
+];
 
 /// Variables that the shell or the service manager sets.
-const STANDARD: [&str; 9] = ["PATH", "HOME", "PWD", "OLDPWD", "USER", "LOGNAME", "SHELL", "IFS", "PPID"];
+const STANDARD: [&str; 9] = [
+    "PATH", "HOME", "PWD", "OLDPWD", "USER", "LOGNAME", "SHELL", "IFS", "PPID",
+];
 
 pub fn read(conf: &Conf, settings: &mut Settings) {
-    let lines = |names: &[&str]| names.iter().filter_map(|name| conf.own(name)).collect::<Vec<_>>();
-    let [pre, post, deploy] =
-        [lines(&["Le_PreHook"]), lines(&["Le_PostHook"]), lines(&["Le_ReloadCmd", "Le_RenewHook"])];
+    let lines = |names: &[&str]| {
+        names
+            .iter()
+            .filter_map(|name| conf.own(name))
+            .collect::<Vec<_>>()
+    };
+    let [pre, post, deploy] = [
+        lines(&["Le_PreHook"]),
+        lines(&["Le_PostHook"]),
+        lines(&["Le_ReloadCmd", "Le_RenewHook"]),
+    ];
     let all = [pre.join("\n"), post.join("\n"), deploy.join("\n")].join("\n");
 
-    let mut environment =
-        Environment { folder: Some(conf.folder.into()), paths: PATHS.into(), ..Environment::default() };
+    let mut environment = Environment {
+        folder: Some(conf.folder.into()),
+        paths: PATHS.into(),
+        ..Environment::default()
+    };
     let mut unknown = Vec::new();
-    let always =
-        ["Le_Domain", "DOMAIN_PATH", "LE_WORKING_DIR"].into_iter().chain(conf.own.get("Le_Alt").map(|_| "Le_Alt"));
-    let names: BTreeSet<_> = always.chain(conf.shared.exported()).chain(variables_in(&all)).collect();
-    for name in names.into_iter().filter(|name| !STANDARD.contains(name) && !PATHS.iter().any(|(path, _)| path == name))
+    let always = ["Le_Domain", "DOMAIN_PATH", "LE_WORKING_DIR"]
+        .into_iter()
+        .chain(conf.own.get("Le_Alt").map(|_| "Le_Alt"));
+    let names: BTreeSet<_> = always
+        .chain(conf.shared.exported())
+        .chain(variables_in(&all))
+        .collect();
+    for name in names
+        .into_iter()
+        .filter(|name| !STANDARD.contains(name) && !PATHS.iter().any(|(path, _)| path == name))
     {
-        let stored = conf.raw(name).filter(|_| !PER_RENEWAL.iter().any(|start| name.starts_with(start)));
+        let stored = conf
+            .raw(name)
+            .filter(|_| !PER_RENEWAL.iter().any(|start| name.starts_with(start)));
         match (built_in(conf, name), stored) {
             (Some(value), _) => environment.exported.push((name.into(), value)),
             (None, Some(value)) => environment.private.push((name.into(), value.into())),
@@ -60,18 +86,33 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
     if let Some(path) = conf.get("USER_PATH") {
         let own = disk::environment("PATH").unwrap_or_default();
         let mut seen = BTreeSet::new();
-        let folders: Vec<_> =
-            path.split(':').chain(own.split(':')).filter(|it| !it.is_empty() && seen.insert(*it)).collect();
-        environment.exported.push(("PATH".into(), folders.join(":")));
+        let folders: Vec<_> = path
+            .split(':')
+            .chain(own.split(':'))
+            .filter(|it| !it.is_empty() && seen.insert(*it))
+            .collect();
+        environment
+            .exported
+            .push(("PATH".into(), folders.join(":")));
     }
     unknown.extend(functions_in(&all).map(String::from));
     if !unknown.is_empty() {
-        settings.warn(format!("its hooks use {}, which certkeeper does not provide; edit them", some_of(unknown, 10)));
+        settings.warn(format!(
+            "its hooks use {}, which certkeeper does not provide; edit them",
+            some_of(unknown, 10)
+        ));
     }
 
-    let [pre, post, deploy] =
-        [pre, post, deploy].map(|lines| lines.into_iter().map(|it| Hook::Shell(it.into())).collect());
-    settings.hooks = Hooks { pre, post, deploy, timeout_seconds: Some(HOOK_SECONDS), pre_may_fail: false, environment };
+    let [pre, post, deploy] = [pre, post, deploy]
+        .map(|lines| lines.into_iter().map(|it| Hook::Shell(it.into())).collect());
+    settings.hooks = Hooks {
+        pre,
+        post,
+        deploy,
+        timeout_seconds: Some(HOOK_SECONDS),
+        pre_may_fail: false,
+        environment,
+    };
 }
 
 fn built_in(conf: &Conf, name: &str) -> Option<String> {
@@ -85,7 +126,9 @@ fn built_in(conf: &Conf, name: &str) -> Option<String> {
         "CERT_PFX_PATH" => in_folder("pfx"),
         "CERT_PKCS8_PATH" => in_folder("pkcs8"),
         _ => {
-            let (_, setting) = COPIES.iter().find(|(copy, setting)| [*copy, *setting].contains(&name))?;
+            let (_, setting) = COPIES
+                .iter()
+                .find(|(copy, setting)| [*copy, *setting].contains(&name))?;
             return Some(conf.raw(setting).unwrap_or_default().into());
         }
     };
@@ -94,20 +137,33 @@ fn built_in(conf: &Conf, name: &str) -> Option<String> {
 
 /// The names in `$NAME` and `${NAME}`.
 fn variables_in(script: &str) -> impl Iterator<Item = &str> {
-    let names = script.split('$').skip(1).map(|rest| first_word(rest.strip_prefix('{').unwrap_or(rest)));
+    let names = script
+        .split('$')
+        .skip(1)
+        .map(|rest| first_word(rest.strip_prefix('{').unwrap_or(rest)));
     names.filter(|name| name.starts_with(|c: char| !c.is_ascii_digit()))
 }
 
 /// acme.sh's functions start with `_`, and programs do not.
 fn functions_in(script: &str) -> impl Iterator<Item = &str> {
-    let commands = script.split([';', '&', '|', '(', '\n']).filter_map(|command| command.split_whitespace().next());
+    let commands = script
+        .split([';', '&', '|', '(', '\n'])
+        .filter_map(|command| command.split_whitespace().next());
     commands.filter(|word| word.starts_with('_') && first_word(word) == *word)
 }
 
 fn is_assigned(name: &str, script: &str) -> bool {
-    [format!("{name}="), format!("for {name} "), format!("read {name}")].iter().any(|form| script.contains(form))
+    [
+        format!("{name}="),
+        format!("for {name} "),
+        format!("read {name}"),
+    ]
+    .iter()
+    .any(|form| script.contains(form))
 }
 
 fn first_word(text: &str) -> &str {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default()
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .next()
+        .unwrap_or_default()
 }

@@ -5,7 +5,6 @@ mod hooks;
 mod script;
 mod validation;
 
-use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use http::Uri;
@@ -16,6 +15,7 @@ use crate::config::Format;
 use crate::config::shell_variables::Variables;
 use crate::import::link::kept;
 use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
+use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// Settings with no counterpart, and what to say.
@@ -33,8 +33,12 @@ const NOT_CARRIED: [(&str, &str); 9] = [
 ];
 
 /// Settings of the connection to the CA, and the issuer's key that replaces each.
-const CONNECTION: [(&str, &str); 4] =
-    [("HTTPS_INSECURE", "ca_file"), ("CA_PATH", "ca_file"), ("HTTPS_PROXY", "proxy"), ("https_proxy", "proxy")];
+const CONNECTION: [(&str, &str); 4] = [
+    ("HTTPS_INSECURE", "ca_file"),
+    ("CA_PATH", "ca_file"),
+    ("HTTPS_PROXY", "proxy"),
+    ("https_proxy", "proxy"),
+];
 
 struct Home<'a> {
     folder: &'a Path,
@@ -44,17 +48,36 @@ struct Home<'a> {
 pub fn read(folder: &Path) -> Result<Tree, Problem> {
     let mut notes = Vec::new();
     let shared = folder.join("account.conf");
-    let shared = if shared.exists() { disk::variables(&shared) } else { Ok(Variables::default()) };
-    let home = Home { folder, shared: shared.inspect_err(|error| notes.push(Note::action(error))).unwrap_or_default() };
+    let shared = if shared.exists() {
+        disk::variables(&shared)
+    } else {
+        Ok(Variables::default())
+    };
+    let home = Home {
+        folder,
+        shared: shared
+            .inspect_err(|error| notes.push(Note::action(error)))
+            .unwrap_or_default(),
+    };
     if home.shared.get("NOTIFY_HOOK").is_some() {
-        notes.push(Note::action("acme.sh's notifications are not carried over; set up [alert] in the main config"));
+        notes.push(Note::action(
+            "acme.sh's notifications are not carried over; set up [alert] in the main config",
+        ));
     }
-    for (name, key) in CONNECTION.into_iter().filter(|(name, _)| home.shared.get(name).is_some_and(|it| it != "0")) {
-        notes.push(Note::action(format!("{name} in account.conf is not carried over; set the issuer's `{key}`")));
+    for (name, key) in CONNECTION
+        .into_iter()
+        .filter(|(name, _)| home.shared.get(name).is_some_and(|it| it != "0"))
+    {
+        notes.push(Note::action(format!(
+            "{name} in account.conf is not carried over; set the issuer's `{key}`"
+        )));
     }
 
     let mut entries = home.entries_in(folder)?;
-    let elsewhere = home.shared.get("CERT_HOME").and_then(|path| folder.join(path).canonicalize().ok());
+    let elsewhere = home
+        .shared
+        .get("CERT_HOME")
+        .and_then(|path| folder.join(path).canonicalize().ok());
     if let Some(elsewhere) = elsewhere.filter(|path| path != folder) {
         notes.extend(entries.iter().map(|entry| {
             let path = entry.source.display();
@@ -62,12 +85,20 @@ pub fn read(folder: &Path) -> Result<Tree, Problem> {
         }));
         entries = home.entries_in(&elsewhere)?;
     }
-    Ok(Tree { client: Client::AcmeSh, folder: folder.into(), entries, notes })
+    Ok(Tree {
+        client: Client::AcmeSh,
+        folder: folder.into(),
+        entries,
+        notes,
+    })
 }
 
 impl Home<'_> {
     fn entries_in(&self, certificates: &Path) -> Result<Vec<Entry>, Problem> {
-        Ok(disk::list(certificates)?.into_iter().filter_map(|folder| self.entry(folder)).collect())
+        Ok(disk::list(certificates)?
+            .into_iter()
+            .filter_map(|folder| self.entry(folder))
+            .collect())
     }
 
     fn entry(&self, folder: PathBuf) -> Option<Entry> {
@@ -75,22 +106,47 @@ impl Home<'_> {
         let domain = label.strip_suffix("_ecc").unwrap_or(&label);
         let settings = folder.join(format!("{domain}.conf"));
         // `acme.sh --remove` renames this file, and so does `--link`.
-        let readable = [settings.clone(), kept(&settings)].into_iter().find(|path| path.exists())?;
-        let paths = [format!("{domain}.cer"), "ca.cer".into(), "fullchain.cer".into(), format!("{domain}.key")]
-            .map(|name| folder.join(name));
+        let readable = [settings.clone(), kept(&settings)]
+            .into_iter()
+            .find(|path| path.exists())?;
+        let paths = [
+            format!("{domain}.cer"),
+            "ca.cer".into(),
+            "fullchain.cer".into(),
+            format!("{domain}.key"),
+        ]
+        .map(|name| folder.join(name));
         let found = self.certificate(domain, &readable, &paths);
-        let has_twin = folder.with_file_name(domain).join(format!("{domain}.key")).symlink_metadata().is_ok();
+        let has_twin = folder
+            .with_file_name(domain)
+            .join(format!("{domain}.key"))
+            .symlink_metadata()
+            .is_ok();
         Some(Entry {
-            wanted_name: if has_twin { label.clone() } else { domain.into() },
-            files: paths.into_iter().zip([Part::Cert, Part::Chain, Part::Fullchain, Part::Key]).collect(),
-            layout: Layout::InPlace { settings: Some(settings) },
+            wanted_name: if has_twin {
+                label.clone()
+            } else {
+                domain.into()
+            },
+            files: paths
+                .into_iter()
+                .zip([Part::Cert, Part::Chain, Part::Fullchain, Part::Key])
+                .collect(),
+            layout: Layout::InPlace {
+                settings: Some(settings),
+            },
             source: folder,
             label,
             found,
         })
     }
 
-    fn certificate(&self, domain: &str, settings_file: &Path, paths: &[PathBuf; 4]) -> Result<Found, Problem> {
+    fn certificate(
+        &self,
+        domain: &str,
+        settings_file: &Path,
+        paths: &[PathBuf; 4],
+    ) -> Result<Found, Problem> {
         let ([cert, issuers, fullchain, key_file], own) = (paths, disk::variables(settings_file)?);
         if !cert.is_symlink() && !cert.exists() && !fullchain.exists() {
             return Err("acme.sh never got this certificate".into());
@@ -102,14 +158,17 @@ impl Home<'_> {
             )));
         }
         // `--sign-csr` leaves the request, and no key.
-        let csr = Some(key_file.with_extension("csr")).filter(|csr| !key_file.exists() && csr.exists());
+        let csr =
+            Some(key_file.with_extension("csr")).filter(|csr| !key_file.exists() && csr.exists());
         let (key, chain) = match csr {
             Some(_) => (None, crate::pki::Chain::from_pem(&disk::bytes(fullchain)?)?),
-            None => disk::pair(key_file, &[&[fullchain], &[cert, issuers]]).map(|(key, chain)| (Some(key), chain))?,
+            None => disk::pair(key_file, &[&[fullchain], &[cert, issuers]])
+                .map(|(key, chain)| (Some(key), chain))?,
         };
-        let directory = own
-            .get("Le_API")
-            .map_or_else(|| disk::unrecorded_directory(&chain, settings_file), |url| Ok(url.into()))?;
+        let directory = own.get("Le_API").map_or_else(
+            || disk::unrecorded_directory(&chain, settings_file),
+            |url| Ok(url.into()),
+        )?;
         let ca_folder = self.ca_folder(&directory);
         let conf = Conf {
             own,
@@ -119,34 +178,62 @@ impl Home<'_> {
             folder: settings_file.parent().unwrap_or(self.folder),
             domain,
         };
-        let mut settings = Settings { csr, ..settings(&conf) };
+        let mut settings = Settings {
+            csr,
+            ..settings(&conf)
+        };
         disk::key_readers(key_file, &mut settings);
-        Ok(Found { names: disk::names(&chain, domain)?, key, chain, ca: ca(&conf, directory, &ca_folder), settings })
+        Ok(Found {
+            names: disk::names(&chain, domain)?,
+            key,
+            chain,
+            ca: ca(&conf, directory, &ca_folder),
+            settings,
+        })
     }
 
     fn ca_folder(&self, directory: &str) -> PathBuf {
         let uri = directory.parse::<Uri>().unwrap_or_default();
-        let host = self.folder.join(self.shared.get("CA_HOME").unwrap_or("ca")).join(uri.host().unwrap_or_default());
+        let host = self
+            .folder
+            .join(self.shared.get("CA_HOME").unwrap_or("ca"))
+            .join(uri.host().unwrap_or_default());
         // Before version 3, the path was no part of the folder's name.
-        Some(host.join(uri.path().trim_start_matches('/'))).filter(|it| it.join("ca.conf").exists()).unwrap_or(host)
+        Some(host.join(uri.path().trim_start_matches('/')))
+            .filter(|it| it.join("ca.conf").exists())
+            .unwrap_or(host)
     }
 }
 
 fn ca(conf: &Conf, directory: String, folder: &Path) -> Ca {
-    let key_file = conf.get("ACCOUNT_KEY_PATH").map_or(folder.join("account.key"), |path| conf.home.join(path));
+    let key_file = conf
+        .get("ACCOUNT_KEY_PATH")
+        .map_or(folder.join("account.key"), |path| conf.home.join(path));
     Ca {
         server: Server::Directory(directory),
         account: disk::account(conf.get("ACCOUNT_URL"), &key_file),
-        contact: conf.get("CA_EMAIL").or(conf.get("ACCOUNT_EMAIL")).map(Into::into),
-        ca_file: conf.get("CA_BUNDLE").map(|path| conf.home.join(path)).filter(|path| path.is_file()),
-        eab: conf.get("CA_EAB_KEY_ID").map(Into::into).zip(conf.get("CA_EAB_HMAC_KEY").map(Into::into)),
+        contact: conf
+            .get("CA_EMAIL")
+            .or(conf.get("ACCOUNT_EMAIL"))
+            .map(Into::into),
+        ca_file: conf
+            .get("CA_BUNDLE")
+            .map(|path| conf.home.join(path))
+            .filter(|path| path.is_file()),
+        eab: conf
+            .get("CA_EAB_KEY_ID")
+            .map(Into::into)
+            .zip(conf.get("CA_EAB_HMAC_KEY").map(Into::into)),
     }
 }
 
 fn settings(conf: &Conf) -> Settings {
     let mut settings = Settings {
         profile: conf.own("Le_Certificate_Profile").map(Into::into),
-        preferred_chain: conf.own("Le_Preferred_Chain").or(conf.ca.get("DEFAULT_PREFERRED_CHAIN")).map(Into::into),
+        preferred_chain: conf
+            .own("Le_Preferred_Chain")
+            .or(conf.ca.get("DEFAULT_PREFERRED_CHAIN"))
+            .map(Into::into),
         // What acme.sh does unless told otherwise, and what a TLSA record may rely on.
         reuse_key: conf.get("Le_ForceNewDomainKey") != Some("1"),
         outputs: installed(conf),
@@ -160,13 +247,23 @@ fn settings(conf: &Conf) -> Settings {
     }
     if let Some(password) = conf.own("Le_PFXPassword") {
         let path = conf.folder.join(format!("{}.pfx", conf.domain));
-        settings.bundles.push(Bundle { path, format: Format::Pkcs12, password: Some(password.into()) });
+        settings.bundles.push(Bundle {
+            path,
+            format: Format::Pkcs12,
+            password: Some(password.into()),
+        });
     }
     if conf.own("Le_PKCS8Password").is_some() {
-        settings.missing.push("the encrypted .pkcs8 key is not carried over; make it in a `deploy_hook`".into());
+        settings.missing.push(
+            "the encrypted .pkcs8 key is not carried over; make it in a `deploy_hook`".into(),
+        );
     }
-    let dropped = NOT_CARRIED.into_iter().filter(|(name, _)| conf.get(name).is_some());
-    settings.notes.extend(dropped.map(|(_, text)| Note::new(text)));
+    let dropped = NOT_CARRIED
+        .into_iter()
+        .filter(|(name, _)| conf.get(name).is_some());
+    settings
+        .notes
+        .extend(dropped.map(|(_, text)| Note::new(text)));
     settings
 }
 
@@ -179,16 +276,28 @@ fn installed(conf: &Conf) -> Vec<(PathBuf, Format)> {
         ("Le_RealKeyPath", Format::Key),
         ("Le_RealFullChainPath", Format::Fullchain),
     ] {
-        let Some(path) = conf.get(name).map(|path| conf.folder.join(path)) else { continue };
+        let Some(path) = conf.get(name).map(|path| conf.folder.join(path)) else {
+            continue;
+        };
         if is_own_file(conf, &path)
             || std::fs::read_link(&path).is_ok_and(|to| is_own_file(conf, &path.with_file_name(to)))
         {
             continue;
         }
-        let path = path.canonicalize().ok().filter(|_| path.is_symlink()).unwrap_or(path);
+        let path = path
+            .canonicalize()
+            .ok()
+            .filter(|_| path.is_symlink())
+            .unwrap_or(path);
         match outputs.iter_mut().find(|(other, _)| *other == path) {
             // One path for the certificate and its chain gets both.
-            Some((_, earlier)) => *earlier = if format == Format::Chain { Format::Fullchain } else { format },
+            Some((_, earlier)) => {
+                *earlier = if format == Format::Chain {
+                    Format::Fullchain
+                } else {
+                    format
+                }
+            }
             None => outputs.push((path, format)),
         }
     }
@@ -199,5 +308,10 @@ fn installed(conf: &Conf) -> Vec<(PathBuf, Format)> {
 fn is_own_file(conf: &Conf, path: &Path) -> bool {
     let name = disk::name_of(path);
     let is_usual = name.ends_with(".cer") || name.strip_suffix(".key") == Some(conf.domain);
-    is_usual && path.parent().and_then(|up| up.canonicalize().ok()).as_deref() == Some(conf.folder)
+    is_usual
+        && path
+            .parent()
+            .and_then(|up| up.canonicalize().ok())
+            .as_deref()
+            == Some(conf.folder)
 }

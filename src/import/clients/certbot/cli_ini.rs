@@ -26,7 +26,9 @@ impl CliIni {
             if line.is_empty() || line.starts_with(['#', ';', '[']) || line.starts_with("---") {
                 continue;
             }
-            let end = line.find(|c: char| ":=;#".contains(c) || c.is_whitespace()).unwrap_or(line.len());
+            let end = line
+                .find(|c: char| ":=;#".contains(c) || c.is_whitespace())
+                .unwrap_or(line.len());
             let (key, rest) = line.split_at(end);
             let value = match rest.trim_start().strip_prefix([':', '=']) {
                 Some(value) => unquoted(value.trim_start()),
@@ -47,9 +49,17 @@ impl CliIni {
 
     /// Written as `[a, b]`, or as one value.
     pub fn list(&self, key: &str) -> Vec<&str> {
-        let Some(value) = self.get(key) else { return Vec::new() };
-        match value.strip_prefix('[').and_then(|items| items.strip_suffix(']')) {
-            Some(items) => items.split(',').map(|item| item.trim().trim_matches(['"', '\''])).collect(),
+        let Some(value) = self.get(key) else {
+            return Vec::new();
+        };
+        match value
+            .strip_prefix('[')
+            .and_then(|items| items.strip_suffix(']'))
+        {
+            Some(items) => items
+                .split(',')
+                .map(|item| item.trim().trim_matches(['"', '\'']))
+                .collect(),
             None => vec![value],
         }
     }
@@ -60,9 +70,15 @@ impl CliIni {
 
     fn set(&mut self, key: &str, value: &str) {
         let key = key.trim_start_matches('-').replace('-', "_");
-        let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, name)| (*name).into());
+        let key = ALIASES
+            .iter()
+            .find(|(alias, _)| *alias == key)
+            .map_or(key, |(_, name)| (*name).into());
         // certbot leaves out a flag that is set to false, so the lineage's own value counts.
-        if ["false", "no", "off"].iter().any(|word| value.eq_ignore_ascii_case(word)) {
+        if ["false", "no", "off"]
+            .iter()
+            .any(|word| value.eq_ignore_ascii_case(word))
+        {
             self.0.remove(&key);
         } else {
             self.0.insert(key, value.into());
@@ -71,24 +87,35 @@ impl CliIni {
 }
 
 pub fn is_true(value: &str) -> bool {
-    ["true", "yes", "on", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    ["true", "yes", "on", "1"]
+        .iter()
+        .any(|word| value.eq_ignore_ascii_case(word))
 }
 
 /// Quotes count only if they enclose the whole value. A comment needs white space before it.
 fn unquoted(text: &str) -> &str {
     let up_to_comment = |quote: char| {
         let inner = text.strip_prefix(quote)?;
-        let mut ends = inner.match_indices(quote).filter_map(|(at, _)| inner.split_at_checked(at));
-        ends.find(|(_, rest)| rest.strip_prefix(quote).is_some_and(is_only_comment)).map(|(value, _)| value)
+        let mut ends = inner
+            .match_indices(quote)
+            .filter_map(|(at, _)| inner.split_at_checked(at));
+        ends.find(|(_, rest)| rest.strip_prefix(quote).is_some_and(is_only_comment))
+            .map(|(value, _)| value)
     };
-    up_to_comment('"').or_else(|| up_to_comment('\'')).unwrap_or_else(|| {
-        let mut ends = text.match_indices(char::is_whitespace).filter_map(|(at, _)| text.split_at_checked(at));
-        ends.find(|(_, rest)| is_only_comment(rest)).map_or(text, |(value, _)| value)
-    })
+    up_to_comment('"')
+        .or_else(|| up_to_comment('\''))
+        .unwrap_or_else(|| {
+            let mut ends = text
+                .match_indices(char::is_whitespace)
+                .filter_map(|(at, _)| text.split_at_checked(at));
+            ends.find(|(_, rest)| is_only_comment(rest))
+                .map_or(text, |(value, _)| value)
+        })
 }
 
 fn is_only_comment(rest: &str) -> bool {
-    rest.is_empty() || (rest.starts_with(char::is_whitespace) && rest.trim_start().starts_with(['#', ';']))
+    rest.is_empty()
+        || (rest.starts_with(char::is_whitespace) && rest.trim_start().starts_with(['#', ';']))
 }
 
 #[cfg(test)]
@@ -110,7 +137,10 @@ mod tests {
             ("--deploy-hook = a;b#c ; why", "a;b#c"),
             ("[renew]\r\n  --renew-hook\t'a # b' # why\r\n", "a # b"),
             ("deploy-hook=\"/a b\" c", "\"/a b\" c"),
-            ("deploy-hook = first\n---\n; deploy-hook = no\ndeploy-hook = last, really", "last, really"),
+            (
+                "deploy-hook = first\n---\n; deploy-hook = no\ndeploy-hook = last, really",
+                "last, really",
+            ),
         ] {
             assert_eq!(parsed(text).get("deploy_hook"), Some(value), "{text}");
         }
@@ -118,7 +148,9 @@ mod tests {
 
     #[test]
     fn flags_and_lists_are_read() {
-        let ini = parsed("reuse-key # why\n--staging = Yes\nmust-staple = false\nwebroot-path = [/a, \"/b\"]");
+        let ini = parsed(
+            "reuse-key # why\n--staging = Yes\nmust-staple = false\nwebroot-path = [/a, \"/b\"]",
+        );
         assert!(ini.is_on("reuse_key") && ini.is_on("staging") && ini.get("must_staple").is_none());
         assert_eq!(ini.list("webroot_path"), ["/a", "/b"]);
     }

@@ -6,7 +6,6 @@ mod cli_ini;
 mod dns_plugin;
 mod params;
 
-use crate::model::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +16,10 @@ use self::params::{Params, SECTION};
 use super::ini::Ini;
 use super::{Client, disk};
 use crate::import::link::{KEPT, archive_versions, kept};
-use crate::import::tree::{Ca, Entry, Found, Hook, Hooks, Layout, Note, Part, Server, Settings, Tree};
+use crate::import::tree::{
+    Ca, Entry, Found, Hook, Hooks, Layout, Note, Part, Server, Settings, Tree,
+};
+use crate::model::Problem;
 use crate::model::text::{one_line, some_of};
 use crate::pki::{Chain, Key};
 
@@ -37,7 +39,8 @@ struct Folder<'a> {
 
 pub fn read(path: &Path) -> Result<Tree, Problem> {
     let mut notes = Vec::new();
-    let [pre, post, deploy] = ["pre", "post", "deploy"].map(|kind| programs(&path.join("renewal-hooks").join(kind)));
+    let [pre, post, deploy] =
+        ["pre", "post", "deploy"].map(|kind| programs(&path.join("renewal-hooks").join(kind)));
     let mut folder = Folder {
         path,
         cli_ini: cli_ini(path, &mut notes)?,
@@ -47,38 +50,67 @@ pub fn read(path: &Path) -> Result<Tree, Problem> {
 
     let label = |file: &PathBuf| {
         let name = disk::name_of(file);
-        let label = name.strip_suffix(&format!(".{KEPT}")).unwrap_or(&name).strip_suffix(".conf")?;
+        let label = name
+            .strip_suffix(&format!(".{KEPT}"))
+            .unwrap_or(&name)
+            .strip_suffix(".conf")?;
         (!label.is_empty() && !label.starts_with('.')).then(|| label.to_owned())
     };
-    let labels: BTreeSet<_> = disk::list(&path.join("renewal"))?.iter().filter_map(label).collect();
-    let mut entries: Vec<_> = labels.iter().map(|label| folder.entry(label.clone())).collect();
+    let labels: BTreeSet<_> = disk::list(&path.join("renewal"))?
+        .iter()
+        .filter_map(label)
+        .collect();
+    let mut entries: Vec<_> = labels
+        .iter()
+        .map(|label| folder.entry(label.clone()))
+        .collect();
     note_numbered_twins(&labels, &mut entries);
 
     let known: BTreeSet<_> = entries.iter().map(Entry::folder).collect();
-    let is_stray = |live: &&PathBuf| live.is_dir() && !live.is_symlink() && !known.contains(live.as_path());
+    let is_stray =
+        |live: &&PathBuf| live.is_dir() && !live.is_symlink() && !known.contains(live.as_path());
     for live in disk::list(&path.join("live"))?.iter().filter(is_stray) {
         notes.push(Note::new(format!(
             "{} is not imported: it has no file in renewal/, so certbot did not renew it either",
             live.display()
         )));
     }
-    Ok(Tree { client: Client::Certbot, folder: path.into(), entries, notes })
+    Ok(Tree {
+        client: Client::Certbot,
+        folder: path.into(),
+        entries,
+        notes,
+    })
 }
 
 impl Folder<'_> {
     fn entry(&mut self, label: String) -> Entry {
         let source = self.path.join("renewal").join(format!("{label}.conf"));
         // `--link` renames this file.
-        let own =
-            Ini::read(&Some(kept(&source)).filter(|it| it.exists() && !source.exists()).unwrap_or(source.clone()));
+        let own = Ini::read(
+            &Some(kept(&source))
+                .filter(|it| it.exists() && !source.exists())
+                .unwrap_or(source.clone()),
+        );
         // Only the last part of a recorded path counts: in a copied tree, the rest leads to the original.
-        let recorded = |key| own.as_ref().ok().and_then(|own| own.get("", key)).map(Path::new);
-        let inside = |kind: &str, recorded: Option<&Path>| {
-            let named = recorded.and_then(Path::file_name).map(|name| self.path.join(kind).join(name));
-            named.filter(|path| path.exists()).unwrap_or_else(|| self.path.join(kind).join(&label))
+        let recorded = |key| {
+            own.as_ref()
+                .ok()
+                .and_then(|own| own.get("", key))
+                .map(Path::new)
         };
-        let (live, archive) =
-            (inside("live", recorded("cert").and_then(Path::parent)), inside("archive", recorded("archive_dir")));
+        let inside = |kind: &str, recorded: Option<&Path>| {
+            let named = recorded
+                .and_then(Path::file_name)
+                .map(|name| self.path.join(kind).join(name));
+            named
+                .filter(|path| path.exists())
+                .unwrap_or_else(|| self.path.join(kind).join(&label))
+        };
+        let (live, archive) = (
+            inside("live", recorded("cert").and_then(Path::parent)),
+            inside("archive", recorded("archive_dir")),
+        );
         let found = own.and_then(|own| match own.has(SECTION) {
             true => self.lineage(&label, &own, &source, (&live, &archive)),
             false => Err(Problem::from(format!(
@@ -87,7 +119,14 @@ impl Folder<'_> {
             ))),
         });
         let files = PARTS.map(|part| (live.join(part.file_name()), part)).into();
-        Entry { wanted_name: label.clone(), label, source, files, layout: Layout::Archive(archive), found }
+        Entry {
+            wanted_name: label.clone(),
+            label,
+            source,
+            files,
+            layout: Layout::Archive(archive),
+            found,
+        }
     }
 
     fn lineage(
@@ -98,7 +137,10 @@ impl Folder<'_> {
         (live, archive): (&Path, &Path),
     ) -> Result<Found, Problem> {
         let params = Params::new(own, &self.cli_ini);
-        let (required, preferred) = (params.get("required_profile"), params.get("preferred_profile"));
+        let (required, preferred) = (
+            params.get("required_profile"),
+            params.get("preferred_profile"),
+        );
         let mut settings = Settings {
             profile: required.map(Into::into),
             preferred_profile: preferred.filter(|_| required.is_none()).map(Into::into),
@@ -109,8 +151,13 @@ impl Folder<'_> {
         };
         let (key, chain) = pair(live, "").or_else(|error| {
             let mut versions = archive_versions(archive).into_iter().rev();
-            let newest = versions.find_map(|version| pair(archive, &version.to_string()).ok()).ok_or(&error)?;
-            settings.note(format!("the newest pair in {} was taken, because of this: {error}", archive.display()));
+            let newest = versions
+                .find_map(|version| pair(archive, &version.to_string()).ok())
+                .ok_or(&error)?;
+            settings.note(format!(
+                "the newest pair in {} was taken, because of this: {error}",
+                archive.display()
+            ));
             Ok::<_, String>(newest)
         })?;
         let names = disk::names(&chain, without_number(label).unwrap_or(label))?;
@@ -125,19 +172,32 @@ impl Folder<'_> {
             Some(directory) => directory.to_owned(),
             None => disk::unrecorded_directory(&chain, source)?,
         };
-        let id = own.get(SECTION, "account").filter(|_| own.get(SECTION, "server").is_none_or(|own| own == directory));
+        let id = own.get(SECTION, "account").filter(|_| {
+            own.get(SECTION, "server")
+                .is_none_or(|own| own == directory)
+        });
         let registration = self.accounts.entry((directory.clone(), id.map(Into::into)));
-        let Registration { account, contact } =
-            registration.or_insert_with(|| account::read(self.path, &directory, id)).clone();
+        let Registration { account, contact } = registration
+            .or_insert_with(|| account::read(self.path, &directory, id))
+            .clone();
         let ca = Ca {
             server: Server::Directory(directory),
             account,
             contact: params.get("email").map(Into::into).or(contact),
             ca_file: disk::trust_from("REQUESTS_CA_BUNDLE"),
-            eab: params.get("eab_kid").map(Into::into).zip(params.get("eab_hmac_key").map(Into::into)),
+            eab: params
+                .get("eab_kid")
+                .map(Into::into)
+                .zip(params.get("eab_hmac_key").map(Into::into)),
         };
         note_the_rest(&params, &mut settings);
-        Ok(Found { key: Some(key), chain, names, ca, settings })
+        Ok(Found {
+            key: Some(key),
+            chain,
+            names,
+            ca,
+            settings,
+        })
     }
 
     /// In certbot's order: the programs in `renewal-hooks/KIND`, then the lineage's own, unless it is one of them.
@@ -146,7 +206,12 @@ impl Folder<'_> {
         let list = |programs: &[PathBuf], own: Option<&str>| {
             let programs = if uses_programs { programs } else { &[] };
             let own = own.filter(|line| !programs.iter().any(|program| program == Path::new(line)));
-            programs.iter().cloned().map(Hook::Program).chain(own.map(|line| Hook::Shell(line.into()))).collect()
+            programs
+                .iter()
+                .cloned()
+                .map(Hook::Program)
+                .chain(own.map(|line| Hook::Shell(line.into())))
+                .collect()
         };
         let [pre, post, deploy] = &self.programs;
         Hooks {
@@ -162,19 +227,34 @@ impl Folder<'_> {
 
 /// certbot reads the one in its folder, and then the user's own.
 fn cli_ini(folder: &Path, notes: &mut Vec<Note>) -> Result<CliIni, Problem> {
-    let config_home = disk::environment("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| disk::in_home(".config"));
-    let users = config_home.map(|home| home.join("letsencrypt/cli.ini")).filter(|path| path.exists());
-    notes.extend(users.iter().map(|path| Note::new(format!("{} was read too, as certbot reads it", path.display()))));
+    let config_home = disk::environment("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or_else(|| disk::in_home(".config"));
+    let users = config_home
+        .map(|home| home.join("letsencrypt/cli.ini"))
+        .filter(|path| path.exists());
+    notes.extend(users.iter().map(|path| {
+        Note::new(format!(
+            "{} was read too, as certbot reads it",
+            path.display()
+        ))
+    }));
     let mut ini = CliIni::default();
-    for path in Some(folder.join("cli.ini")).filter(|path| path.exists()).into_iter().chain(users) {
+    for path in Some(folder.join("cli.ini"))
+        .filter(|path| path.exists())
+        .into_iter()
+        .chain(users)
+    {
         ini.add(&String::from_utf8_lossy(&disk::bytes(&path)?).replace('\u{feff}', ""));
     }
     Ok(ini)
 }
 
 fn programs(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
-    let is_executable =
-        |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let is_executable = |path: &Path| {
+        path.metadata()
+            .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    };
     let mut paths = disk::list(folder)?;
     paths.retain(|path| is_executable(path) && !disk::name_of(path).ends_with('~'));
     Ok(paths)
@@ -189,8 +269,9 @@ fn directory<'a>(params: &Params<'a>, settings: &mut Settings) -> Option<&'a str
         return Some(own);
     }
     if own != chosen {
-        settings
-            .note(format!("it came from {own}, but cli.ini sends its renewals to {chosen}, and so will certkeeper"));
+        settings.note(format!(
+            "it came from {own}, but cli.ini sends its renewals to {chosen}, and so will certkeeper"
+        ));
     }
     Some(chosen)
 }
@@ -210,13 +291,21 @@ fn read_installer(params: &Params, settings: &mut Settings) {
 fn read_schedule(params: &Params, settings: &mut Settings) {
     if let Some(span) = params.own.get("", "renew_before_expiry") {
         // certbot reads a bare number as days.
-        let parsed = humantime::parse_duration(span).or_else(|_| humantime::parse_duration(&format!("{span}d")));
-        settings.renew_before_seconds = parsed.ok().map(|span| span.as_secs()).filter(|seconds| *seconds > 0);
+        let parsed = humantime::parse_duration(span)
+            .or_else(|_| humantime::parse_duration(&format!("{span}d")));
+        settings.renew_before_seconds = parsed
+            .ok()
+            .map(|span| span.as_secs())
+            .filter(|seconds| *seconds > 0);
         if settings.renew_before_seconds.is_none() {
             settings.note("`renew_before_expiry` is not carried over; set `renew_before`");
         }
     }
-    if params.is_on("no_autorenew") | params.get("autorenew").is_some_and(|it| it.eq_ignore_ascii_case("false")) {
+    if params.is_on("no_autorenew")
+        | params
+            .get("autorenew")
+            .is_some_and(|it| it.eq_ignore_ascii_case("false"))
+    {
         settings.warn("certbot had `autorenew = False`, but certkeeper renews all that is declared; delete its config to stop that");
     }
     settings.allows_subset = params.is_on("allow_subset_of_names");
@@ -224,17 +313,22 @@ fn read_schedule(params: &Params, settings: &mut Settings) {
 
 /// certbot would change the key at the next renewal. Declaring that here would cause an order at once.
 fn check_key_type(params: &Params, key: &Key, settings: &mut Settings) {
-    let Some(present) = key.key_type() else { return };
+    let Some(present) = key.key_type() else {
+        return;
+    };
     let wanted = match params.get("key_type") {
         Some("rsa") => format!("rsa-{}", params.get("rsa_key_size").unwrap_or("2048")),
-        Some("ecdsa") => {
-            params.get("elliptic_curve").unwrap_or("secp256r1").replace("secp", "ecdsa-p").replace("r1", "")
-        }
+        Some("ecdsa") => params
+            .get("elliptic_curve")
+            .unwrap_or("secp256r1")
+            .replace("secp", "ecdsa-p")
+            .replace("r1", ""),
         _ => return,
     };
     if wanted != present.name() {
-        settings
-            .note(format!("certbot would renew it with another kind of key; for that, set key_type = \"{wanted}\""));
+        settings.note(format!(
+            "certbot would renew it with another kind of key; for that, set key_type = \"{wanted}\""
+        ));
     }
 }
 
@@ -243,8 +337,10 @@ fn note_the_rest(params: &Params, settings: &mut Settings) {
         settings
             .warn("certbot did not check the CA's TLS certificate, and certkeeper does; set the issuer's `ca_file`");
     }
-    let (of_server, others): (Vec<_>, Vec<_>) =
-        params.not_carried_over().into_iter().partition(|key| key.starts_with("nginx_") || key.starts_with("apache_"));
+    let (of_server, others): (Vec<_>, Vec<_>) = params
+        .not_carried_over()
+        .into_iter()
+        .partition(|key| key.starts_with("nginx_") || key.starts_with("apache_"));
     if !of_server.is_empty() {
         settings.note(format!(
             "not carried over: {}. For a server in an unusual place, set `test` and `command` in its [service] section",
@@ -252,7 +348,10 @@ fn note_the_rest(params: &Params, settings: &mut Settings) {
         ));
     }
     if !others.is_empty() {
-        settings.note(format!("not carried over, since certkeeper has no such setting: {}", some_of(others, 20)));
+        settings.note(format!(
+            "not carried over, since certkeeper has no such setting: {}",
+            some_of(others, 20)
+        ));
     }
 }
 
@@ -268,11 +367,15 @@ fn note_numbered_twins(labels: &BTreeSet<String>, entries: &mut [Entry]) {
 
 /// `example.org` for `example.org-0001`.
 fn without_number(label: &str) -> Option<&str> {
-    label.rsplit_once('-').filter(|(_, end)| end.len() == 4 && end.parse::<u16>().is_ok()).map(|(start, _)| start)
+    label
+        .rsplit_once('-')
+        .filter(|(_, end)| end.len() == 4 && end.parse::<u16>().is_ok())
+        .map(|(start, _)| start)
 }
 
 /// `version` is empty in `live/`.
 fn pair(folder: &Path, version: &str) -> Result<(Key, Chain), Problem> {
-    let [cert, chain, fullchain, key] = PARTS.map(|part| folder.join(format!("{}{version}.pem", part.stem())));
+    let [cert, chain, fullchain, key] =
+        PARTS.map(|part| folder.join(format!("{}{version}.pem", part.stem())));
     disk::pair(&key, &[&[&fullchain], &[&cert, &chain]])
 }

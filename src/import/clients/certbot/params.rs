@@ -32,18 +32,29 @@ pub struct Params<'a> {
 
 impl<'a> Params<'a> {
     pub fn new(own: &'a Ini, shared: &'a CliIni) -> Self {
-        Self { own, shared, asked: RefCell::default() }
+        Self {
+            own,
+            shared,
+            asked: RefCell::default(),
+        }
     }
 
     /// An empty value in `cli.ini` turns the lineage's own off.
     pub fn get(&self, key: &str) -> Option<&'a str> {
         self.asked.borrow_mut().insert(key.into());
-        self.shared.get(key).or(self.own.get(SECTION, key)).filter(|value| !value.is_empty())
+        self.shared
+            .get(key)
+            .or(self.own.get(SECTION, key))
+            .filter(|value| !value.is_empty())
     }
 
     pub fn list(&self, key: &str) -> Vec<&'a str> {
         self.asked.borrow_mut().insert(key.into());
-        if self.shared.get(key).is_some() { self.shared.list(key) } else { self.own.list(SECTION, key) }
+        if self.shared.get(key).is_some() {
+            self.shared.list(key)
+        } else {
+            self.own.list(SECTION, key)
+        }
     }
 
     pub fn is_on(&self, flag: &str) -> bool {
@@ -53,31 +64,72 @@ impl<'a> Params<'a> {
     /// The lineage's file calls it `renew_hook`, and that name wins there.
     pub fn deploy_hook(&self) -> Option<&'a str> {
         let (old_name, new_name) = (self.get("renew_hook"), self.get("deploy_hook"));
-        if self.shared.get("deploy_hook").is_some() { new_name } else { old_name.or(new_name) }
+        if self.shared.get("deploy_hook").is_some() {
+            new_name
+        } else {
+            old_name.or(new_name)
+        }
     }
 
     pub fn authenticator(&self) -> Option<String> {
-        let is_plugin =
-            |key: &&str| PLUGIN_FLAGS.contains(key) || key.strip_prefix("dns_").is_some_and(|name| !name.contains('_'));
-        let flag = self.shared.keys().filter(is_plugin).find(|key| self.is_on(key));
-        let named =
-            self.shared.get("authenticator").or(flag).or(self.get("configurator")).or(self.get("authenticator"));
+        let is_plugin = |key: &&str| {
+            PLUGIN_FLAGS.contains(key)
+                || key
+                    .strip_prefix("dns_")
+                    .is_some_and(|name| !name.contains('_'))
+        };
+        let flag = self
+            .shared
+            .keys()
+            .filter(is_plugin)
+            .find(|key| self.is_on(key));
+        let named = self
+            .shared
+            .get("authenticator")
+            .or(flag)
+            .or(self.get("configurator"))
+            .or(self.get("authenticator"));
         named.map(|name| name.replace('_', "-"))
     }
 
     pub fn installer(&self) -> Option<&'a str> {
-        let flag = ["nginx", "apache"].into_iter().find(|server| self.shared.is_on(server));
-        self.shared.get("installer").or(flag).or(self.get("configurator")).or(self.get("installer"))
+        let flag = ["nginx", "apache"]
+            .into_iter()
+            .find(|server| self.shared.is_on(server));
+        self.shared
+            .get("installer")
+            .or(flag)
+            .or(self.get("configurator"))
+            .or(self.get("installer"))
     }
 
     /// The options that nothing has asked for, but for those of plugins that the lineage does not use.
     pub fn not_carried_over(&self) -> BTreeSet<&'a str> {
-        let plugins: Vec<_> = self.authenticator().into_iter().chain(self.installer().map(Into::into)).collect();
-        let is_in_use = |key: &str| plugins.iter().any(|plugin| key.starts_with(&plugin.replace('-', "_")));
-        let is_of_a_plugin =
-            |key: &str| PLUGIN_FLAGS.iter().chain(&["dns_", "http01_"]).any(|plugin| key.starts_with(plugin));
-        let own = self.own.keys(SECTION).filter(|key| self.own.get(SECTION, key).is_some_and(|value| value != "False"));
-        let keys = own.chain(self.shared.keys()).filter(|key| !self.asked.borrow().contains(*key));
-        keys.filter(|key| !IRRELEVANT.contains(key) && (is_in_use(key) || !is_of_a_plugin(key))).collect()
+        let plugins: Vec<_> = self
+            .authenticator()
+            .into_iter()
+            .chain(self.installer().map(Into::into))
+            .collect();
+        let is_in_use = |key: &str| {
+            plugins
+                .iter()
+                .any(|plugin| key.starts_with(&plugin.replace('-', "_")))
+        };
+        let is_of_a_plugin = |key: &str| {
+            PLUGIN_FLAGS
+                .iter()
+                .chain(&["dns_", "http01_"])
+                .any(|plugin| key.starts_with(plugin))
+        };
+        let own = self.own.keys(SECTION).filter(|key| {
+            self.own
+                .get(SECTION, key)
+                .is_some_and(|value| value != "False")
+        });
+        let keys = own
+            .chain(self.shared.keys())
+            .filter(|key| !self.asked.borrow().contains(*key));
+        keys.filter(|key| !IRRELEVANT.contains(key) && (is_in_use(key) || !is_of_a_plugin(key)))
+            .collect()
     }
 }

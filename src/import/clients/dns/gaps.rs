@@ -12,7 +12,14 @@ pub const MISSING: &[(&str, &[&str], &str)] = &[
 /// Settings without which a renewal usually works.
 pub const DROPPED: &[(&str, &[&str])] = &[
     ("azure", &["AZUREDNS_PRIVATEZONE", "AZURE_PRIVATE_ZONE"]),
-    ("cloudflare", &["CF_ZONE_API_TOKEN", "CLOUDFLARE_ZONE_API_TOKEN", "CLOUDFLARE_BASE_URL"]),
+    (
+        "cloudflare",
+        &[
+            "CF_ZONE_API_TOKEN",
+            "CLOUDFLARE_ZONE_API_TOKEN",
+            "CLOUDFLARE_BASE_URL",
+        ],
+    ),
     ("dnsimple", &["DNSIMPLE_BASE_URL"]),
     ("hetzner", &["HETZNER_API", "HETZNER_TTL"]),
     ("inwx", &["INWX_SANDBOX"]),

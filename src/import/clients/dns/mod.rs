@@ -2,7 +2,6 @@
 
 mod gaps;
 
-use crate::model::Problem;
 use std::net::Ipv6Addr;
 use std::path::Path;
 
@@ -11,6 +10,7 @@ use super::disk;
 use super::ini::Ini;
 use crate::config::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
 use crate::import::tree::{Dns, Script, Settings};
+use crate::model::Problem;
 use crate::model::text::{one_line, some_of};
 
 pub struct TsigKey {
@@ -26,26 +26,38 @@ type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dns, Problem> {
     let shown = one_line(theirs, 80);
     let variable = |name: &str| given(name).or_else(|| derived(name, given));
-    let provider = HOSTED.iter().find(|it| it.name == theirs || it.other_names.contains(&theirs));
-    let provider = provider.ok_or_else(|| format!("the DNS provider `{shown}` is not carried over"))?;
+    let provider = HOSTED
+        .iter()
+        .find(|it| it.name == theirs || it.other_names.contains(&theirs));
+    let provider =
+        provider.ok_or_else(|| format!("the DNS provider `{shown}` is not carried over"))?;
     let mut dns = translate(provider, &shown, &variable)?;
     if dns.secrets.is_empty() && provider.options.iter().any(|key| key.name == "credentials") {
         dns.set("credentials", "instance");
         settings.warn("no DNS key was found, so this machine's own identity is used; test it with `certkeeper doctor`");
     }
-    let has = |key: &str| dns.keys.iter().any(|(it, _)| it == key) || dns.secrets.iter().any(|(it, _)| it == key);
+    let has = |key: &str| {
+        dns.keys.iter().any(|(it, _)| it == key) || dns.secrets.iter().any(|(it, _)| it == key)
+    };
     if let Some(lack) = provider.lacking_login(has) {
-        return Err(Problem::from(format!("no login was found for the DNS provider `{shown}`, and {lack}")));
+        return Err(Problem::from(format!(
+            "no login was found for the DNS provider `{shown}`, and {lack}"
+        )));
     }
     if provider.holds_one_value {
         dns.set("sequential", true);
     }
     let is_set = |name: &&&str| variable(name).is_some_and(|value| value != "false");
-    let missing = MISSING
+    let missing = MISSING.iter().filter(|(provider, names, _)| {
+        *provider == dns.provider && names.iter().any(|name| is_set(&name))
+    });
+    settings
+        .missing_for_dns
+        .extend(missing.map(|(.., text)| (*text).into()));
+    let dropped = DROPPED
         .iter()
-        .filter(|(provider, names, _)| *provider == dns.provider && names.iter().any(|name| is_set(&name)));
-    settings.missing_for_dns.extend(missing.map(|(.., text)| (*text).into()));
-    let dropped = DROPPED.iter().filter(|(provider, _)| *provider == dns.provider).flat_map(|(_, names)| *names);
+        .filter(|(provider, _)| *provider == dns.provider)
+        .flat_map(|(_, names)| *names);
     let dropped = some_of(dropped.filter(is_set), 10);
     if !dropped.is_empty() {
         settings.note(format!(
@@ -55,13 +67,29 @@ pub fn hosted(theirs: &str, given: Lookup, settings: &mut Settings) -> Result<Dn
     Ok(dns)
 }
 
-fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) -> Result<Dns, Problem> {
-    let mut dns = Dns { provider: provider.name, ..Dns::default() };
-    let keys = provider.options.iter().map(|key| (key, false)).chain(provider.secrets.iter().map(|key| (key, true)));
+fn translate(
+    provider: &'static HostedProvider,
+    theirs: &str,
+    variable: Lookup,
+) -> Result<Dns, Problem> {
+    let mut dns = Dns {
+        provider: provider.name,
+        ..Dns::default()
+    };
+    let keys = provider
+        .options
+        .iter()
+        .map(|key| (key, false))
+        .chain(provider.secrets.iter().map(|key| (key, true)));
     // certbot's `credentials` is the path of a file.
     for (key, is_secret) in keys.filter(|(key, _)| key.name != "credentials") {
         let (name, ours) = (key.name, provider.name);
-        match key.other_names.iter().chain([&name]).find_map(|name| variable(name)) {
+        match key
+            .other_names
+            .iter()
+            .chain([&name])
+            .find_map(|name| variable(name))
+        {
             None if key.required => {
                 return Err(Problem::from(format!(
                     "no `{name}` was found for the DNS provider `{theirs}`, and certkeeper's `{ours}` needs one"
@@ -69,9 +97,13 @@ fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) 
             }
             None => {}
             Some(value) if is_secret => dns.secrets.push((name.into(), value)),
-            Some(value) if key.choices.is_empty() || key.choices.contains(&&*value) => dns.set(name, value),
+            Some(value) if key.choices.is_empty() || key.choices.contains(&&*value) => {
+                dns.set(name, value)
+            }
             Some(_) => {
-                return Err(Problem::from(format!("certkeeper does not know the `{name}` that is set for `{theirs}`")));
+                return Err(Problem::from(format!(
+                    "certkeeper does not know the `{name}` that is set for `{theirs}`"
+                )));
             }
         }
     }
@@ -82,7 +114,11 @@ fn translate(provider: &'static HostedProvider, theirs: &str, variable: Lookup) 
 fn derived(name: &str, given: Lookup) -> Option<String> {
     let either = |certbot: &str, acme_sh: &str| given(certbot).or_else(|| given(acme_sh));
     match name {
-        "IONOS_API_KEY" => Some(format!("{}.{}", either("prefix", "IONOS_PREFIX")?, either("secret", "IONOS_SECRET")?)),
+        "IONOS_API_KEY" => Some(format!(
+            "{}.{}",
+            either("prefix", "IONOS_PREFIX")?,
+            either("secret", "IONOS_SECRET")?
+        )),
         "ACME_DNS_STORAGE" => disk::text(Path::new(&given("registration_file")?)).ok(),
         _ => None,
     }
@@ -98,22 +134,45 @@ pub fn with_aws_profile(name: &str, given: Lookup) -> Option<String> {
     if given("AWS_ACCESS_KEY_ID").is_some() {
         return given(name);
     }
-    let profile = given("AWS_PROFILE").or_else(|| given("AWS_DEFAULT_PROFILE")).unwrap_or_else(|| "default".into());
-    let files = [("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"), ("AWS_CONFIG_FILE", ".aws/config")];
+    let profile = given("AWS_PROFILE")
+        .or_else(|| given("AWS_DEFAULT_PROFILE"))
+        .unwrap_or_else(|| "default".into());
+    let files = [
+        ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
+        ("AWS_CONFIG_FILE", ".aws/config"),
+    ];
     files.into_iter().find_map(|(variable, usual)| {
-        let file = Ini::read(&given(variable).map(Into::into).or_else(|| disk::in_home(usual))?).ok()?;
-        file.get(&profile, &key).or(file.get(&format!("profile {profile}"), &key)).map(Into::into)
+        let file = Ini::read(
+            &given(variable)
+                .map(Into::into)
+                .or_else(|| disk::in_home(usual))?,
+        )
+        .ok()?;
+        file.get(&profile, &key)
+            .or(file.get(&format!("profile {profile}"), &key))
+            .map(Into::into)
     })
 }
 
-pub fn rfc2136(server: Option<String>, port: Option<String>, key: Option<TsigKey>) -> Result<Dns, Problem> {
+pub fn rfc2136(
+    server: Option<String>,
+    port: Option<String>,
+    key: Option<TsigKey>,
+) -> Result<Dns, Problem> {
     let server = server.ok_or("no server was found for the DNS updates")?;
     if server.contains([',', ' ']) {
-        return Err("the DNS updates went to several servers, and certkeeper sends them to one".into());
+        return Err(
+            "the DNS updates went to several servers, and certkeeper sends them to one".into(),
+        );
     }
-    let mut dns = Dns { provider: "rfc2136", ..Dns::default() };
+    let mut dns = Dns {
+        provider: "rfc2136",
+        ..Dns::default()
+    };
     match port {
-        Some(port) if server.parse::<Ipv6Addr>().is_ok() => dns.set("server", format!("[{server}]:{port}")),
+        Some(port) if server.parse::<Ipv6Addr>().is_ok() => {
+            dns.set("server", format!("[{server}]:{port}"))
+        }
         Some(port) => dns.set("server", format!("{server}:{port}")),
         None => dns.set("server", server),
     }
@@ -133,27 +192,47 @@ pub fn rfc2136(server: Option<String>, port: Option<String>, key: Option<TsigKey
 }
 
 pub fn command(words: Vec<String>) -> Dns {
-    let mut dns = Dns { provider: "command", ..Dns::default() };
+    let mut dns = Dns {
+        provider: "command",
+        ..Dns::default()
+    };
     dns.set("command", words);
     dns
 }
 
 pub fn script(text: String, is_private: bool) -> Dns {
-    Dns { provider: "command", script: Some(Script { text, is_private, is_certbots: false }), ..Dns::default() }
+    Dns {
+        provider: "command",
+        script: Some(Script {
+            text,
+            is_private,
+            is_certbots: false,
+        }),
+        ..Dns::default()
+    }
 }
 
 impl TsigKey {
     /// A file as `tsig-keygen` writes it.
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let text = disk::text(path)?;
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', '/']));
-        let words = lines.flat_map(|line| line.split([' ', '\t', '"', ';', '{', '}'])).filter(|word| !word.is_empty());
+        let lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with(['#', '/']));
+        let words = lines
+            .flat_map(|line| line.split([' ', '\t', '"', ';', '{', '}']))
+            .filter(|word| !word.is_empty());
         match words.take(6).collect::<Vec<_>>()[..] {
             ["key", name, "algorithm", algorithm, "secret", secret]
-            | ["key", name, "secret", secret, "algorithm", algorithm] => {
-                Ok(Self { name: name.into(), algorithm: algorithm.into(), secret: secret.into() })
-            }
-            _ => Err(Problem::from(format!("{} is not a TSIG key as `tsig-keygen` writes one", path.display()))),
+            | ["key", name, "secret", secret, "algorithm", algorithm] => Ok(Self {
+                name: name.into(),
+                algorithm: algorithm.into(),
+                secret: secret.into(),
+            }),
+            _ => Err(Problem::from(format!(
+                "{} is not a TSIG key as `tsig-keygen` writes one",
+                path.display()
+            ))),
         }
     }
 }
@@ -172,12 +251,24 @@ mod tests {
                 _ => "https://value.test".into(),
             };
             let dns = translate(provider, "x", &|name| Some(value(name))).unwrap();
-            let options = dns.keys.iter().map(|(key, value)| format!("{key} = {value}\n"));
-            let secrets = dns.secrets.iter().map(|(key, _)| format!("{key}_file = 'x'\n"));
-            let text = format!("[dns.x]\nprovider = '{ours}'\n{}", options.chain(secrets).collect::<String>());
+            let options = dns
+                .keys
+                .iter()
+                .map(|(key, value)| format!("{key} = {value}\n"));
+            let secrets = dns
+                .secrets
+                .iter()
+                .map(|(key, _)| format!("{key}_file = 'x'\n"));
+            let text = format!(
+                "[dns.x]\nprovider = '{ours}'\n{}",
+                options.chain(secrets).collect::<String>()
+            );
             crate::config::parse(&text, Path::new("/etc/ck")).unwrap();
             let found = hosted(ours, &|_| None, &mut Settings::default());
-            assert!(found.is_err() || matches!(ours, "route53" | "google-cloud"), "{ours}");
+            assert!(
+                found.is_err() || matches!(ours, "route53" | "google-cloud"),
+                "{ours}"
+            );
         }
     }
 }

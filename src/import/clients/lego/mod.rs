@@ -4,7 +4,6 @@ mod config_file;
 mod dns_challenge;
 mod yaml;
 
-use crate::model::Problem;
 use std::path::{Path, PathBuf};
 
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
@@ -16,6 +15,7 @@ use crate::config::Format;
 use crate::import::issuers::authority;
 use crate::import::link::original;
 use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
+use crate::model::Problem;
 
 /// What lego files an account under when it has no address.
 const NO_EMAIL: &str = "noemail@example.com";
@@ -42,27 +42,55 @@ pub fn read(folder: &Path) -> Result<Tree, Problem> {
     notes.extend(config.as_ref().err().map(Note::action));
     let mut accounts = Vec::new();
     for host in disk::list(&folder.join("accounts")).unwrap_or_default() {
-        let read = |folder: PathBuf| Some(Registered { json: disk::json(&folder.join("account.json")).ok()?, folder });
-        accounts.extend(disk::list(&host).unwrap_or_default().into_iter().filter_map(read));
+        let read = |folder: PathBuf| {
+            Some(Registered {
+                json: disk::json(&folder.join("account.json")).ok()?,
+                folder,
+            })
+        };
+        accounts.extend(
+            disk::list(&host)
+                .unwrap_or_default()
+                .into_iter()
+                .filter_map(read),
+        );
     }
-    let storage = Storage { certificates: folder.join("certificates"), accounts, config };
+    let storage = Storage {
+        certificates: folder.join("certificates"),
+        accounts,
+        config,
+    };
 
     let stem = |path: &PathBuf| {
         let name = disk::name_of(path);
         let stem = name.strip_suffix(".json").or(name.strip_suffix(".crt"))?;
         (!stem.ends_with(".issuer") || path.with_extension("key").exists()).then(|| stem.to_owned())
     };
-    let stems: std::collections::BTreeSet<_> = disk::list(&storage.certificates)?.iter().filter_map(stem).collect();
+    let stems: std::collections::BTreeSet<_> = disk::list(&storage.certificates)?
+        .iter()
+        .filter_map(stem)
+        .collect();
     let entries = stems.into_iter().map(|stem| storage.entry(stem)).collect();
-    Ok(Tree { client: Client::Lego, folder, entries, notes })
+    Ok(Tree {
+        client: Client::Lego,
+        folder,
+        entries,
+        notes,
+    })
 }
 
 impl Storage {
     fn entry(&self, stem: String) -> Entry {
-        let [crt, issuer, key] = ["crt", "issuer.crt", "key"].map(|ending| self.file(&stem, ending));
+        let [crt, issuer, key] =
+            ["crt", "issuer.crt", "key"].map(|ending| self.file(&stem, ending));
         // With `--no-bundle` it holds the leaf alone.
-        let is_bundle = disk::text(&original(&crt)).map_or(true, |pem| pem.matches("-----BEGIN ").count() != 1);
-        let choices: &[&[&Path]] = if is_bundle { &[&[&crt]] } else { &[&[&crt, &issuer], &[&crt]] };
+        let is_bundle =
+            disk::text(&original(&crt)).map_or(true, |pem| pem.matches("-----BEGIN ").count() != 1);
+        let choices: &[&[&Path]] = if is_bundle {
+            &[&[&crt]]
+        } else {
+            &[&[&crt, &issuer], &[&crt]]
+        };
         let found = disk::pair(&key, choices).and_then(|(pair_key, chain)| {
             let resource = disk::json(&self.file(&stem, "json"))?;
             let id = text(&resource["id"]).or(text(&resource["domain"])).unwrap_or(&stem);
@@ -89,7 +117,14 @@ impl Storage {
         Entry {
             source: crt.clone(),
             files: vec![
-                (crt, if is_bundle { Part::Fullchain } else { Part::Cert }),
+                (
+                    crt,
+                    if is_bundle {
+                        Part::Fullchain
+                    } else {
+                        Part::Cert
+                    },
+                ),
                 (issuer, Part::Chain),
                 (key, Part::Key),
             ],
@@ -114,14 +149,24 @@ impl Storage {
     fn read_bundles(&self, stem: &str, password: Option<&str>, settings: &mut Settings) {
         let [pem, pfx] = ["pem", "pfx"].map(|ending| self.file(stem, ending));
         if pem.exists() {
-            settings.bundles.push(Bundle { path: pem, format: Format::Combined, password: None });
+            settings.bundles.push(Bundle {
+                path: pem,
+                format: Format::Combined,
+                password: None,
+            });
         }
         let Ok(bytes) = disk::bytes(&pfx) else { return };
-        let password = password.map(Into::into).or(disk::environment("LEGO_PFX_PASSWORD"));
+        let password = password
+            .map(Into::into)
+            .or(disk::environment("LEGO_PFX_PASSWORD"));
         let password = password.unwrap_or_else(|| DEFAULT_PFX_PASSWORD.into());
         if KeyStore::from_pkcs12(&bytes, &password, Pkcs12ImportPolicy::Raw).is_ok() {
             // lego's default ciphers are the old ones, so its readers may know no others.
-            settings.bundles.push(Bundle { path: pfx, format: Format::Pkcs12Legacy, password: Some(password) });
+            settings.bundles.push(Bundle {
+                path: pfx,
+                format: Format::Pkcs12Legacy,
+                password: Some(password),
+            });
         } else {
             settings.missing.push(format!("the password of {} is unknown; add an output for it with format = \"pkcs12\", `password_file` and `adopt = true`", pfx.display()));
         }
@@ -131,25 +176,40 @@ impl Storage {
     fn ca(&self, resource: &Value, account_id: Option<&str>) -> Result<Ca, Problem> {
         let url = text(&resource["certUrl"]).or(text(&resource["certStableUrl"]));
         let shared = |account: &Registered| {
-            account.url().zip(url).map_or(0, |(a, b)| a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
+            account.url().zip(url).map_or(0, |(a, b)| {
+                a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
+            })
         };
         let is_there = |account: &&Registered| match url {
             Some(url) => account.url().and_then(authority) == authority(url),
             None => self.accounts.len() == 1,
         };
-        let account = self.accounts.iter().filter(is_there).rev().max_by_key(|account| {
-            (account_id == Some(&disk::name_of(&account.folder)), shared(account), account.is_valid())
-        });
+        let account = self
+            .accounts
+            .iter()
+            .filter(is_there)
+            .rev()
+            .max_by_key(|account| {
+                (
+                    account_id == Some(&disk::name_of(&account.folder)),
+                    shared(account),
+                    account.is_valid(),
+                )
+            });
         let server = match account.and_then(|account| text(&account.json["server"])) {
             Some(directory) => Server::Directory(directory.into()),
-            None => {
-                Server::Near(url.or(account.and_then(Registered::url)).ok_or("lego's record of it names no CA")?.into())
-            }
+            None => Server::Near(
+                url.or(account.and_then(Registered::url))
+                    .ok_or("lego's record of it names no CA")?
+                    .into(),
+            ),
         };
         Ok(Ca {
             server,
             account: match account {
-                Some(account) if account.is_valid() => disk::account(account.url(), &account.key_file()),
+                Some(account) if account.is_valid() => {
+                    disk::account(account.url(), &account.key_file())
+                }
                 _ => Err("lego's folder has no valid one at this CA".into()),
             },
             contact: account
@@ -170,9 +230,17 @@ impl Storage {
 fn add_hook_variables(stem: &str, ca: &Ca, settings: &mut Settings) {
     let exported = &mut settings.hooks.environment.exported;
     exported.push(("LEGO_HOOK_CERT_NAME_SANITIZED".into(), stem.into()));
-    exported.extend(ca.contact.clone().map(|email| ("LEGO_HOOK_ACCOUNT_EMAIL".into(), email)));
+    exported.extend(
+        ca.contact
+            .clone()
+            .map(|email| ("LEGO_HOOK_ACCOUNT_EMAIL".into(), email)),
+    );
     for Bundle { path, format, .. } in &settings.bundles {
-        let name = if *format == Format::Combined { "LEGO_HOOK_CERT_PEM_PATH" } else { "LEGO_HOOK_CERT_PFX_PATH" };
+        let name = if *format == Format::Combined {
+            "LEGO_HOOK_CERT_PEM_PATH"
+        } else {
+            "LEGO_HOOK_CERT_PFX_PATH"
+        };
         exported.push((name.into(), path.to_string_lossy().into_owned()));
     }
 }
@@ -185,7 +253,9 @@ impl Registered {
 
     fn is_valid(&self) -> bool {
         let registration = &self.json["registration"];
-        text(&registration["status"]).or(text(&registration["body"]["status"])).is_none_or(|status| status == "valid")
+        text(&registration["status"])
+            .or(text(&registration["body"]["status"]))
+            .is_none_or(|status| status == "valid")
     }
 
     fn key_file(&self) -> PathBuf {

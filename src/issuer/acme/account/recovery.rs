@@ -29,11 +29,15 @@ impl Diagnosis {
     pub fn fault(&self, failure: &AcmeError) -> IssuerError {
         match self {
             Self::Fine => failure.fault(Scope::Request),
-            Self::KeyChanged(_) => {
-                IssuerError::new(IssuerErrorKind::KeyChanged, "the account's key was changed during the order")
-            }
+            Self::KeyChanged(_) => IssuerError::new(
+                IssuerErrorKind::KeyChanged,
+                "the account's key was changed during the order",
+            ),
             Self::Gone => gone(),
-            Self::Revoked => IssuerError::new(IssuerErrorKind::Refused, format!("{failure}; {}", super::revoked())),
+            Self::Revoked => IssuerError::new(
+                IssuerErrorKind::Refused,
+                format!("{failure}; {}", super::revoked()),
+            ),
         }
     }
 }
@@ -52,7 +56,9 @@ impl Acme {
     pub async fn account_status(&self) -> Result<Option<AccountStatus>, IssuerError> {
         let _lock = self.lock_files().await;
         let ask = async {
-            let Some(key) = self.on_disk(AccountFiles::key).await? else { return Ok(None) };
+            let Some(key) = self.on_disk(AccountFiles::key).await? else {
+                return Ok(None);
+            };
             // After a key change that was cut off, the CA may have either key.
             if let Some(next) = self.on_disk(AccountFiles::next_key).await?
                 && matches!(self.look_up(&next).await?, Lookup::Found { .. })
@@ -70,16 +76,26 @@ impl Acme {
     }
 
     /// CAs report a lost account or a wrong key in many ways, so the CA is asked about the key instead.
-    pub(in crate::issuer::acme) async fn diagnose(&self, session: &Arc<Session>, failure: &AcmeError) -> Diagnosis {
+    pub(in crate::issuer::acme) async fn diagnose(
+        &self,
+        session: &Arc<Session>,
+        failure: &AcmeError,
+    ) -> Diagnosis {
         if !failure.may_concern_account() {
             return Diagnosis::Fine;
         }
         if self.is_current(session).await {
-            return if session.is_revoked.load(Relaxed) { Diagnosis::Revoked } else { Diagnosis::Fine };
+            return if session.is_revoked.load(Relaxed) {
+                Diagnosis::Revoked
+            } else {
+                Diagnosis::Fine
+            };
         }
         match self.existing_session().await {
             Ok(Some(new)) if new.url != session.url => Diagnosis::Gone,
-            Ok(Some(new)) if new.key.pkcs8_der() != session.key.pkcs8_der() => Diagnosis::KeyChanged(new),
+            Ok(Some(new)) if new.key.pkcs8_der() != session.key.pkcs8_der() => {
+                Diagnosis::KeyChanged(new)
+            }
             // An order is never given up on a guess, since its certificate may already exist.
             Ok(Some(_)) | Err(_) => Diagnosis::Fine,
             Ok(None) => Diagnosis::Gone,
@@ -93,7 +109,11 @@ impl Acme {
     /// Closes the session if the files or the CA disagree with it.
     async fn is_current(&self, session: &Arc<Session>) -> bool {
         let mut sessions = self.sessions.lock().await;
-        if sessions.open.as_ref().is_none_or(|open| !Arc::ptr_eq(open, session)) {
+        if sessions
+            .open
+            .as_ref()
+            .is_none_or(|open| !Arc::ptr_eq(open, session))
+        {
             return false;
         }
         if locked(&session.confirmed_at).is_some_and(|at| at.elapsed() < SHARED_FOR) {
@@ -109,20 +129,28 @@ impl Acme {
 
     /// Brings the files into line with what the CA knows, and says whether the session is out of date.
     async fn recover(&self, session: &Session) -> Result<bool, AcmeError> {
-        let Some((key, known)) = self.saved().await? else { return Ok(true) };
-        if known.url != session.url || key.pkcs8_der() != session.key.pkcs8_der() || self.resolve_rollover().await? {
+        let Some((key, known)) = self.saved().await? else {
+            return Ok(true);
+        };
+        if known.url != session.url
+            || key.pkcs8_der() != session.key.pkcs8_der()
+            || self.resolve_rollover().await?
+        {
             return Ok(true);
         }
         let directory = &self.settings.endpoint.directory;
         let found = self.look_up(&key).await?;
-        session.is_revoked.store(matches!(found, Lookup::Revoked), Relaxed);
+        session
+            .is_revoked
+            .store(matches!(found, Lookup::Revoked), Relaxed);
         match found {
             Lookup::Revoked => return Ok(false),
             Lookup::Found { url, .. } if url == session.url => return Ok(false),
             Lookup::Found { url, .. } => self.save(&key, &url, known.contact).await?,
             Lookup::Unknown => {
                 tracing::warn!("{directory} has no account for our key; creating a new account");
-                self.on_disk(move |files| files.forget_registration(&key)).await?;
+                self.on_disk(move |files| files.forget_registration(&key))
+                    .await?;
             }
             Lookup::Deactivated => {
                 tracing::warn!("our account at {directory} is deactivated; creating a new account");

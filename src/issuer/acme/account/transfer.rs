@@ -15,13 +15,19 @@ impl Acme {
         let take = async {
             match self.saved().await? {
                 Some((_, known)) if known.url == account => return Ok(false),
-                Some(_) => return Err(AcmeError::Local("certkeeper has another account at this CA".into())),
+                Some(_) => {
+                    return Err(AcmeError::Local(
+                        "certkeeper has another account at this CA".into(),
+                    ));
+                }
                 None => {}
             }
             let ours = self.on_disk(AccountFiles::key_or_new).await?;
             self.ensure_key(account, theirs, &ours).await?;
             self.save(&ours, account, None).await?;
-            self.on_disk(AccountFiles::note_key_change).await.map(|()| true)
+            self.on_disk(AccountFiles::note_key_change)
+                .await
+                .map(|()| true)
         };
         sessions.open = None;
         take.await.map_err(everything)
@@ -32,7 +38,9 @@ impl Acme {
         let (mut sessions, _lock) = (self.sessions.lock().await, self.lock_files().await);
         let give = async {
             self.resolve_rollover().await?;
-            let Some(ours) = self.on_disk(AccountFiles::key).await? else { return Ok(false) };
+            let Some(ours) = self.on_disk(AccountFiles::key).await? else {
+                return Ok(false);
+            };
             let has_it = match self.saved().await? {
                 Some((_, known)) => known.url == account,
                 None => self.has_key(account, &ours).await?,
@@ -47,15 +55,25 @@ impl Acme {
         give.await.map_err(everything)
     }
 
-    pub(super) async fn change_key(&self, account: &str, old: &Key, new: &Key) -> Result<(), AcmeError> {
+    pub(super) async fn change_key(
+        &self,
+        account: &str,
+        old: &Key,
+        new: &Key,
+    ) -> Result<(), AcmeError> {
         let directory = self.transport.directory().await?;
         let url = directory.key_change.as_deref();
-        let url = url.ok_or_else(|| AcmeError::Local("this CA does not offer key changes".into()))?;
-        let change =
-            json!({ "account": account, "oldKey": jws::jwk(old).map_err(String::from).map_err(AcmeError::Local)? });
-        let inner =
-            Signer::by_key(new).sign(url, None, Some(&change)).map_err(String::from).map_err(AcmeError::Local)?;
-        self.transport.post(url, &Signer::by_account(old, account), Some(&inner)).await.map(drop)
+        let url =
+            url.ok_or_else(|| AcmeError::Local("this CA does not offer key changes".into()))?;
+        let change = json!({ "account": account, "oldKey": jws::jwk(old).map_err(String::from).map_err(AcmeError::Local)? });
+        let inner = Signer::by_key(new)
+            .sign(url, None, Some(&change))
+            .map_err(String::from)
+            .map_err(AcmeError::Local)?;
+        self.transport
+            .post(url, &Signer::by_account(old, account), Some(&inner))
+            .await
+            .map(drop)
     }
 
     /// A refusal may mean that an earlier request got through.

@@ -80,7 +80,10 @@ impl Transport {
     }
 
     /// The library asks for the directory and for nonces as if over the network, and gets ours.
-    async fn answer_library(self: &Arc<Self>, mut request: Request<Bytes>) -> Result<Response<Bytes>, AcmeError> {
+    async fn answer_library(
+        self: &Arc<Self>,
+        mut request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, AcmeError> {
         if request.method() == Method::GET {
             return Ok(Response::new(self.directory().await?.body.clone()));
         }
@@ -89,13 +92,27 @@ impl Transport {
             response.headers_mut().insert(NONCE, self.nonce().await?);
             return Ok(response);
         }
-        let is_slow = EXCHANGE.try_with(|exchange| exchange.borrow().is_slow).unwrap_or(false);
-        request.extensions_mut().insert(EXCHANGE.try_with(|exchange| exchange.borrow().kind()).ok().flatten());
-        let response = self.send(request, self.endpoint.timeout * if is_slow { 3 } else { 1 }).await?;
+        let is_slow = EXCHANGE
+            .try_with(|exchange| exchange.borrow().is_slow)
+            .unwrap_or(false);
+        request.extensions_mut().insert(
+            EXCHANGE
+                .try_with(|exchange| exchange.borrow().kind())
+                .ok()
+                .flatten(),
+        );
+        let response = self
+            .send(request, self.endpoint.timeout * if is_slow { 3 } else { 1 })
+            .await?;
         let observed = EXCHANGE.try_with(|exchange| observe(&response, &mut exchange.borrow_mut()));
         // No header but `Location` goes on: an absurd `Retry-After` would overflow the library's clock arithmetic.
         let mut plain = Response::new(observed.unwrap_or_else(|_| Ok(response.body().clone()))?);
-        plain.headers_mut().extend(response.headers().get(header::LOCATION).map(|url| (header::LOCATION, url.clone())));
+        plain.headers_mut().extend(
+            response
+                .headers()
+                .get(header::LOCATION)
+                .map(|url| (header::LOCATION, url.clone())),
+        );
         Ok(plain)
     }
 }
@@ -110,11 +127,17 @@ impl HttpClient for ForLibrary {
         let transport = self.0.clone();
         Box::pin(async move {
             let (parts, body) = request.into_parts();
-            let request = Request::from_parts(parts, body.collect().await.unwrap_or_default().to_bytes());
-            let response =
-                transport.answer_library(request).await.map_err(|it| instant_acme::Error::Other(it.into()))?;
+            let request =
+                Request::from_parts(parts, body.collect().await.unwrap_or_default().to_bytes());
+            let response = transport
+                .answer_library(request)
+                .await
+                .map_err(|it| instant_acme::Error::Other(it.into()))?;
             let (parts, body) = response.into_parts();
-            Ok(BytesResponse { parts, body: Box::new(body) })
+            Ok(BytesResponse {
+                parts,
+                body: Box::new(body),
+            })
         })
     }
 }
@@ -129,19 +152,35 @@ fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes,
     }
     let object: serde_json::Map<String, Value> = failure::parse(body)?;
     let expires = object.get("expires").and_then(Value::as_str);
-    let expires =
-        expires.and_then(|it| time::OffsetDateTime::parse(it, &time::format_description::well_known::Rfc3339).ok());
-    exchange.has_expired = expires.zip(date(headers)).is_some_and(|(end, now)| end.unix_timestamp() < now.seconds());
-    Ok(lenient::answer(object.into(), &exchange.expected, exchange.replaces.as_deref()).to_string().into())
+    let expires = expires.and_then(|it| {
+        time::OffsetDateTime::parse(it, &time::format_description::well_known::Rfc3339).ok()
+    });
+    exchange.has_expired = expires
+        .zip(date(headers))
+        .is_some_and(|(end, now)| end.unix_timestamp() < now.seconds());
+    Ok(lenient::answer(
+        object.into(),
+        &exchange.expected,
+        exchange.replaces.as_deref(),
+    )
+    .to_string()
+    .into())
 }
 
 /// RFC 8555, section 7.4.2.
 fn alternates(headers: &HeaderMap) -> Vec<String> {
-    let links =
-        headers.get_all(header::LINK).iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split('<'));
+    let links = headers
+        .get_all(header::LINK)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split('<'));
     let alternate = |link: &str| {
         let (url, parameters) = link.split_once('>')?;
-        parameters.replace(['"', ' '], "").split([';', ',']).any(|it| it == "rel=alternate").then(|| url.to_owned())
+        parameters
+            .replace(['"', ' '], "")
+            .split([';', ','])
+            .any(|it| it == "rel=alternate")
+            .then(|| url.to_owned())
     };
     links.filter_map(alternate).take(8).collect()
 }

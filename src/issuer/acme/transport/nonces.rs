@@ -20,7 +20,12 @@ const SCOUT_AFTER: Duration = Duration::from_millis(20);
 impl Transport {
     /// The newest in the pool: after a CA has restarted, that is the only good one.
     pub(super) async fn nonce(self: &Arc<Self>) -> Result<HeaderValue, AcmeError> {
-        let pooled = || locked(&self.shared).nonces.pop_back().filter(|(at, _)| at.elapsed() < NONCE_LIFE);
+        let pooled = || {
+            locked(&self.shared)
+                .nonces
+                .pop_back()
+                .filter(|(at, _)| at.elapsed() < NONCE_LIFE)
+        };
         if !self.has_nonce() {
             // The scout left just after the request for the directory, so it is about to be back.
             let patience = SCOUT_AFTER * 2 + self.spacing.unwrap_or_default();
@@ -28,23 +33,39 @@ impl Transport {
         }
         let nonce = pooled();
         // An early poll will need a second nonce, and fetching that opens its connection.
-        if let Some(turn) = self.traffic.second_connection().filter(|_| !self.has_nonce()) {
+        if let Some(turn) = self
+            .traffic
+            .second_connection()
+            .filter(|_| !self.has_nonce())
+        {
             let transport = self.clone();
-            tokio::spawn(ASIDE.scope((), async move { drop((transport.fetch_nonce().await, turn)) }));
+            tokio::spawn(ASIDE.scope(
+                (),
+                async move { drop((transport.fetch_nonce().await, turn)) },
+            ));
         }
         if let Some((_, nonce)) = nonce {
             return Ok(nonce);
         }
         self.fetch_nonce().await?;
-        pooled().map(|(_, nonce)| nonce).ok_or_else(|| AcmeError::Malformed("it gave no nonce".into()))
+        pooled()
+            .map(|(_, nonce)| nonce)
+            .ok_or_else(|| AcmeError::Malformed("it gave no nonce".into()))
     }
 
     pub(super) fn has_nonce(&self) -> bool {
-        locked(&self.shared).nonces.back().is_some_and(|(at, _)| at.elapsed() < NONCE_LIFE)
+        locked(&self.shared)
+            .nonces
+            .back()
+            .is_some_and(|(at, _)| at.elapsed() < NONCE_LIFE)
     }
 
     async fn fetch_nonce(&self) -> Result<(), AcmeError> {
-        let mut request = build(Method::HEAD, &self.directory().await?.new_nonce, Bytes::new())?;
+        let mut request = build(
+            Method::HEAD,
+            &self.directory().await?.new_nonce,
+            Bytes::new(),
+        )?;
         request.extensions_mut().insert(Some(RequestKind::Nonce));
         self.send(request, self.endpoint.timeout).await.map(drop)
     }
@@ -68,11 +89,16 @@ impl Transport {
     /// At a CA that gives no nonce at its directory's URL, this only opens the second connection.
     async fn scout(&self) -> Option<()> {
         self.client_if_distant().await?;
-        self.exchange(self.request_for_first_nonce()?, self.endpoint.timeout).await.ok().map(drop)
+        self.exchange(self.request_for_first_nonce()?, self.endpoint.timeout)
+            .await
+            .ok()
+            .map(drop)
     }
 
     async fn line_up(&self) -> Option<()> {
-        self.client_if_distant().await?.connect_ahead(self.endpoint.directory.parse().ok()?);
+        self.client_if_distant()
+            .await?
+            .connect_ahead(self.endpoint.directory.parse().ok()?);
         drop(self.fetching.lock().await);
         self.cached_directory()?;
         self.fetch_nonce().await.ok()
@@ -92,6 +118,12 @@ impl Transport {
         if self.spacing.is_some() {
             return build(Method::HEAD, url, Bytes::new()).ok();
         }
-        signed(url, &Signer::by_key(&Key::generate(KeyType::EcdsaP256).ok()?), None, None).ok()
+        signed(
+            url,
+            &Signer::by_key(&Key::generate(KeyType::EcdsaP256).ok()?),
+            None,
+            None,
+        )
+        .ok()
     }
 }

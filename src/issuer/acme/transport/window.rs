@@ -51,7 +51,12 @@ impl Window {
             let freed = self.freed.notified();
             let entered = locked(&self.state).enter(Instant::now());
             match entered {
-                Ok(at_first) => return Place { window: self, at_first },
+                Ok(at_first) => {
+                    return Place {
+                        window: self,
+                        at_first,
+                    };
+                }
                 Err(until) => drop(tokio::time::timeout_at(until, freed).await),
             }
         }
@@ -71,8 +76,15 @@ impl Window {
 impl State {
     /// How many are then in flight, or the latest time to look again.
     fn enter(&mut self, now: Instant) -> Result<usize, Instant> {
-        let full_until = self.narrowed.filter(|(width, _)| self.in_flight >= *width).map(|(_, until)| until);
-        match [self.closed_until, full_until].into_iter().flatten().find(|until| *until > now) {
+        let full_until = self
+            .narrowed
+            .filter(|(width, _)| self.in_flight >= *width)
+            .map(|(_, until)| until);
+        match [self.closed_until, full_until]
+            .into_iter()
+            .flatten()
+            .find(|until| *until > now)
+        {
             Some(until) => Err(until),
             None => {
                 self.in_flight += 1;
@@ -81,14 +93,26 @@ impl State {
         }
     }
 
-    fn refused(&mut self, Crowd(crowd): Crowd, retry_after: Option<Duration>, now: Instant) -> Option<Duration> {
-        let pause = Some(retry_after.unwrap_or_default()).filter(|pause| *pause <= LONGEST_PAUSE)?;
-        let width = self.narrowed.filter(|(_, until)| *until > now).map(|(width, _)| width);
+    fn refused(
+        &mut self,
+        Crowd(crowd): Crowd,
+        retry_after: Option<Duration>,
+        now: Instant,
+    ) -> Option<Duration> {
+        let pause =
+            Some(retry_after.unwrap_or_default()).filter(|pause| *pause <= LONGEST_PAUSE)?;
+        let width = self
+            .narrowed
+            .filter(|(_, until)| *until > now)
+            .map(|(width, _)| width);
         let is_busy = width.is_some() && self.worked_at.is_some_and(|at| now - at < SILENCE);
         if crowd <= NARROWEST && !is_busy {
             return None;
         }
-        self.narrowed = Some(((crowd / 2).clamp(NARROWEST, width.unwrap_or(usize::MAX)), now + MEMORY));
+        self.narrowed = Some((
+            (crowd / 2).clamp(NARROWEST, width.unwrap_or(usize::MAX)),
+            now + MEMORY,
+        ));
         self.closed_until = self.closed_until.max(Some(now + pause));
         Some(pause)
     }
@@ -118,16 +142,28 @@ mod tests {
         let (mut state, now) = (State::default(), Instant::now());
         assert_eq!(state.refused(Crowd(6), Some(SECOND), now), Some(SECOND));
         assert_eq!(state.enter(now), Err(now + SECOND));
-        assert_eq!([(); 4].map(|()| state.enter(now + SECOND)), [Ok(1), Ok(2), Ok(3), Err(now + MEMORY)]);
+        assert_eq!(
+            [(); 4].map(|()| state.enter(now + SECOND)),
+            [Ok(1), Ok(2), Ok(3), Err(now + MEMORY)]
+        );
         assert_eq!(state.enter(now + MEMORY), Ok(4));
     }
 
     #[test]
     fn other_refusals_stand() {
-        let (mut state, now) = (State { worked_at: Some(Instant::now()), ..State::default() }, Instant::now());
+        let (mut state, now) = (
+            State {
+                worked_at: Some(Instant::now()),
+                ..State::default()
+            },
+            Instant::now(),
+        );
         assert_eq!(state.refused(Crowd(1), None, now), None);
         assert_eq!(state.refused(Crowd(50), Some(60 * SECOND), now), None);
-        assert!(state.refused(Crowd(50), None, now).is_some() && state.refused(Crowd(1), None, now).is_some());
+        assert!(
+            state.refused(Crowd(50), None, now).is_some()
+                && state.refused(Crowd(1), None, now).is_some()
+        );
         assert_eq!(state.refused(Crowd(2), None, now + SILENCE), None);
     }
 }

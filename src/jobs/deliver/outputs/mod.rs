@@ -2,7 +2,6 @@
 
 mod recognize;
 
-use crate::model::Problem;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,7 +10,9 @@ use crate::delivery::output;
 use crate::delivery::output::{Found, Material};
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, JobError, delivered};
-use crate::model::{CertificateName, Fingerprint, Issued, Owned, Revision, TargetId, Timestamp};
+use crate::model::{
+    CertificateName, Fingerprint, Issued, Owned, Problem, Revision, TargetId, Timestamp,
+};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::PendingDelivery;
 use crate::store::db::Delivered;
@@ -38,14 +39,29 @@ pub async fn write(
     deliveries_due: &[PendingDelivery],
 ) -> Result<(), JobError> {
     let (name, record, now) = (&managed.name, cx.store.record(&managed.name), cx.now());
-    let deliveries_due: BTreeMap<_, _> = deliveries_due.iter().map(|pending| (&pending.target, pending)).collect();
+    let deliveries_due: BTreeMap<_, _> = deliveries_due
+        .iter()
+        .map(|pending| (&pending.target, pending))
+        .collect();
     let works = certificate.outputs.iter().filter_map(|output| {
-        let pending = PendingDelivery::clone(deliveries_due.get(&TargetId::Output(output.path.clone()))?);
+        let pending =
+            PendingDelivery::clone(deliveries_due.get(&TargetId::Output(output.path.clone()))?);
         let owner = cx.store.owner_of(&output.path);
-        let owned = owner
-            .and_then(|owner| Some((owner.clone(), cx.store.record(&owner).owned.outputs.get(&output.path)?.clone())));
+        let owned = owner.and_then(|owner| {
+            Some((
+                owner.clone(),
+                cx.store
+                    .record(&owner)
+                    .owned
+                    .outputs
+                    .get(&output.path)?
+                    .clone(),
+            ))
+        });
         // What we wrote may only be out of reach, and come back beside a newer half.
-        let exists = owned.as_ref().is_some_and(|(_, owned)| owned.written.is_some());
+        let exists = owned
+            .as_ref()
+            .is_some_and(|(_, owned)| owned.written.is_some());
         Some(Work {
             output: output.clone(),
             pending,
@@ -58,30 +74,51 @@ pub async fn write(
     });
     let mut works: Vec<Work> = works.collect();
 
-    let (state, declared, current) = (cx.state.clone(), certificate.clone(), record.current.clone());
+    let (state, declared, current) = (
+        cx.state.clone(),
+        certificate.clone(),
+        record.current.clone(),
+    );
     let prepare = move || {
         let material = material(&state, &declared, current.as_ref());
         for work in &mut works {
-            work.content = material
-                .clone()
-                .and_then(|material| work.prepare(&declared, &material, &state.folder(&declared.name), now));
+            work.content = material.clone().and_then(|material| {
+                work.prepare(&declared, &material, &state.folder(&declared.name), now)
+            });
         }
         Ok(works)
     };
-    let mut works = cx.write_blocking(prepare).await.map_err(String::from).map_err(JobError::Disk)?;
+    let mut works = cx
+        .write_blocking(prepare)
+        .await
+        .map_err(String::from)
+        .map_err(JobError::Disk)?;
 
     if works.iter().any(|work| matches!(work.content, Ok(Some(_)))) {
-        let mut again: Vec<_> =
-            certificate.services.iter().map(|service| TargetId::Service(service.name.clone())).collect();
+        let mut again: Vec<_> = certificate
+            .services
+            .iter()
+            .map(|service| TargetId::Service(service.name.clone()))
+            .collect();
         if works.iter().any(|work| work.loses_access) {
-            again.extend(certificate.deploy_hooks.iter().map(|hook| TargetId::Hook(hook.fingerprint())));
+            again.extend(
+                certificate
+                    .deploy_hooks
+                    .iter()
+                    .map(|hook| TargetId::Hook(hook.fingerprint())),
+            );
         }
         cx.store.owe(name, &again).await?;
     }
     enter(cx, name, &mut works).await?;
-    cx.store.keep_services(name, inspector::services_to_keep(certificate)).await?;
+    cx.store
+        .keep_services(name, inspector::services_to_keep(certificate))
+        .await?;
     let has_both_halves = [true, false].iter().all(|is_key| {
-        certificate.outputs.iter().any(|output| output.format.is_half() && output.format.is_key() == *is_key)
+        certificate
+            .outputs
+            .iter()
+            .any(|output| output.format.is_half() && output.format.is_key() == *is_key)
     });
     let works = match cx.save_owned(name).await {
         Ok(()) => cx
@@ -89,20 +126,50 @@ pub async fn write(
             .await
             .map_err(String::from)
             .map_err(JobError::Disk)?,
-        Err(error) => works.into_iter().map(|work| Work { content: Err(error.clone()), ..work }).collect(),
+        Err(error) => works
+            .into_iter()
+            .map(|work| Work {
+                content: Err(error.clone()),
+                ..work
+            })
+            .collect(),
     };
 
     let (mut written_files, mut deliveries) = (Vec::new(), Vec::new());
-    for Work { output, pending, owned, content, note, .. } in works {
+    for Work {
+        output,
+        pending,
+        owned,
+        content,
+        note,
+        ..
+    } in works
+    {
         match (content, owned) {
             (Ok(written), Some((_, owned))) => {
                 let message = written.map(|_| format!("wrote {}{note}", output.path.display()));
                 let in_use_until = record.current.as_ref().map(|current| current.not_after);
-                deliveries.push(Delivered { in_use_until, message, ..delivered(&pending) });
-                written_files.push((output.path, Owned { written: owned.writing, writing: None, ..owned }));
+                deliveries.push(Delivered {
+                    in_use_until,
+                    message,
+                    ..delivered(&pending)
+                });
+                written_files.push((
+                    output.path,
+                    Owned {
+                        written: owned.writing,
+                        writing: None,
+                        ..owned
+                    },
+                ));
             }
             (content, _) => {
-                cx.delivery_failed(name, &pending, &content.err().map(String::from).unwrap_or_default()).await?
+                cx.delivery_failed(
+                    name,
+                    &pending,
+                    &content.err().map(String::from).unwrap_or_default(),
+                )
+                .await?
             }
         }
     }
@@ -125,18 +192,29 @@ impl Work {
         let (name, output, path) = (&certificate.name, &self.output, self.output.path.display());
         let found = output::inspect(output)?;
         self.exists |= found != Found::Nothing;
-        let digest = if let Found::File { digest, .. } = found { Some(digest) } else { None };
+        let digest = if let Found::File { digest, .. } = found {
+            Some(digest)
+        } else {
+            None
+        };
         let is_ours = self.owned.as_ref().is_some_and(|(owner, owned)| {
             let was_written = owner == name && (owned.written.is_some() || output.in_place);
             was_written || digest.is_some_and(|digest| owned.is_our_content(digest))
         });
         let bytes = output::render(output, material)?;
-        let is_intact =
-            digest.zip(self.owned.as_ref()).is_some_and(|(digest, (_, owned))| owned.is_our_content(digest));
-        self.loses_access = matches!(found, Found::File { access_ok: false, .. })
-            && is_intact
+        let is_intact = digest
+            .zip(self.owned.as_ref())
+            .is_some_and(|(digest, (_, owned))| owned.is_our_content(digest));
+        self.loses_access = matches!(
+            found,
+            Found::File {
+                access_ok: false,
+                ..
+            }
+        ) && is_intact
             && inspector::has_access_from_hook(certificate, output);
-        let is_revision = |content: &[u8]| recognize::is_a_revision(output, content, folder, material);
+        let is_revision =
+            |content: &[u8]| recognize::is_a_revision(output, content, folder, material);
         match &found {
             Found::Nothing => {}
             Found::File { .. } if is_ours && !is_intact => {
@@ -162,7 +240,11 @@ impl Work {
             // The store and the ledger may both be lost.
             Found::File { .. } if is_revision(&output::read(&output.path)?)? => {}
             Found::File { .. } | Found::Other(_) => {
-                let what = if let Found::Other(what) = &found { what } else { "a file" };
+                let what = if let Found::Other(what) = &found {
+                    what
+                } else {
+                    "a file"
+                };
                 return Err(Problem::from(format!(
                     "{path} is {what} that certkeeper did not create, so it was left untouched; move it away, or set \
                      `adopt = true` on the output to take it over and keep a copy"
@@ -170,15 +252,22 @@ impl Work {
             }
         }
 
-        let (owner, earlier) = self.owned.take().unwrap_or((name.clone(), Owned::default()));
+        let (owner, earlier) = self
+            .owned
+            .take()
+            .unwrap_or((name.clone(), Owned::default()));
         let mut folders = earlier.folders.clone();
         folders.extend(
-            output::missing_folders(&output.path).into_iter().filter(|folder| !earlier.folders.contains(folder)),
+            output::missing_folders(&output.path)
+                .into_iter()
+                .filter(|folder| !earlier.folders.contains(folder)),
         );
         let writing = Fingerprint::of(&bytes);
         let owned = Owned {
             // An adopted or recognized file is ours from here on.
-            written: digest.filter(|digest| !is_ours || earlier.is_our_content(*digest)).or(earlier.written),
+            written: digest
+                .filter(|digest| !is_ours || earlier.is_our_content(*digest))
+                .or(earlier.written),
             writing: Some(writing),
             delete_on_retire: output.delete_on_retire,
             folders,
@@ -186,19 +275,36 @@ impl Work {
             inode: earlier.inode,
         };
         self.owned = Some((owner, owned));
-        Ok((found != Found::File { digest: writing, access_ok: true }).then_some(bytes))
+        Ok((found
+            != Found::File {
+                digest: writing,
+                access_ok: true,
+            })
+        .then_some(bytes))
     }
 }
 
 /// Enters the paths in the store, taking over those that another certificate no longer declares.
 async fn enter(cx: &Context, name: &CertificateName, works: &mut [Work]) -> Result<(), JobError> {
     let entry = |work: &Work| Some((work.output.path.clone(), work.owned.as_ref()?.1.clone()));
-    let entries: Vec<_> = works.iter().filter(|work| work.content.is_ok()).filter_map(entry).collect();
+    let entries: Vec<_> = works
+        .iter()
+        .filter(|work| work.content.is_ok())
+        .filter_map(entry)
+        .collect();
     cx.store.own_outputs(name, &entries).await?;
     for work in works.iter_mut().filter(|work| work.content.is_ok()) {
-        let (path, Some((owner, _))) = (&work.output.path, &work.owned) else { continue };
+        let (path, Some((owner, _))) = (&work.output.path, &work.owned) else {
+            continue;
+        };
         if owner != name {
-            cx.store.release_output(owner, path, &format!("handed {} over to {name}", path.display())).await?;
+            cx.store
+                .release_output(
+                    owner,
+                    path,
+                    &format!("handed {} over to {name}", path.display()),
+                )
+                .await?;
             work.content = cx.save_owned(owner).await.and(work.content.clone());
         }
     }
@@ -221,7 +327,10 @@ fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
         }));
     }
     let is_half = |work: &Work| has_both_halves && work.exists && work.output.format.is_half();
-    let stuck = works.iter().find(|work| is_half(work) && work.content.is_err()).map(|work| work.output.path.clone());
+    let stuck = works
+        .iter()
+        .find(|work| is_half(work) && work.content.is_err())
+        .map(|work| work.output.path.clone());
     for (work, staged) in works.iter_mut().zip(staged) {
         let result = match (staged, &stuck) {
             (Some(_), Some(stuck)) if is_half(work) => Err(format!(
@@ -229,7 +338,9 @@ fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
                 work.output.path.display(),
                 stuck.display()
             )),
-            (staged, _) => staged.map_or(Ok(()), output::Staged::commit).map_err(String::from),
+            (staged, _) => staged
+                .map_or(Ok(()), output::Staged::commit)
+                .map_err(String::from),
         };
         if let Err(error) = result {
             work.content = Err(Problem::from(error));
@@ -238,12 +349,31 @@ fn commit(mut works: Vec<Work>, has_both_halves: bool) -> Vec<Work> {
     works
 }
 
-fn material(state: &StateDir, certificate: &Certificate, current: Option<&Issued>) -> Result<Material, Problem> {
+fn material(
+    state: &StateDir,
+    certificate: &Certificate,
+    current: Option<&Issued>,
+) -> Result<Material, Problem> {
     let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
-    let stored =
-        state.folder(&certificate.name).load(revision)?.and_then(Material::of_stored).map(|it| (it.key, it.chain));
-    let (key, chain) = stored.ok_or_else(|| format!("the files of revision {revision} are missing"))?;
-    let issuer = inspector::trusted_issuer(certificate, current.map(|current| current.directory.as_str()));
-    let trust = issuer.map(|issuer| state.trust_bundle(issuer)).transpose()?.flatten();
-    Ok(Material { key, chain, trust, alias: certificate.name.to_string() })
+    let stored = state
+        .folder(&certificate.name)
+        .load(revision)?
+        .and_then(Material::of_stored)
+        .map(|it| (it.key, it.chain));
+    let (key, chain) =
+        stored.ok_or_else(|| format!("the files of revision {revision} are missing"))?;
+    let issuer = inspector::trusted_issuer(
+        certificate,
+        current.map(|current| current.directory.as_str()),
+    );
+    let trust = issuer
+        .map(|issuer| state.trust_bundle(issuer))
+        .transpose()?
+        .flatten();
+    Ok(Material {
+        key,
+        chain,
+        trust,
+        alias: certificate.name.to_string(),
+    })
 }

@@ -20,10 +20,17 @@ pub async fn fault(
         _ => String::new(),
     };
     match fault {
-        VerifyFailure::NoCertificate(error) => format!("cannot verify revision {revision}: {}", error.message),
+        VerifyFailure::NoCertificate(error) => {
+            format!("cannot verify revision {revision}: {}", error.message)
+        }
         VerifyFailure::MissingIssuer(question, issuer) => {
             let (address, name) = (question.target.address(), for_name(question));
-            let fullchain = watcher.cx.state.folder(&certificate.name).path().join("fullchain.pem");
+            let fullchain = watcher
+                .cx
+                .state
+                .folder(&certificate.name)
+                .path()
+                .join("fullchain.pem");
             let directive = match certificate.web_server {
                 Some(WebServer::Nginx) => " in `ssl_certificate`",
                 Some(WebServer::Apache) => " in `SSLCertificateFile`",
@@ -40,7 +47,9 @@ pub async fn fault(
             let reloaded = text::some_of(services, 5);
             let when = match services.len() {
                 0 if !certificate.deploy_hooks.is_empty() => "after the deploy hook ran".into(),
-                0 if certificate.services.is_empty() => "and the certificate has no `services` to reload".into(),
+                0 if certificate.services.is_empty() => {
+                    "and the certificate has no `services` to reload".into()
+                }
                 0 => "and this address belongs to none of the certificate's `services`".into(),
                 1 => format!("after {reloaded} was reloaded"),
                 _ => format!("after {reloaded} were reloaded"),
@@ -55,7 +64,9 @@ pub async fn fault(
                 ),
             };
             let guessed = question.target.name.as_ref().filter(|name| {
-                !question.is_known_name && earlier.is_none() && !judge::is_meant_for(leaf, name, watcher.cx.now())
+                !question.is_known_name
+                    && earlier.is_none()
+                    && !judge::is_meant_for(leaf, name, watcher.cx.now())
             });
             let advice = match guessed {
                 Some(name) if name.is_wildcard() => format!(
@@ -68,7 +79,9 @@ pub async fn fault(
                 }
                 _ => String::new(),
             };
-            format!("{address} still serves {served}{name} instead of revision {revision}, {when}{advice}")
+            format!(
+                "{address} still serves {served}{name} instead of revision {revision}, {when}{advice}"
+            )
         }
     }
 }
@@ -78,8 +91,20 @@ async fn earlier_revision(watcher: &Watcher<'_>, leaf: &Leaf) -> Option<Revision
         return Some(revision);
     }
     // Its files are gone, but the event of its issuance has the serial number. A short one could be any other number.
-    let history = watcher.cx.store.history(&watcher.certificate.name).await.ok()?;
-    let has_serial = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == leaf.serial);
-    let mut issuances = history.iter().filter(|event| event.kind == EventKind::Issued && leaf.serial.len() > 8);
-    issuances.find(|event| has_serial(&event.message)).map(|event| event.revision)
+    let history = watcher
+        .cx
+        .store
+        .history(&watcher.certificate.name)
+        .await
+        .ok()?;
+    let has_serial = |text: &str| {
+        text.split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|word| word == leaf.serial)
+    };
+    let mut issuances = history
+        .iter()
+        .filter(|event| event.kind == EventKind::Issued && leaf.serial.len() > 8);
+    issuances
+        .find(|event| has_serial(&event.message))
+        .map(|event| event.revision)
 }

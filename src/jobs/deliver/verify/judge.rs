@@ -16,14 +16,27 @@ pub struct ServerName {
 /// The name that the operator gave. Without one, the address's own host name, and then each name of the certificate.
 pub fn questions(target: &VerifyTarget, names: &[Identifier]) -> Vec<ServerName> {
     if target.name.is_some() || names.is_empty() {
-        return vec![ServerName { target: target.clone(), is_known_name: true }];
+        return vec![ServerName {
+            target: target.clone(),
+            is_known_name: true,
+        }];
     }
-    let host = target.host.parse().ok().filter(|host| matches!(host, Identifier::Dns(_)) && covers(names, host));
-    let mut others: Vec<_> = names.iter().filter(|name| Some(*name) != host.as_ref()).collect();
+    let host = target
+        .host
+        .parse()
+        .ok()
+        .filter(|host| matches!(host, Identifier::Dns(_)) && covers(names, host));
+    let mut others: Vec<_> = names
+        .iter()
+        .filter(|name| Some(*name) != host.as_ref())
+        .collect();
     // The first answer is the one to report, so the names that are most likely to be served go first.
     others.sort_by_key(|name| (matches!(name, Identifier::Ip(_)), name.is_wildcard()));
     let question = |name: &Identifier| ServerName {
-        target: VerifyTarget { name: Some(name.clone()), ..target.clone() },
+        target: VerifyTarget {
+            name: Some(name.clone()),
+            ..target.clone()
+        },
         is_known_name: Some(name) == host.as_ref(),
     };
     host.iter().chain(others).map(question).collect()
@@ -43,7 +56,8 @@ pub fn missing_issuer<'a>(leaf: &Leaf, sent: &[Leaf], ours: &'a [Leaf]) -> Optio
         top = sent.iter().find(is_next).unwrap_or(top);
     }
     let is_root = top.subject == top.issuer && top != leaf;
-    ours.iter().find(|issuer| !is_root && issuer.subject == top.issuer)
+    ours.iter()
+        .find(|issuer| !is_root && issuer.subject == top.issuer)
 }
 
 #[cfg(test)]
@@ -57,13 +71,28 @@ mod tests {
         let names = request(&["192.0.2.1", "*.a.test", "a.test"]).names;
         let asked = |host: &str, name: Option<&str>| {
             let name = name.map(|name| name.parse().unwrap());
-            let target = VerifyTarget { name, ..VerifyTarget::new(Protocol::Tls, host.into(), 443) };
-            let word =
-                |it: ServerName| format!("{}{}", it.target.name.unwrap(), if it.is_known_name { "!" } else { "" });
-            questions(&target, &names).into_iter().map(word).collect::<Vec<_>>().join(" ")
+            let target = VerifyTarget {
+                name,
+                ..VerifyTarget::new(Protocol::Tls, host.into(), 443)
+            };
+            let word = |it: ServerName| {
+                format!(
+                    "{}{}",
+                    it.target.name.unwrap(),
+                    if it.is_known_name { "!" } else { "" }
+                )
+            };
+            questions(&target, &names)
+                .into_iter()
+                .map(word)
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         assert_eq!(asked("192.0.2.1", None), "a.test *.a.test 192.0.2.1");
-        assert_eq!(asked("mail.a.test", None), "mail.a.test! a.test *.a.test 192.0.2.1");
+        assert_eq!(
+            asked("mail.a.test", None),
+            "mail.a.test! a.test *.a.test 192.0.2.1"
+        );
         assert_eq!(asked("a.test", None), "a.test! *.a.test 192.0.2.1");
         assert_eq!(asked("a.test", Some("shop.a.test")), "shop.a.test!");
     }

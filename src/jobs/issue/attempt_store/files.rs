@@ -25,21 +25,37 @@ pub struct Files<'a> {
 impl Files<'_> {
     async fn keep_order(&self, attempt: &Attempt) -> Result<(), IssuerError> {
         let (folder, attempt) = (self.cx.state.folder(&self.managed.name), attempt.clone());
-        self.cx.write_blocking(move || Ok(folder.keep_order(&attempt)?)).await.map_err(IssuerError::local)
+        self.cx
+            .write_blocking(move || Ok(folder.keep_order(&attempt)?))
+            .await
+            .map_err(IssuerError::local)
     }
 }
 
 #[async_trait]
 impl AttemptStore for Files<'_> {
     /// The key is on disk before there is an order, which also shows that the certificate could be stored.
-    async fn begin(&self, _: &Attempt, is_key_refused: bool) -> Result<Option<Key>, OrderInterrupt> {
-        Ok(keys::begin(self.cx, self.managed, self.certificate, is_key_refused).await.map_err(IssuerError::local)?)
+    async fn begin(
+        &self,
+        _: &Attempt,
+        is_key_refused: bool,
+    ) -> Result<Option<Key>, OrderInterrupt> {
+        Ok(
+            keys::begin(self.cx, self.managed, self.certificate, is_key_refused)
+                .await
+                .map_err(IssuerError::local)?,
+        )
     }
 
     /// The file is synced, and is enough to resume the order. The store's copy is flushed before the CSR is sent.
     async fn placed(&self, attempt: &Attempt) -> Result<(), OrderInterrupt> {
-        let Some(order) = &attempt.order else { return Ok(()) };
-        let in_store = self.cx.store.order_placed(&self.managed.name, attempt.number, order);
+        let Some(order) = &attempt.order else {
+            return Ok(());
+        };
+        let in_store = self
+            .cx
+            .store
+            .order_placed(&self.managed.name, attempt.number, order);
         let (in_file, in_store) = tokio::join!(self.keep_order(attempt), in_store);
         in_store?;
         Ok(in_file?)
@@ -50,12 +66,18 @@ impl AttemptStore for Files<'_> {
         if is_resumed {
             self.keep_order(attempt).await?;
         }
-        Ok(self.cx.store.finalizing(&self.managed.name, attempt.number).await?)
+        Ok(self
+            .cx
+            .store
+            .finalizing(&self.managed.name, attempt.number)
+            .await?)
     }
 
     async fn issued(&self, mut issued: Issued, chain: Chain) -> Result<(), OrderInterrupt> {
         let (record, now) = (self.cx.store.record(&self.managed.name), self.cx.now());
-        if let Some(ending) = order::untimely(issued.not_before, issued.not_after, record.usable(), now) {
+        if let Some(ending) =
+            order::untimely(issued.not_before, issued.not_after, record.usable(), now)
+        {
             return Err(OrderInterrupt::End(ending));
         }
         if let Some(seen) = self.cx.fleet.seen(self.managed) {

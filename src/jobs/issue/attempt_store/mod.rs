@@ -27,12 +27,20 @@ pub trait AttemptStore: Sync {
     }
 
     /// The key for an order that is yet to be placed. `None` with a `csr_file`.
-    async fn begin(&self, attempt: &Attempt, is_key_refused: bool) -> Result<Option<Key>, OrderInterrupt>;
+    async fn begin(
+        &self,
+        attempt: &Attempt,
+        is_key_refused: bool,
+    ) -> Result<Option<Key>, OrderInterrupt>;
 
     async fn placed(&self, attempt: &Attempt) -> Result<(), OrderInterrupt>;
 
     /// The answers are in the ledger, and about to be published. Other hosts serve them while the lease lasts.
-    async fn answering(&self, _attempt: u64, _answers: Vec<Answer>) -> Result<Option<Lease>, OrderInterrupt> {
+    async fn answering(
+        &self,
+        _attempt: u64,
+        _answers: Vec<Answer>,
+    ) -> Result<Option<Lease>, OrderInterrupt> {
         Ok(None)
     }
 

@@ -26,7 +26,11 @@ impl AttemptStore for Nothing<'_> {
 
     async fn begin(&self, attempt: &Attempt, _: bool) -> Result<Option<Key>, OrderInterrupt> {
         let key_type = attempt.request.key_type;
-        Ok(self.cx.read_blocking(move || Key::generate(key_type).map(Some)).await.map_err(IssuerError::local)?)
+        Ok(self
+            .cx
+            .read_blocking(move || Key::generate(key_type).map(Some))
+            .await
+            .map_err(IssuerError::local)?)
     }
 
     async fn placed(&self, _: &Attempt) -> Result<(), OrderInterrupt> {
@@ -34,12 +38,25 @@ impl AttemptStore for Nothing<'_> {
     }
 
     /// A real order would go on without the other hosts too, if it came to that.
-    async fn answering(&self, _: u64, answers: Vec<Answer>) -> Result<Option<Lease>, OrderInterrupt> {
-        if self.managed.sharing().is_none() || self.control.unless_cancelled(self.cx.fleet.connected()).await?.is_err()
+    async fn answering(
+        &self,
+        _: u64,
+        answers: Vec<Answer>,
+    ) -> Result<Option<Lease>, OrderInterrupt> {
+        if self.managed.sharing().is_none()
+            || self
+                .control
+                .unless_cancelled(self.cx.fleet.connected())
+                .await?
+                .is_err()
         {
             return Ok(None);
         }
-        Ok(fleet::relay::ask(self.cx, self.managed, self.control, answers).await.unwrap_or_default())
+        Ok(
+            fleet::relay::ask(self.cx, self.managed, self.control, answers)
+                .await
+                .unwrap_or_default(),
+        )
     }
 
     async fn finalizing(&self, _: &Attempt, _: bool) -> Result<(), OrderInterrupt> {

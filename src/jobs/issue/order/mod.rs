@@ -58,14 +58,24 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(
-        Files { cx, managed, certificate }: Files<'a>,
+        Files {
+            cx,
+            managed,
+            certificate,
+        }: Files<'a>,
         keeping: &'a dyn AttemptStore,
         control: &'a Control,
         settings: &'a config::Issuer,
         attempt: Attempt,
         restarted: bool,
     ) -> Self {
-        let (issuer, progress) = (cx.issuers.issuer(settings), Progress { restarted, ..Progress::default() });
+        let (issuer, progress) = (
+            cx.issuers.issuer(settings),
+            Progress {
+                restarted,
+                ..Progress::default()
+            },
+        );
         Self {
             cx,
             managed,
@@ -112,7 +122,13 @@ impl<'a> Run<'a> {
                     tracing::debug!(certificate = self.managed.name.as_str(), "{fault}");
                     self.progress.timeouts += u32::from(fault.kind == IssuerErrorKind::TimedOut);
                     let has_new_key = fault.kind == IssuerErrorKind::KeyChanged;
-                    match order::after_fault(&self.attempt, &self.progress, fault, lifetime, self.cx.now()) {
+                    match order::after_fault(
+                        &self.attempt,
+                        &self.progress,
+                        fault,
+                        lifetime,
+                        self.cx.now(),
+                    ) {
                         Err(ending) => ending,
                         Ok(pause) => {
                             // A challenge response is made from the account's key.
@@ -121,7 +137,9 @@ impl<'a> Run<'a> {
                             }
                             self.progress.faults += 1;
                             self.progress.seen = None;
-                            self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
+                            self.control
+                                .unless_cancelled(self.cx.effects.sleep(pause))
+                                .await?;
                             continue;
                         }
                     }
@@ -146,14 +164,27 @@ impl<'a> Run<'a> {
 
     async fn place(&mut self) -> Result<(), OrderInterrupt> {
         self.keeping.prepare(self.settings).await?;
-        self.control.unless_cancelled(self.issuer.prepare()).await??;
+        self.control
+            .unless_cancelled(self.issuer.prepare())
+            .await??;
         if self.key.is_none() {
-            self.key = self.keeping.begin(&self.attempt, self.is_key_refused).await?;
+            self.key = self
+                .keeping
+                .begin(&self.attempt, self.is_key_refused)
+                .await?;
         }
         self.listen().await?;
-        let order = if self.keeping.is_real() { self.place_once().await? } else { self.place_afresh().await? };
-        let reference =
-            OrderRef { url: order.url(), account: order.account(), placed_at: self.cx.now(), links: order.links() };
+        let order = if self.keeping.is_real() {
+            self.place_once().await?
+        } else {
+            self.place_afresh().await?
+        };
+        let reference = OrderRef {
+            url: order.url(),
+            account: order.account(),
+            placed_at: self.cx.now(),
+            links: order.links(),
+        };
         self.attempt.order = Some(reference);
         self.order = Some(order);
         self.progress.placed = true;
@@ -162,13 +193,24 @@ impl<'a> Run<'a> {
     }
 
     async fn place_once(&mut self) -> Result<Box<dyn Order>, OrderInterrupt> {
-        let (record, request) = (self.cx.store.record(&self.managed.name), &self.attempt.request);
+        let (record, request) = (
+            self.cx.store.record(&self.managed.name),
+            &self.attempt.request,
+        );
         // RFC 9773, section 5: only for the same CA, and with a name in common.
         let is_replaced = |current: &&Issued| {
             current.directory == self.attempt.directory
-                && current.request.names.iter().any(|name| request.names.contains(name))
+                && current
+                    .request
+                    .names
+                    .iter()
+                    .any(|name| request.names.contains(name))
         };
-        let replaces = record.current.as_ref().filter(is_replaced).and_then(|current| current.ari_id.as_deref());
+        let replaces = record
+            .current
+            .as_ref()
+            .filter(is_replaced)
+            .and_then(|current| current.ari_id.as_deref());
         let (cancel, effects) = (&self.control.cancel, &self.cx.effects);
         if cancel.is_cancelled() {
             return Err(JobError::Cancelled.into());
@@ -184,14 +226,21 @@ impl<'a> Run<'a> {
     async fn place_afresh(&mut self) -> Result<Box<dyn Order>, OrderInterrupt> {
         for _ in 0..5 {
             let mut order = self.place_once().await?;
-            let authorizations = self.control.unless_cancelled(order.authorizations()).await??;
-            let cached: Vec<_> =
-                (0..).zip(&authorizations).filter(|(_, it)| it.status == AuthorizationStatus::Valid).collect();
+            let authorizations = self
+                .control
+                .unless_cancelled(order.authorizations())
+                .await??;
+            let cached: Vec<_> = (0..)
+                .zip(&authorizations)
+                .filter(|(_, it)| it.status == AuthorizationStatus::Valid)
+                .collect();
             if cached.is_empty() {
                 return Ok(order);
             }
             for (index, _) in cached {
-                self.control.unless_cancelled(order.deactivate(index)).await??;
+                self.control
+                    .unless_cancelled(order.deactivate(index))
+                    .await??;
             }
         }
         Err(IssuerError::new(
@@ -206,14 +255,23 @@ impl<'a> Run<'a> {
             if self.status == Some(OrderStatus::Processing) && self.progress.waited + pause > SLOW {
                 (self.control.step_aside)();
                 if self.keeping.is_real() {
-                    self.cx.store.seen_processing(&self.managed.name, self.attempt.number).await?;
+                    self.cx
+                        .store
+                        .seen_processing(&self.managed.name, self.attempt.number)
+                        .await?;
                 }
             }
             if self.progress.polls == 0 {
                 self.tried_delay = self.usual_delay();
             }
-            if !self.order.as_ref().is_some_and(|order| order.has_polled_early()) {
-                self.control.unless_cancelled(self.cx.effects.sleep(pause)).await?;
+            if !self
+                .order
+                .as_ref()
+                .is_some_and(|order| order.has_polled_early())
+            {
+                self.control
+                    .unless_cancelled(self.cx.effects.sleep(pause))
+                    .await?;
             }
             self.progress.polls += 1;
             self.progress.waited += pause;
@@ -222,8 +280,11 @@ impl<'a> Run<'a> {
             (Some(order), _) => self.control.unless_cancelled(order.refresh()).await??,
             (None, Some(reference)) => {
                 self.keeping.prepare(self.settings).await?;
-                self.order =
-                    Some(self.control.unless_cancelled(self.issuer.resume(reference, &self.attempt.request)).await??);
+                self.order = Some(
+                    self.control
+                        .unless_cancelled(self.issuer.resume(reference, &self.attempt.request))
+                        .await??,
+                );
             }
             (None, None) => {}
         }
@@ -234,9 +295,18 @@ impl<'a> Run<'a> {
             && self.progress.waited > SLOW
             && self.progress.polls.is_multiple_of(3)
         {
-            let authorizations = self.control.unless_cancelled(placed(&mut self.order)?.authorizations()).await??;
-            if authorizations.iter().any(|authorization| failure(authorization, self.progress.waited).is_some()) {
-                self.progress.seen.iter_mut().for_each(|seen| seen.status = OrderStatus::Invalid);
+            let authorizations = self
+                .control
+                .unless_cancelled(placed(&mut self.order)?.authorizations())
+                .await??;
+            if authorizations
+                .iter()
+                .any(|authorization| failure(authorization, self.progress.waited).is_some())
+            {
+                self.progress
+                    .seen
+                    .iter_mut()
+                    .for_each(|seen| seen.status = OrderStatus::Invalid);
             }
         }
         Ok(())
@@ -247,9 +317,15 @@ impl<'a> Run<'a> {
         self.allow_early_poll();
         let order = placed(&mut self.order)?;
         if !self.certificate.optional.is_empty() {
-            let authorizations = self.control.unless_cancelled(order.authorizations()).await??.into_iter();
-            self.unvalidated =
-                authorizations.filter(|it| it.status != AuthorizationStatus::Valid).map(|it| it.name).collect();
+            let authorizations = self
+                .control
+                .unless_cancelled(order.authorizations())
+                .await??
+                .into_iter();
+            self.unvalidated = authorizations
+                .filter(|it| it.status != AuthorizationStatus::Valid)
+                .map(|it| it.name)
+                .collect();
         }
         let (keeping, attempt, relays) = (self.keeping, self.attempt.number, &mut self.relays);
         let mut answering = challenges::Answering {
@@ -268,9 +344,15 @@ impl<'a> Run<'a> {
     async fn finalize(&mut self) -> Result<(), OrderInterrupt> {
         let csr = match &self.certificate.csr {
             Some(csr) => csr.der.clone(),
-            None => self.key().await?.csr(&self.attempt.request).map_err(IssuerError::local)?,
+            None => self
+                .key()
+                .await?
+                .csr(&self.attempt.request)
+                .map_err(IssuerError::local)?,
         };
-        self.keeping.finalizing(&self.attempt, !self.progress.placed).await?;
+        self.keeping
+            .finalizing(&self.attempt, !self.progress.placed)
+            .await?;
         let is_first_csr = self.attempt.finalized_at.is_none();
         self.attempt.finalized_at.get_or_insert(self.cx.now());
         self.allow_early_poll();
@@ -282,7 +364,8 @@ impl<'a> Run<'a> {
             Ok(()) => self.observe().await,
             // An earlier request may have got through after all, so the order's state has the last word.
             Err(fault) if fault.kind == IssuerErrorKind::Refused => {
-                let about_key = |kind: String| kind.ends_with(":badCSR") || kind.ends_with(":badPublicKey");
+                let about_key =
+                    |kind: String| kind.ends_with(":badCSR") || kind.ends_with(":badPublicKey");
                 self.is_key_refused |= (self.certificate.reuse_key || self.certificate.next_key)
                     && order.problem_type().is_some_and(about_key);
                 self.progress.refusal = Some(fault.message);
@@ -290,7 +373,8 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Err(fault) => {
-                self.is_someone_elses |= is_first_csr && fault.kind == IssuerErrorKind::OrderNotReady;
+                self.is_someone_elses |=
+                    is_first_csr && fault.kind == IssuerErrorKind::OrderNotReady;
                 Err(fault.into())
             }
         }
@@ -301,30 +385,53 @@ impl<'a> Run<'a> {
             Some(key) => key,
             None => self.key().await?.fingerprint(),
         };
-        let preferred = self
-            .certificate
-            .preferred_chain
-            .as_ref()
-            .or(self.settings.acme().and_then(|it| it.preferred_chain.as_ref()));
-        let chain =
-            self.control.unless_cancelled(placed(&mut self.order)?.download(preferred.map(String::as_str))).await??;
+        let preferred = self.certificate.preferred_chain.as_ref().or(self
+            .settings
+            .acme()
+            .and_then(|it| it.preferred_chain.as_ref()));
+        let chain = self
+            .control
+            .unless_cancelled(placed(&mut self.order)?.download(preferred.map(String::as_str)))
+            .await??;
         if let Err(reason) = chain.check_for(key, &self.attempt.request) {
-            if chain
-                .certificates()
-                .any(|it| crate::pki::Chain::of(it.clone()).check_for(key, &self.attempt.request).is_ok())
-            {
-                let message =
-                    format!("the CA sent a wrong chain, which was not installed, and is asked again: {reason}");
+            if chain.certificates().any(|it| {
+                crate::pki::Chain::of(it.clone())
+                    .check_for(key, &self.attempt.request)
+                    .is_ok()
+            }) {
+                let message = format!(
+                    "the CA sent a wrong chain, which was not installed, and is asked again: {reason}"
+                );
                 return Err(IssuerError::new(IssuerErrorKind::Garbled, message).into());
             }
             let finalized_at = self.attempt.finalized_at.filter(|_| !self.is_someone_elses);
-            let attempt = Attempt { finalized_at, ..self.attempt.clone() };
-            return Err(OrderInterrupt::End(order::wrong_certificate(&attempt, &self.progress, &reason.to_string())));
+            let attempt = Attempt {
+                finalized_at,
+                ..self.attempt.clone()
+            };
+            return Err(OrderInterrupt::End(order::wrong_certificate(
+                &attempt,
+                &self.progress,
+                &reason.to_string(),
+            )));
         }
         let (leaf, now) = (chain.leaf(), self.cx.now());
-        let Attempt { revision, mut request, issuer, directory, early, .. } = self.attempt.clone();
-        request.key_type = leaf.key_type.filter(|_| self.certificate.key_file.is_some()).unwrap_or(request.key_type);
-        let issued = Issued { early, ..leaf.issued(revision, request, issuer, directory, now) };
+        let Attempt {
+            revision,
+            mut request,
+            issuer,
+            directory,
+            early,
+            ..
+        } = self.attempt.clone();
+        request.key_type = leaf
+            .key_type
+            .filter(|_| self.certificate.key_file.is_some())
+            .unwrap_or(request.key_type);
+        let issued = Issued {
+            early,
+            ..leaf.issued(revision, request, issuer, directory, now)
+        };
         self.keeping.issued(issued, chain).await
     }
 
@@ -343,10 +450,17 @@ impl<'a> Run<'a> {
         // A CA that flaps between two states must not keep the run going for ever.
         if earlier.is_none_or(|earlier| (earlier as u8) < (status as u8)) {
             self.status = Some(status);
-            self.progress =
-                Progress { polls: 0, waited: Duration::ZERO, faults: 0, timeouts: 0, ..self.progress.clone() };
+            self.progress = Progress {
+                polls: 0,
+                waited: Duration::ZERO,
+                faults: 0,
+                timeouts: 0,
+                ..self.progress.clone()
+            };
         }
-        if status != OrderStatus::Pending && earlier.is_none_or(|earlier| earlier == OrderStatus::Pending) {
+        if status != OrderStatus::Pending
+            && earlier.is_none_or(|earlier| earlier == OrderStatus::Pending)
+        {
             self.release(false).await?;
         }
         Ok(())
@@ -355,7 +469,11 @@ impl<'a> Run<'a> {
     async fn listen(&mut self) -> Result<(), OrderInterrupt> {
         if self.leases.is_none() && self.settings.acme().is_some() {
             challenges::prepare(self.cx, self.certificate, !self.keeping.is_real()).await?;
-            self.leases = Some(ports::listen(self.cx, self.certificate).await.map_err(IssuerError::local)?);
+            self.leases = Some(
+                ports::listen(self.cx, self.certificate)
+                    .await
+                    .map_err(IssuerError::local)?,
+            );
         }
         Ok(())
     }
@@ -374,29 +492,47 @@ impl<'a> Run<'a> {
     async fn key(&mut self) -> Result<Key, OrderInterrupt> {
         if self.key.is_none() {
             let folder = self.cx.state.folder(&self.managed.name);
-            self.key = self.cx.read_blocking(move || Ok(folder.pending_key()?)).await.map_err(IssuerError::local)?;
+            self.key = self
+                .cx
+                .read_blocking(move || Ok(folder.pending_key()?))
+                .await
+                .map_err(IssuerError::local)?;
         }
-        self.key
-            .clone()
-            .ok_or_else(|| OrderInterrupt::End(OrderOutcome::Restart("the key for its order is lost".into())))
+        self.key.clone().ok_or_else(|| {
+            OrderInterrupt::End(OrderOutcome::Restart(
+                "the key for its order is lost".into(),
+            ))
+        })
     }
 
     fn usual_delay(&self) -> Duration {
-        locked(&self.cx.delays).get(&self.delay_key()).copied().unwrap_or(FIRST_POLL)
+        locked(&self.cx.delays)
+            .get(&self.delay_key())
+            .copied()
+            .unwrap_or(FIRST_POLL)
     }
 
     fn allow_early_poll(&mut self) {
         let usual = self.usual_delay();
         if let Some(order) = &mut self.order {
-            order.poll_early(order.distance().and_then(|round_trip| order::early_pause(usual, round_trip)));
+            order.poll_early(
+                order
+                    .distance()
+                    .and_then(|round_trip| order::early_pause(usual, round_trip)),
+            );
         }
     }
 
     fn delay_key(&self) -> (String, bool) {
-        (self.attempt.directory.clone(), self.status == Some(OrderStatus::Pending))
+        (
+            self.attempt.directory.clone(),
+            self.status == Some(OrderStatus::Pending),
+        )
     }
 }
 
 fn placed(order: &mut Option<Box<dyn Order>>) -> Result<&mut (dyn Order + 'static), IssuerError> {
-    order.as_deref_mut().ok_or_else(|| IssuerError::local("there is no order"))
+    order
+        .as_deref_mut()
+        .ok_or_else(|| IssuerError::local("there is no order"))
 }

@@ -67,7 +67,11 @@ struct Open {
 
 impl Shared {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.into(), generation: 0.into(), opened: None.into() }
+        Self {
+            path: path.into(),
+            generation: 0.into(),
+            opened: None.into(),
+        }
     }
 
     pub fn generation(&self) -> u64 {
@@ -80,7 +84,10 @@ impl Shared {
     }
 
     pub fn reopened(&self) -> StoreError {
-        StoreError::Unavailable(format!("the store in {} had to be opened again", self.path.display()))
+        StoreError::Unavailable(format!(
+            "the store in {} had to be opened again",
+            self.path.display()
+        ))
     }
 
     pub fn unavailable(&self, reason: &str) -> StoreError {
@@ -94,26 +101,54 @@ impl Shared {
 
 impl Database {
     pub fn new(shared: Arc<Shared>, watch: Arc<Watch>) -> Self {
-        Self { shared, watch, open: None, is_suspect: false, was_replaced: false, written: 0, live: 0 }
+        Self {
+            shared,
+            watch,
+            open: None,
+            is_suspect: false,
+            was_replaced: false,
+            written: 0,
+            live: 0,
+        }
     }
 
     /// Closes a database whose files were deleted or replaced: what is written to it would reach nobody.
     pub fn check_identity(&mut self) {
-        if self.open.as_ref().is_some_and(|open| !open.files.are_in_place()) {
-            tracing::warn!("the store in {} was deleted or replaced; opening it again", self.shared.path.display());
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| !open.files.are_in_place())
+        {
+            tracing::warn!(
+                "the store in {} was deleted or replaced; opening it again",
+                self.shared.path.display()
+            );
             self.discard();
             self.was_replaced = true;
         }
     }
 
     pub fn expect_generation(&self, generation: u64) -> Result<(), StoreError> {
-        if generation == self.shared.generation() { Ok(()) } else { Err(self.shared.reopened()) }
+        if generation == self.shared.generation() {
+            Ok(())
+        } else {
+            Err(self.shared.reopened())
+        }
     }
 
     /// One that meets damage is made again, from the database that takes the place of the damaged one.
-    pub fn read<T>(&mut self, work: impl Fn(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {
+    pub fn read<T>(
+        &mut self,
+        work: impl Fn(&sled::Db) -> sled::Result<T>,
+    ) -> Result<T, StoreError> {
         self.apply_pending()?;
-        self.with_db(&work).or_else(|error| if self.is_suspect { self.with_db(&work) } else { Err(error) })
+        self.with_db(&work).or_else(|error| {
+            if self.is_suspect {
+                self.with_db(&work)
+            } else {
+                Err(error)
+            }
+        })
     }
 
     pub fn write(&mut self, changes: Vec<Change>) -> Result<bool, StoreError> {
@@ -121,13 +156,19 @@ impl Database {
         if changes.is_empty() {
             return Ok(true);
         }
-        let bytes = changes.iter().map(|change| change.value.as_ref().map_or(0, Vec::len) as u64).sum::<u64>();
+        let bytes = changes
+            .iter()
+            .map(|change| change.value.as_ref().map_or(0, Vec::len) as u64)
+            .sum::<u64>();
         self.check_room(2 * bytes)?;
         if !self.with_open(|open| operations::may_apply(&open.db, &open.pending, &changes))? {
             return Ok(false);
         }
-        let Some(open) = &mut self.open else { return Err(self.shared.reopened()) };
-        open.pending.extend(changes.into_iter().map(|change| (change.key, change.value)));
+        let Some(open) = &mut self.open else {
+            return Err(self.shared.reopened());
+        };
+        open.pending
+            .extend(changes.into_iter().map(|change| (change.key, change.value)));
         (open.is_flushed, open.is_synced) = (false, false);
         self.written += bytes;
         if open.pending.len() > MOST_PENDING {
@@ -159,7 +200,9 @@ impl Database {
                 self.watch.has_synced.store(true, Ordering::SeqCst);
             }
         }
-        Ok(Flushed { may_be_bloated: !is_flushed && self.written > self.live.max(BLOAT_SLACK / 4) })
+        Ok(Flushed {
+            may_be_bloated: !is_flushed && self.written > self.live.max(BLOAT_SLACK / 4),
+        })
     }
 
     /// With its flusher off, sled reclaims little of its log.
@@ -194,7 +237,9 @@ impl Database {
     fn replace_by_copy(&mut self, fresh: &Path) -> Result<(), StoreError> {
         file::create_folder(fresh, 0o700).map_err(unavailable)?;
         self.with_db(|db| operations::copy(db, fresh))?;
-        Files::sync_all(fresh).at("sync", fresh).map_err(unavailable)?;
+        Files::sync_all(fresh)
+            .at("sync", fresh)
+            .map_err(unavailable)?;
         self.close()?;
         file::exchange(fresh, &self.shared.path).map_err(unavailable)?;
         *locked(&self.shared.opened) = files::identity(&self.shared.path);
@@ -202,7 +247,11 @@ impl Database {
     }
 
     fn apply_pending(&mut self) -> Result<(), StoreError> {
-        let pending = self.open.as_mut().map(|open| std::mem::take(&mut open.pending)).unwrap_or_default();
+        let pending = self
+            .open
+            .as_mut()
+            .map(|open| std::mem::take(&mut open.pending))
+            .unwrap_or_default();
         if !pending.is_empty() {
             // Measuring again would pull the whole database into sled's cache.
             let growth = self.with_db(|db| operations::apply(db, pending))?;
@@ -211,14 +260,22 @@ impl Database {
         Ok(())
     }
 
-    fn with_db<T>(&mut self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {
+    fn with_db<T>(
+        &mut self,
+        work: impl FnOnce(&sled::Db) -> sled::Result<T>,
+    ) -> Result<T, StoreError> {
         self.with_open(|open| work(&open.db))
     }
 
     /// After one failed write sled fails them all, so any failure closes the database; the next request reopens it.
-    fn with_open<T>(&mut self, work: impl FnOnce(&Open) -> sled::Result<T>) -> Result<T, StoreError> {
+    fn with_open<T>(
+        &mut self,
+        work: impl FnOnce(&Open) -> sled::Result<T>,
+    ) -> Result<T, StoreError> {
         self.ensure_open()?;
-        let Some(open) = &self.open else { return Err(self.shared.reopened()) };
+        let Some(open) = &self.open else {
+            return Err(self.shared.reopened());
+        };
         let result = self.in_sled(|| work(open));
         self.is_suspect |= matches!(result, Err(SledError::Damaged(_)));
         result.map_err(|failure| {
@@ -232,7 +289,9 @@ impl Database {
         self.watch.is_in_sled.store(true, Ordering::SeqCst);
         let result = (!is_abandoned()).then(|| operations::guarded(work));
         self.watch.is_in_sled.store(false, Ordering::SeqCst);
-        result.filter(|_| !is_abandoned()).unwrap_or(Err(SledError::Disk("it answered too late".into())))
+        result
+            .filter(|_| !is_abandoned())
+            .unwrap_or(Err(SledError::Disk("it answered too late".into())))
     }
 
     fn ensure_open(&mut self) -> Result<(), StoreError> {
@@ -260,7 +319,13 @@ impl Database {
         *locked(&shared.opened) = files::identity(path).or(earlier);
         let (db, live) = opened.map_err(|failure| shared.unavailable(failure.reason()))?;
         let files = Files::open(path).map_err(|error| shared.unavailable(&error.to_string()))?;
-        self.open = Some(Open { db, files, pending: Pending::new(), is_flushed: true, is_synced: false });
+        self.open = Some(Open {
+            db,
+            files,
+            pending: Pending::new(),
+            is_flushed: true,
+            is_synced: false,
+        });
         (self.live, self.is_suspect) = (live, false);
         // Each one-shot adds to the log too, so the first flush looks at its size.
         self.written = u64::MAX / 2;
@@ -280,7 +345,9 @@ impl Database {
         if files::stays_locked(path) {
             if !is_the_same {
                 let path = path.display();
-                return Err(StoreError::Unavailable(format!("another process has the store in {path} open; stop it")));
+                return Err(StoreError::Unavailable(format!(
+                    "another process has the store in {path} open; stop it"
+                )));
             }
             self.check_room(files::log_size(path))?;
             files::replace_log_by_copy(path).map_err(unavailable)?;
@@ -295,7 +362,8 @@ impl Database {
     }
 
     fn check_room(&self, bytes: u64) -> Result<(), StoreError> {
-        files::check_room(&self.shared.path, bytes).map_err(|error| self.shared.unavailable(&error.to_string()))
+        files::check_room(&self.shared.path, bytes)
+            .map_err(|error| self.shared.unavailable(&error.to_string()))
     }
 
     /// For a database that is flushed.
@@ -313,7 +381,9 @@ impl Database {
         let Some(open) = self.open.take() else { return };
         self.shared.note_loss();
         let close = move || drop(catch_unwind(AssertUnwindSafe(|| drop(open))));
-        let _ = std::thread::Builder::new().name("sled-close".into()).spawn(close);
+        let _ = std::thread::Builder::new()
+            .name("sled-close".into())
+            .spawn(close);
     }
 
     /// Keeps the damaged database for inspection, in place of any earlier one.

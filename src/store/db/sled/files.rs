@@ -45,14 +45,23 @@ impl Files {
 
     /// For a database that nobody has synced yet.
     pub fn sync_all(folder: &Path) -> io::Result<()> {
-        Self { synced_blob: 0, ..Self::open(folder)? }.sync()
+        Self {
+            synced_blob: 0,
+            ..Self::open(folder)?
+        }
+        .sync()
     }
 
     /// On Linux, sled's flush is `sync_file_range`, which writes no metadata and leaves the disk's cache alone.
     pub fn sync(&mut self) -> io::Result<()> {
-        let new: Vec<u64> = blobs(&self.folder)?.filter(|number| *number > self.synced_blob).collect();
+        let new: Vec<u64> = blobs(&self.folder)?
+            .filter(|number| *number > self.synced_blob)
+            .collect();
         let blob_folder = self.folder.join("blobs");
-        let mut paths: Vec<_> = new.iter().map(|number| blob_folder.join(number.to_string())).collect();
+        let mut paths: Vec<_> = new
+            .iter()
+            .map(|number| blob_folder.join(number.to_string()))
+            .collect();
         paths.extend((!new.is_empty()).then_some(blob_folder));
         if !self.is_folder_synced {
             paths.extend([self.folder.join("conf"), self.folder.clone()]);
@@ -76,7 +85,9 @@ impl Files {
 }
 
 pub fn identity(folder: &Path) -> Option<Identity> {
-    fs::metadata(folder.join("db")).ok().map(|found| (found.dev(), found.ino()))
+    fs::metadata(folder.join("db"))
+        .ok()
+        .map(|found| (found.dev(), found.ino()))
 }
 
 pub fn log_size(folder: &Path) -> u64 {
@@ -86,16 +97,26 @@ pub fn log_size(folder: &Path) -> u64 {
 /// Fails as a write would, since a write that really fails can damage sled's log or block it for ever.
 pub fn check_room(folder: &Path, bytes: u64) -> io::Result<()> {
     let disk = rustix::fs::statvfs(folder)?;
-    let free = if nix::unistd::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+    let free = if nix::unistd::geteuid().is_root() {
+        disk.f_bfree
+    } else {
+        disk.f_bavail
+    };
     // Some file systems count no blocks, and some no inodes.
     let lacks_blocks = disk.f_blocks > 0 && free.saturating_mul(disk.f_frsize) < HEADROOM + bytes;
     let lacks_inodes = disk.f_files > 0 && disk.f_ffree < 8;
-    if lacks_blocks || lacks_inodes { Err(Errno::ENOSPC.into()) } else { Ok(()) }
+    if lacks_blocks || lacks_inodes {
+        Err(Errno::ENOSPC.into())
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether sled's lock on the log stays taken. sled itself reports that only in words.
 pub fn stays_locked(folder: &Path) -> bool {
-    let Ok(log) = File::open(folder.join("db")) else { return false };
+    let Ok(log) = File::open(folder.join("db")) else {
+        return false;
+    };
     let began = Instant::now();
     while let Err(TryLockError::WouldBlock) = log.try_lock() {
         if began.elapsed() > LOCK_TIMEOUT {
@@ -111,7 +132,9 @@ pub fn stays_locked(folder: &Path) -> bool {
 pub fn replace_log_by_copy(folder: &Path) -> Result<(), FileError> {
     let log = folder.join("db");
     let copy = file::temporary_beside(&log);
-    let copied = fs::copy(&log, &copy).and_then(|_| File::open(&copy)?.sync_all()).at("copy", &log);
+    let copied = fs::copy(&log, &copy)
+        .and_then(|_| File::open(&copy)?.sync_all())
+        .at("copy", &log);
     let replaced = copied.and_then(|()| file::rename(&copy, &log));
     if replaced.is_err() {
         let _ = fs::remove_file(&copy);
@@ -120,5 +143,7 @@ pub fn replace_log_by_copy(folder: &Path) -> Result<(), FileError> {
 }
 
 fn blobs(folder: &Path) -> io::Result<impl Iterator<Item = u64>> {
-    Ok(fs::read_dir(folder.join("blobs"))?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+    Ok(fs::read_dir(folder.join("blobs"))?
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
 }

@@ -64,22 +64,39 @@ impl Sled {
     pub fn at(path: &Path) -> Result<Self, StoreError> {
         let ((requests, queue), (is_open, closed)) = (mpsc::channel(), mpsc::channel::<()>());
         let shared = Arc::new(Shared::new(path));
-        let dispatcher = Dispatcher { worker: Worker::new(shared.clone()), shared: shared.clone(), flush_at: None };
+        let dispatcher = Dispatcher {
+            worker: Worker::new(shared.clone()),
+            shared: shared.clone(),
+            flush_at: None,
+        };
         let serve = move || {
             dispatcher.serve(&queue);
             drop(is_open);
         };
-        let thread = std::thread::Builder::new().name("store".into()).spawn(serve);
-        thread.map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
-        Ok(Self { requests: Some(requests), closed: closed.into(), shared })
+        let thread = std::thread::Builder::new()
+            .name("store".into())
+            .spawn(serve);
+        thread
+            .map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
+        Ok(Self {
+            requests: Some(requests),
+            closed: closed.into(),
+            shared,
+        })
     }
 
     async fn ask(&self, operation: Operation) -> Result<Answer, StoreError> {
         let (reply, answer) = oneshot::channel();
         if let Some(requests) = &self.requests {
-            let _ = requests.send(Request { generation: self.shared.generation(), operation, reply });
+            let _ = requests.send(Request {
+                generation: self.shared.generation(),
+                operation,
+                reply,
+            });
         }
-        answer.await.unwrap_or_else(|_| Err(StoreError::Unavailable("the store is closed".into())))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(StoreError::Unavailable("the store is closed".into())))
     }
 }
 
@@ -94,20 +111,47 @@ impl Drop for Sled {
 #[async_trait]
 impl KeyValue for Sled {
     async fn read(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(if let Answer::Value(value) = self.ask(Operation::Read(key.into())).await? { value } else { None })
+        Ok(
+            if let Answer::Value(value) = self.ask(Operation::Read(key.into())).await? {
+                value
+            } else {
+                None
+            },
+        )
     }
 
     async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        Ok(if let Answer::Entries(all) = self.ask(Operation::Scan(prefix.into())).await? { all } else { Vec::new() })
+        Ok(
+            if let Answer::Entries(all) = self.ask(Operation::Scan(prefix.into())).await? {
+                all
+            } else {
+                Vec::new()
+            },
+        )
     }
 
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    async fn scan_after(
+        &self,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let answer = self.ask(Operation::ScanAfter(key.into(), limit)).await?;
-        Ok(if let Answer::Entries(page) = answer { page } else { Vec::new() })
+        Ok(if let Answer::Entries(page) = answer {
+            page
+        } else {
+            Vec::new()
+        })
     }
 
-    async fn write(&self, changes: Vec<Change>, durability: Durability) -> Result<bool, StoreError> {
-        Ok(matches!(self.ask(Operation::Write(changes, durability)).await?, Answer::Applied(true)))
+    async fn write(
+        &self,
+        changes: Vec<Change>,
+        durability: Durability,
+    ) -> Result<bool, StoreError> {
+        Ok(matches!(
+            self.ask(Operation::Write(changes, durability)).await?,
+            Answer::Applied(true)
+        ))
     }
 
     fn generation(&self) -> u64 {
@@ -126,13 +170,18 @@ struct Dispatcher {
 impl Dispatcher {
     fn serve(mut self, queue: &mpsc::Receiver<Request>) {
         loop {
-            let first = match self.flush_at.map(|at| at.saturating_duration_since(Instant::now())) {
+            let first = match self
+                .flush_at
+                .map(|at| at.saturating_duration_since(Instant::now()))
+            {
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
                 Some(pause) => queue.recv_timeout(pause),
                 None => queue.recv().map_err(|_| RecvTimeoutError::Disconnected),
             };
             match first {
-                Ok(first) => self.run_batch(std::iter::once(first).chain(queue.try_iter().take(BATCH_LIMIT))),
+                Ok(first) => {
+                    self.run_batch(std::iter::once(first).chain(queue.try_iter().take(BATCH_LIMIT)))
+                }
                 Err(RecvTimeoutError::Timeout) => self.flush(Durability::Soon, Vec::new()),
                 Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -141,23 +190,35 @@ impl Dispatcher {
     }
 
     fn run_batch(&mut self, requests: impl Iterator<Item = Request>) {
-        let (operations, replies): (Vec<_>, Vec<_>) =
-            requests.map(|it| ((it.generation, it.operation), it.reply)).unzip();
+        let (operations, replies): (Vec<_>, Vec<_>) = requests
+            .map(|it| ((it.generation, it.operation), it.reply))
+            .unzip();
         let is_long = operations.iter().any(|(_, operation)| operation.is_long());
-        let durabilities: Vec<_> = operations.iter().map(|(_, operation)| operation.durability()).collect();
+        let durabilities: Vec<_> = operations
+            .iter()
+            .map(|(_, operation)| operation.durability())
+            .collect();
         let generation = self.shared.generation();
         let run = |database: &mut Database| {
             database.check_identity();
-            Ok(operations.into_iter().map(|(generation, operation)| operation.run(generation, database)).collect())
+            Ok(operations
+                .into_iter()
+                .map(|(generation, operation)| operation.run(generation, database))
+                .collect())
         };
-        let answers: Vec<_> = match self.worker.call(if is_long { Length::Long } else { Length::Short }, run) {
+        let answers: Vec<_> = match self
+            .worker
+            .call(if is_long { Length::Long } else { Length::Short }, run)
+        {
             Ok(answers) => answers,
             Err(error) => replies.iter().map(|_| Err(error.clone())).collect(),
         };
         let mut awaiting_flush = Vec::new();
         for ((reply, answer), durability) in replies.into_iter().zip(answers).zip(durabilities) {
             let is_applied = matches!(answer, Ok(Answer::Applied(true)));
-            self.flush_at = self.flush_at.or(is_applied.then(|| Instant::now() + LINGER));
+            self.flush_at = self
+                .flush_at
+                .or(is_applied.then(|| Instant::now() + LINGER));
             match durability {
                 // It went down with the database, and a flush of the next one would not cover it.
                 _ if is_applied && self.shared.generation() != generation => {
@@ -173,8 +234,12 @@ impl Dispatcher {
     }
 
     fn flush(&mut self, durability: Durability, replies: Vec<Reply>) {
-        let flushed = self.worker.call(Length::Short, move |database| database.flush(durability));
-        replies.into_iter().for_each(|reply| drop(reply.send(flushed.clone().map(|_| Answer::Applied(true)))));
+        let flushed = self
+            .worker
+            .call(Length::Short, move |database| database.flush(durability));
+        replies
+            .into_iter()
+            .for_each(|reply| drop(reply.send(flushed.clone().map(|_| Answer::Applied(true)))));
         self.flush_at = flushed.is_err().then(|| Instant::now() + RETRY);
         if flushed.is_ok_and(|flushed| flushed.may_be_bloated) {
             // Failing here costs only space.
@@ -187,11 +252,15 @@ impl Operation {
     fn run(self, generation: u64, database: &mut Database) -> Result<Answer, StoreError> {
         database.expect_generation(generation)?;
         match self {
-            Self::Read(key) => database.read(|db| Ok(db.get(&key)?.map(|value| value.to_vec()))).map(Answer::Value),
-            Self::Scan(prefix) => database.read(|db| operations::scan(db, &prefix)).map(Answer::Entries),
-            Self::ScanAfter(key, limit) => {
-                database.read(|db| operations::scan_after(db, &key, limit)).map(Answer::Entries)
-            }
+            Self::Read(key) => database
+                .read(|db| Ok(db.get(&key)?.map(|value| value.to_vec())))
+                .map(Answer::Value),
+            Self::Scan(prefix) => database
+                .read(|db| operations::scan(db, &prefix))
+                .map(Answer::Entries),
+            Self::ScanAfter(key, limit) => database
+                .read(|db| operations::scan_after(db, &key, limit))
+                .map(Answer::Entries),
             Self::Write(changes, _) => database.write(changes).map(Answer::Applied),
         }
     }
@@ -205,6 +274,10 @@ impl Operation {
     }
 
     fn durability(&self) -> Durability {
-        if let Self::Write(_, durability) = self { *durability } else { Durability::Soon }
+        if let Self::Write(_, durability) = self {
+            *durability
+        } else {
+            Durability::Soon
+        }
     }
 }

@@ -32,15 +32,20 @@ impl SledError {
 /// With `is_checked` it reads every page, so that damage shows now and not in the middle of a step,
 /// and gives the size of the contents.
 pub fn open(path: &Path, is_checked: bool) -> sled::Result<(sled::Db, u64)> {
-    let config =
-        sled::Config::new().path(path).cache_capacity(CACHE_BYTES).segment_size(SEGMENT_BYTES).flush_every_ms(None);
+    let config = sled::Config::new()
+        .path(path)
+        .cache_capacity(CACHE_BYTES)
+        .segment_size(SEGMENT_BYTES)
+        .flush_every_ms(None);
     let db = config.open()?;
     let live = if is_checked { measure(&db)? } else { 0 };
     Ok((db, live))
 }
 
 pub fn measure(db: &sled::Db) -> sled::Result<u64> {
-    db.iter().map(|entry| entry.map(|(key, value)| (key.len() + value.len()) as u64)).sum()
+    db.iter()
+        .map(|entry| entry.map(|(key, value)| (key.len() + value.len()) as u64))
+        .sum()
 }
 
 pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<(String, Vec<u8>)>> {
@@ -48,20 +53,28 @@ pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<(String, Vec<u8>)>>
 }
 
 pub fn scan_after(db: &sled::Db, key: &str, limit: usize) -> sled::Result<Vec<(String, Vec<u8>)>> {
-    collect(db.range::<&str, _>((Bound::Excluded(key), Bound::Unbounded)).take(limit))
+    collect(
+        db.range::<&str, _>((Bound::Excluded(key), Bound::Unbounded))
+            .take(limit),
+    )
 }
 
 fn collect(
     entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
 ) -> sled::Result<Vec<(String, Vec<u8>)>> {
     entries
-        .map(|entry| entry.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec())))
+        .map(|entry| {
+            entry.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec()))
+        })
         .collect()
 }
 
 /// Whether every expectation holds. Nothing else writes to the database, so that stays true until they are applied.
 pub fn may_apply(db: &sled::Db, pending: &Pending, changes: &[Change]) -> sled::Result<bool> {
-    for Change { key, expect, .. } in changes.iter().filter(|change| matches!(change.expect, Expect::Exactly(_))) {
+    for Change { key, expect, .. } in changes
+        .iter()
+        .filter(|change| matches!(change.expect, Expect::Exactly(_)))
+    {
         let holds = match pending.get(key) {
             Some(value) => expect.holds(value.as_deref()),
             None => expect.holds(db.get(key)?.as_deref()),
@@ -101,14 +114,19 @@ pub fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, SledError
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(error))) => {
-            let is_ours =
-                matches!(error.kind(), ErrorKind::IsADirectory | ErrorKind::NotFound | ErrorKind::InvalidInput);
+            let is_ours = matches!(
+                error.kind(),
+                ErrorKind::IsADirectory | ErrorKind::NotFound | ErrorKind::InvalidInput
+            );
             match error.raw_os_error().is_some() && !is_ours {
                 true => Err(SledError::Disk(error.to_string())),
                 false => Err(SledError::Damaged(error.to_string())),
             }
         }
-        Ok(Err(error)) => Err(SledError::Damaged(crate::model::text::one_line(&error.to_string(), 200))),
+        Ok(Err(error)) => Err(SledError::Damaged(crate::model::text::one_line(
+            &error.to_string(),
+            200,
+        ))),
         Err(_) => Err(SledError::Damaged("sled could not read its files".into())),
     }
 }

@@ -40,7 +40,12 @@ type Call = Box<dyn FnOnce(&mut Database) + Send>;
 
 impl Worker {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, thread: None, patience: PATIENCE, doublings: 0 }
+        Self {
+            shared,
+            thread: None,
+            patience: PATIENCE,
+            doublings: 0,
+        }
     }
 
     pub fn call<T: Send + 'static>(
@@ -52,20 +57,34 @@ impl Worker {
             Some(thread) => thread,
             None => Thread::start(self.shared.clone())?,
         };
-        if let Some(missed) = thread.missed.filter(|_| thread.ended.try_recv() == Err(mpsc::TryRecvError::Empty)) {
+        if let Some(missed) = thread
+            .missed
+            .filter(|_| thread.ended.try_recv() == Err(mpsc::TryRecvError::Empty))
+        {
             return Err(self.give_up(thread, missed));
         }
         let (sender, result) = mpsc::channel();
-        let _ = thread.calls.send(Box::new(move |database| drop(sender.send(work(database)))));
+        let _ = thread
+            .calls
+            .send(Box::new(move |database| drop(sender.send(work(database)))));
         let deadline = self.patience * length as u32 * (1 << self.doublings);
         let began = std::time::Instant::now();
-        match thread.ended.recv_timeout(deadline).and_then(|()| result.recv_timeout(Duration::ZERO)) {
+        match thread
+            .ended
+            .recv_timeout(deadline)
+            .and_then(|()| result.recv_timeout(Duration::ZERO))
+        {
             Ok(result) => {
                 // Only a call that reached the disk shows that it is fast again.
-                if thread.watch.has_synced.swap(false, Ordering::SeqCst) && began.elapsed() < self.patience / 2 {
+                if thread.watch.has_synced.swap(false, Ordering::SeqCst)
+                    && began.elapsed() < self.patience / 2
+                {
                     self.doublings = 0;
                 }
-                self.thread = Some(Thread { missed: None, ..thread });
+                self.thread = Some(Thread {
+                    missed: None,
+                    ..thread
+                });
                 result
             }
             Err(RecvTimeoutError::Timeout) => {
@@ -85,9 +104,13 @@ impl Worker {
             thread.watch.is_abandoned.store(true, Ordering::SeqCst);
             self.shared.note_loss();
         } else {
-            self.thread = Some(Thread { missed: Some(missed), ..thread });
+            self.thread = Some(Thread {
+                missed: Some(missed),
+                ..thread
+            });
         }
-        self.shared.unavailable(&format!("it did not answer within {}", span(missed)))
+        self.shared
+            .unavailable(&format!("it did not answer within {}", span(missed)))
     }
 }
 
@@ -103,7 +126,13 @@ impl Thread {
             }
         };
         let thread = std::thread::Builder::new().name("sled".into()).spawn(serve);
-        thread.map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
-        Ok(Self { calls, ended, watch, missed: None })
+        thread
+            .map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
+        Ok(Self {
+            calls,
+            ended,
+            watch,
+            missed: None,
+        })
     }
 }

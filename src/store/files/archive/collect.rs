@@ -39,7 +39,11 @@ pub fn parts(state: &StateDir, name: &str) -> Result<Vec<PathBuf>, FileError> {
                 let part = part.to_string_lossy();
                 !["lost+found", ".restore"].contains(&&*part) && !part.starts_with(".replaced-")
             };
-            Ok(list(&path)?.into_iter().filter(is_part).map(|part| Path::new(name).join(part)).collect())
+            Ok(list(&path)?
+                .into_iter()
+                .filter(is_part)
+                .map(|part| Path::new(name).join(part))
+                .collect())
         }
         found => Ok(found.map(|_| name.into()).into_iter().collect()),
     }
@@ -52,7 +56,10 @@ pub fn has_files(state: &StateDir, part: &Path) -> Result<bool, FileError> {
 
 #[derive(PartialEq)]
 enum Seen {
-    File { mode: u32, version: (u64, u64, i64, i64) },
+    File {
+        mode: u32,
+        version: (u64, u64, i64, i64),
+    },
     Link(PathBuf),
 }
 
@@ -62,7 +69,10 @@ fn read_unchanged(state: &StateDir, part: &Path) -> Result<Vec<(PathBuf, Item)>,
         let items = before.iter().map(|(name, seen)| match seen {
             Seen::File { mode, .. } => Ok((
                 name.clone(),
-                Item::File { bytes: file::read(&state.path().join(name), ENTRY_LIMIT)?, mode: *mode },
+                Item::File {
+                    bytes: file::read(&state.path().join(name), ENTRY_LIMIT)?,
+                    mode: *mode,
+                },
             )),
             Seen::Link(target) => Ok((name.clone(), Item::Link(target.clone()))),
         });
@@ -73,7 +83,11 @@ fn read_unchanged(state: &StateDir, part: &Path) -> Result<Vec<(PathBuf, Item)>,
             _ => std::thread::sleep(PAUSE),
         }
     }
-    Err(invalid("back up", &state.path().join(part), "it keeps changing; try again"))
+    Err(invalid(
+        "back up",
+        &state.path().join(part),
+        "it keeps changing; try again",
+    ))
 }
 
 /// Every file and link at or under `part`, in order.
@@ -81,23 +95,44 @@ fn survey(state: &StateDir, part: &Path) -> Result<Vec<(PathBuf, Seen)>, FileErr
     let (mut seen, mut pending) = (Vec::new(), vec![part.to_owned()]);
     while let Some(name) = pending.pop() {
         let path = state.path().join(&name);
-        let Some(mut found) = file::if_present(fs::symlink_metadata(&path).at("read", &path))? else { continue };
+        let Some(mut found) = file::if_present(fs::symlink_metadata(&path).at("read", &path))?
+        else {
+            continue;
+        };
         if found.is_symlink() {
-            let Some(target) = file::if_present(fs::read_link(&path).at("read", &path))? else { continue };
+            let Some(target) = file::if_present(fs::read_link(&path).at("read", &path))? else {
+                continue;
+            };
             if name != part && stays_inside(&target) {
                 seen.push((name, Seen::Link(target)));
                 continue;
             }
             // A part may lie on a volume, and so may a key. Any other link to a folder is not ours.
-            let behind = if name == part { followed(&path)? } else { path.metadata().ok().filter(Metadata::is_file) };
+            let behind = if name == part {
+                followed(&path)?
+            } else {
+                path.metadata().ok().filter(Metadata::is_file)
+            };
             let Some(behind) = behind else { continue };
             found = behind;
         }
         if found.is_dir() {
-            pending.extend(list(&path)?.into_iter().filter(|it| it != "lost+found").map(|it| name.join(it)).rev());
+            pending.extend(
+                list(&path)?
+                    .into_iter()
+                    .filter(|it| it != "lost+found")
+                    .map(|it| name.join(it))
+                    .rev(),
+            );
         } else if found.is_file() {
             let version = (found.ino(), found.len(), found.ctime(), found.ctime_nsec());
-            seen.push((name, Seen::File { mode: found.mode() & 0o777, version }));
+            seen.push((
+                name,
+                Seen::File {
+                    mode: found.mode() & 0o777,
+                    version,
+                },
+            ));
         }
     }
     Ok(seen)
@@ -116,7 +151,8 @@ fn followed(path: &Path) -> Result<Option<Metadata>, FileError> {
 }
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
-    let names = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name().into())).collect());
+    let names = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name().into())).collect());
     let mut names: Vec<PathBuf> = file::if_present(names.at("list", folder))?.unwrap_or_default();
     names.sort();
     Ok(names)

@@ -4,7 +4,6 @@ mod collect;
 mod format;
 mod restore;
 
-use crate::model::Problem;
 use std::io;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ pub use self::format::Archive;
 use self::format::{Item, Writer};
 pub use self::restore::is_in_use;
 use super::{StateDir, invalid};
+use crate::model::Problem;
 use crate::os::file::{Access, At, FileError};
 use crate::os::privileges;
 use crate::os::safe_path::Place;
@@ -26,7 +26,14 @@ pub fn write(
     to: &Path,
     is_wanted: impl FnOnce() -> bool,
 ) -> Result<usize, FileError> {
-    write_encoded(state, serde_json::to_vec(export).map_err(io::Error::from).at("write", to)?, to, is_wanted)
+    write_encoded(
+        state,
+        serde_json::to_vec(export)
+            .map_err(io::Error::from)
+            .at("write", to)?,
+        to,
+        is_wanted,
+    )
 }
 
 /// The same, for an export that is JSON already.
@@ -40,11 +47,20 @@ pub fn write_encoded(
         let mut writer = Writer::new(BufWriter::with_capacity(1 << 16, file));
         // So that a link in another user's state cannot put root's files into the backup.
         privileges::as_owner(state.path(), || {
-            collect::each_file(state, &mut |name: &Path, item: Item| writer.add(name, &item).at("write", to))
+            collect::each_file(state, &mut |name: &Path, item: Item| {
+                writer.add(name, &item).at("write", to)
+            })
         })?;
         let (count, buffer) = writer.finish(export).at("write", to)?;
-        buffer.into_inner().map_err(io::IntoInnerError::into_error).at("write", to)?;
-        if is_wanted() { Ok(count) } else { Err(invalid("write", to, "the backup was cancelled")) }
+        buffer
+            .into_inner()
+            .map_err(io::IntoInnerError::into_error)
+            .at("write", to)?;
+        if is_wanted() {
+            Ok(count)
+        } else {
+            Err(invalid("write", to, "the backup was cancelled"))
+        }
     })
 }
 
@@ -56,5 +72,9 @@ pub fn check(archive: &Path) -> Result<(), FileError> {
 /// Unpacks beside the state and then swaps the two. Returns the folder that holds what was replaced, if
 /// anything was. The caller holds the lock.
 pub async fn restore(state: &StateDir, archive: &Path) -> Result<Option<PathBuf>, Problem> {
-    Ok(Archive::open(archive)?.restore(state).await?.into_iter().next())
+    Ok(Archive::open(archive)?
+        .restore(state)
+        .await?
+        .into_iter()
+        .next())
 }

@@ -1,6 +1,5 @@
 //! Unpacks a backup beside the state, and then swaps the two.
 
-use crate::model::Problem;
 use std::collections::HashSet;
 use std::fs;
 use std::fs::{DirBuilder, File, Permissions};
@@ -9,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::collect;
 use super::format::{Archive, CONTENTS, FOLDERS, Item};
+use crate::model::Problem;
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
 use crate::os::safe_path::Dir;
@@ -33,7 +33,10 @@ pub fn is_in_use(state: &StateDir) -> Result<bool, FileError> {
 impl Archive {
     /// Returns the folders that hold what was replaced. The caller holds the lock.
     pub async fn restore(&self, state: &StateDir) -> Result<Vec<PathBuf>, Problem> {
-        let restore = Restore { state, volumes: volumes(state)? };
+        let restore = Restore {
+            state,
+            volumes: volumes(state)?,
+        };
         restore.clean_up();
         let staged = restore.stage(self).await;
         let swapped = staged.and_then(|()| Ok(restore.swap()?));
@@ -57,19 +60,35 @@ impl Restore<'_> {
         db::import(&Sled::at(&self.staged(Path::new("store")))?, &export).await?;
         for top in self.volumes.iter().chain(&[""]) {
             let path = self.state.path().join(top);
-            File::open(&path).and_then(|folder| Ok(rustix::fs::syncfs(folder)?)).at("sync", &path)?;
+            File::open(&path)
+                .and_then(|folder| Ok(rustix::fs::syncfs(folder)?))
+                .at("sync", &path)?;
         }
         Ok(())
     }
 
-    fn unpack(&self, name: &Path, item: Item, folders: &mut HashSet<PathBuf>) -> Result<(), FileError> {
-        name.parent().map(|folder| self.make_folder(folder, folders)).transpose()?;
+    fn unpack(
+        &self,
+        name: &Path,
+        item: Item,
+        folders: &mut HashSet<PathBuf>,
+    ) -> Result<(), FileError> {
+        name.parent()
+            .map(|folder| self.make_folder(folder, folders))
+            .transpose()?;
         let path = self.staged(name);
         match item {
             // A key's group is a number of the other host; the first pass gives it the declared one.
-            Item::File { bytes, mode } => {
-                file::create(&path, &bytes, if mode & 0o004 == 0 { Access::PRIVATE } else { Access::PUBLIC }).map(drop)
-            }
+            Item::File { bytes, mode } => file::create(
+                &path,
+                &bytes,
+                if mode & 0o004 == 0 {
+                    Access::PRIVATE
+                } else {
+                    Access::PUBLIC
+                },
+            )
+            .map(drop),
             Item::Link(target) => symlink(target, &path).at("create the link", &path),
         }
     }
@@ -79,8 +98,11 @@ impl Restore<'_> {
         if made.contains(name) {
             return Ok(());
         }
-        name.parent().map(|parent| self.make_folder(parent, made)).transpose()?;
-        let is_private = name.starts_with("accounts") || name.ends_with(".next") || name.ends_with("adopted");
+        name.parent()
+            .map(|parent| self.make_folder(parent, made))
+            .transpose()?;
+        let is_private =
+            name.starts_with("accounts") || name.ends_with(".next") || name.ends_with("adopted");
         let (path, mode) = (self.staged(name), if is_private { 0o700 } else { 0o755 });
         let created = DirBuilder::new().mode(mode).create(&path);
         created
@@ -92,20 +114,36 @@ impl Restore<'_> {
 
     /// The old store goes first and the new one comes last, so that whatever a crash leaves is rebuilt from its files.
     fn swap(&self) -> Result<Vec<PathBuf>, FileError> {
-        let (root, stamp, keeps) = (self.state.path(), crate::os::now().millis(), is_in_use(self.state)?);
-        let in_state = || CONTENTS.into_iter().filter(|name| !self.volumes.contains(name));
+        let (root, stamp, keeps) = (
+            self.state.path(),
+            crate::os::now().millis(),
+            is_in_use(self.state)?,
+        );
+        let in_state = || {
+            CONTENTS
+                .into_iter()
+                .filter(|name| !self.volumes.contains(name))
+        };
         let mut replaced = vec![root.join(format!("replaced-{stamp}"))];
         file::create_folder(&replaced[0], 0o700)?;
-        for name in ["store", "status.json", snapshot::CHANGES].into_iter().chain(in_state()) {
+        for name in ["store", "status.json", snapshot::CHANGES]
+            .into_iter()
+            .chain(in_state())
+        {
             file::if_present(file::rename(&root.join(name), &replaced[0].join(name)))?;
         }
         for name in &self.volumes {
             let volume = root.join(name);
             let aside = volume.join(format!(".replaced-{stamp}"));
             file::create_folder(&aside, 0o700)?;
-            let old = collect::parts(self.state, name)?.into_iter().map(|part| root.join(part));
+            let old = collect::parts(self.state, name)?
+                .into_iter()
+                .map(|part| root.join(part));
             move_into(old, &aside)?;
-            let new = fs::read_dir(self.staged(Path::new(name))).into_iter().flatten().flatten();
+            let new = fs::read_dir(self.staged(Path::new(name)))
+                .into_iter()
+                .flatten()
+                .flatten();
             move_into(new.map(|entry| entry.path()).collect::<Vec<_>>(), &volume)?;
             // It stays only if it holds something.
             if fs::remove_dir(&aside).is_err() {
@@ -113,11 +151,16 @@ impl Restore<'_> {
             }
         }
         for name in in_state().chain(["store"]) {
-            file::if_present(file::rename(&self.staged(Path::new(name)), &root.join(name)))?;
+            file::if_present(file::rename(
+                &self.staged(Path::new(name)),
+                &root.join(name),
+            ))?;
         }
         file::sync_folder(root)?;
         if !keeps {
-            replaced.drain(..).try_for_each(|folder| fs::remove_dir_all(&folder).at("delete", &folder))?;
+            replaced
+                .drain(..)
+                .try_for_each(|folder| fs::remove_dir_all(&folder).at("delete", &folder))?;
         }
         Ok(replaced)
     }
@@ -125,8 +168,19 @@ impl Restore<'_> {
     /// Where an entry is unpacked: on the file system that it is meant for.
     fn staged(&self, name: &Path) -> PathBuf {
         let root = self.state.path();
-        let on_volume = |volume: &&str| Some(root.join(volume).join(STAGING).join(name.strip_prefix(volume).ok()?));
-        self.volumes.iter().find_map(on_volume).unwrap_or_else(|| root.join(STAGING).join(name)).components().collect()
+        let on_volume = |volume: &&str| {
+            Some(
+                root.join(volume)
+                    .join(STAGING)
+                    .join(name.strip_prefix(volume).ok()?),
+            )
+        };
+        self.volumes
+            .iter()
+            .find_map(on_volume)
+            .unwrap_or_else(|| root.join(STAGING).join(name))
+            .components()
+            .collect()
     }
 
     fn clean_up(&self) {
@@ -139,7 +193,10 @@ impl Restore<'_> {
 fn volumes(state: &StateDir) -> Result<Vec<&'static str>, FileError> {
     let (root, mut volumes) = (Dir::open(state.path())?, Vec::new());
     for name in FOLDERS {
-        if root.metadata(name).is_ok_and(|found| found.is_symlink() || found.dev() != root.identity().0) {
+        if root
+            .metadata(name)
+            .is_ok_and(|found| found.is_symlink() || found.dev() != root.identity().0)
+        {
             root.enter(name)?;
             volumes.push(name);
         }

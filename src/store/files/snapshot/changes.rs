@@ -57,7 +57,8 @@ pub fn write_latest(
     last_run: Option<Timestamp>,
 ) -> Result<(), FileError> {
     let (main, second) = (path(state), state.path().join(CHANGES));
-    let drop_changes = || file::if_present(std::fs::remove_file(&second).at("delete", &second)).map(drop);
+    let drop_changes =
+        || file::if_present(std::fs::remove_file(&second).at("delete", &second)).map(drop);
     if facts.entries().len() < MANY {
         return write_as_of(state, &facts, last_run).and_then(|()| drop_changes());
     }
@@ -65,33 +66,64 @@ pub fn write_latest(
     let parts = digests(&entries);
     let whole = digest(&(&facts, &parts));
     let time = UNIX_EPOCH + last_run.unwrap_or_default().since(Timestamp::default());
-    if let Some(written) = read_tail(&main).filter(|it| it.digest != whole && it.parts.len() == PARTS) {
-        let changed_parts: Vec<_> = (0..PARTS).filter(|part| written.parts[*part] != parts[*part]).collect();
-        if changed_parts.len() <= MOST_CHANGED && touch_if_it_has(&main, written.digest, time).is_some() {
+    if let Some(written) =
+        read_tail(&main).filter(|it| it.digest != whole && it.parts.len() == PARTS)
+    {
+        let changed_parts: Vec<_> = (0..PARTS)
+            .filter(|part| written.parts[*part] != parts[*part])
+            .collect();
+        if changed_parts.len() <= MOST_CHANGED
+            && touch_if_it_has(&main, written.digest, time).is_some()
+        {
             entries.retain(|name, _| changed_parts.binary_search(&part_of(name)).is_ok());
             *facts.entries() = entries;
-            let changes = Changes { since: written.digest, changed_parts, latest: facts };
+            let changes = Changes {
+                since: written.digest,
+                changed_parts,
+                latest: facts,
+            };
             return save(
                 &second,
-                &Snapshot { facts: &changes, parts: &[], digest: digest(&(whole, written.digest)) },
+                &Snapshot {
+                    facts: &changes,
+                    parts: &[],
+                    digest: digest(&(whole, written.digest)),
+                },
                 last_run,
             );
         }
     }
     *facts.entries() = entries;
-    save(&main, &Snapshot { facts: &facts, parts: &parts, digest: whole }, last_run).and_then(|()| drop_changes())
+    save(
+        &main,
+        &Snapshot {
+            facts: &facts,
+            parts: &parts,
+            digest: whole,
+        },
+        last_run,
+    )
+    .and_then(|()| drop_changes())
 }
 
 pub fn read_latest<T: ByCertificate>(state: &StateDir) -> Result<Option<T>, FileError> {
     // In this order, a `status.json` that the changes do not fit is newer than they are.
     let changes = file::if_present(file::read(&state.path().join(CHANGES), LIMIT))?;
-    let Some(main) = file::if_present(file::read(&path(state), LIMIT))? else { return Ok(None) };
-    let Ok(mut earlier) = serde_json::from_slice::<T>(&main) else { return Ok(None) };
+    let Some(main) = file::if_present(file::read(&path(state), LIMIT))? else {
+        return Ok(None);
+    };
+    let Ok(mut earlier) = serde_json::from_slice::<T>(&main) else {
+        return Ok(None);
+    };
     let changes = changes.and_then(|bytes| serde_json::from_slice::<Changes<T>>(&bytes).ok());
-    let Some(mut changes) = changes.filter(|it| parse_tail(&main).is_some_and(|tail| tail.digest == it.since)) else {
+    let Some(mut changes) =
+        changes.filter(|it| parse_tail(&main).is_some_and(|tail| tail.digest == it.since))
+    else {
         return Ok(Some(earlier));
     };
-    earlier.entries().retain(|name, _| changes.changed_parts.binary_search(&part_of(name)).is_err());
+    earlier
+        .entries()
+        .retain(|name, _| changes.changed_parts.binary_search(&part_of(name)).is_err());
     changes.latest.entries().append(earlier.entries());
     Ok(Some(changes.latest))
 }
@@ -101,18 +133,27 @@ fn digests(entries: &BTreeMap<CertificateName, impl Hash>) -> Vec<u64> {
     // So that no part of a file from before the last boot is relied on.
     digest(&()).hash(&mut fresh);
     let mut parts = vec![fresh; PARTS];
-    entries.iter().for_each(|entry| entry.hash(&mut parts[part_of(entry.0)]));
+    entries
+        .iter()
+        .for_each(|entry| entry.hash(&mut parts[part_of(entry.0)]));
     parts.iter().map(Hasher::finish).collect()
 }
 
 /// The same in every release, since the reader may be of another than the writer.
 fn part_of(name: &CertificateName) -> usize {
     let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, name.as_str().as_bytes());
-    digest.as_ref().first_chunk().map_or(0, |bytes| usize::from(u16::from_be_bytes(*bytes)) % PARTS)
+    digest
+        .as_ref()
+        .first_chunk()
+        .map_or(0, |bytes| usize::from(u16::from_be_bytes(*bytes)) % PARTS)
 }
 
 fn read_tail(path: &Path) -> Option<Tail> {
-    let length = path.symlink_metadata().ok().filter(|found| found.is_file())?.len();
+    let length = path
+        .symlink_metadata()
+        .ok()
+        .filter(|found| found.is_file())?
+        .len();
     let start = length.saturating_sub(TAIL_BYTES);
     let mut end = vec![0; (length - start) as usize];
     File::open(path).ok()?.read_exact_at(&mut end, start).ok()?;
@@ -151,8 +192,13 @@ mod tests {
 
     fn written(count: u32) -> (tempfile::TempDir, StateDir, Facts) {
         let folder = tempfile::tempdir().unwrap();
-        let (state, facts) =
-            (StateDir::new(folder.path()), Facts { entries: (0..count).map(|n| (name(n), 0)).collect(), other: 0 });
+        let (state, facts) = (
+            StateDir::new(folder.path()),
+            Facts {
+                entries: (0..count).map(|n| (name(n), 0)).collect(),
+                other: 0,
+            },
+        );
         write_latest(&state, facts.clone(), None).unwrap();
         (folder, state, facts)
     }
@@ -160,7 +206,10 @@ mod tests {
     #[test]
     fn one_change_among_many_leaves_the_main_file_alone_but_for_its_time() {
         let (_folder, state, mut facts) = written(3000);
-        let (inode, now) = (path(&state).metadata().unwrap().ino(), Timestamp::from_seconds(1_800_000_000));
+        let (inode, now) = (
+            path(&state).metadata().unwrap().ino(),
+            Timestamp::from_seconds(1_800_000_000),
+        );
         facts.entries.insert(name(7), 1);
 
         write_latest(&state, facts.clone(), Some(now)).unwrap();
@@ -168,14 +217,18 @@ mod tests {
         assert_eq!(path(&state).metadata().unwrap().ino(), inode);
         assert!(state.path().join(CHANGES).metadata().unwrap().len() < 400);
         assert_eq!(
-            (read_latest(&state).unwrap(), crate::store::files::snapshot::written_at(&state)),
+            (
+                read_latest(&state).unwrap(),
+                crate::store::files::snapshot::written_at(&state)
+            ),
             (Some(facts), Some(now))
         );
     }
 
     #[test]
     fn any_run_of_changes_reads_back_as_it_was_written() {
-        let (mut rng, (_folder, state, mut facts)) = (fastrand::Rng::with_seed(1), written(MANY as u32 + 20));
+        let (mut rng, (_folder, state, mut facts)) =
+            (fastrand::Rng::with_seed(1), written(MANY as u32 + 20));
         for _ in 0..300 {
             for _ in 0..rng.choice([0, 1, 1, 2, 90]).unwrap() {
                 match rng.u32(..4) {

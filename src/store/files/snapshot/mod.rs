@@ -47,48 +47,79 @@ fn write_as_of(
     facts: &(impl Serialize + Hash),
     last_run: Option<Timestamp>,
 ) -> Result<(), FileError> {
-    save(&path(state), &Snapshot { facts, parts: &[], digest: digest(facts) }, last_run)
+    save(
+        &path(state),
+        &Snapshot {
+            facts,
+            parts: &[],
+            digest: digest(facts),
+        },
+        last_run,
+    )
 }
 
-fn save(path: &Path, snapshot: &Snapshot<'_, impl Serialize>, last_run: Option<Timestamp>) -> Result<(), FileError> {
+fn save(
+    path: &Path,
+    snapshot: &Snapshot<'_, impl Serialize>,
+    last_run: Option<Timestamp>,
+) -> Result<(), FileError> {
     let time = UNIX_EPOCH + last_run.unwrap_or_default().since(Timestamp::default());
     if touch_if_it_has(path, snapshot.digest, time).is_some() {
         return Ok(());
     }
     let temporary = file::temporary_beside(path);
-    let mut writer = BufWriter::with_capacity(1 << 16, file::create(&temporary, b"", Access::PUBLIC)?);
-    let written =
-        serde_json::to_writer(&mut writer, snapshot).map_err(std::io::Error::from).and_then(|()| writer.flush());
+    let mut writer =
+        BufWriter::with_capacity(1 << 16, file::create(&temporary, b"", Access::PUBLIC)?);
+    let written = serde_json::to_writer(&mut writer, snapshot)
+        .map_err(std::io::Error::from)
+        .and_then(|()| writer.flush());
     // `written_at` is compared with our clock, so it is set by ours.
     let _ = writer.get_ref().set_modified(time);
     if written.is_err() {
         let _ = std::fs::remove_file(&temporary);
     }
-    written.and_then(|()| std::fs::rename(&temporary, path)).at("write", path)
+    written
+        .and_then(|()| std::fs::rename(&temporary, path))
+        .at("write", path)
 }
 
 /// The main file alone, which on a large host may lack the latest changes.
 pub fn read<T: DeserializeOwned>(state: &StateDir) -> Result<Option<T>, FileError> {
-    Ok(file::if_present(file::read(&path(state), LIMIT))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    Ok(file::if_present(file::read(&path(state), LIMIT))?
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }
 
 /// When `renew` last ran, or the daemon last had news.
 pub fn written_at(state: &StateDir) -> Option<Timestamp> {
-    std::fs::metadata(path(state)).ok()?.modified().ok().filter(|time| *time != UNIX_EPOCH).map(Timestamp::from)
+    std::fs::metadata(path(state))
+        .ok()?
+        .modified()
+        .ok()
+        .filter(|time| *time != UNIX_EPOCH)
+        .map(Timestamp::from)
 }
 
 /// It differs after each boot, since a power cut may have left holes in a file that was not synced.
 fn digest(facts: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (facts, std::fs::read("/proc/sys/kernel/random/boot_id").ok(), env!("CARGO_PKG_VERSION")).hash(&mut hasher);
+    (
+        facts,
+        std::fs::read("/proc/sys/kernel/random/boot_id").ok(),
+        env!("CARGO_PKG_VERSION"),
+    )
+        .hash(&mut hasher);
     hasher.finish()
 }
 
 fn touch_if_it_has(path: &Path, digest: u64, time: SystemTime) -> Option<()> {
     let end = format!("\"digest\":{digest}}}").into_bytes();
-    let found = path.symlink_metadata().ok().filter(|it| it.is_file() && it.mode() & 0o777 == Access::PUBLIC.mode)?;
+    let found = path
+        .symlink_metadata()
+        .ok()
+        .filter(|it| it.is_file() && it.mode() & 0o777 == Access::PUBLIC.mode)?;
     let (file, mut tail) = (File::open(path).ok()?, vec![0; end.len()]);
-    file.read_exact_at(&mut tail, found.len().checked_sub(end.len() as u64)?).ok()?;
+    file.read_exact_at(&mut tail, found.len().checked_sub(end.len() as u64)?)
+        .ok()?;
     (tail == end).then(|| file.set_modified(time).ok())?
 }
 

@@ -110,10 +110,15 @@ impl Call<'_> {
     pub fn pass(&self) -> Reply {
         for (index, rule) in self.older_rules.iter().enumerate().rev() {
             if rule.kind.matches(self.request) && rule.take_turn() {
-                return (rule.act)(&Call { older_rules: &self.older_rules[..index], ..*self });
+                return (rule.act)(&Call {
+                    older_rules: &self.older_rules[..index],
+                    ..*self
+                });
             }
         }
-        self.shared.ask_pebble(self.request).map_or(Reply::Close, Reply::Answer)
+        self.shared
+            .ask_pebble(self.request)
+            .map_or(Reply::Close, Reply::Answer)
     }
 
     /// A rule: Pebble acts on the request, and the client never hears of it.
@@ -131,7 +136,11 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub(super) fn start(tls: Arc<ServerConfig>, pebble_port: u16, client: Arc<ClientConfig>) -> Self {
+    pub(super) fn start(
+        tls: Arc<ServerConfig>,
+        pebble_port: u16,
+        client: Arc<ClientConfig>,
+    ) -> Self {
         let shared = Arc::new(Shared {
             pebble_port,
             client,
@@ -139,7 +148,12 @@ impl Proxy {
             records: Mutex::default(),
             deadlock_guard: Mutex::default(),
         });
-        let proxy = Self { port: free_port(), tls, shared, server: Mutex::default() };
+        let proxy = Self {
+            port: free_port(),
+            tls,
+            shared,
+            server: Mutex::default(),
+        };
         proxy.come_back();
         proxy
     }
@@ -149,18 +163,35 @@ impl Proxy {
     }
 
     /// Applies `rule` to every request of a kind, until [`Self::clear`].
-    pub fn on<R: Into<Reply>>(&self, kind: Kind, rule: impl Fn(&Call) -> R + Send + Sync + 'static) {
+    pub fn on<R: Into<Reply>>(
+        &self,
+        kind: Kind,
+        rule: impl Fn(&Call) -> R + Send + Sync + 'static,
+    ) {
         self.times(usize::MAX, kind, rule);
     }
 
     /// Applies `rule` to the next request of a kind.
-    pub fn once<R: Into<Reply>>(&self, kind: Kind, rule: impl Fn(&Call) -> R + Send + Sync + 'static) {
+    pub fn once<R: Into<Reply>>(
+        &self,
+        kind: Kind,
+        rule: impl Fn(&Call) -> R + Send + Sync + 'static,
+    ) {
         self.times(1, kind, rule);
     }
 
     /// Applies `rule` to the next `count` requests of a kind.
-    pub fn times<R: Into<Reply>>(&self, count: usize, kind: Kind, rule: impl Fn(&Call) -> R + Send + Sync + 'static) {
-        let rule = Rule { kind, turns: AtomicUsize::new(count), act: Box::new(move |call| rule(call).into()) };
+    pub fn times<R: Into<Reply>>(
+        &self,
+        count: usize,
+        kind: Kind,
+        rule: impl Fn(&Call) -> R + Send + Sync + 'static,
+    ) {
+        let rule = Rule {
+            kind,
+            turns: AtomicUsize::new(count),
+            act: Box::new(move |call| rule(call).into()),
+        };
         self.shared.rules.lock().unwrap().push(Arc::new(rule));
     }
 
@@ -199,22 +230,37 @@ impl Proxy {
 
     pub fn come_back(&self) {
         let mut server = self.server.lock().unwrap();
-        server.get_or_insert_with(|| Server::start(self.port, self.tls.clone(), self.shared.clone()));
+        server
+            .get_or_insert_with(|| Server::start(self.port, self.tls.clone(), self.shared.clone()));
     }
 
     /// The requests of a kind that have arrived, whatever became of them, oldest first.
     pub fn requests(&self, kind: Kind) -> Vec<Request> {
         let records = self.shared.records.lock().unwrap();
-        records.iter().map(|record| &record.request).filter(|request| kind.matches(request)).cloned().collect()
+        records
+            .iter()
+            .map(|record| &record.request)
+            .filter(|request| kind.matches(request))
+            .cloned()
+            .collect()
     }
 
     pub fn count(&self, kind: Kind) -> usize {
-        self.shared.records.lock().unwrap().iter().filter(|record| kind.matches(&record.request)).count()
+        self.shared
+            .records
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|record| kind.matches(&record.request))
+            .count()
     }
 
     /// How many new orders have asked for this DNS name or address.
     pub fn orders_for(&self, name: &str) -> usize {
-        self.requests(Kind::NewOrder).iter().filter(|order| order.names().iter().any(|asked| asked == name)).count()
+        self.requests(Kind::NewOrder)
+            .iter()
+            .filter(|order| order.names().iter().any(|asked| asked == name))
+            .count()
     }
 }
 
@@ -224,9 +270,16 @@ impl Drop for Proxy {
             let records = self.shared.records.lock().unwrap();
             let line = |record: &Record| {
                 let Request { method, path, .. } = &record.request;
-                format!("{method} {path:.28} {:.120} -> {}\n", record.request.payload().to_string(), record.outcome)
+                format!(
+                    "{method} {path:.28} {:.120} -> {}\n",
+                    record.request.payload().to_string(),
+                    record.outcome
+                )
             };
-            eprintln!("---- requests to the CA\n{}", process::tail(&records.iter().map(line).collect::<String>()));
+            eprintln!(
+                "---- requests to the CA\n{}",
+                process::tail(&records.iter().map(line).collect::<String>())
+            );
         }
     }
 }
@@ -239,7 +292,11 @@ struct Rule {
 
 impl Rule {
     fn take_turn(&self) -> bool {
-        self.turns.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_ok()
+        self.turns
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| {
+                left.checked_sub(1)
+            })
+            .is_ok()
     }
 }
 
@@ -262,15 +319,26 @@ impl Shared {
         let rules = self.rules.lock().unwrap().clone();
         let index = {
             let mut records = self.records.lock().unwrap();
-            records.push(Record { request: request.clone(), outcome: "(held)".into() });
+            records.push(Record {
+                request: request.clone(),
+                outcome: "(held)".into(),
+            });
             records.len() - 1
         };
-        let mut reply = Call { request, older_rules: &rules, shared: self }.pass();
+        let mut reply = Call {
+            request,
+            older_rules: &rules,
+            shared: self,
+        }
+        .pass();
         let outcome = match &mut reply {
             Reply::Answer(answer) => {
                 self.add_nonce(request, answer);
                 let body = answer.json();
-                let gist = body["detail"].as_str().or(body["status"].as_str()).unwrap_or_default();
+                let gist = body["detail"]
+                    .as_str()
+                    .or(body["status"].as_str())
+                    .unwrap_or_default();
                 format!("{} {gist}", answer.status)
             }
             _ => "(no whole answer)".into(),
@@ -280,7 +348,10 @@ impl Shared {
     }
 
     fn add_nonce(&self, request: &Request, answer: &mut Answer) {
-        let is_json = answer.headers.get("Content-Type").is_some_and(|kind| kind.contains("json"));
+        let is_json = answer
+            .headers
+            .get("Content-Type")
+            .is_some_and(|kind| kind.contains("json"));
         if request.method == "POST"
             && is_json
             && answer.headers.get("Replay-Nonce").is_none()

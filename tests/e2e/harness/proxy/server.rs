@@ -12,7 +12,8 @@ use socket2::SockRef;
 use super::{Reply, Shared};
 use crate::harness::{Request, loopback};
 
-const UNENDING_HEAD: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n";
+const UNENDING_HEAD: &[u8] =
+    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n";
 
 /// Listens until it is dropped, and then cuts its connections.
 pub(super) struct Server {
@@ -35,7 +36,10 @@ impl Server {
                 let _ = socket.shutdown(Shutdown::Both);
             }
         });
-        Self { listener, acceptor: Some(acceptor) }
+        Self {
+            listener,
+            acceptor: Some(acceptor),
+        }
     }
 }
 
