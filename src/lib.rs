@@ -51,6 +51,7 @@ mod monitor;
 
 mod daemon;
 mod import;
+mod setup;
 
 mod cli;
 

@@ -20,7 +20,7 @@ pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Blocker> {
     }
 }
 
-pub(super) fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
+pub fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
     let Limit::Hold(RetryAfter { wait, reason }) = facts.limits.get(key)? else {
         return None;
     };

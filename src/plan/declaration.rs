@@ -227,7 +227,7 @@ impl Declaration {
     }
 
     /// Optional names may be missing, and a given key or certificate is what it is.
-    pub(super) fn lack(&self, request: &Request, source: &Source) -> Option<&'static str> {
+    pub fn lack(&self, request: &Request, source: &Source) -> Option<&'static str> {
         if self.is_external || self.receives() {
             let is_covered = source
                 .request

@@ -272,7 +272,7 @@ fn is_pressing(facts: &Facts<'_>, declaration: &Declaration) -> bool {
         .is_some_and(|(until, margin)| until.since(facts.now) < margin)
 }
 
-pub(super) fn retirement(facts: &Facts<'_>) -> Next<FileStep> {
+pub fn retirement(facts: &Facts<'_>) -> Next<FileStep> {
     let mut due = Vec::new();
     let mut later = Next::Nothing;
     for (path, _) in facts

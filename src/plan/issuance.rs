@@ -88,7 +88,7 @@ pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
 }
 
 /// Like `need`, with an order that only adds an optional name. Nothing is wrong while that one is late.
-pub(super) fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
+pub fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     match need(facts, declaration) {
         need if need.at > facts.now && optional::has_returned(facts, declaration) => Need {
             at: facts.now,

@@ -5,7 +5,8 @@ pub mod backoff;
 pub mod blocker;
 pub mod budget;
 pub mod certificate_set;
-mod declaration;
+pub mod command;
+pub mod declaration;
 pub mod delivery;
 pub mod fleet;
 pub mod forecast;
@@ -14,6 +15,7 @@ pub mod keys;
 pub mod optional;
 pub mod order;
 pub mod preflight;
+pub mod reconcile;
 pub mod renewal;
 pub mod roots;
 
@@ -82,7 +84,7 @@ impl<T> Next<T> {
         }
     }
 
-    fn after(wait: Option<Timestamp>, step: impl FnOnce() -> T) -> Self {
+    pub fn after(wait: Option<Timestamp>, step: impl FnOnce() -> T) -> Self {
         wait.map_or_else(|| Self::Do(step()), Self::At)
     }
 }
@@ -98,7 +100,7 @@ impl Facts<'_> {
     }
 
     /// For what is done again and again. A command's pass does it once.
-    fn after_pause(&self, pause: crate::model::Wait) -> Next<()> {
+    pub fn after_pause(&self, pause: crate::model::Wait) -> Next<()> {
         match pause.until > pause.since && self.options.once {
             true => Next::Nothing,
             false => Next::after(pause.end(self.now), || ()),
@@ -106,7 +108,7 @@ impl Facts<'_> {
     }
 
     /// When the back-off after `trouble` ends; `None` if it has, or if what failed has changed since.
-    fn backoff(&self, trouble: Option<&RetryState>, about: Fingerprint) -> Option<Timestamp> {
+    pub fn backoff(&self, trouble: Option<&RetryState>, about: Fingerprint) -> Option<Timestamp> {
         let trouble =
             trouble.filter(|trouble| trouble.inputs == about && !trouble.is_backoff_cleared())?;
         if self.options.once {

@@ -19,9 +19,9 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use deliveries::Delivered;
+pub use deliveries::*;
 pub use format::{Export, FORMAT, MIGRATIONS, Migration, export, import, migrate, stored_format};
-pub use issuance::FailedAttempt;
+pub use issuance::*;
 pub use key_value::{Change, Durability, Expect, KeyValue, StoreError};
 pub use memory::Memory;
 use serde::Serialize;

@@ -33,7 +33,7 @@ impl Draft {
     }
 
     /// Counts a failure. One that repeats is told briefly, and ever more rarely.
-    pub(super) fn count_failure(
+    pub fn count_failure(
         &mut self,
         earlier: Option<&RetryState>,
         trouble: &RetryState,
@@ -94,7 +94,7 @@ impl DerefMut for Draft {
 
 impl Store {
     /// Applies `change` to the record as the database has it. `change` may run more than once.
-    pub(super) async fn change(
+    pub async fn change(
         &self,
         name: &CertificateName,
         durability: Durability,
@@ -185,7 +185,7 @@ impl Store {
     }
 
     /// Takes the record from the database, unless that has fallen behind memory, and returns what the database has.
-    pub(super) async fn reread(
+    pub async fn reread(
         &self,
         name: &CertificateName,
         key: &str,

@@ -1,0 +1,1 @@
+//! What the files and the config mean for a record: drift, renames and removal.

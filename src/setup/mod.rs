@@ -1,0 +1,1 @@
+//! Setting a certificate up for the operator: `add`, `attach` and `detach`.
