@@ -1,11 +1,14 @@
 //! All that is stored about one certificate. A change to these types is a change of the state's format.
 
+mod draft;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::draft::{Draft, NewEvent, Outdated};
 use super::{
     Attempt, Delivery, Fingerprint, IssuanceFailure, Issued, OwnedResources, RenewalInfo, Revision,
     TargetId, Timestamp,

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::model::Problem;
+use super::StoreError;
 
 #[async_trait]
 pub trait KeyValue: Send + Sync {
@@ -84,32 +84,4 @@ pub enum Durability {
     Now,
     /// For facts that a crash may lose, because the step that found them can be repeated harmlessly.
     Soon,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum StoreError {
-    #[error("{0}")]
-    Unavailable(String),
-    /// The step was planned from facts that have changed since. It did nothing, and is planned again.
-    #[error("the certificate's record changed meanwhile")]
-    Outdated,
-    #[error(
-        "the state has format {found}, written by a newer certkeeper; release {} reads formats up to {}. \
-         Nothing was changed: install the newer release again, or restore a backup made before the upgrade",
-        env!("CARGO_PKG_VERSION"),
-        super::FORMAT
-    )]
-    Newer { found: u32 },
-}
-
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
-        Self::new(error)
-    }
-}
-
-impl From<StoreError> for String {
-    fn from(error: StoreError) -> Self {
-        error.to_string()
-    }
 }

@@ -2,6 +2,7 @@
 //! Reads come from memory; every change is compared with what the database holds before it is written.
 
 mod deliveries;
+mod error;
 mod fleet;
 mod format;
 mod issuance;
@@ -19,14 +20,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use crate::model::Draft;
 pub use deliveries::*;
+pub use error::StoreError;
 pub use format::{Export, FORMAT, MIGRATIONS, Migration, export, import, migrate, stored_format};
 pub use issuance::*;
-pub use key_value::{Change, Durability, Expect, KeyValue, StoreError};
+pub use key_value::{Change, Durability, Expect, KeyValue};
 pub use memory::Memory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use transaction::Draft;
 
 pub use self::sled::Sled;
 use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Limits, Record, Timestamp};

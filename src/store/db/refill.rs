@@ -32,7 +32,7 @@ impl Store {
         for name in names {
             let _lock = self.record_locks.lock(name.clone()).await;
             let key = format!("{RECORDS}{name}");
-            let stored = self.reread(&name, &key).await?;
+            let stored = self.reread(&name).await?;
             let value = self.cache().records.get(&name).map(encode).transpose()?;
             if stored != value {
                 self.write(
