@@ -329,11 +329,14 @@ impl Invocation {
         };
         let outcome = own(self.loaded()?, lock, true, ask).await;
         log::progress(None);
-        outcome?.flatten().ok_or_else(|| {
-            "interrupted; the next run goes on from here"
-                .to_owned()
-                .into()
-        })
+        outcome?
+            .flatten()
+            .map(Outcome::with_old_fields)
+            .ok_or_else(|| {
+                "interrupted; the next run goes on from here"
+                    .to_owned()
+                    .into()
+            })
     }
 
     fn keep_helper(&self) -> Result<(), CliError> {

@@ -28,6 +28,13 @@ pub enum Unanswered {
     Incompatible(String),
 }
 
+/// Whether a daemon, of any release, owns this state.
+pub async fn is_daemon_running(state: &StateDir) -> bool {
+    Connection::open(state)
+        .await
+        .is_ok_and(|owner| owner.is_daemon())
+}
+
 impl Connection {
     pub async fn open(state: &StateDir) -> Result<Self, Unanswered> {
         let connect = |path: &Path| {
@@ -81,7 +88,7 @@ impl Connection {
         loop {
             match wire::receive(&mut self.stream, patience).await {
                 Ok(Reply::Progress(progress)) => show(progress),
-                Ok(Reply::Outcome(outcome)) => return Ok(*outcome),
+                Ok(Reply::Outcome(outcome)) => return Ok(outcome.with_old_fields()),
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
                     return Err(incompatible(&self.hello));
                 }

@@ -5,12 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use crate::command::changes::Adoption;
-use crate::health::Report;
-use crate::issuer::acme::AccountSummary;
-use crate::jobs::Messages;
 use crate::model::order::RevocationReason;
-use crate::model::{CertificateName, Event, Issued, Timestamp};
-use crate::store::db::Export;
+use crate::model::{CertificateName, Timestamp};
 
 /// An empty list of names means all certificates.
 #[derive(Clone, Serialize, Deserialize)]
@@ -219,84 +215,4 @@ pub struct Asked {
     pub at: Timestamp,
     /// An earlier owner of the state took it, and ended without an answer.
     pub again: bool,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Outcome {
-    /// The request made no sense, or the main config file is bad. Nothing was changed.
-    pub misuse: bool,
-    /// For standard output.
-    pub lines: Vec<String>,
-    /// What is not in place. Any of these makes the command fail.
-    pub problems: Vec<String>,
-    pub warnings: Vec<String>,
-    pub report: Option<Report>,
-    /// The certificates in `report` that got a new revision.
-    pub renewed: Vec<CertificateName>,
-    pub history: Option<History>,
-    pub host_history: Vec<(CertificateName, Event)>,
-    pub files: Option<Files>,
-    pub account: Option<AccountSummary>,
-    pub export: Option<Export>,
-}
-
-impl Outcome {
-    pub fn misuse(problem: impl Into<String>) -> Self {
-        Self {
-            misuse: true,
-            ..Self::problem(problem)
-        }
-    }
-
-    pub fn problem(problem: impl Into<String>) -> Self {
-        Messages::problem(problem).into()
-    }
-}
-
-impl From<Messages> for Outcome {
-    fn from(Messages { lines, problems }: Messages) -> Self {
-        Self {
-            lines,
-            problems,
-            ..Self::default()
-        }
-    }
-}
-
-/// How far a pass has got.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    pub done: usize,
-    pub total: usize,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct History {
-    /// Those that are kept, oldest first.
-    pub revisions: Vec<Issued>,
-    pub current: crate::model::Revision,
-    pub events: Vec<Event>,
-}
-
-/// The JSON of `files --json`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Files {
-    pub files: Vec<OwnedFile>,
-    pub leftovers: Vec<Leftover>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct OwnedFile {
-    pub path: String,
-    pub owner: String,
-}
-
-/// Something outside the state directory that could not be cleaned up.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Leftover {
-    pub owner: String,
-    pub what: String,
-    pub error: String,
-    pub fix: String,
 }

@@ -1,0 +1,180 @@
+//! What a command gets back from the owner of the state.
+
+use serde::{Deserialize, Serialize};
+
+use crate::health::Report;
+use crate::issuer::acme::AccountSummary;
+use crate::jobs::Messages;
+use crate::model::{CertificateName, Event, Issued, Problem, Revision};
+use crate::store::db::Export;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub usage: Usage,
+    /// For standard output.
+    pub lines: Vec<String>,
+    /// What is not in place. Any of these makes the command fail.
+    pub problems_v2: Vec<Problem>,
+    pub warnings: Vec<String>,
+    /// The health of the certificates that the request concerned.
+    pub report: Option<Report>,
+    /// The certificates in `report` that got a new revision.
+    pub renewed: Vec<CertificateName>,
+    pub listing: Option<Listing>,
+    #[deprecated(note = "use `usage`, or `Outcome::misuse` and `Outcome::misuses`")]
+    pub misuse: bool,
+    #[deprecated(note = "use `problems_v2`, which holds `Problem`s")]
+    pub problems: Vec<String>,
+    #[deprecated(note = "use `Listing::History(..).into()`")]
+    pub history: Option<History>,
+    #[deprecated(note = "use `Listing::HostHistory(..).into()`")]
+    pub host_history: Vec<(CertificateName, Event)>,
+    #[deprecated(note = "use `Listing::Files(..).into()`")]
+    pub files: Option<Files>,
+    #[deprecated(note = "use `Listing::Account(..).into()`")]
+    pub account: Option<AccountSummary>,
+    #[deprecated(note = "use `Listing::ExportPage(..).into()`")]
+    pub export: Option<Export>,
+}
+
+/// Whether a command could be taken at all. It tells exit code 2 from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Usage {
+    #[default]
+    Valid,
+    /// The request made no sense, or the main config file is bad. Nothing was changed.
+    Misuse,
+}
+
+impl Outcome {
+    /// A success with one line to print.
+    pub fn line(line: impl Into<String>) -> Self {
+        Self {
+            lines: vec![line.into()],
+            ..Self::default()
+        }
+    }
+
+    pub fn failure(problem: impl Into<Problem>) -> Self {
+        let outcome = Self {
+            problems_v2: vec![problem.into()],
+            ..Self::default()
+        };
+        outcome.with_old_fields()
+    }
+
+    pub fn misuse(problem: impl Into<Problem>) -> Self {
+        Self::misuses(vec![problem.into()])
+    }
+
+    pub fn misuses(problems: Vec<Problem>) -> Self {
+        let outcome = Self {
+            usage: Usage::Misuse,
+            problems_v2: problems,
+            ..Self::default()
+        };
+        outcome.with_old_fields()
+    }
+
+    pub fn is_misuse(&self) -> bool {
+        self.usage == Usage::Misuse
+    }
+
+    #[deprecated(note = "use `Outcome::failure`, with a `Problem`")]
+    pub fn problem(problem: impl Into<String>) -> Self {
+        Self::failure(Problem::new(problem.into()))
+    }
+
+    /// Makes the deprecated fields and their successors agree. It goes when they go.
+    #[allow(deprecated)]
+    pub fn with_old_fields(mut self) -> Self {
+        let known: Vec<_> = self.problems_v2.iter().map(Problem::to_string).collect();
+        let unknown = self.problems.iter().filter(|text| !known.contains(text));
+        self.problems_v2.extend(unknown.map(Problem::new));
+        self.problems = self.problems_v2.iter().map(Problem::to_string).collect();
+        self.misuse |= self.is_misuse();
+        if self.misuse {
+            self.usage = Usage::Misuse;
+        }
+        self
+    }
+}
+
+impl From<Messages> for Outcome {
+    fn from(messages: Messages) -> Self {
+        let outcome = Self {
+            lines: messages.lines,
+            problems_v2: messages.problems.into_iter().map(Problem::from).collect(),
+            ..Self::default()
+        };
+        outcome.with_old_fields()
+    }
+}
+
+impl From<Listing> for Outcome {
+    fn from(listing: Listing) -> Self {
+        Self {
+            listing: Some(listing),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Report> for Outcome {
+    fn from(report: Report) -> Self {
+        Self {
+            report: Some(report),
+            ..Self::default()
+        }
+    }
+}
+
+/// The data that a request asked to see. The command decides how to print it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listing {
+    Files(Files),
+    History(History),
+    HostHistory(Vec<(CertificateName, Event)>),
+    Account(AccountSummary),
+    ExportPage(Export),
+}
+
+/// How many of a command's certificates are done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub done: usize,
+    pub total: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    /// The revisions that are kept, oldest first.
+    pub revisions: Vec<Issued>,
+    pub current: Revision,
+    pub events: Vec<Event>,
+}
+
+/// The JSON of `files --json`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Files {
+    pub files: Vec<OwnedFile>,
+    pub leftovers: Vec<Leftover>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OwnedFile {
+    pub path: String,
+    pub owner: String,
+}
+
+/// Something outside the state directory that could not be cleaned up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leftover {
+    pub owner: String,
+    pub what: String,
+    pub error: String,
+    pub fix: String,
+}
