@@ -57,10 +57,6 @@ struct Driver {
 /// The task ends when the engine has been told to stop or drain, and has stored everything.
 pub fn start(shared: Arc<Shared>, mode: Mode) -> (Handle, JoinHandle<()>) {
     let (sender, inbox) = mpsc::unbounded_channel();
-    let news = sender.clone();
-    shared.registry.report_to(move |ca, answered| {
-        drop(news.send(Message::Event(Event::Answered(ca, answered))))
-    });
     let handle = Handle::new(shared.clone(), sender);
     let (sizes, seed) = (
         Sizes::for_open_files(crate::os::open_files::limit()),

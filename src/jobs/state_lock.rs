@@ -1,18 +1,21 @@
-//! Making sure that the state directory is still the one that was locked, and that it is this config's. It blocks.
+//! Checks that the state directory is still the one that was locked, and that it belongs to this
+//! config. Everything here blocks.
 
-use std::fs::OpenOptions;
-use std::io::Read;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::{Mode, OFlags};
+
 use crate::config;
 use crate::model::Problem;
-use crate::os::file::{At, FileError};
 use crate::store::files::StateDir;
 
-/// The kernel's limit for a path.
+/// The kernel's limit for the length of a path.
 const PATH_LIMIT: u64 = 4096;
 
 /// The very file that this process has locked. A copy at the same path has no lock on it.
@@ -20,20 +23,6 @@ const PATH_LIMIT: u64 = 4096;
 pub struct LockFile {
     path: Arc<Path>,
     inode: Option<Inode>,
-}
-
-pub type Inode = (u64, u64);
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{} belongs to the config {}, and each config would retire the other's certificates, so nothing was changed; \
-     use that config, give this one another `state_dir`, or delete the other if this one replaces it",
-    state.display(),
-    config.display()
-)]
-pub struct OtherConfig {
-    state: PathBuf,
-    config: PathBuf,
 }
 
 impl LockFile {
@@ -46,69 +35,90 @@ impl LockFile {
     }
 
     pub fn check(&self) -> Result<(), Problem> {
-        match inode(&self.path) == self.inode {
-            true => Ok(()),
-            false => Err(Problem::from(format!(
-                "{} was deleted or replaced, so the state is no longer locked",
-                self.path.display()
-            ))),
+        if inode(&self.path) == self.inode {
+            return Ok(());
         }
+        Err(Problem::new(format!(
+            "{} was deleted or replaced, so the state is no longer locked",
+            self.path.display()
+        )))
     }
+}
+
+/// Tells one file from another that has taken its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inode {
+    device: u64,
+    number: u64,
 }
 
 pub fn inode(path: &Path) -> Option<Inode> {
-    path.symlink_metadata()
-        .ok()
-        .map(|found| (found.dev(), found.ino()))
+    let metadata = path.symlink_metadata().ok()?;
+    Some(Inode {
+        device: metadata.dev(),
+        number: metadata.ino(),
+    })
 }
 
-/// Notes in the lock file whose state it is, unless another config that still names it has done so.
-pub fn claim(state: &StateDir, config: &Path) -> Result<(), OtherConfig> {
-    // A full or read-only disk is reported by the steps that need to write.
-    let Ok((file, recorded)) = open(state) else {
+/// Writes the config's path into the lock file, unless that names another config which still
+/// uses this state.
+pub fn claim(state: &StateDir, config: &Path) -> Result<(), Problem> {
+    // A full or read-only disk is reported by the jobs that need to write.
+    let Ok((file, owner)) = read_owner(state) else {
         return Ok(());
     };
-    if recorded == config {
+    if owner == config {
         return Ok(());
     }
-    if !is_same(&recorded, config) && recorded.is_file() {
-        let named = config::load(&recorded)
-            .map_or_else(|rejected| rejected.state_dir, |other| Some(other.state_dir));
-        if named.is_some_and(|named| is_same(&named, state.path())) {
-            return Err(OtherConfig {
-                state: state.path().to_owned(),
-                config: recorded,
-            });
-        }
+
+    if !is_same(&owner, config) && uses_state(&owner, state) {
+        let problem = Problem::new(format!(
+            "{} belongs to the config {}, and each config would retire the other's certificates, \
+             so nothing was changed",
+            state.path().display(),
+            owner.display()
+        ));
+        return Err(problem.with_fix(
+            "use that config, give this one another `state_dir`, or delete the other if this one \
+             replaces it",
+        ));
     }
-    let _ = file
-        .set_len(0)
-        .and_then(|()| file.write_all_at(config.as_os_str().as_bytes(), 0));
+
+    if file.set_len(0).is_ok() {
+        let _ = file.write_all_at(config.as_os_str().as_bytes(), 0);
+    }
     Ok(())
 }
 
 /// Whether two paths lead to one file.
 pub fn is_same(one: &Path, other: &Path) -> bool {
-    one == other
-        || one
-            .canonicalize()
-            .is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+    if one == other {
+        return true;
+    }
+    one.canonicalize()
+        .is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
-fn open(state: &StateDir) -> Result<(std::fs::File, PathBuf), FileError> {
-    let path = lock_path(state);
-    let file = OpenOptions::new()
-        .read(true)
-        .write(true)
-        .custom_flags(nix::libc::O_NOFOLLOW)
-        .open(&path)
-        .at("open", &path)?;
+/// Opens the lock file, and reads the path of the config that claimed it last.
+fn read_owner(state: &StateDir) -> io::Result<(File, PathBuf)> {
+    let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(lock_path(state), flags, Mode::empty())?);
+
     let mut bytes = Vec::new();
-    (&file)
-        .take(PATH_LIMIT)
-        .read_to_end(&mut bytes)
-        .at("read", &path)?;
-    Ok((file, std::ffi::OsString::from_vec(bytes).into()))
+    (&file).take(PATH_LIMIT).read_to_end(&mut bytes)?;
+    Ok((file, OsString::from_vec(bytes).into()))
+}
+
+/// Whether the config at this path names the state, even if it has mistakes.
+fn uses_state(config: &Path, state: &StateDir) -> bool {
+    if !config.is_file() {
+        return false;
+    }
+    let state_dir = match config::load(config) {
+        Ok(config) => Some(config.state_dir),
+        Err(rejected) => rejected.state_dir,
+    };
+    state_dir.is_some_and(|state_dir| is_same(&state_dir, state.path()))
 }
 
 fn lock_path(state: &StateDir) -> PathBuf {

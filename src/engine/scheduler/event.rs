@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use crate::command::{Asked, Outcome, Progress};
 use crate::jobs::{JobError, Messages};
-use crate::model::load::Answered;
 use crate::model::{
     CertificateName, Command, Fingerprint, Limits, Record, Revision, Service, Timestamp,
 };
@@ -45,8 +44,6 @@ pub enum Event {
     },
     /// A signal, or a saved edit.
     ReloadConfig,
-    /// How the CA at this directory coped with a request.
-    Answered(Arc<str>, Answered),
     /// The fleet's facts about these certificates have changed. `None` stands for all.
     Fleet(Option<Vec<CertificateName>>),
     /// This host has taken the fleet's account.

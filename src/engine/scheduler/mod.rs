@@ -9,7 +9,6 @@ mod event;
 mod fleet;
 pub mod host_jobs;
 mod inspections;
-mod level;
 pub mod maintenance;
 mod pools;
 mod sizes;
@@ -179,10 +178,6 @@ impl Scheduler {
                 certificates,
                 max_age,
             } => self.refresh(id, &certificates, max_age, turn),
-            Event::Answered(directory, answered) => {
-                self.pools
-                    .level(&self.certificate_set.config, &directory, answered)
-            }
             Event::ReloadConfig => self.reload_config(),
             Event::Fleet(names) => {
                 let shared = || {

@@ -5,10 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::level::Level;
 use super::ticket::{Lock, Pool, Ticket};
-use crate::config::Config;
-use crate::model::load::Answered;
 
 #[derive(Default)]
 pub(super) struct Pools {
@@ -21,21 +18,13 @@ struct Places {
     taken: usize,
     round: u64,
     waiting: BTreeSet<Ticket>,
-    level: Level,
 }
 
 impl Places {
     fn has_room(&self) -> bool {
-        let level = |ticket: &Ticket| {
-            if ticket.is_levelled {
-                self.level.orders()
-            } else {
-                usize::MAX
-            }
-        };
         self.waiting
             .first()
-            .is_some_and(|ticket| self.taken < ticket.capacity.min(level(ticket)))
+            .is_some_and(|ticket| self.taken < ticket.capacity)
     }
 }
 
@@ -52,7 +41,6 @@ impl Pools {
         // An idle pool owes nobody a turn.
         if places.taken == 0 && places.waiting.is_empty() {
             places.round += 1;
-            places.level.resume();
         }
         ticket.round = ticket.round.clamp(places.round, places.round + 1);
         places.waiting.insert(ticket);
@@ -82,26 +70,6 @@ impl Pools {
                 .iter()
                 .for_each(|lock| self.locks.entry(lock.clone()).or_default().is_held = true);
             return Some(ticket);
-        }
-    }
-
-    /// Moves the level of each issuer at that directory.
-    pub(super) fn level(&mut self, config: &Config, directory: &str, answered: Answered) {
-        for issuer in config.issuers.values().filter(|it| {
-            it.acme()
-                .is_some_and(|it| it.endpoint.directory == directory)
-        }) {
-            let Some(places) = self.pools.get_mut(&Pool::Orders(issuer.name.clone())) else {
-                continue;
-            };
-            places.level.take(answered, places.taken);
-            // Each order is followed by a request for its renewal window, and those must keep up.
-            let orders = places.level.orders();
-            self.pools
-                .entry(Pool::RenewalInfo(issuer.name.clone()))
-                .or_default()
-                .level
-                .follow(orders);
         }
     }
 
@@ -151,7 +119,6 @@ mod tests {
             work: Work::Issue,
             pool: Pool::Orders("ca".into()),
             capacity: 2,
-            is_levelled: false,
             locks: locks
                 .iter()
                 .map(|name| Lock::Name(name.to_string()))

@@ -146,7 +146,7 @@ impl Scheduler {
         let result = if let JobOutcome::Step(result) = ending {
             result
         } else {
-            Err(JobError::Disk(PANICKED.into()))
+            Err(JobError::Failed(crate::model::Problem::new(PANICKED)))
         };
         let interval = record
             .lifetime()
@@ -360,11 +360,6 @@ impl Scheduler {
                 self.sizes,
                 issuers,
                 turn.now,
-            );
-            let ticket = ticket.levelled(
-                &certificate.managed,
-                &self.certificate_set.config,
-                self.sizes.orders / issuers.max(1),
             );
             self.web_server.enter(&ticket);
             self.pools.push(Ticket {

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::event::Work;
-use super::level;
 use super::sizes::Sizes;
-use crate::config::{Certificate, Config, Method};
+use crate::config::{Certificate, Method};
 use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{
     CertificateName, Command, Fingerprint, Identifier, Record, TargetId, Timestamp,
@@ -23,8 +22,6 @@ pub(super) struct Ticket {
     pub work: Work,
     pub pool: Pool,
     pub capacity: usize,
-    /// Whether its pool's level holds for it too.
-    pub is_levelled: bool,
     /// No two steps that share one of these run at once.
     pub locks: Vec<Lock>,
     pub server: Option<Side>,
@@ -123,7 +120,6 @@ impl Ticket {
             work,
             pool,
             capacity,
-            is_levelled: false,
             locks,
             server: ordered.and_then(side),
             uses_port: ordered.is_some_and(|certificate| !ports::needed(certificate).is_empty()),
@@ -132,32 +128,6 @@ impl Ticket {
                 .unwrap_or_default(),
             settings: settings(managed),
         }
-    }
-
-    /// Leaves the number of orders in flight to the pool's level, unless the issuer has a fixed one.
-    pub(super) fn levelled(
-        mut self,
-        managed: &ManagedCertificate,
-        config: &Config,
-        most: usize,
-    ) -> Self {
-        let (Pool::Orders(issuer) | Pool::RenewalInfo(issuer), Some(certificate)) =
-            (&self.pool, &managed.certificate)
-        else {
-            return self;
-        };
-        self.is_levelled = config.levelled_issuers.contains(issuer);
-        // The CA's answers say nothing about what a DNS provider or an operator's command can take.
-        let needs_others = |name| {
-            matches!(
-                certificate.challenge.method(name),
-                Method::Dns(_) | Method::HttpCommand(_)
-            )
-        };
-        if self.is_levelled && !certificate.request.names.iter().any(needs_others) {
-            self.capacity = most.clamp(1, level::MOST);
-        }
-        self
     }
 
     /// Whether the certificate is still declared as it was when this was made.
