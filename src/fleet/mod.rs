@@ -11,6 +11,8 @@ pub mod overview;
 mod refill;
 mod seal;
 mod session;
+#[cfg(test)]
+mod stored_values;
 pub mod watch_cache;
 
 pub use self::member::{Fleet, Held, Unconfirmed};

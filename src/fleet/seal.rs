@@ -43,6 +43,11 @@ impl Secrets {
         .map_err(Problem::from)
     }
 
+    #[cfg(test)]
+    pub(super) fn of(secret: &str) -> Self {
+        Self(vec![derive(secret).unwrap()])
+    }
+
     /// The one that the fleet is meant to use.
     pub(super) fn preferred(&self) -> SecretId {
         self.0.first().map(|(id, _)| *id).unwrap_or_default()
@@ -111,8 +116,8 @@ mod tests {
 
     #[test]
     fn a_value_opens_only_unaltered_under_its_own_key_and_secret() {
-        let secrets = |text| Secrets(vec![derive(text).unwrap()]);
-        let (ours, theirs) = (secrets("ours"), secrets("theirs"));
+        let ours = Secrets::of("ours");
+        let theirs = Secrets::of("theirs");
         let sealed = ours.seal(ours.preferred(), "/a", b"private").unwrap();
 
         assert_eq!(ours.open("/a", &sealed).as_deref(), Some(&b"private"[..]));

@@ -148,20 +148,20 @@ impl Etcd {
 
     /// Every key under a prefix that ends in a slash, with its value.
     pub fn under(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
-        let found = self.call("kv/range", range(prefix));
-        let bytes = |text: &Value| BASE64.decode(text.as_str().unwrap_or_default()).unwrap();
-        let pair = |kv: &Value| {
-            (
-                String::from_utf8(bytes(&kv["key"])).unwrap(),
-                bytes(&kv["value"]),
-            )
+        pairs(&self.call("kv/range", range(prefix)))
+    }
+
+    /// Every value that was ever put under such a prefix, in order.
+    pub fn history(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
+        let header = &self.call("kv/range", range(prefix))["header"];
+        let last: u64 = header["revision"].as_str().unwrap().parse().unwrap();
+        let put_at = |revision: u64| {
+            let mut request = range(prefix);
+            request["revision"] = revision.into();
+            request["min_mod_revision"] = revision.into();
+            pairs(&self.call("kv/range", request))
         };
-        found["kvs"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(pair)
-            .collect()
+        (1..=last).flat_map(put_at).collect()
     }
 
     pub fn put(&self, key: &str, value: &[u8]) {
@@ -255,4 +255,20 @@ pub fn etcdctl(urls: &[String]) -> Command {
 
 fn range(prefix: &str) -> Value {
     json!({ "key": BASE64.encode(prefix), "range_end": BASE64.encode(format!("{}0", prefix.trim_end_matches('/'))) })
+}
+
+fn pairs(found: &Value) -> Vec<(String, Vec<u8>)> {
+    let bytes = |text: &Value| BASE64.decode(text.as_str().unwrap_or_default()).unwrap();
+    let pair = |kv: &Value| {
+        (
+            String::from_utf8(bytes(&kv["key"])).unwrap(),
+            bytes(&kv["value"]),
+        )
+    };
+    found["kvs"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(pair)
+        .collect()
 }

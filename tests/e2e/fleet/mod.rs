@@ -2,8 +2,9 @@
 
 mod cable;
 mod commands;
-mod etcd;
+pub mod etcd;
 mod etcd_faults;
+mod format;
 mod joining;
 mod scene;
 mod sharing;
