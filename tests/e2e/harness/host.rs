@@ -49,6 +49,8 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
 /// How certkeeper is started.
 #[derive(Default)]
 pub struct Launcher {
+    /// Another release, in place of this build.
+    pub binary: Option<PathBuf>,
     /// A program and its arguments that go before the binary, such as `setpriv` or `nsenter`.
     pub wrapper: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
@@ -195,7 +197,8 @@ impl Host {
 impl Host {
     /// certkeeper with these arguments and the host's config, for [`Process::spawn`] or [`Process::run`].
     pub fn command(&self, args: &[&str]) -> Command {
-        let binary = OsString::from(env!("CARGO_BIN_EXE_certkeeper"));
+        let this_build = || env!("CARGO_BIN_EXE_certkeeper").into();
+        let binary = OsString::from(self.launcher.binary.clone().unwrap_or_else(this_build));
         let mut words = self.launcher.wrapper.iter().chain([&binary]);
         let mut certkeeper = Command::new(words.next().unwrap());
         certkeeper

@@ -41,7 +41,7 @@ fn the_role_installs_and_issues_once_and_refuses_a_bad_file() {
     assert_eq!(file, certificate("web", &["example.test"]));
 }
 
-fn play(system: &System, variables: &Value) -> Output {
+pub fn play(system: &System, variables: &Value) -> Output {
     let play = json!([{ "hosts": "localhost", "gather_facts": false, "vars": variables, "roles": ["certkeeper"] }]);
     let mut ansible = system.command("ansible-playbook");
     ansible.arg(system.host.write("play.json", play.to_string()));

@@ -15,27 +15,30 @@ pub struct Packages {
 }
 
 /// Built once for all tests, as that takes seconds.
-pub static PACKAGES: LazyLock<Packages> = LazyLock::new(|| {
-    let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
-    let mut build = Command::new(source("packaging/build"));
-    build
-        .args([
-            "--fast",
-            "--binary",
-            env!("CARGO_BIN_EXE_certkeeper"),
-            "--out",
-        ])
-        .arg(out);
-    let built = Process::run(&mut build).expect_success();
-    let [deb, rpm, tarball] = built.stdout.lines().collect::<Vec<_>>()[..] else {
-        panic!("{built}")
-    };
-    Packages {
-        deb: deb.into(),
-        rpm: rpm.into(),
-        tarball: tarball.into(),
+pub static PACKAGES: LazyLock<Packages> =
+    LazyLock::new(|| Packages::of(env!("CARGO_BIN_EXE_certkeeper").as_ref(), "packages"));
+
+impl Packages {
+    pub fn of(binary: &Path, folder: &str) -> Self {
+        let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join(folder);
+        let mut build = Command::new(source("packaging/build"));
+        build
+            .args(["--fast", "--binary"])
+            .arg(binary)
+            .arg("--out")
+            .arg(out);
+
+        let built = Process::run(&mut build).expect_success();
+        let [deb, rpm, tarball] = built.stdout.lines().collect::<Vec<_>>()[..] else {
+            panic!("{built}")
+        };
+        Self {
+            deb: deb.into(),
+            rpm: rpm.into(),
+            tarball: tarball.into(),
+        }
     }
-});
+}
 
 #[test]
 fn the_packages_are_complete_and_lintian_finds_no_error() {
