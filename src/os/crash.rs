@@ -1,30 +1,47 @@
-//! Lets the crash test kill a debug build at any durable step. Release builds hold none of it.
+//! Lets the crash tests kill a debug build at any durable step. Release builds hold none of it.
 
-/// Marks a durable step. With `CERTKEEPER_CRASH_AT=N`, the process kills itself at the Nth, and with
-/// `CERTKEEPER_FREEZE_AT=N` it stops there until it gets SIGCONT.
-#[cfg(debug_assertions)]
+/// Marks a durable step. With `CERTKEEPER_CRASH_AT=N`, the process kills itself at the Nth. With
+/// `CERTKEEPER_FREEZE_AT=N`, it stops there until it gets SIGCONT.
 pub fn point() {
+    #[cfg(debug_assertions)]
+    trigger::count_step();
+}
+
+#[cfg(debug_assertions)]
+mod trigger {
+    use std::env;
     use std::sync::LazyLock;
     use std::sync::atomic::{AtomicU64, Ordering};
 
-    use nix::sys::signal::{Signal, raise};
+    use signal_hook::consts::{SIGKILL, SIGSTOP};
+    use signal_hook::low_level::raise;
 
-    static FATE: LazyLock<Option<(u64, Signal)>> = LazyLock::new(|| {
-        let fates = [
-            ("CERTKEEPER_CRASH_AT", Signal::SIGKILL),
-            ("CERTKEEPER_FREEZE_AT", Signal::SIGSTOP),
-        ];
-        fates
-            .into_iter()
-            .find_map(|(name, signal)| Some((std::env::var(name).ok()?.parse().ok()?, signal)))
+    static TRIGGER: LazyLock<Option<Trigger>> = LazyLock::new(|| {
+        Trigger::from_variable("CERTKEEPER_CRASH_AT", SIGKILL)
+            .or_else(|| Trigger::from_variable("CERTKEEPER_FREEZE_AT", SIGSTOP))
     });
-    static PASSED: AtomicU64 = AtomicU64::new(0);
-    if let Some((_, signal)) =
-        FATE.filter(|(step, _)| PASSED.fetch_add(1, Ordering::SeqCst) + 1 == *step)
-    {
-        let _ = raise(signal);
+    static STEPS_PASSED: AtomicU64 = AtomicU64::new(0);
+
+    pub fn count_step() {
+        let Some(trigger) = &*TRIGGER else {
+            return;
+        };
+
+        let step = STEPS_PASSED.fetch_add(1, Ordering::SeqCst) + 1;
+        if step == trigger.step {
+            let _ = raise(trigger.signal);
+        }
+    }
+
+    struct Trigger {
+        step: u64,
+        signal: i32,
+    }
+
+    impl Trigger {
+        fn from_variable(name: &str, signal: i32) -> Option<Self> {
+            let step = env::var(name).ok()?.parse().ok()?;
+            Some(Self { step, signal })
+        }
     }
 }
-
-#[cfg(not(debug_assertions))]
-pub fn point() {}

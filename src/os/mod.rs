@@ -1,4 +1,4 @@
-//! The operating system: the clock, files, processes, users, secrets and the network.
+//! The operating system: the clock, files, processes, users, secrets and signals.
 
 pub mod crash;
 pub mod file;
@@ -19,4 +19,10 @@ use crate::model::Timestamp;
 
 pub fn now() -> Timestamp {
     SystemTime::now().into()
+}
+
+/// The name of this host, as `hostname` prints it.
+pub fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
 }

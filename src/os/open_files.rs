@@ -1,17 +1,27 @@
 //! The limit on open files.
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// Enough for the largest pools. Hooks inherit it, and some close every possible descriptor when they start.
+/// Enough for the largest pools. It is no higher because hooks inherit it, and some close every
+/// possible descriptor when they start.
 const WANTED: u64 = 65_536;
 
 /// The usual soft limit of 1,024 is only a default, which a process may raise to the hard one.
 pub fn raise_limit() {
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(WANTED)), hard);
+    let mut limits = getrlimit(Resource::Nofile);
+    let allowed = capped(limits.maximum);
+    if capped(limits.current) < allowed {
+        limits.current = Some(allowed);
+        let _ = setrlimit(Resource::Nofile, limits);
     }
 }
 
+/// How many open files the process may plan for.
 pub fn limit() -> usize {
-    getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(WANTED) as usize)
+    capped(getrlimit(Resource::Nofile).current) as usize
+}
+
+/// To rustix, `None` means no limit.
+fn capped(limit: Option<u64>) -> u64 {
+    limit.unwrap_or(u64::MAX).min(WANTED)
 }

@@ -1,116 +1,196 @@
-//! Root acting on a state directory that another user owns. It becomes that user first, so that it leaves
-//! nothing behind which the daemon could not use, and cannot be misled by what that user has put there.
+//! Root acting on a state directory that another user owns.
+//!
+//! Root becomes that user first, so that it leaves nothing behind which the daemon could not use,
+//! and cannot be misled by what that user has put there.
+//!
+//! In Linux, ids and capabilities belong to a thread, and a new thread inherits those of the one
+//! that starts it. So the whole process can give up root only while it has a single thread.
 
-use std::ffi::CString;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io, panic, thread};
 
-use nix::unistd;
-use nix::unistd::{Gid, Uid, User};
-use rustix::thread;
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_keep_capabilities};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, Gid, Uid, set_capabilities, set_keep_capabilities,
+    set_thread_groups, set_thread_res_gid, set_thread_res_uid,
+};
 
 use super::file::{At, FileError};
+use super::users::Groups;
+use super::{procfs, users};
 use crate::model::Problem;
 
+/// The kernel still counts a thread for a moment after it has been joined.
+const THREAD_EXIT_TIME: Duration = Duration::from_secs(2);
+
+/// The owner of a state directory, who is not root.
 #[derive(Clone, Copy, Debug)]
 pub struct Foreign {
-    user: Uid,
-    group: Gid,
+    user: u32,
+    group: u32,
 }
 
 /// The state's owner, if we are root and it is not.
 pub fn foreign_owner(state_dir: &Path) -> Option<Foreign> {
-    let found = std::fs::metadata(state_dir)
-        .ok()
-        .filter(|found| found.uid() != 0 && unistd::geteuid().is_root())?;
+    let metadata = fs::metadata(state_dir).ok()?;
+    if metadata.uid() == 0 || !users::is_root() {
+        return None;
+    }
+
     Some(Foreign {
-        user: found.uid().into(),
-        group: found.gid().into(),
+        user: metadata.uid(),
+        group: metadata.gid(),
     })
 }
 
-/// Runs `work` with no more rights than the state's owner has, while the rest of the process keeps its own.
+/// Makes the whole process the state's owner for good, if we are root and the owner is not. Of
+/// root's rights, only that to bind port 80 is kept.
+///
+/// Call it before any thread is started, the log's included. Otherwise it refuses.
+pub fn become_owner(state_dir: &Path) -> Result<(), PrivilegeError> {
+    let Some(owner) = foreign_owner(state_dir) else {
+        return Ok(());
+    };
+
+    // The user database may be a plug-in that starts threads, so it is asked before the count.
+    let groups = owner.groups();
+    require_single_thread()?;
+
+    let _ = set_keep_capabilities(true);
+    switch_thread(owner.user, &groups).map_err(|source| PrivilegeError::Switch {
+        user: owner.user,
+        source,
+    })?;
+
+    // Root in a container may itself lack the right to bind low ports.
+    keep_only(CapabilitySet::NET_BIND_SERVICE)
+        .or_else(|_| keep_only(CapabilitySet::empty()))
+        .map_err(PrivilegeError::Capabilities)
+}
+
+/// Runs `work` with no more rights than the state's owner has, while the rest of the process keeps
+/// its own.
 pub fn as_owner<T: Send>(
     state_dir: &Path,
     work: impl FnOnce() -> Result<T, FileError> + Send,
 ) -> Result<T, FileError> {
     const ACTION: &str = "act as the owner of";
+
     let Some(owner) = foreign_owner(state_dir) else {
         return work();
     };
-    std::thread::scope(|scope| {
-        let switched = || {
-            owner
-                .assume_in_thread()
-                .at(ACTION, state_dir)
-                .and_then(|()| work())
-        };
-        let thread = std::thread::Builder::new()
-            .spawn_scoped(scope, switched)
+    let switch_and_work = || {
+        switch_thread(owner.user, &owner.groups()).at(ACTION, state_dir)?;
+        work()
+    };
+
+    thread::scope(|scope| {
+        let worker = thread::Builder::new()
+            .spawn_scoped(scope, switch_and_work)
             .at(ACTION, state_dir)?;
-        thread
+        worker
             .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            .unwrap_or_else(|payload| panic::resume_unwind(payload))
     })
 }
 
 impl Foreign {
-    /// Keeps only the right to bind port 80. That right belongs to this thread, and to those that it starts afterwards.
+    #[deprecated(note = "use privileges::become_owner(state_dir), before any thread is started")]
     pub fn assume(self) -> Result<(), Problem> {
-        let (group, groups) = self.groups();
+        let groups = self.groups();
+        let all: Vec<_> = groups.all.iter().map(|id| (*id).into()).collect();
         let _ = set_keep_capabilities(true);
-        let switched = unistd::setgroups(&groups)
-            .and_then(|()| unistd::setgid(group))
-            .and_then(|()| unistd::setuid(self.user));
-        switched.map_err(|error| {
-            format!(
-                "cannot act as user {}, who owns the state directory: {error}",
-                self.user
-            )
-        })?;
-        let only = |kept| {
-            set_capabilities(
-                None,
-                CapabilitySets {
-                    effective: kept,
-                    permitted: kept,
-                    inheritable: CapabilitySet::empty(),
-                },
-            )
-        };
-        let dropped =
-            only(CapabilitySet::NET_BIND_SERVICE).or_else(|_| only(CapabilitySet::empty()));
-        dropped
-            .map_err(|error| format!("cannot give up root's capabilities: {error}"))
-            .map_err(Problem::from)
+        nix::unistd::setgroups(&all)
+            .and_then(|()| nix::unistd::setgid(groups.primary.into()))
+            .and_then(|()| nix::unistd::setuid(self.user.into()))
+            .map_err(|error| PrivilegeError::Switch {
+                user: self.user,
+                source: error.into(),
+            })?;
+        keep_only(CapabilitySet::NET_BIND_SERVICE)
+            .or_else(|_| keep_only(CapabilitySet::empty()))
+            .map_err(|error| PrivilegeError::Capabilities(error).into())
     }
 
-    /// Gives a tree that root has just made to the user, innermost first. Links are not followed.
+    /// Gives a tree that root has just made to the owner, innermost first. Links are not followed.
     pub fn hand_over(self, path: &Path) -> Result<(), FileError> {
-        if std::fs::symlink_metadata(path).at("read", path)?.is_dir() {
-            for entry in std::fs::read_dir(path).at("list", path)? {
+        if fs::symlink_metadata(path).at("read", path)?.is_dir() {
+            for entry in fs::read_dir(path).at("list", path)? {
                 self.hand_over(&entry.at("list", path)?.path())?;
             }
         }
-        lchown(path, Some(self.user.as_raw()), Some(self.group.as_raw()))
-            .at("set the owner of", path)
+        lchown(path, Some(self.user), Some(self.group)).at("set the owner of", path)
     }
 
-    fn assume_in_thread(self) -> rustix::io::Result<()> {
-        let (user, (group, groups)) = (thread::Uid::from_raw(self.user.as_raw()), self.groups());
-        let raw = |group: Gid| thread::Gid::from_raw(group.as_raw());
-        thread::set_thread_groups(&groups.into_iter().map(raw).collect::<Vec<_>>())?;
-        thread::set_thread_res_gid(raw(group), raw(group), raw(group))?;
-        thread::set_thread_res_uid(user, user, user)
+    /// A user that has no entry on this host gets the group of the state directory.
+    fn groups(self) -> Groups {
+        users::groups_of(self.user).unwrap_or_else(|| Groups {
+            primary: self.group,
+            all: vec![self.group],
+        })
     }
+}
 
-    /// The user's primary group, and all groups.
-    fn groups(self) -> (Gid, Vec<Gid>) {
-        let user = User::from_uid(self.user).ok().flatten();
-        let group = user.as_ref().map_or(self.group, |user| user.gid);
-        let groups =
-            user.and_then(|user| unistd::getgrouplist(&CString::new(user.name).ok()?, group).ok());
-        (group, groups.unwrap_or(vec![group]))
+/// Without `/proc` there is no count, and only the order of the calls in `main` ensures this.
+fn require_single_thread() -> Result<(), PrivilegeError> {
+    let deadline = Instant::now() + THREAD_EXIT_TIME;
+    while let Some(threads @ 2..) = procfs::own_thread_count() {
+        if Instant::now() > deadline {
+            return Err(PrivilegeError::SeveralThreads { threads });
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// The user changes last, since that takes away the right to change the groups.
+fn switch_thread(user: u32, groups: &Groups) -> io::Result<()> {
+    let all: Vec<Gid> = groups.all.iter().copied().map(Gid::from_raw).collect();
+    set_thread_groups(&all)?;
+
+    let group = Gid::from_raw(groups.primary);
+    set_thread_res_gid(group, group, group)?;
+
+    let user = Uid::from_raw(user);
+    Ok(set_thread_res_uid(user, user, user)?)
+}
+
+fn keep_only(kept: CapabilitySet) -> io::Result<()> {
+    let sets = CapabilitySets {
+        effective: kept,
+        permitted: kept,
+        inheritable: CapabilitySet::empty(),
+    };
+    Ok(set_capabilities(None, sets)?)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PrivilegeError {
+    #[error("cannot give up root, because the process already has {threads} threads")]
+    SeveralThreads { threads: u64 },
+    #[error("cannot act as user {user}, who owns the state directory: {source}")]
+    Switch { user: u32, source: io::Error },
+    #[error("cannot give up root's capabilities: {0}")]
+    Capabilities(io::Error),
+}
+
+impl From<PrivilegeError> for Problem {
+    fn from(error: PrivilegeError) -> Self {
+        Self::new(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_with_another_thread_may_not_give_up_root() {
+        let checked = thread::spawn(require_single_thread).join().unwrap();
+        assert!(matches!(
+            checked,
+            Err(PrivilegeError::SeveralThreads { .. })
+        ));
     }
 }

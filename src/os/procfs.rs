@@ -1,15 +1,23 @@
-//! Other processes, as `/proc` shows them.
+//! Processes, as `/proc` shows them. The formats are those of proc(5).
 
-use std::fs;
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
 use std::time::Duration;
+use std::{fs, iter};
 
 use crate::model::Timestamp;
 use crate::model::text::one_line;
 
+/// The fields of `/proc/PID/stat`, numbered as in proc(5).
+const STAT_PARENT: usize = 4;
+const STAT_THREADS: usize = 20;
+const STAT_START_TIME: usize = 22;
+
 #[derive(Clone, Debug)]
 pub struct Process {
     pub name: String,
-    /// Real, effective, saved and file-system user.
+    /// The real, effective, saved and file-system user.
     pub users: Vec<u32>,
     /// Up to a second early.
     pub started: Timestamp,
@@ -18,79 +26,113 @@ pub struct Process {
     pub is_thread: bool,
 }
 
-/// Whether `ancestor` is the parent of `pid`, or its parent's parent, and so on.
-pub fn descends_from(pid: u32, ancestor: u32) -> bool {
-    // Numbers can be reused while we climb, so the climb is bounded.
-    std::iter::successors(parent_of(pid), |pid| parent_of(*pid))
-        .take(1024)
-        .any(|parent| parent == ancestor)
-}
-
 /// `None` if there is no such process, or `/proc` hides it.
 pub fn inspect(pid: u32) -> Option<Process> {
-    // USER_HZ is 100 on every architecture that Linux still supports.
-    const MILLIS_PER_TICK: u64 = 10;
-    let status = read_proc(&format!("{pid}/status"))?;
-    let stat = read_proc(&format!("{pid}/stat"))?;
-    let ticks: u64 = stat
-        .rsplit_once(')')?
-        .1
+    let status = read(format!("/proc/{pid}/status"))?;
+    let users = field(&status, "Uid:")?
         .split_whitespace()
-        .nth(19)?
-        .parse()
-        .ok()?;
-    let boot = Timestamp::from_seconds(field(&read_proc("stat")?, "btime")?.parse().ok()?);
-    let by_ticks = boot + Duration::from_millis(ticks.saturating_mul(MILLIS_PER_TICK));
-    // A clock set forward moves the boot time with it, but not the time when its folder was first looked at.
-    let first_seen = fs::metadata(format!("/proc/{pid}"))
-        .and_then(|folder| folder.modified())
-        .ok()?;
+        .filter_map(|id| id.parse().ok())
+        .collect();
+
     Some(Process {
         name: one_line(field(&status, "Name:")?, 64),
-        users: field(&status, "Uid:")?
-            .split_whitespace()
-            .filter_map(|id| id.parse().ok())
-            .collect(),
-        started: by_ticks.min(first_seen.into()),
+        users,
+        started: start_time(pid)?,
         is_zombie: field(&status, "State:")?.starts_with(['Z', 'X']),
         is_thread: field(&status, "Tgid:")?.parse() != Ok(pid),
     })
 }
 
+fn start_time(pid: u32) -> Option<Timestamp> {
+    // USER_HZ is 100 on every architecture that Linux still supports.
+    const MILLIS_PER_TICK: u64 = 10;
+
+    let ticks: u64 = stat_field(pid, STAT_START_TIME)?;
+    let boot = field(&read("/proc/stat")?, "btime")?.parse().ok()?;
+    let since_boot = Duration::from_millis(ticks.saturating_mul(MILLIS_PER_TICK));
+    let by_ticks = Timestamp::from_seconds(boot) + since_boot;
+
+    // A clock that is set forward moves the boot time with it, but not the time when the process's
+    // folder was first looked at.
+    let first_seen = fs::metadata(format!("/proc/{pid}")).ok()?.modified().ok()?;
+    Some(by_ticks.min(first_seen.into()))
+}
+
+/// Every process that we can see, in no particular order.
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The name of the process's program, which is foreign text.
+pub fn program_name(pid: u32) -> Option<String> {
+    Some(read(format!("/proc/{pid}/comm"))?.trim_end().to_owned())
+}
+
+/// Whether the process has the socket with this inode open. Only root sees that of other users.
+pub fn has_socket(pid: u32, inode: u64) -> bool {
+    let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else {
+        return false;
+    };
+
+    let socket = format!("socket:[{inode}]");
+    descriptors
+        .flatten()
+        .filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+        .any(|target| target == Path::new(&socket))
+}
+
+/// Whether `ancestor` is the parent of `pid`, or its parent's parent, and so on.
+pub fn descends_from(pid: u32, ancestor: u32) -> bool {
+    // Numbers can be reused while we climb, which could lead in a circle.
+    const MAX_GENERATIONS: usize = 1024;
+
+    iter::successors(parent_of(pid), |child| parent_of(*child))
+        .take(MAX_GENERATIONS)
+        .any(|parent| parent == ancestor)
+}
+
+pub(super) fn parent_of(pid: u32) -> Option<u32> {
+    stat_field(pid, STAT_PARENT).filter(|parent| *parent != 0)
+}
+
+pub(super) fn own_thread_count() -> Option<u64> {
+    stat_field("self", STAT_THREADS)
+}
+
 /// Whether the process has a handler for the signal.
 pub fn catches(pid: u32, signal: i32) -> bool {
-    is_in_mask(&format!("{pid}/status"), "SigCgt:", signal)
+    is_in_signal_mask(pid, "SigCgt:", signal)
 }
 
 /// Whether this process ignores the signal.
 pub(super) fn is_ignored(signal: i32) -> bool {
-    is_in_mask("self/status", "SigIgn:", signal)
+    is_in_signal_mask("self", "SigIgn:", signal)
 }
 
-fn is_in_mask(file: &str, name: &str, signal: i32) -> bool {
-    let mask =
-        read_proc(file).and_then(|status| u128::from_str_radix(field(&status, name)?, 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+fn is_in_signal_mask(process: impl Display, mask_name: &str, signal: i32) -> bool {
+    let status = read(format!("/proc/{process}/status")).unwrap_or_default();
+    let hex = field(&status, mask_name).unwrap_or_default();
+    u128::from_str_radix(hex, 16).is_ok_and(|mask| (mask >> (signal - 1)) & 1 == 1)
 }
 
-pub(super) fn parent_of(pid: u32) -> Option<u32> {
-    // The name before the parenthesis may hold anything, parentheses too.
-    let stat = read_proc(&format!("{pid}/stat"))?;
-    stat.rsplit_once(')')?
-        .1
-        .split_whitespace()
-        .nth(1)?
-        .parse()
-        .ok()
-        .filter(|parent| *parent != 0)
+fn stat_field<T: FromStr>(process: impl Display, number: usize) -> Option<T> {
+    // Field 2 is the name in parentheses. It may hold anything, spaces and parentheses too.
+    const FIRST_AFTER_NAME: usize = 3;
+
+    let stat = read(format!("/proc/{process}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(')')?;
+    let mut fields = after_name.split_whitespace();
+    fields.nth(number - FIRST_AFTER_NAME)?.parse().ok()
 }
 
-fn read_proc(file: &str) -> Option<String> {
-    fs::read(format!("/proc/{file}"))
-        .ok()
-        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+/// A process's name need not be UTF-8.
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    let bytes = fs::read(path).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The value of the line that starts with `name`.
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines()
         .find_map(|line| line.strip_prefix(name))

@@ -2,30 +2,65 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use nix::fcntl::{OFlag, renameat};
+use rustix::fs::{OFlags, renameat};
 
-use super::Dir;
-use crate::os::file::{Access, At, FileError};
+use super::dir::{Dir, OpenFlags};
+use crate::os::file::{Access, At, FileError, Refusal};
 use crate::os::{crash, file};
 
 pub struct Place {
     pub folder: Dir,
     pub name: OsString,
+    /// For messages only.
     pub path: PathBuf,
 }
 
+/// What a name in a folder stands for. It prints in words that complete "the path is …".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    Regular,
+    Symlink,
+    Folder,
+    Special,
+}
+
+impl fmt::Display for FileKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Regular => "a file",
+            Self::Symlink => "a symlink",
+            Self::Folder => "a folder",
+            Self::Special => "a device, pipe or socket",
+        })
+    }
+}
+
+#[deprecated(note = "use Place::kind and FileKind, which has Display")]
 pub enum Entry {
     File,
-    /// In words that fit "the path is …".
     Other(&'static str),
 }
 
+#[allow(deprecated)]
 impl Entry {
     pub const SYMLINK: &str = "a symlink";
+}
+
+#[allow(deprecated)]
+impl Place {
+    #[deprecated(note = "use Place::kind and FileKind, which has Display")]
+    pub fn entry(&self) -> io::Result<Entry> {
+        Ok(match self.kind()? {
+            FileKind::Regular => Entry::File,
+            FileKind::Symlink => Entry::Other(Entry::SYMLINK),
+            FileKind::Folder => Entry::Other("a folder"),
+            FileKind::Special => Entry::Other("a device, pipe or socket"),
+        })
+    }
 }
 
 impl Place {
@@ -38,22 +73,40 @@ impl Place {
         Self::reach(path, Dir::make)
     }
 
-    pub fn entry(&self) -> io::Result<Entry> {
-        Ok(match self.folder.metadata(&self.name)?.file_type() {
-            kind if kind.is_file() => Entry::File,
-            kind if kind.is_symlink() => Entry::Other(Entry::SYMLINK),
-            kind if kind.is_dir() => Entry::Other("a folder"),
-            _ => Entry::Other("a device, pipe or socket"),
+    fn reach(path: &Path, open: fn(&Path) -> Result<Dir, FileError>) -> Result<Self, FileError> {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else {
+            return Err(Refusal::NoFileName).at("use", path);
+        };
+
+        Ok(Self {
+            folder: open(parent)?,
+            name: name.into(),
+            path: path.into(),
         })
     }
 
+    pub fn kind(&self) -> io::Result<FileKind> {
+        let metadata = self.folder.metadata(&self.name)?;
+        let kind = if metadata.is_file() {
+            FileKind::Regular
+        } else if metadata.is_symlink() {
+            FileKind::Symlink
+        } else if metadata.is_dir() {
+            FileKind::Folder
+        } else {
+            FileKind::Special
+        };
+        Ok(kind)
+    }
+
     /// Opens it only if it is a regular file.
-    pub fn open(&self, access: OFlag) -> io::Result<(File, Metadata)> {
-        let file = self.folder.open_entry(&self.name, access, 0)?;
-        match file.metadata()? {
-            found if found.is_file() => Ok((file, found)),
-            _ => Err(io::Error::other("it is not a regular file; move it away")),
+    pub fn open(&self, flags: impl OpenFlags) -> io::Result<(File, Metadata)> {
+        let file = self.folder.open_entry(&self.name, flags, 0)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(Refusal::NotRegularFile.into());
         }
+        Ok((file, metadata))
     }
 
     /// Replaces the file in one step, durably, with what `write` puts into a new one.
@@ -64,42 +117,44 @@ impl Place {
     ) -> Result<T, FileError> {
         let temporary = file::temporary_beside(Path::new(&self.name)).into_os_string();
         self.remove(&temporary)?;
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let file = self
             .folder
-            .open_entry(&temporary, flags, 0o600)
+            .open_entry(&temporary, flags, Access::PRIVATE.mode)
             .at("create", &self.path)?;
-        // A second writer of the same path takes the temporary name over, and may not have finished.
-        let is_still_ours = || {
-            let inodes = [file.metadata(), self.folder.metadata(&temporary)]
-                .map(|it| it.ok().map(|it| it.ino()));
-            inodes[0] == inodes[1]
+
+        let write_and_rename = || {
+            access.apply(&file).at("set the mode of", &self.path)?;
+            let result = write(&file)?;
+            self.commit(&file, &temporary)?;
+            Ok(result)
         };
-        let written = access
-            .apply(&file)
-            .at("set the mode of", &self.path)
-            .and_then(|()| {
-                let result = write(&file)?;
-                file.sync_all().at("write", &self.path)?;
-                if !is_still_ours() {
-                    return Err(io::Error::other("another process is writing it too"))
-                        .at("replace", &self.path);
-                }
-                crash::point();
-                renameat(
-                    &self.folder,
-                    temporary.as_os_str(),
-                    &self.folder,
-                    self.name.as_os_str(),
-                )
-                .at("replace", &self.path)?;
-                crash::point();
-                self.sync().map(|()| result)
-            });
-        if written.is_err() && is_still_ours() {
+        let written = write_and_rename();
+        if written.is_err() && self.is_named(&file, &temporary) {
             let _ = self.remove(&temporary);
         }
         written
+    }
+
+    fn commit(&self, file: &File, temporary: &OsStr) -> Result<(), FileError> {
+        file.sync_all().at("write", &self.path)?;
+
+        // A second writer of the same path takes the temporary name over, and may not be done.
+        if !self.is_named(file, temporary) {
+            return Err(Refusal::ConcurrentWriter).at("replace", &self.path);
+        }
+
+        crash::point();
+        renameat(&self.folder, temporary, &self.folder, &self.name).at("replace", &self.path)?;
+        crash::point();
+        self.sync()
+    }
+
+    /// Whether `name` in this folder stands for the open file.
+    fn is_named(&self, file: &File, name: &OsStr) -> bool {
+        let inode = |metadata: io::Result<Metadata>| metadata.ok().map(|found| found.ino());
+        inode(file.metadata()) == inode(self.folder.metadata(name))
     }
 
     /// Unlinks a name in this folder, and says whether it was there.
@@ -111,16 +166,5 @@ impl Place {
 
     pub fn sync(&self) -> Result<(), FileError> {
         self.folder.sync().at("sync the folder of", &self.path)
-    }
-
-    fn reach(path: &Path, open: fn(&Path) -> Result<Dir, FileError>) -> Result<Self, FileError> {
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return Err(io::Error::other("the path must end in a file's name")).at("use", path);
-        };
-        Ok(Self {
-            folder: open(parent)?,
-            name: name.into(),
-            path: path.into(),
-        })
     }
 }

@@ -1,142 +1,91 @@
-//! Reads secrets. No error quotes a value.
+//! Reads secrets, and blanks them in what commands print. No error quotes a value.
 
-mod known;
+mod redact;
+mod source;
 
-use std::env;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+use std::{env, fs};
 
-pub use self::known::{blank, declare, read_all, remember};
-use super::file;
-use crate::model::text::one_line;
+use tokio::sync::Mutex as AsyncMutex;
+
+pub use self::redact::{blank, remember};
+pub use self::source::{SecretError, read_v2};
+use super::sync::{blocking, locked};
 use crate::model::{Problem, Secret};
 
-/// The largest real secrets, service-account files, are under 4 KiB.
-const LIMIT: u64 = 64 * 1024;
+/// A secret's file may lie on a mount that hangs.
+const READ_ALL_TIMEOUT: Duration = Duration::from_secs(3);
+const PROXY_VARIABLES: [&str; 6] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
+];
 
-/// Where a command run by hand finds what the unit gets through `LoadCredential=`.
-const CREDENTIALS_OUTSIDE_A_UNIT: [&str; 2] =
-    ["/run/credentials/certkeeper.service", "/etc/credstore"];
+static DECLARED: LazyLock<Mutex<HashSet<Secret>>> = LazyLock::new(Mutex::default);
 
-/// The value, without the byte-order mark and the white space that editors add. Never empty.
+#[deprecated(note = "use secret::read_v2: its error is a SecretError, which `?` converts")]
 pub fn read(secret: &Secret) -> Result<String, Problem> {
-    let (place, bytes) = match secret {
-        Secret::File(path) => (
-            path.display().to_string(),
-            file::read(path, LIMIT).map_err(|e| e.to_string())?,
-        ),
-        Secret::Env(name) => {
-            let place = format!("the environment variable {}", one_line(name, 100));
-            let value = env::var_os(name)
-                .ok_or_else(|| format!("{place} is not set; set it for certkeeper"))?;
-            (place, value.into_vec())
+    Ok(read_v2(secret)?)
+}
+
+/// Notes a secret that the config names. It is read only when there is output to blank.
+pub fn declare(secret: &Secret) {
+    locked(&DECLARED).insert(secret.clone());
+}
+
+/// Reads every secret that a command could have got from us or from the config's files, so that
+/// `blank` knows them.
+pub async fn read_all() {
+    let _ = tokio::time::timeout(READ_ALL_TIMEOUT, share_one_reading()).await;
+}
+
+/// Commands that fail together share one reading.
+async fn share_one_reading() {
+    static LAST_START: LazyLock<Arc<AsyncMutex<Option<Instant>>>> = LazyLock::new(Arc::default);
+
+    let asked_at = Instant::now();
+    let mut last_start = LAST_START.clone().lock_owned().await;
+    if last_start.is_some_and(|start| start > asked_at) {
+        return;
+    }
+
+    // The thread keeps the lock, so a mount that hangs costs one thread and no more.
+    let _ = blocking(move || {
+        *last_start = Some(Instant::now());
+        remember_all();
+        Ok(())
+    })
+    .await;
+}
+
+fn remember_all() {
+    for url in PROXY_VARIABLES.iter().flat_map(env::var) {
+        if let Some(password) = redact::password_in(&url) {
+            remember(password);
         }
-        Secret::Credential(name) => {
-            let folders = match env::var_os("CREDENTIALS_DIRECTORY") {
-                Some(folder) => vec![folder.into()],
-                None => CREDENTIALS_OUTSIDE_A_UNIT.map(PathBuf::from).into(),
-            };
-            (
-                format!("the credential {}", one_line(name, 100)),
-                credential(name, &folders)?,
-            )
-        }
+    }
+
+    // Variables come first, because a file may hang.
+    let mut secrets: Vec<_> = locked(&DECLARED).iter().cloned().collect();
+    secrets.sort_by_key(|secret| !matches!(secret, Secret::Env(_)));
+    for secret in secrets.into_iter().chain(unit_credentials()) {
+        let _ = read_v2(&secret);
+    }
+}
+
+/// All that the unit loads, since every command can read them.
+fn unit_credentials() -> Vec<Secret> {
+    let Some(Ok(entries)) = env::var_os(source::CREDENTIALS_VARIABLE).map(fs::read_dir) else {
+        return Vec::new();
     };
-    if bytes.len() as u64 > LIMIT {
-        return Err(Problem::from(format!(
-            "{place} is larger than the limit of {} KiB; put only the secret there",
-            LIMIT / 1024
-        )));
-    }
-    let text = String::from_utf8(bytes)
-        .map_err(|_| format!("{place} is not text; save the secret as UTF-8"))?;
-    match text.trim_start_matches('\u{feff}').trim() {
-        "" => Err(Problem::from(format!(
-            "{place} is empty; put the secret there"
-        ))),
-        value => {
-            remember(value);
-            Ok(value.to_owned())
-        }
-    }
-}
 
-fn credential(name: &str, folders: &[PathBuf]) -> Result<Vec<u8>, Problem> {
-    let shown = one_line(name, 100);
-    if name.contains('/') || matches!(name, "" | "." | "..") {
-        return Err(Problem::from(format!(
-            "\"{shown}\" is not a credential's name; give the name that `LoadCredential=` uses"
-        )));
-    }
-    for folder in folders {
-        if let Some(bytes) =
-            file::if_present(file::read(&folder.join(name), LIMIT)).map_err(|e| e.to_string())?
-        {
-            return Ok(bytes);
-        }
-    }
-    let places: Vec<_> = folders
-        .iter()
-        .map(|folder| folder.display().to_string())
-        .collect();
-    Err(Problem::from(format!(
-        "there is no credential {shown} in {}; run `systemctl edit certkeeper`, add `[Service]` and `LoadCredential={shown}:/path/to/the/secret`, and restart it",
-        places.join(" or ")
-    )))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_is_trimmed_and_never_quoted() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("secret");
-        let read_back = |bytes: &[u8]| {
-            std::fs::write(&path, bytes).unwrap();
-            read(&Secret::File(path.clone()))
-        };
-        assert_eq!(
-            read_back("\u{feff} hunter 2\r\n".as_bytes()).unwrap(),
-            "hunter 2"
-        );
-        for (bytes, cause) in [
-            (&b"hunter\xff"[..], "not text"),
-            (b"\n", "empty"),
-            (&b"hunter".repeat(20_000), "limit"),
-        ] {
-            let error = read_back(bytes).unwrap_err();
-            assert!(
-                error.to_string().contains(cause) && !error.to_string().contains("hunter"),
-                "{error}"
-            );
-        }
-        assert!(
-            read(&Secret::Env("CERTKEEPER_NOT_SET".into()))
-                .unwrap_err()
-                .to_string()
-                .contains("not set")
-        );
-    }
-
-    #[test]
-    fn a_credential_comes_from_the_first_folder_that_has_it() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("token"), "value").unwrap();
-        let folders = [folder.path().join("absent"), folder.path().to_owned()];
-        assert_eq!(credential("token", &folders).unwrap(), b"value");
-        assert!(
-            credential("other", &folders)
-                .unwrap_err()
-                .to_string()
-                .contains("LoadCredential=other:")
-        );
-        assert!(
-            credential("../token", &folders)
-                .unwrap_err()
-                .to_string()
-                .contains("not a credential's name")
-        );
-    }
+    entries
+        .flatten()
+        .map(|entry| Secret::File(entry.path()))
+        .collect()
 }

@@ -1,6 +1,6 @@
 //! Noticing that a task waits for a blocking call that does not return, as on a dead mount.
 //!
-//! A thread that is stuck in the kernel cannot be cancelled. All that can be done is to know of it.
+//! A thread that is stuck in the kernel cannot be cancelled, so all we can do is to report it.
 
 use std::time::Duration;
 
@@ -27,20 +27,22 @@ pub async fn watch<F: Future>(call: F) -> F::Output {
     if let Ok(result) = tokio::time::timeout(AFTER, &mut call).await {
         return result;
     }
-    let _stalled = STALLED_CALLS.try_with(Stalled::new);
+
+    let _stalled = STALLED_CALLS.try_with(StalledCall::new);
     call.await
 }
 
-struct Stalled(watch::Sender<usize>);
+/// Counts one stalled call for as long as it lives.
+struct StalledCall(watch::Sender<usize>);
 
-impl Stalled {
+impl StalledCall {
     fn new(count: &watch::Sender<usize>) -> Self {
         count.send_modify(|count| *count += 1);
         Self(count.clone())
     }
 }
 
-impl Drop for Stalled {
+impl Drop for StalledCall {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
     }
