@@ -1,13 +1,14 @@
-//! Who consumes a certificate, and what each was last given.
+//! The targets that a certificate is delivered to, and what each was last given.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::num::ParseIntError;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Fingerprint, RetryState, Timestamp};
 
-/// In the order of delivery.
+/// Names one target of a certificate. As a string, it is the key of that target's [`Delivery`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum TargetId {
@@ -17,33 +18,71 @@ pub enum TargetId {
     /// A deploy hook, known by its command's fingerprint.
     Hook(Fingerprint),
     Service(String),
-    /// An address where it must be seen in use.
+    /// An address where the certificate must be seen in use.
     Verify(String),
 }
 
-/// A delivery is owed while `done` differs from what is current.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Delivery {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub done: Option<Fingerprint>,
-    /// The end of the certificate that the consumer has, as far as we know.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub in_use_until: Option<Timestamp>,
-    /// The service was not running, so it was neither reloaded nor seen serving.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub stopped: bool,
-    /// The service is owed a reload because an output was deleted, even if the certificate is retired.
-    #[serde(rename = "farewell", skip_serializing_if = "std::ops::Not::not")]
-    pub reload_after_delete: bool,
-    /// The service's next reload does not wait for its window.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_urgent: bool,
-    /// When the address was last seen serving it, to within an hour.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seen_at: Option<Timestamp>,
-    #[serde(rename = "trouble", skip_serializing_if = "Option::is_none")]
-    pub retry: Option<Box<RetryState>>,
+/// The steps of a delivery, in their order. Decisions go by a target's stage, never by its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stage {
+    /// The certificate's own folder is switched to the current revision.
+    Install,
+    /// Copies are written elsewhere, all of them together.
+    Write,
+    /// Something is run for this one certificate.
+    Hook,
+    /// A service is reloaded, once for all of its certificates.
+    Reload,
+    /// A server is asked which certificate it serves.
+    Verify,
+}
+
+impl Stage {
+    /// Whether its targets hold a copy of the certificate's files.
+    pub fn writes_files(self) -> bool {
+        matches!(self, Self::Install | Self::Write)
+    }
+
+    /// Whether it acts on another program, which would notice if that were repeated.
+    pub fn notifies(self) -> bool {
+        matches!(self, Self::Hook | Self::Reload)
+    }
+}
+
+impl TargetId {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::Files => Stage::Install,
+            Self::Output(_) => Stage::Write,
+            Self::Hook(_) => Stage::Hook,
+            Self::Service(_) => Stage::Reload,
+            Self::Verify(_) => Stage::Verify,
+        }
+    }
+
+    /// Where a target of [`Stage::Write`] lies. This is its key in `OwnedResources::outputs`.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Output(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The service that a target of [`Stage::Reload`] reloads.
+    pub fn service(&self) -> Option<&str> {
+        match self {
+            Self::Service(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// What a target of [`Stage::Verify`] asks: an address, or the name of a web server.
+    pub fn address(&self) -> Option<&str> {
+        match self {
+            Self::Verify(address) => Some(address),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for TargetId {
@@ -59,8 +98,8 @@ impl fmt::Display for TargetId {
 }
 
 impl From<TargetId> for String {
-    fn from(consumer: TargetId) -> Self {
-        match consumer {
+    fn from(target: TargetId) -> Self {
+        match target {
             TargetId::Files => "files".into(),
             TargetId::Output(path) => format!("output:{}", path.display()),
             TargetId::Hook(command) => format!("hook:{command}"),
@@ -71,18 +110,51 @@ impl From<TargetId> for String {
 }
 
 impl TryFrom<String> for TargetId {
-    type Error = String;
+    type Error = TargetIdError;
 
-    fn try_from(key: String) -> Result<Self, String> {
-        match key.split_once(':').unwrap_or((&key, "")) {
-            ("files", _) => Ok(Self::Files),
-            ("output", path) => Ok(Self::Output(path.into())),
-            ("hook", command) => Fingerprint::try_from(command.to_owned())
-                .map(Self::Hook)
-                .map_err(|e| e.to_string()),
-            ("service", name) => Ok(Self::Service(name.into())),
-            ("verify", address) => Ok(Self::Verify(address.into())),
-            (kind, _) => Err(format!("unknown consumer {kind:?}")),
+    fn try_from(key: String) -> Result<Self, TargetIdError> {
+        let (kind, rest) = key.split_once(':').unwrap_or((&key, ""));
+        match kind {
+            "files" => Ok(Self::Files),
+            "output" => Ok(Self::Output(rest.into())),
+            "hook" => Ok(Self::Hook(rest.to_owned().try_into()?)),
+            "service" => Ok(Self::Service(rest.into())),
+            "verify" => Ok(Self::Verify(rest.into())),
+            _ => Err(TargetIdError::UnknownKind { kind: kind.into() }),
         }
     }
+}
+
+/// Why a stored key names no target.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetIdError {
+    #[error("unknown target {kind:?}")]
+    UnknownKind { kind: String },
+    #[error(transparent)]
+    BadFingerprint(#[from] ParseIntError),
+}
+
+/// What one target was last given. A delivery is pending while `done` differs from what is current.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delivery {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done: Option<Fingerprint>,
+    /// The end of the certificate that the target has, as far as we know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_use_until: Option<Timestamp>,
+    /// The service was not running, so it was neither reloaded nor seen serving.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
+    /// An output was deleted, so the service is reloaded even if the certificate is retired.
+    #[serde(rename = "farewell", skip_serializing_if = "std::ops::Not::not")]
+    pub reload_after_delete: bool,
+    /// The service's next reload does not wait for its window.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_urgent: bool,
+    /// When the address was last seen serving the certificate, to within an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_at: Option<Timestamp>,
+    #[serde(rename = "trouble", skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<RetryState>>,
 }

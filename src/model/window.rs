@@ -1,15 +1,18 @@
 //! When a service may be reloaded, in local time.
 
+mod zone;
+
 use std::str::FromStr;
 
 use jiff::ToSpan;
-use jiff::civil::Time;
+use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+pub use self::zone::Zone;
 use super::Timestamp;
 
-const DAYS: [&str; 7] = [
+const WEEKDAYS: [&str; 7] = [
     "monday",
     "tuesday",
     "wednesday",
@@ -18,7 +21,8 @@ const DAYS: [&str; 7] = [
     "saturday",
     "sunday",
 ];
-const DAY_MINUTES: u16 = 24 * 60;
+const EVERY_DAY: u8 = 0b111_1111;
+const MINUTES_PER_DAY: u16 = 24 * 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ReloadWindow {
@@ -29,133 +33,180 @@ pub struct ReloadWindow {
     end: u16,
 }
 
+/// A window on one date, in seconds since 1970.
+struct Occurrence {
+    opens: i64,
+    closes: i64,
+}
+
 impl ReloadWindow {
-    /// When the window that is open at `now` opened, or else when the next one opens.
-    pub fn opening(self, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        let today = zone
-            .to_datetime(jiff::Timestamp::from_second(now.seconds()).ok()?)
-            .date();
-        let length = i64::from((self.end + DAY_MINUTES - self.start - 1) % DAY_MINUTES + 1);
-        let dates = (-1..=7).filter_map(|offset: i32| today.checked_add(offset.days()).ok());
-        dates
-            .filter(|date| self.days >> date.weekday().to_monday_zero_offset() & 1 == 1)
-            .find_map(|date| {
-                let opens = date
-                    .to_datetime(Time::midnight())
-                    .checked_add(i64::from(self.start).minutes())
-                    .ok()?;
-                let start = zone.to_timestamp(opens).ok()?.as_second();
-                let end = zone
-                    .to_timestamp(opens.checked_add(length.minutes()).ok()?)
-                    .ok()?
-                    .as_second();
-                // A window that daylight saving skips is held right after the gap.
-                let end = if end > start {
-                    end
-                } else {
-                    start + 60 * length
-                };
-                (end > now.seconds()).then(|| Timestamp::from_seconds(start))
-            })
+    /// When the window that is open at `now` opened, or else when the next one opens. `None` only
+    /// at the ends of the calendar.
+    pub fn opening(self, now: Timestamp, zone: &Zone) -> Option<Timestamp> {
+        let zone = zone.rules();
+        let instant = jiff::Timestamp::from_second(now.seconds()).ok()?;
+        let today = zone.to_datetime(instant).date();
+
+        // Yesterday's window may still be open, and a weekly one may be seven days away.
+        (-1..=7)
+            .filter_map(|offset: i32| today.checked_add(offset.days()).ok())
+            .filter_map(|date| self.on(date, zone))
+            .find(|occurrence| occurrence.closes > now.seconds())
+            .map(|occurrence| Timestamp::from_seconds(occurrence.opens))
+    }
+
+    fn on(self, date: Date, zone: &TimeZone) -> Option<Occurrence> {
+        let day_bit = 1 << date.weekday().to_monday_zero_offset();
+        if self.days & day_bit == 0 {
+            return None;
+        }
+
+        let midnight = date.to_datetime(Time::midnight());
+        let after_midnight = |minutes: i64| {
+            let local = midnight.checked_add(minutes.minutes()).ok()?;
+            Some(zone.to_timestamp(local).ok()?.as_second())
+        };
+        let start = i64::from(self.start);
+        let opens = after_midnight(start)?;
+        let mut closes = after_midnight(start + self.length_in_minutes())?;
+        if closes <= opens {
+            // Daylight saving skips this window, so it is held right after the gap.
+            closes = opens + 60 * self.length_in_minutes();
+        }
+
+        Some(Occurrence { opens, closes })
+    }
+
+    fn length_in_minutes(self) -> i64 {
+        let length = i64::from(self.end) - i64::from(self.start);
+        if length > 0 {
+            length
+        } else {
+            length + i64::from(MINUTES_PER_DAY)
+        }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("this is not a window such as \"02:00-04:00\" or \"Sat,Sun 22:00-01:00\"")]
+pub struct InvalidWindow;
 
 /// `02:00-04:00`, or that after days such as `Sat,Sun` or `Mon-Fri`.
 impl FromStr for ReloadWindow {
-    type Err = ();
+    type Err = InvalidWindow;
 
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let text = text.to_lowercase().replace('–', "-");
-        let (days, times) = text.split_at(text.find(|c: char| c.is_ascii_digit()).ok_or(())?);
-        let (start, end) = times.split_once('-').ok_or(())?;
-        let (start, end) = (
-            minutes(start).filter(|it| *it < DAY_MINUTES).ok_or(())?,
-            minutes(end).ok_or(())?,
-        );
-        let mut bits = if days.trim().is_empty() { 0x7f } else { 0 };
-        for range in days.split(',').filter(|_| !days.trim().is_empty()) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (first, last) = day(first).zip(day(last)).ok_or(())?;
-            (0..=(last + 7 - first) % 7).for_each(|offset| bits |= 1 << ((first + offset) % 7));
-        }
-        if start == end {
-            Err(())
-        } else {
-            Ok(Self {
-                days: bits,
-                start,
-                end: end % DAY_MINUTES,
-            })
-        }
+    fn from_str(text: &str) -> Result<Self, InvalidWindow> {
+        parse_window(&text.to_lowercase().replace('–', "-")).ok_or(InvalidWindow)
     }
 }
 
-fn day(name: &str) -> Option<usize> {
-    DAYS.iter()
-        .position(|day| name.trim().len() >= 3 && day.starts_with(name.trim()))
+fn parse_window(text: &str) -> Option<ReloadWindow> {
+    let first_digit = text.find(|c: char| c.is_ascii_digit())?;
+    let (days, times) = text.split_at(first_digit);
+    let (start, end) = times.split_once('-')?;
+
+    let start = parse_time(start)?;
+    let end = parse_time(end)?;
+    if start == MINUTES_PER_DAY || start == end {
+        return None;
+    }
+
+    Some(ReloadWindow {
+        days: parse_days(days)?,
+        start,
+        end: end % MINUTES_PER_DAY,
+    })
 }
 
-fn minutes(time: &str) -> Option<u16> {
-    let (hour, minute) = time
-        .trim()
-        .split_once(':')
-        .filter(|(_, minute)| minute.len() == 2)?;
-    let (hour, minute) = (
-        u16::from(hour.parse::<u8>().ok()?),
-        u16::from(minute.parse::<u8>().ok()?),
-    );
-    Some(hour * 60 + minute).filter(|total| minute < 60 && *total <= DAY_MINUTES)
+fn parse_days(text: &str) -> Option<u8> {
+    if text.trim().is_empty() {
+        return Some(EVERY_DAY);
+    }
+
+    let mut days = 0;
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let first = parse_weekday(first)?;
+        let last = parse_weekday(last)?;
+        // A range may run over the weekend, as `Fri-Mon` does.
+        for offset in 0..=(last + 7 - first) % 7 {
+            days |= 1 << ((first + offset) % 7);
+        }
+    }
+    Some(days)
+}
+
+/// A day's name, or at least its first three letters.
+fn parse_weekday(name: &str) -> Option<usize> {
+    let name = name.trim();
+    if name.len() < 3 {
+        return None;
+    }
+    WEEKDAYS.iter().position(|day| day.starts_with(name))
+}
+
+/// The minutes after midnight, up to `24:00`.
+fn parse_time(time: &str) -> Option<u16> {
+    let (hour, minute) = time.trim().split_once(':')?;
+    if minute.len() != 2 {
+        return None;
+    }
+
+    let hour = u16::from(hour.parse::<u8>().ok()?);
+    let minute = u16::from(minute.parse::<u8>().ok()?);
+    let total = hour * 60 + minute;
+    if minute >= 60 || total > MINUTES_PER_DAY {
+        return None;
+    }
+    Some(total)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn at(text: &str) -> Timestamp {
+        Timestamp::from_seconds(text.parse::<jiff::Timestamp>().unwrap().as_second())
+    }
+
     #[test]
-    fn it_follows_midnight_weekdays_and_daylight_saving() {
-        let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        let at = |text: &str| {
-            Timestamp::from_seconds(text.parse::<jiff::Timestamp>().unwrap().as_second())
-        };
+    fn a_window_follows_midnight_weekdays_and_daylight_saving() {
+        let berlin = Zone::from("CET-1CEST,M3.5.0,M10.5.0/3".to_owned());
+        let tuesday = "2027-01-05T12:00+01";
         for (window, now, opening) in [
-            ("02:00-04:00", "2027-01-05T12:00+01", "2027-01-06T02:00+01"),
+            ("02:00-04:00", tuesday, "2027-01-06T02:00+01"),
+            ("Sat, sunday 2:00-24:00", tuesday, "2027-01-09T02:00+01"),
+            ("Fri-Mon 00:00-24:00", tuesday, "2027-01-08T00:00+01"),
             (
                 "Fri 23:00-01:00",
                 "2027-01-09T00:30+01",
                 "2027-01-08T23:00+01",
             ),
-            (
-                "Sat, sunday 2:00-24:00",
-                "2027-01-05T12:00+01",
-                "2027-01-09T02:00+01",
-            ),
-            (
-                "Fri-Mon 00:00-24:00",
-                "2027-01-05T12:00+01",
-                "2027-01-08T00:00+01",
-            ),
             ("02:00-03:00", "2027-03-28T03:30+02", "2027-03-28T03:00+02"),
             ("02:00-04:00", "2027-10-31T03:30+01", "2027-10-31T02:00+02"),
         ] {
+            let parsed: ReloadWindow = window.parse().unwrap();
             assert_eq!(
-                window
-                    .parse::<ReloadWindow>()
-                    .unwrap()
-                    .opening(at(now), &berlin),
+                parsed.opening(at(now), &berlin),
                 Some(at(opening)),
                 "{window}"
             );
         }
-        for bad in [
+    }
+
+    #[test]
+    fn a_malformed_window_is_refused() {
+        for text in [
             "",
             "2-4",
             "02:00-02:00",
+            "24:00-02:00",
             "25:00-26:00",
             "Sa 02:00-04:00",
             "02:00",
             "Sat, 02:00-04:00",
         ] {
-            assert!(bad.parse::<ReloadWindow>().is_err(), "{bad}");
+            assert!(text.parse::<ReloadWindow>().is_err(), "{text}");
         }
     }
 }

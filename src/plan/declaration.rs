@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Certificate, Config, FleetRole, Output};
 use crate::model::fleet::AloneBefore;
-use crate::model::{Fingerprint, Request, TargetId};
+use crate::model::{Fingerprint, Request, Stage, TargetId};
 
 /// Where a certificate stands in the config.
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -282,6 +282,15 @@ impl Declaration {
             );
         }
         Fingerprint::of_parts(parts)
+    }
+
+    /// In the order of delivery.
+    pub fn target_ids(&self) -> impl Iterator<Item = &TargetId> {
+        self.targets.iter().map(|(id, _)| id)
+    }
+
+    pub fn targets_at(&self, stage: Stage) -> impl Iterator<Item = &TargetId> {
+        self.target_ids().filter(move |id| id.stage() == stage)
     }
 
     pub fn has(&self, consumer: &TargetId) -> bool {

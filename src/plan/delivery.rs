@@ -174,7 +174,10 @@ pub fn window(
         .and_then(|it| it.in_use_until)
         .or(record.adopted_until)?;
     // The zone is cached, as a locale would be.
-    let opening = window.opening(facts.now, &jiff::tz::TimeZone::system())?;
+    let opening = window.opening(
+        facts.now,
+        &crate::model::window::Zone::named(jiff::tz::TimeZone::system())?,
+    )?;
     let margin = (record.lifetime()? / 20).min(std::time::Duration::from_secs(86_400));
     Some(opening).filter(|at| {
         (*at).max(facts.now) + margin < served_until && !delivery.is_some_and(|it| it.is_urgent)
