@@ -1,4 +1,5 @@
-//! A TLS client that trusts nobody, and so must send nothing secret: it only wants to see what a server serves.
+//! A TLS client that only wants to see what a server serves. It checks no chain, so it must send
+//! nothing secret.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +12,20 @@ use rustls::{
     SignatureScheme,
 };
 
+const RSA_SCHEMES: [SignatureScheme; 6] = [
+    SignatureScheme::RSA_PSS_SHA256,
+    SignatureScheme::RSA_PSS_SHA384,
+    SignatureScheme::RSA_PSS_SHA512,
+    SignatureScheme::RSA_PKCS1_SHA256,
+    SignatureScheme::RSA_PKCS1_SHA384,
+    SignatureScheme::RSA_PKCS1_SHA512,
+];
+const ECDSA_SCHEMES: [SignatureScheme; 3] = [
+    SignatureScheme::ECDSA_NISTP256_SHA256,
+    SignatureScheme::ECDSA_NISTP384_SHA384,
+    SignatureScheme::ECDSA_NISTP521_SHA512,
+];
+
 /// Accepts any certificate, and keeps it once the server has signed with its key.
 #[derive(Debug)]
 pub struct CapturingVerifier {
@@ -20,33 +35,38 @@ pub struct CapturingVerifier {
 }
 
 impl CapturingVerifier {
-    /// A client's config, and its witness. With `family`, only that kind of key is asked for.
+    /// A client's config, and the verifier in it. With `family`, only that kind of key is asked
+    /// for.
     pub fn client(family: Option<SignatureAlgorithm>) -> Result<(ClientConfig, Arc<Self>), Error> {
         let mut provider = aws_lc_rs::default_provider();
         provider.cipher_suites.retain(|suite| {
             family.is_none_or(|family| suite.usable_for_signature_algorithm(family))
         });
-        let witness = Arc::new(Self {
+
+        let verifier = Arc::new(Self {
             algorithms: provider.signature_verification_algorithms,
             family,
             proven: OnceLock::new(),
         });
+
         let mut config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(witness.clone())
+            .with_custom_certificate_verifier(verifier.clone())
             .with_no_client_auth();
+        // A resumed session shows no certificate.
         config.resumption = Resumption::disabled();
-        Ok((config, witness))
+        Ok((config, verifier))
     }
 
-    /// The server's leaf, in DER.
+    /// The server's leaf as DER, once the server has proved that it has the key.
     pub fn proven(&self) -> Option<&[u8]> {
         self.proven.get().map(Vec::as_slice)
     }
 
-    /// With the bare key, since rustls's own check refuses a version 1 certificate, which an old default often is.
-    fn prove(
+    /// Checks the signature with the bare key. rustls's own check refuses a version 1 certificate,
+    /// which a server's old default often is.
+    fn verify_and_capture(
         &self,
         message: &[u8],
         der: &[u8],
@@ -55,21 +75,22 @@ impl CapturingVerifier {
         let (_, certificate) =
             x509_parser::parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
         let key = &certificate.public_key().subject_public_key.data;
-        let for_scheme = self
-            .algorithms
-            .mapping
-            .iter()
-            .filter(|(scheme, _)| *scheme == signed.scheme);
-        let mut algorithms = for_scheme.flat_map(|(_, algorithms)| algorithms.iter());
-        if !algorithms.any(|algorithm| {
-            algorithm
-                .verify_signature(key, message, signed.signature())
-                .is_ok()
-        }) {
+        if !self.is_signed_by(key, message, signed) {
             return Err(CertificateError::BadSignature.into());
         }
-        let _ = self.proven.set(der.to_vec());
+
+        self.proven.get_or_init(|| der.to_vec());
         Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn is_signed_by(&self, key: &[u8], message: &[u8], signed: &DigitallySignedStruct) -> bool {
+        let signature = signed.signature();
+        self.algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme)
+            .flat_map(|(_, algorithms)| algorithms.iter())
+            .any(|algorithm| algorithm.verify_signature(key, message, signature).is_ok())
     }
 }
 
@@ -91,7 +112,7 @@ impl ServerCertVerifier for CapturingVerifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.prove(message, certificate, signed)
+        self.verify_and_capture(message, certificate, signed)
     }
 
     fn verify_tls13_signature(
@@ -100,28 +121,16 @@ impl ServerCertVerifier for CapturingVerifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.prove(message, certificate, signed)
+        self.verify_and_capture(message, certificate, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        use SignatureScheme::*;
         let mut schemes = self.algorithms.supported_schemes();
-        schemes.retain(|scheme| match self.family {
-            None => true,
-            Some(SignatureAlgorithm::RSA) => matches!(
-                scheme,
-                RSA_PSS_SHA256
-                    | RSA_PSS_SHA384
-                    | RSA_PSS_SHA512
-                    | RSA_PKCS1_SHA256
-                    | RSA_PKCS1_SHA384
-                    | RSA_PKCS1_SHA512
-            ),
-            Some(_) => matches!(
-                scheme,
-                ECDSA_NISTP256_SHA256 | ECDSA_NISTP384_SHA384 | ECDSA_NISTP521_SHA512
-            ),
-        });
+        match self.family {
+            Some(SignatureAlgorithm::RSA) => schemes.retain(|scheme| RSA_SCHEMES.contains(scheme)),
+            Some(_) => schemes.retain(|scheme| ECDSA_SCHEMES.contains(scheme)),
+            None => {}
+        }
         schemes
     }
 }

@@ -66,6 +66,13 @@ pub enum HttpError {
     CertificateOutOfDate(String),
 }
 
+impl HttpError {
+    /// Otherwise the request may have taken effect.
+    pub fn was_never_sent(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::CertificateOutOfDate(_))
+    }
+}
+
 impl Client {
     /// Reads the trusted roots, so it blocks. Without `proxy`, the environment's is used.
     pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, Problem> {

@@ -1,85 +1,95 @@
 //! Which TLS servers certkeeper trusts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
+    SignatureScheme,
 };
 
 use crate::model::Problem;
-use crate::os::file;
+use crate::os::file::{self, FileError};
 
-/// Trusts the certificates in `ca_file`, or else the system's roots. It blocks.
+/// A distribution's whole trust store is about 220 KiB.
+const MAX_CA_FILE_BYTES: u64 = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("`ca_file`: {0}")]
+    Unreadable(#[from] FileError),
+    #[error("`ca_file` {} is not valid PEM", path.display())]
+    NotPem { path: PathBuf },
+    #[error("`ca_file` {} holds no certificate in PEM format", path.display())]
+    NoCertificate { path: PathBuf },
+    #[error(transparent)]
+    Tls(#[from] Error),
+}
+
+impl From<TrustError> for Problem {
+    fn from(error: TrustError) -> Self {
+        match error {
+            TrustError::Unreadable(cause) => Self::from(cause).context("`ca_file`"),
+            other => Self::new(other),
+        }
+    }
+}
+
+/// Trusts the certificates in `ca_file`, or else the system's roots. It reads files, so it blocks.
 pub fn client(
     ca_file: Option<&Path>,
-) -> Result<ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Problem> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
-    let (builder, mut roots) = (
-        builder.map_err(|error| error.to_string())?,
-        rustls::RootCertStore::empty(),
-    );
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, TrustError> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?;
+
     let Some(path) = ca_file else {
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         return Ok(builder.with_root_certificates(roots));
     };
-    let listed = certificates(path)?;
-    let (_, unread) = roots.add_parsable_certificates(listed.iter().cloned());
-    if unread > 0 {
-        tracing::warn!(
-            "`ca_file` {} holds {unread} certificates that cannot be read, and are not trusted",
-            path.display()
-        );
-    }
-    let by_chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
-    let by_chain = by_chain.map_err(|_| {
-        format!(
-            "`ca_file` {} holds no certificate in PEM format",
-            path.display()
-        )
-    })?;
+
+    let verifier = CaFileVerifier::load(path, provider)?;
     Ok(builder
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Listed { listed, by_chain })))
+        .with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
-    let text = file::read(path, 4 << 20).map_err(|error| format!("`ca_file`: {error}"))?;
-    let blocks = pem::parse_many(text)
-        .map_err(|_| format!("`ca_file` {} is not valid PEM", path.display()))?;
-    let blocks = blocks
-        .iter()
-        .filter(|block| block.tag().ends_with("CERTIFICATE"))
-        .map(pem::Pem::contents);
-    // OpenSSL's TRUSTED CERTIFICATE has its trust settings after the certificate.
-    let length = |der: &[u8]| {
-        der.len() - x509_parser::parse_x509_certificate(der).map_or(0, |(rest, _)| rest.len())
-    };
-    Ok(blocks
-        .map(|der| {
-            der.iter()
-                .copied()
-                .take(length(der))
-                .collect::<Vec<_>>()
-                .into()
-        })
-        .collect())
-}
-
-/// Also accepts a server that presents one of the listed certificates itself, even if that is marked as a CA.
+/// Accepts a chain up to one of the listed certificates. Also accepts a server that presents one
+/// of them itself, even if that is marked as a CA.
 #[derive(Debug)]
-struct Listed {
+struct CaFileVerifier {
     listed: Vec<CertificateDer<'static>>,
     by_chain: Arc<WebPkiServerVerifier>,
 }
 
-impl ServerCertVerifier for Listed {
+impl CaFileVerifier {
+    fn load(path: &Path, provider: Arc<CryptoProvider>) -> Result<Self, TrustError> {
+        let listed = read_certificates(path)?;
+
+        let mut roots = RootCertStore::empty();
+        let (_, unreadable) = roots.add_parsable_certificates(listed.iter().cloned());
+        if unreadable > 0 {
+            tracing::warn!(
+                "`ca_file` {} holds {unreadable} certificates that cannot be read, \
+                 and are not trusted",
+                path.display()
+            );
+        }
+
+        let by_chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider)
+            .build()
+            .map_err(|_| TrustError::NoCertificate { path: path.into() })?;
+        Ok(Self { listed, by_chain })
+    }
+}
+
+impl ServerCertVerifier for CaFileVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -93,18 +103,10 @@ impl ServerCertVerifier for Listed {
                 .by_chain
                 .verify_server_cert(leaf, issuers, name, ocsp, now);
         }
-        rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-        let (_, parsed) =
-            x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
-        match i64::try_from(now.as_secs()).unwrap_or(i64::MAX) {
-            now if now < parsed.validity().not_before.timestamp() => {
-                Err(CertificateError::NotValidYet.into())
-            }
-            now if now > parsed.validity().not_after.timestamp() => {
-                Err(CertificateError::Expired.into())
-            }
-            _ => Ok(ServerCertVerified::assertion()),
-        }
+
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+        verify_dates(leaf, now)?;
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -130,4 +132,37 @@ impl ServerCertVerifier for Listed {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.by_chain.supported_verify_schemes()
     }
+}
+
+fn verify_dates(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(certificate)
+        .map_err(|_| CertificateError::BadEncoding)?;
+    let validity = certificate.validity();
+    let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
+
+    if now < validity.not_before.timestamp() {
+        return Err(CertificateError::NotValidYet);
+    }
+    if now > validity.not_after.timestamp() {
+        return Err(CertificateError::Expired);
+    }
+    Ok(())
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TrustError> {
+    // As bytes: the comments between the blocks may be in any encoding.
+    let bytes = file::read(path, MAX_CA_FILE_BYTES)?;
+    let blocks = pem::parse_many(bytes).map_err(|_| TrustError::NotPem { path: path.into() })?;
+
+    Ok(blocks
+        .iter()
+        .filter(|block| block.tag().ends_with("CERTIFICATE"))
+        .map(|block| without_trust_settings(block.contents()))
+        .collect())
+}
+
+/// OpenSSL's `TRUSTED CERTIFICATE` has its trust settings after the certificate.
+fn without_trust_settings(der: &[u8]) -> CertificateDer<'static> {
+    let settings = x509_parser::parse_x509_certificate(der).map_or(0, |(rest, _)| rest.len());
+    der[..der.len() - settings].to_vec().into()
 }

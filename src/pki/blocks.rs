@@ -2,46 +2,51 @@
 
 use pem::{EncodeConfig, LineEnding, Pem};
 
-use crate::model::Problem;
 use crate::model::text::one_line;
 
 pub const CERTIFICATE: &str = "CERTIFICATE";
 
+const BLOCK_START: &[u8] = b"-----BEGIN ";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PemError {
+    #[error("it is larger than the limit of {} KiB", limit / 1024)]
+    TooLarge { limit: usize },
+    #[error("it is not valid PEM: {reason}")]
+    Invalid { reason: String },
+    #[error("it is not valid PEM: a block is cut off")]
+    CutOff,
+}
+
 /// Every block. Text between blocks is allowed, but a block that is cut off is an error.
-pub fn decode(text: &[u8], limit: usize) -> Result<Vec<Pem>, Problem> {
-    const BEGIN: &[u8] = b"-----BEGIN ";
+pub fn decode(text: &[u8], limit: usize) -> Result<Vec<Pem>, PemError> {
     if text.len() > limit {
-        return Err(Problem::from(format!(
-            "it is larger than the limit of {} KiB",
-            limit / 1024
-        )));
+        return Err(PemError::TooLarge { limit });
     }
-    let blocks = pem::parse_many(text).map_err(|error| {
-        format!(
-            "it is not valid PEM: {}",
-            one_line(first_words(&error.to_string()), 60)
-        )
+
+    let blocks = pem::parse_many(text).map_err(|error| PemError::Invalid {
+        reason: without_input(&error),
     })?;
-    // The parser stops without a word at a block that has no end.
-    if blocks.len()
-        != text
-            .windows(BEGIN.len())
-            .filter(|window| *window == BEGIN)
-            .count()
-    {
-        return Err("it is not valid PEM: a block is cut off".into());
+
+    // The parser stops silently at a block that has no end.
+    let started = text
+        .windows(BLOCK_START.len())
+        .filter(|window| *window == BLOCK_START)
+        .count();
+    if blocks.len() != started {
+        return Err(PemError::CutOff);
     }
+
     Ok(blocks)
 }
 
 pub fn encode(label: &str, der: &[u8]) -> String {
-    pem::encode_config(
-        &Pem::new(label, der),
-        EncodeConfig::new().set_line_ending(LineEnding::LF),
-    )
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new(label, der), config)
 }
 
-/// What follows the colon quotes the input, which may be a key.
-fn first_words(error: &str) -> &str {
-    error.split(':').next().unwrap_or_default()
+/// The parser's message up to its colon. What follows quotes the input, which may be a key.
+fn without_input(error: &pem::PemError) -> String {
+    let message = error.to_string();
+    one_line(message.split(':').next().unwrap_or_default(), 60)
 }

@@ -1,15 +1,21 @@
 //! A certificate with its issuers, and bundles of trusted roots.
 
-use super::{Key, Leaf, blocks, covers, leaf};
+use std::iter;
+
+use pem::Pem;
+
+use super::blocks::{self, PemError};
+use super::key::Key;
+use super::leaf::{self, Leaf, X509Error, covers};
 use crate::model::text::{one_line, some_of};
-use crate::model::{Problem, Request};
+use crate::model::{Fingerprint, Identifier, Problem, Request, Timestamp};
 
 /// A leaf with a thousand of the longest names is 350 KiB of PEM.
-const CHAIN_BYTES: usize = 1024 * 1024;
+const MAX_CHAIN_BYTES: usize = 1024 * 1024;
 /// Real chains have up to five certificates; Java accepts ten.
-const CHAIN_LENGTH: usize = 16;
+const MAX_CHAIN_LENGTH: usize = 16;
 /// A distribution's whole trust store is about 220 KiB.
-const BUNDLE_BYTES: usize = 4 * 1024 * 1024;
+const MAX_BUNDLE_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chain {
@@ -17,36 +23,66 @@ pub struct Chain {
     issuers: Vec<Leaf>,
 }
 
+/// Why certificates cannot be read, or are not fit to install.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChainError {
+    #[error(transparent)]
+    Pem(#[from] PemError),
+    #[error("block {number}: {cause}")]
+    BadBlock { number: usize, cause: X509Error },
+    #[error("it holds a \"{label}\" block, where only certificates belong")]
+    ForeignBlock { label: String },
+    #[error("it holds no certificate in PEM form")]
+    Empty,
+    #[error("it holds more than the limit of {MAX_CHAIN_LENGTH} certificates")]
+    TooLong,
+    #[error("the certificate does not match the private key")]
+    WrongKey,
+    #[error("none of the other certificates in it has issued the key's")]
+    NoIssuer,
+    #[error("the certificate does not cover {}", some_of(names, 5))]
+    MissingNames { names: Vec<Identifier> },
+    #[error("the certificate is never valid: it ends at {not_after}")]
+    NeverValid { not_after: Timestamp },
+    #[error("certificate {number} of the chain was not issued by the one after it")]
+    BrokenLink { number: usize },
+}
+
+impl From<ChainError> for Problem {
+    fn from(error: ChainError) -> Self {
+        Self::new(error)
+    }
+}
+
 impl Chain {
-    /// Anything but certificates is refused, so that a CA cannot slip a key into our files (RFC 8555, section 11.4).
-    pub fn from_pem(text: &[u8]) -> Result<Self, Problem> {
-        let blocks = blocks::decode(text, CHAIN_BYTES)?;
-        if let Some(other) = blocks
-            .iter()
-            .find(|block| block.tag() != blocks::CERTIFICATE)
-        {
-            return Err(Problem::from(format!(
-                "it holds a \"{}\" block, where only certificates belong",
-                one_line(other.tag(), 40)
-            )));
+    /// Anything but certificates is refused, so that a CA cannot slip a key into our files
+    /// (RFC 8555, section 11.4).
+    pub fn from_pem(text: &[u8]) -> Result<Self, ChainError> {
+        let blocks = blocks::decode(text, MAX_CHAIN_BYTES)?;
+        if let Some(foreign) = blocks.iter().find(|block| !is_certificate(block)) {
+            return Err(ChainError::ForeignBlock {
+                label: one_line(foreign.tag(), 40),
+            });
         }
-        Self::from_certificates(certificates(&blocks)?)
+
+        Self::from_certificates(parse_certificates(&blocks)?)
     }
 
-    pub fn from_certificates(certificates: Vec<Leaf>) -> Result<Self, Problem> {
-        if certificates.len() > CHAIN_LENGTH {
-            return Err(Problem::from(format!(
-                "it holds more than the limit of {CHAIN_LENGTH} certificates"
-            )));
+    /// The leaf comes first.
+    pub fn from_certificates(certificates: Vec<Leaf>) -> Result<Self, ChainError> {
+        if certificates.len() > MAX_CHAIN_LENGTH {
+            return Err(ChainError::TooLong);
         }
+
         let mut certificates = certificates.into_iter();
-        let leaf = certificates.next().ok_or(NO_CERTIFICATE)?;
+        let leaf = certificates.next().ok_or(ChainError::Empty)?;
         Ok(Self {
             leaf,
             issuers: certificates.collect(),
         })
     }
 
+    /// A leaf that stands alone.
     pub fn of(leaf: Leaf) -> Self {
         Self {
             leaf,
@@ -54,37 +90,40 @@ impl Chain {
         }
     }
 
-    /// The key's certificate, then its issuers among the others.
-    pub fn of_key(mut others: Vec<Leaf>, key: &Key) -> Result<Self, Problem> {
-        let own = others
+    /// Finds the key's certificate, and then its issuers, among certificates in any order.
+    pub fn of_key_v2(mut candidates: Vec<Leaf>, key: &Key) -> Result<Self, ChainError> {
+        let position = candidates
             .iter()
-            .position(|it| it.matches(key))
-            .ok_or("the certificate does not match the private key")?;
-        let mut path = vec![others.remove(own)];
-        others.retain(|other| !path.contains(other));
-        while let Some(above) = path
-            .last()
-            .and_then(|top| others.iter().position(|other| top.is_issued_by(other)))
+            .position(|candidate| candidate.matches(key))
+            .ok_or(ChainError::WrongKey)?;
+        let leaf = candidates.remove(position);
+        candidates.retain(|candidate| *candidate != leaf);
+
+        let mut path = vec![leaf];
+        while let Some(top) = path.last()
+            && let Some(issuer) = top.take_issuer_from(&mut candidates)
         {
-            path.push(others.remove(above));
+            path.push(issuer);
         }
-        if path.len() == 1 && !others.is_empty() {
-            return Err("none of the other certificates in it has issued the key's".into());
+        if path.len() == 1 && !candidates.is_empty() {
+            return Err(ChainError::NoIssuer);
         }
+
         Self::from_certificates(path)
     }
 
-    /// `None` if it does not end in a root, and none of `roots` has signed its top.
+    /// The chain up to and including its root. `None` if it does not end in a root, and none of
+    /// `roots` has signed its top.
     pub fn with_root(&self, roots: &[Leaf]) -> Option<Self> {
-        let top = self.issuers.last().unwrap_or(&self.leaf);
+        let top = self.top();
         if top.is_issued_by(top) || roots.contains(top) {
             return Some(self.clone());
         }
+
         let root = roots.iter().find(|root| top.is_issued_by(root))?;
-        Some(Self {
-            leaf: self.leaf.clone(),
-            issuers: self.issuers.iter().chain([root]).cloned().collect(),
-        })
+        let mut chain = self.clone();
+        chain.issuers.push(root.clone());
+        Some(chain)
     }
 
     pub fn leaf(&self) -> &Leaf {
@@ -93,7 +132,7 @@ impl Chain {
 
     /// The leaf first.
     pub fn certificates(&self) -> impl Iterator<Item = &Leaf> {
-        std::iter::once(&self.leaf).chain(&self.issuers)
+        iter::once(&self.leaf).chain(&self.issuers)
     }
 
     pub fn ders(&self) -> impl Iterator<Item = &[u8]> {
@@ -116,50 +155,39 @@ impl Chain {
 
     /// The common name of the topmost certificate's issuer: what `preferred_chain` names.
     pub fn top_issuer(&self) -> Option<String> {
-        let top = leaf::parse(&self.issuers.last().unwrap_or(&self.leaf).der).ok()?;
-        top.issuer()
-            .iter_common_name()
-            .last()?
-            .as_str()
-            .ok()
-            .map(|name| one_line(name, 200))
+        let top = leaf::parse(&self.top().der).ok()?;
+        let common_name = top.issuer().iter_common_name().last()?.as_str().ok()?;
+        Some(one_line(common_name, 200))
     }
 
-    /// Whether it is fit to install for this key and request.
-    pub fn check(&self, key: &Key, request: &Request) -> Result<(), Problem> {
+    /// Checks that the chain is fit to install for this key and request.
+    pub fn check(&self, key: &Key, request: &Request) -> Result<(), ChainError> {
         self.check_for(key.fingerprint(), request)
     }
 
-    pub fn check_for(
-        &self,
-        key: crate::model::Fingerprint,
-        request: &Request,
-    ) -> Result<(), Problem> {
+    /// As [`Self::check`], where only the public key is known.
+    pub fn check_for(&self, key: Fingerprint, request: &Request) -> Result<(), ChainError> {
         if self.leaf.key_fingerprint() != key {
-            return Err("the certificate does not match the private key".into());
+            return Err(ChainError::WrongKey);
         }
-        let mut missing = request
+
+        let missing: Vec<Identifier> = request
             .names
             .iter()
             .filter(|name| !covers(&self.leaf.names, name))
-            .peekable();
-        if missing.peek().is_some() {
-            return Err(Problem::from(format!(
-                "the certificate does not cover {}",
-                some_of(missing, 5)
-            )));
+            .cloned()
+            .collect();
+        if !missing.is_empty() {
+            return Err(ChainError::MissingNames { names: missing });
         }
-        if self.leaf.not_after <= self.leaf.not_before {
-            return Err(Problem::from(format!(
-                "the certificate is never valid: it ends at {}",
-                self.leaf.not_after
-            )));
+
+        let not_after = self.leaf.not_after;
+        if not_after <= self.leaf.not_before {
+            return Err(ChainError::NeverValid { not_after });
         }
+
         match self.broken_link() {
-            Some(index) => Err(Problem::from(format!(
-                "certificate {} of the chain was not issued by the one after it",
-                index + 1
-            ))),
+            Some(index) => Err(ChainError::BrokenLink { number: index + 1 }),
             None => Ok(()),
         }
     }
@@ -170,28 +198,34 @@ impl Chain {
             .zip(&self.issuers)
             .position(|(below, above)| !below.is_issued_by(above))
     }
-}
 
-/// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are skipped.
-pub fn bundle(pem: &[u8]) -> Result<Vec<Leaf>, Problem> {
-    let roots = certificates(&blocks::decode(pem, BUNDLE_BYTES)?)?;
-    if roots.is_empty() {
-        Err(NO_CERTIFICATE.into())
-    } else {
-        Ok(roots)
+    fn top(&self) -> &Leaf {
+        self.issuers.last().unwrap_or(&self.leaf)
     }
 }
 
-const NO_CERTIFICATE: &str = "it holds no certificate in PEM form";
+/// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are skipped.
+pub fn bundle(pem: &[u8]) -> Result<Vec<Leaf>, ChainError> {
+    let blocks = blocks::decode(pem, MAX_BUNDLE_BYTES)?;
+    let certificates = parse_certificates(&blocks)?;
+    if certificates.is_empty() {
+        return Err(ChainError::Empty);
+    }
+    Ok(certificates)
+}
 
-fn certificates(blocks: &[pem::Pem]) -> Result<Vec<Leaf>, Problem> {
-    let numbered = blocks
-        .iter()
-        .zip(1..)
-        .filter(|(block, _)| block.tag() == blocks::CERTIFICATE);
-    numbered
-        .map(|(block, n)| {
-            Leaf::from_der(block.contents()).map_err(|error| error.context(format!("block {n}")))
-        })
-        .collect()
+fn parse_certificates(blocks: &[Pem]) -> Result<Vec<Leaf>, ChainError> {
+    let mut certificates = Vec::new();
+    for (number, block) in (1..).zip(blocks) {
+        if is_certificate(block) {
+            let certificate = Leaf::from_der(block.contents())
+                .map_err(|cause| ChainError::BadBlock { number, cause })?;
+            certificates.push(certificate);
+        }
+    }
+    Ok(certificates)
+}
+
+fn is_certificate(block: &Pem) -> bool {
+    block.tag() == blocks::CERTIFICATE
 }

@@ -4,9 +4,11 @@ use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::extensions::ParsedExtension;
 use x509_parser::prelude::FromDer;
 
-use super::{blocks, leaf};
+use super::blocks::{self, PemError};
+use super::{leaf, public_key};
 use crate::model::{Fingerprint, Identifier, KeyType, Problem};
 
+/// In bytes. A request for a thousand of the longest names is a third of it.
 pub const LIMIT: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,49 +20,76 @@ pub struct Csr {
     pub key_type: Option<KeyType>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CsrError {
+    #[error(transparent)]
+    Pem(#[from] PemError),
+    #[error("it holds no certificate request")]
+    Missing,
+    #[error("its signature does not fit its key and content")]
+    BadSignature,
+    #[error("it asks for a name that is neither a DNS name nor an IP address")]
+    UnsupportedName,
+}
+
+impl From<CsrError> for Problem {
+    fn from(error: CsrError) -> Self {
+        Self::new(error)
+    }
+}
+
 impl Csr {
-    /// PEM or DER.
-    pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
-        let block = blocks::decode(bytes, LIMIT)?
-            .into_iter()
-            .find(|block| block.tag().ends_with("CERTIFICATE REQUEST"));
-        let der = block.map_or_else(|| bytes.to_vec(), pem::Pem::into_contents);
-        let (_, request) = X509CertificationRequest::from_der(&der)
-            .map_err(|_| "it holds no certificate request")?;
+    /// Reads PEM or DER.
+    pub fn read(bytes: &[u8]) -> Result<Self, CsrError> {
+        let blocks = blocks::decode(bytes, LIMIT)?;
+        let der = blocks
+            .iter()
+            .find(|block| block.tag().ends_with("CERTIFICATE REQUEST"))
+            .map_or(bytes, pem::Pem::contents);
+
+        let (_, request) =
+            X509CertificationRequest::from_der(der).map_err(|_| CsrError::Missing)?;
         request
             .verify_signature()
-            .map_err(|_| "its signature does not fit its key and content")?;
-        let info = &request.certification_request_info;
-        let listed = request
-            .requested_extensions()
-            .into_iter()
-            .flatten()
-            .flat_map(|extension| match extension {
-                ParsedExtension::SubjectAlternativeName(list) => list.general_names.as_slice(),
-                _ => &[],
-            });
-        let listed: Option<Vec<_>> = listed.map(leaf::identifier).collect();
-        let listed =
-            listed.ok_or("it asks for a name that is neither a DNS name nor an IP address")?;
-        let common = info
-            .subject
-            .iter_common_name()
-            .filter_map(|name| name.as_str().ok()?.parse().ok());
-        let mut names: Vec<Identifier> = common
-            .filter(|name| listed.is_empty() || listed.contains(name))
-            .collect();
-        listed
-            .into_iter()
-            .for_each(|name| names.extend(Some(name).filter(|name| !names.contains(name))));
-        let (key, key_type) = (
-            Fingerprint::of(&info.subject_pki.subject_public_key.data),
-            super::public_key::key_type(&info.subject_pki),
-        );
+            .map_err(|_| CsrError::BadSignature)?;
+
+        let key = &request.certification_request_info.subject_pki;
         Ok(Self {
-            der: der.clone(),
-            names,
-            key,
-            key_type,
+            der: der.to_vec(),
+            names: requested_names(&request)?,
+            key: public_key::fingerprint(key),
+            key_type: public_key::key_type(key),
         })
     }
+}
+
+/// A common name counts if it is among the alternative names, or if there are none.
+fn requested_names(request: &X509CertificationRequest<'_>) -> Result<Vec<Identifier>, CsrError> {
+    let alternatives = alternative_names(request)?;
+
+    let subject = &request.certification_request_info.subject;
+    let mut names: Vec<Identifier> = subject
+        .iter_common_name()
+        .filter_map(|name| name.as_str().ok()?.parse().ok())
+        .filter(|name| alternatives.is_empty() || alternatives.contains(name))
+        .collect();
+
+    for name in alternatives {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+fn alternative_names(request: &X509CertificationRequest<'_>) -> Result<Vec<Identifier>, CsrError> {
+    let mut names = Vec::new();
+    for extension in request.requested_extensions().into_iter().flatten() {
+        if let ParsedExtension::SubjectAlternativeName(list) = extension {
+            for name in &list.general_names {
+                names.push(leaf::identifier(name).ok_or(CsrError::UnsupportedName)?);
+            }
+        }
+    }
+    Ok(names)
 }

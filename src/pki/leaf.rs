@@ -5,11 +5,12 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use x509_parser::error::X509Error::SignatureUnsupportedAlgorithm;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate};
 
-use super::public_key::{key_type, tlsa_digest};
-use super::{Key, blocks, subject};
-use crate::model::text::one_line;
+use super::key::Key;
+use super::{blocks, public_key, subject};
+use crate::model::text::{hex, one_line};
 use crate::model::{
     Fingerprint, Identifier, Issued, KeyType, Problem, Request, Revision, Timestamp,
 };
@@ -31,14 +32,31 @@ pub struct Leaf {
     pub ari_id: Option<String>,
     pub authority_key_id: Option<Vec<u8>>,
     pub subject_key_id: Option<Vec<u8>>,
-    /// Of `der`.
+    /// The fingerprint of `der`.
     pub fingerprint: Fingerprint,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum X509Error {
+    #[error("it is not an X.509 certificate: {reason}")]
+    Malformed { reason: String },
+    #[error("it is not an X.509 certificate: more data follows its end")]
+    TrailingData,
+}
+
+impl From<X509Error> for Problem {
+    fn from(error: X509Error) -> Self {
+        Self::new(error)
+    }
+}
+
 impl Leaf {
-    pub fn from_der(der: &[u8]) -> Result<Self, Problem> {
+    pub fn from_der(der: &[u8]) -> Result<Self, X509Error> {
         let certificate = parse(der)?;
-        let (mut names, mut authority_key_id, mut subject_key_id) = (Vec::new(), None, None);
+
+        let mut names = Vec::new();
+        let mut authority_key_id = None;
+        let mut subject_key_id = None;
         for extension in certificate.extensions() {
             match extension.parsed_extension() {
                 ParsedExtension::SubjectAlternativeName(list) => {
@@ -51,26 +69,27 @@ impl Leaf {
                 _ => {}
             }
         }
-        let serial = URL_SAFE_NO_PAD.encode(certificate.raw_serial());
+
+        let validity = certificate.validity();
         Ok(Self {
             der: der.to_vec(),
-            serial: crate::model::text::hex(&certificate.serial.to_bytes_be()),
-            not_before: Timestamp::from_seconds(certificate.validity().not_before.timestamp()),
-            not_after: Timestamp::from_seconds(certificate.validity().not_after.timestamp()),
+            serial: hex(&certificate.serial.to_bytes_be()),
+            not_before: Timestamp::from_seconds(validity.not_before.timestamp()),
+            not_after: Timestamp::from_seconds(validity.not_after.timestamp()),
             names,
             subject: subject::spell(certificate.subject()),
             issuer: subject::spell(certificate.issuer()),
-            key_type: key_type(certificate.public_key()),
+            key_type: public_key::key_type(certificate.public_key()),
             ari_id: authority_key_id
-                .as_ref()
-                .map(|id| format!("{}.{serial}", URL_SAFE_NO_PAD.encode(id))),
+                .as_deref()
+                .map(|key_id| ari_id(key_id, certificate.raw_serial())),
             authority_key_id,
             subject_key_id,
             fingerprint: Fingerprint::of(der),
         })
     }
 
-    /// Its record as a revision.
+    /// The record of this certificate as a revision.
     pub fn issued(
         &self,
         revision: Revision,
@@ -79,25 +98,17 @@ impl Leaf {
         directory: String,
         obtained_at: Timestamp,
     ) -> Issued {
-        let Self {
-            serial,
-            not_before,
-            not_after,
-            fingerprint,
-            ari_id,
-            ..
-        } = self.clone();
         Issued {
             revision,
             request,
             issuer,
             directory,
-            serial,
-            not_before,
-            not_after,
+            serial: self.serial.clone(),
+            not_before: self.not_before,
+            not_after: self.not_after,
             obtained_at,
-            fingerprint,
-            ari_id,
+            fingerprint: self.fingerprint,
+            ari_id: self.ari_id.clone(),
             early: 0,
             adopted: false,
             ranks_at: None,
@@ -107,21 +118,21 @@ impl Leaf {
     /// The same as `Key::fingerprint` of its key.
     pub fn key_fingerprint(&self) -> Fingerprint {
         parse(&self.der)
-            .map(|own| Fingerprint::of(&own.public_key().subject_public_key.data))
+            .map(|certificate| public_key::fingerprint(certificate.public_key()))
             .unwrap_or_default()
     }
 
-    /// As a `3 1 1` TLSA record has it.
+    /// The public key's digest, as a `3 1 1` TLSA record has it.
     pub fn tlsa_digest(&self) -> String {
         parse(&self.der)
-            .map(|own| tlsa_digest(own.public_key().raw))
+            .map(|certificate| public_key::tlsa_digest(certificate.public_key().raw))
             .unwrap_or_default()
     }
 
     /// Whether it certifies this key.
     pub fn matches(&self, key: &Key) -> bool {
-        parse(&self.der).is_ok_and(|own| {
-            *own.public_key().subject_public_key.data == *key.pair().public_key_raw()
+        parse(&self.der).is_ok_and(|certificate| {
+            *certificate.public_key().subject_public_key.data == *key.pair().public_key_raw()
         })
     }
 
@@ -129,65 +140,86 @@ impl Leaf {
         blocks::encode(blocks::CERTIFICATE, &self.der)
     }
 
-    /// By the signature; by the names alone where its algorithm is one that we cannot check.
+    /// Goes by the signature, or by the names alone if we cannot check the signature's algorithm.
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
-        let (Ok(own), Ok(other)) = (parse(&self.der), parse(&issuer.der)) else {
+        let Ok(certificate) = parse(&self.der) else {
             return false;
         };
-        match own.verify_signature(Some(other.public_key())) {
-            Err(x509_parser::error::X509Error::SignatureUnsupportedAlgorithm) => {
-                self.issuer == issuer.subject
-            }
-            checked => checked.is_ok(),
+        let Ok(signer) = parse(&issuer.der) else {
+            return false;
+        };
+
+        match certificate.verify_signature(Some(signer.public_key())) {
+            Ok(()) => true,
+            Err(SignatureUnsupportedAlgorithm) => self.issuer == issuer.subject,
+            Err(_) => false,
         }
+    }
+
+    /// Removes the first of the candidates that has issued this certificate, and returns it.
+    pub(super) fn take_issuer_from(&self, candidates: &mut Vec<Self>) -> Option<Self> {
+        let position = candidates
+            .iter()
+            .position(|candidate| self.is_issued_by(candidate))?;
+        Some(candidates.remove(position))
     }
 }
 
 impl fmt::Debug for Leaf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Leaf");
-        fields
+        f.debug_struct("Leaf")
             .field("serial", &self.serial)
             .field("subject", &self.subject)
-            .field("names", &self.names);
-        fields.finish_non_exhaustive()
+            .field("names", &self.names)
+            .finish_non_exhaustive()
     }
 }
 
 /// Whether a certificate for `names` is valid for `name`. A wildcard stands for exactly one label.
 pub fn covers(names: &[Identifier], name: &Identifier) -> bool {
-    let wildcard = match name {
-        Identifier::Dns(name) => name
-            .split_once('.')
-            .map(|(_, parent)| Identifier::Dns(format!("*.{parent}"))),
-        Identifier::Ip(_) => None,
-    };
-    names.contains(name) || wildcard.is_some_and(|wildcard| names.contains(&wildcard))
+    if names.contains(name) {
+        return true;
+    }
+
+    if let Identifier::Dns(name) = name
+        && let Some((_, parent)) = name.split_once('.')
+    {
+        return names.contains(&Identifier::Dns(format!("*.{parent}")));
+    }
+    false
 }
 
-pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Problem> {
+pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, X509Error> {
     match X509Certificate::from_der(der) {
         Ok(([], certificate)) => Ok(certificate),
-        Ok(_) => Err("it is not an X.509 certificate: more data follows its end".into()),
-        Err(error) => Err(Problem::from(format!(
-            "it is not an X.509 certificate: {}",
-            one_line(&error.to_string(), 120)
-        ))),
+        Ok(_) => Err(X509Error::TrailingData),
+        Err(error) => Err(X509Error::Malformed {
+            reason: one_line(&error.to_string(), 120),
+        }),
     }
 }
 
+/// `None` for anything but a valid DNS name or IP address.
 pub(super) fn identifier(name: &GeneralName<'_>) -> Option<Identifier> {
     match name {
-        GeneralName::DNSName(name) => name
-            .parse()
-            .ok()
-            .filter(|name| matches!(name, Identifier::Dns(_))),
-        GeneralName::IPAddress(octets) => {
-            let v4 = <[u8; 4]>::try_from(*octets).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(*octets).map(IpAddr::from))
-                .ok()
-                .map(Identifier::Ip)
-        }
+        GeneralName::DNSName(name) => match name.parse().ok()? {
+            Identifier::Dns(name) => Some(Identifier::Dns(name)),
+            Identifier::Ip(_) => None,
+        },
+        GeneralName::IPAddress(octets) => ip_address(octets).map(Identifier::Ip),
         _ => None,
     }
+}
+
+fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+    if let Ok(v4) = <[u8; 4]>::try_from(octets) {
+        return Some(IpAddr::from(v4));
+    }
+    <[u8; 16]>::try_from(octets).ok().map(IpAddr::from)
+}
+
+fn ari_id(authority_key_id: &[u8], raw_serial: &[u8]) -> String {
+    let key_id = URL_SAFE_NO_PAD.encode(authority_key_id);
+    let serial = URL_SAFE_NO_PAD.encode(raw_serial);
+    format!("{key_id}.{serial}")
 }

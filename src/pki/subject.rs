@@ -1,81 +1,109 @@
 //! Distinguished names, written as in RFC 4514.
 
 use std::fmt;
-use std::str::FromStr;
+use std::str::{Chars, FromStr};
 
-use x509_parser::x509::X509Name;
+use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 use yasna::models::{ObjectIdentifier, TaggedDerValue};
-use yasna::{Tag, tags};
+use yasna::tags::{TAG_IA5STRING, TAG_PRINTABLESTRING, TAG_UTF8STRING};
+use yasna::{DERWriter, Tag};
 
 use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// Real names have under ten parts, and under 200 bytes.
-const LIMIT: usize = 2048;
+const MAX_BYTES: usize = 2048;
 const EXAMPLE: &str = "write it as \"CN=admin,O=Example\"";
 
-/// The parts as written, most specific first. A certificate holds them in reverse (RFC 4514, section 2.1).
+/// The parts as written, most specific first. A certificate holds them in reverse (RFC 4514,
+/// section 2.1).
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Subject(Vec<(&'static Attribute, String)>);
+pub struct Subject(Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Part {
+    attribute: &'static Attribute,
+    value: String,
+}
+
+/// Why a text is no subject. Every such mistake has a fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what}; {fix}")]
+pub struct SubjectError {
+    pub what: String,
+    pub fix: String,
+}
+
+impl SubjectError {
+    fn new(what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            what: what.into(),
+            fix: fix.into(),
+        }
+    }
+}
+
+impl From<SubjectError> for Problem {
+    fn from(error: SubjectError) -> Self {
+        Self::new(error.what).with_fix(error.fix)
+    }
+}
 
 impl Subject {
     /// One common name, cut to fit.
     pub(super) fn common_name(name: &str) -> Self {
-        Self(vec![(
-            &COMMON_NAME,
-            name.chars().take(COMMON_NAME.length).collect(),
-        )])
+        Self(vec![Part {
+            attribute: &COMMON_NAME,
+            value: name.chars().take(COMMON_NAME.max_chars).collect(),
+        }])
     }
 
     pub(super) fn to_der(&self) -> Vec<u8> {
         yasna::construct_der(|writer| {
             writer.write_sequence(|name| {
-                for (attribute, value) in self.0.iter().rev() {
-                    let value = TaggedDerValue::from_tag_and_bytes(
-                        attribute.string,
-                        value.clone().into_bytes(),
-                    );
-                    name.next().write_set(|set| {
-                        set.next().write_sequence(|pair| {
-                            pair.next()
-                                .write_oid(&ObjectIdentifier::from_slice(attribute.oid));
-                            pair.next().write_tagged_der(&value);
-                        });
-                    });
+                for part in self.0.iter().rev() {
+                    name.next().write_set(|set| part.write_der(set.next()));
                 }
             });
         })
     }
 }
 
-impl FromStr for Subject {
-    type Err = Problem;
+impl Part {
+    fn write_der(&self, writer: DERWriter<'_>) {
+        let oid = ObjectIdentifier::from_slice(self.attribute.oid);
+        let bytes = self.value.clone().into_bytes();
+        let value = TaggedDerValue::from_tag_and_bytes(self.attribute.string_type, bytes);
 
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        if text.len() > LIMIT {
-            return Err(Problem::from(format!(
-                "the subject is longer than the limit of {LIMIT} bytes; shorten it"
-            )));
+        writer.write_sequence(|pair| {
+            pair.next().write_oid(&oid);
+            pair.next().write_tagged_der(&value);
+        });
+    }
+}
+
+impl FromStr for Subject {
+    type Err = SubjectError;
+
+    fn from_str(text: &str) -> Result<Self, SubjectError> {
+        if text.len() > MAX_BYTES {
+            let what = format!("the subject is longer than the limit of {MAX_BYTES} bytes");
+            return Err(SubjectError::new(what, "shorten it"));
         }
         if text.trim_start().starts_with('/') {
-            return Err(Problem::from(format!(
-                "this subject is in OpenSSL's old form, with slashes; {EXAMPLE}"
-            )));
+            let what = "this subject is in OpenSSL's old form, with slashes";
+            return Err(SubjectError::new(what, EXAMPLE));
         }
+
         let mut parts = Vec::new();
-        let mut rest = Some(text);
-        while let Some(text) = rest {
-            let Some((name, tail)) = text.split_once('=').filter(|(name, _)| !name.contains(','))
-            else {
-                return Err(Problem::from(format!(
-                    "each part of a subject needs a `=`; {EXAMPLE}, and a comma in a value as `\\,`"
-                )));
-            };
-            let attribute = Attribute::named(name.trim())?;
-            let (value, tail) = take_value(tail)?;
+        let mut unread = Some(text);
+        while let Some(text) = unread {
+            let (attribute, after_name) = take_attribute(text)?;
+            let (value, after_comma) = take_value(after_name)?;
             attribute.check(&value)?;
-            parts.push((attribute, value));
-            rest = tail;
+
+            parts.push(Part { attribute, value });
+            unread = after_comma;
         }
         Ok(Self(parts))
     }
@@ -83,10 +111,10 @@ impl FromStr for Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> = self
+        let parts: Vec<String> = self
             .0
             .iter()
-            .map(|(key, value)| format!("{}={}", key.names[0], escape(value)))
+            .map(|part| format!("{}={}", part.attribute.name, escape(&part.value)))
             .collect();
         f.write_str(&parts.join(","))
     }
@@ -94,240 +122,230 @@ impl fmt::Display for Subject {
 
 /// A certificate's name in the spelling of `Subject`, made safe to print.
 pub(super) fn spell(name: &X509Name<'_>) -> String {
-    let spell_pair = |pair: &x509_parser::x509::AttributeTypeAndValue<'_>| {
-        let oid: Vec<u64> = pair.attr_type().iter().into_iter().flatten().collect();
-        let known = ATTRIBUTES.iter().find(|attribute| attribute.oid == oid);
-        let key = known.map_or_else(
-            || pair.attr_type().to_id_string(),
-            |attribute| attribute.names[0].into(),
-        );
-        format!(
-            "{key}={}",
-            escape(&String::from_utf8_lossy(pair.attr_value().data))
-        )
-    };
-    let mut parts: Vec<_> = name
-        .iter()
-        .map(|set| set.iter().map(spell_pair).collect::<Vec<_>>().join("+"))
-        .collect();
+    let mut parts = Vec::new();
+    for set in name.iter() {
+        let pairs: Vec<String> = set.iter().map(spell_pair).collect();
+        parts.push(pairs.join("+"));
+    }
+
     parts.reverse();
-    one_line(&parts.join(","), LIMIT)
+    one_line(&parts.join(","), MAX_BYTES)
 }
 
-#[derive(Debug, PartialEq, Eq)]
-struct Attribute {
-    /// The first is the normal spelling.
-    names: &'static [&'static str],
-    oid: &'static [u64],
-    string: Tag,
-    /// In characters (RFC 5280, appendix A.1).
-    length: usize,
-}
+fn spell_pair(pair: &AttributeTypeAndValue<'_>) -> String {
+    let oid: Vec<u64> = pair.attr_type().iter().into_iter().flatten().collect();
+    let value = escape(&String::from_utf8_lossy(pair.attr_value().data));
 
-const COMMON_NAME: Attribute = Attribute::new(
-    &["CN", "commonName"],
-    &[2, 5, 4, 3],
-    tags::TAG_UTF8STRING,
-    64,
-);
-const COUNTRY: Attribute = Attribute::new(
-    &["C", "countryName"],
-    &[2, 5, 4, 6],
-    tags::TAG_PRINTABLESTRING,
-    2,
-);
-
-static ATTRIBUTES: [Attribute; 15] = [
-    COMMON_NAME,
-    Attribute::new(
-        &["OU", "organizationalUnitName"],
-        &[2, 5, 4, 11],
-        tags::TAG_UTF8STRING,
-        64,
-    ),
-    Attribute::new(
-        &["O", "organizationName"],
-        &[2, 5, 4, 10],
-        tags::TAG_UTF8STRING,
-        64,
-    ),
-    Attribute::new(
-        &["L", "localityName"],
-        &[2, 5, 4, 7],
-        tags::TAG_UTF8STRING,
-        128,
-    ),
-    Attribute::new(
-        &["ST", "S", "stateOrProvinceName"],
-        &[2, 5, 4, 8],
-        tags::TAG_UTF8STRING,
-        128,
-    ),
-    COUNTRY,
-    Attribute::new(
-        &["DC", "domainComponent"],
-        &[0, 9, 2342, 19_200_300, 100, 1, 25],
-        tags::TAG_IA5STRING,
-        63,
-    ),
-    Attribute::new(
-        &["UID", "userId"],
-        &[0, 9, 2342, 19_200_300, 100, 1, 1],
-        tags::TAG_UTF8STRING,
-        256,
-    ),
-    Attribute::new(
-        &["STREET", "streetAddress"],
-        &[2, 5, 4, 9],
-        tags::TAG_UTF8STRING,
-        128,
-    ),
-    Attribute::new(&["postalCode"], &[2, 5, 4, 17], tags::TAG_UTF8STRING, 40),
-    Attribute::new(
-        &["serialNumber"],
-        &[2, 5, 4, 5],
-        tags::TAG_PRINTABLESTRING,
-        64,
-    ),
-    Attribute::new(
-        &["emailAddress", "E", "email"],
-        &[1, 2, 840, 113_549, 1, 9, 1],
-        tags::TAG_IA5STRING,
-        255,
-    ),
-    Attribute::new(&["title", "T"], &[2, 5, 4, 12], tags::TAG_UTF8STRING, 64),
-    Attribute::new(
-        &["GN", "givenName"],
-        &[2, 5, 4, 42],
-        tags::TAG_UTF8STRING,
-        128,
-    ),
-    Attribute::new(&["SN", "surname"], &[2, 5, 4, 4], tags::TAG_UTF8STRING, 128),
-];
-
-impl Attribute {
-    const fn new(
-        names: &'static [&'static str],
-        oid: &'static [u64],
-        string: Tag,
-        length: usize,
-    ) -> Self {
-        Self {
-            names,
-            oid,
-            string,
-            length,
-        }
-    }
-
-    fn named(name: &str) -> Result<&'static Self, Problem> {
-        ATTRIBUTES
-            .iter()
-            .find(|known| {
-                known
-                    .names
-                    .iter()
-                    .any(|known| known.eq_ignore_ascii_case(name))
-            })
-            .ok_or_else(|| {
-                let known: Vec<_> = ATTRIBUTES
-                    .iter()
-                    .map(|attribute| attribute.names[0])
-                    .collect();
-                format!(
-                    "\"{}\" is not an attribute of a subject; use one of {}",
-                    one_line(name, 40),
-                    known.join(", ")
-                )
-            })
-            .map_err(Problem::from)
-    }
-
-    fn check(&self, value: &str) -> Result<(), Problem> {
-        let name = self.names[0];
-        let allowed = |c: char| match self.string {
-            tags::TAG_PRINTABLESTRING => c.is_ascii_alphanumeric() || " '()+,-./:=?".contains(c),
-            tags::TAG_IA5STRING => c.is_ascii() && !c.is_control(),
-            _ => !c.is_control(),
-        };
-        if *self == COUNTRY
-            && !(value.len() == 2 && value.bytes().all(|byte| byte.is_ascii_alphabetic()))
-        {
-            Err("the subject's C is not a country code; use two letters, as in C=DE".into())
-        } else if value.is_empty() || value.chars().count() > self.length {
-            Err(Problem::from(format!(
-                "the subject's {name} is empty or too long; give it 1 to {} characters",
-                self.length
-            )))
-        } else if let Some(c) = value.chars().find(|c| !allowed(*c)) {
-            Err(Problem::from(format!(
-                "the subject's {name} cannot hold {c:?}; leave it out"
-            )))
-        } else {
-            Ok(())
-        }
+    match ATTRIBUTES.iter().find(|attribute| attribute.oid == oid) {
+        Some(attribute) => format!("{}={value}", attribute.name),
+        None => format!("{}={value}", pair.attr_type().to_id_string()),
     }
 }
 
-/// One value without its escapes and stray spaces, and what follows its comma.
-fn take_value(text: &str) -> Result<(String, Option<&str>), Problem> {
+/// The attribute before the next `=`, and what follows that.
+fn take_attribute(text: &str) -> Result<(&'static Attribute, &str), SubjectError> {
+    match text.split_once('=') {
+        Some((name, rest)) if !name.contains(',') => Ok((Attribute::named(name.trim())?, rest)),
+        _ => Err(SubjectError::new(
+            "each part of a subject needs a `=`",
+            format!("{EXAMPLE}, and a comma in a value as `\\,`"),
+        )),
+    }
+}
+
+/// One value without its escapes and stray spaces, and what follows its comma, if it has one.
+fn take_value(text: &str) -> Result<(String, Option<&str>), SubjectError> {
     let mut chars = text.trim_start().chars();
-    let (mut value, mut meant, mut rest) = (Vec::new(), 0, None);
+    let mut value = Vec::new();
+    let mut trimmed_length = 0;
+    let mut after_comma = None;
+
     while let Some(c) = chars.next() {
         match c {
             ',' => {
-                rest = Some(chars.as_str());
+                after_comma = Some(chars.as_str());
                 break;
             }
-            '\\' => value.push(
-                take_escape(&mut chars)
-                    .ok_or("the subject has a stray `\\`; write one as `\\\\`")?,
-            ),
+            '\\' => {
+                let byte = take_escape(&mut chars).ok_or_else(|| {
+                    SubjectError::new("the subject has a stray `\\`", "write one as `\\\\`")
+                })?;
+                value.push(byte);
+            }
             '+' | '"' | ';' => {
-                return Err(Problem::from(format!(
-                    "the subject has a bare `{c}`; in a value, write it as `\\{c}`"
-                )));
+                return Err(SubjectError::new(
+                    format!("the subject has a bare `{c}`"),
+                    format!("in a value, write it as `\\{c}`"),
+                ));
             }
             '#' if value.is_empty() => {
-                return Err("a value in the subject starts with `#`; write it as `\\#`".into());
+                return Err(SubjectError::new(
+                    "a value in the subject starts with `#`",
+                    "write it as `\\#`",
+                ));
             }
-            c => value.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+            _ => value.extend(c.encode_utf8(&mut [0; 4]).bytes()),
         }
         if !c.is_whitespace() {
-            meant = value.len();
+            trimmed_length = value.len();
         }
     }
-    value.truncate(meant);
-    let value = String::from_utf8(value)
-        .map_err(|_| "the subject's escapes are not UTF-8; write the letters as they are")?;
-    Ok((value, rest))
+
+    value.truncate(trimmed_length);
+    let value = String::from_utf8(value).map_err(|_| {
+        SubjectError::new(
+            "the subject's escapes are not UTF-8",
+            "write the letters as they are",
+        )
+    })?;
+    Ok((value, after_comma))
 }
 
-fn take_escape(chars: &mut std::str::Chars<'_>) -> Option<u8> {
-    match chars.next()? {
-        c if "\\\"+,;<> #=".contains(c) => u8::try_from(c).ok(),
-        high => u8::try_from(high.to_digit(16)? * 16 + chars.next()?.to_digit(16)?).ok(),
+/// What follows a backslash: a special character, or a byte in two hex digits.
+fn take_escape(chars: &mut Chars<'_>) -> Option<u8> {
+    let first = chars.next()?;
+    if "\\\"+,;<> #=".contains(first) {
+        return u8::try_from(first).ok();
     }
+
+    let high = first.to_digit(16)?;
+    let low = chars.next()?.to_digit(16)?;
+    u8::try_from(high * 16 + low).ok()
 }
 
 /// RFC 4514, section 2.4.
 fn escape(value: &str) -> String {
     let mut escaped = String::new();
     for (index, c) in value.char_indices() {
-        let at_an_end = index == 0 || index + c.len_utf8() == value.len();
-        if "\\\"+,;<>".contains(c) || (c == ' ' && at_an_end) || (c == '#' && index == 0) {
+        let is_first = index == 0;
+        let is_at_an_end = is_first || index + c.len_utf8() == value.len();
+
+        if "\\\"+,;<>".contains(c) || (c == ' ' && is_at_an_end) || (c == '#' && is_first) {
             escaped.extend(['\\', c]);
-        } else if c.is_whitespace() && at_an_end {
-            escaped.extend(
-                c.encode_utf8(&mut [0; 4])
-                    .bytes()
-                    .map(|byte| format!("\\{byte:02X}")),
-            );
+        } else if c.is_whitespace() && is_at_an_end {
+            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
+                escaped.push_str(&format!("\\{byte:02X}"));
+            }
         } else {
             escaped.push(c);
         }
     }
     escaped
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Attribute {
+    /// The normal spelling.
+    name: &'static str,
+    aliases: &'static [&'static str],
+    oid: &'static [u64],
+    string_type: Tag,
+    /// From RFC 5280, appendix A.1.
+    max_chars: usize,
+}
+
+const COMMON_NAME: Attribute = Attribute::new("CN", &[2, 5, 4, 3], 64).alias(&["commonName"]);
+const COUNTRY: Attribute = Attribute::new("C", &[2, 5, 4, 6], 2)
+    .alias(&["countryName"])
+    .encoded_as(TAG_PRINTABLESTRING);
+
+static ATTRIBUTES: [Attribute; 15] = [
+    COMMON_NAME,
+    Attribute::new("OU", &[2, 5, 4, 11], 64).alias(&["organizationalUnitName"]),
+    Attribute::new("O", &[2, 5, 4, 10], 64).alias(&["organizationName"]),
+    Attribute::new("L", &[2, 5, 4, 7], 128).alias(&["localityName"]),
+    Attribute::new("ST", &[2, 5, 4, 8], 128).alias(&["S", "stateOrProvinceName"]),
+    COUNTRY,
+    Attribute::new("DC", &[0, 9, 2342, 19_200_300, 100, 1, 25], 63)
+        .alias(&["domainComponent"])
+        .encoded_as(TAG_IA5STRING),
+    Attribute::new("UID", &[0, 9, 2342, 19_200_300, 100, 1, 1], 256).alias(&["userId"]),
+    Attribute::new("STREET", &[2, 5, 4, 9], 128).alias(&["streetAddress"]),
+    Attribute::new("postalCode", &[2, 5, 4, 17], 40),
+    Attribute::new("serialNumber", &[2, 5, 4, 5], 64).encoded_as(TAG_PRINTABLESTRING),
+    Attribute::new("emailAddress", &[1, 2, 840, 113_549, 1, 9, 1], 255)
+        .alias(&["E", "email"])
+        .encoded_as(TAG_IA5STRING),
+    Attribute::new("title", &[2, 5, 4, 12], 64).alias(&["T"]),
+    Attribute::new("GN", &[2, 5, 4, 42], 128).alias(&["givenName"]),
+    Attribute::new("SN", &[2, 5, 4, 4], 128).alias(&["surname"]),
+];
+
+impl Attribute {
+    const fn new(name: &'static str, oid: &'static [u64], max_chars: usize) -> Self {
+        Self {
+            name,
+            aliases: &[],
+            oid,
+            string_type: TAG_UTF8STRING,
+            max_chars,
+        }
+    }
+
+    const fn alias(self, aliases: &'static [&'static str]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    const fn encoded_as(self, string_type: Tag) -> Self {
+        Self {
+            string_type,
+            ..self
+        }
+    }
+
+    fn named(name: &str) -> Result<&'static Self, SubjectError> {
+        if let Some(attribute) = ATTRIBUTES.iter().find(|known| known.is_called(name)) {
+            return Ok(attribute);
+        }
+
+        let name = one_line(name, 40);
+        let known: Vec<&str> = ATTRIBUTES.iter().map(|known| known.name).collect();
+        Err(SubjectError::new(
+            format!("\"{name}\" is not an attribute of a subject"),
+            format!("use one of {}", known.join(", ")),
+        ))
+    }
+
+    fn is_called(&self, name: &str) -> bool {
+        let mut spellings = self.aliases.iter().chain([&self.name]);
+        spellings.any(|spelling| spelling.eq_ignore_ascii_case(name))
+    }
+
+    fn check(&self, value: &str) -> Result<(), SubjectError> {
+        let name = self.name;
+
+        if *self == COUNTRY && !is_country_code(value) {
+            return Err(SubjectError::new(
+                "the subject's C is not a country code",
+                "use two letters, as in C=DE",
+            ));
+        }
+        if value.is_empty() || value.chars().count() > self.max_chars {
+            return Err(SubjectError::new(
+                format!("the subject's {name} is empty or too long"),
+                format!("give it 1 to {} characters", self.max_chars),
+            ));
+        }
+        if let Some(c) = value.chars().find(|c| !self.can_hold(*c)) {
+            return Err(SubjectError::new(
+                format!("the subject's {name} cannot hold {c:?}"),
+                "leave it out",
+            ));
+        }
+        Ok(())
+    }
+
+    fn can_hold(&self, c: char) -> bool {
+        match self.string_type {
+            TAG_PRINTABLESTRING => c.is_ascii_alphanumeric() || " '()+,-./:=?".contains(c),
+            TAG_IA5STRING => c.is_ascii() && !c.is_control(),
+            _ => !c.is_control(),
+        }
+    }
+}
+
+fn is_country_code(value: &str) -> bool {
+    value.len() == 2 && value.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
 
 #[cfg(test)]
@@ -362,6 +380,7 @@ mod tests {
             ("CN=a,", "needs a `=`"),
             ("/CN=admin/O=Example", "slashes"),
             ("XY=1", "not an attribute"),
+            ("a; b=1", "\"a; b\" is not an attribute"),
             ("CN=", "empty"),
             ("C=Germany", "country code"),
             ("CN=a+OU=b", "bare `+`"),
@@ -370,15 +389,22 @@ mod tests {
             ("DC=ü", "cannot hold"),
         ] {
             let error = written.parse::<Subject>().unwrap_err();
-            assert!(error.to_string().contains(cause), "{written}: {error}");
+            assert!(error.what.contains(cause), "{written}: {error}");
         }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            cases: 2000,
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn the_normal_spelling_is_stable(written in "cn=([a2ü =#<\u{a0}]|\\\\[ ,#+\\\\]|\\\\C2\\\\A0|,o=){1,8}") {
+        fn the_normal_spelling_is_stable(
+            written in "cn=([a2ü =#<\u{a0}]|\\\\[ ,#+\\\\]|\\\\C2\\\\A0|,o=){1,8}"
+        ) {
             if let Ok(subject) = written.parse::<Subject>() {
                 prop_assert_eq!(subject.to_string().parse(), Ok(subject));
             }

@@ -18,7 +18,7 @@ pub fn request(names: &[&str]) -> Request {
 }
 
 pub fn issue(root: &Root, request: &Request) -> (Key, Chain) {
-    let key = Key::generate(request.key_type).unwrap();
+    let key = Key::generate_v2(request.key_type).unwrap();
     let pem = root
         .sign(&key.csr(request).unwrap(), request, now(), DAY)
         .unwrap();
@@ -75,7 +75,10 @@ fn every_key_type_gets_a_strictly_valid_certificate() {
         let (key, chain) = issue(&root, &request);
         let leaf = chain.leaf();
         assert_eq!(
-            chain.check(&Key::from_pem(key.to_pem().as_bytes()).unwrap(), &request),
+            chain.check(
+                &Key::from_pem_v2(key.to_pem().as_bytes()).unwrap(),
+                &request
+            ),
             Ok(())
         );
         assert_eq!(
@@ -136,7 +139,7 @@ fn a_given_intermediate_signs_within_its_chain() {
         cat top.pem sub.pem > both.pem");
     let root = Root::from_pem(&folder.read("both.pem"), &folder.read("sub.key")).unwrap();
     let (key, request) = (
-        Key::generate(KeyType::EcdsaP256).unwrap(),
+        Key::generate_v2(KeyType::EcdsaP256).unwrap(),
         request(&["node.example.org"]),
     );
     let csr = key.csr(&request).unwrap();
@@ -190,7 +193,7 @@ fn keys_of_other_clients_become_pkcs8() {
         ("openssl ecparam -name secp521r1 -genkey", None),
         ("openssl genrsa -traditional 2048", Some(KeyType::Rsa2048)),
     ] {
-        let key = Key::from_pem(folder.sh(&format!("{make} | tee old.pem")).as_bytes()).unwrap();
+        let key = Key::from_pem_v2(folder.sh(&format!("{make} | tee old.pem")).as_bytes()).unwrap();
         assert_eq!(key.key_type(), key_type);
         folder.write("new.der", key.pkcs8_der());
         let public =
@@ -202,7 +205,7 @@ fn keys_of_other_clients_become_pkcs8() {
             "openssl {encrypt} -in old.pem -aes128 -passout pass:word"
         ));
         assert!(
-            Key::from_pem(encrypted.as_bytes())
+            Key::from_pem_v2(encrypted.as_bytes())
                 .unwrap_err()
                 .to_string()
                 .contains("encrypted")
@@ -216,7 +219,7 @@ fn a_name_too_long_for_a_common_name_leaves_the_csr_without_a_subject() {
     let long = format!("{}.example.org", "a".repeat(60));
     folder.write(
         "csr",
-        Key::generate(KeyType::EcdsaP256)
+        Key::generate_v2(KeyType::EcdsaP256)
             .unwrap()
             .csr(&request(&[&long]))
             .unwrap(),

@@ -28,7 +28,7 @@ impl Crls {
     /// False if it names no list, or comes without the issuer that could vouch for one.
     pub async fn lists(&self, transport: &Transport, chain: &Chain) -> Result<bool, AcmeError> {
         let (leaf, issuer) = (chain.leaf(), chain.certificates().nth(1));
-        let (Some(url), Some(issuer)) = (leaf.crl_url(), issuer.cloned()) else {
+        let (Some(url), Some(issuer)) = (Crl::url_for(leaf), issuer.cloned()) else {
             return Ok(false);
         };
         let source = (url, issuer.fingerprint);
@@ -42,7 +42,7 @@ impl Crls {
             Some(crl) => crl,
             None => {
                 let crl = match transport.download(&source.0, LIMIT).await {
-                    Ok(bytes) => blocking(move || Crl::read(&bytes, &issuer))
+                    Ok(bytes) => blocking(move || Ok(Crl::read(&bytes, &issuer)?))
                         .await
                         .map(Arc::new)
                         .map_err(String::from)

@@ -56,8 +56,12 @@ pub struct About {
 }
 
 impl Acme {
-    /// The last argument is not used: all clients of one account share a lock by themselves.
+    #[deprecated(note = "use Acme::new_v2")]
     pub fn new(settings: AcmeIssuer, files: AccountFiles, _: Arc<Turns>) -> Self {
+        Self::new_v2(settings, files)
+    }
+
+    pub fn new_v2(settings: AcmeIssuer, files: AccountFiles) -> Self {
         let transport = Arc::new(Transport::new(
             settings.endpoint.clone(),
             settings.requests_per_second,

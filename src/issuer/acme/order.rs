@@ -157,18 +157,6 @@ impl Order for AcmeOrder {
         self.state.clone()
     }
 
-    fn distance(&self) -> Option<Duration> {
-        self.acme.transport.traffic.distance()
-    }
-
-    fn poll_early(&mut self, pause: Option<Duration>) {
-        self.early_pause = pause;
-    }
-
-    fn has_polled_early(&self) -> bool {
-        self.early_poll.is_some()
-    }
-
     async fn refresh(&mut self) -> Result<(), IssuerError> {
         if let Some(polled) = self.early_poll.take() {
             let (mut order, seen) = self.checked(polled).await?;

@@ -120,7 +120,7 @@ impl Transport {
         }
         signed(
             url,
-            &Signer::by_key(&Key::generate(KeyType::EcdsaP256).ok()?),
+            &Signer::by_key(&Key::generate_v2(KeyType::EcdsaP256).ok()?),
             None,
             None,
         )
