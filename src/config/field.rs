@@ -252,7 +252,7 @@ impl<'a> Field<'a> {
                 "write `m` for minutes, or give days, as in \"30d\"",
             );
         }
-        match humantime::parse_duration(&text.to_lowercase()) {
+        match crate::model::parse_duration(&text) {
             Ok(duration) if duration <= limits::DURATION => Some(duration),
             Ok(_) => self.fail(
                 format!("`{}` is longer than 100 years", self.key),

@@ -11,13 +11,42 @@ use super::{Config, Diagnostic, Rejected, conf_d, is_config_file, limits, paths,
 
 /// Reads the main file and `conf.d/` beside it.
 pub fn load(path: &Path) -> Result<Config, Rejected> {
-    load_over(path, [])
+    Loader::new(path).load()
 }
 
-/// As if `candidate` were saved at `as_path`: the main file, or a file in `conf.d/`, which need not exist.
+/// Reads a config as it would be with some files that are not saved yet.
+pub struct Loader {
+    main: PathBuf,
+    unsaved: Vec<(PathBuf, Vec<u8>)>,
+}
+
+impl Loader {
+    pub fn new(main: &Path) -> Self {
+        Self {
+            main: main.to_owned(),
+            unsaved: Vec::new(),
+        }
+    }
+
+    /// As if a copy of `candidate` were saved at `path`.
+    pub fn with_copy(mut self, path: &Path, candidate: &Path) -> Result<Self, Rejected> {
+        let bytes = source::read(candidate).map_err(|error| unreadable(candidate, &error))?;
+        self.unsaved.push((path.to_owned(), bytes));
+        Ok(self)
+    }
+
+    pub fn load(self) -> Result<Config, Rejected> {
+        let unsaved = self.unsaved.iter();
+        load_over(
+            &self.main,
+            unsaved.map(|(path, bytes)| (path.as_path(), bytes.clone())),
+        )
+    }
+}
+
+#[deprecated(note = "use `Loader::new(path).with_copy(as_path, candidate)?.load()`")]
 pub fn load_candidate(path: &Path, candidate: &Path, as_path: &Path) -> Result<Config, Rejected> {
-    let bytes = source::read(candidate).map_err(|error| unreadable(candidate, &error))?;
-    load_over(path, [(as_path, bytes)])
+    Loader::new(path).with_copy(as_path, candidate)?.load()
 }
 
 /// As if each text were saved at its path, to validate files before they are written.

@@ -26,7 +26,9 @@ mod tree;
 mod types;
 pub mod well_known;
 
-pub use load::{guard_folder, is_same as is_same_file, load, load_candidate, load_with, parse};
+pub use load::{
+    Loader, guard_folder, is_same as is_same_file, load, load_candidate, load_with, parse,
+};
 pub use paths::{conf_d, default_state_dir, is_config_file, own_webroot};
 pub use problem::{Rejected, looks_secret};
 pub use to_do::ToDo;

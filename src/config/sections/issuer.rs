@@ -7,7 +7,7 @@ use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
 use crate::config::{
-    AcmeIssuer, Eab, Issuer, IssuerKind, LocalIssuer, LocalRoot, suggest, well_known,
+    AcmeIssuer, Concurrency, Eab, Issuer, IssuerKind, LocalIssuer, LocalRoot, suggest, well_known,
 };
 use crate::model::Endpoint;
 
@@ -61,6 +61,9 @@ impl AcmeIssuer {
             profile: None,
             preferred_chain: None,
             concurrency: known.map_or(CONCURRENCY, |known| known.concurrency),
+            concurrency_v2: known.map_or(Concurrency::Adaptive, |known| {
+                Concurrency::Fixed(known.concurrency)
+            }),
             requests_per_second: known.map(|known| known.requests_per_second),
             failed_validations_per_hour: FAILED_VALIDATIONS_PER_HOUR,
         }
@@ -148,6 +151,9 @@ fn acme(section: &Section) -> AcmeIssuer {
         preferred_chain: section.read("preferred_chain", Field::string),
         concurrency: count("concurrency", 1000)
             .map_or(defaults.concurrency, |count| count as usize),
+        concurrency_v2: count("concurrency", 1000).map_or(defaults.concurrency_v2, |count| {
+            Concurrency::Fixed(count as usize)
+        }),
         requests_per_second: count("requests_per_second", 100_000).or(defaults.requests_per_second),
         failed_validations_per_hour: count("failed_validations_per_hour", 100_000)
             .unwrap_or(defaults.failed_validations_per_hour),

@@ -59,12 +59,22 @@ pub struct AcmeIssuer {
     pub root_file: Option<PathBuf>,
     pub profile: Option<String>,
     pub preferred_chain: Option<String>,
-    /// Orders in progress at once; for one of `Config::levelled_issuers`, at first.
+    #[deprecated(note = "use `concurrency_v2`")]
     pub concurrency: usize,
+    pub concurrency_v2: Concurrency,
     /// `None` is no limit.
     pub requests_per_second: Option<u32>,
     /// The CA's limit for one name.
     pub failed_validations_per_hour: u32,
+}
+
+/// How many orders an issuer gets at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Concurrency {
+    /// The operator's number, or the pace of a well-known CA.
+    Fixed(usize),
+    /// Nobody has said what the CA can take: it gets many, and fewer once it refuses some.
+    Adaptive,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -34,7 +34,7 @@ pub struct Config {
     pub alert: Option<Alert>,
     pub fleet: Option<Arc<Fleet>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
-    /// The ACME issuers whose `concurrency` is only a start: neither the operator nor a known limit has fixed it.
+    #[deprecated(note = "use `AcmeIssuer::concurrency_v2`, which is then `Concurrency::Adaptive`")]
     pub levelled_issuers: BTreeSet<String>,
     /// The issuer of a certificate that names none.
     pub default_issuer: Option<String>,
