@@ -1,4 +1,5 @@
-//! The hosted DNS providers, and the config keys of each. Keys are named after the provider's own words.
+//! The hosted DNS providers, and the config keys of each. Keys are named after the provider's own
+//! words.
 
 mod table;
 
@@ -6,40 +7,28 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::table::HOSTED;
-use crate::model::{Secret, text};
+use crate::model::text::one_line;
+use crate::model::{Problem, Secret};
 
 pub const TSIG_ALGORITHMS: &[&str] = &["hmac-sha256", "hmac-sha384", "hmac-sha512"];
 
-/// For a provider with several ways to log in: the keys of each way. The first that is complete is used.
-const LOGINS: [(&str, &[&[&str]]); 7] = [
-    ("acme-dns", &[&["accounts"], &["username", "password"]]),
-    (
-        "azure",
-        &[
-            &["credentials"],
-            &["tenant_id", "client_id", "client_secret"],
-        ],
-    ),
-    ("cloudflare", &[&["api_token"], &["email", "api_key"]]),
-    ("cloudns", &[&["auth_id"], &["sub_auth_id"]]),
-    ("google-cloud", &[&["credentials"], &["service_account"]]),
-    ("joker", &[&["api_key"], &["username", "password"]]),
-    (
-        "route53",
-        &[&["credentials"], &["access_key_id", "secret_access_key"]],
-    ),
-];
+/// The default `propagation_timeout`, unless a provider is known to be slower. The wait ends as
+/// soon as the record is seen, so only slow secondaries use all of it.
+pub(super) const USUAL_WAIT: Duration = Duration::from_mins(5);
 
 #[derive(Debug)]
 pub struct HostedProvider {
     /// The value of `provider`.
     pub name: &'static str,
-    /// Seconds, for a section without `ttl`: as short as the provider allows, so that no cache outlives an order.
+    /// Seconds, for a section without `ttl`: as short as the provider allows, so that no cache
+    /// outlives an order.
     pub default_ttl: u32,
     /// Plain strings, such as `access_key_id`.
     pub options: &'static [Key],
     /// Each is given as `NAME_file`, `NAME_env` or `NAME_credential`.
     pub secrets: &'static [Key],
+    /// If it has several ways to log in, the keys of each. The first that is complete is used.
+    logins: &'static [&'static [&'static str]],
     /// For a section without `propagation_timeout`.
     pub default_wait: Duration,
     /// Whether a name holds one value at a time, so that `sequential` is the default.
@@ -54,8 +43,21 @@ pub struct Key {
     pub required: bool,
     /// Empty allows any value.
     pub choices: &'static [&'static str],
-    /// What the other clients call it. certbot's names are in lower case, without the plugin's prefix.
+    /// What the other clients call it. certbot's are in lower case, without the plugin's prefix.
     pub other_names: &'static [&'static str],
+}
+
+/// What is wrong with a section that has all its required keys.
+#[derive(Debug, thiserror::Error)]
+pub enum ProviderKeysError {
+    #[error("`{}` cannot be \"{}\"", key.name, one_line(value, 80))]
+    UnknownChoice { key: &'static Key, value: String },
+    #[error("`endpoint` is not a URL")]
+    EndpointIsNoUrl,
+    #[error("`credentials` uses this machine's identity, so `{secret}` is unused")]
+    UnusedSecret { secret: String },
+    #[error("{} needs an account", provider.name)]
+    NoLogin { provider: &'static HostedProvider },
 }
 
 impl HostedProvider {
@@ -63,126 +65,114 @@ impl HostedProvider {
         HOSTED.iter().find(|provider| provider.name == name)
     }
 
-    /// What is wrong with a section that has all its required keys, and how to mend it.
+    /// Checks the values of a section that has all its required keys.
+    pub fn check_keys(
+        &'static self,
+        options: &BTreeMap<String, String>,
+        secrets: &BTreeMap<String, Secret>,
+    ) -> Result<(), ProviderKeysError> {
+        for key in self.options {
+            if let Some(value) = options.get(key.name) {
+                key.check(value)?;
+            }
+        }
+
+        if options.contains_key("credentials")
+            && let Some(secret) = secrets.keys().next()
+        {
+            let secret = secret.clone();
+            return Err(ProviderKeysError::UnusedSecret { secret });
+        }
+
+        self.check_login(|key| options.contains_key(key) || secrets.contains_key(key))
+    }
+
+    /// Checks that one way to log in is complete. `has` says whether a key is given.
+    pub fn check_login(&'static self, has: impl Fn(&str) -> bool) -> Result<(), ProviderKeysError> {
+        let is_complete = |login: &&[&str]| login.iter().all(|key| has(key));
+        if self.logins.is_empty() || self.logins.iter().any(is_complete) {
+            return Ok(());
+        }
+        Err(ProviderKeysError::NoLogin { provider: self })
+    }
+
+    #[deprecated(note = "use `check_keys(options, secrets)?`, whose error converts to `Problem`")]
     pub fn mistake(
-        &self,
+        &'static self,
         options: &BTreeMap<String, String>,
         secrets: &BTreeMap<String, Secret>,
     ) -> Option<String> {
-        for key in self.options {
-            let Some(value) = options.get(key.name) else {
-                continue;
-            };
-            if !key.choices.is_empty() && !key.choices.contains(&value.as_str()) {
-                let value = text::one_line(value, 80);
-                return Some(format!(
-                    "`{}` cannot be \"{value}\"; use one of {}",
-                    key.name,
-                    key.choices.join(", ")
-                ));
-            }
-            let is_url = value.starts_with("https://") || value.starts_with("http://");
-            if key.name == "endpoint" && key.choices.is_empty() && !is_url {
-                return Some(
-                    "`endpoint` is not a URL; write it as \"https://dns.example.org\"".into(),
-                );
-            }
+        Some(Problem::from(self.check_keys(options, secrets).err()?).to_string())
+    }
+
+    #[deprecated(note = "use `check_login(has)?`, whose error converts to `Problem`")]
+    pub fn lacking_login(&'static self, has: impl Fn(&str) -> bool) -> Option<String> {
+        Some(Problem::from(self.check_login(has).err()?).to_string())
+    }
+
+    /// Such as "`email` and `api_key_file`, or `api_token_file`".
+    fn describe_logins(&self) -> String {
+        let mut logins = Vec::new();
+        for login in self.logins.iter().rev() {
+            let keys: Vec<_> = login.iter().map(|key| self.describe_key(key)).collect();
+            logins.push(keys.join(" and "));
         }
-        if let Some(secret) = secrets
-            .keys()
-            .next()
-            .filter(|_| options.contains_key("credentials"))
-        {
-            return Some(format!(
-                "`credentials` uses this machine's identity, so `{secret}` is unused; remove one of the two"
-            ));
+        logins.join(", or ")
+    }
+
+    fn describe_key(&self, key: &str) -> String {
+        if key == "credentials" {
+            "`credentials = \"instance\"`".into()
+        } else if self.secrets.iter().any(|secret| secret.name == key) {
+            format!("`{key}_file`")
+        } else {
+            format!("`{key}`")
         }
-        self.lacking_login(|key| options.contains_key(key) || secrets.contains_key(key))
-    }
-
-    pub fn lacking_login(&self, has: impl Fn(&str) -> bool) -> Option<String> {
-        let ways = self.logins();
-        let is_lacking =
-            !ways.is_empty() && !ways.iter().any(|keys| keys.iter().all(|key| has(key)));
-        is_lacking.then(|| {
-            format!(
-                "{} needs an account; give {}",
-                self.name,
-                self.spell_logins()
-            )
-        })
-    }
-
-    fn logins(&self) -> &'static [&'static [&'static str]] {
-        LOGINS
-            .iter()
-            .find(|(name, _)| *name == self.name)
-            .map_or(&[], |(_, ways)| ways)
-    }
-
-    fn spell_logins(&self) -> String {
-        let spell = |key: &&str| match *key {
-            "credentials" => "`credentials = \"instance\"`".into(),
-            key if self.secrets.iter().any(|secret| secret.name == key) => format!("`{key}_file`"),
-            key => format!("`{key}`"),
-        };
-        let ways = self
-            .logins()
-            .iter()
-            .rev()
-            .map(|keys| keys.iter().map(spell).collect::<Vec<_>>().join(" and "));
-        ways.collect::<Vec<_>>().join(", or ")
-    }
-
-    const fn one_value(self) -> Self {
-        Self {
-            holds_one_value: true,
-            ..self
-        }
-    }
-}
-
-const fn provider(
-    name: &'static str,
-    default_ttl: u32,
-    wait_minutes: u64,
-    other_names: &'static [&'static str],
-    options: &'static [Key],
-    secrets: &'static [Key],
-) -> HostedProvider {
-    let default_wait = Duration::from_secs(60 * wait_minutes);
-    HostedProvider {
-        name,
-        default_ttl,
-        options,
-        secrets,
-        default_wait,
-        holds_one_value: false,
-        other_names,
-    }
-}
-
-const fn required(name: &'static str, other_names: &'static [&'static str]) -> Key {
-    Key {
-        name,
-        required: true,
-        choices: &[],
-        other_names,
-    }
-}
-
-const fn optional(name: &'static str, other_names: &'static [&'static str]) -> Key {
-    Key {
-        name,
-        required: false,
-        choices: &[],
-        other_names,
     }
 }
 
 impl Key {
-    const fn one_of(self, choices: &'static [&'static str]) -> Self {
-        Self { choices, ..self }
+    fn check(&'static self, value: &str) -> Result<(), ProviderKeysError> {
+        if self.choices.contains(&value) {
+            return Ok(());
+        }
+        if !self.choices.is_empty() {
+            let value = value.into();
+            return Err(ProviderKeysError::UnknownChoice { key: self, value });
+        }
+
+        let is_url = value.starts_with("https://") || value.starts_with("http://");
+        if self.name == "endpoint" && !is_url {
+            return Err(ProviderKeysError::EndpointIsNoUrl);
+        }
+        Ok(())
+    }
+}
+
+impl ProviderKeysError {
+    /// The key that is at fault, if one is.
+    pub(super) fn key(&self) -> Option<&'static str> {
+        match self {
+            Self::UnknownChoice { key, .. } => Some(key.name),
+            Self::EndpointIsNoUrl => Some("endpoint"),
+            Self::UnusedSecret { .. } => Some("credentials"),
+            Self::NoLogin { .. } => None,
+        }
+    }
+
+    pub(super) fn fix(&self) -> String {
+        match self {
+            Self::UnknownChoice { key, .. } => format!("use one of {}", key.choices.join(", ")),
+            Self::EndpointIsNoUrl => "write it as \"https://dns.example.org\"".into(),
+            Self::UnusedSecret { .. } => "remove one of the two".into(),
+            Self::NoLogin { provider } => format!("give {}", provider.describe_logins()),
+        }
+    }
+}
+
+impl From<ProviderKeysError> for Problem {
+    fn from(error: ProviderKeysError) -> Self {
+        Self::new(&error).with_fix(error.fix())
     }
 }
 
@@ -190,43 +180,40 @@ impl Key {
 mod tests {
     use super::*;
 
-    fn row(provider: &HostedProvider) -> String {
-        let list = |keys: &[Key]| {
-            let spell = |key: &Key| {
-                if key.required {
-                    format!("`{}`", key.name)
-                } else {
-                    format!("(`{}`)", key.name)
-                }
-            };
-            if keys.is_empty() {
-                "none".into()
-            } else {
-                keys.iter().map(spell).collect::<Vec<_>>().join(", ")
-            }
-        };
-        let (keys, secrets, wait) = (
-            list(provider.options),
-            list(provider.secrets),
-            provider.default_wait.as_secs() / 60,
-        );
-        let note = match provider.holds_one_value {
-            true => "`sequential` by default".into(),
-            false if provider.logins().is_empty() => String::new(),
-            false => format!("Needs {}", provider.spell_logins()),
-        };
-        format!(
-            "| `{}` | {keys} | {secrets} | {wait}m | {note} |\n",
-            provider.name
-        )
-    }
-
     #[test]
     fn the_manual_has_this_table() {
+        let manual = include_str!("../../../docs/dns-providers.md");
         let table: String = HOSTED.iter().map(row).collect();
-        assert!(
-            include_str!("../../../docs/dns-providers.md").contains(&table),
-            "the table is to be:\n{table}"
-        );
+        assert!(manual.contains(&table), "the table is to be:\n{table}");
+    }
+
+    fn row(provider: &HostedProvider) -> String {
+        let name = provider.name;
+        let options = cell(provider.options);
+        let secrets = cell(provider.secrets);
+        let minutes = provider.default_wait.as_secs() / 60;
+        let note = if provider.holds_one_value {
+            "`sequential` by default".into()
+        } else if provider.logins.is_empty() {
+            String::new()
+        } else {
+            format!("Needs {}", provider.describe_logins())
+        };
+        format!("| `{name}` | {options} | {secrets} | {minutes}m | {note} |\n")
+    }
+
+    fn cell(keys: &[Key]) -> String {
+        if keys.is_empty() {
+            return "none".into();
+        }
+
+        let spell = |key: &Key| {
+            if key.required {
+                format!("`{}`", key.name)
+            } else {
+                format!("(`{}`)", key.name)
+            }
+        };
+        keys.iter().map(spell).collect::<Vec<_>>().join(", ")
     }
 }

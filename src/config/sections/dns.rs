@@ -183,7 +183,7 @@ fn tsig(field: Field) -> Option<Tsig> {
     })
 }
 
-fn hosted(section: &Section, provider: &HostedProvider) -> DnsProvider {
+fn hosted(section: &Section, provider: &'static HostedProvider) -> DnsProvider {
     let options = provider.options.iter().filter_map(|key| {
         let field = match key.required {
             true => section.require(key.name, &format!("add it; {} needs it", provider.name)),

@@ -155,6 +155,7 @@ fn every_key_of_the_host_and_an_issuer_arrives() {
         profile: Some("p".into()),
         preferred_chain: Some("X1".into()),
         concurrency: 2,
+        concurrency_v2: Concurrency::Fixed(2),
         requests_per_second: Some(3),
         failed_validations_per_hour: 4,
     };
