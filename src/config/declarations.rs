@@ -2,57 +2,132 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::field::Field;
-use super::sections::link::Link;
-use super::suggest::quote;
-use super::tree::Entry;
-use super::{Issuer, Service, VerifyTarget, suggest, well_known};
+use super::suggest::{self, quote};
+use super::tree::TableEntry;
+use super::{Issuer, Output, VerifyTarget, well_known};
+use crate::model::Service;
 use crate::model::dns::DnsSettings;
 
-/// A file's place in the order of reading.
+/// A file's position in the order of reading.
 pub type FileId = usize;
 pub const MAIN: FileId = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Location {
     pub file: FileId,
-    pub at: usize,
+    pub offset: usize,
 }
 
+/// The kinds of section that have a name, as in `[certificate.web]`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SectionKind {
+    Certificate,
+    Issuer,
+    Dns,
+    Service,
+    Template,
+    Link,
+}
+
+impl SectionKind {
+    pub const ALL: [Self; 6] = [
+        Self::Certificate,
+        Self::Issuer,
+        Self::Dns,
+        Self::Service,
+        Self::Template,
+        Self::Link,
+    ];
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.key() == key)
+    }
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Certificate => "certificate",
+            Self::Issuer => "issuer",
+            Self::Dns => "dns",
+            Self::Service => "service",
+            Self::Template => "template",
+            Self::Link => "link",
+        }
+    }
+
+    /// The header of the section `name`, as it must be written.
+    pub fn header(self, name: &str) -> String {
+        let is_bare = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        if name.chars().all(is_bare) {
+            format!("[{self}.{name}]")
+        } else {
+            format!("[{self}.{name:?}]")
+        }
+    }
+}
+
+impl fmt::Display for SectionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.key())
+    }
+}
+
+/// A section that has been seen, whether it is good or not.
 pub struct Declared<T> {
-    pub place: Place,
+    pub location: Location,
     /// As far as it can be read.
     pub value: Option<T>,
     /// False when it has a mistake of its own, so that nothing is concluded from its details.
     pub is_sound: bool,
 }
 
-/// A `[service.*]` section. Its addresses go to the certificates that use it, so no ledger keeps a copy of them.
+impl<T> Declared<T> {
+    pub fn sound(location: Location, value: T) -> Self {
+        Self {
+            location,
+            value: Some(value),
+            is_sound: true,
+        }
+    }
+
+    /// A section of which only the name is known.
+    pub fn unusable(location: Location) -> Self {
+        Self {
+            location,
+            value: None,
+            is_sound: false,
+        }
+    }
+}
+
+/// A `[service.*]` section. Its addresses go to the certificates that use it, and stay out of
+/// `Service`, which is stored.
 pub struct ServiceSection {
     pub service: Arc<Service>,
     pub verify: Vec<VerifyTarget>,
 }
 
-impl From<Service> for ServiceSection {
-    fn from(service: Service) -> Self {
-        Self {
-            service: Arc::new(service),
-            verify: Vec::new(),
-        }
-    }
+/// A `[link.*]` section: the paths of another ACME client that a certificate keeps up to date.
+pub struct LinkSection {
+    pub folder: Option<PathBuf>,
+    pub outputs: Vec<Output>,
 }
 
-pub type Table<T> = BTreeMap<String, Declared<T>>;
+/// The sections of one kind, by name.
+pub type Sections<T> = BTreeMap<String, Declared<T>>;
 
+/// The sections that a certificate may refer to.
 #[derive(Default)]
 pub struct Declarations {
-    pub issuers: Table<Arc<Issuer>>,
-    pub dns: Table<Arc<DnsSettings>>,
-    pub services: Table<Arc<ServiceSection>>,
-    pub links: Table<Arc<Link>>,
-    pub templates: Table<Entry>,
+    pub issuers: Sections<Arc<Issuer>>,
+    pub dns: Sections<Arc<DnsSettings>>,
+    pub services: Sections<Arc<ServiceSection>>,
+    pub links: Sections<Arc<LinkSection>>,
+    pub templates: Sections<TableEntry>,
     /// A file that cannot be read, and so may declare anything.
     pub unreadable: Option<FileId>,
 }
@@ -67,11 +142,8 @@ impl Declarations {
     }
 
     fn may_have_issuer(&self, fits: fn(&Issuer) -> bool) -> bool {
-        self.unreadable.is_some()
-            || self
-                .issuers
-                .values()
-                .any(|issuer| issuer.value.as_deref().is_none_or(fits))
+        let may_fit = |issuer: &Declared<Arc<Issuer>>| issuer.value.as_deref().is_none_or(fits);
+        self.unreadable.is_some() || self.issuers.values().any(may_fit)
     }
 }
 
@@ -79,14 +151,14 @@ impl Declarations {
 pub struct Dependency {
     pub on: FileId,
     /// The reference's offset in the file that makes it.
-    pub at: usize,
-    /// Such as "issuer `corp` is declared in".
-    pub words: String,
+    pub offset: usize,
+    /// The start of a message that goes on with the file's path: "[dns.zone] is declared in".
+    pub reason: String,
 }
 
 /// Looks names up for one section, and notes which other files that section then needs.
 pub struct Resolver<'a> {
-    pub declared: &'a Declarations,
+    declared: &'a Declarations,
     file: FileId,
     dependencies: RefCell<Vec<Dependency>>,
 }
@@ -101,95 +173,114 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn issuer(&self, field: Field) -> Option<&'a Declared<Arc<Issuer>>> {
-        self.find("issuer", &self.declared.issuers, field)
+        self.find(SectionKind::Issuer, &self.declared.issuers, field)
+    }
+
+    pub fn template(&self, field: Field) -> Option<&'a Declared<TableEntry>> {
+        self.find(SectionKind::Template, &self.declared.templates, field)
     }
 
     pub fn dns(&self, field: Field) -> Option<Arc<DnsSettings>> {
-        self.find("dns", &self.declared.dns, field)?.value.clone()
+        let declared = self.find(SectionKind::Dns, &self.declared.dns, field)?;
+        declared.value.clone()
     }
 
     pub fn service(&self, field: Field) -> Option<Arc<ServiceSection>> {
-        self.find("service", &self.declared.services, field)?
-            .value
-            .clone()
+        let declared = self.find(SectionKind::Service, &self.declared.services, field)?;
+        declared.value.clone()
     }
 
     /// A predefined service, or the section that replaces it. `field` is the key that implies it.
     pub fn implied_service(&self, name: &str, field: Field) -> Option<Arc<ServiceSection>> {
-        let declared = self.declared.services.get(name)?;
-        self.depend(declared.place.file, field, || {
-            format!("[service.{name}] is declared in")
-        });
+        let declared = self.look_up(SectionKind::Service, &self.declared.services, name, field)?;
         declared.value.clone()
     }
 
-    pub fn template(&self, field: Field) -> Option<&'a Declared<Entry>> {
-        self.find("template", &self.declared.templates, field)
+    /// The `[link]` section of the certificate that starts at `header`, if it has one.
+    pub fn link(&self, header: Field) -> Option<&'a LinkSection> {
+        let declared = self.declared.links.get(header.key)?;
+        self.depend_on(declared.location.file, header, || {
+            "its linked paths are declared in".into()
+        });
+        declared.value.as_deref()
     }
 
-    pub fn depend(&self, on: FileId, field: Field, words: impl FnOnce() -> String) {
-        if on != MAIN && on != self.file {
-            self.dependencies.borrow_mut().push(Dependency {
-                on,
-                at: field.blamed_at(),
-                words: words(),
-            });
+    /// Notes that `field` needs `file`. The main file is never set aside, so it needs no note.
+    pub fn depend_on(&self, file: FileId, field: Field, reason: impl FnOnce() -> String) {
+        if file == MAIN || file == self.file {
+            return;
         }
+
+        self.dependencies.borrow_mut().push(Dependency {
+            on: file,
+            offset: field.blamed_offset(),
+            reason: reason(),
+        });
     }
 
     pub fn into_dependencies(self) -> Vec<Dependency> {
         self.dependencies.into_inner()
     }
 
-    fn find<T>(&self, kind: &str, table: &'a Table<T>, field: Field) -> Option<&'a Declared<T>> {
+    /// The section that `field` names. It is a mistake if there is none.
+    fn find<T>(
+        &self,
+        kind: SectionKind,
+        sections: &'a Sections<T>,
+        field: Field,
+    ) -> Option<&'a Declared<T>> {
         let name = field.text()?;
-        if let Some(declared) = table.get(&*name) {
-            self.depend(declared.place.file, field, || {
-                format!("[{kind}.{name}] is declared in")
-            });
+        if let Some(declared) = self.look_up(kind, sections, &name, field) {
             return Some(declared);
         }
+
+        let quoted = quote(&name);
         if let Some(file) = self.declared.unreadable {
-            self.depend(file, field, || {
-                format!(
-                    "{kind} {} is unknown, unless it is declared in",
-                    quote(&name)
-                )
+            self.depend_on(file, field, || {
+                format!("{kind} {quoted} is unknown, unless it is declared in")
             });
             return None;
         }
-        let known = || table.keys().map(String::as_str);
-        let fix = if kind == "issuer" && well_known::by_name(&name).is_some() {
-            format!(
-                "read the CA's terms of service, then add [issuer.{name}] with accept_terms = true"
-            )
-        } else if let Some(meant) = suggest::closest(&name, known()) {
-            format!("did you mean `{meant}`?")
-        } else {
-            let others = known().take(10).collect::<Vec<_>>().join(", ");
-            let others = if others.is_empty() {
-                others
-            } else {
-                format!(", or use one of: {others}")
-            };
-            format!(
-                "declare it in a section {}{others}",
-                quote(&header(kind, &name))
-            )
+
+        let message = match kind {
+            SectionKind::Dns => format!("unknown dns section {quoted}"),
+            _ => format!("unknown {kind} {quoted}"),
         };
-        let noun = if kind == "dns" { "dns section" } else { kind };
-        field.report_unknown_section(&name, format!("unknown {noun} {}", quote(&name)), fix);
+        field.report_unknown_section(&name, message, fix_for_unknown(kind, sections, &name));
         None
+    }
+
+    fn look_up<T>(
+        &self,
+        kind: SectionKind,
+        sections: &'a Sections<T>,
+        name: &str,
+        field: Field,
+    ) -> Option<&'a Declared<T>> {
+        let declared = sections.get(name)?;
+        self.depend_on(declared.location.file, field, || {
+            format!("[{kind}.{name}] is declared in")
+        });
+        Some(declared)
     }
 }
 
-/// A section's header, as it must be written.
-pub fn header(kind: &str, name: &str) -> String {
-    match name
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
-    {
-        true => format!("[{kind}.{name}]"),
-        false => format!("[{kind}.{name:?}]"),
+fn fix_for_unknown<T>(kind: SectionKind, sections: &Sections<T>, name: &str) -> String {
+    if kind == SectionKind::Issuer && well_known::by_name(name).is_some() {
+        return format!(
+            "read the CA's terms of service, then add [issuer.{name}] with accept_terms = true"
+        );
     }
+
+    let known = sections.keys().map(String::as_str);
+    if let Some(meant) = suggest::closest(name, known.clone()) {
+        return suggest::did_you_mean(meant);
+    }
+
+    let declare = format!("declare it in a section {}", quote(&kind.header(name)));
+    if sections.is_empty() {
+        return declare;
+    }
+    let some: Vec<_> = known.take(10).collect();
+    format!("{declare}, or use one of: {}", some.join(", "))
 }

@@ -1,22 +1,39 @@
-//! New files beside the main config: checked together before any is written, and never written over another.
+//! New files beside the main config, as `add` and `import` make them: checked together before any
+//! is written, and never written over another.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::{iter, process};
 
-use crate::config;
-use crate::config::{Config, Diagnostic, Rejected};
-use crate::os::file;
-use crate::os::file::{Access, At, FileError};
+use super::{Config, Diagnostic, Loader, Rejected, conf_d, paths};
+use crate::os::file::{self, Access, At, FileError};
+use crate::os::users;
 
 const FIRST_MAIN_FILE: &str =
     "# certkeeper's main config. The *.toml files in conf.d/ beside it are read too.\n";
 
+/// Leaves room for suffixes within the longest name that a section may have.
+const MAX_NAME_LENGTH: usize = 180;
+
 /// The config that files are added to. On a fresh host it has no main file yet.
 pub struct Base {
     pub config: Config,
-    is_new: bool,
+    lacks_main_file: bool,
+}
+
+/// The config as it would be with some new files.
+pub struct Trial {
+    pub config: Config,
+    /// The mistakes that it does not have now, in any file.
+    pub problems: Vec<Diagnostic>,
+}
+
+/// Files in the order in which they are to be written: each after those that it refers to.
+#[derive(Clone, Default)]
+pub struct Draft {
+    pub files: Vec<NewFile>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -28,33 +45,23 @@ pub struct NewFile {
     pub owner: String,
 }
 
-/// Files in the order in which they are to be written: each after those that it refers to.
-#[derive(Clone, Default)]
-pub struct Draft {
-    pub files: Vec<NewFile>,
-}
-
-/// The config as it would be with a draft.
-pub struct Trial {
-    pub config: Config,
-    /// The mistakes that it does not have now, in any file.
-    pub problems: Vec<Diagnostic>,
-}
-
 impl Base {
     pub fn load(main: &Path) -> Result<Self, Rejected> {
-        let is_new =
-            fs::symlink_metadata(main).is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        let overlay = Vec::from_iter(is_new.then(|| (main.to_owned(), String::new())));
+        let lacks_main_file = paths::is_missing(main);
+        let mut loader = Loader::new(main);
+        if lacks_main_file {
+            loader = loader.with_file(main, Vec::new());
+        }
+
         Ok(Self {
-            config: config::load_with(main, &overlay)?,
-            is_new,
+            config: loader.load()?,
+            lacks_main_file,
         })
     }
 
     /// `conf.d/STEM.toml`.
     pub fn file_for(&self, stem: &str) -> PathBuf {
-        config::conf_d(&self.config.path).join(format!("{stem}.toml"))
+        conf_d(&self.config.path).join(format!("{stem}.toml"))
     }
 
     /// A path in the main file's folder.
@@ -64,53 +71,57 @@ impl Base {
 
     /// The main file, if it has yet to be written.
     pub fn missing_main_file(&self) -> Option<NewFile> {
-        self.is_new.then(|| {
-            NewFile::config(
-                self.config.path.clone(),
-                FIRST_MAIN_FILE.into(),
-                "config".into(),
-            )
-        })
+        if !self.lacks_main_file {
+            return None;
+        }
+
+        let path = self.config.path.clone();
+        Some(NewFile::config(
+            path,
+            FIRST_MAIN_FILE.into(),
+            "config".into(),
+        ))
     }
 
     pub fn try_with<'a>(&self, files: impl IntoIterator<Item = &'a NewFile>) -> Trial {
-        let folder = config::conf_d(&self.config.path);
-        let overlay = |file: &NewFile| {
-            (
-                file.path.clone(),
-                String::from_utf8_lossy(&file.bytes).into_owned(),
-            )
-        };
-        let mut files: Vec<_> = files
-            .into_iter()
-            .filter(|file| file.path.starts_with(&folder))
-            .map(overlay)
-            .collect();
-        files.extend(self.missing_main_file().as_ref().map(overlay));
-        let config = match config::load_with(&self.config.path, &files) {
-            Ok(config) => config,
-            Err(rejected) => {
-                return Trial {
-                    config: self.config.clone(),
-                    problems: rejected.problems,
-                };
+        let folder = conf_d(&self.config.path);
+        let mut loader = Loader::new(&self.config.path);
+        for file in files {
+            // The others are secrets and scripts.
+            if file.path.starts_with(&folder) {
+                loader = loader.with_file(&file.path, file.bytes.clone());
             }
-        };
-        // By place, since a message may list the very sections that the draft adds to.
-        let is_old = |problem: &Diagnostic| {
-            problems(&self.config).any(|old| old.file == problem.file && old.line == problem.line)
-        };
-        let problems = problems(&config)
-            .filter(|problem| !is_old(problem))
-            .cloned()
-            .collect();
-        Trial { config, problems }
+        }
+        if let Some(main) = self.missing_main_file() {
+            loader = loader.with_file(&main.path, main.bytes);
+        }
+
+        match loader.load() {
+            Ok(config) => {
+                let new = problems_of(&config).filter(|problem| !self.has_already(problem));
+                let problems = new.cloned().collect();
+                Trial { config, problems }
+            }
+            Err(rejected) => Trial {
+                config: self.config.clone(),
+                problems: rejected.problems,
+            },
+        }
     }
 
-    /// Who needs to read the private files, where root writes them for a daemon that is not root.
+    /// Compares by line, since a message may list the very sections that new files add to.
+    fn has_already(&self, problem: &Diagnostic) -> bool {
+        problems_of(&self.config).any(|old| old.file == problem.file && old.line == problem.line)
+    }
+
+    /// Who must own the private files, where root writes them for a daemon that is not root.
     fn daemon_user(&self) -> Option<u32> {
+        if !users::is_root() {
+            return None;
+        }
+
         let owner = fs::metadata(&self.config.state_dir).ok()?.uid();
-        (nix::unistd::geteuid().is_root() && owner != 0).then_some(owner)
+        if owner == 0 { None } else { Some(owner) }
     }
 }
 
@@ -122,29 +133,27 @@ impl Draft {
 
     /// Whether these bytes are at this path already, or will be.
     pub fn has(&self, path: &Path, bytes: &[u8]) -> bool {
-        self.files
-            .iter()
-            .any(|file| file.path == path && file.bytes == bytes)
-            || holds(path, bytes)
+        let is_same = |file: &NewFile| file.path == path && file.bytes == bytes;
+        self.files.iter().any(is_same) || file_holds(path, bytes)
     }
 
-    /// Adds a secret or a script, and returns its path: the one wished for, or that with a number if it is taken.
+    /// Adds a secret or a script. Returns its path, which gets a number if it is taken.
     pub fn place(&mut self, mut file: NewFile) -> PathBuf {
-        let wish = file.path.clone();
-        for number in 2_u64.. {
-            if self.has(&file.path, &file.bytes) {
-                break;
-            }
+        let preferred = file.path.clone();
+        let mut number = 1_u64;
+
+        while !self.has(&file.path, &file.bytes) {
             if self.is_free(&file.path) {
                 self.files.push(file.clone());
                 break;
             }
-            file.path = wish.with_added_extension(number.to_string());
+            number += 1;
+            file.path = preferred.with_added_extension(number.to_string());
         }
         file.path
     }
 
-    /// What `certkeeper files` is to list.
+    /// Each path with its owner, as `certkeeper files` is to list them.
     pub fn owners(&self) -> Vec<(PathBuf, String)> {
         self.files
             .iter()
@@ -154,16 +163,16 @@ impl Draft {
 
     /// Writes all the files, or takes back those that it wrote.
     pub fn write(&self, base: &Base) -> Result<(), FileError> {
-        let mut written = Vec::new();
+        let mut created = Vec::new();
         for new in &self.files {
             match new.write(base) {
-                Ok(true) => written.push(&new.path),
+                Ok(true) => created.push(&new.path),
                 Ok(false) => {}
                 Err(error) => {
-                    written
-                        .iter()
-                        .rev()
-                        .for_each(|path| drop(file::remove(path)));
+                    for path in created.into_iter().rev() {
+                        // The first error is the one to report.
+                        let _ = file::remove(path);
+                    }
                     return Err(error);
                 }
             }
@@ -183,41 +192,41 @@ impl NewFile {
         }
     }
 
-    /// Says whether it had to. The same bytes may be there from a second command that runs at the same time.
+    /// Returns whether it created the file. The same bytes may be there already, from a second
+    /// command that runs at the same time.
     pub fn write(&self, base: &Base) -> Result<bool, FileError> {
         file::create_folder(self.path.parent().unwrap_or(Path::new("/")), 0o755)?;
-        let reader = base.daemon_user().filter(|_| self.mode & 0o004 == 0);
+
         let temporary =
-            file::temporary_beside(&self.path).with_added_extension(std::process::id().to_string());
-        let written = file::create(
-            &temporary,
-            &self.bytes,
-            Access {
-                mode: self.mode,
-                group: None,
-            },
-        )
-        .and_then(|file| {
-            fchown(&file, reader, None)
-                .and_then(|()| file.sync_all())
-                .at("write", &self.path)
-        })
-        .and_then(|()| self.put_in_place(&temporary));
+            file::temporary_beside(&self.path).with_added_extension(process::id().to_string());
+        let written = self.write_through(&temporary, base);
         let _ = fs::remove_file(&temporary);
-        match written {
-            Err(error)
-                if error.kind() == ErrorKind::AlreadyExists && holds(&self.path, &self.bytes) =>
-            {
-                Ok(false)
-            }
-            written => written
-                .and_then(|()| file::sync_parent(&self.path))
-                .map(|()| true),
+
+        if let Err(error) = &written
+            && error.kind() == ErrorKind::AlreadyExists
+            && file_holds(&self.path, &self.bytes)
+        {
+            return Ok(false);
         }
+        written?;
+
+        file::sync_parent(&self.path)?;
+        Ok(true)
     }
 
-    /// Unlike a rename, a hard link replaces nothing. Some file systems have none.
-    fn put_in_place(&self, temporary: &Path) -> Result<(), FileError> {
+    fn write_through(&self, temporary: &Path, base: &Base) -> Result<(), FileError> {
+        let access = Access {
+            mode: self.mode,
+            group: None,
+        };
+        let file = file::create(temporary, &self.bytes, access)?;
+
+        let is_private = self.mode & 0o004 == 0;
+        let owner = if is_private { base.daemon_user() } else { None };
+        fchown(&file, owner, None).at("write", &self.path)?;
+        file.sync_all().at("write", &self.path)?;
+
+        // Unlike a rename, a hard link replaces nothing. But some file systems have none.
         match fs::hard_link(temporary, &self.path) {
             Err(_) if fs::symlink_metadata(&self.path).is_err() => {
                 file::rename(temporary, &self.path)
@@ -229,36 +238,28 @@ impl NewFile {
 
 /// `name`, `name-2`, `name-3` and so on.
 pub fn numbered(name: &str) -> impl Iterator<Item = String> {
-    (1_u64..).map(move |number| {
-        if number == 1 {
-            name.into()
-        } else {
-            format!("{name}-{number}")
-        }
-    })
+    let further = (2_u64..).map(move |number| format!("{name}-{number}"));
+    iter::once(name.to_owned()).chain(further)
 }
 
-/// Foreign text as a section's name. The length leaves room for suffixes.
+/// Foreign text as a section's name.
 pub fn section_name(text: &str) -> String {
-    let allowed = |c: char| {
-        if c.is_ascii_alphanumeric() || matches!(c, '.' | '-') {
-            c
-        } else {
-            '_'
-        }
-    };
-    let name: String = text.chars().map(allowed).take(180).collect();
+    let mut name = text.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !".-".contains(c),
+        "_",
+    );
+    name.truncate(MAX_NAME_LENGTH);
+
     if name.is_empty() || name.starts_with(['.', '-']) {
-        format!("_{name}")
-    } else {
-        name
+        name.insert(0, '_');
     }
+    name
 }
 
-fn problems(config: &Config) -> impl Iterator<Item = &Diagnostic> {
+fn problems_of(config: &Config) -> impl Iterator<Item = &Diagnostic> {
     config.set_aside.iter().flat_map(|file| &file.problems)
 }
 
-fn holds(path: &Path, bytes: &[u8]) -> bool {
+fn file_holds(path: &Path, bytes: &[u8]) -> bool {
     file::read(path, bytes.len() as u64).is_ok_and(|found| found == bytes)
 }

@@ -1,17 +1,19 @@
 //! The operator's TOML, read into types that are valid by construction.
 //!
-//! `load` finds the files, `syntax` turns each into a `tree`, the modules under `sections` read the trees, and
-//! `assemble` decides which files stand. Nothing is read but config files: no secret, no user database, no network.
+//! `load` finds the files, `syntax` turns each into a `tree`, the modules under `sections` read the
+//! trees into `types`, and `assemble` decides which files are good. Loading needs no secret, no
+//! user database and no network, so `check` can run on any host.
 
 mod assemble;
 mod declarations;
+mod diagnostic;
 pub mod dns_catalog;
 pub mod draft;
 mod field;
 pub mod limits;
 mod load;
 mod paths;
-mod problem;
+mod redact;
 mod section;
 mod sections;
 pub mod shell_variables;
@@ -24,12 +26,14 @@ mod to_do;
 pub mod toml_text;
 mod tree;
 mod types;
+mod values;
 pub mod well_known;
 
-pub use load::{
-    Loader, guard_folder, is_same as is_same_file, load, load_candidate, load_with, parse,
-};
-pub use paths::{conf_d, default_state_dir, is_config_file, own_webroot};
-pub use problem::{Rejected, looks_secret};
+pub use diagnostic::{Diagnostic, Rejected};
+#[cfg(any(test, fuzzing))]
+pub use load::parse;
+pub use load::{Loader, guard_folder, load, load_candidate};
+pub use paths::{conf_d, default_state_dir, is_config_file, is_same_file, own_webroot};
+pub use redact::looks_secret;
 pub use to_do::ToDo;
 pub use types::*;

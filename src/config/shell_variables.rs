@@ -1,4 +1,5 @@
-//! Files of `NAME='value'` lines. acme.sh runs its own as shell; here nothing in them is expanded or run.
+//! Files of `NAME='value'` lines. acme.sh runs its own as shell; here nothing in them is expanded
+//! or run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,12 +14,33 @@ pub struct Variables {
 }
 
 impl Variables {
+    /// Lines that assign nothing are skipped.
+    pub fn parse(text: &str) -> Self {
+        let mut variables = Self::default();
+        for line in text.lines().map(str::trim) {
+            let after_export = line.strip_prefix("export ");
+            let Some((name, value)) = after_export.unwrap_or(line).split_once('=') else {
+                continue;
+            };
+            let name = name.trim();
+            if !is_variable_name(name) {
+                continue;
+            }
+
+            let value = unquote(value.trim());
+            let value = decode_base64(value).unwrap_or_else(|| value.into());
+            variables.values.insert(name.into(), value);
+            if after_export.is_some() {
+                variables.exported.insert(name.into());
+            }
+        }
+        variables
+    }
+
     /// An empty value counts as none.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.values
-            .get(name)
-            .map(String::as_str)
-            .filter(|value| !value.is_empty())
+        let value = self.values.get(name).map(String::as_str);
+        value.filter(|value| !value.is_empty())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -30,43 +52,29 @@ impl Variables {
     pub fn exported(&self) -> impl Iterator<Item = &str> {
         self.exported.iter().map(String::as_str)
     }
+}
 
-    pub fn parse(text: &str) -> Self {
-        let assignment = |line: &str| {
-            let (name, value) = line
-                .strip_prefix("export ")
-                .unwrap_or(line)
-                .split_once('=')?;
-            let (name, value) = (name.trim(), unquote(value.trim()));
-            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            is_name.then(|| {
-                (
-                    name.to_owned(),
-                    decode(value).unwrap_or_else(|| value.into()),
-                )
-            })
-        };
-        let lines = || text.lines().map(str::trim);
-        let exported = lines()
-            .filter(|line| line.starts_with("export "))
-            .filter_map(assignment);
-        Self {
-            values: lines().filter_map(assignment).collect(),
-            exported: exported.map(|(name, _)| name).collect(),
+pub(super) fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Not the shell's rule: acme.sh puts quotes round a value without escaping those inside it.
+fn unquote(value: &str) -> &str {
+    for quote in ['\'', '"'] {
+        if let Some(rest) = value.strip_prefix(quote)
+            && let Some((quoted, _)) = rest.rsplit_once(quote)
+        {
+            return quoted;
         }
     }
+
+    let before_comment = value.split(" #").next().unwrap_or_default();
+    before_comment.trim_end()
 }
 
-/// acme.sh puts quotes round a value without escaping those inside it, so this is not the shell's rule.
-fn unquote(value: &str) -> &str {
-    let quoted = |quote| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0);
-    quoted('\'')
-        .or_else(|| quoted('"'))
-        .unwrap_or_else(|| value.split(" #").next().unwrap_or_default().trim_end())
-}
-
-fn decode(value: &str) -> Option<String> {
+/// acme.sh saves a value that may have several lines between these two marks.
+fn decode_base64(value: &str) -> Option<String> {
     let encoded = value
         .strip_prefix("__ACME_BASE64__START_")?
         .strip_suffix("__ACME_BASE64__END_")?;
@@ -80,20 +88,21 @@ mod tests {
     #[test]
     fn values_are_taken_as_they_are_written() {
         let variables = Variables::parse(
-            "A='$(id) it's'\r\nexport B=\"x y\"\n#C='no'\nD=bare # why\nE=''\n\
-             F='__ACME_BASE64__START_YQpi__ACME_BASE64__END_'\ntouch /tmp/x\n",
+            "A='$(id) it's'\r\n\
+             export B=\"x y\"\n\
+             #C='no'\n\
+             D=bare # why\n\
+             E=''\n\
+             F='__ACME_BASE64__START_YQpi__ACME_BASE64__END_'\n\
+             touch /tmp/x\n",
         );
-        let values = ["A", "B", "C", "D", "E", "F"].map(|name| variables.get(name));
-        assert_eq!(
-            values,
-            [
-                Some("$(id) it's"),
-                Some("x y"),
-                None,
-                Some("bare"),
-                None,
-                Some("a\nb")
-            ]
-        );
+
+        assert_eq!(variables.get("A"), Some("$(id) it's"));
+        assert_eq!(variables.get("B"), Some("x y"));
+        assert_eq!(variables.get("C"), None);
+        assert_eq!(variables.get("D"), Some("bare"));
+        assert_eq!(variables.get("E"), None);
+        assert_eq!(variables.get("F"), Some("a\nb"));
+        assert_eq!(Vec::from_iter(variables.exported()), ["B"]);
     }
 }

@@ -1,12 +1,14 @@
 //! What an import left for the operator to do, as comments at the head of a certificate's file.
 //!
-//! They count only while the file's settings are as the import wrote them: an edit is taken as the answer.
+//! They count only while the file's settings are as the import wrote them: an edit is taken as the
+//! answer. A last comment, the seal, holds a digest of those settings.
 
 use crate::model::Fingerprint;
 use crate::model::text::one_line;
 
-const FOR_RENEWAL: &str = "# To do: ";
-const FOR_DELIVERY: &str = "# To do before --link: ";
+const RENEWAL_PREFIX: &str = "# To do: ";
+const DELIVERY_PREFIX: &str = "# To do before --link: ";
+const MAX_ITEM_LENGTH: usize = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ToDo {
@@ -18,77 +20,75 @@ pub struct ToDo {
 
 impl ToDo {
     pub(super) fn read(text: &str) -> Self {
-        let head = || text.lines().take_while(|line| line.starts_with('#'));
-        let items = |mark| {
-            head()
-                .filter_map(|line| line.strip_prefix(mark))
-                .map(|item| one_line(item, 2000))
-                .collect()
-        };
-        let is_unedited = |_: &Self| {
-            let seal = seal(text);
-            head().any(|line| line == seal)
-        };
-        let found = Self {
-            renewal: items(FOR_RENEWAL),
-            delivery: items(FOR_DELIVERY),
-        };
-        Some(found)
-            .filter(|found| *found != Self::default())
-            .filter(is_unedited)
-            .unwrap_or_default()
+        let head = text.lines().take_while(|line| line.starts_with('#'));
+
+        let mut to_do = Self::default();
+        for line in head.clone() {
+            if let Some(item) = line.strip_prefix(RENEWAL_PREFIX) {
+                to_do.renewal.push(one_line(item, MAX_ITEM_LENGTH));
+            } else if let Some(item) = line.strip_prefix(DELIVERY_PREFIX) {
+                to_do.delivery.push(one_line(item, MAX_ITEM_LENGTH));
+            }
+        }
+        // Most files have none, and are spared the digest.
+        if to_do == Self::default() {
+            return to_do;
+        }
+
+        let seal = seal(text);
+        let is_unedited = head.into_iter().any(|line| line == seal);
+        if is_unedited { to_do } else { Self::default() }
     }
 
     /// The comment lines to put above `settings`.
     pub fn comments(&self, settings: &str) -> String {
-        let items = [(FOR_RENEWAL, &self.renewal), (FOR_DELIVERY, &self.delivery)].into_iter();
-        let lines = items.flat_map(|(mark, items)| {
-            items
-                .iter()
-                .map(move |it| format!("{mark}{}\n", one_line(it, 2000)))
-        });
-        let lines: String = lines.collect();
-        if lines.is_empty() {
-            lines
-        } else {
-            format!("{lines}{}\n", seal(settings))
+        if *self == Self::default() {
+            return String::new();
         }
+
+        let line = |prefix, item| format!("{prefix}{}\n", one_line(item, MAX_ITEM_LENGTH));
+        let mut comments = String::new();
+        for item in &self.renewal {
+            comments += &line(RENEWAL_PREFIX, item);
+        }
+        for item in &self.delivery {
+            comments += &line(DELIVERY_PREFIX, item);
+        }
+        format!("{comments}{}\n", seal(settings))
     }
 }
 
 fn seal(text: &str) -> String {
     let settings: String = text.lines().filter(|line| !line.starts_with('#')).collect();
     let digest = Fingerprint::of(settings).to_string();
-    format!(
-        "# Editing a setting below, or deleting this line, marks that as done. ({})",
-        digest.get(..8).unwrap_or("")
-    )
+    format!("# Editing a setting below, or deleting this line, marks that as done. ({digest:.8})")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const SETTINGS: &str = "[certificate.web]\nnames = ['a.test']\n";
+
     #[test]
     fn items_are_open_until_a_setting_is_edited() {
-        let settings = "[certificate.web]\nnames = ['a.test']\n";
         let open = ToDo {
             renewal: vec!["set `dns`".into()],
             delivery: vec!["add a hook".into()],
         };
-        let text = format!("# Imported\n{}\n{settings}", open.comments(settings));
-        assert_eq!(ToDo::read(&text), open);
-        assert_eq!(
-            ToDo::read(&format!("{text}# a remark\n").replace('\n', "\r\n")),
-            open
-        );
-        assert_eq!(
-            ToDo::read(&format!("{text}dns = 'zone'\n")),
-            ToDo::default()
-        );
-        assert_eq!(
-            ToDo::read(&format!("{FOR_RENEWAL}my own reminder\n{settings}")),
-            ToDo::default()
-        );
+        let imported = format!("# Imported\n{}\n{SETTINGS}", open.comments(SETTINGS));
+        assert_eq!(ToDo::read(&imported), open);
+
+        let remarked = format!("{imported}# a remark\n").replace('\n', "\r\n");
+        assert_eq!(ToDo::read(&remarked), open);
+
+        let edited = format!("{imported}dns = 'zone'\n");
+        assert_eq!(ToDo::read(&edited), ToDo::default());
+    }
+
+    #[test]
+    fn the_operators_own_reminder_is_no_item() {
+        let text = format!("{RENEWAL_PREFIX}my own reminder\n{SETTINGS}");
+        assert_eq!(ToDo::read(&text), ToDo::default());
     }
 }

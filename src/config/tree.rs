@@ -1,13 +1,18 @@
-//! A parsed file, in a fraction of the memory that the parser's own tables take.
-//! Certificates wait in this form until every file has declared what they may refer to.
+//! A parsed file, in a fraction of the memory that the parser's own tables take. Certificates wait
+//! in this form until every file has declared what they may refer to.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-pub struct Entry {
+pub struct TableEntry {
     pub key: Box<str>,
-    /// The key's offset in the file.
-    pub at: usize,
+    /// Where the key starts in the file.
+    pub offset: usize,
+    pub value: Value,
+}
+
+pub struct ListItem {
+    pub offset: usize,
     pub value: Value,
 }
 
@@ -19,28 +24,29 @@ pub enum Value {
         radix: u32,
     },
     Bool(bool),
-    /// With each item's offset.
-    List(Vec<(usize, Value)>),
+    List(Vec<ListItem>),
     /// In the order of the file.
-    Table(Vec<Entry>),
+    Table(Vec<TableEntry>),
     /// A type that no key takes, in words.
     Other(&'static str),
 }
 
-pub fn entries(table: DeTable<'_>) -> Vec<Entry> {
+pub fn entries(table: DeTable<'_>) -> Vec<TableEntry> {
     let mut entries = Vec::with_capacity(table.len());
     for (key, value) in table {
-        entries.push(Entry {
-            at: key.span().start,
+        entries.push(TableEntry {
+            offset: key.span().start,
             key: key.into_inner().into(),
             value: Value::from(value),
         });
     }
-    entries.sort_by_key(|entry| entry.at);
+
+    entries.sort_by_key(|entry| entry.offset);
     entries
 }
 
 impl Value {
+    /// Its type, in words.
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Text(_) => "a string",
@@ -52,8 +58,16 @@ impl Value {
         }
     }
 
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Text(_))
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self, Self::Table(_))
+    }
+
     /// Empty unless it is a table.
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[TableEntry] {
         match self {
             Self::Table(entries) => entries,
             _ => &[],
@@ -65,21 +79,20 @@ impl From<Spanned<DeValue<'_>>> for Value {
     fn from(value: Spanned<DeValue<'_>>) -> Self {
         match value.into_inner() {
             DeValue::String(text) => Self::Text(text.into()),
-            DeValue::Integer(integer) => {
-                let radix = integer.radix();
-                Self::Integer {
-                    number: i64::from_str_radix(integer.as_str(), radix).ok(),
-                    radix,
-                }
-            }
+            DeValue::Integer(integer) => Self::Integer {
+                number: i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
+                radix: integer.radix(),
+            },
             DeValue::Boolean(value) => Self::Bool(value),
             DeValue::Array(items) => {
+                // Collecting could keep the parser's larger allocation.
                 let mut list = Vec::with_capacity(items.len());
-                list.extend(
-                    items
-                        .into_iter()
-                        .map(|item| (item.span().start, item.into())),
-                );
+                for item in items {
+                    list.push(ListItem {
+                        offset: item.span().start,
+                        value: item.into(),
+                    });
+                }
                 Self::List(list)
             }
             DeValue::Table(table) => Self::Table(entries(table)),

@@ -11,7 +11,10 @@ pub struct WellKnown {
     pub caa_identities: &'static [&'static str],
     pub concurrency: usize,
     pub requests_per_second: u32,
-    /// The profiles whose limits are checked offline, the CA's default first. Others are left to the CA.
+    /// Whether it refuses a name beside the wildcard that covers it.
+    pub refuses_covered_names: bool,
+    /// The profiles whose limits are checked offline, the CA's default first. Others are left to
+    /// the CA.
     pub profiles: &'static [Profile],
 }
 
@@ -44,6 +47,7 @@ pub const ISSUERS: &[WellKnown] = &[
         // A cautious pace, since it publishes no limit.
         concurrency: 4,
         requests_per_second: 4,
+        refuses_covered_names: false,
         profiles: &[],
     },
     WellKnown {
@@ -55,37 +59,10 @@ pub const ISSUERS: &[WellKnown] = &[
         // A cautious pace, since all hosts of a project share its quotas.
         concurrency: 4,
         requests_per_second: 1,
+        refuses_covered_names: false,
         profiles: &[],
     },
 ];
-
-pub fn by_name(name: &str) -> Option<&'static WellKnown> {
-    ISSUERS.iter().find(|issuer| issuer.name == name)
-}
-
-/// A CA's limits hold whatever the operator calls it.
-pub fn by_directory(directory: &str) -> Option<&'static WellKnown> {
-    ISSUERS.iter().find(|issuer| issuer.directory == directory)
-}
-
-/// Whether an issuer with this name and directory is the test CA of a well-known one.
-pub fn is_staging(name: &str, directory: &str) -> bool {
-    let is_staging = |directory| {
-        ISSUERS
-            .iter()
-            .any(|issuer| issuer.staging == Some(directory))
-    };
-    is_staging(directory) || by_name(name).is_some_and(|known| is_staging(known.directory))
-}
-
-impl WellKnown {
-    /// `None` asks for the CA's default.
-    pub fn profile(&self, name: Option<&str>) -> Option<&'static Profile> {
-        self.profiles
-            .iter()
-            .find(|profile| name.is_none_or(|name| profile.name == name))
-    }
-}
 
 const LETS_ENCRYPT_STAGING: &str = "https://acme-staging-v02.api.letsencrypt.org/directory";
 
@@ -95,9 +72,10 @@ const LETS_ENCRYPT: WellKnown = WellKnown {
     staging: Some(LETS_ENCRYPT_STAGING),
     needs_eab: false,
     caa_identities: &["letsencrypt.org"],
-    // Half of its tightest limit on an order's path: 20 new-nonce requests a second from one address.
+    // Half of its tightest limit on an order's path: 20 new nonces a second for one address.
     concurrency: 8,
     requests_per_second: 10,
+    refuses_covered_names: true,
     // https://letsencrypt.org/docs/profiles/
     profiles: &[
         Profile {
@@ -117,3 +95,34 @@ const LETS_ENCRYPT: WellKnown = WellKnown {
         },
     ],
 };
+
+pub fn by_name(name: &str) -> Option<&'static WellKnown> {
+    ISSUERS.iter().find(|issuer| issuer.name == name)
+}
+
+/// A CA's limits hold whatever the operator calls it.
+pub fn by_directory(directory: &str) -> Option<&'static WellKnown> {
+    ISSUERS.iter().find(|issuer| issuer.directory == directory)
+}
+
+/// Whether an issuer with this name and directory is the test CA of a well-known one.
+pub fn is_staging(name: &str, directory: &str) -> bool {
+    is_staging_directory(directory)
+        || by_name(name).is_some_and(|known| is_staging_directory(known.directory))
+}
+
+fn is_staging_directory(directory: &str) -> bool {
+    ISSUERS
+        .iter()
+        .any(|issuer| issuer.staging == Some(directory))
+}
+
+impl WellKnown {
+    /// `None` asks for the CA's default.
+    pub fn profile(&self, name: Option<&str>) -> Option<&'static Profile> {
+        match name {
+            Some(name) => self.profiles.iter().find(|profile| profile.name == name),
+            None => self.profiles.first(),
+        }
+    }
+}

@@ -1,4 +1,5 @@
-//! A `[dns.*]` section. A published record keeps a copy, so it can be withdrawn after the section is gone.
+//! A `[dns.*]` section. A published record keeps a copy, so that it can be withdrawn after the
+//! section is gone.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,12 +16,13 @@ pub struct DnsSettings {
     pub provider: DnsProvider,
     /// Empty means the system's.
     pub resolvers: Vec<SocketAddr>,
-    /// Zero skips the check.
+    /// How long to wait until the record is seen. Zero skips the check.
     pub propagation_timeout: Duration,
     pub propagation_delay: Duration,
     /// Lower-case ASCII with no trailing dot. `None` finds it by its SOA.
     pub zone: Option<String>,
     pub follow_cname: bool,
+    /// Whether names are validated one at a time.
     pub sequential: bool,
     /// Seconds. `None` takes the least that the provider accepts.
     pub ttl: Option<u32>,
@@ -45,6 +47,7 @@ pub enum DnsProvider {
     },
 }
 
+/// A key that signs DNS updates (RFC 8945).
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tsig {
     pub name: String,

@@ -9,6 +9,13 @@ use std::sync::Arc;
 use idna::uts46::{AsciiDenyList, DnsLength, Hyphens, Uts46};
 use serde::{Deserialize, Serialize};
 
+use super::Problem;
+use super::text::one_line;
+
+/// The limits of DNS, for a name that is written with dots (RFC 1035, section 2.3.4).
+const MAX_DNS_NAME_LENGTH: usize = 253;
+const MAX_LABEL_LENGTH: usize = 63;
+
 /// Why a name was refused, and how to mend it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}; {fix}")]
@@ -17,7 +24,14 @@ pub struct NameError {
     pub fix: String,
 }
 
-/// The operator's name for a certificate. It is safe as one path component, a metric label and an argument.
+impl From<NameError> for Problem {
+    fn from(error: NameError) -> Self {
+        Self::new(error.reason).with_fix(error.fix)
+    }
+}
+
+/// The operator's name for a certificate. It is safe as one path component, as a metric's label and
+/// as an argument.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct CertificateName(Arc<str>);
@@ -35,23 +49,21 @@ impl FromStr for CertificateName {
     type Err = NameError;
 
     fn from_str(name: &str) -> Result<Self, NameError> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
         let fix = "use ASCII letters, digits, `.`, `-` and `_`, as in `web` or `example.org`";
+
         if name.is_empty() || name.len() > Self::MAX_LENGTH {
-            return refuse(
-                format!("a name needs 1 to {} characters", Self::MAX_LENGTH),
-                fix,
-            );
+            let reason = format!("a name needs 1 to {} characters", Self::MAX_LENGTH);
+            return refuse(reason, fix);
         }
-        if let Some(c) = name.chars().find(|c| !allowed(*c)) {
-            return refuse(
-                format!("a name cannot contain {c:?}, since it becomes a folder's name"),
-                fix,
-            );
+        if let Some(c) = name.chars().find(|c| !is_allowed(*c)) {
+            let reason = format!("a name cannot contain {c:?}, since it becomes a folder's name");
+            return refuse(reason, fix);
         }
         if name.starts_with(['.', '-']) {
             return refuse("a name cannot start with `.` or `-`", fix);
         }
+
         Ok(Self(name.into()))
     }
 }
@@ -76,6 +88,27 @@ impl fmt::Display for CertificateName {
     }
 }
 
+/// A certificate's issuances, counted from 1. Revision 0 is the placeholder, or nothing.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub struct Revision(pub u64);
+
+impl Revision {
+    pub const PLACEHOLDER: Self = Self(0);
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// What a certificate is valid for, in its one normal spelling.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -88,6 +121,10 @@ pub enum Identifier {
 impl Identifier {
     pub fn is_wildcard(&self) -> bool {
         matches!(self, Self::Dns(name) if name.starts_with("*."))
+    }
+
+    pub fn is_address(&self) -> bool {
+        matches!(self, Self::Ip(_))
     }
 
     /// The name without its `*.`: what a CA validates, and counts failures against.
@@ -103,66 +140,10 @@ impl FromStr for Identifier {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        if is_plain(text) {
-            Ok(Self::Dns(text.into()))
-        } else {
-            Self::normalise(text)
+        if is_plainly_normal(text) {
+            return Ok(Self::Dns(text.into()));
         }
-    }
-}
-
-impl Identifier {
-    fn normalise(text: &str) -> Result<Self, NameError> {
-        let text =
-            text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-        let bare = text
-            .strip_prefix('[')
-            .and_then(|rest| rest.strip_suffix(']'))
-            .unwrap_or(text);
-        if let Ok(address) = bare.parse() {
-            return Ok(Self::Ip(address));
-        }
-        refuse_lookalikes(text)?;
-        let (star, host) = text
-            .strip_prefix("*.")
-            .map_or(("", text), |host| ("*.", host));
-        if host.contains('*') {
-            return refuse(
-                "`*` can only be the whole first label",
-                "write it as `*.example.org`",
-            );
-        }
-        let ascii = Uts46::new()
-            .to_ascii(
-                host.as_bytes(),
-                AsciiDenyList::URL,
-                Hyphens::CheckFirstLast,
-                DnsLength::VerifyAllowRootDot,
-            )
-            .ok()
-            .filter(|name| {
-                name.bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
-            });
-        let Some(ascii) = ascii.filter(|name| star.len() + name.trim_end_matches('.').len() <= 253)
-        else {
-            return refuse(
-                "this is not a valid DNS name",
-                "use labels of 1 to 63 letters, digits and inner hyphens, 253 characters in all",
-            );
-        };
-        let host = ascii.strip_suffix('.').unwrap_or(&ascii);
-        if host
-            .rsplit('.')
-            .next()
-            .is_some_and(|last| last.bytes().all(|b| b.is_ascii_digit()))
-        {
-            return refuse(
-                "this is neither an IP address nor a DNS name",
-                "write an address as `192.0.2.1`",
-            );
-        }
-        Ok(Self::Dns(format!("{star}{host}")))
+        normalise(text)
     }
 }
 
@@ -192,79 +173,116 @@ impl fmt::Display for Identifier {
     }
 }
 
-/// A certificate's issuances, counted from 1. Revision 0 is the placeholder, or nothing.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(transparent)]
-pub struct Revision(pub u64);
-
-impl Revision {
-    pub const PLACEHOLDER: Self = Self(0);
-
-    pub fn next(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-}
-
-impl fmt::Display for Revision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// A DNS name that is plainly in its normal spelling. Nearly all are, and IDNA is slow to say so.
-fn is_plain(text: &str) -> bool {
+/// Whether it is a DNS name in its normal spelling. Nearly all are, and IDNA is slow to say so.
+fn is_plainly_normal(text: &str) -> bool {
+    let is_allowed = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
     let is_plain_label = |label: &[u8]| {
         matches!(label, [b'a'..=b'z', .., b'a'..=b'z' | b'0'..=b'9'])
-            && label.len() <= 63
+            && label.len() <= MAX_LABEL_LENGTH
             && !label.starts_with(b"xn--")
-            && label
-                .iter()
-                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && label.iter().all(is_allowed)
     };
-    text.len() <= 253
-        && text
-            .as_bytes()
-            .split(|byte| *byte == b'.')
-            .all(is_plain_label)
+
+    let mut labels = text.as_bytes().split(|byte| *byte == b'.');
+    text.len() <= MAX_DNS_NAME_LENGTH && labels.all(is_plain_label)
+}
+
+fn normalise(text: &str) -> Result<Identifier, NameError> {
+    // Copying from a web page brings invisible characters along.
+    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
+    let text = text.trim_matches(is_blank);
+
+    let in_brackets = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    if let Ok(address) = in_brackets.unwrap_or(text).parse() {
+        return Ok(Identifier::Ip(address));
+    }
+    refuse_lookalikes(text)?;
+
+    let host = text.strip_prefix("*.").unwrap_or(text);
+    let wildcard = if host == text { "" } else { "*." };
+    if host.contains('*') {
+        return refuse(
+            "`*` can only be the whole first label",
+            "write it as `*.example.org`",
+        );
+    }
+
+    let name = to_ascii(host).map(|host| format!("{wildcard}{host}"));
+    let Some(name) = name.filter(|name| name.len() <= MAX_DNS_NAME_LENGTH) else {
+        return refuse(
+            "this is not a valid DNS name",
+            "use labels of 1 to 63 letters, digits and inner hyphens, 253 characters in all",
+        );
+    };
+
+    let last_label = name.rsplit('.').next().unwrap_or_default();
+    if last_label.bytes().all(|byte| byte.is_ascii_digit()) {
+        return refuse(
+            "this is neither an IP address nor a DNS name",
+            "write an address as `192.0.2.1`",
+        );
+    }
+    Ok(Identifier::Dns(name))
+}
+
+/// A host's name in lower case and punycode, with no trailing dot.
+fn to_ascii(host: &str) -> Option<String> {
+    let ascii = Uts46::new().to_ascii(
+        host.as_bytes(),
+        AsciiDenyList::URL,
+        Hyphens::CheckFirstLast,
+        DnsLength::VerifyAllowRootDot,
+    );
+    let ascii = ascii.ok()?;
+
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+    if !ascii.chars().all(is_allowed) {
+        return None;
+    }
+    Some(ascii.strip_suffix('.').unwrap_or(&ascii).to_owned())
 }
 
 /// Things that people write where a name belongs, each with its own advice.
 fn refuse_lookalikes(text: &str) -> Result<(), NameError> {
-    let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+    if text.is_empty() {
+        return refuse(
+            "a name cannot be empty",
+            "remove it, or write one such as `example.org`",
+        );
+    }
+    if text.contains('/') {
+        return refuse("this is a URL, not a name", advise_host_alone(text));
+    }
+    if text.contains([',', ';']) || text.contains(char::is_whitespace) {
+        return refuse(
+            "this looks like several names in one string",
+            "write a list: [\"example.org\", \"www.example.org\"]",
+        );
+    }
+    if text.contains(':') {
+        return refuse("a certificate's name has no port", advise_host_alone(text));
+    }
+    if text.contains('@') {
+        return refuse(
+            "this is a mail address, not a name",
+            "write the host's name, such as `mail.example.org`",
+        );
+    }
+    Ok(())
+}
+
+fn advise_host_alone(url: &str) -> String {
+    let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
     let host = after_scheme
         .split(['/', ':', '?', '#'])
         .next()
         .unwrap_or_default();
-    let host_only = || {
-        format!(
-            "write the host alone: \"{}\"",
-            super::text::one_line(host, 253)
-        )
-    };
-    if text.is_empty() {
-        refuse(
-            "a name cannot be empty",
-            "remove it, or write one such as `example.org`",
-        )
-    } else if text.contains("://") || text.contains('/') {
-        refuse("this is a URL, not a name", host_only())
-    } else if text.contains([',', ';']) || text.contains(char::is_whitespace) {
-        refuse(
-            "this looks like several names in one string",
-            "write a list: [\"example.org\", \"www.example.org\"]",
-        )
-    } else if text.contains(':') {
-        refuse("a certificate's name has no port", host_only())
-    } else if text.contains('@') {
-        refuse(
-            "this is a mail address, not a name",
-            "write the host's name, such as `mail.example.org`",
-        )
-    } else {
-        Ok(())
-    }
+    format!(
+        "write the host alone: \"{}\"",
+        one_line(host, MAX_DNS_NAME_LENGTH)
+    )
 }
 
 fn refuse<T>(reason: impl Into<String>, fix: impl Into<String>) -> Result<T, NameError> {
@@ -316,11 +334,18 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            cases: 2000,
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn the_shortcut_agrees_with_idna(written in "(xn--|ab--)?[a-c0-9.-]{1,8}(a{60,64})?(\\.[a-c0-9]{1,3})?") {
-            prop_assert_eq!(written.parse(), Identifier::normalise(&written));
+        fn the_shortcut_agrees_with_idna(
+            written in "(xn--|ab--)?[a-c0-9.-]{1,8}(a{60,64})?(\\.[a-c0-9]{1,3})?",
+        ) {
+            prop_assert_eq!(written.parse(), normalise(&written));
         }
 
         #[test]

@@ -1,4 +1,4 @@
-//! Text for people: foreign text made harmless, and spans of time in words.
+//! Text for people: foreign text made harmless, and times and numbers in words.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -8,8 +8,8 @@ use regex_lite::Regex;
 
 use super::Timestamp;
 
-/// Foreign text as one printable line of at most `limit` characters.
-/// Control and direction characters are escaped, so that it cannot forge a log line or drive a terminal.
+/// Foreign text as one printable line of at most `limit` characters. Control and direction
+/// characters are escaped, so that it cannot forge a log line or drive a terminal.
 pub fn one_line(text: &str, limit: usize) -> String {
     let mut line = String::new();
     for (count, c) in text.trim().chars().enumerate() {
@@ -17,6 +17,7 @@ pub fn one_line(text: &str, limit: usize) -> String {
             line.push('…');
             break;
         }
+
         match c {
             '\n' | '\r' | '\t' if line.ends_with(' ') => {}
             '\n' | '\r' | '\t' => line.push(' '),
@@ -45,78 +46,98 @@ pub fn path(path: &Path) -> String {
     escaped(&path.to_string_lossy())
 }
 
-/// Whether two errors say the same, but for the times, dates and process ids in them.
-/// Other numbers count: a line number, a status or an address that changes is news.
-pub fn is_alike(one: &str, other: &str) -> bool {
-    static VOLATILE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        let patterns = [
-            r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b",
-            r"\b(\d\d )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
-            r"\d{4}[-/]\d\d[-/]\d\d",
-            r"\d\d?:\d\d:\d\d([.,]\d+)?",
-            // Seconds since 1970, and finer.
-            r"\b\d{10,}(\.\d+)?",
-            // Process ids as nginx, syslog, HAProxy and Apache write them.
-            r"\d+#\d+|\[\d+\]|\(\d+\) :|\b(?i:pid|tid|process)[ =:]+\d+",
-        ];
-        Regex::new(&patterns.join("|")).ok()
-    });
-    one == other
-        || VOLATILE
-            .as_ref()
-            .is_some_and(|it| it.replace_all(one, "#") == it.replace_all(other, "#"))
+fn is_hidden(c: char) -> bool {
+    match c {
+        // Characters of no width.
+        '\u{200b}'..='\u{200f}' | '\u{feff}' => true,
+        // Unicode's line breaks, and changes of the direction of writing.
+        '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
+        _ => c.is_control(),
+    }
 }
 
-/// "12 days", "5 hours", "40 seconds": rounded to the one unit that a person cares about.
-pub fn span(span: Duration) -> String {
-    let seconds = span.as_secs_f64();
-    let units = [
-        (365.0 * 86_400.0, "year"),
-        (86_400.0, "day"),
-        (3600.0, "hour"),
-        (60.0, "minute"),
+/// Whether two errors say the same, but for the times, dates and process ids in them. Other numbers
+/// count: a line number, a status or an address that changes is news.
+pub fn is_alike(one: &str, other: &str) -> bool {
+    const VOLATILE_PATTERNS: [&str; 6] = [
+        r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b",
+        r"\b(\d\d )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
+        r"\d{4}[-/]\d\d[-/]\d\d",
+        r"\d\d?:\d\d:\d\d([.,]\d+)?",
+        // Seconds since 1970, and finer.
+        r"\b\d{10,}(\.\d+)?",
+        // Process ids as nginx, syslog, HAProxy and Apache write them.
+        r"\d+#\d+|\[\d+\]|\(\d+\) :|\b(?i:pid|tid|process)[ =:]+\d+",
     ];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| seconds >= 2.0 * size)
-        .unwrap_or((1.0, "second"));
-    count((seconds / size).round() as usize, unit)
+    static VOLATILE: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(&VOLATILE_PATTERNS.join("|")).ok());
+
+    if one == other {
+        return true;
+    }
+    let Some(volatile) = VOLATILE.as_ref() else {
+        return false;
+    };
+    volatile.replace_all(one, "#") == volatile.replace_all(other, "#")
+}
+
+/// "12 days", "5 hours", "40 seconds": rounded to the largest unit that it has two of.
+pub fn span(span: Duration) -> String {
+    const UNITS: [(&str, f64); 4] = [
+        ("year", 365.0 * 86_400.0),
+        ("day", 86_400.0),
+        ("hour", 3600.0),
+        ("minute", 60.0),
+    ];
+
+    let seconds = span.as_secs_f64();
+    for (unit, length) in UNITS {
+        if seconds >= 2.0 * length {
+            return count((seconds / length).round() as usize, unit);
+        }
+    }
+    count(seconds.round() as usize, "second")
 }
 
 /// "in 12 days", "3 hours ago" or "now".
 pub fn relative(time: Timestamp, now: Timestamp) -> String {
-    let moment = Duration::from_millis(500);
-    match (time.since(now), now.since(time)) {
-        (ahead, _) if ahead >= moment => format!("in {}", span(ahead)),
-        (_, past) if past >= moment => format!("{} ago", span(past)),
-        _ => "now".into(),
+    /// Less would be rounded to "0 seconds".
+    const SHORTEST: Duration = Duration::from_millis(500);
+
+    let ahead = time.since(now);
+    let ago = now.since(time);
+    if ahead >= SHORTEST {
+        format!("in {}", span(ahead))
+    } else if ago >= SHORTEST {
+        format!("{} ago", span(ago))
+    } else {
+        "now".into()
     }
 }
 
 /// "1 certificate", "2 certificates".
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural}")
 }
 
 /// "a, b, c and 7 more".
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, shown: usize) -> String {
     let mut items = items.into_iter();
-    let head: Vec<String> = items
+    let first: Vec<String> = items
         .by_ref()
         .take(shown)
         .map(|item| item.to_string())
         .collect();
+    let first = first.join(", ");
+
     match items.count() {
-        0 => head.join(", "),
-        more => format!("{} and {more} more", head.join(", ")),
+        0 => first,
+        more => format!("{first} and {more} more"),
     }
 }
 
-fn is_hidden(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
-}
-
+/// In lower case.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -3,311 +3,308 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Assembly, File, Unread};
-use crate::config::declarations::{Declared, FileId, MAIN, Place, Table, header};
+use super::{Assembly, ConfigFile, UnresolvedCertificate};
+use crate::config::declarations::{Declared, FileId, Location, MAIN, SectionKind, Sections};
 use crate::config::field::{Field, Role, Scope};
-use crate::config::section::meant;
-use crate::config::sections::{certificate, dns, host, issuer, link, service};
+use crate::config::sections::{certificate, dns, host, issuer, output, service};
 use crate::config::source::Source;
-use crate::config::suggest::quote;
-use crate::config::tree::{Entry, Value};
+use crate::config::suggest::{did_you_mean, meant_key, quote};
+use crate::config::tree::{TableEntry, Value};
 use crate::config::{limits, syntax};
-use crate::model::CertificateName;
-
-const KINDS: [&str; 6] = [
-    "certificate",
-    "issuer",
-    "dns",
-    "service",
-    "template",
-    "link",
-];
+use crate::model::{CertificateName, NameError};
 
 /// Keys whose tables belong to a section, and so are no part of its name.
 const INNER_TABLES: [&str; 5] = ["output", "webroots", "eab", "tsig", "verify"];
 
 impl Assembly {
-    pub fn add(&mut self, path: &Path, bytes: Vec<u8>) {
-        let file = self.files.len();
-        let (source, encoding) = Source::decode(path, bytes);
+    pub fn add(&mut self, path: &Path, bytes: &[u8]) {
+        let (source, bad_encoding) = Source::decode(path, bytes);
         if let Err(problem) = syntax::check_size(&source) {
             return self.add_unreadable(problem);
         }
+
         let document = syntax::parse(&source);
-        // Bytes that are not text cause syntax errors of their own.
-        let problems = encoding.map_or(document.problems, |problem| vec![problem]);
-        self.files.push(File { source, problems });
+        let problems = match bad_encoding {
+            // Its syntax errors may all follow from the bytes that are not text.
+            Some(problem) => vec![problem],
+            None => document.problems,
+        };
+        let file = self.files.len();
+        self.files.push(ConfigFile { source, problems });
 
         for entry in document.entries {
-            match KINDS.into_iter().find(|kind| **kind == *entry.key) {
-                Some(kind) => self.declare_all(file, kind, entry),
-                None if host::KEYS.contains(&&*entry.key) => self.declare_host(file, &entry),
-                None if self.is_hopeless(file) => {}
-                None => self.report_stray(file, &entry),
+            if let Some(kind) = SectionKind::from_key(&entry.key) {
+                self.declare_sections(file, kind, entry);
+            } else if host::KEYS.contains(&&*entry.key) {
+                self.declare_host_setting(file, &entry);
+            } else if !self.has_too_many_mistakes(file) {
+                self.report_unknown_entry(file, &entry);
             }
         }
+
+        let kinds = SectionKind::ALL.map(SectionKind::key);
         for entry in &document.damaged {
             if file == MAIN && &*entry.key == "state_dir" {
-                self.declare_host(file, entry);
-            } else if let Some(kind) = meant(&entry.key, &KINDS) {
-                self.salvage_all(file, kind, entry);
+                self.declare_host_setting(file, entry);
+            } else if let Some(kind) = meant_key(&entry.key, &kinds) {
+                self.salvage_sections(file, kind, entry);
             }
         }
     }
 
-    fn declare_host(&mut self, file: FileId, entry: &Entry) {
+    fn declare_host_setting(&mut self, file: FileId, entry: &TableEntry) {
         if file != MAIN {
-            let message = format!(
-                "`{}` applies to the whole host, so it cannot be set in conf.d",
-                entry.key
+            let key = &entry.key;
+            return self.report(
+                entry.location_in(file),
+                format!("`{key}` applies to the whole host, so it cannot be set in conf.d"),
+                format!("move it to {}", self.source(MAIN).path.display()),
             );
-            let fix = format!("move it to {}", self.source(MAIN).path.display());
-            return self.report(Place { file, at: entry.at }, message, fix);
         }
-        let mut host = std::mem::take(&mut self.host);
-        let scope = Scope::new(self.source(file), Role::Own);
-        host.read(scope.field(entry));
-        self.blame(file, scope.take_problems());
-        self.host = host;
+
+        let scope = Scope::new(&self.files[MAIN].source, Role::Own);
+        self.host.read(scope.field(entry));
+        let problems = scope.take_problems();
+        self.blame(MAIN, problems);
     }
 
-    fn report_stray(&mut self, file: FileId, entry: &Entry) {
-        let is_section = matches!(entry.value, Value::Table(_));
-        let known = [&KINDS[..], &host::KEYS].concat();
-        let fix = match meant(&entry.key, &known) {
-            _ if !is_section && certificate::KEYS.contains(&&*entry.key) => {
-                "put it under a header such as [certificate.web]".into()
-            }
-            Some(key) => {
-                // A slip in a header must not retire the certificates under it.
-                self.salvage_all(file, key, entry);
-                format!("did you mean `{key}`?")
-            }
-            None => format!("remove it, or use one of: {}", known.join(", ")),
+    fn report_unknown_entry(&mut self, file: FileId, entry: &TableEntry) {
+        let is_section = entry.value.is_table();
+        let known = [&SectionKind::ALL.map(SectionKind::key)[..], &host::KEYS].concat();
+
+        let fix = if !is_section && certificate::KEYS.contains(&&*entry.key) {
+            "put it under a header such as [certificate.web]".into()
+        } else if let Some(meant) = meant_key(&entry.key, &known) {
+            // A slip in a header must not retire the certificates under it.
+            self.salvage_sections(file, meant, entry);
+            did_you_mean(meant)
+        } else {
+            format!("remove it, or use one of: {}", known.join(", "))
         };
-        let message = format!(
-            "unknown {} {}",
-            if is_section { "section" } else { "key" },
-            quote(&entry.key)
-        );
-        self.report(Place { file, at: entry.at }, message, fix);
+
+        let what = if is_section { "section" } else { "key" };
+        let message = format!("unknown {what} {}", quote(&entry.key));
+        self.report(entry.location_in(file), message, fix);
     }
 
-    fn declare_all(&mut self, file: FileId, kind: &str, entry: Entry) {
-        let is_named = |section: &Entry| match &section.value {
-            Value::List(items) => items
-                .iter()
-                .any(|(_, item)| matches!(item, Value::Table(_))),
-            value => matches!(value, Value::Table(_)),
-        };
-        let is_table = matches!(entry.value, Value::Table(_));
-        if !is_table || !entry.value.entries().iter().all(is_named) {
-            let fix =
-                format!("put its keys under a header such as [{kind}.NAME], with single brackets");
+    /// `entry` holds all of a file's sections of one kind.
+    fn declare_sections(&mut self, file: FileId, kind: SectionKind, entry: TableEntry) {
+        if !entry.value.is_table() || !entry.value.entries().iter().all(is_section) {
             self.report(
-                Place { file, at: entry.at },
+                entry.location_in(file),
                 format!("each `{kind}` section needs a name"),
-                fix,
+                format!("put its keys under a header such as [{kind}.NAME], with single brackets"),
             );
         }
+
         let Value::Table(sections) = entry.value else {
             return;
         };
-        for section in sections.into_iter().filter(is_named) {
-            if self.is_hopeless(file) {
-                whole_names(&section)
-                    .into_iter()
-                    .for_each(|(name, at)| self.salvage(Place { file, at }, kind, &name));
-                continue;
-            }
-            if !is_split_name(&section) {
-                self.declare(file, kind, section);
-                continue;
-            }
-            for (name, at) in whole_names(&section) {
-                let fix = format!("write {}", header(kind, &name));
-                self.report(
-                    Place { file, at },
-                    "a name with dots needs quotes in a header",
-                    fix,
-                );
-                self.salvage(Place { file, at }, kind, &name);
+        for section in sections.into_iter().filter(is_section) {
+            if self.has_too_many_mistakes(file) {
+                self.salvage_section(file, kind, &section);
+            } else if has_unquoted_dots(&section) {
+                self.report_unquoted_dots(file, kind, &section);
+                self.salvage_section(file, kind, &section);
+            } else {
+                self.declare_section(file, kind, section);
             }
         }
     }
 
-    fn declare(&mut self, file: FileId, kind: &str, entry: Entry) {
-        let place = Place { file, at: entry.at };
-        // A service is often named after its unit, which may be an instance.
-        let name = if kind == "service" {
-            entry.key.replace('@', "_").parse()
-        } else {
-            entry.key.parse()
-        };
-        let name: CertificateName = match name {
-            Ok(name) => name,
-            Err(error) => {
-                self.report(
-                    place,
-                    format!(
-                        "{} cannot name a section: {}",
-                        quote(&entry.key),
-                        error.reason
-                    ),
-                    error.fix,
-                );
-                return self.salvage(place, kind, &entry.key);
-            }
-        };
-        if let Some(first) = self.first_place(kind, &entry.key) {
-            let message = format!(
-                "{} is defined twice: here and at {}",
-                header(kind, &entry.key),
-                self.describe(first)
+    fn report_unquoted_dots(&mut self, file: FileId, kind: SectionKind, section: &TableEntry) {
+        for DottedName { name, offset } in dotted_names(section) {
+            self.report(
+                Location { file, offset },
+                "a name with dots needs quotes in a header",
+                format!("write {}", kind.header(&name)),
             );
-            return self.report(place, message, "rename or remove one of the two");
         }
-        let key = entry.key.to_string();
+    }
+
+    fn declare_section(&mut self, file: FileId, kind: SectionKind, entry: TableEntry) {
+        let location = entry.location_in(file);
+        let checked_name = match check_name(kind, &entry.key) {
+            Ok(name) => name,
+            Err(NameError { reason, fix }) => {
+                let message = format!("{} cannot name a section: {reason}", quote(&entry.key));
+                self.report(location, message, fix);
+                return self.salvage_name(location, kind, &entry.key);
+            }
+        };
+        if let Some(first) = self.location_of(kind, &entry.key) {
+            let header = kind.header(&entry.key);
+            let first = self.describe(first);
+            let message = format!("{header} is defined twice: here and at {first}");
+            return self.report(location, message, "rename or remove one of the two");
+        }
+
+        let name = &*entry.key;
         match kind {
-            "issuer" => {
-                let declared = self.read(place, &entry, issuer::read);
-                if issuer::is_named_only(Scope::new(self.source(file), Role::Own).field(&entry)) {
-                    self.named_only.insert(key.clone());
+            SectionKind::Certificate => self.declare_certificate(file, checked_name, entry),
+            SectionKind::Issuer => {
+                if !issuer::may_be_default(&entry) {
+                    self.non_default_issuers.insert(name.into());
                 }
-                if issuer::is_capped(Scope::new(self.source(file), Role::Own).field(&entry)) {
-                    self.capped.insert(key.clone());
-                }
-                self.declared.issuers.insert(key, declared);
+                let issuer = self.read_section(file, &entry, issuer::read);
+                self.declared.issuers.insert(name.into(), issuer);
             }
-            "dns" => {
-                let declared = self.read(place, &entry, dns::read);
-                self.declared.dns.insert(key, declared);
+            SectionKind::Dns => {
+                let dns = self.read_section(file, &entry, dns::read);
+                self.declared.dns.insert(name.into(), dns);
             }
-            "service" => {
-                let declared = self.read(place, &entry, service::read);
-                self.declared.services.insert(key, declared);
+            SectionKind::Service => {
+                let service = self.read_section(file, &entry, service::read);
+                self.declared.services.insert(name.into(), service);
             }
-            "link" => {
-                let declared = self.read(place, &entry, link::read);
-                self.declared.links.insert(key, declared);
+            SectionKind::Link => {
+                let link = self.read_section(file, &entry, output::read_link);
+                self.declared.links.insert(name.into(), link);
             }
-            "template" => {
-                self.declared.templates.insert(
-                    key,
-                    Declared {
-                        place,
-                        value: Some(entry),
-                        is_sound: true,
-                    },
-                );
-            }
-            _ => {
-                self.names.insert(name.clone(), place);
-                if self.unread.len() < limits::CERTIFICATES {
-                    self.unread.push(Unread { name, file, entry });
-                } else if !self.is_bad(file) {
-                    let message = format!(
-                        "the config declares more than {} certificates",
-                        limits::CERTIFICATES
-                    );
-                    self.report(
-                        place,
-                        message,
-                        "spread them over several configs, each with its own state_dir",
-                    );
-                }
+            SectionKind::Template => {
+                let templates = &mut self.declared.templates;
+                templates.insert(name.into(), Declared::sound(location, entry));
             }
         }
     }
 
-    fn read<T>(
+    fn declare_certificate(&mut self, file: FileId, name: CertificateName, entry: TableEntry) {
+        let location = entry.location_in(file);
+        self.certificate_locations.insert(name.clone(), location);
+
+        if self.unresolved.len() < limits::CERTIFICATES {
+            self.unresolved
+                .push(UnresolvedCertificate { name, file, entry });
+        } else if !self.is_bad(file) {
+            self.report(
+                location,
+                format!(
+                    "the config declares more than {} certificates",
+                    limits::CERTIFICATES
+                ),
+                "spread them over several configs, each with its own state_dir",
+            );
+        }
+    }
+
+    /// Reads a section that refers to no other.
+    fn read_section<T>(
         &mut self,
-        place: Place,
-        entry: &Entry,
+        file: FileId,
+        entry: &TableEntry,
         read: fn(Field) -> Option<T>,
     ) -> Declared<Arc<T>> {
-        let scope = Scope::new(self.source(place.file), Role::Own);
-        let value = read(scope.field(entry)).map(Arc::new);
+        let scope = Scope::new(self.source(file), Role::Own);
+        let value = read(scope.field(entry));
         let problems = scope.take_problems();
-        let is_sound = problems.is_empty();
-        self.blame(place.file, problems);
-        Declared {
-            place,
-            value,
-            is_sound,
+
+        let declared = Declared {
+            location: entry.location_in(file),
+            value: value.map(Arc::new),
+            is_sound: problems.is_empty(),
+        };
+        self.blame(file, problems);
+        declared
+    }
+
+    fn location_of(&self, kind: SectionKind, name: &str) -> Option<Location> {
+        let declared = &self.declared;
+        let location = match kind {
+            SectionKind::Certificate => *self.certificate_locations.get(name)?,
+            SectionKind::Issuer => declared.issuers.get(name)?.location,
+            SectionKind::Dns => declared.dns.get(name)?.location,
+            SectionKind::Service => declared.services.get(name)?.location,
+            SectionKind::Link => declared.links.get(name)?.location,
+            SectionKind::Template => declared.templates.get(name)?.location,
+        };
+        Some(location)
+    }
+
+    /// Salvages the sections in `entry`, if `meant` is the key of a kind of section.
+    fn salvage_sections(&mut self, file: FileId, meant: &str, entry: &TableEntry) {
+        let Some(kind) = SectionKind::from_key(meant) else {
+            return;
+        };
+        for section in entry.value.entries() {
+            if section.value.is_table() {
+                self.salvage_section(file, kind, section);
+            }
         }
     }
 
-    fn first_place(&self, kind: &str, name: &str) -> Option<Place> {
-        match kind {
-            "issuer" => self
-                .declared
-                .issuers
-                .get(name)
-                .map(|declared| declared.place),
-            "dns" => self.declared.dns.get(name).map(|declared| declared.place),
-            "service" => self
-                .declared
-                .services
-                .get(name)
-                .map(|declared| declared.place),
-            "link" => self.declared.links.get(name).map(|declared| declared.place),
-            "template" => self
-                .declared
-                .templates
-                .get(name)
-                .map(|declared| declared.place),
-            _ => self.names.get(name).copied(),
-        }
-    }
-
-    fn salvage_all(&mut self, file: FileId, kind: &str, entry: &Entry) {
-        let sections = entry
-            .value
-            .entries()
-            .iter()
-            .filter(|section| matches!(section.value, Value::Table(_)));
-        for (name, at) in sections.flat_map(whole_names) {
-            self.salvage(Place { file, at }, kind, &name);
+    fn salvage_section(&mut self, file: FileId, kind: SectionKind, section: &TableEntry) {
+        for DottedName { name, offset } in dotted_names(section) {
+            self.salvage_name(Location { file, offset }, kind, &name);
         }
     }
 
     /// Notes a name whose section is unusable, so that it is neither unknown nor retired.
-    fn salvage(&mut self, place: Place, kind: &str, name: &str) {
-        fn note<T>(table: &mut Table<T>, name: &str, place: Place) {
-            table.entry(name.into()).or_insert(Declared {
-                place,
-                value: None,
-                is_sound: false,
-            });
+    fn salvage_name(&mut self, location: Location, kind: SectionKind, name: &str) {
+        fn note<T>(sections: &mut Sections<T>, name: &str, location: Location) {
+            sections
+                .entry(name.into())
+                .or_insert(Declared::unusable(location));
         }
-        match (kind, name.parse()) {
-            ("issuer", _) => note(&mut self.declared.issuers, name, place),
-            ("dns", _) => note(&mut self.declared.dns, name, place),
-            ("service", _) => note(&mut self.declared.services, name, place),
-            ("link", _) => note(&mut self.declared.links, name, place),
-            ("template", _) => note(&mut self.declared.templates, name, place),
-            ("certificate", Ok(name)) => drop(self.names.entry(name).or_insert(place)),
-            _ => {}
+
+        match kind {
+            SectionKind::Certificate => {
+                if let Ok(name) = name.parse() {
+                    self.certificate_locations.entry(name).or_insert(location);
+                }
+            }
+            SectionKind::Issuer => note(&mut self.declared.issuers, name, location),
+            SectionKind::Dns => note(&mut self.declared.dns, name, location),
+            SectionKind::Service => note(&mut self.declared.services, name, location),
+            SectionKind::Link => note(&mut self.declared.links, name, location),
+            SectionKind::Template => note(&mut self.declared.templates, name, location),
         }
+    }
+}
+
+/// The names of all sections follow the rules for a certificate's.
+fn check_name(kind: SectionKind, name: &str) -> Result<CertificateName, NameError> {
+    if kind == SectionKind::Service {
+        // A service is often named after its unit, which may be an instance.
+        return name.replace('@', "_").parse();
+    }
+    name.parse()
+}
+
+/// Whether it has a header, even one with double brackets, and is no plain key.
+fn is_section(entry: &TableEntry) -> bool {
+    match &entry.value {
+        Value::List(items) => items.iter().any(|item| item.value.is_table()),
+        value => value.is_table(),
     }
 }
 
 /// TOML reads `[certificate.example.org]` as a table `org` inside a table `example`.
-fn is_split_name(section: &Entry) -> bool {
+fn has_unquoted_dots(section: &TableEntry) -> bool {
+    let is_label =
+        |entry: &TableEntry| entry.value.is_table() && !INNER_TABLES.contains(&&*entry.key);
     let inner = section.value.entries();
-    let is_label = |entry: &Entry| {
-        matches!(entry.value, Value::Table(_)) && !INNER_TABLES.contains(&&*entry.key)
-    };
     !inner.is_empty() && inner.iter().all(is_label)
 }
 
-fn whole_names(section: &Entry) -> Vec<(String, usize)> {
-    if !is_split_name(section) {
-        return vec![(section.key.to_string(), section.at)];
+struct DottedName {
+    name: String,
+    offset: usize,
+}
+
+/// The names that were meant: the section's own, or those that TOML has split at their dots.
+fn dotted_names(section: &TableEntry) -> Vec<DottedName> {
+    if !has_unquoted_dots(section) {
+        return vec![DottedName {
+            name: section.key.to_string(),
+            offset: section.offset,
+        }];
     }
-    let tails = section.value.entries().iter().flat_map(whole_names);
+
+    let tails = section.value.entries().iter().flat_map(dotted_names);
     tails
-        .map(|(tail, at)| (format!("{}.{tail}", section.key), at))
+        .map(|tail| DottedName {
+            name: format!("{}.{}", section.key, tail.name),
+            offset: tail.offset,
+        })
         .collect()
 }

@@ -1,7 +1,8 @@
-//! Joins the files into one config, in three passes: `declare` as each file is read, `resolve` once every name is
-//! known, and `verdict` on which files stand.
+//! Joins the files into one config, in three passes: `declare` as each file is read, `resolve` once
+//! every name is known, and the `verdict` on which files are good.
 
 mod declare;
+mod default_issuer;
 mod resolve;
 mod verdict;
 
@@ -9,52 +10,51 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::declarations::{Declarations, Dependency, FileId, Place};
-use super::sections::host::Host;
+use super::declarations::{Declarations, Dependency, FileId, Location};
+use super::sections::host::HostSettings;
 use super::source::Source;
-use super::tree::Entry;
+use super::tree::TableEntry;
 use super::{Certificate, Config, Diagnostic, Rejected, limits};
 use crate::model::CertificateName;
 
 #[derive(Default)]
 pub struct Assembly {
-    files: Vec<File>,
-    host: Host,
+    /// Indexed by `FileId`. Every id is made by pushing to this list.
+    files: Vec<ConfigFile>,
+    host: HostSettings,
     declared: Declarations,
     /// Where each certificate is first declared, in a good section or not.
-    names: HashMap<CertificateName, Place>,
-    unread: Vec<Unread>,
+    certificate_locations: HashMap<CertificateName, Location>,
+    unresolved: Vec<UnresolvedCertificate>,
     /// The issuers with `default = false`.
-    named_only: HashSet<String>,
-    /// The issuers that set `concurrency`.
-    capped: HashSet<String>,
+    non_default_issuers: HashSet<String>,
     default_issuer: Option<String>,
 }
 
-struct File {
+struct ConfigFile {
     source: Source,
     problems: Vec<Diagnostic>,
 }
 
 /// A certificate's section, waiting for the files after its own.
-struct Unread {
+struct UnresolvedCertificate {
     name: CertificateName,
     file: FileId,
-    entry: Entry,
+    entry: TableEntry,
 }
 
-/// A certificate's section, read. It counts only if its file and those that it depends on stand.
-struct Resolved {
+/// A certificate's section, read. It counts only if its file and those that it depends on are good.
+struct ResolvedCertificate {
     name: CertificateName,
     file: FileId,
     certificate: Option<Arc<Certificate>>,
     dependencies: Vec<Dependency>,
     /// A mistake that other files cause, which must not reject the main file.
-    ambiguity: Option<Box<Diagnostic>>,
+    ambiguous_issuer: Option<Box<Diagnostic>>,
 }
 
 impl Assembly {
-    pub fn new(main: &Path, bytes: Vec<u8>) -> Self {
+    pub fn new(main: &Path, bytes: &[u8]) -> Self {
         let mut assembly = Self::default();
         assembly.add(main, bytes);
         assembly
@@ -62,18 +62,17 @@ impl Assembly {
 
     pub fn add_unreadable(&mut self, problem: Diagnostic) {
         self.declared.unreadable.get_or_insert(self.files.len());
-        self.files.push(File {
+        self.files.push(ConfigFile {
             source: Source::new(&problem.file, String::new()),
             problems: vec![problem],
         });
     }
 
     pub fn finish(mut self) -> Result<Config, Rejected> {
-        let resolved = self.resolve();
-        self.verdict(resolved)
+        let certificates = self.resolve();
+        self.verdict(certificates)
     }
 
-    // Every `FileId` is made by pushing to `files`.
     fn source(&self, file: FileId) -> &Source {
         &self.files[file].source
     }
@@ -82,8 +81,8 @@ impl Assembly {
         !self.files[file].problems.is_empty()
     }
 
-    /// Whether it has so many mistakes that looking for more is not worth the time.
-    fn is_hopeless(&self, file: FileId) -> bool {
+    /// Whether no more of its mistakes would be shown, so that looking for them wastes time.
+    fn has_too_many_mistakes(&self, file: FileId) -> bool {
         self.files[file].problems.len() >= limits::MISTAKES
     }
 
@@ -91,14 +90,30 @@ impl Assembly {
         self.files[file].problems.extend(problems);
     }
 
-    fn report(&mut self, place: Place, message: impl Into<String>, fix: impl Into<String>) {
-        self.blame(
-            place.file,
-            [self.source(place.file).problem(place.at, message, fix)],
-        );
+    fn report(&mut self, location: Location, message: impl Into<String>, fix: impl Into<String>) {
+        let problem = self.diagnostic(location, message, fix);
+        self.blame(location.file, [problem]);
     }
 
-    fn describe(&self, place: Place) -> String {
-        self.source(place.file).place(place.at)
+    fn diagnostic(
+        &self,
+        location: Location,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Diagnostic {
+        self.source(location.file)
+            .diagnostic(location.offset, message, fix)
+    }
+
+    /// `file:line`.
+    fn describe(&self, location: Location) -> String {
+        self.source(location.file).describe(location.offset)
+    }
+}
+
+impl TableEntry {
+    fn location_in(&self, file: FileId) -> Location {
+        let offset = self.offset;
+        Location { file, offset }
     }
 }

@@ -1,200 +1,226 @@
-//! The last pass: which files stand, and the config that they make.
+//! The last pass: which files are good, and the config that they make.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::mem;
 
-use super::{Assembly, File, Resolved};
-use crate::config::declarations::{Dependency, FileId, MAIN, Table};
-use crate::config::tree::Entry;
-use crate::config::{AcmeIssuer, Config, Diagnostic, Rejected, SetAside, limits, well_known};
+use super::{Assembly, ConfigFile, ResolvedCertificate};
+use crate::config::declarations::{Dependency, FileId, MAIN, Sections};
+use crate::config::tree::TableEntry;
+use crate::config::{Config, Diagnostic, Rejected, SetAside, limits};
 use crate::model::CertificateName;
+use crate::model::window::Zone;
 
 impl Assembly {
-    pub(super) fn verdict(mut self, mut resolved: Vec<Resolved>) -> Result<Config, Rejected> {
+    pub(super) fn verdict(
+        mut self,
+        mut certificates: Vec<ResolvedCertificate>,
+    ) -> Result<Config, Rejected> {
         if self.is_bad(MAIN) {
-            self.blame(
-                MAIN,
-                resolved
-                    .into_iter()
-                    .filter_map(|certificate| Some(*certificate.ambiguity?)),
-            );
-            let problems = self
-                .files
-                .into_iter()
-                .flat_map(File::into_problems)
-                .collect();
-            return Err(Rejected {
-                problems,
-                state_dir: self.host.state_dir,
-            });
+            return Err(self.into_rejection(certificates));
         }
-        self.set_aside_dependants(&resolved);
-        let mut set_aside = Vec::from_iter(self.take_stranded(&mut resolved));
 
-        let is_bad: Vec<bool> = (0..self.files.len())
-            .map(|file| self.is_bad(file))
-            .collect();
-        let stands = |file: FileId| is_bad.get(file) == Some(&false);
-        let path = self.source(MAIN).path.to_path_buf();
-        let mut names: HashMap<FileId, Vec<CertificateName>> = HashMap::new();
-        for (name, place) in self
-            .names
-            .into_iter()
-            .filter(|(_, place)| !stands(place.file))
-        {
-            names.entry(place.file).or_default().push(name);
+        self.blame_dependants(&certificates);
+        let bad_files: HashSet<FileId> = self.bad_files().collect();
+
+        let mut set_aside = Vec::from_iter(self.take_stranded(&mut certificates));
+        set_aside.extend(self.take_bad_files());
+        Ok(self.into_config(certificates, &bad_files, set_aside))
+    }
+
+    fn bad_files(&self) -> impl Iterator<Item = FileId> {
+        (0..self.files.len()).filter(|file| self.is_bad(*file))
+    }
+
+    fn into_rejection(mut self, certificates: Vec<ResolvedCertificate>) -> Rejected {
+        for certificate in certificates {
+            if let Some(problem) = certificate.ambiguous_issuer {
+                self.blame(MAIN, [*problem]);
+            }
         }
-        for (id, file) in self
-            .files
-            .into_iter()
-            .enumerate()
-            .filter(|(id, _)| !stands(*id))
-        {
+
+        Rejected {
+            problems: self
+                .files
+                .iter_mut()
+                .flat_map(ConfigFile::take_problems)
+                .collect(),
+            state_dir: self.host.state_dir,
+        }
+    }
+
+    /// A `conf.d/` file that needs a section of a bad file is bad too, and so on.
+    fn blame_dependants(&mut self, certificates: &[ResolvedCertificate]) {
+        let mut dependants: HashMap<FileId, Vec<(FileId, &Dependency)>> = HashMap::new();
+        for certificate in certificates {
+            if certificate.file == MAIN {
+                continue;
+            }
+            for dependency in &certificate.dependencies {
+                let of_file = dependants.entry(dependency.on).or_default();
+                of_file.push((certificate.file, dependency));
+            }
+        }
+
+        let mut unvisited: Vec<FileId> = self.bad_files().collect();
+        while let Some(bad_file) = unvisited.pop() {
+            for (dependant, dependency) in dependants.remove(&bad_file).unwrap_or_default() {
+                if !self.is_bad(dependant) {
+                    let problem = self.broken_dependency(dependant, dependency);
+                    self.blame(dependant, [problem]);
+                    unvisited.push(dependant);
+                }
+            }
+        }
+    }
+
+    /// Takes out the main file's certificates that `conf.d/` lets down. They are set aside alone,
+    /// since a bad file there never rejects the main file.
+    fn take_stranded(&self, certificates: &mut Vec<ResolvedCertificate>) -> Option<SetAside> {
+        let mut names = Vec::new();
+        let mut problems = Vec::new();
+        certificates.retain(|certificate| {
+            let Some(problem) = self.why_stranded(certificate) else {
+                return true;
+            };
+            names.push(certificate.name.clone());
+            problems.push(problem);
+            false
+        });
+        if problems.is_empty() {
+            return None;
+        }
+
+        names.sort();
+        Some(SetAside {
+            file: self.source(MAIN).path.to_path_buf(),
+            certificates: names,
+            problems,
+        })
+    }
+
+    fn why_stranded(&self, certificate: &ResolvedCertificate) -> Option<Diagnostic> {
+        if certificate.file != MAIN {
+            return None;
+        }
+        if let Some(problem) = &certificate.ambiguous_issuer {
+            return Some(Diagnostic::clone(problem));
+        }
+
+        let mut dependencies = certificate.dependencies.iter();
+        let broken = dependencies.find(|dependency| self.is_bad(dependency.on))?;
+        Some(self.broken_dependency(MAIN, broken))
+    }
+
+    fn broken_dependency(&self, file: FileId, dependency: &Dependency) -> Diagnostic {
+        let bad_file = self.source(dependency.on).path.display();
+        self.source(file).diagnostic(
+            dependency.offset,
+            format!("{} {bad_file}, which is set aside", dependency.reason),
+            format!("fix {bad_file}"),
+        )
+    }
+
+    /// Each bad file, with its mistakes and the certificates that it seems to declare.
+    fn take_bad_files(&mut self) -> Vec<SetAside> {
+        let mut names: HashMap<FileId, Vec<CertificateName>> = HashMap::new();
+        for (name, location) in mem::take(&mut self.certificate_locations) {
+            if self.is_bad(location.file) {
+                names.entry(location.file).or_default().push(name);
+            }
+        }
+
+        let mut set_aside = Vec::new();
+        for (id, file) in self.files.iter_mut().enumerate() {
+            if file.problems.is_empty() {
+                continue;
+            }
             let mut certificates = names.remove(&id).unwrap_or_default();
             certificates.sort();
-            let path = file.source.path.to_path_buf();
             set_aside.push(SetAside {
-                file: path,
+                file: file.source.path.to_path_buf(),
                 certificates,
-                problems: file.into_problems(),
+                problems: file.take_problems(),
             });
         }
+        set_aside
+    }
 
-        let resolved = resolved
+    fn into_config(
+        self,
+        certificates: Vec<ResolvedCertificate>,
+        bad_files: &HashSet<FileId>,
+        set_aside: Vec<SetAside>,
+    ) -> Config {
+        let path = self.source(MAIN).path.to_path_buf();
+        // The texts may be large, and are not needed while the maps are built.
+        drop(self.files);
+
+        let certificates = certificates
             .into_iter()
-            .filter(|resolved| stands(resolved.file));
-        let services = config_status(self.declared.services, stands);
-        let keys = |template: Entry| {
-            template
-                .value
-                .entries()
-                .iter()
-                .map(|entry| entry.key.to_string())
-                .collect()
-        };
-        let templates = config_status(self.declared.templates, stands).into_iter();
-        let issuers = config_status(self.declared.issuers, stands);
-        let is_unknown =
-            |acme: &AcmeIssuer| well_known::by_directory(&acme.endpoint.directory).is_none();
-        let levelled = issuers
-            .values()
-            .filter(|it| it.acme().is_some_and(is_unknown) && !self.capped.contains(&it.name));
-        Ok(Config {
-            levelled_issuers: levelled.map(|issuer| issuer.name.clone()).collect(),
-            templates: templates
-                .map(|(name, template)| (name, keys(template)))
-                .collect(),
+            .filter(|resolved| !bad_files.contains(&resolved.file))
+            .filter_map(|resolved| Some((resolved.name, resolved.certificate?)));
+        let services = usable(self.declared.services, bad_files)
+            .map(|(name, section)| (name, section.service.clone()));
+        let templates = usable(self.declared.templates, bad_files)
+            .map(|(name, template)| (name, keys_of(&template)));
+
+        Config {
             path,
             state_dir: self.host.state_dir(),
-            default_issuer: self.default_issuer,
-            default_webroot: self.host.webroot,
             watch: self.host.watch,
             preflight: self.host.preflight,
             http01: self.host.http01,
             tlsalpn01: self.host.tlsalpn01,
             metrics: self.host.metrics,
             alert: self.host.alert,
-            issuers,
             fleet: self.host.fleet.map(Into::into),
-            dns: config_status(self.declared.dns, stands),
-            services: services
-                .into_iter()
-                .map(|(name, section)| (name, section.service.clone()))
-                .collect(),
-            certificates: resolved
-                .filter_map(|resolved| Some((resolved.name, resolved.certificate?)))
-                .collect(),
+            issuers: usable(self.declared.issuers, bad_files).collect(),
+            default_issuer: self.default_issuer,
+            default_webroot: self.host.webroot,
+            dns: usable(self.declared.dns, bad_files).collect(),
+            services: services.collect(),
+            templates: templates.collect(),
+            certificates: certificates.collect(),
+            zone: Zone::default(),
             set_aside,
             warnings: self.host.warnings,
-        })
-    }
-
-    /// A file that needs a section of a bad file follows it, and so on.
-    fn set_aside_dependants(&mut self, resolved: &[Resolved]) {
-        let mut dependants: HashMap<FileId, Vec<(FileId, &Dependency)>> = HashMap::new();
-        for certificate in resolved
-            .iter()
-            .filter(|certificate| certificate.file != MAIN)
-        {
-            for dependency in &certificate.dependencies {
-                dependants
-                    .entry(dependency.on)
-                    .or_default()
-                    .push((certificate.file, dependency));
-            }
         }
-        let mut bad: Vec<FileId> = (0..self.files.len())
-            .filter(|file| self.is_bad(*file))
-            .collect();
-        while let Some(file) = bad.pop() {
-            for (dependant, dependency) in dependants.remove(&file).unwrap_or_default() {
-                if !self.is_bad(dependant) {
-                    self.blame(dependant, [self.follows(dependant, dependency)]);
-                    bad.push(dependant);
-                }
-            }
-        }
-    }
-
-    /// The main file's certificates that `conf.d/` lets down. They go alone: a bad file there rejects no main file.
-    fn take_stranded(&self, resolved: &mut Vec<Resolved>) -> Option<SetAside> {
-        let file = self.source(MAIN).path.to_path_buf();
-        let mut stranded = SetAside {
-            file,
-            certificates: Vec::new(),
-            problems: Vec::new(),
-        };
-        resolved.retain_mut(|certificate| {
-            let broken = certificate
-                .dependencies
-                .iter()
-                .find(|dependency| self.is_bad(dependency.on));
-            let problem = match (certificate.file, certificate.ambiguity.take(), broken) {
-                (MAIN, Some(ambiguity), _) => *ambiguity,
-                (MAIN, None, Some(dependency)) => self.follows(MAIN, dependency),
-                _ => return true,
-            };
-            stranded.certificates.push(certificate.name.clone());
-            stranded.problems.push(problem);
-            false
-        });
-        stranded.certificates.sort();
-        Some(stranded).filter(|stranded| !stranded.problems.is_empty())
-    }
-
-    fn follows(&self, file: FileId, dependency: &Dependency) -> Diagnostic {
-        let other = self.source(dependency.on).path.display();
-        let message = format!("{} {other}, which is set aside", dependency.words);
-        self.source(file)
-            .problem(dependency.at, message, format!("fix {other}"))
     }
 }
 
-impl File {
-    /// In the order of their lines, each once.
-    fn into_problems(mut self) -> Vec<Diagnostic> {
-        let number = |problem: &Diagnostic| problem.line.as_ref().map(|(number, _)| *number);
-        self.problems.sort_by_key(number);
+impl ConfigFile {
+    /// Its mistakes in the order of their lines, each once.
+    fn take_problems(&mut self) -> Vec<Diagnostic> {
+        let mut problems = mem::take(&mut self.problems);
+        problems.sort_by_key(Diagnostic::line_number);
+
         let mut seen = HashSet::new();
-        self.problems
-            .retain(|problem| seen.insert((number(problem), problem.message.clone())));
-        if self.problems.len() >= limits::MISTAKES {
-            self.problems.truncate(limits::MISTAKES);
-            let message = format!("only its first {} mistakes are shown", limits::MISTAKES);
-            self.problems.push(Diagnostic::in_file(
+        problems.retain(|problem| seen.insert((problem.line_number(), problem.message.clone())));
+
+        if problems.len() >= limits::MISTAKES {
+            problems.truncate(limits::MISTAKES);
+            problems.push(Diagnostic::in_file(
                 &self.source.path,
-                message,
+                format!("only its first {} mistakes are shown", limits::MISTAKES),
                 "fix these, and check it again",
             ));
         }
-        self.problems
+        problems
     }
 }
 
-fn config_status<T>(table: Table<T>, stands: impl Fn(FileId) -> bool) -> BTreeMap<String, T> {
-    let config_status = table
+/// The sections that are in a good file, by name.
+fn usable<T>(
+    sections: Sections<T>,
+    bad_files: &HashSet<FileId>,
+) -> impl Iterator<Item = (String, T)> {
+    sections
         .into_iter()
-        .filter(|(_, declared)| stands(declared.place.file));
-    config_status
+        .filter(|(_, declared)| !bad_files.contains(&declared.location.file))
         .filter_map(|(name, declared)| Some((name, declared.value?)))
-        .collect()
+}
+
+fn keys_of(table: &TableEntry) -> Vec<String> {
+    let entries = table.value.entries().iter();
+    entries.map(|entry| entry.key.to_string()).collect()
 }

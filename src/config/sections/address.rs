@@ -1,20 +1,22 @@
 //! Values that name a place on the network. None is looked up.
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 
 use http::Uri;
 
 use crate::config::field::Field;
 use crate::config::suggest::quote;
-use crate::config::tree::Value;
-use crate::config::{Protocol, VerifyTarget, suggest};
-use crate::model::Identifier;
+use crate::config::{Protocol, VerifyTarget};
+use crate::model::{Identifier, NameError};
 
 const DNS_PORT: u16 = 53;
+const HTTPS_PORT: u16 = 443;
 
+/// The schemes of `verify`, each with its protocol and default port.
 const SCHEMES: [(&str, Protocol, u16); 12] = [
-    ("tls", Protocol::Tls, 443),
-    ("https", Protocol::Tls, 443),
+    ("tls", Protocol::Tls, HTTPS_PORT),
+    ("https", Protocol::Tls, HTTPS_PORT),
     ("smtp", Protocol::Smtp, 25),
     ("imap", Protocol::Imap, 143),
     ("postgres", Protocol::Postgres, 5432),
@@ -27,33 +29,62 @@ const SCHEMES: [(&str, Protocol, u16); 12] = [
     ("xmpp", Protocol::Xmpp, 5222),
 ];
 
+/// A name or an address that a certificate can be for.
+pub fn identifier(field: Field) -> Option<Identifier> {
+    let text = field.text()?;
+    // A URL may hold a password, so the message must not repeat it.
+    if text.contains('@')
+        && let Err(error) = text.parse::<Identifier>()
+    {
+        return field.fail(error.reason, "write the host's name alone");
+    }
+    parse_identifier(field, &text, &text)
+}
+
+/// The key of an entry in a table by name, such as `webroots`.
+pub fn identifier_key(entry: Field) -> Option<Identifier> {
+    let text = entry.scope.expand(entry.key)?;
+    parse_identifier(entry, &text, entry.key)
+}
+
+/// A message shows `text` as it was `written`.
+pub fn parse_identifier(field: Field, text: &str, written: &str) -> Option<Identifier> {
+    match text.parse() {
+        Ok(name) => Some(name),
+        Err(NameError { reason, fix }) => field.fail(format!("{}: {reason}", quote(written)), fix),
+    }
+}
+
 pub fn listen(field: Field) -> Option<SocketAddr> {
-    let fix =
-        "write an IP address and a port, such as \"127.0.0.1:8080\", \"0.0.0.0:80\" or \"[::]:80\"";
-    if !matches!(field.value, Value::Text(_)) {
+    let fix = "write an IP address and a port, such as \"127.0.0.1:8080\", \"0.0.0.0:80\" or \
+               \"[::]:80\"";
+    if !field.value.is_text() {
         return field.wrong_type("an address", fix);
     }
+
     let text = field.text()?;
-    text.parse().ok().or_else(|| {
-        field.fail(
+    let Ok(address) = text.parse() else {
+        return field.fail(
             format!("{} is not an address to listen on", quote(&text)),
             fix,
-        )
-    })
+        );
+    };
+    Some(address)
 }
 
 pub fn resolver(field: Field) -> Option<SocketAddr> {
     let text = field.text()?;
-    match host_and_port(&text, DNS_PORT) {
-        Some((Identifier::Ip(address), port)) => Some(SocketAddr::new(address, port)),
-        _ => field.fail(
+    let Some((Identifier::Ip(address), port)) = host_and_port(&text, DNS_PORT) else {
+        return field.fail(
             format!("{} is not a resolver's address", quote(&text)),
-            "write an IP address with an optional port, such as \"10.0.0.53\" or \"[2001:db8::53]:5353\"",
-        ),
-    }
+            "write an IP address with an optional port, such as \"10.0.0.53\" or \
+             \"[2001:db8::53]:5353\"",
+        );
+    };
+    Some(SocketAddr::new(address, port))
 }
 
-/// `host:port`.
+/// As `host:port`.
 pub fn name_server(field: Field) -> Option<String> {
     let text = field.text()?;
     match host_and_port(&text, DNS_PORT) {
@@ -61,44 +92,41 @@ pub fn name_server(field: Field) -> Option<String> {
         Some((host, port)) => Some(format!("{host}:{port}")),
         None => field.fail(
             format!("{} is not a server's address", quote(&text)),
-            "write a host with an optional port, such as \"10.0.0.53\" or \"ns1.example.org:5353\"",
+            r#"write a host with an optional port, such as "10.0.0.53" or "ns1.example.org:5353""#,
         ),
     }
 }
 
 pub fn verify_target(field: Field) -> Option<VerifyTarget> {
-    let fix =
-        "write host:port, such as \"127.0.0.1:443\", \"[::1]:443\" or \"smtp://localhost:587\"";
-    if !matches!(field.value, Value::Text(_)) {
+    let fix = r#"write host:port, such as "127.0.0.1:443", "[::1]:443" or "smtp://localhost:587""#;
+    if !field.value.is_text() {
         return field.wrong_type("an address", fix);
     }
+
     let text = field.text()?;
     let (scheme, rest) = text.split_once("://").unwrap_or(("tls", &text));
-    let Some((_, protocol, port)) = SCHEMES
-        .into_iter()
-        .find(|(name, ..)| name.eq_ignore_ascii_case(scheme))
-    else {
-        let fix = "for STARTTLS, use smtp://, imap://, pop3://, postgres://, mysql://, ldap://, ftp:// or xmpp://; for a port that starts with TLS, write host:port alone";
+    let known = SCHEMES
+        .iter()
+        .find(|(name, ..)| name.eq_ignore_ascii_case(scheme));
+    let Some(&(_, protocol, default_port)) = known else {
         return field.fail(
-            format!(
-                "`verify` does not know the protocol {}",
-                suggest::quote(scheme)
-            ),
-            fix,
+            format!("`verify` does not know the protocol {}", quote(scheme)),
+            "for STARTTLS, use smtp://, imap://, pop3://, postgres://, mysql://, ldap://, ftp:// \
+             or xmpp://; for a port that starts with TLS, write host:port alone",
         );
     };
-    match host_and_port(rest.strip_suffix('/').unwrap_or(rest), port) {
-        Some((host, port)) => Some(VerifyTarget::new(protocol, host.into(), port)),
-        None => field.fail(
-            format!("`{}` holds something that is not an address", field.key),
-            fix,
-        ),
-    }
+
+    let authority = rest.strip_suffix('/').unwrap_or(rest);
+    let Some((host, port)) = host_and_port(authority, default_port) else {
+        let message = format!("`{}` holds something that is not an address", field.key);
+        return field.fail(message, fix);
+    };
+    Some(VerifyTarget::new(protocol, host.into(), port))
 }
 
 /// With its scheme and host in lower case, since the URL identifies the CA in stored records.
 pub fn directory(field: Field) -> Option<String> {
-    // RFC 8555, section 6.1.
+    // ACME needs HTTPS (RFC 8555, section 6.1).
     let uri = url(field, &["https"], "https://ca.example.org/acme/directory")?;
     let authority = uri.authority()?.as_str().to_ascii_lowercase();
     if authority.contains('@') {
@@ -107,25 +135,27 @@ pub fn directory(field: Field) -> Option<String> {
             "remove it; a CA that needs one uses `eab`",
         );
     }
-    Some(format!(
-        "https://{authority}{}",
-        uri.path_and_query().map_or("/", |path| path.as_str())
-    ))
+
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    Some(format!("https://{authority}{path}"))
 }
 
 pub fn etcd(field: Field) -> Option<String> {
     let uri = url(field, &["https", "http"], "https://10.0.0.1:2379")?;
-    let (scheme, authority) = (uri.scheme_str()?.to_ascii_lowercase(), uri.authority()?);
+    let scheme = uri.scheme_str()?.to_ascii_lowercase();
+    let authority = uri.authority()?;
     if authority.as_str().contains('@') || uri.path() != "/" {
-        let fix =
-            "write only the host and the port; a login goes into `username` and `password_file`";
-        return field.fail("an address of etcd has no user, password or path", fix);
+        return field.fail(
+            "an address of etcd has no user, password or path",
+            "write only the host and the port; a login goes into `username` and `password_file`",
+        );
     }
     Some(format!("{scheme}://{authority}"))
 }
 
 pub fn proxy(field: Field) -> Option<String> {
-    url(field, &["http"], "http://proxy.example.org:3128").and_then(|_| field.string())
+    url(field, &["http"], "http://proxy.example.org:3128")?;
+    field.string()
 }
 
 pub fn webhook(field: Field) -> Option<String> {
@@ -133,54 +163,49 @@ pub fn webhook(field: Field) -> Option<String> {
         field,
         &["https", "http"],
         "https://chat.example.org/hooks/ID",
-    )
-    .and_then(|_| field.string())
+    )?;
+    field.string()
 }
 
 /// The message never repeats the URL, which may hold a password.
 fn url(field: Field, schemes: &[&str], example: &str) -> Option<Uri> {
-    let is_good = |uri: &Uri| {
-        let host = uri
-            .authority()
-            .and_then(|authority| authority.as_str().rsplit('@').next());
-        uri.scheme_str().is_some_and(|scheme| {
-            schemes
-                .iter()
-                .any(|known| known.eq_ignore_ascii_case(scheme))
-        }) && host.and_then(|host| host_and_port(host, 443)).is_some()
-    };
-    field.text()?.parse().ok().filter(is_good).or_else(|| {
-        let message = format!(
+    if let Ok(uri) = field.text()?.parse::<Uri>()
+        && let Some(scheme) = uri.scheme_str()
+        && schemes
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(scheme))
+        && has_valid_host(&uri)
+    {
+        return Some(uri);
+    }
+
+    field.fail(
+        format!(
             "`{}` must be an {}:// URL",
             field.key,
             schemes.join(":// or ")
-        );
-        field.fail(message, format!("write it as \"{example}\""))
-    })
+        ),
+        format!("write it as \"{example}\""),
+    )
+}
+
+fn has_valid_host(uri: &Uri) -> bool {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    let after_login = authority.rsplit('@').next().unwrap_or_default();
+    host_and_port(after_login, HTTPS_PORT).is_some()
 }
 
 fn host_and_port(text: &str, default_port: u16) -> Option<(Identifier, u16)> {
+    // The colons of an IPv6 address start no port.
     let is_whole_host = text.ends_with(']') || text.parse::<IpAddr>().is_ok();
     let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !is_whole_host => {
-            (host, port.parse().ok().filter(|port| *port != 0)?)
-        }
+        Some((host, port)) if !is_whole_host => (host, port.parse::<NonZeroU16>().ok()?.get()),
         _ => (text, default_port),
     };
-    Some((
-        host.parse()
-            .ok()
-            .filter(|host: &Identifier| !host.is_wildcard())?,
-        port,
-    ))
-}
 
-pub(super) fn identifier(field: Field) -> Option<Identifier> {
-    let text = field.text()?;
-    match text.parse::<Identifier>() {
-        Ok(name) => Some(name),
-        // A URL may hold a password.
-        Err(error) if text.contains('@') => field.fail(error.reason, "write the host's name alone"),
-        Err(error) => field.fail(format!("{}: {}", quote(&text), error.reason), error.fix),
+    let host: Identifier = host.parse().ok()?;
+    if host.is_wildcard() {
+        return None;
     }
+    Some((host, port))
 }

@@ -1,14 +1,15 @@
 //! `[dns.*]`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::address;
-use crate::config::dns_catalog::{HOSTED, HostedProvider, TSIG_ALGORITHMS};
+use crate::config::dns_catalog::{HOSTED, HostedProvider, Key, TSIG_ALGORITHMS, USUAL_WAIT};
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::suggest;
-use crate::config::suggest::quote;
+use crate::config::suggest::{self, quote};
 use crate::config::tree::Value;
 use crate::model::Identifier;
 use crate::model::dns::{DnsProvider, DnsSettings, Tsig};
@@ -25,124 +26,109 @@ const COMMON_KEYS: [&str; 9] = [
     "timeout",
 ];
 
-/// The wait ends as soon as the record is seen, so only slow secondaries use all of it.
-const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(300);
 /// Some providers' APIs need several requests for one change.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// The strongest that every server must have (RFC 8945, section 6).
+const TSIG_ALGORITHM: &str = "hmac-sha256";
+/// A week, in seconds.
+const MAX_TTL: u32 = 7 * 86_400;
 
 #[derive(Clone, Copy)]
-enum Provider {
+enum ProviderKind {
     Rfc2136,
     Command,
     Hosted(&'static HostedProvider),
 }
 
 pub fn read(header: Field) -> Option<DnsSettings> {
-    let unchecked = Section::unchecked(header)?;
-    let provider = provider(&unchecked);
     // Which keys are unknown depends on the provider.
-    let section = match provider {
-        Some(provider) => open(header, provider)?,
-        None => unchecked,
+    let mut section = Section::unchecked(header)?;
+    let kind = read_provider_kind(&section);
+    if let Some(kind) = kind {
+        section = open(header, kind)?;
+    }
+    let provider = kind.and_then(|kind| read_provider(&section, kind));
+
+    let hosted = match kind {
+        Some(ProviderKind::Hosted(hosted)) => Some(hosted),
+        _ => None,
     };
-    let catalogued = provider.and_then(|provider| {
-        if let Provider::Hosted(it) = provider {
-            Some(it)
-        } else {
-            None
-        }
-    });
-    let provider = provider.and_then(|provider| match provider {
-        Provider::Rfc2136 => rfc2136(&section),
-        Provider::Command => {
-            let fix = "add command = [\"/path/to/hook\"]";
-            section
-                .require("command", fix)?
-                .command()
-                .map(DnsProvider::Command)
-        }
-        Provider::Hosted(provider) => Some(hosted(&section, provider)),
-    });
+    let default_wait = hosted.map_or(USUAL_WAIT, |hosted| hosted.default_wait);
+    let holds_one_value = hosted.is_some_and(|hosted| hosted.holds_one_value);
+
+    let wait = |key| section.read(key, Field::duration_or_zero);
     Some(DnsSettings {
         name: header.key.into(),
         resolvers: section.list("resolvers", address::resolver),
-        propagation_timeout: section
-            .read("propagation_timeout", Field::duration_or_zero)
-            .unwrap_or(catalogued.map_or(PROPAGATION_TIMEOUT, |it| it.default_wait)),
-        propagation_delay: section
-            .read("propagation_delay", Field::duration_or_zero)
-            .unwrap_or_default(),
+        propagation_timeout: wait("propagation_timeout").unwrap_or(default_wait),
+        propagation_delay: wait("propagation_delay").unwrap_or_default(),
         zone: section.read("zone", zone),
         follow_cname: section.read("follow_cname", Field::bool).unwrap_or(true),
         sequential: section
             .read("sequential", Field::bool)
-            .unwrap_or(catalogued.is_some_and(|it| it.holds_one_value)),
+            .unwrap_or(holds_one_value),
         ttl: section.read("ttl", ttl),
         timeout: section.read("timeout", Field::duration).unwrap_or(TIMEOUT),
+        // Last, so that the other keys are checked even without it.
         provider: provider?,
     })
 }
 
-/// The section as a certificate uses it: through its issuer's proxy, and with a home for acme.sh's scripts.
-pub fn in_use(
-    dns: std::sync::Arc<DnsSettings>,
+/// The section as a certificate uses it: through its issuer's proxy, and with a home for acme.sh's
+/// scripts. It is copied only if either applies.
+pub fn for_certificate(
+    mut dns: Arc<DnsSettings>,
     proxy: Option<&str>,
-    state_dir: &std::path::Path,
-) -> std::sync::Arc<DnsSettings> {
-    if !matches!(&dns.provider, DnsProvider::Hosted { kind, .. } if kind == "acme.sh" || proxy.is_some())
-    {
+    state_dir: &Path,
+) -> Arc<DnsSettings> {
+    let DnsProvider::Hosted { kind, .. } = &dns.provider else {
+        return dns;
+    };
+    if kind != "acme.sh" && proxy.is_none() {
         return dns;
     }
-    let mut dns = DnsSettings::clone(&dns);
-    if let DnsProvider::Hosted { options, .. } = &mut dns.provider {
-        options.extend(proxy.map(|proxy| ("proxy".into(), proxy.into())));
-        options.insert(
-            "home".into(),
-            state_dir
-                .join("acme.sh")
-                .join(&dns.name)
-                .to_string_lossy()
-                .into(),
-        );
+
+    let home = state_dir.join("acme.sh").join(&dns.name);
+    if let DnsProvider::Hosted { options, .. } = &mut Arc::make_mut(&mut dns).provider {
+        options.insert("home".into(), home.to_string_lossy().into());
+        if let Some(proxy) = proxy {
+            options.insert("proxy".into(), proxy.into());
+        }
     }
-    dns.into()
+    dns
 }
 
-fn provider(section: &Section) -> Option<Provider> {
+fn read_provider_kind(section: &Section) -> Option<ProviderKind> {
     let mut choices = vec![
-        ("rfc2136", Provider::Rfc2136),
-        ("command", Provider::Command),
+        ("rfc2136", ProviderKind::Rfc2136),
+        ("command", ProviderKind::Command),
     ];
-    choices.extend(
-        HOSTED
-            .iter()
-            .map(|hosted| (hosted.name, Provider::Hosted(hosted))),
-    );
+    for hosted in HOSTED {
+        choices.push((hosted.name, ProviderKind::Hosted(hosted)));
+    }
     if let Some(field) = section.get("provider") {
         return field.choice(&choices);
     }
-    if let Some(slip) = section
-        .fields()
-        .find(|field| suggest::closest(field.key, ["provider"]).is_some())
-    {
-        return slip.fail(
-            format!("unknown key {}", quote(slip.key)),
-            "did you mean `provider`?",
-        );
+
+    for field in section.fields() {
+        if let Some(meant) = suggest::closest(field.key, ["provider"]) {
+            let message = format!("unknown key {}", quote(field.key));
+            return field.fail(message, suggest::did_you_mean(meant));
+        }
     }
+
     let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-    section
-        .require("provider", &format!("add one of: {}", names.join(", ")))
-        .and(None)
+    section.require("provider", &format!("add one of: {}", names.join(", ")));
+    None
 }
 
-fn open(header: Field<'_>, provider: Provider) -> Option<Section<'_>> {
+fn open(header: Field<'_>, kind: ProviderKind) -> Option<Section<'_>> {
     let mut keys = COMMON_KEYS.to_vec();
     let mut secrets = Vec::new();
-    match provider {
-        Provider::Rfc2136 => keys.extend(["server", "tsig"]),
-        Provider::Command => keys.push("command"),
-        Provider::Hosted(hosted) => {
+    match kind {
+        ProviderKind::Rfc2136 => keys.extend(["server", "tsig"]),
+        ProviderKind::Command => keys.push("command"),
+        ProviderKind::Hosted(hosted) => {
             keys.extend(hosted.options.iter().map(|key| key.name));
             secrets.extend(hosted.secrets.iter().map(|key| key.name));
         }
@@ -150,15 +136,26 @@ fn open(header: Field<'_>, provider: Provider) -> Option<Section<'_>> {
     Section::open(header, &keys, &secrets)
 }
 
-fn rfc2136(section: &Section) -> Option<DnsProvider> {
-    let server = section.require(
-        "server",
-        "add the zone's primary, as in server = \"10.0.0.53\"",
-    );
-    let (server, tsig) = (
-        server.and_then(address::name_server),
-        section.read("tsig", tsig),
-    );
+fn read_provider(section: &Section, kind: ProviderKind) -> Option<DnsProvider> {
+    match kind {
+        ProviderKind::Rfc2136 => read_rfc2136(section),
+        ProviderKind::Command => {
+            let field = section.require("command", "add command = [\"/path/to/hook\"]")?;
+            field.command().map(DnsProvider::Command)
+        }
+        ProviderKind::Hosted(hosted) => Some(read_hosted(section, hosted)),
+    }
+}
+
+fn read_rfc2136(section: &Section) -> Option<DnsProvider> {
+    let server = section
+        .require(
+            "server",
+            "add the zone's primary, as in server = \"10.0.0.53\"",
+        )
+        .and_then(address::name_server);
+    let tsig = section.read("tsig", tsig);
+
     Some(DnsProvider::Rfc2136 {
         server: server?,
         tsig,
@@ -167,73 +164,84 @@ fn rfc2136(section: &Section) -> Option<DnsProvider> {
 
 fn tsig(field: Field) -> Option<Tsig> {
     let section = Section::open(field, &["name", "algorithm"], &["secret"])?;
+    let algorithms: Vec<_> = TSIG_ALGORITHMS.iter().map(|name| (*name, *name)).collect();
+
     let name = section
         .require("name", "add the key's name, as the server knows it")
         .and_then(Field::string);
-    let algorithms: Vec<_> = TSIG_ALGORITHMS.iter().map(|name| (*name, *name)).collect();
-    // The strongest that every server must have (RFC 8945, section 6).
-    let algorithm = section
-        .read("algorithm", |field| field.choice(&algorithms))
-        .unwrap_or("hmac-sha256");
+    let algorithm = section.read("algorithm", |field| field.choice(&algorithms));
     let secret = section.require_secret("secret");
+
     Some(Tsig {
         name: name?,
-        algorithm: algorithm.into(),
+        algorithm: algorithm.unwrap_or(TSIG_ALGORITHM).into(),
         secret: secret?,
     })
 }
 
-fn hosted(section: &Section, provider: &'static HostedProvider) -> DnsProvider {
-    let options = provider.options.iter().filter_map(|key| {
-        let field = match key.required {
-            true => section.require(key.name, &format!("add it; {} needs it", provider.name)),
-            false => section.get(key.name),
-        };
-        // Account and customer numbers are naturally written without quotes.
-        let value = match field?.value {
-            Value::Integer {
-                number: Some(number),
-                radix: 10,
-            } => number.to_string(),
-            _ if key.name == "program"
-                || (key.name == "script" && field?.text()?.contains('/')) =>
-            {
-                field?.path()?.to_string_lossy().into()
-            }
-            _ => field?.string()?,
-        };
-        Some((key.name.to_owned(), value))
-    });
-    let secrets = provider.secrets.iter().filter_map(|key| {
+fn read_hosted(section: &Section, provider: &'static HostedProvider) -> DnsProvider {
+    // A value that cannot be read would look like a missing one to `check_keys`.
+    let mut has_unreadable_value = false;
+
+    let mut options = BTreeMap::new();
+    for key in provider.options {
+        if let Some(value) = read_option(section, provider, key) {
+            options.insert(key.name.to_owned(), value);
+        } else if section.has(key.name) {
+            has_unreadable_value = true;
+        }
+    }
+
+    let mut secrets = BTreeMap::new();
+    for key in provider.secrets {
         let secret = if key.required {
             section.require_secret(key.name)
         } else {
             section.secret(key.name)
         };
-        Some((key.name.to_owned(), secret?))
-    });
-    let (options, secrets): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        (options.collect(), secrets.collect());
-    let is_complete = provider
-        .options
-        .iter()
-        .all(|key| options.contains_key(key.name) || !section.has(key.name))
-        && provider
-            .secrets
-            .iter()
-            .all(|key| secrets.contains_key(key.name) || !section.has_secret(key.name));
-    if let Some(mistake) = provider.mistake(&options, &secrets).filter(|_| is_complete) {
-        let (message, fix) = mistake
-            .rsplit_once("; ")
-            .unwrap_or((&mistake, "see the config reference"));
-        let named = message.split('`').nth(1).and_then(|key| section.get(key));
-        named.unwrap_or(section.header).report(message, fix);
+        if let Some(secret) = secret {
+            secrets.insert(key.name.to_owned(), secret);
+        } else if section.has_secret(key.name) {
+            has_unreadable_value = true;
+        }
     }
+
+    if !has_unreadable_value && let Err(error) = provider.check_keys(&options, &secrets) {
+        let at_fault = error.key().and_then(|key| section.get(key));
+        at_fault
+            .unwrap_or(section.header)
+            .report(error.to_string(), error.fix());
+    }
+
     DnsProvider::Hosted {
         kind: provider.name.into(),
         options,
         secrets,
     }
+}
+
+fn read_option(section: &Section, provider: &HostedProvider, key: &Key) -> Option<String> {
+    let field = if key.required {
+        section.require(key.name, &format!("add it; {} needs it", provider.name))?
+    } else {
+        section.get(key.name)?
+    };
+
+    // Account and customer numbers are naturally written without quotes.
+    if let Value::Integer {
+        number: Some(number),
+        radix: 10,
+    } = field.value
+    {
+        return Some(number.to_string());
+    }
+
+    // acme.sh's `script` is a path, or a name in its `dnsapi/`.
+    let text = field.string()?;
+    if key.name == "program" || (key.name == "script" && text.contains('/')) {
+        return Some(field.path()?.to_string_lossy().into());
+    }
+    Some(text)
 }
 
 fn zone(field: Field) -> Option<String> {
@@ -249,17 +257,15 @@ fn zone(field: Field) -> Option<String> {
 
 /// Seconds, as zone files have it, or a duration.
 fn ttl(field: Field) -> Option<u32> {
-    const WEEK: u32 = 7 * 86_400;
-    if !matches!(field.value, Value::Text(_)) {
-        return field.integer(0..=WEEK);
+    if !field.value.is_text() {
+        return field.integer(0..=MAX_TTL);
     }
-    let seconds = u32::try_from(field.duration_or_zero()?.as_secs())
-        .ok()
-        .filter(|seconds| *seconds <= WEEK);
-    seconds.or_else(|| {
-        field.fail(
+
+    match u32::try_from(field.duration_or_zero()?.as_secs()) {
+        Ok(seconds) if seconds <= MAX_TTL => Some(seconds),
+        _ => field.fail(
             "`ttl` is longer than a week",
             "give a short one, such as \"60s\"",
-        )
-    })
+        ),
+    }
 }

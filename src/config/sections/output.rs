@@ -1,5 +1,8 @@
-//! `[[certificate.*.output]]`.
+//! `[[certificate.*.output]]`, and `[link.*]`, which adds outputs to a certificate.
 
+use std::path::PathBuf;
+
+use crate::config::declarations::LinkSection;
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
@@ -19,91 +22,71 @@ const KEYS: [&str; 10] = [
     "in_place",
 ];
 
-const FORMATS: [(&str, Format); 10] = [
-    ("cert", Format::Cert),
-    ("chain", Format::Chain),
-    ("fullchain", Format::Fullchain),
-    ("key", Format::Key),
-    ("key-pkcs1", Format::KeyPkcs1),
-    ("combined", Format::Combined),
-    ("ca", Format::Ca),
-    ("der", Format::Der),
-    ("pkcs12", Format::Pkcs12),
-    ("pkcs12-legacy", Format::Pkcs12Legacy),
-];
-
-/// An output, with the places that later checks point at.
+/// An output, with the fields that later checks point at.
 pub struct OutputDraft<'a> {
     pub output: Output,
     pub path: Field<'a>,
     pub format: Field<'a>,
 }
 
-impl Format {
-    /// As a config spells it.
-    pub fn name(self) -> &'static str {
-        FORMATS
-            .iter()
-            .find(|(_, format)| *format == self)
-            .map_or("", |(name, _)| name)
-    }
+pub fn read_link(header: Field) -> Option<LinkSection> {
+    let section = Section::open(header, &["folder", "output"], &[])?;
+    Some(LinkSection {
+        folder: section.read("folder", Field::path),
+        outputs: read_all(&section)
+            .into_iter()
+            .map(|draft| draft.output)
+            .collect(),
+    })
 }
 
-pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
+/// The good entries of a section's `output`.
+pub fn read_all<'a>(section: &Section<'a>) -> Vec<OutputDraft<'a>> {
+    section
+        .items("output")
+        .into_iter()
+        .filter_map(read)
+        .collect()
+}
+
+fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
     let section = Section::open(header, &KEYS, &["password"])?;
-    let path_field = section.require(
-        "path",
-        "add the file to write, as in path = \"/etc/haproxy/certs/web.pem\"",
-    );
-    let path = path_field.and_then(|field| match field.text()?.ends_with('/') {
-        true => field.fail(
-            "an output's `path` names a file, not a folder",
-            "add the file's name",
-        ),
-        false => field.path(),
-    });
-    let fix = "add one of: cert, chain, fullchain, key, key-pkcs1, combined, ca, der, pkcs12, pkcs12-legacy";
+
+    let fix = "add the file to write, as in path = \"/etc/haproxy/certs/web.pem\"";
+    let path_field = section.require("path", fix);
+    let path = path_field.and_then(file_path);
+
+    let fix = "add one of: cert, chain, fullchain, key, key-pkcs1, combined, ca, der, pkcs12, \
+               pkcs12-legacy";
     let format_field = section.require("format", fix);
-    let format = format_field.and_then(|field| field.choice(&FORMATS));
-    if format.is_some_and(|format| !matches!(format, Format::Pkcs12 | Format::Pkcs12Legacy)) {
-        for field in section
-            .secret_fields("password")
-            .chain(section.get("alias"))
-        {
-            field.refuse(
-                "applies only to the formats pkcs12 and pkcs12-legacy",
-                "remove it, or change `format`",
-            );
-        }
+    let formats = Format::ALL.map(|format| (format.name(), format));
+    let format = format_field.and_then(|field| field.choice(&formats));
+    if let Some(format) = format {
+        refuse_keys_of_other_formats(&section, format);
     }
-    if format.is_some_and(|format| {
-        format.is_key() || matches!(format, Format::Cert | Format::Der | Format::Ca)
-    }) {
-        section.refuse(
-            &["include_root"],
-            "applies only to a format that holds the chain",
-            "remove it, or change `format`",
-        );
-    }
-    let group = section.read("group", Field::account);
-    let default_mode = match (format.is_some_and(Format::holds_key), &group) {
-        (false, _) => 0o644,
-        (true, Some(_)) => 0o640,
-        (true, None) => 0o600,
+
+    let group = section.read("group", Field::user_or_group);
+    let default_mode = if !format.is_some_and(Format::holds_key) {
+        0o644
+    } else if group.is_some() {
+        0o640
+    } else {
+        0o600
     };
-    let on_retire = section.read("on_retire", |field| {
-        field.choice(&[("keep", false), ("delete", true)])
-    });
+
     let output = Output {
-        owner: section.read("owner", Field::account),
+        delete_on_retire: section
+            .read("on_retire", deletes_on_retire)
+            .unwrap_or(false),
+        owner: section.read("owner", Field::user_or_group),
         group,
         mode: section.read("mode", mode).unwrap_or(default_mode),
         password: section.secret("password"),
         adopt: section.flag("adopt"),
-        delete_on_retire: on_retire.unwrap_or(false),
         in_place: section.flag("in_place"),
         include_root: section.flag("include_root"),
         alias: section.read("alias", Field::string),
+        // Last, so that the other keys are checked even without these.
         path: path?,
         format: format?,
     };
@@ -114,26 +97,55 @@ pub fn read(header: Field<'_>) -> Option<OutputDraft<'_>> {
     })
 }
 
+fn refuse_keys_of_other_formats(section: &Section, format: Format) {
+    let fix = "remove it, or change `format`";
+
+    if !matches!(format, Format::Pkcs12 | Format::Pkcs12Legacy) {
+        let reason = "applies only to the formats pkcs12 and pkcs12-legacy";
+        section.refuse_secret("password", reason, fix);
+        section.refuse(&["alias"], reason, fix);
+    }
+    if format.is_key() || matches!(format, Format::Cert | Format::Der | Format::Ca) {
+        let reason = "applies only to a format that holds the chain";
+        section.refuse(&["include_root"], reason, fix);
+    }
+}
+
+fn file_path(field: Field) -> Option<PathBuf> {
+    if field.text()?.ends_with('/') {
+        return field.fail(
+            "an output's `path` names a file, not a folder",
+            "add the file's name",
+        );
+    }
+    field.path()
+}
+
+fn deletes_on_retire(field: Field) -> Option<bool> {
+    field.choice(&[("keep", false), ("delete", true)])
+}
+
 fn mode(field: Field) -> Option<u32> {
     let fix = "write it in octal and in quotes, as in mode = \"0640\"";
     let mode = match field.value {
         Value::Integer { number, radix: 8 } => number.and_then(|number| u32::try_from(number).ok()),
         Value::Integer { .. } => {
-            return field.fail(
-                "a mode is octal, but this number is not: TOML reads 640 as decimal",
-                fix,
-            );
+            let message = "a mode is octal, but this number is not: TOML reads 640 as decimal";
+            return field.fail(message, fix);
         }
         Value::Text(_) => {
             let text = field.text()?;
-            let mode = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(&text), 8);
-            Some(
-                mode.ok()
-                    .or_else(|| field.fail(format!("{} is not a mode", quote(&text)), fix))?,
-            )
+            let digits = text.strip_prefix("0o").unwrap_or(&text);
+            let Ok(mode) = u32::from_str_radix(digits, 8) else {
+                return field.fail(format!("{} is not a mode", quote(&text)), fix);
+            };
+            Some(mode)
         }
         _ => return field.wrong_type("a mode", fix),
     };
-    mode.filter(|mode| *mode <= 0o777)
-        .or_else(|| field.fail("`mode` can be at most 0777", fix))
+
+    match mode {
+        Some(mode @ 0..=0o777) => Some(mode),
+        _ => field.fail("`mode` can be at most 0777", fix),
+    }
 }

@@ -3,18 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
-
 use super::verify;
 use crate::config::declarations::ServiceSection;
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
-use crate::config::{Reload, Service};
-use crate::model::{Command, Program};
-
-/// As long as systemd waits for a unit by default.
-pub const TIMEOUT: Duration = Duration::from_secs(90);
+use crate::model::window::ReloadWindow;
+use crate::model::{Command, Program, Reload, Service, Signal};
 
 const KEYS: [&str; 11] = [
     "container",
@@ -29,153 +24,206 @@ const KEYS: [&str; 11] = [
     "timeout",
     "verify",
 ];
-const WAYS: [&str; 4] = ["unit", "command", "pid_file", "container"];
 
-/// Name, units (Debian's, then RHEL's) and test. A test is given only where it finds the server's config by itself,
-/// on both, and has nothing to print but errors.
-const PREDEFINED: [(&str, &[&str], &[&str]); 6] = [
-    ("nginx", &["nginx.service"], &["nginx", "-t"]),
-    (
-        "apache",
-        &["apache2.service", "httpd.service"],
-        &["apachectl", "configtest"],
-    ),
-    ("haproxy", &["haproxy.service"], &[]),
-    ("postfix", &["postfix.service"], &[]),
-    ("dovecot", &["dovecot.service"], &[]),
-    ("postgresql", &["postgresql.service"], &[]),
+/// Each of these is a way to reload a service.
+const RELOAD_KEYS: [&str; 4] = ["unit", "command", "pid_file", "container"];
+
+/// As long as systemd waits for a unit by default.
+pub const TIMEOUT: Duration = Duration::from_secs(90);
+
+struct Predefined {
+    name: &'static str,
+    /// Debian's, then RHEL's if that differs.
+    units: &'static [&'static str],
+    /// Only where it finds the server's config by itself, on both, and prints nothing but errors.
+    test: Option<&'static [&'static str]>,
+}
+
+const PREDEFINED: [Predefined; 6] = [
+    Predefined {
+        name: "nginx",
+        units: &["nginx.service"],
+        test: Some(&["nginx", "-t"]),
+    },
+    Predefined {
+        name: "apache",
+        units: &["apache2.service", "httpd.service"],
+        test: Some(&["apachectl", "configtest"]),
+    },
+    Predefined {
+        name: "haproxy",
+        units: &["haproxy.service"],
+        test: None,
+    },
+    Predefined {
+        name: "postfix",
+        units: &["postfix.service"],
+        test: None,
+    },
+    Predefined {
+        name: "dovecot",
+        units: &["dovecot.service"],
+        test: None,
+    },
+    Predefined {
+        name: "postgresql",
+        units: &["postgresql.service"],
+        test: None,
+    },
 ];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Reload,
+    Restart,
+}
+
+const ACTIONS: [(&str, Action); 2] = [("reload", Action::Reload), ("restart", Action::Restart)];
+
 pub fn predefined() -> impl Iterator<Item = Service> {
-    let owned = |words: &[&str]| words.iter().map(|word| word.to_string()).collect();
-    PREDEFINED
-        .into_iter()
-        .map(move |(name, units, test)| Service {
-            name: name.into(),
-            reload: Reload::Unit {
-                names: owned(units),
-                restart: false,
-            },
-            test: (!test.is_empty()).then(|| Command {
-                program: Program::Argv(owned(test)),
-                directory: "/".into(),
-            }),
-            timeout: TIMEOUT,
-            window: None,
+    PREDEFINED.iter().map(|predefined| Service {
+        name: predefined.name.into(),
+        reload: predefined.reload(Action::Reload),
+        test: predefined.test(),
+        timeout: TIMEOUT,
+        window: None,
+    })
+}
+
+impl Predefined {
+    fn reload(&self, action: Action) -> Reload {
+        Reload::Unit {
+            names: self.units.iter().map(ToString::to_string).collect(),
+            restart: action == Action::Restart,
+        }
+    }
+
+    fn test(&self) -> Option<Command> {
+        let words = self.test?.iter().map(ToString::to_string).collect();
+        Some(Command {
+            program: Program::Argv(words),
+            directory: "/".into(),
         })
+    }
 }
 
 pub fn read(header: Field) -> Option<ServiceSection> {
     let section = Section::open(header, &KEYS, &[])?;
-    // A server that is reloaded another way may be another installation, which the usual test would not check.
-    let has_way = WAYS.iter().any(|key| section.has(key));
-    let base = predefined().find(|service| service.name == header.key && !has_way);
+
+    // A server that is reloaded another way may be another installation, which the usual test would
+    // not check. So it inherits nothing.
+    let has_own_reload = RELOAD_KEYS.iter().any(|key| section.has(key));
+    let base = if has_own_reload {
+        None
+    } else {
+        PREDEFINED.iter().find(|base| base.name == header.key)
+    };
+
     let test = match section.get("test") {
         Some(field) if field.is_off() || field.is_empty_list() => None,
         Some(field) => field.command(),
-        None => base.as_ref().and_then(|base| base.test.clone()),
+        None => base.and_then(Predefined::test),
     };
     let timeout = section.read("timeout", Field::duration).unwrap_or(TIMEOUT);
     let verify = section.list("verify", verify::target);
-    if !has_way && base.is_none() {
+    if !has_own_reload && base.is_none() {
         let message = format!("service `{}` does not say how it is reloaded", header.key);
         return header.fail(message, "add `unit`, `command`, `pid_file` or `container`");
     }
-    let window = section.read("window", |field| {
-        let text = field.text()?;
-        let fix = "write it as \"02:00-04:00\" or \"Sat,Sun 02:00-04:00\"";
-        text.parse()
-            .ok()
-            .or_else(|| field.fail(format!("{} is not a window", quote(&text)), fix))
-    });
-    let service = Service {
+
+    let window = section.read("window", window);
+    let service = Arc::new(Service {
         name: header.key.into(),
-        reload: reload(&section, base)?,
+        reload: read_reload(&section, base)?,
         test,
         timeout,
         window,
-    };
-    Some(ServiceSection {
-        service: Arc::new(service),
-        verify,
-    })
+    });
+    Some(ServiceSection { service, verify })
 }
 
-fn reload(section: &Section, base: Option<Service>) -> Option<Reload> {
-    let mut ways = section.fields().filter(|field| WAYS.contains(&field.key));
+fn read_reload(section: &Section, base: Option<&Predefined>) -> Option<Reload> {
+    let mut ways = section
+        .fields()
+        .filter(|field| RELOAD_KEYS.contains(&field.key));
     let way = ways.next();
-    if let (Some(first), Some(second)) = (way, ways.next()) {
+    if let Some(first) = way
+        && let Some(second) = ways.next()
+    {
         let message = format!(
             "`{}` and `{}` are two ways to reload one service",
             first.key, second.key
         );
         return second.fail(message, "keep one of them");
     }
-    let is_container = section.has("container");
-    if !section.has("pid_file") && !is_container {
+
+    refuse_keys_of_other_ways(section, base);
+    let action = section.read("action", |field| field.choice(&ACTIONS));
+    let action = action.unwrap_or(Action::Reload);
+    let signal = section.read("signal", signal).unwrap_or(Signal::SIGHUP);
+
+    let Some(way) = way else {
+        return Some(base?.reload(action));
+    };
+    match way.key {
+        "command" => way.command().map(Reload::Command),
+        "container" => read_container(section, action, signal),
+        "pid_file" => Some(Reload::Signal {
+            pid_file: way.path()?,
+            signal,
+        }),
+        _ => Some(Reload::Unit {
+            names: vec![unit_name(way)?],
+            restart: action == Action::Restart,
+        }),
+    }
+}
+
+fn refuse_keys_of_other_ways(section: &Section, base: Option<&Predefined>) {
+    if section.has("container") {
+        return;
+    }
+
+    if !section.has("pid_file") {
         section.refuse(
             &["signal"],
             "applies only with `pid_file` or `container`",
             "remove it, or reload by `pid_file`",
         );
     }
-    if !section.has("unit") && base.is_none() && !is_container {
+    if !section.has("unit") && base.is_none() {
         section.refuse(
             &["action"],
             "applies only with `unit` or `container`",
             "remove it, or reload by `unit`",
         );
     }
-    if !is_container {
-        section.refuse(&["socket"], "applies only with `container`", "remove it");
-    }
-    let restart = section
-        .read("action", |field| {
-            field.choice(&[("reload", false), ("restart", true)])
-        })
-        .unwrap_or(false);
-    let signal = section.read("signal", signal).unwrap_or(Signal::SIGHUP);
-    match (way, base.map(|base| base.reload)) {
-        (Some(field), _) if field.key == "command" => field.command().map(Reload::Command),
-        (Some(field), _) if field.key == "container" => {
-            if restart {
-                section.refuse(
-                    &["signal"],
-                    "cannot go with action = \"restart\"",
-                    "remove one of the two",
-                );
-            }
-            let (signal, socket) = (
-                (!restart).then(|| signal.as_str().into()),
-                section.read("socket", Field::path),
-            );
-            Some(Reload::Container {
-                name: container(field)?,
-                signal,
-                socket,
-            })
-        }
-        (Some(field), _) if field.key == "pid_file" => Some(Reload::Signal {
-            pid_file: field.path()?,
-            signal,
-        }),
-        (Some(field), _) => Some(Reload::Unit {
-            names: vec![unit(field)?],
-            restart,
-        }),
-        (None, Some(Reload::Unit { names, .. })) => Some(Reload::Unit { names, restart }),
-        (None, _) => None,
-    }
+    section.refuse(&["socket"], "applies only with `container`", "remove it");
 }
 
-/// The characters of systemd.unit(5), so that systemctl takes it for neither an option nor a pattern.
-fn unit(field: Field) -> Option<String> {
+fn read_container(section: &Section, action: Action, signal: Signal) -> Option<Reload> {
+    let signal = match action {
+        Action::Reload => Some(signal.as_str().into()),
+        Action::Restart => {
+            let reason = "cannot go with action = \"restart\"";
+            section.refuse(&["signal"], reason, "remove one of the two");
+            None
+        }
+    };
+    let socket = section.read("socket", Field::path);
+
+    Some(Reload::Container {
+        name: section.read("container", container_name)?,
+        signal,
+        socket,
+    })
+}
+
+/// The characters of systemd.unit(5), so that systemctl takes it for no option and no pattern.
+fn unit_name(field: Field) -> Option<String> {
     let name = field.string()?;
-    if name.starts_with('-')
-        || !name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c))
-    {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+    if name.starts_with('-') || !name.chars().all(is_allowed) {
         return field.fail(
             format!("{} is not a unit's name", quote(&name)),
             "name one unit, such as \"nginx.service\"",
@@ -184,31 +232,39 @@ fn unit(field: Field) -> Option<String> {
     Some(name)
 }
 
-fn container(field: Field) -> Option<String> {
+fn container_name(field: Field) -> Option<String> {
     let name = field.string()?;
-    match name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-    {
-        true => Some(name),
-        false => field.fail(
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_allowed) {
+        return field.fail(
             format!("{} is not a container's name", quote(&name)),
             "give the name that `docker ps` shows",
-        ),
+        );
     }
+    Some(name)
 }
 
 fn signal(field: Field) -> Option<Signal> {
     let text = field.text()?;
-    let name = text.to_ascii_uppercase();
-    let signal = format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name))
-        .parse()
-        .ok();
-    signal.or_else(|| {
-        field.fail(
+    let upper_case = text.to_ascii_uppercase();
+    let name = upper_case.strip_prefix("SIG").unwrap_or(&upper_case);
+
+    let Ok(signal) = format!("SIG{name}").parse() else {
+        return field.fail(
             format!("{} is not a signal", quote(&text)),
             "name one, such as \"HUP\" or \"USR2\"",
-        )
-    })
+        );
+    };
+    Some(signal)
+}
+
+fn window(field: Field) -> Option<ReloadWindow> {
+    let text = field.text()?;
+    let Ok(window) = text.parse() else {
+        return field.fail(
+            format!("{} is not a window", quote(&text)),
+            "write it as \"02:00-04:00\" or \"Sat,Sun 02:00-04:00\"",
+        );
+    };
+    Some(window)
 }

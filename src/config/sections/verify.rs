@@ -7,32 +7,41 @@ use crate::config::VerifyTarget;
 use crate::config::declarations::ServiceSection;
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::suggest::quote;
-use crate::config::tree::Value;
 use crate::model::Identifier;
+use crate::pki::covers;
 
 /// An address, or a table that holds one.
 pub fn target(field: Field) -> Option<VerifyTarget> {
-    if !matches!(field.value, Value::Table(_)) {
+    if !field.value.is_table() {
         return address::verify_target(field);
     }
+
     let section = Section::open(field, &["address", "name", "proxy_protocol"], &[])?;
-    let (name, proxy_protocol) = (
-        section.read("name", server_name),
-        section.flag("proxy_protocol"),
-    );
-    let target = section
-        .require("address", "add address = \"127.0.0.1:443\"")
-        .and_then(address::verify_target)?;
+    let name = section.read("name", server_name);
+    let proxy_protocol = section.flag("proxy_protocol");
+    let address = section.require("address", "add address = \"127.0.0.1:443\"")?;
+
     Some(VerifyTarget {
         name,
         proxy_protocol,
-        ..target
+        ..address::verify_target(address)?
     })
 }
 
-/// A certificate's own addresses, then those of its services, each once and with the services that it belongs to.
-/// An address that no service lists belongs to all the services that list none.
+fn server_name(field: Field) -> Option<Identifier> {
+    let text = field.text()?;
+    let name = address::parse_identifier(field, &text, &text)?;
+    if name.is_wildcard() {
+        return field.fail(
+            "a client cannot ask for a wildcard",
+            "give one name that the server serves under it",
+        );
+    }
+    Some(name)
+}
+
+/// A certificate's own addresses, then those of its services, each once and with the services that
+/// it belongs to. An address that no service lists belongs to all the services that list none.
 pub fn combine(
     own: Vec<VerifyTarget>,
     services: &[Arc<ServiceSection>],
@@ -40,53 +49,44 @@ pub fn combine(
 ) -> Vec<VerifyTarget> {
     let mut targets = Vec::new();
     for target in own {
-        entry(&mut targets, target);
+        find_or_add(&mut targets, target);
     }
+
+    let mut without_address = Vec::new();
     for section in services {
-        // A service's address with a `name` is meant for the certificate that has this name.
-        let applies = |target: &&VerifyTarget| {
-            target
-                .name
-                .as_ref()
-                .is_none_or(|name| crate::pki::covers(names, name))
-        };
-        for target in section.verify.iter().filter(applies) {
-            let index = entry(&mut targets, target.clone());
-            targets[index].services.push(section.service.name.clone());
+        let service = &section.service.name;
+        if section.verify.is_empty() {
+            without_address.push(service.clone());
+        }
+        for target in &section.verify {
+            // A service's address with a `name` is meant for the certificate that has this name.
+            if target.name.as_ref().is_none_or(|name| covers(names, name)) {
+                let target = find_or_add(&mut targets, target.clone());
+                target.services.push(service.clone());
+            }
         }
     }
-    let without_address = services.iter().filter(|section| section.verify.is_empty());
-    let without_address: Vec<_> = without_address
-        .map(|section| section.service.name.clone())
-        .collect();
-    for target in targets
-        .iter_mut()
-        .filter(|target| target.services.is_empty())
-    {
-        target.services.clone_from(&without_address);
+
+    for target in &mut targets {
+        if target.services.is_empty() {
+            target.services.clone_from(&without_address);
+        }
     }
     targets
 }
 
-/// The index of the target with this address and name, which is added if there is none.
-fn entry(targets: &mut Vec<VerifyTarget>, new: VerifyTarget) -> usize {
-    let is_same = |it: &VerifyTarget| {
-        (it.protocol, &it.host, it.port, &it.name) == (new.protocol, &new.host, new.port, &new.name)
+/// The target with the same address and name as `new`, which is added if there is none.
+fn find_or_add(targets: &mut Vec<VerifyTarget>, new: VerifyTarget) -> &mut VerifyTarget {
+    let is_same = |target: &VerifyTarget| {
+        target.protocol == new.protocol
+            && target.host == new.host
+            && target.port == new.port
+            && target.name == new.name
     };
-    targets.iter().position(is_same).unwrap_or_else(|| {
-        targets.push(new);
-        targets.len() - 1
-    })
-}
 
-fn server_name(field: Field) -> Option<Identifier> {
-    let text = field.text()?;
-    match text.parse::<Identifier>() {
-        Ok(name) if name.is_wildcard() => field.fail(
-            "a client cannot ask for a wildcard",
-            "give one name that the server serves under it",
-        ),
-        Ok(name) => Some(name),
-        Err(error) => field.fail(format!("{}: {}", quote(&text), error.reason), error.fix),
+    let index = targets.iter().position(is_same).unwrap_or(targets.len());
+    if index == targets.len() {
+        targets.push(new);
     }
+    &mut targets[index]
 }

@@ -1,12 +1,16 @@
-//! Several files: which of them stand, and what is read from disk.
+//! Several files: which of them are good, and what is read from disk.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
+use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::TempDir;
 
 use super::*;
+use crate::model::CertificateName;
 
+/// A main file with a `conf.d/`.
 struct Folder(TempDir);
 
 impl Folder {
@@ -37,23 +41,19 @@ impl Folder {
     }
 }
 
-/// The certificates that stand, then each file that is set aside with its own.
+/// The good certificates, then each file that is set aside with its own: `a b | file: c d`.
 fn outline(config: &Config) -> String {
-    let join = |names: Vec<_>| {
-        names
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    let aside = config.set_aside.iter().map(|aside| {
-        format!(
-            " | {}: {}",
-            aside.file.file_stem().unwrap().display(),
-            join(aside.certificates.clone())
-        )
-    });
-    join(config.certificates.keys().cloned().collect()) + &aside.collect::<String>()
+    let mut outline = join(config.certificates.keys());
+    for aside in &config.set_aside {
+        let file = aside.file.file_stem().unwrap().display();
+        outline += &format!(" | {file}: {}", join(&aside.certificates));
+    }
+    outline
+}
+
+fn join<'a>(names: impl IntoIterator<Item = &'a CertificateName>) -> String {
+    let names: Vec<_> = names.into_iter().map(CertificateName::as_str).collect();
+    names.join(" ")
 }
 
 fn certificate(name: &str, more: &str) -> String {
@@ -77,6 +77,7 @@ fn files_refer_to_each_other_in_any_order_and_keep_their_own_folder() {
         ],
     );
     fs::write(folder.path("conf.d/a.toml.dpkg-old"), "junk").unwrap();
+
     let config = folder.load();
     assert_eq!(outline(&config), "a web");
     assert_eq!(
@@ -117,6 +118,7 @@ fn a_bad_file_goes_whole_with_what_it_seems_to_declare() {
 #[test]
 fn a_host_wide_setting_must_move() {
     let folder = Folder::new(&[], &[("x", "state_dir = '/x'\n[http01]\nredirect = true")]);
+
     let config = folder.load();
     assert_eq!(
         Vec::from_iter(config.set_aside[0].problems.iter().map(line)),
@@ -143,6 +145,7 @@ fn dependants_follow_a_bad_file_and_those_of_the_main_file_go_alone() {
             ("c", "[service.first]\nunit = oops"),
         ],
     );
+
     let config = folder.load();
     assert_eq!(outline(&config), "web | config: m | a: a | b: b | c: ");
     assert!(!config.services.contains_key("second"));
@@ -163,6 +166,7 @@ fn of_two_claims_the_later_file_goes() {
             ("d", ACME),
         ],
     );
+
     let config = folder.load();
     assert_eq!(outline(&config), "a web | b: b | c: c | d: ");
     says(
@@ -176,6 +180,7 @@ fn of_two_claims_the_later_file_goes() {
 #[test]
 fn a_second_issuer_stops_nobody_else() {
     let second = LOCAL.to_owned() + &certificate("b", "issuer = 'own'");
+
     let config = Folder::new(&[ACME], &[("a", &second), ("web", WEB)]).load();
     assert_eq!(outline(&config), "web | a: b");
     says(
@@ -242,12 +247,13 @@ fn what_cannot_be_read_is_set_aside() {
         &[ACME, WEB, &certificate("m", "services = 'elsewhere'")],
         &[],
     );
-    nix::unistd::mkfifo(&folder.file("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    mkfifoat(CWD, folder.file("fifo"), Mode::RWXU).unwrap();
     fs::File::create(folder.file("huge"))
         .unwrap()
         .set_len(limits::FILE_BYTES as u64 + 1)
         .unwrap();
-    std::os::unix::fs::symlink("nowhere", folder.file("link")).unwrap();
+    symlink("nowhere", folder.file("link")).unwrap();
+
     let config = folder.load();
     assert_eq!(
         outline(&config),
@@ -262,30 +268,49 @@ fn what_cannot_be_read_is_set_aside() {
     assert_eq!(outline(&folder.load()), "web | conf: ");
 }
 
-#[test]
-fn encodings() {
+fn load_bytes(bytes: impl AsRef<[u8]>) -> Config {
     let folder = Folder::new(&[ACME], &[]);
-    let load = |bytes: Vec<u8>| {
-        fs::write(folder.file("x"), bytes)
-            .map(|()| folder.load())
-            .unwrap()
-    };
+    fs::write(folder.file("x"), bytes).unwrap();
+    folder.load()
+}
+
+fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
+}
+
+#[test]
+fn byte_order_marks_and_any_line_ending_are_read() {
     let windows = format!("\u{feff}{WEB}# café\n").replace('\n', "\r\n");
     for bytes in [
         windows.clone().into_bytes(),
-        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        WEB.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
         WEB.replace('\n', "\r").into_bytes(),
     ] {
-        assert_eq!(outline(&load(bytes)), "web");
+        assert_eq!(outline(&load_bytes(bytes)), "web");
     }
-    let config = load([WEB.as_bytes(), b"# caf\xe9\n"].concat());
-    assert_eq!(
-        (&*outline(&config), line(&config.set_aside[0].problems[0])),
-        (" | x: web", 3)
-    );
-    says(&config.set_aside[0].problems[0], "Latin-1", "UTF-8");
+}
+
+#[test]
+fn latin_1_is_named_with_its_line() {
+    let config = load_bytes([WEB.as_bytes(), b"# caf\xe9\n"].concat());
+    assert_eq!(outline(&config), " | x: web");
+
+    let problem = &config.set_aside[0].problems[0];
+    assert_eq!(line(problem), 3);
+    says(problem, "Latin-1", "UTF-8");
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_named_and_retires_nothing() {
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let config = load_bytes(utf16(&format!("password = 'hunter2'\n{WEB}"), to_bytes));
+        assert_eq!(outline(&config), " | x: web");
+
+        let problem = &config.set_aside[0].problems[0];
+        says(problem, "UTF-16 with no byte order mark", "UTF-8");
+        assert!(problem.to_string().contains("hidden"), "{problem}");
+    }
 }
 
 #[test]
@@ -293,8 +318,13 @@ fn a_candidate_stands_in_for_one_file() {
     let folder = Folder::new(&[ACME], &[("a", &certificate("a", ""))]);
     let candidate = folder.path("candidate");
     fs::write(&candidate, WEB).unwrap();
-    std::os::unix::fs::symlink(".", folder.path("alias")).unwrap();
-    let tried = |as_path: PathBuf| load_candidate(&folder.main(), &candidate, &as_path);
+    symlink(".", folder.path("alias")).unwrap();
+    let tried = |path: PathBuf| {
+        Loader::new(&folder.main())
+            .with_copy(&path, &candidate)?
+            .load()
+    };
+
     assert_eq!(outline(&tried(folder.file("a")).unwrap()), "web");
     assert_eq!(
         outline(&tried(folder.path("alias/conf.d/new.toml")).unwrap()),
@@ -317,13 +347,10 @@ fn a_candidate_stands_in_for_one_file() {
 #[test]
 fn files_can_be_tried_before_any_exists() {
     let folder = Folder(TempDir::new().unwrap());
-    let config = load_with(
-        &folder.main(),
-        &[
-            (folder.main(), ACME.into()),
-            (folder.file("web"), WEB.into()),
-        ],
-    )
-    .unwrap();
+    let config = Loader::new(&folder.main())
+        .with_file(&folder.main(), ACME.into())
+        .with_file(&folder.file("web"), WEB.into())
+        .load()
+        .unwrap();
     assert_eq!(*config.certificates["web"].file, folder.file("web"));
 }

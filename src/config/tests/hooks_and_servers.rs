@@ -1,6 +1,7 @@
 //! `web_server`, the forms of `verify`, and the commands around an order.
 
 use super::*;
+use crate::model::Reload;
 
 const SERVED: &str = "web_server = 'nginx'\n";
 
@@ -43,49 +44,48 @@ fn a_certificates_own_way_to_answer_wins() {
     assert!(!config.certificates["web"].challenge.is_routed);
 
     let template = "[template.t]\nwebroot = '/www'\n";
-    assert!(
-        good(&[ACME, template, WEB, "template = 't'\n", SERVED]).certificates["web"]
-            .challenge
-            .is_routed
-    );
+    let config = good(&[ACME, template, WEB, "template = 't'\n", SERVED]);
+    assert!(config.certificates["web"].challenge.is_routed);
+
     let config = good(&[ACME, template, WEB, "template = 't'\nhttp_command = 'put'"]);
     assert!(matches!(first_method(&config), Method::HttpCommand(_)));
-    assert!(matches!(
-        first_method(&good(&[ACME, DNS, WEB, SERVED, "dns = 'zone'"])),
-        Method::Dns(_)
-    ));
+
+    let config = good(&[ACME, DNS, WEB, SERVED, "dns = 'zone'"]);
+    assert!(matches!(first_method(&config), Method::Dns(_)));
 }
 
 #[test]
 fn an_address_belongs_to_the_service_that_lists_it() {
     let config = good(&[
         ACME,
-        "[service.postfix]\nverify = ['smtp://localhost', { address = 'localhost:465', name = 'other.test' }]\n",
+        "[service.postfix]\n",
+        "verify = ['smtp://localhost', { address = 'localhost:465', name = 'other.test' }]\n",
         WEB,
         "services = ['postfix', 'dovecot']\n",
-        "verify = ['smtp://localhost:25', { address = '[::1]:993', name = 'WEB.test', proxy_protocol = true }]",
+        "verify = ['smtp://localhost:25',\n",
+        "{ address = '[::1]:993', name = 'WEB.test', proxy_protocol = true }]",
     ]);
-    let targets = config.certificates["web"].verify.iter();
-    let targets: Vec<_> = targets
-        .map(|it| (it.to_string(), it.services.join(" "), it.proxy_protocol))
-        .collect();
-    let expected = [
-        ("smtp://localhost:25", "postfix", false),
-        ("[::1]:993 (as web.test)", "dovecot", true),
-    ];
-    assert_eq!(
-        targets,
-        expected.map(|(address, service, proxy)| (address.into(), service.into(), proxy))
-    );
+
+    let [smtp, imaps] = &config.certificates["web"].verify[..] else {
+        panic!("{config:?}");
+    };
+    assert_eq!(smtp.to_string(), "smtp://localhost:25");
+    assert_eq!(smtp.services, ["postfix"]);
+    assert!(!smtp.proxy_protocol);
+
+    assert_eq!(imaps.to_string(), "[::1]:993 (as web.test)");
+    assert_eq!(imaps.services, ["dovecot"]);
+    assert!(imaps.proxy_protocol);
 }
 
 #[test]
 fn either_order_hook_may_stand_alone() {
     let config = good(&["preflight = false\n", ACME, WEB, "after_order = 'close'"]);
     let challenge = &config.certificates["web"].challenge;
-    assert!(
-        !config.preflight && challenge.before_order.is_empty() && challenge.after_order.len() == 1
-    );
+
+    assert!(!config.preflight);
+    assert!(challenge.before_order.is_empty());
+    assert_eq!(challenge.after_order.len(), 1);
 }
 
 #[test]
@@ -107,10 +107,9 @@ fn a_link_adds_outputs_to_its_certificate_if_there_is_one() {
     let link =
         "[link.web]\nfolder = '/old'\noutput = [{ path = '/old/key', format = 'key-pkcs1' }]\n";
     let web = &good(&[ACME, WEB, link]).certificates["web"];
-    assert_eq!(
-        (web.linked_folder.as_deref(), web.outputs[0].mode),
-        (Some(Path::new("/old")), 0o600)
-    );
+    assert_eq!(web.linked_folder.as_deref(), Some(Path::new("/old")));
+    assert_eq!(web.outputs[0].mode, 0o600);
+
     assert!(good(&[ACME, link]).certificates.is_empty());
 }
 

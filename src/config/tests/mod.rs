@@ -1,9 +1,11 @@
-//! The loader, through its public functions. In a sample, `#!` marks each line that must be reported.
+//! The loader, through its public functions. In a sample, `#!` marks each line that must be
+//! reported.
 
 mod accepted;
 mod files;
 mod hooks_and_servers;
-mod refused;
+mod refused_certificates;
+mod refused_sections;
 mod syntax;
 
 use std::path::Path;
@@ -29,11 +31,13 @@ fn good(parts: &[&str]) -> Config {
 fn bad(parts: &[&str]) -> Rejected {
     let text = parts.concat();
     let rejected = parse(&text, Path::new("/etc/ck")).expect_err(&text);
-    let marked: Vec<_> = (1..)
-        .zip(text.lines())
-        .filter(|(_, line)| line.contains("#!"))
-        .map(|(n, _)| n)
-        .collect();
+
+    let mut marked = Vec::new();
+    for (index, line) in text.lines().enumerate() {
+        if line.contains("#!") {
+            marked.push(index + 1);
+        }
+    }
     let reported: Vec<_> = rejected.problems.iter().map(line).collect();
     assert_eq!(reported, marked, "\n{text}\n\n{rejected}");
     rejected
@@ -43,7 +47,8 @@ fn bad(parts: &[&str]) -> Rejected {
 #[track_caller]
 fn refuses(prelude: &[&str], cases: &[(&str, &str, &str)]) {
     for (text, message, fix) in cases {
-        says(&bad(&[&prelude.concat(), text]).problems[0], message, fix);
+        let rejected = bad(&[&prelude.concat(), text]);
+        says(&rejected.problems[0], message, fix);
     }
 }
 
@@ -56,5 +61,5 @@ fn says(problem: &Diagnostic, message: &str, fix: &str) {
 }
 
 fn line(problem: &Diagnostic) -> usize {
-    problem.line.as_ref().map_or(0, |(number, _)| *number)
+    problem.line_number().unwrap_or(0)
 }

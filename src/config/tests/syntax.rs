@@ -53,7 +53,8 @@ fn a_slip_in_one_section_neither_hides_nor_causes_others() {
         "[issuer.ca]\ndirectory = https://ca.test #!\naccept_terms = yes #!\n",
         "[certificate.a]\nissuer = 'ca'\nnames = ['a.test' #!\n",
         "[[certificate.a.output]]\npath = '/a'\nformat = 'key'\n",
-        "[certificate.b]\nnames = 'b.test'\nissuer = 'ca'\ndeploy_hook = '''\n[ -f x ]\n'''\nservices = 'nope' #!\n",
+        "[certificate.b]\nnames = 'b.test'\nissuer = 'ca'\n",
+        "deploy_hook = '''\n[ -f x ]\n'''\nservices = 'nope' #!\n",
     ]);
 }
 
@@ -74,23 +75,29 @@ fn the_state_directory_is_salvaged() {
 
 #[test]
 fn a_huge_section_or_file_is_refused_before_it_is_parsed() {
-    let refusal = |text: String| parse(&text, Path::new("/")).unwrap_err().problems;
-    let list = refusal(format!(
-        "{ACME}[certificate.web]\nnames = [{}]",
-        "1,".repeat(30 << 20)
-    ));
-    assert_eq!((list.len(), line(&list[0])), (1, 5));
-    says(&list[0], "section is too large", "1000 entries");
-    says(
-        &refusal((0..1_000_000).map(|n| format!("k{n}=1\n")).collect())[0],
-        "section is too large",
-        "shorten",
-    );
-    says(
-        &refusal("[a]\n".repeat(4_000_000))[0],
-        "file is too large",
-        "conf.d",
-    );
+    let refusal = |text: &str| parse(text, Path::new("/")).unwrap_err().problems;
+
+    let items = "1,".repeat(30 << 20);
+    let problems = refusal(&format!("{ACME}[certificate.web]\nnames = [{items}]"));
+    assert_eq!(problems.len(), 1);
+    assert_eq!(line(&problems[0]), 5);
+    says(&problems[0], "section is too large", "1000 entries");
+
+    let keys: String = (0..1_000_000).map(|n| format!("k{n}=1\n")).collect();
+    says(&refusal(&keys)[0], "section is too large", "shorten");
+
+    let sections = "[a]\n".repeat(4_000_000);
+    says(&refusal(&sections)[0], "file is too large", "conf.d");
+}
+
+#[test]
+fn signs_in_strings_and_comments_do_not_count_towards_the_size() {
+    let signs = ",".repeat(limits::SECTION_TOKENS + 1);
+    good(&[
+        LOCAL,
+        WEB,
+        &format!("# {signs}\ndeploy_hook = 'echo {signs}'"),
+    ]);
 }
 
 #[test]
@@ -114,26 +121,66 @@ fn only_the_first_mistakes_of_a_file_are_shown() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1500, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 1500,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn a_mangled_config_is_read_or_explained(
-        edits in prop::collection::vec((0..330usize, 0..6usize, "[\\[\\]{}'\"=.,#\n\r é“a0]{0,3}"), 1..4),
-    ) {
-        let tail = "template = 't'\n[[certificate.web.output]]\npath = '/o'\nformat = 'key'\n\
-            [template.t]\nwebroots = { 'web.test' = '/{name}' }\nverify = ['a:1', 'b']\n";
-        let mut text: Vec<char> = ["state_dir = 's'\n", ACME, DNS, WEB, tail].concat().chars().collect();
-        for (at, removed, inserted) in edits {
-            text.splice(at.min(text.len())..(at + removed).min(text.len()), inserted.chars());
-        }
-        let text = String::from_iter(text);
+    fn a_mangled_config_is_read_or_explained(edits in prop::collection::vec(edit(), 1..4)) {
+        let text = mangled_config(edits);
+
         match parse(&text, Path::new("/")) {
-            Ok(config) => {
-                let table: toml::Table = text.parse().unwrap();
-                let declared = table.get("certificate").map_or(0, |all| all.as_table().unwrap().len());
-                prop_assert_eq!(config.certificates.len(), declared);
+            Ok(config) => prop_assert_eq!(config.certificates.len(), count_certificates(&text)),
+            Err(rejected) => {
+                let all_have_a_line = rejected.problems.iter().all(|problem| line(problem) > 0);
+                prop_assert!(all_have_a_line, "{rejected}");
             }
-            Err(rejected) => prop_assert!(rejected.problems.iter().all(|problem| line(problem) > 0), "{rejected}"),
         }
+    }
+}
+
+#[derive(Debug)]
+struct Edit {
+    start: usize,
+    removed: usize,
+    inserted: String,
+}
+
+fn edit() -> impl Strategy<Value = Edit> {
+    let parts = (0..330_usize, 0..6_usize, "[\\[\\]{}'\"=.,#\n\r é“a0]{0,3}");
+    parts.prop_map(|(start, removed, inserted)| Edit {
+        start,
+        removed,
+        inserted,
+    })
+}
+
+fn mangled_config(edits: Vec<Edit>) -> String {
+    let parts = [
+        "state_dir = 's'\n",
+        ACME,
+        DNS,
+        WEB,
+        "template = 't'\n[[certificate.web.output]]\npath = '/o'\nformat = 'key'\n",
+        "[template.t]\nwebroots = { 'web.test' = '/{name}' }\nverify = ['a:1', 'b']\n",
+    ];
+
+    let mut text: Vec<char> = parts.concat().chars().collect();
+    for edit in edits {
+        let start = edit.start.min(text.len());
+        let end = (edit.start + edit.removed).min(text.len());
+        text.splice(start..end, edit.inserted.chars());
+    }
+    String::from_iter(text)
+}
+
+fn count_certificates(text: &str) -> usize {
+    let table: toml::Table = text.parse().unwrap();
+    match table.get("certificate") {
+        Some(sections) => sections.as_table().unwrap().len(),
+        None => 0,
     }
 }

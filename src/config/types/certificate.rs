@@ -10,6 +10,7 @@ use super::delivery::{Output, VerifyTarget, WebServer};
 use super::issuer::Issuer;
 use crate::config::to_do::ToDo;
 use crate::model::{CertificateName, Command, Identifier, Request, Service};
+use crate::pki::Csr;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Certificate {
@@ -28,9 +29,9 @@ pub struct Certificate {
     pub next_key: bool,
     pub tlsa: Vec<String>,
     pub key_file: Option<PathBuf>,
-    /// Exactly with an issuer of the kind `files`.
+    /// Set if, and only if, the issuer is of the kind `files`.
     pub cert_file: Option<PathBuf>,
-    pub csr: Option<Arc<crate::pki::Csr>>,
+    pub csr: Option<Arc<Csr>>,
     pub preferred_chain: Option<String>,
     /// Asked for only while the CA offers it, so it is no part of `request`.
     pub preferred_profile: Option<String>,
@@ -48,7 +49,8 @@ pub struct Certificate {
     /// Its own addresses, then those of its services.
     pub verify: Vec<VerifyTarget>,
     pub verify_timeout: Duration,
-    /// It is also in `services`. Its TLS addresses are not in `verify`: they are read from its config when needed.
+    /// It is also in `services`. Its TLS addresses are not in `verify`: they are read from its
+    /// config when needed.
     pub web_server: Option<WebServer>,
     /// `web_server` only answers its challenges, and its sites' TLS lines are not ours.
     pub challenge_only: bool,
@@ -60,16 +62,13 @@ pub struct Certificate {
 impl Certificate {
     /// The request with that issuer's default profile filled in.
     pub fn request_to(&self, issuer: &Issuer) -> Request {
-        let profile = issuer.acme().and_then(|acme| {
-            self.request
-                .profile
-                .clone()
-                .or_else(|| acme.profile.clone())
-        });
-        Request {
-            profile,
-            ..self.request.clone()
+        let mut request = self.request.clone();
+        match issuer.acme() {
+            Some(acme) if request.profile.is_none() => request.profile.clone_from(&acme.profile),
+            Some(_) => {}
+            None => request.profile = None,
         }
+        request
     }
 }
 

@@ -21,7 +21,8 @@ pub struct Challenge {
     pub before: Option<Command>,
     /// Always follows `before`.
     pub after: Option<Command>,
-    /// `webroot` is certkeeper's own (see `own_webroot`), and `attach` makes the web server answer from it.
+    /// Whether `webroot` is certkeeper's own (see `own_webroot`), from which `attach` makes the web
+    /// server answer.
     pub is_routed: bool,
     /// Publishes HTTP-01 answers for the names that have no entry in `webroots`.
     pub http_command: Option<Command>,
@@ -31,6 +32,7 @@ pub struct Challenge {
     pub after_order: Vec<Command>,
 }
 
+/// How one name is validated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method<'a> {
     HttpListener,
@@ -42,34 +44,60 @@ pub enum Method<'a> {
 }
 
 impl Challenge {
-    /// A name that the preferred way cannot validate uses the other: wildcards DNS, addresses HTTP.
+    /// For an issuer that validates nothing.
+    pub(in crate::config) fn unused() -> Self {
+        Self {
+            preferred: ChallengeKind::Http01,
+            webroot: None,
+            webroots: BTreeMap::new(),
+            dns: None,
+            dns_by_name: BTreeMap::new(),
+            before: None,
+            after: None,
+            is_routed: false,
+            http_command: None,
+            before_order: Vec::new(),
+            after_order: Vec::new(),
+        }
+    }
+
+    /// A name that the preferred kind cannot validate gets another: a wildcard DNS, and an address
+    /// HTTP.
     pub fn method(&self, name: &Identifier) -> Method<'_> {
-        let is_address = matches!(name, Identifier::Ip(_));
         if let Some(dns) = self.dns_by_name.get(name) {
             return Method::Dns(dns);
         }
-        match (&self.dns, self.preferred) {
-            (_, ChallengeKind::DnsPersist01) if !is_address => Method::DnsPersist,
-            (Some(dns), _) if name.is_wildcard() => Method::Dns(dns),
-            (Some(dns), ChallengeKind::Dns01) if !is_address => Method::Dns(dns),
-            (_, ChallengeKind::TlsAlpn01) => Method::TlsAlpnListener,
-            _ => match (
-                self.webroots.get(name).or(self.webroot.as_ref()),
-                &self.http_command,
-            ) {
-                (Some(webroot), _) => Method::Webroot(webroot),
-                (None, Some(command)) => Method::HttpCommand(command),
-                (None, None) => Method::HttpListener,
-            },
+
+        if !name.is_address() {
+            if self.preferred == ChallengeKind::DnsPersist01 {
+                return Method::DnsPersist;
+            }
+            if let Some(dns) = &self.dns
+                && (self.preferred == ChallengeKind::Dns01 || name.is_wildcard())
+            {
+                return Method::Dns(dns);
+            }
+        }
+        if self.preferred == ChallengeKind::TlsAlpn01 {
+            return Method::TlsAlpnListener;
+        }
+
+        if let Some(webroot) = self.webroots.get(name).or(self.webroot.as_ref()) {
+            return Method::Webroot(webroot);
+        }
+        match &self.http_command {
+            Some(command) => Method::HttpCommand(command),
+            None => Method::HttpListener,
         }
     }
 
     /// certkeeper's own webroot, if this name is validated through it.
     pub fn route(&self, name: &Identifier) -> Option<&Path> {
+        if !self.is_routed || self.webroots.contains_key(name) {
+            return None;
+        }
         match self.method(name) {
-            Method::Webroot(webroot) if self.is_routed && !self.webroots.contains_key(name) => {
-                Some(webroot)
-            }
+            Method::Webroot(webroot) => Some(webroot),
             _ => None,
         }
     }

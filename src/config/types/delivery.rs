@@ -1,9 +1,11 @@
 //! Where a certificate goes, and where it must be seen.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use crate::model::{Identifier, Secret};
 
+/// A copy of a certificate or its key, outside the state directory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Output {
     pub path: PathBuf,
@@ -11,7 +13,7 @@ pub struct Output {
     /// A name or a number, as is `group`.
     pub owner: Option<String>,
     pub group: Option<String>,
-    /// With the default filled in: 0644, or for a format that holds the key 0600 (0640 with `group`).
+    /// By default 0644, or for a format that holds the key 0600 (0640 with `group`).
     pub mode: u32,
     pub password: Option<Secret>,
     pub adopt: bool,
@@ -28,6 +30,7 @@ impl Output {
     }
 }
 
+/// The `Debug` names are part of a stored fingerprint: to change one rewrites those outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     Cert,
@@ -44,6 +47,35 @@ pub enum Format {
 }
 
 impl Format {
+    pub const ALL: [Self; 10] = [
+        Self::Cert,
+        Self::Chain,
+        Self::Fullchain,
+        Self::Key,
+        Self::KeyPkcs1,
+        Self::Combined,
+        Self::Ca,
+        Self::Der,
+        Self::Pkcs12,
+        Self::Pkcs12Legacy,
+    ];
+
+    /// As a config spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cert => "cert",
+            Self::Chain => "chain",
+            Self::Fullchain => "fullchain",
+            Self::Key => "key",
+            Self::KeyPkcs1 => "key-pkcs1",
+            Self::Combined => "combined",
+            Self::Ca => "ca",
+            Self::Der => "der",
+            Self::Pkcs12 => "pkcs12",
+            Self::Pkcs12Legacy => "pkcs12-legacy",
+        }
+    }
+
     pub fn holds_key(self) -> bool {
         self.is_key() || matches!(self, Self::Combined | Self::Pkcs12 | Self::Pkcs12Legacy)
     }
@@ -59,6 +91,7 @@ impl Format {
     }
 }
 
+/// An address that must serve the certificate.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VerifyTarget {
     pub protocol: Protocol,
@@ -98,23 +131,28 @@ impl VerifyTarget {
             Protocol::Ftp => "ftp://",
             Protocol::Xmpp => "xmpp://",
         };
-        match self.host.contains(':') {
-            true => format!("{scheme}[{}]:{}", self.host, self.port),
-            false => format!("{scheme}{}:{}", self.host, self.port),
+
+        let Self { host, port, .. } = self;
+        if host.contains(':') {
+            format!("{scheme}[{host}]:{port}")
+        } else {
+            format!("{scheme}{host}:{port}")
         }
     }
 }
 
 /// Also its key in stored records.
-impl std::fmt::Display for VerifyTarget {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for VerifyTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.address())?;
-        self.name
-            .iter()
-            .try_for_each(|name| write!(f, " (as {name})"))
+        if let Some(name) = &self.name {
+            write!(f, " (as {name})")?;
+        }
+        Ok(())
     }
 }
 
+/// What is spoken before TLS starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Tls,
@@ -147,8 +185,8 @@ impl WebServer {
     }
 }
 
-impl std::fmt::Display for WebServer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for WebServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Nginx => "nginx",
             Self::Apache => "Apache",

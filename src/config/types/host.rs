@@ -4,12 +4,15 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::model::fleet::AloneBefore;
 use crate::model::{Command, Secret};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Http01 {
     pub listen: Vec<SocketAddr>,
+    /// Keep the port, and redirect all but challenges to HTTPS.
     pub redirect: bool,
+    /// Keep the port, and answer any token for the account.
     pub stateless: bool,
 }
 
@@ -63,7 +66,7 @@ pub enum Webhook {
 pub struct Fleet {
     /// The members' URLs. Never empty.
     pub etcd: Vec<String>,
-    /// These two are safe in etcd's keys.
+    /// Safe in etcd's keys, as is `host`.
     pub name: String,
     pub host: String,
     pub secret: Secret,
@@ -74,5 +77,5 @@ pub struct Fleet {
     /// A user and its password.
     pub login: Option<(String, Secret)>,
     pub takeover_after: Duration,
-    pub alone_before: crate::model::fleet::AloneBefore,
+    pub alone_before: AloneBefore,
 }

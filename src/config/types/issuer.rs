@@ -1,10 +1,13 @@
-//! Who issues.
+//! The issuers of certificates.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::well_known;
 use crate::model::{Endpoint, Secret};
+
+/// Let's Encrypt's limit, the strictest in common use.
+const FAILED_VALIDATIONS_PER_HOUR: u32 = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Issuer {
@@ -17,7 +20,7 @@ pub struct Issuer {
 pub enum IssuerKind {
     Acme(Box<AcmeIssuer>),
     Local(LocalIssuer),
-    /// Somebody else issues.
+    /// Somebody else gets the certificates issued, and provides them as files.
     Files,
 }
 
@@ -56,7 +59,9 @@ pub struct AcmeIssuer {
     pub contact: Vec<String>,
     pub eab: Option<Eab>,
     pub staging_eab: Option<Eab>,
+    /// The roots of what it issues, which ACME does not hand out.
     pub root_file: Option<PathBuf>,
+    /// The default for its certificates, as is `preferred_chain`.
     pub profile: Option<String>,
     pub preferred_chain: Option<String>,
     #[deprecated(note = "use `concurrency_v2`")]
@@ -68,6 +73,30 @@ pub struct AcmeIssuer {
     pub failed_validations_per_hour: u32,
 }
 
+impl AcmeIssuer {
+    /// An issuer with the defaults for its directory.
+    pub fn at(endpoint: Endpoint) -> Self {
+        let known = well_known::by_directory(&endpoint.directory);
+        Self {
+            endpoint,
+            staging_directory: known.and_then(|known| known.staging).map(String::from),
+            contact: Vec::new(),
+            eab: None,
+            staging_eab: None,
+            root_file: None,
+            profile: None,
+            preferred_chain: None,
+            concurrency: known.map_or(16, |known| known.concurrency),
+            concurrency_v2: match known {
+                Some(known) => Concurrency::Fixed(known.concurrency),
+                None => Concurrency::Adaptive,
+            },
+            requests_per_second: known.map(|known| known.requests_per_second),
+            failed_validations_per_hour: FAILED_VALIDATIONS_PER_HOUR,
+        }
+    }
+}
+
 /// How many orders an issuer gets at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Concurrency {
@@ -77,6 +106,7 @@ pub enum Concurrency {
     Adaptive,
 }
 
+/// An external account binding (RFC 8555, section 7.3.4).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Eab {
     pub key_id: String,
@@ -94,6 +124,7 @@ pub struct LocalIssuer {
 pub enum LocalRoot {
     /// Made by certkeeper, and rolled over before it ends.
     Own { validity: Duration },
+    /// The operator's, which is never rolled over.
     Given {
         cert_file: PathBuf,
         key_file: PathBuf,

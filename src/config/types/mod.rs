@@ -6,7 +6,7 @@ mod delivery;
 mod host;
 mod issuer;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,8 +15,10 @@ pub use self::challenge::*;
 pub use self::delivery::*;
 pub use self::host::*;
 pub use self::issuer::*;
+use super::Diagnostic;
 use crate::model::CertificateName;
 use crate::model::dns::DnsSettings;
+use crate::model::window::Zone;
 pub use crate::model::{Reload, Service};
 
 #[derive(Clone, Debug)]
@@ -34,8 +36,6 @@ pub struct Config {
     pub alert: Option<Alert>,
     pub fleet: Option<Arc<Fleet>>,
     pub issuers: BTreeMap<String, Arc<Issuer>>,
-    #[deprecated(note = "use `AcmeIssuer::concurrency_v2`, which is then `Concurrency::Adaptive`")]
-    pub levelled_issuers: BTreeSet<String>,
     /// The issuer of a certificate that names none.
     pub default_issuer: Option<String>,
     /// The `webroot` of `[http01]`. Each certificate's `challenge` has it filled in.
@@ -46,12 +46,15 @@ pub struct Config {
     /// The keys that each template sets.
     pub templates: BTreeMap<String, Vec<String>>,
     pub certificates: BTreeMap<CertificateName, Arc<Certificate>>,
+    /// The time zone that reload windows go by. UTC if no service has one.
+    pub zone: Zone,
     /// The bad files in `conf.d/`. Nothing that they declare is in the maps above.
     pub set_aside: Vec<SetAside>,
     /// Settings that are valid, but probably not what was meant.
     pub warnings: Vec<Diagnostic>,
 }
 
+/// A bad file. Its certificates are failing, and not retired.
 #[derive(Clone, Debug)]
 pub struct SetAside {
     pub file: PathBuf,
@@ -59,34 +62,4 @@ pub struct SetAside {
     pub certificates: Vec<CertificateName>,
     /// Never empty.
     pub problems: Vec<Diagnostic>,
-}
-
-/// One mistake in a config file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Diagnostic {
-    pub file: PathBuf,
-    /// The line's number and its text.
-    pub line: Option<(usize, String)>,
-    pub message: String,
-    pub fix: String,
-    /// The name of the section that it refers to, if the mistake is that no such section is declared.
-    pub unknown_section: Option<Box<str>>,
-}
-
-impl Diagnostic {
-    /// On one line, and without the offending text, which may be a misplaced secret.
-    pub fn summary(&self) -> String {
-        let line = self
-            .line
-            .as_ref()
-            .map(|(number, _)| format!(":{number}"))
-            .unwrap_or_default();
-        let summary = format!(
-            "{}{line}: {}; {}",
-            self.file.display(),
-            self.message,
-            self.fix
-        );
-        crate::model::text::one_line(&summary, 1000)
-    }
 }

@@ -1,4 +1,4 @@
-//! One case for each rule.
+//! One case for each rule of the sections other than certificates, and how mistakes are shown.
 
 use super::*;
 
@@ -73,6 +73,7 @@ fn host_settings() {
             ("[alert]\ntimeout = '5s' #!", "no alert", "add `command`"),
         ],
     );
+
     refuses(
         &[ACME],
         &[(
@@ -179,6 +180,7 @@ fn issuers() {
             ),
         ],
     );
+
     refuses(
         &[ACME],
         &[
@@ -217,6 +219,7 @@ fn issuers() {
             ),
         ],
     );
+
     refuses(
         &[LOCAL],
         &[
@@ -238,6 +241,7 @@ fn issuers() {
             ),
         ],
     );
+
     refuses(
         &[],
         &[(
@@ -297,6 +301,7 @@ fn dns_sections() {
             ),
         ],
     );
+
     refuses(
         &["[dns.x]\nprovider = 'rfc2136'\nserver = 'ns.test'\n"],
         &[
@@ -369,254 +374,11 @@ fn services() {
 }
 
 #[test]
-fn names() {
-    refuses(
-        &[ACME, "[certificate.web]\n"],
-        &[
-            ("names = 'https://web.test/' #!", "URL", "\"web.test\""),
-            (
-                "names = [\n'a.test',\n'*.a.test', #!\n]",
-                "wildcard",
-                "dns = ",
-            ),
-            ("names = [] #!", "empty", "example.org"),
-            ("nmaes = 'a.test' #!", "unknown key", "`names`"),
-            ("domains = 'a.test' #!", "unknown key", "`names`"),
-        ],
-    );
-    refuses(
-        &[LOCAL],
-        &[(
-            "[certificate.web] #!\nusages = ['server', 'client']",
-            "no `names`",
-            "add names",
-        )],
-    );
-    let names = |count| {
-        format!(
-            "names = {:?} #!\n",
-            (0..count).map(|n| format!("n{n}.test")).collect::<Vec<_>>()
-        )
-    };
-    refuses(
-        &[LETS_ENCRYPT, "[certificate.web]\n"],
-        &[
-            (
-                "names = '192.0.2.1' #!",
-                "IP address",
-                "profile = \"shortlived\"",
-            ),
-            (&names(101), "takes 100", "split"),
-            (&(names(26) + "profile = 'tlsserver'"), "takes 25", "split"),
-            (&names(1001), "more than 1000", "shorten"),
-        ],
-    );
-}
-
-#[test]
-fn references() {
-    refuses(
-        &[ACME, DNS, WEB],
-        &[
-            ("issuer = 'cb' #!", "unknown issuer `cb`", "`ca`"),
-            (
-                "issuer = 'letsencrypt' #!",
-                "unknown issuer",
-                "accept_terms = true",
-            ),
-            ("issuer = [] #!", "empty", "name an issuer"),
-            ("services = 'ngnix' #!", "unknown service", "`nginx`"),
-            ("services = 'exim' #!", "unknown service", "[service.exim]"),
-            ("dns = 'zones' #!", "unknown dns section", "`zone`"),
-            (
-                "template = 'site' #!",
-                "unknown template",
-                "[template.site]",
-            ),
-        ],
-    );
-    let unnamed = "[certificate.web] #!\nnames = 'a.test'";
-    refuses(
-        &[],
-        &[(unnamed, "none is declared", "[issuer.letsencrypt]")],
-    );
-    refuses(
-        &[ACME, LOCAL],
-        &[(unnamed, "several are declared", "ca, own")],
-    );
-    refuses(
-        &[ACME, LOCAL, WEB],
-        &[("issuer = ['ca', 'own'] #!", "stand in", "only ACME")],
-    );
-}
-
-#[test]
-fn values_of_a_certificate() {
-    refuses(
-        &[ACME, WEB],
-        &[
-            ("key_type = 'rsa2048' #!", "`rsa2048`", "`rsa-2048`"),
-            ("renew_before = 30 #!", "a duration", "\"30d\""),
-            ("renew_before = '30' #!", "not a duration", "\"30d\""),
-            ("renew_before = '5M' #!", "minutes or months", "`m`"),
-            ("renew_before = '0s' #!", "zero", "longer"),
-            ("renew_before = '101y' #!", "100 years", "shorter"),
-            ("group = 'root:ssl' #!", "user or group", "separate keys"),
-            ("verify = 'gopher://web.test' #!", "`gopher`", "smtp://"),
-            (
-                "verify = 'web.test:99999' #!",
-                "not an address",
-                "host:port",
-            ),
-            ("verify = 443 #!", "an address", "host:port"),
-            ("challenge = 'dns-01' #!", "needs a DNS provider", "dns = "),
-            (
-                "webroots = { web.test = '/w' } #!",
-                "needs quotes",
-                "\"example.org\"",
-            ),
-        ],
-    );
-    refuses(
-        &[LOCAL, WEB],
-        &[
-            ("subject = '/CN=x' #!", "`subject`", "CN=admin"),
-            ("usages = 'clent' #!", "`clent`", "`client`"),
-        ],
-    );
-}
-
-#[test]
-fn keys_that_would_do_nothing() {
-    refuses(
-        &[ACME, DNS, WEB],
-        &[
-            ("usages = 'client' #!", "only to a local issuer", "remove"),
-            ("subject = 'CN=x' #!", "only to a local issuer", "remove"),
-            (
-                "verify_timeout = '5s' #!",
-                "only with `verify`",
-                "add `verify`",
-            ),
-            (
-                "hook_timeout = '5s' #!",
-                "only with `deploy_hook`",
-                "add `deploy_hook`",
-            ),
-            ("dns = 'zone'\nwebroot = '/w' #!", "unused", "http-01"),
-            (
-                "webroots = { 'other.test' = '/w' } #!",
-                "not one of",
-                "`names`",
-            ),
-            ("before = 'stop' #!", "needs an `after`", "add `after`"),
-            (
-                "webroot = '/w'\nafter = 'start' #!",
-                "unused",
-                "`deploy_hook`",
-            ),
-        ],
-    );
-    refuses(
-        &[LOCAL, WEB],
-        &[
-            ("webroot = '/w' #!", "local issuer", "remove"),
-            ("profile = 'x' #!", "local issuer", "remove"),
-        ],
-    );
-}
-
-#[test]
-fn outputs() {
-    let output = "[[certificate.web.output]]\n";
-    refuses(
-        &["state_dir = '/state'\n", ACME, WEB, output],
-        &[
-            (
-                "path = '/o/'  #!\nformat = 'key'",
-                "not a folder",
-                "file's name",
-            ),
-            ("path = '/o'\nformat = 'pem' #!", "`pem`", "fullchain"),
-            (
-                "path = '/o'\nformat = 'ca' #!",
-                "roots of issuer `ca`",
-                "`root_file`",
-            ),
-            (
-                "path = '/o'\nformat = 'key'\npassword_file = 'p' #!",
-                "pkcs12",
-                "remove",
-            ),
-            (
-                "path = '/o'\nformat = 'key'\nmode = 640 #!",
-                "decimal",
-                "\"0640\"",
-            ),
-            (
-                "path = '/o'\nformat = 'key'\nmode = '0680' #!",
-                "not a mode",
-                "\"0640\"",
-            ),
-            (
-                "path = '/o'\nformat = 'key'\nmode = '4755' #!",
-                "at most 0777",
-                "\"0640\"",
-            ),
-            (
-                "path = '/x/../state/certs/web/k' #!\nformat = 'key'",
-                "/state/certs",
-                "outside",
-            ),
-            (
-                "path = '/etc/ck/o'\nformat = 'key'\n[[certificate.web.output]]\npath = './x/../o' #!\nformat = 'cert'",
-                "here and at /etc/ck/config.toml:8",
-                "its own path",
-            ),
-        ],
-    );
-    refuses(
-        &[ACME, WEB],
-        &[(
-            "[[certificate.web.output]] #!\npath = '/o'",
-            "no `format`",
-            "combined",
-        )],
-    );
-}
-
-#[test]
-fn templates() {
-    let users = "[certificate.a]\ntemplate = 't'\n[certificate.b]\ntemplate = 't'\n";
-    refuses(
-        &[ACME, users, "[template.t]\nnames = '{name}.test'\n"],
-        &[
-            ("key_type = 'dsa' #!", "`dsa`", "ecdsa-p256"),
-            ("services = 'ngnix' #!", "unknown service", "`nginx`"),
-            ("template = 't' #!", "in a template", "copy"),
-        ],
-    );
-    let fixed_path = "[template.t]\nnames = 'a.test'\noutput = { path = '/o', format = 'key' }\n";
-    let users = "[certificate.a]\ntemplate = 't'\n[certificate.b]\ntemplate = 't' #!";
-    refuses(
-        &[ACME, fixed_path],
-        &[(users, "two outputs claim /o", "{name}")],
-    );
-    refuses(
-        &[ACME, "[template.t]\nnames = '{name}'\n"],
-        &[(
-            "[certificate.'a..b']\ntemplate = 't' #!",
-            "from the template, at /etc/ck/config.toml:5",
-            "labels",
-        )],
-    );
-}
-
-#[test]
 fn all_mistakes_come_at_once() {
     let rejected = bad(&[
         "state_dir = 'state'\n[issuer.letsencrypt] #!\n",
-        "[certificate.a]\nnames = [\n'*.a.test', #!\n'http://b.test', #!\n]\nservices = 'nope' #!\nreuse = true #!\n",
+        "[certificate.a]\nnames = [\n'*.a.test', #!\n'http://b.test', #!\n]\n",
+        "services = 'nope' #!\nreuse = true #!\n",
         "[certificate.b]\nnames = '*.b.test' #!\nissuer = 'nope' #!\n",
     ]);
     assert_eq!(rejected.state_dir.unwrap(), Path::new("/etc/ck/state"));
@@ -626,7 +388,9 @@ fn all_mistakes_come_at_once() {
 fn a_problem_shows_file_line_text_and_fix() {
     assert_eq!(
         bad(&[ACME, WEB, "servics = 'a\u{202e}' #!\r\n"]).to_string(),
-        "/etc/ck/config.toml:6: unknown key `servics`\n  6 | servics = 'a\\u{202e}' #!\n  fix: did you mean `services`?"
+        "/etc/ck/config.toml:6: unknown key `servics`\n  \
+         6 | servics = 'a\\u{202e}' #!\n  \
+         fix: did you mean `services`?"
     );
 }
 

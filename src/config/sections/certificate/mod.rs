@@ -1,0 +1,357 @@
+//! `[certificate.*]` and `[template.*]`. `CertificateDraft::read` takes each key by itself, and
+//! `finish` then applies the rules between keys.
+
+mod challenge;
+mod names;
+mod origin;
+mod private_key;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, ptr};
+
+use self::challenge::ChallengeDraft;
+use self::names::NameFields;
+use self::origin::Origin;
+use self::private_key::KeyDraft;
+use super::host::HostSettings;
+use super::output::{self, OutputDraft};
+use super::{service, verify};
+use crate::config::declarations::{Declarations, Declared, Resolver, ServiceSection};
+use crate::config::field::Field;
+use crate::config::section::Section;
+use crate::config::{Certificate, Challenge, Issuer, ToDo, VerifyTarget, WebServer};
+use crate::model::{CertificateName, Command, KeyType, Problem, Request, Usage};
+use crate::pki::Subject;
+
+pub const KEYS: [&str; 42] = [
+    "names",
+    "issuer",
+    "template",
+    "web_server",
+    "challenge_only",
+    "services",
+    "verify",
+    "verify_timeout",
+    "output",
+    "deploy_hook",
+    "deploy_hooks",
+    "hook_timeout",
+    "challenge",
+    "dns",
+    "webroot",
+    "webroots",
+    "before",
+    "after",
+    "before_order",
+    "before_orders",
+    "after_order",
+    "after_orders",
+    "http_command",
+    "key_type",
+    "reuse_key",
+    "next_key",
+    "tlsa",
+    "key_file",
+    "csr_file",
+    "cert_file",
+    "optional",
+    "profile",
+    "preferred_profile",
+    "preferred_chain",
+    "renew_before",
+    "critical_before",
+    "group",
+    "placeholder",
+    "usages",
+    "subject",
+    "shared",
+    "receive",
+];
+
+/// The commands that `hook_timeout` applies to.
+const HOOK_KEYS: [&str; 7] = [
+    "deploy_hook",
+    "deploy_hooks",
+    "before_order",
+    "before_orders",
+    "after_order",
+    "after_orders",
+    "http_command",
+];
+
+/// A graceful reload takes a few seconds at most.
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The keys that could be read.
+pub struct CertificateDraft<'a> {
+    pub issuers: Vec<&'a Declared<Arc<Issuer>>>,
+    request: Request,
+    names: NameFields<'a>,
+    challenge: ChallengeDraft<'a>,
+    key: KeyDraft,
+    challenge_only: bool,
+    preferred_chain: Option<String>,
+    preferred_profile: Option<String>,
+    renew_before: Option<Duration>,
+    critical_before: Option<Duration>,
+    group: Option<String>,
+    placeholder: bool,
+    outputs: Vec<OutputDraft<'a>>,
+    web_server: Option<WebServer>,
+    services: Vec<Arc<ServiceSection>>,
+    deploy_hooks: Vec<Command>,
+    hook_timeout: Duration,
+    verify: Vec<VerifyTarget>,
+    verify_timeout: Duration,
+}
+
+/// Reports the mistakes that a template has whichever certificate uses it.
+pub fn check_template(header: Field, resolver: &Resolver) {
+    let Some(section) = Section::open(header, &KEYS, &[]) else {
+        return;
+    };
+
+    section.refuse(
+        &["template"],
+        "cannot be used in a template",
+        "copy the other template's keys into this one",
+    );
+    CertificateDraft::read(&section, resolver);
+}
+
+impl<'a> CertificateDraft<'a> {
+    pub fn read(section: &Section<'a>, resolver: &Resolver<'a>) -> Self {
+        let (names, name_fields) = NameFields::read(section);
+        let request = Request {
+            names,
+            key_type: section.read("key_type", key_type).unwrap_or_default(),
+            profile: section.read("profile", Field::string),
+            subject: section.read("subject", subject),
+            usages: section.read("usages", usages).unwrap_or_default(),
+            external_key: None,
+        };
+        let web_server = section.get_unless_off("web_server").and_then(web_server);
+        // A web server does not start while its config names a file that is missing.
+        let needs_placeholder = web_server.is_some();
+
+        let duration = |key| section.read(key, Field::duration);
+        Self {
+            issuers: read_issuers(section, resolver),
+            request,
+            names: name_fields,
+            challenge: ChallengeDraft::read(section, resolver),
+            key: KeyDraft::read(section),
+            challenge_only: section.flag("challenge_only"),
+            preferred_chain: section.read("preferred_chain", Field::string),
+            preferred_profile: section.read("preferred_profile", Field::string),
+            renew_before: duration("renew_before"),
+            critical_before: section.read("critical_before", Field::duration_or_zero),
+            group: section.read("group", Field::user_or_group),
+            placeholder: section
+                .read("placeholder", Field::bool)
+                .unwrap_or(needs_placeholder),
+            outputs: output::read_all(section),
+            web_server,
+            services: read_services(section, web_server, resolver),
+            deploy_hooks: section.commands("deploy_hook", "deploy_hooks"),
+            hook_timeout: duration("hook_timeout").unwrap_or(service::TIMEOUT),
+            verify: section.list("verify", verify::target),
+            verify_timeout: duration("verify_timeout").unwrap_or(VERIFY_TIMEOUT),
+        }
+    }
+
+    /// Each output's path, and its offset in the certificate's file.
+    pub fn output_paths(&self) -> Vec<(PathBuf, usize)> {
+        self.outputs
+            .iter()
+            .map(|draft| (draft.output.path.clone(), draft.path.blamed_offset()))
+            .collect()
+    }
+
+    /// `None` when no issuer could be read, which is reported where it is named or declared.
+    pub fn finish(
+        mut self,
+        name: &CertificateName,
+        section: &Section,
+        host: &HostSettings,
+        declared: &Declarations,
+    ) -> Option<Certificate> {
+        let (origin, issuers) = self.origin(section);
+        self.key.check(section);
+        self.key.apply_csr(section, &mut self.request);
+        self.check_origin(section, origin, issuers.len());
+
+        let names = &self.request.names;
+        let optional = self.names.optional_among(names);
+        self.verify = verify::combine(mem::take(&mut self.verify), &self.services, names);
+        self.refuse_unused_timeouts(section);
+        self.check_names(section, origin, declared);
+
+        let challenge = match origin {
+            Origin::Acme => {
+                self.make_acme(section);
+                let names = self.names.if_complete(&self.request.names);
+                self.challenge
+                    .finish(section, names, host, proxy_of(&issuers))
+            }
+            Origin::Local => {
+                self.make_local(name, section);
+                Challenge::unused()
+            }
+            Origin::Files | Origin::Fleet => Challenge::unused(),
+            Origin::Unknown => return None,
+        };
+
+        let source = section.header.scope.source;
+        let services = self.services.iter().map(|section| section.service.clone());
+        Some(Certificate {
+            name: name.clone(),
+            file: source.path.clone(),
+            request: self.request,
+            issuers,
+            challenge,
+            reuse_key: self.key.reuse_key,
+            optional,
+            next_key: self.key.next_key,
+            tlsa: self.key.tlsa,
+            key_file: self.key.key_file,
+            cert_file: if origin.is_external() {
+                self.key.cert_file
+            } else {
+                None
+            },
+            csr: self.key.csr,
+            preferred_chain: self.preferred_chain,
+            preferred_profile: self.preferred_profile,
+            linked_folder: None,
+            renew_before: self.renew_before,
+            critical_before: self.critical_before,
+            group: self.group,
+            placeholder: self.placeholder,
+            outputs: self.outputs.into_iter().map(|draft| draft.output).collect(),
+            services: services.collect(),
+            deploy_hooks: self.deploy_hooks,
+            hook_timeout: self.hook_timeout,
+            verify: self.verify,
+            verify_timeout: self.verify_timeout,
+            web_server: self.web_server,
+            challenge_only: self.challenge_only,
+            to_do: ToDo::read(&source.text),
+            fleet: origin.fleet_role(section, host),
+        })
+    }
+
+    fn refuse_unused_timeouts(&self, section: &Section) {
+        if self.verify.is_empty() && !section.has("verify") && !section.has("web_server") {
+            section.refuse(
+                &["verify_timeout"],
+                "applies only with `verify`",
+                "add `verify`, or remove it",
+            );
+        }
+        if !HOOK_KEYS.iter().any(|key| section.has(key)) {
+            section.refuse(
+                &["hook_timeout"],
+                "applies only with `deploy_hook` or another hook",
+                "add `deploy_hook`, or remove it",
+            );
+        }
+    }
+}
+
+/// The proxy of the first choice of issuer.
+fn proxy_of(issuers: &[Arc<Issuer>]) -> Option<&str> {
+    issuers.first()?.acme()?.endpoint.proxy.as_deref()
+}
+
+/// Those that are listed, each once.
+fn read_issuers<'a>(section: &Section, resolver: &Resolver<'a>) -> Vec<&'a Declared<Arc<Issuer>>> {
+    let Some(field) = section.get("issuer") else {
+        return Vec::new();
+    };
+    if field.is_empty_list() {
+        field.report("`issuer` is empty", "name an issuer, or remove the key");
+    }
+
+    let mut issuers: Vec<&Declared<_>> = Vec::new();
+    for item in field.items() {
+        if let Some(issuer) = resolver.issuer(item)
+            && !issuers.iter().any(|other| ptr::eq(*other, issuer))
+        {
+            issuers.push(issuer);
+        }
+    }
+
+    let readable = || issuers.iter().filter_map(|issuer| issuer.value.as_ref());
+    let has_acme = readable().any(|issuer| issuer.acme().is_some());
+    let has_other = readable().any(|issuer| issuer.acme().is_none());
+    if has_acme && has_other {
+        field.report(
+            "a local issuer and an ACME issuer cannot stand in for each other: clients trust only \
+             one of them",
+            "list only ACME issuers, or only local ones",
+        );
+        return Vec::new();
+    }
+    issuers
+}
+
+/// Those that are listed, then the web server, each once.
+fn read_services(
+    section: &Section,
+    web_server: Option<WebServer>,
+    resolver: &Resolver,
+) -> Vec<Arc<ServiceSection>> {
+    let mut services = Vec::new();
+    let mut add = |service: Option<Arc<ServiceSection>>| {
+        if let Some(service) = service
+            && !services.iter().any(|other| Arc::ptr_eq(other, &service))
+        {
+            services.push(service);
+        }
+    };
+
+    for item in section.items("services") {
+        add(resolver.service(item));
+    }
+    if let Some(server) = web_server
+        && let Some(field) = section.get("web_server")
+    {
+        add(resolver.implied_service(server.name(), field));
+    }
+    services
+}
+
+fn web_server(field: Field) -> Option<WebServer> {
+    field.choice(&WebServer::ALL.map(|server| (server.name(), server)))
+}
+
+fn key_type(field: Field) -> Option<KeyType> {
+    field.choice(&KeyType::ALL.map(|key_type| (key_type.name(), key_type)))
+}
+
+/// In its normal spelling.
+fn subject(field: Field) -> Option<String> {
+    match field.text()?.parse::<Subject>() {
+        Ok(subject) => Some(subject.to_string()),
+        Err(error) => {
+            let Problem { what, fix } = Problem::from(error);
+            let fix = fix.unwrap_or_else(|| "write it as \"CN=admin,O=Example\"".into());
+            field.fail(format!("bad `subject`: {what}"), fix)
+        }
+    }
+}
+
+fn usages(field: Field) -> Option<BTreeSet<Usage>> {
+    if field.is_empty_list() {
+        return field.fail("`usages` is empty", "list \"server\", \"client\" or both");
+    }
+
+    let choices = [("server", Usage::Server), ("client", Usage::Client)];
+    Some(BTreeSet::from_iter(
+        field.list(|item| item.choice(&choices)),
+    ))
+}
