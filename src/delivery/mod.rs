@@ -1,8 +1,53 @@
-//! Gets a certificate to those who use it. What is owed, and when to try again, is decided elsewhere.
+//! Gets a certificate to its targets. `plan` decides what is pending, and when to try again.
+//!
+//! [`target`] has the trait, and the functions here list its kinds. [`verify`] then asks the
+//! servers what they serve.
 
-pub mod hook;
+mod hook;
 pub mod output;
 pub mod reload;
+pub mod target;
 #[cfg(test)]
-mod test_servers;
+mod test_support;
 pub mod verify;
+
+use std::fmt::Display;
+use std::path::Path;
+
+use self::hook::DeployHook;
+use self::output::OutputFile;
+use self::reload::LocalService;
+use self::target::{Disk, HookTarget, ReloadTarget, WriteTarget};
+use crate::config::{Certificate, Output};
+use crate::model::{Problem, Service};
+
+/// The place where an output lies.
+pub fn write_target<'a>(output: &Output, disk: &'a dyn Disk) -> Box<WriteTarget<'a>> {
+    Box::new(OutputFile::new(output.clone(), disk))
+}
+
+/// The place where an output lay that has left the config.
+pub fn left_behind<'a>(path: &Path, disk: &'a dyn Disk) -> Box<WriteTarget<'a>> {
+    Box::new(OutputFile::undeclared(path, disk))
+}
+
+pub fn hook_targets(certificate: &Certificate) -> Vec<Box<HookTarget<'_>>> {
+    let mut targets: Vec<Box<HookTarget<'_>>> = Vec::new();
+    for command in &certificate.deploy_hooks {
+        targets.push(Box::new(DeployHook(command)));
+    }
+    targets
+}
+
+pub fn reload_target(service: &Service) -> Box<ReloadTarget<'_>> {
+    Box::new(LocalService(service))
+}
+
+/// Adds advice that applies whatever the cause, after the cause's own fix.
+fn with_advice(problem: Problem, advice: impl Display) -> Problem {
+    let fix = match &problem.fix {
+        Some(fix) => format!("{fix}; {advice}"),
+        None => advice.to_string(),
+    };
+    problem.with_fix(fix)
+}

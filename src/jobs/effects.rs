@@ -1,19 +1,20 @@
 //! The seam to the clock, chance, threads, commands and servers. The simulation has its own.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::watch;
 
-use crate::config::{Service, VerifyTarget};
-use crate::delivery::reload::{Batch, Reloaded};
-use crate::delivery::verify::{Presented, ProbeError, ProbeErrorKind};
-use crate::delivery::{hook, reload, verify};
-use crate::model::{Command, Identifier, Problem, Request, Timestamp};
-use crate::os::process;
-use crate::os::process::Job;
-use crate::pki::Leaf;
+use crate::config::VerifyTarget;
+use crate::delivery::target::{Activity, Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
+use crate::delivery::verify::{self, Presented, ProbeError};
+use crate::model::{Command, Problem, Request, Timestamp};
+use crate::net::dns::Resolver;
+use crate::os;
+use crate::os::process::{self, Job};
+use crate::os::sync::{blocking, stall};
 
 #[async_trait]
 pub trait Effects: Send + Sync {
@@ -27,70 +28,43 @@ pub trait Effects: Send + Sync {
     /// Runs blocking work to its end.
     async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem>;
 
-    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem>;
+    #[deprecated(note = "use run_with(command, &[], timeout)")]
+    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem> {
+        self.run_with(command, &[], timeout).await
+    }
 
-    /// Like `run`, with more variables.
+    /// Runs a command, with these variables added to its environment.
     async fn run_with(
         &self,
         command: &Command,
-        _env: &[(String, OsString)],
-        timeout: Duration,
-    ) -> Result<(), Problem> {
-        self.run(command, timeout).await
-    }
-
-    async fn hook(
-        &self,
-        command: &Command,
-        lineage: &Path,
-        names: &[Identifier],
+        env: &[(String, OsString)],
         timeout: Duration,
     ) -> Result<(), Problem>;
-
-    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem>;
-
-    async fn is_stopped(&self, service: &Service) -> bool;
 
     /// The digests in a name's `3 1 1` TLSA records, each with its TTL.
     async fn tlsa(
         &self,
-        resolvers: &[std::net::SocketAddr],
+        resolvers: &[SocketAddr],
         name: &str,
-    ) -> Result<Vec<(String, Duration)>, Problem> {
-        crate::net::dns::Resolver::new(resolvers)
-            .await
-            .tlsa(name)
-            .await
-            .map_err(|error| error.to_string())
-            .map_err(Problem::from)
-    }
+    ) -> Result<Vec<(String, Duration)>, Problem>;
 
-    /// The leaf that the address serves for the certificate that was made for `request`.
-    async fn served(
+    async fn hook<'a>(&self, hook: &HookTarget<'a>, renewal: Renewal<'a>) -> Result<(), Problem>;
+
+    async fn reload<'a>(
         &self,
-        target: &VerifyTarget,
-        request: &Request,
-        timeout: Duration,
-    ) -> Result<Leaf, Problem>;
+        service: &ReloadTarget<'a>,
+        batch: Batch<'a>,
+    ) -> Result<Reloaded, Problem>;
 
-    /// Like `served`, with the chain and a typed error.
+    async fn is_stopped<'a>(&self, service: &ReloadTarget<'a>) -> bool;
+
+    /// What the address presents to a client that wants the certificate made for `request`.
     async fn presented(
         &self,
-        target: &VerifyTarget,
+        address: &VerifyTarget,
         request: &Request,
         timeout: Duration,
-    ) -> Result<Presented, ProbeError> {
-        match self.served(target, request, timeout).await {
-            Ok(leaf) => Ok(Presented {
-                leaf,
-                issuers: None,
-            }),
-            Err(error) => Err(ProbeError {
-                kind: ProbeErrorKind::Other,
-                message: format!("{target}: {error}"),
-            }),
-        }
-    }
+    ) -> Result<Presented, ProbeError>;
 }
 
 pub struct RealEffects;
@@ -98,7 +72,7 @@ pub struct RealEffects;
 #[async_trait]
 impl Effects for RealEffects {
     fn now(&self) -> Timestamp {
-        crate::os::now()
+        os::now()
     }
 
     fn jitter(&self) -> f64 {
@@ -113,14 +87,13 @@ impl Effects for RealEffects {
     }
 
     async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem> {
-        tokio::task::spawn_blocking(work)
-            .await
-            .map_err(|error| format!("an internal error occurred: {error}"))
-            .map_err(Problem::from)
-    }
-
-    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem> {
-        self.run_with(command, &[], timeout).await
+        let work = blocking(move || {
+            work();
+            Ok(())
+        });
+        // The caller says whether a long call is a stall of its job. An inspection's is not: it
+        // covers many certificates, and reports each one that hangs by itself.
+        stall::counting(watch::Sender::new(0), work).await
     }
 
     async fn run_with(
@@ -129,51 +102,46 @@ impl Effects for RealEffects {
         env: &[(String, OsString)],
         timeout: Duration,
     ) -> Result<(), Problem> {
-        process::run(
-            command,
-            Job {
-                env,
-                timeout,
-                ..Job::default()
-            },
-        )
-        .await
-        .map(drop)
+        let job = Job {
+            env,
+            timeout,
+            ..Job::default()
+        };
+        process::run_v2(command, job).await?;
+        Ok(())
     }
 
-    async fn hook(
+    async fn tlsa(
         &self,
-        command: &Command,
-        lineage: &Path,
-        names: &[Identifier],
-        timeout: Duration,
-    ) -> Result<(), Problem> {
-        hook::run(command, lineage, names, timeout).await
+        resolvers: &[SocketAddr],
+        name: &str,
+    ) -> Result<Vec<(String, Duration)>, Problem> {
+        let resolver = Resolver::new(resolvers).await;
+        resolver.tlsa(name).await.map_err(Problem::new)
     }
 
-    async fn reload(&self, service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
-        reload::reload(service, batch).await
+    async fn hook<'a>(&self, hook: &HookTarget<'a>, renewal: Renewal<'a>) -> Result<(), Problem> {
+        hook.deliver(renewal).await
     }
 
-    async fn is_stopped(&self, service: &Service) -> bool {
-        reload::is_stopped(service).await
-    }
-
-    async fn served(
+    async fn reload<'a>(
         &self,
-        target: &VerifyTarget,
-        request: &Request,
-        timeout: Duration,
-    ) -> Result<Leaf, Problem> {
-        verify::served(target, &request.names, request.key_type, timeout).await
+        service: &ReloadTarget<'a>,
+        batch: Batch<'a>,
+    ) -> Result<Reloaded, Problem> {
+        service.deliver(batch).await
+    }
+
+    async fn is_stopped<'a>(&self, service: &ReloadTarget<'a>) -> bool {
+        service.check().await == Ok(Activity::Stopped)
     }
 
     async fn presented(
         &self,
-        target: &VerifyTarget,
+        address: &VerifyTarget,
         request: &Request,
         timeout: Duration,
     ) -> Result<Presented, ProbeError> {
-        verify::presented(target, &request.names, request.key_type, timeout).await
+        verify::presented(address, &request.names, request.key_type, timeout).await
     }
 }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fingerprint, text};
 
+/// The most of a program's name that a message shows.
+const SHOWN_LENGTH: usize = 120;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Command {
     pub program: Program,
@@ -36,20 +39,33 @@ impl Command {
 /// The program alone: arguments may hold a token, and this text reaches logs and `status`.
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let program = match &self.program {
-            Program::Argv(words) => words.first().map(String::as_str),
-            Program::Shell(line) => line
-                .split_whitespace()
-                .next()
-                .filter(|word| !word.contains('=')),
-        };
-        f.write_str(&text::one_line(program.unwrap_or("sh"), 120))?;
+        let name = self.program.name().unwrap_or("sh");
+        f.write_str(&text::one_line(name, SHOWN_LENGTH))?;
+
         // The first of several commands may not be the one that failed.
-        match &self.program {
-            Program::Shell(line) if line.trim().contains([';', '&', '|', '\n']) => {
-                f.write_str(" …")
+        if self.program.has_several_commands() {
+            f.write_str(" …")?;
+        }
+        Ok(())
+    }
+}
+
+impl Program {
+    fn name(&self) -> Option<&str> {
+        match self {
+            Self::Argv(words) => words.first().map(String::as_str),
+            Self::Shell(line) => {
+                // A first word such as `TOKEN=…` sets a variable, which may be a secret.
+                let first_word = line.split_whitespace().next();
+                first_word.filter(|word| !word.contains('='))
             }
-            _ => Ok(()),
+        }
+    }
+
+    fn has_several_commands(&self) -> bool {
+        match self {
+            Self::Argv(_) => false,
+            Self::Shell(line) => line.trim().contains([';', '&', '|', '\n']),
         }
     }
 }
@@ -62,4 +78,44 @@ pub enum Secret {
     Env(String),
     /// A name under systemd's `$CREDENTIALS_DIRECTORY`.
     Credential(String),
+}
+
+/// What ends a batch of orders.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BatchEnd {
+    AfterOrder(Command),
+    /// There is no `after_order`, so nothing is run, but this `before_order` must run again for
+    /// the next batch.
+    Silent {
+        before_order: Fingerprint,
+    },
+}
+
+/// The store keeps the end of a batch as a command. A silent one is the shell's command that does
+/// nothing, with the fingerprint as its argument.
+const SILENT_PREFIX: &str = ": ";
+
+impl From<BatchEnd> for Command {
+    fn from(end: BatchEnd) -> Self {
+        match end {
+            BatchEnd::AfterOrder(command) => command,
+            BatchEnd::Silent { before_order } => Self {
+                program: Program::Shell(format!("{SILENT_PREFIX}{before_order}")),
+                directory: "/".into(),
+            },
+        }
+    }
+}
+
+impl From<Command> for BatchEnd {
+    fn from(stored: Command) -> Self {
+        if let Program::Shell(line) = &stored.program
+            && let Some(argument) = line.strip_prefix(SILENT_PREFIX)
+            && let Ok(before_order) = Fingerprint::try_from(argument.to_owned())
+            && before_order.to_string() == argument
+        {
+            return Self::Silent { before_order };
+        }
+        Self::AfterOrder(stored)
+    }
 }

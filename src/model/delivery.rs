@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::window::Zone;
 use super::{Fingerprint, RetryState, Timestamp};
 
 /// Names one target of a certificate. As a string, it is the key of that target's [`Delivery`].
@@ -157,4 +158,21 @@ pub struct Delivery {
     pub seen_at: Option<Timestamp>,
     #[serde(rename = "trouble", skip_serializing_if = "Option::is_none")]
     pub retry: Option<Box<RetryState>>,
+    /// For the certificate's folder, if a service has a window: the zone of the process that
+    /// installed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Box<Zone>>,
+}
+
+/// What is at an output's path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    Nothing,
+    File {
+        digest: Fingerprint,
+        /// Whether it has the mode, and the owner and group as far as they are declared.
+        access_ok: bool,
+    },
+    /// In words that complete "the path is …", such as "a symlink".
+    Other(String),
 }

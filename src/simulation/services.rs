@@ -1,5 +1,8 @@
 //! The host's other programs: a disk, a firewall, a hook, a web server and a DNS zone.
 
+use std::ffi::OsString;
+use std::fs;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -7,11 +10,13 @@ use async_trait::async_trait;
 
 use super::world::{Stuck, World, label};
 use crate::challenge::{Lease, ListenError, Port, Solver};
-use crate::config::{Method, Service, VerifyTarget};
-use crate::delivery::reload::{Batch, Reloaded};
+use crate::config::{Method, VerifyTarget};
+use crate::delivery::target::{Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
+use crate::delivery::verify::{Presented, ProbeError};
 use crate::jobs::Effects;
 use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Timestamp};
 use crate::pki::{Chain, Leaf};
+use crate::plan::delivery::verification::ProbeErrorKind;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -30,62 +35,64 @@ impl Effects for World {
     }
 
     async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem> {
-        self.latency().await;
-        self.may_hang("hung disk", 250, 20 * MINUTE).await;
-        if self.strikes("disk error", 200) {
-            return Err("the disk is read-only".into());
-        }
+        self.wait_for_disk().await;
+        self.may_fail("disk error", 200, "the disk is read-only")?;
+
         work();
-        self.latency().await;
-        self.may_hang("hung disk", 250, 20 * MINUTE).await;
-        if self.strikes("failed sync", 200) {
-            Err("the sync failed".into())
-        } else {
-            Ok(())
-        }
+
+        self.wait_for_disk().await;
+        self.may_fail("failed sync", 200, "the sync failed")
     }
 
-    async fn run(&self, command: &Command, _: Duration) -> Result<(), Problem> {
+    async fn run_with(
+        &self,
+        command: &Command,
+        _: &[(String, OsString)],
+        _: Duration,
+    ) -> Result<(), Problem> {
         self.latency().await;
-        if self.strikes("failed command", 25) {
-            return Err("the firewall is busy".into());
-        }
+        self.may_fail("failed command", 25, "the firewall is busy")?;
+
         self.facts().services.is_firewall_open = command.to_string().contains("open-firewall");
         self.latency().await;
         Ok(())
     }
 
-    async fn hook(
-        &self,
-        _: &Command,
-        lineage: &Path,
-        names: &[Identifier],
-        timeout: Duration,
-    ) -> Result<(), Problem> {
-        let name = label(names);
+    async fn tlsa(&self, _: &[SocketAddr], _: &str) -> Result<Vec<(String, Duration)>, Problem> {
+        self.may_fail("TLSA lookup fails", 20, "SERVFAIL")?;
+
+        let facts = self.facts();
+        let digests = facts.services.announced.iter();
+        Ok(digests.map(|digest| (digest.clone(), 5 * MINUTE)).collect())
+    }
+
+    async fn hook<'a>(&self, _: &HookTarget<'a>, renewal: Renewal<'a>) -> Result<(), Problem> {
+        let name = label(renewal.names);
         self.while_stuck(Stuck::Hook, &name).await;
-        let is_slow = self
-            .facts()
-            .stuck
-            .is_some_and(|stuck| stuck == (Stuck::SlowHook, &name));
+
+        let is_slow = self.facts().stuck == Some((Stuck::SlowHook, name.as_str()));
         if is_slow || self.strikes("hook that times out", 25) {
-            tokio::time::sleep(timeout).await;
-            return Err("the hook timed out".into());
+            tokio::time::sleep(renewal.timeout).await;
+            return Err(Problem::new("the hook timed out"));
         }
+
         self.may_hang("hung hook", 15, 30 * MINUTE).await;
-        let leaf = leaf_in(lineage)?;
+        let leaf = leaf_in(renewal.lineage)?;
         self.facts().services.hooked.insert(name, leaf);
         self.latency().await;
         Ok(())
     }
 
-    async fn reload(&self, _: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
+    async fn reload<'a>(
+        &self,
+        _: &ReloadTarget<'a>,
+        batch: Batch<'a>,
+    ) -> Result<Reloaded, Problem> {
         self.latency().await;
         self.may_hang("slow reload", 15, 2 * MINUTE).await;
         self.facts().services.reloads += 1;
-        if self.strikes("failed reload", 12) {
-            return Err("the reload failed".into());
-        }
+        self.may_fail("failed reload", 12, "the reload failed")?;
+
         if !self.strikes("reload that does nothing", 12) {
             for name in batch.certificates {
                 let leaf = leaf_in(&batch.certs_dir.join(name.as_str()))?;
@@ -96,43 +103,44 @@ impl Effects for World {
         Ok(Reloaded::Done)
     }
 
-    async fn tlsa(
-        &self,
-        _: &[std::net::SocketAddr],
-        _: &str,
-    ) -> Result<Vec<(String, Duration)>, Problem> {
-        let records = self
-            .facts()
-            .services
-            .announced
-            .iter()
-            .map(|digest| (digest.clone(), Duration::from_secs(300)))
-            .collect();
-        if self.strikes("TLSA lookup fails", 20) {
-            Err("SERVFAIL".into())
-        } else {
-            Ok(records)
-        }
-    }
-
-    async fn is_stopped(&self, _: &Service) -> bool {
+    async fn is_stopped<'a>(&self, _: &ReloadTarget<'a>) -> bool {
         false
     }
 
-    async fn served(
+    async fn presented(
         &self,
-        _: &VerifyTarget,
+        address: &VerifyTarget,
         request: &Request,
         _: Duration,
-    ) -> Result<Leaf, Problem> {
+    ) -> Result<Presented, ProbeError> {
         let name = label(&request.names);
         self.while_stuck(Stuck::Verification, &name).await;
-        self.facts()
-            .services
-            .served
-            .get(&name)
-            .cloned()
-            .ok_or("connection refused".into())
+
+        match self.facts().services.served.get(&name) {
+            Some(leaf) => Ok(Presented {
+                leaf: leaf.clone(),
+                issuers: None,
+            }),
+            None => Err(ProbeError {
+                kind: ProbeErrorKind::Other,
+                problem: Problem::new("connection refused").context(address),
+            }),
+        }
+    }
+}
+
+impl World {
+    async fn wait_for_disk(&self) {
+        self.latency().await;
+        self.may_hang("hung disk", 250, 20 * MINUTE).await;
+    }
+
+    /// Fails with `error` one time in `odds`.
+    fn may_fail(&self, fault: &'static str, odds: u32, error: &str) -> Result<(), Problem> {
+        if self.strikes(fault, odds) {
+            return Err(Problem::new(error));
+        }
+        Ok(())
     }
 }
 
@@ -166,11 +174,7 @@ impl Solver for World {
             .zone
             .insert(value(response).to_owned());
         self.latency().await;
-        if self.strikes("DNS error", 30) {
-            Err("the DNS server's answer was lost".into())
-        } else {
-            Ok(())
-        }
+        self.may_fail("DNS error", 30, "the DNS server's answer was lost")
     }
 
     async fn await_visible(&self, _: &[ChallengeResponse]) -> Result<(), Problem> {
@@ -180,9 +184,8 @@ impl Solver for World {
 
     async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         self.may_hang("slow DNS", 20, 2 * MINUTE).await;
-        if self.strikes("DNS error", 15) {
-            return Err("the DNS server is down".into());
-        }
+        self.may_fail("DNS error", 15, "the DNS server is down")?;
+
         self.facts().services.zone.remove(value(response));
         self.latency().await;
         Ok(())
@@ -197,6 +200,6 @@ pub(super) fn value(response: &ChallengeResponse) -> &str {
 }
 
 fn leaf_in(folder: &Path) -> Result<Leaf, Problem> {
-    let pem = std::fs::read(folder.join("cert.pem")).map_err(|error| error.to_string())?;
+    let pem = fs::read(folder.join("cert.pem")).map_err(Problem::new)?;
     Ok(Chain::from_pem(&pem)?.leaf().clone())
 }

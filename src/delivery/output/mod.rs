@@ -1,143 +1,245 @@
-//! Copies of a certificate outside the state directory, in folders that others may control. All of it blocks.
+//! An output: a copy of a certificate in a file outside the state directory, in a folder that
+//! others may control. The free functions here block.
 
+mod ownership;
 mod render;
 mod staged;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::fs::Metadata;
-use std::io;
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-pub use self::render::{Material, render};
-use self::staged::{Ownership, temporary_name};
-pub use self::staged::{Staged, stage, stage_over, temporary_beside};
-use crate::config::Output;
-use crate::model::{Fingerprint, Problem};
+use async_trait::async_trait;
+use rustix::fs::OFlags;
+
+use self::ownership::Ownership;
+pub use self::render::{Material, Recognizer, render};
+pub use self::staged::temporary_beside;
+use self::staged::{StagedFile, temporary_name};
+use super::target::{Disk, NewContent, OldContent, Staged, Target};
+use crate::config::{Format, Output};
+pub use crate::model::Found;
+use crate::model::{Fingerprint, Owned, Problem, TargetId};
 use crate::os::crash;
 use crate::os::file::{At, FileError, if_present};
-use crate::os::safe_path::{Entry, Place};
+use crate::os::safe_path::{FileKind, Place};
 
 /// Four times the largest output, a trust bundle at its limit.
-const LIMIT: u64 = 16 * 1024 * 1024;
+const SIZE_LIMIT: u64 = 16 * 1024 * 1024;
 
-/// What is at an output's path.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Found {
-    Nothing,
-    File {
-        digest: Fingerprint,
-        /// Whether it has the mode, and the owner and group as far as they are declared.
-        access_ok: bool,
-    },
-    /// In words that fit "the path is …", such as "a symlink".
-    Other(String),
+pub(super) struct OutputFile<'a> {
+    output: Output,
+    disk: &'a dyn Disk,
 }
 
-pub fn inspect(output: &Output) -> Result<Found, Problem> {
-    look(&output.path, |found| Ok(Ownership::of(output)?.fits(found)))
+impl<'a> OutputFile<'a> {
+    pub fn new(output: Output, disk: &'a dyn Disk) -> Self {
+        Self { output, disk }
+    }
+
+    /// Only the path of such an output is still known, so it counts as the most private kind.
+    pub fn undeclared(path: &Path, disk: &'a dyn Disk) -> Self {
+        Self::new(private_output(path), disk)
+    }
 }
 
-/// For a path that is no longer declared, so `access_ok` is always true.
-pub fn digest_of(path: &Path) -> Result<Found, Problem> {
-    look(path, |_| Ok(true))
+fn private_output(path: &Path) -> Output {
+    Output {
+        path: path.to_owned(),
+        format: Format::Key,
+        owner: None,
+        group: None,
+        mode: 0o600,
+        password: None,
+        adopt: false,
+        delete_on_retire: false,
+        in_place: false,
+        include_root: false,
+        alias: None,
+    }
 }
 
-/// The folders that `stage` would create, outermost first.
-pub fn missing_folders(path: &Path) -> Vec<PathBuf> {
+#[async_trait]
+impl Target for OutputFile<'_> {
+    type Parcel = NewContent;
+    type Receipt = Box<dyn Staged>;
+    type Finding = OldContent;
+
+    fn id(&self) -> TargetId {
+        TargetId::Output(self.output.path.clone())
+    }
+
+    async fn deliver(&self, content: NewContent) -> Result<Box<dyn Staged>, Problem> {
+        let output = self.output.clone();
+        let stage = move || StagedFile::new(&output, &content.bytes, content.inode);
+        Ok(Box::new(self.disk.run(stage).await?))
+    }
+
+    async fn check(&self) -> Result<OldContent, Problem> {
+        let output = self.output.clone();
+        self.disk.run(move || old_content(&output)).await
+    }
+
+    async fn remove(&self, owned: &Owned) -> Result<(), Problem> {
+        let path = self.output.path.clone();
+        let folders = owned.folders.clone();
+        let remove = move || {
+            delete(&path)?;
+            for folder in folders.iter().rev() {
+                delete_folder(folder)?;
+            }
+            Ok(())
+        };
+        self.disk.run(remove).await
+    }
+}
+
+impl fmt::Display for OutputFile<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.output.path.display().fmt(f)
+    }
+}
+
+fn old_content(output: &Output) -> Result<OldContent, Problem> {
+    let loaded = if_present(load(&output.path))?;
+    let mut old = OldContent {
+        found: describe(output, loaded.as_ref())?,
+        bytes: Vec::new(),
+        link: None,
+        missing_folders: Vec::new(),
+    };
+    match loaded {
+        None => old.missing_folders = missing_folders(&output.path),
+        Some(Loaded::File { bytes, .. }) => old.bytes = bytes,
+        Some(Loaded::Other(_)) => old.link = output.path.read_link().ok(),
+    }
+    Ok(old)
+}
+
+/// The folders that writing to `path` would create, outermost first.
+fn missing_folders(path: &Path) -> Vec<PathBuf> {
     let is_missing = |folder: &&Path| {
         folder
             .symlink_metadata()
             .is_err_and(|error| error.kind() == ErrorKind::NotFound)
     };
-    let mut folders: Vec<_> = path
-        .ancestors()
-        .skip(1)
-        .take_while(is_missing)
-        .map(Path::to_owned)
-        .collect();
+    let parents = path.ancestors().skip(1);
+    let mut folders: Vec<_> = parents.take_while(is_missing).map(Path::to_owned).collect();
     folders.reverse();
     folders
 }
 
+/// What is at the output's path.
+pub fn inspect(output: &Output) -> Result<Found, Problem> {
+    describe(output, if_present(load(&output.path))?.as_ref())
+}
+
+/// What is at a path that is no longer declared. Its `access_ok` means nothing.
+pub fn digest_of(path: &Path) -> Result<Found, Problem> {
+    inspect(&private_output(path))
+}
+
+fn describe(output: &Output, loaded: Option<&Loaded>) -> Result<Found, Problem> {
+    Ok(match loaded {
+        None => Found::Nothing,
+        Some(Loaded::File { bytes, metadata }) => Found::File {
+            digest: Fingerprint::of(bytes),
+            access_ok: Ownership::of(output)?.fits(metadata),
+        },
+        Some(Loaded::Other(what)) => Found::Other(what.clone()),
+    })
+}
+
 /// The content of a regular file. A symlink is an error.
 pub fn read(path: &Path) -> Result<Vec<u8>, Problem> {
-    match load(path).map_err(|error| error.to_string())? {
-        Loaded::File(bytes, _) => Ok(bytes),
-        Loaded::Other(what) => Err(Problem::from(format!(
-            "cannot read {}: it is {what}; move it away",
-            path.display()
-        ))),
+    match load(path)? {
+        Loaded::File { bytes, .. } => Ok(bytes),
+        Loaded::Other(what) => {
+            let problem = Problem::new(format!("cannot read {}: it is {what}", path.display()));
+            Err(problem.with_fix("move it away"))
+        }
     }
 }
 
-/// Deletes a file, or a symlink but never its target, and what a crash left beside it. Absent is fine.
-pub fn delete(path: &Path) -> Result<(), Problem> {
-    let deleted = Place::find(path).and_then(|place| {
-        if place.remove(&temporary_name(&place))? | place.remove(&place.name)? {
+/// Writes one file that need not match any other, whoever owns what is at its path.
+pub fn write(output: &Output, bytes: &[u8]) -> Result<(), Problem> {
+    Box::new(StagedFile::new(output, bytes, None)?).commit()
+}
+
+#[deprecated(note = "use output::write(output, bytes) in place of stage(..)?.commit()")]
+pub fn stage(output: &Output, bytes: &[u8]) -> Result<OldStaged, Problem> {
+    StagedFile::new(output, bytes, None).map(OldStaged)
+}
+
+pub struct OldStaged(StagedFile);
+
+impl OldStaged {
+    pub fn commit(self) -> Result<(), Problem> {
+        Box::new(self.0).commit()
+    }
+}
+
+/// Deletes a file, or a symlink but never its target, and what a crash left beside it. It is no
+/// error if there is none.
+pub fn delete(path: &Path) -> Result<(), FileError> {
+    let unlink = |place: Place| {
+        let had_temporary = place.remove(&temporary_name(&place))?;
+        let had_file = place.remove(&place.name)?;
+        if had_temporary || had_file {
             crash::point();
             place.sync()?;
         }
         Ok(())
-    });
-    if_present(deleted)
-        .map(drop)
-        .map_err(|error| error.to_string())
-        .map_err(Problem::from)
+    };
+    if_present(Place::find(path).and_then(unlink))?;
+    Ok(())
 }
 
-/// Deletes one of the `missing_folders` again if it is empty, and says whether it is gone.
-pub fn delete_folder(path: &Path) -> Result<bool, Problem> {
-    let deleted = Place::find(path).and_then(|place| {
-        let is_gone = place.folder.remove_folder(&place.name).at("delete", path)?;
-        place.sync().map(|()| is_gone)
-    });
-    match deleted {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
-        Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(false),
-        deleted => Ok(deleted?),
+/// Deletes a folder that was made for an output, if it is empty and still a folder.
+pub fn delete_folder(path: &Path) -> Result<(), FileError> {
+    let remove = |place: Place| {
+        place.folder.remove_folder(&place.name).at("delete", path)?;
+        place.sync()
+    };
+    match Place::find(path).and_then(remove) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(())
+        }
+        result => result,
     }
 }
 
 enum Loaded {
-    File(Vec<u8>, Metadata),
+    File {
+        bytes: Vec<u8>,
+        metadata: Metadata,
+    },
+    /// As in [`Found::Other`].
     Other(String),
 }
 
-fn look(
-    path: &Path,
-    access_ok: impl Fn(&Metadata) -> Result<bool, Problem>,
-) -> Result<Found, Problem> {
-    Ok(
-        match if_present(load(path)).map_err(|error| error.to_string())? {
-            None => Found::Nothing,
-            Some(Loaded::File(bytes, found)) => Found::File {
-                digest: Fingerprint::of(bytes),
-                access_ok: access_ok(&found)?,
-            },
-            Some(Loaded::Other(what)) => Found::Other(what),
-        },
-    )
+fn load(path: &Path) -> Result<Loaded, FileError> {
+    load_from(&Place::find(path)?).at("read", path)
 }
 
-fn load(path: &Path) -> Result<Loaded, FileError> {
-    let place = Place::find(path)?;
-    let read = || -> io::Result<Loaded> {
-        if let Entry::Other(what) = place.entry()? {
-            return Ok(Loaded::Other(what.into()));
-        }
-        let (file, found) = place.open(nix::fcntl::OFlag::O_RDONLY)?;
-        if found.size() > LIMIT {
-            return Ok(Loaded::Other(format!(
-                "a file of more than {} MiB",
-                LIMIT >> 20
-            )));
-        }
-        let mut bytes = Vec::new();
-        file.take(LIMIT).read_to_end(&mut bytes)?;
-        Ok(Loaded::File(bytes, found))
-    };
-    read().at("read", path)
+fn load_from(place: &Place) -> io::Result<Loaded> {
+    let kind = place.kind()?;
+    if kind != FileKind::Regular {
+        return Ok(Loaded::Other(kind.to_string()));
+    }
+
+    let (file, metadata) = place.open(OFlags::RDONLY)?;
+    if metadata.len() > SIZE_LIMIT {
+        return Ok(Loaded::Other(format!(
+            "a file of more than {} MiB",
+            SIZE_LIMIT >> 20
+        )));
+    }
+
+    let mut bytes = Vec::new();
+    file.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
+    Ok(Loaded::File { bytes, metadata })
 }

@@ -1,93 +1,90 @@
 //! The bytes of each output format.
 
+use std::borrow::Cow;
+
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, ECDSA_P521_SHA512_ASN1_SIGNING,
     EcdsaKeyPair,
 };
 use p12_keystore::{
-    Certificate, EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKey,
-    PrivateKeyChain,
+    Certificate, EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, Pkcs12ImportPolicy,
+    PrivateKey, PrivateKeyChain,
 };
 use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::config::{Format, Output};
 use crate::model::Problem;
 use crate::os::secret;
-use crate::pki::{Chain, Key};
+use crate::pki::{self, Chain, Key};
 
 /// All that the outputs of one revision are made from.
 #[derive(Clone, Debug)]
 pub struct Material {
-    pub key: Key,
+    /// `None` for a revision from a `csr_file`, whose outputs hold no key.
+    pub key: Option<Key>,
     pub chain: Chain,
     /// PEM for the `ca` format.
     pub trust: Option<String>,
-    /// The entry's name in a PKCS#12 file.
+    /// The entry's name in a PKCS#12 file, unless the output has its own.
     pub alias: String,
 }
 
 impl Material {
     pub fn of(key: Key, chain: Chain) -> Self {
         Self {
-            key,
+            key: Some(key),
             chain,
             trust: None,
             alias: String::new(),
+        }
+    }
+
+    fn key(&self) -> Result<&Key, Problem> {
+        let key = self.key.as_ref();
+        key.ok_or_else(|| Problem::new("the current revision is for a `csr_file`, and has no key"))
+    }
+
+    fn chain_for(&self, output: &Output) -> Result<Cow<'_, Chain>, Problem> {
+        if !output.include_root {
+            return Ok(Cow::Borrowed(&self.chain));
+        }
+
+        let trust = self.trust.as_deref().unwrap_or_default();
+        let roots = pki::bundle(trust.as_bytes()).unwrap_or_default();
+        match self.chain.with_root(&roots) {
+            Some(chain) => Ok(Cow::Owned(chain)),
+            None => Err(Problem::new(
+                "the chain's root is not in the issuer's `root_file`",
+            )),
         }
     }
 }
 
 /// PKCS#12 is salted, so it comes out differently each time; the other formats do not.
 pub fn render(output: &Output, material: &Material) -> Result<Vec<u8>, Problem> {
-    let mut material = Material {
-        alias: output.alias.clone().unwrap_or(material.alias.clone()),
-        ..material.clone()
-    };
-    if output.include_root {
-        let roots = material
-            .trust
-            .as_ref()
-            .and_then(|pem| crate::pki::bundle(pem.as_bytes()).ok())
-            .unwrap_or_default();
-        let unknown = || {
-            format!(
-                "cannot make {}: the chain's root is not in the issuer's `root_file`",
-                output.path.display()
-            )
-        };
-        material.chain = material.chain.with_root(&roots).ok_or_else(unknown)?;
-    }
-    let material @ Material {
-        key, chain, trust, ..
-    } = &material;
-    let rendered = match output.format {
-        Format::Cert => Ok(chain.cert_pem().into()),
-        Format::Chain => Ok(chain.chain_pem().into()),
-        Format::Fullchain => Ok(chain.fullchain_pem().into()),
-        Format::Key => Ok(key.to_pem().into()),
-        Format::KeyPkcs1 => traditional_pem(key).map(Vec::from).ok_or("this key has no traditional form".into()),
+    encode(output, material)
+        .map_err(|problem| problem.context(format!("cannot make {}", output.path.display())))
+}
+
+fn encode(output: &Output, material: &Material) -> Result<Vec<u8>, Problem> {
+    let chain = material.chain_for(output)?;
+    let text = match output.format {
+        Format::Cert => chain.cert_pem(),
+        Format::Chain => chain.chain_pem(),
+        Format::Fullchain => chain.fullchain_pem(),
+        Format::Key => material.key()?.to_pem(),
+        Format::KeyPkcs1 => traditional_pem(material.key()?)
+            .ok_or_else(|| Problem::new("this key has no traditional form"))?,
         // Postfix needs the key first; HAProxy and the others take either order.
-        Format::Combined => Ok((key.to_pem() + &chain.fullchain_pem()).into()),
-        Format::Der => Ok(chain.leaf().der.clone()),
-        Format::Ca => trust.clone().map(Vec::from).ok_or("the issuer's root is unknown; set its `root_file`".into()),
-        Format::Pkcs12 | Format::Pkcs12Legacy => {
-            output.password.as_ref().map(secret::read).transpose().and_then(|password| {
-                if password.as_ref().is_some_and(|password| password.contains('\n')) {
-                    tracing::warn!(
-                        "the password of {} has several lines, and OpenSSL's `file:` reads only the first",
-                        output.path.display()
-                    );
-                }
-                let made = pkcs12(material, &password.unwrap_or_default(), output.format == Format::Pkcs12Legacy);
-                made.map_err(|error| format!("PKCS#12 cannot hold this key, name or password: {error}"))
-                    .map_err(Problem::from)
-            })
-        }
+        Format::Combined => material.key()?.to_pem() + &chain.fullchain_pem(),
+        Format::Ca => material.trust.clone().ok_or_else(|| {
+            Problem::new("the issuer's root is unknown").with_fix("set its `root_file`")
+        })?,
+        Format::Der => return Ok(chain.leaf().der.clone()),
+        Format::Pkcs12 | Format::Pkcs12Legacy => return pkcs12(output, material, &chain),
     };
-    rendered
-        .map_err(|error| format!("cannot make {}: {error}", output.path.display()))
-        .map_err(Problem::from)
+    Ok(text.into_bytes())
 }
 
 /// SEC1 for an ECDSA key. For RSA, PKCS#1 is the key that PKCS#8 wraps (RFC 5208, section 5).
@@ -97,52 +94,119 @@ fn traditional_pem(key: &Key) -> Option<String> {
         &ECDSA_P384_SHA384_ASN1_SIGNING,
         &ECDSA_P521_SHA512_ASN1_SIGNING,
     ];
-    let block = match curves
+    let ecdsa = curves
         .into_iter()
-        .find_map(|curve| EcdsaKeyPair::from_pkcs8(curve, key.pkcs8_der()).ok())
-    {
+        .find_map(|curve| EcdsaKeyPair::from_pkcs8(curve, key.pkcs8_der()).ok());
+
+    let block = match ecdsa {
         Some(pair) => Pem::new("EC PRIVATE KEY", pair.private_key().as_der().ok()?.as_ref()),
         None => {
+            // The version, the algorithm, and then the key.
             let fields = yasna::parse_der(key.pkcs8_der(), |info| {
-                info.collect_sequence_of(|it| it.read_tagged_der())
+                info.collect_sequence_of(|field| field.read_tagged_der())
             });
             Pem::new("RSA PRIVATE KEY", fields.ok()?.get(2)?.as_bytes()?)
         }
     };
-    Some(pem::encode_config(
-        &block,
-        EncodeConfig::new().set_line_ending(LineEnding::LF),
-    ))
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    Some(pem::encode_config(&block, config))
 }
 
-fn pkcs12(material: &Material, password: &str, legacy: bool) -> p12_keystore::Result<Vec<u8>> {
-    let certificates = material
-        .chain
-        .ders()
-        .map(Certificate::from_der)
-        .collect::<Result<Vec<_>, _>>()?;
-    let key = PrivateKey::from_der(material.key.pkcs8_der())?;
-    let entry = PrivateKeyChain::new(
-        material.chain.leaf().fingerprint.to_string(),
-        key,
-        certificates,
-    );
-    let mut store = KeyStore::new();
-    store.add_entry(&material.alias, KeyStoreEntry::PrivateKeyChain(entry));
-    // Old readers know 3DES, and OpenSSL 3 still does; the RC2 that they also know needs its legacy provider.
-    let (cipher, mac) = match legacy {
-        true => (
+fn pkcs12(output: &Output, material: &Material, chain: &Chain) -> Result<Vec<u8>, Problem> {
+    let password = password(output)?;
+    if password.contains('\n') {
+        tracing::warn!(
+            "the password of {} has several lines, and OpenSSL's `file:` reads only the first",
+            output.path.display()
+        );
+    }
+
+    // Old readers know 3DES, and OpenSSL 3 still does; the RC2 that they also know needs its
+    // legacy provider.
+    let (cipher, mac) = match output.format {
+        Format::Pkcs12Legacy => (
             EncryptionAlgorithm::PbeWithShaAnd3KeyTripleDesCbc,
             MacAlgorithm::HmacSha1,
         ),
-        false => (
+        _ => (
             EncryptionAlgorithm::PbeWithHmacSha256AndAes256,
             MacAlgorithm::HmacSha256,
         ),
     };
-    store
-        .writer(password)
+
+    let unfit =
+        |error| Problem::new(error).context("PKCS#12 cannot hold this key, name or password");
+    let alias = output.alias.as_ref().unwrap_or(&material.alias);
+    let store = keystore(alias, material.key()?, chain).map_err(unfit)?;
+    let writer = store
+        .writer(&password)
         .encryption_algorithm(cipher)
-        .mac_algorithm(mac)
-        .write()
+        .mac_algorithm(mac);
+    writer.write().map_err(unfit)
+}
+
+fn keystore(alias: &str, key: &Key, chain: &Chain) -> p12_keystore::Result<KeyStore> {
+    let certificates = chain
+        .ders()
+        .map(Certificate::from_der)
+        .collect::<Result<Vec<_>, _>>()?;
+    let key = PrivateKey::from_der(key.pkcs8_der())?;
+    let entry = PrivateKeyChain::new(chain.leaf().fingerprint.to_string(), key, certificates);
+
+    let mut store = KeyStore::new();
+    store.add_entry(alias, KeyStoreEntry::PrivateKeyChain(entry));
+    Ok(store)
+}
+
+fn password(output: &Output) -> Result<String, Problem> {
+    match &output.password {
+        Some(source) => Ok(secret::read_v2(source)?),
+        None => Ok(String::new()),
+    }
+}
+
+/// Tells by its content alone whether a file is what an output holds for some revision.
+pub enum Recognizer<'a> {
+    Plain {
+        output: &'a Output,
+        content: &'a [u8],
+    },
+    /// PKCS#12 is salted, so only what is inside can be compared.
+    Keystore { sole_leaf: Option<Vec<u8>> },
+}
+
+impl<'a> Recognizer<'a> {
+    pub fn new(output: &'a Output, content: &'a [u8]) -> Self {
+        match output.format {
+            Format::Pkcs12 | Format::Pkcs12Legacy => Self::Keystore {
+                sole_leaf: sole_leaf(output, content),
+            },
+            _ => Self::Plain { output, content },
+        }
+    }
+
+    pub fn is_made_from(&self, material: &Material) -> Result<bool, Problem> {
+        match self {
+            // A revision without a key was never written to an output that holds one.
+            Self::Plain { output, .. } if output.format.holds_key() && material.key.is_none() => {
+                Ok(false)
+            }
+            Self::Plain { output, content } => Ok(render(output, material)? == *content),
+            Self::Keystore { sole_leaf } => {
+                Ok(sole_leaf.as_ref() == Some(&material.chain.leaf().der))
+            }
+        }
+    }
+}
+
+/// The certificate of a keystore's only entry. One with more entries was made by someone else.
+fn sole_leaf(output: &Output, content: &[u8]) -> Option<Vec<u8>> {
+    let password = password(output).ok()?;
+    let store = KeyStore::from_pkcs12(content, &password, Pkcs12ImportPolicy::Strict).ok()?;
+    if store.entries_len() != 1 {
+        return None;
+    }
+
+    let (_, entry) = store.private_key_chain()?;
+    Some(entry.certs().first()?.as_der().to_vec())
 }

@@ -1,261 +1,192 @@
-use std::fs;
-use std::os::unix::fs::{PermissionsExt, lchown, symlink};
-
-use nix::unistd::{getegid, geteuid};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use super::*;
-use crate::config::Format;
-use crate::delivery::test_servers::{material, program};
-use crate::model::{KeyType, Problem, Secret};
-use crate::pki::Chain;
+use crate::delivery::test_support::material;
+use crate::model::{KeyType, Secret};
+use crate::os::users;
 use crate::pki::tests::sh;
+use crate::pki::{Chain, Key};
 
-fn output(path: PathBuf, format: Format) -> Output {
-    let (owner, group, password) = (None, None, None);
+fn output(path: impl AsRef<Path>, format: Format) -> Output {
     Output {
-        alias: None,
-        include_root: false,
-        path,
         format,
-        owner,
-        group,
         mode: 0o640,
-        password,
-        adopt: false,
-        delete_on_retire: false,
-        in_place: false,
+        ..private_output(path.as_ref())
     }
 }
 
-fn write(output: &Output, bytes: &[u8]) -> Result<(), Problem> {
-    stage(output, bytes)?.commit()
+fn file(content: &str, access_ok: bool) -> Result<Found, Problem> {
+    let digest = Fingerprint::of(content);
+    Ok(Found::File { digest, access_ok })
 }
 
 fn listing(folder: &Path) -> Vec<String> {
-    let mut names: Vec<_> = fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().display().to_string())
+    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.file_name().display().to_string())
         .collect();
     names.sort();
     names
 }
 
+#[track_caller]
+fn assert_fails<T: fmt::Debug>(result: Result<T, Problem>, cause: &str) {
+    let error = result.unwrap_err().to_string();
+    assert!(error.contains(cause), "{error}");
+}
+
 #[test]
 fn openssl_reads_each_plain_format() {
+    use Format::{Ca, Cert, Chain, Combined, Der, Fullchain, Key};
+
     let folder = tempfile::tempdir().unwrap();
     let material = material(&["example.org"], KeyType::EcdsaP256);
-    use Format::*;
     for format in [Cert, Chain, Fullchain, Key, Combined, Ca, Der] {
         let output = output(folder.path().join(format!("{format:?}")), format);
         write(&output, &render(&output, &material).unwrap()).unwrap();
     }
-    sh(
-        folder.path(),
-        r#"
+
+    let script = r#"
         openssl verify -x509_strict -CAfile Ca -untrusted Chain Cert
         openssl x509 -inform DER -in Der | cmp - Cert
         cat Cert Chain | cmp - Fullchain
         cat Key Fullchain | cmp - Combined
-        test "$(openssl pkey -in Key -pubout)" = "$(openssl x509 -in Cert -noout -pubkey)""#,
-    );
-    let error = render(
-        &output("/ca.pem".into(), Ca),
-        &Material {
-            trust: None,
-            ..material
-        },
-    )
-    .unwrap_err();
-    assert!(
-        error.to_string().contains("/ca.pem") && error.to_string().contains("root_file"),
-        "{error}"
-    );
+        test "$(openssl pkey -in Key -pubout)" = "$(openssl x509 -in Cert -noout -pubkey)""#;
+    sh(folder.path(), script);
 }
 
 #[test]
-fn pkcs12_opens_in_keytool_and_openssl() {
+fn a_format_that_needs_what_is_missing_says_so() {
+    let bare = Material {
+        key: None,
+        trust: None,
+        ..material(&["example.org"], KeyType::EcdsaP256)
+    };
+    assert_fails(render(&output("/ca.pem", Format::Ca), &bare), "/ca.pem");
+    assert_fails(render(&output("/ca.pem", Format::Ca), &bare), "root_file");
+    assert_fails(render(&output("/a.pem", Format::Combined), &bare), "no key");
+    render(&output("/a.pem", Format::Fullchain), &bare).unwrap();
+}
+
+#[test]
+fn pkcs12_opens_in_openssl() {
     let folder = tempfile::tempdir().unwrap();
+    let run = |script| sh(folder.path(), script);
     // A chain as public CAs send it: the intermediate, and no root.
-    sh(
-        folder.path(),
-        "
+    run("
         echo 'pass word' > password
         new='openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256'
         $new -subj /CN=Top -keyout top.key -out top.pem
         $new -subj /CN=Sub -CA top.pem -CAkey top.key -keyout sub.key -out sub.pem
-        $new -subj /CN=Leaf -CA sub.pem -CAkey sub.key -keyout leaf.key -out leaf.pem",
-    );
-    let rootless = Material {
-        key: crate::pki::Key::from_pem(sh(folder.path(), "cat leaf.key").as_bytes()).unwrap(),
-        chain: Chain::from_pem(sh(folder.path(), "cat leaf.pem sub.pem").as_bytes()).unwrap(),
-        trust: None,
-        alias: "web".into(),
-    };
+        $new -subj /CN=Leaf -CA sub.pem -CAkey sub.key -keyout leaf.key -out leaf.pem");
+    let key = Key::from_pem_v2(run("cat leaf.key").as_bytes()).unwrap();
+    let chain = Chain::from_pem(run("cat leaf.pem sub.pem").as_bytes()).unwrap();
+    let rootless = Material::of(key, chain);
     let local = material(&["example.org"], KeyType::Rsa2048);
+
     for (format, material, cipher) in [
         (Format::Pkcs12, rootless, "AES-256-CBC"),
         (Format::Pkcs12Legacy, local, "TripleDES"),
     ] {
-        let password = Some(Secret::File(folder.path().join("password")));
         let output = Output {
-            password,
+            password: Some(Secret::File(folder.path().join("password"))),
+            alias: Some("web".into()),
             ..output(folder.path().join("web.p12"), format)
         };
         write(&output, &render(&output, &material).unwrap()).unwrap();
-        let text = sh(
-            folder.path(),
-            "openssl pkcs12 -in web.p12 -passin file:password -nodes -info 2>&1",
-        );
-        assert!(
-            text.contains(cipher)
-                && !text.contains("RC2")
-                && text.contains(&material.chain.chain_pem()),
-            "{text}"
-        );
-        assert!(
-            material
-                .chain
-                .leaf()
-                .matches(&crate::pki::Key::from_pem(text.as_bytes()).unwrap())
-        );
-        // Only with the key decrypted can keytool sign a request.
-        let java = sh(
-            folder.path(),
-            "for action in '-list -v' -certreq; do
-            keytool -J-Duser.language=en $action -alias web -keystore web.p12 -storepass:file password; done",
-        );
-        assert!(
-            java.contains("chain length: 2") && java.contains("CERTIFICATE REQUEST"),
-            "{java}"
-        );
+
+        let text = run("openssl pkcs12 -in web.p12 -passin file:password -nodes -info 2>&1");
+        assert!(text.contains(cipher) && !text.contains("RC2"), "{text}");
+        assert!(text.contains(&material.chain.chain_pem()), "{text}");
+        let key = Key::from_pem_v2(text.as_bytes()).unwrap();
+        assert!(material.chain.leaf().matches(&key));
     }
 }
 
 #[test]
 fn an_output_appears_only_when_committed() {
     let folder = tempfile::tempdir().unwrap();
-    let (outer, inner) = (folder.path().join("a"), folder.path().join("a/b"));
-    let (owner, group) = if geteuid().is_root() {
-        (4242, 4343)
-    } else {
-        (geteuid().as_raw(), getegid().as_raw())
-    };
+    let outer = folder.path().join("a");
+    let inner = outer.join("b");
     let path = inner.join("k".repeat(255));
     let output = Output {
-        owner: Some(owner.to_string()),
-        group: Some(group.to_string()),
-        ..output(path.clone(), Format::Key)
+        owner: Some(users::effective_user_id().to_string()),
+        group: Some(users::effective_group_id().to_string()),
+        ..output(&path, Format::Key)
     };
-    assert_eq!(missing_folders(&path), [outer.clone(), inner.clone()]);
+    assert_eq!(missing_folders(&path), [outer, inner.clone()]);
     assert_eq!(inspect(&output), Ok(Found::Nothing));
 
-    let staged = stage(&output, b"one").unwrap();
+    let staged = Box::new(StagedFile::new(&output, b"one", None).unwrap());
     assert!(!path.exists());
     staged.commit().unwrap();
-    drop(stage(&output, b"two").unwrap());
+    drop(StagedFile::new(&output, b"two", None).unwrap());
     assert_eq!(listing(&inner).len(), 1);
-    let found = fs::metadata(&path).unwrap();
-    assert_eq!(
-        (found.uid(), found.gid(), found.mode() & 0o7777),
-        (owner, group, 0o640)
-    );
-    assert_eq!(
-        inspect(&output),
-        Ok(Found::File {
-            digest: Fingerprint::of("one"),
-            access_ok: true
-        })
-    );
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
-    assert_eq!(
-        inspect(&output),
-        Ok(Found::File {
-            digest: Fingerprint::of("one"),
-            access_ok: false
-        })
-    );
+    assert_eq!(fs::metadata(&path).unwrap().mode() & 0o7777, 0o640);
+    assert_eq!(inspect(&output), file("one", true));
 
+    fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+    assert_eq!(inspect(&output), file("one", false));
+}
+
+#[test]
+fn deleting_takes_what_a_crash_left_and_only_empty_folders() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = folder.path().join("a");
+    let path = inner.join("web.pem");
+    write(&output(&path, Format::Key), b"key").unwrap();
     fs::write(temporary_beside(&path), "left by a crash").unwrap();
-    assert_eq!(delete_folder(&inner), Ok(false));
-    assert_eq!([delete(&path), delete(&path)], [Ok(()), Ok(())]);
-    assert_eq!(
-        [delete_folder(&inner), delete_folder(&outer)],
-        [Ok(true), Ok(true)]
-    );
-    assert_eq!(delete(&path), Ok(()));
+
+    delete_folder(&inner).unwrap();
+    assert!(path.exists());
+
+    delete(&path).unwrap();
+    delete(&path).unwrap();
+    delete_folder(&inner).unwrap();
+    assert!(!inner.exists());
+    delete(&path).unwrap();
 }
 
 #[test]
 fn a_symlink_at_the_path_or_the_temporary_name_is_never_followed() {
     let folder = tempfile::tempdir().unwrap();
-    let (other, output) = (
-        folder.path().join("other"),
-        output(folder.path().join("web.pem"), Format::Key),
-    );
+    let other = folder.path().join("other");
+    let output = output(folder.path().join("web.pem"), Format::Key);
     fs::write(&other, "not ours").unwrap();
     symlink(&other, &output.path).unwrap();
     symlink(&other, temporary_beside(&output.path)).unwrap();
+
     assert_eq!(inspect(&output), Ok(Found::Other("a symlink".into())));
-    assert!(
-        read(&output.path)
-            .unwrap_err()
-            .to_string()
-            .contains("a symlink")
-    );
-    assert!(
-        write(
-            &Output {
-                in_place: true,
-                ..output.clone()
-            },
-            b"key"
-        )
-        .unwrap_err()
-        .to_string()
-        .contains("a symlink")
-    );
+    assert_fails(read(&output.path), "a symlink");
+    let in_place = Output {
+        in_place: true,
+        ..output.clone()
+    };
+    assert_fails(write(&in_place, b"key"), "a symlink");
+
     write(&output, b"key").unwrap();
-    assert_eq!(
-        (read(&output.path).unwrap(), fs::read(&other).unwrap()),
-        (b"key".into(), b"not ours".into())
-    );
+    assert_eq!(read(&output.path).unwrap(), b"key");
+    assert_eq!(fs::read(&other).unwrap(), b"not ours");
     assert_eq!(listing(folder.path()), ["other", "web.pem"]);
 }
 
 #[test]
-fn a_link_to_the_folder_is_followed_only_if_it_is_ours() {
+fn our_own_link_to_the_folder_is_followed_if_it_leads_somewhere() {
     let folder = tempfile::tempdir().unwrap();
     let at = |name: &str| folder.path().join(name);
     fs::create_dir(at("real")).unwrap();
-    for (target, link) in [
-        (at("relative"), "absolute"),
-        ("real/../real".into(), "relative"),
-        ("loop".into(), "loop"),
-        ("gone".into(), "dangling"),
-    ] {
-        symlink(target, at(link)).unwrap();
-    }
-    let through = |link: &str| output(at(link).join("web.pem"), Format::Key);
-    write(&through("absolute"), b"key").unwrap();
-    assert!(
-        write(&through("loop"), b"key")
-            .unwrap_err()
-            .to_string()
-            .contains("symbolic links")
-    );
-    assert!(write(&through("dangling"), b"key").is_err() && !at("gone").exists());
-    // Only root can make a link that belongs to somebody else.
-    if lchown(at("relative"), Some(4242), None).is_ok() {
-        let output = through("absolute");
-        for error in [
-            write(&output, b"new").err(),
-            delete(&output.path).err(),
-            inspect(&output).err(),
-        ] {
-            assert!(error.unwrap().to_string().contains("belongs to user 4242"));
-        }
-    }
+    symlink(at("relative"), at("absolute")).unwrap();
+    symlink("real/../real", at("relative")).unwrap();
+    symlink("loop", at("loop")).unwrap();
+    symlink("gone", at("dangling")).unwrap();
+    let write_through = |link: &str| write(&output(at(link).join("web.pem"), Format::Key), b"key");
+
+    write_through("absolute").unwrap();
     assert_eq!(fs::read(at("real/web.pem")).unwrap(), b"key");
+    assert_fails(write_through("loop"), "symbolic links");
+    assert!(write_through("dangling").is_err());
+    assert!(!at("gone").exists());
 }
 
 #[test]
@@ -267,23 +198,14 @@ fn in_place_keeps_the_inode() {
         ..output(folder.path().join("web.pem"), Format::Key)
     };
     write(&output, b"the longer one").unwrap();
-    let mut held = fs::File::open(&output.path).unwrap();
+    let held_open = File::open(&output.path).unwrap();
+
     write(&output, b"short").unwrap();
-    assert_eq!(io::read_to_string(&mut held).unwrap(), "short");
-    assert_eq!(
-        inspect(&output),
-        Ok(Found::File {
-            digest: Fingerprint::of("short"),
-            access_ok: true
-        })
-    );
+    assert_eq!(io::read_to_string(held_open).unwrap(), "short");
+    assert_eq!(inspect(&output), file("short", true));
+
     fs::hard_link(&output.path, folder.path().join("other")).unwrap();
-    assert!(
-        write(&output, b"key")
-            .unwrap_err()
-            .to_string()
-            .contains("hard links")
-    );
+    assert_fails(write(&output, b"key"), "hard links");
 }
 
 #[test]
@@ -293,50 +215,6 @@ fn a_folder_or_pipe_at_the_path_is_left_alone() {
     for name in ["folder", "pipe"] {
         let output = output(folder.path().join(name), Format::Key);
         assert!(matches!(inspect(&output), Ok(Found::Other(what)) if what.contains(name)));
-        assert!(
-            write(&output, b"key")
-                .unwrap_err()
-                .to_string()
-                .contains("move it away")
-        );
+        assert_fails(write(&output, b"key"), "move it away");
     }
-}
-
-#[test]
-fn haproxy_does_not_load_a_temporary_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let output = output(folder.path().join("crt/web.pem"), Format::Combined);
-    write(
-        &output,
-        &render(&output, &material(&["example.org"], KeyType::EcdsaP256)).unwrap(),
-    )
-    .unwrap();
-    let config = "frontend test\n timeout client 1s\n bind unix@socket ssl crt crt/\n";
-    fs::write(folder.path().join("haproxy.cfg"), config).unwrap();
-    let check = format!("{} -c -f haproxy.cfg", program("haproxy").display());
-
-    // As on a file system that has no unnamed files.
-    let staged = Staged::beside(
-        Place::find(&output.path).unwrap(),
-        Ownership::of(&output).unwrap(),
-        b"half",
-        false,
-    );
-    let temporary = temporary_beside(&output.path);
-    assert!(temporary.exists());
-    sh(folder.path(), &check);
-    drop(staged);
-    assert_eq!(listing(&folder.path().join("crt")), ["web.pem"]);
-
-    // The ending alone is enough, as it must be for releases that load hidden files.
-    let visible = temporary
-        .file_name()
-        .unwrap()
-        .to_str()
-        .unwrap()
-        .trim_start_matches('.');
-    sh(
-        folder.path(),
-        &format!("echo half > crt/{visible}; {check}; echo half > crt/other.tmp; ! {check}"),
-    );
 }

@@ -1,7 +1,8 @@
-//! Makes a service load its certificates again.
+//! A service on this host, which is made to load its certificates again.
 
+mod command;
 mod container;
-mod ended;
+mod exit_marker;
 mod pid_file;
 mod sandbox;
 #[cfg(test)]
@@ -10,110 +11,131 @@ mod unit;
 mod without_systemd;
 
 use std::borrow::Cow;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
-use self::ended::{Ended, Marker};
-use self::unit::Systemctl;
-use crate::config::{Reload, Service};
-use crate::model::{CertificateName, Command, Problem};
-use crate::os::file::Access;
-use crate::os::process::Job;
-use crate::os::sync::blocking;
-use crate::os::{file, process};
+use async_trait::async_trait;
 
-/// Linux refuses to start a program with a variable of 128 KiB.
-const NAMES_LIMIT: usize = 120 * 1024;
+use self::container::Container;
+use self::exit_marker::{EarlierExit, ExitMarker};
+use self::unit::{Action, Systemctl};
+use super::target::{Activity, Target};
+pub use super::target::{Batch, Reloaded};
+use super::with_advice;
+use crate::model::{Owned, Problem, Reload, Service, TargetId};
 
-/// How long a service is watched after its reload. One that cannot take the signal ends well within this.
+/// How long a service is watched after its reload. One that cannot take the signal ends well
+/// within this.
 const SURVIVAL: Duration = Duration::from_millis(150);
 
-/// The certificates that one reload is for.
-#[derive(Clone, Copy)]
-pub struct Batch<'a> {
-    pub certificates: &'a [CertificateName],
-    pub certs_dir: &'a Path,
-    /// Holds their names, one a line, while a command runs. Two reloads at once need two paths.
-    pub list_file: &'a Path,
-    /// The last reload of this service failed, so a unit that has failed may have failed because of us.
-    pub retry: bool,
-}
+pub(super) struct LocalService<'a>(pub &'a Service);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reloaded {
-    Done,
-    /// It is not running, and will read the new files when it starts.
-    Stopped,
-}
+#[async_trait]
+impl<'a> Target for LocalService<'a> {
+    type Parcel = Batch<'a>;
+    type Receipt = Reloaded;
+    type Finding = Activity;
 
-/// Runs the service's `test`, then reloads it; each gets its `timeout`. A stopped service is left alone.
-/// One that ends when it is reloaded is a failure, and stays one until it runs again.
-pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
-    reload_with(
-        Systemctl::new("systemctl", service.timeout),
-        &*on_this_host(service).await,
-        batch,
-    )
-    .await
-}
-
-/// It blocks.
-pub fn names_a_process(pid_file: &Path) -> bool {
-    matches!(pid_file::find(pid_file), Ok(Some(_)))
-}
-
-/// Whether it is down on purpose. False for a unit that has failed, which a restart of ours may have caused, for a
-/// command, and when it cannot be told.
-pub async fn is_stopped(service: &Service) -> bool {
-    match &on_this_host(service).await.reload {
-        Reload::Unit { names, .. } => {
-            let unit = Systemctl::new("systemctl", service.timeout)
-                .find(names)
-                .await;
-            unit.is_ok_and(|unit| unit.is_stopped() && !unit.has_failed())
-        }
-        Reload::Command(_) => false,
-        Reload::Container { name, socket, .. } => {
-            container(service, name, socket).is_running().await == Ok(false)
-        }
-        Reload::Signal { pid_file, .. } => pid_file::look_up(pid_file).await == Ok(None),
+    fn id(&self) -> TargetId {
+        TargetId::Service(self.0.name.clone())
     }
+
+    async fn deliver(&self, batch: Batch<'a>) -> Result<Reloaded, Problem> {
+        reload(self.0, batch).await
+    }
+
+    async fn check(&self) -> Result<Activity, Problem> {
+        activity(self.0).await
+    }
+
+    /// A service keeps nothing of ours. It lets go of a deleted output at its next reload.
+    async fn remove(&self, _: &Owned) -> Result<(), Problem> {
+        Ok(())
+    }
+}
+
+impl fmt::Display for LocalService<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.name)
+    }
+}
+
+/// Runs the service's `test`, then reloads it; each gets its `timeout`. A stopped service is left
+/// alone. One that exits when it is reloaded is a failure, and stays one until it runs again.
+pub async fn reload(service: &Service, batch: Batch<'_>) -> Result<Reloaded, Problem> {
+    let service = on_this_host(service).await;
+    reload_with(&Systemctl::new(service.timeout), &service, batch).await
+}
+
+/// Whether it is down on purpose. False for a unit that has failed, which a restart of ours may
+/// have caused, for a command, and when it cannot be told.
+pub async fn is_stopped(service: &Service) -> bool {
+    activity(service).await == Ok(Activity::Stopped)
 }
 
 /// Finds what would make a reload fail, without changing anything.
 pub async fn check(service: &Service) -> Result<(), Problem> {
-    let checked = match &on_this_host(service).await.reload {
-        Reload::Unit { names, restart } => Systemctl::new("systemctl", service.timeout)
-            .find(names)
-            .await
-            .and_then(|unit| unit.allows(*restart)),
-        Reload::Command(command) => find_program(command).await,
-        Reload::Container { name, socket, .. } => container(service, name, socket)
-            .is_running()
-            .await
-            .map(drop),
-        Reload::Signal { pid_file, .. } => pid_file::check(pid_file).await,
-    };
-    let checked = match (checked, &service.test) {
-        (Ok(()), Some(test)) => find_program(test).await,
-        (checked, _) => checked,
-    };
-    checked
-        .map_err(|error| format!("{} cannot be reloaded: {error}", service.name))
-        .map_err(Problem::from)
+    check_means(&*on_this_host(service).await)
+        .await
+        .map_err(|problem| problem.context(format!("{} cannot be reloaded", service.name)))
 }
 
-/// Without systemd, nginx and Apache get a signal. Containers have stand-ins for `systemctl`, so it is asked first.
+/// Whether a pid file names a process that we would signal. It blocks.
+pub fn names_a_process(pid_file: &Path) -> bool {
+    matches!(pid_file::find(pid_file), Ok(Some(_)))
+}
+
+async fn activity(service: &Service) -> Result<Activity, Problem> {
+    let is_stopped = match &on_this_host(service).await.reload {
+        Reload::Unit { names, .. } => {
+            let unit = Systemctl::new(service.timeout).find(names).await?;
+            unit.is_down() && !unit.has_failed()
+        }
+        Reload::Command(_) => false,
+        Reload::Container { name, socket, .. } => {
+            let container = Container::new(name, socket.as_deref(), service.timeout);
+            !container.is_running().await?
+        }
+        Reload::Signal { pid_file, .. } => pid_file::look_up(pid_file).await?.is_none(),
+    };
+    Ok(if is_stopped {
+        Activity::Stopped
+    } else {
+        Activity::NotStopped
+    })
+}
+
+async fn check_means(service: &Service) -> Result<(), Problem> {
+    match &service.reload {
+        Reload::Unit { names, restart } => {
+            let unit = Systemctl::new(service.timeout).find(names).await?;
+            unit.allows(Action::new(*restart))?;
+        }
+        Reload::Command(reloader) => command::check(reloader).await?,
+        Reload::Container { name, socket, .. } => {
+            Container::new(name, socket.as_deref(), service.timeout)
+                .is_running()
+                .await?;
+        }
+        Reload::Signal { pid_file, .. } => pid_file::check(pid_file).await?,
+    }
+
+    match &service.test {
+        Some(test) => command::check(test).await,
+        None => Ok(()),
+    }
+}
+
+/// Without systemd, nginx and Apache get a signal. Containers have stand-ins for `systemctl`, so
+/// that is asked first.
 async fn on_this_host(service: &Service) -> Cow<'_, Service> {
     if let Reload::Unit {
         names,
         restart: false,
     } = &service.reload
         && let Some(reload) = without_systemd::by_signal(names).await
-        && !Systemctl::new("systemctl", service.timeout)
-            .answers(names)
-            .await
+        && !Systemctl::new(service.timeout).answers(names).await
     {
         return Cow::Owned(Service {
             reload,
@@ -123,225 +145,178 @@ async fn on_this_host(service: &Service) -> Cow<'_, Service> {
     Cow::Borrowed(service)
 }
 
-fn container<'a>(
-    service: &Service,
-    name: &'a str,
-    socket: &'a Option<PathBuf>,
-) -> container::Container<'a> {
-    container::Container {
-        name,
-        socket: socket.as_deref(),
-        timeout: service.timeout,
-    }
-}
-
-async fn find_program(command: &Command) -> Result<(), Problem> {
-    let command = command.clone();
-    blocking(move || process::find(&command).map(drop)).await
-}
-
 /// What became of a service that was to be reloaded.
-enum Outcome {
+enum AfterReload {
     Running,
     WasStopped,
     /// It ran until we reloaded it.
-    Ended,
+    Exited,
+}
+
+impl AfterReload {
+    fn of(is_running: bool) -> Self {
+        if is_running {
+            Self::Running
+        } else {
+            Self::Exited
+        }
+    }
+}
+
+enum ReloadError {
+    /// The service's `test` failed, so it was not reloaded.
+    Test(Problem),
+    Reload(Problem),
+}
+
+impl From<Problem> for ReloadError {
+    fn from(problem: Problem) -> Self {
+        Self::Reload(problem)
+    }
 }
 
 async fn reload_with(
-    systemctl: Systemctl,
+    systemctl: &Systemctl,
     service: &Service,
     batch: Batch<'_>,
 ) -> Result<Reloaded, Problem> {
-    let failed = |error| format!("cannot reload {}: {error}", service.name);
-    let marker = Marker::of(batch);
-    let ended = marker.read().await.map_err(failed)?;
-    let outcome = match &service.reload {
-        Reload::Unit { names, restart } => {
-            let unit = systemctl.find_settled(names).await.map_err(failed)?;
-            if batch.retry && unit.has_failed() {
-                if !restart {
-                    return Err(Problem::from(failed(Problem::from(unit.failure()))));
-                }
-                test(service, batch).await?;
-                systemctl.revive(&unit).await.map_err(failed)?
-            } else if unit.is_stopped() {
-                Outcome::WasStopped
-            } else if ended == Ended::ForTheseRevisions {
-                Outcome::Running
-            } else {
-                unit.allows(*restart).map_err(failed)?;
-                test(service, batch).await?;
-                systemctl.reload(&unit, *restart).await.map_err(failed)?
-            }
-        }
-        Reload::Command(command) => {
-            test(service, batch).await?;
-            let advised = |error: String| {
-                failed(Problem::from(format!(
-                    "{error}{}",
-                    sandbox::advice(&error, false)
-                )))
-            };
-            run(command, service, batch)
-                .await
-                .map_err(String::from)
-                .map_err(advised)?;
-            Outcome::Running
-        }
-        Reload::Container {
-            name,
-            signal,
-            socket,
-        } => {
-            match container(service, name, socket)
-                .is_running()
-                .await
-                .map_err(failed)?
-            {
-                false => Outcome::WasStopped,
-                true if ended == Ended::ForTheseRevisions => Outcome::Running,
-                true => {
-                    test(service, batch).await?;
-                    container(service, name, socket)
-                        .reload(signal.as_deref())
-                        .await
-                        .map_err(failed)?
-                }
-            }
-        }
-        Reload::Signal { pid_file, signal } => {
-            match pid_file::look_up(pid_file).await.map_err(failed)? {
-                None => Outcome::WasStopped,
-                Some(_) if ended == Ended::ForTheseRevisions => Outcome::Running,
-                Some(_) => {
-                    test(service, batch).await?;
-                    pid_file::signal(pid_file, *signal).await.map_err(failed)?
-                }
-            }
-        }
+    let name = &service.name;
+    let cannot_reload = |problem: Problem| problem.context(format!("cannot reload {name}"));
+
+    let marker = ExitMarker::of(batch);
+    let earlier_exit = marker.read().await.map_err(cannot_reload)?;
+    let attempt = Attempt {
+        systemctl,
+        service,
+        batch,
+        earlier_exit,
     };
-    match (outcome, ended) {
-        (Outcome::Running, Ended::No) => Ok(Reloaded::Done),
-        (Outcome::Running, _) => marker
-            .clear()
-            .await
-            .map(|()| Reloaded::Done)
-            .map_err(failed)
-            .map_err(Problem::from),
-        (Outcome::WasStopped, Ended::No) => Ok(Reloaded::Stopped),
-        (Outcome::WasStopped | Outcome::Ended, _) => {
-            marker
-                .set()
-                .await
-                .map_err(|error| format!("{}; {error}", has_ended(service)))?;
-            Err(Problem::from(has_ended(service)))
+    let after = attempt.run().await.map_err(|error| match error {
+        ReloadError::Test(problem) => {
+            problem.context(format!("{name} was not reloaded, as its test failed"))
         }
+        ReloadError::Reload(problem) => cannot_reload(problem),
+    })?;
+
+    match (after, earlier_exit) {
+        (AfterReload::Running, EarlierExit::None) => Ok(Reloaded::Done),
+        (AfterReload::Running, _) => {
+            marker.clear().await.map_err(cannot_reload)?;
+            Ok(Reloaded::Done)
+        }
+        (AfterReload::WasStopped, EarlierExit::None) => Ok(Reloaded::Stopped),
+        (AfterReload::WasStopped | AfterReload::Exited, _) => match marker.set().await {
+            Ok(()) => Err(has_exited(service)),
+            Err(unsaved) => Err(with_advice(has_exited(service), unsaved)),
+        },
     }
 }
 
-fn has_ended(service: &Service) -> String {
-    let (how, fix) = match &service.reload {
+/// One try to reload a service.
+struct Attempt<'a> {
+    systemctl: &'a Systemctl,
+    service: &'a Service,
+    batch: Batch<'a>,
+    earlier_exit: EarlierExit,
+}
+
+impl Attempt<'_> {
+    async fn run(&self) -> Result<AfterReload, ReloadError> {
+        match &self.service.reload {
+            Reload::Unit { names, restart } => self.reload_unit(names, Action::new(*restart)).await,
+            Reload::Command(reloader) => {
+                self.test().await?;
+                if let Err(problem) = command::run(reloader, self.service, self.batch).await {
+                    return Err(sandbox::advise_on_reload(problem).await.into());
+                }
+                Ok(AfterReload::Running)
+            }
+            Reload::Container {
+                name,
+                signal,
+                socket,
+            } => {
+                let container = Container::new(name, socket.as_deref(), self.service.timeout);
+                if let Some(after) = self.without_reload(container.is_running().await?) {
+                    return Ok(after);
+                }
+                self.test().await?;
+                Ok(container.reload(signal.as_deref()).await?)
+            }
+            Reload::Signal { pid_file, signal } => {
+                let process = pid_file::look_up(pid_file).await?;
+                if let Some(after) = self.without_reload(process.is_some()) {
+                    return Ok(after);
+                }
+                self.test().await?;
+                Ok(pid_file::signal(pid_file, *signal).await?)
+            }
+        }
+    }
+
+    async fn reload_unit(
+        &self,
+        names: &[String],
+        action: Action,
+    ) -> Result<AfterReload, ReloadError> {
+        let unit = self.systemctl.find_settled(names).await?;
+
+        // Our last reload may be why it has failed, so it does not count as stopped.
+        if self.batch.retry && unit.has_failed() {
+            if action == Action::Reload {
+                return Err(unit.failure().into());
+            }
+            self.test().await?;
+            return Ok(self.systemctl.revive(&unit).await?);
+        }
+
+        if let Some(after) = self.without_reload(!unit.is_down()) {
+            return Ok(after);
+        }
+        unit.allows(action)?;
+        self.test().await?;
+        Ok(self.systemctl.reload(&unit, action).await?)
+    }
+
+    /// What has become of the service, if it needs no reload.
+    fn without_reload(&self, is_running: bool) -> Option<AfterReload> {
+        if !is_running {
+            return Some(AfterReload::WasStopped);
+        }
+        match self.earlier_exit {
+            EarlierExit::ForTheseRevisions => Some(AfterReload::Running),
+            EarlierExit::None | EarlierExit::ForEarlierRevisions => None,
+        }
+    }
+
+    async fn test(&self) -> Result<(), ReloadError> {
+        if let Some(test) = &self.service.test
+            && let Err(problem) = command::run(test, self.service, self.batch).await
+        {
+            return Err(ReloadError::Test(sandbox::advise_on_test(problem).await));
+        }
+        Ok(())
+    }
+}
+
+fn has_exited(service: &Service) -> Problem {
+    let (action, fix) = match &service.reload {
         Reload::Signal { signal, .. } => (
-            format!("certkeeper sent it {signal}"),
+            format!("sent it {signal}"),
             "if it cannot handle that signal, set another `signal` or a `command`",
         ),
-        Reload::Unit { restart: true, .. } | Reload::Container { signal: None, .. } => (
-            "certkeeper restarted it".into(),
-            "see its log for the cause",
-        ),
+        Reload::Unit { restart: true, .. } | Reload::Container { signal: None, .. } => {
+            ("restarted it".into(), "see its log for the cause")
+        }
         _ => (
-            "certkeeper reloaded it".into(),
+            "reloaded it".into(),
             "if it cannot reload, set `action = \"restart\"`",
         ),
     };
-    format!(
-        "{} exited when {how}, and is not running; start it again, and {fix}",
-        service.name
-    )
-}
 
-async fn test(service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
-    let Some(test) = &service.test else {
-        return Ok(());
-    };
-    run(test, service, batch)
-        .await
-        .map_err(|error| {
-            format!(
-                "{} was not reloaded, as its test failed: {error}{}",
-                service.name,
-                sandbox::advice(&error.to_string(), true)
-            )
-        })
-        .map_err(Problem::from)
-}
-
-async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
-    let list = ListFile::write(batch).await?;
-    let mut env: Vec<(String, OsString)> = vec![
-        ("CERTKEEPER_SERVICE".into(), service.name.as_str().into()),
-        ("CERTKEEPER_CERTS_DIR".into(), batch.certs_dir.into()),
-        (
-            "CERTKEEPER_CERTIFICATES_FILE".into(),
-            batch.list_file.into(),
-        ),
-    ];
-    let names = batch
-        .certificates
-        .iter()
-        .map(CertificateName::as_str)
-        .collect::<Vec<_>>()
-        .join(" ");
-    if names.len() <= NAMES_LIMIT {
-        env.push(("CERTKEEPER_CERTIFICATES".into(), names.into()));
-    }
-    let ran = process::run(
-        command,
-        Job {
-            env: &env,
-            timeout: service.timeout,
-            ..Job::default()
-        },
-    )
-    .await;
-    list.remove().await;
-    ran.map(drop)
-}
-
-/// Holds its path until it is removed.
-struct ListFile(Option<PathBuf>);
-
-impl ListFile {
-    async fn write(batch: Batch<'_>) -> Result<Self, Problem> {
-        let lines: String = batch
-            .certificates
-            .iter()
-            .flat_map(|name| [name.as_str(), "\n"])
-            .collect();
-        let path = batch.list_file.to_owned();
-        blocking(move || {
-            path.parent()
-                .map(|folder| file::create_folder(folder, 0o755))
-                .transpose()?;
-            file::create(&path, lines.as_bytes(), Access::PUBLIC)?;
-            Ok(Self(Some(path)))
-        })
-        .await
-    }
-
-    async fn remove(mut self) {
-        if let Some(path) = self.0.take() {
-            let _ = blocking(move || Ok(file::remove(&path)?)).await;
-        }
-    }
-}
-
-/// For a reload that is cancelled, which happens only when the process stops.
-impl Drop for ListFile {
-    fn drop(&mut self) {
-        if let Some(path) = &self.0 {
-            let _ = std::fs::remove_file(path);
-        }
-    }
+    let name = &service.name;
+    Problem::new(format!(
+        "{name} exited when certkeeper {action}, and is not running"
+    ))
+    .with_fix(format!("start it again, and {fix}"))
 }

@@ -1,41 +1,80 @@
-//! Tells a command that was confined from one that is wrong.
+//! Tells a command that was confined from one that is wrong. Only the words that the command
+//! printed can show that, so they choose the advice, and nothing else.
 
-use nix::unistd::geteuid;
+use std::fs;
 
-/// What to add to a service's error, by the words that its command printed. Empty if they show no refusal.
-pub fn advice(error: &str, is_test: bool) -> String {
-    let needs_root = is_test && !geteuid().is_root();
-    advise(error, needs_root, own_unit().as_deref())
+use crate::delivery::with_advice;
+use crate::model::Problem;
+use crate::os::sync::blocking;
+use crate::os::users;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    ReadOnly,
+    NotPermitted,
+    Denied,
 }
 
-fn advise(error: &str, needs_root: bool, unit: Option<&str>) -> String {
-    let is_read_only = error.contains("Read-only file system");
-    let is_forbidden = error.contains("Operation not permitted");
-    match unit {
-        _ if needs_root && (is_read_only || is_forbidden || error.contains("Permission denied")) => {
-            "; certkeeper does not run as root, so if the test needs root, set `test = false` for the service".into()
+impl Refusal {
+    fn shown_by(problem: &Problem) -> Option<Self> {
+        if problem.what.contains("Read-only file system") {
+            Some(Self::ReadOnly)
+        } else if problem.what.contains("Operation not permitted") {
+            Some(Self::NotPermitted)
+        } else if problem.what.contains("Permission denied") {
+            Some(Self::Denied)
+        } else {
+            None
         }
-        Some(unit) if is_read_only => format!(
-            "; if the unit's sandbox is the cause, run `systemctl edit {unit}` and add `[Service]` and `ReadWritePaths=` with the folder that it writes to"
-        ),
-        Some(unit) if is_forbidden => {
-            format!(
-                "; if the unit's sandbox is the cause, run `systemctl edit {unit}` and add `[Service]`, `CapabilityBoundingSet=~`, `SystemCallFilter=` and `RestrictNamespaces=no`"
-            )
-        }
-        _ => String::new(),
     }
+}
+
+pub async fn advise_on_test(problem: Problem) -> Problem {
+    if users::is_root() {
+        advise_on_reload(problem).await
+    } else {
+        advise_without_root(problem)
+    }
+}
+
+pub async fn advise_on_reload(problem: Problem) -> Problem {
+    match blocking(|| Ok(own_unit())).await {
+        Ok(Some(unit)) => advise_in_unit(problem, &unit),
+        _ => problem,
+    }
+}
+
+fn advise_without_root(problem: Problem) -> Problem {
+    if Refusal::shown_by(&problem).is_none() {
+        return problem;
+    }
+    let advice = "certkeeper does not run as root, so if the test needs root, set `test = false` \
+                  for the service";
+    with_advice(problem, advice)
+}
+
+fn advise_in_unit(problem: Problem, unit: &str) -> Problem {
+    let lines = match Refusal::shown_by(&problem) {
+        Some(Refusal::ReadOnly) => {
+            "`[Service]` and `ReadWritePaths=` with the folder that it writes to"
+        }
+        Some(Refusal::NotPermitted) => {
+            "`[Service]`, `CapabilityBoundingSet=~`, `SystemCallFilter=` and \
+             `RestrictNamespaces=no`"
+        }
+        Some(Refusal::Denied) | None => return problem,
+    };
+    let advice =
+        format!("if the unit's sandbox is the cause, run `systemctl edit {unit}` and add {lines}");
+    with_advice(problem, advice)
 }
 
 /// The one of our units that this process runs in.
 fn own_unit() -> Option<String> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let is_ours = |name: &&str| name.starts_with("certkeeper") && name.ends_with(".service");
-    groups
-        .lines()
-        .flat_map(|line| line.split('/'))
-        .find(is_ours)
-        .map(Into::into)
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let mut names = groups.lines().flat_map(|line| line.split('/'));
+    let unit = names.find(|name| name.starts_with("certkeeper") && name.ends_with(".service"))?;
+    Some(unit.to_owned())
 }
 
 #[cfg(test)]
@@ -44,19 +83,17 @@ mod tests {
 
     #[test]
     fn advice_fits_the_refusal() {
-        let unit = Some("certkeeper-renew.service");
-        let read_only = "touch: cannot touch '/usr/x': Read-only file system";
-        assert!(
-            advise(read_only, false, unit)
-                .contains("edit certkeeper-renew.service` and add `[Service]` and `Read")
-        );
-        assert!(
-            advise("setns: Operation not permitted", false, unit).contains("RestrictNamespaces=no")
-        );
-        assert!(
-            advise("open() failed (13: Permission denied)", true, None).contains("test = false")
-        );
-        assert_eq!(advise(read_only, false, None), "");
-        assert_eq!(advise("unknown directive", true, unit), "");
+        let in_unit = |output| advise_in_unit(Problem::new(output), "certkeeper-renew.service").fix;
+        let without_root = |output| advise_without_root(Problem::new(output)).fix;
+
+        let fix = in_unit("touch: cannot touch '/usr/x': Read-only file system").unwrap();
+        assert!(fix.contains("edit certkeeper-renew.service` and add `[Service]` and `Read"));
+        let fix = in_unit("setns: Operation not permitted").unwrap();
+        assert!(fix.contains("RestrictNamespaces=no"));
+        let fix = without_root("open() failed (13: Permission denied)").unwrap();
+        assert!(fix.contains("test = false"));
+
+        assert_eq!(in_unit("unknown directive"), None);
+        assert_eq!(without_root("unknown directive"), None);
     }
 }

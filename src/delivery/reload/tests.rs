@@ -1,17 +1,17 @@
-use std::fs;
-use std::process::Stdio;
-use std::time::{Duration, SystemTime};
+use std::fs::{self, File};
+use std::io::Read;
+use std::process::{self, Stdio};
+use std::time::SystemTime;
 
-use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::*;
-use crate::delivery::test_servers::{PATIENCE, Server, material, write_combined};
-use crate::delivery::verify::served;
-use crate::model::{KeyType, Problem, Program};
+use crate::delivery::test_support::PATIENCE;
+use crate::model::{CertificateName, Command, Program, Signal};
 use crate::pki::tests::sh;
 
-/// Answers as systemctl(1) describes. Each `show` takes the next line of the unit's file, and the last line stays.
+/// Answers as systemctl(1) describes. Each `show` takes the next line of the unit's file, and the
+/// last line stays.
 const SYSTEMCTL: &str = r#"#!/bin/sh
 cd "$(dirname "$0")" || exit
 if [ "$1" != show ]; then
@@ -25,120 +25,120 @@ else
 fi
 "#;
 
-struct Host(TempDir);
+struct Host {
+    folder: TempDir,
+    certificates: Vec<CertificateName>,
+    last_reload_failed: bool,
+}
 
 impl Host {
     fn new() -> Self {
-        let host = Self(tempfile::tempdir().unwrap());
+        let host = Self {
+            folder: tempfile::tempdir().unwrap(),
+            certificates: vec!["a".parse().unwrap(), "b.org".parse().unwrap()],
+            last_reload_failed: false,
+        };
         host.write("script", SYSTEMCTL);
-        // A file that this process wrote could still be open in a child of another test, and refuse to run.
-        sh(host.0.path(), "install -m 755 script systemctl");
+        // A file that this process wrote could still be open in a child of another test, and
+        // refuse to run.
+        sh(host.folder.path(), "install -m 755 script systemctl");
         host
     }
 
     fn write(&self, name: &str, content: &str) {
-        fs::write(self.0.path().join(name), content).unwrap();
+        fs::write(self.folder.path().join(name), content).unwrap();
     }
 
     fn take_log(&self) -> String {
-        sh(self.0.path(), "touch log; cat log; rm log")
+        sh(self.folder.path(), "touch log; cat log; rm log")
     }
 
     fn shell(&self, line: &str) -> Command {
         Command {
             program: Program::Shell(line.into()),
-            directory: self.0.path().into(),
+            directory: self.folder.path().into(),
         }
     }
 
     fn service(&self, reload: Reload) -> Service {
         Service {
-            window: None,
             name: "web".into(),
             reload,
             test: Some(self.shell("echo test >> log")),
             timeout: PATIENCE,
+            window: None,
         }
     }
 
-    fn unit(&self, states: &[&str], restart: bool) -> Service {
-        let line = |state: &&str| {
-            format!(
-                "LoadState=loaded ActiveState={}\n",
-                state.replace('/', " SubState=")
-            )
-        };
-        self.write(
-            "httpd.service",
-            &states.iter().map(line).collect::<String>(),
-        );
+    /// A service whose unit goes through these states, each as `ActiveState/SubState`.
+    fn unit(&self, states: &[&str], action: Action) -> Service {
+        let mut lines = String::new();
+        for state in states {
+            let state = state.replace('/', " SubState=");
+            lines += &format!("LoadState=loaded ActiveState={state}\n");
+        }
+        self.write("httpd.service", &lines);
+
         self.service(Reload::Unit {
             names: vec!["apache2.service".into(), "httpd.service".into()],
-            restart,
+            restart: action == Action::Restart,
         })
     }
 
-    async fn reload_for(
-        &self,
-        service: &Service,
-        certificates: &[CertificateName],
-    ) -> Result<Reloaded, Problem> {
-        self.attempt(service, certificates, false).await
-    }
-
-    async fn attempt(
-        &self,
-        service: &Service,
-        certificates: &[CertificateName],
-        retry: bool,
-    ) -> Result<Reloaded, Problem> {
-        let list_file = self.0.path().join("run/list");
-        let systemctl = Systemctl::new(
-            self.0.path().join("systemctl").to_str().unwrap(),
-            service.timeout,
-        );
-        let batch = Batch {
-            certificates,
-            certs_dir: Path::new("/certs"),
-            list_file: &list_file,
-            retry,
-        };
-        let reloaded = reload_with(systemctl, service, batch).await;
-        assert!(!list_file.exists());
-        reloaded
+    fn signalled_service(&self) -> Service {
+        self.service(Reload::Signal {
+            pid_file: self.folder.path().join("pid"),
+            signal: Signal::SIGHUP,
+        })
     }
 
     async fn reload(&self, service: &Service) -> Result<Reloaded, Problem> {
-        self.reload_for(service, &["a".parse().unwrap(), "b.org".parse().unwrap()])
-            .await
+        let program = self.folder.path().join("systemctl");
+        let systemctl = Systemctl::at(program.to_str().unwrap(), service.timeout);
+        let list_file = self.folder.path().join("run/list");
+        let batch = Batch {
+            certificates: &self.certificates,
+            certs_dir: Path::new("/certs"),
+            list_file: &list_file,
+            retry: self.last_reload_failed,
+        };
+
+        let result = reload_with(&systemctl, service, batch).await;
+        assert!(!list_file.exists());
+        result
+    }
+
+    async fn assert_fails(&self, service: &Service, cause: &str) {
+        let error = self.reload(service).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
     }
 }
 
 #[tokio::test]
 async fn a_command_is_told_what_changed() {
-    let host = Host::new();
-    let line = r#"echo "$CERTKEEPER_SERVICE $CERTKEEPER_CERTS_DIR ${CERTKEEPER_CERTIFICATES-unset}" \
-        $(wc -l < "$CERTKEEPER_CERTIFICATES_FILE") >> log"#;
+    let mut host = Host::new();
+    let line = r#"echo "$CERTKEEPER_SERVICE $CERTKEEPER_CERTS_DIR" \
+        "${CERTKEEPER_CERTIFICATES-unset}" $(wc -l < "$CERTKEEPER_CERTIFICATES_FILE") >> log"#;
     let service = host.service(Reload::Command(host.shell(line)));
     assert_eq!(host.reload(&service).await, Ok(Reloaded::Done));
     assert_eq!(host.take_log(), "test\nweb /certs a b.org 2\n");
-    let many: Vec<_> = (0..20_000)
-        .map(|number| format!("site-{number}").parse().unwrap())
-        .collect();
-    assert_eq!(host.reload_for(&service, &many).await, Ok(Reloaded::Done));
-    assert_eq!(host.take_log(), "test\nweb /certs unset 20000\n");
 
-    let held_back = Service {
+    let names = (0..20_000).map(|number| format!("site-{number}"));
+    host.certificates = names.map(|name| name.parse().unwrap()).collect();
+    assert_eq!(host.reload(&service).await, Ok(Reloaded::Done));
+    assert_eq!(host.take_log(), "test\nweb /certs unset 20000\n");
+}
+
+#[tokio::test]
+async fn a_failed_test_holds_the_reload_back() {
+    let host = Host::new();
+    let service = Service {
         test: Some(host.shell("echo bad config; false")),
-        ..service
+        ..host.service(Reload::Command(host.shell("echo reloaded >> log")))
     };
-    assert!(
-        host.reload(&held_back)
-            .await
-            .unwrap_err()
-            .to_string()
-            .ends_with("bad config")
-    );
+
+    let error = host.reload(&service).await.unwrap_err().to_string();
+    assert!(error.ends_with("bad config"), "{error}");
     assert_eq!(host.take_log(), "");
 }
 
@@ -146,100 +146,73 @@ async fn a_command_is_told_what_changed() {
 async fn a_unit_is_reloaded_only_once_its_server_runs() {
     let host = Host::new();
     let reloaded = "test\nreload httpd.service --no-ask-password\n";
-    for (states, restart, log) in [
-        (&["active/running"][..], false, reloaded),
-        (
-            &["active/running CanReload=no"],
-            true,
-            "test\ntry-restart httpd.service --no-ask-password\n",
-        ),
-        (
-            &[
-                "activating/start",
-                "activating/start-post",
-                "active/running",
-            ],
-            false,
-            reloaded,
-        ),
-        (&["activating/start", "failed/failed"], false, ""),
-        (&["activating/start-pre"], false, ""),
-        (&["inactive/dead"], true, ""),
+    let restarted = "test\ntry-restart httpd.service --no-ask-password\n";
+    let starting = [
+        "activating/start",
+        "activating/start-post",
+        "active/running",
+    ];
+
+    for (states, action, log) in [
+        (&["active/running"][..], Action::Reload, reloaded),
+        (&["active/running CanReload=no"], Action::Restart, restarted),
+        (&starting, Action::Reload, reloaded),
+        (&["activating/start", "failed/failed"], Action::Reload, ""),
+        (&["activating/start-pre"], Action::Reload, ""),
+        (&["inactive/dead"], Action::Restart, ""),
     ] {
         let expected = if log.is_empty() {
             Reloaded::Stopped
         } else {
             Reloaded::Done
         };
-        assert_eq!(
-            host.reload(&host.unit(states, restart)).await,
-            Ok(expected),
-            "{states:?}"
-        );
+        let service = host.unit(states, action);
+        assert_eq!(host.reload(&service).await, Ok(expected), "{states:?}");
         assert_eq!(host.take_log(), log, "{states:?}");
     }
+
     host.write("refusal", "httpd.service is not active, cannot reload.");
-    assert_eq!(
-        host.reload(&host.unit(&["active/running", "inactive/dead"], false))
-            .await,
-        Ok(Reloaded::Stopped)
-    );
+    let stopped_meanwhile = host.unit(&["active/running", "inactive/dead"], Action::Reload);
+    assert_eq!(host.reload(&stopped_meanwhile).await, Ok(Reloaded::Stopped));
 }
 
 #[tokio::test]
 async fn a_retry_does_not_take_a_failed_unit_for_a_stopped_one() {
-    let host = Host::new();
+    let mut host = Host::new();
     for state in ["failed/failed", "activating/auto-restart"] {
-        assert_eq!(
-            host.attempt(&host.unit(&[state], true), &[], false).await,
-            Ok(Reloaded::Stopped)
-        );
-        let error = host
-            .attempt(&host.unit(&[state], false), &[], true)
-            .await
-            .unwrap_err();
-        assert!(
-            error.to_string().contains("httpd.service has failed"),
-            "{error}"
-        );
+        host.last_reload_failed = false;
+        let service = host.unit(&[state], Action::Restart);
+        assert_eq!(host.reload(&service).await, Ok(Reloaded::Stopped));
+
+        host.last_reload_failed = true;
+        let service = host.unit(&[state], Action::Reload);
+        host.assert_fails(&service, "httpd.service has failed")
+            .await;
         assert_eq!(host.take_log(), "");
 
-        assert_eq!(
-            host.attempt(&host.unit(&[state, "active/running"], true), &[], true)
-                .await,
-            Ok(Reloaded::Done)
-        );
+        let service = host.unit(&[state, "active/running"], Action::Restart);
+        assert_eq!(host.reload(&service).await, Ok(Reloaded::Done));
         assert_eq!(
             host.take_log(),
             "test\nrestart httpd.service --no-ask-password\n"
         );
     }
-    assert_eq!(
-        host.attempt(&host.unit(&["inactive/dead"], true), &[], true)
-            .await,
-        Ok(Reloaded::Stopped)
-    );
+
+    let service = host.unit(&["inactive/dead"], Action::Restart);
+    assert_eq!(host.reload(&service).await, Ok(Reloaded::Stopped));
+
     host.write("refusal", "Job for httpd.service failed.");
-    assert!(
-        host.attempt(&host.unit(&["failed/failed"], true), &[], true)
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("journalctl")
-    );
+    let service = host.unit(&["failed/failed"], Action::Restart);
+    host.assert_fails(&service, "journalctl").await;
 }
 
 #[tokio::test]
 async fn a_unit_that_cannot_be_reloaded_says_what_to_do() {
     let host = Host::new();
-    let error = host
-        .reload(&host.unit(&["active/running CanReload=no"], false))
-        .await
-        .unwrap_err();
-    assert!(
-        error.to_string().contains("action = \"restart\""),
-        "{error}"
-    );
+    let service = host.unit(&["active/running CanReload=no"], Action::Reload);
+    host.assert_fails(&service, "action = \"restart\"").await;
+
+    let service = host.unit(&["active/running"], Action::Reload);
     for (refusal, fix) in [
         (
             "Failed to reload httpd.service: Interactive authentication required.",
@@ -252,98 +225,81 @@ async fn a_unit_that_cannot_be_reloaded_says_what_to_do() {
         ("Running in chroot, ignoring command 'reload'", "`pid_file`"),
     ] {
         host.write("refusal", refusal);
-        let error = host
-            .reload(&host.unit(&["active/running"], false))
-            .await
-            .unwrap_err();
-        assert!(error.to_string().contains(fix), "{error}");
+        host.assert_fails(&service, fix).await;
     }
+
     for (name, cause) in [
         ("absent.service", "there is no unit absent.service"),
         ("*.service", "not a unit's name"),
     ] {
-        let error = host
-            .reload(&host.service(Reload::Unit {
-                names: vec![name.into()],
-                restart: false,
-            }))
-            .await
-            .unwrap_err();
-        assert!(error.to_string().contains(cause), "{error}");
+        let service = host.service(Reload::Unit {
+            names: vec![name.into()],
+            restart: false,
+        });
+        host.assert_fails(&service, cause).await;
     }
 }
 
 #[tokio::test]
-async fn a_signal_makes_nginx_serve_the_new_certificate() {
+async fn a_process_gets_its_signal_only_while_it_runs() {
     let host = Host::new();
-    let service = host.service(Reload::Signal {
-        pid_file: host.0.path().join("nginx.pid"),
-        signal: Signal::SIGHUP,
-    });
+    let service = host.signalled_service();
     assert!(is_stopped(&service).await);
-    let [old, new] = [(); 2].map(|()| material(&["example.org"], KeyType::EcdsaP256));
-    write_combined(&host.0.path().join("pair"), &old);
-    let nginx = Server::nginx(
-        host.0.path(),
-        "server { listen LISTEN ssl; ssl_certificate pair; ssl_certificate_key pair; }",
-    );
-    let ask = async || served(&nginx.target, &[], KeyType::EcdsaP256, PATIENCE).await;
-    assert_eq!(ask().await.as_ref(), Ok(old.chain.leaf()));
 
-    write_combined(&host.0.path().join("pair"), &new);
+    // A shell cannot trap a signal that it inherited as ignored, as under `nohup`.
+    let script = "trap 'echo signalled >> log' HUP; echo $$ > pid; echo up
+                  while [ -e pid ]; do sleep 0.01; done";
+    let mut server = process::Command::new("env")
+        .args(["--default-signal", "sh", "-c", script])
+        .current_dir(host.folder.path())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    server
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0; 2])
+        .unwrap();
     assert_eq!(check(&service).await, Ok(()));
     assert_eq!(host.reload(&service).await, Ok(Reloaded::Done));
-    let switched = async {
-        while ask().await.as_ref() != Ok(new.chain.leaf()) {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, switched).await.unwrap();
-    drop(nginx);
+
+    fs::remove_file(host.folder.path().join("pid")).unwrap();
+    server.wait().unwrap();
+    host.write("pid", &server.id().to_string());
     assert_eq!(host.reload(&service).await, Ok(Reloaded::Stopped));
-    assert_eq!(host.take_log(), "test\n");
+    assert_eq!(host.take_log(), "test\nsignalled\n");
 }
 
 #[tokio::test]
 async fn a_stale_pid_file_signals_nobody() {
     let host = Host::new();
-    let path = host.0.path().join("pid");
-    let mut stranger = std::process::Command::new("cat")
+    let service = host.signalled_service();
+    let path = host.folder.path().join("pid");
+    let mut stranger = process::Command::new("cat")
         .stdin(Stdio::piped())
         .spawn()
         .unwrap();
-    let service = host.service(Reload::Signal {
-        pid_file: path.clone(),
-        signal: Signal::SIGHUP,
-    });
     host.write("pid", &format!("   {}\nmore\n", stranger.id()));
-    assert!(pid_file::find(&path).unwrap().is_some());
+    assert!(names_a_process(&path));
 
-    // Only root can give a file away.
-    if std::os::unix::fs::chown(&path, Some(4242), None).is_ok() {
-        assert!(
-            host.reload(&service)
-                .await
-                .unwrap_err()
-                .to_string()
-                .contains("another user")
-        );
-    }
-    fs::File::open(&path)
+    let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+    File::open(&path)
         .unwrap()
-        .set_modified(SystemTime::now() - Duration::from_secs(3600))
+        .set_modified(an_hour_ago)
         .unwrap();
-    let error = host.reload(&service).await.unwrap_err();
-    assert!(
-        error.to_string().contains("started after")
-            && error.to_string().contains(path.to_str().unwrap()),
-        "{error}"
-    );
+    host.assert_fails(&service, "started after").await;
+    host.assert_fails(&service, path.to_str().unwrap()).await;
     assert!(!is_stopped(&service).await);
     assert!(stranger.wait().unwrap().success());
+}
 
-    // These are only looked up, so that a mistake here could not signal them.
-    let own = std::process::id().to_string();
+/// These are only looked up, so that a mistake here could not signal them.
+#[test]
+fn a_pid_file_must_name_one_other_process() {
+    let host = Host::new();
+    let path = host.folder.path().join("pid");
+    let own = process::id().to_string();
     for (text, cause) in [
         (own.as_str(), "stale"),
         ("0", "process id"),
@@ -351,14 +307,10 @@ async fn a_stale_pid_file_signals_nobody() {
         ("nginx", "process id"),
     ] {
         host.write("pid", text);
-        assert!(
-            pid_file::find(&path)
-                .unwrap_err()
-                .to_string()
-                .contains(cause),
-            "{text}"
-        );
+        let error = pid_file::find(&path).unwrap_err().to_string();
+        assert!(error.contains(cause), "{text}: {error}");
     }
+
     host.write("pid", "");
     assert_eq!(pid_file::find(&path), Ok(None));
 }
@@ -374,13 +326,8 @@ async fn check_finds_a_missing_test_program() {
         test: Some(test),
         ..host.service(Reload::Command(host.shell("echo ran >> log")))
     };
-    let error = tokio::spawn(async move { check(&service).await })
-        .await
-        .unwrap()
-        .unwrap_err();
-    assert!(
-        error.to_string().contains("cannot run `no-such-server`"),
-        "{error}"
-    );
+
+    let error = check(&service).await.unwrap_err().to_string();
+    assert!(error.contains("cannot run `no-such-server`"), "{error}");
     assert_eq!(host.take_log(), "");
 }

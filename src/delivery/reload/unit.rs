@@ -4,209 +4,182 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Outcome, SURVIVAL};
+use super::{AfterReload, SURVIVAL};
+use crate::delivery::with_advice;
 use crate::model::text::{one_line, span};
 use crate::model::{Command, Problem, Program};
-use crate::os::process;
-use crate::os::process::{Ended, Job};
+use crate::os::process::{self, Ended, Job};
 
 /// How often a unit that is starting is looked at.
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const WITHOUT_SYSTEMD: &str =
+    "if systemd cannot be reached, give the service a `command` or a `pid_file`";
 
 pub struct Systemctl {
     command: Command,
     timeout: Duration,
 }
 
-pub struct Unit {
-    name: String,
-    state: State,
-    can_reload: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Reload,
+    Restart,
 }
 
-/// Of a service's alternative units, the one in the greatest state counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
-    Missing,
-    Stopped,
-    /// Stopped, but not because someone asked for that.
-    Failed,
-    /// Its server may or may not have read the files yet.
-    Starting,
-    Running,
+impl Action {
+    pub fn new(restart: bool) -> Self {
+        if restart { Self::Restart } else { Self::Reload }
+    }
 }
 
 impl Systemctl {
-    pub fn new(program: &str, timeout: Duration) -> Self {
-        Self {
-            command: Command {
-                program: Program::Argv(vec![program.into()]),
-                directory: "/".into(),
-            },
-            timeout,
-        }
+    pub fn new(timeout: Duration) -> Self {
+        Self::at("systemctl", timeout)
+    }
+
+    pub fn at(program: &str, timeout: Duration) -> Self {
+        let command = Command {
+            program: Program::Argv(vec![program.into()]),
+            directory: "/".into(),
+        };
+        Self { command, timeout }
     }
 
     /// The one of `names` that this host has.
     pub async fn find(&self, names: &[String]) -> Result<Unit, Problem> {
         let mut units = Vec::new();
         for name in names {
-            match self.show(name).await? {
-                unit if unit.state == State::Running => return Ok(unit),
-                unit => units.push(unit),
+            let unit = self.show(name).await?;
+            match unit.state {
+                UnitState::Running => return Ok(unit),
+                UnitState::Missing => {}
+                _ => units.push(unit),
             }
         }
+
         units
             .into_iter()
-            .filter(|unit| unit.state != State::Missing)
             .max_by_key(|unit| unit.state)
             .ok_or_else(|| {
                 let names = one_line(&names.join(" or "), 300);
-                format!("there is no unit {names}; install the server, or set the service's `unit` or `command`")
+                Problem::new(format!("there is no unit {names}"))
+                    .with_fix("install the server, or set the service's `unit` or `command`")
             })
-            .map_err(Problem::from)
     }
 
-    /// Whether it can tell anything about these units, if only that they do not exist.
-    pub async fn answers(&self, names: &[String]) -> bool {
-        let Some(name) = names.first() else {
-            return false;
-        };
-        self.show(name).await.is_ok()
-    }
-
-    /// Like `find`, but lets a start finish. systemd would merge a reload into it, and the reload would be lost.
+    /// Like `find`, but lets a start finish. systemd would merge a reload into it, and the reload
+    /// would be lost.
     pub async fn find_settled(&self, names: &[String]) -> Result<Unit, Problem> {
         let began = Instant::now();
         loop {
             let unit = self.find(names).await?;
-            if unit.state != State::Starting {
+            if unit.state != UnitState::Starting {
                 return Ok(unit);
             }
             if began.elapsed() >= self.timeout {
                 let name = unit.name;
-                return Err(Problem::from(format!(
-                    "{name} is still starting after {}; see `systemctl status {name}`",
-                    span(self.timeout)
-                )));
+                let what = format!("{name} is still starting after {}", span(self.timeout));
+                return Err(Problem::new(what).with_fix(format!("see `systemctl status {name}`")));
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Neither verb starts a unit that has stopped meanwhile.
-    pub async fn reload(&self, unit: &Unit, restart: bool) -> Result<Outcome, Problem> {
-        self.order(if restart { "try-restart" } else { "reload" }, &unit.name)
-            .await
+    /// Whether it can tell anything about these units, if only that they do not exist.
+    pub async fn answers(&self, names: &[String]) -> bool {
+        match names.first() {
+            Some(name) => self.show(name).await.is_ok(),
+            None => false,
+        }
+    }
+
+    /// Neither action starts a unit that has stopped meanwhile.
+    pub async fn reload(&self, unit: &Unit, action: Action) -> Result<AfterReload, Problem> {
+        let verb = match action {
+            Action::Reload => "reload",
+            Action::Restart => "try-restart",
+        };
+        self.run_job(verb, &unit.name).await
     }
 
     /// Starts a unit that has failed.
-    pub async fn revive(&self, unit: &Unit) -> Result<Outcome, Problem> {
-        self.order("restart", &unit.name).await
+    pub async fn revive(&self, unit: &Unit) -> Result<AfterReload, Problem> {
+        self.run_job("restart", &unit.name).await
     }
 
-    async fn order(&self, verb: &str, name: &str) -> Result<Outcome, Problem> {
-        let ended = self
-            .call(verb, name, &[])
-            .await
-            .map_err(|error| format!("{error}; `systemctl list-jobs` shows what {name} waits for: order it after certkeeper-wait@NAME.service, not after the unit that runs `certkeeper renew`"))?;
-        let output = ended.output();
+    async fn run_job(&self, verb: &str, name: &str) -> Result<AfterReload, Problem> {
+        let ended = self.call(verb, name, &[]).await.map_err(|problem| {
+            let advice = format!(
+                "`systemctl list-jobs` shows what {name} waits for: order it after \
+                 certkeeper-wait@NAME.service, not after the unit that runs `certkeeper renew`"
+            );
+            with_advice(problem, advice)
+        })?;
+
         if ended.status.success() {
-            // `ExecReload=kill -HUP` succeeds even if the signal kills the server, and systemd calls that a clean exit.
+            // `ExecReload=kill -HUP` succeeds even if the signal kills the server, and systemd
+            // calls that a clean exit.
             sleep(SURVIVAL).await;
-            let has_ended = self.show(name).await.is_ok_and(|unit| unit.is_stopped());
-            return Ok(if has_ended {
-                Outcome::Ended
-            } else {
-                Outcome::Running
-            });
+            return Ok(AfterReload::of(!self.is_down(name).await));
         }
-        if output.contains("is not active, cannot reload")
-            && self.show(name).await.is_ok_and(|unit| unit.is_stopped())
-        {
-            return Ok(Outcome::WasStopped);
+
+        // systemctl has one exit code for all of these, so only its words tell them apart.
+        let output = ended.output();
+        if output.contains("is not active, cannot reload") && self.is_down(name).await {
+            return Ok(AfterReload::WasStopped);
         }
-        let fix = if output.contains("Access denied")
-            || output.to_lowercase().contains("interactive authentication")
-        {
+        let is_denied = output.contains("Access denied")
+            || output.to_lowercase().contains("interactive authentication");
+        let fix = if is_denied {
             format!(
-                "allow certkeeper's user the action org.freedesktop.systemd1.manage-units for {name}, with a rule in /etc/polkit-1/rules.d"
+                "allow certkeeper's user the action org.freedesktop.systemd1.manage-units for \
+                 {name}, with a rule in /etc/polkit-1/rules.d"
             )
         } else {
             format!("see `journalctl -u {name}`")
         };
-        Err(Problem::from(format!(
-            "`systemctl {verb} {name}` {}; {fix}",
-            ended.failure()
-        )))
+        Err(Problem::new(format!("`systemctl {verb} {name}` {}", ended.failure())).with_fix(fix))
+    }
+
+    async fn is_down(&self, name: &str) -> bool {
+        self.show(name).await.is_ok_and(|unit| unit.is_down())
     }
 
     async fn show(&self, name: &str) -> Result<Unit, Problem> {
-        let shown = self
-            .call(
-                "show",
-                name,
-                &["--property=LoadState,ActiveState,SubState,CanReload"],
-            )
-            .await?;
+        let properties = "--property=LoadState,ActiveState,SubState,CanReload";
+        let shown = self.call("show", name, &[properties]).await?;
         let output = shown.output();
-        let property = |key: &str| {
-            output
-                .lines()
-                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+
+        let mut state = UnitState::from_properties(&output);
+        if state.is_none() {
+            // The stand-ins for systemctl that containers use do not all know `show`.
+            let asked = self.call("is-active", name, &[]).await?;
+            state = UnitState::from_lsb_code(asked.status.code());
+        }
+        let Some(state) = state else {
+            let problem = Problem::new(format!("`systemctl show {name}` {}", shown.failure()));
+            return Err(problem.with_fix(WITHOUT_SYSTEMD));
         };
-        let state = match (
-            property("LoadState"),
-            property("ActiveState"),
-            property("SubState"),
-        ) {
-            (Some("not-found"), None | Some("inactive" | "failed"), _) => State::Missing,
-            (_, Some("failed"), _) | (_, _, Some("auto-restart" | "auto-restart-queued")) => {
-                State::Failed
-            }
-            (_, Some("inactive" | "deactivating" | "maintenance"), _) => State::Stopped,
-            // Its server has not been run yet, and will read the new files. It may be held in `certkeeper wait`
-            // until other certificates arrive, so it must not be waited for.
-            (_, Some("activating"), Some("condition" | "start-pre")) => State::Stopped,
-            (_, Some("activating"), _) => State::Starting,
-            (_, Some(_), _) => State::Running,
-            // The stand-ins for systemctl that containers use do not all know `show`. The codes are those of the LSB.
-            (_, None, _) => match self.call("is-active", name, &[]).await?.status.code() {
-                Some(0) => State::Running,
-                Some(3) => State::Stopped,
-                Some(4) => State::Missing,
-                _ => {
-                    return Err(Problem::from(format!(
-                        "`systemctl show {name}` {}; {WITHOUT_SYSTEMD}",
-                        shown.failure()
-                    )));
-                }
-            },
-        };
+
         Ok(Unit {
             name: name.into(),
             state,
-            can_reload: property("CanReload") != Some("no"),
+            can_reload: property(&output, "CanReload") != Some("no"),
         })
     }
 
     async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<Ended, Problem> {
-        // systemctl would read these as an option, or as a pattern for many units.
-        if name.starts_with('-')
-            || !name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c))
-        {
-            return Err(Problem::from(format!(
-                "\"{}\" is not a unit's name; write it as `nginx.service`",
-                one_line(name, 300)
-            )));
+        if !is_unit_name(name) {
+            let problem = Problem::new(format!("\"{}\" is not a unit's name", one_line(name, 300)));
+            return Err(problem.with_fix("write it as `nginx.service`"));
         }
-        let args: Vec<String> = [verb, name, "--no-ask-password"]
-            .iter()
-            .chain(options)
-            .map(|arg| arg.to_string())
-            .collect();
+
+        let mut args = vec![
+            verb.to_owned(),
+            name.to_owned(),
+            "--no-ask-password".to_owned(),
+        ];
+        args.extend(options.iter().map(ToString::to_string));
         let env = [
             ("LC_ALL".into(), "C".into()),
             ("SYSTEMD_COLORS".into(), "0".into()),
@@ -217,43 +190,99 @@ impl Systemctl {
             timeout: self.timeout,
             ..Job::default()
         };
-        let ended = process::run_to_end(&self.command, job).await?;
+        let ended = process::run_to_end_v2(&self.command, job).await?;
+
         // In a chroot, it does nothing and exits 0.
         if ended.output().contains("Running in chroot, ignoring") {
-            return Err(Problem::from(format!(
-                "systemctl ignores requests in a chroot; {WITHOUT_SYSTEMD}"
-            )));
+            let problem = Problem::new("systemctl ignores requests in a chroot");
+            return Err(problem.with_fix(WITHOUT_SYSTEMD));
         }
         Ok(ended)
     }
 }
 
-const WITHOUT_SYSTEMD: &str =
-    "if systemd cannot be reached, give the service a `command` or a `pid_file`";
+/// systemctl would read anything else as an option, or as a pattern for many units.
+fn is_unit_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+    !name.starts_with('-') && name.chars().all(is_allowed)
+}
+
+fn property<'a>(shown: &'a str, key: &str) -> Option<&'a str> {
+    shown
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+}
+
+pub struct Unit {
+    name: String,
+    state: UnitState,
+    can_reload: bool,
+}
 
 impl Unit {
-    pub fn is_stopped(&self) -> bool {
-        matches!(self.state, State::Stopped | State::Failed)
+    /// Whether it is stopped, on purpose or not.
+    pub fn is_down(&self) -> bool {
+        matches!(self.state, UnitState::Stopped | UnitState::Failed)
     }
 
     pub fn has_failed(&self) -> bool {
-        self.state == State::Failed
+        self.state == UnitState::Failed
     }
 
-    pub fn failure(&self) -> String {
-        format!(
-            "{0} has failed; see `journalctl -u {0}`, then `systemctl restart {0}`",
-            self.name
-        )
+    pub fn failure(&self) -> Problem {
+        let name = &self.name;
+        Problem::new(format!("{name} has failed")).with_fix(format!(
+            "see `journalctl -u {name}`, then `systemctl restart {name}`"
+        ))
     }
 
-    pub fn allows(&self, restart: bool) -> Result<(), Problem> {
-        match restart || self.can_reload {
-            true => Ok(()),
-            false => Err(Problem::from(format!(
-                "{} has no way to reload; set `action = \"restart\"` for the service",
-                self.name
-            ))),
+    pub fn allows(&self, action: Action) -> Result<(), Problem> {
+        if action == Action::Reload && !self.can_reload {
+            let problem = Problem::new(format!("{} has no way to reload", self.name));
+            return Err(problem.with_fix("set `action = \"restart\"` for the service"));
+        }
+        Ok(())
+    }
+}
+
+/// Of a service's alternative units, the one in the greatest state counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum UnitState {
+    Missing,
+    Stopped,
+    /// Stopped, but not because someone asked for that.
+    Failed,
+    /// Its server may or may not have read the files yet.
+    Starting,
+    Running,
+}
+
+impl UnitState {
+    /// From what `systemctl show` printed.
+    fn from_properties(shown: &str) -> Option<Self> {
+        let is_missing = property(shown, "LoadState") == Some("not-found");
+        match (property(shown, "ActiveState"), property(shown, "SubState")) {
+            (None | Some("inactive" | "failed"), _) if is_missing => Some(Self::Missing),
+            (Some("failed"), _) | (_, Some("auto-restart" | "auto-restart-queued")) => {
+                Some(Self::Failed)
+            }
+            (Some("inactive" | "deactivating" | "maintenance"), _) => Some(Self::Stopped),
+            // Its server has not been run yet, and will read the new files. It may be held in
+            // `certkeeper wait` until other certificates arrive, so it must not be waited for.
+            (Some("activating"), Some("condition" | "start-pre")) => Some(Self::Stopped),
+            (Some("activating"), _) => Some(Self::Starting),
+            (Some(_), _) => Some(Self::Running),
+            (None, _) => None,
+        }
+    }
+
+    /// From the exit code of `systemctl is-active`, which is that of an init script's `status`.
+    fn from_lsb_code(code: Option<i32>) -> Option<Self> {
+        match code? {
+            0 => Some(Self::Running),
+            3 => Some(Self::Stopped),
+            4 => Some(Self::Missing),
+            _ => None,
         }
     }
 }

@@ -1,11 +1,12 @@
-//! Reloading a web server's unit on a host that has no systemd: by its pid file, where its packages put it.
+//! Reloading a web server's unit on a host that has no systemd: by its pid file, where its
+//! packages put it.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::sys::signal::Signal;
-
-use crate::config::Reload;
+use crate::model::{Reload, Signal};
+use crate::os::procfs;
 use crate::os::sync::blocking;
 
 struct Server {
@@ -32,29 +33,33 @@ const SERVERS: [Server; 2] = [
     },
 ];
 
-/// What stands in for a reload of these units. `None` under systemd, and if the server runs with another pid file.
-pub(super) async fn by_signal(units: &[String]) -> Option<Reload> {
-    let has = |server: &&Server| {
-        units.iter().any(|unit| {
-            unit.strip_suffix(".service")
-                .is_some_and(|name| server.names.contains(&name))
-        })
-    };
-    let server = SERVERS.iter().find(has)?;
+/// What stands in for a reload of these units. `None` under systemd, and if the server runs with
+/// another pid file.
+pub async fn by_signal(units: &[String]) -> Option<Reload> {
+    let server = SERVERS.iter().find(|server| server.is_among(units))?;
     blocking(move || Ok(server.reload())).await.ok()?
 }
 
 impl Server {
+    fn is_among(&self, units: &[String]) -> bool {
+        let mut names = units
+            .iter()
+            .filter_map(|unit| unit.strip_suffix(".service"));
+        names.any(|name| self.names.contains(&name))
+    }
+
     fn reload(&self) -> Option<Reload> {
         // As in sd_booted(3).
         if Path::new("/run/systemd/system").exists() {
             return None;
         }
-        let written = self
-            .pid_files
-            .iter()
-            .find(|path| std::fs::metadata(path).is_ok_and(|found| found.len() > 0));
-        let pid_file = written.or_else(|| self.pid_files.first().filter(|_| !self.is_running()))?;
+
+        let is_written = |path: &&&str| fs::metadata(path).is_ok_and(|file| file.len() > 0);
+        let pid_file = match self.pid_files.iter().find(is_written) {
+            Some(written) => written,
+            None if self.is_running() => return None,
+            None => self.pid_files.first()?,
+        };
         Some(Reload::Signal {
             pid_file: pid_file.into(),
             signal: self.graceful_reload,
@@ -63,23 +68,17 @@ impl Server {
 
     /// A server in a container has another root, and does not count.
     fn is_running(&self) -> bool {
-        let run_of = |process: &Path| {
-            process
-                .join("root/run")
-                .metadata()
-                .ok()
-                .map(|it| (it.dev(), it.ino()))
-        };
-        let ours = run_of(Path::new("/proc/self"));
-        std::fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .any(|process| {
-                std::fs::read_to_string(process.join("comm"))
-                    .is_ok_and(|name| self.names.contains(&name.trim_end()))
-                    && run_of(&process).is_none_or(|theirs| Some(theirs) == ours)
-            })
+        let ours = run_folder_of("self");
+        procfs::pids().any(|pid| {
+            let name = procfs::program_name(pid).unwrap_or_default();
+            self.names.contains(&name.as_str())
+                && run_folder_of(&pid.to_string()).is_none_or(|theirs| Some(theirs) == ours)
+        })
     }
+}
+
+/// The device and inode of `/run`, as a process sees it.
+fn run_folder_of(process: &str) -> Option<(u64, u64)> {
+    let folder = fs::metadata(format!("/proc/{process}/root/run")).ok()?;
+    Some((folder.dev(), folder.ino()))
 }

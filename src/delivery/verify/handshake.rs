@@ -1,6 +1,6 @@
 //! The handshake that shows which certificate a server serves.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
@@ -9,47 +9,81 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Presented;
 use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::net::capture::CapturingVerifier;
 use crate::pki::Leaf;
 
-/// The server's certificates, and the session if it let us in. With `family`, only that kind of key is asked for.
+/// What a server sent in a handshake. It is not judged, but the server has shown that it holds the
+/// leaf's key.
+#[derive(Clone, Debug)]
+pub struct Presented {
+    pub leaf: Leaf,
+    /// The other certificates. `None` if the server ended the handshake, as one that wants a
+    /// client certificate may.
+    pub issuers: Option<Vec<Leaf>>,
+}
+
+pub struct Handshake {
+    pub presented: Presented,
+    /// `None` if the server did not let us in.
+    pub session: Option<TlsStream<TcpStream>>,
+}
+
+/// With `family`, only that type of key is asked for.
 pub async fn run(
     stream: TcpStream,
     name: ServerName<'static>,
     family: Option<SignatureAlgorithm>,
-) -> Result<(Presented, Option<TlsStream<TcpStream>>), Problem> {
-    let (config, witness) = CapturingVerifier::client(family).map_err(|error| error.to_string())?;
+) -> Result<Handshake, Problem> {
+    let (config, verifier) = CapturingVerifier::client(family).map_err(Problem::new)?;
     let session = TlsConnector::from(Arc::new(config))
         .connect(name, stream)
         .await;
-    // A server that demands a client certificate hangs up only after it has signed with its own key.
-    let (leaf, session) = match (witness.proven(), session) {
-        (Some(der), session) => (Leaf::from_der(der)?, session.ok()),
-        (None, Err(error)) => return Err(Problem::from(explain(&error))),
-        (None, Ok(_)) => return Err("it sent no certificate".into()),
+
+    // A server that demands a client certificate hangs up only after it has signed with its key.
+    let Some(der) = verifier.proven() else {
+        return Err(match session {
+            Ok(_) => Problem::new("it sent no certificate"),
+            Err(error) => explain(&error),
+        });
     };
-    let sent = session
-        .as_ref()
-        .and_then(|session| session.get_ref().1.peer_certificates());
-    let issuers = sent.map(|sent| {
-        sent.iter()
-            .skip(1)
-            .filter_map(|der| Leaf::from_der(der).ok())
-            .collect()
-    });
-    Ok((Presented { leaf, issuers }, session))
+
+    let session = session.ok();
+    let presented = Presented {
+        leaf: Leaf::from_der(der)?,
+        issuers: session.as_ref().and_then(issuers_sent_in),
+    };
+    Ok(Handshake { presented, session })
 }
 
-fn explain(error: &io::Error) -> String {
+fn issuers_sent_in(session: &TlsStream<TcpStream>) -> Option<Vec<Leaf>> {
+    let (_, connection) = session.get_ref();
+    let after_leaf = connection.peer_certificates()?.iter().skip(1);
+    Some(
+        after_leaf
+            .filter_map(|der| Leaf::from_der(der).ok())
+            .collect(),
+    )
+}
+
+fn explain(error: &io::Error) -> Problem {
+    let has_hung_up = matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
+    );
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(Error::InvalidMessage(_)) => "it does not answer in TLS; check the port, and for STARTTLS put the protocol before the address, as in smtp://".into(),
-        Some(Error::InvalidCertificate(CertificateError::BadSignature)) => "its signature does not fit the certificate that it serves; check that it loads the key of that certificate".into(),
-        None if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
-            "it closed the connection; check that the port speaks TLS; if it expects a PROXY header, set `proxy_protocol`; for PostgreSQL, put postgres:// before the address".into()
+        Some(Error::InvalidMessage(_)) => Problem::new("it does not answer in TLS").with_fix(
+            "check the port, and for STARTTLS put the protocol before the address, as in smtp://",
+        ),
+        Some(Error::InvalidCertificate(CertificateError::BadSignature)) => {
+            Problem::new("its signature does not fit the certificate that it serves")
+                .with_fix("check that it loads the key of that certificate")
         }
-        _ => format!("{}; see the server's log", one_line(&error.to_string(), 200)),
+        None if has_hung_up => Problem::new("it closed the connection").with_fix(
+            "check that the port speaks TLS; if it expects a PROXY header, set `proxy_protocol`; \
+             for PostgreSQL, put postgres:// before the address",
+        ),
+        _ => Problem::new(one_line(&error.to_string(), 200)).with_fix("see the server's log"),
     }
 }

@@ -1,24 +1,78 @@
 //! What each protocol says in plain text before TLS, and how it ends a session.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
 use tokio::io::{
     AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Take,
 };
 use tokio::net::TcpStream;
+use yasna::{ASN1ErrorKind, ASN1Result, BERReaderSeq, Tag};
 
 use crate::config::Protocol;
 use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// For all that a server says before TLS. A talkative one needs 2 KiB.
-const LIMIT: u64 = 64 * 1024;
+const SIZE_LIMIT: u64 = 64 * 1024;
 const TURN_TLS_ON: &str = "turn TLS on in the server's config";
+const SEE_ITS_LOG: &str = "see the server's log";
+
+#[derive(Debug, thiserror::Error)]
+enum StarttlsError {
+    #[error("it closed the connection")]
+    Closed,
+    #[error(transparent)]
+    Broken(io::Error),
+    #[error("it sent more than the limit of {} KiB", SIZE_LIMIT / 1024)]
+    TooLong,
+    #[error("it does not answer as {expected} does")]
+    OtherProtocol { expected: &'static str },
+    #[error("it answered \"{}\"", one_line(reply, 200))]
+    Refused { reply: String, fix: &'static str },
+    #[error("it has TLS turned off")]
+    TurnedOff { fix: &'static str },
+    #[error("it answered with LDAP result code {code}")]
+    LdapRefused { code: i64 },
+    #[error("it offers no STARTTLS for {domain}")]
+    XmppNotOffered { domain: String },
+    #[error("it refused STARTTLS")]
+    XmppRefused,
+}
+
+impl From<io::Error> for StarttlsError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => Self::Closed,
+            _ => Self::Broken(error),
+        }
+    }
+}
+
+impl From<StarttlsError> for Problem {
+    fn from(error: StarttlsError) -> Self {
+        let problem = Problem::new(&error);
+        match error {
+            StarttlsError::Closed | StarttlsError::Broken(_) | StarttlsError::XmppRefused => {
+                problem.with_fix(SEE_ITS_LOG)
+            }
+            StarttlsError::TooLong | StarttlsError::OtherProtocol { .. } => {
+                problem.with_fix("check the port")
+            }
+            StarttlsError::Refused { fix, .. } | StarttlsError::TurnedOff { fix } => {
+                problem.with_fix(fix)
+            }
+            StarttlsError::LdapRefused { .. } => problem.with_fix(TURN_TLS_ON),
+            StarttlsError::XmppNotOffered { .. } => problem.with_fix(format!(
+                "check that it serves this domain, and {TURN_TLS_ON}"
+            )),
+        }
+    }
+}
 
 /// Brings the connection to the point where the handshake for `name` begins.
 pub async fn begin(protocol: Protocol, name: &str, stream: &mut TcpStream) -> Result<(), Problem> {
-    match protocol {
+    let result = match protocol {
         Protocol::Tls => Ok(()),
         Protocol::Smtp => smtp(stream).await,
         Protocol::Imap => imap(stream).await,
@@ -28,7 +82,8 @@ pub async fn begin(protocol: Protocol, name: &str, stream: &mut TcpStream) -> Re
         Protocol::Ldap => ldap(stream).await,
         Protocol::Ftp => ftp(stream).await,
         Protocol::Xmpp => xmpp(stream, name).await,
-    }
+    };
+    Ok(result?)
 }
 
 /// Leaves as a client should, so that the server logs no lost connection.
@@ -45,181 +100,78 @@ pub async fn end(
     };
     session.write_all(goodbye).await?;
     session.shutdown().await?;
+
     // Closing with session tickets unread would reset the connection.
-    tokio::io::copy(&mut session.take(LIMIT), &mut tokio::io::sink())
-        .await
-        .map(drop)
+    tokio::io::copy(&mut session.take(SIZE_LIMIT), &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
 /// RFC 3207.
-async fn smtp(stream: &mut TcpStream) -> Result<(), Problem> {
+async fn smtp(stream: &mut TcpStream) -> Result<(), StarttlsError> {
     // An address literal is a valid name for any client (RFC 5321, section 4.1.3).
-    let hello = match stream.local_addr().map_err(broken)?.ip() {
+    let hello = match stream.local_addr()?.ip() {
         IpAddr::V4(address) => format!("EHLO [{address}]\r\n"),
         IpAddr::V6(address) => format!("EHLO [IPv6:{address}]\r\n"),
     };
-    let mut talk = Talk::new(stream);
-    for (command, code, fix) in [
-        (
-            "",
-            "220",
-            "check that it is an SMTP server which accepts this host",
-        ),
-        (&hello, "250", "check that it accepts this host"),
-        ("STARTTLS\r\n", "220", TURN_TLS_ON),
-    ] {
-        talk.say(command).await?;
-        let reply = talk
-            .line_where(|line| line.as_bytes().get(3) != Some(&b'-'))
-            .await?;
-        if !reply.starts_with(code) {
-            return Err(Problem::from(refused(&reply, fix)));
-        }
-    }
-    Ok(())
+    let is_last = |line: &str| line.as_bytes().get(3) != Some(&b'-');
+    let mut dialog = Dialog::new(stream);
+
+    let greeting = dialog.read_reply(is_last).await?;
+    require(
+        greeting,
+        "220",
+        "check that it is an SMTP server which accepts this host",
+    )?;
+
+    dialog.say(&hello).await?;
+    require(
+        dialog.read_reply(is_last).await?,
+        "250",
+        "check that it accepts this host",
+    )?;
+
+    dialog.say("STARTTLS\r\n").await?;
+    require(dialog.read_reply(is_last).await?, "220", TURN_TLS_ON)
 }
 
 /// RFC 9051, section 6.2.1.
-async fn imap(stream: &mut TcpStream) -> Result<(), Problem> {
-    let mut talk = Talk::new(stream);
-    let greeting = talk.line_where(|_| true).await?;
-    if !greeting.to_ascii_uppercase().starts_with("* OK") {
-        return Err(Problem::from(refused(
-            &greeting,
-            "check that it is an IMAP server which accepts this host",
-        )));
-    }
-    talk.say("a STARTTLS\r\n").await?;
-    let reply = talk.line_where(|line| !line.starts_with('*')).await?;
-    if reply.to_ascii_uppercase().starts_with("A OK") {
-        Ok(())
-    } else {
-        Err(Problem::from(refused(&reply, TURN_TLS_ON)))
-    }
-}
+async fn imap(stream: &mut TcpStream) -> Result<(), StarttlsError> {
+    let mut dialog = Dialog::new(stream);
 
-/// The `SSLRequest` message: its length, and a magic number in place of the protocol's version.
-async fn postgres(stream: &mut TcpStream) -> Result<(), Problem> {
-    stream
-        .write_all(&[8_u32.to_be_bytes(), 80_877_103_u32.to_be_bytes()].concat())
-        .await
-        .map_err(broken)?;
-    match stream.read_u8().await.map_err(broken)? {
-        b'S' => Ok(()),
-        b'N' => Err("it has TLS turned off; set `ssl = on` in postgresql.conf".into()),
-        _ => Err("it does not answer as PostgreSQL does; check the port".into()),
+    let reply = dialog.read_line().await?;
+    if !reply.to_ascii_uppercase().starts_with("* OK") {
+        let fix = "check that it is an IMAP server which accepts this host";
+        return Err(StarttlsError::Refused { reply, fix });
     }
-}
 
-/// The server's greeting lists its capabilities, and the client answers with an `SSLRequest` packet.
-async fn mysql(stream: &mut TcpStream) -> Result<(), Problem> {
-    const CLIENT_SSL: u16 = 0x0800;
-    const CLIENT_PROTOCOL_41: u16 = 0x0200;
-    const CLIENT_SECURE_CONNECTION: u16 = 0x8000;
-    const UTF8: u8 = 33;
-    let not_mysql = || "it does not answer as MySQL does; check the port".to_owned();
-
-    // Three bytes of length, then the packet's number, which is 0.
-    let length = stream.read_u32_le().await.map_err(broken)?;
-    if u64::from(length) > LIMIT {
-        return Err(Problem::from(not_mysql()));
-    }
-    let mut greeting = vec![0; length as usize];
-    stream.read_exact(&mut greeting).await.map_err(broken)?;
-    let after_version = match greeting.as_slice() {
-        [10, rest @ ..] => rest.splitn(2, |byte| *byte == 0).nth(1),
-        [0xff, _, _, reason @ ..] => {
-            return Err(Problem::from(refused(
-                &String::from_utf8_lossy(reason),
-                "check that it accepts this host",
-            )));
-        }
-        _ => None,
-    };
-    // They follow the connection's number, eight bytes of a nonce and a filler.
-    let capabilities = after_version
-        .and_then(|rest| rest.get(13..)?.first_chunk())
-        .ok_or_else(not_mysql)?;
-    if u16::from_le_bytes(*capabilities) & CLIENT_SSL == 0 {
-        return Err("it has TLS turned off; set `ssl_cert` and `ssl_key` in its config".into());
-    }
-    let ours = u32::from(CLIENT_SSL | CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION);
-    let (header, largest_packet) = ([32, 0, 0, 1], 1_u32 << 24);
-    let request = [
-        &header[..],
-        &ours.to_le_bytes(),
-        &largest_packet.to_le_bytes(),
-        &[UTF8],
-        &[0; 23],
-    ]
-    .concat();
-    stream
-        .write_all(&request)
-        .await
-        .map_err(broken)
-        .map_err(Problem::from)
-}
-
-/// RFC 2595, section 4.
-async fn pop3(stream: &mut TcpStream) -> Result<(), Problem> {
-    let mut talk = Talk::new(stream);
-    for (command, fix) in [
-        ("", "check that it is a POP3 server which accepts this host"),
-        ("STLS\r\n", TURN_TLS_ON),
-    ] {
-        talk.say(command).await?;
-        let reply = talk.line_where(|_| true).await?;
-        if !reply.starts_with("+OK") {
-            return Err(Problem::from(refused(&reply, fix)));
-        }
+    dialog.say("a STARTTLS\r\n").await?;
+    let reply = dialog.read_reply(|line| !line.starts_with('*')).await?;
+    if !reply.to_ascii_uppercase().starts_with("A OK") {
+        return Err(StarttlsError::Refused {
+            reply,
+            fix: TURN_TLS_ON,
+        });
     }
     Ok(())
 }
 
-/// RFC 4511, section 4.14.
-async fn ldap(stream: &mut TcpStream) -> Result<(), Problem> {
-    const START_TLS: &[u8] = b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037";
-    stream.write_all(START_TLS).await.map_err(broken)?;
-    let mut talk = Talk::new(stream);
-    let mut reply = Vec::new();
-    loop {
-        talk.read_more(&mut reply).await?;
-        match ldap_result_code(&reply) {
-            Ok(0) => return Ok(()),
-            Ok(code) => {
-                return Err(Problem::from(format!(
-                    "it answered with LDAP result code {code}; {TURN_TLS_ON}"
-                )));
-            }
-            Err(error)
-                if error.kind() == yasna::ASN1ErrorKind::Eof && reply.starts_with(&[0x30]) => {}
-            Err(_) => {
-                return Err("it does not answer as an LDAP server does; check the port".into());
-            }
-        }
-    }
-}
+/// RFC 2595, section 4.
+async fn pop3(stream: &mut TcpStream) -> Result<(), StarttlsError> {
+    let mut dialog = Dialog::new(stream);
 
-fn ldap_result_code(message: &[u8]) -> yasna::ASN1Result<i64> {
-    let extended_response = |fields: &mut yasna::BERReaderSeq| {
-        let code = fields.next().read_enum()?;
-        while fields.read_optional(|field| field.read_der())?.is_some() {}
-        Ok(code)
-    };
-    yasna::parse_ber(message, |message| {
-        message.read_sequence(|parts| {
-            let _message_id = parts.next().read_i64()?;
-            parts
-                .next()
-                .read_tagged_implicit(yasna::Tag::application(24), |it| {
-                    it.read_sequence(extended_response)
-                })
-        })
-    })
+    let greeting = dialog.read_line().await?;
+    require(
+        greeting,
+        "+OK",
+        "check that it is a POP3 server which accepts this host",
+    )?;
+
+    dialog.say("STLS\r\n").await?;
+    require(dialog.read_line().await?, "+OK", TURN_TLS_ON)
 }
 
 /// RFC 4217, section 4.
-async fn ftp(stream: &mut TcpStream) -> Result<(), Problem> {
+async fn ftp(stream: &mut TcpStream) -> Result<(), StarttlsError> {
     // The inner lines of a reply may start with anything else (RFC 959, section 4.2).
     let is_last = |line: &str| {
         matches!(
@@ -227,86 +179,205 @@ async fn ftp(stream: &mut TcpStream) -> Result<(), Problem> {
             [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ' | b'\r', ..]
         )
     };
-    let mut talk = Talk::new(stream);
-    for (command, code, fix) in [
-        (
-            "",
-            "220",
-            "check that it is an FTP server which accepts this host",
-        ),
-        ("AUTH TLS\r\n", "234", TURN_TLS_ON),
-    ] {
-        talk.say(command).await?;
-        let reply = talk.line_where(is_last).await?;
-        if !reply.starts_with(code) {
-            return Err(Problem::from(refused(&reply, fix)));
-        }
+    let mut dialog = Dialog::new(stream);
+
+    let greeting = dialog.read_reply(is_last).await?;
+    require(
+        greeting,
+        "220",
+        "check that it is an FTP server which accepts this host",
+    )?;
+
+    dialog.say("AUTH TLS\r\n").await?;
+    require(dialog.read_reply(is_last).await?, "234", TURN_TLS_ON)
+}
+
+fn require(reply: String, code: &str, fix: &'static str) -> Result<(), StarttlsError> {
+    if !reply.starts_with(code) {
+        return Err(StarttlsError::Refused { reply, fix });
     }
     Ok(())
 }
 
-/// RFC 6120, section 5.4. `domain` is a valid DNS name, so it needs no escaping.
-async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), Problem> {
-    const SERVER_TO_SERVER_PORT: u16 = 5269;
-    let peer = if stream.peer_addr().map_err(broken)?.port() == SERVER_TO_SERVER_PORT {
-        "server"
-    } else {
-        "client"
-    };
-    let mut talk = Talk::new(stream);
-    talk.say(&format!(
-        "<?xml version='1.0'?><stream:stream xmlns='jabber:{peer}' \
-         xmlns:stream='http://etherx.jabber.org/streams' to='{domain}' version='1.0'>"
-    ))
-    .await?;
-    if talk
-        .tag_among(&[
-            "<starttls",
-            "</stream:features",
-            "<stream:features/",
-            "<stream:error",
-        ])
-        .await?
-        != "<starttls"
-    {
-        return Err(Problem::from(format!(
-            "it offers no STARTTLS for {domain}; check that it serves this domain, and {TURN_TLS_ON}"
-        )));
-    }
-    talk.tag_among(&["</stream:features"]).await?;
-    talk.say("<starttls xmlns='urn:ietf:params:xml:ns:xmpp-tls'/>")
-        .await?;
-    match talk
-        .tag_among(&["<proceed", "<failure", "<stream:error"])
-        .await?
-    {
-        "<proceed" => Ok(()),
-        _ => Err("it refused STARTTLS; see the server's log".into()),
+/// The `SSLRequest` message: its length, and a magic number in place of the protocol's version.
+async fn postgres(stream: &mut TcpStream) -> Result<(), StarttlsError> {
+    let request = [8_u32.to_be_bytes(), 80_877_103_u32.to_be_bytes()].concat();
+    stream.write_all(&request).await?;
+
+    match stream.read_u8().await? {
+        b'S' => Ok(()),
+        b'N' => Err(StarttlsError::TurnedOff {
+            fix: "set `ssl = on` in postgresql.conf",
+        }),
+        _ => Err(StarttlsError::OtherProtocol {
+            expected: "PostgreSQL",
+        }),
     }
 }
 
-/// A conversation in plain text. What was read ahead is dropped with it, and never taken for part of TLS.
-struct Talk<'a>(BufReader<Take<&'a mut TcpStream>>);
+const NOT_MYSQL: StarttlsError = StarttlsError::OtherProtocol { expected: "MySQL" };
 
-impl<'a> Talk<'a> {
-    fn new(stream: &'a mut TcpStream) -> Self {
-        Self(BufReader::new(stream.take(LIMIT)))
+/// The server's greeting lists its capabilities, and the client answers with an `SSLRequest`.
+async fn mysql(stream: &mut TcpStream) -> Result<(), StarttlsError> {
+    const CLIENT_SSL: u16 = 0x0800;
+    const CLIENT_PROTOCOL_41: u16 = 0x0200;
+    const CLIENT_SECURE_CONNECTION: u16 = 0x8000;
+    const LARGEST_PACKET: u32 = 1 << 24;
+    const UTF8: u8 = 33;
+
+    // Three bytes of length, then the packet's number, which is 0.
+    let length = stream.read_u32_le().await?;
+    if u64::from(length) > SIZE_LIMIT {
+        return Err(NOT_MYSQL);
+    }
+    let mut greeting = vec![0; length as usize];
+    stream.read_exact(&mut greeting).await?;
+    if mysql_capabilities(&greeting)? & CLIENT_SSL == 0 {
+        let fix = "set `ssl_cert` and `ssl_key` in its config";
+        return Err(StarttlsError::TurnedOff { fix });
     }
 
-    async fn say(&mut self, line: &str) -> Result<(), Problem> {
-        self.0
-            .get_mut()
-            .get_mut()
-            .write_all(line.as_bytes())
-            .await
-            .map_err(broken)
-            .map_err(Problem::from)
+    // Packet 1, of 32 bytes, of which the last 23 are reserved.
+    let capabilities = u32::from(CLIENT_SSL | CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION);
+    let mut request = vec![32, 0, 0, 1];
+    request.extend(capabilities.to_le_bytes());
+    request.extend(LARGEST_PACKET.to_le_bytes());
+    request.push(UTF8);
+    request.extend([0; 23]);
+    Ok(stream.write_all(&request).await?)
+}
+
+fn mysql_capabilities(greeting: &[u8]) -> Result<u16, StarttlsError> {
+    const PROTOCOL_VERSION: u8 = 10;
+    const ERROR_PACKET: u8 = 0xff;
+    /// The connection's number, eight bytes of a nonce, and a filler.
+    const BEFORE_CAPABILITIES: usize = 4 + 8 + 1;
+
+    match greeting {
+        [PROTOCOL_VERSION, rest @ ..] => {
+            let after_server_version = rest.splitn(2, |byte| *byte == 0).nth(1);
+            let capabilities = after_server_version
+                .and_then(|rest| rest.get(BEFORE_CAPABILITIES..)?.first_chunk())
+                .ok_or(NOT_MYSQL)?;
+            Ok(u16::from_le_bytes(*capabilities))
+        }
+        [ERROR_PACKET, _, _, reason @ ..] => Err(StarttlsError::Refused {
+            reply: String::from_utf8_lossy(reason).into_owned(),
+            fix: "check that it accepts this host",
+        }),
+        _ => Err(NOT_MYSQL),
+    }
+}
+
+/// RFC 4511, section 4.14.
+async fn ldap(stream: &mut TcpStream) -> Result<(), StarttlsError> {
+    const START_TLS: &[u8] = b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037";
+    const SEQUENCE: u8 = 0x30;
+
+    stream.write_all(START_TLS).await?;
+    let mut dialog = Dialog::new(stream);
+    let mut reply = Vec::new();
+    loop {
+        dialog.read_more(&mut reply).await?;
+        match ldap_result_code(&reply) {
+            Ok(0) => return Ok(()),
+            Ok(code) => return Err(StarttlsError::LdapRefused { code }),
+            // The rest of the message is still to come.
+            Err(error) if error.kind() == ASN1ErrorKind::Eof && reply.starts_with(&[SEQUENCE]) => {}
+            Err(_) => {
+                return Err(StarttlsError::OtherProtocol {
+                    expected: "an LDAP server",
+                });
+            }
+        }
+    }
+}
+
+fn ldap_result_code(message: &[u8]) -> ASN1Result<i64> {
+    const EXTENDED_RESPONSE: u64 = 24;
+
+    yasna::parse_ber(message, |message| {
+        message.read_sequence(|parts| {
+            let _message_id = parts.next().read_i64()?;
+            let tag = Tag::application(EXTENDED_RESPONSE);
+            parts
+                .next()
+                .read_tagged_implicit(tag, |response| response.read_sequence(result_code))
+        })
+    })
+}
+
+/// The first field of an LDAP result. The parser insists that the others are read too.
+fn result_code(fields: &mut BERReaderSeq<'_, '_>) -> ASN1Result<i64> {
+    let code = fields.next().read_enum()?;
+    while fields.read_optional(|field| field.read_der())?.is_some() {}
+    Ok(code)
+}
+
+/// RFC 6120, section 5.4. `domain` is a valid DNS name, so it needs no escaping.
+async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), StarttlsError> {
+    const SERVER_TO_SERVER_PORT: u16 = 5269;
+
+    let is_for_servers = stream.peer_addr()?.port() == SERVER_TO_SERVER_PORT;
+    let peer = if is_for_servers { "server" } else { "client" };
+    let opening = format!(
+        "<?xml version='1.0'?><stream:stream xmlns='jabber:{peer}' \
+         xmlns:stream='http://etherx.jabber.org/streams' to='{domain}' version='1.0'>"
+    );
+    let mut dialog = Dialog::new(stream);
+
+    dialog.say(&opening).await?;
+    let features = [
+        "<starttls",
+        "</stream:features",
+        "<stream:features/",
+        "<stream:error",
+    ];
+    if dialog.read_tag(&features).await? != "<starttls" {
+        return Err(StarttlsError::XmppNotOffered {
+            domain: domain.to_owned(),
+        });
+    }
+    dialog.read_tag(&["</stream:features"]).await?;
+
+    dialog
+        .say("<starttls xmlns='urn:ietf:params:xml:ns:xmpp-tls'/>")
+        .await?;
+    if dialog
+        .read_tag(&["<proceed", "<failure", "<stream:error"])
+        .await?
+        != "<proceed"
+    {
+        return Err(StarttlsError::XmppRefused);
+    }
+    Ok(())
+}
+
+/// A conversation in plain text. What was read ahead is dropped with it, and never taken for part
+/// of TLS.
+struct Dialog<'a>(BufReader<Take<&'a mut TcpStream>>);
+
+impl<'a> Dialog<'a> {
+    fn new(stream: &'a mut TcpStream) -> Self {
+        Self(BufReader::new(stream.take(SIZE_LIMIT)))
+    }
+
+    async fn say(&mut self, line: &str) -> io::Result<()> {
+        let stream = self.0.get_mut().get_mut();
+        stream.write_all(line.as_bytes()).await
+    }
+
+    async fn read_line(&mut self) -> Result<String, StarttlsError> {
+        self.read_until(b'\n').await
     }
 
     /// Reads on to the line that ends a reply.
-    async fn line_where(&mut self, is_last: impl Fn(&str) -> bool) -> Result<String, Problem> {
+    async fn read_reply(
+        &mut self,
+        is_last: impl Fn(&str) -> bool,
+    ) -> Result<String, StarttlsError> {
         loop {
-            let line = self.read_until(b'\n').await?;
+            let line = self.read_line().await?;
             if is_last(&line) {
                 return Ok(line);
             }
@@ -314,7 +385,7 @@ impl<'a> Talk<'a> {
     }
 
     /// Reads on to the end of an XML tag that starts with one of these, and says with which.
-    async fn tag_among(&mut self, starts: &[&'static str]) -> Result<&'static str, Problem> {
+    async fn read_tag(&mut self, starts: &[&'static str]) -> Result<&'static str, StarttlsError> {
         loop {
             let tag = self.read_until(b'>').await?;
             if let Some(start) = starts
@@ -326,42 +397,26 @@ impl<'a> Talk<'a> {
         }
     }
 
-    async fn read_until(&mut self, end: u8) -> Result<String, Problem> {
+    async fn read_until(&mut self, end: u8) -> Result<String, StarttlsError> {
         let mut bytes = Vec::new();
-        self.0.read_until(end, &mut bytes).await.map_err(broken)?;
-        if bytes.ends_with(&[end]) {
-            Ok(String::from_utf8_lossy(&bytes).into_owned())
-        } else {
-            Err(Problem::from(self.ended()))
+        self.0.read_until(end, &mut bytes).await?;
+        if !bytes.ends_with(&[end]) {
+            return Err(self.why_it_ended());
         }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    async fn read_more(&mut self, bytes: &mut Vec<u8>) -> Result<(), Problem> {
-        if self.0.read_buf(bytes).await.map_err(broken)? == 0 {
-            Err(Problem::from(self.ended()))
-        } else {
-            Ok(())
+    async fn read_more(&mut self, bytes: &mut Vec<u8>) -> Result<(), StarttlsError> {
+        if self.0.read_buf(bytes).await? == 0 {
+            return Err(self.why_it_ended());
         }
+        Ok(())
     }
 
-    fn ended(&self) -> String {
+    fn why_it_ended(&self) -> StarttlsError {
         match self.0.get_ref().limit() {
-            0 => format!(
-                "it sent more than the limit of {} KiB; check the port",
-                LIMIT / 1024
-            ),
-            _ => broken(io::ErrorKind::UnexpectedEof.into()),
+            0 => StarttlsError::TooLong,
+            _ => StarttlsError::Closed,
         }
-    }
-}
-
-fn refused(reply: &str, fix: &str) -> String {
-    format!("it answered \"{}\"; {fix}", one_line(reply, 200))
-}
-
-fn broken(error: io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => "it closed the connection; see the server's log".into(),
-        _ => format!("{error}; see the server's log"),
     }
 }

@@ -1,15 +1,18 @@
-//! The steps that write a certificate's files: its own folder here, its outputs in `outputs`.
+//! The job that writes a certificate's files: its own folder here, its outputs in `outputs`.
 
-use super::outputs;
+use std::sync::Arc;
+
+use super::{outputs, record_failure};
 use crate::config::Certificate;
 use crate::jobs::reconcile::{inspector, removal};
-use crate::jobs::{Context, Control, JobError, delivered};
-use crate::model::{Problem, Revision, TargetId, Timestamp};
+use crate::jobs::{Context, Control, JobError};
+use crate::model::{Fingerprint, Problem, Record, Revision, TargetId, Timestamp};
 use crate::pki;
+use crate::plan::Next;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::delivery::{FileStep, PendingDelivery};
-use crate::plan::{Next, delivery};
-use crate::store::db::Delivered;
+use crate::plan::delivery::change::{self, Delivered};
+use crate::plan::delivery::{self, FileStep, PendingDelivery};
+use crate::store::db::Durability;
 use crate::store::files::Folder;
 
 /// Takes the file steps that are due, one after another, so that no reload sees them half done.
@@ -19,21 +22,28 @@ pub async fn files(
     control: &Control,
 ) -> Result<(), JobError> {
     cx.store.settle(&managed.name).await?;
+
     let mut options = control.options;
-    for _ in 0..4 {
-        match (
-            cx.plan(managed, options, |facts| delivery::next(facts).files),
-            &managed.certificate,
-        ) {
-            (Next::Do(FileStep::Install(pending)), Some(certificate)) => {
-                install(cx, managed, certificate, &pending).await?
-            }
-            (Next::Do(FileStep::Outputs(deliveries_due)), Some(certificate)) => {
-                outputs::write(cx, managed, certificate, &deliveries_due).await?
-            }
-            (Next::Do(FileStep::Retire(paths)), _) => removal::retire(cx, managed, &paths).await?,
-            _ => break,
+    let mut taken = Vec::new();
+    while let Next::Do(step) = cx.plan(managed, options, |facts| delivery::next_v2(facts).files) {
+        // A step that is due again unchanged is left to the scheduler, so that this job ends.
+        if taken.contains(&step) {
+            break;
         }
+
+        match (&step, &managed.certificate) {
+            (FileStep::Install(pending), Some(certificate)) => {
+                install(cx, managed, certificate, pending).await?;
+            }
+            (FileStep::Outputs(pending), Some(certificate)) => {
+                outputs::write(cx, certificate, pending).await?;
+            }
+            (FileStep::Retire(paths), _) => removal::retire(cx, managed, paths).await?,
+            (_, None) => break,
+        }
+
+        taken.push(step);
+        // What has just failed is not tried again in this job, however short its back-off.
         options.once = true;
     }
     Ok(())
@@ -42,80 +52,96 @@ pub async fn files(
 async fn install(
     cx: &Context,
     managed: &ManagedCertificate,
-    certificate: &std::sync::Arc<Certificate>,
+    certificate: &Arc<Certificate>,
     pending: &PendingDelivery,
 ) -> Result<(), JobError> {
-    let (name, now) = (&managed.name, cx.now());
-    let (record, folder, certificate) = (
-        cx.store.record(name),
-        cx.state.folder(name),
-        certificate.clone(),
-    );
+    let name = &managed.name;
+    let record = cx.store.record(name);
+    let folder = cx.state.folder(name);
+
     // A store that was lost knows no revision, and would put a placeholder over a valid certificate.
-    let (files, counter) = (folder.clone(), record.counter);
-    if cx
-        .read_blocking(move || Ok(files.highest_revision()? > counter))
-        .await
-        == Ok(true)
-    {
+    if has_unknown_revision(cx, folder.clone(), record.counter).await {
         return inspector::reconcile_one(cx, managed).await;
     }
-    let current = record.current.clone();
-    // A new revision clears `done`. If it is still there, `group` has changed, and a former group loses its access.
-    let group_changed = record
-        .deliveries
-        .get(&TargetId::Files)
-        .is_some_and(|files| files.done.is_some());
-    let place = folder.path().display().to_string();
-    let install = move || {
-        if current.is_none() {
-            ensure_placeholder(&folder, &certificate, now)?;
-        }
-        // An unknown group must not keep a renewed certificate from those who need no group.
-        let access = inspector::key_access(&certificate);
-        let exact = access
-            .clone()
-            .ok()
-            .filter(|_| group_changed || !inspector::hooks_decide_key_access(&certificate));
-        folder.install(current.as_ref(), exact)?;
-        access
-            .map(|_| folder.lasting_stamp())
-            .map_err(|error| format!("cannot share the key with its `group`: {error}"))
-            .map_err(Problem::from)
-    };
-    let installed = match cx.save_owned(name).await {
-        Ok(()) => cx.write_blocking(install).await,
-        Err(error) => Err(error),
-    };
-    let stamp = match installed {
+
+    let stamp = match write_folder(cx, certificate, &record).await {
         Ok(stamp) => stamp,
-        Err(error) => {
-            cx.delivery_failed(name, pending, &error.to_string())
-                .await?;
+        Err(problem) => {
+            record_failure(cx, name, pending, &problem).await?;
             // The cause may be a key that is lost, which no retry would fix.
             return inspector::reconcile_one(cx, managed).await;
         }
     };
-    let (what, in_use_until) = match &record.current {
-        Some(current) => (
-            format!("revision {}", current.revision),
-            Some(current.not_after),
-        ),
-        None => ("a placeholder".into(), None),
+
+    let current = record.current.as_ref();
+    let what = match current {
+        Some(current) => format!("revision {}", current.revision),
+        None => "a placeholder".to_owned(),
     };
-    let message = Some(format!("installed {what} in {place}"));
-    Ok(cx
-        .store
-        .delivered(
-            name,
-            &Delivered {
-                in_use_until,
-                message,
-                stamp,
-                ..delivered(pending)
-            },
-        )
-        .await?)
+    let done = Delivered {
+        message: Some(format!("installed {what} in {}", folder.path().display())),
+        ..Delivered::new(pending, current.map(|current| current.not_after))
+    };
+    let declaration = managed.config_status.declaration();
+    let zone = declaration.and_then(|declaration| declaration.zone.as_deref());
+    cx.store
+        .update(name, Durability::Soon, |draft| {
+            change::installed(draft, &done, stamp, zone)
+        })
+        .await?;
+    Ok(())
+}
+
+async fn has_unknown_revision(cx: &Context, folder: Folder, counter: Revision) -> bool {
+    let highest = cx
+        .read_blocking(move || Ok(folder.highest_revision()?))
+        .await;
+    highest.is_ok_and(|highest| highest > counter)
+}
+
+/// Returns the stamp of the files as they were left.
+async fn write_folder(
+    cx: &Context,
+    certificate: &Arc<Certificate>,
+    record: &Arc<Record>,
+) -> Result<Option<Fingerprint>, Problem> {
+    let now = cx.now();
+    let folder = cx.state.folder(&certificate.name);
+    let certificate = certificate.clone();
+    let record = record.clone();
+
+    cx.save_owned(&certificate.name).await?;
+    cx.write_blocking(move || {
+        if record.current.is_none() {
+            ensure_placeholder(&folder, &certificate, now)?;
+        }
+        switch_to_current(&folder, &certificate, &record)?;
+        Ok(folder.lasting_stamp())
+    })
+    .await
+}
+
+fn switch_to_current(
+    folder: &Folder,
+    certificate: &Certificate,
+    record: &Record,
+) -> Result<(), Problem> {
+    // A new revision clears `done`. If it is still there, `group` has changed, and a former group
+    // loses its access.
+    let installed = record.deliveries.get(&TargetId::Files);
+    let has_new_group = installed.is_some_and(|installed| installed.done.is_some());
+
+    // An unknown group must not keep a renewed certificate from those who need no group.
+    let access = inspector::key_access(certificate);
+    let exact_access = if has_new_group || !inspector::hooks_decide_key_access(certificate) {
+        access.clone().ok()
+    } else {
+        None
+    };
+    folder.install(record.current.as_ref(), exact_access)?;
+
+    access.map_err(|problem| problem.context("cannot share the key with its `group`"))?;
+    Ok(())
 }
 
 fn ensure_placeholder(
@@ -123,16 +149,18 @@ fn ensure_placeholder(
     certificate: &Certificate,
     now: Timestamp,
 ) -> Result<(), Problem> {
-    let stored = folder.load(Revision::PLACEHOLDER)?;
-    let fits = stored.is_some_and(|it| {
+    if let Some(stored) = folder.load(Revision::PLACEHOLDER)?
+        && let Some(key) = &stored.key
+    {
         // `attach` may have put the pair that a site had there.
-        let is_stand_in = certificate.web_server.is_some() && !pki::is_placeholder(it.chain.leaf());
-        it.key
-            .is_some_and(|key| is_stand_in || it.chain.check(&key, &certificate.request).is_ok())
-    });
-    if !fits {
-        let (key, chain) = pki::placeholder(&certificate.request, now)?;
-        folder.write_placeholder(&key, &chain)?;
+        let is_stand_in =
+            certificate.web_server.is_some() && !pki::is_placeholder(stored.chain.leaf());
+        if is_stand_in || stored.chain.check(key, &certificate.request).is_ok() {
+            return Ok(());
+        }
     }
+
+    let (key, chain) = pki::placeholder(&certificate.request, now)?;
+    folder.write_placeholder(&key, &chain)?;
     Ok(())
 }

@@ -1,17 +1,26 @@
-//! Telling those who use a certificate: its deploy hooks, and its services.
+//! The jobs that tell those who use a certificate: its deploy hooks, and its services.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use crate::config::Service;
-use crate::delivery::reload::{Batch, Reloaded};
-use crate::jobs::{Context, Control, JobError, delivered};
-use crate::model::{CertificateName, TargetId, text};
+use super::{record_deliveries, record_failure};
+use crate::delivery::target::{Batch, ReloadTarget, Reloaded, Renewal};
+use crate::delivery::{hook_targets, reload_target};
+use crate::jobs::{Context, Control, JobError};
+use crate::model::{CertificateName, Problem, Record, RetryState, Service, text};
+use crate::plan::Next;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::delivery::PendingDelivery;
-use crate::plan::{Next, delivery};
-use crate::store::db::{Delivered, StoreError};
+use crate::plan::delivery::change::{self, Delivered, FailedDelivery};
+use crate::plan::delivery::{self, PendingDelivery};
+use crate::store::db::{Durability, StoreError};
+
+/// The outcomes of one reload are stored so many at a time, so that they share the store's flushes.
+const CONCURRENT_WRITES: usize = 256;
+/// How many of a batch's certificates the log names.
+const NAMES_IN_LOG: usize = 5;
+/// As long as a stored error, with which it is compared.
+const ERROR_LIMIT: usize = 2000;
 
 pub async fn hook(
     cx: &Context,
@@ -20,158 +29,205 @@ pub async fn hook(
 ) -> Result<(), JobError> {
     let name = &managed.name;
     cx.store.settle(name).await?;
+
     let record = cx.store.record(name);
-    let next = cx.plan(managed, control.options, |facts| delivery::next(facts).hook);
+    let next = cx.plan(managed, control.options, |facts| {
+        delivery::next_v2(facts).hook
+    });
     let (Next::Do(pending), Some(certificate), Some(current)) =
         (next, &managed.certificate, &record.current)
     else {
         return Ok(());
     };
-    let Some(command) = certificate
-        .deploy_hooks
-        .iter()
-        .find(|it| TargetId::Hook(it.fingerprint()) == pending.target)
-    else {
+
+    let folder = cx.state.folder(name);
+    let mut hooks = hook_targets(certificate).into_iter();
+    let Some(hook) = hooks.find(|hook| hook.id() == pending.target) else {
         return Ok(());
     };
+    let renewal = Renewal {
+        lineage: certificate
+            .linked_folder
+            .as_deref()
+            .unwrap_or(folder.path()),
+        names: &current.request.names,
+        timeout: certificate.hook_timeout,
+    };
 
+    // A crash in the hook should not cost the record that the files are in place.
     cx.store.flush().await?;
-    let folder = cx.state.folder(name);
-    let lineage = certificate
-        .linked_folder
-        .as_deref()
-        .unwrap_or(folder.path());
-    match cx
-        .effects
-        .hook(
-            command,
-            lineage,
-            &current.request.names,
-            certificate.hook_timeout,
-        )
-        .await
-    {
-        Ok(()) => {
-            let message = Some(format!(
-                "ran the deploy hook {command} for revision {}",
-                current.revision
-            ));
-            Ok(cx
-                .store
-                .delivered(
-                    name,
-                    &Delivered {
-                        in_use_until: Some(current.not_after),
-                        message,
-                        ..delivered(&pending)
-                    },
-                )
-                .await?)
-        }
-        Err(error) => Ok(cx
-            .delivery_failed(name, &pending, &error.to_string())
-            .await?),
+    if let Err(problem) = cx.effects.hook(&*hook, renewal).await {
+        return Ok(record_failure(cx, name, &pending, &problem).await?);
     }
+
+    let done = Delivered {
+        message: Some(format!("ran {hook} for revision {}", current.revision)),
+        ..Delivered::new(&pending, Some(current.not_after))
+    };
+    Ok(record_deliveries(cx, name, &[done]).await?)
 }
 
-/// One reload pays all these debts. They were read before it began, so a revision that arrives meanwhile stays owed.
-/// `service` is `None` if it has left the config. Returns the certificates whose outcome could not be stored.
+/// One certificate of a reload, with its record from before the reload began.
+struct Member {
+    name: CertificateName,
+    pending: PendingDelivery,
+    record: Arc<Record>,
+}
+
+/// What became of a reload.
+enum ReloadOutcome {
+    Succeeded {
+        message: String,
+        stopped: bool,
+    },
+    /// All of its certificates get the same jitter, so that they are tried again together.
+    Failed {
+        error: String,
+        jitter: f64,
+    },
+    /// The service has left the config.
+    NoService,
+}
+
+/// Makes one reload for all these deliveries. They were planned before it began, so a revision that
+/// arrives meanwhile stays pending. `service` is `None` if it has left the config.
+///
+/// Returns the certificates whose outcome could not be stored.
 pub async fn reload(
     cx: &Context,
     service: Option<Arc<Service>>,
-    deliveries_due: Vec<(CertificateName, PendingDelivery)>,
+    deliveries: Vec<(CertificateName, PendingDelivery)>,
 ) -> Vec<(CertificateName, StoreError)> {
-    let names: Vec<_> = deliveries_due
-        .iter()
-        .map(|(name, _)| name.clone())
-        .collect();
-    let records: Vec<_> = names.iter().map(|name| cx.store.record(name)).collect();
-    let troubles = || {
-        deliveries_due
-            .iter()
-            .zip(&records)
-            .filter_map(|((_, pending), record)| delivery::trouble(record, &pending.target))
-    };
-
-    // A reload can take long, and a crash in it should not cost the record that the files are in place.
-    let _ = cx.store.flush().await;
-    let mut outcome = None;
-    if let Some(service) = &service {
-        let (certs_dir, list_file) = (cx.state.certs(), cx.state.list_file(&service.name));
-        let batch = Batch {
-            certificates: &names,
-            certs_dir: &certs_dir,
-            list_file: &list_file,
-            retry: troubles().next().is_some(),
-        };
-        let result = cx.effects.reload(service, batch).await;
-        let (service, which) = (&service.name, text::some_of(&names, 5));
-        match (&result, troubles().max_by_key(|trouble| trouble.count)) {
-            (Ok(Reloaded::Done), _) => tracing::info!("reloaded {service} for {which}"),
-            (Ok(Reloaded::Stopped), _) => {
-                tracing::info!("{service} is not running, and gets {which} when it starts")
-            }
-            (Err(error), Some(earlier))
-                if text::is_alike(&earlier.error, &text::one_line(&error.to_string(), 2000)) =>
-            {
-                if (earlier.count + 1).is_power_of_two() {
-                    tracing::error!(
-                        "the reload of {service} failed {} times in a row",
-                        earlier.count + 1
-                    );
-                }
-            }
-            (Err(error), _) => tracing::error!("{}", text::one_line(&error.to_string(), 2000)),
-        }
-        outcome = Some((service, result));
+    let mut members = Vec::with_capacity(deliveries.len());
+    for (name, pending) in deliveries {
+        let record = cx.store.record(&name);
+        members.push(Member {
+            name,
+            pending,
+            record,
+        });
     }
 
-    // One jitter for all, so that they are tried again together.
-    let (jitter, outcome) = (cx.effects.jitter(), &outcome);
-    let stores =
-        deliveries_due
-            .into_iter()
-            .zip(records)
-            .map(|((name, pending), record)| async move {
-                let result = match outcome {
-                    None => cx.store.drop_consumer(&name, &pending.target).await,
-                    Some((_, Err(error))) => {
-                        cx.store
-                            .delivery_failed(
-                                &name,
-                                &pending.target,
-                                (&error.to_string(), pending.inputs),
-                                None,
-                                cx.delivery_pause(&name, &pending, jitter),
-                            )
-                            .await
-                    }
-                    Some((service, Ok(reloaded))) => {
-                        let stopped = *reloaded == Reloaded::Stopped;
-                        let message = Some(if stopped {
-                            format!("left {service} stopped")
-                        } else {
-                            format!("reloaded {service}")
-                        });
-                        let in_use_until = record.current.as_ref().map(|current| current.not_after);
-                        cx.store
-                            .delivered(
-                                &name,
-                                &Delivered {
-                                    in_use_until,
-                                    stopped,
-                                    message,
-                                    ..delivered(&pending)
-                                },
-                            )
-                            .await
-                    }
-                };
-                result.err().map(|error| (name, error))
-            });
-    let results: Vec<_> = stream::iter(stores.collect::<Vec<_>>())
-        .buffer_unordered(256)
+    // A reload can take long, and a crash in it should not cost the record that the files are in
+    // place.
+    let _ = cx.store.flush().await;
+    let outcome = match &service {
+        Some(service) => reload_service(cx, service, &members).await,
+        None => ReloadOutcome::NoService,
+    };
+
+    let mut writes = Vec::with_capacity(members.len());
+    for member in members {
+        let outcome = &outcome;
+        writes.push(async move {
+            let stored = record_outcome(cx, &member, outcome).await;
+            stored.err().map(|error| (member.name, error))
+        });
+    }
+    let errors = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
+    errors
+        .collect::<Vec<_>>()
+        .await
+        .into_iter()
+        .flatten()
         .collect()
-        .await;
-    results.into_iter().flatten().collect()
+}
+
+async fn reload_service(cx: &Context, service: &Service, members: &[Member]) -> ReloadOutcome {
+    let names: Vec<_> = members.iter().map(|member| member.name.clone()).collect();
+    let longest_failure = members
+        .iter()
+        .filter_map(|member| delivery::retry_state(&member.record, &member.pending.target))
+        .max_by_key(|retry| retry.count);
+    let certs_dir = cx.state.certs();
+    let list_file = cx.state.list_file(&service.name);
+    let batch = Batch {
+        certificates: &names,
+        certs_dir: &certs_dir,
+        list_file: &list_file,
+        retry: longest_failure.is_some(),
+    };
+
+    let target = reload_target(service);
+    let result = cx.effects.reload(&*target, batch).await;
+    let which = text::some_of(&names, NAMES_IN_LOG);
+    match result {
+        Ok(Reloaded::Done) => {
+            tracing::info!("reloaded {target} for {which}");
+            ReloadOutcome::Succeeded {
+                message: format!("reloaded {target}"),
+                stopped: false,
+            }
+        }
+        Ok(Reloaded::Stopped) => {
+            tracing::info!("{target} is not running, and gets {which} when it starts");
+            ReloadOutcome::Succeeded {
+                message: format!("left {target} stopped"),
+                stopped: true,
+            }
+        }
+        Err(problem) => {
+            log_failure(&*target, &problem, longest_failure);
+            ReloadOutcome::Failed {
+                error: problem.to_string(),
+                jitter: cx.effects.jitter(),
+            }
+        }
+    }
+}
+
+/// A failure that repeats is logged briefly, and ever more rarely.
+fn log_failure(service: &ReloadTarget<'_>, problem: &Problem, earlier: Option<&RetryState>) {
+    let error = text::one_line(&problem.to_string(), ERROR_LIMIT);
+    let Some(earlier) = earlier.filter(|earlier| text::is_alike(&earlier.error, &error)) else {
+        tracing::error!("{error}");
+        return;
+    };
+
+    let count = earlier.count.saturating_add(1);
+    if count.is_power_of_two() {
+        tracing::error!("the reload of {service} failed {count} times in a row");
+    }
+}
+
+async fn record_outcome(
+    cx: &Context,
+    member: &Member,
+    outcome: &ReloadOutcome,
+) -> Result<(), StoreError> {
+    let Member {
+        name,
+        pending,
+        record,
+    } = member;
+    match outcome {
+        ReloadOutcome::Succeeded { message, stopped } => {
+            let in_use_until = record.current.as_ref().map(|current| current.not_after);
+            let done = Delivered {
+                stopped: *stopped,
+                message: Some(message.clone()),
+                ..Delivered::new(pending, in_use_until)
+            };
+            record_deliveries(cx, name, &[done]).await
+        }
+        ReloadOutcome::Failed { error, jitter } => {
+            let failure = FailedDelivery {
+                pending,
+                error,
+                jitter: *jitter,
+            };
+            cx.store
+                .update(name, Durability::Now, |draft| {
+                    change::failed(draft, failure)
+                })
+                .await
+        }
+        ReloadOutcome::NoService => {
+            cx.store
+                .update(name, Durability::Now, |draft| {
+                    change::forget(draft, &pending.target)
+                })
+                .await
+        }
+    }
 }

@@ -1,53 +1,28 @@
 //! What the state's owner does for a `web_server`'s sites. Their config is only read here.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::mark_pending;
 use crate::config::{Certificate, own_webroot};
 use crate::jobs::Context;
-use crate::model::{
-    CertificateName, Fingerprint, Problem, Record, RetryState, TargetId, Timestamp, Wait,
-};
-use crate::os::file;
-use crate::os::file::Access;
+use crate::model::{CertificateName, Problem, Record, TargetId, Timestamp};
+use crate::os::file::{self, Access};
 use crate::pki::{Chain, Key};
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::change;
 use crate::store::files::StateDir;
-use crate::web_server;
-use crate::web_server::TEST_TOKEN;
+use crate::web_server::{self, TEST_TOKEN};
 
-/// The pair that a site serves now. It stands in for the certificate until the first issuance, so that the site can
-/// be pointed at our files without showing a self-signed one.
+/// The pair that a site serves now. It stands in for the certificate until the first issuance, so
+/// that the site can be pointed at our files without showing a self-signed one.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StandIn {
     pub name: CertificateName,
     pub key_pem: String,
     pub chain_pem: String,
-}
-
-/// Makes our webroot, with the token that `attach` tests the route with.
-pub async fn create_webroot(cx: &Context) -> Result<(), Problem> {
-    let (token, webroot) = (
-        web_server::test_token_path(cx.state.path()),
-        own_webroot(cx.state.path()),
-    );
-    let create = move || {
-        let folders: Vec<_> = token
-            .ancestors()
-            .skip(1)
-            .take_while(|folder| folder.starts_with(&webroot))
-            .collect();
-        folders
-            .into_iter()
-            .rev()
-            .try_for_each(|folder| file::create_folder(folder, 0o755))?;
-        if !token.exists() {
-            file::replace(&token, TEST_TOKEN.as_bytes(), Access::PUBLIC)?;
-        }
-        Ok(())
-    };
-    cx.write_blocking(create).await
 }
 
 pub async fn stand_in(
@@ -58,60 +33,73 @@ pub async fn stand_in(
     if cx.store.record(&managed.name).current.is_some() {
         return Ok(());
     }
-    let (key, chain) = (
-        Key::from_pem(pair.key_pem.as_bytes())?,
-        Chain::from_pem(pair.chain_pem.as_bytes())?,
-    );
+
+    let key = Key::from_pem_v2(pair.key_pem.as_bytes())?;
+    let chain = Chain::from_pem(pair.chain_pem.as_bytes())?;
     let folder = cx.state.folder(&managed.name);
     cx.write_blocking(move || Ok(folder.write_placeholder(&key, &chain)?))
         .await?;
-    Ok(cx.store.owe(&managed.name, &[TargetId::Files]).await?)
+
+    Ok(mark_pending(cx, &managed.name, &[TargetId::Files]).await?)
 }
 
-/// `add` holds a lock on the declaration between the order and the site's TLS lines.
-pub fn is_being_attached(certificate: &Certificate) -> bool {
-    File::open(&certificate.file).is_ok_and(|file| {
-        matches!(
-            file.try_lock_shared(),
-            Err(std::fs::TryLockError::WouldBlock)
-        )
-    })
+/// Makes our webroot, with the token that `attach` tests the route with.
+pub async fn create_webroot(cx: &Context) -> Result<(), Problem> {
+    let token = web_server::test_token_path(cx.state.path());
+    let webroot = own_webroot(cx.state.path());
+    cx.write_blocking(move || write_test_token(&webroot, &token))
+        .await
 }
 
-/// A site may have been written again without our lines. The running server shows that only after its next reload.
+fn write_test_token(webroot: &Path, token: &Path) -> Result<(), Problem> {
+    let parents = token.ancestors().skip(1);
+    let folders: Vec<_> = parents
+        .take_while(|folder| folder.starts_with(webroot))
+        .collect();
+    for folder in folders.into_iter().rev() {
+        file::create_folder(folder, 0o755)?;
+    }
+
+    if !token.exists() {
+        file::replace(token, TEST_TOKEN.as_bytes(), Access::PUBLIC)?;
+    }
+    Ok(())
+}
+
+/// `add` holds a lock on the declaration between the order and the site's TLS lines. It blocks.
+pub(super) fn is_being_attached(certificate: &Certificate) -> bool {
+    let Ok(declaration) = File::open(&certificate.file) else {
+        return false;
+    };
+    matches!(declaration.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+/// Notes in the record if a site was written again without our lines. It blocks.
 pub fn correct(record: &mut Record, certificate: &Certificate, state: &StateDir, now: Timestamp) {
     let attachment = web_server::attachment(certificate, state.path());
     if attachment.is_none() && certificate.web_server.is_some() {
+        // The server's config cannot be read, so nothing is known.
         return;
     }
     let attachment = attachment.unwrap_or_default();
-    if record
+
+    let unrouted = record
         .preflight
         .as_ref()
-        .and_then(|it| it.unrouted.as_ref())
-        != attachment.missing_route.as_ref()
-    {
+        .and_then(|preflight| preflight.unrouted.as_ref());
+    if unrouted != attachment.missing_route.as_ref() {
         record.preflight.get_or_insert_default().unrouted = attachment.missing_route;
     }
+
     let (Some(error), Some(server)) = (attachment.missing_tls, certificate.web_server) else {
         return;
     };
-    let verified = record
+    if let Some(delivery) = record
         .deliveries
         .get_mut(&TargetId::Verify(server.name().into()))
-        .filter(|it| it.done.is_some());
-    if let Some(delivery) = verified.filter(|_| !is_being_attached(certificate)) {
-        let wait = Wait::new(now, std::time::Duration::ZERO);
-        delivery.done = None;
-        delivery.retry = Some(
-            RetryState {
-                error,
-                count: 1,
-                since: now,
-                wait,
-                inputs: Fingerprint::default(),
-            }
-            .into(),
-        );
+        && delivery.done.is_some()
+        && !is_being_attached(certificate)
+    {
+        change::site_detached(delivery, error.to_string(), now);
     }
 }

@@ -1,6 +1,8 @@
 //! One host of the fleet: the real engine, with a clock of its own and its own ways to etcd and the CA.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::fs;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -12,17 +14,18 @@ use tokio::time::sleep;
 use super::Site;
 use crate::challenge::{Lease, ListenError, Port, Solver, Solvers};
 use crate::config::{Method, VerifyTarget};
-use crate::delivery::reload::{Batch, Reloaded};
+use crate::delivery::target::{Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
+use crate::delivery::verify::{Presented, ProbeError};
 use crate::engine::{Handle, Mode, Shared};
 use crate::health::Keeper;
 use crate::issuer::Registry;
 use crate::jobs::{Context, Effects};
-use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Service, Timestamp};
+use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Leaf};
 use crate::plan::fleet::Link;
 use crate::simulation::host::memory_folder;
-use crate::simulation::operator::state_in;
+use crate::simulation::operator::{SHARED, state_in};
 use crate::simulation::services::value;
 use crate::store::db::{Memory, Store};
 use crate::store::files::StateDir;
@@ -38,11 +41,11 @@ pub(super) struct Machine {
     pub number: usize,
     skew: Duration,
     folder: Arc<TempDir>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Condition>>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct Condition {
     pub is_cut_off: bool,
     pub is_frozen: bool,
     pub lacks_ca: bool,
@@ -52,17 +55,13 @@ pub(super) struct State {
 
 impl Machine {
     pub fn new(site: Arc<Site>, number: usize) -> Self {
-        let (folder, skew) = (memory_folder(), (2 * SKEW).mul_f64(site.world.jitter()));
-        let section =
-            |name| format!("[certificate.{name}]\nnames = ['{name}.example.org']\ndns = 'zone'\n");
-        let config = format!(
-            "preflight = false\nstate_dir = 'state'\n{}{}[fleet]\netcd = 'http://etcd.test'\nsecret_file = 'secret'\nhost = 'h{number}'",
-            crate::simulation::operator::SHARED,
-            NAMES.map(section).concat(),
-        );
-        std::fs::write(folder.path().join("config.toml"), config).unwrap();
-        std::fs::write(folder.path().join("secret"), "s".repeat(32)).unwrap();
-        std::fs::create_dir(state_in(folder.path())).unwrap();
+        let folder = memory_folder();
+        let skew = (2 * SKEW).mul_f64(site.world.jitter());
+
+        let config = config_text(number);
+        fs::write(folder.path().join("config.toml"), config).unwrap();
+        fs::write(folder.path().join("secret"), "s".repeat(32)).unwrap();
+        fs::create_dir(state_in(folder.path())).unwrap();
         Self {
             site,
             number,
@@ -72,35 +71,28 @@ impl Machine {
         }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, Condition> {
         locked(&self.state)
     }
 
     pub async fn start(&self) {
-        let config = Arc::new(
-            config::load(&self.folder.path().join("config.toml"))
-                .unwrap_or_else(|it| panic!("{it:?}")),
-        );
-        let (this, clock, database) = (
-            Arc::new(self.clone()),
-            self.clone(),
-            self.state().database.clone(),
-        );
+        let config = config::load(&self.folder.path().join("config.toml"));
+        let config = Arc::new(config.unwrap_or_else(|problems| panic!("{problems:?}")));
+
+        let database = self.state().database.clone();
+        let clock = self.clone();
         let store = Store::load(database, Arc::new(move || clock.now()))
             .await
             .unwrap();
-        let cx = Context::new(
-            store,
-            StateDir::new(&config.state_dir),
-            this.clone(),
-            this.clone(),
-            this.clone(),
-        );
+
+        // The machine stands in for the effects, the solver, the issuers and etcd.
+        let this = Arc::new(self.clone());
+        let state = StateDir::new(&config.state_dir);
+        let cx = Context::new(store, state, this.clone(), this.clone(), this.clone());
         cx.fleet.connector.get_or_init(|| this);
-        let (solvers, registry) = (
-            Solvers::new(&config.http01, &config.tlsalpn01),
-            Registry::new(cx.state.clone()),
-        );
+
+        let solvers = Solvers::new(&config.http01, &config.tlsalpn01);
+        let registry = Registry::new(cx.state.clone());
         let shared = Shared::around(
             cx,
             solvers.into(),
@@ -117,14 +109,16 @@ impl Machine {
 
     pub fn kill(&self) {
         let mut state = self.state();
-        state.engine.take().inspect(|(_, task)| task.abort());
+        if let Some((_, task)) = state.engine.take() {
+            task.abort();
+        }
         state.database.crash();
     }
 
     /// The site and its machines hold each other, so nothing is dropped by itself.
     pub fn clear(&self) {
-        *self.state() = State::default();
-        let _ = std::fs::remove_dir_all(self.folder.path());
+        *self.state() = Condition::default();
+        let _ = fs::remove_dir_all(self.folder.path());
     }
 
     pub fn handle(&self) -> Option<Handle> {
@@ -146,13 +140,8 @@ impl Machine {
 
     /// What a server on it would load.
     pub fn installed(&self, name: &str) -> Option<Leaf> {
-        let pem = std::fs::read(
-            state_in(self.folder.path())
-                .join("certs")
-                .join(name)
-                .join("cert.pem"),
-        )
-        .ok()?;
+        let folder = state_in(self.folder.path()).join("certs").join(name);
+        let pem = fs::read(folder.join("cert.pem")).ok()?;
         Some(Chain::from_pem(&pem).unwrap().leaf().clone())
     }
 
@@ -176,6 +165,16 @@ impl Machine {
         }
         self.pause().await;
     }
+}
+
+fn config_text(number: usize) -> String {
+    let section =
+        |name| format!("[certificate.{name}]\nnames = ['{name}.example.org']\ndns = 'zone'\n");
+    let certificates = NAMES.map(section).concat();
+    format!(
+        "preflight = false\nstate_dir = 'state'\n{SHARED}{certificates}\
+         [fleet]\netcd = 'http://etcd.test'\nsecret_file = 'secret'\nhost = 'h{number}'"
+    )
 }
 
 #[async_trait]
@@ -240,29 +239,37 @@ impl Effects for Machine {
         Ok(())
     }
 
-    async fn run(&self, _: &Command, _: Duration) -> Result<(), Problem> {
+    async fn run_with(
+        &self,
+        _: &Command,
+        _: &[(String, OsString)],
+        _: Duration,
+    ) -> Result<(), Problem> {
         unreachable!("it has no commands")
     }
 
-    async fn hook(
-        &self,
-        _: &Command,
-        _: &Path,
-        _: &[Identifier],
-        _: Duration,
-    ) -> Result<(), Problem> {
+    async fn tlsa(&self, _: &[SocketAddr], _: &str) -> Result<Vec<(String, Duration)>, Problem> {
+        unreachable!("it has no TLSA records")
+    }
+
+    async fn hook<'a>(&self, _: &HookTarget<'a>, _: Renewal<'a>) -> Result<(), Problem> {
         unreachable!("it has no hooks")
     }
 
-    async fn reload(&self, _: &Service, _: Batch<'_>) -> Result<Reloaded, Problem> {
+    async fn reload<'a>(&self, _: &ReloadTarget<'a>, _: Batch<'a>) -> Result<Reloaded, Problem> {
         unreachable!("it has no services")
     }
 
-    async fn is_stopped(&self, _: &Service) -> bool {
+    async fn is_stopped<'a>(&self, _: &ReloadTarget<'a>) -> bool {
         unreachable!("it has no services")
     }
 
-    async fn served(&self, _: &VerifyTarget, _: &Request, _: Duration) -> Result<Leaf, Problem> {
+    async fn presented(
+        &self,
+        _: &VerifyTarget,
+        _: &Request,
+        _: Duration,
+    ) -> Result<Presented, ProbeError> {
         unreachable!("it has no addresses")
     }
 }

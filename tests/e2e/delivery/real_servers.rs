@@ -64,6 +64,31 @@ fn haproxy_serves_a_renewal_from_its_crt_folder() {
     });
 }
 
+/// A crash can leave one in HAProxy's `crt` folder.
+#[test]
+fn haproxy_does_not_load_a_temporary_file() {
+    let host = issued_web(&output("crt/web.pem", "combined"));
+    let config = "frontend test\n timeout client 1s\n bind unix@socket ssl crt crt/\n";
+    host.write("haproxy.cfg", config);
+    let config_is_valid = || {
+        let mut haproxy = command("haproxy");
+        haproxy
+            .args(["-c", "-f", "haproxy.cfg"])
+            .current_dir(host.path(""));
+        Process::run(&mut haproxy).status.success()
+    };
+
+    host.write("crt/.web.pem.certkeeper-tmp.issuer", "half");
+    assert!(config_is_valid());
+
+    // The ending alone is enough, as it must be for releases that load hidden files.
+    host.write("crt/web.pem.certkeeper-tmp.issuer", "half");
+    assert!(config_is_valid());
+
+    host.write("crt/other.tmp", "half");
+    assert!(!config_is_valid());
+}
+
 #[test]
 fn postgresql_reads_the_key_by_its_group_and_serves_a_renewal() {
     let (host, port) = (issued_web("group = 'postgres'"), free_port());

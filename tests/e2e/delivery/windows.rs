@@ -5,6 +5,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::scene::*;
 use crate::harness::*;
 
+/// By this zone, the window of [`host_with_window`] is open already.
+const OPEN_ZONE: &str = "AWST-8";
+
 /// The window opens in five to six hours, by a zone that is two hours ahead of UTC.
 fn host_with_window(validity: &str) -> Host {
     let mut host = Host::new();
@@ -51,4 +54,25 @@ fn it_waits_unless_a_person_asks() {
 #[test]
 fn it_does_not_wait_when_the_served_certificate_would_end_first() {
     assert_eq!(host_with_window("4h").reloads("db").len(), 2);
+}
+
+#[test]
+fn status_judges_by_the_zone_of_the_timer() {
+    let mut host = host_with_window("30d");
+    let next = host.assert_state("web", "renewing")["next"].clone();
+
+    host.launcher.env.push(("TZ".into(), OPEN_ZONE.into()));
+    assert_eq!(host.assert_state("web", "renewing")["next"], next);
+}
+
+#[test]
+fn status_json_carries_the_zone_of_the_daemon() {
+    let mut host = host_with_window("30d");
+    let _daemon = host.daemon();
+    let next = host.assert_state("web", "renewing")["next"].clone();
+
+    // Without the socket, `status` has only the file to go by.
+    delete(&host, host.state("control.sock"));
+    host.launcher.env.push(("TZ".into(), OPEN_ZONE.into()));
+    assert_eq!(host.assert_state("web", "renewing")["next"], next);
 }

@@ -1,110 +1,152 @@
 //! What `status` says about an address that does not serve the current revision.
 
-use super::judge;
-use super::judge::ServerName;
 use super::watch::{VerifyFailure, Watcher};
-use crate::config::WebServer;
-use crate::model::{EventKind, Revision, text};
+use crate::config::{Certificate, WebServer};
+use crate::model::{EventKind, Problem, Revision, text};
 use crate::pki::Leaf;
+use crate::plan::delivery::verification::Probe;
 
-/// `services` are those that the address belongs to. `is_only_name` is whether no other name was asked for.
-pub async fn fault(
+/// A serial number of no more digits could be any other number in a message.
+const AMBIGUOUS_SERIAL_LENGTH: usize = 8;
+const SERVICES_SHOWN: usize = 5;
+
+/// `probes` are all that were made, and `services` those that the address belongs to.
+pub async fn failure(
     watcher: &Watcher<'_>,
-    fault: &VerifyFailure<'_>,
+    failure: &VerifyFailure<'_>,
+    probes: &[Probe],
     services: &[String],
-    is_only_name: bool,
-) -> String {
-    let (certificate, revision) = (watcher.certificate, watcher.current.revision);
-    let for_name = |question: &ServerName| match &question.target.name {
-        Some(name) if question.is_known_name || !is_only_name => format!(" for {name}"),
-        _ => String::new(),
-    };
-    match fault {
-        VerifyFailure::NoCertificate(error) => {
-            format!("cannot verify revision {revision}: {}", error.message)
+) -> Problem {
+    match failure {
+        VerifyFailure::NoCertificate(problem) => {
+            let revision = watcher.current.revision;
+            problem
+                .clone()
+                .context(format!("cannot verify revision {revision}"))
         }
-        VerifyFailure::MissingIssuer(question, issuer) => {
-            let (address, name) = (question.target.address(), for_name(question));
-            let fullchain = watcher
-                .cx
-                .state
-                .folder(&certificate.name)
-                .path()
-                .join("fullchain.pem");
-            let directive = match certificate.web_server {
-                Some(WebServer::Nginx) => " in `ssl_certificate`",
-                Some(WebServer::Apache) => " in `SSLCertificateFile`",
-                None => ", or an output with format = \"fullchain\"",
-            };
-            format!(
-                "{address} serves revision {revision}{name} with an incomplete chain, so clients refuse it: the intermediate \
-                 certificate {issuer} is missing; instead of cert.pem, give the server {}{directive}, and reload it",
-                fullchain.display()
-            )
+        VerifyFailure::MissingIssuer { probe, subject } => {
+            incomplete_chain(watcher, probe, &for_name(probe, probes), subject)
         }
-        VerifyFailure::OtherCertificate(question, leaf) => {
-            let (address, name) = (question.target.address(), for_name(question));
-            let reloaded = text::some_of(services, 5);
-            let when = match services.len() {
-                0 if !certificate.deploy_hooks.is_empty() => "after the deploy hook ran".into(),
-                0 if certificate.services.is_empty() => {
-                    "and the certificate has no `services` to reload".into()
-                }
-                0 => "and this address belongs to none of the certificate's `services`".into(),
-                1 => format!("after {reloaded} was reloaded"),
-                _ => format!("after {reloaded} were reloaded"),
-            };
-            let earlier = earlier_revision(watcher, leaf).await;
-            let served = match earlier {
-                Some(Revision::PLACEHOLDER) => "the placeholder".into(),
-                Some(revision) => format!("revision {revision}"),
-                None => format!(
-                    "another certificate ({}, serial {}, valid until {})",
-                    leaf.subject, leaf.serial, leaf.not_after
-                ),
-            };
-            let guessed = question.target.name.as_ref().filter(|name| {
-                !question.is_known_name
-                    && earlier.is_none()
-                    && !judge::is_meant_for(leaf, name, watcher.cx.now())
-            });
-            let advice = match guessed {
-                Some(name) if name.is_wildcard() => format!(
-                    "; certkeeper asked for a made-up name under {name}; to ask for one that the server has, write \
-                     verify = [{{ address = \"{address}\", name = \"NAME.{}\" }}]",
-                    name.base()
-                ),
-                _ if services.len() > 1 => {
-                    "; if the address belongs to one program, move it to `verify` in that [service.NAME]".into()
-                }
-                _ => String::new(),
-            };
-            format!(
-                "{address} still serves {served}{name} instead of revision {revision}, {when}{advice}"
-            )
+        VerifyFailure::OtherCertificate { probe, served } => {
+            let earlier = earlier_revision(watcher, served).await;
+            let problem = Problem::new(format!(
+                "{} still serves {}{} instead of revision {}, {}",
+                probe.address.address(),
+                describe(served, earlier),
+                for_name(probe, probes),
+                watcher.current.revision,
+                despite(watcher.certificate, services),
+            ));
+
+            let is_unrelated = earlier.is_none() && !probe.is_meant_by(served, watcher.cx.now());
+            match fix_for_other_certificate(probe, is_unrelated, services) {
+                Some(fix) => problem.with_fix(fix),
+                None => problem,
+            }
         }
     }
+}
+
+/// The name that was asked for, unless it was a guess and the only one.
+fn for_name(probe: &Probe, probes: &[Probe]) -> String {
+    match &probe.address.name {
+        Some(name) if probe.is_known_name || probes.len() != 1 => format!(" for {name}"),
+        _ => String::new(),
+    }
+}
+
+fn incomplete_chain(watcher: &Watcher<'_>, probe: &Probe, for_name: &str, issuer: &str) -> Problem {
+    let address = probe.address.address();
+    let revision = watcher.current.revision;
+    let fullchain = watcher.folder().path().join("fullchain.pem");
+    let directive = match watcher.certificate.web_server {
+        Some(WebServer::Nginx) => " in `ssl_certificate`",
+        Some(WebServer::Apache) => " in `SSLCertificateFile`",
+        None => ", or an output with format = \"fullchain\"",
+    };
+
+    Problem::new(format!(
+        "{address} serves revision {revision}{for_name} with an incomplete chain, so clients \
+         refuse it: the intermediate certificate {issuer} is missing"
+    ))
+    .with_fix(format!(
+        "instead of cert.pem, give the server {}{directive}, and reload it",
+        fullchain.display()
+    ))
+}
+
+fn describe(served: &Leaf, revision: Option<Revision>) -> String {
+    match revision {
+        Some(Revision::PLACEHOLDER) => "the placeholder".into(),
+        Some(revision) => format!("revision {revision}"),
+        None => format!(
+            "another certificate ({}, serial {}, valid until {})",
+            served.subject, served.serial, served.not_after
+        ),
+    }
+}
+
+/// What was done to make the server switch, or why nothing was.
+fn despite(certificate: &Certificate, services: &[String]) -> String {
+    let reloaded = text::some_of(services, SERVICES_SHOWN);
+    match services.len() {
+        0 if !certificate.deploy_hooks.is_empty() => "after the deploy hook ran".into(),
+        0 if certificate.services.is_empty() => {
+            "and the certificate has no `services` to reload".into()
+        }
+        0 => "and this address belongs to none of the certificate's `services`".into(),
+        1 => format!("after {reloaded} was reloaded"),
+        _ => format!("after {reloaded} were reloaded"),
+    }
+}
+
+/// `is_unrelated` is whether the server may have sent its default for a name that it does not have.
+fn fix_for_other_certificate(
+    probe: &Probe,
+    is_unrelated: bool,
+    services: &[String],
+) -> Option<String> {
+    if let Some(name) = &probe.address.name
+        && name.is_wildcard()
+        && is_unrelated
+    {
+        return Some(format!(
+            "certkeeper asked for a made-up name under {name}; to ask for one that the server \
+             has, write verify = [{{ address = \"{}\", name = \"NAME.{}\" }}]",
+            probe.address.address(),
+            name.base()
+        ));
+    }
+    if services.len() > 1 {
+        let fix = "if the address belongs to one program, move it to `verify` in that \
+                   [service.NAME]";
+        return Some(fix.into());
+    }
+    None
 }
 
 async fn earlier_revision(watcher: &Watcher<'_>, leaf: &Leaf) -> Option<Revision> {
     if let Some(revision) = watcher.revision_of(leaf).await {
         return Some(revision);
     }
-    // Its files are gone, but the event of its issuance has the serial number. A short one could be any other number.
+
+    // Its files are gone, but the event of its issuance has the serial number.
+    if leaf.serial.len() <= AMBIGUOUS_SERIAL_LENGTH {
+        return None;
+    }
     let history = watcher
         .cx
         .store
         .history(&watcher.certificate.name)
         .await
         .ok()?;
-    let has_serial = |text: &str| {
-        text.split(|c: char| !c.is_ascii_alphanumeric())
-            .any(|word| word == leaf.serial)
-    };
-    let mut issuances = history
+    let issuance = history
         .iter()
-        .filter(|event| event.kind == EventKind::Issued && leaf.serial.len() > 8);
-    issuances
-        .find(|event| has_serial(&event.message))
-        .map(|event| event.revision)
+        .find(|event| event.kind == EventKind::Issued && has_word(&event.message, &leaf.serial))?;
+    Some(issuance.revision)
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|other| other == word)
 }

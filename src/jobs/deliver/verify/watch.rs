@@ -1,46 +1,55 @@
 //! Asks a server for each name until it serves the current revision, or the time is over.
 
+use std::collections::HashMap;
+use std::slice;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
-use super::judge;
-use super::judge::ServerName;
 use crate::config::Certificate;
-use crate::delivery::verify::{Presented, ProbeError, ProbeErrorKind};
+use crate::delivery::reload_target;
+use crate::delivery::verify::Presented;
 use crate::jobs::Context;
-use crate::model::{Fingerprint, Issued, Revision};
+use crate::model::{Fingerprint, Issued, Problem, Revision};
 use crate::pki::Leaf;
+use crate::plan::delivery::verification::{self, Polling, Probe, Staleness};
+use crate::store::files::Folder;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-pub enum Seen<'q> {
+pub enum Watched<'p> {
     Current,
+    /// The address is silent, and its service is stopped on purpose.
     Stopped,
     /// Another revision has become current, and will have its own verification.
     Overtaken,
-    VerifyFailure(VerifyFailure<'q>),
+    Failed(VerifyFailure<'p>),
 }
 
-pub enum VerifyFailure<'q> {
-    OtherCertificate(&'q ServerName, Box<Leaf>),
-    /// With the subject of the intermediate.
-    MissingIssuer(&'q ServerName, String),
-    NoCertificate(ProbeError),
+pub enum VerifyFailure<'p> {
+    OtherCertificate { probe: &'p Probe, served: Box<Leaf> },
+    MissingIssuer { probe: &'p Probe, subject: String },
+    NoCertificate(Problem),
+}
+
+/// What one probe means for its round.
+enum Answer<'p> {
+    Current,
+    /// The address does not serve this name. That is a failure only if it serves none.
+    Skipped(VerifyFailure<'p>),
+    Failed(VerifyFailure<'p>),
 }
 
 /// One certificate's current revision, and what has been read from its folder so far.
 pub struct Watcher<'a> {
     pub cx: &'a Context,
-    pub certificate: &'a Certificate,
+    pub certificate: &'a Arc<Certificate>,
     pub current: &'a Issued,
     intermediates: OnceCell<Vec<Leaf>>,
-    revisions: OnceCell<Vec<(Fingerprint, Revision)>>,
+    revisions: OnceCell<HashMap<Fingerprint, Revision>>,
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(cx: &'a Context, certificate: &'a Certificate, current: &'a Issued) -> Self {
+    pub fn new(cx: &'a Context, certificate: &'a Arc<Certificate>, current: &'a Issued) -> Self {
         Self {
             cx,
             certificate,
@@ -50,171 +59,168 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// Wants the revision `matches` times in a row. If one of `may_be_stopped` is stopped, silence is no fault.
-    pub async fn watch<'q>(
+    /// If one of the services in `may_be_stopped` is stopped, silence is no failure.
+    pub async fn watch<'p>(
         &self,
-        questions: &'q [ServerName],
-        matches: u32,
-        timeout: Duration,
+        probes: &'p [Probe],
+        mut polling: Polling,
         may_be_stopped: &[String],
-    ) -> Seen<'q> {
-        let cx = self.cx;
-        let (mut spent, mut matched, mut earlier) = (Duration::ZERO, 0, None);
-        let mut asked = questions;
+    ) -> Watched<'p> {
+        let mut next_probes = probes;
+        // This says more than a silence in the last round would.
+        let mut last_wrong_answer = None;
+
         loop {
-            let (began, left) = (cx.now(), timeout.saturating_sub(spent));
-            let round = self.ask_each(asked, left.max(LONGEST_PAUSE)).await;
-            let record = cx.store.record(&self.certificate.name);
-            if record
+            let began = self.cx.now();
+            let round = self
+                .ask_each(next_probes, polling.handshake_timeout())
+                .await;
+            if self.is_overtaken() {
+                return Watched::Overtaken;
+            }
+
+            match round {
+                Ok(matched) => {
+                    polling.count_match();
+                    if polling.is_confirmed() {
+                        return Watched::Current;
+                    }
+                    // Once all names are right, one is enough to show that the old workers are gone.
+                    next_probes = slice::from_ref(matched);
+                }
+                Err(mut failure) => {
+                    if matches!(failure, VerifyFailure::NoCertificate(_)) {
+                        let is_time_to_ask = polling.is_first_round() || polling.is_last_round();
+                        if is_time_to_ask && self.is_any_stopped(may_be_stopped).await {
+                            return Watched::Stopped;
+                        }
+                        failure = last_wrong_answer.take().unwrap_or(failure);
+                    }
+                    if polling.is_last_round() {
+                        return Watched::Failed(failure);
+                    }
+                    if !matches!(failure, VerifyFailure::NoCertificate(_)) {
+                        last_wrong_answer = Some(failure);
+                    }
+                    polling.count_miss();
+                    next_probes = probes;
+                }
+            }
+
+            let pause = polling.pause();
+            self.cx.effects.sleep(pause).await;
+            // The clock may be set back, so the pause is the least that counts.
+            polling.spend(pause.max(self.cx.now().since(began)));
+        }
+    }
+
+    fn is_overtaken(&self) -> bool {
+        let record = self.cx.store.record(&self.certificate.name);
+        record
+            .current
+            .as_ref()
+            .is_none_or(|latest| latest.revision != self.current.revision)
+    }
+
+    /// Returns a probe that got the current revision.
+    async fn ask_each<'p>(
+        &self,
+        probes: &'p [Probe],
+        timeout: Duration,
+    ) -> Result<&'p Probe, VerifyFailure<'p>> {
+        let mut first_match = None;
+        let mut first_skipped = None;
+        for probe in probes {
+            match self.ask(probe, timeout).await {
+                Answer::Current => first_match = first_match.or(Some(probe)),
+                Answer::Skipped(failure) => first_skipped = first_skipped.or(Some(failure)),
+                Answer::Failed(failure) => return Err(failure),
+            }
+        }
+
+        match (first_match, first_skipped) {
+            (Some(probe), _) => Ok(probe),
+            (None, Some(failure)) => Err(failure),
+            (None, None) => {
+                let problem = Problem::new("there is no address to check");
+                Err(VerifyFailure::NoCertificate(problem))
+            }
+        }
+    }
+
+    async fn ask<'p>(&self, probe: &'p Probe, timeout: Duration) -> Answer<'p> {
+        let request = &self.current.request;
+        let presented = match self
+            .cx
+            .effects
+            .presented(&probe.address, request, timeout)
+            .await
+        {
+            Ok(presented) => presented,
+            Err(error) if probe.may_skip(error.kind) => {
+                return Answer::Skipped(VerifyFailure::NoCertificate(error.into()));
+            }
+            Err(error) => return Answer::Failed(VerifyFailure::NoCertificate(error.into())),
+        };
+
+        if presented.leaf.fingerprint == self.current.fingerprint {
+            return match self.missing_issuer(&presented).await {
+                Some(subject) => Answer::Failed(VerifyFailure::MissingIssuer { probe, subject }),
+                None => Answer::Current,
+            };
+        }
+
+        let served = Box::new(presented.leaf);
+        let is_stale = match probe.staleness(&served, self.cx.now()) {
+            Staleness::Stale => true,
+            Staleness::UnlessRenewedHere => !self.is_current_for_any(&served),
+            Staleness::OnlyIfOurRevision => self.revision_of(&served).await.is_some(),
+        };
+        let failure = VerifyFailure::OtherCertificate { probe, served };
+        if is_stale {
+            Answer::Failed(failure)
+        } else {
+            Answer::Skipped(failure)
+        }
+    }
+
+    /// Whether it is the current revision of any certificate here.
+    fn is_current_for_any(&self, leaf: &Leaf) -> bool {
+        self.cx.store.names().iter().any(|name| {
+            let record = self.cx.store.record(name);
+            record
                 .current
                 .as_ref()
-                .is_none_or(|now| now.revision != self.current.revision)
-            {
-                return Seen::Overtaken;
-            }
-            // Once all names are right, one is enough to show that the old workers are gone.
-            (matched, asked) = round.as_ref().map_or((0, questions), |one| {
-                (matched + 1, std::slice::from_ref(*one))
-            });
-            let is_over = left.is_zero();
-            match round {
-                Ok(_) if matched >= matches => return Seen::Current,
-                Ok(_) => {}
-                Err(VerifyFailure::NoCertificate(_))
-                    if (spent.is_zero() || is_over)
-                        && self.is_any_stopped(may_be_stopped).await =>
-                {
-                    return Seen::Stopped;
-                }
-                Err(fault @ VerifyFailure::NoCertificate(_)) if is_over => {
-                    return Seen::VerifyFailure(earlier.unwrap_or(fault));
-                }
-                Err(VerifyFailure::NoCertificate(_)) => {}
-                Err(fault) if is_over => return Seen::VerifyFailure(fault),
-                Err(fault) => earlier = Some(fault),
-            }
-            let pause = if matched > 0 {
-                FIRST_PAUSE
-            } else {
-                (spent / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE).min(left)
-            };
-            cx.effects.sleep(pause).await;
-            spent += pause.max(cx.now().since(began));
-        }
+                .is_some_and(|current| current.fingerprint == leaf.fingerprint)
+        })
     }
 
     /// The revision that this leaf is, if its files are still kept.
     pub async fn revision_of(&self, leaf: &Leaf) -> Option<Revision> {
-        let folder = self.cx.state.folder(&self.certificate.name);
-        let read = move || {
-            let fingerprint =
-                |revision| Some(folder.load_public(revision).ok()??.chain.leaf().fingerprint);
-            Ok(folder
-                .revisions()?
-                .into_iter()
-                .filter_map(|it| Some((fingerprint(it)?, it)))
-                .collect())
+        let read = || async {
+            let folder = self.folder();
+            let revisions = self.cx.read_blocking(move || kept_revisions(&folder)).await;
+            revisions.unwrap_or_default()
         };
-        let revisions = self
-            .revisions
-            .get_or_init(|| async { self.cx.read_blocking(read).await.unwrap_or_default() })
-            .await;
-        revisions
-            .iter()
-            .find(|(fingerprint, _)| *fingerprint == leaf.fingerprint)
-            .map(|(_, revision)| *revision)
+        let revisions = self.revisions.get_or_init(read).await;
+        revisions.get(&leaf.fingerprint).copied()
     }
 
-    /// Gives a question that got the current revision. A name that the address does not serve is skipped, unless all are.
-    async fn ask_each<'q>(
-        &self,
-        questions: &'q [ServerName],
-        timeout: Duration,
-    ) -> Result<&'q ServerName, VerifyFailure<'q>> {
-        let (mut matched, mut skipped) = (None, None);
-        for question in questions {
-            let (fault, may_skip) = match self
-                .cx
-                .effects
-                .presented(&question.target, &self.current.request, timeout)
-                .await
-            {
-                Ok(presented) if presented.leaf.fingerprint == self.current.fingerprint => {
-                    if let Some(subject) = self.missing_issuer(&presented).await {
-                        return Err(VerifyFailure::MissingIssuer(question, subject));
-                    }
-                    matched = matched.or(Some(question));
-                    continue;
-                }
-                Ok(Presented { leaf, .. }) => {
-                    let may_skip = !self.is_stale(question, &leaf).await;
-                    (
-                        VerifyFailure::OtherCertificate(question, Box::new(leaf)),
-                        may_skip,
-                    )
-                }
-                Err(error) => {
-                    let is_unserved =
-                        error.kind == ProbeErrorKind::Rejected && !question.is_known_name;
-                    let may_skip = is_unserved || error.kind == ProbeErrorKind::NoRoute;
-                    (VerifyFailure::NoCertificate(error), may_skip)
-                }
-            };
-            if !may_skip {
-                return Err(fault);
-            }
-            skipped = skipped.or(Some(fault));
-        }
-        let nothing = || ProbeError {
-            kind: ProbeErrorKind::Other,
-            message: "there is no address to check".into(),
-        };
-        matched.ok_or_else(|| skipped.unwrap_or_else(|| VerifyFailure::NoCertificate(nothing())))
-    }
-
-    async fn is_stale(&self, question: &ServerName, other: &Leaf) -> bool {
-        let name = question.target.name.as_ref();
-        if question.is_known_name
-            || name.is_some_and(|name| judge::is_meant_for(other, name, self.cx.now()))
-        {
-            !(name.is_some_and(|name| crate::pki::covers(&other.names, name))
-                && self.is_renewed_elsewhere(other))
-        } else {
-            self.revision_of(other).await.is_some()
-        }
-    }
-
-    /// Whether it is the current revision of another certificate here, and is not being left to expire.
-    fn is_renewed_elsewhere(&self, leaf: &Leaf) -> bool {
-        let store = &self.cx.store;
-        let is_current = |name| {
-            store
-                .record(name)
-                .current
-                .as_ref()
-                .is_some_and(|it| it.fingerprint == leaf.fingerprint)
-        };
-        leaf.not_after.since(self.cx.now()) > leaf.not_after.since(leaf.not_before) / 5
-            && store.names().iter().any(is_current)
-    }
-
+    /// The subject of an intermediate that the server should have sent.
     async fn missing_issuer(&self, presented: &Presented) -> Option<String> {
         let sent = presented.issuers.as_ref()?;
         let ours = self
             .intermediates
             .get_or_init(|| self.read_intermediates())
             .await;
-        let missing = judge::missing_issuer(&presented.leaf, sent, ours)?;
+        let missing = verification::missing_issuer(&presented.leaf, sent, ours)?;
+
         // A cross-signed copy of a root that clients have anyway may be left out.
-        let subject = missing.subject.clone();
-        let is_cross_signed = missing.subject != presented.leaf.issuer;
-        let is_root = is_cross_signed
-            && self
-                .cx
-                .read_blocking(move || Ok(is_system_root(&subject)))
-                .await
-                == Ok(true);
-        (!is_root).then(|| missing.subject.clone())
+        let may_be_cross_signed = missing.subject != presented.leaf.issuer;
+        if may_be_cross_signed && self.is_system_root(missing.subject.clone()).await {
+            return None;
+        }
+        Some(missing.subject.clone())
     }
 
     /// None if the files cannot be read, which their own inspection reports.
@@ -228,44 +234,57 @@ impl<'a> Watcher<'a> {
         {
             return Vec::new();
         }
-        let (folder, revision) = (
-            self.cx.state.folder(&self.certificate.name),
-            self.current.revision,
-        );
+
+        let folder = self.folder();
+        let revision = self.current.revision;
         let stored = self
             .cx
             .read_blocking(move || Ok(folder.load_public(revision)?))
-            .await
-            .ok()
-            .flatten();
-        let issuers = stored
-            .iter()
-            .flat_map(|stored| stored.chain.certificates().skip(1));
+            .await;
+        let Ok(Some(stored)) = stored else {
+            return Vec::new();
+        };
+        let issuers = stored.chain.certificates().skip(1);
         issuers
             .filter(|issuer| issuer.subject != issuer.issuer)
             .cloned()
             .collect()
     }
 
+    async fn is_system_root(&self, subject: String) -> bool {
+        let search = move || {
+            let roots = rustls_native_certs::load_native_certs().certs;
+            let mut roots = roots.iter().filter_map(|der| Leaf::from_der(der).ok());
+            Ok(roots.any(|root| root.subject == subject))
+        };
+        self.cx.read_blocking(search).await.unwrap_or(false)
+    }
+
     async fn is_any_stopped(&self, names: &[String]) -> bool {
-        for service in self
-            .certificate
-            .services
-            .iter()
-            .filter(|service| names.contains(&service.name))
-        {
-            if self.cx.effects.is_stopped(service).await {
+        for service in &self.certificate.services {
+            if names.contains(&service.name)
+                && self.cx.effects.is_stopped(&*reload_target(service)).await
+            {
                 return true;
             }
         }
         false
     }
+
+    pub fn folder(&self) -> Folder {
+        self.cx.state.folder(&self.certificate.name)
+    }
 }
 
-fn is_system_root(subject: &str) -> bool {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    roots
-        .iter()
-        .filter_map(|der| Leaf::from_der(der).ok())
-        .any(|root| root.subject == subject)
+/// By the fingerprints of their leaves. It blocks.
+fn kept_revisions(folder: &Folder) -> Result<HashMap<Fingerprint, Revision>, Problem> {
+    let mut revisions = HashMap::new();
+    for revision in folder.revisions()? {
+        if let Ok(Some(stored)) = folder.load_public(revision) {
+            revisions
+                .entry(stored.chain.leaf().fingerprint)
+                .or_insert(revision);
+        }
+    }
+    Ok(revisions)
 }

@@ -1,0 +1,90 @@
+//! Runs a service's `command` or `test`, and tells it which certificates have changed.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use crate::delivery::hook::VARIABLE_LIMIT;
+use crate::delivery::target::Batch;
+use crate::model::{CertificateName, Command, Problem, Service};
+use crate::os::file::{self, Access};
+use crate::os::process::{self, Job};
+use crate::os::sync::blocking;
+
+pub async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
+    let list = ListFile::write(batch).await?;
+    let job = Job {
+        env: &variables(service, batch),
+        timeout: service.timeout,
+        ..Job::default()
+    };
+
+    let result = process::run_v2(command, job).await;
+    list.remove().await;
+    result?;
+    Ok(())
+}
+
+/// Checks that the command's program exists.
+pub async fn check(command: &Command) -> Result<(), Problem> {
+    let command = command.clone();
+    blocking(move || Ok(process::find_v2(&command)?)).await?;
+    Ok(())
+}
+
+fn variables(service: &Service, batch: Batch<'_>) -> Vec<(String, OsString)> {
+    let mut variables = vec![
+        ("CERTKEEPER_SERVICE".into(), service.name.as_str().into()),
+        ("CERTKEEPER_CERTS_DIR".into(), batch.certs_dir.into()),
+        (
+            "CERTKEEPER_CERTIFICATES_FILE".into(),
+            batch.list_file.into(),
+        ),
+    ];
+
+    let names: Vec<_> = batch
+        .certificates
+        .iter()
+        .map(CertificateName::as_str)
+        .collect();
+    let names = names.join(" ");
+    if names.len() <= VARIABLE_LIMIT {
+        variables.push(("CERTKEEPER_CERTIFICATES".into(), names.into()));
+    }
+    variables
+}
+
+/// The file with the batch's names. It holds its path until it is removed.
+struct ListFile(Option<PathBuf>);
+
+impl ListFile {
+    async fn write(batch: Batch<'_>) -> Result<Self, Problem> {
+        let names = batch.certificates.iter();
+        let lines: String = names.flat_map(|name| [name.as_str(), "\n"]).collect();
+        let path = batch.list_file.to_owned();
+
+        blocking(move || {
+            if let Some(folder) = path.parent() {
+                file::create_folder(folder, 0o755)?;
+            }
+            file::create(&path, lines.as_bytes(), Access::PUBLIC)?;
+            Ok(Self(Some(path)))
+        })
+        .await
+    }
+
+    async fn remove(mut self) {
+        if let Some(path) = self.0.take() {
+            let _ = blocking(move || Ok(file::remove(&path)?)).await;
+        }
+    }
+}
+
+/// For a reload that is cancelled, which happens only when the process stops.
+impl Drop for ListFile {
+    fn drop(&mut self) {
+        if let Some(path) = &self.0 {
+            let _ = fs::remove_file(path);
+        }
+    }
+}

@@ -1,0 +1,367 @@
+//! What the outcome of a delivery changes in a certificate's record.
+
+use std::time::Duration;
+
+use super::pending::PendingDelivery;
+use crate::model::window::Zone;
+use crate::model::{
+    Delivery, Draft, EventKind, Fingerprint, RetryState, Stage, TargetId, Timestamp, Wait,
+};
+use crate::plan::backoff;
+use crate::plan::backoff::Cost;
+
+/// `Delivery::seen_at` moves no more often than this, so that most rechecks write nothing.
+const SEEN_AT_PRECISION: Duration = Duration::from_secs(3600);
+
+/// A delivery that has succeeded.
+#[derive(Clone, Debug)]
+pub struct Delivered {
+    pub target: TargetId,
+    pub content: Fingerprint,
+    /// The end of the certificate. A placeholder has none that counts.
+    pub in_use_until: Option<Timestamp>,
+    /// The service was not running, or there was no address to ask.
+    pub stopped: bool,
+    /// For the history; `None` if nothing happened that is worth telling.
+    pub message: Option<String>,
+}
+
+impl Delivered {
+    pub fn new(pending: &PendingDelivery, in_use_until: Option<Timestamp>) -> Self {
+        Self {
+            target: pending.target.clone(),
+            content: pending.content,
+            in_use_until,
+            stopped: false,
+            message: None,
+        }
+    }
+}
+
+/// A delivery that has failed.
+#[derive(Clone, Copy, Debug)]
+pub struct FailedDelivery<'a> {
+    pub pending: &'a PendingDelivery,
+    pub error: &'a str,
+    /// From 0 to 1. Failures with the same jitter are tried again together.
+    pub jitter: f64,
+}
+
+/// An address serves another certificate than the current one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StaleAddress<'a> {
+    pub served_until: Timestamp,
+    /// The services that are reloaded again.
+    pub reload: &'a [String],
+    pub skips_backoff: bool,
+}
+
+pub fn delivered(draft: &mut Draft, done: &Delivered) {
+    let delivery = Delivery {
+        done: Some(done.content),
+        in_use_until: done.in_use_until,
+        stopped: done.stopped,
+        seen_at: seen_at(draft, done),
+        ..Delivery::default()
+    };
+    draft.deliveries.insert(done.target.clone(), delivery);
+
+    let Some(message) = &done.message else {
+        return;
+    };
+    match done.target.stage() {
+        Stage::Install => draft.tell(EventKind::Installed, message),
+        Stage::Write => draft.tell(EventKind::Output, message),
+        Stage::Hook => draft.tell(EventKind::Hook, message),
+        // These reloads would push the issuance out of the history.
+        Stage::Reload if has_address_that_stays_stale(draft) => {}
+        // The log gets one line for all certificates of a reload.
+        Stage::Reload => draft.note(EventKind::Reload, message),
+        Stage::Verify => draft.tell(EventKind::Verified, message),
+    }
+}
+
+/// `stamp` is that of the folder's files as they were left. `zone` is the declaration's.
+pub fn installed(
+    draft: &mut Draft,
+    done: &Delivered,
+    stamp: Option<Fingerprint>,
+    zone: Option<&Zone>,
+) {
+    delivered(draft, done);
+    draft.stamp = stamp;
+    if let Some(delivery) = draft.deliveries.get_mut(&done.target) {
+        delivery.zone = zone.cloned().map(Box::new);
+    }
+}
+
+fn seen_at(draft: &Draft, done: &Delivered) -> Option<Timestamp> {
+    let earlier = draft
+        .deliveries
+        .get(&done.target)
+        .filter(|earlier| earlier.done == Some(done.content))
+        .and_then(|earlier| earlier.seen_at);
+    if done.stopped {
+        return earlier;
+    }
+
+    match earlier {
+        Some(time) if draft.now.since(time) < SEEN_AT_PRECISION => Some(time),
+        _ if done.target.stage() == Stage::Verify => Some(draft.now),
+        _ => None,
+    }
+}
+
+fn has_address_that_stays_stale(draft: &Draft) -> bool {
+    draft.deliveries.iter().any(|(target, delivery)| {
+        let failures = delivery.retry.as_ref().map_or(0, |retry| retry.count);
+        target.stage() == Stage::Verify && failures >= 2
+    })
+}
+
+pub fn failed(draft: &mut Draft, failure: FailedDelivery<'_>) {
+    let lifetime = draft.lifetime();
+    count_failure(draft, failure, |count| {
+        if failure.pending.is_cleanup() {
+            backoff::cleanup_pause(count)
+        } else {
+            backoff::pause(Cost::Free, count, lifetime, failure.jitter)
+        }
+    });
+}
+
+pub fn saw_stale(draft: &mut Draft, failure: FailedDelivery<'_>, stale: &StaleAddress<'_>) {
+    if stale.skips_backoff {
+        count_failure(draft, failure, |_| Duration::ZERO);
+    } else {
+        failed(draft, failure);
+    }
+
+    for (target, delivery) in &mut draft.deliveries {
+        if *target == failure.pending.target {
+            delivery.in_use_until = Some(stale.served_until);
+        }
+        if let Some(service) = target.service()
+            && stale.reload.iter().any(|name| name == service)
+        {
+            delivery.done = None;
+        }
+    }
+}
+
+/// `pause` gives the back-off by the number of failures in a row.
+fn count_failure(draft: &mut Draft, failure: FailedDelivery<'_>, pause: impl Fn(u32) -> Duration) {
+    let PendingDelivery { target, inputs, .. } = failure.pending;
+    let mut delivery = draft.deliveries.remove(target).unwrap_or_default();
+
+    let earlier = delivery.retry.as_deref();
+    let retry = RetryState::after(earlier, failure.error, *inputs, draft.now, pause);
+    // The log gets one line for all certificates of a reload.
+    let is_logged = target.stage() != Stage::Reload;
+    draft.count_failure(earlier, &retry, is_logged);
+
+    delivery.retry = Some(Box::new(retry));
+    delivery.stopped = false;
+    if target.stage() == Stage::Verify {
+        // This may have been a recheck, and what was seen before no longer counts.
+        delivery.done = None;
+    }
+    draft.deliveries.insert(target.clone(), delivery);
+}
+
+/// Makes deliveries pending again.
+pub fn mark_pending(draft: &mut Draft, targets: &[TargetId]) {
+    for target in targets {
+        let delivery = draft.deliveries.entry(target.clone()).or_default();
+        if delivery.done.take().is_some() {
+            draft.changed_at = draft.now;
+        }
+    }
+}
+
+/// Makes every service's reload pending, for an output that is about to be deleted.
+pub fn reload_after_delete(draft: &mut Draft) {
+    draft.changed_at = draft.now;
+
+    // A store that was rebuilt knows the services only from the list of owned resources.
+    for service in draft.owned.services.clone() {
+        let target = TargetId::Service(service.name.clone());
+        draft.deliveries.entry(target).or_default();
+    }
+
+    for (target, delivery) in &mut draft.deliveries {
+        if target.stage() == Stage::Reload {
+            delivery.done = None;
+            delivery.reload_after_delete = true;
+        }
+    }
+}
+
+/// Forgets a target that has left the config.
+pub fn forget(draft: &mut Draft, target: &TargetId) {
+    draft.deliveries.remove(target);
+}
+
+/// A verification has succeeded before, but the site's config no longer names the certificate.
+/// The running server would show that only after its next reload.
+pub fn site_detached(delivery: &mut Delivery, error: String, now: Timestamp) {
+    delivery.done = None;
+    delivery.retry = Some(Box::new(RetryState {
+        error,
+        count: 1,
+        since: now,
+        wait: Wait::new(now, Duration::ZERO),
+        inputs: Fingerprint::default(),
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Record;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    fn start() -> Timestamp {
+        Timestamp::from_seconds(1_800_000_000)
+    }
+
+    fn pending(key: &str) -> PendingDelivery {
+        PendingDelivery {
+            target: key.to_owned().try_into().unwrap(),
+            content: Fingerprint::of("content"),
+            inputs: Fingerprint::of("inputs"),
+        }
+    }
+
+    fn failure(pending: &PendingDelivery) -> FailedDelivery<'_> {
+        FailedDelivery {
+            pending,
+            error: "it broke",
+            jitter: 0.5,
+        }
+    }
+
+    fn draft_with(keys: &[&str]) -> Draft {
+        let mut draft = Draft::new(Record::default(), start());
+        for key in keys {
+            delivered(&mut draft, &Delivered::new(&pending(key), None));
+        }
+        draft
+    }
+
+    fn is_done(draft: &Draft, key: &str) -> bool {
+        draft.deliveries[&pending(key).target].done.is_some()
+    }
+
+    #[test]
+    fn each_stage_has_its_event_and_only_reloads_stay_out_of_the_log() {
+        for (key, kind, is_logged) in [
+            ("files", EventKind::Installed, true),
+            ("output:/a", EventKind::Output, true),
+            ("hook:1", EventKind::Hook, true),
+            ("service:web", EventKind::Reload, false),
+            ("verify:a:443", EventKind::Verified, true),
+        ] {
+            let mut draft = draft_with(&[]);
+            let pending = pending(key);
+            failed(&mut draft, failure(&pending));
+            let done = Delivered {
+                message: Some("done".into()),
+                ..Delivered::new(&pending, None)
+            };
+            delivered(&mut draft, &done);
+
+            let events = draft.new_events().iter();
+            let events: Vec<_> = events.map(|new| (new.event.kind, new.is_logged)).collect();
+            assert_eq!(events, [(EventKind::Error, is_logged), (kind, is_logged)]);
+            assert_eq!(draft.deliveries[&pending.target].retry, None, "{key}");
+        }
+    }
+
+    #[test]
+    fn the_time_of_a_sighting_moves_once_an_hour() {
+        for (minutes, stopped, expected) in [(59, false, 0), (60, false, 60), (600, true, 0)] {
+            let mut draft = draft_with(&["verify:a:443"]);
+            draft.now = start() + minutes * MINUTE;
+            let done = Delivered {
+                stopped,
+                ..Delivered::new(&pending("verify:a:443"), None)
+            };
+            delivered(&mut draft, &done);
+
+            let seen_at = draft.deliveries[&done.target].seen_at;
+            assert_eq!(seen_at, Some(start() + expected * MINUTE), "{minutes}");
+        }
+    }
+
+    #[test]
+    fn only_a_failed_verification_takes_back_what_was_done() {
+        for (key, stays_done) in [
+            ("output:/a", true),
+            ("service:a", true),
+            ("verify:a", false),
+        ] {
+            let mut draft = draft_with(&[key]);
+            failed(&mut draft, failure(&pending(key)));
+            assert_eq!(is_done(&draft, key), stays_done, "{key}");
+        }
+    }
+
+    #[test]
+    fn a_stale_address_makes_only_its_own_services_pending() {
+        for skips_backoff in [false, true] {
+            let mut draft = draft_with(&["service:web", "service:mail", "verify:a"]);
+            let address = pending("verify:a");
+            let stale = StaleAddress {
+                served_until: start() + MINUTE,
+                reload: &["web".into()],
+                skips_backoff,
+            };
+            saw_stale(&mut draft, failure(&address), &stale);
+
+            assert!(!is_done(&draft, "service:web"));
+            assert!(is_done(&draft, "service:mail"));
+            let delivery = &draft.deliveries[&address.target];
+            assert_eq!(delivery.in_use_until, Some(start() + MINUTE));
+            let retry = delivery.retry.as_ref().unwrap();
+            assert_eq!(retry.is_backoff_cleared(), skips_backoff);
+        }
+    }
+
+    #[test]
+    fn reloads_for_an_address_that_stays_stale_are_left_out_of_the_history() {
+        for (failures, is_told) in [(0, true), (1, true), (2, false)] {
+            let mut draft = draft_with(&[]);
+            for _ in 0..failures {
+                failed(&mut draft, failure(&pending("verify:a")));
+            }
+            let events_before = draft.events;
+            let done = Delivered {
+                message: Some("reloaded".into()),
+                ..Delivered::new(&pending("service:web"), None)
+            };
+            delivered(&mut draft, &done);
+            assert_eq!(draft.events > events_before, is_told, "{failures}");
+        }
+    }
+
+    #[test]
+    fn the_time_of_change_moves_only_if_something_becomes_pending() {
+        for (key, has_changed) in [("service:web", true), ("service:new", false)] {
+            let mut draft = draft_with(&["service:web"]);
+            mark_pending(&mut draft, &[pending(key).target]);
+            assert!(!is_done(&draft, key));
+            assert_eq!(draft.changed_at == start(), has_changed, "{key}");
+        }
+    }
+
+    #[test]
+    fn a_deleted_output_concerns_only_the_services() {
+        let mut draft = draft_with(&["service:web", "hook:1"]);
+        reload_after_delete(&mut draft);
+        assert!(draft.deliveries[&pending("service:web").target].reload_after_delete);
+        assert!(!is_done(&draft, "service:web"));
+        assert!(is_done(&draft, "hook:1"));
+    }
+}

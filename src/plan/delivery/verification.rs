@@ -1,0 +1,259 @@
+//! Which names an address is asked for, for how long, and what its answers mean.
+
+use std::time::Duration;
+
+use super::change::StaleAddress;
+use super::pending::{PendingDelivery, is_pending, retry_state};
+use crate::config::VerifyTarget;
+use crate::model::{Identifier, Record, TargetId, Timestamp};
+use crate::pki::{Leaf, covers};
+
+/// During a graceful reload, old and new workers both answer for a moment, so one match says little.
+const MATCHES_AFTER_RELOAD: u32 = 3;
+/// Most servers have switched within this, so a verification is usually over at once.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+/// A slow server is still noticed soon after it has switched.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// The last round begins when the time is over, and must still be able to succeed.
+const SHORTEST_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A service that is found stopped this soon after a renewal, and has not served it, probably died
+/// of the reload.
+const RELOAD_SUSPECT_FOR: Duration = Duration::from_secs(600);
+/// An address that several services share may belong to none of them. They are reloaded after one
+/// failure in so many.
+const SHARED_RELOAD_EVERY: u32 = 8;
+
+/// One handshake to make.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    /// Its `name` is the one to ask for.
+    pub address: VerifyTarget,
+    /// Whether the address is known to serve that name. If not, it may answer with an unrelated
+    /// certificate.
+    pub is_known_name: bool,
+}
+
+/// Why a probe got no certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeErrorKind {
+    /// This host cannot reach such an address, as when IPv6 is turned off.
+    NoRoute,
+    /// The server refused the handshake, which it may do only for this name.
+    Rejected,
+    Other,
+}
+
+/// Whether another certificate than the current one shows that a server is behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staleness {
+    Stale,
+    /// It is valid for the name and not near its end, so it is fine if another certificate of this
+    /// host keeps it renewed.
+    UnlessRenewedHere,
+    /// It may be the server's default for names that it does not have.
+    OnlyIfOurRevision,
+}
+
+/// The name that the operator gave. Without one, the address's own host name, and then each name of
+/// the certificate.
+pub fn probes(address: &VerifyTarget, names: &[Identifier]) -> Vec<Probe> {
+    if address.name.is_some() || names.is_empty() {
+        return vec![Probe::for_known_name(address.clone())];
+    }
+
+    let host = address.host.parse().ok();
+    let host = host.filter(|host| matches!(host, Identifier::Dns(_)) && covers(names, host));
+    let is_host = |name: &Identifier| Some(name) == host.as_ref();
+
+    // The first answer is the one to report, so the names most likely to be served go first.
+    let mut others: Vec<_> = names.iter().filter(|name| !is_host(name)).collect();
+    others.sort_by_key(|name| (matches!(name, Identifier::Ip(_)), name.is_wildcard()));
+
+    let probe = |name: &Identifier| Probe {
+        address: VerifyTarget {
+            name: Some(name.clone()),
+            ..address.clone()
+        },
+        is_known_name: is_host(name),
+    };
+    host.iter().chain(others).map(probe).collect()
+}
+
+impl Probe {
+    pub fn for_known_name(address: VerifyTarget) -> Self {
+        Self {
+            address,
+            is_known_name: true,
+        }
+    }
+
+    /// Whether the other probes of its round may still succeed.
+    pub fn may_skip(&self, error: ProbeErrorKind) -> bool {
+        match error {
+            ProbeErrorKind::NoRoute => true,
+            ProbeErrorKind::Rejected => !self.is_known_name,
+            ProbeErrorKind::Other => false,
+        }
+    }
+
+    pub fn staleness(&self, served: &Leaf, now: Timestamp) -> Staleness {
+        if !self.is_meant_by(served, now) {
+            return Staleness::OnlyIfOurRevision;
+        }
+
+        let lifetime = served.not_after.since(served.not_before);
+        let is_left_to_expire = served.not_after.since(now) <= lifetime / 5;
+        let name = self.address.name.as_ref();
+        if !is_left_to_expire && name.is_some_and(|name| covers(&served.names, name)) {
+            return Staleness::UnlessRenewedHere;
+        }
+        Staleness::Stale
+    }
+
+    /// Whether the server means `served` for this name, and not as its default for unknown ones.
+    pub fn is_meant_by(&self, served: &Leaf, now: Timestamp) -> bool {
+        if self.is_known_name {
+            return true;
+        }
+        let Some(name) = &self.address.name else {
+            return false;
+        };
+        served.names.contains(name) || (covers(&served.names, name) && served.not_after <= now)
+    }
+}
+
+/// The intermediate that a server left out. `ours` is the installed chain after the leaf, without
+/// its root. A server may send another valid chain instead, such as one to another root.
+pub fn missing_issuer<'a>(leaf: &Leaf, sent: &[Leaf], ours: &'a [Leaf]) -> Option<&'a Leaf> {
+    // A path uses each certificate at most once, which also ends a circle of cross-signatures.
+    let mut top = leaf;
+    for _ in sent {
+        let has_signed_top =
+            |other: &&Leaf| other.subject == top.issuer && *other != top && top.is_issued_by(other);
+        match sent.iter().find(has_signed_top) {
+            Some(issuer) => top = issuer,
+            None => break,
+        }
+    }
+
+    let has_reached_root = top.subject == top.issuer && top != leaf;
+    if has_reached_root {
+        return None;
+    }
+    ours.iter().find(|issuer| issuer.subject == top.issuer)
+}
+
+/// The pace of the rounds in which an address is asked.
+#[derive(Clone, Copy, Debug)]
+pub struct Polling {
+    timeout: Duration,
+    spent: Duration,
+    matches_needed: u32,
+    matches_in_a_row: u32,
+}
+
+impl Polling {
+    pub fn new(record: &Record, check: &PendingDelivery, timeout: Duration) -> Self {
+        let follows_reload = is_pending(record, check);
+        Self {
+            timeout,
+            spent: Duration::ZERO,
+            matches_needed: if follows_reload {
+                MATCHES_AFTER_RELOAD
+            } else {
+                1
+            },
+            matches_in_a_row: 0,
+        }
+    }
+
+    pub fn is_first_round(&self) -> bool {
+        self.spent.is_zero()
+    }
+
+    pub fn is_last_round(&self) -> bool {
+        self.time_left().is_zero()
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.matches_in_a_row >= self.matches_needed
+    }
+
+    pub fn count_match(&mut self) {
+        self.matches_in_a_row += 1;
+    }
+
+    pub fn count_miss(&mut self) {
+        self.matches_in_a_row = 0;
+    }
+
+    pub fn spend(&mut self, time: Duration) {
+        self.spent += time;
+    }
+
+    pub fn handshake_timeout(&self) -> Duration {
+        self.time_left().max(SHORTEST_HANDSHAKE_TIMEOUT)
+    }
+
+    /// The pause before the next round.
+    pub fn pause(&self) -> Duration {
+        if self.matches_in_a_row > 0 {
+            return SHORTEST_PAUSE;
+        }
+        let pause = (self.spent / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        pause.min(self.time_left())
+    }
+
+    fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.spent)
+    }
+}
+
+/// Whether the address has been seen serving this revision, so that seeing it again is no news.
+pub fn was_seen(record: &Record, check: &PendingDelivery) -> bool {
+    let delivery = record.deliveries.get(&check.target);
+    !is_pending(record, check) && delivery.is_some_and(|delivery| !delivery.stopped)
+}
+
+/// Whether it explains a silent address if this service is stopped. It does not if the service was
+/// running when we reloaded it, and has not been seen serving since.
+pub fn may_be_stopped(
+    record: &Record,
+    check: &PendingDelivery,
+    service: &str,
+    now: Timestamp,
+) -> bool {
+    let reload = record.deliveries.get(&TargetId::Service(service.into()));
+    let was_running = reload.is_some_and(|reload| reload.done.is_some() && !reload.stopped);
+    if !was_running || !is_pending(record, check) {
+        return true;
+    }
+
+    // An upgrade can change the `inputs`, and must not turn a failure into good health.
+    let has_failed = retry_state(record, &check.target)
+        .is_some_and(|retry| retry.inputs == check.inputs || retry.wait.since >= record.changed_at);
+    !has_failed && now.since(record.changed_at) >= RELOAD_SUSPECT_FOR
+}
+
+/// What follows when an address that belongs to `services` serves another certificate.
+pub fn stale_address<'a>(
+    record: &Record,
+    check: &PendingDelivery,
+    services: &'a [String],
+    served_until: Timestamp,
+) -> StaleAddress<'a> {
+    let failures = check.failures(record).map_or(0, |retry| retry.count);
+    let is_reload_due = services.len() == 1 || failures.is_multiple_of(SHARED_RELOAD_EVERY);
+    let reload = if is_reload_due { services } else { &[] };
+
+    // A server that has fallen back on an old certificate gets its reload at once.
+    let has_fallen_back = !is_pending(record, check);
+    StaleAddress {
+        served_until,
+        reload,
+        skips_backoff: has_fallen_back && !reload.is_empty(),
+    }
+}
+
+#[cfg(test)]
+mod tests;

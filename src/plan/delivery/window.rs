@@ -1,0 +1,92 @@
+//! Whether a reload waits for its service's `window`.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::window::Zone;
+use crate::model::{Record, TargetId, Timestamp};
+use crate::plan::{ConfigStatus, Declaration, Due, Facts};
+
+/// A window must open this long before the served certificate ends, or a twentieth of its lifetime
+/// if that is less. It leaves time to retry a reload that fails.
+const LONGEST_MARGIN: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReloadTime {
+    /// There is no window, or the reload cannot wait for it.
+    Now,
+    /// `opening` lies in the past while the window is open.
+    InWindow { opening: Timestamp },
+}
+
+impl ReloadTime {
+    pub(super) fn due(self, now: Timestamp) -> Due {
+        match self {
+            Self::InWindow { opening } if opening > now => Due::At(opening),
+            Self::InWindow { .. } | Self::Now => Due::Now,
+        }
+    }
+}
+
+pub fn reload_time(facts: &Facts<'_>, declaration: &Declaration, target: &TargetId) -> ReloadTime {
+    let Some(opening) = window_opening(declaration, target, facts.now) else {
+        return ReloadTime::Now;
+    };
+
+    let record = facts.record;
+    let delivery = record.deliveries.get(target);
+    if delivery.is_some_and(|delivery| delivery.is_urgent) {
+        return ReloadTime::Now;
+    }
+
+    let served_until = delivery
+        .and_then(|delivery| delivery.in_use_until)
+        .or(record.adopted_until);
+    let (Some(served_until), Some(lifetime)) = (served_until, record.lifetime()) else {
+        // The service has no certificate of ours to go on with.
+        return ReloadTime::Now;
+    };
+
+    let margin = (lifetime / 20).min(LONGEST_MARGIN);
+    if opening.max(facts.now) + margin >= served_until {
+        // The served certificate would expire while we wait.
+        return ReloadTime::Now;
+    }
+
+    ReloadTime::InWindow { opening }
+}
+
+fn window_opening(
+    declaration: &Declaration,
+    target: &TargetId,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let window = declaration.windows.get(target.service()?)?;
+    match &declaration.zone {
+        Some(zone) => window.opening(now, zone),
+        None => window.opening(now, &Zone::default()),
+    }
+}
+
+/// The config status that `status` judges by where no daemon runs. The reload will be made by a
+/// timer, whose zone need not be the reader's, so the zone of the run that installed the current
+/// revision takes the place of the reader's.
+pub fn in_zone_of_last_run<'a>(status: &'a ConfigStatus, record: &Record) -> Cow<'a, ConfigStatus> {
+    let ConfigStatus::Declared(declaration) = status else {
+        return Cow::Borrowed(status);
+    };
+    if declaration.windows.is_empty() {
+        return Cow::Borrowed(status);
+    }
+
+    match record.deliveries.get(&TargetId::Files) {
+        Some(installed) if installed.zone.is_some() && installed.zone != declaration.zone => {
+            Cow::Owned(ConfigStatus::Declared(Arc::new(Declaration {
+                zone: installed.zone.clone(),
+                ..Declaration::clone(declaration)
+            })))
+        }
+        _ => Cow::Borrowed(status),
+    }
+}
