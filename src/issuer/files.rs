@@ -7,7 +7,9 @@ use crate::model::order::{AriResponse, IssuerError, RevocationReason};
 use crate::model::{OrderRef, Request};
 use crate::pki::{Chain, Key};
 
-pub(super) struct Files;
+pub(super) struct NoOrders {
+    pub is_local: bool,
+}
 
 fn refusal<T>() -> Result<T, IssuerError> {
     Err(IssuerError::local(
@@ -16,7 +18,19 @@ fn refusal<T>() -> Result<T, IssuerError> {
 }
 
 #[async_trait]
-impl Issuer for Files {
+impl Issuer for NoOrders {
+    async fn offers_profile(&self, _: &str) -> Result<bool, IssuerError> {
+        Ok(false)
+    }
+
+    async fn is_in_crl(&self, _: &Chain) -> Result<bool, IssuerError> {
+        Ok(false)
+    }
+
+    async fn update_contact(&self) -> Result<bool, IssuerError> {
+        Ok(false)
+    }
+
     async fn prepare(&self) -> Result<(), IssuerError> {
         refusal()
     }
@@ -39,6 +53,6 @@ impl Issuer for Files {
         _: Option<&Key>,
         _: RevocationReason,
     ) -> Result<(), IssuerError> {
-        refusal()
+        if self.is_local { Ok(()) } else { refusal() }
     }
 }

@@ -1,34 +1,52 @@
-//! Where certificates come from. A call to an issuer is one request, and holds no policy.
+//! Who makes certificates: an ACME CA, which keeps orders, or a signer, which takes a CSR.
+//! A call to either is one request, and holds no policy.
 
 pub mod acme;
 mod files;
-mod given_root;
 pub mod local;
 mod registry;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-pub use registry::Registry;
 
-use crate::config;
-use crate::model::order::{AriResponse, Authorization, IssuerError, OrderState, RevocationReason};
-use crate::model::{ChallengeKind, OrderRef, Request};
+pub use self::registry::Registry;
+use crate::config::{self, AcmeIssuer, IssuerKind, LocalIssuer};
+use crate::model::order::{
+    AriResponse, Authorization, IssuerError, Links, OrderState, RevocationReason,
+};
+use crate::model::{ChallengeKind, OrderRef, Problem, Request};
 use crate::pki::{Chain, Key};
 
+/// How jobs reach the issuers. The simulation has its own.
 pub trait Issuers: Send + Sync {
-    fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer>;
+    fn client(&self, settings: &AcmeIssuer) -> Arc<dyn Issuer>;
 
-    /// Makes every issuer read its account from disk again.
-    fn forget_accounts(&self) {}
+    fn signer(&self, name: &str, settings: &LocalIssuer) -> Arc<dyn Signer>;
+
+    /// Makes every client read its account from disk again.
+    fn forget_accounts(&self);
+
+    #[deprecated(note = "use `client(&AcmeIssuer)`, or `issuer::revoke` for any kind")]
+    fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer> {
+        match &settings.kind {
+            IssuerKind::Acme(acme) => self.client(acme),
+            kind => Arc::new(files::NoOrders {
+                is_local: *kind != IssuerKind::Files,
+            }),
+        }
+    }
 }
 
-/// Dropping any of its futures is safe, though the request may still take effect.
+/// An ACME CA. Dropping any of its futures is safe, though the request may still take effect.
 #[async_trait]
 pub trait Issuer: Send + Sync {
-    /// Makes sure that an order could be placed, so that no web server is stopped for a CA that is down.
+    /// Makes sure that an order could be placed, so that no web server is stopped for a CA that is
+    /// down.
     async fn prepare(&self) -> Result<(), IssuerError>;
+
+    /// Whether the CA offers this profile at the moment.
+    async fn offers_profile(&self, name: &str) -> Result<bool, IssuerError>;
 
     /// `replaces` is the ARI identifier of the certificate that is being renewed.
     async fn place(
@@ -47,6 +65,9 @@ pub trait Issuer: Send + Sync {
     /// `None` if the CA offers no renewal information.
     async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError>;
 
+    /// Whether the revocation list that the certificate names has it.
+    async fn is_in_crl(&self, chain: &Chain) -> Result<bool, IssuerError>;
+
     /// Revoking what is already revoked succeeds.
     async fn revoke(
         &self,
@@ -56,72 +77,39 @@ pub trait Issuer: Send + Sync {
     ) -> Result<(), IssuerError>;
 
     /// Sends the declared contact if it differs from what was last sent, and says whether it did.
-    async fn update_contact(&self) -> Result<bool, IssuerError> {
-        Ok(false)
-    }
-
-    /// Whether the revocation list that the certificate names has it.
-    async fn is_in_crl(&self, _chain: &Chain) -> Result<bool, IssuerError> {
-        Ok(false)
-    }
-
-    async fn offers_profile(&self, _name: &str) -> Result<bool, IssuerError> {
-        Ok(false)
-    }
+    async fn update_contact(&self) -> Result<bool, IssuerError>;
 }
 
+/// An order at an ACME CA. An authorization is known by its place in `authorizations`.
 #[async_trait]
 pub trait Order: Send {
     fn url(&self) -> String;
 
+    /// The URL of the account that has placed it.
     fn account(&self) -> String;
 
-    fn links(&self) -> crate::model::order::Links {
-        Default::default()
-    }
+    fn links(&self) -> Links;
 
-    /// As of the last answer.
+    /// As of the CA's last answer.
     fn state(&self) -> OrderState;
 
-    /// The time of one round trip, if the CA is far enough for `poll_early` to save time.
-    fn distance(&self) -> Option<Duration> {
-        None
-    }
-
-    /// Lets a poll follow the next challenge or CSR after this pause, without waiting for that request's answer.
-    fn poll_early(&mut self, _pause: Option<Duration>) {}
-
-    /// Whether `refresh` has that poll's answer, and will not ask again.
-    fn has_polled_early(&self) -> bool {
-        false
-    }
+    /// The ACME error type of a refused CSR, or of the first failed challenge that `authorizations`
+    /// has seen.
+    fn problem_type(&self) -> Option<String>;
 
     async fn refresh(&mut self) -> Result<(), IssuerError>;
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError>;
 
-    /// The ACME error type of a refused CSR, or of the first failed challenge that `authorizations` has seen.
-    fn problem_type(&self) -> Option<String> {
-        None
+    async fn validate(&mut self, index: usize, kind: ChallengeKind) -> Result<(), IssuerError> {
+        self.validate_all(&[(index, kind)]).await
     }
 
-    /// Tells the CA to validate the authorization at this place in the list.
-    async fn validate(
-        &mut self,
-        authorization: usize,
-        kind: ChallengeKind,
-    ) -> Result<(), IssuerError>;
-
-    /// The same for several, side by side if the issuer can.
+    /// Tells the CA to validate each of these authorizations, by a challenge of that kind.
     async fn validate_all(
         &mut self,
         challenges: &[(usize, ChallengeKind)],
-    ) -> Result<(), IssuerError> {
-        for &(authorization, kind) in challenges {
-            self.validate(authorization, kind).await?;
-        }
-        Ok(())
-    }
+    ) -> Result<(), IssuerError>;
 
     async fn deactivate(&mut self, authorization: usize) -> Result<(), IssuerError>;
 
@@ -129,4 +117,28 @@ pub trait Order: Send {
 
     /// `preferred` names the issuer at the top of the chain that is wanted, if the CA offers it.
     async fn download(&mut self, preferred: Option<&str>) -> Result<Chain, IssuerError>;
+}
+
+/// An issuer that validates nothing and keeps no order, so it may be asked again at no cost.
+#[async_trait]
+pub trait Signer: Send + Sync {
+    async fn sign(&self, csr: &[u8], request: &Request) -> Result<Chain, Problem>;
+}
+
+/// Tells whoever has issued the certificate that it is revoked.
+pub async fn revoke(
+    issuers: &dyn Issuers,
+    issuer: &config::Issuer,
+    chain: &Chain,
+    key: Option<&Key>,
+    reason: RevocationReason,
+) -> Result<(), IssuerError> {
+    match &issuer.kind {
+        IssuerKind::Acme(settings) => issuers.client(settings).revoke(chain, key, reason).await,
+        // It publishes no revocation list, so there is nobody to tell.
+        IssuerKind::Local(_) => Ok(()),
+        IssuerKind::Files => Err(IssuerError::local(
+            "it comes from files, so ask whoever issued it",
+        )),
+    }
 }

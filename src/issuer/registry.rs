@@ -1,45 +1,35 @@
 //! One client for each issuer, shared by all its orders.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use super::acme::Acme;
 use super::local::Local;
-use super::{Issuer, Issuers};
-use crate::config;
-use crate::config::{AcmeIssuer, Config, IssuerKind, LocalIssuer};
-use crate::model::load::Answered;
-use crate::os::sync::{Turns, locked};
+use super::{Issuer, Issuers, Signer};
+use crate::config::{AcmeIssuer, Config, LocalIssuer};
+use crate::os::sync::{KeyedMutex, locked};
 use crate::store::files::StateDir;
 
 pub struct Registry {
     state: StateDir,
-    turns: Arc<Turns>,
     clients: Mutex<Clients>,
-    listener: Arc<OnceLock<Listener>>,
+    /// By the name of a local issuer: held while its roots are rotated.
+    root_locks: Arc<KeyedMutex<String>>,
 }
-
-type Listener = Box<dyn Fn(Arc<str>, Answered) + Send + Sync>;
 
 #[derive(Default)]
 struct Clients {
     declared: Vec<AcmeIssuer>,
-    acme: HashMap<AcmeIssuer, Arc<Acme>>,
+    by_settings: HashMap<AcmeIssuer, Arc<Acme>>,
 }
 
 impl Registry {
     pub fn new(state: StateDir) -> Self {
         Self {
             state,
-            turns: Arc::default(),
             clients: Mutex::default(),
-            listener: Arc::default(),
+            root_locks: Arc::default(),
         }
-    }
-
-    /// From now on, tells `listener` how the CA at each directory copes with its requests.
-    pub fn report_to(&self, listener: impl Fn(Arc<str>, Answered) + Send + Sync + 'static) {
-        let _ = self.listener.set(Box::new(listener));
     }
 
     /// Keeps the clients, and their connections, unless an issuer has changed.
@@ -49,51 +39,43 @@ impl Registry {
             .values()
             .filter_map(|issuer| issuer.acme().cloned())
             .collect();
+
         let mut clients = locked(&self.clients);
         if clients.declared != declared {
             *clients = Clients {
                 declared,
-                acme: HashMap::new(),
+                by_settings: HashMap::new(),
             };
         }
     }
 
-    /// Makes every issuer read its account from disk again.
+    /// Makes every client read its account from disk again.
     pub fn forget_accounts(&self) {
-        locked(&self.clients).acme.clear();
+        locked(&self.clients).by_settings.clear();
     }
 
     pub fn acme(&self, settings: &AcmeIssuer) -> Arc<Acme> {
         let mut clients = locked(&self.clients);
-        if let Some(client) = clients.acme.get(settings) {
+        if let Some(client) = clients.by_settings.get(settings) {
             return client.clone();
         }
-        // Issuers that share an account give it all their contacts, rather than overwrite each other's.
+
         let files = self.state.account_for(&settings.endpoint);
-        let sharing = clients
-            .declared
-            .iter()
-            .filter(|other| self.state.account_for(&other.endpoint).folder() == files.folder());
-        let contact: BTreeSet<_> = sharing
-            .chain([settings])
-            .flat_map(|issuer| issuer.contact.iter().cloned())
-            .collect();
+        // Issuers that share an account give it all their contacts. Otherwise each would overwrite
+        // the others'.
+        let mut contacts = BTreeSet::from_iter(&settings.contact);
+        for other in &clients.declared {
+            if self.state.account_for(&other.endpoint).folder() == files.folder() {
+                contacts.extend(&other.contact);
+            }
+        }
         let merged = AcmeIssuer {
-            contact: contact.into_iter().collect(),
+            contact: contacts.into_iter().cloned().collect(),
             ..settings.clone()
         };
-        let client = Arc::new(Acme::new(merged, files, self.turns.clone()));
-        let (listener, directory) = (
-            self.listener.clone(),
-            Arc::<str>::from(&*settings.endpoint.directory),
-        );
-        client.report_to(move |answered| {
-            listener
-                .get()
-                .into_iter()
-                .for_each(|it| it(directory.clone(), answered))
-        });
-        clients.acme.insert(settings.clone(), client.clone());
+
+        let client = Arc::new(Acme::new_v2(merged, files));
+        clients.by_settings.insert(settings.clone(), client.clone());
         client
     }
 
@@ -102,21 +84,21 @@ impl Registry {
             name,
             settings.clone(),
             self.state.roots(name),
-            self.turns.clone(),
+            self.root_locks.clone(),
         )
     }
 }
 
 impl Issuers for Registry {
-    fn forget_accounts(&self) {
-        Self::forget_accounts(self);
+    fn client(&self, settings: &AcmeIssuer) -> Arc<dyn Issuer> {
+        Arc::new(self.acme(settings))
     }
 
-    fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer> {
-        match &settings.kind {
-            IssuerKind::Acme(acme) => Arc::new(self.acme(acme)),
-            IssuerKind::Files => Arc::new(super::files::Files),
-            IssuerKind::Local(local) => Arc::new(self.local(&settings.name, local)),
-        }
+    fn signer(&self, name: &str, settings: &LocalIssuer) -> Arc<dyn Signer> {
+        Arc::new(self.local(name, settings))
+    }
+
+    fn forget_accounts(&self) {
+        Self::forget_accounts(self);
     }
 }

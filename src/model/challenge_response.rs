@@ -1,4 +1,5 @@
-//! A challenge's answer, described fully enough to publish it, and to withdraw it with no config at hand.
+//! A challenge's response, described fully enough to publish it, and to withdraw it with no
+//! config at hand.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ pub enum ChallengeResponse {
     Webroot {
         path: PathBuf,
         key_authorization: String,
-        /// Folders above `path` that are certkeeper's, outermost first. They go when they are empty.
+        /// certkeeper's own folders above `path`, outermost first. They go when they are empty.
         folders: Vec<PathBuf>,
     },
     Txt {
@@ -66,6 +67,46 @@ impl fmt::Display for ChallengeResponse {
             Self::HttpCommand { name, token, .. } => {
                 write!(f, "http://{name}/.well-known/acme-challenge/{token}")
             }
+        }
+    }
+}
+
+/// What a published response is for. It is stored as the attempt's ID, or as 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "u64", into = "u64")]
+pub enum NeededBy {
+    Attempt(u64),
+    /// A dry run, a check, or another host's order. Nothing resumes those after a crash.
+    NoAttempt,
+}
+
+impl From<u64> for NeededBy {
+    fn from(stored: u64) -> Self {
+        match stored {
+            0 => Self::NoAttempt,
+            id => Self::Attempt(id),
+        }
+    }
+}
+
+impl From<NeededBy> for u64 {
+    fn from(needed_by: NeededBy) -> Self {
+        match needed_by {
+            NeededBy::Attempt(id) => id,
+            NeededBy::NoAttempt => 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_response_for_no_attempt_is_stored_as_zero() {
+        for (needed_by, stored) in [(NeededBy::NoAttempt, "0"), (NeededBy::Attempt(7), "7")] {
+            assert_eq!(serde_json::to_string(&needed_by).unwrap(), stored);
+            assert_eq!(serde_json::from_str::<NeededBy>(stored).unwrap(), needed_by);
         }
     }
 }

@@ -1,15 +1,14 @@
-//! What the hosts of a fleet tell each other about one certificate. A change to `Document` is a change of the
-//! fleet's format.
+//! What the hosts of a fleet tell each other about one certificate. A change to `Document` is a
+//! change of the fleet's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::extras::OmittedName;
 use super::{
-    Attempt, Fingerprint, Identifier, IssuanceFailure, Issued, OrderRef, RenewalInfo, Request,
-    Timestamp,
+    Attempt, Fingerprint, Identifier, IssuanceFailure, Issued, OmittedName, OrderRef, RenewalInfo,
+    Request, Timestamp,
 };
 
 /// How many closed attempts and revoked certificates a document remembers.
@@ -24,9 +23,9 @@ pub struct Document {
     pub current: Option<Pair>,
     /// It is for the certificate after `current`, and ends when that changes.
     pub attempt: Option<SharedAttempt>,
-    /// The last attempts that have ended, so that a host which slept through that does not bring one back.
+    /// The last attempts that have ended, so that a host which missed that does not revive one.
     pub closed: Vec<u64>,
-    /// Only trouble with the names. A host's own trouble stays with it.
+    /// Only a failure that concerns the names. A failure of one host stays with that host.
     pub failure: Option<IssuanceFailure>,
     pub forced: Option<Force>,
     /// The last forced renewal that was met or cancelled.
@@ -35,14 +34,16 @@ pub struct Document {
     pub renewal_info: Option<RenewalInfo>,
     #[serde(rename = "left_out")]
     pub omitted: BTreeMap<Identifier, OmittedName>,
+    /// The last certificates that were revoked.
     pub revoked: Vec<Fingerprint>,
-    /// By the fingerprints of their public halves.
+    /// The compromised keys, by the fingerprints of their public halves.
     pub compromised: BTreeSet<Fingerprint>,
     /// What a newer release has added survives our changes.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
 }
 
+/// The fleet's certificate, with its chain and key as PEM.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pair {
     /// Its revision means nothing: each host counts its own.
@@ -52,7 +53,7 @@ pub struct Pair {
     pub key: Option<String>,
 }
 
-/// An `Attempt` without what is one host's own: the revision, and the paths and proxy of its endpoint.
+/// An `Attempt` without what is one host's own: the revision, and its endpoint's paths and proxy.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SharedAttempt {
     pub number: u64,
@@ -68,9 +69,10 @@ pub struct SharedAttempt {
     pub order: Option<OrderRef>,
     pub finalized_at: Option<Timestamp>,
     pub records: Vec<TxtRecord>,
-    /// The names of its claim.
+    /// The fingerprint of the names, which is the key of its claim.
     pub claim: Fingerprint,
-    /// Rises with each write, so that none is left out for changing nothing: each must prove the claim.
+    /// Rises with each write. Each must prove the claim, so none may be skipped for changing
+    /// nothing.
     pub writes: u32,
 }
 
@@ -84,9 +86,10 @@ pub struct TxtRecord {
     pub value: String,
 }
 
+/// A forced renewal that is not met yet.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Force {
-    /// It also tells one from another.
+    /// When it was asked for. That also tells one from another.
     pub at: Timestamp,
     pub wants_new_key: bool,
 }
@@ -100,7 +103,7 @@ pub enum Stage {
     Finalized,
 }
 
-/// The document as a record last followed it, which tells a change on this host from one in the fleet.
+/// The document as a record last followed it. It tells a change on this host from one in the fleet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Followed {
@@ -111,12 +114,13 @@ pub struct Followed {
     pub renewal_info: Option<Fingerprint>,
     #[serde(rename = "left_out")]
     pub omitted: Option<Fingerprint>,
+    /// How many of the document's compromised keys this host has taken in.
     pub compromised: usize,
     /// A certificate of the fleet's that failed the checks here.
     pub refused: Option<Fingerprint>,
 }
 
-/// The fleet's open attempt.
+/// What a record keeps of the fleet's open attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Begun {
     pub number: u64,
@@ -139,6 +143,10 @@ impl Document {
         self.current.as_ref().map(|pair| &pair.issued)
     }
 
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.issued().map(|issued| issued.fingerprint)
+    }
+
     pub fn stage(&self) -> Stage {
         self.attempt
             .as_ref()
@@ -152,17 +160,21 @@ impl Document {
             .is_some_and(|attempt| attempt.number == number)
     }
 
-    /// Takes a later certificate, which meets every wish for one. An earlier one is never put back.
+    /// Takes a later certificate, which meets every wish for one. An earlier one is ignored.
     pub fn advance_to(&mut self, pair: &Pair) {
-        if self
+        let is_later = self
             .issued()
-            .is_none_or(|current| pair.issued.follows(current))
-        {
-            self.generation = self.generation.saturating_add(1);
-            (self.current, self.failure, self.renewal_info) = (Some(pair.clone()), None, None);
-            self.close_attempt();
-            self.end_force();
+            .is_none_or(|current| pair.issued.follows(current));
+        if !is_later {
+            return;
         }
+
+        self.generation = self.generation.saturating_add(1);
+        self.current = Some(pair.clone());
+        self.failure = None;
+        self.renewal_info = None;
+        self.close_attempt();
+        self.end_force();
     }
 
     pub fn close_attempt(&mut self) {
@@ -172,7 +184,9 @@ impl Document {
     }
 
     pub fn end_force(&mut self) {
-        self.last_force = self.forced.take().map(|force| force.at).or(self.last_force);
+        if let Some(force) = self.forced.take() {
+            self.last_force = Some(force.at);
+        }
     }
 
     pub fn revoke(&mut self, certificate: Fingerprint) {
@@ -184,41 +198,53 @@ impl Document {
         stage > self.stage() && !self.closed.contains(&number)
     }
 
-    /// Takes back what a wipe or an old snapshot has lost of `known`. An outdated `known` changes nothing.
+    /// Takes back what a wipe or an old snapshot has lost of `known`. An outdated `known` changes
+    /// nothing.
     pub fn recover(&mut self, known: &Self) {
         if let Some(pair) = &known.current {
             self.advance_to(pair);
         }
         self.compromised.extend(&known.compromised);
-        if self.issued().map(|it| it.fingerprint) != known.issued().map(|it| it.fingerprint) {
+
+        // All the rest concerns one certificate.
+        if self.fingerprint() != known.fingerprint() {
             return;
         }
+
         self.generation = self.generation.max(known.generation);
-        known
-            .issued()
-            .filter(|it| known.revoked.contains(&it.fingerprint))
-            .inspect(|it| self.revoke(it.fingerprint));
-        if self
-            .attempt
-            .as_ref()
-            .is_some_and(|attempt| known.closed.contains(&attempt.number))
+        if let Some(certificate) = known.fingerprint()
+            && known.revoked.contains(&certificate)
+        {
+            self.revoke(certificate);
+        }
+
+        self.recover_attempt(known);
+        if self.forced.is_none() {
+            self.forced = known
+                .forced
+                .filter(|force| Some(force.at) != self.last_force);
+        }
+        if self.failure.is_none() {
+            self.failure.clone_from(&known.failure);
+        }
+        if self.renewal_info.is_none() {
+            self.renewal_info.clone_from(&known.renewal_info);
+        }
+        if self.omitted.is_empty() {
+            self.omitted.clone_from(&known.omitted);
+        }
+    }
+
+    fn recover_attempt(&mut self, known: &Self) {
+        if let Some(attempt) = &self.attempt
+            && known.closed.contains(&attempt.number)
         {
             self.close_attempt();
         }
-        if let Some(attempt) = known
-            .attempt
-            .as_ref()
-            .filter(|it| self.lacks_attempt(it.number, it.stage()))
+        if let Some(attempt) = &known.attempt
+            && self.lacks_attempt(attempt.number, attempt.stage())
         {
             self.attempt = Some(attempt.clone());
-        }
-        self.forced = self.forced.or(known
-            .forced
-            .filter(|force| Some(force.at) != self.last_force));
-        self.failure = self.failure.take().or(known.failure.clone());
-        self.renewal_info = self.renewal_info.take().or(known.renewal_info.clone());
-        if self.omitted.is_empty() {
-            self.omitted.clone_from(&known.omitted);
         }
     }
 }

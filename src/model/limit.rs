@@ -1,4 +1,4 @@
-//! What a CA has refused for a while, and how much of its patience is used.
+//! What a CA has refused for a while, and how much of its known limits is used.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -59,10 +59,13 @@ impl LimitKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
+    /// The CA has asked to wait.
+    #[serde(rename = "hold")]
     Hold(RetryAfter),
     /// The times of the last hour's failed validations, oldest first.
     Failures(Vec<Timestamp>),
-    /// Each wasted order adds to `until`; the debt is paid off by waiting.
+    /// The orders that failing certificates have wasted. Each one moves `until` further out.
+    #[serde(rename = "debt")]
     Debt(Wait),
 }
 
@@ -70,6 +73,7 @@ impl Limit {
     /// CAs count failed validations by the hour.
     pub const FAILURES_COUNT_FOR: Duration = Duration::from_secs(3600);
 
+    /// Whether it no longer limits anything.
     pub fn is_spent(&self, now: Timestamp) -> bool {
         match self {
             Self::Hold(RetryAfter { wait, .. }) | Self::Debt(wait) => wait.until <= now,

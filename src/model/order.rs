@@ -1,8 +1,11 @@
 //! What an issuer says about an order, and the ways a request to it can fail.
 
+use std::str::FromStr;
 use std::time::Duration;
 
-use super::{ChallengeKind, Identifier, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{ChallengeKind, Identifier, Problem, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OrderState {
@@ -12,7 +15,8 @@ pub struct OrderState {
     pub retry_after: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In the order in which an order goes through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OrderStatus {
     Pending,
     Ready,
@@ -52,8 +56,28 @@ pub struct Challenge {
     pub started: bool,
 }
 
+/// The ACME error types that change what happens to an order (RFC 8555, section 6.7).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProblemType {
+    /// `badCSR` or `badPublicKey`.
+    BadKey,
+    /// `dns` or `caa`.
+    Dns,
+    Other,
+}
+
+impl ProblemType {
+    pub fn of_urn(urn: &str) -> Self {
+        match urn.rsplit_once(':') {
+            Some((_, "badCSR" | "badPublicKey")) => Self::BadKey,
+            Some((_, "dns" | "caa")) => Self::Dns,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// The URLs in an order. They are stored with it, since not every CA repeats them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Links {
     pub finalize: String,
     pub authorizations: Vec<String>,
@@ -75,7 +99,7 @@ pub struct AriResponse {
 }
 
 /// RFC 5280, section 5.3.1: the reasons that a subscriber may give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RevocationReason {
     Unspecified = 0,
@@ -106,17 +130,24 @@ impl RevocationReason {
 }
 
 /// Takes the spellings of certbot and the RFC, and the numbers that lego and acme.sh use.
-impl std::str::FromStr for RevocationReason {
-    type Err = String;
+impl FromStr for RevocationReason {
+    type Err = UnknownRevocationReason;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let bare = |text: &str| text.to_lowercase().replace(['-', '_'], "");
-        let found = Self::ALL
+        let is_meant = |reason: &Self| {
+            bare(reason.name()) == bare(text) || (*reason as u8).to_string() == text
+        };
+        Self::ALL
             .into_iter()
-            .find(|it| bare(it.name()) == bare(text) || (*it as u8).to_string() == text);
-        found.ok_or_else(|| format!("use one of {}", Self::ALL.map(Self::name).join(", ")))
+            .find(is_meant)
+            .ok_or(UnknownRevocationReason)
     }
 }
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("use one of {}", RevocationReason::ALL.map(RevocationReason::name).join(", "))]
+pub struct UnknownRevocationReason;
 
 /// Why a request to an issuer failed. The kind decides what happens next.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -140,6 +171,12 @@ impl IssuerError {
     }
 }
 
+impl From<IssuerError> for Problem {
+    fn from(error: IssuerError) -> Self {
+        Self::new(error)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IssuerErrorKind {
     /// The request was never sent.
@@ -157,18 +194,21 @@ pub enum IssuerErrorKind {
     NotFound,
     /// The CA no longer has the account that placed the order.
     AccountGone,
-    /// The account's key was replaced under the request, which had no effect. The order goes on with the new key.
+    /// The account's key was replaced during the request, which had no effect. The order goes on
+    /// with the new key.
     KeyChanged,
     /// The order is not, or no longer, in the state in which it takes a CSR.
     OrderNotReady,
     /// The CA understood, and said no.
     Refused,
+    /// The cause is on this host.
     Local,
 }
 
 /// How far a rate limit reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
+    /// Every request to the CA.
     Everything,
     NewOrders,
     /// This set of names, or this order.

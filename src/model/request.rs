@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Identifier;
+use super::{Fingerprint, Identifier};
+
+/// `ub-common-name` of RFC 5280.
+const COMMON_NAME_LIMIT: usize = 64;
 
 /// Everything about a certificate that only a new issuance can change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Request {
-    /// Without duplicates, in the order declared. The order picks the common name and nothing else.
+    /// Without duplicates, as declared. Their order picks the common name and nothing else.
     pub names: Vec<Identifier>,
     pub key_type: KeyType,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -25,7 +28,7 @@ pub struct Request {
     pub usages: BTreeSet<Usage>,
     /// The key of a `csr_file`. Such a revision has no private key here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub external_key: Option<super::Fingerprint>,
+    pub external_key: Option<Fingerprint>,
 }
 
 impl Request {
@@ -52,11 +55,11 @@ impl Request {
         self.names.iter().collect()
     }
 
-    /// The first DNS name that fits in a common name (RFC 5280, `ub-common-name`).
-    /// Some CAs demand one; others refuse an address or a longer name there.
+    /// The first DNS name that fits in a common name. Some CAs demand one; others refuse an
+    /// address or a longer name there.
     pub fn common_name(&self) -> Option<&str> {
         self.names.iter().find_map(|name| match name {
-            Identifier::Dns(name) if name.len() <= 64 => Some(name.as_str()),
+            Identifier::Dns(name) if name.len() <= COMMON_NAME_LIMIT => Some(name.as_str()),
             _ => None,
         })
     }
@@ -127,7 +130,8 @@ impl fmt::Display for ChallengeKind {
     }
 }
 
-/// How to reach an ACME CA. An attempt keeps a copy, so it can be wound up after its issuer has left the config.
+/// How to reach an ACME CA. An attempt keeps a copy, so that it can be wound up after its issuer
+/// has left the config.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Endpoint {
     pub directory: String,

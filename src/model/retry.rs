@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fingerprint, Timestamp, Wait};
+use super::{Fingerprint, Timestamp, Wait, text};
+
+/// An error is stored as one line of at most this length, since a CA or a command may say anything.
+const ERROR_LIMIT: usize = 2000;
 
 /// Failures to issue, since the last success.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,13 +20,20 @@ pub struct IssuanceFailure {
     pub wasted_order: bool,
 }
 
+impl IssuanceFailure {
+    /// Whether an order was spent in vain with exactly these settings.
+    pub fn has_wasted_order_with(&self, settings: Fingerprint) -> bool {
+        self.wasted_order && self.retry.inputs == settings
+    }
+}
+
 /// Something that failed, and when it is tried again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RetryState {
     pub error: String,
     /// Failures in a row.
     pub count: u32,
-    /// The first of them.
+    /// When the first of them happened.
     pub since: Timestamp,
     pub wait: Wait,
     /// The settings and content that failed. When they change, the wait is over.
@@ -32,23 +42,23 @@ pub struct RetryState {
 }
 
 impl RetryState {
-    /// The trouble after one more failure. `pause` turns the count into the back-off.
+    /// The retry state after one more failure. `pause` turns the count into the back-off.
     pub fn after(
         earlier: Option<&Self>,
         error: &str,
-        about: Fingerprint,
+        inputs: Fingerprint,
         now: Timestamp,
         pause: impl FnOnce(u32) -> Duration,
     ) -> Self {
         let count = earlier
-            .filter(|it| it.inputs == about)
-            .map_or(1, |it| it.count.saturating_add(1));
+            .filter(|earlier| earlier.inputs == inputs)
+            .map_or(1, |earlier| earlier.count.saturating_add(1));
         Self {
-            error: super::text::one_line(error, 2000),
+            error: text::one_line(error, ERROR_LIMIT),
             count,
-            since: earlier.map_or(now, |it| it.since.min(now)),
+            since: earlier.map_or(now, |earlier| earlier.since.min(now)),
             wait: Wait::new(now, pause(count)),
-            inputs: about,
+            inputs,
         }
     }
 

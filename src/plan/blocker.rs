@@ -1,7 +1,14 @@
-//! The holds that a CA has stated in a refusal.
+//! The waits that a CA has demanded with `Retry-After`. Each binds what was refused, and no more.
 
-use super::Facts;
-use crate::model::{Limit, LimitKey, RetryAfter, Timestamp};
+use std::time::Duration;
+
+use super::backoff::{DAY, SECOND};
+use super::{Facts, Source};
+use crate::model::order::Scope;
+use crate::model::{Attempt, Limit, LimitKey, Request, RetryAfter, Timestamp, Wait};
+
+/// Let's Encrypt's longest limits last a week. A longer `Retry-After` is a mistake.
+const LONGEST_RETRY_AFTER: Duration = DAY.saturating_mul(8);
 
 /// Why no request may be made yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,23 +18,177 @@ pub struct Blocker {
     pub reason: String,
 }
 
-/// What stands in the way of every request to a CA.
+/// What blocks every request to a CA.
 pub fn any_request(facts: &Facts<'_>, directory: &str) -> Option<Blocker> {
+    // There is seldom a limit, and this saves building a key for each certificate.
     if facts.limits.is_empty() {
-        None
-    } else {
-        hold(facts, &LimitKey::everything(directory))
+        return None;
+    }
+
+    retry_after(facts, &LimitKey::everything(directory))
+}
+
+/// What blocks the requests that continue an order.
+pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Blocker> {
+    let own_key = LimitKey::order_of(&attempt.directory, facts.name);
+    longest([
+        any_request(facts, &attempt.directory),
+        retry_after(facts, &own_key),
+    ])
+}
+
+/// What blocks a new order at `source`.
+pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
+    let directory = &source.directory;
+    let keys = [
+        LimitKey::everything(directory),
+        LimitKey::new_orders(directory),
+        LimitKey::name_set(directory, &source.request),
+        LimitKey::order_of(directory, facts.name),
+    ];
+    let kind = OrderKind::of(facts, directory, &source.request);
+
+    let mut blockers = Vec::new();
+    for refused in [OrderKind::InWindow, OrderKind::First, OrderKind::Renewal] {
+        if kind <= refused {
+            blockers.extend(
+                keys.iter()
+                    .map(|key| retry_after(facts, &refused.part_of(key))),
+            );
+        }
+    }
+    longest(blockers)
+}
+
+/// Of several blockers, the one that lasts longest.
+pub fn longest(blockers: impl IntoIterator<Item = Option<Blocker>>) -> Option<Blocker> {
+    blockers
+        .into_iter()
+        .flatten()
+        .max_by_key(|blocker| blocker.until)
+}
+
+/// What a refusal of the attempt's request applies to. It spares the orders that the CA exempts and
+/// has not been seen to refuse.
+pub fn refused_key(facts: &Facts<'_>, attempt: &Attempt, scope: Scope) -> LimitKey {
+    let directory = &attempt.directory;
+    let refused = OrderKind::of(facts, directory, &attempt.request);
+    let name_set = || LimitKey::name_set(directory, &attempt.request);
+
+    match scope {
+        Scope::Everything => LimitKey::everything(directory),
+        Scope::NewOrders => LimitKey::new_orders(directory),
+        Scope::AccountOrders => refused.part_of(&LimitKey::new_orders(directory)),
+        Scope::Request | Scope::Names if attempt.order.is_some() => {
+            LimitKey::order_of(directory, facts.name)
+        }
+        Scope::Request => name_set(),
+        Scope::Names => refused.max(OrderKind::Renewal).part_of(&name_set()),
     }
 }
 
-pub fn hold(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
+/// The limit to store for a refusal's `Retry-After`.
+pub fn demanded_wait(retry_after: Duration, reason: &str, now: Timestamp) -> Limit {
+    // CAs round the time that is left, so it may be a little more.
+    let span = retry_after.saturating_add(SECOND).min(LONGEST_RETRY_AFTER);
+    Limit::Hold(RetryAfter {
+        wait: Wait::new(now, span),
+        reason: reason.to_owned(),
+    })
+}
+
+fn retry_after(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
     let Limit::Hold(RetryAfter { wait, reason }) = facts.limits.get(key)? else {
         return None;
     };
     let until = wait.end(facts.now)?;
+
     Some(Blocker {
         since: wait.since,
         until,
         reason: format!("the CA asked to wait until {until}: {reason}"),
     })
+}
+
+/// How far Let's Encrypt exempts an order from its limits, from the least exempt to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum OrderKind {
+    First,
+    /// For exactly the names that this CA issued last time.
+    Renewal,
+    /// Inside the CA's renewal window.
+    InWindow,
+}
+
+impl OrderKind {
+    fn of(facts: &Facts<'_>, directory: &str, request: &Request) -> Self {
+        let record = facts.record;
+        let Some(current) = &record.current else {
+            return Self::First;
+        };
+        if current.directory != directory {
+            return Self::First;
+        }
+
+        let window = record.renewal_info.as_ref().and_then(|info| info.window);
+        if window.is_some_and(|window| window.start <= facts.now) {
+            Self::InWindow
+        } else if current.request.name_set() == request.name_set() {
+            Self::Renewal
+        } else {
+            Self::First
+        }
+    }
+
+    /// The part of a limit that binds this kind, and those less exempt.
+    fn part_of(self, key: &LimitKey) -> LimitKey {
+        match self {
+            Self::First => key.of_first_orders(),
+            Self::Renewal => key.outside_window(),
+            Self::InWindow => key.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::tests::{HOUR, Scene};
+
+    #[test]
+    fn a_refused_first_order_blocks_a_renewal_only_where_the_ca_exempts_none() {
+        let cases = [
+            (Scope::Everything, true),
+            (Scope::NewOrders, true),
+            (Scope::Request, true),
+            (Scope::Names, true),
+            (Scope::AccountOrders, false),
+        ];
+        for (scope, blocks_renewal) in cases {
+            let mut scene = Scene::new(90 * DAY, "");
+            let attempt = scene.attempt();
+            let current = scene.record.current.take();
+            let key = refused_key(&scene.facts(HOUR), &attempt, scope);
+            scene
+                .limits
+                .insert(key, demanded_wait(DAY, "too many", scene.start));
+            let is_blocked = |scene: &Scene, source: usize| {
+                new_order(&scene.facts(HOUR), &scene.declaration().sources[source]).is_some()
+            };
+
+            assert!(is_blocked(&scene, 0), "{scope:?}");
+            assert!(!is_blocked(&scene, 1), "{scope:?} at another CA");
+            scene.record.current = current;
+            assert_eq!(is_blocked(&scene, 0), blocks_renewal, "{scope:?}");
+        }
+    }
+
+    #[test]
+    fn an_absurd_retry_after_is_capped() {
+        let now = Timestamp::default();
+        let limit = demanded_wait(Duration::MAX, "too many", now);
+
+        assert!(!limit.is_spent(now + 7 * DAY));
+        assert!(limit.is_spent(now + 8 * DAY));
+    }
 }

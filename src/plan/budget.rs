@@ -1,240 +1,244 @@
-//! Keeping within a CA's limits: those it has stated in a refusal, and those it is known to have.
+//! Staying under the limits that a CA is known to have, before it has to refuse anything.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::blocker::hold;
-pub use super::blocker::{Blocker, any_request};
-use super::{Facts, Source};
-use crate::model::order::Scope;
-use crate::model::{Attempt, CertificateName, Limit, LimitKey, RetryAfter, Timestamp, Wait};
+use super::blocker::Blocker;
+use super::{Facts, Source, blocker, optional};
+use crate::model::{Identifier, Limit, LimitKey, RetryAfter, Timestamp, Wait};
 
-/// Let's Encrypt's longest limits last a week. A longer `Retry-After` is a mistake.
-const LONGEST_HOLD: Duration = Duration::from_secs(8 * 86_400);
 /// At the usual five failures an hour, certificates that keep failing share 20 orders an hour and a
-/// burst of 40: a third of Let's Encrypt's 300 in three hours. The rest is left to the healthy ones.
+/// burst of 40: a third of Let's Encrypt's 300 in three hours. The rest is left to healthy ones.
 const WASTED_ORDER_COST: Duration = Duration::from_secs(15 * 60);
 const WASTED_ORDER_CREDIT: Duration = Duration::from_secs(2 * 3600);
 
-/// What stands in the way of a new order at `source`: the one that lasts longest.
+/// What blocks a new order at `source` for longest: a wait that the CA demanded, or a budget.
 pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
+    // There is seldom a limit, and this saves building the keys for each certificate.
     if facts.limits.is_empty() {
         return None;
     }
-    let directory = &source.directory;
-    let keys = [
-        LimitKey::everything(directory),
-        LimitKey::new_orders(directory),
-        LimitKey::name_set(directory, &source.request),
-        LimitKey::order_of(directory, facts.name),
-    ];
-    let kind = OrderKind::of(facts, directory, &source.request);
-    let parts = [OrderKind::First, OrderKind::Renewal]
-        .into_iter()
-        .filter(|refused| kind <= *refused);
-    let parts = parts.flat_map(|refused| keys.iter().map(move |key| refused.part_of(key)));
-    let holds = keys
-        .iter()
-        .cloned()
-        .chain(parts)
-        .filter_map(|key| hold(facts, &key));
-    let budgets = [
+
+    let demanded = blocker::new_order(facts, source);
+    if facts.options.ignore_budget {
+        return demanded;
+    }
+
+    blocker::longest([
+        demanded,
         failed_validations(facts, source),
         wasted_orders(facts, source),
-    ];
-    holds
-        .chain(
-            budgets
-                .into_iter()
-                .flatten()
-                .filter(|_| !facts.options.ignore_budget),
-        )
-        .max_by_key(|gate| gate.until)
+    ])
 }
 
-/// What stands in the way of going on with an order.
-pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Blocker> {
-    let own = hold(facts, &LimitKey::order_of(&attempt.directory, facts.name));
-    any_request(facts, &attempt.directory)
-        .into_iter()
-        .chain(own)
-        .max_by_key(|gate| gate.until)
-}
-
-/// The hold that a refusal's `Retry-After` puts on what was refused, and no more.
-pub fn hold_for(
-    name: &CertificateName,
-    attempt: &Attempt,
-    scope: Scope,
-    wait: Duration,
-    reason: &str,
-    now: Timestamp,
-) -> (LimitKey, Limit) {
-    let directory = &attempt.directory;
-    let key = match scope {
-        Scope::Everything => LimitKey::everything(directory),
-        Scope::NewOrders | Scope::AccountOrders => LimitKey::new_orders(directory),
-        Scope::Request | Scope::Names if attempt.order.is_some() => {
-            LimitKey::order_of(directory, name)
-        }
-        Scope::Request | Scope::Names => LimitKey::name_set(directory, &attempt.request),
-    };
-    (
-        key,
-        Limit::Hold(RetryAfter {
-            wait: Wait::new(now, wait.min(LONGEST_HOLD)),
-            reason: reason.to_owned(),
-        }),
-    )
-}
-
-/// The key of `hold_for`, without the orders that the CA exempts and has not been seen to refuse.
-pub fn narrowed(facts: &Facts<'_>, attempt: &Attempt, scope: Scope, key: LimitKey) -> LimitKey {
-    let refused = OrderKind::of(facts, &attempt.directory, &attempt.request);
-    match scope {
-        Scope::AccountOrders => refused.part_of(&key),
-        Scope::Names if attempt.order.is_none() => refused.max(OrderKind::Renewal).part_of(&key),
-        _ => key,
-    }
-}
-
-/// From the least exempt to the most.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum OrderKind {
-    First,
-    /// For exactly the names that this CA issued last time.
-    Renewal,
-    InWindow,
-}
-
-impl OrderKind {
-    fn of(facts: &Facts<'_>, directory: &str, request: &crate::model::Request) -> Self {
-        let current = facts
-            .record
-            .current
-            .as_ref()
-            .filter(|current| current.directory == directory);
-        let window = facts
-            .record
-            .renewal_info
-            .as_ref()
-            .and_then(|advice| advice.window);
-        match current.map(|current| current.request.name_set() == request.name_set()) {
-            Some(_) if window.is_some_and(|window| window.start <= facts.now) => Self::InWindow,
-            Some(true) => Self::Renewal,
-            _ => Self::First,
-        }
-    }
-
-    /// The part of a limit that holds for this kind, and for those less exempt.
-    fn part_of(self, key: &LimitKey) -> LimitKey {
-        match self {
-            Self::First => key.of_first_orders(),
-            Self::Renewal => key.outside_window(),
-            Self::InWindow => key.clone(),
-        }
-    }
-}
-
+/// The budget of a name, after one more failed validation.
 pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit {
     let mut times = recent_failures(earlier, now);
     times.push(now);
     Limit::Failures(times)
 }
 
-/// `own` with what `other`, which is another host's, adds to it. `None` if that is nothing.
-pub fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limit> {
-    let end = |limit: &Limit| match limit {
-        Limit::Hold(RetryAfter { wait, .. }) | Limit::Debt(wait) => wait.until,
-        Limit::Failures(_) => Timestamp::default(),
-    };
-    match (own, other) {
-        _ if other.is_spent(now) => None,
-        (Some(Limit::Failures(own)), Limit::Failures(other)) => {
-            let counts = |at: &&Timestamp| **at + Limit::FAILURES_COUNT_FOR > now;
-            let all: std::collections::BTreeSet<_> =
-                own.iter().chain(other).filter(counts).copied().collect();
-            all.iter()
-                .any(|at| !own.contains(at))
-                .then(|| Limit::Failures(all.into_iter().collect()))
-        }
-        (Some(own), _) if end(own) >= end(other) => None,
-        _ => Some(other.clone()),
-    }
-}
-
+/// The budget that failing certificates share, after one more wasted order.
 pub fn with_wasted_order(earlier: Option<&Limit>, failures_per_hour: u32, now: Timestamp) -> Limit {
-    let owed = match earlier {
-        Some(Limit::Debt(pending)) => pending.end(now).unwrap_or(now),
+    let used_until = match earlier {
+        Some(Limit::Debt(used)) => used.end(now).unwrap_or(now),
         _ => now,
     };
     Limit::Debt(Wait {
         since: now,
-        until: owed + WASTED_ORDER_COST / failures_per_hour.max(1),
+        until: used_until + WASTED_ORDER_COST / failures_per_hour.max(1),
     })
 }
 
-/// The CA's last allowed failure is kept for the try after an edit, which is the likeliest to succeed.
+/// `own` with what `other`, which is another host's, adds to it. `None` if that is nothing.
+pub fn merged(own: Option<&Limit>, other: &Limit, now: Timestamp) -> Option<Limit> {
+    if other.is_spent(now) {
+        return None;
+    }
+
+    match (own, other) {
+        (Some(Limit::Failures(own)), Limit::Failures(other)) => merged_failures(own, other, now),
+        (Some(own), _) if wait_end(own) >= wait_end(other) => None,
+        _ => Some(other.clone()),
+    }
+}
+
+fn merged_failures(own: &[Timestamp], other: &[Timestamp], now: Timestamp) -> Option<Limit> {
+    let still_counts = |at: &Timestamp| *at + Limit::FAILURES_COUNT_FOR > now;
+    let all: BTreeSet<_> = own
+        .iter()
+        .chain(other)
+        .copied()
+        .filter(still_counts)
+        .collect();
+    if all.iter().all(|at| own.contains(at)) {
+        return None;
+    }
+
+    Some(Limit::Failures(all.into_iter().collect()))
+}
+
+fn wait_end(limit: &Limit) -> Option<Timestamp> {
+    match limit {
+        Limit::Hold(RetryAfter { wait, .. }) | Limit::Debt(wait) => Some(wait.until),
+        Limit::Failures(_) => None,
+    }
+}
+
+/// Blocks an order while one of its names has used up its failed validations.
 fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
+    let declaration = facts.config_status.declaration()?;
+    let omitted = optional::omitted(facts, declaration);
+    let failure = facts.record.failure.as_ref();
+    let is_edited = failure.is_some_and(|failure| failure.retry.inputs != declaration.settings);
+
+    let ordered = source
+        .request
+        .names
+        .iter()
+        .filter(|name| !omitted.contains(name));
+    blocker::longest(ordered.map(|name| failed_validations_of(facts, source, name, is_edited)))
+}
+
+fn failed_validations_of(
+    facts: &Facts<'_>,
+    source: &Source,
+    name: &Identifier,
+    is_edited: bool,
+) -> Option<Blocker> {
     let limit = source.failed_validations_per_hour? as usize;
-    let settings = facts.config_status.declaration()?.settings;
-    let edited = facts
-        .record
-        .failure
-        .as_ref()
-        .is_some_and(|failure| failure.retry.inputs != settings);
-    let allowed = if edited {
+    // The last failure that the CA allows is kept for the try after an edit, which is the likeliest
+    // to succeed.
+    let allowed = if is_edited {
         limit
     } else {
         limit.saturating_sub(1)
-    }
-    .max(1);
-    let omitted = super::optional::omitted(facts, facts.config_status.declaration()?);
-    let gates = source.request.names.iter().filter(|name| !omitted.contains(name)).filter_map(|name| {
-        let name = name.base();
-        let times = recent_failures(facts.limits.get(&LimitKey::validations(&source.directory, &name)), facts.now);
-        let until = *times.get(times.len().checked_sub(allowed)?)? + Limit::FAILURES_COUNT_FOR;
-        let reason = format!(
-            "{name} failed {} validations within an hour, and the CA allows {limit}. Paused until {until} to stay \
-             under the CA's limit. After you fix it, run: certkeeper renew --ignore-budget",
-            times.len()
-        );
-        Some(Blocker { since: *times.first()?, until, reason })
-    });
-    gates.max_by_key(|gate| gate.until)
+    };
+
+    let name = name.base();
+    let key = LimitKey::validations(&source.directory, &name);
+    let failures = recent_failures(facts.limits.get(&key), facts.now);
+    let oldest_allowed = *failures.get(failures.len().checked_sub(allowed.max(1))?)?;
+
+    let until = oldest_allowed + Limit::FAILURES_COUNT_FOR;
+    let count = failures.len();
+    let cause =
+        format!("{name} failed {count} validations within an hour, and the CA allows {limit}");
+    Some(over_budget(&cause, *failures.first()?, until))
 }
 
+/// Blocks a certificate that has wasted an order, while all such have used up their shared budget.
 fn wasted_orders(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
     let settings = facts.config_status.declaration()?.settings;
-    facts
+    if !facts
         .record
         .failure
-        .as_ref()
-        .filter(|failure| failure.wasted_order && failure.retry.inputs == settings)?;
-    let Limit::Debt(pending) = facts.limits.get(&LimitKey::repeats(&source.directory))? else {
+        .as_ref()?
+        .has_wasted_order_with(settings)
+    {
+        return None;
+    }
+    let Limit::Debt(used) = facts.limits.get(&LimitKey::repeats(&source.directory))? else {
         return None;
     };
-    let until =
-        Some(pending.end(facts.now)? - WASTED_ORDER_CREDIT).filter(|until| *until > facts.now)?;
-    let reason = format!(
-        "failing certificates have placed too many orders at {}. Paused until {until} to stay under the CA's limit. \
-         After you fix it, run: certkeeper renew --ignore-budget",
+
+    let until = used.end(facts.now)? - WASTED_ORDER_CREDIT;
+    if until <= facts.now {
+        return None;
+    }
+
+    let cause = format!(
+        "failing certificates have placed too many orders at {}",
         source.issuer
     );
-    Some(Blocker {
-        since: pending.since,
-        until,
-        reason,
-    })
+    Some(over_budget(&cause, used.since, until))
 }
 
-/// Failures that lie far in the future were counted by a clock that has been set back since.
+fn over_budget(cause: &str, since: Timestamp, until: Timestamp) -> Blocker {
+    let reason = format!(
+        "{cause}. Paused until {until} to stay under the CA's limit. \
+         After you fix it, run: certkeeper renew --ignore-budget"
+    );
+    Blocker {
+        since,
+        until,
+        reason,
+    }
+}
+
+/// The failures that still count. Those far in the future were counted by a clock that has been set
+/// back since.
 fn recent_failures(limit: Option<&Limit>, now: Timestamp) -> Vec<Timestamp> {
     let Some(Limit::Failures(times)) = limit else {
         return Vec::new();
     };
-    times
-        .iter()
-        .copied()
-        .filter(|at| Wait::new(*at, Limit::FAILURES_COUNT_FOR).end(now).is_some())
-        .collect()
+
+    let still_counts =
+        |at: &Timestamp| Wait::new(*at, Limit::FAILURES_COUNT_FOR).end(now).is_some();
+    times.iter().copied().filter(still_counts).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::tests::{DAY, HOUR, Scene};
+
+    #[test]
+    fn the_last_failed_validation_is_kept_for_the_try_after_an_edit() {
+        // Failures so far, whether the config was edited since, and whether an order is blocked.
+        let cases = [
+            (3, false, false),
+            (4, false, true),
+            (4, true, false),
+            (5, true, true),
+        ];
+        for (failures, is_edited, is_blocked) in cases {
+            let mut scene = Scene::new(90 * DAY, "");
+            scene.fail(Duration::ZERO);
+            if is_edited {
+                scene.config_status = Scene::new(90 * DAY, "webroot = '/srv'").config_status;
+            }
+            let mut source = scene.declaration().sources[0].clone();
+            source.failed_validations_per_hour = Some(5);
+            let key = LimitKey::validations(&source.directory, "example.org");
+            scene
+                .limits
+                .insert(key, Limit::Failures(vec![scene.start; failures]));
+
+            let until = new_order(&scene.facts(HOUR / 2), &source).map(|blocker| blocker.until);
+            assert_eq!(
+                until,
+                is_blocked.then_some(scene.start + HOUR),
+                "{failures} failures"
+            );
+            assert_eq!(new_order(&scene.facts(HOUR), &source), None);
+        }
+    }
+
+    #[test]
+    fn merging_keeps_all_failures_and_the_longer_wait() {
+        let now = Timestamp::from_seconds(1_800_000_000);
+        let wait = |span| Limit::Debt(Wait::new(now, span));
+        let failures = |times: &[Timestamp]| Limit::Failures(times.to_vec());
+        let earlier = now - HOUR / 2;
+        let cases = [
+            (None, wait(HOUR), Some(wait(HOUR))),
+            (None, wait(Duration::ZERO), None),
+            (Some(wait(HOUR)), wait(DAY), Some(wait(DAY))),
+            (Some(wait(DAY)), wait(HOUR), None),
+            (Some(failures(&[now])), failures(&[now]), None),
+            (
+                Some(failures(&[now])),
+                failures(&[earlier]),
+                Some(failures(&[earlier, now])),
+            ),
+        ];
+        for (own, other, expected) in cases {
+            assert_eq!(
+                merged(own.as_ref(), &other, now),
+                expected,
+                "{own:?} and {other:?}"
+            );
+        }
+    }
 }

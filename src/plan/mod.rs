@@ -1,5 +1,6 @@
-//! The decisions: from what is declared, the stored facts and the time, to the next step and its reason.
-//! Nothing here does I/O or reads a clock, so years of renewals can be simulated in seconds.
+//! The decisions: from what is declared, the stored facts and the time, to the next step and its
+//! reason. Nothing here does I/O or reads a clock, so years of renewals can be simulated in
+//! seconds.
 
 pub mod backoff;
 pub mod blocker;
@@ -18,10 +19,12 @@ pub mod preflight;
 pub mod reconcile;
 pub mod renewal;
 pub mod roots;
+#[cfg(test)]
+pub mod tests;
 
 pub use declaration::{ConfigStatus, Declaration, Sharing, Source};
 
-use crate::model::{CertificateName, Fingerprint, Limits, Record, RetryState, Timestamp};
+use crate::model::{CertificateName, Fingerprint, Limits, Record, RetryState, Timestamp, Wait};
 
 /// Everything that a decision about one certificate rests on.
 #[derive(Clone, Copy)]
@@ -34,7 +37,7 @@ pub struct Facts<'a> {
     pub options: PlanOptions,
 }
 
-/// Plan options: what a command, or the daemon's routine, wants beyond the ordinary.
+/// What a command, or the daemon's routine, wants beyond the ordinary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PlanOptions {
     /// A pass tries each thing once: no back-off that begins during it ends during it.
@@ -46,6 +49,7 @@ pub struct PlanOptions {
     pub renewal_info: bool,
 }
 
+/// What a planner wants next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Next<T> {
     Do(T),
@@ -62,7 +66,79 @@ pub enum Due {
     Never,
 }
 
+impl Facts<'_> {
+    pub fn is_paused(&self) -> bool {
+        self.resumes() != Due::Now
+    }
+
+    /// When work on the certificate goes on: now, unless it is paused.
+    pub fn resumes(&self) -> Due {
+        let Some(pause) = self.record.owned.pause else {
+            return Due::Now;
+        };
+        match pause.until {
+            Some(until) if until > self.now => Due::At(until),
+            Some(_) => Due::Now,
+            None => Due::Never,
+        }
+    }
+
+    /// When something that has failed is tried again. There is no wait if its `inputs` have changed
+    /// since.
+    pub fn retry_due(&self, retry: Option<&RetryState>, inputs: Fingerprint) -> Due {
+        let Some(retry) = retry else {
+            return Due::Now;
+        };
+        if retry.inputs != inputs || retry.is_backoff_cleared() {
+            return Due::Now;
+        }
+        if self.options.once {
+            return Due::Never;
+        }
+
+        Due::after(retry.wait.end(self.now))
+    }
+
+    /// When something that is done at intervals is due again. A command's pass does it once.
+    pub fn repeat_due(&self, interval: Wait) -> Due {
+        let is_cleared = interval.until <= interval.since;
+        if self.options.once && !is_cleared {
+            return Due::Never;
+        }
+
+        Due::after(interval.end(self.now))
+    }
+
+    #[deprecated(note = "use `is_paused` or `resumes`")]
+    pub fn pause(&self) -> Option<Option<Timestamp>> {
+        self.is_paused().then(|| self.resumes().time(self.now))
+    }
+
+    #[deprecated(note = "use `retry_due`, with `Next::when`")]
+    pub fn backoff(&self, retry: Option<&RetryState>, inputs: Fingerprint) -> Option<Timestamp> {
+        match self.retry_due(retry, inputs) {
+            Due::Now => None,
+            Due::At(end) => Some(end),
+            Due::Never => Some(Timestamp::MAX),
+        }
+    }
+}
+
 impl<T> Next<T> {
+    /// The step, once it is due.
+    pub fn when(due: Due, step: impl FnOnce() -> T) -> Self {
+        match due {
+            Due::Now => Self::Do(step()),
+            Due::At(time) => Self::At(time),
+            Due::Never => Self::Nothing,
+        }
+    }
+
+    /// The step, unless a wait is still running until `end`.
+    pub fn after(end: Option<Timestamp>, step: impl FnOnce() -> T) -> Self {
+        Self::when(Due::after(end), step)
+    }
+
     /// A step that is ready, the first one's if both are; otherwise the earlier time.
     pub fn or(self, other: impl FnOnce() -> Self) -> Self {
         match self {
@@ -83,41 +159,24 @@ impl<T> Next<T> {
             Self::Nothing => Next::Nothing,
         }
     }
-
-    pub fn after(wait: Option<Timestamp>, step: impl FnOnce() -> T) -> Self {
-        wait.map_or_else(|| Self::Do(step()), Self::At)
-    }
 }
 
-impl Facts<'_> {
-    /// When the pause ends, if it is paused.
-    pub fn pause(&self) -> Option<Option<Timestamp>> {
-        self.record
-            .owned
-            .pause
-            .map(|pause| pause.until)
-            .filter(|until| until.is_none_or(|until| until > self.now))
+impl Due {
+    /// At the end of a wait that is still running, as `Wait::end` gives it. Otherwise now.
+    pub fn after(end: Option<Timestamp>) -> Self {
+        end.map_or(Self::Now, Self::At)
     }
 
-    /// For what is done again and again. A command's pass does it once.
-    pub fn after_pause(&self, pause: crate::model::Wait) -> Next<()> {
-        match pause.until > pause.since && self.options.once {
-            true => Next::Nothing,
-            false => Next::after(pause.end(self.now), || ()),
-        }
+    pub fn is_reached(self, now: Timestamp) -> bool {
+        self.time(now).is_some_and(|time| time <= now)
     }
 
-    /// When the back-off after `trouble` ends; `None` if it has, or if what failed has changed since.
-    pub fn backoff(&self, trouble: Option<&RetryState>, about: Fingerprint) -> Option<Timestamp> {
-        let trouble =
-            trouble.filter(|trouble| trouble.inputs == about && !trouble.is_backoff_cleared())?;
-        if self.options.once {
-            Some(Timestamp::MAX)
-        } else {
-            trouble.wait.end(self.now)
+    /// `None` for never.
+    pub fn time(self, now: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::Now => Some(now),
+            Self::At(time) => Some(time),
+            Self::Never => None,
         }
     }
 }
-
-#[cfg(test)]
-pub mod tests;

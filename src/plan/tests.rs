@@ -1,22 +1,36 @@
+//! The scene that the table tests of the decisions start from, and the tests of `Facts`.
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
-use super::backoff::Cost;
-use super::issuance::Step;
-use super::{backoff, issuance, *};
-use crate::model::order::AriResponse;
-use crate::model::{IssuanceFailure, Issued, Revision, Wait};
+use super::{ConfigStatus, Declaration, Due, Facts, PlanOptions};
+use crate::config::{self, Certificate};
+use crate::model::{
+    Attempt, CertificateName, Draft, Fingerprint, IssuanceFailure, Issued, Limits, OrderRef, Pause,
+    Record, RetryState, Revision, Timestamp,
+};
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(86_400);
 
-/// One certificate, just issued by the first of two CAs.
+const CONFIG: &str = "
+[issuer.a]
+directory = 'https://a.test/'
+accept_terms = true
+[issuer.b]
+directory = 'https://b.test/'
+accept_terms = true
+[certificate.web]
+issuer = ['a', 'b']
+";
+
+/// One certificate, just issued by the first of two CAs. Times are given as spans since `start`.
 pub struct Scene {
     pub name: CertificateName,
+    pub certificate: Arc<Certificate>,
     pub config_status: ConfigStatus,
     pub record: Record,
     pub limits: Limits,
@@ -24,39 +38,30 @@ pub struct Scene {
 }
 
 impl Scene {
+    /// `settings` are more lines of the certificate's section.
     pub fn new(lifetime: Duration, settings: &str) -> Self {
-        let text = format!(
-            "[issuer.a]\ndirectory = 'https://a.test/'\naccept_terms = true\n[issuer.b]\ndirectory = 'https://b.test/'\n\
-             accept_terms = true\n[certificate.web]\nnames = 'example.org'\nissuer = ['a', 'b']\n{settings}"
-        );
-        let (config, name) = (
-            crate::config::parse(&text, Path::new("/etc")).unwrap(),
-            "web".parse().unwrap(),
-        );
-        let declaration = Declaration::of(&config.certificates[&name], &config);
-        let (
-            start,
-            Source {
-                issuer,
-                directory,
-                request,
-                ..
-            },
-        ) = (
-            Timestamp::from_seconds(1_800_000_000),
-            declaration.sources[0].clone(),
-        );
-        let (not_after, fingerprint) = (start + lifetime, Fingerprint::of("leaf"));
+        Self::with_names(lifetime, &["example.org"], settings)
+    }
+
+    pub fn with_names(lifetime: Duration, names: &[&str], settings: &str) -> Self {
+        let text = format!("{CONFIG}names = {names:?}\n{settings}");
+        let config = config::parse(&text, Path::new("/etc")).unwrap();
+        let name: CertificateName = "web".parse().unwrap();
+        let certificate = config.certificates[&name].clone();
+        let declaration = Declaration::of(&certificate, &config);
+
+        let start = Timestamp::from_seconds(1_800_000_000);
+        let source = declaration.sources[0].clone();
         let issued = Issued {
             revision: Revision(1),
-            request,
-            issuer,
-            directory,
+            request: source.request,
+            issuer: source.issuer,
+            directory: source.directory,
             serial: "01".into(),
             not_before: start,
-            not_after,
+            not_after: start + lifetime,
             obtained_at: start,
-            fingerprint,
+            fingerprint: Fingerprint::of("leaf"),
             ari_id: None,
             early: 0,
             adopted: false,
@@ -64,8 +69,10 @@ impl Scene {
         };
         let mut record = Record::default();
         record.advance_to(issued, start);
+
         Self {
             name,
+            certificate,
             config_status: ConfigStatus::Declared(Arc::new(declaration)),
             record,
             limits: Limits::new(),
@@ -77,252 +84,121 @@ impl Scene {
         self.config_status.declaration().unwrap()
     }
 
-    pub fn fail(&mut self, after: Duration) {
-        let trouble = RetryState::after(
-            None,
-            "the CA is down",
-            self.declaration().settings,
-            self.start + after,
-            |_| HOUR,
-        );
+    pub fn current(&mut self) -> &mut Issued {
+        self.record.current.as_mut().unwrap()
+    }
+
+    pub fn facts(&self, elapsed: Duration) -> Facts<'_> {
+        Facts {
+            name: &self.name,
+            config_status: &self.config_status,
+            record: &self.record,
+            limits: &self.limits,
+            now: self.start + elapsed,
+            options: PlanOptions::default(),
+        }
+    }
+
+    /// Applies a rule to the record, as the store would.
+    pub fn change<T>(&mut self, elapsed: Duration, rule: impl FnOnce(&mut Draft) -> T) -> T {
+        let mut draft = Draft::new(self.record.clone(), self.start + elapsed);
+        let result = rule(&mut draft);
+        self.record = Record::clone(&draft);
+        result
+    }
+
+    /// Gives the record a failure with a back-off of an hour.
+    pub fn fail(&mut self, elapsed: Duration) {
+        let settings = self.declaration().settings;
+        let now = self.start + elapsed;
         self.record.failure = Some(Box::new(IssuanceFailure {
-            retry: trouble,
+            retry: RetryState::after(None, "the CA is down", settings, now, |_| HOUR),
             tried: Vec::new(),
             wasted_order: false,
         }));
     }
 
-    fn facts(&self, after: Duration) -> Facts<'_> {
-        let Self {
-            name,
-            config_status,
-            record,
-            limits,
-            start,
-        } = self;
-        Facts {
-            name,
-            config_status,
-            record,
-            limits,
-            now: *start + after,
-            options: PlanOptions::default(),
+    pub fn revoke(&mut self) {
+        self.record.owned.revoked.insert(Revision(1), self.start);
+    }
+
+    /// An attempt at the next revision from the first CA. It has no order, and is not open yet.
+    pub fn attempt(&self) -> Attempt {
+        let source = self.declaration().sources[0].clone();
+        Attempt {
+            number: 7,
+            revision: self.record.counter.next(),
+            reason: "a test".into(),
+            opened_at: self.start,
+            request: source.request,
+            issuer: source.issuer,
+            directory: source.directory,
+            endpoint: None,
+            early: 0,
+            order: None,
+            finalized_at: None,
         }
     }
 
-    fn current(&mut self) -> &mut Issued {
-        self.record.current.as_mut().unwrap()
-    }
-
-    fn renews_after(&self, now: Duration) -> Duration {
-        issuance::need(&self.facts(now), self.declaration())
-            .at
-            .since(self.start)
-    }
-
-    fn advise(&mut self, now: Duration, start: Timestamp, end: Timestamp, jitter: f64) {
-        let suggestion = AriResponse {
-            start,
-            end,
-            explanation_url: None,
-            retry_after: None,
+    /// Like `attempt`, with an order.
+    pub fn placed_attempt(&self) -> Attempt {
+        let order = OrderRef {
+            url: "https://a.test/order/1".into(),
+            account: "https://a.test/account/1".into(),
+            placed_at: self.start,
+            links: Default::default(),
         };
-        let (current, earlier) = (
-            self.record.current.as_ref().unwrap(),
-            self.record.renewal_info.as_ref(),
-        );
-        self.record.renewal_info = Some(renewal::advice(
-            current,
-            earlier,
-            &suggestion,
-            self.start + now,
-            jitter,
-        ));
+        Attempt {
+            order: Some(order),
+            ..self.attempt()
+        }
+    }
+}
+
+/// The same cases in each run, and no file of failures.
+pub fn repeatable_cases() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 200,
+        failure_persistence: None,
+        ..ProptestConfig::default()
     }
 }
 
 #[test]
-fn without_advice_it_renews_at_two_thirds_or_for_short_lifetimes_at_half() {
-    assert_eq!(Scene::new(90 * DAY, "").renews_after(HOUR), 60 * DAY);
-    assert_eq!(Scene::new(6 * DAY, "").renews_after(HOUR), 3 * DAY);
-    assert_eq!(
-        Scene::new(90 * DAY, "renew_before = '7d'").renews_after(HOUR),
-        83 * DAY
-    );
-    assert_eq!(
-        Scene::new(6 * DAY, "renew_before = '30d'").renews_after(HOUR),
-        3 * DAY
-    );
-}
-
-#[test]
-fn a_window_is_followed_as_far_as_it_makes_sense() {
-    // From, to, and the renewal that follows, in days of a 90-day life, asked on day 20.
-    for (from, to, expected) in [
-        (40, 42, 41.0),
-        (80, 82, 67.5),
-        (10, 80, 60.0),
-        (42, 40, 60.0),
-        (1, 2, 20.0),
-    ] {
-        let mut scene = Scene::new(90 * DAY, "");
-        scene.advise(
-            20 * DAY,
-            scene.start + from * DAY,
-            scene.start + to * DAY,
-            0.5,
-        );
-        assert_eq!(
-            scene.renews_after(20 * DAY),
-            DAY.mul_f64(expected),
-            "days {from} to {to}"
-        );
-    }
-}
-
-#[test]
-fn the_moment_is_drawn_once_for_each_window_and_renew_before_is_the_latest() {
-    let mut scene = Scene::new(90 * DAY, "renew_before = '40d'");
-    for jitter in [0.0, 1.0] {
-        scene.advise(DAY, scene.start + 40 * DAY, scene.start + 42 * DAY, jitter);
-        assert_eq!(scene.renews_after(DAY), 40 * DAY);
-    }
-    scene.advise(DAY, scene.start + 60 * DAY, scene.start + 62 * DAY, 0.5);
-    assert_eq!(scene.renews_after(DAY), 50 * DAY);
-}
-
-#[test]
-fn a_window_that_is_always_past_stays_under_five_certificates_a_week() {
-    let mut elapsed = Duration::ZERO;
-    for early in 0..4 {
-        let mut scene = Scene::new(90 * DAY, "");
-        scene.current().early = early;
-        scene.advise(
-            Duration::ZERO,
-            scene.start - 2 * HOUR,
-            scene.start - HOUR,
-            0.5,
-        );
-        assert_eq!(scene.renews_after(Duration::ZERO).is_zero(), early == 0);
-        elapsed += scene.renews_after(Duration::ZERO);
-    }
-    assert!(elapsed > 7 * DAY, "five certificates in {elapsed:?}");
-}
-
-#[test]
-fn a_certificate_that_is_due_on_arrival_gets_half_of_what_it_has_left() {
+fn a_pause_lasts_until_its_end_or_for_ever() {
     let mut scene = Scene::new(90 * DAY, "");
-    scene.current().obtained_at = scene.start + 70 * DAY;
-    assert_eq!(scene.renews_after(70 * DAY), 80 * DAY);
-    // Once the clock is right again, its own dates count.
-    assert_eq!(scene.renews_after(DAY), 60 * DAY);
-}
+    let since = scene.start;
+    let end = since + 2 * DAY;
+    let cases = [
+        (None, 1, Due::Never),
+        (Some(end), 1, Due::At(end)),
+        (Some(end), 2, Due::Now),
+    ];
 
-#[test]
-fn the_fallback_is_due_when_half_of_the_remaining_time_has_gone() {
-    let mut scene = Scene::new(90 * DAY, "");
-    scene.fail(60 * DAY);
-    let fallback = |scene: &Scene, after| {
-        issuance::fallback(&scene.facts(after), scene.declaration(), "https://a.test/")
-    };
-    assert_eq!(fallback(&scene, 74 * DAY), None);
-    assert_eq!(
-        fallback(&scene, 75 * DAY),
-        Some(vec!["https://a.test/".into()])
-    );
-    scene.record.current = None;
-    assert!(fallback(&scene, 60 * DAY).is_some());
-}
-
-#[test]
-fn an_edit_or_a_clock_set_back_ends_the_back_off() {
-    let mut scene = Scene::new(90 * DAY, "");
-    scene.fail(70 * DAY);
-    assert_eq!(
-        issuance::next(&scene.facts(70 * DAY)),
-        Next::At(scene.start + 70 * DAY + HOUR)
-    );
-    assert!(matches!(
-        issuance::next(&scene.facts(65 * DAY)),
-        Next::Do(Step::Open {
-            revision: Revision(2),
-            source: 0,
-            ..
-        })
-    ));
-    scene.config_status = Scene::new(90 * DAY, "webroot = '/srv'").config_status;
-    assert!(matches!(
-        issuance::next(&scene.facts(70 * DAY)),
-        Next::Do(Step::Open { .. })
-    ));
-}
-
-#[test]
-fn a_new_root_signs_only_once_it_is_delivered_or_nothing_else_is_left() {
-    use roots::{Generation, Step};
-    let at = |days: u32| Timestamp::from_seconds(1_800_000_000) + days * DAY;
-    let (old, new) = (
-        Generation {
-            number: 1,
-            not_before: at(0),
-            not_after: at(110),
-        },
-        Generation {
-            number: 2,
-            not_before: at(50),
-            not_after: at(160),
-        },
-    );
-    let next = |roots: &[Generation], active, day, is_delivered| {
-        roots::next(roots, Some(active), 10 * DAY, at(day), || is_delivered)
-    };
-    assert_eq!(next(&[old], 1, 1, true), Next::At(at(50)));
-    assert_eq!(next(&[old], 1, 50, true), Next::Do(Step::Introduce));
-    assert_eq!(next(&[old, new], 1, 50, true), Next::At(at(90)));
-    assert!(matches!(next(&[old, new], 1, 100, false), Next::At(_)));
-    assert_eq!(next(&[old, new], 1, 90, true), Next::Do(Step::Activate(2)));
-    assert_eq!(
-        next(&[old, new], 1, 109, false),
-        Next::Do(Step::Activate(2))
-    );
-    assert_eq!(next(&[old, new], 2, 110, true), Next::Do(Step::Drop(1)));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn every_lifetime_gets_ten_tries_after_it_is_due(seconds in 30u64..400 * 86_400, cost in 0usize..3) {
-        let (lifetime, cost) = (Duration::from_secs(seconds), [Cost::Free, Cost::Order, Cost::Issuance][cost]);
-        let ten_tries: Duration = (1..10).map(|count| backoff::pause(cost, count, Some(lifetime), 0.0)).sum();
-        prop_assert!(ten_tries <= lifetime / 3);
-        prop_assert!(!backoff::pause(cost, u32::MAX, Some(lifetime), 1.0).is_zero());
-    }
-
-    #[test]
-    fn no_window_puts_a_renewal_off_past_three_quarters(start in any::<i64>(), end in any::<i64>(), near in any::<bool>(), jitter in 0.0..=1.0) {
-        let mut scene = Scene::new(90 * DAY, "");
-        let time = |raw: i64| if near { scene.start + DAY * (raw.unsigned_abs() % 200) as u32 } else { Timestamp::from_millis(raw) };
-        scene.advise(DAY, time(start), time(end), jitter);
-        prop_assert!(scene.renews_after(DAY) <= DAY.mul_f64(67.5));
-        let Wait { since, until } = scene.record.renewal_info.unwrap().fresh;
-        prop_assert_eq!(until.since(since), 6 * HOUR);
+    assert!(!scene.facts(DAY).is_paused());
+    for (until, day, expected) in cases {
+        scene.record.owned.pause = Some(Pause { since, until });
+        assert_eq!(scene.facts(day * DAY).resumes(), expected);
     }
 }
 
 #[test]
-fn orders_that_overlap_move_the_guess_at_a_delay_only_once() {
-    let tried = Duration::from_millis(20);
-    let after_a_wave = |polls, waited| {
-        let progress = order::Progress {
-            polls,
-            waited,
-            ..order::Progress::default()
-        };
-        (0..32).fold(tried, |latest, _| {
-            order::usual_delay(latest, tried, &progress)
-        })
-    };
-    assert_eq!(after_a_wave(2, 3 * tried), Duration::from_millis(30));
-    assert_eq!(after_a_wave(1, tried), Duration::from_millis(16));
+fn no_back_off_ends_during_a_pass() {
+    let scene = Scene::new(90 * DAY, "");
+    let failed = Fingerprint::of("what failed");
+    let edited = Fingerprint::of("something else");
+    let retry = RetryState::after(None, "it failed", failed, scene.start, |_| HOUR);
+    let cases = [
+        (false, Duration::ZERO, failed, Due::At(scene.start + HOUR)),
+        (false, HOUR, failed, Due::Now),
+        (true, HOUR, failed, Due::Never),
+        (true, Duration::ZERO, edited, Due::Now),
+    ];
+
+    for (once, elapsed, inputs, expected) in cases {
+        let mut facts = scene.facts(elapsed);
+        facts.options.once = once;
+        assert_eq!(facts.retry_due(Some(&retry), inputs), expected);
+    }
 }

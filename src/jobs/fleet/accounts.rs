@@ -1,11 +1,11 @@
-//! One account at each CA for the whole fleet. Each host keeps a copy in its files, so that it can order without etcd.
-//! An `account_key_file` is the operator's to share.
+//! One account at each CA for the whole fleet. Each host keeps a copy in its files, so that it can
+//! order without etcd. An `account_key_file` is the operator's to share.
 
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Issuer;
+use crate::config::{AcmeIssuer, Issuer};
 use crate::fleet::layout::Account;
 use crate::fleet::{Held, Unconfirmed, layout};
 use crate::jobs::issue::interrupt::OrderInterrupt;
@@ -13,121 +13,167 @@ use crate::jobs::{Context, Control};
 use crate::model::order::IssuerError;
 use crate::model::{Endpoint, Problem};
 use crate::pki::Key;
+use crate::plan::fleet::accounts::{self, AccountFacts, AccountId};
 use crate::store::files::accounts::{AccountFiles, Registration, account_key};
 
 /// How long a command that changes an account waits for the fleet's orders to end.
-const QUIET_LIMIT: Duration = Duration::from_secs(60);
+const ORDERS_PATIENCE: Duration = Duration::from_secs(60);
 
-/// The account in this host's files.
-struct Own {
-    key: Option<Key>,
-    registration: Option<Registration>,
-    /// It once had the fleet's key, and has put that away as deactivated.
-    has_retired_theirs: bool,
+#[derive(Debug, thiserror::Error)]
+pub enum ExchangeError {
+    #[error(transparent)]
+    Files(#[from] Problem),
+    #[error("{}", Unconfirmed::CutOff)]
+    Fleet(Unconfirmed),
 }
 
-/// Leaves this host with the fleet's account. If there is none, the key is in etcd before the CA hears of it.
+impl From<ExchangeError> for OrderInterrupt {
+    fn from(error: ExchangeError) -> Self {
+        match error {
+            ExchangeError::Files(problem) => IssuerError::local(problem).into(),
+            ExchangeError::Fleet(error) => error.into(),
+        }
+    }
+}
+
+impl From<ExchangeError> for Problem {
+    fn from(error: ExchangeError) -> Self {
+        match error {
+            ExchangeError::Files(problem) => problem,
+            ExchangeError::Fleet(_) => Self::new(error),
+        }
+    }
+}
+
+/// Leaves this host with the fleet's account, which is made if there is none.
 pub async fn ensure(
     cx: &Context,
-    issuer: &Issuer,
+    issuer: &AcmeIssuer,
     control: &Control,
 ) -> Result<(), OrderInterrupt> {
-    let Some(endpoint) = issuer.acme().map(|acme| &acme.endpoint) else {
-        return Ok(());
-    };
-    let register = async || {
-        Ok::<_, OrderInterrupt>(
-            control
-                .unless_cancelled(cx.issuers.issuer(issuer).prepare())
-                .await??,
-        )
-    };
-    let has_url = || shared(cx, endpoint).url.is_some();
-    // The CA finds the account of a given key, without which an order cannot be resumed.
+    let endpoint = &issuer.endpoint;
     if endpoint.account_key_file.is_some() {
-        return register().await;
+        // The CA finds the account of that key, without which an order cannot be resumed.
+        return register(cx, issuer, control).await;
     }
+
     exchange(cx, endpoint, None).await?;
-    let (key, mut changes) = (
-        layout::registration(&endpoint.directory),
-        cx.fleet.changes(),
-    );
-    let _turn = loop {
-        if has_url() {
-            return exchange(cx, endpoint, None).await.map(drop);
-        }
+    if let Some(_turn) = turn_to_register(cx, endpoint, control).await? {
+        return register_for_fleet(cx, issuer, control).await;
+    }
+
+    exchange(cx, endpoint, None).await?;
+    Ok(())
+}
+
+/// Waits until this host may register the account. `None` once another host has.
+async fn turn_to_register(
+    cx: &Context,
+    endpoint: &Endpoint,
+    control: &Control,
+) -> Result<Option<Held>, OrderInterrupt> {
+    let key = layout::registration(&endpoint.directory);
+    let mut changes = cx.fleet.changes();
+    while fleet_account(cx, endpoint).url.is_none() {
         match cx.fleet.hold((&key, &()), &[], &control.cancel).await {
             Err(Unconfirmed::Overtaken) => drop(control.unless_cancelled(changes.changed()).await?),
-            held => break held?,
+            held => return Ok(Some(held?)),
         }
-    };
+    }
+    Ok(None)
+}
+
+/// The key is in etcd before the CA hears of it, so that another host can finish after a crash.
+async fn register_for_fleet(
+    cx: &Context,
+    issuer: &AcmeIssuer,
+    control: &Control,
+) -> Result<(), OrderInterrupt> {
+    let endpoint = &issuer.endpoint;
     exchange(cx, endpoint, None).await?;
+
     let files = cx.state.account_for(endpoint);
     let lock = files.lock().await;
-    cx.write_blocking(move || Ok(files.key_or_new().map(|_| drop(lock))?))
+    let make_key = move || {
+        let _lock = lock;
+        files.key_or_new()?;
+        Ok(())
+    };
+    cx.write_blocking(make_key)
         .await
         .map_err(IssuerError::local)?;
     exchange(cx, endpoint, None).await?;
-    register().await?;
-    exchange(cx, endpoint, None).await.map(drop)
+
+    register(cx, issuer, control).await?;
+    exchange(cx, endpoint, None).await?;
+    Ok(())
 }
 
-/// For the account that the CA has just taken an order from. The CA may have lost the fleet's, and made this one.
+async fn register(
+    cx: &Context,
+    issuer: &AcmeIssuer,
+    control: &Control,
+) -> Result<(), OrderInterrupt> {
+    Ok(control
+        .unless_cancelled(cx.issuers.client(issuer).prepare())
+        .await??)
+}
+
+/// Whether the account that the CA has just taken an order from is the fleet's. It becomes that if
+/// the CA has lost the fleet's, and has made this one for the same key.
 pub async fn is_the_fleets(
     cx: &Context,
     endpoint: &Endpoint,
     url: &str,
-) -> Result<bool, OrderInterrupt> {
-    let is_it = || {
-        endpoint.account_key_file.is_some()
-            || shared(cx, endpoint).url.is_none_or(|shared| shared == url)
+) -> Result<bool, ExchangeError> {
+    let is_same = || {
+        fleet_account(cx, endpoint)
+            .url
+            .is_none_or(|shared| shared == url)
     };
-    if !is_it() {
-        exchange(cx, endpoint, Some(url)).await?;
+    if endpoint.account_key_file.is_some() || is_same() {
+        return Ok(true);
     }
-    Ok(is_it())
+
+    exchange(cx, endpoint, Some(url)).await?;
+    Ok(is_same())
 }
 
-/// Runs a command's work on the fleet's account. One that `changes` it waits until no host has an order running.
+/// Runs a command's work on the fleet's account. Work that `changes` the account waits until no
+/// host has an order running.
 pub async fn acting_for_fleet<T>(
     cx: &Context,
     issuer: Option<&Issuer>,
     changes: bool,
     work: impl Future<Output = T>,
 ) -> Result<T, Problem> {
-    let endpoint = issuer
-        .and_then(Issuer::acme)
-        .map(|acme| &acme.endpoint)
-        .filter(|it| it.account_key_file.is_none());
-    let (Some(endpoint), Some(_)) = (endpoint, cx.fleet.settings()) else {
+    let Some(AcmeIssuer { endpoint, .. }) = issuer.and_then(Issuer::acme) else {
         return Ok(work.await);
     };
-    let explain = |stop| match stop {
-        OrderInterrupt::IssuerError(fault) => fault.message,
-        _ => Unconfirmed::CutOff.to_string(),
+    if endpoint.account_key_file.is_some() || cx.fleet.settings().is_none() {
+        return Ok(work.await);
+    }
+
+    let _turn = if changes {
+        let turn = stop_orders(cx).await;
+        Some(turn.map_err(|error| Problem::new(error).context("nothing was changed"))?)
+    } else if cx.fleet.connected().await.is_ok() {
+        None
+    } else {
+        return Ok(work.await);
     };
-    let _turn = match cx.fleet.connected().await {
-        Ok(()) if changes => Some(
-            quiet(cx)
-                .await
-                .map_err(|error| format!("nothing was changed: {error}"))?,
-        ),
-        Ok(()) => None,
-        Err(error) if changes => {
-            return Err(Problem::from(format!("nothing was changed: {error}")));
-        }
-        Err(_) => return Ok(work.await),
-    };
-    exchange(cx, endpoint, None).await.map_err(explain)?;
+
+    exchange(cx, endpoint, None).await?;
     let result = work.await;
-    let told = exchange(cx, endpoint, None).await.map_err(explain);
-    told.map_err(|error| {
-        format!("it is done, but the other hosts learn of it only later: {error}")
+    exchange(cx, endpoint, None).await.map_err(|error| {
+        Problem::from(error).context("it is done, but the other hosts learn of it only later")
     })?;
     Ok(result)
 }
 
-async fn quiet(cx: &Context) -> Result<Held, Unconfirmed> {
+/// Keeps all hosts from starting an order while the result is held, and waits for those that run.
+async fn stop_orders(cx: &Context) -> Result<Held, Unconfirmed> {
+    cx.fleet.connected().await?;
     let held = cx
         .fleet
         .hold(
@@ -136,6 +182,7 @@ async fn quiet(cx: &Context) -> Result<Held, Unconfirmed> {
             &CancellationToken::new(),
         )
         .await?;
+
     let mut changes = cx.fleet.changes();
     let orders_end = async {
         while cx
@@ -145,47 +192,47 @@ async fn quiet(cx: &Context) -> Result<Held, Unconfirmed> {
             let _ = changes.changed().await;
         }
     };
-    tokio::time::timeout(QUIET_LIMIT, orders_end)
-        .await
-        .map(|()| held)
-        .map_err(|_| Unconfirmed::Overtaken)
+    match tokio::time::timeout(ORDERS_PATIENCE, orders_end).await {
+        Ok(()) => Ok(held),
+        Err(_) => Err(Unconfirmed::Overtaken),
+    }
 }
 
-/// Gives the newer of the two accounts to the other side. `proven` is a URL that the CA has just accepted.
-/// Says whether this host's has changed.
+/// Gives the newer of the two accounts to the other side, and says whether this host's has changed.
+/// `proven_url` is one that the CA has just accepted.
 pub async fn exchange(
     cx: &Context,
     endpoint: &Endpoint,
-    proven: Option<&str>,
-) -> Result<bool, OrderInterrupt> {
-    let (files, directory) = (cx.state.account_for(endpoint), endpoint.directory.clone());
+    proven_url: Option<&str>,
+) -> Result<bool, ExchangeError> {
+    let files = cx.state.account_for(endpoint);
     let lock = files.lock().await;
-    let (reader, known) = (files.clone(), shared(cx, endpoint));
-    let theirs = key_of(&known);
-    let own = cx
-        .read_blocking(move || read(&reader, theirs.as_ref()))
-        .await
-        .map_err(IssuerError::local)?;
-    let offer = |account: &mut Account| offer(account, &own, account.key == known.key, proven);
-    cx.fleet.edit(&layout::account(&directory), offer).await?;
 
-    let account = shared(cx, endpoint);
-    let (key, registration) = (
-        key_of(&account),
-        account.url.map(|url| Registration {
-            directory,
-            url,
-            contact: account.contact,
-        }),
-    );
-    let has_key = key.as_ref().map(Key::fingerprint) == own.key.as_ref().map(Key::fingerprint);
-    if has_key
-        && registration
-            .as_ref()
-            .is_none_or(|it| own.registration.as_ref() == Some(it))
-    {
+    let known = fleet_account(cx, endpoint);
+    let fleet_key = key_of(&known);
+    let reader = files.clone();
+    let own = cx
+        .read_blocking(move || OwnAccount::read(&reader, fleet_key.as_ref()))
+        .await?;
+
+    let offer = |latest: &mut Account| own.offer(latest, &known, proven_url);
+    let offered = cx
+        .fleet
+        .edit(&layout::account(&endpoint.directory), offer)
+        .await;
+    offered.map_err(ExchangeError::Fleet)?;
+
+    let account = fleet_account(cx, endpoint);
+    let key = key_of(&account);
+    let registration = account.url.map(|url| Registration {
+        directory: endpoint.directory.clone(),
+        url,
+        contact: account.contact,
+    });
+    if own.has(key.as_ref(), registration.as_ref()) {
         return Ok(false);
     }
+
     if let (Some(own), Some(theirs)) = (&own.registration, &registration)
         && own.url != theirs.url
     {
@@ -196,66 +243,88 @@ pub async fn exchange(
         );
     }
     let replace = move || {
-        Ok(files
-            .replace_with(key.as_ref(), registration.as_ref())
-            .map(|()| drop(lock))?)
+        let _lock = lock;
+        Ok(files.replace_with(key.as_ref(), registration.as_ref())?)
     };
-    cx.write_blocking(replace)
-        .await
-        .map_err(IssuerError::local)?;
+    cx.write_blocking(replace).await?;
     cx.issuers.forget_accounts();
     Ok(true)
 }
 
-/// `is_as_read` says that the account is still the one which `own` was compared with.
-fn offer(account: &mut Account, own: &Own, is_as_read: bool, proven: Option<&str>) {
-    let (theirs, ours) = (
-        key_of(account).map(|key| key.fingerprint()),
-        own.key.as_ref().map(Key::fingerprint),
-    );
-    let url = own.registration.as_ref().map(|it| &it.url);
-    let is_newer = match theirs {
-        _ if ours.is_some_and(|ours| account.former.contains(&ours)) => false,
-        None => ours.is_some(),
-        Some(_) if theirs == ours => {
-            url.is_some_and(|url| account.url.is_none() || proven == Some(url))
+/// The account in this host's files.
+struct OwnAccount {
+    key: Option<Key>,
+    registration: Option<Registration>,
+    /// It once had the fleet's key, and has put that away as deactivated.
+    has_retired_fleet_key: bool,
+}
+
+impl OwnAccount {
+    fn read(files: &AccountFiles, fleet_key: Option<&Key>) -> Result<Self, Problem> {
+        let key = files.key()?;
+        let registration = match &key {
+            Some(key) => files.registration(key)?,
+            None => None,
+        };
+
+        let has_retired_fleet_key = !is_same_key(key.as_ref(), fleet_key)
+            && fleet_key.is_some_and(|fleet_key| files.has_retired(fleet_key));
+        Ok(Self {
+            key,
+            registration,
+            has_retired_fleet_key,
+        })
+    }
+
+    /// Puts this account in the place of the fleet's `latest`, if it is the newer one. `known` is
+    /// the fleet's account as it was when this one was read.
+    fn offer(&self, latest: &mut Account, known: &Account, proven_url: Option<&str>) {
+        let registration = self.registration.as_ref();
+        let own_key = self.key.as_ref().map(Key::fingerprint);
+        let fleet_key = key_of(latest).map(|key| key.fingerprint());
+        let own_url = registration.map(|registration| registration.url.as_str());
+
+        let facts = AccountFacts {
+            own: AccountId {
+                key: own_key,
+                url: own_url,
+            },
+            fleet: AccountId {
+                key: fleet_key,
+                url: latest.url.as_deref(),
+            },
+            is_own_key_former: own_key.is_some_and(|key| latest.former.contains(&key)),
+            is_fleet_key_retired: self.has_retired_fleet_key && latest.key == known.key,
+            proven_url,
+        };
+        if !accounts::is_own_newer(&facts) {
+            return;
         }
-        // A new key for the same account, or the first account beside a key that has none.
-        Some(_) => {
-            (own.has_retired_theirs && is_as_read)
-                || url.is_some_and(|url| account.url.as_ref().is_none_or(|it| it == url))
+
+        if fleet_key != own_key {
+            latest.former.extend(fleet_key);
         }
-    };
-    if is_newer {
-        account.former.extend(theirs.filter(|_| theirs != ours));
-        (account.key, account.url) = (own.key.as_ref().map(Key::to_pem), url.cloned());
-        account.contact = own.registration.as_ref().and_then(|it| it.contact.clone());
+        latest.key = self.key.as_ref().map(Key::to_pem);
+        latest.url = own_url.map(str::to_owned);
+        latest.contact = registration.and_then(|registration| registration.contact.clone());
+    }
+
+    /// Whether it holds all that the fleet knows.
+    fn has(&self, key: Option<&Key>, registration: Option<&Registration>) -> bool {
+        is_same_key(self.key.as_ref(), key)
+            && (registration.is_none() || self.registration.as_ref() == registration)
     }
 }
 
-fn read(files: &AccountFiles, theirs: Option<&Key>) -> Result<Own, Problem> {
-    let key = files.key()?;
-    let registration = key
-        .as_ref()
-        .map(|key| files.registration(key))
-        .transpose()?
-        .flatten();
-    let differs = |theirs: &&Key| key.as_ref().map(Key::fingerprint) != Some(theirs.fingerprint());
-    Ok(Own {
-        has_retired_theirs: theirs
-            .filter(differs)
-            .is_some_and(|it| files.has_retired(it)),
-        key,
-        registration,
-    })
-}
-
-fn shared(cx: &Context, endpoint: &Endpoint) -> Account {
-    cx.fleet
-        .look(|cache| cache.get(&layout::account(&endpoint.directory)))
-        .unwrap_or_default()
+fn fleet_account(cx: &Context, endpoint: &Endpoint) -> Account {
+    let key = layout::account(&endpoint.directory);
+    cx.fleet.look(|cache| cache.get(&key)).unwrap_or_default()
 }
 
 fn key_of(account: &Account) -> Option<Key> {
     account_key(account.key.as_ref()?.as_bytes()).ok()
+}
+
+fn is_same_key(one: Option<&Key>, other: Option<&Key>) -> bool {
+    one.map(Key::fingerprint) == other.map(Key::fingerprint)
 }

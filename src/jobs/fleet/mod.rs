@@ -1,11 +1,15 @@
-//! The steps of a host in a fleet. A write that etcd does not confirm ends the step as interrupted: the link or the
-//! document has changed by then, and the next plan goes by that.
+//! The jobs of a host in a fleet.
+//!
+//! A write that etcd does not confirm ends its job as interrupted: the link or the document has
+//! changed by then, and the next plan goes by that.
 
 pub mod accounts;
 pub mod claim;
+mod fetch;
 mod limits;
 pub mod presence;
 pub mod relay;
+mod shared_attempt;
 pub mod sync;
 pub mod takeover;
 
@@ -15,23 +19,20 @@ use crate::fleet::{Unconfirmed, layout};
 use crate::model::fleet::Document;
 use crate::model::{CertificateName, Fingerprint};
 
-/// For a certificate that no later step looks at: one that is replaced, or about to be removed.
+/// Tells the fleet of a revocation that no later job would: the certificate is replaced already, or
+/// about to be removed.
 pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fingerprint) {
     if cx.fleet.settings().is_none() || cx.fleet.connected().await.is_err() {
         return;
     }
-    let keys: Vec<_> = cx.fleet.look(|cache| {
-        cache
-            .under(&layout::documents_of(name))
-            .map(|(key, _)| key.clone())
-            .collect()
-    });
+
+    let prefix = layout::documents_of(name);
+    let keys: Vec<_> = cx
+        .fleet
+        .look(|cache| cache.under(&prefix).map(|(key, _)| key.clone()).collect());
     for key in keys {
-        if let Err(error) = cx
-            .fleet
-            .edit(&key, |document: &mut Document| document.revoke(certificate))
-            .await
-        {
+        let revoke = |document: &mut Document| document.revoke(certificate);
+        if let Err(error) = cx.fleet.edit(&key, revoke).await {
             tracing::warn!(
                 certificate = name.as_str(),
                 "the fleet has not heard of the revocation: {error}"

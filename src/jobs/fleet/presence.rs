@@ -1,39 +1,46 @@
-//! What a host keeps up in its fleet besides certificates: accounts, limits, its own entry, and deleting what nobody
-//! needs any more.
+//! What a host keeps up in its fleet besides certificates: accounts, limits and its own entry. It
+//! also deletes what nobody needs any more.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
+use super::limits::SharedLimit;
 use super::{accounts, limits};
+use crate::config::Config;
 use crate::fleet::layout::Host;
 use crate::fleet::{WatchCache, layout};
 use crate::jobs::{Context, JobError};
 use crate::model::fleet::Document;
-use crate::model::{CertificateName, Limit, LimitKey, Timestamp, Wait};
-use crate::plan::certificate_set::CertificateSet;
-use crate::plan::fleet;
-use crate::plan::fleet::Link;
+use crate::model::{Timestamp, Wait};
+use crate::plan::PlanOptions;
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
+use crate::plan::fleet::{self, Link, document};
 
-const HOUR: Duration = Duration::from_secs(3600);
+/// How often an idle host writes its entry, and looks for garbage.
+const INTERVAL: Duration = Duration::from_secs(3600);
+/// A limit is deleted only this long after it is spent, since the hosts' clocks may differ.
+const SPENT_LIMIT_GRACE: Duration = Duration::from_secs(3600);
 /// A host that has not been seen for this long has gone for good.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
-/// Longer than any order lasts.
-const ABANDONED_AFTER: Duration = Duration::from_secs(8 * 24 * 3600);
 /// All hosts notice a departure within this time, and only the first writes it down.
-const NOTICE: Duration = Duration::from_secs(2);
-/// A host's entry lists no more, so that it stays small.
-const LISTED: usize = 200;
+const DEPARTURE_SPREAD: Duration = Duration::from_secs(2);
+/// A host's entry lists no more lagging certificates, so that it stays small.
+const LAGGING_LIMIT: usize = 200;
+/// etcd's version of a key that does not exist.
+const ABSENT: i64 = 0;
 
 /// What was last done, so that an idle host does nothing.
 #[derive(Default)]
 pub struct Presence {
+    /// The connection that all the rest was done on.
+    link: Link,
     /// By directory, the version of the fleet's account that this host has.
     accounts: BTreeMap<String, i64>,
     entry: Option<Host>,
     /// The hosts that were running at the last look.
     running: BTreeSet<String>,
-    sweep: Option<Wait>,
-    link: Link,
+    next_sweep: Option<Wait>,
 }
 
 impl Presence {
@@ -43,8 +50,8 @@ impl Presence {
         cx: &Context,
         certificate_set: &CertificateSet,
     ) -> Result<bool, JobError> {
-        let (Some(settings), link @ Link::Up { settling }) = (cx.fleet.settings(), cx.fleet.link())
-        else {
+        let link = cx.fleet.link();
+        let (Some(settings), Link::Up { settling }) = (cx.fleet.settings(), link) else {
             return Ok(false);
         };
         if self.link != link {
@@ -53,139 +60,167 @@ impl Presence {
                 ..Self::default()
             };
         }
-        let mut has_new_account = false;
-        let endpoints = certificate_set
-            .config
-            .issuers
-            .values()
-            .filter_map(|issuer| Some(&issuer.acme()?.endpoint));
-        for endpoint in endpoints.filter(|endpoint| endpoint.account_key_file.is_none()) {
-            let version = cx
-                .fleet
-                .look(|cache| cache.version_of(&layout::account(&endpoint.directory)));
-            if self.accounts.get(&endpoint.directory) != Some(&version) {
-                // An order meets the same error, and reports it.
-                has_new_account |= accounts::exchange(cx, endpoint, None)
-                    .await
-                    .unwrap_or(false);
-                self.accounts.insert(endpoint.directory.clone(), version);
-            }
-        }
+
+        let has_new_account = self.exchange_accounts(cx, &certificate_set.config).await;
         limits::exchange(cx).await?;
 
-        let (entry, key, now) = (
-            entry(cx, certificate_set),
-            format!("{}{}", layout::HOSTS, settings.host),
-            cx.now(),
-        );
-        let is_told = |told: &Host| {
-            told.lagging == entry.lagging && Wait::new(told.seen_at, HOUR).end(now).is_some()
-        };
-        if !self.entry.as_ref().is_some_and(is_told)
-            || cx.fleet.look(|cache| cache.version_of(&key)) == 0
-        {
-            cx.fleet
-                .edit(&key, |host: &mut Host| host.clone_from(&entry))
-                .await?;
-            self.entry = Some(entry);
-        }
+        let now = cx.now();
+        self.write_entry(cx, &settings.host, entry(cx, certificate_set))
+            .await?;
         self.note_departures(cx, now - settings.takeover_after)
             .await?;
-        if settling.end(now).is_none() && self.sweep.is_none_or(|pause| pause.end(now).is_none()) {
-            cx.fleet
-                .delete(cx.fleet.look(|cache| garbage(cache, now)))
-                .await?;
-            self.sweep = Some(Wait::new(now, HOUR));
+        // While the link settles, what looks unused may only be yet to be declared again.
+        if settling.end(now).is_none() {
+            self.sweep(cx, now).await?;
         }
         Ok(has_new_account)
     }
 
+    async fn exchange_accounts(&mut self, cx: &Context, config: &Config) -> bool {
+        let mut has_new_account = false;
+        for issuer in config.issuers.values().filter_map(|issuer| issuer.acme()) {
+            let endpoint = &issuer.endpoint;
+            if endpoint.account_key_file.is_some() {
+                continue;
+            }
+            let key = layout::account(&endpoint.directory);
+            let version = cx.fleet.look(|cache| cache.version_of(&key));
+            if self.accounts.get(&endpoint.directory) == Some(&version) {
+                continue;
+            }
+
+            // An order meets the same error, and reports it.
+            has_new_account |= accounts::exchange(cx, endpoint, None)
+                .await
+                .unwrap_or(false);
+            self.accounts.insert(endpoint.directory.clone(), version);
+        }
+        has_new_account
+    }
+
+    async fn write_entry(&mut self, cx: &Context, host: &str, entry: Host) -> Result<(), JobError> {
+        let key = entry_key(host);
+        let is_current = |written: &Host| {
+            let is_recent = Wait::new(written.seen_at, INTERVAL)
+                .end(entry.seen_at)
+                .is_some();
+            is_recent && written.lagging == entry.lagging
+        };
+        if self.entry.as_ref().is_some_and(is_current)
+            && cx.fleet.look(|cache| cache.version_of(&key)) != ABSENT
+        {
+            return Ok(());
+        }
+
+        cx.fleet
+            .edit(&key, |stored: &mut Host| stored.clone_from(&entry))
+            .await?;
+        self.entry = Some(entry);
+        Ok(())
+    }
+
     /// A running host tells its time only once an hour, and one that dies cannot, so the others do.
     async fn note_departures(&mut self, cx: &Context, seen_at: Timestamp) -> Result<(), JobError> {
-        let running = cx.fleet.look(|cache| {
-            cache
-                .processes()
-                .map(|it| layout::host_of(it).to_owned())
-                .collect()
-        });
-        for host in std::mem::replace(&mut self.running, running).difference(&self.running) {
-            let note = |host: &mut Host| {
-                if *host != Host::default() && host.seen_at + NOTICE < seen_at {
-                    host.seen_at = seen_at;
-                }
-            };
-            cx.fleet
-                .edit(&format!("{}{host}", layout::HOSTS), note)
-                .await?;
+        let earlier = mem::replace(&mut self.running, cx.fleet.look(running_hosts));
+        let note = |entry: &mut Host| {
+            if *entry != Host::default() && entry.seen_at + DEPARTURE_SPREAD < seen_at {
+                entry.seen_at = seen_at;
+            }
+        };
+
+        for host in earlier.difference(&self.running) {
+            cx.fleet.edit(&entry_key(host), note).await?;
         }
+        Ok(())
+    }
+
+    async fn sweep(&mut self, cx: &Context, now: Timestamp) -> Result<(), JobError> {
+        if self.next_sweep.is_some_and(|wait| wait.end(now).is_some()) {
+            return Ok(());
+        }
+
+        cx.fleet
+            .delete(cx.fleet.look(|cache| garbage(cache, now)))
+            .await?;
+        self.next_sweep = Some(Wait::new(now, INTERVAL));
         Ok(())
     }
 }
 
+/// This host's entry, as of now.
 pub fn entry(cx: &Context, certificate_set: &CertificateSet) -> Host {
-    let lag = |managed: &crate::plan::certificate_set::ManagedCertificate| {
-        let seen = cx.fleet.seen(managed)?;
-        Some((
-            managed.name.clone(),
-            cx.plan(managed, Default::default(), |facts| {
-                fleet::lag(facts, &seen.document)
-            })?,
-        ))
+    let lag = |managed: &ManagedCertificate| {
+        let document = cx.fleet.seen(managed)?.document;
+        let reason = cx.plan(managed, PlanOptions::default(), |facts| {
+            fleet::lag(facts, &document)
+        })?;
+        Some((managed.name.clone(), reason))
     };
-    let lagging: BTreeMap<CertificateName, String> = certificate_set
+    let lagging = certificate_set
         .managed
         .values()
-        .filter_map(|it| lag(it))
-        .take(LISTED)
-        .collect();
+        .filter_map(|managed| lag(managed));
+
     Host {
+        lagging: lagging.take(LAGGING_LIMIT).collect(),
         release: env!("CARGO_PKG_VERSION").into(),
         seen_at: cx.now(),
-        lagging,
     }
 }
 
+/// The keys that nobody needs, each with the version at which it may be deleted.
 fn garbage(cache: &WatchCache, now: Timestamp) -> Vec<(String, i64)> {
-    let running: BTreeSet<_> = cache.processes().map(layout::host_of).collect();
-    let (mut garbage, mut declared) = (Vec::new(), Vec::new());
+    let running = running_hosts(cache);
+    let mut garbage = Vec::new();
+
+    let mut declarations = Vec::new();
     for (key, _) in cache.under(layout::DECLARED) {
         let host = key.trim_start_matches(layout::DECLARED);
-        let entry = format!("{}{host}", layout::HOSTS);
-        match running.contains(host)
-            || cache
-                .get::<Host>(&entry)
-                .is_some_and(|it| it.seen_at + FORGOTTEN_AFTER > now)
-        {
-            true => declared.push(cache.declared_by(host)),
-            false => garbage.extend([key.clone(), entry]),
+        let entry: Option<Host> = cache.get(&entry_key(host));
+        let is_remembered = entry.is_some_and(|entry| entry.seen_at + FORGOTTEN_AFTER > now);
+        if running.contains(host) || is_remembered {
+            declarations.push(cache.declared_by(host));
+        } else {
+            garbage.extend([key.clone(), entry_key(host)]);
         }
     }
-    let has_ended = |document: Document| {
-        document
-            .issued()
-            .is_none_or(|issued| issued.not_after <= now)
-            && document
-                .attempt
-                .is_none_or(|attempt| attempt.opened_at + ABANDONED_AFTER <= now)
+
+    for (key, entry) in cache.under(layout::DOCUMENTS) {
+        if !declarations.iter().any(|declared| declared.has(key))
+            && entry
+                .read::<Document>()
+                .is_some_and(|stored| document::has_ended(&stored, now))
+        {
+            garbage.push(key.clone());
+        }
+    }
+
+    for (key, entry) in cache.under(layout::LIMITS) {
+        if let Some((_, limit)) = entry.read::<SharedLimit>()
+            && limit.is_spent(now - SPENT_LIMIT_GRACE)
+        {
+            garbage.push(key.clone());
+        }
+    }
+
+    let with_version = |key: String| {
+        let version = cache.version_of(&key);
+        (key, version)
     };
-    let undeclared = cache
-        .under(layout::DOCUMENTS)
-        .filter(|(key, _)| !declared.iter().any(|it| it.has(key)));
-    garbage.extend(
-        undeclared
-            .filter(|(_, entry)| entry.read().is_some_and(has_ended))
-            .map(|(key, _)| key.clone()),
-    );
-    let is_spent = |(_, limit): (LimitKey, Limit)| limit.is_spent(now - HOUR);
-    garbage.extend(
-        cache
-            .under(layout::LIMITS)
-            .filter(|(_, it)| it.read().is_some_and(is_spent))
-            .map(|(key, _)| key.clone()),
-    );
     garbage
         .into_iter()
-        .map(|key| (key.clone(), cache.version_of(&key)))
-        .filter(|(_, version)| *version != 0)
+        .map(with_version)
+        .filter(|(_, version)| *version != ABSENT)
         .collect()
+}
+
+fn running_hosts(cache: &WatchCache) -> BTreeSet<String> {
+    cache
+        .processes()
+        .map(|process| layout::host_of(process).to_owned())
+        .collect()
+}
+
+fn entry_key(host: &str) -> String {
+    format!("{}{host}", layout::HOSTS)
 }

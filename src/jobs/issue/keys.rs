@@ -1,226 +1,131 @@
-//! Which key an order is for: a new one, the old one, one that was made ahead, or the operator's.
+//! The key of an attempt, and its CSR. `plan::keys` says which key that is.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use super::external;
+use super::interrupt::OrderInterrupt;
+use super::job::IssueJob;
+use super::{external, next_key};
 use crate::config::Certificate;
-use crate::jobs::{Context, JobError, Messages};
-use crate::model::extras::NextKey;
-use crate::model::{Problem, Record, Revision};
+use crate::model::order::IssuerError;
+use crate::model::{Fingerprint, Problem, Record, Request, Timestamp};
 use crate::pki::Key;
-use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::keys;
+use crate::plan::keys::{self, KeyChoice, OldKey};
+use crate::plan::order::outcome::{OrderOutcome, RestartCause};
+use crate::store::files::Folder;
 
-/// Makes the next key if there is none, and looks for it in DNS.
-pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<Key>, JobError> {
-    let certificate = managed
-        .certificate
-        .as_ref()
-        .filter(|certificate| certificate.next_key);
-    let Some((certificate, declaration)) = certificate.zip(managed.config_status.declaration())
-    else {
-        return Ok(None);
-    };
-    let _turn = cx.next_keys.lock(managed.name.clone()).await;
-    let (record, folder, key_type) = (
-        cx.store.record(&managed.name),
-        cx.state.folder(&managed.name),
-        certificate.request.key_type,
-    );
-    let revision = record
-        .current
-        .as_ref()
-        .map_or(Revision::PLACEHOLDER, |current| current.revision);
-    let key = cx
-        .write_blocking(move || folder.next_key(key_type))
-        .await
-        .map_err(String::from)
-        .map_err(JobError::Disk)?;
-    let (digest, earlier) = (key.tlsa_digest(), record.next_key.as_deref());
-    let (announced, lack) = match look_up(cx, certificate, &digest).await {
-        Ok(Ok(ttl)) => (Some(keys::announced(earlier, &digest, ttl, cx.now())), None),
-        Ok(Err(lack)) => (None, Some(lack)),
-        // A lookup that fails says nothing about the zone.
-        Err(error) => (
-            earlier
-                .filter(|it| it.digest == digest)
-                .and_then(|it| it.announced),
-            Some(error),
-        ),
-    };
-    let announced = announced.filter(|_| !certificate.tlsa.is_empty());
-    let pause = keys::pause(record.lifetime(), cx.now());
-    cx.store
-        .next_key_checked(
-            &managed.name,
-            &NextKey {
-                digest,
-                revision,
-                settings: declaration.settings,
-                announced,
-                lack: lack.map(String::from),
-                pause,
-            },
-        )
-        .await?;
-    Ok(Some(key))
+const NOT_ANNOUNCED: &str = "the zone has not announced the next key for long enough";
+
+#[deprecated(note = "use jobs::issue::next_key::tlsa_records")]
+pub async fn records(
+    cx: &crate::jobs::Context,
+    managed: &crate::plan::certificate_set::ManagedCertificate,
+) -> Result<crate::jobs::Messages, Problem> {
+    next_key::tlsa_records(cx, managed).await
 }
 
-/// The longest TTL if every `tlsa` name has the key, or which one lacks it.
-async fn look_up(
-    cx: &Context,
-    certificate: &Certificate,
-    digest: &str,
-) -> Result<Result<Duration, Problem>, Problem> {
-    let resolvers = certificate
-        .challenge
-        .dns
-        .as_ref()
-        .map_or(&[][..], |dns| &dns.resolvers);
-    let mut longest = Duration::ZERO;
-    for name in &certificate.tlsa {
-        let records = cx
-            .effects
-            .tlsa(resolvers, name)
-            .await
-            .map_err(|error| format!("{name} cannot be looked up: {error}"))?;
-        match records.iter().find(|(announced, _)| announced == digest) {
-            Some((_, ttl)) => longest = longest.max(*ttl),
-            None => {
-                return Ok(Err(Problem::from(format!(
-                    "{name} has no TLSA record for it"
-                ))));
-            }
-        }
-    }
-    Ok(Ok(longest))
-}
+/// Puts the attempt's key into `.next`, and returns it. There is none with a `csr_file`.
+///
+/// It is on disk before there is an order, which also shows that the certificate could be stored.
+pub async fn begin(job: IssueJob<'_>, is_old_key_refused: bool) -> Result<Option<Key>, Problem> {
+    let next = next_key::check(job.cx, job.managed).await?;
+    let certificate = job.certificate.clone();
+    let record = job.record();
+    let folder = job.folder();
+    let now = job.cx.now();
 
-/// The key for an order, on disk before there is one. `None` with a `csr_file`.
-pub async fn begin(
-    cx: &Context,
-    managed: &ManagedCertificate,
-    certificate: &Arc<Certificate>,
-    is_refused: bool,
-) -> Result<Option<Key>, Problem> {
-    let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
-    let (record, folder, certificate) = (
-        cx.store.record(&managed.name),
-        cx.state.folder(&managed.name),
-        certificate.clone(),
-    );
-    let is_announced = keys::is_announced(&record, cx.now())
-        && record
-            .next_key
-            .as_ref()
-            .is_some_and(|key| key.lack.is_none());
-    let make = move || {
+    let begin = move || {
         if let Some(csr) = &certificate.csr {
             folder.refuse_compromised(csr.key, "csr_file")?;
-            return Ok(folder.begin_without_key().map(|()| None)?);
+            folder.begin_without_key()?;
+            return Ok(None);
         }
-        let old = record
-            .usable()
-            .filter(|_| !is_refused)
-            .map(|current| folder.reusable_key(current.revision))
-            .transpose()?
-            .flatten();
+
+        let old = if is_old_key_refused {
+            None
+        } else {
+            old_key(&record, &folder)?
+        };
         let key = match &certificate.key_file {
-            Some(path) => external::key(path).and_then(|key| {
-                folder
-                    .refuse_compromised(key.fingerprint(), "key_file")
-                    .map(|()| key)
-            })?,
-            None => choose(&certificate, &record, (old, next), is_announced)?,
+            Some(path) => {
+                let key = external::read_key(path)?;
+                folder.refuse_compromised(key.fingerprint(), "key_file")?;
+                key
+            }
+            None => own_key(&certificate, &record, old, next, now)?,
         };
         folder.begin(&key)?;
         Ok(Some(key))
     };
-    cx.write_blocking(make).await
+    job.cx.write_blocking(begin).await
 }
 
-/// `old` is `None` if it is lost, compromised or refused.
-fn choose(
+/// The current revision's key, unless it is lost or compromised.
+fn old_key(record: &Record, folder: &Folder) -> Result<Option<Key>, Problem> {
+    match record.usable() {
+        Some(current) => Ok(folder.reusable_key(current.revision)?),
+        None => Ok(None),
+    }
+}
+
+fn own_key(
     certificate: &Certificate,
     record: &Record,
-    (old, next): (Option<Key>, Option<Key>),
-    is_announced: bool,
+    old: Option<Key>,
+    next: Option<Key>,
+    now: Timestamp,
 ) -> Result<Key, Problem> {
+    let name = &certificate.name;
     let key_type = certificate.request.key_type;
-    let fits = |key: &Key| key.key_type() == Some(key_type);
-    match (old, next) {
-        (Some(old), Some(_)) if !certificate.tlsa.is_empty() && !is_announced => {
-            let (name, lack) = (
-                &certificate.name,
-                "the zone has not announced the next key for long enough",
-            );
-            if !fits(&old) {
-                return Err(Problem::from(format!(
-                    "the new `key_type` needs a new key, and {lack}; publish what `certkeeper tlsa {name}` prints"
-                )));
-            }
+    let old_state = match &old {
+        Some(old) => OldKey::of_type(old.key_type(), key_type),
+        None => OldKey::Unusable,
+    };
+
+    let existing = match keys::choose(certificate, record, old_state, now) {
+        KeyChoice::New => None,
+        KeyChoice::Next => next,
+        KeyChoice::Reuse => old,
+        KeyChoice::KeepUntilAnnounced => {
             tracing::warn!(
                 certificate = name.as_str(),
-                "renewing on the old key, since {lack}; see `certkeeper tlsa {name}`"
+                "renewing on the old key, since {NOT_ANNOUNCED}; see `certkeeper tlsa {name}`"
             );
-            Ok(old)
+            old
         }
-        (_, Some(next)) => Ok(next),
-        (Some(old), None)
-            if certificate.reuse_key
-                && fits(&old)
-                && !record.is_revoked()
-                && !record.wants_new_key =>
-        {
-            Ok(old)
+        KeyChoice::NoneUntilAnnounced => {
+            let what = format!("the new `key_type` needs a new key, and {NOT_ANNOUNCED}");
+            let fix = format!("publish what `certkeeper tlsa {name}` prints");
+            return Err(Problem::new(what).with_fix(fix));
         }
-        _ => Key::generate(key_type),
+    };
+
+    match existing {
+        Some(key) => Ok(key),
+        None => Ok(Key::generate_v2(key_type)?),
     }
 }
 
-/// The lines of `certkeeper tlsa`.
-pub async fn records(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, Problem> {
-    let next = check(cx, managed).await.map_err(|halt| halt.to_string())?;
-    let (folder, current) = (
-        cx.state.folder(&managed.name),
-        cx.store
-            .record(&managed.name)
-            .current
-            .as_ref()
-            .map(|it| it.revision),
-    );
-    let stored = cx
-        .read_blocking(move || {
-            Ok(current
-                .map(|revision| folder.load_public(revision))
-                .transpose()?
-                .flatten())
-        })
-        .await?;
-    let digests = [
-        ("current", stored.map(|it| it.chain.leaf().tlsa_digest())),
-        ("next", next.map(|key| key.tlsa_digest())),
-    ];
-    let names = managed
-        .certificate
-        .iter()
-        .flat_map(|certificate| &certificate.tlsa);
-    let mut owners: Vec<_> = names.map(|name| format!("{name}. IN TLSA ")).collect();
-    owners.extend(owners.is_empty().then(String::new));
-    let line = |owner: &str, (which, digest): &(&str, Option<String>)| {
-        Some(format!("{owner}3 1 1 {} ; {which}", digest.as_ref()?))
-    };
-    let lines: Vec<_> = owners
-        .iter()
-        .flat_map(|owner| digests.iter().filter_map(|digest| line(owner, digest)))
-        .collect();
-    if lines.is_empty() {
-        Err("it has no key yet; set `next_key = true`, or renew it first".into())
-    } else {
-        Ok(Messages {
-            lines,
-            problems: Vec::new(),
-        })
+/// The `csr_file`, or else a CSR that is signed with the attempt's key.
+pub fn csr(
+    certificate: &Certificate,
+    key: Option<&Key>,
+    request: &Request,
+) -> Result<Vec<u8>, OrderInterrupt> {
+    match &certificate.csr {
+        Some(csr) => Ok(csr.der.clone()),
+        None => Ok(key
+            .ok_or_else(key_lost)?
+            .csr(request)
+            .map_err(IssuerError::local)?),
     }
+}
+
+/// The public key that the attempt's certificate has to be for.
+pub fn public_key(key: Option<&Key>, request: &Request) -> Result<Fingerprint, OrderOutcome> {
+    request
+        .external_key
+        .or(key.map(Key::fingerprint))
+        .ok_or_else(key_lost)
+}
+
+fn key_lost() -> OrderOutcome {
+    OrderOutcome::restart(RestartCause::KeyLost, "the key for its order is lost")
 }

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::job::IssueJob;
 use crate::checks::background;
 use crate::config::{Certificate, Config};
 use crate::jobs::{Context, Control, JobError, preflight};
-use crate::model::Identifier;
+use crate::model::Problem;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::optional;
+use crate::plan::optional::{self, FailedName, FailureOrigin, TestResults};
+use crate::store::db::Durability;
 
-const DEADLINE: Duration = Duration::from_secs(20);
+/// The order waits for the test, so it must not take long.
+const TEST_DEADLINE: Duration = Duration::from_secs(20);
 
 /// Our own test of the optional names. It comes before each order, and costs no validation.
 pub async fn test(
@@ -19,100 +22,69 @@ pub async fn test(
     managed: &Arc<ManagedCertificate>,
     control: &Control,
 ) -> Result<(), JobError> {
-    let Some(certificate) = managed
-        .certificate
-        .as_ref()
-        .filter(|it| !it.optional.is_empty())
-    else {
+    let Some(certificate) = &managed.certificate else {
         return Ok(());
     };
-    let record = cx.store.record(&managed.name);
-    // A test answer would be taken for a leftover of the open order.
-    let results = match (config.preflight, record.attempt.is_some()) {
-        (false, _) => certificate
+    if certificate.optional.is_empty() {
+        return Ok(());
+    }
+
+    let results = run_test(cx, config, managed, certificate, control).await;
+    cx.store
+        .update(&managed.name, Durability::Now, |draft| {
+            optional::record_tests(draft, &certificate.optional, &results);
+        })
+        .await?;
+    Ok(())
+}
+
+async fn run_test(
+    cx: &Arc<Context>,
+    config: &Arc<Config>,
+    managed: &Arc<ManagedCertificate>,
+    certificate: &Arc<Certificate>,
+    control: &Control,
+) -> TestResults {
+    if !config.preflight {
+        // With our own checks turned off, only the CA can make a name fail.
+        return certificate
             .optional
             .iter()
-            .map(|name| (name.clone(), None))
-            .collect(),
-        (true, true) => Default::default(),
-        (true, false) => match preflight::baseline(cx, config, managed, DEADLINE, control).await {
-            Some(exam) => background::absences(&exam, certificate, record.current.is_none()).await,
-            None => Default::default(),
-        },
+            .map(|name| (name.clone(), Ok(())))
+            .collect();
+    }
+    let record = cx.store.record(&managed.name);
+    if record.attempt.is_some() {
+        // A test response would be taken for a leftover of the open order.
+        return TestResults::new();
+    }
+    let Some(exam) = preflight::baseline(cx, config, managed, TEST_DEADLINE, control).await else {
+        return TestResults::new();
     };
-    let (names, now) = (Vec::from_iter(&certificate.optional), cx.now());
-    let judged = cx
-        .store
-        .judge_names(&managed.name, &names, |name, earlier| {
-            let unchanged = || {
-                earlier
-                    .filter(|it| it.test.is_some())
-                    .map(|it| it.error.as_str())
-            };
-            optional::tested(
-                earlier,
-                results.get(name).map_or_else(unchanged, Option::as_deref),
-                record.lifetime(),
-                now,
-            )
-        });
-    Ok(judged.await?)
+
+    let errors = background::absences(&exam, certificate, record.current.is_none()).await;
+    let result = |error: Option<String>| error.map_or(Ok(()), |error| Err(Problem::new(error)));
+    errors
+        .into_iter()
+        .map(|(name, error)| (name, result(error)))
+        .collect()
 }
 
-/// What the CA has said of an order's names.
-pub struct Verdicts<'a> {
-    pub failed: Vec<(&'a Identifier, &'a str)>,
-    /// Whether the failure cannot be an outage of this host: it lay in DNS, or another name has just been validated.
-    pub is_their_own: bool,
-}
-
-/// Leaves out the optional names that failed. Says whether an order without them is worth placing at once.
-pub async fn refused(
-    cx: &Context,
-    managed: &ManagedCertificate,
-    certificate: &Certificate,
-    verdicts: Verdicts<'_>,
+/// Leaves out the optional names that have failed at the CA. Says whether an order without them is
+/// worth placing at once.
+pub async fn omit_failed(
+    job: IssueJob<'_>,
+    failed: &[FailedName<'_>],
+    origin: FailureOrigin,
 ) -> Result<bool, JobError> {
-    let (record, now) = (cx.store.record(&managed.name), cx.now());
-    let is_extra = |name: &Identifier| {
-        record
-            .usable()
-            .is_some_and(|current| !current.request.names.contains(name))
-    };
-    let is_own = |name: &&Identifier| {
-        certificate.optional.contains(*name) && (verdicts.is_their_own || is_extra(name))
-    };
-    let names: Vec<_> = verdicts
-        .failed
-        .iter()
-        .map(|(name, _)| *name)
-        .filter(is_own)
-        .collect();
-    let judged = cx
+    let omitted = optional::to_omit(job.declaration, &job.record(), failed, origin);
+    job.cx
         .store
-        .judge_names(&managed.name, &names, |name, earlier| {
-            let (_, reason) = verdicts.failed.iter().find(|(failed, _)| *failed == name)?;
-            Some(optional::refused(
-                earlier,
-                &format!("it failed validation: {reason}"),
-                record.lifetime(),
-                now,
-            ))
-        });
-    judged.await?;
-    let Some(declaration) = managed
-        .config_status
-        .declaration()
-        .filter(|_| !names.is_empty() && names.len() == verdicts.failed.len())
-    else {
-        return Ok(false);
-    };
-    Ok(cx.plan(
-        managed,
-        Default::default(),
-        |facts| match optional::choose(facts, declaration) {
-            optional::Choice::Without(absent) => names.iter().all(|name| absent.contains(name)),
-            _ => true,
-        },
-    ))
+        .update(job.name(), Durability::Now, |draft| {
+            optional::record_refusals(draft, &omitted)
+        })
+        .await?;
+
+    let is_all_that_failed = !omitted.is_empty() && omitted.len() == failed.len();
+    Ok(is_all_that_failed && job.plan(|facts| optional::avoids(facts, job.declaration, &omitted)))
 }

@@ -1,5 +1,5 @@
-//! `before_order` and `after_order`. Each command runs once for a batch: the orders that share it and are queued or
-//! running together. The scheduler ends a batch by running its owed command.
+//! `before_order` and `after_order`. Each command runs once for a batch: the orders that share it,
+//! and are queued or running together. The scheduler ends a batch by running its pending command.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
@@ -8,19 +8,22 @@ use std::time::Duration;
 
 use crate::config::Certificate;
 use crate::jobs::Context;
-use crate::model::{CertificateName, Command, Fingerprint, Identifier, Problem, Program, Revision};
+use crate::model::{
+    BatchEnd, CertificateName, Command, Fingerprint, Identifier, Problem, Revision,
+};
 use crate::os::sync::{KeyedMutex, locked};
 
-/// For a command that is still owed after a crash, when its `hook_timeout` is not known.
+/// For a command that is still pending after a crash, when its `hook_timeout` is not known.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 /// certbot cuts its lists of names at the same length.
 const NAMES_LIMIT: usize = 16_000;
 
+/// The open batches. All keys are fingerprints of commands.
 #[derive(Default)]
 pub struct Batches {
     /// Held while a `before_order` runs.
     opening: KeyedMutex<Fingerprint>,
-    /// Held while a closing command is entered as owed, and while it runs.
+    /// Held while a closing command is entered as pending, and while it runs.
     closing: KeyedMutex<Fingerprint>,
     /// How each `before_order` of an open batch ended.
     results: Mutex<HashMap<Fingerprint, Result<(), Problem>>>,
@@ -32,30 +35,38 @@ pub struct Batches {
 struct Batch {
     /// The `before_order` commands that must run again once it has ended.
     opened_by: HashSet<Fingerprint>,
-    /// Each certificate's names, and its revision counter when it joined. Dry runs are left out.
-    orders: BTreeMap<CertificateName, (Vec<Identifier>, Revision)>,
+    /// Dry runs are left out.
+    orders: BTreeMap<CertificateName, BatchedOrder>,
     timeout: Option<Duration>,
 }
 
-/// The commands that this certificate's order leaves owed. Without an `after_order`, each `before_order` has one that
-/// does nothing, so that its batch ends in the same way.
+struct BatchedOrder {
+    names: Vec<Identifier>,
+    /// The revision counter when the order joined.
+    counter: Revision,
+}
+
+/// The commands that this certificate's order leaves pending. Without an `after_order`, each
+/// `before_order` has a silent end, so that its batch ends in the same way.
 pub fn closing_commands(certificate: &Certificate) -> Vec<Command> {
     let challenge = &certificate.challenge;
     if !challenge.after_order.is_empty() {
         return challenge.after_order.clone();
     }
-    let marker = |before: &Command| Program::Shell(format!(": {}", before.fingerprint()));
+
+    let silent_end = |before: &Command| BatchEnd::Silent {
+        before_order: before.fingerprint(),
+    };
     challenge
         .before_order
         .iter()
-        .map(|before| Command {
-            program: marker(before),
-            directory: "/".into(),
-        })
+        .map(silent_end)
+        .map(Command::from)
         .collect()
 }
 
-/// Enters `after_order` as owed, then runs each `before_order` that has not run for this batch.
+/// Enters `after_order` as pending, then runs each `before_order` that has not run for this batch.
+/// It comes before an order is placed, or is responded to after a restart.
 pub async fn open(
     cx: &Context,
     certificate: &Certificate,
@@ -64,19 +75,10 @@ pub async fn open(
     for closing in closing_commands(certificate) {
         join(cx, certificate, &closing, is_dry_run).await?;
     }
+
     for before in &certificate.challenge.before_order {
-        let key = before.fingerprint();
-        let _turn = cx.batches.opening.lock(key).await;
-        let earlier = locked(&cx.batches.results).get(&key).cloned();
-        let result = match earlier {
-            Some(result) => result,
-            None => {
-                let result = cx.effects.run(before, certificate.hook_timeout).await;
-                result.inspect(|()| tracing::info!("ran `before_order` ({before})"))
-            }
-        };
-        locked(&cx.batches.results).insert(key, result.clone());
-        result.map_err(|error| format!("`before_order` failed: {error}"))?;
+        let result = run_once(cx, before, certificate.hook_timeout).await;
+        result.map_err(|problem| problem.context("`before_order` failed"))?;
     }
     Ok(())
 }
@@ -89,14 +91,14 @@ async fn join(
 ) -> Result<(), Problem> {
     let key = closing.fingerprint();
     let _turn = cx.batches.closing.lock(key).await;
-    if !cx
-        .store
-        .pending_commands()
+    let pending = cx.store.pending_commands();
+    if !pending
         .iter()
-        .any(|owed| owed.program == closing.program)
+        .any(|command| command.program == closing.program)
     {
         cx.store.owe_command(closing).await?;
     }
+
     let counter = cx.store.record(&certificate.name).counter;
     let mut open = locked(&cx.batches.open);
     let batch = open.entry(key).or_default();
@@ -112,42 +114,78 @@ async fn join(
         batch
             .orders
             .entry(certificate.name.clone())
-            .or_insert_with(|| (certificate.request.names.clone(), counter));
+            .or_insert_with(|| BatchedOrder {
+                names: certificate.request.names.clone(),
+                counter,
+            });
     }
     Ok(())
 }
 
-/// Runs a command that is owed, and ends its batch. If it fails, it stays owed.
+async fn run_once(cx: &Context, before: &Command, timeout: Duration) -> Result<(), Problem> {
+    let key = before.fingerprint();
+    let _turn = cx.batches.opening.lock(key).await;
+    if let Some(earlier) = locked(&cx.batches.results).get(&key) {
+        return earlier.clone();
+    }
+
+    let result = cx.effects.run_with(before, &[], timeout).await;
+    if result.is_ok() {
+        tracing::info!("ran `before_order` ({before})");
+    }
+    locked(&cx.batches.results).insert(key, result.clone());
+    result
+}
+
+/// Runs a pending command, and ends its batch. If the command fails, it stays pending.
 pub async fn close(cx: &Context, command: &Command) -> Result<(), Problem> {
     let key = command.fingerprint();
     let _turn = cx.batches.closing.lock(key).await;
     let batch = locked(&cx.batches.open).remove(&key).unwrap_or_default();
     locked(&cx.batches.results).retain(|before, _| !batch.opened_by.contains(before));
 
-    let names_of = |renewed: bool| {
-        let orders = batch.orders.iter();
-        let orders = orders
-            .filter(|(name, (_, counter))| (cx.store.record(name).counter > *counter) == renewed);
-        name_list(orders.flat_map(|(_, (names, _))| names))
-    };
-    let env = [
-        ("RENEWED_DOMAINS".into(), names_of(true)),
-        ("FAILED_DOMAINS".into(), names_of(false)),
-    ];
-    cx.effects
-        .run_with(command, &env, batch.timeout.unwrap_or(DEFAULT_TIMEOUT))
-        .await?;
-    // If this is not stored, the next start runs it once more, which is harmless.
+    if let BatchEnd::AfterOrder(command) = BatchEnd::from(command.clone()) {
+        let timeout = batch.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        cx.effects
+            .run_with(&command, &environment(cx, &batch), timeout)
+            .await?;
+        tracing::info!("ran `after` ({command})");
+    }
+
+    // If this is not stored, the next start runs the command once more, which is harmless.
     let _ = cx.store.command_ran(command).await;
     Ok(())
 }
 
-/// Separated by spaces.
-fn name_list<'a>(names: impl Iterator<Item = &'a Identifier>) -> OsString {
+/// The variables that certbot gives its post hook.
+fn environment(cx: &Context, batch: &Batch) -> [(String, OsString); 2] {
+    let mut renewed = Vec::new();
+    let mut failed = Vec::new();
+    for (name, order) in &batch.orders {
+        if cx.store.record(name).counter > order.counter {
+            renewed.extend(&order.names);
+        } else {
+            failed.extend(&order.names);
+        }
+    }
+
+    [
+        ("RENEWED_DOMAINS".into(), name_list(&renewed)),
+        ("FAILED_DOMAINS".into(), name_list(&failed)),
+    ]
+}
+
+/// As many of the names as fit, separated by spaces.
+fn name_list(names: &[&Identifier]) -> OsString {
+    let mut fitting = Vec::new();
     let mut length = 0;
-    let fitting = names.map(ToString::to_string).take_while(|name| {
+    for name in names {
+        let name = name.to_string();
         length += name.len() + 1;
-        length <= NAMES_LIMIT
-    });
-    fitting.collect::<Vec<_>>().join(" ").into()
+        if length > NAMES_LIMIT {
+            break;
+        }
+        fitting.push(name);
+    }
+    fitting.join(" ").into()
 }

@@ -1,6 +1,5 @@
 //! Binding the listeners, and borrowing their ports from a web server with `before` and `after`.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -13,114 +12,117 @@ use crate::model::{Command, Fingerprint, Problem};
 /// As long as systemd gives a unit to stop or start.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(90);
 /// A server may still hold its port for a moment after `before` has returned.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
 const RELEASE_POLL: Duration = Duration::from_millis(50);
-const RELEASE_POLLS: u32 = 100;
 
-/// For each `before` in this batch, its `after` and what became of it, so that it runs once.
+/// Each `before` that has run in this batch, by its fingerprint, so that it runs once.
 #[derive(Default)]
-pub struct Borrowed(HashMap<Fingerprint, (Fingerprint, Result<(), Problem>)>);
+pub struct Borrowed(HashMap<Fingerprint, Loan>);
+
+struct Loan {
+    /// The fingerprint of the `after` that ends it.
+    after: Fingerprint,
+    /// What became of `before`.
+    result: Result<(), Problem>,
+}
 
 /// The listeners that a certificate's names are validated through.
 pub fn needed(certificate: &Certificate) -> BTreeSet<Port> {
-    let ports = certificate.request.names.iter().filter_map(|name| {
-        match certificate.challenge.method(name) {
-            Method::HttpListener => Some(Port::Http),
-            Method::TlsAlpnListener => Some(Port::TlsAlpn),
-            Method::Webroot(_) | Method::Dns(_) | Method::DnsPersist | Method::HttpCommand(_) => {
-                None
-            }
-        }
-    });
-    ports
-        .filter(|_| {
-            certificate
-                .issuers
-                .iter()
-                .any(|issuer| issuer.acme().is_some())
-        })
-        .collect()
+    if certificate
+        .issuers
+        .iter()
+        .all(|issuer| issuer.acme().is_none())
+    {
+        return BTreeSet::new();
+    }
+
+    let port = |name| match certificate.challenge.method(name) {
+        Method::HttpListener => Some(Port::Http),
+        Method::TlsAlpnListener => Some(Port::TlsAlpn),
+        Method::Webroot(_) | Method::Dns(_) | Method::DnsPersist | Method::HttpCommand(_) => None,
+    };
+    certificate.request.names.iter().filter_map(port).collect()
 }
 
+/// The commands that may start a server which this certificate's order has stopped for its port.
+pub fn restart_commands(certificate: &Certificate) -> Vec<Command> {
+    if needed(certificate).is_empty() {
+        return Vec::new();
+    }
+
+    let mut commands = Vec::from_iter(certificate.challenge.after.clone());
+    commands.extend(order_hooks::closing_commands(certificate));
+    commands
+}
+
+/// Binds the listeners that the certificate needs. They stay up while the leases last.
 pub async fn listen(cx: &Context, certificate: &Certificate) -> Result<Vec<Lease>, Problem> {
     let mut leases = Vec::new();
     for port in needed(certificate) {
-        let mut borrowed = cx.borrowed.lock().await;
-        let lease = match (
-            cx.solver.listen(port).await,
-            &certificate.challenge.before,
-            &certificate.challenge.after,
-        ) {
-            (Err(ListenError::Taken(_)), Some(before), Some(after)) => {
-                match borrowed.0.entry(before.fingerprint()) {
-                    Entry::Occupied(earlier) => earlier.get().1.clone()?,
-                    Entry::Vacant(slot) => {
-                        // Only an owed `after` ends the batch, so nothing is remembered without one.
-                        cx.store.owe_command(after).await?;
-                        slot.insert((after.fingerprint(), borrow(cx, port, before).await))
-                            .1
-                            .clone()?;
-                    }
-                }
-                cx.solver.listen(port).await
-            }
-            (result, ..) => result,
-        };
-        leases.push(lease.map_err(|error| error.to_string())?);
+        leases.push(listen_on(cx, certificate, port).await?);
     }
     Ok(leases)
 }
 
-/// The commands that may start a server which this certificate's order has stopped to get its port.
-pub fn restart_commands(certificate: &Certificate) -> Vec<Command> {
-    let commands = certificate
-        .challenge
-        .after
-        .iter()
-        .cloned()
-        .chain(order_hooks::closing_commands(certificate));
-    if needed(certificate).is_empty() {
-        Vec::new()
+async fn listen_on(cx: &Context, certificate: &Certificate, port: Port) -> Result<Lease, Problem> {
+    let mut borrowed = cx.borrowed.lock().await;
+    let first_try = cx.solver.listen(port).await;
+    let (Some(before), Some(after)) = (&certificate.challenge.before, &certificate.challenge.after)
+    else {
+        return first_try.map_err(Problem::new);
+    };
+    if !is_taken(&first_try) {
+        return first_try.map_err(Problem::new);
+    }
+
+    if let Some(loan) = borrowed.0.get(&before.fingerprint()) {
+        loan.result.clone()?;
     } else {
-        commands.collect()
+        // Only a pending `after` ends the batch, so nothing is remembered without one.
+        cx.store.owe_command(after).await?;
+        let result = free_port(cx, port, before).await;
+        let loan = Loan {
+            after: after.fingerprint(),
+            result: result.clone(),
+        };
+        borrowed.0.insert(before.fingerprint(), loan);
+        result?;
     }
+
+    cx.solver.listen(port).await.map_err(Problem::new)
 }
 
-/// Runs every `after` that is owed. The listeners are closed by now.
-pub async fn give_back(cx: &Context) -> Result<(), Problem> {
-    let mut result = Ok(());
-    for after in cx.store.pending_commands() {
-        result = run_pending(cx, &after).await.and(result);
+async fn free_port(cx: &Context, port: Port, before: &Command) -> Result<(), Problem> {
+    let result = cx.effects.run_with(before, &[], COMMAND_TIMEOUT).await;
+    result.map_err(|problem| problem.context("the port is taken, and `before` failed"))?;
+    tracing::info!("ran `before` ({before}) to free the port");
+
+    let mut waited = Duration::ZERO;
+    while waited < RELEASE_PATIENCE && is_taken(&cx.solver.listen(port).await) {
+        cx.effects.sleep(RELEASE_POLL).await;
+        waited += RELEASE_POLL;
     }
-    result
+    Ok(())
 }
 
-/// Runs an `after` or `after_order` that is owed. While a `before` is undone, no listener can bind.
+fn is_taken(result: &Result<Lease, ListenError>) -> bool {
+    matches!(result, Err(ListenError::Taken { .. }))
+}
+
+/// Runs an `after` or `after_order` that is pending.
 pub async fn run_pending(cx: &Context, after: &Command) -> Result<(), Problem> {
     let mut borrowed = cx.borrowed.lock().await;
-    let earlier = borrowed.0.len();
+    let loans = borrowed.0.len();
     borrowed
         .0
-        .retain(|_, (undone_by, _)| *undone_by != after.fingerprint());
-    let _borrowed = (borrowed.0.len() != earlier).then_some(borrowed);
-    let result = order_hooks::close(cx, after).await;
-    result.map_err(|error| {
-        format!("`after` failed, so the server that `before` stopped may be down: {error}")
-    })?;
-    tracing::info!("ran `after` ({after})");
-    Ok(())
-}
-
-async fn borrow(cx: &Context, port: Port, before: &Command) -> Result<(), Problem> {
-    cx.effects
-        .run(before, COMMAND_TIMEOUT)
-        .await
-        .map_err(|error| format!("the port is taken, and `before` failed: {error}"))?;
-    tracing::info!("ran `before` ({before}) to free the port");
-    for _ in 0..RELEASE_POLLS {
-        if !matches!(cx.solver.listen(port).await, Err(ListenError::Taken(_))) {
-            break;
-        }
-        cx.effects.sleep(RELEASE_POLL).await;
+        .retain(|_, loan| loan.after != after.fingerprint());
+    // While a port is given back, no listener may bind. Any other command need not keep them out.
+    if borrowed.0.len() == loans {
+        drop(borrowed);
     }
-    Ok(())
+
+    let result = order_hooks::close(cx, after).await;
+    result.map_err(|problem| {
+        problem.context("`after` failed, so the server that `before` stopped may be down")
+    })
 }

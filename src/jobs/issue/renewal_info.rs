@@ -1,140 +1,167 @@
 //! Asking the CA when it wants a certificate renewed (RFC 9773). A failure here blocks nothing.
 
-use super::attempt_store::Files;
+use std::time::Duration;
+
+use super::job::IssueJob;
+use super::{next_key, revision};
+use crate::issuer::Issuer;
 use crate::jobs::fleet::claim::Claim;
 use crate::jobs::{Context, Control, JobError};
-use crate::model::order::IssuerErrorKind;
+use crate::model::order::{AriResponse, IssuerError, IssuerErrorKind};
+use crate::model::{Issued, RenewalInfo, Revision};
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::{Next, renewal};
+use crate::plan::{Next, fleet, keys, renewal};
+use crate::store::db::Durability;
 
+type AriResult = Result<Option<AriResponse>, IssuerError>;
+
+/// Asks for renewal information, and checks the next key, as far as either is due.
 pub async fn ask(
     cx: &Context,
     managed: &ManagedCertificate,
     control: &Control,
 ) -> Result<(), JobError> {
     cx.store.settle(&managed.name).await?;
-    if cx.plan(managed, control.options, crate::plan::keys::check_due) == Next::Do(()) {
-        super::keys::check(cx, managed).await?;
-    }
-    let record = cx.store.record(&managed.name);
-    let (Next::Do(()), Some(current)) = (
-        cx.plan(managed, control.options, renewal::advice_due),
-        &record.current,
-    ) else {
-        return Ok(());
-    };
-    let mut issuers = managed
-        .certificate
-        .iter()
-        .flat_map(|certificate| &certificate.issuers);
-    let (Some(issuer), Some(id)) = (
-        issuers.find(|it| it.directory() == current.directory),
-        &current.ari_id,
-    ) else {
+    let Some(job) = IssueJob::new(cx, managed, control) else {
         return Ok(());
     };
 
-    let Some(certificate) = &managed.certificate else {
+    if job.plan(keys::check_due) == Next::Do(()) {
+        next_key::check(cx, managed).await?;
+    }
+    if job.plan(renewal::advice_due) == Next::Do(()) {
+        refresh(job).await?;
+    }
+    Ok(())
+}
+
+async fn refresh(job: IssueJob<'_>) -> Result<(), JobError> {
+    let record = job.record();
+    let Some(current) = &record.current else {
         return Ok(());
     };
-    let claim = Claim::take(
-        Files {
-            cx,
-            managed,
-            certificate,
-        },
-        control,
-        crate::plan::fleet::turn_to_ask,
-    )
-    .await?;
-    if cx.store.record(&managed.name).renewal_info != record.renewal_info {
+    let mut issuers = job
+        .certificate
+        .issuers
+        .iter()
+        .filter_map(|issuer| issuer.acme());
+    let settings = issuers.find(|acme| acme.endpoint.directory == current.directory);
+    let (Some(settings), Some(ari_id)) = (settings, &current.ari_id) else {
+        return Ok(());
+    };
+
+    let claim = Claim::take(job, fleet::turn_to_ask).await?;
+    if job.record().renewal_info != record.renewal_info {
+        // Another host has asked meanwhile.
         return Ok(());
     }
-    let answer = control
-        .unless_cancelled(cx.issuers.issuer(issuer).suggestion(id))
+
+    let client = job.cx.issuers.client(settings);
+    let result = job
+        .control
+        .unless_cancelled(client.suggestion(ari_id))
         .await?;
+    if has_no_information(&result) && !record.is_revoked() {
+        check_crl(job, &*client, current.revision).await?;
+    }
+
+    let info = interpret(job, current, record.renewal_info.as_ref(), &result);
+    job.cx
+        .store
+        .update(job.name(), Durability::Soon, |draft| {
+            renewal::record_info(draft, current.revision, &info);
+        })
+        .await?;
+
     // A host that cannot reach the CA leaves the question to one that can.
-    let is_answered = !matches!(&answer, Err(fault) if matches!(fault.kind, IssuerErrorKind::Unreachable | IssuerErrorKind::TimedOut | IssuerErrorKind::Local));
-    if matches!(
-        &answer,
-        Ok(None)
-            | Err(crate::model::order::IssuerError {
-                kind: IssuerErrorKind::NotFound,
-                ..
-            })
-    ) && !record.is_revoked()
+    if let Some(claim) = claim
+        && has_reached_ca(&result)
     {
-        check_crl(cx, managed, control, issuer, current.revision).await?;
+        claim.share_renewal_info().await?;
     }
-    let (earlier, now) = (record.renewal_info.as_ref(), cx.now());
-    let advice = match answer {
-        Ok(Some(suggestion)) => {
-            renewal::advice(current, earlier, &suggestion, now, cx.effects.jitter())
+    Ok(())
+}
+
+fn interpret(
+    job: IssueJob<'_>,
+    current: &Issued,
+    earlier: Option<&RenewalInfo>,
+    result: &AriResult,
+) -> RenewalInfo {
+    let certificate = job.name().as_str();
+    let now = job.cx.now();
+    let info = match result {
+        Ok(Some(response)) => {
+            renewal::answered(current, earlier, response, now, job.cx.effects.jitter())
         }
-        Ok(None) => renewal::no_advice(current, earlier, None, now),
-        Err(fault) => {
-            tracing::debug!(
-                certificate = managed.name.as_str(),
-                "no renewal information: {fault}"
-            );
-            let retry_after = if let IssuerErrorKind::RateLimited { retry_after, .. } = fault.kind {
-                retry_after
-            } else {
-                None
-            };
-            renewal::no_advice(current, earlier, retry_after, now)
+        Ok(None) => renewal::unanswered(current, earlier, None, now),
+        Err(error) => {
+            tracing::debug!(certificate, "no renewal information: {error}");
+            renewal::unanswered(current, earlier, retry_after(error), now)
         }
     };
-    let is_news = |url: &&String| earlier.and_then(|it| it.explanation_url.as_ref()) != Some(url);
-    if let Some(url) = advice.explanation_url.as_ref().filter(is_news) {
-        tracing::warn!(
-            certificate = managed.name.as_str(),
-            "the CA explains its renewal window at {url}"
-        );
+
+    let earlier_url = earlier.and_then(|earlier| earlier.explanation_url.as_ref());
+    if let Some(url) = &info.explanation_url
+        && earlier_url != Some(url)
+    {
+        tracing::warn!(certificate, "the CA explains its renewal window at {url}");
     }
-    cx.store
-        .advised(&managed.name, current.revision, &advice)
-        .await?;
-    match claim.filter(|_| is_answered) {
-        Some(claim) => claim.advise(&cx.store.record(&managed.name)).await,
-        None => Ok(()),
-    }
+    info
 }
 
 /// Without renewal information, only the CRL tells of a revocation.
 async fn check_crl(
-    cx: &Context,
-    managed: &ManagedCertificate,
-    control: &Control,
-    issuer: &crate::config::Issuer,
-    revision: crate::model::Revision,
+    job: IssueJob<'_>,
+    client: &dyn Issuer,
+    current: Revision,
 ) -> Result<(), JobError> {
-    let (name, folder) = (&managed.name, cx.state.folder(&managed.name));
-    let Ok(Some(stored)) = cx
-        .read_blocking(move || Ok(folder.load_public(revision)?))
+    let folder = job.folder();
+    let Ok(Some(stored)) = job
+        .cx
+        .read_blocking(move || Ok(folder.load_public(current)?))
         .await
     else {
         return Ok(());
     };
-    match control
-        .unless_cancelled(cx.issuers.issuer(issuer).is_in_crl(&stored.chain))
+
+    match job
+        .control
+        .unless_cancelled(client.is_in_crl(&stored.chain))
         .await?
     {
-        Ok(true) => {
-            crate::command::changes::waive_windows(cx, managed).await?;
-            cx.store
-                .revoked(name, revision, "by the CA, whose CRL lists it")
-                .await?;
-            cx.save_owned(name)
-                .await
-                .map_err(String::from)
-                .map_err(JobError::Disk)?;
-        }
+        Ok(true) => revision::mark_revoked(job, current, "by the CA, whose CRL lists it").await?,
         Ok(false) => {}
-        Err(fault) => tracing::warn!(
-            certificate = name.as_str(),
-            "cannot tell whether it is revoked: {fault}"
-        ),
+        Err(error) => {
+            let certificate = job.name().as_str();
+            tracing::warn!(certificate, "cannot tell whether it is revoked: {error}");
+        }
     }
     Ok(())
+}
+
+fn has_no_information(result: &AriResult) -> bool {
+    match result {
+        Ok(response) => response.is_none(),
+        Err(error) => error.kind == IssuerErrorKind::NotFound,
+    }
+}
+
+fn has_reached_ca(result: &AriResult) -> bool {
+    use IssuerErrorKind::{Local, TimedOut, Unreachable};
+
+    !matches!(
+        result,
+        Err(IssuerError {
+            kind: Unreachable | TimedOut | Local,
+            ..
+        })
+    )
+}
+
+fn retry_after(error: &IssuerError) -> Option<Duration> {
+    match error.kind {
+        IssuerErrorKind::RateLimited { retry_after, .. } => retry_after,
+        _ => None,
+    }
 }

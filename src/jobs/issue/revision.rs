@@ -1,107 +1,119 @@
 //! Making a certificate the next revision, wherever it comes from.
 
-use std::sync::Arc;
-
-use super::external;
 use super::interrupt::OrderInterrupt;
-use crate::config::Certificate;
-use crate::jobs::Context;
+use super::job::IssueJob;
 use crate::jobs::reconcile::inspector;
+use crate::jobs::{Context, JobError};
 use crate::model::order::IssuerError;
-use crate::model::{Attempt, Issued, Request};
+use crate::model::{Attempt, CertificateName, Issued, Revision};
 use crate::pki::Chain;
-use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::order::OrderOutcome;
-use crate::store::db::StoreError;
+use crate::plan::issuance::{attempt, wishes};
+use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
+use crate::store::db::{Durability, StoreError};
 
-/// For a checked certificate whose key is in `.next`: on disk first, then in the store.
-pub async fn store(
-    cx: &Context,
-    certificate: &Arc<Certificate>,
-    issued: Issued,
+pub const COMPROMISED_KEY: &str = "its key was revoked as compromised";
+
+/// The revision that an attempt has led to.
+pub fn describe(job: IssueJob<'_>, attempt: &Attempt, chain: &Chain) -> Issued {
+    let leaf = chain.leaf();
+    let mut request = attempt.request.clone();
+    // The operator's key is of the type that it is, whatever is declared.
+    if job.certificate.key_file.is_some()
+        && let Some(key_type) = leaf.key_type
+    {
+        request.key_type = key_type;
+    }
+
+    let issuer = attempt.issuer.clone();
+    let directory = attempt.directory.clone();
+    Issued {
+        early: attempt.early,
+        ..leaf.issued(attempt.revision, request, issuer, directory, job.cx.now())
+    }
+}
+
+/// Stores a certificate that an issuer has just made, unless its dates forbid that.
+pub async fn store_new(
+    job: IssueJob<'_>,
+    mut issued: Issued,
     chain: Chain,
 ) -> Result<(), OrderInterrupt> {
-    let (name, planned) = (&certificate.name, issued.revision);
-    let (state, folder, declared) = (cx.state.clone(), cx.state.folder(name), certificate.clone());
+    let record = job.record();
+    if let Some(outcome) = outcome::untimely(&issued, record.usable(), job.cx.now()) {
+        return Err(outcome.into());
+    }
+
+    if let Some(fleet) = job.cx.fleet.seen(job.managed) {
+        issued.rank_after(record.current.iter().chain(fleet.document.issued()));
+    }
+    store(job, issued, chain).await
+}
+
+/// Stores a checked certificate whose key is in `.next`: on disk first, then in the store.
+pub async fn store(
+    job: IssueJob<'_>,
+    mut issued: Issued,
+    chain: Chain,
+) -> Result<(), OrderInterrupt> {
+    let planned = issued.revision;
+    let state = job.cx.state.clone();
+    let folder = job.folder();
+    let certificate = job.certificate.clone();
+
     let seal = move || {
         if folder.compromised_with(chain.leaf())?.is_some() {
             return Ok(None);
         }
-        let issued = Issued {
-            revision: folder.free_revision(planned)?,
-            ..issued
-        };
+        issued.revision = folder.free_revision(planned)?;
         folder.seal(&issued, &chain)?;
-        Ok(Some((
-            inspector::trust(&state, &declared, &issued.directory),
-            issued,
-        )))
+
+        let trust = inspector::trust(&state, &certificate, &issued.directory);
+        Ok(Some((issued, trust)))
     };
-    let Some((trust, issued)) = cx.write_blocking(seal).await.map_err(IssuerError::local)? else {
-        return Err(OrderInterrupt::End(OrderOutcome::Restart(
-            "its key was revoked as compromised".into(),
-        )));
-    };
-    match cx
-        .store
-        .commit_in_place_of(name, planned, &issued, trust)
+    let sealed = job
+        .cx
+        .write_blocking(seal)
         .await
-    {
+        .map_err(IssuerError::local)?;
+    let Some((issued, trust)) = sealed else {
+        return Err(OrderOutcome::restart(RestartCause::KeyCompromised, COMPROMISED_KEY).into());
+    };
+
+    // The files would restore this change, so it need not wait for a flush.
+    let committed = job
+        .cx
+        .store
+        .try_update(job.name(), Durability::Soon, |draft| {
+            attempt::commit(draft, planned, &issued, trust)
+        });
+    match committed.await {
         // An inspection has found the revision on disk first.
-        Err(StoreError::Outdated) if cx.store.record(name).counter == issued.revision => Ok(()),
+        Err(StoreError::Outdated) if job.record().counter == issued.revision => Ok(()),
         result => Ok(result?),
     }
 }
 
-/// Deletes `.next`. If this fails, the next attempt overwrites what is left.
-pub async fn discard(cx: &Context, managed: &ManagedCertificate) {
-    let folder = cx.state.folder(&managed.name);
+/// Deletes `.next`. If that fails, the next attempt overwrites what is left.
+pub async fn discard_pending(cx: &Context, name: &CertificateName) {
+    let folder = cx.state.folder(name);
     let _ = cx
         .write_blocking(move || Ok(folder.discard_pending()?))
         .await;
 }
 
-/// Makes the given pair the attempt's revision.
-pub async fn store_given(
-    cx: &Context,
-    certificate: &Arc<Certificate>,
-    attempt: Attempt,
-) -> Result<(), OrderInterrupt> {
-    let (declared, record, folder, now) = (
-        certificate.clone(),
-        cx.store.record(&certificate.name),
-        cx.state.folder(&certificate.name),
-        cx.now(),
-    );
-    let begin = move || {
-        let files = declared
-            .cert_file
-            .as_deref()
-            .zip(declared.key_file.as_deref())
-            .ok_or("it has no `cert_file`")?;
-        let (key, chain) = external::pair(
-            &declared,
-            files,
-            external::in_use(&record, &folder)?.as_ref(),
-            now,
-        )?;
-        folder.refuse_compromised(key.fingerprint(), "key_file")?;
-        folder.begin(&key)?;
-        Ok(chain)
-    };
-    let chain = cx.write_blocking(begin).await.map_err(IssuerError::local)?;
-    let leaf = chain.leaf();
-    let request = Request {
-        names: leaf.names.clone(),
-        key_type: leaf.key_type.unwrap_or_default(),
-        ..Request::default()
-    };
-    let issued = leaf.issued(
-        attempt.revision,
-        request,
-        attempt.issuer,
-        attempt.directory,
-        now,
-    );
-    store(cx, certificate, issued, chain).await
+/// Stores that somebody else has revoked a revision. Its replacement waits for no window.
+pub async fn mark_revoked(
+    job: IssueJob<'_>,
+    revision: Revision,
+    reason: &str,
+) -> Result<(), JobError> {
+    let name = job.name();
+    job.cx
+        .store
+        .update(name, Durability::Now, |draft| {
+            wishes::waive_windows(draft, Some(job.declaration))
+        })
+        .await?;
+    job.cx.store.revoked(name, revision, reason).await?;
+    Ok(job.cx.save_owned(name).await?)
 }

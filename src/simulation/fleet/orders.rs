@@ -7,16 +7,17 @@ use async_trait::async_trait;
 
 use super::LIFETIME;
 use super::machine::{Machine, SKEW};
-use crate::config;
-use crate::issuer::{Issuer, Issuers, Order};
+use crate::config::{AcmeIssuer, LocalIssuer};
+use crate::issuer::{Issuer, Issuers, Order, Signer};
 use crate::jobs::Effects;
 use crate::model::order::{
-    AriResponse, Authorization, IssuerError, IssuerErrorKind, OrderState, OrderStatus,
+    AriResponse, Authorization, IssuerError, IssuerErrorKind, Links, OrderState, OrderStatus,
     RevocationReason,
 };
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
+use crate::simulation::ca;
 use crate::simulation::world::label;
 
 #[derive(Default)]
@@ -29,13 +30,15 @@ pub(super) struct Issuances {
     alone: BTreeSet<String>,
 }
 
-struct Remote {
+/// An order at the shared CA, as one host reaches it.
+struct RemoteOrder {
     machine: Machine,
     name: String,
     order: Box<dyn Order>,
 }
 
 impl Machine {
+    /// A request from this host, which may be paused or cut off from the CA.
     async fn request<T>(
         &self,
         request: impl Future<Output = Result<T, IssuerError>>,
@@ -50,6 +53,7 @@ impl Machine {
         request.await
     }
 
+    /// Like `request`. The host may also be struck after it, or lose the answer.
     async fn order_request<T>(
         &self,
         request: impl Future<Output = Result<T, IssuerError>>,
@@ -72,7 +76,7 @@ impl Machine {
     }
 
     fn remote(&self, request: &Request, order: Box<dyn Order>) -> Box<dyn Order> {
-        Box::new(Remote {
+        Box::new(RemoteOrder {
             machine: self.clone(),
             name: label(&request.names),
             order,
@@ -81,15 +85,25 @@ impl Machine {
 }
 
 impl Issuers for Machine {
-    fn issuer(&self, _: &config::Issuer) -> Arc<dyn Issuer> {
+    fn client(&self, _: &AcmeIssuer) -> Arc<dyn Issuer> {
         Arc::new(self.clone())
     }
+
+    fn signer(&self, _: &str, _: &LocalIssuer) -> Arc<dyn Signer> {
+        unreachable!("no local issuer is declared")
+    }
+
+    fn forget_accounts(&self) {}
 }
 
 #[async_trait]
 impl Issuer for Machine {
     async fn prepare(&self) -> Result<(), IssuerError> {
         self.request(async { Ok(()) }).await
+    }
+
+    async fn offers_profile(&self, name: &str) -> Result<bool, IssuerError> {
+        self.request(self.site.ca.offers_profile(name)).await
     }
 
     async fn place(
@@ -105,7 +119,8 @@ impl Issuer for Machine {
             }
             Ok(order)
         };
-        Ok(self.remote(request, self.order_request(place).await?))
+        let order = self.order_request(place).await?;
+        Ok(self.remote(request, order))
     }
 
     async fn resume(
@@ -114,15 +129,22 @@ impl Issuer for Machine {
         request: &Request,
     ) -> Result<Box<dyn Order>, IssuerError> {
         self.site.world.facts().count("resumed order");
-        Ok(self.remote(
-            request,
-            self.order_request(self.site.ca.resume(order, request))
-                .await?,
-        ))
+        let order = self
+            .order_request(self.site.ca.resume(order, request))
+            .await?;
+        Ok(self.remote(request, order))
     }
 
     async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         self.request(self.site.ca.suggestion(ari_id)).await
+    }
+
+    async fn is_in_crl(&self, _: &Chain) -> Result<bool, IssuerError> {
+        Ok(false)
+    }
+
+    async fn update_contact(&self) -> Result<bool, IssuerError> {
+        Ok(false)
     }
 
     async fn revoke(
@@ -136,7 +158,7 @@ impl Issuer for Machine {
 }
 
 #[async_trait]
-impl Order for Remote {
+impl Order for RemoteOrder {
     fn url(&self) -> String {
         self.order.url()
     }
@@ -145,8 +167,16 @@ impl Order for Remote {
         self.order.account()
     }
 
+    fn links(&self) -> Links {
+        self.order.links()
+    }
+
     fn state(&self) -> OrderState {
         self.order.state()
+    }
+
+    fn problem_type(&self) -> Option<String> {
+        self.order.problem_type()
     }
 
     async fn refresh(&mut self) -> Result<(), IssuerError> {
@@ -159,29 +189,22 @@ impl Order for Remote {
             .await
     }
 
-    /// The CA looks into the zone that all hosts write to.
-    async fn validate(&mut self, index: usize, kind: ChallengeKind) -> Result<(), IssuerError> {
+    async fn validate_all(
+        &mut self,
+        challenges: &[(usize, ChallengeKind)],
+    ) -> Result<(), IssuerError> {
         let Self { machine, order, .. } = self;
-        let validate = async {
-            let token = format!("{}-{index}", order.url());
-            order.refresh().await?;
-            let is_published = machine.site.world.facts().services.zone.contains(&token);
-            machine.site.ca.facts().services.zone.insert(token);
-            match order.state().status {
-                OrderStatus::Pending if is_published => order.validate(index, kind).await,
-                OrderStatus::Pending => order.deactivate(index).await,
-                _ => Ok(()),
-            }
-        };
-        machine.order_request(validate).await
+        for &(index, kind) in challenges {
+            machine
+                .order_request(validate(machine, &mut **order, index, kind))
+                .await?;
+        }
+        Ok(())
     }
 
     async fn deactivate(&mut self, _: usize) -> Result<(), IssuerError> {
-        self.machine
-            .site
-            .world
-            .facts()
-            .require(false, || "a host has deactivated an authorization".into());
+        let mut facts = self.machine.site.world.facts();
+        facts.require(false, || "a host has deactivated an authorization".into());
         Ok(())
     }
 
@@ -192,21 +215,13 @@ impl Order for Remote {
             name,
         } = self;
         let finalize = async {
-            let is_alone = machine.may_act_alone(name);
+            let may_act_alone = machine.may_act_alone(name);
             order.finalize(csr).await?;
-            let (mut issuances, mut facts) =
-                (locked(&machine.site.issuances), machine.site.world.facts());
-            let (now, lifetime) = (facts.now(), facts.lifetime);
-            facts.count("issuance");
-            if !is_alone && !issuances.alone.contains(&order.url()) {
-                let is_due = issuances
-                    .last
-                    .insert(name.clone(), now)
-                    .is_none_or(|last| now.since(last) > lifetime.mul_f64(0.45));
-                let is_forced = !is_due && issuances.forced.remove(name);
-                facts.require(is_due || is_forced, || {
-                    format!("{name} was issued twice, by h{}", machine.number)
-                });
+
+            machine.site.world.facts().count("issuance");
+            let was_placed_alone = locked(&machine.site.issuances).alone.contains(&order.url());
+            if !may_act_alone && !was_placed_alone {
+                require_wanted(machine, name);
             }
             Ok(())
         };
@@ -218,4 +233,37 @@ impl Order for Remote {
             .order_request(self.order.download(preferred))
             .await
     }
+}
+
+/// The CA looks into the zone that all hosts write to.
+async fn validate(
+    machine: &Machine,
+    order: &mut dyn Order,
+    index: usize,
+    kind: ChallengeKind,
+) -> Result<(), IssuerError> {
+    let token = ca::token(&order.url(), index);
+    order.refresh().await?;
+    let is_published = machine.site.world.facts().services.zone.contains(&token);
+    machine.site.ca.facts().services.zone.insert(token);
+
+    match order.state().status {
+        OrderStatus::Pending if is_published => order.validate_all(&[(index, kind)]).await,
+        OrderStatus::Pending => order.deactivate(index).await,
+        _ => Ok(()),
+    }
+}
+
+/// Fails the simulation unless the certificate that was just issued was due or forced.
+fn require_wanted(machine: &Machine, name: &str) {
+    let mut issuances = locked(&machine.site.issuances);
+    let mut facts = machine.site.world.facts();
+    let now = facts.now();
+
+    let last = issuances.last.insert(name.to_owned(), now);
+    let is_due = last.is_none_or(|last| now.since(last) > facts.lifetime.mul_f64(0.45));
+    let is_wanted = is_due || issuances.forced.remove(name);
+    facts.require(is_wanted, || {
+        format!("{name} was issued twice, by h{}", machine.number)
+    });
 }

@@ -1,124 +1,42 @@
-//! The life of an attempt. These operations are what makes it one issuance for each revision.
+//! Shorthands for the rules of `plan`.
 
 use std::path::Path;
-use std::time::Duration;
 
-use super::{Draft, Durability, Store, StoreError};
+use super::{Durability, Store, StoreError};
 use crate::model::{
-    Attempt, CertificateName, EventKind, Fingerprint, IssuanceFailure, Issued, OrderRef, Record,
-    RenewalInfo, RetryState, Revision,
+    Attempt, CertificateName, EventKind, Fingerprint, Issued, Pause, Record, RetryState, Revision,
+    TargetId,
 };
-
-/// A failure to issue.
-pub struct FailedAttempt<'a> {
-    pub error: &'a str,
-    /// The settings that failed.
-    pub inputs: Fingerprint,
-    /// The issuers that have failed in this round, this one included.
-    pub tried: Vec<String>,
-    /// Whether the attempt ends here. If not, its order is resumed after the pause.
-    pub closes: bool,
-    /// The back-off, by the number of failures in a row.
-    pub pause: &'a (dyn Fn(u32) -> Duration + Sync),
-}
+use crate::plan::issuance::attempt;
 
 impl Store {
-    /// Opens the attempt only if it is for the next revision, and no other is open. Nothing is lost with an
-    /// attempt that has no order, and `order.json` restores one that has, so this and `order_placed` need no flush.
-    /// An attempt without an ID gets the one after the last.
+    #[deprecated(note = "use plan::issuance::attempt::open")]
     pub async fn open_attempt(
         &self,
         name: &CertificateName,
-        attempt: &Attempt,
-        source: &Path,
+        new: &Attempt,
+        file: &Path,
     ) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| {
-            if record.attempt.is_some() || attempt.revision != record.counter.next() {
-                return Err(StoreError::Outdated);
-            }
-            record.attempts = if attempt.number == 0 {
-                record.attempts.saturating_add(1)
-            } else {
-                attempt.number
-            };
-            record.attempt = Some(Box::new(Attempt {
-                number: record.attempts,
-                ..attempt.clone()
-            }));
-            record.source = Some(source.to_owned());
-            let message = format!(
-                "requesting revision {} from {}: {}",
-                attempt.revision, attempt.issuer, attempt.reason
-            );
-            // A long run of retries would drown the log, and push its own cause out of the history.
-            if record
-                .failure
-                .as_ref()
-                .is_none_or(|failure| failure.retry.count < 3)
-            {
-                record.tell(EventKind::Attempt, message);
-            }
-            Ok(())
+        self.try_update(name, Durability::Soon, |draft| {
+            attempt::open(draft, new, file)
         })
         .await
     }
 
-    pub async fn order_placed(
-        &self,
-        name: &CertificateName,
-        attempt: u64,
-        order: &OrderRef,
-    ) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| {
-            match &mut open(record, attempt)?.order {
-                Some(other) if other != order => Err(StoreError::Outdated),
-                slot => {
-                    *slot = Some(order.clone());
-                    Ok(())
-                }
-            }
-        })
-        .await
-    }
-
-    pub async fn finalizing(&self, name: &CertificateName, attempt: u64) -> Result<(), StoreError> {
-        self.change(name, Durability::Now, |record| {
-            let now = record.now;
-            open(record, attempt)?.finalized_at.get_or_insert(now);
-            Ok(())
-        })
-        .await
-    }
-
-    /// Notes when the CA was first seen at work on the CSR.
-    pub async fn seen_processing(
-        &self,
-        name: &CertificateName,
-        attempt: u64,
-    ) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| {
-            record.processing = record
-                .processing
-                .filter(|(of, _)| *of == attempt)
-                .or(Some((attempt, record.now)));
-            Ok(())
-        })
-        .await
-    }
-
-    /// Commits the revision only if it is the next one. Its files are on disk by now, and they would
-    /// restore this change, so it need not wait for a flush.
+    #[deprecated(note = "use plan::issuance::attempt::commit")]
     pub async fn commit(
         &self,
         name: &CertificateName,
         issued: &Issued,
         trust: Option<Fingerprint>,
     ) -> Result<(), StoreError> {
-        self.commit_in_place_of(name, issued.revision, issued, trust)
-            .await
+        self.try_update(name, Durability::Soon, |draft| {
+            attempt::commit(draft, issued.revision, issued, trust)
+        })
+        .await
     }
 
-    /// Like `commit`, for a revision that had to take a higher number than the `planned` one.
+    #[deprecated(note = "use plan::issuance::attempt::commit, with Durability::Soon")]
     pub async fn commit_in_place_of(
         &self,
         name: &CertificateName,
@@ -126,86 +44,26 @@ impl Store {
         issued: &Issued,
         trust: Option<Fingerprint>,
     ) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| {
-            if planned != record.counter.next() {
-                return Err(StoreError::Outdated);
-            }
-            let now = record.now;
-            record.advance_to(issued.clone(), now);
-            record.trust = trust;
-            let Issued { revision, issuer, serial, not_after, .. } = issued;
-            record.tell(
-                EventKind::Issued,
-                format!("got revision {revision} from {issuer}, serial {serial}, valid until {not_after}"),
-            );
-            Ok(())
+        self.try_update(name, Durability::Soon, |draft| {
+            attempt::commit(draft, planned, issued, trust)
         })
         .await
     }
 
-    /// Closes an attempt that did not fail, but cannot go on.
+    #[deprecated(note = "use plan::issuance::attempt::abandon, with Durability::Now")]
     pub async fn abandon(
         &self,
         name: &CertificateName,
-        attempt: u64,
+        number: u64,
         reason: &str,
     ) -> Result<(), StoreError> {
-        self.change(name, Durability::Now, |record| {
-            let revision = open(record, attempt)?.revision;
-            record.tell(
-                EventKind::Abandoned,
-                format!("gave up an attempt at revision {revision}: {reason}"),
-            );
-            record.attempt = None;
-            Ok(())
+        self.try_update(name, Durability::Now, |draft| {
+            attempt::abandon(draft, number, reason)
         })
         .await
     }
 
-    pub async fn attempt_failed(
-        &self,
-        name: &CertificateName,
-        attempt: u64,
-        setback: FailedAttempt<'_>,
-    ) -> Result<(), StoreError> {
-        self.change(name, Durability::Now, |record| {
-            let had_order = open(record, attempt)?.order.is_some();
-            let earlier = record.failure.take();
-            let earlier_trouble = earlier.as_ref().map(|failure| &failure.retry);
-            let trouble = RetryState::after(
-                earlier_trouble,
-                setback.error,
-                setback.inputs,
-                record.now,
-                setback.pause,
-            );
-            record.count_failure(earlier_trouble, &trouble, true);
-            let wasted_before =
-                earlier.is_some_and(|it| it.wasted_order && it.retry.inputs == setback.inputs);
-            let wasted_order = wasted_before || (setback.closes && had_order);
-            record.failure = Some(Box::new(IssuanceFailure {
-                retry: trouble,
-                tried: setback.tried.clone(),
-                wasted_order,
-            }));
-            if setback.closes {
-                record.attempt = None;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Forgets a failure when nothing needs issuing any more, as after an edit that was taken back.
-    pub async fn drop_failure(&self, name: &CertificateName) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| {
-            record.failure = None;
-            Ok(())
-        })
-        .await
-    }
-
-    /// Stores the wish for a new revision, unless the counter has passed `seen`, which has met it.
+    #[deprecated(note = "use plan::command")]
     pub async fn force(&self, name: &CertificateName, seen: Revision) -> Result<(), StoreError> {
         self.change(name, Durability::Now, |record| {
             record.forced |= record.counter <= seen;
@@ -214,7 +72,7 @@ impl Store {
         .await
     }
 
-    /// Adds to a `force` that is not met yet.
+    #[deprecated(note = "use plan::command")]
     pub async fn qualify_force(
         &self,
         name: &CertificateName,
@@ -231,7 +89,7 @@ impl Store {
         .await
     }
 
-    /// Ends our own back-off for deliveries and clean-up, and with `issuance` for that too.
+    #[deprecated(note = "use plan::command")]
     pub async fn clear_backoff(
         &self,
         name: &CertificateName,
@@ -282,27 +140,87 @@ impl Store {
         .await
     }
 
-    /// Advice belongs to one certificate, so it is dropped if another has become current.
-    pub async fn advised(
+    #[deprecated(note = "use plan::command")]
+    pub async fn cancel_force(&self, name: &CertificateName) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            if record.forced {
+                record.tell(EventKind::Abandoned, "a forced renewal was cancelled");
+            }
+            (record.forced, record.forced_at, record.wants_new_key) = (false, None, false);
+            Ok(())
+        })
+        .await
+    }
+
+    #[deprecated(note = "use plan::command")]
+    pub async fn set_pause(
         &self,
         name: &CertificateName,
-        revision: Revision,
-        advice: &RenewalInfo,
+        pause: Option<Pause>,
     ) -> Result<(), StoreError> {
-        self.change(name, Durability::Soon, |record| {
-            if record
-                .current
-                .as_ref()
-                .is_some_and(|current| current.revision == revision)
+        self.change(name, Durability::Now, |record| {
+            if record.owned.pause != pause {
+                record.tell(
+                    EventKind::Paused,
+                    if pause.is_some() { "paused" } else { "resumed" },
+                );
+                // What it owes is late only from now on.
+                record.changed_at = record.now;
+            }
+            record.owned.pause = pause;
+            Ok(())
+        })
+        .await
+    }
+
+    #[deprecated(note = "use plan::command")]
+    pub async fn roll_forward(
+        &self,
+        name: &CertificateName,
+        from: Revision,
+        to: &Issued,
+    ) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            if record.counter != to.revision
+                || record
+                    .current
+                    .as_ref()
+                    .is_none_or(|it| ![from, to.revision].contains(&it.revision))
             {
-                record.renewal_info = Some(advice.clone());
+                return Err(StoreError::Outdated);
+            }
+            let now = record.now;
+            record.switch_to(to.clone(), now);
+            record.owned.rollback = None;
+            record.tell(
+                EventKind::Rollback,
+                format!("went forward to revision {}", to.revision),
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    #[deprecated(note = "use plan::issuance::wishes::waive_windows")]
+    pub async fn waive_windows(
+        &self,
+        name: &CertificateName,
+        services: &[&String],
+    ) -> Result<(), StoreError> {
+        self.change(name, Durability::Now, |record| {
+            for service in services {
+                record
+                    .deliveries
+                    .entry(TargetId::Service(service.to_string()))
+                    .or_default()
+                    .is_urgent = true;
             }
             Ok(())
         })
         .await
     }
 
-    /// Replaces the record with what the files say, unless it changed while they were being read.
+    #[deprecated(note = "use jobs::reconcile::store_finding")]
     pub async fn reconcile(
         &self,
         name: &CertificateName,
@@ -322,8 +240,4 @@ impl Store {
         })
         .await
     }
-}
-
-fn open(record: &mut Draft, number: u64) -> Result<&mut Attempt, StoreError> {
-    record.attempt_mut(number).ok_or(StoreError::Outdated)
 }

@@ -10,6 +10,7 @@ impl Store {
         self.cache().limits.clone()
     }
 
+    /// `next` makes the new limit from the one that is there.
     pub async fn set_limit(
         &self,
         key: LimitKey,
@@ -18,25 +19,29 @@ impl Store {
         let change = {
             let mut cache = self.cache();
             let limit = next(cache.limits.get(&key));
-            let change = Change::put(format!("{LIMITS}{}", key.0), encode(&limit)?);
+            let change = Change::put(database_key(&key), encode(&limit)?);
             Arc::make_mut(&mut cache.limits).insert(key, limit);
             change
         };
-        self.write(vec![change], Durability::Now).await.map(drop)
+
+        self.write(vec![change], Durability::Now).await?;
+        Ok(())
     }
 
     pub async fn drop_spent_limits(&self) -> Result<(), StoreError> {
         let now = (self.clock)();
-        let mut changes = Vec::new();
-        Arc::make_mut(&mut self.cache().limits).retain(|key, limit| {
-            if limit.is_spent(now) {
-                changes.push(Change::delete(format!("{LIMITS}{}", key.0)));
-            }
-            !limit.is_spent(now)
-        });
-        match changes.is_empty() {
-            true => Ok(()),
-            false => self.write(changes, Durability::Soon).await.map(drop),
+        let deletions: Vec<_> = Arc::make_mut(&mut self.cache().limits)
+            .extract_if(.., |_, limit| limit.is_spent(now))
+            .map(|(key, _)| Change::delete(database_key(&key)))
+            .collect();
+
+        if !deletions.is_empty() {
+            self.write(deletions, Durability::Soon).await?;
         }
+        Ok(())
     }
+}
+
+fn database_key(key: &LimitKey) -> String {
+    format!("{LIMITS}{}", key.0)
 }

@@ -1,107 +1,131 @@
 //! Why an order is invalid, and what is to be remembered of that.
 
-use std::time::Duration;
-
-use super::{Run, placed};
+use super::OrderRun;
+use crate::jobs::JobError;
 use crate::jobs::issue::interrupt::OrderInterrupt;
+use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::optional;
-use crate::model::order::{Authorization, AuthorizationStatus, IssuerErrorKind};
+use crate::model::order::{Authorization, AuthorizationStatus, IssuerErrorKind, ProblemType};
 use crate::model::preflight::{Refusal, Symptom};
 use crate::model::{LimitKey, text};
-use crate::plan::order::OrderOutcome;
-use crate::plan::{budget, order};
+use crate::plan::budget;
+use crate::plan::optional::{FailedName, FailureOrigin};
+use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
 
-/// How long a CA may go on trying a validation that has failed.
-const RETRIES: Duration = Duration::from_secs(20);
+/// After so many failed requests, the order is judged without its authorizations.
+const ERROR_LIMIT: u32 = 2;
+/// A message names no more of the failed names.
+const NAMES_SHOWN: usize = 3;
 
-impl Run<'_> {
-    pub async fn explain(&mut self) -> Result<OrderOutcome, OrderInterrupt> {
-        let authorizations = match self
-            .control
-            .unless_cancelled(placed(&mut self.order)?.authorizations())
-            .await?
-        {
-            Ok(authorizations) => authorizations,
-            Err(fault) if self.progress.faults < 2 && fault.kind != IssuerErrorKind::NotFound => {
-                return Err(fault.into());
-            }
-            Err(_) => Vec::new(),
-        };
-        let mut reasons = Vec::new();
-        let waited = self.progress.waited;
-        for (name, reason) in authorizations
-            .iter()
-            .filter_map(|it| Some((&it.name, failure(it, waited)?)))
-        {
-            reasons.push(format!("{name} failed validation: {reason}"));
-            let (key, now) = (
-                LimitKey::validations(&self.attempt.directory, &name.base()),
-                self.cx.now(),
-            );
-            if self.keeping.is_real() {
-                self.cx
-                    .store
-                    .set_limit(key, |earlier| budget::with_failed_validation(earlier, now))
-                    .await?;
-            }
+impl OrderRun<'_> {
+    pub(super) async fn explain(&mut self) -> Result<OrderOutcome, OrderInterrupt> {
+        let authorizations = self.authorizations_if_available().await?;
+        let problem_urn = self.order()?.problem_type();
+        let failed = self.failed_names(&authorizations);
+        let reason = self.reason(&failed);
+        let outcome = outcome::invalid(&self.progress, !failed.is_empty(), &reason);
+        if self.store.is_dry_run() {
+            return Ok(outcome);
         }
-        let problem = placed(&mut self.order)?.problem_type();
-        let symptom = problem.as_deref().and_then(Symptom::of_problem);
-        if !self.certificate.optional.is_empty() && self.keeping.is_real() {
-            let has_just_passed = |it: &Authorization| {
-                it.status == AuthorizationStatus::Valid && self.unvalidated.contains(&it.name)
-            };
-            let is_in_dns =
-                problem.is_some_and(|kind| kind.ends_with(":dns") || kind.ends_with(":caa"));
-            let failed = authorizations
-                .iter()
-                .filter_map(|it| Some((&it.name, failure(it, waited)?)))
-                .collect();
-            let verdicts = optional::Verdicts {
-                failed,
-                is_their_own: is_in_dns || authorizations.iter().any(has_just_passed),
-            };
-            if optional::refused(self.cx, self.managed, self.certificate, verdicts).await? {
-                return Ok(OrderOutcome::Restart(text::some_of(&reasons, 3)));
-            }
+
+        let job = self.job;
+        count_failed_validations(job, &self.attempt.directory, &failed).await?;
+
+        let origin = self.failure_origin(&authorizations, problem_urn.as_deref());
+        if !job.certificate.optional.is_empty()
+            && optional::omit_failed(job, &failed, origin).await?
+        {
+            return Ok(OrderOutcome::restart(RestartCause::NamesOmitted, reason));
         }
-        if let (Some(symptom), Some(error), true) =
-            (symptom, reasons.first().cloned(), self.keeping.is_real())
+
+        // The early warning looks out for the same symptom from now on.
+        if let Some(symptom) = problem_urn.as_deref().and_then(Symptom::of_problem)
+            && let Some(first) = failed.first()
         {
             let refusal = Refusal {
-                at: self.cx.now(),
+                at: job.cx.now(),
                 revision: self.attempt.revision,
                 symptom,
-                error,
+                error: describe(first),
             };
-            self.cx
+            job.cx
                 .store
-                .validation_refused(&self.managed.name, &refusal)
+                .validation_refused(job.name(), &refusal)
                 .await?;
         }
-        let stated = self.progress.refusal.as_ref().or(self
-            .progress
-            .seen
-            .as_ref()
-            .and_then(|seen| seen.error.as_ref()));
-        let reason = match (reasons.is_empty(), stated) {
-            (false, _) => text::some_of(&reasons, 3),
-            (true, Some(stated)) => format!("the order is invalid: {stated}"),
-            (true, None) => "the order is invalid or has expired".into(),
+        Ok(outcome)
+    }
+
+    async fn authorizations_if_available(&mut self) -> Result<Vec<Authorization>, OrderInterrupt> {
+        match self.authorizations().await {
+            Err(OrderInterrupt::IssuerError(error))
+                if error.kind == IssuerErrorKind::NotFound
+                    || self.progress.errors >= ERROR_LIMIT =>
+            {
+                Ok(Vec::new())
+            }
+            result => result,
+        }
+    }
+
+    fn failed_names<'a>(&self, authorizations: &'a [Authorization]) -> Vec<FailedName<'a>> {
+        let failed_name = |authorization: &'a Authorization| {
+            let reason = self.progress.validation_failure(authorization)?;
+            Some(FailedName {
+                name: &authorization.name,
+                reason,
+            })
         };
-        Ok(order::invalid(&self.progress, !reasons.is_empty(), &reason))
+        authorizations.iter().filter_map(failed_name).collect()
+    }
+
+    fn reason(&self, failed: &[FailedName<'_>]) -> String {
+        if !failed.is_empty() {
+            return text::some_of(failed.iter().map(describe), NAMES_SHOWN);
+        }
+
+        let order_error = self
+            .progress
+            .state
+            .as_ref()
+            .and_then(|state| state.error.as_ref());
+        match self.progress.csr_refusal.as_ref().or(order_error) {
+            Some(stated) => format!("the order is invalid: {stated}"),
+            None => "the order is invalid or has expired".into(),
+        }
+    }
+
+    fn failure_origin(&self, authorizations: &[Authorization], urn: Option<&str>) -> FailureOrigin {
+        let has_just_passed = |authorization: &Authorization| {
+            authorization.status == AuthorizationStatus::Valid
+                && self.unvalidated.contains(&authorization.name)
+        };
+
+        let is_in_dns = urn.map(ProblemType::of_urn) == Some(ProblemType::Dns);
+        if is_in_dns || authorizations.iter().any(has_just_passed) {
+            FailureOrigin::TheName
+        } else {
+            FailureOrigin::Unknown
+        }
     }
 }
 
-/// Why a name failed its validation, if it did and the CA is not trying again. Vault goes on trying for minutes.
-pub fn failure(authorization: &Authorization, waited: Duration) -> Option<&str> {
-    match &authorization.status {
-        AuthorizationStatus::Failed(reason) => Some(reason),
-        AuthorizationStatus::Pending { error }
-            if waited > RETRIES || authorization.challenges.iter().all(|it| !it.started) =>
-        {
-            error.as_deref()
-        }
-        _ => None,
+async fn count_failed_validations(
+    job: IssueJob<'_>,
+    directory: &str,
+    failed: &[FailedName<'_>],
+) -> Result<(), JobError> {
+    for FailedName { name, .. } in failed {
+        let key = LimitKey::validations(directory, &name.base());
+        let now = job.cx.now();
+        job.cx
+            .store
+            .set_limit(key, |earlier| budget::with_failed_validation(earlier, now))
+            .await?;
     }
+    Ok(())
+}
+
+fn describe(failed: &FailedName<'_>) -> String {
+    format!("{} failed validation: {}", failed.name, failed.reason)
 }

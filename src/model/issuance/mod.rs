@@ -1,9 +1,17 @@
 //! A revision, the attempt at the next one, and what the CA says about when that is due.
 
+mod keys;
+mod omitted_name;
+mod pause;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::keys::{ExternalFiles, NextKey};
+pub use self::omitted_name::OmittedName;
+pub use self::pause::Pause;
+use super::order::Links;
 use super::{Endpoint, Fingerprint, Request, Revision, Timestamp, Wait};
 
 /// A revision: what was requested, from whom, and what came back.
@@ -18,16 +26,17 @@ pub struct Issued {
     pub not_after: Timestamp,
     /// By our clock, which may differ from the CA's.
     pub obtained_at: Timestamp,
-    /// Of the leaf.
+    /// The leaf's fingerprint.
     pub fingerprint: Fingerprint,
-    /// RFC 9773, section 4.1.
+    /// Its identifier for renewal information (RFC 9773, section 4.1).
     pub ari_id: Option<String>,
     /// How many early renewals in a row led to it.
     pub early: u32,
-    /// It was imported. The client that got it has already run its hooks and reloaded its services.
+    /// It was imported: the client that got it has run its hooks and reloaded its services.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
-    /// In a fleet, just after the certificate that it replaced, if `not_before` is no later than that.
+    /// Its place in a fleet's order of certificates, if `not_before` would not put it after the
+    /// one that it replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ranks_at: Option<Timestamp>,
 }
@@ -42,7 +51,8 @@ impl Issued {
         self.ranks_at.unwrap_or(self.not_before)
     }
 
-    /// A CA may give two certificates the same second, and another CA an earlier one.
+    /// Makes it rank after the certificates that it replaces. A CA may give two certificates the
+    /// same second, and another CA an earlier one.
     pub fn rank_after<'a>(&mut self, replaced: impl Iterator<Item = &'a Self>) {
         let next = replaced
             .map(|earlier| earlier.rank() + Duration::from_millis(1))
@@ -52,7 +62,7 @@ impl Issued {
 
     /// Whether it was issued after `other`. All hosts agree on that.
     pub fn follows(&self, other: &Self) -> bool {
-        let order = |it: &Self| (it.rank(), it.obtained_at, it.fingerprint);
+        let order = |issued: &Self| (issued.rank(), issued.obtained_at, issued.fingerprint);
         self.fingerprint != other.fingerprint && order(self) > order(other)
     }
 }
@@ -60,7 +70,7 @@ impl Issued {
 /// The one try at the next revision that is under way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attempt {
-    /// Its ID. It is random, so that a store that was lost or restored cannot mistake it for another. 0 is a dry run.
+    /// Its ID. It is random, so that a lost or restored store cannot mistake it for another.
     pub number: u64,
     pub revision: Revision,
     pub reason: String,
@@ -68,23 +78,31 @@ pub struct Attempt {
     pub request: Request,
     pub issuer: String,
     pub directory: String,
-    /// `None` for a local issuer.
+    /// `None` unless the issuer is an ACME CA.
     pub endpoint: Option<Endpoint>,
     /// Becomes `Issued::early`.
     pub early: u32,
     pub order: Option<OrderRef>,
-    /// When the CSR was first sent. A crash can lose this, so only the CA can say that it was not.
+    /// When the CSR was first sent. A crash can lose this, so only the CA can say that none was.
     pub finalized_at: Option<Timestamp>,
 }
 
+impl Attempt {
+    /// Whether the CSR may have been sent, so that the certificate may exist already.
+    pub fn is_finalized(&self) -> bool {
+        self.finalized_at.is_some()
+    }
+}
+
+/// What is needed to find an order again at its CA.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OrderRef {
     pub url: String,
     /// The account's URL: no other account can read the order.
     pub account: String,
     pub placed_at: Timestamp,
-    #[serde(default, skip_serializing_if = "super::order::Links::is_empty")]
-    pub links: super::order::Links,
+    #[serde(default, skip_serializing_if = "Links::is_empty")]
+    pub links: Links,
 }
 
 /// An answer to a request for renewal information (RFC 9773), or the lack of one.
@@ -98,10 +116,11 @@ pub struct RenewalInfo {
     pub explanation_url: Option<String>,
 }
 
+/// The time in which the CA wants the certificate renewed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     pub start: Timestamp,
     pub end: Timestamp,
-    /// Drawn once for each window.
+    /// The moment to renew. It is drawn once for each window.
     pub chosen: Timestamp,
 }

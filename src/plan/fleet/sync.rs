@@ -1,0 +1,118 @@
+//! The next step that brings a record and the fleet's document closer.
+
+use super::{Seen, compare, follow};
+use crate::model::fleet::{Document, Followed};
+use crate::model::{Attempt, Record};
+use crate::plan::{Declaration, Facts};
+
+/// In order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncStep {
+    OfferCertificate,
+    TellRevocation,
+    Fetch,
+    TakeRevocation,
+    TellForce,
+    CancelForce,
+    OfferAttempt,
+    /// Another host has this one's attempt now, or has ended it.
+    Yield,
+    /// Copy the rest of what has changed in the document.
+    Follow,
+}
+
+/// `None` if the two are in step, or nothing can be done about it now.
+pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<SyncStep> {
+    let declaration = facts.config_status.declaration()?;
+    if !seen.link.is_up() || facts.is_paused() || seen.key.is_none() {
+        return None;
+    }
+
+    let record = facts.record;
+    let document = &seen.document;
+    let followed = record.fleet.as_deref().cloned().unwrap_or_default();
+
+    if let Some(step) = certificate_step(facts, declaration, document, &followed) {
+        return Some(step);
+    }
+    if let Some(step) = force_step(record, document, &followed) {
+        return Some(step);
+    }
+    if let Some(attempt) = &record.attempt
+        && declaration
+            .difference(&attempt.directory, &attempt.request)
+            .is_none()
+        && let Some(step) = attempt_step(facts, seen, attempt)
+    {
+        return Some(step);
+    }
+    if follow::summary(record, document) != followed {
+        return Some(SyncStep::Follow);
+    }
+
+    None
+}
+
+fn certificate_step(
+    facts: &Facts<'_>,
+    declaration: &Declaration,
+    document: &Document,
+    followed: &Followed,
+) -> Option<SyncStep> {
+    let record = facts.record;
+    if let Some(own) = record.usable()
+        && own.not_after > facts.now
+        && document.issued().is_none_or(|theirs| own.follows(theirs))
+        && !declaration.receives()
+        && compare::is_as_declared(declaration, own)
+    {
+        return Some(SyncStep::OfferCertificate);
+    }
+
+    let own = record.current.as_ref();
+    let is_revoked_in_fleet = own.is_some_and(|own| document.revoked.contains(&own.fingerprint));
+    if record.is_revoked() && !is_revoked_in_fleet && document.current.is_some() {
+        return Some(SyncStep::TellRevocation);
+    }
+    if compare::newer(facts, document).is_some() && compare::arrival(facts, document).is_none() {
+        return Some(SyncStep::Fetch);
+    }
+
+    let has_new_compromised_keys = document.compromised.len() > followed.compromised;
+    if (is_revoked_in_fleet && !record.is_revoked()) || has_new_compromised_keys {
+        return Some(SyncStep::TakeRevocation);
+    }
+
+    None
+}
+
+fn force_step(record: &Record, document: &Document, followed: &Followed) -> Option<SyncStep> {
+    if !record.forced {
+        // The record had taken over the document's force, so a command here has cancelled it.
+        let is_cancelled = document
+            .forced
+            .is_some_and(|force| followed.forced == Some(force.at));
+        return is_cancelled.then_some(SyncStep::CancelForce);
+    }
+
+    let is_untold = match document.forced {
+        Some(force) => record.wants_new_key && !force.wants_new_key,
+        // Unless it is the one that the fleet has just met or cancelled.
+        None => followed.forced.is_none() || followed.forced != document.last_force,
+    };
+    is_untold.then_some(SyncStep::TellForce)
+}
+
+fn attempt_step(facts: &Facts<'_>, seen: &Seen, attempt: &Attempt) -> Option<SyncStep> {
+    let document = &seen.document;
+    if document.lacks_attempt(attempt.number, attempt.stage())
+        && compare::newer(facts, document).is_none()
+    {
+        return Some(SyncStep::OfferAttempt);
+    }
+
+    let is_lost = !document.has_attempt(attempt.number)
+        || document.stage() > attempt.stage()
+        || seen.is_claimed_by_another;
+    is_lost.then_some(SyncStep::Yield)
+}

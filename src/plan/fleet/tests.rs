@@ -1,0 +1,169 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::*;
+use crate::model::fleet::{AloneBefore, Pair};
+use crate::model::{Issued, Timestamp};
+use crate::plan::tests::{DAY, HOUR, Scene};
+use crate::plan::{ConfigStatus, PlanOptions};
+
+/// A wait that ended long ago.
+fn over() -> Wait {
+    Wait::new(Timestamp::default(), Duration::ZERO)
+}
+
+type Prepare = fn(&mut Scene, &mut Seen);
+
+/// A shared certificate that is in step with the fleet.
+fn in_step() -> (Scene, Seen) {
+    let mut scene = Scene::new(90 * DAY, "");
+    let mut declaration = scene.declaration().clone();
+    declaration.sharing = Some(Box::new(Sharing {
+        request: Some(Fingerprint::of("request")),
+        names: Fingerprint::of("names"),
+        alone_before: AloneBefore::ByLifetime,
+        phase: Fingerprint::of("host"),
+    }));
+    scene.config_status = ConfigStatus::Declared(Arc::new(declaration));
+
+    let mut document = Document::default();
+    document.advance_to(&pair(scene.current().clone()));
+    let seen = Seen {
+        link: Link::Up { settling: over() },
+        key: Some("key".into()),
+        document,
+        is_claimed: false,
+        is_claimed_by_another: false,
+        is_asked: false,
+    };
+    (scene, seen)
+}
+
+fn pair(issued: Issued) -> Pair {
+    Pair {
+        issued,
+        chain: String::new(),
+        key: None,
+    }
+}
+
+fn renew_in_fleet(scene: &mut Scene, seen: &mut Seen) {
+    let mut issued = scene.current().clone();
+    issued.not_before = scene.start + HOUR;
+    issued.fingerprint = Fingerprint::of("the next leaf");
+    seen.document.advance_to(&pair(issued));
+}
+
+fn follow_in(scene: &mut Scene, seen: &Seen) {
+    let declaration = scene.declaration().clone();
+    let options = PlanOptions::default();
+    scene.change(DAY, |draft| {
+        follow::follow(draft, &seen.document, &declaration, options)
+    });
+}
+
+#[test]
+fn each_difference_has_its_step() {
+    let cases: [(Prepare, Option<SyncStep>); 9] = [
+        (|_, _| (), None),
+        (
+            |_, seen| seen.document = Document::default(),
+            Some(SyncStep::OfferCertificate),
+        ),
+        (|scene, _| scene.revoke(), Some(SyncStep::TellRevocation)),
+        (renew_in_fleet, Some(SyncStep::Fetch)),
+        (
+            |scene, seen| seen.document.revoke(scene.current().fingerprint),
+            Some(SyncStep::TakeRevocation),
+        ),
+        (
+            |scene, _| scene.record.forced = true,
+            Some(SyncStep::TellForce),
+        ),
+        (
+            |scene, _| scene.record.attempt = Some(scene.placed_attempt().into()),
+            Some(SyncStep::OfferAttempt),
+        ),
+        (
+            |scene, _| scene.record.attempt = Some(scene.attempt().into()),
+            Some(SyncStep::Yield),
+        ),
+        (
+            |scene, seen| document::tell_force(&mut seen.document, &scene.record, scene.start),
+            Some(SyncStep::Follow),
+        ),
+    ];
+
+    for (prepare, expected) in cases {
+        let (mut scene, mut seen) = in_step();
+        prepare(&mut scene, &mut seen);
+        assert_eq!(exchange(&scene.facts(DAY), &seen), expected);
+
+        seen.link = Link::Connecting;
+        assert_eq!(exchange(&scene.facts(DAY), &seen), None);
+    }
+}
+
+#[test]
+fn a_force_and_its_cancellation_reach_the_other_hosts() {
+    let (mut one, mut seen) = in_step();
+    let (mut other, _) = in_step();
+    one.record.forced = true;
+    one.record.wants_new_key = true;
+
+    document::tell_force(&mut seen.document, &one.record, one.start);
+    follow_in(&mut one, &seen);
+    follow_in(&mut other, &seen);
+    assert!(other.record.forced && other.record.wants_new_key);
+
+    one.record.forced = false;
+    assert_eq!(
+        exchange(&one.facts(DAY), &seen),
+        Some(SyncStep::CancelForce)
+    );
+    document::cancel_force(&mut seen.document);
+    assert_eq!(exchange(&other.facts(DAY), &seen), Some(SyncStep::Follow));
+    follow_in(&mut other, &seen);
+    assert!(!other.record.forced && !other.record.wants_new_key);
+}
+
+#[test]
+fn another_hosts_failure_is_counted_once() {
+    let (mut failing, mut seen) = in_step();
+    failing.fail(DAY);
+    seen.document.failure = failing.record.failure.as_deref().cloned();
+    let (mut scene, _) = in_step();
+    if let Some(failure) = &mut seen.document.failure {
+        failure.retry.inputs = Fingerprint::of("the other host's settings");
+    }
+
+    follow_in(&mut scene, &seen);
+    follow_in(&mut scene, &seen);
+
+    assert_eq!(scene.record.failures, 1);
+    assert_eq!(scene.record.failure, failing.record.failure);
+}
+
+#[test]
+fn without_etcd_a_host_orders_only_near_the_end() {
+    let down = Link::Down { grace: over() };
+    let up = Link::Up { settling: over() };
+    let waits = |turn| matches!(turn, Turn::Wait { .. });
+    let turn_on = |link, is_claimed, elapsed: Duration| {
+        let (scene, seen) = in_step();
+        turn(
+            &scene.facts(elapsed),
+            &Seen {
+                link,
+                is_claimed,
+                ..seen
+            },
+        )
+    };
+
+    assert_eq!(turn_on(up, false, 60 * DAY), Turn::Claim);
+    assert!(waits(turn_on(up, true, 60 * DAY)));
+    assert!(waits(turn_on(Link::Connecting, false, 89 * DAY)));
+    assert!(waits(turn_on(down, false, 74 * DAY)));
+    assert_eq!(turn_on(down, false, 83 * DAY), Turn::Alone);
+}

@@ -1,0 +1,183 @@
+//! Whether a certificate needs a new revision, why, and from when.
+
+use crate::model::{ExternalFiles, Issued, ReissueReason, Timestamp};
+use crate::plan::optional::Choice;
+use crate::plan::{Declaration, Due, Facts, Source, optional, renewal};
+
+const FORCED: &str = "a renewal was forced";
+const FILES_CHANGED: &str = "its given files have changed";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    /// Its time may lie in the past.
+    pub due: Due,
+    #[deprecated(note = "use `due`: `due.is_reached(now)`, or `due.time(now)`")]
+    pub at: Timestamp,
+    pub reason: &'static str,
+    /// How many early renewals in a row there will have been with this one.
+    pub early: u32,
+    /// Whether the current certificate is fine until it expires.
+    pub is_renewal: bool,
+}
+
+impl Need {
+    fn replacement(reason: &'static str) -> Self {
+        Self {
+            is_renewal: false,
+            ..Self::renewal(Due::Now, reason)
+        }
+    }
+
+    fn renewal(due: Due, reason: &'static str) -> Self {
+        Self {
+            due,
+            at: Timestamp::MAX,
+            reason,
+            early: 0,
+            is_renewal: true,
+        }
+    }
+}
+
+/// The need for the next revision. It is put off while an order would drop an optional name too
+/// early, or could have no name at all.
+pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
+    let mut need = match &facts.record.current {
+        None => Need::replacement("there is none yet"),
+        Some(current) => match defect(facts, declaration, current) {
+            Some(reason) => Need::replacement(reason),
+            None => renewal_need(facts, declaration, current),
+        },
+    };
+
+    let earliest = match optional::choose(facts, declaration) {
+        Choice::Without(_) => Due::Now,
+        Choice::NotBefore(time) => Due::At(time),
+        Choice::Nothing => Due::Never,
+    };
+    need.due = need.due.max(earliest);
+    need.at = need.due.time(facts.now).unwrap_or(Timestamp::MAX);
+    need
+}
+
+/// Like `need`, but also for an order that only adds an optional name. Nothing is wrong while that
+/// one is late.
+pub fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
+    let need = need(facts, declaration);
+    if !need.due.is_reached(facts.now) && optional::has_returned(facts, declaration) {
+        return Need {
+            at: facts.now,
+            ..Need::renewal(Due::Now, "an optional name can be added")
+        };
+    }
+
+    need
+}
+
+/// Why the current revision has to be replaced now. The first check that fires gives the reason.
+fn defect(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) -> Option<&'static str> {
+    let record = facts.record;
+    match record.reissue_reason {
+        Some(ReissueReason::KeyLost) => return Some("its private key is lost"),
+        Some(ReissueReason::RootLost) => {
+            return Some("the root that signed it is no longer its issuer's");
+        }
+        None => {}
+    }
+    if record.is_revoked() {
+        return Some("it is revoked");
+    }
+    if let Some(difference) = declaration.difference(&current.directory, &current.request)
+        && !renewal::is_held(declaration, record)
+    {
+        return Some(difference);
+    }
+
+    None
+}
+
+fn renewal_need(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) -> Need {
+    let record = facts.record;
+    let is_held = || renewal::is_held(declaration, record);
+    if declaration.receives() {
+        let due = if record.forced { Due::Now } else { Due::Never };
+        return Need::renewal(due, FORCED);
+    }
+    if matches!(record.external, Some(ExternalFiles::New(_))) && !is_held() {
+        return Need::renewal(Due::Now, FILES_CHANGED);
+    }
+    if declaration.is_external {
+        return Need::renewal(Due::Never, FILES_CHANGED);
+    }
+    // A CA would only issue the like again, but a local issuer goes by this host's clock.
+    if current.not_before.is_ahead_of(facts.now) && declaration.sources.iter().all(Source::is_local)
+    {
+        return Need::replacement("it was signed while the clock was ahead, and is not valid yet");
+    }
+
+    let scheduled = renewal::schedule(declaration, record, current, facts.now);
+    if scheduled.at > facts.now {
+        if record.forced {
+            return Need::renewal(Due::Now, FORCED);
+        }
+        let has_fleet_begun = record
+            .fleet
+            .as_ref()
+            .is_some_and(|fleet| fleet.attempt.is_some());
+        if has_fleet_begun && !is_held() {
+            return Need::renewal(Due::Now, "another host has begun its renewal");
+        }
+    }
+
+    Need {
+        early: scheduled.early,
+        ..Need::renewal(Due::At(scheduled.at), scheduled.reason)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::tests::{DAY, Scene};
+
+    type Prepare = fn(&mut Scene);
+
+    #[test]
+    fn each_cause_makes_a_revision_due_at_once() {
+        let cases: [(Prepare, &str); 6] = [
+            (|scene| scene.record.current = None, "there is none yet"),
+            (
+                |scene| scene.record.reissue_reason = Some(ReissueReason::KeyLost),
+                "its private key is lost",
+            ),
+            (Scene::revoke, "it is revoked"),
+            (
+                |scene| scene.current().request.names.clear(),
+                "the names changed",
+            ),
+            (
+                |scene| scene.current().directory.clear(),
+                "the issuer changed",
+            ),
+            (|scene| scene.record.forced = true, FORCED),
+        ];
+        for (prepare, reason) in cases {
+            let mut scene = Scene::new(90 * DAY, "");
+            prepare(&mut scene);
+
+            let need = need(&scene.facts(DAY), scene.declaration());
+            assert_eq!(need.due, Due::Now, "{reason}");
+            assert_eq!(need.reason, reason);
+            assert_eq!(need.is_renewal, reason == FORCED);
+        }
+    }
+
+    #[test]
+    fn adding_a_preferred_profile_changes_no_need() {
+        let mut scene = Scene::new(90 * DAY, "");
+        scene.config_status = Scene::new(90 * DAY, "preferred_profile = 'short'").config_status;
+
+        let need = need(&scene.facts(DAY), scene.declaration());
+        assert_eq!(need.due, Due::At(scene.start + 60 * DAY));
+    }
+}
