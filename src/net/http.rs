@@ -1,136 +1,98 @@
-//! An HTTP client with deadlines, a body limit, an outbound proxy and our own trust.
+//! An HTTP/1.1 client with deadlines, a body limit, an outbound proxy and our own trust.
 
-use std::error::Error;
-use std::io;
+mod error;
+mod proxy;
+
 use std::path::Path;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use http::{HeaderValue, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::legacy::connect::{
-    Connected, Connection, HttpConnector, capture_connection,
-};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::sync::oneshot;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
-use tower_service::Service;
+use http::{Request, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use reqwest::redirect::{Action, Attempt, Policy};
+use reqwest::{Body, retry};
 
+pub use self::error::HttpError;
+use self::proxy::Proxy;
+use super::trust;
 use crate::model::Problem;
 use crate::model::text::one_line;
-use crate::os::sync::locked;
+use crate::os::open_files;
 
 /// A chain is a few KiB, and an order for 100 names not much more.
 const BODY_LIMIT: usize = 1 << 20;
 const USER_AGENT: &str = concat!("certkeeper/", env!("CARGO_PKG_VERSION"));
 
-/// A server may close a connection that has brought no request.
-const SPARE_LIFE: Duration = Duration::from_secs(2);
+/// More than any sane server needs, and it ends a loop soon.
+const MAX_REDIRECTS: usize = 5;
 
-type BoxError = Box<dyn Error + Send + Sync>;
+/// Shorter than servers keep a connection, so that a request rarely meets one that is closing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+/// One in this many open files may be an idle connection to one host. That is one for each order
+/// that can run, so a busy client does not connect anew.
+const OPEN_FILES_PER_IDLE_CONNECTION: usize = 16;
 
 #[derive(Clone)]
 pub struct Client {
-    pool: hyper_util::client::legacy::Client<Connector, Full<Bytes>>,
-    connector: Connector,
+    inner: reqwest::Client,
+    proxy: Option<Arc<Proxy>>,
 }
 
-/// An extension of each response: how long it took once its request had a connection.
-#[derive(Clone, Copy)]
-pub struct Delay(pub Duration);
-
-/// Says what went wrong, but not with which URL, which may be a secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum HttpError {
-    /// Nothing was sent.
-    #[error("cannot connect: {0}")]
-    Unreachable(String),
-    #[error("no answer within {}", humantime::format_duration(*.0))]
-    TimedOut(Duration),
-    #[error("the connection broke: {0}")]
-    Lost(String),
-    #[error("the answer is larger than the limit of {} KiB", BODY_LIMIT / 1024)]
-    TooLarge,
-    /// The server's certificate has expired or is not valid yet, by this host's clock. Nothing was sent.
-    #[error("cannot connect: {0}")]
-    CertificateOutOfDate(String),
+/// Which redirects a request follows. Put it among the request's extensions. Without it, a
+/// redirect is an answer like any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FollowRedirects {
+    HttpsOnly,
+    Any,
 }
 
-impl HttpError {
-    /// Otherwise the request may have taken effect.
-    pub fn was_never_sent(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::CertificateOutOfDate(_))
-    }
+tokio::task_local! {
+    /// reqwest has one redirect policy for all requests, and a second client would have its own
+    /// connections. So the policy looks up here what the current request wants.
+    static FOLLOW_REDIRECTS: Option<FollowRedirects>;
 }
 
 impl Client {
     /// Reads the trusted roots, so it blocks. Without `proxy`, the environment's is used.
     pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, Problem> {
-        Ok(Self::with_tls(
-            super::trust::client(ca_file)?.with_no_client_auth(),
-            proxy,
-        ))
-    }
+        let tls = trust::client(ca_file)?.with_no_client_auth();
+        let proxy = Proxy::choose(proxy).map(Arc::new);
+        let max_idle = (open_files::limit() / OPEN_FILES_PER_IDLE_CONNECTION).max(1);
 
-    pub fn with_tls(tls: rustls::ClientConfig, proxy: Option<&str>) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        // Without it, each request waits for a delayed acknowledgement.
-        tcp.set_nodelay(true);
-        let proxies = Proxies::new(proxy);
-        Self::around(Connector {
-            tcp,
-            tls: TlsConnector::from(Arc::new(tls)),
-            proxies: Arc::new(proxies),
-            spares: Arc::default(),
-        })
-    }
-
-    pub fn with_own_connections(&self) -> Self {
-        Self::around(Connector {
-            spares: Arc::default(),
-            ..self.connector.clone()
-        })
-    }
-
-    /// Opens a connection for a request that is about to be made. The pool cannot do that without the request.
-    pub fn connect_ahead(&self, uri: Uri) {
-        let (connector, (claim, claimed)) = (
-            self.connector.clone(),
-            oneshot::channel::<oneshot::Sender<Stream>>(),
-        );
-        locked(&connector.spares).push(Spare {
-            origin: uri.clone(),
-            claim,
-        });
-        tokio::spawn(tokio::time::timeout(SPARE_LIFE, async move {
-            let stream = connector.connect(uri).await.ok()?;
-            claimed.await.ok()?.send(stream).ok()
-        }));
-    }
-
-    fn around(connector: Connector) -> Self {
-        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        builder
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(Duration::from_secs(20));
-        Self {
-            pool: builder.build(connector.clone()),
-            connector,
+        let mut builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .user_agent(USER_AGENT)
+            .redirect(redirect_policy(proxy.clone()))
+            .referer(false)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(max_idle)
+            // Without it, each request waits for a delayed acknowledgement.
+            .tcp_nodelay(true)
+            // Only the caller knows how long it can wait, and what is safe to send twice.
+            .tcp_keepalive(None)
+            .tcp_user_timeout(None)
+            .retry(retry::never())
+            // Other crates turn these features of reqwest on.
+            .http1_only()
+            .no_gzip()
+            .no_deflate()
+            .no_brotli()
+            .no_zstd()
+            .no_hickory_dns()
+            // Keeps reqwest from reading the environment, which `Proxy` has done.
+            .no_proxy();
+        if let Some(tunnel) = proxy.as_deref().and_then(Proxy::for_reqwest) {
+            builder = builder.proxy(tunnel);
         }
+
+        let inner = builder
+            .build()
+            .map_err(|error| Problem::new(error).context("cannot make an HTTP client"))?;
+        Ok(Self { inner, proxy })
     }
 
-    /// `timeout` covers all of it, from connecting to the body's last byte.
+    /// `timeout` covers all of it, from the name lookup to the body's last byte.
     pub async fn send(
         &self,
         request: Request<Bytes>,
@@ -139,278 +101,136 @@ impl Client {
         self.send_limited(request, timeout, BODY_LIMIT).await
     }
 
+    /// As [`Self::send`], with another limit on the bytes of the answer's body.
     pub async fn send_limited(
         &self,
-        mut request: Request<Bytes>,
+        request: Request<Bytes>,
         timeout: Duration,
         limit: usize,
     ) -> Result<Response<Bytes>, HttpError> {
-        request
-            .headers_mut()
-            .insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        let exchange = async {
-            let (mut connection, mut sent_at) = (capture_connection(&mut request), Instant::now());
-            let mut response = self.pool.request(request.map(Full::new));
-            let response = tokio::select! {
-                biased;
-                response = &mut response => response,
-                () = connection.wait_for_connection_metadata().map(drop) => {
-                    sent_at = Instant::now();
-                    response.await
-                }
-            };
-            let response = response.map_err(|error| match error.is_connect() {
-                true if is_out_of_date(&error) => HttpError::CertificateOutOfDate(cause(&error)),
-                true => HttpError::Unreachable(cause(&error)),
-                false => HttpError::Lost(cause(&error)),
-            })?;
-            let (mut parts, body) = response.into_parts();
-            parts.extensions.insert(Delay(sent_at.elapsed()));
-            match Limited::new(body, limit).collect().await {
-                Ok(body) => Ok(Response::from_parts(parts, body.to_bytes())),
-                Err(error) if error.is::<LengthLimitError>() => Err(HttpError::TooLarge),
-                Err(error) => Err(HttpError::Lost(cause(&*error))),
-            }
+        let redirects = request.extensions().get::<FollowRedirects>().copied();
+        let exchange = FOLLOW_REDIRECTS.scope(redirects, self.exchange(request, limit));
+
+        match tokio::time::timeout(timeout, exchange).await {
+            Ok(result) => result,
+            Err(_) => Err(HttpError::TimedOut(timeout)),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Bytes>,
+        limit: usize,
+    ) -> Result<Response<Bytes>, HttpError> {
+        let request = reqwest::Request::try_from(request)
+            .map_err(|error| HttpError::from_reqwest(error, None))?;
+        let proxy_host = match &self.proxy {
+            Some(proxy) => proxy.host_for(request.url())?,
+            None => None,
         };
-        tokio::time::timeout(timeout, exchange)
+
+        let response = self
+            .inner
+            .execute(request)
             .await
-            .unwrap_or(Err(HttpError::TimedOut(timeout)))
-    }
-}
+            .map_err(|error| HttpError::from_reqwest(error, proxy_host))?;
 
-/// The outer errors only say "client error".
-fn innermost<'a>(
-    error: &'a (dyn Error + 'static),
-) -> (&'a (dyn Error + 'static), Option<&'a io::Error>) {
-    let innermost = std::iter::successors(Some(error), |error| (*error).source())
-        .last()
-        .unwrap_or(error);
-    // An I/O error does not name the error that it wraps as its source.
-    let wrappers = std::iter::successors(innermost.downcast_ref::<io::Error>(), |error| {
-        error.get_ref()?.downcast_ref()
-    });
-    (innermost, wrappers.last())
-}
-
-fn is_out_of_date(error: &(dyn Error + 'static)) -> bool {
-    use rustls::CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
-    matches!(
-        innermost(error)
-            .1
-            .and_then(|error| error.get_ref()?.downcast_ref()),
-        Some(rustls::Error::InvalidCertificate(
-            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
-        ))
-    )
-}
-
-fn cause(error: &(dyn Error + 'static)) -> String {
-    let (innermost, io) = innermost(error);
-    match io.and_then(|error| error.get_ref()?.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-            "its TLS certificate is not from a trusted root; for a private CA, set `ca_file`".into()
-        }
-        _ if io.is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) => {
-            "it was closed before the answer came".into()
-        }
-        _ => one_line(&innermost.to_string(), 300),
-    }
-}
-
-/// Which requests go through a proxy.
-struct Proxies {
-    matcher: Matcher,
-    /// Why the proxy cannot be used. The requests that are meant for it fail, and never go around it.
-    refusal: Option<String>,
-}
-
-impl Proxies {
-    fn new(configured: Option<&str>) -> Self {
-        let variable = |names: &[&'static str]| {
-            let value = |name| {
-                std::env::var(name)
-                    .ok()
-                    .filter(|value| !value.trim().is_empty())
-            };
-            names.iter().find_map(|name| Some((*name, value(name)?)))
-        };
-        let (proxy, exempt) = match configured {
-            Some(url) => (Some(("`proxy`", url.to_owned())), None),
-            None => (
-                variable(&["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]),
-                variable(&["NO_PROXY", "no_proxy"]),
-            ),
-        };
-        let Some((source, url)) = proxy else {
-            return Self {
-                matcher: Matcher::builder().build(),
-                refusal: None,
-            };
-        };
-        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
-        let url = format!("http://{rest}");
-        let is_valid = Matcher::builder()
-            .all(&url)
-            .build()
-            .intercept(&Uri::from_static("https://a.invalid"))
-            .is_some();
-        let refusal = match scheme.eq_ignore_ascii_case("http") {
-            true if is_valid => None,
-            true => Some(format!(
-                "{source} is not a valid proxy URL; write it as http://proxy.example.org:3128"
-            )),
-            false => Some(format!(
-                "{source} names a proxy of the kind {}://, but only http:// proxies are supported; use one, or list this host in NO_PROXY",
-                one_line(scheme, 16)
-            )),
-        };
-        let url = if refusal.is_none() {
-            &url
-        } else {
-            "http://refused.invalid"
-        };
-        Self {
-            matcher: Matcher::builder()
-                .all(url)
-                .no(exempt.unwrap_or_default().1)
-                .build(),
-            refusal,
-        }
-    }
-
-    fn for_uri(&self, uri: &Uri) -> Result<Option<Intercept>, Problem> {
-        match (self.matcher.intercept(uri), &self.refusal) {
-            (Some(_), Some(refusal)) => Err(Problem::from(refusal.clone())),
-            (proxy, _) => Ok(proxy),
+        let (parts, body) = Response::<Body>::from(response).into_parts();
+        match Limited::new(body, limit).collect().await {
+            Ok(body) => Ok(Response::from_parts(parts, body.to_bytes())),
+            Err(error) if error.is::<LengthLimitError>() => Err(HttpError::TooLarge { limit }),
+            Err(error) => Err(HttpError::lost(&*error)),
         }
     }
 }
 
-#[derive(Clone)]
-struct Connector {
-    tcp: HttpConnector,
-    tls: TlsConnector,
-    proxies: Arc<Proxies>,
-    spares: Arc<Mutex<Vec<Spare>>>,
+fn redirect_policy(proxy: Option<Arc<Proxy>>) -> Policy {
+    Policy::custom(move |attempt| decide_redirect(attempt, proxy.as_deref()))
 }
 
-/// A connection that was opened ahead. Its task hands it over, unless it has failed or was given up.
-struct Spare {
-    origin: Uri,
-    claim: oneshot::Sender<oneshot::Sender<Stream>>,
-}
+fn decide_redirect(attempt: Attempt<'_>, proxy: Option<&Proxy>) -> Action {
+    let Ok(Some(allowed)) = FOLLOW_REDIRECTS.try_with(|allowed| *allowed) else {
+        return attempt.stop();
+    };
 
-impl Connector {
-    async fn spare(&self, uri: &Uri) -> Option<Stream> {
-        let spare = {
-            let mut spares = locked(&self.spares);
-            spares.retain(|spare| !spare.claim.is_closed());
-            let fits = |it: &Spare| {
-                (it.origin.scheme(), it.origin.authority()) == (uri.scheme(), uri.authority())
-            };
-            let index = spares.iter().position(fits)?;
-            spares.remove(index)
-        };
-        let (sender, stream) = oneshot::channel();
-        spare.claim.send(sender).ok()?;
-        stream.await.ok()
+    if attempt.previous().len() > MAX_REDIRECTS {
+        return attempt.error(HttpError::TooManyRedirects);
     }
+    if allowed == FollowRedirects::HttpsOnly && attempt.url().scheme() != "https" {
+        let location = one_line(attempt.url().as_str(), 200);
+        return attempt.error(HttpError::InsecureRedirect { location });
+    }
+    if let Some(proxy) = proxy
+        && let Err(unusable) = proxy.host_for(attempt.url())
+    {
+        return attempt.error(HttpError::from(unusable));
+    }
+    attempt.follow()
+}
 
-    async fn connect(mut self, uri: Uri) -> Result<Stream, BoxError> {
-        if uri.scheme_str() != Some("https") {
-            return Ok(Stream::Plain(self.tcp.call(uri).await?));
-        }
-        let tcp = match self.proxies.for_uri(&uri)? {
-            None => self.tcp.call(uri.clone()).await?,
-            Some(proxy) => {
-                let mut tunnel = Tunnel::new(proxy.uri().clone(), self.tcp);
-                if let Some(credentials) = proxy.basic_auth() {
-                    tunnel = tunnel.with_auth(credentials.clone());
-                }
-                let host = proxy.uri().host().unwrap_or_default();
-                tunnel
-                    .call(uri.clone())
-                    .await
-                    .map_err(|error| format!("the proxy {host} failed: {}", cause(&error)))?
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(60);
+    const REDIRECT: &str = "HTTP/1.1 302 Found\r\nLocation: /again\r\nConnection: close\r\n\r\n";
+
+    /// Sends a GET to a server that gives each request the same raw answer.
+    async fn get(
+        answer: &'static str,
+        redirects: Option<FollowRedirects>,
+    ) -> Result<Response<Bytes>, HttpError> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                let mut lines = BufReader::new(&mut stream).lines();
+                while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+                stream.write_all(answer.as_bytes()).await.unwrap();
             }
-        };
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let tls = self
-            .tls
-            .connect(ServerName::try_from(host.to_owned())?, tcp.into_inner())
-            .await?;
-        Ok(Stream::Tls(Box::new(TokioIo::new(tls))))
-    }
-}
+        });
 
-impl Service<Uri> for Connector {
-    type Response = Stream;
-    type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<Stream, BoxError>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let connector = self.clone();
-        Box::pin(async move {
-            match connector.spare(&uri).await {
-                Some(stream) => Ok(stream),
-                None => connector.connect(uri).await,
-            }
-        })
-    }
-}
-
-enum Stream {
-    Plain(TokioIo<TcpStream>),
-    Tls(Box<TokioIo<TlsStream<TcpStream>>>),
-}
-
-trait Io: hyper::rt::Read + hyper::rt::Write + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin> Io for TokioIo<T> {}
-
-impl Stream {
-    fn io(self: Pin<&mut Self>) -> Pin<&mut dyn Io> {
-        match self.get_mut() {
-            Self::Plain(io) => Pin::new(io),
-            Self::Tls(io) => Pin::new(&mut **io),
+        let mut request = Request::get(url).body(Bytes::new()).unwrap();
+        if let Some(redirects) = redirects {
+            request.extensions_mut().insert(redirects);
         }
-    }
-}
-
-impl Connection for Stream {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
-
-impl hyper::rt::Read for Stream {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: hyper::rt::ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.io().poll_read(cx, buffer)
-    }
-}
-
-impl hyper::rt::Write for Stream {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.io().poll_write(cx, bytes)
+        let client = Client::new(None, None).unwrap();
+        client.send_limited(request, TIMEOUT, 8).await
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io().poll_flush(cx)
+    #[tokio::test]
+    async fn redirects_are_followed_only_as_far_as_the_request_allows() {
+        assert_eq!(get(REDIRECT, None).await.unwrap().status(), 302);
+
+        let endless = get(REDIRECT, Some(FollowRedirects::Any)).await;
+        assert_eq!(endless.unwrap_err(), HttpError::TooManyRedirects);
+
+        let insecure = get(REDIRECT, Some(FollowRedirects::HttpsOnly)).await;
+        assert!(matches!(insecure, Err(HttpError::InsecureRedirect { .. })));
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io().poll_shutdown(cx)
+    #[tokio::test]
+    async fn a_body_is_limited_and_never_unpacked() {
+        let large = get("HTTP/1.1 200 OK\r\n\r\n123456789", None).await;
+        assert_eq!(large.unwrap_err(), HttpError::TooLarge { limit: 8 });
+
+        let packed = get(
+            "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\nas is",
+            None,
+        )
+        .await;
+        assert_eq!(packed.unwrap().body(), "as is");
+    }
+
+    #[tokio::test]
+    async fn a_request_whose_answer_is_lost_may_have_taken_effect() {
+        for answer in ["", "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n12"] {
+            let error = get(answer, None).await.unwrap_err();
+            assert!(matches!(error, HttpError::Lost(_)), "{error}");
+            assert!(!error.was_never_sent());
+        }
     }
 }

@@ -1,40 +1,47 @@
-//! An order's authorizations. instant-acme takes them one after another, so these requests are signed here.
+//! An order's authorizations and their challenges, which are asked for side by side.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use instant_acme::{AuthorizationState, ChallengeStatus, ChallengeType};
-use serde_json::{Value, json};
+use instant_acme::{
+    AuthorizationState, AuthorizationStatus as SentStatus, ChallengeStatus, ChallengeType,
+};
+use serde_json::{Map, Value, json};
 
 use super::account::Session;
-use super::failure::{AcmeError, explain};
-use super::transport::{Transport, retry_after};
-use super::{failure, lenient};
-use crate::model::load::RequestKind;
+use super::error::{AcmeError, parse_json};
+use super::lenient;
+use super::problem_document::ProblemDocument;
+use super::transport::{Transport, headers};
 use crate::model::order::{Authorization, AuthorizationStatus, Challenge};
-use crate::model::{ChallengeKind, Identifier, text};
+use crate::model::text::one_line;
+use crate::model::{ChallengeKind, Identifier};
 
-/// What the CA has said about each, since the order was last read.
-pub struct Authorizations(Vec<(String, Option<AuthorizationState>)>);
-
-/// Who asks, and whom.
-#[derive(Clone, Copy)]
-pub struct Asker<'a> {
-    pub transport: &'a Arc<Transport>,
-    pub session: &'a Session,
+pub struct Authorizations {
+    transport: Arc<Transport>,
+    session: Arc<Session>,
+    urls: Vec<String>,
+    /// What the CA has said about each of `urls` since the order was last read.
+    states: Vec<Option<AuthorizationState>>,
 }
 
 impl Authorizations {
-    pub fn at(urls: impl Iterator<Item = String>) -> Self {
-        Self(urls.map(|url| (url, None)).collect())
+    pub fn new(transport: &Arc<Transport>, session: &Arc<Session>, urls: Vec<String>) -> Self {
+        Self {
+            transport: transport.clone(),
+            session: session.clone(),
+            states: urls.iter().map(|_| None).collect(),
+            urls,
+        }
     }
 
-    pub async fn all(&mut self, asker: Asker<'_>) -> Result<Vec<Authorization>, AcmeError> {
-        self.read(asker, &(0..self.0.len()).collect::<Vec<_>>())
-            .await?;
+    pub async fn all(&mut self) -> Result<Vec<Authorization>, AcmeError> {
+        self.fetch_unknown((0..self.urls.len()).collect()).await?;
+
+        let thumbprint = self.session.account.key_thumbprint();
         self.known()
-            .map(|state| convert(state, asker.session.account.key_thumbprint()))
+            .map(|state| to_authorization(state, thumbprint))
             .collect()
     }
 
@@ -42,131 +49,171 @@ impl Authorizations {
     pub fn problem_type(&self) -> Option<String> {
         self.known()
             .flat_map(|state| &state.challenges)
-            .find_map(|it| it.error.as_ref()?.r#type.clone())
+            .find_map(|challenge| challenge.error.as_ref()?.r#type.clone())
     }
 
-    /// The URLs to `validate` for these challenges.
-    pub async fn challenge_urls(
+    /// Tells the CA to validate a challenge of each authorization that is listed by its index.
+    /// Returns the CA's longest `Retry-After`.
+    pub async fn validate(
         &mut self,
-        asker: Asker<'_>,
-        wanted: &[(usize, ChallengeKind)],
-    ) -> Result<Vec<String>, AcmeError> {
-        self.read(
-            asker,
-            &wanted.iter().map(|(index, _)| *index).collect::<Vec<_>>(),
-        )
+        challenges: &[(usize, ChallengeKind)],
+    ) -> Result<Option<Duration>, AcmeError> {
+        let indices = challenges.iter().map(|(index, _)| *index).collect();
+        self.fetch_unknown(indices).await?;
+
+        let mut requests = Vec::new();
+        for &(index, kind) in challenges {
+            let url = self
+                .challenge_url(index, kind)
+                .ok_or_else(|| AcmeError::Malformed("the challenge is not offered".into()))?;
+            requests.push(start_challenge(&self.transport, &self.session, url));
+        }
+
+        let mut longest = None;
+        side_by_side(&self.transport, requests, |retry_after| {
+            longest = longest.max(retry_after);
+        })
         .await?;
-        let url = |(index, kind): &(usize, ChallengeKind)| {
-            let challenges = &self.0.get(*index)?.1.as_ref()?.challenges;
-            Some(
-                challenges
-                    .iter()
-                    .find(|it| kind_of(&it.r#type) == Some(*kind))?
-                    .url
-                    .clone(),
-            )
-        };
-        wanted
-            .iter()
-            .map(|it| {
-                url(it).ok_or_else(|| AcmeError::Malformed("the challenge is not offered".into()))
-            })
-            .collect()
+        Ok(longest)
     }
 
     /// RFC 8555, section 7.5.2.
-    pub async fn deactivate(&mut self, asker: Asker<'_>, index: usize) -> Result<(), AcmeError> {
-        let (url, known) = self.0.get_mut(index).ok_or_else(lost)?;
+    pub async fn deactivate(&mut self, index: usize) -> Result<(), AcmeError> {
+        let url = self.urls.get(index).ok_or_else(lost_authorization)?;
+        let signer = self.session.signer();
         let payload = json!({ "status": "deactivated" });
-        let state = parse(
-            asker
-                .transport
-                .post(url, &asker.session.signer(), Some(&payload))
-                .await?
-                .body(),
-        )?;
-        match known.insert(state).status {
-            instant_acme::AuthorizationStatus::Deactivated => Ok(()),
-            _ => Err(AcmeError::Malformed(
-                "it did not deactivate the authorization".into(),
-            )),
+        let response = self.transport.post(url, &signer, Some(&payload)).await?;
+
+        let state = self.states[index].insert(parse_state(response.body())?);
+        if state.status != SentStatus::Deactivated {
+            let reason = "it did not deactivate the authorization";
+            return Err(AcmeError::Malformed(reason.into()));
         }
+        Ok(())
     }
 
-    fn known(&self) -> impl Iterator<Item = &AuthorizationState> {
-        self.0.iter().filter_map(|(_, state)| state.as_ref())
-    }
+    async fn fetch_unknown(&mut self, indices: Vec<usize>) -> Result<(), AcmeError> {
+        let transport = &self.transport;
+        let signer = &self.session.signer();
 
-    /// Asks for those that are not known yet.
-    async fn read(&mut self, asker: Asker<'_>, indices: &[usize]) -> Result<(), AcmeError> {
         let mut requests = Vec::new();
-        for &index in indices {
-            let (url, None) = self.0.get(index).ok_or_else(lost)? else {
-                continue;
-            };
-            let url = url.clone();
-            requests.push(async move {
-                let kind = Some(RequestKind::Authorization);
-                let response = asker
-                    .transport
-                    .post_as(kind, &url, &asker.session.signer(), None)
-                    .await?;
-                Ok((index, parse(response.body())?))
-            });
+        for index in indices {
+            let url = self.urls.get(index).ok_or_else(lost_authorization)?;
+            if self.states[index].is_none() {
+                requests.push(async move {
+                    let response = transport.post(url, signer, None).await?;
+                    Ok((index, parse_state(response.body())?))
+                });
+            }
         }
-        side_by_side(asker.transport, requests, |(index, state)| {
-            self.0[index].1 = Some(state)
+
+        side_by_side(transport, requests, |(index, state)| {
+            self.states[index] = Some(state);
         })
         .await
     }
-}
 
-/// Tells the CA to validate these challenges, and gives its longest `Retry-After`. A CA that validates before it
-/// answers reports a failure here; the order's state tells it again.
-pub async fn validate(asker: Asker<'_>, urls: &[String]) -> Result<Option<Duration>, AcmeError> {
-    let (mut requests, mut longest) = (Vec::new(), None);
-    for url in urls {
-        requests.push(async move {
-            let response = asker
-                .transport
-                .post(url, &asker.session.signer(), Some(&json!({})))
-                .await?;
-            failure::parse::<serde_json::Map<String, Value>>(response.body())?;
-            Ok(retry_after(response.headers()))
-        });
+    fn known(&self) -> impl Iterator<Item = &AuthorizationState> {
+        self.states.iter().flatten()
     }
-    side_by_side(asker.transport, requests, |hint| {
-        longest = longest.max(hint)
-    })
-    .await?;
-    Ok(longest)
+
+    fn challenge_url(&self, index: usize, kind: ChallengeKind) -> Option<&str> {
+        let state = self.states.get(index)?.as_ref()?;
+        let challenge = state
+            .challenges
+            .iter()
+            .find(|challenge| challenge_kind(&challenge.r#type) == Some(kind))?;
+        Some(&challenge.url)
+    }
 }
 
-/// Ends at the first failure.
+/// Returns the answer's `Retry-After`. A CA that validates before it answers may report a failure
+/// in the answer's body. That is ignored, since the order's state tells it again.
+async fn start_challenge(
+    transport: &Transport,
+    session: &Session,
+    url: &str,
+) -> Result<Option<Duration>, AcmeError> {
+    let signer = session.signer();
+    let response = transport.post(url, &signer, Some(&json!({}))).await?;
+
+    parse_json::<Map<String, Value>>(response.body())?;
+    Ok(headers::retry_after(response.headers()))
+}
+
+/// Makes as many requests at once as the transport allows, and stops at the first failure.
 async fn side_by_side<T>(
     transport: &Transport,
     requests: Vec<impl Future<Output = Result<T, AcmeError>>>,
-    mut take: impl FnMut(T),
+    mut on_answer: impl FnMut(T),
 ) -> Result<(), AcmeError> {
-    let spare = transport.traffic.spare_for(requests.len());
-    let mut answers = stream::iter(requests)
-        .buffer_unordered(1 + spare.as_ref().map_or(0, |it| it.num_permits()));
+    let batch = transport.reserve_batch(requests.len());
+    let mut answers = stream::iter(requests).buffer_unordered(batch.width());
+
     while let Some(answer) = answers.next().await {
-        take(answer?);
+        on_answer(answer?);
     }
     Ok(())
 }
 
-fn parse(body: &[u8]) -> Result<AuthorizationState, AcmeError> {
-    let plain = lenient::authorization(&failure::parse(body)?);
-    serde_json::from_value(plain).map_err(|_| AcmeError::Malformed(failure::excerpt(body)))
+fn parse_state(body: &[u8]) -> Result<AuthorizationState, AcmeError> {
+    let json = lenient::authorization(&parse_json(body)?);
+    serde_json::from_value(json).map_err(|_| AcmeError::unreadable(body))
 }
 
-fn lost() -> AcmeError {
+fn lost_authorization() -> AcmeError {
     AcmeError::Malformed("the order has lost an authorization".into())
 }
 
-fn kind_of(sent: &ChallengeType) -> Option<ChallengeKind> {
+fn to_authorization(
+    state: &AuthorizationState,
+    thumbprint: &str,
+) -> Result<Authorization, AcmeError> {
+    let sent_name = state.identifier().to_string();
+    let Ok(name) = sent_name.parse::<Identifier>() else {
+        let shown = one_line(&sent_name, 300);
+        let reason = format!("it sent an invalid name: \"{shown}\"");
+        return Err(AcmeError::Malformed(reason));
+    };
+
+    let mut challenges = Vec::new();
+    for sent in &state.challenges {
+        if let Some(kind) = challenge_kind(&sent.r#type) {
+            challenges.push(Challenge {
+                kind,
+                token: sent.token.clone(),
+                key_authorization: format!("{}.{thumbprint}", sent.token),
+                started: sent.status != ChallengeStatus::Pending,
+            });
+        }
+    }
+
+    Ok(Authorization {
+        name,
+        status: authorization_status(state),
+        challenges,
+    })
+}
+
+fn authorization_status(state: &AuthorizationState) -> AuthorizationStatus {
+    let error = state
+        .challenges
+        .iter()
+        .find_map(|challenge| challenge.error.as_ref())
+        .map(|problem| ProblemDocument::from(problem).to_string());
+
+    match state.status {
+        SentStatus::Valid => AuthorizationStatus::Valid,
+        SentStatus::Invalid => {
+            AuthorizationStatus::Failed(error.unwrap_or_else(|| "the CA gave no reason".into()))
+        }
+        SentStatus::Pending => AuthorizationStatus::Pending { error },
+        _ => AuthorizationStatus::Unusable,
+    }
+}
+
+/// `None` for a kind that certkeeper cannot answer.
+fn challenge_kind(sent: &ChallengeType) -> Option<ChallengeKind> {
     match sent {
         ChallengeType::Http01 => Some(ChallengeKind::Http01),
         ChallengeType::Dns01 => Some(ChallengeKind::Dns01),
@@ -176,43 +223,4 @@ fn kind_of(sent: &ChallengeType) -> Option<ChallengeKind> {
         }
         _ => None,
     }
-}
-
-fn convert(state: &AuthorizationState, thumbprint: &str) -> Result<Authorization, AcmeError> {
-    let sent = state.identifier().to_string();
-    let invalid = |_| {
-        AcmeError::Malformed(format!(
-            "it sent an invalid name: \"{}\"",
-            text::one_line(&sent, 300)
-        ))
-    };
-    let name: Identifier = sent.parse().map_err(invalid)?;
-    let error = state
-        .challenges
-        .iter()
-        .find_map(|challenge| challenge.error.as_ref())
-        .map(explain);
-    let status = match (state.status, error) {
-        (instant_acme::AuthorizationStatus::Valid, _) => AuthorizationStatus::Valid,
-        (instant_acme::AuthorizationStatus::Invalid, error) => {
-            AuthorizationStatus::Failed(error.unwrap_or("the CA gave no reason".into()))
-        }
-        (instant_acme::AuthorizationStatus::Pending, error) => {
-            AuthorizationStatus::Pending { error }
-        }
-        _ => AuthorizationStatus::Unusable,
-    };
-    let challenges = state.challenges.iter().filter_map(|challenge| {
-        Some(Challenge {
-            kind: kind_of(&challenge.r#type)?,
-            token: challenge.token.clone(),
-            key_authorization: format!("{}.{thumbprint}", challenge.token),
-            started: challenge.status != ChallengeStatus::Pending,
-        })
-    });
-    Ok(Authorization {
-        name,
-        status,
-        challenges: challenges.collect(),
-    })
 }

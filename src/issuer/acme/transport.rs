@@ -1,501 +1,366 @@
-//! HTTP for ACME: the pace, the directory, and signed requests.
+//! HTTP for ACME. Every request to one CA passes here, and waits for two things: a place under the
+//! limit on requests in flight, and its turn in the issuer's pace.
 
+mod hangs;
+pub mod headers;
+mod in_flight;
 mod library;
+mod limit;
 mod nonces;
-mod window;
+mod pace;
+mod retries;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
-use serde::Deserialize;
-use serde_json::Value;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
+use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-pub(super) use self::library::{EXCHANGE, Exchange, observed};
-use self::window::{Crowd, Window};
-use super::failure;
-use super::failure::{AcmeError, Detail};
+use self::hangs::HangDetector;
+use self::in_flight::InFlight;
+pub use self::library::{LibraryAnswer, LibraryCall, Observed};
+use self::limit::Admission;
+use self::nonces::NoncePool;
+use self::pace::{Batch, Pace};
+use self::retries::with_retries;
+use super::directory::Directory;
+use super::error::{AcmeError, Refusal};
 use super::jws::Signer;
-use super::traffic::Traffic;
-use crate::model::load::RequestKind;
+use super::problem_document::ProblemType;
+use super::with_file_timeout;
+use crate::config::AcmeIssuer;
 use crate::model::text::one_line;
-use crate::model::{Endpoint, Timestamp, Wait};
-use crate::net::http::{Client, HttpError};
-use crate::os;
-use crate::os::crash;
+use crate::model::{Endpoint, Problem, Timestamp, Wait};
+use crate::net::http::{Client, FollowRedirects, HttpError};
 use crate::os::sync::{blocking, locked};
+use crate::os::{self, crash};
 
-/// Enough to outlast a CA that rejects half of all nonces.
-pub const NONCE_TRIES: u32 = 40;
-const NONCE: &str = "replay-nonce";
-const NONCE_POOL: usize = 256;
-const DIRECTORY_LIFE: Duration = Duration::from_secs(3600);
-/// After this many time-outs in a row, requests fail at once for a moment. Ten thousand certificates
-/// then learn in seconds that the CA hangs, instead of each waiting its turn to find out.
-const HANGS: u32 = 12;
-const HANG_MEMORY: Duration = Duration::from_secs(1);
-const KEY_CACHE: Duration = Duration::from_secs(15);
-const REDIRECTS: usize = 5;
+/// A directory's URLs hardly ever change.
+const DIRECTORY_MAX_AGE: Duration = Duration::from_secs(3600);
+/// For what must be current. A burst of orders still shares one request.
+const CURRENT_DIRECTORY_MAX_AGE: Duration = Duration::from_secs(1);
+
+/// Boulder goes by an account's old key for some seconds after a change.
+const OLD_KEY_CACHED_FOR: Duration = Duration::from_secs(15);
+const PAUSE_FOR_NEW_KEY: Duration = Duration::from_secs(1);
 
 pub struct Transport {
     endpoint: Endpoint,
-    /// The least time between two requests.
-    spacing: Option<Duration>,
-    pub traffic: Traffic,
-    window: Window,
-    shared: Mutex<Shared>,
-    /// Held while the client is built or the directory is fetched, so that it is done once.
-    client: tokio::sync::Mutex<Option<Clients>>,
-    fetching: tokio::sync::Mutex<()>,
-    /// Held while the directory's URL is asked for a nonce.
-    scouting: Arc<tokio::sync::Mutex<()>>,
+    /// Locked while the client is built, so that this is done once.
+    client: tokio::sync::Mutex<Option<Client>>,
+    in_flight: InFlight,
+    pace: Pace,
+    hangs: Mutex<HangDetector>,
+    nonces: Mutex<NoncePool>,
+    directory: Mutex<Option<CachedDirectory>>,
+    /// Locked while the directory is fetched, so that this is done once.
+    fetching_directory: tokio::sync::Mutex<()>,
+    /// Runs while the CA may still go by the account's old key.
+    old_key_cached: Mutex<Option<Wait>>,
 }
 
-struct Clients {
-    main: Client,
-    /// Has a connection of its own. In a shared pool, its request would take the connection that an order is to use.
-    second: Client,
-}
-
-#[derive(Default)]
-struct Shared {
-    directory: Option<(Wait, Arc<Directory>)>,
-    nonces: VecDeque<(Instant, HeaderValue)>,
-    next_slot: Option<Instant>,
-    hangs: u32,
-    last_hang: Option<Instant>,
-    /// Boulder goes by an account's old key for some seconds.
-    key_change: Option<Wait>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Directory {
-    pub new_nonce: String,
-    pub new_account: String,
-    pub revoke_cert: Option<String>,
-    pub key_change: Option<String>,
-    pub renewal_info: Option<String>,
-    #[serde(default)]
-    pub meta: Meta,
-    #[serde(skip)]
-    body: Bytes,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Meta {
-    pub caa_identities: Vec<String>,
-    pub external_account_required: bool,
-    pub profiles: BTreeMap<String, Value>,
-}
-
-tokio::task_local! {
-    /// Set for what goes over the second connection.
-    static ASIDE: ();
+#[derive(Clone)]
+struct CachedDirectory {
+    directory: Arc<Directory>,
+    fetched_at: Timestamp,
 }
 
 impl Transport {
-    pub fn new(endpoint: Endpoint, requests_per_second: Option<u32>, concurrency: usize) -> Self {
-        let spacing = requests_per_second.map(|rate| Duration::from_secs(1) / rate.max(1));
-        let traffic = Traffic::new(spacing, concurrency);
+    pub fn new(settings: &AcmeIssuer) -> Self {
         Self {
-            endpoint,
-            spacing,
-            traffic,
-            window: Window::default(),
-            shared: Mutex::default(),
-            client: None.into(),
-            fetching: ().into(),
-            scouting: Arc::default(),
+            endpoint: settings.endpoint.clone(),
+            client: tokio::sync::Mutex::default(),
+            in_flight: InFlight::new(),
+            pace: Pace::new(settings.requests_per_second, settings.concurrency_v2),
+            hangs: Mutex::default(),
+            nonces: Mutex::default(),
+            directory: Mutex::default(),
+            fetching_directory: tokio::sync::Mutex::default(),
+            old_key_cached: Mutex::default(),
         }
+    }
+
+    /// Follows redirects to https URLs.
+    pub async fn get(&self, url: &str) -> Result<Response<Bytes>, AcmeError> {
+        with_retries(|| async {
+            let mut request = new_request(Method::GET, url, Bytes::new())?;
+            request.extensions_mut().insert(FollowRedirects::HttpsOnly);
+            self.send(request, self.endpoint.timeout).await
+        })
+        .await
+    }
+
+    /// A signed request that instant-acme cannot make. Without a payload it is a POST-as-GET.
+    pub async fn post(
+        &self,
+        url: &str,
+        signer: &Signer<'_>,
+        payload: Option<&Value>,
+    ) -> Result<Response<Bytes>, AcmeError> {
+        with_retries(|| async {
+            let nonce = self.nonce().await?;
+            let jws = signer.sign(url, nonce.to_str().ok(), payload)?;
+
+            let mut request = new_request(Method::POST, url, jws.to_string().into())?;
+            let jose = HeaderValue::from_static("application/jose+json");
+            request.headers_mut().insert(header::CONTENT_TYPE, jose);
+            self.send(request, self.endpoint.timeout).await
+        })
+        .await
+    }
+
+    /// Gets something that is signed, and so may come over plain HTTP. That is no ACME request, so
+    /// the pace and the limit on requests do not apply.
+    pub async fn download(&self, url: &str, max_bytes: usize) -> Result<Bytes, AcmeError> {
+        let client = self.client().await?;
+        let mut request = new_request(Method::GET, url, Bytes::new())?;
+        request.extensions_mut().insert(FollowRedirects::Any);
+        let uri = request.uri().clone();
+
+        let timeout = self.endpoint.timeout;
+        match client.send_limited(request, timeout, max_bytes).await {
+            Ok(response) if response.status().is_success() => Ok(response.into_body()),
+            Ok(response) => Err(AcmeError::Refused(refusal_in(&response))),
+            Err(HttpError::TooLarge { limit }) => {
+                let what = format!("it is larger than the limit of {} MiB", limit >> 20);
+                Err(Problem::new(what).into())
+            }
+            Err(error) => Err(http_error(&uri, error)),
+        }
+    }
+
+    /// Decides how many of one order's requests go side by side.
+    pub fn reserve_batch(&self, requests: usize) -> Batch<'_> {
+        self.pace.reserve_batch(requests)
+    }
+
+    pub fn note_key_change(&self, at: Timestamp) {
+        *locked(&self.old_key_cached) = Some(Wait::new(at, OLD_KEY_CACHED_FOR));
     }
 
     pub async fn directory(&self) -> Result<Arc<Directory>, AcmeError> {
-        if let Some(directory) = self.cached_directory() {
-            return Ok(directory);
-        }
-        let turn = tokio::time::timeout(self.endpoint.timeout, self.fetching.lock()).await;
-        match self.cached_directory() {
-            Some(directory) => Ok(directory),
-            None if turn.is_err() => Err(self.failure(
-                &self.endpoint.directory,
-                HttpError::TimedOut(self.endpoint.timeout),
-            )),
-            None => Ok(self.fetch_directory().await?.0),
-        }
+        self.directory_within(DIRECTORY_MAX_AGE).await
     }
 
-    fn cached_directory(&self) -> Option<Arc<Directory>> {
-        let (fresh, directory) = locked(&self.shared).directory.clone()?;
-        fresh.end(os::now()).map(|_| directory)
+    pub async fn current_directory(&self) -> Result<Arc<Directory>, AcmeError> {
+        self.directory_within(CURRENT_DIRECTORY_MAX_AGE).await
     }
 
-    /// With the CA's time.
+    /// Also returns the time on the CA's clock.
     pub async fn fetch_directory(&self) -> Result<(Arc<Directory>, Option<Timestamp>), AcmeError> {
         let response = self.get(&self.endpoint.directory).await?;
-        let body =
-            Bytes::from(super::lenient::directory(&failure::parse(response.body())?).to_string());
-        let known = failure::parse(&body)
-            .map_err(|_| AcmeError::Malformed(failure::excerpt(response.body())))?;
-        let directory = Arc::new(Directory { body, ..known });
-        locked(&self.shared).directory =
-            Some((Wait::new(os::now(), DIRECTORY_LIFE), directory.clone()));
-        Ok((directory, date(response.headers())))
+        let directory = Arc::new(Directory::parse(response.body())?);
+
+        *locked(&self.directory) = Some(CachedDirectory {
+            directory: directory.clone(),
+            fetched_at: os::now(),
+        });
+        Ok((directory, headers::date(response.headers())))
     }
 
-    /// Follows redirects, which `exchange` holds to https.
-    pub async fn get(&self, url: &str) -> Result<Response<Bytes>, AcmeError> {
-        let mut url = url.to_owned();
-        for _ in 0..REDIRECTS {
-            let response = self
-                .exchange(
-                    build(Method::GET, &url, Bytes::new())?,
-                    self.endpoint.timeout,
-                )
-                .await?;
-            match redirect(&url, &response) {
-                Some(next) => url = next,
-                None => return success(response),
-            }
+    async fn directory_within(&self, max_age: Duration) -> Result<Arc<Directory>, AcmeError> {
+        if let Some(directory) = self.cached_directory(max_age) {
+            return Ok(directory);
         }
-        Err(AcmeError::Malformed(format!(
-            "it redirects more than {REDIRECTS} times"
-        )))
-    }
 
-    /// For what is signed, and so may come over plain HTTP.
-    pub async fn download(&self, url: &str, limit: usize) -> Result<Bytes, AcmeError> {
-        let (client, mut url) = (self.client().await?, url.to_owned());
-        for _ in 0..REDIRECTS {
-            let sent = client
-                .send_limited(
-                    build(Method::GET, &url, Bytes::new())?,
-                    self.endpoint.timeout,
-                    limit,
-                )
-                .await;
-            let response = sent.map_err(|error| match error {
-                HttpError::TooLarge => AcmeError::Local(format!(
-                    "it is larger than the limit of {} MiB",
-                    limit >> 20
-                )),
-                error => self.failure(&url, error),
-            })?;
-            match redirect(&url, &response) {
-                Some(next) => url = next,
-                None => return success(response).map(Response::into_body),
-            }
+        let timeout = self.endpoint.timeout;
+        let turn = tokio::time::timeout(timeout, self.fetching_directory.lock()).await;
+        if let Some(directory) = self.cached_directory(max_age) {
+            return Ok(directory);
         }
-        Err(AcmeError::Malformed(format!(
-            "it redirects more than {REDIRECTS} times"
-        )))
+        let Ok(_turn) = turn else {
+            let uri = self.endpoint.directory.parse().unwrap_or_default();
+            return Err(http_error(&uri, HttpError::TimedOut(timeout)));
+        };
+
+        let (directory, _time) = self.fetch_directory().await?;
+        Ok(directory)
     }
 
-    pub fn key_was_changed(&self, at: Timestamp) {
-        locked(&self.shared).key_change = Some(Wait::new(at, KEY_CACHE));
+    fn cached_directory(&self, max_age: Duration) -> Option<Arc<Directory>> {
+        let cached = locked(&self.directory).clone()?;
+        Wait::new(cached.fetched_at, max_age).end(os::now())?;
+        Some(cached.directory)
     }
 
-    /// For the few signed requests that instant-acme cannot make. Without a payload it is a POST-as-GET.
-    pub async fn post(
-        self: &Arc<Self>,
-        url: &str,
-        signer: &Signer<'_>,
-        payload: Option<&Value>,
-    ) -> Result<Response<Bytes>, AcmeError> {
-        self.post_as(None, url, signer, payload).await
-    }
-
-    /// With a kind, its delay tells about the CA's load.
-    pub async fn post_as(
-        self: &Arc<Self>,
-        kind: Option<RequestKind>,
-        url: &str,
-        signer: &Signer<'_>,
-        payload: Option<&Value>,
-    ) -> Result<Response<Bytes>, AcmeError> {
-        let mut tries = 1;
-        loop {
-            let once = async {
-                let mut request = signed(url, signer, self.nonce().await?.to_str().ok(), payload)?;
-                request.extensions_mut().insert(kind);
-                self.send(request, self.endpoint.timeout).await
-            };
-            match once.await {
-                Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
-                result => return result,
-            }
+    async fn nonce(&self) -> Result<HeaderValue, AcmeError> {
+        if let Some(nonce) = locked(&self.nonces).take() {
+            return Ok(nonce);
         }
+
+        let directory = self.directory().await?;
+        let request = new_request(Method::HEAD, &directory.new_nonce, Bytes::new())?;
+        self.send(request, self.endpoint.timeout).await?;
+
+        let nonce = locked(&self.nonces).take();
+        nonce.ok_or_else(|| AcmeError::Malformed("it gave no nonce".into()))
     }
 
-    /// Makes a request over the second connection, unless it would have to wait for that or for a nonce.
-    pub async fn aside<T>(&self, request: impl Future<Output = T>) -> Option<T> {
-        let _turn = self
-            .traffic
-            .second_connection()
-            .filter(|_| self.has_nonce())?;
-        Some(ASIDE.scope((), request).await)
-    }
-
-    /// An answer that is not a success is an error.
+    /// Makes one request. An answer that is not a success is an error.
     async fn send(
         &self,
         request: Request<Bytes>,
         timeout: Duration,
     ) -> Result<Response<Bytes>, AcmeError> {
         let is_signed = request.method() == Method::POST;
-        let response = self.exchange(request, timeout).await?;
-        let crowd = response.extensions().get::<Crowd>().copied();
-        let mut result = success(response);
-        match &mut result {
-            Ok(_) if is_signed => self.window.note_work(),
-            Err(AcmeError::Status {
-                status,
-                kind,
-                detail,
-                retry_after,
-                ..
-            }) => {
-                if let Some((cause, pause)) =
-                    self.passing_cause(*status, kind, *detail, *retry_after, crowd)
-                {
-                    *detail = Some(cause);
-                    tokio::time::sleep(pause).await;
-                }
+        let (response, admission) = self.exchange(request, timeout).await?;
+
+        if response.status().is_success() {
+            if is_signed {
+                self.in_flight.note_success();
             }
-            _ => {}
+            return Ok(response);
         }
-        result
+
+        let mut refusal = refusal_in(&response);
+        let pause = if is_overloaded(refusal.status) {
+            self.in_flight.note_refusal(admission, &refusal)
+        } else if is_signed && self.may_lack_new_key(&refusal) {
+            Some(PAUSE_FOR_NEW_KEY)
+        } else {
+            None
+        };
+        if let Some(pause) = pause {
+            refusal.is_transient = true;
+            tokio::time::sleep(pause).await;
+        }
+        Err(AcmeError::Refused(refusal))
     }
 
-    /// Why a refused request may succeed when it is made again, and after what pause.
-    fn passing_cause(
-        &self,
-        status: u16,
-        kind: &str,
-        detail: Option<Detail>,
-        retry_after: Option<Duration>,
-        crowd: Option<Crowd>,
-    ) -> Option<(Detail, Duration)> {
-        let is_new_key = locked(&self.shared)
-            .key_change
-            .is_some_and(|change| change.end(os::now()).is_some());
-        match (status, kind) {
-            (400, "malformed") if is_new_key => {
-                Some((Detail::KeyNotSeenYet, Duration::from_secs(1)))
-            }
-            // A limit of the CA's own, rather than of the server in front of it.
-            (_, "rateLimited") if retry_after.is_none() || detail.is_some() => None,
-            (429 | 503, _) => Some((Detail::Crowded, self.window.refused(crowd?, retry_after)?)),
-            _ => None,
-        }
-    }
-
+    /// Waits for the request's turn, sends it, and keeps the answer's nonce.
     async fn exchange(
         &self,
         request: Request<Bytes>,
         timeout: Duration,
-    ) -> Result<Response<Bytes>, AcmeError> {
-        let url = request.uri().to_string();
-        // RFC 8555, section 6.1.
-        if request.uri().scheme_str() != Some("https") {
-            return Err(AcmeError::Malformed(format!(
-                "it names \"{}\", which is not an https URL",
-                one_line(&url, 200)
-            )));
-        }
+    ) -> Result<(Response<Bytes>, Admission), AcmeError> {
+        let uri = request.uri().clone();
+        let method = request.method().clone();
+        require_https(&uri)?;
         let client = self.client().await?;
-        let place = self.window.enter().await;
-        self.await_slot()
-            .await
-            .map_err(|error| self.failure(&url, error))?;
-        tracing::debug!("{} {}", request.method(), one_line(&url, 300));
-        let is_post = request.method() == Method::POST && url != self.endpoint.directory;
-        let kind = request
-            .extensions()
-            .get::<Option<RequestKind>>()
-            .copied()
-            .flatten();
+
+        let place = self.in_flight.enter().await;
+        if locked(&self.hangs).is_hanging() {
+            return Err(AcmeError::Hanging { host: host(&uri) });
+        }
+        self.pace.wait_for_turn().await;
+
+        tracing::debug!("{method} {}", one_line(&uri.to_string(), 300));
+        let sent_at = Instant::now();
         let result = client.send(request, timeout).await;
-        let crowd = place.leave();
-        self.traffic.note(kind, &result);
-        if is_post {
+        let admission = place.leave();
+        if method == Method::POST {
             crash::point();
         }
-        if matches!(
-            result,
-            Err(HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_))
-        ) {
-            // The next try reads the trusted roots again, in case they were the cause.
-            *self.client.lock().await = None;
+
+        if matches!(result, Err(HttpError::TimedOut(_))) {
+            self.in_flight.note_timeout(admission);
+            locked(&self.hangs).note_timeout();
+        } else {
+            locked(&self.hangs).reset();
         }
 
-        let mut shared = locked(&self.shared);
-        (shared.hangs, shared.last_hang) = match result {
-            Err(HttpError::TimedOut(_)) => (shared.hangs.saturating_add(1), Some(Instant::now())),
-            _ => (0, None),
-        };
-        let mut response = result.map_err(|error| self.failure(&url, error))?;
-        response.extensions_mut().insert(crowd);
-        if let Some(nonce) = response.headers_mut().remove(NONCE) {
-            shared.nonces.push_back((Instant::now(), nonce));
-            if shared.nonces.len() > NONCE_POOL {
-                shared.nonces.pop_front();
+        let mut response = match result {
+            Ok(response) => response,
+            Err(error) => {
+                if error.was_never_sent() {
+                    // The next try reads the trusted roots again, in case they were the cause.
+                    *self.client.lock().await = None;
+                }
+                return Err(http_error(&uri, error));
             }
-        }
-        let is_json = response.body().starts_with(b"{");
-        let body = if is_json {
-            String::from_utf8_lossy(response.body())
-        } else {
-            "".into()
         };
+
+        if response.status().is_success() {
+            self.pace.note_round_trip(sent_at.elapsed());
+        }
+        if let Some(nonce) = response.headers_mut().remove(headers::REPLAY_NONCE) {
+            locked(&self.nonces).add(nonce);
+        }
         tracing::debug!(
             "the CA answered {} {}",
             response.status().as_u16(),
-            without_secrets(&body)
+            loggable(response.body())
         );
-        Ok(response)
+        Ok((response, admission))
     }
 
     async fn client(&self) -> Result<Client, AcmeError> {
-        let mut slot = self.client.lock().await;
-        let choose = |it: &Clients| {
-            if ASIDE.try_with(|()| ()).is_ok() {
-                it.second.clone()
-            } else {
-                it.main.clone()
+        with_file_timeout("the trusted roots", async {
+            let mut cached = self.client.lock().await;
+            if let Some(client) = &*cached {
+                return Ok(client.clone());
             }
-        };
-        if let Some(clients) = &*slot {
-            return Ok(choose(clients));
-        }
-        let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
-        let client = blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref()))
-            .await
-            .map_err(String::from)
-            .map_err(AcmeError::Local)?;
-        Ok(choose(slot.insert(Clients {
-            second: client.with_own_connections(),
-            main: client,
-        })))
+
+            let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
+            let client =
+                blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await?;
+            Ok(cached.insert(client).clone())
+        })
+        .await
     }
 
-    async fn await_slot(&self) -> Result<(), HttpError> {
-        let slot = {
-            let mut shared = locked(&self.shared);
-            if shared.hangs >= HANGS
-                && shared
-                    .last_hang
-                    .is_some_and(|at| at.elapsed() < HANG_MEMORY)
-            {
-                return Err(HttpError::Unreachable(
-                    "it is not answering any request".into(),
-                ));
-            }
-            let Some(spacing) = self.spacing else {
-                return Ok(());
-            };
-            let slot = shared
-                .next_slot
-                .map_or(Instant::now(), |slot| slot.max(Instant::now()));
-            shared.next_slot = Some(slot + spacing);
-            slot
-        };
-        tokio::time::sleep_until(slot).await;
-        Ok(())
-    }
+    /// Whether the CA may have refused only because it does not see the account's new key yet.
+    fn may_lack_new_key(&self, refusal: &Refusal) -> bool {
+        let old_key_cached = *locked(&self.old_key_cached);
 
-    fn failure(&self, url: &str, error: HttpError) -> AcmeError {
-        let host = url
-            .parse::<http::Uri>()
-            .ok()
-            .and_then(|uri| Some(uri.authority()?.to_string()));
-        AcmeError::Http {
-            host: format!("the CA at {}", one_line(&host.unwrap_or_default(), 200)),
-            error,
-        }
+        refusal.status == StatusCode::BAD_REQUEST
+            && refusal.is(ProblemType::Malformed)
+            && old_key_cached.is_some_and(|wait| wait.end(os::now()).is_some())
     }
 }
 
-/// Seconds, or a date, which is measured against the CA's own clock (RFC 9110, section 10.2.3).
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(Duration::from_secs(
-            value.parse().unwrap_or(u64::MAX).min(u32::MAX.into()),
-        ));
-    }
-    let until = Timestamp::from(httpdate::parse_http_date(value).ok()?);
-    Some(until.since(date(headers).unwrap_or_else(os::now)))
-}
-
-fn success(response: Response<Bytes>) -> Result<Response<Bytes>, AcmeError> {
-    match response.status().is_success() {
-        true => Ok(response),
-        false => Err(AcmeError::from_status(
-            response.status(),
-            response.body(),
-            retry_after(response.headers()),
-        )),
-    }
-}
-
-fn redirect(from: &str, response: &Response<Bytes>) -> Option<String> {
-    let location = response
-        .headers()
-        .get(header::LOCATION)
-        .filter(|_| response.status().is_redirection())?;
-    Some(
-        url::Url::parse(from)
-            .ok()?
-            .join(location.to_str().ok()?)
-            .ok()?
-            .into(),
-    )
-}
-
-/// For the debug log. An account may echo its EAB, which is made with a secret.
-fn without_secrets(body: &str) -> String {
-    let mut object =
-        serde_json::from_str::<serde_json::Map<String, Value>>(body).unwrap_or_default();
-    object.remove("externalAccountBinding");
-    if object.is_empty() {
-        String::new()
-    } else {
-        one_line(&Value::Object(object).to_string(), 4000)
-    }
-}
-
-fn date(headers: &HeaderMap) -> Option<Timestamp> {
-    Some(
-        httpdate::parse_http_date(headers.get(header::DATE)?.to_str().ok()?)
-            .ok()?
-            .into(),
-    )
-}
-
-fn signed(
-    url: &str,
-    signer: &Signer<'_>,
-    nonce: Option<&str>,
-    payload: Option<&Value>,
-) -> Result<Request<Bytes>, AcmeError> {
-    let body = signer
-        .sign(url, nonce, payload)
-        .map_err(String::from)
-        .map_err(AcmeError::Local)?;
-    let mut request = build(Method::POST, url, body.to_string().into())?;
-    request.headers_mut().insert(
-        header::CONTENT_TYPE,
-        HeaderValue::from_static("application/jose+json"),
-    );
-    Ok(request)
-}
-
-fn build(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, AcmeError> {
+fn new_request(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, AcmeError> {
     let request = Request::builder().method(method).uri(url).body(body);
     request.map_err(|_| AcmeError::Malformed(format!("\"{}\" is not a URL", one_line(url, 200))))
+}
+
+/// RFC 8555, section 6.1.
+fn require_https(uri: &Uri) -> Result<(), AcmeError> {
+    if uri.scheme_str() == Some("https") {
+        return Ok(());
+    }
+
+    let url = one_line(&uri.to_string(), 200);
+    let reason = format!("it names \"{url}\", which is not an https URL");
+    Err(AcmeError::Malformed(reason))
+}
+
+fn is_overloaded(status: StatusCode) -> bool {
+    status == StatusCode::TOO_MANY_REQUESTS || status == StatusCode::SERVICE_UNAVAILABLE
+}
+
+fn refusal_in(response: &Response<Bytes>) -> Refusal {
+    let retry_after = headers::retry_after(response.headers());
+    Refusal::new(response.status(), response.body(), retry_after)
+}
+
+fn http_error(uri: &Uri, error: HttpError) -> AcmeError {
+    match error {
+        HttpError::TooManyRedirects | HttpError::InsecureRedirect { .. } => {
+            AcmeError::Malformed(error.to_string())
+        }
+        error => AcmeError::Http {
+            host: host(uri),
+            error,
+        },
+    }
+}
+
+fn host(uri: &Uri) -> String {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    one_line(authority, 200)
+}
+
+/// A JSON body for the debug log. An account may echo its EAB, which is made with a secret.
+fn loggable(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(body);
+    let mut object: Map<String, Value> = serde_json::from_str(&text).unwrap_or_default();
+    object.remove("externalAccountBinding");
+
+    if object.is_empty() {
+        return String::new();
+    }
+    one_line(&Value::Object(object).to_string(), 4000)
 }

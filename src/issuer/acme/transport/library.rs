@@ -1,138 +1,192 @@
-//! The transport as instant-acme sees it, and the headers that the library drops.
+//! The transport as instant-acme sees it.
+//!
+//! The library takes an HTTP client, but passes nothing about a call down to it, and drops most of
+//! an answer. So each call runs as a [`LibraryCall`], which carries both past the library in a
+//! task-local value.
 
 use std::cell::RefCell;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, header};
+use futures_util::future::BoxFuture;
+use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
-use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
-use serde_json::Value;
+use instant_acme::{BodyWrapper, BytesResponse, Error as LibraryError, HttpClient, Order};
+use serde_json::{Map, Value};
 
-use super::{NONCE, Transport, date, retry_after};
-use crate::issuer::acme::failure::AcmeError;
-use crate::issuer::acme::lenient::Expected;
-use crate::issuer::acme::{failure, lenient};
-use crate::model::load::RequestKind;
+use super::retries::{Retries, with_retries};
+use super::{Transport, headers};
+use crate::issuer::acme::error::{AcmeError, parse_json};
+use crate::issuer::acme::lenient;
+use crate::model::Timestamp;
+use crate::model::order::Links;
 
-/// What passes between one call into instant-acme and the transport underneath it.
+/// Commercial CAs can take a minute to answer a finalization.
+const FINALIZE_TIMEOUT_FACTOR: u32 = 3;
+
+/// What a call into instant-acme asks for. `Links` are the order's URLs from earlier answers.
+#[derive(Clone, Debug)]
+pub enum LibraryCall {
+    NewOrder {
+        replaces: Option<String>,
+    },
+    ReadOrder(Links),
+    Finalize(Links),
+    /// Its answer has no body.
+    Revoke,
+    Other,
+}
+
+pub struct LibraryAnswer<T> {
+    pub value: T,
+    pub observed: Observed,
+}
+
+/// What the library drops from an answer.
 #[derive(Debug, Default)]
-pub struct Exchange {
-    /// Put into the order if the CA does not echo it, since instant-acme would then lose the order.
-    pub replaces: Option<String>,
-    pub expected: Expected,
-    /// Commercial CAs can take a minute to answer finalize.
-    pub is_slow: bool,
+pub struct Observed {
     pub retry_after: Option<Duration>,
     pub alternates: Vec<String>,
     /// The answer's `expires` is before its `Date`. Our own clock may be wrong, so it has no say.
     pub has_expired: bool,
 }
 
-impl Exchange {
-    fn kind(&self) -> Option<RequestKind> {
-        match &self.expected {
-            Expected::Order(_) if self.is_slow => Some(RequestKind::Finalize),
-            Expected::Order(links) if links.is_empty() => Some(RequestKind::NewOrder),
-            Expected::Order(_) => Some(RequestKind::Poll),
-            Expected::Other => None,
-        }
-    }
+struct CallContext {
+    call: LibraryCall,
+    observed: RefCell<Observed>,
 }
 
 tokio::task_local! {
-    pub static EXCHANGE: RefCell<Exchange>;
+    static CURRENT: CallContext;
 }
 
-/// Runs one call into instant-acme, again after each rejected nonce (RFC 8555, section 6.5), and gives its
-/// result with what the transport saw. A macro, because the call borrows the order mutably on every try.
-macro_rules! observed {
-    (order: $links:expr, $replaces:expr, $call:expr) => {
-        observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), $replaces.map(str::to_owned), false, $call)
-    };
-    (finalize: $links:expr, $call:expr) => {
-        observed!(@run $crate::issuer::acme::lenient::Expected::Order($links), None, true, $call)
-    };
-    (@run $expected:expr, $replaces:expr, $is_slow:expr, $call:expr) => {{
-        use $crate::issuer::acme::failure::AcmeError;
-        use $crate::issuer::acme::transport::{EXCHANGE, Exchange, NONCE_TRIES};
-        let mut tries = 1;
+impl LibraryCall {
+    /// Makes the call, and again after each refusal that passes at once.
+    pub async fn run<T, F>(&self, call: impl Fn() -> F) -> Result<LibraryAnswer<T>, AcmeError>
+    where
+        F: Future<Output = Result<T, LibraryError>>,
+    {
+        with_retries(move || self.run_once(call())).await
+    }
+
+    /// As [`Self::run`], for a call that borrows the order mutably on each try.
+    pub async fn run_on<T>(
+        &self,
+        order: &mut Order,
+        call: impl Fn(&mut Order) -> BoxFuture<'_, Result<T, LibraryError>>,
+    ) -> Result<LibraryAnswer<T>, AcmeError> {
+        let mut retries = Retries::default();
         loop {
-            let exchange = Exchange { expected: $expected, replaces: $replaces, is_slow: $is_slow, ..Exchange::default() };
-            let (result, seen) = EXCHANGE.scope(exchange.into(), async { ($call, EXCHANGE.with(|it| it.take())) }).await;
-            match result.map_err(AcmeError::from) {
-                Err(failure) if failure.asks_to_sign_again() && tries < NONCE_TRIES => tries += 1,
-                result => break result.map(|value| (value, seen)),
+            let result = self.run_once(call(order)).await;
+            if !retries.should_retry(&result) {
+                return result;
             }
         }
-    }};
-    ($call:expr) => {
-        observed!(@run Default::default(), None, false, $call)
-    };
+    }
+
+    async fn run_once<T>(
+        &self,
+        call: impl Future<Output = Result<T, LibraryError>>,
+    ) -> Result<LibraryAnswer<T>, AcmeError> {
+        let context = CallContext {
+            call: self.clone(),
+            observed: RefCell::default(),
+        };
+        let observed_call = async {
+            let value = call.await?;
+            let observed = CURRENT.with(|context| context.observed.take());
+            Ok(LibraryAnswer { value, observed })
+        };
+        CURRENT.scope(context, observed_call).await
+    }
 }
-pub(in crate::issuer::acme) use observed;
+
+impl CallContext {
+    /// Notes what the library would drop, and returns the body that it is to see.
+    fn observe(&self, response: &Response<Bytes>) -> Result<Bytes, AcmeError> {
+        let mut observed = self.observed.borrow_mut();
+        observed.retry_after = headers::retry_after(response.headers());
+        observed.alternates = headers::alternates(response.headers());
+
+        let body = response.body();
+        if matches!(self.call, LibraryCall::Revoke) || is_pem(body) {
+            return Ok(body.clone());
+        }
+
+        let sent = Value::Object(parse_json::<Map<String, Value>>(body)?);
+        observed.has_expired = match (expiry(&sent), headers::date(response.headers())) {
+            (Some(expiry), Some(now)) => expiry < now,
+            _ => false,
+        };
+
+        let accepted = match &self.call {
+            LibraryCall::NewOrder { replaces } => {
+                lenient::order(&sent, &Links::default(), replaces.as_deref())
+            }
+            LibraryCall::ReadOrder(known) | LibraryCall::Finalize(known) => {
+                lenient::order(&sent, known, None)
+            }
+            LibraryCall::Revoke | LibraryCall::Other => sent,
+        };
+        Ok(accepted.to_string().into())
+    }
+}
 
 impl Transport {
     pub fn for_library(self: &Arc<Self>) -> Box<dyn HttpClient> {
-        Box::new(ForLibrary(self.clone()))
+        Box::new(LibraryClient(self.clone()))
     }
 
     /// The library asks for the directory and for nonces as if over the network, and gets ours.
-    async fn answer_library(
-        self: &Arc<Self>,
-        mut request: Request<Bytes>,
-    ) -> Result<Response<Bytes>, AcmeError> {
+    async fn serve_library(&self, request: Request<Bytes>) -> Result<Response<Bytes>, AcmeError> {
         if request.method() == Method::GET {
-            return Ok(Response::new(self.directory().await?.body.clone()));
+            return Ok(Response::new(self.directory().await?.json.clone()));
         }
         if request.method() == Method::HEAD {
+            let nonce = self.nonce().await?;
             let mut response = Response::new(Bytes::new());
-            response.headers_mut().insert(NONCE, self.nonce().await?);
+            response.headers_mut().insert(headers::REPLAY_NONCE, nonce);
             return Ok(response);
         }
-        let is_slow = EXCHANGE
-            .try_with(|exchange| exchange.borrow().is_slow)
-            .unwrap_or(false);
-        request.extensions_mut().insert(
-            EXCHANGE
-                .try_with(|exchange| exchange.borrow().kind())
-                .ok()
-                .flatten(),
-        );
-        let response = self
-            .send(request, self.endpoint.timeout * if is_slow { 3 } else { 1 })
-            .await?;
-        let observed = EXCHANGE.try_with(|exchange| observe(&response, &mut exchange.borrow_mut()));
-        // No header but `Location` goes on: an absurd `Retry-After` would overflow the library's clock arithmetic.
-        let mut plain = Response::new(observed.unwrap_or_else(|_| Ok(response.body().clone()))?);
-        plain.headers_mut().extend(
-            response
-                .headers()
-                .get(header::LOCATION)
-                .map(|url| (header::LOCATION, url.clone())),
-        );
-        Ok(plain)
+
+        let mut timeout = self.endpoint.timeout;
+        if CURRENT.try_with(|context| matches!(context.call, LibraryCall::Finalize(_))) == Ok(true)
+        {
+            timeout *= FINALIZE_TIMEOUT_FACTOR;
+        }
+        let sent = self.send(request, timeout).await?;
+        let body = match CURRENT.try_with(|context| context.observe(&sent)) {
+            Ok(body) => body?,
+            Err(_) => sent.body().clone(),
+        };
+
+        // Only `Location` goes on: an absurd `Retry-After` would overflow the library's clock.
+        let mut response = Response::new(body);
+        if let Some(url) = sent.headers().get(header::LOCATION) {
+            response.headers_mut().insert(header::LOCATION, url.clone());
+        }
+        Ok(response)
     }
 }
 
-struct ForLibrary(Arc<Transport>);
+struct LibraryClient(Arc<Transport>);
 
-impl HttpClient for ForLibrary {
+impl HttpClient for LibraryClient {
     fn request(
         &self,
         request: Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
+    ) -> BoxFuture<'static, Result<BytesResponse, LibraryError>> {
         let transport = self.0.clone();
         Box::pin(async move {
             let (parts, body) = request.into_parts();
-            let request =
-                Request::from_parts(parts, body.collect().await.unwrap_or_default().to_bytes());
+            let body = body.collect().await.unwrap_or_default().to_bytes();
+
             let response = transport
-                .answer_library(request)
+                .serve_library(Request::from_parts(parts, body))
                 .await
-                .map_err(|it| instant_acme::Error::Other(it.into()))?;
+                .map_err(|error| LibraryError::Other(error.into()))?;
+
             let (parts, body) = response.into_parts();
             Ok(BytesResponse {
                 parts,
@@ -142,45 +196,12 @@ impl HttpClient for ForLibrary {
     }
 }
 
-/// Notes what the library would drop, and returns the body that it is to see.
-fn observe(response: &Response<Bytes>, exchange: &mut Exchange) -> Result<Bytes, AcmeError> {
-    let (headers, body) = (response.headers(), response.body());
-    exchange.retry_after = retry_after(headers);
-    exchange.alternates = alternates(headers);
-    if body.windows(10).any(|text| text == b"-----BEGIN") && !body.starts_with(b"{") {
-        return Ok(body.clone());
-    }
-    let object: serde_json::Map<String, Value> = failure::parse(body)?;
-    let expires = object.get("expires").and_then(Value::as_str);
-    let expires = expires.and_then(|it| {
-        time::OffsetDateTime::parse(it, &time::format_description::well_known::Rfc3339).ok()
-    });
-    exchange.has_expired = expires
-        .zip(date(headers))
-        .is_some_and(|(end, now)| end.unix_timestamp() < now.seconds());
-    Ok(lenient::answer(
-        object.into(),
-        &exchange.expected,
-        exchange.replaces.as_deref(),
-    )
-    .to_string()
-    .into())
+fn is_pem(body: &[u8]) -> bool {
+    const BEGIN: &[u8] = b"-----BEGIN";
+    !body.starts_with(b"{") && body.windows(BEGIN.len()).any(|window| window == BEGIN)
 }
 
-/// RFC 8555, section 7.4.2.
-fn alternates(headers: &HeaderMap) -> Vec<String> {
-    let links = headers
-        .get_all(header::LINK)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split('<'));
-    let alternate = |link: &str| {
-        let (url, parameters) = link.split_once('>')?;
-        parameters
-            .replace(['"', ' '], "")
-            .split([';', ','])
-            .any(|it| it == "rel=alternate")
-            .then(|| url.to_owned())
-    };
-    links.filter_map(alternate).take(8).collect()
+fn expiry(object: &Value) -> Option<Timestamp> {
+    let time: jiff::Timestamp = object["expires"].as_str()?.parse().ok()?;
+    Some(Timestamp::from_seconds(time.as_second()))
 }

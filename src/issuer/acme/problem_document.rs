@@ -1,0 +1,166 @@
+//! A CA's account of an error (RFC 8555, section 6.7).
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use crate::model::text::one_line;
+
+pub const TYPE_PREFIX: &str = "urn:ietf:params:acme:error:";
+
+/// Room for the signed link that unpauses an account at Let's Encrypt.
+const MAX_DETAIL_CHARS: usize = 1600;
+/// Enough to see the pattern, and the message stays readable.
+const MAX_SUBPROBLEMS: usize = 5;
+
+/// Kept as JSON, since CAs leave out any member, or give it another type.
+pub struct ProblemDocument(Value);
+
+/// The problem types that certkeeper acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProblemType {
+    AccountDoesNotExist,
+    AlreadyRevoked,
+    BadNonce,
+    BadPublicKey,
+    BadRevocationReason,
+    BadSignatureAlgorithm,
+    ExternalAccountRequired,
+    Malformed,
+    OrderNotReady,
+    RateLimited,
+    Unauthorized,
+    UserActionRequired,
+}
+
+/// A case that has no problem type of its own, so that a CA can state it only in the `detail`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// The account's status, of RFC 8555, section 7.1.6.
+    Deactivated,
+    /// Let's Encrypt's limit on an account's orders.
+    NewOrderLimit,
+    /// Another of its limits.
+    NameLimit,
+}
+
+impl ProblemType {
+    /// Without the prefix.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AccountDoesNotExist => "accountDoesNotExist",
+            Self::AlreadyRevoked => "alreadyRevoked",
+            Self::BadNonce => "badNonce",
+            Self::BadPublicKey => "badPublicKey",
+            Self::BadRevocationReason => "badRevocationReason",
+            Self::BadSignatureAlgorithm => "badSignatureAlgorithm",
+            Self::ExternalAccountRequired => "externalAccountRequired",
+            Self::Malformed => "malformed",
+            Self::OrderNotReady => "orderNotReady",
+            Self::RateLimited => "rateLimited",
+            Self::Unauthorized => "unauthorized",
+            Self::UserActionRequired => "userActionRequired",
+        }
+    }
+}
+
+impl ProblemDocument {
+    /// `None` unless the body is JSON with a `type`.
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        let json: Value = serde_json::from_slice(body).ok()?;
+        if !json["type"].is_string() {
+            return None;
+        }
+        Some(Self(json))
+    }
+
+    /// The type without its prefix, safe to print.
+    pub fn short_type(&self) -> String {
+        short_type(&self.0)
+    }
+
+    /// The only place where a decision rests on a CA's words.
+    pub fn known_detail(&self) -> Option<Detail> {
+        const PHRASES: [(&str, Detail); 4] = [
+            ("deactivated", Detail::Deactivated),
+            ("too many new orders", Detail::NewOrderLimit),
+            ("#new-orders-per-account", Detail::NewOrderLimit),
+            ("letsencrypt.org/docs/rate-limits", Detail::NameLimit),
+        ];
+
+        let text = self.0["detail"].as_str()?.to_lowercase();
+        let (_, detail) = PHRASES.iter().find(|(phrase, _)| text.contains(phrase))?;
+        Some(*detail)
+    }
+
+    /// What the CA wants a person to do.
+    fn next_step(&self) -> Option<String> {
+        let problem_type = self.short_type();
+
+        if problem_type == ProblemType::UserActionRequired.name() {
+            let url = self.0["instance"].as_str()?;
+            return Some(format!("to go on, open {}", one_line(url, 300)));
+        }
+
+        // A paused account's error ends in the link that lifts the pause.
+        if problem_type == ProblemType::RateLimited.name() {
+            let last_word = self.0["detail"].as_str()?.split_whitespace().last()?;
+            if last_word.starts_with("https://") && last_word.contains('?') {
+                return Some("to go on, open that link".into());
+            }
+        }
+        None
+    }
+}
+
+impl From<&instant_acme::Problem> for ProblemDocument {
+    fn from(problem: &instant_acme::Problem) -> Self {
+        let mut subproblems = Vec::new();
+        for subproblem in &problem.subproblems {
+            subproblems.push(json!({
+                "type": subproblem.r#type,
+                "detail": subproblem.detail,
+                "identifier": subproblem.identifier,
+            }));
+        }
+
+        Self(json!({
+            "type": problem.r#type,
+            "detail": problem.detail,
+            "subproblems": subproblems,
+        }))
+    }
+}
+
+/// The detail and type, and each subproblem with the name that it concerns.
+impl fmt::Display for ProblemDocument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_problem(f, &self.0)?;
+
+        let subproblems = self.0["subproblems"].as_array().into_iter().flatten();
+        for subproblem in subproblems.take(MAX_SUBPROBLEMS) {
+            f.write_str("; ")?;
+            write_problem(f, subproblem)?;
+        }
+
+        if let Some(step) = self.next_step() {
+            write!(f, "; {step}")?;
+        }
+        Ok(())
+    }
+}
+
+fn write_problem(f: &mut fmt::Formatter<'_>, problem: &Value) -> fmt::Result {
+    if let Some(name) = problem["identifier"]["value"].as_str() {
+        write!(f, "{}: ", one_line(name, 253))?;
+    }
+
+    let detail = problem["detail"].as_str().unwrap_or("no detail");
+    let detail = one_line(detail, MAX_DETAIL_CHARS);
+    write!(f, "{detail} ({})", short_type(problem))
+}
+
+fn short_type(problem: &Value) -> String {
+    let full = problem["type"].as_str().unwrap_or("about:blank");
+    one_line(full.strip_prefix(TYPE_PREFIX).unwrap_or(full), 80)
+}
