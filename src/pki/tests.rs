@@ -1,10 +1,14 @@
 //! Checks what we make with OpenSSL, and reads what OpenSSL makes.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::*;
+use super::chain::ChainError;
+use super::key::KeyError;
+use super::root::RootError;
+use super::{Chain, Key, Leaf, Root, blocks, bundle, placeholder};
 use crate::model::{KeyType, Request, Usage};
 use crate::os::now;
 
@@ -49,11 +53,11 @@ impl Folder {
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        std::fs::write(self.0.path().join(name), content).unwrap();
+        fs::write(self.0.path().join(name), content).unwrap();
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
-        std::fs::read(self.0.path().join(name)).unwrap()
+        fs::read(self.0.path().join(name)).unwrap()
     }
 
     fn sh(&self, line: &str) -> String {
@@ -61,12 +65,18 @@ impl Folder {
     }
 }
 
+fn new_root() -> Root {
+    Root::generate("internal", now(), 30 * DAY).unwrap()
+}
+
 #[test]
 fn every_key_type_gets_a_strictly_valid_certificate() {
     let folder = Folder::new();
-    let [old, root] = [(); 2].map(|()| Root::generate("internal", now(), 30 * DAY).unwrap());
-    assert_eq!(old.leaf().subject, root.leaf().subject);
-    folder.write("ca.pem", old.cert_pem() + &root.cert_pem());
+    let old_root = new_root();
+    let root = new_root();
+    assert_eq!(old_root.leaf().subject, root.leaf().subject);
+    folder.write("ca.pem", old_root.cert_pem() + &root.cert_pem());
+
     for key_type in KeyType::ALL {
         let request = Request {
             key_type,
@@ -74,57 +84,49 @@ fn every_key_type_gets_a_strictly_valid_certificate() {
         };
         let (key, chain) = issue(&root, &request);
         let leaf = chain.leaf();
-        assert_eq!(
-            chain.check(
-                &Key::from_pem_v2(key.to_pem().as_bytes()).unwrap(),
-                &request
-            ),
-            Ok(())
-        );
-        assert_eq!(
-            (key.key_type(), leaf.key_type),
-            (Some(key_type), Some(key_type))
-        );
-        assert_eq!(
-            (&leaf.names, leaf.subject.as_str()),
-            (&request.names, "CN=*.example.org")
-        );
+
+        let reread = Key::from_pem_v2(key.to_pem().as_bytes()).unwrap();
+        assert_eq!(chain.check(&reread, &request), Ok(()));
+        assert_eq!(key.key_type(), Some(key_type));
+        assert_eq!(leaf.key_type, Some(key_type));
+        assert_eq!(leaf.names, request.names);
+        assert_eq!(leaf.subject, "CN=*.example.org");
         assert_eq!(leaf.authority_key_id, root.leaf().subject_key_id);
+
         folder.write("cert.pem", chain.cert_pem());
         folder.write("chain.pem", chain.chain_pem());
-        folder.sh("openssl verify -x509_strict -purpose sslserver -verify_ip ::1 -CAfile ca.pem -untrusted chain.pem cert.pem");
-        assert_eq!(
-            folder
-                .sh("openssl x509 -in cert.pem -noout -serial")
-                .to_lowercase(),
-            format!("serial={}\n", leaf.serial)
+        folder.sh(
+            "openssl verify -x509_strict -purpose sslserver -verify_ip ::1 \
+                   -CAfile ca.pem -untrusted chain.pem cert.pem",
         );
+        let serial = folder.sh("openssl x509 -in cert.pem -noout -serial");
+        assert_eq!(serial.to_lowercase(), format!("serial={}\n", leaf.serial));
     }
 }
 
 #[test]
 fn a_client_subject_reads_back_as_written() {
     let folder = Folder::new();
-    let root = Root::generate("internal", now(), 30 * DAY).unwrap();
+    let root = new_root();
     let subject = "CN=admin,OU=a,OU=b,O=Example\\, Inc.,C=DE,DC=example,DC=org";
     let request = Request {
         subject: Some(subject.into()),
         usages: [Usage::Client].into(),
         ..request(&[])
     };
+
     let (_, chain) = issue(&root, &request);
     assert_eq!(chain.leaf().subject, subject);
+
     folder.write("ca.pem", root.cert_pem());
     folder.write("cert.pem", chain.cert_pem());
-    assert_eq!(
-        folder.sh("openssl x509 -in cert.pem -noout -subject -nameopt RFC2253"),
-        format!("subject={subject}\n")
-    );
+    let openssl = folder.sh("openssl x509 -in cert.pem -noout -subject -nameopt RFC2253");
+    assert_eq!(openssl, format!("subject={subject}\n"));
+
     let java = folder.sh("keytool -J-Duser.language=en -printcert -file cert.pem");
-    assert!(
-        java.contains("Owner: CN=admin, OU=a, OU=b, O=\"Example, Inc.\", C=DE, DC=example, DC=org"),
-        "{java}"
-    );
+    let owner = "Owner: CN=admin, OU=a, OU=b, O=\"Example, Inc.\", C=DE, DC=example, DC=org";
+    assert!(java.contains(owner), "{java}");
+
     folder.sh("openssl verify -x509_strict -purpose sslclient -CAfile ca.pem cert.pem");
     folder.sh("! openssl verify -purpose sslserver -CAfile ca.pem cert.pem");
 }
@@ -134,82 +136,87 @@ fn a_given_intermediate_signs_within_its_chain() {
     let folder = Folder::new();
     folder.sh("
         ca='-x509 -nodes -addext keyUsage=critical,keyCertSign'
-        openssl req $ca -newkey ec -pkeyopt ec_paramgen_curve:P-384 -days 2 -subj /CN=Top -keyout top.key -out top.pem
-        openssl req $ca -newkey rsa:2048 -days 9 -subj /DC=org/DC=example/CN=Sub -CA top.pem -CAkey top.key -keyout sub.key -out sub.pem
+        openssl req $ca -newkey ec -pkeyopt ec_paramgen_curve:P-384 -days 2 -subj /CN=Top \
+            -keyout top.key -out top.pem
+        openssl req $ca -newkey rsa:2048 -days 9 -subj /DC=org/DC=example/CN=Sub \
+            -CA top.pem -CAkey top.key -keyout sub.key -out sub.pem
         cat top.pem sub.pem > both.pem");
     let root = Root::from_pem(&folder.read("both.pem"), &folder.read("sub.key")).unwrap();
-    let (key, request) = (
-        Key::generate_v2(KeyType::EcdsaP256).unwrap(),
-        request(&["node.example.org"]),
-    );
+    let key = Key::generate_v2(KeyType::EcdsaP256).unwrap();
+    let request = request(&["node.example.org"]);
     let csr = key.csr(&request).unwrap();
-    let chain = Chain::from_pem(
-        root.sign(&csr, &request, now(), 5 * DAY)
-            .unwrap()
-            .as_bytes(),
-    )
-    .unwrap();
+
+    let pem = root.sign(&csr, &request, now(), 5 * DAY).unwrap();
+    let chain = Chain::from_pem(pem.as_bytes()).unwrap();
+    let top = bundle(&folder.read("top.pem")).unwrap().remove(0);
     assert_eq!(chain.check(&key, &request), Ok(()));
     assert_eq!(chain.top_issuer().as_deref(), Some("Top"));
-    assert_eq!(
-        chain.leaf().not_after,
-        bundle(&folder.read("top.pem")).unwrap()[0].not_after
-    );
+    assert_eq!(chain.leaf().not_after, top.not_after);
     folder.write("full.pem", chain.fullchain_pem());
     folder.sh("openssl verify -x509_strict -CAfile top.pem -untrusted full.pem full.pem");
 
-    assert!(
-        root.sign(&csr, &request, now() + 3 * DAY, DAY)
-            .unwrap_err()
-            .to_string()
-            .contains("expired")
+    let too_late = root.sign(&csr, &request, now() + 3 * DAY, DAY);
+    assert!(matches!(too_late, Err(RootError::Expired { .. })));
+    let mismatched = Root::from_pem(&folder.read("top.pem"), &folder.read("sub.key"));
+    assert!(matches!(mismatched, Err(RootError::WrongKey)));
+    let from_leaf = Root::from_pem(chain.cert_pem().as_bytes(), key.to_pem().as_bytes());
+    assert!(matches!(from_leaf, Err(RootError::NotACa { .. })));
+}
+
+#[test]
+fn a_root_signs_only_names_within_its_constraints() {
+    let folder = Folder::new();
+    folder.sh(
+        "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=CA \
+               -keyout ca.key -out ca.pem -addext 'nameConstraints=permitted;DNS:example.org,\
+               excluded;DNS:secret.example.org,excluded;IP:192.0.2.0/255.255.255.0'",
     );
-    assert!(
-        Root::from_pem(&folder.read("top.pem"), &folder.read("sub.key"))
-            .unwrap_err()
-            .to_string()
-            .contains("does not match")
-    );
-    assert!(
-        Root::from_pem(chain.cert_pem().as_bytes(), key.to_pem().as_bytes())
-            .unwrap_err()
-            .to_string()
-            .contains("not a CA")
-    );
+    let root = Root::from_pem(&folder.read("ca.pem"), &folder.read("ca.key")).unwrap();
+    let key = Key::generate_v2(KeyType::EcdsaP256).unwrap();
+
+    for (name, is_allowed) in [
+        ("example.org", true),
+        ("www.example.org", true),
+        ("badexample.org", false),
+        ("a.secret.example.org", false),
+        ("192.0.2.7", false),
+        ("198.51.100.7", true),
+        ("2001:db8::1", true),
+    ] {
+        let request = request(&[name]);
+        let signed = root.sign(&key.csr(&request).unwrap(), &request, now(), DAY);
+        assert_eq!(signed.is_ok(), is_allowed, "{name}");
+    }
 }
 
 #[test]
 fn keys_of_other_clients_become_pkcs8() {
     let folder = Folder::new();
     for (make, key_type) in [
+        ("ecparam -name prime256v1 -genkey", Some(KeyType::EcdsaP256)),
         (
-            "openssl ecparam -name prime256v1 -genkey",
-            Some(KeyType::EcdsaP256),
-        ),
-        (
-            "openssl ecparam -name secp384r1 -genkey -noout | sed 's/$/\r/'",
+            "ecparam -name secp384r1 -genkey -noout | sed 's/$/\r/'",
             Some(KeyType::EcdsaP384),
         ),
-        ("openssl ecparam -name secp521r1 -genkey", None),
-        ("openssl genrsa -traditional 2048", Some(KeyType::Rsa2048)),
+        ("ecparam -name secp521r1 -genkey", None),
+        ("genrsa -traditional 2048", Some(KeyType::Rsa2048)),
     ] {
-        let key = Key::from_pem_v2(folder.sh(&format!("{make} | tee old.pem")).as_bytes()).unwrap();
+        let pem = folder.sh(&format!("openssl {make} | tee old.pem"));
+        let key = Key::from_pem_v2(pem.as_bytes()).unwrap();
         assert_eq!(key.key_type(), key_type);
+
         folder.write("new.der", key.pkcs8_der());
         let public =
             folder.sh("openssl pkcs8 -nocrypt -inform DER -in new.der | openssl pkey -pubout");
         assert_eq!(public, folder.sh("openssl pkey -in old.pem -pubout"));
     }
+
     for encrypt in ["pkey", "rsa -traditional"] {
-        let encrypted = folder.sh(&format!(
+        let pem = folder.sh(&format!(
             "openssl {encrypt} -in old.pem -aes128 -passout pass:word"
         ));
-        assert!(
-            Key::from_pem_v2(encrypted.as_bytes())
-                .unwrap_err()
-                .to_string()
-                .contains("encrypted")
-        );
+        let error = Key::from_pem_v2(pem.as_bytes()).unwrap_err();
+        assert_eq!(error, KeyError::Encrypted);
     }
 }
 
@@ -217,59 +224,50 @@ fn keys_of_other_clients_become_pkcs8() {
 fn a_name_too_long_for_a_common_name_leaves_the_csr_without_a_subject() {
     let folder = Folder::new();
     let long = format!("{}.example.org", "a".repeat(60));
-    folder.write(
-        "csr",
-        Key::generate_v2(KeyType::EcdsaP256)
-            .unwrap()
-            .csr(&request(&[&long]))
-            .unwrap(),
-    );
+    let key = Key::generate_v2(KeyType::EcdsaP256).unwrap();
+    folder.write("csr", key.csr(&request(&[&long])).unwrap());
+
     let text = folder.sh("openssl req -inform DER -in csr -verify -noout -subject -text");
+
+    assert!(text.contains("subject=\n"), "{text}");
+    assert!(text.contains(&format!("DNS:{long}")), "{text}");
+}
+
+#[test]
+fn a_chain_must_fit_its_key_its_names_and_its_issuers() {
+    let wanted = request(&["a.example.org"]);
+    let (key, chain) = issue(&new_root(), &wanted);
+
+    let (other_key, placeholder) = placeholder(&wanted, now()).unwrap();
+    assert_eq!(placeholder.check(&other_key, &wanted), Ok(()));
+    assert_eq!(chain.check(&other_key, &wanted), Err(ChainError::WrongKey));
+
+    let wider = request(&["a.example.org", "b.example.org"]);
+    let error = chain.check(&key, &wider).unwrap_err();
     assert!(
-        text.contains("subject=\n") && text.contains(&format!("DNS:{long}")),
-        "{text}"
+        error.to_string().ends_with("cover b.example.org"),
+        "{error}"
+    );
+
+    let crossed = chain.cert_pem() + &new_root().cert_pem();
+    let crossed = Chain::from_pem(crossed.as_bytes()).unwrap();
+    assert_eq!(
+        crossed.check(&key, &wanted),
+        Err(ChainError::BrokenLink { number: 1 })
     );
 }
 
 #[test]
-fn a_wrong_or_damaged_chain_is_refused() {
-    let [root, other] = [(); 2].map(|()| Root::generate("internal", now(), 30 * DAY).unwrap());
-    let wanted = request(&["a.example.org"]);
-    let (key, chain) = issue(&root, &wanted);
-    let (stand_in_key, stand_in) = placeholder(&wanted, now()).unwrap();
-    assert_eq!(stand_in.check(&stand_in_key, &wanted), Ok(()));
-    assert!(
-        chain
-            .check(&stand_in_key, &wanted)
-            .unwrap_err()
-            .to_string()
-            .contains("does not match")
-    );
-    assert!(
-        chain
-            .check(&key, &request(&["a.example.org", "b.example.org"]))
-            .unwrap_err()
-            .to_string()
-            .ends_with("cover b.example.org")
-    );
-    let crossed = Chain::from_pem((chain.cert_pem() + &other.cert_pem()).as_bytes()).unwrap();
-    assert!(
-        crossed
-            .check(&key, &wanted)
-            .unwrap_err()
-            .to_string()
-            .contains("not issued")
-    );
-
+fn a_damaged_chain_is_refused() {
+    let (key, chain) = issue(&new_root(), &request(&["a.example.org"]));
     let full = chain.fullchain_pem();
+    let junk = blocks::encode("CERTIFICATE", b"junk");
+
     for (text, cause) in [
         ("<html>".to_owned(), "no certificate"),
         (full[..full.len() - 100].to_owned(), "cut off"),
         (full.clone() + &key.to_pem(), "only certificates"),
-        (
-            full.clone() + &blocks::encode("CERTIFICATE", b"junk"),
-            "block 3",
-        ),
+        (full.clone() + &junk, "block 3"),
         (full.repeat(9), "limit"),
     ] {
         let error = Chain::from_pem(text.as_bytes()).unwrap_err();
@@ -279,27 +277,29 @@ fn a_wrong_or_damaged_chain_is_refused() {
 
 #[test]
 fn no_damaged_byte_causes_a_panic() {
-    let root = Root::generate("internal", now(), DAY).unwrap();
-    let (_, chain) = issue(&root, &request(&["example.org", "192.0.2.1"]));
-    for (index, flip) in
-        (0..chain.leaf().der.len()).flat_map(|index| [(index, 0x01), (index, 0x80)])
-    {
-        let mut der = chain.leaf().der.clone();
-        der[index] ^= flip;
-        assert!(
-            Leaf::from_der(&der)
-                .ok()
-                .is_none_or(|leaf| leaf.fingerprint != chain.leaf().fingerprint)
-        );
+    let (_, chain) = issue(&new_root(), &request(&["example.org", "192.0.2.1"]));
+    let intact = chain.leaf();
+
+    for index in 0..intact.der.len() {
+        for flipped_bit in [0x01, 0x80] {
+            let mut der = intact.der.clone();
+            der[index] ^= flipped_bit;
+            if let Ok(damaged) = Leaf::from_der(&der) {
+                assert_ne!(damaged.fingerprint, intact.fingerprint);
+            }
+        }
     }
 }
 
 #[test]
 fn the_ari_id_keeps_the_sign_byte_that_the_serial_drops() {
     // The key id and serial of the example in RFC 9773, section 4.1.
-    let pem = Folder::new()
-        .sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -subj /CN=x \
-        -set_serial 0x87654321 -addext 2.5.29.35=DER:3016801469885B6B87464041E1B37B847BA0AE2CDE01C8D4");
+    let pem = Folder::new().sh(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key \
+         -subj /CN=x -set_serial 0x87654321 \
+         -addext 2.5.29.35=DER:3016801469885B6B87464041E1B37B847BA0AE2CDE01C8D4",
+    );
+
     let leaf = bundle(pem.as_bytes()).unwrap().remove(0);
     assert_eq!(leaf.serial, "87654321");
     assert_eq!(

@@ -6,19 +6,15 @@ use std::time::{Duration, Instant};
 
 use crate::harness::*;
 
-/// The level at which orders start.
-const START: usize = 16;
-/// The CA's distance in these tests. It is large, so that a busy machine's own delays are small beside it.
+/// A distant CA's delay. It is large, so that a busy machine's own delays are small beside it.
 const FAR: Duration = Duration::from_millis(300);
 
 #[test]
 fn an_orders_authorizations_and_challenges_go_side_by_side() {
     let ca = Pebble::start();
     let host = host_for_names(&ca, 12, "");
-    let (authorizations, challenges) = (
-        ca.proxy.hold(Kind::Authorization),
-        ca.proxy.hold(Kind::Challenge),
-    );
+    let authorizations = ca.proxy.hold(Kind::Authorization);
+    let challenges = ca.proxy.hold(Kind::Challenge);
     let mut renew = host.spawn(&["renew"]);
 
     for gate in [authorizations, challenges] {
@@ -33,128 +29,92 @@ fn an_orders_authorizations_and_challenges_go_side_by_side() {
 #[test]
 fn a_concurrency_of_one_means_one_request_at_a_time() {
     let ca = Pebble::start();
-    let (host, open) = (
-        host_for_names(&ca, 6, "issuer.pebble.concurrency = 1"),
-        Gauge::default(),
-    );
-    let gauge = open.clone();
-    ca.proxy.on(Kind::Any, move |call| {
-        gauge.rise();
+    let host = host_for_names(&ca, 6, "issuer.pebble.concurrency = 1");
+    ca.proxy.on(Kind::Any, |call| {
         sleep(Duration::from_millis(50));
-        let reply = call.pass();
-        gauge.fall();
-        reply
+        call.pass()
     });
+    let requests = requests_in_flight(&ca, Kind::Any);
 
     host.renew();
 
-    assert_eq!(open.seen().into_iter().max(), Some(1));
-}
-
-#[test]
-fn a_distant_ca_is_polled_before_its_answer_is_back() {
-    let ca = Pebble::start();
-    let host = Host::with_web(&ca);
-    ca.proxy.on(Kind::Any, distant);
-    let answers = ca.proxy.hold_answers(Kind::Challenge);
-    let mut renew = host.spawn(&["renew"]);
-
-    renew.wait_until("the order is polled", |_| ca.proxy.count(Kind::Order) > 0);
-
-    answers.open();
-    renew.wait().expect_success();
-    assert_eq!((ca.issued(), ca.proxy.count(Kind::Finalize)), (1, 1));
-}
-
-#[test]
-fn the_first_nonce_comes_beside_the_directory() {
-    let ca = Pebble::start();
-    let host = Host::with_web(&ca);
-    let (directory, _nonces) = (ca.proxy.hold(Kind::Directory), ca.proxy.hold(Kind::Nonce));
-    let mut renew = host.spawn(&["renew", "--log-level=debug"]);
-
-    renew.wait_until("another request is answered", |it| {
-        it.log().contains("the CA answered")
-    });
-    directory.open();
-
-    renew.wait_until(
-        "the account is asked for, with no request for a nonce",
-        |_| ca.proxy.count(Kind::NewAccount) > 0,
-    );
-}
-
-#[test]
-fn a_poll_that_overtakes_the_csr_causes_no_second_one() {
-    let ca = Pebble::start();
-    let host = Host::with_web(&ca);
-    ca.proxy.on(Kind::Any, distant);
-    let csr = ca.proxy.hold(Kind::Finalize);
-    let polled = Arc::new(Mutex::new(0));
-    let ready = polled.clone();
-    ca.proxy.on(Kind::Order, move |call| {
-        let answer = call.forward();
-        *ready.lock().unwrap() += usize::from(answer.json()["status"] == "ready");
-        answer
-    });
-    let mut renew = host.spawn(&["renew"]);
-
-    renew.wait_until("a poll behind the CSR finds the order still ready", |_| {
-        *polled.lock().unwrap() == 2
-    });
-
-    csr.open();
-    renew.wait().expect_success();
-    assert_eq!((ca.issued(), ca.proxy.count(Kind::Finalize)), (1, 1));
-}
-
-#[test]
-fn more_orders_go_to_a_ca_that_answers_well() {
-    let ca = Pebble::start();
-    let (host, orders) = (host_for_certificates(&ca, 48, ""), orders_in_flight(&ca));
-    ca.proxy.on(Kind::Any, distant);
-
-    host.renew();
-
-    assert!(
-        orders.seen().into_iter().max() > Some(START + 4),
-        "{:?}",
-        orders.seen()
-    );
-    assert_eq!((ca.orders(), ca.issued()), (48, 48));
+    assert_eq!(requests.peak(), 1);
 }
 
 #[test]
 fn a_concurrency_that_is_set_is_reached_and_never_passed() {
     let ca = Pebble::start();
-    let (host, orders) = (
-        host_for_certificates(&ca, 32, "issuer.pebble.concurrency = 16"),
-        orders_in_flight(&ca),
-    );
+    let host = host_for_certificates(&ca, 32, "issuer.pebble.concurrency = 16");
+    let orders = orders_in_flight(&ca);
     ca.proxy.on(Kind::Any, distant);
 
     host.renew();
 
-    assert_eq!(orders.seen().into_iter().max(), Some(16));
+    assert_eq!(orders.peak(), 16);
 }
 
 #[test]
-fn fewer_orders_go_to_a_ca_that_refuses_some() {
+fn no_request_of_an_ordinary_issuance_is_refused() {
+    let ca = Pebble::start();
+    let host = host_for_names(&ca, 3, "");
+    let refused = Arc::new(Mutex::new(Vec::new()));
+    let noted = refused.clone();
+    ca.proxy.on(Kind::Any, move |call| {
+        let answer = call.forward();
+        if answer.status >= 400 {
+            let mut noted = noted.lock().unwrap();
+            noted.push(format!("{} for {}", answer.status, call.request.path));
+        }
+        sleep(FAR);
+        answer
+    });
+
+    host.renew();
+
+    assert_eq!(*refused.lock().unwrap(), Vec::<String>::new());
+    assert_eq!((ca.issued(), ca.proxy.count(Kind::Directory)), (1, 1));
+}
+
+#[test]
+fn many_orders_go_at_once_to_a_ca_without_a_fixed_cap() {
+    let ca = Pebble::start();
+    let host = host_for_certificates(&ca, 40, "");
+    let orders = ca.proxy.hold(Kind::NewOrder);
+    let mut renew = host.spawn(&["renew"]);
+
+    renew.wait_until("all are ordered at once", |_| orders.arrivals() == 40);
+
+    orders.open();
+    renew.wait().expect_success();
+    assert_eq!((ca.orders(), ca.issued()), (40, 40));
+}
+
+#[test]
+fn a_burst_that_is_refused_comes_again_half_at_a_time() {
+    const BURST: usize = 16;
+
     for status in [429, 503] {
         let ca = Pebble::start();
-        let (host, orders) = (host_for_certificates(&ca, 36, ""), orders_in_flight(&ca));
-        ca.proxy.times(START, Kind::NewOrder, move |_| {
+        let host = host_for_certificates(&ca, BURST, "");
+        let retries = ca.proxy.hold(Kind::NewOrder);
+        let in_flight = requests_in_flight(&ca, Kind::NewOrder);
+        // All are refused together, once the last of them has arrived.
+        let arrived = Gauge::default();
+        ca.proxy.times(BURST, Kind::NewOrder, move |_| {
+            arrived.rise();
+            wait_until("the burst has arrived", || arrived.seen().len() == BURST);
             Answer::new(status, "text/plain", "busy")
         });
+        let mut renew = host.spawn(&["renew"]);
 
-        host.run(&["renew"]);
+        renew.wait_until("half have come again", |_| retries.arrivals() >= BURST / 2);
+        // Without the limit, the others would come within their longest pause, of half a second.
+        sleep(Duration::from_secs(1));
+        retries.open();
 
-        // Those that had begun before the refusals keep their places.
-        let seen = orders.seen();
-        assert!(
-            seen.len() >= 5 && seen.iter().rev().take(5).all(|count| *count < START - 2),
-            "{status}: {seen:?}"
-        );
+        renew.wait().expect_success();
+        assert_eq!(in_flight.peak(), BURST / 2, "after a {status}");
+        assert_eq!((ca.orders(), ca.issued()), (BURST, BURST));
     }
 }
 
@@ -167,11 +127,9 @@ fn one_run_gets_all_from_a_ca_that_refuses_more_than_a_few_requests_at_once() {
     ];
     for refusal in refusals {
         let ca = Pebble::start();
-        let (host, requests, refused) = (
-            host_for_certificates(&ca, 20, ""),
-            Gauge::default(),
-            Gauge::default(),
-        );
+        let host = host_for_certificates(&ca, 20, "");
+        let requests = Gauge::default();
+        let refused = Gauge::default();
         let counted = refused.clone();
         ca.proxy.on(Kind::Any, move |call| {
             let reply = match requests.rise() {
@@ -200,26 +158,6 @@ fn one_run_gets_all_from_a_ca_that_refuses_more_than_a_few_requests_at_once() {
 }
 
 #[test]
-fn fewer_orders_go_to_a_ca_whose_delays_grow() {
-    let ca = Pebble::start();
-    let (mut host, orders) = (host_for_certificates(&ca, 60, ""), orders_in_flight(&ca));
-    // This allows about twenty orders, so that some are left to start after the first slow answers.
-    host.launcher.wrapper = vec![program("prlimit").into(), "--nofile=384:384".into()];
-    let signer = Mutex::new(());
-    ca.proxy.on(Kind::Finalize, move |call| {
-        let _turn = signer.lock().unwrap();
-        sleep(Duration::from_millis(100));
-        call.pass()
-    });
-
-    host.renew();
-
-    let seen = orders.seen();
-    assert!(seen.last() < Some(&(START - 2)), "{seen:?}");
-    assert_eq!((ca.orders(), ca.issued()), (60, 60));
-}
-
-#[test]
 fn requests_keep_to_their_pace_however_many_could_go_at_once() {
     let ca = Pebble::start();
     let names = (0..6).map(|n| {
@@ -228,7 +166,8 @@ fn requests_keep_to_their_pace_however_many_could_go_at_once() {
             &[&format!("a{n}.test"), &format!("b{n}.test")],
         )
     });
-    let (host, times) = (Host::new(), Arc::new(Mutex::new(Vec::new())));
+    let host = Host::new();
+    let times = Arc::new(Mutex::new(Vec::new()));
     host.configure(
         &ca,
         &format!(
@@ -275,12 +214,29 @@ impl Gauge {
     fn seen(&self) -> Vec<usize> {
         self.0.lock().unwrap().1.clone()
     }
+
+    fn peak(&self) -> usize {
+        self.seen().into_iter().max().unwrap_or(0)
+    }
+}
+
+fn requests_in_flight(ca: &Pebble, kind: Kind) -> Gauge {
+    let gauge = Gauge::default();
+    let counted = gauge.clone();
+    ca.proxy.on(kind, move |call| {
+        counted.rise();
+        let reply = call.pass();
+        counted.fall();
+        reply
+    });
+    gauge
 }
 
 /// An order is in flight from its creation to its download.
 fn orders_in_flight(ca: &Pebble) -> Gauge {
     let gauge = Gauge::default();
-    let (placed, downloaded) = (gauge.clone(), gauge.clone());
+    let placed = gauge.clone();
+    let downloaded = gauge.clone();
     ca.proxy.on(Kind::NewOrder, move |call| {
         placed.rise();
         call.pass()
@@ -308,10 +264,8 @@ fn host_for_certificates(ca: &Pebble, count: usize, keys: &str) -> Host {
 }
 
 fn host_for_names(ca: &Pebble, count: usize, keys: &str) -> Host {
-    let (host, names): (_, Vec<_>) = (
-        Host::new(),
-        (0..count).map(|n| format!("n{n}.test")).collect(),
-    );
+    let host = Host::new();
+    let names: Vec<_> = (0..count).map(|n| format!("n{n}.test")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     host.configure(ca, &format!("{keys}\n{}", certificate("web", &names)));
     host

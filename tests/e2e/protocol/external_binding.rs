@@ -77,6 +77,43 @@ fn survives_a_crash_at_any_step_up_to_the_order() {
     }
 }
 
+#[test]
+fn a_secret_on_a_hung_mount_stalls_only_its_own_issuer() {
+    isolated(|| {
+        let ca = demanding_ca();
+        let host = Host::new();
+        fs::create_dir(host.path("nfs")).unwrap();
+        host.write("nfs/eab", SECRET);
+        let declared =
+            [("a", "pebble"), ("b", "pebble"), ("other", "local")].map(|(name, issuer)| {
+                certificate(name, &[&format!("{name}.test")]) + &format!("issuer = '{issuer}'\n")
+            });
+        let issuers = BINDING.replace("'eab'", "'nfs/eab'") + "[issuer.local]\nkind = 'local'\n";
+        host.configure(&ca, &(declared.concat() + &issuers));
+
+        // The secret is read once the directory has come.
+        let directory = ca.proxy.hold(Kind::Directory);
+        let mut daemon = host.daemon();
+        host.wait_for_state("other", "ok");
+        wait_until("the directory is asked for", || directory.arrivals() > 0);
+        let mount = HungMount::over(&host.path("nfs"));
+        directory.open();
+
+        for name in ["a", "b"] {
+            host.wait_for_status(name, "it names the cause", |entry| {
+                entry.to_string().contains("does not answer")
+            });
+        }
+        host.force("other").expect_success();
+        assert_eq!(host.assert_state("other", "ok")["revision"], 2);
+
+        mount.remove();
+        host.run(&["renew", "a", "b"]).expect_success();
+        assert_eq!((ca.accounts(), ca.issued()), (1, 2));
+        daemon.stop().expect_success();
+    });
+}
+
 fn demanding_ca() -> Pebble {
     Pebble::with(PebbleOptions {
         eab: Some(("host-17", SECRET)),

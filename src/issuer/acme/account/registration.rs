@@ -128,7 +128,7 @@ impl Acme {
         };
 
         let source = eab.hmac_key.clone();
-        let read = async { Ok(blocking(move || Ok(secret::read(&source)?)).await?) };
+        let read = async { Ok(blocking(move || Ok(secret::read_v2(&source)?)).await?) };
         let secret = with_file_timeout("the EAB's `hmac_key`", read).await?;
 
         let binding = jws::external_binding(&eab.key_id, &secret, key, &directory.new_account)?;
