@@ -56,7 +56,8 @@ fn a_daemon_starts_beside_a_bad_file_whose_certificate_is_failing_not_retired() 
 
 #[test]
 fn a_bad_main_file_changes_nothing_and_reports_every_mistake() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let config = certificate("fine", &["fine.test"])
         + &certificate("url", &["https://example.test/"])
         + &certificate("wildcard", &["*.example.test"])
@@ -83,7 +84,8 @@ fn a_bad_main_file_changes_nothing_and_reports_every_mistake() {
 
 #[test]
 fn terms_that_are_not_accepted_are_caught_offline() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &(certificate("web", &["example.test"]) + "[issuer.pebble]\naccept_terms = false"),

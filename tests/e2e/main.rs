@@ -12,6 +12,7 @@ mod bad_disk;
 mod bad_orders;
 mod changes;
 mod clock;
+mod config_keys;
 mod config_mistakes;
 mod crash;
 mod daemon;

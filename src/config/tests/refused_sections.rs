@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn host_settings() {
+fn top_level_and_listeners() {
     refuses(
         &[],
         &[
@@ -45,6 +45,24 @@ fn host_settings() {
                 "no ACME issuer",
                 "declare",
             ),
+        ],
+    );
+
+    refuses(
+        &[ACME],
+        &[(
+            "[http01]\nstateless = true\nwebroot = '/www' #!",
+            "`stateless`",
+            "remove one",
+        )],
+    );
+}
+
+#[test]
+fn alerts() {
+    refuses(
+        &[],
+        &[
             (
                 "[alert]\nwebhook = 'chat.test/x' #!",
                 "https://",
@@ -72,15 +90,6 @@ fn host_settings() {
             ),
             ("[alert]\ntimeout = '5s' #!", "no alert", "add `command`"),
         ],
-    );
-
-    refuses(
-        &[ACME],
-        &[(
-            "[http01]\nstateless = true\nwebroot = '/www' #!",
-            "`stateless`",
-            "remove one",
-        )],
     );
 }
 
@@ -129,7 +138,7 @@ fn section_names() {
 }
 
 #[test]
-fn issuers() {
+fn what_an_issuer_needs() {
     refuses(
         &[],
         &[
@@ -180,7 +189,10 @@ fn issuers() {
             ),
         ],
     );
+}
 
+#[test]
+fn acme_issuers() {
     refuses(
         &[ACME],
         &[
@@ -219,7 +231,10 @@ fn issuers() {
             ),
         ],
     );
+}
 
+#[test]
+fn local_issuers() {
     refuses(
         &[LOCAL],
         &[

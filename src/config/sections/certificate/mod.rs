@@ -23,7 +23,7 @@ use crate::config::declarations::{Declarations, Declared, Resolver, ServiceSecti
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::{Certificate, Challenge, Issuer, ToDo, VerifyTarget, WebServer};
-use crate::model::{CertificateName, Command, KeyType, Problem, Request, Usage};
+use crate::model::{CertificateName, Command, KeyType, Request, Usage};
 use crate::pki::Subject;
 
 pub const KEYS: [&str; 42] = [
@@ -337,11 +337,7 @@ fn key_type(field: Field) -> Option<KeyType> {
 fn subject(field: Field) -> Option<String> {
     match field.text()?.parse::<Subject>() {
         Ok(subject) => Some(subject.to_string()),
-        Err(error) => {
-            let Problem { what, fix } = Problem::from(error);
-            let fix = fix.unwrap_or_else(|| "write it as \"CN=admin,O=Example\"".into());
-            field.fail(format!("bad `subject`: {what}"), fix)
-        }
+        Err(error) => field.fail(format!("bad `subject`: {}", error.what), error.fix),
     }
 }
 
