@@ -93,7 +93,8 @@ impl Ownership {
     }
 }
 
-/// Identifies a file across runs. The device is left out, since its number can change with a reboot.
+/// Identifies a file across runs. The device is left out, since its number can change with a
+/// reboot.
 pub(super) fn inode_of(file: &Metadata) -> Fingerprint {
     let born = file.created().unwrap_or(UNIX_EPOCH);
     let born = born.duration_since(UNIX_EPOCH).unwrap_or_default();

@@ -105,7 +105,8 @@ pub fn find(path: &Path) -> Result<Option<Pid>, Problem> {
     match file.objection_to(pid, &process) {
         None => Ok(Some(pid)),
         Some(objection) => Err(Problem::new(format!(
-            "the pid file {path} is stale: process {number} ({}) {objection}, and was not signalled",
+            "the pid file {path} is stale: process {number} ({}) {objection}, and was not \
+             signalled",
             process.name
         ))
         .with_fix("restart the service, or delete the file")),

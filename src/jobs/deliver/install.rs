@@ -59,7 +59,8 @@ async fn install(
     let record = cx.store.record(name);
     let folder = cx.state.folder(name);
 
-    // A store that was lost knows no revision, and would put a placeholder over a valid certificate.
+    // A store that was lost knows no revision, and would put a placeholder over a valid
+    // certificate.
     if has_unknown_revision(cx, folder.clone(), record.counter).await {
         return inspector::reconcile_one(cx, managed).await;
     }

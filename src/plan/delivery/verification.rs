@@ -8,7 +8,8 @@ use crate::config::VerifyTarget;
 use crate::model::{Identifier, Record, TargetId, Timestamp};
 use crate::pki::{Leaf, covers};
 
-/// During a graceful reload, old and new workers both answer for a moment, so one match says little.
+/// During a graceful reload, old and new workers both answer for a moment, so one match says
+/// little.
 const MATCHES_AFTER_RELOAD: u32 = 3;
 /// Most servers have switched within this, so a verification is usually over at once.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);

@@ -1,4 +1,5 @@
-//! One host of the fleet: the real engine, with a clock of its own and its own ways to etcd and the CA.
+//! One host of the fleet: the real engine, with a clock of its own and its own ways to etcd and the
+//! CA.
 
 use std::ffi::OsString;
 use std::fs;

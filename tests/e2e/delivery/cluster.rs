@@ -1,4 +1,5 @@
-//! One service with three short-lived certificates and mutual TLS, through renewals and a root rollover.
+//! One service with three short-lived certificates and mutual TLS, through renewals and a root
+//! rollover.
 
 use std::error::Error;
 use std::net::TcpStream;
@@ -15,7 +16,8 @@ const CERTIFICATES: [&str; 3] = ["admin", "http", "transport"];
 
 #[test]
 fn a_client_that_connects_all_the_time_sees_no_failed_handshake() {
-    let (host, ports) = (Host::new(), [free_port(), free_port()]);
+    let host = Host::new();
+    let ports = [free_port(), free_port()];
     host.configure_local(&config(None, ""));
     host.renew();
     let first_root = Certificate::from_pem(&trust_bundle(&host));
@@ -88,19 +90,23 @@ fn config(ports: Option<[u16; 2]>, service: &str) -> String {
     };
     format!(
         "[issuer.local]\nvalidity = '20s'\nroot_validity = '40s'\n\
-         [certificate.http]\nnames = '{NAME}'\n{services}\n{}\noutput = [{{ path = 'tls/ca.pem', format = 'ca' }}]\n\
+         [certificate.http]\nnames = '{NAME}'\n{services}\n{}\n\
+         output = [{{ path = 'tls/ca.pem', format = 'ca' }}]\n\
          [certificate.transport]\nnames = '{NAME}'\nusages = ['server', 'client']\n{services}\n{}\n\
          [certificate.admin]\nsubject = 'CN=admin,O=Example'\nusages = 'client'\n{services}\n\
-         output = [{{ path = 'client/admin.pem', format = 'combined' }}, {{ path = 'client/ca.pem', format = 'ca' }}]\n\
+         output = [{{ path = 'client/admin.pem', format = 'combined' }}, \
+         {{ path = 'client/ca.pem', format = 'ca' }}]\n\
          {service}",
         verify(0),
         verify(1)
     )
 }
 
-/// One request with the administrator's present files, in which each side checks the other. Returns the server's leaf.
+/// One request with the administrator's present files, in which each side checks the other. Returns
+/// the server's leaf.
 fn request(host: &Host, port: u16) -> Result<Certificate, Box<dyn Error>> {
-    let (identity, trusted) = (host.read("client/admin.pem"), host.read("client/ca.pem"));
+    let identity = host.read("client/admin.pem");
+    let trusted = host.read("client/ca.pem");
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(trusted.as_bytes()).flatten());
     let chain = CertificateDer::pem_slice_iter(identity.as_bytes()).collect::<Result<_, _>>()?;

@@ -10,7 +10,8 @@ fn a_command_is_told_its_service_and_only_the_certificates_that_changed() {
     let host = Host::new();
     let script = host.script(
         "reload",
-        r#"printf '%s\n' "$CERTKEEPER_SERVICE" "$CERTKEEPER_CERTS_DIR" "$CERTKEEPER_CERTIFICATES" "$1" > told
+        r#"printf '%s\n' "$CERTKEEPER_SERVICE" "$CERTKEEPER_CERTS_DIR" \
+            "$CERTKEEPER_CERTIFICATES" "$1" > told
            cp "$CERTKEEPER_CERTIFICATES_FILE" listed"#,
     );
     let api = certificate("api", &["api.test"]) + "services = 'app'\n";

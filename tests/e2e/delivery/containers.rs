@@ -10,10 +10,8 @@ use crate::harness::*;
 #[test]
 fn a_running_one_is_signalled_or_restarted_and_a_stopped_one_is_left() {
     let host = Host::new();
-    let (socket, posts) = (
-        UnixListener::bind(host.path("engine.sock")).unwrap(),
-        Arc::new(Mutex::new(Vec::new())),
-    );
+    let socket = UnixListener::bind(host.path("engine.sock")).unwrap();
+    let posts = Arc::new(Mutex::new(Vec::new()));
     let noted = posts.clone();
     std::thread::spawn(move || {
         for mut client in socket.incoming().flatten() {

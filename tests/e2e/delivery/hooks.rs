@@ -8,7 +8,10 @@ const CERTKEEPER: &str = env!("CARGO_BIN_EXE_certkeeper");
 #[test]
 fn a_deploy_hook_gets_the_variables_of_certbot_once_per_revision() {
     let host = Host::new();
-    let hook = r#"echo "$RENEWED_LINEAGE|$RENEWED_DOMAINS" >> told; cp "$RENEWED_LINEAGE/cert.pem" hook.pem"#;
+    let hook = concat!(
+        r#"echo "$RENEWED_LINEAGE|$RENEWED_DOMAINS" >> told; "#,
+        r#"cp "$RENEWED_LINEAGE/cert.pem" hook.pem"#
+    );
     host.configure_local(&format!(
         "{}deploy_hook = {hook:?}",
         certificate("web", &[NAME, "www.example.test"])
@@ -73,7 +76,8 @@ fn hooks_and_reloads_may_call_the_commands_that_only_read() {
 fn a_hook_that_calls_a_command_which_would_wait_for_it_gets_an_error() {
     in_a_pass_and_in_the_daemon(
         &format!(
-            "{CERTKEEPER:?} renew || echo $? > $1.codes\n{CERTKEEPER:?} deploy web || echo $? >> $1.codes"
+            "{CERTKEEPER:?} renew || echo $? > $1.codes\n\
+             {CERTKEEPER:?} deploy web || echo $? >> $1.codes"
         ),
         |host, caller| assert_eq!(host.lines(format!("{caller}.codes")), ["1", "1"]),
     );

@@ -22,7 +22,9 @@ fn dane_accepts_postfix_before_during_and_after_two_key_changes() {
 
 fn two_key_changes() {
     require_root();
-    let (bind, host, port) = (Bind::primary(""), Host::new(), free_port());
+    let bind = Bind::primary("");
+    let host = Host::new();
+    let port = free_port();
     let ca = bind.ca();
     let config = |more: &str| {
         let web = certificate("web", &[NAME])
@@ -47,7 +49,7 @@ fn two_key_changes() {
         let records: Vec<_> = bind
             .records()
             .iter()
-            .filter_map(|it| Some(it.split_once("TLSA")?.1.trim().to_owned()))
+            .filter_map(|line| Some(line.split_once("TLSA")?.1.trim().to_owned()))
             .collect();
         let mut client = command("openssl");
         client.args([
@@ -119,8 +121,11 @@ fn a_given_key_is_certified_until_it_is_replaced() {
 
 #[test]
 fn a_request_gets_all_that_needs_no_key() {
-    let (ca, host) = (Pebble::start(), Host::new());
-    let request = "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout device.key -subj /CN=a.test -addext subjectAltName=DNS:a.test,DNS:b.test -outform DER -out web.csr";
+    let ca = Pebble::start();
+    let host = Host::new();
+    let request = "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+        -keyout device.key -subj /CN=a.test -addext subjectAltName=DNS:a.test,DNS:b.test \
+        -outform DER -out web.csr";
     openssl(&host, request).expect_success();
     let configure = |more: &str| {
         host.configure(
@@ -155,9 +160,11 @@ fn a_request_gets_all_that_needs_no_key() {
 #[test]
 fn a_root_signs_no_name_that_its_constraints_exclude() {
     let host = Host::new();
-    let root = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout root.key -out root.pem -subj /CN=root -addext nameConstraints=permitted;DNS:corp.test";
+    let root = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout root.key \
+        -out root.pem -subj /CN=root -addext nameConstraints=permitted;DNS:corp.test";
     openssl(&host, root).expect_success();
-    let issuer = "[issuer.local]\nroot_cert_file = 'root.pem'\nroot_key_file = 'root.key'\nvalidity = '1d'\n";
+    let issuer = "[issuer.local]\nroot_cert_file = 'root.pem'\n\
+        root_key_file = 'root.key'\nvalidity = '1d'\n";
     host.configure_local(&format!(
         "{issuer}{}{}",
         certificate("in", &["a.corp.test"]),
@@ -172,7 +179,8 @@ fn a_root_signs_no_name_that_its_constraints_exclude() {
 
 #[test]
 fn a_chain_may_include_its_root() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.write("root.pem", ca.root());
     let keystore = output("web.p12", "pkcs12") + "alias = 'tomcat'\npassword_file = 'password'\n";
     host.write("password", "changeit");

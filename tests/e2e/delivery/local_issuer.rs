@@ -14,7 +14,8 @@ fn usages_subject_and_addresses_are_as_declared() {
     declare_web(
         &host,
         &format!(
-            "{}{node}usages = ['server', 'client']\nsubject = 'CN=node1,OU=nodes,O=Example'\nkey_type = 'rsa-2048'\n\
+            "{}{node}usages = ['server', 'client']\n\
+             subject = 'CN=node1,OU=nodes,O=Example'\nkey_type = 'rsa-2048'\n\
              [certificate.admin]\nusages = 'client'\nsubject = 'CN=admin,O=Example'\n\
              [certificate.backup]\nusages = 'client'\n",
             output("ca.pem", "ca")
@@ -109,7 +110,8 @@ fn through_two_rollovers_every_valid_leaf_is_trusted_by_what_was_delivered_befor
         host.set_clock(i64::from(day) * DAYS);
         host.renew();
 
-        let (leaf, bundle) = (host.leaf("web"), trust_bundle(&host));
+        let leaf = host.leaf("web");
+        let bundle = trust_bundle(&host);
         let root = root_of(&leaf, &loaded_before)
             .unwrap_or_else(|| panic!("day {day}: signed by an undelivered root"));
         assert!(
@@ -240,7 +242,8 @@ fn a_given_root_with_the_wrong_key_is_reported() {
 
 /// Has OpenSSL make a root in the host's folder, and returns the issuer's section.
 fn given_root(host: &Host, days: u32) -> String {
-    let (cert, key) = (host.path("root.pem"), host.path("root.key"));
+    let cert = host.path("root.pem");
+    let key = host.path("root.key");
     let mut openssl = command("openssl");
     openssl.args([
         "req",
@@ -270,7 +273,7 @@ fn root_of(leaf: &Certificate, bundle: &str) -> Option<Certificate> {
     assert!(leaf.inspect(|leaf| {
         leaf.extensions()
             .iter()
-            .any(|it| has_key_id(it.parsed_extension()))
+            .any(|extension| has_key_id(extension.parsed_extension()))
     }));
     Certificate::all_from_pem(bundle).into_iter().find(|root| {
         root.inspect(|root| {

@@ -9,7 +9,7 @@ mod hooks;
 mod keys;
 mod local_issuer;
 mod outputs;
-mod owed;
+mod pending;
 mod pid_files;
 mod real_servers;
 mod recipes;

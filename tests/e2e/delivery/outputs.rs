@@ -154,7 +154,8 @@ fn a_key_and_its_certificate_stay_a_pair_when_one_cannot_be_written() {
 #[test]
 fn renew_repairs_an_output_that_was_deleted_altered_or_opened_up() {
     let host = issued_web(&output("out/web.pem", "combined"));
-    let (path, content) = (host.path("out/web.pem"), host.read("out/web.pem"));
+    let path = host.path("out/web.pem");
+    let content = host.read("out/web.pem");
     let damages: [&dyn Fn() -> std::io::Result<()>; 4] = [
         &|| fs::remove_file(&path),
         &|| fs::remove_dir_all(host.path("out")),
@@ -264,7 +265,8 @@ fn a_folder_that_another_user_swapped_for_a_symlink_is_not_entered() {
     host.run(&["renew"]).expect_code(1).expect_text("symlink");
     assert!(files_under(&host.path("elsewhere")).is_empty());
 
-    // The administrator's own links, such as /var/run, are followed where nobody else could have put them.
+    // The administrator's own links, such as /var/run, are followed where nobody else could have
+    // put them.
     chown(host.path("home"), Some(0), None).unwrap();
     lchown(host.path("home/tls"), Some(0), None).unwrap();
     host.renew();

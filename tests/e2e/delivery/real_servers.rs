@@ -1,4 +1,5 @@
-//! Each common server picks up a renewal, passes verification, and shows it to an independent client.
+//! Each common server picks up a renewal, passes verification, and shows it to an independent
+//! client.
 
 use super::scene::*;
 use super::servers::*;
@@ -7,7 +8,8 @@ use crate::harness::*;
 #[test]
 fn nginx_starts_on_a_placeholder_answers_the_challenge_and_serves_each_revision() {
     let ca = Pebble::start();
-    let (host, port) = (Host::new(), free_port());
+    let host = Host::new();
+    let port = free_port();
     host.write("www/index.html", "");
     let declared = web("placeholder = true\nwebroot = 'www'");
     host.configure(&ca, &declared);
@@ -49,7 +51,8 @@ fn nginx_starts_on_a_placeholder_answers_the_challenge_and_serves_each_revision(
 #[test]
 fn haproxy_serves_a_renewal_from_its_crt_folder() {
     let combined = output("crt/web.pem", "combined");
-    let (host, port) = (issued_web(&combined), free_port());
+    let host = issued_web(&combined);
+    let port = free_port();
     let _haproxy = haproxy(&host, port, "");
 
     declare_web(
@@ -91,7 +94,8 @@ fn haproxy_does_not_load_a_temporary_file() {
 
 #[test]
 fn postgresql_reads_the_key_by_its_group_and_serves_a_renewal() {
-    let (host, port) = (issued_web("group = 'postgres'"), free_port());
+    let host = issued_web("group = 'postgres'");
+    let port = free_port();
     let _postgres = Postgres::start(&host, port);
 
     let verify = verify("postgres://", port);
@@ -105,7 +109,8 @@ fn postgresql_reads_the_key_by_its_group_and_serves_a_renewal() {
 #[test]
 fn postfix_serves_a_renewal_over_starttls() {
     let combined = output("mail.pem", "combined");
-    let (host, port) = (issued_web(&combined), free_port());
+    let host = issued_web(&combined);
+    let port = free_port();
     let _postfix = postfix(&host, port);
 
     declare_web(

@@ -31,7 +31,8 @@ fn each_server_has_a_recipe_that_passes_check() {
             "the recipe for {server} proves nothing"
         );
 
-        // `check` is offline and writes nothing, so the recipe's own paths and addresses are not touched.
+        // `check` is offline and writes nothing, so the recipe's own paths and addresses are not
+        // touched.
         let host = Host::new();
         let issuer = "[issuer.main]\ndirectory = 'https://127.0.0.1:1/dir'\naccept_terms = true";
         host.write("config.toml", format!("state_dir = 'state'\n{issuer}"));

@@ -6,11 +6,13 @@ use crate::harness::*;
 #[test]
 fn the_previous_revision_is_made_current_delivered_and_verified() {
     let ca = Pebble::start();
-    let (host, port) = (Host::with_web(&ca), free_port());
+    let host = Host::with_web(&ca);
+    let port = free_port();
     host.renew();
     let first = host.leaf("web");
     let nginx = Nginx::serve(&host, port, "web");
-    let (copy, service) = (output("copy.pem", "cert"), nginx.service_section("nginx"));
+    let copy = output("copy.pem", "cert");
+    let service = nginx.service_section("nginx");
     let delivery =
         format!("services = 'nginx'\nverify = '127.0.0.1:{port}'\nverify_timeout = '60s'");
     let hook = "deploy_hook = 'cp $RENEWED_LINEAGE/cert.pem hook.pem'";

@@ -1,4 +1,5 @@
-//! Real HAProxy, PostgreSQL and Postfix, each on a loopback port with all its files in the host's folder.
+//! Real HAProxy, PostgreSQL and Postfix, each on a loopback port with all its files in the host's
+//! folder.
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -17,7 +18,8 @@ pub const POSTFIX_SERVICE: &str = "[service.postfix]\npid_file = 'postfix/queue/
 pub fn haproxy(host: &Host, port: u16, options: &str) -> Process {
     let config = format!(
         "global\n  maxconn 50\n  nbthread 1\n\
-         frontend https\n  mode http\n  timeout client 60s\n  bind 127.0.0.1:{port} ssl crt {} {options}\n",
+         frontend https\n  mode http\n  timeout client 60s\n  \
+         bind 127.0.0.1:{port} ssl crt {} {options}\n",
         host.path("crt").display()
     );
     let config = host.write("haproxy.cfg", config);
@@ -32,7 +34,8 @@ pub fn haproxy(host: &Host, port: u16, options: &str) -> Process {
     process
 }
 
-/// Its master ignores signals until a start or a reload is complete, which is a moment after it says so.
+/// Its master ignores signals until a start or a reload is complete, which is a moment after it
+/// says so.
 pub fn wait_for_haproxy(haproxy: &mut Process) {
     haproxy.wait_until("HAProxy has loaded its config", |haproxy| {
         let log = haproxy.log();
@@ -74,7 +77,8 @@ impl Postgres {
         .expect_success();
 
         let settings = format!(
-            "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\nfsync = off\n\
+            "listen_addresses = '127.0.0.1'\nport = {port}\n\
+             unix_socket_directories = ''\nfsync = off\n\
              shared_buffers = 1MB\nssl = on\nssl_cert_file = '{}'\nssl_key_file = '{}'\n",
             host.file("web", "fullchain.pem").display(),
             host.file("web", "privkey.pem").display()
@@ -99,7 +103,8 @@ impl Drop for Postgres {
     }
 }
 
-/// Offers STARTTLS with the host's file `mail.pem`. It has no service that could queue or send mail.
+/// Offers STARTTLS with the host's file `mail.pem`. It has no service that could queue or send
+/// mail.
 pub fn postfix(host: &Host, port: u16) -> Process {
     let (user, group) = system_user("postfix");
     let home = host.path("postfix");
@@ -110,15 +115,19 @@ pub fn postfix(host: &Host, port: u16) -> Process {
         chown(home.join(folder), Some(user), Some(group)).unwrap();
     }
     let settings = format!(
-        "compatibility_level = 3.6\nmyhostname = {NAME}\ninet_interfaces = 127.0.0.1\ninet_protocols = ipv4\n\
-         queue_directory = {0}/queue\ndata_directory = {0}/data\nmaillog_file_prefixes = {0}\nmaillog_file = {0}/log\n\
-         mynetworks = 127.0.0.0/8\nsmtpd_peername_lookup = no\nalias_maps =\nlocal_recipient_maps =\n\
+        "compatibility_level = 3.6\nmyhostname = {NAME}\n\
+         inet_interfaces = 127.0.0.1\ninet_protocols = ipv4\n\
+         queue_directory = {0}/queue\ndata_directory = {0}/data\n\
+         maillog_file_prefixes = {0}\nmaillog_file = {0}/log\n\
+         mynetworks = 127.0.0.0/8\nsmtpd_peername_lookup = no\n\
+         alias_maps =\nlocal_recipient_maps =\n\
          smtpd_tls_security_level = encrypt\nsmtpd_tls_chain_files = {1}\n",
         home.display(),
         host.path("mail.pem").display()
     );
     let services = format!(
-        "127.0.0.1:{port} inet n - n - - smtpd\ntlsmgr unix - - n - 1 tlsmgr\npostlog unix-dgram n - n - 1 postlogd\n"
+        "127.0.0.1:{port} inet n - n - - smtpd\ntlsmgr unix - - n - 1 tlsmgr\n\
+         postlog unix-dgram n - n - 1 postlogd\n"
     );
     for (name, text) in [("main.cf", settings), ("master.cf", services)] {
         // Postfix waits for a config that was written a moment ago to settle.

@@ -108,7 +108,7 @@ fn a_unit_that_does_not_exist_is_not_taken_for_a_stopped_one() {
 }
 
 #[test]
-fn a_failed_job_stays_owed() {
+fn a_failed_job_stays_pending() {
     let host = host_with_units("services = 'haproxy'", &[("haproxy", "active")]);
     host.write("job-fails", "");
     host.run(&["renew"]).expect_code(1);

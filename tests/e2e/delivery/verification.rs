@@ -13,7 +13,8 @@ use crate::harness::*;
 #[test]
 fn a_reload_that_exits_0_and_does_nothing_ends_as_undelivered_with_no_further_order() {
     let ca = Pebble::start();
-    let (host, port) = (Host::with_web(&ca), free_port());
+    let host = Host::with_web(&ca);
+    let port = free_port();
     host.renew();
     let mut nginx = Nginx::serve(&host, port, "web");
     let service = host.recording_service("idle");
@@ -32,7 +33,7 @@ fn a_reload_that_exits_0_and_does_nothing_ends_as_undelivered_with_no_further_or
 
     assert!(
         host.reloads("idle").len() > reloads,
-        "the reload was not owed again"
+        "the reload was not pending again"
     );
     let entry = host.assert_state("web", "undelivered");
     assert_error(&entry, &[&address, "revision 1"]);
@@ -51,7 +52,9 @@ fn a_reload_that_exits_0_and_does_nothing_ends_as_undelivered_with_no_further_or
 
 #[test]
 fn the_error_names_the_address_that_lags_and_not_the_one_that_is_current() {
-    let (host, lagging, current) = (issued_web(""), free_port(), free_port());
+    let host = issued_web("");
+    let lagging = free_port();
+    let current = free_port();
     let elsewhere = Host::new();
     let _old = Nginx::start(
         &elsewhere,
@@ -79,7 +82,10 @@ fn the_error_names_the_address_that_lags_and_not_the_one_that_is_current() {
 
 #[test]
 fn a_foreign_certificate_a_closed_port_and_a_silent_one_are_each_undelivered() {
-    let (host, foreign, closed, silent) = (Host::new(), free_port(), free_port(), free_port());
+    let host = Host::new();
+    let foreign = free_port();
+    let closed = free_port();
+    let silent = free_port();
     let (chain, key) = TestCa::generate().issue(&[NAME]);
     host.write("foreign.pem", chain + &key);
     let _nginx = Nginx::start(&host, foreign, &server_with(&host, foreign, "foreign.pem"));
@@ -98,7 +104,9 @@ fn a_foreign_certificate_a_closed_port_and_a_silent_one_are_each_undelivered() {
 
 #[test]
 fn a_reload_that_takes_effect_later_is_waited_for() {
-    let (host, tls_port, port) = (issued_web(""), free_port(), free_port());
+    let host = issued_web("");
+    let tls_port = free_port();
+    let port = free_port();
     let mut nginx = Nginx::serve(&host, tls_port, "web");
     let connections = accept(port, move |client| relay(client, tls_port));
     let service = host.recording_service("slow");
@@ -124,7 +132,14 @@ fn a_reload_that_takes_effect_later_is_waited_for() {
 
 #[test]
 fn names_wildcards_addresses_and_twins_on_one_port_are_each_asked_for_rightly() {
-    let (host, port) = (Host::new(), free_port());
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        verify_five_certificates_on_one_port(version);
+    }
+}
+
+fn verify_five_certificates_on_one_port(tls_version: &str) {
+    let host = Host::new();
+    let port = free_port();
     let declared = [
         certificate("address", &["127.0.0.1"]),
         certificate("plain", &["plain.test"]),
@@ -136,14 +151,15 @@ fn names_wildcards_addresses_and_twins_on_one_port_are_each_asked_for_rightly() 
     host.renew();
     let site = |name: &str, certificates: &[&str]| {
         let pair = |name: &&str| {
-            let (chain, key) = (
-                host.file(name, "fullchain.pem"),
-                host.file(name, "privkey.pem"),
-            );
+            let chain = host.file(name, "fullchain.pem");
+            let key = host.file(name, "privkey.pem");
             format!("ssl_certificate {chain:?}; ssl_certificate_key {key:?};")
         };
         let pairs: String = certificates.iter().map(pair).collect();
-        format!("server {{ listen 127.0.0.1:{port} ssl; server_name {name}; {pairs} }}\n")
+        format!(
+            "server {{ listen 127.0.0.1:{port} ssl; ssl_protocols {tls_version}; \
+             server_name {name}; {pairs} }}\n"
+        )
     };
     let sites = [
         site("_", &["address"]),
@@ -171,7 +187,8 @@ fn names_wildcards_addresses_and_twins_on_one_port_are_each_asked_for_rightly() 
 fn a_server_that_demands_a_client_certificate_is_verified() {
     let outputs = output("crt/web.pem", "combined") + &output("ca.pem", "ca");
     for version in ["force-tlsv12", "force-tlsv13"] {
-        let (host, port) = (issued_web(&outputs), free_port());
+        let host = issued_web(&outputs);
+        let port = free_port();
         let _haproxy = haproxy(
             &host,
             port,
@@ -197,7 +214,9 @@ fn a_server_that_demands_a_client_certificate_is_verified() {
 
 #[test]
 fn imap_is_verified_over_starttls() {
-    let (host, tls_port, port) = (issued_web(""), free_port(), free_port());
+    let host = issued_web("");
+    let tls_port = free_port();
+    let port = free_port();
     let _nginx = Nginx::serve(&host, tls_port, "web");
     accept(port, move |client| speak_imap(client, tls_port));
     assert_eq!(
@@ -224,7 +243,8 @@ fn the_daemon_notices_a_server_that_falls_back_and_reloads_it_again() {
     // Looked at every six seconds, and not renewed for a minute.
     let issuer = "[issuer.local]\nvalidity = '2m'\n";
     let combined = output("new.pem", "combined");
-    let (host, port) = (issued_web(&format!("{combined}{issuer}")), free_port());
+    let host = issued_web(&format!("{combined}{issuer}"));
+    let port = free_port();
     fs::copy(host.path("new.pem"), host.path("old.pem")).unwrap();
     host.force("web").expect_success();
     host.write("served.pem", host.read("new.pem"));
@@ -259,7 +279,8 @@ fn the_daemon_notices_a_server_that_falls_back_and_reloads_it_again() {
 
 #[test]
 fn renew_and_sighup_look_again_at_once() {
-    let (host, port) = (issued_web(""), free_port());
+    let host = issued_web("");
+    let port = free_port();
     let nginx = Nginx::serve(&host, port, "web");
     declare_web(&host, &verify(port, "2s"));
     host.renew();
@@ -286,7 +307,8 @@ fn verify(port: u16, timeout: &str) -> String {
 fn server_with(host: &Host, port: u16, combined: &str) -> String {
     let file = host.path(combined);
     format!(
-        "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {file:?}; ssl_certificate_key {file:?}; }}\n"
+        "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {file:?}; \
+         ssl_certificate_key {file:?}; }}\n"
     )
 }
 
@@ -326,7 +348,8 @@ fn speak_imap(mut client: TcpStream, tls_port: u16) -> io::Result<()> {
 
 fn relay(mut client: TcpStream, port: u16) -> io::Result<()> {
     let mut server = TcpStream::connect(loopback(port))?;
-    let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
+    let mut from_client = client.try_clone()?;
+    let mut to_server = server.try_clone()?;
     std::thread::spawn(move || {
         let _ = io::copy(&mut from_client, &mut to_server);
         to_server.shutdown(Shutdown::Write)

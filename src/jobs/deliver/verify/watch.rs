@@ -85,7 +85,8 @@ impl<'a> Watcher<'a> {
                     if polling.is_confirmed() {
                         return Watched::Current;
                     }
-                    // Once all names are right, one is enough to show that the old workers are gone.
+                    // Once all names are right, one is enough to show that the old workers are
+                    // gone.
                     next_probes = slice::from_ref(matched);
                 }
                 Err(mut failure) => {

@@ -1,4 +1,4 @@
-//! A delivery is owed until it is done, and is never retried by ordering.
+//! A delivery is pending until it is done, and is never retried by ordering.
 
 use std::time::SystemTime;
 
@@ -80,7 +80,7 @@ fn a_reload_that_a_crash_cut_off_is_made_again() {
 
 #[cfg(debug_assertions)]
 #[test]
-fn a_crash_at_any_step_leaves_no_consumer_behind() {
+fn a_crash_at_any_step_leaves_no_target_behind() {
     let outputs = output("out/cert.pem", "cert") + &output("out/key.pem", "key");
     let hook = "deploy_hook = 'cp $RENEWED_LINEAGE/cert.pem hook.$$; mv hook.$$ hook.pem'";
     for_every_step(|step| {
@@ -93,8 +93,8 @@ fn a_crash_at_any_step_leaves_no_consumer_behind() {
         host.renew();
 
         assert!(host.assert_state("web", "ok")["revision"].as_u64() <= Some(2));
-        for consumer in ["app", "hook", "out/cert"] {
-            assert_loaded(&host, consumer);
+        for target in ["app", "hook", "out/cert"] {
+            assert_loaded(&host, target);
         }
         assert!(host.leaf("web").matches_key(&host.read("out/key.pem")));
         assert_eq!(
@@ -129,14 +129,14 @@ fn a_service_output_or_hook_that_is_added_takes_effect_with_no_order() {
     wait_until("the new service is reloaded", || exists(&host, "late.pem"));
     host.wait_for_state("web", "ok");
 
-    for consumer in ["late", "hook", "copy"] {
-        assert_loaded(&host, consumer);
+    for target in ["late", "hook", "copy"] {
+        assert_loaded(&host, target);
     }
     assert_eq!(ca.orders(), 1);
 }
 
 #[test]
-fn a_service_that_is_taken_out_is_owed_nothing() {
+fn a_service_that_is_taken_out_has_nothing_pending() {
     let host = host_with_web(&format!("services = 'app'\n{}", loading_service("app")));
     host.write("app.broken", "");
     host.run(&["renew"]).expect_code(1);
@@ -194,7 +194,7 @@ fn deploy_orders_nothing_even_when_there_is_no_certificate_yet() {
 }
 
 #[test]
-fn a_reload_that_stays_owed_turns_critical_as_the_certificate_in_use_runs_out() {
+fn a_reload_that_stays_pending_turns_critical_as_the_certificate_in_use_runs_out() {
     let mut host = issued_web(&format!(
         "services = 'app'\ncritical_before = '5d'\n{}",
         loading_service("app")
