@@ -28,11 +28,6 @@ pub trait Effects: Send + Sync {
     /// Runs blocking work to its end.
     async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem>;
 
-    #[deprecated(note = "use run_with(command, &[], timeout)")]
-    async fn run(&self, command: &Command, timeout: Duration) -> Result<(), Problem> {
-        self.run_with(command, &[], timeout).await
-    }
-
     /// Runs a command, with these variables added to its environment.
     async fn run_with(
         &self,

@@ -16,9 +16,9 @@ fn output(path: impl AsRef<Path>, format: Format) -> Output {
     }
 }
 
-fn file(content: &str, access_ok: bool) -> Result<Found, Problem> {
+fn file(content: &str, access_ok: bool) -> Found {
     let digest = Fingerprint::of(content);
-    Ok(Found::File { digest, access_ok })
+    Found::File { digest, access_ok }
 }
 
 fn listing(folder: &Path) -> Vec<String> {
@@ -124,10 +124,10 @@ fn an_output_appears_only_when_committed() {
     drop(StagedFile::new(&output, b"two", None).unwrap());
     assert_eq!(listing(&inner).len(), 1);
     assert_eq!(fs::metadata(&path).unwrap().mode() & 0o7777, 0o640);
-    assert_eq!(inspect(&output), file("one", true));
+    assert_eq!(inspect(&output), Ok(file("one", true)));
 
     fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
-    assert_eq!(inspect(&output), file("one", false));
+    assert_eq!(inspect(&output), Ok(file("one", false)));
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn in_place_keeps_the_inode() {
 
     write(&output, b"short").unwrap();
     assert_eq!(io::read_to_string(held_open).unwrap(), "short");
-    assert_eq!(inspect(&output), file("short", true));
+    assert_eq!(inspect(&output), Ok(file("short", true)));
 
     fs::hard_link(&output.path, folder.path().join("other")).unwrap();
     assert_fails(write(&output, b"key"), "hard links");

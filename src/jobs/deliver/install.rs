@@ -26,8 +26,10 @@ pub async fn files(
     let mut options = control.options;
     let mut taken = Vec::new();
     while let Next::Do(step) = cx.plan(managed, options, |facts| delivery::next_v2(facts).files) {
-        // A step that is due again unchanged is left to the scheduler, so that this job ends.
-        if taken.contains(&step) {
+        // A step that is due again is left to the scheduler, so that this job ends. That does not
+        // hold for an installation which only found a revision that the store had lost.
+        let counter = cx.store.record(&managed.name).counter;
+        if taken.contains(&(step.clone(), counter)) {
             break;
         }
 
@@ -42,7 +44,7 @@ pub async fn files(
             (_, None) => break,
         }
 
-        taken.push(step);
+        taken.push((step, counter));
         // What has just failed is not tried again in this job, however short its back-off.
         options.once = true;
     }
@@ -87,7 +89,7 @@ async fn install(
     let zone = declaration.and_then(|declaration| declaration.zone.as_deref());
     cx.store
         .update(name, Durability::Soon, |draft| {
-            change::installed(draft, &done, stamp, zone)
+            change::installed(draft, &done, stamp, zone);
         })
         .await?;
     Ok(())

@@ -23,7 +23,7 @@ pub async fn mark_pending(
 ) -> Result<(), StoreError> {
     cx.store
         .update(name, Durability::Now, |draft| {
-            change::mark_pending(draft, targets)
+            change::mark_pending(draft, targets);
         })
         .await
 }
@@ -42,7 +42,7 @@ pub async fn record_failure(
     };
     cx.store
         .update(name, Durability::Now, |draft| {
-            change::failed(draft, failure)
+            change::failed(draft, failure);
         })
         .await
 }

@@ -218,14 +218,14 @@ async fn record_outcome(
             };
             cx.store
                 .update(name, Durability::Now, |draft| {
-                    change::failed(draft, failure)
+                    change::failed(draft, failure);
                 })
                 .await
         }
         ReloadOutcome::NoService => {
             cx.store
                 .update(name, Durability::Now, |draft| {
-                    change::forget(draft, &pending.target)
+                    change::forget(draft, &pending.target);
                 })
                 .await
         }

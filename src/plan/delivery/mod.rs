@@ -278,38 +278,3 @@ pub fn owed(declaration: &Declaration, record: &Record) -> Vec<PendingDelivery> 
 pub fn trouble<'a>(record: &'a Record, target: &TargetId) -> Option<&'a RetryState> {
     retry_state(record, target)
 }
-
-// SHIM
-trait FactsShim {
-    fn is_paused(&self) -> bool;
-    fn resumes(&self) -> Due;
-    fn retry_due(&self, retry: Option<&RetryState>, inputs: crate::model::Fingerprint) -> Due;
-}
-impl FactsShim for Facts<'_> {
-    fn is_paused(&self) -> bool {
-        self.pause().is_some()
-    }
-    fn resumes(&self) -> Due {
-        self.pause()
-            .map_or(Due::Now, |end| end.map_or(Due::Never, Due::At))
-    }
-    fn retry_due(&self, retry: Option<&RetryState>, inputs: crate::model::Fingerprint) -> Due {
-        match self.backoff(retry, inputs) {
-            None => Due::Now,
-            Some(Timestamp::MAX) => Due::Never,
-            Some(end) => Due::At(end),
-        }
-    }
-}
-trait NextShim<T> {
-    fn when(due: Due, step: impl FnOnce() -> T) -> Next<T>;
-}
-impl<T> NextShim<T> for Next<T> {
-    fn when(due: Due, step: impl FnOnce() -> T) -> Next<T> {
-        if due == Due::Now {
-            Next::Do(step())
-        } else {
-            wake_at(due)
-        }
-    }
-}

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use super::pending::{PendingDelivery, PendingReload};
-use super::{FactsShim, NextShim};
 use crate::model::TargetId;
 use crate::plan::backoff::CLEANUP_TRIES;
 use crate::plan::{ConfigStatus, Due, Facts, Next};

@@ -33,7 +33,7 @@ impl Store {
             jitter: 0.0,
         };
         self.update(name, Durability::Now, |draft| {
-            change::failed(draft, failure)
+            change::failed(draft, failure);
         })
         .await
     }
@@ -45,7 +45,7 @@ impl Store {
         targets: &[TargetId],
     ) -> Result<(), StoreError> {
         self.update(name, Durability::Now, |draft| {
-            change::mark_pending(draft, targets)
+            change::mark_pending(draft, targets);
         })
         .await
     }

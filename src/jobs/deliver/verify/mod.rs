@@ -183,7 +183,7 @@ async fn record_unserved(
     };
     cx.store
         .update(name, Durability::Now, |draft| {
-            change::saw_stale(draft, failure, &stale)
+            change::saw_stale(draft, failure, &stale);
         })
         .await?;
     Ok(())
