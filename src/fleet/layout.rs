@@ -1,5 +1,6 @@
-//! The keys under a fleet's prefix, and what they hold. `docs/fleet.md` lists them. A change here is a change of
-//! the fleet's format, unless the release before can do without it.
+//! The keys under a fleet's prefix, and what they hold. `docs/fleet.md` lists them.
+//!
+//! A change here is a change of the fleet's format, unless the release before can do without it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,7 @@ pub const CLAIMS: &str = "claim/";
 /// Held by a command that changes an account. No order begins meanwhile.
 pub const ACCOUNT_CHANGE: &str = "lock/accounts";
 pub const QUESTIONS: &str = "answer/";
-pub(super) const REPLIES: &str = "served/";
+pub(super) const RELAY_ACKS: &str = "served/";
 pub(super) const LOCKS: &str = "lock/";
 pub const ACCOUNTS: &str = "account/";
 pub const LIMITS: &str = "limit/";
@@ -28,6 +29,23 @@ pub(super) const LIVE: &str = "live/";
 
 pub(super) fn prefix(fleet: &str) -> String {
     format!("/certkeeper/{fleet}/")
+}
+
+/// Whether the key says what the fleet is, as opposed to what it has.
+pub(super) fn is_mark(key: &str) -> bool {
+    key == FORMAT || key == SECRET
+}
+
+pub fn host(name: &str) -> String {
+    format!("{HOSTS}{name}")
+}
+
+pub fn declared(host: &str) -> String {
+    format!("{DECLARED}{host}")
+}
+
+pub(super) fn live(process: &str) -> String {
+    format!("{LIVE}{process}")
 }
 
 pub fn documents_of(name: &CertificateName) -> String {
@@ -46,12 +64,10 @@ pub fn questions_of(name: &CertificateName) -> String {
     format!("{QUESTIONS}{name}/")
 }
 
-/// Where a running process says that it serves the answers at `question`.
-pub fn reply(question: &str, process: &str) -> String {
-    format!(
-        "{REPLIES}{}/{process}",
-        question.trim_start_matches(QUESTIONS)
-    )
+/// Where a running process says that it answers the challenge that is relayed under this key.
+pub fn reply(challenge_key: &str, process: &str) -> String {
+    let challenge = challenge_key.trim_start_matches(QUESTIONS);
+    format!("{RELAY_ACKS}{challenge}/{process}")
 }
 
 pub fn account(directory: &str) -> String {
@@ -67,15 +83,11 @@ pub fn limit(key: &LimitKey) -> String {
     format!("{LIMITS}{}", Fingerprint::of(&key.0))
 }
 
-/// The certificate that a document, a question or a reply is about.
+/// The certificate that a document, a relayed challenge or its acknowledgement is about.
 pub fn certificate_of(key: &str) -> Option<CertificateName> {
-    [DOCUMENTS, QUESTIONS, REPLIES]
-        .into_iter()
-        .find_map(|kind| key.strip_prefix(kind))?
-        .split('/')
-        .next()?
-        .parse()
-        .ok()
+    let kinds = [DOCUMENTS, QUESTIONS, RELAY_ACKS];
+    let rest = kinds.iter().find_map(|kind| key.strip_prefix(kind))?;
+    rest.split('/').next()?.parse().ok()
 }
 
 /// A process is named `HOST/INSTANCE`.
@@ -120,7 +132,7 @@ pub struct Account {
 pub struct Host {
     pub release: String,
     pub seen_at: Timestamp,
-    /// Each with why.
+    /// The certificates of which it lacks the latest, each with the reason.
     pub lagging: BTreeMap<CertificateName, String>,
 }
 
@@ -140,7 +152,7 @@ impl Declared {
         self.0.insert(Self::digest(key));
     }
 
-    /// Wrong in the affirmative for about one key in 200,000, on the largest host.
+    /// On the largest host, about one key in 200,000 is a false positive.
     pub fn has(&self, key: &str) -> bool {
         self.0.contains(&Self::digest(key))
     }

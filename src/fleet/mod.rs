@@ -1,12 +1,15 @@
-//! What the hosts of a fleet share, through etcd. etcd decides what is issued, and a host's own files what is
-//! delivered. `plan::fleet` makes the decisions, and `steps::fleet` carries them out.
+//! What the hosts of a fleet share, through etcd.
+//!
+//! etcd decides what is issued, and a host's own files decide what is delivered. `plan::fleet`
+//! makes the decisions, and `jobs::fleet` carries them out.
 
 pub mod backend;
 mod etcd;
 pub mod layout;
 pub mod link;
-pub mod maintenance;
+mod maintenance;
 mod member;
+mod member_state;
 pub mod overview;
 mod refill;
 mod seal;
@@ -14,8 +17,10 @@ mod session;
 #[cfg(test)]
 mod stored_values;
 pub mod watch_cache;
+mod write;
 
-pub use self::member::{Fleet, Held, Unconfirmed};
+pub use self::member::Fleet;
 #[cfg(test)]
 pub use self::seal::Secrets;
 pub use self::watch_cache::WatchCache;
+pub use self::write::{Held, Unconfirmed};

@@ -1,13 +1,15 @@
 //! The fleet's hosts and certificates, for `fleet`, `doctor` and the metrics.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::backend::Connector;
+use super::backend::{Backend, Connector};
 use super::etcd::EtcdConnector;
-use super::layout;
-use super::layout::{Declared, Host};
+use super::layout::{self, Declared, Host};
+use super::seal::Secrets;
 use super::watch_cache::WatchCache;
 use crate::config;
 use crate::model::fleet::Document;
@@ -51,87 +53,119 @@ pub struct CertificateSummary {
     pub error: Option<String>,
 }
 
-/// Reads the fleet without joining it, from the first member that answers. Each that fails is a warning.
+/// Reads the fleet without joining it, from the first member that answers. Each member that fails
+/// is a warning.
 pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overview, Problem> {
-    let (secrets, prefix) = (
-        EtcdConnector.secrets(settings).await?,
-        layout::prefix(&settings.name),
-    );
-    let connect = async |member: &String| {
-        let backend = EtcdConnector.connect(settings, member).await?;
-        backend
-            .list(&format!("{prefix}{}", layout::LIVE))
-            .await
-            .map(|_| backend)
-    };
-    let tried = futures_util::future::join_all(settings.etcd.iter().map(connect)).await;
-    let failed = settings
-        .etcd
-        .iter()
-        .zip(&tried)
-        .filter_map(|(member, it)| Some((member, it.as_ref().err()?)));
-    let failed: Vec<_> = failed
-        .map(|(member, error)| format!("etcd at {member}: {error}"))
-        .collect();
-    let backend = tried
-        .into_iter()
-        .flatten()
-        .next()
-        .ok_or_else(|| failed.first().cloned().unwrap_or_default())?;
-    let cache = WatchCache::new(&prefix, &secrets, backend.list(&prefix).await?);
-    let in_use = cache
-        .secret(&secrets)
-        .map_err(|unfit| unfit.to_string())?
-        .unwrap_or(secrets.preferred());
-    let documents = cache
+    let secrets = EtcdConnector.secrets(settings).await?;
+    let (backend, failures) = connect_to_all(settings).await?;
+    let cache = WatchCache::load(&*backend, &layout::prefix(&settings.name), &secrets).await?;
+
+    let mut all_warnings: Vec<_> = failures.iter().map(ToString::to_string).collect();
+    all_warnings.extend(warnings(&cache));
+    all_warnings.extend(unfinished_secret_change(&cache, &secrets)?.map(str::to_owned));
+
+    let documents: Vec<(&String, Document)> = cache
         .under(layout::DOCUMENTS)
-        .filter_map(|(key, entry)| Some((key, entry.read()?)));
-    let documents: Vec<(&String, Document)> = documents.collect();
-    let mut warnings = [failed, warnings(&cache)].concat();
-    if in_use != secrets.preferred() {
-        warnings.push(
-            "the fleet still uses the old secret, until every running host has the new one".into(),
-        );
-    } else if cache.sealed_otherwise(in_use).next().is_some() {
-        warnings.push(
-            "some values still have the old secret; keep `old_secret_file` until a host has run"
-                .into(),
-        );
-    }
+        .filter_map(|(key, value)| Some((key, value.read()?)))
+        .collect();
     let hosts = cache
         .under(layout::HOSTS)
-        .filter_map(|(key, entry)| Some((key.strip_prefix(layout::HOSTS)?, entry.read()?)));
+        .filter_map(|(key, value)| Some((key.strip_prefix(layout::HOSTS)?, value.read()?)))
+        .map(|(name, host)| summarize_host(&cache, name, host, &documents, now))
+        .collect();
+    let certificates = documents
+        .iter()
+        .filter_map(|(key, document)| summarize_certificate(key, document))
+        .collect();
+
     Ok(Overview {
         name: settings.name.clone(),
-        hosts: hosts
-            .map(|(name, host)| summarize(&cache, name, host, &documents, now))
-            .collect(),
-        certificates: documents
-            .iter()
-            .filter_map(|(key, document)| describe(key, document))
-            .collect(),
-        warnings,
+        hosts,
+        certificates,
+        warnings: all_warnings,
     })
+}
+
+/// The first member that answers, and why each of those that do not has failed.
+async fn connect_to_all(
+    settings: &config::Fleet,
+) -> Result<(Arc<dyn Backend>, Vec<Problem>), Problem> {
+    let tries = settings
+        .etcd
+        .iter()
+        .map(|member| try_member(settings, member));
+    let mut backends = Vec::new();
+    let mut failures = Vec::new();
+    for (member, tried) in settings.etcd.iter().zip(join_all(tries).await) {
+        match tried {
+            Ok(backend) => backends.push(backend),
+            Err(problem) => failures.push(problem.context(format!("etcd at {member}"))),
+        }
+    }
+
+    if let Some(backend) = backends.into_iter().next() {
+        return Ok((backend, failures));
+    }
+    let first_failure = failures.into_iter().next();
+    Err(first_failure.unwrap_or_else(|| Problem::new("`etcd` has no address")))
+}
+
+/// A member that has lost its quorum takes a connection, so a few keys are read too.
+async fn try_member(settings: &config::Fleet, member: &str) -> Result<Arc<dyn Backend>, Problem> {
+    let backend = EtcdConnector.connect(settings, member).await?;
+    backend
+        .list(&(layout::prefix(&settings.name) + layout::LIVE))
+        .await?;
+    Ok(backend)
 }
 
 /// What is wrong with the fleet as a whole.
 pub fn warnings(cache: &WatchCache) -> Vec<String> {
-    let mut counts = BTreeMap::new();
-    cache
-        .processes()
-        .for_each(|process| *counts.entry(layout::host_of(process)).or_insert(0) += 1);
-    let twins = counts.into_iter().filter(|(_, count)| *count > 1);
-    let twins = twins.map(|(host, count)| {
-        format!("{count} hosts of the fleet are named {host}; give each its own `host`")
-    });
+    let mut processes_of_host = BTreeMap::new();
+    for process in cache.processes() {
+        *processes_of_host
+            .entry(layout::host_of(process))
+            .or_insert(0) += 1;
+    }
+
+    let mut warnings = Vec::new();
+    for (host, count) in processes_of_host {
+        if count > 1 {
+            warnings.push(format!(
+                "{count} hosts of the fleet are named {host}; give each its own `host`"
+            ));
+        }
+    }
+
     let refused = text::one_line(&text::some_of(cache.refused(), 3), 500);
-    let refused = (!refused.is_empty()).then(|| {
-        format!("etcd holds values that were altered or have another secret, and are refused: {refused}; delete them")
-    });
-    twins.chain(refused).collect()
+    if !refused.is_empty() {
+        warnings.push(format!(
+            "etcd holds values that were altered or have another secret, and are refused: \
+             {refused}; delete them"
+        ));
+    }
+    warnings
 }
 
-fn summarize(
+fn unfinished_secret_change(
+    cache: &WatchCache,
+    secrets: &Secrets,
+) -> Result<Option<&'static str>, Problem> {
+    let in_use = cache.secret_in_use(secrets)?.unwrap_or(secrets.preferred());
+    if in_use != secrets.preferred() {
+        return Ok(Some(
+            "the fleet still uses the old secret, until every running host has the new one",
+        ));
+    }
+    if cache.sealed_otherwise(in_use).next().is_some() {
+        return Ok(Some(
+            "some values still have the old secret; keep `old_secret_file` until a host has run",
+        ));
+    }
+    Ok(None)
+}
+
+fn summarize_host(
     cache: &WatchCache,
     name: &str,
     host: Host,
@@ -141,27 +175,18 @@ fn summarize(
     let running = cache
         .processes()
         .any(|process| layout::host_of(process) == name);
+
+    // A running host says by itself what it lags on.
     let mut lagging = host.lagging;
-    let declared = if running {
-        Declared::default()
-    } else {
-        cache.declared_by(name)
-    };
-    for (key, document) in documents {
-        let is_missed = document
-            .issued()
-            .is_some_and(|issued| issued.obtained_at > host.seen_at);
-        let is_its =
-            |name: &CertificateName| declared.has(key) || declared.has(&layout::documents_of(name));
-        if let Some(certificate) =
-            layout::certificate_of(key).filter(|name| is_missed && is_its(name))
-        {
+    if !running {
+        for certificate in issued_since(host.seen_at, &cache.declared_by(name), documents) {
             lagging.insert(
                 certificate,
                 "it was issued after this host was last seen".into(),
             );
         }
     }
+
     HostSummary {
         name: name.into(),
         release: host.release,
@@ -177,20 +202,42 @@ fn summarize(
     }
 }
 
-fn describe(key: &str, document: &Document) -> Option<CertificateSummary> {
-    let (issued, attempt) = (document.issued(), document.attempt.as_ref());
-    let request = issued
-        .map(|it| &it.request)
-        .or(attempt.map(|it| &it.request));
+/// Those of a host's certificates that were issued after this time.
+fn issued_since(
+    time: Timestamp,
+    declared: &Declared,
+    documents: &[(&String, Document)],
+) -> Vec<CertificateName> {
+    let mut names = Vec::new();
+    for (key, document) in documents {
+        if document
+            .issued()
+            .is_some_and(|issued| issued.obtained_at > time)
+            && let Some(name) = layout::certificate_of(key)
+            && (declared.has(key) || declared.has(&layout::documents_of(&name)))
+        {
+            names.push(name);
+        }
+    }
+    names
+}
+
+fn summarize_certificate(key: &str, document: &Document) -> Option<CertificateSummary> {
+    let issued = document.issued();
+    let attempt = document.attempt.as_ref();
+    let names = match (issued, attempt) {
+        (Some(issued), _) => issued.request.names.clone(),
+        (None, Some(attempt)) => attempt.request.names.clone(),
+        (None, None) => Vec::new(),
+    };
+
     Some(CertificateSummary {
         name: layout::certificate_of(key)?,
         generation: document.generation,
-        names: request
-            .map(|request| request.names.clone())
-            .unwrap_or_default(),
-        serial: issued.map(|it| it.serial.clone()),
-        not_after: issued.map(|it| it.not_after),
-        ordered_by: attempt.map(|it| it.host.clone()),
+        names,
+        serial: issued.map(|issued| issued.serial.clone()),
+        not_after: issued.map(|issued| issued.not_after),
+        ordered_by: attempt.map(|attempt| attempt.host.clone()),
         error: document
             .failure
             .as_ref()

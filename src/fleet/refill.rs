@@ -5,35 +5,42 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::layout::{ACCOUNTS, Account, DOCUMENTS};
-use super::member::{Fleet, Unconfirmed};
-use super::watch_cache::{Entry, WatchCache};
+use super::member::Fleet;
+use super::watch_cache::{CachedValue, WatchCache};
+use super::write::Unconfirmed;
 use crate::model::fleet::Document;
 use crate::pki::Key;
 
-const AT_ONCE: usize = 16;
+const WRITES_AT_ONCE: usize = 16;
 
-/// Adds to `lost` what `known` had and `found` has not, in this form.
-pub(super) fn remember(lost: &mut BTreeMap<String, Entry>, known: WatchCache, found: &WatchCache) {
-    for (key, entry) in known.entries {
-        let lasts = key.starts_with(DOCUMENTS) || key.starts_with(ACCOUNTS);
-        if lasts
-            && entry.plain.is_some()
-            && found
-                .entries
-                .get(&key)
-                .is_none_or(|it| it.plain != entry.plain)
-        {
-            lost.entry(key).or_insert(entry);
+/// Adds to `lost` the documents and accounts that `known` had, and `found` lacks or has otherwise.
+pub(super) fn remember(
+    lost: &mut BTreeMap<String, CachedValue>,
+    known: WatchCache,
+    found: &WatchCache,
+) {
+    for (key, value) in known.entries {
+        let is_worth_keeping = key.starts_with(DOCUMENTS) || key.starts_with(ACCOUNTS);
+        if !is_worth_keeping || !value.is_readable() {
+            continue;
+        }
+
+        let found = found.entries.get(&key);
+        if found.is_none_or(|found| found.plain != value.plain) {
+            lost.entry(key).or_insert(value);
         }
     }
 }
 
-/// What is merely out of date here causes no write.
+/// A remembered value that is merely out of date causes no write.
 pub(super) async fn put_back(fleet: &Fleet) -> Result<(), Unconfirmed> {
     let lost = fleet.state().lost.clone();
-    let writes = stream::iter(lost)
-        .map(|(key, known)| async move { put_back_one(fleet, &key, &known).await });
-    let written: Vec<bool> = writes.buffer_unordered(AT_ONCE).try_collect().await?;
+    let written: Vec<bool> = stream::iter(lost)
+        .map(|(key, known)| async move { put_back_one(fleet, &key, &known).await })
+        .buffer_unordered(WRITES_AT_ONCE)
+        .try_collect()
+        .await?;
+
     fleet.state().lost.clear();
     if written.contains(&true) {
         tracing::warn!("etcd had lost some of the fleet's keys; wrote them again");
@@ -41,26 +48,27 @@ pub(super) async fn put_back(fleet: &Fleet) -> Result<(), Unconfirmed> {
     Ok(())
 }
 
-async fn put_back_one(fleet: &Fleet, key: &str, known: &Entry) -> Result<bool, Unconfirmed> {
+async fn put_back_one(fleet: &Fleet, key: &str, known: &CachedValue) -> Result<bool, Unconfirmed> {
     if key.starts_with(DOCUMENTS) {
         let known: Document = known.read().unwrap_or_default();
-        return fleet
-            .edit(key, |document: &mut Document| document.recover(&known))
-            .await;
+        let recover = |document: &mut Document| document.recover(&known);
+        return fleet.edit(key, recover).await;
     }
+
     let known: Account = known.read().unwrap_or_default();
     let recover = |account: &mut Account| {
-        let key = account
-            .key
-            .as_ref()
-            .and_then(|pem| Key::from_pem(pem.as_bytes()).ok());
-        let is_older = match key {
-            Some(key) => known.former.contains(&key.fingerprint()),
-            None => account.former.is_empty(),
-        };
-        if is_older {
+        if is_older(account, &known) {
             account.clone_from(&known);
         }
     };
     fleet.edit(key, recover).await
+}
+
+fn is_older(account: &Account, known: &Account) -> bool {
+    let pem = account.key.as_ref();
+    match pem.and_then(|pem| Key::from_pem(pem.as_bytes()).ok()) {
+        Some(key) => known.former.contains(&key.fingerprint()),
+        // With former keys and none in use, it was deactivated. With neither, it is missing.
+        None => account.former.is_empty(),
+    }
 }

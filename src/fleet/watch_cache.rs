@@ -1,61 +1,70 @@
-//! The copy in memory of all that a fleet keeps in etcd.
+//! The copy in memory of all that a fleet keeps in etcd. A watch keeps it up to date.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use serde::de::DeserializeOwned;
 
-use super::backend::{Change, LeaseId, Version};
-use super::layout::{FORMAT, FORMAT_VERSION, SECRET};
-use super::seal::{SecretId, Secrets};
-use super::{layout, seal};
+use super::backend::{ABSENT, Backend, Change, LeaseId, NO_LEASE, Version};
+use super::layout::{self, FORMAT, FORMAT_VERSION, SECRET};
+use super::seal::{self, SecretId, Secrets};
+use crate::model::Problem;
 
 #[derive(Default)]
 pub struct WatchCache {
-    /// That of the last change which it has seen.
+    /// The version of the last change that it has seen.
     pub(super) version: Version,
-    /// By their keys without the prefix.
-    pub(super) entries: BTreeMap<String, Entry>,
+    /// By their keys, without the fleet's prefix.
+    pub(super) entries: BTreeMap<String, CachedValue>,
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct CachedValue {
     pub version: Version,
     pub lease: LeaseId,
     pub(super) secret: SecretId,
-    /// `None` if it was refused. It then counts as absent, and the next write replaces it.
+    /// `None` if its seal does not open. It then counts as absent, and the next write replaces it.
     pub(super) plain: Option<Box<[u8]>>,
 }
 
+/// A change in etcd, with its value unsealed.
+pub(super) struct Update {
+    /// Without the fleet's prefix.
+    pub key: String,
+    pub version: Version,
+    /// `None` if the key was deleted.
+    pub value: Option<CachedValue>,
+}
+
 /// Why a host cannot use what it has found in etcd.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Unfit {
-    #[error(
-        "the fleet has format {0}, and this release knows only format {FORMAT_VERSION}; upgrade certkeeper on this host"
-    )]
-    Format(u32),
-    #[error(
-        "this host's secret is not the fleet's; copy `secret_file` from another host, or while you change it, give \
-         the former one as `old_secret_file`"
-    )]
-    Secret,
+#[derive(Debug)]
+pub(super) enum Incompatible {
+    NewerFormat(u32),
+    OtherSecret,
 }
 
 impl WatchCache {
-    pub(super) fn new(
+    /// Reads all keys of the fleet.
+    pub(super) async fn load(
+        backend: &dyn Backend,
         prefix: &str,
         secrets: &Secrets,
-        (version, found): (Version, Vec<Change>),
-    ) -> Self {
+    ) -> Result<Self, Problem> {
+        let (version, found) = backend.list(prefix).await?;
         let entries = found
             .into_iter()
-            .map(|change| Entry::open(prefix, secrets, change));
-        Self {
-            version,
-            entries: entries
-                .filter_map(|(key, entry)| Some((key, entry?)))
-                .collect(),
-        }
+            .map(|change| Update::unseal(prefix, secrets, change))
+            .filter_map(|update| Some((update.key, update.value?)))
+            .collect();
+        Ok(Self { version, entries })
+    }
+
+    pub(super) fn apply(&mut self, update: Update) {
+        self.version = self.version.max(update.version);
+        match update.value {
+            Some(value) => self.entries.insert(update.key, value),
+            None => self.entries.remove(&update.key),
+        };
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
@@ -63,99 +72,130 @@ impl WatchCache {
     }
 
     pub fn version_of(&self, key: &str) -> Version {
-        self.entries.get(key).map_or(0, |entry| entry.version)
+        self.entries.get(key).map_or(ABSENT, |value| value.version)
     }
 
-    pub fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &Entry)> {
-        let from = self
-            .entries
-            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from.take_while(move |(key, _)| key.starts_with(prefix))
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.version_of(key) != ABSENT
+    }
+
+    pub fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &CachedValue)> {
+        self.entries
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
+            .take_while(move |(key, _)| key.starts_with(prefix))
     }
 
     /// The running processes, each as `HOST/INSTANCE`.
     pub fn processes(&self) -> impl Iterator<Item = &str> {
         self.under(layout::LIVE)
-            .filter(|(_, it)| it.plain.is_some())
+            .filter(|(_, value)| value.is_readable())
             .filter_map(|(key, _)| key.strip_prefix(layout::LIVE))
     }
 
     pub fn declared_by(&self, host: &str) -> layout::Declared {
-        self.get(&format!("{}{host}", layout::DECLARED))
-            .unwrap_or_default()
+        self.get(&layout::declared(host)).unwrap_or_default()
     }
 
     /// The keys whose values were altered, or written by a stranger.
     pub fn refused(&self) -> impl Iterator<Item = &String> {
         self.entries
             .iter()
-            .filter(|(_, entry)| entry.plain.is_none())
+            .filter(|(_, value)| !value.is_readable())
             .map(|(key, _)| key)
     }
 
-    /// The lasting values that have another of our secrets than this one.
+    /// The keys of the lasting values that have another of our secrets than this one.
     pub(super) fn sealed_otherwise(&self, secret: SecretId) -> impl Iterator<Item = &String> {
-        let is_other = move |entry: &Entry| {
-            entry.secret != secret && entry.lease == 0 && entry.plain.is_some()
-        };
         self.entries
             .iter()
-            .filter(move |(key, entry)| *key != FORMAT && is_other(entry))
+            .filter(|(key, value)| *key != FORMAT && value.lease == NO_LEASE)
+            .filter(move |(_, value)| value.is_readable() && value.secret != secret)
             .map(|(key, _)| key)
     }
 
-    /// The secret that the fleet writes with. `None` if that is not settled: the fleet is new, or its mark is damaged.
-    pub(super) fn secret(&self, ours: &Secrets) -> Result<Option<SecretId>, Unfit> {
-        let format = self.entries.get(FORMAT).and_then(Entry::read::<u32>);
-        if let Some(newer) = format.filter(|format| *format > FORMAT_VERSION) {
-            return Err(Unfit::Format(newer));
+    /// The secret that the fleet writes with. `None` if that is not settled: the fleet is new, or
+    /// the mark that shows it is damaged.
+    pub(super) fn secret_in_use(&self, ours: &Secrets) -> Result<Option<SecretId>, Incompatible> {
+        if let Some(format) = self.get::<u32>(FORMAT)
+            && format > FORMAT_VERSION
+        {
+            return Err(Incompatible::NewerFormat(format));
         }
-        let mark = self.entries.get(SECRET);
-        let others = || {
-            self.entries
-                .iter()
-                .filter(|(key, _)| ![FORMAT, SECRET].contains(&key.as_str()))
-                .map(|(_, it)| it)
-        };
-        match mark {
-            Some(mark) if mark.plain.is_some() => Ok(Some(mark.secret)),
-            // A real mark has company: whoever sets it writes a value of its own with it.
-            Some(mark) if !ours.has(mark.secret) && others().any(|it| it.secret == mark.secret) => {
-                Err(Unfit::Secret)
+
+        if let Some(mark) = self.entries.get(SECRET) {
+            if mark.is_readable() {
+                return Ok(Some(mark.secret));
             }
-            _ if others().next().is_some() && !others().any(|it| ours.has(it.secret)) => {
-                Err(Unfit::Secret)
+            // Whoever sets a real mark writes a value of its own with the same secret.
+            if !ours.has(mark.secret) && self.secrets_of_values().any(|id| id == mark.secret) {
+                return Err(Incompatible::OtherSecret);
             }
-            _ => Ok(None),
+        }
+
+        let has_values = self.secrets_of_values().next().is_some();
+        if has_values && !self.secrets_of_values().any(|id| ours.has(id)) {
+            return Err(Incompatible::OtherSecret);
+        }
+        Ok(None)
+    }
+
+    fn secrets_of_values(&self) -> impl Iterator<Item = SecretId> {
+        self.entries
+            .iter()
+            .filter(|(key, _)| !layout::is_mark(key))
+            .map(|(_, value)| value.secret)
+    }
+}
+
+impl CachedValue {
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(self.plain.as_deref()?).ok()
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        self.plain.is_some()
+    }
+}
+
+impl Update {
+    pub fn unseal(prefix: &str, secrets: &Secrets, change: Change) -> Self {
+        let key = change.key.strip_prefix(prefix).unwrap_or(&change.key);
+        let value = change.value.map(|sealed| {
+            let secret = seal::secret_id(&sealed);
+            let plain = if key == FORMAT {
+                Some(sealed)
+            } else {
+                secrets.open(&change.key, &sealed)
+            };
+            CachedValue {
+                version: change.version,
+                lease: change.lease,
+                secret,
+                plain: plain.map(Vec::into_boxed_slice),
+            }
+        });
+
+        Self {
+            key: key.to_owned(),
+            version: change.version,
+            value,
         }
     }
 }
 
-impl Entry {
-    /// The key without the prefix, and `None` if it was deleted.
-    pub(super) fn open(prefix: &str, secrets: &Secrets, change: Change) -> (String, Option<Self>) {
-        let Change {
-            key,
-            value,
-            version,
-            lease,
-        } = change;
-        let short = key.strip_prefix(prefix).unwrap_or(&key).to_owned();
-        let entry = value.map(|value| Self {
-            version,
-            lease,
-            secret: seal::secret_id(&value),
-            plain: if short == FORMAT {
-                Some(value)
-            } else {
-                secrets.open(&key, &value)
-            }
-            .map(Into::into),
-        });
-        (short, entry)
-    }
-
-    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(self.plain.as_deref()?).ok()
+impl From<Incompatible> for Problem {
+    fn from(incompatible: Incompatible) -> Self {
+        match incompatible {
+            Incompatible::NewerFormat(format) => Self::new(format!(
+                "the fleet has format {format}, and this release knows only format \
+                 {FORMAT_VERSION}"
+            ))
+            .with_fix("upgrade certkeeper on this host"),
+            Incompatible::OtherSecret => Self::new("this host's secret is not the fleet's")
+                .with_fix(
+                    "copy `secret_file` from another host, or while you change it, give the former \
+                 one as `old_secret_file`",
+                ),
+        }
     }
 }

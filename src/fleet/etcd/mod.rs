@@ -1,44 +1,38 @@
 //! etcd's v3 API over gRPC. No other module knows etcd or tonic.
 
+mod client;
 mod connect;
+mod error;
 mod messages;
 
-use std::error::Error;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::{Stream, StreamExt, stream};
-use http::uri::PathAndQuery;
-use prost::Message;
-use tonic::client::Grpc;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::Channel;
-use tonic::{Code, Request, Status, Streaming};
-use tonic_prost::ProstCodec;
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
+use tonic::{Code, Status};
 
-use self::messages::*;
+use self::client::{Client, in_time};
+use self::error::EtcdError;
+use self::messages::{
+    Authenticate, Compare, EVENT_DELETE, Empty, KeyValue, LeaseRequest, LeaseResponse, Operation,
+    Put, Range, RangeResponse, TARGET_MOD, Txn, TxnResponse, WatchCreate, WatchRequest,
+    WatchResponse,
+};
 use super::backend::{Backend, Change, Connector, LeaseId, Version, Watch, Write};
 use super::seal::Secrets;
 use crate::config;
 use crate::model::{Problem, text};
 use crate::os::secret;
-use crate::os::sync::{blocking, locked};
+use crate::os::sync::blocking;
 
-/// etcd itself gives a request 7 seconds, but an election takes only one or two.
-const DEADLINE: Duration = Duration::from_secs(5);
 /// Keys in one answer: about 2 MiB.
 const PAGE: i64 = 500;
-/// A watch that is catching up sends a thousand transactions at once.
-const MESSAGE_LIMIT: usize = 128 << 20;
+/// As a range's revision: the newest.
+const LATEST: Version = 0;
 
 pub struct EtcdConnector;
-
-struct Etcd {
-    channel: Channel,
-    login: Option<Authenticate>,
-    token: Mutex<Option<AsciiMetadataValue>>,
-}
 
 #[async_trait]
 impl Connector for EtcdConnector {
@@ -52,124 +46,44 @@ impl Connector for EtcdConnector {
         settings: &config::Fleet,
         member: &str,
     ) -> Result<Arc<dyn Backend>, Problem> {
-        let login = settings.login.clone();
-        let read = |(name, password)| {
-            Ok(Authenticate {
-                name,
-                password: secret::read(&password)?,
-            })
-        };
-        let login = in_time(blocking(move || login.map(read).transpose())).await?;
-        let etcd = Etcd {
-            channel: in_time(connect::channel(settings, member)).await?,
-            login,
-            token: Mutex::default(),
-        };
-        in_time(async { etcd.log_in().await.map_err(explain).map_err(Problem::new) }).await?;
-        Ok(Arc::new(etcd))
+        let login = in_time(read_login(settings)).await?;
+        let channel = in_time(connect::channel(settings, member)).await?;
+        Ok(Arc::new(Client::logged_in(channel, login).await?))
     }
 }
 
-impl Etcd {
-    async fn log_in(&self) -> Result<(), Status> {
-        if let Some(login) = &self.login {
-            locked(&self.token).take();
-            let answer: AuthenticateResponse = self
-                .ask("/etcdserverpb.Auth/Authenticate", login.clone())
-                .await?;
-            secret::remember(&answer.token);
-            *locked(&self.token) = answer.token.parse().ok();
-        }
-        Ok(())
-    }
-
-    /// Logs in again if the token has expired.
-    async fn call<Q: Message + Clone + 'static, A: Message + Default + 'static>(
-        &self,
-        path: &'static str,
-        request: Q,
-    ) -> Result<Result<A, Status>, Problem> {
-        let call = async {
-            match self.ask(path, request.clone()).await {
-                Err(status) if status.code() == Code::Unauthenticated && self.login.is_some() => {
-                    self.log_in().await?;
-                    self.ask(path, request).await
-                }
-                answer => answer,
-            }
-        };
-        in_time(async { Ok(call.await) }).await
-    }
-
-    async fn ask<Q: Message + 'static, A: Message + Default + 'static>(
-        &self,
-        path: &'static str,
-        request: Q,
-    ) -> Result<A, Status> {
-        let answer = self
-            .open(path, stream::iter([request]))
-            .await?
-            .message()
-            .await?;
-        answer.ok_or_else(|| Status::unavailable("it sent no answer"))
-    }
-
-    async fn open<Q: Message + 'static, A: Message + Default + 'static>(
-        &self,
-        path: &'static str,
-        requests: impl Stream<Item = Q> + Send + 'static,
-    ) -> Result<Streaming<A>, Status> {
-        let mut request = Request::new(requests);
-        // A member that is cut off from the others then refuses, and ends its watches, rather than fall silent.
-        request
-            .metadata_mut()
-            .insert("hasleader", AsciiMetadataValue::from_static("true"));
-        if let Some(token) = locked(&self.token).clone() {
-            request.metadata_mut().insert("token", token);
-        }
-        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(MESSAGE_LIMIT);
-        grpc.ready()
-            .await
-            .map_err(|error| Status::unavailable(connect::root_cause(&error)))?;
-        Ok(grpc
-            .streaming(
-                request,
-                PathAndQuery::from_static(path),
-                ProstCodec::default(),
-            )
-            .await?
-            .into_inner())
-    }
+async fn read_login(settings: &config::Fleet) -> Result<Option<Authenticate>, Problem> {
+    let Some((name, password)) = settings.login.clone() else {
+        return Ok(None);
+    };
+    let password = blocking(move || Ok(secret::read_v2(&password)?)).await?;
+    Ok(Some(Authenticate { name, password }))
 }
 
 #[async_trait]
-impl Backend for Etcd {
+impl Backend for Client {
     async fn list(&self, prefix: &str) -> Result<(Version, Vec<Change>), Problem> {
         let mut range = Range {
             key: prefix.into(),
             range_end: end_of(prefix),
             limit: PAGE,
-            revision: 0,
+            revision: LATEST,
         };
         let mut found = Vec::new();
         loop {
-            let page: RangeResponse = self
-                .call("/etcdserverpb.KV/Range", range.clone())
-                .await?
-                .map_err(explain)?;
-            if range.revision == 0 {
+            let page: RangeResponse = self.call("/etcdserverpb.KV/Range", range.clone()).await?;
+            // All pages are read as of the first.
+            if range.revision == LATEST {
                 range.revision = page.header.revision;
             }
-            let next = page
-                .kvs
-                .last()
-                .filter(|_| page.more)
-                .map(|last| [&last.key[..], &[0]].concat());
-            found.extend(page.kvs.into_iter().map(|kv| change(kv, false)));
-            let Some(next) = next else {
-                return Ok((range.revision, found));
-            };
-            range.key = next;
+
+            let last_key = page.kvs.last().map(|last| last.key.clone());
+            found.extend(page.kvs.into_iter().map(put));
+            match last_key {
+                // The first key after another is that one with a zero byte.
+                Some(last_key) if page.more => range.key = [last_key, vec![0]].concat(),
+                _ => return Ok((range.revision, found)),
+            }
         }
     }
 
@@ -179,51 +93,25 @@ impl Backend for Etcd {
         version: Version,
         pulse: Duration,
     ) -> Result<Watch, Problem> {
-        let create = WatchCreate {
-            key: prefix.into(),
-            range_end: end_of(prefix),
-            start_revision: version + 1,
+        let create = WatchRequest {
+            create: Some(WatchCreate {
+                key: prefix.into(),
+                range_end: end_of(prefix),
+                start_revision: version + 1,
+            }),
+            progress: None,
         };
         let pulses = stream::repeat(()).then(move |()| async move {
-            tokio::time::sleep(pulse).await;
+            sleep(pulse).await;
             WatchRequest {
                 create: None,
                 progress: Some(Empty {}),
             }
         });
-        let requests = stream::iter([WatchRequest {
-            create: Some(create),
-            progress: None,
-        }])
-        .chain(pulses);
-        let answers = in_time(async {
-            self.open("/etcdserverpb.Watch/Watch", requests)
-                .await
-                .map_err(explain)
-                .map_err(Problem::new)
-        })
-        .await?;
-        let changes = answers.map(|answer| match answer.map_err(explain)? {
-            WatchResponse {
-                compact_revision: 1..,
-                ..
-            } => Err("it has compacted changes that were not seen here".into()),
-            WatchResponse {
-                canceled: true,
-                cancel_reason,
-                ..
-            } => Err(format!(
-                "it has ended the watch: {}",
-                text::one_line(&cancel_reason, 300)
-            )),
-            WatchResponse { events, .. } => Ok(events
-                .into_iter()
-                .map(|it| change(it.kv, it.kind == EVENT_DELETE))
-                .collect()),
-        });
-        Ok(changes
-            .map(|changes: Result<_, String>| changes.map_err(Problem::new))
-            .boxed())
+
+        let requests = stream::iter([create]).chain(pulses);
+        let answers = in_time(self.open("/etcdserverpb.Watch/Watch", requests)).await?;
+        Ok(answers.map(watched_changes).boxed())
     }
 
     async fn commit(
@@ -231,43 +119,27 @@ impl Backend for Etcd {
         expected: Vec<(String, Version)>,
         writes: Vec<Write>,
     ) -> Result<Option<Version>, Problem> {
-        let only = |key: String| {
-            Some(Range {
-                key: key.into(),
-                ..Range::default()
-            })
-        };
-        let operation = |write| match write {
-            Write::Put { key, value, lease } => Operation {
-                put: Some(Put { key, value, lease }),
-                ..Operation::default()
-            },
-            Write::Delete(key) => Operation {
-                delete: only(key),
-                ..Operation::default()
-            },
-        };
         let mut success: Vec<_> = writes.into_iter().map(operation).collect();
         // A member answers a transaction with no operation by itself, from what may be old.
-        if let (true, Some((key, _))) = (success.is_empty(), expected.first()) {
+        if success.is_empty()
+            && let Some((key, _)) = expected.first()
+        {
             success.push(Operation {
-                range: only(key.clone()),
+                range: Some(single(key.clone())),
                 ..Operation::default()
             });
         }
-        let compare = expected.into_iter().map(|(key, mod_revision)| Compare {
-            target: TARGET_MOD,
-            key,
-            mod_revision,
-        });
-        let txn = Txn {
-            compare: compare.collect(),
-            success,
-        };
-        let answer: TxnResponse = self
-            .call("/etcdserverpb.KV/Txn", txn)
-            .await?
-            .map_err(explain)?;
+        let compare = expected
+            .into_iter()
+            .map(|(key, mod_revision)| Compare {
+                target: TARGET_MOD,
+                key,
+                mod_revision,
+            })
+            .collect();
+
+        let transaction = Txn { compare, success };
+        let answer: TxnResponse = self.call("/etcdserverpb.KV/Txn", transaction).await?;
         Ok(answer.succeeded.then_some(answer.header.revision))
     }
 
@@ -275,88 +147,80 @@ impl Backend for Etcd {
         let request = LeaseRequest {
             number: ttl.as_secs().try_into().unwrap_or(i64::MAX),
         };
-        let answer: LeaseResponse = self
-            .call("/etcdserverpb.Lease/LeaseGrant", request)
-            .await?
-            .map_err(explain)?;
+        let answer: LeaseResponse = self.call("/etcdserverpb.Lease/LeaseGrant", request).await?;
         Ok(answer.id)
     }
 
     async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem> {
-        let answer = self
-            .call(
-                "/etcdserverpb.Lease/LeaseKeepAlive",
-                LeaseRequest { number: lease },
-            )
+        let request = LeaseRequest { number: lease };
+        let answer: LeaseResponse = self
+            .call("/etcdserverpb.Lease/LeaseKeepAlive", request)
             .await?;
-        answer
-            .map(|answer: LeaseResponse| answer.ttl > 0)
-            .map_err(explain)
-            .map_err(Problem::from)
+        Ok(answer.ttl > 0)
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Problem> {
-        match self
-            .call::<_, Empty>(
-                "/etcdserverpb.Lease/LeaseRevoke",
-                LeaseRequest { number: lease },
-            )
-            .await?
-        {
-            Err(status) if status.code() != Code::NotFound => Err(Problem::from(explain(status))),
-            _ => Ok(()),
+        let request = LeaseRequest { number: lease };
+        match self.call("/etcdserverpb.Lease/LeaseRevoke", request).await {
+            Ok(Empty {}) => Ok(()),
+            Err(EtcdError::Status(status)) if status.code() == Code::NotFound => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
-    let answer = tokio::time::timeout(DEADLINE, call).await;
-    answer.unwrap_or_else(|_| {
-        Err(Problem::from(format!(
-            "there was no answer in {}",
-            text::span(DEADLINE)
-        )))
-    })
+fn watched_changes(answer: Result<WatchResponse, Status>) -> Result<Vec<Change>, Problem> {
+    let answer = answer.map_err(EtcdError::from)?;
+    if answer.compact_revision > 0 {
+        return Err(Problem::new(
+            "it has compacted changes that were not seen here",
+        ));
+    }
+    if answer.canceled {
+        let reason = text::one_line(&answer.cancel_reason, error::TEXT_LIMIT);
+        return Err(Problem::new(format!("it has ended the watch: {reason}")));
+    }
+
+    let changes = answer.events.into_iter().map(|event| match event.kind {
+        EVENT_DELETE => Change {
+            value: None,
+            ..put(event.kv)
+        },
+        _ => put(event.kv),
+    });
+    Ok(changes.collect())
 }
 
-fn explain(status: Status) -> String {
-    let fix = match status.code() {
-        Code::InvalidArgument | Code::Unauthenticated | Code::FailedPrecondition => {
-            "; check `username` and `password_file`"
-        }
-        Code::PermissionDenied => {
-            "; give this host's etcd user `readwrite` on the prefix /certkeeper/"
-        }
-        Code::ResourceExhausted => {
-            "; if its quota is full, compact and defragment it, then run `etcdctl alarm disarm`"
-        }
-        _ => "",
-    };
-    let cause = status
-        .source()
-        .map_or_else(|| status.message().to_owned(), connect::root_cause);
-    format!("{}{fix}", text::one_line(&cause, 300))
-}
-
-fn change(
-    KeyValue {
-        key,
-        mod_revision,
-        value,
-        lease,
-    }: KeyValue,
-    is_deleted: bool,
-) -> Change {
-    let key = String::from_utf8_lossy(&key).into_owned();
+fn put(pair: KeyValue) -> Change {
     Change {
-        key,
-        value: (!is_deleted).then_some(value),
-        version: mod_revision,
-        lease,
+        key: String::from_utf8_lossy(&pair.key).into_owned(),
+        value: Some(pair.value),
+        version: pair.mod_revision,
+        lease: pair.lease,
     }
 }
 
-/// The first key after all that begin with a prefix, which ends in a slash.
+fn operation(write: Write) -> Operation {
+    match write {
+        Write::Put { key, value, lease } => Operation {
+            put: Some(Put { key, value, lease }),
+            ..Operation::default()
+        },
+        Write::Delete(key) => Operation {
+            delete: Some(single(key)),
+            ..Operation::default()
+        },
+    }
+}
+
+fn single(key: String) -> Range {
+    Range {
+        key: key.into(),
+        ..Range::default()
+    }
+}
+
+/// The first key after all that begin with a prefix, which ends in a slash. "0" follows "/".
 fn end_of(prefix: &str) -> Vec<u8> {
     format!("{}0", prefix.trim_end_matches('/')).into()
 }

@@ -1,0 +1,258 @@
+//! The conditional writes by which a host changes what the fleet knows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::backend::{ABSENT, Version};
+use super::member::Fleet;
+use super::member_state::Holding;
+use super::session::{Operation, Session, encode};
+use super::watch_cache::WatchCache;
+use crate::model::Problem;
+use crate::plan::fleet::Link;
+
+/// How long the watch may take to bring a change that etcd has confirmed.
+const WATCH_DELAY: Duration = Duration::from_secs(10);
+/// Each conflict means that another host got its change through. After so many in a row, the caller
+/// had better plan again.
+const MOST_CONFLICTS: usize = 64;
+/// etcd takes 128 operations in a transaction.
+const DELETIONS_AT_ONCE: usize = 64;
+
+/// A key on this host's lease, such as a claim. Dropping it gives the key up.
+pub struct Held {
+    fleet: Arc<Fleet>,
+    key: String,
+    version: Version,
+    /// Cancelled when the key is lost. Cancelling it gives the key up.
+    pub lost: CancellationToken,
+}
+
+/// Why a write was not confirmed. It may still have happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Problem::from(*self))]
+pub enum Unconfirmed {
+    CutOff,
+    Overtaken,
+}
+
+impl Fleet {
+    /// Waits until the link is up, or known to be down.
+    pub async fn connected(&self) -> Result<(), Unconfirmed> {
+        self.wait_for(|state| match state.link {
+            Link::Connecting => None,
+            Link::Up { .. } => Some(Ok(())),
+            Link::Down { .. } => Some(Err(Unconfirmed::CutOff)),
+        })
+        .await
+    }
+
+    /// Changes a value by compare-and-swap, and only while `claim` is ours. Says whether there was
+    /// anything to write.
+    pub async fn update<T: Default + Clone + PartialEq + Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        claim: Option<&Held>,
+        change: impl Fn(&mut T) -> Result<(), Unconfirmed>,
+    ) -> Result<bool, Unconfirmed> {
+        for _ in 0..MOST_CONFLICTS {
+            let (version, before) = self.look(|cache| {
+                if claim.is_some_and(|claim| claim.is_lost(cache)) {
+                    return Err(Unconfirmed::Overtaken);
+                }
+                Ok((
+                    cache.version_of(key),
+                    cache.get::<T>(key).unwrap_or_default(),
+                ))
+            })?;
+
+            let mut after = before.clone();
+            change(&mut after)?;
+            if after == before {
+                return Ok(false);
+            }
+
+            let mut expected = vec![(key.to_owned(), version)];
+            if let Some(claim) = claim {
+                expected.push((claim.key.clone(), claim.version));
+            }
+            let put = Operation::Put(key.into(), encode(&after));
+            if self.commit(expected, vec![put]).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Err(Unconfirmed::Overtaken)
+    }
+
+    /// An `update` that any host may make.
+    pub async fn edit<T: Default + Clone + PartialEq + Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        change: impl Fn(&mut T),
+    ) -> Result<bool, Unconfirmed> {
+        self.update(key, None, |value| {
+            change(value);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Deletes the keys that are still at these versions.
+    pub async fn delete(&self, keys: Vec<(String, Version)>) -> Result<(), Unconfirmed> {
+        for batch in keys.chunks(DELETIONS_AT_ONCE) {
+            let deletions = batch
+                .iter()
+                .map(|(key, _)| Operation::Delete(key.clone()))
+                .collect();
+            self.commit(batch.to_vec(), deletions).await?;
+        }
+        Ok(())
+    }
+
+    /// Creates a key on our lease, unless it or one of `unless` exists. The cache is then at least
+    /// as fresh as that write.
+    pub async fn hold(
+        self: &Arc<Self>,
+        (key, value): (&str, &impl Serialize),
+        unless: &[&str],
+        cancel: &CancellationToken,
+    ) -> Result<Held, Unconfirmed> {
+        let absent: Vec<_> = unless
+            .iter()
+            .chain([&key])
+            .map(|&key| (key.to_owned(), ABSENT))
+            .collect();
+
+        // It is entered first: a write that seems to have failed may have happened, and must then
+        // be taken back.
+        let mut held = self.enter_holding(key, &absent, cancel.child_token())?;
+        let put = Operation::PutOnLease(key.into(), encode(value));
+        let written = self.commit(absent, vec![put]).await?;
+        held.version = written.ok_or(Unconfirmed::Overtaken)?;
+
+        self.change(|state| {
+            if let Some(holding) = state.held.get_mut(key) {
+                holding.version = Some(held.version);
+            }
+            state.key_changed(key);
+        });
+        Ok(held)
+    }
+
+    fn enter_holding(
+        self: &Arc<Self>,
+        key: &str,
+        absent: &[(String, Version)],
+        lost: CancellationToken,
+    ) -> Result<Held, Unconfirmed> {
+        let mut state = self.state();
+        if state.held.contains_key(key) || absent.iter().any(|(key, _)| state.cache.has(key)) {
+            return Err(Unconfirmed::Overtaken);
+        }
+
+        let holding = Holding {
+            version: None,
+            lost: lost.clone(),
+        };
+        state.held.insert(key.into(), holding);
+        Ok(Held {
+            fleet: self.clone(),
+            key: key.into(),
+            version: ABSENT,
+            lost,
+        })
+    }
+
+    /// Asks etcd itself, since the cache of a host that was frozen is behind.
+    pub async fn is_anothers(&self, claim: &str) -> Result<bool, Unconfirmed> {
+        loop {
+            let cached = (claim.to_owned(), self.look(|cache| cache.version_of(claim)));
+            if self.commit(vec![cached], Vec::new()).await?.is_some() {
+                return Ok(self.state().is_held_by_another(claim));
+            }
+        }
+    }
+
+    /// Returns once the cache shows the write, or the change that has kept it from happening.
+    pub(super) async fn commit(
+        &self,
+        expected: Vec<(String, Version)>,
+        operations: Vec<Operation>,
+    ) -> Result<Option<Version>, Unconfirmed> {
+        let session = self.state().session.clone().ok_or(Unconfirmed::CutOff)?;
+        let commit = self.commit_and_catch_up(&session, &expected, operations);
+        match session.ended.run_until_cancelled(commit).await {
+            Some(Ok(version)) => return Ok(version),
+            Some(Err(error)) => session.end(error),
+            None => {}
+        }
+
+        // The caller is about to plan again, and must not find the link up.
+        self.change(|state| {
+            if let Some(current) = &state.session
+                && Arc::ptr_eq(current, &session)
+            {
+                state.lose_link();
+            }
+        });
+        Err(Unconfirmed::CutOff)
+    }
+
+    async fn commit_and_catch_up(
+        &self,
+        session: &Session,
+        expected: &[(String, Version)],
+        operations: Vec<Operation>,
+    ) -> Result<Option<Version>, Problem> {
+        let is_write = !operations.is_empty();
+        let before = self.look(|cache| cache.version);
+        let committed = session.commit(expected, operations).await?;
+
+        let has_caught_up = |cache: &WatchCache| {
+            if let Some(version) = committed {
+                return !is_write || cache.version >= version;
+            }
+            let shows_conflict = expected
+                .iter()
+                .any(|(key, version)| cache.version_of(key) != *version);
+            // The key in conflict may have come and gone.
+            shows_conflict || cache.version > before
+        };
+        let caught_up = self.wait_for(|state| has_caught_up(&state.cache).then_some(committed));
+        timeout(WATCH_DELAY, caught_up)
+            .await
+            .map_err(|_| Problem::new("its watch brings no changes"))
+    }
+}
+
+impl Held {
+    fn is_lost(&self, cache: &WatchCache) -> bool {
+        self.lost.is_cancelled() || cache.version_of(&self.key) != self.version
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.fleet.change(|state| {
+            state.held.remove(&self.key);
+            state.key_changed(&self.key);
+        });
+    }
+}
+
+impl From<Unconfirmed> for Problem {
+    fn from(unconfirmed: Unconfirmed) -> Self {
+        match unconfirmed {
+            Unconfirmed::CutOff => Self::new("this host has no connection to its fleet")
+                .with_fix("`certkeeper fleet` shows why"),
+            Unconfirmed::Overtaken => {
+                Self::new("another host of the fleet is at work on it").with_fix("try again")
+            }
+        }
+    }
+}
