@@ -1,5 +1,6 @@
-//! HTTP-01 answers that the operator's command puts in place.
+//! HTTP-01 responses that the operator's command puts in place.
 
+use super::Change;
 use crate::model::{Command, Fingerprint, Identifier, Problem};
 use crate::os::process::Job;
 use crate::os::sync::KeyedMutex;
@@ -7,31 +8,31 @@ use crate::os::{crash, process};
 
 #[derive(Default)]
 pub struct HttpCommands {
-    /// certbot runs one hook at a time, and scripts written for it rely on that.
-    turns: KeyedMutex<Fingerprint>,
+    /// certbot runs one hook at a time, and scripts that were written for it rely on that.
+    running: KeyedMutex<Fingerprint>,
 }
 
 impl HttpCommands {
-    /// `verb` is `present` or `cleanup`.
-    pub async fn run(
+    pub async fn apply(
         &self,
+        change: Change,
         command: &Command,
-        verb: &str,
         name: &Identifier,
         token: &str,
-        answer: &str,
+        key_authorization: &str,
     ) -> Result<(), Problem> {
-        let _turn = self.turns.lock(command.fingerprint()).await;
-        let args = [verb.into(), name.to_string(), token.into(), answer.into()];
-        let result = process::run(
-            command,
-            Job {
-                args: &args,
-                ..Job::default()
-            },
-        )
-        .await;
-        result.map_err(|error| format!("`http_command` failed ({verb}): {error}"))?;
+        let verb = change.verb();
+        let args = [verb, &name.to_string(), token, key_authorization].map(String::from);
+        let options = Job {
+            args: &args,
+            ..Job::default()
+        };
+
+        let _lock = self.running.lock(command.fingerprint()).await;
+        if let Err(error) = process::run_v2(command, options).await {
+            return Err(Problem::from(error).context(format!("`http_command` failed ({verb})")));
+        }
+
         crash::point();
         Ok(())
     }

@@ -1,9 +1,9 @@
-//! Answers to a CA's challenges: where they go, and how they are published and withdrawn.
+//! Responses to a CA's challenges: where they go, and how they are published and withdrawn.
 
 mod dns01;
 mod http01;
 mod http_command;
-mod listener;
+mod ports;
 mod solvers;
 #[cfg(test)]
 mod tests;
@@ -11,22 +11,31 @@ mod tlsalpn01;
 mod token;
 mod webroot;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 
 use async_trait::async_trait;
 
-pub use self::listener::{Holder, port_holder};
+pub use self::ports::{Lease, ListenError, Port};
 pub use self::solvers::Solvers;
 use crate::config::Method;
 use crate::model::{ChallengeResponse, Identifier, Problem};
+use crate::net::listener;
 
-/// The seam between the steps and the ways to answer a challenge. Dropping any of its futures is safe.
+#[deprecated(note = "use net::listener::PortHolder")]
+pub type Holder = listener::PortHolder;
+
+#[deprecated(note = "use net::listener::port_holder")]
+pub fn port_holder(address: SocketAddr) -> Option<listener::PortHolder> {
+    listener::port_holder(address)
+}
+
+/// The seam between the jobs and the ways to answer a challenge. Any of its futures may be dropped.
 #[async_trait]
 pub trait Solver: Send + Sync {
     /// Binds the listener, or shares it if it is bound. It closes when its last lease is dropped.
     async fn listen(&self, port: Port) -> Result<Lease, ListenError>;
 
-    /// Works out where an answer goes, and changes nothing, so that the place can be recorded first.
+    /// Works out where a response goes. It changes nothing, so that the place can be stored first.
     async fn locate(
         &self,
         method: Method<'_>,
@@ -35,30 +44,30 @@ pub trait Solver: Send + Sync {
         key_authorization: &str,
     ) -> Result<ChallengeResponse, Problem>;
 
-    /// Idempotent.
+    /// Puts the response in place. It is idempotent.
     async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem>;
 
-    /// Returns once a CA can see all of them.
-    async fn await_visible(&self, placements: &[ChallengeResponse]) -> Result<(), Problem>;
+    /// Returns once a CA can see all of the responses.
+    async fn await_visible(&self, responses: &[ChallengeResponse]) -> Result<(), Problem>;
 
-    /// Idempotent, and succeeds for what was never published. Takes away nothing but the answer itself.
+    /// Takes away the response, and nothing else. It is idempotent, and succeeds for a response
+    /// that was never published.
     async fn withdraw(&self, response: &ChallengeResponse) -> Result<(), Problem>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Port {
-    Http,
-    TlsAlpn,
+/// What is done to a response that lies outside this process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    Add,
+    Remove,
 }
 
-/// Keeps a listener bound.
-pub type Lease = Arc<dyn Send + Sync>;
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ListenError {
-    /// Says who holds the port, and shows the ways out.
-    #[error("{0}")]
-    Taken(String),
-    #[error("{0}")]
-    Other(String),
+impl Change {
+    /// The first argument of an operator's command, as lego passes it.
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Add => "present",
+            Self::Remove => "cleanup",
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! The TLS-ALPN-01 server (RFC 8737).
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -20,100 +21,89 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::listener::Protocol;
+use super::Change;
 use crate::model::{Identifier, Problem};
+use crate::net::listener::Protocol;
 use crate::os::sync::locked;
 
-const ALPN: &[u8] = b"acme-tls/1";
+const ALPN_PROTOCOL: &[u8] = b"acme-tls/1";
+/// A CA waits about as long.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Above what a CA takes to validate the order that is ahead.
+/// Longer than a CA takes to validate the order that is ahead.
 const TURN_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A borrowed `ChallengeResponse::TlsAlpn`.
+#[derive(Clone, Copy)]
+pub struct TlsChallenge<'a> {
+    pub identifier: &'a Identifier,
+    pub key_authorization: &'a str,
+}
+
 #[derive(Default)]
-pub struct TlsAnswers {
-    shown: Arc<Shown>,
+pub struct TlsAlpnServer {
+    certificates: Arc<Certificates>,
     withdrawn: Notify,
+    /// Made at the first connection, since most hosts never get one.
     acceptor: OnceLock<Option<TlsAcceptor>>,
 }
 
-impl TlsAnswers {
-    pub fn publish(&self, identifier: &Identifier, key_authorization: &str) -> Result<(), Problem> {
-        let certificate = certificate(identifier, key_authorization).map_err(|error| {
-            format!("cannot make the TLS-ALPN-01 certificate for {identifier}: {error}")
-        })?;
-        let mut names = locked(&self.shown.0);
-        let answers = names.entry(server_name(identifier)).or_default();
-        if !answers
-            .iter()
-            .any(|answer| answer.key_authorization == key_authorization)
-        {
-            answers.push(Answer {
-                key_authorization: key_authorization.into(),
-                certificate,
-                has_turn: false,
-            });
+impl TlsAlpnServer {
+    pub fn apply(&self, change: Change, challenge: TlsChallenge<'_>) -> Result<(), Problem> {
+        match change {
+            Change::Add => {
+                let certificate = challenge.certificate().map_err(|error| {
+                    let name = challenge.identifier;
+                    Problem::new(error).context(format!(
+                        "cannot make the TLS-ALPN-01 certificate for {name}"
+                    ))
+                })?;
+                self.certificates.add(challenge, certificate);
+            }
+            Change::Remove => {
+                self.certificates.remove(challenge);
+                self.withdrawn.notify_waiters();
+            }
         }
         Ok(())
     }
 
-    /// A handshake shows one answer for a name, so two orders with a name in common take turns.
-    /// An order takes all its names at once, so that no two can wait for each other.
-    pub async fn await_turn(&self, wanted: &[(&Identifier, &str)]) -> Result<(), Problem> {
-        let waiting = async {
+    /// A handshake shows one certificate for a name, so two orders with a name in common take
+    /// turns. An order takes all its names at once, so that no two can wait for each other.
+    pub async fn await_turn(&self, challenges: &[TlsChallenge<'_>]) -> Result<(), Problem> {
+        let activate_when_free = async {
             loop {
                 let withdrawn = self.withdrawn.notified();
-                if self.take_turn(wanted).is_ok() {
+                if self.certificates.activate(challenges).is_ok() {
                     return;
                 }
                 withdrawn.await;
             }
         };
-        let _ = timeout(TURN_TIMEOUT, waiting).await;
-        self.take_turn(wanted)
-            .map_err(|name| format!("another order is still validating {name} by TLS-ALPN-01"))
-            .map_err(Problem::from)
+
+        match timeout(TURN_TIMEOUT, activate_when_free).await {
+            Ok(()) => Ok(()),
+            Err(_) => self.certificates.activate(challenges),
+        }
     }
 
-    pub fn withdraw(&self, identifier: &Identifier, key_authorization: &str) {
-        let (mut names, name) = (locked(&self.shown.0), server_name(identifier));
-        let Some(answers) = names.get_mut(&name) else {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream) {
+        let Some(acceptor) = self.acceptor.get_or_init(|| self.new_acceptor()) else {
             return;
         };
-        answers.retain(|answer| answer.key_authorization != key_authorization);
-        if answers.is_empty() {
-            names.remove(&name);
-        }
-        self.withdrawn.notify_waiters();
-    }
 
-    /// Fails with a name that is another order's.
-    fn take_turn<'a>(&self, wanted: &[(&'a Identifier, &str)]) -> Result<(), &'a Identifier> {
-        let mut names = locked(&self.shown.0);
-        for (identifier, ours) in wanted {
-            let mut answers = names.get(&server_name(identifier)).into_iter().flatten();
-            if answers.any(|answer| answer.has_turn && answer.key_authorization != *ours) {
-                return Err(identifier);
-            }
-        }
-        for (identifier, ours) in wanted {
-            for answer in names
-                .get_mut(&server_name(identifier))
-                .into_iter()
-                .flatten()
-            {
-                answer.has_turn = answer.key_authorization == *ours;
-            }
-        }
-        Ok(())
+        // RFC 8737, section 4: the handshake is all there is.
+        let handshake = async { acceptor.accept(stream).await?.shutdown().await };
+        let _ = timeout(HANDSHAKE_TIMEOUT, handshake).await;
     }
 
     fn new_acceptor(&self) -> Option<TlsAcceptor> {
-        let builder = ServerConfig::builder_with_provider(default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().ok()?;
-        let mut config = builder
+        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .ok()?
             .with_no_client_auth()
-            .with_cert_resolver(self.shown.clone());
-        config.alpn_protocols = vec![ALPN.to_vec()];
+            .with_cert_resolver(self.certificates.clone());
+        config.alpn_protocols = vec![ALPN_PROTOCOL.to_vec()];
+
         // A resumed session would show no certificate.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -121,83 +111,132 @@ impl TlsAnswers {
     }
 }
 
-impl Protocol for TlsAnswers {
+impl Protocol for TlsAlpnServer {
     fn serve(self: Arc<Self>, stream: TcpStream) -> BoxFuture<'static, ()> {
-        Box::pin(async move {
-            let Some(acceptor) = self.acceptor.get_or_init(|| self.new_acceptor()) else {
-                return;
-            };
-            // RFC 8737, section 4: the handshake is all there is.
-            let handshake = async { acceptor.accept(stream).await?.shutdown().await };
-            let _ = timeout(HANDSHAKE_TIMEOUT, handshake).await;
-        })
+        Box::pin(self.serve_connection(stream))
     }
 }
 
-/// Answers by server name, oldest first.
+impl TlsChallenge<'_> {
+    /// RFC 8738, section 6: an address is asked for by its reverse name.
+    fn server_name(&self) -> String {
+        match self.identifier {
+            Identifier::Dns(name) => name.clone(),
+            Identifier::Ip(IpAddr::V4(address)) => {
+                let [a, b, c, d] = address.octets();
+                format!("{d}.{c}.{b}.{a}.in-addr.arpa")
+            }
+            Identifier::Ip(IpAddr::V6(address)) => {
+                let mut name = String::new();
+                for nibble in format!("{:032x}", address.to_bits()).chars().rev() {
+                    name.extend([nibble, '.']);
+                }
+                name + "ip6.arpa"
+            }
+        }
+    }
+
+    /// RFC 8737, section 3: self-signed, for this name alone, and with the digest of the key
+    /// authorization in a critical extension.
+    fn certificate(&self) -> Result<CertifiedKey, Box<dyn Error>> {
+        let proof = digest(&SHA256, self.key_authorization.as_bytes());
+        let mut params = CertificateParams::new([self.identifier.to_string()])?;
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "certkeeper TLS-ALPN-01 answer");
+        params
+            .custom_extensions
+            .push(CustomExtension::new_acme_identifier(proof.as_ref()));
+
+        let key = KeyPair::generate()?;
+        let chain = vec![params.self_signed(&key)?.der().clone()];
+        let signer = any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
+        Ok(CertifiedKey::new(chain, signer))
+    }
+}
+
 #[derive(Debug, Default)]
-struct Shown(Mutex<HashMap<String, Vec<Answer>>>);
+struct Certificates {
+    /// For each name, the oldest comes first.
+    by_server_name: Mutex<HashMap<String, Vec<Published>>>,
+}
 
 #[derive(Debug)]
-struct Answer {
+struct Published {
     key_authorization: String,
     certificate: Arc<CertifiedKey>,
-    has_turn: bool,
+    /// Whether its order has the turn for this name.
+    is_active: bool,
 }
 
-impl ResolvesServerCert for Shown {
+impl Published {
+    fn is_for(&self, challenge: TlsChallenge<'_>) -> bool {
+        self.key_authorization == challenge.key_authorization
+    }
+}
+
+impl Certificates {
+    fn add(&self, challenge: TlsChallenge<'_>, certificate: CertifiedKey) {
+        let mut by_name = locked(&self.by_server_name);
+        let entries = by_name.entry(challenge.server_name()).or_default();
+        if entries.iter().any(|entry| entry.is_for(challenge)) {
+            return;
+        }
+
+        entries.push(Published {
+            key_authorization: challenge.key_authorization.into(),
+            certificate: Arc::new(certificate),
+            is_active: false,
+        });
+    }
+
+    fn remove(&self, challenge: TlsChallenge<'_>) {
+        let name = challenge.server_name();
+        let mut by_name = locked(&self.by_server_name);
+        let Some(entries) = by_name.get_mut(&name) else {
+            return;
+        };
+
+        entries.retain(|entry| !entry.is_for(challenge));
+        if entries.is_empty() {
+            by_name.remove(&name);
+        }
+    }
+
+    /// Makes all of these the ones that are shown, or none if another order has one of the names.
+    fn activate(&self, challenges: &[TlsChallenge<'_>]) -> Result<(), Problem> {
+        let mut by_name = locked(&self.by_server_name);
+
+        for &challenge in challenges {
+            let mut entries = by_name.get(&challenge.server_name()).into_iter().flatten();
+            if entries.any(|entry| entry.is_active && !entry.is_for(challenge)) {
+                return Err(Problem::new(format!(
+                    "another order is still validating {} by TLS-ALPN-01",
+                    challenge.identifier
+                )));
+            }
+        }
+
+        for &challenge in challenges {
+            let entries = by_name.get_mut(&challenge.server_name());
+            for entry in entries.into_iter().flatten() {
+                entry.is_active = entry.is_for(challenge);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        hello.alpn()?.find(|protocol| *protocol == ALPN)?;
-        let names = locked(&self.0);
-        let answers = names.get(
-            &hello
-                .server_name()?
-                .trim_end_matches('.')
-                .to_ascii_lowercase(),
-        )?;
-        let answer = answers
-            .iter()
-            .find(|answer| answer.has_turn)
-            .or(answers.first())?;
-        Some(answer.certificate.clone())
-    }
-}
-
-/// RFC 8738, section 6: an address is asked for by its reverse name.
-fn server_name(identifier: &Identifier) -> String {
-    match identifier {
-        Identifier::Dns(name) => name.clone(),
-        Identifier::Ip(IpAddr::V4(address)) => {
-            let [a, b, c, d] = address.octets();
-            format!("{d}.{c}.{b}.{a}.in-addr.arpa")
+        if !hello.alpn()?.any(|protocol| protocol == ALPN_PROTOCOL) {
+            return None;
         }
-        Identifier::Ip(IpAddr::V6(address)) => {
-            let nibbles = format!("{:032x}", address.to_bits());
-            nibbles
-                .chars()
-                .rev()
-                .flat_map(|nibble| [nibble, '.'])
-                .chain("ip6.arpa".chars())
-                .collect()
-        }
-    }
-}
+        let name = hello.server_name()?.trim_end_matches('.');
 
-/// RFC 8737, section 3: self-signed, for this name alone, with the answer's digest in a critical extension.
-fn certificate(
-    identifier: &Identifier,
-    key_authorization: &str,
-) -> Result<Arc<CertifiedKey>, Box<dyn std::error::Error>> {
-    let key = KeyPair::generate()?;
-    let mut params = CertificateParams::new([identifier.to_string()])?;
-    params
-        .distinguished_name
-        .push(DnType::CommonName, "certkeeper TLS-ALPN-01 answer");
-    let proof = digest(&SHA256, key_authorization.as_bytes());
-    params
-        .custom_extensions
-        .push(CustomExtension::new_acme_identifier(proof.as_ref()));
-    let chain = vec![params.self_signed(&key)?.der().clone()];
-    let signer = any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
-    Ok(Arc::new(CertifiedKey::new(chain, signer)))
+        let by_name = locked(&self.by_server_name);
+        let entries = by_name.get(&name.to_ascii_lowercase())?;
+        let active = entries.iter().find(|entry| entry.is_active);
+        Some(active.or(entries.first())?.certificate.clone())
+    }
 }

@@ -1,20 +1,31 @@
 //! The log: one line on standard error for each thing that happened.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::fmt::Write as _;
 use std::io::IsTerminal;
 use std::os::unix::fs::MetadataExt;
+use std::panic::PanicHookInfo;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
+use std::{env, fmt, fs, io, panic};
 
+use serde_json::json;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::model::text::{count, escaped, one_line};
+use crate::os;
 use crate::os::stderr;
+
+/// Characters in one line: more than any message of ours, with the foreign text that it quotes.
+const MAX_MESSAGE_LENGTH: usize = 4000;
+const ERASE_LINE: &str = "\r\x1b[K";
+
+static STYLE: OnceLock<Style> = OnceLock::new();
+static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
+static HAS_PROGRESS_LINE: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct LogOptions {
@@ -46,128 +57,139 @@ enum Style {
     Json,
 }
 
-static STYLE: OnceLock<Style> = OnceLock::new();
-static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
-static HAS_PROGRESS_LINE: AtomicBool = AtomicBool::new(false);
-
+/// Sends the events of `tracing`, and panics, to standard error. It starts no thread.
 pub fn start(options: &LogOptions, default_level: Level) {
+    let level = options.log_level.unwrap_or(default_level);
     let _ = STYLE.set(match options.log_format {
         LogFormat::Json => Style::Json,
         LogFormat::Text if is_journal() => Style::Journal,
         LogFormat::Text => Style::Text,
     });
-    let level = options.log_level.unwrap_or(default_level);
-    // The line is erased with an escape sequence, and is no part of `--quiet` or of JSON.
-    let can_erase = std::io::stderr().is_terminal()
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-    SHOWS_PROGRESS.store(
-        can_erase && level >= Level::INFO && options.log_format == LogFormat::Text,
-        Ordering::Relaxed,
-    );
+
+    // Progress is no part of `--quiet` or of JSON.
+    let wants_progress = level >= Level::INFO && options.log_format == LogFormat::Text;
+    SHOWS_PROGRESS.store(wants_progress && can_erase_lines(), Ordering::Relaxed);
+
     // Libraries stay silent: their debug lines can hold tokens.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let _ = tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(ours).with(Lines),
-    );
-    // sled panics on a damaged store, which is caught and reported in its own words.
-    std::panic::set_hook(Box::new(|panic| {
-        match panic
-            .location()
-            .is_some_and(|place| place.file().contains("/sled-"))
-        {
-            true => tracing::debug!("{panic}"),
-            false => tracing::error!("an internal error occurred; please report it: {panic}"),
-        }
-    }));
+    let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let subscriber = tracing_subscriber::registry()
+        .with(only_ours)
+        .with(LineLayer);
+    let _ = tracing::subscriber::set_global_default(subscriber);
+
+    panic::set_hook(Box::new(log_panic));
 }
 
-/// From now on, a reader that stops reading costs log lines and stalls nothing. Keep the result until the exit.
+/// From now on, a reader that stops reading costs log lines and stalls nothing. Keep the result
+/// until the exit.
 pub(super) fn in_background() -> stderr::Background {
     stderr::in_background(|dropped| {
         let lines = count(dropped as usize, "log line");
-        format_line(
-            Level::WARN,
-            None,
-            &format!("dropped {lines}, because standard error was not being read"),
-        )
+        let notice = format!("dropped {lines}, because standard error was not being read");
+        format_line(Level::WARN, None, &notice)
     })
 }
 
-/// Escapes each of the command's arguments that holds a newline or a control character, wherever `text` quotes it.
-pub(super) fn escape_arguments(text: &str) -> Cow<'_, str> {
-    static ODD: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-        let settings = std::env::vars_os()
-            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CERTKEEPER_"));
-        let words = std::env::args_os().chain(settings.map(|(_, value)| value));
-        let words: Vec<String> = words
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect();
-        let values = words
-            .iter()
-            .filter_map(|word| Some(word.strip_prefix('-')?.split_once('=')?.1));
-        let all = words
-            .iter()
-            .map(String::as_str)
-            .chain(values)
-            .filter(|word| !word.trim().is_empty());
-        all.map(|word| (word.to_owned(), escaped(word)))
-            .filter(|(raw, shown)| raw != shown)
-            .collect()
-    });
-    ODD.iter().fold(text.into(), |text, (raw, shown)| {
-        text.replace(raw, shown).into()
-    })
-}
-
-/// A command's own error or warning, which may have several lines and is shown at any log level.
+/// Shows a command's own error or warning, at any log level. It may have several lines.
 pub fn message(level: Level, message: &str) {
-    let message = &harmless(message);
-    match STYLE.get() {
-        Some(Style::Json) => write(level, None, message),
-        Some(Style::Journal) => message.lines().for_each(|line| write(level, None, line)),
-        _ => emit(&format!("{}: {message}\n", name(level))),
+    let message = harmless(message);
+    match style() {
+        Style::Text => emit(format!("{}: {message}\n", level_name(level))),
+        Style::Json => emit(format_line(level, None, &message)),
+        Style::Journal => {
+            for line in message.lines() {
+                emit(format_line(level, None, line));
+            }
+        }
     }
-}
-
-/// Keeps the text's own lines and tabs, and escapes all else that could drive a terminal.
-pub(super) fn harmless(text: &str) -> String {
-    let line = |line: &str| line.split('\t').map(escaped).collect::<Vec<_>>().join("\t");
-    escape_arguments(text)
-        .lines()
-        .map(line)
-        .collect::<Vec<_>>()
-        .join("\n")
 }
 
 /// Shows a line on a terminal until the next one replaces it. `None` takes it away.
 pub fn progress(line: Option<&str>) {
     if SHOWS_PROGRESS.load(Ordering::Relaxed) {
-        emit(line.unwrap_or_default());
+        emit(line.unwrap_or_default().to_owned());
         HAS_PROGRESS_LINE.store(line.is_some(), Ordering::Relaxed);
     }
 }
 
-struct Lines;
+/// Keeps the text's own lines and tabs, and escapes all else that could drive a terminal.
+pub(super) fn harmless(text: &str) -> String {
+    let mut lines = Vec::new();
+    for line in escape_arguments(text).lines() {
+        let cells: Vec<_> = line.split('\t').map(escaped).collect();
+        lines.push(cells.join("\t"));
+    }
+    lines.join("\n")
+}
 
-impl<S: Subscriber> Layer<S> for Lines {
+/// Escapes each of the command's arguments that holds a newline or a control character, wherever
+/// `text` quotes it.
+pub(super) fn escape_arguments(text: &str) -> Cow<'_, str> {
+    static UNPRINTABLE: LazyLock<Vec<String>> = LazyLock::new(unprintable_arguments);
+
+    let mut text = Cow::Borrowed(text);
+    for argument in UNPRINTABLE.iter() {
+        text = text.replace(argument, &escaped(argument)).into();
+    }
+    text
+}
+
+/// These include the values of `--flag=value`, and of the variables that stand in for flags.
+fn unprintable_arguments() -> Vec<String> {
+    let settings = env::vars_os()
+        .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CERTKEEPER_"))
+        .map(|(_, value)| value);
+    let mut words: Vec<String> = env::args_os()
+        .chain(settings)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+
+    let flag_values: Vec<_> = words.iter().filter_map(|word| flag_value(word)).collect();
+    words.extend(flag_values);
+    words.retain(|word| !word.trim().is_empty() && escaped(word) != *word);
+    words
+}
+
+fn flag_value(word: &str) -> Option<String> {
+    let (_, value) = word.strip_prefix('-')?.split_once('=')?;
+    Some(value.to_owned())
+}
+
+fn log_panic(panic: &PanicHookInfo<'_>) {
+    // sled panics on a damaged store, which is caught and reported in words of its own.
+    let is_in_sled = panic
+        .location()
+        .is_some_and(|location| location.file().contains("/sled-"));
+
+    if is_in_sled {
+        tracing::debug!("{panic}");
+    } else {
+        tracing::error!("an internal error occurred; please report it: {panic}");
+    }
+}
+
+/// Writes each event as one line.
+struct LineLayer;
+
+impl<S: Subscriber> Layer<S> for LineLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = EventFields::default();
         event.record(&mut fields);
-        write(
-            *event.metadata().level(),
-            fields.certificate.as_deref(),
-            &one_line(&escape_arguments(&fields.message), 4000),
-        );
+
+        let level = *event.metadata().level();
+        let message = one_line(&escape_arguments(&fields.message), MAX_MESSAGE_LENGTH);
+        emit(format_line(level, fields.certificate.as_deref(), &message));
     }
 }
 
 #[derive(Default)]
-struct Fields {
+struct EventFields {
     certificate: Option<String>,
+    /// Every other field is appended, as `name=value`.
     message: String,
 }
 
-impl Visit for Fields {
+impl Visit for EventFields {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
             "certificate" => self.certificate = Some(value.to_owned()),
@@ -183,48 +205,58 @@ impl Visit for Fields {
     }
 }
 
-fn write(level: Level, certificate: Option<&str>, message: &str) {
-    emit(&format_line(level, certificate, message));
-}
-
 fn format_line(level: Level, certificate: Option<&str>, message: &str) -> String {
-    let (now, subject) = (
-        crate::os::now(),
-        certificate
-            .map(|name| format!("{name}: "))
-            .unwrap_or_default(),
-    );
-    match STYLE.get() {
-        Some(Style::Json) => {
-            let line = serde_json::json!({ "time": now.to_string(), "level": name(level), "certificate": certificate, "message": message });
+    let subject = match certificate {
+        Some(name) => format!("{name}: "),
+        None => String::new(),
+    };
+
+    match style() {
+        Style::Text => format!("{} {level:<5} {subject}{message}\n", os::now()),
+        Style::Journal => format!("<{}>{subject}{message}\n", syslog_priority(level)),
+        Style::Json => {
+            let line = json!({
+                "time": os::now().to_string(),
+                "level": level_name(level),
+                "certificate": certificate,
+                "message": message,
+            });
             format!("{line}\n")
         }
-        Some(Style::Journal) => format!("<{}>{subject}{message}\n", priority(level)),
-        _ => format!("{now} {level:<5} {subject}{message}\n"),
     }
 }
 
-fn emit(text: &str) {
-    let erase = if HAS_PROGRESS_LINE.swap(false, Ordering::Relaxed) {
-        "\r\x1b[K"
-    } else {
-        ""
-    };
-    if !(erase.is_empty() && text.is_empty()) {
-        stderr::write(format!("{erase}{text}"));
+/// Writes the text in place of the progress line, if there is one.
+fn emit(mut text: String) {
+    if HAS_PROGRESS_LINE.swap(false, Ordering::Relaxed) {
+        text.insert_str(0, ERASE_LINE);
+    }
+    if !text.is_empty() {
+        stderr::write(text);
     }
 }
 
-/// The variable is inherited, so it counts only if it names our own standard error (systemd.exec(5)).
+/// An error in the arguments is shown before `start` has chosen a style.
+fn style() -> Style {
+    STYLE.get().copied().unwrap_or(Style::Text)
+}
+
+/// The variable is inherited, so it counts only if it names our own standard error
+/// (systemd.exec(5)).
 fn is_journal() -> bool {
-    let ours = std::fs::metadata("/proc/self/fd/2")
-        .map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
-    ours.ok()
-        .zip(std::env::var("JOURNAL_STREAM").ok())
-        .is_some_and(|(ours, journal)| ours == journal)
+    let Ok(journal) = env::var("JOURNAL_STREAM") else {
+        return false;
+    };
+
+    fs::metadata("/proc/self/fd/2")
+        .is_ok_and(|ours| journal == format!("{}:{}", ours.dev(), ours.ino()))
 }
 
-fn name(level: Level) -> &'static str {
+fn can_erase_lines() -> bool {
+    io::stderr().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn level_name(level: Level) -> &'static str {
     match level {
         Level::ERROR => "error",
         Level::WARN => "warning",
@@ -233,7 +265,7 @@ fn name(level: Level) -> &'static str {
     }
 }
 
-fn priority(level: Level) -> u8 {
+fn syslog_priority(level: Level) -> u8 {
     match level {
         Level::ERROR => 3,
         Level::WARN => 4,

@@ -1,93 +1,73 @@
-//! What became of the records that this process tried to add, so that one which never existed is no leftover.
+//! What became of the records that this process tried to add, so that one which never existed is
+//! not listed as a leftover.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use super::Txt;
-use crate::model::Problem;
+use super::TxtRecord;
+use super::error::ChangeError;
 use crate::os::sync::locked;
 
-/// Why a provider did not make a change.
-#[derive(Debug)]
-pub enum ChangeError {
-    /// Nothing was changed: the provider said no, or a secret or setting is missing.
-    Refused(String),
-    /// The change may have been made all the same.
-    Failed(String),
-}
-
-impl From<Problem> for ChangeError {
-    fn from(problem: Problem) -> Self {
-        problem.to_string().into()
-    }
-}
-
-impl From<String> for ChangeError {
-    fn from(reason: String) -> Self {
-        Self::Failed(reason)
-    }
-}
-
-impl ChangeError {
-    pub fn map(self, reword: impl FnOnce(String) -> String) -> Self {
-        match self {
-            Self::Refused(reason) => Self::Refused(reword(reason)),
-            Self::Failed(reason) => Self::Failed(reword(reason)),
-        }
-    }
-
-    pub fn reason(&self) -> &str {
-        let (Self::Refused(reason) | Self::Failed(reason)) = self;
-        reason
-    }
-}
-
+/// The result of a try to add a record.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Addition {
     Added,
+    /// The record may be there all the same.
     Failed,
     Refused,
 }
 
 #[derive(Default)]
 pub struct Additions {
-    /// By name and value, until the record is removed.
-    records: Mutex<HashMap<(String, String), Outcome>>,
-    /// The latest of each section.
-    sections: Mutex<HashMap<String, Outcome>>,
+    /// Kept until the record is removed.
+    by_record: Mutex<HashMap<RecordKey, Addition>>,
+    latest_by_section: Mutex<HashMap<String, Addition>>,
 }
 
 impl Additions {
-    pub fn note<T>(&self, txt: Txt<'_>, result: &Result<T, ChangeError>) {
-        let outcome = match result {
-            Ok(_) => Outcome::Added,
-            Err(ChangeError::Failed(_)) => Outcome::Failed,
-            Err(ChangeError::Refused(_)) => Outcome::Refused,
+    pub fn note(&self, record: TxtRecord<'_>, result: &Result<(), ChangeError>) {
+        let addition = match result {
+            Ok(()) => Addition::Added,
+            Err(ChangeError::Failed(_)) => Addition::Failed,
+            Err(ChangeError::Refused(_)) => Addition::Refused,
         };
-        locked(&self.sections).insert(txt.dns.name.clone(), outcome);
-        let mut records = locked(&self.records);
-        // A later refusal does not undo what an earlier try may have added.
-        let known = records.entry(key(txt)).or_insert(outcome);
-        if *known == Outcome::Refused || outcome == Outcome::Added {
-            *known = outcome;
+        locked(&self.latest_by_section).insert(record.settings.name.clone(), addition);
+
+        // A later error does not undo what an earlier try may have added.
+        let mut by_record = locked(&self.by_record);
+        let known = by_record.entry(RecordKey::of(record)).or_insert(addition);
+        if *known == Addition::Refused || addition == Addition::Added {
+            *known = addition;
         }
     }
 
-    /// An order stops at the first record that fails, so one that was never tried goes by its section.
-    pub fn of_record(&self, txt: Txt<'_>) -> Option<Outcome> {
-        let own = locked(&self.records).get(&key(txt)).copied();
-        own.or_else(|| self.of_section(&txt.dns.name))
+    /// An order stops at the first record that fails, so one that was never tried goes by the
+    /// latest result of its section.
+    pub fn result_for(&self, record: TxtRecord<'_>) -> Option<Addition> {
+        if let Some(own) = locked(&self.by_record).get(&RecordKey::of(record)) {
+            return Some(*own);
+        }
+
+        let by_section = locked(&self.latest_by_section);
+        by_section.get(&record.settings.name).copied()
     }
 
-    pub fn of_section(&self, name: &str) -> Option<Outcome> {
-        locked(&self.sections).get(name).copied()
-    }
-
-    pub fn forget(&self, txt: Txt<'_>) {
-        locked(&self.records).remove(&key(txt));
+    pub fn forget(&self, record: TxtRecord<'_>) {
+        locked(&self.by_record).remove(&RecordKey::of(record));
     }
 }
 
-fn key(txt: Txt<'_>) -> (String, String) {
-    (txt.fqdn.to_owned(), txt.value.to_owned())
+#[derive(PartialEq, Eq, Hash)]
+struct RecordKey {
+    fqdn: String,
+    value: String,
+}
+
+impl RecordKey {
+    fn of(record: TxtRecord<'_>) -> Self {
+        Self {
+            fqdn: record.fqdn.into(),
+            value: record.value.into(),
+        }
+    }
 }

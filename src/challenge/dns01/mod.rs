@@ -1,287 +1,229 @@
-//! DNS-01 answers (RFC 8555, section 8.4).
+//! DNS-01 responses (RFC 8555, section 8.4).
 
 mod additions;
+mod error;
 mod hosted;
+mod locate;
+mod lookup;
 mod propagation;
 mod rfc2136;
-mod view;
+mod update_server;
 
-use std::sync::Arc;
+use tokio::time::{sleep, timeout};
 
-use aws_lc_rs::digest::{SHA256, digest};
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use tokio::time::timeout;
-
-use self::additions::{Additions, ChangeError, Outcome};
-use self::view::View;
+use self::additions::{Addition, Additions};
+use self::error::ChangeError;
+use self::locate::alias_hint;
+pub use self::locate::locate;
+use super::Change;
 use crate::model::dns::{DnsProvider, DnsSettings};
-use crate::model::{ChallengeResponse, Identifier, Problem, Secret, text};
-use crate::net::dns;
-use crate::net::dns::{DNS_PORT, LookupError};
+use crate::model::{Command, Problem, Secret, text};
+use crate::net::dns::Resolver;
 use crate::os::process::Job;
 use crate::os::sync::{KeyedMutex, blocking};
 use crate::os::{crash, process, secret};
 
-/// One value at one name: a `ChallengeResponse::Txt`, borrowed.
+/// What a name gets in front, to make the name of its TXT record.
+const CHALLENGE_PREFIX: &str = "_acme-challenge.";
+
+/// One value at one name: a borrowed `ChallengeResponse::Txt`.
 #[derive(Clone, Copy)]
-pub struct Txt<'a> {
-    pub fqdn: &'a str,
-    pub zone: Option<&'a str>,
-    pub value: &'a str,
-    pub dns: &'a DnsSettings,
+pub struct TxtRecord<'a> {
+    fqdn: &'a str,
+    zone: Option<&'a str>,
+    value: &'a str,
+    settings: &'a DnsSettings,
+}
+
+impl<'a> TxtRecord<'a> {
+    pub fn new(
+        fqdn: &'a str,
+        zone: Option<&'a str>,
+        value: &'a str,
+        settings: &'a DnsSettings,
+    ) -> Self {
+        Self {
+            fqdn,
+            zone,
+            value,
+            settings,
+        }
+    }
 }
 
 pub struct Dns01 {
     /// Many providers read a name's values and write them all back.
-    names: KeyedMutex<String>,
-    /// lego runs one command at a time, and scripts written for it rely on that.
-    sections: KeyedMutex<String>,
+    name_locks: KeyedMutex<String>,
+    /// lego runs one command at a time, and scripts that were written for it rely on that. The
+    /// scripts of acme.sh share the files in their home.
+    script_locks: KeyedMutex<String>,
     additions: Additions,
     memory: hosted::Memory,
     /// Where the servers in NS records listen.
     name_server_port: u16,
 }
 
-impl Default for Dns01 {
-    fn default() -> Self {
-        Self::with_name_server_port(DNS_PORT)
-    }
-}
-
 impl Dns01 {
-    pub fn with_name_server_port(name_server_port: u16) -> Self {
+    pub fn new(name_server_port: u16) -> Self {
         Self {
-            names: KeyedMutex::default(),
-            sections: KeyedMutex::default(),
+            name_locks: KeyedMutex::default(),
+            script_locks: KeyedMutex::default(),
             additions: Additions::default(),
             memory: hosted::Memory::default(),
             name_server_port,
         }
     }
 
-    pub async fn locate(
-        &self,
-        dns: &Arc<DnsSettings>,
-        name: &Identifier,
-        key_authorization: &str,
-    ) -> Result<ChallengeResponse, Problem> {
-        if let Identifier::Ip(address) = name {
-            return Err(Problem::from(format!(
-                "DNS-01 cannot validate the IP address {address}; use HTTP-01 or TLS-ALPN-01"
-            )));
+    pub async fn apply(&self, change: Change, record: TxtRecord<'_>) -> Result<(), Problem> {
+        match change {
+            Change::Add => self.publish(record).await,
+            Change::Remove => self.withdraw(record).await,
         }
-        let start = format!("_acme-challenge.{}", name.base());
-        dns::parse_name(&start).map_err(|error| error.to_string())?;
-        let view = View::of(dns).await;
-        let fqdn = if dns.follow_cname {
-            end_of_aliases(&view, dns, start).await?
-        } else {
-            start
-        };
-        let zone = zone_of(&view, dns, &fqdn).await?;
-        let value = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key_authorization.as_bytes()));
-        Ok(ChallengeResponse::Txt {
-            fqdn,
-            zone,
-            value,
-            dns: dns.clone(),
+    }
+
+    pub async fn await_visible(&self, records: &[TxtRecord<'_>]) -> Result<(), Problem> {
+        propagation::wait(records, self.name_server_port).await?;
+
+        let delays = records
+            .iter()
+            .map(|record| record.settings.propagation_delay);
+        let delay = delays.max().unwrap_or_default();
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        Ok(())
+    }
+
+    async fn publish(&self, record: TxtRecord<'_>) -> Result<(), Problem> {
+        let result = self.send(Change::Add, record).await;
+        self.additions.note(record, &result);
+
+        result.map_err(|error| {
+            Problem::from(error).context(format!(
+                "[dns.{}] cannot add the TXT record at {}{}",
+                record.settings.name,
+                record.fqdn,
+                alias_hint(record.fqdn)
+            ))
         })
     }
 
-    pub async fn publish(&self, txt: Txt<'_>) -> Result<(), Problem> {
-        let added = self.change(txt, Change::Add).await;
-        self.additions.note(txt, &added);
-        let hint = alias_hint(txt.fqdn);
-        added
-            .map_err(|error| {
-                format!(
-                    "[dns.{}] cannot add the TXT record at {}{}: {}",
-                    txt.dns.name,
-                    txt.fqdn,
-                    hint,
-                    error.reason()
-                )
-            })
-            .map_err(Problem::from)
-    }
-
-    pub async fn await_visible(&self, records: &[Txt<'_>]) -> Result<(), Problem> {
-        propagation::wait(records, self.name_server_port).await?;
-        if let Some(delay) = records
-            .iter()
-            .map(|txt| txt.dns.propagation_delay)
-            .max()
-            .filter(|delay| !delay.is_zero())
+    async fn withdraw(&self, record: TxtRecord<'_>) -> Result<(), Problem> {
+        if let Err(error) = self.send(Change::Remove, record).await
+            && !self.was_never_added(record).await
         {
-            tokio::time::sleep(delay).await;
-        }
-        Ok(())
-    }
-
-    pub async fn withdraw(&self, txt: Txt<'_>) -> Result<(), Problem> {
-        if let Err(error) = self.change(txt, Change::Remove).await
-            && !self.was_never_added(txt).await
-        {
-            let section = &txt.dns.name;
-            return Err(Problem::from(format!(
-                "[dns.{section}] cannot remove the TXT record at {}: {}",
-                txt.fqdn,
-                error.reason()
+            return Err(Problem::from(error).context(format!(
+                "[dns.{}] cannot remove the TXT record at {}",
+                record.settings.name, record.fqdn
             )));
         }
-        self.additions.forget(txt);
+
+        self.additions.forget(record);
         Ok(())
     }
 
-    /// What stops an addition also stops the removal. DNS is asked too, since an earlier run may have added it.
-    async fn was_never_added(&self, txt: Txt<'_>) -> bool {
-        let is_in_dns = async {
-            let values = View::of(txt.dns).await.resolver.txt(txt.fqdn).await.ok()?;
-            Some(values.iter().any(|value| value == txt.value))
-        };
-        match (self.additions.of_record(txt), &txt.dns.provider) {
-            (Some(Outcome::Refused), _) => is_in_dns.await != Some(true),
-            // A command has no way to say that it was refused.
-            (Some(Outcome::Failed), DnsProvider::Command(_)) => is_in_dns.await == Some(false),
-            (Some(Outcome::Failed), DnsProvider::Hosted { kind, .. }) if kind == "acme.sh" => {
-                is_in_dns.await == Some(false)
+    /// What stops an addition also stops the removal, and must not leave a leftover on the list.
+    /// DNS is asked too, since an earlier run may have added the record.
+    async fn was_never_added(&self, record: TxtRecord<'_>) -> bool {
+        match self.additions.result_for(record) {
+            Some(Addition::Refused) => presence_in_dns(record).await != Presence::Present,
+            // A script has no way to say that it was refused.
+            Some(Addition::Failed) if is_script(&record.settings.provider) => {
+                presence_in_dns(record).await == Presence::Absent
             }
             _ => false,
         }
     }
 
-    async fn change(&self, txt: Txt<'_>, change: Change) -> Result<(), ChangeError> {
-        let _lock = self.names.lock(txt.fqdn.to_owned()).await;
-        let late = |_| {
-            format!(
-                "the provider gave no answer in {}; see `timeout`",
-                text::span(txt.dns.timeout)
-            )
+    /// Has the provider make the change.
+    async fn send(&self, change: Change, record: TxtRecord<'_>) -> Result<(), ChangeError> {
+        let settings = record.settings;
+        let _name_lock = self.name_locks.lock(record.fqdn.to_owned()).await;
+        let _script_lock = if is_script(&settings.provider) {
+            Some(self.script_locks.lock(settings.name.clone()).await)
+        } else {
+            None
         };
-        match &txt.dns.provider {
-            DnsProvider::Command(command) => {
-                let _lock = self.sections.lock(txt.dns.name.clone()).await;
-                let verb = if change == Change::Add {
-                    "present"
-                } else {
-                    "cleanup"
-                };
-                let args = [verb.into(), format!("{}.", txt.fqdn), txt.value.into()];
-                process::run(
-                    command,
-                    Job {
-                        args: &args,
-                        timeout: txt.dns.timeout,
-                        ..Job::default()
-                    },
-                )
-                .await?;
-            }
+
+        match &settings.provider {
+            DnsProvider::Command(command) => run_command(command, change, record).await?,
             DnsProvider::Rfc2136 { server, tsig } => {
-                timeout(
-                    txt.dns.timeout,
-                    rfc2136::change(server, tsig.as_ref(), txt, change),
-                )
-                .await
-                .map_err(late)??;
+                let update = rfc2136::apply(server, tsig.as_ref(), change, record);
+                within_timeout(settings, update).await?;
             }
             DnsProvider::Hosted {
                 kind,
                 options,
                 secrets,
             } => {
-                // acme.sh's scripts share the files in their home.
-                let _lock = if kind == "acme.sh" {
-                    Some(self.sections.lock(txt.dns.name.clone()).await)
-                } else {
-                    None
-                };
-                let changed = Box::pin(hosted::change(
-                    kind,
-                    (options, secrets),
-                    (txt, change),
-                    &self.memory,
-                ));
-                timeout(txt.dns.timeout, changed).await.map_err(late)??;
+                // This future holds those of all providers, and would make every job large.
+                let call = hosted::apply(kind, options, secrets, change, record, &self.memory);
+                within_timeout(settings, Box::pin(call)).await?;
             }
         }
+
         crash::point();
         Ok(())
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Change {
-    Add,
-    Remove,
-}
-
-fn alias_hint(fqdn: &str) -> &'static str {
-    match fqdn.starts_with("_acme-challenge.") {
-        true => "",
-        false => {
-            " (a CNAME leads there from `_acme-challenge`: if that is only a wildcard CNAME, set `follow_cname = false`)"
-        }
+fn is_script(provider: &DnsProvider) -> bool {
+    match provider {
+        DnsProvider::Command(_) => true,
+        DnsProvider::Hosted { kind, .. } => kind == "acme.sh",
+        DnsProvider::Rfc2136 { .. } => false,
     }
 }
 
-async fn end_of_aliases(view: &View, dns: &DnsSettings, start: String) -> Result<String, Problem> {
-    let step = |name: String| async move {
-        match view.cname(&name).await {
-            // With the check off, this host may well be one that cannot see the zone at all.
-            Err(error @ (LookupError::Silent { .. } | LookupError::Refused { .. }))
-                if dns.propagation_timeout.is_zero() =>
-            {
-                tracing::warn!("assuming that {name} is not a CNAME, because {error}");
-                Ok(None)
-            }
-            alias => alias,
-        }
+/// The command gets the arguments that lego's `exec` provider passes.
+async fn run_command(
+    command: &Command,
+    change: Change,
+    record: TxtRecord<'_>,
+) -> Result<(), ChangeError> {
+    let args = [change.verb(), &format!("{}.", record.fqdn), record.value].map(String::from);
+    let options = Job {
+        args: &args,
+        timeout: record.settings.timeout,
+        ..Job::default()
     };
-    dns::follow_aliases(&start, step)
-        .await
-        .map_err(|error| {
-            format!(
-                "cannot tell where {start} leads: {error}; see `resolvers` and `follow_cname` in [dns.{}]",
-                dns.name
-            )
-        })
-        .map_err(Problem::from)
+
+    match process::run_v2(command, options).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(ChangeError::Failed(error.into())),
+    }
 }
 
-async fn zone_of(view: &View, dns: &DnsSettings, fqdn: &str) -> Result<Option<String>, Problem> {
-    let needed = match &dns.provider {
-        DnsProvider::Command(_) => false,
-        DnsProvider::Rfc2136 { .. } => true,
-        DnsProvider::Hosted { kind, .. } => hosted::needs_zone(kind),
-    };
-    let (section, hint) = (&dns.name, alias_hint(fqdn));
-    match &dns.zone {
-        Some(zone) if dns::is_within(fqdn, zone) => Ok(Some(zone.clone())),
-        _ if !needed => Ok(None),
-        Some(zone) => Err(Problem::from(format!(
-            "{fqdn}{hint} is not in the zone {zone}; correct `zone` in [dns.{section}], or leave it out"
-        ))),
-        None => {
-            let found = view.zone(fqdn).await.map_err(|error| error.to_string());
-            let found = found.and_then(|zone| zone.ok_or_else(|| "no SOA record was found".into()));
-            found
-                .map(Some)
-                .map_err(|reason| {
-                    format!(
-                        "cannot find the zone of {fqdn}{hint}: {reason}; set `zone` or `resolvers` in [dns.{section}]"
-                    )
-                })
-                .map_err(Problem::from)
-        }
+async fn within_timeout(
+    settings: &DnsSettings,
+    call: impl Future<Output = Result<(), ChangeError>>,
+) -> Result<(), ChangeError> {
+    timeout(settings.timeout, call).await.unwrap_or_else(|_| {
+        let waited = text::span(settings.timeout);
+        let error = ChangeError::failed(format!("the provider gave no answer in {waited}"));
+        Err(error.with_fix("see `timeout`"))
+    })
+}
+
+#[derive(PartialEq, Eq)]
+enum Presence {
+    Present,
+    Absent,
+    Unknown,
+}
+
+async fn presence_in_dns(record: TxtRecord<'_>) -> Presence {
+    let resolver = Resolver::new(&record.settings.resolvers).await;
+    match resolver.txt(record.fqdn).await {
+        Ok(values) if values.iter().any(|value| value == record.value) => Presence::Present,
+        Ok(_) => Presence::Absent,
+        Err(_) => Presence::Unknown,
     }
 }
 
 async fn read_secret(source: &Secret) -> Result<String, ChangeError> {
     let source = source.clone();
-    blocking(move || secret::read(&source))
+    blocking(move || Ok(secret::read_v2(&source)?))
         .await
-        .map_err(String::from)
         .map_err(ChangeError::Refused)
 }

@@ -1,139 +1,132 @@
 //! Dynamic updates (RFC 2136), signed with TSIG (RFC 8945).
 
-use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::net::SocketAddr;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hickory_proto::op::{Message, OpCode, Query, ResponseCode, UpdateMessage};
+use hickory_proto::op::{DnsResponse, Message, OpCode, Query, ResponseCode, UpdateMessage};
 use hickory_proto::rr::rdata::TXT;
 use hickory_proto::rr::rdata::tsig::{TsigAlgorithm, TsigError};
-use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, TSigner};
-use tokio::time::timeout;
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, TSigVerifier, TSigner};
 
-use super::{Change, ChangeError, Txt, read_secret};
+use super::error::ChangeError;
+use super::update_server::UpdateServer;
+use super::{TxtRecord, read_secret};
+use crate::challenge::Change;
 use crate::model::dns::Tsig;
-use crate::model::{Problem, text};
+use crate::model::text;
 use crate::net::dns;
-use crate::net::dns::{Ask, DNS_PORT, wire};
 
-/// Seconds. A CA does not cache, but the `resolvers` that we poll do.
+/// In seconds. A CA does not cache, but the `resolvers` that we poll do.
 const DEFAULT_TTL: u32 = 1;
 /// The seconds by which the clocks may differ, as RFC 8945, section 10, recommends.
 const FUDGE: u16 = 300;
-/// The C library's own tries end before this.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Adding a value that is there, or deleting one that is not, succeeds (RFC 2136, section 3.4.2).
-pub async fn change(
+pub async fn apply(
     server: &str,
     tsig: Option<&Tsig>,
-    txt: Txt<'_>,
     change: Change,
+    record: TxtRecord<'_>,
 ) -> Result<(), ChangeError> {
-    let addresses = addresses(server).await?;
-    match update(&addresses, tsig, txt, change).await {
-        // A wrong key fails the removal as it failed the addition, and nothing is left to remove.
-        Err(_) if change == Change::Remove && is_absent(&addresses, txt).await => Ok(()),
-        updated => updated,
-    }
-}
-
-pub async fn addresses(server: &str) -> Result<Vec<SocketAddr>, Problem> {
-    if let Ok(address) = server.parse::<IpAddr>() {
-        return Ok(vec![(address, DNS_PORT).into()]);
-    }
-    let with_port = if server.contains(':') {
-        server.to_owned()
-    } else {
-        format!("{server}:{DNS_PORT}")
-    };
-    let found = timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host(with_port))
+    let server = UpdateServer::resolve(server)
         .await
-        .unwrap_or_else(|late| Err(late.into()));
-    Ok(found
-        .map_err(|error| {
-            format!(
-                "cannot find the `server` {}: {error}",
-                text::one_line(server, 260)
-            )
-        })?
-        .collect())
+        .map_err(ChangeError::Failed)?;
+    let result = update(&server, tsig, change, record).await;
+
+    // A wrong key fails the removal as it failed the addition, and nothing is left to remove.
+    if result.is_err() && change == Change::Remove && is_absent(&server, record).await {
+        return Ok(());
+    }
+    result
 }
 
 async fn update(
-    addresses: &[SocketAddr],
+    server: &UpdateServer,
     tsig: Option<&Tsig>,
-    txt: Txt<'_>,
     change: Change,
+    record: TxtRecord<'_>,
 ) -> Result<(), ChangeError> {
-    let zone = txt
-        .zone
-        .ok_or_else(|| ChangeError::Refused("its zone is not known".into()))?;
-    let ttl = match change {
-        Change::Add => ttl_in_use(addresses, txt.fqdn)
-            .await
-            .or(txt.dns.ttl)
-            .unwrap_or(DEFAULT_TTL),
-        Change::Remove => 0,
+    let Some(zone) = record.zone else {
+        return Err(ChangeError::refused("its zone is not known"));
     };
-    let mut request = request(zone, txt, change, ttl)?;
-    let verifier = match tsig {
-        Some(tsig) => {
-            let now = SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_secs();
-            request
-                .finalize(&signer(tsig).await?, now)
-                .map_err(|error| format!("cannot sign the update: {error}"))?
-        }
-        None => None,
-    };
-    let mut silence = "the `server` has no address".to_owned();
-    for &server in addresses {
-        match wire::update(server, &request).await {
-            Err(error) => silence = format!("{server} gave no answer: {error}"),
-            Ok(reply) if reply.message.response_code != ResponseCode::NoError => {
-                let code = dns::mnemonic(reply.message.response_code);
-                let reason = format!(
-                    "{server} answered {code}{}",
-                    advice(&reply.message, zone, tsig.is_some())
-                );
-                return Err(match reply.message.response_code {
-                    ResponseCode::ServFail => ChangeError::Failed(reason),
-                    _ => ChangeError::Refused(reason),
-                });
-            }
-            Ok(reply) => {
-                let verified = verifier.map_or(Ok(()), |mut verifier| {
-                    verifier.verify(&reply.bytes).map(drop)
-                });
-                return verified.map_err(|error| {
-                    format!("the answer of {server} is not signed with the TSIG key: {error}")
-                        .into()
-                });
-            }
-        }
-    }
-    Err(silence.into())
-}
 
-fn request(zone: &str, txt: Txt<'_>, change: Change, ttl: u32) -> Result<Message, Problem> {
-    let name = |name| dns::parse_name(name).map_err(|error| error.to_string());
-    let data = RData::TXT(
-        TXT::try_new(std::iter::once(txt.value.as_bytes())).map_err(|error| error.to_string())?,
-    );
-    let mut record = Record::from_rdata(name(txt.fqdn)?, ttl, data);
-    if change == Change::Remove {
-        // RFC 2136, section 2.5.4: with a TTL of 0, this deletes the one value.
-        record.dns_class = DNSClass::NONE;
-    }
     let mut request = Message::query();
     request.metadata.op_code = OpCode::Update;
-    request.add_zone(Query::query(name(zone)?, RecordType::SOA));
-    request.add_update(record);
-    Ok(request)
+    request.add_update(update_record(server, change, record).await?);
+    request.add_zone(Query::query(parse_name(zone)?, RecordType::SOA));
+    let verifier = match tsig {
+        Some(tsig) => sign(&mut request, tsig).await?,
+        None => None,
+    };
+
+    let (address, response) = send(server, &request).await?;
+    if response.response_code != ResponseCode::NoError {
+        return Err(explain_refusal(address, &response, zone, tsig));
+    }
+    if let Some(mut verifier) = verifier
+        && let Err(error) = verifier.verify(response.as_buffer())
+    {
+        return Err(ChangeError::failed(format!(
+            "the answer of {address} is not signed with the TSIG key: {error}"
+        )));
+    }
+    Ok(())
+}
+
+async fn update_record(
+    server: &UpdateServer,
+    change: Change,
+    record: TxtRecord<'_>,
+) -> Result<Record, ChangeError> {
+    let name = parse_name(record.fqdn)?;
+    let value = TXT::try_new([record.value.as_bytes()].into_iter()).map_err(ChangeError::failed)?;
+    let mut update = Record::from_rdata(name, 0, RData::TXT(value));
+
+    match change {
+        Change::Add => {
+            let in_use = ttl_in_use(server, record.fqdn).await;
+            update.ttl = in_use.or(record.settings.ttl).unwrap_or(DEFAULT_TTL);
+        }
+        // RFC 2136, section 2.5.4: with a TTL of 0, this deletes the one value.
+        Change::Remove => update.dns_class = DNSClass::NONE,
+    }
+    Ok(update)
+}
+
+fn parse_name(name: &str) -> Result<Name, ChangeError> {
+    dns::parse_name(name).map_err(ChangeError::failed)
+}
+
+/// The values at a name share one TTL (RFC 2181, section 5.2), so a server would give ours to the
+/// others for good.
+async fn ttl_in_use(server: &UpdateServer, fqdn: &str) -> Option<u32> {
+    let answer = server.ask(fqdn, RecordType::TXT).await?;
+    let first = answer.message.answers.first()?;
+    if first.record_type() != RecordType::TXT {
+        return None;
+    }
+    Some(first.ttl)
+}
+
+async fn is_absent(server: &UpdateServer, record: TxtRecord<'_>) -> bool {
+    match server.ask(record.fqdn, RecordType::TXT).await {
+        Some(answer) => !dns::has_txt_value(&answer.message, record.value),
+        None => false,
+    }
+}
+
+/// Gives what checks the signature of the answer.
+async fn sign(request: &mut Message, tsig: &Tsig) -> Result<Option<TSigVerifier>, ChangeError> {
+    let signer = signer(tsig).await?;
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+
+    request
+        .finalize(&signer, now.as_secs())
+        .map_err(|error| ChangeError::failed(error).context("cannot sign the update"))
 }
 
 async fn signer(tsig: &Tsig) -> Result<TSigner, ChangeError> {
@@ -142,75 +135,73 @@ async fn signer(tsig: &Tsig) -> Result<TSigner, ChangeError> {
         "hmac-sha384" => TsigAlgorithm::HmacSha384,
         "hmac-sha512" => TsigAlgorithm::HmacSha512,
         other => {
-            return Err(format!(
-                "there is no TSIG algorithm \"{}\"",
-                text::one_line(other, 40)
-            )
-            .into());
+            let other = text::one_line(other, 40);
+            let what = format!("there is no TSIG algorithm \"{other}\"");
+            return Err(ChangeError::failed(what));
         }
     };
-    let encoded: String = read_secret(&tsig.secret)
-        .await?
-        .split_whitespace()
-        .collect();
-    let key = BASE64_STANDARD.decode(encoded).map_err(|_| {
-        let fix = "give only the text between the quotes after `secret` in BIND's key file";
-        ChangeError::Refused(format!("the TSIG secret is not base64; {fix}"))
-    })?;
+
+    let secret = read_secret(&tsig.secret).await?;
+    let encoded: String = secret.split_whitespace().collect();
+    let Ok(key) = BASE64_STANDARD.decode(encoded) else {
+        return Err(ChangeError::refused("the TSIG secret is not base64")
+            .with_fix("give only the text between the quotes after `secret` in BIND's key file"));
+    };
+
     let name = Name::from_ascii(tsig.name.to_ascii_lowercase())
-        .map_err(|error| format!("bad TSIG key name: {error}"))?;
-    TSigner::new(key, algorithm, name, FUDGE).map_err(|error| error.to_string().into())
+        .map_err(|error| ChangeError::failed(error).context("bad TSIG key name"))?;
+    TSigner::new(key, algorithm, name, FUDGE).map_err(ChangeError::failed)
 }
 
-fn advice(refusal: &Message, zone: &str, signed: bool) -> String {
-    match (
-        refusal
-            .signature()
-            .and_then(|signature| signature.data.error),
-        refusal.response_code,
-    ) {
-        (Some(TsigError::BadKey), _) => {
-            " (BADKEY); it knows no TSIG key of this `name` and `algorithm`".into()
+/// Tries the server's addresses in order, and gives the one that answers with its answer.
+async fn send(
+    server: &UpdateServer,
+    request: &Message,
+) -> Result<(SocketAddr, DnsResponse), ChangeError> {
+    let mut last_error = ChangeError::failed("the `server` has no address");
+    for &address in &server.addresses {
+        match dns::send_update(address, request).await {
+            Ok(response) => return Ok((address, response)),
+            Err(error) => {
+                last_error = ChangeError::failed(format!("{address} gave no answer: {error}"));
+            }
         }
-        (Some(TsigError::BadSig), _) => " (BADSIG); wrong TSIG secret".into(),
+    }
+    Err(last_error)
+}
+
+fn explain_refusal(
+    server: SocketAddr,
+    response: &Message,
+    zone: &str,
+    tsig: Option<&Tsig>,
+) -> ChangeError {
+    let code = response.response_code;
+    let error = |detail: &str| {
+        let what = format!("{server} answered {}{detail}", dns::mnemonic(code));
+        if code == ResponseCode::ServFail {
+            ChangeError::failed(what)
+        } else {
+            ChangeError::refused(what)
+        }
+    };
+
+    let signature_error = response.signature().and_then(|record| record.data.error);
+    match (signature_error, code) {
+        (Some(TsigError::BadKey), _) => {
+            error(" (BADKEY)").with_fix("it knows no TSIG key of this `name` and `algorithm`")
+        }
+        (Some(TsigError::BadSig), _) => error(" (BADSIG)").with_fix("wrong TSIG secret"),
         (Some(TsigError::BadTime), _) => {
-            " (BADTIME); its clock and ours differ too much for TSIG".into()
+            error(" (BADTIME)").with_fix("its clock and ours differ too much for TSIG")
         }
         (_, ResponseCode::NotAuth | ResponseCode::NotZone) => {
-            format!("; it is not the primary server of the zone {zone}")
+            error("").with_fix(format!("it is not the primary server of the zone {zone}"))
         }
-        (_, ResponseCode::Refused) if signed => {
-            format!("; let the TSIG key update this name's TXT records in the zone {zone}")
-        }
-        (_, ResponseCode::Refused) => "; it may want a `tsig` key".into(),
-        _ => String::new(),
+        (_, ResponseCode::Refused) if tsig.is_some() => error("").with_fix(format!(
+            "let the TSIG key update this name's TXT records in the zone {zone}"
+        )),
+        (_, ResponseCode::Refused) => error("").with_fix("it may want a `tsig` key"),
+        _ => error(""),
     }
-}
-
-/// The values at a name share one TTL (RFC 2181, section 5.2), so a server would give ours to the others for good.
-async fn ttl_in_use(addresses: &[SocketAddr], fqdn: &str) -> Option<u32> {
-    let answers = values_at(addresses, fqdn).await?.answers;
-    answers
-        .first()
-        .filter(|record| record.record_type() == RecordType::TXT)
-        .map(|record| record.ttl)
-}
-
-async fn is_absent(addresses: &[SocketAddr], txt: Txt<'_>) -> bool {
-    let message = values_at(addresses, txt.fqdn).await;
-    message.is_some_and(|message| {
-        !dns::txt_values(&message)
-            .iter()
-            .any(|value| value == txt.value)
-    })
-}
-
-/// The first answer, if it is given with authority.
-async fn values_at(addresses: &[SocketAddr], fqdn: &str) -> Option<Message> {
-    for &server in addresses {
-        if let Ok(message) = dns::ask(server, fqdn, RecordType::TXT, Ask::Authority).await {
-            return message.authoritative.then_some(message);
-        }
-    }
-    None
 }

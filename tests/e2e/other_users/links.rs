@@ -66,6 +66,25 @@ fn a_webroot_behind_such_a_link_is_not_written_to() {
 }
 
 #[test]
+fn a_challenge_folder_that_is_another_users_link_is_not_written_to() {
+    require_root();
+    let ca = Pebble::start();
+    let host = Host::new();
+    host.configure(&ca, &web("webroot = 'www'"));
+    fs::create_dir(host.path("etc")).unwrap();
+    fs::create_dir_all(host.path("www/.well-known")).unwrap();
+    let link = host.path("www/.well-known/acme-challenge");
+    symlink(host.path("etc"), &link).unwrap();
+    lchown(&link, Some(4242), None).unwrap();
+
+    host.run(&["renew"])
+        .expect_code(1)
+        .expect_text("belongs to user 4242");
+
+    assert_eq!(fs::read_dir(host.path("etc")).unwrap().count(), 0);
+}
+
+#[test]
 fn links_that_only_root_could_have_made_are_followed() {
     let host = host_with_web(&output("link/web.pem", "cert"));
     for (link, target) in [("link", "real"), ("state", "volume")] {

@@ -1,11 +1,46 @@
-//! Signals, and a log that nobody reads.
+//! Giving up root, signals, and a log that nobody reads.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
+use super::{NOBODY, their_folder};
 use crate::delivery::scene::*;
 use crate::harness::*;
+
+#[test]
+fn no_thread_of_a_daemon_keeps_root_in_another_users_state() {
+    const NET_BIND_SERVICE: u64 = 1 << 10;
+
+    let mut host = host_with_web("");
+    their_folder(&host, "state");
+    // Root's own group must go too.
+    host.launcher
+        .wrapper
+        .extend(["setpriv", "--groups=0"].map(Into::into));
+    let daemon = host.daemon();
+    host.wait_for_state("web", "ok");
+
+    let threads: Vec<String> = fs::read_dir(format!("/proc/{}/task", daemon.id()))
+        .unwrap()
+        .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("status")).ok())
+        .collect();
+    assert!(threads.len() > 1);
+
+    let nobody = NOBODY.to_string();
+    for status in &threads {
+        let field = |name: &str| -> Vec<&str> {
+            let line = status.lines().find_map(|line| line.strip_prefix(name));
+            line.unwrap().split_whitespace().collect()
+        };
+        assert_eq!(field("Uid:"), [&nobody; 4], "{status}");
+        assert_eq!(field("Gid:"), [&nobody; 4], "{status}");
+        assert_eq!(field("Groups:"), [&nobody], "{status}");
+
+        let permitted = u64::from_str_radix(field("CapPrm:")[0], 16).unwrap();
+        assert_eq!(permitted & !NET_BIND_SERVICE, 0, "{status}");
+    }
+}
 
 #[test]
 fn a_signal_that_was_ignored_at_the_start_stays_ignored() {

@@ -3,30 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::json;
 
-use super::super::additions::ChangeError;
-use super::{Call, Keys};
+use super::{Call, ChangeError, Keys};
 
-/// The password that it picks joins the secrets, to be kept out of errors.
-pub async fn add(call: &mut Call<'_>) -> Result<(), ChangeError> {
-    let account = account_for(&call.keys, call.txt.fqdn)?;
-    call.keys
-        .secrets
-        .insert("account's password".into(), account.password.clone());
-    let url = format!(
-        "{}/update",
-        call.keys.required("endpoint")?.trim_end_matches('/')
-    );
-    let api = call
-        .api()
-        .await?
-        .with("x-api-user", account.username)
-        .with("x-api-key", account.password);
-    let body = serde_json::json!({ "subdomain": account.subdomain, "txt": call.txt.value });
-    api.json(http::Method::POST, &url, &body).await.map(drop)
-}
-
-/// As `/register` returns it. lego and certbot's hook keep a map of these by domain.
+/// As `/register` returns it.
 #[derive(Deserialize)]
 struct Account {
     username: String,
@@ -36,41 +17,74 @@ struct Account {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Accounts {
+enum AccountsFile {
     One(Account),
+    /// As lego and certbot's hook keep them.
     ByDomain(BTreeMap<String, Account>),
 }
 
-/// A delegated name's first label is its account's subdomain.
+pub async fn add(call: &mut Call<'_>) -> Result<(), ChangeError> {
+    let account = account_for(&call.keys, call.record.fqdn)?;
+    call.keys.add_nested_secret(&account.password);
+
+    let endpoint = call.keys.required("endpoint")?.trim_end_matches('/');
+    let api = call
+        .api()
+        .await?
+        .with_header("x-api-user", account.username)
+        .with_header("x-api-key", account.password);
+
+    let update = json!({ "subdomain": account.subdomain, "txt": call.record.value });
+    api.post(&format!("{endpoint}/update"), &update).await?;
+    Ok(())
+}
+
 fn account_for(keys: &Keys, fqdn: &str) -> Result<Account, ChangeError> {
-    let (label, domain) = fqdn.split_once('.').unwrap_or((fqdn, ""));
-    let is_delegated = label != "_acme-challenge";
-    let listed = keys.optional("accounts").map(|json| serde_json::from_str(&json)).transpose().map_err(|_| {
-        ChangeError::Refused(
-            "`accounts` is not JSON with a `username`, `password` and `subdomain` for each domain".into(),
-        )
-    })?;
-    let listed = match listed {
-        Some(Accounts::One(account)) => Some(account),
-        Some(Accounts::ByDomain(accounts)) if is_delegated => accounts
-            .into_values()
-            .find(|account| account.subdomain == label),
-        Some(Accounts::ByDomain(mut accounts)) => accounts.remove(domain),
-        None => None,
-    };
-    let given = || {
-        let subdomain = keys
-            .optional("subdomain")
-            .or(is_delegated.then(|| label.into()))?;
-        Some(Account {
-            username: keys.optional("username")?,
-            password: keys.optional("password")?,
-            subdomain,
-        })
-    };
-    listed.or_else(given).ok_or_else(|| {
-        ChangeError::Refused(format!(
-            "no account is for {fqdn}; make the `_acme-challenge` name a CNAME to an account's `fulldomain`"
-        ))
+    if let Some(json) = keys.optional("accounts")
+        && let Some(account) = account_from_file(json, fqdn)?
+    {
+        return Ok(account);
+    }
+
+    account_from_keys(keys, fqdn).ok_or_else(|| {
+        ChangeError::refused(format!("no account is for {fqdn}"))
+            .with_fix("make the `_acme-challenge` name a CNAME to an account's `fulldomain`")
     })
+}
+
+fn account_from_file(json: &str, fqdn: &str) -> Result<Option<Account>, ChangeError> {
+    let mut by_domain = match serde_json::from_str(json) {
+        Ok(AccountsFile::One(account)) => return Ok(Some(account)),
+        Ok(AccountsFile::ByDomain(accounts)) => accounts,
+        // The parser's error would quote the file.
+        Err(_) => {
+            return Err(ChangeError::refused(
+                "`accounts` is not JSON with a `username`, `password` and `subdomain` for each \
+                 domain",
+            ));
+        }
+    };
+
+    if let Some(subdomain) = delegated_subdomain(fqdn) {
+        let mut accounts = by_domain.into_values();
+        return Ok(accounts.find(|account| account.subdomain == subdomain));
+    }
+    let (_, domain) = fqdn.split_once('.').unwrap_or_default();
+    Ok(by_domain.remove(domain))
+}
+
+fn account_from_keys(keys: &Keys, fqdn: &str) -> Option<Account> {
+    let subdomain = keys.optional("subdomain").or(delegated_subdomain(fqdn))?;
+    Some(Account {
+        username: keys.optional("username")?.into(),
+        password: keys.optional("password")?.into(),
+        subdomain: subdomain.into(),
+    })
+}
+
+/// The first label of a name that a CNAME has led to is its account's subdomain.
+fn delegated_subdomain(fqdn: &str) -> Option<&str> {
+    fqdn.split('.')
+        .next()
+        .filter(|label| *label != "_acme-challenge")
 }

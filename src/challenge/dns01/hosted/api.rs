@@ -1,20 +1,28 @@
-//! Requests to a provider's API, with what its statuses mean.
+//! Requests to a provider's API, and what its answers mean.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, header};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, Response, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use url::form_urlencoded;
 
-use super::super::additions::ChangeError;
-use crate::net::http::{Client, HttpError};
+use super::ChangeError;
+use crate::model::Problem;
+use crate::net::http::Client;
 use crate::os::sync::blocking;
 
-/// A listing of ten thousand zones or records.
-pub const PAGES: usize = 200;
+/// Enough to list ten thousand zones or records. It ends a listing that a provider never does.
+pub const MAX_PAGES: u64 = 200;
+/// Enough for a whole zone, which some providers list at once.
 const BODY_LIMIT: usize = 8 << 20;
-const TRIES: u32 = 5;
+/// For a request that is answered with 429. The pauses add up to half of the default `timeout`.
+const MAX_TRIES: u32 = 5;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+/// An HTTP client, with the headers that each of its requests carries.
 #[derive(Clone)]
 pub struct Api {
     client: Client,
@@ -22,12 +30,19 @@ pub struct Api {
     headers: Vec<(&'static str, String)>,
 }
 
+pub enum Body {
+    Empty,
+    Json(String),
+    Form(String),
+}
+
 impl Api {
-    pub async fn new(proxy: Option<String>, timeout: Duration) -> Result<Self, ChangeError> {
+    pub async fn new(proxy: Option<&str>, timeout: Duration) -> Result<Self, ChangeError> {
+        let proxy = proxy.map(String::from);
         let client = blocking(move || Client::new(None, proxy.as_deref()))
             .await
-            .map_err(String::from)
             .map_err(ChangeError::Refused)?;
+
         Ok(Self {
             client,
             timeout,
@@ -35,114 +50,126 @@ impl Api {
         })
     }
 
-    pub fn with(&self, header: &'static str, value: impl Into<String>) -> Self {
-        Self {
-            headers: self
-                .headers
-                .iter()
-                .cloned()
-                .chain([(header, value.into())])
-                .collect(),
-            ..self.clone()
-        }
+    pub fn with_header(&self, name: &'static str, value: impl Into<String>) -> Self {
+        let mut api = self.clone();
+        api.headers.push((name, value.into()));
+        api
     }
 
     pub fn with_bearer(&self, token: &str) -> Self {
-        self.with("authorization", format!("Bearer {token}"))
+        self.with_header("authorization", format!("Bearer {token}"))
     }
 
     pub async fn get(&self, url: &str) -> Result<Value, ChangeError> {
-        self.json(Method::GET, url, &Value::Null).await
+        json_body(self.request(Method::GET, url, Body::Empty).await?)
     }
 
-    /// Null for what is not there.
-    pub async fn get_if_any(&self, url: &str) -> Result<Value, ChangeError> {
-        let response = self.ask(Method::GET, url, None).await?;
+    /// Gives null for what is not there.
+    pub async fn get_if_present(&self, url: &str) -> Result<Value, ChangeError> {
+        let response = self.request(Method::GET, url, Body::Empty).await?;
         if response.status() == StatusCode::NOT_FOUND {
-            Ok(Value::Null)
-        } else {
-            json(&success(response)?)
+            return Ok(Value::Null);
         }
+        json_body(response)
     }
 
-    /// A null `body` is none.
-    pub async fn json(
+    pub async fn get_text(&self, url: &str) -> Result<String, ChangeError> {
+        text_body(self.request(Method::GET, url, Body::Empty).await?)
+    }
+
+    pub async fn post(&self, url: &str, body: &Value) -> Result<Value, ChangeError> {
+        let body = Body::Json(body.to_string());
+        json_body(self.request(Method::POST, url, body).await?)
+    }
+
+    pub async fn put(&self, url: &str, body: &Value) -> Result<(), ChangeError> {
+        let body = Body::Json(body.to_string());
+        json_body(self.request(Method::PUT, url, body).await?)?;
+        Ok(())
+    }
+
+    pub async fn delete(&self, url: &str) -> Result<(), ChangeError> {
+        json_body(self.request(Method::DELETE, url, Body::Empty).await?)?;
+        Ok(())
+    }
+
+    pub async fn post_form(
         &self,
-        method: Method,
         url: &str,
-        body: &Value,
-    ) -> Result<Value, ChangeError> {
-        let body = (!body.is_null()).then(|| ("application/json", body.to_string()));
-        json(&success(self.ask(method, url, body).await?)?)
-    }
-
-    pub async fn form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Bytes, ChangeError> {
-        let body = url::form_urlencoded::Serializer::new(String::new())
+        fields: &[(&str, &str)],
+    ) -> Result<Bytes, ChangeError> {
+        let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(fields)
             .finish();
-        success(
-            self.ask(
-                Method::POST,
-                url,
-                Some(("application/x-www-form-urlencoded", body)),
-            )
-            .await?,
-        )
+        successful_body(self.request(Method::POST, url, Body::Form(form)).await?)
     }
 
-    /// `body` comes with its media type.
-    pub async fn ask(
+    /// Gives the response, whatever its status.
+    pub async fn request(
         &self,
         method: Method,
         url: &str,
-        body: Option<(&str, String)>,
+        body: Body,
     ) -> Result<Response<Bytes>, ChangeError> {
-        let mut request = Request::builder().method(method).uri(url);
-        for (name, value) in self
-            .headers
-            .iter()
-            .map(|(name, value)| (*name, &**value))
-            .chain(body.as_ref().map(|it| ("content-type", it.0)))
-        {
-            request = request.header(name, value);
+        let mut builder = Request::builder().method(method).uri(url);
+        for (name, value) in &self.headers {
+            builder = builder.header(*name, value);
         }
-        let request = request.body(body.map(|(_, body)| body).unwrap_or_default().into());
-        self.send(request.map_err(|_| {
-            ChangeError::Refused(
-                "a key or secret holds characters that no request can carry".into(),
-            )
-        })?)
-        .await
+
+        let request = match body {
+            Body::Empty => builder.body(Bytes::new()),
+            Body::Json(json) => builder
+                .header(CONTENT_TYPE, "application/json")
+                .body(json.into()),
+            Body::Form(form) => builder
+                .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                .body(form.into()),
+        };
+        let request = request.map_err(|_| {
+            ChangeError::refused("a key or secret holds characters that no request can carry")
+        })?;
+        self.send(request).await
     }
 
-    /// Asks again after a 429. The section's `timeout` ends that.
+    /// Asks again after a 429, unless the section's `timeout` ends that first.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, ChangeError> {
-        let (host, mut tries) = (request.uri().host().unwrap_or_default().to_owned(), 1);
+        let mut tries = 1;
         loop {
-            let response = self
-                .client
-                .send_limited(request.clone(), self.timeout, BODY_LIMIT)
-                .await
-                .map_err(|error| match error {
-                    HttpError::Unreachable(_) | HttpError::CertificateOutOfDate(_) => {
-                        ChangeError::Refused(format!("{host}: {error}"))
-                    }
-                    _ => ChangeError::Failed(format!("{host}: {error}")),
-                })?;
-            if response.status() != StatusCode::TOO_MANY_REQUESTS || tries == TRIES {
+            let response = self.send_once(&request).await?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || tries == MAX_TRIES {
                 return Ok(response);
             }
-            let asked = response
-                .headers()
-                .get(header::RETRY_AFTER)
-                .and_then(|it| it.to_str().ok()?.trim().parse().ok());
-            tokio::time::sleep(Duration::from_secs(asked.unwrap_or(1 << tries).min(30))).await;
+
+            let pause = retry_after(&response).unwrap_or(Duration::from_secs(1 << tries));
+            tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
             tries += 1;
         }
     }
+
+    async fn send_once(&self, request: &Request<Bytes>) -> Result<Response<Bytes>, ChangeError> {
+        let sent = self
+            .client
+            .send_limited(request.clone(), self.timeout, BODY_LIMIT);
+
+        sent.await.map_err(|error| {
+            let was_never_sent = error.was_never_sent();
+            let problem = Problem::from(error).context(request.uri().host().unwrap_or_default());
+            if was_never_sent {
+                ChangeError::Refused(problem)
+            } else {
+                ChangeError::Failed(problem)
+            }
+        })
+    }
 }
 
-pub fn success(response: Response<Bytes>) -> Result<Bytes, ChangeError> {
+fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    Some(Duration::from_secs(seconds.trim().parse().ok()?))
+}
+
+/// The body, or an error that says what the status means.
+pub fn successful_body(response: Response<Bytes>) -> Result<Bytes, ChangeError> {
     let status = response.status();
     let meaning = match status.as_u16() {
         200..300 => return Ok(response.into_body()),
@@ -153,55 +180,63 @@ pub fn success(response: Response<Bytes>) -> Result<Bytes, ChangeError> {
         400..500 => "the request was refused",
         _ => "the provider failed",
     };
-    let reason = format!(
-        "{meaning} (HTTP {}): {}",
-        status.as_u16(),
-        String::from_utf8_lossy(response.body())
-    );
-    Err(if status.is_client_error() {
-        ChangeError::Refused(reason)
+
+    let body = String::from_utf8_lossy(response.body());
+    let what = format!("{meaning} (HTTP {}): {body}", status.as_u16());
+    if status.is_client_error() {
+        Err(ChangeError::refused(what))
     } else {
-        ChangeError::Failed(reason)
-    })
+        Err(ChangeError::failed(what))
+    }
 }
 
-/// Null for an empty body.
-pub fn json(body: &[u8]) -> Result<Value, ChangeError> {
-    let parsed = if body.trim_ascii().is_empty() {
-        Ok(Value::Null)
-    } else {
-        serde_json::from_slice(body)
-    };
-    parsed.map_err(|_| ChangeError::Failed("its answer is not JSON".into()))
+fn text_body(response: Response<Bytes>) -> Result<String, ChangeError> {
+    Ok(String::from_utf8_lossy(&successful_body(response)?).into_owned())
 }
 
+pub fn json_body(response: Response<Bytes>) -> Result<Value, ChangeError> {
+    parse_json(&successful_body(response)?)
+}
+
+/// Gives null for an empty body.
+pub fn parse_json(body: &[u8]) -> Result<Value, ChangeError> {
+    if body.trim_ascii().is_empty() {
+        return Ok(Value::Null);
+    }
+    serde_json::from_slice(body).map_err(|_| ChangeError::failed("its answer is not JSON"))
+}
+
+/// The items of an array. Anything else has none.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// A string, or a number's digits.
+/// A string, or a number's digits. Anything else is empty.
 pub fn text(value: &Value) -> String {
-    value.as_str().map_or_else(
-        || {
-            value
-                .as_number()
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        },
-        String::from,
-    )
+    match value {
+        Value::String(string) => string.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => String::new(),
+    }
 }
 
+/// The token in the answer to a login.
 pub fn access_token(answer: &Value, field: &str) -> Result<String, ChangeError> {
-    answer[field]
-        .as_str()
-        .map(String::from)
-        .ok_or_else(|| ChangeError::Refused("the login gave no token".into()))
+    match answer[field].as_str() {
+        Some(token) => Ok(token.into()),
+        None => Err(ChangeError::refused("the login gave no token")),
+    }
 }
 
-pub fn no_identity(error: ChangeError) -> ChangeError {
-    ChangeError::Refused(format!(
-        "this machine's identity is not available, so give it one or use a key: {}",
-        error.reason()
-    ))
+/// Explains an error of a cloud's metadata service.
+pub fn no_instance_identity(error: ChangeError) -> ChangeError {
+    error
+        .before_the_change()
+        .context("this machine's identity is not available, so give it one or use a key")
+}
+
+/// For a part of a URL.
+pub fn url_encode(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

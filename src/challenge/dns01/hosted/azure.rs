@@ -1,111 +1,117 @@
 //! Azure DNS.
 
-use http::Method;
+use std::env;
+
 use serde_json::{Value, json};
 
-use super::super::additions::ChangeError;
-use super::api::{Api, items, text};
-use super::{Call, Keys, api, escaped};
+use super::api::{Api, access_token, items, no_instance_identity, parse_json, text, url_encode};
+use super::call::SetUpdate;
+use super::{Call, ChangeError, Keys};
 
-pub async fn change(call: &Call<'_>) -> Result<(), ChangeError> {
-    let (keys, api) = (&call.keys, call.api().await?);
-    let (login, management) = match keys.optional("environment").as_deref() {
-        Some("china") => (
-            "https://login.chinacloudapi.cn",
-            "https://management.chinacloudapi.cn",
-        ),
-        Some("usgovernment") => (
-            "https://login.microsoftonline.us",
-            "https://management.usgovcloudapi.net",
-        ),
-        _ => (
-            "https://login.microsoftonline.com",
-            "https://management.azure.com",
-        ),
+const METADATA_SERVICE: &str = "http://169.254.169.254";
+
+pub async fn apply(call: &Call<'_>) -> Result<(), ChangeError> {
+    let cloud = Cloud::named(call.keys.optional("environment"));
+    let api = call.api().await?;
+    let login = if call.keys.uses_instance_identity() {
+        log_in_as_instance(&api, &call.keys, &cloud).await?
+    } else {
+        log_in_with_secret(&api, &call.keys, &cloud).await?
     };
-    let api = api.with_bearer(&api::access_token(
-        &log_in(&api, keys, login, management).await?,
-        "access_token",
-    )?);
-    let (subscription, group) = (
-        escaped(&keys.required("subscription_id")?),
-        escaped(&keys.required("resource_group")?),
-    );
-    let url = format!(
-        "{management}/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/dnsZones/{}/TXT/{}?api-version=2018-05-01",
-        call.zone(),
-        call.relative_name()
-    );
-    let set = api.get_if_any(&url).await?;
-    let present: Vec<_> = items(&set["properties"]["TXTRecords"]).cloned().collect();
-    let is_ours =
-        |record: &Value| items(&record["value"]).map(text).collect::<String>() == call.txt.value;
+    let api = api.with_bearer(&access_token(&login, "access_token")?);
+
+    let url = record_set_url(call, &cloud)?;
+    let set = api.get_if_present(&url).await?;
+    let properties = &set["properties"];
+
     // Another host may be changing the same set.
-    let api = set["etag"].as_str().map_or_else(
-        || api.with("if-none-match", "*"),
-        |etag| api.with("if-match", etag),
-    );
-    match call.apply(&present, is_ours, json!({ "value": [call.txt.value] })) {
-        None => Ok(()),
-        Some(records) if records.is_empty() => {
-            api.json(Method::DELETE, &url, &Value::Null).await.map(drop)
-        }
-        Some(records) => {
-            let (ttl, metadata) = (
-                set["properties"]["TTL"].as_u64().unwrap_or(call.ttl.into()),
-                &set["properties"]["metadata"],
-            );
-            let set = json!({ "properties": { "TTL": ttl, "metadata": metadata, "TXTRecords": records } });
-            api.json(Method::PUT, &url, &set).await.map(drop)
+    let api = match set["etag"].as_str() {
+        Some(etag) => api.with_header("if-match", etag),
+        None => api.with_header("if-none-match", "*"),
+    };
+
+    let value = call.record.value;
+    let present: Vec<_> = items(&properties["TXTRecords"]).cloned().collect();
+    let is_ours = |record: &Value| items(&record["value"]).map(text).collect::<String>() == value;
+    match call.update_set(&present, json!({ "value": [value] }), is_ours) {
+        SetUpdate::Keep => Ok(()),
+        SetUpdate::Delete => api.delete(&url).await,
+        SetUpdate::Replace(records) => {
+            let properties = json!({
+                "TTL": properties["TTL"].as_u64().unwrap_or(call.ttl.into()),
+                "metadata": properties["metadata"],
+                "TXTRecords": records,
+            });
+            api.put(&url, &json!({ "properties": properties })).await
         }
     }
 }
 
-async fn log_in(
-    api: &Api,
-    keys: &Keys,
-    login: &str,
-    management: &str,
-) -> Result<Value, ChangeError> {
-    if keys.uses_instance() {
-        let host = std::env::var("AZURE_POD_IDENTITY_AUTHORITY_HOST")
-            .unwrap_or("http://169.254.169.254".into());
-        let (host, resource) = (
-            host.trim_end_matches('/'),
-            escaped(&format!("{management}/")),
-        );
-        let identity = keys
-            .optional("client_id")
-            .map(|id| format!("&client_id={}", escaped(&id)))
-            .unwrap_or_default();
-        let url = format!(
-            "{host}/metadata/identity/oauth2/token?api-version=2018-02-01&resource={resource}{identity}"
-        );
-        return api
-            .with("metadata", "true")
-            .get(&url)
-            .await
-            .map_err(api::no_identity);
+/// The addresses of one of Azure's separate clouds.
+struct Cloud {
+    login: &'static str,
+    management: &'static str,
+}
+
+impl Cloud {
+    fn named(environment: Option<&str>) -> Self {
+        match environment {
+            Some("china") => Self {
+                login: "https://login.chinacloudapi.cn",
+                management: "https://management.chinacloudapi.cn",
+            },
+            Some("usgovernment") => Self {
+                login: "https://login.microsoftonline.us",
+                management: "https://management.usgovcloudapi.net",
+            },
+            _ => Self {
+                login: "https://login.microsoftonline.com",
+                management: "https://management.azure.com",
+            },
+        }
     }
-    let (id, secret, scope) = (
-        keys.required("client_id")?,
-        keys.required("client_secret")?,
-        format!("{management}/.default"),
+}
+
+fn record_set_url(call: &Call<'_>, cloud: &Cloud) -> Result<String, ChangeError> {
+    let management = cloud.management;
+    let subscription = url_encode(call.keys.required("subscription_id")?);
+    let group = url_encode(call.keys.required("resource_group")?);
+    let zone = call.zone();
+    let name = call.relative_name();
+
+    Ok(format!(
+        "{management}/subscriptions/{subscription}/resourceGroups/{group}\
+         /providers/Microsoft.Network/dnsZones/{zone}/TXT/{name}?api-version=2018-05-01"
+    ))
+}
+
+async fn log_in_as_instance(api: &Api, keys: &Keys, cloud: &Cloud) -> Result<Value, ChangeError> {
+    let service = env::var("AZURE_POD_IDENTITY_AUTHORITY_HOST").unwrap_or(METADATA_SERVICE.into());
+    let mut url = format!(
+        "{}/metadata/identity/oauth2/token?api-version=2018-02-01&resource={}",
+        service.trim_end_matches('/'),
+        url_encode(&format!("{}/", cloud.management))
     );
+
+    // A machine can have several identities.
+    if let Some(client_id) = keys.optional("client_id") {
+        url += &format!("&client_id={}", url_encode(client_id));
+    }
+
+    let api = api.with_header("metadata", "true");
+    api.get(&url).await.map_err(no_instance_identity)
+}
+
+async fn log_in_with_secret(api: &Api, keys: &Keys, cloud: &Cloud) -> Result<Value, ChangeError> {
+    let scope = format!("{}/.default", cloud.management);
     let fields = [
         ("grant_type", "client_credentials"),
-        ("client_id", &id),
-        ("client_secret", &secret),
+        ("client_id", keys.required("client_id")?),
+        ("client_secret", keys.required("client_secret")?),
         ("scope", &scope),
     ];
-    api::json(
-        &api.form(
-            &format!(
-                "{login}/{}/oauth2/v2.0/token",
-                escaped(&keys.required("tenant_id")?)
-            ),
-            &fields,
-        )
-        .await?,
-    )
+
+    let tenant = url_encode(keys.required("tenant_id")?);
+    let url = format!("{}/{tenant}/oauth2/v2.0/token", cloud.login);
+    parse_json(&api.post_form(&url, &fields).await?)
 }

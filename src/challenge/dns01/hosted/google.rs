@@ -1,156 +1,175 @@
 //! Google Cloud DNS.
 
+use std::env;
+
 use dns_update::jwt::{ServiceAccount, create_jwt};
-use http::Method;
 use serde_json::{Value, json};
 
-use super::super::additions::ChangeError;
-use super::api::{Api, PAGES, items, text};
-use super::{Call, Keys, api, escaped};
+use super::api::{
+    Api, MAX_PAGES, access_token, items, no_instance_identity, parse_json, text, url_encode,
+};
+use super::call::SetUpdate;
+use super::{Call, ChangeError, Keys};
 use crate::net::dns::is_within;
 
+const PROJECTS: &str = "https://dns.googleapis.com/dns/v1/projects";
+const SERVICE_ACCOUNTS: &str =
+    "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts";
+const METADATA_HOST: &str = "169.254.169.254";
+
 const DNS_SCOPE: &str = "https://www.googleapis.com/auth/ndev.clouddns.readwrite";
-/// The only one that lets a token make another.
+/// The only scope that lets a token make another.
 const PLATFORM_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 
-pub async fn change(call: &Call<'_>) -> Result<(), ChangeError> {
-    let (keys, api) = (&call.keys, call.api().await?);
-    let (mut token, project) = if keys.uses_instance() {
-        of_instance(&api, keys).await?
-    } else {
-        of_key_file(&api, keys).await?
-    };
-    if let Some(other) = keys.optional("impersonate_service_account") {
-        let url = format!(
-            "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/{}:generateAccessToken",
-            escaped(&other).replace("%40", "@")
-        );
-        let answer = api
-            .with_bearer(&token)
-            .json(Method::POST, &url, &json!({ "scope": [DNS_SCOPE] }))
-            .await?;
-        token = api::access_token(&answer, "accessToken")?;
-    }
-    let (api, zones) = (
-        api.with_bearer(&token),
-        format!(
-            "https://dns.googleapis.com/dns/v1/projects/{}/managedZones",
-            escaped(&project)
-        ),
-    );
-    let zone = match keys.optional("managed_zone") {
-        Some(zone) => zone,
+pub async fn apply(call: &Call<'_>) -> Result<(), ChangeError> {
+    let api = call.api().await?;
+    let login = log_in(&api, &call.keys).await?;
+    let api = api.with_bearer(&login.token);
+
+    let zones = format!("{PROJECTS}/{}/managedZones", url_encode(&login.project));
+    let zone = match call.keys.optional("managed_zone") {
+        Some(zone) => zone.to_owned(),
         None => find_zone(call, &api, &zones).await?,
     };
-    let (zone, name) = (
-        format!("{zones}/{}", escaped(&zone)),
-        format!("{}.", call.txt.fqdn),
-    );
-    let listed = api
-        .get(&format!("{zone}/rrsets?name={name}&type=TXT"))
-        .await?;
-    let old = items(&listed["rrsets"]).find(|set| set["name"] == *name && set["type"] == "TXT");
-    let present: Vec<_> = old
-        .into_iter()
-        .flat_map(|set| items(&set["rrdatas"]))
-        .map(text)
-        .collect();
-    let Some(values) = call.apply(
-        &present,
-        |value| call.is_our_value(value),
-        format!("\"{}\"", call.txt.value),
-    ) else {
-        return Ok(());
-    };
-    let ttl = old
-        .and_then(|set| set["ttl"].as_u64())
-        .unwrap_or(call.ttl.into());
-    let new = (!values.is_empty())
-        .then(|| json!({ "name": name, "type": "TXT", "ttl": ttl, "rrdatas": values }));
-    let change = json!({ "deletions": Vec::from_iter(old), "additions": Vec::from_iter(new) });
-    api.json(Method::POST, &format!("{zone}/changes"), &change)
-        .await
-        .map(drop)
+    change_set(call, &api, &format!("{zones}/{}", url_encode(&zone))).await
 }
 
+/// A change deletes the old set, exactly as it is listed, and adds the new one.
+async fn change_set(call: &Call<'_>, api: &Api, zone_url: &str) -> Result<(), ChangeError> {
+    let name = format!("{}.", call.record.fqdn);
+    let url = format!("{zone_url}/rrsets?name={name}&type=TXT");
+    let listing = api.get(&url).await?;
+    let old_set =
+        items(&listing["rrsets"]).find(|set| set["name"] == *name && set["type"] == "TXT");
+
+    let listed = old_set.unwrap_or(&Value::Null);
+    let present: Vec<_> = items(&listed["rrdatas"]).map(text).collect();
+    let additions = match call.update_quoted_set(&present) {
+        SetUpdate::Keep => return Ok(()),
+        SetUpdate::Delete => json!([]),
+        SetUpdate::Replace(values) => {
+            let ttl = listed["ttl"].as_u64().unwrap_or(call.ttl.into());
+            json!([{ "name": name, "type": "TXT", "ttl": ttl, "rrdatas": values }])
+        }
+    };
+
+    let change = json!({ "deletions": old_set.as_slice(), "additions": additions });
+    api.post(&format!("{zone_url}/changes"), &change).await?;
+    Ok(())
+}
+
+struct ManagedZone {
+    name: String,
+    domain: String,
+}
+
+/// The name of the public zone that is nearest to the record.
 async fn find_zone(call: &Call<'_>, api: &Api, zones: &str) -> Result<String, ChangeError> {
-    let (mut found, mut url) = (Vec::new(), zones.to_owned());
-    for _ in 0..PAGES {
+    let mut candidates = Vec::new();
+    let mut url = zones.to_owned();
+
+    for _ in 0..MAX_PAGES {
         let page = api.get(&url).await?;
-        let public = items(&page["managedZones"]).filter(|zone| zone["visibility"] != "private");
-        let named = public.map(|zone| {
-            (
-                text(&zone["dnsName"]).trim_end_matches('.').to_owned(),
-                text(&zone["name"]),
-            )
-        });
-        found.extend(named.filter(|(domain, _)| is_within(call.zone(), domain)));
-        match page["nextPageToken"]
-            .as_str()
-            .filter(|token| !token.is_empty())
-        {
-            Some(token) => url = format!("{zones}?pageToken={}", escaped(token)),
-            None => break,
+        for zone in items(&page["managedZones"]) {
+            let domain = text(&zone["dnsName"]).trim_end_matches('.').to_owned();
+            if zone["visibility"] != "private" && is_within(call.zone(), &domain) {
+                let name = text(&zone["name"]);
+                candidates.push(ManagedZone { name, domain });
+            }
+        }
+
+        match page["nextPageToken"].as_str() {
+            None | Some("") => break,
+            Some(token) => url = format!("{zones}?pageToken={}", url_encode(token)),
         }
     }
-    found
-        .into_iter()
-        .max_by_key(|(domain, _)| domain.len())
-        .map(|(_, name)| name)
-        .ok_or_else(|| call.no_zone())
+
+    match candidates.into_iter().max_by_key(|zone| zone.domain.len()) {
+        Some(nearest) => Ok(nearest.name),
+        None => Err(call.no_zone()),
+    }
 }
 
-/// A token, and the project.
-async fn of_instance(api: &Api, keys: &Keys) -> Result<(String, String), ChangeError> {
-    let host = std::env::var("GCE_METADATA_HOST").unwrap_or("169.254.169.254".into());
-    let (api, root) = (
-        api.with("metadata-flavor", "Google"),
-        format!("http://{host}/computeMetadata/v1"),
-    );
-    let token = api
+struct Login {
+    token: String,
+    project: String,
+}
+
+async fn log_in(api: &Api, keys: &Keys) -> Result<Login, ChangeError> {
+    let mut login = if keys.uses_instance_identity() {
+        log_in_as_instance(api, keys).await?
+    } else {
+        log_in_with_key_file(api, keys).await?
+    };
+
+    if let Some(account) = keys.optional("impersonate_service_account") {
+        login.token = impersonate(&api.with_bearer(&login.token), account).await?;
+    }
+    Ok(login)
+}
+
+async fn log_in_as_instance(api: &Api, keys: &Keys) -> Result<Login, ChangeError> {
+    let host = env::var("GCE_METADATA_HOST").unwrap_or(METADATA_HOST.into());
+    let root = format!("http://{host}/computeMetadata/v1");
+    let api = api.with_header("metadata-flavor", "Google");
+
+    let answer = api
         .get(&format!("{root}/instance/service-accounts/default/token"))
         .await
-        .map_err(api::no_identity)?;
+        .map_err(no_instance_identity)?;
     let project = match keys.optional("project_id") {
-        Some(project) => project,
+        Some(project) => project.to_owned(),
         None => {
-            let answer = api::success(
-                api.ask(Method::GET, &format!("{root}/project/project-id"), None)
-                    .await?,
-            )?;
-            String::from_utf8_lossy(&answer).trim().into()
+            let url = format!("{root}/project/project-id");
+            api.get_text(&url).await?.trim().to_owned()
         }
     };
-    Ok((api::access_token(&token, "access_token")?, project))
+
+    Ok(Login {
+        token: access_token(&answer, "access_token")?,
+        project,
+    })
 }
 
-/// A parser's error would quote the key file, so none is shown.
-async fn of_key_file(api: &Api, keys: &Keys) -> Result<(String, String), ChangeError> {
-    let unfit = || {
-        ChangeError::Refused("`service_account` is not a service account's JSON key file".into())
-    };
+async fn log_in_with_key_file(api: &Api, keys: &Keys) -> Result<Login, ChangeError> {
     let file: Value =
-        serde_json::from_str(&keys.required("service_account")?).map_err(|_| unfit())?;
+        serde_json::from_str(keys.required("service_account")?).map_err(not_a_key_file)?;
     let project = keys
         .required("project_id")
-        .or_else(|missing| file["project_id"].as_str().map(String::from).ok_or(missing))?;
-    let account: ServiceAccount = serde_json::from_value(file).map_err(|_| unfit())?;
+        .or_else(|missing| file["project_id"].as_str().ok_or(missing))?
+        .to_owned();
+    let account: ServiceAccount = serde_json::from_value(file).map_err(not_a_key_file)?;
+
     let scope = if keys.optional("impersonate_service_account").is_some() {
         PLATFORM_SCOPE
     } else {
         DNS_SCOPE
     };
-    let assertion = create_jwt(&account, scope).map_err(|_| unfit())?;
+    let assertion = create_jwt(&account, scope).map_err(not_a_key_file)?;
     let fields = [
         ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
         ("assertion", &assertion),
     ];
+
     let answer = api
-        .form(&account.token_uri, &fields)
+        .post_form(&account.token_uri, &fields)
         .await
-        .map_err(|error| error.map(|it| format!("the credentials gave no token: {it}")))?;
-    Ok((
-        api::access_token(&api::json(&answer)?, "access_token")?,
+        .map_err(|error| error.context("the credentials gave no token"))?;
+    Ok(Login {
+        token: access_token(&parse_json(&answer)?, "access_token")?,
         project,
-    ))
+    })
+}
+
+/// A parser's error would quote the key file, so it is not shown.
+fn not_a_key_file<E>(_: E) -> ChangeError {
+    ChangeError::refused("`service_account` is not a service account's JSON key file")
+}
+
+/// Gives a token of another service account.
+async fn impersonate(api: &Api, account: &str) -> Result<String, ChangeError> {
+    let account = url_encode(account).replace("%40", "@");
+    let url = format!("{SERVICE_ACCOUNTS}/{account}:generateAccessToken");
+    let answer = api.post(&url, &json!({ "scope": [DNS_SCOPE] })).await?;
+    access_token(&answer, "accessToken")
 }

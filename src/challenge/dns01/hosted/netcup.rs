@@ -1,96 +1,101 @@
 //! netcup.
 
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::super::additions::ChangeError;
 use super::api::{Api, items, text};
-use super::{Call, Change};
+use super::{Call, Change, ChangeError};
 
 const ENDPOINT: &str = "https://ccp.netcup.net/run/webservice/servers/endpoint.php?JSON";
-/// The status code for a zone without records.
+const LIST_RECORDS: &str = "infoDnsRecords";
+/// The status code with which a listing fails for a zone without records.
 const NO_RECORDS: u64 = 5029;
 
-pub async fn change(call: &Call<'_>) -> Result<(), ChangeError> {
-    let (keys, api) = (&call.keys, call.api().await?);
-    let mut session = json!({ "customernumber": keys.required("customer_number")?, "apikey": keys.required("api_key")? });
-    let login = act(
-        &api,
-        "login",
-        &session,
-        json!({ "apipassword": keys.required("api_password")? }),
-    )
-    .await;
-    let login = login.map_err(|error| {
-        ChangeError::Refused(format!(
-            "the credentials gave no session: {}",
-            error.reason()
-        ))
-    })?;
-    session["apisessionid"] = login["apisessionid"].clone();
-    let changed = change_in(call, &api, &session).await;
-    let _ = act(&api, "logout", &session, json!({})).await;
-    changed
+pub async fn apply(call: &Call<'_>) -> Result<(), ChangeError> {
+    let session = Session::log_in(call).await?;
+    let result = change_records(call, &session).await;
+    let _ = session.request("logout", json!({})).await;
+    result
 }
 
-async fn change_in(call: &Call<'_>, api: &Api, session: &Value) -> Result<(), ChangeError> {
-    let (zone, name) = (call.zone(), call.relative_name());
-    let listed = act(
-        api,
-        "infoDnsRecords",
-        session,
-        json!({ "domainname": zone }),
-    )
-    .await?;
-    let is_ours = |it: &&Value| {
-        it["type"] == "TXT"
-            && it["hostname"] == name
-            && call.is_our_value(&text(&it["destination"]))
-    };
-    let mut records: Vec<_> = items(&listed["dnsrecords"])
-        .filter(is_ours)
+async fn change_records(call: &Call<'_>, session: &Session) -> Result<(), ChangeError> {
+    let zone = call.zone();
+    let name = call.relative_name();
+
+    let listing = session
+        .request(LIST_RECORDS, json!({ "domainname": zone }))
+        .await?;
+    let mut records: Vec<_> = items(&listing["dnsrecords"])
+        .filter(|record| record["type"] == "TXT" && record["hostname"] == name)
+        .filter(|record| call.is_our_value(&text(&record["destination"])))
         .cloned()
         .collect();
-    match (call.change, records.is_empty()) {
-        (Change::Add, true) => {
-            records.push(json!({ "hostname": name, "type": "TXT", "destination": call.txt.value }))
+
+    match call.change {
+        Change::Add if records.is_empty() => {
+            let value = call.record.value;
+            records.push(json!({ "hostname": name, "type": "TXT", "destination": value }));
         }
-        (Change::Remove, false) => records
-            .iter_mut()
-            .for_each(|record| record["deleterecord"] = true.into()),
+        Change::Remove if !records.is_empty() => {
+            for record in &mut records {
+                record["deleterecord"] = true.into();
+            }
+        }
         _ => return Ok(()),
     }
-    act(
-        api,
-        "updateDnsRecords",
-        session,
-        json!({ "domainname": zone, "dnsrecordset": { "dnsrecords": records } }),
-    )
-    .await
-    .map(drop)
+
+    let update = json!({ "domainname": zone, "dnsrecordset": { "dnsrecords": records } });
+    session.request("updateDnsRecords", update).await?;
+    Ok(())
 }
 
-async fn act(api: &Api, action: &str, session: &Value, more: Value) -> Result<Value, ChangeError> {
-    let parameters: serde_json::Map<_, _> = [session, &more]
-        .iter()
-        .flat_map(|it| it.as_object().cloned())
-        .flatten()
-        .collect();
-    let answer = api
-        .json(
-            Method::POST,
-            ENDPOINT,
-            &json!({ "action": action, "param": parameters }),
-        )
-        .await?;
-    match answer["status"] == "success"
-        || (action == "infoDnsRecords" && answer["statuscode"] == NO_RECORDS)
-    {
-        true => Ok(answer["responsedata"].clone()),
-        false => Err(ChangeError::Refused(format!(
-            "{action}: {} {}",
-            text(&answer["shortmessage"]),
-            text(&answer["longmessage"])
-        ))),
+struct Session {
+    api: Api,
+    /// The parameters that every request carries.
+    identity: Map<String, Value>,
+}
+
+impl Session {
+    async fn log_in(call: &Call<'_>) -> Result<Self, ChangeError> {
+        let mut session = Self {
+            api: call.api().await?,
+            identity: Map::new(),
+        };
+        session.identify("customernumber", call.keys.required("customer_number")?);
+        session.identify("apikey", call.keys.required("api_key")?);
+
+        let password = json!({ "apipassword": call.keys.required("api_password")? });
+        let login = session.request("login", password).await.map_err(|error| {
+            error
+                .before_the_change()
+                .context("the credentials gave no session")
+        })?;
+
+        session.identify("apisessionid", login["apisessionid"].clone());
+        Ok(session)
+    }
+
+    fn identify(&mut self, parameter: &str, value: impl Into<Value>) {
+        self.identity.insert(parameter.into(), value.into());
+    }
+
+    /// `parameters` is an object. A refusal comes with HTTP status 200.
+    async fn request(&self, action: &str, parameters: Value) -> Result<Value, ChangeError> {
+        let mut all = self.identity.clone();
+        if let Value::Object(parameters) = parameters {
+            all.extend(parameters);
+        }
+
+        let body = json!({ "action": action, "param": all });
+        let answer = self.api.post(ENDPOINT, &body).await?;
+
+        let is_empty_zone = action == LIST_RECORDS && answer["statuscode"] == NO_RECORDS;
+        if answer["status"] != "success" && !is_empty_zone {
+            return Err(ChangeError::refused(format!(
+                "{action}: {} {}",
+                text(&answer["shortmessage"]),
+                text(&answer["longmessage"])
+            )));
+        }
+        Ok(answer["responsedata"].clone())
     }
 }

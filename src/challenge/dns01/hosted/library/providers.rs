@@ -1,99 +1,30 @@
-//! The providers that come from dns-update. One more is a line in `updater` and one in the catalog.
+//! Which keys each of dns-update's providers takes. A new provider needs one arm here, and one
+//! entry in `config::dns_catalog`.
+
+use std::str::FromStr;
+use std::time::Duration;
 
 use dns_update::providers::joker::JokerAuth;
 use dns_update::providers::{
     bluecatv2, edgedns, infoblox, lightsail, oraclecloud, volcengine, yandexcloud,
 };
-use dns_update::{DnsRecord, DnsRecordType, DnsUpdater, Error};
+use dns_update::{DnsUpdater, Error};
 
-use super::super::additions::ChangeError;
-use super::api::{items, text};
-use super::{Call, Change, Keys};
-use crate::model::Problem;
-use crate::os::sync::blocking;
+use crate::challenge::dns01::hosted::keys::missing_key;
 
-pub async fn change(kind: &'static str, call: &Call<'_>) -> Result<(), ChangeError> {
-    let mut keys = call.keys.clone();
-    if kind == "dnsimple" && keys.optional("account_id").is_none() {
-        keys.options
-            .insert("account_id".into(), dnsimple_account(call).await?);
-    }
-    // Making an HTTP client reads the system's roots from disk, and the library panics if there are none.
-    let build = move || match rustls_native_certs::load_native_certs().certs.is_empty() {
-        true => Err("this host trusts no CA; install the ca-certificates package".into()),
-        false => updater(kind, &keys).map_err(Problem::new),
-    };
-    let updater = blocking(build)
-        .await
-        .map_err(String::from)
-        .map_err(ChangeError::Refused)?;
-    change_with(&updater, kind, call)
-        .await
-        .map_err(|error| match error {
-            Error::Unauthorized => {
-                ChangeError::Refused("the credentials were refused (HTTP 401)".into())
-            }
-            Error::NotFound => {
-                ChangeError::Refused("the zone or the endpoint was not found (HTTP 404)".into())
-            }
-            Error::BadRequest => ChangeError::Refused(error.to_string()),
-            Error::Api(reason) | Error::Client(reason) => ChangeError::Failed(reason),
-            other => ChangeError::Failed(other.to_string()),
-        })
-}
+/// `optional` gives the value of one of the section's keys.
+#[expect(
+    clippy::too_many_lines,
+    reason = "a table with one arm for each provider"
+)]
+pub fn updater(
+    kind: &str,
+    optional: &dyn Fn(&str) -> Option<String>,
+    timeout: Duration,
+) -> Result<DnsUpdater, Error> {
+    let key = |name| optional(name).ok_or_else(|| Error::Client(missing_key(name)));
+    let timeout = Some(timeout);
 
-/// Each call of `DnsUpdater` is compiled for all its providers, and again for each type of argument: keep to `&str`.
-async fn change_with(updater: &DnsUpdater, kind: &str, call: &Call<'_>) -> Result<(), Error> {
-    let (txt, zone) = (call.txt, call.zone());
-    let mut records = vec![DnsRecord::TXT(txt.value.into())];
-    // The library sends these two a change without looking, so it would not be idempotent.
-    if matches!(kind, "hetzner" | "scaleway") {
-        let present = updater
-            .list_rrset(txt.fqdn, DnsRecordType::TXT, zone)
-            .await?;
-        if records.iter().all(|record| present.contains(record)) == (call.change == Change::Add) {
-            return Ok(());
-        }
-    }
-    if call.change == Change::Add {
-        return updater
-            .add_to_rrset(txt.fqdn, DnsRecordType::TXT, call.ttl, records, zone)
-            .await;
-    }
-    // The library compares its values as they are listed, and would miss one that comes back in quotes.
-    if kind == "dnsimple" {
-        records.push(DnsRecord::TXT(format!("\"{}\"", txt.value)));
-    }
-    updater
-        .remove_from_rrset(txt.fqdn, DnsRecordType::TXT, records, zone)
-        .await
-}
-
-/// The other clients ask for it too, so their settings lack it.
-async fn dnsimple_account(call: &Call<'_>) -> Result<String, ChangeError> {
-    let api = call
-        .api()
-        .await?
-        .with_bearer(&call.keys.required("api_token")?);
-    match &items(&api.get("https://api.dnsimple.com/v2/accounts").await?["data"])
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => Ok(text(&only["id"])),
-        _ => Err(ChangeError::Refused(
-            "the token is not for exactly one account; set `account_id`".into(),
-        )),
-    }
-}
-
-fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
-    let (key, timeout) = (
-        |name| {
-            keys.required(name)
-                .map_err(|it| Error::Client(it.reason().into()))
-        },
-        Some(keys.timeout),
-    );
-    let optional = |name| keys.optional(name);
     match kind {
         "alidns" => DnsUpdater::new_alidns(
             key("access_key")?,
@@ -107,7 +38,7 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
         "autodns" => DnsUpdater::new_autodns(
             key("username")?,
             key("password")?,
-            optional("context").and_then(|it| it.parse().ok()),
+            optional("context").map(parse_context).transpose()?,
             timeout,
         ),
         "baiducloud" => {
@@ -152,7 +83,6 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
         "freemyip" => DnsUpdater::new_freemyip(key("token")?, timeout),
         "gcore" => DnsUpdater::new_gcore(key("api_token")?, timeout),
         "glesys" => DnsUpdater::new_glesys(key("api_user")?, key("api_key")?, timeout),
-
         "hetzner" => DnsUpdater::new_hetzner(key("api_token")?, timeout),
         "hostingde" => DnsUpdater::new_hostingde(key("api_key")?, timeout),
         "hostinger" => DnsUpdater::new_hostinger(key("api_token")?, timeout),
@@ -173,20 +103,21 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
             request_timeout: timeout,
         }),
         "infomaniak" => DnsUpdater::new_infomaniak(key("access_token")?, timeout),
-        "inwx" => DnsUpdater::new_inwx(key("username")?, key("password")?, false, timeout),
+        "inwx" => {
+            let sandbox = false;
+            DnsUpdater::new_inwx(key("username")?, key("password")?, sandbox, timeout)
+        }
         "ionos" => DnsUpdater::new_ionos(key("api_key")?, timeout),
         "ipv64" => DnsUpdater::new_ipv64(key("api_key")?, timeout),
         "joker" => {
-            let by_password = || {
-                Ok::<_, Error>(JokerAuth::UsernamePassword {
+            let login = match optional("api_key") {
+                Some(api_key) => JokerAuth::ApiKey(api_key),
+                None => JokerAuth::UsernamePassword {
                     username: key("username")?,
                     password: key("password")?,
-                })
+                },
             };
-            DnsUpdater::new_joker(
-                optional("api_key").map_or_else(by_password, |key| Ok(JokerAuth::ApiKey(key)))?,
-                timeout,
-            )
+            DnsUpdater::new_joker(login, timeout)
         }
         "lightsail" => DnsUpdater::new_lightsail(lightsail::LightsailConfig {
             access_key_id: key("access_key_id")?,
@@ -228,7 +159,7 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
         "powerdns" => DnsUpdater::new_pdns(
             key("api_key")?,
             Some(key("endpoint")?),
-            keys.optional("server_id"),
+            optional("server_id"),
             timeout,
         ),
         "safedns" => DnsUpdater::new_safedns(key("auth_token")?, timeout),
@@ -250,7 +181,13 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
             timeout,
         ),
         "transip" => {
-            DnsUpdater::new_transip(key("account_name")?, key("private_key")?, true, timeout)
+            let global_key = true;
+            DnsUpdater::new_transip(
+                key("account_name")?,
+                key("private_key")?,
+                global_key,
+                timeout,
+            )
         }
         "ultradns" => DnsUpdater::new_ultradns(
             key("username")?,
@@ -279,39 +216,58 @@ fn updater(kind: &str, keys: &Keys) -> Result<DnsUpdater, Error> {
     }
 }
 
+fn parse_context<T: FromStr>(text: String) -> Result<T, Error> {
+    text.parse()
+        .map_err(|_| Error::Client("`context` is not a number".into()))
+}
+
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+    use std::collections::BTreeSet;
+
     use super::*;
     use crate::config::dns_catalog::HOSTED;
 
-    #[test]
-    fn each_provider_asks_only_for_keys_of_its_own() {
-        let mut known = 0;
-        for provider in HOSTED {
-            let options = provider
-                .options
-                .iter()
-                .chain(provider.secrets)
-                .map(|key| (key.name.into(), "https://a.test".into()));
-            let keys = Keys {
-                options: options.collect(),
-                secrets: Default::default(),
-                timeout: Default::default(),
-            };
-            let error = updater(provider.name, &keys).err();
-            assert!(
-                !error
-                    .as_ref()
-                    .is_some_and(|it| it.to_string().contains("` is missing")),
-                "{}: {error:?}",
-                provider.name
-            );
-            known += usize::from(!matches!(error, Some(Error::Unsupported(_))));
+    /// The keys that the provider asks for when it is given all but `withheld`. `None` if the
+    /// library does not have the provider.
+    fn keys_asked_for(kind: &str, withheld: Option<&str>) -> Option<BTreeSet<String>> {
+        let asked = RefCell::new(BTreeSet::new());
+        let value_of = |name: &str| {
+            asked.borrow_mut().insert(name.to_owned());
+            if withheld == Some(name) {
+                return None;
+            }
+            Some("https://a.test".to_owned())
+        };
+
+        match updater(kind, &value_of, Duration::ZERO) {
+            Err(Error::Unsupported(_)) => None,
+            _ => Some(asked.take()),
         }
-        assert_eq!(
-            HOSTED.len() - known,
-            14,
-            "only those in the other files here are unknown to it"
-        );
+    }
+
+    #[test]
+    fn each_key_of_the_catalog_reaches_its_provider() {
+        let mut with_own_code = 0;
+        for provider in HOSTED {
+            let Some(mut asked) = keys_asked_for(provider.name, None) else {
+                with_own_code += 1;
+                continue;
+            };
+            // Without an API key, Joker logs in with a password.
+            asked.extend(keys_asked_for(provider.name, Some("api_key")).unwrap());
+
+            let keys = provider.options.iter().chain(provider.secrets);
+            let listed: BTreeSet<_> = keys.map(|key| key.name.to_owned()).collect();
+            assert_eq!(asked, listed, "{}", provider.name);
+        }
+        assert_eq!(with_own_code, 14);
+    }
+
+    #[test]
+    fn a_context_that_is_no_number_is_refused() {
+        let error = updater("autodns", &|_| Some("four".into()), Duration::ZERO).err();
+        assert!(error.unwrap().to_string().contains("`context`"));
     }
 }
