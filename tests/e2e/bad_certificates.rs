@@ -60,7 +60,8 @@ const NAMES: [&str; 2] = ["example.test", "www.example.test"];
 
 /// `forge` gets the certificate that the CA issued, and returns what is downloaded in its place.
 fn is_refused(forge: fn(&Certificate) -> String) {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &(certificate("web", &NAMES) + "services = 'app'\n" + &host.recording_service("app")),

@@ -90,7 +90,8 @@ fn never_in_time(call: &Call) -> Reply {
 
 /// One `renew` gets through this fault with one account and one issuance.
 fn survives(kind: Kind, fault: fn(&Call) -> Reply) -> Pebble {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &(certificate("web", &["example.test"]) + "[issuer.pebble]\ntimeout = '4s'"),

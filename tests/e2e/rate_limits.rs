@@ -71,7 +71,8 @@ fn back_off_grows_is_stored_and_is_cleared_by_an_edit() {
         delay(&host, SystemTime::now()) > enough
     });
     assert!(grew, "{}", host.status_of("web"));
-    let (before, orders) = (host.status_of("web"), ca.proxy.orders_for("example.test"));
+    let before = host.status_of("web");
+    let orders = ca.proxy.orders_for("example.test");
 
     // A daemon that has got another certificate has also had its chance to try this one.
     ca.proxy.clear();
@@ -95,7 +96,8 @@ fn back_off_grows_is_stored_and_is_cleared_by_an_edit() {
 
 #[test]
 fn back_off_is_jittered() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &numbered("site", 12)
@@ -175,7 +177,8 @@ fn twenty_daemon_starts_with_a_broken_name_stay_under_five_failed_validations() 
 
 #[test]
 fn the_budget_belongs_to_the_name_not_to_the_certificate() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     ca.dns.servfail("broken.test");
     let sections = numbered("site", 8)
         .into_iter()
@@ -195,7 +198,8 @@ fn the_budget_belongs_to_the_name_not_to_the_certificate() {
 
 #[test]
 fn an_edit_earns_one_try_beyond_the_budget() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let budget = "[issuer.pebble]\nfailed_validations_per_hour = 3\n";
     host.configure(
         &ca,
@@ -218,8 +222,10 @@ fn an_edit_earns_one_try_beyond_the_budget() {
 /// Let's Encrypt allows an account 300 new orders in three hours.
 #[test]
 fn twenty_broken_certificates_among_400_leave_orders_for_the_healthy() {
-    let (ca, mut host) = (Pebble::start(), Host::new());
-    let (healthy, broken) = (numbered("site", 380), numbered("broken", 20));
+    let ca = Pebble::start();
+    let mut host = Host::new();
+    let healthy = numbered("site", 380);
+    let broken = numbered("broken", 20);
     for name in &broken {
         ca.dns.servfail(name);
     }

@@ -213,7 +213,8 @@ fn a_refused_contact_does_not_stop_a_renewal() {
 }
 
 fn registered() -> (Pebble, Host) {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(&ca, &with_contact("'ops@example.test'"));
     host.renew();
     (ca, host)

@@ -6,7 +6,8 @@ use super::web;
 use crate::harness::*;
 
 fn issued(more: &str) -> (Pebble, Host) {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(&ca, &(web() + more));
     host.renew();
     (ca, host)
@@ -24,23 +25,26 @@ fn fields_that_are_not_needed_may_be_missing_null_or_odd() {
     edit(
         &ca,
         Kind::Directory,
-        |it| it["meta"] = json!({ "caaIdentities": null, "profiles": [], "website": 1 }),
+        |body| body["meta"] = json!({ "caaIdentities": null, "profiles": [], "website": 1 }),
     );
     for kind in [Kind::Order, Kind::Finalize] {
-        edit(
-            &ca,
-            kind,
-            |it| *it = json!({ "status": it["status"], "certificate": it["certificate"], "authorizations": null, "error": {} }),
-        );
+        edit(&ca, kind, |body| {
+            *body = json!({
+                "status": body["status"],
+                "certificate": body["certificate"],
+                "authorizations": null,
+                "error": {},
+            });
+        });
     }
-    edit(&ca, Kind::Authorization, |it| {
-        it["wildcard"] = Value::Null;
-        it["challenges"]
+    edit(&ca, Kind::Authorization, |body| {
+        body["wildcard"] = Value::Null;
+        body["challenges"]
             .as_array_mut()
             .unwrap()
             .push(json!({ "type": "new-01", "token": null }));
     });
-    edit(&ca, Kind::Challenge, |it| *it = json!({}));
+    edit(&ca, Kind::Challenge, |body| *body = json!({}));
     host.renew();
 
     ca.dns.servfail("other.test");
@@ -113,15 +117,15 @@ fn an_order_that_stays_processing_is_given_up_when_forced() {
     let (ca, host) = issued("");
     ca.proxy.once(Kind::Finalize, |call| {
         call.forward()
-            .edit_json(|it| it["status"] = "processing".into())
+            .edit_json(|body| body["status"] = "processing".into())
     });
     let orders = ca.proxy.count(Kind::Order);
     let stuck = std::sync::OnceLock::new();
     ca.proxy.on(Kind::Order, move |call| {
         let is_stuck = *stuck.get_or_init(|| call.request.path.clone()) == call.request.path;
-        call.forward().edit_json(|it| {
-            if is_stuck && it["status"] == "valid" {
-                it["status"] = "processing".into()
+        call.forward().edit_json(|body| {
+            if is_stuck && body["status"] == "valid" {
+                body["status"] = "processing".into()
             }
         })
     });
@@ -187,8 +191,10 @@ fn a_link_that_a_person_must_open_is_shown_whole() {
         .expect_text(&link)
         .expect_text("open that link");
     ca.proxy.on(Kind::NewOrder, |_| {
-        let problem =
-            json!({ "type": "urn:ietf:params:acme:error:userActionRequired", "instance": "https://ca.test/agree" });
+        let problem = json!({
+            "type": "urn:ietf:params:acme:error:userActionRequired",
+            "instance": "https://ca.test/agree",
+        });
         Answer::new(403, "application/problem+json", problem.to_string())
     });
     host.run(&["renew"])

@@ -66,7 +66,8 @@ fn survives_a_crash_at_any_step_up_to_the_order() {
     let ca = demanding_ca();
     for step in 1.. {
         ca.proxy.clear();
-        let (host, orders) = (bound_host(&ca), ca.orders());
+        let host = bound_host(&ca);
+        let orders = ca.orders();
         assert!(crashes_at(&host, step, &["renew"]));
         let had_ordered = ca.orders() > orders;
         host.renew();

@@ -12,8 +12,10 @@ use crate::harness::*;
 
 #[test]
 fn an_issuers_proxy_is_for_that_issuer_alone() {
-    let (ca, host) = (Pebble::start(), Host::new());
-    let (direct, tunnel) = (beside(&ca, PebbleOptions::default()), Tunnel::to(&ca));
+    let ca = Pebble::start();
+    let host = Host::new();
+    let direct = beside(&ca, PebbleOptions::default());
+    let tunnel = Tunnel::to(&ca);
     let other = certificate("other", &["other.test"])
         + "issuer = 'direct'\n"
         + &direct.issuer_section("direct");
@@ -30,8 +32,10 @@ fn an_issuers_proxy_is_for_that_issuer_alone() {
 
 #[test]
 fn an_issuers_proxy_wins_over_the_environment() {
-    let (ca, mut host) = (Pebble::start(), Host::new());
-    let (own, general) = (Tunnel::to(&ca), Tunnel::to(&ca));
+    let ca = Pebble::start();
+    let mut host = Host::new();
+    let own = Tunnel::to(&ca);
+    let general = Tunnel::to(&ca);
     host.configure(&ca, &(web() + &own.issuer_key()));
     host.launcher.env.extend([
         ("HTTPS_PROXY".into(), general.url().into()),
@@ -46,7 +50,8 @@ fn an_issuers_proxy_wins_over_the_environment() {
 #[test]
 fn https_proxy_is_used_with_its_password_which_is_never_shown() {
     let ca = Pebble::start();
-    let (mut host, tunnel) = (Host::with_web(&ca), Tunnel::to(&ca));
+    let mut host = Host::with_web(&ca);
+    let tunnel = Tunnel::to(&ca);
     host.launcher.env.push((
         "HTTPS_PROXY".into(),
         tunnel.url().replace("//", "//user:sesame@").into(),
@@ -66,7 +71,8 @@ fn https_proxy_is_used_with_its_password_which_is_never_shown() {
 #[test]
 fn no_proxy_exempts_the_hosts_that_it_lists() {
     let ca = Pebble::start();
-    let (mut host, tunnel) = (Host::with_web(&ca), Tunnel::to(&ca));
+    let mut host = Host::with_web(&ca);
+    let tunnel = Tunnel::to(&ca);
     host.launcher
         .env
         .push(("https_proxy".into(), tunnel.url().into()));
@@ -87,7 +93,8 @@ fn no_proxy_exempts_the_hosts_that_it_lists() {
 
 #[test]
 fn a_proxy_that_refuses_is_named_and_not_gone_round() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let tunnel = Tunnel::allowing(None);
     host.configure(&ca, &(web() + &tunnel.issuer_key()));
 
@@ -98,7 +105,9 @@ fn a_proxy_that_refuses_is_named_and_not_gone_round() {
 #[test]
 fn verify_never_goes_through_a_proxy() {
     let ca = Pebble::start();
-    let (mut host, tunnel, port) = (Host::with_web(&ca), Tunnel::to(&ca), free_port());
+    let mut host = Host::with_web(&ca);
+    let tunnel = Tunnel::to(&ca);
+    let port = free_port();
     host.renew();
     let nginx = Nginx::serve(&host, port, "web");
     let delivery = format!(
@@ -118,7 +127,8 @@ fn verify_never_goes_through_a_proxy() {
     tunnel.assert_led_only_to_its_ca();
 }
 
-/// A proxy that notes every request, and grants CONNECT (RFC 9110, section 9.3.6) to one address at most.
+/// A proxy that notes every request, and grants CONNECT (RFC 9110, section 9.3.6) to one address
+/// at most.
 struct Tunnel {
     listener: Arc<TcpListener>,
     allowed: Option<SocketAddr>,
@@ -133,7 +143,8 @@ impl Tunnel {
     fn allowing(allowed: Option<SocketAddr>) -> Self {
         let listener = Arc::new(TcpListener::bind(loopback(free_port())).unwrap());
         let requests = Arc::<Mutex<Vec<Request>>>::default();
-        let (accepting, noted) = (listener.clone(), requests.clone());
+        let accepting = listener.clone();
+        let noted = requests.clone();
         thread::spawn(move || {
             while let Ok((client, _)) = accepting.accept() {
                 let noted = noted.clone();

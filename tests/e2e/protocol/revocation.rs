@@ -5,7 +5,8 @@ use crate::harness::*;
 
 #[test]
 fn sends_the_reason_and_replaces_the_certificate_with_a_new_key() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &(web() + "reuse_key = true\nservices = 'app'\n" + &host.recording_service("app")),
