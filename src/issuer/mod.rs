@@ -101,10 +101,6 @@ pub trait Order: Send {
 
     async fn authorizations(&mut self) -> Result<Vec<Authorization>, IssuerError>;
 
-    async fn validate(&mut self, index: usize, kind: ChallengeKind) -> Result<(), IssuerError> {
-        self.validate_all(&[(index, kind)]).await
-    }
-
     /// Tells the CA to validate each of these authorizations, by a challenge of that kind.
     async fn validate_all(
         &mut self,

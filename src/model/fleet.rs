@@ -107,7 +107,7 @@ pub enum Stage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Followed {
-    pub attempt: Option<Begun>,
+    pub attempt: Option<AttemptSummary>,
     pub forced: Option<Timestamp>,
     pub failure: Option<Fingerprint>,
     #[serde(rename = "advice")]
@@ -122,7 +122,7 @@ pub struct Followed {
 
 /// What a record keeps of the fleet's open attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Begun {
+pub struct AttemptSummary {
     pub number: u64,
     pub host: String,
     pub opened_at: Timestamp,

@@ -129,7 +129,8 @@ fn an_order_that_turns_invalid_while_processing_is_reported_and_replaced() {
 /// Let's Encrypt answers a new order with the open one for the same names, if there is one.
 #[test]
 fn rsa_and_ecdsa_twins_do_not_share_an_order() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let open_order = Arc::new(Mutex::new(None));
     let open = open_order.clone();
     ca.proxy.on(Kind::NewOrder, move |call| {
@@ -184,7 +185,8 @@ fn a_forgotten_order_is_replaced() {
 
 #[test]
 fn a_forgotten_account_is_made_again_once_for_all_certificates() {
-    let (mut ca, host) = (Pebble::start(), Host::new());
+    let mut ca = Pebble::start();
+    let host = Host::new();
     let names = ["a.test", "b.test", "c.test"];
     host.configure(&ca, &names.map(|name| certificate(name, &[name])).concat());
     host.renew();

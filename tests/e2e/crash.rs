@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::harness::*;
@@ -158,6 +159,41 @@ fn an_edit_between_crash_and_restart_wins() {
     assert_eq!(host.assert_issued_by("web", &ca).names, ["other.test"]);
 }
 
+/// Release 0.1.0 gave an attempt at a local issuer an order, and kept it like one at a CA.
+#[test]
+fn an_attempt_that_has_an_order_at_a_local_issuer_ends_in_one_revision() {
+    let host = Host::new();
+    host.configure_local(&certificate("web", &["example.test"]));
+    host.renew();
+    let meta = host.read(host.state("certs/web/current/meta.json"));
+    let meta: Value = serde_json::from_str(&meta).unwrap();
+    let now = &meta["obtained_at"];
+    let attempt = json!({
+        "number": 1_u64 << 40,
+        "revision": 2,
+        "reason": "a renewal was forced",
+        "opened_at": now,
+        "request": meta["request"],
+        "issuer": "local",
+        "directory": "local:local",
+        "endpoint": null,
+        "early": 0,
+        "order": { "url": "local:local", "account": "", "placed_at": now },
+        "finalized_at": now,
+    });
+    let pending = host.state("certs/web/.next");
+    fs::create_dir(&pending).unwrap();
+    fs::write(pending.join("order.json"), attempt.to_string()).unwrap();
+    fs::copy(host.file("web", "privkey.pem"), pending.join("privkey.pem")).unwrap();
+
+    host.renew();
+    host.renew();
+
+    host.assert_matching_pair("web");
+    assert_eq!(host.assert_state("web", "ok")["revision"], 2);
+    assert!(!pending.exists());
+}
+
 /// A new host with one certificate and one service, and the CA's counts from before it came.
 struct Scene<'a> {
     host: Host,
@@ -202,7 +238,8 @@ impl<'a> Scene<'a> {
         let Self { host, ca, .. } = self;
         assert_eq!(ca.issued() - self.issued, revision, "issuances");
         assert_eq!(ca.accounts() - self.accounts, 1, "accounts");
-        // One order may go unused: its URL was never stored, or it was validated while nobody listened.
+        // One order may go unused: its URL was never stored, or it was validated while nobody
+        // listened.
         assert!(
             ca.orders() - self.orders <= revision + 1,
             "{} orders",

@@ -23,8 +23,11 @@ macro_rules! with_both_moods {
 
             #[test]
             fn bad_nonces_and_reused_authorizations() {
-                let options =
-                    PebbleOptions { nonce_rejection_percent: 50, authorization_reuse_percent: 100, ..Default::default() };
+                let options = PebbleOptions {
+                    nonce_rejection_percent: 50,
+                    authorization_reuse_percent: 100,
+                    ..Default::default()
+                };
                 super::$scenario(&Pebble::with(options));
             }
         }
@@ -100,7 +103,8 @@ fn a_second_renew_does_nothing(ca: &Pebble) {
     host.configure(ca, &config);
     host.renew();
     assert_eq!(host.reloads("app"), ["web"]);
-    let (files, requests) = (certificate_files(&host), ca.proxy.count(Kind::Any));
+    let files = certificate_files(&host);
+    let requests = ca.proxy.count(Kind::Any);
 
     host.renew();
     let quiet = host.run(&["renew", "--quiet"]).expect_success();
@@ -190,7 +194,8 @@ fn a_name_that_cannot_validate_stops_no_other(ca: &Pebble) {
 
 #[test]
 fn every_key_type() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let types = [
         ("ecdsa-p256", "NIST CURVE: P-256"),
         ("ecdsa-p384", "NIST CURVE: P-384"),
@@ -236,7 +241,8 @@ fn changing_the_key_type_gives_one_revision() {
 
 #[test]
 fn the_common_name_is_the_first_name_that_fits() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let long = format!("{0}.{0}.test", "a".repeat(60));
 
     for (names, expected) in [
@@ -273,7 +279,8 @@ fn an_authorization_that_is_already_valid_is_not_proved_again() {
 
 #[test]
 fn renew_with_a_name_leaves_the_others_alone() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &(certificate("a", &["a.test"]) + &certificate("b", &["b.test"])),
@@ -301,7 +308,8 @@ fn status_reports_the_certificate_on_disk_without_asking_the_ca() {
     assert_eq!(ca.proxy.count(Kind::Any), 0);
 
     host.renew();
-    let (leaf, requests) = (host.leaf("web"), ca.proxy.count(Kind::Any));
+    let leaf = host.leaf("web");
+    let requests = ca.proxy.count(Kind::Any);
     let entry = host.assert_state("web", "ok");
     host.run(&["status"])
         .expect_success()
@@ -309,7 +317,8 @@ fn status_reports_the_certificate_on_disk_without_asking_the_ca() {
         .expect_text("ok");
 
     let expected = json!({
-        "severity": "ok", "revision": 1, "names": ["example.test"], "issuer": "pebble", "failures": 0, "error": null,
+        "severity": "ok", "revision": 1, "names": ["example.test"], "issuer": "pebble",
+        "failures": 0, "error": null,
         "not_before": rfc3339(leaf.not_before), "not_after": rfc3339(leaf.not_after),
     });
     for (key, value) in expected.as_object().unwrap() {
@@ -368,7 +377,8 @@ fn keys_are_private_whatever_the_umask() {
 
 #[test]
 fn the_directory_is_trusted_only_through_ca_file_which_may_be_a_bundle() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let stranger = TestCa::generate().root_pem();
     host.write("roots.pem", &stranger);
     host.configure(

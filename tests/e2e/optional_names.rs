@@ -8,7 +8,8 @@ const ALERT: &str = "[alert]\ncommand = 'echo sent >> alerts'\n";
 
 fn scene(test: impl FnOnce(&mut Host, &Pebble, &MockDns)) {
     isolated(|| {
-        let (mut host, dns) = (Host::new(), MockDns::on_port(53));
+        let mut host = Host::new();
+        let dns = MockDns::on_port(53);
         let options = PebbleOptions {
             dns_server: Some(dns.address),
             authorization_reuse_percent: 0,
@@ -51,7 +52,8 @@ fn a_name_is_dropped_late_with_one_alert_and_taken_back_by_itself() {
         host.run(&["renew", "--cancel", "web"]).expect_success();
         host.renew();
         host.assert_state("web", "ok");
-        let (orders, alerts) = (ca.orders(), host.lines("alerts").len());
+        let orders = ca.orders();
+        let alerts = host.lines("alerts").len();
 
         // Pebble's clock stays, so the new certificate is as old as the first.
         host.set_clock(77 * 86_400);
@@ -106,7 +108,8 @@ fn a_customer_whose_dns_has_not_arrived_waits_at_no_cost() {
 
 #[test]
 fn the_cas_word_leaves_a_name_out_and_an_outage_does_not() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let config = format!(
         "preflight = false\n{}optional = 'b.test'\n",
         certificate("web", &["a.test", "b.test"])

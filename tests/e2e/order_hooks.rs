@@ -2,11 +2,13 @@
 
 use crate::harness::*;
 
-const HOOKS: &str = "before_order = 'echo open >> log'\nafter_order = 'echo \"close $RENEWED_DOMAINS/$FAILED_DOMAINS\" >> log'\n";
+const HOOKS: &str = "before_order = 'echo open >> log'\n\
+    after_order = 'echo \"close $RENEWED_DOMAINS/$FAILED_DOMAINS\" >> log'\n";
 
 #[test]
 fn after_order_follows_a_failure_and_a_crash() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &format!(
@@ -33,7 +35,8 @@ fn after_order_follows_a_failure_and_a_crash() {
 
 #[test]
 fn a_failing_before_order_costs_no_validation() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &format!(

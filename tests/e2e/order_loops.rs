@@ -16,7 +16,9 @@ fn renew_before_longer_than_the_lifetime() {
 fn a_window_that_is_always_in_the_past() {
     let ca = Pebble::start();
     let now = SystemTime::now();
-    let past = json!({ "suggestedWindow": { "start": rfc3339(now - 2 * HOUR), "end": rfc3339(now - HOUR) } });
+    let past = json!({
+        "suggestedWindow": { "start": rfc3339(now - 2 * HOUR), "end": rfc3339(now - HOUR) }
+    });
     ca.proxy.on(Kind::RenewalInfo, move |call| {
         call.forward().with_body(past.to_string())
     });
@@ -28,7 +30,8 @@ fn a_window_that_is_always_in_the_past() {
 
 #[test]
 fn a_clock_that_is_far_ahead() {
-    let (ca, mut host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let mut host = Host::new();
     host.set_clock(70 * 86_400);
 
     let orders = orders_placed(&host, &ca, "");
@@ -38,7 +41,8 @@ fn a_clock_that_is_far_ahead() {
 
 #[test]
 fn a_clock_that_is_past_the_certificates_end() {
-    let (ca, mut host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let mut host = Host::new();
     host.set_clock(200 * 86_400);
 
     let orders = orders_placed(&host, &ca, "");
@@ -48,7 +52,8 @@ fn a_clock_that_is_past_the_certificates_end() {
 
 #[test]
 fn a_clock_that_is_behind() {
-    let (ca, mut host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let mut host = Host::new();
     host.set_clock(-3 * 3600);
 
     assert_eq!(orders_placed(&host, &ca, ""), 1);
@@ -60,7 +65,8 @@ fn a_clock_that_is_behind() {
 /// loop to show.
 fn orders_placed(host: &Host, ca: &Pebble, settings: &str) -> usize {
     let config = format!(
-        "{}issuer = 'pebble'\n{settings}\n{}issuer = 'local'\n[issuer.local]\nkind = 'local'\nvalidity = '10s'",
+        "{}issuer = 'pebble'\n{settings}\n{}issuer = 'local'\n\
+         [issuer.local]\nkind = 'local'\nvalidity = '10s'",
         certificate("web", &["example.test"]),
         certificate("metronome", &["metronome.test"]),
     );

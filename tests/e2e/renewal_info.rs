@@ -39,7 +39,8 @@ fn the_daemon_notices_a_moved_window_by_itself() {
 fn the_moment_is_chosen_once_inside_the_window_and_status_shows_the_explanation() {
     let ca = Pebble::start();
     let host = Host::with_web(&ca);
-    let (start, url) = (SystemTime::now() + 10 * DAY, "https://ca.test/incident/42");
+    let start = SystemTime::now() + 10 * DAY;
+    let url = "https://ca.test/incident/42";
     let mut info = window(start, start + 2 * DAY);
     info["explanationURL"] = url.into();
     ca.proxy.on(Kind::RenewalInfo, move |call| {
@@ -165,7 +166,8 @@ fn renews_once_when_the_window_moves(ca: &Pebble) {
     ca.invite_ari_polls();
     let host = Host::with_web(ca);
     host.renew();
-    let (first, now) = (host.leaf("web"), SystemTime::now());
+    let first = host.leaf("web");
+    let now = SystemTime::now();
 
     ca.set_renewal_window(&first, now - 2 * HOUR, now - HOUR);
     wait_until("`renew` has seen the new window", || {
@@ -191,7 +193,8 @@ fn keeps_a_sane_schedule(spoil: impl Fn(Answer) -> Answer + Send + Sync + 'stati
 
     assert!(ca.proxy.count(Kind::RenewalInfo) > 0);
     assert_eq!(ca.issued(), 1);
-    let (entry, issued_at) = (host.assert_state("web", "ok"), host.leaf("web").not_before);
+    let entry = host.assert_state("web", "ok");
+    let issued_at = host.leaf("web").not_before;
     assert!(
         (issued_at + 55 * DAY..issued_at + 68 * DAY).contains(&parse_time(&entry["renew_at"])),
         "{entry}"

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{compare, host_factor};
-use crate::model::fleet::{Begun, Document, Followed};
+use crate::model::fleet::{AttemptSummary, Document, Followed};
 use crate::model::{
     Draft, EventKind, Fingerprint, IssuanceFailure, Issued, Problem, Record, RenewalInfo,
     Timestamp, Wait,
@@ -66,7 +66,7 @@ pub fn refuse(draft: &mut Draft, issued: &Issued, reason: &Problem) {
 pub(super) fn summary(record: &Record, document: &Document) -> Followed {
     let old = record.fleet.as_deref();
     let mut new = Followed {
-        attempt: document.attempt.as_ref().map(|attempt| Begun {
+        attempt: document.attempt.as_ref().map(|attempt| AttemptSummary {
             number: attempt.number,
             host: attempt.host.clone(),
             opened_at: attempt.opened_at,

@@ -108,7 +108,8 @@ fn without_a_staging_directory_says_so_and_leaves_production_alone() {
 
 /// The staging CA reuses every valid authorization.
 fn stage() -> (Pebble, Pebble, Host) {
-    let (production, host) = (Pebble::start(), Host::new());
+    let production = Pebble::start();
+    let host = Host::new();
     let staging = beside(
         &production,
         PebbleOptions {
@@ -120,14 +121,15 @@ fn stage() -> (Pebble, Pebble, Host) {
         "both.pem",
         host.read(production.ca_file()) + &host.read(staging.ca_file()),
     );
-    let consumers = "services = 'app'\ndeploy_hook = 'echo ran >> hooked'\noutput = [{ path = 'out.pem', format = 'combined' }]\n";
+    let targets = "services = 'app'\ndeploy_hook = 'echo ran >> hooked'\n\
+        output = [{ path = 'out.pem', format = 'combined' }]\n";
     let issuer = format!(
         "[issuer.pebble]\nstaging_directory = '{}'\nca_file = 'both.pem'\n",
         staging.directory()
     );
     host.configure(
         &production,
-        &(web() + consumers + &issuer + &host.recording_service("app")),
+        &(web() + targets + &issuer + &host.recording_service("app")),
     );
     (production, staging, host)
 }

@@ -134,7 +134,8 @@ fn renew_ends_when_all_are_down_and_recovers() {
 
 /// The second CA's certificates live long enough not to be due on a clock that was moved.
 fn two_cas() -> (Pebble, Pebble, Host) {
-    let (first, host) = (Pebble::start(), Host::new());
+    let first = Pebble::start();
+    let host = Host::new();
     let second = beside(
         &first,
         PebbleOptions {

@@ -1,5 +1,7 @@
 //! What can be asked for in an order: a profile, addresses, a chain, the same key, another issuer.
 
+mod preferred_profile;
+
 use super::{beside, web};
 use crate::harness::*;
 
@@ -29,7 +31,8 @@ fn the_issuers_profile_is_the_default_and_a_change_of_profile_replaces() {
 
 #[test]
 fn a_profile_that_the_ca_lacks_is_named() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(&ca, &(web() + "profile = 'eternal'"));
 
     host.run(&["renew"]).expect_code(1).expect_text("eternal");
@@ -38,7 +41,8 @@ fn a_profile_that_the_ca_lacks_is_named() {
 
 #[test]
 fn addresses_of_both_families_are_certified() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let listen = format!(
         "[http01]\nlisten = ['127.0.0.1:{0}', '[::1]:{0}']\n",
         ca.http_port
@@ -88,13 +92,11 @@ fn check_knows_what_the_profiles_of_lets_encrypt_take() {
 
 #[test]
 fn preferred_chain_picks_by_the_top_of_the_chain_and_else_takes_the_default() {
-    let (ca, host) = (
-        Pebble::with(PebbleOptions {
-            alternate_roots: 2,
-            ..Default::default()
-        }),
-        Host::new(),
-    );
+    let ca = Pebble::with(PebbleOptions {
+        alternate_roots: 2,
+        ..Default::default()
+    });
+    let host = Host::new();
     let prefer = |name: &str, top: &str| {
         certificate(name, &[&format!("{name}.test")]) + &format!("preferred_chain = '{top}'\n")
     };
@@ -119,17 +121,16 @@ fn preferred_chain_picks_by_the_top_of_the_chain_and_else_takes_the_default() {
 
 #[test]
 fn a_preferred_name_lower_in_a_chain_does_not_count() {
-    let (ca, host) = (
-        Pebble::with(PebbleOptions {
-            alternate_roots: 1,
-            ..Default::default()
-        }),
-        Host::new(),
-    );
+    let ca = Pebble::with(PebbleOptions {
+        alternate_roots: 1,
+        ..Default::default()
+    });
+    let host = Host::new();
     let wanted = Certificate::from_pem(&ca.alternate_root(1))
         .subject
         .replace("CN=", "");
-    // The default chain becomes the wanted one with a further certificate on top, as a cross-signed root gives.
+    // The default chain becomes the wanted one with a further certificate on top, as a
+    // cross-signed root gives.
     let (cross_signed, _) = TestCa::generate().issue(&["cross.test"]);
     let wanted_root = ca.alternate_root(1);
     ca.proxy.once(Kind::Certificate, move |call| {
@@ -146,7 +147,8 @@ fn a_preferred_name_lower_in_a_chain_does_not_count() {
 
 #[test]
 fn reuse_key_keeps_the_key_until_its_type_changes() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let renewed_key = |keys: &str| {
         host.configure(&ca, &(web() + keys));
         host.force("web").expect_success();
@@ -163,10 +165,8 @@ fn reuse_key_keeps_the_key_until_its_type_changes() {
 #[test]
 fn a_change_of_issuer_replaces_the_certificate_and_a_new_name_for_it_does_not() {
     let staging = Pebble::start();
-    let (production, host) = (
-        beside(&staging, PebbleOptions::default()),
-        Host::with_web(&staging),
-    );
+    let production = beside(&staging, PebbleOptions::default());
+    let host = Host::with_web(&staging);
     host.renew();
 
     host.configure(&production, &web());
