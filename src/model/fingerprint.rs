@@ -1,11 +1,13 @@
 //! A short digest that stands for some content.
 
 use std::fmt;
+use std::num::ParseIntError;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-/// The first 128 bits of a SHA-256.
+/// The first 128 bits of a SHA-256. Fingerprints are stored, so the way that they are made must
+/// never change.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -22,16 +24,14 @@ impl Fingerprint {
         // In one call, which costs half as much as a context does for so few bytes.
         let mut bytes = Vec::with_capacity(256);
         for part in parts {
-            bytes.extend_from_slice(&(part.as_ref().len() as u64).to_be_bytes());
-            bytes.extend_from_slice(part.as_ref());
+            let part = part.as_ref();
+            bytes.extend_from_slice(&(part.len() as u64).to_be_bytes());
+            bytes.extend_from_slice(part);
         }
+
         let digest = digest(&SHA256, &bytes);
-        Self(
-            digest
-                .as_ref()
-                .first_chunk()
-                .map_or(0, |head| u128::from_be_bytes(*head)),
-        )
+        let head = digest.as_ref().first_chunk().copied().unwrap_or_default();
+        Self(u128::from_be_bytes(head))
     }
 
     /// Its last 32 bits.
@@ -58,7 +58,7 @@ impl From<Fingerprint> for String {
 }
 
 impl TryFrom<String> for Fingerprint {
-    type Error = std::num::ParseIntError;
+    type Error = ParseIntError;
 
     fn try_from(hex: String) -> Result<Self, Self::Error> {
         u128::from_str_radix(&hex, 16).map(Self)

@@ -1,4 +1,5 @@
-//! The part of a record that the certificate's files could not tell, so it is kept in a plain file too.
+//! A certificate's ledger: the part of its record that its pair could not tell, and that is
+//! therefore kept in `ledger.json` too.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,7 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChallengeResponse, Fingerprint, RetryState, Revision, Service, Timestamp, Wait};
+use super::{
+    ChallengeResponse, Fingerprint, NeededBy, Pause, RetryState, Revision, Service, Timestamp, Wait,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,7 +17,8 @@ pub struct OwnedResources {
     /// Each is entered before it is created.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<PathBuf, Owned>,
-    /// The services to reload when an output is deleted on retirement, which may leave the config with it.
+    /// The services to reload when an output is deleted on retirement. They may leave the config
+    /// together with it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<Arc<Service>>,
     /// Each is entered before it is published.
@@ -27,7 +31,7 @@ pub struct OwnedResources {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub removal: Option<Removal>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pause: Option<super::extras::Pause>,
+    pub pause: Option<Pause>,
 }
 
 impl OwnedResources {
@@ -35,22 +39,24 @@ impl OwnedResources {
         *self == Self::default()
     }
 
-    /// What the plain file holds: nothing that ends with the process, and no back-off.
+    /// What `ledger.json` holds: nothing that ends with the process, and no back-off, which would
+    /// have the file rewritten after each failure.
     pub fn lasting(&self) -> Self {
-        let outside = self
+        let mut lasting = self.clone();
+        lasting
             .published
-            .iter()
-            .filter(|published| published.response.is_outside());
-        let published = outside
-            .map(|published| Published {
-                retry: published.retry.as_ref().map(without_back_off),
-                ..published.clone()
-            })
-            .collect();
-        Self {
-            published,
-            ..self.clone()
+            .retain(|published| published.response.is_outside());
+
+        for published in &mut lasting.published {
+            if let Some(retry) = &mut published.retry {
+                retry.count = 1;
+                retry.wait = Wait {
+                    since: retry.since,
+                    until: retry.since,
+                };
+            }
         }
+        lasting
     }
 }
 
@@ -67,10 +73,11 @@ pub struct Owned {
     /// The folders made for it, outermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub folders: Vec<PathBuf>,
-    /// The size and time of its password file; never anything derived from the password.
+    /// The inode and time of its password file; never anything derived from the password.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_stamp: Option<Fingerprint>,
-    /// The file that an `in_place` output was last written to. Another user may have swapped it since.
+    /// The file that an `in_place` output was last written to. Another user may have swapped it
+    /// since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inode: Option<Fingerprint>,
 }
@@ -81,10 +88,10 @@ impl Owned {
     }
 }
 
+/// A challenge response that may be in place.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Published {
-    /// The attempt that needs it; 0 for a dry run.
-    pub attempt: u64,
+    pub attempt: NeededBy,
     #[serde(rename = "placement")]
     pub response: ChallengeResponse,
     /// Failures to withdraw it.
@@ -92,6 +99,7 @@ pub struct Published {
     pub retry: Option<RetryState>,
 }
 
+/// An earlier revision that is current by the operator's choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rollback {
     pub to: Revision,
@@ -106,15 +114,4 @@ pub struct Rollback {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Removal {
     pub force: bool,
-}
-
-fn without_back_off(trouble: &RetryState) -> RetryState {
-    RetryState {
-        count: 1,
-        wait: Wait {
-            since: trouble.since,
-            until: trouble.since,
-        },
-        ..trouble.clone()
-    }
 }

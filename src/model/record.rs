@@ -1,4 +1,5 @@
-//! All that is stored about one certificate. A change to these types is a change of the state's format.
+//! All that is stored about one certificate. A change to these types is a change of the state's
+//! format.
 
 mod draft;
 
@@ -9,11 +10,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::draft::{Draft, NewEvent, Outdated};
+use super::fleet::Followed;
+use super::preflight::Preflight;
 use super::{
-    Attempt, Delivery, Fingerprint, IssuanceFailure, Issued, OwnedResources, RenewalInfo, Revision,
-    TargetId, Timestamp,
+    Attempt, Delivery, ExternalFiles, Fingerprint, Identifier, IssuanceFailure, Issued, NextKey,
+    OmittedName, OwnedResources, RenewalInfo, Revision, TargetId, Timestamp,
 };
 
+/// Large parts that are seldom there are boxed, since every record is kept in memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
@@ -27,7 +31,7 @@ pub struct Record {
     pub failures: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current: Option<Issued>,
-    /// When `current` or `trust` last changed, which is when its deliveries became owed.
+    /// When `current` or `trust` last changed, which is when its deliveries became pending.
     pub changed_at: Timestamp,
     #[serde(rename = "damage", skip_serializing_if = "Option::is_none")]
     pub reissue_reason: Option<ReissueReason>,
@@ -52,29 +56,32 @@ pub struct Record {
     pub deliveries: BTreeMap<TargetId, Delivery>,
     #[serde(rename = "ledger", skip_serializing_if = "OwnedResources::is_empty")]
     pub owned: OwnedResources,
-    /// The sizes and times of its files when they were last found whole. While they are the same, none is read.
+    /// The sizes and times of its files when they were last found whole. While they are the same,
+    /// none is read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Fingerprint>,
-    /// The config file that last declared it. While that file is set aside, the certificate is not retired.
+    /// The config file that last declared it. While that file is set aside, the certificate is not
+    /// retired.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub preflight: Option<Box<super::preflight::Preflight>>,
+    pub preflight: Option<Box<Preflight>>,
     /// The optional names that cannot be validated.
     #[serde(rename = "left_out", skip_serializing_if = "BTreeMap::is_empty")]
-    pub omitted: BTreeMap<super::Identifier, super::extras::OmittedName>,
-    /// When a revision last lacked one of those that the one before it had.
+    pub omitted: BTreeMap<Identifier, OmittedName>,
+    /// When a revision last lacked an optional name that the one before it had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub next_key: Option<Box<super::extras::NextKey>>,
+    pub next_key: Option<Box<NextKey>>,
     #[serde(rename = "offer", skip_serializing_if = "Option::is_none")]
-    pub external: Option<super::extras::ExternalFiles>,
-    /// The end of an imported revision that was replaced, which its services have until their first reload.
+    pub external: Option<ExternalFiles>,
+    /// The end of an imported revision that was replaced, which its services hold until their
+    /// first reload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted_until: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fleet: Option<Box<super::fleet::Followed>>,
+    pub fleet: Option<Box<Followed>>,
     /// The attempt whose order was seen in `processing`, and when that first was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processing: Option<(u64, Timestamp)>,
@@ -83,9 +90,10 @@ pub struct Record {
 impl Record {
     /// The current revision, if its key is still there.
     pub fn usable(&self) -> Option<&Issued> {
-        self.current
-            .as_ref()
-            .filter(|_| self.reissue_reason != Some(ReissueReason::KeyLost))
+        if self.reissue_reason == Some(ReissueReason::KeyLost) {
+            return None;
+        }
+        self.current.as_ref()
     }
 
     pub fn is_revoked(&self) -> bool {
@@ -106,58 +114,56 @@ impl Record {
             .filter(|attempt| attempt.number == number)
     }
 
+    /// Takes a new revision, which meets every request for one.
+    pub fn advance_to(&mut self, issued: Issued, now: Timestamp) {
+        self.update_omitted(&issued, now);
+        self.switch_to(issued, now);
+
+        self.external = None;
+        self.attempt = None;
+        self.failure = None;
+        self.forced = false;
+        self.forced_at = None;
+        self.wants_new_key = false;
+        self.owned.rollback = None;
+    }
+
     /// Makes `issued` the current revision, and forgets what concerned the one before.
     pub fn switch_to(&mut self, issued: Issued, now: Timestamp) {
         if issued.revision <= self.counter {
-            self.owe_hooks_and_reloads();
+            self.repeat_hooks_and_reloads();
         }
         self.counter = self.counter.max(issued.revision);
-        self.adopted_until = self
-            .current
-            .as_ref()
-            .filter(|current| current.adopted)
-            .map(|current| current.not_after);
-        self.current = Some(issued);
+
+        let replaced = self.current.replace(issued);
+        self.adopted_until = replaced
+            .filter(|replaced| replaced.adopted)
+            .map(|replaced| replaced.not_after);
         self.changed_at = now;
+
         self.reissue_reason = None;
-        (self.renewal_info, self.fleet, self.processing) = (None, None, None);
+        self.renewal_info = None;
+        self.fleet = None;
+        self.processing = None;
         self.stamp = None;
+
         // Until it is installed, a `current` link that points elsewhere is no damage.
         if let Some(files) = self.deliveries.get_mut(&TargetId::Files) {
             files.done = None;
         }
     }
 
-    /// For a revision that is current again: a hook or reload for the one in between may have left no record.
-    pub fn owe_hooks_and_reloads(&mut self) {
-        let commands = self.deliveries.iter_mut();
-        let commands =
-            commands.filter(|(it, _)| matches!(it, TargetId::Hook(_) | TargetId::Service(_)));
-        commands.for_each(|(_, delivery)| delivery.done = None);
+    /// For a revision that is current again: a hook or reload for the one in between may have left
+    /// no record.
+    pub fn repeat_hooks_and_reloads(&mut self) {
+        for (target, delivery) in &mut self.deliveries {
+            if target.stage().notifies() {
+                delivery.done = None;
+            }
+        }
     }
 
-    /// Takes a new revision, which meets every wish for one.
-    pub fn advance_to(&mut self, issued: Issued, now: Timestamp) {
-        self.omitted
-            .retain(|name, _| !issued.request.names.contains(name));
-        let had = |name| {
-            self.current
-                .as_ref()
-                .is_some_and(|current| current.request.names.contains(name))
-        };
-        self.dropped_at = if self.omitted.keys().any(had) {
-            Some(now)
-        } else {
-            self.dropped_at.filter(|_| !self.omitted.is_empty())
-        };
-        self.external = None;
-        self.switch_to(issued, now);
-        self.attempt = None;
-        self.failure = None;
-        (self.forced, self.forced_at, self.wants_new_key) = (false, None, false);
-        self.owned.rollback = None;
-    }
-
+    /// Whether [`Self::public`] may have something to take out.
     pub fn is_private(&self) -> bool {
         self.attempt.is_some()
             || !self.owned.published.is_empty()
@@ -173,6 +179,22 @@ impl Record {
             attempt.endpoint = None;
         }
         copy
+    }
+
+    /// Forgets the optional names that `next` has, and notes if it drops one that is in use.
+    fn update_omitted(&mut self, next: &Issued, now: Timestamp) {
+        self.omitted
+            .retain(|name, _| !next.request.names.contains(name));
+
+        let mut in_use = self
+            .current
+            .iter()
+            .flat_map(|current| &current.request.names);
+        if self.omitted.is_empty() {
+            self.dropped_at = None;
+        } else if in_use.any(|name| self.omitted.contains_key(name)) {
+            self.dropped_at = Some(now);
+        }
     }
 }
 

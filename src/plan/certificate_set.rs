@@ -1,28 +1,37 @@
-//! Every certificate that is declared or that the state knows, with where it stands in the config.
+//! Every certificate that is declared or that the state knows, with its status in the config.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{ConfigStatus, Declaration};
+use super::reconcile::rename::{Predecessor, RetiredIndex, needs_predecessor};
+use super::{ConfigStatus, Declaration, Sharing};
 use crate::config::{Certificate, Config, SetAside};
-use crate::model::{CertificateName, Problem, Record, text};
+use crate::model::{CertificateName, Problem, Record, Timestamp, text};
+use crate::os::sync::locked;
+
+/// How many typos a name may have for a known one to be suggested.
+const MOST_TYPOS: usize = 2;
 
 type Members = BTreeMap<CertificateName, Arc<ManagedCertificate>>;
+
+/// The certificates under one config. A new config makes a new set.
+pub struct CertificateSet {
+    pub config: Arc<Config>,
+    pub managed: Members,
+    /// Filled by the first search, like `claims`, since most configs need neither.
+    retired: Mutex<RetiredIndex>,
+    /// The certificate that declares each output.
+    claims: OnceLock<HashMap<PathBuf, CertificateName>>,
+}
 
 /// A certificate that is declared, or that the state knows.
 #[derive(Clone, Debug)]
 pub struct ManagedCertificate {
     pub name: CertificateName,
     pub config_status: ConfigStatus,
-    /// Present exactly when the standing has a declaration.
+    /// Present exactly when `config_status` has a declaration.
     pub certificate: Option<Arc<Certificate>>,
-}
-
-impl ManagedCertificate {
-    pub fn sharing(&self) -> Option<&super::Sharing> {
-        self.config_status.declaration()?.sharing.as_deref()
-    }
 }
 
 /// What a new config means for a certificate that it changes.
@@ -34,176 +43,61 @@ pub enum Edit {
     Other,
 }
 
-impl Edit {
-    pub fn between(old: &Arc<ManagedCertificate>, new: &Arc<ManagedCertificate>) -> Option<Self> {
-        let order = |it: &ManagedCertificate| {
-            it.certificate.as_ref().map(|it| {
-                (
-                    it.request.clone(),
-                    it.issuers.clone(),
-                    it.challenge.clone(),
-                    it.optional.clone(),
-                    it.fleet,
-                )
-            })
-        };
-        match Arc::ptr_eq(old, new) {
-            true => None,
-            false if new.config_status.is_retired() && !old.config_status.is_retired() => {
-                Some(Self::Retired)
-            }
-            false if order(old) != order(new) => Some(Self::Order),
-            false => Some(Self::Other),
-        }
-    }
-}
-
-/// The certificate set.
-pub struct CertificateSet {
-    pub config: Arc<Config>,
-    pub managed: Members,
-    retired: Vec<CertificateName>,
-    /// The certificate that declares each output.
-    claims: std::sync::OnceLock<HashMap<std::path::PathBuf, CertificateName>>,
-}
-
 impl CertificateSet {
-    /// `known` are the certificates in the state. What has not changed since `earlier` is the same `Arc`.
+    /// `known` are the certificates in the state. One that has not changed since `earlier` is the
+    /// same `Arc`.
     pub fn new(
         config: Arc<Config>,
         known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
         earlier: Option<&Self>,
     ) -> Self {
-        let before = |name: &CertificateName| {
-            earlier.and_then(|certificate_set| certificate_set.managed.get(name))
-        };
-        let keep_or = |fresh: ManagedCertificate| match before(&fresh.name) {
-            Some(old)
-                if old.config_status == fresh.config_status
-                    && old.certificate == fresh.certificate =>
-            {
-                old.clone()
+        let none = Members::new();
+        let earlier = earlier.map_or(&none, |earlier| &earlier.managed);
+
+        let declared = config.certificates.values();
+        let declared =
+            declared.map(|certificate| ManagedCertificate::declared(certificate, &config));
+        let undeclared = undeclared(&config, known, earlier).into_iter();
+        let undeclared = undeclared.map(|(name, file)| match file {
+            Some(file) => ManagedCertificate::set_aside(name, file, earlier),
+            None => ManagedCertificate::retired(name),
+        });
+
+        let mut managed = Members::new();
+        let mut retired = Vec::new();
+        for fresh in declared.chain(undeclared) {
+            if fresh.config_status.is_retired() {
+                retired.push(fresh.name.clone());
             }
-            _ => Arc::new(fresh),
-        };
-        let mut managed = BTreeMap::new();
-        for (name, certificate) in &config.certificates {
-            let config_status =
-                ConfigStatus::Declared(Arc::new(Declaration::of(certificate, &config)));
-            managed.insert(
-                name.clone(),
-                keep_or(ManagedCertificate {
-                    name: name.clone(),
-                    config_status,
-                    certificate: Some(certificate.clone()),
-                }),
-            );
+            managed.insert(fresh.name.clone(), fresh.or_same_in(earlier));
         }
 
-        let mut undeclared: BTreeMap<CertificateName, Option<&SetAside>> = BTreeMap::new();
-        let by_file: HashMap<&Path, &SetAside> = config
-            .set_aside
-            .iter()
-            .filter(|it| it.file != config.path)
-            .map(|it| (&*it.file, it))
-            .collect();
-        for (name, record) in known
-            .into_iter()
-            .filter(|(name, _)| !config.certificates.contains_key(name))
-        {
-            let source = before(&name)
-                .and_then(|old| Some(&*old.certificate.as_ref()?.file))
-                .or(record.source.as_deref());
-            // A file or folder that cannot be read at all may declare anything that it once did.
-            let file = match source {
-                Some(source) => source
-                    .ancestors()
-                    .take(2)
-                    .find_map(|path| by_file.get(path).copied()),
-                None => config.set_aside.first(),
-            };
-            undeclared.insert(name, file);
-        }
-        for file in &config.set_aside {
-            undeclared.extend(
-                file.certificates
-                    .iter()
-                    .filter(|name| !managed.contains_key(*name))
-                    .map(|name| (name.clone(), Some(file))),
-            );
-        }
-        for (name, file) in undeclared {
-            let last_good =
-                file.and_then(|file| before(&name).filter(|old| !has_lost_a_section(old, file)));
-            let config_status = file.map_or(ConfigStatus::Retired, |file| ConfigStatus::SetAside {
-                error: describe(file),
-                last_good: last_good.and_then(|old| old.config_status.declaration().cloned()),
-            });
-            let certificate = last_good.and_then(|old| old.certificate.clone());
-            managed.insert(
-                name.clone(),
-                keep_or(ManagedCertificate {
-                    name,
-                    config_status,
-                    certificate,
-                }),
-            );
-        }
-        let retired = managed
-            .values()
-            .filter(|it| it.config_status.is_retired())
-            .map(|it| it.name.clone())
-            .collect();
         Self {
             config,
             managed,
-            retired,
-            claims: Default::default(),
+            retired: Mutex::new(RetiredIndex::new(retired)),
+            claims: OnceLock::new(),
         }
     }
 
+    /// The certificate that declares an output at this path.
     pub fn claimant(&self, path: &Path) -> Option<&CertificateName> {
-        let certificates = self
-            .managed
-            .values()
-            .flat_map(|managed| &managed.certificate);
-        let claims = certificates.flat_map(|it| {
-            it.outputs
-                .iter()
-                .map(|output| (output.path.clone(), it.name.clone()))
-        });
-        self.claims.get_or_init(|| claims.collect()).get(path)
+        self.claims.get_or_init(|| claims(&self.managed)).get(path)
     }
 
-    /// The retired certificate that a new one takes over: of those that are valid and as it is declared, the newest.
+    /// The retired certificate that `successor`, which has this record, takes over.
     pub fn predecessor(
         &self,
         successor: &ManagedCertificate,
         record: &Record,
         record_of: impl Fn(&CertificateName) -> Arc<Record>,
-        now: crate::model::Timestamp,
-    ) -> Option<(CertificateName, Arc<Record>)> {
-        let has_order = record
-            .attempt
-            .as_ref()
-            .is_some_and(|attempt| attempt.order.is_some());
-        let declaration = successor.config_status.declaration().filter(|it| {
-            record.current.is_none() && !has_order && !it.is_external && !it.receives()
-        })?;
-        let fits = |old: &Record| {
-            let current = old.usable().filter(|it| {
-                it.not_after > now && !old.is_revoked() && old.owned.removal.is_none()
-            });
-            current.is_some_and(|it| declaration.difference(&it.directory, &it.request).is_none())
-        };
-        let candidates = self
-            .retired
-            .iter()
-            .map(|name| (name, record_of(name)))
-            .filter(|(_, old)| fits(old));
-        candidates
-            .max_by_key(|(_, old)| old.current.as_ref().map(|it| it.not_after))
-            .map(|(name, old)| (name.clone(), old))
+        now: Timestamp,
+    ) -> Option<Predecessor> {
+        let declaration = successor.config_status.declaration()?;
+        if !needs_predecessor(declaration, record) {
+            return None;
+        }
+        locked(&self.retired).find(declaration, record_of, now)
     }
 
     /// One line for each file that is set aside.
@@ -220,6 +114,86 @@ impl CertificateSet {
     }
 }
 
+impl ManagedCertificate {
+    pub fn sharing(&self) -> Option<&Sharing> {
+        self.config_status.declaration()?.sharing.as_deref()
+    }
+
+    fn declared(certificate: &Arc<Certificate>, config: &Config) -> Self {
+        Self {
+            name: certificate.name.clone(),
+            config_status: ConfigStatus::Declared(Arc::new(Declaration::of(certificate, config))),
+            certificate: Some(certificate.clone()),
+        }
+    }
+
+    /// It goes on with its last good declaration, if it can.
+    fn set_aside(name: CertificateName, file: &SetAside, earlier: &Members) -> Self {
+        let last_good = earlier
+            .get(&name)
+            .filter(|old| !old.has_lost_a_section(file));
+
+        Self {
+            name,
+            config_status: ConfigStatus::SetAside {
+                error: describe(file),
+                last_good: last_good.and_then(|old| old.config_status.declaration().cloned()),
+            },
+            certificate: last_good.and_then(|old| old.certificate.clone()),
+        }
+    }
+
+    fn retired(name: CertificateName) -> Self {
+        Self {
+            name,
+            config_status: ConfigStatus::Retired,
+            certificate: None,
+        }
+    }
+
+    fn or_same_in(self, earlier: &Members) -> Arc<Self> {
+        let same = earlier.get(&self.name).filter(|old| {
+            old.config_status == self.config_status && old.certificate == self.certificate
+        });
+        same.cloned().unwrap_or_else(|| Arc::new(self))
+    }
+
+    /// A typo is no reason to stop renewing. But an issuer, service or DNS section that was taken
+    /// out must not be used.
+    fn has_lost_a_section(&self, file: &SetAside) -> bool {
+        let Some(certificate) = &self.certificate else {
+            return false;
+        };
+
+        let issuers = certificate.issuers.iter().map(|issuer| &issuer.name);
+        let services = certificate.services.iter().map(|service| &service.name);
+        let dns = certificate.challenge.dns.iter().map(|dns| &dns.name);
+        issuers.chain(services).chain(dns).any(|section| {
+            let mut problems = file.problems.iter();
+            problems.any(|problem| problem.is_unknown_reference_to(section))
+        })
+    }
+}
+
+impl Edit {
+    /// `None` if the new config has left the certificate as it was.
+    pub fn between(old: &Arc<ManagedCertificate>, new: &Arc<ManagedCertificate>) -> Option<Self> {
+        if Arc::ptr_eq(old, new) {
+            return None;
+        }
+        if new.config_status.is_retired() && !old.config_status.is_retired() {
+            return Some(Self::Retired);
+        }
+
+        match (&old.certificate, &new.certificate) {
+            (Some(old), Some(new)) if orders_alike(old, new) => Some(Self::Other),
+            (None, None) => Some(Self::Other),
+            _ => Some(Self::Order),
+        }
+    }
+}
+
+/// See [`CertificateSet::select`].
 pub fn select(
     managed: &Members,
     names: &[CertificateName],
@@ -227,59 +201,97 @@ pub fn select(
     if names.is_empty() {
         return Ok(managed.values().cloned().collect());
     }
+
     let mut selected = BTreeMap::new();
     for name in names {
-        selected.insert(
-            name,
-            managed
-                .get(name)
-                .cloned()
-                .ok_or_else(|| unknown(managed, name))?,
-        );
+        let certificate = managed.get(name).ok_or_else(|| unknown(managed, name))?;
+        selected.insert(name, certificate.clone());
     }
     Ok(selected.into_values().collect())
 }
 
-fn unknown(managed: &Members, name: &CertificateName) -> String {
-    let distances = managed.keys().map(|known| {
-        (
-            strsim::damerau_levenshtein(known.as_str(), name.as_str()),
-            known,
-        )
-    });
-    match distances.min().filter(|(distance, _)| *distance <= 2) {
-        Some((_, near)) => format!("there is no certificate named {name}; did you mean {near}?"),
-        None => format!("there is no certificate named {name}; `certkeeper status` lists them"),
+/// The certificates that the config does not declare, each with the bad file that may hold it. One
+/// with no such file is retired.
+fn undeclared<'a>(
+    config: &'a Config,
+    known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
+    earlier: &Members,
+) -> BTreeMap<CertificateName, Option<&'a SetAside>> {
+    let bad_files: HashMap<&Path, &SetAside> = config
+        .set_aside
+        .iter()
+        .filter(|bad| bad.file != config.path)
+        .map(|bad| (&*bad.file, bad))
+        .collect();
+
+    let mut undeclared = BTreeMap::new();
+    for (name, record) in known {
+        if config.certificates.contains_key(&name) {
+            continue;
+        }
+        let last_declared = earlier.get(&name).and_then(|old| old.certificate.as_ref());
+        let source = last_declared
+            .map(|certificate| &*certificate.file)
+            .or(record.source.as_deref());
+
+        // A file or folder that cannot be read at all may declare anything that it once did.
+        let file = match source {
+            Some(source) => {
+                let mut file_and_folder = source.ancestors().take(2);
+                file_and_folder.find_map(|path| bad_files.get(path).copied())
+            }
+            None => config.set_aside.first(),
+        };
+        undeclared.insert(name, file);
+    }
+
+    for file in &config.set_aside {
+        for name in &file.certificates {
+            if !config.certificates.contains_key(name) {
+                undeclared.insert(name.clone(), Some(file));
+            }
+        }
+    }
+    undeclared
+}
+
+fn claims(managed: &Members) -> HashMap<PathBuf, CertificateName> {
+    let mut claims = HashMap::new();
+    for certificate in managed.values().flat_map(|managed| &managed.certificate) {
+        for output in &certificate.outputs {
+            claims.insert(output.path.clone(), certificate.name.clone());
+        }
+    }
+    claims
+}
+
+fn orders_alike(one: &Certificate, other: &Certificate) -> bool {
+    one.request == other.request
+        && one.issuers == other.issuers
+        && one.challenge == other.challenge
+        && one.optional == other.optional
+        && one.fleet == other.fleet
+}
+
+fn unknown(managed: &Members, name: &CertificateName) -> Problem {
+    let typos =
+        |known: &CertificateName| strsim::damerau_levenshtein(known.as_str(), name.as_str());
+    let nearest = managed.keys().min_by_key(|known| typos(known));
+
+    let problem = Problem::new(format!("there is no certificate named {name}"));
+    match nearest.filter(|nearest| typos(nearest) <= MOST_TYPOS) {
+        Some(nearest) => problem.with_fix(format!("did you mean {nearest}?")),
+        None => problem.with_fix("`certkeeper status` lists them"),
     }
 }
 
-/// A typo is no reason to stop renewing. But an issuer, service or DNS section that was taken out must not be used.
-fn has_lost_a_section(old: &ManagedCertificate, file: &SetAside) -> bool {
-    old.certificate.iter().any(|certificate| {
-        let issuers = certificate.issuers.iter().map(|issuer| &issuer.name);
-        let services = certificate.services.iter().map(|service| &service.name);
-        let mut sections = issuers
-            .chain(services)
-            .chain(certificate.challenge.dns.iter().map(|dns| &dns.name));
-        sections.any(|section| {
-            file.problems
-                .iter()
-                .any(|problem| problem.is_unknown_reference_to(section))
-        })
-    })
-}
-
 fn describe(file: &SetAside) -> String {
-    let first = file
-        .problems
-        .first()
-        .map(|problem| problem.summary())
-        .unwrap_or_default();
-    match file.problems.len() {
-        0 | 1 => first,
-        count => format!(
-            "{first} (and {} there)",
-            text::count(count - 1, "more error")
-        ),
+    match &file.problems[..] {
+        [] => String::new(),
+        [only] => only.summary(),
+        [first, others @ ..] => {
+            let others = text::count(others.len(), "more error");
+            format!("{} (and {others} there)", first.summary())
+        }
     }
 }

@@ -1,29 +1,33 @@
 //! What a config would do to the state, by the decisions that the engine makes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::certificate_set::CertificateSet;
+use super::certificate_set::{CertificateSet, ManagedCertificate};
 use super::delivery::FileStep;
 use super::issuance::Step;
 use super::{ConfigStatus, Declaration, Facts, Next, PlanOptions, delivery, issuance};
 use crate::config::well_known;
 use crate::model::text::some_of;
-use crate::model::{CertificateName, Identifier, Limits, Record, TargetId, Timestamp};
+use crate::model::{CertificateName, Identifier, Limits, Record, Timestamp};
 
-/// Let's Encrypt's limits: an account's orders in three hours, and a week's certificates for one domain or set of names.
+/// Let's Encrypt's limit on an account's orders in three hours.
 const ORDERS: usize = 300;
+/// Its limit on a week's new certificates under one domain. Renewals are exempt.
 const PER_DOMAIN: usize = 50;
+/// Its limit on a week's certificates for one set of names.
 const PER_NAME_SET: usize = 5;
+/// The most names in one of its certificates, so that a message tells any two sets apart.
+const MOST_NAMES: usize = 100;
 
 /// The JSON of `check --plan --json`.
 #[derive(Debug, Default, Serialize)]
 pub struct Forecast {
     pub order: Vec<Item>,
-    /// Certificates that take over from a retired one.
+    /// Certificates that come with no order: from a retired one, from files, or from the fleet.
     pub adopt: Vec<Item>,
     pub retire: Vec<Item>,
     pub delete: Vec<Item>,
@@ -38,6 +42,7 @@ pub struct Item {
     pub reason: String,
 }
 
+/// The state, and the config that it last ran with.
 pub struct Before<'a> {
     pub records: &'a BTreeMap<CertificateName, Arc<Record>>,
     pub standings: &'a BTreeMap<CertificateName, ConfigStatus>,
@@ -45,202 +50,263 @@ pub struct Before<'a> {
 }
 
 pub fn forecast(certificate_set: &CertificateSet, before: &Before<'_>, now: Timestamp) -> Forecast {
-    let (mut forecast, mut reloads, mut orders) =
-        (Forecast::default(), BTreeMap::new(), Vec::new());
-    let record_of = |name: &CertificateName| before.records.get(name).cloned().unwrap_or_default();
-    for (name, managed) in &certificate_set.managed {
-        let item = |reason: &str| Item {
-            name: name.to_string(),
-            reason: reason.into(),
-        };
-        let (config_status, mut record) = (&managed.config_status, record_of(name));
-        let earlier = before
-            .standings
-            .get(name)
-            .and_then(ConfigStatus::declaration);
-        let mut reload = |services: &Declaration, only: Option<&str>| {
-            for service in services
-                .services()
-                .filter(|service| only.is_none_or(|only| only == *service))
-            {
-                reloads
-                    .entry(service.to_owned())
-                    .or_insert_with(BTreeSet::new)
-                    .insert(name.clone());
-            }
-        };
-        if config_status.is_retired() && earlier.is_some() {
-            forecast.retire.push(item("it is no longer declared"));
+    let mut forecaster = Forecaster {
+        certificate_set,
+        before,
+        now,
+        forecast: Forecast::default(),
+        reloads: BTreeMap::new(),
+        usage: BTreeMap::new(),
+    };
+    for managed in certificate_set.managed.values() {
+        forecaster.add(managed);
+    }
+    forecaster.finish()
+}
+
+struct Forecaster<'a> {
+    certificate_set: &'a CertificateSet,
+    before: &'a Before<'a>,
+    now: Timestamp,
+    forecast: Forecast,
+    /// By service, the certificates that it is reloaded for.
+    reloads: BTreeMap<String, BTreeSet<CertificateName>>,
+    /// How many orders count against each limit.
+    usage: BTreeMap<RateLimit, usize>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RateLimit {
+    most: usize,
+    of_what: String,
+}
+
+impl Forecaster<'_> {
+    fn add(&mut self, managed: &ManagedCertificate) {
+        let name = &managed.name;
+        let declaration = managed.config_status.declaration();
+        let earlier = self.before.standings.get(name);
+        let earlier = earlier.and_then(ConfigStatus::declaration);
+        if managed.config_status.is_retired() && earlier.is_some() {
+            let item = Item::new(name, "it is no longer declared");
+            self.forecast.retire.push(item);
         }
-        if let Some((old, from)) = certificate_set.predecessor(managed, &record, record_of, now) {
-            forecast.adopt.push(item(&format!(
-                "it asks for what {old} had, so it takes that over with no order"
-            )));
-            config_status
-                .declaration()
-                .into_iter()
-                .for_each(|declaration| reload(declaration, None));
-            record = Arc::new(Record {
-                current: from.current.clone(),
-                renewal_info: from.renewal_info.clone(),
-                ..Record::default()
-            });
-        }
+
+        let record = self.record_after_rename(managed);
         let facts = Facts {
             name,
-            config_status,
+            config_status: &managed.config_status,
             record: &record,
-            limits: before.limits,
-            now,
+            limits: self.before.limits,
+            now: self.now,
             options: PlanOptions::default(),
         };
-        let paths = deleted(&facts)
-            .into_iter()
-            .filter(|path| certificate_set.claimant(path).is_none());
+        if facts.is_paused() {
+            return;
+        }
+
+        self.add_deletions(&facts, declaration.or(earlier).map(Arc::as_ref));
+        if let Some(declaration) = declaration {
+            self.add_order(&facts, declaration);
+            self.add_deliveries(managed, declaration, &record);
+        }
+    }
+
+    fn record_after_rename(&mut self, managed: &ManagedCertificate) -> Arc<Record> {
+        let records = self.before.records;
+        let record_of = |name: &CertificateName| records.get(name).cloned().unwrap_or_default();
+        let record = record_of(&managed.name);
+        let set = self.certificate_set;
+        let Some(old) = set.predecessor(managed, &record, record_of, self.now) else {
+            return record;
+        };
+
+        let reason = format!(
+            "it asks for what {} had, so it takes that over with no order",
+            old.name
+        );
+        self.forecast.adopt.push(Item::new(&managed.name, reason));
+        if let Some(declaration) = managed.config_status.declaration() {
+            self.reload_all(&managed.name, declaration);
+        }
+
+        Arc::new(Record {
+            current: old.record.current.clone(),
+            renewal_info: old.record.renewal_info.clone(),
+            ..Record::default()
+        })
+    }
+
+    fn add_deletions(&mut self, facts: &Facts<'_>, declaration: Option<&Declaration>) {
+        let Next::Do(FileStep::Retire(paths)) = delivery::retirement(facts) else {
+            return;
+        };
+
+        let name = facts.name;
         for path in paths {
+            if self.certificate_set.claimant(&path).is_some() {
+                continue;
+            }
             let reason =
                 format!("it has left the config with {name}, and has on_retire = \"delete\"");
-            forecast.delete.push(Item {
-                name: path.display().to_string(),
-                reason,
-            });
-            config_status
-                .declaration()
-                .or(earlier)
-                .into_iter()
-                .for_each(|declaration| reload(declaration, None));
-        }
-        let Some(declaration) = config_status
-            .declaration()
-            .filter(|_| facts.pause().is_none())
-        else {
-            continue;
-        };
-        if let Some(reason) = order(&facts, declaration) {
-            let list = if declaration.is_external || declaration.receives() {
-                &mut forecast.adopt
-            } else {
-                &mut forecast.order
-            };
-            list.push(item(&reason));
-            orders.push((&**declaration, record.current.is_none()));
-            reload(declaration, None);
-        }
-        for pending in delivery::owed(declaration, &record)
-            .iter()
-            .filter(|_| record.usable().is_some())
-        {
-            match &pending.target {
-                TargetId::Service(service) => reload(declaration, Some(service)),
-                TargetId::Output(path) if is_rewritten(managed, &record, path) => {
-                    reload(declaration, None)
-                }
-                _ => {}
+            self.forecast.delete.push(Item::new(path.display(), reason));
+            if let Some(declaration) = declaration {
+                self.reload_all(name, declaration);
             }
         }
     }
-    let reload = |(name, certificates)| Item {
-        name,
-        reason: format!("for {}", some_of(certificates, 5)),
-    };
-    Forecast {
-        reload: reloads.into_iter().map(reload).collect(),
-        warnings: past_limits(&orders),
-        ..forecast
+
+    fn add_order(&mut self, facts: &Facts<'_>, declaration: &Declaration) {
+        let Some(reason) = reason_to_order(facts, declaration) else {
+            return;
+        };
+
+        let item = Item::new(facts.name, reason);
+        if declaration.is_external || declaration.receives() {
+            self.forecast.adopt.push(item);
+        } else {
+            self.forecast.order.push(item);
+        }
+
+        for limit in rate_limits(declaration, facts.record) {
+            *self.usage.entry(limit).or_default() += 1;
+        }
+        self.reload_all(facts.name, declaration);
+    }
+
+    fn add_deliveries(
+        &mut self,
+        managed: &ManagedCertificate,
+        declaration: &Declaration,
+        record: &Record,
+    ) {
+        if record.usable().is_none() {
+            return;
+        }
+
+        for pending in delivery::pending(declaration, record) {
+            if let Some(service) = pending.target.service() {
+                self.reload(&managed.name, service);
+            } else if let Some(path) = pending.target.path()
+                && is_rewritten(managed, record, path)
+            {
+                self.reload_all(&managed.name, declaration);
+            }
+        }
+    }
+
+    fn reload_all(&mut self, name: &CertificateName, declaration: &Declaration) {
+        for service in declaration.services() {
+            self.reload(name, service);
+        }
+    }
+
+    fn reload(&mut self, name: &CertificateName, service: &str) {
+        let certificates = self.reloads.entry(service.to_owned()).or_default();
+        certificates.insert(name.clone());
+    }
+
+    fn finish(mut self) -> Forecast {
+        for (service, certificates) in self.reloads {
+            let reason = format!("for {}", some_of(certificates, 5));
+            self.forecast.reload.push(Item::new(service, reason));
+        }
+
+        for (RateLimit { most, of_what }, count) in self.usage {
+            if count > most {
+                self.forecast.warnings.push(format!(
+                    "{count} orders would pass Let's Encrypt's limit of {most} {of_what}; the rest \
+                     would have to wait"
+                ));
+            }
+        }
+        self.forecast
     }
 }
 
-/// Our own back-off and a CA's hold only delay it.
-fn order(facts: &Facts<'_>, declaration: &Declaration) -> Option<String> {
+impl Item {
+    fn new(name: impl ToString, reason: impl Into<String>) -> Self {
+        Self {
+            name: name.to_string(),
+            reason: reason.into(),
+        }
+    }
+}
+
+/// Our own back-off and a CA's `Retry-After` only delay an order, so it is listed all the same.
+fn reason_to_order(facts: &Facts<'_>, declaration: &Declaration) -> Option<String> {
     let need = issuance::due(facts, declaration);
-    let is_open = facts
-        .record
-        .attempt
-        .as_ref()
-        .filter(|_| !matches!(issuance::next(facts), Next::Do(Step::Abandon { .. })));
-    let reason = is_open
-        .map(|attempt| &*attempt.reason)
-        .or((need.at <= facts.now).then_some(need.reason))?;
-    Some(
-        issuance::gate(facts, declaration).map_or(reason.into(), |gate| {
-            format!("{reason}; but first {}", gate.reason)
-        }),
-    )
-}
+    let is_abandoned = || matches!(issuance::next(facts), Next::Do(Step::Abandon { .. }));
+    let reason = match &facts.record.attempt {
+        Some(attempt) if !is_abandoned() => &*attempt.reason,
+        _ if need.due.is_reached(facts.now) => need.reason,
+        _ => return None,
+    };
 
-fn deleted(facts: &Facts<'_>) -> Vec<PathBuf> {
-    match delivery::retirement(facts) {
-        Next::Do(FileStep::Retire(paths)) if facts.pause().is_none() => paths,
-        _ => Vec::new(),
-    }
+    Some(match issuance::gate(facts, declaration) {
+        Some(blocker) => format!("{reason}; but first {}", blocker.reason),
+        None => reason.to_owned(),
+    })
 }
 
 /// A change of `on_retire` alone leaves the file as it is.
-fn is_rewritten(
-    managed: &super::certificate_set::ManagedCertificate,
-    record: &Record,
-    path: &PathBuf,
-) -> bool {
-    let declared = managed
-        .certificate
-        .iter()
-        .flat_map(|it| &it.outputs)
-        .find(|output| output.path == *path);
-    record
-        .owned
-        .outputs
-        .get(path)
-        .zip(declared)
-        .is_none_or(|(owned, output)| owned.delete_on_retire == output.delete_on_retire)
+fn is_rewritten(managed: &ManagedCertificate, record: &Record, path: &Path) -> bool {
+    let certificate = managed.certificate.iter();
+    let mut outputs = certificate.flat_map(|certificate| &certificate.outputs);
+    let declared = outputs.find(|output| output.path == path);
+
+    match (record.owned.outputs.get(path), declared) {
+        (Some(owned), Some(output)) => owned.delete_on_retire == output.delete_on_retire,
+        _ => true,
+    }
 }
 
-/// Each order comes with whether it is a first one. A domain is taken to be a name's last two labels.
-fn past_limits(orders: &[(&Declaration, bool)]) -> Vec<String> {
-    let mut counts = BTreeMap::<(usize, String), usize>::new();
-    for (declaration, is_first) in orders {
-        let directory = declaration
-            .sources
-            .first()
-            .map_or("", |source| &source.directory);
-        if well_known::by_directory(directory).is_none_or(|known| known.name != "letsencrypt") {
-            continue;
-        }
-        let domain = |name: &Identifier| {
-            let base = name.base();
-            let start = base
-                .rmatch_indices('.')
-                .nth(1)
-                .filter(|_| matches!(name, Identifier::Dns(_)))
-                .map_or(0, |(at, _)| at + 1);
-            (
-                PER_DOMAIN,
-                format!(
-                    "new certificates under {} in a week",
-                    base.get(start..).unwrap_or_default()
-                ),
-            )
-        };
-        let names: BTreeSet<_> = declaration.names().iter().collect();
-        let mut limits: BTreeSet<_> = names
-            .iter()
-            .filter(|_| *is_first)
-            .map(|name| domain(name))
-            .collect();
-        limits.insert((ORDERS, "new orders in three hours".into()));
-        limits.insert((
-            PER_NAME_SET,
-            format!("certificates for {} in a week", some_of(names, 100)),
-        ));
-        limits
-            .into_iter()
-            .for_each(|limit| *counts.entry(limit).or_default() += 1);
+/// The limits that an order counts against. Only Let's Encrypt's are known.
+fn rate_limits(declaration: &Declaration, record: &Record) -> BTreeSet<RateLimit> {
+    let first_choice = declaration.sources.first();
+    let ca = first_choice.and_then(|source| well_known::by_directory(&source.directory));
+    if ca.is_none_or(|ca| ca.name != "letsencrypt") {
+        return BTreeSet::new();
     }
-    let passed = counts
-        .into_iter()
-        .filter(|((limit, _), count)| count > limit);
-    passed
-        .map(|((limit, what), count)| {
-            format!("{count} orders would pass Let's Encrypt's limit of {limit} {what}; the rest would have to wait")
-        })
-        .collect()
+
+    let limit = |most, of_what| RateLimit { most, of_what };
+    let names: BTreeSet<_> = declaration.names().iter().collect();
+    let mut limits = BTreeSet::from([limit(ORDERS, "new orders in three hours".to_owned())]);
+    if record.current.is_none() {
+        for name in &names {
+            let of_what = format!("new certificates under {} in a week", domain_of(name));
+            limits.insert(limit(PER_DOMAIN, of_what));
+        }
+    }
+
+    let of_what = format!("certificates for {} in a week", some_of(names, MOST_NAMES));
+    limits.insert(limit(PER_NAME_SET, of_what));
+    limits
+}
+
+/// With no list of public suffixes at hand, a domain is taken to be a name's last two labels.
+fn domain_of(name: &Identifier) -> String {
+    let base = name.base();
+    let start = match base.rmatch_indices('.').nth(1) {
+        Some((dot, _)) if matches!(name, Identifier::Dns(_)) => dot + 1,
+        _ => 0,
+    };
+    base.get(start..).unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_domain_is_the_last_two_labels_and_an_address_is_its_own() {
+        for (name, domain) in [
+            ("example.org", "example.org"),
+            ("a.b.example.org", "example.org"),
+            ("*.example.org", "example.org"),
+            ("192.0.2.1", "192.0.2.1"),
+        ] {
+            assert_eq!(domain_of(&name.parse().unwrap()), domain);
+        }
+    }
 }

@@ -1,104 +1,79 @@
-//! Comparing records with the files, inside the state directory and outside it. The files win.
+//! Comparing one record with its files, inside the state directory and outside it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::fs;
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
-
 use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output;
-use crate::delivery::output::Found;
+use crate::jobs::deliver::sites;
+use crate::jobs::issue::external;
 use crate::jobs::{Context, JobError};
-use crate::model::{
-    CertificateName, Fingerprint, Problem, Record, ReissueReason, Reload, Secret, Service,
-    TargetId, Timestamp,
-};
-use crate::os::file::Access;
-use crate::os::sync::side_by_side;
+use crate::model::{Fingerprint, Found, Problem, Record, Revision, Secret, Service, Timestamp};
+use crate::os::file::{Access, FileError};
 use crate::os::users;
 use crate::pki;
+use crate::plan::Declaration;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::{Declaration, delivery};
+use crate::plan::reconcile;
+use crate::plan::reconcile::access;
+use crate::plan::reconcile::outputs::OutputFacts;
+use crate::plan::reconcile::trust::SigningRoot;
 use crate::store::db::StoreError;
-use crate::store::files::{StateDir, SurveyAccess};
+use crate::store::files::{Folder, Reader, StateDir};
 
-/// A certificate, and the record that its files are compared with.
-pub type Subject = (Arc<Record>, Arc<ManagedCertificate>);
+/// Another job of the same certificate may change the record while the files are read. Each job
+/// writes only a few times, so this many tries outlast it.
+const MOST_TRIES: usize = 8;
 
-/// Reads the files of many certificates, and what they share only once. It blocks, and changes nothing.
+/// Inspects certificates, and reads what they share only once. It blocks, and changes nothing.
 #[derive(Clone)]
 pub struct Inspector {
     state: StateDir,
+    /// Anyone but the state's owner is not held to what they cannot read.
     is_owner: bool,
+    /// Whether a folder whose stamp is unchanged is left unread.
     trusts_stamps: bool,
     now: Timestamp,
-    bundles: HashMap<String, Option<(Fingerprint, String)>>,
+    /// By issuer. `None` if its roots are not known.
+    bundles: HashMap<String, Option<Arc<Bundle>>>,
 }
 
 /// A record as the files say that it should be.
 pub struct Finding {
     pub record: Record,
+    /// For its history.
     pub repairs: Vec<String>,
 }
 
-/// Corrects the records, and returns the certificates that it changed or could not check, with why not.
-pub async fn reconcile(
-    cx: &Context,
-    certificates: Vec<Arc<ManagedCertificate>>,
-) -> Vec<(CertificateName, Result<(), JobError>)> {
-    let examiner = Inspector::new(cx.state.clone(), true, cx.now());
-    let subjects: Vec<_> = certificates
-        .into_iter()
-        .map(|managed| (cx.store.record(&managed.name), managed))
-        .collect();
-    let findings = cx
-        .read_blocking(move || Ok(examiner.examine_all(&subjects)))
-        .await
-        .unwrap_or_default();
-    let stores = findings
-        .into_iter()
-        .map(|((seen, managed), finding)| async move {
-            let name = managed.name.clone();
-            let result = match finding {
-                Ok(finding) => cx
-                    .store
-                    .reconcile(&name, &seen, &finding.record, &finding.repairs)
-                    .await
-                    .map_err(JobError::from),
-                Err(error) => Err(JobError::Disk(error.to_string())),
-            };
-            (name, result)
-        });
-    let stores: Vec<_> = stores.collect();
-    stream::iter(stores).buffer_unordered(256).collect().await
+struct Bundle {
+    fingerprint: Fingerprint,
+    pem: String,
 }
 
-/// Reads the folder whatever its stamp says: an installation stamps it even if it holds a revision that the store missed.
+/// Inspects one certificate, and stores what that finds. It reads the folder whatever its stamp
+/// says: an installation stamps it even if it holds a revision that the store has missed.
 pub async fn reconcile_one(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
-    // Another step of the same certificate may change the record while the files are read.
-    for _ in 0..8 {
-        cx.store.settle(&managed.name).await?;
-        let (mut examiner, seen) = (
-            Inspector::new(cx.state.clone(), true, cx.now()),
-            cx.store.record(&managed.name),
-        );
-        let (subject, record) = (managed.clone(), seen.clone());
-        examiner.trusts_stamps = false;
-        let Some(finding) = cx
-            .read_blocking(move || examiner.examine(&subject, &record))
-            .await
-            .map_err(String::from)
-            .map_err(JobError::Disk)?
-        else {
+    let name = &managed.name;
+    for _ in 0..MOST_TRIES {
+        cx.store.settle(name).await?;
+        let seen = cx.store.record(name);
+
+        let mut inspector = Inspector {
+            trusts_stamps: false,
+            ..Inspector::for_owner(cx.state.clone(), cx.now())
+        };
+        let managed = managed.clone();
+        let record = seen.clone();
+        let inspect = move || inspector.inspect(&managed, &record);
+        let Some(finding) = cx.read_blocking(inspect).await? else {
             return Ok(());
         };
-        match cx
-            .store
-            .reconcile(&managed.name, &seen, &finding.record, &finding.repairs)
-            .await
-        {
+
+        match super::store_finding(cx, name, &seen, &finding).await {
             Err(StoreError::Outdated) => {}
             result => return Ok(result?),
         }
@@ -106,361 +81,251 @@ pub async fn reconcile_one(cx: &Context, managed: &ManagedCertificate) -> Result
     Err(StoreError::Outdated.into())
 }
 
-/// The fingerprint of the trust bundle that goes with a revision from `directory`.
-pub fn trust(state: &StateDir, certificate: &Certificate, directory: &str) -> Option<Fingerprint> {
-    state
-        .trust_bundle(trusted_issuer(certificate, Some(directory))?)
-        .ok()?
-        .map(Fingerprint::of)
-}
-
-/// The issuer whose roots are delivered with the certificate. A local issuer's always are, since
-/// services may read them in the state directory.
-pub fn trusted_issuer<'a>(
-    certificate: &'a Certificate,
-    directory: Option<&str>,
-) -> Option<&'a Issuer> {
-    let issuers = &certificate.issuers;
-    let issuer = issuers
-        .iter()
-        .find(|issuer| Some(issuer.directory().as_str()) == directory)
-        .or(issuers.first())?;
-    (issuer.is_local() || certificate.outputs.iter().any(Output::needs_roots)).then_some(issuer)
-}
-
-pub fn key_access(certificate: &Certificate) -> Result<Access, Problem> {
-    certificate
-        .group
-        .as_deref()
-        .map(users::group_id)
-        .transpose()
-        .map(Access::key)
-}
-
-/// Whether a command of the operator's runs after each renewal, and may give others access to the files.
-fn has_hooks(certificate: &Certificate) -> bool {
-    !certificate.deploy_hooks.is_empty()
-        || certificate
-            .services
-            .iter()
-            .any(|service| matches!(service.reload, Reload::Command(_)))
-}
-
-/// Without a declared `group`, the access that a hook gave to a group stays.
-pub fn hooks_decide_key_access(certificate: &Certificate) -> bool {
-    certificate.group.is_none() && has_hooks(certificate)
-}
-
-/// The same for an output that declares no access of its own. Nobody but one group may have gained a right.
-pub fn has_access_from_hook(certificate: &Certificate, output: &Output) -> bool {
-    let default = if output.format.holds_key() {
-        Access::PRIVATE
-    } else {
-        Access::PUBLIC
-    }
-    .mode;
-    let is_undeclared = output.owner.is_none() && output.group.is_none() && output.mode == default;
-    is_undeclared
-        && has_hooks(certificate)
-        && output
-            .path
-            .symlink_metadata()
-            .is_ok_and(|found| found.mode() & 0o7777 & !(default | 0o040) == 0)
-}
-
-/// A lost store has forgotten what the services have. It is no newer than what the files have, and so ends no later.
-fn assume_in_use(record: &mut Record, declaration: &Declaration) {
-    let Some(end) = record
-        .current
-        .as_ref()
-        .filter(|current| !current.adopted)
-        .map(|it| it.not_after)
-    else {
-        return;
-    };
-    for (consumer, _) in declaration
-        .targets
-        .iter()
-        .filter(|(it, _)| matches!(it, TargetId::Service(_) | TargetId::Verify(_)))
-    {
-        let delivery = record.deliveries.entry(consumer.clone()).or_default();
-        // It may end much sooner, so the reload cannot wait for a window.
-        delivery.is_urgent |=
-            delivery.in_use_until.is_none() && matches!(consumer, TargetId::Service(_));
-        delivery.in_use_until.get_or_insert(end);
-    }
-}
-
-pub fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
-    if certificate
-        .outputs
-        .iter()
-        .any(|output| output.delete_on_retire)
-    {
-        &certificate.services
-    } else {
-        &[]
-    }
-}
-
-pub fn password_stamp(output: &Output) -> Option<Fingerprint> {
-    let Some(Secret::File(path)) = &output.password else {
-        return None;
-    };
-    let found = std::fs::metadata(path).ok()?;
-    Some(Fingerprint::of(format!(
-        "{} {} {}",
-        found.ino(),
-        found.mtime(),
-        found.mtime_nsec()
-    )))
-}
-
 impl Inspector {
-    /// Anyone but the owner is not held to what they cannot read.
-    pub fn new(state: StateDir, is_owner: bool, now: Timestamp) -> Self {
+    pub fn for_owner(state: StateDir, now: Timestamp) -> Self {
         Self {
             state,
-            is_owner,
+            is_owner: true,
             trusts_stamps: true,
             now,
             bundles: HashMap::new(),
         }
     }
 
-    pub fn is_owner(&self) -> bool {
-        self.is_owner
+    /// For a user who may read neither the keys nor the ledgers.
+    pub fn for_any_user(state: StateDir, now: Timestamp) -> Self {
+        Self {
+            is_owner: false,
+            ..Self::for_owner(state, now)
+        }
     }
 
-    /// Those whose record is wrong, or whose files cannot be read.
-    pub fn examine_all(&self, subjects: &[Subject]) -> Vec<(Subject, Result<Finding, Problem>)> {
-        side_by_side(subjects, |share| {
-            let mut examiner = self.clone();
-            share
-                .iter()
-                .filter_map(|it| Some((it.clone(), examiner.examine(&it.1, &it.0).transpose()?)))
-                .collect()
-        })
+    #[deprecated(note = "use Inspector::for_owner(state, now) or Inspector::for_any_user")]
+    pub fn new(state: StateDir, is_owner: bool, now: Timestamp) -> Self {
+        Self {
+            is_owner,
+            ..Self::for_owner(state, now)
+        }
     }
 
-    /// `None` if the record is right, or if a reader who is not the owner may not see the folder.
-    pub fn examine(
+    /// `None` if the record is right, or if a user who is not the owner may not see the folder.
+    pub fn inspect(
         &mut self,
         managed: &ManagedCertificate,
         seen: &Record,
     ) -> Result<Option<Finding>, Problem> {
-        let (folder, declaration) = (
-            self.state.folder(&managed.name),
-            managed.config_status.declaration(),
-        );
-        let mut finding = Finding {
-            record: seen.clone(),
-            repairs: Vec::new(),
-        };
-        if !self.trusts_stamps
-            || seen.attempt.is_some()
-            || seen.stamp.is_none()
-            || seen.stamp != folder.stamp()
-        {
-            let exact = managed
-                .certificate
-                .as_ref()
-                .filter(|certificate| !hooks_decide_key_access(certificate));
-            let access = match self.is_owner {
-                true => {
-                    SurveyAccess::Owner(exact.and_then(|certificate| key_access(certificate).ok()))
-                }
-                false => SurveyAccess::Public,
-            };
-            let source = declaration.and_then(|declaration| declaration.sources.first());
-            let survey = match folder.survey(seen, access) {
-                Err(error) if !self.is_owner && error.kind() == ErrorKind::PermissionDenied => {
-                    return Ok(None);
-                }
-                survey => survey?,
-            };
-            let is_pending = declaration.is_some_and(|declaration| {
-                delivery::owed(declaration, seen)
-                    .iter()
-                    .any(|pending| pending.target == TargetId::Files)
-            });
-            finding.repairs = survey.awaiting_installation(is_pending).correct(
-                &mut finding.record,
-                source,
-                self.now,
-            );
-        }
-        match (&managed.certificate, declaration) {
-            (Some(certificate), Some(declaration)) if finding.record != Record::default() => {
-                follow_config(&mut finding.record, certificate, declaration);
-                if seen.current.is_none() {
-                    assume_in_use(&mut finding.record, declaration);
-                }
-                finding
-                    .record
-                    .omitted
-                    .retain(|name, _| certificate.optional.contains(name));
-                finding.record.next_key.take_if(|_| !certificate.next_key);
-                if self.is_owner
-                    || certificate
-                        .key_file
-                        .as_ref()
-                        .is_none_or(|path| std::fs::File::open(path).is_ok())
-                {
-                    crate::jobs::issue::external::correct(
-                        &mut finding.record,
-                        certificate,
-                        &folder,
-                        self.now,
-                    );
-                }
-                self.check_trust(&mut finding.record, certificate);
-                self.check_outputs(&mut finding, certificate, declaration);
-                crate::jobs::deliver::sites::correct(
-                    &mut finding.record,
-                    certificate,
-                    &self.state,
-                    self.now,
-                );
+        let folder = self.state.folder(&managed.name);
+        let mut record = seen.clone();
+        let mut repairs = match self.inspect_folder(&mut record, managed, &folder) {
+            Err(error) if !self.is_owner && error.kind() == ErrorKind::PermissionDenied => {
+                return Ok(None);
             }
-            _ => finding.repairs.clear(),
+            result => result?,
+        };
+
+        // A certificate that was never tried gets no record from an inspection alone.
+        if let Some(certificate) = &managed.certificate
+            && let Some(declaration) = managed.config_status.declaration()
+            && record != Record::default()
+        {
+            reconcile::config::reconcile(&mut record, certificate, declaration);
+            if seen.current.is_none() {
+                reconcile::config::assume_in_use(&mut record, declaration);
+            }
+            if self.may_read_key_file(certificate) {
+                external::correct(&mut record, certificate, &folder, self.now);
+            }
+            self.inspect_trust(&mut record, certificate, &folder);
+            repairs.extend(self.inspect_outputs(&mut record, certificate, declaration));
+            sites::correct(&mut record, certificate, &self.state, self.now);
+        } else {
+            // Nothing repairs the files of a certificate that is not declared.
+            repairs.clear();
         }
-        Ok((finding.record != *seen).then_some(finding))
+
+        if record == *seen {
+            return Ok(None);
+        }
+        Ok(Some(Finding { record, repairs }))
     }
 
-    fn check_trust(&mut self, record: &mut Record, certificate: &Certificate) {
+    fn inspect_folder(
+        &self,
+        record: &mut Record,
+        managed: &ManagedCertificate,
+        folder: &Folder,
+    ) -> Result<Vec<String>, FileError> {
+        if self.trusts_stamps && reconcile::folder::is_unchanged(record, || folder.stamp()) {
+            return Ok(Vec::new());
+        }
+
+        let declaration = managed.config_status.declaration().map(Arc::as_ref);
+        let first_choice = declaration.and_then(|declaration| declaration.sources.first());
+        let found = folder.inspect(record, self.reader(managed), first_choice)?;
+        let repairs = reconcile::folder::reconcile(record, found, declaration, self.now);
+        Ok(repairs)
+    }
+
+    fn reader(&self, managed: &ManagedCertificate) -> Reader {
+        if !self.is_owner {
+            return Reader::AnyUser;
+        }
+
+        let key_access = managed
+            .certificate
+            .as_ref()
+            .filter(|certificate| !access::hooks_decide_key_access(certificate))
+            .and_then(|certificate| key_access(certificate).ok());
+        Reader::Owner { key_access }
+    }
+
+    fn may_read_key_file(&self, certificate: &Certificate) -> bool {
+        let key_file = certificate.key_file.as_ref();
+        self.is_owner || key_file.is_none_or(|path| File::open(path).is_ok())
+    }
+
+    /// A bundle or a certificate that cannot be read leaves the record as it is.
+    fn inspect_trust(&mut self, record: &mut Record, certificate: &Certificate, folder: &Folder) {
         let Some(current) = &record.current else {
             return;
         };
-        let Some(issuer) = trusted_issuer(certificate, Some(&current.directory)) else {
+        let directory = Some(current.directory.as_str());
+        let Some(issuer) = reconcile::trust::trusted_issuer(certificate, directory) else {
             record.trust = None;
             return;
         };
-        let read = || {
-            self.state
-                .trust_bundle(issuer)
-                .ok()
-                .flatten()
-                .map(|pem| (Fingerprint::of(&pem), pem))
-        };
-        let Some((trust, pem)) = self.bundles.entry(issuer.name.clone()).or_insert_with(read)
-        else {
+        let Some(bundle) = self.bundle(issuer) else {
             return;
         };
-        if record.trust == Some(*trust) {
+        if record.trust == Some(bundle.fingerprint) {
             return;
         }
-        if issuer.is_local()
-            && issuer.directory() == current.directory
-            && record.reissue_reason != Some(ReissueReason::KeyLost)
-        {
-            let Ok(Some(stored)) = self
-                .state
-                .folder(&certificate.name)
-                .load_public(current.revision)
-            else {
-                return;
-            };
-            let roots = pki::bundle(pem.as_bytes()).unwrap_or_default();
-            let is_trusted = roots
-                .iter()
-                .any(|root| stored.chain.leaf().is_issued_by(root));
-            record.reissue_reason =
-                (!is_trusted && current.not_after > self.now).then_some(ReissueReason::RootLost);
+
+        let root = if reconcile::trust::must_hold_signing_root(record, issuer) {
+            bundle.find_signing_root(folder, current.revision)
+        } else {
+            Some(SigningRoot::NotChecked)
+        };
+        if let Some(root) = root {
+            reconcile::trust::reconcile(record, bundle.fingerprint, root, self.now);
         }
-        record.trust = Some(*trust);
-        record.changed_at = self.now;
     }
 
-    fn check_outputs(
+    fn bundle(&mut self, issuer: &Issuer) -> Option<Arc<Bundle>> {
+        if let Some(known) = self.bundles.get(&issuer.name) {
+            return known.clone();
+        }
+
+        let bundle = Bundle::read(&self.state, issuer).map(Arc::new);
+        self.bundles.insert(issuer.name.clone(), bundle.clone());
+        bundle
+    }
+
+    fn inspect_outputs(
         &self,
-        Finding { record, repairs }: &mut Finding,
+        record: &mut Record,
         certificate: &Certificate,
         declaration: &Declaration,
-    ) {
-        if certificate.outputs.is_empty()
-            || record
-                .owned
-                .pause
-                .is_some_and(|it| it.until.is_none_or(|until| until > self.now))
-        {
-            return;
-        }
-        let owed: HashSet<_> = delivery::owed(declaration, record)
-            .into_iter()
-            .map(|pending| pending.target)
-            .collect();
-        for output in &certificate.outputs {
-            let consumer = TargetId::Output(output.path.clone());
-            let Some(delivery) = record
-                .deliveries
-                .get_mut(&consumer)
-                .filter(|it| it.done.is_some())
-            else {
-                continue;
-            };
-            if owed.contains(&consumer) {
-                continue;
-            }
+    ) -> Vec<String> {
+        let mut repairs = Vec::new();
+        for output in reconcile::outputs::to_inspect(record, certificate, declaration, self.now) {
+            let found = inspect_output(certificate, output);
             let owned = record.owned.outputs.get(&output.path);
-            let flaw = match output::inspect(output) {
-                Ok(Found::Nothing) => "was deleted",
-                Ok(Found::File { digest, .. })
-                    if !owned.is_some_and(|owned| owned.is_our_content(digest)) =>
-                {
-                    "was altered"
-                }
-                Ok(Found::File {
-                    access_ok: false, ..
-                }) if !has_access_from_hook(certificate, output) => "had the wrong owner or mode",
-                Ok(Found::Other(_)) => "was replaced",
-                _ if !self.is_owner => continue,
-                Err(_) => "cannot be read",
-                Ok(_)
-                    if owned
-                        .is_some_and(|owned| owned.password_stamp != password_stamp(output)) =>
-                {
-                    "has a new password"
-                }
-                Ok(_) => continue,
-            };
-            delivery.done = None;
-            record.changed_at = self.now;
-            repairs.push(format!("the output {} {flaw}", output.path.display()));
+            if let Some(drift) = reconcile::outputs::drift(found, owned)
+                && (self.is_owner || !drift.needs_owners_rights())
+            {
+                let repair = reconcile::outputs::reconcile(record, &output.path, drift, self.now);
+                repairs.push(repair);
+            }
+        }
+        repairs
+    }
+}
+
+impl Bundle {
+    fn read(state: &StateDir, issuer: &Issuer) -> Option<Self> {
+        let pem = state.trust_bundle(issuer).ok()??;
+        Some(Self {
+            fingerprint: Fingerprint::of(&pem),
+            pem,
+        })
+    }
+
+    /// `None` if the revision cannot be read.
+    fn find_signing_root(&self, folder: &Folder, revision: Revision) -> Option<SigningRoot> {
+        let stored = folder.load_public(revision).ok()??;
+        let leaf = stored.chain.leaf();
+        let roots = pki::bundle(self.pem.as_bytes()).unwrap_or_default();
+
+        if roots.iter().any(|root| leaf.is_issued_by(root)) {
+            Some(SigningRoot::InBundle)
+        } else {
+            Some(SigningRoot::Missing)
         }
     }
 }
 
-/// Forgets the consumers that have left the config, but not the files that they left behind.
-fn follow_config(record: &mut Record, certificate: &Certificate, declaration: &Declaration) {
-    if record.source.as_deref() != Some(&certificate.file) {
-        record.source = Some(certificate.file.to_path_buf());
+fn inspect_output(certificate: &Certificate, output: &Output) -> OutputFacts {
+    match output::inspect(output) {
+        Err(_) => OutputFacts::Unreadable,
+        Ok(Found::Nothing) => OutputFacts::Missing,
+        Ok(Found::Other(_)) => OutputFacts::NotAFile,
+        Ok(Found::File { digest, access_ok }) => OutputFacts::File {
+            digest,
+            has_right_access: access_ok || has_access_from_hook(certificate, output),
+            password_stamp: password_stamp(output),
+        },
     }
-    record.owned.removal = None;
-    record.fleet.take_if(|_| declaration.sharing.is_none());
-    let is_unproven = record
-        .current
-        .as_ref()
-        .is_some_and(|current| current.adopted);
-    let to_do = certificate.to_do.renewal.first().filter(|_| is_unproven);
-    let to_do = to_do.map(|item| format!("{item} (see {})", certificate.file.display()));
-    if record.preflight.as_ref().and_then(|it| it.to_do.as_ref()) != to_do.as_ref() {
-        record.preflight.get_or_insert_default().to_do = to_do;
-    }
-    if !record.owned.outputs.is_empty() && record.owned.services != services_to_keep(certificate) {
-        record.owned.services = services_to_keep(certificate).to_vec();
-        // The ledger's plain copy is now out of date, which only a full survey finds.
-        record.stamp = None;
-    }
-    let is_to_be_deleted = |consumer: &TargetId| match consumer {
-        TargetId::Output(path) => record
-            .owned
-            .outputs
-            .get(path)
-            .is_some_and(|owned| owned.delete_on_retire),
-        _ => false,
+}
+
+/// The fingerprint of the trust bundle that goes with a revision from `directory`. It blocks.
+pub fn trust(state: &StateDir, certificate: &Certificate, directory: &str) -> Option<Fingerprint> {
+    let issuer = reconcile::trust::trusted_issuer(certificate, Some(directory))?;
+    Some(Bundle::read(state, issuer)?.fingerprint)
+}
+
+/// The access that the certificate's keys should have. It blocks.
+pub fn key_access(certificate: &Certificate) -> Result<Access, Problem> {
+    let group = certificate.group.as_deref().map(users::group_id_v2);
+    Ok(Access::key(group.transpose()?))
+}
+
+/// Whether an output's mode is one that a hook may have given it. It blocks.
+pub fn has_access_from_hook(certificate: &Certificate, output: &Output) -> bool {
+    let Some(allowed) = access::mode_allowed_to_hooks(certificate, output) else {
+        return false;
     };
-    record
-        .deliveries
-        .retain(|consumer, _| declaration.has(consumer) || is_to_be_deleted(consumer));
+    let found = output.path.symlink_metadata();
+    found.is_ok_and(|found| found.mode() & 0o7777 & !allowed == 0)
+}
+
+/// Changes when the output's password file does. It blocks.
+pub fn password_stamp(output: &Output) -> Option<Fingerprint> {
+    let Some(Secret::File(path)) = &output.password else {
+        return None;
+    };
+    let found = fs::metadata(path).ok()?;
+    let stamp = reconcile::outputs::password_stamp(found.ino(), found.mtime(), found.mtime_nsec());
+    Some(stamp)
+}
+
+#[deprecated(note = "use reconcile::batch::Subject { managed, record }")]
+pub type Subject = (Arc<Record>, Arc<ManagedCertificate>);
+
+#[deprecated(note = "use plan::reconcile::trust::trusted_issuer")]
+pub fn trusted_issuer<'a>(
+    certificate: &'a Certificate,
+    directory: Option<&str>,
+) -> Option<&'a Issuer> {
+    reconcile::trust::trusted_issuer(certificate, directory)
+}
+
+#[deprecated(note = "use plan::reconcile::access::hooks_decide_key_access")]
+pub fn hooks_decide_key_access(certificate: &Certificate) -> bool {
+    access::hooks_decide_key_access(certificate)
+}
+
+#[deprecated(note = "use plan::reconcile::config::services_to_keep")]
+pub fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
+    reconcile::config::services_to_keep(certificate)
 }

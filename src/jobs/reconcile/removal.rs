@@ -1,15 +1,31 @@
-//! Deleting what belongs to a certificate that has left the config: exactly that, and only what is unchanged.
+//! Deleting what belongs to a certificate that has left the config.
 
 use std::path::{Path, PathBuf};
 
-use crate::delivery::output;
-use crate::delivery::output::Found;
+use super::rename;
+use crate::delivery;
+use crate::delivery::target::Target;
+use crate::jobs::deliver::record_failure;
 use crate::jobs::{Context, JobError, Messages};
-use crate::model::{CertificateName, ChallengeResponse, Owned, Problem, Removal, TargetId};
+use crate::model::{CertificateName, Owned, Problem, Record, Removal, TargetId};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::PendingDelivery;
+use crate::plan::delivery::change::reload_after_delete;
+use crate::plan::reconcile::removal::{Disposal, Ownership};
+use crate::plan::reconcile::{ledger, removal};
+use crate::store::db::Durability;
 
-/// Deletes outputs with `on_retire = "delete"`. Their services are owed a reload first, so that a crash loses none.
+/// What became of an output that was to be deleted.
+enum Fate {
+    Deleted,
+    /// Nothing of ours was there.
+    Forgotten,
+    /// It stays in the ledger.
+    Left(Problem),
+}
+
+/// Deletes outputs with `on_retire = "delete"`. Their services' reloads become pending first, so
+/// that a crash loses none.
 pub async fn retire(
     cx: &Context,
     managed: &ManagedCertificate,
@@ -18,21 +34,25 @@ pub async fn retire(
     let name = &managed.name;
     let mut unclaimed = Vec::new();
     for path in paths {
-        unclaimed.extend((!super::rename::hand_over(cx, name, path).await?).then_some(path));
-    }
-    if !unclaimed.is_empty() {
-        cx.store.owe_farewells(name).await?;
-    }
-    for path in unclaimed {
-        if let Err(error) = delete_output(cx, name, path, false).await? {
-            cx.delivery_failed(
-                name,
-                &PendingDelivery::cleanup(TargetId::Output(path.clone())),
-                &error.to_string(),
-            )
-            .await?;
+        if !rename::hand_over(cx, name, path).await? {
+            unclaimed.push(path);
         }
     }
+
+    if !unclaimed.is_empty() {
+        cx.store
+            .update(name, Durability::Now, reload_after_delete)
+            .await?;
+    }
+    for path in unclaimed {
+        if let Fate::Left(problem) = delete_output(cx, name, path, Removal { force: false }).await?
+        {
+            let pending = PendingDelivery::cleanup(TargetId::Output(path.clone()));
+            record_failure(cx, name, &pending, &problem).await?;
+        }
+    }
+
+    // If this fails, the next inspection finds `ledger.json` out of date.
     let _ = cx.save_owned(name).await;
     Ok(())
 }
@@ -41,134 +61,166 @@ pub async fn retire(
 pub async fn remove(
     cx: &Context,
     managed: &ManagedCertificate,
-    Removal { force }: Removal,
+    removal: Removal,
 ) -> Result<Messages, JobError> {
-    let (name, record) = (&managed.name, cx.store.record(&managed.name));
-    let mut said = Messages::default();
-    for path in record.owned.outputs.keys() {
-        if super::rename::hand_over(cx, name, path).await? {
-            said.lines.push(format!(
-                "left {}, which another certificate declares",
-                path.display()
-            ));
-            continue;
-        }
-        match delete_output(cx, name, path, force).await? {
-            Ok(was_there) => said
-                .lines
-                .extend(was_there.then(|| format!("deleted {}", path.display()))),
-            Err(error) => said.problems.push(error.to_string()),
-        }
-    }
+    let name = &managed.name;
+    let record = cx.store.record(name);
 
-    let leftovers: Vec<ChallengeResponse> = record
-        .owned
-        .published
-        .iter()
-        .map(|published| published.response.clone())
-        .collect();
-    if force {
-        cx.store.withdrawn(name, &leftovers).await?;
-        said.lines.extend(
-            leftovers
-                .iter()
-                .map(|leftover| format!("forgot {leftover}; delete it by hand")),
-        );
-    } else {
-        let advice =
-            format!("delete it by hand, then forget it with `certkeeper remove --force {name}`");
-        said.problems.extend(
-            leftovers
-                .iter()
-                .map(|leftover| format!("{leftover} could not be withdrawn; {advice}")),
-        );
-    }
+    let mut messages = remove_outputs(cx, name, &record, removal).await?;
+    messages.add(remove_leftovers(cx, name, &record, removal).await?);
+    messages.add(empty_folder(cx, name, removal).await);
 
-    let folder = cx.state.folder(name);
-    match cx.write_blocking(move || Ok(folder.delete(force)?)).await {
-        Ok(result) => {
-            said.lines.extend(
-                result
-                    .deleted
-                    .iter()
-                    .map(|path| format!("deleted {}", path.display())),
-            );
-            said.lines.extend(
-                result
-                    .foreign
-                    .iter()
-                    .map(|path| format!("left {}, which is not certkeeper's", path.display())),
-            );
-            said.problems
-                .extend(result.changed.iter().map(|path| changed(name, path)));
-        }
-        Err(error) => said.problems.push(error.to_string()),
-    }
-
-    if said.problems.is_empty() {
+    if messages.problems.is_empty() {
         let folder = cx.state.folder(name);
-        cx.write_blocking(move || Ok(folder.delete_last()?))
-            .await
-            .map_err(String::from)
-            .map_err(JobError::Disk)?;
+        cx.write_blocking(move || Ok(folder.delete_last()?)).await?;
         cx.store.forget(name).await?;
         tracing::info!(certificate = name.as_str(), "removed");
     } else {
-        cx.store.files_removed(name).await?;
-        cx.save_owned(name)
-            .await
-            .map_err(String::from)
-            .map_err(JobError::Disk)?;
+        cx.store
+            .update(name, Durability::Now, |draft| {
+                removal::keep_only_remains(draft)
+            })
+            .await?;
+        cx.save_owned(name).await?;
     }
-    Ok(said)
+    Ok(messages)
 }
 
-/// Says whether there was a file to delete.
+async fn remove_outputs(
+    cx: &Context,
+    name: &CertificateName,
+    record: &Record,
+    removal: Removal,
+) -> Result<Messages, JobError> {
+    let mut messages = Messages::default();
+    for path in record.owned.outputs.keys() {
+        let shown = path.display();
+        if rename::hand_over(cx, name, path).await? {
+            let line = format!("left {shown}, which another certificate declares");
+            messages.lines.push(line);
+            continue;
+        }
+
+        match delete_output(cx, name, path, removal).await? {
+            Fate::Deleted => messages.lines.push(format!("deleted {shown}")),
+            Fate::Forgotten => {}
+            Fate::Left(problem) => messages.problems.push(problem.to_string()),
+        }
+    }
+    Ok(messages)
+}
+
+/// Challenge responses that could not be withdrawn are forgotten only by force.
+async fn remove_leftovers(
+    cx: &Context,
+    name: &CertificateName,
+    record: &Record,
+    removal: Removal,
+) -> Result<Messages, JobError> {
+    let mut messages = Messages::default();
+    for leftover in &record.owned.published {
+        let response = &leftover.response;
+        if removal.force {
+            let line = format!("forgot {response}; delete it by hand");
+            messages.lines.push(line);
+        } else {
+            let fix = format!(
+                "delete it by hand, then forget it with `certkeeper remove --force {name}`"
+            );
+            let problem = Problem::new(format!("{response} could not be withdrawn")).with_fix(fix);
+            messages.problems.push(problem.to_string());
+        }
+    }
+
+    if removal.force {
+        let published = record.owned.published.iter();
+        let responses: Vec<_> = published
+            .map(|leftover| leftover.response.clone())
+            .collect();
+        cx.store
+            .update(name, Durability::Soon, |draft| {
+                ledger::withdrawn(draft, &responses)
+            })
+            .await?;
+    }
+    Ok(messages)
+}
+
+async fn empty_folder(cx: &Context, name: &CertificateName, removal: Removal) -> Messages {
+    let folder = cx.state.folder(name);
+    let result = match cx.write_blocking(move || Ok(folder.delete(removal)?)).await {
+        Ok(result) => result,
+        Err(problem) => return Messages::problem(problem.to_string()),
+    };
+
+    let mut messages = Messages::default();
+    for path in &result.deleted {
+        messages.lines.push(format!("deleted {}", path.display()));
+    }
+    for path in &result.foreign {
+        let line = format!("left {}, which is not certkeeper's", path.display());
+        messages.lines.push(line);
+    }
+    for path in &result.changed {
+        messages.problems.push(was_changed(name, path).to_string());
+    }
+    messages
+}
+
 async fn delete_output(
     cx: &Context,
     name: &CertificateName,
     path: &Path,
-    force: bool,
-) -> Result<Result<bool, Problem>, JobError> {
+    removal: Removal,
+) -> Result<Fate, JobError> {
     let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else {
-        return Ok(Ok(false));
+        return Ok(Fate::Forgotten);
     };
-    let (target, refusal) = (path.to_owned(), changed(name, path));
-    let result = cx
-        .write_blocking(move || delete_owned(&target, &owned, force)?.ok_or(Problem::from(refusal)))
-        .await;
-    if let Ok(was_there) = result {
-        let message = format!(
-            "{} the output {}",
-            if was_there { "deleted" } else { "forgot" },
-            path.display()
-        );
-        cx.store.release_output(name, path, &message).await?;
-    }
-    Ok(result)
+
+    let fate = dispose_of(cx, name, path, &owned, removal)
+        .await
+        .unwrap_or_else(Fate::Left);
+    let message = match fate {
+        Fate::Deleted => format!("deleted the output {}", path.display()),
+        Fate::Forgotten => format!("forgot the output {}", path.display()),
+        Fate::Left(_) => return Ok(fate),
+    };
+
+    cx.store
+        .update(name, Durability::Now, |draft| {
+            ledger::release_output(draft, path, &message);
+        })
+        .await?;
+    Ok(fate)
 }
 
-/// `None` if someone has changed it.
-fn delete_owned(path: &Path, owned: &Owned, force: bool) -> Result<Option<bool>, Problem> {
-    let found = output::digest_of(path)?;
-    match found {
-        Found::Nothing => {}
-        Found::File { digest, .. } if owned.is_our_content(digest) => {}
-        // The path was entered, but never written: what is there is someone else's.
-        _ if owned.written.is_none() => return Ok(Some(false)),
-        _ if force => {}
-        _ => return Ok(None),
+async fn dispose_of(
+    cx: &Context,
+    name: &CertificateName,
+    path: &Path,
+    owned: &Owned,
+    removal: Removal,
+) -> Result<Fate, Problem> {
+    let target = delivery::left_behind(path, cx);
+    let ownership = removal::ownership(&target.check().await?.found, owned);
+    match removal::disposal(ownership, removal) {
+        Disposal::Refuse => return Ok(Fate::Left(was_changed(name, path))),
+        Disposal::Forget => return Ok(Fate::Forgotten),
+        Disposal::Delete => target.remove(owned).await?,
     }
-    output::delete(path)?;
-    for folder in owned.folders.iter().rev() {
-        output::delete_folder(folder)?;
+
+    if ownership == Ownership::Vacant {
+        return Ok(Fate::Forgotten);
     }
-    Ok(Some(found != Found::Nothing))
+    Ok(Fate::Deleted)
 }
 
-fn changed(name: &CertificateName, path: &Path) -> String {
+fn was_changed(name: &CertificateName, path: &Path) -> Problem {
     let path = path.display();
-    format!(
-        "{path} was changed since certkeeper wrote it, so it was left; delete it by hand, or with `certkeeper remove --force {name}`"
-    )
+    Problem::new(format!(
+        "{path} was changed since certkeeper wrote it, so it was left"
+    ))
+    .with_fix(format!(
+        "delete it by hand, or with `certkeeper remove --force {name}`"
+    ))
 }

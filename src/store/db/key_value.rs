@@ -4,19 +4,19 @@ use async_trait::async_trait;
 
 use super::StoreError;
 
+/// A key and its value.
+pub type KeyValuePair = (String, Vec<u8>);
+
+/// sled implements it, and so does a map for the tests.
 #[async_trait]
 pub trait KeyValue: Send + Sync {
     async fn read(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
 
     /// In key order.
-    async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
+    async fn scan(&self, prefix: &str) -> Result<Vec<KeyValuePair>, StoreError>;
 
     /// The first `limit` entries whose keys come after this one, in key order.
-    async fn scan_after(
-        &self,
-        key: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
         Ok(self
             .scan("")
             .await?
@@ -31,7 +31,8 @@ pub trait KeyValue: Send + Sync {
     async fn write(&self, changes: Vec<Change>, durability: Durability)
     -> Result<bool, StoreError>;
 
-    /// Rises whenever writes that had succeeded may be gone, as when the database was reopened or replaced.
+    /// Rises whenever writes that had succeeded may be gone, as when the database was reopened or
+    /// replaced.
     fn generation(&self) -> u64 {
         0
     }
@@ -66,6 +67,7 @@ impl Change {
 #[derive(Clone, Debug)]
 pub enum Expect {
     Anything,
+    /// `None` expects the key to be absent.
     Exactly(Option<Vec<u8>>),
 }
 
@@ -82,6 +84,6 @@ impl Expect {
 pub enum Durability {
     /// On disk, with all earlier writes, when the call returns.
     Now,
-    /// For facts that a crash may lose, because the step that found them can be repeated harmlessly.
+    /// For facts that a crash may lose, because the job that found them can be repeated harmlessly.
     Soon,
 }

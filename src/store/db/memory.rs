@@ -1,11 +1,11 @@
-//! A key-value map in memory, for the simulation.
+//! A key-value map in memory, for tests.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
 use async_trait::async_trait;
 
-use super::{Change, Durability, KeyValue, StoreError};
+use super::{Change, Durability, KeyValue, KeyValuePair, StoreError};
 use crate::os::sync::locked;
 
 type Map = BTreeMap<String, Vec<u8>>;
@@ -42,7 +42,7 @@ impl KeyValue for Memory {
         Ok(self.contents().map.get(key).cloned())
     }
 
-    async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    async fn scan(&self, prefix: &str) -> Result<Vec<KeyValuePair>, StoreError> {
         let contents = self.contents();
         let entries = contents
             .map
@@ -53,19 +53,30 @@ impl KeyValue for Memory {
             .collect())
     }
 
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
+        let mut entries = self.scan("").await?;
+        entries.retain(|(other, _)| other.as_str() > key);
+        entries.truncate(limit);
+        Ok(entries)
+    }
+
+    fn generation(&self) -> u64 {
+        0
+    }
+
     async fn write(
         &self,
         changes: Vec<Change>,
         durability: Durability,
     ) -> Result<bool, StoreError> {
         let mut contents = self.contents();
-        if !changes.iter().all(|change| {
-            change
-                .expect
-                .holds(contents.map.get(&change.key).map(Vec::as_slice))
-        }) {
-            return Ok(false);
+        for change in &changes {
+            let found = contents.map.get(&change.key).map(Vec::as_slice);
+            if !change.expect.holds(found) {
+                return Ok(false);
+            }
         }
+
         for Change { key, value, .. } in changes {
             let before = set(&mut contents.map, key.clone(), value);
             contents.undo.push((key, before));

@@ -1,6 +1,10 @@
 //! The transactional store: one record for each certificate, its history, and the CAs' limits.
-//! Reads come from memory; every change is compared with what the database holds before it is written.
+//!
+//! Reads come from memory. A record is changed by [`Store::change`], which compares it with what
+//! the database holds before it writes. What a change means is decided in `plan`.
 
+mod cache;
+mod commands;
 mod deliveries;
 mod error;
 mod fleet;
@@ -8,37 +12,45 @@ mod format;
 mod issuance;
 mod key_value;
 mod limits;
+#[cfg(test)]
 mod memory;
 mod ownership;
 mod preflight;
 mod refill;
 mod sled;
+#[cfg(test)]
+mod stored_types;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod wishes;
 
-use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use crate::model::Draft;
-pub use deliveries::*;
-pub use error::StoreError;
-pub use format::{Export, FORMAT, MIGRATIONS, Migration, export, import, migrate, stored_format};
-pub use issuance::*;
-pub use key_value::{Change, Durability, Expect, KeyValue};
-pub use memory::Memory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
+use self::cache::Cache;
+pub use self::deliveries::*;
+pub use self::error::StoreError;
+pub use self::format::{
+    Export, FORMAT, MIGRATIONS, Migration, export, import, migrate, stored_format,
+};
+pub use self::key_value::{Change, Durability, Expect, KeyValue, KeyValuePair};
+#[cfg(test)]
+pub use self::memory::Memory;
 pub use self::sled::Sled;
-use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Limits, Record, Timestamp};
+use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Timestamp};
 use crate::os::sync::{KeyedMutex, locked, side_by_side};
 
+// The prefixes of the keys. Every value is JSON.
 const RECORDS: &str = "certificate/";
 const HISTORY: &str = "history/";
 const LIMITS: &str = "limit/";
-const OWED_COMMANDS: &str = "after/";
-const SET_ASIDE: &str = "unreadable/";
+const PENDING_COMMANDS: &str = "after/";
+const UNREADABLE: &str = "unreadable/";
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -49,23 +61,9 @@ pub struct Store {
     record_locks: KeyedMutex<CertificateName>,
 }
 
-#[derive(Default)]
-struct Cache {
-    records: HashMap<CertificateName, Arc<Record>>,
-    /// Records whose last write failed, and may or may not have happened.
-    uncertain: HashSet<CertificateName>,
-    owners: HashMap<PathBuf, CertificateName>,
-    limits: Arc<Limits>,
-    pending_commands: Vec<Command>,
-    /// The database's generation that is known to hold all of this.
-    filled: Option<u64>,
-    /// Why the last write failed; `None` once one has succeeded.
-    trouble: Option<String>,
-    changes: tokio::sync::watch::Sender<()>,
-}
-
 impl Store {
-    /// Reads a database of the current format. What cannot be read is set aside; the files rebuild it.
+    /// Reads a database of the current format. What cannot be read is set aside, and the files
+    /// rebuild it.
     pub async fn load(kv: Arc<dyn KeyValue>, clock: Clock) -> Result<Self, StoreError> {
         let store = Self {
             kv,
@@ -75,34 +73,23 @@ impl Store {
         };
         let records = store.table::<Arc<Record>>(RECORDS).await?;
         let limits = store.table::<Limit>(LIMITS).await?;
-        let pending_commands = store.table::<Command>(OWED_COMMANDS).await?;
-        {
-            let mut cache = store.cache();
-            cache.filled = Some(store.kv.generation());
-            cache.records.reserve(records.len());
-            for (key, record) in records {
-                if let Ok(name) = key.parse::<CertificateName>() {
-                    cache.owners.extend(
-                        record
-                            .owned
-                            .outputs
-                            .keys()
-                            .map(|path| (path.clone(), name.clone())),
-                    );
-                    cache.records.insert(name, record);
-                }
+        let commands = store.table::<Command>(PENDING_COMMANDS).await?;
+
+        let mut cache = store.cache();
+        cache.filled = Some(store.kv.generation());
+        cache.records.reserve(records.len());
+        for (key, record) in records {
+            if let Ok(name) = key.parse() {
+                cache.insert(name, record);
             }
-            cache.limits = Arc::new(
-                limits
-                    .into_iter()
-                    .map(|(key, limit)| (LimitKey(key), limit))
-                    .collect(),
-            );
-            cache.pending_commands = pending_commands
-                .into_iter()
-                .map(|(_, command)| command)
-                .collect();
         }
+
+        let limits = limits
+            .into_iter()
+            .map(|(key, limit)| (LimitKey(key), limit));
+        cache.limits = Arc::new(limits.collect());
+        cache.pending_commands = commands.into_iter().map(|(_, command)| command).collect();
+        drop(cache);
         Ok(store)
     }
 
@@ -120,43 +107,50 @@ impl Store {
         self.cache().records.keys().cloned().collect()
     }
 
+    /// The certificate that has entered an output at this path.
+    pub fn owner_of(&self, path: &Path) -> Option<CertificateName> {
+        self.cache().owners.get(path).cloned()
+    }
+
     /// Oldest first.
     pub async fn history(&self, name: &CertificateName) -> Result<Vec<Event>, StoreError> {
-        let entries = self.table::<Event>(&format!("{HISTORY}{name}/")).await?;
-        let mut events: Vec<Event> = entries.into_iter().map(|(_, event)| event).collect();
+        let rows = self.table::<Event>(&format!("{HISTORY}{name}/")).await?;
+        let mut events: Vec<Event> = rows.into_iter().map(|(_, event)| event).collect();
         events.sort_by_key(|event| event.number);
         Ok(events)
     }
 
-    /// Why nothing can be stored at the moment.
+    /// Why nothing can be stored at the moment, as `status` says it.
     pub fn trouble(&self) -> Option<String> {
-        self.cache().trouble.clone()
+        self.cache().write_error.as_ref().map(ToString::to_string)
     }
 
     /// Fires after each change.
-    pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+    pub fn changes(&self) -> watch::Receiver<()> {
         self.cache().changes.subscribe()
     }
 
+    #[deprecated(note = "use export_page")]
     pub async fn export(&self) -> Result<Export, StoreError> {
         export(&*self.kv).await
     }
 
+    /// The next few entries after this key. It is empty only at the end.
     pub async fn export_page(&self, after: &str) -> Result<Export, StoreError> {
         format::export_page(&*self.kv, after).await
     }
 
     /// Writes something, to find out whether the disk takes writes again.
     pub async fn probe(&self) -> Result<(), StoreError> {
-        let now = encode(&(self.clock)())?;
-        self.write(vec![Change::put("probe".into(), now)], Durability::Now)
-            .await
-            .map(drop)
+        let change = Change::put("probe".into(), encode(&(self.clock)())?);
+        self.write(vec![change], Durability::Now).await?;
+        Ok(())
     }
 
     /// Makes every earlier write durable.
     pub async fn flush(&self) -> Result<(), StoreError> {
-        self.kv.write(Vec::new(), Durability::Now).await.map(drop)
+        self.kv.write(Vec::new(), Durability::Now).await?;
+        Ok(())
     }
 
     /// The entries under a prefix, with it taken off their keys.
@@ -166,45 +160,49 @@ impl Store {
     ) -> Result<Vec<(String, T)>, StoreError> {
         let entries = self.kv.scan(prefix).await?;
         let values = side_by_side(&entries, |share| {
-            share
-                .iter()
-                .map(|(_, it)| serde_json::from_slice(it))
-                .collect()
+            let decoded = share.iter().map(|(_, bytes)| serde_json::from_slice(bytes));
+            decoded.collect()
         });
+
         let mut rows = Vec::with_capacity(entries.len());
         for ((key, bytes), value) in entries.into_iter().zip(values) {
             match value {
                 Ok(value) => {
-                    rows.push((key.strip_prefix(prefix).unwrap_or(&key).to_owned(), value))
+                    let name = key.strip_prefix(prefix).unwrap_or(&key);
+                    rows.push((name.to_owned(), value));
                 }
-                Err(error) => {
-                    tracing::warn!(
-                        "set aside the unreadable record {key:?} ({error}); it is rebuilt from the files"
-                    );
-                    let changes = vec![
-                        Change::put(format!("{SET_ASIDE}{key}"), bytes),
-                        Change::delete(key),
-                    ];
-                    // If this fails, the record's next change overwrites it.
-                    let _ = self.write(changes, Durability::Soon).await;
-                }
+                Err(error) => self.set_aside(key, bytes, error).await,
             }
         }
         Ok(rows)
     }
 
+    async fn set_aside(&self, key: String, bytes: Vec<u8>, error: serde_json::Error) {
+        tracing::warn!(
+            "set aside the unreadable record {key:?} ({error}); it is rebuilt from the files"
+        );
+        let changes = vec![
+            Change::put(format!("{UNREADABLE}{key}"), bytes),
+            Change::delete(key),
+        ];
+        // If this fails, the record's next change overwrites it.
+        let _ = self.write(changes, Durability::Soon).await;
+    }
+
+    /// Says whether every expectation held, and keeps track of whether the database takes writes.
     async fn write(
         &self,
         changes: Vec<Change>,
         durability: Durability,
     ) -> Result<bool, StoreError> {
         let result = self.kv.write(changes, durability).await;
+
         let mut cache = self.cache();
         cache.changes.send_replace(());
         match &result {
-            Err(error) => cache.trouble = Some(error.to_string()),
+            Err(error) => cache.write_error = Some(error.clone()),
             // Only a flush shows that the disk takes writes again.
-            Ok(true) if durability == Durability::Now => cache.trouble = None,
+            Ok(true) if durability == Durability::Now => cache.write_error = None,
             Ok(_) => {}
         }
         result
@@ -215,31 +213,7 @@ impl Store {
     }
 }
 
-impl Cache {
-    fn set(&mut self, name: &CertificateName, record: Option<Arc<Record>>) {
-        let before = match &record {
-            Some(record) => self.records.insert(name.clone(), record.clone()),
-            None => self.records.remove(name),
-        };
-        for path in before.iter().flat_map(|record| record.owned.outputs.keys()) {
-            if self.owners.get(path) == Some(name) {
-                self.owners.remove(path);
-            }
-        }
-        for path in record.iter().flat_map(|record| record.owned.outputs.keys()) {
-            self.owners.insert(path.clone(), name.clone());
-        }
-        self.uncertain.remove(name);
-        self.changes.send_replace(());
-    }
-}
-
 fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
     serde_json::to_vec(value)
-        .map_err(|error| StoreError::Unavailable(format!("cannot encode a record: {error}")))
+        .map_err(|error| StoreError::Failed(Problem::new(error).context("cannot encode a record")))
 }
-
-#[cfg(test)]
-mod stored_types;
-#[cfg(test)]
-mod tests;

@@ -1,26 +1,45 @@
 //! ACME accounts: one for each directory URL, so that renaming an issuer keeps its account.
 
 use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedMutexGuard;
 
-use super::{FILE_LIMIT, StateDir, invalid, obstacles, read_if_present, read_json, write_json};
-use crate::model::{Endpoint, Fingerprint, KeyType, Problem};
+use super::layout::{ACCOUNTS, FILE_LIMIT};
+use super::obstacles::read_if_present;
+use super::{StateDir, invalid, names_in, obstacles, read_json, write_json};
+use crate::model::{Endpoint, Fingerprint, KeyType, Problem, Timestamp};
+use crate::os;
 use crate::os::file;
-use crate::os::file::{Access, FileError};
+use crate::os::file::{Access, At, FileError};
+use crate::os::sync::KeyedMutex;
 use crate::pki::Key;
 
+const KEY: &str = "key.pem";
+const NEXT_KEY: &str = "next-key.pem";
+const REGISTRATION: &str = "account.json";
+/// Between an account folder's name and the time at which it was retired.
+const RETIRED: &str = ".retired-";
+
+/// The characters of a host's name that go into a folder's name.
+const HOST_LIMIT: usize = 100;
+/// The kernel stamps files by a clock that is this coarse.
+const FILE_TIME_STEP: Duration = Duration::from_millis(10);
+
 /// By account folder, since several issuers, and the fleet, may share one account.
-static LOCKS: std::sync::LazyLock<crate::os::sync::KeyedMutex<PathBuf>> =
-    std::sync::LazyLock::new(Default::default);
+static LOCKS: LazyLock<KeyedMutex<PathBuf>> = LazyLock::new(KeyedMutex::default);
 
 /// `account.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub directory: String,
     pub url: String,
-    /// As last sent to the CA. `None` for an adopted account, whose contact is left as it is until one is declared.
+    /// As last sent to the CA. `None` for an adopted account, whose contact is left as it is until
+    /// one is declared.
     pub contact: Option<Vec<String>>,
 }
 
@@ -28,38 +47,19 @@ pub struct Registration {
 pub struct AccountFiles {
     folder: PathBuf,
     /// The operator's own key, which is never written to.
-    given_key: Option<PathBuf>,
+    external_key: Option<PathBuf>,
 }
 
 impl StateDir {
-    pub fn account(&self, directory: &str, given_key: Option<&Path>) -> AccountFiles {
-        let host = directory
-            .split("://")
-            .last()
-            .unwrap_or_default()
-            .split('/')
-            .next()
-            .unwrap_or_default();
-        let host: String = host
-            .chars()
-            .map(|c| {
-                if c.is_ascii_alphanumeric() || c == '.' {
-                    c
-                } else {
-                    '-'
-                }
-            })
-            .take(100)
-            .collect();
-        let digest = Fingerprint::of(directory).to_string();
-        let suffix = if given_key.is_some() { "-given" } else { "" };
-        let folder = self.path().join("accounts").join(format!(
-            "{host}-{}{suffix}",
-            digest.get(..8).unwrap_or_default()
-        ));
+    pub fn account(&self, directory: &str, external_key: Option<&Path>) -> AccountFiles {
+        let mut name = folder_name(directory);
+        if external_key.is_some() {
+            name.push_str("-given");
+        }
+
         AccountFiles {
-            folder,
-            given_key: given_key.map(Path::to_owned),
+            folder: self.path().join(ACCOUNTS).join(name),
+            external_key: external_key.map(Path::to_owned),
         }
     }
 
@@ -68,46 +68,46 @@ impl StateDir {
     }
 }
 
+/// The key and its registration.
 impl AccountFiles {
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
     pub fn key_file(&self) -> PathBuf {
-        self.given_key
-            .clone()
-            .unwrap_or_else(|| self.folder.join("key.pem"))
-    }
-
-    /// Held while the files are read and changed together.
-    pub async fn lock(&self) -> tokio::sync::OwnedMutexGuard<()> {
-        LOCKS.lock(self.folder.clone()).await
+        let external = self.external_key.clone();
+        external.unwrap_or_else(|| self.folder.join(KEY))
     }
 
     pub fn is_external(&self) -> bool {
-        self.given_key.is_some()
+        self.external_key.is_some()
     }
 
-    /// `None` if there is none of ours yet, or it is damaged. A given key that cannot be used is an error.
+    /// Held while the files are read and changed together.
+    pub async fn lock(&self) -> OwnedMutexGuard<()> {
+        LOCKS.lock(self.folder.clone()).await
+    }
+
+    /// `None` if there is none of ours yet, or it is damaged. An external key that cannot be used
+    /// is an error.
     pub fn key(&self) -> Result<Option<Key>, FileError> {
-        let path = self.key_file();
-        if !self.is_external() {
-            return Ok(read_if_present(&path)?.and_then(|pem| account_key(&pem).ok()));
-        }
-        account_key(&file::read(&path, FILE_LIMIT)?)
-            .map(Some)
-            .map_err(|reason| invalid("use the account key", &path, reason))
+        let Some(path) = &self.external_key else {
+            return read_own_key(&self.key_file());
+        };
+
+        let key = account_key(&file::read(path, FILE_LIMIT)?)
+            .map_err(|problem| invalid("use the account key", path, problem))?;
+        Ok(Some(key))
     }
 
-    /// The key is on disk before any CA hears of it, so a crash cannot lose an account or burn an EAB.
+    /// The key is on disk before any CA hears of it, so a crash cannot lose an account or burn an
+    /// EAB.
     pub fn key_or_new(&self) -> Result<Key, FileError> {
         if let Some(key) = self.key()? {
             return Ok(key);
         }
         self.retire()?;
-        let key = self.generate()?;
-        self.write_key(&self.key_file(), &key)?;
-        Ok(key)
+        self.create_key(&self.key_file())
     }
 
     /// The registration, if it was made with this key.
@@ -125,75 +125,97 @@ impl AccountFiles {
     }
 
     pub fn forget_registration(&self, key: &Key) -> Result<(), FileError> {
-        obstacles::remove(&self.registration_file(key)).map(drop)
+        obstacles::remove(&self.registration_file(key))?;
+        Ok(())
     }
 
-    /// Takes over another client's account, unless there is one already, and says whether it did.
-    pub fn adopt(&self, key: &Key, registration: &Registration) -> Result<bool, FileError> {
-        match self.key()? {
-            Some(ours)
-                if ours.pkcs8_der() != key.pkcs8_der() || self.registration(key)?.is_some() =>
-            {
-                return Ok(false);
-            }
-            Some(_) => {}
-            None => self.write_key(&self.key_file(), key)?,
+    /// An external key can be replaced behind our back, so its registration is filed under the key
+    /// itself.
+    fn registration_file(&self, key: &Key) -> PathBuf {
+        if self.is_external() {
+            let fingerprint = Fingerprint::of(key.pkcs8_der());
+            self.folder.join(format!("account-{fingerprint}.json"))
+        } else {
+            self.folder.join(REGISTRATION)
         }
-        self.save_registration(key, registration).map(|()| true)
     }
 
-    /// The key of a rollover that has begun. The CA may or may not have taken it.
-    pub fn next_key(&self) -> Result<Option<Key>, FileError> {
-        Ok(read_if_present(&self.next_key_file())?.and_then(|pem| account_key(&pem).ok()))
-    }
-
-    pub fn begin_rollover(&self) -> Result<Key, FileError> {
-        let key = self.generate()?;
-        self.write_key(&self.next_key_file(), &key)?;
+    fn create_key(&self, path: &Path) -> Result<Key, FileError> {
+        let key = Key::generate_v2(KeyType::EcdsaP256)
+            .map_err(|error| invalid("create", &self.key_file(), error.into()))?;
+        self.write_key(path, &key)?;
         Ok(key)
     }
 
+    fn write_key(&self, path: &Path, key: &Key) -> Result<(), FileError> {
+        self.create_folder()?;
+        obstacles::write_key(path, key)
+    }
+
+    fn create_folder(&self) -> Result<(), FileError> {
+        if let Some(accounts) = self.folder.parent() {
+            obstacles::create_folder(accounts, 0o700)?;
+        }
+        obstacles::create_folder(&self.folder, 0o700)
+    }
+}
+
+/// A new key for the same account.
+impl AccountFiles {
+    /// The key of a rollover that has begun. The CA may or may not have taken it.
+    pub fn next_key(&self) -> Result<Option<Key>, FileError> {
+        read_own_key(&self.folder.join(NEXT_KEY))
+    }
+
+    pub fn begin_rollover(&self) -> Result<Key, FileError> {
+        self.create_key(&self.folder.join(NEXT_KEY))
+    }
+
     pub fn finish_rollover(&self) -> Result<(), FileError> {
-        file::rename(&self.next_key_file(), &self.key_file())?;
+        file::rename(&self.folder.join(NEXT_KEY), &self.key_file())?;
         file::sync_folder(&self.folder)
     }
 
-    /// When the account got its key, if that was after it was registered.
-    pub fn key_changed_at(&self) -> Option<crate::model::Timestamp> {
-        let modified = |name| {
-            fs::metadata(self.folder.join(name))
-                .and_then(|found| found.modified())
-                .ok()
-        };
-        modified("key.pem")
-            .filter(|key| modified("account.json").is_some_and(|it| it < *key))
-            .map(Into::into)
-    }
-
-    pub fn note_key_change(&self) -> Result<(), FileError> {
-        let (path, now) = (
-            self.key_file(),
-            std::time::SystemTime::now() + std::time::Duration::from_millis(10),
-        );
-        file::At::at(
-            fs::File::open(&path).and_then(|key| key.set_modified(now)),
-            "write",
-            &path,
-        )
-    }
-
     pub fn cancel_rollover(&self) -> Result<(), FileError> {
-        obstacles::remove(&self.next_key_file()).map(drop)
+        obstacles::remove(&self.folder.join(NEXT_KEY))?;
+        Ok(())
     }
 
-    /// Moves a dead account out of the way. Its key is kept, since keys are deleted only on request.
-    pub fn retire(&self) -> Result<(), FileError> {
-        if fs::read_dir(&self.folder).is_ok_and(|mut entries| entries.next().is_some()) {
-            let mut name = self.folder.clone().into_os_string();
-            name.push(format!(".retired-{}", crate::os::now().millis()));
-            file::rename(&self.folder, Path::new(&name))?;
+    /// Makes the key's file newer than the registration's, which is what
+    /// [`Self::key_changed_at`] goes by.
+    pub fn note_key_change(&self) -> Result<(), FileError> {
+        let path = self.key_file();
+        let time = SystemTime::now() + FILE_TIME_STEP;
+        File::open(&path)
+            .and_then(|key| key.set_modified(time))
+            .at("write", &path)
+    }
+
+    /// When the account got its key, if that was after it was registered.
+    pub fn key_changed_at(&self) -> Option<Timestamp> {
+        let modified = |name| fs::metadata(self.folder.join(name)).ok()?.modified().ok();
+        let changed_at = modified(KEY)?;
+        if changed_at <= modified(REGISTRATION)? {
+            return None;
         }
-        Ok(())
+        Some(changed_at.into())
+    }
+}
+
+/// Another account in this one's place.
+impl AccountFiles {
+    /// Takes over another client's account, unless there is one already, and says whether it did.
+    pub fn adopt(&self, key: &Key, registration: &Registration) -> Result<bool, FileError> {
+        match self.key()? {
+            None => self.write_key(&self.key_file(), key)?,
+            Some(ours) if ours.pkcs8_der() != key.pkcs8_der() => return Ok(false),
+            Some(_) if self.registration(key)?.is_some() => return Ok(false),
+            // An earlier adoption was cut off.
+            Some(_) => {}
+        }
+
+        self.save_registration(key, registration)?;
+        Ok(true)
     }
 
     /// Takes the fleet's account. Another key that was here is retired.
@@ -204,64 +226,84 @@ impl AccountFiles {
     ) -> Result<(), FileError> {
         if self.key()?.map(|ours| ours.fingerprint()) != key.map(Key::fingerprint) {
             self.retire()?;
-            key.map(|key| self.write_key(&self.key_file(), key))
-                .transpose()?;
+            if let Some(key) = key {
+                self.write_key(&self.key_file(), key)?;
+            }
         }
-        key.zip(registration)
-            .map(|(key, it)| self.save_registration(key, it))
-            .transpose()
-            .map(drop)
+
+        if let (Some(key), Some(registration)) = (key, registration) {
+            self.save_registration(key, registration)?;
+        }
+        Ok(())
     }
 
+    /// Moves a dead account out of the way. Its key is kept, since keys are deleted only on
+    /// request.
+    pub fn retire(&self) -> Result<(), FileError> {
+        let has_files = names_in(&self.folder).is_ok_and(|mut names| names.next().is_some());
+        if !has_files {
+            return Ok(());
+        }
+
+        let mut aside = self.folder.clone().into_os_string();
+        aside.push(format!("{RETIRED}{}", os::now().millis()));
+        file::rename(&self.folder, Path::new(&aside))
+    }
+
+    /// Whether this key belongs to an account that was retired here.
     pub fn has_retired(&self, key: &Key) -> bool {
-        let pattern = format!(
-            "{}.retired-*/key.pem",
-            glob::Pattern::escape(&self.folder.to_string_lossy())
-        );
-        let mut retired = glob::glob(&pattern).into_iter().flatten().flatten();
-        retired.any(|path| {
-            file::read(&path, FILE_LIMIT).is_ok_and(|pem| pem == key.to_pem().as_bytes())
-        })
-    }
+        let folder = glob::Pattern::escape(&self.folder.to_string_lossy());
+        let Ok(retired) = glob::glob(&format!("{folder}{RETIRED}*/{KEY}")) else {
+            return false;
+        };
 
-    /// A given key can be replaced behind our back, so its registration is filed under the key itself.
-    fn registration_file(&self, key: &Key) -> PathBuf {
-        match self.is_external() {
-            true => self
-                .folder
-                .join(format!("account-{}.json", Fingerprint::of(key.pkcs8_der()))),
-            false => self.folder.join("account.json"),
-        }
-    }
-
-    fn next_key_file(&self) -> PathBuf {
-        self.folder.join("next-key.pem")
-    }
-
-    fn generate(&self) -> Result<Key, FileError> {
-        Key::generate(KeyType::EcdsaP256)
-            .map_err(|reason| invalid("create", &self.key_file(), reason))
-    }
-
-    fn write_key(&self, path: &Path, key: &Key) -> Result<(), FileError> {
-        self.create_folder()?;
-        obstacles::replace(path, key.to_pem().as_bytes(), Access::PRIVATE)
-    }
-
-    fn create_folder(&self) -> Result<(), FileError> {
-        self.folder
-            .ancestors()
-            .take(2)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-            .try_for_each(|it| obstacles::create_folder(it, 0o700))
+        let pem = key.to_pem();
+        retired
+            .flatten()
+            .any(|path| file::read(&path, FILE_LIMIT).is_ok_and(|found| found == pem.as_bytes()))
     }
 }
 
+/// The ACME library signs with P-256 only.
 pub fn account_key(pem: &[u8]) -> Result<Key, Problem> {
-    let wrong = "it is not a P-256 key; make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`";
-    Some(Key::from_pem(pem)?)
-        .filter(|key| key.key_type() == Some(KeyType::EcdsaP256))
-        .ok_or_else(|| wrong.into())
+    let key = Key::from_pem_v2(pem)?;
+    if key.key_type() != Some(KeyType::EcdsaP256) {
+        return Err(Problem::new("it is not a P-256 key").with_fix(
+            "make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`",
+        ));
+    }
+    Ok(key)
+}
+
+/// A damaged key counts as none.
+fn read_own_key(path: &Path) -> Result<Option<Key>, FileError> {
+    Ok(read_if_present(path)?.and_then(|pem| account_key(&pem).ok()))
+}
+
+/// The host, for people to read, and a digest of the whole URL.
+fn folder_name(directory: &str) -> String {
+    let without_scheme = directory.split("://").last().unwrap_or_default();
+    let host = without_scheme.split('/').next().unwrap_or_default();
+    let is_unsafe = |character: char| !character.is_ascii_alphanumeric() && character != '.';
+
+    let host = host.replace(is_unsafe, "-");
+    let digest = Fingerprint::of(directory).to_string();
+    format!("{host:.HOST_LIMIT$}-{digest:.8}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// These are the folders in `tests/fixtures/format-1-d26359a`.
+    #[test]
+    fn an_accounts_folder_is_the_same_in_every_release() {
+        let mut names = ["dir", "dir#dry-run"]
+            .map(|path| folder_name(&format!("https://127.0.0.1:14000/{path}")));
+        names.sort();
+        assert_eq!(
+            names,
+            ["127.0.0.1-14000-08e59492", "127.0.0.1-14000-82032741"]
+        );
+    }
 }

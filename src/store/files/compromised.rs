@@ -1,15 +1,21 @@
-//! The keys that were revoked as compromised. With `reuse_key`, one key can be in several revisions.
+//! The keys that were revoked as compromised. With `reuse_key`, one key can be in several
+//! revisions.
 
 use std::collections::BTreeMap;
 
+use super::layout::COMPROMISED;
 use super::{Folder, read_json, write_json};
 use crate::model::{Fingerprint, Problem, Revision};
 use crate::os::file::{Access, FileError};
 use crate::pki::{Key, Leaf};
 
-pub(super) const COMPROMISED: &str = "compromised.json";
-
 impl Folder {
+    /// By the fingerprints of their public halves, each with the revision that it was reported
+    /// with.
+    pub fn compromised_keys(&self) -> Result<BTreeMap<Fingerprint, Revision>, FileError> {
+        Ok(read_json(&self.path().join(COMPROMISED))?.unwrap_or_default())
+    }
+
     /// `revision` is the one that is being revoked.
     pub fn mark_compromised(&self, leaf: &Leaf, revision: Revision) -> Result<(), FileError> {
         let mut keys = self.compromised_keys()?;
@@ -20,16 +26,16 @@ impl Folder {
     /// For keys that another host has reported, while `revision` is the current one here.
     pub fn add_compromised(
         &self,
-        more: impl IntoIterator<Item = Fingerprint>,
+        reported: impl IntoIterator<Item = Fingerprint>,
         revision: Revision,
     ) -> Result<(), FileError> {
-        let known = self.compromised_keys()?;
-        let keys: BTreeMap<_, _> = more
-            .into_iter()
-            .map(|key| (key, revision))
-            .chain(known.clone())
-            .collect();
-        if keys != known {
+        let mut keys = self.compromised_keys()?;
+        let known = keys.len();
+        for key in reported {
+            keys.entry(key).or_insert(revision);
+        }
+
+        if keys.len() > known {
             self.create()?;
             write_json(&self.path().join(COMPROMISED), &keys, Access::PUBLIC)?;
         }
@@ -43,12 +49,11 @@ impl Folder {
 
     /// For a key that certkeeper cannot replace. `setting` is where it comes from.
     pub fn refuse_compromised(&self, key: Fingerprint, setting: &str) -> Result<(), Problem> {
-        match self.compromised_keys()?.contains_key(&key) {
-            true => Err(Problem::from(format!(
-                "the key of its `{setting}` was revoked as compromised; replace that file"
-            ))),
-            false => Ok(()),
+        if self.compromised_keys()?.contains_key(&key) {
+            let what = format!("the key of its `{setting}` was revoked as compromised");
+            return Err(Problem::new(what).with_fix("replace that file"));
         }
+        Ok(())
     }
 
     /// The revision's key, unless it is lost or compromised.
@@ -57,12 +62,7 @@ impl Folder {
     }
 
     pub(super) fn unless_compromised(&self, key: Option<Key>) -> Result<Option<Key>, FileError> {
-        let keys = self.compromised_keys()?;
-        Ok(key.filter(|key| !keys.contains_key(&key.fingerprint())))
-    }
-
-    /// By the fingerprints of their public halves.
-    pub fn compromised_keys(&self) -> Result<BTreeMap<Fingerprint, Revision>, FileError> {
-        Ok(read_json(&self.path().join(COMPROMISED))?.unwrap_or_default())
+        let compromised = self.compromised_keys()?;
+        Ok(key.filter(|key| !compromised.contains_key(&key.fingerprint())))
     }
 }

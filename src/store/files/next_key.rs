@@ -1,37 +1,45 @@
 //! The key that is made ahead of the next revision.
 
-use super::layout::Folder;
-use super::{obstacles, read_if_present};
+use super::layout::{Folder, NEXT_KEY};
+use super::obstacles;
+use super::obstacles::read_if_present;
 use crate::model::{KeyType, Problem};
 use crate::os::file::{Access, FileError};
 use crate::pki::Key;
 
-pub(super) const NEXT_KEY: &str = "next-key.pem";
-
 impl Folder {
     /// Makes one, unless the one that is there is of this type and in no revision yet.
     pub fn next_key(&self, key_type: KeyType) -> Result<Key, Problem> {
-        let path = self.path().join(NEXT_KEY);
-        let kept = read_if_present(&path)?
-            .and_then(|pem| Key::from_pem(&pem).ok())
-            .filter(|key| key.key_type() == Some(key_type));
-        if let Some(key) = self.unless_compromised(kept)? {
-            let newest = self.load_public(self.highest_revision()?)?;
-            if newest.is_none_or(|stored| !stored.chain.leaf().matches(&key)) {
-                return Ok(key);
-            }
+        if let Some(key) = self.unused_next_key(key_type)? {
+            return Ok(key);
         }
-        let key = Key::generate(key_type)?;
+
+        let key = Key::generate_v2(key_type)?;
         self.create()?;
-        obstacles::replace(&path, key.to_pem().as_bytes(), Access::PRIVATE)?;
+        obstacles::write_key(&self.path().join(NEXT_KEY), &key)?;
         Ok(key)
     }
 
-    /// The zone may announce it already.
+    /// For a renamed certificate, whose zone may announce the key already.
     pub fn inherit_next_key(&self, from: &Self) -> Result<(), FileError> {
-        let pem = read_if_present(&from.path().join(NEXT_KEY))?;
-        pem.map_or(Ok(()), |pem| {
-            obstacles::replace(&self.path().join(NEXT_KEY), &pem, Access::PRIVATE)
-        })
+        if let Some(pem) = read_if_present(&from.path().join(NEXT_KEY))? {
+            obstacles::replace(&self.path().join(NEXT_KEY), &pem, Access::PRIVATE)?;
+        }
+        Ok(())
+    }
+
+    fn unused_next_key(&self, key_type: KeyType) -> Result<Option<Key>, FileError> {
+        let kept = read_if_present(&self.path().join(NEXT_KEY))?
+            .and_then(|pem| Key::from_pem_v2(&pem).ok())
+            .filter(|key| key.key_type() == Some(key_type));
+        let Some(key) = self.unless_compromised(kept)? else {
+            return Ok(None);
+        };
+
+        let newest = self.load_public(self.highest_revision()?)?;
+        if newest.is_some_and(|newest| newest.chain.leaf().matches(&key)) {
+            return Ok(None);
+        }
+        Ok(Some(key))
     }
 }

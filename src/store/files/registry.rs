@@ -1,8 +1,10 @@
-//! Paths that certkeeper created for the operator, such as config files. `files` lists them, and `remove` leaves them.
+//! `created.json`: the paths that certkeeper created for the operator, such as config files.
+//! `files` lists them, and `remove` leaves them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::layout::CREATED;
 use super::{StateDir, write_json};
 use crate::os::file;
 use crate::os::file::{Access, FileError};
@@ -12,25 +14,26 @@ const LIMIT: u64 = 256 << 20;
 
 /// Each path with its owner.
 pub fn read(state: &StateDir) -> Result<BTreeMap<PathBuf, String>, FileError> {
-    let bytes = file::if_present(file::read(&state.path().join("created.json"), LIMIT))?;
-    Ok(bytes
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        .unwrap_or_default())
+    let bytes = file::if_present(file::read(&state.path().join(CREATED), LIMIT))?;
+    let paths = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    Ok(paths.unwrap_or_default())
 }
 
+/// A path that is in both lists stays.
 pub fn update(
     state: &StateDir,
-    add: &[(PathBuf, String)],
-    drop: &[PathBuf],
+    added: &[(PathBuf, String)],
+    removed: &[PathBuf],
 ) -> Result<(), FileError> {
     let before = read(state)?;
     let mut paths = before.clone();
-    let drop: HashSet<_> = drop.iter().collect();
-    paths.retain(|path, _| !drop.contains(path));
-    paths.extend(add.iter().cloned());
-    if paths == before {
-        Ok(())
-    } else {
-        write_json(&state.path().join("created.json"), &paths, Access::PRIVATE)
+    for path in removed {
+        paths.remove(path);
     }
+    paths.extend(added.iter().cloned());
+
+    if paths != before {
+        write_json(&state.path().join(CREATED), &paths, Access::PRIVATE)?;
+    }
+    Ok(())
 }

@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{Folder, KEPT_REVISIONS, KEY, META};
-use super::{read_if_present, read_json, to_json};
+use super::layout::{CERT, CHAIN, CURRENT, FULLCHAIN, Folder, KEPT_REVISIONS, KEY, META};
+use super::obstacles::read_if_present;
+use super::{names_in, read_json, to_json};
 use crate::model::{Fingerprint, Issued, Revision};
 use crate::os::file;
-use crate::os::file::{At, FileError};
+use crate::os::file::FileError;
 use crate::pki;
 use crate::pki::{Chain, Key};
+
+/// Far more than any chain takes.
+const CHAIN_LIMIT: u64 = 1 << 20;
 
 /// A revision as it lies on disk.
 #[derive(Clone, Debug)]
@@ -24,17 +28,10 @@ pub struct Stored {
     pub key: Option<Key>,
 }
 
-impl Stored {
-    /// Whether it has its key, or was made from a `csr_file` and needs none.
-    pub fn is_whole(&self) -> bool {
-        self.key.is_some() || self.is_keyless()
-    }
-
-    pub(super) fn is_keyless(&self) -> bool {
-        self.issued
-            .as_ref()
-            .is_some_and(|issued| issued.request.external_key.is_some())
-    }
+/// A file of a revision, as it should be.
+pub(super) struct RevisionFile {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
 }
 
 /// `meta.json`. It holds the chain too, so that the certificate files can be repaired.
@@ -43,7 +40,8 @@ struct Meta {
     #[serde(flatten)]
     issued: Issued,
     chain: String,
-    /// Without the root, no signature shows damage to the top certificate. Release 0.1.0 wrote no digest.
+    /// Without the root, no signature shows damage to the top certificate. The first build of
+    /// release 0.1.0 wrote no digest.
     #[serde(default)]
     chain_digest: Option<Fingerprint>,
 }
@@ -54,6 +52,33 @@ struct Label {
     revision: Revision,
 }
 
+/// What speaks for one copy of a chain, the strongest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Evidence {
+    has_recorded_digest: bool,
+    has_recorded_leaf: bool,
+    matches_key: bool,
+    is_linked: bool,
+    /// A chain that was cut short is still linked.
+    has_recorded_length: bool,
+    /// How many of the copies are the same.
+    votes: usize,
+    length: usize,
+}
+
+impl Stored {
+    /// Whether it has its key, or was made from a `csr_file` and needs none.
+    pub fn is_whole(&self) -> bool {
+        self.key.is_some() || self.is_keyless()
+    }
+
+    pub(super) fn is_keyless(&self) -> bool {
+        let issued = self.issued.as_ref();
+        issued.is_some_and(|issued| issued.request.external_key.is_some())
+    }
+}
+
+/// What a revision holds.
 impl Folder {
     /// The certificate comes from whichever of its copies is intact. `None` if none is.
     pub fn load(&self, revision: Revision) -> Result<Option<Stored>, FileError> {
@@ -65,7 +90,73 @@ impl Folder {
         self.load_with(revision, None)
     }
 
-    /// The revisions that have a folder, lowest first. A numbered folder that someone else made is not one.
+    /// The chain that servers get, if it can be read.
+    pub fn installed_chain(&self) -> Option<Chain> {
+        let pem = file::read(&self.path().join(FULLCHAIN), CHAIN_LIMIT).ok()?;
+        Chain::from_pem(&pem).ok()
+    }
+
+    pub(super) fn has_intact_meta(
+        &self,
+        issued: &Issued,
+        chain: &Chain,
+    ) -> Result<bool, FileError> {
+        let Some(meta) = self.meta(issued.revision)? else {
+            return Ok(false);
+        };
+        let has_wrong_digest = meta.chain_digest.is_some() && !meta.has_intact_chain();
+        Ok(meta.issued == *issued && meta.chain == chain.fullchain_pem() && !has_wrong_digest)
+    }
+
+    fn load_with(&self, revision: Revision, key: Option<Key>) -> Result<Option<Stored>, FileError> {
+        let meta = self.meta(revision)?;
+        let chain = match &meta {
+            Some(meta) if meta.has_intact_chain() => Chain::from_pem(meta.chain.as_bytes()).ok(),
+            _ => {
+                let copies = self.copies_of_chain(revision, meta.as_ref())?;
+                best_copy(&copies, meta.as_ref(), key.as_ref()).cloned()
+            }
+        };
+        let Some(chain) = chain else {
+            return Ok(None);
+        };
+
+        Ok(Some(Stored {
+            issued: meta.and_then(|meta| meta.describe(&chain)),
+            key: key.filter(|key| chain.leaf().matches(key)),
+            chain,
+        }))
+    }
+
+    fn meta(&self, revision: Revision) -> Result<Option<Meta>, FileError> {
+        let meta = read_json::<Meta>(&self.revision(revision).join(META))?;
+        Ok(meta.filter(|meta| meta.issued.revision == revision))
+    }
+
+    /// Those of its three copies that can be parsed.
+    fn copies_of_chain(
+        &self,
+        revision: Revision,
+        meta: Option<&Meta>,
+    ) -> Result<Vec<Chain>, FileError> {
+        let folder = self.revision(revision);
+        let read = |name: &str| read_if_present(&folder.join(name)).map(Option::unwrap_or_default);
+        let texts = [
+            meta.map(|meta| meta.chain.clone().into_bytes())
+                .unwrap_or_default(),
+            read(FULLCHAIN)?,
+            [read(CERT)?, read(CHAIN)?].concat(),
+        ];
+
+        let copies = texts.iter().filter_map(|text| Chain::from_pem(text).ok());
+        Ok(copies.collect())
+    }
+}
+
+/// Which revisions there are.
+impl Folder {
+    /// The revisions that have a folder, lowest first. A numbered folder that someone else made is
+    /// not one.
     pub fn revisions(&self) -> Result<Vec<Revision>, FileError> {
         let mut revisions = self.labelled_revisions()?;
         let unlabelled = self.linked_without_label(&revisions)?;
@@ -77,12 +168,9 @@ impl Folder {
     /// The highest revision that the folder shows was ever made.
     pub fn highest_revision(&self) -> Result<Revision, FileError> {
         let labelled = self.labelled_revisions()?;
-        Ok(self
-            .linked_without_label(&labelled)?
-            .into_iter()
-            .chain(labelled)
-            .max()
-            .unwrap_or_default())
+        let unlabelled = self.linked_without_label(&labelled)?;
+        let highest = labelled.into_iter().chain(unlabelled).max();
+        Ok(highest.unwrap_or_default())
     }
 
     /// The first number from `wanted` on that nobody else has used as a name here.
@@ -98,32 +186,14 @@ impl Folder {
 
     /// The revision that `current` points at.
     pub(super) fn linked(&self) -> Option<Revision> {
-        number(&fs::read_link(self.path().join("current")).ok()?)
-    }
-
-    pub(super) fn has_intact_meta(
-        &self,
-        issued: &Issued,
-        chain: &Chain,
-    ) -> Result<bool, FileError> {
-        Ok(self.meta(issued.revision)?.is_some_and(|meta| {
-            let has_right_digest = meta
-                .chain_digest
-                .is_none_or(|digest| digest == Fingerprint::of(&meta.chain));
-            meta.issued == *issued && meta.chain == chain.fullchain_pem() && has_right_digest
-        }))
+        let target = fs::read_link(self.path().join(CURRENT)).ok()?;
+        parse_number(target.to_str()?)
     }
 
     /// The placeholder, and the folders whose `meta.json` names their own number.
     fn labelled_revisions(&self) -> Result<Vec<Revision>, FileError> {
-        let entries = file::if_present(fs::read_dir(self.path()).at("list", self.path()))?;
         let mut revisions = Vec::new();
-        for revision in entries
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|it| number(Path::new(&it.file_name())))
-        {
+        for revision in names_in(self.path())?.filter_map(|name| parse_number(name.to_str()?)) {
             if revision == Revision::PLACEHOLDER || self.label(revision)? == Some(revision) {
                 revisions.push(revision);
             }
@@ -131,21 +201,24 @@ impl Folder {
         Ok(revisions)
     }
 
-    /// The current revision if it has lost its `meta.json`, unless its number is too high to be one of ours.
+    /// The current revision if it has lost its `meta.json`, unless its number is too high to be one
+    /// of ours, or it is a copy of one of ours.
     fn linked_without_label(&self, labelled: &[Revision]) -> Result<Option<Revision>, FileError> {
         let Some(linked) = self.linked().filter(|linked| !labelled.contains(linked)) else {
             return Ok(None);
         };
-        let highest = labelled
-            .iter()
-            .max()
-            .filter(|highest| **highest != Revision::PLACEHOLDER);
-        let is_plausible = highest
-            .is_none_or(|highest| linked.0 <= highest.0.saturating_add(KEPT_REVISIONS as u64));
+
+        let is_too_high = match labelled.iter().max() {
+            None | Some(&Revision::PLACEHOLDER) => false,
+            Some(highest) => linked.0 > highest.0.saturating_add(KEPT_REVISIONS as u64),
+        };
         let is_copy = self
             .label(linked)?
             .is_some_and(|label| labelled.contains(&label));
-        Ok((is_plausible && !is_copy).then_some(linked))
+        if is_too_high || is_copy {
+            return Ok(None);
+        }
+        Ok(Some(linked))
     }
 
     fn label(&self, revision: Revision) -> Result<Option<Revision>, FileError> {
@@ -155,142 +228,119 @@ impl Folder {
             label => Ok(label?.map(|label| label.revision)),
         }
     }
-
-    fn meta(&self, revision: Revision) -> Result<Option<Meta>, FileError> {
-        Ok(read_json::<Meta>(&self.revision(revision).join(META))?
-            .filter(|meta| meta.issued.revision == revision))
-    }
-
-    fn load_with(&self, revision: Revision, key: Option<Key>) -> Result<Option<Stored>, FileError> {
-        let (folder, meta) = (self.revision(revision), self.meta(revision)?);
-        let chain = match meta
-            .as_ref()
-            .filter(|meta| meta.chain_digest == Some(Fingerprint::of(&meta.chain)))
-        {
-            Some(intact) => Chain::from_pem(intact.chain.as_bytes()).ok(),
-            None => {
-                let read =
-                    |name: &str| read_if_present(&folder.join(name)).map(Option::unwrap_or_default);
-                let in_meta = meta
-                    .as_ref()
-                    .map(|meta| meta.chain.clone().into_bytes())
-                    .unwrap_or_default();
-                let texts = [
-                    in_meta,
-                    read("fullchain.pem")?,
-                    [read("cert.pem")?, read("chain.pem")?].concat(),
-                ];
-                let copies: Vec<_> = texts
-                    .iter()
-                    .filter_map(|text| Chain::from_pem(text).ok())
-                    .collect();
-                best_copy(&copies, meta.as_ref(), key.as_ref()).cloned()
-            }
-        };
-        Ok(chain.map(|chain| Stored {
-            issued: meta.and_then(|meta| meta.describe(&chain)),
-            key: key.filter(|key| chain.leaf().matches(key)),
-            chain,
-        }))
-    }
 }
 
 impl Meta {
+    fn has_intact_chain(&self) -> bool {
+        self.chain_digest == Some(Fingerprint::of(&self.chain))
+    }
+
     fn has_digest_of(&self, chain: &Chain) -> bool {
         self.chain_digest == Some(Fingerprint::of(chain.fullchain_pem()))
     }
 
-    /// `None` if it is about another certificate. What the certificate itself says is taken from there.
+    /// `None` if it is about another certificate. What the certificate itself says is taken from
+    /// there.
     fn describe(self, chain: &Chain) -> Option<Issued> {
         let leaf = chain.leaf();
-        let fits = (self.issued.fingerprint == leaf.fingerprint || self.has_digest_of(chain))
-            && self
-                .issued
-                .request
-                .names
-                .iter()
-                .all(|name| pki::covers(&leaf.names, name));
-        let Issued {
-            revision,
-            request,
-            issuer,
-            directory,
-            obtained_at,
-            early,
-            adopted,
-            ranks_at,
-            ..
-        } = self.issued;
-        fits.then(|| Issued {
-            early,
-            adopted,
-            ranks_at,
-            ..leaf.issued(revision, request, issuer, directory, obtained_at)
+        let is_the_same = self.issued.fingerprint == leaf.fingerprint || self.has_digest_of(chain);
+        let recorded = self.issued;
+        let names = &recorded.request.names;
+        if !is_the_same || !names.iter().all(|name| pki::covers(&leaf.names, name)) {
+            return None;
+        }
+
+        let from_leaf = leaf.issued(
+            recorded.revision,
+            recorded.request,
+            recorded.issuer,
+            recorded.directory,
+            recorded.obtained_at,
+        );
+        Some(Issued {
+            early: recorded.early,
+            adopted: recorded.adopted,
+            ranks_at: recorded.ranks_at,
+            ..from_leaf
         })
     }
 }
 
-/// The copy with the strongest evidence, the first among equals. `None` if all of them may be damaged.
-fn best_copy<'a>(copies: &'a [Chain], meta: Option<&Meta>, key: Option<&Key>) -> Option<&'a Chain> {
-    let votes = |chain: &Chain| copies.iter().filter(|other| *other == chain).count();
-    let has_digest = |chain: &Chain| meta.is_some_and(|meta| meta.has_digest_of(chain));
-    let evidence = |chain: &&Chain| {
+impl Evidence {
+    fn of(chain: &Chain, copies: &[Chain], meta: Option<&Meta>, key: Option<&Key>) -> Self {
+        let leaf = chain.leaf();
         let length = chain.certificates().count();
-        (
-            has_digest(chain),
-            meta.is_some_and(|meta| meta.issued.fingerprint == chain.leaf().fingerprint),
-            key.is_some_and(|key| chain.leaf().matches(key)),
-            chain.broken_link().is_none(),
-            // A chain that was cut short still verifies.
-            meta.is_some_and(|meta| meta.chain.matches("-----BEGIN").count() == length),
-            votes(chain),
+        Self {
+            has_recorded_digest: meta.is_some_and(|meta| meta.has_digest_of(chain)),
+            has_recorded_leaf: meta.is_some_and(|meta| meta.issued.fingerprint == leaf.fingerprint),
+            matches_key: key.is_some_and(|key| leaf.matches(key)),
+            is_linked: chain.broken_link().is_none(),
+            has_recorded_length: meta
+                .is_some_and(|meta| meta.chain.matches("-----BEGIN").count() == length),
+            votes: copies.iter().filter(|other| *other == chain).count(),
             length,
-        )
-    };
-    let knows_no_digest = meta.is_none_or(|meta| meta.chain_digest.is_none());
-    let is_sound = |chain: &&Chain| {
-        has_digest(chain) || votes(chain) > 1 || (knows_no_digest && chain.broken_link().is_none())
-    };
-    copies.iter().rev().filter(is_sound).max_by_key(evidence)
+        }
+    }
+
+    /// Signatures alone count only where no digest says otherwise.
+    fn rules_out_damage(&self, meta: Option<&Meta>) -> bool {
+        let has_no_digest = meta.is_none_or(|meta| meta.chain_digest.is_none());
+        self.has_recorded_digest || self.votes > 1 || (has_no_digest && self.is_linked)
+    }
 }
 
-/// The revision that a folder's name, or the target of `current`, stands for.
-pub(super) fn number(name: &Path) -> Option<Revision> {
-    let name = name.to_str()?;
-    name.parse()
-        .ok()
-        .map(Revision)
-        .filter(|revision| revision.to_string() == name)
+/// The copy with the strongest evidence, the first among equals. `None` if all may be damaged.
+fn best_copy<'a>(copies: &'a [Chain], meta: Option<&Meta>, key: Option<&Key>) -> Option<&'a Chain> {
+    let evidence = |chain: &&Chain| Evidence::of(chain, copies, meta, key);
+    let sound = copies
+        .iter()
+        .filter(|chain| evidence(chain).rules_out_damage(meta));
+    // Of equals, `max_by_key` takes the last.
+    sound.rev().max_by_key(evidence)
 }
 
-/// The public files of a revision, as they should be.
-pub(super) fn contents(
+/// The revision that a folder's name stands for. `07` and `+7` stand for none.
+pub(super) fn parse_number(name: &str) -> Option<Revision> {
+    let revision = name.parse().ok().map(Revision);
+    revision.filter(|revision| revision.to_string() == name)
+}
+
+/// The three files that hold the chain.
+pub(super) fn chain_files(folder: &Path, chain: &Chain) -> [RevisionFile; 3] {
+    let file = |name: &str, pem: String| RevisionFile {
+        path: folder.join(name),
+        bytes: pem.into_bytes(),
+    };
+    [
+        file(CERT, chain.cert_pem()),
+        file(CHAIN, chain.chain_pem()),
+        file(FULLCHAIN, chain.fullchain_pem()),
+    ]
+}
+
+/// All of a revision but its key. The placeholder has no `issued`, and so no `meta.json`.
+pub(super) fn public_files(
     folder: &Path,
     issued: Option<&Issued>,
     chain: &Chain,
-) -> Result<Vec<(PathBuf, Vec<u8>)>, FileError> {
-    let texts = [
-        ("cert.pem", chain.cert_pem()),
-        ("chain.pem", chain.chain_pem()),
-        ("fullchain.pem", chain.fullchain_pem()),
-    ];
-    let mut files: Vec<_> = texts
-        .into_iter()
-        .map(|(name, text)| (folder.join(name), text.into_bytes()))
-        .collect();
+) -> Result<Vec<RevisionFile>, FileError> {
+    let mut files = Vec::from(chain_files(folder, chain));
     if let Some(issued) = issued {
-        let (path, chain) = (folder.join(META), chain.fullchain_pem());
+        let pem = chain.fullchain_pem();
         let meta = Meta {
             issued: issued.clone(),
-            chain_digest: Some(Fingerprint::of(&chain)),
-            chain,
+            chain_digest: Some(Fingerprint::of(&pem)),
+            chain: pem,
         };
-        files.push((path.clone(), to_json(&path, &meta)?));
+        let path = folder.join(META);
+        let bytes = to_json(&path, &meta)?;
+        files.push(RevisionFile { path, bytes });
     }
     Ok(files)
 }
 
 /// A key that cannot be read is an error, not a lost key: only a lost one is worth a new order.
 pub(super) fn read_key(folder: &Path) -> Result<Option<Key>, FileError> {
-    Ok(read_if_present(&folder.join(KEY))?.and_then(|pem| Key::from_pem(&pem).ok()))
+    let pem = read_if_present(&folder.join(KEY))?;
+    Ok(pem.and_then(|pem| Key::from_pem_v2(&pem).ok()))
 }

@@ -1,15 +1,17 @@
-//! The database's life: opening it, closing it after a failure, setting a damaged one aside, and compacting it.
+//! The database's life: opening it, closing it after a failure, setting a damaged one aside, and
+//! compacting it.
 
-use std::fs;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::{fs, mem};
 
-use super::files::{Files, Identity};
-use super::operations::{Pending, SEGMENT_BYTES, SledError};
+use super::files::{LogId, OpenFiles};
+use super::operations::{Check, PendingWrites, SledError};
 use super::{files, operations};
-use crate::os::file::{Access, At, FileError};
+use crate::os::file::At;
 use crate::os::sync::locked;
 use crate::os::{crash, file};
 use crate::store::db::{Change, Durability, StoreError};
@@ -17,8 +19,10 @@ use crate::store::db::{Change, Durability, StoreError};
 /// sled's log is rewritten when it is this many times larger than its contents, plus the slack.
 const BLOAT: u64 = 8;
 const BLOAT_SLACK: u64 = 1 << 19;
-/// A log up to this size is read whole when it opens. In a larger one, most of which is history, damage shows on use.
+/// A log up to this size is read whole when it opens. In a larger one, most of which is history,
+/// damage shows on use.
 const CHECKED_BYTES: u64 = 4 << 20;
+/// More keys than this are handed to sled without waiting for a flush, to bound their memory.
 const MOST_PENDING: usize = 256;
 
 /// What outlasts a worker thread.
@@ -26,28 +30,32 @@ pub struct Shared {
     path: PathBuf,
     generation: AtomicU64,
     /// The log that this process has opened last.
-    opened: Mutex<Option<Identity>>,
+    last_log: Mutex<Option<LogId>>,
 }
 
 /// What a worker thread and its caller know of each other.
 #[derive(Default)]
-pub struct Watch {
+pub struct ThreadFlags {
     pub is_in_sled: AtomicBool,
     pub has_synced: AtomicBool,
-    /// Another thread has the database now, so this one must leave the files alone if it ever wakes.
+    /// Another thread has the database now, so this one must leave the files alone if it ever
+    /// wakes.
     pub is_abandoned: AtomicBool,
 }
 
+/// One worker thread's hold on the database, which it opens whenever a request needs that.
 pub struct Database {
     shared: Arc<Shared>,
-    watch: Arc<Watch>,
-    open: Option<Open>,
+    flags: Arc<ThreadFlags>,
+    open: Option<OpenDatabase>,
     /// sled has reported damage since the database was last read whole.
     is_suspect: bool,
+    /// It was closed because its files had been deleted or replaced.
     was_replaced: bool,
-    /// Bytes written since the log's size was last looked at.
-    written: u64,
-    /// The size of the contents, or less if they have not been counted since the database was opened.
+    /// Bytes written since the log's size was last checked. `None` if it has not been since the
+    /// database was opened.
+    written: Option<u64>,
+    /// The size of the contents, or less if they have not been measured since it was opened.
     live: u64,
 }
 
@@ -56,11 +64,12 @@ pub struct Flushed {
     pub may_be_bloated: bool,
 }
 
-struct Open {
+struct OpenDatabase {
     db: sled::Db,
-    files: Files,
-    /// Each atomic write costs sled two trips to the disk, so those before one flush go in together.
-    pending: Pending,
+    files: OpenFiles,
+    /// Each atomic write costs sled two trips to the disk, so those before one flush go in
+    /// together.
+    pending: PendingWrites,
     is_flushed: bool,
     is_synced: bool,
 }
@@ -69,8 +78,8 @@ impl Shared {
     pub fn new(path: &Path) -> Self {
         Self {
             path: path.into(),
-            generation: 0.into(),
-            opened: None.into(),
+            generation: AtomicU64::new(0),
+            last_log: Mutex::new(None),
         }
     }
 
@@ -84,130 +93,117 @@ impl Shared {
     }
 
     pub fn reopened(&self) -> StoreError {
-        StoreError::Unavailable(format!(
-            "the store in {} had to be opened again",
-            self.path.display()
-        ))
+        let path = self.path.clone();
+        StoreError::Reopened { path }
     }
 
-    pub fn unavailable(&self, reason: &str) -> StoreError {
-        StoreError::Unavailable(format!(
-            "cannot use the store in {}: {reason}; make sure that its disk is writable and has free space, and \
-             certkeeper will continue",
-            self.path.display()
-        ))
+    pub fn unusable(&self, reason: impl Display) -> StoreError {
+        StoreError::Unusable {
+            path: self.path.clone(),
+            reason: reason.to_string(),
+        }
     }
 }
 
+/// Requests.
 impl Database {
-    pub fn new(shared: Arc<Shared>, watch: Arc<Watch>) -> Self {
+    pub fn new(shared: Arc<Shared>, flags: Arc<ThreadFlags>) -> Self {
         Self {
             shared,
-            watch,
+            flags,
             open: None,
             is_suspect: false,
             was_replaced: false,
-            written: 0,
+            written: None,
             live: 0,
         }
     }
 
-    /// Closes a database whose files were deleted or replaced: what is written to it would reach nobody.
+    /// Closes a database whose files were deleted or replaced: what is written to it would reach
+    /// nobody.
     pub fn check_identity(&mut self) {
-        if self
-            .open
-            .as_ref()
-            .is_some_and(|open| !open.files.are_in_place())
-        {
-            tracing::warn!(
-                "the store in {} was deleted or replaced; opening it again",
-                self.shared.path.display()
-            );
-            self.discard();
-            self.was_replaced = true;
+        let open = self.open.as_ref();
+        if open.is_none_or(|open| open.files.are_in_place()) {
+            return;
         }
+
+        let path = self.shared.path.display();
+        tracing::warn!("the store in {path} was deleted or replaced; opening it again");
+        self.discard();
+        self.was_replaced = true;
     }
 
     pub fn expect_generation(&self, generation: u64) -> Result<(), StoreError> {
-        if generation == self.shared.generation() {
-            Ok(())
-        } else {
-            Err(self.shared.reopened())
+        if generation != self.shared.generation() {
+            return Err(self.shared.reopened());
         }
+        Ok(())
     }
 
-    /// One that meets damage is made again, from the database that takes the place of the damaged one.
+    /// A read that meets damage is made again, from the database that takes the damaged one's
+    /// place.
     pub fn read<T>(
         &mut self,
         work: impl Fn(&sled::Db) -> sled::Result<T>,
     ) -> Result<T, StoreError> {
         self.apply_pending()?;
-        self.with_db(&work).or_else(|error| {
-            if self.is_suspect {
-                self.with_db(&work)
-            } else {
-                Err(error)
-            }
-        })
+        match self.with_db(&work) {
+            Err(_) if self.is_suspect => self.with_db(&work),
+            result => result,
+        }
     }
 
+    /// Says whether every expectation held.
     pub fn write(&mut self, changes: Vec<Change>) -> Result<bool, StoreError> {
         self.ensure_open()?;
         if changes.is_empty() {
             return Ok(true);
         }
-        let bytes = changes
-            .iter()
-            .map(|change| change.value.as_ref().map_or(0, Vec::len) as u64)
-            .sum::<u64>();
+
+        let values = changes.iter().flat_map(|change| &change.value);
+        let bytes: u64 = values.map(|value| value.len() as u64).sum();
         self.check_room(2 * bytes)?;
-        if !self.with_open(|open| operations::may_apply(&open.db, &open.pending, &changes))? {
+        let compare = |open: &OpenDatabase| operations::compare(&open.db, &open.pending, &changes);
+        let Some(growth) = self.with_open(compare)? else {
             return Ok(false);
-        }
-        let Some(open) = &mut self.open else {
-            return Err(self.shared.reopened());
         };
-        open.pending
-            .extend(changes.into_iter().map(|change| (change.key, change.value)));
-        (open.is_flushed, open.is_synced) = (false, false);
-        self.written += bytes;
+
+        let open = self.open.as_mut().ok_or_else(|| self.shared.reopened())?;
+        for change in changes {
+            open.pending.insert(change.key, change.value);
+        }
+        open.is_flushed = false;
+        open.is_synced = false;
+        self.written = self.written.map(|written| written + bytes);
+        // Measuring again would pull the whole database into sled's cache.
+        self.live = self.live.saturating_add_signed(growth);
+
         if open.pending.len() > MOST_PENDING {
             self.apply_pending()?;
         }
         Ok(true)
     }
 
-    /// `Soon` hands the writes to the kernel, where they outlive the process. `Now` makes them outlive a power cut.
+    /// `Soon` hands the writes to the kernel, where they outlive the process. `Now` makes them
+    /// outlive a power cut.
     pub fn flush(&mut self, durability: Durability) -> Result<Flushed, StoreError> {
-        let is_flushed = self.open.as_ref().is_none_or(|open| open.is_flushed);
-        if !is_flushed {
-            self.check_room(0)?;
-            let crash_point = || (durability == Durability::Now).then(crash::point);
-            crash_point();
-            self.apply_pending()?;
-            self.with_db(|db| db.flush().map(drop))?;
-            crash_point();
+        let has_writes = self.open.as_ref().is_some_and(|open| !open.is_flushed);
+        if has_writes {
+            self.hand_to_kernel(durability)?;
         }
-        if let Some(open) = &mut self.open {
-            open.is_flushed = true;
-            if durability == Durability::Now && !open.is_synced {
-                // After a failed sync the kernel has dropped the pages, and a second sync would succeed without them.
-                if let Err(error) = open.files.sync() {
-                    self.discard();
-                    return Err(self.shared.unavailable(&error.to_string()));
-                }
-                open.is_synced = true;
-                self.watch.has_synced.store(true, Ordering::SeqCst);
-            }
+        if durability == Durability::Now {
+            self.sync()?;
         }
-        Ok(Flushed {
-            may_be_bloated: !is_flushed && self.written > self.live.max(BLOAT_SLACK / 4),
-        })
+
+        // Each one-shot adds to the log too, so the first flush always has its size checked.
+        let much = self.live.max(BLOAT_SLACK / 4);
+        let may_be_bloated = has_writes && self.written.is_none_or(|written| written > much);
+        Ok(Flushed { may_be_bloated })
     }
 
     /// With its flusher off, sled reclaims little of its log.
     pub fn compact_if_bloated(&mut self) -> Result<(), StoreError> {
-        self.written = 0;
+        self.written = Some(0);
         let size = files::log_size(&self.shared.path);
         let is_bloated = |live: u64| size > BLOAT * live + BLOAT_SLACK;
         if is_bloated(self.live) {
@@ -216,11 +212,12 @@ impl Database {
         if !is_bloated(self.live) {
             return Ok(());
         }
+
         self.check_room(BLOAT * self.live)?;
         let fresh = self.shared.path.with_extension("new");
         let _ = fs::remove_dir_all(&fresh);
         let replaced = self.replace_by_copy(&fresh);
-        if !self.watch.is_abandoned.load(Ordering::SeqCst) {
+        if !self.is_abandoned() {
             let _ = fs::remove_dir_all(&fresh);
         }
         replaced
@@ -234,32 +231,62 @@ impl Database {
         self.close()
     }
 
-    fn replace_by_copy(&mut self, fresh: &Path) -> Result<(), StoreError> {
-        file::create_folder(fresh, 0o700).map_err(unavailable)?;
-        self.with_db(|db| operations::copy(db, fresh))?;
-        Files::sync_all(fresh)
-            .at("sync", fresh)
-            .map_err(unavailable)?;
-        self.close()?;
-        file::exchange(fresh, &self.shared.path).map_err(unavailable)?;
-        *locked(&self.shared.opened) = files::identity(&self.shared.path);
-        Ok(())
-    }
+    fn hand_to_kernel(&mut self, durability: Durability) -> Result<(), StoreError> {
+        let crash_point = || {
+            if durability == Durability::Now {
+                crash::point();
+            }
+        };
 
-    fn apply_pending(&mut self) -> Result<(), StoreError> {
-        let pending = self
-            .open
-            .as_mut()
-            .map(|open| std::mem::take(&mut open.pending))
-            .unwrap_or_default();
-        if !pending.is_empty() {
-            // Measuring again would pull the whole database into sled's cache.
-            let growth = self.with_db(|db| operations::apply(db, pending))?;
-            self.live = self.live.saturating_add_signed(growth);
+        self.check_room(0)?;
+        crash_point();
+        self.apply_pending()?;
+        self.with_db(|db| db.flush())?;
+        crash_point();
+
+        if let Some(open) = &mut self.open {
+            open.is_flushed = true;
         }
         Ok(())
     }
 
+    fn sync(&mut self) -> Result<(), StoreError> {
+        let Some(open) = self.open.as_mut().filter(|open| !open.is_synced) else {
+            return Ok(());
+        };
+
+        if let Err(error) = open.files.sync() {
+            // The kernel has dropped the pages, and a second sync would succeed without them.
+            self.discard();
+            return Err(self.shared.unusable(error));
+        }
+        open.is_synced = true;
+        self.flags.has_synced.store(true, Ordering::SeqCst);
+        Ok(())
+    }
+
+    fn apply_pending(&mut self) -> Result<(), StoreError> {
+        let Some(open) = self.open.as_mut().filter(|open| !open.pending.is_empty()) else {
+            return Ok(());
+        };
+        let pending = mem::take(&mut open.pending);
+        self.with_db(|db| operations::apply(db, pending))
+    }
+
+    fn replace_by_copy(&mut self, fresh: &Path) -> Result<(), StoreError> {
+        file::create_folder(fresh, 0o700)?;
+        self.with_db(|db| operations::copy(db, fresh))?;
+        OpenFiles::sync_all(fresh).at("sync", fresh)?;
+        self.close()?;
+
+        file::exchange(fresh, &self.shared.path)?;
+        *locked(&self.shared.last_log) = files::log_id(&self.shared.path);
+        Ok(())
+    }
+}
+
+/// The guards around every call into sled.
+impl Database {
     fn with_db<T>(
         &mut self,
         work: impl FnOnce(&sled::Db) -> sled::Result<T>,
@@ -267,103 +294,125 @@ impl Database {
         self.with_open(|open| work(&open.db))
     }
 
-    /// After one failed write sled fails them all, so any failure closes the database; the next request reopens it.
+    /// After one failed write sled fails them all, so any failure closes the database. The next
+    /// request reopens it.
     fn with_open<T>(
         &mut self,
-        work: impl FnOnce(&Open) -> sled::Result<T>,
+        work: impl FnOnce(&OpenDatabase) -> sled::Result<T>,
     ) -> Result<T, StoreError> {
         self.ensure_open()?;
-        let Some(open) = &self.open else {
-            return Err(self.shared.reopened());
-        };
-        let result = self.in_sled(|| work(open));
-        self.is_suspect |= matches!(result, Err(SledError::Damaged(_)));
-        result.map_err(|failure| {
+        let open = self.open.as_ref().ok_or_else(|| self.shared.reopened())?;
+
+        self.in_sled(|| work(open)).map_err(|error| {
+            self.is_suspect |= matches!(error, SledError::Damaged { .. });
             self.discard();
-            self.shared.unavailable(failure.reason())
+            self.shared.unusable(error)
         })
     }
 
+    /// A thread that has been abandoned neither begins a call, nor uses the result of one.
     fn in_sled<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, SledError> {
-        let is_abandoned = || self.watch.is_abandoned.load(Ordering::SeqCst);
-        self.watch.is_in_sled.store(true, Ordering::SeqCst);
-        let result = (!is_abandoned()).then(|| operations::guarded(work));
-        self.watch.is_in_sled.store(false, Ordering::SeqCst);
+        self.flags.is_in_sled.store(true, Ordering::SeqCst);
+        let result = if self.is_abandoned() {
+            Err(SledError::TooLate)
+        } else {
+            operations::guarded(work)
+        };
+        self.flags.is_in_sled.store(false, Ordering::SeqCst);
+
+        if self.is_abandoned() {
+            return Err(SledError::TooLate);
+        }
         result
-            .filter(|_| !is_abandoned())
-            .unwrap_or(Err(SledError::Disk("it answered too late".into())))
     }
 
+    fn is_abandoned(&self) -> bool {
+        self.flags.is_abandoned.load(Ordering::SeqCst)
+    }
+
+    fn check_room(&self, bytes: u64) -> Result<(), StoreError> {
+        files::check_room(&self.shared.path, bytes).map_err(|error| self.shared.unusable(error))
+    }
+}
+
+/// Opening and closing.
+impl Database {
     fn ensure_open(&mut self) -> Result<(), StoreError> {
         if self.open.is_some() {
             return Ok(());
         }
-        if self.watch.is_abandoned.load(Ordering::SeqCst) {
+        if self.is_abandoned() {
             return Err(self.shared.reopened());
         }
-        let (shared, earlier) = (self.shared.clone(), *locked(&self.shared.opened));
+
+        let shared = self.shared.clone();
         let path = &shared.path;
-        self.prepare_folder(earlier)?;
+        let last_log = *locked(&shared.last_log);
+        self.prepare_folder(last_log)?;
         self.was_replaced = false;
-        let is_checked = self.is_suspect || files::log_size(path) <= CHECKED_BYTES;
-        let opened = match self.in_sled(|| operations::open(path, is_checked)) {
-            // Somebody may have taken the lock since we looked, which is no damage.
-            Err(SledError::Damaged(reason)) if !files::stays_locked(path) => {
-                self.set_aside(&reason).map_err(unavailable)?;
-                earlier.inspect(|_| shared.note_loss());
-                self.in_sled(|| operations::open(path, true))
-            }
-            other => other,
+
+        let check = if self.is_suspect || files::log_size(path) <= CHECKED_BYTES {
+            Check::EveryPage
+        } else {
+            Check::Nothing
         };
+        let mut opened = self.in_sled(|| operations::open(path, check));
+        // Somebody may have taken sled's lock since it was checked, which is no damage.
+        if let Err(SledError::Damaged { reason }) = &opened
+            && !files::stays_locked(path)
+        {
+            files::set_aside(path, reason)?;
+            if last_log.is_some() {
+                shared.note_loss();
+            }
+            opened = self.in_sled(|| operations::open(path, Check::EveryPage));
+        }
+
         // Even a failed open can leave a thread of sled's holding the lock.
-        *locked(&shared.opened) = files::identity(path).or(earlier);
-        let (db, live) = opened.map_err(|failure| shared.unavailable(failure.reason()))?;
-        let files = Files::open(path).map_err(|error| shared.unavailable(&error.to_string()))?;
-        self.open = Some(Open {
+        *locked(&shared.last_log) = files::log_id(path).or(last_log);
+        let (db, live) = opened.map_err(|error| shared.unusable(error))?;
+        let files = OpenFiles::open(path).map_err(|error| shared.unusable(error))?;
+
+        self.open = Some(OpenDatabase {
             db,
             files,
-            pending: Pending::new(),
+            pending: PendingWrites::new(),
             is_flushed: true,
             is_synced: false,
         });
-        (self.live, self.is_suspect) = (live, false);
-        // Each one-shot adds to the log too, so the first flush looks at its size.
-        self.written = u64::MAX / 2;
+        self.live = live;
+        self.is_suspect = false;
+        self.written = None;
         Ok(())
     }
 
-    /// `earlier` is the log that this process had open before.
-    fn prepare_folder(&self, earlier: Option<Identity>) -> Result<(), StoreError> {
+    /// `last_log` is the log that this process had open before.
+    fn prepare_folder(&self, last_log: Option<LogId>) -> Result<(), StoreError> {
         let path = &self.shared.path;
-        // A state directory that has gone may be on its way back, and a new one would be in its way.
-        if earlier.is_some() && path.parent().is_some_and(|state| !state.is_dir()) {
-            return Err(self.shared.unavailable("the state directory is gone"));
+        // A state directory that has gone may be on its way back, and a new one would be in its
+        // way.
+        if last_log.is_some() && path.parent().is_some_and(|state| !state.is_dir()) {
+            return Err(self.shared.unusable("the state directory is gone"));
         }
-        file::create_folder(path, 0o700).map_err(unavailable)?;
+        file::create_folder(path, 0o700)?;
         self.check_room(0)?;
-        let is_the_same = earlier.is_some() && files::identity(path) == earlier;
+
+        let is_the_same = last_log.is_some() && files::log_id(path) == last_log;
         if files::stays_locked(path) {
             if !is_the_same {
-                let path = path.display();
-                return Err(StoreError::Unavailable(format!(
-                    "another process has the store in {path} open; stop it"
-                )));
+                return Err(StoreError::Locked { path: path.clone() });
             }
+            // A stuck thread of this process holds the lock.
             self.check_room(files::log_size(path))?;
-            files::replace_log_by_copy(path).map_err(unavailable)?;
-        } else if earlier.is_some() && !is_the_same {
+            files::replace_log_by_copy(path)?;
+        } else if last_log.is_some() && !is_the_same {
             // It was replaced while it was closed, unless that is why it was closed.
             if !self.was_replaced {
                 self.shared.note_loss();
             }
-            *locked(&self.shared.opened) = files::identity(path);
+            *locked(&self.shared.last_log) = files::log_id(path);
         }
         Ok(())
-    }
-
-    fn check_room(&self, bytes: u64) -> Result<(), StoreError> {
-        files::check_room(&self.shared.path, bytes)
-            .map_err(|error| self.shared.unavailable(&error.to_string()))
     }
 
     /// For a database that is flushed.
@@ -373,37 +422,18 @@ impl Database {
             drop(open);
             Ok(())
         });
-        closed.map_err(|failure| self.shared.unavailable(failure.reason()))
+        closed.map_err(|error| self.shared.unusable(error))
     }
 
     /// Closes it on a thread of its own: closing flushes, which may never end after a failure.
     fn discard(&mut self) {
-        let Some(open) = self.open.take() else { return };
+        let Some(open) = self.open.take() else {
+            return;
+        };
         self.shared.note_loss();
-        let close = move || drop(catch_unwind(AssertUnwindSafe(|| drop(open))));
-        let _ = std::thread::Builder::new()
-            .name("sled-close".into())
-            .spawn(close);
-    }
 
-    /// Keeps the damaged database for inspection, in place of any earlier one.
-    fn set_aside(&self, reason: &str) -> Result<(), FileError> {
-        let path = &self.shared.path;
-        // A full disk can make sled fail in ways that look like damage.
-        let probe = path.join("probe");
-        file::replace(&probe, &vec![0; 2 * SEGMENT_BYTES], Access::PRIVATE)?;
-        file::remove(&probe)?;
-        let aside = path.with_extension("damaged");
-        file::if_present(fs::remove_dir_all(&aside).at("delete", &aside))?;
-        file::rename(path, &aside)?;
-        tracing::warn!(
-            "the store is damaged ({reason}); moved it to {}, and rebuilding it from the files",
-            aside.display()
-        );
-        file::create_folder(path, 0o700)
+        let _ = super::spawn("sled-close", move || {
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(open)));
+        });
     }
-}
-
-fn unavailable(error: FileError) -> StoreError {
-    StoreError::Unavailable(error.to_string())
 }

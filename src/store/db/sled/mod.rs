@@ -1,7 +1,11 @@
-//! The key-value trait on sled. One thread gathers the requests, so that concurrent steps share one flush.
-//! Another makes the calls, each with a deadline, since sled can block for ever after a failed write.
+//! The key-value trait on sled, with the guards that sled needs.
+//!
+//! The `dispatcher` thread gathers requests, so that concurrent jobs share one flush. The `worker`
+//! thread makes the calls, each with a deadline, since sled can block for ever after a failed
+//! write. It owns the `database`, which reopens, repairs and compacts itself.
 
 mod database;
+mod dispatcher;
 mod files;
 mod operations;
 #[cfg(test)]
@@ -9,94 +13,62 @@ mod tests;
 mod worker;
 
 use std::path::Path;
-use std::sync::mpsc::RecvTimeoutError;
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use self::database::{Database, Shared};
-use self::worker::{Length, Worker};
-use super::{Change, Durability, KeyValue, StoreError};
+use self::database::Shared;
+use self::dispatcher::{Answer, Dispatcher, Operation, Request};
+use super::{Change, Durability, KeyValue, KeyValuePair, StoreError};
+use crate::model::Problem;
+use crate::os::sync::locked;
 
-/// How long a write that need not be durable waits for others to share its flush.
-const LINGER: Duration = Duration::from_millis(20);
-/// How long such writes wait after their flush has failed.
-const RETRY: Duration = Duration::from_secs(1);
 /// How long the last flush may delay the exit. What it would have saved is rebuilt from the files.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-const BATCH_LIMIT: usize = 1024;
-/// A write of more changes than this, such as a migration, gets the long deadline.
-const MANY_CHANGES: usize = 1000;
 
 pub struct Sled {
+    /// `None` only while it is being dropped.
     requests: Option<mpsc::Sender<Request>>,
     /// Disconnects when the database is closed.
-    closed: std::sync::Mutex<mpsc::Receiver<()>>,
+    closed: Mutex<mpsc::Receiver<()>>,
     shared: Arc<Shared>,
 }
 
-struct Request {
-    /// What its sender knew. A request from before a loss could make the caller forget what it still has in memory.
-    generation: u64,
-    operation: Operation,
-    reply: Reply,
-}
-
-enum Operation {
-    Read(String),
-    Scan(String),
-    ScanAfter(String, usize),
-    Write(Vec<Change>, Durability),
-}
-
-enum Answer {
-    Value(Option<Vec<u8>>),
-    Entries(Vec<(String, Vec<u8>)>),
-    Applied(bool),
-}
-
-type Reply = oneshot::Sender<Result<Answer, StoreError>>;
-
 impl Sled {
-    /// The database opens with the first request. A damaged one is set aside, and an empty one takes its place.
+    /// The database opens with the first request. A damaged one is set aside, and an empty one
+    /// takes its place.
     pub fn at(path: &Path) -> Result<Self, StoreError> {
-        let ((requests, queue), (is_open, closed)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (requests, queue) = mpsc::channel();
+        let (still_open, closed) = mpsc::channel::<()>();
         let shared = Arc::new(Shared::new(path));
-        let dispatcher = Dispatcher {
-            worker: Worker::new(shared.clone()),
-            shared: shared.clone(),
-            flush_at: None,
-        };
-        let serve = move || {
+
+        let dispatcher = Dispatcher::new(shared.clone());
+        spawn("store", move || {
             dispatcher.serve(&queue);
-            drop(is_open);
-        };
-        let thread = std::thread::Builder::new()
-            .name("store".into())
-            .spawn(serve);
-        thread
-            .map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
+            drop(still_open);
+        })?;
+
         Ok(Self {
             requests: Some(requests),
-            closed: closed.into(),
+            closed: Mutex::new(closed),
             shared,
         })
     }
 
     async fn ask(&self, operation: Operation) -> Result<Answer, StoreError> {
         let (reply, answer) = oneshot::channel();
-        if let Some(requests) = &self.requests {
-            let _ = requests.send(Request {
-                generation: self.shared.generation(),
-                operation,
-                reply,
-            });
-        }
-        answer
-            .await
-            .unwrap_or_else(|_| Err(StoreError::Unavailable("the store is closed".into())))
+        let request = Request {
+            generation: self.shared.generation(),
+            operation,
+            reply,
+        };
+
+        let requests = self.requests.as_ref().ok_or(StoreError::Closed)?;
+        requests.send(request).map_err(|_| StoreError::Closed)?;
+        answer.await.map_err(|_| StoreError::Closed)?
     }
 }
 
@@ -104,43 +76,25 @@ impl Sled {
 impl Drop for Sled {
     fn drop(&mut self) {
         self.requests = None;
-        let _ = crate::os::sync::locked(&self.closed).recv_timeout(CLOSE_TIMEOUT);
+        let _ = locked(&self.closed).recv_timeout(CLOSE_TIMEOUT);
     }
 }
 
 #[async_trait]
 impl KeyValue for Sled {
     async fn read(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(
-            if let Answer::Value(value) = self.ask(Operation::Read(key.into())).await? {
-                value
-            } else {
-                None
-            },
-        )
+        Ok(self.ask(Operation::Read(key.into())).await?.into_value())
     }
 
-    async fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        Ok(
-            if let Answer::Entries(all) = self.ask(Operation::Scan(prefix.into())).await? {
-                all
-            } else {
-                Vec::new()
-            },
-        )
+    async fn scan(&self, prefix: &str) -> Result<Vec<KeyValuePair>, StoreError> {
+        let prefix = prefix.to_owned();
+        Ok(self.ask(Operation::Scan { prefix }).await?.into_entries())
     }
 
-    async fn scan_after(
-        &self,
-        key: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        let answer = self.ask(Operation::ScanAfter(key.into(), limit)).await?;
-        Ok(if let Answer::Entries(page) = answer {
-            page
-        } else {
-            Vec::new()
-        })
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
+        let key = key.to_owned();
+        let answer = self.ask(Operation::ScanAfter { key, limit }).await?;
+        Ok(answer.into_entries())
     }
 
     async fn write(
@@ -148,10 +102,8 @@ impl KeyValue for Sled {
         changes: Vec<Change>,
         durability: Durability,
     ) -> Result<bool, StoreError> {
-        Ok(matches!(
-            self.ask(Operation::Write(changes, durability)).await?,
-            Answer::Applied(true)
-        ))
+        let answer = self.ask(Operation::Write(changes, durability)).await?;
+        Ok(answer.is_applied())
     }
 
     fn generation(&self) -> u64 {
@@ -159,125 +111,12 @@ impl KeyValue for Sled {
     }
 }
 
-/// Does no I/O of its own, so every request is answered in time.
-struct Dispatcher {
-    worker: Worker,
-    shared: Arc<Shared>,
-    /// When what has been written is flushed at the latest.
-    flush_at: Option<Instant>,
-}
-
-impl Dispatcher {
-    fn serve(mut self, queue: &mpsc::Receiver<Request>) {
-        loop {
-            let first = match self
-                .flush_at
-                .map(|at| at.saturating_duration_since(Instant::now()))
-            {
-                Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
-                Some(pause) => queue.recv_timeout(pause),
-                None => queue.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            };
-            match first {
-                Ok(first) => {
-                    self.run_batch(std::iter::once(first).chain(queue.try_iter().take(BATCH_LIMIT)))
-                }
-                Err(RecvTimeoutError::Timeout) => self.flush(Durability::Soon, Vec::new()),
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-        }
-        let _ = self.worker.call(Length::Short, Database::shut_down);
-    }
-
-    fn run_batch(&mut self, requests: impl Iterator<Item = Request>) {
-        let (operations, replies): (Vec<_>, Vec<_>) = requests
-            .map(|it| ((it.generation, it.operation), it.reply))
-            .unzip();
-        let is_long = operations.iter().any(|(_, operation)| operation.is_long());
-        let durabilities: Vec<_> = operations
-            .iter()
-            .map(|(_, operation)| operation.durability())
-            .collect();
-        let generation = self.shared.generation();
-        let run = |database: &mut Database| {
-            database.check_identity();
-            Ok(operations
-                .into_iter()
-                .map(|(generation, operation)| operation.run(generation, database))
-                .collect())
-        };
-        let answers: Vec<_> = match self
-            .worker
-            .call(if is_long { Length::Long } else { Length::Short }, run)
-        {
-            Ok(answers) => answers,
-            Err(error) => replies.iter().map(|_| Err(error.clone())).collect(),
-        };
-        let mut awaiting_flush = Vec::new();
-        for ((reply, answer), durability) in replies.into_iter().zip(answers).zip(durabilities) {
-            let is_applied = matches!(answer, Ok(Answer::Applied(true)));
-            self.flush_at = self
-                .flush_at
-                .or(is_applied.then(|| Instant::now() + LINGER));
-            match durability {
-                // It went down with the database, and a flush of the next one would not cover it.
-                _ if is_applied && self.shared.generation() != generation => {
-                    drop(reply.send(Err(self.shared.reopened())))
-                }
-                Durability::Now if is_applied => awaiting_flush.push(reply),
-                _ => drop(reply.send(answer)),
-            }
-        }
-        if !awaiting_flush.is_empty() {
-            self.flush(Durability::Now, awaiting_flush);
-        }
-    }
-
-    fn flush(&mut self, durability: Durability, replies: Vec<Reply>) {
-        let flushed = self
-            .worker
-            .call(Length::Short, move |database| database.flush(durability));
-        replies
-            .into_iter()
-            .for_each(|reply| drop(reply.send(flushed.clone().map(|_| Answer::Applied(true)))));
-        self.flush_at = flushed.is_err().then(|| Instant::now() + RETRY);
-        if flushed.is_ok_and(|flushed| flushed.may_be_bloated) {
-            // Failing here costs only space.
-            let _ = self.worker.call(Length::Long, Database::compact_if_bloated);
-        }
-    }
-}
-
-impl Operation {
-    fn run(self, generation: u64, database: &mut Database) -> Result<Answer, StoreError> {
-        database.expect_generation(generation)?;
-        match self {
-            Self::Read(key) => database
-                .read(|db| Ok(db.get(&key)?.map(|value| value.to_vec())))
-                .map(Answer::Value),
-            Self::Scan(prefix) => database
-                .read(|db| operations::scan(db, &prefix))
-                .map(Answer::Entries),
-            Self::ScanAfter(key, limit) => database
-                .read(|db| operations::scan_after(db, &key, limit))
-                .map(Answer::Entries),
-            Self::Write(changes, _) => database.write(changes).map(Answer::Applied),
-        }
-    }
-
-    fn is_long(&self) -> bool {
-        match self {
-            Self::Read(_) | Self::ScanAfter(..) => false,
-            Self::Scan(_) => true,
-            Self::Write(changes, _) => changes.len() > MANY_CHANGES,
-        }
-    }
-
-    fn durability(&self) -> Durability {
-        if let Self::Write(_, durability) = self {
-            *durability
-        } else {
-            Durability::Soon
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), StoreError> {
+    match thread::Builder::new().name(name.into()).spawn(work) {
+        Ok(_detached) => Ok(()),
+        Err(error) => {
+            let problem = Problem::new(error).context("cannot start a thread");
+            Err(StoreError::Failed(problem))
         }
     }
 }

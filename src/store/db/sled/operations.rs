@@ -1,132 +1,154 @@
 //! The calls into sled, and what their failures mean.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::io::ErrorKind;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use crate::store::db::{Change, Expect};
+use sled::IVec;
+
+use crate::model::text;
+use crate::store::db::{Change, KeyValuePair};
 
 /// Also the size of each write buffer. It is part of the files' format.
 pub const SEGMENT_BYTES: usize = 1 << 16;
 /// Records are cached decoded, above this layer, so sled's own cache can be small.
 const CACHE_BYTES: u64 = 1 << 20;
+/// sled's messages can quote whole pages.
+const MESSAGE_LIMIT: usize = 200;
 
 /// Writes that sled has yet to get. `None` deletes.
-pub type Pending = BTreeMap<String, Option<Vec<u8>>>;
+pub type PendingWrites = BTreeMap<String, Option<Vec<u8>>>;
 
+#[derive(Debug, thiserror::Error)]
 pub enum SledError {
-    Damaged(String),
+    #[error("{reason}")]
+    Damaged { reason: String },
     /// The disk is full, read-only or failing. The database is not to blame.
-    Disk(String),
+    #[error(transparent)]
+    Disk(io::Error),
+    /// Another thread has taken over from this one.
+    #[error("it answered too late")]
+    TooLate,
 }
 
-impl SledError {
-    pub fn reason(&self) -> &str {
-        let (Self::Damaged(reason) | Self::Disk(reason)) = self;
-        reason
-    }
+/// How much of the database is read when it opens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    /// Damage shows now, and not in the middle of a job.
+    EveryPage,
+    Nothing,
 }
 
-/// With `is_checked` it reads every page, so that damage shows now and not in the middle of a step,
-/// and gives the size of the contents.
-pub fn open(path: &Path, is_checked: bool) -> sled::Result<(sled::Db, u64)> {
-    let config = sled::Config::new()
+/// Also gives the size of the contents, or 0 if it has not read them.
+pub fn open(path: &Path, check: Check) -> sled::Result<(sled::Db, u64)> {
+    let db = sled::Config::new()
         .path(path)
         .cache_capacity(CACHE_BYTES)
         .segment_size(SEGMENT_BYTES)
-        .flush_every_ms(None);
-    let db = config.open()?;
-    let live = if is_checked { measure(&db)? } else { 0 };
-    Ok((db, live))
+        .flush_every_ms(None)
+        .open()?;
+
+    let size = match check {
+        Check::EveryPage => measure(&db)?,
+        Check::Nothing => 0,
+    };
+    Ok((db, size))
 }
 
+/// The size of all keys and values.
 pub fn measure(db: &sled::Db) -> sled::Result<u64> {
-    db.iter()
-        .map(|entry| entry.map(|(key, value)| (key.len() + value.len()) as u64))
-        .sum()
-}
-
-pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<(String, Vec<u8>)>> {
-    collect(db.scan_prefix(prefix))
-}
-
-pub fn scan_after(db: &sled::Db, key: &str, limit: usize) -> sled::Result<Vec<(String, Vec<u8>)>> {
-    collect(
-        db.range::<&str, _>((Bound::Excluded(key), Bound::Unbounded))
-            .take(limit),
-    )
-}
-
-fn collect(
-    entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
-) -> sled::Result<Vec<(String, Vec<u8>)>> {
-    entries
-        .map(|entry| {
-            entry.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec()))
-        })
-        .collect()
-}
-
-/// Whether every expectation holds. Nothing else writes to the database, so that stays true until they are applied.
-pub fn may_apply(db: &sled::Db, pending: &Pending, changes: &[Change]) -> sled::Result<bool> {
-    for Change { key, expect, .. } in changes
-        .iter()
-        .filter(|change| matches!(change.expect, Expect::Exactly(_)))
-    {
-        let holds = match pending.get(key) {
-            Some(value) => expect.holds(value.as_deref()),
-            None => expect.holds(db.get(key)?.as_deref()),
-        };
-        if !holds {
-            return Ok(false);
-        }
+    let mut size = 0;
+    for entry in db.iter() {
+        let (key, value) = entry?;
+        size += (key.len() + value.len()) as u64;
     }
-    Ok(true)
+    Ok(size)
 }
 
-/// All or nothing. Returns by how much `measure` has grown.
-pub fn apply(db: &sled::Db, pending: Pending) -> sled::Result<i64> {
-    let (mut batch, mut growth) = (sled::Batch::default(), 0);
-    for (key, value) in pending {
+pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<KeyValuePair>> {
+    db.scan_prefix(prefix).map(to_pair).collect()
+}
+
+pub fn scan_after(db: &sled::Db, key: &str, limit: usize) -> sled::Result<Vec<KeyValuePair>> {
+    let entries = db.range::<&str, _>((Bound::Excluded(key), Bound::Unbounded));
+    entries.take(limit).map(to_pair).collect()
+}
+
+/// By how much the changes would grow what `measure` gives, or `None` if an expectation fails.
+/// Nothing else writes to the database, so both stay true until the changes are applied.
+pub fn compare(
+    db: &sled::Db,
+    pending: &PendingWrites,
+    changes: &[Change],
+) -> sled::Result<Option<i64>> {
+    let mut growth = 0;
+    for Change { key, expect, value } in changes {
+        let stored;
+        let old = if let Some(pending) = pending.get(key) {
+            pending.as_deref()
+        } else {
+            stored = db.get(key)?;
+            stored.as_deref()
+        };
+        if !expect.holds(old) {
+            return Ok(None);
+        }
+
         let size = |value: Option<&[u8]>| value.map_or(0, |value| (key.len() + value.len()) as i64);
-        growth += size(value.as_deref()) - size(db.get(&key)?.as_deref());
+        growth += size(value.as_deref()) - size(old);
+    }
+    Ok(Some(growth))
+}
+
+/// All or nothing.
+pub fn apply(db: &sled::Db, pending: PendingWrites) -> sled::Result<()> {
+    let mut batch = sled::Batch::default();
+    for (key, value) in pending {
         match value {
             Some(value) => batch.insert(key.as_bytes(), value),
             None => batch.remove(key.as_bytes()),
         }
     }
-    db.apply_batch(batch).map(|()| growth)
+    db.apply_batch(batch)
 }
 
 pub fn copy(db: &sled::Db, to: &Path) -> sled::Result<()> {
-    let (fresh, _) = open(to, false)?;
+    let (fresh, _) = open(to, Check::Nothing)?;
     for entry in db.iter() {
         let (key, value) = entry?;
         fresh.insert(key, value)?;
     }
-    fresh.flush().map(drop)
+    fresh.flush()?;
+    Ok(())
 }
 
 /// sled panics on some kinds of damage, and reports a damaged `conf` file as "unsupported".
 pub fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, SledError> {
-    match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(sled::Error::Io(error))) => {
-            let is_ours = matches!(
-                error.kind(),
-                ErrorKind::IsADirectory | ErrorKind::NotFound | ErrorKind::InvalidInput
-            );
-            match error.raw_os_error().is_some() && !is_ours {
-                true => Err(SledError::Disk(error.to_string())),
-                false => Err(SledError::Damaged(error.to_string())),
-            }
+    let reason = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(sled::Error::Io(error))) if is_the_disks(&error) => {
+            return Err(SledError::Disk(error));
         }
-        Ok(Err(error)) => Err(SledError::Damaged(crate::model::text::one_line(
-            &error.to_string(),
-            200,
-        ))),
-        Err(_) => Err(SledError::Damaged("sled could not read its files".into())),
-    }
+        Ok(Err(sled::Error::Io(error))) => error.to_string(),
+        Ok(Err(error)) => text::one_line(&error.to_string(), MESSAGE_LIMIT),
+        Err(_panic) => "sled could not read its files".into(),
+    };
+    Err(SledError::Damaged { reason })
+}
+
+/// The system's errors are, but for those that a misplaced file or a wild offset causes.
+fn is_the_disks(error: &io::Error) -> bool {
+    let shows_damage = matches!(
+        error.kind(),
+        ErrorKind::IsADirectory | ErrorKind::NotFound | ErrorKind::InvalidInput
+    );
+    error.raw_os_error().is_some() && !shows_damage
+}
+
+fn to_pair(entry: sled::Result<(IVec, IVec)>) -> sled::Result<KeyValuePair> {
+    let (key, value) = entry?;
+    Ok((String::from_utf8_lossy(&key).into_owned(), value.to_vec()))
 }

@@ -1,12 +1,16 @@
-//! Reads the state's files while a daemon may be changing them.
+//! Reading the state's files while a daemon may be changing them.
+//!
+//! A part is one certificate's, issuer's or account's folder, or a file at the top. Its name, like
+//! every name here, is relative to the state directory.
 
-use std::fs;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io, thread};
 
 use super::format::{CONTENTS, ENTRY_LIMIT, FOLDERS, Item, stays_inside};
+use crate::model::Problem;
 use crate::os::file;
 use crate::os::file::{At, FileError};
 use crate::store::files::{StateDir, invalid};
@@ -15,145 +19,162 @@ use crate::store::files::{StateDir, invalid};
 const TRIES: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(10);
 
-type Take<'a> = dyn FnMut(&Path, Item) -> Result<(), FileError> + 'a;
+/// Where a restore unpacks, in the state directory and on each volume.
+pub const STAGING: &str = ".restore";
+/// How the folder begins in which a restore keeps what it has replaced on a volume.
+pub const REPLACED_ON_VOLUME: &str = ".replaced-";
 
-/// Each certificate, issuer and account is read as it was at one moment, which a restore treats like a crash.
-pub fn each_file(state: &StateDir, take: &mut Take<'_>) -> Result<(), FileError> {
+/// A file or link, described well enough to notice any change to it.
+#[derive(PartialEq)]
+struct Listed {
+    name: PathBuf,
+    version: Version,
+}
+
+#[derive(PartialEq)]
+enum Version {
+    File {
+        mode: u32,
+        inode: u64,
+        size: u64,
+        changed_at: [i64; 2],
+    },
+    Link(PathBuf),
+}
+
+/// Each part is read as it was at one moment, which a restore treats like a crash.
+pub fn each_file(
+    state: &StateDir,
+    mut take: impl FnMut(&Path, &Item) -> Result<(), FileError>,
+) -> Result<(), FileError> {
     let files = CONTENTS.into_iter().filter(|name| !FOLDERS.contains(name));
-    for name in files.chain(FOLDERS) {
-        for part in parts(state, name)? {
+    for top in files.chain(FOLDERS) {
+        for part in parts(state, top)? {
             for (name, item) in read_unchanged(state, &part)? {
-                take(&name, item)?;
+                take(&name, &item)?;
             }
         }
     }
     Ok(())
 }
 
-/// What `name` consists of: the entries of a folder, or else itself. It may be a symlink to a volume.
-pub fn parts(state: &StateDir, name: &str) -> Result<Vec<PathBuf>, FileError> {
-    let path = state.path().join(name);
-    match followed(&path)? {
-        Some(found) if found.is_dir() => {
-            let is_part = |part: &PathBuf| {
-                let part = part.to_string_lossy();
-                !["lost+found", ".restore"].contains(&&*part) && !part.starts_with(".replaced-")
-            };
-            Ok(list(&path)?
-                .into_iter()
-                .filter(is_part)
-                .map(|part| Path::new(name).join(part))
-                .collect())
-        }
-        found => Ok(found.map(|_| name.into()).into_iter().collect()),
+/// What `top` consists of: the entries of a folder, or else itself. It may be a symlink to a
+/// volume.
+pub fn parts(state: &StateDir, top: &str) -> Result<Vec<PathBuf>, FileError> {
+    let path = state.path().join(top);
+    let Some(found) = followed(&path)? else {
+        return Ok(Vec::new());
+    };
+    if !found.is_dir() {
+        return Ok(vec![top.into()]);
     }
+
+    let mut names = sorted_names(&path)?;
+    names.retain(|name| {
+        name != Path::new(STAGING) && !name.to_string_lossy().starts_with(REPLACED_ON_VOLUME)
+    });
+    Ok(names.iter().map(|name| Path::new(top).join(name)).collect())
 }
 
 /// Whether there is any file or link in this part.
 pub fn has_files(state: &StateDir, part: &Path) -> Result<bool, FileError> {
-    Ok(!survey(state, part)?.is_empty())
-}
-
-#[derive(PartialEq)]
-enum Seen {
-    File {
-        mode: u32,
-        version: (u64, u64, i64, i64),
-    },
-    Link(PathBuf),
+    Ok(!list(state, part)?.is_empty())
 }
 
 fn read_unchanged(state: &StateDir, part: &Path) -> Result<Vec<(PathBuf, Item)>, FileError> {
     for _ in 0..TRIES {
-        let before = survey(state, part)?;
-        let items = before.iter().map(|(name, seen)| match seen {
-            Seen::File { mode, .. } => Ok((
-                name.clone(),
-                Item::File {
-                    bytes: file::read(&state.path().join(name), ENTRY_LIMIT)?,
-                    mode: *mode,
-                },
-            )),
-            Seen::Link(target) => Ok((name.clone(), Item::Link(target.clone()))),
-        });
+        let before = list(state, part)?;
+        let items = before.iter().map(|listed| listed.read(state)).collect();
+
         // A single file is replaced in one step, so any version of it will do.
-        let is_single = matches!(&before[..], [(name, _)] if name == part);
-        match file::if_present(items.collect())? {
-            Some(items) if is_single || survey(state, part)? == before => return Ok(items),
-            _ => std::thread::sleep(PAUSE),
+        let is_single = matches!(&before[..], [only] if only.name == part);
+        match file::if_present(items)? {
+            Some(items) if is_single || list(state, part)? == before => return Ok(items),
+            _ => thread::sleep(PAUSE),
         }
     }
-    Err(invalid(
-        "back up",
-        &state.path().join(part),
-        "it keeps changing; try again",
-    ))
+
+    let problem = Problem::new("it keeps changing").with_fix("try again");
+    Err(invalid("back up", &state.path().join(part), problem))
 }
 
 /// Every file and link at or under `part`, in order.
-fn survey(state: &StateDir, part: &Path) -> Result<Vec<(PathBuf, Seen)>, FileError> {
-    let (mut seen, mut pending) = (Vec::new(), vec![part.to_owned()]);
+fn list(state: &StateDir, part: &Path) -> Result<Vec<Listed>, FileError> {
+    let mut listed = Vec::new();
+    let mut pending = vec![part.to_owned()];
     while let Some(name) = pending.pop() {
         let path = state.path().join(&name);
-        let Some(mut found) = file::if_present(fs::symlink_metadata(&path).at("read", &path))?
-        else {
-            continue;
-        };
-        if found.is_symlink() {
-            let Some(target) = file::if_present(fs::read_link(&path).at("read", &path))? else {
-                continue;
+        let mut found = file::if_present(fs::symlink_metadata(&path).at("read", &path))?;
+
+        // A part may lie on a volume, and so may a key. Any other link to a folder is not ours.
+        if found.as_ref().is_some_and(Metadata::is_symlink) {
+            found = match file::if_present(fs::read_link(&path).at("read", &path))? {
+                None => None,
+                Some(_) if name == part => followed(&path)?,
+                Some(target) if stays_inside(&target) => {
+                    let version = Version::Link(target);
+                    listed.push(Listed { name, version });
+                    continue;
+                }
+                Some(_) => path.metadata().ok().filter(Metadata::is_file),
             };
-            if name != part && stays_inside(&target) {
-                seen.push((name, Seen::Link(target)));
-                continue;
-            }
-            // A part may lie on a volume, and so may a key. Any other link to a folder is not ours.
-            let behind = if name == part {
-                followed(&path)?
-            } else {
-                path.metadata().ok().filter(Metadata::is_file)
-            };
-            let Some(behind) = behind else { continue };
-            found = behind;
         }
-        if found.is_dir() {
-            pending.extend(
-                list(&path)?
-                    .into_iter()
-                    .filter(|it| it != "lost+found")
-                    .map(|it| name.join(it))
-                    .rev(),
-            );
-        } else if found.is_file() {
-            let version = (found.ino(), found.len(), found.ctime(), found.ctime_nsec());
-            seen.push((
-                name,
-                Seen::File {
-                    mode: found.mode() & 0o777,
-                    version,
-                },
-            ));
+
+        match found {
+            Some(folder) if folder.is_dir() => {
+                let children = sorted_names(&path)?.into_iter().rev();
+                pending.extend(children.map(|child| name.join(child)));
+            }
+            Some(file) if file.is_file() => listed.push(Listed::file(name, &file)),
+            _ => {}
         }
     }
-    Ok(seen)
+    Ok(listed)
+}
+
+impl Listed {
+    fn file(name: PathBuf, found: &Metadata) -> Self {
+        let version = Version::File {
+            mode: found.mode() & 0o777,
+            inode: found.ino(),
+            size: found.len(),
+            changed_at: [found.ctime(), found.ctime_nsec()],
+        };
+        Self { name, version }
+    }
+
+    fn read(&self, state: &StateDir) -> Result<(PathBuf, Item), FileError> {
+        let item = match &self.version {
+            Version::File { mode, .. } => Item::File {
+                bytes: file::read(&state.path().join(&self.name), ENTRY_LIMIT)?,
+                mode: *mode,
+            },
+            Version::Link(target) => Item::Link(target.clone()),
+        };
+        Ok((self.name.clone(), item))
+    }
 }
 
 /// A link that leads nowhere is an error: a backup without what is behind it would look complete.
 fn followed(path: &Path) -> Result<Option<Metadata>, FileError> {
-    match file::if_present(path.metadata().at("read", path))? {
-        None if path.is_symlink() => Err(invalid(
-            "read",
-            path,
-            "it is a symlink to something that does not exist; mount its volume, or delete it",
-        )),
-        found => Ok(found),
+    let found = file::if_present(path.metadata().at("read", path))?;
+    if found.is_none() && path.is_symlink() {
+        let problem = Problem::new("it is a symlink to something that does not exist")
+            .with_fix("mount its volume, or delete it");
+        return Err(invalid("read", path, problem));
     }
+    Ok(found)
 }
 
-fn list(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
-    let names = fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name().into())).collect());
-    let mut names: Vec<PathBuf> = file::if_present(names.at("list", folder))?.unwrap_or_default();
+/// An entry that cannot be read is an error here. A volume's `lost+found` is left out.
+fn sorted_names(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let read = || -> io::Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(folder)?;
+        entries.map(|entry| Ok(entry?.file_name().into())).collect()
+    };
+
+    let mut names = file::if_present(read().at("list", folder))?.unwrap_or_default();
+    names.retain(|name| name != Path::new("lost+found"));
     names.sort();
     Ok(names)
 }

@@ -1,4 +1,4 @@
-//! Unpacks a backup beside the state, and then swaps the two.
+//! Unpacking a backup beside the state, and then swapping the two.
 
 use std::collections::HashSet;
 use std::fs;
@@ -6,17 +6,21 @@ use std::fs::{DirBuilder, File, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::collect;
-use super::format::{Archive, CONTENTS, FOLDERS, Item};
+use super::collect::{REPLACED_ON_VOLUME, STAGING};
+use super::format::{CONTENTS, FOLDERS, Item};
+use super::{Archive, collect};
 use crate::model::Problem;
+use crate::os;
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
 use crate::os::safe_path::Dir;
 use crate::store::db;
 use crate::store::db::Sled;
-use crate::store::files::{StateDir, snapshot};
+use crate::store::files::layout::{ACCOUNTS, ADOPTED, NEXT, STORE};
+use crate::store::files::{StateDir, names_in, snapshot};
 
-const STAGING: &str = ".restore";
+/// The name of the state directory itself, among names that are relative to it.
+const TOP: &str = "";
 
 /// Whether restoring would overwrite a key or a certificate.
 pub fn is_in_use(state: &StateDir) -> Result<bool, FileError> {
@@ -33,15 +37,16 @@ pub fn is_in_use(state: &StateDir) -> Result<bool, FileError> {
 impl Archive {
     /// Returns the folders that hold what was replaced. The caller holds the lock.
     pub async fn restore(&self, state: &StateDir) -> Result<Vec<PathBuf>, Problem> {
-        let restore = Restore {
+        let mut restore = Restore {
             state,
             volumes: volumes(state)?,
+            made: HashSet::new(),
         };
+
         restore.clean_up();
-        let staged = restore.stage(self).await;
-        let swapped = staged.and_then(|()| Ok(restore.swap()?));
+        let replaced = restore.run(self).await;
         restore.clean_up();
-        swapped
+        replaced
     }
 }
 
@@ -49,154 +54,160 @@ struct Restore<'a> {
     state: &'a StateDir,
     /// The folders that are symlinks or mount points. They stay, and their contents are swapped.
     volumes: Vec<&'static str>,
+    /// The folders that have been staged.
+    made: HashSet<PathBuf>,
 }
 
 impl Restore<'_> {
-    /// Nothing is synced until all is unpacked: one sync for each file would take most of the time.
-    async fn stage(&self, archive: &Archive) -> Result<(), Problem> {
-        let mut folders = HashSet::new();
-        self.make_folder(Path::new(""), &mut folders)?;
-        let export = archive.read(|name, item| self.unpack(name, item, &mut folders))?;
-        db::import(&Sled::at(&self.staged(Path::new("store")))?, &export).await?;
-        for top in self.volumes.iter().chain(&[""]) {
+    async fn run(&mut self, archive: &Archive) -> Result<Vec<PathBuf>, Problem> {
+        self.make_folder(Path::new(TOP))?;
+        let export = archive.read(|name, item| self.unpack(name, item))?;
+        db::import(&Sled::at(&self.staged(STORE))?, &export).await?;
+
+        // Nothing was synced so far: one sync for each file would take most of the time.
+        for top in self.file_systems() {
             let path = self.state.path().join(top);
-            File::open(&path)
-                .and_then(|folder| Ok(rustix::fs::syncfs(folder)?))
-                .at("sync", &path)?;
+            let folder = File::open(&path).at("sync", &path)?;
+            rustix::fs::syncfs(folder).at("sync", &path)?;
         }
-        Ok(())
+        Ok(self.swap()?)
     }
 
-    fn unpack(
-        &self,
-        name: &Path,
-        item: Item,
-        folders: &mut HashSet<PathBuf>,
-    ) -> Result<(), FileError> {
-        name.parent()
-            .map(|folder| self.make_folder(folder, folders))
-            .transpose()?;
+    fn unpack(&mut self, name: &Path, item: Item) -> Result<(), FileError> {
+        if let Some(folder) = name.parent() {
+            self.make_folder(folder)?;
+        }
+
         let path = self.staged(name);
         match item {
-            // A key's group is a number of the other host; the first pass gives it the declared one.
-            Item::File { bytes, mode } => file::create(
-                &path,
-                &bytes,
-                if mode & 0o004 == 0 {
-                    Access::PRIVATE
-                } else {
+            Item::File { bytes, mode } => {
+                // A key's group is a number of the other host. The first pass gives it the
+                // declared one.
+                let is_public = mode & 0o004 != 0;
+                let access = if is_public {
                     Access::PUBLIC
-                },
-            )
-            .map(drop),
+                } else {
+                    Access::PRIVATE
+                };
+                file::create(&path, &bytes, access)?;
+                Ok(())
+            }
             Item::Link(target) => symlink(target, &path).at("create the link", &path),
         }
     }
 
-    /// `made` holds the folders that are there already.
-    fn make_folder(&self, name: &Path, made: &mut HashSet<PathBuf>) -> Result<(), FileError> {
-        if made.contains(name) {
+    /// It fails on what is there already, so that no link of the archive's is ever followed.
+    fn make_folder(&mut self, name: &Path) -> Result<(), FileError> {
+        if self.made.contains(name) {
             return Ok(());
         }
-        name.parent()
-            .map(|parent| self.make_folder(parent, made))
-            .transpose()?;
+        if let Some(parent) = name.parent() {
+            self.make_folder(parent)?;
+        }
+
         let is_private =
-            name.starts_with("accounts") || name.ends_with(".next") || name.ends_with("adopted");
-        let (path, mode) = (self.staged(name), if is_private { 0o700 } else { 0o755 });
-        let created = DirBuilder::new().mode(mode).create(&path);
-        created
+            name.starts_with(ACCOUNTS) || name.ends_with(NEXT) || name.ends_with(ADOPTED);
+        let mode = if is_private { 0o700 } else { 0o755 };
+        let path = self.staged(name);
+        DirBuilder::new()
+            .mode(mode)
+            .create(&path)
             .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)))
             .at("create the folder", &path)?;
-        made.insert(name.into());
+
+        self.made.insert(name.into());
         Ok(())
     }
 
-    /// The old store goes first and the new one comes last, so that whatever a crash leaves is rebuilt from its files.
+    /// The old store goes first and the new one comes last, so that whatever a crash leaves is
+    /// rebuilt from its files.
     fn swap(&self) -> Result<Vec<PathBuf>, FileError> {
-        let (root, stamp, keeps) = (
-            self.state.path(),
-            crate::os::now().millis(),
-            is_in_use(self.state)?,
-        );
-        let in_state = || {
-            CONTENTS
-                .into_iter()
-                .filter(|name| !self.volumes.contains(name))
-        };
-        let mut replaced = vec![root.join(format!("replaced-{stamp}"))];
-        file::create_folder(&replaced[0], 0o700)?;
-        for name in ["store", "status.json", snapshot::CHANGES]
+        let root = self.state.path();
+        let time = os::now().millis();
+        let was_in_use = is_in_use(self.state)?;
+        let not_on_volumes = CONTENTS
             .into_iter()
-            .chain(in_state())
+            .filter(|name| !self.volumes.contains(name));
+
+        let aside = root.join(format!("replaced-{time}"));
+        file::create_folder(&aside, 0o700)?;
+        for name in [STORE]
+            .into_iter()
+            .chain(snapshot::FILES)
+            .chain(not_on_volumes.clone())
         {
-            file::if_present(file::rename(&root.join(name), &replaced[0].join(name)))?;
+            file::if_present(file::rename(&root.join(name), &aside.join(name)))?;
         }
-        for name in &self.volumes {
-            let volume = root.join(name);
-            let aside = volume.join(format!(".replaced-{stamp}"));
-            file::create_folder(&aside, 0o700)?;
-            let old = collect::parts(self.state, name)?
-                .into_iter()
-                .map(|part| root.join(part));
-            move_into(old, &aside)?;
-            let new = fs::read_dir(self.staged(Path::new(name)))
-                .into_iter()
-                .flatten()
-                .flatten();
-            move_into(new.map(|entry| entry.path()).collect::<Vec<_>>(), &volume)?;
+
+        let mut replaced = vec![aside];
+        for volume in &self.volumes {
+            let aside = root
+                .join(volume)
+                .join(format!("{REPLACED_ON_VOLUME}{time}"));
+            self.swap_contents(volume, &aside)?;
             // It stays only if it holds something.
             if fs::remove_dir(&aside).is_err() {
                 replaced.push(aside);
             }
         }
-        for name in in_state().chain(["store"]) {
-            file::if_present(file::rename(
-                &self.staged(Path::new(name)),
-                &root.join(name),
-            ))?;
+
+        for name in not_on_volumes.chain([STORE]) {
+            file::if_present(file::rename(&self.staged(name), &root.join(name)))?;
         }
         file::sync_folder(root)?;
-        if !keeps {
-            replaced
-                .drain(..)
-                .try_for_each(|folder| fs::remove_dir_all(&folder).at("delete", &folder))?;
+
+        if !was_in_use {
+            for folder in replaced.drain(..) {
+                fs::remove_dir_all(&folder).at("delete", &folder)?;
+            }
         }
         Ok(replaced)
     }
 
-    /// Where an entry is unpacked: on the file system that it is meant for.
-    fn staged(&self, name: &Path) -> PathBuf {
+    fn swap_contents(&self, volume: &str, aside: &Path) -> Result<(), FileError> {
         let root = self.state.path();
-        let on_volume = |volume: &&str| {
-            Some(
-                root.join(volume)
-                    .join(STAGING)
-                    .join(name.strip_prefix(volume).ok()?),
-            )
-        };
-        self.volumes
-            .iter()
-            .find_map(on_volume)
-            .unwrap_or_else(|| root.join(STAGING).join(name))
-            .components()
-            .collect()
+        file::create_folder(aside, 0o700)?;
+        let old = collect::parts(self.state, volume)?;
+        move_into(old.iter().map(|part| root.join(part)).collect(), aside)?;
+
+        let staged = self.staged(volume);
+        let new = names_in(&staged)?.map(|name| staged.join(name));
+        move_into(new.collect(), &root.join(volume))
+    }
+
+    /// Where an entry is unpacked: on the file system that it is meant for.
+    fn staged(&self, name: impl AsRef<Path>) -> PathBuf {
+        let name = name.as_ref();
+        let mut volumes = self.volumes.iter();
+        let top = volumes
+            .find(|volume| name.starts_with(volume))
+            .unwrap_or(&TOP);
+
+        let mut path = self.state.path().join(top).join(STAGING);
+        path.extend(name.strip_prefix(top).unwrap_or(name));
+        path
+    }
+
+    fn file_systems(&self) -> impl Iterator<Item = &'static str> {
+        self.volumes.iter().copied().chain([TOP])
     }
 
     fn clean_up(&self) {
-        for top in self.volumes.iter().chain(&[""]) {
-            let _ = fs::remove_dir_all(self.staged(Path::new(top)));
+        for top in self.file_systems() {
+            let _ = fs::remove_dir_all(self.staged(top));
         }
     }
 }
 
 fn volumes(state: &StateDir) -> Result<Vec<&'static str>, FileError> {
-    let (root, mut volumes) = (Dir::open(state.path())?, Vec::new());
+    let root = Dir::open(state.path())?;
+    let device = root.identity().0;
+
+    let mut volumes = Vec::new();
     for name in FOLDERS {
-        if root
-            .metadata(name)
-            .is_ok_and(|found| found.is_symlink() || found.dev() != root.identity().0)
-        {
+        let found = root.metadata(name);
+        if found.is_ok_and(|found| found.is_symlink() || found.dev() != device) {
+            // This refuses a link that leads nowhere, or that is not to be trusted.
             root.enter(name)?;
             volumes.push(name);
         }
@@ -204,7 +215,7 @@ fn volumes(state: &StateDir) -> Result<Vec<&'static str>, FileError> {
     Ok(volumes)
 }
 
-fn move_into(paths: impl IntoIterator<Item = PathBuf>, folder: &Path) -> Result<(), FileError> {
+fn move_into(paths: Vec<PathBuf>, folder: &Path) -> Result<(), FileError> {
     for path in paths {
         file::rename(&path, &folder.join(path.file_name().unwrap_or_default()))?;
     }

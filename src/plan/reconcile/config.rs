@@ -1,0 +1,182 @@
+//! Reconciling a record with its certificate's section of the config.
+
+use std::sync::Arc;
+
+use crate::config::Certificate;
+use crate::model::{Record, Service, Stage};
+use crate::plan::Declaration;
+
+/// Forgets what has left the config, but not the files that it left behind.
+pub fn reconcile(record: &mut Record, certificate: &Certificate, declaration: &Declaration) {
+    if record.source.as_deref() != Some(&certificate.file) {
+        record.source = Some(certificate.file.to_path_buf());
+    }
+    record.owned.removal = None;
+    record
+        .omitted
+        .retain(|name, _| certificate.optional.contains(name));
+    if declaration.sharing.is_none() {
+        record.fleet = None;
+    }
+    if !certificate.next_key {
+        record.next_key = None;
+    }
+
+    update_to_do(record, certificate);
+    update_kept_services(record, certificate);
+    forget_undeclared_targets(record, declaration);
+}
+
+/// The services that the ledger needs a copy of: they are reloaded when an output is deleted on
+/// retirement, and may leave the config together with it.
+pub fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
+    let mut outputs = certificate.outputs.iter();
+    if outputs.any(|output| output.delete_on_retire) {
+        &certificate.services
+    } else {
+        &[]
+    }
+}
+
+/// For a record that was rebuilt from the files, and so has forgotten what the services hold. That
+/// is no newer than what the files hold, and so ends no later.
+pub fn assume_in_use(record: &mut Record, declaration: &Declaration) {
+    let Some(current) = record.current.as_ref().filter(|current| !current.adopted) else {
+        return;
+    };
+
+    for target in declaration.target_ids() {
+        if !matches!(target.stage(), Stage::Reload | Stage::Verify) {
+            continue;
+        }
+        let delivery = record.deliveries.entry(target.clone()).or_default();
+        if delivery.in_use_until.is_none() {
+            delivery.in_use_until = Some(current.not_after);
+            // It may end much sooner, so a reload cannot wait for its window.
+            delivery.is_urgent |= target.stage() == Stage::Reload;
+        }
+    }
+}
+
+/// What an import has left to do counts until a renewal has worked.
+fn update_to_do(record: &mut Record, certificate: &Certificate) {
+    let to_do = match (&record.current, certificate.to_do.renewal.first()) {
+        (Some(current), Some(item)) if current.adopted => {
+            Some(format!("{item} (see {})", certificate.file.display()))
+        }
+        _ => None,
+    };
+
+    let preflight = record.preflight.as_ref();
+    if preflight.and_then(|preflight| preflight.to_do.as_ref()) != to_do.as_ref() {
+        record.preflight.get_or_insert_default().to_do = to_do;
+    }
+}
+
+fn update_kept_services(record: &mut Record, certificate: &Certificate) {
+    let services = services_to_keep(certificate);
+    if record.owned.outputs.is_empty() || record.owned.services == services {
+        return;
+    }
+
+    record.owned.services = services.to_vec();
+    // `ledger.json` is now out of date, which only a full inspection finds.
+    record.stamp = None;
+}
+
+/// An output that is still to be deleted keeps its delivery, which holds the retry state for that.
+fn forget_undeclared_targets(record: &mut Record, declaration: &Declaration) {
+    let outputs = &record.owned.outputs;
+    record.deliveries.retain(|target, _| {
+        let owned = || target.path().and_then(|path| outputs.get(path));
+        declaration.has(target) || owned().is_some_and(|owned| owned.delete_on_retire)
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Fingerprint, Owned, Removal, TargetId};
+    use crate::plan::reconcile::samples::{DAY, declared, delivered, installed, now};
+
+    fn output(delete_on_retire: bool) -> Owned {
+        Owned {
+            delete_on_retire,
+            ..Owned::default()
+        }
+    }
+
+    #[test]
+    fn a_target_that_has_left_the_config_is_forgotten_unless_it_is_to_be_deleted() {
+        let web = declared("services = 'reloaded'");
+        for (target, is_kept) in [
+            (TargetId::Service("reloaded".into()), true),
+            (TargetId::Service("gone".into()), false),
+            (TargetId::Output("/kept".into()), false),
+            (TargetId::Output("/deleted".into()), true),
+        ] {
+            let mut record = installed(&web.declaration, 1);
+            record.owned.outputs.insert("/kept".into(), output(false));
+            record.owned.outputs.insert("/deleted".into(), output(true));
+            record.deliveries.insert(target.clone(), delivered());
+
+            reconcile(&mut record, &web.certificate, &web.declaration);
+
+            assert_eq!(record.deliveries.contains_key(&target), is_kept, "{target}");
+            assert_eq!(record.owned.outputs.len(), 2);
+        }
+    }
+
+    #[test]
+    fn a_declared_certificate_is_neither_removed_nor_in_a_fleet_that_it_has_left() {
+        let web = declared("");
+        let mut record = installed(&web.declaration, 1);
+        record.owned.removal = Some(Removal { force: true });
+        record.fleet = Some(Box::default());
+
+        reconcile(&mut record, &web.certificate, &web.declaration);
+
+        assert_eq!(record.owned.removal, None);
+        assert_eq!(record.fleet, None);
+        assert_eq!(record.source.as_deref(), Some(&*web.certificate.file));
+    }
+
+    #[test]
+    fn services_are_kept_only_for_an_output_that_is_deleted_on_retirement() {
+        for (on_retire, kept) in [("keep", 0), ("delete", 1)] {
+            let web = declared(&format!(
+                "services = 'reloaded'\n\
+                 output = [{{ path = '/web', format = 'key', on_retire = '{on_retire}' }}]"
+            ));
+            let mut record = installed(&web.declaration, 1);
+            record.owned.outputs.insert("/web".into(), output(false));
+            record.stamp = Some(Fingerprint::default());
+
+            reconcile(&mut record, &web.certificate, &web.declaration);
+
+            assert_eq!(record.owned.services.len(), kept);
+            assert_eq!(record.stamp.is_none(), kept > 0);
+        }
+    }
+
+    #[test]
+    fn a_rebuilt_record_assumes_the_files_end_for_its_services() {
+        let web = declared("services = 'reloaded'");
+        let service = TargetId::Service("reloaded".into());
+        for (is_adopted, known, in_use_until, is_urgent) in [
+            (false, None, Some(now() + 30 * DAY), true),
+            (false, Some(now()), Some(now()), false),
+            (true, None, None, false),
+        ] {
+            let mut record = installed(&web.declaration, 1);
+            record.current.as_mut().unwrap().adopted = is_adopted;
+            let delivery = record.deliveries.entry(service.clone()).or_default();
+            delivery.in_use_until = known;
+
+            assume_in_use(&mut record, &web.declaration);
+
+            assert_eq!(record.deliveries[&service].in_use_until, in_use_until);
+            assert_eq!(record.deliveries[&service].is_urgent, is_urgent);
+        }
+    }
+}
