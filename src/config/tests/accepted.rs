@@ -375,7 +375,10 @@ fn a_predefined_service_keeps_its_test_unless_it_is_reloaded_another_way() {
 
     for (keys, signal) in [
         ("pid_file = '/p'", Signal::SIGHUP),
-        ("pid_file = '/p'\nsignal = 'sigusr2'", Signal::SIGUSR2),
+        (
+            "pid_file = '/p'\nsignal = 'sigusr2'",
+            "SIGUSR2".parse().unwrap(),
+        ),
     ] {
         let pid_file = "/p".into();
         assert_eq!(nginx(keys).reload, Reload::Signal { pid_file, signal });

@@ -1,6 +1,7 @@
 //! The keys that say where a certificate goes, and where it must be seen.
 
 use std::net::TcpListener;
+use std::time::{Duration, Instant};
 
 use super::{WEB, local_host};
 use crate::harness::*;
@@ -25,14 +26,20 @@ fn a_reload_is_cut_off_at_its_timeout() {
 }
 
 #[test]
-fn a_silent_server_is_given_up_at_verify_timeout() {
+fn a_silent_server_is_awaited_until_verify_timeout() {
     let silent = TcpListener::bind(loopback(free_port())).unwrap();
     let address = silent.local_addr().unwrap();
-    let host = local_host(&format!("{WEB}verify = '{address}'\nverify_timeout = '1s'"));
+    let host = local_host(&format!(
+        "{WEB}verify = '{address}'\nverify_timeout = '14s'"
+    ));
 
+    let started = Instant::now();
     host.run(&["renew"])
         .expect_code(1)
-        .expect_text("within 1 second");
+        .expect_text(&address.to_string());
+
+    // That is longer than the default, and a busy machine can only make it longer still.
+    assert!(started.elapsed() >= Duration::from_secs(14));
 }
 
 #[test]
@@ -75,11 +82,20 @@ fn an_address_is_asked_for_its_one_name_after_a_proxy_header() {
     );
     let _nginx = Nginx::start(&host, port, &sites);
 
-    let verify = format!("{{ address = '{address}', name = 'b.test', proxy_protocol = true }}");
-    host.configure_local(&format!("{web}verify = {verify}"));
-    host.renew();
-
+    let verify_as = |name: &str, timeout: &str| {
+        host.configure_local(&format!(
+            "{web}
+            verify = {{ address = '{address}', name = '{name}', proxy_protocol = true }}
+            verify_timeout = '{timeout}'"
+        ));
+        host.run(&["renew"])
+    };
+    verify_as("b.test", "60s").expect_success();
     assert_eq!(host.assert_state("web", "ok")["verified"], true);
+
+    verify_as("a.test", "1s")
+        .expect_code(1)
+        .expect_text("handshake");
 }
 
 #[test]

@@ -261,7 +261,7 @@ pub const TESTS: &[(&str, &[&str])] = &[
         &["certificate.web_server", "certificate.challenge_only"],
     ),
     (
-        "config_keys::delivery::a_silent_server_is_given_up_at_verify_timeout",
+        "config_keys::delivery::a_silent_server_is_awaited_until_verify_timeout",
         &["certificate.verify", "certificate.verify_timeout"],
     ),
     (
