@@ -70,6 +70,27 @@ fn an_order_asks_for_the_certificates_profile_or_else_the_issuers() {
 }
 
 #[test]
+fn with_a_concurrency_of_one_each_order_ends_before_the_next_begins() {
+    let ca = Pebble::start();
+    let mut config = String::from("issuer.pebble.concurrency = 1\n");
+    for name in ["a", "b", "c", "d"] {
+        config += &certificate(name, &[&format!("{name}.test")]);
+    }
+
+    acme_host(&ca, &config).renew();
+
+    let mut steps = Vec::new();
+    for request in ca.proxy.requests(Kind::Any) {
+        if Kind::NewOrder.matches(&request) {
+            steps.push("begin");
+        } else if Kind::Certificate.matches(&request) {
+            steps.push("end");
+        }
+    }
+    assert_eq!(steps, ["begin", "end"].repeat(4));
+}
+
+#[test]
 fn a_request_is_given_up_at_the_issuers_timeout() {
     let ca = Pebble::start();
     ca.proxy.on(Kind::Any, |_| Reply::Hang);

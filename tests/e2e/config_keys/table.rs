@@ -143,7 +143,7 @@ pub const TESTS: &[(&str, &[&str])] = &[
         &["issuer.timeout"],
     ),
     (
-        "pace::a_concurrency_that_is_set_is_reached_and_never_passed",
+        "config_keys::issuer::with_a_concurrency_of_one_each_order_ends_before_the_next_begins",
         &["issuer.concurrency"],
     ),
     (
