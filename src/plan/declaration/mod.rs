@@ -210,13 +210,9 @@ impl Declaration {
 
     /// Whether an old certificate at this address makes that service's reload pending.
     pub fn is_address_of(&self, address: &TargetId, service: &TargetId) -> bool {
-        match (address.address(), service.service()) {
-            (Some(address), Some(service)) => self.belongs_to(address, service),
-            _ => false,
-        }
-    }
-
-    pub fn belongs_to(&self, address: &str, service: &str) -> bool {
+        let (Some(address), Some(service)) = (address.address(), service.service()) else {
+            return false;
+        };
         self.address_owners
             .get(address)
             .is_none_or(|owners| owners.iter().any(|owner| owner == service))

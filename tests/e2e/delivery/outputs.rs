@@ -271,6 +271,13 @@ fn a_folder_that_another_user_swapped_for_a_symlink_is_not_entered() {
     lchown(host.path("home/tls"), Some(0), None).unwrap();
     host.renew();
     assert!(exists(&host, "elsewhere/key.pem"));
+
+    // Nothing is read or deleted through another user's link either.
+    lchown(host.path("home/tls"), Some(USER), None).unwrap();
+    host.configure_local("");
+    host.run(&["remove", "--force", "web"])
+        .expect_text(&format!("belongs to user {USER}"));
+    assert!(exists(&host, "elsewhere/key.pem"));
 }
 
 #[test]
