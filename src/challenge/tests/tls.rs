@@ -102,7 +102,8 @@ impl ServerCertVerifier for AcceptAll {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ECDSA_NISTP256_SHA256]
+        let algorithms = default_provider().signature_verification_algorithms;
+        algorithms.supported_schemes()
     }
 }
 
