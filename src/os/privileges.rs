@@ -6,7 +6,7 @@
 //! In Linux, ids and capabilities belong to a thread, and a new thread inherits those of the one
 //! that starts it. So the whole process can give up root only while it has a single thread.
 
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io, panic, thread};
@@ -111,16 +111,6 @@ impl Foreign {
         keep_only(CapabilitySet::NET_BIND_SERVICE)
             .or_else(|_| keep_only(CapabilitySet::empty()))
             .map_err(|error| PrivilegeError::Capabilities(error).into())
-    }
-
-    /// Gives a tree that root has just made to the owner, innermost first. Links are not followed.
-    pub fn hand_over(self, path: &Path) -> Result<(), FileError> {
-        if fs::symlink_metadata(path).at("read", path)?.is_dir() {
-            for entry in fs::read_dir(path).at("list", path)? {
-                self.hand_over(&entry.at("list", path)?.path())?;
-            }
-        }
-        lchown(path, Some(self.user), Some(self.group)).at("set the owner of", path)
     }
 
     /// A user that has no entry on this host gets the group of the state directory.

@@ -108,7 +108,7 @@ impl ListenerHandle {
     pub fn close(&self) {
         let mut slot = locked(&self.0.socket);
         if let Some(socket) = slot.take() {
-            // A child between fork and exec has a copy of the descriptor, which would keep the port.
+            // A child between fork and exec has a copy of the descriptor, and would keep the port.
             let _ = SockRef::from(&socket).shutdown(Shutdown::Both);
         }
         self.0.closing.send_replace(true);

@@ -113,11 +113,6 @@ pub async fn run(command: &Command, job: Job<'_>) -> Result<String, Problem> {
     Ok(run_v2(command, job).await?)
 }
 
-#[deprecated(note = "use process::run_to_end_v2: its error is a ProcessError, which `?` converts")]
-pub async fn run_to_end(command: &Command, job: Job<'_>) -> Result<Ended, Problem> {
-    Ok(run_to_end_v2(command, job).await?)
-}
-
 #[deprecated(note = "use process::find_v2: its error is a ProcessError, which `?` converts")]
 pub fn find(command: &Command) -> Result<PathBuf, Problem> {
     Ok(find_v2(command)?)

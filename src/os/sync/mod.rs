@@ -4,7 +4,6 @@ mod keyed;
 pub mod stall;
 mod threads;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::keyed::KeyedMutex;
@@ -28,24 +27,5 @@ pub async fn blocking<T: Send + 'static>(
     match stall::watch(tokio::task::spawn_blocking(work)).await {
         Ok(result) => result,
         Err(error) => Err(Problem::new(error).context("an internal error occurred")),
-    }
-}
-
-#[deprecated(note = "use KeyedMutex")]
-pub struct Turns(Vec<tokio::sync::Mutex<()>>);
-
-#[allow(deprecated)]
-impl Default for Turns {
-    fn default() -> Self {
-        Self((0..512).map(|_| tokio::sync::Mutex::new(())).collect())
-    }
-}
-
-#[allow(deprecated)]
-impl Turns {
-    pub async fn take(&self, key: &impl Hash) -> tokio::sync::MutexGuard<'_, ()> {
-        let mut hasher = DefaultHasher::new();
-        key.hash(&mut hasher);
-        self.0[hasher.finish() as usize % self.0.len()].lock().await
     }
 }
