@@ -95,7 +95,7 @@ async fn many_responses_through_two_paths_leave_nothing() {
             solvers.withdraw(&response).await.unwrap();
         }
     };
-    join_all((0..6).map(|order| publish_and_withdraw(order))).await;
+    join_all((0..6).map(&publish_and_withdraw)).await;
 
     assert!(is_empty(&roots[0]));
 }

@@ -123,7 +123,7 @@ impl ChallengeFile {
         loop {
             match self.write(root, &mut usage.owned) {
                 Err(error) if error.kind() == ErrorKind::NotFound && tries < MAX_TRIES => {
-                    tries += 1
+                    tries += 1;
                 }
                 written => return written,
             }

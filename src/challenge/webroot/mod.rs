@@ -98,11 +98,13 @@ impl Webroots {
     }
 }
 
+/// A device and an inode. Two paths may lead to one webroot.
+type FolderIdentity = (u64, u64);
+
 /// The webroots that hold responses of ours.
 #[derive(Default)]
 struct Usages {
-    /// By device and inode, since two paths may lead to one webroot.
-    by_identity: Mutex<HashMap<(u64, u64), Arc<Mutex<WebrootUsage>>>>,
+    by_identity: Mutex<HashMap<FolderIdentity, Arc<Mutex<WebrootUsage>>>>,
 }
 
 impl Usages {

@@ -11,7 +11,7 @@ use std::{env, fs};
 use tokio::sync::Mutex as AsyncMutex;
 
 pub use self::redact::{blank, remember};
-pub use self::source::{SecretError, read_v2};
+pub use self::source::read_v2;
 use super::sync::{blocking, locked};
 use crate::model::{Problem, Secret};
 
