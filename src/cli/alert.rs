@@ -1,8 +1,9 @@
 //! `certkeeper alert test`.
 
-use super::{CliError, Exit, Invocation, output};
-use crate::command::{Connection, Request};
-use crate::monitor;
+use super::output;
+use crate::command::{self, CommandError, Exit, Request};
+use crate::daemon::owner::Invocation;
+use crate::monitor::alert;
 use crate::store::files::StateDir;
 
 #[derive(clap::Args)]
@@ -13,25 +14,20 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Action {
-    /// Send a test alert to the command and the webhook of [alert]; a running daemon sends it itself
+    /// Send a test alert to the command and the webhook of [alert]; a running daemon sends it
+    /// itself
     Test,
 }
 
-pub async fn run(
-    Args {
-        action: Action::Test,
-    }: Args,
-    invocation: &Invocation,
-) -> Result<Exit, CliError> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandError> {
+    let Action::Test = args.action;
     let config = invocation.load()?;
+
     // The daemon's sandbox and user may keep it from what this process can do.
-    if Connection::open(&StateDir::new(&config.state_dir))
-        .await
-        .is_ok_and(|owner| owner.is_daemon())
-    {
-        return Ok(output::conclude(&invocation.ask(Request::AlertTest).await?));
-    }
-    Ok(output::conclude(
-        &monitor::alert::test(&config, "this command").await,
-    ))
+    let outcome = if command::is_daemon_running(&StateDir::new(&config.state_dir)).await {
+        invocation.ask(Request::AlertTest).await?
+    } else {
+        alert::test(&config, "this command").await.with_old_fields()
+    };
+    Ok(output::show(&outcome))
 }

@@ -1,13 +1,19 @@
 //! The command line. Its doc comments are the `--help` text and the man page.
 
 use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, process};
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 
-use super::log::LogOptions;
-use super::{add, alert, backup, check, doctor, import, listing, manual, renew, status, wait};
-use crate::model::CertificateName;
-use crate::model::order::RevocationReason;
+use super::log::{self, LogOptions};
+use super::{
+    account, add, alert, attach, backup, certificate, check, doctor, files, fleet, history, import,
+    manual, output, remove, renew, sites, status, wait,
+};
+use crate::command::Exit;
+use crate::model::{self, Problem, text};
+use crate::os::stderr;
 
 const EXIT_CODES: &str = "Exit codes:
   0  all that was asked for is in place
@@ -49,103 +55,49 @@ pub enum Command {
     /// Find what would make the next renewal fail, without placing an order
     Doctor(doctor::Args),
     /// Show a certificate's revisions, attempts, errors and reloads
-    History(listing::HistoryArgs),
+    History(history::Args),
     /// Show the fleet's hosts, and who lags on what
-    Fleet(super::fleet::Args),
+    Fleet(fleet::Args),
     /// List the sites of nginx and Apache, and the certificate that each uses
-    Sites(super::sites::Args),
+    Sites(sites::Args),
     /// Edit the config of nginx or Apache, for the certificates that have `web_server`
-    Attach(super::attach::AttachArgs),
+    Attach(attach::AttachArgs),
     /// Take the edits of `attach` back
-    Detach(super::attach::DetachArgs),
+    Detach(attach::DetachArgs),
     /// Return once the certificates and their outputs are on disk
     Wait(wait::Args),
     /// Make the running daemon read its config again, and wait for the result
     Reload,
     /// Deliver certificates again, without ordering
-    Deploy {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<CertificateName>,
-    },
+    Deploy(certificate::Names),
     /// Make the previous valid revision current again, and deliver it
-    Rollback {
-        name: CertificateName,
-        /// Any revision that is kept, also a later one; `history` lists them
-        #[arg(long, value_name = "REVISION")]
-        to: Option<u64>,
-    },
+    Rollback(certificate::RollbackArgs),
     /// Leave certificates, their outputs and their services alone, while you put files in by hand
-    Pause {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<CertificateName>,
-        /// Resume by itself after this long, such as 8h
-        #[arg(long = "for", value_name = "TIME", value_parser = wait::duration)]
-        span: Option<std::time::Duration>,
-    },
+    Pause(certificate::PauseArgs),
     /// End a pause, and put the current revision back in place
-    Resume {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<CertificateName>,
-    },
+    Resume(certificate::Names),
     /// Print the TLSA records for the current key and the next
-    Tlsa { name: CertificateName },
+    Tlsa(certificate::TlsaArgs),
+    // Other clients' commands, which only point to ours.
     #[command(hide = true, alias = "show", alias = "list")]
-    Certificates {
-        #[arg(allow_hyphen_values = true, hide = true)]
-        rest: Vec<String>,
-    },
+    Certificates(IgnoredArgs),
     #[command(hide = true)]
-    Delete {
-        #[arg(allow_hyphen_values = true, hide = true)]
-        rest: Vec<String>,
-    },
+    Delete(IgnoredArgs),
     #[command(hide = true)]
-    Certonly {
-        #[arg(allow_hyphen_values = true, hide = true)]
-        rest: Vec<String>,
-    },
-    /// Revoke the current revision; a certificate that is still declared is replaced, with a new key
-    Revoke {
-        name: CertificateName,
-        /// unspecified, key-compromise, affiliation-changed, superseded or cessation-of-operation
-        #[arg(long, default_value = "unspecified")]
-        reason: RevocationReason,
-    },
+    Certonly(IgnoredArgs),
+    /// Revoke the current revision; a certificate that is still declared is replaced, with a new
+    /// key
+    Revoke(certificate::RevokeArgs),
     /// List everything that certkeeper created, and for whom
-    Files(listing::FilesArgs),
+    Files(files::Args),
     /// Delete what belongs to certificates that are no longer declared
-    Remove {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<CertificateName>,
-        /// Revoke the current revision first
-        #[arg(long)]
-        revoke: bool,
-        /// A name that is gone already is no error
-        #[arg(long)]
-        if_exists: bool,
-        /// Also delete files that someone has changed, and forget leftovers
-        #[arg(long)]
-        force: bool,
-    },
+    Remove(remove::RemoveArgs),
     /// Remove every certificate that is no longer declared
-    Prune {
-        /// Only say what would be deleted
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Prune(remove::PruneArgs),
     /// Adopt another client's certificates, and write their config into conf.d/
     Import(import::Args),
     /// Show or maintain an issuer's ACME account
-    Account {
-        action: AccountAction,
-        issuer: String,
-        /// For `record`: the name to validate; a wildcard also covers all names below it
-        #[arg(required_if_eq("action", "record"))]
-        domain: Option<crate::model::Identifier>,
-        /// Print what `show` finds as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Account(account::Args),
     /// Send a test alert
     Alert(alert::Args),
     /// Write one consistent archive of the state
@@ -155,19 +107,57 @@ pub enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
-    /// Own the state as its user, for a command that root has started, until standard input closes
+    /// Own the state as its user, for a command that root has started, until standard input
+    /// closes
     #[command(hide = true)]
     OwnState,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum AccountAction {
-    /// Ask the CA about the account
-    Show,
-    /// Print the TXT record for dns-persist-01, as a line of a zone file
-    Record,
-    /// Give the account a new key
-    RotateKey,
-    /// Deactivate the account for good; the next order makes a new one
-    Deactivate,
+#[derive(clap::Args)]
+pub struct IgnoredArgs {
+    #[arg(allow_hyphen_values = true, hide = true)]
+    rest: Vec<String>,
+}
+
+/// Parses the command line, or prints what is wrong with it and exits.
+pub fn parse() -> Cli {
+    match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => process::exit(report_misuse(error) as i32),
+        Err(help) => help.exit(),
+    }
+}
+
+fn report_misuse(error: clap::Error) -> Exit {
+    // clap quotes arguments as they are, so it is asked again with escaped ones.
+    let arguments: Vec<_> = env::args_os()
+        .map(|word| text::escaped(&word.to_string_lossy()))
+        .collect();
+    let error = match Cli::try_parse_from(&arguments) {
+        Err(escaped) if escaped.use_stderr() => escaped,
+        _ => error,
+    };
+    let message = log::harmless(&error.to_string());
+    stderr::write(format!("{message}\n"));
+
+    let is_for_nagios = arguments
+        .iter()
+        .any(|word| word.split('=').next() == Some("--nagios"));
+    if !is_for_nagios {
+        return Exit::Misuse;
+    }
+
+    // To Nagios, 2 would mean that a certificate is in a critical state.
+    let summary = message.lines().next().unwrap_or_default().replace('|', "/");
+    output::print_lines([format!("CERTKEEPER UNKNOWN - {summary}")]);
+    Exit::Unknown
+}
+
+/// A number alone is seconds.
+pub fn duration(text: &str) -> Result<Duration, Problem> {
+    if let Ok(seconds) = text.parse() {
+        return Ok(Duration::from_secs(seconds));
+    }
+    model::parse_duration(text)
+        .map_err(|error| Problem::new(error).with_fix("write it as 90s, 10m or 1h"))
 }

@@ -1,11 +1,13 @@
 //! `certkeeper check`.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
-use super::{CliError, Exit, Invocation, output};
-use crate::config;
-use crate::config::{Config, Diagnostic, Rejected};
+use super::{forecast, output};
+use crate::command::{CommandError, Exit};
+use crate::config::{self, Config, Diagnostic, Loader, Rejected};
+use crate::daemon::owner::Invocation;
+use crate::model::Problem;
 use crate::model::text::count;
 
 #[derive(clap::Args)]
@@ -24,91 +26,85 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CliError> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandError> {
     if args.candidate.is_some() && args.as_path.is_none() && !args.plan {
-        return Err(CliError::misuse(
-            "--candidate needs --as PATH, the file that it is to become",
-        ));
+        let problem = Problem::new("--candidate needs --as PATH, the file that it is to become");
+        return Err(CommandError::misuse(problem));
     }
-    let candidate = args.candidate.as_ref().map(|candidate| {
-        (
-            candidate,
-            args.as_path.as_ref().unwrap_or(&invocation.config),
-        )
-    });
-    let loaded = match candidate {
-        Some((candidate, as_path)) => {
-            config::load_candidate(&invocation.config, candidate, as_path)
-        }
-        None => config::load(&invocation.config),
+
+    let main = &invocation.config;
+    let errors = match load(&args, main) {
+        Ok(config) if config.set_aside.is_empty() => return accept(&args, config).await,
+        Err(rejected) if is_unreadable(&rejected) => return Err(reject(&rejected.problems)),
+        loaded => errors_of(loaded),
     };
-    let mut problems = match loaded {
-        Ok(config) if config.set_aside.is_empty() && args.plan => {
-            config
-                .warnings
-                .iter()
-                .for_each(|warning| output::warning(&format!("{warning}\n")));
-            return super::forecast::run(config, args.json).await;
-        }
-        Ok(config) if config.set_aside.is_empty() => {
-            config
-                .warnings
-                .iter()
-                .for_each(|warning| output::warning(&format!("{warning}\n")));
-            let (certificates, issuers) = (
-                count(config.certificates.len(), "certificate"),
-                count(config.issuers.len(), "issuer"),
-            );
-            output::print_lines([format!("the config is valid: {certificates}, {issuers}")]);
-            return Ok(Exit::Success);
-        }
-        // The main file or the candidate cannot be read, so nothing was checked.
-        Err(rejected)
-            if rejected
-                .problems
-                .first()
-                .is_some_and(|problem| problem.line.is_none()) =>
-        {
-            return Err(report(&rejected.problems));
-        }
-        loaded => problems_of(loaded),
-    };
-    if let Some((_, as_path)) = candidate.filter(|_| !args.plan) {
-        let elsewhere = take_old_problems(&mut problems, as_path, invocation);
-        elsewhere
-            .iter()
-            .for_each(|problem| output::warning(&format!("{problem}\n")));
-        if problems.is_empty() {
-            let errors = count(elsewhere.len(), "error");
-            output::print_lines([format!(
-                "the candidate is valid; other files still have {errors}"
-            )]);
-            return Ok(Exit::Success);
-        }
+
+    match &args.as_path {
+        Some(as_path) if !args.plan => judge_candidate(errors, as_path, main),
+        _ => Err(reject(&errors)),
     }
-    Err(report(&problems))
 }
 
-/// Takes out what other files have wrong without the candidate too, so that broken files can be fixed one at a time.
-fn take_old_problems(
-    problems: &mut Vec<Diagnostic>,
+fn load(args: &Args, main: &Path) -> Result<Config, Rejected> {
+    let Some(candidate) = &args.candidate else {
+        return config::load(main);
+    };
+    let as_path = args.as_path.as_deref().unwrap_or(main);
+    Loader::new(main).with_copy(as_path, candidate)?.load()
+}
+
+/// Whether the main file or the candidate cannot be read, so that nothing was checked.
+fn is_unreadable(rejected: &Rejected) -> bool {
+    rejected
+        .problems
+        .first()
+        .is_some_and(|error| error.line.is_none())
+}
+
+async fn accept(args: &Args, config: Config) -> Result<Exit, CommandError> {
+    warn(&config.warnings);
+    if args.plan {
+        return forecast::run(config, args.json).await;
+    }
+
+    let certificates = count(config.certificates.len(), "certificate");
+    let issuers = count(config.issuers.len(), "issuer");
+    output::print_lines([format!("the config is valid: {certificates}, {issuers}")]);
+    Ok(Exit::Success)
+}
+
+/// Excuses what other files have wrong without the candidate too, so that broken files can be fixed
+/// one at a time.
+fn judge_candidate(
+    errors: Vec<Diagnostic>,
     as_path: &Path,
-    invocation: &Invocation,
-) -> Vec<Diagnostic> {
-    let old = problems_of(config::load(&invocation.config));
+    main: &Path,
+) -> Result<Exit, CommandError> {
+    let as_path = path::absolute(as_path).unwrap_or_else(|_| as_path.into());
+    let old_errors = errors_of(config::load(main));
     // By place, since a message may list the sections that the candidate declares.
-    let old: HashSet<_> = old
+    let old_places: HashSet<_> = old_errors
         .iter()
-        .map(|problem| (&problem.file, &problem.line))
+        .map(|error| (&error.file, &error.line))
         .collect();
-    let as_path = std::path::absolute(as_path).unwrap_or_else(|_| as_path.into());
-    let is_old = |it: &mut Diagnostic| {
-        old.contains(&(&it.file, &it.line)) && !config::is_same_file(&it.file, &as_path)
-    };
-    problems.extract_if(.., is_old).collect()
+
+    let (excused, own): (Vec<_>, Vec<_>) = errors.into_iter().partition(|error| {
+        old_places.contains(&(&error.file, &error.line))
+            && !config::is_same_file(&error.file, &as_path)
+    });
+    warn(&excused);
+    if !own.is_empty() {
+        return Err(reject(&own));
+    }
+
+    let excused = count(excused.len(), "error");
+    output::print_lines([format!(
+        "the candidate is valid; other files still have {excused}"
+    )]);
+    Ok(Exit::Success)
 }
 
-fn problems_of(loaded: Result<Config, Rejected>) -> Vec<Diagnostic> {
+fn errors_of(loaded: Result<Config, Rejected>) -> Vec<Diagnostic> {
     match loaded {
         Ok(config) => config
             .set_aside
@@ -119,9 +115,17 @@ fn problems_of(loaded: Result<Config, Rejected>) -> Vec<Diagnostic> {
     }
 }
 
-fn report(problems: &[Diagnostic]) -> CliError {
-    problems
-        .iter()
-        .for_each(|problem| output::error(&format!("{problem}\n")));
-    CliError::misuse(format!("the config has {}", count(problems.len(), "error")))
+fn warn(diagnostics: &[Diagnostic]) {
+    for diagnostic in diagnostics {
+        output::warning(format!("{diagnostic}\n"));
+    }
+}
+
+/// Prints the errors, and returns the line that sums them up.
+fn reject(errors: &[Diagnostic]) -> CommandError {
+    for error in errors {
+        output::error(format!("{error}\n"));
+    }
+    let errors = count(errors.len(), "error");
+    CommandError::misuse(Problem::new(format!("the config has {errors}")))
 }

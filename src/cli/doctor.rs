@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
-use super::{CliError, Exit, Invocation, log, output};
-use crate::checks::doctor;
-use crate::checks::doctor::{Level, Report, Subject, Verdict};
+use super::{log, output};
+use crate::checks::doctor::{self, Level, Report, Subject, Verdict};
+use crate::command::{CommandError, Exit};
 use crate::config::Config;
-use crate::model::CertificateName;
+use crate::daemon::owner::Invocation;
 use crate::model::text::{count, some_of};
+use crate::model::{CertificateName, Problem};
 use crate::net::dns::DNS_PORT;
 use crate::os::signals::Signals;
 
+/// A declared name that is no more edits away than this is probably the one that was meant.
+const TYPO_DISTANCE: usize = 2;
 /// More checks that passed than this would push the problems off the screen.
 const PASSED_SHOWN: usize = 40;
 
@@ -23,107 +26,140 @@ pub struct Args {
     /// Print every finding as JSON
     #[arg(long)]
     json: bool,
-    /// Ask this DNS server, and not the config's or the system's: an IP address with an optional port
+    /// Ask this DNS server, and not the config's or the system's: an IP address with an optional
+    /// port
     #[arg(long = "resolver", value_name = "ADDRESS", value_parser = resolver)]
     resolvers: Vec<SocketAddr>,
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
+/// A verdict with all that it holds for, so that it is shown once.
+struct SharedFinding<'a> {
+    verdict: &'a Verdict,
+    subjects: Vec<&'a Subject>,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandError> {
     let config = invocation.load()?;
-    args.names
-        .iter()
-        .try_for_each(|name| require_declared(&config, name))?;
-    let mut signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
+    for name in &args.names {
+        require_declared(&config, name).map_err(CommandError::misuse)?;
+    }
+
+    let mut signals =
+        Signals::catch().map_err(|error| Problem::new(error).context("cannot catch signals"))?;
     log::progress(Some("checking"));
     let report = doctor::examine(config, &args.names, &args.resolvers, &mut signals).await;
     log::progress(None);
     drop(signals);
-    match args.json {
-        true => output::print_json(&report)?,
-        false => output::print_lines(lines(&report)),
-    }
-    Ok(if report.ok {
-        Exit::Success
+
+    if args.json {
+        output::print_json(&report)?;
     } else {
-        Exit::Problem
-    })
+        output::print_lines(lines(&report));
+    }
+    Ok(Exit::success_if(report.ok))
 }
 
-fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
-    let with_default_port = |_| {
-        text.trim_matches(['[', ']'])
-            .parse()
-            .map(|ip: IpAddr| SocketAddr::new(ip, DNS_PORT))
-    };
-    text.parse()
-        .or_else(with_default_port)
-        .map_err(|_| "write an IP address with an optional port, such as 192.0.2.53")
+fn resolver(text: &str) -> Result<SocketAddr, Problem> {
+    if let Ok(address) = text.parse() {
+        return Ok(address);
+    }
+    match text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => Ok(SocketAddr::new(ip, DNS_PORT)),
+        Err(_) => Err(Problem::new(
+            "write an IP address with an optional port, such as 192.0.2.53",
+        )),
+    }
 }
 
-fn require_declared(config: &Config, name: &CertificateName) -> Result<(), CliError> {
-    if config.certificates.contains_key(name)
-        || config
-            .set_aside
-            .iter()
-            .any(|file| file.certificates.contains(name))
-    {
+/// A file with errors counts too, since those are among the findings.
+fn require_declared(config: &Config, name: &CertificateName) -> Result<(), Problem> {
+    let is_in_bad_file = config
+        .set_aside
+        .iter()
+        .any(|file| file.certificates.contains(name));
+    if is_in_bad_file || config.certificates.contains_key(name) {
         return Ok(());
     }
-    let distances = config
+
+    let nearest = config
         .certificates
         .keys()
-        .map(|it| (strsim::damerau_levenshtein(it.as_str(), name.as_str()), it));
-    Err(CliError::misuse(
-        match distances.min().filter(|(distance, _)| *distance <= 2) {
-            Some((_, near)) => {
-                format!("there is no certificate named {name} in the config; did you mean {near}?")
-            }
-            None => format!(
-                "there is no certificate named {name} in the config; `certkeeper status` lists them"
-            ),
-        },
+        .map(|known| {
+            (
+                strsim::damerau_levenshtein(known.as_str(), name.as_str()),
+                known,
+            )
+        })
+        .min();
+    let fix = match nearest {
+        Some((distance, known)) if distance <= TYPO_DISTANCE => format!("did you mean {known}?"),
+        _ => "`certkeeper status` lists them".into(),
+    };
+    Err(Problem::new(format!(
+        "there is no certificate named {name} in the config"
     ))
+    .with_fix(fix))
 }
 
-/// Worst first. A finding that certificates share is shown once.
+/// In the report's order, which is the worst first.
 fn lines(report: &Report) -> Vec<String> {
-    let (mut groups, mut places) = (Vec::<(&Verdict, Vec<&Subject>)>::new(), HashMap::new());
-    for finding in &report.findings {
-        let place = *places.entry(&finding.verdict).or_insert(groups.len());
-        match groups.get_mut(place) {
-            Some((_, subjects)) => subjects.push(&finding.subject),
-            None => groups.push((&finding.verdict, vec![&finding.subject])),
+    let findings = share_findings(report);
+    let shows_passed = number_at(Level::Ok, &findings) <= PASSED_SHOWN;
+
+    let mut lines = Vec::new();
+    for SharedFinding { verdict, subjects } in &findings {
+        if verdict.level == Level::Ok && !shows_passed {
+            continue;
+        }
+        let level = verdict.level.name();
+        let subjects = some_of(subjects, 3);
+        lines.push(format!(
+            "{level:8} {subjects}: {}: {}",
+            verdict.check, verdict.message
+        ));
+        if let Some(fix) = &verdict.fix {
+            lines.push(format!("{:8} fix: {fix}", ""));
         }
     }
-    let number = |level| {
-        groups
-            .iter()
-            .filter(|(verdict, _)| verdict.level == level)
-            .count()
-    };
-    let [errors, warnings, unknown, passed] =
-        [Level::Error, Level::Warning, Level::Unknown, Level::Ok].map(number);
-    let mut lines = Vec::new();
-    for (verdict, subjects) in groups
-        .iter()
-        .filter(|(it, _)| it.level != Level::Ok || passed <= PASSED_SHOWN)
-    {
-        lines.push(format!(
-            "{:8} {}: {}: {}",
-            verdict.level.name(),
-            some_of(subjects, 3),
-            verdict.check,
-            verdict.message
-        ));
-        lines.extend(verdict.fix.iter().map(|fix| format!("{:8} fix: {fix}", "")));
-    }
-    let outcome = match (errors, warnings) {
-        (0, 0) => "no problem found".to_owned(),
-        _ => format!("{}, {}", count(errors, "error"), count(warnings, "warning")),
-    };
-    lines.push(format!(
-        "\n{outcome}; {} passed, and {unknown} cannot be known from here",
-        count(passed, "check")
-    ));
+
+    lines.push(String::new());
+    lines.push(summary(&findings));
     lines
+}
+
+fn share_findings(report: &Report) -> Vec<SharedFinding<'_>> {
+    let mut shared = Vec::new();
+    let mut positions = HashMap::new();
+    for finding in &report.findings {
+        let position = *positions.entry(&finding.verdict).or_insert_with(|| {
+            shared.push(SharedFinding {
+                verdict: &finding.verdict,
+                subjects: Vec::new(),
+            });
+            shared.len() - 1
+        });
+        shared[position].subjects.push(&finding.subject);
+    }
+    shared
+}
+
+fn summary(findings: &[SharedFinding<'_>]) -> String {
+    let errors = number_at(Level::Error, findings);
+    let warnings = number_at(Level::Warning, findings);
+    let problems = if errors + warnings == 0 {
+        "no problem found".into()
+    } else {
+        format!("{}, {}", count(errors, "error"), count(warnings, "warning"))
+    };
+
+    let passed = count(number_at(Level::Ok, findings), "check");
+    let unknown = number_at(Level::Unknown, findings);
+    format!("{problems}; {passed} passed, and {unknown} cannot be known from here")
+}
+
+fn number_at(level: Level, findings: &[SharedFinding<'_>]) -> usize {
+    findings
+        .iter()
+        .filter(|finding| finding.verdict.level == level)
+        .count()
 }

@@ -2,56 +2,53 @@
 
 use std::sync::Arc;
 
-use super::{CliError, Exit, output};
+use super::output;
+use crate::command::{CommandError, Exit, printable, status};
 use crate::config::Config;
-use crate::plan::forecast::{Forecast, Item};
+use crate::plan::forecast::Forecast;
 use crate::store::files::StateDir;
 
-pub async fn run(config: Config, json: bool) -> Result<Exit, CliError> {
+pub async fn run(config: Config, json: bool) -> Result<Exit, CommandError> {
     let state = StateDir::new(&config.state_dir);
     state.format()?;
-    let forecast = crate::command::status::forecast(&state, Arc::new(config)).await?;
-    match json {
-        true => output::print_json(&forecast)?,
-        false => output::print_lines(lines(&forecast).iter().map(|line| output::printable(line))),
+    let forecast = status::forecast(&state, Arc::new(config)).await?;
+
+    if json {
+        output::print_json(&forecast)?;
+    } else {
+        output::print_lines(lines(&forecast).iter().map(printable));
     }
     Ok(Exit::Success)
 }
 
 fn lines(forecast: &Forecast) -> Vec<String> {
-    let Forecast {
-        order,
-        adopt,
-        retire,
-        delete,
-        reload,
-        warnings,
-    } = forecast;
-    let lists = [
-        ("order", order),
-        ("adopt", adopt),
-        ("retire", retire),
-        ("delete", delete),
-        ("reload", reload),
+    let actions = [
+        ("order", &forecast.order),
+        ("adopt", &forecast.adopt),
+        ("retire", &forecast.retire),
+        ("delete", &forecast.delete),
+        ("reload", &forecast.reload),
     ];
-    let items = lists.iter().flat_map(|(verb, items)| {
-        items
-            .iter()
-            .map(move |Item { name, reason }| format!("{verb} {name}: {reason}"))
-    });
-    let counts: Vec<_> = lists
-        .iter()
-        .filter(|(_, items)| !items.is_empty())
-        .map(|(verb, items)| format!("{verb} {}", items.len()))
-        .collect();
+
+    let mut lines = Vec::new();
+    let mut counts = Vec::new();
+    for (verb, items) in actions {
+        for item in items {
+            lines.push(format!("{verb} {}: {}", item.name, item.reason));
+        }
+        if !items.is_empty() {
+            counts.push(format!("{verb} {}", items.len()));
+        }
+    }
+    for warning in &forecast.warnings {
+        lines.push(format!("warning: {warning}"));
+    }
+
     let summary = if counts.is_empty() {
         "nothing to do".into()
     } else {
         counts.join(", ")
     };
-    let warnings = warnings.iter().map(|warning| format!("warning: {warning}"));
-    items
-        .chain(warnings)
-        .chain([format!("plan: {summary}. Nothing was changed.")])
-        .collect()
+    lines.push(format!("plan: {summary}. Nothing was changed."));
+    lines
 }

@@ -1,22 +1,25 @@
-//! The commands: what they ask of the owner of the state, and what they print.
+//! The command line: each command's arguments, and what it prints. The work is done below.
 
+mod account;
 mod add;
 mod alert;
 mod args;
 mod attach;
 mod backup;
+mod certificate;
 mod check;
 mod doctor;
+mod files;
 mod fleet;
 mod forecast;
+mod history;
 mod import;
-mod invocation;
-mod listing;
 mod log;
 mod manual;
 mod output;
+mod process;
+mod remove;
 mod renew;
-mod revoke;
 mod runtime;
 mod sites;
 mod status;
@@ -26,188 +29,94 @@ mod wait;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use tracing::Level;
 
-use self::args::{AccountAction, Cli, Command};
-pub use self::invocation::Invocation;
-pub use self::output::{CliError, Exit};
-use crate::command::Request;
-use crate::model::Identifier;
-use crate::os::{privileges, signals};
+use self::args::{Cli, Command};
+use self::output::{CliError, Terminal};
+use self::runtime::block_on;
+use crate::command::{CommandError, Exit};
+use crate::daemon::owner::Invocation;
+use crate::model::Problem;
+use crate::os::{signals, stderr};
 
 pub fn main() -> ExitCode {
-    let cli = output::parse_arguments::<Cli>();
+    let cli = args::parse();
     log::start(&cli.log, log_level(&cli.command));
     signals::survive_file_size_limit();
-    let exit = run(cli).unwrap_or_else(|failure| {
-        output::error(&failure.message);
-        failure.exit
+
+    // The invocation ends here, so that the state is given up before an error is printed.
+    let result = run(cli.command, &Invocation::new(cli.config, &Terminal));
+    let exit = result.unwrap_or_else(|error| {
+        output::error(&error);
+        error.exit()
     });
-    crate::os::stderr::flush();
+
+    stderr::flush();
     ExitCode::from(exit as u8)
 }
 
-fn run(cli: Cli) -> Result<Exit, CliError> {
-    let invocation = Invocation::new(cli.config);
-    if matches!(cli.command, Command::Run | Command::OwnState) {
-        privileges::foreign_owner(&invocation.loaded()?.state_dir)
-            .map(privileges::Foreign::assume)
-            .transpose()?;
+fn run(command: Command, invocation: &Invocation) -> Result<Exit, CommandError> {
+    match command {
+        Command::Run => process::daemon(invocation),
+        Command::OwnState => process::own_state(invocation),
+        Command::Reload => block_on(process::reload(invocation)),
+
+        Command::Renew(args) => block_on(renew::run(args, invocation)),
+        Command::Deploy(args) => block_on(certificate::deploy(args, invocation)),
+        Command::Rollback(args) => block_on(certificate::rollback(args, invocation)),
+        Command::Pause(args) => block_on(certificate::pause(args, invocation)),
+        Command::Resume(args) => block_on(certificate::resume(args, invocation)),
+        Command::Tlsa(args) => block_on(certificate::tlsa(args, invocation)),
+        Command::Revoke(args) => block_on(certificate::revoke(args, invocation)),
+        Command::Remove(args) => block_on(remove::remove(args, invocation)),
+        Command::Prune(args) => block_on(remove::prune(args, invocation)),
+
+        Command::Status(args) => block_on(async { Ok(status::run(args, invocation).await?) }),
+        Command::Check(args) => block_on(check::run(args, invocation)),
+        Command::Doctor(args) => block_on(doctor::run(args, invocation)),
+        Command::History(args) => block_on(history::run(args, invocation)),
+        Command::Files(args) => block_on(files::run(args, invocation)),
+        Command::Fleet(args) => block_on(fleet::run(args, invocation)),
+        Command::Wait(args) => block_on(wait::run(args, invocation)),
+        Command::Sites(args) => sites::run(&args, invocation),
+
+        Command::Add(args) => block_on(add::run(args, invocation)),
+        Command::Attach(args) => block_on(attach::attach(args, invocation)),
+        Command::Detach(args) => block_on(attach::detach(args, invocation)),
+        Command::Import(args) => block_on(import::run(args, invocation)),
+
+        Command::Account(args) => block_on(account::run(args, invocation)),
+        Command::Alert(args) => block_on(alert::run(args, invocation)),
+        Command::Backup(args) => block_on(backup::backup(args, invocation)),
+        Command::Restore(args) => backup::restore(&args, invocation),
+        Command::Manual(args) => manual::run(&args, &Cli::command()),
+
+        Command::Certificates(_) => {
+            point_to("here that is `certkeeper status`, or `certkeeper status NAME`")
+        }
+        Command::Delete(_) => {
+            point_to("take the certificate out of the config, then run `certkeeper remove NAME`")
+        }
+        Command::Certonly(_) => point_to("here that is `certkeeper add NAME DOMAIN…`"),
     }
-    // Any command may come to own the state, and must then not be stalled by its log's reader.
-    let _log = log::in_background();
-    runtime::run(dispatch(cli.command, &invocation))
 }
 
-async fn dispatch(command: Command, invocation: &Invocation) -> Result<Exit, CliError> {
-    let request = match command {
-        Command::Run => {
-            return Ok(crate::daemon::run(invocation.loaded()?)
-                .await
-                .map(|()| Exit::Success)?);
-        }
-        Command::Renew(args) => return renew::run(args, invocation).await,
-        Command::Status(args) => return status::run(args, invocation).await,
-        Command::Check(args) => return check::run(&args, invocation).await,
-        Command::Add(args) => return add::run(args, invocation).await,
-        Command::Sites(args) => return sites::run(&args, invocation),
-        Command::Attach(args) => return attach::attach(args, invocation).await,
-        Command::Detach(args) => return attach::detach(args, invocation).await,
-        Command::Doctor(args) => return doctor::run(args, invocation).await,
-        Command::Fleet(args) => return fleet::run(&args, invocation).await,
-        Command::History(args) => return listing::history(args, invocation).await,
-        Command::Wait(args) => return wait::run(args, invocation).await,
-        Command::Files(args) => return listing::files(args, invocation).await,
-        Command::Import(args) => return import::run(args, invocation).await,
-        Command::Alert(args) => return alert::run(args, invocation).await,
-        Command::Backup(args) => return backup::backup(args, invocation).await,
-        Command::Restore(args) => return backup::restore(args, invocation).await,
-        Command::Manual(args) => return manual::run(args, Cli::command()),
-        Command::OwnState => return invocation.own_for_parent().await,
-        Command::Reload => return Ok(output::conclude(&invocation.reload_daemon().await?)),
-        Command::Account {
-            action: AccountAction::Record,
-            issuer,
-            domain: Some(domain @ Identifier::Dns(_)),
-            ..
-        } => {
-            return Ok(output::conclude(
-                &invocation
-                    .ask(Request::AccountRecord { issuer, domain })
-                    .await?,
-            ));
-        }
-        Command::Account {
-            domain: Some(_), ..
-        } => {
-            return Err(CliError::misuse(
-                "only `account record` takes a domain, and it takes no IP address",
-            ));
-        }
-        Command::Account {
-            action,
-            issuer,
-            json,
-            domain: None,
-        } => {
-            let action = match action {
-                AccountAction::Show | AccountAction::Record => crate::command::AccountAction::Show,
-                AccountAction::RotateKey => crate::command::AccountAction::RotateKey,
-                AccountAction::Deactivate => crate::command::AccountAction::Deactivate,
-            };
-            return listing::account(
-                &invocation.ask(Request::Account { issuer, action }).await?,
-                json,
-            );
-        }
-        Command::Deploy { names } => Request::Deploy { names },
-        Command::Rollback { name, to: None } => Request::Rollback { name },
-        Command::Rollback { name, to: Some(to) } => Request::RollbackTo {
-            name,
-            revision: crate::model::Revision(to),
-        },
-        Command::Pause { names, span } => Request::Pause { names, span },
-        Command::Resume { names } => Request::Resume { names },
-        Command::Tlsa { name } => Request::Tlsa { name },
-        Command::Certificates { .. } => {
-            return Err(CliError::misuse(
-                "here that is `certkeeper status`, or `certkeeper status NAME`",
-            ));
-        }
-        Command::Delete { .. } => {
-            return Err(CliError::misuse(
-                "take the certificate out of the config, then run `certkeeper remove NAME`",
-            ));
-        }
-        Command::Certonly { .. } => {
-            return Err(CliError::misuse(
-                "here that is `certkeeper add NAME DOMAIN…`",
-            ));
-        }
-        Command::Revoke { name, reason } => return revoke::run(name, reason, invocation).await,
-        Command::Remove {
-            mut names,
-            revoke,
-            force,
-            if_exists,
-        } => {
-            if if_exists {
-                let known = invocation
-                    .status(&[], true)
-                    .await?
-                    .report
-                    .map(|report| report.certificates)
-                    .unwrap_or_default();
-                names.retain(|name| known.iter().any(|health| health.name == *name));
-            }
-            Request::Remove {
-                names,
-                revoke,
-                force,
-            }
-        }
-        Command::Prune { dry_run } => Request::Prune { dry_run },
-    };
-    let is_deploy = matches!(request, Request::Deploy { .. });
-    let mut outcome = invocation.ask(request).await?;
-    for health in outcome
-        .report
-        .iter()
-        .flat_map(|report| &report.certificates)
-    {
-        if is_deploy && health.delivered {
-            let has_hooks = invocation
-                .loaded()?
-                .certificates
-                .get(&health.name)
-                .is_some_and(|it| !it.deploy_hooks.is_empty());
-            let reloads = if has_hooks || !health.details.services.is_empty() {
-                ""
-            } else {
-                "; it has no service or hook, so nothing was reloaded"
-            };
-            outcome.lines.push(format!(
-                "{}: delivered revision {}{reloads}",
-                health.name, health.revision
-            ));
-        }
-    }
-    if outcome.lines.is_empty() && outcome.problems.is_empty() {
-        outcome.lines.push("nothing to delete".into());
-    }
-    renew::conclude(outcome, invocation)
+/// For a command that another client has.
+fn point_to(ours: &str) -> Result<Exit, CommandError> {
+    Err(CommandError::misuse(Problem::new(ours)))
 }
 
 /// Commands that only read say all they have to say in their output.
-fn log_level(command: &Command) -> tracing::Level {
+fn log_level(command: &Command) -> Level {
     match command {
-        Command::Renew(args) if args.quiet => tracing::Level::WARN,
+        Command::Renew(args) if args.quiet => Level::WARN,
         Command::Run
         | Command::Renew(_)
-        | Command::Deploy { .. }
-        | Command::Rollback { .. }
-        | Command::Resume { .. }
-        | Command::Revoke { .. }
-        | Command::Add(_) => tracing::Level::INFO,
-        _ => tracing::Level::WARN,
+        | Command::Deploy(_)
+        | Command::Rollback(_)
+        | Command::Resume(_)
+        | Command::Revoke(_)
+        | Command::Add(_) => Level::INFO,
+        _ => Level::WARN,
     }
 }

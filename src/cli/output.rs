@@ -1,177 +1,141 @@
-//! Results on standard output, errors on standard error, and exit codes.
+//! Results go to standard output, and errors and warnings to standard error.
 
-use std::io::Write;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+use tracing::Level;
 
 use super::log;
-use crate::command::Outcome;
-use crate::config::Rejected;
+pub use crate::command::printable;
+use crate::command::{CommandError, Console, Exit, Outcome, Progress};
 use crate::model::Problem;
-use crate::model::text::{escaped, one_line};
-use crate::os::file::FileError;
-use crate::os::stderr;
-use crate::store::db::StoreError;
+use crate::os::{self, stderr};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Success = 0,
-    /// Something that was asked for is not in place. Nagios reads it as a warning.
-    Problem = 1,
-    /// Bad usage, or a bad main config file. Nagios reads it as critical.
-    Misuse = 2,
-    /// Only for Nagios.
-    Unknown = 3,
-}
+const SPINNER: [char; 4] = ['|', '/', '-', '\\'];
+/// Progress is reported twice a second.
+const SPINNER_STEP_MILLIS: i64 = 500;
 
-/// Why a command could not go on.
-#[derive(Debug)]
-pub struct CliError {
-    pub exit: Exit,
-    pub message: String,
-}
+pub struct Terminal;
 
-impl CliError {
-    pub fn misuse(message: impl Into<String>) -> Self {
-        Self {
-            exit: Exit::Misuse,
-            message: message.into(),
-        }
+impl Console for Terminal {
+    fn print(&self, lines: &[String]) {
+        print_lines(lines);
     }
 
-    /// The problems of an outcome that holds nothing else of use.
-    pub fn of(outcome: &Outcome) -> Self {
-        let problems: Vec<_> = outcome
-            .problems
-            .iter()
-            .map(|problem| printable(problem))
-            .collect();
-        Self {
-            exit: if outcome.misuse {
-                Exit::Misuse
-            } else {
-                Exit::Problem
-            },
-            message: problems.join("\n"),
-        }
+    fn warning(&self, message: &str) {
+        warning(message);
     }
-}
 
-impl From<Problem> for CliError {
-    fn from(problem: Problem) -> Self {
-        problem.to_string().into()
+    fn error(&self, message: &str) {
+        error(message);
     }
-}
 
-impl From<String> for CliError {
-    fn from(message: String) -> Self {
-        Self {
-            exit: Exit::Problem,
-            message,
-        }
-    }
-}
-
-impl From<FileError> for CliError {
-    fn from(error: FileError) -> Self {
-        error.to_string().into()
-    }
-}
-
-impl From<StoreError> for CliError {
-    fn from(error: StoreError) -> Self {
-        error.to_string().into()
-    }
-}
-
-impl From<Rejected> for CliError {
-    fn from(rejected: Rejected) -> Self {
-        Self::misuse(rejected.to_string())
+    fn progress(&self, progress: Option<Progress>) {
+        log::progress(progress.map(progress_line).as_deref());
     }
 }
 
 /// Prints an outcome, and gives its exit code.
-pub fn conclude(outcome: &Outcome) -> Exit {
-    print_lines(outcome.lines.iter().map(|line| printable(line)));
-    outcome
-        .warnings
-        .iter()
-        .for_each(|line| warning(&printable(line)));
-    outcome
-        .problems
-        .iter()
-        .for_each(|line| error(&printable(line)));
-    match outcome {
-        Outcome { misuse: true, .. } => Exit::Misuse,
-        Outcome { problems, .. } if problems.is_empty() => Exit::Success,
-        _ => Exit::Problem,
-    }
+pub fn show(outcome: &Outcome) -> Exit {
+    let console: &dyn Console = &Terminal;
+    console.show(outcome)
 }
 
 /// Escapes the command's own arguments where they are quoted. Other foreign text needs `printable`.
 pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) {
-    print_verbatim(
-        lines
-            .into_iter()
-            .map(|line| log::escape_arguments(line.as_ref()).into_owned()),
-    );
+    let escape = |line: &str| log::escape_arguments(line).into_owned();
+    print_verbatim(lines.into_iter().map(|line| escape(line.as_ref())));
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> Result<(), CliError> {
-    print_verbatim([serde_json::to_string_pretty(value)
-        .map_err(|error| format!("cannot write JSON: {error}"))?]);
+pub fn print_json(value: &impl Serialize) -> Result<(), CommandError> {
+    let json = serde_json::to_string_pretty(value)
+        .map_err(|error| Problem::new(error).context("cannot write JSON"))?;
+    print_verbatim([json]);
     Ok(())
+}
+
+pub fn error(message: impl Display) {
+    log::message(Level::ERROR, &message.to_string());
+}
+
+pub fn warning(message: impl Display) {
+    log::message(Level::WARN, &message.to_string());
 }
 
 /// A reader that has gone away, such as `head`, is no error.
 fn print_verbatim(lines: impl IntoIterator<Item = String>) {
-    // Both may go to one terminal, where the log's lines come first.
+    // Both streams may go to one terminal, where the log's lines come first.
     stderr::flush();
-    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
-    let _ = lines
-        .into_iter()
-        .try_for_each(|line| writeln!(stdout, "{line}"))
-        .and_then(|()| stdout.flush());
-}
 
-pub fn error(message: &str) {
-    log::message(tracing::Level::ERROR, message);
-}
-
-pub fn warning(message: &str) {
-    log::message(tracing::Level::WARN, message);
-}
-
-/// One line that cannot drive a terminal, whatever a path or a CA put into it.
-pub fn printable(line: &str) -> String {
-    one_line(line, 5000)
-}
-
-/// Parses the command line, or prints what is wrong with it and exits.
-pub(super) fn parse_arguments<T: clap::Parser>() -> T {
-    let error = match T::try_parse() {
-        Ok(arguments) => return arguments,
-        Err(error) if error.use_stderr() => error,
-        Err(help) => help.exit(),
-    };
-    // clap quotes arguments as they are, so it is asked again with escaped ones.
-    let arguments: Vec<_> = std::env::args_os()
-        .map(|word| escaped(&word.to_string_lossy()))
-        .collect();
-    let error = T::try_parse_from(&arguments)
-        .err()
-        .filter(clap::Error::use_stderr)
-        .unwrap_or(error);
-    let message = log::harmless(&error.to_string());
-    stderr::write(format!("{message}\n"));
-    // To Nagios, 2 would mean that a certificate is in a critical state.
-    if arguments
-        .iter()
-        .any(|word| word.split('=').next() == Some("--nagios"))
-    {
-        print_lines([format!(
-            "CERTKEEPER UNKNOWN - {}",
-            message.lines().next().unwrap_or_default().replace('|', "/")
-        )]);
-        std::process::exit(Exit::Unknown as i32);
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    for line in lines {
+        if writeln!(stdout, "{line}").is_err() {
+            return;
+        }
     }
-    std::process::exit(Exit::Misuse as i32)
+    let _ = stdout.flush();
+}
+
+fn progress_line(Progress { done, total }: Progress) -> String {
+    let step = (os::now().millis() / SPINNER_STEP_MILLIS).unsigned_abs() as usize;
+    let spinner = SPINNER[step % SPINNER.len()];
+    if total == 0 {
+        return format!("{spinner} working");
+    }
+    format!("{spinner} {done} of {total} certificates done")
+}
+
+pub use self::old::CliError;
+
+#[allow(deprecated)]
+mod old {
+    use crate::command::{CommandError, Outcome, Usage};
+    use crate::daemon::owner::{Invocation, Locking};
+    use crate::model::{CertificateName, Problem};
+
+    #[deprecated(note = "use command::CommandError")]
+    pub struct CliError {
+        usage: Usage,
+        pub message: String,
+    }
+
+    impl CliError {
+        pub fn misuse(message: String) -> Self {
+            CommandError::misuse(Problem::new(message)).into()
+        }
+
+        pub fn of(outcome: &Outcome) -> Self {
+            CommandError::of(outcome).into()
+        }
+    }
+
+    impl From<CommandError> for CliError {
+        fn from(error: CommandError) -> Self {
+            Self {
+                usage: error.usage,
+                message: error.to_string(),
+            }
+        }
+    }
+
+    impl From<CliError> for CommandError {
+        fn from(error: CliError) -> Self {
+            Self {
+                usage: error.usage,
+                problems: vec![Problem::new(error.message)],
+            }
+        }
+    }
+
+    impl Invocation {
+        #[deprecated(note = "use status_v2(names, Locking::IfFree)")]
+        pub async fn status(
+            &self,
+            names: &[CertificateName],
+            _: bool,
+        ) -> Result<Outcome, CliError> {
+            Ok(self.status_v2(names, Locking::IfFree).await?)
+        }
+    }
 }

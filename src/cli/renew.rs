@@ -1,12 +1,12 @@
 //! `certkeeper renew`.
 
-use std::path::Path;
+use std::collections::HashSet;
 
-use super::{CliError, Exit, Invocation, output};
-use crate::command::{Renew, Request};
-use crate::health::{Health, State};
+use super::output;
+use crate::command::{CommandError, Exit, Outcome, Renew, Request, describe_revision};
+use crate::config::Config;
+use crate::daemon::owner::Invocation;
 use crate::model::{CertificateName, text};
-use crate::store::files::StateDir;
 
 /// With more certificates than this, those that needed nothing are only counted.
 const LISTED: usize = 20;
@@ -37,124 +37,90 @@ pub struct Args {
     pub quiet: bool,
 }
 
-pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CliError> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandError> {
     if args.cancel {
-        return Ok(output::conclude(
-            &invocation
-                .ask(Request::Cancel { names: args.names })
-                .await?,
-        ));
+        let outcome = invocation
+            .ask(Request::Cancel { names: args.names })
+            .await?;
+        return Ok(output::show(&outcome));
     }
-    let Args {
-        names,
-        force,
-        ignore_budget,
-        dry_run,
-        quiet,
-        ..
-    } = args;
-    let mut outcome = invocation
-        .ask(Request::Renew(Renew {
-            names,
-            force,
-            ignore_budget,
-            dry_run,
-            new_key: false,
-        }))
-        .await?;
-    let config = invocation.loaded()?;
 
-    let certificates = || {
-        outcome
-            .report
-            .iter()
-            .flat_map(|report| &report.certificates)
-            .filter(|health| health.state.is_healthy())
+    let renew = Renew {
+        names: args.names,
+        force: args.force,
+        ignore_budget: args.ignore_budget,
+        dry_run: args.dry_run,
+        new_key: false,
     };
-    let renewed: std::collections::HashSet<_> = outcome.renewed.iter().collect();
-    let unchanged = certificates()
-        .filter(|health| !renewed.contains(&health.name))
-        .count();
-    for health in certificates() {
-        let is_renewed = renewed.contains(&health.name);
-        if is_renewed || unchanged <= LISTED {
-            outcome
-                .lines
-                .push(describe(health, is_renewed, &config.state_dir));
-        }
-        outcome.warnings.extend(
-            health
-                .notes
-                .iter()
-                .filter(|_| is_renewed)
-                .map(|note| format!("{}: {note}", health.name)),
-        );
-    }
-    if unchanged > LISTED {
-        outcome.lines.push(format!(
-            "{} are ok, and not due",
-            text::count(unchanged, "certificate")
-        ));
-    }
+    let mut outcome = invocation.ask(Request::Renew(renew)).await?;
+
+    let config = invocation.loaded()?;
+    describe_healthy(&mut outcome, &config);
     if config.certificates.is_empty() && config.set_aside.is_empty() {
         outcome.lines.push(format!(
             "no certificate is declared in {}; `certkeeper add` declares one",
             config.path.display()
         ));
     }
-    if quiet {
+    if args.quiet {
         outcome.lines.clear();
     }
-    Ok(output::conclude(&outcome))
+    Ok(output::show(&outcome))
 }
 
-/// Ends another command, in whose pass a certificate may have been renewed.
-pub(super) fn conclude(
-    mut outcome: crate::command::Outcome,
+/// Prints the outcome of another command, during which a certificate may have been renewed.
+pub fn show_with_renewals(
+    mut outcome: Outcome,
     invocation: &Invocation,
-) -> Result<Exit, CliError> {
-    let certificates = outcome
-        .report
+) -> Result<Exit, CommandError> {
+    let mut lines = Vec::new();
+    for health in outcome.certificates() {
+        if outcome.renewed.contains(&health.name) {
+            lines.push(describe_revision(
+                health,
+                true,
+                &invocation.loaded()?.state_dir,
+            ));
+        }
+    }
+
+    outcome.lines.extend(lines);
+    Ok(output::show(&outcome))
+}
+
+/// The unhealthy certificates are among the outcome's problems already.
+fn describe_healthy(outcome: &mut Outcome, config: &Config) {
+    let Some(report) = &outcome.report else {
+        return;
+    };
+    let renewed: HashSet<_> = outcome.renewed.iter().collect();
+    let healthy = report
+        .certificates
         .iter()
-        .flat_map(|report| &report.certificates);
-    for health in certificates.filter(|health| outcome.renewed.contains(&health.name)) {
+        .filter(|health| health.state.is_healthy());
+    let unchanged = healthy
+        .clone()
+        .filter(|health| !renewed.contains(&health.name))
+        .count();
+
+    for health in healthy {
+        let is_renewed = renewed.contains(&health.name);
+        if is_renewed || unchanged <= LISTED {
+            outcome
+                .lines
+                .push(describe_revision(health, is_renewed, &config.state_dir));
+        }
+        if is_renewed {
+            for note in &health.notes {
+                outcome.warnings.push(format!("{}: {note}", health.name));
+            }
+        }
+    }
+
+    if unchanged > LISTED {
+        let certificates = text::count(unchanged, "certificate");
         outcome
             .lines
-            .push(describe(health, true, &invocation.loaded()?.state_dir));
+            .push(format!("{certificates} are ok, and not due"));
     }
-    Ok(output::conclude(&outcome))
-}
-
-pub fn describe(health: &Health, is_renewed: bool, state_dir: &Path) -> String {
-    let Health { name, revision, .. } = health;
-    if health.serial.is_none() {
-        return format!(
-            "{name}: {}; {}",
-            health.state,
-            health
-                .notes
-                .first()
-                .or(health.next.as_ref())
-                .map_or("", String::as_str)
-        );
-    }
-    let (now, folder) = (crate::os::now(), StateDir::new(state_dir).folder(name));
-    let until = health
-        .not_after
-        .map(|end| format!(", valid until {end}"))
-        .unwrap_or_default();
-    let renewal = health
-        .renew_at
-        .filter(|_| health.state == State::Ok)
-        .map(|at| format!("; renewal {}", text::relative(at, now)));
-    let what = if is_renewed {
-        format!("issued revision {revision}")
-    } else {
-        format!("revision {revision} is {}", health.state)
-    };
-    format!(
-        "{name}: {what}{until}, in {}{}",
-        folder.path().display(),
-        renewal.unwrap_or_default()
-    )
 }

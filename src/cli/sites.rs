@@ -1,35 +1,39 @@
-//! `sites`.
+//! `certkeeper sites`.
 
-use super::invocation::Invocation;
-use super::output::printable;
-use super::{CliError, Exit, output};
+use serde_json::json;
+
+use super::output;
+use crate::command::{CommandError, Exit, printable};
+use crate::daemon::owner::Invocation;
 use crate::model::text;
-use crate::web_server;
-use crate::web_server::ListedSite;
+use crate::os;
+use crate::web_server::{self, ListedSite};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-/// It works before there is a config.
-pub(super) fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CliError> {
-    let (sites, problems) = web_server::list_sites(invocation.loaded().ok().as_deref());
-    match args.json {
-        true => output::print_json(&serde_json::json!({ "sites": sites, "errors": problems }))?,
-        false if sites.is_empty() && problems.is_empty() => {
-            output::print_lines(["No site of nginx or Apache was found."])
-        }
-        false => output::print_lines(sites.iter().flat_map(describe).map(|line| printable(&line))),
-    }
-    problems.iter().for_each(|problem| output::error(problem));
-    Ok(if problems.is_empty() {
-        Exit::Success
+pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CommandError> {
+    // It works before there is a config.
+    let config = invocation.loaded().ok();
+    let (sites, problems) = web_server::list_sites(config.as_deref());
+
+    if args.json {
+        let errors: Vec<_> = problems.iter().map(ToString::to_string).collect();
+        output::print_json(&json!({ "sites": sites, "errors": errors }))?;
+    } else if sites.is_empty() && problems.is_empty() {
+        output::print_lines(["No site of nginx or Apache was found."]);
     } else {
-        Exit::Problem
-    })
+        output::print_lines(sites.iter().flat_map(describe).map(printable));
+    }
+
+    for problem in &problems {
+        output::error(problem);
+    }
+    Ok(Exit::success_if(problems.is_empty()))
 }
 
 fn describe(site: &ListedSite) -> Vec<String> {
@@ -38,39 +42,31 @@ fn describe(site: &ListedSite) -> Vec<String> {
     } else {
         site.names.join(" ")
     };
-    let certificate = site
-        .certificate_file
-        .as_ref()
-        .map_or("none".into(), |file| {
-            let whose = site
-                .certificate
-                .as_ref()
-                .map_or(text::path(file), |name| format!("{name} (certkeeper)"));
-            match site.not_after {
-                Some(end) => format!(
-                    "{whose}, expiry {end} ({})",
-                    text::relative(end, crate::os::now())
-                ),
-                None => format!("{whose}, which cannot be read"),
-            }
-        });
-    let lines = [
+    let file = text::path(&site.file);
+    let addresses = site.addresses.join(" ");
+
+    let mut lines = vec![
         names,
-        format!(
-            "  {}:{} ({}), on {}",
-            text::path(&site.file),
-            site.line,
-            site.server,
-            site.addresses.join(" ")
-        ),
-        format!("  certificate: {certificate}"),
+        format!("  {file}:{} ({}), on {addresses}", site.line, site.server),
+        format!("  certificate: {}", describe_certificate(site)),
     ];
+    if let Some(command) = &site.add {
+        lines.push(format!("  for HTTPS, run: {command}"));
+    }
     lines
-        .into_iter()
-        .chain(
-            site.add
-                .iter()
-                .map(|add| format!("  for HTTPS, run: {add}")),
-        )
-        .collect()
+}
+
+fn describe_certificate(site: &ListedSite) -> String {
+    let Some(file) = &site.certificate_file else {
+        return "none".into();
+    };
+    let which = match &site.certificate {
+        Some(name) => format!("{name} (certkeeper)"),
+        None => text::path(file),
+    };
+
+    match site.not_after {
+        Some(end) => format!("{which}, expiry {end} ({})", text::relative(end, os::now())),
+        None => format!("{which}, which cannot be read"),
+    }
 }

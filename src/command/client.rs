@@ -1,59 +1,68 @@
 //! A command's end of the control socket.
 
-use std::io;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::io::BufReader;
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
-use super::wire::{HEARTBEAT, Hello, PROTOCOL, RELEASE, Reply};
-use super::{Asked, Outcome, Progress, wire};
+use super::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, RESTART_FIX, Reply};
+use super::{Asked, Outcome, Progress};
+use crate::model::{Problem, text};
 use crate::store::files::StateDir;
 
+/// For the greeting and for requests that only read, which an owner answers beside its work.
+const READ_PATIENCE: Duration = HEARTBEAT.saturating_mul(10);
+/// A command that changes something has no other source to turn to, so it waits much longer.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(300);
+/// The other side's release is quoted in a message.
+const RELEASE_LIMIT: usize = 40;
+
+/// A connection to an owner of the same release, good for one request.
 pub struct Connection {
     stream: BufReader<UnixStream>,
     hello: Hello,
 }
 
-#[derive(Debug)]
-pub enum Unanswered {
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectionError {
     /// There is no owner, or it ended. The request may be sent to the next.
+    #[error("nobody listens on the socket")]
     Gone,
-    /// The socket is not this user's to open.
+    #[error("the socket is not this user's to open")]
     Denied,
-    /// The owner is there, but silent.
+    #[error("the owner is there, but silent")]
     Stuck,
-    Incompatible(String),
+    #[error("the owner is of release {release}")]
+    OtherRelease { release: String, is_daemon: bool },
 }
 
 /// Whether a daemon, of any release, owns this state.
 pub async fn is_daemon_running(state: &StateDir) -> bool {
-    Connection::open(state)
-        .await
-        .is_ok_and(|owner| owner.is_daemon())
+    match Connection::open(state).await {
+        Ok(connection) => connection.is_daemon(),
+        Err(ConnectionError::OtherRelease { is_daemon, .. }) => is_daemon,
+        Err(_) => false,
+    }
 }
 
 impl Connection {
-    pub async fn open(state: &StateDir) -> Result<Self, Unanswered> {
-        let connect = |path: &Path| {
-            let socket = socket2::Socket::new(
-                socket2::Domain::UNIX,
-                socket2::Type::STREAM.nonblocking(),
-                None,
-            )?;
-            socket.connect(&socket2::SockAddr::unix(path)?)?;
-            UnixStream::from_std(socket.into())
-        };
-        let mut stream =
-            BufReader::new(wire::with_short_path(&state.socket(), connect).map_err(unanswered)?);
-        let hello: Hello = wire::receive(&mut stream, HEARTBEAT * 10)
-            .await
-            .map_err(unanswered)?;
-        if hello.protocol != PROTOCOL {
-            return Err(incompatible(&hello));
+    pub async fn open(state: &StateDir) -> Result<Self, ConnectionError> {
+        let stream = wire::with_short_path(&state.socket(), wire::connect)?;
+        let mut stream = BufReader::new(stream);
+
+        // Another release may know one request of a command and not the next, or read it
+        // differently. So none is sent to it.
+        let hello: Hello = wire::receive(&mut stream, READ_PATIENCE).await?;
+        if hello.release != RELEASE || hello.protocol != PROTOCOL {
+            return Err(ConnectionError::OtherRelease {
+                release: text::one_line(&hello.release, RELEASE_LIMIT),
+                is_daemon: hello.daemon,
+            });
         }
+
         Ok(Self { stream, hello })
     }
 
@@ -72,63 +81,59 @@ impl Connection {
     }
 
     pub async fn ask(
-        &mut self,
-        asked: &Asked,
-        mut show: impl FnMut(Progress),
-    ) -> Result<Outcome, Unanswered> {
-        let patience = if asked.request.only_reads() {
-            HEARTBEAT * 10
+        mut self,
+        submission: &Asked,
+        mut on_progress: impl FnMut(Progress),
+    ) -> Result<Outcome, ConnectionError> {
+        let patience = if submission.request.only_reads() {
+            READ_PATIENCE
         } else {
-            Duration::from_secs(300)
+            CHANGE_PATIENCE
         };
-        tokio::time::timeout(patience, wire::send(&mut self.stream, asked))
+
+        timeout(patience, wire::send(&mut self.stream, submission))
             .await
-            .map_err(|_| Unanswered::Stuck)?
-            .map_err(unanswered)?;
+            .map_err(|_| ConnectionError::Stuck)??;
         loop {
-            match wire::receive(&mut self.stream, patience).await {
-                Ok(Reply::Progress(progress)) => show(progress),
-                Ok(Reply::Outcome(outcome)) => return Ok(outcome.with_old_fields()),
-                Err(error) if error.kind() == ErrorKind::InvalidData => {
-                    return Err(incompatible(&self.hello));
-                }
-                Err(error) => return Err(unanswered(error)),
+            match wire::receive(&mut self.stream, patience).await? {
+                Reply::Progress(progress) => on_progress(progress),
+                Reply::Outcome(outcome) => return Ok(outcome.with_old_fields()),
             }
         }
     }
+}
 
-    /// After `Request::Export`: says whether the same owner still has the state.
-    pub fn end_standstill(self) -> bool {
-        let exchange = |mut stream: std::os::unix::net::UnixStream| {
-            stream.set_nonblocking(false)?;
-            stream.set_read_timeout(Some(HEARTBEAT * 10))?;
-            stream.write_all(&[1])?;
-            stream.read_exact(&mut [0])
-        };
-        self.stream
-            .into_inner()
-            .into_std()
-            .and_then(exchange)
-            .is_ok()
+impl ConnectionError {
+    /// What it means for the operator of this state.
+    pub fn explain(&self, state: &StateDir) -> Problem {
+        let state = state.path().display();
+        match self {
+            Self::Gone => Problem::new(format!("no daemon is running for {state}")),
+            Self::Denied => Problem::new(format!("{state} belongs to another user"))
+                .with_fix("run this command as that user, or with sudo"),
+            Self::Stuck => {
+                Problem::new(format!("the certkeeper that owns {state} does not answer"))
+                    .with_fix("if it is stuck, restart it")
+            }
+            Self::OtherRelease { release, .. } => Problem::new(format!(
+                "this command is release {RELEASE}, and cannot talk to the running certkeeper, \
+                 release {release}"
+            ))
+            .with_fix(RESTART_FIX),
+        }
     }
 }
 
-fn unanswered(error: io::Error) -> Unanswered {
-    match error.kind() {
-        ErrorKind::PermissionDenied => Unanswered::Denied,
-        ErrorKind::TimedOut => Unanswered::Stuck,
-        ErrorKind::InvalidData => incompatible(&Hello {
-            release: "unknown".into(),
-            ..Hello::default()
-        }),
-        _ => Unanswered::Gone,
+impl From<io::Error> for ConnectionError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::PermissionDenied => Self::Denied,
+            ErrorKind::TimedOut => Self::Stuck,
+            ErrorKind::InvalidData => Self::OtherRelease {
+                release: "unknown".into(),
+                is_daemon: false,
+            },
+            _ => Self::Gone,
+        }
     }
-}
-
-fn incompatible(hello: &Hello) -> Unanswered {
-    let running = crate::model::text::one_line(&hello.release, 40);
-    Unanswered::Incompatible(format!(
-        "this command is release {RELEASE}, and cannot talk to the running certkeeper, release {running}; restart that one, \
-         as with `systemctl restart certkeeper`"
-    ))
 }

@@ -1,17 +1,43 @@
-//! Commands that change something: what is asked, whom it concerns, and what it stores before its pass begins.
+//! The control socket's protocol, and what the owner of the state does for each command.
+//!
+//! A command sends a `Request`. For one that changes something, the engine has `select` pick its
+//! certificates, and `store_change` store its wish. Then the ordinary jobs run for those
+//! certificates, and the command gets its `Outcome`.
 
-mod accounts;
-mod change;
-pub mod changes;
-pub mod client;
+// The protocol, and a command's end of it.
+mod client;
+mod console;
+mod error;
 mod outcome;
 mod request;
-mod select;
-pub mod status;
 pub mod wire;
 
-pub use self::change::store_change;
-pub use self::client::{Connection, Unanswered, is_daemon_running};
+// The way from a request to its command.
+mod dispatch;
+mod select;
+
+// The commands.
+mod account;
+mod adopt;
+mod cancel;
+pub mod changes;
+mod deploy;
+mod forget;
+mod pause;
+mod register;
+mod remove;
+mod renew;
+mod revoke;
+mod rollback;
+pub mod status;
+
+pub use self::account::{AccountAction, AdoptedAccount, Transfer};
+pub use self::adopt::Adoption;
+pub use self::client::{Connection, ConnectionError, is_daemon_running};
+pub use self::console::{Console, printable};
+pub use self::dispatch::store_change;
+pub use self::error::{CommandError, Exit};
 pub use self::outcome::{Files, History, Leftover, Listing, Outcome, OwnedFile, Progress, Usage};
-pub use self::request::*;
+pub use self::renew::{Renew, describe_revision};
+pub use self::request::{Asked, Request};
 pub use self::select::select;

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::health::Report;
+use super::CommandError;
+use crate::health::{Health, Report};
 use crate::issuer::acme::AccountSummary;
 use crate::jobs::Messages;
 use crate::model::{CertificateName, Event, Issued, Problem, Revision};
@@ -32,8 +33,6 @@ pub struct Outcome {
     pub host_history: Vec<(CertificateName, Event)>,
     #[deprecated(note = "use `Listing::Files(..).into()`")]
     pub files: Option<Files>,
-    #[deprecated(note = "use `Listing::Account(..).into()`")]
-    pub account: Option<AccountSummary>,
     #[deprecated(note = "use `Listing::ExportPage(..).into()`")]
     pub export: Option<Export>,
 }
@@ -51,8 +50,12 @@ pub enum Usage {
 impl Outcome {
     /// A success with one line to print.
     pub fn line(line: impl Into<String>) -> Self {
+        Self::lines(vec![line.into()])
+    }
+
+    pub fn lines(lines: Vec<String>) -> Self {
         Self {
-            lines: vec![line.into()],
+            lines,
             ..Self::default()
         }
     }
@@ -82,6 +85,42 @@ impl Outcome {
         self.usage == Usage::Misuse
     }
 
+    /// The certificates in `report`.
+    pub fn certificates(&self) -> &[Health] {
+        match &self.report {
+            Some(report) => &report.certificates,
+            None => &[],
+        }
+    }
+
+    pub fn health_of(&self, name: &CertificateName) -> Option<&Health> {
+        self.certificates()
+            .iter()
+            .find(|health| health.name == *name)
+    }
+
+    /// Adds the lines and problems of a later step.
+    pub fn append(&mut self, later: Self) {
+        self.lines.extend(later.lines);
+        self.problems_v2.extend(later.problems_v2);
+    }
+
+    /// For a step after which a command goes on, unless its request was refused.
+    pub fn unless_misuse(self) -> Result<Self, CommandError> {
+        if self.is_misuse() {
+            return Err(CommandError::of(&self));
+        }
+        Ok(self)
+    }
+
+    /// For a step without which a command cannot go on.
+    pub fn require_success(&self) -> Result<(), CommandError> {
+        if self.problems_v2.is_empty() {
+            return Ok(());
+        }
+        Err(CommandError::of(self))
+    }
+
     #[deprecated(note = "use `Outcome::failure`, with a `Problem`")]
     pub fn problem(problem: impl Into<String>) -> Self {
         Self::failure(Problem::new(problem.into()))
@@ -98,6 +137,12 @@ impl Outcome {
         if self.misuse {
             self.usage = Usage::Misuse;
         }
+        let host_history = std::mem::take(&mut self.host_history);
+        self.listing = (self.listing.take())
+            .or(self.history.take().map(Listing::History))
+            .or(self.files.take().map(Listing::Files))
+            .or(self.export.take().map(Listing::ExportPage))
+            .or((!host_history.is_empty()).then_some(Listing::HostHistory(host_history)));
         self
     }
 }

@@ -1,17 +1,31 @@
-//! What a command can ask of the owner of the state, and what it gets back. Every request may be sent twice.
+//! What a command can ask of the owner of the state. Every request may be sent twice.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::command::changes::Adoption;
+use super::{AccountAction, AdoptedAccount, Adoption, Renew, Transfer};
+use crate::jobs::deliver::sites::StandIn;
 use crate::model::order::RevocationReason;
-use crate::model::{CertificateName, Timestamp};
+use crate::model::{CertificateName, Identifier, Revision, Timestamp};
+use crate::plan::command::rollback::Destination;
 
-/// An empty list of names means all certificates.
+/// A request, with what makes it safe to send again.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Asked {
+    pub request: Request,
+    /// When the command started. What was done since then counts as done for it.
+    pub at: Timestamp,
+    /// An earlier owner of the state took it, and ended without an answer.
+    pub again: bool,
+}
+
+/// An empty list of names means all certificates, unless the variant says otherwise.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    // Those that only read.
     /// `config_errors` are those that the caller has just found in the main file.
     Status {
         names: Vec<CertificateName>,
@@ -20,27 +34,60 @@ pub enum Request {
     History {
         name: CertificateName,
     },
+    /// The latest events of all certificates.
+    HostHistory,
     Files {
         names: Vec<CertificateName>,
     },
-    /// The store's contents.
-    Export,
-    Reload,
+    /// The next few entries of the store, after this key. The answer is empty at the end.
+    ExportPage {
+        after: String,
+    },
+    /// Makes the daemon send a test alert, from inside its sandbox.
+    AlertTest,
+
+    // Those that concern certificates.
     Renew(Renew),
+    /// Forgets a `--force` that is not met.
+    Cancel {
+        names: Vec<CertificateName>,
+    },
+    /// Makes every delivery again.
     Deploy {
         names: Vec<CertificateName>,
     },
-    /// Makes the deliveries that are owed, and no others.
+    /// Makes the deliveries that are pending, and no others.
     Deliver {
         names: Vec<CertificateName>,
     },
+    RollbackV2 {
+        name: CertificateName,
+        to: Destination,
+    },
+    #[deprecated(note = "use RollbackV2, with plan::command::rollback::Destination::Previous")]
     Rollback {
         name: CertificateName,
     },
+    /// Without a `span`, until `Resume`.
+    Pause {
+        names: Vec<CertificateName>,
+        span: Option<Duration>,
+    },
+    Resume {
+        names: Vec<CertificateName>,
+    },
+    /// Revokes the current revision.
     Revoke {
         name: CertificateName,
         reason: RevocationReason,
     },
+    /// Revokes a revision that is no longer the current one.
+    RevokeReplaced {
+        name: CertificateName,
+        revision: Revision,
+        reason: RevocationReason,
+    },
+    /// Here, no names means none.
     Remove {
         names: Vec<CertificateName>,
         revoke: bool,
@@ -49,170 +96,117 @@ pub enum Request {
     Prune {
         dry_run: bool,
     },
-    Account {
-        issuer: String,
-        action: AccountAction,
-    },
-    Adopt {
-        certificates: Vec<Adoption>,
-        accounts: Vec<AdoptedAccount>,
-    },
-    /// Enters paths that a command creates in `files`, each with its owner, and takes others out.
-    Register {
-        add: Vec<(PathBuf, String)>,
-        drop: Vec<PathBuf>,
-    },
-    /// Writes the files that `attach` is about to name in a web server's config. Here, no names means none.
-    PrepareSites {
-        names: Vec<CertificateName>,
-        stand_ins: Vec<crate::jobs::deliver::sites::StandIn>,
-    },
     /// Forgets what could not be cleaned up outside.
     ForgetLeftovers {
         names: Vec<CertificateName>,
     },
-    /// Moves another client's account to a key of ours, or `back` to that client's key.
-    TransferAccount {
-        issuer: String,
-        account: AdoptedAccount,
-        back: bool,
-    },
-    RevokeReplaced {
+    /// The TLSA records. Makes the next key if there is none.
+    Tlsa {
         name: CertificateName,
-        revision: crate::model::Revision,
-        reason: RevocationReason,
+    },
+    /// Writes the files that `attach` is about to name in a web server's config. Here, no names
+    /// means none.
+    PrepareSites {
+        names: Vec<CertificateName>,
+        stand_ins: Vec<StandIn>,
+    },
+
+    // Those that concern the host.
+    Reload,
+    Account {
+        issuer: String,
+        action: AccountAction,
     },
     /// The TXT record for dns-persist-01. Makes the account if there is none.
     AccountRecord {
         issuer: String,
-        domain: crate::model::Identifier,
+        domain: Identifier,
     },
-    RollbackTo {
-        name: CertificateName,
-        revision: crate::model::Revision,
+    TransferAccount {
+        issuer: String,
+        account: AdoptedAccount,
+        direction: Transfer,
     },
-    /// Forgets a `--force` that is not met.
-    Cancel {
-        names: Vec<CertificateName>,
+    /// Takes another client's certificates and accounts.
+    Adopt {
+        certificates: Vec<Adoption>,
+        accounts: Vec<AdoptedAccount>,
     },
-    Pause {
-        names: Vec<CertificateName>,
-        span: Option<std::time::Duration>,
+    /// Lists the paths that a command is about to create in `files`, each with its owner.
+    Register {
+        paths: Vec<(PathBuf, String)>,
     },
-    Resume {
-        names: Vec<CertificateName>,
-    },
-    Tlsa {
-        name: CertificateName,
-    },
-    /// The latest events of all certificates.
-    HostHistory,
-    /// Makes the daemon send a test alert, from inside its sandbox.
-    AlertTest,
-    /// The next few entries of `Export`, after this key. The answer is empty at the end.
-    ExportPage {
-        after: String,
+    Unregister {
+        paths: Vec<PathBuf>,
     },
 }
 
 impl Request {
-    /// Whether its pass must cause no order.
-    pub fn only_delivers(&self) -> bool {
-        matches!(
-            self,
-            Self::Deploy { .. }
-                | Self::Deliver { .. }
-                | Self::Rollback { .. }
-                | Self::ForgetLeftovers { .. }
-                | Self::PrepareSites { .. }
-                | Self::Tlsa { .. }
-                | Self::Resume { .. }
-        ) || self.interrupts_orders()
-    }
-
-    /// Whether it needs the fleet to hear of it, or to be heard. No other waits for etcd.
-    pub fn concerns_fleet(&self) -> bool {
-        match self {
-            Self::Remove { revoke, .. } => *revoke,
-            Self::Prune { .. } | Self::Register { .. } | Self::Adopt { .. } => false,
-            other => matches!(other, Self::Cancel { .. }) || !other.only_delivers(),
-        }
-    }
-
-    pub fn interrupts_orders(&self) -> bool {
-        matches!(
-            self,
-            Self::Rollback { .. }
-                | Self::RollbackTo { .. }
-                | Self::Cancel { .. }
-                | Self::Pause { .. }
-        )
-    }
-
     /// Whether it is answered at once, beside whatever else is going on.
     pub fn only_reads(&self) -> bool {
         matches!(
             self,
             Self::Status { .. }
                 | Self::History { .. }
+                | Self::HostHistory
                 | Self::Files { .. }
-                | Self::Export
                 | Self::ExportPage { .. }
                 | Self::AlertTest
-                | Self::HostHistory
         )
     }
 
+    /// Whether it must cause no order.
+    pub fn only_delivers(&self) -> bool {
+        let delivers = matches!(
+            self,
+            Self::Deploy { .. }
+                | Self::Deliver { .. }
+                | Self::Resume { .. }
+                | Self::ForgetLeftovers { .. }
+                | Self::Tlsa { .. }
+                | Self::PrepareSites { .. }
+        );
+        delivers || self.interrupts_orders()
+    }
+
+    /// Whether an order that is under way is cut off for it.
+    pub fn interrupts_orders(&self) -> bool {
+        matches!(
+            self,
+            Self::Cancel { .. }
+                | Self::Rollback { .. }
+                | Self::RollbackV2 { .. }
+                | Self::Pause { .. }
+        )
+    }
+
+    /// Whether it needs to tell the fleet, or to hear from it. No other request waits for etcd.
+    pub fn concerns_fleet(&self) -> bool {
+        match self {
+            Self::Cancel { .. } => true,
+            Self::Remove { revoke, .. } => *revoke,
+            Self::Prune { .. }
+            | Self::Adopt { .. }
+            | Self::Register { .. }
+            | Self::Unregister { .. } => false,
+            _ => !self.only_delivers(),
+        }
+    }
+
+    /// Whether it is `renew --dry-run`.
     pub fn is_dry_run(&self) -> bool {
         matches!(self, Self::Renew(renew) if renew.dry_run)
     }
 
     /// Whether the health of its certificates decides its exit code.
     pub fn is_judged_by_health(&self) -> bool {
-        let delivers = matches!(
-            self,
-            Self::Renew(_)
-                | Self::Deploy { .. }
-                | Self::Rollback { .. }
-                | Self::RollbackTo { .. }
-                | Self::Revoke { .. }
-        );
-        delivers && !self.is_dry_run()
+        match self {
+            Self::Renew(renew) => !renew.dry_run,
+            Self::Deploy { .. }
+            | Self::Rollback { .. }
+            | Self::RollbackV2 { .. }
+            | Self::Revoke { .. } => true,
+            _ => false,
+        }
     }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Renew {
-    pub names: Vec<CertificateName>,
-    pub force: bool,
-    pub ignore_budget: bool,
-    pub dry_run: bool,
-    /// With `force`: do not reuse the key.
-    pub new_key: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AccountAction {
-    Show,
-    RotateKey,
-    Deactivate,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct AdoptedAccount {
-    pub directory: String,
-    pub url: String,
-    pub key_pem: String,
-}
-
-/// A request with what makes it safe to send again.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Asked {
-    pub request: Request,
-    /// When the command started. What was done since then counts as done for it.
-    pub at: Timestamp,
-    /// An earlier owner of the state took it, and ended without an answer.
-    pub again: bool,
 }

@@ -1,69 +1,75 @@
-//! Lets a command find the daemon's state directory when the config that names it is broken or unreadable.
-//! The daemon listens on an abstract socket named after its config file, and says nothing but that path.
+//! Lets a command find the daemon's state directory when the config that names it is broken or
+//! unreadable. The daemon listens on an abstract socket that is named after its config file, and
+//! says nothing but that path.
 
 use std::ffi::OsString;
-use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::os::unix::net::{self, SocketAddr};
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
+use socket2::SockRef;
 use tokio::io::AsyncReadExt;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
+use tokio::time::{sleep, timeout};
 
+use crate::command::wire;
 use crate::model::Fingerprint;
+use crate::os::users;
 
-/// Only a convenience, so it gives up quietly if the name is taken.
+/// `accept` fails while the process is out of descriptors, and must not spin meanwhile.
+const ACCEPT_RETRY: Duration = Duration::from_secs(1);
+/// A daemon answers at once, and a command can do without the answer.
+const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+/// The kernel's limit for a path.
+const PATH_LIMIT: u64 = 4096;
+
+/// Returns only if the name is taken. This is a convenience, so the daemon may ignore that.
 pub async fn advertise_state_dir(config: PathBuf, state_dir: PathBuf) -> io::Result<()> {
-    let listener = std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(
-        name(&config),
-    )?)?;
+    let address = SocketAddr::from_abstract_name(socket_name(&config))?;
+    let listener = net::UnixListener::bind_addr(&address)?;
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
+
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                drop(socket2::SockRef::from(&stream).send(state_dir.as_os_str().as_bytes()))
-            }
-            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
-        }
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        // One send that cannot wait, so that no caller holds up the next.
+        let _ = SockRef::from(&stream).send(state_dir.as_os_str().as_bytes());
     }
 }
 
-/// Anyone can take an abstract name, so only root, ourselves or the config's owner is believed.
+/// The state directory of the daemon that runs with this config.
 pub async fn find(config: &Path) -> Option<PathBuf> {
-    let socket = socket2::Socket::new(
-        socket2::Domain::UNIX,
-        socket2::Type::STREAM.nonblocking(),
-        None,
-    )
-    .ok()?;
-    socket
-        .connect(&socket2::SockAddr::unix(format!("\0{}", name(config))).ok()?)
-        .ok()?;
-    let stream = UnixStream::from_std(socket.into()).ok()?;
-    let peer = stream.peer_cred().ok()?.uid();
-    let owner = std::fs::metadata(config).ok().map(|found| found.uid());
-    if ![Some(0), Some(nix::unistd::geteuid().as_raw()), owner].contains(&Some(peer)) {
+    let address = format!("\0{}", socket_name(config));
+    let stream = wire::connect(Path::new(&address)).ok()?;
+    if !is_trusted(stream.peer_cred().ok()?.uid(), config) {
         return None;
     }
-    let mut path = Vec::new();
-    tokio::time::timeout(
-        Duration::from_secs(2),
-        stream.take(4096).read_to_end(&mut path),
-    )
-    .await
-    .ok()?
-    .ok()?;
-    Some(PathBuf::from(OsString::from_vec(path))).filter(|path| path.is_absolute())
+
+    let mut answer = Vec::new();
+    let mut stream = stream.take(PATH_LIMIT);
+    let read = timeout(ANSWER_LIMIT, stream.read_to_end(&mut answer)).await;
+    read.ok()?.ok()?;
+
+    let state_dir = PathBuf::from(OsString::from_vec(answer));
+    state_dir.is_absolute().then_some(state_dir)
 }
 
-fn name(config: &Path) -> String {
-    let path = std::path::absolute(config).unwrap_or_else(|_| config.to_owned());
-    format!(
-        "certkeeper/{}",
-        Fingerprint::of(path.as_os_str().as_bytes())
-    )
+/// Anyone can take an abstract name, so only root, this user or the config's owner is believed.
+fn is_trusted(peer: u32, config: &Path) -> bool {
+    peer == 0
+        || peer == users::effective_user_id()
+        || fs::metadata(config).is_ok_and(|metadata| metadata.uid() == peer)
+}
+
+fn socket_name(config: &Path) -> String {
+    let path = path::absolute(config).unwrap_or_else(|_| config.to_owned());
+    let fingerprint = Fingerprint::of(path.as_os_str().as_bytes());
+    format!("certkeeper/{fingerprint}")
 }

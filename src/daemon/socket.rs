@@ -1,27 +1,35 @@
 //! The owner's end of the control socket.
 
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process;
 use std::time::Duration;
-use std::{fs, io};
 
-use tokio::io::{AsyncReadExt, BufReader};
+use tokio::io::BufReader;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::command::wire::{HEARTBEAT, Hello, PROTOCOL, RELEASE, Reply};
-use crate::command::{Asked, Outcome, Progress, Request, wire};
+use crate::command::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, RESTART_FIX, Reply};
+use crate::command::{Asked, Outcome, Progress, Request};
 use crate::engine::Handle;
-use crate::os::file::{At, FileError};
-use crate::os::{file, procfs};
+use crate::model::Problem;
+use crate::monitor::alert;
+use crate::os::file::{self, At, FileError};
+use crate::os::{procfs, users};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const BACKUP_LIMIT: Duration = Duration::from_secs(600);
+/// How long a caller may take to send its request, or to read the outcome.
+const CALLER_LIMIT: Duration = Duration::from_secs(60);
 /// How long answers that are on their way get, once the owner stops.
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
+/// `accept` fails while the process is out of descriptors, and must not spin meanwhile.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+type Stream = BufReader<UnixStream>;
 
 /// The caller holds the lock, so a socket that is already there is dead.
 pub fn bind(path: &Path) -> Result<UnixListener, FileError> {
@@ -32,7 +40,7 @@ pub fn bind(path: &Path) -> Result<UnixListener, FileError> {
     Ok(listener)
 }
 
-/// Each of `rebound` takes the place of the listener.
+/// Answers commands until `stop`. Each of `rebound` takes the place of the listener.
 pub async fn serve(
     mut listener: UnixListener,
     mut rebound: mpsc::Receiver<UnixListener>,
@@ -43,32 +51,33 @@ pub async fn serve(
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(converse(stream, handle.clone()))),
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                Ok((stream, _)) => {
+                    connections.spawn(serve_caller(stream, handle.clone()));
+                }
+                Err(_) => sleep(ACCEPT_RETRY).await,
             },
             Some(new) = rebound.recv() => listener = new,
             Some(_) = connections.join_next() => {}
             () = stop.cancelled() => break,
         }
     }
+
     drop(listener);
-    let _ = tokio::time::timeout(FAREWELL, async {
-        while connections.join_next().await.is_some() {}
-    })
-    .await;
+    let all_answered = async { while connections.join_next().await.is_some() {} };
+    let _ = timeout(SHUTDOWN_LIMIT, all_answered).await;
     connections.shutdown().await;
 }
 
-async fn converse(stream: UnixStream, handle: Handle) -> io::Result<()> {
+async fn serve_caller(stream: UnixStream, handle: Handle) -> io::Result<()> {
     // The socket's mode was set only after it was bound, so the peer is checked as well.
     let peer = stream.peer_cred()?;
-    if peer.uid() != 0 && peer.uid() != nix::unistd::geteuid().as_raw() {
+    if peer.uid() != 0 && peer.uid() != users::effective_user_id() {
         return Ok(());
     }
+
     let from_hook = peer
         .pid()
-        .is_some_and(|pid| procfs::descends_from(pid.unsigned_abs(), std::process::id()));
-    let mut stream = BufReader::new(stream);
+        .is_some_and(|pid| procfs::descends_from(pid.unsigned_abs(), process::id()));
     let hello = Hello {
         protocol: PROTOCOL,
         release: RELEASE.into(),
@@ -76,67 +85,67 @@ async fn converse(stream: UnixStream, handle: Handle) -> io::Result<()> {
         config: handle.config().path.clone(),
         from_hook,
     };
+    let mut stream = BufReader::new(stream);
     wire::send(&mut stream, &hello).await?;
 
-    let refusal = match wire::receive::<Asked>(&mut stream, REQUEST_TIMEOUT).await {
-        Ok(asked) if !from_hook || asked.request.only_reads() || matches!(asked.request, Request::Reload) => {
-            return answer(stream, &handle, asked).await;
-        }
-        Ok(_) => {
-            "this command was started by a hook of certkeeper's, and would wait for that hook to end; a hook may only \
-                  call `status`, `files`, `history` and `check`"
-                .to_owned()
-        }
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            format!(
-                "the running certkeeper, release {RELEASE}, does not know this request; restart it, so that both are the same release"
-            )
-        }
+    let outcome = match wire::receive::<Asked>(&mut stream, CALLER_LIMIT).await {
+        Ok(submission) if from_hook && !is_safe_in_hook(&submission.request) => Some(refuse_hook()),
+        Ok(submission) => run_with_heartbeat(&mut stream, &handle, submission).await?,
+        Err(error) if error.kind() == ErrorKind::InvalidData => Some(refuse_unknown_request()),
         Err(error) => return Err(error),
     };
-    wire::send(
-        &mut stream,
-        &Reply::Outcome(Outcome::problem(refusal).into()),
-    )
-    .await
-}
 
-async fn answer(
-    mut stream: BufReader<UnixStream>,
-    handle: &Handle,
-    asked: Asked,
-) -> io::Result<()> {
-    let is_backup = matches!(asked.request, Request::Export);
-    let (sender, progress) = watch::channel(Progress::default());
-    let work = async {
-        match asked.request {
-            Request::AlertTest => Some(crate::monitor::alert::test_from_daemon(handle).await),
-            _ => handle.ask(asked, sender).await,
-        }
-    };
-    tokio::pin!(work);
-    let outcome = loop {
-        tokio::select! {
-            outcome = &mut work => break outcome,
-            () = tokio::time::sleep(HEARTBEAT / 4) => {
-                let progress = *progress.borrow();
-                wire::send(&mut stream, &Reply::Progress(progress)).await?;
-            }
-        }
-    };
     // With no outcome, hanging up makes the caller ask the next owner.
     let Some(outcome) = outcome else {
         return Ok(());
     };
-    tokio::time::timeout(
-        REQUEST_TIMEOUT,
-        wire::send(&mut stream, &Reply::Outcome(outcome.into())),
-    )
-    .await??;
-    if is_backup {
-        // `Connection::end_standstill` waits for its last byte to come back.
-        let byte = tokio::time::timeout(BACKUP_LIMIT, stream.read_u8()).await??;
-        wire::send(&mut stream, &byte).await?;
+    let reply = Reply::Outcome(outcome.into());
+    timeout(CALLER_LIMIT, wire::send(&mut stream, &reply)).await?
+}
+
+/// `None` if the engine stopped first.
+async fn run_with_heartbeat(
+    stream: &mut Stream,
+    handle: &Handle,
+    submission: Asked,
+) -> io::Result<Option<Outcome>> {
+    let (sender, progress) = watch::channel(Progress::default());
+    let work = async {
+        match submission.request {
+            Request::AlertTest => Some(alert::test_from_daemon(handle).await),
+            _ => handle.ask(submission, sender).await,
+        }
+    };
+
+    tokio::pin!(work);
+    loop {
+        tokio::select! {
+            outcome = &mut work => return Ok(outcome),
+            () = sleep(HEARTBEAT / 4) => {
+                let progress = *progress.borrow();
+                wire::send(stream, &Reply::Progress(progress)).await?;
+            }
+        }
     }
-    Ok(())
+}
+
+/// Any other request would wait for the very hook that has sent it.
+fn is_safe_in_hook(request: &Request) -> bool {
+    request.only_reads() || matches!(request, Request::Reload)
+}
+
+fn refuse_hook() -> Outcome {
+    let problem = Problem::new(
+        "this command was started by a hook of certkeeper's, and would wait for that hook to end",
+    );
+    Outcome::failure(
+        problem.with_fix("a hook may only call `status`, `files`, `history` and `check`"),
+    )
+}
+
+fn refuse_unknown_request() -> Outcome {
+    let problem = Problem::new(format!(
+        "the running certkeeper, release {RELEASE}, does not know this request"
+    ));
+    Outcome::failure(problem.with_fix(RESTART_FIX))
 }

@@ -1,17 +1,20 @@
-//! Taking over from another ACME client, and writing config files for the operator.
+//! Taking over from another ACME client.
 //!
-//! `clients` reads a client's folder into a `Tree`, `plan` turns that into a `draft` of new files that is known to
-//! load, and `link` takes the old paths over and back. The old client's files are data: none is ever run here.
+//! `clients` reads a client's folder into a `Tree`, `plan` turns that into a draft of new config
+//! files that is known to load, and `link` takes the old paths over and gives them back.
+//! `workflow` runs these steps for the command. The old client's files are data: none is ever run
+//! here.
 
 mod clients;
 mod copy;
 pub mod issuers;
-pub mod link;
+mod link;
 mod plan;
-pub mod schedulers;
+mod schedulers;
 mod shell;
 mod tree;
+pub mod workflow;
 
 pub use clients::Client;
 pub use plan::{AccountFate, Choices, Imported, Origins, Plan, draft_link, plan};
-pub use tree::{Account, Entry, Note, Part, Tree};
+pub use tree::{Account, Entry, Note, Tree};

@@ -1,0 +1,28 @@
+//! `certkeeper run` and `reload`, and the hidden `own-state`.
+
+use super::output;
+use super::runtime::block_on;
+use crate::command::{CommandError, Exit};
+use crate::daemon;
+use crate::daemon::owner::invocation::{Invocation, own_for_parent};
+use crate::os::privileges;
+
+pub fn daemon(invocation: &Invocation) -> Result<Exit, CommandError> {
+    privileges::become_owner(&invocation.loaded()?.state_dir)?;
+    block_on(async {
+        daemon::run(invocation.loaded()?).await?;
+        Ok(Exit::Success)
+    })
+}
+
+pub fn own_state(invocation: &Invocation) -> Result<Exit, CommandError> {
+    privileges::become_owner(&invocation.loaded()?.state_dir)?;
+    block_on(async {
+        own_for_parent(invocation).await?;
+        Ok(Exit::Success)
+    })
+}
+
+pub async fn reload(invocation: &Invocation) -> Result<Exit, CommandError> {
+    Ok(output::show(&invocation.reload_daemon().await?))
+}

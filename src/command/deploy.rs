@@ -1,0 +1,26 @@
+//! `deploy`.
+
+use super::{Outcome, pause};
+use crate::jobs::Context;
+use crate::model::Problem;
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::command::deploy;
+use crate::store::db::Durability;
+
+pub(super) async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<Outcome, Problem> {
+    let name = &managed.name;
+    pause::refuse_if_paused(cx, managed)?;
+    if cx.store.record(name).usable().is_none() {
+        let problem = Problem::new("there is no certificate to deliver");
+        return Err(problem.with_fix(format!("`certkeeper renew {name}` gets one")));
+    }
+
+    if let Some(declaration) = managed.config_status.declaration() {
+        cx.store
+            .update(name, Durability::Now, |draft| {
+                deploy::deploy(draft, declaration)
+            })
+            .await?;
+    }
+    Ok(Outcome::default())
+}

@@ -1,0 +1,167 @@
+//! Handing a request to its command, which stores its own change. The ordinary jobs do the rest.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::{
+    Asked, Outcome, Request, account, adopt, cancel, deploy, forget, pause, register, remove,
+    renew, revoke, rollback,
+};
+use crate::config::Config;
+use crate::issuer::Registry;
+use crate::jobs::Context;
+use crate::jobs::deliver::sites;
+use crate::jobs::issue::next_key;
+use crate::model::{CertificateName, Problem};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::command::backoff::{Backoffs, clear_backoffs, may_have_backoff};
+use crate::plan::command::rollback::Destination;
+use crate::store::db::Durability;
+
+/// So many certificates are changed at once, and so share their syncs.
+const CHANGES_AT_ONCE: usize = 64;
+
+/// Also returns the certificates for which no job is to follow.
+pub async fn store_change(
+    cx: &Context,
+    issuers: &Registry,
+    config: &Config,
+    submission: Asked,
+    selected: Vec<Arc<ManagedCertificate>>,
+) -> (Outcome, HashSet<CertificateName>) {
+    let accounts = account::Accounts {
+        cx,
+        issuers,
+        config,
+    };
+    let result = match submission.request {
+        Request::Account { issuer, action } => accounts.act(&issuer, action).await,
+        Request::AccountRecord { issuer, domain } => accounts.record(&issuer, &domain).await,
+        Request::TransferAccount {
+            issuer,
+            account,
+            direction,
+        } => accounts.transfer(&issuer, &account, direction).await,
+        Request::Adopt {
+            certificates,
+            accounts,
+        } => Ok(adopt::adopt(cx, certificates, accounts).await),
+        Request::Register { paths } => register::register(cx, paths).await,
+        Request::Unregister { paths } => register::unregister(cx, paths).await,
+        Request::PrepareSites { .. } => match sites::create_webroot(cx).await {
+            Ok(()) => return change_each(cx, config, &submission, selected).await,
+            Err(problem) => Err(problem),
+        },
+        _ => return change_each(cx, config, &submission, selected).await,
+    };
+
+    let outcome = result.unwrap_or_else(Outcome::failure);
+    (outcome.with_old_fields(), HashSet::new())
+}
+
+/// One certificate's failure does not stop the others.
+async fn change_each(
+    cx: &Context,
+    config: &Config,
+    submission: &Asked,
+    selected: Vec<Arc<ManagedCertificate>>,
+) -> (Outcome, HashSet<CertificateName>) {
+    // The futures are made as they are needed, since each is as large as the largest command's.
+    let change = |managed: Arc<ManagedCertificate>| async move {
+        let result = change_one(cx, config, submission, &managed).await;
+        (managed, result)
+    };
+    let mut results = stream::iter(selected).map(change).buffered(CHANGES_AT_ONCE);
+
+    let only_lists = matches!(submission.request, Request::Prune { dry_run: true });
+    let mut outcome = Outcome::default();
+    let mut skipped = HashSet::new();
+    while let Some((managed, result)) = results.next().await {
+        if result.is_err() || only_lists {
+            skipped.insert(managed.name.clone());
+        }
+        match result {
+            Ok(more) => outcome.append(more),
+            Err(problem) => outcome.problems_v2.push(problem.context(&managed.name)),
+        }
+    }
+    (outcome.with_old_fields(), skipped)
+}
+
+async fn change_one(
+    cx: &Context,
+    config: &Config,
+    submission: &Asked,
+    managed: &ManagedCertificate,
+) -> Result<Outcome, Problem> {
+    let name = &managed.name;
+    let outcome = run_command(cx, config, submission, managed).await?;
+
+    if may_have_backoff(&cx.store.record(name))
+        && let Some(which) = backoffs_to_clear(cx, managed, &submission.request)
+    {
+        cx.store
+            .update(name, Durability::Soon, |draft| clear_backoffs(draft, which))
+            .await?;
+    }
+    Ok(outcome)
+}
+
+async fn run_command(
+    cx: &Context,
+    config: &Config,
+    submission: &Asked,
+    managed: &ManagedCertificate,
+) -> Result<Outcome, Problem> {
+    let name = &managed.name;
+    let asked_at = submission.at;
+    match &submission.request {
+        Request::Renew(options) => renew::renew(cx, managed, options, asked_at).await,
+        Request::Cancel { .. } => cancel::cancel(cx, managed).await,
+        Request::Deploy { .. } => deploy::deploy(cx, managed).await,
+        Request::RollbackV2 { to, .. } => rollback::roll_back(cx, managed, *to, asked_at).await,
+        Request::Rollback { .. } => {
+            rollback::roll_back(cx, managed, Destination::Previous, asked_at).await
+        }
+        Request::Pause { span, .. } => pause::pause(cx, name, *span, asked_at).await,
+        Request::Resume { .. } => pause::resume(cx, managed).await,
+        Request::Revoke { reason, .. } => {
+            revoke::revoke_current(cx, config, managed, *reason, asked_at).await
+        }
+        Request::RevokeReplaced {
+            revision, reason, ..
+        } => revoke::revoke_replaced(cx, config, name, *revision, *reason).await,
+        &Request::Remove { revoke, force, .. } => {
+            let options = remove::RemoveOptions { revoke, force };
+            remove::remove(cx, config, managed, options, asked_at).await
+        }
+        Request::Prune { dry_run } => remove::prune(cx, config, managed, *dry_run).await,
+        Request::ForgetLeftovers { .. } => forget::forget_leftovers(cx, name).await,
+        Request::Tlsa { .. } => Ok(next_key::tlsa_records(cx, managed).await?.into()),
+        Request::PrepareSites { stand_ins, .. } => {
+            for pair in stand_ins.iter().filter(|pair| pair.name == *name) {
+                sites::stand_in(cx, managed, pair).await?;
+            }
+            Ok(Outcome::default())
+        }
+        // `Deliver` has no wish of its own.
+        _ => Ok(Outcome::default()),
+    }
+}
+
+/// `None` for a request that is to try nothing again.
+fn backoffs_to_clear(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    request: &Request,
+) -> Option<Backoffs> {
+    match request {
+        Request::Pause { .. } | Request::Tlsa { .. } | Request::Prune { dry_run: true } => None,
+        Request::Renew(renew) if renew.dry_run => None,
+        Request::Renew(_) | Request::Prune { .. } if pause::is_paused(cx, managed) => None,
+        _ if request.only_delivers() => Some(Backoffs::Deliveries),
+        _ => Some(Backoffs::All),
+    }
+}

@@ -1,0 +1,257 @@
+//! `remove` and `prune`. They store that a retired certificate is to go, and a job deletes it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::select::Selection;
+use super::{Outcome, pause, revoke};
+use crate::config::Config;
+use crate::jobs::Context;
+use crate::jobs::reconcile::owned;
+use crate::model::order::RevocationReason;
+use crate::model::{CertificateName, Problem, Removal, Timestamp, text};
+use crate::plan::ConfigStatus;
+use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
+use crate::store::db::Durability;
+use crate::store::files::{StateDir, registry};
+use crate::web_server;
+
+#[derive(Clone, Copy)]
+pub(super) struct RemoveOptions {
+    /// Revoke the current revision first.
+    pub revoke: bool,
+    /// Delete it even if something still uses it.
+    pub force: bool,
+}
+
+/// The certificates of `remove`. When it is resent, an earlier owner may have removed some.
+pub(super) fn select_named(
+    set: &CertificateSet,
+    names: &[CertificateName],
+    is_resent: bool,
+) -> Selection {
+    let mut left = Vec::new();
+    for name in names {
+        if set.managed.contains_key(name) {
+            left.push(name.clone());
+        } else if !is_resent {
+            // No other name is suggested to a command that deletes.
+            let problem = Problem::new(format!("there is no certificate named {name}"));
+            return Err(
+                Outcome::misuse(problem.with_fix("--if-exists makes that no error")).into(),
+            );
+        }
+    }
+    if left.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let selected = set.select(&left).map_err(Outcome::misuse)?;
+    for managed in &selected {
+        check_retired(managed).map_err(Outcome::failure)?;
+    }
+    Ok(selected)
+}
+
+/// The certificates of `prune`.
+pub(super) fn select_retired(set: &CertificateSet) -> Selection {
+    if let Some(error) = set.config_errors().first() {
+        let problem = Problem::new(error).context(
+            "nothing was pruned, because a config file is set aside and may declare some of them",
+        );
+        return Err(Outcome::failure(problem).into());
+    }
+
+    let all = set.managed.values();
+    Ok(all
+        .filter(|managed| managed.config_status.is_retired())
+        .cloned()
+        .collect())
+}
+
+pub(super) async fn remove(
+    cx: &Context,
+    config: &Config,
+    managed: &ManagedCertificate,
+    options: RemoveOptions,
+    asked_at: Timestamp,
+) -> Result<Outcome, Problem> {
+    let name = &managed.name;
+    if !options.force {
+        check_unused(cx, config, name).await?;
+    }
+
+    let record = cx.store.record(name);
+    let is_valid = record
+        .current
+        .as_ref()
+        .is_some_and(|current| current.not_after > cx.now());
+    let outcome = if options.revoke && is_valid {
+        revoke_before_removal(cx, config, managed, asked_at).await?
+    } else {
+        Outcome::default()
+    };
+
+    let force = options.force;
+    begin_removal(cx, name, Removal { force }).await?;
+    Ok(outcome)
+}
+
+pub(super) async fn prune(
+    cx: &Context,
+    config: &Config,
+    managed: &ManagedCertificate,
+    dry_run: bool,
+) -> Result<Outcome, Problem> {
+    let name = &managed.name;
+    check_unused(cx, config, name).await?;
+    if pause::is_paused(cx, managed) {
+        return Ok(Outcome::default());
+    }
+    if dry_run {
+        return list_deletions(cx, name).await;
+    }
+
+    if cx.store.knows(name) {
+        begin_removal(cx, name, Removal { force: false }).await?;
+    }
+    Ok(Outcome::default())
+}
+
+fn check_retired(managed: &ManagedCertificate) -> Result<(), Problem> {
+    let name = &managed.name;
+    match (&managed.config_status, &managed.certificate) {
+        (ConfigStatus::Retired, _) => Ok(()),
+        (ConfigStatus::Declared(_), Some(certificate)) => {
+            let file = certificate.file.display();
+            let what = format!("{name} is still declared in {file}, so nothing was deleted");
+            Err(Problem::new(what).with_fix("take it out of the config first"))
+        }
+        _ => {
+            let what = format!(
+                "{name} may still be declared in a config file that is set aside, so nothing was \
+                 deleted"
+            );
+            Err(Problem::new(what).with_fix("fix that file first"))
+        }
+    }
+}
+
+async fn revoke_before_removal(
+    cx: &Context,
+    config: &Config,
+    managed: &ManagedCertificate,
+    asked_at: Timestamp,
+) -> Result<Outcome, Problem> {
+    let revoke = |reason| revoke::revoke_current(cx, config, managed, reason, asked_at);
+    if let Ok(outcome) = revoke(RevocationReason::CessationOfOperation).await {
+        return Ok(outcome);
+    }
+
+    // Vault takes no reason.
+    revoke(RevocationReason::Unspecified)
+        .await
+        .map_err(|problem| Problem::new(format!("{problem}; nothing was deleted")))
+}
+
+async fn begin_removal(
+    cx: &Context,
+    name: &CertificateName,
+    removal: Removal,
+) -> Result<(), Problem> {
+    cx.store
+        .update(name, Durability::Now, |draft| {
+            draft.owned.removal = Some(removal)
+        })
+        .await?;
+    cx.save_owned(name).await
+}
+
+async fn list_deletions(cx: &Context, name: &CertificateName) -> Result<Outcome, Problem> {
+    let state = cx.state.clone();
+    let record = cx.store.record(name);
+    let name = name.clone();
+    let paths = cx
+        .read_blocking(move || owned::paths(&state, &name, &record))
+        .await?;
+
+    let lines = paths
+        .iter()
+        .map(|path| format!("would delete {}", path.display()));
+    Ok(Outcome::lines(lines.collect()))
+}
+
+/// Refuses a certificate whose files another program would miss.
+async fn check_unused(
+    cx: &Context,
+    config: &Config,
+    name: &CertificateName,
+) -> Result<(), Problem> {
+    let state = cx.state.clone();
+    let services = config.services.clone();
+    let outputs: Vec<_> = cx
+        .store
+        .record(name)
+        .owned
+        .outputs
+        .keys()
+        .cloned()
+        .collect();
+    let name = name.clone();
+
+    cx.read_blocking(move || {
+        check_not_linked(&state, &name)?;
+        let places = web_server::places_naming(&services, &state.folder(&name), &outputs);
+        check_not_named(&name, places)
+    })
+    .await
+}
+
+fn check_not_linked(state: &StateDir, name: &CertificateName) -> Result<(), Problem> {
+    let Some(path) = linked_path(state, name)? else {
+        return Ok(());
+    };
+
+    let what = format!(
+        "{} shows that another client's path still links to it, so nothing was deleted",
+        path.display()
+    );
+    let fix = format!("run the import again with --undo, or `certkeeper remove --force {name}`");
+    Err(Problem::new(what).with_fix(fix))
+}
+
+fn linked_path(state: &StateDir, name: &CertificateName) -> Result<Option<PathBuf>, Problem> {
+    let wanted = format!("certificate.{name}");
+    for (path, owner) in registry::read(state)? {
+        if owner == wanted && is_from_import(&path, state) {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether `import --link` left this path: the original of a file that it took over, or a link into
+/// the state.
+fn is_from_import(path: &Path, state: &StateDir) -> bool {
+    let is_original = path
+        .extension()
+        .is_some_and(|extension| extension == "before-certkeeper");
+    if is_original && path.symlink_metadata().is_ok() {
+        return true;
+    }
+    fs::read_link(path).is_ok_and(|target| target.starts_with(state.certs()))
+}
+
+/// A server whose config names a missing file does not start.
+fn check_not_named(name: &CertificateName, places: Vec<impl ToString>) -> Result<(), Problem> {
+    if places.is_empty() {
+        return Ok(());
+    }
+
+    let places = text::some_of(places, 4);
+    let what = format!("it was kept, because its files are still named in {places}");
+    Err(Problem::new(what).with_fix(format!(
+        "edit that, or run `certkeeper detach {name}` if certkeeper wrote it. \
+         `certkeeper remove --force {name}` deletes it anyway"
+    )))
+}

@@ -1,0 +1,98 @@
+//! `renew`. Only `--force` has a wish to store; the rest is the jobs' ordinary work.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, pause};
+use crate::health::{Health, State};
+use crate::jobs::Context;
+use crate::model::{CertificateName, Problem, Timestamp, text};
+use crate::os;
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::command::force::{ForcedRenewal, force};
+use crate::store::db::Durability;
+use crate::store::files::StateDir;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Renew {
+    pub names: Vec<CertificateName>,
+    pub force: bool,
+    pub ignore_budget: bool,
+    pub dry_run: bool,
+    /// With `force`: do not reuse the key. `revoke` asks for that.
+    pub new_key: bool,
+}
+
+pub(super) async fn renew(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    options: &Renew,
+    asked_at: Timestamp,
+) -> Result<Outcome, Problem> {
+    if !options.force || options.dry_run {
+        return Ok(Outcome::default());
+    }
+
+    // `--all` passes over a paused certificate, but one that is named is refused.
+    if !options.names.is_empty() {
+        pause::refuse_if_paused(cx, managed)?;
+    }
+    if pause::is_paused(cx, managed) || !can_be_ordered(managed) {
+        return Ok(Outcome::default());
+    }
+
+    let declaration = managed.config_status.declaration().map(Arc::as_ref);
+    let wish = ForcedRenewal {
+        asked_at,
+        new_key: options.new_key,
+    };
+    cx.store
+        .update(&managed.name, Durability::Now, |draft| {
+            force(draft, declaration, wish)
+        })
+        .await?;
+    Ok(Outcome::default())
+}
+
+fn can_be_ordered(managed: &ManagedCertificate) -> bool {
+    let is_external = managed
+        .certificate
+        .as_ref()
+        .is_some_and(|certificate| certificate.cert_file.is_some());
+    !is_external && !managed.config_status.is_retired()
+}
+
+/// The line that a command prints for a certificate which it has looked after.
+pub fn describe_revision(health: &Health, is_renewed: bool, state_dir: &Path) -> String {
+    let Health {
+        name,
+        revision,
+        state,
+        ..
+    } = health;
+    if health.serial.is_none() {
+        let reason = health.notes.first().or(health.next.as_ref());
+        return format!("{name}: {state}; {}", reason.map_or("", String::as_str));
+    }
+
+    let mut line = if is_renewed {
+        format!("{name}: issued revision {revision}")
+    } else {
+        format!("{name}: revision {revision} is {state}")
+    };
+    if let Some(end) = health.not_after {
+        line += &format!(", valid until {end}");
+    }
+
+    let folder = StateDir::new(state_dir).folder(name);
+    line += &format!(", in {}", folder.path().display());
+    if *state == State::Ok
+        && let Some(renew_at) = health.renew_at
+    {
+        line += &format!("; renewal {}", text::relative(renew_at, os::now()));
+    }
+    line
+}

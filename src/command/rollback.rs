@@ -1,0 +1,110 @@
+//! `rollback`.
+
+use super::{Outcome, pause};
+use crate::config::well_known;
+use crate::jobs::Context;
+use crate::jobs::reconcile::owned;
+use crate::model::{Issued, Problem, Record, Revision, Timestamp};
+use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::command::rollback::{self, Destination, Switch};
+use crate::plan::issuance::wishes::waive_windows;
+use crate::store::db::Durability;
+use crate::store::files::{Folder, Stored};
+
+pub(super) async fn roll_back(
+    cx: &Context,
+    managed: &ManagedCertificate,
+    destination: Destination,
+    asked_at: Timestamp,
+) -> Result<Outcome, Problem> {
+    pause::refuse_if_paused(cx, managed)?;
+    let name = &managed.name;
+    let record = cx.store.record(name);
+    let now = cx.now();
+    let (Some(current), Some(declaration)) = (&record.current, managed.config_status.declaration())
+    else {
+        return Err(Problem::new("there is no revision to roll back from"));
+    };
+
+    let from = current.revision;
+    if rollback::is_done(&record, destination, asked_at, now) {
+        return Ok(Outcome::line(format!(
+            "{name}: revision {from} is current again"
+        )));
+    }
+    rollback::check_no_arrival(&record)?;
+
+    let folder = cx.state.folder(name);
+    let seen = record.clone();
+    let to = cx
+        .read_blocking(move || find_revision(&folder, &seen, from, destination, now))
+        .await?;
+    let revision = to.revision;
+    if well_known::is_staging(&to.issuer, &to.directory) {
+        tracing::warn!("{name}: revision {revision} is from a staging CA, which no browser trusts");
+    }
+
+    // The rollback happens when `ledger.json` is written, and that file cannot hold the waiver. So
+    // the waiver comes first: no crash then leaves a rollback that waits for a window.
+    cx.store
+        .update(name, Durability::Now, |draft| {
+            waive_windows(draft, Some(declaration))
+        })
+        .await?;
+    let switch = Switch::new(&record, declaration, from, to, now);
+    let in_store = cx
+        .store
+        .try_update(name, Durability::Now, |draft| switch.apply(draft));
+    owned::change_ledger(
+        cx,
+        name,
+        |ledger| ledger.rollback = switch.rollback,
+        in_store,
+    )
+    .await?;
+
+    Ok(Outcome::line(match switch.rollback {
+        Some(_) => format!(
+            "{name}: revision {revision} is current again, until `renew --force`, an edit, or the \
+             last tenth of its life"
+        ),
+        None => format!("{name}: revision {revision}, its newest, is current again"),
+    }))
+}
+
+/// The latest candidate that is whole, valid, and has a key that is not barred.
+fn find_revision(
+    folder: &Folder,
+    record: &Record,
+    from: Revision,
+    destination: Destination,
+    now: Timestamp,
+) -> Result<Issued, Problem> {
+    let mut compromised = None;
+    for revision in folder.revisions()?.into_iter().rev() {
+        if !rollback::is_candidate(record, destination, revision) {
+            continue;
+        }
+        let Some(stored) = folder.load(revision)?.filter(Stored::is_whole) else {
+            continue;
+        };
+        let Some(issued) = stored.issued else {
+            continue;
+        };
+
+        if folder.compromised_with(stored.chain.leaf())?.is_some() {
+            compromised = Some(revision);
+        } else if issued.not_after > now {
+            return Ok(issued);
+        }
+    }
+
+    let reason = match (compromised, destination) {
+        (Some(revision), _) => format!("the key of revision {revision} was revoked as compromised"),
+        (None, Destination::Previous) => format!("no valid revision before {from} is kept"),
+        (None, Destination::Revision(wanted)) => format!(
+            "revision {wanted} is not kept, has expired or is revoked (see `certkeeper history`)"
+        ),
+    };
+    Err(Problem::new(format!("{reason}, so nothing was changed")))
+}

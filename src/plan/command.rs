@@ -1,1 +1,0 @@
-//! What each command means for a record.

@@ -1,0 +1,105 @@
+//! `attach`: edits a web server's config, so that its sites use our certificates.
+
+use super::edits;
+use crate::command::{CommandError, Exit, Outcome, Request};
+use crate::config::Config;
+use crate::daemon::owner::invocation::{Invocation, sites};
+use crate::model::{CertificateName, Problem, text};
+use crate::web_server::{self, Options};
+
+const ADD_KEY: &str = "add `web_server = \"nginx\"` or `\"apache\"`";
+
+pub struct AttachOptions {
+    /// None means all that have `web_server`.
+    pub names: Vec<CertificateName>,
+    pub redirect: bool,
+    pub dry_run: bool,
+}
+
+pub async fn attach(invocation: &Invocation, options: AttachOptions) -> Result<Exit, CommandError> {
+    let console = invocation.console;
+    let config = invocation.loaded()?;
+    let names = select(&config, options.names).map_err(CommandError::misuse)?;
+    if !options.dry_run {
+        invocation.check_release().await?;
+    }
+
+    let edit = Options {
+        redirect: options.redirect,
+        ..Options::default()
+    };
+    let dry_run = Options {
+        dry_run: true,
+        ..edit
+    };
+    let trial = web_server::attach(&config, &names, dry_run).await;
+    if options.dry_run || !trial.problems.is_empty() {
+        return Ok(edits::show_dry_run(console, &trial));
+    }
+
+    let report = sites::prepare_and_attach(invocation, &config, &names, edit).await?;
+    if edits::show(console, &report) != Exit::Success {
+        return Ok(Exit::Problem);
+    }
+
+    // So that `status` says at once that the sites use them.
+    let delivered = invocation.ask(Request::Deliver { names }).await?;
+    if report.edited.is_empty() && report.deferred.is_empty() {
+        console.say("Already attached; nothing was changed.");
+    }
+    if let Some(advice) = advice_for_unissued(&delivered) {
+        console.say(advice);
+    }
+    Ok(Exit::Success)
+}
+
+fn select(config: &Config, names: Vec<CertificateName>) -> Result<Vec<CertificateName>, Problem> {
+    if names.is_empty() {
+        return all_with_web_server(config);
+    }
+
+    for name in &names {
+        let Some(certificate) = config.certificates.get(name) else {
+            let problem = Problem::new(format!("no certificate is named {name}"));
+            return Err(problem.with_fix("`certkeeper check` lists config errors"));
+        };
+        if certificate.web_server.is_none() {
+            let problem = Problem::new(format!("{name} has no `web_server`"));
+            let file = text::path(&certificate.file);
+            return Err(problem.with_fix(format!("{ADD_KEY} in {file}")));
+        }
+    }
+    Ok(names)
+}
+
+fn all_with_web_server(config: &Config) -> Result<Vec<CertificateName>, Problem> {
+    let names: Vec<_> = config
+        .certificates
+        .values()
+        .filter(|certificate| certificate.web_server.is_some())
+        .map(|certificate| certificate.name.clone())
+        .collect();
+
+    if names.is_empty() {
+        let problem = Problem::new("no certificate has `web_server`");
+        return Err(problem.with_fix(format!("{ADD_KEY} to one")));
+    }
+    Ok(names)
+}
+
+fn advice_for_unissued(outcome: &Outcome) -> Option<String> {
+    let unissued: Vec<_> = outcome
+        .certificates()
+        .iter()
+        .filter(|health| health.serial.is_none())
+        .map(|health| &health.name)
+        .collect();
+    if unissued.is_empty() {
+        return None;
+    }
+
+    let names = text::some_of(unissued, 5);
+    Some(format!(
+        "Not issued yet: {names}. Unless the daemon is running, run: certkeeper renew"
+    ))
+}
