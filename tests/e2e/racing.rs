@@ -1,5 +1,9 @@
 //! Many commands at once.
 
+// Only a debug build has crash points.
+#[cfg(debug_assertions)]
+mod killed_commands;
+
 use crate::harness::*;
 
 #[test]

@@ -25,7 +25,8 @@ fn one_command_gets_a_certificate_while_nginx_holds_the_port() {
     let nginx = web_server(&host, &ca, &["example.test"]);
     host.write("conf.d/nginx.toml", nginx.service_section("nginx"));
     let words = format!(
-        "web example.test --service nginx --webroot www/example.test --accept-terms --wait --issuer {} --ca-file {}",
+        "web example.test --service nginx --webroot www/example.test --accept-terms --wait \
+         --issuer {} --ca-file {}",
         ca.directory(),
         ca.ca_file().display()
     );
@@ -45,7 +46,7 @@ fn one_command_gets_a_certificate_while_nginx_holds_the_port() {
     host.run(&["files"]).expect_text("conf.d/web.toml");
 }
 
-/// Nothing here runs a pass, so the public CA is only named.
+/// Nothing here orders, so the public CA is only named.
 #[test]
 fn lets_encrypt_is_the_default_once_its_terms_are_accepted() {
     let host = fresh_host();
