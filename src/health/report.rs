@@ -1,17 +1,20 @@
-//! The verdicts. Their JSON is that of `status --json`, so fields are only ever added.
+//! The verdict on the host. Its JSON is that of `status --json`, so fields are only ever added.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Conditions;
-use crate::model::{CertificateName, Identifier, KeyType, Revision, Timestamp, rfc3339, text};
+use super::certificate::{Health, Severity, Stale, State};
+use super::view::{Conditions, FleetHealth};
+use crate::model::{CertificateName, Timestamp, rfc3339, text};
+
+/// However long the certificates live, a `renew` that is older than this does not look after them.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(2 * 86_400);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// The config is good, a certificate is declared, and every declared one is `ok` or `renewing`.
+    /// The host has no error, a certificate is declared, and every declared one is healthy.
     pub healthy: bool,
     pub severity: Severity,
     pub config_valid: bool,
@@ -30,249 +33,160 @@ pub struct Report {
     pub certificates: Vec<Health>,
 }
 
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
-pub struct FleetHealth {
-    pub name: String,
-    pub host: String,
-    pub connected: bool,
-    /// Why this host is cut off.
-    pub error: Option<String>,
-    /// These count hosts, as last seen from here.
-    pub hosts: usize,
-    pub running: usize,
-    pub lagging: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Health {
-    pub name: CertificateName,
-    pub state: State,
-    pub severity: Severity,
-    pub revision: Revision,
-    pub names: Vec<Identifier>,
-    pub issuer: Option<String>,
-    pub key_type: Option<KeyType>,
-    pub serial: Option<String>,
-    #[serde(with = "rfc3339")]
-    pub not_before: Option<Timestamp>,
-    #[serde(with = "rfc3339")]
-    pub not_after: Option<Timestamp>,
-    /// The end of the oldest revision that a service still has.
-    #[serde(with = "rfc3339")]
-    pub in_use_until: Option<Timestamp>,
-    #[serde(with = "rfc3339")]
-    pub renew_at: Option<Timestamp>,
-    /// Failures in a row.
-    pub failures: u32,
-    pub failures_total: u64,
-    /// When it stopped being healthy, as far as the stored facts tell.
-    #[serde(with = "rfc3339")]
-    pub since: Option<Timestamp>,
-    #[serde(with = "rfc3339")]
-    pub next_attempt: Option<Timestamp>,
-    pub error: Option<String>,
-    /// What happens next, in words.
-    pub next: Option<String>,
-    /// The CA's page on why it chose its renewal window.
-    pub explanation_url: Option<String>,
-    /// Whether it was seen at every `verify` address. `None` without any.
-    pub verified: Option<bool>,
-    /// Whether the real certificate and all its outputs are on disk, which is what `wait` waits for.
-    pub on_disk: bool,
-    /// Whether every output, hook, service and address has had the current revision.
-    pub delivered: bool,
-    pub notes: Vec<String>,
-    /// The optional names that it lacks.
-    #[serde(default)]
-    pub missing_names: Vec<Identifier>,
-    #[serde(default, flatten)]
-    pub details: Details,
-}
-
-/// What `status NAME` adds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Details {
-    /// These two are of the current revision, whatever is declared.
-    pub current_names: Vec<Identifier>,
-    pub current_issuer: Option<String>,
-    /// Whether the current revision is what the config asks for.
-    pub as_declared: bool,
-    pub staging: bool,
-    /// Whether it is the fleet's.
-    pub shared: bool,
-    pub services: Vec<String>,
-    pub outputs: Vec<String>,
-    #[serde(with = "rfc3339")]
-    pub last_seen: Option<Timestamp>,
-    /// When an optional name was taken off it.
-    #[serde(with = "rfc3339")]
-    pub dropped_at: Option<Timestamp>,
-}
-
-/// The first that fits is the one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Retired,
-    Revoked,
-    Expired,
-    Failing,
-    Pending,
-    Undelivered,
-    Renewing,
-    Ok,
-    /// Valid and delivered, but its next renewal is known to fail.
-    #[serde(rename = "at-risk")]
-    AtRisk,
-    Paused,
-    Partial,
-    Waiting,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Ok,
-    Warning,
-    Critical,
-}
-
 impl Report {
     pub(super) fn new(certificates: Vec<Health>, conditions: &Conditions, now: Timestamp) -> Self {
-        let declared = || {
-            certificates
-                .iter()
-                .filter(|health| health.state != State::Retired)
-        };
         let mut errors = conditions.config_errors.clone();
-        errors.extend(
-            conditions
-                .store_error
-                .iter()
-                .chain(conditions.errors.values())
-                .cloned(),
+        errors.extend(conditions.store_error.clone());
+        errors.extend(conditions.errors.values().cloned());
+
+        let mut report = Self {
+            healthy: false,
+            severity: Severity::Warning,
+            config_valid: conditions.config_errors.is_empty(),
+            daemon: conditions.has_daemon(),
+            attended: false,
+            last_run: conditions.looked_at,
+            errors,
+            warnings: conditions.warnings.values().cloned().collect(),
+            fleet: conditions.keeper.and(conditions.fleet.clone()),
+            certificates,
+        };
+        report.judge_attendance(now);
+        report.judge_host();
+        report
+    }
+
+    fn judge_attendance(&mut self, now: Timestamp) {
+        // A timer that runs twice a day is enough for long lifetimes, and far too little for
+        // short ones.
+        let allowed = self
+            .declared()
+            .filter_map(Health::lifetime)
+            .map(|lifetime| lifetime / 4)
+            .fold(LONGEST_ABSENCE, Duration::min);
+        let absence = self.last_run.map(|at| now.since(at));
+        self.attended = self.daemon || absence.is_some_and(|absence| absence < allowed);
+        if self.attended || self.declared().next().is_none() {
+            return;
+        }
+
+        let last_run = match self.last_run {
+            Some(at) => format!("last ran {}", text::relative(at, now)),
+            None => "has never run".into(),
+        };
+        let message = format!(
+            "nothing is looking after these certificates: no daemon is running, and `renew` \
+             {last_run}; start `certkeeper run`, or run `certkeeper renew` from a timer"
         );
 
-        // A timer that runs twice a day is enough for long lifetimes, and far too little for short ones.
-        let shortest = declared().filter_map(Health::lifetime).min();
-        let recent = shortest
-            .map_or(Duration::MAX, |life| life / 4)
-            .min(Duration::from_secs(2 * 86_400));
-        let daemon = conditions.keeper.is_some_and(|keeper| keeper.daemon);
-        let idle = conditions.looked_at.map(|at| now.since(at));
-        let attended = daemon || idle.is_some_and(|idle| idle < recent);
-        let mut warnings: Vec<String> = conditions.warnings.values().cloned().collect();
-        if declared().next().is_some() && !attended {
-            let last = conditions.looked_at.map_or("has never run".into(), |at| {
-                format!("last ran {}", text::relative(at, now))
-            });
-            // At this pace, a certificate would expire between two runs.
-            let is_too_long = declared()
-                .filter_map(Health::renewal_margin)
-                .any(|margin| idle > Some(margin));
-            (if is_too_long { &mut errors } else { &mut warnings }).push(format!(
-                "nothing is looking after these certificates: no daemon is running, and `renew` {last}; \
-                 start `certkeeper run`, or run `certkeeper renew` from a timer"
-            ));
+        // At this pace, a certificate would expire between two runs.
+        let least_margin = self.declared().filter_map(renewal_margin).min();
+        if least_margin.is_some_and(|margin| absence > Some(margin)) {
+            self.errors.push(message);
+        } else {
+            self.warnings.push(message);
         }
-        let healthy = errors.is_empty()
-            && declared().next().is_some()
-            && declared().all(|it| it.state.is_healthy());
-        let least = if healthy {
+    }
+
+    fn judge_host(&mut self) {
+        self.healthy = self.errors.is_empty()
+            && self.declared().next().is_some()
+            && self.declared().all(|health| health.state.is_healthy());
+
+        let least = if self.healthy {
             Severity::Ok
         } else {
             Severity::Warning
         };
-        Self {
-            healthy,
-            severity: declared()
-                .map(|health| health.severity)
-                .fold(least, Severity::max),
-            config_valid: conditions.config_errors.is_empty(),
-            daemon,
-            attended,
-            last_run: conditions.looked_at,
-            errors,
-            warnings,
-            fleet: conditions
-                .fleet
-                .clone()
-                .filter(|_| conditions.keeper.is_some()),
-            certificates,
+        self.severity = self
+            .declared()
+            .map(|health| health.severity)
+            .fold(least, Severity::max);
+    }
+
+    /// Says of these certificates that their verdicts rest on an earlier inspection, and when
+    /// that was, if it is known.
+    pub fn mark_stale(
+        &mut self,
+        inspected_at: &BTreeMap<CertificateName, Option<Timestamp>>,
+        now: Timestamp,
+    ) {
+        let mut ages = Vec::new();
+        for health in &mut self.certificates {
+            let Some(&inspected_at) = inspected_at.get(&health.name) else {
+                continue;
+            };
+            health.details.stale = Some(Stale { inspected_at });
+            health.notes.push(format!(
+                "its files could not be checked in time; they were last checked {}",
+                describe_inspection(inspected_at, now)
+            ));
+            ages.push(inspected_at);
         }
+
+        if let Some(&oldest) = ages.iter().min() {
+            self.warnings.push(format!(
+                "the files of {} could not be checked in time; the oldest facts here were \
+                 checked {}",
+                text::count(ages.len(), "certificate"),
+                describe_inspection(oldest, now)
+            ));
+        }
+    }
+
+    /// The certificates that are not retired.
+    pub fn declared(&self) -> impl Iterator<Item = &Health> {
+        let all = self.certificates.iter();
+        all.filter(|health| !health.is_retired())
+    }
+
+    /// Whether all that is served is in order. A warning about a later renewal takes no host out
+    /// of service.
+    pub fn is_in_service(&self) -> bool {
+        if self.healthy {
+            return true;
+        }
+        let states = || self.declared().map(|health| health.state);
+        self.errors.is_empty()
+            && states().any(|state| state == State::AtRisk)
+            && states().all(|state| state == State::AtRisk || state.is_healthy())
     }
 
     /// "1 failing, 3 ok", worst first.
-    /// Whether all that is served is in order. A warning about a later renewal takes no host out of service.
-    pub fn is_in_service(&self) -> bool {
-        let is_fine = |health: &Health| {
-            health.state.is_healthy() || matches!(health.state, State::AtRisk | State::Retired)
-        };
-        let is_at_risk = self
-            .certificates
-            .iter()
-            .any(|health| health.state == State::AtRisk);
-        self.healthy
-            || (is_at_risk && self.errors.is_empty() && self.certificates.iter().all(is_fine))
-    }
-
     pub fn summary(&self) -> String {
-        let mut counts = BTreeMap::new();
-        for health in &self.certificates {
-            *counts
-                .entry((health.state == State::Retired, health.state))
-                .or_insert(0) += 1;
-        }
-        let mut parts: Vec<String> = counts
-            .iter()
-            .map(|((_, state), count)| format!("{count} {state}"))
-            .collect();
-        if counts.keys().all(|(retired, _)| *retired) {
-            parts.insert(0, "no certificate is declared".into());
-        }
+        let mut parts = Vec::new();
         if !self.config_valid {
-            parts.insert(0, "the config has errors".into());
+            parts.push("the config has errors".into());
         } else if !self.errors.is_empty() {
-            parts.insert(0, text::count(self.errors.len(), "error"));
+            parts.push(text::count(self.errors.len(), "error"));
+        }
+
+        let mut counts: BTreeMap<State, usize> = BTreeMap::new();
+        for health in &self.certificates {
+            *counts.entry(health.state).or_default() += 1;
+        }
+        let retired = counts.remove_entry(&State::Retired);
+        if counts.is_empty() {
+            parts.push("no certificate is declared".into());
+        }
+        for (state, count) in counts.into_iter().chain(retired) {
+            parts.push(format!("{count} {state}"));
         }
         parts.join(", ")
     }
 }
 
-impl Health {
-    pub fn lifetime(&self) -> Option<Duration> {
-        Some(self.not_after?.since(self.not_before?))
+/// How long the renewal of a certificate that is in order may wait.
+fn renewal_margin(health: &Health) -> Option<Duration> {
+    if !matches!(health.state, State::Ok | State::Partial) {
+        return None;
     }
-
-    /// How long its renewal may wait.
-    fn renewal_margin(&self) -> Option<Duration> {
-        Some(self.not_after?.since(self.renew_at?))
-            .filter(|_| matches!(self.state, State::Ok | State::Partial))
-    }
+    Some(health.not_after?.since(health.renew_at?))
 }
 
-impl State {
-    pub fn is_healthy(self) -> bool {
-        matches!(
-            self,
-            Self::Ok | Self::Renewing | Self::Paused | Self::Partial | Self::Waiting
-        )
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if *self == Self::AtRisk {
-            "at-risk".into()
-        } else {
-            format!("{self:?}").to_lowercase()
-        })
-    }
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+fn describe_inspection(at: Option<Timestamp>, now: Timestamp) -> String {
+    match at {
+        Some(at) => format!("{} ({at})", text::relative(at, now)),
+        None => "before the daemon started".into(),
     }
 }

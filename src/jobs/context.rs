@@ -1,14 +1,13 @@
 //! What jobs work with, and the engine's hold on a job that runs.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
 use tokio::sync::{Mutex as AsyncMutex, RwLock, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::effects::Effects;
 use super::error::JobError;
+use super::issue::order::delays::CaDelays;
 use super::issue::{order_hooks, ports};
 use super::state_lock::LockFile;
 use crate::challenge::Solver;
@@ -40,8 +39,8 @@ pub struct Context {
     pub(super) batches: order_hooks::Batches,
     /// Held while a certificate's next key is made and looked for.
     pub(super) next_keys: KeyedMutex<CertificateName>,
-    /// How long each CA tends to take to validate (`true`) and to issue.
-    pub(super) delays: Mutex<HashMap<(String, bool), Duration>>,
+    /// How long each CA tends to take to validate and to issue.
+    pub(super) delays: CaDelays,
     /// For the few jobs that concern two certificates.
     certificate_set: Mutex<Option<Arc<CertificateSet>>>,
 }
@@ -67,7 +66,7 @@ impl Context {
             borrowed: AsyncMutex::default(),
             batches: order_hooks::Batches::default(),
             next_keys: KeyedMutex::default(),
-            delays: Mutex::default(),
+            delays: CaDelays::default(),
             certificate_set: Mutex::default(),
         }
     }

@@ -14,9 +14,6 @@ pub enum JobError {
     /// The job could not do its own part, most often on the state's files.
     #[error(transparent)]
     Failed(#[from] Problem),
-    #[deprecated(note = "`?` turns a `Problem` into `JobError::Failed`")]
-    #[error("{0}")]
-    Disk(String),
 }
 
 impl From<JobError> for Problem {
@@ -24,7 +21,7 @@ impl From<JobError> for Problem {
         match error {
             JobError::Store(error) => error.into(),
             JobError::Failed(problem) => problem,
-            other => Self::new(other),
+            JobError::Cancelled => Self::new(error),
         }
     }
 }

@@ -1,35 +1,42 @@
 //! The jobs for the host as a whole: local roots, account contacts, the held port, and the store.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use super::Context;
 use crate::challenge::{Lease, Port, Solvers};
 use crate::config::{Config, Http01, Issuer, IssuerKind};
 use crate::issuer::Registry;
-use crate::issuer::local::Tended;
-use crate::model::{Fingerprint, Problem, TargetId};
+use crate::issuer::local::RootStatus;
+use crate::model::{Fingerprint, Problem, Record, Stage};
 use crate::os::sync::locked;
 use crate::plan::certificate_set::CertificateSet;
-use crate::plan::delivery;
-
-/// How soon roots that could not be read or written are tried again.
-pub const ROOTS_RETRY: Duration = Duration::from_secs(5);
+use crate::plan::{Declaration, delivery};
 
 /// Keeps the HTTP port bound, for `redirect` and `stateless`.
 #[derive(Default)]
-pub struct HeldPort(Mutex<Option<(Http01, Lease)>>);
+pub struct HeldPort(Mutex<Option<Hold>>);
+
+struct Hold {
+    settings: Http01,
+    _lease: Lease,
+}
 
 impl HeldPort {
+    /// Binds the port, binds it anew or releases it, as these settings ask.
     pub async fn follow(&self, cx: &Context, settings: &Http01) -> Result<(), Problem> {
-        locked(&self.0).take_if(|(held_for, _)| held_for != settings);
-        if (settings.redirect || settings.stateless) && locked(&self.0).is_none() {
-            let lease = cx.solver.listen(Port::Http).await;
-            let lease = lease.map_err(|reason| {
-                format!("cannot hold the HTTP port for `redirect` or `stateless`: {reason}")
-            })?;
-            *locked(&self.0) = Some((settings.clone(), lease));
+        locked(&self.0).take_if(|hold| hold.settings != *settings);
+        let is_wanted = settings.redirect || settings.stateless;
+        if !is_wanted || locked(&self.0).is_some() {
+            return Ok(());
         }
+
+        let lease = cx.solver.listen(Port::Http).await.map_err(|error| {
+            Problem::from(error).context("cannot hold the HTTP port for `redirect` or `stateless`")
+        })?;
+        *locked(&self.0) = Some(Hold {
+            settings: settings.clone(),
+            _lease: lease,
+        });
         Ok(())
     }
 
@@ -38,114 +45,125 @@ impl HeldPort {
     }
 }
 
-/// `None` if the roster has no such local issuer.
+/// `None` if the config has no such local issuer.
 pub async fn rotate_roots(
     cx: &Context,
     registry: &Registry,
     certificate_set: &CertificateSet,
     name: &str,
-) -> Option<Result<Tended, Problem>> {
-    let issuer = certificate_set.config.issuers.get(name)?;
-    let IssuerKind::Local(settings) = &issuer.kind else {
-        return None;
+) -> Result<Option<RootStatus>, Problem> {
+    let Some(issuer) = certificate_set.config.issuers.get(name) else {
+        return Ok(None);
     };
-    let rotated = registry
-        .local(name, settings)
-        .rotate_roots(has_delivered_roots(cx, certificate_set, issuer).await)
-        .await;
-    Some(
-        rotated
-            .map_err(|error| format!("issuer {name}: {error}"))
-            .map_err(Problem::from),
-    )
+    let IssuerKind::Local(settings) = &issuer.kind else {
+        return Ok(None);
+    };
+
+    let is_delivered = has_delivered_roots(cx, certificate_set, issuer).await;
+    let local = registry.local(name, settings);
+    match local.rotate_roots(is_delivered).await {
+        Ok(status) => Ok(Some(status)),
+        Err(problem) => Err(problem.context(format!("issuer {name}"))),
+    }
 }
 
+/// Whether all of the issuer's certificates have had its trust bundle as it is now.
+async fn has_delivered_roots(
+    cx: &Context,
+    certificate_set: &CertificateSet,
+    issuer: &Arc<Issuer>,
+) -> bool {
+    let state = cx.state.clone();
+    let settings = issuer.clone();
+    let bundle = cx
+        .read_blocking(move || Ok(state.trust_bundle(&settings)?))
+        .await;
+    let bundle = bundle.ok().flatten().map(Fingerprint::of);
+
+    let directory = issuer.directory();
+    certificate_set.managed.values().all(|managed| {
+        let Some(declaration) = managed.config_status.declaration() else {
+            return true;
+        };
+        let record = cx.store.record(&managed.name);
+        let current = record.current.as_ref();
+        let is_signed_here = current.is_some_and(|current| current.directory == directory);
+        !is_signed_here || has_bundle(declaration, &record, bundle)
+    })
+}
+
+/// Outputs hold the bundle, and services read it when they are reloaded.
+fn has_bundle(declaration: &Declaration, record: &Record, bundle: Option<Fingerprint>) -> bool {
+    record.trust == bundle
+        && delivery::pending(declaration, record)
+            .iter()
+            .all(|pending| !matches!(pending.target.stage(), Stage::Write | Stage::Reload))
+}
+
+/// Sends the issuer's contact to its CA, if it has changed.
 pub async fn update_contact(cx: &Context, config: &Config, name: &str) -> Result<(), Problem> {
-    let Some(issuer) = config.issuers.get(name) else {
+    let Some(issuer) = config.issuers.get(name).and_then(|issuer| issuer.acme()) else {
         return Ok(());
     };
-    let sent = cx.issuers.issuer(issuer).update_contact().await;
-    if sent.map_err(|fault| {
-        format!("issuer {name}: the new contact has not reached the CA: {fault}")
-    })? {
-        tracing::info!("issuer {name}: sent the new contact to the CA");
+
+    match cx.issuers.client(issuer).update_contact().await {
+        Ok(true) => tracing::info!("issuer {name}: sent the new contact to the CA"),
+        Ok(false) => {}
+        Err(error) => {
+            let context = format!("issuer {name}: the new contact has not reached the CA");
+            return Err(Problem::from(error).context(context));
+        }
     }
     Ok(())
 }
 
-/// Hosts behind one load balancer share the account that has an `account_key_file`.
+/// Tells the HTTP listener which account `stateless` answers for.
 pub async fn set_stateless(
     registry: &Registry,
     solvers: &Solvers,
     config: &Config,
 ) -> Result<(), Problem> {
-    let issuers = config
-        .issuers
-        .values()
-        .filter_map(|issuer| issuer.acme())
-        .filter(|_| config.http01.stateless);
-    let thumbprint = match issuers.min_by_key(|issuer| issuer.endpoint.account_key_file.is_none()) {
-        Some(issuer) => registry.acme(issuer).thumbprint().await.map(Some),
-        None => Ok(None),
-    };
-    solvers.set_stateless(thumbprint.clone().ok().flatten());
+    let thumbprint = stateless_thumbprint(registry, config).await;
+    solvers.set_stateless(thumbprint.clone().unwrap_or(None));
     thumbprint.map(drop)
 }
 
-/// An idle store writes nothing, and would never find out that its disk has recovered.
+async fn stateless_thumbprint(
+    registry: &Registry,
+    config: &Config,
+) -> Result<Option<String>, Problem> {
+    if !config.http01.stateless {
+        return Ok(None);
+    }
+
+    // Hosts behind one load balancer share the account that has an `account_key_file`.
+    let issuers = || config.issuers.values().filter_map(|issuer| issuer.acme());
+    let shared = issuers().find(|issuer| issuer.endpoint.account_key_file.is_some());
+    let Some(issuer) = shared.or_else(|| issuers().next()) else {
+        return Ok(None);
+    };
+    Ok(Some(registry.acme(issuer).thumbprint().await?))
+}
+
 pub async fn repair_store(cx: &Context) -> Result<(), Problem> {
+    // An idle store writes nothing, and would never find out that its disk has recovered.
     if cx.store.trouble().is_some() {
         cx.store.probe().await?;
     }
     cx.store.refill().await?;
-    Ok(cx.store.drop_spent_limits().await?)
+    cx.store.drop_spent_limits().await?;
+    Ok(())
 }
 
-/// A declared certificate's own installation repairs its folder.
+/// Leaves out the folders of declared certificates, which their own installation repairs.
 pub async fn repair_modes(
     cx: &Context,
     certificate_set: Arc<CertificateSet>,
 ) -> Result<(), Problem> {
     let state = cx.state.clone();
     cx.write_blocking(move || {
-        Ok(state
-            .repair_modes(|name| certificate_set.config.certificates.contains_key(name))
-            .map(drop)?)
+        state.repair_modes(|name| certificate_set.config.certificates.contains_key(name))?;
+        Ok(())
     })
     .await
-}
-
-/// Whether every output and service of the issuer's certificates has had its trust bundle as it is now.
-async fn has_delivered_roots(
-    cx: &Context,
-    certificate_set: &CertificateSet,
-    issuer: &Arc<Issuer>,
-) -> bool {
-    let (state, settings) = (cx.state.clone(), issuer.clone());
-    let bundle = cx
-        .read_blocking(move || Ok(state.trust_bundle(&settings)?))
-        .await
-        .ok()
-        .flatten()
-        .map(Fingerprint::of);
-    let directory = issuer.directory();
-    certificate_set.managed.values().all(|managed| {
-        let record = cx.store.record(&managed.name);
-        let is_signed_here = record
-            .current
-            .as_ref()
-            .is_some_and(|current| current.directory == directory);
-        let takes_trust =
-            |consumer: &TargetId| matches!(consumer, TargetId::Output(_) | TargetId::Service(_));
-        managed
-            .config_status
-            .declaration()
-            .filter(|_| is_signed_here)
-            .is_none_or(|declaration| {
-                record.trust == bundle
-                    && !delivery::owed(declaration, &record)
-                        .iter()
-                        .any(|pending| takes_trust(&pending.target))
-            })
-    })
 }

@@ -1,5 +1,7 @@
 //! What a job has to say to the command that waits for it.
 
+use std::fmt::Display;
+
 /// Finished lines of text: `lines` for standard output, and `problems` for standard error.
 #[derive(Clone, Debug, Default)]
 pub struct Messages {
@@ -15,10 +17,10 @@ impl Messages {
         }
     }
 
-    pub fn problem(problem: impl Into<String>) -> Self {
+    pub fn problem(problem: impl Display) -> Self {
         Self {
             lines: Vec::new(),
-            problems: vec![problem.into()],
+            problems: vec![problem.to_string()],
         }
     }
 

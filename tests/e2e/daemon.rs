@@ -7,7 +7,8 @@ use crate::harness::*;
 #[test]
 fn nginx_serves_three_revisions_in_a_row() {
     let ca = Pebble::short_lived(30);
-    let (host, port) = (Host::with_web(&ca), free_port());
+    let host = Host::with_web(&ca);
+    let port = free_port();
     host.renew();
     let nginx = Nginx::serve(&host, port, "web");
     let config = certificate("web", &["example.test"])
@@ -16,7 +17,8 @@ fn nginx_serves_three_revisions_in_a_row() {
     host.configure(&ca, &config);
     let mut daemon = host.daemon();
 
-    let (root, mut serials) = (ca.root(), BTreeSet::new());
+    let root = ca.root();
+    let mut serials = BTreeSet::new();
     daemon.wait_until("nginx has served three certificates", |_| {
         serials.insert(
             served_and_trusted(port, "example.test", &root)
@@ -33,7 +35,8 @@ fn nginx_serves_three_revisions_in_a_row() {
 
 #[test]
 fn sighup_issues_what_is_new_or_changed_and_leaves_the_rest() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     let unchanged = "watch = false\n".to_owned() + &certificate("same", &["same.test"]);
     host.configure(
         &ca,
@@ -69,7 +72,8 @@ fn an_edit_is_noticed_without_a_signal() {
 
 #[test]
 fn after_a_bad_edit_the_last_good_config_goes_on_renewing() {
-    let (ca, host) = (Pebble::short_lived(10), Host::new());
+    let ca = Pebble::short_lived(10);
+    let host = Host::new();
     let good = "watch = false\n".to_owned() + &certificate("web", &["example.test"]);
     host.configure(&ca, &good);
     let mut daemon = host.daemon();
@@ -90,7 +94,8 @@ fn after_a_bad_edit_the_last_good_config_goes_on_renewing() {
 
 #[test]
 fn sigterm_stops_it_in_mid_order_and_the_next_start_goes_on() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     // Longer than the harness waits, so only a stop that does not wait for the CA can pass.
     host.configure(
         &ca,
@@ -113,7 +118,8 @@ fn sigterm_stops_it_in_mid_order_and_the_next_start_goes_on() {
 
 #[test]
 fn renew_and_status_work_beside_it() {
-    let (ca, host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let host = Host::new();
     host.configure(
         &ca,
         &("watch = false\n".to_owned() + &certificate("web", &["example.test"])),

@@ -1,13 +1,22 @@
-//! What `files` and `history` list. All of this blocks.
+//! What `files` and `history` list.
+
+use std::path::PathBuf;
 
 use crate::command::{Files, History, Leftover, OwnedFile};
-use crate::health::{Entry, View};
+use crate::health::View;
 use crate::jobs::reconcile::owned;
-use crate::model::{CertificateName, Event, Problem, Revision, TargetId};
-use crate::plan::delivery;
-use crate::plan::delivery::PendingDelivery;
+use crate::model::{CertificateName, Event, Problem, Record, Revision, TargetId};
+use crate::plan::delivery::{self, PendingDelivery};
+use crate::store::db::Store;
 use crate::store::files::{StateDir, registry};
 
+/// How many events the history of the whole host shows.
+const HOST_EVENTS: usize = 500;
+
+/// The owner of a certificate's files is this, followed by its name.
+const OWNER_PREFIX: &str = "certificate.";
+
+/// One certificate's revisions and events. It blocks.
 pub fn history(
     state: &StateDir,
     view: &View,
@@ -18,91 +27,68 @@ pub fn history(
     let revisions = folder
         .revisions()?
         .into_iter()
-        .filter_map(|it| folder.load_public(it).ok()??.issued)
+        .filter_map(|revision| folder.load_public(revision).ok()??.issued)
         .collect();
-    let current = view
-        .certificates
-        .get(name)
-        .and_then(|entry| Some(entry.record.current.as_ref()?.revision));
+
+    let entry = view.certificates.get(name);
+    let current = entry.and_then(|entry| entry.record.current.as_ref());
     Ok(History {
         revisions,
-        current: current.unwrap_or(Revision::PLACEHOLDER),
+        current: current.map_or(Revision::PLACEHOLDER, |current| current.revision),
         events,
     })
 }
 
-/// Cuts the host's history to its latest events, oldest first, once it has `slack` times too many.
-pub fn keep_latest(events: &mut Vec<(CertificateName, Event)>, slack: usize) {
-    const SHOWN: usize = 500;
-    if slack == 1 || events.len() > slack * SHOWN {
-        events.sort_by_key(|(_, event)| (event.at, event.number));
-        events.drain(..events.len().saturating_sub(SHOWN));
+/// The latest events of all certificates, oldest first.
+pub async fn host_history(store: &Store) -> Vec<(CertificateName, Event)> {
+    let mut events = Vec::new();
+    for name in store.names() {
+        let own = store.history(&name).await.unwrap_or_default();
+        events.extend(own.into_iter().map(|event| (name.clone(), event)));
+
+        // This bounds the memory, and sorts only now and then.
+        if events.len() > 2 * HOST_EVENTS {
+            keep_latest(&mut events);
+        }
     }
+    keep_latest(&mut events);
+    events
 }
 
-/// With `all`, also the files that belong to no certificate.
+fn keep_latest(events: &mut Vec<(CertificateName, Event)>) {
+    events.sort_by_key(|(_, event)| (event.at, event.number));
+    events.drain(..events.len().saturating_sub(HOST_EVENTS));
+}
+
+/// The files and leftovers of the view's certificates. With `all`, also the files that belong to
+/// no certificate. It blocks.
 pub fn files(state: &StateDir, view: &View, all: bool) -> Result<Files, Problem> {
-    let mut owned = if all {
-        state.shared_files()?
-    } else {
-        Vec::new()
-    };
+    let mut paths = Vec::new();
+    if all {
+        paths.extend(state.shared_files()?);
+    }
+
     let mut leftovers = Vec::new();
-    for (name, Entry { record, .. }) in &view.certificates {
-        let owner = format!("certificate.{name}");
-        let paths = match view.conditions.unchecked.contains_key(name) {
-            // Looking at them could hang.
-            true => record
-                .owned
-                .outputs
-                .keys()
-                .cloned()
-                .chain([state.folder(name).path().to_owned()])
-                .collect(),
-            false => owned::paths(state, name, record)?,
+    for (name, entry) in &view.certificates {
+        let own = if view.conditions.unchecked.contains_key(name) {
+            recorded_paths(state, name, &entry.record)
+        } else {
+            owned::paths(state, name, &entry.record)?
         };
-        owned.extend(paths.into_iter().map(|path| (path, owner.clone())));
-        let fix =
-            format!("delete it by hand, then forget it with `certkeeper files --forget {name}`");
-        let leftover = |what: String, error: &str| Leftover {
-            owner: owner.clone(),
-            what,
-            error: error.into(),
-            fix: fix.clone(),
-        };
-        for published in &record.owned.published {
-            leftovers.extend(
-                published
-                    .retry
-                    .iter()
-                    .map(|trouble| leftover(published.response.to_string(), &trouble.error)),
-            );
-        }
-        for path in record.owned.outputs.keys() {
-            let cleanup = PendingDelivery::cleanup(TargetId::Output(path.clone()));
-            let trouble = delivery::trouble(record, &cleanup.target)
-                .filter(|trouble| trouble.inputs == cleanup.inputs);
-            let fix = format!(
-                "delete it by hand; once {name} has left the config, `certkeeper remove --force {name}` forgets it"
-            );
-            let what = format!("the file {}", path.display());
-            leftovers.extend(trouble.map(|trouble| Leftover {
-                fix,
-                ..leftover(what, &trouble.error)
-            }));
+        paths.extend(own.into_iter().map(|path| (path, owner(name))));
+        leftovers.extend(leftover_responses(name, &entry.record));
+        leftovers.extend(leftover_outputs(name, &entry.record));
+    }
+
+    for (path, owner) in registry::read(state)? {
+        let name = owner.strip_prefix(OWNER_PREFIX);
+        let is_selected = all || name.is_some_and(|name| view.certificates.contains_key(name));
+        if is_selected && owned::exists(&path) {
+            paths.push((path, owner));
         }
     }
-    let is_selected = |owner: &str| {
-        all || owner
-            .strip_prefix("certificate.")
-            .is_some_and(|name| view.certificates.contains_key(name))
-    };
-    owned.extend(
-        registry::read(state)?
-            .into_iter()
-            .filter(|(path, owner)| is_selected(owner) && owned::exists(path)),
-    );
-    let mut files: Vec<_> = owned
+
+    let mut files: Vec<_> = paths
         .into_iter()
         .map(|(path, owner)| OwnedFile {
             path: path.to_string_lossy().into_owned(),
@@ -111,4 +97,48 @@ pub fn files(state: &StateDir, view: &View, all: bool) -> Result<Files, Problem>
         .collect();
     files.sort();
     Ok(Files { files, leftovers })
+}
+
+fn owner(name: &CertificateName) -> String {
+    format!("{OWNER_PREFIX}{name}")
+}
+
+/// For a certificate whose files could hang if they were looked at.
+fn recorded_paths(state: &StateDir, name: &CertificateName, record: &Record) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = record.owned.outputs.keys().cloned().collect();
+    paths.push(state.folder(name).path().to_owned());
+    paths
+}
+
+/// The challenge responses that could not be withdrawn.
+fn leftover_responses(name: &CertificateName, record: &Record) -> impl Iterator<Item = Leftover> {
+    record.owned.published.iter().filter_map(move |published| {
+        let retry = published.retry.as_ref()?;
+        Some(Leftover {
+            owner: owner(name),
+            what: published.response.to_string(),
+            error: retry.error.clone(),
+            fix: format!(
+                "delete it by hand, then forget it with `certkeeper files --forget {name}`"
+            ),
+        })
+    })
+}
+
+/// The outputs that could not be deleted.
+fn leftover_outputs(name: &CertificateName, record: &Record) -> impl Iterator<Item = Leftover> {
+    record.owned.outputs.keys().filter_map(move |path| {
+        let cleanup = PendingDelivery::cleanup(TargetId::Output(path.clone()));
+        let retry = delivery::retry_state(record, &cleanup.target)
+            .filter(|retry| retry.inputs == cleanup.inputs)?;
+        Some(Leftover {
+            owner: owner(name),
+            what: format!("the file {}", path.display()),
+            error: retry.error.clone(),
+            fix: format!(
+                "delete it by hand; once {name} has left the config, `certkeeper remove --force \
+                 {name}` forgets it"
+            ),
+        })
+    })
 }

@@ -1,12 +1,15 @@
 //! A command's exit code comes from the same verdicts as `status`.
 
-use super::Board;
+use std::sync::Arc;
+
+use super::board::Board;
 use crate::command::{Outcome, Request};
-use crate::health::State;
-use crate::model::{CertificateName, Revision, Timestamp};
+use crate::health::{Health, View};
+use crate::model::{CertificateName, Problem, Revision, Timestamp};
 use crate::store::db::Store;
 
-/// Adds the health of the command's certificates, each given with its revision counter from before, to its outcome.
+/// Adds the health of the command's certificates to its outcome. Each certificate comes with its
+/// revision counter from before the command.
 pub fn judge_command(
     board: &Board,
     store: &Store,
@@ -15,51 +18,74 @@ pub fn judge_command(
     outcome: &mut Outcome,
     now: Timestamp,
 ) {
+    let view = view_after_command(board, store, certificates, now);
+    let conditions = &view.conditions;
+    let mut report = view.report(now);
+
+    // A bad config file fails only a command that is about the whole host.
+    let is_whole_host = matches!(request, Request::Renew(renew) if renew.names.is_empty());
+    if !is_whole_host {
+        report
+            .errors
+            .retain(|error| !conditions.config_errors.contains(error));
+    }
+    let errors = report.errors.iter().map(Problem::new);
+    outcome.problems_v2.extend(errors);
+    outcome
+        .warnings
+        .extend(conditions.warnings.values().cloned());
+
+    for health in report.declared() {
+        let has_done_its_part = request.only_delivers()
+            && health.delivered
+            && !conditions.unchecked.contains_key(&health.name);
+        if !health.state.is_healthy() && !has_done_its_part {
+            add_unhealthy(outcome, health);
+        }
+    }
+
+    outcome.renewed = certificates
+        .iter()
+        .filter(|(name, before)| store.record(name).counter > *before)
+        .map(|(name, _)| name.clone())
+        .collect();
+    outcome.report = Some(report);
+}
+
+fn view_after_command(
+    board: &Board,
+    store: &Store,
+    certificates: &[(CertificateName, Revision)],
+    now: Timestamp,
+) -> View {
     let certificate_set = board.certificate_set();
     let managed: Vec<_> = certificates
         .iter()
         .filter_map(|(name, _)| certificate_set.managed.get(name).cloned())
         .collect();
     let mut view = board.view(store, &managed, now);
-    // A one-shot is about to end, and whatever is still owed then has nobody working on it.
-    view.conditions.scope = view.conditions.scope.map(|_| Default::default());
+
+    // A one-shot is about to end, and whatever is still pending then has nobody working on it.
+    if let Some(scope) = &mut view.conditions.scope {
+        *scope = Arc::default();
+    }
     // Whoever runs a command is looking after these certificates.
     view.conditions.looked_at = Some(now);
-    let is_whole_host = matches!(request, Request::Renew(renew) if renew.names.is_empty());
-    let mut report = view.report(now);
-    report
-        .errors
-        .retain(|error| is_whole_host || !view.conditions.config_errors.contains(error));
-    outcome.problems.extend(report.errors.iter().cloned());
-    outcome
-        .warnings
-        .extend(view.conditions.warnings.values().cloned());
+    view
+}
 
-    let unhealthy = report
-        .certificates
-        .iter()
-        .filter(|it| !it.state.is_healthy() && it.state != State::Retired);
-    for health in unhealthy {
-        let (name, state, why) = (
-            &health.name,
-            health.state,
-            health.error.as_ref().or(health.next.as_ref()),
-        );
-        if !(request.only_delivers() && health.delivered)
-            || view.conditions.unchecked.contains_key(name)
-        {
-            outcome
-                .problems
-                .retain(|problem| why.is_none_or(|why| *problem != format!("{name}: {why}")));
-            outcome.problems.push(format!(
-                "{name} is {state}: {}",
-                why.map(String::as_str).unwrap_or_default()
-            ));
-        }
+fn add_unhealthy(outcome: &mut Outcome, health: &Health) {
+    let Health { name, state, .. } = health;
+
+    // A job may have reported the same without the state. It is said once.
+    if let Some(explanation) = health.explanation() {
+        let repeated = format!("{name}: {explanation}");
+        outcome
+            .problems_v2
+            .retain(|problem| problem.to_string() != repeated);
     }
-    let renewed = certificates
-        .iter()
-        .filter(|(name, before)| store.record(name).counter > *before);
-    outcome.renewed = renewed.map(|(name, _)| name.clone()).collect();
-    outcome.report = Some(report);
+
+    let explanation = health.explanation().unwrap_or_default();
+    let problem = Problem::new(format!("{name} is {state}: {explanation}"));
+    outcome.problems_v2.push(problem);
 }

@@ -1,84 +1,109 @@
-//! inotify, set on the places of one survey.
+//! inotify, set on the places of one scan.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
-use std::io;
-use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 
-use nix::errno::Errno;
-use nix::sys::inotify::{
-    AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor,
-};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
-use super::survey::{Role, Survey};
+use super::scan::{Role, Scan};
 use crate::config::is_config_file;
 
-/// Half of the 8192 watches that a user may have on a small host. Only links in `conf.d/` add to the count.
-const WATCHES: usize = 4096;
-/// Reads of 4 KiB at one go, so that a flood of events cannot hold the thread.
-const READS: usize = 256;
+/// Half of the 8192 watches that a user may have on a small host. Only links in `conf.d/` add to
+/// the count.
+const MOST_WATCHES: usize = 4096;
+/// Room for over a dozen events with the longest name.
+const READ_SIZE: usize = 4096;
+/// How many reads are made at one go, so that a flood of events cannot hold the thread.
+const MOST_READS: usize = 256;
 
-pub struct Alarm {
-    inotify: Inotify,
-    /// No pipe, but tokio's way to wait for a readable descriptor without `unsafe`.
-    readiness: pipe::Receiver,
-    roles: HashMap<WatchDescriptor, Vec<Role>>,
-    /// Files that were written to, and not yet closed.
-    open: HashSet<(WatchDescriptor, Option<OsString>)>,
+/// inotify's number for a watched inode.
+type WatchId = i32;
+
+pub(super) struct Alarm {
+    /// It is no pipe, but that is tokio's way to wait for a descriptor without `unsafe`.
+    inotify: pipe::Receiver,
+    roles: HashMap<WatchId, Vec<Role>>,
+    /// The files that were written to, and not yet closed.
+    open: HashSet<WatchedFile>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum AlarmError {
+    #[error("its links lead through more than {MOST_WATCHES} places")]
+    TooManyPlaces,
+    #[error("fs.inotify.max_user_watches is used up")]
+    NoWatchesLeft,
+    #[error("a file has gone since it was seen")]
+    Vanished,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct WatchedFile {
+    watch: WatchId,
+    /// In the watched folder. `None` is the watched file or folder itself.
+    name: Option<OsString>,
+}
+
+struct FileEvent {
+    file: WatchedFile,
+    kind: ReadFlags,
 }
 
 impl Alarm {
-    pub fn set(survey: &Survey) -> io::Result<Self> {
-        if survey.places.len() > WATCHES {
-            return Err(io::Error::other(format!(
-                "its links lead through more than {WATCHES} places"
-            )));
+    /// It blocks.
+    pub(super) fn set(scan: &Scan) -> Result<Self, AlarmError> {
+        if scan.places.len() > MOST_WATCHES {
+            return Err(AlarmError::TooManyPlaces);
         }
-        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
-        let mut roles = HashMap::<_, Vec<_>>::new();
-        for place in &survey.places {
-            match inotify.add_watch(&place.path, flags(&place.role)) {
+        let inotify =
+            inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(io::Error::from)?;
+
+        let mut roles: HashMap<WatchId, Vec<Role>> = HashMap::new();
+        for place in &scan.places {
+            match inotify::add_watch(&inotify, &place.path, flags(&place.role)) {
                 Ok(watch) => roles.entry(watch).or_default().push(place.role.clone()),
                 // We may pass through a folder that we may not read.
-                Err(Errno::EACCES) if place.role == Role::Passage => {}
-                Err(Errno::ENOSPC) => {
-                    return Err(io::Error::other("fs.inotify.max_user_watches is used up"));
-                }
-                Err(error) => return Err(error.into()),
+                Err(Errno::ACCESS) if place.role == Role::Passage => {}
+                Err(Errno::NOSPC) => return Err(AlarmError::NoWatchesLeft),
+                Err(Errno::NOENT) => return Err(AlarmError::Vanished),
+                Err(error) => return Err(AlarmError::Io(error.into())),
             }
         }
-        let readiness =
-            pipe::Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)?;
+
         Ok(Self {
-            inotify,
-            readiness,
+            inotify: pipe::Receiver::from_owned_fd_unchecked(inotify)?,
             roles,
             open: HashSet::new(),
         })
     }
 
     /// Returns when something has happened that may have changed the config.
-    pub async fn ring(&mut self) -> io::Result<()> {
+    pub(super) async fn ring(&mut self) -> io::Result<()> {
         loop {
-            self.readiness.readable().await?;
-            match self.readiness.try_io(|| Ok(self.inotify.read_events()?)) {
-                Ok(events) => {
-                    if self.note(events) {
-                        return Ok(());
-                    }
-                }
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                Err(error) => return Err(error),
+            self.inotify.readable().await?;
+            let events = match self.inotify.try_io(|| self.read_events()) {
+                Ok(events) => events,
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock | ErrorKind::Interrupted => continue,
+                    _ => return Err(error),
+                },
+            };
+            if self.note(events) {
+                return Ok(());
             }
         }
     }
 
-    pub fn sees_a_writer(&mut self) -> bool {
-        for _ in 0..READS {
-            let Ok(events) = self.inotify.read_events() else {
+    pub(super) fn sees_a_writer(&mut self) -> bool {
+        for _ in 0..MOST_READS {
+            let Ok(events) = self.read_events() else {
                 break;
             };
             self.note(events);
@@ -86,51 +111,73 @@ impl Alarm {
         !self.open.is_empty()
     }
 
-    /// Whether any of them concerns the config.
-    fn note(&mut self, events: Vec<InotifyEvent>) -> bool {
-        let mut concerns = false;
-        for event in events {
-            if !self.is_about_the_config(&event) {
-                continue;
-            }
-            concerns = true;
-            if event.mask.contains(Flags::IN_Q_OVERFLOW) {
-                self.open.clear();
-            } else if event.mask.contains(Flags::IN_MODIFY) {
-                self.open.insert((event.wd, event.name));
-            } else if !event.mask.contains(Flags::IN_ATTRIB) {
-                self.open.remove(&(event.wd, event.name));
-            }
+    /// The events of one read. It does not wait for any.
+    fn read_events(&self) -> io::Result<Vec<FileEvent>> {
+        let mut buffer = [MaybeUninit::uninit(); READ_SIZE];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+
+        let mut events = Vec::new();
+        while events.is_empty() || !reader.is_buffer_empty() {
+            let event = reader.next()?;
+            let name = event.file_name();
+            events.push(FileEvent {
+                file: WatchedFile {
+                    watch: event.wd(),
+                    name: name.map(|name| OsStr::from_bytes(name.to_bytes()).to_owned()),
+                },
+                kind: event.events(),
+            });
         }
-        concerns
+        Ok(events)
     }
 
-    fn is_about_the_config(&self, event: &InotifyEvent) -> bool {
-        let Some(name) = &event.name else { return true };
-        self.roles
-            .get(&event.wd)
-            .into_iter()
-            .flatten()
-            .any(|role| match role {
-                Role::Listing => is_config_file(name),
-                Role::Awaiting(awaited) => awaited == name,
-                Role::Passage | Role::Entry => false,
-            })
+    /// Keeps track of the open files. Returns whether any event concerns the config.
+    fn note(&mut self, events: Vec<FileEvent>) -> bool {
+        let mut concerns_config = false;
+        for FileEvent { file, kind } in events {
+            if !self.is_part_of_config(&file) {
+                continue;
+            }
+            concerns_config = true;
+
+            if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
+                // The events that closed them may be lost.
+                self.open.clear();
+            } else if kind.contains(ReadFlags::MODIFY) {
+                self.open.insert(file);
+            } else if !kind.contains(ReadFlags::ATTRIB) {
+                self.open.remove(&file);
+            }
+        }
+        concerns_config
+    }
+
+    fn is_part_of_config(&self, file: &WatchedFile) -> bool {
+        let Some(name) = &file.name else {
+            return true;
+        };
+        let mut roles = self.roles.get(&file.watch).into_iter().flatten();
+        roles.any(|role| match role {
+            Role::Listing => is_config_file(name),
+            Role::Awaiting(awaited) => awaited == name,
+            Role::Passage | Role::File => false,
+        })
     }
 }
 
-fn flags(role: &Role) -> Flags {
-    // One folder can have several roles.
-    let add = Flags::from_bits_retain(nix::libc::IN_MASK_ADD);
-    let gone = Flags::IN_MOVE_SELF | Flags::IN_DELETE_SELF;
+fn flags(role: &Role) -> WatchFlags {
+    let gone = WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF;
     // A rename over a file or link lowers its link count, which is an attribute.
-    let edited = Flags::IN_MODIFY | Flags::IN_CLOSE_WRITE | Flags::IN_ATTRIB;
-    let come = Flags::IN_CREATE | Flags::IN_MOVED_TO;
+    let edited = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
+    let added = WatchFlags::CREATE | WatchFlags::MOVED_TO;
+    let removed = WatchFlags::DELETE | WatchFlags::MOVED_FROM;
+
     let events = match role {
         Role::Passage => gone,
-        Role::Entry => gone | edited,
-        Role::Listing => gone | edited | come | Flags::IN_DELETE | Flags::IN_MOVED_FROM,
-        Role::Awaiting(_) => gone | come,
+        Role::File => gone | edited,
+        Role::Listing => gone | edited | added | removed,
+        Role::Awaiting(_) => gone | added,
     };
-    events | add | Flags::IN_DONT_FOLLOW
+    // One folder can have several roles, so each adds to the watch.
+    events | WatchFlags::MASK_ADD | WatchFlags::DONT_FOLLOW
 }

@@ -1,6 +1,6 @@
-use std::fs;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
+use std::process::Command;
 
 use futures_util::FutureExt;
 use tempfile::TempDir;
@@ -8,20 +8,38 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::*;
-use crate::pki::tests::sh;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
-/// `etc` is a link to the folder `one`, and one file of its `conf.d/` is a link too.
-fn layout() -> (TempDir, PathBuf) {
-    let dir = tempfile::tempdir().unwrap();
-    sh(
-        dir.path(),
-        "mkdir -p up/one/conf.d two sites && ln -s up/one etc && ln -s ../../../sites/b etc/conf.d/b.toml
-         touch etc/config.toml etc/conf.d/a.toml two/config.toml sites/b",
-    );
-    let config = dir.path().join("etc/config.toml");
-    (dir, config)
+/// `etc` is a link to the folder `up/one`, and one file of its `conf.d/` is a link too.
+struct Layout {
+    root: TempDir,
+    config: PathBuf,
+}
+
+impl Layout {
+    fn new() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let config = root.path().join("etc/config.toml");
+        let layout = Self { root, config };
+        layout.run(
+            "mkdir -p up/one/conf.d two sites
+             ln -s up/one etc
+             ln -s ../../../sites/b etc/conf.d/b.toml
+             touch etc/config.toml etc/conf.d/a.toml two/config.toml sites/b",
+        );
+        layout
+    }
+
+    fn run(&self, script: &str) {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(self.root.path());
+        assert!(shell.status().unwrap().success(), "{script}");
+    }
+
+    fn scan(&self) -> Scan {
+        Scan::take(&self.config)
+    }
 }
 
 #[tokio::test]
@@ -52,47 +70,53 @@ async fn every_way_to_edit_rings_and_shows() {
             "rm etc/conf.d",
         ),
     ] {
-        let (dir, config) = layout();
-        sh(dir.path(), before);
-        let known = Survey::take(&config);
+        let layout = Layout::new();
+        layout.run(before);
+        let known = layout.scan();
         let mut alarm = Alarm::set(&known).unwrap();
-        sh(dir.path(), edit);
+
+        layout.run(edit);
+
         timeout(DEADLINE, alarm.ring()).await.expect(edit).unwrap();
-        assert_ne!(Survey::take(&config).files, known.files, "{edit}");
+        assert_ne!(layout.scan().files, known.files, "{edit}");
         assert!(!alarm.sees_a_writer(), "{edit}");
     }
 }
 
 #[tokio::test]
 async fn leftovers_neighbours_and_readers_do_not() {
-    let (dir, config) = layout();
-    let known = Survey::take(&config);
+    let layout = Layout::new();
+    let known = layout.scan();
     let mut alarm = Alarm::set(&known).unwrap();
-    sh(
-        dir.path(),
-        "cd etc; cat config.toml conf.d/*
-         for name in .config.toml.swp config.toml~ other.toml conf.d/.a.toml.swp conf.d/a.toml~ conf.d/a.toml.dpkg-old
+
+    layout.run(
+        "cd etc
+         cat config.toml conf.d/*
+         for name in .config.toml.swp config.toml~ other.toml \
+             conf.d/.a.toml.swp conf.d/a.toml~ conf.d/a.toml.dpkg-old
          do echo x > $name; done",
     );
     // The runtime looks at its descriptors while it yields.
     tokio::task::yield_now().await;
+
     assert!(alarm.ring().now_or_never().is_none());
-    assert_eq!(Survey::take(&config), known);
+    assert_eq!(layout.scan(), known);
 }
 
 #[tokio::test]
 async fn a_file_is_being_written_until_it_is_closed() {
-    let (dir, config) = layout();
+    let layout = Layout::new();
     for name in [
         "etc/config.toml",
         "etc/conf.d/a.toml",
         "etc/conf.d/new.toml",
         "sites/b",
     ] {
-        let mut alarm = Alarm::set(&Survey::take(&config)).unwrap();
-        let mut file = File::create(dir.path().join(name)).unwrap();
+        let mut alarm = Alarm::set(&layout.scan()).unwrap();
+        let mut file = File::create(layout.root.path().join(name)).unwrap();
         file.write_all(b"# the first half").unwrap();
         assert!(alarm.sees_a_writer(), "{name}");
+
         drop(file);
         // A child that another test is starting may hold it for a moment longer.
         while alarm.sees_a_writer() {
@@ -101,37 +125,42 @@ async fn a_file_is_being_written_until_it_is_closed() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn without_inotify_the_files_are_polled() {
-    let (_dir, config) = layout();
-    let (looked, changed) = (Notify::new(), Notify::new());
-    let refuse = |_: &Survey| {
-        looked.notify_one();
-        Err(io::Error::other("no inotify"))
-    };
+    static TRIED: Notify = Notify::const_new();
+    let alarms = Alarms::new(|_| {
+        TRIED.notify_one();
+        Err(AlarmError::NoWatchesLeft)
+    });
+    let layout = Layout::new();
+    let changed = Notify::new();
+
+    let known = Arc::new(layout.scan());
+    let watcher = follow(&layout.config, known, || changed.notify_one(), alarms);
     let edit = async {
         // Its second round begins only after a poll that found nothing.
-        looked.notified().await;
-        looked.notified().await;
-        fs::write(&config, "# edited").unwrap();
+        TRIED.notified().await;
+        TRIED.notified().await;
+        fs::write(&layout.config, "# edited").unwrap();
         changed.notified().await;
     };
     tokio::select! {
-        () = follow(&config, Survey::take(&config), || changed.notify_one(), refuse) => panic!("the watcher ended"),
+        () = watcher => panic!("the watcher ended"),
         seen = timeout(DEADLINE, edit) => seen.unwrap(),
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_edit_between_the_start_and_the_first_look_counts() {
-    let (_dir, config) = layout();
-    while Survey::take(&config).last_change <= process_start().unwrap() + Duration::from_millis(20)
-    {
-        fs::write(&config, "# edited").unwrap();
+    let layout = Layout::new();
+    let after_start = process_start().unwrap() + Duration::from_millis(20);
+    while layout.scan().last_change <= after_start {
+        fs::write(&layout.config, "# edited").unwrap();
     }
+
     let changed = Notify::new();
     tokio::select! {
-        () = run(config, || changed.notify_one()) => panic!("the watcher ended"),
+        () = run(layout.config.clone(), || changed.notify_one()) => panic!("the watcher ended"),
         seen = timeout(DEADLINE, changed.notified()) => seen.unwrap(),
     }
 }

@@ -1,34 +1,33 @@
-//! A command's way through the scheduler: the config is read again, its certificates' files are inspected, and its
-//! own change is stored. Then comes its *pass*: the ordinary steps run until nothing more can be done now.
+//! A command's way through the scheduler: the config is read again, its certificates' files are
+//! inspected, and its own change is stored. Then comes its pass (see `passes`).
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::certificate::PassCount;
-use super::event::*;
+use super::event::{Action, Answer, Cause};
+use super::job::{CommandId, HostJob, Job, Subject};
 use super::{Scheduler, Turn};
-use crate::command;
-use crate::command::{Asked, Outcome, Progress, Request};
+use crate::command::{self, Asked, Outcome, Renew, Request};
 use crate::jobs::Messages;
-use crate::model::{CertificateName, Revision};
+use crate::model::{CertificateName, Problem, Revision};
 use crate::plan::certificate_set::ManagedCertificate;
 
 #[derive(Default)]
 pub(super) struct Commands {
-    taken: BTreeMap<CommandId, Command>,
-    /// Readers, each with the number of inspections that it waits for.
-    refreshes: BTreeMap<CommandId, usize>,
+    pub taken: BTreeMap<CommandId, TakenCommand>,
+    /// The readers, each with the number of inspections that it waits for.
+    readers: BTreeMap<CommandId, usize>,
 }
 
-struct Command {
-    asked: Box<Asked>,
-    stage: Stage,
+pub(super) struct TakenCommand {
+    pub asked: Box<Asked>,
+    pub stage: CommandStage,
     /// Each with its revision counter from before the change.
-    certificates: Vec<(CertificateName, Revision)>,
-    outcome: Outcome,
+    pub certificates: Vec<(CertificateName, Revision)>,
+    pub outcome: Outcome,
 }
 
-enum Stage {
+pub(super) enum CommandStage {
     /// A reading that began before the command came may have missed an edit.
     AwaitingConfig,
     ReadingConfig,
@@ -44,147 +43,72 @@ enum Stage {
     },
 }
 
-impl Commands {
-    /// Whether no caller waits for a change.
-    pub(super) fn is_empty(&self) -> bool {
-        self.taken
-            .values()
-            .all(|command| matches!(command.stage, Stage::GivenUp))
-    }
-
-    pub(super) fn config_is_being_read(&mut self) {
-        for command in self
-            .taken
-            .values_mut()
-            .filter(|command| matches!(command.stage, Stage::AwaitingConfig))
-        {
-            command.stage = Stage::ReadingConfig;
-        }
-    }
-
-    pub(super) fn await_refresh(&mut self, id: CommandId, inspections: usize) {
-        self.refreshes.insert(id, inspections);
-    }
-
-    pub(super) fn is_refresh(&self, id: CommandId) -> bool {
-        self.refreshes.contains_key(&id)
-    }
-
-    pub(super) fn inspected(&mut self, id: CommandId) {
-        match (
-            self.taken.get_mut(&id).map(|command| &mut command.stage),
-            self.refreshes.get_mut(&id),
-        ) {
-            (Some(Stage::Inspecting { left, .. }), _) | (_, Some(left)) => {
-                *left = left.saturating_sub(1)
-            }
-            _ => {}
-        }
-    }
-
-    /// Passes on what a step said to the commands that wait for its certificate.
-    pub(super) fn report(&mut self, name: &CertificateName, said: &Messages) {
-        for command in self.taken.values_mut() {
-            if matches!(&command.stage, Stage::Pass { unfinished } if unfinished.contains(name)) {
-                command.outcome.lines.extend_from_slice(&said.lines);
-                command.outcome.problems.extend_from_slice(&said.problems);
-            }
-        }
-    }
-
-    pub(super) fn report_to_renewals(&mut self, problem: &str, also_dry_runs: bool) {
-        for command in self.taken.values_mut() {
-            if matches!(&command.asked.request, Request::Renew(renew) if also_dry_runs || !renew.dry_run)
-            {
-                command.outcome.problems.push(problem.into());
-            }
-        }
-    }
-
-    fn ids(&self, is_at: impl Fn(&Command) -> bool) -> Vec<CommandId> {
-        self.taken
-            .iter()
-            .filter(|(_, command)| is_at(command))
-            .map(|(id, _)| *id)
-            .collect()
-    }
-
-    /// Ends a command that has no certificates to be judged by.
-    fn answer(&mut self, id: CommandId, outcome: Outcome, turn: &mut Turn<'_>) {
-        let answer = self.taken.remove(&id).map(|command| Answer {
-            asked: command.asked,
-            outcome,
-            judged: None,
-        });
-        turn.actions
-            .extend(answer.map(|answer| Action::Answer(id, answer.into())));
-    }
-}
-
 impl Scheduler {
     pub(super) fn take_command(&mut self, id: CommandId, asked: Box<Asked>, turn: &mut Turn<'_>) {
-        match asked.request {
-            Request::Reload => self.reload_config(),
-            _ => self.host_jobs.request(HostJob::Config),
+        if matches!(asked.request, Request::Reload) {
+            self.reload_config();
+        } else {
+            self.host_jobs.request(HostJob::Config);
         }
-        let command = Command {
+
+        let command = TakenCommand {
             asked,
-            stage: Stage::AwaitingConfig,
+            stage: CommandStage::AwaitingConfig,
             certificates: Vec::new(),
             outcome: Outcome::default(),
         };
         self.commands.taken.insert(id, command);
-        if self.host_jobs.pace(&HostJob::Config) == Some(Pace::GivenUp) {
+
+        if self.host_jobs.is_given_up(&HostJob::Config) {
             self.refuse_without_config(turn);
         }
     }
 
+    /// For when the job that reads the config is stuck.
     pub(super) fn refuse_without_config(&mut self, turn: &mut Turn<'_>) {
-        let error = format!(
-            "nothing was changed: {}",
-            Cause::FileSystem.explain(&HostJob::Config.describe())
-        );
-        for id in self
-            .commands
-            .ids(|command| matches!(command.stage, Stage::AwaitingConfig | Stage::ReadingConfig))
-        {
-            self.commands.answer(id, Outcome::problem(&error), turn);
+        let problem = Cause::FileSystem
+            .explain(&HostJob::Config.describe())
+            .context("nothing was changed");
+        let waiting = self.commands.at_stage(|stage| {
+            matches!(
+                stage,
+                CommandStage::AwaitingConfig | CommandStage::ReadingConfig
+            )
+        });
+        for id in waiting {
+            self.commands
+                .answer(id, Outcome::failure(problem.clone()), turn);
         }
     }
 
-    /// For the commands that the config was read for. `refusal` says why it was rejected.
-    pub(super) fn select_certificates(
-        &mut self,
-        refusal: Option<Box<Outcome>>,
-        turn: &mut Turn<'_>,
-    ) {
-        for id in self
-            .commands
-            .ids(|command| matches!(command.stage, Stage::ReadingConfig))
-        {
-            let Some(command) = self.commands.taken.get(&id) else {
+    pub(super) fn refuse_rejected_config(&mut self, refusal: &Outcome, turn: &mut Turn<'_>) {
+        for id in self.commands.reading_config() {
+            self.commands.answer(id, refusal.clone(), turn);
+        }
+    }
+
+    /// Moves on the commands that the config was read for.
+    pub(super) fn select_certificates(&mut self, turn: &mut Turn<'_>) {
+        for id in self.commands.reading_config() {
+            let Some(command) = self.commands.taken.get_mut(&id) else {
                 continue;
             };
-            let selected = match (&refusal, &command.asked.request) {
-                (Some(refusal), _) => Err(refusal.clone()),
-                (None, Request::Reload) => Err(self.reload_outcome().into()),
-                (None, _) => command::select(&self.certificate_set, &command.asked),
-            };
-            let selected = match selected {
+            if matches!(command.asked.request, Request::Reload) {
+                self.commands.answer(id, self.reload_outcome(), turn);
+                continue;
+            }
+            let selected = match command::select(&self.certificate_set, &command.asked) {
                 Ok(selected) => selected,
-                Err(outcome) => {
-                    self.commands.answer(id, *outcome, turn);
+                Err(refusal) => {
+                    self.commands.answer(id, *refusal, turn);
                     continue;
                 }
             };
-            let stage = Stage::Inspecting {
+
+            command.stage = CommandStage::Inspecting {
                 left: selected.len(),
                 selected: selected.clone(),
             };
-            self.commands
-                .taken
-                .entry(id)
-                .and_modify(|command| command.stage = stage);
             for managed in &selected {
                 self.clear_unsaved(&managed.name, turn);
                 self.request_inspection(&managed.name, Some(id), turn);
@@ -192,254 +116,182 @@ impl Scheduler {
         }
     }
 
-    /// Moves on those whose inspections are over.
-    pub(super) fn advance_commands(&mut self, turn: &mut Turn<'_>) {
-        let refreshed = self.commands.refreshes.extract_if(.., |_, left| *left == 0);
-        turn.actions
-            .extend(refreshed.map(|(id, _)| Action::Refreshed(id)));
-        for id in self
-            .commands
-            .ids(|command| matches!(command.stage, Stage::Inspecting { left: 0, .. }))
-        {
-            let Some(command) = self.commands.taken.get_mut(&id) else {
-                continue;
-            };
-            let Stage::Inspecting { selected, .. } =
-                std::mem::replace(&mut command.stage, Stage::Storing)
-            else {
-                continue;
-            };
-            for ManagedCertificate { name, .. } in selected.iter().map(Arc::as_ref) {
-                command
-                    .certificates
-                    .push((name.clone(), turn.facts.record(name).counter));
-                self.certificates
-                    .entry(name.clone())
-                    .and_modify(|certificate| certificate.changing += 1);
-            }
-            let job = Job::Command(command.asked.clone(), selected);
-            self.start(Subject::Command(id), job, turn);
-        }
-    }
-
-    pub(super) fn command_paced(&mut self, id: CommandId, pace: Pace, turn: &mut Turn<'_>) {
-        if let (Pace::GivenUp, Some(command)) = (pace, self.commands.taken.get_mut(&id)) {
-            if matches!(
-                std::mem::replace(&mut command.stage, Stage::GivenUp),
-                Stage::GivenUp
-            ) {
-                return;
-            }
-            let outcome = Outcome::problem(
-                "the command is stuck, and may still take effect; check the disks and mounts",
-            );
-            turn.actions.push(Action::Answer(
-                id,
-                Answer {
-                    asked: command.asked.clone(),
-                    outcome,
-                    judged: None,
-                }
-                .into(),
-            ));
-            let names: Vec<_> = command
-                .certificates
-                .drain(..)
-                .map(|(name, _)| name)
-                .collect();
-            self.stop_changing(&names, turn);
-        }
-    }
-
-    pub(super) fn command_stored(
-        &mut self,
-        id: CommandId,
-        ending: JobOutcome,
-        turn: &mut Turn<'_>,
-    ) {
-        let Some(mut command) = self
-            .commands
-            .taken
-            .remove(&id)
-            .filter(|it| matches!(it.stage, Stage::Storing))
-        else {
-            return;
-        };
-        let selected: Vec<_> = command
-            .certificates
-            .iter()
-            .map(|(name, _)| name.clone())
-            .collect();
-        let (outcome, skipped) = match ending {
-            JobOutcome::Stored(outcome, skipped) => (*outcome, skipped),
-            _ => (Outcome::problem(PANICKED), HashSet::new()),
-        };
-        command.outcome = outcome;
-        command
-            .certificates
-            .retain(|(name, _)| !skipped.contains(name) && self.certificates.contains_key(name));
-        let request = &command.asked.request;
-        match request {
-            // What was adopted is in no config yet, but has a folder.
-            Request::Adopt { .. } => self.host_jobs.request(HostJob::Config),
-            Request::Account { .. } | Request::TransferAccount { .. } => {
-                self.host_jobs.request(HostJob::Stateless)
-            }
-            Request::Renew(renew) if !renew.dry_run => {
-                self.retry_chores();
-                self.host_jobs.request(HostJob::Modes);
-            }
-            _ => {}
-        }
-        let names: Vec<_> = command
-            .certificates
-            .iter()
-            .map(|(name, _)| name.clone())
-            .collect();
-        names
-            .iter()
-            .for_each(|name| self.join_pass(name, request, turn));
-        if !self.is_daemon && !request.is_dry_run() {
-            turn.actions.push(Action::Attend {
-                certificates: names.clone(),
-                renews: matches!(request, Request::Renew(_)),
-            });
-        }
-        turn.actions.push(Action::Progress(
-            id,
-            Progress {
-                done: 0,
-                total: names.len(),
-            },
-        ));
-        command.stage = Stage::Pass {
-            unfinished: names.into_iter().collect(),
-        };
-        self.commands.taken.insert(id, command);
-        self.stop_changing(&selected, turn);
-    }
-
-    /// Nothing more can be done for this certificate now.
-    pub(super) fn finish_for_passes(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
-        let Some(certificate) = self.certificates.get_mut(name) else {
-            return;
-        };
-        (certificate.passes, certificate.wants_dry_run) = (PassCount::default(), false);
-        (
-            certificate.options.ignore_budget,
-            certificate.options.renewal_info,
-        ) = (false, false);
-        if let Some(error) = certificate.unchecked() {
-            self.commands
-                .report(name, &Messages::problem(format!("{name}: {error}")));
-        }
-        for (id, command) in &mut self.commands.taken {
-            if let Stage::Pass { unfinished } = &mut command.stage
-                && unfinished.remove(name)
-            {
-                let total = command.certificates.len();
-                turn.actions.push(Action::Progress(
-                    *id,
-                    Progress {
-                        done: total - unfinished.len(),
-                        total,
-                    },
-                ));
-            }
-        }
-        if self.is_daemon {
-            self.consider(name, turn);
-        }
-    }
-
-    /// A pass is not over while a web server waits for `after`, or a contact is on its way.
-    pub(super) fn finish_passes(&mut self, turn: &mut Turn<'_>) {
-        let waits_for = |command: &Command, host_job: &HostJob| match host_job {
-            HostJob::Contact(_) => matches!(command.asked.request, Request::Renew(_)),
-            HostJob::Config => matches!(command.asked.request, Request::Adopt { .. }),
-            HostJob::Store | HostJob::Port | HostJob::Roots(_) => false,
-            HostJob::After(_) | HostJob::Stateless | HostJob::Modes => true,
-        };
-        let is_over = |command: &Command| {
-            matches!(&command.stage, Stage::Pass { unfinished } if unfinished.is_empty())
-                && !self
-                    .host_jobs
-                    .pending()
-                    .any(|host_job| waits_for(command, host_job))
-        };
-        for (
-            id,
-            Command {
-                asked,
-                certificates,
-                outcome,
-                ..
-            },
-        ) in self.commands.taken.extract_if(.., |_, it| is_over(it))
-        {
-            let was_refused = certificates.is_empty() && !outcome.problems.is_empty();
-            let judged =
-                (asked.request.is_judged_by_health() && !was_refused).then_some(certificates);
-            turn.actions.push(Action::Answer(
-                id,
-                Answer {
-                    asked,
-                    outcome,
-                    judged,
-                }
-                .into(),
-            ));
-        }
-    }
-
-    fn join_pass(&mut self, name: &CertificateName, request: &Request, turn: &mut Turn<'_>) {
-        let Some(certificate) = self.certificates.get_mut(name) else {
-            return;
-        };
-        if request.interrupts_orders() && certificate.running(Lane::Issuance).is_some() {
-            turn.actions
-                .push(Action::Cancel(Subject::Step(name.clone(), Lane::Issuance)));
-        }
-        let is_dry = request.is_dry_run();
-        certificate.passes.all += 1;
-        certificate.check.is_done_for_pass = false;
-        certificate.passes.dry += usize::from(is_dry);
-        certificate.passes.ordering += usize::from(!is_dry && !request.only_delivers());
-        certificate.passes.with_fleet += usize::from(request.concerns_fleet());
-        certificate.wants_dry_run |= is_dry;
-        // An edit since its inspection has made that worthless.
-        certificate.inspection.is_wanted |=
-            certificate.inspection.is_required && certificate.unchecked().is_none();
-        if let (Request::Renew(renew), false) = (request, is_dry) {
-            certificate.options.ignore_budget |= renew.ignore_budget;
-            (
-                certificate.options.recheck,
-                certificate.options.renewal_info,
-            ) = (true, true);
-        }
-    }
-
-    fn stop_changing(&mut self, names: &[CertificateName], turn: &mut Turn<'_>) {
-        for name in names {
-            self.certificates
-                .entry(name.clone())
-                .and_modify(|it| it.changing = it.changing.saturating_sub(1));
-            self.consider(name, turn);
-        }
-    }
-
     fn reload_outcome(&self) -> Outcome {
-        let problems = self
-            .certificate_set
-            .config
-            .set_aside
+        let set_aside = &self.certificate_set.config.set_aside;
+        let diagnostics = set_aside.iter().flat_map(|file| &file.problems);
+
+        let mut outcome = Outcome::line(self.describe_config());
+        outcome.problems_v2 = diagnostics
+            .map(|diagnostic| Problem::new(diagnostic.summary()))
+            .collect();
+        outcome
+    }
+
+    /// Moves on the readers and commands whose inspections are over.
+    pub(super) fn advance_commands(&mut self, turn: &mut Turn<'_>) {
+        for (id, _) in self.commands.readers.extract_if(.., |_, left| *left == 0) {
+            turn.actions.push(Action::Refreshed(id));
+        }
+
+        let inspected = self
+            .commands
+            .at_stage(|stage| matches!(stage, CommandStage::Inspecting { left: 0, .. }));
+        for id in inspected {
+            self.store_change(id, turn);
+        }
+    }
+
+    fn store_change(&mut self, id: CommandId, turn: &mut Turn<'_>) {
+        let Some(command) = self.commands.taken.get_mut(&id) else {
+            return;
+        };
+        let stage = std::mem::replace(&mut command.stage, CommandStage::Storing);
+        let CommandStage::Inspecting { selected, .. } = stage else {
+            return;
+        };
+
+        for managed in &selected {
+            let counter = turn.facts.record(&managed.name).counter;
+            command.certificates.push((managed.name.clone(), counter));
+            if let Some(certificate) = self.certificates.get_mut(&managed.name) {
+                certificate.changing += 1;
+            }
+        }
+        let job = Job::Command(command.asked.clone(), selected);
+        self.start(Subject::Command(id), job, turn);
+    }
+
+    /// For when the job that stores the command's change is stuck.
+    pub(super) fn give_up_command(&mut self, id: CommandId, turn: &mut Turn<'_>) {
+        let Some(command) = self.commands.taken.get_mut(&id) else {
+            return;
+        };
+        if matches!(command.stage, CommandStage::GivenUp) {
+            return;
+        }
+        command.stage = CommandStage::GivenUp;
+
+        let problem = Problem::new("the command is stuck, and may still take effect")
+            .with_fix("check the disks and mounts");
+        let answer = Answer {
+            asked: command.asked.clone(),
+            outcome: Outcome::failure(problem),
+            judged: None,
+        };
+        turn.actions.push(Action::Answer(id, answer.into()));
+
+        let names = command.names();
+        command.certificates.clear();
+        self.stop_changing(&names, turn);
+    }
+
+    pub(super) fn stop_changing(&mut self, names: &[CertificateName], turn: &mut Turn<'_>) {
+        for name in names {
+            if let Some(certificate) = self.certificates.get_mut(name) {
+                certificate.changing = certificate.changing.saturating_sub(1);
+            }
+            self.consider(name, turn);
+        }
+    }
+}
+
+impl TakenCommand {
+    pub(super) fn names(&self) -> Vec<CertificateName> {
+        let certificates = self.certificates.iter();
+        certificates.map(|(name, _)| name.clone()).collect()
+    }
+}
+
+impl Commands {
+    /// Whether any caller waits for a change.
+    pub(super) fn has_callers(&self) -> bool {
+        self.taken
+            .values()
+            .any(|command| !matches!(command.stage, CommandStage::GivenUp))
+    }
+
+    pub(super) fn config_is_being_read(&mut self) {
+        for command in self.taken.values_mut() {
+            if matches!(command.stage, CommandStage::AwaitingConfig) {
+                command.stage = CommandStage::ReadingConfig;
+            }
+        }
+    }
+
+    pub(super) fn add_reader(&mut self, id: CommandId, inspections: usize) {
+        self.readers.insert(id, inspections);
+    }
+
+    pub(super) fn is_reader(&self, id: CommandId) -> bool {
+        self.readers.contains_key(&id)
+    }
+
+    /// One of the inspections that this command or reader waits for is over.
+    pub(super) fn inspected(&mut self, id: CommandId) {
+        let left = match self.taken.get_mut(&id).map(|command| &mut command.stage) {
+            Some(CommandStage::Inspecting { left, .. }) => Some(left),
+            _ => self.readers.get_mut(&id),
+        };
+        if let Some(left) = left {
+            *left = left.saturating_sub(1);
+        }
+    }
+
+    /// Passes on a step's messages to the commands that wait for its certificate.
+    pub(super) fn report(&mut self, name: &CertificateName, messages: &Messages) {
+        for outcome in self.outcomes_awaiting(name) {
+            outcome.lines.extend_from_slice(&messages.lines);
+            let problems = messages.problems.iter().map(Problem::new);
+            outcome.problems_v2.extend(problems);
+        }
+    }
+
+    pub(super) fn report_problem(&mut self, name: &CertificateName, problem: &Problem) {
+        for outcome in self.outcomes_awaiting(name) {
+            outcome.problems_v2.push(problem.clone().context(name));
+        }
+    }
+
+    /// Passes on a problem of the whole host to the `renew` commands that it concerns.
+    pub(super) fn report_to_renewals(&mut self, problem: &Problem, concerns: fn(&Renew) -> bool) {
+        for command in self.taken.values_mut() {
+            if matches!(&command.asked.request, Request::Renew(renew) if concerns(renew)) {
+                command.outcome.problems_v2.push(problem.clone());
+            }
+        }
+    }
+
+    fn outcomes_awaiting(&mut self, name: &CertificateName) -> impl Iterator<Item = &mut Outcome> {
+        self.taken
+            .values_mut()
+            .filter(|command| match &command.stage {
+                CommandStage::Pass { unfinished } => unfinished.contains(name),
+                _ => false,
+            })
+            .map(|command| &mut command.outcome)
+    }
+
+    fn reading_config(&self) -> Vec<CommandId> {
+        self.at_stage(|stage| matches!(stage, CommandStage::ReadingConfig))
+    }
+
+    fn at_stage(&self, is_chosen: fn(&CommandStage) -> bool) -> Vec<CommandId> {
+        self.taken
             .iter()
-            .flat_map(|file| &file.problems)
-            .map(|it| it.summary());
-        Outcome {
-            lines: vec![self.describe_config()],
-            problems: problems.collect(),
-            ..Outcome::default()
+            .filter(|(_, command)| is_chosen(&command.stage))
+            .map(|(id, _)| *id)
+            .collect()
+    }
+
+    /// Ends a command that has no certificates to be judged by.
+    fn answer(&mut self, id: CommandId, outcome: Outcome, turn: &mut Turn<'_>) {
+        if let Some(command) = self.taken.remove(&id) {
+            let answer = Answer {
+                asked: command.asked,
+                outcome,
+                judged: None,
+            };
+            turn.actions.push(Action::Answer(id, answer.into()));
         }
     }
 }

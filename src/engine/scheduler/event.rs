@@ -4,17 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::Level;
+
+use super::job::{CommandId, HostJob, Job, Subject};
 use crate::command::{Asked, Outcome, Progress};
 use crate::jobs::{JobError, Messages};
-use crate::model::{
-    CertificateName, Command, Fingerprint, Limits, Record, Revision, Service, Timestamp,
-};
-use crate::plan::PlanOptions;
+use crate::model::{CertificateName, Command, Limits, Problem, Record, Revision, Timestamp, text};
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::plan::delivery::PendingDelivery;
-
-/// Names a command for as long as its caller waits.
-pub type CommandId = u64;
+use crate::plan::fleet::Seen;
 
 /// The stored facts, from memory.
 pub trait Facts {
@@ -23,7 +20,8 @@ pub trait Facts {
     fn limits(&self) -> Arc<Limits>;
 
     /// `None` for a certificate that is this host's own.
-    fn fleet(&self, managed: &ManagedCertificate) -> Option<crate::plan::fleet::Seen>;
+    fn fleet(&self, managed: &ManagedCertificate) -> Option<Seen>;
+
     /// The `after` commands whose `before` may have run.
     fn pending_commands(&self) -> Vec<Command>;
 
@@ -36,10 +34,11 @@ pub enum Event {
     Tick,
     /// A command that changes something.
     Command(CommandId, Box<Asked>),
-    /// A reader wants these certificates' files inspected first. With `max_age`, a recent inspection will do.
+    /// A reader wants these certificates' files inspected first.
     Refresh {
         id: CommandId,
         certificates: Vec<Arc<ManagedCertificate>>,
+        /// With this, an inspection that is so recent will do.
         max_age: Option<Duration>,
     },
     /// A signal, or a saved edit.
@@ -56,118 +55,11 @@ pub enum Event {
     Stop,
 }
 
-pub enum Action {
-    Start(Subject, Job),
-    /// Ends the job at its next wait on the network.
-    Cancel(Subject),
-    /// Why a certificate's step failed, when not even that could be stored.
-    SetUnsaved(CertificateName, Option<String>),
-    /// Why a certificate could not be checked or worked on.
-    SetUnchecked(CertificateName, Option<String>),
-    /// Why a job for the whole host does not end.
-    SetStuck(HostJob, Option<String>),
-    /// A one-shot now works on these certificates. Only one that `renews` counts as looking after them.
-    Attend {
-        certificates: Vec<CertificateName>,
-        renews: bool,
-    },
-    Log(tracing::Level, Option<CertificateName>, String),
-    Progress(CommandId, Progress),
-    Answer(CommandId, Box<Answer>),
-    Refreshed(CommandId),
-    Exit,
-}
-
-/// What a command has come to.
-pub struct Answer {
-    pub asked: Box<Asked>,
-    pub outcome: Outcome,
-    /// The certificates whose health decides its exit code, each with its revision counter from before.
-    pub judged: Option<Vec<(CertificateName, Revision)>>,
-}
-
-/// What a job works on. No subject has two jobs at once, so a hung one costs one thread.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Subject {
-    Step(CertificateName, Lane),
-    /// A batch of certificates whose files are inspected.
-    Batch(u64),
-    /// The inspection of one certificate that its batch had to leave behind.
-    HungFiles(CertificateName),
-    Service(String),
-    /// A batch of the early warning.
-    Checks(super::Urgency),
-    Command(CommandId),
-    HostJob(HostJob),
-    Close,
-}
-
-/// A certificate has at most one step in each lane, and its lanes run side by side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    Issuance,
-    RenewalInfo,
-    Files,
-    Hook,
-    Verify,
-    Sync,
-    Answers,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
-    /// Bringing the record and the fleet's document into step.
-    Sync,
-    /// Answering the challenges of another host's order.
-    Answer,
-    Issue,
-    DryRun,
-    /// Winding up an attempt, withdrawing answers, removing.
-    CleanUp,
-    RenewalInfo,
-    Files,
-    Hook,
-    Verify,
-}
-
-/// A job for the host as a whole.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum HostJob {
-    Config,
-    /// A local issuer's roots.
-    Roots(String),
-    Store,
-    /// Repairing the modes of the state's files.
-    Modes,
-    /// The account that `stateless` answers for.
-    Stateless,
-    /// Holding the HTTP port, for `redirect` and `stateless`.
-    Port,
-    /// An owed `after` command.
-    After(Fingerprint),
-    /// Sending an issuer's new contact.
-    Contact(String),
-}
-
-pub enum Job {
-    Step(Work, Arc<ManagedCertificate>, PlanOptions),
-    Inspect(Vec<Arc<ManagedCertificate>>),
-    /// With whether a command waits for them.
-    Checks(Vec<Arc<ManagedCertificate>>, bool),
-    /// The service is `None` if it has left the config.
-    Reload(
-        Option<Arc<Service>>,
-        Vec<(CertificateName, PendingDelivery)>,
-    ),
-    /// Stores a command's own change.
-    Command(Box<Asked>, Vec<Arc<ManagedCertificate>>),
-    HostJob(HostJob),
-    /// The last job: drops all others where they stand, runs these owed commands, and stores everything.
-    Close(Vec<Command>),
-}
-
+/// How a running job is getting on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
+    /// It runs as it should, at first or again.
+    Normal,
     /// It takes longer than its kind usually does.
     Slow,
     /// It only waits for a slow CA or server now.
@@ -178,29 +70,55 @@ pub enum Pace {
     Stuck(Cause),
     /// It has been stuck for so long that no command is to wait for it.
     GivenUp,
-    Resumed,
 }
 
+/// Why a job is stuck.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     FileSystem,
     Deadline(Duration),
 }
 
+impl Cause {
+    pub(super) fn explain(self, job: &str) -> Problem {
+        match self {
+            Self::FileSystem => Problem::new(format!(
+                "{job} is stuck, because a file system does not answer"
+            ))
+            .with_fix("check the mounts"),
+            Self::Deadline(limit) => {
+                Problem::new(format!("{job} has not ended after {}", text::span(limit)))
+            }
+        }
+    }
+}
+
 pub enum JobOutcome {
     Step(Result<Messages, JobError>),
     Inspected(Vec<(CertificateName, Inspected)>),
-    /// With the certificates whose outcome could not be stored.
-    Reloaded(Vec<(CertificateName, String)>),
-    /// With the certificates that the command's pass is to leave alone.
-    Stored(Box<Outcome>, HashSet<CertificateName>),
-    /// With the certificates whose result could not be stored.
-    Checked(Vec<CertificateName>),
+    Reloaded {
+        /// The certificates whose outcome could not be stored.
+        unsaved: Vec<(CertificateName, Problem)>,
+    },
+    /// A command's own change is stored.
+    Stored {
+        outcome: Box<Outcome>,
+        /// The certificates that its pass is to leave alone.
+        skipped: HashSet<CertificateName>,
+    },
+    Checked {
+        /// The certificates whose result could not be stored.
+        unsaved: Vec<CertificateName>,
+    },
+    /// The new config, or the answer for the commands that waited for it.
     Config(Result<Arc<CertificateSet>, Box<Outcome>>),
     HostJob {
-        problem: Option<String>,
+        problem: Option<Problem>,
+        /// The routine is to run again by then.
         again_at: Option<Timestamp>,
     },
+    /// The job has nothing to report.
+    Done,
     Panicked,
 }
 
@@ -210,79 +128,45 @@ pub enum Inspected {
     Done,
     /// The record changed while the files were read.
     Outdated,
-    Failed(String),
-    /// Its thread is stuck, and goes on as `Subject::HungFiles`.
+    Failed(Problem),
+    /// Its thread is stuck, and goes on as [`Subject::HungFiles`].
     Hung,
 }
 
-pub(super) const PANICKED: &str = "an internal error occurred; please report it with the log";
-
-impl Lane {
-    pub(super) const ALL: [Self; 7] = [
-        Self::Issuance,
-        Self::RenewalInfo,
-        Self::Files,
-        Self::Hook,
-        Self::Verify,
-        Self::Sync,
-        Self::Answers,
-    ];
+/// What is said of a job that has panicked.
+pub(super) fn internal_error() -> Problem {
+    Problem::new("an internal error occurred").with_fix("please report it with the log")
 }
 
-impl Work {
-    pub(super) fn lane(self) -> Lane {
-        match self {
-            Self::Issue | Self::DryRun | Self::CleanUp => Lane::Issuance,
-            Self::RenewalInfo => Lane::RenewalInfo,
-            Self::Sync => Lane::Sync,
-            Self::Answer => Lane::Answers,
-            Self::Files => Lane::Files,
-            Self::Hook => Lane::Hook,
-            Self::Verify => Lane::Verify,
-        }
-    }
-
-    pub(super) fn describe(self) -> &'static str {
-        match self {
-            Self::Issue => "its order",
-            Self::Sync => "its exchange with the fleet",
-            Self::Answer => "answering for another host's order",
-            Self::DryRun => "its dry run",
-            Self::CleanUp => "its clean-up",
-            Self::RenewalInfo => "the request for its renewal information",
-            Self::Files => "writing its files",
-            Self::Hook => "its deploy hook",
-            Self::Verify => "its verification",
-        }
-    }
+pub enum Action {
+    Start(Subject, Job),
+    /// Ends the job at its next wait on the network.
+    Cancel(Subject),
+    /// Sets or clears why a certificate's step failed, when not even that could be stored.
+    SetUnsaved(CertificateName, Option<Problem>),
+    /// Sets or clears why a certificate could not be checked or worked on.
+    SetUnchecked(CertificateName, Option<Problem>),
+    /// Sets or clears why a job for the whole host does not end.
+    SetStuck(HostJob, Option<Problem>),
+    /// A one-shot now works on these certificates.
+    Attend {
+        certificates: Vec<CertificateName>,
+        /// Only a command that renews counts as looking after them.
+        renews: bool,
+    },
+    Log(Level, Option<CertificateName>, String),
+    Progress(CommandId, Progress),
+    Answer(CommandId, Box<Answer>),
+    /// The inspections that a reader asked for are over.
+    Refreshed(CommandId),
+    Exit,
 }
 
-impl HostJob {
-    pub(super) fn describe(&self) -> String {
-        match self {
-            Self::Config => "reading the config".into(),
-            Self::Roots(issuer) => format!("reading the roots of issuer {issuer}"),
-            Self::Store => "repairing the store".into(),
-            Self::Modes => "checking the modes of the state's files".into(),
-            Self::Stateless => "reading the account key for `stateless`".into(),
-            Self::Port => "binding the HTTP port".into(),
-            Self::After(_) => "an `after` command".into(),
-            Self::Contact(issuer) => format!("sending the contact of issuer {issuer}"),
-        }
-    }
-}
-
-impl Cause {
-    /// `what` names the job.
-    pub(super) fn explain(self, what: &str) -> String {
-        match self {
-            Self::FileSystem => {
-                format!("{what} is stuck, because a file system does not answer; check the mounts")
-            }
-            Self::Deadline(limit) => format!(
-                "{what} has not ended after {}",
-                crate::model::text::span(limit)
-            ),
-        }
-    }
+/// What a command has come to.
+pub struct Answer {
+    pub asked: Box<Asked>,
+    pub outcome: Outcome,
+    /// The certificates whose health decides its exit code, each with its revision counter from
+    /// before. `None` if health has no say.
+    pub judged: Option<Vec<(CertificateName, Revision)>>,
 }

@@ -1,144 +1,124 @@
-//! The jobs for the host as a whole. Each runs once at a time, and backs off in memory when it fails.
+//! Starting the jobs for the host as a whole, and taking their outcomes.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use tracing::Level;
 
-use super::event::{HostJob, Pace};
-use crate::model::{Timestamp, Wait};
-use crate::plan::backoff;
-use crate::plan::backoff::Cost;
+use super::event::{Action, JobOutcome, Pace, internal_error};
+use super::job::{HostJob, Job, Subject};
+use super::{Scheduler, Turn};
+use crate::command::Outcome;
+use crate::model::Problem;
 
-/// How soon a port, a disk or a root that failed is tried again.
-const RETRY: Duration = Duration::from_secs(5);
-
-#[derive(Default)]
-pub(super) struct HostJobs(BTreeMap<HostJob, State>);
-
-#[derive(Default)]
-struct State {
-    is_wanted: bool,
-    /// `Pace::Resumed` while it runs as it should.
-    running: Option<Pace>,
-    failures: u32,
-    backoff: Option<Wait>,
-}
-
-impl HostJobs {
-    /// It runs once more from now on, whatever its back-off.
-    pub(super) fn request(&mut self, host_job: HostJob) {
-        let state = self.0.entry(host_job).or_default();
-        (state.is_wanted, state.backoff) = (true, None);
-    }
-
-    /// For a chore that is called for by a fact: it runs unless it is running, or backing off.
-    pub(super) fn need(&mut self, host_job: HostJob, now: Timestamp) {
-        let state = self.0.entry(host_job).or_default();
-        state.is_wanted |=
-            state.running.is_none() && state.backoff.is_none_or(|wait| wait.end(now).is_none());
-    }
-
-    pub(super) fn clear_backoff(&mut self) {
-        self.0.values_mut().for_each(|state| state.backoff = None);
-    }
-
-    /// The chores to start now. A one-shot `retries` nothing.
-    pub(super) fn start_due(&mut self, retries: bool, now: Timestamp) -> Vec<HostJob> {
-        // The port answers for the account that `stateless` has found.
-        let holds_port = self.is_awaited(&HostJob::Stateless);
-        let mut due = Vec::new();
-        for (host_job, state) in self
-            .0
-            .iter_mut()
-            .filter(|(host_job, _)| !(holds_port && **host_job == HostJob::Port))
-        {
-            let may_start = state
-                .backoff
-                .is_none_or(|wait| retries && wait.end(now).is_none());
-            if state.is_wanted && state.running.is_none() && may_start {
-                (state.is_wanted, state.running, state.backoff) =
-                    (false, Some(Pace::Resumed), None);
-                due.push(host_job.clone());
+impl Scheduler {
+    /// Tries at once what has failed, and sends the contacts that have changed.
+    pub(super) fn retry_host_jobs(&mut self) {
+        self.host_jobs.clear_backoff();
+        for (name, issuer) in &self.certificate_set.config.issuers {
+            if issuer.acme().is_some() {
+                self.host_jobs.request(HostJob::Contact(name.clone()));
             }
         }
-        due
     }
 
-    pub(super) fn set_pace(&mut self, host_job: &HostJob, pace: Pace) {
-        if let Some(running) = self
-            .0
-            .get_mut(host_job)
-            .and_then(|state| state.running.as_mut())
-        {
-            *running = pace;
+    pub(super) fn start_host_jobs(&mut self, turn: &mut Turn<'_>) {
+        self.queue_after_commands(turn);
+        if self.is_daemon && turn.facts.store_needs_repair() {
+            self.host_jobs.need(HostJob::Store, turn.now);
+        }
+
+        for job in self.host_jobs.start_due(self.is_daemon, turn.now) {
+            if job == HostJob::Config {
+                self.commands.config_is_being_read();
+            }
+            self.start(Subject::HostJob(job.clone()), Job::Host(job), turn);
         }
     }
 
-    /// Returns how often it has now failed in a row.
-    pub(super) fn ended(&mut self, host_job: &HostJob, has_failed: bool, now: Timestamp) -> u32 {
-        let Some(state) = self.0.get_mut(host_job) else {
-            return 0;
-        };
-        state.running = None;
-        state.failures = if has_failed {
-            state.failures.saturating_add(1)
-        } else {
-            0
-        };
-        if has_failed && !state.is_wanted {
-            let pause = backoff::pause(Cost::Free, state.failures, None, 0.0);
-            let is_outside = matches!(host_job, HostJob::After(_) | HostJob::Contact(_));
-            state.backoff = Some(Wait::new(
-                now,
-                if is_outside { pause } else { pause.min(RETRY) },
-            ));
-            // An owed command is asked for again by the fact that it is owed, when its turn has come.
-            state.is_wanted = !matches!(host_job, HostJob::After(_));
+    /// Those that are due together run one after another, in the order in which they were
+    /// declared.
+    fn queue_after_commands(&mut self, turn: &Turn<'_>) {
+        for command in turn.facts.pending_commands() {
+            let command = command.fingerprint();
+            let job = HostJob::After(command);
+
+            // A command that starts the server needs the port back too.
+            let must_wait = self.web_server.is_delayed(command)
+                || (self.summary.may_start_server(command) && self.web_server.is_port_in_use());
+            let may_try = self.is_daemon || !self.host_jobs.is_failing(&job);
+            if may_try && !must_wait {
+                self.host_jobs.need(job.clone(), turn.now);
+            }
+            if self.host_jobs.is_awaited(&job) {
+                return;
+            }
         }
-        state.failures
     }
 
-    pub(super) fn pace(&self, host_job: &HostJob) -> Option<Pace> {
-        self.0.get(host_job)?.running
-    }
-
-    pub(super) fn is_failing(&self, host_job: &HostJob) -> bool {
-        self.0
-            .get(host_job)
-            .is_some_and(|state| state.backoff.is_some())
-    }
-
-    /// Whether it is about to run or running, and has not stalled.
-    pub(super) fn is_awaited(&self, host_job: &HostJob) -> bool {
-        self.0.get(host_job).is_some_and(|state| {
-            state
-                .running
-                .map_or(state.is_due(), |pace| pace == Pace::Resumed)
+    /// Whether a server waits for its `after` command, which has not just failed.
+    pub(super) fn is_server_stopped(&self, turn: &Turn<'_>) -> bool {
+        turn.facts.pending_commands().iter().any(|command| {
+            let command = command.fingerprint();
+            self.summary.may_start_server(command)
+                && !self.host_jobs.is_failing(&HostJob::After(command))
         })
     }
 
-    /// Those that a command may wait for.
-    pub(super) fn pending(&self) -> impl Iterator<Item = &HostJob> {
-        let is_pending = |state: &State| {
-            state
-                .running
-                .map_or(state.is_due(), |pace| pace != Pace::GivenUp)
-        };
-        self.0
-            .iter()
-            .filter(move |(_, state)| is_pending(state))
-            .map(|(host_job, _)| host_job)
+    pub(super) fn host_job_paced(&mut self, job: &HostJob, pace: Pace, turn: &mut Turn<'_>) {
+        self.host_jobs.set_pace(job, pace);
+        // Inspections do not wait for roots that have stalled.
+        self.requeue_after_roots(turn);
+
+        match pace {
+            Pace::Stuck(cause) => {
+                let problem = cause.explain(&job.describe());
+                turn.actions
+                    .push(Action::SetStuck(job.clone(), Some(problem)));
+            }
+            Pace::Normal => turn.actions.push(Action::SetStuck(job.clone(), None)),
+            Pace::GivenUp if *job == HostJob::Config => self.refuse_without_config(turn),
+            _ => {}
+        }
     }
 
-    pub(super) fn next_retry(&self, now: Timestamp) -> Option<Timestamp> {
-        self.0
-            .values()
-            .filter_map(|state| state.backoff?.end(now))
-            .min()
-    }
-}
+    pub(super) fn host_job_ended(
+        &mut self,
+        job: &HostJob,
+        outcome: JobOutcome,
+        turn: &mut Turn<'_>,
+    ) {
+        turn.actions.push(Action::SetStuck(job.clone(), None));
 
-impl State {
-    fn is_due(&self) -> bool {
-        self.is_wanted && self.backoff.is_none()
+        match outcome {
+            JobOutcome::Config(result) => self.config_read(result, turn),
+            JobOutcome::HostJob { problem, again_at } => {
+                if let Some(at) = again_at {
+                    self.routine.run_by(at);
+                }
+                self.take_host_result(job, problem, turn);
+            }
+            _ if *job == HostJob::Config => {
+                self.config_read(Err(Outcome::failure(internal_error()).into()), turn);
+            }
+            _ => self.take_host_result(job, Some(internal_error()), turn),
+        }
+    }
+
+    fn take_host_result(&mut self, job: &HostJob, problem: Option<Problem>, turn: &mut Turn<'_>) {
+        let failures = self.host_jobs.ended(job, problem.is_some(), turn.now);
+
+        match (job, problem) {
+            (HostJob::Roots(_), _) => self.requeue_after_roots(turn),
+            (HostJob::Contact(_), Some(problem)) => {
+                self.commands
+                    .report_to_renewals(&problem, |renew| !renew.dry_run);
+                if failures == 1 {
+                    turn.actions
+                        .push(Action::Log(Level::ERROR, None, problem.to_string()));
+                }
+            }
+            (HostJob::After(_), Some(problem)) => {
+                self.commands.report_to_renewals(&problem, |_| true);
+            }
+            _ => {}
+        }
     }
 }

@@ -1,49 +1,97 @@
-//! Comparing records with files, in small batches. A dead mount costs one batch once, and then only its certificate.
+//! Comparing records with files, in small batches. A dead mount costs one batch once, and from
+//! then on only its own certificate.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::certificate::Stuck;
-use super::event::*;
+use super::certificate::{FailedInspection, StuckJob};
+use super::event::{Action, Inspected, JobOutcome, internal_error};
+use super::faults::next_backoff;
+use super::job::{BatchId, CommandId, HostJob, Job, Subject};
 use super::{Scheduler, Turn};
-use crate::jobs::reconcile::inspect;
-use crate::model::CertificateName;
+use crate::jobs::reconcile::batch;
+use crate::model::{CertificateName, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
 
 #[derive(Default)]
-pub(super) struct Inspections {
+pub(super) struct InspectionQueue {
     ready: BTreeSet<CertificateName>,
     /// Those that wait for their local issuer's roots, which decide what their files should hold.
     after_roots: BTreeSet<CertificateName>,
-    running: BTreeMap<u64, Vec<CertificateName>>,
+    running: BTreeMap<BatchId, Vec<CertificateName>>,
     /// The running batches that count against the limit.
-    counted: BTreeSet<u64>,
-    started: u64,
+    counted: BTreeSet<BatchId>,
+    last_batch: BatchId,
 }
 
-impl Inspections {
-    pub(super) fn step_aside(&mut self, batch: u64) {
+impl InspectionQueue {
+    /// Lets another batch start beside this one.
+    pub(super) fn step_aside(&mut self, batch: BatchId) {
         self.counted.remove(&batch);
+    }
+
+    fn start(&mut self, names: Vec<CertificateName>) -> BatchId {
+        self.last_batch += 1;
+        self.running.insert(self.last_batch, names);
+        self.counted.insert(self.last_batch);
+        self.last_batch
+    }
+
+    fn finish(&mut self, batch: BatchId) -> Vec<CertificateName> {
+        self.counted.remove(&batch);
+        self.running.remove(&batch).unwrap_or_default()
     }
 }
 
 impl Scheduler {
-    /// `command` is told when it has happened, or cannot happen now.
+    /// When this scheduler last knew the certificate's record to agree with its files.
+    pub fn inspected_at(&self, name: &CertificateName) -> Option<Timestamp> {
+        self.certificates.get(name)?.inspection.done_at
+    }
+
+    /// For a reader: [`Action::Refreshed`] follows once the stored facts are as fresh as they can
+    /// be.
+    pub(super) fn refresh(
+        &mut self,
+        id: CommandId,
+        certificates: &[Arc<ManagedCertificate>],
+        max_age: Option<Duration>,
+        turn: &mut Turn<'_>,
+    ) {
+        let count = self.certificates.len();
+        if let Some(max_age) = max_age
+            && !self.routine.take_refresh(max_age, count, turn.now)
+        {
+            turn.actions.push(Action::Refreshed(id));
+            return;
+        }
+
+        self.commands.add_reader(id, certificates.len());
+        for managed in certificates {
+            self.request_inspection(&managed.name, Some(id), turn);
+        }
+    }
+
+    /// `waiter` is told when the inspection has happened, or cannot happen now.
     pub(super) fn request_inspection(
         &mut self,
         name: &CertificateName,
-        command: Option<CommandId>,
-        turn: &mut Turn<'_>,
+        waiter: Option<CommandId>,
+        turn: &Turn<'_>,
     ) {
         let Some(certificate) = self.certificates.get_mut(name) else {
-            return command
-                .into_iter()
-                .for_each(|id| self.commands.inspected(id));
+            if let Some(id) = waiter {
+                self.commands.inspected(id);
+            }
+            return;
         };
+
         certificate.inspection.is_wanted = true;
-        certificate.inspection.next_for.extend(command);
-        local_issuers(&certificate.managed).for_each(|roots| self.host_jobs.request(roots));
+        certificate.inspection.next_for.extend(waiter);
+        for job in root_jobs(&certificate.managed) {
+            self.host_jobs.request(job);
+        }
         self.queue_inspection(name, turn);
         self.recount(name);
     }
@@ -53,203 +101,178 @@ impl Scheduler {
         let Some(certificate) = self.certificates.get_mut(name) else {
             return;
         };
-        let is_blocked = certificate.is_changing_files() || certificate.has_hung_files();
-        let is_commanded = certificate.changing > 0 && !certificate.has_hung_files();
         let inspection = &mut certificate.inspection;
-        let is_retry_due = inspection
-            .failure
-            .as_ref()
-            .is_some_and(|failure| failure.2.end(turn.now).is_none());
-        inspection.is_wanted |= is_retry_due && self.is_daemon && !inspection.is_running;
-        if !inspection.is_wanted || inspection.is_running {
+        if inspection.is_running {
             return;
         }
-        if is_blocked {
-            // The record already says that work is under way, or why it is stuck. A command has not written that
-            // yet, so a reader waits for it.
-            let waits = |id: &CommandId| is_commanded && self.commands.is_refresh(*id);
-            let (waiting, answered) = inspection
-                .next_for
-                .iter()
-                .copied()
-                .partition::<Vec<_>, _>(waits);
-            inspection.next_for = waiting;
-            answered
-                .into_iter()
-                .for_each(|id| self.commands.inspected(id));
-        } else if local_issuers(&certificate.managed).any(|roots| self.host_jobs.is_awaited(&roots))
+        if let Some(failure) = &inspection.failure
+            && failure.backoff.wait.end(turn.now).is_none()
+            && self.is_daemon
         {
+            inspection.is_wanted = true;
+        }
+        if !inspection.is_wanted {
+            return;
+        }
+
+        if certificate.is_changing_files() || certificate.has_hung_files() {
+            // The record already says that work is under way, or why it is stuck, so nobody need
+            // wait. But a command has not written that yet, so a reader waits for it.
+            let readers_wait = certificate.changing > 0 && !certificate.has_hung_files();
+            for id in std::mem::take(&mut certificate.inspection.next_for) {
+                if readers_wait && self.commands.is_reader(id) {
+                    certificate.inspection.next_for.push(id);
+                } else {
+                    self.commands.inspected(id);
+                }
+            }
+        } else if root_jobs(&certificate.managed).any(|job| self.host_jobs.is_awaited(&job)) {
             self.inspections.after_roots.insert(name.clone());
         } else {
             self.inspections.ready.insert(name.clone());
         }
     }
 
-    pub(super) fn roots_are_ready(&mut self, turn: &Turn<'_>) {
-        let waiting = std::mem::take(&mut self.inspections.after_roots);
-        waiting
-            .iter()
-            .for_each(|name| self.queue_inspection(name, turn));
+    pub(super) fn requeue_after_roots(&mut self, turn: &Turn<'_>) {
+        for name in std::mem::take(&mut self.inspections.after_roots) {
+            self.queue_inspection(&name, turn);
+        }
     }
 
     pub(super) fn start_inspections(&mut self, turn: &mut Turn<'_>) {
-        while self.inspections.counted.len() < self.sizes.inspections
-            && !self.inspections.ready.is_empty()
-        {
-            let mut batch = Vec::new();
-            while batch.len() < inspect::BATCH
-                && let Some(name) = self.inspections.ready.pop_first()
-            {
-                let Some(certificate) = self.certificates.get_mut(&name) else {
-                    continue;
-                };
-                if certificate.is_changing_files() {
-                    self.queue_inspection(&name, turn);
-                    continue;
-                }
-                let inspection = &mut certificate.inspection;
-                (inspection.is_wanted, inspection.is_running) = (false, true);
-                inspection.running_for = std::mem::take(&mut inspection.next_for);
-                batch.push(certificate.managed.clone());
+        while self.inspections.counted.len() < self.sizes.inspections {
+            let batch = self.next_batch(turn);
+            if batch.is_empty() {
+                return;
             }
-            if !batch.is_empty() {
-                self.inspections.started += 1;
-                let number = self.inspections.started;
-                self.inspections
-                    .running
-                    .insert(number, batch.iter().map(|it| it.name.clone()).collect());
-                self.inspections.counted.insert(number);
-                self.start(Subject::Batch(number), Job::Inspect(batch), turn);
-            }
+            let names = batch.iter().map(|managed| managed.name.clone()).collect();
+            let id = self.inspections.start(names);
+            self.start(Subject::Inspection(id), Job::Inspect(batch), turn);
         }
     }
 
-    pub(super) fn batch_ended(&mut self, batch: u64, ending: JobOutcome, turn: &mut Turn<'_>) {
-        self.inspections.step_aside(batch);
-        let names = self.inspections.running.remove(&batch).unwrap_or_default();
-        let results = match ending {
-            JobOutcome::Inspected(results) => results,
-            _ => names
-                .into_iter()
-                .map(|name| (name, Inspected::Failed(PANICKED.into())))
-                .collect(),
-        };
-        results
-            .into_iter()
-            .for_each(|(name, result)| self.inspected(&name, result, turn));
+    fn next_batch(&mut self, turn: &Turn<'_>) -> Vec<Arc<ManagedCertificate>> {
+        let mut batch = Vec::new();
+        while batch.len() < batch::SIZE
+            && let Some(name) = self.inspections.ready.pop_first()
+        {
+            let Some(certificate) = self.certificates.get_mut(&name) else {
+                continue;
+            };
+            if certificate.is_changing_files() {
+                self.queue_inspection(&name, turn);
+                continue;
+            }
+
+            let inspection = &mut certificate.inspection;
+            inspection.is_wanted = false;
+            inspection.is_running = true;
+            inspection.running_for = std::mem::take(&mut inspection.next_for);
+            batch.push(certificate.managed.clone());
+        }
+        batch
     }
 
-    pub(super) fn hung_files_paced(
+    pub(super) fn inspection_ended(
         &mut self,
-        name: &CertificateName,
-        pace: Pace,
+        batch: BatchId,
+        outcome: JobOutcome,
         turn: &mut Turn<'_>,
     ) {
-        self.note_pace(name, Subject::HungFiles(name.clone()), "", pace, turn);
-    }
+        let names = self.inspections.finish(batch);
 
-    /// What that thread has found is old by now. The certificate stays unchecked until a new inspection ends.
-    pub(super) fn hung_files_answered(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
-        let backoff = self.unsaved_backoff(name, 1, turn);
-        let Some(certificate) = self.certificates.get_mut(name) else {
-            return;
-        };
-        let Some(stuck) = certificate.stuck.remove(&Subject::HungFiles(name.clone())) else {
-            return;
-        };
-        certificate.inspection.failure = Some(Box::new((stuck.error, 1, backoff)));
-        // A mount that is only slow would keep a pass going round for ever.
-        if self.is_daemon && certificate.passes.all == 0
-            || !std::mem::replace(&mut certificate.inspection.was_slow, true)
-        {
-            self.request_inspection(name, None, turn);
+        if let JobOutcome::Inspected(results) = outcome {
+            for (name, result) in results {
+                self.inspected(&name, result, turn);
+            }
+        } else {
+            for name in names {
+                self.inspected(&name, Inspected::Failed(internal_error()), turn);
+            }
         }
-        self.consider(name, turn);
-    }
-
-    /// For a reader: `Action::Refreshed` follows once the stored facts are as fresh as they can be.
-    pub(super) fn refresh(
-        &mut self,
-        id: CommandId,
-        certificates: &[Arc<ManagedCertificate>],
-        max_age: Option<Duration>,
-        turn: &mut Turn<'_>,
-    ) {
-        if max_age.is_some_and(|max_age| {
-            !self
-                .upkeep
-                .take_refresh(max_age, self.certificates.len(), turn.now)
-        }) {
-            return turn.actions.push(Action::Refreshed(id));
-        }
-        self.commands.await_refresh(id, certificates.len());
-        certificates
-            .iter()
-            .for_each(|managed| self.request_inspection(&managed.name, Some(id), turn));
     }
 
     fn inspected(&mut self, name: &CertificateName, result: Inspected, turn: &mut Turn<'_>) {
-        let failures = self
-            .certificates
-            .get(name)
-            .and_then(|it| Some(it.inspection.failure.as_ref()?.1));
-        let count = failures.unwrap_or(0).saturating_add(1);
-        let backoff =
-            matches!(result, Inspected::Failed(_)).then(|| self.unsaved_backoff(name, count, turn));
         let Some(certificate) = self.certificates.get_mut(name) else {
             return;
         };
         let before = certificate.unchecked();
+
         let inspection = &mut certificate.inspection;
-        inspection.is_running = false;
         match result {
             // An edit during the inspection has asked for another.
             Inspected::Done if inspection.is_outdated => {}
             Inspected::Done => {
-                (
-                    inspection.is_required,
-                    inspection.was_slow,
-                    inspection.failure,
-                ) = (false, false, None)
+                inspection.is_required = false;
+                inspection.was_slow = false;
+                inspection.failure = None;
+                inspection.done_at = Some(turn.now);
             }
             Inspected::Outdated => {
                 inspection.is_wanted = true;
                 inspection.next_for.append(&mut inspection.running_for);
             }
-            Inspected::Failed(error) => {
-                inspection.failure = backoff.map(|wait| Box::new((error, count, wait)))
+            Inspected::Failed(problem) => {
+                let earlier = inspection.failure.as_ref().map(|failure| failure.backoff);
+                let backoff = next_backoff(earlier, name, self.jitter.f64(), turn);
+                inspection.failure = Some(Box::new(FailedInspection { problem, backoff }));
             }
             Inspected::Hung => {
-                let stuck = Stuck {
-                    error: inspect::no_answer(&certificate.managed),
+                let job = StuckJob {
+                    problem: batch::no_answer(&certificate.managed),
                     is_given_up: false,
                 };
-                certificate
-                    .stuck
-                    .insert(Subject::HungFiles(name.clone()), stuck);
-                self.jobs.insert(Subject::HungFiles(name.clone()));
+                let subject = Subject::HungFiles(name.clone());
+                certificate.stuck.insert(subject.clone(), job);
+                self.jobs.insert(subject);
             }
         }
-        certificate.inspection.is_outdated = false;
-        certificate
-            .inspection
-            .running_for
-            .drain(..)
-            .for_each(|id| self.commands.inspected(id));
-        if certificate.unchecked() != before {
-            turn.actions
-                .push(Action::SetUnchecked(name.clone(), certificate.unchecked()));
+
+        inspection.is_running = false;
+        inspection.is_outdated = false;
+        for id in inspection.running_for.drain(..) {
+            self.commands.inspected(id);
+        }
+
+        let after = certificate.unchecked();
+        if after != before {
+            turn.actions.push(Action::SetUnchecked(name.clone(), after));
+        }
+        self.consider(name, turn);
+    }
+
+    /// What that thread has found is old by now, so the certificate stays unchecked until a new
+    /// inspection ends.
+    pub(super) fn hung_files_answered(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
+        let Some(certificate) = self.certificates.get_mut(name) else {
+            return;
+        };
+        let Some(job) = certificate.stuck.remove(&Subject::HungFiles(name.clone())) else {
+            return;
+        };
+        certificate.inspection.failure = Some(Box::new(FailedInspection {
+            problem: job.problem,
+            backoff: next_backoff(None, name, self.jitter.f64(), turn),
+        }));
+
+        // A mount that is only slow would keep a pass going round for ever, so a pass tries only
+        // once more.
+        if self.is_daemon && !certificate.is_in_pass() {
+            self.request_inspection(name, None, turn);
+        } else if !certificate.inspection.was_slow {
+            certificate.inspection.was_slow = true;
+            self.request_inspection(name, None, turn);
         }
         self.consider(name, turn);
     }
 }
 
-fn local_issuers(managed: &ManagedCertificate) -> impl Iterator<Item = HostJob> {
-    let issuers = managed
+/// The jobs that rotate the roots of the certificate's local issuers.
+fn root_jobs(managed: &ManagedCertificate) -> impl Iterator<Item = HostJob> {
+    managed
         .certificate
         .iter()
-        .flat_map(|certificate| &certificate.issuers);
-    issuers
+        .flat_map(|certificate| &certificate.issuers)
         .filter(|issuer| issuer.is_local())
         .map(|issuer| HostJob::Roots(issuer.name.clone()))
 }

@@ -1,19 +1,32 @@
-//! When jobs run. The scheduler is a state machine: an event, the stored facts and the time go in, and actions come
-//! out. It does no I/O and reads no clock, and its work for one event does not grow with the number of certificates.
+//! When jobs run.
+//!
+//! The scheduler is a state machine: an event, the stored facts and the time go in, and actions
+//! come out. It does no I/O and reads no clock, and its work for one event does not grow with the
+//! number of certificates.
+//!
+//! Whatever concerns a certificate ends in [`Scheduler::consider`], which asks the planner and
+//! queues what is ready. After each event, [`Scheduler::dispatch`] starts what has room.
 
-mod batches;
+mod agenda;
 mod certificate;
 mod checks;
 mod commands;
+mod config;
 mod event;
-mod fleet;
-pub mod host_jobs;
+mod faults;
+mod host_jobs;
+mod host_queue;
 mod inspections;
-pub mod maintenance;
+mod job;
+mod passes;
 mod pools;
+mod reload_queue;
+mod reloads;
+mod routine;
 mod sizes;
 mod steps;
-
+#[cfg(test)]
+mod tests;
 mod ticket;
 mod web_server;
 
@@ -21,16 +34,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::batches::Batches;
-use self::certificate::Certificate;
-use self::checks::Checks;
-pub use self::checks::Urgency;
+use self::certificate::CertificateState;
+use self::checks::CheckQueue;
 use self::commands::Commands;
-pub use self::event::*;
-use self::host_jobs::HostJobs;
-use self::inspections::Inspections;
-use self::maintenance::Maintenance;
+use self::config::ConfigSummary;
+pub use self::event::{Action, Answer, Cause, Event, Facts, Inspected, JobOutcome, Pace};
+use self::host_queue::HostQueue;
+use self::inspections::InspectionQueue;
+pub use self::job::{CommandId, HostJob, Job, Subject, Urgency, Work};
 use self::pools::Pools;
+use self::reload_queue::ReloadQueue;
+use self::routine::Routine;
 pub use self::sizes::Sizes;
 use self::web_server::WebServer;
 use crate::model::{CertificateName, Timestamp, Wait};
@@ -47,19 +61,29 @@ pub struct Scheduler {
     phase: Phase,
     /// Every job that has started and not ended.
     jobs: BTreeSet<Subject>,
+
     certificate_set: Arc<CertificateSet>,
-    certificates: BTreeMap<CertificateName, Box<Certificate>>,
+    summary: ConfigSummary,
+    /// The config is being read for a signal, an edit or `reload`, so that everything is looked
+    /// at again afterwards.
+    is_reloading_config: bool,
+
+    certificates: BTreeMap<CertificateName, Box<CertificateState>>,
+    /// When each certificate is next considered, earliest first.
     timers: BTreeSet<(Timestamp, CertificateName)>,
+    routine: Routine,
+    commands: Commands,
+
     pools: Pools,
     /// How many running steps have given their place to another only because they are slow.
     overflow: usize,
     web_server: WebServer,
-    batches: Batches,
-    inspections: Inspections,
-    checks: Checks,
-    host_jobs: HostJobs,
-    upkeep: Maintenance,
-    commands: Commands,
+    reloads: ReloadQueue,
+    /// How long reloads still wait for a server that `before` has stopped.
+    reloads_held: Option<Wait>,
+    inspections: InspectionQueue,
+    checks: CheckQueue,
+    host_jobs: HostQueue,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,14 +91,17 @@ enum Phase {
     /// A one-shot stays here, and changes nothing, until it gets a command.
     Starting,
     Running,
-    /// It takes no more commands.
+    /// No more commands are taken.
     Draining,
-    /// It starts no more jobs.
-    Stopping(Wait),
+    /// No more jobs are started.
+    Stopping {
+        grace: Wait,
+    },
+    /// The last job is running.
     Closing,
 }
 
-/// One call of `handle`.
+/// One call of [`Scheduler::handle`].
 struct Turn<'a> {
     facts: &'a dyn Facts,
     now: Timestamp,
@@ -91,85 +118,105 @@ impl Scheduler {
         let certificates = certificate_set
             .managed
             .iter()
-            .map(|(name, it)| (name.clone(), Certificate::new(it.clone()).into()));
-        let (jobs, timers, pools, batches, inspections, host_jobs, commands) = Default::default();
+            .map(|(name, managed)| (name.clone(), CertificateState::new(managed.clone())))
+            .collect();
+
         Self {
             is_daemon,
             sizes,
             jitter: fastrand::Rng::with_seed(seed),
             phase: Phase::Starting,
-            jobs,
-            certificates: certificates.collect(),
-            upkeep: Maintenance::new(&certificate_set),
+            jobs: BTreeSet::new(),
+            summary: ConfigSummary::of(&certificate_set),
             certificate_set,
-            timers,
-            pools,
+            is_reloading_config: false,
+            certificates,
+            timers: BTreeSet::new(),
+            routine: Routine::default(),
+            commands: Commands::default(),
+            pools: Pools::default(),
             overflow: 0,
-            web_server: WebServer::new(),
-            batches,
-            inspections,
-            checks: Checks::default(),
-            host_jobs,
-            commands,
+            web_server: WebServer::default(),
+            reloads: ReloadQueue::default(),
+            reloads_held: None,
+            inspections: InspectionQueue::default(),
+            checks: CheckQueue::default(),
+            host_jobs: HostQueue::default(),
         }
     }
 
     pub fn handle(&mut self, event: Event, facts: &dyn Facts, now: Timestamp) -> Vec<Action> {
-        let turn = &mut Turn {
+        let mut turn = Turn {
             facts,
             now,
             actions: Vec::new(),
         };
+
         if self.phase == Phase::Starting {
-            match event {
-                _ if self.is_daemon => self.begin(turn),
-                Event::Command(..) => self.begin(turn),
-                Event::Drain | Event::Stop => return vec![Action::Exit],
-                _ => return Vec::new(),
+            if self.is_daemon || matches!(event, Event::Command(..)) {
+                self.begin(&mut turn);
+            } else if matches!(event, Event::Drain | Event::Stop) {
+                return vec![Action::Exit];
+            } else {
+                return Vec::new();
             }
         }
+
         if let Event::Ended(subject, _) = &event {
             self.jobs.remove(subject);
         }
-        match self.phase {
-            Phase::Stopping(_) | Phase::Closing => self.take_while_stopping(event, turn),
-            _ => self.take(event, turn),
+        if self.is_stopping() {
+            self.take_while_stopping(event, &mut turn);
+        } else {
+            self.take(event, &mut turn);
         }
-        if matches!(self.phase, Phase::Running | Phase::Draining) {
-            self.dispatch(turn);
+
+        if !self.is_stopping() {
+            self.dispatch(&mut turn);
         }
-        if self.phase == Phase::Draining && self.commands.is_empty() {
-            self.stop(turn);
+        if self.phase == Phase::Draining && !self.commands.has_callers() {
+            self.stop(&mut turn);
         }
-        self.close_if_stopped(turn);
-        std::mem::take(&mut turn.actions)
+        self.close_if_stopped(&mut turn);
+        turn.actions
     }
 
-    /// When `Event::Tick` is next due.
+    /// When [`Event::Tick`] is next due.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
         match self.phase {
-            Phase::Stopping(grace) => grace.end(now),
-            Phase::Closing => None,
-            _ => {
-                let retry = self.host_jobs.next_retry(now).filter(|_| self.is_daemon);
-                let timer = self.timers.first().map(|(at, _)| *at);
-                [
-                    timer,
-                    retry,
-                    self.batches.next_deadline(now),
-                    self.upkeep.next_deadline(now),
-                    self.checks.next_deadline(now),
-                ]
-                .into_iter()
-                .flatten()
-                .min()
-            }
+            Phase::Stopping { grace } => return grace.end(now),
+            Phase::Closing => return None,
+            Phase::Starting | Phase::Running | Phase::Draining => {}
+        }
+
+        let host_retry = if self.is_daemon {
+            self.host_jobs.next_retry(now)
+        } else {
+            None
+        };
+        let deadlines = [
+            self.timers.first().map(|(at, _)| *at),
+            host_retry,
+            self.reloads.next_deadline(now),
+            self.reloads_held.and_then(|hold| hold.end(now)),
+            self.routine.next_run(),
+            self.checks.next_deadline(now),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn begin(&mut self, turn: &mut Turn<'_>) {
+        self.phase = Phase::Running;
+        self.host_jobs.request(HostJob::Stateless);
+        if self.is_daemon {
+            self.log_new_config_errors(&[], turn);
+            self.look_at_everything(turn);
         }
     }
 
     fn take(&mut self, event: Event, turn: &mut Turn<'_>) {
         match event {
-            Event::Tick | Event::Pace(Subject::Close, _) | Event::Ended(Subject::Close, _) => {}
+            Event::Tick => {}
             // Its caller sends it to the next owner of the state.
             Event::Command(..) if self.phase == Phase::Draining => {}
             Event::Command(id, asked) => self.take_command(id, asked, turn),
@@ -179,81 +226,79 @@ impl Scheduler {
                 max_age,
             } => self.refresh(id, &certificates, max_age, turn),
             Event::ReloadConfig => self.reload_config(),
-            Event::Fleet(names) => {
-                let shared = || {
-                    self.certificate_set
-                        .managed
-                        .values()
-                        .filter(|it| it.sharing().is_some())
-                        .map(|it| it.name.clone())
-                };
-                names
-                    .unwrap_or_else(|| shared().collect())
-                    .iter()
-                    .for_each(|name| self.consider(name, turn));
-            }
+            Event::Fleet(names) => self.fleet_changed(names, turn),
             Event::AccountChanged => self.host_jobs.request(HostJob::Stateless),
-            Event::Pace(Subject::Step(name, lane), pace) => {
-                self.step_paced(&name, lane, pace, turn)
-            }
-            Event::Pace(Subject::Batch(batch), _) => self.inspections.step_aside(batch),
-            Event::Pace(Subject::HungFiles(name), pace) => self.hung_files_paced(&name, pace, turn),
-            Event::Pace(Subject::Service(service), pace) => self.reload_paced(&service, pace, turn),
-            Event::Pace(Subject::Command(id), pace) => self.command_paced(id, pace, turn),
-            Event::Pace(Subject::HostJob(host_job), pace) => {
-                self.chore_paced(&host_job, pace, turn)
-            }
-            Event::Ended(Subject::Step(name, lane), ending) => {
-                self.step_ended(&name, lane, ending, turn)
-            }
-            Event::Ended(Subject::Batch(batch), ending) => self.batch_ended(batch, ending, turn),
-            Event::Ended(Subject::HungFiles(name), _) => self.hung_files_answered(&name, turn),
-            Event::Ended(Subject::Service(service), ending) => {
-                self.reload_ended(&service, ending, turn)
-            }
-            Event::Ended(Subject::Command(id), ending) => self.command_stored(id, ending, turn),
-            Event::Ended(Subject::HostJob(host_job), ending) => {
-                self.chore_ended(&host_job, ending, turn)
-            }
-            Event::Pace(Subject::Checks(urgency), Pace::GivenUp) => {
-                self.give_up_checks(urgency, turn)
-            }
-            Event::Pace(Subject::Checks(_), _) => {}
-            Event::Ended(Subject::Checks(urgency), ending) => {
-                self.checks_ended(urgency, ending, turn)
-            }
+            Event::Pace(subject, pace) => self.job_paced(subject, pace, turn),
+            Event::Ended(subject, outcome) => self.job_ended(subject, outcome, turn),
             Event::Drain => self.phase = Phase::Draining,
             Event::Stop => self.stop(turn),
         }
     }
 
+    fn job_paced(&mut self, subject: Subject, pace: Pace, turn: &mut Turn<'_>) {
+        match &subject {
+            Subject::Step(name, lane) => self.step_paced(name, *lane, pace, turn),
+            Subject::Inspection(batch) => self.inspections.step_aside(*batch),
+            Subject::HungFiles(name) => self.note_pace(name, subject.clone(), pace, turn),
+            Subject::Service(service) => self.reload_paced(service, pace, turn),
+            Subject::HostJob(job) => self.host_job_paced(job, pace, turn),
+            Subject::Command(id) if pace == Pace::GivenUp => self.give_up_command(*id, turn),
+            Subject::Checks(urgency) if pace == Pace::GivenUp => {
+                self.give_up_checks(*urgency, turn);
+            }
+            Subject::Command(_) | Subject::Checks(_) | Subject::Close => {}
+        }
+    }
+
+    fn job_ended(&mut self, subject: Subject, outcome: JobOutcome, turn: &mut Turn<'_>) {
+        match subject {
+            Subject::Step(name, lane) => self.step_ended(&name, lane, outcome, turn),
+            Subject::Inspection(batch) => self.inspection_ended(batch, outcome, turn),
+            Subject::HungFiles(name) => self.hung_files_answered(&name, turn),
+            Subject::Service(service) => self.reload_ended(&service, outcome, turn),
+            Subject::HostJob(job) => self.host_job_ended(&job, outcome, turn),
+            Subject::Command(id) => self.begin_pass(id, outcome, turn),
+            Subject::Checks(urgency) => self.checks_ended(urgency, outcome, turn),
+            Subject::Close => {}
+        }
+    }
+
+    fn fleet_changed(&mut self, names: Option<Vec<CertificateName>>, turn: &mut Turn<'_>) {
+        let names = names.unwrap_or_else(|| {
+            let all = self.certificate_set.managed.values();
+            all.filter(|managed| managed.sharing().is_some())
+                .map(|managed| managed.name.clone())
+                .collect()
+        });
+        self.consider_all(&names, turn);
+    }
+
     /// Starts everything that may start now.
     fn dispatch(&mut self, turn: &mut Turn<'_>) {
         self.run_routine_if_due(turn);
-        let due = self
+
+        let due: Vec<_> = self
             .timers
             .iter()
             .take_while(|(at, _)| *at <= turn.now)
-            .map(|(_, name)| name.clone());
-        due.collect::<Vec<_>>()
-            .iter()
-            .for_each(|name| self.consider(name, turn));
+            .map(|(_, name)| name.clone())
+            .collect();
+        self.consider_all(&due, turn);
 
         loop {
             self.start_inspections(turn);
             self.advance_commands(turn);
-            if !self.holds_reloads(turn) {
-                self.start_reloads(turn);
-            }
+            self.start_reloads(turn);
             let outdated = self.start_steps(turn);
             if outdated.is_empty() {
                 break;
             }
-            outdated.iter().for_each(|name| self.consider(name, turn));
+            self.consider_all(&outdated, turn);
         }
+
         self.start_checks(turn);
-        self.start_chores(turn);
-        self.finish_passes(turn);
+        self.start_host_jobs(turn);
+        self.answer_finished_passes(turn);
     }
 
     fn start(&mut self, subject: Subject, job: Job, turn: &mut Turn<'_>) {
@@ -262,14 +307,20 @@ impl Scheduler {
         turn.actions.push(Action::Start(subject, job));
     }
 
+    fn is_stopping(&self) -> bool {
+        matches!(self.phase, Phase::Stopping { .. } | Phase::Closing)
+    }
+
     fn stop(&mut self, turn: &mut Turn<'_>) {
-        self.phase = Phase::Stopping(Wait::new(turn.now, STOP_GRACE));
-        let stuck = self
-            .certificates
-            .values()
-            .flat_map(|certificate| certificate.stuck.keys());
-        for subject in stuck {
-            self.jobs.remove(subject);
+        self.phase = Phase::Stopping {
+            grace: Wait::new(turn.now, STOP_GRACE),
+        };
+
+        // A job that is stuck would only use up the grace.
+        for certificate in self.certificates.values() {
+            for subject in certificate.stuck.keys() {
+                self.jobs.remove(subject);
+            }
         }
         turn.actions
             .extend(self.jobs.iter().cloned().map(Action::Cancel));
@@ -280,32 +331,34 @@ impl Scheduler {
             Event::Ended(Subject::Close, _) | Event::Pace(Subject::Close, Pace::Stuck(_)) => {
                 turn.actions.push(Action::Exit);
             }
-            Event::Ended(Subject::HostJob(host_job), JobOutcome::HostJob { problem, .. }) => {
-                self.host_jobs.ended(&host_job, problem.is_some(), turn.now);
+            Event::Ended(Subject::HostJob(job), JobOutcome::HostJob { problem, .. }) => {
+                self.host_jobs.ended(&job, problem.is_some(), turn.now);
             }
-            Event::Pace(subject, Pace::Stuck(_)) => drop(self.jobs.remove(&subject)),
+            Event::Pace(subject, Pace::Stuck(_)) => {
+                self.jobs.remove(&subject);
+            }
             _ => {}
         }
     }
 
     fn close_if_stopped(&mut self, turn: &mut Turn<'_>) {
-        let Phase::Stopping(grace) = self.phase else {
+        let Phase::Stopping { grace } = self.phase else {
             return;
         };
+
         // `after` is never cut short: a web server may be waiting for it.
-        let is_after_running = self
-            .jobs
-            .iter()
-            .any(|subject| matches!(subject, Subject::HostJob(HostJob::After(_))));
-        if self.jobs.is_empty() || (grace.end(turn.now).is_none() && !is_after_running) {
-            self.phase = Phase::Closing;
-            let mut owed = turn.facts.pending_commands();
-            owed.retain(|command| {
-                !self
-                    .host_jobs
-                    .is_failing(&HostJob::After(command.fingerprint()))
-            });
-            self.start(Subject::Close, Job::Close(owed), turn);
+        let is_after = |subject: &Subject| matches!(subject, Subject::HostJob(HostJob::After(_)));
+        let has_grace = grace.end(turn.now).is_some() && !self.jobs.is_empty();
+        if has_grace || self.jobs.iter().any(is_after) {
+            return;
         }
+
+        self.phase = Phase::Closing;
+        let mut pending = turn.facts.pending_commands();
+        pending.retain(|command| {
+            let job = HostJob::After(command.fingerprint());
+            !self.host_jobs.is_failing(&job)
+        });
+        self.start(Subject::Close, Job::Close(pending), turn);
     }
 }

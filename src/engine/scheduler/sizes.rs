@@ -7,7 +7,9 @@ const RESERVED_FILES: usize = 36;
 pub struct Sizes {
     /// For all issuers together.
     pub orders: usize,
+    /// Batches of inspections.
     pub inspections: usize,
+    /// Steps that write files.
     pub files: usize,
     /// For hooks, clean-up and reloads, each.
     pub commands: usize,
@@ -18,12 +20,12 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// The challenge listeners take up to a quarter of the limit besides. An order holds up to five files at once,
-    /// and a command four.
+    /// The challenge listeners take up to a quarter of the limit besides. An order holds up to
+    /// five files at once, and a command four.
     pub fn for_open_files(limit: usize) -> Self {
-        let share = |divisor: usize, most: usize| {
-            (limit.saturating_sub(RESERVED_FILES) / divisor).clamp(1, most)
-        };
+        let available = limit.saturating_sub(RESERVED_FILES);
+        let share = |divisor: usize, most: usize| (available / divisor).clamp(1, most);
+
         Self {
             orders: share(16, 4096),
             inspections: share(32, 8),
@@ -32,6 +34,14 @@ impl Sizes {
             verifications: share(15, 64),
             overflow: share(32, 1024),
             metrics_clients: share(12, 64),
+        }
+    }
+
+    /// The sizes with one issuer's share of the orders.
+    pub(super) fn for_one_of(self, issuers: usize) -> Self {
+        Self {
+            orders: self.orders / issuers.max(1),
+            ..self
         }
     }
 }

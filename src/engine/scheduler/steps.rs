@@ -1,22 +1,27 @@
-//! From a certificate's agenda to running steps and reloads, and back.
+//! From a certificate's agenda to running steps, and back.
 
-use std::time::Duration;
-
-use super::certificate::{Agenda, Place, Running, Slot, Stuck};
-use super::event::*;
+use super::agenda::Circumstances;
+use super::certificate::{CertificateState, Place, RunningStep, Slot};
+use super::event::{Action, JobOutcome, Pace, internal_error};
+use super::job::{Job, Lane, Subject, Work};
 use super::ticket::Ticket;
-use super::{Scheduler, Turn, batches};
-use crate::jobs::{JobError, Messages};
-use crate::model::{CertificateName, TargetId, Timestamp, Wait};
-use crate::plan::backoff;
-use crate::plan::backoff::Cost;
-use crate::plan::delivery::PendingDelivery;
+use super::{Scheduler, Turn};
+use crate::jobs::JobError;
+use crate::model::{CertificateName, Problem, Timestamp};
+use crate::plan::{Due, backoff};
 use crate::store::db::StoreError;
 
 /// A step that keeps ending without changing anything is a bug, and must not spin.
-const IDLE_RUNS: u32 = 8;
-/// The longest pause after a failure that could not be stored. It ends soon after the disk has recovered.
-const UNSAVED_PAUSE: Duration = Duration::from_secs(30);
+const MOST_IDLE_RUNS: u32 = 8;
+
+/// What becomes of a ticket that its pool has let through.
+enum Admission {
+    Start,
+    /// It is kept for a reload or for the web server, and comes back later.
+    Wait,
+    /// It no longer fits its certificate, which has to be planned again.
+    Outdated,
+}
 
 impl Scheduler {
     /// Plans one certificate, and queues what is ready.
@@ -25,61 +30,168 @@ impl Scheduler {
         let Some(certificate) = self.certificates.get_mut(name) else {
             return;
         };
-        let mode = (
-            self.is_daemon,
-            self.certificate_set.config.preflight && self.checks.can_start(),
-        );
-        let Agenda {
-            ready,
-            reloads,
-            wake,
-            check,
-            waits_for_fleet,
-        } = certificate.agenda(turn.facts, mode, turn.now);
-        if let Some(earlier) = std::mem::replace(&mut certificate.wake, wake) {
-            self.timers.remove(&(earlier, name.clone()));
+
+        let agenda = certificate.agenda(&Circumstances {
+            facts: turn.facts,
+            now: turn.now,
+            is_daemon: self.is_daemon,
+            has_checks: self.certificate_set.config.preflight && self.checks.can_start(),
+        });
+        let is_reload_due = agenda.reloads.iter().any(|reload| reload.due == Due::Now);
+        let has_more_to_come =
+            agenda.waits_for_fleet || (is_reload_due && certificate.stuck.is_empty());
+
+        self.set_timer(name, agenda.wake);
+        for work in agenda.ready {
+            self.queue_step(name, work, turn);
         }
-        self.timers.extend(wake.map(|at| (at, name.clone())));
-        let is_reload_due =
-            reloads.iter().any(|(_, wait)| wait.is_none()) && certificate.stuck.is_empty();
-        ready
-            .into_iter()
-            .for_each(|work| self.enqueue(name, work, turn));
-        self.owe_reloads(name, reloads, turn);
-        self.queue_check(name, check);
+        self.queue_reloads(name, agenda.reloads, turn);
+        self.queue_check(name, agenda.check);
         self.recount(name);
 
         let Some(certificate) = self.certificates.get(name) else {
             return;
         };
-        if certificate.passes.all > 0
-            && !is_reload_due
-            && !waits_for_fleet
-            && certificate.is_at_rest()
-        {
-            self.finish_for_passes(name, turn);
-        } else if !self.certificate_set.managed.contains_key(name)
-            && certificate.jobs() + certificate.passes.all == 0
-        {
+        if certificate.is_in_pass() {
+            if !has_more_to_come && certificate.is_at_rest() {
+                self.leave_passes(name, turn);
+            }
+        } else if !self.certificate_set.managed.contains_key(name) && !is_needed(certificate) {
             self.forget(name, turn);
         }
     }
 
+    pub(super) fn consider_all(&mut self, names: &[CertificateName], turn: &mut Turn<'_>) {
+        for name in names {
+            self.consider(name, turn);
+        }
+    }
+
+    fn set_timer(&mut self, name: &CertificateName, wake: Option<Timestamp>) {
+        let Some(certificate) = self.certificates.get_mut(name) else {
+            return;
+        };
+        if let Some(earlier) = std::mem::replace(&mut certificate.wake, wake) {
+            self.timers.remove(&(earlier, name.clone()));
+        }
+        if let Some(wake) = wake {
+            self.timers.insert((wake, name.clone()));
+        }
+    }
+
+    /// For a certificate that is gone from the config and from the state.
+    fn forget(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
+        self.set_timer(name, None);
+        self.certificates.remove(name);
+        turn.actions.push(Action::SetUnsaved(name.clone(), None));
+        turn.actions.push(Action::SetUnchecked(name.clone(), None));
+    }
+
+    fn queue_step(&mut self, name: &CertificateName, work: Work, turn: &Turn<'_>) {
+        let Some(certificate) = self.certificates.get_mut(name) else {
+            return;
+        };
+        if !certificate.is_idle(work.lane()) {
+            return;
+        }
+
+        let record = turn.facts.record(name);
+        let sizes = self.sizes.for_one_of(self.summary.acme_issuers);
+        let mut ticket = Ticket::new(&certificate.managed, &record, work, sizes, turn.now);
+
+        let lane = certificate.lane_mut(work.lane());
+        lane.slot = Slot::Queued(work);
+        ticket.round = lane.next_round;
+        self.web_server.enter(&ticket);
+        self.pools.push(ticket);
+    }
+
     /// Returns the certificates whose queued step no longer fits them.
     pub(super) fn start_steps(&mut self, turn: &mut Turn<'_>) -> Vec<CertificateName> {
-        let (mut freed, mut outdated) = (self.batches.freed(turn.now), Vec::new());
+        let mut outdated = Vec::new();
+        let mut freed = self.reloads.freed_steps(turn.now);
         loop {
-            freed.into_iter().for_each(|ticket| self.pools.push(ticket));
-            while let Some(ticket) = self.pools.pop() {
-                outdated.extend(self.start_step(ticket, turn).err());
+            for ticket in freed {
+                self.pools.push(ticket);
             }
-            freed = self
-                .web_server
-                .next_turn(self.is_server_stopped(turn), turn.now);
+            while let Some(ticket) = self.pools.pop() {
+                match self.admit(&ticket, turn.now) {
+                    Admission::Start => self.start_step(ticket, turn),
+                    Admission::Wait => self.pools.give_back(&ticket),
+                    Admission::Outdated => outdated.push(self.discard(ticket)),
+                }
+            }
+
+            let is_stopped = self.is_server_stopped(turn);
+            freed = self.web_server.next_turn(is_stopped, turn.now);
             if freed.is_empty() {
                 return outdated;
             }
         }
+    }
+
+    fn admit(&mut self, ticket: &Ticket, now: Timestamp) -> Admission {
+        let Some(certificate) = self.certificates.get(&ticket.name) else {
+            return Admission::Outdated;
+        };
+
+        // The ticket's locks and turns are for the certificate as it was declared when it was
+        // queued.
+        let may_start = certificate.may_start_steps() || ticket.work == Work::Answer;
+        if !may_start
+            || certificate.is_excluded(ticket.work)
+            || !ticket.is_for(&certificate.managed)
+        {
+            return Admission::Outdated;
+        }
+
+        let is_admitted = if ticket.work == Work::Files {
+            self.reloads.admit(&certificate.managed, ticket)
+        } else {
+            self.web_server.admit(ticket, now)
+        };
+        if is_admitted {
+            Admission::Start
+        } else {
+            Admission::Wait
+        }
+    }
+
+    fn discard(&mut self, ticket: Ticket) -> CertificateName {
+        self.pools.give_back(&ticket);
+        self.web_server.leave(&ticket);
+        if let Some(certificate) = self.certificates.get_mut(&ticket.name) {
+            certificate.lane_mut(ticket.work.lane()).slot = Slot::Idle;
+        }
+        ticket.name
+    }
+
+    fn start_step(&mut self, ticket: Ticket, turn: &mut Turn<'_>) {
+        let name = ticket.name.clone();
+        let work = ticket.work;
+        let Some(certificate) = self.certificates.get_mut(&name) else {
+            return;
+        };
+
+        let job = Job::Step(work, certificate.managed.clone(), certificate.options);
+        match work {
+            Work::Issue => certificate.options.ignore_budget = false,
+            Work::DryRun => certificate.wants_dry_run = false,
+            Work::RenewalInfo => certificate.options.renewal_info = false,
+            Work::Verify => certificate.options.recheck = false,
+            Work::CleanUp | Work::Files | Work::Hook | Work::Sync | Work::Answer => {}
+        }
+
+        let lane = certificate.lane_mut(work.lane());
+        lane.next_round = ticket.round + 1;
+        lane.slot = Slot::Running(Box::new(RunningStep {
+            ticket,
+            place: Place::Pool,
+            has_claims: true,
+            before: turn.facts.record(&name),
+        }));
+        self.recount(&name);
+        self.start(Subject::Step(name, work.lane()), job, turn);
     }
 
     pub(super) fn step_paced(
@@ -89,456 +201,135 @@ impl Scheduler {
         pace: Pace,
         turn: &mut Turn<'_>,
     ) {
-        let Some(work) = self
-            .certificates
-            .get(name)
-            .and_then(|it| Some(it.running(lane)?.ticket.work))
-        else {
+        let Some(certificate) = self.certificates.get(name) else {
             return;
         };
-        // The number of orders at a CA is a promise, until the CA itself is what they wait for.
-        let is_order = matches!(work, Work::Issue | Work::DryRun);
-        let place = match pace {
-            Pace::Waiting if is_order => Some(Place::None),
-            Pace::Slow | Pace::Waiting if self.overflow < self.sizes.overflow => {
-                Some(Place::Overflow)
-            }
-            Pace::Stalled | Pace::Stuck(_) => Some(Place::None),
-            _ => None,
+        let Some(work) = certificate.running(lane).map(|step| step.ticket.work) else {
+            return;
         };
-        let drops_claims = matches!(pace, Pace::Stuck(_)) || (pace == Pace::Waiting && is_order);
-        self.release(name, lane, place, drops_claims);
-        // Its claim must not keep the other hosts from the work.
-        if matches!(pace, Pace::Stuck(_))
-            && self
-                .certificates
-                .get(name)
-                .is_some_and(|it| it.managed.sharing().is_some())
-            && matches!(work, Work::Issue | Work::RenewalInfo)
-        {
-            turn.actions
-                .push(Action::Cancel(Subject::Step(name.clone(), lane)));
+        let is_shared = certificate.managed.sharing().is_some();
+        let subject = Subject::Step(name.clone(), lane);
+
+        match pace {
+            // The number of orders at a CA is a promise, until the CA itself is what they wait
+            // for.
+            Pace::Waiting if work.is_order() => self.release(name, lane),
+            Pace::Slow | Pace::Waiting if self.overflow < self.sizes.overflow => {
+                self.move_step(name, lane, Place::Overflow);
+            }
+            Pace::Stalled => self.move_step(name, lane, Place::Uncounted),
+            Pace::Stuck(_) => {
+                self.release(name, lane);
+                // Its claim in the fleet must not keep the other hosts from the work.
+                if is_shared && matches!(work, Work::Issue | Work::RenewalInfo) {
+                    turn.actions.push(Action::Cancel(subject.clone()));
+                }
+            }
+            Pace::Normal | Pace::Slow | Pace::Waiting | Pace::GivenUp => {}
         }
-        self.note_pace(
-            name,
-            Subject::Step(name.clone(), lane),
-            work.describe(),
-            pace,
-            turn,
-        );
+        self.note_pace(name, subject, pace, turn);
     }
 
     pub(super) fn step_ended(
         &mut self,
         name: &CertificateName,
         lane: Lane,
-        ending: JobOutcome,
+        outcome: JobOutcome,
         turn: &mut Turn<'_>,
     ) {
-        self.release(name, lane, Some(Place::None), true);
+        self.release(name, lane);
         let Some(certificate) = self.certificates.get_mut(name) else {
             return;
         };
-        let Slot::Running(running) = std::mem::take(&mut certificate.lanes[lane as usize]) else {
+        let Slot::Running(step) = std::mem::take(&mut certificate.lane_mut(lane).slot) else {
             return;
         };
-        let (work, record) = (running.ticket.work, turn.facts.record(name));
-        let result = if let JobOutcome::Step(result) = ending {
-            result
-        } else {
-            Err(JobError::Failed(crate::model::Problem::new(PANICKED)))
+        let work = step.ticket.work;
+        let record = turn.facts.record(name);
+        let result = match outcome {
+            JobOutcome::Step(result) => result,
+            _ => Err(JobError::Failed(internal_error())),
         };
-        let interval = record
-            .lifetime()
-            .filter(|_| self.is_daemon)
-            .map(backoff::inspection_interval);
+
+        let interval = match record.lifetime() {
+            Some(lifetime) if self.is_daemon => Some(backoff::inspection_interval(lifetime)),
+            _ => None,
+        };
         if lane == Lane::Verify {
             certificate.recheck_at = interval.map(|interval| turn.now + interval);
         }
+
         let must_change = !matches!(work, Work::Verify | Work::DryRun | Work::Answer)
             && !matches!(result, Err(JobError::Cancelled));
-        certificate.idle_runs = if must_change && running.before == record {
-            certificate.idle_runs + 1
+        if must_change && step.before == record {
+            certificate.idle_runs += 1;
         } else {
-            0
-        };
+            certificate.idle_runs = 0;
+        }
+        let is_spinning = certificate.idle_runs > MOST_IDLE_RUNS;
+
         match result {
-            Ok(_) | Err(JobError::Store(StoreError::Outdated))
-                if certificate.idle_runs > IDLE_RUNS =>
-            {
-                self.set_unsaved(name, format!("{} makes no progress", work.describe()), turn);
+            Ok(_) | Err(JobError::Store(StoreError::Outdated)) if is_spinning => {
+                let problem = Problem::new(format!("{} makes no progress", work.describe()));
+                self.set_unsaved(name, problem, turn);
             }
-            Ok(said) => {
+            Ok(messages) => {
                 self.clear_unsaved(name, turn);
-                self.commands.report(name, &said);
+                self.commands.report(name, &messages);
             }
             Err(JobError::Cancelled | JobError::Store(StoreError::Outdated)) => {}
-            Err(halt) => self.set_unsaved(name, halt.to_string(), turn),
+            Err(error) => self.set_unsaved(name, error.into(), turn),
         }
+
         // A new certificate may have a shorter life than the pause between inspections allows for.
-        interval.into_iter().for_each(|interval| {
-            self.upkeep
-                .run_within(interval, self.certificates.len(), turn.now)
-        });
-        self.note_pace(
-            name,
-            Subject::Step(name.clone(), lane),
-            "",
-            Pace::Resumed,
-            turn,
-        );
-    }
-
-    pub(super) fn start_reloads(&mut self, turn: &mut Turn<'_>) {
-        for (service, deliveries_due) in self.batches.start_due(self.sizes.commands, turn.now) {
-            let mut settings = self.certificate_set.config.services.get(&service).cloned();
-            for (name, _) in &deliveries_due {
-                let Some(certificate) = self.certificates.get_mut(name) else {
-                    continue;
-                };
-                certificate.reloading += 1;
-                // A certificate whose file is set aside still knows the service from the last good config.
-                let mut own = certificate
-                    .managed
-                    .certificate
-                    .iter()
-                    .flat_map(|certificate| &certificate.services);
-                let kept = || {
-                    turn.facts
-                        .record(name)
-                        .owned
-                        .services
-                        .iter()
-                        .find(|it| it.name == service)
-                        .cloned()
-                };
-                settings = own
-                    .find(|it| it.name == service)
-                    .cloned()
-                    .or(settings)
-                    .or_else(kept);
-            }
-            self.start(
-                Subject::Service(service),
-                Job::Reload(settings, deliveries_due),
-                turn,
-            );
+        if let Some(interval) = interval {
+            self.routine
+                .run_within(interval, self.certificates.len(), turn.now);
         }
+        self.note_pace(name, Subject::Step(name.clone(), lane), Pace::Normal, turn);
     }
 
-    pub(super) fn reload_paced(&mut self, service: &str, pace: Pace, turn: &mut Turn<'_>) {
-        self.batches.step_aside(service, self.sizes.overflow);
-        if pace != Pace::Slow {
-            let (subject, what) = (
-                Subject::Service(service.into()),
-                format!("the reload of {service}"),
-            );
-            for name in self.batches.certificates(service) {
-                self.note_pace(&name, subject.clone(), &what, pace, turn);
-            }
-        }
-    }
+    /// Takes away a running step's place and its claims, so that nothing waits for it.
+    fn release(&mut self, name: &CertificateName, lane: Lane) {
+        self.move_step(name, lane, Place::Uncounted);
 
-    pub(super) fn reload_ended(&mut self, service: &str, ending: JobOutcome, turn: &mut Turn<'_>) {
-        let names = self.batches.finish(service);
-        let unsaved = match ending {
-            JobOutcome::Reloaded(unsaved) => unsaved,
-            _ => names
-                .iter()
-                .map(|name| (name.clone(), PANICKED.into()))
-                .collect(),
-        };
-        unsaved
-            .into_iter()
-            .for_each(|(name, error)| self.set_unsaved(&name, error, turn));
-        for name in &names {
-            self.certificates
-                .entry(name.clone())
-                .and_modify(|certificate| certificate.reloading -= 1);
-            self.note_pace(
-                name,
-                Subject::Service(service.into()),
-                "",
-                Pace::Resumed,
-                turn,
-            );
-        }
-    }
-
-    /// Keeps the certificate's health up with a job that is stuck, or no longer is, and plans it again.
-    pub(super) fn note_pace(
-        &mut self,
-        name: &CertificateName,
-        job: Subject,
-        what: &str,
-        pace: Pace,
-        turn: &mut Turn<'_>,
-    ) {
         let Some(certificate) = self.certificates.get_mut(name) else {
             return;
         };
-        let before = certificate.unchecked();
-        match pace {
-            Pace::Stuck(cause) => {
-                certificate.stuck.entry(job).or_insert(Stuck {
-                    error: cause.explain(what),
-                    is_given_up: false,
-                });
-            }
-            Pace::GivenUp => drop(
-                certificate
-                    .stuck
-                    .entry(job)
-                    .and_modify(|stuck| stuck.is_given_up = true),
-            ),
-            Pace::Resumed => drop(certificate.stuck.remove(&job)),
-            Pace::Slow | Pace::Waiting | Pace::Stalled => {}
-        }
-        if certificate.unchecked() != before {
-            turn.actions
-                .push(Action::SetUnchecked(name.clone(), certificate.unchecked()));
-        }
-        self.consider(name, turn);
-    }
-
-    pub(super) fn clear_unsaved(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
-        if self
-            .certificates
-            .get_mut(name)
-            .and_then(|certificate| certificate.unsaved.take())
-            .is_some()
+        if let Slot::Running(step) = &mut certificate.lane_mut(lane).slot
+            && step.has_claims
         {
-            turn.actions.push(Action::SetUnsaved(name.clone(), None));
+            step.has_claims = false;
+            self.pools.give_back_locks(&step.ticket);
+            self.web_server.leave(&step.ticket);
         }
     }
 
-    /// The back-off in memory after `count` failures that the store could not take.
-    pub(super) fn unsaved_backoff(
-        &mut self,
-        name: &CertificateName,
-        count: u32,
-        turn: &Turn<'_>,
-    ) -> Wait {
-        let pause = backoff::pause(
-            Cost::Free,
-            count,
-            turn.facts.record(name).lifetime(),
-            self.jitter.f64(),
-        );
-        Wait::new(turn.now, pause.min(UNSAVED_PAUSE))
-    }
-
-    fn set_unsaved(&mut self, name: &CertificateName, error: String, turn: &mut Turn<'_>) {
-        let Some(certificate) = self.certificates.get(name) else {
-            return;
-        };
-        let count = certificate
-            .unsaved
-            .map_or(1, |(count, _)| count.saturating_add(1));
-        let wait = self.unsaved_backoff(name, count, turn);
-        self.certificates
-            .entry(name.clone())
-            .and_modify(|certificate| certificate.unsaved = Some((count, wait)));
-        self.commands
-            .report(name, &Messages::problem(format!("{name}: {error}")));
-        turn.actions
-            .push(Action::SetUnsaved(name.clone(), Some(error)));
-    }
-
-    fn enqueue(&mut self, name: &CertificateName, work: Work, turn: &Turn<'_>) {
+    /// Moves a running step out of its pool. One that no longer counts anywhere stays so.
+    fn move_step(&mut self, name: &CertificateName, lane: Lane, place: Place) {
         let Some(certificate) = self.certificates.get_mut(name) else {
             return;
         };
-        let lane = work.lane() as usize;
-        if matches!(certificate.lanes[lane], Slot::Idle) {
-            certificate.lanes[lane] = Slot::Queued(work);
-            let (record, issuers) = (turn.facts.record(name), self.upkeep.acme_issuers);
-            let ticket = Ticket::new(
-                &certificate.managed,
-                &record,
-                work,
-                self.sizes,
-                issuers,
-                turn.now,
-            );
-            self.web_server.enter(&ticket);
-            self.pools.push(Ticket {
-                round: certificate.rounds[lane],
-                ..ticket
-            });
-        }
-    }
-
-    /// Starts it, or leaves it to wait for a reload or for the web server. The error names one that is outdated.
-    fn start_step(&mut self, ticket: Ticket, turn: &mut Turn<'_>) -> Result<(), CertificateName> {
-        let (name, work, lane) = (ticket.name.clone(), ticket.work, ticket.work.lane());
-        let certificate = self
-            .certificates
-            .get_mut(&name)
-            .ok_or_else(|| name.clone())?;
-        let managed = certificate.managed.clone();
-        // The ticket's locks and turns are for the certificate as it was declared when it was queued.
-        let may_start =
-            (certificate.may_start() || work == Work::Answer) && !certificate.is_excluded(work);
-        let is_outdated = !may_start || !ticket.is_for(&managed);
-        let services = managed
-            .config_status
-            .declaration()
-            .into_iter()
-            .flat_map(|declaration| declaration.services());
-        let is_admitted = match work {
-            _ if is_outdated => false,
-            Work::Files => self.batches.admit(services, &ticket),
-            _ => self.web_server.admit(&ticket, turn.now),
-        };
-        if !is_admitted {
-            self.pools.give_back_place(&ticket);
-            self.pools.give_back_locks(&ticket);
-            if !is_outdated {
-                return Ok(());
-            }
-            certificate.lanes[lane as usize] = Slot::Idle;
-            self.web_server.leave(&ticket);
-            return Err(name);
-        }
-
-        let options = certificate.options;
-        match work {
-            Work::Issue => certificate.options.ignore_budget = false,
-            Work::DryRun => certificate.wants_dry_run = false,
-            Work::RenewalInfo => certificate.options.renewal_info = false,
-            Work::Verify => certificate.options.recheck = false,
-            Work::CleanUp | Work::Files | Work::Hook | Work::Sync | Work::Answer => {}
-        }
-        certificate.rounds[lane as usize] = ticket.round + 1;
-        let running = Running {
-            ticket,
-            place: Place::Pool,
-            has_claims: true,
-            before: turn.facts.record(&name),
-        };
-        certificate.lanes[lane as usize] = Slot::Running(running.into());
-        self.recount(&name);
-        self.start(
-            Subject::Step(name, lane),
-            Job::Step(work, managed.clone(), options),
-            turn,
-        );
-        Ok(())
-    }
-
-    /// Moves a running step out of its pool, and takes its claims away.
-    fn release(
-        &mut self,
-        name: &CertificateName,
-        lane: Lane,
-        place: Option<Place>,
-        drops_claims: bool,
-    ) {
-        let slot = self
-            .certificates
-            .get_mut(name)
-            .map(|certificate| &mut certificate.lanes[lane as usize]);
-        let Some(Slot::Running(running)) = slot else {
+        let Slot::Running(step) = &mut certificate.lane_mut(lane).slot else {
             return;
         };
-        if let Some(place) = place.filter(|_| running.place != Place::None) {
-            match std::mem::replace(&mut running.place, place) {
-                Place::Pool => self.pools.give_back_place(&running.ticket),
-                _ => self.overflow -= 1,
-            }
-            self.overflow += usize::from(place == Place::Overflow);
-        }
-        if drops_claims && std::mem::take(&mut running.has_claims) {
-            self.pools.give_back_locks(&running.ticket);
-            self.web_server.leave(&running.ticket);
-        }
-    }
 
-    fn owe_reloads(
-        &mut self,
-        name: &CertificateName,
-        reloads: Vec<(PendingDelivery, Option<Timestamp>)>,
-        turn: &Turn<'_>,
-    ) {
-        let Some(certificate) = self.certificates.get_mut(name) else {
-            return;
-        };
-        std::mem::take(&mut certificate.owes)
-            .iter()
-            .for_each(|service| self.batches.withdraw(service, name));
-        for (pending, wait) in reloads {
-            let TargetId::Service(service) = pending.target.clone() else {
-                continue;
-            };
-            let record = turn.facts.record(name);
-            let delivered = record
-                .deliveries
-                .get(&pending.target)
-                .and_then(|delivery| delivery.in_use_until);
-            let left = delivered
-                .or(record.current.as_ref().map(|it| it.not_after))
-                .map(|end| end.since(turn.now));
-            let window = left.map_or(batches::WINDOW, |left| {
-                (left / 10).clamp(Duration::from_millis(500), batches::WINDOW)
-            });
-            self.batches.owe(
-                &service,
-                name,
-                pending,
-                wait.is_none().then(|| turn.now + window),
-            );
-            certificate.owes.push(service);
+        match step.place {
+            Place::Pool => self.pools.give_back_place(&step.ticket),
+            Place::Overflow => self.overflow -= 1,
+            Place::Uncounted => return,
+        }
+        step.place = place;
+        if place == Place::Overflow {
+            self.overflow += 1;
         }
     }
+}
 
-    /// Tells the certificate's services whether to wait for it.
-    pub(super) fn recount(&mut self, name: &CertificateName) {
-        let Some(certificate) = self.certificates.get_mut(name) else {
-            return;
-        };
-        let counted = certificate
-            .delays_reloads()
-            .map(|is_writing| (certificate.managed.clone(), is_writing));
-        let earlier = std::mem::replace(&mut certificate.counted, counted.clone());
-        for (counted, sign) in [(earlier, -1), (counted, 1)] {
-            let Some((managed, is_writing)) = counted else {
-                continue;
-            };
-            for service in managed
-                .config_status
-                .declaration()
-                .into_iter()
-                .flat_map(|declaration| declaration.services())
-            {
-                self.batches
-                    .count(service, sign, sign * isize::from(is_writing));
-            }
-        }
-    }
-
-    /// For a certificate that is gone from the config and from the state.
-    fn forget(&mut self, name: &CertificateName, turn: &mut Turn<'_>) {
-        let is_awaited = |it: &super::Certificate| {
-            it.inspection.is_wanted || it.changing > 0 || !it.owes.is_empty()
-        };
-        if self
-            .certificates
-            .get(name)
-            .is_some_and(|certificate| is_awaited(certificate))
-        {
-            return;
-        }
-        if let Some(at) = self
-            .certificates
-            .remove(name)
-            .and_then(|certificate| certificate.wake)
-        {
-            self.timers.remove(&(at, name.clone()));
-        }
-        turn.actions.extend([
-            Action::SetUnsaved(name.clone(), None),
-            Action::SetUnchecked(name.clone(), None),
-        ]);
-    }
+/// Whether a job, a command or a queue still counts on the certificate's entry.
+fn is_needed(certificate: &CertificateState) -> bool {
+    certificate.job_count() > 0
+        || certificate.inspection.is_wanted
+        || certificate.changing > 0
+        || !certificate.pending_reloads.is_empty()
 }

@@ -2,35 +2,49 @@
 
 use std::time::Duration;
 
-use super::event::Work;
+use super::job::Work;
 use super::sizes::Sizes;
-use crate::config::{Certificate, Method};
+use crate::config::{Certificate, Concurrency, Method};
 use crate::jobs::issue::{order_hooks, ports};
-use crate::model::{
-    CertificateName, Command, Fingerprint, Identifier, Record, TargetId, Timestamp,
-};
+use crate::model::{CertificateName, Command, Fingerprint, Record, Stage, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
 
-/// Within a round, tickets go in the order of their fields: those that have failed least, then those nearest to expiry.
+/// The orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the ACME
+/// transport sends fewer requests as soon as the CA refuses one.
+const ADAPTIVE_ORDERS: usize = 128;
+/// The same where challenges go through a DNS provider or a command. The CA's answers say nothing
+/// about what those can take.
+const ADAPTIVE_ORDERS_THROUGH_OTHERS: usize = 16;
+/// For an issuer that is no ACME server, whose work is mostly this host's own.
+const OTHER_ORDERS: usize = 8;
+/// A certificate that nobody has yet is ranked as if it expired in this time: one that is in use
+/// and about to expire is more pressing.
+const UNISSUED_RANK: Duration = Duration::from_secs(3600);
+
+/// Tickets go in the order of their fields: within a round, those that have failed least, then
+/// those nearest to expiry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket {
-    /// Set by the pool.
+    /// The round of its pool in which it is served.
     pub round: u64,
     pub failures: u32,
     pub expires: Timestamp,
     pub name: CertificateName,
     pub work: Work,
     pub pool: Pool,
+    /// It starts only while fewer steps than this are running in its pool.
     pub capacity: usize,
     /// No two steps that share one of these run at once.
     pub locks: Vec<Lock>,
-    pub server: Option<Side>,
+    pub server: Option<ServerNeed>,
     pub uses_port: bool,
     /// The `after` commands that wait for this step.
     pub delays: Vec<Fingerprint>,
+    /// The certificate's settings when the ticket was made.
     pub settings: Option<Fingerprint>,
 }
 
+/// The pools for a CA go by the name of the issuer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Pool {
     Orders(String),
@@ -55,77 +69,41 @@ pub(super) enum Lock {
 
 /// What an order needs of the host's web server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Side {
+pub(super) enum ServerNeed {
+    /// It validates through a webroot.
     Running,
+    /// It borrows the server's port.
     Stopped,
 }
 
 impl Ticket {
-    /// `issuers` is how many share the places for orders.
+    /// `sizes.orders` is the share of one issuer.
     pub(super) fn new(
         managed: &ManagedCertificate,
         record: &Record,
         work: Work,
         sizes: Sizes,
-        issuers: usize,
         now: Timestamp,
     ) -> Self {
         let certificate = managed.certificate.as_deref();
-        let issuer = certificate.and_then(|certificate| certificate.issuers.first());
-        let concurrency = issuer
-            .and_then(|issuer| issuer.acme())
-            .map_or(8, |acme| acme.concurrency);
-        let concurrency = concurrency.min(sizes.orders / issuers.max(1)).max(1);
-        let issuer_name = || issuer.map(|issuer| issuer.name.clone()).unwrap_or_default();
-        let (pool, capacity) = match work {
-            Work::Issue | Work::DryRun => (Pool::Orders(issuer_name()), concurrency),
-            Work::RenewalInfo => (Pool::RenewalInfo(issuer_name()), concurrency),
-            Work::Sync => (Pool::Sync, sizes.files),
-            // Another host's order waits for it, and it holds nothing but memory.
-            Work::Answer => (Pool::Answers, usize::MAX),
-            Work::CleanUp => (Pool::CleanUp, sizes.commands),
-            Work::Files => (Pool::Files, sizes.files),
-            Work::Hook => (Pool::Hooks, sizes.commands),
-            Work::Verify => (Pool::Verify, sizes.verifications),
+        let expires = match &record.current {
+            Some(current) => current.not_after,
+            None => now + UNISSUED_RANK,
         };
-        let is_acme = |certificate: &&Certificate| {
-            certificate
-                .issuers
-                .iter()
-                .any(|issuer| issuer.acme().is_some())
-        };
-        let ordered = certificate
-            .filter(|_| matches!(work, Work::Issue | Work::DryRun | Work::Answer))
-            .filter(is_acme);
-        let mut locks: Vec<Lock> = match (ordered, certificate) {
-            (Some(certificate), _) if work != Work::Answer => order_locks(certificate),
-            (_, Some(certificate)) if work == Work::Hook => certificate
-                .deploy_hooks
-                .iter()
-                .map(|hook| Lock::Hook(hook.fingerprint()))
-                .collect(),
-            _ => Vec::new(),
-        };
-        locks.sort();
-        locks.dedup();
+        let answering = certificate.filter(|certificate| answers_challenges(certificate, work));
+
         Self {
             round: 0,
             failures: failures(record, work),
-            // One that is in use and about to expire is more pressing than one that nobody has yet.
-            expires: record
-                .current
-                .as_ref()
-                .map_or(now + Duration::from_secs(3600), |current| current.not_after),
+            expires,
             name: managed.name.clone(),
             work,
-            pool,
-            capacity,
-            locks,
-            server: ordered.and_then(side),
-            uses_port: ordered.is_some_and(|certificate| !ports::needed(certificate).is_empty()),
-            delays: certificate
-                .map(|certificate| delays(certificate, work))
-                .unwrap_or_default(),
+            pool: pool(certificate, work),
+            capacity: capacity(certificate, work, sizes),
+            locks: certificate.map_or_else(Vec::new, |certificate| locks(certificate, work)),
+            server: answering.and_then(server_need),
+            uses_port: answering.is_some_and(|certificate| !ports::needed(certificate).is_empty()),
+            delays: certificate.map_or_else(Vec::new, |certificate| delays(certificate, work)),
             settings: settings(managed),
         }
     }
@@ -136,67 +114,128 @@ impl Ticket {
     }
 }
 
-fn order_locks(certificate: &Certificate) -> Vec<Lock> {
-    let of_name = |name: &Identifier| match certificate.challenge.method(name) {
-        Method::Dns(dns) if dns.sequential => {
-            vec![Lock::Name(name.base()), Lock::Dns(dns.name.clone())]
-        }
-        _ => vec![Lock::Name(name.base())],
-    };
-    certificate.request.names.iter().flat_map(of_name).collect()
-}
-
 fn settings(managed: &ManagedCertificate) -> Option<Fingerprint> {
-    managed
-        .config_status
-        .declaration()
-        .map(|declaration| declaration.settings)
+    Some(managed.config_status.declaration()?.settings)
 }
 
+fn answers_challenges(certificate: &Certificate, work: Work) -> bool {
+    let mut issuers = certificate.issuers.iter();
+    (work.is_order() || work == Work::Answer) && issuers.any(|issuer| issuer.acme().is_some())
+}
+
+/// How often this work has failed in a row. Of several targets, the one that has failed least
+/// counts.
 fn failures(record: &Record, work: Work) -> u32 {
-    let of_deliveries = |is_kind: fn(&TargetId) -> bool| {
-        let deliveries = record
-            .deliveries
-            .iter()
-            .filter(|(consumer, _)| is_kind(consumer));
-        deliveries
-            .filter_map(|(_, delivery)| Some(delivery.retry.as_ref()?.count))
-            .min()
+    let stages: &[Stage] = match work {
+        Work::Files => &[Stage::Install, Stage::Write],
+        Work::Hook => &[Stage::Hook],
+        Work::Verify => &[Stage::Verify],
+        _ => {
+            let failure = record.failure.as_ref();
+            return failure.map_or(0, |failure| failure.retry.count);
+        }
     };
-    let count = match work {
-        Work::Files => of_deliveries(|it| matches!(it, TargetId::Files | TargetId::Output(_))),
-        Work::Hook => of_deliveries(|it| matches!(it, TargetId::Hook(_))),
-        Work::Verify => of_deliveries(|it| matches!(it, TargetId::Verify(_))),
-        _ => record.failure.as_ref().map(|failure| failure.retry.count),
-    };
-    count.unwrap_or(0)
+    record
+        .deliveries
+        .iter()
+        .filter(|(target, _)| stages.contains(&target.stage()))
+        .filter_map(|(_, delivery)| Some(delivery.retry.as_ref()?.count))
+        .min()
+        .unwrap_or(0)
 }
 
-fn side(certificate: &Certificate) -> Option<Side> {
-    let has_webroot = |name| matches!(certificate.challenge.method(name), Method::Webroot(_));
-    match ports::restart_commands(certificate).is_empty() {
-        false => Some(Side::Stopped),
-        true => certificate
-            .request
-            .names
-            .iter()
-            .any(has_webroot)
-            .then_some(Side::Running),
+fn pool(certificate: Option<&Certificate>, work: Work) -> Pool {
+    let issuer = || {
+        let first = certificate.and_then(|certificate| certificate.issuers.first());
+        first.map(|issuer| issuer.name.clone()).unwrap_or_default()
+    };
+    match work {
+        Work::Issue | Work::DryRun => Pool::Orders(issuer()),
+        Work::RenewalInfo => Pool::RenewalInfo(issuer()),
+        Work::Sync => Pool::Sync,
+        Work::Answer => Pool::Answers,
+        Work::CleanUp => Pool::CleanUp,
+        Work::Files => Pool::Files,
+        Work::Hook => Pool::Hooks,
+        Work::Verify => Pool::Verify,
     }
 }
 
-/// `after` follows the installation, so that the server starts with the new certificate. `after_order` follows the
-/// deploy hooks too, as certbot's post hook does.
+fn capacity(certificate: Option<&Certificate>, work: Work, sizes: Sizes) -> usize {
+    match work {
+        Work::Issue | Work::DryRun | Work::RenewalInfo => {
+            let wanted = certificate.map_or(OTHER_ORDERS, orders_at_once);
+            wanted.min(sizes.orders).max(1)
+        }
+        // Another host's order waits for it, and it holds nothing but memory.
+        Work::Answer => usize::MAX,
+        Work::Sync | Work::Files => sizes.files,
+        Work::CleanUp | Work::Hook => sizes.commands,
+        Work::Verify => sizes.verifications,
+    }
+}
+
+fn orders_at_once(certificate: &Certificate) -> usize {
+    let Some(issuer) = certificate.issuers.first().and_then(|issuer| issuer.acme()) else {
+        return OTHER_ORDERS;
+    };
+    if let Concurrency::Fixed(orders) = issuer.concurrency_v2 {
+        return orders;
+    }
+
+    let goes_through_others = certificate.request.names.iter().any(|name| {
+        let method = certificate.challenge.method(name);
+        matches!(method, Method::Dns(_) | Method::HttpCommand(_))
+    });
+    if goes_through_others {
+        ADAPTIVE_ORDERS_THROUGH_OTHERS
+    } else {
+        ADAPTIVE_ORDERS
+    }
+}
+
+fn locks(certificate: &Certificate, work: Work) -> Vec<Lock> {
+    let mut locks = Vec::new();
+    if work == Work::Hook {
+        let hooks = certificate.deploy_hooks.iter();
+        locks.extend(hooks.map(|hook| Lock::Hook(hook.fingerprint())));
+    } else if work.is_order() && answers_challenges(certificate, work) {
+        locks.reserve_exact(certificate.request.names.len());
+        for name in &certificate.request.names {
+            locks.push(Lock::Name(name.base()));
+            if let Method::Dns(dns) = certificate.challenge.method(name)
+                && dns.sequential
+            {
+                locks.push(Lock::Dns(dns.name.clone()));
+            }
+        }
+    }
+
+    locks.sort();
+    locks.dedup();
+    locks
+}
+
+fn server_need(certificate: &Certificate) -> Option<ServerNeed> {
+    if !ports::restart_commands(certificate).is_empty() {
+        return Some(ServerNeed::Stopped);
+    }
+
+    let has_webroot = |name| matches!(certificate.challenge.method(name), Method::Webroot(_));
+    let mut names = certificate.request.names.iter();
+    names.any(has_webroot).then_some(ServerNeed::Running)
+}
+
+/// `after` follows the installation, so that the server starts with the new certificate.
+/// `after_order` follows the deploy hooks too, as certbot's post hook does.
 fn delays(certificate: &Certificate, work: Work) -> Vec<Fingerprint> {
     let after_order = order_hooks::closing_commands(certificate);
     match work {
-        Work::Issue | Work::DryRun | Work::Answer | Work::Files => certificate
-            .challenge
-            .after
-            .iter()
-            .chain(&after_order)
-            .map(Command::fingerprint)
-            .collect(),
+        Work::Issue | Work::DryRun | Work::Answer | Work::Files => {
+            let after = certificate.challenge.after.iter();
+            let commands = after.chain(&after_order);
+            commands.map(Command::fingerprint).collect()
+        }
         Work::Hook => after_order.iter().map(Command::fingerprint).collect(),
         _ => Vec::new(),
     }

@@ -1,114 +1,108 @@
 //! The verdicts that only a shared certificate can have.
 
-use super::{Case, Verdict};
-use crate::health::State;
+use super::case::{Case, Verdict};
+use crate::health::certificate::State;
 use crate::model::Timestamp;
-use crate::plan::issuance::Need;
-use crate::plan::{fleet, renewal};
+use crate::model::fleet::AttemptSummary;
+use crate::plan::fleet;
 
-impl Case<'_> {
-    /// When the open attempt began, on this host or another.
-    pub(super) fn opened_at(&self) -> Option<Timestamp> {
-        let (own, theirs) = (
-            self.record().attempt.as_ref(),
-            self.record()
-                .fleet
-                .as_ref()
-                .and_then(|it| it.attempt.as_ref()),
-        );
-        own.map(|attempt| attempt.opened_at).or(theirs
-            .filter(|_| self.link_error().is_none())
-            .map(|it| it.opened_at))
+/// When the open attempt began, on this host or another.
+pub(super) fn attempt_opened_at(case: &Case<'_>) -> Option<Timestamp> {
+    if let Some(attempt) = &case.record.attempt {
+        return Some(attempt.opened_at);
     }
-
-    /// A host that only receives cannot tell why no newer one comes.
-    pub(super) fn not_received(&self) -> Option<Verdict> {
-        let (declaration, current) = self
-            .declaration
-            .filter(|it| it.receives())
-            .zip(self.current())?;
-        let since =
-            current.not_after - renewal::critical_before(Some(declaration), current.lifetime());
-        let cause = self.link_error().map_or(
-            "`certkeeper fleet` shows the hosts that could order it".into(),
-            cut_off,
-        );
-        let error = format!(
-            "it ends at {}, and the fleet has brought no newer one; {cause}",
-            current.not_after
-        );
-        Verdict::because(State::Failing, error, Some(since)).filter(|_| since <= self.facts.now)
+    // A host that is cut off cannot tell whether the other's attempt is still open.
+    if link_error(case).is_some() {
+        return None;
     }
-
-    /// An order that waits for etcd. It is only at risk while there is time, so that not every host fails at once.
-    pub(super) fn cut_off(&self, need: Need) -> Option<Verdict> {
-        let (declaration, now) = (
-            self.declaration.filter(|_| need.at <= self.facts.now)?,
-            self.facts.now,
-        );
-        let (error, alone_at) = (
-            cut_off(self.link_error()?),
-            fleet::alone_at(self.facts, declaration),
-        );
-        if alone_at.is_some_and(|at| at <= now) && self.record().attempt.is_some() {
-            return None;
-        }
-        let last = self
-            .current()
-            .map(|it| it.not_after - renewal::critical_before(Some(declaration), it.lifetime()));
-        let has_time =
-            need.is_renewal && (alone_at.is_some() || last.is_some_and(|last| last > now));
-        let state = if has_time {
-            State::AtRisk
-        } else {
-            State::Failing
-        };
-        Verdict::because(
-            state,
-            format!("it needs an order ({}), but {error}", need.reason),
-            None,
-        )
-    }
-
-    pub(super) fn next_in_fleet(&self, state: State) -> Option<String> {
-        let declaration = self.declaration.filter(|it| it.sharing.is_some())?;
-        let is_issuing = self.need?.at <= self.facts.now || self.not_received().is_some();
-        if state == State::Undelivered || !is_issuing || self.record().attempt.is_some() {
-            return None;
-        }
-        let begun = self
-            .record()
-            .fleet
-            .as_ref()
-            .and_then(|fleet| fleet.attempt.as_ref());
-        match (
-            self.link_error(),
-            fleet::alone_at(self.facts, declaration),
-            begun,
-        ) {
-            (Some(_), Some(at), _) if at > self.facts.now => Some(format!(
-                "it is ordered when etcd is back, or by this host alone from {at}"
-            )),
-            (Some(_), None, _) => {
-                Some("it comes when this host is connected to its fleet again".into())
-            }
-            (None, _, Some(begun)) => Some(format!("{} is ordering it for the fleet", begun.host)),
-            _ => declaration
-                .receives()
-                .then(|| "it is fetched as soon as another host of the fleet has it".into()),
-        }
-    }
-
-    fn link_error(&self) -> Option<&str> {
-        self.conditions
-            .fleet
-            .as_ref()
-            .filter(|_| self.declaration.is_some_and(|it| it.sharing.is_some()))?
-            .error
-            .as_deref()
-    }
+    Some(fleet_attempt(case)?.opened_at)
 }
 
-fn cut_off(error: &str) -> String {
+/// A host that only receives cannot tell why no newer certificate comes.
+pub(super) fn not_received(case: &Case<'_>) -> Option<Verdict> {
+    if !case.declaration?.receives() {
+        return None;
+    }
+    let critical_at = case.critical_at().filter(|at| *at <= case.now)?;
+
+    let cause = match link_error(case) {
+        Some(error) => describe_cut_off(error),
+        None => "`certkeeper fleet` shows the hosts that could order it".into(),
+    };
+    let error = format!(
+        "it ends at {}, and the fleet has brought no newer one; {cause}",
+        case.current?.not_after
+    );
+    Some(Verdict::because(State::Failing, error).since(critical_at))
+}
+
+/// An order that waits for etcd. It is only at risk while there is time, so that not every host
+/// fails at once.
+pub(super) fn cut_off(case: &Case<'_>) -> Option<Verdict> {
+    let link_error = link_error(case)?;
+    if !case.is_issuance_due() {
+        return None;
+    }
+    let need = case.need?;
+    let alone_at = fleet::alone_at(case.facts, case.declaration?);
+    let orders_alone = alone_at.is_some_and(|at| at <= case.now) && case.record.attempt.is_some();
+    if orders_alone {
+        return None;
+    }
+
+    let has_time = alone_at.is_some() || case.critical_at().is_some_and(|at| at > case.now);
+    let state = if need.is_renewal && has_time {
+        State::AtRisk
+    } else {
+        State::Failing
+    };
+    let error = format!(
+        "it needs an order ({}), but {}",
+        need.reason,
+        describe_cut_off(link_error)
+    );
+    Some(Verdict::because(state, error))
+}
+
+/// What happens next, if that is up to the fleet.
+pub(super) fn describe_next(case: &Case<'_>, state: State) -> Option<String> {
+    let declaration = case.declaration?;
+    declaration.sharing.as_ref()?;
+    let is_needed = case.is_issuance_due() || not_received(case).is_some();
+    if !is_needed || state == State::Undelivered || case.record.attempt.is_some() {
+        return None;
+    }
+
+    if link_error(case).is_some() {
+        match fleet::alone_at(case.facts, declaration) {
+            None => return Some("it comes when this host is connected to its fleet again".into()),
+            Some(at) if at > case.now => {
+                return Some(format!(
+                    "it is ordered when etcd is back, or by this host alone from {at}"
+                ));
+            }
+            Some(_) => {}
+        }
+    } else if let Some(attempt) = fleet_attempt(case) {
+        return Some(format!("{} is ordering it for the fleet", attempt.host));
+    }
+
+    if !declaration.receives() {
+        return None;
+    }
+    Some("it is fetched as soon as another host of the fleet has it".into())
+}
+
+fn fleet_attempt<'a>(case: &Case<'a>) -> Option<&'a AttemptSummary> {
+    case.record.fleet.as_ref()?.attempt.as_ref()
+}
+
+/// Why this host is cut off, if the certificate is shared.
+fn link_error<'a>(case: &Case<'a>) -> Option<&'a str> {
+    case.declaration?.sharing.as_ref()?;
+    case.conditions.fleet.as_ref()?.error.as_deref()
+}
+
+fn describe_cut_off(error: &str) -> String {
     format!("this host is cut off from its fleet: {error}")
 }

@@ -116,7 +116,8 @@ fn it_is_never_ready_with_a_bad_config_or_a_state_that_it_cannot_open() {
 #[test]
 fn the_watchdog_is_fed_while_a_command_hangs() {
     let mut host = Host::new();
-    let service = "services = 'slow'\n[service.slow]\ncommand = 'env > env.tmp; mv env.tmp env; sleep 600'\ntimeout = '10m'";
+    let service = "services = 'slow'\n[service.slow]\n\
+        command = 'env > env.tmp; mv env.tmp env; sleep 600'\ntimeout = '10m'";
     host.configure_local(&(certificate("web", &["example.test"]) + service));
     let mut manager = Manager::on_a_path(&mut host);
     host.launcher
@@ -142,7 +143,8 @@ fn a_config_that_hangs_does_not_starve_the_watchdog() {
         .env
         .push(("WATCHDOG_USEC".into(), LIMIT.as_micros().to_string().into()));
     // Opening this file hangs, as on a dead network mount. Only the job that reads it waits.
-    let (slow, trace) = (host.path("conf.d/slow.toml"), host.path("trace"));
+    let slow = host.path("conf.d/slow.toml");
+    let trace = host.path("trace");
     let hang = [
         "-D",
         "-f",

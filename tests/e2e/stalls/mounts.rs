@@ -26,7 +26,9 @@ fn an_output_on_a_hung_mount_stalls_only_its_own_certificate() {
         let mut daemon = host.daemon();
         let _mount = HungMount::over(&host.path("nfs"));
 
-        let stuck = host.wait_for_status("mounted", "it is unhealthy", |it| it["severity"] != "ok");
+        let stuck = host.wait_for_status("mounted", "it is unhealthy", |entry| {
+            entry["severity"] != "ok"
+        });
         assert!(stuck.to_string().contains("does not answer"), "{stuck}");
         let before: Vec<_> = (0..50).map(|n| host.revision(&format!("c{n}"))).collect();
         wait_until("the others are renewed", || {
@@ -38,9 +40,9 @@ fn an_output_on_a_hung_mount_stalls_only_its_own_certificate() {
             .as_array()
             .unwrap()
             .iter()
-            .filter(|it| it["severity"] != "ok");
+            .filter(|entry| entry["severity"] != "ok");
         assert_eq!(
-            unhealthy.map(|it| &it["name"]).collect::<Vec<_>>(),
+            unhealthy.map(|entry| &entry["name"]).collect::<Vec<_>>(),
             ["mounted"]
         );
         daemon.stop().expect_success();
@@ -55,7 +57,9 @@ fn a_certificate_recovers_when_its_mount_does() {
         host.renew();
         let _daemon = host.daemon();
         let mount = HungMount::over(&host.path("nfs"));
-        host.wait_for_status("mounted", "it is unhealthy", |it| it["severity"] != "ok");
+        host.wait_for_status("mounted", "it is unhealthy", |entry| {
+            entry["severity"] != "ok"
+        });
 
         mount.remove();
 

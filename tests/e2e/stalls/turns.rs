@@ -1,34 +1,13 @@
 use std::fs;
 
 use super::many;
-use crate::harness::{Host, Nginx, Pebble, certificate, free_port, program, wait_until};
-
-#[test]
-fn a_shared_hook_that_hangs_for_some_leaves_the_others_their_turn() {
-    let host = Host::new();
-    let script = "[ \"$RENEWED_DOMAINS\" = good.test ] || exec sleep 1000\necho ran >> good.runs";
-    let hook = format!(
-        "deploy_hook = [{:?}]\nhook_timeout = '1s'\n",
-        host.script("hook", script)
-    );
-    let good = certificate("good", &["good.test"]);
-    host.configure_local(&format!(
-        "issuer.local.validity = '30s'\n{}{good}{hook}",
-        many(3, &hook)
-    ));
-
-    let _daemon = host.daemon();
-
-    wait_until("the hook has run for two revisions", || {
-        host.lines("good.runs").len() >= 2
-    });
-    host.wait_for_state("good", "ok");
-    assert_ne!(host.status_of("c0")["severity"], "ok");
-}
+use crate::harness::{Host, Nginx, Pebble, certificate, free_port, program};
 
 #[test]
 fn many_refusing_verify_addresses_do_not_hide_a_dead_server() {
-    let (host, port, closed) = (Host::new(), free_port(), free_port());
+    let host = Host::new();
+    let port = free_port();
+    let closed = free_port();
     let web = format!(
         "{}verify = '127.0.0.1:{port}'\nverify_timeout = '2s'\n",
         certificate("web", &["web.test"])
@@ -50,7 +29,8 @@ fn many_refusing_verify_addresses_do_not_hide_a_dead_server() {
 
 #[test]
 fn a_low_limit_of_open_files_wastes_no_order() {
-    let (ca, mut host) = (Pebble::start(), Host::new());
+    let ca = Pebble::start();
+    let mut host = Host::new();
     host.configure(
         &ca,
         &format!("issuer.pebble.concurrency = 1000\n{}", many(60, "")),

@@ -1,0 +1,120 @@
+//! Answers to the requests that only read. They need no running engine, and never wait for one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::shared::Shared;
+use crate::command::status::{self, Topic, listing};
+use crate::command::{Listing, Outcome, Request};
+use crate::config::{IssuerKind, LocalIssuer};
+use crate::health::View;
+use crate::jobs::reconcile::inspector::Inspector;
+use crate::model::Problem;
+use crate::plan::certificate_set::ManagedCertificate;
+
+/// For reading a local issuer's external root, which may lie on any mount.
+const ROOT_LIMIT: Duration = Duration::from_millis(700);
+/// For listing the files of the largest host.
+const LISTING_LIMIT: Duration = Duration::from_secs(120);
+
+impl Shared {
+    /// Answers from the store and the files, and changes nothing. Also says whether the files
+    /// differ from the store.
+    pub async fn read(&self, request: Request) -> (Outcome, bool) {
+        let selected = match self.select(&request) {
+            Ok(selected) => selected,
+            Err(unknown) => return (Outcome::misuse(unknown), false),
+        };
+
+        let mut view = self.view(&selected);
+        let inspector = Inspector::for_owner(self.cx.state.clone(), self.cx.now());
+        let (differs, warnings) = tokio::join!(
+            status::check_files(&mut view, &selected, &self.cx.effects, &inspector),
+            self.root_warnings()
+        );
+        for (topic, warning) in warnings {
+            view.conditions.warnings.insert(topic.to_string(), warning);
+        }
+
+        (self.answer(request, view).await, differs)
+    }
+
+    /// The certificates that the request is about.
+    pub(super) fn select(
+        &self,
+        request: &Request,
+    ) -> Result<Vec<Arc<ManagedCertificate>>, Problem> {
+        let names = match request {
+            Request::Status { names, .. } | Request::Files { names } => names.as_slice(),
+            Request::History { name } => std::slice::from_ref(name),
+            _ => return Ok(Vec::new()),
+        };
+        self.certificate_set().select(names)
+    }
+
+    pub(super) async fn answer(&self, request: Request, view: View) -> Outcome {
+        match timeout(LISTING_LIMIT, self.try_answer(request, view)).await {
+            Ok(answer) => answer.unwrap_or_else(Outcome::failure),
+            Err(_) => Outcome::failure(
+                Problem::new("a file system does not answer")
+                    .with_fix("`certkeeper status` says for which certificate"),
+            ),
+        }
+    }
+
+    async fn try_answer(&self, request: Request, mut view: View) -> Result<Outcome, Problem> {
+        let cx = &self.cx;
+        let state = cx.state.clone();
+
+        let listing = match request {
+            Request::Status { config_errors, .. } => {
+                status::add_config_errors(&mut view.conditions, config_errors);
+                return Ok(view.report(cx.now()).into());
+            }
+            Request::Files { names } => {
+                let list = move || listing::files(&state, &view, names.is_empty());
+                Listing::Files(cx.read_blocking(list).await?)
+            }
+            Request::History { name } => {
+                let events = cx.store.history(&name).await.unwrap_or_default();
+                let list = move || listing::history(&state, &view, &name, events);
+                Listing::History(cx.read_blocking(list).await?)
+            }
+            Request::HostHistory => Listing::HostHistory(listing::host_history(&cx.store).await),
+            Request::ExportPage { after } => {
+                Listing::ExportPage(cx.store.export_page(&after).await?)
+            }
+            Request::AlertTest => {
+                return Err(Problem::new(
+                    "only a daemon sends a test alert for another command",
+                ));
+            }
+            _ => return Err(Problem::new("this request does more than read")),
+        };
+        Ok(listing.into())
+    }
+
+    /// What a daemon would have found when it rotated the roots.
+    async fn root_warnings(&self) -> Vec<(Topic, String)> {
+        let mut warnings = Vec::new();
+        for (name, issuer) in &self.certificate_set().config.issuers {
+            if let IssuerKind::Local(settings) = &issuer.kind
+                && let Some(warning) = self.root_warning(name, settings).await
+            {
+                warnings.push((Topic::Root(name.clone()), warning));
+            }
+        }
+        warnings
+    }
+
+    async fn root_warning(&self, name: &str, settings: &LocalIssuer) -> Option<String> {
+        let local = self.registry.local(name, settings);
+        let read = self.cx.read_blocking(move || Ok(local.warning()));
+        match timeout(ROOT_LIMIT, read).await {
+            Ok(warning) => Some(warning.ok()??.to_string()),
+            Err(_) => Some(format!("the root of issuer {name} cannot be read in time")),
+        }
+    }
+}
