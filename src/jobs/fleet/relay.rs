@@ -10,7 +10,7 @@ use crate::fleet::layout::{Answer, RelayAck, RelayedChallenge};
 use crate::fleet::{Held, WatchCache, layout};
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::{challenges, order_hooks, ports};
-use crate::jobs::reconcile::inspector;
+use crate::jobs::reconcile::{inspector, owned};
 use crate::jobs::{Context, Control, JobError};
 use crate::model::{ChallengeKind, ChallengeResponse, NeededBy, Problem, text};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -241,9 +241,7 @@ impl RelayServer<'_> {
             // A one-shot also answers for certificates that it has not inspected, and must not
             // overwrite their lists of owned resources.
             inspector::reconcile_one(cx, managed).await?;
-            cx.store
-                .publishing(&managed.name, NeededBy::NoAttempt.into(), &outside)
-                .await?;
+            owned::enter_responses(cx, &managed.name, NeededBy::NoAttempt, &outside).await?;
             cx.save_owned(&managed.name).await?;
         }
 

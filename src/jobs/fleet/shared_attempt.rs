@@ -1,11 +1,11 @@
 //! An attempt on its way between this host and the fleet.
 
-use crate::command::changes;
 use crate::config::Issuer;
 use crate::jobs::JobError;
 use crate::jobs::issue::attempt_store::LocalAttemptStore;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::revision;
+use crate::jobs::reconcile::owned;
 use crate::model::fleet::{Document, SharedAttempt, TxtRecord};
 use crate::model::{Attempt, ChallengeResponse, NeededBy, Problem, Record};
 use crate::pki::Key;
@@ -83,9 +83,7 @@ pub async fn adopt(
         .collect();
     if !responses.is_empty() {
         let needed_by = NeededBy::Attempt(attempt.number);
-        cx.store
-            .publishing(job.name(), needed_by.into(), &responses)
-            .await?;
+        owned::enter_responses(cx, job.name(), needed_by, &responses).await?;
         cx.save_owned(job.name()).await?;
     }
 
@@ -107,7 +105,7 @@ pub async fn leave(job: IssueJob<'_>, number: u64, document: &Document) -> Resul
         .cloned()
         .collect();
     if !theirs.is_empty() {
-        changes::forget_published(job.cx, job.name(), &theirs).await?;
+        owned::forget_responses(job.cx, job.name(), &theirs).await?;
     }
 
     job.cx
@@ -138,7 +136,7 @@ pub fn txt_records(record: &Record, attempt: u64) -> Vec<TxtRecord> {
 fn responses_of(record: &Record, attempt: u64) -> impl Iterator<Item = &ChallengeResponse> {
     let published = record.owned.published.iter();
     published
-        .filter(move |published| NeededBy::from(published.attempt) == NeededBy::Attempt(attempt))
+        .filter(move |published| published.attempt == NeededBy::Attempt(attempt))
         .map(|published| &published.response)
 }
 

@@ -3,9 +3,11 @@
 use super::job::IssueJob;
 use crate::jobs::fleet::takeover;
 use crate::jobs::{Context, Control, JobError};
-use crate::model::{ChallengeResponse, NeededBy, Problem, Published};
+use crate::model::{ChallengeResponse, Draft, NeededBy, Problem, Published};
 use crate::plan::backoff;
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::reconcile::ledger;
+use crate::store::db::Durability;
 
 pub async fn withdraw_all(
     job: IssueJob<'_>,
@@ -43,13 +45,18 @@ pub async fn withdraw(
             Ok(()) => gone.push(response.clone()),
             Err(problem) => {
                 let error = problem.to_string();
-                cx.store
-                    .withdrawal_failed(name, response, &error, backoff::cleanup_pause)
-                    .await?;
+                let note_failure = |draft: &mut Draft| {
+                    ledger::withdrawal_failed(draft, response, &error, backoff::cleanup_pause);
+                };
+                cx.store.update(name, Durability::Now, note_failure).await?;
             }
         }
     }
-    cx.store.withdrawn(name, &gone).await?;
+    cx.store
+        .update(name, Durability::Soon, |draft| {
+            ledger::withdrawn(draft, &gone)
+        })
+        .await?;
 
     if responses.iter().any(ChallengeResponse::is_outside) {
         // A plain copy that is out of date costs one more withdrawal, which is harmless.
@@ -87,7 +94,5 @@ fn needed_by(cx: &Context, managed: &ManagedCertificate, response: &ChallengeRes
         .published
         .iter()
         .find(|published| published.response == *response);
-    entry.map_or(NeededBy::NoAttempt, |published| {
-        NeededBy::from(published.attempt)
-    })
+    entry.map_or(NeededBy::NoAttempt, |published| published.attempt)
 }

@@ -89,7 +89,7 @@ async fn order(job: IssueJob<'_>, name: &str, settings: AcmeIssuer) -> Result<Ru
         .drive()
         .await?;
 
-    let is_ours = |published: &Published| NeededBy::from(published.attempt) == NeededBy::NoAttempt;
+    let is_ours = |published: &Published| published.attempt == NeededBy::NoAttempt;
     challenges::withdraw_all(job, is_ours).await?;
     Ok(result)
 }

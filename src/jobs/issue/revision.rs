@@ -5,10 +5,11 @@ use super::job::IssueJob;
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, JobError};
 use crate::model::order::IssuerError;
-use crate::model::{Attempt, CertificateName, Issued, Revision};
+use crate::model::{Attempt, CertificateName, Draft, Issued, Revision};
 use crate::pki::Chain;
 use crate::plan::issuance::{attempt, wishes};
 use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
+use crate::plan::reconcile::ledger;
 use crate::store::db::{Durability, StoreError};
 
 pub const COMPROMISED_KEY: &str = "its key was revoked as compromised";
@@ -108,12 +109,11 @@ pub async fn mark_revoked(
     reason: &str,
 ) -> Result<(), JobError> {
     let name = job.name();
-    job.cx
-        .store
-        .update(name, Durability::Now, |draft| {
-            wishes::waive_windows(draft, Some(job.declaration))
-        })
-        .await?;
-    job.cx.store.revoked(name, revision, reason).await?;
+    let revoke = |draft: &mut Draft| {
+        wishes::waive_windows(draft, Some(job.declaration));
+        ledger::revoked(draft, revision, reason);
+    };
+
+    job.cx.store.update(name, Durability::Now, revoke).await?;
     Ok(job.cx.save_owned(name).await?)
 }

@@ -196,7 +196,7 @@ fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
     let mut responses = Vec::new();
     let mut earliest = Due::Never;
     for published in &facts.record.owned.published {
-        if Some(NeededBy::from(published.attempt)) == open {
+        if Some(published.attempt) == open {
             continue;
         }
         let due = withdrawal_due(facts, published);

@@ -311,7 +311,7 @@ impl<'a> OrderRun<'a> {
 
         let needed_by = self.needed_by();
         let is_meant = |published: &Published| {
-            NeededBy::from(published.attempt) == needed_by
+            published.attempt == needed_by
                 && published.retry.is_none()
                 && (withdrawal == Withdrawal::All || !published.response.is_outside())
         };

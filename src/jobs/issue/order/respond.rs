@@ -9,6 +9,7 @@ use crate::fleet::layout::Answer;
 use crate::jobs::issue::challenges;
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
+use crate::jobs::reconcile::owned;
 use crate::model::order::{
     Authorization, AuthorizationStatus, Challenge, IssuerError, IssuerErrorKind,
 };
@@ -120,10 +121,7 @@ impl OrderRun<'_> {
 
         let job = self.job;
         let needed_by = self.needed_by();
-        job.cx
-            .store
-            .publishing(job.name(), needed_by.into(), responses)
-            .await?;
+        owned::enter_responses(job.cx, job.name(), needed_by, responses).await?;
         if responses.iter().any(ChallengeResponse::is_outside) {
             job.cx
                 .save_owned(job.name())
