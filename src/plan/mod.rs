@@ -113,15 +113,6 @@ impl Facts<'_> {
     pub fn pause(&self) -> Option<Option<Timestamp>> {
         self.is_paused().then(|| self.resumes().time(self.now))
     }
-
-    #[deprecated(note = "use `retry_due`, with `Next::when`")]
-    pub fn backoff(&self, retry: Option<&RetryState>, inputs: Fingerprint) -> Option<Timestamp> {
-        match self.retry_due(retry, inputs) {
-            Due::Now => None,
-            Due::At(end) => Some(end),
-            Due::Never => Some(Timestamp::MAX),
-        }
-    }
 }
 
 impl<T> Next<T> {

@@ -310,6 +310,8 @@ mod tests {
     use super::*;
     use crate::plan::tests::Scene;
 
+    type Prepare = fn(&mut Scene);
+
     const NAMES: &[&str] = &["example.org", "www.example.org"];
 
     /// A certificate that has both its names, and the optional one of them.
@@ -328,7 +330,7 @@ mod tests {
     fn a_failing_name_is_dropped_only_when_the_renewal_cannot_wait() {
         let (scene_now, name) = scene();
         let critical_at = scene_now.start + 76 * DAY;
-        let cases: [(fn(&mut Scene), u32, Choice<'_>); 5] = [
+        let cases: [(Prepare, u32, Choice<'_>); 5] = [
             (|_| (), 60, Choice::NotBefore(critical_at)),
             (|_| (), 76, Choice::Without(vec![&name])),
             (

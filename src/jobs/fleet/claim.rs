@@ -244,7 +244,7 @@ impl AttemptStore for Claim<'_> {
         }
 
         self.edit_attempt(attempt.number, |shared| {
-            shared.order.clone_from(&attempt.order)
+            shared.order.clone_from(&attempt.order);
         })
         .await?;
         Ok(())

@@ -53,7 +53,7 @@ async fn refuse(job: IssueJob<'_>, pair: &Pair, reason: &Problem) -> Result<(), 
     job.cx
         .store
         .update(job.name(), Durability::Soon, |draft| {
-            follow::refuse(draft, &pair.issued, reason)
+            follow::refuse(draft, &pair.issued, reason);
         })
         .await?;
     Ok(())

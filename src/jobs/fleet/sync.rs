@@ -113,7 +113,7 @@ impl SyncRun<'_> {
 
         let pair = read_pair(self.job, current).await?;
         self.edit(seen, |latest| {
-            document::offer_certificate(latest, &pair, &record)
+            document::offer_certificate(latest, &pair, &record);
         })
         .await
     }
@@ -151,7 +151,7 @@ impl SyncRun<'_> {
             .await?;
         let shared = shared_attempt::share(self.job, attempt, key.as_ref());
         self.edit(seen, |latest| {
-            document::offer_attempt(latest, &shared, &seen.document)
+            document::offer_attempt(latest, &shared, &seen.document);
         })
         .await
     }

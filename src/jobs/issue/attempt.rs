@@ -250,7 +250,7 @@ async fn take_clean_up_step(
         Step::DropFailure => {
             cx.store
                 .update(&managed.name, Durability::Soon, |draft| {
-                    draft.failure = None
+                    draft.failure = None;
                 })
                 .await?;
         }

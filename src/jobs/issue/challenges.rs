@@ -54,7 +54,7 @@ pub async fn withdraw(
     }
     cx.store
         .update(name, Durability::Soon, |draft| {
-            ledger::withdrawn(draft, &gone)
+            ledger::withdrawn(draft, &gone);
         })
         .await?;
 

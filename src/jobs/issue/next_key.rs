@@ -26,16 +26,14 @@ pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<
     let record = cx.store.record(name);
     let folder = cx.state.folder(name);
     let key_type = certificate.request.key_type;
-    let key = cx
-        .write_blocking(move || Ok(folder.next_key(key_type)?))
-        .await?;
+    let key = cx.write_blocking(move || folder.next_key(key_type)).await?;
 
     let digest = key.tlsa_digest();
     let lookup = look_up(cx, certificate, &digest).await;
     let checked = keys::after_lookup(&record, declaration.settings, digest, lookup, cx.now());
     cx.store
         .update(name, Durability::Soon, |draft| {
-            draft.next_key = Some(checked.clone().into())
+            draft.next_key = Some(checked.clone().into());
         })
         .await?;
     Ok(Some(key))

@@ -81,7 +81,7 @@ pub async fn omit_failed(
     job.cx
         .store
         .update(job.name(), Durability::Now, |draft| {
-            optional::record_refusals(draft, &omitted)
+            optional::record_refusals(draft, &omitted);
         })
         .await?;
 

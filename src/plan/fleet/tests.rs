@@ -58,7 +58,7 @@ fn follow_in(scene: &mut Scene, seen: &Seen) {
     let declaration = scene.declaration().clone();
     let options = PlanOptions::default();
     scene.change(DAY, |draft| {
-        follow::follow(draft, &seen.document, &declaration, options)
+        follow::follow(draft, &seen.document, &declaration, options);
     });
 }
 

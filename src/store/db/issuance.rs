@@ -1,41 +1,12 @@
 //! Shorthands for the rules of `plan`.
 
-use std::path::Path;
-
 use super::{Durability, Store, StoreError};
 use crate::model::{
-    Attempt, CertificateName, EventKind, Fingerprint, Issued, Pause, Record, RetryState, Revision,
-    TargetId,
+    CertificateName, EventKind, Fingerprint, Issued, Pause, Record, RetryState, Revision, TargetId,
 };
 use crate::plan::issuance::attempt;
 
 impl Store {
-    #[deprecated(note = "use plan::issuance::attempt::open")]
-    pub async fn open_attempt(
-        &self,
-        name: &CertificateName,
-        new: &Attempt,
-        file: &Path,
-    ) -> Result<(), StoreError> {
-        self.try_update(name, Durability::Soon, |draft| {
-            attempt::open(draft, new, file)
-        })
-        .await
-    }
-
-    #[deprecated(note = "use plan::issuance::attempt::commit")]
-    pub async fn commit(
-        &self,
-        name: &CertificateName,
-        issued: &Issued,
-        trust: Option<Fingerprint>,
-    ) -> Result<(), StoreError> {
-        self.try_update(name, Durability::Soon, |draft| {
-            attempt::commit(draft, issued.revision, issued, trust)
-        })
-        .await
-    }
-
     #[deprecated(note = "use plan::issuance::attempt::commit, with Durability::Soon")]
     pub async fn commit_in_place_of(
         &self,
