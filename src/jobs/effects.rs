@@ -112,7 +112,8 @@ impl Effects for RealEffects {
         name: &str,
     ) -> Result<Vec<(String, Duration)>, Problem> {
         let resolver = Resolver::new(resolvers).await;
-        resolver.tlsa(name).await.map_err(Problem::new)
+        let records = resolver.tlsa_v2(name).await?.into_iter();
+        Ok(records.map(|record| (record.digest, record.ttl)).collect())
     }
 
     async fn hook<'a>(&self, hook: &HookTarget<'a>, renewal: Renewal<'a>) -> Result<(), Problem> {

@@ -1,12 +1,15 @@
-//! A `[service.*]` section. A ledger keeps a copy where a reload may be owed after the section is gone.
+//! A `[service.*]` section. A certificate's owned resources keep a copy where a reload may be
+//! pending after the section is gone.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
-pub use nix::sys::signal::Signal;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Command;
+use super::window::ReloadWindow;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Service {
@@ -15,14 +18,14 @@ pub struct Service {
     pub test: Option<Command>,
     pub timeout: Duration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub window: Option<super::window::ReloadWindow>,
+    pub window: Option<ReloadWindow>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reload {
-    /// `names` has several entries only for a predefined service whose unit differs between distributions.
     Unit {
+        /// Several only for a predefined service whose unit differs between distributions.
         names: Vec<String>,
         restart: bool,
     },
@@ -35,18 +38,53 @@ pub enum Reload {
     },
     Signal {
         pid_file: PathBuf,
-        /// Stored by name, since the numbers differ between architectures.
-        #[serde(serialize_with = "write_signal", deserialize_with = "read_signal")]
         signal: Signal,
     },
 }
 
-fn write_signal<S: Serializer>(signal: &Signal, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(signal.as_str())
+/// A signal, by its name, since the numbers differ between architectures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Signal(&'static str);
+
+const SIGNAL_NAMES: &str = "SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL \
+    SIGUSR1 SIGSEGV SIGUSR2 SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP \
+    SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS";
+
+impl Signal {
+    pub const SIGHUP: Self = Self("SIGHUP");
+    pub const SIGUSR1: Self = Self("SIGUSR1");
+
+    pub fn as_str(self) -> &'static str {
+        self.0
+    }
 }
 
-fn read_signal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Signal, D::Error> {
-    String::deserialize(deserializer)?
-        .parse()
-        .map_err(serde::de::Error::custom)
+#[derive(Debug, thiserror::Error)]
+#[error("{name:?} is not a signal")]
+pub struct UnknownSignal {
+    name: String,
+}
+
+impl FromStr for Signal {
+    type Err = UnknownSignal;
+
+    fn from_str(name: &str) -> Result<Self, UnknownSignal> {
+        match SIGNAL_NAMES.split(' ').find(|known| *known == name) {
+            Some(known) => Ok(Self(known)),
+            None => Err(UnknownSignal { name: name.into() }),
+        }
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Signal {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        name.parse().map_err(de::Error::custom)
+    }
 }

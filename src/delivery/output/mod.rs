@@ -184,7 +184,7 @@ impl OldStaged {
 
 /// Deletes a file, or a symlink but never its target, and what a crash left beside it. It is no
 /// error if there is none.
-pub fn delete(path: &Path) -> Result<(), FileError> {
+fn delete(path: &Path) -> Result<(), FileError> {
     let unlink = |place: Place| {
         let had_temporary = place.remove(&temporary_name(&place))?;
         let had_file = place.remove(&place.name)?;
@@ -199,7 +199,7 @@ pub fn delete(path: &Path) -> Result<(), FileError> {
 }
 
 /// Deletes a folder that was made for an output, if it is empty and still a folder.
-pub fn delete_folder(path: &Path) -> Result<(), FileError> {
+fn delete_folder(path: &Path) -> Result<(), FileError> {
     let remove = |place: Place| {
         place.folder.remove_folder(&place.name).at("delete", path)?;
         place.sync()

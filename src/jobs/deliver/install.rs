@@ -12,6 +12,7 @@ use crate::plan::Next;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::change::{self, Delivered};
 use crate::plan::delivery::{self, FileStep, PendingDelivery};
+use crate::plan::reconcile::access::hooks_decide_key_access;
 use crate::store::db::Durability;
 use crate::store::files::Folder;
 
@@ -136,7 +137,7 @@ fn switch_to_current(
 
     // An unknown group must not keep a renewed certificate from those who need no group.
     let access = inspector::key_access(certificate);
-    let exact_access = if has_new_group || !inspector::hooks_decide_key_access(certificate) {
+    let exact_access = if has_new_group || !hooks_decide_key_access(certificate) {
         access.clone().ok()
     } else {
         None

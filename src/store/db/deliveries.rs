@@ -49,10 +49,4 @@ impl Store {
         })
         .await
     }
-
-    #[deprecated(note = "use update(name, Durability::Now, delivery::change::reload_after_delete)")]
-    pub async fn owe_farewells(&self, name: &CertificateName) -> Result<(), StoreError> {
-        self.update(name, Durability::Now, change::reload_after_delete)
-            .await
-    }
 }

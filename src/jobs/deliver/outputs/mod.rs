@@ -13,12 +13,14 @@ use super::{mark_pending, record_deliveries, record_failure};
 use crate::config::Certificate;
 use crate::delivery::target::{NewContent, OldContent, Staged};
 use crate::delivery::{hook_targets, reload_target, write_target};
-use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, JobError};
 use crate::model::{CertificateName, Found, Owned, Problem, Timestamp};
 use crate::plan::delivery::PendingDelivery;
 use crate::plan::delivery::change::Delivered;
 use crate::plan::delivery::overwrite::{self, Claim};
+use crate::plan::reconcile::config::services_to_keep;
+use crate::plan::reconcile::ledger;
+use crate::store::db::Durability;
 
 pub(super) async fn write(
     cx: &Context,
@@ -43,8 +45,11 @@ pub(super) async fn write(
     // First, so that a crash after the outputs are written loses no reload.
     mark_readers_pending(cx, certificate, &writes).await?;
     enter_as_ours(cx, name, &mut writes).await?;
+    let services = services_to_keep(certificate);
     cx.store
-        .keep_services(name, inspector::services_to_keep(certificate))
+        .update(name, Durability::Soon, |draft| {
+            draft.owned.services = services.to_vec();
+        })
         .await?;
 
     match cx.save_owned(name).await {
@@ -147,7 +152,9 @@ async fn enter_as_ours(
         let path = &write.output.path;
         let message = format!("handed {} over to {name}", path.display());
         cx.store
-            .release_output(&claim.owner, path, &message)
+            .update(&claim.owner, Durability::Now, |draft| {
+                ledger::release_output(draft, path, &message);
+            })
             .await?;
         if let Err(problem) = cx.save_owned(&claim.owner).await {
             write.progress = Err(problem);
@@ -161,7 +168,12 @@ async fn own(
     name: &CertificateName,
     entries: &[(PathBuf, Owned)],
 ) -> Result<(), JobError> {
-    Ok(cx.store.own_outputs(name, entries).await?)
+    cx.store
+        .update(name, Durability::Now, |draft| {
+            ledger::own_outputs(draft, entries);
+        })
+        .await?;
+    Ok(())
 }
 
 /// Does all that is likely to fail. Returns what was staged, by its index in `writes`.

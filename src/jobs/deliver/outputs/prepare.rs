@@ -9,6 +9,7 @@ use crate::jobs::reconcile::inspector;
 use crate::model::{Fingerprint, Found, Owned, Problem, Record, Revision, Timestamp};
 use crate::plan::delivery::PendingDelivery;
 use crate::plan::delivery::overwrite::{Claim, OutputPath, Overwrite};
+use crate::plan::reconcile::trust::trusted_issuer;
 use crate::store::files::{Folder, StateDir, Stored};
 
 /// One output on its way. `T` is how far it has come.
@@ -75,7 +76,7 @@ impl Preparer {
         };
 
         let directory = current.map(|current| current.directory.as_str());
-        let trust = match inspector::trusted_issuer(&self.certificate, directory) {
+        let trust = match trusted_issuer(&self.certificate, directory) {
             Some(issuer) => self.state.trust_bundle(issuer)?,
             None => None,
         };
