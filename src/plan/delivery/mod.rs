@@ -20,7 +20,7 @@ pub use self::pending::{
 pub use self::retire::is_retiring;
 pub use self::window::{ReloadTime, in_zone_of_last_run, reload_time};
 use super::{Declaration, Due, Facts, Next, renewal};
-use crate::model::{Record, RetryState, Stage, TargetId, Timestamp};
+use crate::model::Stage;
 
 /// The deliveries of one certificate, by what may run side by side.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -231,50 +231,4 @@ fn wake_at<T>(due: Due) -> Next<T> {
         Due::At(time) => Next::At(time),
         Due::Now | Due::Never => Next::Nothing,
     }
-}
-
-// DEPRECATED BELOW
-
-pub struct OldDeliveries {
-    pub files: Next<FileStep>,
-    pub hook: Next<PendingDelivery>,
-    pub reloads: Vec<(PendingDelivery, Option<Timestamp>)>,
-    pub verify: Next<Vec<PendingDelivery>>,
-}
-
-#[deprecated(note = "use next_v2: a reload is a PendingReload with a Due")]
-pub fn next(facts: &Facts<'_>) -> OldDeliveries {
-    let plan = next_v2(facts);
-    let wait = |due| match due {
-        Due::Now => None,
-        Due::At(time) => Some(time),
-        Due::Never => Some(Timestamp::MAX),
-    };
-    let reloads = plan.reloads.into_iter();
-    OldDeliveries {
-        files: plan.files,
-        hook: plan.hook,
-        reloads: reloads
-            .map(|reload| (reload.delivery, wait(reload.due)))
-            .collect(),
-        verify: plan.verify,
-    }
-}
-
-#[deprecated(note = "use reload_time")]
-pub fn window(facts: &Facts<'_>, declaration: &Declaration, id: &TargetId) -> Option<Timestamp> {
-    match reload_time(facts, declaration, id) {
-        ReloadTime::Now => None,
-        ReloadTime::InWindow { opening } => Some(opening),
-    }
-}
-
-#[deprecated(note = "use pending")]
-pub fn owed(declaration: &Declaration, record: &Record) -> Vec<PendingDelivery> {
-    pending(declaration, record)
-}
-
-#[deprecated(note = "use retry_state")]
-pub fn trouble<'a>(record: &'a Record, target: &TargetId) -> Option<&'a RetryState> {
-    retry_state(record, target)
 }
