@@ -5,7 +5,7 @@ mod facts;
 
 use self::colours::Colours;
 use self::facts::{Fact, life_bar, remarks};
-use super::output::printable;
+use crate::command::printable;
 use crate::config::Config;
 use crate::health::{Health, Report, Severity};
 use crate::model::{Timestamp, text};
@@ -112,7 +112,7 @@ fn footer(report: &Report, colours: Colours) -> Vec<String> {
     }
 
     if let Some(fleet) = report.fleet.as_ref().filter(|fleet| fleet.connected) {
-        lines.push(printable(&format!(
+        lines.push(printable(format!(
             "fleet {}: this is {}; {}, {} running, {} lagging",
             fleet.name,
             fleet.host,
