@@ -33,9 +33,6 @@ pub struct RootStatus {
     pub warning: Option<String>,
 }
 
-#[deprecated(note = "use RootStatus")]
-pub type Tended = RootStatus;
-
 #[async_trait]
 impl Signer for Local {
     async fn sign(&self, csr: &[u8], request: &Request) -> Result<Chain, Problem> {

@@ -2,7 +2,6 @@
 //! A call to either is one request, and holds no policy.
 
 pub mod acme;
-mod files;
 pub mod local;
 mod registry;
 
@@ -26,16 +25,6 @@ pub trait Issuers: Send + Sync {
 
     /// Makes every client read its account from disk again.
     fn forget_accounts(&self);
-
-    #[deprecated(note = "use `client(&AcmeIssuer)`, or `issuer::revoke` for any kind")]
-    fn issuer(&self, settings: &config::Issuer) -> Arc<dyn Issuer> {
-        match &settings.kind {
-            IssuerKind::Acme(acme) => self.client(acme),
-            kind => Arc::new(files::NoOrders {
-                is_local: *kind != IssuerKind::Files,
-            }),
-        }
-    }
 }
 
 /// An ACME CA. Dropping any of its futures is safe, though the request may still take effect.

@@ -108,11 +108,6 @@ impl Facts<'_> {
 
         Due::after(interval.end(self.now))
     }
-
-    #[deprecated(note = "use `is_paused` or `resumes`")]
-    pub fn pause(&self) -> Option<Option<Timestamp>> {
-        self.is_paused().then(|| self.resumes().time(self.now))
-    }
 }
 
 impl<T> Next<T> {

@@ -75,15 +75,6 @@ pub async fn tidy(
     }
 }
 
-#[deprecated(note = "use jobs::issue::dry_run::run")]
-pub async fn dry_run(
-    cx: &Context,
-    managed: &ManagedCertificate,
-    control: &Control,
-) -> Result<Messages, JobError> {
-    super::dry_run::run(cx, managed, control).await
-}
-
 /// One job's way through its attempts.
 ///
 /// It stops wherever it would go round in a circle. If something is still to be done then, the

@@ -13,14 +13,6 @@ use crate::store::files::Folder;
 
 const NOT_ANNOUNCED: &str = "the zone has not announced the next key for long enough";
 
-#[deprecated(note = "use jobs::issue::next_key::tlsa_records")]
-pub async fn records(
-    cx: &crate::jobs::Context,
-    managed: &crate::plan::certificate_set::ManagedCertificate,
-) -> Result<crate::jobs::Messages, Problem> {
-    next_key::tlsa_records(cx, managed).await
-}
-
 /// Puts the attempt's key into `.next`, and returns it. There is none with a `csr_file`.
 ///
 /// It is on disk before there is an order, which also shows that the certificate could be stored.

@@ -1,6 +1,6 @@
 //! Whether a certificate needs a new revision, why, and from when.
 
-use crate::model::{ExternalFiles, Issued, ReissueReason, Timestamp};
+use crate::model::{ExternalFiles, Issued, ReissueReason};
 use crate::plan::optional::Choice;
 use crate::plan::{Declaration, Due, Facts, Source, optional, renewal};
 
@@ -11,8 +11,6 @@ const FILES_CHANGED: &str = "its given files have changed";
 pub struct Need {
     /// Its time may lie in the past.
     pub due: Due,
-    #[deprecated(note = "use `due`: `due.is_reached(now)`, or `due.time(now)`")]
-    pub at: Timestamp,
     pub reason: &'static str,
     /// How many early renewals in a row there will have been with this one.
     pub early: u32,
@@ -31,7 +29,6 @@ impl Need {
     fn renewal(due: Due, reason: &'static str) -> Self {
         Self {
             due,
-            at: Timestamp::MAX,
             reason,
             early: 0,
             is_renewal: true,
@@ -56,7 +53,6 @@ pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
         Choice::Nothing => Due::Never,
     };
     need.due = need.due.max(earliest);
-    need.at = need.due.time(facts.now).unwrap_or(Timestamp::MAX);
     need
 }
 
@@ -65,10 +61,7 @@ pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
 pub fn due(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     let need = need(facts, declaration);
     if !need.due.is_reached(facts.now) && optional::has_returned(facts, declaration) {
-        return Need {
-            at: facts.now,
-            ..Need::renewal(Due::Now, "an optional name can be added")
-        };
+        return Need::renewal(Due::Now, "an optional name can be added");
     }
 
     need

@@ -7,7 +7,9 @@ use std::time::Duration;
 use crate::os::sync::locked;
 use crate::plan::order::polling;
 
-pub type CaDelays = Mutex<HashMap<(String, bool), Duration>>;
+/// By the CA's directory, and what is awaited.
+#[derive(Default)]
+pub struct CaDelays(Mutex<HashMap<(String, Awaited), Duration>>);
 
 /// What an order waits for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,17 +18,16 @@ pub enum Awaited {
     Issuance,
 }
 
-pub fn get(delays: &CaDelays, directory: &str, awaited: Awaited) -> Duration {
-    let key = (directory.to_owned(), awaited == Awaited::Validation);
-    locked(delays)
-        .get(&key)
-        .copied()
-        .unwrap_or(polling::FIRST_GUESS)
-}
+impl CaDelays {
+    pub fn get(&self, directory: &str, awaited: Awaited) -> Duration {
+        let key = (directory.to_owned(), awaited);
+        locked(&self.0)
+            .get(&key)
+            .copied()
+            .unwrap_or(polling::FIRST_GUESS)
+    }
 
-pub fn set(delays: &CaDelays, directory: &str, awaited: Awaited, delay: Duration) {
-    locked(delays).insert(
-        (directory.to_owned(), awaited == Awaited::Validation),
-        delay,
-    );
+    pub fn set(&self, directory: &str, awaited: Awaited, delay: Duration) {
+        locked(&self.0).insert((directory.to_owned(), awaited), delay);
+    }
 }

@@ -264,12 +264,8 @@ impl<'a> OrderRun<'a> {
 
         if self.progress.polls > 0 {
             let learnt = polling::usual_delay(self.usual_delay(), self.tried_delay, &self.progress);
-            delays::set(
-                &self.job.cx.delays,
-                &self.attempt.directory,
-                self.awaited(),
-                learnt,
-            );
+            let delays = &self.job.cx.delays;
+            delays.set(&self.attempt.directory, self.awaited(), learnt);
         }
         // A CA that flaps between two states must not keep the run going for ever.
         if earlier.is_none_or(|earlier| earlier < status) {
@@ -340,7 +336,8 @@ impl<'a> OrderRun<'a> {
     }
 
     fn usual_delay(&self) -> Duration {
-        delays::get(&self.job.cx.delays, &self.attempt.directory, self.awaited())
+        let delays = &self.job.cx.delays;
+        delays.get(&self.attempt.directory, self.awaited())
     }
 
     fn awaited(&self) -> Awaited {
