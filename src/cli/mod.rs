@@ -32,7 +32,7 @@ use clap::CommandFactory;
 use tracing::Level;
 
 use self::args::{Cli, Command};
-use self::output::{CliError, Terminal};
+use self::output::Terminal;
 use self::runtime::block_on;
 use crate::command::{CommandError, Exit};
 use crate::daemon::owner::Invocation;
@@ -71,7 +71,7 @@ fn run(command: Command, invocation: &Invocation) -> Result<Exit, CommandError> 
         Command::Remove(args) => block_on(remove::remove(args, invocation)),
         Command::Prune(args) => block_on(remove::prune(args, invocation)),
 
-        Command::Status(args) => block_on(async { Ok(status::run(args, invocation).await?) }),
+        Command::Status(args) => block_on(status::run(args, invocation)),
         Command::Check(args) => block_on(check::run(args, invocation)),
         Command::Doctor(args) => block_on(doctor::run(args, invocation)),
         Command::History(args) => block_on(history::run(args, invocation)),

@@ -7,7 +7,6 @@ use serde::Serialize;
 use tracing::Level;
 
 use super::log;
-pub use crate::command::printable;
 use crate::command::{CommandError, Console, Exit, Outcome, Progress};
 use crate::model::Problem;
 use crate::os::{self, stderr};
@@ -84,58 +83,4 @@ fn progress_line(Progress { done, total }: Progress) -> String {
         return format!("{spinner} working");
     }
     format!("{spinner} {done} of {total} certificates done")
-}
-
-pub use self::old::CliError;
-
-#[allow(deprecated)]
-mod old {
-    use crate::command::{CommandError, Outcome, Usage};
-    use crate::daemon::owner::{Invocation, Locking};
-    use crate::model::{CertificateName, Problem};
-
-    #[deprecated(note = "use command::CommandError")]
-    pub struct CliError {
-        usage: Usage,
-        pub message: String,
-    }
-
-    impl CliError {
-        pub fn misuse(message: String) -> Self {
-            CommandError::misuse(Problem::new(message)).into()
-        }
-
-        pub fn of(outcome: &Outcome) -> Self {
-            CommandError::of(outcome).into()
-        }
-    }
-
-    impl From<CommandError> for CliError {
-        fn from(error: CommandError) -> Self {
-            Self {
-                usage: error.usage,
-                message: error.to_string(),
-            }
-        }
-    }
-
-    impl From<CliError> for CommandError {
-        fn from(error: CliError) -> Self {
-            Self {
-                usage: error.usage,
-                problems: vec![Problem::new(error.message)],
-            }
-        }
-    }
-
-    impl Invocation {
-        #[deprecated(note = "use status_v2(names, Locking::IfFree)")]
-        pub async fn status(
-            &self,
-            names: &[CertificateName],
-            _: bool,
-        ) -> Result<Outcome, CliError> {
-            Ok(self.status_v2(names, Locking::IfFree).await?)
-        }
-    }
 }

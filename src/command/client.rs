@@ -97,7 +97,7 @@ impl Connection {
         loop {
             match wire::receive(&mut self.stream, patience).await? {
                 Reply::Progress(progress) => on_progress(progress),
-                Reply::Outcome(outcome) => return Ok(outcome.with_old_fields()),
+                Reply::Outcome(outcome) => return Ok(*outcome),
             }
         }
     }

@@ -18,7 +18,7 @@ pub(super) async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result
     if let Some(declaration) = managed.config_status.declaration() {
         cx.store
             .update(name, Durability::Now, |draft| {
-                deploy::deploy(draft, declaration)
+                deploy::deploy(draft, declaration);
             })
             .await?;
     }

@@ -58,7 +58,7 @@ pub async fn store_change(
     };
 
     let outcome = result.unwrap_or_else(Outcome::failure);
-    (outcome.with_old_fields(), HashSet::new())
+    (outcome, HashSet::new())
 }
 
 /// One certificate's failure does not stop the others.
@@ -87,7 +87,7 @@ async fn change_each(
             Err(problem) => outcome.problems_v2.push(problem.context(&managed.name)),
         }
     }
-    (outcome.with_old_fields(), skipped)
+    (outcome, skipped)
 }
 
 async fn change_one(

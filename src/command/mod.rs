@@ -20,7 +20,6 @@ mod select;
 mod account;
 mod adopt;
 mod cancel;
-pub mod changes;
 mod deploy;
 mod forget;
 mod pause;

@@ -23,18 +23,8 @@ pub struct Outcome {
     /// The certificates in `report` that got a new revision.
     pub renewed: Vec<CertificateName>,
     pub listing: Option<Listing>,
-    #[deprecated(note = "use `usage`, or `Outcome::misuse` and `Outcome::misuses`")]
-    pub misuse: bool,
     #[deprecated(note = "use `problems_v2`, which holds `Problem`s")]
     pub problems: Vec<String>,
-    #[deprecated(note = "use `Listing::History(..).into()`")]
-    pub history: Option<History>,
-    #[deprecated(note = "use `Listing::HostHistory(..).into()`")]
-    pub host_history: Vec<(CertificateName, Event)>,
-    #[deprecated(note = "use `Listing::Files(..).into()`")]
-    pub files: Option<Files>,
-    #[deprecated(note = "use `Listing::ExportPage(..).into()`")]
-    pub export: Option<Export>,
 }
 
 /// Whether a command could be taken at all. It tells exit code 2 from 1.
@@ -61,11 +51,10 @@ impl Outcome {
     }
 
     pub fn failure(problem: impl Into<Problem>) -> Self {
-        let outcome = Self {
+        Self {
             problems_v2: vec![problem.into()],
             ..Self::default()
-        };
-        outcome.with_old_fields()
+        }
     }
 
     pub fn misuse(problem: impl Into<Problem>) -> Self {
@@ -73,12 +62,11 @@ impl Outcome {
     }
 
     pub fn misuses(problems: Vec<Problem>) -> Self {
-        let outcome = Self {
+        Self {
             usage: Usage::Misuse,
             problems_v2: problems,
             ..Self::default()
-        };
-        outcome.with_old_fields()
+        }
     }
 
     pub fn is_misuse(&self) -> bool {
@@ -126,35 +114,22 @@ impl Outcome {
         Self::failure(Problem::new(problem.into()))
     }
 
-    /// Makes the deprecated fields and their successors agree. It goes when they go.
+    /// Moves `problems` to `problems_v2`. It goes when that field goes.
     #[allow(deprecated)]
     pub fn with_old_fields(mut self) -> Self {
-        let known: Vec<_> = self.problems_v2.iter().map(Problem::to_string).collect();
-        let unknown = self.problems.iter().filter(|text| !known.contains(text));
-        self.problems_v2.extend(unknown.map(Problem::new));
-        self.problems = self.problems_v2.iter().map(Problem::to_string).collect();
-        self.misuse |= self.is_misuse();
-        if self.misuse {
-            self.usage = Usage::Misuse;
-        }
-        let host_history = std::mem::take(&mut self.host_history);
-        self.listing = (self.listing.take())
-            .or(self.history.take().map(Listing::History))
-            .or(self.files.take().map(Listing::Files))
-            .or(self.export.take().map(Listing::ExportPage))
-            .or((!host_history.is_empty()).then_some(Listing::HostHistory(host_history)));
+        self.problems_v2
+            .extend(self.problems.drain(..).map(Problem::new));
         self
     }
 }
 
 impl From<Messages> for Outcome {
     fn from(messages: Messages) -> Self {
-        let outcome = Self {
+        Self {
             lines: messages.lines,
-            problems_v2: messages.problems.into_iter().map(Problem::from).collect(),
+            problems_v2: messages.problems.into_iter().map(Problem::new).collect(),
             ..Self::default()
-        };
-        outcome.with_old_fields()
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) async fn unregister(cx: &Context, paths: Vec<PathBuf>) -> Result<Outc
             let message = format!("gave {} back", path.display());
             cx.store
                 .update(&owner, Durability::Now, |draft| {
-                    release_output(draft, path, &message)
+                    release_output(draft, path, &message);
                 })
                 .await?;
             cx.save_owned(&owner).await?;

@@ -161,7 +161,7 @@ async fn begin_removal(
 ) -> Result<(), Problem> {
     cx.store
         .update(name, Durability::Now, |draft| {
-            draft.owned.removal = Some(removal)
+            draft.owned.removal = Some(removal);
         })
         .await?;
     cx.save_owned(name).await

@@ -51,7 +51,7 @@ pub(super) async fn renew(
     };
     cx.store
         .update(&managed.name, Durability::Now, |draft| {
-            force(draft, declaration, wish)
+            force(draft, declaration, wish);
         })
         .await?;
     Ok(Outcome::default())

@@ -110,7 +110,7 @@ pub(super) async fn revoke_replaced(
 
     cx.store
         .update(name, Durability::Now, |draft| {
-            ledger::revoked(draft, revision, reason.name())
+            ledger::revoked(draft, revision, reason.name());
         })
         .await?;
     cx.save_owned(name).await?;

@@ -48,7 +48,7 @@ pub(super) async fn roll_back(
     // the waiver comes first: no crash then leaves a rollback that waits for a window.
     cx.store
         .update(name, Durability::Now, |draft| {
-            waive_windows(draft, Some(declaration))
+            waive_windows(draft, Some(declaration));
         })
         .await?;
     let switch = Switch::new(&record, declaration, from, to, now);

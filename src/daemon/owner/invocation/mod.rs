@@ -173,13 +173,13 @@ impl Invocation {
         lock: Lock,
         submission: Asked,
     ) -> Result<Outcome, CommandError> {
-        let outcome = if submission.request.only_reads() {
-            let (outcome, _) = self.open(&lock).await?.read(submission.request).await;
-            outcome
-        } else {
-            one_shot::ask(self, lock, submission).await?
-        };
-        Ok(outcome.with_old_fields())
+        if !submission.request.only_reads() {
+            return one_shot::ask(self, lock, submission).await;
+        }
+
+        let shared = self.open(&lock).await?;
+        let (outcome, _) = shared.read(submission.request).await;
+        Ok(outcome)
     }
 
     /// Opens the state to read it, with no engine.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Invocation, is_denied};
-use crate::command::status::view_from_outside;
+use crate::command::status::{KnownErrors, view_from_outside_v2};
 use crate::command::{CommandError, Connection, ConnectionError, Outcome, Request};
 use crate::config::{Config, Diagnostic};
 use crate::model::{CertificateName, Problem};
@@ -49,10 +49,13 @@ impl Invocation {
             return Err(Problem::new(format!("cannot read all of {config}")).into());
         }
 
-        let errors = (self.config_errors(), store_error);
-        match view_from_outside(&state, config, names, errors).await {
+        let errors = KnownErrors {
+            config: self.config_errors(),
+            store: store_error,
+        };
+        match view_from_outside_v2(&state, config, names, errors).await {
             Ok(view) => Ok(view.report(os::now()).into()),
-            Err(outcome) => Ok(outcome.with_old_fields()),
+            Err(outcome) => Ok(*outcome),
         }
     }
 
