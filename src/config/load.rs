@@ -22,11 +22,6 @@ pub fn load(main: &Path) -> Result<Config, Rejected> {
     Loader::new(main).load()
 }
 
-#[deprecated(note = "use `Loader::new(path).with_copy(as_path, candidate)?.load()`")]
-pub fn load_candidate(path: &Path, candidate: &Path, as_path: &Path) -> Result<Config, Rejected> {
-    Loader::new(path).with_copy(as_path, candidate)?.load()
-}
-
 /// Reads `text` as `config.toml` in `folder`, with no `conf.d/`.
 #[cfg(any(test, fuzzing))]
 pub fn parse(text: &str, folder: &Path) -> Result<Config, Rejected> {

@@ -96,15 +96,6 @@ impl HostedProvider {
         Err(ProviderKeysError::NoLogin { provider: self })
     }
 
-    #[deprecated(note = "use `check_keys(options, secrets)?`, whose error converts to `Problem`")]
-    pub fn mistake(
-        &'static self,
-        options: &BTreeMap<String, String>,
-        secrets: &BTreeMap<String, Secret>,
-    ) -> Option<String> {
-        Some(Problem::from(self.check_keys(options, secrets).err()?).to_string())
-    }
-
     #[deprecated(note = "use `check_login(has)?`, whose error converts to `Problem`")]
     pub fn lacking_login(&'static self, has: impl Fn(&str) -> bool) -> Option<String> {
         Some(Problem::from(self.check_login(has).err()?).to_string())

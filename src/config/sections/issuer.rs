@@ -130,7 +130,6 @@ fn read_acme(section: &Section) -> Option<AcmeIssuer> {
         root_file: section.read("root_file", Field::path),
         profile: section.read("profile", Field::string),
         preferred_chain: section.read("preferred_chain", Field::string),
-        concurrency: count("concurrency", 1000).map_or(defaults.concurrency, |n| n as usize),
         concurrency_v2: match count("concurrency", 1000) {
             Some(orders) => Concurrency::Fixed(orders as usize),
             None => defaults.concurrency_v2,

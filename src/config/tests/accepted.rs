@@ -177,7 +177,6 @@ fn every_key_of_an_issuer_arrives() {
         root_file: Some("/etc/ck/root.pem".into()),
         profile: Some("p".into()),
         preferred_chain: Some("X1".into()),
-        concurrency: 2,
         concurrency_v2: Concurrency::Fixed(2),
         requests_per_second: Some(3),
         failed_validations_per_hour: 4,

@@ -64,8 +64,6 @@ pub struct AcmeIssuer {
     /// The default for its certificates, as is `preferred_chain`.
     pub profile: Option<String>,
     pub preferred_chain: Option<String>,
-    #[deprecated(note = "use `concurrency_v2`")]
-    pub concurrency: usize,
     pub concurrency_v2: Concurrency,
     /// `None` is no limit.
     pub requests_per_second: Option<u32>,
@@ -86,7 +84,6 @@ impl AcmeIssuer {
             root_file: None,
             profile: None,
             preferred_chain: None,
-            concurrency: known.map_or(16, |known| known.concurrency),
             concurrency_v2: match known {
                 Some(known) => Concurrency::Fixed(known.concurrency),
                 None => Concurrency::Adaptive,
