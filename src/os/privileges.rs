@@ -96,23 +96,6 @@ pub fn as_owner<T: Send>(
 }
 
 impl Foreign {
-    #[deprecated(note = "use privileges::become_owner(state_dir), before any thread is started")]
-    pub fn assume(self) -> Result<(), Problem> {
-        let groups = self.groups();
-        let all: Vec<_> = groups.all.iter().map(|id| (*id).into()).collect();
-        let _ = set_keep_capabilities(true);
-        nix::unistd::setgroups(&all)
-            .and_then(|()| nix::unistd::setgid(groups.primary.into()))
-            .and_then(|()| nix::unistd::setuid(self.user.into()))
-            .map_err(|error| PrivilegeError::Switch {
-                user: self.user,
-                source: error.into(),
-            })?;
-        keep_only(CapabilitySet::NET_BIND_SERVICE)
-            .or_else(|_| keep_only(CapabilitySet::empty()))
-            .map_err(|error| PrivilegeError::Capabilities(error).into())
-    }
-
     /// A user that has no entry on this host gets the group of the state directory.
     fn groups(self) -> Groups {
         users::groups_of(self.user).unwrap_or_else(|| Groups {

@@ -1,7 +1,6 @@
 //! Lookups through a list of resolvers.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use hickory_proto::op::Message;
@@ -67,12 +66,6 @@ impl Resolver {
     pub async fn tlsa_v2(&self, name: &str) -> Result<Vec<Tlsa>, LookupError> {
         self.records(name, RecordType::TLSA, Tlsa::from_record)
             .await
-    }
-
-    #[deprecated(note = "use tlsa_v2: each record is a struct with `digest` and `ttl`")]
-    pub async fn tlsa(&self, name: &str) -> Result<Vec<(String, Duration)>, LookupError> {
-        let records = self.tlsa_v2(name).await?.into_iter();
-        Ok(records.map(|tlsa| (tlsa.digest, tlsa.ttl)).collect())
     }
 
     /// The values are foreign text.
