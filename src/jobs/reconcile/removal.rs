@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::rename;
 use crate::delivery;
-use crate::delivery::target::Target;
 use crate::jobs::deliver::record_failure;
 use crate::jobs::{Context, JobError, Messages};
 use crate::model::{CertificateName, Owned, Problem, Record, Removal, TargetId};

@@ -1,131 +1,279 @@
-//! Every released format opens whole. `WRITE_FIXTURES=1` writes the fixtures of the present one.
+//! The states and backups of every released format open whole, and an upgrade does nothing that
+//! shows. `tests/fixtures/format-writer` writes the fixtures.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command as Program;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::harness::{Host, Kind, Pebble, Process};
+use super::scene::{listed, snapshot};
+use crate::harness::{Host, Process, command, files_under, isolated};
 
 /// The format that this release writes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
-/// So long that no fixture expires.
-const LOCAL: &str =
-    "[issuer.local]\nkind = 'local'\nvalidity = '15000d'\nroot_validity = '36000d'\n";
-const OWED: &str = "[certificate.owed]\nnames = 'owed.test'\nissuer = 'local'\nservices = 'web'\n";
-const RETIRED: &str = "[certificate.retired]\nnames = 'retired.test'\nissuer = 'local'\n";
-const ORDERED: &str = "[certificate.ordered]\nnames = 'ordered.test'\nissuer = 'pebble'\n";
+/// Where the hosts of the fixtures were, as their stored paths say.
+const PLACE: &str = "/mnt";
+
+/// Their certificates whose last attempt is open or has failed. The others need nothing.
+const UNFINISHED: [&str; 3] = ["failing", "open", "slow"];
 
 #[test]
-fn the_state_of_every_format_opens_whole() {
-    if is_writing() {
-        write_state_fixture();
-    }
-    for format in 1..=FORMAT {
-        let host = Host::new();
-        fs::create_dir(host.path("state")).unwrap();
-        let archive = fixture(format, "state.tar.gz");
-        Process::run(
-            Program::new("tar")
-                .arg("--no-same-owner")
-                .arg("-xpzf")
-                .arg(archive)
-                .current_dir(host.path("state")),
-        )
-        .expect_success();
-        let expected: Value =
-            serde_json::from_slice(&fs::read(fixture(format, "state.json")).unwrap()).unwrap();
-        // The CA is long gone, so nothing may ask its old port for anything.
-        let issuer = format!(
-            "[issuer.pebble]\ndirectory = {}\naccept_terms = true\n",
-            expected["directory"]
-        );
-        let service = host.recording_service("web");
-        host.write(
-            "config.toml",
-            format!("state_dir = 'state'\n{LOCAL}{issuer}{service}{OWED}{ORDERED}"),
-        );
-
-        for (name, state) in [("owed", "undelivered"), ("retired", "retired")] {
-            let found = host.assert_state(name, state);
-            assert_eq!(
-                (&found["serial"], &found["revision"]),
-                (&expected[name]["serial"], &expected[name]["revision"])
-            );
-            // Only the store has the history, so this shows that it was opened and not rebuilt.
-            let history = host
-                .run(&["history", name, "--json"])
-                .expect_success()
-                .json();
-            assert!(
-                history["events"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .any(|event| event["kind"] == "issued"),
-                "{history}"
-            );
-        }
-        host.run(&["backup", host.path("backup.tar").to_str().unwrap()])
-            .expect_success();
-        let store = Process::run(
-            Program::new("tar")
-                .args(["-xOf", "backup.tar", "store.json"])
-                .current_dir(host.path("")),
-        )
-        .json();
-        assert_eq!(
-            store["certificate/ordered"]["attempt"]["order"]["url"],
-            expected["order"]
-        );
-        assert!(host.state("certs/ordered/.next/privkey.pem").exists());
-
-        host.run(&["renew", "owed"]).expect_success();
-        assert_eq!(host.reloads("web"), ["owed"]);
-        assert_eq!(
-            host.assert_state("owed", "ok")["serial"],
-            expected["owed"]["serial"]
-        );
-        assert_eq!(host.read("state/format"), format!("{FORMAT}\n"));
-        assert!(!host.state("store.damaged").exists());
-    }
+fn the_state_of_the_first_build_opens_whole() {
+    let host = Host::new();
+    unpack(&fixture("format-1/state.tar.gz"), &host.path("state"));
+    configure_as_the_first_build(&host);
+    assert_first_build_is_whole(&host);
 }
 
-fn write_state_fixture() {
-    let (ca, host) = (Pebble::start(), Host::new());
-    let service = "[service.web]\ncommand = ['false']\n";
-    host.configure(&ca, &[LOCAL, service, OWED, RETIRED].concat());
-    host.run(&["renew"]).expect_code(1);
-    host.run(&["renew", "--force", "owed"]).expect_code(1);
-    host.configure(&ca, &[LOCAL, service, OWED, ORDERED].concat());
-    let _finalize = ca.proxy.hold(Kind::Finalize);
-    let mut renew = host.spawn(&["renew", "ordered"]);
-    renew.wait_until("the order is being finalized", |_| {
-        ca.proxy.count(Kind::Finalize) == 1
+#[test]
+fn the_backup_of_the_first_build_opens_whole() {
+    let host = Host::new();
+    configure_as_the_first_build(&host);
+    restore(&host, "format-1-aa65103");
+    assert_first_build_is_whole(&host);
+}
+
+#[test]
+fn a_host_of_format_1_is_upgraded_with_no_order_reload_or_rewrite() {
+    isolated(|| assert_goes_on_untouched(&unpack_host("format-1-d26359a"), "format-1-d26359a"));
+}
+
+#[test]
+fn a_backup_of_format_1_is_restored_with_no_order_reload_or_rewrite() {
+    isolated(|| {
+        let host = unpack_host("format-1-d26359a");
+        fs::remove_dir_all(host.path("state")).unwrap();
+        restore(&host, "format-1-d26359a");
+        assert_goes_on_untouched(&host, "format-1-d26359a");
     });
-    renew.kill();
-
-    let attempt: Value =
-        serde_json::from_str(&host.read("state/certs/ordered/.next/order.json")).unwrap();
-    let facts = |name| json!({ "serial": host.status_of(name)["serial"], "revision": host.status_of(name)["revision"] });
-    let expected = json!({ "directory": ca.directory(), "order": attempt["order"]["url"], "owed": facts("owed"), "retired": facts("retired") });
-    fs::create_dir_all(fixture(FORMAT, "")).unwrap();
-    fs::write(fixture(FORMAT, "state.json"), format!("{expected:#}\n")).unwrap();
-    let mut tar = Program::new("tar");
-    tar.args(["--exclude=control.sock", "--numeric-owner", "-czf"])
-        .arg(fixture(FORMAT, "state.tar.gz"))
-        .arg(".");
-    Process::run(tar.current_dir(host.path("state"))).expect_success();
 }
 
-fn fixture(format: u32, file: &str) -> PathBuf {
+#[test]
+fn an_upgrade_that_is_killed_at_any_step_is_finished_by_the_next_start() {
+    for step in 1.. {
+        let host = Host::new();
+        unpack(&fixture("format-1/state.tar.gz"), &host.path("state"));
+        configure_as_the_first_build(&host);
+
+        let mut upgrade = host.command(&["history", "owed"]);
+        let output = Process::run(upgrade.env("CERTKEEPER_CRASH_AT", step.to_string()));
+
+        assert_first_build_is_whole(&host);
+        assert_eq!(read_json(&host.state("store-format-1.json"))["format"], 1);
+        if !output.was_killed() {
+            assert!(step > 4, "the upgrade had only {step} durable steps");
+            break;
+        }
+    }
+}
+
+fn configure_as_the_first_build(host: &Host) {
+    let directory = &read_json(&fixture("format-1/state.json"))["directory"];
+    let service = host.recording_service("web");
+    // The CA is long gone, so nothing may ask its old port for anything.
+    let config = format!(
+        "state_dir = 'state'\n\
+         [issuer.local]\nkind = 'local'\nvalidity = '15000d'\nroot_validity = '36000d'\n\
+         [issuer.pebble]\ndirectory = {directory}\naccept_terms = true\n\
+         {service}\
+         [certificate.owed]\nnames = 'owed.test'\nissuer = 'local'\nservices = 'web'\n\
+         [certificate.ordered]\nnames = 'ordered.test'\nissuer = 'pebble'\n"
+    );
+    host.write("config.toml", config);
+}
+
+/// That state has a pending reload, a retired certificate and an open order.
+fn assert_first_build_is_whole(host: &Host) {
+    let expected = read_json(&fixture("format-1/state.json"));
+    for (name, state) in [("owed", "undelivered"), ("retired", "retired")] {
+        let found = host.assert_state(name, state);
+        assert_eq!(found["serial"], expected[name]["serial"]);
+        assert_eq!(found["revision"], expected[name]["revision"]);
+
+        // Only the store has the history, so this shows that it was opened and not rebuilt.
+        let history = host
+            .run(&["history", name, "--json"])
+            .expect_success()
+            .json();
+        let events = history["events"].as_array().unwrap();
+        assert!(
+            events.iter().any(|event| event["kind"] == "issued"),
+            "{history}"
+        );
+    }
+
+    let store = export(host);
+    let order = &store["certificate/ordered"]["attempt"]["order"];
+    assert_eq!(order["url"], expected["order"]);
+    assert_eq!(store["format"], FORMAT);
+    assert!(host.state("certs/ordered/.next/privkey.pem").exists());
+
+    host.run(&["renew", "owed"]).expect_success();
+    assert_eq!(host.reloads("web"), ["owed"]);
+    assert_eq!(
+        host.assert_state("owed", "ok")["serial"],
+        expected["owed"]["serial"]
+    );
+    assert_eq!(host.read("state/format"), format!("{FORMAT}\n"));
+    assert!(!host.state("store.damaged").exists());
+}
+
+/// The fixture's host at its own path, and at the time when it was written. Its CA is gone.
+fn unpack_host(folder: &str) -> Host {
+    let mut host = Host::new();
+    unpack(&fixture(folder).join("host.tar.gz"), &host.path(""));
+    Process::run(command("mount").arg("--bind").arg(host.path("")).arg(PLACE)).expect_success();
+
+    let written_at: i64 = host.read("written-at").trim().parse().unwrap();
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+    host.set_clock(written_at + 1 - now.as_secs() as i64);
+    host.launcher.env.extend([
+        (
+            "CERTKEEPER_CONFIG".into(),
+            format!("{PLACE}/config.toml").into(),
+        ),
+        ("STORE_PASSWORD".into(), "secret".into()),
+    ]);
+    host
+}
+
+fn assert_goes_on_untouched(host: &Host, folder: &str) {
+    let mut server = serve_web(host);
+    server.wait_for_port(8443);
+    let store_before = read_json(&fixture(folder).join("store.json"));
+    let states_before = states(&read_json(&host.path("status.json")));
+    let files_before = delivered_files(host);
+    let accounts_before = snapshot(&host.state("accounts"));
+
+    let mut upgraded = store_before.clone();
+    upgraded["format"] = FORMAT.into();
+    assert_eq!(export(host), upgraded);
+    assert_eq!(states(&host.status()), states_before);
+    assert!(listed(host, &[]).contains_key(&Path::new(PLACE).join("conf.d/imported.test.toml")));
+
+    host.run(&["renew"]).expect_code(1);
+    let mut daemon = host.daemon();
+    // This answer comes only once the daemon has inspected the certificate and done all its work.
+    for name in ["web", "rolled-back", "imported.test"] {
+        host.run(&["renew", name]).expect_success();
+    }
+    daemon.stop().expect_success();
+
+    assert_eq!(host.lines("actions"), [""; 0], "hooks or reloads ran");
+    assert_eq!(delivered_files(host), files_before);
+    assert_eq!(snapshot(&host.state("accounts")), accounts_before);
+    assert!(
+        !host.lines("alerts").concat().contains("bought"),
+        "an alert was sent again"
+    );
+    host.assert_state("paused", "paused");
+    host.assert_state("retired", "retired");
+    assert_eq!(host.revision("rolled-back"), 1);
+
+    let store = export(host);
+    for name in states_before.keys() {
+        let key = format!("certificate/{name}");
+        assert_same_work(name, &store_before[&key], &store[&key]);
+    }
+    assert_eq!(host.read("state/format"), format!("{FORMAT}\n"));
+}
+
+fn assert_same_work(name: &str, before: &Value, after: &Value) {
+    let mut fields = vec!["/counter", "/current", "/attempt/order", "/processing"];
+    fields.extend([
+        "/ledger/rollback",
+        "/ledger/pause",
+        "/ledger/revoked",
+        "/ledger/outputs",
+    ]);
+    if !UNFINISHED.contains(&name) {
+        fields.extend(["/attempts", "/forced", "/trust", "/next_key/digest"]);
+    }
+    for field in fields {
+        assert_eq!(
+            after.pointer(field),
+            before.pointer(field),
+            "{field} of {name}"
+        );
+    }
+
+    for (target, delivery) in before["deliveries"].as_object().unwrap() {
+        let done = &after["deliveries"][target]["done"];
+        assert_eq!(*done, delivery["done"], "{target} of {name}");
+    }
+}
+
+/// What the `verify` addresses of `web` expect.
+fn serve_web(host: &Host) -> Process {
+    let mut server = command("openssl");
+    server.args(["s_server", "-quiet", "-www", "-accept", "127.0.0.1:8443"]);
+    server.arg("-cert").arg(host.file("web", "cert.pem"));
+    server.arg("-key").arg(host.file("web", "privkey.pem"));
+    Process::spawn(&mut server)
+}
+
+/// Each certificate's state and serial, from `status --json`.
+fn states(status: &Value) -> BTreeMap<String, String> {
+    let describe = |entry: &Value| {
+        let name = entry["name"].as_str().unwrap().to_owned();
+        (name, format!("{} {}", entry["state"], entry["serial"]))
+    };
+    status["certificates"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect()
+}
+
+/// The outputs, keys and certificates, each with the time of its last change.
+fn delivered_files(host: &Host) -> BTreeMap<PathBuf, [i64; 2]> {
+    let mut paths = files_under(&host.state("certs"));
+    paths.retain(|path| path.extension() == Some(OsStr::new("pem")));
+    paths.retain(|path| !path.starts_with(host.state("certs/failing")));
+    paths.extend(files_under(&host.path("out")));
+    paths.extend(files_under(&host.path("letsencrypt")));
+
+    let with_time = |path: PathBuf| {
+        let found = path.symlink_metadata().unwrap();
+        (path, [found.mtime(), found.mtime_nsec()])
+    };
+    paths.into_iter().map(with_time).collect()
+}
+
+/// The store, as a backup has it.
+fn export(host: &Host) -> Value {
+    let backup = host.path("export.tar");
+    host.run(&["backup", backup.to_str().unwrap()])
+        .expect_success();
+    Process::run(command("tar").arg("-xOf").arg(backup).arg("store.json")).json()
+}
+
+fn restore(host: &Host, folder: &str) {
+    let packed = host.path("backup.tar.gz");
+    fs::copy(fixture(folder).join("backup.tar.gz"), &packed).unwrap();
+    Process::run(command("gzip").arg("-d").arg(packed)).expect_success();
+    host.run(&["restore", "backup.tar"]).expect_success();
+}
+
+fn unpack(archive: &Path, folder: &Path) {
+    fs::create_dir_all(folder).unwrap();
+    let mut tar = command("tar");
+    tar.args(["--no-same-owner", "-xpzf"]).arg(archive);
+    Process::run(tar.current_dir(folder)).expect_success();
+}
+
+fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join(format!("tests/fixtures/format-{format}"))
-        .join(file)
-}
-
-fn is_writing() -> bool {
-    std::env::var_os("WRITE_FIXTURES").is_some()
+        .join("tests/fixtures")
+        .join(path)
 }
