@@ -8,10 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::scene::{listed, snapshot};
-use crate::harness::{Host, Process, command, files_under, isolated};
+use crate::harness::{Host, MockDns, Process, command, files_under, isolated};
 
 /// The format that this release writes.
 const FORMAT: u32 = 2;
@@ -40,17 +40,22 @@ fn the_backup_of_the_first_build_opens_whole() {
 
 #[test]
 fn a_host_of_format_1_is_upgraded_with_no_order_reload_or_rewrite() {
-    isolated(|| assert_goes_on_untouched(&unpack_host("format-1-d26359a"), "format-1-d26359a"));
+    isolated(|| assert_state_opens("format-1-d26359a"));
 }
 
 #[test]
 fn a_backup_of_format_1_is_restored_with_no_order_reload_or_rewrite() {
-    isolated(|| {
-        let host = unpack_host("format-1-d26359a");
-        fs::remove_dir_all(host.path("state")).unwrap();
-        restore(&host, "format-1-d26359a");
-        assert_goes_on_untouched(&host, "format-1-d26359a");
-    });
+    isolated(|| assert_backup_opens("format-1-d26359a"));
+}
+
+#[test]
+fn a_host_of_format_2_goes_on_with_no_order_reload_or_rewrite() {
+    isolated(|| assert_state_opens("format-2"));
+}
+
+#[test]
+fn a_backup_of_format_2_is_restored_with_no_order_reload_or_rewrite() {
+    isolated(|| assert_backup_opens("format-2"));
 }
 
 #[test]
@@ -123,6 +128,25 @@ fn assert_first_build_is_whole(host: &Host) {
     assert!(!host.state("store.damaged").exists());
 }
 
+fn assert_state_opens(folder: &str) {
+    let host = unpack_host(folder);
+    assert_eq!(states(&host.status()), states_when_written(&host));
+    assert_goes_on_untouched(&host, folder);
+}
+
+fn assert_backup_opens(folder: &str) {
+    let host = unpack_host(folder);
+    fs::remove_dir_all(host.path("state")).unwrap();
+    restore(&host, folder);
+
+    // Its key gets its `group` back only from the first pass.
+    let mut expected = states_when_written(&host);
+    let web = expected.get_mut("web").unwrap();
+    *web = web.replace("ok", "undelivered");
+    assert_eq!(states(&host.status()), expected);
+    assert_goes_on_untouched(&host, folder);
+}
+
 /// The fixture's host at its own path, and at the time when it was written. Its CA is gone.
 fn unpack_host(folder: &str) -> Host {
     let mut host = Host::new();
@@ -143,17 +167,16 @@ fn unpack_host(folder: &str) -> Host {
 }
 
 fn assert_goes_on_untouched(host: &Host, folder: &str) {
+    let _dns = serve_dns();
     let mut server = serve_web(host);
     server.wait_for_port(8443);
     let store_before = read_json(&fixture(folder).join("store.json"));
-    let states_before = states(&read_json(&host.path("status.json")));
     let files_before = delivered_files(host);
     let accounts_before = snapshot(&host.state("accounts"));
 
     let mut upgraded = store_before.clone();
     upgraded["format"] = FORMAT.into();
     assert_eq!(export(host), upgraded);
-    assert_eq!(states(&host.status()), states_before);
     assert!(listed(host, &[]).contains_key(&Path::new(PLACE).join("conf.d/imported.test.toml")));
 
     host.run(&["renew"]).expect_code(1);
@@ -176,7 +199,7 @@ fn assert_goes_on_untouched(host: &Host, folder: &str) {
     assert_eq!(host.revision("rolled-back"), 1);
 
     let store = export(host);
-    for name in states_before.keys() {
+    for name in states_when_written(host).keys() {
         let key = format!("certificate/{name}");
         assert_same_work(name, &store_before[&key], &store[&key]);
     }
@@ -215,6 +238,22 @@ fn serve_web(host: &Host) -> Process {
     server.arg("-cert").arg(host.file("web", "cert.pem"));
     server.arg("-key").arg(host.file("web", "privkey.pem"));
     Process::spawn(&mut server)
+}
+
+/// These names led elsewhere when the fixture was written. Otherwise an order would add the first.
+fn serve_dns() -> MockDns {
+    let dns = MockDns::on_port(53);
+    for name in ["gone.test", "at-risk.test", "failing.test"] {
+        dns.post(
+            "/add-a",
+            &json!({ "host": name, "addresses": ["127.0.0.2"] }),
+        );
+    }
+    dns
+}
+
+fn states_when_written(host: &Host) -> BTreeMap<String, String> {
+    states(&read_json(&host.path("status.json")))
 }
 
 /// Each certificate's state and serial, from `status --json`.

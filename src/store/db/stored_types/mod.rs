@@ -54,7 +54,7 @@ fn no_stored_field_is_lost_or_renamed() {
 
 #[test]
 fn every_value_that_a_binary_has_stored_is_read_whole() {
-    for folder in ["format-1-d26359a"] {
+    for folder in ["format-1-d26359a", "format-2"] {
         let store: Export = serde_json::from_value(fixture(folder, "store.json")).unwrap();
         for (key, value) in &store {
             match key.split_inclusive('/').next().unwrap() {
