@@ -12,7 +12,7 @@ use crate::delivery::output;
 use crate::jobs::deliver::sites;
 use crate::jobs::issue::external;
 use crate::jobs::{Context, JobError};
-use crate::model::{Fingerprint, Found, Problem, Record, Revision, Secret, Service, Timestamp};
+use crate::model::{Fingerprint, Found, Problem, Record, Revision, Secret, Timestamp};
 use crate::os::file::{Access, FileError};
 use crate::os::users;
 use crate::pki;
@@ -96,14 +96,6 @@ impl Inspector {
     pub fn for_any_user(state: StateDir, now: Timestamp) -> Self {
         Self {
             is_owner: false,
-            ..Self::for_owner(state, now)
-        }
-    }
-
-    #[deprecated(note = "use Inspector::for_owner(state, now) or Inspector::for_any_user")]
-    pub fn new(state: StateDir, is_owner: bool, now: Timestamp) -> Self {
-        Self {
-            is_owner,
             ..Self::for_owner(state, now)
         }
     }
@@ -307,25 +299,4 @@ pub fn password_stamp(output: &Output) -> Option<Fingerprint> {
     let found = fs::metadata(path).ok()?;
     let stamp = reconcile::outputs::password_stamp(found.ino(), found.mtime(), found.mtime_nsec());
     Some(stamp)
-}
-
-#[deprecated(note = "use reconcile::batch::Subject { managed, record }")]
-pub type Subject = (Arc<Record>, Arc<ManagedCertificate>);
-
-#[deprecated(note = "use plan::reconcile::trust::trusted_issuer")]
-pub fn trusted_issuer<'a>(
-    certificate: &'a Certificate,
-    directory: Option<&str>,
-) -> Option<&'a Issuer> {
-    reconcile::trust::trusted_issuer(certificate, directory)
-}
-
-#[deprecated(note = "use plan::reconcile::access::hooks_decide_key_access")]
-pub fn hooks_decide_key_access(certificate: &Certificate) -> bool {
-    access::hooks_decide_key_access(certificate)
-}
-
-#[deprecated(note = "use plan::reconcile::config::services_to_keep")]
-pub fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
-    reconcile::config::services_to_keep(certificate)
 }

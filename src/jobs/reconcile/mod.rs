@@ -2,7 +2,6 @@
 //! is to fix the record; `plan::reconcile` decides how.
 
 pub mod batch;
-pub mod inspect;
 pub mod inspector;
 pub mod owned;
 pub mod removal;

@@ -77,7 +77,7 @@ pub async fn remove(
     } else {
         cx.store
             .update(name, Durability::Now, |draft| {
-                removal::keep_only_remains(draft)
+                removal::keep_only_remains(draft);
             })
             .await?;
         cx.save_owned(name).await?;
@@ -138,7 +138,7 @@ async fn remove_leftovers(
             .collect();
         cx.store
             .update(name, Durability::Soon, |draft| {
-                ledger::withdrawn(draft, &responses)
+                ledger::withdrawn(draft, &responses);
             })
             .await?;
     }

@@ -5,9 +5,7 @@
 
 mod cache;
 mod commands;
-mod deliveries;
 mod error;
-mod fleet;
 mod format;
 mod issuance;
 mod key_value;
@@ -23,7 +21,6 @@ mod stored_types;
 #[cfg(test)]
 mod tests;
 mod transaction;
-mod wishes;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -33,7 +30,6 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use self::cache::Cache;
-pub use self::deliveries::*;
 pub use self::error::StoreError;
 pub use self::format::{
     Export, FORMAT, MIGRATIONS, Migration, export, import, migrate, stored_format,
@@ -128,11 +124,6 @@ impl Store {
     /// Fires after each change.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.cache().changes.subscribe()
-    }
-
-    #[deprecated(note = "use export_page")]
-    pub async fn export(&self) -> Result<Export, StoreError> {
-        export(&*self.kv).await
     }
 
     /// The next few entries after this key. It is empty only at the end.

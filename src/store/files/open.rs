@@ -122,7 +122,7 @@ mod tests {
     }
 
     fn double(export: &mut Export) -> Result<(), Problem> {
-        let value = export["new"].as_u64().unwrap();
+        let value = export["new"].as_u64().ok_or(Problem::new("no number"))?;
         export.insert("new".into(), json!(2 * value));
         Ok(())
     }

@@ -40,16 +40,6 @@ pub fn write(state: &StateDir, export: Vec<u8>, to: &Path) -> Result<usize, File
     })
 }
 
-#[deprecated(note = "use archive::write(state, export, to)")]
-pub fn write_encoded(
-    state: &StateDir,
-    export: Vec<u8>,
-    to: &Path,
-    _is_wanted: impl FnOnce() -> bool,
-) -> Result<usize, FileError> {
-    write(state, export, to)
-}
-
 #[deprecated(note = "use Archive::open(path)?.check()")]
 pub fn check(archive: &Path) -> Result<(), FileError> {
     Archive::open(archive)?.check()
