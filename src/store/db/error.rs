@@ -17,12 +17,7 @@ pub enum StoreError {
     /// again.
     #[error("{}", Outdated)]
     Outdated,
-    #[error(
-        "the state has format {found}, written by a newer certkeeper; release {} reads formats up \
-         to {FORMAT}. Nothing was changed: install the newer release again, or restore a backup \
-         made before the upgrade",
-        env!("CARGO_PKG_VERSION")
-    )]
+    #[error("{}", newer(*found))]
     Newer { found: u32 },
     #[error("cannot upgrade the store from format {from}: {cause}; it is unchanged")]
     Migration { from: u32, cause: Problem },
@@ -68,6 +63,7 @@ impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Failed(problem) => problem,
+            StoreError::Newer { found } => newer(found),
             StoreError::Unusable { path, reason } => Self::new(reason)
                 .context(format_args!("cannot use the store in {}", path.display()))
                 .with_fix(DISK_FIX),
@@ -85,4 +81,13 @@ impl From<StoreError> for String {
     fn from(error: StoreError) -> Self {
         error.to_string()
     }
+}
+
+fn newer(found: u32) -> Problem {
+    let what = format!("the state has format {found}, written by a newer certkeeper");
+    Problem::new(what).with_fix(format!(
+        "release {} reads formats up to {FORMAT}. Nothing was changed: install the newer release \
+         again, or restore a backup made before the upgrade",
+        env!("CARGO_PKG_VERSION")
+    ))
 }
