@@ -5,11 +5,12 @@ use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 
 use super::assemble::Assembly;
 use super::paths::{self, conf_d, is_config_file, is_same_file};
@@ -233,10 +234,10 @@ fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     };
 
     // Opening a named pipe would otherwise wait for a writer.
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let file = File::from(rustix::io::retry_on_intr(|| {
-        rustix::fs::open(path, flags, Mode::empty())
-    })?);
+    let file = File::options()
+        .read(true)
+        .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
+        .open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::new(
