@@ -150,9 +150,9 @@ fn a_config_that_hangs_does_not_starve_the_watchdog() {
         "-f",
         "-qq",
         "-e",
-        "trace=openat",
+        "trace=/^open(at)?$",
         "-e",
-        "inject=openat:delay_enter=1000s",
+        "inject=/^open(at)?$:delay_enter=1000s",
         "-P",
     ];
     host.launcher.wrapper.push(program("strace").into());
