@@ -29,20 +29,6 @@ pub struct KnownErrors {
     pub store: Option<String>,
 }
 
-#[deprecated(note = "use view_from_outside_v2, with `KnownErrors { config, store }`")]
-pub async fn view_from_outside(
-    state: &StateDir,
-    config: Option<Arc<Config>>,
-    names: &[CertificateName],
-    errors: (Vec<String>, Option<String>),
-) -> Result<View, Box<Outcome>> {
-    let errors = KnownErrors {
-        config: errors.0,
-        store: errors.1,
-    };
-    view_from_outside_v2(state, config, names, errors).await
-}
-
 /// The facts about the named certificates, or about all.
 pub async fn view_from_outside_v2(
     state: &StateDir,
