@@ -1,214 +1,212 @@
-//! The checks as the engine runs them: through its solvers, with each test answer in a certificate's ledger.
+//! The checks as the engine runs them, and their results in the terms of `plan::preflight`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::exam::{Background, Noted};
-use super::{
-    Exam, Level, Subject, Verdict, check_delivery, check_in_dns, check_reach, each, has_acme,
-    issuers, txt,
-};
+use futures_util::future::BoxFuture;
+
+use super::finding::{Level, Subject, Verdict};
+use super::names::DeclaredName;
+use super::run::{CheckResult, Exam};
+use super::suite::{self, Selection};
+use super::{addresses, issuers};
 use crate::config::Certificate;
-use crate::model::Identifier;
-use crate::model::preflight::Symptom;
-use crate::plan::preflight::{Depth, Observed, Weight};
+use crate::model::preflight::{Check, Symptom};
+use crate::model::{Identifier, Problem, Reload};
+use crate::plan::preflight::Depth;
+use crate::plan::preflight::hold::TestFailure;
+use crate::plan::preflight::round::{Observed, PidFile, Weight};
 
-pub async fn check(exam: &Exam, background: &Background) {
-    let depth = |certificate: &Certificate| background.depths.get(&certificate.name).copied();
-    let in_full: Vec<_> = exam
-        .certificates
-        .iter()
-        .filter(|it| depth(it) != Some(Depth::Baseline))
-        .cloned()
-        .collect();
-    issuers::check_those_of(exam, &in_full).await;
-    let with_acme = exam
-        .certificates
-        .iter()
-        .filter(|certificate| has_acme(certificate));
-    let names: Vec<_> = with_acme
-        .flat_map(|it| it.request.names.iter().map(move |name| (&**it, name)))
-        .collect();
-    // What `before` or `before_order` would change for the CA cannot be tested without them.
-    let is_testable = |certificate: &Certificate| {
-        let challenge = &certificate.challenge;
-        challenge.before.is_none()
-            && challenge.before_order.is_empty()
-            && !background.is_server_stopped
-    };
-    let testable: Vec<_> = names
-        .iter()
-        .copied()
-        .filter(|(certificate, _)| is_testable(certificate))
-        .collect();
-    let by_dns: Vec<_> = names
-        .iter()
-        .copied()
-        .filter(|(it, _)| depth(it) != Some(Depth::Baseline))
-        .collect();
-    let may_write = |certificate: &Certificate| {
-        depth(certificate) == Some(Depth::Full { writes_dns: true })
-            && certificate.challenge.before_order.is_empty()
-    };
-    each(&names, |(certificate, name)| {
-        check_in_dns(exam, certificate, name)
-    })
-    .await;
-    tokio::join!(
-        check_reach(exam, &testable),
-        txt::check(exam, &by_dns, &may_write),
-        each(&in_full, |certificate| check_delivery(exam, certificate)),
-    );
+/// Checks each certificate to its depth. The future is large, so it is boxed for the jobs that
+/// hold it.
+pub fn check(run: &Exam) -> BoxFuture<'_, ()> {
+    Box::pin(check_to_depth(run))
 }
 
-/// What the exam has found about a certificate, by check.
-pub fn observed(exam: &Exam, certificate: &Certificate) -> BTreeMap<String, Observed> {
-    let mut noted = exam.noted(&Subject::of(certificate));
-    // With a fallback, an issuer's trouble fails no renewal. A CA that does not answer is not this host's to fix.
-    if let [issuer] = &certificate.issuers[..] {
-        noted.extend(
-            exam.noted(&Subject::Issuer(issuer.name.clone()))
-                .into_iter()
-                .filter(|it| it.verdict.check != "ca"),
-        );
-    }
-    // An optional name that fails is left out, which fails no renewal.
-    noted.retain(|noted| {
-        noted
-            .name
-            .as_ref()
-            .is_none_or(|name| !certificate.optional.contains(name))
-            || certificate.request.names.len() == 1
-    });
-    noted.sort_by_key(|noted| std::cmp::Reverse(noted.verdict.level));
-    let mut observed = BTreeMap::new();
-    for Noted {
-        name,
-        verdict:
-            Verdict {
-                level,
-                check,
-                message,
-                fix,
-            },
-        ..
-    } in noted
-    {
-        let key = |check: &str| {
-            name.as_ref()
-                .map_or(check.to_owned(), |name| format!("{check} {name}"))
+async fn check_to_depth(run: &Exam) {
+    let mut in_full = run.certificates.clone();
+    in_full.retain(|certificate| run.depth_of(&certificate.name) != Some(Depth::Baseline));
+    issuers::check(run, &in_full).await;
+
+    let names = DeclaredName::all_of(&run.certificates);
+    let mut reachable = names.clone();
+    reachable.retain(|name| is_as_the_ca_finds_it(run, name.certificate));
+
+    let selection = Selection {
+        names: &names,
+        reachable: &reachable,
+        dns01: &DeclaredName::all_of(&in_full),
+        may_write_dns: &|certificate| may_write_dns(run, certificate),
+        delivered: &in_full,
+    };
+    suite::check_certificates(run, &selection).await;
+}
+
+/// What `before` or `before_order` would change for the CA cannot be tested without them.
+fn is_as_the_ca_finds_it(run: &Exam, certificate: &Certificate) -> bool {
+    let challenge = &certificate.challenge;
+    let is_server_stopped = run
+        .background()
+        .is_some_and(|options| options.is_server_stopped);
+    challenge.before.is_none() && challenge.before_order.is_empty() && !is_server_stopped
+}
+
+fn may_write_dns(run: &Exam, certificate: &Certificate) -> bool {
+    run.depth_of(&certificate.name) == Some(Depth::Full)
+        && certificate.challenge.before_order.is_empty()
+}
+
+/// What the run has found about a certificate's next renewal, by [`Check::key`].
+pub fn observed(run: &Exam, certificate: &Certificate) -> BTreeMap<String, Observed> {
+    // The worst comes last, and so replaces the others of its key.
+    let mut results = results_for_renewal(run, certificate);
+    results.sort_by_key(|result| Reverse(result.verdict.level));
+
+    let mut by_key = BTreeMap::new();
+    for CheckResult { verdict, name, .. } in results {
+        let check = verdict.check;
+        let Some(weight) = Weight::of(check) else {
+            continue;
         };
-        let weight = match check {
-            // The inspection keeps `web-server` up to date.
-            "outside" | "verify" | "clock" | super::sites::CHECK => continue,
-            "resolve" | "http-01" | "tls-alpn-01" | "ipv6" => Weight::Relative,
-            _ => Weight::Certain,
-        };
-        let is_reach = matches!(check, "http-01" | "tls-alpn-01");
-        let result = match level {
-            Level::Unknown => Observed::Skipped,
-            Level::Error => Observed::Failed {
-                message,
-                fix: fix.unwrap_or_default(),
-                weight,
-            },
-            Level::Warning if is_reach || check == "ipv6" => Observed::Failed {
-                message,
-                fix: fix.unwrap_or_default(),
-                weight,
-            },
-            Level::Ok | Level::Warning => Observed::Passed(weight),
-        };
-        if is_reach && result == Observed::Passed(weight) {
-            observed
-                .entry(key("ipv6"))
-                .or_insert(Observed::Passed(weight));
+        let observed = observe(verdict, weight);
+
+        // `ipv6` only ever reports failures, so it enters the baseline with the name's own test.
+        if check.tests_reachability() && observed == Observed::Passed(weight) {
+            let key = Check::Ipv6.key(name.as_ref());
+            by_key.entry(key).or_insert(Observed::Passed(weight));
         }
-        // The worst comes last.
-        observed.insert(key(check), result);
+        by_key.insert(check.key(name.as_ref()), observed);
     }
-    observed
+    by_key
 }
 
-/// For each optional name that was tested: why it fails, if that is the name's own doing and not this host's.
+/// The results that a renewal depends on.
+fn results_for_renewal(run: &Exam, certificate: &Certificate) -> Vec<CheckResult> {
+    let mut results = run.results_of(&Subject::of(certificate));
+
+    // With a fallback, an issuer's trouble fails no renewal.
+    if let [issuer] = &certificate.issuers[..] {
+        let mut of_issuer = run.results_of(&Subject::Issuer(issuer.name.clone()));
+        // A CA that does not answer is not this host's to fix.
+        of_issuer.retain(|result| result.verdict.check != Check::Ca);
+        results.extend(of_issuer);
+    }
+
+    // An optional name that fails is omitted, unless no other name is left.
+    if certificate.request.names.len() != 1 {
+        let is_optional = |name: &Identifier| certificate.optional.contains(name);
+        results.retain(|result| !result.name.as_ref().is_some_and(is_optional));
+    }
+    results
+}
+
+fn observe(verdict: Verdict, weight: Weight) -> Observed {
+    // These only warn where this host may be unable to tell, which the baseline settles.
+    let warning_is_failure = verdict.check.tests_reachability() || verdict.check == Check::Ipv6;
+
+    match verdict.level {
+        Level::Unknown => Observed::Skipped,
+        Level::Ok => Observed::Passed(weight),
+        Level::Warning if !warning_is_failure => Observed::Passed(weight),
+        Level::Warning | Level::Error => Observed::Failed {
+            message: verdict.message,
+            fix: verdict.fix.unwrap_or_default(),
+            weight,
+        },
+    }
+}
+
+/// The pid files of the certificate's services.
+pub fn pid_files(run: &Exam, certificate: &Certificate) -> Vec<PidFile> {
+    let mut pid_files = Vec::new();
+    for service in &certificate.services {
+        if let Reload::Signal { pid_file, .. } = &service.reload {
+            let verdict = run.cache.services.get(&service.name);
+            pid_files.push(PidFile {
+                service: service.name.clone(),
+                path: pid_file.clone(),
+                is_running: verdict.is_some_and(|verdict| verdict.is_ok()),
+            });
+        }
+    }
+    pid_files
+}
+
+/// The errors that the CA's validation would meet too.
+pub fn test_failures(run: &Exam, certificate: &Certificate) -> Vec<TestFailure> {
+    let mut failures = Vec::new();
+    for CheckResult {
+        verdict,
+        name,
+        symptom,
+    } in run.results_of(&Subject::of(certificate))
+    {
+        if let Some(symptom) = symptom
+            && verdict.is_error()
+        {
+            failures.push(TestFailure {
+                key: verdict.check.key(name.as_ref()),
+                symptom,
+                problem: Problem {
+                    what: verdict.message,
+                    fix: verdict.fix,
+                },
+            });
+        }
+    }
+    failures
+}
+
+/// For each optional name: why it fails, if that is the name's own doing and not this host's.
+/// `is_first` says that the certificate has never been issued.
 pub async fn absences(
-    exam: &Exam,
+    run: &Exam,
     certificate: &Certificate,
     is_first: bool,
 ) -> BTreeMap<Identifier, Option<String>> {
-    let noted = exam.noted(&Subject::of(certificate));
-    let errors = |name: &Identifier| {
-        let name = Some(name.clone());
-        noted.iter().filter(move |it| {
-            it.name == name && it.symptom.is_some() && it.verdict.level <= Level::Warning
-        })
-    };
-    let has_no_address = |name| {
-        errors(name)
-            .any(|it| it.symptom == Some(Symptom::NoAddress) && it.verdict.level == Level::Error)
-    };
+    let results = run.results_of(&Subject::of(certificate));
+
     // Where a required name does not resolve either, this host sees another DNS than the CA.
-    let is_blind = certificate
-        .request
-        .names
-        .iter()
-        .any(|name| !certificate.optional.contains(name) && has_no_address(name));
-    let is_reached = noted.iter().any(|it| {
-        matches!(it.verdict.check, "http-01" | "tls-alpn-01") && it.verdict.level == Level::Ok
+    let is_required = |name: &Identifier| !certificate.optional.contains(name);
+    let sees_other_dns = results.iter().any(|result| {
+        result.symptom == Some(Symptom::NoAddress)
+            && result.verdict.is_error()
+            && result.name.as_ref().is_some_and(is_required)
     });
-    let mut absences = BTreeMap::new();
+    let reaches_some_name = results
+        .iter()
+        .any(|result| result.verdict.check.tests_reachability() && result.verdict.is_ok());
+
+    let mut errors = BTreeMap::new();
     for name in &certificate.optional {
-        let resolved = exam
-            .lookups
-            .resolve(exam.resolvers_for(certificate), name)
-            .await;
-        let is_elsewhere = !resolved
-            .addresses()
-            .iter()
-            .any(|it| super::addresses::is_local(*it))
-            || super::port_of(certificate, name).is_some();
-        let is_own = |it: &&Noted| match it.symptom {
-            Some(Symptom::NoAddress) => it.verdict.level == Level::Error && !is_blind,
-            Some(Symptom::WrongAnswer) => is_reached || (is_first && is_elsewhere),
-            _ => is_reached,
+        let is_elsewhere = is_answered_elsewhere(run, DeclaredName { certificate, name }).await;
+        let is_own_doing = |result: &CheckResult| match result.symptom {
+            Some(Symptom::NoAddress) => result.verdict.is_error() && !sees_other_dns,
+            Some(Symptom::WrongAnswer) => reaches_some_name || (is_first && is_elsewhere),
+            Some(Symptom::NoConnection) => reaches_some_name,
+            None => false,
         };
-        absences.insert(
+
+        let failure = results
+            .iter()
+            .filter(|result| result.name.as_ref() == Some(name))
+            .find(|result| result.verdict.level <= Level::Warning && is_own_doing(result));
+        errors.insert(
             name.clone(),
-            errors(name)
-                .find(is_own)
-                .map(|it| it.verdict.message.clone()),
+            failure.map(|result| result.verdict.message.clone()),
         );
     }
-    absences
+    errors
 }
 
-/// Our own test's error, if it fails in this way. `is_blind` tells the checks that fail here in any case.
-pub fn failure_like(
-    exam: &Exam,
-    certificate: &Certificate,
-    symptom: Symptom,
-    is_blind: impl Fn(&str) -> bool,
-) -> Option<Verdict> {
-    let is_alike = |noted: &Noted| {
-        let key = noted
-            .name
-            .as_ref()
-            .map(|name| format!("{} {name}", noted.verdict.check));
-        noted.symptom == Some(symptom)
-            && noted.verdict.level == Level::Error
-            && !key.is_some_and(|key| is_blind(&key))
-    };
-    exam.noted(&Subject::of(certificate))
-        .into_iter()
-        .find(is_alike)
-        .map(|noted| noted.verdict)
-}
-
-impl Exam {
-    pub fn check_in_background(&self) -> futures_util::future::BoxFuture<'_, ()> {
-        Box::pin(async move {
-            if let Some(background) = &self.background {
-                check(self, background).await;
-            }
-        })
-    }
+/// Whether a wrong answer at this name must have come from another host. Our own listener would
+/// have given the right one.
+async fn is_answered_elsewhere(run: &Exam, name: DeclaredName<'_>) -> bool {
+    let resolved = run.resolve(name).await;
+    let leads_here = resolved
+        .addresses()
+        .iter()
+        .copied()
+        .any(addresses::is_local);
+    !leads_here || name.listener_port().is_some()
 }

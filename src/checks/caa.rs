@@ -1,13 +1,15 @@
-//! Whether CAA records let the issuer issue (RFC 8659), to our account and by our challenge (RFC 8657).
+//! Whether CAA records let the issuer issue (RFC 8659), to our account and by our challenge
+//! (RFC 8657).
 
-use super::exam::{Account, Authority, Exam, has_public_ca};
-use super::{Level, Verdict};
-use crate::config::Certificate;
+use super::finding::{Level, Verdict};
+use super::names::{DeclaredName, with_parents};
+use super::run::{Account, CaFacts, Exam};
 use crate::model::Identifier;
+use crate::model::preflight::Check;
 use crate::model::text::{one_line, some_of};
 use crate::net::dns::{Caa, LookupError};
+use crate::plan::preflight::Depth;
 
-const CHECK: &str = "caa";
 /// Any other tag that is marked critical forbids issuance (RFC 8659, section 4.1).
 const KNOWN_TAGS: [&str; 7] = [
     "issue",
@@ -19,94 +21,19 @@ const KNOWN_TAGS: [&str; 7] = [
     "contactphone",
 ];
 
-/// One verdict for each of the certificate's issuers.
-pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) -> Vec<Verdict> {
-    // A baseline asks no CA who it is.
-    if exam.depth_of(&certificate.name) == Some(crate::plan::preflight::Depth::Baseline) {
-        return Vec::new();
-    }
-    if matches!(name, Identifier::Ip(_)) {
-        return Vec::new();
-    }
-    let (place, records) = match relevant_set(exam, certificate, &name.base()).await {
-        Ok(Some(found)) => found,
-        Ok(None) => {
-            return vec![Verdict::ok(
-                CHECK,
-                format!("no CAA record restricts {name}"),
-            )];
-        }
-        Err(error) => return vec![unanswered(&error, name, has_public_ca(certificate))],
-    };
-    let method = &certificate.challenge.method(name).kind().to_string();
-    let verdicts = certificate
-        .issuers
-        .iter()
-        .enumerate()
-        .filter_map(|(rank, issuer)| {
-            let authority = exam.once.authorities.known(&issuer.name)?;
-            let verdict = Case {
-                name,
-                place: &place,
-                issuer: &issuer.name,
-                authority: &authority,
-                method,
-            }
-            .judge(&records);
-            Some(if rank == 0 {
-                verdict
-            } else {
-                verdict.at_worst(Level::Warning)
-            })
-        });
-    verdicts.collect()
+/// The records that apply to a name.
+struct RecordSet {
+    /// The name itself, or one of its parents.
+    domain: String,
+    records: Vec<Caa>,
 }
 
-/// RFC 8659, section 3: the records of the name, or else of its nearest parent that has any.
-async fn relevant_set(
-    exam: &Exam,
-    certificate: &Certificate,
-    name: &str,
-) -> Result<Option<(String, Vec<Caa>)>, LookupError> {
-    for place in std::iter::successors(Some(name), |name| Some(name.split_once('.')?.1)) {
-        let records = exam
-            .lookups
-            .caa(exam.resolvers_for(certificate), place)
-            .await?;
-        if !records.is_empty() {
-            return Ok(Some((place.to_owned(), records)));
-        }
-    }
-    Ok(None)
-}
-
-fn unanswered(error: &LookupError, name: &Identifier, is_public: bool) -> Verdict {
-    let message = format!("the CAA records of {name} cannot be looked up: {error}");
-    match error {
-        _ if error.is_server_failure() => Verdict::new(
-            if is_public {
-                Level::Error
-            } else {
-                Level::Warning
-            },
-            CHECK,
-            message,
-            "a CA that checks CAA refuses when that happens to it; fix the zone's name servers or its DNSSEC",
-        ),
-        _ => Verdict::unknown(
-            CHECK,
-            message,
-            "give a recursive resolver that answers with `--resolver`",
-        ),
-    }
-}
-
+/// An order, as far as CAA has a say in it.
 struct Case<'a> {
     name: &'a Identifier,
-    /// Where the records are.
-    place: &'a str,
+    set: &'a RecordSet,
     issuer: &'a str,
-    authority: &'a Authority,
+    ca: &'a CaFacts,
     method: &'a str,
 }
 
@@ -114,210 +41,306 @@ struct Case<'a> {
 struct Grant<'a> {
     /// Empty if it allows nobody.
     identity: &'a str,
+    /// Keys with their values.
     parameters: Vec<(&'a str, &'a str)>,
 }
 
-impl Case<'_> {
-    fn judge(&self, records: &[Caa]) -> Verdict {
-        let Self {
+/// What the RFC allows, or a lenient reader would, and Let's Encrypt's Boulder refuses.
+#[derive(Clone, Copy)]
+enum Quirk {
+    UnknownTagWithFlagOne,
+    UpperCaseIssuer,
+    TrailingSemicolon,
+}
+
+/// One verdict for each of the certificate's issuers.
+pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Vec<Verdict> {
+    let DeclaredName { certificate, name } = declared;
+
+    // A baseline asks no CA who it is.
+    let is_baseline = run.depth_of(&certificate.name) == Some(Depth::Baseline);
+    if is_baseline || matches!(name, Identifier::Ip(_)) {
+        return Vec::new();
+    }
+
+    let set = match relevant_set(run, declared).await {
+        Ok(Some(set)) => set,
+        Ok(None) => return vec![unrestricted(name)],
+        Err(error) => return vec![lookup_failed(declared, &error)],
+    };
+
+    let method = declared.method().kind().to_string();
+    let mut verdicts = Vec::new();
+    for (rank, issuer) in certificate.issuers.iter().enumerate() {
+        let Some(ca) = run.cache.cas.get(&issuer.name) else {
+            continue;
+        };
+        let case = Case {
             name,
-            place,
-            issuer,
-            authority,
-            ..
-        } = self;
+            set: &set,
+            issuer: &issuer.name,
+            ca: &ca,
+            method: &method,
+        };
+
+        // A fallback issuer that is forbidden fails no renewal.
+        verdicts.push(case.judge().at_worst(Level::error_or_warning(rank == 0)));
+    }
+    verdicts
+}
+
+/// RFC 8659, section 3: the records of the name, or else of its nearest parent that has any.
+async fn relevant_set(
+    run: &Exam,
+    declared: DeclaredName<'_>,
+) -> Result<Option<RecordSet>, LookupError> {
+    let resolvers = run.resolvers_for(declared.certificate);
+    let base = declared.name.base();
+
+    for domain in with_parents(&base) {
+        let records = run.lookups.caa(resolvers, domain).await?;
+        if !records.is_empty() {
+            let domain = domain.to_owned();
+            return Ok(Some(RecordSet { domain, records }));
+        }
+    }
+    Ok(None)
+}
+
+fn unrestricted(name: &Identifier) -> Verdict {
+    Verdict::ok(Check::Caa, format!("no CAA record restricts {name}"))
+}
+
+fn lookup_failed(declared: DeclaredName<'_>, error: &LookupError) -> Verdict {
+    let name = declared.name;
+    let message = format!("the CAA records of {name} cannot be looked up: {error}");
+    if !error.is_server_failure() {
+        let fix = "give a recursive resolver that answers with `--resolver`";
+        return Verdict::unknown(Check::Caa, message, fix);
+    }
+
+    let level = Level::error_or_warning(declared.has_public_ca());
+    let fix = "a CA that checks CAA refuses when that happens to it; fix the zone's name servers \
+               or its DNSSEC";
+    Verdict::new(level, Check::Caa, message, fix)
+}
+
+impl Case<'_> {
+    fn judge(&self) -> Verdict {
+        let records = &self.set.records;
         if let Some(record) = records
             .iter()
-            .find(|record| record.critical && !KNOWN_TAGS.contains(&&*record.tag))
+            .find(|record| record.critical && is_unknown(record))
         {
-            let tag = one_line(&record.tag, 50);
-            let message = format!(
-                "CAA at {place} forbids every CA for {name}: the unknown tag \"{tag}\" is critical"
-            );
-            return Verdict::error(
-                CHECK,
-                message,
-                "correct the record's tag, or set its flags to 0",
-            );
+            return self.unknown_critical_tag(record);
         }
-        let has_wild = name.is_wildcard() && records.iter().any(|record| record.tag == "issuewild");
-        let tag = if has_wild { "issuewild" } else { "issue" };
+
+        let has_issuewild = records.iter().any(|record| record.tag == "issuewild");
+        let tag = if self.name.is_wildcard() && has_issuewild {
+            "issuewild"
+        } else {
+            "issue"
+        };
         let values: Vec<&str> = records
             .iter()
             .filter(|record| record.tag == tag)
-            .map(|it| &*it.value)
+            .map(|record| record.value.as_str())
             .collect();
-        if values.is_empty() {
-            return self.oddity(records, &[]).unwrap_or(Verdict::ok(
-                CHECK,
-                format!("no CAA record restricts {name}"),
-            ));
-        }
-        let grants: Vec<_> = values
-            .iter()
-            .filter_map(|value| Grant::parse(value))
-            .collect();
-        let is_ours = |grant: &&Grant| {
-            authority
-                .identities
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(grant.identity))
-        };
-        // One record that allows it is enough.
-        if let Some(best) = grants
-            .iter()
-            .filter(is_ours)
-            .map(|grant| self.judge_grant(grant))
-            .max()
+
+        let verdict = self.judge_values(tag, &values);
+        if verdict.is_ok()
+            && let Some(quirk) = self.quirk(&values)
         {
-            return self
-                .oddity(records, &values)
-                .filter(|_| best.level == super::Level::Ok)
-                .unwrap_or(best);
+            return self.warn_of(quirk);
         }
-        let listed = some_of(
-            values
-                .iter()
-                .map(|value| format!("{tag} \"{}\"", one_line(value, 200))),
-            8,
+        verdict
+    }
+
+    fn unknown_critical_tag(&self, record: &Caa) -> Verdict {
+        let message = format!(
+            "CAA at {} forbids every CA for {}: the unknown tag \"{}\" is critical",
+            self.set.domain,
+            self.name,
+            one_line(&record.tag, 50)
         );
-        let identity = authority
-            .identities
-            .first()
-            .map_or("THE-CA'S-IDENTITY", String::as_str);
-        let record = format!("add the record `{place}. CAA 0 {tag} \"{identity}\"`");
-        if authority.identities.is_empty() && grants.iter().any(|grant| !grant.identity.is_empty())
-        {
-            let message = format!(
-                "CAA at {place} allows only {listed} for {name}, and issuer {issuer} has not said who it is"
-            );
-            return Verdict::warning(
-                CHECK,
-                message,
-                format!("if it checks CAA and is none of these, {record}"),
-            );
-        }
         Verdict::error(
-            CHECK,
-            format!("CAA at {place} forbids issuer {issuer} for {name}: it has only {listed}"),
-            record,
+            Check::Caa,
+            message,
+            "correct the record's tag, or set its flags to 0",
         )
     }
 
-    /// What the RFC allows, or a lenient reader would, and Let's Encrypt's Boulder refuses.
-    fn oddity(&self, records: &[Caa], values: &[&str]) -> Option<Verdict> {
-        let is_ours = |value: &&&str| {
-            let identity = value.split(';').next().unwrap_or_default().trim();
-            self.authority
-                .identities
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(identity))
-        };
-        let flaw = |value: &&str| match value.split_once(';').unwrap_or((value, "")) {
-            (identity, _) if identity.contains(|it: char| it.is_ascii_uppercase()) => {
-                Some(("an issuer in upper case", "write it in lower case"))
-            }
-            (_, parameters) if parameters.trim_end().ends_with(';') => {
-                Some(("`;` after the last parameter", "remove that `;`"))
-            }
-            _ => None,
-        };
-        let flagged = records
+    /// `values` are those of the records with `tag`.
+    fn judge_values(&self, tag: &str, values: &[&str]) -> Verdict {
+        let Self {
+            name, issuer, ca, ..
+        } = self;
+        if values.is_empty() {
+            return unrestricted(name);
+        }
+
+        // One record that allows it is enough, and the best verdict is the greatest.
+        let grants: Vec<_> = values.iter().copied().filter_map(Grant::parse).collect();
+        let ours = grants.iter().filter(|grant| ca.is_named(grant.identity));
+        if let Some(best) = ours.map(|grant| self.judge_grant(grant)).max() {
+            return best;
+        }
+
+        let domain = &self.set.domain;
+        let quoted = values
             .iter()
-            .any(|record| record.has_flag_one && !KNOWN_TAGS.contains(&&*record.tag));
-        let flaws: Option<Vec<_>> = values.iter().filter(is_ours).map(flaw).collect();
-        let unknown_tag = flagged.then_some(("an unknown tag with flag 1", "set its flags to 0"));
-        let (what, fix) = unknown_tag.or_else(|| flaws?.first().copied())?;
-        Some(Verdict::warning(
-            CHECK,
-            format!(
-                "CAA at {} has {what}, for which Let's Encrypt refuses {}",
-                self.place, self.name
-            ),
-            fix,
-        ))
+            .map(|value| format!("{tag} \"{}\"", one_line(value, 200)));
+        let listed = some_of(quoted, 8);
+        let identity = ca
+            .identities
+            .first()
+            .map_or("THE-CA'S-IDENTITY", String::as_str);
+        let add_record = format!("add the record `{domain}. CAA 0 {tag} \"{identity}\"`");
+
+        let allows_some_ca = grants.iter().any(|grant| !grant.identity.is_empty());
+        if ca.identities.is_empty() && allows_some_ca {
+            let message = format!(
+                "CAA at {domain} allows only {listed} for {name}, and issuer {issuer} has not \
+                 said who it is"
+            );
+            let fix = format!("if it checks CAA and is none of these, {add_record}");
+            return Verdict::warning(Check::Caa, message, fix);
+        }
+
+        let message =
+            format!("CAA at {domain} forbids issuer {issuer} for {name}: it has only {listed}");
+        Verdict::error(Check::Caa, message, add_record)
     }
 
-    fn judge_grant(&self, grant: &Grant) -> Verdict {
+    /// For a grant that names our CA.
+    fn judge_grant(&self, grant: &Grant<'_>) -> Verdict {
         let Self {
             name,
-            place,
             issuer,
-            authority,
             method,
+            ..
         } = self;
-        let allows = format!("CAA at {place} allows issuer {issuer} for {name}");
+        let allows = format!(
+            "CAA at {} allows issuer {issuer} for {name}",
+            self.set.domain
+        );
+
         for methods in grant.values_of("validationmethods") {
             if !methods.split(',').any(|allowed| allowed.trim() == *method) {
-                let message = format!(
-                    "{allows} only by {}, and not by {method}",
-                    one_line(methods, 200)
-                );
-                return Verdict::error(
-                    CHECK,
-                    message,
-                    format!("add {method} to its `validationmethods`, or change `challenge`"),
-                );
+                let methods = one_line(methods, 200);
+                let message = format!("{allows} only by {methods}, and not by {method}");
+                let fix = format!("add {method} to its `validationmethods`, or change `challenge`");
+                return Verdict::error(Check::Caa, message, fix);
             }
         }
-        let wanted = match grant.values_of("accounturi").collect::<Vec<_>>()[..] {
-            [] => return Verdict::ok(CHECK, allows),
-            [wanted] => wanted,
+
+        match grant.values_of("accounturi")[..] {
+            [] => Verdict::ok(Check::Caa, allows),
+            [wanted] => self.judge_account(&allows, wanted),
             // RFC 8657, section 3.
             _ => {
-                return Verdict::error(
-                    CHECK,
-                    format!("{allows} with two `accounturi`, which no account meets"),
-                    "give each account a record of its own",
-                );
+                let message = format!("{allows} with two `accounturi`, which no account meets");
+                Verdict::error(Check::Caa, message, "give each account a record of its own")
             }
-        };
-        let only = format!("{allows} only with the account {}", one_line(wanted, 300));
-        let show = format!("`certkeeper account show {issuer}`");
-        match &authority.account {
-            Account::At(ours) if ours == wanted => {
-                Verdict::ok(CHECK, format!("{allows}, with our account"))
-            }
-            Account::At(ours) => Verdict::error(
-                CHECK,
-                format!("{only}, and ours is {ours}"),
-                format!("set its `accounturi` to {ours}"),
-            ),
-            Account::None => Verdict::error(
-                CHECK,
-                format!("{only}, and the first order will make another"),
-                format!(
-                    "give that account's key as `account_key_file`, or set `accounturi` to what {show} prints after the first order"
-                ),
-            ),
-            Account::Unknown => Verdict::unknown(
-                CHECK,
-                format!("{only}, and ours is not known"),
-                format!("compare its `accounturi` with {show}"),
-            ),
         }
+    }
+
+    /// `allows` is how the message begins.
+    fn judge_account(&self, allows: &str, wanted: &str) -> Verdict {
+        let only = format!("{allows} only with the account {}", one_line(wanted, 300));
+        let show = format!("`certkeeper account show {}`", self.issuer);
+
+        match &self.ca.account {
+            Account::Known(ours) if ours == wanted => {
+                Verdict::ok(Check::Caa, format!("{allows}, with our account"))
+            }
+            Account::Known(ours) => {
+                let fix = format!("set its `accounturi` to {ours}");
+                Verdict::error(Check::Caa, format!("{only}, and ours is {ours}"), fix)
+            }
+            Account::Missing => {
+                let message = format!("{only}, and the first order will make another");
+                let fix = format!(
+                    "give that account's key as `account_key_file`, or set `accounturi` to what \
+                     {show} prints after the first order"
+                );
+                Verdict::error(Check::Caa, message, fix)
+            }
+            Account::Unknown => {
+                let fix = format!("compare its `accounturi` with {show}");
+                Verdict::unknown(Check::Caa, format!("{only}, and ours is not known"), fix)
+            }
+        }
+    }
+
+    fn quirk(&self, values: &[&str]) -> Option<Quirk> {
+        let records = &self.set.records;
+        if records
+            .iter()
+            .any(|record| record.has_flag_one && is_unknown(record))
+        {
+            return Some(Quirk::UnknownTagWithFlagOne);
+        }
+
+        let mut first = None;
+        for value in values {
+            let (identity, parameters) = value.split_once(';').unwrap_or((value, ""));
+            if !self.ca.is_named(identity.trim()) {
+                continue;
+            }
+
+            if identity.contains(|letter: char| letter.is_ascii_uppercase()) {
+                first.get_or_insert(Quirk::UpperCaseIssuer);
+            } else if parameters.trim_end().ends_with(';') {
+                first.get_or_insert(Quirk::TrailingSemicolon);
+            } else {
+                // One plain record for our CA is enough.
+                return None;
+            }
+        }
+        first
+    }
+
+    fn warn_of(&self, quirk: Quirk) -> Verdict {
+        let (what, fix) = match quirk {
+            Quirk::UnknownTagWithFlagOne => ("an unknown tag with flag 1", "set its flags to 0"),
+            Quirk::UpperCaseIssuer => ("an issuer in upper case", "write it in lower case"),
+            Quirk::TrailingSemicolon => ("`;` after the last parameter", "remove that `;`"),
+        };
+        let message = format!(
+            "CAA at {} has {what}, for which Let's Encrypt refuses {}",
+            self.set.domain, self.name
+        );
+        Verdict::warning(Check::Caa, message, fix)
     }
 }
 
+fn is_unknown(record: &Caa) -> bool {
+    !KNOWN_TAGS.contains(&record.tag.as_str())
+}
+
 impl<'a> Grant<'a> {
-    /// A malformed value allows nobody.
+    /// `None` for a malformed value, which allows nobody.
     fn parse(value: &'a str) -> Option<Self> {
         let mut parts = value.split(';').map(str::trim);
         let identity = parts.next()?;
         let parameters = parts
             .filter(|part| !part.is_empty())
-            .map(|part| part.split_once('='));
+            .map(|part| part.split_once('='))
+            .collect::<Option<_>>()?;
+
         Some(Self {
             identity,
-            parameters: parameters.collect::<Option<_>>()?,
+            parameters,
         })
     }
 
-    fn values_of(&self, key: &str) -> impl Iterator<Item = &'a str> {
+    fn values_of(&self, wanted: &str) -> Vec<&'a str> {
         self.parameters
             .iter()
-            .filter(move |(found, _)| found.trim().eq_ignore_ascii_case(key))
+            .filter(|(key, _)| key.trim().eq_ignore_ascii_case(wanted))
             .map(|(_, value)| value.trim())
+            .collect()
     }
 }
 
@@ -325,30 +348,34 @@ impl<'a> Grant<'a> {
 mod tests {
     use super::*;
 
-    /// Each record is `tag value`, with `!` before a critical tag.
+    /// From `tag value`, with `!` before a critical tag, and `1` before one with flag 1.
+    fn record(text: &str) -> Caa {
+        let (tag, value) = text.split_once(' ').unwrap();
+        Caa {
+            has_flag_one: tag.starts_with('1'),
+            critical: tag.starts_with('!'),
+            tag: tag.trim_start_matches(['!', '1']).into(),
+            value: value.into(),
+        }
+    }
+
     fn level(name: &str, account: Account, records: &[&str]) -> Level {
-        let record = |text: &&str| {
-            let (tag, value) = text.split_once(' ').unwrap();
-            Caa {
-                has_flag_one: tag.starts_with('1'),
-                critical: tag.starts_with('!'),
-                tag: tag.trim_start_matches(['!', '1']).into(),
-                value: value.into(),
-            }
+        let set = RecordSet {
+            domain: "a.test".into(),
+            records: records.iter().copied().map(record).collect(),
         };
-        let authority = Authority {
+        let ca = CaFacts {
             identities: vec!["ca.test".into()],
             account,
         };
         let case = Case {
             name: &name.parse().unwrap(),
-            place: "a.test",
+            set: &set,
             issuer: "ca",
-            authority: &authority,
+            ca: &ca,
             method: "dns-01",
         };
-        case.judge(&records.iter().map(record).collect::<Vec<_>>())
-            .level
+        case.judge().level
     }
 
     #[test]
@@ -403,7 +430,7 @@ mod tests {
         ];
         for (name, records, expected) in cases {
             assert_eq!(
-                level(name, Account::At("https://ca/1".into()), records),
+                level(name, Account::Known("https://ca/1".into()), records),
                 expected,
                 "{name} {records:?}"
             );
@@ -413,7 +440,7 @@ mod tests {
     #[test]
     fn an_account_that_does_not_exist_yet_cannot_be_the_one() {
         let records = ["issue ca.test; accounturi=https://ca/1"];
-        assert_eq!(level("a.test", Account::None, &records), Level::Error);
+        assert_eq!(level("a.test", Account::Missing, &records), Level::Error);
         assert_eq!(level("a.test", Account::Unknown, &records), Level::Unknown);
     }
 }

@@ -1,67 +1,61 @@
 //! Whether this host can take part in its fleet.
 
-use super::{Exam, Subject, Verdict};
+use super::finding::{Level, Subject, Verdict};
+use super::run::Exam;
 use crate::config::{Certificate, FleetRole};
 use crate::fleet::overview;
-use crate::model::text;
+use crate::model::preflight::Check;
+use crate::model::{CertificateName, Problem, text};
+use crate::os;
 
-const CHECK: &str = "fleet";
-
-pub(super) async fn check(exam: &Exam) {
-    let Some(settings) = &exam.config.fleet else {
+pub async fn check(run: &Exam) {
+    let Some(settings) = &run.config.fleet else {
         return;
     };
-    let overview = match overview::inspect(settings, crate::os::now()).await {
+    let overview = match overview::inspect(settings, os::now()).await {
         Ok(overview) => overview,
-        Err(error) => {
+        Err(problem) => {
             let fix = "see that etcd runs with a quorum, and that this host may reach it";
-            return exam.record(
-                &Subject::Host,
-                [Verdict::failed(CHECK, &error.to_string(), fix)],
-            );
+            run.record(Subject::Host, [Verdict::failed(Check::Fleet, problem, fix)]);
+            return;
         }
     };
-    let warning = |warning: &String| {
-        Verdict::failed(CHECK, warning, "`certkeeper fleet` shows the hosts")
-            .at_worst(super::Level::Warning)
-    };
-    exam.record(&Subject::Host, overview.warnings.iter().map(warning));
+
+    for warning in &overview.warnings {
+        let fix = "`certkeeper fleet` shows the hosts";
+        let verdict = Verdict::failed(Check::Fleet, Problem::new(warning), fix);
+        run.record(Subject::Host, [verdict.at_worst(Level::Warning)]);
+    }
+
     let hosts = text::count(overview.hosts.len(), "host");
-    exam.record(
-        &Subject::Host,
-        [Verdict::ok(
-            CHECK,
-            format!("etcd answers; the fleet {} has {hosts}", overview.name),
-        )],
-    );
-    for certificate in exam
-        .certificates
-        .iter()
-        .filter(|it| it.fleet == FleetRole::Receives)
-    {
-        if !overview
+    let message = format!("etcd answers; the fleet {} has {hosts}", overview.name);
+    run.record(Subject::Host, [Verdict::ok(Check::Fleet, message)]);
+
+    let is_shared = |name: &CertificateName| {
+        overview
             .certificates
             .iter()
-            .any(|shared| shared.name == certificate.name)
-        {
+            .any(|shared| shared.name == *name)
+    };
+    for certificate in &run.certificates {
+        if certificate.fleet == FleetRole::Receives && !is_shared(&certificate.name) {
             let fix = "declare it under this very name on a host that can order it";
-            exam.record(
-                &Subject::of(certificate),
-                [Verdict::error(CHECK, "no host of the fleet shares it", fix)],
-            );
+            let verdict = Verdict::error(Check::Fleet, "no host of the fleet shares it", fix);
+            run.record(Subject::of(certificate), [verdict]);
         }
     }
 }
 
-/// Whether a test answer of this host's alone would show anything. Behind a load balancer, another host gets the request.
-pub(super) fn answers_alone(certificate: &Certificate) -> bool {
+/// Whether a test response on this host alone would show anything. Behind a load balancer, another
+/// host gets the request.
+pub fn answers_alone(certificate: &Certificate) -> bool {
     certificate.fleet != FleetRole::Shares
 }
 
-pub(super) fn untested() -> Verdict {
-    Verdict::unknown(
-        CHECK,
-        "any host of the fleet may get the CA's request, so this host cannot test the way there by itself",
-        "`certkeeper renew --dry-run` tests it with all running hosts",
-    )
+/// For a certificate that this host does not answer for alone.
+pub fn untested() -> Verdict {
+    let message = "any host of the fleet may get the CA's request, so this host cannot test the \
+                   way there by itself";
+    let fix = "`certkeeper renew --dry-run` tests it with all running hosts";
+    Verdict::unknown(Check::Fleet, message, fix)
 }

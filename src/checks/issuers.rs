@@ -1,20 +1,23 @@
-//! The CAs: whether they answer and are trusted, what they demand, and what time they have.
+//! The issuers: whether they answer and are trusted, what they demand, and what time they have.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::unistd::AccessFlags;
+use rustix::fs::Access;
 
-use super::exam::{Account, Authority, Exam, on_disk};
-use super::{Level, Subject, Verdict, each, needs};
+use super::finding::{Level, Subject, Verdict};
+use super::limits::{check_each, on_disk};
+use super::needs;
+use super::run::{Account, CaFacts, Exam};
 use crate::config::{
     AcmeIssuer, Certificate, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known,
 };
 use crate::issuer::acme::{About, AccountStatus, NoDirectory};
-use crate::model::Timestamp;
 use crate::model::order::IssuerErrorKind;
+use crate::model::preflight::Check;
 use crate::model::text::{one_line, relative, some_of, span};
+use crate::model::{Problem, Timestamp};
 use crate::os;
 use crate::store::files::roots;
 
@@ -25,329 +28,326 @@ const SKEW_ERROR: Duration = Duration::from_secs(300);
 const SET_CLOCK: &str =
     "set this host's clock, and keep it set with NTP (`timedatectl set-ntp true`)";
 
-pub async fn check(exam: &Exam) {
-    check_those_of(exam, &exam.certificates).await;
-}
+/// Checks the issuers of these certificates.
+pub async fn check(run: &Exam, certificates: &[Arc<Certificate>]) {
+    let mut used = BTreeSet::new();
+    let mut first_choices = BTreeSet::new();
+    for certificate in certificates {
+        used.extend(certificate.issuers.iter().map(|issuer| &issuer.name));
+        first_choices.extend(certificate.issuers.first().map(|issuer| &issuer.name));
+    }
 
-pub async fn check_those_of(exam: &Exam, certificates: &[Arc<Certificate>]) {
-    let first_choices: BTreeSet<_> = certificates
-        .iter()
-        .filter_map(|it| Some(&it.issuers.first()?.name))
-        .collect();
-    let used: BTreeSet<_> = certificates
-        .iter()
-        .flat_map(|it| &it.issuers)
-        .map(|issuer| &issuer.name)
-        .collect();
     // Before the first certificate is declared, the issuers are all that there is to check.
-    let are_all_wanted = exam.config.certificates.is_empty() && exam.names.is_empty();
-    let issuers = exam
-        .config
-        .issuers
-        .values()
-        .filter(|issuer| are_all_wanted || used.contains(&issuer.name));
-    each(issuers, |issuer| {
-        let worst = if are_all_wanted || first_choices.contains(&issuer.name) {
-            Level::Error
-        } else {
-            Level::Warning
-        };
-        async move {
-            let mut verdicts = match &issuer.kind {
-                IssuerKind::Acme(acme) => check_acme(exam, issuer, acme).await,
-                IssuerKind::Files => Vec::new(),
-                IssuerKind::Local(local) => vec![check_local(exam, local).await],
-            };
-            verdicts.extend(check_root_file(exam, issuer).await);
-            exam.record(
-                &Subject::Issuer(issuer.name.clone()),
-                verdicts.into_iter().map(|it| it.at_worst(worst)),
-            );
-        }
+    if run.config.certificates.is_empty() && run.covers_all() {
+        used.extend(run.config.issuers.values().map(|issuer| &issuer.name));
+        first_choices.clone_from(&used);
+    }
+
+    let mut issuers: Vec<_> = run.config.issuers.values().collect();
+    issuers.retain(|issuer| used.contains(&issuer.name));
+    check_each(issuers, |issuer| {
+        // The trouble of a mere fallback fails no renewal.
+        let worst = Level::error_or_warning(first_choices.contains(&issuer.name));
+        check_issuer(run, issuer, worst)
     })
     .await;
 }
 
-async fn check_acme(exam: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verdict> {
-    let (directory, asked_at) = (&acme.endpoint.directory, os::now());
-    let about = exam.registry.acme(acme).read_directory().await;
-    let mut verdicts = match &about {
-        Ok(about) => vec![
-            Verdict::ok(
-                "ca",
-                format!("{directory} answers, and its TLS certificate is trusted"),
-            ),
-            judge_clock(about.time, asked_at, os::now()),
-        ],
-        Err(fault) => judge_fault(directory, fault),
+async fn check_issuer(run: &Exam, issuer: &Arc<Issuer>, worst: Level) {
+    let mut verdicts = match &issuer.kind {
+        IssuerKind::Acme(acme) => check_acme(run, issuer, acme).await,
+        IssuerKind::Local(local) => vec![check_local_root(run, local).await],
+        IssuerKind::Files => Vec::new(),
     };
-    let about = about.ok();
-    let known = well_known::by_directory(directory);
-    let needs_eab = about
-        .as_ref()
-        .map_or(known.is_some_and(|it| it.needs_eab), |about| {
-            about.needs_eab
-        });
-    let (account, verdict) = check_account(exam, acme, needs_eab, about.is_some()).await;
-    verdicts.push(verdict);
-    verdicts.extend(
-        about
-            .iter()
-            .flat_map(|about| judge_profiles(exam, issuer, about)),
-    );
+    verdicts.extend(check_root_file(run, issuer).await);
 
-    let mut identities = about.map(|about| about.caa_identities).unwrap_or_default();
-    identities.extend(
-        known
-            .iter()
-            .flat_map(|known| known.caa_identities)
-            .map(|identity| identity.to_string()),
-    );
-    exam.once
-        .authorities
-        .get(issuer.name.clone(), async {
-            Authority {
-                identities,
-                account,
-            }
-        })
+    let verdicts = verdicts.into_iter().map(|verdict| verdict.at_worst(worst));
+    run.record(Subject::Issuer(issuer.name.clone()), verdicts);
+}
+
+/// Also keeps the `CaFacts` for the checks of names.
+async fn check_acme(run: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verdict> {
+    let url = &acme.endpoint.directory;
+    let asked_at = os::now();
+    let (directory, mut verdicts) = match run.registry.acme(acme).read_directory().await {
+        Ok(directory) => {
+            let message = format!("{url} answers, and its TLS certificate is trusted");
+            let clock = judge_clock(directory.time, asked_at, os::now());
+            (
+                Some(directory),
+                vec![Verdict::ok(Check::Ca, message), clock],
+            )
+        }
+        Err(error) => (None, judge_directory_error(url, error)),
+    };
+
+    let (account, verdict) = check_account(run, acme, directory.as_ref()).await;
+    verdicts.push(verdict);
+
+    let mut identities = Vec::new();
+    if let Some(directory) = directory {
+        verdicts.extend(check_profiles(run, issuer, &directory));
+        identities = directory.caa_identities;
+    }
+    if let Some(known) = well_known::by_directory(url) {
+        identities.extend(known.caa_identities.iter().map(ToString::to_string));
+    }
+
+    let facts = CaFacts {
+        identities,
+        account,
+    };
+    run.cache
+        .cas
+        .get_or_run(issuer.name.clone(), async { facts })
         .await;
     verdicts
 }
 
-fn judge_fault(
-    directory: &str,
-    NoDirectory {
-        fault,
-        is_out_of_date,
-    }: &NoDirectory,
-) -> Vec<Verdict> {
-    let message = format!("cannot use {directory}: {fault}");
-    let fix = match fault.kind {
+fn judge_directory_error(url: &str, error: NoDirectory) -> Vec<Verdict> {
+    let fix = match error.fault.kind {
         IssuerErrorKind::Unreachable | IssuerErrorKind::TimedOut | IssuerErrorKind::Lost => {
-            "check `directory`, this host's DNS and outbound firewall, and `proxy` or $HTTPS_PROXY; or the CA is down"
+            "check `directory`, this host's DNS and outbound firewall, and `proxy` or \
+             $HTTPS_PROXY; or the CA is down"
         }
         IssuerErrorKind::Local => "correct the issuer's `ca_file` or `proxy`",
         _ => {
             "check that `directory` is the URL of the CA's ACME directory; or the CA is in trouble"
         }
     };
-    let mut verdicts = vec![Verdict::failed("ca", &message, fix)];
-    if *is_out_of_date {
+    let problem = Problem::from(error.fault).context(format!("cannot use {url}"));
+    let mut verdicts = vec![Verdict::failed(Check::Ca, problem, fix)];
+
+    if error.is_out_of_date {
         let message = format!(
             "the CA's TLS certificate is not valid at {}, the time on this host's clock",
             os::now()
         );
-        verdicts.push(Verdict::warning(
-            "clock",
-            message,
-            format!("if that time is wrong, {SET_CLOCK}"),
-        ));
+        let fix = format!("if that time is wrong, {SET_CLOCK}");
+        verdicts.push(Verdict::warning(Check::Clock, message, fix));
     }
     verdicts
 }
 
 /// The CA read its clock at some time between the question and the answer.
-fn judge_clock(theirs: Option<Timestamp>, asked_at: Timestamp, answered_at: Timestamp) -> Verdict {
-    let Some(theirs) = theirs else {
-        return Verdict::unknown(
-            "clock",
-            "the CA's answer has no date to compare the clock with",
-            "see `timedatectl`",
-        );
+fn judge_clock(ca_time: Option<Timestamp>, asked_at: Timestamp, answered_at: Timestamp) -> Verdict {
+    let Some(ca_time) = ca_time else {
+        let message = "the CA's answer has no date to compare the clock with";
+        return Verdict::unknown(Check::Clock, message, "see `timedatectl`");
     };
-    let (skew, way) =
-        (asked_at.since(theirs), "ahead of").max((theirs.since(answered_at), "behind"));
+
+    let ahead = asked_at.since(ca_time);
+    let behind = ca_time.since(answered_at);
+    let skew = ahead.max(behind);
     if skew < SKEW_WARNING {
-        return Verdict::ok("clock", "this host's clock agrees with the CA's");
+        return Verdict::ok(Check::Clock, "this host's clock agrees with the CA's");
     }
-    let level = if skew < SKEW_ERROR {
-        Level::Warning
-    } else {
-        Level::Error
-    };
+
+    let direction = if ahead > behind { "ahead of" } else { "behind" };
+    let message = format!("this host's clock is {} {direction} the CA's", span(skew));
     Verdict::new(
-        level,
-        "clock",
-        format!("this host's clock is {} {way} the CA's", span(skew)),
+        Level::error_or_warning(skew >= SKEW_ERROR),
+        Check::Clock,
+        message,
         SET_CLOCK,
     )
 }
 
+/// `directory` is `None` if the CA does not answer.
 async fn check_account(
-    exam: &Exam,
+    run: &Exam,
     acme: &AcmeIssuer,
-    needs_eab: bool,
-    is_reachable: bool,
+    directory: Option<&About>,
 ) -> (Account, Verdict) {
-    let files = exam.state.account_for(&acme.endpoint);
-    let stored = on_disk(move || {
-        let Some(key) = files.key()? else {
-            return Ok(Account::None);
-        };
-        Ok(files.registration(&key)?.map_or(Account::Unknown, |known| {
-            Account::At(one_line(&known.url, 300))
-        }))
-    });
-    let mut account = match stored.await {
+    let mut account = match stored_account(run, acme).await {
         Ok(account) => account,
-        Err(error) => {
-            let verdict = Verdict::failed(
-                "account",
-                &error.to_string(),
-                "put the key there, readable for certkeeper",
-            );
-            let key = acme
-                .endpoint
-                .account_key_file
-                .clone()
-                .unwrap_or_else(|| exam.state.path().join("accounts"));
+        Err(problem) => {
             return (
                 Account::Unknown,
-                exam.unless_denied(verdict, &key, AccessFlags::R_OK).await,
+                unreadable_account(run, acme, problem).await,
             );
         }
     };
-    if is_reachable && !matches!(account, Account::None) {
-        match exam.registry.acme(acme).account_status().await {
-            Ok(Some(AccountStatus::Ended)) => {
-                let fix = match acme.endpoint.account_key_file {
-                    Some(_) => "put a new key at `account_key_file`",
-                    None => {
-                        "`certkeeper renew --force NAME` creates a new one; a CA with EAB may want new values for that"
-                    }
-                };
-                return (
-                    account,
-                    Verdict::error(
-                        "account",
-                        "the CA has deactivated or revoked the account",
-                        fix,
-                    ),
-                );
-            }
-            Ok(Some(AccountStatus::Missing)) => account = Account::None,
-            Ok(Some(AccountStatus::Valid)) if matches!(account, Account::Unknown) => {
-                return (
-                    account,
-                    Verdict::ok("account", "the CA has an account for the key"),
-                );
+
+    if directory.is_some() && account != Account::Missing {
+        match run.registry.acme(acme).account_status().await {
+            Ok(Some(AccountStatus::Ended)) => return (account, ended_account(acme)),
+            Ok(Some(AccountStatus::Missing)) => account = Account::Missing,
+            Ok(Some(AccountStatus::Valid)) if account == Account::Unknown => {
+                let message = "the CA has an account for the key";
+                return (account, Verdict::ok(Check::Account, message));
             }
             _ => {}
         }
     }
-    let lacks_eab = match &acme.eab {
-        _ if matches!(account, Account::At(_)) => None,
-        Some(eab) => needs::secret(exam, "the EAB's `hmac_key`", &eab.hmac_key).await,
-        None => needs_eab.then(|| {
-            Verdict::error(
-                "account",
-                "there is no account yet, and the CA requires an external account binding (EAB) to make one",
-                "add `eab = { key_id = \"…\", hmac_key_file = \"…\" }` to the issuer, with the values from the CA",
-            )
-        }),
-    };
-    let verdict = match (&account, lacks_eab) {
-        (Account::At(url), _) => Verdict::ok("account", format!("the stored account is {url}")),
+
+    let verdict = match &account {
+        Account::Known(url) => Verdict::ok(Check::Account, format!("the stored account is {url}")),
+        Account::Missing => check_registration(run, acme, directory).await,
         // The key may have an account already, and then needs no binding.
-        (Account::Unknown, Some(verdict)) => verdict.at_worst(Level::Warning),
-        (_, Some(verdict)) => verdict,
-        (_, None) => Verdict::ok(
-            "account",
-            "no account is stored yet; the first order creates one",
-        ),
+        Account::Unknown => check_registration(run, acme, directory)
+            .await
+            .at_worst(Level::Warning),
     };
     (account, verdict)
 }
 
-fn judge_profiles(exam: &Exam, issuer: &Issuer, about: &About) -> Vec<Verdict> {
-    let users = exam
-        .certificates
-        .iter()
-        .filter(|it| it.issuers.iter().any(|other| other.name == issuer.name));
-    let wanted: BTreeSet<_> = users
-        .clone()
-        .filter_map(|certificate| certificate.request_to(issuer).profile)
-        .collect();
-    let fix = match about.profiles.is_empty() {
-        true => "it offers none, so leave `profile` out".to_owned(),
-        false => format!("set `profile` to one of {}", some_of(&about.profiles, 10)),
-    };
-    let judge = |profile| match about.profiles.contains(&profile) {
-        true => Verdict::ok(
-            "profile",
-            format!("the CA offers the profile \"{profile}\""),
-        ),
-        false => Verdict::error(
-            "profile",
-            format!("the CA has no profile \"{profile}\""),
-            &fix,
-        ),
-    };
-    if exam.background.is_none() {
-        return wanted.into_iter().map(judge).collect();
-    }
-    // It concerns only the certificates that ask for it.
-    for certificate in users.filter(|certificate| certificate.issuers.len() == 1) {
-        exam.record(
-            &Subject::of(certificate),
-            certificate.request_to(issuer).profile.map(judge),
-        );
-    }
-    Vec::new()
+async fn stored_account(run: &Exam, acme: &AcmeIssuer) -> Result<Account, Problem> {
+    let files = run.state.account_for(&acme.endpoint);
+    on_disk(move || {
+        let Some(key) = files.key()? else {
+            return Ok(Account::Missing);
+        };
+        Ok(match files.registration(&key)? {
+            Some(registration) => Account::Known(one_line(&registration.url, 300)),
+            None => Account::Unknown,
+        })
+    })
+    .await
 }
 
-async fn check_local(exam: &Exam, local: &LocalIssuer) -> Verdict {
+async fn unreadable_account(run: &Exam, acme: &AcmeIssuer, problem: Problem) -> Verdict {
+    let path = match &acme.endpoint.account_key_file {
+        Some(key_file) => key_file.clone(),
+        None => run.state.path().join("accounts"),
+    };
+    let fix = "put the key there, readable for certkeeper";
+    let verdict = Verdict::failed(Check::Account, problem, fix);
+    run.unless_denied(verdict, &path, Access::READ_OK).await
+}
+
+fn ended_account(acme: &AcmeIssuer) -> Verdict {
+    let fix = if acme.endpoint.account_key_file.is_some() {
+        "put a new key at `account_key_file`"
+    } else {
+        "`certkeeper renew --force NAME` creates a new one; a CA with EAB may want new values for \
+         that"
+    };
+    Verdict::error(
+        Check::Account,
+        "the CA has deactivated or revoked the account",
+        fix,
+    )
+}
+
+/// Whether the first order could create an account.
+async fn check_registration(run: &Exam, acme: &AcmeIssuer, directory: Option<&About>) -> Verdict {
+    let needs_eab = match directory {
+        Some(directory) => directory.needs_eab,
+        None => well_known::by_directory(&acme.endpoint.directory).is_some_and(|ca| ca.needs_eab),
+    };
+
+    if let Some(eab) = &acme.eab {
+        if let Some(verdict) = needs::secret(run, "the EAB's `hmac_key`", &eab.hmac_key).await {
+            return verdict;
+        }
+    } else if needs_eab {
+        let message = "there is no account yet, and the CA requires an external account binding \
+                       (EAB) to make one";
+        let fix = "add `eab = { key_id = \"…\", hmac_key_file = \"…\" }` to the issuer, with the \
+                   values from the CA";
+        return Verdict::error(Check::Account, message, fix);
+    }
+
+    Verdict::ok(
+        Check::Account,
+        "no account is stored yet; the first order creates one",
+    )
+}
+
+/// For `doctor`, returns a verdict on each profile that is asked for. The early warning counts an
+/// issuer's verdicts against all its certificates, so there each certificate gets its own.
+fn check_profiles(run: &Exam, issuer: &Issuer, directory: &About) -> Vec<Verdict> {
+    let mut for_issuer = BTreeSet::new();
+    for certificate in &run.certificates {
+        if !certificate
+            .issuers
+            .iter()
+            .any(|used| used.name == issuer.name)
+        {
+            continue;
+        }
+        let Some(profile) = certificate.request_to(issuer).profile else {
+            continue;
+        };
+
+        if run.background().is_none() {
+            for_issuer.insert(profile);
+        } else if certificate.issuers.len() == 1 {
+            run.record(
+                Subject::of(certificate),
+                [judge_profile(&profile, &directory.profiles)],
+            );
+        }
+    }
+
+    for_issuer
+        .iter()
+        .map(|profile| judge_profile(profile, &directory.profiles))
+        .collect()
+}
+
+fn judge_profile(profile: &str, offered: &[String]) -> Verdict {
+    if offered.iter().any(|name| name == profile) {
+        return Verdict::ok(
+            Check::Profile,
+            format!("the CA offers the profile \"{profile}\""),
+        );
+    }
+
+    let fix = if offered.is_empty() {
+        "it offers none, so leave `profile` out".to_owned()
+    } else {
+        format!("set `profile` to one of {}", some_of(offered, 10))
+    };
+    Verdict::error(
+        Check::Profile,
+        format!("the CA has no profile \"{profile}\""),
+        fix,
+    )
+}
+
+async fn check_local_root(run: &Exam, local: &LocalIssuer) -> Verdict {
     let LocalRoot::Given {
         cert_file,
         key_file,
     } = local.root.clone()
     else {
-        return Verdict::ok("root", "certkeeper makes the root, and rolls it over");
+        return Verdict::ok(Check::Root, "certkeeper makes the root, and rolls it over");
     };
     let fix = "put a valid root and its key at `root_cert_file` and `root_key_file`, on every node";
-    let key = key_file.clone();
-    let end = match on_disk(move || Ok(roots::given(&cert_file, &key_file)?.not_after())).await {
+
+    let key_path = key_file.clone();
+    let end = match on_disk(move || Ok(roots::given(&cert_file, &key_path)?.not_after())).await {
         Ok(end) => end,
-        Err(error) => {
-            return exam
-                .unless_denied(
-                    Verdict::failed("root", &error.to_string(), fix),
-                    &key,
-                    AccessFlags::R_OK,
-                )
-                .await;
+        Err(problem) => {
+            let verdict = Verdict::failed(Check::Root, problem, fix);
+            return run.unless_denied(verdict, &key_file, Access::READ_OK).await;
         }
     };
+
     let now = os::now();
     let level = match end.since(now) {
         Duration::ZERO => Level::Error,
         left if left < local.validity.saturating_mul(2) => Level::Warning,
         _ => Level::Ok,
     };
-    Verdict::new(
-        level,
-        "root",
-        format!("the given root expires at {end} ({})", relative(end, now)),
-        fix,
-    )
+    let message = format!("the given root expires at {end} ({})", relative(end, now));
+    Verdict::new(level, Check::Root, message, fix)
 }
 
-async fn check_root_file(exam: &Exam, issuer: &Arc<Issuer>) -> Option<Verdict> {
+/// Nothing if the issuer has no `root_file`, or a good one.
+async fn check_root_file(run: &Exam, issuer: &Arc<Issuer>) -> Option<Verdict> {
     let root_file = issuer.acme()?.root_file.as_ref()?;
-    let (state, issuer) = (exam.state.clone(), issuer.clone());
-    let error = on_disk(move || Ok(state.trust_bundle(&issuer)?))
+    let state = run.state.clone();
+    let issuer = issuer.clone();
+    let problem = on_disk(move || Ok(state.trust_bundle(&issuer)?))
         .await
         .err()?;
-    let verdict = Verdict::failed(
-        "root",
-        &error.to_string(),
-        "point `root_file` at the CA's roots, in PEM",
-    );
-    Some(
-        exam.unless_denied(verdict, root_file, AccessFlags::R_OK)
-            .await,
-    )
+
+    let fix = "point `root_file` at the CA's roots, in PEM";
+    let verdict = Verdict::failed(Check::Root, problem, fix);
+    Some(run.unless_denied(verdict, root_file, Access::READ_OK).await)
 }
 
 #[cfg(test)]
@@ -357,18 +357,10 @@ mod tests {
     #[test]
     fn a_slow_answer_is_not_taken_for_a_wrong_clock() {
         let at = Timestamp::from_seconds;
-        assert_eq!(
-            judge_clock(Some(at(1200)), at(1000), at(1400)).level,
-            Level::Ok
-        );
-        assert_eq!(
-            judge_clock(Some(at(900)), at(1000), at(1400)).level,
-            Level::Warning
-        );
-        assert!(
-            judge_clock(Some(at(2000)), at(1000), at(1400))
-                .message
-                .contains("10 minutes behind")
-        );
+        let judge = |ca_time| judge_clock(Some(at(ca_time)), at(1000), at(1400));
+
+        assert_eq!(judge(1200).level, Level::Ok);
+        assert_eq!(judge(900).level, Level::Warning);
+        assert!(judge(2000).message.contains("10 minutes behind"));
     }
 }

@@ -1,261 +1,300 @@
 //! Whether a service's user can read the key, as the next renewal will write it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::exam::{Exam, on_disk};
-use super::permissions::{Allowed, READ, Reader, User, has_acl};
-use super::services::ASKING_TIMEOUT;
-use super::{Level, Verdict};
-use crate::config::{Certificate, Reload, Service};
-use crate::model::{Command, Program};
-use crate::os::process::Job;
-use crate::os::{file, process, users};
+use super::finding::{Level, Verdict};
+use super::limits::on_disk;
+use super::permissions::{Allowed, FileMode, READ, User};
+use super::run::Exam;
+use super::services::QUERY_TIMEOUT;
+use crate::config::{Certificate, Output};
+use crate::model::preflight::Check;
+use crate::model::{Command, Problem, Program, Reload, Service};
+use crate::os::process::{self, Job};
+use crate::os::{file, users};
+use crate::store::files::StateDir;
 
-const CHECK: &str = "key-access";
+/// Far more than a number needs. Some servers write more lines after it.
+const PID_FILE_LIMIT: u64 = 4096;
 
 /// A file that holds the key.
 struct KeyFile {
     path: PathBuf,
     /// The innermost folder on the way whose mode is not certkeeper's to set.
-    behind: PathBuf,
-    owner: u32,
-    group: Option<u32>,
-    mode: u32,
+    outer_folder: PathBuf,
+    mode: FileMode,
 }
 
-pub async fn check(exam: &Exam, certificate: &std::sync::Arc<Certificate>) -> Vec<Verdict> {
+pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for service in &certificate.services {
-        let judged = match exam
-            .once
-            .readers
-            .get(service.name.clone(), reader(service))
-            .await
-        {
-            Ok(user) => {
-                let (certificate, name) = (certificate.clone(), service.name.clone());
-                let (keeper, state) = (exam.keeper.clone(), exam.state.clone());
-                on_disk(move || {
-                    let files = key_files(
-                        &certificate,
-                        &keeper.user,
-                        state.path(),
-                        state.folder(&certificate.name).path(),
-                    );
-                    Ok(judge(&certificate, &name, &user, &files))
-                })
-                .await
-            }
-            Err(reason) => Err(reason),
-        };
-        verdicts.push(judged.unwrap_or_else(|reason| {
-            let message = format!("whether {} can read its key is not known, since {reason}", service.name);
-            Verdict::unknown(
-                CHECK,
-                message,
-                "unless it reads the key as root, set the certificate's `group` to one of its groups",
-            )
-        }));
+        let verdict = check_service(run, certificate, service).await;
+        verdicts.push(verdict.unwrap_or_else(|reason| not_known(service, &reason)));
     }
     verdicts
 }
 
-fn judge(certificate: &Certificate, service: &str, user: &User, files: &[KeyFile]) -> Verdict {
-    let runs = format!("{service} runs as {user}");
-    let readable = |file: &KeyFile| match user.has(READ, file.owner, file.group, file.mode) {
-        true => user.may_enter(&file.behind),
-        false if has_acl(&file.path) => Allowed::Perhaps,
-        false => Allowed::No,
-    };
-    if user.has(READ, u32::MAX, None, 0) {
-        return Verdict::ok(CHECK, format!("{runs}, who can read any key"));
-    }
-    if let Some(file) = files.iter().find(|file| readable(file) == Allowed::Yes) {
-        return Verdict::ok(
-            CHECK,
-            format!("{runs}, who can read the key in {}", file.path.display()),
-        );
-    }
-    let paths = files
-        .iter()
-        .map(|file| file.path.display().to_string())
-        .collect::<Vec<_>>()
-        .join(" or ");
-    let fix = match files
-        .iter()
-        .find(|file| user.has(READ, file.owner, file.group, file.mode))
-    {
-        Some(file) => format!(
-            "let that user enter {} and the folders above it",
-            file.behind.display()
-        ),
-        None => {
-            let group = user
-                .groups
-                .first()
-                .map_or("ITS-GROUP".into(), |id| crate::os::users::group_name(*id));
-            format!(
-                "set `group = \"{group}\"` on the certificate, or on the output that holds the key"
-            )
-        }
-    };
-    let (level, doubt) = if files.iter().any(|file| readable(file) == Allowed::Perhaps) {
-        (Level::Unknown, ", as far as the modes show")
-    } else if !certificate.deploy_hooks.is_empty() {
-        (Level::Warning, ", unless a deploy hook gives it a copy")
-    } else {
-        (Level::Error, "")
-    };
-    Verdict::new(
-        level,
-        CHECK,
-        format!("{runs}, who cannot read the key in {paths}{doubt}"),
-        fix,
-    )
+async fn check_service(
+    run: &Exam,
+    certificate: &Arc<Certificate>,
+    service: &Service,
+) -> Result<Verdict, Problem> {
+    let name = service.name.clone();
+    let user = run
+        .cache
+        .service_users
+        .get_or_run(name.clone(), user_of(service))
+        .await?;
+
+    let certificate = certificate.clone();
+    let renewer = run.renewer.clone();
+    let state = run.state.clone();
+    on_disk(move || {
+        let files = key_files(&certificate, &renewer.user, &state);
+        Ok(judge(&certificate, &name, &user, &files))
+    })
+    .await
 }
 
-fn key_files(
-    certificate: &Certificate,
-    keeper: &User,
-    state: &Path,
-    folder: &Path,
-) -> Vec<KeyFile> {
-    let group_id = |group: &Option<String>| {
-        group
-            .as_deref()
-            .and_then(|group| users::group_id(group).ok())
+fn not_known(service: &Service, reason: &Problem) -> Verdict {
+    let name = &service.name;
+    let message = format!("whether {name} can read its key is not known, since {reason}");
+    let fix = "unless it reads the key as root, set the certificate's `group` to one of its groups";
+    Verdict::unknown(Check::KeyAccess, message, fix)
+}
+
+fn judge(certificate: &Certificate, service: &str, user: &User, files: &[KeyFile]) -> Verdict {
+    let runs_as = format!("{service} runs as {user}");
+    if user.has_everywhere(READ) {
+        return Verdict::ok(Check::KeyAccess, format!("{runs_as}, who can read any key"));
+    }
+
+    let mut is_in_doubt = false;
+    for file in files {
+        match file.readable_by(user) {
+            Allowed::Yes => {
+                let path = file.path.display();
+                let message = format!("{runs_as}, who can read the key in {path}");
+                return Verdict::ok(Check::KeyAccess, message);
+            }
+            Allowed::Perhaps => is_in_doubt = true,
+            Allowed::No => {}
+        }
+    }
+
+    let (level, caveat) = if is_in_doubt {
+        (Level::Unknown, ", as far as the modes show")
+    } else if certificate.deploy_hooks.is_empty() {
+        (Level::Error, "")
+    } else {
+        (Level::Warning, ", unless a deploy hook gives it a copy")
     };
-    let own = KeyFile {
-        path: folder.join("privkey.pem"),
-        behind: state.parent().unwrap_or(state).to_owned(),
-        owner: keeper.id,
-        group: group_id(&certificate.group),
-        mode: if certificate.group.is_some() {
-            0o640
-        } else {
-            0o600
-        },
-    };
-    let outputs = certificate
+    let paths: Vec<_> = files
+        .iter()
+        .map(|file| file.path.display().to_string())
+        .collect();
+    let message = format!(
+        "{runs_as}, who cannot read the key in {}{caveat}",
+        paths.join(" or ")
+    );
+    Verdict::new(level, Check::KeyAccess, message, how_to_allow(user, files))
+}
+
+fn how_to_allow(user: &User, files: &[KeyFile]) -> String {
+    if let Some(file) = files.iter().find(|file| user.has(READ, file.mode)) {
+        let folder = file.outer_folder.display();
+        return format!("let that user enter {folder} and the folders above it");
+    }
+
+    let group = user
+        .groups
+        .first()
+        .map_or("ITS-GROUP".into(), |id| users::group_name(*id));
+    format!("set `group = \"{group}\"` on the certificate, or on the output that holds the key")
+}
+
+fn key_files(certificate: &Certificate, renewer: &User, state: &StateDir) -> Vec<KeyFile> {
+    let mut files: Vec<_> = certificate
         .outputs
         .iter()
         .filter(|output| output.format.holds_key())
-        .map(|output| KeyFile {
-            path: output.path.clone(),
-            behind: output.path.parent().unwrap_or(&output.path).to_owned(),
-            owner: output
-                .owner
-                .as_deref()
-                .and_then(|owner| users::user_id(owner).ok())
-                .unwrap_or(keeper.id),
-            group: group_id(&output.group).or(keeper.groups.first().copied()),
-            mode: output.mode,
-        });
-    outputs.chain([own]).collect()
+        .map(|output| KeyFile::of_output(output, renewer))
+        .collect();
+    files.push(KeyFile::in_state(certificate, renewer, state));
+    files
 }
 
-async fn reader(service: &Service) -> Reader {
+impl KeyFile {
+    fn of_output(output: &Output, renewer: &User) -> Self {
+        let owner = output
+            .owner
+            .as_deref()
+            .and_then(|owner| users::user_id_v2(owner).ok());
+        let group = output.group.as_deref().and_then(group_id);
+        Self {
+            path: output.path.clone(),
+            outer_folder: parent_of(&output.path),
+            mode: FileMode {
+                owner: owner.unwrap_or(renewer.id),
+                group: group.or(renewer.groups.first().copied()),
+                mode: output.mode,
+            },
+        }
+    }
+
+    fn in_state(certificate: &Certificate, renewer: &User, state: &StateDir) -> Self {
+        Self {
+            path: state.folder(&certificate.name).path().join("privkey.pem"),
+            outer_folder: parent_of(state.path()),
+            mode: FileMode {
+                owner: renewer.id,
+                group: certificate.group.as_deref().and_then(group_id),
+                mode: if certificate.group.is_some() {
+                    0o640
+                } else {
+                    0o600
+                },
+            },
+        }
+    }
+
+    fn readable_by(&self, user: &User) -> Allowed {
+        if user.has(READ, self.mode) {
+            user.may_enter(&self.outer_folder)
+        } else {
+            Allowed::despite_mode(&self.path)
+        }
+    }
+}
+
+fn parent_of(path: &Path) -> PathBuf {
+    path.parent().unwrap_or(path).to_owned()
+}
+
+fn group_id(group: &str) -> Option<u32> {
+    users::group_id_v2(group).ok()
+}
+
+/// Who reads the service's key. The error completes "it is not known, since …".
+async fn user_of(service: &Service) -> Result<User, Problem> {
     match &service.reload {
-        Reload::Command(_) => Err("a `command` does not show its user".into()),
-        Reload::Container { .. } => Err("a container has users of its own".into()),
+        Reload::Command(_) => Err(Problem::new("a `command` does not show its user")),
+        Reload::Container { .. } => Err(Problem::new("a container has users of its own")),
         Reload::Signal { pid_file, .. } => {
             let pid_file = pid_file.clone();
-            on_disk(move || {
-                let text =
-                    String::from_utf8_lossy(&file::read(&pid_file, 4096).unwrap_or_default())
-                        .into_owned();
-                let pid = text
-                    .split_whitespace()
-                    .next()
-                    .and_then(|word| word.parse().ok());
-                pid.and_then(User::of_process)
-                    .ok_or_else(|| "its `pid_file` names no process that can be seen".into())
-            })
-            .await
+            let user = on_disk(move || Ok(user_of_pid_file(&pid_file))).await?;
+            user.ok_or_else(|| Problem::new("its `pid_file` names no process that can be seen"))
         }
         Reload::Unit { names, restart } => {
             for name in names {
-                if let Some(reader) = reader_of_unit(name, *restart).await {
-                    return reader;
+                if let Some(unit) = Unit::show(name).await {
+                    return unit.key_reader(*restart).await;
                 }
             }
-            Err("systemd does not show its unit".into())
+            Err(Problem::new("systemd does not show its unit"))
         }
     }
 }
 
-/// `None` if there is no such unit.
-async fn reader_of_unit(unit: &str, restart: bool) -> Option<Reader> {
-    let properties = "--property=LoadState,MainPID,User,Group,SupplementaryGroups";
-    let shown = systemctl(&["show", unit, properties]).await?;
-    let property = |key: &str| {
-        shown
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
-    };
-    property("LoadState").filter(|state| *state != "not-found")?;
-    let running = property("MainPID")
-        .and_then(|pid| pid.parse().ok())
-        .and_then(User::of_process);
-    let declared = || {
-        let name = match property("User").ok_or("systemd does not show its user")? {
-            // Debian's unit only stands for those of the clusters.
-            "" if unit == "postgresql.service" => "postgres",
-            "" => "0",
-            name => name,
+fn user_of_pid_file(pid_file: &Path) -> Option<User> {
+    let text = file::read_text(pid_file, PID_FILE_LIMIT).ok()?;
+    User::of_process(text.split_whitespace().next()?.parse().ok()?)
+}
+
+/// A unit, as `systemctl show` prints it.
+#[derive(Clone)]
+struct Unit {
+    name: String,
+    properties: String,
+}
+
+impl Unit {
+    /// `None` if there is no such unit.
+    async fn show(name: &str) -> Option<Self> {
+        let wanted = "--property=LoadState,MainPID,User,Group,SupplementaryGroups";
+        let unit = Self {
+            name: name.to_owned(),
+            properties: systemctl("show", name, &[wanted]).await?,
         };
-        let mut user =
-            User::by_id(users::user_id(name).map_err(|_| "its user exists only while it runs")?);
-        let groups = ["Group", "SupplementaryGroups"]
-            .into_iter()
-            .filter_map(property)
-            .flat_map(str::split_whitespace);
-        user.groups
-            .extend(groups.filter_map(|group| users::group_id(group).ok()));
-        Ok(user)
-    };
-    // A reload is read by the process as it is now, and a restart by one that starts afresh.
-    let reader: Reader = match running {
-        Some(user) if !restart => Ok(user),
-        running => declared().or_else(|reason: &str| running.ok_or_else(|| reason.into())),
-    };
-    if reader.as_ref().is_ok_and(|user| user.id != 0) {
-        let text = systemctl(&["cat", unit]).await.unwrap_or_default();
-        if text
-            .lines()
-            .any(|line| line.trim_start().starts_with("LoadCredential"))
-        {
-            return Some(Err(
-                "its unit may hand it the key with `LoadCredential=`".into()
+
+        if unit.property("LoadState")? == "not-found" {
+            return None;
+        }
+        Some(unit)
+    }
+
+    async fn key_reader(&self, is_restarted: bool) -> Result<User, Problem> {
+        let unit = self.clone();
+        let user = on_disk(move || unit.user(is_restarted)).await?;
+
+        if user.id != 0 && self.loads_credentials().await {
+            return Err(Problem::new(
+                "its unit may hand it the key with `LoadCredential=`",
             ));
         }
+        Ok(user)
     }
-    Some(reader)
+
+    /// After a reload the process reads the key as it is now. After a restart, one that starts
+    /// afresh does.
+    fn user(&self, is_restarted: bool) -> Result<User, Problem> {
+        let pid = self.property("MainPID").and_then(|pid| pid.parse().ok());
+        match pid.and_then(User::of_process) {
+            Some(running) if is_restarted => Ok(self.declared_user().unwrap_or(running)),
+            Some(running) => Ok(running),
+            None => self.declared_user(),
+        }
+    }
+
+    fn declared_user(&self) -> Result<User, Problem> {
+        let name = match self.property("User") {
+            None => return Err(Problem::new("systemd does not show its user")),
+            // Debian's unit only stands for those of the clusters.
+            Some("") if self.name == "postgresql.service" => "postgres",
+            Some("") => "0",
+            Some(name) => name,
+        };
+        let Ok(id) = users::user_id_v2(name) else {
+            return Err(Problem::new("its user exists only while it runs"));
+        };
+
+        let mut user = User::by_id(id);
+        for key in ["Group", "SupplementaryGroups"] {
+            let groups = self.property(key).unwrap_or_default().split_whitespace();
+            user.groups.extend(groups.filter_map(group_id));
+        }
+        Ok(user)
+    }
+
+    async fn loads_credentials(&self) -> bool {
+        let text = systemctl("cat", &self.name, &[]).await.unwrap_or_default();
+        text.lines()
+            .any(|line| line.trim_start().starts_with("LoadCredential"))
+    }
+
+    fn property(&self, key: &str) -> Option<&str> {
+        self.properties
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+    }
 }
 
-async fn systemctl(args: &[&str]) -> Option<String> {
-    let [_, unit, ..] = args else { return None };
-    // systemctl would read anything else as an option, or as a pattern for many units.
+/// What it prints, if it succeeds.
+async fn systemctl(verb: &str, unit: &str, options: &[&str]) -> Option<String> {
+    // systemctl would read such a name as an option, or as a pattern for many units.
     if unit.starts_with('-') || unit.contains(['*', '?', '[']) {
         return None;
     }
-    let words = ["systemctl"]
-        .iter()
-        .chain(args)
-        .chain(&["--no-ask-password"])
-        .map(|word| word.to_string())
-        .collect();
+
+    let words = [&["systemctl", verb, unit], options, &["--no-ask-password"]].concat();
     let command = Command {
-        program: Program::Argv(words),
+        program: Program::Argv(words.into_iter().map(str::to_owned).collect()),
         directory: "/".into(),
     };
-    process::run(
-        &command,
-        Job {
-            timeout: ASKING_TIMEOUT,
-            ..Job::default()
-        },
-    )
-    .await
-    .ok()
+    let options = Job {
+        timeout: QUERY_TIMEOUT,
+        ..Job::default()
+    };
+    process::run_v2(&command, options).await.ok()
 }

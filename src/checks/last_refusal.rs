@@ -1,66 +1,71 @@
 //! What the CA's last error adds to a test that passes from this host.
 
-use super::exam::{Exam, on_disk};
-use super::{Level, Subject, Verdict};
+use super::finding::{Level, Subject, Verdict};
+use super::limits::on_disk;
+use super::run::Exam;
+use crate::config::Certificate;
 use crate::health::View;
-use crate::model::preflight::{Refusal, Symptom};
+use crate::model::preflight::{Check, Refusal, Symptom};
 use crate::store::files::snapshot;
 
-pub async fn check(exam: &Exam) {
-    let state = exam.state.clone();
+/// It goes by the results of the reachability tests, so it runs after them.
+pub async fn check(run: &Exam) {
+    let state = run.state.clone();
     let Ok(Some(view)) = on_disk(move || Ok(snapshot::read_latest::<View>(&state)?)).await else {
         return;
     };
-    for certificate in &exam.certificates {
-        let record = view
-            .certificates
-            .get(&certificate.name)
-            .map(|entry| &entry.record)
-            .filter(|it| it.failure.is_some());
-        let Some(Refusal {
-            at, symptom, error, ..
-        }) = record.and_then(|it| it.preflight.as_ref()?.refusal.as_ref())
-        else {
-            continue;
-        };
-        let (subject, is_reach) = (Subject::of(certificate), |check| {
-            matches!(check, "http-01" | "tls-alpn-01")
-        });
-        let tests: Vec<_> = exam
-            .noted(&subject)
-            .into_iter()
-            .map(|it| it.verdict)
-            .filter(|it| is_reach(it.check))
-            .collect();
-        let Some(test) = tests
-            .first()
-            .filter(|_| tests.iter().all(|test| test.level == Level::Ok))
-        else {
-            continue;
-        };
-        let port = if test.check == "http-01" { 80 } else { 443 };
-        let (level, what, fix) = match symptom {
-            Symptom::NoConnection => (
-                Level::Error,
-                "timed out or could not connect",
-                format!("check the firewall and NAT for port {port}"),
-            ),
-            Symptom::NoAddress => (
-                Level::Warning,
-                "found no address",
-                "check the name's public DNS records".into(),
-            ),
-            Symptom::WrongAnswer => (
-                Level::Warning,
-                "got a wrong answer",
-                "check that the name's public DNS records lead to this host".into(),
-            ),
-        };
-        let message = format!("the CA {what} at {at}, but it works from this host ({error})");
-        let fix = format!(
-            "{fix}; if that is fixed already, run `certkeeper renew {}`",
-            certificate.name
-        );
-        exam.record(&subject, [Verdict::new(level, "last-error", message, fix)]);
+
+    for certificate in &run.certificates {
+        if let Some(refusal) = last_refusal(&view, certificate)
+            && let Some(port) = reachable_port(run, certificate)
+        {
+            run.record(
+                Subject::of(certificate),
+                [explain(refusal, certificate, port)],
+            );
+        }
     }
+}
+
+/// Only for a certificate that is still failing.
+fn last_refusal<'a>(view: &'a View, certificate: &Certificate) -> Option<&'a Refusal> {
+    let record = &view.certificates.get(&certificate.name)?.record;
+    record.failure.as_ref()?;
+    record.preflight.as_ref()?.refusal.as_ref()
+}
+
+/// The port that the CA connects to, if every test of the certificate's names has passed.
+fn reachable_port(run: &Exam, certificate: &Certificate) -> Option<u16> {
+    let mut tests = run.results_of(&Subject::of(certificate));
+    tests.retain(|result| result.verdict.check.tests_reachability());
+    if !tests.iter().all(|test| test.verdict.is_ok()) {
+        return None;
+    }
+
+    match tests.first()?.verdict.check {
+        Check::Http01 => Some(80),
+        _ => Some(443),
+    }
+}
+
+fn explain(refusal: &Refusal, certificate: &Certificate, port: u16) -> Verdict {
+    let Refusal {
+        at, symptom, error, ..
+    } = refusal;
+    let what = match symptom {
+        Symptom::NoConnection => "timed out or could not connect",
+        Symptom::NoAddress => "found no address",
+        Symptom::WrongAnswer => "got a wrong answer",
+    };
+    let to_check = match symptom {
+        Symptom::NoConnection => &format!("the firewall and NAT for port {port}"),
+        Symptom::NoAddress => "the name's public DNS records",
+        Symptom::WrongAnswer => "that the name's public DNS records lead to this host",
+    };
+
+    let level = Level::error_or_warning(*symptom == Symptom::NoConnection);
+    let message = format!("the CA {what} at {at}, but it works from this host ({error})");
+    let name = &certificate.name;
+    let fix = format!("check {to_check}; if that is fixed already, run `certkeeper renew {name}`");
+    Verdict::new(level, Check::LastError, message, fix)
 }

@@ -1,9 +1,12 @@
 //! The DNS lookups of one run, each made once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Mutex;
 use std::time::Duration;
+
+use tokio::net::lookup_host;
+use tokio::time::timeout;
 
 use super::memo::Memo;
 use crate::model::Identifier;
@@ -12,32 +15,132 @@ use crate::os::sync::locked;
 
 /// The C library's two tries of five seconds, and some more.
 const SYSTEM_TIMEOUT: Duration = Duration::from_secs(15);
-
 /// A resolver that was silent this often, and has never answered, is not asked again.
-const SILENCES: usize = 16;
+const MAX_SILENCES: usize = 16;
 
+/// The DNS servers to ask. None means the system's.
 type Servers = Vec<SocketAddr>;
 
 #[derive(Default)]
 pub struct Lookups {
     resolvers: Memo<Servers, Resolver>,
-    addresses: Memo<(Servers, String), Resolved>,
-    caa: Memo<(Servers, String), Result<Vec<Caa>, LookupError>>,
-    silences: Mutex<HashMap<Servers, Silence>>,
+    addresses: Memo<Query, Resolved>,
+    caa: Memo<Query, Result<Vec<Caa>, LookupError>>,
+    histories: Mutex<HashMap<Servers, ResolverHistory>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Query {
+    servers: Servers,
+    name: String,
 }
 
 #[derive(Clone, Default)]
 pub struct Resolved {
     pub in_dns: Vec<IpAddr>,
     /// By `/etc/hosts`, or whatever else the system is set up to ask.
-    pub by_system: Vec<IpAddr>,
+    by_system: Vec<IpAddr>,
+    /// It may be of one address family only.
     pub error: Option<LookupError>,
 }
 
 #[derive(Default)]
-struct Silence {
+struct ResolverHistory {
     has_answered: bool,
-    errors: Vec<LookupError>,
+    silences: Vec<LookupError>,
+}
+
+impl Lookups {
+    /// With `servers`, only those are asked. Without, the system's resolver has a say where DNS has
+    /// no address.
+    pub async fn resolve(&self, servers: &[SocketAddr], name: &Identifier) -> Resolved {
+        match name {
+            Identifier::Dns(name) => {
+                let lookup = self.look_up_addresses(servers, name);
+                self.addresses
+                    .get_or_run(Query::new(servers, name), lookup)
+                    .await
+            }
+            Identifier::Ip(address) => Resolved {
+                in_dns: vec![*address],
+                ..Resolved::default()
+            },
+        }
+    }
+
+    pub async fn caa(&self, servers: &[SocketAddr], name: &str) -> Result<Vec<Caa>, LookupError> {
+        let lookup = async {
+            let resolver = self.resolver(servers).await;
+            self.ask(servers, resolver.caa(name)).await
+        };
+        self.caa.get_or_run(Query::new(servers, name), lookup).await
+    }
+
+    pub async fn zone(&self, servers: &[SocketAddr], name: &str) -> Option<String> {
+        let resolver = self.resolver(servers).await;
+        self.ask(servers, resolver.zone(name)).await.ok()?
+    }
+
+    pub async fn resolver(&self, servers: &[SocketAddr]) -> Resolver {
+        self.resolvers
+            .get_or_run(servers.to_vec(), Resolver::new(servers))
+            .await
+    }
+
+    async fn look_up_addresses(&self, servers: &[SocketAddr], name: &str) -> Resolved {
+        let resolver = self.resolver(servers).await;
+        let (v4, v6) = tokio::join!(
+            self.ask(servers, resolver.a(name)),
+            self.ask(servers, resolver.aaaa(name))
+        );
+
+        let mut resolved = Resolved::default();
+        let mut in_dns = BTreeSet::new();
+        for answer in [v4, v6] {
+            match answer {
+                Ok(addresses) => in_dns.extend(addresses),
+                Err(error) => resolved.error = resolved.error.or(Some(error)),
+            }
+        }
+        resolved.in_dns = in_dns.into_iter().collect();
+
+        if resolved.in_dns.is_empty() && servers.is_empty() {
+            resolved.by_system = ask_system(name).await;
+        }
+        resolved
+    }
+
+    /// Runs the lookup, unless the servers have been given up.
+    async fn ask<T>(
+        &self,
+        servers: &[SocketAddr],
+        lookup: impl Future<Output = Result<T, LookupError>>,
+    ) -> Result<T, LookupError> {
+        let given_up = locked(&self.histories)
+            .get(servers)
+            .and_then(ResolverHistory::final_error);
+        if let Some(error) = given_up {
+            return Err(error);
+        }
+
+        let answer = lookup.await;
+        let mut histories = locked(&self.histories);
+        let history = histories.entry(servers.to_vec()).or_default();
+        match &answer {
+            Err(error @ LookupError::Silent { .. }) => history.silences.push(error.clone()),
+            _ => history.has_answered = true,
+        }
+        answer
+    }
+}
+
+impl Query {
+    fn new(servers: &[SocketAddr], name: &str) -> Self {
+        Self {
+            servers: servers.to_vec(),
+            name: name.to_owned(),
+        }
+    }
 }
 
 impl Resolved {
@@ -51,104 +154,20 @@ impl Resolved {
     }
 }
 
-impl Lookups {
-    /// With `servers`, only those are asked. Without, the system's resolver has a say where DNS has no address.
-    pub async fn resolve(&self, servers: &[SocketAddr], name: &Identifier) -> Resolved {
-        let name = match name {
-            Identifier::Dns(name) => name,
-            Identifier::Ip(address) => {
-                return Resolved {
-                    in_dns: vec![*address],
-                    ..Resolved::default()
-                };
-            }
-        };
-        let look_up = async {
-            let resolver = self.resolver(servers).await;
-            let (v4, v6) = tokio::join!(
-                self.ask(servers, resolver.a(name)),
-                self.ask(servers, resolver.aaaa(name))
-            );
-            let error = v4.clone().and(v6.clone()).err();
-            let in_dns = distinct([v4, v6].into_iter().flatten().flatten());
-            let by_system = if in_dns.is_empty() && servers.is_empty() {
-                by_system(name).await
-            } else {
-                Vec::new()
-            };
-            Resolved {
-                in_dns,
-                by_system,
-                error,
-            }
-        };
-        self.addresses
-            .get((servers.to_vec(), name.clone()), look_up)
-            .await
-    }
-
-    pub async fn caa(&self, servers: &[SocketAddr], name: &str) -> Result<Vec<Caa>, LookupError> {
-        let look_up = async {
-            self.ask(servers, self.resolver(servers).await.caa(name))
-                .await
-        };
-        self.caa
-            .get((servers.to_vec(), name.to_owned()), look_up)
-            .await
-    }
-
-    pub async fn zone(&self, servers: &[SocketAddr], name: &str) -> Option<String> {
-        self.ask(servers, self.resolver(servers).await.zone(name))
-            .await
-            .ok()
-            .flatten()
-    }
-
-    pub async fn resolver(&self, servers: &[SocketAddr]) -> Resolver {
-        self.resolvers
-            .get(servers.to_vec(), Resolver::new(servers))
-            .await
-    }
-
-    async fn ask<T>(
-        &self,
-        servers: &[SocketAddr],
-        question: impl Future<Output = Result<T, LookupError>>,
-    ) -> Result<T, LookupError> {
-        let is_dead =
-            |silence: &&Silence| !silence.has_answered && silence.errors.len() >= SILENCES;
-        let earlier = locked(&self.silences)
-            .get(servers)
-            .filter(is_dead)
-            .and_then(|it| it.errors.first().cloned());
-        if let Some(error) = earlier {
-            return Err(error);
+impl ResolverHistory {
+    /// The answer to all further lookups, once the resolver is taken for dead.
+    fn final_error(&self) -> Option<LookupError> {
+        if self.has_answered || self.silences.len() < MAX_SILENCES {
+            return None;
         }
-        let answer = question.await;
-        let mut silences = locked(&self.silences);
-        let silence = silences.entry(servers.to_vec()).or_default();
-        match &answer {
-            Err(error @ LookupError::Silent { .. }) => silence.errors.push(error.clone()),
-            _ => silence.has_answered = true,
-        }
-        answer
+        self.silences.first().cloned()
     }
 }
 
-async fn by_system(name: &str) -> Vec<IpAddr> {
-    let found = tokio::time::timeout(SYSTEM_TIMEOUT, tokio::net::lookup_host((name, 0))).await;
-    distinct(
-        found
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|address| address.ip()),
-    )
-}
-
-fn distinct(addresses: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
-    addresses
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .collect()
+async fn ask_system(name: &str) -> Vec<IpAddr> {
+    let Ok(Ok(found)) = timeout(SYSTEM_TIMEOUT, lookup_host((name, 0))).await else {
+        return Vec::new();
+    };
+    let distinct: BTreeSet<_> = found.map(|address| address.ip()).collect();
+    distinct.into_iter().collect()
 }

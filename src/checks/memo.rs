@@ -10,20 +10,22 @@ use crate::os::sync::locked;
 
 pub struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
 
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
 impl<K: Eq + Hash, V: Clone> Memo<K, V> {
     /// Runs `work` for the first caller with this key. The others wait for its result.
-    pub async fn get(&self, key: K, work: impl Future<Output = V>) -> V {
+    pub async fn get_or_run(&self, key: K, work: impl Future<Output = V>) -> V {
         let cell = locked(&self.0).entry(key).or_default().clone();
         cell.get_or_init(|| work).await.clone()
     }
 
-    pub fn known(&self, key: &K) -> Option<V> {
+    /// The result, if the work has been done.
+    pub fn get(&self, key: &K) -> Option<V> {
         locked(&self.0).get(key)?.get().cloned()
+    }
+}
+
+// Deriving it would ask for a default key and value.
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
 }

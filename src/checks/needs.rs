@@ -1,137 +1,148 @@
-//! Commands and secrets that the config refers to. No command is run, and no secret is shown.
+//! The commands, secrets and folders that the config refers to. No command is run, and no secret is
+//! shown.
 
 use std::path::Path;
 
-use nix::unistd::AccessFlags;
+use rustix::fs::Access;
 
-use super::exam::{Exam, on_disk};
-use super::permissions::{Allowed, READ, Refusal};
-use super::{Level, Verdict};
+use super::finding::Verdict;
+use super::limits::on_disk;
+use super::permissions::{Allowed, READ};
+use super::renewer::{Caller, FolderError, Renewer};
+use super::run::Exam;
+use crate::model::preflight::Check;
 use crate::model::{Command, Problem, Program, Secret};
-use crate::os::process::Job;
-use crate::os::{process, secret};
+use crate::os::process::{self, Job};
+use crate::os::secret;
 
-/// `role` says which setting it is.
-pub async fn command(exam: &Exam, check: &'static str, role: &str, command: &Command) -> Verdict {
-    match exam.once.commands.get(command.clone(), find(command)).await {
-        Ok(()) => Verdict::ok(check, format!("{role} exists: `{command}`")),
-        Err(error) => {
-            let verdict = Verdict::failed(
-                check,
-                &format!("{role}: {error}"),
-                "install it, or correct the command",
-            );
-            let program = match &command.program {
-                Program::Shell(line) => line.split_whitespace().next().map(Path::new),
-                Program::Argv(words) => words.first().map(Path::new),
-            };
-            exam.unless_denied(verdict, program.unwrap_or(Path::new("")), AccessFlags::F_OK)
-                .await
-        }
-    }
-}
+/// Whether the command's program exists. `role` says which setting it is.
+pub async fn command(run: &Exam, check: Check, role: &str, command: &Command) -> Verdict {
+    let found = run
+        .cache
+        .commands
+        .get_or_run(command.clone(), find(command));
+    let Err(problem) = found.await else {
+        return Verdict::ok(check, format!("{role} exists: `{command}`"));
+    };
 
-/// Nothing if it can be read.
-pub async fn secret(exam: &Exam, role: &str, source: &Secret) -> Option<Verdict> {
-    let (keeper, owned) = (exam.keeper.clone(), source.clone());
-    let read = on_disk(move || {
-        secret::read(&owned)?;
-        match &owned {
-            Secret::File(path)
-                if !keeper.is_caller && keeper.user.may(path, READ) == Allowed::No =>
-            {
-                Err(Problem::from(format!(
-                    "{} cannot read {}; let that user read it",
-                    keeper.user,
-                    path.display()
-                )))
-            }
-            _ => Ok(()),
-        }
-    });
-    let error = exam.once.secrets.get(source.clone(), read).await.err()?;
-    let verdict = Verdict::failed(
-        "secret",
-        &format!("{role}: {error}"),
-        "put the secret there, readable for certkeeper",
-    );
-    Some(match source {
-        Secret::Env(_) | Secret::Credential(_) if exam.keeper.pid.is_some() => {
-            let message = format!(
-                "{}, though the running certkeeper may have it",
-                verdict.message
-            );
-            Verdict::new(
-                Level::Unknown,
-                "secret",
-                message,
-                "to test it, give this command the same secret",
-            )
-        }
-        Secret::File(path) => exam.unless_denied(verdict, path, AccessFlags::R_OK).await,
-        _ => verdict,
-    })
+    let fix = "install it, or correct the command";
+    let verdict = Verdict::failed(check, problem.context(role), fix);
+    let program = Path::new(first_word(command).unwrap_or_default());
+    run.unless_denied(verdict, program, Access::EXISTS).await
 }
 
 /// Of a shell line, only the first word is looked for, and only if it is a plain one.
 async fn find(command: &Command) -> Result<(), Problem> {
-    let is_plain = |word: &&str| {
-        word.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+    let word = match (&command.program, first_word(command)) {
+        (Program::Shell(_), Some(word)) if is_plain(word) => word,
+        _ => return find_program(command.clone()).await,
     };
-    let with = |program| Command {
-        program,
+
+    let program = Command {
+        program: Program::Argv(vec![word.into()]),
         directory: command.directory.clone(),
     };
-    let wanted = match &command.program {
-        Program::Shell(line) => line.split_whitespace().next().filter(is_plain),
-        Program::Argv(_) => None,
+    let found = find_program(program).await;
+    if found.is_err() && !word.contains('/') && is_known_to_shell(word, command).await {
+        return Ok(());
+    }
+    found
+}
+
+async fn find_program(command: Command) -> Result<(), Problem> {
+    on_disk(move || Ok(process::find_v2(&command)?)).await?;
+    Ok(())
+}
+
+/// Whether `word` is one of the shell's own, such as `cd`.
+async fn is_known_to_shell(word: &str, command: &Command) -> bool {
+    let question = Command {
+        program: Program::Shell("command -v -- \"$1\"".into()),
+        directory: command.directory.clone(),
     };
-    let program = wanted.map_or(command.clone(), |word| {
-        with(Program::Argv(vec![word.into()]))
-    });
-    let found = on_disk(move || process::find(&program).map(drop)).await;
-    match wanted {
-        // It may be one of the shell's own words.
-        Some(word) if found.is_err() && !word.contains('/') => {
-            let ask = with(Program::Shell("command -v -- \"$1\"".into()));
-            process::run(
-                &ask,
-                Job {
-                    args: &[word.into()],
-                    ..Job::default()
-                },
-            )
-            .await
-            .map(drop)
-            .or(found)
-        }
-        _ => found,
+    let options = Job {
+        args: &[word.into()],
+        ..Job::default()
+    };
+    process::run_v2(&question, options).await.is_ok()
+}
+
+fn first_word(command: &Command) -> Option<&str> {
+    match &command.program {
+        Program::Shell(line) => line.split_whitespace().next(),
+        Program::Argv(words) => words.first().map(String::as_str),
     }
 }
 
+/// Whether the shell takes the word as it stands.
+fn is_plain(word: &str) -> bool {
+    word.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+}
+
+/// Nothing if the secret can be read. `role` says which setting it is.
+pub async fn secret(run: &Exam, role: &str, source: &Secret) -> Option<Verdict> {
+    let renewer = run.renewer.clone();
+    let to_read = source.clone();
+    let read = on_disk(move || try_secret(&renewer, &to_read));
+    let problem = run
+        .cache
+        .secrets
+        .get_or_run(source.clone(), read)
+        .await
+        .err()?;
+
+    let fix = "put the secret there, readable for certkeeper";
+    let verdict = Verdict::failed(Check::Secret, problem.context(role), fix);
+    Some(match source {
+        Secret::Env(_) | Secret::Credential(_) if run.renewer.pid.is_some() => {
+            let message = format!(
+                "{}, though the running certkeeper may have it",
+                verdict.message
+            );
+            let fix = "to test it, give this command the same secret";
+            Verdict::unknown(Check::Secret, message, fix)
+        }
+        Secret::File(path) => run.unless_denied(verdict, path, Access::READ_OK).await,
+        _ => verdict,
+    })
+}
+
+fn try_secret(renewer: &Renewer, source: &Secret) -> Result<(), Problem> {
+    secret::read_v2(source)?;
+
+    let user = &renewer.user;
+    if let Secret::File(path) = source
+        && renewer.caller != Caller::SameUser
+        && user.may(path, READ) == Allowed::No
+    {
+        let problem = Problem::new(format!("{user} cannot read {}", path.display()));
+        return Err(problem.with_fix("let that user read it"));
+    }
+    Ok(())
+}
+
 /// Whether renewals can create files in `folder`, or create that first. `what` is to be written.
-pub async fn judge_folder(exam: &Exam, check: &'static str, what: &str, folder: &Path) -> Verdict {
-    let (keeper, path) = (exam.keeper.clone(), folder.to_owned());
-    let tried = async {
-        let tried = on_disk(move || Ok(keeper.try_folder(&path))).await;
-        tried.unwrap_or_else(|reason| {
-            Err(Refusal {
-                reason: reason.to_string(),
-                fix: "fix the file system".into(),
-                is_certain: true,
-            })
-        })
-    };
-    match exam.once.folders.get(folder.to_owned(), tried).await {
+pub async fn writable_folder(run: &Exam, check: Check, what: &str, folder: &Path) -> Verdict {
+    let tried = run
+        .cache
+        .folders
+        .get_or_run(folder.to_owned(), try_folder(run, folder));
+    match tried.await {
         Ok(()) => Verdict::ok(check, format!("{what} can be written")),
-        Err(Refusal {
-            reason,
-            fix,
-            is_certain: true,
-        }) => Verdict::error(check, format!("{what} is not writable: {reason}"), fix),
-        Err(Refusal { reason, fix, .. }) => {
+        Err(FolderError::NotWritable(problem)) => {
+            let problem = problem.context(format!("{what} is not writable"));
+            Verdict::failed(check, problem, "fix the file system")
+        }
+        Err(FolderError::InDoubt { reason, fix }) => {
             Verdict::unknown(check, format!("{what} may not be writable: {reason}"), fix)
         }
     }
+}
+
+async fn try_folder(run: &Exam, folder: &Path) -> Result<(), FolderError> {
+    let renewer = run.renewer.clone();
+    let folder = folder.to_owned();
+    let tried = on_disk(move || Ok(renewer.try_folder(&folder))).await;
+    tried.map_err(FolderError::NotWritable)?
 }

@@ -1,194 +1,227 @@
 //! Whether a certificate's outputs are ours to write, and can be written as declared.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use nix::unistd::AccessFlags;
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
-use super::exam::{Exam, on_disk};
-use super::permissions::{Allowed, Keeper, WRITE};
-use super::{Verdict, needs};
+use super::finding::Verdict;
+use super::limits::on_disk;
+use super::needs;
+use super::permissions::{Allowed, User, WRITE};
+use super::run::Exam;
 use crate::config::{Certificate, Output};
 use crate::delivery::output;
-use crate::delivery::output::Found;
-use crate::model::{Fingerprint, Problem};
+use crate::model::preflight::Check;
+use crate::model::{Fingerprint, Found, Owned, Problem};
 use crate::os::users;
 
-const CHECK: &str = "output";
-const OTHER_FIX: &str = "correct the output's `path`, or what is in its way";
+const FIX_OWNERSHIP: &str = "correct `owner` or `group`";
 
-pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
+/// What an output would replace.
+#[derive(Clone, Copy)]
+enum Existing {
+    File(Fingerprint),
+    Symlink,
+}
+
+pub async fn check(run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
-    if certificate.group.is_some() {
-        let (keeper, group) = (exam.keeper.clone(), certificate.group.clone());
-        let given = on_disk(move || may_give(&keeper, None, group.as_deref())).await;
-        verdicts.extend(
-            given
-                .err()
-                .map(|error| Verdict::failed("group", &format!("the key's `group`: {error}"), "")),
-        );
+    if certificate.group.is_some()
+        && let Err(problem) = check_ownership(run, None, certificate.group.clone()).await
+    {
+        let problem = problem.context("the key's `group`");
+        verdicts.push(Verdict::failed(Check::Group, problem, FIX_OWNERSHIP));
     }
+
     for output in &certificate.outputs {
-        let path = output.path.display();
         if let Some(password) = &output.password {
-            verdicts
-                .extend(needs::secret(exam, &format!("the `password` of {path}"), password).await);
+            let role = format!("the `password` of {}", output.path.display());
+            verdicts.extend(needs::secret(run, &role, password).await);
         }
-        let (keeper, Output { owner, group, .. }) = (exam.keeper.clone(), output.clone());
-        verdicts.push(
-            match on_disk(move || may_give(&keeper, owner.as_deref(), group.as_deref())).await {
-                Ok(()) => match check_path(exam, certificate, output).await {
-                    Ok(verdict) => verdict,
-                    Err(error) => {
-                        let verdict = Verdict::failed(CHECK, &error.to_string(), OTHER_FIX);
-                        let verdict = exam
-                            .unless_denied(verdict, &output.path, AccessFlags::R_OK)
-                            .await;
-                        let ledger = exam
-                            .state
-                            .folder(&certificate.name)
-                            .path()
-                            .join("ledger.json");
-                        exam.unless_denied(verdict, &ledger, AccessFlags::R_OK)
-                            .await
-                    }
-                },
-                Err(error) => {
-                    Verdict::failed("group", &format!("cannot write {path}: {error}"), "")
-                }
-            },
-        );
+        verdicts.push(check_output(run, certificate, output).await);
     }
     verdicts
 }
 
+async fn check_output(run: &Exam, certificate: &Certificate, output: &Output) -> Verdict {
+    if let Err(problem) = check_ownership(run, output.owner.clone(), output.group.clone()).await {
+        let problem = problem.context(format!("cannot write {}", output.path.display()));
+        return Verdict::failed(Check::Group, problem, FIX_OWNERSHIP);
+    }
+
+    let problem = match check_path(run, certificate, output).await {
+        Ok(verdict) => return verdict,
+        Err(problem) => problem,
+    };
+    let fix = "correct the output's `path`, or what is in its way";
+    let verdict = Verdict::failed(Check::Output, problem, fix);
+
+    // The check has read both the output and the ledger.
+    let ledger = run
+        .state
+        .folder(&certificate.name)
+        .path()
+        .join("ledger.json");
+    let verdict = run
+        .unless_denied(verdict, &output.path, Access::READ_OK)
+        .await;
+    run.unless_denied(verdict, &ledger, Access::READ_OK).await
+}
+
 async fn check_path(
-    exam: &Exam,
+    run: &Exam,
     certificate: &Certificate,
     output: &Output,
 ) -> Result<Verdict, Problem> {
-    let (declared, path) = (output.clone(), output.path.display());
-    let found = on_disk(move || output::inspect(&declared)).await?;
-    let (what, digest) = match &found {
-        Found::Nothing => ("", None),
-        Found::File { digest, .. } => ("a file", Some(*digest)),
-        Found::Other(what) if what == "a symlink" && !output.in_place => (&**what, None),
-        Found::Other(what) => {
-            return Err(Problem::from(format!(
-                "{path} is {what}; move it away, or choose another path"
-            )));
-        }
-    };
-    if found != Found::Nothing
+    let path = output.path.display().to_string();
+    let declared = output.clone();
+    let existing = on_disk(move || inspect(&declared)).await?;
+
+    if let Some(existing) = existing
         && !output.adopt
-        && !is_ours(exam, certificate, output, digest).await?
+        && !is_ours(run, certificate, output, existing).await?
     {
-        return Err(Problem::from(format!(
-            "{path} is {what} that certkeeper did not create, so it will not be written; move it away, or set \
-             `adopt = true` on the output to take it over and keep a copy"
-        )));
+        return Err(not_ours(&path, existing));
     }
-    if output.in_place && digest.is_some() {
-        let (keeper, file) = (exam.keeper.clone(), output.path.clone());
-        on_disk(move || may_overwrite(&keeper, &file)).await?;
+
+    if output.in_place && existing.is_some() {
+        let renewer = run.renewer.clone();
+        let file = output.path.clone();
+        on_disk(move || may_overwrite(&renewer.user, &file)).await?;
         return Ok(Verdict::ok(
-            CHECK,
+            Check::Output,
             format!("{path} can be written in place"),
         ));
     }
-    Ok(super::needs::judge_folder(
-        exam,
-        CHECK,
-        &path.to_string(),
-        output.path.parent().unwrap_or(&output.path),
-    )
-    .await)
+
+    let folder = output.path.parent().unwrap_or(&output.path);
+    Ok(needs::writable_folder(run, Check::Output, &path, folder).await)
 }
 
-/// By the ledgers' plain files, since the store belongs to whoever holds the lock.
+/// It is an error if the output could not replace what is there.
+fn inspect(output: &Output) -> Result<Option<Existing>, Problem> {
+    match output::inspect(output)? {
+        Found::Nothing => Ok(None),
+        Found::File { digest, .. } => Ok(Some(Existing::File(digest))),
+        Found::Other(_) if !output.in_place && output.path.is_symlink() => {
+            Ok(Some(Existing::Symlink))
+        }
+        Found::Other(what) => {
+            let problem = Problem::new(format!("{} is {what}", output.path.display()));
+            Err(problem.with_fix("move it away, or choose another path"))
+        }
+    }
+}
+
+fn not_ours(path: &str, existing: Existing) -> Problem {
+    let kind = match existing {
+        Existing::File(_) => "a file",
+        Existing::Symlink => "a symlink",
+    };
+    let what =
+        format!("{path} is {kind} that certkeeper did not create, so it will not be written");
+    let fix = "move it away, or set `adopt = true` on the output to take it over and keep a copy";
+    Problem::new(what).with_fix(fix)
+}
+
+/// Goes by the ledgers' plain files, since the store belongs to whoever holds the lock.
 async fn is_ours(
-    exam: &Exam,
+    run: &Exam,
     certificate: &Certificate,
     output: &Output,
-    digest: Option<Fingerprint>,
+    existing: Existing,
 ) -> Result<bool, Problem> {
-    let folder = exam.state.folder(&certificate.name);
+    let has_content_of = |owned: &Owned| match existing {
+        Existing::File(digest) => owned.is_our_content(digest),
+        Existing::Symlink => false,
+    };
+
+    let folder = run.state.folder(&certificate.name);
     let ledger = on_disk(move || Ok(folder.ledger()?))
         .await?
         .unwrap_or_default();
     if let Some(owned) = ledger.outputs.get(&output.path) {
-        return Ok(owned.written.is_some()
-            || output.in_place
-            || digest.is_some_and(|it| owned.is_our_content(it)));
+        return Ok(owned.written.is_some() || output.in_place || has_content_of(owned));
     }
+
     // It may be passing from one certificate to another.
-    let state = exam.state.clone();
-    let read_all = on_disk(move || {
-        let ledgers = state
-            .folders()?
-            .into_iter()
-            .filter_map(|name| state.folder(&name).ledger().ok().flatten());
-        Ok(Arc::new(
-            ledgers.flat_map(|ledger| ledger.outputs).collect(),
-        ))
-    });
-    let all = exam
-        .once
+    let all = run
+        .cache
         .owned_outputs
-        .get((), async { read_all.await.unwrap_or_default() })
+        .get_or_init(|| all_owned_outputs(run))
         .await;
-    Ok(all
-        .get(&output.path)
-        .zip(digest)
-        .is_some_and(|(owned, digest)| owned.is_our_content(digest)))
+    Ok(all.get(&output.path).is_some_and(has_content_of))
 }
 
-/// Whether the owner and group exist, and certkeeper may give them a file.
-fn may_give(keeper: &Keeper, owner: Option<&str>, group: Option<&str>) -> Result<(), Problem> {
-    let (owner_id, group_id) = (
-        owner.map(users::user_id).transpose()?,
-        group.map(users::group_id).transpose()?,
-    );
-    let user = &keeper.user;
+async fn all_owned_outputs(run: &Exam) -> BTreeMap<PathBuf, Owned> {
+    let state = run.state.clone();
+    let read = on_disk(move || {
+        let mut outputs = BTreeMap::new();
+        for name in state.folders()? {
+            if let Ok(Some(ledger)) = state.folder(&name).ledger() {
+                outputs.extend(ledger.outputs);
+            }
+        }
+        Ok(outputs)
+    });
+    read.await.unwrap_or_default()
+}
+
+async fn check_ownership(
+    run: &Exam,
+    owner: Option<String>,
+    group: Option<String>,
+) -> Result<(), Problem> {
+    let renewer = run.renewer.clone();
+    on_disk(move || may_give(&renewer.user, owner.as_deref(), group.as_deref())).await
+}
+
+/// Whether the owner and group exist, and `user` may give them a file.
+fn may_give(user: &User, owner: Option<&str>, group: Option<&str>) -> Result<(), Problem> {
+    let owner_id = owner.map(users::user_id_v2).transpose()?;
+    let group_id = group.map(users::group_id_v2).transpose()?;
     if user.id == 0 {
-        Ok(())
-    } else if let Some(owner) = owner.filter(|_| owner_id != Some(user.id)) {
-        Err(Problem::from(format!(
-            "certkeeper runs as {user}, who cannot give a file to {owner}; use `group` in place of `owner`"
-        )))
-    } else if let Some(group) =
-        group.filter(|_| !group_id.is_some_and(|id| user.groups.contains(&id)))
-    {
-        Err(Problem::from(format!(
-            "certkeeper runs as {user}, who is not in the group {group}; add it, or name the group in the unit's `SupplementaryGroups=`"
-        )))
-    } else {
-        Ok(())
+        return Ok(());
     }
+
+    if let Some(owner) = owner
+        && owner_id != Some(user.id)
+    {
+        let what = format!("certkeeper runs as {user}, who cannot give a file to {owner}");
+        return Err(Problem::new(what).with_fix("use `group` in place of `owner`"));
+    }
+    if let Some(group) = group
+        && !group_id.is_some_and(|id| user.groups.contains(&id))
+    {
+        let what = format!("certkeeper runs as {user}, who is not in the group {group}");
+        let fix = "add it, or name the group in the unit's `SupplementaryGroups=`";
+        return Err(Problem::new(what).with_fix(fix));
+    }
+    Ok(())
 }
 
-fn may_overwrite(keeper: &Keeper, file: &Path) -> Result<(), Problem> {
+fn may_overwrite(user: &User, file: &Path) -> Result<(), Problem> {
     let path = file.display();
-    let found = file
+    let metadata = file
         .metadata()
-        .map_err(|error| format!("cannot read {path}: {error}"))?;
-    if found.nlink() > 1 {
-        return Err(Problem::from(format!(
-            "{path} has other hard links, which would get the content too; remove them, or drop `in_place`"
-        )));
+        .map_err(|error| Problem::new(error).context(format!("cannot read {path}")))?;
+
+    if metadata.nlink() > 1 {
+        let what = format!("{path} has other hard links, which would get the content too");
+        return Err(Problem::new(what).with_fix("remove them, or drop `in_place`"));
     }
-    if nix::unistd::access(file, AccessFlags::W_OK) == Err(nix::errno::Errno::EROFS) {
-        return Err(Problem::from(format!(
-            "{path} is on a read-only file system; mount it for writing"
-        )));
+    if access(file, Access::WRITE_OK) == Err(Errno::ROFS) {
+        let what = format!("{path} is on a read-only file system");
+        return Err(Problem::new(what).with_fix("mount it for writing"));
     }
+
     // Its owner can lift a mode that forbids writing.
-    match found.uid() == keeper.user.id || keeper.user.may(file, WRITE) != Allowed::No {
-        true => Ok(()),
-        false => Err(Problem::from(format!(
-            "{path} is not writable for {}, whom certkeeper runs as; give that user the file",
-            keeper.user
-        ))),
+    if metadata.uid() != user.id && user.may(file, WRITE) == Allowed::No {
+        let what = format!("{path} is not writable for {user}, whom certkeeper runs as");
+        return Err(Problem::new(what).with_fix("give that user the file"));
     }
+    Ok(())
 }

@@ -1,79 +1,94 @@
 //! Whether the TXT record of dns-persist-01 lets our account validate a name.
 
-use super::exam::{Account, Authority, Exam};
 use super::finding::Verdict;
-use crate::config::{Certificate, Method};
-use crate::model::Identifier;
+use super::names::{DeclaredName, with_parents};
+use super::run::{Account, CaFacts, Exam};
+use crate::config::Method;
+use crate::model::Timestamp;
 use crate::model::persist::{Grant, LABEL};
+use crate::model::preflight::Check;
 use crate::model::text::one_line;
+use crate::os;
 
-const CHECK: &str = "dns-persist-01";
+/// Why a record does not help. It completes "the TXT record at NAME …".
+#[derive(Debug, thiserror::Error)]
+enum GrantError {
+    #[error("is for another CA, {0}")]
+    OtherCa(String),
+    #[error("is for another account")]
+    OtherAccount,
+    #[error("lacks `policy=wildcard`")]
+    NoSubdomains,
+    #[error("ended at {0}")]
+    Ended(Timestamp),
+}
 
-pub async fn check(exam: &Exam, certificate: &Certificate, name: &Identifier) -> Option<Verdict> {
-    let issuer = &certificate
-        .issuers
-        .first()
-        .filter(|_| certificate.challenge.method(name) == Method::DnsPersist)?
-        .name;
-    let authority = exam.once.authorities.known(issuer)?;
-    let (resolver, base) = (
-        exam.lookups.resolver(exam.resolvers_for(certificate)).await,
-        name.base(),
-    );
-    let fix =
-        format!("publish the record that this prints: certkeeper account record {issuer} '{name}'");
-    let mut flaw = format!("there is no TXT record at {LABEL}.{base}");
-    for place in std::iter::successors(Some(&*base), |name| Some(name.split_once('.')?.1))
-        .filter(|it| it.contains('.'))
-    {
-        let fqdn = format!("{LABEL}.{place}");
+/// Nothing for a name with another challenge, or if its issuer was not checked.
+pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Option<Verdict> {
+    if declared.method() != Method::DnsPersist {
+        return None;
+    }
+
+    let DeclaredName { certificate, name } = declared;
+    let issuer = &certificate.issuers.first()?.name;
+    let ca = run.cache.cas.get(issuer)?;
+    let resolver = run.lookups.resolver(run.resolvers_for(certificate)).await;
+
+    let base = name.base();
+    let mut domains = with_parents(&base);
+    domains.retain(|domain| domain.contains('.'));
+
+    let mut last_error = format!("there is no TXT record at {LABEL}.{base}");
+    for domain in domains {
+        let fqdn = format!("{LABEL}.{domain}");
         let values = match resolver.txt(&fqdn).await {
             Ok(values) => values,
             Err(error) => {
+                let message = format!("{fqdn} cannot be looked up: {error}");
                 return Some(Verdict::unknown(
-                    CHECK,
-                    format!("{fqdn} cannot be looked up: {error}"),
+                    Check::DnsPersist01,
+                    message,
                     "try `--resolver`",
                 ));
             }
         };
+
+        let needs_subdomains = name.is_wildcard() || domain != base;
         for value in &values {
-            match lack(
-                &Grant::parse(value),
-                &authority,
-                name.is_wildcard() || place != base,
-            ) {
-                None => {
-                    return Some(Verdict::ok(
-                        CHECK,
-                        format!("the TXT record at {fqdn} lets issuer {issuer} validate {name}"),
-                    ));
-                }
-                Some(lack) => flaw = format!("the TXT record at {fqdn} {lack}"),
-            }
+            let Err(error) = check_grant(&Grant::parse(value), &ca, needs_subdomains) else {
+                let message =
+                    format!("the TXT record at {fqdn} lets issuer {issuer} validate {name}");
+                return Some(Verdict::ok(Check::DnsPersist01, message));
+            };
+            last_error = format!("the TXT record at {fqdn} {error}");
         }
     }
-    Some(Verdict::error(CHECK, flaw, fix))
+
+    let fix =
+        format!("publish the record that this prints: certkeeper account record {issuer} '{name}'");
+    Some(Verdict::error(Check::DnsPersist01, last_error, fix))
 }
 
-fn lack(grant: &Grant, authority: &Authority, needs_subdomains: bool) -> Option<String> {
-    let is_named = authority.identities.is_empty()
-        || authority
-            .identities
-            .iter()
-            .any(|it| it.eq_ignore_ascii_case(grant.issuer));
-    let is_ours = match &authority.account {
-        Account::At(url) => grant.account == Some(url),
-        Account::None => false,
+fn check_grant(grant: &Grant<'_>, ca: &CaFacts, needs_subdomains: bool) -> Result<(), GrantError> {
+    // A CA that has not said who it is may be any.
+    if !ca.identities.is_empty() && !ca.is_named(grant.issuer) {
+        return Err(GrantError::OtherCa(one_line(grant.issuer, 100)));
+    }
+
+    let may_be_ours = match &ca.account {
+        Account::Known(url) => grant.account == Some(url),
+        Account::Missing => false,
         Account::Unknown => grant.account.is_some(),
     };
-    match grant.until.filter(|end| *end <= crate::os::now()) {
-        _ if !is_named => Some(format!(
-            "is for another CA, {}",
-            one_line(grant.issuer, 100)
-        )),
-        _ if !is_ours => Some("is for another account".into()),
-        _ if needs_subdomains && !grant.covers_subdomains => Some("lacks `policy=wildcard`".into()),
-        ended => ended.map(|end| format!("ended at {end}")),
+    if !may_be_ours {
+        return Err(GrantError::OtherAccount);
+    }
+    if needs_subdomains && !grant.covers_subdomains {
+        return Err(GrantError::NoSubdomains);
+    }
+
+    match grant.until {
+        Some(end) if end <= os::now() => Err(GrantError::Ended(end)),
+        _ => Ok(()),
     }
 }

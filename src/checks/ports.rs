@@ -3,112 +3,90 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 
-use super::exam::{Exam, on_disk};
-use super::{Verdict, needs};
-use crate::challenge::{Lease, ListenError, Port, port_holder};
+use super::finding::Verdict;
+use super::limits::on_disk;
+use super::needs;
+use super::run::Exam;
+use crate::challenge::{Lease, ListenError, Port};
 use crate::config::Certificate;
+use crate::model::Problem;
+use crate::model::preflight::Check;
 use crate::model::text::some_of;
-
-const CHECK: &str = "port";
+use crate::net::listener::{PortHolder, port_holder};
 
 pub struct Listener {
     pub port: Port,
     pub addresses: Vec<SocketAddr>,
-    pub holder: Holder,
+    pub status: PortStatus,
 }
 
-pub enum Holder {
-    /// This process, until the listener is dropped.
-    Doctor { _lease: Lease },
-    /// The certkeeper that owns the state, for `redirect` or `stateless`.
-    Daemon,
-    /// The same, for a challenge.
-    Renewal,
-    /// Another program, and the error that a renewal would report.
-    Other { holder: String, error: String },
-    /// Nobody, but only the running certkeeper has the right to bind it.
+pub enum PortStatus {
+    /// This process has it, until the listener is dropped.
+    Ours {
+        _lease: Lease,
+    },
+    /// The certkeeper that owns the state has it, for `redirect` or `stateless`.
+    HeldByDaemon,
+    /// The certkeeper that owns the state has it, for a challenge.
+    HeldByRenewal,
+    /// Another program has it. `problem` is what a renewal would report.
+    Taken {
+        holder: String,
+        problem: Problem,
+    },
+    /// It is free, but only the running certkeeper has the right to bind it.
     Privileged,
-    /// With the reason why it cannot be bound.
-    Nobody(String),
+    Unusable(Problem),
 }
 
-pub async fn take(exam: &Exam, port: Port) -> Listener {
-    let http01 = &exam.config.http01;
-    let addresses = if port == Port::Http {
-        &http01.listen
-    } else {
-        &exam.config.tlsalpn01.listen
-    }
-    .clone();
-    let holder = match exam.answers.solvers.listen(port).await {
-        Ok(lease) => Holder::Doctor { _lease: lease },
-        Err(ListenError::Taken(_)) if is_held_by_owner(exam, &addresses).await => {
-            if port == Port::Http && (http01.redirect || http01.stateless) {
-                Holder::Daemon
-            } else {
-                Holder::Renewal
-            }
+/// Binds the port if it can.
+pub async fn listen(run: &Exam, port: Port) -> Listener {
+    let addresses = match port {
+        Port::Http => run.config.http01.listen.clone(),
+        Port::TlsAlpn => run.config.tlsalpn01.listen.clone(),
+    };
+
+    let status = match run.responses.solver.listen(port).await {
+        Ok(lease) => PortStatus::Ours { _lease: lease },
+        Err(error @ ListenError::Taken(_)) => taken(run, port, &addresses, error.into()).await,
+        Err(_) if run.renewer.may_bind_low_ports && addresses.iter().any(is_privileged) => {
+            PortStatus::Privileged
         }
-        Err(ListenError::Taken(error)) => Holder::Other {
-            holder: name_holder(&addresses).await,
-            error,
-        },
-        Err(ListenError::Other(_))
-            if exam.keeper.may_bind_low_ports && addresses.iter().any(is_privileged) =>
-        {
-            Holder::Privileged
-        }
-        Err(ListenError::Other(error)) => Holder::Nobody(error),
+        Err(error) => PortStatus::Unusable(error.into()),
     };
     Listener {
         port,
         addresses,
-        holder,
+        status,
     }
 }
 
-impl Listener {
-    pub async fn judge(&self, exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
-        let (addresses, challenge) = (some_of(&self.addresses, 4), &certificate.challenge);
-        let mut verdicts = vec![match &self.holder {
-            Holder::Doctor { .. } => {
-                Verdict::ok(CHECK, format!("certkeeper can listen on {addresses}"))
-            }
-            Holder::Daemon | Holder::Renewal => {
-                Verdict::ok(CHECK, format!("the running certkeeper holds {addresses}"))
-            }
-            Holder::Other { holder, .. } if challenge.before.is_some() => Verdict::ok(
-                CHECK,
-                format!("{addresses} is in use by {holder}, and `before` is set to free it"),
-            ),
-            Holder::Other { holder, .. } if !challenge.before_order.is_empty() => Verdict::unknown(
-                CHECK,
-                format!("{addresses} is in use by {holder}, so `before_order` must free it"),
-                "test that with `certkeeper renew --dry-run`",
-            ),
-            Holder::Privileged => {
-                let fix = "run this command with sudo";
-                Verdict::unknown(
-                    CHECK,
-                    format!(
-                        "the running certkeeper may bind {addresses}, but this command may not"
-                    ),
-                    fix,
-                )
-            }
-            Holder::Other { error, .. } | Holder::Nobody(error) => {
-                Verdict::failed(CHECK, error, "change `listen`")
-            }
-        }];
-        for (key, command) in [
-            ("`before`", &challenge.before),
-            ("`after`", &challenge.after),
-        ] {
-            if let Some(command) = command {
-                verdicts.push(needs::command(exam, "command", key, command).await);
-            }
-        }
-        verdicts
+async fn taken(run: &Exam, port: Port, addresses: &[SocketAddr], problem: Problem) -> PortStatus {
+    let state = run.state.clone();
+    let addresses = addresses.to_vec();
+    let read = on_disk(move || {
+        let holders: Vec<_> = addresses.into_iter().filter_map(port_holder).collect();
+        Ok((state.lock_holder(), holders))
+    });
+    let (lock_holder, holders) = read.await.unwrap_or_default();
+
+    let daemon_keeps_http = run.config.http01.redirect || run.config.http01.stateless;
+    let is_certkeeper = |holder: &PortHolder| match &holder.process {
+        Some((_, pid)) => lock_holder == Some(*pid),
+        // Only root sees whose a socket is, so its user has to do.
+        None => lock_holder.is_some() && daemon_keeps_http && holder.user == run.renewer.user.name,
+    };
+    if holders.is_empty() || !holders.iter().all(is_certkeeper) {
+        let holder = holders
+            .first()
+            .map_or("another program".into(), PortHolder::to_string);
+        return PortStatus::Taken { holder, problem };
+    }
+
+    if port == Port::Http && daemon_keeps_http {
+        PortStatus::HeldByDaemon
+    } else {
+        PortStatus::HeldByRenewal
     }
 }
 
@@ -116,29 +94,55 @@ fn is_privileged(address: &SocketAddr) -> bool {
     TcpListener::bind(address).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
 }
 
-async fn name_holder(addresses: &[SocketAddr]) -> String {
-    let addresses = addresses.to_vec();
-    let holder = on_disk(move || Ok(addresses.into_iter().find_map(port_holder))).await;
-    holder
-        .ok()
-        .flatten()
-        .map_or("another program".into(), |holder| holder.to_string())
-}
+impl Listener {
+    pub fn is_on_port(&self, port: u16) -> bool {
+        self.addresses.iter().any(|address| address.port() == port)
+    }
 
-async fn is_held_by_owner(exam: &Exam, addresses: &[SocketAddr]) -> bool {
-    let (state, addresses, keeper) = (exam.state.clone(), addresses.to_vec(), exam.keeper.clone());
-    let holds_port = exam.config.http01.redirect || exam.config.http01.stateless;
-    let look = move || {
-        let Some(owner) = state.lock_holder() else {
-            return Ok(false);
-        };
-        let holders: Vec<_> = addresses.into_iter().filter_map(port_holder).collect();
-        let is_owner = |holder: &crate::challenge::Holder| match &holder.process {
-            Some((_, pid)) => *pid == owner,
-            // Only root sees whose a socket is, so its user has to do.
-            None => holds_port && holder.user == keeper.user.name,
-        };
-        Ok(!holders.is_empty() && holders.iter().all(is_owner))
-    };
-    on_disk(look).await.unwrap_or(false)
+    /// Whether a renewal of the certificate can have the port, and has the commands that free it.
+    pub async fn judge(&self, run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
+        let mut verdicts = vec![self.judge_port(certificate)];
+        if let Some(command) = &certificate.challenge.before {
+            verdicts.push(needs::command(run, Check::Command, "`before`", command).await);
+        }
+        if let Some(command) = &certificate.challenge.after {
+            verdicts.push(needs::command(run, Check::Command, "`after`", command).await);
+        }
+        verdicts
+    }
+
+    fn judge_port(&self, certificate: &Certificate) -> Verdict {
+        let addresses = some_of(&self.addresses, 4);
+        let challenge = &certificate.challenge;
+
+        match &self.status {
+            PortStatus::Ours { .. } => {
+                Verdict::ok(Check::Port, format!("certkeeper can listen on {addresses}"))
+            }
+            PortStatus::HeldByDaemon | PortStatus::HeldByRenewal => Verdict::ok(
+                Check::Port,
+                format!("the running certkeeper holds {addresses}"),
+            ),
+            PortStatus::Taken { holder, .. } if challenge.before.is_some() => {
+                let message =
+                    format!("{addresses} is in use by {holder}, and `before` is set to free it");
+                Verdict::ok(Check::Port, message)
+            }
+            PortStatus::Taken { holder, .. } if !challenge.before_order.is_empty() => {
+                let message =
+                    format!("{addresses} is in use by {holder}, so `before_order` must free it");
+                let fix = "test that with `certkeeper renew --dry-run`";
+                Verdict::unknown(Check::Port, message, fix)
+            }
+            PortStatus::Privileged => {
+                let message = format!(
+                    "the running certkeeper may bind {addresses}, but this command may not"
+                );
+                Verdict::unknown(Check::Port, message, "run this command with sudo")
+            }
+            PortStatus::Taken { problem, .. } | PortStatus::Unusable(problem) => {
+                Verdict::failed(Check::Port, problem.clone(), "change `listen`")
+            }
+        }
+    }
 }

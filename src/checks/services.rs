@@ -1,204 +1,211 @@
-//! Whether a certificate's services, hooks and `verify` addresses are there. Only a service's `test` is run.
+//! Whether a certificate's services, hooks and `verify` addresses are there. Of their commands,
+//! only a service's `test` is run.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::unistd::AccessFlags;
+use rustix::fs::Access;
 
-use super::exam::{Exam, on_disk};
-use super::{Level, Verdict, needs};
-use crate::config::{Certificate, Reload, Service, VerifyTarget};
+use super::finding::{Level, Verdict};
+use super::limits::on_disk;
+use super::needs;
+use super::renewer::Caller;
+use super::run::Exam;
+use crate::config::{Certificate, VerifyTarget};
 use crate::delivery::{reload, verify};
-use crate::os::process;
-use crate::os::process::Job;
+use crate::model::preflight::Check;
+use crate::model::{Reload, Service};
+use crate::os::process::{self, Job};
 
-const CHECK: &str = "service";
 /// For asking about a service or an address, whatever time its reload may take.
-pub const ASKING_TIMEOUT: Duration = Duration::from_secs(20);
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub async fn check(exam: &Exam, certificate: &Certificate) -> Vec<Verdict> {
+pub async fn check(run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for service in &certificate.services {
+        let check = check_service(run, service);
         verdicts.push(
-            exam.once
+            run.cache
                 .services
-                .get(service.name.clone(), check_service(exam, service))
+                .get_or_run(service.name.clone(), check)
                 .await,
         );
     }
     for hook in &certificate.deploy_hooks {
-        verdicts.push(needs::command(exam, "hook", "the deploy hook", hook).await);
+        verdicts.push(needs::command(run, Check::Hook, "the deploy hook", hook).await);
     }
-    for target in certificate
-        .verify
-        .iter()
-        .filter(|_| exam.background.is_none())
-    {
-        verdicts.push(
-            exam.once
-                .targets
-                .get(target.clone(), check_target(certificate, target))
-                .await,
-        );
+
+    // The engine verifies these addresses anyway.
+    if run.background().is_none() {
+        for target in &certificate.verify {
+            let check = check_verify_target(certificate, target);
+            verdicts.push(
+                run.cache
+                    .verify_targets
+                    .get_or_run(target.clone(), check)
+                    .await,
+            );
+        }
     }
     verdicts
 }
 
-async fn check_service(exam: &Exam, service: &Service) -> Verdict {
-    let (name, service) = (
-        &service.name,
-        Service {
-            timeout: ASKING_TIMEOUT,
-            ..service.clone()
-        },
-    );
-    if let Err(error) = reload::check(&service).await {
-        let verdict = Verdict::failed(
-            CHECK,
-            &error.to_string(),
-            "correct the service's `unit`, `command` or `pid_file`",
-        );
-        return match &service.reload {
-            Reload::Signal { pid_file, .. } => {
-                exam.unless_denied(verdict, pid_file, AccessFlags::R_OK)
-                    .await
-            }
-            _ => verdict,
+async fn check_service(run: &Exam, service: &Service) -> Verdict {
+    let service = Service {
+        timeout: QUERY_TIMEOUT,
+        ..service.clone()
+    };
+
+    if let Err(problem) = reload::check(&service).await {
+        let fix = "correct the service's `unit`, `command` or `pid_file`";
+        let verdict = Verdict::failed(Check::Service, problem, fix);
+        return match pid_file_of(&service) {
+            Some(pid_file) => run.unless_denied(verdict, pid_file, Access::READ_OK).await,
+            None => verdict,
         };
     }
-    let reloader = if let Reload::Command(command) = &service.reload {
-        Some(command)
+    if let Some(verdict) = missing_command(run, &service).await {
+        return verdict;
+    }
+
+    if reload::is_stopped(&service).await {
+        explain_stopped(run, &service).await
     } else {
-        None
-    };
-    for (key, command) in [("command", reloader), ("test", service.test.as_ref())] {
-        let Some(command) = command else { continue };
-        let verdict = needs::command(
-            exam,
-            CHECK,
-            &format!("the `{key}` of service {name}"),
-            command,
-        )
-        .await;
-        if verdict.level != Level::Ok {
-            return verdict;
+        test_config(run, &service).await
+    }
+}
+
+fn pid_file_of(service: &Service) -> Option<&Path> {
+    match &service.reload {
+        Reload::Signal { pid_file, .. } => Some(pid_file),
+        _ => None,
+    }
+}
+
+async fn missing_command(run: &Exam, service: &Service) -> Option<Verdict> {
+    let mut commands = Vec::new();
+    if let Reload::Command(command) = &service.reload {
+        commands.push(("command", command));
+    }
+    if let Some(test) = &service.test {
+        commands.push(("test", test));
+    }
+
+    for (key, command) in commands {
+        let role = format!("the `{key}` of service {}", service.name);
+        let verdict = needs::command(run, Check::Service, &role, command).await;
+        if !verdict.is_ok() {
+            return Some(verdict);
         }
     }
-    if !reload::is_stopped(&service).await {
-        return test_config(exam, &service).await;
-    }
-    if let Reload::Signal { pid_file, .. } = &service.reload
-        && let Some(real) = real_pid_file(exam, name, pid_file).await
-    {
-        let message = format!(
-            "{name} would not be reloaded: {} does not exist, but {} does",
-            pid_file.display(),
-            real.display()
-        );
-        return Verdict::error(CHECK, message, "correct `pid_file`");
-    }
-    let (message, fix) = match &service.reload {
-        Reload::Signal { pid_file, .. } => (
-            format!(
-                "{name} is not running, by {}, so it would not be reloaded",
-                pid_file.display()
-            ),
-            "start it; if it does run, correct `pid_file`",
-        ),
-        _ => (
-            format!("{name} is not running, so it would not be reloaded"),
-            "start it, unless it is stopped on purpose",
-        ),
-    };
-    Verdict::warning(CHECK, message, fix)
+    None
 }
 
-/// Only for the user whose rights the test would have.
-async fn test_config(exam: &Exam, service: &Service) -> Verdict {
+async fn test_config(run: &Exam, service: &Service) -> Verdict {
     let name = &service.name;
-    let Some(test) = service.test.as_ref().filter(|_| exam.keeper.is_caller) else {
-        return Verdict::ok(
-            CHECK,
-            format!("{name} is running, and can be reloaded (its config was not tested)"),
-        );
+    let test = match &service.test {
+        // With another user's rights, the test would show nothing about a renewal.
+        Some(test) if run.renewer.caller == Caller::SameUser => test,
+        _ => {
+            let message =
+                format!("{name} is running, and can be reloaded (its config was not tested)");
+            return Verdict::ok(Check::Service, message);
+        }
     };
+
     let env = [
         ("CERTKEEPER_SERVICE".into(), name.into()),
-        ("CERTKEEPER_CERTS_DIR".into(), exam.state.certs().into()),
+        ("CERTKEEPER_CERTS_DIR".into(), run.state.certs().into()),
     ];
-    match process::run(
-        test,
-        Job {
-            env: &env,
-            timeout: service.timeout,
-            ..Job::default()
-        },
-    )
-    .await
-    {
-        Ok(_) => Verdict::ok(
-            CHECK,
-            format!("{name} is running, and its config passes its test"),
-        ),
-        Err(error) => Verdict::error(
-            CHECK,
-            format!("{name} would not be reloaded: {error}"),
-            format!("fix the config of {name}"),
-        ),
+    let options = Job {
+        env: &env,
+        timeout: service.timeout,
+        ..Job::default()
+    };
+    if let Err(error) = process::run_v2(test, options).await {
+        let message = format!("{name} would not be reloaded: {error}");
+        return Verdict::error(Check::Service, message, format!("fix the config of {name}"));
     }
+
+    Verdict::ok(
+        Check::Service,
+        format!("{name} is running, and its config passes its test"),
+    )
 }
 
-/// A missing pid file usually means a stopped service. But the one that it had, or one spelled alike, may be live.
-async fn real_pid_file(exam: &Exam, service: &str, missing: &Path) -> Option<PathBuf> {
-    let earlier = exam
-        .background
-        .as_ref()
-        .and_then(|background| background.pid_files.get(service).cloned());
-    let declared = exam
+async fn explain_stopped(run: &Exam, service: &Service) -> Verdict {
+    let name = &service.name;
+    let Some(pid_file) = pid_file_of(service) else {
+        let message = format!("{name} is not running, so it would not be reloaded");
+        let fix = "start it, unless it is stopped on purpose";
+        return Verdict::warning(Check::Service, message, fix);
+    };
+
+    let declared = pid_file.display();
+    if let Some(real) = real_pid_file(run, name, pid_file).await {
+        let real = real.display();
+        let message =
+            format!("{name} would not be reloaded: {declared} does not exist, but {real} does");
+        return Verdict::error(Check::Service, message, "correct `pid_file`");
+    }
+
+    let message = format!("{name} is not running, by {declared}, so it would not be reloaded");
+    Verdict::warning(
+        Check::Service,
+        message,
+        "start it; if it does run, correct `pid_file`",
+    )
+}
+
+/// A missing pid file usually means a stopped service. But the one that it last ran by, or one that
+/// is spelled alike, may name a live process.
+async fn real_pid_file(run: &Exam, service: &str, declared: &Path) -> Option<PathBuf> {
+    let last = run
+        .background()
+        .and_then(|options| options.pid_files.get(service).cloned());
+    let claimed: Vec<_> = run
         .config
         .services
         .values()
-        .filter_map(|service| match &service.reload {
-            Reload::Signal { pid_file, .. } => Some(pid_file.clone()),
-            _ => None,
-        });
-    let (missing, declared) = (missing.to_owned(), declared.collect::<Vec<_>>());
-    let find = move || {
-        let is_alike = |path: &PathBuf| {
-            strsim::damerau_levenshtein(&path.to_string_lossy(), &missing.to_string_lossy()) == 1
-        };
-        let beside = missing
-            .parent()
-            .and_then(|folder| folder.read_dir().ok())
-            .into_iter()
-            .flatten()
-            .flatten();
-        let candidates = earlier
-            .into_iter()
-            .chain(beside.map(|entry| entry.path()).filter(is_alike));
-        let mut unclaimed = candidates.filter(|path| !declared.contains(path) && !missing.exists());
-        Ok(unclaimed.find(|path| reload::names_a_process(path)))
-    };
-    on_disk(find).await.ok().flatten()
+        .filter_map(|service| Some(pid_file_of(service)?.to_owned()))
+        .collect();
+    let declared = declared.to_owned();
+
+    let search = on_disk(move || {
+        if declared.exists() {
+            return Ok(None);
+        }
+        let mut candidates = last.into_iter().chain(spelled_alike(&declared));
+        Ok(candidates.find(|path| !claimed.contains(path) && reload::names_a_process(path)))
+    });
+    search.await.ok()?
 }
 
-/// Only a warning, since a server may be waiting for its first certificate. `status` judges what it serves.
-async fn check_target(certificate: &Certificate, target: &VerifyTarget) -> Verdict {
+/// The files beside `path` that are one typo away from it.
+fn spelled_alike(path: &Path) -> Vec<PathBuf> {
+    let Some(Ok(entries)) = path.parent().map(Path::read_dir) else {
+        return Vec::new();
+    };
+
+    let spelling = path.to_string_lossy();
+    entries
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|other| strsim::damerau_levenshtein(&other.to_string_lossy(), &spelling) == 1)
+        .collect()
+}
+
+/// A failure is only a warning, since a server may be waiting for its first certificate. `status`
+/// judges what it serves.
+async fn check_verify_target(certificate: &Certificate, target: &VerifyTarget) -> Verdict {
     let request = &certificate.request;
-    match verify::served(
-        target,
-        &request.names,
-        request.key_type,
-        certificate.verify_timeout.min(ASKING_TIMEOUT),
-    )
-    .await
-    {
-        Ok(_) => Verdict::ok("verify", format!("{target} answers in TLS")),
-        Err(error) => Verdict::failed(
-            "verify",
-            &error.to_string(),
-            "correct `verify`, or start the server",
-        )
-        .at_worst(Level::Warning),
+    let timeout = certificate.verify_timeout.min(QUERY_TIMEOUT);
+
+    match verify::presented(target, &request.names, request.key_type, timeout).await {
+        Ok(_) => Verdict::ok(Check::Verify, format!("{target} answers in TLS")),
+        Err(error) => {
+            let fix = "correct `verify`, or start the server";
+            Verdict::failed(Check::Verify, error.into(), fix).at_worst(Level::Warning)
+        }
     }
 }

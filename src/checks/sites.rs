@@ -2,38 +2,45 @@
 
 use std::sync::Arc;
 
-use super::Verdict;
-use super::exam::{Exam, on_disk};
+use super::finding::Verdict;
+use super::limits::on_disk;
+use super::run::Exam;
 use crate::config::Certificate;
+use crate::model::Problem;
+use crate::model::preflight::Check;
 use crate::web_server;
 
-pub const CHECK: &str = "web-server";
-
-pub async fn check(exam: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
+pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
     let Some(server) = certificate.web_server else {
         return Vec::new();
     };
-    let (certificate, state) = (certificate.clone(), exam.state.clone());
-    let Ok(Some(attachment)) =
-        on_disk(move || Ok(web_server::attachment(&certificate, state.path()))).await
-    else {
+
+    let certificate = certificate.clone();
+    let state = run.state.clone();
+    let read = on_disk(move || Ok(web_server::attachment(&certificate, state.path())));
+    let Ok(Some(attachment)) = read.await else {
+        let message = format!("the config of {server} cannot be read");
         let fix = "run this command as root; `certkeeper sites` shows why";
-        return vec![Verdict::unknown(
-            CHECK,
-            format!("the config of {server} cannot be read"),
-            fix,
-        )];
+        return vec![Verdict::unknown(Check::WebServer, message, fix)];
     };
-    let missing = attachment
-        .missing_route
-        .iter()
-        .chain(&attachment.missing_tls);
-    let verdicts: Vec<_> = missing
-        .map(|error| Verdict::failed(CHECK, error, "run `certkeeper attach`"))
-        .collect();
-    if verdicts.is_empty() {
-        vec![Verdict::ok(CHECK, format!("it is attached to {server}"))]
-    } else {
-        verdicts
+
+    let mut verdicts = Vec::new();
+    for missing in [attachment.missing_route, attachment.missing_tls]
+        .into_iter()
+        .flatten()
+    {
+        let fix = "run `certkeeper attach`";
+        verdicts.push(Verdict::failed(
+            Check::WebServer,
+            Problem::new(missing),
+            fix,
+        ));
     }
+    if verdicts.is_empty() {
+        verdicts.push(Verdict::ok(
+            Check::WebServer,
+            format!("it is attached to {server}"),
+        ));
+    }
+    verdicts
 }

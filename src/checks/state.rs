@@ -1,196 +1,187 @@
-//! What all certificates depend on: the config's files, the state directory, and the way out for alerts.
+//! What all certificates depend on: the config's files, the state directory, and the way out for
+//! alerts.
 
 use std::path::Path;
 
-use nix::sys::statvfs::statvfs;
-use nix::unistd::AccessFlags;
+use rustix::fs::{Access, statvfs};
 
-use super::exam::{Exam, on_disk};
-use super::{Level, Subject, Verdict, needs};
-use crate::config::Webhook;
+use super::finding::{Level, Subject, Verdict};
+use super::limits::on_disk;
+use super::needs;
+use super::run::Exam;
+use crate::config::{SetAside, Webhook};
+use crate::model::Problem;
+use crate::model::preflight::Check;
 use crate::model::text::some_of;
-use crate::store::files::WrongMode;
+use crate::store::files::{StateDir, WrongMode};
 
+const MIB: u64 = 1 << 20;
 /// One renewal writes a few dozen KiB, and the store grows by half a MiB at a time.
-const FULL: u64 = 1 << 20;
+const FULL: u64 = MIB;
 /// For the store, and for whatever else fills the disk until somebody looks.
-const NEARLY_FULL: u64 = 50 << 20;
+const NEARLY_FULL: u64 = 50 * MIB;
 /// Three revisions of five files each, and their folders and links.
 const FILES_PER_CERTIFICATE: u64 = 25;
+/// The state's other files count as this many certificates.
+const SPARE_CERTIFICATES: u64 = 4;
+/// What even a small file takes.
 const BLOCK: u64 = 4096;
 
-pub async fn check(exam: &Exam) {
-    check_config(exam);
-    let (state, certificates) = (exam.state.clone(), exam.config.certificates.len() as u64);
-    let what = format!("the state directory {}", state.path().display());
-    let mut verdicts = vec![super::needs::judge_folder(exam, "state", &what, state.path()).await];
-    for folder in [state.certs(), state.store(), state.path().join("accounts")] {
-        let verdict =
-            super::needs::judge_folder(exam, "state", &folder.display().to_string(), &folder).await;
-        if verdict.level == Level::Error
-            && verdicts.iter().all(|verdict| verdict.level == Level::Ok)
-        {
-            verdicts = vec![verdict];
-        }
+pub async fn check(run: &Exam) {
+    check_config(run);
+
+    let mut verdicts = vec![check_writable(run).await];
+    verdicts.extend(check_contents(run).await);
+    for verdict in check_alert(run).await {
+        // An alert that cannot be sent fails no renewal.
+        verdicts.push(verdict.at_worst(Level::Warning));
     }
-    let looked = on_disk(move || {
-        state.format().map_err(|error| error.to_string())?;
-        let modes = state
-            .wrong_modes()
-            .ok()
-            .and_then(|wrong| judge_modes(&wrong));
-        Ok(judge_space(state.path(), certificates)
-            .into_iter()
-            .chain(modes)
-            .collect())
-    });
-    verdicts.extend(match looked.await {
-        Ok(verdicts) => verdicts,
-        Err(error) => {
-            let verdict = Verdict::failed(
-                "state",
-                &error.to_string(),
-                "use the release that wrote it, or correct `state_dir`",
-            );
-            vec![
-                exam.unless_denied(
-                    verdict,
-                    &exam.state.path().join("format"),
-                    AccessFlags::R_OK,
-                )
-                .await,
-            ]
-        }
-    });
-    verdicts.extend(
-        check_alert(exam)
-            .await
-            .into_iter()
-            .map(|verdict| verdict.at_worst(Level::Warning)),
-    );
-    exam.record(&Subject::Host, verdicts);
+    run.record(Subject::Host, verdicts);
 }
 
-fn check_config(exam: &Exam) {
-    let is_chosen = |name: &&_| exam.names.is_empty() || exam.names.contains(name);
-    for file in &exam.config.set_aside {
-        let mut subjects: Vec<_> = file
-            .certificates
-            .iter()
-            .filter(is_chosen)
-            .cloned()
-            .map(Subject::Certificate)
-            .collect();
-        if subjects.is_empty() && exam.names.is_empty() {
-            subjects.push(Subject::Host);
-        }
-        let Some(problem) = file.problems.first() else {
+fn check_config(run: &Exam) {
+    let config = &run.config;
+    for file in &config.set_aside {
+        let Some(verdict) = explain_bad_file(file) else {
             continue;
         };
-        let line = problem
-            .line
-            .as_ref()
-            .map(|(number, _)| format!("line {number}: "))
-            .unwrap_or_default();
-        let message = format!(
-            "{} is set aside, so nothing in it is renewed: {line}{}",
-            file.file.display(),
-            problem.message
-        );
-        let verdict = Verdict::error(
-            "config",
-            message,
-            format!("{}; `certkeeper check` shows every error", problem.fix),
-        );
-        subjects
-            .iter()
-            .for_each(|subject| exam.record(subject, [verdict.clone()]));
+
+        if file.certificates.is_empty() && run.covers_all() {
+            run.record(Subject::Host, [verdict.clone()]);
+        }
+        for name in &file.certificates {
+            if run.was_asked_for(name) {
+                run.record(Subject::Certificate(name.clone()), [verdict.clone()]);
+            }
+        }
     }
-    if exam.config.certificates.is_empty() && exam.config.set_aside.is_empty() {
-        let message = format!(
-            "no certificate is declared in {}",
-            exam.config.path.display()
-        );
-        exam.record(
-            &Subject::Host,
-            [Verdict::warning(
-                "config",
-                message,
-                "`certkeeper add` declares one",
-            )],
-        );
+
+    if config.certificates.is_empty() && config.set_aside.is_empty() {
+        let message = format!("no certificate is declared in {}", config.path.display());
+        let verdict = Verdict::warning(Check::Config, message, "`certkeeper add` declares one");
+        run.record(Subject::Host, [verdict]);
     }
+}
+
+fn explain_bad_file(file: &SetAside) -> Option<Verdict> {
+    let first = file.problems.first()?;
+    let line = match &first.line {
+        Some((number, _)) => format!("line {number}: "),
+        None => String::new(),
+    };
+
+    let message = format!(
+        "{} is set aside, so nothing in it is renewed: {line}{}",
+        file.file.display(),
+        first.message
+    );
+    let fix = format!("{}; `certkeeper check` shows every error", first.fix);
+    Some(Verdict::error(Check::Config, message, fix))
+}
+
+/// One verdict for the state directory and the folders in it.
+async fn check_writable(run: &Exam) -> Verdict {
+    let state = &run.state;
+    let what = format!("the state directory {}", state.path().display());
+    let whole = needs::writable_folder(run, Check::State, &what, state.path()).await;
+    if !whole.is_ok() {
+        return whole;
+    }
+
+    for folder in [state.certs(), state.store(), state.path().join("accounts")] {
+        let what = folder.display().to_string();
+        let verdict = needs::writable_folder(run, Check::State, &what, &folder).await;
+        if verdict.is_error() {
+            return verdict;
+        }
+    }
+    whole
+}
+
+async fn check_contents(run: &Exam) -> Vec<Verdict> {
+    let state = run.state.clone();
+    let certificates = run.config.certificates.len() as u64;
+
+    match on_disk(move || inspect(&state, certificates)).await {
+        Ok(verdicts) => verdicts,
+        Err(problem) => {
+            let fix = "use the release that wrote it, or correct `state_dir`";
+            let verdict = Verdict::failed(Check::State, problem, fix);
+            let format_file = run.state.path().join("format");
+            vec![
+                run.unless_denied(verdict, &format_file, Access::READ_OK)
+                    .await,
+            ]
+        }
+    }
+}
+
+/// It fails if the state's format cannot be read, or is too new.
+fn inspect(state: &StateDir, certificates: u64) -> Result<Vec<Verdict>, Problem> {
+    state.format()?;
+
+    let mut verdicts = Vec::new();
+    verdicts.extend(judge_space(state.path(), certificates));
+    verdicts.extend(judge_modes(&state.wrong_modes().unwrap_or_default()));
+    Ok(verdicts)
 }
 
 fn judge_modes(wrong: &[WrongMode]) -> Option<Verdict> {
-    let level = if wrong.iter().any(WrongMode::exposes_secret) {
-        Level::Error
-    } else {
-        Level::Warning
-    };
+    if wrong.is_empty() {
+        return None;
+    }
+
+    let level = Level::error_or_warning(wrong.iter().any(WrongMode::exposes_secret));
     let message = format!(
         "other users have too much access to the state: {}",
         some_of(wrong, 3)
     );
-    (!wrong.is_empty()).then(|| {
-        Verdict::new(
-            level,
-            "state",
-            message,
-            "`certkeeper renew` repairs the modes",
-        )
-    })
+    Some(Verdict::new(
+        level,
+        Check::State,
+        message,
+        "`certkeeper renew` repairs the modes",
+    ))
 }
 
 fn judge_space(state: &Path, certificates: u64) -> Option<Verdict> {
     let disk = state.ancestors().find_map(|path| statvfs(path).ok())?;
-    // In floating point, since the width of these numbers depends on the platform.
-    let (bytes, files) = (
-        disk.blocks_available() as f64 * disk.fragment_size() as f64,
-        disk.files_available() as f64,
-    );
-    let wanted_files = (certificates + 4) * FILES_PER_CERTIFICATE;
+    let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let free_files = disk.f_favail;
+    let wanted_files = (certificates + SPARE_CERTIFICATES) * FILES_PER_CERTIFICATE;
+
     let free = format!(
-        "the disk of the state directory has {:.0} MiB free",
-        (bytes / f64::from(1 << 20)).floor()
+        "the disk of the state directory has {} MiB free",
+        free_bytes / MIB
     );
     let fix = format!("free some space on the disk of {}", state.display());
+
     // Some file systems do not count their blocks or their files, and give zero for all.
-    Some(
-        if disk.blocks() > 0 && bytes < (NEARLY_FULL + wanted_files * BLOCK) as f64 {
-            let level = if bytes < FULL as f64 {
-                Level::Error
-            } else {
-                Level::Warning
-            };
-            Verdict::new(level, "space", format!("{free}, and is nearly full"), fix)
-        } else if disk.files() > 0 && files < wanted_files as f64 {
-            let level = if files < FILES_PER_CERTIFICATE as f64 {
-                Level::Error
-            } else {
-                Level::Warning
-            };
-            Verdict::new(
-                level,
-                "space",
-                format!("{free}, but room for only {files} more files"),
-                fix,
-            )
-        } else {
-            Verdict::ok("space", free)
-        },
-    )
+    if disk.f_blocks > 0 && free_bytes < NEARLY_FULL + wanted_files * BLOCK {
+        let level = Level::error_or_warning(free_bytes < FULL);
+        let message = format!("{free}, and is nearly full");
+        return Some(Verdict::new(level, Check::Space, message, fix));
+    }
+    if disk.f_files > 0 && free_files < wanted_files {
+        let level = Level::error_or_warning(free_files < FILES_PER_CERTIFICATE);
+        let message = format!("{free}, but room for only {free_files} more files");
+        return Some(Verdict::new(level, Check::Space, message, fix));
+    }
+    Some(Verdict::ok(Check::Space, free))
 }
 
-async fn check_alert(exam: &Exam) -> Vec<Verdict> {
-    let (Some(alert), mut verdicts) = (&exam.config.alert, Vec::new()) else {
+async fn check_alert(run: &Exam) -> Vec<Verdict> {
+    let Some(alert) = &run.config.alert else {
         return Vec::new();
     };
+
+    let mut verdicts = Vec::new();
     if let Some(command) = &alert.command {
-        verdicts.push(needs::command(exam, "command", "the `command` of [alert]", command).await);
+        let role = "the `command` of [alert]";
+        verdicts.push(needs::command(run, Check::Command, role, command).await);
     }
     if let Some(Webhook::Secret(secret)) = &alert.webhook {
-        verdicts.extend(needs::secret(exam, "the `webhook` of [alert]", secret).await);
+        verdicts.extend(needs::secret(run, "the `webhook` of [alert]", secret).await);
     }
     verdicts
 }

@@ -1,6 +1,8 @@
-//! The early warning: `doctor`'s checks, run by the engine for a batch of certificates. It places no order.
+//! The early warning: `doctor`'s checks, run by the engine for a batch of certificates. It places
+//! no order.
 
 use std::collections::BTreeMap;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,147 +11,56 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::issue::challenges;
+use super::reconcile::owned;
 use super::{Context, Control, JobError};
-use crate::checks::{AnswerLog, Background, Exam, background};
-use crate::config::{Certificate, Config};
+use crate::checks::{BackgroundOptions, Exam, ResponseLedger, background};
+use crate::config::Config;
 use crate::model::preflight::Preflight;
-use crate::model::{CertificateName, ChallengeResponse, Fingerprint, Problem, Wait};
+use crate::model::{CertificateName, ChallengeResponse, Fingerprint, NeededBy, Problem, Record};
+use crate::os;
 use crate::plan::PlanOptions;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::preflight::{
-    Depth, Round, {self as plan},
-};
+use crate::plan::preflight::hold::{self, HoldFacts};
+use crate::plan::preflight::round::{self, Round};
+use crate::plan::preflight::{self, Depth};
+use crate::store::db::{Durability, StoreError};
 
 /// Each check has a shorter deadline of its own, but many may run into theirs.
 const DEADLINE: Duration = Duration::from_secs(120);
 /// What a baseline, or a test before an order, may add to a command that someone waits for.
 const BRIEF_DEADLINE: Duration = Duration::from_millis(1500);
-/// A command cannot come back later, so it asks again after this.
+/// A command cannot come back later to confirm a risk, so it checks again after this.
 const CONFIRMATION_PAUSE: Duration = Duration::from_secs(2);
-const HOLD: Duration = Duration::from_secs(10);
 
-struct StoredAnswers {
-    cx: Arc<Context>,
-    certificates: BTreeMap<CertificateName, Arc<ManagedCertificate>>,
-}
-
-/// Returns the certificates whose result could not be stored. With `is_awaited`, a command is waiting.
+/// Checks the certificates, and returns those whose result could not be stored. With `is_awaited`,
+/// a command is waiting.
 pub async fn check(
     cx: &Arc<Context>,
     config: &Arc<Config>,
-    certificates: Vec<Arc<ManagedCertificate>>,
+    mut certificates: Vec<Arc<ManagedCertificate>>,
     is_awaited: bool,
     control: &Control,
 ) -> Vec<CertificateName> {
-    let failed = check_once(cx, config, &certificates, is_awaited, control).await;
-    let is_suspect = |managed: &Arc<ManagedCertificate>| {
-        preflight_of(cx, managed)
-            .risks
-            .values()
-            .any(|risk| !risk.is_confirmed)
-    };
-    let suspects: Vec<_> = certificates.into_iter().filter(is_suspect).collect();
-    if is_awaited
-        && !suspects.is_empty()
-        && control
-            .unless_cancelled(cx.effects.sleep(CONFIRMATION_PAUSE))
-            .await
-            .is_ok()
-    {
-        check_once(cx, config, &suspects, is_awaited, control).await;
-    }
-    failed
-}
-
-async fn check_once(
-    cx: &Arc<Context>,
-    config: &Arc<Config>,
-    certificates: &[Arc<ManagedCertificate>],
-    is_awaited: bool,
-    control: &Control,
-) -> Vec<CertificateName> {
-    let records: Vec<_> = certificates
-        .iter()
-        .map(|managed| cx.store.record(&managed.name))
-        .collect();
-    let mut background = Background {
-        is_server_stopped: !cx.store.pending_commands().is_empty(),
-        ..Background::default()
-    };
-    for (managed, current) in certificates
-        .iter()
-        .zip(&records)
-        .filter_map(|(it, record)| Some((it, record.current.as_ref()?)))
-    {
-        let earlier = preflight_of(cx, managed);
-        background.depths.insert(
-            managed.name.clone(),
-            plan::depth(&earlier, current, cx.now()),
-        );
-        background.pid_files.extend(earlier.pid_files);
-    }
-    let is_brief = is_awaited
-        && background
-            .depths
-            .values()
-            .all(|depth| *depth == Depth::Baseline);
-    let examined = examine(
+    let job = CheckJob {
         cx,
         config,
-        certificates,
-        background,
-        if is_brief { BRIEF_DEADLINE } else { DEADLINE },
         control,
-    )
-    .await;
-    let Some((exam, is_complete)) = examined else {
-        return certificates.iter().map(|it| it.name.clone()).collect();
     };
-    let phase = Fingerprint::of(
-        nix::unistd::gethostname()
-            .unwrap_or_default()
-            .as_encoded_bytes(),
-    )
-    .to_string();
-    let phase = phase
-        .get(..12)
-        .and_then(|hex| u64::from_str_radix(hex, 16).ok())
-        .unwrap_or_default();
-    let stores = certificates.iter().zip(&records).map(|(managed, record)| {
-        let exam = &exam;
-        async move {
-            let (certificate, current) =
-                managed.certificate.as_ref().zip(record.current.as_ref())?;
-            let (settings, depth) = (
-                managed.config_status.declaration()?.settings,
-                exam.depth_of(&managed.name)?,
-            );
-            let observed = background::observed(exam, certificate);
-            let round = Round {
-                current,
-                settings,
-                depth,
-                is_complete,
-                now: cx.now(),
-                phase,
-            };
-            let judge = |earlier: &Preflight| {
-                let mut next = plan::judge(earlier, &observed, &round);
-                next.pid_files = exam.running_pid_files(certificate, &earlier.pid_files);
-                next
-            };
-            cx.store
-                .checked(&managed.name, record.attempts, judge)
-                .await
-                .err()
-                .map(|_| managed.name.clone())
-        }
-    });
-    join_all(stores.collect::<Vec<_>>())
-        .await
-        .into_iter()
-        .flatten()
-        .collect()
+    let unstored = job.check_and_store(&certificates, is_awaited).await;
+    if !is_awaited {
+        return unstored;
+    }
+
+    certificates.retain(|managed| has_unconfirmed_risk(&cx.store.record(&managed.name)));
+    if certificates.is_empty() {
+        return unstored;
+    }
+
+    let pause = cx.effects.sleep(CONFIRMATION_PAUSE);
+    if control.unless_cancelled(pause).await.is_ok() {
+        job.check_and_store(&certificates, is_awaited).await;
+    }
+    unstored
 }
 
 /// Whether the order has to wait, because our own test fails as the CA's last validation did.
@@ -159,60 +70,44 @@ pub async fn holds_back(
     managed: &Arc<ManagedCertificate>,
     control: &Control,
 ) -> Result<bool, JobError> {
-    let (record, earlier, now) = (
-        cx.store.record(&managed.name),
-        preflight_of(cx, managed),
-        cx.now(),
-    );
-    let is_retry = config.preflight
-        && record.failure.is_some()
-        && record.attempt.is_none()
-        && !control.options.ignore_budget;
-    let refusal = earlier
-        .refusal
-        .as_ref()
-        .filter(|it| is_retry && it.revision == record.counter.next() && it.at <= now);
-    let (Some(refusal), Some(certificate), Some(declaration)) = (
-        refusal,
-        &managed.certificate,
-        managed.config_status.declaration(),
-    ) else {
+    let Some(certificate) = &managed.certificate else {
         return Ok(false);
     };
-    let until = plan::holds_until(refusal, record.lifetime());
-    if until <= now || certificate.issuers.len() > 1 {
-        return Ok(false);
-    }
-    let exam = baseline(cx, config, managed, BRIEF_DEADLINE, control).await;
-    let is_blind = |key: &str| earlier.blind.iter().any(|it| it == key);
-    let Some(verdict) = exam
-        .and_then(|exam| background::failure_like(&exam, certificate, refusal.symptom, is_blind))
-    else {
+    let Some(declaration) = managed.config_status.declaration() else {
         return Ok(false);
     };
-    let error = format!(
-        "not sent to the CA again, because our own test fails as the CA's did at {}: {}; {}. The CA tries again after \
-         {until} in any case, or now with `certkeeper renew --ignore-budget {}`. It said: {}",
-        refusal.at,
-        verdict.message,
-        verdict.fix.unwrap_or_default(),
-        managed.name,
-        refusal.error
-    );
+
+    let record = cx.store.record(&managed.name);
+    let facts = HoldFacts {
+        name: &managed.name,
+        record: &record,
+        settings: declaration.settings,
+        is_enabled: config.preflight,
+        has_fallback_issuer: certificate.issuers.len() > 1,
+        options: control.options,
+        now: cx.now(),
+    };
+    let Some(retest) = hold::retest(&facts) else {
+        return Ok(false);
+    };
+
+    let Some(run) = baseline(cx, config, managed, BRIEF_DEADLINE, control).await else {
+        return Ok(false);
+    };
+    let Some(hold) = retest.judge(&background::test_failures(&run, certificate)) else {
+        return Ok(false);
+    };
+
     cx.store
-        .hold_back(
-            &managed.name,
-            &error,
-            (
-                Wait::new(now, HOLD.min(until.since(now))),
-                declaration.settings,
-            ),
-        )
+        .try_update(&managed.name, Durability::Soon, |draft| {
+            hold::record_hold(draft, &hold)
+        })
         .await?;
     Ok(true)
 }
 
-/// Only what this host sees of one certificate's names.
+/// Checks only what this host sees of one certificate's names, and stores nothing. `None` if the
+/// checks could not start, or were cancelled.
 pub async fn baseline(
     cx: &Arc<Context>,
     config: &Arc<Config>,
@@ -220,103 +115,227 @@ pub async fn baseline(
     deadline: Duration,
     control: &Control,
 ) -> Option<Exam> {
-    let depths = [(managed.name.clone(), Depth::Baseline)].into();
-    let background = Background {
-        depths,
-        is_server_stopped: !cx.store.pending_commands().is_empty(),
-        ..Background::default()
+    let job = CheckJob {
+        cx,
+        config,
+        control,
     };
-    Some(
-        examine(
-            cx,
-            config,
-            std::slice::from_ref(managed),
-            background,
-            deadline,
-            control,
-        )
-        .await?
-        .0,
-    )
+    let mut options = job.options();
+    options.depths.insert(managed.name.clone(), Depth::Baseline);
+
+    let ended = job.run(slice::from_ref(managed), options, deadline).await?;
+    Some(ended.run)
 }
 
-/// With whether every check ended in time. What a check that was cut off has published stays in the ledger.
-async fn examine(
-    cx: &Arc<Context>,
-    config: &Arc<Config>,
-    certificates: &[Arc<ManagedCertificate>],
-    background: Background,
-    deadline: Duration,
-    control: &Control,
-) -> Option<(Exam, bool)> {
-    let declared: Vec<Arc<Certificate>> = certificates
-        .iter()
-        .filter_map(|it| it.certificate.clone())
-        .collect();
-    let by_name = certificates
-        .iter()
-        .map(|managed| (managed.name.clone(), managed.clone()))
-        .collect();
-    let (ledgers, config, solver) = (
-        Arc::new(StoredAnswers {
-            cx: cx.clone(),
-            certificates: by_name,
-        }),
-        config.clone(),
-        cx.solver.clone(),
-    );
-    let exam = cx
-        .read_blocking(move || {
+fn has_unconfirmed_risk(record: &Record) -> bool {
+    let Some(preflight) = &record.preflight else {
+        return false;
+    };
+    preflight.risks.values().any(|risk| !risk.is_confirmed)
+}
+
+struct CheckJob<'a> {
+    cx: &'a Arc<Context>,
+    config: &'a Arc<Config>,
+    control: &'a Control,
+}
+
+struct EndedRun {
+    run: Exam,
+    /// Whether every check ended in time.
+    is_complete: bool,
+}
+
+impl CheckJob<'_> {
+    /// Returns the certificates whose result could not be stored.
+    async fn check_and_store(
+        &self,
+        certificates: &[Arc<ManagedCertificate>],
+        is_awaited: bool,
+    ) -> Vec<CertificateName> {
+        let records: Vec<_> = certificates
+            .iter()
+            .map(|managed| self.cx.store.record(&managed.name))
+            .collect();
+
+        let options = self.options_for(certificates, &records);
+        let is_brief = is_awaited
+            && options
+                .depths
+                .values()
+                .all(|depth| *depth == Depth::Baseline);
+        let deadline = if is_brief { BRIEF_DEADLINE } else { DEADLINE };
+        let Some(ended) = self.run(certificates, options, deadline).await else {
+            return certificates
+                .iter()
+                .map(|managed| managed.name.clone())
+                .collect();
+        };
+
+        let phase = host_phase();
+        let mut writes = Vec::new();
+        for (managed, record) in certificates.iter().zip(&records) {
+            writes.push(self.store_round(managed, record, &ended, phase));
+        }
+        let results = join_all(writes).await;
+
+        let mut unstored = Vec::new();
+        for (managed, result) in certificates.iter().zip(results) {
+            if result.is_err() {
+                unstored.push(managed.name.clone());
+            }
+        }
+        unstored
+    }
+
+    fn options(&self) -> BackgroundOptions {
+        BackgroundOptions {
+            is_server_stopped: !self.cx.store.pending_commands().is_empty(),
+            ..BackgroundOptions::default()
+        }
+    }
+
+    fn options_for(
+        &self,
+        certificates: &[Arc<ManagedCertificate>],
+        records: &[Arc<Record>],
+    ) -> BackgroundOptions {
+        let mut options = self.options();
+        let unchecked = Preflight::default();
+        for (managed, record) in certificates.iter().zip(records) {
+            let Some(current) = &record.current else {
+                continue;
+            };
+            let earlier = record.preflight.as_deref().unwrap_or(&unchecked);
+            let depth = preflight::depth(earlier, current, self.cx.now());
+
+            options.depths.insert(managed.name.clone(), depth);
+            options.pid_files.extend(earlier.pid_files.clone());
+        }
+        options
+    }
+
+    /// `None` if the checks could not start, or were cancelled. A test response that cannot be
+    /// withdrawn stays in its certificate's ledger.
+    async fn run(
+        &self,
+        certificates: &[Arc<ManagedCertificate>],
+        options: BackgroundOptions,
+        deadline: Duration,
+    ) -> Option<EndedRun> {
+        let declared = certificates
+            .iter()
+            .filter_map(|managed| managed.certificate.clone())
+            .collect();
+        let ledger = Arc::new(StoredLedger::new(self.cx, certificates));
+        let config = self.config.clone();
+        let solver = self.cx.solver.clone();
+        let prepare = move || {
             Ok(Exam::in_background(
-                config, declared, solver, ledgers, background,
+                config, declared, solver, ledger, options,
             ))
-        })
-        .await
-        .ok()?;
-    let checked = control
-        .unless_cancelled(timeout(deadline, exam.check_in_background()))
-        .await;
-    exam.answers.withdraw_all().await;
-    Some((exam, checked.ok()?.is_ok()))
+        };
+        let run = self.cx.read_blocking(prepare).await.ok()?;
+
+        let checks = timeout(deadline, background::check(&run));
+        let result = self.control.unless_cancelled(checks).await;
+        run.withdraw_test_responses().await;
+
+        let is_complete = result.ok()?.is_ok();
+        Some(EndedRun { run, is_complete })
+    }
+
+    /// `record` is from before the checks began.
+    async fn store_round(
+        &self,
+        managed: &ManagedCertificate,
+        record: &Record,
+        ended: &EndedRun,
+        phase: u64,
+    ) -> Result<(), StoreError> {
+        let Some(round) = ended.round(managed, record, self.cx, phase) else {
+            return Ok(());
+        };
+        self.cx
+            .store
+            .try_update(&managed.name, Durability::Soon, |draft| {
+                round::record(draft, &round)
+            })
+            .await
+    }
 }
 
-fn preflight_of(cx: &Context, managed: &ManagedCertificate) -> Preflight {
-    cx.store
-        .record(&managed.name)
-        .preflight
-        .as_deref()
-        .cloned()
+impl EndedRun {
+    /// `None` for a certificate that is not declared, or not issued yet.
+    fn round<'a>(
+        &self,
+        managed: &ManagedCertificate,
+        record: &'a Record,
+        cx: &Context,
+        phase: u64,
+    ) -> Option<Round<'a>> {
+        let certificate = managed.certificate.as_ref()?;
+        Some(Round {
+            current: record.current.as_ref()?,
+            attempts: record.attempts,
+            settings: managed.config_status.declaration()?.settings,
+            depth: self.run.depth_of(&managed.name)?,
+            observed: background::observed(&self.run, certificate),
+            pid_files: background::pid_files(&self.run, certificate),
+            is_complete: self.is_complete,
+            now: cx.now(),
+            phase,
+        })
+    }
+}
+
+/// A number that differs between hosts, and outlasts a restart.
+fn host_phase() -> u64 {
+    const HEX_DIGITS: usize = 12;
+
+    let hash = Fingerprint::of(os::host_name()).to_string();
+    hash.get(..HEX_DIGITS)
+        .and_then(|digits| u64::from_str_radix(digits, 16).ok())
         .unwrap_or_default()
 }
 
+/// Enters test responses in their certificates' ledgers, like those of an order.
+struct StoredLedger {
+    cx: Arc<Context>,
+    certificates: BTreeMap<CertificateName, Arc<ManagedCertificate>>,
+}
+
+impl StoredLedger {
+    fn new(cx: &Arc<Context>, certificates: &[Arc<ManagedCertificate>]) -> Self {
+        let by_name = certificates
+            .iter()
+            .map(|managed| (managed.name.clone(), managed.clone()));
+        Self {
+            cx: cx.clone(),
+            certificates: by_name.collect(),
+        }
+    }
+}
+
 #[async_trait]
-impl AnswerLog for StoredAnswers {
+impl ResponseLedger for StoredLedger {
     async fn enter(
         &self,
         owner: &CertificateName,
         response: &ChallengeResponse,
     ) -> Result<(), Problem> {
-        if response.is_outside() {
-            self.cx
-                .store
-                .publishing(owner, 0, std::slice::from_ref(response))
-                .await?;
-            self.cx.save_owned(owner).await?;
-        }
-        Ok(())
+        let responses = slice::from_ref(response);
+        owned::enter_responses(&self.cx, owner, NeededBy::NoAttempt, responses).await?;
+        self.cx.save_owned(owner).await
     }
 
     async fn withdraw(&self, owner: &CertificateName, response: &ChallengeResponse) {
         let Some(managed) = self.certificates.get(owner) else {
             return;
         };
+
         // If this fails, the entry stays, and the certificate's clean-up tries again.
-        let _ = challenges::withdraw(
-            &self.cx,
-            managed,
-            &Control::new(PlanOptions::default()),
-            std::slice::from_ref(response),
-        )
-        .await;
+        let control = Control::new(PlanOptions::default());
+        let _ = challenges::withdraw(&self.cx, managed, &control, slice::from_ref(response)).await;
     }
 }

@@ -102,6 +102,25 @@ fn missing_units_and_commands_and_unreadable_keys_are_found() {
 }
 
 #[test]
+fn a_semicolon_in_a_path_does_not_cut_the_message() {
+    let host = Host::new();
+    let hook = host.write("a; b/hook", "#!/bin/sh\n");
+    host.configure_local(&format!("{}deploy_hook = [{hook:?}]\n", web()));
+
+    let Findings(findings) = doctor_with(&host, &[]);
+
+    let finding = findings.iter().find(|finding| finding["check"] == "hook");
+    let finding = finding.unwrap();
+    let message = finding["message"].as_str().unwrap();
+    assert!(message.contains("a; b/hook"), "{message}");
+    assert!(message.contains("cannot run"), "{message}");
+    assert_eq!(
+        finding["fix"],
+        "make it executable for the user that certkeeper runs as"
+    );
+}
+
+#[test]
 fn a_full_or_read_only_state_directory_is_found() {
     let mut host = Host::new();
     let disk = Disk::mount_for(&mut host);

@@ -1,12 +1,18 @@
 //! What the early warning has found out about a certificate's next renewal.
 
+mod check;
+
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::check::Check;
 use super::{Fingerprint, Revision, Timestamp, Wait};
 
+/// The results of a certificate's checks, each under its [`Check::key`].
+///
 /// Only the store has it. A lost store costs the baseline, until the next check takes a new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,25 +29,26 @@ pub struct Preflight {
     pub has_validated: bool,
     /// The revision that `baseline` was taken for.
     pub revision: Revision,
-    /// The checks that passed on this host when the CA last validated. Sorted: a set would take a node of 280
-    /// bytes for each certificate.
+    /// The checks that passed on this host when the CA last validated. It is a sorted list, since
+    /// a set would take a node of 280 bytes for each certificate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub baseline: Vec<String>,
+    /// When a check last wrote a test record to DNS.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wrote_dns_at: Option<Timestamp>,
-    /// By check.
+    /// The checks that fail, and count against the next renewal.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub risks: BTreeMap<String, Risk>,
-    /// The checks that cannot tell from this host. Sorted too.
+    /// The checks that fail but are not in `baseline`, and so say nothing about the CA. Sorted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blind: Vec<String>,
     /// The pid file that each service was last found running by.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pid_files: BTreeMap<String, PathBuf>,
-    /// Why its `web_server` will not answer the next challenge. Each inspection keeps it up to date.
+    /// Why the `web_server` will not answer the next challenge. Each inspection updates it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unrouted: Option<String>,
-    /// What its import left to do, until a renewal has worked. Each inspection keeps it up to date.
+    /// What an import left to do, until a renewal has worked. Each inspection updates it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_do: Option<String>,
     /// The CA's last failed validation, until one succeeds.
@@ -49,6 +56,7 @@ pub struct Preflight {
     pub refusal: Option<Refusal>,
 }
 
+/// A cause for which the next renewal would fail.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Risk {
     pub message: String,
@@ -58,6 +66,7 @@ pub struct Risk {
     pub is_confirmed: bool,
 }
 
+/// A validation that failed at the CA.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Refusal {
     pub at: Timestamp,
@@ -77,6 +86,7 @@ pub enum Symptom {
 }
 
 impl Symptom {
+    /// By the `type` of the CA's problem document (RFC 8555, section 6.7).
     pub fn of_problem(problem_type: &str) -> Option<Self> {
         match problem_type.strip_prefix("urn:ietf:params:acme:error:")? {
             "dns" => Some(Self::NoAddress),
@@ -90,19 +100,22 @@ impl Symptom {
 impl Preflight {
     /// The causes for which the next renewal is known to fail, each with its fix.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let confirmed = self.risks.values().filter(|risk| risk.is_confirmed);
-        self.unrouted
-            .iter()
-            .chain(&self.to_do)
-            .cloned()
-            .chain(confirmed.map(|risk| format!("{}; {}", risk.message, risk.fix)))
+        let from_inspection = self.unrouted.iter().chain(&self.to_do).cloned();
+        from_inspection.chain(self.confirmed_risks().map(Risk::to_string))
     }
 
+    /// When the oldest of the confirmed risks was first found.
     pub fn since(&self) -> Option<Timestamp> {
-        self.risks
-            .values()
-            .filter(|risk| risk.is_confirmed)
-            .map(|risk| risk.since)
-            .min()
+        self.confirmed_risks().map(|risk| risk.since).min()
+    }
+
+    fn confirmed_risks(&self) -> impl Iterator<Item = &Risk> {
+        self.risks.values().filter(|risk| risk.is_confirmed)
+    }
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.message, self.fix)
     }
 }

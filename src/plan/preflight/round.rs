@@ -1,0 +1,413 @@
+//! Which results of a round of checks count against the next renewal, and when to check again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Depth, HOUR, SECOND, routine_interval};
+use crate::model::preflight::{Check, Preflight, Risk};
+use crate::model::{Draft, EventKind, Fingerprint, Issued, Outdated, Timestamp, Wait};
+
+/// One certificate's round of checks: what it was made for, and what it found.
+pub struct Round<'a> {
+    pub current: &'a Issued,
+    /// The record's count of attempts when the round began.
+    pub attempts: u64,
+    pub settings: Fingerprint,
+    pub depth: Depth,
+    /// By [`Check::key`].
+    pub observed: BTreeMap<String, Observed>,
+    pub pid_files: Vec<PidFile>,
+    /// Whether all checks ended in time.
+    pub is_complete: bool,
+    pub now: Timestamp,
+    /// The host's own number. With it, a host's certificates come due together, and hosts do not.
+    pub phase: u64,
+}
+
+/// What one check found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Observed {
+    Passed(Weight),
+    /// It was not tried, so the last result stands.
+    Skipped,
+    Failed {
+        message: String,
+        fix: String,
+        weight: Weight,
+    },
+}
+
+/// When a check's failure counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weight {
+    /// Only if the check is in the baseline: a host may be unable to reach its own address, or see
+    /// an inner view of DNS.
+    Relative,
+    Certain,
+}
+
+/// A service's `pid_file`, as the config has it.
+pub struct PidFile {
+    pub service: String,
+    pub path: PathBuf,
+    pub is_running: bool,
+}
+
+impl Weight {
+    /// `None` for a check that the early warning does not go by.
+    pub fn of(check: Check) -> Option<Self> {
+        match check {
+            Check::Outside | Check::Verify | Check::Clock => None,
+            // The inspection keeps `Preflight::unrouted` up to date.
+            Check::WebServer => None,
+            Check::Resolve | Check::Http01 | Check::TlsAlpn01 | Check::Ipv6 => Some(Self::Relative),
+            _ => Some(Self::Certain),
+        }
+    }
+}
+
+/// Stores the round's results, and reports what has changed.
+pub fn record(draft: &mut Draft, round: &Round<'_>) -> Result<(), Outdated> {
+    if draft.attempts != round.attempts {
+        // An order that was opened meanwhile may have withdrawn the test responses.
+        return Err(Outdated);
+    }
+
+    let earlier = draft.preflight.take().unwrap_or_default();
+    let next = judge(&earlier, round);
+
+    for (key, risk) in &next.risks {
+        let was_confirmed = earlier.risks.get(key).is_some_and(|risk| risk.is_confirmed);
+        if risk.is_confirmed && !was_confirmed {
+            draft.tell(
+                EventKind::Error,
+                format!("its next renewal will fail: {risk}"),
+            );
+        }
+    }
+    if earlier.since().is_some() && next.since().is_none() {
+        draft.tell(EventKind::Repair, "its checks pass again");
+    }
+
+    draft.preflight = Some(Box::new(next));
+    Ok(())
+}
+
+fn judge(earlier: &Preflight, round: &Round<'_>) -> Preflight {
+    let revision = round.current.revision;
+    let mut next = Preflight {
+        settings: round.settings,
+        checked: revision,
+        pid_files: last_running_pid_files(earlier, round),
+        ..earlier.clone()
+    };
+
+    if earlier.revision != revision {
+        take_baseline(&mut next, round);
+    }
+    sort_failures(&mut next, earlier, round);
+
+    if round.depth == Depth::Full {
+        next.wrote_dns_at = Some(round.now);
+    }
+    next.refusal.take_if(|refusal| refusal.revision <= revision);
+    next.pause = Some(Wait::new(round.now, pause(&next.risks, round)));
+    next
+}
+
+/// For each service, the pid file that it runs by, or last ran by.
+fn last_running_pid_files(earlier: &Preflight, round: &Round<'_>) -> BTreeMap<String, PathBuf> {
+    let mut pid_files = BTreeMap::new();
+    for declared in &round.pid_files {
+        let path = match earlier.pid_files.get(&declared.service) {
+            Some(last) if !declared.is_running => last,
+            _ => &declared.path,
+        };
+        pid_files.insert(declared.service.clone(), path.clone());
+    }
+    pid_files
+}
+
+fn take_baseline(next: &mut Preflight, round: &Round<'_>) {
+    // A CA that has reused its authorizations has shown nothing, so then the old baseline stays.
+    if mem::take(&mut next.has_validated) {
+        next.baseline.clear();
+    }
+
+    let mut keys: BTreeSet<_> = next.baseline.drain(..).collect();
+    for (key, observed) in &round.observed {
+        if *observed == Observed::Passed(Weight::Relative) {
+            keys.insert(key.clone());
+        }
+    }
+    next.baseline = keys.into_iter().collect();
+
+    if round.is_complete {
+        next.revision = round.current.revision;
+    }
+}
+
+/// Makes each failure a risk, or a check that is blind on this host.
+fn sort_failures(next: &mut Preflight, earlier: &Preflight, round: &Round<'_>) {
+    next.risks.retain(|key, _| match round.observed.get(key) {
+        Some(observed) => *observed == Observed::Skipped,
+        // The round may have been cut off before it came to this check.
+        None => !round.is_complete,
+    });
+    next.blind.clear();
+
+    let is_edited = earlier.settings != round.settings;
+    for (key, observed) in &round.observed {
+        let Observed::Failed {
+            message,
+            fix,
+            weight,
+        } = observed
+        else {
+            continue;
+        };
+        if *weight == Weight::Relative && next.baseline.binary_search(key).is_err() {
+            next.blind.push(key.clone());
+            continue;
+        }
+
+        let known = earlier.risks.get(key);
+        let risk = Risk {
+            message: message.clone(),
+            fix: fix.clone(),
+            since: known.map_or(round.now, |risk| risk.since),
+            // What an edit or an import has left wrong is no glitch.
+            is_confirmed: known.is_some() || (is_edited && *weight == Weight::Certain),
+        };
+        next.risks.insert(key.clone(), risk);
+    }
+
+    // Each certificate's record stays in memory, and an emptied map keeps its node.
+    next.blind.shrink_to_fit();
+    if next.risks.is_empty() {
+        next.risks = BTreeMap::new();
+    }
+}
+
+/// The time until the next round.
+fn pause(risks: &BTreeMap<String, Risk>, round: &Round<'_>) -> Duration {
+    let lifetime = round.current.lifetime();
+    if risks.is_empty() && round.is_complete {
+        return align_to_phase(routine_interval(lifetime), round);
+    }
+
+    let awaits_confirmation = risks.values().any(|risk| !risk.is_confirmed);
+    let longest = if awaits_confirmation {
+        HOUR / 12
+    } else {
+        HOUR / 2
+    };
+    (lifetime / 50).clamp(SECOND / 2, longest)
+}
+
+/// Shortens the interval by up to a quarter, so that it ends on this host's grid.
+fn align_to_phase(interval: Duration, round: &Round<'_>) -> Duration {
+    let grid = (interval / 4).as_millis() as u64;
+    let end = (round.now + interval)
+        .since(Timestamp::default())
+        .as_millis() as u64;
+    interval - Duration::from_millis((end + round.phase % grid) % grid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Revision;
+    use crate::plan::tests::{DAY, Scene};
+
+    const KEY: &str = "check";
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    fn failed(weight: Weight) -> Observed {
+        Observed::Failed {
+            message: "it fails".into(),
+            fix: "mend it".into(),
+            weight,
+        }
+    }
+
+    /// A complete round with the settings of a default `Preflight`.
+    fn round(current: &Issued, observed: Option<Observed>) -> Round<'_> {
+        Round {
+            current,
+            attempts: 0,
+            settings: Fingerprint::default(),
+            depth: Depth::Full,
+            observed: observed
+                .map(|observed| (KEY.into(), observed))
+                .into_iter()
+                .collect(),
+            pid_files: Vec::new(),
+            is_complete: true,
+            now: current.obtained_at,
+            phase: 0,
+        }
+    }
+
+    fn issued() -> Issued {
+        Scene::new(90 * DAY, "").current().clone()
+    }
+
+    fn after_rounds(current: &Issued, results: &[Observed]) -> Preflight {
+        let mut preflight = Preflight::default();
+        for observed in results {
+            preflight = judge(&preflight, &round(current, Some(observed.clone())));
+        }
+        preflight
+    }
+
+    fn status(preflight: &Preflight) -> &'static str {
+        match preflight.risks.get(KEY) {
+            Some(risk) if risk.is_confirmed => "confirmed",
+            Some(_) => "suspected",
+            None if preflight.blind.is_empty() => "fine",
+            None => "blind",
+        }
+    }
+
+    #[test]
+    fn a_failure_counts_once_it_repeats_and_only_if_this_host_can_tell() {
+        let certain = || failed(Weight::Certain);
+        let relative = || failed(Weight::Relative);
+        let passed = || Observed::Passed(Weight::Relative);
+        let cases = [
+            (vec![certain()], "suspected"),
+            (vec![certain(), certain()], "confirmed"),
+            (vec![certain(), certain(), Observed::Skipped], "confirmed"),
+            (vec![certain(), certain(), passed()], "fine"),
+            (vec![relative(), relative()], "blind"),
+            (vec![relative(), passed(), relative()], "blind"),
+            (vec![passed(), relative()], "suspected"),
+            (vec![passed(), relative(), relative()], "confirmed"),
+        ];
+        for (results, expected) in cases {
+            assert_eq!(
+                status(&after_rounds(&issued(), &results)),
+                expected,
+                "{results:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_certain_failure_after_an_edit_needs_no_confirmation() {
+        let current = issued();
+        let earlier = after_rounds(&current, &[Observed::Passed(Weight::Relative)]);
+        for (weight, expected) in [
+            (Weight::Certain, "confirmed"),
+            (Weight::Relative, "suspected"),
+        ] {
+            let edited = Round {
+                settings: Fingerprint::of("edited"),
+                ..round(&current, Some(failed(weight)))
+            };
+            assert_eq!(status(&judge(&earlier, &edited)), expected);
+        }
+    }
+
+    #[test]
+    fn a_round_that_was_cut_off_keeps_the_risks_that_it_did_not_come_to() {
+        let current = issued();
+        let earlier = after_rounds(&current, &[failed(Weight::Certain)]);
+        for (is_complete, expected) in [(true, "fine"), (false, "suspected")] {
+            let silent = Round {
+                is_complete,
+                ..round(&current, None)
+            };
+            assert_eq!(status(&judge(&earlier, &silent)), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_validation_replaces_the_baseline() {
+        let mut current = issued();
+        let mut earlier = after_rounds(&current, &[Observed::Passed(Weight::Relative)]);
+        current.revision = Revision(2);
+
+        for (has_validated, expected) in [(false, "suspected"), (true, "blind")] {
+            earlier.has_validated = has_validated;
+            let next = judge(&earlier, &round(&current, Some(failed(Weight::Relative))));
+            assert_eq!(status(&next), expected);
+        }
+    }
+
+    #[test]
+    fn a_risk_shortens_the_pause() {
+        let current = issued();
+        let cases = [
+            (0, 9 * HOUR..=12 * HOUR),
+            (1, 5 * MINUTE..=5 * MINUTE),
+            (2, 30 * MINUTE..=30 * MINUTE),
+        ];
+        for (failures, expected) in cases {
+            let mut results = vec![Observed::Passed(Weight::Certain)];
+            results.extend(vec![failed(Weight::Certain); failures]);
+
+            let pause = after_rounds(&current, &results).pause.unwrap();
+            assert!(
+                expected.contains(&pause.until.since(pause.since)),
+                "{failures}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_stopped_service_keeps_the_pid_file_that_it_last_ran_by() {
+        let current = issued();
+        let earlier = Preflight {
+            pid_files: [("app".into(), "old.pid".into())].into(),
+            ..Preflight::default()
+        };
+        for (is_running, expected) in [(true, "new.pid"), (false, "old.pid")] {
+            let mut round = round(&current, None);
+            round.pid_files.push(PidFile {
+                service: "app".into(),
+                path: "new.pid".into(),
+                is_running,
+            });
+            assert_eq!(
+                judge(&earlier, &round).pid_files["app"],
+                PathBuf::from(expected)
+            );
+        }
+    }
+
+    #[test]
+    fn a_risk_is_reported_once_and_so_is_its_end() {
+        let current = issued();
+        let mut scene = Scene::new(90 * DAY, "");
+        let steps = [
+            (failed(Weight::Certain), None),
+            (
+                failed(Weight::Certain),
+                Some("its next renewal will fail: it fails; mend it"),
+            ),
+            (failed(Weight::Certain), None),
+            (
+                Observed::Passed(Weight::Certain),
+                Some("its checks pass again"),
+            ),
+        ];
+        for (observed, expected) in steps {
+            let message = scene.change(SECOND, |draft| {
+                record(draft, &round(&current, Some(observed))).unwrap();
+                draft
+                    .new_events()
+                    .first()
+                    .map(|new| new.event.message.clone())
+            });
+            assert_eq!(message.as_deref(), expected);
+        }
+
+        scene.record.attempts += 1;
+        let result = scene.change(SECOND, |draft| record(draft, &round(&current, None)));
+        assert_eq!(result, Err(Outdated));
+    }
+}
