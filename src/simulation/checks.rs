@@ -13,8 +13,8 @@ use super::operator::{NAMES, ask, output, state_in};
 use super::services::value;
 use super::world::World;
 use crate::command::Request;
-use crate::engine::Handle;
-use crate::health::{Health, State};
+use crate::engine::{Handle, REFRESH_LIMIT};
+use crate::health::{Health, Report, State};
 use crate::model::{CertificateName, Fingerprint, Revision};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
@@ -84,13 +84,9 @@ impl Checks {
             "`status` took {:?}",
             began.elapsed()
         );
-        assert_eq!(
-            report,
-            handle.report(),
-            "`status` and the monitors disagree"
-        );
+        assert_monitors_agree(handle, &report, began.elapsed());
         // A store that is too slow to take what was found leaves it with the last inspection's facts.
-        if began.elapsed() < crate::engine::REFRESH_LIMIT {
+        if began.elapsed() < REFRESH_LIMIT {
             report
                 .certificates
                 .iter()
@@ -276,13 +272,26 @@ impl Checks {
     }
 }
 
+/// Only `status` says that its facts are old, and only if it has waited for newer ones in vain.
+fn assert_monitors_agree(handle: &Handle, status: &Report, waited: Duration) {
+    let mut expected = handle.report();
+    if waited >= REFRESH_LIMIT {
+        let stale = status
+            .certificates
+            .iter()
+            .filter_map(|health| Some((health.name.clone(), health.details.stale?.inspected_at)));
+        expected.mark_stale(&stale.collect(), handle.shared().cx.now());
+    }
+    assert_eq!(*status, expected, "`status` and the monitors disagree");
+}
+
 fn is_pair(folder: &Path) -> bool {
     let chain = fs::read(folder.join("fullchain.pem"))
         .ok()
         .and_then(|pem| Chain::from_pem(&pem).ok());
     let key = fs::read(folder.join("privkey.pem"))
         .ok()
-        .and_then(|pem| Key::from_pem(&pem).ok());
+        .and_then(|pem| Key::from_pem_v2(&pem).ok());
     chain
         .zip(key)
         .is_some_and(|(chain, key)| chain.leaf().matches(&key))

@@ -7,9 +7,10 @@ use super::DAY;
 use super::host::{context, memory_folder};
 use super::world::World;
 use crate::jobs::{Context, Control};
+use crate::model::Record;
 use crate::plan::PlanOptions;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::store::db::Sled;
+use crate::store::db::{Durability, Sled};
 use crate::{config, jobs};
 
 #[tokio::test]
@@ -50,7 +51,9 @@ async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
     let not_installed = cx.store.record(name);
     renew(&world, &cx, &managed).await;
     cx.store
-        .reconcile(name, &cx.store.record(name), &not_installed, &[])
+        .update(name, Durability::Soon, |draft| {
+            **draft = Record::clone(&not_installed);
+        })
         .await
         .unwrap();
 

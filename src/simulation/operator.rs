@@ -12,6 +12,8 @@ use super::world::World;
 use crate::command::{Asked, Outcome, Progress, Renew, Request};
 use crate::engine::Handle;
 use crate::model::CertificateName;
+use crate::pki::Key;
+use crate::plan::command::rollback::Destination;
 
 pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];
 
@@ -85,7 +87,7 @@ impl Operator {
                 .facts()
                 .services
                 .announced
-                .extend(crate::pki::Key::from_pem(&pem).map(|key| key.tlsa_digest()));
+                .extend(Key::from_pem_v2(&pem).map(|key| key.tlsa_digest()));
         }
         // An edit that could not be read the first time is found by the next reading.
         let is_applied = |(name, declared): (&str, &Declared)| {
@@ -122,7 +124,8 @@ impl Operator {
             ),
             (
                 "rollback",
-                Request::Rollback {
+                Request::RollbackV2 {
+                    to: Destination::Previous,
                     name: names[0].clone(),
                 },
             ),
@@ -210,7 +213,7 @@ async fn run(world: World, handle: Handle, name: &'static str, request: Request)
     if is_forced {
         world.facts().ca.force(name);
     }
-    let excuse = matches!(request, Request::Rollback { .. }).then(|| Excuse(world.clone(), name));
+    let excuse = matches!(request, Request::RollbackV2 { .. }).then(|| Excuse(world.clone(), name));
     world
         .facts()
         .ca
@@ -229,7 +232,9 @@ async fn run(world: World, handle: Handle, name: &'static str, request: Request)
         .await
         .expect("a command never ends");
     let is_declared = handle.config().certificates.contains_key(name);
-    if outcome.is_some_and(|outcome| outcome.problems.is_empty()) && is_declared && excuse.is_none()
+    if outcome.is_some_and(|outcome| outcome.problems_v2.is_empty())
+        && is_declared
+        && excuse.is_none()
     {
         let is_met = counter() > before || world.facts().tally.contains_key("rollback");
         assert!(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::world::World;
+use crate::model::Problem;
 use crate::store::db::{Change, Durability, KeyValue, Memory, StoreError};
 
 impl World {
@@ -24,6 +25,14 @@ impl KeyValue for World {
         self.contents().scan(prefix).await
     }
 
+    async fn scan_after(
+        &self,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        self.contents().scan_after(key, limit).await
+    }
+
     async fn write(
         &self,
         changes: Vec<Change>,
@@ -37,13 +46,13 @@ impl KeyValue for World {
             facts.now() < facts.database.full_until
         };
         if is_full || self.strikes("store error", 100) {
-            return Err(StoreError::Unavailable("the disk is full".into()));
+            return Err(StoreError::Failed(Problem::new("the disk is full")));
         }
         self.facts().database.writes += u64::from(!changes.is_empty());
         let applied = self.contents().write(changes, durability).await;
         self.latency().await;
         if self.strikes("uncertain write", 100) {
-            Err(StoreError::Unavailable("timed out".into()))
+            Err(StoreError::Failed(Problem::new("timed out")))
         } else {
             applied
         }

@@ -119,11 +119,11 @@ impl Connection {
         self.machine.pause().await;
         if self.machine.state().is_cut_off {
             sleep(Duration::from_secs(5)).await;
-            return Err("there was no answer".into());
+            return Err(Problem::new("there was no answer"));
         }
         let mut etcd = locked(&self.machine.site.etcd);
         if etcd.is_down || etcd.epoch != self.epoch {
-            Err("no leader".into())
+            Err(Problem::new("no leader"))
         } else {
             effect(&mut etcd)
         }
@@ -171,7 +171,7 @@ impl Backend for Connection {
                 let _ = timeout(pulse, changes.changed()).await;
             }
             let read = |etcd: &mut Etcd| match std::mem::replace(&mut seen, etcd.contents.version) {
-                from if from < etcd.compacted => Err("it has compacted changes".into()),
+                from if from < etcd.compacted => Err(Problem::new("it has compacted changes")),
                 from => Ok(etcd
                     .log
                     .range(from + 1..)
@@ -202,7 +202,7 @@ impl Backend for Connection {
                 .iter()
                 .any(|it| matches!(it, Write::Put { lease: lease @ 1.., .. } if !leases.contains_key(lease)))
             {
-                return Err("requested lease not found".into());
+                return Err(Problem::new("requested lease not found"));
             }
             etcd.apply(writes);
             Ok(Some(etcd.contents.version))
@@ -217,7 +217,7 @@ impl Backend for Connection {
             .world
             .strikes("etcd's answer is lost", 100)
         {
-            Err("there was no answer".into())
+            Err(Problem::new("there was no answer"))
         } else {
             result
         }
