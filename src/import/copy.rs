@@ -1,41 +1,32 @@
 //! An output that stands in for a file of the old client: same form, same readers.
 
-use std::fs;
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::unistd::{getegid, geteuid};
+use rustix::fs::{XattrFlags, getxattr, lsetxattr};
 
 use crate::config::{Format, Output};
 use crate::model::Problem;
-use crate::os::file;
-use crate::os::users::{group_name, user_name};
-use crate::pki;
-use crate::pki::{Chain, Key};
+use crate::os::{file, users};
+use crate::pki::{self, Chain, Key};
 
 /// As large as a chain may be.
-pub const LIMIT: u64 = 1 << 20;
-const ACL: &str = "system.posix_acl_access";
+pub const SIZE_LIMIT: u64 = 1 << 20;
 
-/// `model` is the file that is, or was, at `path`. It may be a link.
+const ACL_ATTRIBUTE: &str = "system.posix_acl_access";
+/// The most that Linux stores in one extended attribute.
+const ACL_SIZE_LIMIT: usize = 1 << 16;
+
+const OTHERS_READ: u32 = 0o004;
+const OTHERS_ENTER: u32 = 0o001;
+const GROUP_ENTERS: u32 = 0o010;
+
+/// An output at `path` that imitates `model`: the file that is, or was, there. It may be a link.
 pub fn like(path: &Path, model: &Path, format: Format) -> Output {
-    let is_traditional = || {
-        let blocks = file::read(model, LIMIT)
-            .ok()
-            .and_then(|bytes| pem::parse_many(bytes).ok())
-            .unwrap_or_default();
-        blocks
-            .iter()
-            .any(|block| matches!(block.tag(), "RSA PRIVATE KEY" | "EC PRIVATE KEY"))
-    };
     let mut output = Output {
         path: path.into(),
-        format: if format == Format::Key && is_traditional() {
-            Format::KeyPkcs1
-        } else {
-            format
-        },
+        format,
         owner: None,
         group: None,
         mode: if format.holds_key() { 0o600 } else { 0o644 },
@@ -46,68 +37,96 @@ pub fn like(path: &Path, model: &Path, format: Format) -> Output {
         include_root: false,
         alias: None,
     };
-    let Ok(found) = fs::metadata(model) else {
+    if format == Format::Key && holds_traditional_key(model) {
+        output.format = Format::KeyPkcs1;
+    }
+    let Ok(metadata) = fs::metadata(model) else {
         return output;
     };
-    let (mut mode, mut group) = (found.mode() & 0o777, found.gid());
+
+    output.mode = metadata.mode() & 0o777;
+    let mut group = metadata.gid();
     // A key that only its folder kept private must not become public in another folder.
     if format.holds_key()
-        && mode & 0o004 != 0
-        && path.parent().and_then(first_private).is_none()
-        && let Some(gate) = model
-            .canonicalize()
-            .ok()
-            .and_then(|real| first_private(real.parent()?))
+        && output.mode & OTHERS_READ != 0
+        && nearest_private_folder(path).is_none()
+        && let Ok(real_model) = model.canonicalize()
+        && let Some(folder) = nearest_private_folder(&real_model)
     {
-        (mode, group) = if gate.mode() & 0o010 != 0 {
-            (mode & 0o740, gate.gid())
+        if folder.mode() & GROUP_ENTERS != 0 {
+            output.mode &= 0o740;
+            group = folder.gid();
         } else {
-            (mode & 0o700, group)
-        };
+            output.mode &= 0o700;
+        }
     }
-    output.owner = (found.uid() != geteuid().as_raw()).then(|| user_name(found.uid()));
-    output.group = (group != getegid().as_raw()).then(|| group_name(group));
-    output.mode = mode;
-    // acme.sh and lego overwrite their files, so a container may mount one singly. A new file would also lose an ACL.
-    let is_plain = fs::symlink_metadata(model).is_ok_and(|own| own.is_file());
-    output.in_place =
-        (is_plain && fs::metadata(path).is_ok_and(|it| it.nlink() == 1)) || acl(model).is_some();
+
+    if metadata.uid() != users::effective_user_id() {
+        output.owner = Some(users::user_name(metadata.uid()));
+    }
+    if group != users::effective_group_id() {
+        output.group = Some(users::group_name(group));
+    }
+    output.in_place = must_keep_inode(path, model);
     output
 }
 
 /// Gives `path` the POSIX ACL of `model`, if that has one.
 pub fn share_acl(model: &Path, path: &Path) -> Result<(), Problem> {
-    let Some(acl) = acl(model) else { return Ok(()) };
-    rustix::fs::lsetxattr(path, ACL, &acl, rustix::fs::XattrFlags::empty())
-        .map_err(|error| format!("cannot copy the ACL of {}: {error}", model.display()))
-        .map_err(Problem::from)
+    let Some(acl) = read_acl(model) else {
+        return Ok(());
+    };
+    lsetxattr(path, ACL_ATTRIBUTE, &acl, XattrFlags::empty()).map_err(|error| {
+        Problem::new(error).context(format!("cannot copy the ACL of {}", model.display()))
+    })
 }
 
-/// Whether the file holds that part of this pair. Clients differ in blank lines and in the form of a key.
+/// Whether the file holds that part of this pair. The bytes cannot be compared, since clients
+/// differ in blank lines and in the form of a key.
 pub fn holds(path: &Path, format: Format, chain: &Chain) -> bool {
-    let Ok(bytes) = file::read(path, LIMIT) else {
+    let Ok(bytes) = file::read(path, SIZE_LIMIT) else {
         return false;
     };
+
     let expected = match format {
         Format::Cert => chain.cert_pem(),
         Format::Chain => chain.chain_pem(),
         Format::Fullchain => chain.fullchain_pem(),
-        _ => return Key::from_pem(&bytes).is_ok_and(|key| chain.leaf().matches(&key)),
+        _ => return Key::from_pem_v2(&bytes).is_ok_and(|key| chain.leaf().matches(&key)),
     };
     pki::bundle(&bytes).ok() == pki::bundle(expected.as_bytes()).ok()
 }
 
-fn acl(path: &Path) -> Option<Vec<u8>> {
-    let mut value = vec![0; 1 << 16];
-    let length = rustix::fs::getxattr(path, ACL, &mut value).ok()?;
+/// Whether the file holds a key as PKCS#1 or SEC1, and not as PKCS#8.
+fn holds_traditional_key(path: &Path) -> bool {
+    let Ok(bytes) = file::read(path, SIZE_LIMIT) else {
+        return false;
+    };
+    let blocks = pem::parse_many(bytes).unwrap_or_default();
+    blocks
+        .iter()
+        .any(|block| matches!(block.tag(), "RSA PRIVATE KEY" | "EC PRIVATE KEY"))
+}
+
+/// acme.sh and lego overwrite their files, so a container may mount a single one. A new file would
+/// also lose an ACL.
+fn must_keep_inode(path: &Path, model: &Path) -> bool {
+    let is_regular = fs::symlink_metadata(model).is_ok_and(|metadata| metadata.is_file());
+    let has_one_name = fs::metadata(path).is_ok_and(|metadata| metadata.nlink() == 1);
+    (is_regular && has_one_name) || read_acl(model).is_some()
+}
+
+fn read_acl(path: &Path) -> Option<Vec<u8>> {
+    let mut value = vec![0; ACL_SIZE_LIMIT];
+    let length = getxattr(path, ACL_ATTRIBUTE, &mut value).ok()?;
     value.truncate(length);
     Some(value)
 }
 
-/// The nearest of these folders that not everybody may enter.
-fn first_private(folder: &Path) -> Option<Metadata> {
-    folder
+/// The nearest folder above this file that not everybody may enter.
+fn nearest_private_folder(path: &Path) -> Option<Metadata> {
+    path.parent()?
         .ancestors()
         .filter_map(|folder| fs::metadata(folder).ok())
-        .find(|found| found.mode() & 0o001 == 0)
+        .find(|metadata| metadata.mode() & OTHERS_ENTER == 0)
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use http::Uri;
 
+use super::tree::Eab;
 use crate::config::draft::{Base, Draft, NewFile, numbered, section_name};
-use crate::config::toml_text::TomlText;
-use crate::config::{Config, Issuer, toml_text, well_known};
+use crate::config::toml_text::{self, TomlText};
+use crate::config::{Config, Issuer, well_known};
 use crate::model::Problem;
 use crate::model::text::one_line;
 
@@ -18,9 +19,9 @@ const PUBLIC_DIRECTORIES: [&str; 3] = [
     "https://emea.acme.atlas.globalsign.com/directory",
 ];
 
-/// In Pebble, step-ca, Vault and Boulder: where the path of a certificate's or account's URL parts from the
-/// directory's, and how the directory's goes on.
-const PATHS: [(&str, &str); 7] = [
+/// In Pebble, step-ca, Vault and Boulder: where the path of a certificate's or account's URL parts
+/// from the directory's, and how the directory's goes on.
+const URL_SHAPES: [(&str, &str); 7] = [
     ("/my-account/", "/dir"),
     ("/certZ/", "/dir"),
     ("/account/", "/directory"),
@@ -30,6 +31,7 @@ const PATHS: [(&str, &str); 7] = [
     ("/acme/cert/", "/directory"),
 ];
 
+/// An `[issuer.*]` section that is to be declared.
 #[derive(Default)]
 pub struct NewIssuer {
     /// In its normal spelling.
@@ -38,79 +40,90 @@ pub struct NewIssuer {
     pub comment: String,
     pub contact: Option<String>,
     pub ca_file: Option<PathBuf>,
-    /// The key's identifier, and its secret.
-    pub eab: Option<(String, String)>,
+    pub eab: Option<Eab>,
+}
+
+/// The directory of a CA of which only another URL was recorded.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum NearDirectory {
+    /// It is declared, or a public CA's.
+    Known(String),
+    /// It follows from the URL's shape alone.
+    Inferred(String),
 }
 
 impl NewIssuer {
-    /// Adds a file of its own, so that it outlives any one certificate, and returns the section's name.
+    /// Adds a file of its own, so that it outlives any one certificate. Returns the section's name.
     pub fn declare(&self, base: &Base, draft: &mut Draft) -> Result<String, Problem> {
-        let known = well_known::by_directory(&self.directory).map(|known| known.name);
-        let wanted = known.map_or_else(
-            || section_name(&host(&self.directory).unwrap_or_default()),
-            Into::into,
-        );
-        let file = |name: &str| base.file_for(&format!("issuer.{name}"));
-        let is_free =
-            |name: &String| !base.config.issuers.contains_key(name) && draft.is_free(&file(name));
-        let name = numbered(&wanted).find(is_free).unwrap_or_default();
+        let well_known_name = well_known::by_directory(&self.directory).map(|ca| ca.name);
+        let wanted = match well_known_name {
+            Some(name) => name.to_owned(),
+            None => section_name(&host(&self.directory).unwrap_or_default()),
+        };
+        let name = free_name(&wanted, base, draft)?;
         let owner = format!("issuer.{name}");
 
         let mut text = TomlText::default();
         text.comment(&self.comment);
         text.section("issuer", &name);
-        text.set_some(
-            "directory",
-            (known != Some(&name)).then_some(self.directory.as_str()),
-        );
+        if well_known_name != Some(&name) {
+            text.set("directory", self.directory.as_str());
+        }
         text.set("accept_terms", true);
         text.set_some("contact", self.contact.as_deref());
-        text.set_some(
-            "ca_file",
-            self.ca_file.as_deref().map(toml_text::path).transpose()?,
-        );
-        if let Some((key_id, secret)) = &self.eab {
-            let (path, bytes) = (
-                base.beside(format!("secrets/{name}.eab")),
-                format!("{secret}\n").into_bytes(),
-            );
-            let path = draft.place(NewFile {
-                path,
-                bytes,
+        if let Some(ca_file) = &self.ca_file {
+            text.set("ca_file", toml_text::path(ca_file)?);
+        }
+
+        if let Some(eab) = &self.eab {
+            let key_file = draft.place(NewFile {
+                path: base.beside(format!("secrets/{name}.eab")),
+                bytes: format!("{}\n", eab.hmac_key).into_bytes(),
                 mode: 0o600,
                 owner: owner.clone(),
             });
-            text.set("eab.key_id", key_id.as_str());
-            text.set("eab.hmac_key_file", toml_text::path(&path)?);
+            text.set("eab.key_id", eab.key_id.as_str());
+            text.set("eab.hmac_key_file", toml_text::path(&key_file)?);
         }
         if !base.config.issuers.is_empty() || !base.config.set_aside.is_empty() {
             text.comment("Certificates that name no issuer keep the one that they had.");
             text.set("default", false);
         }
+
+        let path = base.file_for(&owner);
         draft
             .files
-            .push(NewFile::config(file(&name), text.finish(), owner));
+            .push(NewFile::config(path, text.finish(), owner));
         Ok(name)
     }
 }
 
+fn free_name(wanted: &str, base: &Base, draft: &Draft) -> Result<String, Problem> {
+    for name in numbered(wanted) {
+        let path = base.file_for(&format!("issuer.{name}"));
+        if !base.config.issuers.contains_key(&name) && draft.is_free(&path) {
+            return Ok(name);
+        }
+    }
+    Err(Problem::new("there is no free name for its issuer"))
+}
+
 /// A directory's URL as the config spells it.
 pub fn normal_directory(url: &str) -> Result<String, Problem> {
-    let uri = url
-        .trim()
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| uri.scheme_str() == Some("https"));
-    let parts = uri.as_ref().and_then(|uri| {
-        Some((
-            uri.authority()?.as_str().to_ascii_lowercase(),
-            uri.path_and_query()?,
-        ))
-    });
-    let (authority, path) = parts
-        .filter(|(authority, _)| !authority.contains('@'))
-        .ok_or("the CA's directory is not a plain https:// URL")?;
-    // Old files still name the first version of Let's Encrypt's API, and their clients make the same switch.
+    let not_plain = || Problem::new("the CA's directory is not a plain https:// URL");
+    let uri = parse_https(url.trim()).ok_or_else(not_plain)?;
+    let authority = uri
+        .authority()
+        .ok_or_else(not_plain)?
+        .as_str()
+        .to_ascii_lowercase();
+    let path = uri.path_and_query().ok_or_else(not_plain)?;
+    if authority.contains('@') {
+        return Err(not_plain());
+    }
+
+    // Old files still name the first version of Let's Encrypt's API, and their clients make the
+    // same switch.
     let authority = match authority.as_str() {
         "acme-v01.api.letsencrypt.org" => "acme-v02.api.letsencrypt.org",
         "acme-staging.api.letsencrypt.org" => "acme-staging-v02.api.letsencrypt.org",
@@ -119,122 +132,145 @@ pub fn normal_directory(url: &str) -> Result<String, Problem> {
     Ok(format!("https://{authority}{path}"))
 }
 
-/// The default issuer wins among several with this directory.
+/// The declared issuer with this directory. The default issuer wins among several.
 pub fn declared_at<'a>(config: &'a Config, directory: &str) -> Option<&'a Arc<Issuer>> {
-    let place = |url: &str| {
-        Some((
-            authority(url)?,
-            url.parse::<Uri>()
-                .ok()?
-                .path()
-                .trim_end_matches('/')
-                .to_owned(),
-        ))
-    };
-    let wanted = place(directory)?;
-    let same = config
+    let wanted = comparable(directory)?;
+    config
         .issuers
         .values()
-        .filter(|issuer| place(&issuer.directory()).as_ref() == Some(&wanted));
-    same.min_by_key(|issuer| config.default_issuer.as_ref() != Some(&issuer.name))
+        .filter(|issuer| comparable(&issuer.directory()).as_ref() == Some(&wanted))
+        .min_by_key(|issuer| config.default_issuer.as_ref() != Some(&issuer.name))
 }
 
-/// The directory of the CA that `url` belongs to, and whether it is only inferred from the URL's shape.
-pub(super) fn directory_near(config: &Config, url: &str) -> Result<(String, bool), Problem> {
-    let wanted = authority(url).ok_or("lego's record of it names no CA")?;
-    let is_there = |directory: &String| authority(directory).as_ref() == Some(&wanted);
-    let shared = |directory: &String| {
-        directory
-            .bytes()
-            .zip(url.bytes())
-            .take_while(|(a, b)| a == b)
-            .count()
-    };
+/// The directory of the CA that `url` belongs to.
+pub(super) fn directory_near(config: &Config, url: &str) -> Result<NearDirectory, Problem> {
+    let wanted = authority(url).ok_or_else(no_ca_on_record)?;
+    let is_on_host = |directory: &str| authority(directory).as_ref() == Some(&wanted);
+
     let declared = config
         .issuers
         .values()
         .map(|issuer| issuer.directory())
-        .filter(is_there)
-        .max_by_key(shared);
-    let mut public = well_known::ISSUERS
-        .iter()
-        .map(|known| known.directory)
-        .chain(PUBLIC_DIRECTORIES)
-        .map(String::from);
-    if let Some(directory) = declared.or_else(|| public.find(is_there)) {
-        return Ok((directory, false));
+        .filter(|directory| is_on_host(directory))
+        .max_by_key(|directory| common_prefix_length(directory, url));
+    if let Some(directory) = declared {
+        return Ok(NearDirectory::Known(directory));
     }
-    let inferred = PATHS
-        .iter()
-        .find_map(|(theirs, ours)| Some(format!("{}{ours}", url.rsplit_once(theirs)?.0)));
-    let inferred = inferred
-        .and_then(|url| normal_directory(&url).ok())
-        .filter(is_there);
-    inferred.map(|directory| (directory, true)).ok_or_else(|| {
-        format!("lego 4 does not record its CA's directory, only the host {}; declare an [issuer.NAME] with the URL that you gave to `--server`, and import again", one_line(&wanted, 300))
-    }).map_err(Problem::from)
-}
 
-pub(super) fn host(url: &str) -> Option<String> {
-    Some(url.parse::<Uri>().ok()?.host()?.to_ascii_lowercase())
-}
+    let well_known = well_known::ISSUERS.iter().map(|ca| ca.directory);
+    for directory in well_known.chain(PUBLIC_DIRECTORIES) {
+        if is_on_host(directory) {
+            return Ok(NearDirectory::Known(directory.to_owned()));
+        }
+    }
 
-/// `host:port`.
-pub(super) fn authority(url: &str) -> Option<String> {
-    let uri = url
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| uri.scheme_str() == Some("https"))?;
-    Some(format!(
-        "{}:{}",
-        uri.host()?.to_ascii_lowercase(),
-        uri.port_u16().unwrap_or(443)
+    if let Some(directory) = infer_directory(url)
+        && is_on_host(&directory)
+    {
+        return Ok(NearDirectory::Inferred(directory));
+    }
+
+    let host = one_line(&wanted, 300);
+    let what = format!("lego 4 does not record its CA's directory, only the host {host}");
+    Err(Problem::new(what).with_fix(
+        "declare an [issuer.NAME] with the URL that you gave to `--server`, and import again",
     ))
+}
+
+pub(super) fn no_ca_on_record() -> Problem {
+    Problem::new("lego's record of it names no CA")
+}
+
+fn infer_directory(url: &str) -> Option<String> {
+    for (resource, directory) in URL_SHAPES {
+        if let Some((start, _)) = url.rsplit_once(resource) {
+            return normal_directory(&format!("{start}{directory}")).ok();
+        }
+    }
+    None
+}
+
+/// Among several CAs on one host, a URL belongs to the one with which it shares the most.
+pub(super) fn common_prefix_length(first: &str, second: &str) -> usize {
+    let pairs = first.bytes().zip(second.bytes());
+    pairs.take_while(|(left, right)| left == right).count()
+}
+
+/// The `host:port` of an HTTPS URL.
+pub(super) fn authority(url: &str) -> Option<String> {
+    let uri = parse_https(url)?;
+    let host = uri.host()?.to_ascii_lowercase();
+    let port = uri.port_u16().unwrap_or(443);
+    Some(format!("{host}:{port}"))
+}
+
+/// The same text for all spellings of one directory.
+fn comparable(url: &str) -> Option<String> {
+    let uri = parse_https(url)?;
+    Some(authority(url)? + uri.path().trim_end_matches('/'))
+}
+
+fn host(url: &str) -> Option<String> {
+    let uri = url.parse::<Uri>().ok()?;
+    uri.host().map(str::to_ascii_lowercase)
+}
+
+fn parse_https(url: &str) -> Option<Uri> {
+    url.parse::<Uri>()
+        .ok()
+        .filter(|uri| uri.scheme_str() == Some("https"))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::NearDirectory::{Inferred, Known};
     use super::*;
+    use crate::config;
+
+    fn two_issuers_on_one_host() -> Config {
+        let text = "
+            [issuer.a]
+            directory = 'https://CA.test/acme/a/directory'
+            accept_terms = true
+
+            [issuer.b]
+            directory = 'https://CA.test/acme/b/directory'
+            accept_terms = true
+        ";
+        config::parse(text, "/etc/ck".as_ref()).unwrap()
+    }
 
     #[test]
     fn a_directory_is_found_from_another_url_of_its_ca() {
-        let declared = ["a", "b"].map(|name| {
-            format!("[issuer.{name}]\ndirectory = 'https://CA.test/acme/{name}/directory'\naccept_terms = true\n")
-        });
-        let config = crate::config::parse(&declared.concat(), "/etc/ck".as_ref()).unwrap();
-        for (url, directory, is_inferred) in [
+        let config = two_issuers_on_one_host();
+
+        for (url, directory) in [
             (
                 "https://ca.test/acme/a/certificate/1",
-                "https://ca.test/acme/a/directory",
-                false,
+                Known("https://ca.test/acme/a/directory".into()),
             ),
             (
                 "https://ca.test:9000/acme/c/certificate/1",
-                "https://ca.test:9000/acme/c/directory",
-                true,
+                Inferred("https://ca.test:9000/acme/c/directory".into()),
             ),
             (
                 "https://acme.zerossl.com/v2/DV90/cert/x",
-                "https://acme.zerossl.com/v2/DV90",
-                false,
+                Known("https://acme.zerossl.com/v2/DV90".into()),
             ),
         ] {
-            assert_eq!(
-                directory_near(&config, url),
-                Ok((directory.into(), is_inferred))
-            );
+            assert_eq!(directory_near(&config, url), Ok(directory));
         }
-        assert!(
-            directory_near(&config, "https://other.test/x/1")
-                .unwrap_err()
-                .to_string()
-                .contains("other.test:443")
-        );
-        assert_eq!(
-            declared_at(&config, "https://ca.test:443/acme/b/directory/")
-                .unwrap()
-                .name,
-            "b"
-        );
+
+        let problem = directory_near(&config, "https://other.test/x/1").unwrap_err();
+        assert!(problem.what.contains("other.test:443"));
+    }
+
+    #[test]
+    fn a_declared_issuer_is_found_in_another_spelling() {
+        let config = two_issuers_on_one_host();
+
+        let issuer = declared_at(&config, "https://ca.test:443/acme/b/directory/");
+
+        assert_eq!(issuer.unwrap().name, "b");
     }
 }

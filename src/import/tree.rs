@@ -1,13 +1,22 @@
 //! What another client's folder holds, in words that fit all of them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Client;
 use crate::config::{Format, WebServer};
 use crate::model::{Identifier, Problem};
 use crate::pki::{Chain, Key};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Client {
+    Certbot,
+    Lego,
+    #[value(name = "acme.sh", alias = "acme-sh")]
+    AcmeSh,
+}
+
+/// All that was read from the folder of one client.
 pub struct Tree {
     pub client: Client,
     pub folder: PathBuf,
@@ -34,10 +43,12 @@ pub struct Entry {
 pub enum Layout {
     /// It adds numbered files to this folder, and links to them.
     Archive(PathBuf),
-    /// It overwrites the files, even through a link. Without `settings`, it leaves the certificate alone.
+    /// It overwrites the files, even through a link. Without the file `settings`, it leaves the
+    /// certificate alone.
     InPlace { settings: Option<PathBuf> },
 }
 
+/// Which of a certificate's PEM files a path is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Cert,
@@ -46,6 +57,7 @@ pub enum Part {
     Key,
 }
 
+/// The content of an entry that could be read.
 pub struct Found {
     /// `None` for one that was made from a request, which is then `Settings::csr`.
     pub key: Option<Key>,
@@ -56,16 +68,24 @@ pub struct Found {
     pub settings: Settings,
 }
 
+/// The CA that renews a certificate, and how the old client logs in there.
 pub struct Ca {
     pub server: Server,
     /// With a key of any kind. The error says why it cannot be read.
     pub account: Result<Account, Problem>,
     pub contact: Option<String>,
     pub ca_file: Option<PathBuf>,
-    /// The key's identifier, and its secret.
-    pub eab: Option<(String, String)>,
+    pub eab: Option<Eab>,
 }
 
+/// The credentials of an external account binding.
+#[derive(Clone)]
+pub struct Eab {
+    pub key_id: String,
+    pub hmac_key: String,
+}
+
+/// What the old client recorded of the CA's address.
 pub enum Server {
     Directory(String),
     /// The client kept no directory URL, only another URL of the same CA.
@@ -78,6 +98,7 @@ pub struct Account {
     pub key: Key,
 }
 
+/// How the old client renews and delivers a certificate.
 #[derive(Default)]
 pub struct Settings {
     pub profile: Option<String>,
@@ -90,15 +111,15 @@ pub struct Settings {
     pub renew_before_seconds: Option<u64>,
     /// Who else may read the key.
     pub group: Option<String>,
-    /// A name that is missing here was validated in a way that is unknown, or that certkeeper lacks.
+    /// A name is missing if it was validated in a way that is unknown, or that certkeeper lacks.
     pub methods: BTreeMap<Identifier, Method>,
-    /// Why `methods` lacks a name, or `dns` is missing. `None` if the old client has no record of it.
-    pub unsupported: Option<String>,
+    /// Why `methods` lacks a name, or `dns` is missing. `None` if the old client has no record.
+    pub unsupported: Option<Problem>,
     pub dns: Option<Dns>,
     pub hooks: Hooks,
     pub services: Vec<&'static str>,
     /// The copies that the old client installs outside its folder.
-    pub outputs: Vec<(PathBuf, Format)>,
+    pub outputs: Vec<InstalledCopy>,
     /// Further files that it makes in its own folder at each renewal.
     pub bundles: Vec<Bundle>,
     /// Parts of a delivery that the operator must replace, each with how. `--link` waits for that.
@@ -125,7 +146,7 @@ pub enum Method {
 }
 
 /// A `[dns.*]` section. A key with a dot belongs to an inner table.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Dns {
     pub provider: &'static str,
     pub keys: Vec<(String, toml::Value)>,
@@ -137,12 +158,26 @@ pub struct Dns {
 #[derive(Clone)]
 pub struct Script {
     pub text: String,
-    /// Whether it must stay out of the config, even if nothing in it looks like a secret.
-    pub is_private: bool,
-    /// Whether it only defines certbot's two manual hooks, as `Method::HttpScript` does.
-    pub is_certbots: bool,
+    pub kind: ScriptKind,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScriptKind {
+    /// It goes into the config, unless something in it looks like a secret.
+    Plain,
+    /// It must stay out of the config, whatever it looks like.
+    Private,
+    /// It only defines certbot's two manual hooks, as [`Method::HttpScript`] does.
+    CertbotHooks,
+}
+
+/// A file that the old client installs outside its folder.
+pub struct InstalledCopy {
+    pub path: PathBuf,
+    pub format: Format,
+}
+
+/// A file that holds both the key and the chain.
 pub struct Bundle {
     pub path: PathBuf,
     pub format: Format,
@@ -187,6 +222,16 @@ pub struct Note {
     pub text: String,
     /// Whether a renewal may fail, or not reach its server, until someone acts.
     pub needs_action: bool,
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Certbot => "certbot",
+            Self::Lego => "lego",
+            Self::AcmeSh => "acme.sh",
+        })
+    }
 }
 
 impl Entry {
@@ -241,6 +286,7 @@ impl Settings {
         self.notes.push(Note::new(text));
     }
 
+    /// Adds a note that needs action.
     pub fn warn(&mut self, text: impl Into<String>) {
         self.notes.push(Note::action(text));
     }
@@ -253,18 +299,57 @@ impl Settings {
     pub fn use_dns(&mut self, dns: Result<Dns, Problem>) {
         match dns {
             Ok(dns) => self.dns = Some(dns),
-            Err(reason) => self.unsupported = Some(reason.to_string()),
+            Err(reason) => self.unsupported = Some(reason),
         }
     }
 }
 
+impl Hooks {
+    pub fn is_empty(&self) -> bool {
+        self.pre.is_empty() && self.post.is_empty() && self.deploy.is_empty()
+    }
+}
+
+impl Eab {
+    /// `None` unless both are given.
+    pub fn from_parts(key_id: Option<&str>, hmac_key: Option<&str>) -> Option<Self> {
+        Some(Self {
+            key_id: key_id?.into(),
+            hmac_key: hmac_key?.into(),
+        })
+    }
+}
+
 impl Dns {
+    pub fn new(provider: &'static str) -> Self {
+        Self {
+            provider,
+            keys: Vec::new(),
+            secrets: Vec::new(),
+            script: None,
+        }
+    }
+
+    /// The provider `command`, with a script for `sh`.
+    pub fn with_script(text: String, kind: ScriptKind) -> Self {
+        Self {
+            script: Some(Script { text, kind }),
+            ..Self::new("command")
+        }
+    }
+
+    /// Whether this option or secret is set.
+    pub fn has(&self, key: &str) -> bool {
+        self.keys.iter().any(|(name, _)| name == key)
+            || self.secrets.iter().any(|(name, _)| name == key)
+    }
+
     pub fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
         self.keys.retain(|(other, _)| other != key);
         self.keys.push((key.into(), value.into()));
     }
 
-    /// Waits for a fixed time and does not look for the record, which this host may be unable to see.
+    /// Waits for a fixed time and does not look for the record, which this host may not see.
     pub fn wait_instead_of_checking(&mut self, wait: String) {
         self.set("propagation_timeout", "0s");
         self.set("propagation_delay", wait);

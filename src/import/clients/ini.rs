@@ -1,41 +1,51 @@
-//! certbot's renewal and credentials files, and AWS's. certbot's are in the dialect of Python's ConfigObj, whose quotes, lists and inner
-//! sections an INI parser would misread.
+//! certbot's renewal and credentials files, and AWS's. certbot's are in the dialect of Python's
+//! ConfigObj, whose quotes, lists and inner sections an INI parser would misread.
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::str::Lines;
 
 use super::disk;
 use crate::model::Problem;
 
-/// By section and key. Keys before any header are in the section "".
+/// These may enclose several lines.
+const TRIPLE_QUOTES: [&str; 2] = ["'''", "\"\"\""];
+
+/// The values as written, by section and key. Keys before any header are in the section "".
 #[derive(Default)]
 pub struct Ini(BTreeMap<String, BTreeMap<String, String>>);
 
 impl Ini {
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        disk::text(path).map(|text| Self::parse(&text))
+        Ok(Self::parse(&disk::text(path)?))
     }
 
     pub fn has(&self, section: &str) -> bool {
         self.0.contains_key(section)
     }
 
-    /// Old versions write `None` for what is not set.
     pub fn get(&self, section: &str, key: &str) -> Option<&str> {
-        let (value, _) = first_value(self.0.get(section)?.get(key)?, false);
-        Some(value).filter(|value| !value.is_empty() && *value != "None")
+        let text = self.raw(section, key)?;
+        let value = match split_quoted(text) {
+            Some((value, _)) => value,
+            None => without_comment(text).trim(),
+        };
+
+        match value {
+            // Old versions write `None` for what is not set.
+            "" | "None" => None,
+            value => Some(value),
+        }
     }
 
     pub fn list(&self, section: &str, key: &str) -> Vec<&str> {
-        let mut rest = self
-            .0
-            .get(section)
-            .and_then(|keys| keys.get(key))
-            .map_or("", String::as_str);
         let mut items = Vec::new();
+        let mut rest = self.raw(section, key).unwrap_or_default();
         while !rest.is_empty() {
-            let (item, after) = first_value(rest, true);
-            items.extend(Some(item).filter(|item| !item.is_empty()));
+            let (item, after) = split_item(rest);
+            if !item.is_empty() {
+                items.push(item);
+            }
             rest = after
                 .trim_start()
                 .strip_prefix(',')
@@ -52,60 +62,85 @@ impl Ini {
             .flat_map(|keys| keys.keys().map(String::as_str))
     }
 
+    fn raw(&self, section: &str, key: &str) -> Option<&str> {
+        self.0.get(section)?.get(key).map(String::as_str)
+    }
+
     fn parse(text: &str) -> Self {
-        let (mut ini, mut section, mut lines) = (Self::default(), String::new(), text.lines());
+        let mut sections: BTreeMap<String, BTreeMap<_, _>> = BTreeMap::new();
+        let mut section = "";
+        let mut lines = text.lines();
+
         while let Some(line) = lines.next().map(str::trim_start) {
+            if line.starts_with(['#', ';']) {
+                continue;
+            }
             if line.starts_with('[') {
-                section = line
-                    .trim_start_matches('[')
-                    .split(']')
-                    .next()
-                    .unwrap_or_default()
-                    .trim()
-                    .into();
-                ini.0.entry(section.clone()).or_default();
-            } else if !line.trim().is_empty() && !line.starts_with(['#', ';']) {
-                let Some((key, value)) = line.split_once('=') else {
-                    continue;
-                };
-                let mut value = value.trim_start().to_owned();
-                if let Some(quote) = ["'''", "\"\"\""]
-                    .into_iter()
-                    .find(|quote| value.starts_with(quote))
-                {
-                    let mut is_closed = value.matches(quote).count() > 1;
-                    while !is_closed && let Some(line) = lines.next() {
-                        is_closed = line.contains(quote);
-                        value.extend(["\n", line]);
-                    }
-                }
-                ini.0
-                    .entry(section.clone())
+                section = section_name(line);
+                sections.entry(section.into()).or_default();
+            } else if let Some((key, start)) = line.split_once('=') {
+                let key = key.trim().trim_matches(['"', '\'']);
+                let value = whole_value(start.trim_start(), &mut lines);
+                sections
+                    .entry(section.into())
                     .or_default()
-                    .insert(key.trim().trim_matches(['"', '\'']).into(), value);
+                    .insert(key.into(), value);
             }
         }
-        ini
+        Self(sections)
     }
 }
 
-/// The value without its quotes or comment, and what follows it.
-fn first_value(text: &str, in_list: bool) -> (&str, &str) {
-    let quoted = |quote: &str| {
-        let ends = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with([',', '#']);
-        text.strip_prefix(quote)?
-            .split_once(quote)
-            .filter(|(_, rest)| ends(rest))
-    };
-    ["'''", "\"\"\"", "\"", "'"]
+/// The name in `[name]`, or in the `[[name]]` of an inner section.
+fn section_name(header: &str) -> &str {
+    let name = header.trim_start_matches('[').split(']').next();
+    name.unwrap_or_default().trim()
+}
+
+/// Takes further lines while a triple quote that opens `start` is not closed.
+fn whole_value(start: &str, lines: &mut Lines) -> String {
+    let mut value = start.to_owned();
+    let Some(quote) = TRIPLE_QUOTES
         .into_iter()
-        .find_map(quoted)
-        .unwrap_or_else(|| {
-            let text = text.split('#').next().unwrap_or_default();
-            let (value, rest) =
-                text.split_at(text.find(',').filter(|_| in_list).unwrap_or(text.len()));
-            (value.trim(), rest)
-        })
+        .find(|quote| start.starts_with(quote))
+    else {
+        return value;
+    };
+
+    let mut is_closed = start.matches(quote).count() > 1;
+    while !is_closed && let Some(line) = lines.next() {
+        is_closed = line.contains(quote);
+        value.extend(["\n", line]);
+    }
+    value
+}
+
+/// The first item of a list, without its quotes or comment, and what follows it.
+fn split_item(text: &str) -> (&str, &str) {
+    if let Some(split) = split_quoted(text) {
+        return split;
+    }
+    let text = without_comment(text);
+    let (item, rest) = text.split_at(text.find(',').unwrap_or(text.len()));
+    (item.trim(), rest)
+}
+
+/// The value inside the quotes that open `text`, and what follows them. Quotes count only if they
+/// enclose the whole value.
+fn split_quoted(text: &str) -> Option<(&str, &str)> {
+    for quote in TRIPLE_QUOTES.into_iter().chain(["\"", "'"]) {
+        if let Some(inner) = text.strip_prefix(quote)
+            && let Some((value, rest)) = inner.split_once(quote)
+            && (rest.trim().is_empty() || rest.trim_start().starts_with([',', '#']))
+        {
+            return Some((value, rest));
+        }
+    }
+    None
+}
+
+fn without_comment(text: &str) -> &str {
+    text.split('#').next().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -114,26 +149,30 @@ mod tests {
 
     #[test]
     fn quotes_lists_and_inner_sections_are_read() {
-        let ini = Ini::parse(
-            "top = 1\n[params]\r\nplain = a \"b\" # why\nquoted = \"a, b # c\"\nlong = '''a\n[b]\n'c' d'''\nold = None\n\
-             program = \"/a b\" c\npaths = /a, \"/b,c\",\n[[map]]\nx.test = /a\n",
-        );
-        let values =
-            ["plain", "quoted", "long", "old", "program"].map(|key| ini.get("params", key));
-        assert_eq!(
-            values,
-            [
-                Some("a \"b\""),
-                Some("a, b # c"),
-                Some("a\n[b]\n'c' d"),
-                None,
-                Some("\"/a b\" c")
-            ]
-        );
+        let ini = Ini::parse(concat!(
+            "top = 1\n",
+            "[params]\r\n",
+            "plain = a \"b\" # why\n",
+            "quoted = \"a, b # c\"\n",
+            "long = '''a\n[b]\n'c' d'''\n",
+            "old = None\n",
+            "program = \"/a b\" c\n",
+            "paths = /a, \"/b,c\",\n",
+            "[[map]]\n",
+            "x.test = /a\n",
+        ));
+
+        for (section, key, value) in [
+            ("", "top", Some("1")),
+            ("params", "plain", Some("a \"b\"")),
+            ("params", "quoted", Some("a, b # c")),
+            ("params", "long", Some("a\n[b]\n'c' d")),
+            ("params", "old", None),
+            ("params", "program", Some("\"/a b\" c")),
+            ("map", "x.test", Some("/a")),
+        ] {
+            assert_eq!(ini.get(section, key), value, "{key}");
+        }
         assert_eq!(ini.list("params", "paths"), ["/a", "/b,c"]);
-        assert_eq!(
-            (ini.get("", "top"), ini.get("map", "x.test")),
-            (Some("1"), Some("/a"))
-        );
     }
 }

@@ -7,58 +7,38 @@ mod dns;
 mod ini;
 mod lego;
 
-use std::fmt;
 use std::path::Path;
 
-use super::Tree;
+pub use super::tree::Client;
+use super::tree::Tree;
 use crate::model::Problem;
 use crate::os::file::At;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Client {
-    Certbot,
-    Lego,
-    #[value(name = "acme.sh", alias = "acme-sh")]
-    AcmeSh,
-}
-
 impl Client {
-    /// Fails only if the folder as a whole is of no use; a broken certificate is an entry like any other.
+    /// Fails only if the folder as a whole is of no use; a broken certificate is an entry like any
+    /// other.
     pub fn read(self, folder: &Path) -> Result<Tree, Problem> {
-        let folder = folder
-            .canonicalize()
-            .at("read", folder)
-            .map_err(|error| error.to_string())?;
-        let (tree, usual) = match self {
-            Self::Certbot => (
-                certbot::read(&folder)?,
-                "that holds renewal/ and live/, usually /etc/letsencrypt",
-            ),
-            Self::Lego => (
-                lego::read(&folder)?,
-                "that holds certificates/ and accounts/, usually .lego",
-            ),
-            Self::AcmeSh => (
-                acme_sh::read(&folder)?,
-                "that holds account.conf, usually ~/.acme.sh",
-            ),
+        let folder = folder.canonicalize().at("read", folder)?;
+        let tree = match self {
+            Self::Certbot => certbot::read(&folder)?,
+            Self::Lego => lego::read(&folder)?,
+            Self::AcmeSh => acme_sh::read(&folder)?,
         };
+
         if tree.entries.is_empty() {
-            return Err(Problem::from(format!(
-                "there is no certificate of {self} in {}; give the folder {usual}",
-                folder.display()
-            )));
+            let what = format!("there is no certificate of {self} in {}", folder.display());
+            let fix = format!("give the folder that holds {}", self.folder_hint());
+            return Err(Problem::new(what).with_fix(fix));
         }
         Ok(tree)
     }
-}
 
-impl fmt::Display for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Certbot => "certbot",
-            Self::Lego => "lego",
-            Self::AcmeSh => "acme.sh",
-        })
+    /// What the client's folder holds, and where it is.
+    fn folder_hint(self) -> &'static str {
+        match self {
+            Self::Certbot => "renewal/ and live/, usually /etc/letsencrypt",
+            Self::Lego => "certificates/ and accounts/, usually .lego",
+            Self::AcmeSh => "account.conf, usually ~/.acme.sh",
+        }
     }
 }

@@ -3,97 +3,93 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::geteuid;
-
-use super::{Planner, Section};
+use super::planner::{Planner, Section};
 use crate::config::draft::NewFile;
 use crate::config::looks_secret;
 use crate::import::shell;
-use crate::import::tree::{Entry, Environment, Hook, Hooks, Note};
+use crate::import::tree::{Entry, Environment, Hook, Hooks};
 use crate::model::Problem;
 use crate::model::text::one_line;
-use crate::os::file;
-use crate::os::file::At;
-use crate::os::users::user_name;
+use crate::os::file::{self, At};
+use crate::os::users;
 
 /// Hooks are scripts; a larger one is a program, and is left where it is.
-const LIMIT: u64 = 4 << 20;
+const SCRIPT_SIZE_LIMIT: u64 = 4 << 20;
+
+/// When a hook runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    BeforeOrder,
+    AfterOrder,
+    Deploy,
+}
+
+impl Phase {
+    /// The config's key for one hook. That for several is its plural.
+    fn key(self) -> &'static str {
+        match self {
+            Self::BeforeOrder => "before_order",
+            Self::AfterOrder => "after_order",
+            Self::Deploy => "deploy_hook",
+        }
+    }
+}
 
 impl Planner<'_> {
-    /// Says whether there was any.
-    pub(super) fn write_hooks(
+    pub fn write_hooks(
         &mut self,
         entry: &Entry,
         hooks: &Hooks,
         section: &mut Section,
-    ) -> Result<bool, Problem> {
-        let Hooks {
-            pre,
-            post,
-            deploy,
-            environment,
-            ..
-        } = hooks;
-        let (around_order, on_deploy) = (
-            prelude(entry, environment, false)?,
-            prelude(entry, environment, true)?,
-        );
-        for (keys, list, prelude, may_fail) in [
-            (
-                ["before_order", "before_orders"],
-                pre,
-                &around_order,
-                hooks.pre_may_fail,
-            ),
-            (["after_order", "after_orders"], post, &around_order, false),
-            (["deploy_hook", "deploy_hooks"], deploy, &on_deploy, false),
+    ) -> Result<(), Problem> {
+        for (phase, list) in [
+            (Phase::BeforeOrder, &hooks.pre),
+            (Phase::AfterOrder, &hooks.post),
+            (Phase::Deploy, &hooks.deploy),
         ] {
+            let prelude = prelude(entry, &hooks.environment, phase)?;
             let mut lines = Vec::new();
             for hook in list {
-                let line = self.hook_line(hook, prelude, environment, section)?;
-                let line = if may_fail {
-                    format!("(\n{line}\n) || true")
-                } else {
-                    line
+                let mut line = match hook {
+                    Hook::Program(path) => shell::path(&self.copy_program(path, section)?)?,
+                    Hook::Shell(line) => {
+                        self.shell_hook(line, &prelude, &hooks.environment, section)?
+                    }
                 };
-                lines.extend(Some(line).filter(|line| !lines.contains(line)));
+                if phase == Phase::BeforeOrder && hooks.pre_may_fail {
+                    line = format!("(\n{line}\n) || true");
+                }
+                if !lines.contains(&line) {
+                    lines.push(line);
+                }
             }
-            match &lines[..] {
-                [only] => section.text.set(keys[0], only.as_str()),
-                _ => section.text.set_list(keys[1], &lines),
+
+            match lines.as_slice() {
+                [only] => section.text.set(phase.key(), only.as_str()),
+                _ => section.text.set_list(&format!("{}s", phase.key()), &lines),
             }
         }
-        let has_hooks = !(pre.is_empty() && post.is_empty() && deploy.is_empty());
-        let owner = self.tree.folder.metadata().map_or(0, |found| found.uid());
-        if has_hooks && owner != 0 && owner != geteuid().as_raw() {
-            section.notes.push(Note::action(format!(
-                "its hooks come from the folder of user {}, and will run as certkeeper's user; read them first",
-                user_name(owner)
-            )));
+
+        if !hooks.is_empty() {
+            self.warn_of_another_owner(section);
         }
-        Ok(has_hooks)
+        Ok(())
     }
 
-    /// A script as a line for `sh -c`. One that may hold a secret goes into a file, since all may read the config.
-    pub(super) fn script_line(
+    /// Puts a script that may hold a secret into a private file, since all may read the config.
+    /// Returns the line that runs it.
+    pub fn draft_private_script(
         &mut self,
         script: &str,
-        is_private: bool,
         section: &mut Section,
     ) -> Result<String, Problem> {
-        if !is_private {
-            return Ok(script.into());
-        }
-        let (path, owner) = (
-            format!("secrets/{}.hook.sh", section.name),
-            format!("certificate.{}", section.name),
-        );
-        let bytes = format!("{script}\n").into_bytes();
         let path = self.draft.place(NewFile {
-            path: self.base.beside(path),
-            bytes,
+            path: self
+                .base
+                .beside(format!("secrets/{}.hook.sh", section.name)),
+            bytes: format!("{script}\n").into_bytes(),
             mode: 0o600,
-            owner,
+            owner: format!("certificate.{}", section.name),
         });
         section
             .text
@@ -101,59 +97,59 @@ impl Planner<'_> {
         Ok(format!("sh {}", shell::path(&path)?))
     }
 
-    fn hook_line(
+    /// Our line for one of the old client's.
+    fn shell_hook(
         &mut self,
-        hook: &Hook,
+        line: &str,
         prelude: &str,
         environment: &Environment,
         section: &mut Section,
     ) -> Result<String, Problem> {
-        let line = match hook {
-            Hook::Program(path) => return shell::path(&self.copy(path, section)?),
-            Hook::Shell(line) => line,
-        };
-        self.check_paths(&describe(line), line.as_bytes(), section);
+        self.note_old_paths(&describe(line), line, section);
+
         let script = format!("{prelude}{line}");
         if let Some(shared) = self.hook_lines.get(&script) {
             // The same command, so that it runs once for all that share it.
             return Ok(shared.clone());
         }
-        let line = self.script_line(
-            &script,
-            looks_secret(line) || !environment.private.is_empty(),
-            section,
-        )?;
-        self.hook_lines.insert(script, line.clone());
-        Ok(line)
+
+        let command = if looks_secret(line) || !environment.private.is_empty() {
+            self.draft_private_script(&script, section)?
+        } else {
+            script.clone()
+        };
+        self.hook_lines.insert(script, command.clone());
+        Ok(command)
     }
 
     /// Copies a script out of the old client's folder, with the files beside it that it names.
-    fn copy(&mut self, path: &Path, section: &mut Section) -> Result<PathBuf, Problem> {
-        let real = path.canonicalize().at("read", path)?;
-        if !real.starts_with(&self.tree.folder) {
-            return Ok(real);
+    /// Returns the path to run.
+    fn copy_program(&mut self, path: &Path, section: &mut Section) -> Result<PathBuf, Problem> {
+        let real_path = path.canonicalize().at("read", path)?;
+        if !real_path.starts_with(&self.tree.folder) {
+            return Ok(real_path);
         }
-        let (copy, script) = match self.copy_file(path) {
-            Ok(copied) => copied,
+        let bytes = match file::read(path, SCRIPT_SIZE_LIMIT) {
+            Ok(bytes) => bytes,
             Err(error) => {
-                let note = format!(
+                section.warn(format!(
                     "a hook is used where it is, so it must outlive the old client: {error}"
-                );
-                section.notes.push(Note::action(note));
+                ));
                 return Ok(path.into());
             }
         };
-        self.check_paths(&one_line(&path.to_string_lossy(), 300), &script, section);
-        let script = String::from_utf8_lossy(&script);
-        for other in path
-            .with_file_name("")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            if other.path().is_file() && script.contains(&*other.file_name().to_string_lossy()) {
-                self.copy_file(&other.path())?;
+
+        // It is only searched, and need not be text.
+        let script = String::from_utf8_lossy(&bytes).into_owned();
+        let copy = self.draft_copy(path, bytes);
+        self.note_old_paths(&one_line(&path.to_string_lossy(), 300), &script, section);
+
+        if let Ok(siblings) = path.with_file_name("").read_dir() {
+            for sibling in siblings.flatten() {
+                let path = sibling.path();
+                if path.is_file() && script.contains(&*sibling.file_name().to_string_lossy()) {
+                    self.draft_copy(&path, file::read(&path, SCRIPT_SIZE_LIMIT)?);
+                }
             }
         }
         section
@@ -162,81 +158,92 @@ impl Planner<'_> {
         Ok(copy)
     }
 
-    fn copy_file(&mut self, path: &Path) -> Result<(PathBuf, Vec<u8>), Problem> {
-        let bytes = file::read(path, LIMIT)?;
-        let mode = path.metadata().map_or(0o700, |found| found.mode() & 0o700);
-        let kind = path.parent().and_then(Path::file_name).unwrap_or_default();
-        let wish = self
-            .base
-            .beside("hooks")
-            .join(kind)
-            .join(path.file_name().unwrap_or_default());
-        let owner = format!("import.{}", self.tree.client);
-        Ok((
-            self.draft.place(NewFile {
-                path: wish,
-                bytes: bytes.clone(),
-                mode,
-                owner,
-            }),
+    /// Drafts `hooks/KIND/NAME` for a file at `…/KIND/NAME`, and returns the copy's path.
+    fn draft_copy(&mut self, original: &Path, bytes: Vec<u8>) -> PathBuf {
+        let kind = original
+            .parent()
+            .and_then(Path::file_name)
+            .unwrap_or_default();
+        let name = original.file_name().unwrap_or_default();
+        self.draft.place(NewFile {
+            path: self.base.beside("hooks").join(kind).join(name),
             bytes,
-        ))
+            mode: original
+                .metadata()
+                .map_or(0o700, |metadata| metadata.mode() & 0o700),
+            owner: format!("import.{}", self.tree.client),
+        })
     }
 
-    fn check_paths(&self, hook: &str, content: &[u8], section: &mut Section) {
+    fn note_old_paths(&self, hook: &str, script: &str, section: &mut Section) {
         let folder = self.tree.folder.to_string_lossy();
-        if String::from_utf8_lossy(content).contains(&format!("{folder}/")) {
-            section.notes.push(Note::new(format!(
-                "the hook `{hook}` names a path in {folder}; without --link, certificates there are no longer renewed"
-            )));
+        if script.contains(&format!("{folder}/")) {
+            section.note(format!(
+                "the hook `{hook}` names a path in {folder}; without --link, certificates there \
+                 are no longer renewed"
+            ));
+        }
+    }
+
+    fn warn_of_another_owner(&self, section: &mut Section) {
+        let Ok(folder) = self.tree.folder.metadata() else {
+            return;
+        };
+        if folder.uid() != 0 && folder.uid() != users::effective_user_id() {
+            section.warn(format!(
+                "its hooks come from the folder of user {}, and will run as certkeeper's user; \
+                 read them first",
+                users::user_name(folder.uid())
+            ));
         }
     }
 }
 
-/// Gives a hook the old client's folder and variables. A deploy hook finds out by itself whether the paths are linked.
-fn prelude(entry: &Entry, environment: &Environment, is_deploy: bool) -> Result<String, Problem> {
-    let variables = environment.exported.iter().chain(&environment.private);
-    let mut script: String = variables
-        .map(|(name, value)| shell::export(name, value))
-        .collect();
-    let (mut theirs, mut ours) = (String::new(), String::new());
+/// The lines that give a hook the old client's folder and variables. A deploy hook finds out by
+/// itself whether the paths are linked.
+fn prelude(entry: &Entry, environment: &Environment, phase: Phase) -> Result<String, Problem> {
+    let mut always = String::new();
+    for (name, value) in environment.exported.iter().chain(&environment.private) {
+        always += &shell::export(name, value);
+    }
+
+    let mut old_paths = String::new();
+    let mut our_paths = String::new();
     for (name, part) in &environment.paths {
         if let Some(path) = entry.path_of(*part) {
-            theirs += &format!("export {name}={}\n", shell::path(path)?);
+            old_paths += &format!("export {name}={}\n", shell::path(path)?);
         }
-        ours += &format!("export {name}=\"$RENEWED_LINEAGE/{}\"\n", part.file_name());
+        our_paths += &format!("export {name}=\"$RENEWED_LINEAGE/{}\"\n", part.file_name());
     }
+
     if let Some(folder) = &environment.folder {
         // The old client may have been purged.
         let enter = format!("[ ! -d {0} ] || cd {0}\n", shell::path(folder)?);
         // A file that is named without a folder would be stale in a folder that is not linked.
-        if folder == entry.folder() && is_deploy {
-            theirs += &enter;
+        if folder == entry.folder() && phase == Phase::Deploy {
+            old_paths += &enter;
         } else {
-            script += &enter;
+            always += &enter;
         }
     }
-    Ok(match is_deploy && !theirs.is_empty() {
-        true => {
-            format!(
-                "{script}if [ \"$RENEWED_LINEAGE\" = {} ]; then\n{theirs}else\n{ours}fi\n",
-                shell::path(entry.folder())?
-            )
-        }
-        false => script + &theirs,
-    })
+
+    if phase != Phase::Deploy || old_paths.is_empty() {
+        return Ok(always + &old_paths);
+    }
+    let old_folder = shell::path(entry.folder())?;
+    Ok(format!(
+        "{always}if [ \"$RENEWED_LINEAGE\" = {old_folder} ]; then\n{old_paths}else\n{our_paths}fi\n"
+    ))
 }
 
+/// A hook as a note names it, with nothing that may be a secret.
 fn describe(line: &str) -> String {
-    match line
+    if !looks_secret(line) {
+        return one_line(line, 300);
+    }
+    let program = line
         .split_whitespace()
         .next()
-        .filter(|_| looks_secret(line))
-    {
-        Some(program) => format!(
-            "{} …",
-            one_line(if looks_secret(program) { "" } else { program }, 120)
-        ),
-        None => one_line(line, 300),
-    }
+        .filter(|program| !looks_secret(program));
+    format!("{} …", one_line(program.unwrap_or_default(), 120))
 }

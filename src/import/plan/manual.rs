@@ -4,33 +4,34 @@ use std::path::Path;
 
 use crate::config::looks_secret;
 use crate::import::shell;
-use crate::import::tree::{Dns, Found, Script};
+use crate::import::tree::{Dns, Found, Script, ScriptKind};
 use crate::model::Problem;
 
-/// `hooks` defines the shell functions `auth_hook` and `cleanup_hook`.
+const HTTP_VARIABLES: &str =
+    r#"export CERTBOT_DOMAIN="$2" CERTBOT_TOKEN="$3" CERTBOT_VALIDATION="$4""#;
+const DNS_VARIABLES: &str = r#"name="${2#_acme-challenge.}"
+export CERTBOT_DOMAIN="${name%.}" CERTBOT_VALIDATION="$3""#;
+
+/// An `http_command`. `hooks` defines the shell functions `auth_hook` and `cleanup_hook`.
 pub fn http_script(hooks: &str, found: &Found, state_dir: &Path) -> Result<String, Problem> {
-    script(
-        "export CERTBOT_DOMAIN=\"$2\" CERTBOT_TOKEN=\"$3\" CERTBOT_VALIDATION=\"$4\"",
-        hooks,
-        found,
-        state_dir,
-    )
+    script(HTTP_VARIABLES, hooks, found, state_dir)
 }
 
+/// Completes a provider whose script only defines certbot's hooks. Any other stays as it is.
 pub fn with_certbot_variables(dns: &Dns, found: &Found, state_dir: &Path) -> Result<Dns, Problem> {
-    let Some(hooks) = dns.script.as_ref().filter(|script| script.is_certbots) else {
-        return Ok(dns.clone());
-    };
-    let variables = "name=\"${2#_acme-challenge.}\"\nexport CERTBOT_DOMAIN=\"${name%.}\" CERTBOT_VALIDATION=\"$3\"";
-    let text = script(variables, &hooks.text, found, state_dir)?;
-    Ok(Dns {
-        script: Some(Script {
-            text,
-            is_private: looks_secret(&hooks.text),
-            is_certbots: false,
-        }),
-        ..dns.clone()
-    })
+    let mut dns = dns.clone();
+    if let Some(hooks) = &dns.script
+        && hooks.kind == ScriptKind::CertbotHooks
+    {
+        let kind = if looks_secret(&hooks.text) {
+            ScriptKind::Private
+        } else {
+            ScriptKind::Plain
+        };
+        let text = script(DNS_VARIABLES, &hooks.text, found, state_dir)?;
+        dns.script = Some(Script { text, kind });
+    }
+    Ok(dns)
 }
 
 /// Each challenge counts as the last, since a hook may wait for its records only then.
@@ -46,10 +47,9 @@ fn script(
         .iter()
         .map(|name| name.to_string().replace("*.", ""))
         .collect();
-    let (names, folder) = (
-        shell::quote(&names.join(",")),
-        shell::path(&state_dir.join("hook-output"))?,
-    );
+    let names = shell::quote(&names.join(","));
+    let folder = shell::path(&state_dir.join("hook-output"))?;
+
     Ok(format!(
         r#"{hooks}{variables}
 export CERTBOT_ALL_DOMAINS={names} CERTBOT_REMAINING_CHALLENGES=0

@@ -4,21 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::origin::{first_line, origin};
+use super::origin::{first_line, origin, symlinked_name};
 use crate::config::Certificate;
 use crate::config::draft::{Base, numbered, section_name};
 use crate::config::toml_text::comment_line;
-use crate::import::link;
 use crate::import::tree::{Entry, Found, Note, Tree};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki::Chain;
 use crate::store::files::StateDir;
+
+/// How many numbered names are tried, so that the search ends even if none of them is valid.
+const NUMBERED_NAMES: usize = 1000;
 
 pub enum Named<'a> {
     New(CertificateName),
     Declared(&'a Arc<Certificate>),
 }
 
+/// Gives each entry a name of its own.
 #[derive(Clone)]
 pub struct Names<'a> {
     tree: &'a Tree,
@@ -62,50 +65,25 @@ impl<'a> Names<'a> {
         found: &Found,
         notes: &mut Vec<Note>,
     ) -> Result<Named<'a>, Problem> {
-        let config = &self.base.config;
         let wanted = section_name(&entry.wanted_name);
-        let earlier = match self
-            .by_origin
-            .get(&comment_line(&origin(self.tree, entry)))
-            .map(Vec::as_slice)
-        {
-            Some([only]) => Some(only.to_string()),
-            _ => {
-                link::linked_to(entry).and_then(|ours| Some(ours.file_name()?.to_str()?.to_owned()))
-            }
-        };
+        let earlier = self.earlier_name(entry);
         let stem = format!("{wanted}-{}", self.tree.client);
-        let choices = earlier
-            .clone()
-            .into_iter()
-            .chain([wanted.clone()])
-            .chain(numbered(&stem).take(1000));
-        for name in choices.filter_map(|name| name.parse::<CertificateName>().ok()) {
-            if let Some(file) = config
-                .set_aside
-                .iter()
-                .find(|file| file.certificates.contains(&name))
-            {
-                return Err(Problem::from(format!(
-                    "{name} is declared in {}, which has errors; fix those and import again",
-                    file.file.display()
-                )));
-            }
-            let is_same = earlier.as_deref() == Some(name.as_str());
+        let candidates = earlier
+            .iter()
+            .chain([&wanted])
+            .cloned()
+            .chain(numbered(&stem).take(NUMBERED_NAMES))
+            .filter_map(|name| name.parse::<CertificateName>().ok());
+
+        for name in candidates {
+            self.check_not_set_aside(&name)?;
+            let is_earlier = earlier.as_deref() == Some(name.as_str());
             let held = self.held(&name);
-            let named = match config.certificates.get(&name) {
-                _ if self.chosen.contains(&name) => continue,
-                Some(declared) if is_same || is_declared_as(declared, found) => {
-                    Named::Declared(declared)
-                }
-                Some(_) => continue,
-                None if self.base.file_for(name.as_str()).symlink_metadata().is_ok() => continue,
-                None if !is_same && held.as_ref().is_some_and(|held| !is_like(held, found)) => {
-                    continue;
-                }
-                None => Named::New(name.clone()),
+            let Some(named) = self.claim(&name, found, held.as_ref(), is_earlier) else {
+                continue;
             };
-            if !is_same && name.as_str() != wanted {
+
+            if !is_earlier && name.as_str() != wanted {
                 notes.push(Note::new(format!(
                     "the name {wanted} belongs to another certificate, or to another file in conf.d"
                 )));
@@ -119,9 +97,56 @@ impl<'a> Names<'a> {
             self.chosen.insert(name);
             return Ok(named);
         }
-        Err(Problem::from(format!(
+        Err(Problem::new(format!(
             "the name {wanted} is taken, and so are those like it"
         )))
+    }
+
+    /// The name that an earlier import gave to the entry.
+    fn earlier_name(&self, entry: &Entry) -> Option<String> {
+        let first_line = comment_line(&origin(self.tree, entry));
+        match self.by_origin.get(&first_line).map(Vec::as_slice) {
+            Some([only]) => Some(only.to_string()),
+            _ => symlinked_name(entry),
+        }
+    }
+
+    /// A file with errors may declare this very certificate, so another name would duplicate it.
+    fn check_not_set_aside(&self, name: &CertificateName) -> Result<(), Problem> {
+        for file in &self.base.config.set_aside {
+            if file.certificates.contains(name) {
+                let path = file.file.display();
+                let what = format!("{name} is declared in {path}, which has errors");
+                return Err(Problem::new(what).with_fix("fix those and import again"));
+            }
+        }
+        Ok(())
+    }
+
+    /// What the entry is under this name, or `None` if the name belongs to something else.
+    fn claim(
+        &self,
+        name: &CertificateName,
+        found: &Found,
+        held: Option<&Chain>,
+        is_earlier: bool,
+    ) -> Option<Named<'a>> {
+        if self.chosen.contains(name) {
+            return None;
+        }
+        if let Some(declared) = self.base.config.certificates.get(name) {
+            if is_earlier || is_declared_as(declared, found) {
+                return Some(Named::Declared(declared));
+            }
+            return None;
+        }
+
+        let has_file = self.base.file_for(name.as_str()).symlink_metadata().is_ok();
+        let holds_another = !is_earlier && held.is_some_and(|held| !is_like(held, found));
+        if has_file || holds_another {
+            return None;
+        }
+        Some(Named::New(name.clone()))
     }
 
     /// What the state directory has under this name, declared or not.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::config::conf_d;
 use crate::config::toml_text::comment_line;
 use crate::import::link;
 use crate::import::tree::{Entry, Tree};
@@ -10,74 +11,81 @@ use crate::model::CertificateName;
 use crate::os::file;
 
 /// No file that an import wrote grows beyond this.
-const LIMIT: u64 = 1 << 20;
-
-/// The first line of an imported file. By it, a second import knows the entry however the file was edited.
-pub fn origin(tree: &Tree, entry: &Entry) -> String {
-    format!("Imported from {}: {}", tree.client, entry.source.display())
-}
-
-/// That of the file which declares its linked paths.
-pub(super) fn link_origin(tree: &Tree, entry: &Entry) -> String {
-    format!("Linked from {}: {}", tree.client, entry.source.display())
-}
-
-pub fn first_line(path: &Path) -> Option<String> {
-    Some(
-        String::from_utf8(file::read(path, LIMIT).ok()?)
-            .ok()?
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .next()?
-            .into(),
-    )
-}
+const SIZE_LIMIT: u64 = 1 << 20;
 
 /// The files that imports wrote, by their first lines. It needs no config that loads.
 pub struct Origins(BTreeMap<String, PathBuf>);
 
 impl Origins {
+    /// `main` is the path of the main config file.
     pub fn read(main: &Path) -> Self {
-        let files = crate::config::conf_d(main)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|file| file.path());
-        let files = files.filter(|path| path.extension().is_some_and(|it| it == "toml"));
-        Self(
-            files
-                .filter_map(|path| Some((first_line(&path)?, path)))
-                .collect(),
-        )
+        let mut files = BTreeMap::new();
+        let Ok(entries) = conf_d(main).read_dir() else {
+            return Self(files);
+        };
+
+        for entry in entries.flatten() {
+            let path = entry.path();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "toml")
+                && let Some(line) = first_line(&path)
+            {
+                files.insert(line, path);
+            }
+        }
+        Self(files)
     }
 
+    /// The file that declares the entry's linked paths.
     pub fn link_file(&self, tree: &Tree, entry: &Entry) -> Option<&Path> {
-        self.0
-            .get(&comment_line(&link_origin(tree, entry)))
-            .map(AsRef::as_ref)
+        self.file_from(&link_origin(tree, entry))
     }
 
     /// The certificate that the entry became.
     pub fn name(&self, tree: &Tree, entry: &Entry) -> Option<CertificateName> {
-        let linked = || {
-            self.link_file(tree, entry)?
-                .file_stem()?
-                .to_str()?
-                .strip_prefix("link.")?
-                .parse()
-                .ok()
-        };
-        let imported = || {
-            self.0
-                .get(&comment_line(&origin(tree, entry)))?
-                .file_stem()?
-                .to_str()?
-                .parse()
-                .ok()
-        };
-        linked()
-            .or_else(|| link::linked_to(entry)?.file_name()?.to_str()?.parse().ok())
-            .or_else(imported)
+        if let Some(file) = self.link_file(tree, entry)
+            && let Some(name) = name_in(file, "link.")
+        {
+            return Some(name);
+        }
+        if let Some(name) = symlinked_name(entry)
+            && let Ok(name) = name.parse()
+        {
+            return Some(name);
+        }
+        name_in(self.file_from(&origin(tree, entry))?, "")
     }
+
+    fn file_from(&self, origin: &str) -> Option<&Path> {
+        self.0.get(&comment_line(origin)).map(PathBuf::as_path)
+    }
+}
+
+/// The first line of an imported file. By it, a second import knows the entry however the file was
+/// edited.
+pub fn origin(tree: &Tree, entry: &Entry) -> String {
+    format!("Imported from {}: {}", tree.client, entry.source.display())
+}
+
+/// The first line of the file that declares the entry's linked paths.
+pub fn link_origin(tree: &Tree, entry: &Entry) -> String {
+    format!("Linked from {}: {}", tree.client, entry.source.display())
+}
+
+/// The name of the certificate that the first release's symlinks lead to.
+pub fn symlinked_name(entry: &Entry) -> Option<String> {
+    let folder = link::symlinked_folder(entry)?;
+    folder.file_name()?.to_str().map(String::from)
+}
+
+pub fn first_line(path: &Path) -> Option<String> {
+    let text = file::read_text(path, SIZE_LIMIT).ok()?;
+    text.lines().next().map(String::from)
+}
+
+/// The name in a file name of the form `{prefix}NAME.toml`.
+fn name_in(file: &Path, prefix: &str) -> Option<CertificateName> {
+    let stem = file.file_stem()?.to_str()?;
+    stem.strip_prefix(prefix)?.parse().ok()
 }

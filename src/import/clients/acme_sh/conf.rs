@@ -1,4 +1,5 @@
-//! The variables of one certificate. acme.sh reads `account.conf`, then the CA's file, then the certificate's own.
+//! The variables of one certificate. acme.sh reads `account.conf`, then the CA's file, then the
+//! certificate's own.
 
 use std::path::Path;
 
@@ -8,8 +9,11 @@ use crate::config::shell_variables::Variables;
 const NO_VALUE: &str = "no";
 
 pub struct Conf<'a> {
+    /// From the certificate's `NAME.conf`.
     pub own: Variables,
+    /// From the CA's `ca.conf`.
     pub ca: Variables,
+    /// From `account.conf`.
     pub shared: &'a Variables,
     /// Holds `account.conf`.
     pub home: &'a Path,
@@ -19,6 +23,7 @@ pub struct Conf<'a> {
 }
 
 impl Conf<'_> {
+    /// The setting from the last of the files that has it.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.raw(name).filter(|value| *value != NO_VALUE)
     }
@@ -28,6 +33,7 @@ impl Conf<'_> {
         self.own.get(name).filter(|value| *value != NO_VALUE)
     }
 
+    /// Like [`Self::get`], but "no" is a value like any other.
     pub fn raw(&self, name: &str) -> Option<&str> {
         self.own
             .get(name)

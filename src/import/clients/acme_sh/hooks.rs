@@ -1,4 +1,4 @@
-//! acme.sh's hooks. It runs them with `eval`, so a hook's own line sees every variable of acme.sh.
+//! acme.sh's hooks. It runs them with `eval`, so a hook's line sees every variable of acme.sh.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ use crate::model::text::some_of;
 /// acme.sh lets a hook run for ever.
 const HOOK_SECONDS: u64 = 30 * 60;
 
+/// The variables that name the certificate's files.
 const PATHS: [(&str, Part); 4] = [
     ("CERT_PATH", Part::Cert),
     ("CERT_KEY_PATH", Part::Key),
@@ -43,18 +44,10 @@ const STANDARD: [&str; 9] = [
 ];
 
 pub fn read(conf: &Conf, settings: &mut Settings) {
-    let lines = |names: &[&str]| {
-        names
-            .iter()
-            .filter_map(|name| conf.own(name))
-            .collect::<Vec<_>>()
-    };
-    let [pre, post, deploy] = [
-        lines(&["Le_PreHook"]),
-        lines(&["Le_PostHook"]),
-        lines(&["Le_ReloadCmd", "Le_RenewHook"]),
-    ];
-    let all = [pre.join("\n"), post.join("\n"), deploy.join("\n")].join("\n");
+    let pre = hook_lines(conf, &["Le_PreHook"]);
+    let post = hook_lines(conf, &["Le_PostHook"]);
+    let deploy = hook_lines(conf, &["Le_ReloadCmd", "Le_RenewHook"]);
+    let script = [pre.as_slice(), &post, &deploy].concat().join("\n");
 
     let mut environment = Environment {
         folder: Some(conf.folder.into()),
@@ -62,40 +55,22 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
         ..Environment::default()
     };
     let mut unknown = Vec::new();
-    let always = ["Le_Domain", "DOMAIN_PATH", "LE_WORKING_DIR"]
-        .into_iter()
-        .chain(conf.own.get("Le_Alt").map(|_| "Le_Alt"));
-    let names: BTreeSet<_> = always
-        .chain(conf.shared.exported())
-        .chain(variables_in(&all))
-        .collect();
-    for name in names
-        .into_iter()
-        .filter(|name| !STANDARD.contains(name) && !PATHS.iter().any(|(path, _)| path == name))
-    {
-        let stored = conf
-            .raw(name)
-            .filter(|_| !PER_RENEWAL.iter().any(|start| name.starts_with(start)));
-        match (built_in(conf, name), stored) {
-            (Some(value), _) => environment.exported.push((name.into(), value)),
-            (None, Some(value)) => environment.private.push((name.into(), value.into())),
-            (None, None) if !is_assigned(name, &all) => unknown.push(format!("${name}")),
-            (None, None) => {}
+    for name in wanted_variables(conf, &script) {
+        if let Some(value) = built_in(conf, name) {
+            environment.exported.push((name.into(), value));
+        } else if let Some(value) = stored(conf, name) {
+            environment.private.push((name.into(), value.into()));
+        } else if !is_assigned(name, &script) {
+            unknown.push(format!("${name}"));
         }
     }
     if let Some(path) = conf.get("USER_PATH") {
-        let own = disk::environment("PATH").unwrap_or_default();
-        let mut seen = BTreeSet::new();
-        let folders: Vec<_> = path
-            .split(':')
-            .chain(own.split(':'))
-            .filter(|it| !it.is_empty() && seen.insert(*it))
-            .collect();
         environment
             .exported
-            .push(("PATH".into(), folders.join(":")));
+            .push(("PATH".into(), with_own_path(path)));
     }
-    unknown.extend(functions_in(&all).map(String::from));
+
+    unknown.extend(functions_in(&script).map(String::from));
     if !unknown.is_empty() {
         settings.warn(format!(
             "its hooks use {}, which certkeeper does not provide; edit them",
@@ -103,18 +78,57 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
         ));
     }
 
-    let [pre, post, deploy] = [pre, post, deploy]
-        .map(|lines| lines.into_iter().map(|it| Hook::Shell(it.into())).collect());
     settings.hooks = Hooks {
-        pre,
-        post,
-        deploy,
+        pre: shell_hooks(&pre),
+        post: shell_hooks(&post),
+        deploy: shell_hooks(&deploy),
         timeout_seconds: Some(HOOK_SECONDS),
         pre_may_fail: false,
         environment,
     };
 }
 
+fn hook_lines<'a>(conf: &'a Conf, names: &[&str]) -> Vec<&'a str> {
+    names.iter().filter_map(|name| conf.own(name)).collect()
+}
+
+fn shell_hooks(lines: &[&str]) -> Vec<Hook> {
+    lines.iter().map(|&line| Hook::Shell(line.into())).collect()
+}
+
+/// The variables that acme.sh exports or the hooks name, but for those that they get in other ways.
+fn wanted_variables<'a>(conf: &'a Conf, script: &'a str) -> BTreeSet<&'a str> {
+    let mut names = BTreeSet::from(["Le_Domain", "DOMAIN_PATH", "LE_WORKING_DIR"]);
+    if conf.own.get("Le_Alt").is_some() {
+        names.insert("Le_Alt");
+    }
+    names.extend(conf.shared.exported());
+    names.extend(variables_in(script));
+
+    names.retain(|name| !STANDARD.contains(name) && !PATHS.iter().any(|(path, _)| path == name));
+    names
+}
+
+fn stored<'a>(conf: &'a Conf, name: &str) -> Option<&'a str> {
+    if PER_RENEWAL.iter().any(|start| name.starts_with(start)) {
+        return None;
+    }
+    conf.raw(name)
+}
+
+/// acme.sh's saved `PATH`, followed by the further folders of our own.
+fn with_own_path(saved: &str) -> String {
+    let own = disk::environment("PATH").unwrap_or_default();
+    let mut folders = Vec::new();
+    for folder in saved.split(':').chain(own.split(':')) {
+        if !folder.is_empty() && !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    folders.join(":")
+}
+
+/// The value that acme.sh itself gives to a variable during a renewal.
 fn built_in(conf: &Conf, name: &str) -> Option<String> {
     let in_folder = |ending: &str| conf.folder.join(format!("{}.{ending}", conf.domain));
     let path = match name {
@@ -152,6 +166,7 @@ fn functions_in(script: &str) -> impl Iterator<Item = &str> {
     commands.filter(|word| word.starts_with('_') && first_word(word) == *word)
 }
 
+/// Whether the script sets the variable itself.
 fn is_assigned(name: &str, script: &str) -> bool {
     [
         format!("{name}="),

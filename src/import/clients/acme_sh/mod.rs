@@ -1,8 +1,10 @@
-//! acme.sh: a folder for each certificate, `account.conf` for what they share, and the accounts under `ca/`.
+//! acme.sh: a folder for each certificate, `account.conf` for what they share, and the accounts
+//! under `ca/`.
 
 mod conf;
 mod hooks;
 mod script;
+mod settings;
 mod validation;
 
 use std::path::{Path, PathBuf};
@@ -10,27 +12,12 @@ use std::path::{Path, PathBuf};
 use http::Uri;
 
 use self::conf::Conf;
-use super::{Client, disk};
-use crate::config::Format;
+use super::disk::{self, PairFiles};
 use crate::config::shell_variables::Variables;
 use crate::import::link::kept;
-use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
+use crate::import::tree::{Ca, Client, Eab, Entry, Found, Layout, Note, Part, Server, Tree};
 use crate::model::Problem;
-use crate::model::text::one_line;
-
-/// Settings with no counterpart, and what to say.
-#[rustfmt::skip]
-const NOT_CARRIED: [(&str, &str); 9] = [
-    ("Le_RenewalDays", "`--days` is not carried over; to renew sooner than the CA suggests, set `renew_before`"),
-    ("Le_OCSP_Staple", "`--ocsp-must-staple` is not carried over"),
-    ("Le_Valid_From", "`--valid-from` is not carried over; the CA sets the start"),
-    ("Le_Valid_To", "`--valid-to` is not carried over; the CA, or a `profile`, sets the lifetime"),
-    ("Le_ExtKeyUse", "`--extended-key-usage` is not carried over; the CA, or a `profile`, sets it"),
-    ("Le_LocalAddress", "`--local-address` is not carried over; `listen` under [http01] does the same"),
-    ("Le_Listen_V4", "`--listen-v4` is not carried over; `listen` under [http01] does the same"),
-    ("Le_Listen_V6", "`--listen-v6` is not carried over; `listen` under [http01] does the same"),
-    ("NO_ARI", "NO_ARI is not carried over: certkeeper follows the CA's renewal window"),
-];
+use crate::pki::{Chain, Key};
 
 /// Settings of the connection to the CA, and the issuer's key that replaces each.
 const CONNECTION: [(&str, &str); 4] = [
@@ -40,50 +27,39 @@ const CONNECTION: [(&str, &str); 4] = [
     ("https_proxy", "proxy"),
 ];
 
+/// The folder that holds `account.conf`.
 struct Home<'a> {
     folder: &'a Path,
     shared: Variables,
 }
 
+/// The PEM files in a certificate's folder.
+struct CertificateFiles {
+    cert: PathBuf,
+    chain: PathBuf,
+    fullchain: PathBuf,
+    key: PathBuf,
+}
+
 pub fn read(folder: &Path) -> Result<Tree, Problem> {
     let mut notes = Vec::new();
-    let shared = folder.join("account.conf");
-    let shared = if shared.exists() {
-        disk::variables(&shared)
-    } else {
-        Ok(Variables::default())
-    };
     let home = Home {
         folder,
-        shared: shared
-            .inspect_err(|error| notes.push(Note::action(error)))
-            .unwrap_or_default(),
+        shared: read_account_conf(folder, &mut notes),
     };
-    if home.shared.get("NOTIFY_HOOK").is_some() {
-        notes.push(Note::action(
-            "acme.sh's notifications are not carried over; set up [alert] in the main config",
-        ));
-    }
-    for (name, key) in CONNECTION
-        .into_iter()
-        .filter(|(name, _)| home.shared.get(name).is_some_and(|it| it != "0"))
-    {
-        notes.push(Note::action(format!(
-            "{name} in account.conf is not carried over; set the issuer's `{key}`"
-        )));
-    }
-
     let mut entries = home.entries_in(folder)?;
-    let elsewhere = home
-        .shared
-        .get("CERT_HOME")
-        .and_then(|path| folder.join(path).canonicalize().ok());
-    if let Some(elsewhere) = elsewhere.filter(|path| path != folder) {
-        notes.extend(entries.iter().map(|entry| {
-            let path = entry.source.display();
-            Note::new(format!("{path} is not imported: it is outside CERT_HOME, so acme.sh did not renew it either"))
-        }));
-        entries = home.entries_in(&elsewhere)?;
+
+    if let Some(cert_home) = home.shared.get("CERT_HOME")
+        && let Ok(cert_home) = folder.join(cert_home).canonicalize()
+        && cert_home != folder
+    {
+        for entry in &entries {
+            notes.push(Note::new(format!(
+                "{} is not imported: it is outside CERT_HOME, so acme.sh did not renew it either",
+                entry.source.display()
+            )));
+        }
+        entries = home.entries_in(&cert_home)?;
     }
     Ok(Tree {
         client: Client::AcmeSh,
@@ -93,14 +69,45 @@ pub fn read(folder: &Path) -> Result<Tree, Problem> {
     })
 }
 
+/// The certificates can be imported without this file, so an error is only a note.
+fn read_account_conf(folder: &Path, notes: &mut Vec<Note>) -> Variables {
+    let path = folder.join("account.conf");
+    if !path.exists() {
+        return Variables::default();
+    }
+    let shared = match disk::variables(&path) {
+        Ok(shared) => shared,
+        Err(problem) => {
+            notes.push(Note::action(problem.to_string()));
+            return Variables::default();
+        }
+    };
+
+    if shared.get("NOTIFY_HOOK").is_some() {
+        notes.push(Note::action(
+            "acme.sh's notifications are not carried over; set up [alert] in the main config",
+        ));
+    }
+    for (name, key) in CONNECTION {
+        if shared.get(name).is_some_and(|value| value != "0") {
+            notes.push(Note::action(format!(
+                "{name} in account.conf is not carried over; set the issuer's `{key}`"
+            )));
+        }
+    }
+    shared
+}
+
 impl Home<'_> {
-    fn entries_in(&self, certificates: &Path) -> Result<Vec<Entry>, Problem> {
-        Ok(disk::list(certificates)?
+    fn entries_in(&self, cert_home: &Path) -> Result<Vec<Entry>, Problem> {
+        let folders = disk::list(cert_home)?;
+        Ok(folders
             .into_iter()
             .filter_map(|folder| self.entry(folder))
             .collect())
     }
 
+    /// `None` if this is not the folder of a certificate.
     fn entry(&self, folder: PathBuf) -> Option<Entry> {
         let label = disk::name_of(&folder);
         let domain = label.strip_suffix("_ecc").unwrap_or(&label);
@@ -109,34 +116,35 @@ impl Home<'_> {
         let readable = [settings.clone(), kept(&settings)]
             .into_iter()
             .find(|path| path.exists())?;
-        let paths = [
-            format!("{domain}.cer"),
-            "ca.cer".into(),
-            "fullchain.cer".into(),
-            format!("{domain}.key"),
-        ]
-        .map(|name| folder.join(name));
-        let found = self.certificate(domain, &readable, &paths);
-        let has_twin = folder
-            .with_file_name(domain)
-            .join(format!("{domain}.key"))
-            .symlink_metadata()
-            .is_ok();
+
+        let files = CertificateFiles {
+            cert: folder.join(format!("{domain}.cer")),
+            chain: folder.join("ca.cer"),
+            fullchain: folder.join("fullchain.cer"),
+            key: folder.join(format!("{domain}.key")),
+        };
+        let found = self.certificate(domain, &readable, &files);
+
+        // `NAME_ecc` keeps its suffix only beside an RSA certificate in `NAME`.
+        let twins_key = folder.with_file_name(domain).join(format!("{domain}.key"));
+        let wanted_name = if twins_key.symlink_metadata().is_ok() {
+            &label
+        } else {
+            domain
+        };
         Some(Entry {
-            wanted_name: if has_twin {
-                label.clone()
-            } else {
-                domain.into()
-            },
-            files: paths
-                .into_iter()
-                .zip([Part::Cert, Part::Chain, Part::Fullchain, Part::Key])
-                .collect(),
+            wanted_name: wanted_name.to_owned(),
+            label,
+            source: folder,
+            files: vec![
+                (files.cert, Part::Cert),
+                (files.chain, Part::Chain),
+                (files.fullchain, Part::Fullchain),
+                (files.key, Part::Key),
+            ],
             layout: Layout::InPlace {
                 settings: Some(settings),
             },
-            source: folder,
-            label,
             found,
         })
     }
@@ -145,30 +153,31 @@ impl Home<'_> {
         &self,
         domain: &str,
         settings_file: &Path,
-        paths: &[PathBuf; 4],
+        files: &CertificateFiles,
     ) -> Result<Found, Problem> {
-        let ([cert, issuers, fullchain, key_file], own) = (paths, disk::variables(settings_file)?);
-        if !cert.is_symlink() && !cert.exists() && !fullchain.exists() {
-            return Err("acme.sh never got this certificate".into());
+        let own = disk::variables(settings_file)?;
+        if !files.was_issued() {
+            return Err(Problem::new("acme.sh never got this certificate"));
         }
         if own.get("Le_Webroot").is_none() {
-            return Err(Problem::from(format!(
-                "{} is empty or cut off, so its CA and challenge are unknown; restore it, or declare the certificate with `certkeeper add`",
-                settings_file.display()
-            )));
+            let file = settings_file.display();
+            let what = format!("{file} is empty or cut off, so its CA and challenge are unknown");
+            let fix = "restore it, or declare the certificate with `certkeeper add`";
+            return Err(Problem::new(what).with_fix(fix));
         }
-        // `--sign-csr` leaves the request, and no key.
-        let csr =
-            Some(key_file.with_extension("csr")).filter(|csr| !key_file.exists() && csr.exists());
-        let (key, chain) = match csr {
-            Some(_) => (None, crate::pki::Chain::from_pem(&disk::bytes(fullchain)?)?),
-            None => disk::pair(key_file, &[&[fullchain], &[cert, issuers]])
-                .map(|(key, chain)| (Some(key), chain))?,
+
+        let csr = files.request_without_key();
+        let (key, chain) = if csr.is_some() {
+            (None, Chain::from_pem(&disk::bytes(&files.fullchain)?)?)
+        } else {
+            let (key, chain) = files.read_pair()?;
+            (Some(key), chain)
         };
-        let directory = own.get("Le_API").map_or_else(
-            || disk::unrecorded_directory(&chain, settings_file),
-            |url| Ok(url.into()),
-        )?;
+
+        let directory = match own.get("Le_API") {
+            Some(url) => url.to_owned(),
+            None => disk::unrecorded_directory(&chain, settings_file)?,
+        };
         let ca_folder = self.ca_folder(&directory);
         let conf = Conf {
             own,
@@ -178,140 +187,71 @@ impl Home<'_> {
             folder: settings_file.parent().unwrap_or(self.folder),
             domain,
         };
-        let mut settings = Settings {
-            csr,
-            ..settings(&conf)
-        };
-        disk::key_readers(key_file, &mut settings);
+
+        let mut settings = settings::read(&conf);
+        settings.csr = csr;
+        disk::carry_key_readers(&files.key, &mut settings);
         Ok(Found {
             names: disk::names(&chain, domain)?,
             key,
             chain,
-            ca: ca(&conf, directory, &ca_folder),
+            ca: read_ca(&conf, directory, &ca_folder),
             settings,
         })
     }
 
     fn ca_folder(&self, directory: &str) -> PathBuf {
         let uri = directory.parse::<Uri>().unwrap_or_default();
-        let host = self
-            .folder
-            .join(self.shared.get("CA_HOME").unwrap_or("ca"))
-            .join(uri.host().unwrap_or_default());
+        let ca_home = self.folder.join(self.shared.get("CA_HOME").unwrap_or("ca"));
+        let by_host = ca_home.join(uri.host().unwrap_or_default());
+        let by_path = by_host.join(uri.path().trim_start_matches('/'));
+
         // Before version 3, the path was no part of the folder's name.
-        Some(host.join(uri.path().trim_start_matches('/')))
-            .filter(|it| it.join("ca.conf").exists())
-            .unwrap_or(host)
+        if by_path.join("ca.conf").exists() {
+            by_path
+        } else {
+            by_host
+        }
     }
 }
 
-fn ca(conf: &Conf, directory: String, folder: &Path) -> Ca {
-    let key_file = conf
-        .get("ACCOUNT_KEY_PATH")
-        .map_or(folder.join("account.key"), |path| conf.home.join(path));
+impl CertificateFiles {
+    fn was_issued(&self) -> bool {
+        self.cert.is_symlink() || self.cert.exists() || self.fullchain.exists()
+    }
+
+    /// `--sign-csr` leaves the request, and no key.
+    fn request_without_key(&self) -> Option<PathBuf> {
+        let csr = self.key.with_extension("csr");
+        if self.key.exists() || !csr.exists() {
+            return None;
+        }
+        Some(csr)
+    }
+
+    fn read_pair(&self) -> Result<(Key, Chain), Problem> {
+        PairFiles {
+            key: &self.key,
+            chain: &[&self.fullchain],
+            fallback_chain: Some(&[&self.cert, &self.chain]),
+        }
+        .read()
+    }
+}
+
+fn read_ca(conf: &Conf, directory: String, ca_folder: &Path) -> Ca {
+    let key_file = match conf.get("ACCOUNT_KEY_PATH") {
+        Some(path) => conf.home.join(path),
+        None => ca_folder.join("account.key"),
+    };
+    let contact = conf.get("CA_EMAIL").or(conf.get("ACCOUNT_EMAIL"));
+    let ca_file = conf.get("CA_BUNDLE").map(|path| conf.home.join(path));
+
     Ca {
         server: Server::Directory(directory),
         account: disk::account(conf.get("ACCOUNT_URL"), &key_file),
-        contact: conf
-            .get("CA_EMAIL")
-            .or(conf.get("ACCOUNT_EMAIL"))
-            .map(Into::into),
-        ca_file: conf
-            .get("CA_BUNDLE")
-            .map(|path| conf.home.join(path))
-            .filter(|path| path.is_file()),
-        eab: conf
-            .get("CA_EAB_KEY_ID")
-            .map(Into::into)
-            .zip(conf.get("CA_EAB_HMAC_KEY").map(Into::into)),
+        contact: contact.map(String::from),
+        ca_file: ca_file.filter(|path| path.is_file()),
+        eab: Eab::from_parts(conf.get("CA_EAB_KEY_ID"), conf.get("CA_EAB_HMAC_KEY")),
     }
-}
-
-fn settings(conf: &Conf) -> Settings {
-    let mut settings = Settings {
-        profile: conf.own("Le_Certificate_Profile").map(Into::into),
-        preferred_chain: conf
-            .own("Le_Preferred_Chain")
-            .or(conf.ca.get("DEFAULT_PREFERRED_CHAIN"))
-            .map(Into::into),
-        // What acme.sh does unless told otherwise, and what a TLSA record may rely on.
-        reuse_key: conf.get("Le_ForceNewDomainKey") != Some("1"),
-        outputs: installed(conf),
-        ..Settings::default()
-    };
-    hooks::read(conf, &mut settings);
-    validation::read(conf, &mut settings);
-    if let Some(hooks) = conf.get("Le_DeployHook") {
-        let hooks = one_line(hooks.trim_end_matches(','), 100);
-        settings.missing.push(format!("the deploy hook `{hooks}` is a part of acme.sh, and is not carried over; replace it with an output or a `deploy_hook`"));
-    }
-    if let Some(password) = conf.own("Le_PFXPassword") {
-        let path = conf.folder.join(format!("{}.pfx", conf.domain));
-        settings.bundles.push(Bundle {
-            path,
-            format: Format::Pkcs12,
-            password: Some(password.into()),
-        });
-    }
-    if conf.own("Le_PKCS8Password").is_some() {
-        settings.missing.push(
-            "the encrypted .pkcs8 key is not carried over; make it in a `deploy_hook`".into(),
-        );
-    }
-    let dropped = NOT_CARRIED
-        .into_iter()
-        .filter(|(name, _)| conf.get(name).is_some());
-    settings
-        .notes
-        .extend(dropped.map(|(_, text)| Note::new(text)));
-    settings
-}
-
-/// The paths of `--install-cert`. acme.sh writes through a link, so its target is the file to keep up to date.
-fn installed(conf: &Conf) -> Vec<(PathBuf, Format)> {
-    let mut outputs: Vec<(PathBuf, Format)> = Vec::new();
-    for (name, format) in [
-        ("Le_RealCertPath", Format::Cert),
-        ("Le_RealCACertPath", Format::Chain),
-        ("Le_RealKeyPath", Format::Key),
-        ("Le_RealFullChainPath", Format::Fullchain),
-    ] {
-        let Some(path) = conf.get(name).map(|path| conf.folder.join(path)) else {
-            continue;
-        };
-        if is_own_file(conf, &path)
-            || std::fs::read_link(&path).is_ok_and(|to| is_own_file(conf, &path.with_file_name(to)))
-        {
-            continue;
-        }
-        let path = path
-            .canonicalize()
-            .ok()
-            .filter(|_| path.is_symlink())
-            .unwrap_or(path);
-        match outputs.iter_mut().find(|(other, _)| *other == path) {
-            // One path for the certificate and its chain gets both.
-            Some((_, earlier)) => {
-                *earlier = if format == Format::Chain {
-                    Format::Fullchain
-                } else {
-                    format
-                }
-            }
-            None => outputs.push((path, format)),
-        }
-    }
-    outputs
-}
-
-/// Whether it is one of the four files that `--link` takes over.
-fn is_own_file(conf: &Conf, path: &Path) -> bool {
-    let name = disk::name_of(path);
-    let is_usual = name.ends_with(".cer") || name.strip_suffix(".key") == Some(conf.domain);
-    is_usual
-        && path
-            .parent()
-            .and_then(|up| up.canonicalize().ok())
-            .as_deref()
-            == Some(conf.folder)
 }

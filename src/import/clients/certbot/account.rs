@@ -11,7 +11,6 @@ use yasna::models::ObjectIdentifier;
 use crate::import::clients::disk;
 use crate::import::tree::Account;
 use crate::model::Problem;
-use crate::pki::Key;
 
 /// Accounts from the first version of Let's Encrypt's API are still used with the second.
 const EARLIER_HOSTS: [(&str, &str); 2] = [
@@ -19,6 +18,13 @@ const EARLIER_HOSTS: [(&str, &str); 2] = [
     ("acme-staging-v02.", "acme-staging."),
 ];
 
+/// The members of an RSA key's JWK, in the order of PKCS#1.
+const RSA_MEMBERS: [&str; 8] = ["n", "e", "d", "p", "q", "dp", "dq", "qi"];
+
+const P256_OID: &[u64] = &[1, 2, 840, 10045, 3, 1, 7];
+const P384_OID: &[u64] = &[1, 3, 132, 0, 34];
+
+/// What certbot has of its account at one CA. The contact may be known when the key is not.
 #[derive(Clone)]
 pub struct Registration {
     pub account: Result<Account, Problem>,
@@ -27,94 +33,114 @@ pub struct Registration {
 
 /// Without an `id`, certbot uses the only account at that CA.
 pub fn read(config_dir: &Path, directory: &str, id: Option<&str>) -> Registration {
-    let Some(folder) = find(config_dir, directory, id) else {
-        return Registration {
-            account: Err("certbot's folder does not hold it".into()),
-            contact: None,
-        };
+    let unreadable = |problem| Registration {
+        account: Err(problem),
+        contact: None,
     };
-    let record = disk::json(&folder.join("regr.json"));
-    let contact = record
-        .as_ref()
-        .ok()
-        .and_then(|record| Some(record.pointer("/body/contact/0")?.as_str()?.into()));
-    let account = record.and_then(|record| {
-        let url = record["uri"]
-            .as_str()
-            .filter(|url| url.starts_with("https://"))
-            .ok_or("its URL is not recorded")?;
-        let key_file = folder.join("private_key.json");
-        let der = private_key_der(&disk::json(&key_file)?);
-        let pem = pem::encode(&pem::Pem::new("PRIVATE KEY", der.unwrap_or_default()));
-        let key = Key::from_pem(pem.as_bytes())
-            .map_err(|reason| format!("{}: {reason}", key_file.display()))?;
-        let url = EARLIER_HOSTS
-            .iter()
-            .fold(url.to_owned(), |url, (now, earlier)| {
-                url.replace(
-                    &format!("//{earlier}api.letsencrypt.org/acme/reg/"),
-                    &format!("//{now}api.letsencrypt.org/acme/acct/"),
-                )
-            });
-        Ok(Account { url, key })
-    });
-    Registration { account, contact }
-}
-
-fn find(config_dir: &Path, directory: &str, id: Option<&str>) -> Option<PathBuf> {
-    let server = directory.trim_start_matches("https://");
-    let earlier = EARLIER_HOSTS
-        .iter()
-        .filter_map(|(now, earlier)| Some(format!("{earlier}{}", server.strip_prefix(now)?)));
-    std::iter::once(server.to_owned())
-        .chain(earlier)
-        .find_map(|server| {
-            let mut accounts = disk::list(&config_dir.join("accounts").join(server)).ok()?;
-            accounts.retain(|folder| id.is_none_or(|id| disk::name_of(folder) == id));
-            accounts.pop().filter(|_| accounts.is_empty())
-        })
-}
-
-/// From a JWK (RFC 7518, section 6) to PKCS#1 (RFC 8017, appendix A.1.2) or SEC1 (RFC 5915).
-fn private_key_der(jwk: &Value) -> Option<Vec<u8>> {
-    let member = |name: &str| {
-        URL_SAFE_NO_PAD
-            .decode(jwk[name].as_str()?.trim_end_matches('='))
-            .ok()
+    let Some(folder) = find_folder(config_dir, directory, id) else {
+        return unreadable(Problem::new("certbot's folder does not hold it"));
     };
-    if jwk["kty"] == "RSA" {
-        let numbers: Vec<_> = ["n", "e", "d", "p", "q", "dp", "dq", "qi"]
-            .into_iter()
-            .map(member)
-            .collect::<Option<_>>()?;
-        return Some(yasna::construct_der(|der| {
-            der.write_sequence(|fields| {
-                fields.next().write_u8(0);
-                numbers
-                    .iter()
-                    .for_each(|number| fields.next().write_bigint_bytes(number, true));
-            })
-        }));
+    let record = match disk::json(&folder.join("regr.json")) {
+        Ok(record) => record,
+        Err(problem) => return unreadable(problem),
+    };
+
+    let contact = record.pointer("/body/contact/0").and_then(Value::as_str);
+    Registration {
+        account: read_account(&folder, &record),
+        contact: contact.map(String::from),
     }
-    let curve: &[u64] = match jwk["crv"].as_str()? {
-        "P-256" => &[1, 2, 840, 10045, 3, 1, 7],
-        "P-384" => &[1, 3, 132, 0, 34],
+}
+
+fn find_folder(config_dir: &Path, directory: &str, id: Option<&str>) -> Option<PathBuf> {
+    let server = directory.trim_start_matches("https://");
+    let mut servers = vec![server.to_owned()];
+    for (current, earlier) in EARLIER_HOSTS {
+        if let Some(rest) = server.strip_prefix(current) {
+            servers.push(format!("{earlier}{rest}"));
+        }
+    }
+
+    for server in servers {
+        let mut folders = disk::list(&config_dir.join("accounts").join(server)).unwrap_or_default();
+        if let Some(id) = id {
+            folders.retain(|folder| disk::name_of(folder) == id);
+        }
+        if folders.len() == 1 {
+            return folders.pop();
+        }
+    }
+    None
+}
+
+fn read_account(folder: &Path, record: &Value) -> Result<Account, Problem> {
+    let mut url = disk::account_url(record["uri"].as_str())?.to_owned();
+    for (current, earlier) in EARLIER_HOSTS {
+        url = url.replace(
+            &format!("//{earlier}api.letsencrypt.org/acme/reg/"),
+            &format!("//{current}api.letsencrypt.org/acme/acct/"),
+        );
+    }
+
+    let key_file = folder.join("private_key.json");
+    let jwk = disk::json(&key_file)?;
+    let der = if jwk["kty"] == "RSA" {
+        rsa_der(&jwk)
+    } else {
+        elliptic_der(&jwk)
+    };
+    // A JWK that cannot be converted is refused as any other invalid key is.
+    let pem = pem::encode(&pem::Pem::new("PRIVATE KEY", der.unwrap_or_default()));
+    let key = disk::parse_key(pem.as_bytes(), &key_file)?;
+    Ok(Account { url, key })
+}
+
+/// From a JWK (RFC 7518, section 6.3) to PKCS#1 (RFC 8017, appendix A.1.2).
+fn rsa_der(jwk: &Value) -> Option<Vec<u8>> {
+    let mut numbers = Vec::new();
+    for name in RSA_MEMBERS {
+        numbers.push(member(jwk, name)?);
+    }
+
+    Some(yasna::construct_der(|der| {
+        der.write_sequence(|fields| {
+            fields.next().write_u8(0);
+            for number in &numbers {
+                fields.next().write_bigint_bytes(number, true);
+            }
+        });
+    }))
+}
+
+/// From a JWK (RFC 7518, section 6.2) to SEC1 (RFC 5915).
+fn elliptic_der(jwk: &Value) -> Option<Vec<u8>> {
+    let curve = match jwk["crv"].as_str()? {
+        "P-256" => ObjectIdentifier::from_slice(P256_OID),
+        "P-384" => ObjectIdentifier::from_slice(P384_OID),
         _ => return None,
     };
-    let secret = member("d")?;
+    let secret = member(jwk, "d")?;
+
     Some(yasna::construct_der(|der| {
         der.write_sequence(|fields| {
             fields.next().write_u8(1);
             fields.next().write_bytes(&secret);
-            fields.next().write_tagged(Tag::context(0), |field| {
-                field.write_oid(&ObjectIdentifier::from_slice(curve))
-            });
-        })
+            fields
+                .next()
+                .write_tagged(Tag::context(0), |field| field.write_oid(&curve));
+        });
     }))
+}
+
+fn member(jwk: &Value, name: &str) -> Option<Vec<u8>> {
+    let encoded = jwk[name].as_str()?.trim_end_matches('=');
+    URL_SAFE_NO_PAD.decode(encoded).ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::model::KeyType;
 
@@ -124,10 +150,11 @@ mod tests {
         let folder = tree
             .path()
             .join("accounts/acme-v01.api.letsencrypt.org/directory/abc");
-        std::fs::create_dir_all(&folder).unwrap();
-        let jwk = serde_json::json!({ "kty": "EC", "crv": "P-256", "d": URL_SAFE_NO_PAD.encode([7; 32]) });
-        std::fs::write(folder.join("private_key.json"), jwk.to_string()).unwrap();
-        std::fs::write(
+        fs::create_dir_all(&folder).unwrap();
+        let secret = URL_SAFE_NO_PAD.encode([7; 32]);
+        let jwk = serde_json::json!({ "kty": "EC", "crv": "P-256", "d": secret });
+        fs::write(folder.join("private_key.json"), jwk.to_string()).unwrap();
+        fs::write(
             folder.join("regr.json"),
             r#"{"uri": "https://acme-v01.api.letsencrypt.org/acme/reg/5"}"#,
         )

@@ -1,6 +1,12 @@
-//! certbot's `cli.ini`. Each line is a command-line option, in the syntax of Python's ConfigArgParse.
+//! certbot's `cli.ini`. Each line is a command-line option, in the syntax of Python's
+//! ConfigArgParse.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::import::clients::disk;
+use crate::import::tree::Note;
+use crate::model::Problem;
 
 /// Options that the renewal files store under another name.
 const ALIASES: [(&str, &str); 9] = [
@@ -20,12 +26,33 @@ const ALIASES: [(&str, &str); 9] = [
 pub struct CliIni(BTreeMap<String, String>);
 
 impl CliIni {
+    /// Reads the file in certbot's folder and then the user's own, as certbot does.
+    pub fn read(folder: &Path, notes: &mut Vec<Note>) -> Result<Self, Problem> {
+        let mut ini = Self::default();
+        let path = folder.join("cli.ini");
+        if path.exists() {
+            ini.add(&disk::text(&path)?);
+        }
+
+        if let Some(path) = users_file()
+            && path.exists()
+        {
+            ini.add(&disk::text(&path)?);
+            notes.push(Note::new(format!(
+                "{} was read too, as certbot reads it",
+                path.display()
+            )));
+        }
+        Ok(ini)
+    }
+
     /// A later line wins, and so does a later file.
-    pub fn add(&mut self, text: &str) {
+    fn add(&mut self, text: &str) {
         for line in text.lines().map(str::trim) {
             if line.is_empty() || line.starts_with(['#', ';', '[']) || line.starts_with("---") {
                 continue;
             }
+
             let end = line
                 .find(|c: char| ":=;#".contains(c) || c.is_whitespace())
                 .unwrap_or(line.len());
@@ -74,6 +101,7 @@ impl CliIni {
             .iter()
             .find(|(alias, _)| *alias == key)
             .map_or(key, |(_, name)| (*name).into());
+
         // certbot leaves out a flag that is set to false, so the lineage's own value counts.
         if ["false", "no", "off"]
             .iter()
@@ -86,6 +114,14 @@ impl CliIni {
     }
 }
 
+fn users_file() -> Option<PathBuf> {
+    let config_home = match disk::environment("XDG_CONFIG_HOME") {
+        Some(folder) => PathBuf::from(folder),
+        None => disk::in_home(".config")?,
+    };
+    Some(config_home.join("letsencrypt/cli.ini"))
+}
+
 pub fn is_true(value: &str) -> bool {
     ["true", "yes", "on", "1"]
         .iter()
@@ -94,23 +130,25 @@ pub fn is_true(value: &str) -> bool {
 
 /// Quotes count only if they enclose the whole value. A comment needs white space before it.
 fn unquoted(text: &str) -> &str {
-    let up_to_comment = |quote: char| {
-        let inner = text.strip_prefix(quote)?;
-        let mut ends = inner
-            .match_indices(quote)
-            .filter_map(|(at, _)| inner.split_at_checked(at));
-        ends.find(|(_, rest)| rest.strip_prefix(quote).is_some_and(is_only_comment))
-            .map(|(value, _)| value)
-    };
-    up_to_comment('"')
-        .or_else(|| up_to_comment('\''))
-        .unwrap_or_else(|| {
-            let mut ends = text
-                .match_indices(char::is_whitespace)
-                .filter_map(|(at, _)| text.split_at_checked(at));
-            ends.find(|(_, rest)| is_only_comment(rest))
-                .map_or(text, |(value, _)| value)
-        })
+    for quote in ['"', '\''] {
+        let Some(inner) = text.strip_prefix(quote) else {
+            continue;
+        };
+        for (at, _) in inner.match_indices(quote) {
+            let (value, rest) = inner.split_at(at);
+            if rest.strip_prefix(quote).is_some_and(is_only_comment) {
+                return value;
+            }
+        }
+    }
+
+    for (at, _) in text.match_indices(char::is_whitespace) {
+        let (value, rest) = text.split_at(at);
+        if is_only_comment(rest) {
+            return value;
+        }
+    }
+    text
 }
 
 fn is_only_comment(rest: &str) -> bool {
@@ -120,6 +158,8 @@ fn is_only_comment(rest: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn parsed(text: &str) -> CliIni {
@@ -147,11 +187,25 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_is_not_utf8_is_refused_with_the_cause() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("cli.ini"), b"# caf\xe9\nreuse-key\n").unwrap();
+
+        let problem = CliIni::read(folder.path(), &mut Vec::new()).err().unwrap();
+
+        assert!(problem.what.contains("cli.ini"), "{problem}");
+        assert!(problem.what.contains("not UTF-8"), "{problem}");
+    }
+
+    #[test]
     fn flags_and_lists_are_read() {
         let ini = parsed(
             "reuse-key # why\n--staging = Yes\nmust-staple = false\nwebroot-path = [/a, \"/b\"]",
         );
-        assert!(ini.is_on("reuse_key") && ini.is_on("staging") && ini.get("must_staple").is_none());
+
+        assert!(ini.is_on("reuse_key"));
+        assert!(ini.is_on("staging"));
+        assert_eq!(ini.get("must_staple"), None);
         assert_eq!(ini.list("webroot_path"), ["/a", "/b"]);
     }
 }

@@ -1,4 +1,5 @@
-//! The settings of one lineage, as `certbot renew` sees them: `cli.ini` wins over the lineage's own file.
+//! The settings of one lineage, as `certbot renew` sees them: `cli.ini` wins over the lineage's own
+//! file.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -9,21 +10,60 @@ use crate::import::clients::ini::Ini;
 pub const SECTION: &str = "renewalparams";
 
 /// Options that change nothing about a renewal, or whose result is read from the certificate.
-#[rustfmt::skip]
 const IRRELEVANT: &[&str] = &[
-    "account", "agree_tos", "allow_subset_of_names", "autorenew", "break_my_certs", "cert_name", "config_dir", "debug",
-    "disable_hook_validation", "disable_renew_updates", "domain", "domains", "eff_email", "elliptic_curve", "expand",
-    "hsts", "keep", "keep_until_expiring", "logs_dir", "manual_public_ip_logging_ok", "max_log_backups", "n",
-    "no_eff_email", "no_hsts", "no_random_sleep_on_renew", "no_redirect", "no_self_upgrade", "non_interactive",
-    "noninteractive", "preconfigured_renewal", "q", "quiet", "redirect", "register_unsafely_without_email", "reinstall",
-    "rsa_key_size", "staple_ocsp", "strict_permissions", "text", "tls_sni_01_port", "uir", "user_agent",
-    "user_agent_comment", "v", "verbose", "work_dir",
+    "account",
+    "agree_tos",
+    "allow_subset_of_names",
+    "autorenew",
+    "break_my_certs",
+    "cert_name",
+    "config_dir",
+    "debug",
+    "disable_hook_validation",
+    "disable_renew_updates",
+    "domain",
+    "domains",
+    "eff_email",
+    "elliptic_curve",
+    "expand",
+    "hsts",
+    "keep",
+    "keep_until_expiring",
+    "logs_dir",
+    "manual_public_ip_logging_ok",
+    "max_log_backups",
+    "n",
+    "no_eff_email",
+    "no_hsts",
+    "no_random_sleep_on_renew",
+    "no_redirect",
+    "no_self_upgrade",
+    "non_interactive",
+    "noninteractive",
+    "preconfigured_renewal",
+    "q",
+    "quiet",
+    "redirect",
+    "register_unsafely_without_email",
+    "reinstall",
+    "rsa_key_size",
+    "staple_ocsp",
+    "strict_permissions",
+    "text",
+    "tls_sni_01_port",
+    "uir",
+    "user_agent",
+    "user_agent_comment",
+    "v",
+    "verbose",
+    "work_dir",
 ];
 
 /// Plugins that `cli.ini` can choose with a flag of their name.
 const PLUGIN_FLAGS: [&str; 5] = ["nginx", "apache", "standalone", "webroot", "manual"];
 
 pub struct Params<'a> {
+    /// The lineage's file in `renewal/`.
     pub own: &'a Ini,
     pub shared: &'a CliIni,
     /// What was asked for, so that the rest can be named as not carried over.
@@ -63,7 +103,8 @@ impl<'a> Params<'a> {
 
     /// The lineage's file calls it `renew_hook`, and that name wins there.
     pub fn deploy_hook(&self) -> Option<&'a str> {
-        let (old_name, new_name) = (self.get("renew_hook"), self.get("deploy_hook"));
+        let old_name = self.get("renew_hook");
+        let new_name = self.get("deploy_hook");
         if self.shared.get("deploy_hook").is_some() {
             new_name
         } else {
@@ -72,17 +113,11 @@ impl<'a> Params<'a> {
     }
 
     pub fn authenticator(&self) -> Option<String> {
-        let is_plugin = |key: &&str| {
-            PLUGIN_FLAGS.contains(key)
-                || key
-                    .strip_prefix("dns_")
-                    .is_some_and(|name| !name.contains('_'))
-        };
         let flag = self
             .shared
             .keys()
-            .filter(is_plugin)
-            .find(|key| self.is_on(key));
+            .find(|key| is_plugin_flag(key) && self.is_on(key));
+        // `or` evaluates both keys, so that both count as asked for.
         let named = self
             .shared
             .get("authenticator")
@@ -103,33 +138,43 @@ impl<'a> Params<'a> {
             .or(self.get("installer"))
     }
 
-    /// The options that nothing has asked for, but for those of plugins that the lineage does not use.
+    /// The options that nothing has asked for, but for those of plugins that are not in use.
     pub fn not_carried_over(&self) -> BTreeSet<&'a str> {
-        let plugins: Vec<_> = self
-            .authenticator()
+        let authenticator = self.authenticator();
+        let plugins_in_use: Vec<_> = [authenticator.as_deref(), self.installer()]
             .into_iter()
-            .chain(self.installer().map(Into::into))
+            .flatten()
+            .map(|plugin| plugin.replace('-', "_"))
             .collect();
-        let is_in_use = |key: &str| {
-            plugins
-                .iter()
-                .any(|plugin| key.starts_with(&plugin.replace('-', "_")))
-        };
-        let is_of_a_plugin = |key: &str| {
-            PLUGIN_FLAGS
-                .iter()
-                .chain(&["dns_", "http01_"])
-                .any(|plugin| key.starts_with(plugin))
-        };
-        let own = self.own.keys(SECTION).filter(|key| {
-            self.own
+
+        let mut keys: BTreeSet<_> = self.shared.keys().collect();
+        for key in self.own.keys(SECTION) {
+            if self
+                .own
                 .get(SECTION, key)
                 .is_some_and(|value| value != "False")
+            {
+                keys.insert(key);
+            }
+        }
+
+        let asked = self.asked.borrow();
+        keys.retain(|key| !asked.contains(*key) && !IRRELEVANT.contains(key));
+        keys.retain(|key| {
+            !is_plugin_option(key) || plugins_in_use.iter().any(|plugin| key.starts_with(plugin))
         });
-        let keys = own
-            .chain(self.shared.keys())
-            .filter(|key| !self.asked.borrow().contains(*key));
-        keys.filter(|key| !IRRELEVANT.contains(key) && (is_in_use(key) || !is_of_a_plugin(key)))
-            .collect()
+        keys
     }
+}
+
+/// Such as `nginx` or `dns_ovh`.
+fn is_plugin_flag(key: &str) -> bool {
+    let dns_plugin = key.strip_prefix("dns_");
+    PLUGIN_FLAGS.contains(&key) || dns_plugin.is_some_and(|name| !name.contains('_'))
+}
+
+/// Such as `nginx_ctl` or `dns_ovh_credentials`.
+fn is_plugin_option(key: &str) -> bool {
+    let mut prefixes = PLUGIN_FLAGS.iter().chain(&["dns_", "http01_"]);
+    prefixes.any(|prefix| key.starts_with(prefix))
 }

@@ -1,75 +1,58 @@
-//! lego 4 and 5: `certificates/NAME.{crt,key,json}`, and a folder for each account under `accounts/HOST_PORT/`.
+//! lego 4 and 5: `certificates/NAME.{crt,key,json}`, and a folder for each account under
+//! `accounts/HOST_PORT/`.
 
+mod accounts;
+mod challenge;
 mod config_file;
 mod dns_challenge;
+mod json;
 mod yaml;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
-use serde_json::Value;
 
+use self::accounts::Accounts;
 use self::config_file::{ConfigFile, Declared};
-use super::{Client, disk};
+use self::json::text;
+use super::disk::{self, PairFiles};
 use crate::config::Format;
-use crate::import::issuers::authority;
 use crate::import::link::original;
-use crate::import::tree::{Bundle, Ca, Entry, Found, Layout, Note, Part, Server, Settings, Tree};
+use crate::import::tree::{Bundle, Ca, Client, Entry, Found, Layout, Note, Part, Settings, Tree};
 use crate::model::Problem;
+use crate::pki::{Chain, Key};
 
-/// What lego files an account under when it has no address.
-const NO_EMAIL: &str = "noemail@example.com";
+/// What lego uses unless it is given another.
 const DEFAULT_PFX_PASSWORD: &str = "changeit";
 
+/// lego's folder, with what its certificates share.
 struct Storage {
     certificates: PathBuf,
-    accounts: Vec<Registered>,
+    accounts: Accounts,
     config: Result<Option<ConfigFile>, Problem>,
 }
 
-/// An `account.json`.
-struct Registered {
-    folder: PathBuf,
-    json: Value,
-}
-
-pub fn read(folder: &Path) -> Result<Tree, Problem> {
-    let folder = Some(folder.join(".lego"))
-        .filter(|inner| inner.is_dir() && !folder.join("certificates").is_dir())
-        .unwrap_or(folder.into());
-    let mut notes = Vec::new();
-    let config = ConfigFile::find(&folder);
-    notes.extend(config.as_ref().err().map(Note::action));
-    let mut accounts = Vec::new();
-    for host in disk::list(&folder.join("accounts")).unwrap_or_default() {
-        let read = |folder: PathBuf| {
-            Some(Registered {
-                json: disk::json(&folder.join("account.json")).ok()?,
-                folder,
-            })
-        };
-        accounts.extend(
-            disk::list(&host)
-                .unwrap_or_default()
-                .into_iter()
-                .filter_map(read),
-        );
-    }
+pub fn read(given: &Path) -> Result<Tree, Problem> {
+    // The operator may give the folder in which lego is run.
+    let folder = if given.join(".lego").is_dir() && !given.join("certificates").is_dir() {
+        given.join(".lego")
+    } else {
+        given.to_owned()
+    };
     let storage = Storage {
         certificates: folder.join("certificates"),
-        accounts,
-        config,
+        accounts: Accounts::read(&folder),
+        config: ConfigFile::find(&folder),
     };
 
-    let stem = |path: &PathBuf| {
-        let name = disk::name_of(path);
-        let stem = name.strip_suffix(".json").or(name.strip_suffix(".crt"))?;
-        (!stem.ends_with(".issuer") || path.with_extension("key").exists()).then(|| stem.to_owned())
-    };
-    let stems: std::collections::BTreeSet<_> = disk::list(&storage.certificates)?
-        .iter()
-        .filter_map(stem)
-        .collect();
+    let mut notes = Vec::new();
+    if let Err(problem) = &storage.config {
+        notes.push(Note::action(problem.to_string()));
+    }
+
+    let files = disk::list(&storage.certificates)?;
+    let stems: BTreeSet<_> = files.iter().filter_map(|path| stem_of(path)).collect();
     let entries = stems.into_iter().map(|stem| storage.entry(stem)).collect();
     Ok(Tree {
         client: Client::Lego,
@@ -79,55 +62,44 @@ pub fn read(folder: &Path) -> Result<Tree, Problem> {
     })
 }
 
+/// The `NAME` of a certificate's `NAME.json` or `NAME.crt`.
+fn stem_of(path: &Path) -> Option<String> {
+    let name = disk::name_of(path);
+    let stem = name.strip_suffix(".json").or(name.strip_suffix(".crt"))?;
+    // `NAME.issuer.crt` is the chain of `NAME`, unless it has a key of its own.
+    if stem.ends_with(".issuer") && !path.with_extension("key").exists() {
+        return None;
+    }
+    Some(stem.to_owned())
+}
+
 impl Storage {
     fn entry(&self, stem: String) -> Entry {
-        let [crt, issuer, key] =
-            ["crt", "issuer.crt", "key"].map(|ending| self.file(&stem, ending));
-        // With `--no-bundle` it holds the leaf alone.
-        let is_bundle =
-            disk::text(&original(&crt)).map_or(true, |pem| pem.matches("-----BEGIN ").count() != 1);
-        let choices: &[&[&Path]] = if is_bundle {
-            &[&[&crt]]
+        let crt = self.file(&stem, "crt");
+        let issuer = self.file(&stem, "issuer.crt");
+        let key = self.file(&stem, "key");
+
+        let crt_part = part_in(&crt);
+        let pair = if crt_part == Part::Fullchain {
+            PairFiles {
+                key: &key,
+                chain: &[&crt],
+                fallback_chain: None,
+            }
+            .read()
         } else {
-            &[&[&crt, &issuer], &[&crt]]
+            PairFiles {
+                key: &key,
+                chain: &[&crt, &issuer],
+                fallback_chain: Some(&[&crt]),
+            }
+            .read()
         };
-        let found = disk::pair(&key, choices).and_then(|(pair_key, chain)| {
-            let resource = disk::json(&self.file(&stem, "json"))?;
-            let id = text(&resource["id"]).or(text(&resource["domain"])).unwrap_or(&stem);
-            let names = disk::names(&chain, text(&resource["domains"][0]).unwrap_or(id))?;
-            let mut settings = self.settings(&stem, &resource);
-            let declared = self.config.iter().flatten().find_map(|config| config.certificate(id));
-            settings.unsupported = self.config.as_ref().err().cloned().map(String::from);
-            match &declared {
-                Some(declared) => declared.read_into(&names, &mut settings),
-                None => settings
-                    .note("lego keeps no record of its command line; set `services` or `deploy_hook` for a hook there"),
-            }
-            self.read_bundles(&stem, declared.as_ref().and_then(Declared::pfx_password), &mut settings);
-            for Bundle { path, .. } in &settings.bundles {
-                settings
-                    .notes
-                    .push(crate::import::Note::new(format!("{} is renewed only with --link", path.display())));
-            }
-            let mut ca = self.ca(&resource, declared.as_ref().and_then(Declared::account_id))?;
-            add_hook_variables(&stem, &ca, &mut settings);
-            ca.eab = declared.and_then(|declared| declared.eab());
-            Ok(Found { key: Some(pair_key), chain, names, ca, settings })
-        });
+        let found = pair.and_then(|(key, chain)| self.certificate(&stem, key, chain));
+
         Entry {
             source: crt.clone(),
-            files: vec![
-                (
-                    crt,
-                    if is_bundle {
-                        Part::Fullchain
-                    } else {
-                        Part::Cert
-                    },
-                ),
-                (issuer, Part::Chain),
-                (key, Part::Key),
-            ],
+            files: vec![(crt, crt_part), (issuer, Part::Chain), (key, Part::Key)],
             layout: Layout::InPlace { settings: None },
             wanted_name: stem.clone(),
             label: stem,
@@ -135,137 +107,129 @@ impl Storage {
         }
     }
 
-    fn settings(&self, stem: &str, resource: &Value) -> Settings {
+    fn certificate(&self, stem: &str, key: Key, chain: Chain) -> Result<Found, Problem> {
+        let resource = disk::json(&self.file(stem, "json"))?;
+        let id = text(&resource["id"])
+            .or(text(&resource["domain"]))
+            .unwrap_or(stem);
+        let names = disk::names(&chain, text(&resource["domains"][0]).unwrap_or(id))?;
+
         let mut settings = Settings {
-            profile: text(&resource["profile"]).map(Into::into),
-            preferred_chain: text(&resource["preferredChain"]).map(Into::into),
+            profile: text(&resource["profile"]).map(String::from),
+            preferred_chain: text(&resource["preferredChain"]).map(String::from),
+            unsupported: self.config.as_ref().err().cloned(),
             ..Settings::default()
         };
-        disk::key_readers(&self.file(stem, "key"), &mut settings);
-        settings
-    }
+        disk::carry_key_readers(&self.file(stem, "key"), &mut settings);
 
-    /// The files of `--pem` and `--pfx`.
-    fn read_bundles(&self, stem: &str, password: Option<&str>, settings: &mut Settings) {
-        let [pem, pfx] = ["pem", "pfx"].map(|ending| self.file(stem, ending));
-        if pem.exists() {
-            settings.bundles.push(Bundle {
-                path: pem,
-                format: Format::Combined,
-                password: None,
-            });
-        }
-        let Ok(bytes) = disk::bytes(&pfx) else { return };
-        let password = password
-            .map(Into::into)
-            .or(disk::environment("LEGO_PFX_PASSWORD"));
-        let password = password.unwrap_or_else(|| DEFAULT_PFX_PASSWORD.into());
-        if KeyStore::from_pkcs12(&bytes, &password, Pkcs12ImportPolicy::Raw).is_ok() {
-            // lego's default ciphers are the old ones, so its readers may know no others.
-            settings.bundles.push(Bundle {
-                path: pfx,
-                format: Format::Pkcs12Legacy,
-                password: Some(password),
-            });
-        } else {
-            settings.missing.push(format!("the password of {} is unknown; add an output for it with format = \"pkcs12\", `password_file` and `adopt = true`", pfx.display()));
-        }
-    }
-
-    /// A certificate's record names no account, so it is the one at the same CA.
-    fn ca(&self, resource: &Value, account_id: Option<&str>) -> Result<Ca, Problem> {
-        let url = text(&resource["certUrl"]).or(text(&resource["certStableUrl"]));
-        let shared = |account: &Registered| {
-            account.url().zip(url).map_or(0, |(a, b)| {
-                a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
-            })
+        let declared = match &self.config {
+            Ok(Some(config)) => config.certificate(id),
+            _ => None,
         };
-        let is_there = |account: &&Registered| match url {
-            Some(url) => account.url().and_then(authority) == authority(url),
-            None => self.accounts.len() == 1,
-        };
-        let account = self
-            .accounts
-            .iter()
-            .filter(is_there)
-            .rev()
-            .max_by_key(|account| {
-                (
-                    account_id == Some(&disk::name_of(&account.folder)),
-                    shared(account),
-                    account.is_valid(),
-                )
-            });
-        let server = match account.and_then(|account| text(&account.json["server"])) {
-            Some(directory) => Server::Directory(directory.into()),
-            None => Server::Near(
-                url.or(account.and_then(Registered::url))
-                    .ok_or("lego's record of it names no CA")?
-                    .into(),
+        let declared = declared.as_ref();
+        match declared {
+            Some(declared) => declared.read_into(&names, &mut settings),
+            None => settings.note(
+                "lego keeps no record of its command line; set `services` or `deploy_hook` for a \
+                 hook there",
             ),
-        };
-        Ok(Ca {
-            server,
-            account: match account {
-                Some(account) if account.is_valid() => {
-                    disk::account(account.url(), &account.key_file())
-                }
-                _ => Err("lego's folder has no valid one at this CA".into()),
-            },
-            contact: account
-                .and_then(|account| text(&account.json["email"]))
-                .filter(|email| *email != NO_EMAIL)
-                .map(Into::into),
-            ca_file: disk::trust_from("LEGO_CA_CERTIFICATES"),
-            eab: None,
+        }
+
+        self.read_bundles(
+            stem,
+            declared.and_then(Declared::pfx_password),
+            &mut settings,
+        );
+        let mut ca = self
+            .accounts
+            .ca_of(&resource, declared.and_then(Declared::account_id))?;
+        ca.eab = declared.and_then(Declared::eab);
+        add_hook_variables(stem, &ca, &mut settings);
+        Ok(Found {
+            key: Some(key),
+            chain,
+            names,
+            ca,
+            settings,
         })
     }
 
-    fn file(&self, stem: &str, ending: &str) -> PathBuf {
-        self.certificates.join(format!("{stem}.{ending}"))
+    /// The files of `--pem` and `--pfx`.
+    fn read_bundles(&self, stem: &str, pfx_password: Option<&str>, settings: &mut Settings) {
+        let path = self.file(stem, "pem");
+        if path.exists() {
+            add_bundle(
+                Bundle {
+                    path,
+                    format: Format::Combined,
+                    password: None,
+                },
+                settings,
+            );
+        }
+
+        let path = self.file(stem, "pfx");
+        let Ok(bytes) = disk::bytes(&path) else {
+            return;
+        };
+        let password = pfx_password
+            .map(String::from)
+            .or_else(|| disk::environment("LEGO_PFX_PASSWORD"))
+            .unwrap_or_else(|| DEFAULT_PFX_PASSWORD.into());
+        if KeyStore::from_pkcs12(&bytes, &password, Pkcs12ImportPolicy::Raw).is_err() {
+            settings.missing.push(format!(
+                "the password of {} is unknown; add an output for it with format = \"pkcs12\", \
+                 `password_file` and `adopt = true`",
+                path.display()
+            ));
+            return;
+        }
+
+        // lego's default ciphers are the old ones, so its readers may know no others.
+        add_bundle(
+            Bundle {
+                path,
+                format: Format::Pkcs12Legacy,
+                password: Some(password),
+            },
+            settings,
+        );
+    }
+
+    fn file(&self, stem: &str, extension: &str) -> PathBuf {
+        self.certificates.join(format!("{stem}.{extension}"))
     }
 }
 
-/// Those that lego's config file does not give.
+/// What a `NAME.crt` holds: the whole chain, or with `--no-bundle` the leaf alone.
+fn part_in(crt: &Path) -> Part {
+    match disk::text(&original(crt)) {
+        Ok(pem) if pem.matches("-----BEGIN ").count() == 1 => Part::Cert,
+        _ => Part::Fullchain,
+    }
+}
+
+fn add_bundle(bundle: Bundle, settings: &mut Settings) {
+    settings.note(format!(
+        "{} is renewed only with --link",
+        bundle.path.display()
+    ));
+    settings.bundles.push(bundle);
+}
+
+/// Adds the variables that do not come from lego's config file.
 fn add_hook_variables(stem: &str, ca: &Ca, settings: &mut Settings) {
     let exported = &mut settings.hooks.environment.exported;
     exported.push(("LEGO_HOOK_CERT_NAME_SANITIZED".into(), stem.into()));
-    exported.extend(
-        ca.contact
-            .clone()
-            .map(|email| ("LEGO_HOOK_ACCOUNT_EMAIL".into(), email)),
-    );
-    for Bundle { path, format, .. } in &settings.bundles {
-        let name = if *format == Format::Combined {
-            "LEGO_HOOK_CERT_PEM_PATH"
-        } else {
-            "LEGO_HOOK_CERT_PFX_PATH"
+    if let Some(email) = &ca.contact {
+        exported.push(("LEGO_HOOK_ACCOUNT_EMAIL".into(), email.clone()));
+    }
+
+    for bundle in &settings.bundles {
+        let name = match bundle.format {
+            Format::Combined => "LEGO_HOOK_CERT_PEM_PATH",
+            _ => "LEGO_HOOK_CERT_PFX_PATH",
         };
-        exported.push((name.into(), path.to_string_lossy().into_owned()));
+        exported.push((name.into(), bundle.path.to_string_lossy().into_owned()));
     }
-}
-
-/// Of each pair of places, the first is lego 5's and the second lego 4's.
-impl Registered {
-    fn url(&self) -> Option<&str> {
-        text(&self.json["registration"]["accountURL"]).or(text(&self.json["registration"]["uri"]))
-    }
-
-    fn is_valid(&self) -> bool {
-        let registration = &self.json["registration"];
-        text(&registration["status"])
-            .or(text(&registration["body"]["status"]))
-            .is_none_or(|status| status == "valid")
-    }
-
-    fn key_file(&self) -> PathBuf {
-        let name = format!("{}.key", disk::name_of(&self.folder));
-        Some(self.folder.join(&name))
-            .filter(|path| path.exists())
-            .unwrap_or_else(|| self.folder.join("keys").join(name))
-    }
-}
-
-fn text(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
 }

@@ -10,66 +10,82 @@ use crate::import::clients::disk;
 use crate::model::Problem;
 
 /// lego's own settings go five deep.
-const DEPTH: usize = 32;
-/// With every alias written out, counting each value as its text and 64 bytes. Ten thousand certificates need 20 MiB.
-const BYTES: usize = 128 << 20;
+const DEPTH_LIMIT: usize = 32;
+/// With every alias written out. Ten thousand certificates need 20 MiB.
+const SIZE_LIMIT: usize = 128 << 20;
+/// What each value is taken to need in memory, beside its text.
+const VALUE_OVERHEAD: usize = 64;
 
 /// The error gives the place and never the text, which may be a secret.
 pub fn read(path: &Path) -> Result<Yaml, Problem> {
     let text = disk::text(path)?;
+    let path = path.display();
     let invalid = |error: ScanError| {
-        format!(
-            "{}:{} is not valid YAML",
-            path.display(),
+        Problem::new(format!(
+            "{path}:{} is not valid YAML",
             error.marker().line()
-        )
+        ))
     };
+
     if !is_within_limits(&text).map_err(invalid)? {
-        return Err(Problem::from(format!(
-            "{} is nested more than {DEPTH} deep, or expands to more than {} MiB",
-            path.display(),
-            BYTES >> 20
+        return Err(Problem::new(format!(
+            "{path} is nested more than {DEPTH_LIMIT} deep, or expands to more than {} MiB",
+            SIZE_LIMIT >> 20
         )));
     }
-    Ok(YamlLoader::load_from_str(&text)
-        .map_err(invalid)?
-        .into_iter()
-        .next()
-        .unwrap_or(Yaml::Null))
+    let documents = YamlLoader::load_from_str(&text).map_err(invalid)?;
+    Ok(documents.into_iter().next().unwrap_or(Yaml::Null))
 }
 
 /// Also looks in a mapping that is merged in with `<<`.
 pub fn field<'a>(mapping: &'a Yaml, key: &'a str) -> &'a Yaml {
-    Some(&mapping[key])
-        .filter(|value| !value.is_badvalue())
-        .unwrap_or(&mapping["<<"][key])
+    match &mapping[key] {
+        Yaml::BadValue => &mapping["<<"][key],
+        value => value,
+    }
 }
 
 pub fn text<'a>(mapping: &'a Yaml, key: &'a str) -> Option<&'a str> {
     field(mapping, key).as_str().filter(|text| !text.is_empty())
 }
 
-/// The loader recurses, and copies what an alias stands for, so a short file could exhaust the stack or the memory.
+pub fn has(mapping: &Yaml, key: &str) -> bool {
+    !field(mapping, key).is_badvalue()
+}
+
+pub fn is_true(mapping: &Yaml, key: &str) -> bool {
+    field(mapping, key).as_bool() == Some(true)
+}
+
+/// The loader recurses, and copies what an alias stands for, so a short file could exhaust the
+/// stack or the memory.
 fn is_within_limits(text: &str) -> Result<bool, ScanError> {
     let mut parser = Parser::new_from_str(text);
-    let (mut total, mut open, mut anchors) = (0, Vec::new(), HashMap::new());
-    while total <= BYTES && open.len() <= DEPTH {
-        match parser.next_token()?.0 {
+    let mut size = 0;
+    // The anchor of each open collection, and the size at its start.
+    let mut open = Vec::new();
+    let mut size_of_anchor = HashMap::new();
+
+    while size <= SIZE_LIMIT && open.len() <= DEPTH_LIMIT {
+        let (event, _) = parser.next_token()?;
+        match event {
             Event::StreamEnd => return Ok(true),
             Event::Scalar(text, _, anchor, _) => {
-                anchors.insert(anchor, text.len());
-                total += text.len();
+                size_of_anchor.insert(anchor, text.len());
+                size += text.len();
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
-                open.push((anchor, total))
+                open.push((anchor, size));
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                anchors.extend(open.pop().map(|(anchor, start)| (anchor, total - start)))
+                if let Some((anchor, start)) = open.pop() {
+                    size_of_anchor.insert(anchor, size - start);
+                }
             }
-            Event::Alias(anchor) => total += anchors.get(&anchor).unwrap_or(&0),
+            Event::Alias(anchor) => size += size_of_anchor.get(&anchor).unwrap_or(&0),
             _ => {}
         }
-        total += 64;
+        size += VALUE_OVERHEAD;
     }
     Ok(false)
 }
