@@ -1,4 +1,6 @@
-//! What the targets in `fuzz/` run. Each function takes any bytes, and panics only on a fault of ours.
+//! What the targets in `fuzz/` run. Each takes any bytes, and panics only on a fault of ours.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a fuzz target reports")]
 
 use std::io::Write;
 use std::net::{Shutdown, TcpListener};
@@ -7,22 +9,28 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs, process};
 
+use tokio::net::TcpStream;
+use tokio::runtime::{self, Runtime};
+
 use crate::config::draft::Base;
 use crate::config::{Protocol, WebServer};
+use crate::delivery::verify;
 use crate::import::{Choices, Client};
 use crate::model::Request;
 use crate::pki::Subject;
-use crate::store::files::{StateDir, archive};
-use crate::{import, pki};
+use crate::store::files::StateDir;
+use crate::store::files::archive::Archive;
+use crate::web_server::fuzzing::attach_and_detach;
+use crate::{import, os, pki};
 
-static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-    tokio::runtime::Builder::new_current_thread()
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .unwrap()
 });
 
-/// The first byte chooses the server. Then come its main file and the file `other`, parted by a form feed.
+/// The first byte chooses the server. Then come its main file, a form feed, and the file `other`.
 /// Returns whether a certificate could be attached.
 pub fn web_server(data: &[u8]) -> bool {
     let Some((server, data)) = choose(&WebServer::ALL, data) else {
@@ -30,7 +38,7 @@ pub fn web_server(data: &[u8]) -> bool {
     };
     let folder = Scratch::new("web_server");
     folder.fill(&["main", "other"], data);
-    crate::web_server::fuzzing::attach_and_detach(server, &folder.0)
+    attach_and_detach(server, &folder.0)
 }
 
 /// The first byte chooses the client. Then come its text files, parted by form feeds.
@@ -66,7 +74,7 @@ pub fn import(data: &[u8]) -> bool {
             names: vec!["a.test".parse().unwrap()],
             ..Request::default()
         };
-        let (key, chain) = pki::placeholder(&request, crate::os::now()).unwrap();
+        let (key, chain) = pki::placeholder(&request, os::now()).unwrap();
         format!("{}\x0c{}\x0c", key.to_pem(), chain.fullchain_pem())
     });
 
@@ -103,65 +111,62 @@ pub fn subject(data: &[u8]) -> bool {
     true
 }
 
-/// The first byte chooses the protocol, and the rest is all that the server says. Returns whether TLS would begin.
+/// The first byte chooses the protocol, and the rest is all that the server says.
+/// Returns whether TLS would begin.
 pub fn starttls(data: &[u8]) -> bool {
-    use Protocol::*;
+    const PROTOCOLS: [Protocol; 8] = [
+        Protocol::Smtp,
+        Protocol::Imap,
+        Protocol::Postgres,
+        Protocol::Mysql,
+        Protocol::Pop3,
+        Protocol::Ldap,
+        Protocol::Ftp,
+        Protocol::Xmpp,
+    ];
     static LISTENER: LazyLock<TcpListener> =
         LazyLock::new(|| TcpListener::bind("127.0.0.1:0").unwrap());
 
-    let Some((protocol, said)) =
-        choose(&[Smtp, Imap, Postgres, Mysql, Pop3, Ldap, Ftp, Xmpp], data)
-    else {
+    let Some((protocol, answers)) = choose(&PROTOCOLS, data) else {
         return false;
     };
-    RUNTIME.block_on(async {
-        let mut client = tokio::net::TcpStream::connect(LISTENER.local_addr().unwrap())
-            .await
-            .unwrap();
+    let result = RUNTIME.block_on(async {
+        let address = LISTENER.local_addr().unwrap();
+        let mut client = TcpStream::connect(address).await.unwrap();
         let (mut server, _) = LISTENER.accept().unwrap();
         // A closed connection would keep its port for a minute.
         socket2::SockRef::from(&client)
             .set_linger(Some(Duration::ZERO))
             .unwrap();
-        server.write_all(said).unwrap();
+        server.write_all(answers).unwrap();
         server.shutdown(Shutdown::Write).unwrap();
-        let result = crate::delivery::verify::begin_tls(protocol, "a.test", &mut client).await;
+
+        let result = verify::begin_tls(protocol, "a.test", &mut client).await;
         drop(client);
-        let is_printable = |error: &String| !error.contains(char::is_control);
-        assert!(
-            result
-                .as_ref()
-                .err()
-                .map(String::from)
-                .as_ref()
-                .is_none_or(is_printable),
-            "{result:?}"
-        );
-        result.is_ok()
-    })
+        result
+    });
+
+    if let Err(error) = &result {
+        assert!(!error.to_string().contains(char::is_control), "{error:?}");
+    }
+    result.is_ok()
 }
 
 /// Returns whether it was restored.
 pub fn backup(data: &[u8]) -> bool {
-    // A fuzzer does not guess checksums.
-    let mut data = data.to_vec();
-    for block in data
-        .chunks_exact_mut(512)
-        .filter(|block| block[257..].starts_with(b"ustar"))
-    {
-        let mut header = tar::Header::from_byte_slice(block).clone();
-        header.set_cksum();
-        block.copy_from_slice(header.as_bytes());
-    }
     let folder = Scratch::new("backup");
-    let (file, state) = (folder.0.join("backup.tar"), folder.0.join("state"));
-    fs::write(&file, data).unwrap();
+    let file = folder.0.join("backup.tar");
+    let state = folder.0.join("state");
+    fs::write(&file, with_tar_checksums(data)).unwrap();
     fs::create_dir(&state).unwrap();
 
-    let is_whole = archive::check(&file).is_ok();
-    let is_restored = RUNTIME
-        .block_on(archive::restore(&StateDir::new(&state), &file))
-        .is_ok();
+    let is_whole = Archive::open(&file).is_ok_and(|archive| archive.check().is_ok());
+    let is_restored = Archive::open(&file).is_ok_and(|archive| {
+        RUNTIME
+            .block_on(archive.restore(&StateDir::new(&state)))
+            .is_ok()
+    });
+
     let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
     assert!(is_whole || !is_restored, "a damaged backup was restored");
     assert!(
@@ -172,9 +177,26 @@ pub fn backup(data: &[u8]) -> bool {
     is_restored
 }
 
+/// Corrects the checksum of each header, which a fuzzer would not guess.
+fn with_tar_checksums(data: &[u8]) -> Vec<u8> {
+    const BLOCK_SIZE: usize = 512;
+    const MAGIC_OFFSET: usize = 257;
+
+    let mut data = data.to_vec();
+    for block in data.chunks_exact_mut(BLOCK_SIZE) {
+        if block[MAGIC_OFFSET..].starts_with(b"ustar") {
+            let mut header = tar::Header::from_byte_slice(block).clone();
+            header.set_cksum();
+            block.copy_from_slice(header.as_bytes());
+        }
+    }
+    data
+}
+
+/// The choice that the first byte makes, and the other bytes.
 fn choose<'a, T: Copy>(choices: &[T], data: &'a [u8]) -> Option<(T, &'a [u8])> {
-    data.split_first()
-        .map(|(first, rest)| (choices[usize::from(*first) % choices.len()], rest))
+    let (first, rest) = data.split_first()?;
+    Some((choices[usize::from(*first) % choices.len()], rest))
 }
 
 /// A folder with the same name for each input, as a random one would look like new behaviour.
@@ -209,22 +231,18 @@ mod tests {
     /// A seed that is refused would leave the fuzzer at the first check.
     #[test]
     fn every_seed_is_accepted() {
-        let accepts = |name: &str, target: fn(&[u8]) -> bool| {
-            for seed in fs::read_dir(
-                Path::new(env!("CARGO_MANIFEST_DIR"))
-                    .join("fuzz/seeds")
-                    .join(name),
-            )
-            .unwrap()
-            {
-                let path = seed.unwrap().path();
-                assert!(target(&fs::read(&path).unwrap()), "{}", path.display());
-            }
-        };
-        accepts("web_server", web_server);
-        accepts("import", import);
-        accepts("subject", subject);
-        accepts("starttls", starttls);
-        accepts("backup", backup);
+        assert_accepts_seeds("web_server", web_server);
+        assert_accepts_seeds("import", import);
+        assert_accepts_seeds("subject", subject);
+        assert_accepts_seeds("starttls", starttls);
+        assert_accepts_seeds("backup", backup);
+    }
+
+    fn assert_accepts_seeds(name: &str, target: fn(&[u8]) -> bool) {
+        let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds");
+        for seed in fs::read_dir(seeds.join(name)).unwrap() {
+            let path = seed.unwrap().path();
+            assert!(target(&fs::read(&path).unwrap()), "{}", path.display());
+        }
     }
 }

@@ -1,26 +1,30 @@
 //! Writes a draft, and puts everything back unless the server takes it.
 
-use std::fs::File;
-use std::io::Write;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
-use super::draft::Change;
-use super::journal::{Attached, Journal, Unfinished};
-use super::self_test::Expected;
+use rustix::fs::{Mode, OFlags};
+use tokio::time::{sleep, timeout};
+
+use super::draft::Direction;
+use super::journal::{Attached, Change, Journal, Unfinished};
+use super::self_test::SelfTest;
 use super::tree;
-use crate::config::{Config, Service};
+use crate::config::Config;
 use crate::delivery::reload;
-use crate::delivery::reload::Batch;
-use crate::model::{CertificateName, Problem, text};
-use crate::os::file::At;
+use crate::delivery::target::{Batch, Reloaded};
+use crate::model::{CertificateName, Problem, Service, text};
+use crate::os::file::{At, FileError};
 use crate::os::process::Job;
 use crate::os::{crash, file, process};
 use crate::store::files::StateDir;
 
+/// Long enough for another command to test and reload a large config, and to put it back.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The right to edit one server's config.
 pub(super) struct Transaction<'a> {
@@ -32,222 +36,252 @@ pub(super) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// With whether an interrupted edit was taken back.
+    /// Locks the folder of the server's main file. Call [`Self::recover`] next.
     pub async fn begin(
         config: &'a Config,
         service: &'a Service,
         names: &'a [CertificateName],
         journal: &'a Journal,
         main: &Path,
-    ) -> Result<(Self, bool), Problem> {
+    ) -> Result<Self, Problem> {
         let folder = main.parent().unwrap_or(main);
         let lock = File::open(folder).at("open", folder)?;
-        let wait = async {
+        let locked = async {
             while matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                sleep(LOCK_POLL_INTERVAL).await;
             }
         };
-        let busy = |_| {
-            format!(
-                "another command is editing {}; try again when it has ended",
-                text::path(folder)
-            )
-        };
-        tokio::time::timeout(LOCK_TIMEOUT, wait)
-            .await
-            .map_err(busy)?;
-        let (transaction, unfinished) = (
-            Self {
-                config,
-                service,
-                names,
-                journal,
-                _lock: lock,
-            },
-            journal.unfinished()?,
-        );
-        if let Some(unfinished) = &unfinished {
-            transaction.roll_back(unfinished, true).await?;
+        if timeout(LOCK_TIMEOUT, locked).await.is_err() {
+            let what = format!("another command is editing {}", text::path(folder));
+            return Err(Problem::new(what).with_fix("try again when it has ended"));
         }
-        Ok((transaction, unfinished.is_some()))
+
+        Ok(Self {
+            config,
+            service,
+            names,
+            journal,
+            _lock: lock,
+        })
     }
 
-    /// `is_adding` wants a config that works before. Taking our lines out may be what repairs one.
+    /// Undoes an edit that was interrupted. Returns whether there was one.
+    pub async fn recover(&self) -> Result<bool, Problem> {
+        let Some(unfinished) = self.journal.unfinished()? else {
+            return Ok(false);
+        };
+        self.restore_files(&unfinished)?;
+        self.reload_restored().await;
+        Ok(true)
+    }
+
     pub async fn commit(
         &self,
         changes: Vec<Change>,
         attached: &Attached,
-        expected: &Expected,
-        is_adding: bool,
+        self_test: &SelfTest,
+        direction: Direction,
     ) -> Result<(), Problem> {
-        let server = &self.service.name;
-        if is_adding {
-            let before = |error| {
-                format!("the config of {server} is already broken, so nothing was changed: {error}")
-            };
-            self.test().await.map_err(before)?;
-            expected
-                .check_ports(server)
-                .map_err(|error| format!("{error}; nothing was changed"))?;
+        // `detach` accepts a broken config: to take our lines out may be what repairs it.
+        if direction == Direction::Attach {
+            self.check_before_attach(self_test).await?;
         }
+
         let unfinished = Unfinished {
             changes,
             attached: self.journal.attached(),
         };
-        self.journal.set_unfinished(Some(&unfinished))?;
-        let mut was_reloaded = false;
-        let edit = async {
-            self.journal.set_attached(attached)?;
-            for Change {
-                path,
-                before,
-                after,
-            } in &unfinished.changes
-            {
-                if tree::read(path)? != *before {
-                    return Err(format!(
-                        "{} was changed by someone else just now",
-                        text::path(path)
-                    ));
-                }
-                rewrite(path, after)?;
-            }
-            self.test()
-                .await
-                .map_err(|error| format!("{server} refuses the edited config: {error}"))?;
-            was_reloaded = true;
-            if self.reload().await? {
-                (expected.await_served(server).await).map_err(String::from)
-            } else {
-                Ok(())
-            }
-        };
-        match edit.await {
-            Ok(()) => self.journal.set_unfinished(None),
-            Err(error) => Err(match self.roll_back(&unfinished, was_reloaded).await {
-                Ok(()) => Problem::from(format!(
-                    "{error}\nThe config of {server} was put back as it was."
-                )),
-                Err(other) => Problem::from(format!(
-                    "{error}\nPutting the config back failed too: {other}\nAfter you fix that, run the same command again."
-                )),
-            }),
+        self.journal.set_unfinished(&unfinished)?;
+
+        if let Err(error) = self.write_and_test(&unfinished.changes, attached).await {
+            let restored = self.restore_files(&unfinished);
+            return Err(self.failure(&error, restored));
         }
+
+        if let Err(error) = self.reload_and_verify(self_test).await {
+            let restored = self.restore_files(&unfinished);
+            if restored.is_ok() {
+                self.reload_restored().await;
+            }
+            return Err(self.failure(&error, restored));
+        }
+
+        self.journal.clear_unfinished()
     }
 
-    /// A file that someone has edited since is left alone. One that a crash has cut short is not.
-    async fn roll_back(&self, unfinished: &Unfinished, needs_reload: bool) -> Result<(), Problem> {
-        for Change {
-            path,
-            before,
-            after,
-        } in unfinished.changes.iter().rev()
-        {
-            let Some(now) = file::if_present(tree::read(path))? else {
-                continue;
-            };
-            let is_torn =
-                after.starts_with(&now) || now.starts_with(after) && now.len() == before.len();
-            if now != *before && is_torn {
-                rewrite(path, before)?;
+    async fn check_before_attach(&self, self_test: &SelfTest) -> Result<(), Problem> {
+        let server = &self.service.name;
+        self.test().await.map_err(|error| {
+            error.context(format!(
+                "the config of {server} is already broken, so nothing was changed"
+            ))
+        })?;
+        self_test
+            .check_ports(server)
+            .map_err(|error| Problem::new(format!("{error}; nothing was changed")))
+    }
+
+    async fn write_and_test(&self, changes: &[Change], attached: &Attached) -> Result<(), Problem> {
+        self.journal.set_attached(attached)?;
+        for change in changes {
+            if tree::read(&change.path)? != change.before {
+                let path = text::path(&change.path);
+                return Err(Problem::new(format!(
+                    "{path} was changed by someone else just now"
+                )));
             }
+            rewrite(&change.path, &change.after)?;
         }
-        self.journal.set_attached(&unfinished.attached)?;
-        self.journal.set_unfinished(None)?;
-        if needs_reload && self.test().await.is_ok() {
-            // The files are as they were, whether or not the server ever read the new ones.
-            let _ = self.reload().await;
+
+        let server = &self.service.name;
+        self.test()
+            .await
+            .map_err(|error| error.context(format!("{server} refuses the edited config")))
+    }
+
+    async fn reload_and_verify(&self, self_test: &SelfTest) -> Result<(), Problem> {
+        if self.reload().await? == Reloaded::Done {
+            self_test.wait_until_served(&self.service.name).await?;
         }
         Ok(())
     }
 
-    async fn test(&self) -> Result<(), Problem> {
-        let Some(test) = &self.service.test else {
-            return Ok(());
-        };
-        process::run(
-            test,
-            Job {
-                timeout: self.service.timeout,
-                ..Job::default()
-            },
-        )
-        .await
-        .map(drop)
+    /// A file that someone has edited since is left alone. One that a crash has cut short is not.
+    fn restore_files(&self, unfinished: &Unfinished) -> Result<(), Problem> {
+        for change in unfinished.changes.iter().rev() {
+            if let Some(found) = file::if_present(tree::read(&change.path))?
+                && found != change.before
+                && is_our_write(&found, change)
+            {
+                rewrite(&change.path, &change.before)?;
+            }
+        }
+        self.journal.set_attached(&unfinished.attached)?;
+        self.journal.clear_unfinished()
     }
 
-    /// Whether it is running.
-    async fn reload(&self) -> Result<bool, Problem> {
-        let list = self
+    async fn reload_restored(&self) {
+        if self.test().await.is_ok() {
+            // The files are as they were, whether or not the server ever read the new ones.
+            let _ = self.reload().await;
+        }
+    }
+
+    /// Why the edit failed, and then how the config was left.
+    fn failure(&self, error: &Problem, restored: Result<(), Problem>) -> Problem {
+        let server = &self.service.name;
+        Problem::new(match restored {
+            Ok(()) => format!("{error}\nThe config of {server} was put back as it was."),
+            Err(other) => format!(
+                "{error}\nPutting the config back failed too: {other}\n\
+                 After you fix that, run the same command again."
+            ),
+        })
+    }
+
+    async fn test(&self) -> Result<(), Problem> {
+        if let Some(test) = &self.service.test {
+            let options = Job {
+                timeout: self.service.timeout,
+                ..Job::default()
+            };
+            process::run_v2(test, options).await?;
+        }
+        Ok(())
+    }
+
+    /// The config has just been tested, and is not tested again.
+    async fn reload(&self) -> Result<Reloaded, Problem> {
+        let service = Service {
+            test: None,
+            ..self.service.clone()
+        };
+        let list_file = self
             .config
             .path
-            .with_file_name(format!(".{}-reload", self.service.name));
+            .with_file_name(format!(".{}-reload", service.name));
         let certs_dir = StateDir::new(&self.config.state_dir).certs();
         let batch = Batch {
             certificates: self.names,
             certs_dir: &certs_dir,
-            list_file: &list,
+            list_file: &list_file,
             retry: false,
         };
-        let reloaded = reload::reload(
-            &Service {
-                test: None,
-                ..self.service.clone()
-            },
-            batch,
-        )
-        .await;
-        [list.with_added_extension("ended"), list]
-            .iter()
-            .for_each(|path| drop(file::remove(path)));
-        Ok(reloaded? == reload::Reloaded::Done)
+        let reloaded = reload::reload(&service, batch).await;
+
+        // A file that stays is replaced by the next reload.
+        let _ = file::remove(&list_file.with_added_extension("ended"));
+        let _ = file::remove(&list_file);
+        reloaded
     }
 }
 
-/// By a rename, so that the server never reads half a file. Hard links, mounts and extended attributes would not
-/// survive that, so such a file is written in place.
-fn rewrite(path: &Path, text: &str) -> Result<(), file::FileError> {
-    let (bytes, found) = (tree::to_bytes(text), fs::metadata(path).at("read", path)?);
+/// Whether a file holds what we wrote: all of it, its start, or all of it with the old file's end.
+fn is_our_write(found: &str, change: &Change) -> bool {
+    let is_untruncated = found.starts_with(&change.after) && found.len() == change.before.len();
+    change.after.starts_with(found) || is_untruncated
+}
+
+/// Writes by a rename where it can, so that the server never reads half a file.
+fn rewrite(path: &Path, text: &str) -> Result<(), FileError> {
+    let bytes = tree::to_bytes(text);
+    let metadata = fs::metadata(path).at("read", path)?;
+
+    let written = if survives_rename(path, &metadata) {
+        match write_by_rename(path, &bytes, &metadata) {
+            // The file is a mount point.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                write_in_place(path, &bytes)
+            }
+            written => written,
+        }
+    } else {
+        write_in_place(path, &bytes)
+    };
+    written.at("write", path)?;
+
+    crash::point();
+    file::sync_parent(path)
+}
+
+/// Hard links, extended attributes and mounts do not.
+fn survives_rename(path: &Path, metadata: &Metadata) -> bool {
     let has_attributes = rustix::fs::listxattr(path, &mut [0_u8; 0][..]).is_ok_and(|size| size > 0);
-    let temporary = file::temporary_beside(path);
-    let by_rename = || -> io::Result<()> {
-        let _ = fs::remove_file(&temporary);
-        let mut file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&temporary)?;
-        file.write_all(&bytes)?;
-        fchown(&file, Some(found.uid()), Some(found.gid()))?;
-        file.set_permissions(found.permissions())?;
-        file.sync_all()?;
-        fs::rename(&temporary, path)
-    };
-    let in_place = || -> io::Result<()> {
-        let mut file = File::options()
-            .write(true)
-            .custom_flags(nix::libc::O_NOFOLLOW)
-            .open(path)?;
-        file.write_all(&bytes)?;
-        file.set_len(bytes.len() as u64)?;
-        file.sync_all()
-    };
     let is_mounted = path
         .parent()
         .and_then(|folder| folder.metadata().ok())
-        .is_some_and(|it| it.dev() != found.dev());
-    let written = match found.nlink() > 1 || has_attributes || is_mounted {
-        true => in_place(),
-        false => by_rename().or_else(|error| {
-            let _ = fs::remove_file(&temporary);
-            if error.kind() == io::ErrorKind::ResourceBusy {
-                in_place()
-            } else {
-                Err(error)
-            }
-        }),
-    };
-    written.at("write", path)?;
-    crash::point();
-    file::sync_parent(path)
+        .is_some_and(|folder| folder.dev() != metadata.dev());
+    metadata.nlink() <= 1 && !has_attributes && !is_mounted
+}
+
+fn write_by_rename(path: &Path, bytes: &[u8], old: &Metadata) -> io::Result<()> {
+    let temporary = file::temporary_beside(path);
+    let _ = fs::remove_file(&temporary);
+
+    let result = create_like(&temporary, bytes, old).and_then(|()| fs::rename(&temporary, path));
+    if result.is_err() {
+        let _ = fs::remove_file(&temporary);
+    }
+    result
+}
+
+/// Creates a file that has the owner and the mode of another.
+fn create_like(path: &Path, bytes: &[u8], other: &Metadata) -> io::Result<()> {
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    file.write_all(bytes)?;
+    fchown(&file, Some(other.uid()), Some(other.gid()))?;
+    file.set_permissions(other.permissions())?;
+    file.sync_all()
+}
+
+fn write_in_place(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)?;
+    file.sync_all()
 }

@@ -1,147 +1,147 @@
 //! A server's config as it will be, in memory. It is read again after each round of edits.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use super::journal::{Attached, Change};
 use super::marks::{Edit, Kind, Mark, SHARED};
 use super::sites::Layout;
-use super::tree::Overlay;
-use super::{marks, tree};
+use super::tree::{MAIN_FILE, Overlay};
+use super::{locate, marks, tree};
 use crate::config::WebServer;
-use crate::model::{Fingerprint, Problem, text};
+use crate::model::{Fingerprint, Problem};
+
+/// How much of a line's fingerprint the journal keeps.
+const LINE_ID_LENGTH: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Attach,
+    Detach,
+}
 
 pub(super) struct Draft {
     pub layout: Layout,
-    /// The lines that we have ever written between our comments.
+    /// The ids of the lines that we have ever written between our comments.
     pub own_lines: BTreeSet<String>,
     main: PathBuf,
     original: Overlay,
     texts: Overlay,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Change {
-    pub path: PathBuf,
-    pub before: String,
-    pub after: String,
-}
-
 impl Draft {
-    /// `edited` may name files that the server no longer includes.
-    pub fn new(
-        server: WebServer,
-        main: &Path,
-        edited: &[PathBuf],
-        own_lines: BTreeSet<String>,
-    ) -> Result<Self, Problem> {
-        let layout = super::read_layout(server, main, &Overlay::new())?;
-        if let Some(error) = &layout.files.denied {
-            return Err(Problem::from(format!("{error}; run this command as root")));
+    /// Reads the config as it is on disk.
+    pub fn new(server: WebServer, main: &Path, journal: &Attached) -> Result<Self, Problem> {
+        let layout = locate::read_layout(server, main, &Overlay::new())?;
+        if let Some(denied) = &layout.files.denied {
+            return Err(denied.clone());
         }
-        let sources = layout.files.sources.iter();
-        let mut texts: Overlay = sources
-            .map(|source| (source.path.clone(), source.text.clone()))
-            .collect();
-        for path in edited
-            .iter()
-            .filter(|path| !texts.contains_key(*path))
-            .collect::<Vec<_>>()
-        {
-            texts.extend(tree::read(path).ok().map(|text| (path.clone(), text)));
+
+        let mut texts = Overlay::new();
+        for source in &layout.files.sources {
+            texts.insert(source.path.clone(), source.text.clone());
         }
+        // A file that the server no longer includes may still hold our lines.
+        for path in journal.files.values().flatten() {
+            if !texts.contains_key(path)
+                && let Ok(text) = tree::read(path)
+            {
+                texts.insert(path.clone(), text);
+            }
+        }
+
         Ok(Self {
             layout,
-            own_lines,
+            own_lines: journal.lines.clone(),
             main: main.to_owned(),
             original: texts.clone(),
             texts,
         })
     }
 
-    pub fn apply(&mut self, edits: Vec<Edit>) -> Result<(), Problem> {
-        let (files, mut by_file) = (&self.layout.files, BTreeMap::<usize, Vec<&Edit>>::new());
-        for edit in &edits {
-            let around = files
-                .region_at(edit.file, edit.span.start)
-                .filter(|_| !edit.span.is_empty());
-            if let Some(Mark { owner, .. }) = around.map(|region| &region.mark)
-                && edit.mark.kind == Kind::Tls
-                && ![owner, SHARED].contains(&edit.mark.owner.as_str())
-            {
-                return Err(Problem::from(format!(
-                    "{}: the site at {} is attached to {owner}; give each certificate a block of its own, or run: \
-                     certkeeper detach {owner}",
-                    edit.mark.owner,
-                    files.place(edit.file, edit.span.start)
-                )));
-            }
-            by_file.entry(edit.file).or_default().push(edit);
-            self.own_lines.extend(
-                edit.lines
-                    .iter()
-                    .flat_map(|line| line.split('\n'))
-                    .map(line_id),
-            );
+    pub fn apply(&mut self, edits: &[Edit]) -> Result<(), Problem> {
+        if edits.is_empty() {
+            return Ok(());
         }
+
+        let mut by_file = BTreeMap::<usize, Vec<&Edit>>::new();
+        for edit in edits {
+            self.check_owner(edit)?;
+            by_file.entry(edit.file).or_default().push(edit);
+            let lines = edit.lines.iter().flat_map(|line| line.split('\n'));
+            self.own_lines.extend(lines.map(line_id));
+        }
+
+        let files = &self.layout.files;
         for (file, edits) in by_file {
             let source = &files.sources[file];
-            let text = marks::apply(&source.text, &edits).map_err(|offset| {
-                format!(
-                    "two certificates need the block at {}; give each a block of its own",
-                    files.place(file, offset)
-                )
+            let text = marks::apply(&source.text, &edits).map_err(|overlap| {
+                let place = files.place(file, overlap.offset);
+                Problem::new(format!("two certificates need the block at {place}"))
+                    .with_fix("give each a block of its own")
             })?;
             self.original
                 .entry(source.path.clone())
                 .or_insert_with(|| source.text.clone());
             self.texts.insert(source.path.clone(), text);
         }
-        if edits.is_empty() {
-            Ok(())
-        } else {
-            self.read_again()
+        self.read_again()
+    }
+
+    /// One certificate's TLS lines may not replace lines that were written for another.
+    fn check_owner(&self, edit: &Edit) -> Result<(), Problem> {
+        if edit.span.is_empty() || edit.mark.kind != Kind::Tls {
+            return Ok(());
         }
+        let files = &self.layout.files;
+        let Some(region) = files.region_at(edit.file, edit.span.start) else {
+            return Ok(());
+        };
+
+        let owner = &region.mark.owner;
+        let name = &edit.mark.owner;
+        if name == owner || name == SHARED {
+            return Ok(());
+        }
+
+        let place = files.place(edit.file, edit.span.start);
+        let what = format!("{name}: the site at {place} is attached to {owner}");
+        Err(Problem::new(what).with_fix(format!(
+            "give each certificate a block of its own, or run: certkeeper detach {owner}"
+        )))
     }
 
     pub fn undo(&mut self, is_chosen: impl Fn(&Mark) -> bool) -> Result<(), Problem> {
         // Without the journal, all that lies between our comments counts as ours.
         let is_ours =
             |line: &str| self.own_lines.is_empty() || self.own_lines.contains(&line_id(line));
+
         let mut is_changed = false;
         for text in self.texts.values_mut() {
             let undone = marks::undo(text, &is_chosen, is_ours);
-            is_changed |= std::mem::replace(text, undone) != *text;
+            is_changed |= undone != *text;
+            *text = undone;
         }
+
         if is_changed {
-            self.read_again()
-        } else {
-            Ok(())
+            self.read_again()?;
         }
+        Ok(())
     }
 
-    /// Takes back what all sites share, once neither we nor the operator have a site that needs it.
+    /// Undoes what all sites share, once neither we nor the operator have a site that needs it.
     pub fn undo_unused(&mut self) -> Result<(), Problem> {
         for kind in [Kind::Route, Kind::Tls] {
-            if self
-                .marks()
-                .keys()
-                .any(|mark| mark.kind == kind && mark.owner != SHARED)
-            {
+            let is_user = |mark: &Mark| mark.kind == kind && mark.owner != SHARED;
+            if self.marks().keys().any(is_user) {
                 continue;
             }
-            let named = |layout: &Layout| {
-                layout
-                    .sites
-                    .iter()
-                    .filter(|site| site.is_named())
-                    .map(|site| site.listens.len())
-                    .sum::<usize>()
-            };
-            let (texts, before) = (self.texts.clone(), named(&self.layout));
+
+            let texts = self.texts.clone();
+            let addresses = self.count_named_addresses();
             self.undo(|mark| mark.kind == kind)?;
-            if named(&self.layout) < before {
+            if self.count_named_addresses() < addresses {
+                // A site of the operator's has come to rely on our `Listen`.
                 self.texts = texts;
                 self.read_again()?;
             }
@@ -149,7 +149,12 @@ impl Draft {
         Ok(())
     }
 
-    /// With the files that have each.
+    fn count_named_addresses(&self) -> usize {
+        let named = self.layout.sites.iter().filter(|site| site.is_named());
+        named.map(|site| site.listens.len()).sum()
+    }
+
+    /// Each mark in the config, with the files that have it.
     pub fn marks(&self) -> BTreeMap<Mark, BTreeSet<&Path>> {
         let mut found = BTreeMap::<_, BTreeSet<_>>::new();
         for (path, text) in &self.texts {
@@ -160,46 +165,33 @@ impl Draft {
         found
     }
 
-    /// In an order that leaves a working config after each: the main file loads what the sites need.
-    pub fn changes(&self, is_adding: bool) -> Vec<Change> {
-        let changed = self.texts.iter().filter_map(|(path, after)| {
-            let before = self.original.get(path).filter(|before| *before != after)?;
-            Some(Change {
-                path: path.clone(),
-                before: before.clone(),
-                after: after.clone(),
-            })
-        });
-        let mut changes: Vec<_> = changed.collect();
-        let order: HashMap<_, _> = self
-            .layout
-            .files
-            .sources
-            .iter()
-            .zip(0..)
-            .map(|(it, n)| (&it.path, n))
-            .collect();
-        changes.sort_by_key(|change| (order.get(&change.path) == Some(&0)) != is_adding);
+    /// The changed files, in an order that leaves a working config after each. The main file loads
+    /// what the sites need, so it is the first to gain our lines, and the last to lose them.
+    pub fn changes(&self, direction: Direction) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (path, after) in &self.texts {
+            if let Some(before) = self.original.get(path)
+                && before != after
+            {
+                changes.push(Change {
+                    path: path.clone(),
+                    before: before.clone(),
+                    after: after.clone(),
+                });
+            }
+        }
+
+        let main = &self.layout.files.sources[MAIN_FILE].path;
+        match direction {
+            Direction::Attach => changes.sort_by_key(|change| change.path != *main),
+            Direction::Detach => changes.sort_by_key(|change| change.path == *main),
+        }
         changes
     }
 
     fn read_again(&mut self) -> Result<(), Problem> {
-        self.layout = super::read_layout(self.layout.server, &self.main, &self.texts)?;
+        self.layout = locate::read_layout(self.layout.server, &self.main, &self.texts)?;
         Ok(())
-    }
-}
-
-impl Change {
-    pub fn unified_diff(&self) -> String {
-        let (before, after, path) = (
-            tree::decoded(&self.before),
-            tree::decoded(&self.after),
-            text::path(&self.path),
-        );
-        similar::TextDiff::from_lines(&before, &after)
-            .unified_diff()
-            .header(&path, &path)
-            .to_string()
     }
 }
 
@@ -207,6 +199,6 @@ fn line_id(line: &str) -> String {
     Fingerprint::of(line.trim_ascii())
         .to_string()
         .chars()
-        .take(12)
+        .take(LINE_ID_LENGTH)
         .collect()
 }

@@ -1,9 +1,13 @@
-//! The fuzzer's check of a server's config: what `attach` edits, `detach` must take back.
+//! The fuzzer's check of a server's config: what `attach` edits, `detach` must undo.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a fuzz target reports")]
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::draft::Draft;
+use super::draft::{Direction, Draft};
+use super::journal::Attached;
+use super::tree::Node;
 use super::wanted::Wanted;
 use super::{Options, apache, nginx, plan, tree};
 use crate::config;
@@ -19,10 +23,11 @@ pub fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
         return false;
     };
     let detached = plan::detach(&mut draft, &BTreeSet::from(["web".into()]), &[]);
+
     // With marks of its own, the input was not the config as it was before any edit.
     if !texts.iter().any(|text| text.contains("# certkeeper ")) {
         assert_eq!(detached, Ok(()));
-        let left = draft.changes(false);
+        let left = draft.changes(Direction::Detach);
         assert!(left.is_empty(), "{left:?}");
     }
     true
@@ -30,37 +35,36 @@ pub fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
 
 /// The config in `folder`, with a certificate for `a.test` and `www.a.test`.
 pub(super) fn attached(server: WebServer, folder: &Path) -> Option<Draft> {
-    let mut draft = Draft::new(server, &folder.join("main"), &[], BTreeSet::new()).ok()?;
+    let mut draft = Draft::new(server, &folder.join("main"), &Attached::default()).ok()?;
+
     let toml = "issuer.ca = { directory = 'https://ca.test/dir', accept_terms = true }\n\
                 certificate.web.names = ['a.test', 'www.a.test']";
     let config = config::parse(toml, folder).ok().unwrap();
-    let wanted = config
+    let wanted: Vec<_> = config
         .certificates
         .values()
-        .map(|it| Wanted::new(it, &config.state_dir, &draft.layout));
-    let wanted: Vec<_> = wanted.collect();
+        .map(|certificate| Wanted::new(certificate, &config.state_dir, &draft.layout))
+        .collect();
+
     let options = Options {
         redirect: true,
         ..Options::default()
     };
-    plan::attach(&mut draft, (&wanted, &[]), options, &|_, _| true).ok()?;
+    plan::attach(&mut draft, &wanted, &[], options, &|_, _| true).ok()?;
     Some(draft)
 }
 
+/// Whether the text could make us read a file of this host.
 fn may_leave_the_folder(server: WebServer, text: &str) -> bool {
-    let parse = if server == WebServer::Nginx {
-        nginx::parse
-    } else {
-        apache::parse
+    let nodes = match server {
+        WebServer::Nginx => nginx::parse(text, 0),
+        WebServer::Apache => apache::parse(text, 0),
     };
-    let root = tree::Node {
-        children: parse(text, 0).unwrap_or_default(),
-        ..tree::Node::default()
-    };
-    let leaves = |node: &tree::Node| {
-        node.name.starts_with("include") && node.arg(0).contains(['/', '.', '$'])
-    };
-    root.descendants()
-        .into_iter()
-        .any(|node| leaves(node) || node.name == "serverroot")
+    let root = Node::root(nodes.unwrap_or_default());
+
+    root.descendants().into_iter().any(|node| {
+        let includes_path =
+            node.name.starts_with("include") && node.arg(0).contains(['/', '.', '$']);
+        includes_path || node.name == "serverroot"
+    })
 }

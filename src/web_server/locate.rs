@@ -1,128 +1,214 @@
-//! Where a server's config is, and a copy of it for those who only look.
+//! Finds and reads a server's config, and caches it for those who only inspect it.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::sites::Layout;
 use super::tree::Overlay;
-use crate::config::{Service, WebServer};
-use crate::model::{Problem, Program};
+use super::{apache, nginx};
+use crate::config::WebServer;
+use crate::model::{Command, Problem, Program, Service};
 use crate::os::sync::locked;
 
-const NGINX: [&str; 4] = [
-    "/etc/nginx/nginx.conf",
-    "/usr/local/nginx/conf/nginx.conf",
-    "/usr/local/etc/nginx/nginx.conf",
-    "/usr/local/openresty/nginx/conf/nginx.conf",
-];
-const APACHE: [&str; 4] = [
-    "/etc/apache2/apache2.conf",
-    "/etc/httpd/conf/httpd.conf",
-    "/etc/apache2/httpd.conf",
-    "/usr/local/apache2/conf/httpd.conf",
-];
-/// A config of more files than this is checked for changes only so often. `attach` waits longer than that.
+const NGINX: Conventions = Conventions {
+    config_flag: "-c",
+    prefix_flag: "-p",
+    main_files: [
+        "/etc/nginx/nginx.conf",
+        "/usr/local/nginx/conf/nginx.conf",
+        "/usr/local/etc/nginx/nginx.conf",
+        "/usr/local/openresty/nginx/conf/nginx.conf",
+    ],
+};
+const APACHE: Conventions = Conventions {
+    config_flag: "-f",
+    prefix_flag: "-d",
+    main_files: [
+        "/etc/apache2/apache2.conf",
+        "/etc/httpd/conf/httpd.conf",
+        "/etc/apache2/httpd.conf",
+        "/usr/local/apache2/conf/httpd.conf",
+    ],
+};
+
+/// A config of more files than this is checked for changes only once in [`CHECK_PAUSE`].
 const FEW_FILES: usize = 64;
+/// `attach` waits longer than this after its reload.
 const CHECK_PAUSE: Duration = Duration::from_millis(250);
 
-type Stamp = Option<(u64, u64, i64, i64)>;
+static NGINX_CACHE: Mutex<Option<Arc<CachedLayout>>> = Mutex::new(None);
+static APACHE_CACHE: Mutex<Option<Arc<CachedLayout>>> = Mutex::new(None);
 
-struct Cached {
+/// How a server is told its main file, and where that usually is.
+struct Conventions {
+    config_flag: &'static str,
+    /// Names the folder that a relative path starts from.
+    prefix_flag: &'static str,
+    main_files: [&'static str; 4],
+}
+
+struct CachedLayout {
     main: PathBuf,
     layout: Arc<Layout>,
-    stamps: Vec<Stamp>,
+    /// One for each watched path.
+    stamps: Vec<Option<FileStamp>>,
     checked_at: Instant,
+}
+
+/// Changes whenever the file does.
+#[derive(PartialEq, Eq)]
+struct FileStamp {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+pub(super) fn service_in(
+    services: &BTreeMap<String, Arc<Service>>,
+    server: WebServer,
+) -> Option<&Service> {
+    services.get(server.name()).map(Arc::as_ref)
 }
 
 /// The file that the service's `test` names, else the first of the usual ones.
 pub(super) fn main_file(server: WebServer, service: Option<&Service>) -> Result<PathBuf, Problem> {
-    let (flag, usual) = if server == WebServer::Nginx {
-        ("-c", NGINX)
-    } else {
-        ("-f", APACHE)
+    let conventions = match server {
+        WebServer::Nginx => &NGINX,
+        WebServer::Apache => &APACHE,
     };
-    let named =
-        service
-            .and_then(|service| service.test.as_ref())
-            .and_then(|test| {
-                let words = match &test.program {
-                    Program::Argv(words) => words.clone(),
-                    Program::Shell(line) => shlex::split(line)?,
-                };
-                let value = |flag: &str| words.iter().skip_while(|word| *word != flag).nth(1);
-                let prefix = value(if server == WebServer::Nginx {
-                    "-p"
-                } else {
-                    "-d"
-                })
-                .map_or("", String::as_str);
-                Some(
-                    test.directory.join(prefix).join(value(flag).filter(|it| {
-                        !it.contains(char::is_whitespace) || Path::new(it).exists()
-                    })?),
-                )
-            });
-    named.or_else(|| usual.into_iter().map(PathBuf::from).find(|path| path.exists())).ok_or_else(|| {
-        format!(
-            "{} does not exist; install {server}, or name its config with `{flag}` in the `test` of [service.{server}]",
-            usual[0]
-        )
-    }).map_err(Problem::from)
+    if let Some(test) = service.and_then(|service| service.test.as_ref())
+        && let Some(named) = file_named_by(test, conventions)
+    {
+        return Ok(named);
+    }
+
+    let mut usual = conventions.main_files.into_iter().map(PathBuf::from);
+    usual.find(|path| path.exists()).ok_or_else(|| {
+        let what = format!("{} does not exist", conventions.main_files[0]);
+        Problem::new(what).with_fix(format!(
+            "install {server}, or name its config with `{}` in the `test` of [service.{server}]",
+            conventions.config_flag
+        ))
+    })
 }
 
-/// Thousands of certificates may ask in a row. No lock is held while files are read, which may hang.
+fn file_named_by(test: &Command, conventions: &Conventions) -> Option<PathBuf> {
+    let words = match &test.program {
+        Program::Argv(words) => words.clone(),
+        Program::Shell(line) => shlex::split(line)?,
+    };
+    let value_of = |flag: &str| words.iter().skip_while(|word| *word != flag).nth(1);
+
+    let file = value_of(conventions.config_flag)?;
+    // In `sh -c 'nginx -t'`, the flag's value is a script.
+    if file.contains(char::is_whitespace) && !Path::new(file).exists() {
+        return None;
+    }
+    let prefix = value_of(conventions.prefix_flag).map_or("", String::as_str);
+    Some(test.directory.join(prefix).join(file))
+}
+
+pub(super) fn read_layout(
+    server: WebServer,
+    main: &Path,
+    overlay: &Overlay,
+) -> Result<Layout, Problem> {
+    match server {
+        WebServer::Nginx => nginx::read(main, overlay),
+        WebServer::Apache => apache::read(main, overlay),
+    }
+}
+
+/// Reads the config only if it has changed, since thousands of certificates may ask in a row.
 pub(super) fn cached_layout(
     server: WebServer,
     service: Option<&Service>,
 ) -> Result<Arc<Layout>, Problem> {
-    static CACHES: [Mutex<Option<Arc<Cached>>>; 2] = [Mutex::new(None), Mutex::new(None)];
-    let (cache, main) = (
-        &CACHES[usize::from(server == WebServer::Apache)],
-        main_file(server, service)?,
-    );
+    let main = main_file(server, service)?;
+    let cache = match server {
+        WebServer::Nginx => &NGINX_CACHE,
+        WebServer::Apache => &APACHE_CACHE,
+    };
+
+    // The lock is not held while files are read, which may hang.
     let cached = locked(cache).clone().filter(|cached| cached.main == main);
-    if let Some(cached) = cached
-        .as_ref()
-        .filter(|it| it.stamps.len() > FEW_FILES && it.checked_at.elapsed() < CHECK_PAUSE)
+    if let Some(cached) = &cached
+        && cached.stamps.len() > FEW_FILES
+        && cached.checked_at.elapsed() < CHECK_PAUSE
     {
         return Ok(cached.layout.clone());
     }
-    let now = cached.as_ref().map(|cached| stamps_of(&cached.layout));
-    let (layout, stamps) = match cached.zip(now) {
-        Some((cached, now)) if cached.stamps == now => (cached.layout.clone(), now),
-        _ => {
-            let began = std::time::SystemTime::now()
-                .duration_since(std::time::UNIX_EPOCH)
-                .unwrap_or_default();
-            let layout = Arc::new(super::read_layout(server, &main, &Overlay::new())?);
-            let mut stamps = stamps_of(&layout);
-            // A file that is this fresh may have changed while it was read, so it will be read again.
-            let is_fresh = |stamp: &&mut Stamp| {
-                stamp.is_some_and(|it| it.2.unsigned_abs().abs_diff(began.as_secs()) <= 1)
-            };
-            stamps
-                .iter_mut()
-                .filter(is_fresh)
-                .for_each(|stamp| *stamp = None);
-            (layout, stamps)
-        }
+
+    let checked = match cached.and_then(|cached| cached.if_unchanged()) {
+        Some(checked) => checked,
+        None => CachedLayout::read(server, main)?,
     };
-    *locked(cache) = Some(Arc::new(Cached {
-        main,
-        layout: layout.clone(),
-        stamps,
-        checked_at: Instant::now(),
-    }));
+    let layout = checked.layout.clone();
+    *locked(cache) = Some(Arc::new(checked));
     Ok(layout)
 }
 
-fn stamps_of(layout: &Layout) -> Vec<Stamp> {
-    let stamp = |path: &PathBuf| {
-        path.metadata()
-            .ok()
-            .map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
-    };
-    layout.files.watched.iter().map(stamp).collect()
+impl CachedLayout {
+    fn read(server: WebServer, main: PathBuf) -> Result<Self, Problem> {
+        let began = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        let layout = Arc::new(read_layout(server, &main, &Overlay::new())?);
+
+        // A file that is this fresh may have changed while it was read, so it will be read again.
+        let mut stamps = stamps_of(&layout);
+        for stamp in &mut stamps {
+            stamp.take_if(|stamp| {
+                stamp
+                    .changed_seconds
+                    .unsigned_abs()
+                    .abs_diff(began.as_secs())
+                    <= 1
+            });
+        }
+
+        Ok(Self {
+            main,
+            layout,
+            stamps,
+            checked_at: Instant::now(),
+        })
+    }
+
+    /// The same layout, checked just now, unless one of its files has changed.
+    fn if_unchanged(&self) -> Option<Self> {
+        let stamps = stamps_of(&self.layout);
+        if stamps != self.stamps {
+            return None;
+        }
+        Some(Self {
+            main: self.main.clone(),
+            layout: self.layout.clone(),
+            stamps,
+            checked_at: Instant::now(),
+        })
+    }
+}
+
+fn stamps_of(layout: &Layout) -> Vec<Option<FileStamp>> {
+    layout
+        .files
+        .watched
+        .iter()
+        .map(|path| stamp_of(path))
+        .collect()
+}
+
+fn stamp_of(path: &Path) -> Option<FileStamp> {
+    let metadata = path.metadata().ok()?;
+    Some(FileStamp {
+        inode: metadata.ino(),
+        size: metadata.len(),
+        changed_seconds: metadata.ctime(),
+        changed_nanoseconds: metadata.ctime_nsec(),
+    })
 }

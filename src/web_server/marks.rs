@@ -1,4 +1,5 @@
-//! Our edits in a server's config. Each lies between two comments, which hold all that is needed to take it back:
+//! Our edits in a server's config. Each lies between two comments, which hold all that is needed
+//! to undo it. Their wording is stored data.
 //!
 //! ```text
 //! # certkeeper begin: web tls
@@ -24,6 +25,7 @@ pub(super) enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Mark {
+    /// A certificate's name, or [`SHARED`].
     pub owner: String,
     pub kind: Kind,
 }
@@ -33,6 +35,7 @@ pub(super) struct Region {
     pub mark: Mark,
     /// Whole lines, with both comments.
     pub span: Range<usize>,
+    /// The text that it replaced; empty for an insertion.
     pub was: String,
     position: Position,
 }
@@ -52,17 +55,40 @@ pub(super) struct Edit {
     /// What it replaces; empty for an insertion.
     pub span: Range<usize>,
     pub mark: Mark,
-    /// Those that begin with white space are copies, and keep it.
+    /// A line that begins with white space is a copy, and keeps its own indent.
     pub lines: Vec<String>,
     pub indent: String,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("two edits overlap at offset {offset}")]
+pub(super) struct OverlapError {
+    pub offset: usize,
+}
+
+/// An edit, with the text that it takes the place of.
+struct PlacedEdit<'a> {
+    edit: &'a Edit,
+    span: Range<usize>,
+    position: Position,
+}
+
 impl Kind {
-    const ALL: [(Self, &'static str); 3] = [
-        (Self::Route, "challenge"),
-        (Self::Redirect, "redirect"),
-        (Self::Tls, "tls"),
-    ];
+    const ALL: [Self; 3] = [Self::Route, Self::Redirect, Self::Tls];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Route => "challenge",
+            Self::Redirect => "redirect",
+            Self::Tls => "tls",
+        }
+    }
+}
+
+impl Region {
+    pub fn is_insertion(&self) -> bool {
+        self.was.is_empty()
+    }
 }
 
 pub(super) fn is_marker(line: &str) -> bool {
@@ -72,16 +98,23 @@ pub(super) fn is_marker(line: &str) -> bool {
 }
 
 pub(super) fn find(text: &str) -> Vec<Region> {
-    let (mut regions, mut open, mut offset) = (Vec::new(), None::<Region>, 0);
+    let mut regions = Vec::new();
+    let mut open: Option<Region> = None;
+    let mut offset = 0;
     for line in text.split_inclusive('\n') {
-        let start = line.trim_ascii_start();
-        if let Some(header) = start.strip_prefix(BEGIN) {
+        let content = line.trim_ascii_start();
+        if let Some(header) = content.strip_prefix(BEGIN) {
             open = parse_header(header, offset);
-        } else if let (Some(was), Some(region)) = (start.strip_prefix(WAS), &mut open) {
+        } else if let Some(was) = content.strip_prefix(WAS)
+            && let Some(region) = &mut open
+        {
             region.was.push_str(was);
-        } else if let Some(mut region) = open.take_if(|_| start.trim_ascii_end() == END) {
+        } else if content.trim_ascii_end() == END
+            && let Some(mut region) = open.take()
+        {
             region.span.end = offset + line.len();
             if region.position != Position::OwnLines {
+                // This line break ends our comment, and was not in the replaced text.
                 region.was.pop();
             }
             regions.push(region);
@@ -91,10 +124,21 @@ pub(super) fn find(text: &str) -> Vec<Region> {
     regions
 }
 
+/// The region that the offset lies in. Its very start counts as outside.
+pub(super) fn region_at(regions: &[Region], offset: usize) -> Option<&Region> {
+    let index = regions.partition_point(|region| region.span.end <= offset);
+    regions
+        .get(index)
+        .filter(|region| region.span.start < offset)
+}
+
 fn parse_header(header: &str, offset: usize) -> Option<Region> {
     let mut words = header.split_ascii_whitespace();
-    let (owner, kind) = (words.next()?.to_owned(), words.next()?);
-    let kind = Kind::ALL.into_iter().find(|(_, name)| *name == kind)?.0;
+    let owner = words.next()?.to_owned();
+    let kind_name = words.next()?;
+    let kind = Kind::ALL
+        .into_iter()
+        .find(|kind| kind.name() == kind_name)?;
     let position = match words.next() {
         Some("inline") => Position::Inline,
         Some("last") => Position::Last,
@@ -118,155 +162,209 @@ fn line_start(text: &str, offset: usize) -> usize {
     text[..offset].rfind('\n').map_or(0, |at| at + 1)
 }
 
-/// The whole lines of a span, if only white space and a comment share them. An insertion moves to a line's start.
+/// The whole lines of a span, if only white space and a comment share them. An insertion moves to
+/// the start of a line.
 pub(super) fn whole_lines(text: &str, span: &Range<usize>) -> Option<Range<usize>> {
     let start = line_start(text, span.start);
-    let is_first = text[start..span.start].trim_ascii().is_empty();
-    if span.is_empty() && is_first {
+    let starts_line = text[start..span.start].trim_ascii().is_empty();
+    if span.is_empty() && starts_line {
         return Some(start..start);
     }
+
     let end = span.end + text[span.end..].find('\n')? + 1;
     let rest = text[span.end..end].trim_ascii();
-    let is_last = rest.is_empty() || rest.starts_with('#');
-    match span.is_empty() {
-        true => is_last.then_some(end..end),
-        false => (is_first && is_last).then_some(start..end),
+    let ends_line = rest.is_empty() || rest.starts_with('#');
+    if !ends_line {
+        return None;
+    }
+
+    if span.is_empty() {
+        Some(end..end)
+    } else if starts_line {
+        Some(start..end)
+    } else {
+        None
     }
 }
 
-/// The error is the offset of an edit that overlaps another. An edit inside a region becomes part of that region.
-pub(super) fn apply(text: &str, edits: &[&Edit]) -> Result<String, usize> {
-    let (regions, eol) = (find(text), line_ending(text));
+/// An edit inside a region becomes part of that region. Equal edits are made once.
+pub(super) fn apply(text: &str, edits: &[&Edit]) -> Result<String, OverlapError> {
+    let regions = find(text);
+    let eol = line_ending(text);
     let mut placed: Vec<_> = edits
         .iter()
-        .map(|edit| (whole_lines(text, &edit.span), *edit))
+        .map(|edit| PlacedEdit::new(text, edit))
         .collect();
-    let span_of =
-        |(lines, edit): &(Option<Range<usize>>, &Edit)| lines.clone().unwrap_or(edit.span.clone());
-    placed.sort_by_key(|it| (span_of(it).start, span_of(it).end));
-    placed.dedup_by(|one, other| one.1 == other.1);
-    let (mut result, mut done) = (String::with_capacity(text.len()), 0);
-    for item @ (lines, edit) in &placed {
-        let span = span_of(item);
-        result.push_str(text.get(done..span.start).ok_or(span.start)?);
-        let (indent, flag) = match lines {
-            None if span.end == text.len() => (&edit.indent, " last"),
-            None => (&edit.indent, " inline"),
-            Some(_) => (&edit.indent, ""),
-        };
-        let kind = Kind::ALL
-            .into_iter()
-            .find(|(kind, _)| *kind == edit.mark.kind)
-            .map_or("", |(_, name)| name);
-        let around = regions.get(regions.partition_point(|region| region.span.end <= span.start));
-        let is_marked = around.is_none_or(|region| region.span.start >= span.start);
-        result.push_str(if lines.is_none() { eol } else { "" });
-        if is_marked {
-            result.push_str(&format!(
-                "{indent}{BEGIN}{} {kind}{flag}{eol}",
-                edit.mark.owner
-            ));
-            let was = format!(
-                "{}{}",
-                &text[span.clone()],
-                if lines.is_none() && !span.is_empty() {
-                    "\n"
-                } else {
-                    ""
-                }
-            );
-            was.split_inclusive('\n')
-                .for_each(|line| result.push_str(&format!("{indent}{WAS}{line}")));
+    placed.sort_by_key(|placed| (placed.span.start, placed.span.end));
+    placed.dedup_by(|one, other| one.edit == other.edit);
+
+    let mut result = String::with_capacity(text.len());
+    let mut done = 0;
+    for edit in &placed {
+        let offset = edit.span.start;
+        result.push_str(text.get(done..offset).ok_or(OverlapError { offset })?);
+        if edit.position != Position::OwnLines {
+            result.push_str(eol);
         }
-        for line in &edit.lines {
-            let indent = if line.is_empty() || line.starts_with([' ', '\t']) {
-                ""
-            } else {
-                indent
-            };
-            result.push_str(&format!("{indent}{line}{eol}"));
+
+        if region_at(&regions, offset).is_some() {
+            edit.write_lines(&mut result, eol);
+        } else {
+            edit.write_opening(&mut result, text, eol);
+            edit.write_lines(&mut result, eol);
+            result.extend([edit.edit.indent.as_str(), END, eol]);
         }
-        if is_marked {
-            result.push_str(&format!("{indent}{END}{eol}"));
-        }
-        done = span.end;
+        done = edit.span.end;
     }
     Ok(result + &text[done..])
 }
 
+impl<'a> PlacedEdit<'a> {
+    fn new(text: &str, edit: &'a Edit) -> Self {
+        let (span, position) = match whole_lines(text, &edit.span) {
+            Some(lines) => (lines, Position::OwnLines),
+            None if edit.span.end == text.len() => (edit.span.clone(), Position::Last),
+            None => (edit.span.clone(), Position::Inline),
+        };
+        Self {
+            edit,
+            span,
+            position,
+        }
+    }
+
+    /// The `begin` comment, and a `was` comment for each line of `text` that is replaced.
+    fn write_opening(&self, result: &mut String, text: &str, eol: &str) {
+        let indent = self.edit.indent.as_str();
+        let Mark { owner, kind } = &self.edit.mark;
+        let flag = match self.position {
+            Position::OwnLines => "",
+            Position::Inline => " inline",
+            Position::Last => " last",
+        };
+        result.extend([indent, BEGIN, owner, " ", kind.name(), flag, eol]);
+
+        let mut was = text[self.span.clone()].to_owned();
+        if self.position != Position::OwnLines && !was.is_empty() {
+            was.push('\n');
+        }
+        for line in was.split_inclusive('\n') {
+            result.extend([indent, WAS, line]);
+        }
+    }
+
+    fn write_lines(&self, result: &mut String, eol: &str) {
+        for line in &self.edit.lines {
+            if !line.is_empty() && !line.starts_with([' ', '\t']) {
+                result.push_str(&self.edit.indent);
+            }
+            result.extend([line.as_str(), eol]);
+        }
+    }
+}
+
+/// That of the first line.
 fn line_ending(text: &str) -> &'static str {
-    if text
-        .split_inclusive('\n')
-        .next()
-        .is_some_and(|line| line.ends_with("\r\n"))
-    {
+    let first_line = text.split_inclusive('\n').next().unwrap_or_default();
+    if first_line.ends_with("\r\n") {
         "\r\n"
     } else {
         "\n"
     }
 }
 
-/// Takes the chosen regions back. `is_ours` tells our lines from those that were added between them since.
+/// Undoes the chosen regions. `is_ours` tells our lines from those that were added among them.
 pub(super) fn undo(
     text: &str,
     is_chosen: impl Fn(&Mark) -> bool,
     is_ours: impl Fn(&str) -> bool,
 ) -> String {
-    let (mut result, mut done) = (String::with_capacity(text.len()), 0);
-    let regions: Vec<_> = find(text)
-        .into_iter()
-        .filter(|region| is_chosen(&region.mark))
-        .collect();
+    let mut regions = find(text);
+    regions.retain(|region| is_chosen(&region.mark));
+
+    let mut result = String::with_capacity(text.len());
+    let mut done = 0;
     for (index, region) in regions.iter().enumerate() {
+        result.push_str(&text[done..region.span.start]);
+
         let inside = &text[region.span.clone()];
         let foreign = foreign_lines(inside, &is_ours);
-        // What will follow it directly. A comment of ours that stays must keep its own line.
-        let (mut end, mut later) = (region.span.end, regions[index + 1..].iter().peekable());
-        while let Some(next) = later.next_if(|next| next.span.start == end && next.was.is_empty()) {
-            end = next.span.end;
-        }
-        let is_chosen_next = later.next().is_some_and(|next| next.span.start == end);
-        let may_join = foreign.is_empty()
-            && (is_chosen_next || !text[end..].lines().next().is_some_and(is_marker));
-        let is_joined = may_join
-            && (region.position == Position::Inline
-                || (region.position == Position::Last && end == text.len()));
-        result.push_str(&text[done..region.span.start]);
-        if let Some(joined) = result
-            .strip_suffix(line_ending(inside))
-            .filter(|_| is_joined)
-        {
+        let is_joined = foreign.is_empty() && may_join_line(text, region, &regions[index + 1..]);
+        if is_joined && let Some(joined) = result.strip_suffix(line_ending(inside)) {
             result.truncate(joined.len());
         }
-        let needs_break =
-            !is_joined && region.position != Position::OwnLines && !region.was.is_empty();
-        result.extend([
-            region.was.as_str(),
-            if needs_break { "\n" } else { "" },
-            &foreign,
-        ]);
+
+        result.push_str(&region.was);
+        if !is_joined && region.position != Position::OwnLines && !region.is_insertion() {
+            result.push('\n');
+        }
+        result.push_str(&foreign);
         done = region.span.end;
     }
     result + &text[done..]
 }
 
-/// Those inside a block of ours become comments, since they would mean something else without it.
+/// Whether the line that a region split can be one line again. `later` are undone as well.
+fn may_join_line(text: &str, region: &Region, later: &[Region]) -> bool {
+    // Insertions that follow directly leave nothing behind.
+    let mut end = region.span.end;
+    let mut later = later.iter().peekable();
+    while let Some(next) = later.next_if(|next| next.span.start == end && next.is_insertion()) {
+        end = next.span.end;
+    }
+
+    // A comment of ours that stays must keep its own line.
+    let is_next_undone = later.next().is_some_and(|next| next.span.start == end);
+    if !is_next_undone && text[end..].lines().next().is_some_and(is_marker) {
+        return false;
+    }
+
+    match region.position {
+        Position::OwnLines => false,
+        Position::Inline => true,
+        Position::Last => end == text.len(),
+    }
+}
+
+/// The lines that someone else added to a region. Those inside a block of ours become comments,
+/// since they would mean something else without it.
 fn foreign_lines(region: &str, is_ours: impl Fn(&str) -> bool) -> String {
-    let (mut kept, mut blocks) = (String::new(), Vec::new());
+    #[derive(Clone, Copy, PartialEq)]
+    enum Author {
+        Us,
+        Other,
+    }
+
+    let mut kept = String::new();
+    let mut open_blocks = Vec::new();
     for line in region.split_inclusive('\n').filter(|line| !is_marker(line)) {
         let code = line.split(" #").next().unwrap_or(line).trim_ascii();
-        let is_own = match code.starts_with('}') || code.starts_with("</") {
-            true => blocks.pop().unwrap_or(true),
-            false => blocks.last() != Some(&false) && is_ours(line),
+        let author = if closes_block(code) {
+            open_blocks.pop().unwrap_or(Author::Us)
+        } else if open_blocks.last() != Some(&Author::Other) && is_ours(line) {
+            Author::Us
+        } else {
+            Author::Other
         };
-        if !is_own {
-            kept.extend([if blocks.contains(&true) { "# " } else { "" }, line]);
+
+        if author == Author::Other {
+            if open_blocks.contains(&Author::Us) {
+                kept.push_str("# ");
+            }
+            kept.push_str(line);
         }
-        if !code.starts_with('#')
-            && (code.ends_with('{') || (code.starts_with('<') && !code.starts_with("</")))
-        {
-            blocks.push(is_own);
+        if opens_block(code) {
+            open_blocks.push(author);
         }
     }
     kept
+}
+
+fn opens_block(code: &str) -> bool {
+    let opens_section = code.starts_with('<') && !code.starts_with("</");
+    !code.starts_with('#') && (code.ends_with('{') || opens_section)
+}
+
+fn closes_block(code: &str) -> bool {
+    code.starts_with('}') || code.starts_with("</")
 }

@@ -1,249 +1,322 @@
-//! The rounds of edits that attach certificates. Each adds only what is missing, so a second run changes nothing.
+//! The rounds of edits that attach certificates. Each adds only what is missing, so a second run
+//! changes nothing.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::Options;
 use super::apache::Apache;
 use super::draft::Draft;
 use super::editor::{Dialect, Editor};
-use super::marks::{Edit, Kind};
+use super::marks::Kind;
 use super::nginx::Nginx;
-use super::sites::{Layout, Site};
+use super::sites::{Layout, Pattern, Site};
 use super::wanted::{Needs, Wanted};
 use crate::config::WebServer;
-use crate::model::Problem;
+use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki::covers;
 
-/// Whether the certificate's files may take the place of those that a site has, or be given to a site without TLS.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub redirect: bool,
+    pub dry_run: bool,
+    /// Only the challenge route, and no TLS lines.
+    pub route_only: bool,
+}
+
+/// Whether the certificate's files may take the place of those that a site has. Without a site:
+/// whether they may be given to one that has no TLS.
 pub(super) type IsReady<'a> = &'a dyn Fn(&Wanted, Option<&Site>) -> bool;
 
-/// Returns the certificates whose TLS lines have to wait. `others` are attached already, and keep their routes.
-pub(super) fn attach<'w>(
+/// What the chosen certificates lack.
+#[derive(Default)]
+struct PendingEdits<'w> {
+    routes: HashSet<&'w str>,
+    tls: Vec<&'w Wanted>,
+    /// These lack TLS lines too, but their files are not ready.
+    deferred: Vec<CertificateName>,
+}
+
+/// Returns the certificates whose TLS lines have to wait. `others` are attached already, and keep
+/// their routes.
+pub(super) fn attach(
     draft: &mut Draft,
-    (chosen, others): (&'w [Wanted], &[Wanted]),
+    chosen: &[Wanted],
+    others: &[Wanted],
     options: Options,
     is_ready: IsReady<'_>,
-) -> Result<Vec<&'w Wanted>, Vec<String>> {
-    let (mut unrouted, mut unsecured, mut deferred) = (HashSet::new(), Vec::new(), Vec::new());
-    let (layout, mut problems) = (&draft.layout, Vec::new());
+) -> Result<Vec<CertificateName>, Vec<Problem>> {
+    let mut pending = PendingEdits::default();
+    let mut problems = Vec::new();
     for wanted in chosen {
-        let needs = match wanted.needs(layout) {
-            Ok(needs) => needs,
-            Err(error) => {
-                problems.push(format!("{}: {error}", wanted.name));
-                continue;
-            }
-        };
-        if !needs.unreachable.is_empty() || !wanted.unrouted(layout, &needs).is_empty() {
-            unrouted.insert(wanted.name.as_str());
-        }
-        let astray = wanted.astray(layout, &needs);
-        if wanted.has_tls
-            && !options.route_only
-            && !(astray.is_empty() && needs.unsecured.is_empty())
-        {
-            let is_ready = is_ready(wanted, None)
-                && astray
-                    .keys()
-                    .all(|it| is_ready(wanted, Some(&layout.sites[*it])));
-            if is_ready {
-                &mut unsecured
-            } else {
-                &mut deferred
-            }
-            .push(wanted);
+        if let Err(problem) = pending.add(&draft.layout, wanted, options, is_ready) {
+            problems.push(problem.context(&wanted.name));
         }
     }
-    problems.extend(shared_name(chosen, others).filter(|_| !options.route_only));
+    if !options.route_only {
+        problems.extend(check_shared_names(chosen, others).err());
+    }
     if !problems.is_empty() {
         return Err(problems);
     }
-    let redone: HashSet<_> = unsecured
-        .iter()
-        .map(|wanted| wanted.name.as_str())
-        .collect();
-    let mut edit = || {
-        draft.undo(|mark| match mark.kind {
-            Kind::Route => unrouted.contains(mark.owner.as_str()),
-            Kind::Tls => redone.contains(mark.owner.as_str()),
-            Kind::Redirect => false,
-        })?;
-        add_routes(draft, chosen.iter().chain(others))?;
-        add_tls(draft, &unsecured)?;
-        let is_secured =
-            |wanted: &&Wanted| wanted.has_tls && !deferred.iter().any(|it| it.name == wanted.name);
-        add_redirects(
-            draft,
-            chosen
-                .iter()
-                .filter(is_secured)
-                .filter(|_| options.redirect),
-        )?;
-        draft.undo_unused()
-    };
-    edit().map_err(|error| vec![error.to_string()])?;
-    Ok(deferred)
+
+    pending
+        .apply(draft, chosen, others, options)
+        .map_err(|problem| vec![problem])?;
+    Ok(pending.deferred)
 }
 
-/// `others` may have relied on a route of one of the `owners`.
+/// Undoes the edits of `owners`. One of the `others` that relied on their route gets its own.
 pub(super) fn detach(
     draft: &mut Draft,
     owners: &BTreeSet<String>,
     others: &[Wanted],
 ) -> Result<(), Problem> {
+    let layout = &draft.layout;
     let is_routed = |wanted: &&Wanted| {
         wanted
-            .needs(&draft.layout)
-            .is_ok_and(|it| wanted.unrouted(&draft.layout, &it).is_empty())
+            .needs(layout)
+            .is_ok_and(|needs| wanted.sites_without_route(layout, &needs).is_empty())
     };
     let routed: Vec<_> = others.iter().filter(is_routed).collect();
+
     draft.undo(|mark| owners.contains(&mark.owner))?;
-    add_routes(draft, routed.into_iter())?;
+    add_routes(draft, routed)?;
     draft.undo_unused()
 }
 
-/// A site has one certificate, so two would take it from each other for ever.
-fn shared_name(chosen: &[Wanted], others: &[Wanted]) -> Option<String> {
-    let mut owners = HashMap::new();
-    for (wanted, is_chosen) in others
-        .iter()
-        .map(|it| (it, false))
-        .chain(chosen.iter().map(|it| (it, true)))
-    {
-        for name in wanted.names().into_iter().filter(|_| wanted.has_tls) {
-            if let Some(other) = owners
-                .insert(name.clone(), &wanted.name)
-                .filter(|_| is_chosen)
-            {
-                return Some(format!(
-                    "{}: {name} is also in the certificate {other}, and a site has only one; take the name or \
-                     `web_server` off one of them",
-                    wanted.name
-                ));
-            }
+impl<'w> PendingEdits<'w> {
+    fn add(
+        &mut self,
+        layout: &Layout,
+        wanted: &'w Wanted,
+        options: Options,
+        is_ready: IsReady<'_>,
+    ) -> Result<(), Problem> {
+        let needs = wanted.needs(layout)?;
+        if !needs.unreachable.is_empty() || !wanted.sites_without_route(layout, &needs).is_empty() {
+            self.routes.insert(wanted.name.as_str());
         }
-    }
-    None
-}
+        if !wanted.has_tls || options.route_only {
+            return Ok(());
+        }
 
-fn add_routes<'w>(draft: &mut Draft, all: impl Iterator<Item = &'w Wanted>) -> Result<(), Problem> {
-    let mut done = HashSet::new();
-    let edits = round(&draft.layout, all, Kind::Route, |dialect, editor, needs| {
-        let layout = editor.layout;
-        for site in editor
-            .wanted
-            .unrouted(layout, needs)
-            .into_keys()
-            .filter(|site| done.insert(*site))
-        {
-            dialect.route(editor, &layout.sites[site]);
+        let to_replace = wanted.sites_with_other_certificate(layout, &needs);
+        if to_replace.is_empty() && needs.unsecured.is_empty() {
+            return Ok(());
         }
-        needs
-            .unreachable
-            .iter()
-            .for_each(|(site, names)| dialect.plain_site(editor, &layout.sites[*site], names));
+
+        let may_replace = |site: &usize| is_ready(wanted, Some(&layout.sites[*site]));
+        if is_ready(wanted, None) && to_replace.keys().all(may_replace) {
+            self.tls.push(wanted);
+        } else {
+            self.deferred.push(wanted.name.clone());
+        }
         Ok(())
-    })?;
-    draft.apply(edits)
+    }
+
+    fn apply(
+        &self,
+        draft: &mut Draft,
+        chosen: &[Wanted],
+        others: &[Wanted],
+        options: Options,
+    ) -> Result<(), Problem> {
+        // Lines that are incomplete are undone, and then written anew.
+        let tls: HashSet<_> = self.tls.iter().map(|wanted| wanted.name.as_str()).collect();
+        draft.undo(|mark| match mark.kind {
+            Kind::Route => self.routes.contains(mark.owner.as_str()),
+            Kind::Tls => tls.contains(mark.owner.as_str()),
+            Kind::Redirect => false,
+        })?;
+
+        add_routes(draft, chosen.iter().chain(others))?;
+        add_tls(draft, &self.tls)?;
+        if options.redirect {
+            let has_tls_now =
+                |wanted: &&Wanted| wanted.has_tls && !self.deferred.contains(&wanted.name);
+            add_redirects(draft, chosen.iter().filter(has_tls_now))?;
+        }
+        draft.undo_unused()
+    }
 }
 
-fn add_tls(draft: &mut Draft, all: &[&Wanted]) -> Result<(), Problem> {
-    // Loading Apache's module can open the port, and so it takes two rounds.
-    for _ in 0..2 {
-        let is_new = |wanted: &&Wanted| {
-            wanted
-                .needs(&draft.layout)
-                .is_ok_and(|needs| !needs.unsecured.is_empty())
-        };
-        let first = all.iter().copied().find(is_new).into_iter();
-        let edits = round(&draft.layout, first, Kind::Tls, |dialect, editor, _| {
-            dialect.enable_tls(editor)
-        })?;
-        draft.apply(edits)?;
+/// A site has one certificate, so two would take it from each other for ever.
+fn check_shared_names(chosen: &[Wanted], others: &[Wanted]) -> Result<(), Problem> {
+    let mut owners = HashMap::new();
+    for wanted in others.iter().filter(|wanted| wanted.has_tls) {
+        for name in wanted.names() {
+            owners.insert(name, &wanted.name);
+        }
     }
-    let edits = round(
-        &draft.layout,
-        all.iter().copied(),
-        Kind::Tls,
-        |dialect, editor, needs| {
-            let (layout, own_names) = (editor.layout, editor.wanted.names());
-            for (site, (names, addresses)) in &needs.unsecured {
-                if let Some(plain) = addresses
-                    .iter()
-                    .find(|it| layout.groups.get(it).is_some_and(|it| !it.listen.is_tls))
-                {
-                    return Err(Problem::from(format!(
-                        "{} serves {plain} without TLS; move those sites to another port",
-                        layout.server
-                    )));
-                }
-                dialect.add_tls(editor, &layout.sites[*site], names, addresses);
+
+    for wanted in chosen.iter().filter(|wanted| wanted.has_tls) {
+        for name in wanted.names() {
+            if let Some(other) = owners.insert(name.clone(), &wanted.name) {
+                let what =
+                    format!("{name} is also in the certificate {other}, and a site has only one");
+                return Err(Problem::new(what)
+                    .with_fix("take the name or `web_server` off one of them")
+                    .context(&wanted.name));
             }
-            for (site, names) in editor.wanted.astray(layout, needs) {
-                let site = &layout.sites[site];
-                let is_covered = |name: &super::sites::Pattern| {
-                    name.identifier()
-                        .map_or(name.is_exact(), |it| covers(&own_names, &it))
-                };
-                if site.node.body.is_none()
-                    || (site.is_named() && site.names.iter().all(is_covered))
-                {
-                    dialect.repoint(editor, site);
-                } else if let Err(why) = dialect.split(editor, site, &names) {
-                    let place = layout.files.place_of(&site.node);
-                    return Err(Problem::from(format!(
-                        "the site at {place} also serves other names, and {why}; give {} a block of its own",
-                        names[0]
-                    )));
+        }
+    }
+    Ok(())
+}
+
+fn add_routes<'w>(
+    draft: &mut Draft,
+    certificates: impl IntoIterator<Item = &'w Wanted>,
+) -> Result<(), Problem> {
+    // One route serves all the certificates of a site.
+    let mut routed = HashSet::new();
+    round(
+        draft,
+        certificates,
+        Kind::Route,
+        |dialect, editor, needs| {
+            let layout = editor.layout;
+            for site in editor.wanted.sites_without_route(layout, needs).into_keys() {
+                if routed.insert(site) {
+                    dialect.add_route(editor, &layout.sites[site]);
                 }
+            }
+            for (site, names) in &needs.unreachable {
+                dialect.add_plain_site(editor, &layout.sites[*site], names);
             }
             Ok(())
         },
-    )?;
-    draft.apply(edits)
+    )
+}
+
+fn add_tls(draft: &mut Draft, certificates: &[&Wanted]) -> Result<(), Problem> {
+    // The port has a round of its own, since to load Apache's module can open it.
+    let first = first_with_new_tls_site(&draft.layout, certificates);
+    round(draft, first, Kind::Tls, |dialect, editor, _| {
+        dialect.load_tls_module(editor)
+    })?;
+
+    let first = first_with_new_tls_site(&draft.layout, certificates);
+    round(draft, first, Kind::Tls, |dialect, editor, _| {
+        dialect.open_tls_port(editor);
+        Ok(())
+    })?;
+
+    round(
+        draft,
+        certificates.iter().copied(),
+        Kind::Tls,
+        |dialect, editor, needs| {
+            secure_plain_sites(dialect, editor, needs)?;
+            replace_certificates(dialect, editor, needs)
+        },
+    )
+}
+
+fn first_with_new_tls_site<'w>(layout: &Layout, certificates: &[&'w Wanted]) -> Option<&'w Wanted> {
+    certificates.iter().copied().find(|wanted| {
+        wanted
+            .needs(layout)
+            .is_ok_and(|needs| !needs.unsecured.is_empty())
+    })
+}
+
+fn secure_plain_sites(
+    dialect: &dyn Dialect,
+    editor: &mut Editor<'_>,
+    needs: &Needs<'_>,
+) -> Result<(), Problem> {
+    let layout = editor.layout;
+    for (site, tls) in &needs.unsecured {
+        for address in &tls.addresses {
+            if layout
+                .groups
+                .get(address)
+                .is_some_and(|group| !group.listen.is_tls)
+            {
+                let what = format!("{} serves {address} without TLS", layout.server);
+                return Err(Problem::new(what).with_fix("move those sites to another port"));
+            }
+        }
+        dialect.add_tls(editor, &layout.sites[*site], &tls.names, &tls.addresses);
+    }
+    Ok(())
+}
+
+/// A site with names that the certificate does not cover is split in two.
+fn replace_certificates(
+    dialect: &dyn Dialect,
+    editor: &mut Editor<'_>,
+    needs: &Needs<'_>,
+) -> Result<(), Problem> {
+    let layout = editor.layout;
+    let own_names = editor.wanted.names();
+    for (index, names) in editor.wanted.sites_with_other_certificate(layout, needs) {
+        let site = &layout.sites[index];
+        if site.is_main_server() || covers_site(&own_names, site) {
+            dialect.replace_certificate(editor, site);
+        } else if let Err(reason) = dialect.split(editor, site, &names) {
+            let place = layout.place_of(index);
+            let what = format!("the site at {place} also serves other names, and {reason}");
+            let fix = format!("give {} a block of its own", names[0]);
+            return Err(Problem::new(what).with_fix(fix));
+        }
+    }
+    Ok(())
+}
+
+fn covers_site(names: &[Identifier], site: &Site) -> bool {
+    let is_covered = |pattern: &Pattern| match pattern.identifier() {
+        Some(name) => covers(names, &name),
+        // A name such as `_` needs no certificate. An expression may match any name.
+        None => pattern.is_exact(),
+    };
+    site.is_named() && site.names.iter().all(is_covered)
 }
 
 fn add_redirects<'w>(
     draft: &mut Draft,
-    all: impl Iterator<Item = &'w Wanted>,
+    certificates: impl IntoIterator<Item = &'w Wanted>,
 ) -> Result<(), Problem> {
-    let edits = round(
-        &draft.layout,
-        all,
+    round(
+        draft,
+        certificates,
         Kind::Redirect,
         |dialect, editor, needs| {
             let layout = editor.layout;
-            needs
-                .redirects
-                .iter()
-                .try_for_each(|((site, port), names)| {
-                    dialect.redirect(editor, &layout.sites[*site], names, *port)
-                })
+            for (redirect, names) in &needs.redirects {
+                dialect.add_redirect(
+                    editor,
+                    &layout.sites[redirect.site],
+                    names,
+                    redirect.tls_port,
+                );
+            }
+            Ok(())
         },
-    )?;
-    draft.apply(edits)
+    )
 }
 
-/// A certificate that has no site gets no edit. That was reported, if it was asked for.
+/// Collects each certificate's edits against the same layout, and then applies them all.
 fn round<'w>(
-    layout: &Layout,
-    all: impl Iterator<Item = &'w Wanted>,
+    draft: &mut Draft,
+    certificates: impl IntoIterator<Item = &'w Wanted>,
     kind: Kind,
     mut edit: impl FnMut(&dyn Dialect, &mut Editor<'_>, &Needs<'_>) -> Result<(), Problem>,
-) -> Result<Vec<Edit>, Problem> {
-    let dialect: &dyn Dialect = if layout.server == WebServer::Nginx {
-        &Nginx
-    } else {
-        &Apache
+) -> Result<(), Problem> {
+    let layout = &draft.layout;
+    let dialect: &dyn Dialect = match layout.server {
+        WebServer::Nginx => &Nginx,
+        WebServer::Apache => &Apache,
     };
+
     let mut edits = Vec::new();
-    for wanted in all {
-        let (mut editor, Ok(needs)) = (Editor::new(layout, wanted, kind), wanted.needs(layout))
-        else {
+    for wanted in certificates {
+        // A certificate that has no site gets no edit. If it was asked for, that was reported.
+        let Ok(needs) = wanted.needs(layout) else {
             continue;
         };
-        edit(dialect, &mut editor, &needs).map_err(|error| format!("{}: {error}", wanted.name))?;
+        let mut editor = Editor::new(layout, wanted, kind);
+        edit(dialect, &mut editor, &needs).map_err(|problem| problem.context(&wanted.name))?;
         edits.extend(editor.edits);
     }
-    Ok(edits)
+    draft.apply(&edits)
 }

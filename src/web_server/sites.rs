@@ -1,6 +1,9 @@
 //! Which site answers for a name at each address.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
@@ -12,6 +15,10 @@ use crate::model::{Identifier, Problem};
 pub(super) const ANY: &str = "*";
 pub(super) const ANY_IPV6: &str = "[::]";
 
+pub(super) const HTTP_PORT: u16 = 80;
+pub(super) const HTTPS_PORT: u16 = 443;
+
+/// A server's whole config, with the sites in it. Other types refer to a site by its index here.
 pub(super) struct Layout {
     pub server: WebServer,
     pub files: Files,
@@ -41,7 +48,7 @@ pub(super) struct Address {
 #[derive(Clone, Debug)]
 pub(super) struct Listen {
     pub address: Address,
-    /// The host to connect to.
+    /// Where a client on this host reaches the address.
     pub reach: String,
     pub is_tls: bool,
     pub is_default: bool,
@@ -58,11 +65,30 @@ pub(super) struct Pattern {
 #[derive(Clone, Debug)]
 pub(super) enum Rule {
     Exact,
-    /// Among those that match, the lowest rank wins, and then the first. `None` is an expression that we cannot run.
+    /// Among the patterns that match, the lowest rank wins, and then the first.
     Matching {
-        rank: (u8, isize),
+        rank: Rank,
+        /// `None` is an expression that we cannot run, and so may match any name.
         regex: Option<Regex>,
     },
+}
+
+/// The order in which a server tries patterns. Of nginx's wildcards, the longest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    /// Apache takes the first block that matches in any way, even before a later exact name.
+    FileOrder,
+    LeadingWildcard(Reverse<usize>),
+    TrailingWildcard(Reverse<usize>),
+    Expression,
+}
+
+/// A pattern that may match a name. These sort in the order in which the server tries them.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PatternMatch {
+    rank: Rank,
+    site: usize,
+    is_certain: bool,
 }
 
 /// The sites that share an address.
@@ -74,7 +100,7 @@ pub(super) struct Group {
     patterns: Vec<(usize, Pattern)>,
 }
 
-/// A site's answering for a name at an address.
+/// A site that answers for a name, and the address at which it does.
 #[derive(Clone, Copy)]
 pub(super) struct Serving<'a> {
     pub site: usize,
@@ -90,18 +116,19 @@ impl Address {
         self.host.starts_with('[')
     }
 
+    /// Gives each address one spelling.
     pub fn new(host: &str, port: u16) -> Self {
-        let ipv6 = host
-            .trim_matches(['[', ']'])
-            .parse::<std::net::Ipv6Addr>()
-            .map(|it| format!("[{it}]"));
-        let host = if ["", "0.0.0.0", "_default_"].contains(&host) {
-            ANY.into()
-        } else {
-            host.to_ascii_lowercase()
+        let host = match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+            Ok(ipv6) => format!("[{ipv6}]"),
+            Err(_) if ["", "0.0.0.0", "_default_"].contains(&host) => ANY.into(),
+            Err(_) => host.to_ascii_lowercase(),
         };
+        Self { host, port }
+    }
+
+    pub fn with_port(&self, port: u16) -> Self {
         Self {
-            host: ipv6.unwrap_or(host),
+            host: self.host.clone(),
             port,
         }
     }
@@ -115,8 +142,8 @@ impl Address {
     }
 }
 
-impl std::fmt::Display for Address {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
     }
 }
@@ -138,7 +165,7 @@ impl Pattern {
     }
 
     /// `*` is any text, and `?` any character.
-    pub fn wildcard(text: &str, rank: (u8, isize)) -> Self {
+    pub fn wildcard(text: &str, rank: Rank) -> Self {
         let text = text.to_ascii_lowercase();
         let regex = regex_lite::escape(&text)
             .replace(r"\*", ".*")
@@ -152,12 +179,12 @@ impl Pattern {
         }
     }
 
-    /// As a name that a certificate can have. A name without a dot, such as `_` or `localhost`, is none.
+    /// As a name that a certificate can have. One without a dot, such as `localhost`, is none.
     pub fn identifier(&self) -> Option<Identifier> {
-        self.text
-            .parse()
-            .ok()
-            .filter(|_| self.text.contains('.') && !self.text.starts_with(['.', '~']))
+        if !self.text.contains('.') || self.text.starts_with(['.', '~']) {
+            return None;
+        }
+        self.text.parse().ok()
     }
 
     pub fn is_exact(&self) -> bool {
@@ -171,6 +198,15 @@ impl Site {
         self.names
             .iter()
             .any(|name| !name.is_exact() || matches!(name.identifier(), Some(Identifier::Dns(_))))
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.listens.iter().any(|listen| listen.is_tls)
+    }
+
+    /// Whether this is Apache's main server, which is no block.
+    pub fn is_main_server(&self) -> bool {
+        self.node.body.is_none()
     }
 
     pub fn mentions(&self, path: &Path) -> bool {
@@ -210,25 +246,38 @@ impl Layout {
         }
     }
 
-    /// The sites that have the name, one for each address. The error names blocks that compete for it.
+    /// The sites that have the name, one for each address. Fails if two blocks compete for it.
     pub fn named(&self, name: &Identifier) -> Result<Vec<Serving<'_>>, Problem> {
+        let text = name.to_string();
         let mut found = Vec::new();
         for group in self.groups.values() {
-            let sites = group.candidates(&name.to_string());
-            if let [_, _, ..] = sites[..] {
-                let places: Vec<_> = sites
-                    .iter()
-                    .map(|site| self.files.place_of(&self.sites[*site].node))
-                    .collect();
-                return Err(Problem::from(format!(
-                    "more than one block may answer for {name} at {}: {}; leave the name in only one of them",
-                    group.listen.address,
-                    places.join(" and ")
-                )));
+            match group.candidates(&text).as_slice() {
+                [] => {}
+                [site] => found.push(Serving { site: *site, group }),
+                sites => {
+                    let places: Vec<_> = sites.iter().map(|site| self.place_of(*site)).collect();
+                    let what = format!(
+                        "more than one block may answer for {name} at {}: {}",
+                        group.listen.address,
+                        places.join(" and ")
+                    );
+                    return Err(Problem::new(what).with_fix("leave the name in only one of them"));
+                }
             }
-            found.extend(sites.first().map(|site| Serving { site: *site, group }));
         }
         Ok(found)
+    }
+
+    /// As `path:line`.
+    pub fn place_of(&self, site: usize) -> String {
+        self.files.place_of(&self.sites[site].node)
+    }
+
+    /// Whether a new block right after `site` would come before the group's default site.
+    pub fn precedes_default(&self, site: &Site, group: &Group) -> bool {
+        self.sites[..group.default]
+            .iter()
+            .any(|earlier| earlier.node.is(&site.node))
     }
 
     /// The sites that answer on a port for a name that none has.
@@ -263,51 +312,58 @@ impl Group {
         self.listen.is_tls |= listen.is_tls;
         self.listen.proxy_protocol |= listen.proxy_protocol;
         if listen.is_default {
-            (self.listen.is_default, self.default) = (true, index);
+            self.listen.is_default = true;
+            self.default = index;
         }
+
         for name in &site.names {
             if !name.is_exact() {
                 self.patterns.push((index, name.clone()));
-            } else if let sites = self.exact.entry(name.text.clone()).or_default()
-                && sites.last() != Some(&index)
-            {
+                continue;
+            }
+            let sites = self.exact.entry(name.text.clone()).or_default();
+            if sites.last() != Some(&index) {
                 sites.push(index);
             }
         }
     }
 
-    /// More than one, if it cannot be told which of them the operator means.
+    /// The sites that may answer for a name: several, if we cannot tell which the operator means.
     fn candidates(&self, name: &str) -> Vec<usize> {
-        let exact = self.exact.get(name).cloned().unwrap_or_default();
-        let mut matching: Vec<_> = (self.patterns.iter())
-            .filter_map(|(site, pattern)| match &pattern.rule {
-                Rule::Matching { rank, regex }
-                    if regex.as_ref().is_none_or(|it| it.is_match(name)) =>
-                {
-                    Some((*rank, *site, regex.is_some()))
-                }
-                _ => None,
-            })
-            .collect();
-        matching.sort_unstable();
-        if let Some(first) = exact.first() {
-            // Apache, whose patterns have rank 0, takes the first block that matches in any way.
-            let shadowing = matching
+        let matches = self.pattern_matches(name);
+
+        if let Some(exact) = self.exact.get(name)
+            && let Some(first) = exact.first()
+        {
+            let shadowing = matches
                 .iter()
-                .filter(|(rank, site, _)| rank.0 == 0 && site < first);
-            return shadowing
-                .map(|(_, site, _)| *site)
-                .take(1)
-                .chain(exact.iter().copied())
-                .collect();
+                .find(|found| found.rank == Rank::FileOrder && found.site < *first)
+                .map(|found| found.site);
+            return shadowing.into_iter().chain(exact.iter().copied()).collect();
         }
-        let certain = matching.iter().position(|(_, _, is_certain)| *is_certain);
-        let mut sites: Vec<_> = matching
-            .iter()
-            .take(certain.map_or(0, |at| at + 1))
-            .map(|it| it.1)
-            .collect();
+
+        let Some(certain) = matches.iter().position(|found| found.is_certain) else {
+            return Vec::new();
+        };
+        let mut sites: Vec<_> = matches[..=certain].iter().map(|found| found.site).collect();
         sites.dedup();
         sites
+    }
+
+    fn pattern_matches(&self, name: &str) -> Vec<PatternMatch> {
+        let mut matches = Vec::new();
+        for (site, pattern) in &self.patterns {
+            if let Rule::Matching { rank, regex } = &pattern.rule
+                && regex.as_ref().is_none_or(|regex| regex.is_match(name))
+            {
+                matches.push(PatternMatch {
+                    rank: *rank,
+                    site: *site,
+                    is_certain: regex.is_some(),
+                });
+            }
+        }
+        matches.sort_unstable();
+        matches
     }
 }

@@ -1,12 +1,24 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::draft::Direction;
 use super::marks::{Edit, Kind, Mark};
-use super::tree::{Node, Syntax};
+use super::tree::{Node, Parse};
 use super::{apache, fuzzing, marks, nginx, tree};
 use crate::config::WebServer;
 
-type Parse = fn(&str, usize) -> Result<Vec<Node>, Syntax>;
+/// Our own markers, and the characters that mean something to a parser.
+const TRICKY_TEXT: &str = concat!(
+    r#"([a\u{e9} {};#'"\\$<>/\r\n=\[\]-]|x_by_lua_block \{|"#,
+    r"# certkeeper (begin: a tls( inline| last)?|end|was: )\n){0,30}",
+);
+
+/// Which node to edit, and how.
+type Choice = (usize, u8);
+
+fn choices() -> impl Strategy<Value = Vec<Choice>> {
+    prop::collection::vec(any::<Choice>(), 1..4)
+}
 
 fn nginx_config() -> impl Strategy<Value = String> {
     let blank = || {
@@ -58,83 +70,91 @@ fn apache_config() -> impl Strategy<Value = String> {
         })
 }
 
-/// Replaces a directive, or inserts at the top of a block or after a node, once for each choice.
+/// Makes one edit for each choice: it replaces a directive, or inserts at the top of a block or
+/// after a node. Then undoes them all.
 fn check_round_trip(
     original: &str,
     parse: Parse,
     line: &str,
-    choices: &[(usize, u8)],
+    choices: &[Choice],
 ) -> Result<(), TestCaseError> {
     let mut text = original.to_owned();
     for (which, how) in choices {
-        let root = Node {
-            children: parse(&text, 0).unwrap(),
-            ..Node::default()
-        };
+        let root = Node::root(parse(&text, 0).unwrap());
         let mut nodes = root.descendants();
         nodes.retain(|node| node.name != "ours");
         let Some(node) = nodes.get(which % nodes.len().max(1)) else {
             continue;
         };
+
         let span = match (how % 3, &node.body) {
             (0, None) => node.span.clone(),
             (1, Some(body)) => body.start..body.start,
             _ => node.span.end..node.span.end,
         };
-        let mark = Mark {
-            owner: "web".into(),
-            kind: Kind::Tls,
+        let edit = Edit {
+            file: 0,
+            span,
+            mark: Mark {
+                owner: "web".into(),
+                kind: Kind::Tls,
+            },
+            lines: vec![line.into()],
+            indent: "  ".into(),
         };
-        let edited = marks::apply(
-            &text,
-            &[&Edit {
-                file: 0,
-                span,
-                mark,
-                lines: vec![line.into()],
-                indent: "  ".into(),
-            }],
-        )
-        .unwrap();
-        let ours = |text: &str| {
-            let root = Node {
-                children: parse(text, 0).unwrap(),
-                ..Node::default()
-            };
-            root.descendants()
-                .iter()
-                .filter(|node| node.name == "ours")
-                .count()
-        };
-        prop_assert_eq!(ours(&edited), ours(&text) + 1, "{}", edited);
+        let edited = marks::apply(&text, &[&edit]).unwrap();
+
+        prop_assert_eq!(
+            count_ours(&edited, parse),
+            count_ours(&text, parse) + 1,
+            "{}",
+            edited
+        );
         text = edited;
     }
+
     prop_assert_eq!(marks::undo(&text, |_| true, |_| true), original, "{}", text);
     Ok(())
 }
 
+fn count_ours(text: &str, parse: Parse) -> usize {
+    let root = Node::root(parse(text, 0).unwrap());
+    root.descendants()
+        .iter()
+        .filter(|node| node.name == "ours")
+        .count()
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1500, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 1500,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn no_text_makes_a_parser_panic(text in r#"([a\u{e9} {};#'"\\$<>/\r\n=\[\]-]|x_by_lua_block \{|# certkeeper (begin: a tls( inline| last)?|end|was: )\n){0,30}"#) {
-        let _ = (nginx::parse(&text, 0), apache::parse(&text, 0), marks::undo(&text, |_| true, |_| false));
+    fn no_text_makes_a_parser_panic(text in TRICKY_TEXT) {
+        let _ = nginx::parse(&text, 0);
+        let _ = apache::parse(&text, 0);
+        marks::undo(&text, |_| true, |_| false);
     }
 
     #[test]
-    fn edits_of_an_nginx_config_can_be_undone(text in nginx_config(), choices in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
+    fn edits_of_an_nginx_config_can_be_undone(text in nginx_config(), choices in choices()) {
         check_round_trip(&text, nginx::parse, "ours 1;", &choices)?;
     }
 
     #[test]
-    fn edits_of_an_apache_config_can_be_undone(text in apache_config(), choices in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
+    fn edits_of_an_apache_config_can_be_undone(text in apache_config(), choices in choices()) {
         check_round_trip(&text, apache::parse, "Ours 1", &choices)?;
     }
 }
 
 #[test]
 fn lines_that_were_added_between_ours_are_kept() {
-    let text = "# certkeeper begin: web tls\nours;\ntheirs;\nserver {\nours;\nlocation / {\nours;\n}\n}\n# certkeeper end\nlast;\n";
+    let text = "# certkeeper begin: web tls\nours;\ntheirs;\n\
+                server {\nours;\nlocation / {\nours;\n}\n}\n# certkeeper end\nlast;\n";
 
     let undone = marks::undo(
         text,
@@ -160,9 +180,12 @@ fn lua_may_hold_braces_in_its_strings_and_comments() {
 
 #[test]
 fn a_copied_address_keeps_letters_beyond_ascii() {
-    let nginx = "http { server {\nlisten 443 ssl;\nlisten unix:/run/éψ ssl;\nserver_name a.test www.a.test b.test;\n} }\n";
-    let apache = "Listen 443\nLoadModule ssl_module mod_ssl.so\nLoadModule alias_module mod_alias.so\n\
-                  <VirtualHost éψ:443>\nServerName b.test\nServerAlias a.test www.a.test\nSSLEngine on\n</VirtualHost>\n";
+    let nginx = "http { server {\nlisten 443 ssl;\nlisten unix:/run/éψ ssl;\n\
+                 server_name a.test www.a.test b.test;\n} }\n";
+    let apache = "Listen 443\nLoadModule ssl_module mod_ssl.so\n\
+                  LoadModule alias_module mod_alias.so\n\
+                  <VirtualHost éψ:443>\nServerName b.test\nServerAlias a.test www.a.test\n\
+                  SSLEngine on\n</VirtualHost>\n";
     for (server, config, line) in [
         (WebServer::Nginx, nginx, "listen unix:/run/éψ ssl;"),
         (WebServer::Apache, apache, "<VirtualHost éψ:443>"),
@@ -171,7 +194,7 @@ fn a_copied_address_keeps_letters_beyond_ascii() {
         std::fs::write(folder.path().join("main"), config).unwrap();
         let changes = fuzzing::attached(server, folder.path())
             .unwrap()
-            .changes(true);
+            .changes(Direction::Attach);
         let edited = tree::decoded(&changes[0].after);
         assert_eq!(edited.matches(line).count(), 2, "{edited}");
     }

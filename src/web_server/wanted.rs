@@ -1,20 +1,28 @@
-//! What a certificate wants of its server's config, and what of that is missing. It only decides.
+//! What a certificate wants of its server's config, and what of that is missing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::path::{Path, PathBuf};
 
-use super::sites::{ANY, ANY_IPV6, Address, Layout, Serving, Site};
+use super::sites::{ANY, ANY_IPV6, Address, HTTP_PORT, HTTPS_PORT, Layout, Pattern, Serving, Site};
 use crate::config::{Certificate, WebServer, own_webroot};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki::covers;
 use crate::store::files::StateDir;
 
+/// The longest chain of links that is followed. A limit also ends a loop of links.
+const LINK_LIMIT: usize = 8;
+
+/// Names, by the index of their site in the layout.
+pub(super) type NamesBySite = BTreeMap<usize, Vec<Identifier>>;
+
+/// A certificate, as far as its server's config is concerned.
 pub(super) struct Wanted {
     pub name: CertificateName,
-    /// Each with whether the server has to answer its challenge.
-    names: Vec<(Identifier, bool)>,
+    names: Vec<WantedName>,
+    /// Whether the sites are to use it, and not only to answer its challenges.
     pub has_tls: bool,
-    /// As the server's config spells them.
+    /// These three paths are as the server's config spells them.
     pub webroot: PathBuf,
     pub fullchain: PathBuf,
     pub key: PathBuf,
@@ -22,296 +30,330 @@ pub(super) struct Wanted {
     chains: Vec<PathBuf>,
 }
 
-/// Sites go by their index in the layout.
+#[derive(Clone)]
+struct WantedName {
+    identifier: Identifier,
+    /// Whether the server has to answer its challenge.
+    needs_route: bool,
+}
+
+/// Where a certificate's names are served, and where they should be.
 #[derive(Default)]
 pub(super) struct Needs<'a> {
     /// Where each name's challenge arrives.
     pub routed: Vec<(Identifier, Serving<'a>)>,
-    /// The names that nothing serves without TLS, and a site that serves them with it.
-    pub unreachable: BTreeMap<usize, Vec<Identifier>>,
+    /// The names that nothing serves without TLS, by a site that serves them with it.
+    pub unreachable: NamesBySite,
+    /// Where each name is served over TLS.
     pub secured: Vec<(Identifier, Serving<'a>)>,
-    /// The plain sites of the names that have no TLS.
-    pub unsecured: BTreeMap<usize, (Vec<Identifier>, Vec<Address>)>,
-    /// The sites that should redirect each name, and the port to redirect to.
-    pub redirects: BTreeMap<(usize, u16), Vec<Identifier>>,
+    /// The names that have no TLS, by their plain site.
+    pub unsecured: BTreeMap<usize, NewTlsSite>,
+    pub redirects: BTreeMap<Redirect, Vec<Identifier>>,
 }
 
-/// Neither server can take every character in a path, even in quotes. Such a state directory is named by a link.
-pub(super) fn link_to(state_dir: &Path, layout: &Layout) -> Option<PathBuf> {
-    let is_plain = |it: char| it.is_alphanumeric() || "/._-+@,= ".contains(it);
-    (!state_dir
+#[derive(Default)]
+pub(super) struct NewTlsSite {
+    pub names: Vec<Identifier>,
+    pub addresses: Vec<Address>,
+}
+
+/// A plain site, and the port that it should redirect to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Redirect {
+    pub site: usize,
+    pub tls_port: u16,
+}
+
+/// The link by which the server's config names the state directory, if it needs one. Neither
+/// server can take every character in a path, even in quotes.
+pub(super) fn state_link(state_dir: &Path, layout: &Layout) -> Option<PathBuf> {
+    let is_plain = |character: char| character.is_alphanumeric() || "/._-+@,= ".contains(character);
+    if state_dir
         .to_str()
-        .is_some_and(|path| path.chars().all(is_plain)))
-    .then(|| layout.folder.join("certkeeper-state"))
+        .is_some_and(|path| path.chars().all(is_plain))
+    {
+        return None;
+    }
+    Some(layout.folder.join("certkeeper-state"))
 }
 
 impl Wanted {
     pub fn new(certificate: &Certificate, state_dir: &Path, layout: &Layout) -> Self {
-        let spelled = link_to(state_dir, layout).unwrap_or(state_dir.to_owned());
-        let current = |state: &Path| {
-            StateDir::new(state)
-                .folder(&certificate.name)
-                .path()
-                .join("current")
+        let spelled = state_link(state_dir, layout).unwrap_or_else(|| state_dir.to_owned());
+        let current_file = |state: &Path, file: &str| {
+            let folder = StateDir::new(state).folder(&certificate.name);
+            folder.path().join("current").join(file)
         };
-        let outputs = certificate.outputs.iter().map(|output| output.path.clone());
-        let names = certificate.request.names.iter();
+
+        let fullchain = current_file(&spelled, "fullchain.pem");
+        let mut chains = vec![current_file(state_dir, "fullchain.pem"), fullchain.clone()];
+        chains.extend(certificate.outputs.iter().map(|output| output.path.clone()));
+
+        let names = certificate.request.names.iter().map(|name| WantedName {
+            identifier: name.clone(),
+            needs_route: certificate.challenge.route(name).is_some(),
+        });
         Self {
             name: certificate.name.clone(),
-            names: names
-                .map(|name| (name.clone(), certificate.challenge.route(name).is_some()))
-                .collect(),
+            names: names.collect(),
             has_tls: !certificate.challenge_only,
             webroot: own_webroot(&spelled),
-            fullchain: current(&spelled).join("fullchain.pem"),
-            key: current(&spelled).join("privkey.pem"),
-            chains: [state_dir, &spelled]
-                .map(|it| current(it).join("fullchain.pem"))
-                .into_iter()
-                .chain(outputs)
-                .collect(),
+            fullchain,
+            key: current_file(&spelled, "privkey.pem"),
+            chains,
         }
     }
 
     pub fn names(&self) -> Vec<Identifier> {
-        self.names.iter().map(|(name, _)| name.clone()).collect()
+        self.names
+            .iter()
+            .map(|name| name.identifier.clone())
+            .collect()
     }
 
-    /// Also through links, as after an import.
+    /// Whether the site names one of our chains, also through links, as after an import.
     pub fn is_used_by(&self, site: &Site) -> bool {
-        let leads_to_ours = |path: &PathBuf| {
-            let next = |link: &PathBuf| {
-                Some(
-                    link.parent()?
-                        .canonicalize()
-                        .ok()?
-                        .join(link.read_link().ok()?),
-                )
-            };
-            let is_ours = |path: PathBuf| {
-                let folder = |path: &Path| path.parent()?.parent()?.canonicalize().ok();
-                let is_same = |ours: &PathBuf| {
-                    let mut tails = ours.iter().rev().zip(path.iter().rev()).take(2);
-                    *ours == path
-                        || tails.all(|(a, b)| a == b)
-                            && folder(ours).is_some_and(|it| Some(it) == folder(&path))
-                };
-                self.chains.iter().any(is_same)
-            };
-            std::iter::successors(Some(path.clone()), next)
-                .take(8)
-                .any(is_ours)
-        };
-        site.certificates.iter().any(leads_to_ours)
+        site.certificates
+            .iter()
+            .flat_map(|path| {
+                iter::successors(Some(path.clone()), |link| link_target(link)).take(LINK_LIMIT)
+            })
+            .any(|path| self.chains.iter().any(|ours| is_same_file(ours, &path)))
     }
 
     pub fn needs<'a>(&self, layout: &'a Layout) -> Result<Needs<'a>, Problem> {
         let mut found = Vec::new();
-        for (name, is_routed) in self.served_names(layout) {
-            found.push((layout.named(&name)?, name, is_routed));
+        let mut own_sites = Vec::new();
+        for name in self.served_names(layout) {
+            let servings = layout.named(&name.identifier)?;
+            own_sites.extend(servings.iter().map(|serving| serving.site));
+            found.push((name, servings));
         }
-        let own_sites: Vec<_> = found
-            .iter()
-            .flat_map(|(named, ..)| named)
-            .map(|serving| serving.site)
-            .collect();
+
         let mut needs = Needs::default();
-        for (mut named, name, is_routed) in found {
-            let is_named = !named.is_empty();
-            if !is_named {
-                named = [layout.defaults(80), layout.defaults(443)].concat();
+        for (name, mut servings) in found {
+            if servings.is_empty() {
+                servings = self.default_sites(layout, &name, &own_sites);
             }
-            // A name that no site has is more likely a slip than meant for another site's catch-all.
-            let is_meant = is_named
-                || matches!(name, Identifier::Ip(_))
-                || named
-                    .iter()
-                    .any(|serving| own_sites.contains(&serving.site))
-                || !layout.sites.iter().any(Site::is_named);
-            match (is_meant && !named.is_empty(), is_routed) {
-                (true, _) => needs.add(layout, name, is_routed, named),
-                (false, true) if !self.has_tls && !named.is_empty() => {
-                    needs.add(layout, name, true, named)
-                }
-                (false, true) => return Err(Problem::from(no_site(layout.server, &name))),
-                (false, false) => {}
+            if !servings.is_empty() {
+                needs.add(layout, &name, servings);
+            } else if name.needs_route {
+                return Err(no_site(layout.server, &name.identifier));
             }
         }
-        match self.names.first() {
-            Some((name, _)) if needs.secured.is_empty() && needs.unsecured.is_empty() => {
-                Err(Problem::from(no_site(layout.server, name)))
-            }
-            _ => Ok(needs),
+
+        if needs.secured.is_empty()
+            && needs.unsecured.is_empty()
+            && let Some(first) = self.names.first()
+        {
+            return Err(no_site(layout.server, &first.identifier));
+        }
+        Ok(needs)
+    }
+
+    /// The default sites, if they may serve a name that no site has. Such a name is more likely a
+    /// slip than meant for another site's catch-all.
+    fn default_sites<'a>(
+        &self,
+        layout: &'a Layout,
+        name: &WantedName,
+        own_sites: &[usize],
+    ) -> Vec<Serving<'a>> {
+        let defaults = [layout.defaults(HTTP_PORT), layout.defaults(HTTPS_PORT)].concat();
+        let is_meant = matches!(name.identifier, Identifier::Ip(_))
+            || defaults
+                .iter()
+                .any(|serving| own_sites.contains(&serving.site))
+            || !layout.sites.iter().any(Site::is_named);
+        let needs_only_route = name.needs_route && !self.has_tls;
+
+        if is_meant || needs_only_route {
+            defaults
+        } else {
+            Vec::new()
         }
     }
 
-    /// A wildcard stands also for the names of sites that it covers.
-    fn served_names(&self, layout: &Layout) -> Vec<(Identifier, bool)> {
-        let (mut names, own) = (self.names.clone(), self.names());
-        if own.iter().any(Identifier::is_wildcard) {
-            let served = layout
-                .sites
-                .iter()
-                .flat_map(|site| &site.names)
-                .filter_map(|name| name.identifier());
-            let covered: std::collections::BTreeSet<_> = served
-                .filter(|it| covers(&own, it) && !own.contains(it))
-                .collect();
-            names.extend(covered.into_iter().map(|name| (name, false)));
+    /// Its own names, and the names of sites that one of its wildcards covers.
+    fn served_names(&self, layout: &Layout) -> Vec<WantedName> {
+        let mut names = self.names.clone();
+        let own = self.names();
+        if !own.iter().any(Identifier::is_wildcard) {
+            return names;
+        }
+
+        let covered: BTreeSet<_> = layout
+            .sites
+            .iter()
+            .flat_map(|site| &site.names)
+            .filter_map(Pattern::identifier)
+            .filter(|name| covers(&own, name) && !own.contains(name))
+            .collect();
+        for identifier in covered {
+            names.push(WantedName {
+                identifier,
+                needs_route: false,
+            });
         }
         names
     }
 
-    pub fn unrouted(&self, layout: &Layout, needs: &Needs<'_>) -> BTreeMap<usize, Vec<Identifier>> {
-        by_site(
-            needs
-                .routed
-                .iter()
-                .filter(|(_, it)| !layout.sites[it.site].mentions(&self.webroot)),
-        )
+    pub fn sites_without_route(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {
+        names_by_site(&needs.routed, |site| {
+            !layout.sites[site].mentions(&self.webroot)
+        })
     }
 
-    /// The TLS sites that have another certificate.
-    pub fn astray(&self, layout: &Layout, needs: &Needs<'_>) -> BTreeMap<usize, Vec<Identifier>> {
-        by_site(
-            needs
-                .secured
-                .iter()
-                .filter(|(_, it)| !self.is_used_by(&layout.sites[it.site])),
-        )
+    pub fn sites_with_other_certificate(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {
+        names_by_site(&needs.secured, |site| !self.is_used_by(&layout.sites[site]))
     }
 }
 
 impl<'a> Needs<'a> {
-    fn add(
-        &mut self,
-        layout: &'a Layout,
-        name: Identifier,
-        is_routed: bool,
-        servings: Vec<Serving<'a>>,
-    ) {
-        let (tls, plain): (Vec<_>, Vec<_>) =
-            servings.into_iter().partition(|it| it.group.listen.is_tls);
-        let on_80: Vec<_> = plain
-            .iter()
-            .copied()
-            .filter(|it| it.group.listen.address.port == 80)
-            .collect();
-        let defaults = if on_80.is_empty() {
-            layout.defaults(80)
+    fn add(&mut self, layout: &'a Layout, wanted: &WantedName, servings: Vec<Serving<'a>>) {
+        let name = &wanted.identifier;
+        let (tls, plain): (Vec<_>, Vec<_>) = servings
+            .into_iter()
+            .partition(|serving| serving.group.listen.is_tls);
+        let mut on_port_80 = plain.clone();
+        on_port_80.retain(|serving| serving.group.listen.address.port == HTTP_PORT);
+        let defaults = if on_port_80.is_empty() {
+            layout.defaults(HTTP_PORT)
         } else {
             Vec::new()
         };
-        if is_routed {
-            match tls.first() {
-                Some(first) if plain.is_empty() && defaults.is_empty() => {
-                    self.unreachable
-                        .entry(first.site)
-                        .or_default()
-                        .push(name.clone());
-                }
-                _ => self.routed.extend(
-                    plain
-                        .iter()
-                        .chain(&defaults)
-                        .map(|serving| (name.clone(), *serving)),
-                ),
+
+        if wanted.needs_route {
+            for serving in plain.iter().chain(&defaults) {
+                self.routed.push((name.clone(), *serving));
+            }
+            if plain.is_empty()
+                && defaults.is_empty()
+                && let Some(first) = tls.first()
+            {
+                self.unreachable
+                    .entry(first.site)
+                    .or_default()
+                    .push(name.clone());
             }
         }
-        let public = [on_80, plain, defaults]
+
+        // The plain sites that the name's visitors reach.
+        let public = [on_port_80, plain, defaults]
             .into_iter()
-            .find(|it| !it.is_empty())
+            .find(|servings| !servings.is_empty())
             .unwrap_or_default();
-        let ports = || tls.iter().map(|serving| serving.group.listen.address.port);
-        let port = ports()
-            .find(|port| *port == 443)
-            .or(ports().next())
-            .unwrap_or(443);
-        let mut taken = Vec::new();
-        for serving in public {
-            push_new(
-                self.redirects.entry((serving.site, port)).or_default(),
-                name.clone(),
-            );
-            let mut addresses = tls_addresses(layout, &[&serving.group.listen.address]);
-            addresses.retain(|address| tls.is_empty() && !taken.contains(address));
-            if !addresses.is_empty() {
-                let (names, all) = self.unsecured.entry(serving.site).or_default();
-                push_new(names, name.clone());
-                addresses
-                    .iter()
-                    .for_each(|address| push_new(all, address.clone()));
-                taken.extend(addresses);
-            }
+        let tls_port = redirect_port(&tls);
+        for serving in &public {
+            let redirect = Redirect {
+                site: serving.site,
+                tls_port,
+            };
+            push_new(self.redirects.entry(redirect).or_default(), name);
+        }
+
+        if tls.is_empty() {
+            self.add_unsecured(layout, name, &public);
         }
         self.secured
             .extend(tls.into_iter().map(|serving| (name.clone(), serving)));
     }
+
+    /// Each TLS address goes to the first plain site that leads to it.
+    fn add_unsecured(&mut self, layout: &Layout, name: &Identifier, plain: &[Serving<'_>]) {
+        let mut taken = BTreeSet::new();
+        for serving in plain {
+            for address in tls_addresses(layout, &serving.group.listen.address) {
+                if taken.insert(address.clone()) {
+                    let site = self.unsecured.entry(serving.site).or_default();
+                    push_new(&mut site.names, name);
+                    push_new(&mut site.addresses, &address);
+                }
+            }
+        }
+    }
 }
 
-fn by_site<'a>(
-    servings: impl Iterator<Item = &'a (Identifier, Serving<'a>)>,
-) -> BTreeMap<usize, Vec<Identifier>> {
-    let mut sites = BTreeMap::<_, Vec<_>>::new();
-    servings
-        .for_each(|(name, serving)| push_new(sites.entry(serving.site).or_default(), name.clone()));
+/// Port 443, unless the name has TLS only on other ports.
+fn redirect_port(tls: &[Serving<'_>]) -> u16 {
+    let port = |serving: &Serving<'_>| serving.group.listen.address.port;
+    if tls.iter().any(|serving| port(serving) == HTTPS_PORT) {
+        return HTTPS_PORT;
+    }
+    tls.first().map_or(HTTPS_PORT, port)
+}
+
+/// Where the names of a plain address get TLS. A new address never takes connections away from the
+/// sites of another.
+fn tls_addresses(layout: &Layout, plain: &Address) -> BTreeSet<Address> {
+    let exists = |address: &Address| layout.groups.contains_key(address);
+
+    let same_host = plain.with_port(HTTPS_PORT);
+    let any_host = if plain.is_ipv6() { ANY_IPV6 } else { ANY };
+    let mut candidates = vec![same_host.clone(), Address::new(any_host, HTTPS_PORT)];
+    if layout.server == WebServer::Apache {
+        // Apache's `*` is for IPv6 too.
+        candidates.push(Address::new(ANY, HTTPS_PORT));
+    }
+    let mut addresses = BTreeSet::from([candidates.into_iter().find(exists).unwrap_or(same_host)]);
+
+    // A wildcard also serves the hosts that have sites of their own only on port 443.
+    if plain.is_wildcard() {
+        for other in layout.groups.keys() {
+            if other.port == HTTPS_PORT
+                && other.is_ipv6() == plain.is_ipv6()
+                && !exists(&other.with_port(plain.port))
+            {
+                addresses.insert(other.clone());
+            }
+        }
+    }
+    addresses
+}
+
+fn link_target(link: &Path) -> Option<PathBuf> {
+    let folder = link.parent()?.canonicalize().ok()?;
+    Some(folder.join(link.read_link().ok()?))
+}
+
+/// The last two parts are compared as written: `current` is a link, and a path into one revision
+/// does not follow a renewal.
+fn is_same_file(ours: &Path, other: &Path) -> bool {
+    if ours == other {
+        return true;
+    }
+
+    let mut last_parts = ours.iter().rev().zip(other.iter().rev()).take(2);
+    let real_folder = |path: &Path| path.parent()?.parent()?.canonicalize().ok();
+    last_parts.all(|(one, other)| one == other)
+        && real_folder(ours).is_some_and(|folder| Some(folder) == real_folder(other))
+}
+
+fn names_by_site(
+    servings: &[(Identifier, Serving<'_>)],
+    is_included: impl Fn(usize) -> bool,
+) -> NamesBySite {
+    let mut sites = NamesBySite::new();
+    for (name, serving) in servings {
+        if is_included(serving.site) {
+            push_new(sites.entry(serving.site).or_default(), name);
+        }
+    }
     sites
 }
 
-fn push_new<T: PartialEq>(items: &mut Vec<T>, item: T) {
-    if !items.contains(&item) {
-        items.push(item);
+fn push_new<T: Clone + PartialEq>(items: &mut Vec<T>, item: &T) {
+    if !items.contains(item) {
+        items.push(item.clone());
     }
 }
 
-fn no_site(server: WebServer, name: &Identifier) -> String {
-    let directive = if server == WebServer::Nginx {
-        "`server_name`"
-    } else {
-        "`ServerName` or `ServerAlias`"
+fn no_site(server: WebServer, name: &Identifier) -> Problem {
+    let directive = match server {
+        WebServer::Nginx => "`server_name`",
+        WebServer::Apache => "`ServerName` or `ServerAlias`",
     };
-    format!(
-        "{server} has no site for {name}; add the name to a site's {directive}. `certkeeper sites` lists the sites"
-    )
-}
-
-/// Where a plain site's names get TLS. A new address never takes connections away from the sites of another.
-fn tls_addresses(layout: &Layout, plain: &[&Address]) -> Vec<Address> {
-    let has = |address: &Address| layout.groups.contains_key(address);
-    let mut addresses = Vec::new();
-    for from in plain {
-        let same = Address {
-            port: 443,
-            ..(*from).clone()
-        };
-        let any = [
-            Address::new(if from.is_ipv6() { ANY_IPV6 } else { ANY }, 443),
-            Address::new(ANY, 443),
-        ];
-        let any = any.into_iter().take(if layout.server == WebServer::Apache {
-            2
-        } else {
-            1
-        });
-        addresses.push(
-            [same.clone()]
-                .into_iter()
-                .chain(any)
-                .find(has)
-                .unwrap_or(same),
-        );
-        let is_reached = |other: &&Address| {
-            let is_narrower =
-                from.is_wildcard() && other.port == 443 && other.is_ipv6() == from.is_ipv6();
-            is_narrower
-                && !has(&Address {
-                    port: from.port,
-                    ..(*other).clone()
-                })
-        };
-        addresses.extend(layout.groups.keys().filter(is_reached).cloned());
-    }
-    addresses.sort();
-    addresses.dedup();
-    addresses
+    Problem::new(format!("{server} has no site for {name}")).with_fix(format!(
+        "add the name to a site's {directive}. `certkeeper sites` lists the sites"
+    ))
 }

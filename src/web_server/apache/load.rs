@@ -1,11 +1,11 @@
-//! What Apache does while it reads its config: includes, variables, and the conditions that are decided then.
+//! What Apache does while it reads its config: includes, variables, and startup conditions.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::parse::parse;
 use crate::model::Problem;
-use crate::web_server::tree::{Files, Node, Overlay, Reader};
+use crate::web_server::tree::{DEPTH_LIMIT, Files, Node, Overlay, Reader};
 
 /// Debian and RHEL build these in.
 const BUILT_IN: [&str; 7] = [
@@ -18,6 +18,15 @@ const BUILT_IN: [&str; 7] = [
     "version",
 ];
 
+/// Apache's own limit for a line. Definitions that double each other would fill the memory.
+const LINE_LIMIT: usize = 8192;
+
+pub(super) struct LoadedConfig {
+    pub files: Files,
+    pub root: Node,
+    pub server_root: PathBuf,
+}
+
 struct Loader<'a> {
     reader: Reader<'a>,
     server_root: PathBuf,
@@ -25,25 +34,31 @@ struct Loader<'a> {
     variables: HashMap<String, String>,
 }
 
-/// With the server's root folder.
-pub(super) fn load(main: &Path, overlay: &Overlay) -> Result<(Files, Node, PathBuf), Problem> {
-    let folder = main.parent().unwrap_or(main);
+/// Reads the main file, and all that it includes.
+pub(super) fn load(main: &Path, overlay: &Overlay) -> Result<LoadedConfig, Problem> {
     let mut loader = Loader {
         reader: Reader::new(overlay),
-        server_root: folder
-            .parent()
-            .filter(|_| folder.ends_with("conf"))
-            .unwrap_or(folder)
-            .to_owned(),
+        server_root: default_server_root(main).to_owned(),
         modules: BUILT_IN.into_iter().map(String::from).collect(),
         variables: HashMap::new(),
     };
-    let mut root = Node {
-        children: loader.reader.parse(main, 0, parse)?,
-        ..Node::default()
-    };
+    let mut root = Node::root(loader.reader.parse(main, 0, parse)?);
     loader.run(&mut root.children, 1)?;
-    Ok((loader.reader.files, root, loader.server_root))
+
+    Ok(LoadedConfig {
+        files: loader.reader.files,
+        root,
+        server_root: loader.server_root,
+    })
+}
+
+/// `/etc/apache2` for `/etc/apache2/apache2.conf`, and `/etc/httpd` for `/etc/httpd/conf/*`.
+fn default_server_root(main: &Path) -> &Path {
+    let folder = main.parent().unwrap_or(main);
+    match folder.parent() {
+        Some(parent) if folder.ends_with("conf") => parent,
+        _ => folder,
+    }
 }
 
 /// `ssl` for both `ssl_module` and `mod_ssl.c`.
@@ -57,62 +72,78 @@ pub(super) fn module_name(written: &str) -> &str {
 impl Loader<'_> {
     fn run(&mut self, nodes: &mut [Node], depth: usize) -> Result<(), Problem> {
         for node in nodes {
-            node.args
-                .iter_mut()
-                .filter(|arg| arg.contains("${"))
-                .for_each(|arg| *arg = self.substitute(arg));
-            match node.name.as_str() {
-                "serverroot" => self.server_root = node.arg(0).into(),
-                "loadmodule" => drop(self.modules.insert(module_name(node.arg(0)).into())),
-                "define" => drop(
-                    self.variables
-                        .insert(node.arg(0).into(), node.arg(1).into()),
-                ),
-                "undefine" => drop(self.variables.remove(node.arg(0))),
-                "include" | "includeoptional" => {
-                    node.is_transparent = true;
-                    for path in self.reader.expand(&self.server_root, node.arg(0)) {
-                        node.children.extend(self.include(&path, depth)?);
-                    }
-                }
-                "macro" => node.children.clear(),
-                _ => {}
+            for arg in node.args.iter_mut().filter(|arg| arg.contains("${")) {
+                *arg = self.expand_variables(arg);
             }
+            self.execute(node, depth)?;
+
             if let Some(holds) = self.condition(node) {
                 node.is_transparent = true;
-                node.children.retain(|_| holds);
+                if !holds {
+                    node.children.clear();
+                }
             }
             self.run(&mut node.children, depth + 1)?;
         }
         Ok(())
     }
 
-    /// A folder stands for all that is in it.
-    fn include(&mut self, path: &Path, depth: usize) -> Result<Vec<Node>, Problem> {
-        if !path.is_dir() || depth > crate::web_server::tree::DEPTH_LIMIT {
-            return self.reader.parse(path, depth, parse);
+    /// Carries out a directive that changes how the rest of the config is read.
+    fn execute(&mut self, node: &mut Node, depth: usize) -> Result<(), Problem> {
+        match node.name.as_str() {
+            "serverroot" => self.server_root = node.arg(0).into(),
+            "loadmodule" => {
+                self.modules.insert(module_name(node.arg(0)).into());
+            }
+            "define" => {
+                self.variables
+                    .insert(node.arg(0).into(), node.arg(1).into());
+            }
+            "undefine" => {
+                self.variables.remove(node.arg(0));
+            }
+            "include" | "includeoptional" => {
+                node.is_transparent = true;
+                for path in self.reader.expand(&self.server_root, node.arg(0)) {
+                    node.children.extend(self.include(&path, depth)?);
+                }
+            }
+            "macro" => node.children.clear(),
+            _ => {}
         }
-        let inside = self
-            .reader
-            .expand(path, "*")
-            .into_iter()
-            .map(|path| self.include(&path, depth + 1));
-        Ok(inside.collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(())
     }
 
+    /// A folder stands for all that is in it.
+    fn include(&mut self, path: &Path, depth: usize) -> Result<Vec<Node>, Problem> {
+        if !path.is_dir() || depth > DEPTH_LIMIT {
+            return self.reader.parse(path, depth, parse);
+        }
+
+        let mut nodes = Vec::new();
+        for entry in self.reader.expand(path, "*") {
+            nodes.extend(self.include(&entry, depth + 1)?);
+        }
+        Ok(nodes)
+    }
+
+    /// Whether the condition holds, if the node is one that Apache decides at startup.
     fn condition(&self, node: &Node) -> Option<bool> {
-        let (is_negated, subject) = node
-            .arg(0)
-            .strip_prefix('!')
-            .map_or((false, node.arg(0)), |rest| (true, rest));
+        let written = node.arg(0);
+        let is_negated = written.starts_with('!');
+        let subject = written.strip_prefix('!').unwrap_or(written);
+
         let holds = match node.name.as_str() {
             "ifmodule" => self.modules.contains(module_name(subject)),
             "ifdefine" => self.variables.contains_key(subject),
             "iffile" => self.server_root.join(subject).exists(),
             // Such tests tell 2.2 from 2.4, and only 2.4 is supported.
             "ifversion" => {
-                subject.starts_with('>')
-                    || node.args.last().is_some_and(|it| it.starts_with("2.4")) && subject != "<"
+                let names_2_4 = node
+                    .args
+                    .last()
+                    .is_some_and(|version| version.starts_with("2.4"));
+                subject.starts_with('>') || (names_2_4 && subject != "<")
             }
             "ifdirective" | "ifsection" => true,
             _ => return None,
@@ -120,18 +151,20 @@ impl Loader<'_> {
         Some(holds != is_negated)
     }
 
-    fn substitute(&self, arg: &str) -> String {
+    /// An unknown variable stays as it is written.
+    fn expand_variables(&self, arg: &str) -> String {
         let mut pieces = arg.split("${");
-        let first = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(first, |done, piece| {
-            let known = piece
-                .split_once('}')
-                .and_then(|(name, rest)| Some((self.variables.get(name)?, rest)));
-            // Apache's own limit for a line; definitions that double each other would otherwise fill the memory.
-            match known.filter(|(value, _)| done.len() + value.len() <= 8192) {
-                Some((value, rest)) => done + value + rest,
-                None => done + "${" + piece,
+        let mut expanded = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            if let Some((name, rest)) = piece.split_once('}')
+                && let Some(value) = self.variables.get(name)
+                && expanded.len() + value.len() <= LINE_LIMIT
+            {
+                expanded.extend([value.as_str(), rest]);
+            } else {
+                expanded.extend(["${", piece]);
             }
-        })
+        }
+        expanded
     }
 }

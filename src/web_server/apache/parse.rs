@@ -1,63 +1,70 @@
 //! Apache's syntax: one directive on a line, and sections in angle brackets.
 
-use crate::web_server::tree::{DEPTH_LIMIT, Node, Syntax, decoded};
+use std::mem;
+use std::ops::Range;
+
+use crate::web_server::tree::{DEPTH_LIMIT, Node, SyntaxError, SyntaxErrorKind, decoded};
 
 /// As its three bytes.
 const BYTE_ORDER_MARK: &str = "\u{ef}\u{bb}\u{bf}";
 
-pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>, Syntax> {
-    let (mut open, mut nodes) = (Vec::<(Node, Vec<Node>)>::new(), Vec::new());
+/// A section whose closing has not been read yet.
+struct OpenSection {
+    node: Node,
+    /// The directives before it in the enclosing section.
+    siblings: Vec<Node>,
+}
+
+pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>, SyntaxError> {
+    let mut open: Vec<OpenSection> = Vec::new();
+    let mut nodes = Vec::new();
     let mut at = text.len() - text.trim_start_matches(BYTE_ORDER_MARK).len();
     while at < text.len() {
         let (line, raw) = logical_line(&text[at..]);
         let start = at + raw.len() - raw.trim_ascii_start().len();
         let span = start..start + raw.trim_ascii().len();
         at += raw.len();
+
         let line = line.trim_ascii();
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
+
         if let Some(closing) = line.strip_prefix("</") {
             let name = closing.split('>').next().unwrap_or_default().trim_ascii();
-            let (mut section, outer) = (open
-                .pop()
-                .filter(|(section, _)| section.name.eq_ignore_ascii_case(name)))
-            .ok_or((start, "this closes a section that is not open"))?;
-            section.body = Some(section.span.end..span.start);
-            section.span.end = span.end;
-            section.children = std::mem::replace(&mut nodes, outer);
-            nodes.push(section);
+            let OpenSection { mut node, siblings } = open
+                .pop_if(|section| section.node.name.eq_ignore_ascii_case(name))
+                .ok_or(SyntaxErrorKind::UnopenedSection.at(start))?;
+            node.body = Some(node.span.end..span.start);
+            node.span.end = span.end;
+            node.children = mem::replace(&mut nodes, siblings);
+            nodes.push(node);
         } else if let Some(opening) = line.strip_prefix('<') {
-            let (inside, _) = opening
-                .rsplit_once('>')
-                .ok_or((start, "this section has no \">\""))?;
+            let Some((inside, _)) = opening.rsplit_once('>') else {
+                return Err(SyntaxErrorKind::MissingAngleBracket.at(start));
+            };
             if open.len() > DEPTH_LIMIT {
-                return Err((start, "the sections are nested too deeply"));
+                return Err(SyntaxErrorKind::SectionsTooDeep.at(start));
             }
-            open.push((
-                Node {
-                    file,
-                    span,
-                    ..directive(inside)
-                },
-                std::mem::take(&mut nodes),
-            ));
-        } else {
-            nodes.push(Node {
-                file,
-                span,
-                ..directive(line)
+            open.push(OpenSection {
+                node: directive(inside, file, span),
+                siblings: mem::take(&mut nodes),
             });
+        } else {
+            nodes.push(directive(line, file, span));
         }
     }
-    open.pop().map_or(Ok(nodes), |(section, _)| {
-        Err((section.span.start, "this section is not closed"))
-    })
+
+    match open.last() {
+        Some(section) => Err(SyntaxErrorKind::UnclosedSection.at(section.node.span.start)),
+        None => Ok(nodes),
+    }
 }
 
-/// The first line, joined with those that a backslash continues it on, and the text that it takes.
+/// The first line with its continuation lines: joined, and as written.
 fn logical_line(text: &str) -> (String, &str) {
-    let (mut joined, mut length) = (String::new(), 0);
+    let mut joined = String::new();
+    let mut length = 0;
     for line in text.split_inclusive('\n') {
         length += line.len();
         let line = line.trim_end_matches(['\r', '\n']);
@@ -69,28 +76,41 @@ fn logical_line(text: &str) -> (String, &str) {
     (joined, &text[..length])
 }
 
-/// After `ap_getword_conf`.
-fn directive(line: &str) -> Node {
-    let (mut words, mut chars) = (Vec::new(), line.chars().peekable());
-    while let Some(first) = chars.find(|it| !it.is_ascii_whitespace()) {
-        let quote = matches!(first, '"' | '\'').then_some(first);
-        let mut word = String::from_iter(quote.is_none().then_some(first));
-        while let Some(next) = chars
-            .next()
-            .filter(|it| quote.map_or(!it.is_ascii_whitespace(), |quote| *it != quote))
-        {
-            word.push(
+/// The first word is the name, and the others are the arguments.
+fn directive(line: &str, file: usize, span: Range<usize>) -> Node {
+    let mut words = words(line).into_iter();
+    Node {
+        name: words.next().unwrap_or_default().to_ascii_lowercase(),
+        args: words.collect(),
+        file,
+        span,
+        ..Node::default()
+    }
+}
+
+/// Splits a line as Apache's `ap_getword_conf` does.
+fn words(line: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut chars = line.chars().peekable();
+    while let Some(first) = chars.find(|next| !next.is_ascii_whitespace()) {
+        let mut word = String::new();
+        if matches!(first, '"' | '\'') {
+            let quote = first;
+            while let Some(next) = chars.next()
+                && next != quote
+            {
+                let is_escaped_quote = next == '\\' && chars.next_if_eq(&quote).is_some();
+                word.push(if is_escaped_quote { quote } else { next });
+            }
+        } else {
+            word.push(first);
+            word.extend(
                 chars
-                    .next_if(|escaped| next == '\\' && Some(*escaped) == quote)
-                    .unwrap_or(next),
+                    .by_ref()
+                    .take_while(|next| !next.is_ascii_whitespace()),
             );
         }
         words.push(decoded(&word));
     }
-    let mut words = words.into_iter();
-    Node {
-        name: words.next().unwrap_or_default().to_ascii_lowercase(),
-        args: words.collect(),
-        ..Node::default()
-    }
+    words
 }

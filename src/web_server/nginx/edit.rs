@@ -1,11 +1,12 @@
 //! The lines that we write for nginx.
 
-use super::listen;
+use super::sites::listen;
 use crate::model::{Identifier, Problem};
 use crate::web_server::editor::{
-    Dialect, Editor, any_of, has_only, leads_to_itself, path_text, spaced,
+    Dialect, Editor, INDENT, SplitError, any_of, enclosed, has_only, indented, leads_to_itself,
+    path_text, port_suffix, spaced,
 };
-use crate::web_server::sites::{Address, Site};
+use crate::web_server::sites::{Address, HTTP_PORT, Layout, Site};
 use crate::web_server::tree::{Node, stored};
 
 const HOST_VARIABLES: [&str; 6] = [
@@ -20,37 +21,30 @@ const HOST_VARIABLES: [&str; 6] = [
 pub(in crate::web_server) struct Nginx;
 
 impl Dialect for Nginx {
-    fn route(&self, editor: &mut Editor<'_>, site: &Site) {
+    fn add_route(&self, editor: &mut Editor<'_>, site: &Site) {
         editor.at_top(&site.node, route_lines(editor));
     }
 
-    fn plain_site(&self, editor: &mut Editor<'_>, beside: &Site, names: &[Identifier]) {
-        let listens = beside.listens.iter().map(|it| Address {
-            port: 80,
-            ..it.address.clone()
-        });
-        let mut inner: Vec<_> = listens
-            .map(|address| format!("listen {};", spelled(&address)))
-            .collect();
-        inner.dedup();
-        inner.push(format!("server_name {};", spaced(names)));
-        inner.extend(route_lines(editor));
-        inner.push("location / { return 301 https://$host$request_uri; }".into());
-        let indent = editor.indent_of(&beside.node);
-        let inner = inner.into_iter().map(|line| format!("{indent}    {line}"));
-        editor.after(
-            &beside.node,
-            ["server {".into()]
-                .into_iter()
-                .chain(inner)
-                .chain(["}".into()])
-                .collect(),
-        );
+    fn add_plain_site(&self, editor: &mut Editor<'_>, beside: &Site, names: &[Identifier]) {
+        let mut lines = Vec::new();
+        for listen in &beside.listens {
+            let address = listen.address.with_port(HTTP_PORT);
+            lines.push(format!("listen {};", spelled(&address)));
+        }
+        lines.dedup();
+        lines.push(name_line(names));
+        lines.extend(route_lines(editor));
+        lines.push("location / { return 301 https://$host$request_uri; }".into());
+
+        let indent = editor.indent_of(&beside.node) + INDENT;
+        editor.after(&beside.node, server_block(indented(&indent, &lines)));
     }
 
-    fn enable_tls(&self, _: &mut Editor<'_>) -> Result<(), Problem> {
+    fn load_tls_module(&self, _: &mut Editor<'_>) -> Result<(), Problem> {
         Ok(())
     }
+
+    fn open_tls_port(&self, _: &mut Editor<'_>) {}
 
     fn add_tls(
         &self,
@@ -62,47 +56,31 @@ impl Dialect for Nginx {
         let mut lines = Vec::new();
         for address in addresses {
             keep_default(editor, site, address);
-            // These belong to the socket, and may be given only once for an address.
-            let plain = site
-                .node
-                .all("listen")
-                .find(|it| listen(it).is_some_and(|it| it.address.host == address.host));
-            let options = ["ipv6only=off", "proxy_protocol"]
-                .into_iter()
-                .filter(|option| {
-                    let is_only_one = *option != "ipv6only=off" || editor.layout.sites.len() == 1;
-                    plain.is_some_and(|it| it.has_arg(option))
-                        && is_only_one
-                        && !editor.layout.groups.contains_key(address)
-                });
-            lines.push(format!(
-                "listen {};",
-                spaced(
-                    [spelled(address), "ssl".into()]
-                        .into_iter()
-                        .chain(options.map(String::from))
-                )
-            ));
+            lines.push(tls_listen_line(editor.layout, site, address));
         }
-        let loops = self_redirects(&site.node, names, false);
-        let has_tls = site.listens.iter().any(|listen| listen.is_tls)
-            || site.node.all("listen").next().is_none();
-        if has_only(site, names) && loops.is_empty() && !has_tls {
+
+        // A block without `listen` would lose its implied port 80 to ours.
+        let loops = self_redirects(&site.node, names);
+        let can_serve_both =
+            has_only(site, names) && loops.is_empty() && !site.has_tls() && site.node.has("listen");
+        if can_serve_both {
             lines.extend(pair_lines(editor));
-            return editor.substitute(site, &is_pair_line, lines);
+            editor.substitute(site, &is_pair_line, lines);
+            return;
         }
-        lines.push(format!("server_name {};", spaced(names)));
+
+        lines.push(name_line(names));
         lines.extend(pair_lines(editor));
         let is_dropped = |node: &Node| {
             is_identity(node)
                 || editor.is_for_plain_http(node)
-                || loops.iter().any(|it| it.is(node))
+                || loops.iter().any(|redirect| redirect.is(node))
         };
-        let copy = editor.copy(site, ("server {".into(), "}"), lines, &is_dropped);
-        editor.after(&site.node, copy);
+        let body = editor.copy_body(site, &lines, &is_dropped);
+        editor.after(&site.node, server_block(body));
     }
 
-    fn repoint(&self, editor: &mut Editor<'_>, site: &Site) {
+    fn replace_certificate(&self, editor: &mut Editor<'_>, site: &Site) {
         editor.substitute(site, &is_pair_line, pair_lines(editor));
     }
 
@@ -111,76 +89,101 @@ impl Dialect for Nginx {
         editor: &mut Editor<'_>,
         site: &Site,
         names: &[Identifier],
-    ) -> Result<(), Problem> {
-        let listen_line = |node: &Node| {
-            let options = node
-                .args
-                .iter()
-                .skip(1)
-                .filter(|arg| ["ssl", "quic", "http2"].contains(&arg.as_str()));
-            stored(&format!(
-                "listen {};",
-                spaced(node.args.iter().take(1).chain(options))
-            ))
-        };
-        let mut lines: Vec<_> = site.node.all("listen").map(listen_line).collect();
-        lines.push(format!("server_name {};", spaced(names)));
+    ) -> Result<(), SplitError> {
+        let mut lines: Vec<_> = site.node.all("listen").map(copied_listen_line).collect();
+        lines.push(name_line(names));
         lines.extend(pair_lines(editor));
-        let copy = editor.copy(site, ("server {".into(), "}"), lines, &is_identity);
-        editor.after(&site.node, copy);
+        let body = editor.copy_body(site, &lines, &is_identity);
+        editor.after(&site.node, server_block(body));
 
-        let is_moved = |arg: &str| {
-            names
-                .iter()
-                .any(|name| name.to_string().eq_ignore_ascii_case(arg))
-        };
         for node in site.node.all("server_name") {
-            let left = node.args.iter().filter(|arg| !is_moved(arg)).map(|arg| {
-                match arg.strip_prefix('.') {
-                    Some(bare) if is_moved(bare) => format!("*{arg}"),
-                    _ => arg.clone(),
-                }
-            });
-            let left: Vec<_> = left.collect();
-            if left != node.args {
-                let line = format!(
-                    "server_name {};",
-                    spaced(left.iter().map(|name| quoted(name)))
-                );
-                editor.replace(
-                    node,
-                    (!left.is_empty()).then_some(line).into_iter().collect(),
-                );
+            let remaining = remaining_names(node, names);
+            if remaining == node.args {
+                continue;
             }
+            let mut lines = Vec::new();
+            if !remaining.is_empty() {
+                lines.push(name_line(remaining.iter().map(|name| quoted(name))));
+            }
+            editor.replace(node, lines);
         }
         Ok(())
     }
 
-    fn redirect(
-        &self,
-        editor: &mut Editor<'_>,
-        site: &Site,
-        names: &[Identifier],
-        port: u16,
-    ) -> Result<(), Problem> {
-        let port = if port == 443 {
-            String::new()
-        } else {
-            format!(":{port}")
-        };
+    fn add_redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) {
         let condition = format!("if ($certkeeper_origin ~ \"^http://({})$\")", any_of(names));
-        if !editor.layout.files.text_of(&site.node).contains(&condition) {
-            let redirect = format!("{condition} {{ return 301 https://$host{port}$request_uri; }}");
-            editor.at_top(
-                &site.node,
-                vec!["set $certkeeper_origin $scheme://$host;".into(), redirect],
-            );
+        if editor.layout.files.text_of(&site.node).contains(&condition) {
+            return;
         }
-        Ok(())
+
+        let port = port_suffix(port);
+        let lines = vec![
+            "set $certkeeper_origin $scheme://$host;".into(),
+            format!("{condition} {{ return 301 https://$host{port}$request_uri; }}"),
+        ];
+        editor.at_top(&site.node, lines);
     }
 }
 
-/// A `rewrite` at the top of a `server` runs before its `return`s and `if`s, and `^~` wins over regular expressions.
+fn server_block(body: Vec<String>) -> Vec<String> {
+    enclosed("server {", body, "}")
+}
+
+fn name_line(names: impl IntoIterator<Item = impl ToString>) -> String {
+    format!("server_name {};", spaced(names))
+}
+
+/// A new TLS address gets the socket options of the site's plain address on the same host.
+fn tls_listen_line(layout: &Layout, site: &Site, address: &Address) -> String {
+    let is_on_same_host =
+        |node: &&Node| listen(node).is_some_and(|plain| plain.address.host == address.host);
+
+    let mut options = String::from("ssl");
+    // Socket options may be given only once for an address.
+    if !layout.groups.contains_key(address)
+        && let Some(plain) = site.node.all("listen").find(is_on_same_host)
+    {
+        if plain.has_arg("ipv6only=off") && layout.sites.len() == 1 {
+            options.push_str(" ipv6only=off");
+        }
+        if plain.has_arg("proxy_protocol") {
+            options.push_str(" proxy_protocol");
+        }
+    }
+    format!("listen {} {options};", spelled(address))
+}
+
+/// A `listen` for a second block on the address, without what may be given only once.
+fn copied_listen_line(node: &Node) -> String {
+    let may_repeat = |arg: &&String| ["ssl", "quic", "http2"].contains(&arg.as_str());
+    let address = node.args.iter().take(1);
+    let options = node.args.iter().skip(1).filter(may_repeat);
+    stored(&format!("listen {};", spaced(address.chain(options))))
+}
+
+/// The arguments of a `server_name` without the moved names.
+fn remaining_names(node: &Node, moved: &[Identifier]) -> Vec<String> {
+    let is_moved = |arg: &str| {
+        moved
+            .iter()
+            .any(|name| name.to_string().eq_ignore_ascii_case(arg))
+    };
+
+    let mut remaining = Vec::new();
+    for arg in node.args.iter().filter(|arg| !is_moved(arg)) {
+        // `.example.org` stands for `example.org` and `*.example.org`.
+        if arg.strip_prefix('.').is_some_and(is_moved) {
+            remaining.push(format!("*{arg}"));
+        } else {
+            remaining.push(arg.clone());
+        }
+    }
+    remaining
+}
+
+/// A `rewrite` at the top of a `server` runs before its `return`s and `if`s, and `^~` wins over
+/// regular expressions.
+///
 /// Only a token of ours is taken, so another ACME client on the same site goes on working.
 fn route_lines(editor: &Editor<'_>) -> Vec<String> {
     let webroot = path_text(&editor.wanted.webroot);
@@ -205,70 +208,68 @@ fn is_pair_line(node: &Node) -> bool {
     ["ssl_certificate", "ssl_certificate_key"].contains(&node.name.as_str())
 }
 
+/// Whether a copy of the block has its own version of this directive.
 fn is_identity(node: &Node) -> bool {
     is_pair_line(node) || ["listen", "server_name"].contains(&node.name.as_str())
 }
 
-/// Without `default_server`, the first block on an address is its default, and ours may come before it.
+/// Without `default_server`, the first block on an address is its default, and ours may come
+/// before it.
 fn keep_default(editor: &mut Editor<'_>, site: &Site, address: &Address) {
     let layout = editor.layout;
-    let Some(group) = layout
-        .groups
-        .get(address)
-        .filter(|group| !group.listen.is_default)
-    else {
+    let Some(group) = layout.groups.get(address) else {
         return;
     };
-    if layout.sites[..group.default]
-        .iter()
-        .any(|earlier| earlier.node.is(&site.node))
-    {
-        let mut listens = layout.sites[group.default].node.all("listen");
-        let Some(node) = listens.find(|node| listen(node).is_some_and(|it| it.address == *address))
-        else {
-            return;
-        };
+    if group.listen.is_default || !layout.precedes_default(site, group) {
+        return;
+    }
+
+    let is_on_address = |node: &&Node| listen(node).is_some_and(|found| found.address == *address);
+    let default = &layout.sites[group.default].node;
+    if let Some(node) = default.all("listen").find(is_on_address) {
         let line = stored(&format!("listen {} default_server;", spaced(&node.args)));
         editor.shared(|editor| editor.replace(node, vec![line]));
     }
 }
 
-/// The redirects that would loop over TLS. With `is_by_host`, one to a fixed name is for the site's other names.
-fn self_redirects<'a>(block: &'a Node, names: &[Identifier], is_by_host: bool) -> Vec<&'a Node> {
-    let in_node = |node: &'a Node| match node.name.as_str() {
-        "return" | "rewrite" => {
-            let is_loop = |arg: &String| {
-                leads_to_itself(arg, &HOST_VARIABLES, if is_by_host { &[] } else { names })
-            };
-            let keeps_path =
-                node.name == "rewrite" && node.arg(1).contains('$') || node.name == "return";
-            Vec::from_iter((keeps_path && node.args.iter().any(is_loop)).then_some(node))
+/// The redirects that would loop over TLS: those to the request's own host, or to one of `names`.
+fn self_redirects<'a>(block: &'a Node, names: &[Identifier]) -> Vec<&'a Node> {
+    let mut found = Vec::new();
+    for node in block.directives() {
+        match node.name.as_str() {
+            "return" | "rewrite" if is_self_redirect(node, names) => found.push(node),
+            // Under a test of the host, a redirect to a fixed name is for the site's other names.
+            "if" if tests_host(node) => found.extend(self_redirects(node, &[])),
+            "location" => {
+                let mut inner = self_redirects(node, names);
+                if node.args != ["/"] {
+                    inner.retain(|redirect| keeps_uri(redirect));
+                }
+                found.extend(inner);
+            }
+            _ => {}
         }
-        "if" if node
+    }
+
+    // certbot ends a block that only redirects with `return 404`.
+    if block.name == "server" && !found.is_empty() {
+        found.extend(block.all("return").filter(|node| node.args == ["404"]));
+    }
+    found
+}
+
+fn is_self_redirect(node: &Node, names: &[Identifier]) -> bool {
+    let keeps_path = node.name == "return" || node.arg(1).contains('$');
+    keeps_path
+        && node
             .args
             .iter()
-            .any(|arg| HOST_VARIABLES.iter().any(|it| arg.contains(it))) =>
-        {
-            self_redirects(node, names, true)
-        }
-        "location" if node.args == ["/"] => self_redirects(node, names, is_by_host),
-        "location" => self_redirects(node, names, is_by_host)
-            .into_iter()
-            .filter(|it| keeps_uri(it))
-            .collect(),
-        _ => Vec::new(),
-    };
-    let found: Vec<_> = block.directives().into_iter().flat_map(in_node).collect();
-    // certbot ends a block that only redirects with `return 404`.
-    let is_rest =
-        |node: &&Node| node.name == "return" && node.args == ["404"] && block.name == "server";
-    let rest: Vec<_> = block
-        .directives()
-        .into_iter()
-        .filter(is_rest)
-        .filter(|_| !found.is_empty())
-        .collect();
-    [found, rest].concat()
+            .any(|arg| leads_to_itself(arg, &HOST_VARIABLES, names))
+}
+
+fn tests_host(condition: &Node) -> bool {
+    let names_host = |arg: &String| HOST_VARIABLES.iter().any(|host| arg.contains(host));
+    condition.args.iter().any(names_host)
 }
 
 fn keeps_uri(node: &Node) -> bool {
@@ -284,10 +285,9 @@ fn spelled(address: &Address) -> String {
 }
 
 fn quoted(arg: &str) -> String {
-    let is_plain = !arg.is_empty() && !arg.contains([' ', ';', '{', '}', '"', '\'', '#']);
-    stored(&if is_plain {
-        arg.into()
+    if arg.is_empty() || arg.contains([' ', ';', '{', '}', '"', '\'', '#']) {
+        stored(&format!("\"{}\"", arg.replace('"', "\\\"")))
     } else {
-        format!("\"{}\"", arg.replace('"', "\\\""))
-    })
+        stored(arg)
+    }
 }

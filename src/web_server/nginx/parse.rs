@@ -1,6 +1,6 @@
 //! nginx's syntax, after `ngx_conf_read_token`.
 
-use crate::web_server::tree::{DEPTH_LIMIT, Node, Syntax, decoded};
+use crate::web_server::tree::{DEPTH_LIMIT, Node, SyntaxError, SyntaxErrorKind, decoded};
 
 struct Parser<'a> {
     text: &'a str,
@@ -8,14 +8,13 @@ struct Parser<'a> {
     file: usize,
 }
 
-pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>, Syntax> {
+pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>, SyntaxError> {
     let mut parser = Parser { text, at: 0, file };
     let nodes = parser.block(0)?;
     if parser.at < text.len() {
-        Err((parser.at, "unexpected \"}\""))
-    } else {
-        Ok(nodes)
+        return Err(SyntaxErrorKind::UnexpectedBrace.at(parser.at));
     }
+    Ok(nodes)
 }
 
 impl Parser<'_> {
@@ -40,9 +39,9 @@ impl Parser<'_> {
     }
 
     /// Up to the closing brace, or the end.
-    fn block(&mut self, depth: usize) -> Result<Vec<Node>, Syntax> {
+    fn block(&mut self, depth: usize) -> Result<Vec<Node>, SyntaxError> {
         if depth > DEPTH_LIMIT {
-            return Err((self.at, "the blocks are nested too deeply"));
+            return Err(SyntaxErrorKind::BlocksTooDeep.at(self.at));
         }
         let mut nodes = Vec::new();
         loop {
@@ -54,92 +53,112 @@ impl Parser<'_> {
         }
     }
 
-    fn directive(&mut self, depth: usize) -> Result<Node, Syntax> {
+    fn directive(&mut self, depth: usize) -> Result<Node, SyntaxError> {
         let start = self.at;
         let mut node = Node {
             file: self.file,
             name: self.word()?,
             ..Node::default()
         };
+
         loop {
             self.skip_blank();
             match self.peek() {
-                Some(b';') => break,
-                Some(b'{') => {
-                    self.at += 1;
-                    let open = self.at;
-                    match node.name.ends_with("_by_lua_block") {
-                        true => self.skip_lua()?,
-                        false => node.children = self.block(depth + 1)?,
-                    }
-                    self.peek().ok_or((start, "this block has no \"}\""))?;
-                    node.body = Some(open..self.at);
-                    break;
-                }
-                None | Some(b'}') => return Err((start, "this directive has no \";\"")),
+                Some(b';' | b'{') => break,
+                None | Some(b'}') => return Err(SyntaxErrorKind::MissingSemicolon.at(start)),
                 Some(_) => node.args.push(self.word()?),
             }
         }
+
+        if self.peek() == Some(b'{') {
+            self.at += 1;
+            let body_start = self.at;
+            if node.name.ends_with("_by_lua_block") {
+                self.skip_lua()?;
+            } else {
+                node.children = self.block(depth + 1)?;
+            }
+            if self.peek().is_none() {
+                return Err(SyntaxErrorKind::UnclosedBlock.at(start));
+            }
+            node.body = Some(body_start..self.at);
+        }
+
+        // Past the `;` or the `}`.
         self.at += 1;
-        Ok(Node {
-            span: start..self.at,
-            ..node
-        })
+        node.span = start..self.at;
+        Ok(node)
     }
 
-    fn word(&mut self) -> Result<String, Syntax> {
-        let (start, mut word) = (self.at, String::new());
+    fn word(&mut self) -> Result<String, SyntaxError> {
+        let start = self.at;
         let mut chars = self.text[start..].char_indices().peekable();
         let quote = chars
             .next_if(|(_, first)| matches!(first, '"' | '\''))
             .map(|(_, quote)| quote);
+
+        let mut word = String::new();
         let length = loop {
-            match (chars.next(), quote) {
-                (None, None) => break self.text.len() - start,
-                (None, Some(_)) => return Err((start, "this quote is not closed")),
-                (Some((_, '\\')), _) => {
+            let Some((at, next)) = chars.next() else {
+                if quote.is_some() {
+                    return Err(SyntaxErrorKind::UnclosedQuote.at(start));
+                }
+                break self.text.len() - start;
+            };
+            match next {
+                '\\' => {
                     let escaped = chars.next().map(|(_, escaped)| escaped);
-                    word.extend(
-                        (!matches!(escaped, Some('"' | '\'' | '\\')))
-                            .then_some('\\')
-                            .into_iter()
-                            .chain(escaped),
-                    );
+                    if !matches!(escaped, Some('"' | '\'' | '\\')) {
+                        word.push('\\');
+                    }
+                    word.extend(escaped);
                 }
-                (Some((at, found)), Some(quote)) if found == quote => break at + 1,
-                (Some((_, '{')), None) if word.ends_with('$') => word.push('{'),
-                (Some((0, ';' | '{')), None) => {
-                    return Err((start, "a directive's name is missing"));
-                }
-                (Some((at, ' ' | '\t' | '\r' | '\n' | ';' | '{')), None) => break at,
-                (Some((_, other)), _) => word.push(other),
+                _ if quote == Some(next) => break at + 1,
+                _ if quote.is_some() => word.push(next),
+                // A variable, as in `${host}`.
+                '{' if word.ends_with('$') => word.push(next),
+                ';' | '{' if at == 0 => return Err(SyntaxErrorKind::MissingName.at(start)),
+                ' ' | '\t' | '\r' | '\n' | ';' | '{' => break at,
+                _ => word.push(next),
             }
         };
+
         self.at += length;
         Ok(decoded(&word))
     }
 
     /// OpenResty's blocks hold Lua, whose strings and comments may hold braces.
-    fn skip_lua(&mut self) -> Result<(), Syntax> {
+    fn skip_lua(&mut self) -> Result<(), SyntaxError> {
         let mut depth = 0_usize;
         while let Some(next) = self.text[self.at..].chars().next() {
             let rest = &self.text[self.at..];
-            let bracket = rest.trim_start_matches("--").strip_prefix('[');
-            let level = bracket.map(|it| &it[..it.len() - it.trim_start_matches('=').len()]);
-            match (
-                next,
-                level.filter(|level| bracket.is_some_and(|it| it[level.len()..].starts_with('['))),
-            ) {
-                (_, Some(level)) => self.skip_past(&format!("]{level}]")),
-                ('-', _) if rest.starts_with("--") => self.skip_past("\n"),
-                ('"' | '\'', _) => drop(self.word()?),
-                ('}', _) if depth == 0 => break,
-                _ => {
-                    depth = depth + usize::from(next == '{') - usize::from(next == '}');
-                    self.at += next.len_utf8();
+            if let Some(closing) = long_bracket_closing(rest) {
+                self.skip_past(&closing);
+            } else if rest.starts_with("--") {
+                self.skip_past("\n");
+            } else if matches!(next, '"' | '\'') {
+                self.word()?;
+            } else {
+                match next {
+                    '}' if depth == 0 => break,
+                    '}' => depth -= 1,
+                    '{' => depth += 1,
+                    _ => {}
                 }
+                self.at += next.len_utf8();
             }
         }
         Ok(())
     }
+}
+
+/// What closes the long Lua string or comment that `text` begins with: `]=]` for `[=[`.
+fn long_bracket_closing(text: &str) -> Option<String> {
+    let inside = text.trim_start_matches("--").strip_prefix('[')?;
+    let after_level = inside.trim_start_matches('=');
+    if !after_level.starts_with('[') {
+        return None;
+    }
+    let level = &inside[..inside.len() - after_level.len()];
+    Some(format!("]{level}]"))
 }

@@ -1,0 +1,234 @@
+//! What a server's config says about our certificates. All of it reads files, and changes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::locate::{cached_layout, main_file, service_in};
+use super::sites::{Layout, Listen};
+use super::wanted::{Needs, Wanted};
+use crate::config::{Certificate, Protocol, VerifyTarget, WebServer};
+use crate::model::{Identifier, Problem, Service, text};
+use crate::os::file;
+use crate::pki::{self, Chain, Key, Leaf};
+use crate::store::files::Folder;
+
+/// Both limits are far above the size of any real file.
+const PEM_LIMIT: u64 = 1 << 20;
+const CONFIG_LIMIT: u64 = 32 << 20;
+/// How many of a site's names a message lists.
+const NAMES_SHOWN: usize = 3;
+/// The other servers that have a predefined service. These files are only searched for a path.
+const OTHER_CONFIGS: [&str; 7] = [
+    "/etc/haproxy/*.cfg",
+    "/etc/haproxy/conf.d/*.cfg",
+    "/etc/postfix/m*.cf",
+    "/etc/dovecot/*.conf",
+    "/etc/dovecot/conf.d/*.conf",
+    "/etc/postgresql/*/*/postgresql.conf",
+    "/etc/postgresql/*/*/conf.d/*.conf",
+];
+
+/// How a certificate with `web_server` stands in that server's config.
+#[derive(Default)]
+pub struct Attachment {
+    /// Each name at each of its TLS addresses.
+    pub targets: Vec<VerifyTarget>,
+    /// Why a site does not use the certificate.
+    pub missing_tls_v2: Option<Problem>,
+    /// Why the next challenge will not be answered.
+    pub missing_route_v2: Option<Problem>,
+    #[deprecated(note = "use missing_tls_v2, a Problem")]
+    pub missing_tls: Option<String>,
+    #[deprecated(note = "use missing_route_v2, a Problem")]
+    pub missing_route: Option<String>,
+}
+
+/// `None` if it has no `web_server`, or this user may not read all of the config.
+#[expect(deprecated, reason = "fills the deprecated fields, and goes with them")]
+pub fn attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachment> {
+    let mut attachment = read_attachment(certificate, state_dir)?;
+    attachment.missing_tls = attachment.missing_tls_v2.as_ref().map(Problem::to_string);
+    attachment.missing_route = attachment.missing_route_v2.as_ref().map(Problem::to_string);
+    Some(attachment)
+}
+
+/// `None` if it has no `web_server`, or this user may not read all of the config.
+fn read_attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachment> {
+    let server = certificate.web_server?;
+    let service = service_of(certificate, server);
+    let mut attachment = Attachment::default();
+
+    let layout = match cached_layout(server, service) {
+        Ok(layout) if layout.files.denied.is_none() => layout,
+        Err(problem) if is_config_missing(server, service) => {
+            attachment.missing_tls_v2 = Some(problem);
+            return Some(attachment);
+        }
+        _ => return None,
+    };
+
+    let wanted = Wanted::new(certificate, state_dir, &layout);
+    match wanted.needs(&layout) {
+        Ok(needs) => attachment = compare(&layout, &wanted, &needs),
+        Err(problem) if wanted.has_tls => attachment.missing_tls_v2 = Some(problem),
+        Err(problem) => attachment.missing_route_v2 = Some(problem),
+    }
+    Some(attachment)
+}
+
+fn service_of(certificate: &Certificate, server: WebServer) -> Option<&Service> {
+    let mut services = certificate.services.iter().map(Arc::as_ref);
+    services.find(|service| service.name == server.name())
+}
+
+fn is_config_missing(server: WebServer, service: Option<&Service>) -> bool {
+    match main_file(server, service) {
+        Ok(main) => matches!(main.try_exists(), Ok(false)),
+        Err(_) => true,
+    }
+}
+
+/// Compares the config with what the certificate needs, and names the first site that falls short.
+fn compare(layout: &Layout, wanted: &Wanted, needs: &Needs<'_>) -> Attachment {
+    let problem = |site: usize, names: &[Identifier], fault: &str| {
+        let server = layout.server;
+        let names = text::some_of(names, NAMES_SHOWN);
+        let place = layout.place_of(site);
+        Some(
+            Problem::new(format!("the {server} site for {names} ({place}) {fault}"))
+                .with_fix(format!("run: certkeeper attach {}", wanted.name)),
+        )
+    };
+    let mut attachment = Attachment::default();
+
+    let with_other = wanted.sites_with_other_certificate(layout, needs);
+    for (name, serving) in &needs.secured {
+        if wanted.has_tls || !with_other.contains_key(&serving.site) {
+            attachment
+                .targets
+                .push(verify_target(name, &serving.group.listen));
+        }
+    }
+
+    if wanted.has_tls {
+        if let Some((site, names)) = with_other.first_key_value() {
+            attachment.missing_tls_v2 = problem(*site, names, "does not use this certificate");
+        } else if let Some((site, tls)) = needs.unsecured.first_key_value() {
+            attachment.missing_tls_v2 = problem(*site, &tls.names, "has no TLS");
+        }
+    }
+
+    let without_route = wanted.sites_without_route(layout, needs);
+    if let Some((site, names)) = without_route.iter().chain(&needs.unreachable).next() {
+        let fault = "does not have certkeeper's challenge route";
+        attachment.missing_route_v2 = problem(*site, names, fault);
+    }
+    attachment
+}
+
+fn verify_target(name: &Identifier, listen: &Listen) -> VerifyTarget {
+    VerifyTarget {
+        name: Some(name.clone()),
+        proxy_protocol: listen.proxy_protocol,
+        ..VerifyTarget::new(Protocol::Tls, listen.reach.clone(), listen.address.port)
+    }
+}
+
+/// The pair that the certificate's site serves now, as PEM: the key, and the chain.
+pub fn served_pair(certificate: &Certificate, state_dir: &Path) -> Option<(String, String)> {
+    let server = certificate.web_server?;
+    let layout = cached_layout(server, service_of(certificate, server)).ok()?;
+    let wanted = Wanted::new(certificate, state_dir, &layout);
+    let needs = wanted.needs(&layout).ok()?;
+    let sites = wanted.sites_with_other_certificate(&layout, &needs);
+    let site = &layout.sites[*sites.keys().next()?];
+
+    let key = Key::from_pem_v2(&read_pem(site.key.as_ref()?)?).ok()?;
+
+    let mut parts = Vec::new();
+    if let Some(path) = site.certificates.first() {
+        parts.extend(read_pem(path));
+    }
+    if let Some(node) = site.node.all("sslcertificatechainfile").next() {
+        parts.extend(read_pem(&layout.folder.join(node.arg(0))));
+    }
+    let chain = Chain::from_pem(&parts.join(&b'\n')).ok()?;
+
+    Some((key.to_pem(), chain.fullchain_pem()))
+}
+
+/// The first certificate in a file.
+pub(super) fn leaf_at(path: &Path) -> Option<Leaf> {
+    pki::bundle(&read_pem(path)?).ok()?.into_iter().next()
+}
+
+fn read_pem(path: &Path) -> Option<Vec<u8>> {
+    file::read(path, PEM_LIMIT).ok()
+}
+
+/// The places in servers' configs, as `file:line`, that name a certificate's folder or one of
+/// these files.
+pub fn places_naming(
+    services: &BTreeMap<String, Arc<Service>>,
+    folder: &Folder,
+    files: &[PathBuf],
+) -> Vec<String> {
+    let folder = folder.path();
+    let real_folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let is_ours = |path: &Path| {
+        path.starts_with(folder)
+            || files.iter().any(|file| file == path)
+            || resolves_into(path, &real_folder)
+    };
+
+    let mut places = BTreeSet::new();
+    for server in WebServer::ALL {
+        if let Ok(layout) = cached_layout(server, service_in(services, server)) {
+            places.extend(directives_naming(&layout, is_ours));
+        }
+    }
+    for paths in OTHER_CONFIGS.into_iter().flat_map(glob::glob) {
+        for path in paths.flatten() {
+            places.extend(lines_naming(&path, is_ours));
+        }
+    }
+    places.into_iter().collect()
+}
+
+fn resolves_into(path: &Path, real_folder: &Path) -> bool {
+    path.is_absolute()
+        && path
+            .canonicalize()
+            .is_ok_and(|real| real.starts_with(real_folder))
+}
+
+fn directives_naming(layout: &Layout, is_ours: impl Fn(&Path) -> bool) -> Vec<String> {
+    layout
+        .root
+        .descendants()
+        .into_iter()
+        .filter(|node| node.name.contains("ssl"))
+        .filter(|node| {
+            node.args
+                .iter()
+                .any(|arg| is_ours(&layout.folder.join(arg)))
+        })
+        .map(|node| layout.files.place_of(node))
+        .collect()
+}
+
+/// Searches a config whose syntax we do not know, word by word, in any encoding.
+fn lines_naming(path: &Path, is_ours: impl Fn(&Path) -> bool) -> Vec<String> {
+    let bytes = file::read(path, CONFIG_LIMIT).unwrap_or_default();
+
+    let mut places = Vec::new();
+    for (line, number) in String::from_utf8_lossy(&bytes).lines().zip(1..) {
+        let code = line.split('#').next().unwrap_or_default();
+        let mut words = code.split([' ', '\t', '=', '<', ',', '"', '\'']);
+        if words.any(|word| is_ours(Path::new(word))) {
+            places.push(format!("{}:{number}", text::path(path)));
+        }
+    }
+    places
+}
