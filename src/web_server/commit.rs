@@ -218,8 +218,9 @@ impl<'a> Transaction<'a> {
 
 /// Whether a file holds what we wrote: all of it, its start, or all of it with the old file's end.
 fn is_our_write(found: &str, change: &Change) -> bool {
-    let is_untruncated = found.starts_with(&change.after) && found.len() == change.before.len();
-    change.after.starts_with(found) || is_untruncated
+    // Each char stands for one byte of the file.
+    let has_old_size = found.chars().count() == change.before.chars().count();
+    change.after.starts_with(found) || (found.starts_with(&change.after) && has_old_size)
 }
 
 /// Writes by a rename where it can, so that the server never reads half a file.
@@ -284,4 +285,29 @@ fn write_in_place(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     file.set_len(bytes.len() as u64)?;
     file.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_torn_write_is_told_from_another_edit() {
+        let change = Change {
+            path: "site.conf".into(),
+            before: tree::stored("# é\nkeep;\n"),
+            after: "keep;\n".into(),
+        };
+
+        for (found, is_ours) in [
+            ("keep;\n", true),
+            ("kee", true),
+            // Written in place over a letter beyond ASCII, and not yet truncated.
+            ("keep;\neep;\n", true),
+            ("keep;\nadded by hand;\n", false),
+            ("other;\n", false),
+        ] {
+            assert_eq!(is_our_write(found, &change), is_ours, "{found:?}");
+        }
+    }
 }
