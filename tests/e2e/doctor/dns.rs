@@ -41,7 +41,10 @@ fn caa_is_held_against_the_issuer_its_account_and_the_challenge() {
         ] {
             ca.dns.post(
                 "/add-caa",
-                &json!({ "host": format!("{name}.test."), "policies": [{ "tag": tag, "value": value }] }),
+                &json!({
+                    "host": format!("{name}.test."),
+                    "policies": [{ "tag": tag, "value": value }],
+                }),
             );
             config += &(certificate(
                 name,
@@ -75,10 +78,12 @@ fn credentials_are_tried_against_a_real_name_server() {
             "$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\nns A 127.0.0.1\n",
         );
         let config = format!(
-            "options {{ directory {:?}; pid-file none; session-keyfile none; listen-on {{ 127.0.0.1; }};
+            "options {{ directory {:?}; pid-file none; session-keyfile none;
+             listen-on {{ 127.0.0.1; }};
                listen-on-v6 {{ none; }}; recursion no; dnssec-validation no; }};
              controls {{ }}; key acme {{ algorithm hmac-sha256; secret \"{SECRET}\"; }};
-             zone test {{ type primary; file \"zone\"; update-policy {{ grant acme subdomain good.test TXT; }}; }};",
+             zone test {{ type primary; file \"zone\";
+             update-policy {{ grant acme subdomain good.test TXT; }}; }};",
             host.path("bind")
         );
         let mut bind = Process::spawn(
@@ -92,7 +97,8 @@ fn credentials_are_tried_against_a_real_name_server() {
         let section = |name| {
             let tsig = format!("tsig = {{ name = 'acme', secret_file = '{name}' }}");
             format!(
-                "[dns.{name}]\nprovider = 'rfc2136'\nserver = '127.0.0.1'\nresolvers = '127.0.0.1'\n{tsig}\n"
+                "[dns.{name}]\nprovider = 'rfc2136'\nserver = '127.0.0.1'\n\
+                 resolvers = '127.0.0.1'\n{tsig}\n"
             )
         };
         let uses = [

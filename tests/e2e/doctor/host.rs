@@ -1,4 +1,5 @@
-//! Files, services and the state directory. The issuer is the local one, so nothing here uses the network.
+//! Files, services and the state directory. The issuer is the local one, so nothing here uses the
+//! network.
 
 use super::scene::*;
 use crate::harness::*;
@@ -49,14 +50,16 @@ fn outputs_that_cannot_be_written_are_found() {
 #[test]
 fn missing_units_and_commands_and_unreadable_keys_are_found() {
     let mut host = Host::new();
-    let show = "case $2 in app.service) printf 'LoadState=loaded\\nActiveState=active\\nMainPID=0\\nUser=4321\\nGroup=4322\\n';;
+    let show = "case $2 in app.service)
+        printf 'LoadState=loaded\\nActiveState=active\\nMainPID=0\\nUser=4321\\nGroup=4322\\n';;
         *) printf 'LoadState=not-found\\nActiveState=inactive\\n';; esac";
     let systemctl = host.script("bin/systemctl", &format!("echo \"$1\" >> verbs\n{show}"));
     host.launcher
         .env
         .push(("PATH".into(), systemctl.parent().unwrap().into()));
     let services = "[service.app]\nunit = 'app.service'\n[service.gone]\nunit = 'gone.service'\n\
-        [service.typo]\ncommand = 'no-such-program reload'\n[service.shell]\ncommand = 'cd . && touch ran'\n\
+        [service.typo]\ncommand = 'no-such-program reload'\n\
+        [service.shell]\ncommand = 'cd . && touch ran'\n\
         [service.stopped]\npid_file = 'absent.pid'\n";
     let certificates = [
         (

@@ -157,7 +157,8 @@ fn the_token_is_followed_through_a_web_server() {
                 ),
             ),
             format!(
-                "server {{ listen 443 ssl; ssl_certificate {chain:?}; ssl_certificate_key {key:?}; root {root:?}; }}"
+                "server {{ listen 443 ssl; ssl_certificate {chain:?}; ssl_certificate_key {key:?}; \
+                 root {root:?}; }}"
             ),
         ];
         let _server = nginx(&host, &servers.concat());

@@ -62,7 +62,8 @@ impl Findings {
         Self(findings)
     }
 
-    /// `subject` is a certificate, an issuer, or empty for the host. The fragments are in the message or the fix.
+    /// `subject` is a certificate, an issuer, or empty for the host. The fragments are in the
+    /// message or the fix.
     #[track_caller]
     pub fn expect(&self, subject: &str, check: &str, level: &str, fragments: &[&str]) -> &Self {
         let fits = |finding: &Value| {

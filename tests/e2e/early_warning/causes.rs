@@ -106,7 +106,10 @@ fn a_new_caa_record() {
         let scene = Scene::new(Host::new(), ca, &(web() + ON_PORT_80));
         dns.post(
             "/add-caa",
-            &json!({ "host": "example.test.", "policies": [{ "tag": "issue", "value": "other.test" }] }),
+            &json!({
+                "host": "example.test.",
+                "policies": [{ "tag": "issue", "value": "other.test" }],
+            }),
         );
         scene.assert_warns("CAA");
         dns.post("/clear-caa", &json!({ "host": "example.test." }));
