@@ -96,8 +96,8 @@ async fn check_section(run: &Exam, section: Section<'_>, may_write: MayWrite<'_>
     }
     stream::iter(tests)
         .buffer_unordered(WRITES_AT_ONCE)
-        .collect()
-        .await
+        .collect::<()>()
+        .await;
 }
 
 fn record_for_all(run: &Exam, certificates: &[&Certificate], verdict: &Verdict) {
