@@ -112,7 +112,7 @@ pub struct Settings {
     /// Who else may read the key.
     pub group: Option<String>,
     /// A name is missing if it was validated in a way that is unknown, or that certkeeper lacks.
-    pub methods: BTreeMap<Identifier, Method>,
+    pub methods: BTreeMap<Identifier, OldMethod>,
     /// Why `methods` lacks a name, or `dns` is missing. `None` if the old client has no record.
     pub unsupported: Option<Problem>,
     pub dns: Option<Dns>,
@@ -129,9 +129,9 @@ pub struct Settings {
     pub notes: Vec<Note>,
 }
 
-/// How a name is validated.
+/// How the old client validates a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Method {
+pub enum OldMethod {
     Listener {
         port: u16,
     },
@@ -167,7 +167,7 @@ pub enum ScriptKind {
     Plain,
     /// It must stay out of the config, whatever it looks like.
     Private,
-    /// It only defines certbot's two manual hooks, as [`Method::HttpScript`] does.
+    /// It only defines certbot's two manual hooks, as [`OldMethod::HttpScript`] does.
     CertbotHooks,
 }
 
@@ -291,7 +291,7 @@ impl Settings {
         self.notes.push(Note::action(text));
     }
 
-    pub fn validate_all(&mut self, names: &[Identifier], method: &Method) {
+    pub fn validate_all(&mut self, names: &[Identifier], method: &OldMethod) {
         self.methods
             .extend(names.iter().map(|name| (name.clone(), method.clone())));
     }

@@ -7,7 +7,7 @@ use super::dns::{PLACEHOLDER, placeholder};
 use super::manual;
 use super::planner::{Planner, Section};
 use crate::config::{WebServer, looks_secret, toml_text};
-use crate::import::tree::{Found, Method, Settings};
+use crate::import::tree::{Found, OldMethod, Settings};
 use crate::model::text::some_of;
 use crate::model::{Identifier, Problem};
 
@@ -80,7 +80,7 @@ impl Planner<'_> {
     fn uses_dns(&self, name: &Identifier, found: &Found, has_wildcard: bool) -> bool {
         let gets_dns_section = has_wildcard || self.choices.dns.is_some();
         match found.settings.methods.get(name) {
-            Some(Method::Dns) => gets_dns_section || found.settings.dns.is_some(),
+            Some(OldMethod::Dns) => gets_dns_section || found.settings.dns.is_some(),
             Some(_) => false,
             None => gets_dns_section && self.choices.webroot.is_none(),
         }
@@ -134,7 +134,7 @@ impl Planner<'_> {
         for &name in names {
             match (settings.methods.get(name), &self.choices.webroot) {
                 // The old client may have run in a container, where the folder had another path.
-                (Some(Method::Webroot(old)), Some(chosen))
+                (Some(OldMethod::Webroot(old)), Some(chosen))
                     if !old.is_dir() || self.has_one_webroot =>
                 {
                     if old != chosen {
@@ -142,15 +142,15 @@ impl Planner<'_> {
                     }
                     http.webroots.push((name.clone(), chosen.clone()));
                 }
-                (Some(Method::Webroot(folder)), _)
-                | (Some(Method::Dns | Method::WebServer(_)) | None, Some(folder)) => {
+                (Some(OldMethod::Webroot(folder)), _)
+                | (Some(OldMethod::Dns | OldMethod::WebServer(_)) | None, Some(folder)) => {
                     http.webroots.push((name.clone(), folder.clone()));
                 }
-                (Some(Method::Listener { .. }), _) => http.uses_listener = true,
-                (Some(Method::HttpScript(script)), _) => http.script = Some(script),
-                (Some(Method::WebServer(server)), None) => http.web_server = Some(server),
-                (Some(Method::TlsAlpn { .. }), _) => return DirectChallenge::TlsAlpn,
-                (Some(Method::Dns) | None, None) => http.unknown.push(name),
+                (Some(OldMethod::Listener { .. }), _) => http.uses_listener = true,
+                (Some(OldMethod::HttpScript(script)), _) => http.script = Some(script),
+                (Some(OldMethod::WebServer(server)), None) => http.web_server = Some(server),
+                (Some(OldMethod::TlsAlpn { .. }), _) => return DirectChallenge::TlsAlpn,
+                (Some(OldMethod::Dns) | None, None) => http.unknown.push(name),
             }
         }
         DirectChallenge::Http(http)

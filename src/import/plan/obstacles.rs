@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use super::dns::PLACEHOLDER;
-use crate::config::{Certificate, Config, Method as OurMethod};
-use crate::import::tree::{Found, Method};
+use crate::config::{Certificate, Config, Method};
+use crate::import::tree::{Found, OldMethod};
 use crate::model::text::some_of;
 use crate::model::{Identifier, Problem};
 use crate::os::safe_path::Dir;
@@ -43,18 +43,18 @@ fn check_challenge(
         certificate.challenge.method(name),
         found.settings.methods.get(name),
     ) {
-        (OurMethod::HttpListener, Some(Method::Listener { port })) => {
+        (Method::HttpListener, Some(OldMethod::Listener { port })) => {
             check_port(config, *port, "http01", &config.http01.listen)
         }
-        (OurMethod::TlsAlpnListener, Some(Method::TlsAlpn { port })) => {
+        (Method::TlsAlpnListener, Some(OldMethod::TlsAlpn { port })) => {
             check_port(config, *port, "tlsalpn01", &config.tlsalpn01.listen)
         }
-        (OurMethod::Webroot(folder), _) if certificate.challenge.route(name).is_none() => {
+        (Method::Webroot(folder), _) if certificate.challenge.route(name).is_none() => {
             // The cause's own advice stays, and ours follows it.
             check_webroot(folder)
                 .map_err(|cause| Problem::new(cause).with_fix(format!("set `webroot` in {file}")))
         }
-        (OurMethod::Dns(dns), _)
+        (Method::Dns(dns), _)
             if dns.name == PLACEHOLDER && certificate.to_do.renewal.is_empty() =>
         {
             let fix = format!("declare a [dns.NAME] section, and set `dns` in {file}");

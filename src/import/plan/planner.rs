@@ -9,7 +9,7 @@ use crate::config::Format;
 use crate::config::draft::{Base, Draft, NewFile};
 use crate::config::toml_text::TomlText;
 use crate::import::copy;
-use crate::import::tree::{Found, Method, Note, Tree};
+use crate::import::tree::{Found, Note, OldMethod, Tree};
 use crate::model::{CertificateName, Problem};
 
 /// How to validate the names whose old way is unknown, or cannot be carried over.
@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
                 installed.insert(path, entry.source.as_path());
             }
             for method in found.settings.methods.values() {
-                if let Method::Webroot(folder) = method {
+                if let OldMethod::Webroot(folder) = method {
                     webroots.insert(folder);
                 }
             }

@@ -6,7 +6,7 @@ use super::conf::Conf;
 use super::script;
 use crate::config::WebServer;
 use crate::import::clients::dns::{self, TsigKey};
-use crate::import::tree::{Dns, Method, Settings};
+use crate::import::tree::{Dns, OldMethod, Settings};
 use crate::model::text::one_line;
 use crate::model::{Identifier, Problem};
 
@@ -31,7 +31,7 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
             continue;
         };
 
-        if method == Method::Dns {
+        if method == OldMethod::Dns {
             dns_plugins.push(mode);
         }
         settings.methods.insert(name, method);
@@ -49,19 +49,19 @@ pub fn read(conf: &Conf, settings: &mut Settings) {
     }
 }
 
-fn method_of(conf: &Conf, mode: &str) -> Option<Method> {
+fn method_of(conf: &Conf, mode: &str) -> Option<OldMethod> {
     let port = |name| conf.get(name)?.parse().ok();
     let method = match mode {
-        "no" => Method::Listener {
+        "no" => OldMethod::Listener {
             port: port("Le_HTTPPort").unwrap_or(80),
         },
-        "alpn" => Method::TlsAlpn {
+        "alpn" => OldMethod::TlsAlpn {
             port: port("Le_TLSPort").unwrap_or(443),
         },
-        "apache" => Method::WebServer(WebServer::Apache),
-        _ if mode.starts_with("nginx:") => Method::WebServer(WebServer::Nginx),
-        _ if mode.starts_with('/') => Method::Webroot(mode.into()),
-        _ if mode.starts_with("dns") => Method::Dns,
+        "apache" => OldMethod::WebServer(WebServer::Apache),
+        _ if mode.starts_with("nginx:") => OldMethod::WebServer(WebServer::Nginx),
+        _ if mode.starts_with('/') => OldMethod::Webroot(mode.into()),
+        _ if mode.starts_with("dns") => OldMethod::Dns,
         _ => return None,
     };
     Some(method)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::dns_plugin;
 use super::params::Params;
 use crate::config::WebServer;
-use crate::import::tree::{Dns, Method, ScriptKind, Settings};
+use crate::import::tree::{Dns, OldMethod, ScriptKind, Settings};
 use crate::model::text::one_line;
 use crate::model::{Identifier, Problem};
 
@@ -17,11 +17,11 @@ pub fn read(params: &Params, names: &[Identifier], settings: &mut Settings) {
     match plugin.as_str() {
         "standalone" => standalone(params, names, settings),
         "webroot" => webroots(params, names, settings),
-        "nginx" => settings.validate_all(names, &Method::WebServer(WebServer::Nginx)),
-        "apache" => settings.validate_all(names, &Method::WebServer(WebServer::Apache)),
+        "nginx" => settings.validate_all(names, &OldMethod::WebServer(WebServer::Nginx)),
+        "apache" => settings.validate_all(names, &OldMethod::WebServer(WebServer::Apache)),
         "manual" => manual(params, names, &preferred_challenges, settings),
         _ if plugin.contains("dns-") || plugin.contains("route53") => {
-            settings.validate_all(names, &Method::Dns);
+            settings.validate_all(names, &OldMethod::Dns);
             let dns = dns_plugin::read(params, &plugin, names, settings);
             settings.use_dns(dns);
         }
@@ -38,7 +38,7 @@ fn standalone(params: &Params, names: &[Identifier], settings: &mut Settings) {
         .get("http01_port")
         .and_then(|port| port.parse().ok())
         .unwrap_or(80);
-    settings.validate_all(names, &Method::Listener { port });
+    settings.validate_all(names, &OldMethod::Listener { port });
 
     if let Some(address) = params.get("http01_address") {
         settings.note(format!(
@@ -50,7 +50,7 @@ fn standalone(params: &Params, names: &[Identifier], settings: &mut Settings) {
 /// A name that the map lacks gets the last `webroot_path`.
 fn webroots(params: &Params, names: &[Identifier], settings: &mut Settings) {
     if let Some(last) = params.list("webroot_path").last() {
-        settings.validate_all(names, &Method::Webroot(last.into()));
+        settings.validate_all(names, &OldMethod::Webroot(last.into()));
     }
 
     for (list, folder) in webroot_map(params) {
@@ -60,7 +60,7 @@ fn webroots(params: &Params, names: &[Identifier], settings: &mut Settings) {
             {
                 settings
                     .methods
-                    .insert(name, Method::Webroot(folder.as_str().into()));
+                    .insert(name, OldMethod::Webroot(folder.as_str().into()));
             }
         }
     }
@@ -105,7 +105,7 @@ fn manual(
         .iter()
         .cloned()
         .partition(|name| prefers_dns || name.is_wildcard());
-    settings.validate_all(&by_dns, &Method::Dns);
+    settings.validate_all(&by_dns, &OldMethod::Dns);
 
     let cleanup = params.get("manual_cleanup_hook").unwrap_or(":");
     let Some(present) = params.get("manual_auth_hook") else {
@@ -120,7 +120,7 @@ fn manual(
 
     // Each hook gets a subshell, so that its `exit` or `cd` ends with it.
     let script = format!("auth_hook() (\n{present}\n)\ncleanup_hook() (\n{cleanup}\n)\n");
-    settings.validate_all(&by_http, &Method::HttpScript(script.clone()));
+    settings.validate_all(&by_http, &OldMethod::HttpScript(script.clone()));
     if !by_dns.is_empty() {
         let mut dns = Dns::with_script(script, ScriptKind::CertbotHooks);
         // The hooks expect the name itself, and wait for the record on their own.

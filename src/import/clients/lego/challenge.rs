@@ -6,7 +6,7 @@ use yaml_rust2::Yaml;
 
 use super::dns_challenge;
 use super::yaml::{field, has, text};
-use crate::import::tree::{Method, Settings};
+use crate::import::tree::{OldMethod, Settings};
 use crate::model::{Identifier, Problem};
 
 pub struct Challenge<'a> {
@@ -58,13 +58,13 @@ impl<'a> Challenge<'a> {
         }
     }
 
-    fn method(&self) -> Option<Method> {
+    fn method(&self) -> Option<OldMethod> {
         if let Some(webroot) = self.http.and_then(|http| text(http, "webroot")) {
-            return Some(Method::Webroot(self.folder.join(webroot)));
+            return Some(OldMethod::Webroot(self.folder.join(webroot)));
         }
         if self.tls.is_some() || self.id == "tls-alpn-01" {
             let port = self.tls.and_then(port_of).unwrap_or(443);
-            return Some(Method::TlsAlpn { port });
+            return Some(OldMethod::TlsAlpn { port });
         }
 
         let is_remote = self
@@ -72,9 +72,9 @@ impl<'a> Challenge<'a> {
             .is_some_and(|http| has(http, "memcachedHosts") || has(http, "s3Bucket"));
         if !is_remote && (self.http.is_some() || self.id == "http-01") {
             let port = self.http.and_then(port_of).unwrap_or(80);
-            return Some(Method::Listener { port });
+            return Some(OldMethod::Listener { port });
         }
-        self.dns.map(|_| Method::Dns)
+        self.dns.map(|_| OldMethod::Dns)
     }
 }
 
