@@ -1,17 +1,22 @@
-//! A database that can come back empty or old.
+//! The store's backend. It is slow, fails, fills up, and can come back empty or old.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use crate::model::Timestamp;
-use crate::store::db::{Change, Durability, KeyValue, Memory};
+use super::world::World;
+use crate::model::{Problem, Timestamp};
+use crate::store::db::{Change, Durability, KeyValue, KeyValuePair, Memory, StoreError};
 
 pub(super) struct Database {
-    pub contents: Arc<Memory>,
-    pub generation: u64,
-    copy: Vec<(String, Vec<u8>)>,
+    contents: Arc<Memory>,
+    generation: u64,
+    backup: Vec<KeyValuePair>,
+    /// Until then, every write fails.
     pub full_until: Timestamp,
+    /// How many writes had something to write.
     pub writes: u64,
 }
 
@@ -20,7 +25,7 @@ impl Database {
         Self {
             contents: Arc::default(),
             generation: 0,
-            copy: Vec::new(),
+            backup: Vec::new(),
             full_until: now,
             writes: 0,
         }
@@ -31,24 +36,81 @@ impl Database {
     }
 
     pub fn lose_all(&mut self) {
-        (self.contents, self.generation) = (Arc::default(), self.generation + 1);
+        self.contents = Arc::default();
+        self.generation += 1;
     }
 
-    pub fn keep_a_copy(&mut self) {
-        self.copy = self.contents.scan("").now_or_never().unwrap().unwrap();
+    pub fn back_up(&mut self) {
+        self.backup = at_once(self.contents.scan(""));
     }
 
-    pub fn go_back_to_the_copy(&mut self) {
+    pub fn restore_backup(&mut self) {
         self.lose_all();
+
         let changes = self
-            .copy
+            .backup
             .iter()
             .map(|(key, value)| Change::put(key.clone(), value.clone()))
             .collect();
-        self.contents
-            .write(changes, Durability::Now)
-            .now_or_never()
-            .unwrap()
-            .unwrap();
+        at_once(self.contents.write(changes, Durability::Now));
+    }
+}
+
+/// `Memory` neither waits nor fails.
+fn at_once<T>(call: impl Future<Output = Result<T, StoreError>>) -> T {
+    call.now_or_never().unwrap().unwrap()
+}
+
+#[async_trait]
+impl KeyValue for World {
+    async fn read(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.contents().read(key).await
+    }
+
+    async fn scan(&self, prefix: &str) -> Result<Vec<KeyValuePair>, StoreError> {
+        self.contents().scan(prefix).await
+    }
+
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
+        self.contents().scan_after(key, limit).await
+    }
+
+    async fn write(
+        &self,
+        changes: Vec<Change>,
+        durability: Durability,
+    ) -> Result<bool, StoreError> {
+        self.latency().await;
+        self.may_hang("slow store", 200, Duration::from_secs(20))
+            .await;
+        if self.is_database_full() || self.strikes("store error", 100) {
+            return Err(StoreError::Failed(Problem::new("the disk is full")));
+        }
+
+        if !changes.is_empty() {
+            self.facts().database.writes += 1;
+        }
+        let applied = self.contents().write(changes, durability).await;
+
+        self.latency().await;
+        if self.strikes("uncertain write", 100) {
+            return Err(StoreError::Failed(Problem::new("timed out")));
+        }
+        applied
+    }
+
+    fn generation(&self) -> u64 {
+        self.facts().database.generation
+    }
+}
+
+impl World {
+    fn contents(&self) -> Arc<Memory> {
+        self.facts().database.contents.clone()
+    }
+
+    fn is_database_full(&self) -> bool {
+        let facts = self.facts();
+        facts.now() < facts.database.full_until
     }
 }

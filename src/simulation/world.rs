@@ -1,9 +1,12 @@
-//! All that lies outside the process, with the clock and chance that decide what goes wrong there.
+//! All that lies outside the process, with the clock and the chance that decide what goes wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use tokio::runtime;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
@@ -13,41 +16,48 @@ use crate::model::{Identifier, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::Leaf;
 
-#[derive(Clone)]
-pub(super) struct World(Arc<Inner>);
+/// How often each fault, or other event, has happened.
+pub(super) type Tally = BTreeMap<&'static str, u64>;
 
-struct Inner {
-    facts: Mutex<Facts>,
-    crash: Notify,
+/// Stands in for the CA, the database and the host's other programs. Clones share one world.
+#[derive(Clone)]
+pub(super) struct World {
+    facts: Arc<Mutex<Facts>>,
+    crash: Arc<Notify>,
 }
 
 pub(super) struct Facts {
-    /// The wall clock at `booted`. It goes on with the runtime's paused clock, and can jump ahead of it.
+    /// The wall clock at `started_at`. It goes on with the runtime's paused clock, and can jump
+    /// ahead of it.
     clock: Timestamp,
-    booted: Option<Instant>,
+    /// When the process started, while one is running.
+    started_at: Option<Instant>,
+    /// The lifetime of every certificate that the CA issues.
     pub lifetime: Duration,
     pub ca: CaState,
     pub services: Services,
     pub database: Database,
     /// What never answers, and for which certificate.
     pub stuck: Option<(Stuck, &'static str)>,
-    /// Calls that the process has made and that are still to return.
-    pub calls: usize,
-    /// The first promise that was broken. A panic in a job would only be taken for that job's failure.
+    /// The calls that the process has made, and that are still to return.
+    pub calls_in_flight: usize,
+    /// The first promise that was broken. A panic in a job would only be taken for that job's
+    /// failure.
     pub violation: Option<String>,
     pub rng: fastrand::Rng,
-    pub tally: BTreeMap<&'static str, u64>,
+    pub tally: Tally,
     is_faulty: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Services {
-    /// For each certificate, what the web server has loaded, and what the hook has last seen.
+    /// For each certificate, what the web server has loaded.
     pub served: BTreeMap<String, Leaf>,
+    /// For each certificate, what the hook has last seen.
     pub hooked: BTreeMap<String, Leaf>,
-    /// The values in the DNS zone.
+    /// The values of the DNS zone's TXT records.
     pub zone: BTreeSet<String>,
-    /// The keys in its TLSA records.
+    /// The keys in the zone's TLSA records.
     pub announced: BTreeSet<String>,
     pub is_firewall_open: bool,
     pub reloads: u64,
@@ -56,79 +66,103 @@ pub(super) struct Services {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stuck {
     Hook,
-    /// It is ended by its time-out, and so comes back for ever.
+    /// A hook that is ended by its time-out, and so is run again for ever.
     SlowHook,
     Order,
     Verification,
 }
 
-struct Call<'a>(&'a World);
+impl Stuck {
+    pub const ALL: [Self; 4] = [Self::Hook, Self::SlowHook, Self::Order, Self::Verification];
+}
+
+/// How one run of the process ended.
+#[derive(PartialEq, Eq)]
+pub(super) enum ProcessEnd {
+    Exited,
+    Crashed,
+}
 
 impl World {
     pub fn new(seed: u64, lifetime: Duration) -> Self {
         let clock = Timestamp::from_seconds(1_800_000_000);
         let facts = Facts {
             clock,
-            booted: None,
+            started_at: None,
             lifetime,
             ca: CaState::new(clock),
             services: Services::default(),
             database: Database::new(clock),
             stuck: None,
-            calls: 0,
+            calls_in_flight: 0,
             violation: None,
             rng: fastrand::Rng::with_seed(seed),
-            tally: BTreeMap::new(),
+            tally: Tally::new(),
             is_faulty: false,
         };
-        Self(Arc::new(Inner {
-            facts: Mutex::new(facts),
-            crash: Notify::new(),
-        }))
+        Self {
+            facts: Arc::new(Mutex::new(facts)),
+            crash: Arc::default(),
+        }
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
-        locked(&self.0.facts)
+        locked(&self.facts)
     }
 
     pub fn set_faulty(&self, is_faulty: bool) {
         self.facts().is_faulty = is_faulty;
     }
 
+    /// True once in `odds` times, while there are faults.
     pub fn strikes(&self, fault: &'static str, odds: u32) -> bool {
         self.facts().strikes(fault, odds)
     }
 
-    /// Runs one life of the process, in a runtime of its own. `None` if the process died in it.
-    pub fn run_process<T>(&self, life: impl Future<Output = T>) -> Option<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
+    /// One of the choices, at random.
+    pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.facts().rng.usize(..choices.len())]
+    }
+
+    pub fn assert_no_violation(&self) {
+        let violation = self.facts().violation.clone();
+        assert_eq!(violation, None);
+    }
+
+    /// Runs the process once, in a runtime of its own, so that none of its tasks outlives it.
+    pub fn run_process(&self, main: impl Future<Output = ()>) -> ProcessEnd {
+        let runtime = runtime::Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
             .build()
             .unwrap();
-        let result = runtime.block_on(async {
+
+        let end = runtime.block_on(async {
             self.facts().run_clock();
-            let result = tokio::select! {
+            let end = tokio::select! {
                 biased;
-                () = self.0.crash.notified() => None,
-                result = life => Some(result),
+                () = self.crash.notified() => ProcessEnd::Crashed,
+                () = main => ProcessEnd::Exited,
             };
-            let mut facts = self.facts();
-            (facts.clock, facts.booted) = (facts.now(), None);
-            result
+            self.facts().stop_clock();
+            end
         });
         drop(runtime);
-        // Two jobs may both have met a crash.
-        let _ = futures_util::FutureExt::now_or_never(self.0.crash.notified());
-        result
+
+        // Two jobs may both have met a crash. The second must not end the next run.
+        let _ = self.crash.notified().now_or_never();
+        end
     }
 
-    /// Time passes in a call, so jobs overlap in any order. The process may die in it, and then this never returns.
+    /// Time passes in a call, so jobs overlap in any order. The process may crash in it, and then
+    /// this never returns.
     pub async fn latency(&self) {
         if self.strikes("crash", 900) {
-            self.0.crash.notify_one();
-            std::future::pending::<()>().await;
+            self.crash.notify_one();
+            pending::<()>().await;
         }
+
+        // Half of all calls return at once.
         let millis = self.facts().rng.u64(..40).saturating_sub(20);
         if millis > 0 {
             self.wait(Duration::from_millis(millis)).await;
@@ -146,36 +180,39 @@ impl World {
 
     /// Returns only when this is no longer what is stuck.
     pub async fn while_stuck(&self, what: Stuck, name: &str) {
-        while self
-            .facts()
-            .stuck
-            .is_some_and(|stuck| stuck == (what, name))
-        {
+        while self.facts().stuck == Some((what, name)) {
             sleep(Duration::from_secs(10)).await;
         }
     }
 
     pub async fn wait(&self, span: Duration) {
-        if self.facts().booted.is_none() {
-            return self.facts().skip(span);
+        // A test that calls the jobs itself has no paused clock, and must not wait in real time.
+        if self.facts().started_at.is_none() {
+            self.facts().skip(span);
+            return;
         }
-        self.facts().calls += 1;
-        let _call = Call(self);
+
+        let _call = CallInFlight::begin(self);
         sleep(span).await;
     }
 }
 
 impl Facts {
     pub fn now(&self) -> Timestamp {
-        self.clock
-            + self
-                .booted
-                .map_or(Duration::ZERO, |booted| booted.elapsed())
+        match self.started_at {
+            Some(started_at) => self.clock + started_at.elapsed(),
+            None => self.clock,
+        }
     }
 
     /// From now on, the wall clock goes on with the runtime's.
     pub fn run_clock(&mut self) {
-        self.booted = Some(Instant::now());
+        self.started_at = Some(Instant::now());
+    }
+
+    fn stop_clock(&mut self) {
+        self.clock = self.now();
+        self.started_at = None;
     }
 
     /// Moves the wall clock alone, as a suspend does.
@@ -192,11 +229,12 @@ impl Facts {
         strikes
     }
 
-    pub fn count(&mut self, what: &'static str) {
-        tracing::info!("{}: {what}", self.now());
-        *self.tally.entry(what).or_default() += 1;
+    pub fn count(&mut self, event: &'static str) {
+        tracing::info!("{}: {event}", self.now());
+        *self.tally.entry(event).or_default() += 1;
     }
 
+    /// An assertion that is safe inside a job: the simulation fails at its next check.
     pub fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
         if !holds && self.violation.is_none() {
             self.violation = Some(violation());
@@ -204,13 +242,23 @@ impl Facts {
     }
 }
 
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        self.0.facts().calls -= 1;
+/// Counts a call until it returns or is cancelled.
+struct CallInFlight<'a>(&'a World);
+
+impl<'a> CallInFlight<'a> {
+    fn begin(world: &'a World) -> Self {
+        world.facts().calls_in_flight += 1;
+        Self(world)
     }
 }
 
-/// Which certificate these names belong to.
+impl Drop for CallInFlight<'_> {
+    fn drop(&mut self) {
+        self.0.facts().calls_in_flight -= 1;
+    }
+}
+
+/// Which certificate these names belong to: `a` has `a.example.org`.
 pub(super) fn label(names: &[Identifier]) -> String {
     names[0].to_string().split('.').next().unwrap().to_owned()
 }

@@ -1,6 +1,7 @@
 //! A map in the place of etcd. It goes down, loses answers, compacts, and comes back empty or old.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,79 +13,184 @@ use tokio::time::{Instant, sleep, timeout};
 use super::machine::Machine;
 use crate::config;
 use crate::fleet::Secrets;
-use crate::fleet::backend::{Backend, Change, Connector, LeaseId, Version, Watch, Write};
+use crate::fleet::backend::{
+    ABSENT, Backend, Change, Connector, LeaseId, NO_LEASE, Version, Watch, Write,
+};
 use crate::model::Problem;
 use crate::os::sync::locked;
 
 #[derive(Default)]
 pub(super) struct Etcd {
-    pub contents: Contents,
-    pub snapshot: Contents,
     pub is_down: bool,
-    /// A connection from an earlier one is broken.
+    contents: Contents,
+    snapshot: Contents,
+    /// Rises with each restart. A connection from an earlier epoch is broken.
     epoch: u64,
     /// The transactions since the last compaction.
     log: BTreeMap<Version, Vec<Change>>,
     compacted: Version,
     changed: watch::Sender<()>,
-    leases_granted: LeaseId,
+    last_lease: LeaseId,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Contents {
+struct Contents {
     version: Version,
+    /// The last change of each key that exists.
     keys: BTreeMap<String, Change>,
-    /// Each with its time to live, and its end.
-    leases: BTreeMap<LeaseId, (Duration, Instant)>,
+    leases: BTreeMap<LeaseId, Lease>,
 }
 
-struct Connection {
-    machine: Machine,
-    epoch: u64,
+#[derive(Clone)]
+struct Lease {
+    ttl: Duration,
+    renewed_at: Instant,
 }
 
 impl Etcd {
     /// As after any restart, connections break and every lease begins anew.
-    pub fn restart_with(&mut self, contents: Contents) {
-        (self.contents, self.epoch) = (contents, self.epoch + 1);
-        self.contents
-            .leases
-            .values_mut()
-            .for_each(|(ttl, end)| *end = Instant::now() + *ttl);
+    pub fn restart(&mut self) {
+        self.epoch += 1;
+        for lease in self.contents.leases.values_mut() {
+            lease.renewed_at = Instant::now();
+        }
         self.compact();
     }
 
+    pub fn wipe(&mut self) {
+        self.contents = Contents::default();
+        self.restart();
+    }
+
+    pub fn take_snapshot(&mut self) {
+        self.snapshot = self.contents.clone();
+    }
+
+    pub fn restore_snapshot(&mut self) {
+        self.contents = self.snapshot.clone();
+        self.restart();
+    }
+
     pub fn compact(&mut self) {
-        (self.log, self.compacted) = (BTreeMap::new(), self.contents.version);
+        self.log.clear();
+        self.compacted = self.contents.version;
         self.changed.send_replace(());
     }
 
+    /// Never returns.
     pub async fn expire_leases(etcd: Arc<Mutex<Self>>) {
         loop {
             sleep(Duration::from_secs(2)).await;
-            let mut etcd = locked(&etcd);
-            let ended = etcd
-                .contents
-                .leases
-                .iter()
-                .filter(|(_, (_, end))| *end <= Instant::now() && !etcd.is_down);
-            ended
-                .map(|(lease, _)| *lease)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|lease| etcd.revoke(lease));
+            locked(&etcd).revoke_expired_leases();
         }
     }
 
-    fn revoke(&mut self, lease: LeaseId) {
-        self.contents.leases.remove(&lease);
-        let keys = self.contents.keys.values().filter(|it| it.lease == lease);
-        self.apply(keys.map(|it| Write::Delete(it.key.clone())).collect());
+    fn revoke_expired_leases(&mut self) {
+        if self.is_down {
+            return;
+        }
+        for (id, lease) in self.contents.leases.clone() {
+            if lease.renewed_at.elapsed() >= lease.ttl {
+                self.revoke(id);
+            }
+        }
     }
 
+    fn grant(&mut self, ttl: Duration) -> LeaseId {
+        let lease = Lease {
+            ttl,
+            renewed_at: Instant::now(),
+        };
+        self.last_lease += 1;
+        self.contents.leases.insert(self.last_lease, lease);
+        self.last_lease
+    }
+
+    /// Says whether the lease still exists.
+    fn keep_alive(&mut self, id: LeaseId) -> bool {
+        let Some(lease) = self.contents.leases.get_mut(&id) else {
+            return false;
+        };
+        lease.renewed_at = Instant::now();
+        true
+    }
+
+    fn revoke(&mut self, id: LeaseId) {
+        self.contents.leases.remove(&id);
+
+        let deletions = self
+            .contents
+            .keys
+            .values()
+            .filter(|change| change.lease == id)
+            .map(|change| Write::Delete(change.key.clone()))
+            .collect();
+        self.apply(deletions);
+    }
+
+    /// `None` if a key's version is not as expected.
+    fn commit(
+        &mut self,
+        expected: &[(String, Version)],
+        writes: Vec<Write>,
+    ) -> Result<Option<Version>, Problem> {
+        let contents = &self.contents;
+        if expected
+            .iter()
+            .any(|(key, version)| contents.version_of(key) != *version)
+        {
+            return Ok(None);
+        }
+        if writes.iter().any(|write| contents.lacks_lease_for(write)) {
+            return Err(Problem::new("requested lease not found"));
+        }
+
+        self.apply(writes);
+        Ok(Some(self.contents.version))
+    }
+
+    /// One transaction. It takes a version only if it changes something.
     fn apply(&mut self, writes: Vec<Write>) {
-        let (version, keys) = (self.contents.version + 1, &mut self.contents.keys);
-        let change = |write| match write {
+        let version = self.contents.version + 1;
+        let mut changes = Vec::new();
+        for write in writes {
+            changes.extend(self.contents.write(write, version));
+        }
+        if changes.is_empty() {
+            return;
+        }
+
+        self.contents.version = version;
+        self.log.insert(version, changes);
+        self.changed.send_replace(());
+    }
+
+    fn changes_after(&self, version: Version) -> Result<Vec<Change>, Problem> {
+        if version < self.compacted {
+            return Err(Problem::new("it has compacted changes"));
+        }
+        let transactions = self.log.range(version + 1..);
+        Ok(transactions
+            .flat_map(|(_, changes)| changes.clone())
+            .collect())
+    }
+}
+
+impl Contents {
+    fn version_of(&self, key: &str) -> Version {
+        self.keys.get(key).map_or(ABSENT, |change| change.version)
+    }
+
+    fn lacks_lease_for(&self, write: &Write) -> bool {
+        match write {
+            Write::Put { lease, .. } => *lease != NO_LEASE && !self.leases.contains_key(lease),
+            Write::Delete(_) => false,
+        }
+    }
+
+    /// `None` if it deletes a key that does not exist.
+    fn write(&mut self, write: Write, version: Version) -> Option<Change> {
+        match write {
             Write::Put { key, value, lease } => {
                 let change = Change {
                     key: key.clone(),
@@ -92,40 +198,18 @@ impl Etcd {
                     version,
                     lease,
                 };
-                keys.insert(key, change.clone());
+                self.keys.insert(key, change.clone());
                 Some(change)
             }
-            Write::Delete(key) => keys.remove(&key).map(|_| Change {
-                key,
-                value: None,
-                version,
-                lease: 0,
-            }),
-        };
-        let changes: Vec<_> = writes.into_iter().filter_map(change).collect();
-        if !changes.is_empty() {
-            self.contents.version = version;
-            self.log.insert(version, changes);
-            self.changed.send_replace(());
-        }
-    }
-}
-
-impl Connection {
-    async fn call<T>(
-        &self,
-        effect: impl FnOnce(&mut Etcd) -> Result<T, Problem>,
-    ) -> Result<T, Problem> {
-        self.machine.pause().await;
-        if self.machine.state().is_cut_off {
-            sleep(Duration::from_secs(5)).await;
-            return Err(Problem::new("there was no answer"));
-        }
-        let mut etcd = locked(&self.machine.site.etcd);
-        if etcd.is_down || etcd.epoch != self.epoch {
-            Err(Problem::new("no leader"))
-        } else {
-            effect(&mut etcd)
+            Write::Delete(key) => {
+                self.keys.remove(&key)?;
+                Some(Change {
+                    key,
+                    value: None,
+                    version,
+                    lease: NO_LEASE,
+                })
+            }
         }
     }
 }
@@ -144,44 +228,56 @@ impl Connector for Machine {
     }
 }
 
+/// One host's way to etcd.
+#[derive(Clone)]
+struct Connection {
+    machine: Machine,
+    epoch: u64,
+}
+
+impl Connection {
+    /// One request. It has its effect only if it arrives.
+    async fn call<T>(&self, effect: impl FnOnce(&mut Etcd) -> T) -> Result<T, Problem> {
+        self.machine.pause().await;
+        if self.machine.state().is_cut_off {
+            sleep(Duration::from_secs(5)).await;
+            return Err(no_answer());
+        }
+
+        let mut etcd = locked(&self.machine.site.etcd);
+        if etcd.is_down || etcd.epoch != self.epoch {
+            return Err(Problem::new("no leader"));
+        }
+        Ok(effect(&mut etcd))
+    }
+}
+
+fn no_answer() -> Problem {
+    Problem::new("there was no answer")
+}
+
 #[async_trait]
 impl Backend for Connection {
     async fn list(&self, _: &str) -> Result<(Version, Vec<Change>), Problem> {
         self.call(|etcd| {
-            Ok((
-                etcd.contents.version,
-                etcd.contents.keys.values().cloned().collect(),
-            ))
+            let keys = etcd.contents.keys.values().cloned().collect();
+            (etcd.contents.version, keys)
         })
         .await
     }
 
     async fn watch(&self, _: &str, version: Version, pulse: Duration) -> Result<Watch, Problem> {
-        let changes = self.call(|etcd| Ok(etcd.changed.subscribe())).await?;
-        let connection = Self {
-            machine: self.machine.clone(),
-            epoch: self.epoch,
+        let watcher = Watcher {
+            connection: self.clone(),
+            changed: self.call(|etcd| etcd.changed.subscribe()).await?,
+            seen: version,
+            pulse,
         };
-        let next = move |(connection, mut changes, mut seen): (
-            Self,
-            watch::Receiver<()>,
-            Version,
-        )| async move {
-            if locked(&connection.machine.site.etcd).contents.version == seen {
-                let _ = timeout(pulse, changes.changed()).await;
-            }
-            let read = |etcd: &mut Etcd| match std::mem::replace(&mut seen, etcd.contents.version) {
-                from if from < etcd.compacted => Err(Problem::new("it has compacted changes")),
-                from => Ok(etcd
-                    .log
-                    .range(from + 1..)
-                    .flat_map(|(_, changes)| changes.clone())
-                    .collect()),
-            };
-            let item = connection.call(read).await;
-            Some((item, (connection, changes, seen)))
-        };
-        Ok(stream::unfold((connection, changes, version), next).boxed())
+        let items = stream::unfold(watcher, |mut watcher| async move {
+            let item = watcher.next_changes().await;
+            Some((item, watcher))
+        });
+        Ok(items.boxed())
     }
 
     async fn commit(
@@ -190,67 +286,52 @@ impl Backend for Connection {
         writes: Vec<Write>,
     ) -> Result<Option<Version>, Problem> {
         let is_write = !writes.is_empty();
-        let commit = |etcd: &mut Etcd| {
-            let Contents { keys, leases, .. } = &etcd.contents;
-            if expected
-                .iter()
-                .any(|(key, version)| keys.get(key).map_or(0, |it| it.version) != *version)
-            {
-                return Ok(None);
-            }
-            if writes
-                .iter()
-                .any(|it| matches!(it, Write::Put { lease: lease @ 1.., .. } if !leases.contains_key(lease)))
-            {
-                return Err(Problem::new("requested lease not found"));
-            }
-            etcd.apply(writes);
-            Ok(Some(etcd.contents.version))
-        };
-        let result = self.call(commit).await;
+        let answer = self.call(|etcd| etcd.commit(&expected, writes)).await;
+
         if is_write {
             self.machine.may_be_struck(150).await;
         }
-        if self
-            .machine
-            .site
-            .world
-            .strikes("etcd's answer is lost", 100)
-        {
-            Err(Problem::new("there was no answer"))
-        } else {
-            result
+        let world = &self.machine.site.world;
+        if world.strikes("etcd's answer is lost", 100) {
+            return Err(no_answer());
         }
+        answer?
     }
 
     async fn grant(&self, ttl: Duration) -> Result<LeaseId, Problem> {
-        self.call(|etcd| {
-            etcd.leases_granted += 1;
-            etcd.contents
-                .leases
-                .insert(etcd.leases_granted, (ttl, Instant::now() + ttl));
-            Ok(etcd.leases_granted)
-        })
-        .await
+        self.call(|etcd| etcd.grant(ttl)).await
     }
 
     async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Problem> {
-        self.call(|etcd| {
-            Ok(etcd
-                .contents
-                .leases
-                .get_mut(&lease)
-                .map(|(ttl, end)| *end = Instant::now() + *ttl)
-                .is_some())
-        })
-        .await
+        self.call(|etcd| etcd.keep_alive(lease)).await
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Problem> {
-        self.call(|etcd| {
-            etcd.revoke(lease);
-            Ok(())
-        })
-        .await
+        self.call(|etcd| etcd.revoke(lease)).await
+    }
+}
+
+/// The state behind a `Watch`.
+struct Watcher {
+    connection: Connection,
+    changed: watch::Receiver<()>,
+    /// The changes up to this version have been passed on.
+    seen: Version,
+    pulse: Duration,
+}
+
+impl Watcher {
+    /// Waits for changes, but no longer than the pulse.
+    async fn next_changes(&mut self) -> Result<Vec<Change>, Problem> {
+        let latest = locked(&self.connection.machine.site.etcd).contents.version;
+        if latest == self.seen {
+            let _ = timeout(self.pulse, self.changed.changed()).await;
+        }
+
+        let read = |etcd: &mut Etcd| {
+            let seen_before = mem::replace(&mut self.seen, etcd.contents.version);
+            etcd.changes_after(seen_before)
+        };
+        self.connection.call(read).await?
     }
 }
