@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::error::{AcmeError, parse_json};
 use super::{Acme, lenient};
+use crate::model::Problem;
 use crate::model::order::IssuerError;
 use crate::model::text::one_line;
 use crate::model::{Identifier, Timestamp, persist};
@@ -49,6 +50,7 @@ pub struct About {
 /// Why the CA's directory could not be read.
 pub struct NoDirectory {
     pub fault: IssuerError,
+    pub problem: Problem,
     /// The CA's TLS certificate is outside its validity by this host's clock.
     pub is_out_of_date: bool,
 }
@@ -104,7 +106,8 @@ impl From<AcmeError> for NoDirectory {
             }
         );
         Self {
-            fault: error.into(),
+            fault: error.clone().into(),
+            problem: error.into(),
             is_out_of_date,
         }
     }

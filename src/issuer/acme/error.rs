@@ -210,6 +210,9 @@ impl From<AcmeError> for Problem {
     fn from(error: AcmeError) -> Self {
         match error {
             AcmeError::Local(problem) => problem,
+            AcmeError::Http { host, error } => {
+                Self::from(error).context(format!("the CA at {host}"))
+            }
             other => Self::new(other),
         }
     }
