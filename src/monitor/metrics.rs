@@ -1,12 +1,12 @@
 //! A report in Prometheus's text format, version 0.0.4.
 //!
-//! Written by hand: prometheus-client speaks only OpenMetrics, whose counters `promtool check metrics` rejects.
-//! No label needs escaping, since each is a `CertificateName` or a word of ours.
+//! It is written by hand: prometheus-client speaks only OpenMetrics, whose counters `promtool check
+//! metrics` rejects. No label needs escaping, since each is a `CertificateName` or a word of ours.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
-use super::declared;
-use crate::health::{Health, Report, Severity, State};
+use super::scale::declared;
+use crate::health::{FleetHealth, Health, Report, Severity, State};
 use crate::model::Timestamp;
 use crate::os::stderr;
 
@@ -27,181 +27,199 @@ const STATES: [State; 12] = [
     State::Retired,
 ];
 
-/// A name, its help, and its value. A certificate that has no value has no sample.
-type PerCertificate = (&'static str, &'static str, fn(&Health) -> Option<u64>);
+struct CertificateMetric {
+    name: &'static str,
+    help: &'static str,
+    /// A certificate that has no value has no sample.
+    value: fn(&Health) -> Option<u64>,
+}
 
-const PER_CERTIFICATE: [PerCertificate; 9] = [
-    (
-        "certificate_at_risk",
-        "Whether its next renewal is known to fail.",
-        |it| Some((it.state == State::AtRisk).into()),
-    ),
-    (
-        "certificate_healthy",
-        "Whether the certificate is ok or renewing.",
-        |it| Some(it.state.is_healthy().into()),
-    ),
-    (
-        "certificate_severity",
-        "0 for ok, 1 for warning, 2 for critical.",
-        |it| Some(level(it.severity)),
-    ),
-    (
-        "certificate_revision",
-        "The current revision; 0 before the first issuance.",
-        |it| Some(it.revision.0),
-    ),
-    (
-        "certificate_failures_total",
-        "Failed tries to issue or deliver it.",
-        |it| Some(it.failures_total),
-    ),
-    (
-        "certificate_not_before_timestamp_seconds",
-        "When the current revision begins.",
-        |it| it.not_before.map(unix),
-    ),
-    (
-        "certificate_not_after_timestamp_seconds",
-        "When the current revision ends.",
-        |it| it.not_after.map(unix),
-    ),
-    (
-        "certificate_in_use_until_timestamp_seconds",
-        "When the oldest revision that a service still has ends.",
-        |it| it.in_use_until.map(unix),
-    ),
-    (
-        "certificate_renewal_timestamp_seconds",
-        "When its renewal is due.",
-        |it| it.renew_at.map(unix),
-    ),
+const CERTIFICATE_METRICS: [CertificateMetric; 9] = [
+    CertificateMetric {
+        name: "certificate_at_risk",
+        help: "Whether its next renewal is known to fail.",
+        value: |health| Some((health.state == State::AtRisk).into()),
+    },
+    CertificateMetric {
+        name: "certificate_healthy",
+        help: "Whether the certificate is ok or renewing.",
+        value: |health| Some(health.state.is_healthy().into()),
+    },
+    CertificateMetric {
+        name: "certificate_severity",
+        help: "0 for ok, 1 for warning, 2 for critical.",
+        value: |health| Some(level(health.severity)),
+    },
+    CertificateMetric {
+        name: "certificate_revision",
+        help: "The current revision; 0 before the first issuance.",
+        value: |health| Some(health.revision.0),
+    },
+    CertificateMetric {
+        name: "certificate_failures_total",
+        help: "Failed tries to issue or deliver it.",
+        value: |health| Some(health.failures_total),
+    },
+    CertificateMetric {
+        name: "certificate_not_before_timestamp_seconds",
+        help: "When the current revision begins.",
+        value: |health| health.not_before.map(unix_time),
+    },
+    CertificateMetric {
+        name: "certificate_not_after_timestamp_seconds",
+        help: "When the current revision ends.",
+        value: |health| health.not_after.map(unix_time),
+    },
+    CertificateMetric {
+        name: "certificate_in_use_until_timestamp_seconds",
+        help: "When the oldest revision that a service still has ends.",
+        value: |health| health.in_use_until.map(unix_time),
+    },
+    CertificateMetric {
+        name: "certificate_renewal_timestamp_seconds",
+        help: "When its renewal is due.",
+        value: |health| health.renew_at.map(unix_time),
+    },
 ];
 
-/// Retired certificates are only counted, so that no rule can fire for one.
 pub fn render(report: &Report, now: Timestamp) -> String {
-    let mut page = String::new();
-    let host = [
-        (
+    let mut page = MetricsPage::default();
+    page.add_host(report, now);
+    if let Some(fleet) = &report.fleet {
+        page.add_fleet(fleet);
+    }
+    let version = [(env!("CARGO_PKG_VERSION"), 1)];
+    page.labelled(
+        "build_info",
+        "The release of certkeeper.",
+        "version",
+        version,
+    );
+    page.add_certificates(report);
+    page.0
+}
+
+/// A failure to write is ignored throughout: a `String` takes everything.
+#[derive(Default)]
+struct MetricsPage(String);
+
+impl MetricsPage {
+    fn add_host(&mut self, report: &Report, now: Timestamp) {
+        self.single(
             "healthy",
             "Whether the config is good and every declared certificate is healthy.",
             report.healthy.into(),
-        ),
-        (
+        );
+        self.single(
             "severity",
             "The worst on this host: 0 for ok, 1 for warning, 2 for critical.",
             level(report.severity),
-        ),
-        (
+        );
+        self.single(
             "config_valid",
             "Whether every config file was accepted.",
             report.config_valid.into(),
-        ),
-        (
+        );
+        self.single(
             "errors",
             "Errors of the host as a whole, config errors included.",
             report.errors.len() as u64,
-        ),
-        (
+        );
+        self.single(
             "warnings",
             "Warnings, such as leftovers and alerts that could not be sent.",
             report.warnings.len() as u64,
-        ),
-        (
+        );
+        self.single(
             "last_run_timestamp_seconds",
             "When certkeeper computed these metrics.",
-            unix(now),
-        ),
-        (
+            unix_time(now),
+        );
+        self.single(
             "log_lines_dropped_total",
             "Log lines dropped because standard error was not read.",
             stderr::dropped_lines(),
-        ),
-    ];
-    for (name, help, value) in host {
-        family(&mut page, name, help, [(String::new(), value)]);
+        );
     }
-    if let Some(fleet) = &report.fleet {
-        let figures = [
-            (
-                "fleet_connected",
-                "Whether this host can use its fleet's etcd.",
-                fleet.connected.into(),
-            ),
-            (
-                "fleet_hosts",
-                "The hosts that the fleet knows.",
-                fleet.hosts,
-            ),
-            (
-                "fleet_hosts_running",
-                "The hosts on which certkeeper runs and is connected.",
-                fleet.running,
-            ),
-            (
-                "fleet_hosts_lagging",
-                "The hosts that say that they lack one of the fleet's certificates.",
-                fleet.lagging,
-            ),
-        ];
-        figures.into_iter().for_each(|(name, help, value)| {
-            family(&mut page, name, help, [(String::new(), value as u64)])
+
+    fn add_fleet(&mut self, fleet: &FleetHealth) {
+        self.single(
+            "fleet_connected",
+            "Whether this host can use its fleet's etcd.",
+            fleet.connected.into(),
+        );
+        self.single(
+            "fleet_hosts",
+            "The hosts that the fleet knows.",
+            fleet.hosts as u64,
+        );
+        self.single(
+            "fleet_hosts_running",
+            "The hosts on which certkeeper runs and is connected.",
+            fleet.running as u64,
+        );
+        self.single(
+            "fleet_hosts_lagging",
+            "The hosts that say that they lack one of the fleet's certificates.",
+            fleet.lagging as u64,
+        );
+    }
+
+    /// Retired certificates are only counted, so that no rule can fire for one.
+    fn add_certificates(&mut self, report: &Report) {
+        let counts = STATES.map(|state| {
+            let in_state = report
+                .certificates
+                .iter()
+                .filter(|health| health.state == state);
+            (state, in_state.count() as u64)
         });
-    }
-    let version = format!("{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"));
-    family(
-        &mut page,
-        "build_info",
-        "The release of certkeeper.",
-        [(version, 1)],
-    );
+        self.labelled(
+            "certificates",
+            "How many certificates are in each state.",
+            "state",
+            counts,
+        );
 
-    let count = |state| {
-        report
-            .certificates
-            .iter()
-            .filter(|health| health.state == state)
-            .count() as u64
-    };
-    let counts = STATES.map(|state| (format!("{{state=\"{state}\"}}"), count(state)));
-    family(
-        &mut page,
-        "certificates",
-        "How many certificates are in each state.",
-        counts,
-    );
-    for (name, help, value) in PER_CERTIFICATE {
-        let sample = |health: &Health| {
-            Some((
-                format!("{{certificate=\"{}\"}}", health.name),
-                value(health)?,
-            ))
-        };
-        family(&mut page, name, help, declared(report).filter_map(sample));
+        for CertificateMetric { name, help, value } in CERTIFICATE_METRICS {
+            let samples =
+                declared(report).filter_map(|health| Some((&health.name, value(health)?)));
+            self.labelled(name, help, "certificate", samples);
+        }
     }
-    page
-}
 
-fn family(
-    page: &mut String,
-    name: &str,
-    help: &str,
-    samples: impl IntoIterator<Item = (String, u64)>,
-) {
-    let mut samples = samples.into_iter().peekable();
-    if samples.peek().is_some() {
+    fn single(&mut self, name: &str, help: &str, value: u64) {
+        self.header(name, help);
+        let _ = writeln!(self.0, "certkeeper_{name} {value}");
+    }
+
+    /// A family with one label. With no sample, it is left out.
+    fn labelled(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, u64)>,
+    ) {
+        for (index, (label_value, value)) in samples.into_iter().enumerate() {
+            if index == 0 {
+                self.header(name, help);
+            }
+            let _ = writeln!(
+                self.0,
+                "certkeeper_{name}{{{label}=\"{label_value}\"}} {value}"
+            );
+        }
+    }
+
+    fn header(&mut self, name: &str, help: &str) {
         let kind = if name.ends_with("_total") {
             "counter"
         } else {
             "gauge"
         };
-        let _ = writeln!(
-            page,
-            "# HELP certkeeper_{name} {help}\n# TYPE certkeeper_{name} {kind}"
-        );
-    }
-    for (labels, value) in samples {
-        let _ = writeln!(page, "certkeeper_{name}{labels} {value}");
+        let _ = writeln!(self.0, "# HELP certkeeper_{name} {help}");
+        let _ = writeln!(self.0, "# TYPE certkeeper_{name} {kind}");
     }
 }
 
@@ -213,6 +231,6 @@ fn level(severity: Severity) -> u64 {
     }
 }
 
-fn unix(time: Timestamp) -> u64 {
+fn unix_time(time: Timestamp) -> u64 {
     time.seconds().unsigned_abs()
 }

@@ -4,184 +4,202 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nix::fcntl::OFlag;
+use rustix::fs::OFlags;
+use tokio::time::{sleep, timeout};
 
-use super::{look_interval, metrics, warn, with_deadline};
+use super::deadline::{on_file, with_deadline};
+use super::metrics;
+use super::scale::poll_interval;
+use super::warning::Warning;
 use crate::engine::Handle;
+use crate::jobs::Context;
 use crate::model::Problem;
-use crate::os::file;
-use crate::os::file::{Access, At, FileError};
-use crate::os::safe_path::{Entry, Place};
-use crate::os::sync::blocking;
+use crate::os;
+use crate::os::file::{self, Access, At, FileError};
+use crate::os::safe_path::{FileKind, Place};
 use crate::store::files::registry;
 
 /// The first line, by which a file is known as ours even after the state was lost.
 const MARK: &str = "# Written by certkeeper, which replaces it without notice.\n";
+/// What the registry of created files has as the textfile's owner.
 const OWNER: &str = "metrics";
 /// A burst of changes is written once.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(10);
 
-pub async fn keep_fresh(handle: Handle) {
-    let mut textfile = Textfile::default();
-    loop {
-        let began = Instant::now();
-        let interval = textfile.refresh(&handle).await;
-        let Some(interval) = interval else {
-            handle.changed().await;
-            continue;
-        };
-        // A large host spends at most a tenth of its time on this.
-        let rest = (began.elapsed() * 10)
-            .clamp(LEAST_PAUSE, RETRY)
-            .min(interval);
-        tokio::time::sleep(rest).await;
-        tokio::select! {
-            () = handle.changed() => {}
-            () = tokio::time::sleep(interval - rest) => {}
-        }
-    }
-}
-
-#[derive(Default)]
 pub struct Textfile {
     /// The path that this process has seen to be in the registry.
-    entered: Option<PathBuf>,
-    warning: Option<String>,
+    registered: Option<PathBuf>,
+    warning: Warning,
 }
 
 impl Textfile {
+    pub fn new() -> Self {
+        Self {
+            registered: None,
+            warning: Warning::about("metrics textfile"),
+        }
+    }
+
+    pub async fn keep_fresh(mut self, handle: &Handle) {
+        loop {
+            let began = Instant::now();
+            let Some(interval) = self.refresh(handle).await else {
+                handle.changed().await;
+                continue;
+            };
+
+            // A large host spends at most a tenth of its time on this.
+            let rest = (began.elapsed() * 10)
+                .clamp(LEAST_PAUSE, RETRY)
+                .min(interval);
+            sleep(rest).await;
+            let _ = timeout(interval - rest, handle.changed()).await;
+        }
+    }
+
     /// Writes the file, if the config has one, and says how soon to do so again.
     pub async fn refresh(&mut self, handle: &Handle) -> Option<Duration> {
         let path = handle.config().metrics.textfile.clone();
-        let mut result = self.enter(handle, path.as_deref()).await;
-        let mut interval = None;
-        if let Some(path) = path {
+        let registered = self.register(&handle.shared().cx, path.as_deref()).await;
+        let Some(path) = path else {
+            self.report(handle, registered);
+            return None;
+        };
+
+        let (page, interval) = {
             let report = handle.report();
-            interval = Some(look_interval(&report));
-            if result.is_ok() {
-                let page = MARK.to_owned() + &metrics::render(&report, crate::os::now());
-                drop(report);
-                result = on_file(path, move |path| write(path, &page)).await;
-            }
+            let page = MARK.to_owned() + &metrics::render(&report, os::now());
+            (page, poll_interval(&report))
+        };
+        let written = match registered {
+            Ok(()) => on_file(&path, move |path| write(path, &page)).await,
+            failed => failed,
+        };
+        self.report(handle, written);
+
+        if self.is_up_to_date() {
+            Some(interval)
+        } else {
+            Some(interval.min(RETRY))
         }
-        let warning = result
-            .err()
-            .map(|error| format!("the metrics textfile is not up to date: {error}"));
-        warn(handle, "metrics textfile", &mut self.warning, warning);
-        interval.map(|interval| {
-            if self.warning.is_some() {
-                interval.min(RETRY)
-            } else {
-                interval
-            }
-        })
     }
 
     pub fn is_up_to_date(&self) -> bool {
-        self.warning.is_none()
+        !self.warning.is_set()
     }
 
-    /// An earlier textfile is deleted, or node_exporter would go on serving it.
-    async fn enter(&mut self, handle: &Handle, wanted: Option<&Path>) -> Result<(), Problem> {
-        if self.entered.as_deref() == wanted {
+    fn report(&mut self, handle: &Handle, result: Result<(), Problem>) {
+        let explain = |problem: Problem| problem.context("the metrics textfile is not up to date");
+        self.warning.set(handle, result.err().map(explain));
+    }
+
+    /// Enters the path as ours before it is created.
+    async fn register(&mut self, cx: &Context, wanted: Option<&Path>) -> Result<(), Problem> {
+        if self.registered.as_deref() == wanted {
             return Ok(());
         }
+
         if let Some(path) = wanted {
-            let check = |path: &Path| {
-                file::if_present(Place::find(path))?
-                    .as_ref()
-                    .map_or(Ok(()), refuse_foreign)
-            };
-            on_file(path.into(), check).await?;
-        }
-        let cx = &handle.shared().cx;
-        let (state, mut gone) = (cx.state.clone(), Vec::new());
-        for (path, owner) in
-            on_file(state.path().into(), move |_| Ok(registry::read(&state)?)).await?
-        {
-            let delete = |path: &Path| Ok(file::if_present(delete_if_ours(path))?);
-            if owner == OWNER
-                && Some(&*path) != wanted
-                && on_file(path.clone(), delete).await.is_ok()
-            {
-                gone.push(path);
-            }
-        }
-        let (state, entry) = (
-            cx.state.clone(),
-            wanted.map(|path| (path.to_owned(), OWNER.to_owned())),
-        );
-        let update = |turn| async move {
-            // Taken only now, so that a folder outside that hangs cannot hold up the registry's other writers.
-            let guards = (turn, cx.files.clone().write_owned().await);
-            cx.read_blocking(move || {
-                let _guards = guards;
-                Ok(registry::update(&state, entry.as_slice(), &gone)?)
+            on_file(path, |path| match file::if_present(Place::find(path))? {
+                Some(place) => refuse_foreign(&place),
+                None => Ok(()),
             })
-            .await
-        };
-        with_deadline(cx.state.path().into(), update).await?;
-        self.entered = wanted.map(Path::to_owned);
+            .await?;
+        }
+        let deleted = delete_earlier(cx, wanted).await?;
+        update_registry(cx, wanted, deleted).await?;
+
+        self.registered = wanted.map(Path::to_owned);
         Ok(())
     }
 }
 
-async fn on_file<T: Send + 'static>(
-    path: PathBuf,
-    work: impl FnOnce(&Path) -> Result<T, Problem> + Send + 'static,
-) -> Result<T, Problem> {
-    with_deadline(path.clone(), |turn| {
-        blocking(move || {
-            let _turn = turn;
-            work(&path)
+/// node_exporter would go on serving a textfile that the config named before. Gives the paths that
+/// are no longer ours.
+async fn delete_earlier(cx: &Context, wanted: Option<&Path>) -> Result<Vec<PathBuf>, Problem> {
+    let state = cx.state.clone();
+    let registered = on_file(cx.state.path(), move |_| Ok(registry::read(&state)?)).await?;
+
+    let mut deleted = Vec::new();
+    for (path, owner) in registered {
+        if owner != OWNER || Some(path.as_path()) == wanted {
+            continue;
+        }
+        let delete = |path: &Path| Ok(file::if_present(delete_if_ours(path))?);
+        if on_file(&path, delete).await.is_ok() {
+            deleted.push(path);
+        }
+    }
+    Ok(deleted)
+}
+
+async fn update_registry(
+    cx: &Context,
+    wanted: Option<&Path>,
+    deleted: Vec<PathBuf>,
+) -> Result<(), Problem> {
+    let state = cx.state.clone();
+    let entry = wanted.map(|path| (path.to_owned(), OWNER.to_owned()));
+
+    with_deadline(cx.state.path(), |turn| async move {
+        // Taken only now, so that a folder outside that hangs cannot hold up the other writers.
+        let registry_lock = cx.files.clone().write_owned().await;
+        cx.read_blocking(move || {
+            let _guards = (turn, registry_lock);
+            Ok(registry::update(&state, entry.as_slice(), &deleted)?)
         })
+        .await
     })
     .await
 }
 
 fn delete_if_ours(path: &Path) -> Result<(), FileError> {
     let place = Place::find(path)?;
-    if is_foreign(&place)? {
-        Ok(())
-    } else {
-        place.remove(&place.name).map(drop)
+    if !is_foreign(&place)? {
+        place.remove(&place.name)?;
     }
+    Ok(())
 }
 
 fn write(path: &Path, page: &str) -> Result<(), Problem> {
     let Some(place) = file::if_present(Place::find(path))? else {
         let folder = path.parent().unwrap_or(path).display();
-        return Err(Problem::from(format!(
-            "there is no folder {folder}; create it, or change `textfile` in [metrics]"
-        )));
+        return Err(Problem::new(format!("there is no folder {folder}"))
+            .with_fix("create it, or change `textfile` in [metrics]"));
     };
     refuse_foreign(&place)?;
-    Ok(place.replace(Access::PUBLIC, |mut file| {
+
+    place.replace(Access::PUBLIC, |mut file| {
         file.write_all(page.as_bytes()).at("write", path)
-    })?)
+    })?;
+    Ok(())
 }
 
 fn refuse_foreign(place: &Place) -> Result<(), Problem> {
-    match is_foreign(place)? {
-        true => Err(Problem::from(format!(
-            "{} was not written by certkeeper; move it away, or change `textfile` in [metrics]",
-            place.path.display()
-        ))),
-        false => Ok(()),
+    if is_foreign(place)? {
+        let path = place.path.display();
+        return Err(
+            Problem::new(format!("{path} was not written by certkeeper"))
+                .with_fix("move it away, or change `textfile` in [metrics]"),
+        );
     }
+    Ok(())
 }
 
 fn is_foreign(place: &Place) -> Result<bool, FileError> {
-    let Some(entry) = file::if_present(place.entry().at("read", &place.path))? else {
-        return Ok(false);
-    };
-    let mut start = Vec::new();
-    if let Entry::File = entry {
-        let (file, _) = place.open(OFlag::O_RDONLY).at("read", &place.path)?;
-        file.take(MARK.len() as u64)
-            .read_to_end(&mut start)
-            .at("read", &place.path)?;
+    match file::if_present(place.kind().at("read", &place.path))? {
+        None => Ok(false),
+        Some(FileKind::Regular) => Ok(!begins_with_mark(place)?),
+        Some(_) => Ok(true),
     }
-    Ok(start != MARK.as_bytes())
+}
+
+fn begins_with_mark(place: &Place) -> Result<bool, FileError> {
+    let (file, _) = place.open(OFlags::RDONLY).at("read", &place.path)?;
+    let mut start = Vec::new();
+    file.take(MARK.len() as u64)
+        .read_to_end(&mut start)
+        .at("read", &place.path)?;
+    Ok(start == MARK.as_bytes())
 }

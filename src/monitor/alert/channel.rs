@@ -6,11 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::message::Message;
-use super::webhook::{Refusal, post};
+use super::webhook::{self, SendError};
 use crate::config::Alert;
-use crate::model::Problem;
-use crate::os::process;
-use crate::os::process::Job;
+use crate::model::{Command, Problem};
+use crate::os::process::{self, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,43 +19,47 @@ pub enum Channel {
 }
 
 impl Channel {
-    pub(super) const ALL: [Self; 2] = [Self::Command, Self::Webhook];
+    pub const ALL: [Self; 2] = [Self::Command, Self::Webhook];
 
-    pub(super) fn is_in(self, alert: &Alert) -> bool {
+    pub fn configured(alert: &Alert) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|channel| channel.is_in(alert))
+    }
+
+    pub fn is_in(self, alert: &Alert) -> bool {
         match self {
             Self::Command => alert.command.is_some(),
             Self::Webhook => alert.webhook.is_some(),
         }
     }
 
-    pub(super) async fn send(
+    pub async fn send(
         self,
         alert: &Alert,
         message: &Message,
         timeout: Duration,
-    ) -> Result<(), Refusal> {
-        // To a job, zero means the default.
-        let timeout = timeout.max(Duration::from_millis(1));
+    ) -> Result<(), SendError> {
         match (self, &alert.command, &alert.webhook) {
-            (Self::Command, Some(command), _) => {
-                let line = encode(message)? + "\n";
-                let env = [("CERTKEEPER_ALERT_TEXT".to_owned(), (&message.text).into())];
-                process::run(
-                    command,
-                    Job {
-                        stdin: line.as_bytes(),
-                        env: &env,
-                        timeout,
-                        ..Job::default()
-                    },
-                )
-                .await?;
-                Ok(())
-            }
-            (Self::Webhook, _, Some(webhook)) => post(alert, webhook, message, timeout).await,
-            _ => Err(format!("[alert] has no {self}").into()),
+            (Self::Command, Some(command), _) => Ok(run(command, message, timeout).await?),
+            (Self::Webhook, _, Some(url)) => webhook::post(alert, url, message, timeout).await,
+            _ => Err(Problem::new(format!("[alert] has no {self}")).into()),
         }
     }
+}
+
+async fn run(command: &Command, message: &Message, timeout: Duration) -> Result<(), Problem> {
+    let json = serde_json::to_string(message)
+        .map_err(|error| Problem::new(error).context("cannot write the alert as JSON"))?;
+    let line = json + "\n";
+    let env = [("CERTKEEPER_ALERT_TEXT".to_owned(), (&message.text).into())];
+
+    let job = Job {
+        stdin: line.as_bytes(),
+        env: &env,
+        timeout,
+        ..Job::default()
+    };
+    process::run_v2(command, job).await?;
+    Ok(())
 }
 
 impl fmt::Display for Channel {
@@ -66,10 +69,4 @@ impl fmt::Display for Channel {
             Self::Webhook => "webhook",
         })
     }
-}
-
-fn encode(message: &Message) -> Result<String, Problem> {
-    serde_json::to_string(message)
-        .map_err(|error| format!("cannot write the alert as JSON: {error}"))
-        .map_err(Problem::from)
 }

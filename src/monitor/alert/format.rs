@@ -19,11 +19,13 @@ const NTFY_BYTES: usize = 4096;
 const PAGERDUTY_SUMMARY: usize = 1024;
 const PAGERDUTY_KEY: usize = 255;
 const ALERTMANAGER_BATCH: usize = 500;
-/// Alertmanager ends an alert that is not repeated. This outlasts the gap between two runs of a timer.
+/// Alertmanager ends an alert that is not repeated. This outlasts the gap between a timer's runs.
 const ALERTMANAGER_VALIDITY: Duration = Duration::from_secs(2 * 86_400);
+/// Long enough to be routed and sent, after which a test ends by itself.
+const ALERTMANAGER_TEST_VALIDITY: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
-pub(super) struct Body {
+pub struct Body {
     pub headers: Vec<(&'static str, &'static str)>,
     pub text: String,
 }
@@ -37,75 +39,49 @@ impl From<Value> for Body {
     }
 }
 
-/// Whether the receiver keeps one incident for each certificate, which stays open until it is resolved.
-pub(super) fn keeps_incidents(format: AlertFormat) -> bool {
+/// Whether the receiver keeps an incident for each certificate, which is open until it is resolved.
+pub fn keeps_incidents(format: AlertFormat) -> bool {
     matches!(format, AlertFormat::PagerDuty | AlertFormat::Alertmanager)
 }
 
-/// The requests that carry `message`, in order. Each can be repeated without harm, if there are several.
-pub(super) fn bodies(
+/// The requests that carry `message`, in order. Where there are several, each can be repeated
+/// without harm.
+pub fn bodies(
     format: AlertFormat,
     message: &Message,
     routing_key: Option<&str>,
     now: Timestamp,
 ) -> Vec<Body> {
-    let body = match format {
-        AlertFormat::Json => json!(message.for_chat()).into(),
-        AlertFormat::Slack => {
-            json!({ "text": cut(&message.for_chat().text, SLACK_CHARACTERS) }).into()
-        }
-        AlertFormat::Discord => {
-            let content = cut(&without_markup(&message.text), DISCORD_CHARACTERS);
-            json!({ "content": content, "allowed_mentions": { "parse": [] } }).into()
-        }
-        AlertFormat::GoogleChat => {
-            json!({ "text": cut(&without_markup(&message.text), GOOGLE_CHAT_CHARACTERS) }).into()
-        }
-        AlertFormat::Teams => teams(message).into(),
-        AlertFormat::Ntfy => ntfy(message),
-        AlertFormat::PagerDuty => {
-            return message
-                .parts()
-                .iter()
-                .flat_map(|part| pagerduty(part, routing_key))
-                .map(Body::from)
-                .collect();
-        }
+    let parts = message.parts().iter();
+    let values = match format {
+        AlertFormat::Json => vec![json!(message.for_chat())],
+        AlertFormat::Slack => vec![slack(message)],
+        AlertFormat::Discord => vec![discord(message)],
+        AlertFormat::GoogleChat => vec![google_chat(message)],
+        AlertFormat::Teams => vec![teams(message)],
+        AlertFormat::Ntfy => return vec![ntfy(message)],
+        AlertFormat::PagerDuty => parts
+            .flat_map(|part| pagerduty(part, routing_key))
+            .collect(),
         AlertFormat::Alertmanager => {
-            let alerts: Vec<_> = message
-                .parts()
-                .iter()
-                .flat_map(|part| alertmanager(part, now))
-                .collect();
-            return alerts
-                .chunks(ALERTMANAGER_BATCH)
-                .map(|alerts| json!(alerts).into())
-                .collect();
+            let alerts: Vec<_> = parts.flat_map(|part| alertmanager(part, now)).collect();
+            alerts.chunks(ALERTMANAGER_BATCH).map(Value::from).collect()
         }
     };
-    vec![body]
+    values.into_iter().map(Body::from).collect()
 }
 
-/// An error from a CA must become neither a link with a label of its choice, nor a mention.
-fn without_markup(text: &str) -> String {
-    text.replace("](", "]\u{200b}(")
-        .replace('<', "<\u{200b}")
-        .replace('@', "@\u{200b}")
+fn slack(message: &Message) -> Value {
+    json!({ "text": cut(&message.for_chat().text, SLACK_CHARACTERS) })
 }
 
-/// Keeps the last line, which says what to run.
-fn cut(text: &str, characters: usize) -> String {
-    if text.chars().count() <= characters {
-        return text.to_owned();
-    }
-    let (head, last) = text.rsplit_once('\n').unwrap_or((text, ""));
-    let room = characters.saturating_sub(last.chars().count() + 2);
-    head.chars()
-        .take(room)
-        .chain("…\n".chars())
-        .chain(last.chars())
-        .take(characters)
-        .collect()
+fn discord(message: &Message) -> Value {
+    let content = cut(&without_markup(&message.text), DISCORD_CHARACTERS);
+    json!({ "content": content, "allowed_mentions": { "parse": [] } })
+}
+
+fn google_chat(message: &Message) -> Value {
+    json!({ "text": cut(&without_markup(&message.text), GOOGLE_CHAT_CHARACTERS) })
 }
 
 fn teams(message: &Message) -> Value {
@@ -114,13 +90,19 @@ fn teams(message: &Message) -> Value {
         .lines()
         .map(|line| json!({ "type": "TextBlock", "text": line, "wrap": true }))
         .collect();
+
     let card = json!({
         "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
         "type": "AdaptiveCard",
         "version": "1.2",
         "body": blocks,
     });
-    let attachment = json!({ "contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card });
+
+    let attachment = json!({
+        "contentType": "application/vnd.microsoft.card.adaptive",
+        "contentUrl": null,
+        "content": card,
+    });
     json!({ "type": "message", "attachments": [attachment] })
 }
 
@@ -131,11 +113,13 @@ fn ntfy(message: &Message) -> Body {
         Event::Recovered => ("certkeeper: recovered", "default", "white_check_mark"),
         Event::Test => ("certkeeper: test", "default", "bell"),
     };
+    // Once it has to be cut, each character is taken to have four bytes.
     let characters = if message.text.len() < NTFY_BYTES {
         NTFY_BYTES
     } else {
         NTFY_BYTES / 4 - 1
     };
+
     Body {
         headers: vec![
             ("content-type", "text/plain; charset=utf-8"),
@@ -158,6 +142,7 @@ fn pagerduty(message: &Message, routing_key: Option<&str>) -> Vec<Value> {
     if dedup_key.len() > PAGERDUTY_KEY {
         dedup_key = format!("certkeeper/{}", Fingerprint::of(dedup_key.as_bytes()));
     }
+
     let event = |action: &str| {
         let mut event = json!({ "event_action": action, "dedup_key": dedup_key });
         if let Some(key) = routing_key {
@@ -177,6 +162,7 @@ fn pagerduty(message: &Message, routing_key: Option<&str>) -> Vec<Value> {
         });
         event
     };
+
     match message.event {
         Event::Problem => vec![trigger("warning")],
         Event::Critical => vec![trigger("critical")],
@@ -185,26 +171,32 @@ fn pagerduty(message: &Message, routing_key: Option<&str>) -> Vec<Value> {
     }
 }
 
-/// API v2. The labels are an alert's identity, so each severity is an alert that has to be ended by itself.
+/// API v2. The labels are an alert's identity, so each severity is an alert that has to be ended by
+/// itself.
 fn alertmanager(message: &Message, now: Timestamp) -> Vec<Value> {
+    let name = match (message.event, &message.certificate) {
+        (Event::Test, _) => "CertkeeperTest",
+        (_, Some(_)) => "CertkeeperCertificate",
+        (_, None) => "CertkeeperHost",
+    };
     let alert = |severity: &str, ends_in: Duration| {
-        let name = match (message.event, &message.certificate) {
-            (Event::Test, _) => "CertkeeperTest",
-            (_, Some(_)) => "CertkeeperCertificate",
-            (_, None) => "CertkeeperHost",
-        };
-        let mut labels =
-            json!({ "alertname": name, "instance": message.host, "severity": severity });
+        let mut labels = json!({ "alertname": name, "instance": message.host });
+        labels["severity"] = severity.into();
         if let Some(certificate) = &message.certificate {
             labels["certificate"] = json!(certificate);
         }
         json!({
             "labels": labels,
-            "annotations": { "summary": message.headline, "description": message.text, "command": message.command },
+            "annotations": {
+                "summary": message.headline,
+                "description": message.text,
+                "command": message.command,
+            },
             "startsAt": now.to_string(),
             "endsAt": (now + ends_in).to_string(),
         })
     };
+
     match message.event {
         Event::Problem => vec![alert("warning", ALERTMANAGER_VALIDITY)],
         Event::Critical => vec![
@@ -215,8 +207,31 @@ fn alertmanager(message: &Message, now: Timestamp) -> Vec<Value> {
             alert("warning", Duration::ZERO),
             alert("critical", Duration::ZERO),
         ],
-        Event::Test => vec![alert("info", Duration::from_secs(300))],
+        Event::Test => vec![alert("info", ALERTMANAGER_TEST_VALIDITY)],
     }
+}
+
+/// An error from a CA must become neither a link with a label of its choice, nor a mention.
+fn without_markup(text: &str) -> String {
+    text.replace("](", "]\u{200b}(")
+        .replace('<', "<\u{200b}")
+        .replace('@', "@\u{200b}")
+}
+
+/// Keeps the last line, which says what to run.
+fn cut(text: &str, characters: usize) -> String {
+    if text.chars().count() <= characters {
+        return text.to_owned();
+    }
+
+    let (head, last_line) = text.rsplit_once('\n').unwrap_or((text, ""));
+    let ending = format!("…\n{last_line}");
+    let room = characters.saturating_sub(ending.chars().count());
+    head.chars()
+        .take(room)
+        .chain(ending.chars())
+        .take(characters)
+        .collect()
 }
 
 #[cfg(test)]
@@ -312,18 +327,14 @@ mod tests {
             event: Event::Recovered,
             ..opened.clone()
         };
-        let (trigger, resolve) = (
-            sent(AlertFormat::PagerDuty, &opened),
-            sent(AlertFormat::PagerDuty, &closed),
-        );
-        assert_eq!(
-            (&trigger["event_action"], &resolve["event_action"]),
-            (&json!("trigger"), &json!("resolve"))
-        );
-        assert_eq!(
-            (&trigger["dedup_key"], &trigger["routing_key"]),
-            (&resolve["dedup_key"], &json!("KEY"))
-        );
+
+        let trigger = sent(AlertFormat::PagerDuty, &opened);
+        let resolve = sent(AlertFormat::PagerDuty, &closed);
+
+        assert_eq!(trigger["event_action"], "trigger");
+        assert_eq!(resolve["event_action"], "resolve");
+        assert_eq!(trigger["dedup_key"], resolve["dedup_key"]);
+        assert_eq!(trigger["routing_key"], "KEY");
         assert!(trigger["dedup_key"].as_str().unwrap().len() <= 255);
     }
 }

@@ -1,38 +1,22 @@
-//! `alerts.json`: what is wrong, since when, and what each channel has been told of it.
+//! What is wrong, since when, and what each channel has been told of it. No I/O.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::mem;
 
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::message::Notice;
-use super::patience;
-use super::patience::Watcher;
-use crate::engine::Handle;
+use super::patience::{self, Watcher};
 use crate::health::{Health, Report, Severity, State};
 use crate::model::{CertificateName, Timestamp};
-use crate::monitor::{declared, warn, with_deadline};
-use crate::os::file;
-use crate::os::file::Access;
+use crate::monitor::scale::declared;
 
-const FILE: &str = "alerts.json";
-/// Room for 100,000 certificates with the longest names.
-const LIMIT: u64 = 64 << 20;
-
-#[derive(Default)]
-pub struct Incidents {
-    open: Open,
-    /// What the file holds. `None` until it has been read.
-    saved: Option<Open>,
-    warning: Option<String>,
-    /// Whether the webhook's receiver would keep the incident of a retired certificate open.
-    pub resolves_retired: bool,
-}
-
+/// Its JSON is `alerts.json`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Open {
+pub struct Incidents {
     host: Option<Incident>,
     certificates: BTreeMap<CertificateName, Incident>,
 }
@@ -40,13 +24,33 @@ struct Open {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Incident {
-    /// `None` once it is over, while a channel is still owed the recovery.
+    /// `None` once it is over, while a channel has yet to hear of the recovery.
     noticed: Option<Timestamp>,
     /// The worst that each channel has heard.
     told: BTreeMap<Channel, Severity>,
-    /// When an optional name was dropped, and the channels that have heard of it. No recovery follows that.
     #[serde(skip_serializing_if = "Option::is_none")]
-    dropped: Option<(Timestamp, std::collections::BTreeSet<Channel>)>,
+    dropped: Option<DroppedName>,
+}
+
+/// When an optional name was dropped, and the channels that have heard of it. No recovery follows.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct DroppedName(Timestamp, BTreeSet<Channel>);
+
+/// What becomes of the incident of a certificate that leaves the config.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnRetirement {
+    Forget,
+    /// The webhook's receiver would keep it open, and so hears that it is over.
+    Resolve,
+}
+
+/// What a channel has not been told yet.
+#[derive(Default)]
+pub struct News {
+    /// Those that are due, the most urgent first.
+    pub notices: Vec<Notice>,
+    /// When the next one falls due, if nothing changes.
+    pub next_due: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,222 +62,181 @@ enum Condition {
 }
 
 impl Incidents {
-    /// Reads the file, the first time. Without a good one, the worst that follows is a repeated alert.
-    pub async fn load(&mut self, handle: &Handle) -> &Self {
-        if self.saved.is_none() {
-            let cx = &handle.shared().cx;
-            let path = cx.state.path().join(FILE);
-            let read = with_deadline(path.clone(), |turn| {
-                cx.read_blocking(move || {
-                    let _turn = turn;
-                    Ok(file::read(&path, LIMIT)?)
-                })
-            });
-            let bytes = read.await.unwrap_or_default();
-            self.open = serde_json::from_slice(&bytes).unwrap_or_default();
-            self.saved = Some(self.open.clone());
-        }
-        self
-    }
-
-    /// Writes the file if anything has changed. A disk that is full or hangs stops no alert.
-    pub async fn save(&mut self, handle: &Handle) {
-        let mut warning = None;
-        if self.saved.as_ref() != Some(&self.open) {
-            let cx = &handle.shared().cx;
-            let (path, bytes) = (
-                cx.state.path().join(FILE),
-                serde_json::to_vec(&self.open).unwrap_or_default(),
-            );
-            let write = with_deadline(path.clone(), |turn| {
-                cx.write_blocking(move || {
-                    let _turn = turn;
-                    Ok(file::replace(&path, &bytes, Access::PRIVATE)?)
-                })
-            });
-            match write.await {
-                Ok(()) => self.saved = Some(self.open.clone()),
-                Err(error) => {
-                    warning = Some(format!("alerts may be repeated after a restart: {error}"))
-                }
-            }
-        }
-        warn(handle, "alert file", &mut self.warning, warning);
-    }
-
     pub fn concerns_the_host(&self) -> bool {
-        self.open.host.is_some()
+        self.host.is_some()
     }
 
-    /// Opens and ends incidents. That of a retired certificate is dropped without a word, unless it needs resolving.
-    pub fn observe(&mut self, report: &Report, now: Timestamp) {
-        let Open { host, certificates } = &mut self.open;
-        *host = Incident::after(host.take(), Condition::of_host(report), now);
-        let mut earlier = std::mem::take(certificates);
+    /// Opens and ends incidents.
+    pub fn observe(&mut self, report: &Report, on_retirement: OnRetirement, now: Timestamp) {
+        let host = self.host.take().unwrap_or_default();
+        self.host = host.after(Condition::of_host(report), now);
+
+        let mut earlier = mem::take(&mut self.certificates);
         for health in declared(report) {
             let mut incident = earlier.remove(&health.name).unwrap_or_default();
-            let known = incident.dropped.take();
-            incident.dropped = health.details.dropped_at.map(|at| {
-                known
-                    .filter(|it| it.0 == at)
-                    .unwrap_or((at, Default::default()))
-            });
-            let incident = Incident::after(Some(incident), Condition::of(health, now), now);
-            certificates.extend(incident.map(|incident| (health.name.clone(), incident)));
+            incident.follow_dropped_name(health.details.dropped_at);
+            if let Some(incident) = incident.after(Condition::of(health, now), now) {
+                self.certificates.insert(health.name.clone(), incident);
+            }
         }
-        for (name, mut incident) in earlier.into_iter().filter(|_| self.resolves_retired) {
-            incident
+
+        if on_retirement == OnRetirement::Forget {
+            return;
+        }
+        for (name, mut retired) in earlier {
+            retired
                 .told
                 .retain(|channel, _| *channel == Channel::Webhook);
-            incident.dropped = None;
-            certificates.extend(
-                Incident::after(Some(incident), Condition::Good, now)
-                    .map(|incident| (name, incident)),
-            );
+            retired.dropped = None;
+            if let Some(retired) = retired.after(Condition::Good, now) {
+                self.certificates.insert(name, retired);
+            }
         }
     }
 
-    /// What `channel` is owed, most urgent first, and when the next notice falls due if nothing changes.
-    pub fn owed(
+    pub fn news(
         &self,
         channel: Channel,
         report: &Report,
         watcher: Watcher,
+        on_retirement: OnRetirement,
         now: Timestamp,
-    ) -> (Vec<Notice>, Option<Timestamp>) {
-        let host = self.open.host.as_ref().and_then(|incident| {
-            let due = |noticed| patience::for_host(report, noticed, watcher);
-            let (severity, at) = incident.news(channel, Condition::of_host(report), due)?;
-            Some((
+    ) -> News {
+        let mut news = News::default();
+
+        let host_due = |noticed| patience::for_host(report, noticed, watcher);
+        if let Some(incident) = &self.host
+            && let Some((severity, due)) =
+                incident.untold(channel, Condition::of_host(report), host_due)
+        {
+            news.add(
                 Notice {
                     certificate: None,
                     severity,
                 },
-                at,
-            ))
-        });
-        let certificates = declared(report).filter_map(|health| {
-            let due = |noticed| patience::for_certificate(health, noticed, watcher);
-            let incident = self.open.certificates.get(&health.name)?;
-            let is_unheard = incident
-                .dropped
-                .as_ref()
-                .is_some_and(|(_, heard)| !heard.contains(&channel));
-            let drop =
-                (is_unheard && health.state == State::Partial).then_some((Severity::Warning, now));
-            let (severity, at) = incident
-                .news(channel, Condition::of(health, now), due)
-                .or(drop)?;
-            Some((
-                Notice {
-                    certificate: Some(health.name.clone()),
-                    severity,
-                },
-                at,
-            ))
-        });
-        let (mut notices, mut later) = (Vec::new(), Vec::new());
-        for (notice, at) in host.into_iter().chain(certificates) {
-            if at <= now {
-                notices.push(notice)
-            } else {
-                later.push(at)
-            }
-        }
-        if self.resolves_retired && !self.open.certificates.is_empty() {
-            let names: HashSet<_> = declared(report).map(|health| &health.name).collect();
-            let is_retired = |notice: &Notice| {
-                notice
-                    .certificate
-                    .as_ref()
-                    .is_some_and(|name| !names.contains(name))
-            };
-            notices.extend(
-                self.config_status(channel)
-                    .filter(is_retired)
-                    .map(|it| Notice {
-                        severity: Severity::Ok,
-                        ..it
-                    }),
+                due,
+                now,
             );
         }
-        notices.sort_by_key(|notice| Reverse(notice.severity));
-        (notices, later.into_iter().min())
+
+        for health in declared(report) {
+            if let Some(incident) = self.certificates.get(&health.name)
+                && let Some((severity, due)) = incident.untold_of(health, channel, watcher, now)
+            {
+                let certificate = Some(health.name.clone());
+                news.add(
+                    Notice {
+                        certificate,
+                        severity,
+                    },
+                    due,
+                    now,
+                );
+            }
+        }
+
+        if on_retirement == OnRetirement::Resolve && !self.certificates.is_empty() {
+            news.notices.extend(self.ends_of_retired(channel, report));
+        }
+        news.notices.sort_by_key(|notice| Reverse(notice.severity));
+        news
     }
 
-    /// What `channel` has been told, and not yet heard the end of.
-    pub fn config_status(&self, channel: Channel) -> impl Iterator<Item = Notice> {
+    fn ends_of_retired(&self, channel: Channel, report: &Report) -> Vec<Notice> {
+        let declared: HashSet<_> = declared(report).map(|health| &health.name).collect();
+        self.told_to(channel)
+            .filter_map(|notice| notice.certificate)
+            .filter(|name| !declared.contains(name))
+            .map(|name| Notice {
+                certificate: Some(name),
+                severity: Severity::Ok,
+            })
+            .collect()
+    }
+
+    /// What `channel` has been told, and has not yet heard the end of.
+    pub fn told_to(&self, channel: Channel) -> impl Iterator<Item = Notice> {
+        let host = self.host.iter().map(|incident| (None, incident));
         let certificates = self
-            .open
             .certificates
             .iter()
             .map(|(name, incident)| (Some(name), incident));
-        self.open
-            .host
-            .iter()
-            .map(|incident| (None, incident))
-            .chain(certificates)
+
+        host.chain(certificates)
             .filter_map(move |(name, incident)| {
+                let severity = *incident.told.get(&channel)?;
                 Some(Notice {
-                    severity: *incident.told.get(&channel)?,
                     certificate: name.cloned(),
+                    severity,
                 })
             })
     }
 
-    pub fn told(&mut self, channel: Channel, notices: &[Notice]) {
-        let Open { host, certificates } = &mut self.open;
-        for Notice {
-            certificate,
-            severity,
-        } in notices
-        {
-            // It may have healed during the sending, and is then owed its recovery.
-            let incident = match certificate {
-                Some(name) => certificates.entry(name.clone()).or_default(),
-                None => host.get_or_insert_default(),
+    pub fn mark_told(&mut self, channel: Channel, notices: &[Notice]) {
+        for notice in notices {
+            // It may have healed during the sending, and its recovery is then still to be told.
+            let incident = match &notice.certificate {
+                Some(name) => self.certificates.entry(name.clone()).or_default(),
+                None => self.host.get_or_insert_default(),
             };
-            if let (Some((_, heard)), None, Severity::Warning) =
-                (&mut incident.dropped, incident.noticed, severity)
-            {
-                heard.insert(channel);
-                continue;
-            }
-            match severity {
-                Severity::Ok => incident.told.remove(&channel),
-                _ => incident.told.insert(channel, *severity),
-            };
+            incident.mark_told(channel, notice.severity);
         }
     }
 
-    /// A channel that has left the config is owed nothing.
+    /// A channel that has left the config is told nothing more.
     pub fn keep_only(&mut self, is_wanted: impl Fn(Channel) -> bool) {
-        for incident in self
-            .open
-            .host
-            .iter_mut()
-            .chain(self.open.certificates.values_mut())
-        {
+        for incident in self.host.iter_mut().chain(self.certificates.values_mut()) {
             incident.told.retain(|channel, _| is_wanted(*channel));
         }
     }
 }
 
 impl Incident {
-    fn after(earlier: Option<Self>, condition: Condition, now: Timestamp) -> Option<Self> {
-        let mut incident = earlier.unwrap_or_default();
+    /// `None` once there is nothing left to remember.
+    fn after(mut self, condition: Condition, now: Timestamp) -> Option<Self> {
         match condition {
-            Condition::Good => incident.noticed = None,
+            Condition::Good => self.noticed = None,
             Condition::Unsettled => {}
-            Condition::Bad(_) => {
-                incident.noticed = Some(incident.noticed.map_or(now, |noticed| noticed.min(now)))
-            }
+            // A clock that was set back must not put the alert off.
+            Condition::Bad(_) => self.noticed = Some(self.noticed.unwrap_or(now).min(now)),
         }
-        Some(incident).filter(|incident| *incident != Self::default())
+
+        if self == Self::default() {
+            None
+        } else {
+            Some(self)
+        }
     }
 
-    /// What `channel` is to hear, and from when on.
-    fn news(
+    fn follow_dropped_name(&mut self, dropped_at: Option<Timestamp>) {
+        let known_at = self.dropped.as_ref().map(|DroppedName(at, _)| *at);
+        if known_at != dropped_at {
+            self.dropped = dropped_at.map(|at| DroppedName(at, BTreeSet::new()));
+        }
+    }
+
+    /// What `channel` is to hear of this certificate, and from when on.
+    fn untold_of(
+        &self,
+        health: &Health,
+        channel: Channel,
+        watcher: Watcher,
+        now: Timestamp,
+    ) -> Option<(Severity, Timestamp)> {
+        let due = |noticed| patience::for_certificate(health, noticed, watcher);
+        if let Some(untold) = self.untold(channel, Condition::of(health, now), due) {
+            return Some(untold);
+        }
+
+        let DroppedName(_, heard_by) = self.dropped.as_ref()?;
+        if health.state == State::Partial && !heard_by.contains(&channel) {
+            return Some((Severity::Warning, now));
+        }
+        None
+    }
+
+    /// What `channel` is to hear, and from when on. `due` gives that for a new incident.
+    fn untold(
         &self,
         channel: Channel,
         condition: Condition,
@@ -287,23 +250,40 @@ impl Incident {
             _ => None,
         }
     }
+
+    fn mark_told(&mut self, channel: Channel, severity: Severity) {
+        // A warning with no open incident was about the dropped name.
+        if severity == Severity::Warning
+            && self.noticed.is_none()
+            && let Some(DroppedName(_, heard_by)) = &mut self.dropped
+        {
+            heard_by.insert(channel);
+        } else if severity == Severity::Ok {
+            self.told.remove(&channel);
+        } else {
+            self.told.insert(channel, severity);
+        }
+    }
+}
+
+impl News {
+    fn add(&mut self, notice: Notice, due: Timestamp, now: Timestamp) {
+        if due <= now {
+            self.notices.push(notice);
+        } else if self.next_due.is_none_or(|next_due| due < next_due) {
+            self.next_due = Some(due);
+        }
+    }
 }
 
 impl Condition {
     fn of(health: &Health, now: Timestamp) -> Self {
+        let is_renewal_due = health.renew_at.is_some_and(|at| at <= now);
         match health.state {
             // While a renewal is still due, nothing has shown that it works again.
-            State::Ok | State::Partial | State::Waiting
-                if health.renew_at.is_none_or(|at| at > now) =>
-            {
-                Self::Good
-            }
-            State::Ok
-            | State::Partial
-            | State::Waiting
-            | State::Paused
-            | State::Renewing
-            | State::Retired => Self::Unsettled,
+            State::Ok | State::Partial | State::Waiting if is_renewal_due => Self::Unsettled,
+            State::Ok | State::Partial | State::Waiting => Self::Good,
+            State::Paused | State::Renewing | State::Retired => Self::Unsettled,
             State::Pending if health.error.is_none() => Self::Unsettled,
             _ => Self::Bad(health.severity),
         }

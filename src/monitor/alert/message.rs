@@ -1,11 +1,14 @@
 //! An alert as its receiver gets it. Scripts read this JSON, so fields are only ever added.
 
 use std::collections::{HashMap, HashSet};
+use std::slice;
 
 use serde::Serialize;
 
 use crate::health::{Health, Report, Severity, State};
 use crate::model::{CertificateName, Identifier, Timestamp, rfc3339, text};
+use crate::monitor::scale::declared;
+use crate::os;
 
 /// Keeps a message about thousands of certificates within what chat services take.
 const LISTED: usize = 100;
@@ -27,7 +30,8 @@ pub struct Message {
     pub time: String,
     /// All of it in words, which is what Slack and its like show.
     pub text: String,
-    /// The one that `state` and the fields after it describe: of several, the one with the least time left.
+    /// The one that `state` and the fields after it describe. Of several, it is the one that
+    /// expires first.
     pub certificate: Option<CertificateName>,
     pub state: Option<State>,
     pub names: Vec<Identifier>,
@@ -66,72 +70,45 @@ impl Message {
     pub fn about(notices: &[Notice], report: &Report, now: Timestamp) -> Self {
         let names: HashSet<_> = notices
             .iter()
-            .filter_map(|notice| notice.certificate.as_ref())
+            .flat_map(|notice| &notice.certificate)
             .collect();
-        let all = report
+        let certificates = report
             .certificates
             .iter()
-            .filter(|it| names.contains(&it.name))
+            .filter(|health| names.contains(&health.name))
             .collect();
-        Self::about_those(notices.first(), all, report, now)
+        Self::of_notice(notices.first(), certificates, report, now)
     }
 
-    pub fn with_parts(self, notices: &[Notice], report: &Report, now: Timestamp) -> Self {
+    pub fn with_parts(mut self, notices: &[Notice], report: &Report, now: Timestamp) -> Self {
         let by_name: HashMap<_, _> = report
             .certificates
             .iter()
             .map(|health| (&health.name, health))
             .collect();
-        let part = |notice: &Notice| {
+
+        for notice in notices {
             let health = notice
                 .certificate
                 .as_ref()
-                .and_then(|name| by_name.get(name).copied());
-            Self::about_those(Some(notice), health.into_iter().collect(), report, now)
-        };
-        Self {
-            parts: notices.iter().map(part).collect(),
-            ..self
+                .and_then(|name| by_name.get(name));
+            let certificates = Vec::from_iter(health.copied());
+            self.parts
+                .push(Self::of_notice(Some(notice), certificates, report, now));
         }
+        self
     }
 
     pub fn parts(&self) -> &[Self] {
         if self.parts.is_empty() {
-            std::slice::from_ref(self)
+            slice::from_ref(self)
         } else {
             &self.parts
         }
     }
 
-    fn about_those(
-        first: Option<&Notice>,
-        mut all: Vec<&Health>,
-        report: &Report,
-        now: Timestamp,
-    ) -> Self {
-        let severity = first.map_or(Severity::Ok, |notice| notice.severity);
-        let event = match severity {
-            Severity::Ok => Event::Recovered,
-            Severity::Warning => Event::Problem,
-            Severity::Critical => Event::Critical,
-        };
-        all.sort_by_key(|health| end(health));
-        let message = Self::new(event, severity, now);
-        match (
-            all.first(),
-            first.and_then(|notice| notice.certificate.as_ref()),
-        ) {
-            (Some(worst), _) => message.about_certificates(worst, &all, now),
-            (None, Some(name)) => Self {
-                certificate: Some(name.clone()),
-                ..message
-            }
-            .worded(format!("{name} is no longer declared"), None),
-            (None, None) => message.about_host(report, now),
-        }
-    }
-
-    /// Slack reads `<…>` as a link or a mention, and Mattermost `@all`; an error from a CA must be neither.
+    /// Slack reads `<…>` as a link or a mention, and Mattermost `@all` as one. An error from a CA
+    /// must become neither.
     pub fn for_chat(&self) -> Self {
         let mut text = self
             .text
@@ -147,12 +124,37 @@ impl Message {
         }
     }
 
+    /// `certificates` are all those that the message is about.
+    fn of_notice(
+        notice: Option<&Notice>,
+        mut certificates: Vec<&Health>,
+        report: &Report,
+        now: Timestamp,
+    ) -> Self {
+        let severity = notice.map_or(Severity::Ok, |notice| notice.severity);
+        let event = match severity {
+            Severity::Ok => Event::Recovered,
+            Severity::Warning => Event::Problem,
+            Severity::Critical => Event::Critical,
+        };
+        let mut message = Self::new(event, severity, now);
+
+        certificates.sort_by_key(|health| expiry(health));
+        if let Some(soonest) = certificates.first() {
+            return message.about_certificates(soonest, &certificates, now);
+        }
+        if let Some(name) = notice.and_then(|notice| notice.certificate.as_ref()) {
+            message.certificate = Some(name.clone());
+            return message.worded(format!("{name} is no longer declared"), None);
+        }
+        message.about_host(report, now)
+    }
+
     fn new(event: Event, severity: Severity, now: Timestamp) -> Self {
-        let host = nix::unistd::gethostname().unwrap_or_default();
         Self {
             event,
             severity,
-            host: text::one_line(&host.to_string_lossy(), 255),
+            host: text::one_line(&os::host_name(), 255),
             time: now.to_string(),
             text: String::new(),
             certificate: None,
@@ -169,14 +171,14 @@ impl Message {
         }
     }
 
-    fn about_certificates(mut self, worst: &Health, all: &[&Health], now: Timestamp) -> Self {
-        let Health { name, state, .. } = worst;
+    fn about_certificates(mut self, soonest: &Health, all: &[&Health], now: Timestamp) -> Self {
+        let Health { name, state, .. } = soonest;
         self.certificate = Some(name.clone());
         self.state = Some(*state);
-        self.names.clone_from(&worst.names);
-        self.not_after = worst.not_after;
-        self.seconds_left = end(worst).map(|end| end.since(now).as_secs());
-        self.error = worst
+        self.names.clone_from(&soonest.names);
+        self.not_after = soonest.not_after;
+        self.seconds_left = seconds_left(soonest, now);
+        self.error = soonest
             .error
             .as_ref()
             .map(|error| text::one_line(error, ERROR_LENGTH));
@@ -188,51 +190,56 @@ impl Message {
             .collect();
 
         let is_over = self.event == Event::Recovered;
-        self.command = match (all.len(), state) {
-            (2.., _) => "certkeeper status".into(),
-            (_, State::Failing | State::Expired | State::Revoked) => {
-                format!("certkeeper doctor {name}")
-            }
+        if all.len() > 1 {
+            let names = text::some_of(all.iter().map(|health| &health.name), 5);
+            let what = if is_over {
+                "have recovered"
+            } else {
+                "need attention"
+            };
+            let headline = format!("{} certificates {what} ({names})", all.len());
+            return self.worded(headline, Some(time_left(name.as_str(), soonest, now)));
+        }
+
+        self.command = match state {
+            State::Failing | State::Expired | State::Revoked => format!("certkeeper doctor {name}"),
             _ => format!("certkeeper status {name}"),
         };
-        let several = text::some_of(all.iter().map(|health| &health.name), 5);
-        let headline = match (all.len(), is_over) {
-            (1, true) => format!("{name} has recovered"),
-            (1, false) => format!("{name} is {state}"),
-            (count, true) => format!("{count} certificates have recovered ({several})"),
-            (count, false) => format!("{count} certificates need attention ({several})"),
+        let headline = if is_over {
+            format!("{name} has recovered")
+        } else {
+            format!("{name} is {state}")
         };
-        let left = time_left(worst, all.len() > 1, now);
-        self.worded(headline, Some(left))
+        self.worded(headline, Some(time_left("it", soonest, now)))
     }
 
     fn about_host(mut self, report: &Report, now: Timestamp) -> Self {
-        let errors = text::some_of(
-            report
+        if !report.errors.is_empty() {
+            let errors = report
                 .errors
                 .iter()
-                .map(|error| text::one_line(error, ERROR_LENGTH)),
-            3,
-        );
-        self.error = Some(errors).filter(|errors| !errors.is_empty());
-        let headline = match self.event {
-            Event::Recovered => "the host has recovered",
-            _ if report.config_valid => "the host has an error",
-            _ => {
-                self.command = "certkeeper check".into();
-                "the config has errors"
-            }
+                .map(|error| text::one_line(error, ERROR_LENGTH));
+            self.error = Some(text::some_of(errors, 3));
+        }
+
+        let headline = if self.event == Event::Recovered {
+            "the host has recovered"
+        } else if report.config_valid {
+            "the host has an error"
+        } else {
+            self.command = "certkeeper check".into();
+            "the config has errors"
         };
-        let soonest = crate::monitor::declared(report)
-            .filter(|it| end(it).is_some())
-            .min_by_key(|it| end(it));
-        self.seconds_left = soonest.and_then(end).map(|end| end.since(now).as_secs());
-        self.worded(
-            headline.into(),
-            soonest.map(|health| time_left(health, true, now)),
-        )
+
+        let soonest = declared(report)
+            .filter(|health| expiry(health).is_some())
+            .min_by_key(|health| expiry(health));
+        self.seconds_left = soonest.and_then(|health| seconds_left(health, now));
+        let time_left = soonest.map(|health| time_left(health.name.as_str(), health, now));
+        self.worded(headline.into(), time_left)
     }
 
+    /// Fills in `text`, from the other fields.
     fn worded(mut self, headline: String, time_left: Option<String>) -> Self {
         let label = match self.event {
             Event::Problem => "WARNING",
@@ -240,30 +247,34 @@ impl Message {
             Event::Recovered => "RECOVERED",
             Event::Test => "TEST",
         };
-        let left = time_left
-            .map(|left| format!("; {left}"))
-            .unwrap_or_default();
-        let error = self
-            .error
-            .as_ref()
-            .map(|error| format!("\nError: {error}"))
-            .unwrap_or_default();
-        self.text = format!(
-            "{label}: certkeeper on {}: {headline}{left}.{error}\nRun: `{}`",
-            self.host, self.command
-        );
+        let summary = match time_left {
+            Some(time_left) => format!("{headline}; {time_left}"),
+            None => headline.clone(),
+        };
+
+        let mut lines = vec![format!("{label}: certkeeper on {}: {summary}.", self.host)];
+        if let Some(error) = &self.error {
+            lines.push(format!("Error: {error}"));
+        }
+        lines.push(format!("Run: `{}`", self.command));
+
+        self.text = lines.join("\n");
         self.headline = headline;
         self
     }
 }
 
-fn end(health: &Health) -> Option<Timestamp> {
+/// The end of the oldest revision that is in use.
+fn expiry(health: &Health) -> Option<Timestamp> {
     health.in_use_until.or(health.not_after)
 }
 
-fn time_left(health: &Health, by_name: bool, now: Timestamp) -> String {
-    let subject = if by_name { health.name.as_str() } else { "it" };
-    match end(health) {
+fn seconds_left(health: &Health, now: Timestamp) -> Option<u64> {
+    Some(expiry(health)?.since(now).as_secs())
+}
+
+fn time_left(subject: &str, health: &Health, now: Timestamp) -> String {
+    match expiry(health) {
         None => format!("{subject} has not been issued yet"),
         Some(end) if end <= now => format!("{subject} expired {}", text::relative(end, now)),
         Some(end) => format!("{subject} expires {}", text::relative(end, now)),

@@ -1,10 +1,10 @@
-//! When trouble stops being a blip, and needs a person.
+//! When a failure stops being a blip, and needs a person.
 
 use std::time::Duration;
 
 use crate::health::{Health, Report, Severity, State};
 use crate::model::Timestamp;
-use crate::monitor::share_of_life;
+use crate::monitor::scale::share_of_lifetime;
 
 /// Outlasts a CA's maintenance, and leaves nearly all the time that a renewal has.
 const RENEWAL: Duration = Duration::from_secs(12 * 3600);
@@ -12,8 +12,8 @@ const RENEWAL: Duration = Duration::from_secs(12 * 3600);
 const DELIVERY: Duration = Duration::from_secs(3600);
 /// Critical, and it has failed again: enough for the first few retries.
 const CRITICAL: Duration = Duration::from_secs(20);
-/// Critical, but the try that may mend it is not over: enough for a slow DNS challenge.
-const CRITICAL_UNTRIED: Duration = Duration::from_secs(600);
+/// The try that may mend it is not over: enough for a slow DNS challenge.
+const ONE_TRY: Duration = Duration::from_secs(600);
 /// Enough for a deployment that writes several config files.
 const HOST: Duration = Duration::from_secs(30);
 /// A daemon that has just started gets to try before it complains of an old failure.
@@ -39,40 +39,46 @@ impl Watcher {
     }
 }
 
-/// When a certificate whose trouble was first seen at `noticed` needs a person.
+/// When a certificate whose failure was first seen at `noticed` needs a person.
 pub fn for_certificate(health: &Health, noticed: Timestamp, watcher: Watcher) -> Timestamp {
-    let (divisor, most) = match (health.severity, health.state) {
-        (Severity::Critical, _) if health.failures > 1 => (20, CRITICAL),
-        (Severity::Critical, _) => (20, CRITICAL_UNTRIED),
-        (_, State::Undelivered) => (10, DELIVERY),
-        // Its checks have ruled out a glitch already.
-        (_, State::AtRisk) => (1, Duration::ZERO),
-        _ => (10, RENEWAL),
-    };
-    let patience = health
-        .lifetime()
-        .map_or(most.min(CRITICAL_UNTRIED), |life| most.min(life / divisor));
+    let patience = patience_with(health);
+
     // What ran out or fell due while the host was off has not been tried since then.
     let has_failed_since = health.failures > 0 && health.state != State::Expired;
-    let since = health
-        .since
-        .filter(|_| has_failed_since)
-        .map_or(noticed, |since| since.min(noticed));
+    let since = match health.since {
+        Some(since) if has_failed_since => since.min(noticed),
+        _ => noticed,
+    };
+
+    let cannot_wait = health.severity == Severity::Critical || health.failures >= FAILED_RUNS;
     match watcher {
         Watcher::Daemon { started } => (since + patience).max(started + patience.min(START)),
-        Watcher::OneShot
-            if health.severity == Severity::Critical || health.failures >= FAILED_RUNS =>
-        {
-            since
-        }
+        Watcher::OneShot if cannot_wait => since,
         Watcher::OneShot => since + patience,
+    }
+}
+
+/// A share of the lifetime, up to what suits the kind of failure.
+fn patience_with(health: &Health) -> Duration {
+    let (divisor, longest) = match (health.severity, health.state) {
+        (Severity::Critical, _) if health.failures > 1 => (20, CRITICAL),
+        (Severity::Critical, _) => (20, ONE_TRY),
+        (_, State::Undelivered) => (10, DELIVERY),
+        // The early warning has ruled out a glitch already.
+        (_, State::AtRisk) => return Duration::ZERO,
+        _ => (10, RENEWAL),
+    };
+
+    match health.lifetime() {
+        Some(lifetime) => longest.min(lifetime / divisor),
+        None => longest.min(ONE_TRY),
     }
 }
 
 /// When an error of the whole host needs a person.
 pub fn for_host(report: &Report, noticed: Timestamp, watcher: Watcher) -> Timestamp {
     match watcher {
-        Watcher::Daemon { .. } => noticed + share_of_life(report, 10, Duration::ZERO, HOST),
+        Watcher::Daemon { .. } => noticed + share_of_lifetime(report, 10, Duration::ZERO..=HOST),
         Watcher::OneShot => noticed,
     }
 }

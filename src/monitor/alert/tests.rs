@@ -4,8 +4,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::*;
-use crate::health::{Health, Severity, State};
+use super::allowance::BURST;
+use super::channel::Channel;
+use super::incidents::{Incidents, OnRetirement};
+use super::message::{Message, Notice};
+use super::patience::Watcher;
+use super::sender::next_message;
+use crate::config::AlertFormat;
+use crate::health::{Health, Report, Severity, State};
 use crate::model::Timestamp;
 
 const HOUR: u64 = 3600;
@@ -23,7 +29,9 @@ fn daemon() -> Watcher {
 fn ok(name: &str) -> Health {
     let health = json!({
         "name": name, "state": "ok", "severity": "ok", "revision": 1, "names": ["example.test"],
-        "not_before": at(0).to_string(), "not_after": at(90 * DAY).to_string(), "renew_at": at(89 * DAY).to_string(),
+        "not_before": at(0).to_string(),
+        "not_after": at(90 * DAY).to_string(),
+        "renew_at": at(89 * DAY).to_string(),
         "in_use_until": null, "since": null, "next_attempt": null,
         "failures": 0, "failures_total": 0, "on_disk": true, "delivered": true, "notes": [],
     });
@@ -42,21 +50,30 @@ fn failing(name: &str, severity: Severity, since: u64, failures: u32) -> Health 
 }
 
 fn report(certificates: Vec<Health>) -> Report {
-    let (errors, warnings) = (Vec::new(), Vec::new());
-    let (healthy, config_valid, daemon, attended, severity) =
-        (false, true, true, true, Severity::Warning);
     Report {
-        fleet: None,
-        healthy,
-        severity,
-        config_valid,
-        daemon,
-        attended,
+        healthy: false,
+        severity: Severity::Warning,
+        config_valid: true,
+        daemon: true,
+        attended: true,
         last_run: None,
-        errors,
-        warnings,
+        errors: Vec::new(),
+        warnings: Vec::new(),
+        fleet: None,
         certificates,
     }
+}
+
+fn due(incidents: &mut Incidents, report: &Report, watcher: Watcher, second: u64) -> Vec<Notice> {
+    incidents.observe(report, OnRetirement::Forget, at(second));
+    let news = incidents.news(
+        Channel::Command,
+        report,
+        watcher,
+        OnRetirement::Forget,
+        at(second),
+    );
+    news.notices
 }
 
 /// What the command is sent at this second.
@@ -66,10 +83,8 @@ fn sent(
     second: u64,
     health: Health,
 ) -> Option<Severity> {
-    let report = report(vec![health]);
-    incidents.observe(&report, at(second));
-    let (notices, _) = incidents.owed(Channel::Command, &report, watcher, at(second));
-    incidents.told(Channel::Command, &notices);
+    let notices = due(incidents, &report(vec![health]), watcher, second);
+    incidents.mark_told(Channel::Command, &notices);
     notices.first().map(|notice| notice.severity)
 }
 
@@ -115,7 +130,8 @@ fn an_incident_is_told_three_times() {
 
 #[test]
 fn what_expired_while_the_host_was_off_gets_its_chance() {
-    let (incidents, boot) = (&mut Incidents::default(), 99 * DAY);
+    let incidents = &mut Incidents::default();
+    let boot = 99 * DAY;
     let mut look = |second, health| {
         sent(
             incidents,
@@ -151,12 +167,10 @@ fn a_timer_alerts_by_its_third_failure_or_by_the_clock() {
 
 #[test]
 fn a_clock_set_back_puts_no_alert_off() {
-    let (incidents, mut watcher) = (
-        &mut Incidents::default(),
-        Watcher::Daemon {
-            started: at(50 * DAY),
-        },
-    );
+    let incidents = &mut Incidents::default();
+    let mut watcher = Watcher::Daemon {
+        started: at(50 * DAY),
+    };
     let bad = || failing("web", Severity::Warning, 50 * DAY, 2);
     assert_eq!(sent(incidents, watcher, 50 * DAY, bad()), None);
     watcher.follow_clock(at(0));
@@ -195,13 +209,13 @@ fn ten_thousand_failures_are_one_small_message() {
             .map(|number| failing(&format!("c{number}"), Severity::Critical, 0, 9))
             .collect(),
     );
-    let mut incidents = Incidents::default();
-    incidents.observe(&report, at(DAY));
-    let (notices, _) = incidents.owed(Channel::Webhook, &report, daemon(), at(DAY));
-    let mut notices = notices;
-    keep_most_urgent(&mut notices, allowance::BURST as usize);
-    let message = Message::about(&notices, &report, crate::os::now());
-    assert_eq!((notices.len(), message.count), (10_000, 10_000));
+    let notices = due(&mut Incidents::default(), &report, daemon(), DAY);
+
+    let notices = next_message(notices, BURST as usize, AlertFormat::Json);
+    let message = Message::about(&notices, &report, at(DAY));
+
+    assert_eq!(notices.len(), 10_000);
+    assert_eq!(message.count, 10_000);
     assert!(serde_json::to_string(&message).unwrap().len() < 4000);
 }
 

@@ -4,21 +4,26 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::{Method, Request, Uri, header};
+use http::{HeaderMap, Method, Request, StatusCode, Uri, header, request};
 use percent_encoding::percent_decode_str;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use super::format;
-use super::format::Body;
+use super::format::{self, Body};
 use super::message::Message;
 use crate::config::{Alert, AlertFormat, Webhook};
 use crate::model::Problem;
 use crate::net::http::Client;
-use crate::os::secret;
 use crate::os::sync::blocking;
+use crate::os::{self, secret};
 
 /// The most that a receiver's `Retry-After` may put an alert off.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(900);
+
+pub struct SendError {
+    pub problem: Problem,
+    /// As the receiver has asked; zero if it has not.
+    pub retry_after: Duration,
+}
 
 struct Receiver {
     url: String,
@@ -27,160 +32,180 @@ struct Receiver {
     deadline: Instant,
 }
 
-pub(super) async fn post(
+pub async fn post(
     alert: &Alert,
     webhook: &Webhook,
     message: &Message,
     timeout: Duration,
-) -> Result<(), Refusal> {
-    let advice = match (alert.format, &alert.routing_key) {
-        (AlertFormat::PagerDuty, None) => {
-            "; give PagerDuty's integration key in `routing_key_file`"
-        }
-        _ => "; check that `format` in [alert] names this kind of receiver",
-    };
-    let sent = async {
-        let receiver = Receiver::open(alert, webhook, timeout).await?;
-        let routing_key = receiver
-            .routing_key
-            .as_deref()
-            .or_else(|| routing_key_in(&receiver.url));
-        for body in format::bodies(alert.format, message, routing_key, crate::os::now()) {
-            receiver.send(Some(body), advice).await?;
-        }
-        Ok(())
-    };
-    sent.await.map_err(|refusal: Refusal| Refusal {
-        error: format!("the webhook failed: {}", refusal.error),
-        ..refusal
+) -> Result<(), SendError> {
+    let sent = post_all(alert, webhook, message, timeout).await;
+    sent.map_err(|error| SendError {
+        problem: error.problem.context("the webhook failed"),
+        ..error
     })
 }
 
-pub(super) async fn beat(alert: &Alert, heartbeat: &Webhook) -> Result<(), Problem> {
-    let alert = Alert {
+async fn post_all(
+    alert: &Alert,
+    webhook: &Webhook,
+    message: &Message,
+    timeout: Duration,
+) -> Result<(), SendError> {
+    let if_bad_request = if alert.format == AlertFormat::PagerDuty && alert.routing_key.is_none() {
+        "give PagerDuty's integration key in `routing_key_file`"
+    } else {
+        "check that `format` in [alert] names this kind of receiver"
+    };
+
+    let receiver = Receiver::open(alert.clone(), webhook, timeout).await?;
+    for body in format::bodies(alert.format, message, receiver.routing_key(), os::now()) {
+        receiver.send(Some(body), Some(if_bad_request)).await?;
+    }
+    Ok(())
+}
+
+pub async fn beat(alert: &Alert, heartbeat: &Webhook) -> Result<(), Problem> {
+    // A routing key that cannot be read must not silence the heartbeat too.
+    let without_key = Alert {
         routing_key: None,
         ..alert.clone()
     };
-    let sent = async {
-        Receiver::open(&alert, heartbeat, alert.timeout)
-            .await?
-            .send(None, "")
-            .await
+    let send = async {
+        let receiver = Receiver::open(without_key, heartbeat, alert.timeout).await?;
+        receiver.send(None, None).await
     };
-    sent.await
-        .map_err(|refusal| format!("the heartbeat failed: {}", refusal.error))
-        .map_err(Problem::from)
+
+    send.await
+        .map_err(|error| error.problem.context("the heartbeat failed"))
 }
 
 impl Receiver {
     /// Reads the secrets each time, so that one that was rotated needs no reload.
-    async fn open(alert: &Alert, webhook: &Webhook, timeout: Duration) -> Result<Self, Problem> {
-        let (alert, webhook, deadline) = (alert.clone(), webhook.clone(), Instant::now() + timeout);
+    async fn open(alert: Alert, webhook: &Webhook, timeout: Duration) -> Result<Self, Problem> {
+        let deadline = Instant::now() + timeout;
+        let webhook = webhook.clone();
         let read = blocking(move || {
             let url = match webhook {
                 Webhook::Url(url) => url,
-                Webhook::Secret(url) => secret::read(&url)?,
+                Webhook::Secret(url) => secret::read_v2(&url)?,
             };
-            let routing_key = alert.routing_key.as_ref().map(secret::read).transpose()?;
+            let routing_key = alert
+                .routing_key
+                .as_ref()
+                .map(secret::read_v2)
+                .transpose()?;
+            let client = Client::new(alert.ca_file.as_deref(), None)?;
             Ok(Self {
                 url,
                 routing_key,
-                client: Client::new(alert.ca_file.as_deref(), None)?,
+                client,
                 deadline,
             })
         });
-        tokio::time::timeout_at(deadline, read)
+
+        timeout_at(deadline, read)
             .await
-            .unwrap_or(Err("its files cannot be read in time".into()))
+            .map_err(|_| Problem::new("its files cannot be read in time"))?
     }
 
-    async fn send(&self, body: Option<Body>, if_bad_request: &str) -> Result<(), Refusal> {
+    fn routing_key(&self) -> Option<&str> {
+        if let Some(key) = &self.routing_key {
+            return Some(key);
+        }
+
+        // PagerDuty shows each integration as a URL that holds its key.
+        let (_, rest) = self.url.split_once("/integration/")?;
+        rest.strip_suffix("/enqueue")
+    }
+
+    /// A POST of the body, or without one a GET.
+    async fn send(
+        &self,
+        body: Option<Body>,
+        if_bad_request: Option<&str>,
+    ) -> Result<(), SendError> {
+        let request = request(&self.url, body).ok_or_else(|| {
+            Problem::new("its URL must look like https://chat.example.org/hooks/ID")
+        })?;
         let timeout = self.deadline.saturating_duration_since(Instant::now());
         let response = self
             .client
-            .send(request(&self.url, body)?, timeout)
+            .send(request, timeout)
             .await
-            .map_err(|error| error.to_string())?;
-        let status = response.status();
-        if status.is_success() {
+            .map_err(Problem::from)?;
+
+        if response.status().is_success() {
             return Ok(());
         }
-        // The body is not quoted either: error pages like to repeat the path.
-        let advice = match status.as_u16() {
-            300..=399 => "; redirects are not followed, so give the URL that it leads to",
-            400 | 415 | 422 => if_bad_request,
-            401 | 403 | 404 | 410 => "; check its URL",
-            _ => "",
-        };
-        let seconds = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Refusal {
-            error: format!("it answered {status}{advice}"),
-            retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_RETRY_AFTER),
+        Err(SendError {
+            problem: explain(response.status(), if_bad_request),
+            retry_after: retry_after(response.headers()).unwrap_or_default(),
         })
     }
 }
 
-/// PagerDuty shows each integration as a URL that holds its key.
-fn routing_key_in(url: &str) -> Option<&str> {
-    url.split_once("/integration/")?.1.strip_suffix("/enqueue")
+/// The answer's body is not quoted: error pages like to repeat the path.
+fn explain(status: StatusCode, if_bad_request: Option<&str>) -> Problem {
+    let fix = match status.as_u16() {
+        300..=399 => Some("redirects are not followed, so give the URL that it leads to"),
+        400 | 415 | 422 => if_bad_request,
+        401 | 403 | 404 | 410 => Some("check its URL"),
+        _ => None,
+    };
+    Problem {
+        what: format!("it answered {status}"),
+        fix: fix.map(str::to_owned),
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let seconds = headers
+        .get(header::RETRY_AFTER)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()?;
+    Some(Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER))
+}
+
+fn request(url: &str, body: Option<Body>) -> Option<Request<Bytes>> {
+    let mut request = request_to(url)?;
+    let Some(body) = body else {
+        return request.body(Bytes::new()).ok();
+    };
+
+    for (name, value) in body.headers {
+        request = request.header(name, value);
+    }
+    request.method(Method::POST).body(body.text.into()).ok()
 }
 
 /// A `user:password@` in the URL becomes basic authentication (RFC 7617).
-fn request(url: &str, body: Option<Body>) -> Result<Request<Bytes>, Problem> {
-    let bad = || "its URL must look like https://chat.example.org/hooks/ID".to_owned();
-    let uri: Uri = url.parse().map_err(|_| bad())?;
-    let scheme = uri
-        .scheme_str()
-        .filter(|scheme| ["https", "http"].contains(scheme))
-        .ok_or_else(bad)?;
-    let authority = uri.authority().ok_or_else(bad)?.as_str();
-    let (user, host) = authority
-        .rsplit_once('@')
-        .map_or((None, authority), |(user, host)| (Some(user), host));
-    let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    let mut request = Request::get(format!("{scheme}://{host}{path}"));
-    if let Some(user) = user {
-        let mut credentials: Vec<u8> = percent_decode_str(user).collect();
-        credentials.extend((!user.contains(':')).then_some(b':'));
-        request = request.header(
-            header::AUTHORIZATION,
-            format!("Basic {}", BASE64_STANDARD.encode(credentials)),
-        );
-    }
-    let Some(Body { headers, text }) = body else {
-        return request
-            .body(Bytes::new())
-            .map_err(|_| bad())
-            .map_err(Problem::from);
+fn request_to(url: &str) -> Option<request::Builder> {
+    let uri: Uri = url.parse().ok()?;
+    let scheme @ ("https" | "http") = uri.scheme_str()? else {
+        return None;
     };
-    let request = headers.into_iter().fold(request, |request, (name, value)| {
-        request.header(name, value)
-    });
-    request
-        .method(Method::POST)
-        .body(text.into())
-        .map_err(|_| bad())
-        .map_err(Problem::from)
-}
+    let authority = uri.authority()?.as_str();
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
 
-pub(super) struct Refusal {
-    pub error: String,
-    pub retry_after: Duration,
-}
-
-impl From<Problem> for Refusal {
-    fn from(problem: Problem) -> Self {
-        problem.to_string().into()
+    let Some((user, host)) = authority.rsplit_once('@') else {
+        return Some(Request::get(format!("{scheme}://{authority}{path}")));
+    };
+    let mut credentials: Vec<u8> = percent_decode_str(user).collect();
+    if !user.contains(':') {
+        credentials.push(b':');
     }
+
+    let authorization = format!("Basic {}", BASE64_STANDARD.encode(credentials));
+    let request = Request::get(format!("{scheme}://{host}{path}"));
+    Some(request.header(header::AUTHORIZATION, authorization))
 }
 
-impl From<String> for Refusal {
-    fn from(error: String) -> Self {
+impl From<Problem> for SendError {
+    fn from(problem: Problem) -> Self {
         Self {
-            error,
+            problem,
             retry_after: Duration::ZERO,
         }
     }
