@@ -79,10 +79,15 @@ fn it_refuses_an_upgraded_state_and_leaves_it_untouched() {
 }
 
 #[test]
-fn a_command_and_a_daemon_of_different_releases_do_nothing_and_ask_for_a_restart() {
-    for (daemon, command) in [
-        (Some(previous_binary()), None),
-        (None, Some(previous_binary())),
+fn a_command_and_a_daemon_of_different_releases_do_nothing_and_say_why() {
+    // The release before reads the state's format first, and stops there.
+    for (daemon, command, message) in [
+        (Some(previous_binary()), None, "restart the daemon"),
+        (
+            None,
+            Some(previous_binary()),
+            "written by a newer certkeeper",
+        ),
     ] {
         let ca = Pebble::start();
         let mut host = Host::with_web(&ca);
@@ -96,7 +101,7 @@ fn a_command_and_a_daemon_of_different_releases_do_nothing_and_ask_for_a_restart
             &["renew", "--force", "web"],
             &["wait", "--current", "web"],
         ] {
-            host.run(command).expect_code(1).expect_text("restart");
+            host.run(command).expect_code(1).expect_text(message);
         }
 
         assert_eq!(ca.orders(), 1);
