@@ -16,10 +16,11 @@ use crate::engine::Handle;
 
 /// Runs for the daemon's life. Each part follows the config by itself, so none can hold up another.
 pub async fn attend(handle: Handle) {
+    // A handle reports each change to one waiter only, so every part has its own.
     tokio::join!(
-        server::serve(&handle),
-        Textfile::new().keep_fresh(&handle),
-        Heartbeat::new().keep_beating(&handle),
+        server::serve(handle.clone()),
+        Textfile::new().keep_fresh(handle.clone()),
+        Heartbeat::new().keep_beating(handle.clone()),
         alert::keep_watch(&handle),
     );
 }

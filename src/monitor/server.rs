@@ -19,10 +19,10 @@ use crate::os::open_files;
 
 const BIND_RETRY: Duration = Duration::from_secs(5);
 
-pub async fn serve(handle: &Handle) {
-    let mut server = Server::new(handle);
+pub async fn serve(handle: Handle) {
+    let mut server = Server::new(&handle);
     loop {
-        server.follow_config(handle).await;
+        server.follow_config(&handle).await;
         match server.retry_at {
             Some(retry_at) => {
                 let _ = timeout_at(retry_at, handle.changed()).await;

@@ -41,10 +41,10 @@ impl Textfile {
         }
     }
 
-    pub async fn keep_fresh(mut self, handle: &Handle) {
+    pub async fn keep_fresh(mut self, handle: Handle) {
         loop {
             let began = Instant::now();
-            let Some(interval) = self.refresh(handle).await else {
+            let Some(interval) = self.refresh(&handle).await else {
                 handle.changed().await;
                 continue;
             };

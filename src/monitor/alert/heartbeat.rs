@@ -26,23 +26,23 @@ impl Heartbeat {
         }
     }
 
-    pub async fn keep_beating(mut self, handle: &Handle) {
+    pub async fn keep_beating(mut self, handle: Handle) {
         loop {
             let alert = handle.config().alert.clone();
             if alert.as_ref().is_none_or(|alert| alert.heartbeat.is_none()) {
-                self.warning.set(handle, None);
-                until_edited(handle, alert.as_ref()).await;
+                self.warning.set(&handle, None);
+                until_edited(&handle, alert.as_ref()).await;
                 continue;
             }
 
             // An engine that does not answer is not healthy, whatever it last reported.
             let does_answer = timeout(LONGEST_PAUSE, handle.ping()).await.is_ok();
-            let has_beaten = does_answer && self.beat(handle).await;
+            let has_beaten = does_answer && self.beat(&handle).await;
 
             let pause = share_of_lifetime(&handle.report(), 60, SHORTEST_PAUSE..=LONGEST_PAUSE);
             let next_beat = Instant::now() + pause;
             if has_beaten {
-                let _ = timeout_at(next_beat, until_edited(handle, alert.as_ref())).await;
+                let _ = timeout_at(next_beat, until_edited(&handle, alert.as_ref())).await;
             } else if timeout_at(next_beat, handle.changed()).await.is_ok() {
                 // The first beat after a start or a recovery is not put off. The short pause keeps
                 // a busy host from making a report for each change.

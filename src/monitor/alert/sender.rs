@@ -29,7 +29,8 @@ const PAGERDUTY_EVENTS: usize = 20;
 
 pub struct Sender<'a> {
     channel: Channel,
-    handle: &'a Handle,
+    /// Its own, since a handle reports each change to one waiter only.
+    handle: Handle,
     file: &'a Mutex<IncidentFile>,
     watcher: Watcher,
     /// Failures in a row.
@@ -62,13 +63,13 @@ enum Content {
 impl<'a> Sender<'a> {
     pub fn new(
         channel: Channel,
-        handle: &'a Handle,
+        handle: &Handle,
         file: &'a Mutex<IncidentFile>,
         watcher: Watcher,
     ) -> Self {
         Self {
             channel,
-            handle,
+            handle: handle.clone(),
             file,
             watcher,
             failures: 0,
@@ -90,7 +91,7 @@ impl<'a> Sender<'a> {
             let _ = match self.send_next(&alert, alert.timeout).await {
                 NextLook::Idle(pause) => timeout(pause, self.handle.changed()).await,
                 NextLook::Pause(pause) => {
-                    timeout(pause, until_edited(self.handle, Some(&alert))).await
+                    timeout(pause, until_edited(&self.handle, Some(&alert))).await
                 }
             };
         }
@@ -152,7 +153,7 @@ impl<'a> Sender<'a> {
     /// Brings the incidents up to date with the report of this moment.
     async fn observe(&mut self, alert: &Alert) -> (Report, Timestamp, Content) {
         let mut file = self.file.lock().await;
-        let incidents = file.incidents(self.handle).await;
+        let incidents = file.incidents(&self.handle).await;
         let report = self.handle.report();
         let now = os::now();
         self.watcher.follow_clock(now);
@@ -177,7 +178,7 @@ impl<'a> Sender<'a> {
             }
         }
 
-        file.save(self.handle).await;
+        file.save(&self.handle).await;
         (report, now, content)
     }
 
@@ -214,10 +215,10 @@ impl<'a> Sender<'a> {
         self.allowance.spend(notices.len());
 
         let mut file = self.file.lock().await;
-        file.incidents(self.handle)
+        file.incidents(&self.handle)
             .await
             .mark_told(self.channel, notices);
-        file.save(self.handle).await;
+        file.save(&self.handle).await;
 
         let headline = text::one_line(&message.headline, 300);
         tracing::info!("sent an alert to the {}: {headline}", self.channel);
@@ -230,10 +231,10 @@ impl<'a> Sender<'a> {
             .problem
             .context("an alert could not be sent, and is tried again");
         if self.failures == 0 {
-            self.warning.set(self.handle, Some(problem));
+            self.warning.set(&self.handle, Some(problem));
         } else {
             // A command's output may differ each time, and is still the same failure.
-            self.warning.reword(self.handle, problem);
+            self.warning.reword(&self.handle, problem);
         }
 
         let pause = SECOND.saturating_mul(2_u32.saturating_pow(self.failures));
@@ -243,7 +244,7 @@ impl<'a> Sender<'a> {
 
     fn clear_failure(&mut self) {
         self.failures = 0;
-        self.warning.set(self.handle, None);
+        self.warning.set(&self.handle, None);
     }
 }
 

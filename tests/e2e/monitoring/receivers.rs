@@ -166,3 +166,24 @@ fn the_heartbeat_is_fetched_only_while_all_is_healthy() {
     host.renew();
     wait_until("the daemon beats", || beats() == 2);
 }
+
+#[test]
+fn one_edit_starts_every_part_of_the_monitoring() {
+    let host = host_with(&web(""));
+    let _daemon = host.daemon();
+    host.wait_for_state("web", "ok");
+
+    let metrics = loopback(free_port());
+    let (receiver, requests) = recorder();
+    let monitoring = format!(
+        "{}textfile = 'metrics.prom'\n{ALERT}\
+         webhook = 'http://{receiver}/alert'\nheartbeat = 'http://{receiver}/ping'\n",
+        listen(metrics)
+    );
+    host.configure_local(&web(&monitoring));
+    host.run(&["reload"]).expect_success();
+
+    wait_until("it serves metrics", || !scrape(metrics).is_empty());
+    wait_until("it writes them", || host.path("metrics.prom").exists());
+    wait_until("it beats", || !requests.lock().unwrap().is_empty());
+}
