@@ -23,7 +23,7 @@ pub async fn check(run: &Exam) {
 
     for warning in &overview.warnings {
         let fix = "`certkeeper fleet` shows the hosts";
-        let verdict = Verdict::failed(Check::Fleet, Problem::new(warning), fix);
+        let verdict = Verdict::failed(Check::Fleet, warning.clone(), fix);
         run.record(Subject::Host, [verdict.at_worst(Level::Warning)]);
     }
 

@@ -115,7 +115,7 @@ fn judge_directory_error(url: &str, error: NoDirectory) -> Vec<Verdict> {
             "check that `directory` is the URL of the CA's ACME directory; or the CA is in trouble"
         }
     };
-    let problem = Problem::from(error.fault).context(format!("cannot use {url}"));
+    let problem = error.problem.context(format!("cannot use {url}"));
     let mut verdicts = vec![Verdict::failed(Check::Ca, problem, fix)];
 
     if error.is_out_of_date {

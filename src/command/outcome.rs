@@ -127,7 +127,7 @@ impl From<Messages> for Outcome {
     fn from(messages: Messages) -> Self {
         Self {
             lines: messages.lines,
-            problems_v2: messages.problems.into_iter().map(Problem::new).collect(),
+            problems_v2: messages.problems,
             ..Self::default()
         }
     }

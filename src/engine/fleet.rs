@@ -134,11 +134,7 @@ fn warning(fleet: &Fleet) -> Option<Problem> {
         )));
     }
 
-    let warnings = fleet.look(overview::warnings);
-    if warnings.is_empty() {
-        return None;
-    }
-    Some(Problem::new(warnings.join("; ")))
+    Problem::join(fleet.look(overview::warnings))
 }
 
 fn health(fleet: &Fleet) -> Option<FleetHealth> {

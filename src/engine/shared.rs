@@ -94,9 +94,8 @@ impl Shared {
     }
 
     /// Sets or clears what `status` is to point out about this part of the monitoring.
-    pub fn set_warning(&self, part: &str, warning: Option<String>) {
-        self.board
-            .set_warning(Topic::Monitor(part.into()), warning.map(Problem::new));
+    pub fn set_warning(&self, part: &str, warning: Option<Problem>) {
+        self.board.set_warning(Topic::Monitor(part.into()), warning);
     }
 
     pub(super) fn is_daemon(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::backend::{Backend, Connector};
 use super::etcd::EtcdConnector;
@@ -21,7 +21,8 @@ pub struct Overview {
     pub name: String,
     pub hosts: Vec<HostSummary>,
     pub certificates: Vec<CertificateSummary>,
-    pub warnings: Vec<String>,
+    #[serde(serialize_with = "as_lines")]
+    pub warnings: Vec<Problem>,
 }
 
 #[derive(Serialize)]
@@ -57,12 +58,11 @@ pub struct CertificateSummary {
 /// is a warning.
 pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overview, Problem> {
     let secrets = EtcdConnector.secrets(settings).await?;
-    let (backend, failures) = connect_to_all(settings).await?;
+    let (backend, mut all_warnings) = connect_to_all(settings).await?;
     let cache = WatchCache::load(&*backend, &layout::prefix(&settings.name), &secrets).await?;
 
-    let mut all_warnings: Vec<_> = failures.iter().map(ToString::to_string).collect();
     all_warnings.extend(warnings(&cache));
-    all_warnings.extend(unfinished_secret_change(&cache, &secrets)?.map(str::to_owned));
+    all_warnings.extend(unfinished_secret_change(&cache, &secrets)?);
 
     let documents: Vec<(&String, Document)> = cache
         .under(layout::DOCUMENTS)
@@ -120,7 +120,7 @@ async fn try_member(settings: &config::Fleet, member: &str) -> Result<Arc<dyn Ba
 }
 
 /// What is wrong with the fleet as a whole.
-pub fn warnings(cache: &WatchCache) -> Vec<String> {
+pub fn warnings(cache: &WatchCache) -> Vec<Problem> {
     let mut processes_of_host = BTreeMap::new();
     for process in cache.processes() {
         *processes_of_host
@@ -131,18 +131,17 @@ pub fn warnings(cache: &WatchCache) -> Vec<String> {
     let mut warnings = Vec::new();
     for (host, count) in processes_of_host {
         if count > 1 {
-            warnings.push(format!(
-                "{count} hosts of the fleet are named {host}; give each its own `host`"
-            ));
+            let what = format!("{count} hosts of the fleet are named {host}");
+            warnings.push(Problem::new(what).with_fix("give each its own `host`"));
         }
     }
 
     let refused = text::one_line(&text::some_of(cache.refused(), 3), 500);
     if !refused.is_empty() {
-        warnings.push(format!(
-            "etcd holds values that were altered or have another secret, and are refused: \
-             {refused}; delete them"
-        ));
+        let what = format!(
+            "etcd holds values that were altered or have another secret, and are refused: {refused}"
+        );
+        warnings.push(Problem::new(what).with_fix("delete them"));
     }
     warnings
 }
@@ -150,16 +149,17 @@ pub fn warnings(cache: &WatchCache) -> Vec<String> {
 fn unfinished_secret_change(
     cache: &WatchCache,
     secrets: &Secrets,
-) -> Result<Option<&'static str>, Problem> {
+) -> Result<Option<Problem>, Problem> {
     let in_use = cache.secret_in_use(secrets)?.unwrap_or(secrets.preferred());
     if in_use != secrets.preferred() {
-        return Ok(Some(
+        return Ok(Some(Problem::new(
             "the fleet still uses the old secret, until every running host has the new one",
-        ));
+        )));
     }
     if cache.sealed_otherwise(in_use).next().is_some() {
         return Ok(Some(
-            "some values still have the old secret; keep `old_secret_file` until a host has run",
+            Problem::new("some values still have the old secret")
+                .with_fix("keep `old_secret_file` until a host has run"),
         ));
     }
     Ok(None)
@@ -243,4 +243,8 @@ fn summarize_certificate(key: &str, document: &Document) -> Option<CertificateSu
             .as_ref()
             .map(|failure| failure.retry.error.clone()),
     })
+}
+
+fn as_lines<S: Serializer>(problems: &[Problem], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(problems.iter().map(ToString::to_string))
 }

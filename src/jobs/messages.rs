@@ -1,12 +1,12 @@
 //! What a job has to say to the command that waits for it.
 
-use std::fmt::Display;
+use crate::model::Problem;
 
-/// Finished lines of text: `lines` for standard output, and `problems` for standard error.
+/// `lines` are for standard output, and `problems` for standard error.
 #[derive(Clone, Debug, Default)]
 pub struct Messages {
     pub lines: Vec<String>,
-    pub problems: Vec<String>,
+    pub problems: Vec<Problem>,
 }
 
 impl Messages {
@@ -17,10 +17,10 @@ impl Messages {
         }
     }
 
-    pub fn problem(problem: impl Display) -> Self {
+    pub fn problem(problem: Problem) -> Self {
         Self {
             lines: Vec::new(),
-            problems: vec![problem.to_string()],
+            problems: vec![problem],
         }
     }
 

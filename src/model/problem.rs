@@ -20,6 +20,16 @@ impl Problem {
         }
     }
 
+    /// Several as one. Each fix stays beside its cause, so only a single one keeps its fields.
+    pub fn join(mut problems: Vec<Self>) -> Option<Self> {
+        if problems.len() <= 1 {
+            return problems.pop();
+        }
+
+        let lines: Vec<_> = problems.iter().map(ToString::to_string).collect();
+        Some(Self::new(lines.join("; ")))
+    }
+
     #[must_use]
     pub fn with_fix(self, fix: impl fmt::Display) -> Self {
         Self {

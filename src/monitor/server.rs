@@ -101,16 +101,11 @@ impl Server {
     }
 
     fn problem(&self) -> Option<Problem> {
-        if self.failures.is_empty() {
-            return None;
-        }
-
-        let causes: Vec<_> = self
+        let causes = self
             .failures
             .values()
-            .map(|failure| failure.problem.to_string())
-            .collect();
-        let problem = Problem::new(causes.join("; "));
+            .map(|failure| failure.problem.clone());
+        let problem = Problem::join(causes.collect())?;
         Some(problem.with_fix("certkeeper keeps trying, or change `listen` in [metrics]"))
     }
 }

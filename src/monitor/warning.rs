@@ -26,17 +26,13 @@ impl Warning {
         if let Some(problem) = &problem {
             tracing::warn!("{problem}");
         }
-        handle
-            .shared()
-            .set_warning(&self.part, problem.as_ref().map(ToString::to_string));
+        handle.shared().set_warning(&self.part, problem.clone());
         self.logged = problem;
     }
 
     /// For the same failure in other words, which is not logged again.
     pub fn reword(&self, handle: &Handle, problem: Problem) {
-        handle
-            .shared()
-            .set_warning(&self.part, Some(problem.to_string()));
+        handle.shared().set_warning(&self.part, Some(problem));
     }
 
     pub fn is_set(&self) -> bool {

@@ -241,8 +241,7 @@ impl Commands {
     pub(super) fn report(&mut self, name: &CertificateName, messages: &Messages) {
         for outcome in self.outcomes_awaiting(name) {
             outcome.lines.extend_from_slice(&messages.lines);
-            let problems = messages.problems.iter().map(Problem::new);
-            outcome.problems_v2.extend(problems);
+            outcome.problems_v2.extend_from_slice(&messages.problems);
         }
     }
 

@@ -34,7 +34,7 @@ use crate::config::AcmeIssuer;
 use crate::model::text::one_line;
 use crate::model::{Endpoint, Problem, Timestamp, Wait};
 use crate::net::http::{Client, FollowRedirects, HttpError};
-use crate::os::sync::{blocking, locked};
+use crate::os::sync::{blocking_at, locked};
 use crate::os::{self, crash};
 
 /// A directory's URLs hardly ever change.
@@ -294,8 +294,9 @@ impl Transport {
             }
 
             let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
-            let client =
-                blocking(move || Client::new(ca_file.as_deref(), proxy.as_deref())).await?;
+            let path = ca_file.clone().unwrap_or_default();
+            let build = move || Client::new(ca_file.as_deref(), proxy.as_deref());
+            let client = blocking_at(&path, build).await?;
             Ok(cached.insert(client).clone())
         })
         .await

@@ -13,7 +13,7 @@ use crate::fleet::layout::Answer;
 use crate::jobs::fleet::relay;
 use crate::jobs::{Context, Control, JobError, Messages};
 use crate::model::order::IssuerError;
-use crate::model::{Attempt, Endpoint, Issued, NeededBy, Published, Revision};
+use crate::model::{Attempt, Endpoint, Issued, NeededBy, Problem, Published, Revision};
 use crate::pki::{Chain, Key};
 use crate::plan::certificate_set::ManagedCertificate;
 
@@ -26,9 +26,10 @@ pub async fn run(
     let job = IssueJob::new(cx, managed, control);
     let Some((job, issuer)) = job.and_then(|job| Some((job, job.certificate.issuers.first()?)))
     else {
-        return Ok(Messages::problem(format!(
-            "{name}: its config file is set aside; `certkeeper check` shows why"
-        )));
+        let problem = Problem::new(format!("{name}: its config file is set aside"));
+        return Ok(Messages::problem(
+            problem.with_fix("`certkeeper check` shows why"),
+        ));
     };
     if job.declaration.receives() {
         return Ok(Messages::line(format!(
@@ -42,11 +43,9 @@ pub async fn run(
         )));
     };
     let Some(staging) = &production.staging_directory else {
-        return Ok(Messages::problem(format!(
-            "{name}: issuer {} has no staging directory; \
-             set `staging_directory`; a dry run never uses the production directory",
-            issuer.name
-        )));
+        let what = format!("{name}: issuer {} has no staging directory", issuer.name);
+        let fix = "set `staging_directory`; a dry run never uses the production directory";
+        return Ok(Messages::problem(Problem::new(what).with_fix(fix)));
     };
 
     let result = order(job, &issuer.name, staging_settings(production, staging)).await?;
@@ -54,7 +53,7 @@ pub async fn run(
     Ok(match result {
         RunResult::Issued => Messages::line(format!("{subject} succeeded")),
         RunResult::NotIssued(outcome) => {
-            Messages::problem(format!("{subject} failed: {}", outcome.message()))
+            Messages::problem(Problem::new(outcome.message()).context(format!("{subject} failed")))
         }
     })
 }

@@ -1,5 +1,5 @@
 //! Getting a certificate from a signer. A signer keeps no order, so there is nothing to resume: an
-//! attempt that was cut short begins again with its key, whatever it has stored.
+//! attempt that was cut short begins again, whatever it has stored.
 
 use super::interrupt::{OrderInterrupt, RunResult};
 use super::job::IssueJob;

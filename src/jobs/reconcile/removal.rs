@@ -103,7 +103,7 @@ async fn remove_outputs(
         match delete_output(cx, name, path, removal).await? {
             Fate::Deleted => messages.lines.push(format!("deleted {shown}")),
             Fate::Forgotten => {}
-            Fate::Left(problem) => messages.problems.push(problem.to_string()),
+            Fate::Left(problem) => messages.problems.push(problem),
         }
     }
     Ok(messages)
@@ -127,7 +127,7 @@ async fn remove_leftovers(
                 "delete it by hand, then forget it with `certkeeper remove --force {name}`"
             );
             let problem = Problem::new(format!("{response} could not be withdrawn")).with_fix(fix);
-            messages.problems.push(problem.to_string());
+            messages.problems.push(problem);
         }
     }
 
@@ -149,7 +149,7 @@ async fn empty_folder(cx: &Context, name: &CertificateName, removal: Removal) ->
     let folder = cx.state.folder(name);
     let result = match cx.write_blocking(move || Ok(folder.delete(removal)?)).await {
         Ok(result) => result,
-        Err(problem) => return Messages::problem(problem.to_string()),
+        Err(problem) => return Messages::problem(problem),
     };
 
     let mut messages = Messages::default();
@@ -161,7 +161,7 @@ async fn empty_folder(cx: &Context, name: &CertificateName, removal: Removal) ->
         messages.lines.push(line);
     }
     for path in &result.changed {
-        messages.problems.push(was_changed(name, path).to_string());
+        messages.problems.push(was_changed(name, path));
     }
     messages
 }

@@ -1,11 +1,13 @@
 //! Locks and threads within the process.
 
+mod by_path;
 mod keyed;
 pub mod stall;
 mod threads;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use self::by_path::{blocking_at, turn_at};
 pub use self::keyed::KeyedMutex;
 pub use self::threads::{OneThread, side_by_side};
 use crate::model::Problem;

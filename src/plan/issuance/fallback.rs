@@ -2,7 +2,7 @@
 //! had its time.
 
 use super::need::Need;
-use crate::model::{Attempt, Timestamp};
+use crate::model::{Attempt, Issued, Timestamp};
 use crate::plan::blocker::Blocker;
 use crate::plan::{Declaration, Due, Facts, Source, budget};
 
@@ -29,7 +29,8 @@ pub fn choose_source(
             return Ok(index);
         };
 
-        if index == 0 && declaration.sources.len() > 1 {
+        // With no good certificate, there is no time to wait for the first choice.
+        if index == 0 && declaration.sources.len() > 1 && good_certificate(facts).is_some() {
             let Some(needed_at) = need.due.time(facts.now) else {
                 return Err(Blocked {
                     recheck_at: blocker.until,
@@ -107,25 +108,27 @@ fn tried<'a>(facts: &Facts<'a>, declaration: &Declaration) -> &'a [String] {
 /// A fallback is due at once if there is no good certificate. Otherwise it is due when half of the
 /// time has gone that was left at the first failure or, without one, at `waiting_since`.
 fn fallback_at(facts: &Facts<'_>, waiting_since: Timestamp) -> Timestamp {
-    let record = facts.record;
-    let (Some(current), Some(declaration)) = (record.usable(), facts.config_status.declaration())
-    else {
+    let Some(current) = good_certificate(facts) else {
         return facts.now;
     };
-    let is_good = current.not_after > facts.now
-        && !record.is_revoked()
-        && declaration
-            .difference(&current.directory, &current.request)
-            .is_none();
-    if !is_good {
-        return facts.now;
-    }
 
-    let since = record
+    let since = facts
+        .record
         .failure
         .as_ref()
         .map_or(waiting_since, |failure| failure.retry.since);
     since + current.not_after.since(since) / 2
+}
+
+/// The current revision, if it is valid and as declared.
+fn good_certificate<'a>(facts: &Facts<'a>) -> Option<&'a Issued> {
+    let current = facts.record.usable()?;
+    let declaration = facts.config_status.declaration()?;
+    let difference = declaration.difference(&current.directory, &current.request);
+
+    let is_good =
+        current.not_after > facts.now && !facts.record.is_revoked() && difference.is_none();
+    is_good.then_some(current)
 }
 
 #[cfg(test)]

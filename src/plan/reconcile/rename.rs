@@ -79,8 +79,8 @@ impl RetiredIndex {
                 self.file(&name, current);
             }
 
-            // An empty record has yet to be rebuilt from the files, and an attempt may yet succeed.
-            if *record == Record::default() || record.attempt.is_some() {
+            // A missing revision may yet be rebuilt from the files, and an attempt may yet succeed.
+            if record.current.is_none() || record.attempt.is_some() {
                 self.unsettled.push(name);
             }
         }

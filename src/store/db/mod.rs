@@ -13,7 +13,6 @@ mod limits;
 #[cfg(test)]
 mod memory;
 mod ownership;
-mod preflight;
 mod refill;
 mod sled;
 #[cfg(test)]

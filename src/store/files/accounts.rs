@@ -79,6 +79,10 @@ impl AccountFiles {
         external.unwrap_or_else(|| self.folder.join(KEY))
     }
 
+    pub fn external_key(&self) -> Option<&Path> {
+        self.external_key.as_deref()
+    }
+
     pub fn is_external(&self) -> bool {
         self.external_key.is_some()
     }

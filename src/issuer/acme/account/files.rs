@@ -3,7 +3,7 @@
 use crate::issuer::acme::error::AcmeError;
 use crate::issuer::acme::{Acme, with_file_timeout};
 use crate::os::file::FileError;
-use crate::os::sync::blocking;
+use crate::os::sync::{blocking, blocking_at};
 use crate::pki::Key;
 use crate::store::files::accounts::{AccountFiles, Registration};
 
@@ -51,10 +51,13 @@ impl Acme {
         &self,
         read: fn(&AccountFiles) -> Result<T, FileError>,
     ) -> Result<T, AcmeError> {
-        if self.files.is_external() {
-            return with_file_timeout("`account_key_file`", self.on_disk(read)).await;
-        }
-        self.on_disk(read).await
+        let Some(path) = self.files.external_key() else {
+            return self.on_disk(read).await;
+        };
+
+        let files = self.files.clone();
+        let read = async { Ok(blocking_at(path, move || Ok(read(&files)?)).await?) };
+        with_file_timeout("`account_key_file`", read).await
     }
 }
 

@@ -1,5 +1,7 @@
 //! Making an account, and finding the one that a key has (RFC 8555, section 7.3).
 
+use std::path::PathBuf;
+
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
 use serde_json::{Value, json};
@@ -9,10 +11,10 @@ use crate::issuer::acme::error::{AcmeError, Refusal, parse_json};
 use crate::issuer::acme::jws::{self, Signer};
 use crate::issuer::acme::problem_document::{Detail, ProblemType};
 use crate::issuer::acme::{Acme, with_file_timeout};
-use crate::model::Problem;
 use crate::model::text::one_line;
+use crate::model::{Problem, Secret};
 use crate::os::secret;
-use crate::os::sync::blocking;
+use crate::os::sync::blocking_at;
 use crate::pki::Key;
 use crate::store::files::accounts::AccountFiles;
 
@@ -128,7 +130,14 @@ impl Acme {
         };
 
         let source = eab.hmac_key.clone();
-        let read = async { Ok(blocking(move || Ok(secret::read_v2(&source)?)).await?) };
+        let read = async {
+            let path = match &source {
+                Secret::File(path) => path.clone(),
+                // These are in memory, and cannot hang.
+                Secret::Env(_) | Secret::Credential(_) => PathBuf::new(),
+            };
+            Ok(blocking_at(&path, move || Ok(secret::read_v2(&source)?)).await?)
+        };
         let secret = with_file_timeout("the EAB's `hmac_key`", read).await?;
 
         let binding = jws::external_binding(&eab.key_id, &secret, key, &directory.new_account)?;

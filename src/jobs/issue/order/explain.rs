@@ -11,6 +11,8 @@ use crate::model::{LimitKey, text};
 use crate::plan::budget;
 use crate::plan::optional::{FailedName, FailureOrigin};
 use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
+use crate::plan::preflight::hold;
+use crate::store::db::Durability;
 
 /// After so many failed requests, the order is judged without its authorizations.
 const ERROR_LIMIT: u32 = 2;
@@ -50,7 +52,9 @@ impl OrderRun<'_> {
             };
             job.cx
                 .store
-                .validation_refused(job.name(), &refusal)
+                .update(job.name(), Durability::Soon, |draft| {
+                    hold::record_refusal(draft, &refusal);
+                })
                 .await?;
         }
         Ok(outcome)

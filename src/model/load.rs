@@ -1,1 +1,0 @@
-//! What a CA's answers tell about its load.

@@ -1,1 +1,0 @@
-//! The changes that deliveries make to a record are in `plan::delivery::change`.

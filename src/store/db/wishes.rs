@@ -1,1 +1,0 @@
-//! See `plan::issuance::wishes`.
