@@ -29,7 +29,7 @@ impl HttpCommands {
         };
 
         let _lock = self.running.lock(command.fingerprint()).await;
-        if let Err(error) = process::run_v2(command, options).await {
+        if let Err(error) = process::run(command, options).await {
             return Err(Problem::from(error).context(format!("`http_command` failed ({verb})")));
         }
 

@@ -11,23 +11,12 @@ mod tlsalpn01;
 mod token;
 mod webroot;
 
-use std::net::SocketAddr;
-
 use async_trait::async_trait;
 
 pub use self::ports::{Lease, ListenError, Port};
 pub use self::solvers::Solvers;
 use crate::config::Method;
 use crate::model::{ChallengeResponse, Identifier, Problem};
-use crate::net::listener;
-
-#[deprecated(note = "use net::listener::PortHolder")]
-pub type Holder = listener::PortHolder;
-
-#[deprecated(note = "use net::listener::port_holder")]
-pub fn port_holder(address: SocketAddr) -> Option<listener::PortHolder> {
-    listener::port_holder(address)
-}
 
 /// The seam between the jobs and the ways to answer a challenge. Any of its futures may be dropped.
 #[async_trait]

@@ -48,15 +48,17 @@ pub type Lease = Arc<dyn Send + Sync>;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ListenError {
     /// Another program has the port. The problem says which, and shows the ways out.
-    #[error("{0}")]
-    Taken(String),
-    #[error("{0}")]
-    Other(String),
+    #[error(transparent)]
+    Taken(Problem),
+    #[error(transparent)]
+    Other(Problem),
 }
 
 impl From<ListenError> for Problem {
     fn from(error: ListenError) -> Self {
-        Self::new(error)
+        match error {
+            ListenError::Taken(problem) | ListenError::Other(problem) => problem,
+        }
     }
 }
 
@@ -209,11 +211,11 @@ impl BindError {
         let Self::Failed { address, source } = self else {
             let problem = Problem::new(format!("`listen` in {section} has no address"))
                 .with_fix("give one, or leave the key out");
-            return ListenError::Other(problem.to_string());
+            return ListenError::Other(problem);
         };
 
         if source.kind() == ErrorKind::AddrInUse {
-            return ListenError::Taken(port_is_taken(port, address).await.to_string());
+            return ListenError::Taken(port_is_taken(port, address).await);
         }
 
         let problem = Problem::new(format!("cannot listen on {address}: {source}"));
@@ -228,7 +230,7 @@ impl BindError {
             )),
             _ => problem,
         };
-        ListenError::Other(problem.to_string())
+        ListenError::Other(problem)
     }
 }
 

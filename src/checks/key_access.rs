@@ -130,7 +130,7 @@ impl KeyFile {
         let owner = output
             .owner
             .as_deref()
-            .and_then(|owner| users::user_id_v2(owner).ok());
+            .and_then(|owner| users::user_id(owner).ok());
         let group = output.group.as_deref().and_then(group_id);
         Self {
             path: output.path.clone(),
@@ -173,7 +173,7 @@ fn parent_of(path: &Path) -> PathBuf {
 }
 
 fn group_id(group: &str) -> Option<u32> {
-    users::group_id_v2(group).ok()
+    users::group_id(group).ok()
 }
 
 /// Who reads the service's key. The error completes "it is not known, since …".
@@ -255,7 +255,7 @@ impl Unit {
             Some("") => "0",
             Some(name) => name,
         };
-        let Ok(id) = users::user_id_v2(name) else {
+        let Ok(id) = users::user_id(name) else {
             return Err(Problem::new("its user exists only while it runs"));
         };
 
@@ -296,5 +296,5 @@ async fn systemctl(verb: &str, unit: &str, options: &[&str]) -> Option<String> {
         timeout: QUERY_TIMEOUT,
         ..Job::default()
     };
-    process::run_v2(&command, options).await.ok()
+    process::run(&command, options).await.ok()
 }

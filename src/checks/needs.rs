@@ -50,7 +50,7 @@ async fn find(command: &Command) -> Result<(), Problem> {
 }
 
 async fn find_program(command: Command) -> Result<(), Problem> {
-    on_disk(move || Ok(process::find_v2(&command)?)).await?;
+    on_disk(move || Ok(process::find(&command)?)).await?;
     Ok(())
 }
 
@@ -64,7 +64,7 @@ async fn is_known_to_shell(word: &str, command: &Command) -> bool {
         args: &[word.into()],
         ..Job::default()
     };
-    process::run_v2(&question, options).await.is_ok()
+    process::run(&question, options).await.is_ok()
 }
 
 fn first_word(command: &Command) -> Option<&str> {
@@ -109,7 +109,7 @@ pub async fn secret(run: &Exam, role: &str, source: &Secret) -> Option<Verdict> 
 }
 
 fn try_secret(renewer: &Renewer, source: &Secret) -> Result<(), Problem> {
-    secret::read_v2(source)?;
+    secret::read(source)?;
 
     let user = &renewer.user;
     if let Secret::File(path) = source

@@ -181,8 +181,8 @@ async fn check_ownership(
 
 /// Whether the owner and group exist, and `user` may give them a file.
 fn may_give(user: &User, owner: Option<&str>, group: Option<&str>) -> Result<(), Problem> {
-    let owner_id = owner.map(users::user_id_v2).transpose()?;
-    let group_id = group.map(users::group_id_v2).transpose()?;
+    let owner_id = owner.map(users::user_id).transpose()?;
+    let group_id = group.map(users::group_id).transpose()?;
     if user.id == 0 {
         return Ok(());
     }

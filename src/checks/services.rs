@@ -122,7 +122,7 @@ async fn test_config(run: &Exam, service: &Service) -> Verdict {
         timeout: service.timeout,
         ..Job::default()
     };
-    if let Err(error) = process::run_v2(test, options).await {
+    if let Err(error) = process::run(test, options).await {
         let message = format!("{name} would not be reloaded: {error}");
         return Verdict::error(Check::Service, message, format!("fix the config of {name}"));
     }

@@ -32,7 +32,7 @@ pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
         let fix = "run `certkeeper attach`";
         verdicts.push(Verdict::failed(
             Check::WebServer,
-            Problem::new(missing),
+            missing,
             fix,
         ));
     }

@@ -27,7 +27,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandErr
     let outcome = if command::is_daemon_running(&StateDir::new(&config.state_dir)).await {
         invocation.ask(Request::AlertTest).await?
     } else {
-        alert::test(&config, "this command").await.with_old_fields()
+        alert::test(&config, "this command").await
     };
     Ok(output::show(&outcome))
 }

@@ -71,7 +71,7 @@ pub async fn rollback(args: RollbackArgs, invocation: &Invocation) -> Result<Exi
         None => Destination::Previous,
     };
     ask(
-        Request::RollbackV2 {
+        Request::Rollback {
             name: args.name,
             to,
         },

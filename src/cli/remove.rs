@@ -30,7 +30,7 @@ pub struct PruneArgs {
 pub async fn remove(args: RemoveArgs, invocation: &Invocation) -> Result<Exit, CommandError> {
     let mut names = args.names;
     if args.if_exists {
-        let status = invocation.status_v2(&[], Locking::IfFree).await?;
+        let status = invocation.status(&[], Locking::IfFree).await?;
         names.retain(|name| status.health_of(name).is_some());
     }
 
@@ -49,7 +49,7 @@ pub async fn prune(args: PruneArgs, invocation: &Invocation) -> Result<Exit, Com
 
 async fn ask(request: Request, invocation: &Invocation) -> Result<Exit, CommandError> {
     let mut outcome = invocation.ask(request).await?;
-    if outcome.lines.is_empty() && outcome.problems_v2.is_empty() {
+    if outcome.lines.is_empty() && outcome.problems.is_empty() {
         outcome.lines.push("nothing to delete".into());
     }
     Ok(output::show(&outcome))

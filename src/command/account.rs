@@ -118,7 +118,7 @@ impl Accounts<'_> {
         if let Some(error) = unconfirmed {
             let context = format!("{issuer}: the CA could not confirm the account");
             outcome
-                .problems_v2
+                .problems
                 .push(Problem::from(error).context(context));
         }
         Ok(outcome)
@@ -148,7 +148,7 @@ impl Accounts<'_> {
     ) -> Result<Outcome, Problem> {
         let client = self.issuers.acme(settings);
         let url = &account.url;
-        let key = Key::from_pem_v2(account.key_pem.as_bytes())?;
+        let key = Key::from_pem(account.key_pem.as_bytes())?;
         let moved = match direction {
             Transfer::TakeOver => client.take_over(url, &key).await,
             Transfer::HandBack => client.hand_back(url, &key).await,

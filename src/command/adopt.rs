@@ -119,7 +119,7 @@ async fn adopt_certificate(cx: &Context, adoption: Adoption) -> Result<Outcome, 
 impl FirstRevision {
     fn check(adoption: Adoption, revision: Revision) -> Result<Self, Problem> {
         let key = match &adoption.key_pem {
-            Some(pem) => Some(Key::from_pem_v2(pem.as_bytes())?),
+            Some(pem) => Some(Key::from_pem(pem.as_bytes())?),
             None => None,
         };
         let chain = Chain::from_pem(adoption.chain_pem.as_bytes())?;

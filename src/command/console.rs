@@ -31,14 +31,14 @@ impl dyn Console + '_ {
         for warning in &outcome.warnings {
             self.warning(&printable(warning));
         }
-        for problem in &outcome.problems_v2 {
+        for problem in &outcome.problems {
             self.error(&printable(problem));
         }
 
         if outcome.is_misuse() {
             return Exit::Misuse;
         }
-        Exit::success_if(outcome.problems_v2.is_empty())
+        Exit::success_if(outcome.problems.is_empty())
     }
 }
 

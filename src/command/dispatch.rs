@@ -84,7 +84,7 @@ async fn change_each(
         }
         match result {
             Ok(more) => outcome.append(more),
-            Err(problem) => outcome.problems_v2.push(problem.context(&managed.name)),
+            Err(problem) => outcome.problems.push(problem.context(&managed.name)),
         }
     }
     (outcome, skipped)
@@ -121,10 +121,7 @@ async fn run_command(
         Request::Renew(options) => renew::renew(cx, managed, options, asked_at).await,
         Request::Cancel { .. } => cancel::cancel(cx, managed).await,
         Request::Deploy { .. } => deploy::deploy(cx, managed).await,
-        Request::RollbackV2 { to, .. } => rollback::roll_back(cx, managed, *to, asked_at).await,
-        Request::Rollback { .. } => {
-            rollback::roll_back(cx, managed, Destination::Previous, asked_at).await
-        }
+        Request::Rollback { to, .. } => rollback::roll_back(cx, managed, *to, asked_at).await,
         Request::Pause { span, .. } => pause::pause(cx, name, *span, asked_at).await,
         Request::Resume { .. } => pause::resume(cx, managed).await,
         Request::Revoke { reason, .. } => {

@@ -50,7 +50,7 @@ impl CommandError {
     pub fn of(outcome: &Outcome) -> Self {
         let error = Self {
             usage: outcome.usage,
-            problems: outcome.problems_v2.clone(),
+            problems: outcome.problems.clone(),
         };
         error.escaped()
     }

@@ -16,15 +16,13 @@ pub struct Outcome {
     /// For standard output.
     pub lines: Vec<String>,
     /// What is not in place. Any of these makes the command fail.
-    pub problems_v2: Vec<Problem>,
+    pub problems: Vec<Problem>,
     pub warnings: Vec<String>,
     /// The health of the certificates that the request concerned.
     pub report: Option<Report>,
     /// The certificates in `report` that got a new revision.
     pub renewed: Vec<CertificateName>,
     pub listing: Option<Listing>,
-    #[deprecated(note = "use `problems_v2`, which holds `Problem`s")]
-    pub problems: Vec<String>,
 }
 
 /// Whether a command could be taken at all. It tells exit code 2 from 1.
@@ -52,7 +50,7 @@ impl Outcome {
 
     pub fn failure(problem: impl Into<Problem>) -> Self {
         Self {
-            problems_v2: vec![problem.into()],
+            problems: vec![problem.into()],
             ..Self::default()
         }
     }
@@ -64,7 +62,7 @@ impl Outcome {
     pub fn misuses(problems: Vec<Problem>) -> Self {
         Self {
             usage: Usage::Misuse,
-            problems_v2: problems,
+            problems: problems,
             ..Self::default()
         }
     }
@@ -90,7 +88,7 @@ impl Outcome {
     /// Adds the lines and problems of a later step.
     pub fn append(&mut self, later: Self) {
         self.lines.extend(later.lines);
-        self.problems_v2.extend(later.problems_v2);
+        self.problems.extend(later.problems);
     }
 
     /// For a step after which a command goes on, unless its request was refused.
@@ -103,23 +101,10 @@ impl Outcome {
 
     /// For a step without which a command cannot go on.
     pub fn require_success(&self) -> Result<(), CommandError> {
-        if self.problems_v2.is_empty() {
+        if self.problems.is_empty() {
             return Ok(());
         }
         Err(CommandError::of(self))
-    }
-
-    #[deprecated(note = "use `Outcome::failure`, with a `Problem`")]
-    pub fn problem(problem: impl Into<String>) -> Self {
-        Self::failure(Problem::new(problem.into()))
-    }
-
-    /// Moves `problems` to `problems_v2`. It goes when that field goes.
-    #[allow(deprecated)]
-    pub fn with_old_fields(mut self) -> Self {
-        self.problems_v2
-            .extend(self.problems.drain(..).map(Problem::new));
-        self
     }
 }
 
@@ -127,7 +112,7 @@ impl From<Messages> for Outcome {
     fn from(messages: Messages) -> Self {
         Self {
             lines: messages.lines,
-            problems_v2: messages.problems,
+            problems: messages.problems,
             ..Self::default()
         }
     }

@@ -60,13 +60,9 @@ pub enum Request {
     Deliver {
         names: Vec<CertificateName>,
     },
-    RollbackV2 {
-        name: CertificateName,
-        to: Destination,
-    },
-    #[deprecated(note = "use RollbackV2, with plan::command::rollback::Destination::Previous")]
     Rollback {
         name: CertificateName,
+        to: Destination,
     },
     /// Without a `span`, until `Resume`.
     Pause {
@@ -175,7 +171,6 @@ impl Request {
             self,
             Self::Cancel { .. }
                 | Self::Rollback { .. }
-                | Self::RollbackV2 { .. }
                 | Self::Pause { .. }
         )
     }
@@ -204,7 +199,6 @@ impl Request {
             Self::Renew(renew) => !renew.dry_run,
             Self::Deploy { .. }
             | Self::Rollback { .. }
-            | Self::RollbackV2 { .. }
             | Self::Revoke { .. } => true,
             _ => false,
         }

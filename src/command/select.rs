@@ -24,7 +24,7 @@ pub fn select(set: &CertificateSet, submission: &Asked) -> Selection {
             declared(set, names)
         }
         Request::PrepareSites { names, .. } if !names.is_empty() => declared(set, names),
-        Request::Rollback { name } | Request::RollbackV2 { name, .. } | Request::Tlsa { name } => {
+        Request::Rollback { name, .. } | Request::Tlsa { name } => {
             declared(set, slice::from_ref(name))
         }
 

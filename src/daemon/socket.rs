@@ -112,7 +112,7 @@ async fn run_with_heartbeat(
     let (sender, progress) = watch::channel(Progress::default());
     let work = async {
         match submission.request {
-            Request::AlertTest => Some(alert::test_from_daemon(handle).await.with_old_fields()),
+            Request::AlertTest => Some(alert::test_from_daemon(handle).await),
             _ => handle.ask(submission, sender).await,
         }
     };

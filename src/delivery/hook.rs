@@ -69,7 +69,7 @@ impl DeployHook<'_> {
             timeout: renewal.timeout,
             ..Job::default()
         };
-        match process::run_v2(self.0, job).await {
+        match process::run(self.0, job).await {
             Ok(_) => Ok(()),
             Err(error) => Err(Problem::from(error).context("deploy_hook")),
         }

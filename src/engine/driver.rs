@@ -236,7 +236,7 @@ impl Driver {
         // A job and the verdict may both have said the same.
         let mut said = HashSet::new();
         outcome
-            .problems_v2
+            .problems
             .retain(|problem| said.insert(problem.to_string()));
         outcome
     }

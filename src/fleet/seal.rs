@@ -94,7 +94,7 @@ impl Secrets {
 impl DerivedKey {
     /// `setting` is the config key that names the secret.
     fn read(setting: &str, source: &Secret) -> Result<Self, Problem> {
-        let secret = secret::read_v2(source)
+        let secret = secret::read(source)
             .map_err(|error| Problem::from(error).context(format!("`{setting}`")))?;
         if secret.len() < SHORTEST_SECRET {
             let what = format!("`{setting}` has fewer than {SHORTEST_SECRET} characters");

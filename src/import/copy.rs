@@ -92,7 +92,7 @@ pub fn holds(path: &Path, format: Format, chain: &Chain) -> bool {
         Format::Cert => chain.cert_pem(),
         Format::Chain => chain.chain_pem(),
         Format::Fullchain => chain.fullchain_pem(),
-        _ => return Key::from_pem_v2(&bytes).is_ok_and(|key| chain.leaf().matches(&key)),
+        _ => return Key::from_pem(&bytes).is_ok_and(|key| chain.leaf().matches(&key)),
     };
     pki::bundle(&bytes).ok() == pki::bundle(expected.as_bytes()).ok()
 }

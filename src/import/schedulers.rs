@@ -107,7 +107,7 @@ async fn output_of(line: &str) -> String {
         timeout: COMMAND_TIMEOUT,
         ..Job::default()
     };
-    process::run_v2(&command, options).await.unwrap_or_default()
+    process::run(&command, options).await.unwrap_or_default()
 }
 
 #[cfg(test)]

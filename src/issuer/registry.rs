@@ -74,7 +74,7 @@ impl Registry {
             ..settings.clone()
         };
 
-        let client = Arc::new(Acme::new_v2(merged, files));
+        let client = Arc::new(Acme::new(merged, files));
         clients.by_settings.insert(settings.clone(), client.clone());
         client
     }

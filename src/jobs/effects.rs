@@ -102,7 +102,7 @@ impl Effects for RealEffects {
             timeout,
             ..Job::default()
         };
-        process::run_v2(command, job).await?;
+        process::run(command, job).await?;
         Ok(())
     }
 
@@ -112,7 +112,7 @@ impl Effects for RealEffects {
         name: &str,
     ) -> Result<Vec<(String, Duration)>, Problem> {
         let resolver = Resolver::new(resolvers).await;
-        let records = resolver.tlsa_v2(name).await?.into_iter();
+        let records = resolver.tlsa(name).await?.into_iter();
         Ok(records.map(|record| (record.digest, record.ttl)).collect())
     }
 

@@ -69,26 +69,3 @@ impl fmt::Display for Problem {
 
 impl std::error::Error for Problem {}
 
-impl From<String> for Problem {
-    fn from(what: String) -> Self {
-        Self::new(what)
-    }
-}
-
-impl From<&str> for Problem {
-    fn from(what: &str) -> Self {
-        Self::new(what)
-    }
-}
-
-impl From<&Problem> for String {
-    fn from(problem: &Problem) -> Self {
-        problem.to_string()
-    }
-}
-
-impl From<Problem> for String {
-    fn from(problem: Problem) -> Self {
-        problem.to_string()
-    }
-}

@@ -20,27 +20,17 @@ pub fn is_root() -> bool {
 }
 
 /// The number of a user that is given by name or by number.
-pub fn user_id_v2(user: &str) -> Result<u32, UnknownName> {
+pub fn user_id(user: &str) -> Result<u32, UnknownName> {
     parse_id(user)
         .or_else(|| Some(uzers::get_user_by_name(user)?.uid()))
         .ok_or_else(|| UnknownName::User(user.to_owned()))
 }
 
 /// The number of a group that is given by name or by number.
-pub fn group_id_v2(group: &str) -> Result<u32, UnknownName> {
+pub fn group_id(group: &str) -> Result<u32, UnknownName> {
     parse_id(group)
         .or_else(|| Some(uzers::get_group_by_name(group)?.gid()))
         .ok_or_else(|| UnknownName::Group(group.to_owned()))
-}
-
-#[deprecated(note = "use user_id_v2: its error is an UnknownName, which `?` converts")]
-pub fn user_id(user: &str) -> Result<u32, Problem> {
-    Ok(user_id_v2(user)?)
-}
-
-#[deprecated(note = "use group_id_v2: its error is an UnknownName, which `?` converts")]
-pub fn group_id(group: &str) -> Result<u32, Problem> {
-    Ok(group_id_v2(group)?)
 }
 
 /// A number needs no entry in the user database: a container's users have none on the host.
@@ -117,12 +107,12 @@ mod tests {
 
     #[test]
     fn names_and_numbers_resolve() {
-        assert_eq!(user_id_v2("root"), Ok(0));
-        assert_eq!(group_id_v2("root"), Ok(0));
-        assert_eq!(user_id_v2("100999"), Ok(100_999));
+        assert_eq!(user_id("root"), Ok(0));
+        assert_eq!(group_id("root"), Ok(0));
+        assert_eq!(user_id("100999"), Ok(100_999));
 
         for name in ["no-such-name", "", "-1", "4294967295", "a\0b"] {
-            let error = group_id_v2(name).unwrap_err();
+            let error = group_id(name).unwrap_err();
             assert!(error.to_string().contains("no group"), "{name:?}");
         }
     }

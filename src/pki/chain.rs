@@ -91,7 +91,7 @@ impl Chain {
     }
 
     /// Finds the key's certificate, and then its issuers, among certificates in any order.
-    pub fn of_key_v2(mut candidates: Vec<Leaf>, key: &Key) -> Result<Self, ChainError> {
+    pub fn of_key(mut candidates: Vec<Leaf>, key: &Key) -> Result<Self, ChainError> {
         let position = candidates
             .iter()
             .position(|candidate| candidate.matches(key))

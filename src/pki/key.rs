@@ -59,7 +59,7 @@ impl From<KeyError> for Problem {
 
 impl Key {
     /// An RSA key can take seconds, so keep this off the async workers.
-    pub fn generate_v2(key_type: KeyType) -> Result<Self, KeyError> {
+    pub fn generate(key_type: KeyType) -> Result<Self, KeyError> {
         let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
         let pair = match key_type {
             KeyType::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
@@ -74,7 +74,7 @@ impl Key {
     }
 
     /// The first private key in the text: PKCS#8, SEC1 or PKCS#1. Other blocks are skipped.
-    pub fn from_pem_v2(text: &[u8]) -> Result<Self, KeyError> {
+    pub fn from_pem(text: &[u8]) -> Result<Self, KeyError> {
         let blocks = blocks::decode(text, MAX_PEM_BYTES)?;
         let block = blocks
             .iter()

@@ -5,7 +5,6 @@ mod chain;
 pub mod constraints;
 mod crl;
 pub mod csr;
-mod deprecated;
 mod key;
 mod leaf;
 mod placeholder;

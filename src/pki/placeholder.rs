@@ -16,7 +16,7 @@ const LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
 /// A placeholder with the declared names and key type.
 pub fn placeholder(request: &Request, now: Timestamp) -> Result<(Key, Chain), SigningError> {
-    let key = Key::generate_v2(request.key_type)?;
+    let key = Key::generate(request.key_type)?;
     let params = signing::leaf_params(Validity::starting(now, LIFETIME), request, key.pair())?;
     let leaf = signing::self_sign(&params, COMMON_NAME, &key)?;
     Ok((key, Chain::of(leaf)))

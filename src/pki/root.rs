@@ -46,7 +46,7 @@ impl Root {
         now: Timestamp,
         lifetime: Duration,
     ) -> Result<Self, SigningError> {
-        let key = Key::generate_v2(KeyType::EcdsaP256)?;
+        let key = Key::generate(KeyType::EcdsaP256)?;
         let params = signing::root_params(Validity::starting(now, lifetime))?;
         let common_name = format!("certkeeper local root {issuer_name}");
         let certificate = signing::self_sign(&params, &common_name, &key)?;
@@ -60,7 +60,7 @@ impl Root {
     /// `cert` holds the certificate of `key`, and may hold those above it, in any order.
     pub fn from_pem(cert: &[u8], key: &[u8]) -> Result<Self, RootError> {
         let mut candidates = bundle(cert).map_err(RootError::UnusableCertificate)?;
-        let key = Key::from_pem_v2(key).map_err(RootError::UnusableKey)?;
+        let key = Key::from_pem(key).map_err(RootError::UnusableKey)?;
 
         // A root that was extended is there twice, with one key.
         let certificate = candidates

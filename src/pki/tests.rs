@@ -22,7 +22,7 @@ pub fn request(names: &[&str]) -> Request {
 }
 
 pub fn issue(root: &Root, request: &Request) -> (Key, Chain) {
-    let key = Key::generate_v2(request.key_type).unwrap();
+    let key = Key::generate(request.key_type).unwrap();
     let pem = root
         .sign(&key.csr(request).unwrap(), request, now(), DAY)
         .unwrap();
@@ -85,7 +85,7 @@ fn every_key_type_gets_a_strictly_valid_certificate() {
         let (key, chain) = issue(&root, &request);
         let leaf = chain.leaf();
 
-        let reread = Key::from_pem_v2(key.to_pem().as_bytes()).unwrap();
+        let reread = Key::from_pem(key.to_pem().as_bytes()).unwrap();
         assert_eq!(chain.check(&reread, &request), Ok(()));
         assert_eq!(key.key_type(), Some(key_type));
         assert_eq!(leaf.key_type, Some(key_type));
@@ -142,7 +142,7 @@ fn a_given_intermediate_signs_within_its_chain() {
             -CA top.pem -CAkey top.key -keyout sub.key -out sub.pem
         cat top.pem sub.pem > both.pem");
     let root = Root::from_pem(&folder.read("both.pem"), &folder.read("sub.key")).unwrap();
-    let key = Key::generate_v2(KeyType::EcdsaP256).unwrap();
+    let key = Key::generate(KeyType::EcdsaP256).unwrap();
     let request = request(&["node.example.org"]);
     let csr = key.csr(&request).unwrap();
 
@@ -172,7 +172,7 @@ fn a_root_signs_only_names_within_its_constraints() {
                excluded;DNS:secret.example.org,excluded;IP:192.0.2.0/255.255.255.0'",
     );
     let root = Root::from_pem(&folder.read("ca.pem"), &folder.read("ca.key")).unwrap();
-    let key = Key::generate_v2(KeyType::EcdsaP256).unwrap();
+    let key = Key::generate(KeyType::EcdsaP256).unwrap();
 
     for (name, is_allowed) in [
         ("example.org", true),
@@ -202,7 +202,7 @@ fn keys_of_other_clients_become_pkcs8() {
         ("genrsa -traditional 2048", Some(KeyType::Rsa2048)),
     ] {
         let pem = folder.sh(&format!("openssl {make} | tee old.pem"));
-        let key = Key::from_pem_v2(pem.as_bytes()).unwrap();
+        let key = Key::from_pem(pem.as_bytes()).unwrap();
         assert_eq!(key.key_type(), key_type);
 
         folder.write("new.der", key.pkcs8_der());
@@ -215,7 +215,7 @@ fn keys_of_other_clients_become_pkcs8() {
         let pem = folder.sh(&format!(
             "openssl {encrypt} -in old.pem -aes128 -passout pass:word"
         ));
-        let error = Key::from_pem_v2(pem.as_bytes()).unwrap_err();
+        let error = Key::from_pem(pem.as_bytes()).unwrap_err();
         assert_eq!(error, KeyError::Encrypted);
     }
 }
@@ -224,7 +224,7 @@ fn keys_of_other_clients_become_pkcs8() {
 fn a_name_too_long_for_a_common_name_leaves_the_csr_without_a_subject() {
     let folder = Folder::new();
     let long = format!("{}.example.org", "a".repeat(60));
-    let key = Key::generate_v2(KeyType::EcdsaP256).unwrap();
+    let key = Key::generate(KeyType::EcdsaP256).unwrap();
     folder.write("csr", key.csr(&request(&[&long])).unwrap());
 
     let text = folder.sh("openssl req -inform DER -in csr -verify -noout -subject -text");

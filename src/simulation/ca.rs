@@ -336,7 +336,7 @@ fn validate(facts: &mut Facts, token: &String) -> AuthorizationStatus {
 fn issue(facts: &mut Facts, order: u64, request: &Request, csr: &[u8]) -> SignedCertificate {
     let is_wrong = facts.strikes("wrong certificate", 60);
     let csr = if is_wrong {
-        Key::generate_v2(KeyType::EcdsaP256)
+        Key::generate(KeyType::EcdsaP256)
             .unwrap()
             .csr(request)
             .unwrap()

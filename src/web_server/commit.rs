@@ -185,7 +185,7 @@ impl<'a> Transaction<'a> {
                 timeout: self.service.timeout,
                 ..Job::default()
             };
-            process::run_v2(test, options).await?;
+            process::run(test, options).await?;
         }
         Ok(())
     }

@@ -35,26 +35,13 @@ pub struct Attachment {
     /// Each name at each of its TLS addresses.
     pub targets: Vec<VerifyTarget>,
     /// Why a site does not use the certificate.
-    pub missing_tls_v2: Option<Problem>,
+    pub missing_tls: Option<Problem>,
     /// Why the next challenge will not be answered.
-    pub missing_route_v2: Option<Problem>,
-    #[deprecated(note = "use missing_tls_v2, a Problem")]
-    pub missing_tls: Option<String>,
-    #[deprecated(note = "use missing_route_v2, a Problem")]
-    pub missing_route: Option<String>,
+    pub missing_route: Option<Problem>,
 }
 
 /// `None` if it has no `web_server`, or this user may not read all of the config.
-#[expect(deprecated, reason = "fills the deprecated fields, and goes with them")]
 pub fn attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachment> {
-    let mut attachment = read_attachment(certificate, state_dir)?;
-    attachment.missing_tls = attachment.missing_tls_v2.as_ref().map(Problem::to_string);
-    attachment.missing_route = attachment.missing_route_v2.as_ref().map(Problem::to_string);
-    Some(attachment)
-}
-
-/// `None` if it has no `web_server`, or this user may not read all of the config.
-fn read_attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attachment> {
     let server = certificate.web_server?;
     let service = service_of(certificate, server);
     let mut attachment = Attachment::default();
@@ -62,7 +49,7 @@ fn read_attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attach
     let layout = match cached_layout(server, service) {
         Ok(layout) if layout.files.denied.is_none() => layout,
         Err(problem) if is_config_missing(server, service) => {
-            attachment.missing_tls_v2 = Some(problem);
+            attachment.missing_tls = Some(problem);
             return Some(attachment);
         }
         _ => return None,
@@ -71,8 +58,8 @@ fn read_attachment(certificate: &Certificate, state_dir: &Path) -> Option<Attach
     let wanted = Wanted::new(certificate, state_dir, &layout);
     match wanted.needs(&layout) {
         Ok(needs) => attachment = compare(&layout, &wanted, &needs),
-        Err(problem) if wanted.has_tls => attachment.missing_tls_v2 = Some(problem),
-        Err(problem) => attachment.missing_route_v2 = Some(problem),
+        Err(problem) if wanted.has_tls => attachment.missing_tls = Some(problem),
+        Err(problem) => attachment.missing_route = Some(problem),
     }
     Some(attachment)
 }
@@ -113,16 +100,16 @@ fn compare(layout: &Layout, wanted: &Wanted, needs: &Needs<'_>) -> Attachment {
 
     if wanted.has_tls {
         if let Some((site, names)) = with_other.first_key_value() {
-            attachment.missing_tls_v2 = problem(*site, names, "does not use this certificate");
+            attachment.missing_tls = problem(*site, names, "does not use this certificate");
         } else if let Some((site, tls)) = needs.unsecured.first_key_value() {
-            attachment.missing_tls_v2 = problem(*site, &tls.names, "has no TLS");
+            attachment.missing_tls = problem(*site, &tls.names, "has no TLS");
         }
     }
 
     let without_route = wanted.sites_without_route(layout, needs);
     if let Some((site, names)) = without_route.iter().chain(&needs.unreachable).next() {
         let fault = "does not have certkeeper's challenge route";
-        attachment.missing_route_v2 = problem(*site, names, fault);
+        attachment.missing_route = problem(*site, names, fault);
     }
     attachment
 }
@@ -144,7 +131,7 @@ pub fn served_pair(certificate: &Certificate, state_dir: &Path) -> Option<(Strin
     let sites = wanted.sites_with_other_certificate(&layout, &needs);
     let site = &layout.sites[*sites.keys().next()?];
 
-    let key = Key::from_pem_v2(&read_pem(site.key.as_ref()?)?).ok()?;
+    let key = Key::from_pem(&read_pem(site.key.as_ref()?)?).ok()?;
 
     let mut parts = Vec::new();
     if let Some(path) = site.certificates.first() {

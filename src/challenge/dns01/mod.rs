@@ -188,7 +188,7 @@ async fn run_command(
         ..Job::default()
     };
 
-    match process::run_v2(command, options).await {
+    match process::run(command, options).await {
         Ok(_) => Ok(()),
         Err(error) => Err(ChangeError::Failed(error.into())),
     }
@@ -223,7 +223,7 @@ async fn presence_in_dns(record: TxtRecord<'_>) -> Presence {
 
 async fn read_secret(source: &Secret) -> Result<String, ChangeError> {
     let source = source.clone();
-    blocking(move || Ok(secret::read_v2(&source)?))
+    blocking(move || Ok(secret::read(&source)?))
         .await
         .map_err(ChangeError::Refused)
 }

@@ -61,7 +61,7 @@ async fn fetch_report(words: &[String], invocation: &Invocation) -> Result<Repor
         names.extend(resolve(word, invocation.loaded().ok().as_deref())?);
     }
 
-    let mut outcome = invocation.status_v2(&names, Locking::IfFree).await?;
+    let mut outcome = invocation.status(&names, Locking::IfFree).await?;
     let report = outcome.report.take();
     report.ok_or_else(|| CommandError::of(&outcome))
 }

@@ -12,6 +12,6 @@ mod verdict;
 
 pub use self::board::{Board, Topic};
 pub use self::check::{add_config_errors, check_files};
-pub use self::outside::{KnownErrors, forecast, view_from_outside_v2};
+pub use self::outside::{KnownErrors, forecast, view_from_outside};
 pub use self::retirement::guard_retirement;
 pub use self::verdict::judge_command;

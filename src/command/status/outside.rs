@@ -30,7 +30,7 @@ pub struct KnownErrors {
 }
 
 /// The facts about the named certificates, or about all.
-pub async fn view_from_outside_v2(
+pub async fn view_from_outside(
     state: &StateDir,
     config: Option<Arc<Config>>,
     names: &[CertificateName],

@@ -30,7 +30,7 @@ pub fn judge_command(
             .retain(|error| !conditions.config_errors.contains(error));
     }
     let errors = report.errors.iter().map(Problem::new);
-    outcome.problems_v2.extend(errors);
+    outcome.problems.extend(errors);
     outcome
         .warnings
         .extend(conditions.warnings.values().cloned());
@@ -81,11 +81,11 @@ fn add_unhealthy(outcome: &mut Outcome, health: &Health) {
     if let Some(explanation) = health.explanation() {
         let repeated = format!("{name}: {explanation}");
         outcome
-            .problems_v2
+            .problems
             .retain(|problem| problem.to_string() != repeated);
     }
 
     let explanation = health.explanation().unwrap_or_default();
     let problem = Problem::new(format!("{name} is {state}: {explanation}"));
-    outcome.problems_v2.push(problem);
+    outcome.problems.push(problem);
 }

@@ -96,11 +96,6 @@ impl HostedProvider {
         Err(ProviderKeysError::NoLogin { provider: self })
     }
 
-    #[deprecated(note = "use `check_login(has)?`, whose error converts to `Problem`")]
-    pub fn lacking_login(&'static self, has: impl Fn(&str) -> bool) -> Option<String> {
-        Some(Problem::from(self.check_login(has).err()?).to_string())
-    }
-
     /// Such as "`email` and `api_key_file`, or `api_token_file`".
     fn describe_logins(&self) -> String {
         let mut logins = Vec::new();

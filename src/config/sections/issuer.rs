@@ -130,9 +130,9 @@ fn read_acme(section: &Section) -> Option<AcmeIssuer> {
         root_file: section.read("root_file", Field::path),
         profile: section.read("profile", Field::string),
         preferred_chain: section.read("preferred_chain", Field::string),
-        concurrency_v2: match count("concurrency", 1000) {
+        concurrency: match count("concurrency", 1000) {
             Some(orders) => Concurrency::Fixed(orders as usize),
-            None => defaults.concurrency_v2,
+            None => defaults.concurrency,
         },
         requests_per_second: count("requests_per_second", 100_000).or(defaults.requests_per_second),
         failed_validations_per_hour: count("failed_validations_per_hour", 100_000)

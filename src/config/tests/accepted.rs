@@ -84,7 +84,7 @@ fn defaults() {
         acme.staging_directory.as_deref(),
         Some("https://acme-staging-v02.api.letsencrypt.org/directory")
     );
-    assert_eq!(acme.concurrency_v2, Concurrency::Fixed(8));
+    assert_eq!(acme.concurrency, Concurrency::Fixed(8));
     assert_eq!(acme.requests_per_second, Some(10));
 }
 
@@ -95,7 +95,7 @@ fn a_well_known_name_with_its_own_directory_is_another_ca() {
 
     assert_eq!(acme.endpoint.directory, "https://ca.test:14000/Dir");
     assert_eq!(acme.staging_directory, None);
-    assert_eq!(acme.concurrency_v2, Concurrency::Adaptive);
+    assert_eq!(acme.concurrency, Concurrency::Adaptive);
     assert_eq!(acme.requests_per_second, None);
 }
 
@@ -177,7 +177,7 @@ fn every_key_of_an_issuer_arrives() {
         root_file: Some("/etc/ck/root.pem".into()),
         profile: Some("p".into()),
         preferred_chain: Some("X1".into()),
-        concurrency_v2: Concurrency::Fixed(2),
+        concurrency: Concurrency::Fixed(2),
         requests_per_second: Some(3),
         failed_validations_per_hour: 4,
     };

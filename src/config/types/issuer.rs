@@ -64,7 +64,7 @@ pub struct AcmeIssuer {
     /// The default for its certificates, as is `preferred_chain`.
     pub profile: Option<String>,
     pub preferred_chain: Option<String>,
-    pub concurrency_v2: Concurrency,
+    pub concurrency: Concurrency,
     /// `None` is no limit.
     pub requests_per_second: Option<u32>,
     /// The CA's limit for one name.
@@ -84,7 +84,7 @@ impl AcmeIssuer {
             root_file: None,
             profile: None,
             preferred_chain: None,
-            concurrency_v2: match known {
+            concurrency: match known {
                 Some(known) => Concurrency::Fixed(known.concurrency),
                 None => Concurrency::Adaptive,
             },

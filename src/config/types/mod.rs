@@ -19,7 +19,7 @@ use super::Diagnostic;
 use crate::model::CertificateName;
 use crate::model::dns::DnsSettings;
 use crate::model::window::Zone;
-pub use crate::model::{Reload, Service};
+use crate::model::Service;
 
 #[derive(Clone, Debug)]
 pub struct Config {

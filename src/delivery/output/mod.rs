@@ -21,8 +21,7 @@ pub use self::staged::temporary_beside;
 use self::staged::{StagedFile, temporary_name};
 use super::target::{Disk, NewContent, OldContent, Staged, Target};
 use crate::config::{Format, Output};
-pub use crate::model::Found;
-use crate::model::{Fingerprint, Owned, Problem, TargetId};
+use crate::model::{Fingerprint, Found, Owned, Problem, TargetId};
 use crate::os::crash;
 use crate::os::file::{At, FileError, if_present};
 use crate::os::safe_path::{FileKind, Place};
@@ -167,19 +166,6 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Problem> {
 /// Writes one file that need not match any other, whoever owns what is at its path.
 pub fn write(output: &Output, bytes: &[u8]) -> Result<(), Problem> {
     Box::new(StagedFile::new(output, bytes, None)?).commit()
-}
-
-#[deprecated(note = "use output::write(output, bytes) in place of stage(..)?.commit()")]
-pub fn stage(output: &Output, bytes: &[u8]) -> Result<OldStaged, Problem> {
-    StagedFile::new(output, bytes, None).map(OldStaged)
-}
-
-pub struct OldStaged(StagedFile);
-
-impl OldStaged {
-    pub fn commit(self) -> Result<(), Problem> {
-        Box::new(self.0).commit()
-    }
 }
 
 /// Deletes a file, or a symlink but never its target, and what a crash left beside it. It is no

@@ -21,9 +21,9 @@ impl Ownership {
     pub fn of(output: &Output) -> Result<Self, Problem> {
         let cannot_write =
             |error| Problem::from(error).context(format!("cannot write {}", output.path.display()));
-        let owner = output.owner.as_deref().map(users::user_id_v2);
+        let owner = output.owner.as_deref().map(users::user_id);
         let owner = owner.transpose().map_err(cannot_write)?;
-        let group = output.group.as_deref().map(users::group_id_v2);
+        let group = output.group.as_deref().map(users::group_id);
         let group = group.transpose().map_err(cannot_write)?;
 
         Ok(Self {

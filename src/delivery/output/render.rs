@@ -160,7 +160,7 @@ fn keystore(alias: &str, key: &Key, chain: &Chain) -> p12_keystore::Result<KeySt
 
 fn password(output: &Output) -> Result<String, Problem> {
     match &output.password {
-        Some(source) => Ok(secret::read_v2(source)?),
+        Some(source) => Ok(secret::read(source)?),
         None => Ok(String::new()),
     }
 }

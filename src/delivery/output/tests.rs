@@ -80,7 +80,7 @@ fn pkcs12_opens_in_openssl() {
         $new -subj /CN=Top -keyout top.key -out top.pem
         $new -subj /CN=Sub -CA top.pem -CAkey top.key -keyout sub.key -out sub.pem
         $new -subj /CN=Leaf -CA sub.pem -CAkey sub.key -keyout leaf.key -out leaf.pem");
-    let key = Key::from_pem_v2(run("cat leaf.key").as_bytes()).unwrap();
+    let key = Key::from_pem(run("cat leaf.key").as_bytes()).unwrap();
     let chain = Chain::from_pem(run("cat leaf.pem sub.pem").as_bytes()).unwrap();
     let rootless = Material::of(key, chain);
     let local = material(&["example.org"], KeyType::Rsa2048);
@@ -99,7 +99,7 @@ fn pkcs12_opens_in_openssl() {
         let text = run("openssl pkcs12 -in web.p12 -passin file:password -nodes -info 2>&1");
         assert!(text.contains(cipher) && !text.contains("RC2"), "{text}");
         assert!(text.contains(&material.chain.chain_pem()), "{text}");
-        let key = Key::from_pem_v2(text.as_bytes()).unwrap();
+        let key = Key::from_pem(text.as_bytes()).unwrap();
         assert!(material.chain.leaf().matches(&key));
     }
 }

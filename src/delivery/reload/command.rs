@@ -19,7 +19,7 @@ pub async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Resu
         ..Job::default()
     };
 
-    let result = process::run_v2(command, job).await;
+    let result = process::run(command, job).await;
     list.remove().await;
     result?;
     Ok(())
@@ -28,7 +28,7 @@ pub async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Resu
 /// Checks that the command's program exists.
 pub async fn check(command: &Command) -> Result<(), Problem> {
     let command = command.clone();
-    blocking(move || Ok(process::find_v2(&command)?)).await?;
+    blocking(move || Ok(process::find(&command)?)).await?;
     Ok(())
 }
 

@@ -21,7 +21,7 @@ use self::container::Container;
 use self::exit_marker::{EarlierExit, ExitMarker};
 use self::unit::{Action, Systemctl};
 use super::target::{Activity, Target};
-pub use super::target::{Batch, Reloaded};
+use super::target::{Batch, Reloaded};
 use super::with_advice;
 use crate::model::{Owned, Problem, Reload, Service, TargetId};
 

@@ -190,7 +190,7 @@ impl Systemctl {
             timeout: self.timeout,
             ..Job::default()
         };
-        let ended = process::run_to_end_v2(&self.command, job).await?;
+        let ended = process::run_to_end(&self.command, job).await?;
 
         // In a chroot, it does nothing and exits 0.
         if ended.output().contains("Running in chroot, ignoring") {

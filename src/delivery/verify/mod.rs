@@ -76,16 +76,6 @@ pub async fn presented(
     })
 }
 
-#[deprecated(note = "use verify::presented(..).await, whose ProbeError `?` converts; `.leaf`")]
-pub async fn served(
-    target: &VerifyTarget,
-    names: &[Identifier],
-    key_type: KeyType,
-    timeout: Duration,
-) -> Result<Leaf, Problem> {
-    Ok(presented(target, names, key_type, timeout).await?.leaf)
-}
-
 async fn probe(
     target: &VerifyTarget,
     name: &ServerName<'static>,

@@ -135,7 +135,7 @@ impl CertificateState {
             self.consult_fleet(&facts, seen, is_ordering, agenda);
         }
 
-        let deliveries = delivery::next_v2(&facts);
+        let deliveries = delivery::next(&facts);
         agenda.add(deliveries.files, Work::Files);
         agenda.add(deliveries.hook, Work::Hook);
         agenda.add(deliveries.verify, Work::Verify);

@@ -121,7 +121,7 @@ impl Scheduler {
         let diagnostics = set_aside.iter().flat_map(|file| &file.problems);
 
         let mut outcome = Outcome::line(self.describe_config());
-        outcome.problems_v2 = diagnostics
+        outcome.problems = diagnostics
             .map(|diagnostic| Problem::new(diagnostic.summary()))
             .collect();
         outcome
@@ -241,13 +241,13 @@ impl Commands {
     pub(super) fn report(&mut self, name: &CertificateName, messages: &Messages) {
         for outcome in self.outcomes_awaiting(name) {
             outcome.lines.extend_from_slice(&messages.lines);
-            outcome.problems_v2.extend_from_slice(&messages.problems);
+            outcome.problems.extend_from_slice(&messages.problems);
         }
     }
 
     pub(super) fn report_problem(&mut self, name: &CertificateName, problem: &Problem) {
         for outcome in self.outcomes_awaiting(name) {
-            outcome.problems_v2.push(problem.clone().context(name));
+            outcome.problems.push(problem.clone().context(name));
         }
     }
 
@@ -255,7 +255,7 @@ impl Commands {
     pub(super) fn report_to_renewals(&mut self, problem: &Problem, concerns: fn(&Renew) -> bool) {
         for command in self.taken.values_mut() {
             if matches!(&command.asked.request, Request::Renew(renew) if concerns(renew)) {
-                command.outcome.problems_v2.push(problem.clone());
+                command.outcome.problems.push(problem.clone());
             }
         }
     }

@@ -146,7 +146,7 @@ impl Scheduler {
 
         for (id, command) in finished {
             let was_refused =
-                command.certificates.is_empty() && !command.outcome.problems_v2.is_empty();
+                command.certificates.is_empty() && !command.outcome.problems.is_empty();
             let is_judged = command.asked.request.is_judged_by_health() && !was_refused;
             let answer = Answer {
                 asked: command.asked,

@@ -179,7 +179,7 @@ fn orders_at_once(certificate: &Certificate) -> usize {
     let Some(issuer) = certificate.issuers.first().and_then(|issuer| issuer.acme()) else {
         return OTHER_ORDERS;
     };
-    if let Concurrency::Fixed(orders) = issuer.concurrency_v2 {
+    if let Concurrency::Fixed(orders) = issuer.concurrency {
         return orders;
     }
 

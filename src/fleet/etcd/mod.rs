@@ -56,7 +56,7 @@ async fn read_login(settings: &config::Fleet) -> Result<Option<Authenticate>, Pr
     let Some((name, password)) = settings.login.clone() else {
         return Ok(None);
     };
-    let password = blocking(move || Ok(secret::read_v2(&password)?)).await?;
+    let password = blocking(move || Ok(secret::read(&password)?)).await?;
     Ok(Some(Authenticate { name, password }))
 }
 

@@ -27,7 +27,7 @@ pub(super) fn attempt(case: &Case<'_>, state: State) -> Option<Timestamp> {
 }
 
 fn next_delivery(case: &Case<'_>) -> Option<Timestamp> {
-    let deliveries = delivery::next_v2(case.facts);
+    let deliveries = delivery::next(case.facts);
     let steps = [
         time_of(deliveries.files, case.now),
         time_of(deliveries.hook, case.now),

@@ -150,7 +150,7 @@ fn key(path: &Path) -> Result<Key, Problem> {
 
 /// `path` is where the key came from.
 pub fn parse_key(pem: &[u8], path: &Path) -> Result<Key, Problem> {
-    Key::from_pem_v2(pem).map_err(|error| Problem::from(error).context(path.display()))
+    Key::from_pem(pem).map_err(|error| Problem::from(error).context(path.display()))
 }
 
 /// Carries over the group that may read the key. Other readers keep their access only through

@@ -28,7 +28,7 @@ pub fn current_pair(our_folder: &Path) -> Result<(Key, Chain), Problem> {
 
 /// `None` unless both are valid and belong together.
 pub fn parse_pair(key: &[u8], chain: &[u8]) -> Option<(Key, Chain)> {
-    let key = Key::from_pem_v2(key).ok()?;
+    let key = Key::from_pem(key).ok()?;
     let chain = Chain::from_pem(chain).ok()?;
     if !chain.leaf().matches(&key) {
         return None;

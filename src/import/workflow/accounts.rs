@@ -113,9 +113,9 @@ async fn try_to_take(
         direction: Transfer::TakeOver,
     };
     let outcome = take_over.invocation.ask(request).await?;
-    let is_taken = outcome.problems_v2.is_empty();
+    let is_taken = outcome.problems.is_empty();
     take_over.lines.extend(outcome.lines);
-    take_over.problems.extend(outcome.problems_v2);
+    take_over.problems.extend(outcome.problems);
     Ok(is_taken)
 }
 

@@ -17,7 +17,7 @@ pub(super) async fn adopt_and_declare(take_over: &mut TakeOver<'_>) -> Result<()
     let base = take_over.base;
 
     let outcome = saving::begin(invocation, base, adopt_request(take_over)).await?;
-    take_over.problems.extend(outcome.problems_v2);
+    take_over.problems.extend(outcome.problems);
     leave_out_unadopted(&mut take_over.plan);
 
     let draft = &take_over.plan.draft;

@@ -182,7 +182,7 @@ impl Undo<'_> {
                 for line in &outcome.lines {
                     self.report.line(line);
                 }
-                self.problems.extend(outcome.problems_v2);
+                self.problems.extend(outcome.problems);
             }
         }
         Ok(())

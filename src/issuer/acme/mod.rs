@@ -51,7 +51,7 @@ pub struct Acme {
 }
 
 impl Acme {
-    pub fn new_v2(settings: AcmeIssuer, files: AccountFiles) -> Self {
+    pub fn new(settings: AcmeIssuer, files: AccountFiles) -> Self {
         Self {
             transport: Arc::new(Transport::new(&settings)),
             settings,

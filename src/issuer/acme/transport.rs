@@ -73,7 +73,7 @@ impl Transport {
             endpoint: settings.endpoint.clone(),
             client: tokio::sync::Mutex::default(),
             in_flight: InFlight::new(),
-            pace: Pace::new(settings.requests_per_second, settings.concurrency_v2),
+            pace: Pace::new(settings.requests_per_second, settings.concurrency),
             hangs: Mutex::default(),
             nonces: Mutex::default(),
             directory: Mutex::default(),

@@ -26,7 +26,7 @@ pub async fn files(
 
     let mut options = control.options;
     let mut taken = Vec::new();
-    while let Next::Do(step) = cx.plan(managed, options, |facts| delivery::next_v2(facts).files) {
+    while let Next::Do(step) = cx.plan(managed, options, |facts| delivery::next(facts).files) {
         // A step that is due again is left to the scheduler, so that this job ends. That does not
         // hold for an installation which only found a revision that the store had lost.
         let counter = cx.store.record(&managed.name).counter;

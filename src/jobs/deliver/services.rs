@@ -32,7 +32,7 @@ pub async fn hook(
 
     let record = cx.store.record(name);
     let next = cx.plan(managed, control.options, |facts| {
-        delivery::next_v2(facts).hook
+        delivery::next(facts).hook
     });
     let (Next::Do(pending), Some(certificate), Some(current)) =
         (next, &managed.certificate, &record.current)

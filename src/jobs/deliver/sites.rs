@@ -34,7 +34,7 @@ pub async fn stand_in(
         return Ok(());
     }
 
-    let key = Key::from_pem_v2(pair.key_pem.as_bytes())?;
+    let key = Key::from_pem(pair.key_pem.as_bytes())?;
     let chain = Chain::from_pem(pair.chain_pem.as_bytes())?;
     let folder = cx.state.folder(&managed.name);
     cx.write_blocking(move || Ok(folder.write_placeholder(&key, &chain)?))
@@ -87,8 +87,9 @@ pub fn correct(record: &mut Record, certificate: &Certificate, state: &StateDir,
         .preflight
         .as_ref()
         .and_then(|preflight| preflight.unrouted.as_ref());
-    if unrouted != attachment.missing_route.as_ref() {
-        record.preflight.get_or_insert_default().unrouted = attachment.missing_route;
+    let missing_route = attachment.missing_route.as_ref().map(Problem::to_string);
+    if unrouted != missing_route.as_ref() {
+        record.preflight.get_or_insert_default().unrouted = missing_route;
     }
 
     let (Some(error), Some(server)) = (attachment.missing_tls, certificate.web_server) else {

@@ -68,7 +68,7 @@ fn check(
     let request = &pair.issued.request;
     let chain = Chain::from_pem(pair.chain.as_bytes())?;
     let key = match &pair.key {
-        Some(pem) => Some(Key::from_pem_v2(pem.as_bytes())?),
+        Some(pem) => Some(Key::from_pem(pem.as_bytes())?),
         None => None,
     };
 

@@ -70,7 +70,7 @@ pub async fn adopt(
     let pem = shared.key.clone();
     let for_file = attempt.clone();
     let write_files = move || {
-        let key = pem.and_then(|pem| Key::from_pem_v2(pem.as_bytes()).ok());
+        let key = pem.and_then(|pem| Key::from_pem(pem.as_bytes()).ok());
         begin_with(&folder, key.as_ref())?;
         Ok(folder.keep_order(&for_file)?)
     };

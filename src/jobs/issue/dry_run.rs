@@ -111,7 +111,7 @@ impl AttemptStore for DryRun<'_> {
         let key = self
             .0
             .cx
-            .read_blocking(move || Ok(Key::generate_v2(key_type)?))
+            .read_blocking(move || Ok(Key::generate(key_type)?))
             .await;
         Ok(Some(key.map_err(IssuerError::local)?))
     }

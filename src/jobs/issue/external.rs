@@ -101,7 +101,7 @@ fn new_content(
 
 pub fn read_key(path: &Path) -> Result<Key, Problem> {
     let pem = file::read(path, SIZE_LIMIT)?;
-    Key::from_pem_v2(&pem)
+    Key::from_pem(&pem)
         .map_err(|error| Problem::from(error).context(format!("`key_file` {}", path.display())))
 }
 
@@ -130,7 +130,7 @@ fn fit_chain(
     current: Option<&Chain>,
     now: Timestamp,
 ) -> Result<Chain, Problem> {
-    let chain = Chain::of_key_v2(pki::bundle(pem)?, key)?;
+    let chain = Chain::of_key(pki::bundle(pem)?, key)?;
     chain.check(key, request)?;
 
     match external::check_replacement(&chain, current, now) {

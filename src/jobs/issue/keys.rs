@@ -91,7 +91,7 @@ fn own_key(
 
     match existing {
         Some(key) => Ok(key),
-        None => Ok(Key::generate_v2(key_type)?),
+        None => Ok(Key::generate(key_type)?),
     }
 }
 

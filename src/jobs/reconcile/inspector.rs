@@ -278,7 +278,7 @@ pub fn trust(state: &StateDir, certificate: &Certificate, directory: &str) -> Op
 
 /// The access that the certificate's keys should have. It blocks.
 pub fn key_access(certificate: &Certificate) -> Result<Access, Problem> {
-    let group = certificate.group.as_deref().map(users::group_id_v2);
+    let group = certificate.group.as_deref().map(users::group_id);
     Ok(Access::key(group.transpose()?))
 }
 

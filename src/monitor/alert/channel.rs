@@ -58,7 +58,7 @@ async fn run(command: &Command, message: &Message, timeout: Duration) -> Result<
         timeout,
         ..Job::default()
     };
-    process::run_v2(command, job).await?;
+    process::run(command, job).await?;
     Ok(())
 }
 

@@ -42,7 +42,7 @@ pub async fn test(config: &Config, sender: &str) -> Outcome {
             Ok(()) => outcome
                 .lines
                 .push(format!("sent a test alert to the {channel}, from {sender}")),
-            Err(error) => outcome.problems_v2.push(error.problem),
+            Err(error) => outcome.problems.push(error.problem),
         }
     }
     if let Some(url) = &alert.heartbeat {
@@ -50,7 +50,7 @@ pub async fn test(config: &Config, sender: &str) -> Outcome {
             Ok(()) => outcome
                 .lines
                 .push(format!("sent a test heartbeat, from {sender}")),
-            Err(problem) => outcome.problems_v2.push(problem),
+            Err(problem) => outcome.problems.push(problem),
         }
     }
     outcome

@@ -87,12 +87,12 @@ impl Receiver {
         let read = blocking(move || {
             let url = match webhook {
                 Webhook::Url(url) => url,
-                Webhook::Secret(url) => secret::read_v2(&url)?,
+                Webhook::Secret(url) => secret::read(&url)?,
             };
             let routing_key = alert
                 .routing_key
                 .as_ref()
-                .map(secret::read_v2)
+                .map(secret::read)
                 .transpose()?;
             let client = Client::new(alert.ca_file.as_deref(), None)?;
             Ok(Self {

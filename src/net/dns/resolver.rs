@@ -63,7 +63,7 @@ impl Resolver {
         self.records(name, RecordType::CAA, Caa::from_record).await
     }
 
-    pub async fn tlsa_v2(&self, name: &str) -> Result<Vec<Tlsa>, LookupError> {
+    pub async fn tlsa(&self, name: &str) -> Result<Vec<Tlsa>, LookupError> {
         self.records(name, RecordType::TLSA, Tlsa::from_record)
             .await
     }

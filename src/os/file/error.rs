@@ -62,12 +62,6 @@ impl From<FileError> for Problem {
     }
 }
 
-impl From<FileError> for String {
-    fn from(error: FileError) -> Self {
-        error.to_string()
-    }
-}
-
 /// systemd sets this variable for the processes of a unit.
 fn runs_in_a_unit() -> bool {
     env::var_os("INVOCATION_ID").is_some()

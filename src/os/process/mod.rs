@@ -9,16 +9,15 @@ mod tests;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use self::child::{RunningCommand, TimedOut};
 pub use self::error::ProcessError;
-pub use self::program::find_v2;
+pub use self::program::find;
 use self::tail::Tail;
 use super::{secret, signals};
-use crate::model::{Command, Problem};
+use crate::model::Command;
 
 /// The same as systemd gives a unit to start or reload.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
@@ -71,8 +70,8 @@ impl Ended {
 
 /// Runs a command that must succeed, and gives the end of its stdout and stderr. At the time-out,
 /// or when the future is dropped, it is killed with its children.
-pub async fn run_v2(command: &Command, options: Job<'_>) -> Result<String, ProcessError> {
-    let finished = run_to_end_v2(command, options).await?;
+pub async fn run(command: &Command, options: Job<'_>) -> Result<String, ProcessError> {
+    let finished = run_to_end(command, options).await?;
     if !finished.status.success() {
         return Err(ProcessError::Failed {
             command: command.clone(),
@@ -83,7 +82,7 @@ pub async fn run_v2(command: &Command, options: Job<'_>) -> Result<String, Proce
 }
 
 /// Like `run`, for a caller that judges the exit status itself.
-pub async fn run_to_end_v2(command: &Command, options: Job<'_>) -> Result<Ended, ProcessError> {
+pub async fn run_to_end(command: &Command, options: Job<'_>) -> Result<Ended, ProcessError> {
     let running = RunningCommand::start(command, &options).await?;
     let mut output = Tail::default();
     let status = running.wait(&options, &mut output).await;
@@ -106,14 +105,4 @@ pub async fn run_to_end_v2(command: &Command, options: Job<'_>) -> Result<Ended,
             excerpt: output.excerpt(),
         }),
     }
-}
-
-#[deprecated(note = "use process::run_v2: its error is a ProcessError, which `?` converts")]
-pub async fn run(command: &Command, job: Job<'_>) -> Result<String, Problem> {
-    Ok(run_v2(command, job).await?)
-}
-
-#[deprecated(note = "use process::find_v2: its error is a ProcessError, which `?` converts")]
-pub fn find(command: &Command) -> Result<PathBuf, Problem> {
-    Ok(find_v2(command)?)
 }

@@ -34,7 +34,7 @@ const SYSTEM_FOLDERS: [&str; 6] = [
 
 /// Checks that a command's program exists and is executable. Of a shell string, only the shell is
 /// known. It blocks.
-pub fn find_v2(command: &Command) -> Result<PathBuf, ProcessError> {
+pub fn find(command: &Command) -> Result<PathBuf, ProcessError> {
     let program = match &command.program {
         Program::Argv(words) => words.first().map_or("", String::as_str),
         Program::Shell(_) => "sh",

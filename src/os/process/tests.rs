@@ -4,7 +4,7 @@ use std::time::Instant;
 use std::{fs, process};
 
 use super::*;
-use crate::model::Program;
+use crate::model::{Problem, Program};
 use crate::os::procfs::{descends_from, inspect};
 
 fn shell(line: &str, directory: &Path) -> Command {
@@ -38,7 +38,7 @@ async fn arguments_stay_text() {
             ..Job::default()
         };
         let command = shell(line, Path::new("/no/such/folder"));
-        run_v2(&command, options).await.unwrap()
+        run(&command, options).await.unwrap()
     };
 
     assert_eq!(
@@ -59,8 +59,8 @@ async fn a_relative_program_starts_at_the_config() {
         ..Job::default()
     };
 
-    assert_eq!(run_v2(&hook, options).await.unwrap(), "300000 bytes\n");
-    assert!(find_v2(&hook).is_ok());
+    assert_eq!(run(&hook, options).await.unwrap(), "300000 bytes\n");
+    assert!(find(&hook).is_ok());
 }
 
 #[tokio::test]
@@ -68,18 +68,18 @@ async fn a_missing_program_is_named_without_its_arguments() {
     let folder = tempfile::tempdir().unwrap();
     let missing = argv(&["./missing", "token"], folder.path());
 
-    let problem = Problem::from(run_v2(&missing, Job::default()).await.unwrap_err());
+    let problem = Problem::from(run(&missing, Job::default()).await.unwrap_err());
     assert!(problem.what.contains("./missing"), "{problem}");
     assert!(!problem.to_string().contains("token"), "{problem}");
     assert!(problem.fix.as_ref().unwrap().starts_with("install it"));
 
-    assert_eq!(Problem::from(find_v2(&missing).unwrap_err()), problem);
+    assert_eq!(Problem::from(find(&missing).unwrap_err()), problem);
 }
 
 #[tokio::test]
 async fn a_failure_shows_the_end_of_the_output() {
     let line = "yes | head -c 3000000; printf 'the \\033cause' >&2; exit 3";
-    let result = run_v2(&shell(line, Path::new("/")), Job::default()).await;
+    let result = run(&shell(line, Path::new("/")), Job::default()).await;
 
     let error = result.unwrap_err().to_string();
     assert!(error.contains("exit status 3"), "{error}");
@@ -93,7 +93,7 @@ async fn endless_output_does_not_put_off_the_time_out() {
         timeout: Duration::from_millis(200),
         ..Job::default()
     };
-    let result = run_v2(&shell("yes", Path::new("/")), options).await;
+    let result = run(&shell("yes", Path::new("/")), options).await;
 
     assert!(result.unwrap_err().to_string().contains("timed out"));
 }
@@ -105,7 +105,7 @@ async fn a_dropped_command_takes_its_children_along() {
     let command = shell(line, folder.path());
     let pid_list = folder.path().join("pids");
 
-    let mut running = Box::pin(run_v2(&command, Job::default()));
+    let mut running = Box::pin(run(&command, Job::default()));
     tokio::select! {
         result = &mut running => panic!("{result:?}"),
         () = wait_until("it has started", || pid_list.exists()) => {}
@@ -132,7 +132,7 @@ async fn a_daemon_outlives_the_command_and_can_still_write() {
                   head -c 300000 /dev/zero && touch alive";
     let command = shell(&format!("({daemon}) & echo started"), folder.path());
 
-    assert_eq!(run_v2(&command, Job::default()).await.unwrap(), "started\n");
+    assert_eq!(run(&command, Job::default()).await.unwrap(), "started\n");
 
     fs::write(folder.path().join("go"), "").unwrap();
     let alive = folder.path().join("alive");

@@ -24,23 +24,6 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 const OPEN_FOLDER: &str = "open the folder";
 
-/// Lets callers pass either library's flags until `nix` is gone.
-pub trait OpenFlags {
-    fn into_flags(self) -> OFlags;
-}
-
-impl OpenFlags for OFlags {
-    fn into_flags(self) -> OFlags {
-        self
-    }
-}
-
-impl OpenFlags for nix::fcntl::OFlag {
-    fn into_flags(self) -> OFlags {
-        OFlags::from_bits_retain(self.bits().cast_unsigned())
-    }
-}
-
 pub struct Dir {
     /// Opened with `O_PATH`, which needs no right to list the folder.
     handle: File,
@@ -220,10 +203,9 @@ impl Dir {
     pub fn open_entry(
         &self,
         name: impl AsRef<OsStr>,
-        flags: impl OpenFlags,
+        flags: OFlags,
         mode: u32,
     ) -> io::Result<File> {
-        let flags = flags.into_flags();
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(openat(self, name.as_ref(), flags, Mode::from_raw_mode(mode))?.into())
     }

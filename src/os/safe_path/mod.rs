@@ -9,6 +9,4 @@ mod place;
 mod tests;
 
 pub use self::dir::{Dir, is_dead_end};
-#[allow(deprecated)]
-pub use self::place::Entry;
 pub use self::place::{FileKind, Place};

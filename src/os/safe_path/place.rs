@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use rustix::fs::{OFlags, renameat};
 
-use super::dir::{Dir, OpenFlags};
+use super::dir::Dir;
 use crate::os::file::{Access, At, FileError, Refusal};
 use crate::os::{crash, file};
 
@@ -35,30 +35,6 @@ impl fmt::Display for FileKind {
             Self::Symlink => "a symlink",
             Self::Folder => "a folder",
             Self::Special => "a device, pipe or socket",
-        })
-    }
-}
-
-#[deprecated(note = "use Place::kind and FileKind, which has Display")]
-pub enum Entry {
-    File,
-    Other(&'static str),
-}
-
-#[allow(deprecated)]
-impl Entry {
-    pub const SYMLINK: &str = "a symlink";
-}
-
-#[allow(deprecated)]
-impl Place {
-    #[deprecated(note = "use Place::kind and FileKind, which has Display")]
-    pub fn entry(&self) -> io::Result<Entry> {
-        Ok(match self.kind()? {
-            FileKind::Regular => Entry::File,
-            FileKind::Symlink => Entry::Other(Entry::SYMLINK),
-            FileKind::Folder => Entry::Other("a folder"),
-            FileKind::Special => Entry::Other("a device, pipe or socket"),
         })
     }
 }
@@ -100,7 +76,7 @@ impl Place {
     }
 
     /// Opens it only if it is a regular file.
-    pub fn open(&self, flags: impl OpenFlags) -> io::Result<(File, Metadata)> {
+    pub fn open(&self, flags: OFlags) -> io::Result<(File, Metadata)> {
         let file = self.folder.open_entry(&self.name, flags, 0)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {

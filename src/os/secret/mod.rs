@@ -11,9 +11,9 @@ use std::{env, fs};
 use tokio::sync::Mutex as AsyncMutex;
 
 pub use self::redact::{blank, remember};
-pub use self::source::read_v2;
+pub use self::source::read;
 use super::sync::{blocking, locked};
-use crate::model::{Problem, Secret};
+use crate::model::Secret;
 
 /// A secret's file may lie on a mount that hangs.
 const READ_ALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,11 +27,6 @@ const PROXY_VARIABLES: [&str; 6] = [
 ];
 
 static DECLARED: LazyLock<Mutex<HashSet<Secret>>> = LazyLock::new(Mutex::default);
-
-#[deprecated(note = "use secret::read_v2: its error is a SecretError, which `?` converts")]
-pub fn read(secret: &Secret) -> Result<String, Problem> {
-    Ok(read_v2(secret)?)
-}
 
 /// Notes a secret that the config names. It is read only when there is output to blank.
 pub fn declare(secret: &Secret) {
@@ -74,7 +69,7 @@ fn remember_all() {
     let mut secrets: Vec<_> = locked(&DECLARED).iter().cloned().collect();
     secrets.sort_by_key(|secret| !matches!(secret, Secret::Env(_)));
     for secret in secrets.into_iter().chain(unit_credentials()) {
-        let _ = read_v2(&secret);
+        let _ = read(&secret);
     }
 }
 

@@ -19,7 +19,7 @@ const CREDENTIALS_OUTSIDE_A_UNIT: [&str; 2] =
     ["/run/credentials/certkeeper.service", "/etc/credstore"];
 
 /// The value, without the byte order mark and the white space that editors add. It is never empty.
-pub fn read_v2(secret: &Secret) -> Result<String, SecretError> {
+pub fn read(secret: &Secret) -> Result<String, SecretError> {
     let text = match secret {
         Secret::File(path) => file::read_text(path, SIZE_LIMIT).map_err(SecretError::File),
         Secret::Env(name) => read_variable(name),
@@ -154,7 +154,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("secret");
         fs::write(&path, bytes).unwrap();
-        read_v2(&Secret::File(path))
+        read(&Secret::File(path))
     }
 
     #[test]
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_variable_must_be_set() {
-        let error = read_v2(&Secret::Env("CERTKEEPER_NOT_SET".into())).unwrap_err();
+        let error = read(&Secret::Env("CERTKEEPER_NOT_SET".into())).unwrap_err();
         assert!(error.to_string().contains("not set"));
     }
 

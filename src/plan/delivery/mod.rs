@@ -51,7 +51,7 @@ impl Deliveries {
     }
 }
 
-pub fn next_v2(facts: &Facts<'_>) -> Deliveries {
+pub fn next(facts: &Facts<'_>) -> Deliveries {
     if facts.is_paused() && facts.record.owned.removal.is_none() {
         return Deliveries::only_files(wake_at(facts.resumes()));
     }

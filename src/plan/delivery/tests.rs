@@ -111,7 +111,7 @@ impl Case {
 
     /// The stages that may run now.
     fn ready(&self) -> Vec<Stage> {
-        let plan = next_v2(&self.facts());
+        let plan = next(&self.facts());
         let stages = [
             (
                 Install,

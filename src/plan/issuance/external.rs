@@ -62,7 +62,7 @@ mod tests {
         let scene = Scene::new(90 * DAY, "");
         let request = scene.attempt().request;
         let root = Root::generate("test", scene.start - 9 * DAY, 999 * DAY).unwrap();
-        let csr = Key::generate_v2(KeyType::EcdsaP256)
+        let csr = Key::generate(KeyType::EcdsaP256)
             .unwrap()
             .csr(&request)
             .unwrap();

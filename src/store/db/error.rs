@@ -35,9 +35,6 @@ pub enum StoreError {
     /// Something that the store rests on has failed, such as a file or a thread.
     #[error(transparent)]
     Failed(Problem),
-    #[deprecated(note = "use StoreError::Failed(Problem), or `?` on a FileError")]
-    #[error("{0}")]
-    Unavailable(String),
 }
 
 impl StoreError {
@@ -74,12 +71,6 @@ impl From<StoreError> for Problem {
             }
             other => Self::new(other),
         }
-    }
-}
-
-impl From<StoreError> for String {
-    fn from(error: StoreError) -> Self {
-        error.to_string()
     }
 }
 

@@ -7,12 +7,10 @@ mod cache;
 mod commands;
 mod error;
 mod format;
-mod issuance;
 mod key_value;
 mod limits;
 #[cfg(test)]
 mod memory;
-mod ownership;
 mod refill;
 mod sled;
 #[cfg(test)]

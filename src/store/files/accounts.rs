@@ -145,7 +145,7 @@ impl AccountFiles {
     }
 
     fn create_key(&self, path: &Path) -> Result<Key, FileError> {
-        let key = Key::generate_v2(KeyType::EcdsaP256)
+        let key = Key::generate(KeyType::EcdsaP256)
             .map_err(|error| invalid("create", &self.key_file(), error.into()))?;
         self.write_key(path, &key)?;
         Ok(key)
@@ -270,7 +270,7 @@ impl AccountFiles {
 
 /// The ACME library signs with P-256 only.
 pub fn account_key(pem: &[u8]) -> Result<Key, Problem> {
-    let key = Key::from_pem_v2(pem)?;
+    let key = Key::from_pem(pem)?;
     if key.key_type() != Some(KeyType::EcdsaP256) {
         return Err(Problem::new("it is not a P-256 key").with_fix(
             "make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`",

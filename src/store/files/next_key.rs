@@ -14,7 +14,7 @@ impl Folder {
             return Ok(key);
         }
 
-        let key = Key::generate_v2(key_type)?;
+        let key = Key::generate(key_type)?;
         self.create()?;
         obstacles::write_key(&self.path().join(NEXT_KEY), &key)?;
         Ok(key)
@@ -30,7 +30,7 @@ impl Folder {
 
     fn unused_next_key(&self, key_type: KeyType) -> Result<Option<Key>, FileError> {
         let kept = read_if_present(&self.path().join(NEXT_KEY))?
-            .and_then(|pem| Key::from_pem_v2(&pem).ok())
+            .and_then(|pem| Key::from_pem(&pem).ok())
             .filter(|key| key.key_type() == Some(key_type));
         let Some(key) = self.unless_compromised(kept)? else {
             return Ok(None);

@@ -342,5 +342,5 @@ pub(super) fn public_files(
 /// A key that cannot be read is an error, not a lost key: only a lost one is worth a new order.
 pub(super) fn read_key(folder: &Path) -> Result<Option<Key>, FileError> {
     let pem = read_if_present(&folder.join(KEY))?;
-    Ok(pem.and_then(|pem| Key::from_pem_v2(&pem).ok()))
+    Ok(pem.and_then(|pem| Key::from_pem(&pem).ok()))
 }

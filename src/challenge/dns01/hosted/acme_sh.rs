@@ -58,7 +58,7 @@ pub async fn apply(call: &mut Call<'_>) -> Result<(), ChangeError> {
         ..Job::default()
     };
 
-    match process::run_to_end_v2(&runner, options).await {
+    match process::run_to_end(&runner, options).await {
         Ok(finished) if finished.status.success() => Ok(()),
         Ok(finished) => Err(ChangeError::failed(format!(
             "`{function}` {}",

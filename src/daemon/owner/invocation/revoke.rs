@@ -16,7 +16,7 @@ pub async fn revoke(
     reason: RevocationReason,
 ) -> Result<Outcome, CommandError> {
     let status = invocation
-        .status_v2(slice::from_ref(&name), Locking::IfFree)
+        .status(slice::from_ref(&name), Locking::IfFree)
         .await?;
 
     match status.health_of(&name) {
@@ -53,7 +53,7 @@ async fn replace_then_revoke(
             "{name}: revision {revision} was not revoked, since no replacement is in use"
         ));
         let fix = "to revoke it now, leave out --reason";
-        outcome.problems_v2.push(problem.with_fix(fix));
+        outcome.problems.push(problem.with_fix(fix));
         // A replacement that is not in use is not announced as one.
         outcome.renewed.clear();
         return Ok(outcome);

@@ -73,7 +73,7 @@ pub async fn unregister(invocation: &Invocation, paths: Vec<PathBuf>) -> Result<
 pub async fn reload(invocation: &Invocation) -> Result<(), CommandError> {
     let outcome = invocation.ask(Request::Reload).await?.unless_misuse()?;
 
-    for problem in &outcome.problems_v2 {
+    for problem in &outcome.problems {
         invocation.console.warning(&printable(problem));
     }
     for warning in &outcome.warnings {

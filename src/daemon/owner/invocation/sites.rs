@@ -21,7 +21,7 @@ pub async fn prepare_and_attach(
     let request = prepare_request(config, with_files);
 
     let prepared = invocation.ask(request).await?.unless_misuse()?;
-    for problem in &prepared.problems_v2 {
+    for problem in &prepared.problems {
         invocation.console.warning(&problem.to_string());
     }
     Ok(web_server::attach(config, names, options).await)

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Invocation, is_denied};
-use crate::command::status::{KnownErrors, view_from_outside_v2};
+use crate::command::status::{KnownErrors, view_from_outside};
 use crate::command::{CommandError, Connection, ConnectionError, Outcome, Request};
 use crate::config::{Config, Diagnostic};
 use crate::model::{CertificateName, Problem};
@@ -28,7 +28,7 @@ enum StoreAnswer {
 }
 
 impl Invocation {
-    pub async fn status_v2(
+    pub async fn status(
         &self,
         names: &[CertificateName],
         locking: Locking,
@@ -53,7 +53,7 @@ impl Invocation {
             config: self.config_errors(),
             store: store_error,
         };
-        match view_from_outside_v2(&state, config, names, errors).await {
+        match view_from_outside(&state, config, names, errors).await {
             Ok(view) => Ok(view.report(os::now()).into()),
             Err(outcome) => Ok(*outcome),
         }

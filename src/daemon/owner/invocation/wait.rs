@@ -61,12 +61,12 @@ async fn missing(
     until: Until,
 ) -> Result<Vec<String>, CommandError> {
     // The lock would keep out the very engine that is waited for.
-    let outcome = invocation.status_v2(names, Locking::Never).await?;
+    let outcome = invocation.status(names, Locking::Never).await?;
 
     let Some(report) = &outcome.report else {
         // A daemon may not yet have read the edit that declares them.
         if are_declared(invocation, names) {
-            return Ok(outcome.problems_v2.iter().map(Problem::to_string).collect());
+            return Ok(outcome.problems.iter().map(Problem::to_string).collect());
         }
         return Err(CommandError::of(&outcome));
     };

@@ -3,7 +3,7 @@
 use super::*;
 
 fn first_problem(host: &Host) -> String {
-    host.answer().unwrap().problems_v2[0].to_string()
+    host.answer().unwrap().problems[0].to_string()
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_command_is_answered_when_nothing_more_can_be_done() {
         assert!(host.answer().is_none(), "{work:?}");
         host.finish("web", work);
     }
-    assert!(host.answer().unwrap().problems_v2.is_empty());
+    assert!(host.answer().unwrap().problems.is_empty());
 }
 
 #[test]

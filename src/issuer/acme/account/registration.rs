@@ -136,7 +136,7 @@ impl Acme {
                 // These are in memory, and cannot hang.
                 Secret::Env(_) | Secret::Credential(_) => PathBuf::new(),
             };
-            Ok(blocking_at(&path, move || Ok(secret::read_v2(&source)?)).await?)
+            Ok(blocking_at(&path, move || Ok(secret::read(&source)?)).await?)
         };
         let secret = with_file_timeout("the EAB's `hmac_key`", read).await?;
 

@@ -36,7 +36,7 @@ pub async fn verify(
 
     let record = cx.store.record(&managed.name);
     let next = cx.plan(managed, control.options, |facts| {
-        delivery::next_v2(facts).verify
+        delivery::next(facts).verify
     });
     let (Next::Do(due), Some(certificate), Some(current)) =
         (next, &managed.certificate, &record.current)
@@ -94,7 +94,7 @@ async fn run_for_sites(
 
     if let Some(error) = attachment.missing_tls {
         let name = &watcher.certificate.name;
-        return Ok(record_failure(cx, name, pending, &Problem::new(error)).await?);
+        return Ok(record_failure(cx, name, pending, &error).await?);
     }
     if attachment.targets.is_empty() {
         return record_unverified(watcher, pending).await;

@@ -7,13 +7,12 @@ mod read;
 mod restore;
 
 use std::io::{BufWriter, IntoInnerError};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use self::format::Writer;
 pub use self::read::Archive;
 pub use self::restore::is_in_use;
 use super::StateDir;
-use crate::model::Problem;
 use crate::os::file::{Access, At, FileError};
 use crate::os::privileges;
 use crate::os::safe_path::Place;
@@ -38,14 +37,4 @@ pub fn write(state: &StateDir, export: Vec<u8>, to: &Path) -> Result<usize, File
             .at("write", to)?;
         Ok(count)
     })
-}
-
-#[deprecated(note = "use Archive::open(path)?.check()")]
-pub fn check(archive: &Path) -> Result<(), FileError> {
-    Archive::open(archive)?.check()
-}
-
-#[deprecated(note = "use Archive::open(path)?.restore(state)")]
-pub async fn restore(state: &StateDir, archive: &Path) -> Result<Vec<PathBuf>, Problem> {
-    Archive::open(archive)?.restore(state).await
 }
