@@ -185,6 +185,10 @@ fn take_revision(record: &mut Record, issued: Issued, now: Timestamp) -> Option<
     if is_being_issued || is_rollback {
         return None;
     }
+
+    // A store that has missed a revision may have missed a rollback too, so a service may hold an
+    // older certificate than the record says.
+    record.repeat_hooks_and_reloads();
     Some(format!(
         "revision {revision} was missing from the store; read it from its files"
     ))
@@ -282,6 +286,22 @@ mod tests {
             assert_eq!(record.counter, Revision(counter), "{case}");
             assert!(record.stamp.is_some(), "{case}");
             assert_eq!(record.current.unwrap().revision.0, revision, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_store_that_missed_a_revision_does_not_know_what_a_service_holds() {
+        let service = TargetId::Service("web".into());
+        for (was_issuing, is_known) in [(false, false), (true, true)] {
+            let mut record = record_at(2);
+            record.deliveries.entry(service.clone()).or_default().done = Some(Fingerprint::of("2"));
+            if was_issuing {
+                record.attempt = Some(Box::new(attempt(7, 3)));
+            }
+
+            reconcile(&mut record, folder(3), None, now());
+
+            assert_eq!(record.deliveries[&service].done.is_some(), is_known);
         }
     }
 
