@@ -30,11 +30,7 @@ pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
         .flatten()
     {
         let fix = "run `certkeeper attach`";
-        verdicts.push(Verdict::failed(
-            Check::WebServer,
-            missing,
-            fix,
-        ));
+        verdicts.push(Verdict::failed(Check::WebServer, missing, fix));
     }
     if verdicts.is_empty() {
         verdicts.push(Verdict::ok(

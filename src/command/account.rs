@@ -117,9 +117,7 @@ impl Accounts<'_> {
         let mut outcome = Outcome::from(Listing::Account(account));
         if let Some(error) = unconfirmed {
             let context = format!("{issuer}: the CA could not confirm the account");
-            outcome
-                .problems
-                .push(Problem::from(error).context(context));
+            outcome.problems.push(Problem::from(error).context(context));
         }
         Ok(outcome)
     }

@@ -169,9 +169,7 @@ impl Request {
     pub fn interrupts_orders(&self) -> bool {
         matches!(
             self,
-            Self::Cancel { .. }
-                | Self::Rollback { .. }
-                | Self::Pause { .. }
+            Self::Cancel { .. } | Self::Rollback { .. } | Self::Pause { .. }
         )
     }
 
@@ -197,9 +195,7 @@ impl Request {
     pub fn is_judged_by_health(&self) -> bool {
         match self {
             Self::Renew(renew) => !renew.dry_run,
-            Self::Deploy { .. }
-            | Self::Rollback { .. }
-            | Self::Revoke { .. } => true,
+            Self::Deploy { .. } | Self::Rollback { .. } | Self::Revoke { .. } => true,
             _ => false,
         }
     }

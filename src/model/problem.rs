@@ -68,4 +68,3 @@ impl fmt::Display for Problem {
 }
 
 impl std::error::Error for Problem {}
-

@@ -119,9 +119,11 @@ impl Client {
 
     async fn exchange(
         &self,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
         limit: usize,
     ) -> Result<Response<Bytes>, HttpError> {
+        // instant-acme names itself, but a CA is to see who the client is.
+        request.headers_mut().remove(http::header::USER_AGENT);
         let request = reqwest::Request::try_from(request)
             .map_err(|error| HttpError::from_reqwest(error, None))?;
         let proxy_host = match &self.proxy {

@@ -17,9 +17,9 @@ pub use self::host::*;
 pub use self::issuer::*;
 use super::Diagnostic;
 use crate::model::CertificateName;
+use crate::model::Service;
 use crate::model::dns::DnsSettings;
 use crate::model::window::Zone;
-use crate::model::Service;
 
 #[derive(Clone, Debug)]
 pub struct Config {

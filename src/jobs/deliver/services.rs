@@ -31,9 +31,7 @@ pub async fn hook(
     cx.store.settle(name).await?;
 
     let record = cx.store.record(name);
-    let next = cx.plan(managed, control.options, |facts| {
-        delivery::next(facts).hook
-    });
+    let next = cx.plan(managed, control.options, |facts| delivery::next(facts).hook);
     let (Next::Do(pending), Some(certificate), Some(current)) =
         (next, &managed.certificate, &record.current)
     else {

@@ -89,11 +89,7 @@ impl Receiver {
                 Webhook::Url(url) => url,
                 Webhook::Secret(url) => secret::read(&url)?,
             };
-            let routing_key = alert
-                .routing_key
-                .as_ref()
-                .map(secret::read)
-                .transpose()?;
+            let routing_key = alert.routing_key.as_ref().map(secret::read).transpose()?;
             let client = Client::new(alert.ca_file.as_deref(), None)?;
             Ok(Self {
                 url,

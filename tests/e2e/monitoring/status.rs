@@ -136,10 +136,11 @@ fn a_monitoring_user_gets_nagios_codes_with_and_without_a_daemon() {
     host.write("broken", "");
     host.force("web").expect_code(1);
     check(1, "WARNING").expect_text("out of order");
-    assert_eq!(
-        as_nobody(&host, &["status", "--json"]).json()["certificates"],
-        host.status()["certificates"]
-    );
+    // Once the back-off is over, `next_attempt` is the second in which each of them is asked.
+    wait_until("both users are told the same", || {
+        as_nobody(&host, &["status", "--json"]).json()["certificates"]
+            == host.status()["certificates"]
+    });
 
     host.configure_local(&web("").replace("services =", "critical_before = '2d'\nservices ="));
     let mut daemon = host.daemon();
