@@ -12,7 +12,7 @@ use std::{env, fs, process};
 use tokio::net::TcpStream;
 use tokio::runtime::{self, Runtime};
 
-use crate::config::draft::Base;
+use crate::config::draft::BaseConfig;
 use crate::config::{Protocol, WebServer};
 use crate::delivery::verify;
 use crate::import::{Choices, Client};
@@ -91,7 +91,7 @@ pub fn import(data: &[u8]) -> bool {
     let Ok(tree) = client.read(&folder.0) else {
         return false;
     };
-    let base = Base::load(&folder.0.join("new/config.toml")).ok().unwrap();
+    let base = BaseConfig::load(&folder.0.join("new/config.toml")).ok().unwrap();
     import::plan(&tree, &base, &Choices::default())
         .outcomes
         .iter()

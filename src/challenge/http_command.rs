@@ -2,7 +2,7 @@
 
 use super::Change;
 use crate::model::{Command, Fingerprint, Identifier, Problem};
-use crate::os::process::Job;
+use crate::os::process::RunOptions;
 use crate::os::sync::KeyedMutex;
 use crate::os::{crash, process};
 
@@ -23,9 +23,9 @@ impl HttpCommands {
     ) -> Result<(), Problem> {
         let verb = change.verb();
         let args = [verb, &name.to_string(), token, key_authorization].map(String::from);
-        let options = Job {
+        let options = RunOptions {
             args: &args,
-            ..Job::default()
+            ..RunOptions::default()
         };
 
         let _lock = self.running.lock(command.fingerprint()).await;

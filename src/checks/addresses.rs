@@ -4,7 +4,7 @@ use std::net::{IpAddr, UdpSocket};
 
 use super::finding::{Level, Verdict};
 use super::names::DeclaredName;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::model::Identifier;
 use crate::model::preflight::Check;
 use crate::model::text::some_of;
@@ -14,7 +14,7 @@ const FIX_DNS: &str = "fix the zone's name servers or its DNSSEC; if this host's
                        fault, try `--resolver`";
 
 /// Nothing for a name that the CA does not connect to.
-pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Option<Verdict> {
+pub async fn check(run: &CheckRun, declared: DeclaredName<'_>) -> Option<Verdict> {
     if declared.is_validated_in_dns() {
         return None;
     }
@@ -50,7 +50,7 @@ pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Option<Verdict> {
     }
 }
 
-fn unresolved(run: &Exam, name: &Identifier, error: Option<&LookupError>) -> Verdict {
+fn unresolved(run: &CheckRun, name: &Identifier, error: Option<&LookupError>) -> Verdict {
     match error {
         // A resolver that does not answer says nothing about the name.
         Some(LookupError::Silent { .. }) if run.background().is_some() => Verdict::unknown(

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::finding::{Level, Subject, Verdict};
 use super::names::DeclaredName;
-use super::run::{CheckResult, Exam};
+use super::run::{CheckResult, CheckRun};
 use super::suite::{self, Selection};
 use super::{addresses, issuers};
 use crate::config::Certificate;
@@ -19,11 +19,11 @@ use crate::plan::preflight::round::{Observed, PidFile, Weight};
 
 /// Checks each certificate to its depth. The future is large, so it is boxed for the jobs that
 /// hold it.
-pub fn check(run: &Exam) -> BoxFuture<'_, ()> {
+pub fn check(run: &CheckRun) -> BoxFuture<'_, ()> {
     Box::pin(check_to_depth(run))
 }
 
-async fn check_to_depth(run: &Exam) {
+async fn check_to_depth(run: &CheckRun) {
     let mut in_full = run.certificates.clone();
     in_full.retain(|certificate| run.depth_of(&certificate.name) != Some(Depth::Baseline));
     issuers::check(run, &in_full).await;
@@ -43,7 +43,7 @@ async fn check_to_depth(run: &Exam) {
 }
 
 /// What `before` or `before_order` would change for the CA cannot be tested without them.
-fn is_as_the_ca_finds_it(run: &Exam, certificate: &Certificate) -> bool {
+fn is_as_the_ca_finds_it(run: &CheckRun, certificate: &Certificate) -> bool {
     let challenge = &certificate.challenge;
     let is_server_stopped = run
         .background()
@@ -51,13 +51,13 @@ fn is_as_the_ca_finds_it(run: &Exam, certificate: &Certificate) -> bool {
     challenge.before.is_none() && challenge.before_order.is_empty() && !is_server_stopped
 }
 
-fn may_write_dns(run: &Exam, certificate: &Certificate) -> bool {
+fn may_write_dns(run: &CheckRun, certificate: &Certificate) -> bool {
     run.depth_of(&certificate.name) == Some(Depth::Full)
         && certificate.challenge.before_order.is_empty()
 }
 
 /// What the run has found about a certificate's next renewal, by [`Check::key`].
-pub fn observed(run: &Exam, certificate: &Certificate) -> BTreeMap<String, Observed> {
+pub fn observed(run: &CheckRun, certificate: &Certificate) -> BTreeMap<String, Observed> {
     // The worst comes last, and so replaces the others of its key.
     let mut results = results_for_renewal(run, certificate);
     results.sort_by_key(|result| Reverse(result.verdict.level));
@@ -81,7 +81,7 @@ pub fn observed(run: &Exam, certificate: &Certificate) -> BTreeMap<String, Obser
 }
 
 /// The results that a renewal depends on.
-fn results_for_renewal(run: &Exam, certificate: &Certificate) -> Vec<CheckResult> {
+fn results_for_renewal(run: &CheckRun, certificate: &Certificate) -> Vec<CheckResult> {
     let mut results = run.results_of(&Subject::of(certificate));
 
     // With a fallback, an issuer's trouble fails no renewal.
@@ -117,7 +117,7 @@ fn observe(verdict: Verdict, weight: Weight) -> Observed {
 }
 
 /// The pid files of the certificate's services.
-pub fn pid_files(run: &Exam, certificate: &Certificate) -> Vec<PidFile> {
+pub fn pid_files(run: &CheckRun, certificate: &Certificate) -> Vec<PidFile> {
     let mut pid_files = Vec::new();
     for service in &certificate.services {
         if let Reload::Signal { pid_file, .. } = &service.reload {
@@ -133,7 +133,7 @@ pub fn pid_files(run: &Exam, certificate: &Certificate) -> Vec<PidFile> {
 }
 
 /// The errors that the CA's validation would meet too.
-pub fn test_failures(run: &Exam, certificate: &Certificate) -> Vec<TestFailure> {
+pub fn test_failures(run: &CheckRun, certificate: &Certificate) -> Vec<TestFailure> {
     let mut failures = Vec::new();
     for CheckResult {
         verdict,
@@ -159,8 +159,8 @@ pub fn test_failures(run: &Exam, certificate: &Certificate) -> Vec<TestFailure> 
 
 /// For each optional name: why it fails, if that is the name's own doing and not this host's.
 /// `is_first` says that the certificate has never been issued.
-pub async fn absences(
-    run: &Exam,
+pub async fn optional_name_errors(
+    run: &CheckRun,
     certificate: &Certificate,
     is_first: bool,
 ) -> BTreeMap<Identifier, Option<String>> {
@@ -201,7 +201,7 @@ pub async fn absences(
 
 /// Whether a wrong answer at this name must have come from another host. Our own listener would
 /// have given the right one.
-async fn is_answered_elsewhere(run: &Exam, name: DeclaredName<'_>) -> bool {
+async fn is_answered_elsewhere(run: &CheckRun, name: DeclaredName<'_>) -> bool {
     let resolved = run.resolve(name).await;
     let leads_here = resolved
         .addresses()

@@ -3,7 +3,7 @@
 
 use super::finding::{Level, Verdict};
 use super::names::{DeclaredName, with_parents};
-use super::run::{Account, CaFacts, Exam};
+use super::run::{Account, CaFacts, CheckRun};
 use crate::model::Identifier;
 use crate::model::preflight::Check;
 use crate::model::text::{one_line, some_of};
@@ -54,7 +54,7 @@ enum Quirk {
 }
 
 /// One verdict for each of the certificate's issuers.
-pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Vec<Verdict> {
+pub async fn check(run: &CheckRun, declared: DeclaredName<'_>) -> Vec<Verdict> {
     let DeclaredName { certificate, name } = declared;
 
     // A baseline asks no CA who it is.
@@ -91,7 +91,7 @@ pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Vec<Verdict> {
 
 /// RFC 8659, section 3: the records of the name, or else of its nearest parent that has any.
 async fn relevant_set(
-    run: &Exam,
+    run: &CheckRun,
     declared: DeclaredName<'_>,
 ) -> Result<Option<RecordSet>, LookupError> {
     let resolvers = run.resolvers_for(declared.certificate);

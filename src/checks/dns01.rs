@@ -12,7 +12,7 @@ use super::limits::{check_each, on_disk};
 use super::names::DeclaredName;
 use super::needs;
 use super::responses::new_token;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::{Certificate, Method};
 use crate::model::dns::{DnsProvider, DnsSettings};
 use crate::model::preflight::Check;
@@ -58,7 +58,7 @@ enum Coverage {
 type TestRecords<'a> = Mutex<BTreeMap<String, TestRecord<'a>>>;
 type MayWrite<'a> = &'a (dyn Fn(&Certificate) -> bool + Sync);
 
-pub async fn check(run: &Exam, names: &[DeclaredName<'_>], may_write: MayWrite<'_>) {
+pub async fn check(run: &CheckRun, names: &[DeclaredName<'_>], may_write: MayWrite<'_>) {
     let mut sections = BTreeMap::new();
     for &name in names {
         if let Method::Dns(dns) = name.method() {
@@ -76,7 +76,7 @@ pub async fn check(run: &Exam, names: &[DeclaredName<'_>], may_write: MayWrite<'
     .await;
 }
 
-async fn check_section(run: &Exam, section: Section<'_>, may_write: MayWrite<'_>) {
+async fn check_section(run: &CheckRun, section: Section<'_>, may_write: MayWrite<'_>) {
     let Section { dns, mut names } = section;
     let obstacles = obstacles(run, dns).await;
     if !obstacles.is_empty() {
@@ -100,14 +100,14 @@ async fn check_section(run: &Exam, section: Section<'_>, may_write: MayWrite<'_>
         .await;
 }
 
-fn record_for_all(run: &Exam, certificates: &[&Certificate], verdict: &Verdict) {
+fn record_for_all(run: &CheckRun, certificates: &[&Certificate], verdict: &Verdict) {
     for certificate in certificates {
         run.record(Subject::of(certificate), [verdict.clone()]);
     }
 }
 
 /// What keeps any record from being tried.
-async fn obstacles(run: &Exam, dns: &DnsSettings) -> Vec<Verdict> {
+async fn obstacles(run: &CheckRun, dns: &DnsSettings) -> Vec<Verdict> {
     let section = format!("[dns.{}]", dns.name);
 
     let mut verdicts = Vec::new();
@@ -143,7 +143,7 @@ async fn obstacles(run: &Exam, dns: &DnsSettings) -> Vec<Verdict> {
 
 /// Chooses the records to write. A name whose record has no place gets its error here.
 async fn test_records<'a>(
-    run: &Exam,
+    run: &CheckRun,
     dns: &DnsSettings,
     names: &[DeclaredName<'a>],
 ) -> Vec<TestRecord<'a>> {
@@ -181,7 +181,7 @@ async fn test_records<'a>(
 }
 
 async fn add_test_record<'a>(
-    run: &Exam,
+    run: &CheckRun,
     dns: &Arc<DnsSettings>,
     shared: SharedName<'a>,
     coverage: Coverage,
@@ -225,7 +225,7 @@ async fn add_test_record<'a>(
     record.certificates.extend(shared.certificates);
 }
 
-async fn test(run: &Exam, dns: &DnsSettings, record: &TestRecord<'_>) -> Verdict {
+async fn test(run: &CheckRun, dns: &DnsSettings, record: &TestRecord<'_>) -> Verdict {
     let TestRecord {
         response,
         fqdn,
@@ -284,7 +284,7 @@ fn not_seen(dns: &DnsSettings, wrote: &str, problem: &Problem) -> Verdict {
 }
 
 /// Whether one of the certificates has a TXT record published.
-async fn is_renewing(run: &Exam, certificates: &[&Certificate]) -> bool {
+async fn is_renewing(run: &CheckRun, certificates: &[&Certificate]) -> bool {
     let folders: Vec<_> = certificates
         .iter()
         .map(|certificate| run.state.folder(&certificate.name))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 pub use super::finding::{Level, Report, Subject, Verdict};
-use super::run::Exam;
+use super::run::CheckRun;
 use super::suite;
 use crate::config::Config;
 use crate::model::preflight::Check;
@@ -21,13 +21,13 @@ const DEADLINE: Duration = Duration::from_secs(600);
 /// No `names` means all certificates, and no `resolvers` those of the config or the system.
 ///
 /// A signal ends the checks. A second one ends the wait for their test responses to be withdrawn.
-pub async fn examine(
+pub async fn diagnose(
     config: Arc<Config>,
     names: &[CertificateName],
     resolvers: &[SocketAddr],
     signals: &mut Signals,
 ) -> Report {
-    let run = Exam::new(config, names, resolvers);
+    let run = CheckRun::new(config, names, resolvers);
     let interruption = tokio::select! {
         () = suite::check_all(&run) => None,
         () = sleep(DEADLINE) => Some(format!("cut off after {}", text::span(DEADLINE))),

@@ -1,14 +1,14 @@
 //! Whether this host can take part in its fleet.
 
 use super::finding::{Level, Subject, Verdict};
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::{Certificate, FleetRole};
 use crate::fleet::overview;
 use crate::model::preflight::Check;
 use crate::model::{CertificateName, Problem, text};
 use crate::os;
 
-pub async fn check(run: &Exam) {
+pub async fn check(run: &CheckRun) {
     let Some(settings) = &run.config.fleet else {
         return;
     };

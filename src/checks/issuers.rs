@@ -9,11 +9,11 @@ use rustix::fs::Access;
 use super::finding::{Level, Subject, Verdict};
 use super::limits::{check_each, on_disk};
 use super::needs;
-use super::run::{Account, CaFacts, Exam};
+use super::run::{Account, CaFacts, CheckRun};
 use crate::config::{
     AcmeIssuer, Certificate, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known,
 };
-use crate::issuer::acme::{About, AccountStatus, NoDirectory};
+use crate::issuer::acme::{DirectoryInfo, AccountStatus, DirectoryError};
 use crate::model::order::IssuerErrorKind;
 use crate::model::preflight::Check;
 use crate::model::text::{one_line, relative, some_of, span};
@@ -29,7 +29,7 @@ const SET_CLOCK: &str =
     "set this host's clock, and keep it set with NTP (`timedatectl set-ntp true`)";
 
 /// Checks the issuers of these certificates.
-pub async fn check(run: &Exam, certificates: &[Arc<Certificate>]) {
+pub async fn check(run: &CheckRun, certificates: &[Arc<Certificate>]) {
     let mut used = BTreeSet::new();
     let mut first_choices = BTreeSet::new();
     for certificate in certificates {
@@ -53,7 +53,7 @@ pub async fn check(run: &Exam, certificates: &[Arc<Certificate>]) {
     .await;
 }
 
-async fn check_issuer(run: &Exam, issuer: &Arc<Issuer>, worst: Level) {
+async fn check_issuer(run: &CheckRun, issuer: &Arc<Issuer>, worst: Level) {
     let mut verdicts = match &issuer.kind {
         IssuerKind::Acme(acme) => check_acme(run, issuer, acme).await,
         IssuerKind::Local(local) => vec![check_local_root(run, local).await],
@@ -66,7 +66,7 @@ async fn check_issuer(run: &Exam, issuer: &Arc<Issuer>, worst: Level) {
 }
 
 /// Also keeps the `CaFacts` for the checks of names.
-async fn check_acme(run: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verdict> {
+async fn check_acme(run: &CheckRun, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verdict> {
     let url = &acme.endpoint.directory;
     let asked_at = os::now();
     let (directory, mut verdicts) = match run.registry.acme(acme).read_directory().await {
@@ -104,8 +104,8 @@ async fn check_acme(run: &Exam, issuer: &Issuer, acme: &AcmeIssuer) -> Vec<Verdi
     verdicts
 }
 
-fn judge_directory_error(url: &str, error: NoDirectory) -> Vec<Verdict> {
-    let fix = match error.fault.kind {
+fn judge_directory_error(url: &str, error: DirectoryError) -> Vec<Verdict> {
+    let fix = match error.error.kind {
         IssuerErrorKind::Unreachable | IssuerErrorKind::TimedOut | IssuerErrorKind::Lost => {
             "check `directory`, this host's DNS and outbound firewall, and `proxy` or \
              $HTTPS_PROXY; or the CA is down"
@@ -155,9 +155,9 @@ fn judge_clock(ca_time: Option<Timestamp>, asked_at: Timestamp, answered_at: Tim
 
 /// `directory` is `None` if the CA does not answer.
 async fn check_account(
-    run: &Exam,
+    run: &CheckRun,
     acme: &AcmeIssuer,
-    directory: Option<&About>,
+    directory: Option<&DirectoryInfo>,
 ) -> (Account, Verdict) {
     let mut account = match stored_account(run, acme).await {
         Ok(account) => account,
@@ -192,7 +192,7 @@ async fn check_account(
     (account, verdict)
 }
 
-async fn stored_account(run: &Exam, acme: &AcmeIssuer) -> Result<Account, Problem> {
+async fn stored_account(run: &CheckRun, acme: &AcmeIssuer) -> Result<Account, Problem> {
     let files = run.state.account_for(&acme.endpoint);
     on_disk(move || {
         let Some(key) = files.key()? else {
@@ -206,7 +206,7 @@ async fn stored_account(run: &Exam, acme: &AcmeIssuer) -> Result<Account, Proble
     .await
 }
 
-async fn unreadable_account(run: &Exam, acme: &AcmeIssuer, problem: Problem) -> Verdict {
+async fn unreadable_account(run: &CheckRun, acme: &AcmeIssuer, problem: Problem) -> Verdict {
     let path = match &acme.endpoint.account_key_file {
         Some(key_file) => key_file.clone(),
         None => run.state.path().join("accounts"),
@@ -231,7 +231,7 @@ fn ended_account(acme: &AcmeIssuer) -> Verdict {
 }
 
 /// Whether the first order could create an account.
-async fn check_registration(run: &Exam, acme: &AcmeIssuer, directory: Option<&About>) -> Verdict {
+async fn check_registration(run: &CheckRun, acme: &AcmeIssuer, directory: Option<&DirectoryInfo>) -> Verdict {
     let needs_eab = match directory {
         Some(directory) => directory.needs_eab,
         None => well_known::by_directory(&acme.endpoint.directory).is_some_and(|ca| ca.needs_eab),
@@ -257,7 +257,7 @@ async fn check_registration(run: &Exam, acme: &AcmeIssuer, directory: Option<&Ab
 
 /// For `doctor`, returns a verdict on each profile that is asked for. The early warning counts an
 /// issuer's verdicts against all its certificates, so there each certificate gets its own.
-fn check_profiles(run: &Exam, issuer: &Issuer, directory: &About) -> Vec<Verdict> {
+fn check_profiles(run: &CheckRun, issuer: &Issuer, directory: &DirectoryInfo) -> Vec<Verdict> {
     let mut for_issuer = BTreeSet::new();
     for certificate in &run.certificates {
         if !certificate
@@ -307,8 +307,8 @@ fn judge_profile(profile: &str, offered: &[String]) -> Verdict {
     )
 }
 
-async fn check_local_root(run: &Exam, local: &LocalIssuer) -> Verdict {
-    let LocalRoot::Given {
+async fn check_local_root(run: &CheckRun, local: &LocalIssuer) -> Verdict {
+    let LocalRoot::External {
         cert_file,
         key_file,
     } = local.root.clone()
@@ -318,7 +318,7 @@ async fn check_local_root(run: &Exam, local: &LocalIssuer) -> Verdict {
     let fix = "put a valid root and its key at `root_cert_file` and `root_key_file`, on every node";
 
     let key_path = key_file.clone();
-    let end = match on_disk(move || Ok(roots::given(&cert_file, &key_path)?.not_after())).await {
+    let end = match on_disk(move || Ok(roots::load_external(&cert_file, &key_path)?.not_after())).await {
         Ok(end) => end,
         Err(problem) => {
             let verdict = Verdict::failed(Check::Root, problem, fix);
@@ -337,7 +337,7 @@ async fn check_local_root(run: &Exam, local: &LocalIssuer) -> Verdict {
 }
 
 /// Nothing if the issuer has no `root_file`, or a good one.
-async fn check_root_file(run: &Exam, issuer: &Arc<Issuer>) -> Option<Verdict> {
+async fn check_root_file(run: &CheckRun, issuer: &Arc<Issuer>) -> Option<Verdict> {
     let root_file = issuer.acme()?.root_file.as_ref()?;
     let state = run.state.clone();
     let issuer = issuer.clone();

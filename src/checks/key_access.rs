@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::finding::{Level, Verdict};
 use super::limits::on_disk;
 use super::permissions::{Allowed, FileMode, READ, User};
-use super::run::Exam;
+use super::run::CheckRun;
 use super::services::QUERY_TIMEOUT;
 use crate::config::{Certificate, Output};
 use crate::model::preflight::Check;
 use crate::model::{Command, Problem, Program, Reload, Service};
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 use crate::os::{file, users};
 use crate::store::files::StateDir;
 
@@ -26,7 +26,7 @@ struct KeyFile {
     mode: FileMode,
 }
 
-pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
+pub async fn check(run: &CheckRun, certificate: &Arc<Certificate>) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for service in &certificate.services {
         let verdict = check_service(run, certificate, service).await;
@@ -36,7 +36,7 @@ pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
 }
 
 async fn check_service(
-    run: &Exam,
+    run: &CheckRun,
     certificate: &Arc<Certificate>,
     service: &Service,
 ) -> Result<Verdict, Problem> {
@@ -292,9 +292,9 @@ async fn systemctl(verb: &str, unit: &str, options: &[&str]) -> Option<String> {
         program: Program::Argv(words.into_iter().map(str::to_owned).collect()),
         directory: "/".into(),
     };
-    let options = Job {
+    let options = RunOptions {
         timeout: QUERY_TIMEOUT,
-        ..Job::default()
+        ..RunOptions::default()
     };
     process::run(&command, options).await.ok()
 }

@@ -2,14 +2,14 @@
 
 use super::finding::{Level, Subject, Verdict};
 use super::limits::on_disk;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::Certificate;
 use crate::health::View;
-use crate::model::preflight::{Check, Refusal, Symptom};
+use crate::model::preflight::{Check, FailedValidation, Symptom};
 use crate::store::files::snapshot;
 
 /// It goes by the results of the reachability tests, so it runs after them.
-pub async fn check(run: &Exam) {
+pub async fn check(run: &CheckRun) {
     let state = run.state.clone();
     let Ok(Some(view)) = on_disk(move || Ok(snapshot::read_latest::<View>(&state)?)).await else {
         return;
@@ -28,14 +28,14 @@ pub async fn check(run: &Exam) {
 }
 
 /// Only for a certificate that is still failing.
-fn last_refusal<'a>(view: &'a View, certificate: &Certificate) -> Option<&'a Refusal> {
+fn last_refusal<'a>(view: &'a View, certificate: &Certificate) -> Option<&'a FailedValidation> {
     let record = &view.certificates.get(&certificate.name)?.record;
     record.failure.as_ref()?;
     record.preflight.as_ref()?.refusal.as_ref()
 }
 
 /// The port that the CA connects to, if every test of the certificate's names has passed.
-fn reachable_port(run: &Exam, certificate: &Certificate) -> Option<u16> {
+fn reachable_port(run: &CheckRun, certificate: &Certificate) -> Option<u16> {
     let mut tests = run.results_of(&Subject::of(certificate));
     tests.retain(|result| result.verdict.check.tests_reachability());
     if !tests.iter().all(|test| test.verdict.is_ok()) {
@@ -48,8 +48,8 @@ fn reachable_port(run: &Exam, certificate: &Certificate) -> Option<u16> {
     }
 }
 
-fn explain(refusal: &Refusal, certificate: &Certificate, port: u16) -> Verdict {
-    let Refusal {
+fn explain(refusal: &FailedValidation, certificate: &Certificate, port: u16) -> Verdict {
+    let FailedValidation {
         at, symptom, error, ..
     } = refusal;
     let what = match symptom {

@@ -37,5 +37,5 @@ mod responses;
 mod run;
 
 pub use self::responses::ResponseLedger;
-pub use self::run::{BackgroundOptions, Exam};
-pub use self::suite::without_port;
+pub use self::run::{BackgroundOptions, CheckRun};
+pub use self::suite::port_errors;

@@ -9,14 +9,14 @@ use super::finding::Verdict;
 use super::limits::on_disk;
 use super::permissions::{Allowed, READ};
 use super::renewer::{Caller, FolderError, Renewer};
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::model::preflight::Check;
 use crate::model::{Command, Problem, Program, Secret};
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 use crate::os::secret;
 
 /// Whether the command's program exists. `role` says which setting it is.
-pub async fn command(run: &Exam, check: Check, role: &str, command: &Command) -> Verdict {
+pub async fn command(run: &CheckRun, check: Check, role: &str, command: &Command) -> Verdict {
     let found = run
         .cache
         .commands
@@ -60,9 +60,9 @@ async fn is_known_to_shell(word: &str, command: &Command) -> bool {
         program: Program::Shell("command -v -- \"$1\"".into()),
         directory: command.directory.clone(),
     };
-    let options = Job {
+    let options = RunOptions {
         args: &[word.into()],
-        ..Job::default()
+        ..RunOptions::default()
     };
     process::run(&question, options).await.is_ok()
 }
@@ -81,7 +81,7 @@ fn is_plain(word: &str) -> bool {
 }
 
 /// Nothing if the secret can be read. `role` says which setting it is.
-pub async fn secret(run: &Exam, role: &str, source: &Secret) -> Option<Verdict> {
+pub async fn secret(run: &CheckRun, role: &str, source: &Secret) -> Option<Verdict> {
     let renewer = run.renewer.clone();
     let to_read = source.clone();
     let read = on_disk(move || try_secret(&renewer, &to_read));
@@ -123,7 +123,7 @@ fn try_secret(renewer: &Renewer, source: &Secret) -> Result<(), Problem> {
 }
 
 /// Whether renewals can create files in `folder`, or create that first. `what` is to be written.
-pub async fn writable_folder(run: &Exam, check: Check, what: &str, folder: &Path) -> Verdict {
+pub async fn writable_folder(run: &CheckRun, check: Check, what: &str, folder: &Path) -> Verdict {
     let tried = run
         .cache
         .folders
@@ -140,7 +140,7 @@ pub async fn writable_folder(run: &Exam, check: Check, what: &str, folder: &Path
     }
 }
 
-async fn try_folder(run: &Exam, folder: &Path) -> Result<(), FolderError> {
+async fn try_folder(run: &CheckRun, folder: &Path) -> Result<(), FolderError> {
     let renewer = run.renewer.clone();
     let folder = folder.to_owned();
     let tried = on_disk(move || Ok(renewer.try_folder(&folder))).await;

@@ -11,11 +11,11 @@ use super::finding::Verdict;
 use super::limits::on_disk;
 use super::needs;
 use super::permissions::{Allowed, User, WRITE};
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::{Certificate, Output};
 use crate::delivery::output;
 use crate::model::preflight::Check;
-use crate::model::{Fingerprint, Found, Owned, Problem};
+use crate::model::{Fingerprint, Found, OwnedOutput, Problem};
 use crate::os::users;
 
 const FIX_OWNERSHIP: &str = "correct `owner` or `group`";
@@ -27,7 +27,7 @@ enum Existing {
     Symlink,
 }
 
-pub async fn check(run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
+pub async fn check(run: &CheckRun, certificate: &Certificate) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     if certificate.group.is_some()
         && let Err(problem) = check_ownership(run, None, certificate.group.clone()).await
@@ -46,7 +46,7 @@ pub async fn check(run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     verdicts
 }
 
-async fn check_output(run: &Exam, certificate: &Certificate, output: &Output) -> Verdict {
+async fn check_output(run: &CheckRun, certificate: &Certificate, output: &Output) -> Verdict {
     if let Err(problem) = check_ownership(run, output.owner.clone(), output.group.clone()).await {
         let problem = problem.context(format!("cannot write {}", output.path.display()));
         return Verdict::failed(Check::Group, problem, FIX_OWNERSHIP);
@@ -72,7 +72,7 @@ async fn check_output(run: &Exam, certificate: &Certificate, output: &Output) ->
 }
 
 async fn check_path(
-    run: &Exam,
+    run: &CheckRun,
     certificate: &Certificate,
     output: &Output,
 ) -> Result<Verdict, Problem> {
@@ -129,12 +129,12 @@ fn not_ours(path: &str, existing: Existing) -> Problem {
 
 /// Goes by the ledgers' plain files, since the store belongs to whoever holds the lock.
 async fn is_ours(
-    run: &Exam,
+    run: &CheckRun,
     certificate: &Certificate,
     output: &Output,
     existing: Existing,
 ) -> Result<bool, Problem> {
-    let has_content_of = |owned: &Owned| match existing {
+    let has_content_of = |owned: &OwnedOutput| match existing {
         Existing::File(digest) => owned.is_our_content(digest),
         Existing::Symlink => false,
     };
@@ -156,7 +156,7 @@ async fn is_ours(
     Ok(all.get(&output.path).is_some_and(has_content_of))
 }
 
-async fn all_owned_outputs(run: &Exam) -> BTreeMap<PathBuf, Owned> {
+async fn all_owned_outputs(run: &CheckRun) -> BTreeMap<PathBuf, OwnedOutput> {
     let state = run.state.clone();
     let read = on_disk(move || {
         let mut outputs = BTreeMap::new();
@@ -171,7 +171,7 @@ async fn all_owned_outputs(run: &Exam) -> BTreeMap<PathBuf, Owned> {
 }
 
 async fn check_ownership(
-    run: &Exam,
+    run: &CheckRun,
     owner: Option<String>,
     group: Option<String>,
 ) -> Result<(), Problem> {

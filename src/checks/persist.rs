@@ -2,7 +2,7 @@
 
 use super::finding::Verdict;
 use super::names::{DeclaredName, with_parents};
-use super::run::{Account, CaFacts, Exam};
+use super::run::{Account, CaFacts, CheckRun};
 use crate::config::Method;
 use crate::model::Timestamp;
 use crate::model::persist::{Grant, LABEL};
@@ -24,7 +24,7 @@ enum GrantError {
 }
 
 /// Nothing for a name with another challenge, or if its issuer was not checked.
-pub async fn check(run: &Exam, declared: DeclaredName<'_>) -> Option<Verdict> {
+pub async fn check(run: &CheckRun, declared: DeclaredName<'_>) -> Option<Verdict> {
     if declared.method() != Method::DnsPersist {
         return None;
     }

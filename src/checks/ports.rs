@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use super::finding::Verdict;
 use super::limits::on_disk;
 use super::needs;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::challenge::{Lease, ListenError, Port};
 use crate::config::Certificate;
 use crate::model::Problem;
@@ -40,7 +40,7 @@ pub enum PortStatus {
 }
 
 /// Binds the port if it can.
-pub async fn listen(run: &Exam, port: Port) -> Listener {
+pub async fn listen(run: &CheckRun, port: Port) -> Listener {
     let addresses = match port {
         Port::Http => run.config.http01.listen.clone(),
         Port::TlsAlpn => run.config.tlsalpn01.listen.clone(),
@@ -61,7 +61,7 @@ pub async fn listen(run: &Exam, port: Port) -> Listener {
     }
 }
 
-async fn taken(run: &Exam, port: Port, addresses: &[SocketAddr], problem: Problem) -> PortStatus {
+async fn taken(run: &CheckRun, port: Port, addresses: &[SocketAddr], problem: Problem) -> PortStatus {
     let state = run.state.clone();
     let addresses = addresses.to_vec();
     let read = on_disk(move || {
@@ -100,7 +100,7 @@ impl Listener {
     }
 
     /// Whether a renewal of the certificate can have the port, and has the commands that free it.
-    pub async fn judge(&self, run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
+    pub async fn judge(&self, run: &CheckRun, certificate: &Certificate) -> Vec<Verdict> {
         let mut verdicts = vec![self.judge_port(certificate)];
         if let Some(command) = &certificate.challenge.before {
             verdicts.push(needs::command(run, Check::Command, "`before`", command).await);

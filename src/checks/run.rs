@@ -23,12 +23,12 @@ use crate::challenge::{Solver, Solvers};
 use crate::config::{Certificate, Config, VerifyTarget};
 use crate::issuer::Registry;
 use crate::model::preflight::Symptom;
-use crate::model::{CertificateName, Command, Identifier, Owned, Problem, Secret};
+use crate::model::{CertificateName, Command, Identifier, OwnedOutput, Problem, Secret};
 use crate::os::sync::locked;
 use crate::plan::preflight::Depth;
 use crate::store::files::StateDir;
 
-pub struct Exam {
+pub struct CheckRun {
     pub(super) config: Arc<Config>,
     pub(super) certificates: Vec<Arc<Certificate>>,
     pub(super) purpose: Purpose,
@@ -75,7 +75,7 @@ pub(super) struct Cache {
     pub service_users: Memo<String, Result<User, Problem>>,
     pub verify_targets: Memo<VerifyTarget, Verdict>,
     /// The outputs in the ledgers of all certificates.
-    pub owned_outputs: OnceCell<BTreeMap<PathBuf, Owned>>,
+    pub owned_outputs: OnceCell<BTreeMap<PathBuf, OwnedOutput>>,
     pub stateless_thumbprint: OnceCell<Option<String>>,
 }
 
@@ -106,7 +106,7 @@ pub(super) struct CheckResult {
     pub symptom: Option<Symptom>,
 }
 
-impl Exam {
+impl CheckRun {
     /// For a command. No `names` means all certificates. It blocks.
     pub fn new(config: Arc<Config>, names: &[CertificateName], resolvers: &[SocketAddr]) -> Self {
         let certificates = if names.is_empty() {

@@ -10,17 +10,17 @@ use super::finding::{Level, Verdict};
 use super::limits::on_disk;
 use super::needs;
 use super::renewer::Caller;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::{Certificate, VerifyTarget};
 use crate::delivery::{reload, verify};
 use crate::model::preflight::Check;
 use crate::model::{Reload, Service};
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 
 /// For asking about a service or an address, whatever time its reload may take.
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub async fn check(run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
+pub async fn check(run: &CheckRun, certificate: &Certificate) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for service in &certificate.services {
         let check = check_service(run, service);
@@ -50,7 +50,7 @@ pub async fn check(run: &Exam, certificate: &Certificate) -> Vec<Verdict> {
     verdicts
 }
 
-async fn check_service(run: &Exam, service: &Service) -> Verdict {
+async fn check_service(run: &CheckRun, service: &Service) -> Verdict {
     let service = Service {
         timeout: QUERY_TIMEOUT,
         ..service.clone()
@@ -82,7 +82,7 @@ fn pid_file_of(service: &Service) -> Option<&Path> {
     }
 }
 
-async fn missing_command(run: &Exam, service: &Service) -> Option<Verdict> {
+async fn missing_command(run: &CheckRun, service: &Service) -> Option<Verdict> {
     let mut commands = Vec::new();
     if let Reload::Command(command) = &service.reload {
         commands.push(("command", command));
@@ -101,7 +101,7 @@ async fn missing_command(run: &Exam, service: &Service) -> Option<Verdict> {
     None
 }
 
-async fn test_config(run: &Exam, service: &Service) -> Verdict {
+async fn test_config(run: &CheckRun, service: &Service) -> Verdict {
     let name = &service.name;
     let test = match &service.test {
         // With another user's rights, the test would show nothing about a renewal.
@@ -117,10 +117,10 @@ async fn test_config(run: &Exam, service: &Service) -> Verdict {
         ("CERTKEEPER_SERVICE".into(), name.into()),
         ("CERTKEEPER_CERTS_DIR".into(), run.state.certs().into()),
     ];
-    let options = Job {
+    let options = RunOptions {
         env: &env,
         timeout: service.timeout,
-        ..Job::default()
+        ..RunOptions::default()
     };
     if let Err(error) = process::run(test, options).await {
         let message = format!("{name} would not be reloaded: {error}");
@@ -133,7 +133,7 @@ async fn test_config(run: &Exam, service: &Service) -> Verdict {
     )
 }
 
-async fn explain_stopped(run: &Exam, service: &Service) -> Verdict {
+async fn explain_stopped(run: &CheckRun, service: &Service) -> Verdict {
     let name = &service.name;
     let Some(pid_file) = pid_file_of(service) else {
         let message = format!("{name} is not running, so it would not be reloaded");
@@ -159,7 +159,7 @@ async fn explain_stopped(run: &Exam, service: &Service) -> Verdict {
 
 /// A missing pid file usually means a stopped service. But the one that it last ran by, or one that
 /// is spelled alike, may name a live process.
-async fn real_pid_file(run: &Exam, service: &str, declared: &Path) -> Option<PathBuf> {
+async fn real_pid_file(run: &CheckRun, service: &str, declared: &Path) -> Option<PathBuf> {
     let last = run
         .background()
         .and_then(|options| options.pid_files.get(service).cloned());

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::finding::Verdict;
 use super::limits::on_disk;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::Certificate;
 use crate::model::Problem;
 use crate::model::preflight::Check;
 use crate::web_server;
 
-pub async fn check(run: &Exam, certificate: &Arc<Certificate>) -> Vec<Verdict> {
+pub async fn check(run: &CheckRun, certificate: &Arc<Certificate>) -> Vec<Verdict> {
     let Some(server) = certificate.web_server else {
         return Vec::new();
     };

@@ -8,7 +8,7 @@ use rustix::fs::{Access, statvfs};
 use super::finding::{Level, Subject, Verdict};
 use super::limits::on_disk;
 use super::needs;
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::config::{SetAside, Webhook};
 use crate::model::Problem;
 use crate::model::preflight::Check;
@@ -27,7 +27,7 @@ const SPARE_CERTIFICATES: u64 = 4;
 /// What even a small file takes.
 const BLOCK: u64 = 4096;
 
-pub async fn check(run: &Exam) {
+pub async fn check(run: &CheckRun) {
     check_config(run);
 
     let mut verdicts = vec![check_writable(run).await];
@@ -39,7 +39,7 @@ pub async fn check(run: &Exam) {
     run.record(Subject::Host, verdicts);
 }
 
-fn check_config(run: &Exam) {
+fn check_config(run: &CheckRun) {
     let config = &run.config;
     for file in &config.set_aside {
         let Some(verdict) = explain_bad_file(file) else {
@@ -80,7 +80,7 @@ fn explain_bad_file(file: &SetAside) -> Option<Verdict> {
 }
 
 /// One verdict for the state directory and the folders in it.
-async fn check_writable(run: &Exam) -> Verdict {
+async fn check_writable(run: &CheckRun) -> Verdict {
     let state = &run.state;
     let what = format!("the state directory {}", state.path().display());
     let whole = needs::writable_folder(run, Check::State, &what, state.path()).await;
@@ -98,7 +98,7 @@ async fn check_writable(run: &Exam) -> Verdict {
     whole
 }
 
-async fn check_contents(run: &Exam) -> Vec<Verdict> {
+async fn check_contents(run: &CheckRun) -> Vec<Verdict> {
     let state = run.state.clone();
     let certificates = run.config.certificates.len() as u64;
 
@@ -170,7 +170,7 @@ fn judge_space(state: &Path, certificates: u64) -> Option<Verdict> {
     Some(Verdict::ok(Check::Space, free))
 }
 
-async fn check_alert(run: &Exam) -> Vec<Verdict> {
+async fn check_alert(run: &CheckRun) -> Vec<Verdict> {
     let Some(alert) = &run.config.alert else {
         return Vec::new();
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::finding::{Subject, Verdict};
 use super::limits::check_each;
 use super::names::DeclaredName;
-use super::run::Exam;
+use super::run::CheckRun;
 use super::{
     addresses, caa, dns01, fleet, issuers, key_access, last_refusal, outputs, persist, ports,
     reach, services, sites, state,
@@ -32,7 +32,7 @@ pub struct Selection<'a> {
 }
 
 /// All that `doctor` checks.
-pub async fn check_all(run: &Exam) {
+pub async fn check_all(run: &CheckRun) {
     state::check(run).await;
     tokio::join!(issuers::check(run, &run.certificates), fleet::check(run));
 
@@ -50,7 +50,7 @@ pub async fn check_all(run: &Exam) {
 }
 
 /// The issuers must have been checked, since CAA records are compared with what they said.
-pub async fn check_certificates(run: &Exam, selection: &Selection<'_>) {
+pub async fn check_certificates(run: &CheckRun, selection: &Selection<'_>) {
     // Names are looked up first, so that a port is held only briefly: the daemon may need it.
     check_each(selection.names, |name| check_in_dns(run, *name)).await;
 
@@ -65,7 +65,7 @@ pub async fn check_certificates(run: &Exam, selection: &Selection<'_>) {
 }
 
 /// The certificates that need a listener whose port they cannot get, each with the reason.
-pub async fn without_port(run: &Exam) -> Vec<(CertificateName, Verdict)> {
+pub async fn port_errors(run: &CheckRun) -> Vec<(CertificateName, Verdict)> {
     let names = DeclaredName::all_of(&run.certificates);
 
     let mut errors = Vec::new();
@@ -88,7 +88,7 @@ pub async fn without_port(run: &Exam) -> Vec<(CertificateName, Verdict)> {
     errors
 }
 
-async fn check_in_dns(run: &Exam, name: DeclaredName<'_>) {
+async fn check_in_dns(run: &CheckRun, name: DeclaredName<'_>) {
     let (resolved, allowed) = tokio::join!(addresses::check(run, name), caa::check(run, name));
     if let Some(verdict) = resolved {
         run.record_for_name(name, verdict, Some(Symptom::NoAddress));
@@ -115,7 +115,7 @@ fn unknown_from_here(name: DeclaredName<'_>) -> Verdict {
     Verdict::unknown(Check::Outside, message, fix)
 }
 
-async fn check_reachability(run: &Exam, names: &[DeclaredName<'_>]) {
+async fn check_reachability(run: &CheckRun, names: &[DeclaredName<'_>]) {
     let mut testable = Vec::new();
     for &name in names {
         if fleet::answers_alone(name.certificate) {
@@ -142,7 +142,7 @@ fn names_on_port<'a>(names: &[DeclaredName<'a>], port: Port) -> Vec<DeclaredName
     on_port.copied().collect()
 }
 
-async fn check_delivery(run: &Exam, certificate: &Arc<Certificate>) {
+async fn check_delivery(run: &CheckRun, certificate: &Arc<Certificate>) {
     // Each is recorded as it comes, since the run may be cut off.
     let record = |verdicts| run.record(Subject::of(certificate), verdicts);
     record(outputs::check(run, certificate).await);

@@ -47,7 +47,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandErr
     let mut signals =
         Signals::catch().map_err(|error| Problem::new(error).context("cannot catch signals"))?;
     log::progress(Some("checking"));
-    let report = doctor::examine(config, &args.names, &args.resolvers, &mut signals).await;
+    let report = doctor::diagnose(config, &args.names, &args.resolvers, &mut signals).await;
     log::progress(None);
     drop(signals);
 

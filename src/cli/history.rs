@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::output;
-use crate::command::{CommandError, Exit, History, Listing, Outcome, Request, printable};
+use crate::command::{CommandError, Exit, History, Listing, CommandOutcome, Request, printable};
 use crate::daemon::owner::Invocation;
 use crate::model::{CertificateName, Event, Issued};
 
@@ -48,7 +48,7 @@ async fn of_host(json: bool, invocation: &Invocation) -> Result<Exit, CommandErr
     let outcome = if invocation.state().await?.path().exists() {
         invocation.ask(Request::HostHistory).await?
     } else {
-        Outcome::default()
+        CommandOutcome::default()
     };
     let events = match &outcome.listing {
         Some(Listing::HostHistory(events)) => events.as_slice(),

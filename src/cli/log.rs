@@ -82,7 +82,7 @@ pub fn start(options: &LogOptions, default_level: Level) {
 
 /// From now on, a reader that stops reading costs log lines and stalls nothing. Keep the result
 /// until the exit.
-pub(super) fn in_background() -> stderr::Background {
+pub(super) fn in_background() -> stderr::FlushGuard {
     stderr::in_background(|dropped| {
         let lines = count(dropped as usize, "log line");
         let notice = format!("dropped {lines}, because standard error was not being read");

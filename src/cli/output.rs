@@ -7,7 +7,7 @@ use serde::Serialize;
 use tracing::Level;
 
 use super::log;
-use crate::command::{CommandError, Console, Exit, Outcome, Progress};
+use crate::command::{CommandError, Console, Exit, CommandOutcome, Progress};
 use crate::model::Problem;
 use crate::os::{self, stderr};
 
@@ -36,7 +36,7 @@ impl Console for Terminal {
 }
 
 /// Prints an outcome, and gives its exit code.
-pub fn show(outcome: &Outcome) -> Exit {
+pub fn show(outcome: &CommandOutcome) -> Exit {
     let console: &dyn Console = &Terminal;
     console.show(outcome)
 }

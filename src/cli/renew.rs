@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::output;
-use crate::command::{CommandError, Exit, Outcome, Renew, Request, describe_revision};
+use crate::command::{CommandError, Exit, CommandOutcome, Renew, Request, describe_revision};
 use crate::config::Config;
 use crate::daemon::owner::Invocation;
 use crate::model::{CertificateName, text};
@@ -70,7 +70,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandErr
 
 /// Prints the outcome of another command, during which a certificate may have been renewed.
 pub fn show_with_renewals(
-    mut outcome: Outcome,
+    mut outcome: CommandOutcome,
     invocation: &Invocation,
 ) -> Result<Exit, CommandError> {
     let mut lines = Vec::new();
@@ -89,7 +89,7 @@ pub fn show_with_renewals(
 }
 
 /// The unhealthy certificates are among the outcome's problems already.
-fn describe_healthy(outcome: &mut Outcome, config: &Config) {
+fn describe_healthy(outcome: &mut CommandOutcome, config: &Config) {
     let Some(report) = &outcome.report else {
         return;
     };

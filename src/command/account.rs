@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, Outcome};
+use super::{Listing, CommandOutcome};
 use crate::config::{AcmeIssuer, Config};
 use crate::issuer::Registry;
 use crate::jobs::Context;
@@ -67,7 +67,7 @@ pub(super) struct Accounts<'a> {
 }
 
 impl Accounts<'_> {
-    pub async fn act(&self, issuer: &str, action: AccountAction) -> Result<Outcome, Problem> {
+    pub async fn act(&self, issuer: &str, action: AccountAction) -> Result<CommandOutcome, Problem> {
         let settings = self.settings(issuer)?;
         match action {
             AccountAction::Show => {
@@ -88,12 +88,12 @@ impl Accounts<'_> {
     }
 
     /// The TXT record for dns-persist-01, for which an account may have to be made.
-    pub async fn record(&self, issuer: &str, domain: &Identifier) -> Result<Outcome, Problem> {
+    pub async fn record(&self, issuer: &str, domain: &Identifier) -> Result<CommandOutcome, Problem> {
         let settings = self.settings(issuer)?;
         let work = async {
             let record = self.issuers.acme(settings).persist_record(domain).await;
             let record = record.map_err(|error| Problem::from(error).context(issuer))?;
-            Ok(Outcome::line(record))
+            Ok(CommandOutcome::line(record))
         };
         self.for_fleet(issuer, Access::Change, work).await
     }
@@ -104,17 +104,17 @@ impl Accounts<'_> {
         issuer: &str,
         account: &AdoptedAccount,
         direction: Transfer,
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<CommandOutcome, Problem> {
         let settings = self.settings(issuer)?;
         let work = self.move_account(settings, account, direction);
         self.for_fleet(issuer, Access::Change, work).await
     }
 
-    async fn show(&self, issuer: &str, settings: &AcmeIssuer) -> Result<Outcome, Problem> {
+    async fn show(&self, issuer: &str, settings: &AcmeIssuer) -> Result<CommandOutcome, Problem> {
         let shown = self.issuers.acme(settings).show().await;
         let (account, unconfirmed) = shown.map_err(|error| Problem::from(error).context(issuer))?;
 
-        let mut outcome = Outcome::from(Listing::Account(account));
+        let mut outcome = CommandOutcome::from(Listing::Account(account));
         if let Some(error) = unconfirmed {
             let context = format!("{issuer}: the CA could not confirm the account");
             outcome.problems.push(Problem::from(error).context(context));
@@ -127,13 +127,13 @@ impl Accounts<'_> {
         issuer: &str,
         change: impl Future<Output = Result<(), impl Into<Problem>>>,
         result: &str,
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<CommandOutcome, Problem> {
         let work = async {
             let changed = change.await;
             // Even a change that failed may have reached the CA.
             self.issuers.forget_accounts();
             changed.map_err(|error| error.into().context(issuer))?;
-            Ok(Outcome::line(format!("{issuer}: {result}")))
+            Ok(CommandOutcome::line(format!("{issuer}: {result}")))
         };
         self.for_fleet(issuer, Access::Change, work).await
     }
@@ -143,7 +143,7 @@ impl Accounts<'_> {
         settings: &AcmeIssuer,
         account: &AdoptedAccount,
         direction: Transfer,
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<CommandOutcome, Problem> {
         let client = self.issuers.acme(settings);
         let url = &account.url;
         let key = Key::from_pem(account.key_pem.as_bytes())?;
@@ -157,9 +157,9 @@ impl Accounts<'_> {
             Problem::from(error).context(format!("the account {url} was not moved"))
         })?;
         if !has_moved {
-            return Ok(Outcome::default());
+            return Ok(CommandOutcome::default());
         }
-        Ok(Outcome::line(match direction {
+        Ok(CommandOutcome::line(match direction {
             Transfer::TakeOver => {
                 format!("The account {url} now has certkeeper's key; --undo hands it back.")
             }
@@ -172,8 +172,8 @@ impl Accounts<'_> {
         &self,
         issuer: &str,
         access: Access,
-        work: impl Future<Output = Result<Outcome, Problem>>,
-    ) -> Result<Outcome, Problem> {
+        work: impl Future<Output = Result<CommandOutcome, Problem>>,
+    ) -> Result<CommandOutcome, Problem> {
         let declared = self.config.issuers.get(issuer).map(Arc::as_ref);
         let work = acting_for_fleet(self.cx, declared, access == Access::Change, work);
         // Boxed, or every command's future would be as large as this one.

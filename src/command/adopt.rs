@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{AdoptedAccount, Outcome};
+use super::{AdoptedAccount, CommandOutcome};
 use crate::jobs::Context;
 use crate::jobs::reconcile::inspector;
 use crate::model::{CertificateName, Issued, Problem, Request, Revision};
@@ -42,8 +42,8 @@ pub(super) async fn adopt(
     cx: &Context,
     certificates: Vec<Adoption>,
     accounts: Vec<AdoptedAccount>,
-) -> Outcome {
-    let mut outcome = Outcome::default();
+) -> CommandOutcome {
+    let mut outcome = CommandOutcome::default();
     for account in accounts {
         outcome.append(adopt_account(cx, account).await);
     }
@@ -51,7 +51,7 @@ pub(super) async fn adopt(
     let adopt = |adoption: Adoption| async move {
         let name = adoption.name.clone();
         let result = adopt_certificate(cx, adoption).await;
-        result.unwrap_or_else(|problem| Outcome::failure(problem.context(name)))
+        result.unwrap_or_else(|problem| CommandOutcome::failure(problem.context(name)))
     };
     let mut results = stream::iter(certificates)
         .map(adopt)
@@ -62,7 +62,7 @@ pub(super) async fn adopt(
     outcome
 }
 
-async fn adopt_account(cx: &Context, account: AdoptedAccount) -> Outcome {
+async fn adopt_account(cx: &Context, account: AdoptedAccount) -> CommandOutcome {
     let place = format!("the account at {}", account.directory);
     let files = cx.state.account(&account.directory, None);
     let registration = Registration {
@@ -76,14 +76,14 @@ async fn adopt_account(cx: &Context, account: AdoptedAccount) -> Outcome {
         Ok(files.adopt(&key, &registration)?)
     };
     match cx.write_blocking(adopt).await {
-        Ok(true) => Outcome::line(format!("adopted {place}")),
-        Ok(false) => Outcome::default(),
-        Err(problem) => Outcome::failure(problem.context(place)),
+        Ok(true) => CommandOutcome::line(format!("adopted {place}")),
+        Ok(false) => CommandOutcome::default(),
+        Err(problem) => CommandOutcome::failure(problem.context(place)),
     }
 }
 
 /// Makes it the first revision, unless the certificate has one or is about to.
-async fn adopt_certificate(cx: &Context, adoption: Adoption) -> Result<Outcome, Problem> {
+async fn adopt_certificate(cx: &Context, adoption: Adoption) -> Result<CommandOutcome, Problem> {
     let name = adoption.name.clone();
     // It is in no config yet, but its folder may hold revisions that the store has lost.
     let undeclared = ManagedCertificate {
@@ -95,7 +95,7 @@ async fn adopt_certificate(cx: &Context, adoption: Adoption) -> Result<Outcome, 
 
     let record = cx.store.record(&name);
     if record.counter != Revision::PLACEHOLDER || record.attempt.is_some() {
-        return Ok(Outcome::default());
+        return Ok(CommandOutcome::default());
     }
 
     let planned = record.counter.next();
@@ -111,7 +111,7 @@ async fn adopt_certificate(cx: &Context, adoption: Adoption) -> Result<Outcome, 
         .await;
     match committed {
         // An inspection may have found the files first.
-        Ok(()) | Err(StoreError::Outdated) => Ok(Outcome::line(format!("{name}: adopted"))),
+        Ok(()) | Err(StoreError::Outdated) => Ok(CommandOutcome::line(format!("{name}: adopted"))),
         Err(error) => Err(error.into()),
     }
 }

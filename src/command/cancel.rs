@@ -1,6 +1,6 @@
 //! `renew --cancel`.
 
-use super::Outcome;
+use super::CommandOutcome;
 use crate::jobs::Context;
 use crate::model::Problem;
 use crate::plan::PlanOptions;
@@ -8,7 +8,7 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::cancel;
 use crate::store::db::Durability;
 
-pub(super) async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result<Outcome, Problem> {
+pub(super) async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     let was_forced = cx.store.record(name).forced;
     let is_due_anyway = cx.plan(managed, PlanOptions::default(), cancel::is_due_anyway);
@@ -23,5 +23,5 @@ pub(super) async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result
     } else {
         "no forced renewal was waiting"
     };
-    Ok(Outcome::line(format!("{name}: {result}")))
+    Ok(CommandOutcome::line(format!("{name}: {result}")))
 }

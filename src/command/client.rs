@@ -9,7 +9,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, RESTART_FIX, Reply};
-use super::{Asked, Outcome, Progress};
+use super::{Submission, CommandOutcome, Progress};
 use crate::model::{Problem, text};
 use crate::store::files::StateDir;
 
@@ -82,9 +82,9 @@ impl Connection {
 
     pub async fn ask(
         mut self,
-        submission: &Asked,
+        submission: &Submission,
         mut on_progress: impl FnMut(Progress),
-    ) -> Result<Outcome, ConnectionError> {
+    ) -> Result<CommandOutcome, ConnectionError> {
         let patience = if submission.request.only_reads() {
             READ_PATIENCE
         } else {

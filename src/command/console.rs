@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{Exit, Outcome, Progress};
+use super::{Exit, CommandOutcome, Progress};
 use crate::model::text;
 
 /// Enough for the longest list of names, and a bound on what a CA can make us print.
@@ -25,7 +25,7 @@ impl dyn Console + '_ {
     }
 
     /// Prints an outcome, and gives its exit code.
-    pub fn show(&self, outcome: &Outcome) -> Exit {
+    pub fn show(&self, outcome: &CommandOutcome) -> Exit {
         let lines: Vec<_> = outcome.lines.iter().map(printable).collect();
         self.print(&lines);
         for warning in &outcome.warnings {

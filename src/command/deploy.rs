@@ -1,13 +1,13 @@
 //! `deploy`.
 
-use super::{Outcome, pause};
+use super::{CommandOutcome, pause};
 use crate::jobs::Context;
 use crate::model::Problem;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::deploy;
 use crate::store::db::Durability;
 
-pub(super) async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<Outcome, Problem> {
+pub(super) async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     pause::refuse_if_paused(cx, managed)?;
     if cx.store.record(name).usable().is_none() {
@@ -22,5 +22,5 @@ pub(super) async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result
             })
             .await?;
     }
-    Ok(Outcome::default())
+    Ok(CommandOutcome::default())
 }

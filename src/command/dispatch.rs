@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::{
-    Asked, Outcome, Request, account, adopt, cancel, deploy, forget, pause, register, remove,
+    Submission, CommandOutcome, Request, account, adopt, cancel, deploy, forget, pause, register, remove,
     renew, revoke, rollback,
 };
 use crate::config::Config;
@@ -28,9 +28,9 @@ pub async fn store_change(
     cx: &Context,
     issuers: &Registry,
     config: &Config,
-    submission: Asked,
+    submission: Submission,
     selected: Vec<Arc<ManagedCertificate>>,
-) -> (Outcome, HashSet<CertificateName>) {
+) -> (CommandOutcome, HashSet<CertificateName>) {
     let accounts = account::Accounts {
         cx,
         issuers,
@@ -57,7 +57,7 @@ pub async fn store_change(
         _ => return change_each(cx, config, &submission, selected).await,
     };
 
-    let outcome = result.unwrap_or_else(Outcome::failure);
+    let outcome = result.unwrap_or_else(CommandOutcome::failure);
     (outcome, HashSet::new())
 }
 
@@ -65,9 +65,9 @@ pub async fn store_change(
 async fn change_each(
     cx: &Context,
     config: &Config,
-    submission: &Asked,
+    submission: &Submission,
     selected: Vec<Arc<ManagedCertificate>>,
-) -> (Outcome, HashSet<CertificateName>) {
+) -> (CommandOutcome, HashSet<CertificateName>) {
     // The futures are made as they are needed, since each is as large as the largest command's.
     let change = |managed: Arc<ManagedCertificate>| async move {
         let result = change_one(cx, config, submission, &managed).await;
@@ -76,7 +76,7 @@ async fn change_each(
     let mut results = stream::iter(selected).map(change).buffered(CHANGES_AT_ONCE);
 
     let only_lists = matches!(submission.request, Request::Prune { dry_run: true });
-    let mut outcome = Outcome::default();
+    let mut outcome = CommandOutcome::default();
     let mut skipped = HashSet::new();
     while let Some((managed, result)) = results.next().await {
         if result.is_err() || only_lists {
@@ -93,9 +93,9 @@ async fn change_each(
 async fn change_one(
     cx: &Context,
     config: &Config,
-    submission: &Asked,
+    submission: &Submission,
     managed: &ManagedCertificate,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     let outcome = run_command(cx, config, submission, managed).await?;
 
@@ -112,11 +112,11 @@ async fn change_one(
 async fn run_command(
     cx: &Context,
     config: &Config,
-    submission: &Asked,
+    submission: &Submission,
     managed: &ManagedCertificate,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
-    let asked_at = submission.at;
+    let asked_at = submission.started_at;
     match &submission.request {
         Request::Renew(options) => renew::renew(cx, managed, options, asked_at).await,
         Request::Cancel { .. } => cancel::cancel(cx, managed).await,
@@ -141,10 +141,10 @@ async fn run_command(
             for pair in stand_ins.iter().filter(|pair| pair.name == *name) {
                 sites::stand_in(cx, managed, pair).await?;
             }
-            Ok(Outcome::default())
+            Ok(CommandOutcome::default())
         }
         // `Deliver` has no wish of its own.
-        _ => Ok(Outcome::default()),
+        _ => Ok(CommandOutcome::default()),
     }
 }
 

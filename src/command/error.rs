@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Outcome, Usage, printable};
+use super::{CommandOutcome, Usage, printable};
 use crate::config::Rejected;
 use crate::model::Problem;
 
@@ -47,7 +47,7 @@ impl CommandError {
     }
 
     /// The problems of an outcome that holds nothing else of use.
-    pub fn of(outcome: &Outcome) -> Self {
+    pub fn of(outcome: &CommandOutcome) -> Self {
         let error = Self {
             usage: outcome.usage,
             problems: outcome.problems.clone(),

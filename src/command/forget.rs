@@ -1,7 +1,7 @@
 //! `files --forget`: forgets the challenge responses that could not be cleaned up. The operator
 //! deletes them by hand.
 
-use super::Outcome;
+use super::CommandOutcome;
 use crate::jobs::Context;
 use crate::jobs::reconcile::owned;
 use crate::model::{CertificateName, Problem};
@@ -9,7 +9,7 @@ use crate::model::{CertificateName, Problem};
 pub(super) async fn forget_leftovers(
     cx: &Context,
     name: &CertificateName,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let record = cx.store.record(name);
     let leftovers: Vec<_> = record
         .owned
@@ -19,7 +19,7 @@ pub(super) async fn forget_leftovers(
         .map(|published| published.response.clone())
         .collect();
     if leftovers.is_empty() {
-        return Ok(Outcome::default());
+        return Ok(CommandOutcome::default());
     }
 
     owned::forget_responses(cx, name, &leftovers).await?;
@@ -28,5 +28,5 @@ pub(super) async fn forget_leftovers(
     let lines = leftovers
         .iter()
         .map(|leftover| format!("{name}: forgot {leftover}; delete it by hand"));
-    Ok(Outcome::lines(lines.collect()))
+    Ok(CommandOutcome::lines(lines.collect()))
 }

@@ -11,7 +11,7 @@ use crate::store::db::Export;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Outcome {
+pub struct CommandOutcome {
     pub usage: Usage,
     /// For standard output.
     pub lines: Vec<String>,
@@ -35,7 +35,7 @@ pub enum Usage {
     Misuse,
 }
 
-impl Outcome {
+impl CommandOutcome {
     /// A success with one line to print.
     pub fn line(line: impl Into<String>) -> Self {
         Self::lines(vec![line.into()])
@@ -108,7 +108,7 @@ impl Outcome {
     }
 }
 
-impl From<Messages> for Outcome {
+impl From<Messages> for CommandOutcome {
     fn from(messages: Messages) -> Self {
         Self {
             lines: messages.lines,
@@ -118,7 +118,7 @@ impl From<Messages> for Outcome {
     }
 }
 
-impl From<Listing> for Outcome {
+impl From<Listing> for CommandOutcome {
     fn from(listing: Listing) -> Self {
         Self {
             listing: Some(listing),
@@ -127,7 +127,7 @@ impl From<Listing> for Outcome {
     }
 }
 
-impl From<Report> for Outcome {
+impl From<Report> for CommandOutcome {
     fn from(report: Report) -> Self {
         Self {
             report: Some(report),

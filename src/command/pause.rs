@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Outcome;
+use super::CommandOutcome;
 use crate::jobs::Context;
 use crate::jobs::reconcile::{inspector, owned};
 use crate::model::{CertificateName, Pause, Problem, Timestamp};
@@ -16,7 +16,7 @@ pub(super) async fn pause(
     name: &CertificateName,
     span: Option<Duration>,
     asked_at: Timestamp,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let pause = Pause {
         since: asked_at,
         until: span.map(|span| asked_at + span),
@@ -27,18 +27,18 @@ pub(super) async fn pause(
         Some(until) => until.to_string(),
         None => format!("`certkeeper resume {name}`"),
     };
-    Ok(Outcome::line(format!(
+    Ok(CommandOutcome::line(format!(
         "{name}: paused until {end}; its files, outputs and services are left alone"
     )))
 }
 
-pub(super) async fn resume(cx: &Context, managed: &ManagedCertificate) -> Result<Outcome, Problem> {
+pub(super) async fn resume(cx: &Context, managed: &ManagedCertificate) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     store_pause(cx, name, None).await?;
 
     // Finds the files that were put in by hand, so that this very command replaces them.
     inspector::reconcile_one(cx, managed).await?;
-    Ok(Outcome::line(format!("{name}: resumed")))
+    Ok(CommandOutcome::line(format!("{name}: resumed")))
 }
 
 pub(super) fn is_paused(cx: &Context, managed: &ManagedCertificate) -> bool {

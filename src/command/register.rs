@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Outcome;
+use super::CommandOutcome;
 use crate::jobs::Context;
 use crate::model::Problem;
 use crate::plan::reconcile::ledger::release_output;
@@ -12,11 +12,11 @@ use crate::store::files::registry;
 pub(super) async fn register(
     cx: &Context,
     paths: Vec<(PathBuf, String)>,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     update_list(cx, paths, Vec::new()).await
 }
 
-pub(super) async fn unregister(cx: &Context, paths: Vec<PathBuf>) -> Result<Outcome, Problem> {
+pub(super) async fn unregister(cx: &Context, paths: Vec<PathBuf>) -> Result<CommandOutcome, Problem> {
     for path in &paths {
         // A path that is an output is given up too, or `remove` would later delete it.
         if let Some(owner) = cx.store.owner_of(path) {
@@ -36,10 +36,10 @@ async fn update_list(
     cx: &Context,
     added: Vec<(PathBuf, String)>,
     removed: Vec<PathBuf>,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let state = cx.state.clone();
     let _lock = cx.files.write().await;
     cx.write_blocking(move || Ok(registry::update(&state, &added, &removed)?))
         .await?;
-    Ok(Outcome::default())
+    Ok(CommandOutcome::default())
 }

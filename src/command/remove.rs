@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::select::Selection;
-use super::{Outcome, pause, revoke};
+use super::{CommandOutcome, pause, revoke};
 use crate::config::Config;
 use crate::jobs::Context;
 use crate::jobs::reconcile::owned;
@@ -38,7 +38,7 @@ pub(super) fn select_named(
             // No other name is suggested to a command that deletes.
             let problem = Problem::new(format!("there is no certificate named {name}"));
             return Err(
-                Outcome::misuse(problem.with_fix("--if-exists makes that no error")).into(),
+                CommandOutcome::misuse(problem.with_fix("--if-exists makes that no error")).into(),
             );
         }
     }
@@ -46,9 +46,9 @@ pub(super) fn select_named(
         return Ok(Vec::new());
     }
 
-    let selected = set.select(&left).map_err(Outcome::misuse)?;
+    let selected = set.select(&left).map_err(CommandOutcome::misuse)?;
     for managed in &selected {
-        check_retired(managed).map_err(Outcome::failure)?;
+        check_retired(managed).map_err(CommandOutcome::failure)?;
     }
     Ok(selected)
 }
@@ -59,7 +59,7 @@ pub(super) fn select_retired(set: &CertificateSet) -> Selection {
         let problem = Problem::new(error).context(
             "nothing was pruned, because a config file is set aside and may declare some of them",
         );
-        return Err(Outcome::failure(problem).into());
+        return Err(CommandOutcome::failure(problem).into());
     }
 
     let all = set.managed.values();
@@ -75,7 +75,7 @@ pub(super) async fn remove(
     managed: &ManagedCertificate,
     options: RemoveOptions,
     asked_at: Timestamp,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     if !options.force {
         check_unused(cx, config, name).await?;
@@ -89,7 +89,7 @@ pub(super) async fn remove(
     let outcome = if options.revoke && is_valid {
         revoke_before_removal(cx, config, managed, asked_at).await?
     } else {
-        Outcome::default()
+        CommandOutcome::default()
     };
 
     let force = options.force;
@@ -102,11 +102,11 @@ pub(super) async fn prune(
     config: &Config,
     managed: &ManagedCertificate,
     dry_run: bool,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     check_unused(cx, config, name).await?;
     if pause::is_paused(cx, managed) {
-        return Ok(Outcome::default());
+        return Ok(CommandOutcome::default());
     }
     if dry_run {
         return list_deletions(cx, name).await;
@@ -115,7 +115,7 @@ pub(super) async fn prune(
     if cx.store.knows(name) {
         begin_removal(cx, name, Removal { force: false }).await?;
     }
-    Ok(Outcome::default())
+    Ok(CommandOutcome::default())
 }
 
 fn check_retired(managed: &ManagedCertificate) -> Result<(), Problem> {
@@ -142,7 +142,7 @@ async fn revoke_before_removal(
     config: &Config,
     managed: &ManagedCertificate,
     asked_at: Timestamp,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let revoke = |reason| revoke::revoke_current(cx, config, managed, reason, asked_at);
     if let Ok(outcome) = revoke(RevocationReason::CessationOfOperation).await {
         return Ok(outcome);
@@ -167,7 +167,7 @@ async fn begin_removal(
     cx.save_owned(name).await
 }
 
-async fn list_deletions(cx: &Context, name: &CertificateName) -> Result<Outcome, Problem> {
+async fn list_deletions(cx: &Context, name: &CertificateName) -> Result<CommandOutcome, Problem> {
     let state = cx.state.clone();
     let record = cx.store.record(name);
     let name = name.clone();
@@ -178,7 +178,7 @@ async fn list_deletions(cx: &Context, name: &CertificateName) -> Result<Outcome,
     let lines = paths
         .iter()
         .map(|path| format!("would delete {}", path.display()));
-    Ok(Outcome::lines(lines.collect()))
+    Ok(CommandOutcome::lines(lines.collect()))
 }
 
 /// Refuses a certificate whose files another program would miss.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, pause};
-use crate::health::{Health, State};
+use super::{CommandOutcome, pause};
+use crate::health::{Health, HealthState};
 use crate::jobs::Context;
 use crate::model::{CertificateName, Problem, Timestamp, text};
 use crate::os;
@@ -31,9 +31,9 @@ pub(super) async fn renew(
     managed: &ManagedCertificate,
     options: &Renew,
     asked_at: Timestamp,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     if !options.force || options.dry_run {
-        return Ok(Outcome::default());
+        return Ok(CommandOutcome::default());
     }
 
     // `--all` passes over a paused certificate, but one that is named is refused.
@@ -41,7 +41,7 @@ pub(super) async fn renew(
         pause::refuse_if_paused(cx, managed)?;
     }
     if pause::is_paused(cx, managed) || !can_be_ordered(managed) {
-        return Ok(Outcome::default());
+        return Ok(CommandOutcome::default());
     }
 
     let declaration = managed.config_status.declaration().map(Arc::as_ref);
@@ -54,7 +54,7 @@ pub(super) async fn renew(
             force(draft, declaration, wish);
         })
         .await?;
-    Ok(Outcome::default())
+    Ok(CommandOutcome::default())
 }
 
 fn can_be_ordered(managed: &ManagedCertificate) -> bool {
@@ -89,7 +89,7 @@ pub fn describe_revision(health: &Health, is_renewed: bool, state_dir: &Path) ->
 
     let folder = StateDir::new(state_dir).folder(name);
     line += &format!(", in {}", folder.path().display());
-    if *state == State::Ok
+    if *state == HealthState::Ok
         && let Some(renew_at) = health.renew_at
     {
         line += &format!("; renewal {}", text::relative(renew_at, os::now()));

@@ -13,12 +13,12 @@ use crate::plan::command::rollback::Destination;
 
 /// A request, with what makes it safe to send again.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Asked {
+pub struct Submission {
     pub request: Request,
     /// When the command started. What was done since then counts as done for it.
-    pub at: Timestamp,
+    pub started_at: Timestamp,
     /// An earlier owner of the state took it, and ended without an answer.
-    pub again: bool,
+    pub is_resent: bool,
 }
 
 /// An empty list of names means all certificates, unless the variant says otherwise.

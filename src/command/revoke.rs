@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::Outcome;
+use super::CommandOutcome;
 use crate::config::Config;
 use crate::issuer;
 use crate::jobs::{Context, fleet};
@@ -13,7 +13,7 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::revoke::{Revoker, mark_revoked, revoked_since, revoker};
 use crate::plan::reconcile::ledger;
 use crate::store::db::Durability;
-use crate::store::files::{Folder, Stored};
+use crate::store::files::{Folder, StoredRevision};
 
 pub(super) async fn revoke_current(
     cx: &Context,
@@ -21,7 +21,7 @@ pub(super) async fn revoke_current(
     managed: &ManagedCertificate,
     reason: RevocationReason,
     asked_at: Timestamp,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     let declaration = managed.config_status.declaration().map(Arc::as_ref);
     if declaration.is_some_and(|declaration| declaration.receives()) {
@@ -78,7 +78,7 @@ pub(super) async fn revoke_current(
     if managed.config_status.is_retired() {
         fleet::tell_revoked(cx, name, current.fingerprint).await;
     }
-    Ok(Outcome::line(line))
+    Ok(CommandOutcome::line(line))
 }
 
 pub(super) async fn revoke_replaced(
@@ -87,10 +87,10 @@ pub(super) async fn revoke_replaced(
     name: &CertificateName,
     revision: Revision,
     reason: RevocationReason,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     let folder = cx.state.folder(name);
     let stored = cx.read_blocking(move || Ok(folder.load(revision)?)).await?;
-    let Some(Stored {
+    let Some(StoredRevision {
         issued: Some(issued),
         chain,
         ..
@@ -115,7 +115,7 @@ pub(super) async fn revoke_replaced(
         .await?;
     cx.save_owned(name).await?;
     fleet::tell_revoked(cx, name, issued.fingerprint).await;
-    Ok(Outcome::line(describe(name, &issued)))
+    Ok(CommandOutcome::line(describe(name, &issued)))
 }
 
 /// A compromised key is barred before the CA is asked: it has leaked, whatever the CA answers.
@@ -123,7 +123,7 @@ fn load_and_bar_key(
     folder: &Folder,
     revision: Revision,
     reason: RevocationReason,
-) -> Result<Option<Stored>, Problem> {
+) -> Result<Option<StoredRevision>, Problem> {
     let stored = folder.load(revision)?;
     if reason == RevocationReason::KeyCompromise
         && let Some(stored) = &stored
@@ -135,8 +135,8 @@ fn load_and_bar_key(
     Ok(stored)
 }
 
-fn already_revoked(name: &CertificateName, revision: Revision) -> Outcome {
-    Outcome::line(format!("{name}: revision {revision} is revoked"))
+fn already_revoked(name: &CertificateName, revision: Revision) -> CommandOutcome {
+    CommandOutcome::line(format!("{name}: revision {revision} is revoked"))
 }
 
 fn describe(name: &CertificateName, issued: &Issued) -> String {

@@ -1,6 +1,6 @@
 //! `rollback`.
 
-use super::{Outcome, pause};
+use super::{CommandOutcome, pause};
 use crate::config::well_known;
 use crate::jobs::Context;
 use crate::jobs::reconcile::owned;
@@ -9,14 +9,14 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::rollback::{self, Destination, Switch};
 use crate::plan::issuance::wishes::waive_windows;
 use crate::store::db::Durability;
-use crate::store::files::{Folder, Stored};
+use crate::store::files::{Folder, StoredRevision};
 
 pub(super) async fn roll_back(
     cx: &Context,
     managed: &ManagedCertificate,
     destination: Destination,
     asked_at: Timestamp,
-) -> Result<Outcome, Problem> {
+) -> Result<CommandOutcome, Problem> {
     pause::refuse_if_paused(cx, managed)?;
     let name = &managed.name;
     let record = cx.store.record(name);
@@ -28,7 +28,7 @@ pub(super) async fn roll_back(
 
     let from = current.revision;
     if rollback::is_done(&record, destination, asked_at, now) {
-        return Ok(Outcome::line(format!(
+        return Ok(CommandOutcome::line(format!(
             "{name}: revision {from} is current again"
         )));
     }
@@ -63,7 +63,7 @@ pub(super) async fn roll_back(
     )
     .await?;
 
-    Ok(Outcome::line(match switch.rollback {
+    Ok(CommandOutcome::line(match switch.rollback {
         Some(_) => format!(
             "{name}: revision {revision} is current again, until `renew --force`, an edit, or the \
              last tenth of its life"
@@ -85,7 +85,7 @@ fn find_revision(
         if !rollback::is_candidate(record, destination, revision) {
             continue;
         }
-        let Some(stored) = folder.load(revision)?.filter(Stored::is_whole) else {
+        let Some(stored) = folder.load(revision)?.filter(StoredRevision::is_whole) else {
             continue;
         };
         let Some(issued) = stored.issued else {

@@ -3,15 +3,15 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::{Asked, Outcome, Request, account, remove};
+use super::{Submission, CommandOutcome, Request, account, remove};
 use crate::model::{CertificateName, Problem};
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 
 /// The certificates, or the outcome that refuses the request.
-pub(super) type Selection = Result<Vec<Arc<ManagedCertificate>>, Box<Outcome>>;
+pub(super) type Selection = Result<Vec<Arc<ManagedCertificate>>, Box<CommandOutcome>>;
 
 /// Refuses a request that makes no sense, before anything is changed.
-pub fn select(set: &CertificateSet, submission: &Asked) -> Selection {
+pub fn select(set: &CertificateSet, submission: &Submission) -> Selection {
     match &submission.request {
         Request::Renew(renew) => {
             let mut selected = declared(set, &renew.names)?;
@@ -35,11 +35,11 @@ pub fn select(set: &CertificateSet, submission: &Asked) -> Selection {
             known(set, slice::from_ref(name))
         }
 
-        Request::Remove { names, .. } => remove::select_named(set, names, submission.again),
+        Request::Remove { names, .. } => remove::select_named(set, names, submission.is_resent),
         Request::Prune { .. } => remove::select_retired(set),
 
         Request::Account { issuer, .. } | Request::AccountRecord { issuer, .. } => {
-            account::check_issuer(&set.config, issuer).map_err(Outcome::misuse)?;
+            account::check_issuer(&set.config, issuer).map_err(CommandOutcome::misuse)?;
             Ok(Vec::new())
         }
         _ => Ok(Vec::new()),
@@ -48,7 +48,7 @@ pub fn select(set: &CertificateSet, submission: &Asked) -> Selection {
 
 /// Those that are declared or retired.
 fn known(set: &CertificateSet, names: &[CertificateName]) -> Selection {
-    Ok(set.select(names).map_err(Outcome::misuse)?)
+    Ok(set.select(names).map_err(CommandOutcome::misuse)?)
 }
 
 /// Refuses a retired certificate that is asked for by name.
@@ -68,5 +68,5 @@ fn declared(set: &CertificateSet, names: &[CertificateName]) -> Selection {
     let problem = Problem::new(format!("{name} is no longer declared")).with_fix(format!(
         "put it back in the config, or `certkeeper remove {name}`"
     ));
-    Err(Outcome::misuse(problem).into())
+    Err(CommandOutcome::misuse(problem).into())
 }

@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::{Outcome, Progress};
+use super::{CommandOutcome, Progress};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// A command of release 0.1.0 compares only this, and goes on if it is 1.
@@ -48,7 +48,7 @@ pub struct Hello {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Progress(Progress),
-    Outcome(Box<Outcome>),
+    Outcome(Box<CommandOutcome>),
 }
 
 pub async fn send(

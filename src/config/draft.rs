@@ -18,13 +18,13 @@ const FIRST_MAIN_FILE: &str =
 const MAX_NAME_LENGTH: usize = 180;
 
 /// The config that files are added to. On a fresh host it has no main file yet.
-pub struct Base {
+pub struct BaseConfig {
     pub config: Config,
     lacks_main_file: bool,
 }
 
 /// The config as it would be with some new files.
-pub struct Trial {
+pub struct TrialConfig {
     pub config: Config,
     /// The mistakes that it does not have now, in any file.
     pub problems: Vec<Diagnostic>,
@@ -32,7 +32,7 @@ pub struct Trial {
 
 /// Files in the order in which they are to be written: each after those that it refers to.
 #[derive(Clone, Default)]
-pub struct Draft {
+pub struct NewFiles {
     pub files: Vec<NewFile>,
 }
 
@@ -45,7 +45,7 @@ pub struct NewFile {
     pub owner: String,
 }
 
-impl Base {
+impl BaseConfig {
     pub fn load(main: &Path) -> Result<Self, Rejected> {
         let lacks_main_file = paths::is_missing(main);
         let mut loader = Loader::new(main);
@@ -83,7 +83,7 @@ impl Base {
         ))
     }
 
-    pub fn try_with<'a>(&self, files: impl IntoIterator<Item = &'a NewFile>) -> Trial {
+    pub fn try_with<'a>(&self, files: impl IntoIterator<Item = &'a NewFile>) -> TrialConfig {
         let folder = conf_d(&self.config.path);
         let mut loader = Loader::new(&self.config.path);
         for file in files {
@@ -100,9 +100,9 @@ impl Base {
             Ok(config) => {
                 let new = problems_of(&config).filter(|problem| !self.has_already(problem));
                 let problems = new.cloned().collect();
-                Trial { config, problems }
+                TrialConfig { config, problems }
             }
-            Err(rejected) => Trial {
+            Err(rejected) => TrialConfig {
                 config: self.config.clone(),
                 problems: rejected.problems,
             },
@@ -125,7 +125,7 @@ impl Base {
     }
 }
 
-impl Draft {
+impl NewFiles {
     /// Whether nothing is at this path, or will be.
     pub fn is_free(&self, path: &Path) -> bool {
         fs::symlink_metadata(path).is_err() && !self.files.iter().any(|file| file.path == path)
@@ -162,7 +162,7 @@ impl Draft {
     }
 
     /// Writes all the files, or takes back those that it wrote.
-    pub fn write(&self, base: &Base) -> Result<(), FileError> {
+    pub fn write(&self, base: &BaseConfig) -> Result<(), FileError> {
         let mut created = Vec::new();
         for new in &self.files {
             match new.write(base) {
@@ -194,7 +194,7 @@ impl NewFile {
 
     /// Returns whether it created the file. The same bytes may be there already, from a second
     /// command that runs at the same time.
-    pub fn write(&self, base: &Base) -> Result<bool, FileError> {
+    pub fn write(&self, base: &BaseConfig) -> Result<bool, FileError> {
         file::create_folder(self.path.parent().unwrap_or(Path::new("/")), 0o755)?;
 
         let temporary =
@@ -214,7 +214,7 @@ impl NewFile {
         Ok(true)
     }
 
-    fn write_through(&self, temporary: &Path, base: &Base) -> Result<(), FileError> {
+    fn write_through(&self, temporary: &Path, base: &BaseConfig) -> Result<(), FileError> {
         let access = Access {
             mode: self.mode,
             group: None,

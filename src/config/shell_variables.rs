@@ -7,13 +7,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 #[derive(Default)]
-pub struct Variables {
+pub struct ShellVariables {
     values: BTreeMap<String, String>,
     /// Those on a line that starts with `export`.
     exported: BTreeSet<String>,
 }
 
-impl Variables {
+impl ShellVariables {
     /// Lines that assign nothing are skipped.
     pub fn parse(text: &str) -> Self {
         let mut variables = Self::default();
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn values_are_taken_as_they_are_written() {
-        let variables = Variables::parse(
+        let variables = ShellVariables::parse(
             "A='$(id) it's'\r\n\
              export B=\"x y\"\n\
              #C='no'\n\

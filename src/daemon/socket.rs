@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::command::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, RESTART_FIX, Reply};
-use crate::command::{Asked, Outcome, Progress, Request};
+use crate::command::{Submission, CommandOutcome, Progress, Request};
 use crate::engine::Handle;
 use crate::model::Problem;
 use crate::monitor::alert;
@@ -88,7 +88,7 @@ async fn serve_caller(stream: UnixStream, handle: Handle) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     wire::send(&mut stream, &hello).await?;
 
-    let outcome = match wire::receive::<Asked>(&mut stream, CALLER_LIMIT).await {
+    let outcome = match wire::receive::<Submission>(&mut stream, CALLER_LIMIT).await {
         Ok(submission) if from_hook && !is_safe_in_hook(&submission.request) => Some(refuse_hook()),
         Ok(submission) => run_with_heartbeat(&mut stream, &handle, submission).await?,
         Err(error) if error.kind() == ErrorKind::InvalidData => Some(refuse_unknown_request()),
@@ -107,8 +107,8 @@ async fn serve_caller(stream: UnixStream, handle: Handle) -> io::Result<()> {
 async fn run_with_heartbeat(
     stream: &mut Stream,
     handle: &Handle,
-    submission: Asked,
-) -> io::Result<Option<Outcome>> {
+    submission: Submission,
+) -> io::Result<Option<CommandOutcome>> {
     let (sender, progress) = watch::channel(Progress::default());
     let work = async {
         match submission.request {
@@ -134,18 +134,18 @@ fn is_safe_in_hook(request: &Request) -> bool {
     request.only_reads() || matches!(request, Request::Reload)
 }
 
-fn refuse_hook() -> Outcome {
+fn refuse_hook() -> CommandOutcome {
     let problem = Problem::new(
         "this command was started by a hook of certkeeper's, and would wait for that hook to end",
     );
-    Outcome::failure(
+    CommandOutcome::failure(
         problem.with_fix("a hook may only call `status`, `files`, `history` and `check`"),
     )
 }
 
-fn refuse_unknown_request() -> Outcome {
+fn refuse_unknown_request() -> CommandOutcome {
     let problem = Problem::new(format!(
         "the running certkeeper, release {RELEASE}, does not know this request"
     ));
-    Outcome::failure(problem.with_fix(RESTART_FIX))
+    CommandOutcome::failure(problem.with_fix(RESTART_FIX))
 }

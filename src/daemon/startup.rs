@@ -15,7 +15,7 @@ use crate::model::Problem;
 use crate::os::file::FileError;
 use crate::os::sync::blocking;
 use crate::store::db::StoreError;
-use crate::store::files::{Lock, StateDir};
+use crate::store::files::{StateLock, StateDir};
 
 /// Short, so that the daemon follows a one-shot with no gap that anyone would notice.
 const LOCK_RETRY: Duration = Duration::from_millis(50);
@@ -91,7 +91,7 @@ async fn try_to_take(
 async fn lock_and_claim(
     config: &Config,
     state: &StateDir,
-) -> Result<Result<Option<Lock>, FileError>, Problem> {
+) -> Result<Result<Option<StateLock>, FileError>, Problem> {
     let state = state.clone();
     let config = config.path.clone();
     blocking(move || {

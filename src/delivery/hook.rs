@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::target::{Renewal, Target};
-use crate::model::{Command, Identifier, Owned, Problem, TargetId};
+use crate::model::{Command, Identifier, OwnedOutput, Problem, TargetId};
 use crate::os::file::{self, Access};
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 use crate::os::sync::blocking;
 
 /// Linux refuses to start a program with a variable of 128 KiB.
@@ -48,7 +48,7 @@ impl<'a> Target for DeployHook<'a> {
     }
 
     /// What a hook has made is not ours to delete.
-    async fn remove(&self, _: &Owned) -> Result<(), Problem> {
+    async fn remove(&self, _: &OwnedOutput) -> Result<(), Problem> {
         Ok(())
     }
 }
@@ -64,10 +64,10 @@ impl DeployHook<'_> {
             ("RENEWED_LINEAGE".into(), renewal.lineage.into()),
             (names_variable.into(), names),
         ];
-        let job = Job {
+        let job = RunOptions {
             env: &env,
             timeout: renewal.timeout,
-            ..Job::default()
+            ..RunOptions::default()
         };
         match process::run(self.0, job).await {
             Ok(_) => Ok(()),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use crate::model::{CertificateName, Fingerprint, Found, Identifier, Owned, Problem, TargetId};
+use crate::model::{CertificateName, Fingerprint, Found, Identifier, OwnedOutput, Problem, TargetId};
 
 /// Something that is given a certificate. Its stage says with what: see [`WriteTarget`],
 /// [`HookTarget`] and [`ReloadTarget`]. It displays as the history names it.
@@ -30,7 +30,7 @@ pub trait Target: fmt::Display + Send + Sync {
     async fn check(&self) -> Result<Self::Finding, Problem>;
 
     /// Takes away what was delivered, and whatever else `owned` says was made for it.
-    async fn remove(&self, owned: &Owned) -> Result<(), Problem>;
+    async fn remove(&self, owned: &OwnedOutput) -> Result<(), Problem>;
 }
 
 /// Holds a copy of the certificate. Its delivery is only staged, so that the job can stage all of

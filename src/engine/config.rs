@@ -4,16 +4,16 @@
 use std::sync::Arc;
 
 use super::shared::{Shared, gather_certificates};
-use crate::command::Outcome;
+use crate::command::CommandOutcome;
 use crate::command::status::Topic;
 use crate::config::{self, Config, Rejected};
 use crate::jobs::state_lock;
 use crate::model::Problem;
-use crate::os::sync::OneThread;
+use crate::os::sync::DedicatedThread;
 use crate::plan::certificate_set::CertificateSet;
 
 /// Parsing takes much memory, which is reused only if the same thread does it each time.
-static PARSER: OneThread = OneThread::new();
+static PARSER: DedicatedThread = DedicatedThread::new();
 
 /// Reads the config, and puts it to work. A bad main file leaves the last good config at work,
 /// and the error is then the answer for the commands that wait.
@@ -22,7 +22,7 @@ static PARSER: OneThread = OneThread::new();
 pub(super) async fn read(
     shared: &Shared,
     is_fresh: bool,
-) -> Result<Arc<CertificateSet>, Box<Outcome>> {
+) -> Result<Arc<CertificateSet>, Box<CommandOutcome>> {
     let cx = &shared.cx;
     let earlier = shared.certificate_set();
 
@@ -30,8 +30,8 @@ pub(super) async fn read(
     let path = earlier.config.path.clone();
     cx.read_blocking(move || Ok(state_lock::claim(&state, &path)))
         .await
-        .map_err(Outcome::failure)?
-        .map_err(Outcome::misuse)?;
+        .map_err(CommandOutcome::failure)?
+        .map_err(CommandOutcome::misuse)?;
     if is_fresh {
         return Ok(earlier);
     }
@@ -40,7 +40,7 @@ pub(super) async fn read(
     let mut config = cx
         .read_blocking(move || PARSER.run(move || config::load(&path)))
         .await
-        .map_err(Outcome::failure)?
+        .map_err(CommandOutcome::failure)?
         .map_err(|rejected| report_rejection(shared, &rejected))?;
     shared.board.set_config_errors(Vec::new());
     log_new_warnings(&config, &earlier.config);
@@ -50,12 +50,12 @@ pub(super) async fn read(
     let error = gathered.as_ref().err().cloned();
     shared.board.set_error(Topic::State, error);
 
-    let certificate_set = Arc::new(gathered.map_err(Outcome::failure)?);
+    let certificate_set = Arc::new(gathered.map_err(CommandOutcome::failure)?);
     put_to_work(shared, &certificate_set);
     Ok(certificate_set)
 }
 
-fn report_rejection(shared: &Shared, rejected: &Rejected) -> Outcome {
+fn report_rejection(shared: &Shared, rejected: &Rejected) -> CommandOutcome {
     let mut errors = Vec::new();
     for diagnostic in &rejected.problems {
         let error = Problem::new(diagnostic.summary());
@@ -63,7 +63,7 @@ fn report_rejection(shared: &Shared, rejected: &Rejected) -> Outcome {
         errors.push(error);
     }
     shared.board.set_config_errors(errors.clone());
-    Outcome::misuses(errors)
+    CommandOutcome::misuses(errors)
 }
 
 fn log_new_warnings(config: &Config, earlier: &Config) {

@@ -16,12 +16,12 @@ use super::runner::Runner;
 use super::scheduler::{Action, Answer, CommandId, Event, Facts, Job, Scheduler, Sizes, Subject};
 use super::{Mode, fleet, publish, supervisor};
 use crate::command::status::{self, Topic};
-use crate::command::{Outcome, Request};
+use crate::command::{CommandOutcome, Request};
 use crate::jobs::Context;
 use crate::model::{CertificateName, Command, Limits, Record, Timestamp};
 use crate::os::open_files;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::fleet::Seen;
+use crate::plan::fleet::FleetView;
 
 /// An idle daemon wakes this often, to notice a clock that has jumped or a resume from suspend.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -211,7 +211,7 @@ impl Driver {
         });
     }
 
-    fn outcome_of(&self, answer: Answer) -> Outcome {
+    fn outcome_of(&self, answer: Answer) -> CommandOutcome {
         let shared = self.handle.shared();
         let request = &answer.asked.request;
         let mut outcome = answer.outcome;
@@ -251,7 +251,7 @@ impl Facts for Context {
         self.store.limits()
     }
 
-    fn fleet(&self, managed: &ManagedCertificate) -> Option<Seen> {
+    fn fleet(&self, managed: &ManagedCertificate) -> Option<FleetView> {
         self.fleet.seen(managed)
     }
 

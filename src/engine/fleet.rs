@@ -21,7 +21,7 @@ use crate::jobs::fleet::presence::{self, Presence};
 use crate::model::fleet::AloneBefore;
 use crate::model::{Fingerprint, Problem};
 use crate::os::file;
-use crate::plan::fleet::Link;
+use crate::plan::fleet::LinkState;
 
 /// The least pause between two looks at the whole fleet. A renewal is over by then, and never
 /// shows as lagging.
@@ -48,7 +48,7 @@ pub(super) async fn take_part(handle: Handle) {
 pub(super) async fn sign_off(shared: &Shared) {
     let cx = &shared.cx;
     let last_entry = match cx.fleet.link() {
-        Link::Up { .. } => Some(presence::entry(cx, &shared.certificate_set())),
+        LinkState::Up { .. } => Some(presence::entry(cx, &shared.certificate_set())),
         _ => None,
     };
     cx.fleet.sign_off(last_entry).await;
@@ -76,7 +76,7 @@ fn instance(state: &Path) -> String {
 async fn pass_on_news(handle: &Handle) {
     let shared = handle.shared();
     loop {
-        let names = shared.cx.fleet.news().await;
+        let names = shared.cx.fleet.changed_certificates().await;
         // News for all certificates is news of the link, which their verdicts must know first.
         if names.is_none() {
             report(shared);
@@ -122,7 +122,7 @@ fn report(shared: &Shared) {
 
 /// That this host is cut off, or else what is wrong with the others.
 fn warning(fleet: &Fleet) -> Option<Problem> {
-    if let Some(error) = fleet.trouble()
+    if let Some(error) = fleet.link_error()
         && let Some(settings) = fleet.settings()
     {
         let alone = match settings.alone_before {
@@ -134,14 +134,14 @@ fn warning(fleet: &Fleet) -> Option<Problem> {
         )));
     }
 
-    Problem::join(fleet.look(overview::warnings))
+    Problem::join(fleet.read_cache(overview::warnings))
 }
 
 fn health(fleet: &Fleet) -> Option<FleetHealth> {
     let settings = fleet.settings()?;
-    let error = fleet.trouble().map(|error| error.to_string());
+    let error = fleet.link_error().map(|error| error.to_string());
 
-    Some(fleet.look(|cache| {
+    Some(fleet.read_cache(|cache| {
         let hosts: Vec<Host> = cache
             .under(layout::HOSTS)
             .filter_map(|(_, entry)| entry.read())

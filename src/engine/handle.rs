@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::publish::{SNAPSHOT_LIMIT, publish};
 use super::scheduler::Event;
 use super::shared::Shared;
-use crate::command::{Asked, Outcome, Progress, Request};
+use crate::command::{Submission, CommandOutcome, Progress, Request};
 use crate::config::Config;
 use crate::health::Report;
 use crate::model::{CertificateName, Timestamp};
@@ -28,7 +28,7 @@ type InspectionTimes = BTreeMap<CertificateName, Option<Timestamp>>;
 /// What the engine's loop receives.
 pub(super) enum Message {
     Event(Event),
-    Command(Box<Asked>, Caller),
+    Command(Box<Submission>, Caller),
     Refresh {
         certificates: Vec<Arc<ManagedCertificate>>,
         max_age: Option<Duration>,
@@ -44,7 +44,7 @@ pub(super) enum Message {
 /// Where a command's answer goes.
 pub(super) struct Caller {
     pub progress: watch::Sender<Progress>,
-    pub outcome: oneshot::Sender<Outcome>,
+    pub outcome: oneshot::Sender<CommandOutcome>,
 }
 
 pub struct Handle {
@@ -70,7 +70,7 @@ impl Handle {
     }
 
     /// `None` if the engine stopped first. A request that only reads never waits for a pass.
-    pub async fn ask(&self, asked: Asked, progress: watch::Sender<Progress>) -> Option<Outcome> {
+    pub async fn ask(&self, asked: Submission, progress: watch::Sender<Progress>) -> Option<CommandOutcome> {
         if asked.request.only_reads() {
             return Some(self.read(asked.request).await);
         }
@@ -157,14 +157,14 @@ impl Handle {
     }
 
     /// A daemon stores what it finds, so that every other reader is told the same from then on.
-    async fn read(&self, request: Request) -> Outcome {
+    async fn read(&self, request: Request) -> CommandOutcome {
         if !self.is_daemon() {
             let (outcome, _) = self.shared.read(request).await;
             return outcome;
         }
         let selected = match self.shared.select(&request) {
             Ok(selected) => selected,
-            Err(unknown) => return Outcome::misuse(unknown),
+            Err(unknown) => return CommandOutcome::misuse(unknown),
         };
 
         let asked_at = self.shared.cx.now();

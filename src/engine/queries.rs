@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::shared::Shared;
 use crate::command::status::{self, Topic, listing};
-use crate::command::{Listing, Outcome, Request};
+use crate::command::{Listing, CommandOutcome, Request};
 use crate::config::{IssuerKind, LocalIssuer};
 use crate::health::View;
 use crate::jobs::reconcile::inspector::Inspector;
@@ -22,10 +22,10 @@ const LISTING_LIMIT: Duration = Duration::from_secs(120);
 impl Shared {
     /// Answers from the store and the files, and changes nothing. Also says whether the files
     /// differ from the store.
-    pub async fn read(&self, request: Request) -> (Outcome, bool) {
+    pub async fn read(&self, request: Request) -> (CommandOutcome, bool) {
         let selected = match self.select(&request) {
             Ok(selected) => selected,
-            Err(unknown) => return (Outcome::misuse(unknown), false),
+            Err(unknown) => return (CommandOutcome::misuse(unknown), false),
         };
 
         let mut view = self.view(&selected);
@@ -54,17 +54,17 @@ impl Shared {
         self.certificate_set().select(names)
     }
 
-    pub(super) async fn answer(&self, request: Request, view: View) -> Outcome {
+    pub(super) async fn answer(&self, request: Request, view: View) -> CommandOutcome {
         match timeout(LISTING_LIMIT, self.try_answer(request, view)).await {
-            Ok(answer) => answer.unwrap_or_else(Outcome::failure),
-            Err(_) => Outcome::failure(
+            Ok(answer) => answer.unwrap_or_else(CommandOutcome::failure),
+            Err(_) => CommandOutcome::failure(
                 Problem::new("a file system does not answer")
                     .with_fix("`certkeeper status` says for which certificate"),
             ),
         }
     }
 
-    async fn try_answer(&self, request: Request, mut view: View) -> Result<Outcome, Problem> {
+    async fn try_answer(&self, request: Request, mut view: View) -> Result<CommandOutcome, Problem> {
         let cx = &self.cx;
         let state = cx.state.clone();
 

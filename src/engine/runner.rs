@@ -153,7 +153,7 @@ impl Runner {
         let cx = &self.handle.shared().cx;
         match work {
             Work::DryRun => return Box::pin(dry_run::run(cx, managed, control)).await,
-            Work::CleanUp => return Box::pin(attempt::tidy(cx, managed, control)).await,
+            Work::CleanUp => return Box::pin(attempt::clean_up(cx, managed, control)).await,
             Work::Issue => self.issue(managed, control).await?,
             Work::RenewalInfo => Box::pin(renewal_info::ask(cx, managed, control)).await?,
             Work::Sync => Box::pin(sync::sync(cx, managed, control)).await?,

@@ -18,7 +18,7 @@ pub const DOCUMENTS: &str = "certificate/";
 pub const CLAIMS: &str = "claim/";
 /// Held by a command that changes an account. No order begins meanwhile.
 pub const ACCOUNT_CHANGE: &str = "lock/accounts";
-pub const QUESTIONS: &str = "answer/";
+pub const RELAYED_CHALLENGES: &str = "answer/";
 pub(super) const RELAY_ACKS: &str = "served/";
 pub(super) const LOCKS: &str = "lock/";
 pub const ACCOUNTS: &str = "account/";
@@ -60,13 +60,13 @@ pub fn claim(names: Fingerprint) -> String {
     format!("{CLAIMS}{names}")
 }
 
-pub fn questions_of(name: &CertificateName) -> String {
-    format!("{QUESTIONS}{name}/")
+pub fn relayed_challenges_of(name: &CertificateName) -> String {
+    format!("{RELAYED_CHALLENGES}{name}/")
 }
 
 /// Where a running process says that it answers the challenge that is relayed under this key.
-pub fn reply(challenge_key: &str, process: &str) -> String {
-    let challenge = challenge_key.trim_start_matches(QUESTIONS);
+pub fn relay_ack(challenge_key: &str, process: &str) -> String {
+    let challenge = challenge_key.trim_start_matches(RELAYED_CHALLENGES);
     format!("{RELAY_ACKS}{challenge}/{process}")
 }
 
@@ -85,7 +85,7 @@ pub fn limit(key: &LimitKey) -> String {
 
 /// The certificate that a document, a relayed challenge or its acknowledgement is about.
 pub fn certificate_of(key: &str) -> Option<CertificateName> {
-    let kinds = [DOCUMENTS, QUESTIONS, RELAY_ACKS];
+    let kinds = [DOCUMENTS, RELAYED_CHALLENGES, RELAY_ACKS];
     let rest = kinds.iter().find_map(|kind| key.strip_prefix(kind))?;
     rest.split('/').next()?.parse().ok()
 }

@@ -18,7 +18,7 @@ use super::write::Unconfirmed;
 const HELD_KINDS: [&str; 4] = [
     layout::CLAIMS,
     layout::LOCKS,
-    layout::QUESTIONS,
+    layout::RELAYED_CHALLENGES,
     layout::RELAY_ACKS,
 ];
 
@@ -98,7 +98,7 @@ async fn change_secret(fleet: &Fleet, session: &Session) -> Result<(), Unconfirm
     if wanted == session.secret {
         return Ok(());
     }
-    let do_all_agree = fleet.look(|cache| {
+    let do_all_agree = fleet.read_cache(|cache| {
         cache
             .under(layout::LIVE)
             .filter_map(|(_, value)| value.read::<Live>())
@@ -108,7 +108,7 @@ async fn change_secret(fleet: &Fleet, session: &Session) -> Result<(), Unconfirm
         return Ok(());
     }
 
-    let version = fleet.look(|cache| cache.version_of(layout::SECRET));
+    let version = fleet.read_cache(|cache| cache.version_of(layout::SECRET));
     let expected = [(layout::SECRET.to_owned(), version)];
     let mark = Operation::Put(layout::SECRET.into(), encode(&()));
     let operations = vec![mark, declare(&fleet.state(), session)];
@@ -127,10 +127,10 @@ async fn change_secret(fleet: &Fleet, session: &Session) -> Result<(), Unconfirm
 /// Encrypts anew what still has the secret before this one.
 async fn reseal(fleet: &Fleet, session: &Session) -> Result<(), Unconfirmed> {
     let keys: Vec<_> =
-        fleet.look(|cache| cache.sealed_otherwise(session.secret).cloned().collect());
+        fleet.read_cache(|cache| cache.sealed_otherwise(session.secret).cloned().collect());
     for key in keys {
         // Another host may have written it meanwhile.
-        if let Some(value) = fleet.look(|cache| cache.entries.get(&key).cloned())
+        if let Some(value) = fleet.read_cache(|cache| cache.entries.get(&key).cloned())
             && value.secret != session.secret
             && let Some(plain) = value.plain
         {

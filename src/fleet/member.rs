@@ -16,7 +16,7 @@ use crate::model::fleet::Document;
 use crate::os::sync::locked;
 use crate::plan::Declaration;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::plan::fleet::{Link, Seen};
+use crate::plan::fleet::{LinkState, FleetView};
 
 /// On a host without `[fleet]`, it is never connected, and does nothing.
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Fleet {
             };
 
             declared.add(&layout::document(name, request));
-            declared.add(&layout::questions_of(name));
+            declared.add(&layout::relayed_challenges_of(name));
             let claim = layout::claim(sharing.names);
             claims.entry(claim).or_default().push(name.clone());
         }
@@ -67,12 +67,12 @@ impl Fleet {
         let _ = self.configured.subscribe().wait_for(Option::is_some).await;
     }
 
-    pub fn link(&self) -> Link {
+    pub fn link(&self) -> LinkState {
         self.state().link
     }
 
     /// Why the link is down.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn link_error(&self) -> Option<String> {
         self.state().error.as_ref().map(ToString::to_string)
     }
 
@@ -84,12 +84,12 @@ impl Fleet {
         }
     }
 
-    pub fn look<T>(&self, read: impl FnOnce(&WatchCache) -> T) -> T {
+    pub fn read_cache<T>(&self, read: impl FnOnce(&WatchCache) -> T) -> T {
         read(&self.state().cache)
     }
 
     /// The fleet's facts about a certificate. `None` if it is this host's own.
-    pub fn seen(&self, managed: &ManagedCertificate) -> Option<Seen> {
+    pub fn seen(&self, managed: &ManagedCertificate) -> Option<FleetView> {
         let name = &managed.name;
         let sharing = managed.sharing()?;
         let state = self.state();
@@ -105,7 +105,7 @@ impl Fleet {
         let (key, document) = found.unzip();
 
         let claim = layout::claim(sharing.names);
-        Some(Seen {
+        Some(FleetView {
             link: state.link,
             key,
             document: document.unwrap_or_default(),
@@ -116,7 +116,7 @@ impl Fleet {
     }
 
     /// The keys of the challenges that other hosts need answered for this certificate.
-    pub fn questions(&self, name: &CertificateName) -> Vec<String> {
+    pub fn relayed_challenges(&self, name: &CertificateName) -> Vec<String> {
         self.state().relayed_challenges(name)
     }
 
@@ -130,7 +130,7 @@ impl Fleet {
     }
 
     /// Waits for certificates that have to be planned again. `None` stands for all.
-    pub async fn news(&self) -> Option<Vec<CertificateName>> {
+    pub async fn changed_certificates(&self) -> Option<Vec<CertificateName>> {
         self.wait_for(|state| {
             let names = mem::take(&mut state.changed);
             if mem::take(&mut state.have_all_changed) {

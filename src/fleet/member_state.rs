@@ -12,11 +12,11 @@ use super::layout::{self, Declared};
 use super::session::Session;
 use super::watch_cache::{CachedValue, WatchCache};
 use crate::model::{CertificateName, Problem};
-use crate::plan::fleet::Link;
+use crate::plan::fleet::LinkState;
 
 #[derive(Default)]
 pub(super) struct MemberState {
-    pub link: Link,
+    pub link: LinkState,
     /// Why the link is down.
     pub error: Option<Problem>,
     /// It stays after it has ended, so that the next one can take up its lease.
@@ -44,7 +44,7 @@ pub(super) struct Holding {
 }
 
 impl MemberState {
-    pub fn set_link(&mut self, link: Link) {
+    pub fn set_link(&mut self, link: LinkState) {
         if mem::replace(&mut self.link, link) != link {
             self.have_all_changed = true;
         }
@@ -52,8 +52,8 @@ impl MemberState {
     }
 
     pub fn lose_link(&mut self) {
-        if matches!(self.link, Link::Up { .. }) {
-            self.set_link(Link::Connecting);
+        if matches!(self.link, LinkState::Up { .. }) {
+            self.set_link(LinkState::Connecting);
         }
     }
 
@@ -107,12 +107,12 @@ impl MemberState {
 
     /// The keys of the challenges that other hosts need answered for this certificate.
     pub fn relayed_challenges(&self, name: &CertificateName) -> Vec<String> {
-        if matches!(self.link, Link::Down { .. }) {
+        if matches!(self.link, LinkState::Down { .. }) {
             return Vec::new();
         }
 
         self.cache
-            .under(&layout::questions_of(name))
+            .under(&layout::relayed_challenges_of(name))
             .filter(|(key, value)| value.is_readable() && self.is_held_by_another(key))
             .map(|(key, _)| key.clone())
             .collect()

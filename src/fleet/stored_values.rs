@@ -70,7 +70,7 @@ fn written_back(key: &str, stored: &Value) -> Value {
         layout::HOSTS => round_trip::<Host>(stored),
         layout::LIVE => round_trip::<Live>(stored),
         layout::LOCKS | layout::SECRET => round_trip::<()>(stored),
-        layout::QUESTIONS => round_trip::<RelayedChallenge>(stored),
+        layout::RELAYED_CHALLENGES => round_trip::<RelayedChallenge>(stored),
         layout::RELAY_ACKS => round_trip::<RelayAck>(stored),
         _ => panic!("{key} is of no known kind"),
     }

@@ -14,7 +14,7 @@ use super::member_state::Holding;
 use super::session::{Operation, Session, encode};
 use super::watch_cache::WatchCache;
 use crate::model::Problem;
-use crate::plan::fleet::Link;
+use crate::plan::fleet::LinkState;
 
 /// How long the watch may take to bring a change that etcd has confirmed.
 const WATCH_DELAY: Duration = Duration::from_secs(10);
@@ -45,9 +45,9 @@ impl Fleet {
     /// Waits until the link is up, or known to be down.
     pub async fn connected(&self) -> Result<(), Unconfirmed> {
         self.wait_for(|state| match state.link {
-            Link::Connecting => None,
-            Link::Up { .. } => Some(Ok(())),
-            Link::Down { .. } => Some(Err(Unconfirmed::CutOff)),
+            LinkState::Connecting => None,
+            LinkState::Up { .. } => Some(Ok(())),
+            LinkState::Down { .. } => Some(Err(Unconfirmed::CutOff)),
         })
         .await
     }
@@ -61,7 +61,7 @@ impl Fleet {
         change: impl Fn(&mut T) -> Result<(), Unconfirmed>,
     ) -> Result<bool, Unconfirmed> {
         for _ in 0..MOST_CONFLICTS {
-            let (version, before) = self.look(|cache| {
+            let (version, before) = self.read_cache(|cache| {
                 if claim.is_some_and(|claim| claim.is_lost(cache)) {
                     return Err(Unconfirmed::Overtaken);
                 }
@@ -169,9 +169,9 @@ impl Fleet {
     }
 
     /// Asks etcd itself, since the cache of a host that was frozen is behind.
-    pub async fn is_anothers(&self, claim: &str) -> Result<bool, Unconfirmed> {
+    pub async fn is_held_by_another(&self, claim: &str) -> Result<bool, Unconfirmed> {
         loop {
-            let cached = (claim.to_owned(), self.look(|cache| cache.version_of(claim)));
+            let cached = (claim.to_owned(), self.read_cache(|cache| cache.version_of(claim)));
             if self.commit(vec![cached], Vec::new()).await?.is_some() {
                 return Ok(self.state().is_held_by_another(claim));
             }
@@ -210,7 +210,7 @@ impl Fleet {
         operations: Vec<Operation>,
     ) -> Result<Option<Version>, Problem> {
         let is_write = !operations.is_empty();
-        let before = self.look(|cache| cache.version);
+        let before = self.read_cache(|cache| cache.version);
         let committed = session.commit(expected, operations).await?;
 
         let has_caught_up = |cache: &WatchCache| {

@@ -11,7 +11,7 @@ use crate::model::{CertificateName, Identifier, KeyType, Revision, Timestamp, rf
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Health {
     pub name: CertificateName,
-    pub state: State,
+    pub state: HealthState,
     pub severity: Severity,
     pub revision: Revision,
     pub names: Vec<Identifier>,
@@ -60,7 +60,7 @@ impl Health {
     }
 
     pub fn is_retired(&self) -> bool {
-        self.state == State::Retired
+        self.state == HealthState::Retired
     }
 
     /// Why it is in its state, or else what happens next.
@@ -103,7 +103,7 @@ pub struct Stale {
 /// `status` lists and counts certificates in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum HealthState {
     /// It has left the config.
     Retired,
     Revoked,
@@ -127,7 +127,7 @@ pub enum State {
     Waiting,
 }
 
-impl State {
+impl HealthState {
     pub fn is_healthy(self) -> bool {
         matches!(
             self,
@@ -136,7 +136,7 @@ impl State {
     }
 }
 
-impl fmt::Display for State {
+impl fmt::Display for HealthState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Retired => "retired",

@@ -12,9 +12,9 @@ mod view;
 
 use std::borrow::Cow;
 
-pub use self::certificate::{Health, Severity, State};
+pub use self::certificate::{Health, Severity, HealthState};
 pub use self::report::Report;
-pub use self::view::{Conditions, Entry, FleetHealth, Keeper, View};
+pub use self::view::{Conditions, CertificateFacts, FleetHealth, Keeper, View};
 use crate::model::{CertificateName, Timestamp};
 use crate::plan::{Facts, PlanOptions, delivery};
 
@@ -28,7 +28,7 @@ impl View {
         Report::new(certificates, &self.conditions, now)
     }
 
-    fn judge(&self, name: &CertificateName, entry: &Entry, now: Timestamp) -> Health {
+    fn judge(&self, name: &CertificateName, entry: &CertificateFacts, now: Timestamp) -> Health {
         // A reload window goes by the zone of the process that reloads, which need not be ours.
         let config_status = if self.conditions.has_daemon() {
             Cow::Borrowed(&entry.config_status)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::certificate::{Health, Severity, Stale, State};
+use super::certificate::{Health, Severity, Stale, HealthState};
 use super::view::{Conditions, FleetHealth};
 use crate::model::{CertificateName, Timestamp, rfc3339, text};
 
@@ -148,8 +148,8 @@ impl Report {
         }
         let states = || self.declared().map(|health| health.state);
         self.errors.is_empty()
-            && states().any(|state| state == State::AtRisk)
-            && states().all(|state| state == State::AtRisk || state.is_healthy())
+            && states().any(|state| state == HealthState::AtRisk)
+            && states().all(|state| state == HealthState::AtRisk || state.is_healthy())
     }
 
     /// "1 failing, 3 ok", worst first.
@@ -161,11 +161,11 @@ impl Report {
             parts.push(text::count(self.errors.len(), "error"));
         }
 
-        let mut counts: BTreeMap<State, usize> = BTreeMap::new();
+        let mut counts: BTreeMap<HealthState, usize> = BTreeMap::new();
         for health in &self.certificates {
             *counts.entry(health.state).or_default() += 1;
         }
-        let retired = counts.remove_entry(&State::Retired);
+        let retired = counts.remove_entry(&HealthState::Retired);
         if counts.is_empty() {
             parts.push("no certificate is declared".into());
         }
@@ -178,7 +178,7 @@ impl Report {
 
 /// How long the renewal of a certificate that is in order may wait.
 fn renewal_margin(health: &Health) -> Option<Duration> {
-    if !matches!(health.state, State::Ok | State::Partial) {
+    if !matches!(health.state, HealthState::Ok | HealthState::Partial) {
         return None;
     }
     Some(health.not_after?.since(health.renew_at?))

@@ -27,7 +27,7 @@ fn delivered(settings: &str) -> Scene {
 }
 
 fn report(scene: &Scene, after: Duration, keeper: Option<Keeper>) -> Report {
-    let entry = Entry {
+    let entry = CertificateFacts {
         config_status: scene.config_status.clone(),
         record: Arc::new(scene.record.clone()),
     };
@@ -39,7 +39,7 @@ fn report(scene: &Scene, after: Duration, keeper: Option<Keeper>) -> Report {
 
 /// The host is healthy exactly if its one certificate is.
 #[track_caller]
-fn assert_verdict(report: &Report, state: State, severity: Severity) {
+fn assert_verdict(report: &Report, state: HealthState, severity: Severity) {
     assert_eq!(report.certificates[0].state, state);
     assert_eq!(report.certificates[0].severity, severity);
     assert_eq!(report.healthy, severity == Severity::Ok);
@@ -50,10 +50,10 @@ fn the_clock_alone_turns_it_bad() {
     let scene = delivered("");
     for keeper in [NOBODY, DAEMON] {
         for (after, state, severity) in [
-            (60 * DAY + HOUR, State::Ok, Severity::Ok),
-            (62 * DAY, State::Failing, Severity::Warning),
-            (76 * DAY, State::Failing, Severity::Critical),
-            (90 * DAY, State::Expired, Severity::Critical),
+            (60 * DAY + HOUR, HealthState::Ok, Severity::Ok),
+            (62 * DAY, HealthState::Failing, Severity::Warning),
+            (76 * DAY, HealthState::Failing, Severity::Critical),
+            (90 * DAY, HealthState::Expired, Severity::Critical),
         ] {
             assert_verdict(&report(&scene, after, keeper), state, severity);
         }
@@ -66,19 +66,19 @@ fn critical_before_moves_the_threshold() {
     scene.fail(60 * DAY);
 
     let report = report(&scene, 60 * DAY, DAEMON);
-    assert_verdict(&report, State::Failing, Severity::Critical);
+    assert_verdict(&report, HealthState::Failing, Severity::Critical);
 }
 
 #[test]
 fn a_delivery_is_under_way_only_while_an_engine_runs_and_for_a_while() {
     let scene = Scene::new(90 * DAY, "services = 'nginx'");
     for (after, keeper, state, severity) in [
-        (Duration::ZERO, DAEMON, State::Renewing, Severity::Ok),
-        (HOUR, DAEMON, State::Undelivered, Severity::Warning),
+        (Duration::ZERO, DAEMON, HealthState::Renewing, Severity::Ok),
+        (HOUR, DAEMON, HealthState::Undelivered, Severity::Warning),
         (
             Duration::ZERO,
             NOBODY,
-            State::Undelivered,
+            HealthState::Undelivered,
             Severity::Warning,
         ),
     ] {
@@ -100,7 +100,7 @@ fn severity_follows_the_certificate_that_is_served() {
     scene.record.deliveries.insert(nginx, delivery);
 
     let report = report(&scene, HOUR, DAEMON);
-    assert_verdict(&report, State::Undelivered, Severity::Critical);
+    assert_verdict(&report, HealthState::Undelivered, Severity::Critical);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_host_with_nothing_declared_is_not_healthy() {
     scene.config_status = ConfigStatus::Retired;
 
     let report = report(&scene, 100 * DAY, DAEMON);
-    assert_verdict(&report, State::Retired, Severity::Warning);
+    assert_verdict(&report, HealthState::Retired, Severity::Warning);
     assert_eq!(report.summary(), "no certificate is declared, 1 retired");
 }
 

@@ -13,22 +13,22 @@ use crate::store::files::snapshot::ByCertificate;
 /// whoever reads it judges it by their own clock.
 #[derive(Clone, Debug, Default, Hash, Serialize, Deserialize)]
 pub struct View {
-    pub certificates: BTreeMap<CertificateName, Entry>,
+    pub certificates: BTreeMap<CertificateName, CertificateFacts>,
     pub limits: Arc<Limits>,
     pub conditions: Conditions,
 }
 
 impl ByCertificate for View {
-    type Entry = Entry;
+    type Entry = CertificateFacts;
 
-    fn entries(&mut self) -> &mut BTreeMap<CertificateName, Entry> {
+    fn entries(&mut self) -> &mut BTreeMap<CertificateName, CertificateFacts> {
         &mut self.certificates
     }
 }
 
 /// The facts about one certificate.
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CertificateFacts {
     #[serde(rename = "standing")]
     pub config_status: ConfigStatus,
     pub record: Arc<Record>,

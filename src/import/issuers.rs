@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::Uri;
 
 use super::tree::Eab;
-use crate::config::draft::{Base, Draft, NewFile, numbered, section_name};
+use crate::config::draft::{BaseConfig, NewFiles, NewFile, numbered, section_name};
 use crate::config::toml_text::{self, TomlText};
 use crate::config::{Config, Issuer, well_known};
 use crate::model::Problem;
@@ -54,7 +54,7 @@ pub(super) enum NearDirectory {
 
 impl NewIssuer {
     /// Adds a file of its own, so that it outlives any one certificate. Returns the section's name.
-    pub fn declare(&self, base: &Base, draft: &mut Draft) -> Result<String, Problem> {
+    pub fn declare(&self, base: &BaseConfig, draft: &mut NewFiles) -> Result<String, Problem> {
         let well_known_name = well_known::by_directory(&self.directory).map(|ca| ca.name);
         let wanted = match well_known_name {
             Some(name) => name.to_owned(),
@@ -98,7 +98,7 @@ impl NewIssuer {
     }
 }
 
-fn free_name(wanted: &str, base: &Base, draft: &Draft) -> Result<String, Problem> {
+fn free_name(wanted: &str, base: &BaseConfig, draft: &NewFiles) -> Result<String, Problem> {
     for name in numbered(wanted) {
         let path = base.file_for(&format!("issuer.{name}"));
         if !base.config.issuers.contains_key(&name) && draft.is_free(&path) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::tree::Client;
 use crate::model::{Command, Program};
 use crate::os::file;
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 
 const CRON_FOLDERS: [&str; 5] = [
     "/etc/cron.d",
@@ -103,9 +103,9 @@ async fn output_of(line: &str) -> String {
         program: Program::Shell(line.into()),
         directory: "/".into(),
     };
-    let options = Job {
+    let options = RunOptions {
         timeout: COMMAND_TIMEOUT,
-        ..Job::default()
+        ..RunOptions::default()
     };
     process::run(&command, options).await.unwrap_or_default()
 }

@@ -20,13 +20,13 @@ pub enum Client {
 pub struct Tree {
     pub client: Client,
     pub folder: PathBuf,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TreeEntry>,
     /// About the folder as a whole.
     pub notes: Vec<Note>,
 }
 
 /// One certificate of the old client. Its paths are known even when its content is broken.
-pub struct Entry {
+pub struct TreeEntry {
     /// What the old client calls it.
     pub label: String,
     /// The name that suits it here, which may yet be invalid or taken.
@@ -36,7 +36,7 @@ pub struct Entry {
     /// The paths that servers may point at.
     pub files: Vec<(PathBuf, Part)>,
     pub layout: Layout,
-    pub found: Result<Found, Problem>,
+    pub found: Result<FoundCertificate, Problem>,
 }
 
 /// How the old client stores a renewal, which is how a pair is handed back to it.
@@ -58,7 +58,7 @@ pub enum Part {
 }
 
 /// The content of an entry that could be read.
-pub struct Found {
+pub struct FoundCertificate {
     /// `None` for one that was made from a request, which is then `Settings::csr`.
     pub key: Option<Key>,
     pub chain: Chain,
@@ -234,7 +234,7 @@ impl fmt::Display for Client {
     }
 }
 
-impl Entry {
+impl TreeEntry {
     pub fn path_of(&self, part: Part) -> Option<&Path> {
         self.files
             .iter()

@@ -15,10 +15,10 @@ use crate::pki::{Chain, Root, constraints};
 use crate::plan::Next;
 use crate::plan::roots::given::{GivenRoot, RootHistory};
 use crate::plan::roots::{self, Generation, RootFacts, RootStep};
-use crate::store::files::roots::{RootFiles, given_with_others};
+use crate::store::files::roots::{RootFiles, load_external_with_others};
 
 #[derive(Clone)]
-pub struct Local {
+pub struct LocalCa {
     name: String,
     settings: LocalIssuer,
     files: RootFiles,
@@ -34,7 +34,7 @@ pub struct RootStatus {
 }
 
 #[async_trait]
-impl Signer for Local {
+impl Signer for LocalCa {
     async fn sign(&self, csr: &[u8], request: &Request) -> Result<Chain, Problem> {
         let issuer = &self.name;
         let root = self.rotate_roots(false).await?.signer;
@@ -57,7 +57,7 @@ impl Signer for Local {
     }
 }
 
-impl Local {
+impl LocalCa {
     pub(super) fn new(
         name: &str,
         settings: LocalIssuer,
@@ -82,7 +82,7 @@ impl Local {
             let _turn = turn;
             match &local.settings.root {
                 LocalRoot::Own { validity } => local.rotate_own(*validity, is_delivered),
-                LocalRoot::Given {
+                LocalRoot::External {
                     cert_file,
                     key_file,
                 } => local.publish_given(cert_file, key_file),
@@ -93,7 +93,7 @@ impl Local {
 
     /// What `status` is to say about a given root. It reads files, and changes nothing.
     pub fn warning(&self) -> Option<String> {
-        let LocalRoot::Given {
+        let LocalRoot::External {
             cert_file,
             key_file,
         } = &self.settings.root
@@ -206,7 +206,7 @@ impl Local {
         let mut history = earlier.clone();
         let bundle = given.bundle(&published, &mut history, now);
         if history != earlier {
-            self.files.remember(&history)?;
+            self.files.save_history(&history)?;
         }
         self.files.publish(&bundle)?;
 
@@ -218,7 +218,7 @@ impl Local {
     }
 
     fn read_given(&self, cert_file: &Path, key_file: &Path) -> Result<GivenRoot, Problem> {
-        let (signer, others) = given_with_others(cert_file, key_file)?;
+        let (signer, others) = load_external_with_others(cert_file, key_file)?;
         Ok(GivenRoot {
             signer,
             others,

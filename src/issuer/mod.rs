@@ -52,7 +52,7 @@ pub trait Issuer: Send + Sync {
     ) -> Result<Box<dyn Order>, IssuerError>;
 
     /// `None` if the CA offers no renewal information.
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError>;
+    async fn renewal_info(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError>;
 
     /// Whether the revocation list that the certificate names has it.
     async fn is_in_crl(&self, chain: &Chain) -> Result<bool, IssuerError>;

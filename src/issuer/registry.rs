@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use super::acme::Acme;
-use super::local::Local;
+use super::local::LocalCa;
 use super::{Issuer, Issuers, Signer};
 use crate::config::{AcmeIssuer, Config, LocalIssuer};
 use crate::os::sync::{KeyedMutex, locked};
@@ -79,8 +79,8 @@ impl Registry {
         client
     }
 
-    pub fn local(&self, name: &str, settings: &LocalIssuer) -> Local {
-        Local::new(
+    pub fn local(&self, name: &str, settings: &LocalIssuer) -> LocalCa {
+        LocalCa::new(
             name,
             settings.clone(),
             self.state.roots(name),

@@ -13,7 +13,7 @@ use crate::delivery::verify::{self, Presented, ProbeError};
 use crate::model::{Command, Problem, Request, Timestamp};
 use crate::net::dns::Resolver;
 use crate::os;
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 use crate::os::sync::{blocking, stall};
 
 #[async_trait]
@@ -29,7 +29,7 @@ pub trait Effects: Send + Sync {
     async fn offload(&self, work: Box<dyn FnOnce() + Send>) -> Result<(), Problem>;
 
     /// Runs a command, with these variables added to its environment.
-    async fn run_with(
+    async fn run(
         &self,
         command: &Command,
         env: &[(String, OsString)],
@@ -91,16 +91,16 @@ impl Effects for RealEffects {
         stall::counting(watch::Sender::new(0), work).await
     }
 
-    async fn run_with(
+    async fn run(
         &self,
         command: &Command,
         env: &[(String, OsString)],
         timeout: Duration,
     ) -> Result<(), Problem> {
-        let job = Job {
+        let job = RunOptions {
             env,
             timeout,
-            ..Job::default()
+            ..RunOptions::default()
         };
         process::run(command, job).await?;
         Ok(())

@@ -147,7 +147,7 @@ async fn stateless_thumbprint(
 
 pub async fn repair_store(cx: &Context) -> Result<(), Problem> {
     // An idle store writes nothing, and would never find out that its disk has recovered.
-    if cx.store.trouble().is_some() {
+    if cx.store.write_error().is_some() {
         cx.store.probe().await?;
     }
     cx.store.refill().await?;

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::issue::challenges;
 use super::reconcile::owned;
 use super::{Context, Control, JobError};
-use crate::checks::{BackgroundOptions, Exam, ResponseLedger, background};
+use crate::checks::{BackgroundOptions, CheckRun, ResponseLedger, background};
 use crate::config::Config;
 use crate::model::preflight::Preflight;
 use crate::model::{CertificateName, ChallengeResponse, Fingerprint, NeededBy, Problem, Record};
@@ -114,7 +114,7 @@ pub async fn baseline(
     managed: &Arc<ManagedCertificate>,
     deadline: Duration,
     control: &Control,
-) -> Option<Exam> {
+) -> Option<CheckRun> {
     let job = CheckJob {
         cx,
         config,
@@ -141,7 +141,7 @@ struct CheckJob<'a> {
 }
 
 struct EndedRun {
-    run: Exam,
+    run: CheckRun,
     /// Whether every check ended in time.
     is_complete: bool,
 }
@@ -231,7 +231,7 @@ impl CheckJob<'_> {
         let config = self.config.clone();
         let solver = self.cx.solver.clone();
         let prepare = move || {
-            Ok(Exam::in_background(
+            Ok(CheckRun::in_background(
                 config, declared, solver, ledger, options,
             ))
         };

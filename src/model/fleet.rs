@@ -20,14 +20,14 @@ const REMEMBERED: usize = 16;
 pub struct Document {
     /// Rises with each new `current`.
     pub generation: u64,
-    pub current: Option<Pair>,
+    pub current: Option<SharedCertificate>,
     /// It is for the certificate after `current`, and ends when that changes.
     pub attempt: Option<SharedAttempt>,
     /// The last attempts that have ended, so that a host which missed that does not revive one.
     pub closed: Vec<u64>,
     /// Only a failure that concerns the names. A failure of one host stays with that host.
     pub failure: Option<IssuanceFailure>,
-    pub forced: Option<Force>,
+    pub forced: Option<SharedForce>,
     /// The last forced renewal that was met or cancelled.
     pub last_force: Option<Timestamp>,
     #[serde(rename = "advice")]
@@ -45,7 +45,7 @@ pub struct Document {
 
 /// The fleet's certificate, with its chain and key as PEM.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pair {
+pub struct SharedCertificate {
     /// Its revision means nothing: each host counts its own.
     pub issued: Issued,
     pub chain: String,
@@ -88,7 +88,7 @@ pub struct TxtRecord {
 
 /// A forced renewal that is not met yet.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Force {
+pub struct SharedForce {
     /// When it was asked for. That also tells one from another.
     pub at: Timestamp,
     pub wants_new_key: bool,
@@ -96,7 +96,7 @@ pub struct Force {
 
 /// How far an attempt has got. Of two, the one that is further along is the one to finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum AttemptStage {
     #[default]
     Begun,
     Placed,
@@ -106,7 +106,7 @@ pub enum Stage {
 /// The document as a record last followed it. It tells a change on this host from one in the fleet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Followed {
+pub struct DocumentSummary {
     pub attempt: Option<AttemptSummary>,
     pub forced: Option<Timestamp>,
     pub failure: Option<Fingerprint>,
@@ -147,7 +147,7 @@ impl Document {
         self.issued().map(|issued| issued.fingerprint)
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> AttemptStage {
         self.attempt
             .as_ref()
             .map(SharedAttempt::stage)
@@ -161,7 +161,7 @@ impl Document {
     }
 
     /// Takes a later certificate, which meets every wish for one. An earlier one is ignored.
-    pub fn advance_to(&mut self, pair: &Pair) {
+    pub fn advance_to(&mut self, pair: &SharedCertificate) {
         let is_later = self
             .issued()
             .is_none_or(|current| pair.issued.follows(current));
@@ -194,7 +194,7 @@ impl Document {
     }
 
     /// Whether an attempt that a host knows of should take the place of the document's.
-    pub fn lacks_attempt(&self, number: u64, stage: Stage) -> bool {
+    pub fn lacks_attempt(&self, number: u64, stage: AttemptStage) -> bool {
         stage > self.stage() && !self.closed.contains(&number)
     }
 
@@ -250,18 +250,18 @@ impl Document {
 }
 
 impl SharedAttempt {
-    pub fn stage(&self) -> Stage {
-        Stage::of(self.order.as_ref(), self.finalized_at)
+    pub fn stage(&self) -> AttemptStage {
+        AttemptStage::of(self.order.as_ref(), self.finalized_at)
     }
 }
 
 impl Attempt {
-    pub fn stage(&self) -> Stage {
-        Stage::of(self.order.as_ref(), self.finalized_at)
+    pub fn stage(&self) -> AttemptStage {
+        AttemptStage::of(self.order.as_ref(), self.finalized_at)
     }
 }
 
-impl Stage {
+impl AttemptStage {
     fn of(order: Option<&OrderRef>, finalized_at: Option<Timestamp>) -> Self {
         match (order, finalized_at) {
             (None, _) => Self::Begun,

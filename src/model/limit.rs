@@ -61,12 +61,12 @@ impl LimitKey {
 pub enum Limit {
     /// The CA has asked to wait.
     #[serde(rename = "hold")]
-    Hold(RetryAfter),
+    RetryAfter(RetryAfter),
     /// The times of the last hour's failed validations, oldest first.
     Failures(Vec<Timestamp>),
     /// The orders that failing certificates have wasted. Each one moves `until` further out.
     #[serde(rename = "debt")]
-    Debt(Wait),
+    WastedOrders(Wait),
 }
 
 impl Limit {
@@ -76,7 +76,7 @@ impl Limit {
     /// Whether it no longer limits anything.
     pub fn is_spent(&self, now: Timestamp) -> bool {
         match self {
-            Self::Hold(RetryAfter { wait, .. }) | Self::Debt(wait) => wait.until <= now,
+            Self::RetryAfter(RetryAfter { wait, .. }) | Self::WastedOrders(wait) => wait.until <= now,
             Self::Failures(times) => times.iter().all(|at| *at + Self::FAILURES_COUNT_FOR <= now),
         }
     }

@@ -188,7 +188,7 @@ pub enum IssuerErrorKind {
     /// A 5xx, or an answer that is not ACME. The request may have taken effect.
     Garbled,
     RateLimited {
-        scope: Scope,
+        scope: RateLimitScope,
         retry_after: Option<Duration>,
     },
     NotFound,
@@ -207,7 +207,7 @@ pub enum IssuerErrorKind {
 
 /// How far a rate limit reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum RateLimitScope {
     /// Every request to the CA.
     Everything,
     NewOrders,

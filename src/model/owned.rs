@@ -16,14 +16,14 @@ use super::{
 pub struct OwnedResources {
     /// Each is entered before it is created.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub outputs: BTreeMap<PathBuf, Owned>,
+    pub outputs: BTreeMap<PathBuf, OwnedOutput>,
     /// The services to reload when an output is deleted on retirement. They may leave the config
     /// together with it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<Arc<Service>>,
     /// Each is entered before it is published.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub published: Vec<Published>,
+    pub published: Vec<PublishedResponse>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub revoked: BTreeMap<Revision, Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,7 +63,7 @@ impl OwnedResources {
 /// An output path that is certkeeper's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Owned {
+pub struct OwnedOutput {
     /// The digest of what was last written there.
     pub written: Option<Fingerprint>,
     /// The digest of what is about to be, so that after a crash either is known as ours.
@@ -82,7 +82,7 @@ pub struct Owned {
     pub inode: Option<Fingerprint>,
 }
 
-impl Owned {
+impl OwnedOutput {
     pub fn is_our_content(&self, digest: Fingerprint) -> bool {
         [self.written, self.writing].contains(&Some(digest))
     }
@@ -90,7 +90,7 @@ impl Owned {
 
 /// A challenge response that may be in place.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Published {
+pub struct PublishedResponse {
     pub attempt: NeededBy,
     #[serde(rename = "placement")]
     pub response: ChallengeResponse,

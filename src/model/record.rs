@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::draft::{Draft, NewEvent, Outdated};
-use super::fleet::Followed;
+use super::fleet::DocumentSummary;
 use super::preflight::Preflight;
 use super::{
     Attempt, Delivery, ExternalFiles, Fingerprint, Identifier, IssuanceFailure, Issued, NextKey,
@@ -81,7 +81,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted_until: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fleet: Option<Box<Followed>>,
+    pub fleet: Option<Box<DocumentSummary>>,
     /// The attempt whose order was seen in `processing`, and when that first was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processing: Option<(u64, Timestamp)>,

@@ -6,25 +6,25 @@
 use std::fmt::{Display, Write};
 
 use super::scale::declared;
-use crate::health::{FleetHealth, Health, Report, Severity, State};
+use crate::health::{FleetHealth, Health, Report, Severity, HealthState};
 use crate::model::Timestamp;
 use crate::os::stderr;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [State; 12] = [
-    State::AtRisk,
-    State::Paused,
-    State::Partial,
-    State::Waiting,
-    State::Ok,
-    State::Renewing,
-    State::Undelivered,
-    State::Pending,
-    State::Failing,
-    State::Expired,
-    State::Revoked,
-    State::Retired,
+const STATES: [HealthState; 12] = [
+    HealthState::AtRisk,
+    HealthState::Paused,
+    HealthState::Partial,
+    HealthState::Waiting,
+    HealthState::Ok,
+    HealthState::Renewing,
+    HealthState::Undelivered,
+    HealthState::Pending,
+    HealthState::Failing,
+    HealthState::Expired,
+    HealthState::Revoked,
+    HealthState::Retired,
 ];
 
 struct CertificateMetric {
@@ -38,7 +38,7 @@ const CERTIFICATE_METRICS: [CertificateMetric; 9] = [
     CertificateMetric {
         name: "certificate_at_risk",
         help: "Whether its next renewal is known to fail.",
-        value: |health| Some((health.state == State::AtRisk).into()),
+        value: |health| Some((health.state == HealthState::AtRisk).into()),
     },
     CertificateMetric {
         name: "certificate_healthy",

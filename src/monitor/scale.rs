@@ -3,14 +3,14 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::health::{Health, Report, State};
+use crate::health::{Health, Report, HealthState};
 
 /// All but the retired.
 pub fn declared(report: &Report) -> impl Iterator<Item = &Health> {
     report
         .certificates
         .iter()
-        .filter(|health| health.state != State::Retired)
+        .filter(|health| health.state != HealthState::Retired)
 }
 
 /// A share of the shortest lifetime, within bounds. With no certificate yet, it is the upper one.

@@ -26,19 +26,19 @@ const THREAD_EXIT_TIME: Duration = Duration::from_secs(2);
 
 /// The owner of a state directory, who is not root.
 #[derive(Clone, Copy, Debug)]
-pub struct Foreign {
+pub struct StateOwner {
     user: u32,
     group: u32,
 }
 
 /// The state's owner, if we are root and it is not.
-pub fn foreign_owner(state_dir: &Path) -> Option<Foreign> {
+pub fn foreign_owner(state_dir: &Path) -> Option<StateOwner> {
     let metadata = fs::metadata(state_dir).ok()?;
     if metadata.uid() == 0 || !users::is_root() {
         return None;
     }
 
-    Some(Foreign {
+    Some(StateOwner {
         user: metadata.uid(),
         group: metadata.gid(),
     })
@@ -95,7 +95,7 @@ pub fn as_owner<T: Send>(
     })
 }
 
-impl Foreign {
+impl StateOwner {
     /// A user that has no entry on this host gets the group of the state directory.
     fn groups(self) -> Groups {
         users::groups_of(self.user).unwrap_or_else(|| Groups {

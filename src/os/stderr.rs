@@ -34,16 +34,16 @@ type DropNotice = fn(u64) -> String;
 
 /// Waits for the last lines when it is dropped.
 #[must_use]
-pub struct Background;
+pub struct FlushGuard;
 
-impl Drop for Background {
+impl Drop for FlushGuard {
     fn drop(&mut self) {
         flush();
     }
 }
 
 /// Starts the writing thread. Until then, or if there is no thread to be had, `write` blocks.
-pub fn in_background(notice: DropNotice) -> Background {
+pub fn in_background(notice: DropNotice) -> FlushGuard {
     let mut queue = locked(&QUEUE);
     if queue.is_none() {
         let writer = thread::Builder::new().name("log".into());
@@ -51,7 +51,7 @@ pub fn in_background(notice: DropNotice) -> Background {
             *queue = Some(Queue::new());
         }
     }
-    Background
+    FlushGuard
 }
 
 pub fn write(line: String) {

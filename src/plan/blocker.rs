@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::backoff::{DAY, SECOND};
 use super::{Facts, Source};
-use crate::model::order::Scope;
+use crate::model::order::RateLimitScope;
 use crate::model::{Attempt, Limit, LimitKey, Request, RetryAfter, Timestamp, Wait};
 
 /// Let's Encrypt's longest limits last a week. A longer `Retry-After` is a mistake.
@@ -70,20 +70,20 @@ pub fn longest(blockers: impl IntoIterator<Item = Option<Blocker>>) -> Option<Bl
 
 /// What a refusal of the attempt's request applies to. It spares the orders that the CA exempts and
 /// has not been seen to refuse.
-pub fn refused_key(facts: &Facts<'_>, attempt: &Attempt, scope: Scope) -> LimitKey {
+pub fn refused_key(facts: &Facts<'_>, attempt: &Attempt, scope: RateLimitScope) -> LimitKey {
     let directory = &attempt.directory;
     let refused = OrderKind::of(facts, directory, &attempt.request);
     let name_set = || LimitKey::name_set(directory, &attempt.request);
 
     match scope {
-        Scope::Everything => LimitKey::everything(directory),
-        Scope::NewOrders => LimitKey::new_orders(directory),
-        Scope::AccountOrders => refused.part_of(&LimitKey::new_orders(directory)),
-        Scope::Request | Scope::Names if attempt.order.is_some() => {
+        RateLimitScope::Everything => LimitKey::everything(directory),
+        RateLimitScope::NewOrders => LimitKey::new_orders(directory),
+        RateLimitScope::AccountOrders => refused.part_of(&LimitKey::new_orders(directory)),
+        RateLimitScope::Request | RateLimitScope::Names if attempt.order.is_some() => {
             LimitKey::order_of(directory, facts.name)
         }
-        Scope::Request => name_set(),
-        Scope::Names => refused.max(OrderKind::Renewal).part_of(&name_set()),
+        RateLimitScope::Request => name_set(),
+        RateLimitScope::Names => refused.max(OrderKind::Renewal).part_of(&name_set()),
     }
 }
 
@@ -91,14 +91,14 @@ pub fn refused_key(facts: &Facts<'_>, attempt: &Attempt, scope: Scope) -> LimitK
 pub fn demanded_wait(retry_after: Duration, reason: &str, now: Timestamp) -> Limit {
     // CAs round the time that is left, so it may be a little more.
     let span = retry_after.saturating_add(SECOND).min(LONGEST_RETRY_AFTER);
-    Limit::Hold(RetryAfter {
+    Limit::RetryAfter(RetryAfter {
         wait: Wait::new(now, span),
         reason: reason.to_owned(),
     })
 }
 
 fn retry_after(facts: &Facts<'_>, key: &LimitKey) -> Option<Blocker> {
-    let Limit::Hold(RetryAfter { wait, reason }) = facts.limits.get(key)? else {
+    let Limit::RetryAfter(RetryAfter { wait, reason }) = facts.limits.get(key)? else {
         return None;
     };
     let until = wait.end(facts.now)?;
@@ -158,11 +158,11 @@ mod tests {
     #[test]
     fn a_refused_first_order_blocks_a_renewal_only_where_the_ca_exempts_none() {
         let cases = [
-            (Scope::Everything, true),
-            (Scope::NewOrders, true),
-            (Scope::Request, true),
-            (Scope::Names, true),
-            (Scope::AccountOrders, false),
+            (RateLimitScope::Everything, true),
+            (RateLimitScope::NewOrders, true),
+            (RateLimitScope::Request, true),
+            (RateLimitScope::Names, true),
+            (RateLimitScope::AccountOrders, false),
         ];
         for (scope, blocks_renewal) in cases {
             let mut scene = Scene::new(90 * DAY, "");

@@ -41,10 +41,10 @@ pub fn with_failed_validation(earlier: Option<&Limit>, now: Timestamp) -> Limit 
 /// The budget that failing certificates share, after one more wasted order.
 pub fn with_wasted_order(earlier: Option<&Limit>, failures_per_hour: u32, now: Timestamp) -> Limit {
     let used_until = match earlier {
-        Some(Limit::Debt(used)) => used.end(now).unwrap_or(now),
+        Some(Limit::WastedOrders(used)) => used.end(now).unwrap_or(now),
         _ => now,
     };
-    Limit::Debt(Wait {
+    Limit::WastedOrders(Wait {
         since: now,
         until: used_until + WASTED_ORDER_COST / failures_per_hour.max(1),
     })
@@ -80,7 +80,7 @@ fn merged_failures(own: &[Timestamp], other: &[Timestamp], now: Timestamp) -> Op
 
 fn wait_end(limit: &Limit) -> Option<Timestamp> {
     match limit {
-        Limit::Hold(RetryAfter { wait, .. }) | Limit::Debt(wait) => Some(wait.until),
+        Limit::RetryAfter(RetryAfter { wait, .. }) | Limit::WastedOrders(wait) => Some(wait.until),
         Limit::Failures(_) => None,
     }
 }
@@ -138,7 +138,7 @@ fn wasted_orders(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
     {
         return None;
     }
-    let Limit::Debt(used) = facts.limits.get(&LimitKey::repeats(&source.directory))? else {
+    let Limit::WastedOrders(used) = facts.limits.get(&LimitKey::repeats(&source.directory))? else {
         return None;
     };
 
@@ -218,7 +218,7 @@ mod tests {
     #[test]
     fn merging_keeps_all_failures_and_the_longer_wait() {
         let now = Timestamp::from_seconds(1_800_000_000);
-        let wait = |span| Limit::Debt(Wait::new(now, span));
+        let wait = |span| Limit::WastedOrders(Wait::new(now, span));
         let failures = |times: &[Timestamp]| Limit::Failures(times.to_vec());
         let earlier = now - HOUR / 2;
         let cases = [

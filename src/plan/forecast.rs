@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::certificate_set::{CertificateSet, ManagedCertificate};
 use super::delivery::FileStep;
-use super::issuance::Step;
+use super::issuance::IssuanceStep;
 use super::{ConfigStatus, Declaration, Facts, Next, PlanOptions, delivery, issuance};
 use crate::config::well_known;
 use crate::model::text::some_of;
@@ -26,17 +26,17 @@ const MOST_NAMES: usize = 100;
 /// The JSON of `check --plan --json`.
 #[derive(Debug, Default, Serialize)]
 pub struct Forecast {
-    pub order: Vec<Item>,
+    pub order: Vec<ForecastItem>,
     /// Certificates that come with no order: from a retired one, from files, or from the fleet.
-    pub adopt: Vec<Item>,
-    pub retire: Vec<Item>,
-    pub delete: Vec<Item>,
-    pub reload: Vec<Item>,
+    pub adopt: Vec<ForecastItem>,
+    pub retire: Vec<ForecastItem>,
+    pub delete: Vec<ForecastItem>,
+    pub reload: Vec<ForecastItem>,
     pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Item {
+pub struct ForecastItem {
     /// A certificate, a path or a service.
     pub name: String,
     pub reason: String,
@@ -45,7 +45,7 @@ pub struct Item {
 /// The state, and the config that it last ran with.
 pub struct Before<'a> {
     pub records: &'a BTreeMap<CertificateName, Arc<Record>>,
-    pub standings: &'a BTreeMap<CertificateName, ConfigStatus>,
+    pub config_statuses: &'a BTreeMap<CertificateName, ConfigStatus>,
     pub limits: &'a Limits,
 }
 
@@ -85,10 +85,10 @@ impl Forecaster<'_> {
     fn add(&mut self, managed: &ManagedCertificate) {
         let name = &managed.name;
         let declaration = managed.config_status.declaration();
-        let earlier = self.before.standings.get(name);
+        let earlier = self.before.config_statuses.get(name);
         let earlier = earlier.and_then(ConfigStatus::declaration);
         if managed.config_status.is_retired() && earlier.is_some() {
-            let item = Item::new(name, "it is no longer declared");
+            let item = ForecastItem::new(name, "it is no longer declared");
             self.forecast.retire.push(item);
         }
 
@@ -125,7 +125,7 @@ impl Forecaster<'_> {
             "it asks for what {} had, so it takes that over with no order",
             old.name
         );
-        self.forecast.adopt.push(Item::new(&managed.name, reason));
+        self.forecast.adopt.push(ForecastItem::new(&managed.name, reason));
         if let Some(declaration) = managed.config_status.declaration() {
             self.reload_all(&managed.name, declaration);
         }
@@ -149,7 +149,7 @@ impl Forecaster<'_> {
             }
             let reason =
                 format!("it has left the config with {name}, and has on_retire = \"delete\"");
-            self.forecast.delete.push(Item::new(path.display(), reason));
+            self.forecast.delete.push(ForecastItem::new(path.display(), reason));
             if let Some(declaration) = declaration {
                 self.reload_all(name, declaration);
             }
@@ -161,7 +161,7 @@ impl Forecaster<'_> {
             return;
         };
 
-        let item = Item::new(facts.name, reason);
+        let item = ForecastItem::new(facts.name, reason);
         if declaration.is_external || declaration.receives() {
             self.forecast.adopt.push(item);
         } else {
@@ -209,7 +209,7 @@ impl Forecaster<'_> {
     fn finish(mut self) -> Forecast {
         for (service, certificates) in self.reloads {
             let reason = format!("for {}", some_of(certificates, 5));
-            self.forecast.reload.push(Item::new(service, reason));
+            self.forecast.reload.push(ForecastItem::new(service, reason));
         }
 
         for (RateLimit { most, of_what }, count) in self.usage {
@@ -224,7 +224,7 @@ impl Forecaster<'_> {
     }
 }
 
-impl Item {
+impl ForecastItem {
     fn new(name: impl ToString, reason: impl Into<String>) -> Self {
         Self {
             name: name.to_string(),
@@ -236,14 +236,14 @@ impl Item {
 /// Our own back-off and a CA's `Retry-After` only delay an order, so it is listed all the same.
 fn reason_to_order(facts: &Facts<'_>, declaration: &Declaration) -> Option<String> {
     let need = issuance::due(facts, declaration);
-    let is_abandoned = || matches!(issuance::next(facts), Next::Do(Step::Abandon { .. }));
+    let is_abandoned = || matches!(issuance::next(facts), Next::Do(IssuanceStep::Abandon { .. }));
     let reason = match &facts.record.attempt {
         Some(attempt) if !is_abandoned() => &*attempt.reason,
         _ if need.due.is_reached(facts.now) => need.reason,
         _ => return None,
     };
 
-    Some(match issuance::gate(facts, declaration) {
+    Some(match issuance::blocked_by(facts, declaration) {
         Some(blocker) => format!("{reason}; but first {}", blocker.reason),
         None => reason.to_owned(),
     })

@@ -11,7 +11,7 @@ use crate::model::{
 
 /// What the optional names allow an order to be.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Choice<'a> {
+pub enum NameChoice<'a> {
     /// It leaves out these names, which may be none.
     Without(Vec<&'a Identifier>),
     /// It would take a name off a certificate that can still wait until then.
@@ -20,7 +20,7 @@ pub enum Choice<'a> {
     Nothing,
 }
 
-pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
+pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> NameChoice<'a> {
     let record = facts.record;
     let mut failing = Vec::new();
     for (name, omitted) in &record.omitted {
@@ -29,7 +29,7 @@ pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
         }
     }
     if failing.is_empty() {
-        return Choice::Without(failing);
+        return NameChoice::Without(failing);
     }
 
     if declaration
@@ -39,33 +39,33 @@ pub fn choose<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Choice<'a> {
     {
         // An order needs a name, so one that has to be placed tries them all.
         if record.current.is_some() || record.forced {
-            return Choice::Without(Vec::new());
+            return NameChoice::Without(Vec::new());
         }
-        return Choice::Nothing;
+        return NameChoice::Nothing;
     }
 
     let Some(current) = record.usable() else {
-        return Choice::Without(failing);
+        return NameChoice::Without(failing);
     };
     let is_certified = |name: &Identifier| current.request.names.contains(name);
     let drop_at = drop_at(declaration, record, current);
     let can_wait = !record.is_revoked() && drop_at > facts.now;
     if can_wait && failing.iter().any(|name| is_certified(name)) {
         if !record.forced {
-            return Choice::NotBefore(drop_at);
+            return NameChoice::NotBefore(drop_at);
         }
         // A forced renewal does not wait, but it is no reason to lose a name either.
         failing.retain(|name| !is_certified(name));
     }
 
-    Choice::Without(failing)
+    NameChoice::Without(failing)
 }
 
 /// The names that an order would leave out now.
 pub fn omitted<'a>(facts: &Facts<'a>, declaration: &Declaration) -> Vec<&'a Identifier> {
     match choose(facts, declaration) {
-        Choice::Without(names) => names,
-        Choice::NotBefore(_) | Choice::Nothing => Vec::new(),
+        NameChoice::Without(names) => names,
+        NameChoice::NotBefore(_) | NameChoice::Nothing => Vec::new(),
     }
 }
 
@@ -96,7 +96,7 @@ pub fn has_returned(facts: &Facts<'_>, declaration: &Declaration) -> bool {
 
     missing(declaration, record).any(may_pass)
         && !renewal::is_held(declaration, record)
-        && matches!(choose(facts, declaration), Choice::Without(_))
+        && matches!(choose(facts, declaration), NameChoice::Without(_))
 }
 
 /// When the first back-off after a refusal ends.
@@ -210,8 +210,8 @@ pub fn record_refusals(draft: &mut Draft, refused: &[FailedName<'_>]) {
 /// Whether the next order would not ask for any of these names again.
 pub fn avoids(facts: &Facts<'_>, declaration: &Declaration, failed: &[FailedName<'_>]) -> bool {
     match choose(facts, declaration) {
-        Choice::Without(omitted) => failed.iter().all(|failed| omitted.contains(&failed.name)),
-        Choice::NotBefore(_) | Choice::Nothing => true,
+        NameChoice::Without(omitted) => failed.iter().all(|failed| omitted.contains(&failed.name)),
+        NameChoice::NotBefore(_) | NameChoice::Nothing => true,
     }
 }
 
@@ -330,19 +330,19 @@ mod tests {
     fn a_failing_name_is_dropped_only_when_the_renewal_cannot_wait() {
         let (scene_now, name) = scene();
         let critical_at = scene_now.start + 76 * DAY;
-        let cases: [(Prepare, u32, Choice<'_>); 5] = [
-            (|_| (), 60, Choice::NotBefore(critical_at)),
-            (|_| (), 76, Choice::Without(vec![&name])),
+        let cases: [(Prepare, u32, NameChoice<'_>); 5] = [
+            (|_| (), 60, NameChoice::NotBefore(critical_at)),
+            (|_| (), 76, NameChoice::Without(vec![&name])),
             (
                 |scene| scene.record.forced = true,
                 60,
-                Choice::Without(vec![]),
+                NameChoice::Without(vec![]),
             ),
-            (Scene::revoke, 60, Choice::Without(vec![&name])),
+            (Scene::revoke, 60, NameChoice::Without(vec![&name])),
             (
                 |scene| scene.record.current = None,
                 60,
-                Choice::Without(vec![&name]),
+                NameChoice::Without(vec![&name]),
             ),
         ];
         for (row, (prepare, day, expected)) in cases.into_iter().enumerate() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::backoff::{DAY, HOUR, MINUTE, SECOND};
 use super::{Declaration, Facts, Next, blocker};
 use crate::model::order::AriResponse;
-use crate::model::{Issued, Record, RenewalInfo, Revision, Timestamp, Wait, Window};
+use crate::model::{Issued, Record, RenewalInfo, Revision, Timestamp, Wait, RenewalWindow};
 
 /// An `obtained_at` that lies further ahead than this is from before the clock was set back.
 const CLOCK_SLACK: Duration = Duration::from_secs(30);
@@ -61,7 +61,7 @@ pub fn schedule(
 }
 
 /// The earlier of the CA's window and `renew_before`. Without either, the lifetime decides.
-fn wanted_renewal(declaration: &Declaration, current: &Issued, window: Option<Window>) -> Renewal {
+fn wanted_renewal(declaration: &Declaration, current: &Issued, window: Option<RenewalWindow>) -> Renewal {
     // A `renew_before` of the whole lifetime or more cannot be met by any renewal.
     let renew_before = declaration
         .renew_before
@@ -97,7 +97,7 @@ fn by_lifetime(current: &Issued) -> Renewal {
 fn pause_before_early_renewal(
     current: &Issued,
     wanted_at: Timestamp,
-    window: Option<Window>,
+    window: Option<RenewalWindow>,
 ) -> Duration {
     let lifetime = current.lifetime();
     let left = current.not_after.since(current.obtained_at);
@@ -149,7 +149,7 @@ pub fn notice_at(declaration: &Declaration, current: &Issued) -> Timestamp {
 }
 
 /// When to ask the CA for renewal information.
-pub fn advice_due(facts: &Facts<'_>) -> Next<()> {
+pub fn renewal_info_due(facts: &Facts<'_>) -> Next<()> {
     let Some(current) = certificate_to_ask_about(facts) else {
         return Next::Nothing;
     };
@@ -209,7 +209,7 @@ pub fn answered(
 
     RenewalInfo {
         fresh: freshness(current, response.retry_after, now),
-        window: chosen.map(|chosen| Window {
+        window: chosen.map(|chosen| RenewalWindow {
             start: response.start,
             end: response.end,
             chosen,
@@ -221,7 +221,7 @@ pub fn answered(
 /// `None` for a window that makes no sense, and so counts as none.
 fn choose_moment(
     current: &Issued,
-    earlier: Option<Window>,
+    earlier: Option<RenewalWindow>,
     response: &AriResponse,
     now: Timestamp,
     jitter: f64,

@@ -1,7 +1,7 @@
 //! `attach`: edits a web server's config, so that its sites use our certificates.
 
 use super::edits;
-use crate::command::{CommandError, Exit, Outcome, Request};
+use crate::command::{CommandError, Exit, CommandOutcome, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, sites};
 use crate::model::{CertificateName, Problem, text};
@@ -87,7 +87,7 @@ fn all_with_web_server(config: &Config) -> Result<Vec<CertificateName>, Problem>
     Ok(names)
 }
 
-fn advice_for_unissued(outcome: &Outcome) -> Option<String> {
+fn advice_for_unissued(outcome: &CommandOutcome) -> Option<String> {
     let unissued: Vec<_> = outcome
         .certificates()
         .iter()

@@ -12,7 +12,7 @@ use crate::config::{AcmeIssuer, LocalIssuer};
 use crate::issuer::{Issuer, Issuers, Order, Signer};
 use crate::model::order::{
     AriResponse, Authorization, AuthorizationStatus, Challenge, IssuerError, IssuerErrorKind,
-    Links, OrderState, OrderStatus, RevocationReason, Scope,
+    Links, OrderState, OrderStatus, RevocationReason, RateLimitScope,
 };
 use crate::model::{ChallengeKind, KeyType, OrderRef, Request};
 use crate::pki::{Chain, Key};
@@ -65,7 +65,7 @@ impl Issuer for World {
         Ok(Box::new(order))
     }
 
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
+    async fn renewal_info(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         self.request(|facts| Ok(renewal_window(facts, ari_id)))
             .await
     }
@@ -134,7 +134,7 @@ fn rate_limit(facts: &mut Facts, request: &Request) -> IssuerError {
     facts.ca.limited_until.insert(limit_key(request), until);
 
     let kind = IssuerErrorKind::RateLimited {
-        scope: Scope::Request,
+        scope: RateLimitScope::Request,
         retry_after: Some(HOUR),
     };
     IssuerError::new(kind, "too many certificates")

@@ -285,8 +285,8 @@ async fn run_command(world: World, handle: Handle, name: &'static str, request: 
 pub(super) async fn ask(handle: &Handle, request: Request) -> Option<Outcome> {
     let asked = Asked {
         request,
-        at: handle.shared().cx.now(),
-        again: false,
+        started_at: handle.shared().cx.now(),
+        is_resent: false,
     };
     let progress = watch::Sender::new(Progress::default());
     handle.ask(asked, progress).await

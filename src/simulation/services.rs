@@ -44,7 +44,7 @@ impl Effects for World {
         self.may_fail("failed sync", 200, "the sync failed")
     }
 
-    async fn run_with(
+    async fn run(
         &self,
         command: &Command,
         _: &[(String, OsString)],

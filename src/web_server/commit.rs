@@ -18,7 +18,7 @@ use crate::delivery::reload;
 use crate::delivery::target::{Batch, Reloaded};
 use crate::model::{CertificateName, Problem, Service, text};
 use crate::os::file::{At, FileError};
-use crate::os::process::Job;
+use crate::os::process::RunOptions;
 use crate::os::{crash, file, process};
 use crate::store::files::StateDir;
 
@@ -181,9 +181,9 @@ impl<'a> Transaction<'a> {
 
     async fn test(&self) -> Result<(), Problem> {
         if let Some(test) = &self.service.test {
-            let options = Job {
+            let options = RunOptions {
                 timeout: self.service.timeout,
-                ..Job::default()
+                ..RunOptions::default()
             };
             process::run(test, options).await?;
         }

@@ -19,7 +19,7 @@ use super::Change;
 use crate::model::dns::{DnsProvider, DnsSettings};
 use crate::model::{Command, Problem, Secret, text};
 use crate::net::dns::Resolver;
-use crate::os::process::Job;
+use crate::os::process::RunOptions;
 use crate::os::sync::{KeyedMutex, blocking};
 use crate::os::{crash, process, secret};
 
@@ -182,10 +182,10 @@ async fn run_command(
     record: TxtRecord<'_>,
 ) -> Result<(), ChangeError> {
     let args = [change.verb(), &format!("{}.", record.fqdn), record.value].map(String::from);
-    let options = Job {
+    let options = RunOptions {
         args: &args,
         timeout: record.settings.timeout,
-        ..Job::default()
+        ..RunOptions::default()
     };
 
     match process::run(command, options).await {

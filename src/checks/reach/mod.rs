@@ -14,7 +14,7 @@ use super::finding::{Subject, Verdict};
 use super::names::DeclaredName;
 use super::needs;
 use super::ports::{Listener, PortStatus};
-use super::run::Exam;
+use super::run::CheckRun;
 use crate::challenge::Port;
 use crate::config::Method;
 use crate::model::preflight::{Check, Symptom};
@@ -26,7 +26,7 @@ struct AddressResult {
     symptom: Option<Symptom>,
 }
 
-pub async fn by_listener(run: &Exam, declared: DeclaredName<'_>, listener: &Listener) {
+pub async fn by_listener(run: &CheckRun, declared: DeclaredName<'_>, listener: &Listener) {
     let certificate = declared.certificate;
     run.record(
         Subject::of(certificate),
@@ -95,7 +95,7 @@ fn listener_response(probe: &Probe<'_>, port: Port) -> ChallengeResponse {
 }
 
 /// Does nothing for a name that has no webroot.
-pub async fn by_webroot(run: &Exam, declared: DeclaredName<'_>) {
+pub async fn by_webroot(run: &CheckRun, declared: DeclaredName<'_>) {
     let Method::Webroot(webroot) = declared.method() else {
         return;
     };

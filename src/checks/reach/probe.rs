@@ -12,7 +12,7 @@ use crate::checks::limits::on_disk;
 use crate::checks::names::DeclaredName;
 use crate::checks::ports::{Listener, PortStatus};
 use crate::checks::responses::new_token;
-use crate::checks::run::Exam;
+use crate::checks::run::CheckRun;
 use crate::model::Problem;
 use crate::model::preflight::Check;
 use crate::model::text::one_line;
@@ -22,7 +22,7 @@ pub const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 const MAX_ADDRESSES: usize = 8;
 
 pub struct Probe<'a> {
-    pub run: &'a Exam,
+    pub run: &'a CheckRun,
     pub declared: DeclaredName<'a>,
     pub route: Route<'a>,
     /// Where the CA would connect, IPv4 first.
@@ -52,7 +52,7 @@ impl Route<'_> {
 }
 
 impl<'a> Probe<'a> {
-    pub async fn new(run: &'a Exam, declared: DeclaredName<'a>, route: Route<'a>) -> Self {
+    pub async fn new(run: &'a CheckRun, declared: DeclaredName<'a>, route: Route<'a>) -> Self {
         let resolved = run.resolve(declared).await;
         let thumbprint = &run.cache.stateless_thumbprint;
         let thumbprint = thumbprint.get_or_init(|| stateless_thumbprint(run)).await;
@@ -174,7 +174,7 @@ fn wrong_page(page: Page) -> FetchError {
 
 /// The thumbprint of the account that `stateless` answers for. With it, any host behind a load
 /// balancer gives the right response.
-async fn stateless_thumbprint(run: &Exam) -> Option<String> {
+async fn stateless_thumbprint(run: &CheckRun) -> Option<String> {
     if !run.config.http01.stateless {
         return None;
     }

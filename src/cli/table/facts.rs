@@ -5,7 +5,7 @@ use std::fmt::Display;
 use aws_lc_rs::digest::{SHA256, digest};
 
 use crate::config::Config;
-use crate::health::{Health, State};
+use crate::health::{Health, HealthState};
 use crate::model::{Timestamp, text};
 use crate::pki::Chain;
 use crate::store::files::StateDir;
@@ -108,7 +108,7 @@ impl Facts {
 
     fn add_remarks(&mut self, health: &Health) {
         let label = match health.state {
-            State::Partial => "missing",
+            HealthState::Partial => "missing",
             _ => "error",
         };
         self.add_some(label, health.error.as_ref());

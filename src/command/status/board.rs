@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
-use crate::health::{Conditions, Entry, FleetHealth, Keeper, View};
+use crate::health::{Conditions, CertificateFacts, FleetHealth, Keeper, View};
 use crate::model::{CertificateName, Fingerprint, Problem, Timestamp};
 use crate::os::sync::locked;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
@@ -112,7 +112,7 @@ impl Board {
             .iter()
             .filter(|managed| !managed.config_status.is_retired() || store.knows(&managed.name))
             .map(|managed| {
-                let entry = Entry {
+                let entry = CertificateFacts {
                     config_status: managed.config_status.clone(),
                     record: store.record(&managed.name),
                 };
@@ -123,7 +123,7 @@ impl Board {
         let mut conditions = self.notices.borrow().conditions(now);
         let set_aside = self.certificate_set().config_errors();
         conditions.config_errors.extend(set_aside);
-        conditions.store_error = store.trouble();
+        conditions.store_error = store.write_error();
         conditions.errors.extend(self.pending_after(store));
         conditions.warnings.extend(
             certificates
@@ -308,7 +308,7 @@ fn as_text<K, L: Ord>(table: &BTreeMap<K, Problem>, label: fn(&K) -> L) -> BTree
 }
 
 /// The warning, with its key, for a challenge response that could not be withdrawn.
-fn leftover_warning(name: &CertificateName, entry: &Entry) -> Option<(String, String)> {
+fn leftover_warning(name: &CertificateName, entry: &CertificateFacts) -> Option<(String, String)> {
     let mut published = entry.record.owned.published.iter();
     published.find(|response| response.retry.is_some())?;
 

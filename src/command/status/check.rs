@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use crate::health::{Conditions, Entry, View};
+use crate::health::{Conditions, CertificateFacts, View};
 use crate::jobs::Effects;
 use crate::jobs::reconcile::batch::{self, Inspection, Subject};
 use crate::jobs::reconcile::inspector::Inspector;
@@ -66,7 +66,7 @@ fn reconcile(view: &mut View, managed: &ManagedCertificate, inspection: Inspecti
     match inspection {
         Inspection::Matches => return false,
         Inspection::Differs(finding) => {
-            let entry = Entry {
+            let entry = CertificateFacts {
                 config_status: managed.config_status.clone(),
                 record: Arc::new(finding.record),
             };

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::check::{add_config_errors, check_files};
 use super::retirement::guard_retirement;
-use crate::command::Outcome;
+use crate::command::CommandOutcome;
 use crate::config::Config;
-use crate::health::{Entry, View};
+use crate::health::{CertificateFacts, View};
 use crate::jobs::reconcile::inspector::Inspector;
 use crate::jobs::{Effects, RealEffects};
 use crate::model::{CertificateName, Problem, Record};
@@ -35,13 +35,13 @@ pub async fn view_from_outside(
     config: Option<Arc<Config>>,
     names: &[CertificateName],
     errors: KnownErrors,
-) -> Result<View, Box<Outcome>> {
+) -> Result<View, Box<CommandOutcome>> {
     let folder = state.clone();
     let (mut view, certificates) = blocking(move || read_snapshot(&folder, config))
         .await
-        .map_err(Outcome::failure)?;
+        .map_err(CommandOutcome::failure)?;
 
-    let selected = certificate_set::select(&certificates, names).map_err(Outcome::misuse)?;
+    let selected = certificate_set::select(&certificates, names).map_err(CommandOutcome::misuse)?;
     keep_selected(&mut view, &selected);
     add_config_errors(&mut view.conditions, errors.config);
     if errors.store.is_some() {
@@ -78,7 +78,7 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
 
     let before = Before {
         records: &records,
-        standings: &config_statuses,
+        config_statuses: &config_statuses,
         limits: &view.limits,
     };
     Ok(forecast::forecast(&certificate_set, &before, os::now()))
@@ -149,7 +149,7 @@ fn keep_selected(view: &mut View, selected: &[Arc<ManagedCertificate>]) {
             continue;
         }
 
-        let entry = Entry {
+        let entry = CertificateFacts {
             config_status: managed.config_status.clone(),
             record,
         };

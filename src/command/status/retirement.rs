@@ -20,7 +20,7 @@ pub fn guard_retirement(
         .filter(|(name, _)| !config.certificates.contains_key(name))
         .filter_map(|(name, record)| Some((name, record.source.as_deref()?)))
         .collect();
-    config::guard_folder(config, |folder| would_retire(folder, &undeclared, state));
+    config::set_aside_vanished_conf_d(config, |folder| would_retire(folder, &undeclared, state));
 }
 
 /// `undeclared` has the file that last declared each certificate.

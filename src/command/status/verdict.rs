@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::board::Board;
-use crate::command::{Outcome, Request};
+use crate::command::{CommandOutcome, Request};
 use crate::health::{Health, View};
 use crate::model::{CertificateName, Problem, Revision, Timestamp};
 use crate::store::db::Store;
@@ -15,7 +15,7 @@ pub fn judge_command(
     store: &Store,
     request: &Request,
     certificates: &[(CertificateName, Revision)],
-    outcome: &mut Outcome,
+    outcome: &mut CommandOutcome,
     now: Timestamp,
 ) {
     let view = view_after_command(board, store, certificates, now);
@@ -74,7 +74,7 @@ fn view_after_command(
     view
 }
 
-fn add_unhealthy(outcome: &mut Outcome, health: &Health) {
+fn add_unhealthy(outcome: &mut CommandOutcome, health: &Health) {
     let Health { name, state, .. } = health;
 
     // A job may have reported the same without the state. It is said once.

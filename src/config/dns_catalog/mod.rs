@@ -24,9 +24,9 @@ pub struct HostedProvider {
     /// outlives an order.
     pub default_ttl: u32,
     /// Plain strings, such as `access_key_id`.
-    pub options: &'static [Key],
+    pub options: &'static [ProviderKey],
     /// Each is given as `NAME_file`, `NAME_env` or `NAME_credential`.
-    pub secrets: &'static [Key],
+    pub secrets: &'static [ProviderKey],
     /// If it has several ways to log in, the keys of each. The first that is complete is used.
     logins: &'static [&'static [&'static str]],
     /// For a section without `propagation_timeout`.
@@ -38,7 +38,7 @@ pub struct HostedProvider {
 }
 
 #[derive(Debug)]
-pub struct Key {
+pub struct ProviderKey {
     pub name: &'static str,
     pub required: bool,
     /// Empty allows any value.
@@ -51,7 +51,7 @@ pub struct Key {
 #[derive(Debug, thiserror::Error)]
 pub enum ProviderKeysError {
     #[error("`{}` cannot be \"{}\"", key.name, one_line(value, 80))]
-    UnknownChoice { key: &'static Key, value: String },
+    UnknownChoice { key: &'static ProviderKey, value: String },
     #[error("`endpoint` is not a URL")]
     EndpointIsNoUrl,
     #[error("`credentials` uses this machine's identity, so `{secret}` is unused")]
@@ -117,7 +117,7 @@ impl HostedProvider {
     }
 }
 
-impl Key {
+impl ProviderKey {
     fn check(&'static self, value: &str) -> Result<(), ProviderKeysError> {
         if self.choices.contains(&value) {
             return Ok(());
@@ -188,12 +188,12 @@ mod tests {
         format!("| `{name}` | {options} | {secrets} | {minutes}m | {note} |\n")
     }
 
-    fn cell(keys: &[Key]) -> String {
+    fn cell(keys: &[ProviderKey]) -> String {
         if keys.is_empty() {
             return "none".into();
         }
 
-        let spell = |key: &Key| {
+        let spell = |key: &ProviderKey| {
             if key.required {
                 format!("`{}`", key.name)
             } else {

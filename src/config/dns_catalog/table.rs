@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{HostedProvider, Key, USUAL_WAIT};
+use super::{HostedProvider, ProviderKey, USUAL_WAIT};
 
 const INSTANCE: &[&str] = &["instance"];
 const AZURE_CLOUDS: &[&str] = &["public", "china", "usgovernment"];
@@ -663,12 +663,12 @@ impl HostedProvider {
         self
     }
 
-    const fn with_options(mut self, keys: &'static [Key]) -> Self {
+    const fn with_options(mut self, keys: &'static [ProviderKey]) -> Self {
         self.options = keys;
         self
     }
 
-    const fn with_secrets(mut self, keys: &'static [Key]) -> Self {
+    const fn with_secrets(mut self, keys: &'static [ProviderKey]) -> Self {
         self.secrets = keys;
         self
     }
@@ -679,15 +679,15 @@ impl HostedProvider {
     }
 }
 
-const fn required(name: &'static str, other_names: &'static [&'static str]) -> Key {
-    Key {
+const fn required(name: &'static str, other_names: &'static [&'static str]) -> ProviderKey {
+    ProviderKey {
         required: true,
         ..optional(name, other_names)
     }
 }
 
-const fn optional(name: &'static str, other_names: &'static [&'static str]) -> Key {
-    Key {
+const fn optional(name: &'static str, other_names: &'static [&'static str]) -> ProviderKey {
+    ProviderKey {
         name,
         required: false,
         choices: &[],
@@ -695,7 +695,7 @@ const fn optional(name: &'static str, other_names: &'static [&'static str]) -> K
     }
 }
 
-impl Key {
+impl ProviderKey {
     const fn one_of(self, choices: &'static [&'static str]) -> Self {
         Self { choices, ..self }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address;
-use crate::config::dns_catalog::{HOSTED, HostedProvider, Key, TSIG_ALGORITHMS, USUAL_WAIT};
+use crate::config::dns_catalog::{HOSTED, HostedProvider, ProviderKey, TSIG_ALGORITHMS, USUAL_WAIT};
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::{self, quote};
@@ -220,7 +220,7 @@ fn read_hosted(section: &Section, provider: &'static HostedProvider) -> DnsProvi
     }
 }
 
-fn read_option(section: &Section, provider: &HostedProvider, key: &Key) -> Option<String> {
+fn read_option(section: &Section, provider: &HostedProvider, key: &ProviderKey) -> Option<String> {
     let field = if key.required {
         section.require(key.name, &format!("add it; {} needs it", provider.name))?
     } else {

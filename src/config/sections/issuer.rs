@@ -238,7 +238,7 @@ fn read_external_root(section: &Section) -> LocalRoot {
         let field = section.require(key, "give both `root_cert_file` and `root_key_file`");
         field.and_then(Field::path).unwrap_or_default()
     };
-    LocalRoot::Given {
+    LocalRoot::External {
         cert_file: file("root_cert_file"),
         key_file: file("root_key_file"),
     }

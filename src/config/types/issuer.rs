@@ -122,7 +122,7 @@ pub enum LocalRoot {
     /// Made by certkeeper, and rolled over before it ends.
     Own { validity: Duration },
     /// The operator's, which is never rolled over.
-    Given {
+    External {
         cert_file: PathBuf,
         key_file: PathBuf,
     },

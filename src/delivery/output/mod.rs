@@ -21,7 +21,7 @@ pub use self::staged::temporary_beside;
 use self::staged::{StagedFile, temporary_name};
 use super::target::{Disk, NewContent, OldContent, Staged, Target};
 use crate::config::{Format, Output};
-use crate::model::{Fingerprint, Found, Owned, Problem, TargetId};
+use crate::model::{Fingerprint, Found, OwnedOutput, Problem, TargetId};
 use crate::os::crash;
 use crate::os::file::{At, FileError, if_present};
 use crate::os::safe_path::{FileKind, Place};
@@ -82,7 +82,7 @@ impl Target for OutputFile<'_> {
         self.disk.run(move || old_content(&output)).await
     }
 
-    async fn remove(&self, owned: &Owned) -> Result<(), Problem> {
+    async fn remove(&self, owned: &OwnedOutput) -> Result<(), Problem> {
         let path = self.output.path.clone();
         let folders = owned.folders.clone();
         let remove = move || {

@@ -8,15 +8,15 @@ use crate::delivery::hook::VARIABLE_LIMIT;
 use crate::delivery::target::Batch;
 use crate::model::{CertificateName, Command, Problem, Service};
 use crate::os::file::{self, Access};
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 use crate::os::sync::blocking;
 
 pub async fn run(command: &Command, service: &Service, batch: Batch<'_>) -> Result<(), Problem> {
     let list = ListFile::write(batch).await?;
-    let job = Job {
+    let job = RunOptions {
         env: &variables(service, batch),
         timeout: service.timeout,
-        ..Job::default()
+        ..RunOptions::default()
     };
 
     let result = process::run(command, job).await;

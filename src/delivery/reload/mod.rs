@@ -23,7 +23,7 @@ use self::unit::{Action, Systemctl};
 use super::target::{Activity, Target};
 use super::target::{Batch, Reloaded};
 use super::with_advice;
-use crate::model::{Owned, Problem, Reload, Service, TargetId};
+use crate::model::{OwnedOutput, Problem, Reload, Service, TargetId};
 
 /// How long a service is watched after its reload. One that cannot take the signal ends well
 /// within this.
@@ -50,7 +50,7 @@ impl<'a> Target for LocalService<'a> {
     }
 
     /// A service keeps nothing of ours. It lets go of a deleted output at its next reload.
-    async fn remove(&self, _: &Owned) -> Result<(), Problem> {
+    async fn remove(&self, _: &OwnedOutput) -> Result<(), Problem> {
         Ok(())
     }
 }

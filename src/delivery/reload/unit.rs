@@ -8,7 +8,7 @@ use super::{AfterReload, SURVIVAL};
 use crate::delivery::with_advice;
 use crate::model::text::{one_line, span};
 use crate::model::{Command, Problem, Program};
-use crate::os::process::{self, Ended, Job};
+use crate::os::process::{self, FinishedCommand, RunOptions};
 
 /// How often a unit that is starting is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -168,7 +168,7 @@ impl Systemctl {
         })
     }
 
-    async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<Ended, Problem> {
+    async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<FinishedCommand, Problem> {
         if !is_unit_name(name) {
             let problem = Problem::new(format!("\"{}\" is not a unit's name", one_line(name, 300)));
             return Err(problem.with_fix("write it as `nginx.service`"));
@@ -184,11 +184,11 @@ impl Systemctl {
             ("LC_ALL".into(), "C".into()),
             ("SYSTEMD_COLORS".into(), "0".into()),
         ];
-        let job = Job {
+        let job = RunOptions {
             args: &args,
             env: &env,
             timeout: self.timeout,
-            ..Job::default()
+            ..RunOptions::default()
         };
         let ended = process::run_to_end(&self.command, job).await?;
 

@@ -7,8 +7,8 @@ use super::event::Facts;
 use super::job::{Lane, Urgency, Work};
 use crate::model::{Record, Timestamp, Wait};
 use crate::plan::delivery::{self, PendingReload};
-use crate::plan::fleet::{self, Link, Seen, Turn};
-use crate::plan::issuance::{self, Step};
+use crate::plan::fleet::{self, LinkState, FleetView, Turn};
+use crate::plan::issuance::{self, IssuanceStep};
 use crate::plan::{self, Due, Next, keys, optional, preflight, renewal};
 
 /// How long a command waits for another host's order: as long as it would wait for a CA to issue
@@ -100,7 +100,7 @@ impl CertificateState {
     fn plan_steps(
         &mut self,
         circumstances: &Circumstances<'_>,
-        seen: Option<&Seen>,
+        seen: Option<&FleetView>,
         agenda: &mut Agenda,
     ) {
         let managed = self.managed.clone();
@@ -117,7 +117,7 @@ impl CertificateState {
         let may_ask_a_ca = !self.is_in_pass() || self.passes.ordering > 0;
 
         let next = issuance::next(&facts);
-        let is_ordering = matches!(next, Next::Do(Step::Open { .. } | Step::Continue { .. }));
+        let is_ordering = matches!(next, Next::Do(IssuanceStep::Open { .. } | IssuanceStep::Continue { .. }));
         // A clean-up would take the test responses of a running check for leftovers.
         let may_clean_up = self.check.running.is_none() || record.attempt.is_some();
         if is_ordering && may_ask_a_ca {
@@ -127,7 +127,7 @@ impl CertificateState {
         }
 
         if may_ask_a_ca {
-            let question = renewal::advice_due(&facts).or(|| keys::check_due(&facts));
+            let question = renewal::renewal_info_due(&facts).or(|| keys::check_due(&facts));
             agenda.add(question, Work::RenewalInfo);
             agenda.add(optional::test_due(&facts), Work::Issue);
         }
@@ -155,7 +155,7 @@ impl CertificateState {
     fn consult_fleet(
         &mut self,
         facts: &plan::Facts<'_>,
-        seen: &Seen,
+        seen: &FleetView,
         is_ordering: bool,
         agenda: &mut Agenda,
     ) {
@@ -166,14 +166,14 @@ impl CertificateState {
             return;
         }
 
-        let mut is_waiting = seen.link == Link::Connecting || fleet::is_on_its_way(facts, seen);
+        let mut is_waiting = seen.link == LinkState::Connecting || fleet::is_on_its_way(facts, seen);
         if is_ordering {
             is_waiting |= agenda.wait_for_turn(Work::Issue, fleet::turn(facts, seen));
         }
         is_waiting |= agenda.wait_for_turn(Work::RenewalInfo, fleet::turn_to_ask(facts, seen));
         agenda.wake_at(fleet::arrival(facts, &seen.document));
 
-        if fleet::exchange(facts, seen).is_some() {
+        if fleet::next_sync_step(facts, seen).is_some() {
             agenda.remove(Work::Issue);
             agenda.remove(Work::RenewalInfo);
             // It may have to leave the DNS records of its attempt to another host first.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::event::{Action, Answer, Cause};
 use super::job::{CommandId, HostJob, Job, Subject};
 use super::{Scheduler, Turn};
-use crate::command::{self, Asked, Outcome, Renew, Request};
+use crate::command::{self, Submission, CommandOutcome, Renew, Request};
 use crate::jobs::Messages;
 use crate::model::{CertificateName, Problem, Revision};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -20,11 +20,11 @@ pub(super) struct Commands {
 }
 
 pub(super) struct TakenCommand {
-    pub asked: Box<Asked>,
+    pub asked: Box<Submission>,
     pub stage: CommandStage,
     /// Each with its revision counter from before the change.
     pub certificates: Vec<(CertificateName, Revision)>,
-    pub outcome: Outcome,
+    pub outcome: CommandOutcome,
 }
 
 pub(super) enum CommandStage {
@@ -44,7 +44,7 @@ pub(super) enum CommandStage {
 }
 
 impl Scheduler {
-    pub(super) fn take_command(&mut self, id: CommandId, asked: Box<Asked>, turn: &mut Turn<'_>) {
+    pub(super) fn take_command(&mut self, id: CommandId, asked: Box<Submission>, turn: &mut Turn<'_>) {
         if matches!(asked.request, Request::Reload) {
             self.reload_config();
         } else {
@@ -55,7 +55,7 @@ impl Scheduler {
             asked,
             stage: CommandStage::AwaitingConfig,
             certificates: Vec::new(),
-            outcome: Outcome::default(),
+            outcome: CommandOutcome::default(),
         };
         self.commands.taken.insert(id, command);
 
@@ -77,11 +77,11 @@ impl Scheduler {
         });
         for id in waiting {
             self.commands
-                .answer(id, Outcome::failure(problem.clone()), turn);
+                .answer(id, CommandOutcome::failure(problem.clone()), turn);
         }
     }
 
-    pub(super) fn refuse_rejected_config(&mut self, refusal: &Outcome, turn: &mut Turn<'_>) {
+    pub(super) fn refuse_rejected_config(&mut self, refusal: &CommandOutcome, turn: &mut Turn<'_>) {
         for id in self.commands.reading_config() {
             self.commands.answer(id, refusal.clone(), turn);
         }
@@ -116,11 +116,11 @@ impl Scheduler {
         }
     }
 
-    fn reload_outcome(&self) -> Outcome {
+    fn reload_outcome(&self) -> CommandOutcome {
         let set_aside = &self.certificate_set.config.set_aside;
         let diagnostics = set_aside.iter().flat_map(|file| &file.problems);
 
-        let mut outcome = Outcome::line(self.describe_config());
+        let mut outcome = CommandOutcome::line(self.describe_config());
         outcome.problems = diagnostics
             .map(|diagnostic| Problem::new(diagnostic.summary()))
             .collect();
@@ -175,7 +175,7 @@ impl Scheduler {
             .with_fix("check the disks and mounts");
         let answer = Answer {
             asked: command.asked.clone(),
-            outcome: Outcome::failure(problem),
+            outcome: CommandOutcome::failure(problem),
             judged: None,
         };
         turn.actions.push(Action::Answer(id, answer.into()));
@@ -260,7 +260,7 @@ impl Commands {
         }
     }
 
-    fn outcomes_awaiting(&mut self, name: &CertificateName) -> impl Iterator<Item = &mut Outcome> {
+    fn outcomes_awaiting(&mut self, name: &CertificateName) -> impl Iterator<Item = &mut CommandOutcome> {
         self.taken
             .values_mut()
             .filter(|command| match &command.stage {
@@ -283,7 +283,7 @@ impl Commands {
     }
 
     /// Ends a command that has no certificates to be judged by.
-    fn answer(&mut self, id: CommandId, outcome: Outcome, turn: &mut Turn<'_>) {
+    fn answer(&mut self, id: CommandId, outcome: CommandOutcome, turn: &mut Turn<'_>) {
         if let Some(command) = self.taken.remove(&id) {
             let answer = Answer {
                 asked: command.asked,

@@ -9,7 +9,7 @@ use super::certificate::CertificateState;
 use super::event::Action;
 use super::job::{HostJob, Lane, Subject};
 use super::{Scheduler, Turn};
-use crate::command::Outcome;
+use crate::command::CommandOutcome;
 use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{Fingerprint, text};
 use crate::plan::certificate_set::{CertificateSet, Edit, ManagedCertificate};
@@ -65,7 +65,7 @@ impl Scheduler {
     /// A bad main file leaves the last good config at work.
     pub(super) fn config_read(
         &mut self,
-        result: Result<Arc<CertificateSet>, Box<Outcome>>,
+        result: Result<Arc<CertificateSet>, Box<CommandOutcome>>,
         turn: &mut Turn<'_>,
     ) {
         self.host_jobs.ended(&HostJob::Config, false, turn.now);

@@ -7,11 +7,11 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::job::{CommandId, HostJob, Job, Subject};
-use crate::command::{Asked, Outcome, Progress};
+use crate::command::{Submission, CommandOutcome, Progress};
 use crate::jobs::{JobError, Messages};
 use crate::model::{CertificateName, Command, Limits, Problem, Record, Revision, Timestamp, text};
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::plan::fleet::Seen;
+use crate::plan::fleet::FleetView;
 
 /// The stored facts, from memory.
 pub trait Facts {
@@ -20,7 +20,7 @@ pub trait Facts {
     fn limits(&self) -> Arc<Limits>;
 
     /// `None` for a certificate that is this host's own.
-    fn fleet(&self, managed: &ManagedCertificate) -> Option<Seen>;
+    fn fleet(&self, managed: &ManagedCertificate) -> Option<FleetView>;
 
     /// The `after` commands whose `before` may have run.
     fn pending_commands(&self) -> Vec<Command>;
@@ -33,7 +33,7 @@ pub enum Event {
     /// Time has passed.
     Tick,
     /// A command that changes something.
-    Command(CommandId, Box<Asked>),
+    Command(CommandId, Box<Submission>),
     /// A reader wants these certificates' files inspected first.
     Refresh {
         id: CommandId,
@@ -102,7 +102,7 @@ pub enum JobOutcome {
     },
     /// A command's own change is stored.
     Stored {
-        outcome: Box<Outcome>,
+        outcome: Box<CommandOutcome>,
         /// The certificates that its pass is to leave alone.
         skipped: HashSet<CertificateName>,
     },
@@ -111,7 +111,7 @@ pub enum JobOutcome {
         unsaved: Vec<CertificateName>,
     },
     /// The new config, or the answer for the commands that waited for it.
-    Config(Result<Arc<CertificateSet>, Box<Outcome>>),
+    Config(Result<Arc<CertificateSet>, Box<CommandOutcome>>),
     HostJob {
         problem: Option<Problem>,
         /// The routine is to run again by then.
@@ -164,8 +164,8 @@ pub enum Action {
 
 /// What a command has come to.
 pub struct Answer {
-    pub asked: Box<Asked>,
-    pub outcome: Outcome,
+    pub asked: Box<Submission>,
+    pub outcome: CommandOutcome,
     /// The certificates whose health decides its exit code, each with its revision counter from
     /// before. `None` if health has no say.
     pub judged: Option<Vec<(CertificateName, Revision)>>,

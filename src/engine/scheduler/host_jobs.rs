@@ -5,7 +5,7 @@ use tracing::Level;
 use super::event::{Action, JobOutcome, Pace, internal_error};
 use super::job::{HostJob, Job, Subject};
 use super::{Scheduler, Turn};
-use crate::command::Outcome;
+use crate::command::CommandOutcome;
 use crate::model::Problem;
 
 impl Scheduler {
@@ -96,7 +96,7 @@ impl Scheduler {
                 self.take_host_result(job, problem, turn);
             }
             _ if *job == HostJob::Config => {
-                self.config_read(Err(Outcome::failure(internal_error()).into()), turn);
+                self.config_read(Err(CommandOutcome::failure(internal_error()).into()), turn);
             }
             _ => self.take_host_result(job, Some(internal_error()), turn),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::command::Asked;
+use crate::command::Submission;
 use crate::model::{CertificateName, Command, Fingerprint, Service};
 use crate::plan::PlanOptions;
 use crate::plan::certificate_set::ManagedCertificate;
@@ -27,7 +27,7 @@ pub enum Job {
         deliveries: Vec<(CertificateName, PendingDelivery)>,
     },
     /// Stores a command's own change to these certificates.
-    Command(Box<Asked>, Vec<Arc<ManagedCertificate>>),
+    Command(Box<Submission>, Vec<Arc<ManagedCertificate>>),
     Host(HostJob),
     /// The last job: drops all others where they stand, runs these pending `after` commands, and
     /// stores everything.

@@ -7,7 +7,7 @@ use super::event::{Action, Answer, JobOutcome, internal_error};
 use super::host_queue::HostQueue;
 use super::job::{CommandId, HostJob, Lane, Subject};
 use super::{Scheduler, Turn};
-use crate::command::{Outcome, Progress, Request};
+use crate::command::{CommandOutcome, Progress, Request};
 use crate::model::CertificateName;
 
 impl Scheduler {
@@ -27,7 +27,7 @@ impl Scheduler {
                 .certificates
                 .retain(|(name, _)| !skipped.contains(name));
         } else {
-            command.outcome = Outcome::failure(internal_error());
+            command.outcome = CommandOutcome::failure(internal_error());
         }
         command
             .certificates

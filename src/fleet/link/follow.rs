@@ -34,7 +34,7 @@ pub(super) async fn changes(
         }
 
         // The cache must not follow a wipe or an alteration: etcd is filled again from it.
-        let is_damaged = fleet.look(|cache| {
+        let is_damaged = fleet.read_cache(|cache| {
             let mut updates = updates.iter();
             updates.any(|update| needs_new_reading(update, cache, &live_key))
         });

@@ -17,7 +17,7 @@ use crate::fleet::session::{Operation, Session, encode};
 use crate::fleet::watch_cache::WatchCache;
 use crate::fleet::{maintenance, refill};
 use crate::model::{Fingerprint, Problem, Wait};
-use crate::plan::fleet::Link;
+use crate::plan::fleet::LinkState;
 use crate::store::db::Clock;
 
 /// A stranger may have written any number of values, so only so many are logged.
@@ -98,9 +98,9 @@ impl Joiner {
     fn go_down(&self, settings: &config::Fleet, error: Problem) {
         let grace = Wait::new((self.clock)(), settings.takeover_after);
         self.fleet.change(|state| {
-            if !matches!(state.link, Link::Down { .. }) {
+            if !matches!(state.link, LinkState::Down { .. }) {
                 tracing::warn!("cut off from the fleet {}: {error}", settings.name);
-                state.set_link(Link::Down { grace });
+                state.set_link(LinkState::Down { grace });
             }
             state.error = Some(error);
         });
@@ -247,7 +247,7 @@ impl Joiner {
             if state.error.take().is_some() {
                 tracing::info!("connected to the fleet {name} again, as {host}");
             }
-            state.set_link(Link::Up { settling });
+            state.set_link(LinkState::Up { settling });
             for key in state.cache.refused().take(REFUSED_VALUES_LOGGED) {
                 tracing::warn!(
                     "refused the value of {key:?} in etcd: it was altered, or has another secret"

@@ -19,7 +19,7 @@ use super::session::{Operation, encode};
 use super::watch_cache::WatchCache;
 use crate::config;
 use crate::model::Problem;
-use crate::plan::fleet::Link;
+use crate::plan::fleet::LinkState;
 use crate::store::db::Clock;
 
 /// Leaving is a courtesy, and so gets little time: the lease would run out by itself.
@@ -93,7 +93,7 @@ impl Fleet {
 
         self.change(|state| {
             state.error = None;
-            state.set_link(Link::Connecting);
+            state.set_link(LinkState::Connecting);
             // What one fleet had must not refill another.
             if !is_same_member {
                 state.cache = WatchCache::default();

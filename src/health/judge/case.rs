@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::health::certificate::State;
+use crate::health::certificate::HealthState;
 use crate::health::view::Conditions;
 use crate::model::{Issued, Record, RetryState, Stage, Timestamp};
 use crate::plan::delivery::{self, PendingDelivery, ReloadTime};
@@ -23,14 +23,14 @@ pub(super) struct Case<'a> {
 }
 
 pub(super) struct Verdict {
-    pub state: State,
+    pub state: HealthState,
     pub error: Option<String>,
     /// When it came to be in that state, if the check can tell.
     pub since: Option<Timestamp>,
 }
 
 impl Verdict {
-    pub(super) fn new(state: State) -> Self {
+    pub(super) fn new(state: HealthState) -> Self {
         Self {
             state,
             error: None,
@@ -38,7 +38,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn because(state: State, error: impl Into<String>) -> Self {
+    pub(super) fn because(state: HealthState, error: impl Into<String>) -> Self {
         Self {
             error: Some(error.into()),
             ..Self::new(state)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::case::{Case, Verdict};
 use super::fleet;
-use crate::health::certificate::State;
+use crate::health::certificate::HealthState;
 use crate::model::{ExternalFiles, ReissueReason};
 use crate::plan::{ConfigStatus, issuance, renewal};
 
@@ -55,7 +55,7 @@ fn issuance_fails(case: &Case<'_>) -> Option<Verdict> {
         return None;
     }
     let due_at = case.need?.due.time(case.now);
-    let blocker = issuance::gate(case.facts, case.declaration?);
+    let blocker = issuance::blocked_by(case.facts, case.declaration?);
     let is_on_time = is_attempt_on_time(case);
 
     if let Some(failure) = &case.record.failure {
@@ -78,7 +78,7 @@ fn issuance_fails(case: &Case<'_>) -> Option<Verdict> {
         return Some(failing("its private key is lost"));
     }
     match fleet::cut_off(case) {
-        Some(verdict) if verdict.state == State::Failing => Some(verdict),
+        Some(verdict) if verdict.state == HealthState::Failing => Some(verdict),
         // It is only at risk, which a later check says.
         Some(_) => None,
         None => overdue(case),
@@ -126,5 +126,5 @@ fn tenth_of_lifetime(case: &Case<'_>, most: Duration) -> Duration {
 }
 
 fn failing(error: impl Into<String>) -> Verdict {
-    Verdict::because(State::Failing, error)
+    Verdict::because(HealthState::Failing, error)
 }

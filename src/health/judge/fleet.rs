@@ -1,7 +1,7 @@
 //! The verdicts that only a shared certificate can have.
 
 use super::case::{Case, Verdict};
-use crate::health::certificate::State;
+use crate::health::certificate::HealthState;
 use crate::model::Timestamp;
 use crate::model::fleet::AttemptSummary;
 use crate::plan::fleet;
@@ -33,7 +33,7 @@ pub(super) fn not_received(case: &Case<'_>) -> Option<Verdict> {
         "it ends at {}, and the fleet has brought no newer one; {cause}",
         case.current?.not_after
     );
-    Some(Verdict::because(State::Failing, error).since(critical_at))
+    Some(Verdict::because(HealthState::Failing, error).since(critical_at))
 }
 
 /// An order that waits for etcd. It is only at risk while there is time, so that not every host
@@ -52,9 +52,9 @@ pub(super) fn cut_off(case: &Case<'_>) -> Option<Verdict> {
 
     let has_time = alone_at.is_some() || case.critical_at().is_some_and(|at| at > case.now);
     let state = if need.is_renewal && has_time {
-        State::AtRisk
+        HealthState::AtRisk
     } else {
-        State::Failing
+        HealthState::Failing
     };
     let error = format!(
         "it needs an order ({}), but {}",
@@ -65,11 +65,11 @@ pub(super) fn cut_off(case: &Case<'_>) -> Option<Verdict> {
 }
 
 /// What happens next, if that is up to the fleet.
-pub(super) fn describe_next(case: &Case<'_>, state: State) -> Option<String> {
+pub(super) fn describe_next(case: &Case<'_>, state: HealthState) -> Option<String> {
     let declaration = case.declaration?;
     declaration.sharing.as_ref()?;
     let is_needed = case.is_issuance_due() || not_received(case).is_some();
-    if !is_needed || state == State::Undelivered || case.record.attempt.is_some() {
+    if !is_needed || state == HealthState::Undelivered || case.record.attempt.is_some() {
         return None;
     }
 

@@ -2,25 +2,25 @@
 
 use super::case::Case;
 use super::fleet;
-use crate::health::certificate::State;
+use crate::health::certificate::HealthState;
 use crate::model::{Timestamp, text};
 use crate::plan::{ConfigStatus, Due, Next, delivery, issuance, optional};
 
 /// When the next step of what is wrong is tried.
-pub(super) fn attempt(case: &Case<'_>, state: State) -> Option<Timestamp> {
+pub(super) fn attempt(case: &Case<'_>, state: HealthState) -> Option<Timestamp> {
     let Case { facts, now, .. } = *case;
     match state {
-        State::Ok | State::Renewing | State::Retired => None,
-        State::Paused => facts.resumes().time(now),
-        State::Partial | State::Waiting => {
+        HealthState::Ok | HealthState::Renewing | HealthState::Retired => None,
+        HealthState::Paused => facts.resumes().time(now),
+        HealthState::Partial | HealthState::Waiting => {
             time_of(optional::test_due(facts), now).or(optional::next_order(facts))
         }
-        State::AtRisk => {
+        HealthState::AtRisk => {
             let pause = case.record.preflight.as_ref()?.pause?;
             Some(pause.end(now).unwrap_or(now))
         }
-        State::Undelivered => next_delivery(case),
-        State::Revoked | State::Expired | State::Failing | State::Pending => {
+        HealthState::Undelivered => next_delivery(case),
+        HealthState::Revoked | HealthState::Expired | HealthState::Failing | HealthState::Pending => {
             time_of(issuance::next(facts), now)
         }
     }
@@ -49,13 +49,13 @@ fn time_of<T>(next: Next<T>, now: Timestamp) -> Option<Timestamp> {
 /// What happens next, in words.
 pub(super) fn describe(
     case: &Case<'_>,
-    state: State,
+    state: HealthState,
     next_attempt: Option<Timestamp>,
 ) -> Option<String> {
     let name = case.facts.name;
     match state {
-        State::Ok => return None,
-        State::Retired => {
+        HealthState::Ok => return None,
+        HealthState::Retired => {
             return Some(format!(
                 "it is not renewed; `certkeeper remove {name}` deletes its files"
             ));
@@ -71,15 +71,15 @@ pub(super) fn describe(
 }
 
 /// Only a daemon keeps to a time.
-fn describe_time(case: &Case<'_>, state: State, next_attempt: Option<Timestamp>) -> String {
+fn describe_time(case: &Case<'_>, state: HealthState, next_attempt: Option<Timestamp>) -> String {
     if let Some(at) = next_attempt
         && case.conditions.has_daemon()
     {
         return text::relative(at, case.now);
     }
-    if state != State::Undelivered
+    if state != HealthState::Undelivered
         && let Some(declaration) = case.declaration
-        && let Some(blocker) = issuance::gate(case.facts, declaration)
+        && let Some(blocker) = issuance::blocked_by(case.facts, declaration)
     {
         return format!("with the first `certkeeper renew` after {}", blocker.until);
     }
@@ -97,11 +97,11 @@ fn describe_pause(case: &Case<'_>) -> Option<String> {
     }
 }
 
-fn describe_special_case(case: &Case<'_>, state: State, when: &str) -> Option<String> {
+fn describe_special_case(case: &Case<'_>, state: HealthState, when: &str) -> Option<String> {
     let name = case.facts.name;
     let is_set_aside = matches!(case.facts.config_status, ConfigStatus::SetAside { .. });
 
-    if state == State::Renewing
+    if state == HealthState::Renewing
         && let Some(opening) = case.awaited_window()
     {
         return Some(format!(
@@ -110,18 +110,18 @@ fn describe_special_case(case: &Case<'_>, state: State, when: &str) -> Option<St
     }
 
     Some(match state {
-        State::Partial | State::Waiting => {
+        HealthState::Partial | HealthState::Waiting => {
             format!("what is missing is tried again {when}, and added by itself")
         }
-        State::Failing | State::Expired | State::AtRisk if case.is_external() => {
+        HealthState::Failing | HealthState::Expired | HealthState::AtRisk if case.is_external() => {
             "a good pair in its `cert_file` and `key_file` is installed by itself".into()
         }
-        State::Failing if case.record.forced && case.current.is_some() => format!(
+        HealthState::Failing if case.record.forced && case.current.is_some() => format!(
             "it is tried again {when}; `certkeeper renew --cancel {name}` gives the forced \
              renewal up"
         ),
         _ if is_set_aside => "fix the file; `certkeeper check` shows every error".into(),
-        State::Failing if case.unchecked().is_some() => {
+        HealthState::Failing if case.unchecked().is_some() => {
             "it is checked again as soon as possible, and the other certificates do not wait for it"
                 .into()
         }
@@ -129,22 +129,22 @@ fn describe_special_case(case: &Case<'_>, state: State, when: &str) -> Option<St
     })
 }
 
-fn describe_next_step(case: &Case<'_>, state: State, when: &str) -> Option<String> {
+fn describe_next_step(case: &Case<'_>, state: HealthState, when: &str) -> Option<String> {
     let name = case.facts.name;
     Some(match (state, &case.record.attempt) {
-        (State::AtRisk, _) => format!(
+        (HealthState::AtRisk, _) => format!(
             "it is checked again {when}; after a fix, `certkeeper renew {name}` checks it at once"
         ),
-        (State::Undelivered, _) => format!("the delivery is tried again {when}, with no new order"),
-        (State::Renewing, None) => format!("{} is under way", case.pending.first()?.target),
-        (State::Renewing | State::Pending, Some(attempt)) if case.is_worked_on() => format!(
+        (HealthState::Undelivered, _) => format!("the delivery is tried again {when}, with no new order"),
+        (HealthState::Renewing, None) => format!("{} is under way", case.pending.first()?.target),
+        (HealthState::Renewing | HealthState::Pending, Some(attempt)) if case.is_worked_on() => format!(
             "revision {} is being requested from {}: {}",
             attempt.revision, attempt.issuer, attempt.reason
         ),
-        (State::Pending, _) if case.need?.is_renewal => {
+        (HealthState::Pending, _) if case.need?.is_renewal => {
             format!("`certkeeper renew --force {name}` ends the rollback")
         }
-        (State::Pending, _) => format!("it is requested {when}: {}", case.need?.reason),
+        (HealthState::Pending, _) => format!("it is requested {when}: {}", case.need?.reason),
         (_, Some(attempt)) if attempt.order.is_some() => format!("its order is resumed {when}"),
         _ => format!("it is tried again {when}"),
     })

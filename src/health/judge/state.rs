@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::case::{Case, Verdict};
 use super::{failing, fleet};
-use crate::health::certificate::State;
+use crate::health::certificate::HealthState;
 use crate::model::{ExternalFiles, Revision, Stage, TargetId, Timestamp, text};
-use crate::plan::optional::{self, Choice};
+use crate::plan::optional::{self, NameChoice};
 
 /// How many errors or risks a reason lists.
 const CAUSES_SHOWN: usize = 5;
@@ -34,12 +34,12 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
     checks
         .into_iter()
         .find_map(|check| check(case))
-        .unwrap_or(Verdict::new(State::Ok))
+        .unwrap_or(Verdict::new(HealthState::Ok))
 }
 
 fn retired(case: &Case<'_>) -> Option<Verdict> {
     let is_retired = case.facts.config_status.is_retired();
-    is_retired.then_some(Verdict::new(State::Retired))
+    is_retired.then_some(Verdict::new(HealthState::Retired))
 }
 
 fn revoked(case: &Case<'_>) -> Option<Verdict> {
@@ -47,7 +47,7 @@ fn revoked(case: &Case<'_>) -> Option<Verdict> {
     let revoked_at = *case.record.owned.revoked.get(&revision)?;
 
     let error = with_cause(case, format!("revision {revision} is revoked"));
-    Some(Verdict::because(State::Revoked, error).since(revoked_at))
+    Some(Verdict::because(HealthState::Revoked, error).since(revoked_at))
 }
 
 fn expired(case: &Case<'_>) -> Option<Verdict> {
@@ -63,7 +63,7 @@ fn expired(case: &Case<'_>) -> Option<Verdict> {
         format!("it expired at {end}")
     };
     let since = case.retry_state().map_or(end, |retry| retry.since.min(end));
-    Some(Verdict::because(State::Expired, with_cause(case, error)).since(since))
+    Some(Verdict::because(HealthState::Expired, with_cause(case, error)).since(since))
 }
 
 /// Adds why no replacement has come.
@@ -81,16 +81,16 @@ fn paused(case: &Case<'_>) -> Option<Verdict> {
 
     if let Some(critical_at) = case.critical_at().filter(|at| *at <= case.now) {
         let error = "it is paused, and its renewal can wait no longer";
-        return Some(Verdict::because(State::Failing, error).since(critical_at));
+        return Some(Verdict::because(HealthState::Failing, error).since(critical_at));
     }
     let since = case.record.owned.pause.map(|pause| pause.since);
-    Some(Verdict::new(State::Paused).since(since))
+    Some(Verdict::new(HealthState::Paused).since(since))
 }
 
 fn waiting(case: &Case<'_>) -> Option<Verdict> {
-    let has_no_name = optional::choose(case.facts, case.declaration?) == Choice::Nothing;
+    let has_no_name = optional::choose(case.facts, case.declaration?) == NameChoice::Nothing;
     let is_waiting = has_no_name && case.record.attempt.is_none();
-    is_waiting.then_some(Verdict::new(State::Waiting))
+    is_waiting.then_some(Verdict::new(HealthState::Waiting))
 }
 
 fn pending(case: &Case<'_>) -> Option<Verdict> {
@@ -108,13 +108,13 @@ fn pending(case: &Case<'_>) -> Option<Verdict> {
     let delivery = case.oldest_failing_delivery();
     Some(Verdict {
         error: delivery.map(|retry| retry.error.clone()),
-        ..Verdict::new(State::Pending)
+        ..Verdict::new(HealthState::Pending)
     })
 }
 
 fn undelivered(case: &Case<'_>) -> Option<Verdict> {
     let first = &case.pending.first()?.target;
-    let because = |error: String| Verdict::because(State::Undelivered, error);
+    let because = |error: String| Verdict::because(HealthState::Undelivered, error);
 
     let errors: Vec<&str> = case
         .failing_deliveries()
@@ -169,7 +169,7 @@ fn at_risk(case: &Case<'_>) -> Option<Verdict> {
     if let Some(ExternalFiles::Unfit(error)) = &case.record.external {
         let error =
             format!("the certificate in use stays, since its given files are unfit: {error}");
-        return Some(Verdict::because(State::AtRisk, error));
+        return Some(Verdict::because(HealthState::AtRisk, error));
     }
 
     let preflight = case.record.preflight.as_ref()?;
@@ -178,13 +178,13 @@ fn at_risk(case: &Case<'_>) -> Option<Verdict> {
         return None;
     }
     let error = format!("its next renewal will fail: {}", risks.join(". Also: "));
-    Some(Verdict::because(State::AtRisk, error).since(preflight.since()))
+    Some(Verdict::because(HealthState::AtRisk, error).since(preflight.since()))
 }
 
 fn renewing(case: &Case<'_>) -> Option<Verdict> {
     let is_ordering = fleet::attempt_opened_at(case).is_some() && case.is_worked_on();
     let is_renewing = is_ordering || !case.pending.is_empty();
-    is_renewing.then_some(Verdict::new(State::Renewing))
+    is_renewing.then_some(Verdict::new(HealthState::Renewing))
 }
 
 fn partial(case: &Case<'_>) -> Option<Verdict> {
@@ -195,5 +195,5 @@ fn partial(case: &Case<'_>) -> Option<Verdict> {
     }
 
     let error = format!("it is in place without {missing}");
-    Some(Verdict::because(State::Partial, error).since(case.record.dropped_at))
+    Some(Verdict::because(HealthState::Partial, error).since(case.record.dropped_at))
 }

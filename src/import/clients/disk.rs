@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::config::shell_variables::Variables;
+use crate::config::shell_variables::ShellVariables;
 use crate::import::link::original;
 use crate::import::tree::{Account, Settings};
 use crate::model::{Identifier, Problem, Request};
@@ -70,8 +70,8 @@ pub fn text(path: &Path) -> Result<String, Problem> {
     Ok(file::read_text(path, SIZE_LIMIT)?)
 }
 
-pub fn variables(path: &Path) -> Result<Variables, Problem> {
-    Ok(Variables::parse(&text(path)?))
+pub fn variables(path: &Path) -> Result<ShellVariables, Problem> {
+    Ok(ShellVariables::parse(&text(path)?))
 }
 
 /// The error gives the place and never the text, which may be a secret.

@@ -7,12 +7,12 @@ use std::path::Path;
 use super::paths::{new_file_like, original};
 use crate::delivery::output::{self, Material};
 use crate::import::copy;
-use crate::import::tree::{Entry, Part};
+use crate::import::tree::{TreeEntry, Part};
 use crate::model::Problem;
 use crate::os::file;
 
 /// Stores the pair as certbot stores a renewal, and points certbot's own links there.
-pub fn add_version(entry: &Entry, archive: &Path, material: &Material) -> Result<(), Problem> {
+pub fn add_version(entry: &TreeEntry, archive: &Path, material: &Material) -> Result<(), Problem> {
     if let Some(all_archives) = archive.parent() {
         file::create_folder(all_archives, 0o700)?;
     }

@@ -20,7 +20,7 @@ use self::paths::{
 };
 pub use self::undo::{Undone, undo_from};
 use super::copy::{self, SIZE_LIMIT};
-use super::tree::Entry;
+use super::tree::TreeEntry;
 use crate::config::Output;
 use crate::delivery::output;
 use crate::model::Problem;
@@ -28,7 +28,7 @@ use crate::os::{self, file};
 
 /// Keeps the originals, makes each path a real file, and has the old client skip the certificate.
 /// `our_folder` is the certificate's folder under `certs/`.
-pub fn link(entry: &Entry, our_folder: &Path) -> Result<(), Problem> {
+pub fn link(entry: &TreeEntry, our_folder: &Path) -> Result<(), Problem> {
     check(entry, our_folder)?;
     keep_originals(entry)?;
 
@@ -53,7 +53,7 @@ pub fn link(entry: &Entry, our_folder: &Path) -> Result<(), Problem> {
 }
 
 /// Fails with the reason if the entry cannot be linked to `our_folder`.
-pub fn check(entry: &Entry, our_folder: &Path) -> Result<(), Problem> {
+pub fn check(entry: &TreeEntry, our_folder: &Path) -> Result<(), Problem> {
     let (_, chain) = current_pair(our_folder)?;
     let now = os::now();
     if chain.leaf().not_after < now
@@ -82,7 +82,7 @@ pub fn check(entry: &Entry, our_folder: &Path) -> Result<(), Problem> {
 }
 
 /// Copies each original aside. The paths stay, so that none is missing for a server that starts.
-pub fn keep_originals(entry: &Entry) -> Result<(), Problem> {
+pub fn keep_originals(entry: &TreeEntry) -> Result<(), Problem> {
     for (path, format) in renewed_files(entry) {
         if has_original(path) {
             continue;
@@ -100,7 +100,7 @@ pub fn keep_originals(entry: &Entry) -> Result<(), Problem> {
 }
 
 /// The folder of ours that the first release made the entry's paths symlinks into, if it did.
-pub(super) fn symlinked_folder(entry: &Entry) -> Option<PathBuf> {
+pub(super) fn symlinked_folder(entry: &TreeEntry) -> Option<PathBuf> {
     for (path, _) in &entry.files {
         if has_original(path)
             && let Ok(target) = path.read_link()
@@ -119,12 +119,12 @@ fn is_in_a_certificate_folder(path: &Path) -> bool {
 }
 
 /// The files and kept originals that [`link`] makes.
-pub fn created_paths(entry: &Entry) -> Vec<PathBuf> {
+pub fn created_paths(entry: &TreeEntry) -> Vec<PathBuf> {
     let files = renewed_files(entry).flat_map(|(path, _)| [path.to_owned(), kept(path)]);
     files.chain(settings_file(entry).map(kept)).collect()
 }
 
 /// The outputs that keep the entry's paths up to date.
-pub(super) fn outputs(entry: &Entry) -> impl Iterator<Item = Output> {
+pub(super) fn outputs(entry: &TreeEntry) -> impl Iterator<Item = Output> {
     renewed_files(entry).map(|(path, format)| copy::like(path, &original(path), format))
 }

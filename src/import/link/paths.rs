@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Format, Output};
 use crate::import::copy;
-use crate::import::tree::{Entry, Layout};
+use crate::import::tree::{TreeEntry, Layout};
 use crate::os::file::{self, FileError};
 
 /// Added to the name of an original while its path is ours.
 pub const KEPT: &str = "before-certkeeper";
 
 /// Whether any of its paths is taken over. After a crash, only some may be.
-pub fn is_linked(entry: &Entry) -> bool {
+pub fn is_linked(entry: &TreeEntry) -> bool {
     renewed_files(entry).any(|(path, _)| has_original(path))
         || settings_file(entry).is_some_and(has_original)
 }
@@ -32,7 +32,7 @@ pub fn kept(path: &Path) -> PathBuf {
 }
 
 /// The files that the old client renews in its folder.
-pub fn renewed_files(entry: &Entry) -> impl Iterator<Item = (&Path, Format)> {
+pub fn renewed_files(entry: &TreeEntry) -> impl Iterator<Item = (&Path, Format)> {
     let parts = entry
         .files
         .iter()
@@ -47,7 +47,7 @@ pub fn renewed_files(entry: &Entry) -> impl Iterator<Item = (&Path, Format)> {
 }
 
 /// Without this file, the old client leaves the certificate alone.
-pub fn settings_file(entry: &Entry) -> Option<&Path> {
+pub fn settings_file(entry: &TreeEntry) -> Option<&Path> {
     match &entry.layout {
         Layout::InPlace { settings } => settings.as_deref(),
         Layout::Archive(_) => Some(&entry.source),

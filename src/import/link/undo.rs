@@ -10,7 +10,7 @@ use super::paths::{
 use crate::config::Format;
 use crate::delivery::output::{self, Material};
 use crate::import::copy::{self, SIZE_LIMIT};
-use crate::import::tree::{Entry, Layout, Part};
+use crate::import::tree::{TreeEntry, Layout, Part};
 use crate::model::Problem;
 use crate::os::file;
 use crate::pki::{Chain, Key};
@@ -26,7 +26,7 @@ pub enum Undone {
 
 /// Returns `None` if nothing was linked. Without `our_folder`, or once that is removed, the pair at
 /// the linked paths is the one to hand back.
-pub fn undo_from(entry: &Entry, our_folder: Option<&Path>) -> Result<Option<Undone>, Problem> {
+pub fn undo_from(entry: &TreeEntry, our_folder: Option<&Path>) -> Result<Option<Undone>, Problem> {
     if !is_linked(entry) {
         return Ok(None);
     }
@@ -61,7 +61,7 @@ pub fn undo_from(entry: &Entry, our_folder: Option<&Path>) -> Result<Option<Undo
     }
 }
 
-fn pair_at_linked_paths(entry: &Entry) -> Option<(Key, Chain)> {
+fn pair_at_linked_paths(entry: &TreeEntry) -> Option<(Key, Chain)> {
     let read = |part| file::read(entry.path_of(part)?, SIZE_LIMIT).ok();
     let chain = match read(Part::Fullchain) {
         Some(chain) => chain,
@@ -71,7 +71,7 @@ fn pair_at_linked_paths(entry: &Entry) -> Option<(Key, Chain)> {
 }
 
 /// Whether this pair differs from the kept originals, and is not older than they are.
-fn replaces_originals(chain: &Chain, entry: &Entry, linked: &[(&Path, Format)]) -> bool {
+fn replaces_originals(chain: &Chain, entry: &TreeEntry, linked: &[(&Path, Format)]) -> bool {
     if let Ok(old) = &entry.found
         && old.chain.leaf().not_before > chain.leaf().not_before
     {

@@ -8,7 +8,7 @@ use super::planner::{Imported, Planner, Section};
 use crate::config::toml_text::{self, TomlText};
 use crate::config::{Output, ToDo, well_known};
 use crate::import::copy;
-use crate::import::tree::{Entry, Found, InstalledCopy};
+use crate::import::tree::{TreeEntry, FoundCertificate, InstalledCopy};
 use crate::model::Problem;
 use crate::model::text::relative;
 use crate::os;
@@ -19,8 +19,8 @@ impl Planner<'_> {
     /// Adds the files that the text refers to to the draft, and its notes to `imported`.
     pub fn certificate_text(
         &mut self,
-        entry: &Entry,
-        found: &Found,
+        entry: &TreeEntry,
+        found: &FoundCertificate,
         imported: &mut Imported,
     ) -> Result<String, Problem> {
         let settings = &found.settings;
@@ -75,7 +75,7 @@ impl Planner<'_> {
 
     fn write_installed_copy(
         &mut self,
-        entry: &Entry,
+        entry: &TreeEntry,
         installed: &InstalledCopy,
         section: &mut Section,
     ) -> Result<(), Problem> {
@@ -99,7 +99,7 @@ impl Planner<'_> {
 }
 
 /// Notes a renewal that comes at once, or with another kind of key.
-fn note_early_changes(found: &Found, section: &mut Section) {
+fn note_early_changes(found: &FoundCertificate, section: &mut Section) {
     let leaf = found.chain.leaf();
     let now = os::now();
     if leaf.not_after <= now {
@@ -117,7 +117,7 @@ fn note_early_changes(found: &Found, section: &mut Section) {
 
 /// The section's header, and the keys that say what is ordered.
 fn write_request(
-    found: &Found,
+    found: &FoundCertificate,
     issuer: &str,
     directory: &str,
     section: &mut Section,
@@ -180,7 +180,7 @@ pub fn write_output(output: &Output, text: &mut TomlText) -> Result<(), Problem>
 
 /// lego 4 does not record a profile, but at Let's Encrypt only one gives a lifetime of under a
 /// week.
-fn evident_profile(found: &Found, directory: &str) -> Option<&'static str> {
+fn evident_profile(found: &FoundCertificate, directory: &str) -> Option<&'static str> {
     let leaf = found.chain.leaf();
     if leaf.not_after.since(leaf.not_before) >= WEEK {
         return None;

@@ -39,7 +39,7 @@ enum DirectChallenge<'a> {
 impl Planner<'_> {
     pub fn write_challenge(
         &mut self,
-        found: &Found,
+        found: &FoundCertificate,
         section: &mut Section,
     ) -> Result<Validation, Problem> {
         let plain_names: Vec<_> = found
@@ -77,7 +77,7 @@ impl Planner<'_> {
     }
 
     /// Whether a name that is no wildcard is to be validated by DNS.
-    fn uses_dns(&self, name: &Identifier, found: &Found, has_wildcard: bool) -> bool {
+    fn uses_dns(&self, name: &Identifier, found: &FoundCertificate, has_wildcard: bool) -> bool {
         let gets_dns_section = has_wildcard || self.choices.dns.is_some();
         match found.settings.methods.get(name) {
             Some(OldMethod::Dns) => gets_dns_section || found.settings.dns.is_some(),
@@ -87,7 +87,7 @@ impl Planner<'_> {
     }
 
     /// Returns the name of the certificate's DNS section, and drafts that if it is new.
-    fn choose_dns(&mut self, found: &Found, section: &mut Section) -> Result<String, Problem> {
+    fn choose_dns(&mut self, found: &FoundCertificate, section: &mut Section) -> Result<String, Problem> {
         let config = &self.base.config;
         if let Some(dns) = &found.settings.dns {
             let dns = manual::with_certbot_variables(dns, found, &config.state_dir)?;
@@ -159,7 +159,7 @@ impl Planner<'_> {
     /// `name_count` is how many names `http-01` validates.
     fn write_http(
         &mut self,
-        found: &Found,
+        found: &FoundCertificate,
         http: HttpMethods,
         name_count: usize,
         section: &mut Section,

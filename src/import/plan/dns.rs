@@ -1,7 +1,7 @@
 //! The `[dns.*]` sections of an import.
 
 use super::planner::Planner;
-use crate::config::draft::{Base, NewFile, numbered};
+use crate::config::draft::{BaseConfig, NewFile, numbered};
 use crate::config::looks_secret;
 use crate::config::toml_text::{self, TomlText};
 use crate::import::tree::{Dns, ScriptKind};
@@ -37,7 +37,7 @@ impl Planner<'_> {
 
 /// The section's private files, and then its config file.
 fn section_files(
-    base: &Base,
+    base: &BaseConfig,
     dns: &Dns,
     name: &str,
     comment: &str,

@@ -5,11 +5,11 @@ use super::planner::{AccountFate, Imported, Planner};
 use crate::config::draft::NewFile;
 use crate::config::{Certificate, well_known};
 use crate::import::issuers::{self, NearDirectory, NewIssuer};
-use crate::import::tree::{Ca, Entry, Note, Server};
+use crate::import::tree::{Ca, TreeEntry, Note, Server};
 use crate::model::Problem;
 
 impl Planner<'_> {
-    pub fn draft_entry(&mut self, entry: &Entry) -> Result<Imported, Problem> {
+    pub fn draft_entry(&mut self, entry: &TreeEntry) -> Result<Imported, Problem> {
         let found = entry.found.as_ref().map_err(Problem::clone)?;
         let mut notes = Vec::new();
 

@@ -7,7 +7,7 @@ use super::planner::{Planner, Section};
 use crate::config::draft::NewFile;
 use crate::config::looks_secret;
 use crate::import::shell;
-use crate::import::tree::{Entry, Environment, Hook, Hooks};
+use crate::import::tree::{TreeEntry, Environment, Hook, Hooks};
 use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::os::file::{self, At};
@@ -38,7 +38,7 @@ impl Phase {
 impl Planner<'_> {
     pub fn write_hooks(
         &mut self,
-        entry: &Entry,
+        entry: &TreeEntry,
         hooks: &Hooks,
         section: &mut Section,
     ) -> Result<(), Problem> {
@@ -201,7 +201,7 @@ impl Planner<'_> {
 
 /// The lines that give a hook the old client's folder and variables. A deploy hook finds out by
 /// itself whether the paths are linked.
-fn prelude(entry: &Entry, environment: &Environment, phase: Phase) -> Result<String, Problem> {
+fn prelude(entry: &TreeEntry, environment: &Environment, phase: Phase) -> Result<String, Problem> {
     let mut always = String::new();
     for (name, value) in environment.exported.iter().chain(&environment.private) {
         always += &shell::export(name, value);

@@ -5,20 +5,20 @@ use std::path::Path;
 use super::certificate::write_output;
 use super::origin::{first_line, link_origin};
 use super::planner::Imported;
-use crate::config::draft::{Base, Draft, NewFile};
+use crate::config::draft::{BaseConfig, NewFiles, NewFile};
 use crate::config::toml_text::{self, TomlText};
 use crate::config::{Certificate, Config};
 use crate::import::link;
-use crate::import::tree::{Entry, Layout, Tree};
+use crate::import::tree::{TreeEntry, Layout, Tree};
 use crate::model::{Problem, Program};
 
 /// Adds the file to `draft`, with the passwords that it refers to, unless the certificate is linked
 /// already.
 pub fn draft_link(
-    (tree, entry): (&Tree, &Entry),
+    (tree, entry): (&Tree, &TreeEntry),
     imported: &Imported,
-    (base, config): (&Base, &Config),
-    draft: &mut Draft,
+    (base, config): (&BaseConfig, &Config),
+    draft: &mut NewFiles,
 ) -> Result<(), Problem> {
     let name = imported.name.as_str();
     let path = base.file_for(&format!("link.{name}"));
@@ -67,7 +67,7 @@ pub fn draft_link(
 
 /// Hooks that were written by hand, or by an earlier release, look for our file names in
 /// `RENEWED_LINEAGE`. Only certbot's folder has those.
-fn expects_our_folder(certificate: &Certificate, entry: &Entry) -> bool {
+fn expects_our_folder(certificate: &Certificate, entry: &TreeEntry) -> bool {
     if matches!(entry.layout, Layout::Archive(_)) {
         return false;
     }
@@ -85,7 +85,7 @@ fn has_output(certificate: &Certificate, path: &Path) -> bool {
     certificate.outputs.iter().any(|output| output.path == path)
 }
 
-fn password_of<'a>(entry: &'a Entry, path: &Path) -> Option<&'a str> {
+fn password_of<'a>(entry: &'a TreeEntry, path: &Path) -> Option<&'a str> {
     let bundle = entry.bundles().iter().find(|bundle| bundle.path == path)?;
     bundle.password.as_deref()
 }

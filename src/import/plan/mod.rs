@@ -20,13 +20,13 @@ pub use self::links::draft_link;
 pub use self::origin::Origins;
 pub use self::planner::{AccountFate, Choices, Imported};
 use self::planner::{Planner, installed_paths};
-use super::tree::{Account, Entry, Note, Tree};
-use crate::config::draft::{Base, Draft, Trial};
+use super::tree::{Account, TreeEntry, Note, Tree};
+use crate::config::draft::{BaseConfig, NewFiles, TrialConfig};
 use crate::config::{Config, Diagnostic};
 use crate::model::Problem;
 
-pub struct Plan {
-    pub draft: Draft,
+pub struct ImportPlan {
+    pub draft: NewFiles,
     /// One for each entry of the tree, in its order. The error says why the entry is left out.
     pub outcomes: Vec<Result<Imported, Problem>>,
     /// The accounts to adopt, by directory.
@@ -43,7 +43,7 @@ type Drafted = BTreeMap<usize, Imported>;
 
 /// Drafts a config that is known to load. An entry that does not fit into it is left out, and the
 /// rest are drafted again without it.
-pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
+pub fn plan(tree: &Tree, base: &BaseConfig, choices: &Choices) -> ImportPlan {
     let blank = Planner::new(tree, base, choices);
     let order = drafting_order(tree);
     let mut left_out = LeftOut::new();
@@ -56,7 +56,7 @@ pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
         };
 
         let draft = planner.into_draft();
-        let Trial { config, problems } = base.try_with(&draft.files);
+        let TrialConfig { config, problems } = base.try_with(&draft.files);
         let culprits = blame(&problems, &drafted);
         if culprits.is_empty() {
             return finish(tree, draft, config, in_tree_order(drafted, left_out));
@@ -67,7 +67,7 @@ pub fn plan(tree: &Tree, base: &Base, choices: &Choices) -> Plan {
 
 /// Of two entries that install to one path, the first gets it: the one that is in it, else the
 /// newer.
-fn drafting_order(tree: &Tree) -> Vec<(usize, &Entry)> {
+fn drafting_order(tree: &Tree) -> Vec<(usize, &TreeEntry)> {
     let mut entries: Vec<_> = tree.entries.iter().enumerate().collect();
     entries.sort_by_cached_key(|(_, entry)| {
         let rank = entry.found.as_ref().ok().map(|found| {
@@ -82,7 +82,7 @@ fn drafting_order(tree: &Tree) -> Vec<(usize, &Entry)> {
 /// Returns `None` if another entry had to be left out, since the draft may hold some of its files.
 fn draft_all(
     planner: &mut Planner,
-    order: &[(usize, &Entry)],
+    order: &[(usize, &TreeEntry)],
     left_out: &mut LeftOut,
 ) -> Option<Drafted> {
     let known_failures = left_out.len();
@@ -161,10 +161,10 @@ fn in_tree_order(drafted: Drafted, left_out: LeftOut) -> Vec<Result<Imported, Pr
 /// Adds what can only be told from the config as it will be.
 fn finish(
     tree: &Tree,
-    draft: Draft,
+    draft: NewFiles,
     config: Config,
     mut outcomes: Vec<Result<Imported, Problem>>,
-) -> Plan {
+) -> ImportPlan {
     let accounts = accounts::choose(tree, &config, &mut outcomes);
     note_twins(&config, &mut outcomes);
 
@@ -176,7 +176,7 @@ fn finish(
             imported.obstacles = obstacles::find(&config, certificate, found);
         }
     }
-    Plan {
+    ImportPlan {
         draft,
         outcomes,
         accounts,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::origin::{first_line, origin, symlinked_name};
 use crate::config::Certificate;
-use crate::config::draft::{Base, numbered, section_name};
+use crate::config::draft::{BaseConfig, numbered, section_name};
 use crate::config::toml_text::comment_line;
-use crate::import::tree::{Entry, Found, Note, Tree};
+use crate::import::tree::{TreeEntry, FoundCertificate, Note, Tree};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki::Chain;
 use crate::store::files::StateDir;
@@ -25,14 +25,14 @@ pub enum Named<'a> {
 #[derive(Clone)]
 pub struct Names<'a> {
     tree: &'a Tree,
-    base: &'a Base,
+    base: &'a BaseConfig,
     /// The certificates of each config file, by the file's first line.
     by_origin: BTreeMap<String, Vec<&'a CertificateName>>,
     chosen: BTreeSet<CertificateName>,
 }
 
 impl<'a> Names<'a> {
-    pub fn new(tree: &'a Tree, base: &'a Base) -> Self {
+    pub fn new(tree: &'a Tree, base: &'a BaseConfig) -> Self {
         let mut files: BTreeMap<&Path, Vec<_>> = BTreeMap::new();
         for certificate in base.config.certificates.values() {
             files
@@ -61,8 +61,8 @@ impl<'a> Names<'a> {
 
     pub fn choose(
         &mut self,
-        entry: &Entry,
-        found: &Found,
+        entry: &TreeEntry,
+        found: &FoundCertificate,
         notes: &mut Vec<Note>,
     ) -> Result<Named<'a>, Problem> {
         let wanted = section_name(&entry.wanted_name);
@@ -103,7 +103,7 @@ impl<'a> Names<'a> {
     }
 
     /// The name that an earlier import gave to the entry.
-    fn earlier_name(&self, entry: &Entry) -> Option<String> {
+    fn earlier_name(&self, entry: &TreeEntry) -> Option<String> {
         let first_line = comment_line(&origin(self.tree, entry));
         match self.by_origin.get(&first_line).map(Vec::as_slice) {
             Some([only]) => Some(only.to_string()),
@@ -127,7 +127,7 @@ impl<'a> Names<'a> {
     fn claim(
         &self,
         name: &CertificateName,
-        found: &Found,
+        found: &FoundCertificate,
         held: Option<&Chain>,
         is_earlier: bool,
     ) -> Option<Named<'a>> {
@@ -157,7 +157,7 @@ impl<'a> Names<'a> {
     }
 }
 
-fn is_declared_as(declared: &Certificate, found: &Found) -> bool {
+fn is_declared_as(declared: &Certificate, found: &FoundCertificate) -> bool {
     let is_acme = declared
         .issuers
         .iter()
@@ -167,10 +167,10 @@ fn is_declared_as(declared: &Certificate, found: &Found) -> bool {
         && declared.request.key_type == found.chain.leaf().key_type.unwrap_or_default()
 }
 
-fn is_like(held: &Chain, found: &Found) -> bool {
+fn is_like(held: &Chain, found: &FoundCertificate) -> bool {
     has_names(found, &held.leaf().names) && held.leaf().key_type == found.chain.leaf().key_type
 }
 
-fn has_names(found: &Found, names: &[Identifier]) -> bool {
+fn has_names(found: &FoundCertificate, names: &[Identifier]) -> bool {
     BTreeSet::from_iter(names) == BTreeSet::from_iter(&found.names)
 }

@@ -12,7 +12,7 @@ use crate::model::{Identifier, Problem};
 use crate::os::safe_path::Dir;
 
 /// A line for each obstacle, with what to do.
-pub fn find(config: &Config, certificate: &Certificate, found: &Found) -> Vec<String> {
+pub fn find(config: &Config, certificate: &Certificate, found: &FoundCertificate) -> Vec<String> {
     let file = certificate.file.display();
     let to_do = certificate
         .to_do
@@ -35,7 +35,7 @@ pub fn find(config: &Config, certificate: &Certificate, found: &Found) -> Vec<St
 fn check_challenge(
     config: &Config,
     certificate: &Certificate,
-    found: &Found,
+    found: &FoundCertificate,
     name: &Identifier,
 ) -> Result<(), Problem> {
     let file = certificate.file.display();

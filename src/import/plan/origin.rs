@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::config::conf_d;
 use crate::config::toml_text::comment_line;
 use crate::import::link;
-use crate::import::tree::{Entry, Tree};
+use crate::import::tree::{TreeEntry, Tree};
 use crate::model::CertificateName;
 use crate::os::file;
 
@@ -38,12 +38,12 @@ impl Origins {
     }
 
     /// The file that declares the entry's linked paths.
-    pub fn link_file(&self, tree: &Tree, entry: &Entry) -> Option<&Path> {
+    pub fn link_file(&self, tree: &Tree, entry: &TreeEntry) -> Option<&Path> {
         self.file_from(&link_origin(tree, entry))
     }
 
     /// The certificate that the entry became.
-    pub fn name(&self, tree: &Tree, entry: &Entry) -> Option<CertificateName> {
+    pub fn name(&self, tree: &Tree, entry: &TreeEntry) -> Option<CertificateName> {
         if let Some(file) = self.link_file(tree, entry)
             && let Some(name) = name_in(file, "link.")
         {
@@ -64,17 +64,17 @@ impl Origins {
 
 /// The first line of an imported file. By it, a second import knows the entry however the file was
 /// edited.
-pub fn origin(tree: &Tree, entry: &Entry) -> String {
+pub fn origin(tree: &Tree, entry: &TreeEntry) -> String {
     format!("Imported from {}: {}", tree.client, entry.source.display())
 }
 
 /// The first line of the file that declares the entry's linked paths.
-pub fn link_origin(tree: &Tree, entry: &Entry) -> String {
+pub fn link_origin(tree: &Tree, entry: &TreeEntry) -> String {
     format!("Linked from {}: {}", tree.client, entry.source.display())
 }
 
 /// The name of the certificate that the first release's symlinks lead to.
-pub fn symlinked_name(entry: &Entry) -> Option<String> {
+pub fn symlinked_name(entry: &TreeEntry) -> Option<String> {
     let folder = link::symlinked_folder(entry)?;
     folder.file_name()?.to_str().map(String::from)
 }

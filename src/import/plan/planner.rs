@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::naming::Names;
 use crate::config::Format;
-use crate::config::draft::{Base, Draft, NewFile};
+use crate::config::draft::{BaseConfig, NewFiles, NewFile};
 use crate::config::toml_text::TomlText;
 use crate::import::copy;
 use crate::import::tree::{Found, Note, OldMethod, Tree};
@@ -50,7 +50,7 @@ pub enum AccountFate {
 /// One try at drafting all the entries that are not yet known to fail.
 pub struct Planner<'a> {
     pub tree: &'a Tree,
-    pub base: &'a Base,
+    pub base: &'a BaseConfig,
     pub choices: &'a Choices,
     /// For each installed path, the source of the entry that is in it.
     pub installed: Rc<BTreeMap<&'a Path, &'a Path>>,
@@ -61,7 +61,7 @@ pub struct Planner<'a> {
     /// The paths that have an output, declared or drafted.
     pub outputs: BTreeSet<PathBuf>,
     /// The files that certificates may share.
-    pub draft: Draft,
+    pub draft: NewFiles,
     /// These are apart from `draft`, which is searched for each file that is added to it.
     pub certificate_files: Vec<NewFile>,
     /// The names of the issuers that the draft declares, by directory.
@@ -80,7 +80,7 @@ pub struct Section<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(tree: &'a Tree, base: &'a Base, choices: &'a Choices) -> Self {
+    pub fn new(tree: &'a Tree, base: &'a BaseConfig, choices: &'a Choices) -> Self {
         let mut installed = BTreeMap::new();
         let mut webroots = BTreeSet::new();
         for entry in &tree.entries {
@@ -107,7 +107,7 @@ impl<'a> Planner<'a> {
             has_one_webroot: webroots.len() == 1,
             names: Names::new(tree, base),
             outputs: outputs.map(|output| output.path.clone()).collect(),
-            draft: Draft::default(),
+            draft: NewFiles::default(),
             certificate_files: Vec::new(),
             issuers: BTreeMap::new(),
             hook_lines: BTreeMap::new(),
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
             installed: Rc::clone(&self.installed),
             names: self.names.clone(),
             outputs: self.outputs.clone(),
-            draft: Draft::default(),
+            draft: NewFiles::default(),
             certificate_files: Vec::new(),
             issuers: BTreeMap::new(),
             hook_lines: BTreeMap::new(),
@@ -128,7 +128,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn into_draft(mut self) -> Draft {
+    pub fn into_draft(mut self) -> NewFiles {
         self.draft.files.append(&mut self.certificate_files);
         self.draft
     }
@@ -147,7 +147,7 @@ impl Section<'_> {
 
 /// The installed paths that hold this certificate, or its key. Twins share a chain, so a file with
 /// only that tells nothing.
-pub fn installed_paths(found: &Found) -> impl Iterator<Item = &Path> {
+pub fn installed_paths(found: &FoundCertificate) -> impl Iterator<Item = &Path> {
     found
         .settings
         .outputs

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::take_over::{Obstacles, TakeOver};
 use crate::command::{AdoptedAccount, CommandError, Request, Transfer};
 use crate::config::{AcmeIssuer, Config, well_known};
-use crate::import::{Account, AccountFate, Entry, Imported};
+use crate::import::{Account, AccountFate, TreeEntry, Imported};
 use crate::model::Problem;
 use crate::model::text::some_of;
 use crate::store::files::StateDir;
@@ -44,7 +44,7 @@ pub(super) fn check(take_over: &mut TakeOver<'_>) {
     take_over.add_obstacles(obstacles);
 }
 
-pub(super) fn account_of(entry: &Entry) -> Option<&Account> {
+pub(super) fn account_of(entry: &TreeEntry) -> Option<&Account> {
     entry.found.as_ref().ok()?.ca.account.as_ref().ok()
 }
 

@@ -7,7 +7,7 @@ use super::take_over::{TakeOver, our_folder};
 use crate::command::{Adoption, CommandError, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::saving;
-use crate::import::{Entry, Imported, Plan, link};
+use crate::import::{TreeEntry, Imported, ImportPlan, link};
 use crate::model::Problem;
 use crate::pki::Key;
 
@@ -68,7 +68,7 @@ fn adopt_request(take_over: &TakeOver<'_>) -> Request {
     }
 }
 
-fn adoption(config: &Config, entry: &Entry, imported: &Imported) -> Option<Adoption> {
+fn adoption(config: &Config, entry: &TreeEntry, imported: &Imported) -> Option<Adoption> {
     let found = entry.found.as_ref().ok()?;
     let certificate = config.certificates.get(&imported.name)?;
     let issuer = config.issuers.get(&imported.issuer)?;
@@ -85,7 +85,7 @@ fn adoption(config: &Config, entry: &Entry, imported: &Imported) -> Option<Adopt
 }
 
 /// A new certificate whose pair is not in the state is not declared either.
-fn leave_out_unadopted(plan: &mut Plan) {
+fn leave_out_unadopted(plan: &mut ImportPlan) {
     let mut unwanted = HashSet::new();
     for outcome in &mut plan.outcomes {
         if let Ok(imported) = outcome

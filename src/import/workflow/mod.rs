@@ -19,7 +19,7 @@ use self::report::ImportReport;
 use self::take_over::TakeOver;
 use crate::command::{CommandError, Console, Exit, printable};
 use crate::config::Config;
-use crate::config::draft::Base;
+use crate::config::draft::BaseConfig;
 use crate::daemon::owner::Invocation;
 use crate::import::{self, Choices, Client, Tree, schedulers};
 use crate::model::Problem;
@@ -88,7 +88,7 @@ async fn import_tree(
     tree: &Tree,
     report: &mut ImportReport,
 ) -> Result<Vec<Problem>, CommandError> {
-    let base = Base::load(&invocation.config).map_err(CommandError::bad_config)?;
+    let base = BaseConfig::load(&invocation.config).map_err(CommandError::bad_config)?;
     let choices = choices(options, &base.config).map_err(misuse)?;
     let mut take_over = TakeOver {
         invocation,

@@ -4,21 +4,21 @@ use std::path::PathBuf;
 
 use super::take_over::{TakeOver, our_folder};
 use crate::command::CommandError;
-use crate::config::draft::Draft;
+use crate::config::draft::NewFiles;
 use crate::daemon::owner::invocation::saving;
-use crate::import::{Entry, Note, draft_link, link};
+use crate::import::{TreeEntry, Note, draft_link, link};
 use crate::model::{CertificateName, Problem};
 
 /// A certificate that is ready to be linked.
 struct Link<'a> {
-    entry: &'a Entry,
+    entry: &'a TreeEntry,
     name: CertificateName,
     our_folder: PathBuf,
 }
 
 pub(super) async fn link(take_over: &mut TakeOver<'_>) -> Result<(), CommandError> {
     let invocation = take_over.invocation;
-    let mut draft = Draft::default();
+    let mut draft = NewFiles::default();
     let links = choose(take_over, &mut draft);
     if links.is_empty() {
         return Ok(());
@@ -51,7 +51,7 @@ pub(super) async fn link(take_over: &mut TakeOver<'_>) -> Result<(), CommandErro
 }
 
 /// Drafts the config of those that can be linked, and notes for the others why they cannot.
-fn choose<'a>(take_over: &mut TakeOver<'a>, draft: &mut Draft) -> Vec<Link<'a>> {
+fn choose<'a>(take_over: &mut TakeOver<'a>, draft: &mut NewFiles) -> Vec<Link<'a>> {
     let tree = take_over.tree;
     let command = take_over.command_line("--link");
     let config = &take_over.plan.config;
@@ -93,7 +93,7 @@ fn choose<'a>(take_over: &mut TakeOver<'a>, draft: &mut Draft) -> Vec<Link<'a>> 
 }
 
 /// Each with its owner, for `certkeeper files`.
-fn created_paths(links: &[Link<'_>], draft: &Draft) -> Vec<(PathBuf, String)> {
+fn created_paths(links: &[Link<'_>], draft: &NewFiles) -> Vec<(PathBuf, String)> {
     let mut paths = Vec::new();
     for Link { entry, name, .. } in links {
         for path in link::created_paths(entry) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::take_over::TakeOver;
 use crate::config::{self, Certificate, Method};
-use crate::import::{Entry, Imported, Note, Plan, link};
+use crate::import::{TreeEntry, Imported, Note, ImportPlan, link};
 use crate::model::Identifier;
 use crate::model::text::{count, one_line, relative, some_of};
 use crate::os;
@@ -41,7 +41,7 @@ impl ImportReport {
     }
 
     /// The files that a dry run would write. Secrets and scripts are only named.
-    pub fn drafts(&mut self, plan: &Plan) {
+    pub fn drafts(&mut self, plan: &ImportPlan) {
         let conf_d = config::conf_d(&plan.config.path);
         for file in &plan.draft.files {
             let path = file.path.display();
@@ -98,7 +98,7 @@ impl ImportReport {
         }
     }
 
-    fn details(&mut self, take_over: &TakeOver<'_>, entry: &Entry, imported: &Imported) {
+    fn details(&mut self, take_over: &TakeOver<'_>, entry: &TreeEntry, imported: &Imported) {
         if imported.is_new
             && let Ok(found) = &entry.found
         {
@@ -139,7 +139,7 @@ impl ImportReport {
     }
 }
 
-fn heading(take_over: &TakeOver<'_>, entry: &Entry, imported: &Imported) -> String {
+fn heading(take_over: &TakeOver<'_>, entry: &TreeEntry, imported: &Imported) -> String {
     let verb = if !imported.is_new {
         "already declared"
     } else if take_over.options.dry_run {

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::take_over::{Obstacles, TakeOver};
-use crate::checks::{self, Exam};
+use crate::checks::{self, CheckRun};
 use crate::command::CommandError;
 use crate::config::WebServer;
 use crate::daemon::owner::invocation::sites;
@@ -27,9 +27,9 @@ pub(super) async fn check_ports(take_over: &mut TakeOver<'_>) {
         return;
     }
 
-    let exam = Exam::new(Arc::new(take_over.plan.config.clone()), &names, &[]);
+    let exam = CheckRun::new(Arc::new(take_over.plan.config.clone()), &names, &[]);
     let mut obstacles = Obstacles::new();
-    for (name, verdict) in checks::without_port(&exam).await {
+    for (name, verdict) in checks::port_errors(&exam).await {
         let obstacle = Problem {
             what: verdict.message,
             fix: verdict.fix,

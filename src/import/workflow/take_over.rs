@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::ImportOptions;
-use crate::config::draft::Base;
+use crate::config::draft::BaseConfig;
 use crate::config::{Certificate, Config};
 use crate::daemon::owner::Invocation;
-use crate::import::{Entry, Imported, Plan, Tree};
+use crate::import::{TreeEntry, Imported, ImportPlan, Tree};
 use crate::model::text::some_of;
 use crate::model::{CertificateName, Problem};
 use crate::store::files::StateDir;
@@ -20,8 +20,8 @@ pub(super) struct TakeOver<'a> {
     pub invocation: &'a Invocation,
     pub options: &'a ImportOptions,
     pub tree: &'a Tree,
-    pub base: &'a Base,
-    pub plan: Plan,
+    pub base: &'a BaseConfig,
+    pub plan: ImportPlan,
     /// For the report, after the list of certificates.
     pub lines: Vec<String>,
     /// What could not be done.
@@ -33,12 +33,12 @@ pub(super) type Obstacles = Vec<(CertificateName, Problem)>;
 
 impl TakeOver<'_> {
     /// Each of the old client's certificates, with what becomes of it.
-    pub fn entries(&self) -> impl Iterator<Item = (&Entry, &Result<Imported, Problem>)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&TreeEntry, &Result<Imported, Problem>)> {
         self.tree.entries.iter().zip(&self.plan.outcomes)
     }
 
     /// The entries that are not left out.
-    pub fn imported(&self) -> impl Iterator<Item = (&Entry, &Imported)> {
+    pub fn imported(&self) -> impl Iterator<Item = (&TreeEntry, &Imported)> {
         self.entries()
             .filter_map(|(entry, outcome)| Some((entry, outcome.as_ref().ok()?)))
     }

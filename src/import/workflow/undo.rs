@@ -12,7 +12,7 @@ use crate::command::{CommandError, Request, Transfer};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::import::link::{self, Undone};
-use crate::import::{Entry, Origins, Tree};
+use crate::import::{TreeEntry, Origins, Tree};
 use crate::model::{Problem, text};
 use crate::os::file;
 use crate::store::files::StateDir;
@@ -117,7 +117,7 @@ impl Undo<'_> {
     }
 
     /// `None` if nothing was changed.
-    fn unlink(&self, entry: &Entry) -> Result<Option<Undone>, Problem> {
+    fn unlink(&self, entry: &TreeEntry) -> Result<Option<Undone>, Problem> {
         if self.dry_run {
             return Ok(None);
         }

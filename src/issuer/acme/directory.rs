@@ -39,7 +39,7 @@ pub struct Meta {
 
 /// The facts of a directory that checks need, safe to print.
 #[derive(Clone, Debug)]
-pub struct About {
+pub struct DirectoryInfo {
     pub caa_identities: Vec<String>,
     pub profiles: Vec<String>,
     pub needs_eab: bool,
@@ -48,8 +48,8 @@ pub struct About {
 }
 
 /// Why the CA's directory could not be read.
-pub struct NoDirectory {
-    pub fault: IssuerError,
+pub struct DirectoryError {
+    pub error: IssuerError,
     pub problem: Problem,
     /// The CA's TLS certificate is outside its validity by this host's clock.
     pub is_out_of_date: bool,
@@ -69,11 +69,11 @@ impl Directory {
 
 impl Acme {
     /// Fetches the directory afresh, which needs no account and changes nothing.
-    pub async fn read_directory(&self) -> Result<About, NoDirectory> {
+    pub async fn read_directory(&self) -> Result<DirectoryInfo, DirectoryError> {
         let (directory, time) = self.transport.fetch_directory().await?;
         let meta = &directory.meta;
 
-        Ok(About {
+        Ok(DirectoryInfo {
             caa_identities: printable(&meta.caa_identities),
             profiles: printable(meta.profiles.keys()),
             needs_eab: meta.external_account_required,
@@ -83,7 +83,7 @@ impl Acme {
 
     /// The DNS-PERSIST-01 record for a name. Makes the account if there is none.
     pub async fn persist_record(&self, name: &Identifier) -> Result<String, IssuerError> {
-        let about = self.read_directory().await.map_err(|error| error.fault)?;
+        let about = self.read_directory().await.map_err(|error| error.error)?;
         let Some(issuer) = about.caa_identities.first() else {
             return Err(IssuerError::local(
                 "the CA's directory gives no `caaIdentities`, so its name for the record is \
@@ -96,7 +96,7 @@ impl Acme {
     }
 }
 
-impl From<AcmeError> for NoDirectory {
+impl From<AcmeError> for DirectoryError {
     fn from(error: AcmeError) -> Self {
         let is_out_of_date = matches!(
             error,
@@ -106,7 +106,7 @@ impl From<AcmeError> for NoDirectory {
             }
         );
         Self {
-            fault: error.clone().into(),
+            error: error.clone().into(),
             problem: error.into(),
             is_out_of_date,
         }

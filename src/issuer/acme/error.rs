@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::problem_document::{Detail, ProblemDocument, ProblemType, TYPE_PREFIX};
 use crate::model::Problem;
-use crate::model::order::{IssuerError, IssuerErrorKind, Scope};
+use crate::model::order::{IssuerError, IssuerErrorKind, RateLimitScope};
 use crate::model::text::one_line;
 use crate::net::http::HttpError;
 
@@ -101,7 +101,7 @@ impl Refusal {
         }
     }
 
-    fn kind(&self, scope: Scope) -> IssuerErrorKind {
+    fn kind(&self, scope: RateLimitScope) -> IssuerErrorKind {
         if self.is_rate_limit() {
             let retry_after = self.retry_after;
             return IssuerErrorKind::RateLimited { scope, retry_after };
@@ -186,7 +186,7 @@ impl AcmeError {
     }
 
     /// `scope` is how far the error reaches if it is a rate limit.
-    pub fn to_issuer_error(&self, scope: Scope) -> IssuerError {
+    pub fn to_issuer_error(&self, scope: RateLimitScope) -> IssuerError {
         let kind = match self {
             Self::Http { error, .. } => kind_of(error),
             Self::Hanging { .. } => IssuerErrorKind::Unreachable,
@@ -202,7 +202,7 @@ impl AcmeError {
 /// request about one order names its scope with [`AcmeError::to_issuer_error`].
 impl From<AcmeError> for IssuerError {
     fn from(error: AcmeError) -> Self {
-        error.to_issuer_error(Scope::Everything)
+        error.to_issuer_error(RateLimitScope::Everything)
     }
 }
 
@@ -261,7 +261,7 @@ mod tests {
     #[test]
     fn a_refusal_is_classified_by_its_status_and_type() {
         let hour = Some(Duration::from_secs(3600));
-        let scope = Scope::Request;
+        let scope = RateLimitScope::Request;
         let limited = |retry_after| RateLimited { scope, retry_after };
 
         for (status, problem_type, retry_after, kind, is_rejection) in [

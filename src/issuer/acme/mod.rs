@@ -25,13 +25,13 @@ use async_trait::async_trait;
 use self::account::SessionCache;
 pub use self::account::{AccountStatus, AccountSummary};
 use self::crl::CrlCache;
-pub use self::directory::{About, NoDirectory};
+pub use self::directory::{DirectoryInfo, DirectoryError};
 use self::error::AcmeError;
 use self::order::AcmeOrder;
 use self::transport::Transport;
 use super::{Issuer, Order};
 use crate::config::AcmeIssuer;
-use crate::model::order::{AriResponse, IssuerError, RevocationReason, Scope};
+use crate::model::order::{AriResponse, IssuerError, RevocationReason, RateLimitScope};
 use crate::model::{OrderRef, Problem, Request};
 use crate::pki::{Chain, Key};
 use crate::store::files::accounts::AccountFiles;
@@ -89,7 +89,7 @@ impl Issuer for Arc<Acme> {
         }
     }
 
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
+    async fn renewal_info(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
         renewal_info::fetch(&self.transport, ari_id).await
     }
 
@@ -104,7 +104,7 @@ impl Issuer for Arc<Acme> {
 
     async fn is_in_crl(&self, chain: &Chain) -> Result<bool, IssuerError> {
         let is_listed = self.crls.lists(&self.transport, chain).await;
-        is_listed.map_err(|error| error.to_issuer_error(Scope::Request))
+        is_listed.map_err(|error| error.to_issuer_error(RateLimitScope::Request))
     }
 
     async fn update_contact(&self) -> Result<bool, IssuerError> {

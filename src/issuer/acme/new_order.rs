@@ -13,7 +13,7 @@ use super::error::AcmeError;
 use super::order::AcmeOrder;
 use super::problem_document::Detail;
 use super::transport::LibraryCall;
-use crate::model::order::{IssuerError, IssuerErrorKind, Scope};
+use crate::model::order::{IssuerError, IssuerErrorKind, RateLimitScope};
 use crate::model::text::{one_line, some_of};
 use crate::model::{Identifier, Request};
 
@@ -116,15 +116,15 @@ fn check_profile(directory: &Directory, request: &Request) -> Result<(), IssuerE
 
 /// An overloaded CA, or a limit on the account, concerns every new order. Any other limit concerns
 /// only these names.
-fn rate_limit_scope(error: &AcmeError) -> Scope {
+fn rate_limit_scope(error: &AcmeError) -> RateLimitScope {
     if error.has_status(StatusCode::SERVICE_UNAVAILABLE) {
-        return Scope::NewOrders;
+        return RateLimitScope::NewOrders;
     }
 
     match error.refusal().and_then(|refusal| refusal.detail) {
-        Some(Detail::NewOrderLimit) => Scope::AccountOrders,
-        Some(Detail::NameLimit) => Scope::Names,
-        Some(Detail::Deactivated) | None => Scope::Request,
+        Some(Detail::NewOrderLimit) => RateLimitScope::AccountOrders,
+        Some(Detail::NameLimit) => RateLimitScope::Names,
+        Some(Detail::Deactivated) | None => RateLimitScope::Request,
     }
 }
 

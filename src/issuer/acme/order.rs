@@ -13,7 +13,7 @@ use super::problem_document::ProblemDocument;
 use super::transport::{LibraryAnswer, LibraryCall, Observed};
 use crate::issuer::Order;
 use crate::model::ChallengeKind;
-use crate::model::order::{Authorization, IssuerError, Links, OrderState, OrderStatus, Scope};
+use crate::model::order::{Authorization, IssuerError, Links, OrderState, OrderStatus, RateLimitScope};
 use crate::pki::Chain;
 
 /// Ten times what any public CA puts in one certificate.
@@ -89,7 +89,7 @@ impl AcmeOrder {
         if let Diagnosis::KeyChanged(session) = &diagnosis {
             *self = Self::open(&self.acme, session, self.order.url(), &self.links)
                 .await
-                .map_err(|error| error.to_issuer_error(Scope::Request))?;
+                .map_err(|error| error.to_issuer_error(RateLimitScope::Request))?;
         }
         Err(diagnosis.explain(&error))
     }

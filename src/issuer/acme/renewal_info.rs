@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use super::error::{AcmeError, parse_json};
 use super::transport::{Transport, headers};
 use crate::model::Timestamp;
-use crate::model::order::{AriResponse, IssuerError, IssuerErrorKind, Scope};
+use crate::model::order::{AriResponse, IssuerError, IssuerErrorKind, RateLimitScope};
 use crate::model::text::one_line;
 
 /// Renewal information is never worth a long wait.
@@ -22,7 +22,7 @@ pub async fn fetch(
     ari_id: &str,
 ) -> Result<Option<AriResponse>, IssuerError> {
     match tokio::time::timeout(TIMEOUT, ask(transport, ari_id)).await {
-        Ok(answer) => answer.map_err(|error| error.to_issuer_error(Scope::Request)),
+        Ok(answer) => answer.map_err(|error| error.to_issuer_error(RateLimitScope::Request)),
         Err(_) => Err(IssuerError::new(
             IssuerErrorKind::TimedOut,
             "the CA gave no renewal information in time",

@@ -10,7 +10,7 @@ use super::error::AcmeError;
 use super::jws::{Signer, base64url};
 use super::problem_document::ProblemType;
 use super::transport::LibraryCall;
-use crate::model::order::{IssuerError, RevocationReason, Scope};
+use crate::model::order::{IssuerError, RevocationReason, RateLimitScope};
 use crate::pki::{Key, Leaf};
 
 /// Who signs a revocation.
@@ -48,7 +48,7 @@ impl Acme {
             }
         }
 
-        let mut error = last_error.to_issuer_error(Scope::Request);
+        let mut error = last_error.to_issuer_error(RateLimitScope::Request);
         if let Some(fix) = fix_for(&last_error, reason, session.as_deref()) {
             error.message = format!("{last_error}; {fix}");
         }

@@ -187,7 +187,7 @@ async fn stop_orders(cx: &Context) -> Result<Held, Unconfirmed> {
     let orders_end = async {
         while cx
             .fleet
-            .look(|cache| cache.under(layout::CLAIMS).next().is_some())
+            .read_cache(|cache| cache.under(layout::CLAIMS).next().is_some())
         {
             let _ = changes.changed().await;
         }
@@ -318,7 +318,7 @@ impl OwnAccount {
 
 fn fleet_account(cx: &Context, endpoint: &Endpoint) -> Account {
     let key = layout::account(&endpoint.directory);
-    cx.fleet.look(|cache| cache.get(&key)).unwrap_or_default()
+    cx.fleet.read_cache(|cache| cache.get(&key)).unwrap_or_default()
 }
 
 fn key_of(account: &Account) -> Option<Key> {

@@ -12,11 +12,11 @@ use crate::jobs::issue::attempt_store::{AttemptStore, LocalAttemptStore};
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::{Control, JobError};
-use crate::model::fleet::{Document, SharedAttempt, Stage};
+use crate::model::fleet::{Document, SharedAttempt, AttemptStage};
 use crate::model::{Attempt, Issued};
 use crate::pki::{Chain, Key};
 use crate::plan::Facts;
-use crate::plan::fleet::{self, Seen, Turn, document};
+use crate::plan::fleet::{self, FleetView, Turn, document};
 use crate::plan::order::outcome::{OrderOutcome, RestartCause};
 
 pub struct Claim<'a> {
@@ -32,7 +32,7 @@ impl<'a> Claim<'a> {
     /// turn.
     pub async fn take(
         job: IssueJob<'a>,
-        turn: fn(&Facts<'_>, &Seen) -> Turn,
+        turn: fn(&Facts<'_>, &FleetView) -> Turn,
     ) -> Result<Option<Self>, JobError> {
         let IssueJob {
             cx,
@@ -44,7 +44,7 @@ impl<'a> Claim<'a> {
             return Ok(None);
         };
 
-        let is_in_step = |seen: &Seen| job.plan(|facts| fleet::exchange(facts, seen)).is_none();
+        let is_in_step = |seen: &FleetView| job.plan(|facts| fleet::next_sync_step(facts, seen)).is_none();
         let document_key = match (job.plan(|facts| turn(facts, &seen)), &seen.key) {
             (Turn::Alone, _) => return Ok(None),
             (Turn::Claim, Some(key)) if is_in_step(&seen) => key.clone(),
@@ -88,7 +88,7 @@ impl<'a> Claim<'a> {
         let document = job
             .cx
             .fleet
-            .look(|cache| cache.get::<Document>(&self.document_key));
+            .read_cache(|cache| cache.get::<Document>(&self.document_key));
         let attempt = document.and_then(|document| document.attempt);
         let Some(shared) = attempt.filter(|shared| shared.order.is_some()) else {
             return Ok(false);
@@ -223,7 +223,7 @@ impl AttemptStore for Claim<'_> {
         let shared = shared_attempt::share(job, attempt, key.as_ref());
         let begin = |latest: &mut Document| {
             let is_behind = job.plan(|facts| fleet::newer(facts, latest).is_some());
-            if latest.stage() > Stage::Begun || is_behind {
+            if latest.stage() > AttemptStage::Begun || is_behind {
                 return Err(Unconfirmed::Overtaken);
             }
             latest.attempt = Some(shared.clone());

@@ -6,7 +6,7 @@ use crate::jobs::JobError;
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::revision;
-use crate::model::fleet::{Document, Pair};
+use crate::model::fleet::{Document, SharedCertificate};
 use crate::model::{Issued, Problem};
 use crate::pki::{Chain, Key};
 use crate::plan::fleet::follow;
@@ -48,7 +48,7 @@ pub async fn fetch(job: IssueJob<'_>, document: &Document) -> Result<(), JobErro
     }
 }
 
-async fn refuse(job: IssueJob<'_>, pair: &Pair, reason: &Problem) -> Result<(), JobError> {
+async fn refuse(job: IssueJob<'_>, pair: &SharedCertificate, reason: &Problem) -> Result<(), JobError> {
     revision::discard_pending(job.cx, job.name()).await;
     job.cx
         .store
@@ -61,7 +61,7 @@ async fn refuse(job: IssueJob<'_>, pair: &Pair, reason: &Problem) -> Result<(), 
 
 /// Makes the checks of a download, and more: the document is another host's word.
 fn check(
-    pair: &Pair,
+    pair: &SharedCertificate,
     document: &Document,
     declared: &Certificate,
 ) -> Result<(Option<Key>, Chain), Problem> {

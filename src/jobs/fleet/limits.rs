@@ -35,7 +35,7 @@ async fn offer_ours(cx: &Context, ours: &Limits, now: Timestamp) -> Result<(), J
 }
 
 async fn take_theirs(cx: &Context, ours: &Limits, now: Timestamp) -> Result<(), JobError> {
-    let theirs: Vec<SharedLimit> = cx.fleet.look(|cache| {
+    let theirs: Vec<SharedLimit> = cx.fleet.read_cache(|cache| {
         cache
             .under(layout::LIMITS)
             .filter_map(|(_, entry)| entry.read())

@@ -29,7 +29,7 @@ pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fin
     let prefix = layout::documents_of(name);
     let keys: Vec<_> = cx
         .fleet
-        .look(|cache| cache.under(&prefix).map(|(key, _)| key.clone()).collect());
+        .read_cache(|cache| cache.under(&prefix).map(|(key, _)| key.clone()).collect());
     for key in keys {
         let revoke = |document: &mut Document| document.revoke(certificate);
         if let Err(error) = cx.fleet.edit(&key, revoke).await {

@@ -15,7 +15,7 @@ use crate::model::fleet::Document;
 use crate::model::{Timestamp, Wait};
 use crate::plan::PlanOptions;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::plan::fleet::{self, Link, document};
+use crate::plan::fleet::{self, LinkState, document};
 
 /// How often an idle host writes its entry, and looks for garbage.
 const INTERVAL: Duration = Duration::from_secs(3600);
@@ -34,7 +34,7 @@ const ABSENT: i64 = 0;
 #[derive(Default)]
 pub struct Presence {
     /// The connection that all the rest was done on.
-    link: Link,
+    link: LinkState,
     /// By directory, the version of the fleet's account that this host has.
     accounts: BTreeMap<String, i64>,
     entry: Option<Host>,
@@ -51,7 +51,7 @@ impl Presence {
         certificate_set: &CertificateSet,
     ) -> Result<bool, JobError> {
         let link = cx.fleet.link();
-        let (Some(settings), Link::Up { settling }) = (cx.fleet.settings(), link) else {
+        let (Some(settings), LinkState::Up { settling }) = (cx.fleet.settings(), link) else {
             return Ok(false);
         };
         if self.link != link {
@@ -84,7 +84,7 @@ impl Presence {
                 continue;
             }
             let key = layout::account(&endpoint.directory);
-            let version = cx.fleet.look(|cache| cache.version_of(&key));
+            let version = cx.fleet.read_cache(|cache| cache.version_of(&key));
             if self.accounts.get(&endpoint.directory) == Some(&version) {
                 continue;
             }
@@ -107,7 +107,7 @@ impl Presence {
             is_recent && written.lagging == entry.lagging
         };
         if self.entry.as_ref().is_some_and(is_current)
-            && cx.fleet.look(|cache| cache.version_of(&key)) != ABSENT
+            && cx.fleet.read_cache(|cache| cache.version_of(&key)) != ABSENT
         {
             return Ok(());
         }
@@ -121,7 +121,7 @@ impl Presence {
 
     /// A running host tells its time only once an hour, and one that dies cannot, so the others do.
     async fn note_departures(&mut self, cx: &Context, seen_at: Timestamp) -> Result<(), JobError> {
-        let earlier = mem::replace(&mut self.running, cx.fleet.look(running_hosts));
+        let earlier = mem::replace(&mut self.running, cx.fleet.read_cache(running_hosts));
         let note = |entry: &mut Host| {
             if *entry != Host::default() && entry.seen_at + DEPARTURE_SPREAD < seen_at {
                 entry.seen_at = seen_at;
@@ -140,7 +140,7 @@ impl Presence {
         }
 
         cx.fleet
-            .delete(cx.fleet.look(|cache| garbage(cache, now)))
+            .delete(cx.fleet.read_cache(|cache| garbage(cache, now)))
             .await?;
         self.next_sweep = Some(Wait::new(now, INTERVAL));
         Ok(())

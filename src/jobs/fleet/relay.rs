@@ -31,7 +31,7 @@ pub async fn ask(job: IssueJob<'_>, answers: Vec<Answer>) -> Result<Option<Lease
         return Ok(None);
     }
 
-    let prefix = layout::questions_of(job.name());
+    let prefix = layout::relayed_challenges_of(job.name());
     let key = format!("{prefix}{:016x}", cx.effects.jitter().to_bits());
     let held = cx
         .fleet
@@ -39,7 +39,7 @@ pub async fn ask(job: IssueJob<'_>, answers: Vec<Answer>) -> Result<Option<Lease
         .await?;
 
     let us = cx.fleet.process();
-    let asked = cx.fleet.look(|cache| {
+    let asked = cx.fleet.read_cache(|cache| {
         let declares = |process: &str| cache.declared_by(layout::host_of(process)).has(&prefix);
         let others = cache
             .processes()
@@ -52,7 +52,7 @@ pub async fn ask(job: IssueJob<'_>, answers: Vec<Answer>) -> Result<Option<Lease
     let all_reply = async {
         while !cx
             .fleet
-            .look(|cache| request.silent_hosts(cache))
+            .read_cache(|cache| request.silent_hosts(cache))
             .is_empty()
         {
             let _ = changes.changed().await;
@@ -85,12 +85,12 @@ impl RelayRequest {
     }
 
     fn ack(&self, cache: &WatchCache, process: &str) -> Option<RelayAck> {
-        cache.get(&layout::reply(&self.key, process))
+        cache.get(&layout::relay_ack(&self.key, process))
     }
 
     fn warn_of_gaps(&self, job: IssueJob<'_>) {
         let certificate = job.name().as_str();
-        let silent = job.cx.fleet.look(|cache| self.silent_hosts(cache));
+        let silent = job.cx.fleet.read_cache(|cache| self.silent_hosts(cache));
         if !silent.is_empty() {
             let silent = text::some_of(silent, HOSTS_SHOWN);
             tracing::warn!(
@@ -100,7 +100,7 @@ impl RelayRequest {
         }
 
         for process in &self.asked {
-            if let Some(error) = job.cx.fleet.look(|cache| self.ack(cache, process)?.error) {
+            if let Some(error) = job.cx.fleet.read_cache(|cache| self.ack(cache, process)?.error) {
                 let host = layout::host_of(process);
                 let error = text::one_line(&error, ERROR_LIMIT);
                 tracing::warn!(certificate, "{host} cannot serve its challenge: {error}");
@@ -126,7 +126,7 @@ pub async fn serve(
     };
     let mut changes = cx.fleet.changes_of(&managed.name);
     loop {
-        let keys = cx.fleet.questions(&managed.name);
+        let keys = cx.fleet.relayed_challenges(&managed.name);
         server.withdraw_all_but(&keys).await?;
         if keys.is_empty() {
             return Ok(());
@@ -194,7 +194,7 @@ impl RelayServer<'_> {
         let relayed = job
             .cx
             .fleet
-            .look(|cache| cache.get::<RelayedChallenge>(key));
+            .read_cache(|cache| cache.get::<RelayedChallenge>(key));
         let answers = relayed.map(|relayed| relayed.answers).unwrap_or_default();
         let mut responses = Vec::new();
         let result = job
@@ -267,7 +267,7 @@ impl RelayServer<'_> {
 
         // The lost one is released first, since it has the same key.
         challenge.ack = None;
-        let ack_key = layout::reply(key, &cx.fleet.process());
+        let ack_key = layout::relay_ack(key, &cx.fleet.process());
         let ack = RelayAck {
             error: challenge.error.as_ref().map(Problem::to_string),
         };

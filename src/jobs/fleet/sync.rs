@@ -5,13 +5,13 @@ use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::revision;
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, Control, JobError};
-use crate::model::fleet::{Document, Pair};
+use crate::model::fleet::{Document, SharedCertificate};
 use crate::model::{Draft, Issued, Problem, Revision};
 use crate::pki::Key;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::fleet::{self, Seen, SyncStep, document, follow};
+use crate::plan::fleet::{self, FleetView, SyncStep, document, follow};
 use crate::store::db::Durability;
-use crate::store::files::Stored;
+use crate::store::files::StoredRevision;
 
 /// Ends as interrupted if it has written to etcd: that is progress, which the record does not show.
 pub async fn sync(
@@ -51,7 +51,7 @@ impl SyncRun<'_> {
         let mut has_read_files = false;
 
         while let Some(seen) = job.cx.fleet.seen(job.managed)
-            && let Some(step) = job.plan(|facts| fleet::exchange(facts, &seen))
+            && let Some(step) = job.plan(|facts| fleet::next_sync_step(facts, &seen))
         {
             if step == SyncStep::Follow {
                 let before = job.record();
@@ -73,7 +73,7 @@ impl SyncRun<'_> {
         Ok(())
     }
 
-    async fn take(&mut self, step: SyncStep, seen: &Seen) -> Result<(), JobError> {
+    async fn take(&mut self, step: SyncStep, seen: &FleetView) -> Result<(), JobError> {
         let job = self.job;
         let record = job.record();
         match step {
@@ -105,7 +105,7 @@ impl SyncRun<'_> {
         }
     }
 
-    async fn offer_certificate(&mut self, seen: &Seen) -> Result<(), JobError> {
+    async fn offer_certificate(&mut self, seen: &FleetView) -> Result<(), JobError> {
         let record = self.job.record();
         let Some(current) = &record.current else {
             return Ok(());
@@ -118,7 +118,7 @@ impl SyncRun<'_> {
         .await
     }
 
-    async fn tell_revocation(&mut self, seen: &Seen) -> Result<(), JobError> {
+    async fn tell_revocation(&mut self, seen: &FleetView) -> Result<(), JobError> {
         let record = self.job.record();
         let Some(current) = &record.current else {
             return Ok(());
@@ -137,7 +137,7 @@ impl SyncRun<'_> {
         self.edit(seen, tell).await
     }
 
-    async fn offer_attempt(&mut self, seen: &Seen) -> Result<(), JobError> {
+    async fn offer_attempt(&mut self, seen: &FleetView) -> Result<(), JobError> {
         let record = self.job.record();
         let Some(attempt) = &record.attempt else {
             return Ok(());
@@ -156,7 +156,7 @@ impl SyncRun<'_> {
         .await
     }
 
-    async fn edit(&mut self, seen: &Seen, change: impl Fn(&mut Document)) -> Result<(), JobError> {
+    async fn edit(&mut self, seen: &FleetView, change: impl Fn(&mut Document)) -> Result<(), JobError> {
         if let Some(key) = &seen.key {
             self.has_written |= self.job.cx.fleet.edit(key, change).await?;
         }
@@ -165,20 +165,20 @@ impl SyncRun<'_> {
 }
 
 /// The current revision, as the fleet keeps it.
-async fn read_pair(job: IssueJob<'_>, current: &Issued) -> Result<Pair, Problem> {
+async fn read_pair(job: IssueJob<'_>, current: &Issued) -> Result<SharedCertificate, Problem> {
     let folder = job.folder();
     let revision = current.revision;
     let stored = job
         .cx
         .read_blocking(move || Ok(folder.load(revision)?))
         .await?;
-    let Some(Stored { chain, key, .. }) = stored.filter(Stored::is_whole) else {
+    let Some(StoredRevision { chain, key, .. }) = stored.filter(StoredRevision::is_whole) else {
         return Err(Problem::new(format!(
             "the files of revision {revision} are lost"
         )));
     };
 
-    Ok(Pair {
+    Ok(SharedCertificate {
         issued: Issued {
             revision: Revision::default(),
             adopted: false,

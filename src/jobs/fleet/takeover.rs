@@ -28,7 +28,7 @@ pub async fn is_taken_over(
         return Ok(false);
     };
 
-    let is_claimed = cx.fleet.is_anothers(&layout::claim(shared.claim)).await?;
+    let is_claimed = cx.fleet.is_held_by_another(&layout::claim(shared.claim)).await?;
     // The attempt may have ended while etcd was asked.
     Ok(is_claimed && find(cx, name, attempt).is_some())
 }
@@ -63,7 +63,7 @@ fn was_shared(cx: &Context, name: &CertificateName, attempt: u64) -> bool {
 /// Looks in all the certificate's documents, since this host may declare it otherwise by now.
 fn find(cx: &Context, name: &CertificateName, attempt: u64) -> Option<SharedAttempt> {
     let prefix = layout::documents_of(name);
-    cx.fleet.look(|cache| {
+    cx.fleet.read_cache(|cache| {
         cache
             .under(&prefix)
             .filter_map(|(_, entry)| entry.read::<Document>()?.attempt)

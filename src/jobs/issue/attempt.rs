@@ -18,7 +18,7 @@ use crate::jobs::{Context, Control, JobError, Messages};
 use crate::model::order::{AuthorizationStatus, IssuerError};
 use crate::model::{Attempt, Revision};
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::issuance::{Need, Step, attempt};
+use crate::plan::issuance::{Need, IssuanceStep, attempt};
 use crate::plan::order::outcome::{OrderOutcome, RestartCause};
 use crate::plan::{Next, PlanOptions, fleet, issuance, optional};
 use crate::store::db::Durability;
@@ -41,7 +41,7 @@ pub async fn issue(
     rename::inherit(cx, managed).await?;
 
     let claim = match job.plan(issuance::next) {
-        Next::Do(Step::Open { .. } | Step::Continue { .. }) => {
+        Next::Do(IssuanceStep::Open { .. } | IssuanceStep::Continue { .. }) => {
             Claim::take(job, fleet::turn).await?
         }
         // Another step may lead to an order, for which this job would have no claim.
@@ -62,7 +62,7 @@ pub async fn issue(
 
 /// Takes one step that asks nothing new of an issuer: closing an attempt, withdrawing challenge
 /// responses, or removing the certificate.
-pub async fn tidy(
+pub async fn clean_up(
     cx: &Context,
     managed: &ManagedCertificate,
     control: &Control,
@@ -102,7 +102,7 @@ impl Issuance<'_> {
         Ok(())
     }
 
-    async fn take(&mut self, step: &Step) -> Result<ControlFlow<()>, JobError> {
+    async fn take(&mut self, step: &IssuanceStep) -> Result<ControlFlow<()>, JobError> {
         let IssueJob {
             cx,
             managed,
@@ -110,16 +110,16 @@ impl Issuance<'_> {
             ..
         } = self.job;
         match *step {
-            Step::Open {
+            IssuanceStep::Open {
                 revision,
                 source,
                 need,
             } => self.open(revision, source, need).await?,
-            Step::Continue { source } => return self.carry_out(source).await,
+            IssuanceStep::Continue { source } => return self.carry_out(source).await,
             _ => drop(take_clean_up_step(cx, managed, control, step).await?),
         }
 
-        if self.has_opened && matches!(step, Step::Abandon { .. }) {
+        if self.has_opened && matches!(step, IssuanceStep::Abandon { .. }) {
             return Ok(ControlFlow::Break(()));
         }
         Ok(ControlFlow::Continue(()))
@@ -233,20 +233,20 @@ async fn take_clean_up_step(
     cx: &Context,
     managed: &ManagedCertificate,
     control: &Control,
-    step: &Step,
+    step: &IssuanceStep,
 ) -> Result<Messages, JobError> {
     match step {
-        Step::Abandon { reason } => abandon(cx, managed, control, reason).await?,
-        Step::Withdraw(responses) => challenges::withdraw(cx, managed, control, responses).await?,
-        Step::DropFailure => {
+        IssuanceStep::Abandon { reason } => abandon(cx, managed, control, reason).await?,
+        IssuanceStep::Withdraw(responses) => challenges::withdraw(cx, managed, control, responses).await?,
+        IssuanceStep::DropFailure => {
             cx.store
                 .update(&managed.name, Durability::Soon, |draft| {
                     draft.failure = None;
                 })
                 .await?;
         }
-        Step::Remove(request) => return removal::remove(cx, managed, *request).await,
-        Step::Open { .. } | Step::Continue { .. } => {}
+        IssuanceStep::Remove(request) => return removal::remove(cx, managed, *request).await,
+        IssuanceStep::Open { .. } | IssuanceStep::Continue { .. } => {}
     }
     Ok(Messages::default())
 }

@@ -3,7 +3,7 @@
 use super::job::IssueJob;
 use crate::jobs::fleet::takeover;
 use crate::jobs::{Context, Control, JobError};
-use crate::model::{ChallengeResponse, Draft, NeededBy, Problem, Published};
+use crate::model::{ChallengeResponse, Draft, NeededBy, Problem, PublishedResponse};
 use crate::plan::backoff;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::reconcile::ledger;
@@ -11,7 +11,7 @@ use crate::store::db::Durability;
 
 pub async fn withdraw_all(
     job: IssueJob<'_>,
-    is_meant: impl Fn(&Published) -> bool,
+    is_meant: impl Fn(&PublishedResponse) -> bool,
 ) -> Result<(), JobError> {
     let record = job.record();
     let meant = record

@@ -13,7 +13,7 @@ use crate::fleet::layout::Answer;
 use crate::jobs::fleet::relay;
 use crate::jobs::{Context, Control, JobError, Messages};
 use crate::model::order::IssuerError;
-use crate::model::{Attempt, Endpoint, Issued, NeededBy, Problem, Published, Revision};
+use crate::model::{Attempt, Endpoint, Issued, NeededBy, Problem, PublishedResponse, Revision};
 use crate::pki::{Chain, Key};
 use crate::plan::certificate_set::ManagedCertificate;
 
@@ -88,7 +88,7 @@ async fn order(job: IssueJob<'_>, name: &str, settings: AcmeIssuer) -> Result<Ru
         .drive()
         .await?;
 
-    let is_ours = |published: &Published| published.attempt == NeededBy::NoAttempt;
+    let is_ours = |published: &PublishedResponse| published.attempt == NeededBy::NoAttempt;
     challenges::withdraw_all(job, is_ours).await?;
     Ok(result)
 }

@@ -64,7 +64,7 @@ async fn copy_pair(job: IssueJob<'_>, attempt: &Attempt) -> Result<(), OrderInte
 }
 
 /// Notes in the record how the files differ from the current revision.
-pub fn correct(record: &mut Record, certificate: &Certificate, folder: &Folder, now: Timestamp) {
+pub fn reconcile(record: &mut Record, certificate: &Certificate, folder: &Folder, now: Timestamp) {
     let files = match new_content(record, certificate, folder, now) {
         Ok(content) => content.map(ExternalFiles::New),
         Err(problem) => Some(ExternalFiles::Unfit(problem.to_string())),

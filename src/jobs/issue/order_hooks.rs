@@ -96,7 +96,7 @@ async fn join(
         .iter()
         .any(|command| command.program == closing.program)
     {
-        cx.store.owe_command(closing).await?;
+        cx.store.add_pending_command(closing).await?;
     }
 
     let counter = cx.store.record(&certificate.name).counter;
@@ -129,7 +129,7 @@ async fn run_once(cx: &Context, before: &Command, timeout: Duration) -> Result<(
         return earlier.clone();
     }
 
-    let result = cx.effects.run_with(before, &[], timeout).await;
+    let result = cx.effects.run(before, &[], timeout).await;
     if result.is_ok() {
         tracing::info!("ran `before_order` ({before})");
     }
@@ -147,7 +147,7 @@ pub async fn close(cx: &Context, command: &Command) -> Result<(), Problem> {
     if let BatchEnd::AfterOrder(command) = BatchEnd::from(command.clone()) {
         let timeout = batch.timeout.unwrap_or(DEFAULT_TIMEOUT);
         cx.effects
-            .run_with(&command, &environment(cx, &batch), timeout)
+            .run(&command, &environment(cx, &batch), timeout)
             .await?;
         tracing::info!("ran `after` ({command})");
     }

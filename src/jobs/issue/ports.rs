@@ -79,7 +79,7 @@ async fn listen_on(cx: &Context, certificate: &Certificate, port: Port) -> Resul
         loan.result.clone()?;
     } else {
         // Only a pending `after` ends the batch, so nothing is remembered without one.
-        cx.store.owe_command(after).await?;
+        cx.store.add_pending_command(after).await?;
         let result = free_port(cx, port, before).await;
         let loan = Loan {
             after: after.fingerprint(),
@@ -93,7 +93,7 @@ async fn listen_on(cx: &Context, certificate: &Certificate, port: Port) -> Resul
 }
 
 async fn free_port(cx: &Context, port: Port, before: &Command) -> Result<(), Problem> {
-    let result = cx.effects.run_with(before, &[], COMMAND_TIMEOUT).await;
+    let result = cx.effects.run(before, &[], COMMAND_TIMEOUT).await;
     result.map_err(|problem| problem.context("the port is taken, and `before` failed"))?;
     tracing::info!("ran `before` ({before}) to free the port");
 

@@ -29,7 +29,7 @@ pub async fn ask(
     if job.plan(keys::check_due) == Next::Do(()) {
         next_key::check(cx, managed).await?;
     }
-    if job.plan(renewal::advice_due) == Next::Do(()) {
+    if job.plan(renewal::renewal_info_due) == Next::Do(()) {
         refresh(job).await?;
     }
     Ok(())
@@ -59,7 +59,7 @@ async fn refresh(job: IssueJob<'_>) -> Result<(), JobError> {
     let client = job.cx.issuers.client(settings);
     let result = job
         .control
-        .unless_cancelled(client.suggestion(ari_id))
+        .unless_cancelled(client.renewal_info(ari_id))
         .await?;
     if has_no_information(&result) && !record.is_revoked() {
         check_crl(job, &*client, current.revision).await?;

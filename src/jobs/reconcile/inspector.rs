@@ -125,11 +125,11 @@ impl Inspector {
                 reconcile::config::assume_in_use(&mut record, declaration);
             }
             if self.may_read_key_file(certificate) {
-                external::correct(&mut record, certificate, &folder, self.now);
+                external::reconcile(&mut record, certificate, &folder, self.now);
             }
             self.inspect_trust(&mut record, certificate, &folder);
             repairs.extend(self.inspect_outputs(&mut record, certificate, declaration));
-            sites::correct(&mut record, certificate, &self.state, self.now);
+            sites::reconcile_sites(&mut record, certificate, &self.state, self.now);
         } else {
             // Nothing repairs the files of a certificate that is not declared.
             repairs.clear();

@@ -6,7 +6,7 @@ use super::rename;
 use crate::delivery;
 use crate::jobs::deliver::record_failure;
 use crate::jobs::{Context, JobError, Messages};
-use crate::model::{CertificateName, Owned, Problem, Record, Removal, TargetId};
+use crate::model::{CertificateName, OwnedOutput, Problem, Record, Removal, TargetId};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::PendingDelivery;
 use crate::plan::delivery::change::reload_after_delete;
@@ -197,7 +197,7 @@ async fn dispose_of(
     cx: &Context,
     name: &CertificateName,
     path: &Path,
-    owned: &Owned,
+    owned: &OwnedOutput,
     removal: Removal,
 ) -> Result<Fate, Problem> {
     let target = delivery::left_behind(path, cx);

@@ -10,7 +10,7 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::issuance::attempt;
 use crate::plan::reconcile::ledger;
 use crate::store::db::{Durability, StoreError};
-use crate::store::files::{Folder, Stored};
+use crate::store::files::{Folder, StoredRevision};
 
 /// Copies the predecessor's pair as the first revision, if there is one whose files are whole.
 pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
@@ -96,7 +96,7 @@ fn copy_revision(
     to: &Folder,
     planned: Revision,
 ) -> Result<Option<Issued>, FileError> {
-    let Some(stored) = from.load(current.revision)?.filter(Stored::is_whole) else {
+    let Some(stored) = from.load(current.revision)?.filter(StoredRevision::is_whole) else {
         return Ok(None);
     };
     if from.compromised_with(stored.chain.leaf())?.is_some() {

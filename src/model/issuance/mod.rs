@@ -111,14 +111,14 @@ pub struct RenewalInfo {
     /// Until when the CA asked not to be asked again.
     pub fresh: Wait,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub window: Option<Window>,
+    pub window: Option<RenewalWindow>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explanation_url: Option<String>,
 }
 
 /// The time in which the CA wants the certificate renewed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Window {
+pub struct RenewalWindow {
     pub start: Timestamp,
     pub end: Timestamp,
     /// The moment to renew. It is drawn once for each window.

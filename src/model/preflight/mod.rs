@@ -53,7 +53,7 @@ pub struct Preflight {
     pub to_do: Option<String>,
     /// The CA's last failed validation, until one succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<FailedValidation>,
 }
 
 /// A cause for which the next renewal would fail.
@@ -68,7 +68,7 @@ pub struct Risk {
 
 /// A validation that failed at the CA.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct FailedValidation {
     pub at: Timestamp,
     /// The revision that was asked for.
     pub revision: Revision,

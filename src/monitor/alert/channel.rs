@@ -9,7 +9,7 @@ use super::message::Message;
 use super::webhook::{self, SendError};
 use crate::config::Alert;
 use crate::model::{Command, Problem};
-use crate::os::process::{self, Job};
+use crate::os::process::{self, RunOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,11 +52,11 @@ async fn run(command: &Command, message: &Message, timeout: Duration) -> Result<
     let line = json + "\n";
     let env = [("CERTKEEPER_ALERT_TEXT".to_owned(), (&message.text).into())];
 
-    let job = Job {
+    let job = RunOptions {
         stdin: line.as_bytes(),
         env: &env,
         timeout,
-        ..Job::default()
+        ..RunOptions::default()
     };
     process::run(command, job).await?;
     Ok(())

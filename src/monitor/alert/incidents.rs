@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::Channel;
 use super::message::Notice;
 use super::patience::{self, Watcher};
-use crate::health::{Health, Report, Severity, State};
+use crate::health::{Health, Report, Severity, HealthState};
 use crate::model::{CertificateName, Timestamp};
 use crate::monitor::scale::declared;
 
@@ -229,7 +229,7 @@ impl Incident {
         }
 
         let DroppedName(_, heard_by) = self.dropped.as_ref()?;
-        if health.state == State::Partial && !heard_by.contains(&channel) {
+        if health.state == HealthState::Partial && !heard_by.contains(&channel) {
             return Some((Severity::Warning, now));
         }
         None
@@ -281,10 +281,10 @@ impl Condition {
         let is_renewal_due = health.renew_at.is_some_and(|at| at <= now);
         match health.state {
             // While a renewal is still due, nothing has shown that it works again.
-            State::Ok | State::Partial | State::Waiting if is_renewal_due => Self::Unsettled,
-            State::Ok | State::Partial | State::Waiting => Self::Good,
-            State::Paused | State::Renewing | State::Retired => Self::Unsettled,
-            State::Pending if health.error.is_none() => Self::Unsettled,
+            HealthState::Ok | HealthState::Partial | HealthState::Waiting if is_renewal_due => Self::Unsettled,
+            HealthState::Ok | HealthState::Partial | HealthState::Waiting => Self::Good,
+            HealthState::Paused | HealthState::Renewing | HealthState::Retired => Self::Unsettled,
+            HealthState::Pending if health.error.is_none() => Self::Unsettled,
             _ => Self::Bad(health.severity),
         }
     }

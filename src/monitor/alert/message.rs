@@ -5,7 +5,7 @@ use std::slice;
 
 use serde::Serialize;
 
-use crate::health::{Health, Report, Severity, State};
+use crate::health::{Health, Report, Severity, HealthState};
 use crate::model::{CertificateName, Identifier, Timestamp, rfc3339, text};
 use crate::monitor::scale::declared;
 use crate::os;
@@ -33,7 +33,7 @@ pub struct Message {
     /// The one that `state` and the fields after it describe. Of several, it is the one that
     /// expires first.
     pub certificate: Option<CertificateName>,
-    pub state: Option<State>,
+    pub state: Option<HealthState>,
     pub names: Vec<Identifier>,
     #[serde(with = "rfc3339")]
     pub not_after: Option<Timestamp>,
@@ -202,7 +202,7 @@ impl Message {
         }
 
         self.command = match state {
-            State::Failing | State::Expired | State::Revoked => format!("certkeeper doctor {name}"),
+            HealthState::Failing | HealthState::Expired | HealthState::Revoked => format!("certkeeper doctor {name}"),
             _ => format!("certkeeper status {name}"),
         };
         let headline = if is_over {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::health::{Health, Report, Severity, State};
+use crate::health::{Health, Report, Severity, HealthState};
 use crate::model::Timestamp;
 use crate::monitor::scale::share_of_lifetime;
 
@@ -44,7 +44,7 @@ pub fn for_certificate(health: &Health, noticed: Timestamp, watcher: Watcher) ->
     let patience = patience_with(health);
 
     // What ran out or fell due while the host was off has not been tried since then.
-    let has_failed_since = health.failures > 0 && health.state != State::Expired;
+    let has_failed_since = health.failures > 0 && health.state != HealthState::Expired;
     let since = match health.since {
         Some(since) if has_failed_since => since.min(noticed),
         _ => noticed,
@@ -63,9 +63,9 @@ fn patience_with(health: &Health) -> Duration {
     let (divisor, longest) = match (health.severity, health.state) {
         (Severity::Critical, _) if health.failures > 1 => (20, CRITICAL),
         (Severity::Critical, _) => (20, ONE_TRY),
-        (_, State::Undelivered) => (10, DELIVERY),
+        (_, HealthState::Undelivered) => (10, DELIVERY),
         // The early warning has ruled out a glitch already.
-        (_, State::AtRisk) => return Duration::ZERO,
+        (_, HealthState::AtRisk) => return Duration::ZERO,
         _ => (10, RENEWAL),
     };
 

@@ -11,7 +11,7 @@ use super::message::{Message, Notice};
 use super::patience::Watcher;
 use super::sender::next_message;
 use crate::config::AlertFormat;
-use crate::health::{Health, Report, Severity, State};
+use crate::health::{Health, Report, Severity, HealthState};
 use crate::model::Timestamp;
 
 const HOUR: u64 = 3600;
@@ -40,7 +40,7 @@ fn ok(name: &str) -> Health {
 
 fn failing(name: &str, severity: Severity, since: u64, failures: u32) -> Health {
     Health {
-        state: State::Failing,
+        state: HealthState::Failing,
         severity,
         since: Some(at(since)),
         failures,
@@ -107,7 +107,7 @@ fn an_incident_is_told_three_times() {
         look(
             77 * DAY,
             Health {
-                state: State::Renewing,
+                state: HealthState::Renewing,
                 ..ok("web")
             }
         ),
@@ -141,7 +141,7 @@ fn what_expired_while_the_host_was_off_gets_its_chance() {
         )
     };
     let expired = |failures| Health {
-        state: State::Expired,
+        state: HealthState::Expired,
         ..failing("web", Severity::Critical, 90 * DAY, failures)
     };
     assert_eq!(look(boot, expired(0)), None);
@@ -194,7 +194,7 @@ fn a_retired_certificate_is_dropped_without_a_word() {
         .is_some()
     );
     let retired = Health {
-        state: State::Retired,
+        state: HealthState::Retired,
         severity: Severity::Warning,
         ..ok("web")
     };

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use super::channel::Channel;
 use super::message::Message;
 use super::webhook;
-use crate::command::Outcome;
+use crate::command::CommandOutcome;
 use crate::config::{self, Config};
 use crate::engine::Handle;
 use crate::model::Problem;
@@ -13,21 +13,21 @@ use crate::os;
 use crate::os::sync::blocking;
 
 /// From the process that sends the real alerts: with its user, sandbox and secrets.
-pub async fn test_from_daemon(handle: &Handle) -> Outcome {
+pub async fn test_from_daemon(handle: &Handle) -> CommandOutcome {
     // The operator has probably just edited the config.
     let path = handle.config().path.clone();
     match blocking(move || config::load(&path).map_err(Problem::new)).await {
         Ok(config) => test(&config, "the daemon").await,
-        Err(problem) => Outcome::failure(problem),
+        Err(problem) => CommandOutcome::failure(problem),
     }
 }
 
 /// `sender` names this process for the operator.
-pub async fn test(config: &Config, sender: &str) -> Outcome {
+pub async fn test(config: &Config, sender: &str) -> CommandOutcome {
     let Some(alert) = &config.alert else {
         let path = config.path.display();
         let fix = format!("add [alert] with a `command` or a `webhook` to {path}");
-        return Outcome::failure(Problem::new("no alert is set up").with_fix(fix));
+        return CommandOutcome::failure(Problem::new("no alert is set up").with_fix(fix));
     };
 
     let message = Message::test(os::now());
@@ -36,7 +36,7 @@ pub async fn test(config: &Config, sender: &str) -> Outcome {
         .iter()
         .map(|channel| channel.send(alert, &message, alert.timeout));
 
-    let mut outcome = Outcome::default();
+    let mut outcome = CommandOutcome::default();
     for (channel, sent) in channels.iter().zip(join_all(sendings).await) {
         match sent {
             Ok(()) => outcome

@@ -13,7 +13,7 @@ use tokio::process::{Child, ChildStdin, Command as Process};
 use tokio::time::{sleep, timeout};
 
 use super::tail::{PipeState, Tail};
-use super::{Job, ProcessError, program};
+use super::{RunOptions, ProcessError, program};
 use crate::model::Command;
 use crate::os::procfs;
 use crate::os::sync::{KeyedMutex, blocking};
@@ -30,7 +30,7 @@ pub struct RunningCommand {
 pub struct TimedOut;
 
 impl RunningCommand {
-    pub async fn start(command: &Command, options: &Job<'_>) -> Result<Self, ProcessError> {
+    pub async fn start(command: &Command, options: &RunOptions<'_>) -> Result<Self, ProcessError> {
         let cannot_start = |error| ProcessError::cannot_start(command, error);
 
         let mut process = program::to_process(command, options.args).map_err(cannot_start)?;
@@ -60,7 +60,7 @@ impl RunningCommand {
     /// Feeds the command its input and collects its output, until it exits or its time is up.
     pub async fn wait(
         self,
-        options: &Job<'_>,
+        options: &RunOptions<'_>,
         tail: &mut Tail,
     ) -> Result<io::Result<ExitStatus>, TimedOut> {
         let Self {

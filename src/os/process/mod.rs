@@ -23,7 +23,7 @@ use crate::model::Command;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What a command is given.
-pub struct Job<'a> {
+pub struct RunOptions<'a> {
     /// These are appended. A shell string gets them as `"$@"`, which is added unless it uses its
     /// arguments itself.
     pub args: &'a [String],
@@ -32,7 +32,7 @@ pub struct Job<'a> {
     pub timeout: Duration,
 }
 
-impl Default for Job<'_> {
+impl Default for RunOptions<'_> {
     fn default() -> Self {
         Self {
             args: &[],
@@ -44,12 +44,12 @@ impl Default for Job<'_> {
 }
 
 /// A command that ran to its end, successfully or not.
-pub struct Ended {
+pub struct FinishedCommand {
     pub status: ExitStatus,
     output: Tail,
 }
 
-impl Ended {
+impl FinishedCommand {
     /// The end of its stdout and stderr, for parsing. It may hold secrets: show `failure` instead.
     pub fn output(&self) -> String {
         self.output.text()
@@ -70,7 +70,7 @@ impl Ended {
 
 /// Runs a command that must succeed, and gives the end of its stdout and stderr. At the time-out,
 /// or when the future is dropped, it is killed with its children.
-pub async fn run(command: &Command, options: Job<'_>) -> Result<String, ProcessError> {
+pub async fn run(command: &Command, options: RunOptions<'_>) -> Result<String, ProcessError> {
     let finished = run_to_end(command, options).await?;
     if !finished.status.success() {
         return Err(ProcessError::Failed {
@@ -82,7 +82,7 @@ pub async fn run(command: &Command, options: Job<'_>) -> Result<String, ProcessE
 }
 
 /// Like `run`, for a caller that judges the exit status itself.
-pub async fn run_to_end(command: &Command, options: Job<'_>) -> Result<Ended, ProcessError> {
+pub async fn run_to_end(command: &Command, options: RunOptions<'_>) -> Result<FinishedCommand, ProcessError> {
     let running = RunningCommand::start(command, &options).await?;
     let mut output = Tail::default();
     let status = running.wait(&options, &mut output).await;
@@ -94,7 +94,7 @@ pub async fn run_to_end(command: &Command, options: Job<'_>) -> Result<Ended, Pr
     }
 
     match status {
-        Ok(Ok(status)) => Ok(Ended { status, output }),
+        Ok(Ok(status)) => Ok(FinishedCommand { status, output }),
         Ok(Err(source)) => Err(ProcessError::CannotWait {
             command: command.clone(),
             source,

@@ -33,9 +33,9 @@ async fn wait_until(what: &str, condition: impl Fn() -> bool) {
 async fn arguments_stay_text() {
     let args = ["a b".to_owned(), "$(false);".to_owned()];
     let output_of = async |line| {
-        let options = Job {
+        let options = RunOptions {
             args: &args,
-            ..Job::default()
+            ..RunOptions::default()
         };
         let command = shell(line, Path::new("/no/such/folder"));
         run(&command, options).await.unwrap()
@@ -53,10 +53,10 @@ async fn a_relative_program_starts_at_the_config() {
     let folder = tempfile::tempdir().unwrap();
     symlink("/bin/sh", folder.path().join("hook")).unwrap();
     let hook = argv(&["./hook", "-c", "echo $(wc -c) $WORD"], folder.path());
-    let options = Job {
+    let options = RunOptions {
         stdin: &vec![b'x'; 300_000],
         env: &[("WORD".into(), "bytes".into())],
-        ..Job::default()
+        ..RunOptions::default()
     };
 
     assert_eq!(run(&hook, options).await.unwrap(), "300000 bytes\n");
@@ -68,7 +68,7 @@ async fn a_missing_program_is_named_without_its_arguments() {
     let folder = tempfile::tempdir().unwrap();
     let missing = argv(&["./missing", "token"], folder.path());
 
-    let problem = Problem::from(run(&missing, Job::default()).await.unwrap_err());
+    let problem = Problem::from(run(&missing, RunOptions::default()).await.unwrap_err());
     assert!(problem.what.contains("./missing"), "{problem}");
     assert!(!problem.to_string().contains("token"), "{problem}");
     assert!(problem.fix.as_ref().unwrap().starts_with("install it"));
@@ -79,7 +79,7 @@ async fn a_missing_program_is_named_without_its_arguments() {
 #[tokio::test]
 async fn a_failure_shows_the_end_of_the_output() {
     let line = "yes | head -c 3000000; printf 'the \\033cause' >&2; exit 3";
-    let result = run(&shell(line, Path::new("/")), Job::default()).await;
+    let result = run(&shell(line, Path::new("/")), RunOptions::default()).await;
 
     let error = result.unwrap_err().to_string();
     assert!(error.contains("exit status 3"), "{error}");
@@ -89,9 +89,9 @@ async fn a_failure_shows_the_end_of_the_output() {
 
 #[tokio::test]
 async fn endless_output_does_not_put_off_the_time_out() {
-    let options = Job {
+    let options = RunOptions {
         timeout: Duration::from_millis(200),
-        ..Job::default()
+        ..RunOptions::default()
     };
     let result = run(&shell("yes", Path::new("/")), options).await;
 
@@ -105,7 +105,7 @@ async fn a_dropped_command_takes_its_children_along() {
     let command = shell(line, folder.path());
     let pid_list = folder.path().join("pids");
 
-    let mut running = Box::pin(run(&command, Job::default()));
+    let mut running = Box::pin(run(&command, RunOptions::default()));
     tokio::select! {
         result = &mut running => panic!("{result:?}"),
         () = wait_until("it has started", || pid_list.exists()) => {}
@@ -132,7 +132,7 @@ async fn a_daemon_outlives_the_command_and_can_still_write() {
                   head -c 300000 /dev/zero && touch alive";
     let command = shell(&format!("({daemon}) & echo started"), folder.path());
 
-    assert_eq!(run(&command, Job::default()).await.unwrap(), "started\n");
+    assert_eq!(run(&command, RunOptions::default()).await.unwrap(), "started\n");
 
     fs::write(folder.path().join("go"), "").unwrap();
     let alive = folder.path().join("alive");

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::by_path::{blocking_at, turn_at};
 pub use self::keyed::KeyedMutex;
-pub use self::threads::{OneThread, side_by_side};
+pub use self::threads::{DedicatedThread, parallel_map};
 use crate::model::Problem;
 
 /// Locks a mutex whose data stays valid even if a holder panicked, so that one failed job stops no

@@ -13,12 +13,12 @@ type Task = Box<dyn FnOnce() + Send>;
 /// glibc gives each thread an arena of its own, and what one thread has freed is of no use to the
 /// next. If any thread of the pool read the config, a daemon with 10,000 certificates would grow
 /// by 20 MiB at each reload.
-pub struct OneThread {
+pub struct DedicatedThread {
     /// The thread's queue, while it is idle. If it is busy or hangs, another thread is started.
     idle: Mutex<Option<mpsc::Sender<Task>>>,
 }
 
-impl OneThread {
+impl DedicatedThread {
     pub const fn new() -> Self {
         Self {
             idle: Mutex::new(None),
@@ -62,7 +62,7 @@ fn start_worker() -> io::Result<mpsc::Sender<Task>> {
 
 /// Splits CPU-bound work on very many items among a few threads, and gives the results in order.
 /// It blocks.
-pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R> + Sync) -> Vec<R> {
+pub fn parallel_map<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R> + Sync) -> Vec<R> {
     const MAX_THREADS: usize = 4;
     // Fewer items are not worth the start of a thread.
     const MIN_CHUNK: usize = 500;
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_dedicated_thread_is_kept_until_it_fails() {
-        let dedicated = OneThread::new();
+        let dedicated = DedicatedThread::new();
         let thread_id = || dedicated.run(|| thread::current().id()).unwrap();
 
         let first = thread_id();
@@ -108,7 +108,7 @@ mod tests {
     fn parallel_work_keeps_every_item_in_order() {
         for count in [0, 1, 500, 501, 10_001] {
             let items: Vec<u32> = (0..count).collect();
-            assert_eq!(side_by_side(&items, <[_]>::to_vec), items);
+            assert_eq!(parallel_map(&items, <[_]>::to_vec), items);
         }
     }
 }

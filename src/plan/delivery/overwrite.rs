@@ -2,14 +2,14 @@
 //! does not own.
 
 use crate::config::{Format, Output};
-use crate::model::{CertificateName, Fingerprint, Found, Owned};
+use crate::model::{CertificateName, Fingerprint, Found, OwnedOutput};
 
 /// The entry for a path among the owned resources of some certificate.
 #[derive(Clone, Debug)]
 pub struct Claim {
     /// Another certificate than the one that writes, if the output has moved between them.
     pub owner: CertificateName,
-    pub entry: Owned,
+    pub entry: OwnedOutput,
 }
 
 /// What is known about an output's path just before it is written.
@@ -72,7 +72,7 @@ impl OutputPath<'_> {
 
     /// The entry to store before `content` is written. It knows both the old and the new content as
     /// ours, since a crash may leave either.
-    pub fn entry_for(&self, content: Fingerprint) -> Owned {
+    pub fn entry_for(&self, content: Fingerprint) -> OwnedOutput {
         let mut entry = self
             .claim
             .map(|claim| claim.entry.clone())
@@ -144,10 +144,10 @@ mod tests {
     fn claim(owner: &str, written: Option<&str>) -> Claim {
         Claim {
             owner: owner.parse().unwrap(),
-            entry: Owned {
+            entry: OwnedOutput {
                 written: written.map(Fingerprint::of),
                 writing: Some(Fingerprint::of("next")),
-                ..Owned::default()
+                ..OwnedOutput::default()
             },
         }
     }

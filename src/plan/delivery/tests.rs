@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::model::Stage::{Hook, Install, Reload, Verify, Write};
 use crate::model::window::Zone;
 use crate::model::{
-    CertificateName, Draft, Fingerprint, Limits, Owned, Record, Revision, TargetId,
+    CertificateName, Draft, Fingerprint, Limits, OwnedOutput, Record, Revision, TargetId,
 };
 use crate::plan::backoff::CLEANUP_TRIES;
 use crate::plan::tests::{DAY, HOUR, Scene};
@@ -262,10 +262,10 @@ fn an_output_is_deleted_once_it_has_left_the_config_until_that_is_given_up() {
     ] {
         let mut case = Case::new("");
         case.status = status;
-        let owned = Owned {
+        let owned = OwnedOutput {
             written: Some(Fingerprint::of("key")),
             delete_on_retire,
-            ..Owned::default()
+            ..OwnedOutput::default()
         };
         case.draft.owned.outputs.insert("/a".into(), owned);
         for _ in 0..failures {

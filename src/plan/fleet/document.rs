@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::model::fleet::{Document, Force, Pair, SharedAttempt};
+use crate::model::fleet::{Document, SharedForce, SharedCertificate, SharedAttempt};
 use crate::model::{Record, Timestamp};
 use crate::plan::backoff::DAY;
 
@@ -11,7 +11,7 @@ use crate::plan::backoff::DAY;
 const ABANDONED_AFTER: Duration = DAY.saturating_mul(8);
 
 /// `pair` is the record's current certificate.
-pub fn offer_certificate(document: &mut Document, pair: &Pair, record: &Record) {
+pub fn offer_certificate(document: &mut Document, pair: &SharedCertificate, record: &Record) {
     document.advance_to(pair);
     if document.current.as_ref() != Some(pair) {
         return;
@@ -44,7 +44,7 @@ pub fn tell_force(document: &mut Document, record: &Record, now: Timestamp) {
     let asked_at = record
         .forced_at
         .filter(|at| Some(*at) != document.last_force);
-    let force = document.forced.get_or_insert(Force {
+    let force = document.forced.get_or_insert(SharedForce {
         at: asked_at.unwrap_or(now),
         wants_new_key: false,
     });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{compare, host_factor};
-use crate::model::fleet::{AttemptSummary, Document, Followed};
+use crate::model::fleet::{AttemptSummary, Document, DocumentSummary};
 use crate::model::{
     Draft, EventKind, Fingerprint, IssuanceFailure, Issued, Problem, Record, RenewalInfo,
     Timestamp, Wait,
@@ -43,7 +43,7 @@ pub fn follow(
         draft.omitted.clone_from(&document.omitted);
     }
 
-    draft.fleet = if new == Followed::default() {
+    draft.fleet = if new == DocumentSummary::default() {
         None
     } else {
         Some(new.into())
@@ -63,9 +63,9 @@ pub fn refuse(draft: &mut Draft, issued: &Issued, reason: &Problem) {
 
 /// What the record remembers of the document once it has followed it. A host that has another
 /// certificate than the fleet, as after a rollback, shares no force and no window with it.
-pub(super) fn summary(record: &Record, document: &Document) -> Followed {
+pub(super) fn summary(record: &Record, document: &Document) -> DocumentSummary {
     let old = record.fleet.as_deref();
-    let mut new = Followed {
+    let mut new = DocumentSummary {
         attempt: document.attempt.as_ref().map(|attempt| AttemptSummary {
             number: attempt.number,
             host: attempt.host.clone(),
@@ -74,7 +74,7 @@ pub(super) fn summary(record: &Record, document: &Document) -> Followed {
         failure: document.failure.as_ref().map(digest),
         compromised: old.map_or(0, |old| old.compromised.min(document.compromised.len())),
         refused: old.and_then(|old| old.refused),
-        ..Followed::default()
+        ..DocumentSummary::default()
     };
 
     let has_same_certificate = compare::has_same_certificate(record, document);
@@ -90,7 +90,7 @@ pub(super) fn summary(record: &Record, document: &Document) -> Followed {
     new
 }
 
-fn follow_force(record: &mut Record, document: &Document, old: &Followed, new: &Followed) {
+fn follow_force(record: &mut Record, document: &Document, old: &DocumentSummary, new: &DocumentSummary) {
     if new.forced == old.forced {
         return;
     }

@@ -9,7 +9,7 @@ mod sync;
 mod turn;
 
 pub use self::compare::{arrival, lag, newer};
-pub use self::sync::{SyncStep, exchange};
+pub use self::sync::{SyncStep, next_sync_step};
 pub use self::turn::{Turn, alone_at, is_on_its_way, turn, turn_to_ask};
 use super::Sharing;
 use crate::model::fleet::Document;
@@ -17,7 +17,7 @@ use crate::model::{Fingerprint, Wait};
 
 /// The state of the connection to etcd.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Link {
+pub enum LinkState {
     #[default]
     Connecting,
     /// While it is `settling`, the other hosts may still be offering what etcd has lost.
@@ -26,15 +26,15 @@ pub enum Link {
     Down { grace: Wait },
 }
 
-impl Link {
+impl LinkState {
     pub fn is_up(self) -> bool {
         matches!(self, Self::Up { .. })
     }
 }
 
 /// The fleet's facts about one certificate.
-pub struct Seen {
-    pub link: Link,
+pub struct FleetView {
+    pub link: LinkState,
     /// The document's key. `None` for a certificate that is received, while no host shares it.
     pub key: Option<String>,
     pub document: Document,

@@ -1,7 +1,7 @@
 //! The next step that brings a record and the fleet's document closer.
 
-use super::{Seen, compare, follow};
-use crate::model::fleet::{Document, Followed};
+use super::{FleetView, compare, follow};
+use crate::model::fleet::{Document, DocumentSummary};
 use crate::model::{Attempt, Record};
 use crate::plan::{Declaration, Facts};
 
@@ -22,7 +22,7 @@ pub enum SyncStep {
 }
 
 /// `None` if the two are in step, or nothing can be done about it now.
-pub fn exchange(facts: &Facts<'_>, seen: &Seen) -> Option<SyncStep> {
+pub fn next_sync_step(facts: &Facts<'_>, seen: &FleetView) -> Option<SyncStep> {
     let declaration = facts.config_status.declaration()?;
     if !seen.link.is_up() || facts.is_paused() || seen.key.is_none() {
         return None;
@@ -57,7 +57,7 @@ fn certificate_step(
     facts: &Facts<'_>,
     declaration: &Declaration,
     document: &Document,
-    followed: &Followed,
+    followed: &DocumentSummary,
 ) -> Option<SyncStep> {
     let record = facts.record;
     if let Some(own) = record.usable()
@@ -86,7 +86,7 @@ fn certificate_step(
     None
 }
 
-fn force_step(record: &Record, document: &Document, followed: &Followed) -> Option<SyncStep> {
+fn force_step(record: &Record, document: &Document, followed: &DocumentSummary) -> Option<SyncStep> {
     if !record.forced {
         // The record had taken over the document's force, so a command here has cancelled it.
         let is_cancelled = document
@@ -103,7 +103,7 @@ fn force_step(record: &Record, document: &Document, followed: &Followed) -> Opti
     is_untold.then_some(SyncStep::TellForce)
 }
 
-fn attempt_step(facts: &Facts<'_>, seen: &Seen, attempt: &Attempt) -> Option<SyncStep> {
+fn attempt_step(facts: &Facts<'_>, seen: &FleetView, attempt: &Attempt) -> Option<SyncStep> {
     let document = &seen.document;
     if document.lacks_attempt(attempt.number, attempt.stage())
         && compare::newer(facts, document).is_none()

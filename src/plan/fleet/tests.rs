@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::model::fleet::{AloneBefore, Pair};
+use crate::model::fleet::{AloneBefore, SharedCertificate};
 use crate::model::{Issued, Timestamp};
 use crate::plan::tests::{DAY, HOUR, Scene};
 use crate::plan::{ConfigStatus, PlanOptions};
@@ -12,10 +12,10 @@ fn over() -> Wait {
     Wait::new(Timestamp::default(), Duration::ZERO)
 }
 
-type Prepare = fn(&mut Scene, &mut Seen);
+type Prepare = fn(&mut Scene, &mut FleetView);
 
 /// A shared certificate that is in step with the fleet.
-fn in_step() -> (Scene, Seen) {
+fn in_step() -> (Scene, FleetView) {
     let mut scene = Scene::new(90 * DAY, "");
     let mut declaration = scene.declaration().clone();
     declaration.sharing = Some(Box::new(Sharing {
@@ -28,8 +28,8 @@ fn in_step() -> (Scene, Seen) {
 
     let mut document = Document::default();
     document.advance_to(&pair(scene.current().clone()));
-    let seen = Seen {
-        link: Link::Up { settling: over() },
+    let seen = FleetView {
+        link: LinkState::Up { settling: over() },
         key: Some("key".into()),
         document,
         is_claimed: false,
@@ -39,22 +39,22 @@ fn in_step() -> (Scene, Seen) {
     (scene, seen)
 }
 
-fn pair(issued: Issued) -> Pair {
-    Pair {
+fn pair(issued: Issued) -> SharedCertificate {
+    SharedCertificate {
         issued,
         chain: String::new(),
         key: None,
     }
 }
 
-fn renew_in_fleet(scene: &mut Scene, seen: &mut Seen) {
+fn renew_in_fleet(scene: &mut Scene, seen: &mut FleetView) {
     let mut issued = scene.current().clone();
     issued.not_before = scene.start + HOUR;
     issued.fingerprint = Fingerprint::of("the next leaf");
     seen.document.advance_to(&pair(issued));
 }
 
-fn follow_in(scene: &mut Scene, seen: &Seen) {
+fn follow_in(scene: &mut Scene, seen: &FleetView) {
     let declaration = scene.declaration().clone();
     let options = PlanOptions::default();
     scene.change(DAY, |draft| {
@@ -97,10 +97,10 @@ fn each_difference_has_its_step() {
     for (prepare, expected) in cases {
         let (mut scene, mut seen) = in_step();
         prepare(&mut scene, &mut seen);
-        assert_eq!(exchange(&scene.facts(DAY), &seen), expected);
+        assert_eq!(next_sync_step(&scene.facts(DAY), &seen), expected);
 
-        seen.link = Link::Connecting;
-        assert_eq!(exchange(&scene.facts(DAY), &seen), None);
+        seen.link = LinkState::Connecting;
+        assert_eq!(next_sync_step(&scene.facts(DAY), &seen), None);
     }
 }
 
@@ -118,11 +118,11 @@ fn a_force_and_its_cancellation_reach_the_other_hosts() {
 
     one.record.forced = false;
     assert_eq!(
-        exchange(&one.facts(DAY), &seen),
+        next_sync_step(&one.facts(DAY), &seen),
         Some(SyncStep::CancelForce)
     );
     document::cancel_force(&mut seen.document);
-    assert_eq!(exchange(&other.facts(DAY), &seen), Some(SyncStep::Follow));
+    assert_eq!(next_sync_step(&other.facts(DAY), &seen), Some(SyncStep::Follow));
     follow_in(&mut other, &seen);
     assert!(!other.record.forced && !other.record.wants_new_key);
 }
@@ -146,14 +146,14 @@ fn another_hosts_failure_is_counted_once() {
 
 #[test]
 fn without_etcd_a_host_orders_only_near_the_end() {
-    let down = Link::Down { grace: over() };
-    let up = Link::Up { settling: over() };
+    let down = LinkState::Down { grace: over() };
+    let up = LinkState::Up { settling: over() };
     let waits = |turn| matches!(turn, Turn::Wait { .. });
     let turn_on = |link, is_claimed, elapsed: Duration| {
         let (scene, seen) = in_step();
         turn(
             &scene.facts(elapsed),
-            &Seen {
+            &FleetView {
                 link,
                 is_claimed,
                 ..seen
@@ -163,7 +163,7 @@ fn without_etcd_a_host_orders_only_near_the_end() {
 
     assert_eq!(turn_on(up, false, 60 * DAY), Turn::Claim);
     assert!(waits(turn_on(up, true, 60 * DAY)));
-    assert!(waits(turn_on(Link::Connecting, false, 89 * DAY)));
+    assert!(waits(turn_on(LinkState::Connecting, false, 89 * DAY)));
     assert!(waits(turn_on(down, false, 74 * DAY)));
     assert_eq!(turn_on(down, false, 83 * DAY), Turn::Alone);
 }

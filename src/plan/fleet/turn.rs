@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Link, Seen, compare, host_factor};
+use super::{LinkState, FleetView, compare, host_factor};
 use crate::model::fleet::{AloneBefore, Document};
 use crate::model::{ReissueReason, Timestamp, Wait};
 use crate::plan::backoff::HOUR;
@@ -51,19 +51,19 @@ impl Turn {
 }
 
 /// The turn for an order. It holds only while the record and the document are in step.
-pub fn turn(facts: &Facts<'_>, seen: &Seen) -> Turn {
+pub fn turn(facts: &Facts<'_>, seen: &FleetView) -> Turn {
     let Some(declaration) = facts.config_status.declaration() else {
         return Turn::Alone;
     };
 
     match seen.link {
-        Link::Connecting => Turn::brief_wait(None),
-        Link::Down { grace } => match alone_at(facts, declaration) {
+        LinkState::Connecting => Turn::brief_wait(None),
+        LinkState::Down { grace } => match alone_at(facts, declaration) {
             Some(time) if time <= facts.now => Turn::Alone.after(grace, facts.now),
             later => Turn::long_wait(later),
         },
-        Link::Up { .. } if seen.is_claimed => Turn::brief_wait(None),
-        Link::Up { settling } => {
+        LinkState::Up { .. } if seen.is_claimed => Turn::brief_wait(None),
+        LinkState::Up { settling } => {
             let arrival = compare::arrival(facts, &seen.document);
             match arrival.or(foreign_order_end(facts, declaration, &seen.document)) {
                 Some(time) => Turn::long_wait(Some(time)),
@@ -91,14 +91,14 @@ fn foreign_order_end(
 }
 
 /// The turn for renewal information, which is not rationed, and may tell of a revocation.
-pub fn turn_to_ask(facts: &Facts<'_>, seen: &Seen) -> Turn {
+pub fn turn_to_ask(facts: &Facts<'_>, seen: &FleetView) -> Turn {
     match seen.link {
-        Link::Down { .. } => Turn::Alone,
-        Link::Up { .. } if !compare::has_same_certificate(facts.record, &seen.document) => {
+        LinkState::Down { .. } => Turn::Alone,
+        LinkState::Up { .. } if !compare::has_same_certificate(facts.record, &seen.document) => {
             Turn::Alone
         }
-        Link::Up { .. } if !seen.is_claimed => Turn::Claim,
-        Link::Up { .. } | Link::Connecting => Turn::long_wait(None),
+        LinkState::Up { .. } if !seen.is_claimed => Turn::Claim,
+        LinkState::Up { .. } | LinkState::Connecting => Turn::long_wait(None),
     }
 }
 
@@ -128,7 +128,7 @@ pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestam
 }
 
 /// Whether a command on a host that only receives has a certificate to wait for.
-pub fn is_on_its_way(facts: &Facts<'_>, seen: &Seen) -> bool {
+pub fn is_on_its_way(facts: &Facts<'_>, seen: &FleetView) -> bool {
     let Some(declaration) = facts.config_status.declaration() else {
         return false;
     };

@@ -130,7 +130,7 @@ impl FailedAttempt<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::order::Scope;
+    use crate::model::order::RateLimitScope;
     use crate::plan::backoff::{MINUTE, SECOND};
     use crate::plan::tests::{DAY, HOUR, Scene};
 
@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn the_back_off_goes_by_what_the_failure_has_cost() {
         let limited = |retry_after| IssuerErrorKind::RateLimited {
-            scope: Scope::Request,
+            scope: RateLimitScope::Request,
             retry_after,
         };
         // The error, its cost, the back-off, and the number of limits that are stored.

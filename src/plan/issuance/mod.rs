@@ -15,12 +15,12 @@ use super::{
     ConfigStatus, Declaration, Due, Facts, Next, Source, blocker, budget, delivery, optional,
 };
 use crate::model::{
-    Attempt, ChallengeResponse, Fingerprint, NeededBy, Published, Removal, Revision,
+    Attempt, ChallengeResponse, Fingerprint, NeededBy, PublishedResponse, Removal, Revision,
 };
 
 /// A `source` is the place of an issuer in the declaration.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum IssuanceStep {
     Open {
         revision: Revision,
         source: usize,
@@ -39,7 +39,7 @@ pub enum Step {
     Remove(Removal),
 }
 
-pub fn next(facts: &Facts<'_>) -> Next<Step> {
+pub fn next(facts: &Facts<'_>) -> Next<IssuanceStep> {
     let record = facts.record;
     if facts.is_paused() && record.owned.removal.is_none() {
         let pause_end = facts.resumes().time(facts.now);
@@ -48,16 +48,16 @@ pub fn next(facts: &Facts<'_>) -> Next<Step> {
     if let Some(attempt) = &record.attempt
         && let Some(reason) = obsolete(facts, attempt)
     {
-        return Next::Do(Step::Abandon { reason });
+        return Next::Do(IssuanceStep::Abandon { reason });
     }
 
     withdrawal(facts).or(|| issuance_or_removal(facts))
 }
 
-fn issuance_or_removal(facts: &Facts<'_>) -> Next<Step> {
+fn issuance_or_removal(facts: &Facts<'_>) -> Next<IssuanceStep> {
     let Some(declaration) = facts.config_status.declaration() else {
         return match facts.record.owned.removal {
-            Some(removal) if !delivery::is_retiring(facts) => Next::Do(Step::Remove(removal)),
+            Some(removal) if !delivery::is_retiring(facts) => Next::Do(IssuanceStep::Remove(removal)),
             _ => Next::Nothing,
         };
     };
@@ -71,11 +71,11 @@ fn issuance_or_removal(facts: &Facts<'_>) -> Next<Step> {
     }
 }
 
-fn opening(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
+fn opening(facts: &Facts<'_>, declaration: &Declaration) -> Next<IssuanceStep> {
     let need = due(facts, declaration);
     if !need.due.is_reached(facts.now) {
         if facts.record.failure.is_some() {
-            return Next::Do(Step::DropFailure);
+            return Next::Do(IssuanceStep::DropFailure);
         }
         let renewal = need.due.time(facts.now).map_or(Next::Nothing, Next::At);
         return renewal.or(|| optional::next_order(facts).map_or(Next::Nothing, Next::At));
@@ -85,7 +85,7 @@ fn opening(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
     match fallback::choose_source(facts, declaration, &need) {
         Ok(source) => {
             let revision = facts.record.counter.next();
-            Next::when(retry, || Step::Open {
+            Next::when(retry, || IssuanceStep::Open {
                 revision,
                 source,
                 need,
@@ -98,7 +98,7 @@ fn opening(facts: &Facts<'_>, declaration: &Declaration) -> Next<Step> {
     }
 }
 
-fn continuation(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attempt) -> Next<Step> {
+fn continuation(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attempt) -> Next<IssuanceStep> {
     let is_its_source = |source: &Source| {
         source.directory == attempt.directory
             && declaration.lack(&attempt.request, source).is_none()
@@ -109,7 +109,7 @@ fn continuation(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attempt)
     };
 
     let retry = retry_due(facts, declaration);
-    let step = || Step::Continue { source: index };
+    let step = || IssuanceStep::Continue { source: index };
     let blocker = match attempt.order {
         Some(_) => blocker::open_order(facts, attempt),
         None => budget::new_order(facts, source),
@@ -119,7 +119,7 @@ fn continuation(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attempt)
     };
 
     // An attempt that is blocked by a long `Retry-After` must not also block the fallback.
-    let abandon = || Step::Abandon {
+    let abandon = || IssuanceStep::Abandon {
         reason: "it is still unanswered, and a fallback issuer is due".into(),
     };
     Next::when(retry.max(Due::At(blocker.until)), step).or(|| {
@@ -136,7 +136,7 @@ fn retry_due(facts: &Facts<'_>, declaration: &Declaration) -> Due {
 }
 
 /// The limit that keeps a needed issuance from going on, if every issuer that may be used has one.
-pub fn gate(facts: &Facts<'_>, declaration: &Declaration) -> Option<Blocker> {
+pub fn blocked_by(facts: &Facts<'_>, declaration: &Declaration) -> Option<Blocker> {
     if let Some(attempt) = &facts.record.attempt
         && attempt.order.is_some()
     {
@@ -186,7 +186,7 @@ pub fn obsolete(facts: &Facts<'_>, attempt: &Attempt) -> Option<String> {
 }
 
 /// Withdraws the challenge responses that no open attempt needs.
-fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
+fn withdrawal(facts: &Facts<'_>) -> Next<IssuanceStep> {
     let open = facts
         .record
         .attempt
@@ -206,10 +206,10 @@ fn withdrawal(facts: &Facts<'_>) -> Next<Step> {
         earliest = earliest.min(due);
     }
 
-    Next::when(earliest, || Step::Withdraw(responses))
+    Next::when(earliest, || IssuanceStep::Withdraw(responses))
 }
 
-fn withdrawal_due(facts: &Facts<'_>, published: &Published) -> Due {
+fn withdrawal_due(facts: &Facts<'_>, published: &PublishedResponse) -> Due {
     let retry = published.retry.as_ref();
     // A leftover is tried only when a command asks, which clears its back-off.
     if is_leftover(published) && !retry.is_some_and(|retry| retry.is_backoff_cleared()) {
@@ -220,7 +220,7 @@ fn withdrawal_due(facts: &Facts<'_>, published: &Published) -> Due {
 }
 
 /// Whether clean-up has been given up, and is left to a person.
-pub fn is_leftover(published: &Published) -> bool {
+pub fn is_leftover(published: &PublishedResponse) -> bool {
     published
         .retry
         .as_ref()
@@ -243,7 +243,7 @@ mod tests {
 
         assert!(matches!(
             next(&scene.facts(65 * DAY)),
-            Next::Do(Step::Open {
+            Next::Do(IssuanceStep::Open {
                 revision: Revision(2),
                 source: 0,
                 ..
@@ -253,7 +253,7 @@ mod tests {
         scene.config_status = Scene::new(90 * DAY, "webroot = '/srv'").config_status;
         assert!(matches!(
             next(&scene.facts(70 * DAY)),
-            Next::Do(Step::Open { .. })
+            Next::Do(IssuanceStep::Open { .. })
         ));
     }
 
@@ -263,7 +263,7 @@ mod tests {
         assert_eq!(next(&scene.facts(DAY)), Next::At(scene.start + 60 * DAY));
 
         scene.fail(DAY);
-        assert_eq!(next(&scene.facts(DAY)), Next::Do(Step::DropFailure));
+        assert_eq!(next(&scene.facts(DAY)), Next::Do(IssuanceStep::DropFailure));
     }
 
     #[test]
@@ -299,10 +299,10 @@ mod tests {
             scene.config_status = config_status;
 
             let expected = match reason {
-                Some(reason) => Step::Abandon {
+                Some(reason) => IssuanceStep::Abandon {
                     reason: reason.into(),
                 },
-                None => Step::Continue { source: 0 },
+                None => IssuanceStep::Continue { source: 0 },
             };
             assert_eq!(next(&scene.facts(70 * DAY)), Next::Do(expected));
         }

@@ -1,7 +1,7 @@
 //! Whether a certificate needs a new revision, why, and from when.
 
 use crate::model::{ExternalFiles, Issued, ReissueReason};
-use crate::plan::optional::Choice;
+use crate::plan::optional::NameChoice;
 use crate::plan::{Declaration, Due, Facts, Source, optional, renewal};
 
 const FORCED: &str = "a renewal was forced";
@@ -48,9 +48,9 @@ pub fn need(facts: &Facts<'_>, declaration: &Declaration) -> Need {
     };
 
     let earliest = match optional::choose(facts, declaration) {
-        Choice::Without(_) => Due::Now,
-        Choice::NotBefore(time) => Due::At(time),
-        Choice::Nothing => Due::Never,
+        NameChoice::Without(_) => Due::Now,
+        NameChoice::NotBefore(time) => Due::At(time),
+        NameChoice::Nothing => Due::Never,
     };
     need.due = need.due.max(earliest);
     need

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::HOUR;
-use crate::model::preflight::{Refusal, Symptom};
+use crate::model::preflight::{FailedValidation, Symptom};
 use crate::model::{
     CertificateName, Draft, EventKind, Fingerprint, Outdated, Problem, Record, Timestamp, Wait,
 };
@@ -28,7 +28,7 @@ pub struct HoldFacts<'a> {
 /// A retry that is tested on this host first.
 pub struct Retest<'a> {
     facts: &'a HoldFacts<'a>,
-    refusal: &'a Refusal,
+    refusal: &'a FailedValidation,
     blind_checks: &'a [String],
     /// From then on the CA is asked, whatever our own test says.
     until: Timestamp,
@@ -49,7 +49,7 @@ pub struct Hold {
     settings: Fingerprint,
 }
 
-pub fn record_refusal(record: &mut Record, refusal: &Refusal) {
+pub fn record_refusal(record: &mut Record, refusal: &FailedValidation) {
     record.preflight.get_or_insert_default().refusal = Some(refusal.clone());
 }
 
@@ -138,7 +138,7 @@ mod tests {
     fn refused() -> Scene {
         let mut scene = Scene::new(90 * DAY, "");
         scene.fail(HOUR);
-        let refusal = Refusal {
+        let refusal = FailedValidation {
             at: scene.start + HOUR,
             revision: Revision(2),
             symptom: Symptom::NoConnection,

@@ -96,13 +96,13 @@ fn forget_undeclared_targets(record: &mut Record, declaration: &Declaration) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Fingerprint, Owned, Removal, TargetId};
+    use crate::model::{Fingerprint, OwnedOutput, Removal, TargetId};
     use crate::plan::reconcile::samples::{DAY, declared, delivered, installed, now};
 
-    fn output(delete_on_retire: bool) -> Owned {
-        Owned {
+    fn output(delete_on_retire: bool) -> OwnedOutput {
+        OwnedOutput {
             delete_on_retire,
-            ..Owned::default()
+            ..OwnedOutput::default()
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::model::{
-    ChallengeResponse, Draft, EventKind, Fingerprint, NeededBy, Owned, OwnedResources, Published,
+    ChallengeResponse, Draft, EventKind, Fingerprint, NeededBy, OwnedOutput, OwnedResources, PublishedResponse,
     Record, RetryState, Revision, TargetId,
 };
 
@@ -16,7 +16,7 @@ const KEPT_LEFTOVERS: usize = 10;
 const KEPT_REVOCATIONS: usize = 16;
 
 /// Enters many at once, since each write costs as much as the record is long.
-pub fn own_outputs(record: &mut Record, outputs: &[(PathBuf, Owned)]) {
+pub fn own_outputs(record: &mut Record, outputs: &[(PathBuf, OwnedOutput)]) {
     record.owned.outputs.extend(outputs.iter().cloned());
 }
 
@@ -36,7 +36,7 @@ pub fn enter_responses(record: &mut Record, needed_by: NeededBy, responses: &[Ch
 
     withdrawn(record, responses);
     for response in responses {
-        record.owned.published.push(Published {
+        record.owned.published.push(PublishedResponse {
             attempt: needed_by,
             response: response.clone(),
             retry: None,
@@ -126,11 +126,11 @@ fn drop_oldest_leftovers(draft: &mut Draft) {
         .map(|request| 2 * request.names.len())
         .fold(KEPT_LEFTOVERS, usize::max);
 
-    let mut leftovers: Vec<Published> = draft.owned.published.clone();
+    let mut leftovers: Vec<PublishedResponse> = draft.owned.published.clone();
     leftovers.retain(|published| published.retry.is_some());
     leftovers.sort_by_key(|leftover| leftover.retry.as_ref().map(|retry| retry.since));
 
-    for Published { response, .. } in leftovers.into_iter().rev().skip(limit) {
+    for PublishedResponse { response, .. } in leftovers.into_iter().rev().skip(limit) {
         let message = format!(
             "too many clean-ups have failed, so {response} is no longer listed; delete it by hand"
         );
@@ -155,7 +155,7 @@ mod tests {
 
     fn owning(path: &str) -> OwnedResources {
         OwnedResources {
-            outputs: [(path.into(), Owned::default())].into(),
+            outputs: [(path.into(), OwnedOutput::default())].into(),
             ..OwnedResources::default()
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use crate::config::{Certificate, Output};
-use crate::model::{Fingerprint, Owned, Record, TargetId, Timestamp};
+use crate::model::{Fingerprint, OwnedOutput, Record, TargetId, Timestamp};
 use crate::plan::{Declaration, delivery};
 
 /// What an inspection has found at an output's path.
@@ -77,7 +77,7 @@ pub fn to_inspect<'a>(
 }
 
 /// `owned` is the output's entry in the ledger.
-pub fn drift(found: OutputFacts, owned: Option<&Owned>) -> Option<Drift> {
+pub fn drift(found: OutputFacts, owned: Option<&OwnedOutput>) -> Option<Drift> {
     match found {
         OutputFacts::Missing => Some(Drift::Deleted),
         OutputFacts::NotAFile => Some(Drift::Replaced),
@@ -128,10 +128,10 @@ mod tests {
 
     #[test]
     fn the_gravest_drift_is_named() {
-        let owned = Owned {
+        let owned = OwnedOutput {
             written: Some(Fingerprint::of("old")),
             writing: Some(Fingerprint::of("new")),
-            ..Owned::default()
+            ..OwnedOutput::default()
         };
         for (found, expected) in [
             (file("old", true, None), None),

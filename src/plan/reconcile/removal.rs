@@ -1,6 +1,6 @@
 //! What `remove` may delete: exactly what is ours, and only what is unchanged.
 
-use crate::model::{Found, Owned, Record, Removal};
+use crate::model::{Found, OwnedOutput, Record, Removal};
 
 /// Whose is what lies at an output's path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Disposal {
     Refuse,
 }
 
-pub fn ownership(found: &Found, owned: &Owned) -> Ownership {
+pub fn ownership(found: &Found, owned: &OwnedOutput) -> Ownership {
     match found {
         Found::Nothing => Ownership::Vacant,
         Found::File { digest, .. } if owned.is_our_content(*digest) => Ownership::Ours,
@@ -79,9 +79,9 @@ mod tests {
             (file("other"), Some(ours), true, Disposal::Delete),
             (file("other"), None, true, Disposal::Forget),
         ] {
-            let owned = Owned {
+            let owned = OwnedOutput {
                 written,
-                ..Owned::default()
+                ..OwnedOutput::default()
             };
             let disposal = disposal(ownership(&found, &owned), Removal { force });
             assert_eq!(disposal, expected, "{found:?}, force: {force}");
@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn an_unfinished_removal_keeps_the_outputs_and_the_counter() {
         let mut record = installed(&declared("").declaration, 3);
-        record.owned.outputs.insert("/web".into(), Owned::default());
+        record.owned.outputs.insert("/web".into(), OwnedOutput::default());
         record.owned.removal = Some(Removal { force: false });
 
         keep_only_remains(&mut record);

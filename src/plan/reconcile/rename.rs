@@ -240,7 +240,7 @@ mod tests {
 
         let before = Before {
             records: &records,
-            standings: &BTreeMap::new(),
+            config_statuses: &BTreeMap::new(),
             limits: &Limits::new(),
         };
         let forecast = forecast(&set, &before, now());

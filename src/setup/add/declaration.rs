@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::AddOptions;
 use super::section::Section;
 use crate::command::{CommandError, Console, Request, Usage};
-use crate::config::draft::{Base, Draft, NewFile, Trial};
+use crate::config::draft::{BaseConfig, NewFiles, NewFile, TrialConfig};
 use crate::config::{Certificate, Config, Diagnostic};
 use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::model::{CertificateName, Problem};
@@ -24,7 +24,7 @@ pub(super) struct NewDeclaration {
     pub certificate: Arc<Certificate>,
     pub change: FileChange,
     /// The files that do not exist yet.
-    draft: Draft,
+    draft: NewFiles,
 }
 
 pub(super) enum FileChange {
@@ -37,11 +37,11 @@ impl NewDeclaration {
     pub fn draft(
         console: &dyn Console,
         options: &AddOptions,
-        base: &Base,
+        base: &BaseConfig,
     ) -> Result<Self, CommandError> {
         let name = options.name();
         let path = base.file_for(name.as_str());
-        let mut draft = Draft::default();
+        let mut draft = NewFiles::default();
         let declared_in = file_declaring(&base.config, name);
         check_place(name, &path, declared_in, &draft).map_err(misuse)?;
 
@@ -70,7 +70,7 @@ impl NewDeclaration {
     }
 
     /// Registers the new files. On a fresh host, this also makes the main config and the state.
-    pub async fn register(&self, invocation: &Invocation, base: &Base) -> Result<(), CommandError> {
+    pub async fn register(&self, invocation: &Invocation, base: &BaseConfig) -> Result<(), CommandError> {
         if matches!(self.change, FileChange::Keep) {
             return Ok(());
         }
@@ -87,7 +87,7 @@ impl NewDeclaration {
         let _ = saving::unregister(invocation, paths.collect()).await;
     }
 
-    pub async fn write(&self, invocation: &Invocation, base: &Base) -> Result<(), CommandError> {
+    pub async fn write(&self, invocation: &Invocation, base: &BaseConfig) -> Result<(), CommandError> {
         let console = invocation.console;
         saving::write(invocation, base, &self.draft).await?;
         for file in &self.draft.files {
@@ -131,7 +131,7 @@ fn check_place(
     name: &CertificateName,
     path: &Path,
     declared_in: Option<&Path>,
-    draft: &Draft,
+    draft: &NewFiles,
 ) -> Result<(), Problem> {
     match declared_in {
         Some(other) if other != path => {
@@ -147,7 +147,7 @@ fn check_place(
 }
 
 fn loaded_certificate(
-    trial: &Trial,
+    trial: &TrialConfig,
     name: &CertificateName,
     path: &Path,
 ) -> Result<Arc<Certificate>, CommandError> {

@@ -1,6 +1,6 @@
 //! Getting the certificate that has just been declared.
 
-use crate::command::{CommandError, Console, Exit, Outcome, Renew, Request, describe_revision};
+use crate::command::{CommandError, Console, Exit, CommandOutcome, Renew, Request, describe_revision};
 use crate::config::Config;
 use crate::daemon::owner::Invocation;
 use crate::model::CertificateName;
@@ -8,7 +8,7 @@ use crate::model::CertificateName;
 pub(super) async fn renew(
     invocation: &Invocation,
     name: &CertificateName,
-) -> Result<Outcome, CommandError> {
+) -> Result<CommandOutcome, CommandError> {
     let renew = Renew {
         names: vec![name.clone()],
         ..Renew::default()
@@ -20,7 +20,7 @@ pub(super) fn show(
     console: &dyn Console,
     config: &Config,
     name: &CertificateName,
-    mut outcome: Outcome,
+    mut outcome: CommandOutcome,
 ) -> Exit {
     if let Some(health) = outcome.health_of(name)
         && health.state.is_healthy()

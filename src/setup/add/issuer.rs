@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::AddOptions;
 use crate::command::Console;
-use crate::config::draft::{Base, Draft};
+use crate::config::draft::{BaseConfig, NewFiles};
 use crate::config::{Config, Issuer, well_known};
 use crate::import::issuers::{self, NewIssuer};
 use crate::model::Problem;
@@ -19,8 +19,8 @@ const LISTED: usize = 20;
 pub(super) fn choose(
     console: &dyn Console,
     options: &AddOptions,
-    base: &Base,
-    draft: &mut Draft,
+    base: &BaseConfig,
+    draft: &mut NewFiles,
 ) -> Result<String, Problem> {
     let config = &base.config;
     let wanted = wanted(options, config)?;

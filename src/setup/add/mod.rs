@@ -12,7 +12,7 @@ use self::declaration::NewDeclaration;
 pub use self::options::{AddOptions, NameOrDomain};
 use crate::command::{self, CommandError, Console, Exit, printable};
 use crate::config::Certificate;
-use crate::config::draft::Base;
+use crate::config::draft::BaseConfig;
 use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki;
@@ -20,7 +20,7 @@ use crate::store::files::StateDir;
 
 pub async fn add(invocation: &Invocation, options: &AddOptions) -> Result<Exit, CommandError> {
     let console = invocation.console;
-    let base = Base::load(&invocation.config).map_err(CommandError::bad_config)?;
+    let base = BaseConfig::load(&invocation.config).map_err(CommandError::bad_config)?;
     let declaration = NewDeclaration::draft(console, options, &base)?;
     let certificate = &declaration.certificate;
     if options.redirect && certificate.web_server.is_none() {
@@ -85,7 +85,7 @@ fn describe(console: &dyn Console, options: &AddOptions, certificate: &Certifica
 
 async fn leave_to_daemon(
     invocation: &Invocation,
-    base: &Base,
+    base: &BaseConfig,
     name: &CertificateName,
 ) -> Result<(), CommandError> {
     let console = invocation.console;
@@ -105,7 +105,7 @@ async fn leave_to_daemon(
 
 async fn issue_and_advise(
     invocation: &Invocation,
-    base: &Base,
+    base: &BaseConfig,
     name: &CertificateName,
 ) -> Result<Exit, CommandError> {
     let console = invocation.console;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{AddOptions, NameOrDomain, issuer};
 use crate::command::Console;
 use crate::config::Config;
-use crate::config::draft::{Base, Draft};
+use crate::config::draft::{BaseConfig, NewFiles};
 use crate::config::toml_text::{self, TomlText};
 use crate::import::workflow::resolve_webroot;
 use crate::model::{CertificateName, Problem};
@@ -32,8 +32,8 @@ impl Section {
     pub fn new(
         console: &dyn Console,
         options: &AddOptions,
-        base: &Base,
-        draft: &mut Draft,
+        base: &BaseConfig,
+        draft: &mut NewFiles,
     ) -> Result<Self, Problem> {
         let mut section = Self {
             names: names(options, &base.config)?,

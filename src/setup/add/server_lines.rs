@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::command::{Console, printable};
 use crate::config::Certificate;
-use crate::config::draft::Base;
+use crate::config::draft::BaseConfig;
 use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::model::CertificateName;
 use crate::store::files::StateDir;
@@ -28,7 +28,7 @@ struct Snippet {
     lines: Vec<String>,
 }
 
-pub(super) async fn print(invocation: &Invocation, base: &Base, certificate: &Certificate) {
+pub(super) async fn print(invocation: &Invocation, base: &BaseConfig, certificate: &Certificate) {
     let folder = usable_folder(invocation, base)
         .await
         .join(certificate.name.as_str());
@@ -84,7 +84,7 @@ fn advise_on_reload(console: &dyn Console, certificate: &Certificate) {
 
 /// The folder of all certificates. nginx reads `$` as the start of a variable, even in quotes, and
 /// has no escape for it. So a path with one gets a link beside the config.
-async fn usable_folder(invocation: &Invocation, base: &Base) -> PathBuf {
+async fn usable_folder(invocation: &Invocation, base: &BaseConfig) -> PathBuf {
     let folder = StateDir::new(&base.config.state_dir).certs();
     if !has_dollar(&folder) {
         return folder;

@@ -7,18 +7,18 @@ use std::slice;
 
 use super::declaration::{FileChange, NewDeclaration};
 use super::first_order;
-use crate::command::{CommandError, Exit, Outcome, Usage, printable};
+use crate::command::{CommandError, Exit, CommandOutcome, Usage, printable};
 use crate::config::WebServer;
-use crate::config::draft::Base;
+use crate::config::draft::BaseConfig;
 use crate::daemon::owner::invocation::{Invocation, sites};
-use crate::health::State;
+use crate::health::HealthState;
 use crate::model::{CertificateName, Problem};
 use crate::setup::edits;
 use crate::web_server::{self, Options};
 
 pub(super) struct Setup<'a> {
     pub invocation: &'a Invocation,
-    pub base: &'a Base,
+    pub base: &'a BaseConfig,
     pub declaration: &'a NewDeclaration,
     pub server: WebServer,
     pub redirect: bool,
@@ -154,7 +154,7 @@ impl Setup<'_> {
     }
 
     /// `None` after a failure, which has then been shown.
-    async fn issue(&self) -> Option<Outcome> {
+    async fn issue(&self) -> Option<CommandOutcome> {
         let console = self.invocation.console;
         match first_order::renew(self.invocation, self.name()).await {
             Ok(outcome) if is_issued(&outcome, self.name()) => return Some(outcome),
@@ -189,7 +189,7 @@ impl Setup<'_> {
         Exit::Problem
     }
 
-    fn conclude(&self, outcome: Outcome) -> Exit {
+    fn conclude(&self, outcome: CommandOutcome) -> Exit {
         let console = self.invocation.console;
         let name = self.name();
         let server = self.server;
@@ -231,13 +231,13 @@ impl Setup<'_> {
 }
 
 /// Whether the revision on disk is the one that was asked for. It need not be in use yet.
-fn is_issued(outcome: &Outcome, name: &CertificateName) -> bool {
+fn is_issued(outcome: &CommandOutcome, name: &CertificateName) -> bool {
     let Some(health) = outcome.health_of(name) else {
         return false;
     };
     let needs_order = matches!(
         health.state,
-        State::Revoked | State::Expired | State::Failing | State::Pending
+        HealthState::Revoked | HealthState::Expired | HealthState::Failing | HealthState::Pending
     );
     health.on_disk && (outcome.renewed.contains(name) || !needs_order)
 }

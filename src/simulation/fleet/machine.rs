@@ -24,7 +24,7 @@ use crate::jobs::{Context, Effects};
 use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Leaf};
-use crate::plan::fleet::Link;
+use crate::plan::fleet::LinkState;
 use crate::simulation::host::memory_folder;
 use crate::simulation::operator::{SHARED, state_in};
 use crate::simulation::services::value;
@@ -136,7 +136,7 @@ impl Machine {
 
     pub fn is_alone(&self) -> bool {
         self.handle()
-            .is_some_and(|handle| matches!(handle.shared().cx.fleet.link(), Link::Down { .. }))
+            .is_some_and(|handle| matches!(handle.shared().cx.fleet.link(), LinkState::Down { .. }))
     }
 
     /// What a server on it would load.
@@ -240,7 +240,7 @@ impl Effects for Machine {
         Ok(())
     }
 
-    async fn run_with(
+    async fn run(
         &self,
         _: &Command,
         _: &[(String, OsString)],

@@ -135,8 +135,8 @@ impl Issuer for Machine {
         Ok(self.remote(request, order))
     }
 
-    async fn suggestion(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
-        self.request(self.site.ca.suggestion(ari_id)).await
+    async fn renewal_info(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
+        self.request(self.site.ca.renewal_info(ari_id)).await
     }
 
     async fn is_in_crl(&self, _: &Chain) -> Result<bool, IssuerError> {

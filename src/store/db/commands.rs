@@ -10,7 +10,7 @@ impl Store {
     }
 
     /// Call it before the `before` command runs, so that its `after` follows even after a crash.
-    pub async fn owe_command(&self, command: &Command) -> Result<(), StoreError> {
+    pub async fn add_pending_command(&self, command: &Command) -> Result<(), StoreError> {
         let change = Change::put(command_key(command), encode(command)?);
         self.write(vec![change], Durability::Now).await?;
 

@@ -36,7 +36,7 @@ pub use self::key_value::{Change, Durability, Expect, KeyValue, KeyValuePair};
 pub use self::memory::Memory;
 pub use self::sled::Sled;
 use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Timestamp};
-use crate::os::sync::{KeyedMutex, locked, side_by_side};
+use crate::os::sync::{KeyedMutex, locked, parallel_map};
 
 // The prefixes of the keys. Every value is JSON.
 const RECORDS: &str = "certificate/";
@@ -114,7 +114,7 @@ impl Store {
     }
 
     /// Why nothing can be stored at the moment, as `status` says it.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn write_error(&self) -> Option<String> {
         self.cache().write_error.as_ref().map(ToString::to_string)
     }
 
@@ -147,7 +147,7 @@ impl Store {
         prefix: &str,
     ) -> Result<Vec<(String, T)>, StoreError> {
         let entries = self.kv.scan(prefix).await?;
-        let values = side_by_side(&entries, |share| {
+        let values = parallel_map(&entries, |share| {
             let decoded = share.iter().map(|(_, bytes)| serde_json::from_slice(bytes));
             decoded.collect()
         });

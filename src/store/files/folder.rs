@@ -9,7 +9,7 @@ use std::path::Path;
 use super::layout::{CURRENT, Folder, KEPT_REVISIONS, KEY, LINKED, META, NEXT_PLACEHOLDER, ORDER};
 use super::obstacles::read_if_present;
 use super::revision::{chain_files, public_files, read_key};
-use super::{Stored, invalid, obstacles, read_json, write_json};
+use super::{StoredRevision, invalid, obstacles, read_json, write_json};
 use crate::model::{Attempt, Issued, Problem, Revision};
 use crate::os;
 use crate::os::file::{Access, At, FileError};
@@ -125,7 +125,7 @@ impl Folder {
     ) -> Result<(), FileError> {
         let revision = issued.map_or(Revision::PLACEHOLDER, |issued| issued.revision);
         let folder = self.revision(revision);
-        let Some(stored) = self.load(revision)?.filter(Stored::is_whole) else {
+        let Some(stored) = self.load(revision)?.filter(StoredRevision::is_whole) else {
             let problem = Problem::new("it holds no matching key and certificate");
             return Err(invalid("install", &folder, problem));
         };
@@ -164,7 +164,7 @@ impl Folder {
         Ok(was_there)
     }
 
-    fn switch_links(&self, revision: Revision, stored: &Stored) -> Result<(), FileError> {
+    fn switch_links(&self, revision: Revision, stored: &StoredRevision) -> Result<(), FileError> {
         let mut has_changed = false;
         for name in LINKED {
             let link = self.path().join(name);

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::layout::{CURRENT, Folder, KEY, LINKED, META};
 use super::obstacles::read_if_present;
-use super::{Stored, modes, revision};
+use super::{StoredRevision, modes, revision};
 use crate::model::{Fingerprint, Record, Revision};
 use crate::os::file::{Access, FileError};
 use crate::plan::Source;
@@ -126,7 +126,7 @@ impl Folder {
     fn find_flaw(
         &self,
         revision: Revision,
-        stored: &Stored,
+        stored: &StoredRevision,
         record: &Record,
         reader: Reader,
     ) -> Result<Option<Flaw>, FileError> {
@@ -163,7 +163,7 @@ impl Folder {
     fn is_described(
         &self,
         revision: Revision,
-        stored: &Stored,
+        stored: &StoredRevision,
         record: &Record,
     ) -> Result<bool, FileError> {
         let fingerprint = stored.chain.leaf().fingerprint;
@@ -178,7 +178,7 @@ impl Folder {
         }
     }
 
-    fn find_wrong_link(&self, revision: Revision, stored: &Stored) -> Option<&'static str> {
+    fn find_wrong_link(&self, revision: Revision, stored: &StoredRevision) -> Option<&'static str> {
         if self.linked() != Some(revision) {
             return Some(CURRENT);
         }

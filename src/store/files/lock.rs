@@ -19,9 +19,9 @@ const LOCK_LIST_READS: usize = 3;
 /// Whoever holds this owns the state. The kernel releases it when the process ends, however it
 /// ends.
 #[derive(Debug)]
-pub struct Lock(File);
+pub struct StateLock(File);
 
-impl Drop for Lock {
+impl Drop for StateLock {
     /// Closing is not enough while a child, between fork and exec, has a copy of the descriptor.
     fn drop(&mut self) {
         let _ = self.0.unlock();
@@ -30,10 +30,10 @@ impl Drop for Lock {
 
 impl StateDir {
     /// `None` while another process holds it. Creates the directory if need be.
-    pub fn try_lock(&self) -> Result<Option<Lock>, FileError> {
+    pub fn try_lock(&self) -> Result<Option<StateLock>, FileError> {
         let file = privileges::as_owner(self.path(), || self.open_lock_file())?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Lock(file))),
+            Ok(()) => Ok(Some(StateLock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).at("lock", &self.path().join(LOCK)),
         }

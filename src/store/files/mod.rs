@@ -31,10 +31,10 @@ pub use self::inspect::Reader;
 #[cfg(test)]
 pub use self::inventory::walk;
 pub use self::layout::{Folder, StateDir};
-pub use self::lock::Lock;
+pub use self::lock::StateLock;
 pub use self::modes::WrongMode;
 pub use self::open::open_store;
-pub use self::revision::Stored;
+pub use self::revision::StoredRevision;
 use crate::model::Problem;
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};

@@ -20,7 +20,7 @@ const CHAIN_LIMIT: u64 = 1 << 20;
 
 /// A revision as it lies on disk.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct StoredRevision {
     /// `None` if `meta.json` is lost.
     pub issued: Option<Issued>,
     pub chain: Chain,
@@ -66,7 +66,7 @@ struct Evidence {
     length: usize,
 }
 
-impl Stored {
+impl StoredRevision {
     /// Whether it has its key, or was made from a `csr_file` and needs none.
     pub fn is_whole(&self) -> bool {
         self.key.is_some() || self.is_keyless()
@@ -81,12 +81,12 @@ impl Stored {
 /// What a revision holds.
 impl Folder {
     /// The certificate comes from whichever of its copies is intact. `None` if none is.
-    pub fn load(&self, revision: Revision) -> Result<Option<Stored>, FileError> {
+    pub fn load(&self, revision: Revision) -> Result<Option<StoredRevision>, FileError> {
         self.load_with(revision, read_key(&self.revision(revision))?)
     }
 
     /// For a user who may not read the key.
-    pub fn load_public(&self, revision: Revision) -> Result<Option<Stored>, FileError> {
+    pub fn load_public(&self, revision: Revision) -> Result<Option<StoredRevision>, FileError> {
         self.load_with(revision, None)
     }
 
@@ -108,7 +108,7 @@ impl Folder {
         Ok(meta.issued == *issued && meta.chain == chain.fullchain_pem() && !has_wrong_digest)
     }
 
-    fn load_with(&self, revision: Revision, key: Option<Key>) -> Result<Option<Stored>, FileError> {
+    fn load_with(&self, revision: Revision, key: Option<Key>) -> Result<Option<StoredRevision>, FileError> {
         let meta = self.meta(revision)?;
         let chain = match &meta {
             Some(meta) if meta.has_intact_chain() => Chain::from_pem(meta.chain.as_bytes()).ok(),
@@ -121,7 +121,7 @@ impl Folder {
             return Ok(None);
         };
 
-        Ok(Some(Stored {
+        Ok(Some(StoredRevision {
             issued: meta.and_then(|meta| meta.describe(&chain)),
             key: key.filter(|key| chain.leaf().matches(key)),
             chain,

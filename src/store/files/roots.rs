@@ -133,7 +133,7 @@ impl RootFiles {
     }
 
     /// Keeps what is known of an external root's changes.
-    pub fn remember(&self, history: &impl Serialize) -> Result<(), FileError> {
+    pub fn save_history(&self, history: &impl Serialize) -> Result<(), FileError> {
         file::create_folder(&self.0, 0o755)?;
         write_json(&self.0.join(HISTORY), history, Access::PUBLIC)
     }
@@ -165,18 +165,18 @@ impl RootFiles {
 }
 
 /// A root of the operator's own.
-pub fn given(cert_file: &Path, key_file: &Path) -> Result<Root, FileError> {
+pub fn load_external(cert_file: &Path, key_file: &Path) -> Result<Root, FileError> {
     let cert = file::read(cert_file, FILE_LIMIT)?;
     let key = file::read(key_file, FILE_LIMIT)?;
     Root::from_pem(&cert, &key).map_err(|error| invalid("use the root", cert_file, error.into()))
 }
 
 /// That root, and the other certificates in its file.
-pub fn given_with_others(
+pub fn load_external_with_others(
     cert_file: &Path,
     key_file: &Path,
 ) -> Result<(Root, Vec<Leaf>), FileError> {
-    let root = given(cert_file, key_file)?;
+    let root = load_external(cert_file, key_file)?;
     let mut others = pki::bundle(&file::read(cert_file, FILE_LIMIT)?).unwrap_or_default();
     others.retain(|other| root.certificates().all(|own| own != other));
     Ok((root, others))

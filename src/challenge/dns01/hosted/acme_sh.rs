@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{Call, Change, ChangeError};
-use crate::config::shell_variables::Variables;
+use crate::config::shell_variables::ShellVariables;
 use crate::model::{Command, Problem, Program};
 use crate::os::process;
-use crate::os::process::Job;
+use crate::os::process::RunOptions;
 use crate::os::sync::blocking;
 
 /// Loads acme.sh's functions and the script, as acme.sh does. Scripts save their settings and
@@ -51,11 +51,11 @@ pub async fn apply(call: &mut Call<'_>) -> Result<(), ChangeError> {
         call.record.fqdn.into(),
         call.record.value.into(),
     ];
-    let options = Job {
+    let options = RunOptions {
         args: &args,
         env: &env,
         timeout: call.timeout(),
-        ..Job::default()
+        ..RunOptions::default()
     };
 
     match process::run_to_end(&runner, options).await {
@@ -88,7 +88,7 @@ fn environment(call: &mut Call<'_>) -> Vec<(String, OsString)> {
         env.push(("https_proxy".into(), proxy.into()));
     }
 
-    let variables = Variables::parse(call.keys.optional("env").unwrap_or_default());
+    let variables = ShellVariables::parse(call.keys.optional("env").unwrap_or_default());
     for (name, value) in variables.iter() {
         env.push((name.into(), value.into()));
         if value.len() >= MIN_SECRET_LENGTH {

@@ -24,13 +24,13 @@ use self::one_shot::Helper;
 pub use self::one_shot::own_for_parent;
 pub use self::status::Locking;
 use self::turn::{Purpose, Turn};
-use crate::command::{Asked, CommandError, Connection, ConnectionError, Console, Outcome, Request};
+use crate::command::{Submission, CommandError, Connection, ConnectionError, Console, CommandOutcome, Request};
 use crate::config::{self, Config, Rejected};
 use crate::daemon::discovery;
 use crate::engine::Shared;
 use crate::model::Timestamp;
 use crate::os;
-use crate::store::files::{Lock, StateDir};
+use crate::store::files::{StateLock, StateDir};
 
 /// How long a command waits for a lock whose holder does not answer: a backup, a restore, or a
 /// slow start.
@@ -102,7 +102,7 @@ impl Invocation {
 
     /// Works whether or not a daemon runs. If this process becomes the owner, it serves other
     /// commands meanwhile.
-    pub async fn ask(&self, request: Request) -> Result<Outcome, CommandError> {
+    pub async fn ask(&self, request: Request) -> Result<CommandOutcome, CommandError> {
         let purpose = if request.only_reads() {
             Purpose::Read
         } else {
@@ -130,7 +130,7 @@ impl Invocation {
             self.console.progress(None);
             match answer {
                 Ok(outcome) => return Ok(outcome),
-                Err(ConnectionError::Gone) => submission.again = true,
+                Err(ConnectionError::Gone) => submission.is_resent = true,
                 Err(error) => return Err(error.explain(&state).into()),
             }
             sleep(RESEND_PAUSE).await;
@@ -138,7 +138,7 @@ impl Invocation {
     }
 
     /// Goes to the daemon even with a bad config, so that the daemon reports it too.
-    pub async fn reload_daemon(&self) -> Result<Outcome, CommandError> {
+    pub async fn reload_daemon(&self) -> Result<CommandOutcome, CommandError> {
         let state = self.state().await?;
         let error = match self.send_reload(&state).await {
             Ok(outcome) => return Ok(outcome),
@@ -152,7 +152,7 @@ impl Invocation {
         Err(error.explain(&state).into())
     }
 
-    async fn send_reload(&self, state: &StateDir) -> Result<Outcome, ConnectionError> {
+    async fn send_reload(&self, state: &StateDir) -> Result<CommandOutcome, ConnectionError> {
         let mut connection = Connection::open(state).await;
         // The edit may have changed `state_dir` itself.
         if matches!(connection, Err(ConnectionError::Gone))
@@ -170,9 +170,9 @@ impl Invocation {
 
     async fn answer_as_owner(
         &self,
-        lock: Lock,
-        submission: Asked,
-    ) -> Result<Outcome, CommandError> {
+        lock: StateLock,
+        submission: Submission,
+    ) -> Result<CommandOutcome, CommandError> {
         if !submission.request.only_reads() {
             return one_shot::ask(self, lock, submission).await;
         }
@@ -183,15 +183,15 @@ impl Invocation {
     }
 
     /// Opens the state to read it, with no engine.
-    async fn open(&self, _proof: &Lock) -> Result<Arc<Shared>, CommandError> {
+    async fn open(&self, _proof: &StateLock) -> Result<Arc<Shared>, CommandError> {
         Ok(Shared::open(self.loaded()?, None).await?)
     }
 
-    fn submit(&self, request: Request) -> Asked {
-        Asked {
+    fn submit(&self, request: Request) -> Submission {
+        Submission {
             request,
-            at: self.started_at,
-            again: false,
+            started_at: self.started_at,
+            is_resent: false,
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Invocation;
-use crate::command::{Asked, CommandError, Console, Outcome, Progress};
+use crate::command::{Submission, CommandError, Console, CommandOutcome, Progress};
 use crate::config::Config;
 use crate::daemon::owner::Owner;
 use crate::engine::{Handle, Mode};
@@ -19,7 +19,7 @@ use crate::model::Problem;
 use crate::monitor;
 use crate::os::signals::Signals;
 use crate::os::sync::blocking;
-use crate::store::files::{Lock, StateDir};
+use crate::store::files::{StateLock, StateDir};
 
 /// Often enough for the spinner to look alive.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,9 +36,9 @@ enum Caller {
 /// Runs an engine for this one request.
 pub(super) async fn ask(
     invocation: &Invocation,
-    lock: Lock,
-    submission: Asked,
-) -> Result<Outcome, CommandError> {
+    lock: StateLock,
+    submission: Submission,
+) -> Result<CommandOutcome, CommandError> {
     let console = invocation.console;
     let work = |handle| ask_with_progress(handle, submission, console);
     let result = own(invocation.loaded()?, lock, Caller::ThisProcess, work).await;
@@ -68,9 +68,9 @@ pub async fn own_for_parent(invocation: &Invocation) -> Result<(), CommandError>
 /// `None` if the engine stopped first.
 async fn ask_with_progress(
     handle: Handle,
-    submission: Asked,
+    submission: Submission,
     console: &dyn Console,
-) -> Option<Outcome> {
+) -> Option<CommandOutcome> {
     let (sender, progress) = watch::channel(Progress::default());
     let answer = handle.ask(submission, sender);
 
@@ -87,7 +87,7 @@ async fn ask_with_progress(
 /// signal cut it off.
 async fn own<T, F: Future<Output = T>>(
     config: Arc<Config>,
-    lock: Lock,
+    lock: StateLock,
     caller: Caller,
     work: impl FnOnce(Handle) -> F,
 ) -> Result<Option<T>, Problem> {

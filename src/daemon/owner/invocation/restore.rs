@@ -11,7 +11,7 @@ use crate::command::{Connection, ConnectionError};
 use crate::model::Problem;
 use crate::os::privileges;
 use crate::store::files::archive::{self, Archive};
-use crate::store::files::{Lock, StateDir};
+use crate::store::files::{StateLock, StateDir};
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
@@ -57,7 +57,7 @@ fn check_use(state: &StateDir, if_in_use: IfInUse) -> Result<(), Problem> {
     Err(Problem::new(what).with_fix("`restore --force` replaces them"))
 }
 
-async fn lock(state: &StateDir) -> Result<Lock, Problem> {
+async fn lock(state: &StateDir) -> Result<StateLock, Problem> {
     let deadline = Instant::now() + TURN_LIMIT;
     loop {
         if let Some(lock) = state.try_lock()? {

@@ -4,8 +4,8 @@
 use std::slice;
 
 use super::{Invocation, Locking};
-use crate::command::{CommandError, Outcome, Renew, Request};
-use crate::health::{Health, State};
+use crate::command::{CommandError, CommandOutcome, Renew, Request};
+use crate::health::{Health, HealthState};
 use crate::model::order::RevocationReason;
 use crate::model::{CertificateName, Problem, Revision};
 use crate::plan::command::revoke::key_may_have_leaked;
@@ -14,7 +14,7 @@ pub async fn revoke(
     invocation: &Invocation,
     name: CertificateName,
     reason: RevocationReason,
-) -> Result<Outcome, CommandError> {
+) -> Result<CommandOutcome, CommandError> {
     let status = invocation
         .status(slice::from_ref(&name), Locking::IfFree)
         .await?;
@@ -28,7 +28,7 @@ pub async fn revoke(
 }
 
 fn is_in_use(health: &Health) -> bool {
-    health.serial.is_some() && !matches!(health.state, State::Retired | State::Revoked)
+    health.serial.is_some() && !matches!(health.state, HealthState::Retired | HealthState::Revoked)
 }
 
 async fn replace_then_revoke(
@@ -36,7 +36,7 @@ async fn replace_then_revoke(
     name: CertificateName,
     revision: Revision,
     reason: RevocationReason,
-) -> Result<Outcome, CommandError> {
+) -> Result<CommandOutcome, CommandError> {
     let renew = Renew {
         names: vec![name.clone()],
         force: true,

@@ -4,17 +4,17 @@
 use std::path::PathBuf;
 
 use super::Invocation;
-use crate::command::{CommandError, Outcome, Request, printable};
-use crate::config::draft::{Base, Draft};
+use crate::command::{CommandError, CommandOutcome, Request, printable};
+use crate::config::draft::{BaseConfig, NewFiles};
 use crate::os::file;
 
 /// Sends the first request of a command. On a fresh host that needs a main config file, which
 /// stays only if the request gets through.
 pub async fn begin(
     invocation: &Invocation,
-    base: &Base,
+    base: &BaseConfig,
     request: Request,
-) -> Result<Outcome, CommandError> {
+) -> Result<CommandOutcome, CommandError> {
     let Some(main) = base.missing_main_file() else {
         return invocation.ask(request).await?.unless_misuse();
     };
@@ -41,8 +41,8 @@ pub async fn begin(
 /// Writes files that are registered already. Those that cannot be written are unregistered.
 pub async fn write(
     invocation: &Invocation,
-    base: &Base,
-    draft: &Draft,
+    base: &BaseConfig,
+    draft: &NewFiles,
 ) -> Result<(), CommandError> {
     let Err(error) = draft.write(base) else {
         return Ok(());

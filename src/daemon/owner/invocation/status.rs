@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Invocation, is_denied};
 use crate::command::status::{KnownErrors, view_from_outside};
-use crate::command::{CommandError, Connection, ConnectionError, Outcome, Request};
+use crate::command::{CommandError, Connection, ConnectionError, CommandOutcome, Request};
 use crate::config::{Config, Diagnostic};
 use crate::model::{CertificateName, Problem};
 use crate::os;
@@ -21,7 +21,7 @@ pub enum Locking {
 
 /// What came of trying the store.
 enum StoreAnswer {
-    Given(Box<Outcome>),
+    Given(Box<CommandOutcome>),
     /// The store is not ours to read, which is no fault.
     OutOfReach,
     Failed(CommandError),
@@ -32,7 +32,7 @@ impl Invocation {
         &self,
         names: &[CertificateName],
         locking: Locking,
-    ) -> Result<Outcome, CommandError> {
+    ) -> Result<CommandOutcome, CommandError> {
         let state = self.state().await?;
         state.format()?;
 

@@ -9,7 +9,7 @@ use crate::command::{CommandError, Connection, ConnectionError};
 use crate::jobs::state_lock::is_same;
 use crate::model::Problem;
 use crate::os::privileges;
-use crate::store::files::{Lock, StateDir};
+use crate::store::files::{StateLock, StateDir};
 
 /// How long a command waits for the lock before it says so.
 const SILENT_WAIT: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ pub(super) enum Purpose {
 /// Who has the state.
 pub(super) enum Turn {
     Other(Connection),
-    Ours(Lock),
+    Ours(StateLock),
 }
 
 pub(super) async fn wait(

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Invocation, Locking};
 use crate::command::{CommandError, Connection};
-use crate::health::{Health, State};
+use crate::health::{Health, HealthState};
 use crate::model::{CertificateName, Problem, format_duration, text};
 
 /// A short wait ends promptly, and a long one does not keep the daemon busy.
@@ -92,7 +92,7 @@ fn are_declared(invocation: &Invocation, names: &[CertificateName]) -> bool {
 }
 
 fn is_on_disk(health: &Health) -> bool {
-    health.on_disk && health.state != State::Revoked
+    health.on_disk && health.state != HealthState::Revoked
 }
 
 /// A daemon may not have read the latest edit yet, so the file has a say too.

@@ -9,13 +9,13 @@ use std::path::Path;
 
 use super::job::Lane;
 use super::*;
-use crate::command::{Asked, Outcome, Renew, Request};
+use crate::command::{Submission, CommandOutcome, Renew, Request};
 use crate::config;
 use crate::jobs::Messages;
 use crate::model::{Command, Delivery, Limits, Problem, Record, Stage};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery;
-use crate::plan::fleet::Seen;
+use crate::plan::fleet::FleetView;
 use crate::plan::tests::{DAY, Scene};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ impl Facts for FakeStore {
         Arc::default()
     }
 
-    fn fleet(&self, _: &ManagedCertificate) -> Option<Seen> {
+    fn fleet(&self, _: &ManagedCertificate) -> Option<FleetView> {
         None
     }
 
@@ -186,10 +186,10 @@ impl Host {
     }
 
     fn command(&mut self, request: Request) {
-        let asked = Asked {
+        let asked = Submission {
             request,
-            at: self.now,
-            again: false,
+            started_at: self.now,
+            is_resent: false,
         };
         self.send(Event::Command(1, Box::new(asked)));
     }
@@ -273,7 +273,7 @@ impl Host {
         Some(last?.as_ref()?.to_string())
     }
 
-    fn answer(&self) -> Option<&Outcome> {
+    fn answer(&self) -> Option<&CommandOutcome> {
         self.actions.iter().find_map(|action| match action {
             Action::Answer(_, answer) => Some(&answer.outcome),
             _ => None,

@@ -3,18 +3,18 @@
 
 use std::path::Path;
 
-use crate::config::shell_variables::Variables;
+use crate::config::shell_variables::ShellVariables;
 
 /// acme.sh's word for a setting that is not given.
 const NO_VALUE: &str = "no";
 
 pub struct Conf<'a> {
     /// From the certificate's `NAME.conf`.
-    pub own: Variables,
+    pub own: ShellVariables,
     /// From the CA's `ca.conf`.
-    pub ca: Variables,
+    pub ca: ShellVariables,
     /// From `account.conf`.
-    pub shared: &'a Variables,
+    pub shared: &'a ShellVariables,
     /// Holds `account.conf`.
     pub home: &'a Path,
     /// Holds the certificate.

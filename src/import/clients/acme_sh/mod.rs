@@ -13,9 +13,9 @@ use http::Uri;
 
 use self::conf::Conf;
 use super::disk::{self, PairFiles};
-use crate::config::shell_variables::Variables;
+use crate::config::shell_variables::ShellVariables;
 use crate::import::link::kept;
-use crate::import::tree::{Ca, Client, Eab, Entry, Found, Layout, Note, Part, Server, Tree};
+use crate::import::tree::{Ca, Client, Eab, TreeEntry, FoundCertificate, Layout, Note, Part, Server, Tree};
 use crate::model::Problem;
 use crate::pki::{Chain, Key};
 
@@ -30,7 +30,7 @@ const CONNECTION: [(&str, &str); 4] = [
 /// The folder that holds `account.conf`.
 struct Home<'a> {
     folder: &'a Path,
-    shared: Variables,
+    shared: ShellVariables,
 }
 
 /// The PEM files in a certificate's folder.
@@ -70,16 +70,16 @@ pub fn read(folder: &Path) -> Result<Tree, Problem> {
 }
 
 /// The certificates can be imported without this file, so an error is only a note.
-fn read_account_conf(folder: &Path, notes: &mut Vec<Note>) -> Variables {
+fn read_account_conf(folder: &Path, notes: &mut Vec<Note>) -> ShellVariables {
     let path = folder.join("account.conf");
     if !path.exists() {
-        return Variables::default();
+        return ShellVariables::default();
     }
     let shared = match disk::variables(&path) {
         Ok(shared) => shared,
         Err(problem) => {
             notes.push(Note::action(problem.to_string()));
-            return Variables::default();
+            return ShellVariables::default();
         }
     };
 
@@ -99,7 +99,7 @@ fn read_account_conf(folder: &Path, notes: &mut Vec<Note>) -> Variables {
 }
 
 impl Home<'_> {
-    fn entries_in(&self, cert_home: &Path) -> Result<Vec<Entry>, Problem> {
+    fn entries_in(&self, cert_home: &Path) -> Result<Vec<TreeEntry>, Problem> {
         let folders = disk::list(cert_home)?;
         Ok(folders
             .into_iter()
@@ -108,7 +108,7 @@ impl Home<'_> {
     }
 
     /// `None` if this is not the folder of a certificate.
-    fn entry(&self, folder: PathBuf) -> Option<Entry> {
+    fn entry(&self, folder: PathBuf) -> Option<TreeEntry> {
         let label = disk::name_of(&folder);
         let domain = label.strip_suffix("_ecc").unwrap_or(&label);
         let settings = folder.join(format!("{domain}.conf"));
@@ -132,7 +132,7 @@ impl Home<'_> {
         } else {
             domain
         };
-        Some(Entry {
+        Some(TreeEntry {
             wanted_name: wanted_name.to_owned(),
             label,
             source: folder,
@@ -154,7 +154,7 @@ impl Home<'_> {
         domain: &str,
         settings_file: &Path,
         files: &CertificateFiles,
-    ) -> Result<Found, Problem> {
+    ) -> Result<FoundCertificate, Problem> {
         let own = disk::variables(settings_file)?;
         if !files.was_issued() {
             return Err(Problem::new("acme.sh never got this certificate"));
@@ -191,7 +191,7 @@ impl Home<'_> {
         let mut settings = settings::read(&conf);
         settings.csr = csr;
         disk::carry_key_readers(&files.key, &mut settings);
-        Ok(Found {
+        Ok(FoundCertificate {
             names: disk::names(&chain, domain)?,
             key,
             chain,

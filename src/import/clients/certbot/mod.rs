@@ -19,7 +19,7 @@ use super::disk::{self, PairFiles};
 use super::ini::Ini;
 use crate::import::link::{KEPT, archive_versions, kept};
 use crate::import::tree::{
-    Ca, Client, Eab, Entry, Found, Layout, Note, Part, Server, Settings, Tree,
+    Ca, Client, Eab, TreeEntry, FoundCertificate, Layout, Note, Part, Server, Settings, Tree,
 };
 use crate::model::Problem;
 use crate::pki::{Chain, Key};
@@ -62,7 +62,7 @@ pub fn read(path: &Path) -> Result<Tree, Problem> {
     let mut entries: Vec<_> = labels.iter().map(|label| config_dir.entry(label)).collect();
     note_numbered_twins(&labels, &mut entries);
 
-    let known: BTreeSet<_> = entries.iter().map(Entry::folder).collect();
+    let known: BTreeSet<_> = entries.iter().map(TreeEntry::folder).collect();
     for live in disk::list(&path.join("live"))? {
         if live.is_dir() && !live.is_symlink() && !known.contains(live.as_path()) {
             notes.push(Note::new(format!(
@@ -92,7 +92,7 @@ fn label_of(file: &Path) -> Option<String> {
 }
 
 impl ConfigDir<'_> {
-    fn entry(&mut self, label: &str) -> Entry {
+    fn entry(&mut self, label: &str) -> TreeEntry {
         let renewal_file = self.path.join("renewal").join(format!("{label}.conf"));
         // `--link` renames this file.
         let own = if !renewal_file.exists() && kept(&renewal_file).exists() {
@@ -110,7 +110,7 @@ impl ConfigDir<'_> {
         };
 
         let found = own.and_then(|own| self.read_lineage(&lineage, &own));
-        Entry {
+        TreeEntry {
             wanted_name: label.to_owned(),
             label: lineage.label,
             source: lineage.renewal_file,
@@ -132,7 +132,7 @@ impl ConfigDir<'_> {
         }
     }
 
-    fn read_lineage(&mut self, lineage: &Lineage, own: &Ini) -> Result<Found, Problem> {
+    fn read_lineage(&mut self, lineage: &Lineage, own: &Ini) -> Result<FoundCertificate, Problem> {
         if !own.has(SECTION) {
             return Err(Problem::new(format!(
                 "{} has no [{SECTION}], so its CA and challenge are unknown",
@@ -160,7 +160,7 @@ impl ConfigDir<'_> {
         let ca = read_ca(self.path, &params, directory, &mut self.accounts);
 
         settings::note_the_rest(&params, &mut settings);
-        Ok(Found {
+        Ok(FoundCertificate {
             key: Some(key),
             chain,
             names,
@@ -224,7 +224,7 @@ fn read_ca(config_dir: &Path, params: &Params, directory: String, accounts: &mut
 
 /// certbot numbers a lineage whose name is taken, and the two often renew the same names side by
 /// side.
-fn note_numbered_twins(labels: &BTreeSet<String>, entries: &mut [Entry]) {
+fn note_numbered_twins(labels: &BTreeSet<String>, entries: &mut [TreeEntry]) {
     for entry in entries {
         if let Some(twin) = without_number(&entry.label)
             && labels.contains(twin)

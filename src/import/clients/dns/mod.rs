@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 pub use self::rfc2136::{TsigKey, rfc2136};
 use super::disk;
 use super::ini::Ini;
-use crate::config::dns_catalog::{HOSTED, HostedProvider, Key};
+use crate::config::dns_catalog::{HOSTED, HostedProvider, ProviderKey};
 use crate::import::tree::{Dns, Settings};
 use crate::model::Problem;
 use crate::model::text::{one_line, some_of};
@@ -66,7 +66,7 @@ fn translate(
     variable: Lookup,
 ) -> Result<Dns, Problem> {
     let mut dns = Dns::new(provider.name);
-    let value_of = |key: &Key| {
+    let value_of = |key: &ProviderKey| {
         let mut names = key.other_names.iter().chain([&key.name]);
         match names.find_map(|name| variable(name)) {
             None if key.required => Err(Problem::new(format!(

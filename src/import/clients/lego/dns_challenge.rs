@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use yaml_rust2::Yaml;
 
 use super::yaml::{field, is_true, text};
-use crate::config::shell_variables::Variables;
+use crate::config::shell_variables::ShellVariables;
 use crate::import::clients::disk;
 use crate::import::clients::dns::{self, TsigKey};
 use crate::import::shell;
@@ -17,7 +17,7 @@ use crate::model::{Problem, parse_duration};
 
 /// The variables that lego gives to its DNS provider.
 struct ProviderVariables<'a> {
-    env_file: Variables,
+    env_file: ShellVariables,
     /// Where lego is run, and its relative paths start.
     folder: &'a Path,
 }
@@ -25,7 +25,7 @@ struct ProviderVariables<'a> {
 pub fn read(challenge: &Yaml, folder: &Path, settings: &mut Settings) -> Result<Dns, Problem> {
     let env_file = match text(challenge, "envFile") {
         Some(path) => disk::variables(&folder.join(path))?,
-        None => Variables::default(),
+        None => ShellVariables::default(),
     };
     let variables = ProviderVariables { env_file, folder };
 

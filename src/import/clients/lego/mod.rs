@@ -19,7 +19,7 @@ use self::json::text;
 use super::disk::{self, PairFiles};
 use crate::config::Format;
 use crate::import::link::original;
-use crate::import::tree::{Bundle, Ca, Client, Entry, Found, Layout, Note, Part, Settings, Tree};
+use crate::import::tree::{Bundle, Ca, Client, TreeEntry, FoundCertificate, Layout, Note, Part, Settings, Tree};
 use crate::model::Problem;
 use crate::pki::{Chain, Key};
 
@@ -74,7 +74,7 @@ fn stem_of(path: &Path) -> Option<String> {
 }
 
 impl Storage {
-    fn entry(&self, stem: String) -> Entry {
+    fn entry(&self, stem: String) -> TreeEntry {
         let crt = self.file(&stem, "crt");
         let issuer = self.file(&stem, "issuer.crt");
         let key = self.file(&stem, "key");
@@ -97,7 +97,7 @@ impl Storage {
         };
         let found = pair.and_then(|(key, chain)| self.certificate(&stem, key, chain));
 
-        Entry {
+        TreeEntry {
             source: crt.clone(),
             files: vec![(crt, crt_part), (issuer, Part::Chain), (key, Part::Key)],
             layout: Layout::InPlace { settings: None },
@@ -107,7 +107,7 @@ impl Storage {
         }
     }
 
-    fn certificate(&self, stem: &str, key: Key, chain: Chain) -> Result<Found, Problem> {
+    fn certificate(&self, stem: &str, key: Key, chain: Chain) -> Result<FoundCertificate, Problem> {
         let resource = disk::json(&self.file(stem, "json"))?;
         let id = text(&resource["id"])
             .or(text(&resource["domain"]))
@@ -145,7 +145,7 @@ impl Storage {
             .ca_of(&resource, declared.and_then(Declared::account_id))?;
         ca.eab = declared.and_then(Declared::eab);
         add_hook_variables(stem, &ca, &mut settings);
-        Ok(Found {
+        Ok(FoundCertificate {
             key: Some(key),
             chain,
             names,

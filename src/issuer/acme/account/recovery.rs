@@ -10,7 +10,7 @@ use super::session::{SHARED_FOR, Session};
 use super::{gone, refused, revoked};
 use crate::issuer::acme::Acme;
 use crate::issuer::acme::error::AcmeError;
-use crate::model::order::{IssuerError, IssuerErrorKind, Scope};
+use crate::model::order::{IssuerError, IssuerErrorKind, RateLimitScope};
 use crate::os::sync::locked;
 use crate::store::files::accounts::AccountFiles;
 
@@ -37,7 +37,7 @@ impl Diagnosis {
     /// The error to report for a failed request about an order.
     pub fn explain(&self, error: &AcmeError) -> IssuerError {
         match self {
-            Self::Unrelated => error.to_issuer_error(Scope::Request),
+            Self::Unrelated => error.to_issuer_error(RateLimitScope::Request),
             Self::KeyChanged(_) => IssuerError::new(
                 IssuerErrorKind::KeyChanged,
                 "the account's key was changed during the order",

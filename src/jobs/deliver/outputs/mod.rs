@@ -14,7 +14,7 @@ use crate::config::Certificate;
 use crate::delivery::target::{NewContent, OldContent, Staged};
 use crate::delivery::{hook_targets, reload_target, write_target};
 use crate::jobs::{Context, JobError};
-use crate::model::{CertificateName, Found, Owned, Problem, Timestamp};
+use crate::model::{CertificateName, Found, OwnedOutput, Problem, Timestamp};
 use crate::plan::delivery::PendingDelivery;
 use crate::plan::delivery::change::Delivered;
 use crate::plan::delivery::overwrite::{self, Claim};
@@ -166,7 +166,7 @@ async fn enter_as_ours(
 async fn own(
     cx: &Context,
     name: &CertificateName,
-    entries: &[(PathBuf, Owned)],
+    entries: &[(PathBuf, OwnedOutput)],
 ) -> Result<(), JobError> {
     cx.store
         .update(name, Durability::Now, |draft| {

@@ -6,11 +6,11 @@ use crate::config::{Certificate, Output};
 use crate::delivery::output::{self, Material};
 use crate::delivery::target::OldContent;
 use crate::jobs::reconcile::inspector;
-use crate::model::{Fingerprint, Found, Owned, Problem, Record, Revision, Timestamp};
+use crate::model::{Fingerprint, Found, OwnedOutput, Problem, Record, Revision, Timestamp};
 use crate::plan::delivery::PendingDelivery;
 use crate::plan::delivery::overwrite::{Claim, OutputPath, Overwrite};
 use crate::plan::reconcile::trust::trusted_issuer;
-use crate::store::files::{Folder, StateDir, Stored};
+use crate::store::files::{Folder, StateDir, StoredRevision};
 
 /// One output on its way. `T` is how far it has come.
 pub(super) struct OutputWrite<T> {
@@ -28,7 +28,7 @@ pub(super) struct Prepared {
     /// `None` if the output holds it already.
     pub new_content: Option<Vec<u8>>,
     /// What is entered for its path before it is written.
-    pub entry: Owned,
+    pub entry: OwnedOutput,
     /// What became of the file that was there, as the end of a sentence in the history.
     pub note: String,
     /// A hook gave others access to the file that is about to be replaced.
@@ -69,7 +69,7 @@ impl Preparer {
     fn material(&self) -> Result<Material, Problem> {
         let current = self.record.current.as_ref();
         let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
-        let Some(stored) = self.folder().load(revision)?.filter(Stored::is_whole) else {
+        let Some(stored) = self.folder().load(revision)?.filter(StoredRevision::is_whole) else {
             return Err(Problem::new(format!(
                 "the files of revision {revision} are missing"
             )));
@@ -181,7 +181,7 @@ impl Preparer {
         let content = output::Recognizer::new(output, content);
         let folder = self.folder();
         for revision in folder.revisions()?.into_iter().rev() {
-            let Some(stored) = folder.load(revision)?.filter(Stored::is_whole) else {
+            let Some(stored) = folder.load(revision)?.filter(StoredRevision::is_whole) else {
                 continue;
             };
             let material = Material {

@@ -6,7 +6,7 @@ use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::optional;
 use crate::model::order::{Authorization, AuthorizationStatus, IssuerErrorKind, ProblemType};
-use crate::model::preflight::{Refusal, Symptom};
+use crate::model::preflight::{FailedValidation, Symptom};
 use crate::model::{LimitKey, text};
 use crate::plan::budget;
 use crate::plan::optional::{FailedName, FailureOrigin};
@@ -44,7 +44,7 @@ impl OrderRun<'_> {
         if let Some(symptom) = problem_urn.as_deref().and_then(Symptom::of_problem)
             && let Some(first) = failed.first()
         {
-            let refusal = Refusal {
+            let refusal = FailedValidation {
                 at: job.cx.now(),
                 revision: self.attempt.revision,
                 symptom,

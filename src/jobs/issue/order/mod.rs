@@ -20,7 +20,7 @@ use crate::config::AcmeIssuer;
 use crate::issuer::{Issuer, Order};
 use crate::jobs::JobError;
 use crate::model::order::{Authorization, IssuerError, IssuerErrorKind, OrderStatus};
-use crate::model::{Attempt, Identifier, NeededBy, Published};
+use crate::model::{Attempt, Identifier, NeededBy, PublishedResponse};
 use crate::pki::Key;
 use crate::plan::issuance::attempt;
 use crate::plan::order::errors::{self, Recovery};
@@ -306,7 +306,7 @@ impl<'a> OrderRun<'a> {
         self.relays.clear();
 
         let needed_by = self.needed_by();
-        let is_meant = |published: &Published| {
+        let is_meant = |published: &PublishedResponse| {
             published.attempt == needed_by
                 && published.retry.is_none()
                 && (withdrawal == Withdrawal::All || !published.response.is_outside())
