@@ -91,7 +91,9 @@ pub fn import(data: &[u8]) -> bool {
     let Ok(tree) = client.read(&folder.0) else {
         return false;
     };
-    let base = BaseConfig::load(&folder.0.join("new/config.toml")).ok().unwrap();
+    let base = BaseConfig::load(&folder.0.join("new/config.toml"))
+        .ok()
+        .unwrap();
     import::plan(&tree, &base, &Choices::default())
         .outcomes
         .iter()

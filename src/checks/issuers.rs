@@ -13,7 +13,7 @@ use super::run::{Account, CaFacts, CheckRun};
 use crate::config::{
     AcmeIssuer, Certificate, Issuer, IssuerKind, LocalIssuer, LocalRoot, well_known,
 };
-use crate::issuer::acme::{DirectoryInfo, AccountStatus, DirectoryError};
+use crate::issuer::acme::{AccountStatus, DirectoryError, DirectoryInfo};
 use crate::model::order::IssuerErrorKind;
 use crate::model::preflight::Check;
 use crate::model::text::{one_line, relative, some_of, span};
@@ -231,7 +231,11 @@ fn ended_account(acme: &AcmeIssuer) -> Verdict {
 }
 
 /// Whether the first order could create an account.
-async fn check_registration(run: &CheckRun, acme: &AcmeIssuer, directory: Option<&DirectoryInfo>) -> Verdict {
+async fn check_registration(
+    run: &CheckRun,
+    acme: &AcmeIssuer,
+    directory: Option<&DirectoryInfo>,
+) -> Verdict {
     let needs_eab = match directory {
         Some(directory) => directory.needs_eab,
         None => well_known::by_directory(&acme.endpoint.directory).is_some_and(|ca| ca.needs_eab),
@@ -318,13 +322,14 @@ async fn check_local_root(run: &CheckRun, local: &LocalIssuer) -> Verdict {
     let fix = "put a valid root and its key at `root_cert_file` and `root_key_file`, on every node";
 
     let key_path = key_file.clone();
-    let end = match on_disk(move || Ok(roots::load_external(&cert_file, &key_path)?.not_after())).await {
-        Ok(end) => end,
-        Err(problem) => {
-            let verdict = Verdict::failed(Check::Root, problem, fix);
-            return run.unless_denied(verdict, &key_file, Access::READ_OK).await;
-        }
-    };
+    let end =
+        match on_disk(move || Ok(roots::load_external(&cert_file, &key_path)?.not_after())).await {
+            Ok(end) => end,
+            Err(problem) => {
+                let verdict = Verdict::failed(Check::Root, problem, fix);
+                return run.unless_denied(verdict, &key_file, Access::READ_OK).await;
+            }
+        };
 
     let now = os::now();
     let level = match end.since(now) {

@@ -61,7 +61,12 @@ pub async fn listen(run: &CheckRun, port: Port) -> Listener {
     }
 }
 
-async fn taken(run: &CheckRun, port: Port, addresses: &[SocketAddr], problem: Problem) -> PortStatus {
+async fn taken(
+    run: &CheckRun,
+    port: Port,
+    addresses: &[SocketAddr],
+    problem: Problem,
+) -> PortStatus {
     let state = run.state.clone();
     let addresses = addresses.to_vec();
     let read = on_disk(move || {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::output;
-use crate::command::{CommandError, Exit, History, Listing, CommandOutcome, Request, printable};
+use crate::command::{CommandError, CommandOutcome, Exit, History, Listing, Request, printable};
 use crate::daemon::owner::Invocation;
 use crate::model::{CertificateName, Event, Issued};
 

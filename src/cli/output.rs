@@ -7,7 +7,7 @@ use serde::Serialize;
 use tracing::Level;
 
 use super::log;
-use crate::command::{CommandError, Console, Exit, CommandOutcome, Progress};
+use crate::command::{CommandError, CommandOutcome, Console, Exit, Progress};
 use crate::model::Problem;
 use crate::os::{self, stderr};
 

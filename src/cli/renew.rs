@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::output;
-use crate::command::{CommandError, Exit, CommandOutcome, Renew, Request, describe_revision};
+use crate::command::{CommandError, CommandOutcome, Exit, Renew, Request, describe_revision};
 use crate::config::Config;
 use crate::daemon::owner::Invocation;
 use crate::model::{CertificateName, text};

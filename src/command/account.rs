@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, CommandOutcome};
+use super::{CommandOutcome, Listing};
 use crate::config::{AcmeIssuer, Config};
 use crate::issuer::Registry;
 use crate::jobs::Context;
@@ -67,7 +67,11 @@ pub(super) struct Accounts<'a> {
 }
 
 impl Accounts<'_> {
-    pub async fn act(&self, issuer: &str, action: AccountAction) -> Result<CommandOutcome, Problem> {
+    pub async fn act(
+        &self,
+        issuer: &str,
+        action: AccountAction,
+    ) -> Result<CommandOutcome, Problem> {
         let settings = self.settings(issuer)?;
         match action {
             AccountAction::Show => {
@@ -88,7 +92,11 @@ impl Accounts<'_> {
     }
 
     /// The TXT record for dns-persist-01, for which an account may have to be made.
-    pub async fn record(&self, issuer: &str, domain: &Identifier) -> Result<CommandOutcome, Problem> {
+    pub async fn record(
+        &self,
+        issuer: &str,
+        domain: &Identifier,
+    ) -> Result<CommandOutcome, Problem> {
         let settings = self.settings(issuer)?;
         let work = async {
             let record = self.issuers.acme(settings).persist_record(domain).await;

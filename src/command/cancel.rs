@@ -8,7 +8,10 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::cancel;
 use crate::store::db::Durability;
 
-pub(super) async fn cancel(cx: &Context, managed: &ManagedCertificate) -> Result<CommandOutcome, Problem> {
+pub(super) async fn cancel(
+    cx: &Context,
+    managed: &ManagedCertificate,
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     let was_forced = cx.store.record(name).forced;
     let is_due_anyway = cx.plan(managed, PlanOptions::default(), cancel::is_due_anyway);

@@ -9,7 +9,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, RESTART_FIX, Reply};
-use super::{Submission, CommandOutcome, Progress};
+use super::{CommandOutcome, Progress, Submission};
 use crate::model::{Problem, text};
 use crate::store::files::StateDir;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{Exit, CommandOutcome, Progress};
+use super::{CommandOutcome, Exit, Progress};
 use crate::model::text;
 
 /// Enough for the longest list of names, and a bound on what a CA can make us print.

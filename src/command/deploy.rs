@@ -7,7 +7,10 @@ use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::deploy;
 use crate::store::db::Durability;
 
-pub(super) async fn deploy(cx: &Context, managed: &ManagedCertificate) -> Result<CommandOutcome, Problem> {
+pub(super) async fn deploy(
+    cx: &Context,
+    managed: &ManagedCertificate,
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     pause::refuse_if_paused(cx, managed)?;
     if cx.store.record(name).usable().is_none() {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::{
-    Submission, CommandOutcome, Request, account, adopt, cancel, deploy, forget, pause, register, remove,
-    renew, revoke, rollback,
+    CommandOutcome, Request, Submission, account, adopt, cancel, deploy, forget, pause, register,
+    remove, renew, revoke, rollback,
 };
 use crate::config::Config;
 use crate::issuer::Registry;

@@ -36,7 +36,9 @@ pub use self::client::{Connection, ConnectionError, is_daemon_running};
 pub use self::console::{Console, printable};
 pub use self::dispatch::store_change;
 pub use self::error::{CommandError, Exit};
-pub use self::outcome::{Files, History, Leftover, Listing, CommandOutcome, OwnedFile, Progress, Usage};
+pub use self::outcome::{
+    CommandOutcome, Files, History, Leftover, Listing, OwnedFile, Progress, Usage,
+};
 pub use self::renew::{Renew, describe_revision};
-pub use self::request::{Submission, Request};
+pub use self::request::{Request, Submission};
 pub use self::select::select;

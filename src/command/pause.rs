@@ -32,7 +32,10 @@ pub(super) async fn pause(
     )))
 }
 
-pub(super) async fn resume(cx: &Context, managed: &ManagedCertificate) -> Result<CommandOutcome, Problem> {
+pub(super) async fn resume(
+    cx: &Context,
+    managed: &ManagedCertificate,
+) -> Result<CommandOutcome, Problem> {
     let name = &managed.name;
     store_pause(cx, name, None).await?;
 

@@ -16,7 +16,10 @@ pub(super) async fn register(
     update_list(cx, paths, Vec::new()).await
 }
 
-pub(super) async fn unregister(cx: &Context, paths: Vec<PathBuf>) -> Result<CommandOutcome, Problem> {
+pub(super) async fn unregister(
+    cx: &Context,
+    paths: Vec<PathBuf>,
+) -> Result<CommandOutcome, Problem> {
     for path in &paths {
         // A path that is an output is given up too, or `remove` would later delete it.
         if let Some(owner) = cx.store.owner_of(path) {

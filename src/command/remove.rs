@@ -37,9 +37,10 @@ pub(super) fn select_named(
         } else if !is_resent {
             // No other name is suggested to a command that deletes.
             let problem = Problem::new(format!("there is no certificate named {name}"));
-            return Err(
-                CommandOutcome::misuse(problem.with_fix("--if-exists makes that no error")).into(),
-            );
+            return Err(CommandOutcome::misuse(
+                problem.with_fix("--if-exists makes that no error"),
+            )
+            .into());
         }
     }
     if left.is_empty() {

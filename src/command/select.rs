@@ -3,7 +3,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::{Submission, CommandOutcome, Request, account, remove};
+use super::{CommandOutcome, Request, Submission, account, remove};
 use crate::model::{CertificateName, Problem};
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 

@@ -1,11 +1,10 @@
 //! New files beside the main config, as `add` and `import` make them: checked together before any
 //! is written, and never written over another.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::{iter, process};
+use std::{fs, iter, process};
 
 use super::{Config, Diagnostic, Loader, Rejected, conf_d, paths};
 use crate::os::file::{self, Access, At, FileError};

@@ -125,7 +125,10 @@ impl Content {
 /// Sets `conf.d/` aside if it has vanished while certificates that it declared are in no other
 /// file: a folder that was moved, or is not mounted, must not retire them all. `has_declared` says
 /// whether any came from there. This blocks.
-pub fn set_aside_vanished_conf_d(config: &mut Arc<Config>, has_declared: impl FnOnce(&Path) -> bool) {
+pub fn set_aside_vanished_conf_d(
+    config: &mut Arc<Config>,
+    has_declared: impl FnOnce(&Path) -> bool,
+) {
     let folder = conf_d(&config.path);
     if !paths::is_missing(&folder) || !has_declared(&folder) {
         return;

@@ -32,7 +32,7 @@ pub mod well_known;
 pub use diagnostic::{Diagnostic, Rejected};
 #[cfg(any(test, fuzzing))]
 pub use load::parse;
-pub use load::{Loader, set_aside_vanished_conf_d, load};
+pub use load::{Loader, load, set_aside_vanished_conf_d};
 pub use paths::{conf_d, default_state_dir, is_config_file, is_same_file, own_webroot};
 pub use redact::looks_secret;
 pub use to_do::ToDo;

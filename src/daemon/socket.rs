@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::command::wire::{self, HEARTBEAT, Hello, PROTOCOL, RELEASE, RESTART_FIX, Reply};
-use crate::command::{Submission, CommandOutcome, Progress, Request};
+use crate::command::{CommandOutcome, Progress, Request, Submission};
 use crate::engine::Handle;
 use crate::model::Problem;
 use crate::monitor::alert;

@@ -15,7 +15,7 @@ use crate::model::Problem;
 use crate::os::file::FileError;
 use crate::os::sync::blocking;
 use crate::store::db::StoreError;
-use crate::store::files::{StateLock, StateDir};
+use crate::store::files::{StateDir, StateLock};
 
 /// Short, so that the daemon follows a one-shot with no gap that anyone would notice.
 const LOCK_RETRY: Duration = Duration::from_millis(50);

@@ -9,7 +9,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use crate::model::{CertificateName, Fingerprint, Found, Identifier, OwnedOutput, Problem, TargetId};
+use crate::model::{
+    CertificateName, Fingerprint, Found, Identifier, OwnedOutput, Problem, TargetId,
+};
 
 /// Something that is given a certificate. Its stage says with what: see [`WriteTarget`],
 /// [`HookTarget`] and [`ReloadTarget`]. It displays as the history names it.

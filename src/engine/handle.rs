@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::publish::{SNAPSHOT_LIMIT, publish};
 use super::scheduler::Event;
 use super::shared::Shared;
-use crate::command::{Submission, CommandOutcome, Progress, Request};
+use crate::command::{CommandOutcome, Progress, Request, Submission};
 use crate::config::Config;
 use crate::health::Report;
 use crate::model::{CertificateName, Timestamp};
@@ -70,7 +70,11 @@ impl Handle {
     }
 
     /// `None` if the engine stopped first. A request that only reads never waits for a pass.
-    pub async fn ask(&self, asked: Submission, progress: watch::Sender<Progress>) -> Option<CommandOutcome> {
+    pub async fn ask(
+        &self,
+        asked: Submission,
+        progress: watch::Sender<Progress>,
+    ) -> Option<CommandOutcome> {
         if asked.request.only_reads() {
             return Some(self.read(asked.request).await);
         }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::shared::Shared;
 use crate::command::status::{self, Topic, listing};
-use crate::command::{Listing, CommandOutcome, Request};
+use crate::command::{CommandOutcome, Listing, Request};
 use crate::config::{IssuerKind, LocalIssuer};
 use crate::health::View;
 use crate::jobs::reconcile::inspector::Inspector;
@@ -64,7 +64,11 @@ impl Shared {
         }
     }
 
-    async fn try_answer(&self, request: Request, mut view: View) -> Result<CommandOutcome, Problem> {
+    async fn try_answer(
+        &self,
+        request: Request,
+        mut view: View,
+    ) -> Result<CommandOutcome, Problem> {
         let cx = &self.cx;
         let state = cx.state.clone();
 

@@ -16,7 +16,7 @@ use crate::model::fleet::Document;
 use crate::os::sync::locked;
 use crate::plan::Declaration;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::plan::fleet::{LinkState, FleetView};
+use crate::plan::fleet::{FleetView, LinkState};
 
 /// On a host without `[fleet]`, it is never connected, and does nothing.
 #[derive(Default)]

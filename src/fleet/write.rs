@@ -171,7 +171,10 @@ impl Fleet {
     /// Asks etcd itself, since the cache of a host that was frozen is behind.
     pub async fn is_held_by_another(&self, claim: &str) -> Result<bool, Unconfirmed> {
         loop {
-            let cached = (claim.to_owned(), self.read_cache(|cache| cache.version_of(claim)));
+            let cached = (
+                claim.to_owned(),
+                self.read_cache(|cache| cache.version_of(claim)),
+            );
             if self.commit(vec![cached], Vec::new()).await?.is_some() {
                 return Ok(self.state().is_held_by_another(claim));
             }

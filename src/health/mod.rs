@@ -12,9 +12,9 @@ mod view;
 
 use std::borrow::Cow;
 
-pub use self::certificate::{Health, Severity, HealthState};
+pub use self::certificate::{Health, HealthState, Severity};
 pub use self::report::Report;
-pub use self::view::{Conditions, CertificateFacts, FleetHealth, Keeper, View};
+pub use self::view::{CertificateFacts, Conditions, FleetHealth, Keeper, View};
 use crate::model::{CertificateName, Timestamp};
 use crate::plan::{Facts, PlanOptions, delivery};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::certificate::{Health, Severity, Stale, HealthState};
+use super::certificate::{Health, HealthState, Severity, Stale};
 use super::view::{Conditions, FleetHealth};
 use crate::model::{CertificateName, Timestamp, rfc3339, text};
 

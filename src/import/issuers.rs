@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::Uri;
 
 use super::tree::Eab;
-use crate::config::draft::{BaseConfig, NewFiles, NewFile, numbered, section_name};
+use crate::config::draft::{BaseConfig, NewFile, NewFiles, numbered, section_name};
 use crate::config::toml_text::{self, TomlText};
 use crate::config::{Config, Issuer, well_known};
 use crate::model::Problem;

@@ -16,5 +16,5 @@ mod tree;
 pub mod workflow;
 
 pub use clients::Client;
-pub use plan::{AccountFate, Choices, Imported, Origins, ImportPlan, draft_link, plan};
-pub use tree::{Account, TreeEntry, Note, Tree};
+pub use plan::{AccountFate, Choices, ImportPlan, Imported, Origins, draft_link, plan};
+pub use tree::{Account, Note, Tree, TreeEntry};

@@ -76,7 +76,9 @@ impl Limit {
     /// Whether it no longer limits anything.
     pub fn is_spent(&self, now: Timestamp) -> bool {
         match self {
-            Self::RetryAfter(RetryAfter { wait, .. }) | Self::WastedOrders(wait) => wait.until <= now,
+            Self::RetryAfter(RetryAfter { wait, .. }) | Self::WastedOrders(wait) => {
+                wait.until <= now
+            }
             Self::Failures(times) => times.iter().all(|at| *at + Self::FAILURES_COUNT_FOR <= now),
         }
     }

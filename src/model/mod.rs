@@ -1,7 +1,7 @@
 //! The words of the domain: types that cannot be invalid, and the facts that are stored.
 //! Nothing here does I/O.
 
-pub mod challenge_response;
+mod challenge_response;
 mod command;
 mod delivery;
 pub mod dns;
@@ -12,30 +12,33 @@ mod issuance;
 mod limit;
 mod name;
 pub mod order;
-pub mod owned;
+mod owned;
 pub mod persist;
 pub mod preflight;
 mod problem;
 mod record;
 mod request;
-pub mod retry;
+mod retry;
 mod service;
 pub mod text;
 mod time;
 pub mod window;
 
-pub use challenge_response::*;
-pub use command::*;
-pub use delivery::*;
-pub use event::*;
-pub use fingerprint::*;
-pub use issuance::*;
-pub use limit::*;
-pub use name::*;
-pub use owned::*;
-pub use problem::*;
-pub use record::*;
-pub use request::*;
-pub use retry::*;
-pub use service::*;
-pub use time::*;
+pub use self::challenge_response::{ChallengeResponse, NeededBy};
+pub use self::command::{BatchEnd, Command, Program, Secret};
+pub use self::delivery::{Delivery, Found, Stage, TargetId, TargetIdError};
+pub use self::event::{Event, EventKind};
+pub use self::fingerprint::Fingerprint;
+pub use self::issuance::{
+    Attempt, ExternalFiles, Issued, NextKey, OmittedName, OrderRef, Pause, RenewalInfo,
+    RenewalWindow,
+};
+pub use self::limit::{Limit, LimitKey, Limits, RetryAfter};
+pub use self::name::{CertificateName, Identifier, NameError, Revision};
+pub use self::owned::{OwnedOutput, OwnedResources, PublishedResponse, Removal, Rollback};
+pub use self::problem::Problem;
+pub use self::record::{Draft, NewEvent, Outdated, Record, ReissueReason};
+pub use self::request::{ChallengeKind, Endpoint, KeyType, Request, Usage};
+pub use self::retry::{IssuanceFailure, RetryState};
+pub use self::service::{Reload, Service, Signal, UnknownSignal};
+pub use self::time::{DurationError, Timestamp, Wait, format_duration, parse_duration, rfc3339};

@@ -6,7 +6,7 @@
 use std::fmt::{Display, Write};
 
 use super::scale::declared;
-use crate::health::{FleetHealth, Health, Report, Severity, HealthState};
+use crate::health::{FleetHealth, Health, HealthState, Report, Severity};
 use crate::model::Timestamp;
 use crate::os::stderr;
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::health::{Health, Report, HealthState};
+use crate::health::{Health, HealthState, Report};
 
 /// All but the retired.
 pub fn declared(report: &Report) -> impl Iterator<Item = &Health> {

@@ -125,7 +125,9 @@ impl Forecaster<'_> {
             "it asks for what {} had, so it takes that over with no order",
             old.name
         );
-        self.forecast.adopt.push(ForecastItem::new(&managed.name, reason));
+        self.forecast
+            .adopt
+            .push(ForecastItem::new(&managed.name, reason));
         if let Some(declaration) = managed.config_status.declaration() {
             self.reload_all(&managed.name, declaration);
         }
@@ -149,7 +151,9 @@ impl Forecaster<'_> {
             }
             let reason =
                 format!("it has left the config with {name}, and has on_retire = \"delete\"");
-            self.forecast.delete.push(ForecastItem::new(path.display(), reason));
+            self.forecast
+                .delete
+                .push(ForecastItem::new(path.display(), reason));
             if let Some(declaration) = declaration {
                 self.reload_all(name, declaration);
             }
@@ -209,7 +213,9 @@ impl Forecaster<'_> {
     fn finish(mut self) -> Forecast {
         for (service, certificates) in self.reloads {
             let reason = format!("for {}", some_of(certificates, 5));
-            self.forecast.reload.push(ForecastItem::new(service, reason));
+            self.forecast
+                .reload
+                .push(ForecastItem::new(service, reason));
         }
 
         for (RateLimit { most, of_what }, count) in self.usage {
@@ -236,7 +242,12 @@ impl ForecastItem {
 /// Our own back-off and a CA's `Retry-After` only delay an order, so it is listed all the same.
 fn reason_to_order(facts: &Facts<'_>, declaration: &Declaration) -> Option<String> {
     let need = issuance::due(facts, declaration);
-    let is_abandoned = || matches!(issuance::next(facts), Next::Do(IssuanceStep::Abandon { .. }));
+    let is_abandoned = || {
+        matches!(
+            issuance::next(facts),
+            Next::Do(IssuanceStep::Abandon { .. })
+        )
+    };
     let reason = match &facts.record.attempt {
         Some(attempt) if !is_abandoned() => &*attempt.reason,
         _ if need.due.is_reached(facts.now) => need.reason,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::backoff::{DAY, HOUR, MINUTE, SECOND};
 use super::{Declaration, Facts, Next, blocker};
 use crate::model::order::AriResponse;
-use crate::model::{Issued, Record, RenewalInfo, Revision, Timestamp, Wait, RenewalWindow};
+use crate::model::{Issued, Record, RenewalInfo, RenewalWindow, Revision, Timestamp, Wait};
 
 /// An `obtained_at` that lies further ahead than this is from before the clock was set back.
 const CLOCK_SLACK: Duration = Duration::from_secs(30);
@@ -61,7 +61,11 @@ pub fn schedule(
 }
 
 /// The earlier of the CA's window and `renew_before`. Without either, the lifetime decides.
-fn wanted_renewal(declaration: &Declaration, current: &Issued, window: Option<RenewalWindow>) -> Renewal {
+fn wanted_renewal(
+    declaration: &Declaration,
+    current: &Issued,
+    window: Option<RenewalWindow>,
+) -> Renewal {
     // A `renew_before` of the whole lifetime or more cannot be met by any renewal.
     let renew_before = declaration
         .renew_before

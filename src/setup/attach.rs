@@ -1,7 +1,7 @@
 //! `attach`: edits a web server's config, so that its sites use our certificates.
 
 use super::edits;
-use crate::command::{CommandError, Exit, CommandOutcome, Request};
+use crate::command::{CommandError, CommandOutcome, Exit, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, sites};
 use crate::model::{CertificateName, Problem, text};

@@ -12,7 +12,7 @@ use crate::config::{AcmeIssuer, LocalIssuer};
 use crate::issuer::{Issuer, Issuers, Order, Signer};
 use crate::model::order::{
     AriResponse, Authorization, AuthorizationStatus, Challenge, IssuerError, IssuerErrorKind,
-    Links, OrderState, OrderStatus, RevocationReason, RateLimitScope,
+    Links, OrderState, OrderStatus, RateLimitScope, RevocationReason,
 };
 use crate::model::{ChallengeKind, KeyType, OrderRef, Request};
 use crate::pki::{Chain, Key};

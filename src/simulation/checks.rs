@@ -10,7 +10,7 @@ use super::operator::{NAMES, ask, output_in};
 use super::world::World;
 use crate::command::Request;
 use crate::engine::{Handle, REFRESH_LIMIT};
-use crate::health::{Health, Report, State};
+use crate::health::{Health, HealthState, Report};
 use crate::pki::Chain;
 
 /// `status` answers within this, whatever hangs.
@@ -55,7 +55,7 @@ impl Checks {
         // inspection's facts.
         let is_fresh = waited < REFRESH_LIMIT;
         for health in &report.certificates {
-            if is_fresh && health.state == State::Ok {
+            if is_fresh && health.state == HealthState::Ok {
                 self.assert_in_use(health);
             }
 
@@ -133,7 +133,7 @@ pub(super) fn is_ok(handle: &Handle, name: &str) -> bool {
     report
         .certificates
         .iter()
-        .any(|health| health.name.as_str() == name && health.state == State::Ok)
+        .any(|health| health.name.as_str() == name && health.state == HealthState::Ok)
 }
 
 /// Only `status` says that its facts are old, and only if it has waited for newer ones in vain.

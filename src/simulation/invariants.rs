@@ -193,7 +193,7 @@ impl WatchedCertificate {
 
     fn read_key(&self) -> Option<Key> {
         let pem = fs::read(self.folder.join("privkey.pem")).ok()?;
-        Key::from_pem_v2(&pem).ok()
+        Key::from_pem(&pem).ok()
     }
 }
 

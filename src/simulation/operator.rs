@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::HOUR;
 use super::world::World;
-use crate::command::{Asked, Outcome, Progress, Renew, Request};
+use crate::command::{CommandOutcome, Progress, Renew, Request, Submission};
 use crate::config::Config;
 use crate::engine::Handle;
 use crate::model::CertificateName;
@@ -145,7 +145,7 @@ impl Operator {
     fn announce_next_key(&self) {
         let path = certificate_folder(&self.folder, WITH_TLSA).join("next-key.pem");
         let pem = fs::read(path).unwrap_or_default();
-        if let Ok(key) = Key::from_pem_v2(&pem) {
+        if let Ok(key) = Key::from_pem(&pem) {
             let announced = &mut self.world.facts().services.announced;
             announced.insert(key.tlsa_digest());
         }
@@ -232,7 +232,7 @@ fn possible_commands(name: &str) -> [(&'static str, Request); 4] {
     let deploy = Request::Deploy {
         names: vec![name.clone()],
     };
-    let rollback = Request::RollbackV2 {
+    let rollback = Request::Rollback {
         name: name.clone(),
         to: Destination::Previous,
     };
@@ -260,7 +260,7 @@ async fn run_command(world: World, handle: Handle, name: &'static str, request: 
         world.facts().ca.force(name);
     }
     let _rollback = match request {
-        Request::RollbackV2 { .. } => Some(RollbackUnderWay::begin(&world, name)),
+        Request::Rollback { .. } => Some(RollbackUnderWay::begin(&world, name)),
         _ => None,
     };
 
@@ -271,7 +271,7 @@ async fn run_command(world: World, handle: Handle, name: &'static str, request: 
         .await
         .expect("a command never ends");
 
-    let has_succeeded = outcome.is_some_and(|outcome| outcome.problems_v2.is_empty());
+    let has_succeeded = outcome.is_some_and(|outcome| outcome.problems.is_empty());
     let is_declared = handle.config().certificates.contains_key(name);
     if is_forced && has_succeeded && is_declared {
         assert!(
@@ -282,8 +282,8 @@ async fn run_command(world: World, handle: Handle, name: &'static str, request: 
 }
 
 /// Sends a command to the engine. `None` if the engine stopped first.
-pub(super) async fn ask(handle: &Handle, request: Request) -> Option<Outcome> {
-    let asked = Asked {
+pub(super) async fn ask(handle: &Handle, request: Request) -> Option<CommandOutcome> {
+    let asked = Submission {
         request,
         started_at: handle.shared().cx.now(),
         is_resent: false,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
-use crate::health::{Conditions, CertificateFacts, FleetHealth, Keeper, View};
+use crate::health::{CertificateFacts, Conditions, FleetHealth, Keeper, View};
 use crate::model::{CertificateName, Fingerprint, Problem, Timestamp};
 use crate::os::sync::locked;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};

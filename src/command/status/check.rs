@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use crate::health::{Conditions, CertificateFacts, View};
+use crate::health::{CertificateFacts, Conditions, View};
 use crate::jobs::Effects;
 use crate::jobs::reconcile::batch::{self, Inspection, Subject};
 use crate::jobs::reconcile::inspector::Inspector;

@@ -51,7 +51,10 @@ pub struct ProviderKey {
 #[derive(Debug, thiserror::Error)]
 pub enum ProviderKeysError {
     #[error("`{}` cannot be \"{}\"", key.name, one_line(value, 80))]
-    UnknownChoice { key: &'static ProviderKey, value: String },
+    UnknownChoice {
+        key: &'static ProviderKey,
+        value: String,
+    },
     #[error("`endpoint` is not a URL")]
     EndpointIsNoUrl,
     #[error("`credentials` uses this machine's identity, so `{secret}` is unused")]

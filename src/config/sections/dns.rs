@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address;
-use crate::config::dns_catalog::{HOSTED, HostedProvider, ProviderKey, TSIG_ALGORITHMS, USUAL_WAIT};
+use crate::config::dns_catalog::{
+    HOSTED, HostedProvider, ProviderKey, TSIG_ALGORITHMS, USUAL_WAIT,
+};
 use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::{self, quote};

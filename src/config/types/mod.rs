@@ -16,10 +16,9 @@ pub use self::delivery::*;
 pub use self::host::*;
 pub use self::issuer::*;
 use super::Diagnostic;
-use crate::model::CertificateName;
-use crate::model::Service;
 use crate::model::dns::DnsSettings;
 use crate::model::window::Zone;
+use crate::model::{CertificateName, Service};
 
 #[derive(Clone, Debug)]
 pub struct Config {

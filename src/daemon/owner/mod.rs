@@ -21,7 +21,7 @@ use crate::engine::{self, Handle, Mode, Shared};
 use crate::health::Keeper;
 use crate::jobs::state_lock::LockFile;
 use crate::store::db::StoreError;
-use crate::store::files::{StateLock, StateDir};
+use crate::store::files::{StateDir, StateLock};
 
 /// A state directory that hangs must not keep the process from ending.
 const UNLINK_LIMIT: Duration = Duration::from_secs(1);
@@ -38,7 +38,11 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub async fn start(config: Arc<Config>, lock: StateLock, mode: Mode) -> Result<Self, StoreError> {
+    pub async fn start(
+        config: Arc<Config>,
+        lock: StateLock,
+        mode: Mode,
+    ) -> Result<Self, StoreError> {
         let state = StateDir::new(&config.state_dir);
         let lock_file = LockFile::of(&state);
         let is_daemon = mode == Mode::Daemon;

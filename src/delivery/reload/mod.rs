@@ -20,8 +20,7 @@ use async_trait::async_trait;
 use self::container::Container;
 use self::exit_marker::{EarlierExit, ExitMarker};
 use self::unit::{Action, Systemctl};
-use super::target::{Activity, Target};
-use super::target::{Batch, Reloaded};
+use super::target::{Activity, Batch, Reloaded, Target};
 use super::with_advice;
 use crate::model::{OwnedOutput, Problem, Reload, Service, TargetId};
 

@@ -168,7 +168,12 @@ impl Systemctl {
         })
     }
 
-    async fn call(&self, verb: &str, name: &str, options: &[&str]) -> Result<FinishedCommand, Problem> {
+    async fn call(
+        &self,
+        verb: &str,
+        name: &str,
+        options: &[&str],
+    ) -> Result<FinishedCommand, Problem> {
         if !is_unit_name(name) {
             let problem = Problem::new(format!("\"{}\" is not a unit's name", one_line(name, 300)));
             return Err(problem.with_fix("write it as `nginx.service`"));

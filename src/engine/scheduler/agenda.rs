@@ -7,7 +7,7 @@ use super::event::Facts;
 use super::job::{Lane, Urgency, Work};
 use crate::model::{Record, Timestamp, Wait};
 use crate::plan::delivery::{self, PendingReload};
-use crate::plan::fleet::{self, LinkState, FleetView, Turn};
+use crate::plan::fleet::{self, FleetView, LinkState, Turn};
 use crate::plan::issuance::{self, IssuanceStep};
 use crate::plan::{self, Due, Next, keys, optional, preflight, renewal};
 
@@ -117,7 +117,10 @@ impl CertificateState {
         let may_ask_a_ca = !self.is_in_pass() || self.passes.ordering > 0;
 
         let next = issuance::next(&facts);
-        let is_ordering = matches!(next, Next::Do(IssuanceStep::Open { .. } | IssuanceStep::Continue { .. }));
+        let is_ordering = matches!(
+            next,
+            Next::Do(IssuanceStep::Open { .. } | IssuanceStep::Continue { .. })
+        );
         // A clean-up would take the test responses of a running check for leftovers.
         let may_clean_up = self.check.running.is_none() || record.attempt.is_some();
         if is_ordering && may_ask_a_ca {
@@ -166,7 +169,8 @@ impl CertificateState {
             return;
         }
 
-        let mut is_waiting = seen.link == LinkState::Connecting || fleet::is_on_its_way(facts, seen);
+        let mut is_waiting =
+            seen.link == LinkState::Connecting || fleet::is_on_its_way(facts, seen);
         if is_ordering {
             is_waiting |= agenda.wait_for_turn(Work::Issue, fleet::turn(facts, seen));
         }

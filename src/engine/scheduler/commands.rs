@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::event::{Action, Answer, Cause};
 use super::job::{CommandId, HostJob, Job, Subject};
 use super::{Scheduler, Turn};
-use crate::command::{self, Submission, CommandOutcome, Renew, Request};
+use crate::command::{self, CommandOutcome, Renew, Request, Submission};
 use crate::jobs::Messages;
 use crate::model::{CertificateName, Problem, Revision};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -44,7 +44,12 @@ pub(super) enum CommandStage {
 }
 
 impl Scheduler {
-    pub(super) fn take_command(&mut self, id: CommandId, asked: Box<Submission>, turn: &mut Turn<'_>) {
+    pub(super) fn take_command(
+        &mut self,
+        id: CommandId,
+        asked: Box<Submission>,
+        turn: &mut Turn<'_>,
+    ) {
         if matches!(asked.request, Request::Reload) {
             self.reload_config();
         } else {
@@ -260,7 +265,10 @@ impl Commands {
         }
     }
 
-    fn outcomes_awaiting(&mut self, name: &CertificateName) -> impl Iterator<Item = &mut CommandOutcome> {
+    fn outcomes_awaiting(
+        &mut self,
+        name: &CertificateName,
+    ) -> impl Iterator<Item = &mut CommandOutcome> {
         self.taken
             .values_mut()
             .filter(|command| match &command.stage {

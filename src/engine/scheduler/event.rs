@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::job::{CommandId, HostJob, Job, Subject};
-use crate::command::{Submission, CommandOutcome, Progress};
+use crate::command::{CommandOutcome, Progress, Submission};
 use crate::jobs::{JobError, Messages};
 use crate::model::{CertificateName, Command, Limits, Problem, Record, Revision, Timestamp, text};
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};

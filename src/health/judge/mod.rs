@@ -7,7 +7,7 @@ mod next;
 mod state;
 
 use self::case::Case;
-use super::certificate::{Health, Severity, HealthState};
+use super::certificate::{Health, HealthState, Severity};
 use super::view::Conditions;
 use super::{details, notes};
 use crate::model::{Request, Revision, Stage, TargetId};
@@ -64,11 +64,15 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
 
 fn severity(case: &Case<'_>, state: HealthState) -> Severity {
     match state {
-        HealthState::Ok | HealthState::Renewing | HealthState::Partial | HealthState::Waiting => Severity::Ok,
+        HealthState::Ok | HealthState::Renewing | HealthState::Partial | HealthState::Waiting => {
+            Severity::Ok
+        }
         HealthState::Revoked | HealthState::Expired => Severity::Critical,
         // The CA may revoke it any time now.
         HealthState::Failing if has_missed_renewal_window(case) => Severity::Critical,
-        HealthState::Failing | HealthState::Undelivered if is_running_out(case) => Severity::Critical,
+        HealthState::Failing | HealthState::Undelivered if is_running_out(case) => {
+            Severity::Critical
+        }
         _ => Severity::Warning,
     }
 }

@@ -20,9 +20,10 @@ pub(super) fn attempt(case: &Case<'_>, state: HealthState) -> Option<Timestamp> 
             Some(pause.end(now).unwrap_or(now))
         }
         HealthState::Undelivered => next_delivery(case),
-        HealthState::Revoked | HealthState::Expired | HealthState::Failing | HealthState::Pending => {
-            time_of(issuance::next(facts), now)
-        }
+        HealthState::Revoked
+        | HealthState::Expired
+        | HealthState::Failing
+        | HealthState::Pending => time_of(issuance::next(facts), now),
     }
 }
 
@@ -135,12 +136,16 @@ fn describe_next_step(case: &Case<'_>, state: HealthState, when: &str) -> Option
         (HealthState::AtRisk, _) => format!(
             "it is checked again {when}; after a fix, `certkeeper renew {name}` checks it at once"
         ),
-        (HealthState::Undelivered, _) => format!("the delivery is tried again {when}, with no new order"),
+        (HealthState::Undelivered, _) => {
+            format!("the delivery is tried again {when}, with no new order")
+        }
         (HealthState::Renewing, None) => format!("{} is under way", case.pending.first()?.target),
-        (HealthState::Renewing | HealthState::Pending, Some(attempt)) if case.is_worked_on() => format!(
-            "revision {} is being requested from {}: {}",
-            attempt.revision, attempt.issuer, attempt.reason
-        ),
+        (HealthState::Renewing | HealthState::Pending, Some(attempt)) if case.is_worked_on() => {
+            format!(
+                "revision {} is being requested from {}: {}",
+                attempt.revision, attempt.issuer, attempt.reason
+            )
+        }
         (HealthState::Pending, _) if case.need?.is_renewal => {
             format!("`certkeeper renew --force {name}` ends the rollback")
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::paths::{new_file_like, original};
 use crate::delivery::output::{self, Material};
 use crate::import::copy;
-use crate::import::tree::{TreeEntry, Part};
+use crate::import::tree::{Part, TreeEntry};
 use crate::model::Problem;
 use crate::os::file;
 

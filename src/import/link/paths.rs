@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Format, Output};
 use crate::import::copy;
-use crate::import::tree::{TreeEntry, Layout};
+use crate::import::tree::{Layout, TreeEntry};
 use crate::os::file::{self, FileError};
 
 /// Added to the name of an original while its path is ours.

@@ -10,7 +10,7 @@ use super::paths::{
 use crate::config::Format;
 use crate::delivery::output::{self, Material};
 use crate::import::copy::{self, SIZE_LIMIT};
-use crate::import::tree::{TreeEntry, Layout, Part};
+use crate::import::tree::{Layout, Part, TreeEntry};
 use crate::model::Problem;
 use crate::os::file;
 use crate::pki::{Chain, Key};

@@ -8,7 +8,7 @@ use super::planner::{Imported, Planner, Section};
 use crate::config::toml_text::{self, TomlText};
 use crate::config::{Output, ToDo, well_known};
 use crate::import::copy;
-use crate::import::tree::{TreeEntry, FoundCertificate, InstalledCopy};
+use crate::import::tree::{FoundCertificate, InstalledCopy, TreeEntry};
 use crate::model::Problem;
 use crate::model::text::relative;
 use crate::os;

@@ -7,7 +7,7 @@ use super::dns::{PLACEHOLDER, placeholder};
 use super::manual;
 use super::planner::{Planner, Section};
 use crate::config::{WebServer, looks_secret, toml_text};
-use crate::import::tree::{Found, OldMethod, Settings};
+use crate::import::tree::{FoundCertificate, OldMethod, Settings};
 use crate::model::text::some_of;
 use crate::model::{Identifier, Problem};
 
@@ -87,7 +87,11 @@ impl Planner<'_> {
     }
 
     /// Returns the name of the certificate's DNS section, and drafts that if it is new.
-    fn choose_dns(&mut self, found: &FoundCertificate, section: &mut Section) -> Result<String, Problem> {
+    fn choose_dns(
+        &mut self,
+        found: &FoundCertificate,
+        section: &mut Section,
+    ) -> Result<String, Problem> {
         let config = &self.base.config;
         if let Some(dns) = &found.settings.dns {
             let dns = manual::with_certbot_variables(dns, found, &config.state_dir)?;

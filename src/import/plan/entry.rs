@@ -5,7 +5,7 @@ use super::planner::{AccountFate, Imported, Planner};
 use crate::config::draft::NewFile;
 use crate::config::{Certificate, well_known};
 use crate::import::issuers::{self, NearDirectory, NewIssuer};
-use crate::import::tree::{Ca, TreeEntry, Note, Server};
+use crate::import::tree::{Ca, Note, Server, TreeEntry};
 use crate::model::Problem;
 
 impl Planner<'_> {

@@ -7,7 +7,7 @@ use super::planner::{Planner, Section};
 use crate::config::draft::NewFile;
 use crate::config::looks_secret;
 use crate::import::shell;
-use crate::import::tree::{TreeEntry, Environment, Hook, Hooks};
+use crate::import::tree::{Environment, Hook, Hooks, TreeEntry};
 use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::os::file::{self, At};

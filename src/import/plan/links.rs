@@ -5,11 +5,11 @@ use std::path::Path;
 use super::certificate::write_output;
 use super::origin::{first_line, link_origin};
 use super::planner::Imported;
-use crate::config::draft::{BaseConfig, NewFiles, NewFile};
+use crate::config::draft::{BaseConfig, NewFile, NewFiles};
 use crate::config::toml_text::{self, TomlText};
 use crate::config::{Certificate, Config};
 use crate::import::link;
-use crate::import::tree::{TreeEntry, Layout, Tree};
+use crate::import::tree::{Layout, Tree, TreeEntry};
 use crate::model::{Problem, Program};
 
 /// Adds the file to `draft`, with the passwords that it refers to, unless the certificate is linked

@@ -13,12 +13,20 @@ const DNS_VARIABLES: &str = r#"name="${2#_acme-challenge.}"
 export CERTBOT_DOMAIN="${name%.}" CERTBOT_VALIDATION="$3""#;
 
 /// An `http_command`. `hooks` defines the shell functions `auth_hook` and `cleanup_hook`.
-pub fn http_script(hooks: &str, found: &FoundCertificate, state_dir: &Path) -> Result<String, Problem> {
+pub fn http_script(
+    hooks: &str,
+    found: &FoundCertificate,
+    state_dir: &Path,
+) -> Result<String, Problem> {
     script(HTTP_VARIABLES, hooks, found, state_dir)
 }
 
 /// Completes a provider whose script only defines certbot's hooks. Any other stays as it is.
-pub fn with_certbot_variables(dns: &Dns, found: &FoundCertificate, state_dir: &Path) -> Result<Dns, Problem> {
+pub fn with_certbot_variables(
+    dns: &Dns,
+    found: &FoundCertificate,
+    state_dir: &Path,
+) -> Result<Dns, Problem> {
     let mut dns = dns.clone();
     if let Some(hooks) = &dns.script
         && hooks.kind == ScriptKind::CertbotHooks

@@ -20,7 +20,7 @@ pub use self::links::draft_link;
 pub use self::origin::Origins;
 pub use self::planner::{AccountFate, Choices, Imported};
 use self::planner::{Planner, installed_paths};
-use super::tree::{Account, TreeEntry, Note, Tree};
+use super::tree::{Account, Note, Tree, TreeEntry};
 use crate::config::draft::{BaseConfig, NewFiles, TrialConfig};
 use crate::config::{Config, Diagnostic};
 use crate::model::Problem;

@@ -8,7 +8,7 @@ use super::origin::{first_line, origin, symlinked_name};
 use crate::config::Certificate;
 use crate::config::draft::{BaseConfig, numbered, section_name};
 use crate::config::toml_text::comment_line;
-use crate::import::tree::{TreeEntry, FoundCertificate, Note, Tree};
+use crate::import::tree::{FoundCertificate, Note, Tree, TreeEntry};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki::Chain;
 use crate::store::files::StateDir;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::dns::PLACEHOLDER;
 use crate::config::{Certificate, Config, Method};
-use crate::import::tree::{Found, OldMethod};
+use crate::import::tree::{FoundCertificate, OldMethod};
 use crate::model::text::some_of;
 use crate::model::{Identifier, Problem};
 use crate::os::safe_path::Dir;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::config::conf_d;
 use crate::config::toml_text::comment_line;
 use crate::import::link;
-use crate::import::tree::{TreeEntry, Tree};
+use crate::import::tree::{Tree, TreeEntry};
 use crate::model::CertificateName;
 use crate::os::file;
 

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use super::naming::Names;
 use crate::config::Format;
-use crate::config::draft::{BaseConfig, NewFiles, NewFile};
+use crate::config::draft::{BaseConfig, NewFile, NewFiles};
 use crate::config::toml_text::TomlText;
 use crate::import::copy;
-use crate::import::tree::{Found, Note, OldMethod, Tree};
+use crate::import::tree::{FoundCertificate, Note, OldMethod, Tree};
 use crate::model::{CertificateName, Problem};
 
 /// How to validate the names whose old way is unknown, or cannot be carried over.

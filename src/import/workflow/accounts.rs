@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::take_over::{Obstacles, TakeOver};
 use crate::command::{AdoptedAccount, CommandError, Request, Transfer};
 use crate::config::{AcmeIssuer, Config, well_known};
-use crate::import::{Account, AccountFate, TreeEntry, Imported};
+use crate::import::{Account, AccountFate, Imported, TreeEntry};
 use crate::model::Problem;
 use crate::model::text::some_of;
 use crate::store::files::StateDir;

@@ -7,7 +7,7 @@ use super::take_over::{TakeOver, our_folder};
 use crate::command::{Adoption, CommandError, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::saving;
-use crate::import::{TreeEntry, Imported, ImportPlan, link};
+use crate::import::{ImportPlan, Imported, TreeEntry, link};
 use crate::model::Problem;
 use crate::pki::Key;
 

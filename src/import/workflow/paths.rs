@@ -6,7 +6,7 @@ use super::take_over::{TakeOver, our_folder};
 use crate::command::CommandError;
 use crate::config::draft::NewFiles;
 use crate::daemon::owner::invocation::saving;
-use crate::import::{TreeEntry, Note, draft_link, link};
+use crate::import::{Note, TreeEntry, draft_link, link};
 use crate::model::{CertificateName, Problem};
 
 /// A certificate that is ready to be linked.

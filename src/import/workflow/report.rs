@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::take_over::TakeOver;
 use crate::config::{self, Certificate, Method};
-use crate::import::{TreeEntry, Imported, Note, ImportPlan, link};
+use crate::import::{ImportPlan, Imported, Note, TreeEntry, link};
 use crate::model::Identifier;
 use crate::model::text::{count, one_line, relative, some_of};
 use crate::os;

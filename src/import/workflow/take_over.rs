@@ -8,7 +8,7 @@ use super::ImportOptions;
 use crate::config::draft::BaseConfig;
 use crate::config::{Certificate, Config};
 use crate::daemon::owner::Invocation;
-use crate::import::{TreeEntry, Imported, ImportPlan, Tree};
+use crate::import::{ImportPlan, Imported, Tree, TreeEntry};
 use crate::model::text::some_of;
 use crate::model::{CertificateName, Problem};
 use crate::store::files::StateDir;

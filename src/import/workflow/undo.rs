@@ -12,7 +12,7 @@ use crate::command::{CommandError, Request, Transfer};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::import::link::{self, Undone};
-use crate::import::{TreeEntry, Origins, Tree};
+use crate::import::{Origins, Tree, TreeEntry};
 use crate::model::{Problem, text};
 use crate::os::file;
 use crate::store::files::StateDir;

@@ -8,10 +8,9 @@ use serde_json::Value;
 
 use super::error::{AcmeError, parse_json};
 use super::{Acme, lenient};
-use crate::model::Problem;
 use crate::model::order::IssuerError;
 use crate::model::text::one_line;
-use crate::model::{Identifier, Timestamp, persist};
+use crate::model::{Identifier, Problem, Timestamp, persist};
 use crate::net::http::HttpError;
 
 #[derive(Debug, Deserialize)]

@@ -13,7 +13,9 @@ use super::problem_document::ProblemDocument;
 use super::transport::{LibraryAnswer, LibraryCall, Observed};
 use crate::issuer::Order;
 use crate::model::ChallengeKind;
-use crate::model::order::{Authorization, IssuerError, Links, OrderState, OrderStatus, RateLimitScope};
+use crate::model::order::{
+    Authorization, IssuerError, Links, OrderState, OrderStatus, RateLimitScope,
+};
 use crate::pki::Chain;
 
 /// Ten times what any public CA puts in one certificate.

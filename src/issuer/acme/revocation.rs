@@ -10,7 +10,7 @@ use super::error::AcmeError;
 use super::jws::{Signer, base64url};
 use super::problem_document::ProblemType;
 use super::transport::LibraryCall;
-use crate::model::order::{IssuerError, RevocationReason, RateLimitScope};
+use crate::model::order::{IssuerError, RateLimitScope, RevocationReason};
 use crate::pki::{Key, Leaf};
 
 /// Who signs a revocation.

@@ -75,7 +75,12 @@ pub(super) fn is_being_attached(certificate: &Certificate) -> bool {
 }
 
 /// Notes in the record if a site was written again without our lines. It blocks.
-pub fn reconcile_sites(record: &mut Record, certificate: &Certificate, state: &StateDir, now: Timestamp) {
+pub fn reconcile_sites(
+    record: &mut Record,
+    certificate: &Certificate,
+    state: &StateDir,
+    now: Timestamp,
+) {
     let attachment = web_server::attachment(certificate, state.path());
     if attachment.is_none() && certificate.web_server.is_some() {
         // The server's config cannot be read, so nothing is known.

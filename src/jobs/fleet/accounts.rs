@@ -318,7 +318,9 @@ impl OwnAccount {
 
 fn fleet_account(cx: &Context, endpoint: &Endpoint) -> Account {
     let key = layout::account(&endpoint.directory);
-    cx.fleet.read_cache(|cache| cache.get(&key)).unwrap_or_default()
+    cx.fleet
+        .read_cache(|cache| cache.get(&key))
+        .unwrap_or_default()
 }
 
 fn key_of(account: &Account) -> Option<Key> {

@@ -12,7 +12,7 @@ use crate::jobs::issue::attempt_store::{AttemptStore, LocalAttemptStore};
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::{Control, JobError};
-use crate::model::fleet::{Document, SharedAttempt, AttemptStage};
+use crate::model::fleet::{AttemptStage, Document, SharedAttempt};
 use crate::model::{Attempt, Issued};
 use crate::pki::{Chain, Key};
 use crate::plan::Facts;
@@ -44,7 +44,10 @@ impl<'a> Claim<'a> {
             return Ok(None);
         };
 
-        let is_in_step = |seen: &FleetView| job.plan(|facts| fleet::next_sync_step(facts, seen)).is_none();
+        let is_in_step = |seen: &FleetView| {
+            job.plan(|facts| fleet::next_sync_step(facts, seen))
+                .is_none()
+        };
         let document_key = match (job.plan(|facts| turn(facts, &seen)), &seen.key) {
             (Turn::Alone, _) => return Ok(None),
             (Turn::Claim, Some(key)) if is_in_step(&seen) => key.clone(),

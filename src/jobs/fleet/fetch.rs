@@ -48,7 +48,11 @@ pub async fn fetch(job: IssueJob<'_>, document: &Document) -> Result<(), JobErro
     }
 }
 
-async fn refuse(job: IssueJob<'_>, pair: &SharedCertificate, reason: &Problem) -> Result<(), JobError> {
+async fn refuse(
+    job: IssueJob<'_>,
+    pair: &SharedCertificate,
+    reason: &Problem,
+) -> Result<(), JobError> {
     revision::discard_pending(job.cx, job.name()).await;
     job.cx
         .store

@@ -100,7 +100,11 @@ impl RelayRequest {
         }
 
         for process in &self.asked {
-            if let Some(error) = job.cx.fleet.read_cache(|cache| self.ack(cache, process)?.error) {
+            if let Some(error) = job
+                .cx
+                .fleet
+                .read_cache(|cache| self.ack(cache, process)?.error)
+            {
                 let host = layout::host_of(process);
                 let error = text::one_line(&error, ERROR_LIMIT);
                 tracing::warn!(certificate, "{host} cannot serve its challenge: {error}");

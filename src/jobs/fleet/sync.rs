@@ -156,7 +156,11 @@ impl SyncRun<'_> {
         .await
     }
 
-    async fn edit(&mut self, seen: &FleetView, change: impl Fn(&mut Document)) -> Result<(), JobError> {
+    async fn edit(
+        &mut self,
+        seen: &FleetView,
+        change: impl Fn(&mut Document),
+    ) -> Result<(), JobError> {
         if let Some(key) = &seen.key {
             self.has_written |= self.job.cx.fleet.edit(key, change).await?;
         }

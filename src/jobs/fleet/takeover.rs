@@ -28,7 +28,10 @@ pub async fn is_taken_over(
         return Ok(false);
     };
 
-    let is_claimed = cx.fleet.is_held_by_another(&layout::claim(shared.claim)).await?;
+    let is_claimed = cx
+        .fleet
+        .is_held_by_another(&layout::claim(shared.claim))
+        .await?;
     // The attempt may have ended while etcd was asked.
     Ok(is_claimed && find(cx, name, attempt).is_some())
 }

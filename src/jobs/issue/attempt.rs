@@ -18,7 +18,7 @@ use crate::jobs::{Context, Control, JobError, Messages};
 use crate::model::order::{AuthorizationStatus, IssuerError};
 use crate::model::{Attempt, Revision};
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::issuance::{Need, IssuanceStep, attempt};
+use crate::plan::issuance::{IssuanceStep, Need, attempt};
 use crate::plan::order::outcome::{OrderOutcome, RestartCause};
 use crate::plan::{Next, PlanOptions, fleet, issuance, optional};
 use crate::store::db::Durability;
@@ -237,7 +237,9 @@ async fn take_clean_up_step(
 ) -> Result<Messages, JobError> {
     match step {
         IssuanceStep::Abandon { reason } => abandon(cx, managed, control, reason).await?,
-        IssuanceStep::Withdraw(responses) => challenges::withdraw(cx, managed, control, responses).await?,
+        IssuanceStep::Withdraw(responses) => {
+            challenges::withdraw(cx, managed, control, responses).await?
+        }
         IssuanceStep::DropFailure => {
             cx.store
                 .update(&managed.name, Durability::Soon, |draft| {

@@ -62,7 +62,8 @@ async fn run_test(
         return TestResults::new();
     };
 
-    let errors = background::optional_name_errors(&exam, certificate, record.current.is_none()).await;
+    let errors =
+        background::optional_name_errors(&exam, certificate, record.current.is_none()).await;
     let result = |error: Option<String>| error.map_or(Ok(()), |error| Err(Problem::new(error)));
     errors
         .into_iter()

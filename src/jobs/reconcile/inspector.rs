@@ -16,12 +16,11 @@ use crate::model::{Fingerprint, Found, Problem, Record, Revision, Secret, Timest
 use crate::os::file::{Access, FileError};
 use crate::os::users;
 use crate::pki;
-use crate::plan::Declaration;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::reconcile;
 use crate::plan::reconcile::access;
 use crate::plan::reconcile::outputs::OutputFacts;
 use crate::plan::reconcile::trust::SigningRoot;
+use crate::plan::{Declaration, reconcile};
 use crate::store::db::StoreError;
 use crate::store::files::{Folder, Reader, StateDir};
 

@@ -96,7 +96,10 @@ fn copy_revision(
     to: &Folder,
     planned: Revision,
 ) -> Result<Option<Issued>, FileError> {
-    let Some(stored) = from.load(current.revision)?.filter(StoredRevision::is_whole) else {
+    let Some(stored) = from
+        .load(current.revision)?
+        .filter(StoredRevision::is_whole)
+    else {
         return Ok(None);
     };
     if from.compromised_with(stored.chain.leaf())?.is_some() {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::Channel;
 use super::message::Notice;
 use super::patience::{self, Watcher};
-use crate::health::{Health, Report, Severity, HealthState};
+use crate::health::{Health, HealthState, Report, Severity};
 use crate::model::{CertificateName, Timestamp};
 use crate::monitor::scale::declared;
 
@@ -281,7 +281,9 @@ impl Condition {
         let is_renewal_due = health.renew_at.is_some_and(|at| at <= now);
         match health.state {
             // While a renewal is still due, nothing has shown that it works again.
-            HealthState::Ok | HealthState::Partial | HealthState::Waiting if is_renewal_due => Self::Unsettled,
+            HealthState::Ok | HealthState::Partial | HealthState::Waiting if is_renewal_due => {
+                Self::Unsettled
+            }
             HealthState::Ok | HealthState::Partial | HealthState::Waiting => Self::Good,
             HealthState::Paused | HealthState::Renewing | HealthState::Retired => Self::Unsettled,
             HealthState::Pending if health.error.is_none() => Self::Unsettled,

@@ -5,7 +5,7 @@ use std::slice;
 
 use serde::Serialize;
 
-use crate::health::{Health, Report, Severity, HealthState};
+use crate::health::{Health, HealthState, Report, Severity};
 use crate::model::{CertificateName, Identifier, Timestamp, rfc3339, text};
 use crate::monitor::scale::declared;
 use crate::os;
@@ -202,7 +202,9 @@ impl Message {
         }
 
         self.command = match state {
-            HealthState::Failing | HealthState::Expired | HealthState::Revoked => format!("certkeeper doctor {name}"),
+            HealthState::Failing | HealthState::Expired | HealthState::Revoked => {
+                format!("certkeeper doctor {name}")
+            }
             _ => format!("certkeeper status {name}"),
         };
         let headline = if is_over {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::health::{Health, Report, Severity, HealthState};
+use crate::health::{Health, HealthState, Report, Severity};
 use crate::model::Timestamp;
 use crate::monitor::scale::share_of_lifetime;
 

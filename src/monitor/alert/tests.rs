@@ -11,7 +11,7 @@ use super::message::{Message, Notice};
 use super::patience::Watcher;
 use super::sender::next_message;
 use crate::config::AlertFormat;
-use crate::health::{Health, Report, Severity, HealthState};
+use crate::health::{Health, HealthState, Report, Severity};
 use crate::model::Timestamp;
 
 const HOUR: u64 = 3600;

@@ -13,7 +13,7 @@ use tokio::process::{Child, ChildStdin, Command as Process};
 use tokio::time::{sleep, timeout};
 
 use super::tail::{PipeState, Tail};
-use super::{RunOptions, ProcessError, program};
+use super::{ProcessError, RunOptions, program};
 use crate::model::Command;
 use crate::os::procfs;
 use crate::os::sync::{KeyedMutex, blocking};

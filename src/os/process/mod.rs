@@ -82,7 +82,10 @@ pub async fn run(command: &Command, options: RunOptions<'_>) -> Result<String, P
 }
 
 /// Like `run`, for a caller that judges the exit status itself.
-pub async fn run_to_end(command: &Command, options: RunOptions<'_>) -> Result<FinishedCommand, ProcessError> {
+pub async fn run_to_end(
+    command: &Command,
+    options: RunOptions<'_>,
+) -> Result<FinishedCommand, ProcessError> {
     let running = RunningCommand::start(command, &options).await?;
     let mut output = Tail::default();
     let status = running.wait(&options, &mut output).await;

@@ -132,7 +132,10 @@ async fn a_daemon_outlives_the_command_and_can_still_write() {
                   head -c 300000 /dev/zero && touch alive";
     let command = shell(&format!("({daemon}) & echo started"), folder.path());
 
-    assert_eq!(run(&command, RunOptions::default()).await.unwrap(), "started\n");
+    assert_eq!(
+        run(&command, RunOptions::default()).await.unwrap(),
+        "started\n"
+    );
 
     fs::write(folder.path().join("go"), "").unwrap();
     let alive = folder.path().join("alive");

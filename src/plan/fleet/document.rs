@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::model::fleet::{Document, SharedForce, SharedCertificate, SharedAttempt};
+use crate::model::fleet::{Document, SharedAttempt, SharedCertificate, SharedForce};
 use crate::model::{Record, Timestamp};
 use crate::plan::backoff::DAY;
 

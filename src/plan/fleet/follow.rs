@@ -90,7 +90,12 @@ pub(super) fn summary(record: &Record, document: &Document) -> DocumentSummary {
     new
 }
 
-fn follow_force(record: &mut Record, document: &Document, old: &DocumentSummary, new: &DocumentSummary) {
+fn follow_force(
+    record: &mut Record,
+    document: &Document,
+    old: &DocumentSummary,
+    new: &DocumentSummary,
+) {
     if new.forced == old.forced {
         return;
     }

@@ -86,7 +86,11 @@ fn certificate_step(
     None
 }
 
-fn force_step(record: &Record, document: &Document, followed: &DocumentSummary) -> Option<SyncStep> {
+fn force_step(
+    record: &Record,
+    document: &Document,
+    followed: &DocumentSummary,
+) -> Option<SyncStep> {
     if !record.forced {
         // The record had taken over the document's force, so a command here has cancelled it.
         let is_cancelled = document

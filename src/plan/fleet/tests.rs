@@ -122,7 +122,10 @@ fn a_force_and_its_cancellation_reach_the_other_hosts() {
         Some(SyncStep::CancelForce)
     );
     document::cancel_force(&mut seen.document);
-    assert_eq!(next_sync_step(&other.facts(DAY), &seen), Some(SyncStep::Follow));
+    assert_eq!(
+        next_sync_step(&other.facts(DAY), &seen),
+        Some(SyncStep::Follow)
+    );
     follow_in(&mut other, &seen);
     assert!(!other.record.forced && !other.record.wants_new_key);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{LinkState, FleetView, compare, host_factor};
+use super::{FleetView, LinkState, compare, host_factor};
 use crate::model::fleet::{AloneBefore, Document};
 use crate::model::{ReissueReason, Timestamp, Wait};
 use crate::plan::backoff::HOUR;

@@ -57,7 +57,9 @@ pub fn next(facts: &Facts<'_>) -> Next<IssuanceStep> {
 fn issuance_or_removal(facts: &Facts<'_>) -> Next<IssuanceStep> {
     let Some(declaration) = facts.config_status.declaration() else {
         return match facts.record.owned.removal {
-            Some(removal) if !delivery::is_retiring(facts) => Next::Do(IssuanceStep::Remove(removal)),
+            Some(removal) if !delivery::is_retiring(facts) => {
+                Next::Do(IssuanceStep::Remove(removal))
+            }
             _ => Next::Nothing,
         };
     };
@@ -98,7 +100,11 @@ fn opening(facts: &Facts<'_>, declaration: &Declaration) -> Next<IssuanceStep> {
     }
 }
 
-fn continuation(facts: &Facts<'_>, declaration: &Declaration, attempt: &Attempt) -> Next<IssuanceStep> {
+fn continuation(
+    facts: &Facts<'_>,
+    declaration: &Declaration,
+    attempt: &Attempt,
+) -> Next<IssuanceStep> {
     let is_its_source = |source: &Source| {
         source.directory == attempt.directory
             && declaration.lack(&attempt.request, source).is_none()

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::model::{
-    ChallengeResponse, Draft, EventKind, Fingerprint, NeededBy, OwnedOutput, OwnedResources, PublishedResponse,
-    Record, RetryState, Revision, TargetId,
+    ChallengeResponse, Draft, EventKind, Fingerprint, NeededBy, OwnedOutput, OwnedResources,
+    PublishedResponse, Record, RetryState, Revision, TargetId,
 };
 
 /// Failed clean-ups that are kept for each certificate; with many names, two for each name.

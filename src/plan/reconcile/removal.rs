@@ -91,7 +91,10 @@ mod tests {
     #[test]
     fn an_unfinished_removal_keeps_the_outputs_and_the_counter() {
         let mut record = installed(&declared("").declaration, 3);
-        record.owned.outputs.insert("/web".into(), OwnedOutput::default());
+        record
+            .owned
+            .outputs
+            .insert("/web".into(), OwnedOutput::default());
         record.owned.removal = Some(Removal { force: false });
 
         keep_only_remains(&mut record);

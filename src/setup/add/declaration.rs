@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::AddOptions;
 use super::section::Section;
 use crate::command::{CommandError, Console, Request, Usage};
-use crate::config::draft::{BaseConfig, NewFiles, NewFile, TrialConfig};
+use crate::config::draft::{BaseConfig, NewFile, NewFiles, TrialConfig};
 use crate::config::{Certificate, Config, Diagnostic};
 use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::model::{CertificateName, Problem};
@@ -70,7 +70,11 @@ impl NewDeclaration {
     }
 
     /// Registers the new files. On a fresh host, this also makes the main config and the state.
-    pub async fn register(&self, invocation: &Invocation, base: &BaseConfig) -> Result<(), CommandError> {
+    pub async fn register(
+        &self,
+        invocation: &Invocation,
+        base: &BaseConfig,
+    ) -> Result<(), CommandError> {
         if matches!(self.change, FileChange::Keep) {
             return Ok(());
         }
@@ -87,7 +91,11 @@ impl NewDeclaration {
         let _ = saving::unregister(invocation, paths.collect()).await;
     }
 
-    pub async fn write(&self, invocation: &Invocation, base: &BaseConfig) -> Result<(), CommandError> {
+    pub async fn write(
+        &self,
+        invocation: &Invocation,
+        base: &BaseConfig,
+    ) -> Result<(), CommandError> {
         let console = invocation.console;
         saving::write(invocation, base, &self.draft).await?;
         for file in &self.draft.files {

@@ -1,6 +1,8 @@
 //! Getting the certificate that has just been declared.
 
-use crate::command::{CommandError, Console, Exit, CommandOutcome, Renew, Request, describe_revision};
+use crate::command::{
+    CommandError, CommandOutcome, Console, Exit, Renew, Request, describe_revision,
+};
 use crate::config::Config;
 use crate::daemon::owner::Invocation;
 use crate::model::CertificateName;

@@ -7,7 +7,7 @@ use std::slice;
 
 use super::declaration::{FileChange, NewDeclaration};
 use super::first_order;
-use crate::command::{CommandError, Exit, CommandOutcome, Usage, printable};
+use crate::command::{CommandError, CommandOutcome, Exit, Usage, printable};
 use crate::config::WebServer;
 use crate::config::draft::BaseConfig;
 use crate::daemon::owner::invocation::{Invocation, sites};

@@ -240,12 +240,7 @@ impl Effects for Machine {
         Ok(())
     }
 
-    async fn run(
-        &self,
-        _: &Command,
-        _: &[(String, OsString)],
-        _: Duration,
-    ) -> Result<(), Problem> {
+    async fn run(&self, _: &Command, _: &[(String, OsString)], _: Duration) -> Result<(), Problem> {
         unreachable!("it has no commands")
     }
 

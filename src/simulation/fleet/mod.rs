@@ -20,7 +20,7 @@ use self::machine::{Machine, NAMES};
 use self::orders::Issuances;
 use super::world::{Tally, World};
 use super::{DAY, HOUR, seeds};
-use crate::health::{Report, State};
+use crate::health::{HealthState, Report};
 use crate::jobs::Effects;
 use crate::os::sync::locked;
 
@@ -182,7 +182,7 @@ fn are_ok_and_alike(reports: &[Report]) -> bool {
     assert_eq!(reports.len(), HOSTS, "a host is not running");
 
     let mut certificates = reports.iter().flat_map(|report| &report.certificates);
-    let are_ok = certificates.all(|health| health.state == State::Ok);
+    let are_ok = certificates.all(|health| health.state == HealthState::Ok);
     are_ok
         && reports
             .iter()

@@ -16,15 +16,7 @@ pub trait KeyValue: Send + Sync {
     async fn scan(&self, prefix: &str) -> Result<Vec<KeyValuePair>, StoreError>;
 
     /// The first `limit` entries whose keys come after this one, in key order.
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
-        Ok(self
-            .scan("")
-            .await?
-            .into_iter()
-            .filter(|(other, _)| other.as_str() > key)
-            .take(limit)
-            .collect())
-    }
+    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError>;
 
     /// Applies all changes if every expectation holds, else none, and says which.
     /// After an error, either may have happened.
@@ -33,9 +25,7 @@ pub trait KeyValue: Send + Sync {
 
     /// Rises whenever writes that had succeeded may be gone, as when the database was reopened or
     /// replaced.
-    fn generation(&self) -> u64 {
-        0
-    }
+    fn generation(&self) -> u64;
 }
 
 #[derive(Clone, Debug)]

@@ -108,7 +108,11 @@ impl Folder {
         Ok(meta.issued == *issued && meta.chain == chain.fullchain_pem() && !has_wrong_digest)
     }
 
-    fn load_with(&self, revision: Revision, key: Option<Key>) -> Result<Option<StoredRevision>, FileError> {
+    fn load_with(
+        &self,
+        revision: Revision,
+        key: Option<Key>,
+    ) -> Result<Option<StoredRevision>, FileError> {
         let meta = self.meta(revision)?;
         let chain = match &meta {
             Some(meta) if meta.has_intact_chain() => Chain::from_pem(meta.chain.as_bytes()).ok(),

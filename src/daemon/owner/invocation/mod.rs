@@ -24,13 +24,15 @@ use self::one_shot::Helper;
 pub use self::one_shot::own_for_parent;
 pub use self::status::Locking;
 use self::turn::{Purpose, Turn};
-use crate::command::{Submission, CommandError, Connection, ConnectionError, Console, CommandOutcome, Request};
+use crate::command::{
+    CommandError, CommandOutcome, Connection, ConnectionError, Console, Request, Submission,
+};
 use crate::config::{self, Config, Rejected};
 use crate::daemon::discovery;
 use crate::engine::Shared;
 use crate::model::Timestamp;
 use crate::os;
-use crate::store::files::{StateLock, StateDir};
+use crate::store::files::{StateDir, StateLock};
 
 /// How long a command waits for a lock whose holder does not answer: a backup, a restore, or a
 /// slow start.

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Invocation;
-use crate::command::{Submission, CommandError, Console, CommandOutcome, Progress};
+use crate::command::{CommandError, CommandOutcome, Console, Progress, Submission};
 use crate::config::Config;
 use crate::daemon::owner::Owner;
 use crate::engine::{Handle, Mode};
@@ -19,7 +19,7 @@ use crate::model::Problem;
 use crate::monitor;
 use crate::os::signals::Signals;
 use crate::os::sync::blocking;
-use crate::store::files::{StateLock, StateDir};
+use crate::store::files::{StateDir, StateLock};
 
 /// Often enough for the spinner to look alive.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);

@@ -11,7 +11,7 @@ use crate::command::{Connection, ConnectionError};
 use crate::model::Problem;
 use crate::os::privileges;
 use crate::store::files::archive::{self, Archive};
-use crate::store::files::{StateLock, StateDir};
+use crate::store::files::{StateDir, StateLock};
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Invocation, is_denied};
 use crate::command::status::{KnownErrors, view_from_outside};
-use crate::command::{CommandError, Connection, ConnectionError, CommandOutcome, Request};
+use crate::command::{CommandError, CommandOutcome, Connection, ConnectionError, Request};
 use crate::config::{Config, Diagnostic};
 use crate::model::{CertificateName, Problem};
 use crate::os;

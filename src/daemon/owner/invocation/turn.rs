@@ -9,7 +9,7 @@ use crate::command::{CommandError, Connection, ConnectionError};
 use crate::jobs::state_lock::is_same;
 use crate::model::Problem;
 use crate::os::privileges;
-use crate::store::files::{StateLock, StateDir};
+use crate::store::files::{StateDir, StateLock};
 
 /// How long a command waits for the lock before it says so.
 const SILENT_WAIT: Duration = Duration::from_secs(10);

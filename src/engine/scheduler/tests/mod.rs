@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::job::Lane;
 use super::*;
-use crate::command::{Submission, CommandOutcome, Renew, Request};
+use crate::command::{CommandOutcome, Renew, Request, Submission};
 use crate::config;
 use crate::jobs::Messages;
 use crate::model::{Command, Delivery, Limits, Problem, Record, Stage};

@@ -15,7 +15,9 @@ use self::conf::Conf;
 use super::disk::{self, PairFiles};
 use crate::config::shell_variables::ShellVariables;
 use crate::import::link::kept;
-use crate::import::tree::{Ca, Client, Eab, TreeEntry, FoundCertificate, Layout, Note, Part, Server, Tree};
+use crate::import::tree::{
+    Ca, Client, Eab, FoundCertificate, Layout, Note, Part, Server, Tree, TreeEntry,
+};
 use crate::model::Problem;
 use crate::pki::{Chain, Key};
 

@@ -19,7 +19,7 @@ use super::disk::{self, PairFiles};
 use super::ini::Ini;
 use crate::import::link::{KEPT, archive_versions, kept};
 use crate::import::tree::{
-    Ca, Client, Eab, TreeEntry, FoundCertificate, Layout, Note, Part, Server, Settings, Tree,
+    Ca, Client, Eab, FoundCertificate, Layout, Note, Part, Server, Settings, Tree, TreeEntry,
 };
 use crate::model::Problem;
 use crate::pki::{Chain, Key};

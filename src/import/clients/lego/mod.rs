@@ -19,7 +19,9 @@ use self::json::text;
 use super::disk::{self, PairFiles};
 use crate::config::Format;
 use crate::import::link::original;
-use crate::import::tree::{Bundle, Ca, Client, TreeEntry, FoundCertificate, Layout, Note, Part, Settings, Tree};
+use crate::import::tree::{
+    Bundle, Ca, Client, FoundCertificate, Layout, Note, Part, Settings, Tree, TreeEntry,
+};
 use crate::model::Problem;
 use crate::pki::{Chain, Key};
 

@@ -69,7 +69,11 @@ impl Preparer {
     fn material(&self) -> Result<Material, Problem> {
         let current = self.record.current.as_ref();
         let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
-        let Some(stored) = self.folder().load(revision)?.filter(StoredRevision::is_whole) else {
+        let Some(stored) = self
+            .folder()
+            .load(revision)?
+            .filter(StoredRevision::is_whole)
+        else {
             return Err(Problem::new(format!(
                 "the files of revision {revision} are missing"
             )));
