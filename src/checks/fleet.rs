@@ -5,7 +5,7 @@ use super::run::CheckRun;
 use crate::config::{Certificate, FleetRole};
 use crate::fleet::overview;
 use crate::model::preflight::Check;
-use crate::model::{CertificateName, Problem, text};
+use crate::model::{CertificateName, text};
 use crate::os;
 
 pub async fn check(run: &CheckRun) {

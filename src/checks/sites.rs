@@ -6,7 +6,6 @@ use super::finding::Verdict;
 use super::limits::on_disk;
 use super::run::CheckRun;
 use crate::config::Certificate;
-use crate::model::Problem;
 use crate::model::preflight::Check;
 use crate::web_server;
 

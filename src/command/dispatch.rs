@@ -17,7 +17,6 @@ use crate::jobs::issue::next_key;
 use crate::model::{CertificateName, Problem};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::backoff::{Backoffs, clear_backoffs, may_have_backoff};
-use crate::plan::command::rollback::Destination;
 use crate::store::db::Durability;
 
 /// So many certificates are changed at once, and so share their syncs.

@@ -62,7 +62,7 @@ impl CommandOutcome {
     pub fn misuses(problems: Vec<Problem>) -> Self {
         Self {
             usage: Usage::Misuse,
-            problems: problems,
+            problems,
             ..Self::default()
         }
     }

@@ -26,7 +26,7 @@ pub mod window;
 
 pub use self::challenge_response::{ChallengeResponse, NeededBy};
 pub use self::command::{BatchEnd, Command, Program, Secret};
-pub use self::delivery::{Delivery, Found, Stage, TargetId, TargetIdError};
+pub use self::delivery::{Delivery, Found, Stage, TargetId};
 pub use self::event::{Event, EventKind};
 pub use self::fingerprint::Fingerprint;
 pub use self::issuance::{
@@ -40,5 +40,5 @@ pub use self::problem::Problem;
 pub use self::record::{Draft, NewEvent, Outdated, Record, ReissueReason};
 pub use self::request::{ChallengeKind, Endpoint, KeyType, Request, Usage};
 pub use self::retry::{IssuanceFailure, RetryState};
-pub use self::service::{Reload, Service, Signal, UnknownSignal};
-pub use self::time::{DurationError, Timestamp, Wait, format_duration, parse_duration, rfc3339};
+pub use self::service::{Reload, Service, Signal};
+pub use self::time::{Timestamp, Wait, format_duration, parse_duration, rfc3339};

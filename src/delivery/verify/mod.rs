@@ -21,7 +21,7 @@ pub use self::starttls::begin as begin_tls;
 use crate::config::{Protocol, VerifyTarget};
 use crate::model::text::span;
 use crate::model::{Identifier, KeyType, Problem};
-use crate::pki::{Leaf, covers};
+use crate::pki::covers;
 use crate::plan::delivery::verification::ProbeErrorKind;
 
 /// These stand in for the `*` of a wildcard. No server is likely to have a site named as the

@@ -238,7 +238,7 @@ async fn take_clean_up_step(
     match step {
         IssuanceStep::Abandon { reason } => abandon(cx, managed, control, reason).await?,
         IssuanceStep::Withdraw(responses) => {
-            challenges::withdraw(cx, managed, control, responses).await?
+            challenges::withdraw(cx, managed, control, responses).await?;
         }
         IssuanceStep::DropFailure => {
             cx.store

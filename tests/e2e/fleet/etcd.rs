@@ -152,6 +152,7 @@ impl Etcd {
     }
 
     /// Every value that was ever put under such a prefix, in order.
+    #[allow(dead_code, reason = "the tests of the upgrade use it")]
     pub fn history(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
         let header = &self.call("kv/range", range(prefix))["header"];
         let last: u64 = header["revision"].as_str().unwrap().parse().unwrap();

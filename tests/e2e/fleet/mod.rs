@@ -2,7 +2,7 @@
 
 mod cable;
 mod commands;
-pub mod etcd;
+mod etcd;
 mod etcd_faults;
 mod format;
 mod joining;

@@ -10,7 +10,7 @@ use self::watch::{VerifyFailure, Watched, Watcher};
 use super::{record_deliveries, record_failure, sites};
 use crate::config::WebServer;
 use crate::jobs::{Context, Control, JobError};
-use crate::model::{Problem, Record};
+use crate::model::Record;
 use crate::plan::Next;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::change::{self, Delivered, FailedDelivery};
