@@ -1,7 +1,6 @@
 //! The command line. Its doc comments are the `--help` text and the man page.
 
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{env, process};
 
 use clap::{Parser, Subcommand};
@@ -12,7 +11,7 @@ use super::{
     manual, output, remove, renew, sites, status, wait,
 };
 use crate::command::Exit;
-use crate::model::{self, Problem, text};
+use crate::model::text;
 use crate::os::stderr;
 
 const EXIT_CODES: &str = "Exit codes:
@@ -151,13 +150,4 @@ fn report_misuse(error: clap::Error) -> Exit {
     let summary = message.lines().next().unwrap_or_default().replace('|', "/");
     output::print_lines([format!("CERTKEEPER UNKNOWN - {summary}")]);
     Exit::Unknown
-}
-
-/// A number alone is seconds.
-pub fn duration(text: &str) -> Result<Duration, Problem> {
-    if let Ok(seconds) = text.parse() {
-        return Ok(Duration::from_secs(seconds));
-    }
-    model::parse_duration(text)
-        .map_err(|error| Problem::new(error).with_fix("write it as 90s, 10m or 1h"))
 }

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use super::args::duration;
 use super::renew::show_with_renewals;
+use super::values::duration;
 use crate::command::{CommandError, Exit, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, revoke};

@@ -24,6 +24,7 @@ mod runtime;
 mod sites;
 mod status;
 mod table;
+mod values;
 mod wait;
 
 use std::process::ExitCode;

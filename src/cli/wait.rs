@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::args::duration;
+use super::values::duration;
 use crate::command::{CommandError, Exit};
 use crate::daemon::owner::Invocation;
 use crate::daemon::owner::invocation::wait::{Until, wait};

@@ -3,15 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::select::Selection;
 use super::{CommandOutcome, pause, revoke};
 use crate::config::Config;
 use crate::jobs::Context;
 use crate::jobs::reconcile::owned;
 use crate::model::order::RevocationReason;
 use crate::model::{CertificateName, Problem, Removal, Timestamp, text};
-use crate::plan::ConfigStatus;
-use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
+use crate::plan::certificate_set::ManagedCertificate;
 use crate::store::db::Durability;
 use crate::store::files::{StateDir, registry};
 use crate::web_server;
@@ -22,52 +20,6 @@ pub(super) struct RemoveOptions {
     pub revoke: bool,
     /// Delete it even if something still uses it.
     pub force: bool,
-}
-
-/// The certificates of `remove`. When it is resent, an earlier owner may have removed some.
-pub(super) fn select_named(
-    set: &CertificateSet,
-    names: &[CertificateName],
-    is_resent: bool,
-) -> Selection {
-    let mut left = Vec::new();
-    for name in names {
-        if set.managed.contains_key(name) {
-            left.push(name.clone());
-        } else if !is_resent {
-            // No other name is suggested to a command that deletes.
-            let problem = Problem::new(format!("there is no certificate named {name}"));
-            return Err(CommandOutcome::misuse(
-                problem.with_fix("--if-exists makes that no error"),
-            )
-            .into());
-        }
-    }
-    if left.is_empty() {
-        return Ok(Vec::new());
-    }
-
-    let selected = set.select(&left).map_err(CommandOutcome::misuse)?;
-    for managed in &selected {
-        check_retired(managed).map_err(CommandOutcome::failure)?;
-    }
-    Ok(selected)
-}
-
-/// The certificates of `prune`.
-pub(super) fn select_retired(set: &CertificateSet) -> Selection {
-    if let Some(error) = set.config_errors().first() {
-        let problem = Problem::new(error).context(
-            "nothing was pruned, because a config file is set aside and may declare some of them",
-        );
-        return Err(CommandOutcome::failure(problem).into());
-    }
-
-    let all = set.managed.values();
-    Ok(all
-        .filter(|managed| managed.config_status.is_retired())
-        .cloned()
-        .collect())
 }
 
 pub(super) async fn remove(
@@ -117,25 +69,6 @@ pub(super) async fn prune(
         begin_removal(cx, name, Removal { force: false }).await?;
     }
     Ok(CommandOutcome::default())
-}
-
-fn check_retired(managed: &ManagedCertificate) -> Result<(), Problem> {
-    let name = &managed.name;
-    match (&managed.config_status, &managed.certificate) {
-        (ConfigStatus::Retired, _) => Ok(()),
-        (ConfigStatus::Declared(_), Some(certificate)) => {
-            let file = certificate.file.display();
-            let what = format!("{name} is still declared in {file}, so nothing was deleted");
-            Err(Problem::new(what).with_fix("take it out of the config first"))
-        }
-        _ => {
-            let what = format!(
-                "{name} may still be declared in a config file that is set aside, so nothing was \
-                 deleted"
-            );
-            Err(Problem::new(what).with_fix("fix that file first"))
-        }
-    }
 }
 
 async fn revoke_before_removal(

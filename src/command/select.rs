@@ -3,12 +3,13 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::{CommandOutcome, Request, Submission, account, remove};
+use super::{CommandOutcome, Request, Submission, account};
 use crate::model::{CertificateName, Problem};
+use crate::plan::ConfigStatus;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 
 /// The certificates, or the outcome that refuses the request.
-pub(super) type Selection = Result<Vec<Arc<ManagedCertificate>>, Box<CommandOutcome>>;
+type Selection = Result<Vec<Arc<ManagedCertificate>>, Box<CommandOutcome>>;
 
 /// Refuses a request that makes no sense, before anything is changed.
 pub fn select(set: &CertificateSet, submission: &Submission) -> Selection {
@@ -35,8 +36,8 @@ pub fn select(set: &CertificateSet, submission: &Submission) -> Selection {
             known(set, slice::from_ref(name))
         }
 
-        Request::Remove { names, .. } => remove::select_named(set, names, submission.is_resent),
-        Request::Prune { .. } => remove::select_retired(set),
+        Request::Remove { names, .. } => to_remove(set, names, submission.is_resent),
+        Request::Prune { .. } => to_prune(set),
 
         Request::Account { issuer, .. } | Request::AccountRecord { issuer, .. } => {
             account::check_issuer(&set.config, issuer).map_err(CommandOutcome::misuse)?;
@@ -69,4 +70,65 @@ fn declared(set: &CertificateSet, names: &[CertificateName]) -> Selection {
         "put it back in the config, or `certkeeper remove {name}`"
     ));
     Err(CommandOutcome::misuse(problem).into())
+}
+
+/// The certificates of `remove`. When it is resent, an earlier owner may have removed some.
+fn to_remove(set: &CertificateSet, names: &[CertificateName], is_resent: bool) -> Selection {
+    let mut left = Vec::new();
+    for name in names {
+        if set.managed.contains_key(name) {
+            left.push(name.clone());
+        } else if !is_resent {
+            // No other name is suggested to a command that deletes.
+            let problem = Problem::new(format!("there is no certificate named {name}"));
+            return Err(CommandOutcome::misuse(
+                problem.with_fix("--if-exists makes that no error"),
+            )
+            .into());
+        }
+    }
+    if left.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let selected = set.select(&left).map_err(CommandOutcome::misuse)?;
+    for managed in &selected {
+        check_retired(managed).map_err(CommandOutcome::failure)?;
+    }
+    Ok(selected)
+}
+
+/// The certificates of `prune`.
+fn to_prune(set: &CertificateSet) -> Selection {
+    if let Some(error) = set.config_errors().first() {
+        let problem = Problem::new(error).context(
+            "nothing was pruned, because a config file is set aside and may declare some of them",
+        );
+        return Err(CommandOutcome::failure(problem).into());
+    }
+
+    let all = set.managed.values();
+    Ok(all
+        .filter(|managed| managed.config_status.is_retired())
+        .cloned()
+        .collect())
+}
+
+fn check_retired(managed: &ManagedCertificate) -> Result<(), Problem> {
+    let name = &managed.name;
+    match (&managed.config_status, &managed.certificate) {
+        (ConfigStatus::Retired, _) => Ok(()),
+        (ConfigStatus::Declared(_), Some(certificate)) => {
+            let file = certificate.file.display();
+            let what = format!("{name} is still declared in {file}, so nothing was deleted");
+            Err(Problem::new(what).with_fix("take it out of the config first"))
+        }
+        _ => {
+            let what = format!(
+                "{name} may still be declared in a config file that is set aside, so nothing was \
+                 deleted"
+            );
+            Err(Problem::new(what).with_fix("fix that file first"))
+        }
+    }
 }

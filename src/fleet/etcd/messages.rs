@@ -1,4 +1,5 @@
-//! The fields that we use of etcd's v3 messages, by their numbers in its `rpc.proto` and `kv.proto`.
+//! The fields that we use of etcd's v3 messages, by their numbers in its `rpc.proto`
+//! and `kv.proto`.
 
 use prost::Message;
 

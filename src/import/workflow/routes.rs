@@ -27,9 +27,9 @@ pub(super) async fn check_ports(take_over: &mut TakeOver<'_>) {
         return;
     }
 
-    let exam = CheckRun::new(Arc::new(take_over.plan.config.clone()), &names, &[]);
+    let run = CheckRun::new(Arc::new(take_over.plan.config.clone()), &names, &[]);
     let mut obstacles = Obstacles::new();
-    for (name, verdict) in checks::port_errors(&exam).await {
+    for (name, verdict) in checks::port_errors(&run).await {
         let obstacle = Problem {
             what: verdict.message,
             fix: verdict.fix,

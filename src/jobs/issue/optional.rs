@@ -58,12 +58,12 @@ async fn run_test(
         // A test response would be taken for a leftover of the open order.
         return TestResults::new();
     }
-    let Some(exam) = preflight::baseline(cx, config, managed, TEST_DEADLINE, control).await else {
+    let Some(run) = preflight::baseline(cx, config, managed, TEST_DEADLINE, control).await else {
         return TestResults::new();
     };
 
     let errors =
-        background::optional_name_errors(&exam, certificate, record.current.is_none()).await;
+        background::optional_name_errors(&run, certificate, record.current.is_none()).await;
     let result = |error: Option<String>| error.map_or(Ok(()), |error| Err(Problem::new(error)));
     errors
         .into_iter()

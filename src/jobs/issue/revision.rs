@@ -2,7 +2,7 @@
 
 use super::interrupt::OrderInterrupt;
 use super::job::IssueJob;
-use crate::jobs::reconcile::inspector;
+use crate::jobs::reconcile::bundle;
 use crate::jobs::{Context, JobError};
 use crate::model::order::IssuerError;
 use crate::model::{Attempt, CertificateName, Draft, Issued, Revision};
@@ -68,7 +68,7 @@ pub async fn store(
         issued.revision = folder.free_revision(planned)?;
         folder.seal(&issued, &chain)?;
 
-        let trust = inspector::trust(&state, &certificate, &issued.directory);
+        let trust = bundle::fingerprint(&state, &certificate, &issued.directory);
         Ok(Some((issued, trust)))
     };
     let sealed = job

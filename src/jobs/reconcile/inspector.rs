@@ -7,15 +7,15 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
+use super::bundle::Bundle;
 use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output;
 use crate::jobs::deliver::sites;
 use crate::jobs::issue::external;
 use crate::jobs::{Context, JobError};
-use crate::model::{Fingerprint, Found, Problem, Record, Revision, Secret, Timestamp};
+use crate::model::{Fingerprint, Found, Problem, Record, Secret, Timestamp};
 use crate::os::file::{Access, FileError};
 use crate::os::users;
-use crate::pki;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::reconcile::access;
 use crate::plan::reconcile::outputs::OutputFacts;
@@ -46,11 +46,6 @@ pub struct Finding {
     pub record: Record,
     /// For its history.
     pub repairs: Vec<String>,
-}
-
-struct Bundle {
-    fingerprint: Fingerprint,
-    pem: String,
 }
 
 /// Inspects one certificate, and stores what that finds. It reads the folder whatever its stamp
@@ -233,29 +228,6 @@ impl Inspector {
     }
 }
 
-impl Bundle {
-    fn read(state: &StateDir, issuer: &Issuer) -> Option<Self> {
-        let pem = state.trust_bundle(issuer).ok()??;
-        Some(Self {
-            fingerprint: Fingerprint::of(&pem),
-            pem,
-        })
-    }
-
-    /// `None` if the revision cannot be read.
-    fn find_signing_root(&self, folder: &Folder, revision: Revision) -> Option<SigningRoot> {
-        let stored = folder.load_public(revision).ok()??;
-        let leaf = stored.chain.leaf();
-        let roots = pki::bundle(self.pem.as_bytes()).unwrap_or_default();
-
-        if roots.iter().any(|root| leaf.is_issued_by(root)) {
-            Some(SigningRoot::InBundle)
-        } else {
-            Some(SigningRoot::Missing)
-        }
-    }
-}
-
 fn inspect_output(certificate: &Certificate, output: &Output) -> OutputFacts {
     match output::inspect(output) {
         Err(_) => OutputFacts::Unreadable,
@@ -267,12 +239,6 @@ fn inspect_output(certificate: &Certificate, output: &Output) -> OutputFacts {
             password_stamp: password_stamp(output),
         },
     }
-}
-
-/// The fingerprint of the trust bundle that goes with a revision from `directory`. It blocks.
-pub fn trust(state: &StateDir, certificate: &Certificate, directory: &str) -> Option<Fingerprint> {
-    let issuer = reconcile::trust::trusted_issuer(certificate, Some(directory))?;
-    Some(Bundle::read(state, issuer)?.fingerprint)
 }
 
 /// The access that the certificate's keys should have. It blocks.

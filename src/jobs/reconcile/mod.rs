@@ -2,6 +2,7 @@
 //! is to fix the record; `plan::reconcile` decides how.
 
 pub mod batch;
+pub mod bundle;
 pub mod inspector;
 pub mod owned;
 pub mod removal;

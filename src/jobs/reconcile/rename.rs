@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::inspector;
+use super::bundle;
 use crate::jobs::{Context, JobError};
 use crate::model::{CertificateName, Issued, Revision};
 use crate::os::file::FileError;
@@ -31,7 +31,7 @@ pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), J
     let to = state.folder(name);
     let planned = record.counter.next();
     let copy = move || {
-        let trust = inspector::trust(&state, &certificate, &current.directory);
+        let trust = bundle::fingerprint(&state, &certificate, &current.directory);
         Ok((copy_revision(current, &from, &to, planned)?, trust))
     };
     let (Some(issued), trust) = cx.write_blocking(copy).await? else {

@@ -1,0 +1,46 @@
+//! An issuer's trust bundle, as it is on disk.
+
+use crate::config::{Certificate, Issuer};
+use crate::model::{Fingerprint, Revision};
+use crate::pki;
+use crate::plan::reconcile;
+use crate::plan::reconcile::trust::SigningRoot;
+use crate::store::files::{Folder, StateDir};
+
+pub(super) struct Bundle {
+    pub fingerprint: Fingerprint,
+    pem: String,
+}
+
+impl Bundle {
+    pub fn read(state: &StateDir, issuer: &Issuer) -> Option<Self> {
+        let pem = state.trust_bundle(issuer).ok()??;
+        Some(Self {
+            fingerprint: Fingerprint::of(&pem),
+            pem,
+        })
+    }
+
+    /// `None` if the revision cannot be read.
+    pub fn find_signing_root(&self, folder: &Folder, revision: Revision) -> Option<SigningRoot> {
+        let stored = folder.load_public(revision).ok()??;
+        let leaf = stored.chain.leaf();
+        let roots = pki::bundle(self.pem.as_bytes()).unwrap_or_default();
+
+        if roots.iter().any(|root| leaf.is_issued_by(root)) {
+            Some(SigningRoot::InBundle)
+        } else {
+            Some(SigningRoot::Missing)
+        }
+    }
+}
+
+/// The fingerprint of the trust bundle that goes with a revision from `directory`. It blocks.
+pub fn fingerprint(
+    state: &StateDir,
+    certificate: &Certificate,
+    directory: &str,
+) -> Option<Fingerprint> {
+    let issuer = reconcile::trust::trusted_issuer(certificate, Some(directory))?;
+    Some(Bundle::read(state, issuer)?.fingerprint)
+}
