@@ -2,7 +2,7 @@
 
 mod cable;
 mod commands;
-mod etcd;
+pub mod etcd;
 mod etcd_faults;
 mod format;
 mod joining;
