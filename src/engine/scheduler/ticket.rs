@@ -11,7 +11,7 @@ use crate::plan::certificate_set::ManagedCertificate;
 
 /// The orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the ACME
 /// transport sends fewer requests as soon as the CA refuses one.
-const ADAPTIVE_ORDERS: usize = 128;
+const ADAPTIVE_ORDERS: usize = 256;
 /// The same where challenges go through a DNS provider or a command. The CA's answers say nothing
 /// about what those can take.
 const ADAPTIVE_ORDERS_THROUGH_OTHERS: usize = 16;

@@ -10,15 +10,15 @@ fn the_issuer_the_challenge_and_the_open_files_limit_the_orders() {
     const DNS: &str = "[dns.zone]\nprovider = 'command'\ncommand = 'edit-zone'\n";
 
     for (sections, keys, open_files, orders) in [
-        ("", "", MANY_FILES, 128),
-        ("", WEBROOT, MANY_FILES, 128),
+        ("", "", MANY_FILES, 256),
+        ("", WEBROOT, MANY_FILES, 256),
         (DNS, "dns = 'zone'", MANY_FILES, 16),
         ("concurrency = 3\n", "", MANY_FILES, 3),
         ("concurrency = 150\n", "", MANY_FILES, 150),
         ("", "", 1024, 61),
         ("concurrency = 1000\n", "", 64, 1),
     ] {
-        let config = format!("{sections}{}", many(200, keys));
+        let config = format!("{sections}{}", many(300, keys));
         let mut host = Host::new(&config, true, open_files);
         host.start();
         assert_eq!(host.doing(Work::Issue).len(), orders, "{sections}{keys}");
