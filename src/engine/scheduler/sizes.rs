@@ -1,12 +1,21 @@
-//! How much may run at once, so that the open files never run out.
+//! How much may run at once, so that the open files never run out and memory stays small.
 
 /// For the store, the lock, sockets, signals and the log.
 const RESERVED_FILES: usize = 36;
+/// The orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the ACME
+/// transport sends fewer requests as soon as the CA refuses one.
+const MOST_ADAPTIVE_ORDERS: usize = 256;
+/// Enough to keep a nearby CA busy.
+const FEWEST_ADAPTIVE_ORDERS: usize = 24;
+/// An order in progress takes about 200 KiB, which is as much as this many certificates.
+const CERTIFICATES_PER_ORDER: usize = 30;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     /// For all issuers together.
     pub orders: usize,
+    /// For an issuer whose `concurrency` is not fixed.
+    pub adaptive_orders: usize,
     /// Batches of inspections.
     pub inspections: usize,
     /// Steps that write files.
@@ -28,6 +37,7 @@ impl Sizes {
 
         Self {
             orders: share(16, 4096),
+            adaptive_orders: MOST_ADAPTIVE_ORDERS,
             inspections: share(32, 8),
             files: share(64, 8),
             commands: share(60, 16),
@@ -37,11 +47,33 @@ impl Sizes {
         }
     }
 
+    /// Orders and certificates share the memory, so that 10,000 are still got within 100 MiB.
+    pub(super) fn beside(self, certificates: usize) -> Self {
+        let room = MOST_ADAPTIVE_ORDERS.saturating_sub(certificates / CERTIFICATES_PER_ORDER);
+        Self {
+            adaptive_orders: room.max(FEWEST_ADAPTIVE_ORDERS),
+            ..self
+        }
+    }
+
     /// The sizes with one issuer's share of the orders.
     pub(super) fn for_one_of(self, issuers: usize) -> Self {
         Self {
             orders: self.orders / issuers.max(1),
             ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_host_has_fewer_orders_in_progress() {
+        for (certificates, orders) in [(1, 256), (200, 250), (3000, 156), (10_000, 24)] {
+            let sizes = Sizes::for_open_files(1 << 20).beside(certificates);
+            assert_eq!(sizes.adaptive_orders, orders, "{certificates}");
         }
     }
 }

@@ -9,11 +9,8 @@ use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{CertificateName, Command, Fingerprint, Record, Stage, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
 
-/// The orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the ACME
-/// transport sends fewer requests as soon as the CA refuses one.
-const ADAPTIVE_ORDERS: usize = 256;
-/// The same where challenges go through a DNS provider or a command. The CA's answers say nothing
-/// about what those can take.
+/// The orders at once where challenges go through a DNS provider or a command, if `concurrency` is
+/// not fixed. The CA's answers say nothing about what those can take.
 const ADAPTIVE_ORDERS_THROUGH_OTHERS: usize = 16;
 /// For an issuer that is no ACME server, whose work is mostly this host's own.
 const OTHER_ORDERS: usize = 8;
@@ -164,7 +161,9 @@ fn pool(certificate: Option<&Certificate>, work: Work) -> Pool {
 fn capacity(certificate: Option<&Certificate>, work: Work, sizes: Sizes) -> usize {
     match work {
         Work::Issue | Work::DryRun | Work::RenewalInfo => {
-            let wanted = certificate.map_or(OTHER_ORDERS, orders_at_once);
+            let wanted = certificate.map_or(OTHER_ORDERS, |certificate| {
+                orders_at_once(certificate, sizes)
+            });
             wanted.min(sizes.orders).max(1)
         }
         // Another host's order waits for it, and it holds nothing but memory.
@@ -175,7 +174,7 @@ fn capacity(certificate: Option<&Certificate>, work: Work, sizes: Sizes) -> usiz
     }
 }
 
-fn orders_at_once(certificate: &Certificate) -> usize {
+fn orders_at_once(certificate: &Certificate, sizes: Sizes) -> usize {
     let Some(issuer) = certificate.issuers.first().and_then(|issuer| issuer.acme()) else {
         return OTHER_ORDERS;
     };
@@ -190,7 +189,7 @@ fn orders_at_once(certificate: &Certificate) -> usize {
     if goes_through_others {
         ADAPTIVE_ORDERS_THROUGH_OTHERS
     } else {
-        ADAPTIVE_ORDERS
+        sizes.adaptive_orders
     }
 }
 
