@@ -97,7 +97,8 @@ fn pkcs12_opens_in_openssl() {
         write(&output, &render(&output, &material).unwrap()).unwrap();
 
         let text = run("openssl pkcs12 -in web.p12 -passin file:password -nodes -info 2>&1");
-        assert!(text.contains(cipher) && !text.contains("RC2"), "{text}");
+        // With its hyphen, the name cannot turn up in the base64 by chance.
+        assert!(text.contains(cipher) && !text.contains("RC2-"), "{text}");
         assert!(text.contains(&material.chain.chain_pem()), "{text}");
         let key = Key::from_pem(text.as_bytes()).unwrap();
         assert!(material.chain.leaf().matches(&key));

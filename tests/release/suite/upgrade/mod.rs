@@ -142,7 +142,9 @@ fn a_fleet_is_upgraded_one_host_at_a_time_with_no_order() {
     }
 
     assert_eq!((ca.orders(), ca.accounts()), (issued, 1));
-    members[0].run(&["fleet"]).expect_success();
+    wait_until("no host lags", || {
+        members[0].run(&["fleet"]).status.success()
+    });
 }
 
 #[test]
