@@ -47,7 +47,7 @@ impl Sizes {
         }
     }
 
-    /// Orders and certificates share the memory, so that 10,000 are still got within 100 MiB.
+    /// Orders and certificates share the memory, so a large host has fewer orders in progress.
     pub(super) fn beside(self, certificates: usize) -> Self {
         let room = MOST_ADAPTIVE_ORDERS.saturating_sub(certificates / CERTIFICATES_PER_ORDER);
         Self {
