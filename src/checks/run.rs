@@ -22,7 +22,7 @@ use super::responses::{ResponseLedger, TestResponses};
 use crate::challenge::{Solver, Solvers};
 use crate::config::{Certificate, Config, VerifyTarget};
 use crate::issuer::Registry;
-use crate::model::preflight::Symptom;
+use crate::model::preflight::{CheckResult, Symptom};
 use crate::model::{CertificateName, Command, Identifier, OwnedOutput, Problem, Secret};
 use crate::os::sync::locked;
 use crate::plan::preflight::Depth;
@@ -95,15 +95,6 @@ pub(super) enum Account {
     Missing,
     /// Its files cannot be read, or there is a key that the CA may know.
     Unknown,
-}
-
-#[derive(Clone)]
-pub(super) struct CheckResult {
-    pub verdict: Verdict,
-    /// Which of a certificate's names it is about.
-    pub name: Option<Identifier>,
-    /// How the CA's validation would fail, if the verdict is a failure.
-    pub symptom: Option<Symptom>,
 }
 
 impl CheckRun {

@@ -1,6 +1,7 @@
 //! What the early warning has found out about a certificate's next renewal.
 
 mod check;
+mod verdict;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use self::check::Check;
+pub use self::verdict::{CheckResult, Level, Verdict};
 use super::{Fingerprint, Revision, Timestamp, Wait};
 
 /// The results of a certificate's checks, each under its [`Check::key`].
