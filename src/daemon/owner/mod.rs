@@ -20,6 +20,7 @@ use crate::config::Config;
 use crate::engine::{self, Handle, Mode, Shared};
 use crate::health::Keeper;
 use crate::jobs::state_lock::LockFile;
+use crate::os::sync::blocking;
 use crate::store::db::StoreError;
 use crate::store::files::{StateDir, StateLock};
 
@@ -44,7 +45,7 @@ impl Owner {
         mode: Mode,
     ) -> Result<Self, StoreError> {
         let state = StateDir::new(&config.state_dir);
-        let lock_file = LockFile::of(&state);
+        let lock_file = in_state(&state, LockFile::of).await?;
         let is_daemon = mode == Mode::Daemon;
         let keeper = is_daemon.then_some(Keeper {
             pid: process::id(),
@@ -53,7 +54,7 @@ impl Owner {
 
         let shared = Shared::open(config, keeper).await?;
         shared.cx.locked.get_or_init(|| lock_file.clone());
-        let listener = socket::bind(&state.socket())?;
+        let listener = in_state(&state, |state| socket::bind(&state.socket())).await??;
         let (handle, engine) = engine::start(shared, mode);
 
         let stop_server = CancellationToken::new();
@@ -112,6 +113,16 @@ impl Owner {
         self.stop_server.cancel();
         let _ = (&mut self.server).await;
     }
+}
+
+/// A state directory that hangs must not hold up this thread, which also answers signals.
+async fn in_state<T: Send + 'static>(
+    state: &StateDir,
+    work: fn(&StateDir) -> T,
+) -> Result<T, StoreError> {
+    let state = state.clone();
+    let result = blocking(move || Ok(work(&state))).await;
+    result.map_err(StoreError::Failed)
 }
 
 /// Stops the engine once the state directory is no longer the one that was locked, and says why.
