@@ -10,7 +10,7 @@ mod nonces;
 mod pace;
 mod retries;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -34,7 +34,7 @@ use crate::config::AcmeIssuer;
 use crate::model::text::one_line;
 use crate::model::{Endpoint, Problem, Timestamp, Wait};
 use crate::net::http::{Client, FollowRedirects, HttpError};
-use crate::os::sync::{blocking_at, locked};
+use crate::os::sync::{blocking, locked, turn_at};
 use crate::os::{self, crash};
 
 /// A directory's URLs hardly ever change.
@@ -45,6 +45,9 @@ const CURRENT_DIRECTORY_MAX_AGE: Duration = Duration::from_secs(1);
 /// Boulder goes by an account's old key for some seconds after a change.
 const OLD_KEY_CACHED_FOR: Duration = Duration::from_secs(15);
 const PAUSE_FOR_NEW_KEY: Duration = Duration::from_secs(1);
+
+/// Held by the thread that reads the system's roots, so that a disk that hangs costs only one.
+static SYSTEM_ROOTS: LazyLock<Arc<tokio::sync::Mutex<()>>> = LazyLock::new(Arc::default);
 
 pub struct Transport {
     endpoint: Endpoint,
@@ -294,9 +297,15 @@ impl Transport {
             }
 
             let Endpoint { ca_file, proxy, .. } = self.endpoint.clone();
-            let path = ca_file.clone().unwrap_or_default();
-            let build = move || Client::new(ca_file.as_deref(), proxy.as_deref());
-            let client = blocking_at(&path, build).await?;
+            let turn = match &ca_file {
+                Some(path) => turn_at(path).await,
+                None => SYSTEM_ROOTS.clone().lock_owned().await,
+            };
+            let client = blocking(move || {
+                let _turn = turn;
+                Client::new(ca_file.as_deref(), proxy.as_deref())
+            })
+            .await?;
             Ok(cached.insert(client).clone())
         })
         .await

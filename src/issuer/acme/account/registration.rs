@@ -1,7 +1,5 @@
 //! Making an account, and finding the one that a key has (RFC 8555, section 7.3).
 
-use std::path::PathBuf;
-
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
 use serde_json::{Value, json};
@@ -14,7 +12,7 @@ use crate::issuer::acme::{Acme, with_file_timeout};
 use crate::model::text::one_line;
 use crate::model::{Problem, Secret};
 use crate::os::secret;
-use crate::os::sync::blocking_at;
+use crate::os::sync::{blocking, blocking_at};
 use crate::pki::Key;
 use crate::store::files::accounts::AccountFiles;
 
@@ -130,13 +128,13 @@ impl Acme {
         };
 
         let source = eab.hmac_key.clone();
+        let work = move || Ok(secret::read(&source)?);
         let read = async {
-            let path = match &source {
-                Secret::File(path) => path.clone(),
+            Ok(match &eab.hmac_key {
+                Secret::File(path) => blocking_at(path, work).await?,
                 // These are in memory, and cannot hang.
-                Secret::Env(_) | Secret::Credential(_) => PathBuf::new(),
-            };
-            Ok(blocking_at(&path, move || Ok(secret::read(&source)?)).await?)
+                Secret::Env(_) | Secret::Credential(_) => blocking(work).await?,
+            })
         };
         let secret = with_file_timeout("the EAB's `hmac_key`", read).await?;
 
