@@ -1,5 +1,6 @@
-//! Tells a command that was confined from one that is wrong. Only the words that the command
-//! printed can show that, so they choose the advice, and nothing else.
+//! Tells a command that was confined from one that is wrong. Its errno never reaches us, its
+//! exit status does not name the cause, and our unit confines the commands that are wrong too. So
+//! only the words that it printed can show that. They choose a hint, and decide nothing else.
 
 use std::fs;
 
