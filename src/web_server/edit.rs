@@ -1,4 +1,6 @@
 //! `attach` and `detach`, one server at a time: lock its config, draft the edits, commit them.
+//!
+//! They block. Only commands call them, and a command's own engine ends with each request.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -24,7 +26,7 @@ pub struct Report {
     pub edited: Vec<PathBuf>,
     /// Only of a dry run.
     pub diff: String,
-    pub problems: Vec<String>,
+    pub problems: Vec<Problem>,
     /// The certificates whose TLS lines wait for the first issuance.
     pub deferred: Vec<CertificateName>,
     /// The servers that are not running, and so were not reloaded.
@@ -142,9 +144,7 @@ struct PlannedEdit {
 impl ServerEdit<'_> {
     async fn run(&self, report: &mut Report) {
         if let Err(EditErrors(problems)) = self.try_run(report).await {
-            report
-                .problems
-                .extend(problems.iter().map(Problem::to_string));
+            report.problems.extend(problems);
         }
     }
 

@@ -33,7 +33,7 @@ pub struct ListedSite {
 }
 
 /// The sites of the servers that are installed, and why a config could not be read.
-pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<String>) {
+pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<Problem>) {
     let mut sites = Vec::new();
     let mut problems = Vec::new();
     for server in WebServer::ALL {
@@ -45,7 +45,7 @@ pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<String>) {
 
         match cached_layout(server, service) {
             Ok(layout) => {
-                problems.extend(layout.files.denied.as_ref().map(Problem::to_string));
+                problems.extend(layout.files.denied.clone());
                 sites.extend(
                     layout
                         .sites
@@ -53,7 +53,7 @@ pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<String>) {
                         .map(|site| describe(&layout, site, config)),
                 );
             }
-            Err(problem) => problems.push(problem.to_string()),
+            Err(problem) => problems.push(problem),
         }
     }
     (sites, problems)

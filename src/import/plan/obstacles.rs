@@ -11,21 +11,22 @@ use crate::model::text::some_of;
 use crate::model::{Identifier, Problem};
 use crate::os::safe_path::Dir;
 
-/// A line for each obstacle, with what to do.
-pub fn find(config: &Config, certificate: &Certificate, found: &FoundCertificate) -> Vec<String> {
+pub fn find(config: &Config, certificate: &Certificate, found: &FoundCertificate) -> Vec<Problem> {
     let file = certificate.file.display();
     let to_do = certificate
         .to_do
         .renewal
         .iter()
         .chain(&certificate.to_do.delivery);
-    let mut obstacles: Vec<_> = to_do.map(|item| format!("{item} (in {file})")).collect();
+    let mut obstacles: Vec<_> = to_do
+        .map(|item| Problem::new(format!("{item} (in {file})")))
+        .collect();
 
     // Many names may share one obstacle.
     let mut of_names = BTreeSet::new();
     for name in &certificate.request.names {
         if let Err(problem) = check_challenge(config, certificate, found, name) {
-            of_names.insert(problem.to_string());
+            of_names.insert(problem);
         }
     }
     obstacles.extend(of_names);

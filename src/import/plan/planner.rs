@@ -30,8 +30,8 @@ pub struct Imported {
     pub issuer: String,
     pub directory: String,
     pub notes: Vec<Note>,
-    /// Why certkeeper cannot renew it yet, each with what to do.
-    pub obstacles: Vec<String>,
+    /// Why certkeeper cannot renew it yet.
+    pub obstacles: Vec<Problem>,
     pub account: AccountFate,
 }
 

@@ -81,7 +81,7 @@ async fn missing_routes(take_over: &TakeOver<'_>, obstacles: &mut Obstacles) -> 
     let mut missing = Vec::new();
     for route in routes {
         let trial = try_routes(take_over, slice::from_ref(&route.name)).await;
-        if let Some(obstacle) = obstacle_in(&trial) {
+        if let Some(obstacle) = Problem::join(trial.problems) {
             obstacles.push((route.name, obstacle));
         } else if !trial.diff.is_empty() {
             missing.push(route);
@@ -127,7 +127,7 @@ async fn add_routes(
     for path in &report.edited {
         take_over.lines.push(format!("Edited {}", text::path(path)));
     }
-    if let Some(obstacle) = obstacle_in(&report) {
+    if let Some(obstacle) = Problem::join(report.problems) {
         obstacles.extend(names.into_iter().map(|name| (name, obstacle.clone())));
     }
     Ok(())
@@ -140,13 +140,4 @@ async fn try_routes(take_over: &TakeOver<'_>, names: &[CertificateName]) -> Repo
         ..Options::default()
     };
     web_server::attach(&take_over.plan.config, names, options).await
-}
-
-/// All of a report's problems, as one.
-fn obstacle_in(report: &Report) -> Option<Problem> {
-    if report.problems.is_empty() {
-        return None;
-    }
-    let problems: Vec<_> = report.problems.iter().map(ToString::to_string).collect();
-    Some(Problem::new(problems.join("; ")))
 }

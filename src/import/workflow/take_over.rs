@@ -57,7 +57,7 @@ impl TakeOver<'_> {
         let mut obstacles: HashMap<_, _> = obstacles.into_iter().collect();
         for imported in self.plan.outcomes.iter_mut().flatten() {
             if let Some(obstacle) = obstacles.remove(&imported.name) {
-                imported.obstacles.push(obstacle.to_string());
+                imported.obstacles.push(obstacle);
             }
         }
     }

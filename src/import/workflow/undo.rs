@@ -158,8 +158,7 @@ impl Undo<'_> {
                 self.report.line(format!("Restored {}", text::path(path)));
             }
         }
-        self.problems
-            .extend(edits.problems.iter().map(Problem::new));
+        self.problems.extend(edits.problems);
     }
 
     /// Every issuer is asked about every account. One that does not hold it changes nothing.

@@ -30,12 +30,11 @@ pub async fn wait(
 ) -> Result<(), CommandError> {
     let began = Instant::now();
     loop {
-        let missing = missing(invocation, names, until).await?;
-        if missing.is_empty() {
+        let Some(mut missing) = Problem::join(missing(invocation, names, until).await?) else {
             return Ok(());
-        }
+        };
+        missing.what = text::one_line(&missing.what, MESSAGE_LIMIT);
 
-        let missing = Problem::new(text::one_line(&missing.join("; "), MESSAGE_LIMIT));
         let owner = Connection::open(&invocation.state().await?).await;
         if owner.is_ok_and(|owner| owner.is_from_hook()) {
             let reason =
@@ -54,19 +53,19 @@ pub async fn wait(
     }
 }
 
-/// A line for each certificate that is not there yet.
+/// A problem for each certificate that is not there yet.
 async fn missing(
     invocation: &Invocation,
     names: &[CertificateName],
     until: Until,
-) -> Result<Vec<String>, CommandError> {
+) -> Result<Vec<Problem>, CommandError> {
     // The lock would keep out the very engine that is waited for.
     let outcome = invocation.status(names, Locking::Never).await?;
 
     let Some(report) = &outcome.report else {
         // A daemon may not yet have read the edit that declares them.
         if are_declared(invocation, names) {
-            return Ok(outcome.problems.iter().map(Problem::to_string).collect());
+            return Ok(outcome.problems);
         }
         return Err(CommandError::of(&outcome));
     };
@@ -111,10 +110,10 @@ fn is_current(invocation: &Invocation, health: &Health) -> bool {
     names.is_empty() || *names == health.names
 }
 
-fn describe(health: &Health, wanted: &str) -> String {
+fn describe(health: &Health, wanted: &str) -> Problem {
     let line = format!("{} is not {wanted}, but {}", health.name, health.state);
     match health.error.as_ref().or(health.next.as_ref()) {
-        Some(reason) => format!("{line} ({reason})"),
-        None => line,
+        Some(reason) => Problem::new(format!("{line} ({reason})")),
+        None => Problem::new(line),
     }
 }
