@@ -1,5 +1,6 @@
 //! A revision, the attempt at the next one, and what the CA says about when that is due.
 
+mod chain;
 mod keys;
 mod omitted_name;
 mod pause;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::chain::{ChainFacts, ChainFlaw};
 pub use self::keys::{ExternalFiles, NextKey};
 pub use self::omitted_name::OmittedName;
 pub use self::pause::Pause;
