@@ -19,8 +19,6 @@ use crate::os::open_files;
 
 /// A CA opens about five connections for a name, each for one round trip. This many cost a few MiB.
 const MAX_CONNECTIONS: usize = 512;
-/// Enough for a few validations, however low the limit on open files is.
-const MIN_CONNECTIONS: usize = 16;
 
 pub struct Solvers {
     http: Arc<HttpServer>,
@@ -35,8 +33,7 @@ pub struct Solvers {
 impl Solvers {
     /// Binds nothing yet.
     pub fn new(http01: &Http01, tlsalpn01: &TlsAlpn01) -> Self {
-        // Three quarters of the process's descriptors are left to orders, files and commands.
-        let connections = (open_files::limit() / 4).clamp(MIN_CONNECTIONS, MAX_CONNECTIONS);
+        let connections = open_files::CHALLENGE_CLIENTS.at_once().min(MAX_CONNECTIONS);
 
         let solvers = Self::unconfigured(connections, Dns01::new(DNS_PORT));
         solvers.configure(http01, tlsalpn01);

@@ -32,6 +32,7 @@ use crate::model::preflight::Symptom;
 use crate::model::text::one_line;
 use crate::model::{Identifier, Problem};
 use crate::net::capture::CapturingVerifier;
+use crate::os::open_files::{CHECK_FETCHES, Gate};
 
 /// For a connection, and again for its answer. Let's Encrypt waits about as long.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,6 +41,8 @@ const MAX_REDIRECTS: usize = 10;
 /// A response has about 100 bytes, so the rest of a page is not read.
 const BODY_LIMIT: usize = 4096;
 const AGENT: &str = concat!("certkeeper/", env!("CARGO_PKG_VERSION"), " (doctor)");
+
+static FETCHES: Gate = Gate::new(&[CHECK_FETCHES]);
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
@@ -98,6 +101,7 @@ pub struct Validator<'a> {
 impl Validator<'_> {
     /// RFC 8555, section 8.3: a GET, and on along the redirects.
     pub async fn get(&self, path: &str) -> Result<Page, FetchError> {
+        let _place = FETCHES.enter().await;
         let mut target = Target::first(self.name, path).map_err(FetchError::WrongAnswer)?;
         let stream = self.dialer.connect(self.address).await?;
         let mut answer = target.get(stream).await.map_err(FetchError::WrongAnswer)?;
@@ -145,6 +149,7 @@ impl Validator<'_> {
 
     /// RFC 8737, section 3: the certificate that is shown to a client that asks for `acme-tls/1`.
     pub async fn acme_certificate(&self) -> Result<Vec<u8>, FetchError> {
+        let _place = FETCHES.enter().await;
         let stream = self.dialer.connect(self.address).await?;
         let stream = handshake(stream, alpn_server_name(self.name), b"acme-tls/1")
             .await

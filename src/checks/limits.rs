@@ -8,8 +8,7 @@ use tokio::time::timeout;
 use crate::model::Problem;
 use crate::os::sync::blocking;
 
-/// Each check takes a few sockets, and all together stay far below the usual limit of 1024
-/// descriptors.
+/// Their lookups and fetches wait for their share of the open files besides.
 const CHECKS_AT_ONCE: usize = 32;
 /// A path may lie on a network file system that has stopped answering.
 const DISK_TIMEOUT: Duration = Duration::from_secs(30);

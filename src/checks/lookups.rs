@@ -1,22 +1,25 @@
 //! The DNS lookups of one run, each made once.
 
 use std::collections::{BTreeSet, HashMap};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use tokio::net::lookup_host;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::memo::Memo;
 use crate::model::Identifier;
 use crate::net::dns::{Caa, LookupError, Resolver};
+use crate::os::open_files::{CHECK_LOOKUPS, Gate};
 use crate::os::sync::locked;
 
 /// The C library's two tries of five seconds, and some more.
 const SYSTEM_TIMEOUT: Duration = Duration::from_secs(15);
 /// A resolver that was silent this often, and has never answered, is not asked again.
 const MAX_SILENCES: usize = 16;
+
+static LOOKUPS: Gate = Gate::new(&[CHECK_LOOKUPS]);
 
 /// The DNS servers to ask. None means the system's.
 type Servers = Vec<SocketAddr>;
@@ -116,6 +119,7 @@ impl Lookups {
         servers: &[SocketAddr],
         lookup: impl Future<Output = Result<T, LookupError>>,
     ) -> Result<T, LookupError> {
+        let _place = LOOKUPS.enter().await;
         let given_up = locked(&self.histories)
             .get(servers)
             .and_then(ResolverHistory::final_error);
@@ -165,7 +169,15 @@ impl ResolverHistory {
 }
 
 async fn ask_system(name: &str) -> Vec<IpAddr> {
-    let Ok(Ok(found)) = timeout(SYSTEM_TIMEOUT, lookup_host((name, 0))).await else {
+    let place = LOOKUPS.enter().await;
+    let name = name.to_owned();
+    let lookup = spawn_blocking(move || {
+        // The thread keeps its sockets, even if nobody waits for it any more.
+        let _place = place;
+        (name, 0).to_socket_addrs()
+    });
+
+    let Ok(Ok(Ok(found))) = timeout(SYSTEM_TIMEOUT, lookup).await else {
         return Vec::new();
     };
     let distinct: BTreeSet<_> = found.map(|address| address.ip()).collect();

@@ -12,12 +12,12 @@ use tokio::time::{Instant, timeout_at};
 use super::endpoints::Endpoints;
 use super::warning::Warning;
 use crate::engine::Handle;
-use crate::engine::scheduler::Sizes;
 use crate::model::Problem;
 use crate::net::listener::{ConnectionLimit, Listener, describe_port_holder};
 use crate::os::open_files;
 
 const BIND_RETRY: Duration = Duration::from_secs(5);
+const MAX_CLIENTS: usize = 64;
 
 pub async fn serve(handle: Handle) {
     let mut server = Server::new(&handle);
@@ -50,7 +50,7 @@ struct BindFailure {
 
 impl Server {
     fn new(handle: &Handle) -> Self {
-        let clients = Sizes::for_open_files(open_files::limit()).metrics_clients;
+        let clients = open_files::METRICS_CLIENTS.at_once().min(MAX_CLIENTS);
         Self {
             endpoints: Arc::new(Endpoints::new(handle.clone())),
             connections: ConnectionLimit::new(clients),

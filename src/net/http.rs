@@ -29,9 +29,6 @@ const MAX_REDIRECTS: usize = 5;
 
 /// Shorter than servers keep a connection, so that a request rarely meets one that is closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// One in this many open files may be an idle connection to one host. That is one for each order
-/// that can run, so a busy client does not connect anew.
-const OPEN_FILES_PER_IDLE_CONNECTION: usize = 16;
 
 #[derive(Clone)]
 pub struct Client {
@@ -58,7 +55,8 @@ impl Client {
     pub fn new(ca_file: Option<&Path>, proxy: Option<&str>) -> Result<Self, Problem> {
         let tls = trust::client(ca_file)?.with_no_client_auth();
         let proxy = Proxy::choose(proxy).map(Arc::new);
-        let max_idle = (open_files::limit() / OPEN_FILES_PER_IDLE_CONNECTION).max(1);
+        // One for each order that can run, so that a busy client does not connect anew.
+        let max_idle = open_files::ORDERS.at_once();
 
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)

@@ -1,7 +1,7 @@
 //! How much may run at once, so that the open files never run out and memory stays small.
 
-/// For the store, the lock, sockets, signals and the log.
-const RESERVED_FILES: usize = 36;
+use crate::os::open_files;
+
 /// The orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the ACME
 /// transport sends fewer requests as soon as the CA refuses one.
 const MOST_ADAPTIVE_ORDERS: usize = 256;
@@ -14,6 +14,8 @@ const CERTIFICATES_PER_ORDER: usize = 30;
 pub struct Sizes {
     /// For all issuers together.
     pub orders: usize,
+    /// Requests for renewal information, for all issuers together.
+    pub renewal_info: usize,
     /// For an issuer whose `concurrency` is not fixed.
     pub adaptive_orders: usize,
     /// Batches of inspections.
@@ -25,25 +27,19 @@ pub struct Sizes {
     pub verifications: usize,
     /// Slow jobs that have given their place to another.
     pub overflow: usize,
-    pub metrics_clients: usize,
 }
 
 impl Sizes {
-    /// The challenge listeners take up to a quarter of the limit besides. An order holds up to
-    /// five files at once, and a command four.
     pub fn for_open_files(limit: usize) -> Self {
-        let available = limit.saturating_sub(RESERVED_FILES);
-        let share = |divisor: usize, most: usize| (available / divisor).clamp(1, most);
-
         Self {
-            orders: share(16, 4096),
+            orders: open_files::ORDERS.within(limit).min(4096),
+            renewal_info: open_files::RENEWAL_INFO.within(limit),
             adaptive_orders: MOST_ADAPTIVE_ORDERS,
-            inspections: share(32, 8),
-            files: share(64, 8),
-            commands: share(60, 16),
-            verifications: share(15, 64),
-            overflow: share(32, 1024),
-            metrics_clients: share(12, 64),
+            inspections: open_files::INSPECTIONS.within(limit).min(8),
+            files: open_files::FILE_STEPS.within(limit).min(8),
+            commands: open_files::COMMANDS.within(limit).min(16),
+            verifications: open_files::VERIFICATIONS.within(limit).min(64),
+            overflow: open_files::OVERFLOW.within(limit).min(1024),
         }
     }
 
@@ -56,10 +52,11 @@ impl Sizes {
         }
     }
 
-    /// The sizes with one issuer's share of the orders.
+    /// The sizes with one issuer's share of the orders and requests.
     pub(super) fn for_one_of(self, issuers: usize) -> Self {
         Self {
             orders: self.orders / issuers.max(1),
+            renewal_info: self.renewal_info / issuers.max(1),
             ..self
         }
     }

@@ -74,7 +74,7 @@ pub(super) enum ServerNeed {
 }
 
 impl Ticket {
-    /// `sizes.orders` is the share of one issuer.
+    /// `sizes` has the share of one issuer.
     pub(super) fn new(
         managed: &ManagedCertificate,
         record: &Record,
@@ -164,7 +164,12 @@ fn capacity(certificate: Option<&Certificate>, work: Work, sizes: Sizes) -> usiz
             let wanted = certificate.map_or(OTHER_ORDERS, |certificate| {
                 orders_at_once(certificate, sizes)
             });
-            wanted.min(sizes.orders).max(1)
+            let allowed = if work == Work::RenewalInfo {
+                sizes.renewal_info
+            } else {
+                sizes.orders
+            };
+            wanted.min(allowed).max(1)
         }
         // Another host's order waits for it, and it holds nothing but memory.
         Work::Answer => usize::MAX,

@@ -13,6 +13,7 @@ use hickory_proto::op::{DnsRequest, DnsRequestOptions, DnsResponse, Message, Ser
 use tokio::time::{sleep, timeout};
 
 use super::runtime::Runtime;
+use crate::os::open_files::{DNS_QUERIES, Gate};
 
 /// As in the C library's resolver.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,8 +25,11 @@ const DATAGRAMS_PER_QUERY: u8 = 4;
 /// a refusal that leaves the question out, as some servers' do: hickory ignores that over UDP.
 const ALSO_TCP_AFTER: Duration = Duration::from_millis(1500);
 
+static QUERIES: Gate = Gate::new(&[DNS_QUERIES]);
+
 /// Asks by UDP, and by TCP when the answer is cut short or does not come.
 pub async fn query(server: SocketAddr, request: &Message) -> Result<Message, ExchangeError> {
+    let _place = QUERIES.enter().await;
     match timeout(TIMEOUT, by_udp_or_tcp(server, request)).await {
         Ok(response) => Ok(response?.into_message()),
         Err(_) => Err(ExchangeError::TimedOut),

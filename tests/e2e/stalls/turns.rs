@@ -1,7 +1,8 @@
 use std::fs;
+use std::net::{TcpListener, UdpSocket};
 
 use super::many;
-use crate::harness::{Host, Nginx, Pebble, certificate, free_port, program};
+use crate::harness::{Host, Nginx, Pebble, certificate, free_port, isolated, program};
 
 #[test]
 fn many_refusing_verify_addresses_do_not_hide_a_dead_server() {
@@ -40,6 +41,28 @@ fn a_low_limit_of_open_files_wastes_no_order() {
     host.renew();
 
     assert_eq!((ca.orders(), ca.issued()), (60, 60));
+}
+
+#[test]
+fn checks_that_wait_for_a_silent_resolver_leave_open_files_for_the_orders() {
+    isolated(|| {
+        let _udp = UdpSocket::bind("127.0.0.1:53").unwrap();
+        let _tcp = TcpListener::bind("127.0.0.1:53").unwrap();
+        let ca = Pebble::start();
+        let mut host = Host::new();
+        // Each certificate's names are looked up as soon as it is issued.
+        let mut config = String::new();
+        for number in 0..12 {
+            let names: Vec<_> = (0..12).map(|n| format!("n{n}.c{number}.test")).collect();
+            config += &format!("certificate.c{number}.names = {names:?}\n");
+        }
+        host.configure(&ca, &config);
+        host.launcher.wrapper = vec![program("prlimit").into(), "--nofile=64:64".into()];
+
+        host.renew();
+
+        assert_eq!((ca.orders(), ca.issued()), (12, 12));
+    });
 }
 
 #[test]

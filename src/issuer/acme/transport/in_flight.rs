@@ -9,12 +9,9 @@ use tokio::time::Instant;
 
 use super::limit::{Admission, ConcurrencyLimit, WaitUntil};
 use crate::issuer::acme::error::Refusal;
-use crate::os::open_files;
+use crate::os::open_files::{EXTRA_REQUESTS, ORDERS, RENEWAL_INFO};
 use crate::os::sync::locked;
 
-/// The limit starts at this share of the open files, since each request takes a connection. That
-/// is about two requests for each order that can run.
-const OPEN_FILES_PER_REQUEST: usize = 8;
 /// Keeps the requests that were refused together from coming back together.
 const RETRY_JITTER_MILLIS: Range<u64> = 100..500;
 
@@ -31,7 +28,8 @@ pub struct Place<'a> {
 
 impl InFlight {
     pub fn new() -> Self {
-        let ceiling = open_files::limit() / OPEN_FILES_PER_REQUEST;
+        // Each request takes a connection.
+        let ceiling = ORDERS.at_once() + RENEWAL_INFO.at_once() + EXTRA_REQUESTS.at_once();
         Self {
             limit: Mutex::new(ConcurrencyLimit::new(ceiling)),
             place_freed: Notify::new(),

@@ -12,8 +12,6 @@ use crate::os::sync::locked;
 
 /// With so many beside an order's own request, 100 authorizations take four round trips.
 const MAX_EXTRA_REQUESTS: usize = 32;
-/// Each extra request takes a connection, and other work needs open files too.
-const OPEN_FILES_PER_EXTRA_REQUEST: usize = 32;
 
 pub struct Pace {
     /// The least time between two requests.
@@ -38,7 +36,7 @@ impl Pace {
         };
         let extra_requests = wanted
             .min(MAX_EXTRA_REQUESTS)
-            .min(open_files::limit() / OPEN_FILES_PER_EXTRA_REQUEST);
+            .min(open_files::EXTRA_REQUESTS.at_once());
 
         Self {
             interval: requests_per_second.map(|rate| Duration::from_secs(1) / rate.max(1)),
