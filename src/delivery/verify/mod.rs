@@ -21,6 +21,7 @@ pub use self::starttls::begin as begin_tls;
 use crate::config::{Protocol, VerifyTarget};
 use crate::model::text::span;
 use crate::model::{Identifier, KeyType, Problem};
+use crate::os::open_files::{Gate, OVERFLOW, VERIFICATIONS};
 use crate::pki::covers;
 use crate::plan::delivery::verification::ProbeErrorKind;
 
@@ -54,6 +55,10 @@ pub async fn presented(
     key_type: KeyType,
     timeout: Duration,
 ) -> Result<Presented, ProbeError> {
+    // One verification can have any number of addresses.
+    static PROBES: Gate = Gate::new(&[VERIFICATIONS, OVERFLOW]);
+
+    let _place = PROBES.enter().await;
     let deadline = Instant::now() + timeout.min(LONGEST_TIMEOUT);
     let name = match &target.name {
         Some(name) => server_name("", slice::from_ref(name)),
