@@ -21,7 +21,7 @@ pub const RENEWAL_INFO: Share = Share::new(2, 1);
 /// The requests that go side by side with an order's own.
 pub const EXTRA_REQUESTS: Share = Share::new(2, 1);
 /// Connections to the challenge listeners. The fewest are enough for a few validations.
-pub const CHALLENGE_CLIENTS: Share = Share::new(12, 1).at_least(16);
+pub const CHALLENGE_CLIENTS: Share = Share::new(11, 1).at_least(16);
 pub const METRICS_CLIENTS: Share = Share::new(2, 1).at_least(2);
 /// A query that gets no answer has four UDP sockets and a TCP one. The checks alone never have all
 /// of these.
