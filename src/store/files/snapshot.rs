@@ -2,22 +2,24 @@
 //! socket.
 //!
 //! With 10,000 certificates that file has over 10 MB, and one renewal otherwise writes some 60 KB.
-//! So on a large host the certificates that have changed since go into `status-changes.json`. To
-//! find them without reading the large file, `status-index.json` has a digest of each one in it.
+//! So on a large host each snapshot only appends a line to `status-changes.json`, with the
+//! certificates that have changed since the last one. To find them without reading the large file,
+//! `status-index.json` has a digest of each one in it.
 //!
 //! Nothing here is synced: a crash can only leave an earlier snapshot or none, and neither is taken
 //! for good health.
 
-use std::collections::BTreeMap;
-use std::fs::File;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{File, Metadata, OpenOptions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io, mem};
 
-use serde::de::DeserializeOwned;
+use rustix::fs::OFlags;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::StateDir;
@@ -34,9 +36,9 @@ pub(super) const FILES: [&str; 3] = [MAIN, CHANGES, INDEX];
 const LIMIT: u64 = 2 << 30;
 /// Fewer certificates are quickly written whole.
 const MANY: usize = 200;
-/// When more than one certificate in this many has changed, the changes are no longer small, and
-/// the main file is written anew.
-const CHANGED_SHARE: usize = 16;
+/// The changes stay this many times smaller than the main file, or else that is written anew. So
+/// its cost is spread over a number of renewals that grows with its size.
+const CHANGED_SHARE: usize = 8;
 
 /// Facts of which most belong to one certificate each.
 pub trait ByCertificate: Serialize + DeserializeOwned + Hash {
@@ -45,23 +47,42 @@ pub trait ByCertificate: Serialize + DeserializeOwned + Hash {
     fn entries(&mut self) -> &mut BTreeMap<CertificateName, Self::Entry>;
 }
 
+/// A digest of a certificate's name, and one of its entry.
+type EntryDigests = [u64; 2];
+
+/// One line of the changes.
 #[derive(Serialize, Deserialize)]
 struct Changes<T> {
     /// The digest of the main file that it adds to.
     since: u64,
-    /// With only the certificates that are new or have changed.
+    /// With only the certificates that are new or have changed since the line before.
     latest: T,
+    /// Of those certificates. Format 1 has none.
+    #[serde(default)]
+    certificates: Vec<EntryDigests>,
+    /// Of all the facts.
+    digest: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Index {
     /// The digest of the main file that it describes.
     of: u64,
-    /// For each certificate in order, a digest of its name and one of its entry.
-    certificates: Vec<[u64; 2]>,
+    certificates: Vec<EntryDigests>,
 }
 
-/// How each of the files is written.
+/// What the main file and its changes hold together.
+struct Written {
+    main_digest: u64,
+    /// Of all the facts.
+    digest: u64,
+    /// The digest of each entry, by that of its name.
+    certificates: HashMap<u64, u64>,
+    /// The bytes that the changes may still grow by.
+    room: usize,
+}
+
+/// How the main file and the index are written.
 #[derive(Serialize)]
 struct WithDigest<'a, T> {
     #[serde(flatten)]
@@ -86,31 +107,23 @@ pub fn write_latest(
         return delete(&index_file);
     }
 
-    let mut entries = mem::take(facts.entries());
+    let entries = mem::take(facts.entries());
     let digests_of = |(name, entry)| [digests.of(name), digests.of(entry)];
     let certificates: Vec<_> = entries.iter().map(digests_of).collect();
     let whole = digests.of(&(&facts, &certificates));
+    *facts.entries() = entries;
 
-    if let Some(index) = read::<Index>(&index_file).filter(|index| index.of != whole)
-        && let Some(changed) = index.few_changes(&certificates)
-        && touch_if_it_has(&main, index.of, time)
+    if let Some(written) = Written::read(state)
+        && touch_if_it_has(&main, written.main_digest, time)
     {
-        let mut changed = changed.into_iter();
-        entries.retain(|_, _| changed.next() == Some(true));
-        *facts.entries() = entries;
-        let changes = Changes {
-            since: index.of,
-            latest: facts,
-        };
-        return save(
-            &changes_file,
-            &changes,
-            digests.of(&(whole, index.of)),
-            time,
-        );
+        if written.digest == whole {
+            return Ok(());
+        }
+        if let Some(line) = written.next_line(&mut facts, &certificates, whole) {
+            return append(&changes_file, &line);
+        }
     }
 
-    *facts.entries() = entries;
     save(&main, &facts, whole, time)?;
     delete(&changes_file)?;
     let index = Index {
@@ -127,20 +140,23 @@ pub fn read_latest<T: ByCertificate>(state: &StateDir) -> Result<Option<T>, File
     let Some(main) = file::if_present(file::read(&state.path().join(MAIN), LIMIT))? else {
         return Ok(None);
     };
-    let Ok(mut earlier) = serde_json::from_slice::<T>(&main) else {
+    let Ok(mut facts) = serde_json::from_slice::<T>(&main) else {
         return Ok(None);
     };
 
-    let changes = changes
-        .and_then(|bytes| serde_json::from_slice::<Changes<T>>(&bytes).ok())
-        .filter(|changes| main.ends_with(&ending(changes.since)));
-    let Some(Changes { mut latest, .. }) = changes else {
-        return Ok(Some(earlier));
-    };
-
-    earlier.entries().append(latest.entries());
-    mem::swap(earlier.entries(), latest.entries());
-    Ok(Some(latest))
+    // The last line may be half written.
+    let changes = changes.unwrap_or_default();
+    let lines = serde_json::Deserializer::from_slice(&changes).into_iter::<Changes<T>>();
+    for Changes { since, latest, .. } in lines.map_while(Result::ok) {
+        if !main.ends_with(&ending(since)) {
+            break;
+        }
+        let mut entries = mem::take(facts.entries());
+        facts = latest;
+        entries.extend(mem::take(facts.entries()));
+        *facts.entries() = entries;
+    }
+    Ok(Some(facts))
 }
 
 /// When `renew` last ran, or the daemon last had news.
@@ -155,22 +171,82 @@ pub fn written_at(state: &StateDir) -> Option<Timestamp> {
     Some(time.into())
 }
 
-impl Index {
-    /// For each of the `latest` certificates, whether it is new or has changed. `None` if many
-    /// have, or if one is gone, which the changes cannot say.
-    fn few_changes(&self, latest: &[[u64; 2]]) -> Option<Vec<bool>> {
-        let mut written = self.certificates.iter().peekable();
-        let mut changed = Vec::with_capacity(latest.len());
-        for digests @ [name, _] in latest {
-            let before = written.next_if(|[written_name, _]| written_name == name);
-            changed.push(before != Some(digests));
-        }
+impl Written {
+    /// `None` if the files are not fit to be added to.
+    fn read(state: &StateDir) -> Option<Self> {
+        let [main, changes_file, index_file] = FILES.map(|name| state.path().join(name));
+        let index: Index = serde_json::from_slice(&file::read(&index_file, LIMIT).ok()?).ok()?;
+        let changes = match changes_file.symlink_metadata() {
+            Ok(found) if is_public_file(&found) => file::read(&changes_file, LIMIT).ok()?,
+            Ok(_) => return None,
+            Err(_) => Vec::new(),
+        };
 
-        let count = changed.iter().filter(|has_changed| **has_changed).count();
-        if written.next().is_some() || count > latest.len() / CHANGED_SHARE {
+        let main_size = usize::try_from(main.metadata().ok()?.len()).ok()?;
+        let mut written = Self {
+            main_digest: index.of,
+            digest: index.of,
+            certificates: HashMap::with_capacity(index.certificates.len()),
+            room: (main_size / CHANGED_SHARE).saturating_sub(changes.len()),
+        };
+        written.enter(index.certificates);
+
+        for line in changes.split_inclusive(|byte| *byte == b'\n') {
+            let line: Changes<IgnoredAny> =
+                serde_json::from_slice(line.strip_suffix(b"\n")?).ok()?;
+            if line.since != written.main_digest {
+                return None;
+            }
+            written.digest = line.digest;
+            written.enter(line.certificates);
+        }
+        Some(written)
+    }
+
+    fn enter(&mut self, certificates: Vec<EntryDigests>) {
+        for [name, entry] in certificates {
+            self.certificates.insert(name, entry);
+        }
+    }
+
+    /// The line that makes `facts` of what is written. `None` if there is no room for it, or if a
+    /// certificate is gone, which a line cannot say.
+    fn next_line(
+        &self,
+        facts: &mut impl ByCertificate,
+        certificates: &[EntryDigests],
+        digest: u64,
+    ) -> Option<Vec<u8>> {
+        let mut names = Vec::new();
+        let mut changed = Vec::new();
+        let mut kept = 0;
+        for (name, digests) in facts.entries().keys().zip(certificates) {
+            let before = self.certificates.get(&digests[0]);
+            kept += usize::from(before.is_some());
+            if before != Some(&digests[1]) {
+                names.push(name.clone());
+                changed.push(*digests);
+            }
+        }
+        if kept < self.certificates.len() || changed.len() > certificates.len() / CHANGED_SHARE {
             return None;
         }
-        Some(changed)
+
+        let mut others = mem::take(facts.entries());
+        let entries = names.iter().filter_map(|name| others.remove_entry(name));
+        facts.entries().extend(entries);
+        let line = serde_json::to_vec(&Changes {
+            since: self.main_digest,
+            latest: &*facts,
+            certificates: changed,
+            digest,
+        });
+        others.extend(mem::take(facts.entries()));
+        *facts.entries() = others;
+
+        let mut line = line.ok()?;
+        line.push(b'\n');
+        (line.len() <= self.room).then_some(line)
     }
 }
 
@@ -221,8 +297,19 @@ fn write_json(file: &File, value: &impl Serialize) -> io::Result<()> {
     writer.flush()
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&file::read(path, LIMIT).ok()?).ok()
+fn append(path: &Path, line: &[u8]) -> Result<(), FileError> {
+    let opened = OpenOptions::new()
+        .append(true)
+        .custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
+        .open(path);
+    if let Some(mut file) = file::if_present(opened.at("write", path))? {
+        return file.write_all(line).at("write", path);
+    }
+
+    // No reader is to meet it while it is still private.
+    let temporary = file::temporary_beside(path);
+    file::create(&temporary, line, Access::PUBLIC)?;
+    fs::rename(&temporary, path).at("write", path)
 }
 
 fn delete(path: &Path) -> Result<(), FileError> {
@@ -236,7 +323,7 @@ fn touch_if_it_has(path: &Path, digest: u64, time: SystemTime) -> bool {
     let Ok(found) = path.symlink_metadata() else {
         return false;
     };
-    if !found.is_file() || found.mode() & 0o777 != Access::PUBLIC.mode {
+    if !is_public_file(&found) {
         return false;
     }
     let Ok(file) = File::open(path) else {
@@ -248,6 +335,10 @@ fn touch_if_it_has(path: &Path, digest: u64, time: SystemTime) -> bool {
     file.read_exact_at(&mut tail, start).is_ok()
         && tail == ending
         && file.set_modified(time).is_ok()
+}
+
+fn is_public_file(found: &Metadata) -> bool {
+    found.is_file() && found.mode() & 0o777 == Access::PUBLIC.mode
 }
 
 /// The last bytes of a file with this digest.
@@ -333,10 +424,80 @@ mod tests {
         host.assert_reads_back();
     }
 
+    /// The kernel's count of what this thread has written.
+    fn bytes_written() -> u64 {
+        let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
+        let count = counts.lines().find_map(|line| line.strip_prefix("wchar: "));
+        count.unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn one_change_costs_the_same_however_many_there_are_and_have_changed() {
+        for (certificates, changed_before) in [(1000, 0), (1000, 15), (10_000, 150), (10_000, 9000)]
+        {
+            let mut host = Host::with(certificates);
+            for number in 0..changed_before {
+                host.facts.entries.insert(name(number), 1);
+            }
+            host.write(None);
+
+            let before = bytes_written();
+            host.facts.entries.insert(name(7), 2);
+            host.write(None);
+            host.write(None);
+
+            let written = bytes_written() - before;
+            assert!(written < 200, "{written} of {certificates}");
+            host.assert_reads_back();
+        }
+    }
+
+    #[test]
+    fn the_changes_stay_small_and_folding_them_in_costs_each_a_fixed_share() {
+        const CHANGES_MADE: u32 = 100;
+
+        for certificates in [500, 2000] {
+            let mut host = Host::with(certificates);
+            let before = bytes_written();
+            for number in 0..CHANGES_MADE {
+                host.facts.entries.insert(name(number), 1);
+                host.write(None);
+
+                let changes = host.folder.path().join(CHANGES).metadata();
+                let size = changes.map_or(0, |changes| changes.len());
+                assert!(size <= host.metadata(MAIN).len() / CHANGED_SHARE as u64);
+            }
+
+            let each = (bytes_written() - before) / u64::from(CHANGES_MADE);
+            assert!(each < 8000, "{each} of {certificates}");
+        }
+    }
+
+    #[test]
+    fn a_line_that_was_cut_short_is_ignored_and_not_added_to() {
+        for lost in [1, 20] {
+            let mut host = Host::with(1000);
+            let path = host.folder.path().join(CHANGES);
+            for number in [1, 2] {
+                host.facts.entries.insert(name(number), 1);
+                host.write(None);
+            }
+            let lines = fs::read(&path).unwrap();
+            fs::write(&path, &lines[..lines.len() - lost]).unwrap();
+
+            let found: Facts = read_latest(&host.state).unwrap().unwrap();
+            assert_eq!(found.entries[&name(1)], 1);
+
+            host.facts.entries.insert(name(3), 1);
+            host.write(None);
+            host.assert_reads_back();
+        }
+    }
+
     #[test]
     fn any_run_of_changes_reads_back_as_it_was_written() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let mut host = Host::with(MANY as u32 + 20);
+        let mut host = Host::with(MANY as u32 + 60);
         for _ in 0..300 {
             for _ in 0..rng.choice([0, 1, 1, 2, 90]).unwrap() {
                 let name = name(rng.u32(..300));
