@@ -16,6 +16,7 @@ use super::shared::Shared;
 use super::{config, fleet, publish};
 use crate::command;
 use crate::command::status::Topic;
+use crate::issuer::OrderPlace;
 use crate::jobs::deliver::{install, services, verify};
 use crate::jobs::fleet::{relay, sync};
 use crate::jobs::issue::{attempt, dry_run, optional, ports, renewal_info};
@@ -151,6 +152,8 @@ impl Runner {
         control: &Control,
     ) -> Result<Messages, JobError> {
         let cx = &self.handle.shared().cx;
+        let _place = wait_for_place(cx, work, managed, control).await?;
+
         match work {
             Work::DryRun => return Box::pin(dry_run::run(cx, managed, control)).await,
             Work::CleanUp => return Box::pin(attempt::clean_up(cx, managed, control)).await,
@@ -252,6 +255,24 @@ impl Runner {
         shared.board.end_work(cx.now());
         publish::publish(shared).await;
     }
+}
+
+/// An order waits here, where it takes next to no memory, until its CA has use for another.
+async fn wait_for_place(
+    cx: &Context,
+    work: Work,
+    managed: &ManagedCertificate,
+    control: &Control,
+) -> Result<Option<OrderPlace>, JobError> {
+    let certificate = managed.certificate.as_ref();
+    let issuer = certificate.and_then(|certificate| certificate.issuers.first()?.acme());
+    let (Work::Issue | Work::DryRun, Some(issuer)) = (work, issuer) else {
+        return Ok(None);
+    };
+
+    let client = cx.issuers.client(issuer);
+    let place = control.cancel.run_until_cancelled(client.wait_for_place());
+    place.await.ok_or(JobError::Cancelled)
 }
 
 /// Compares these certificates' records with their files, and stores what differs.

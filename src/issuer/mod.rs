@@ -27,9 +27,17 @@ pub trait Issuers: Send + Sync {
     fn forget_accounts(&self);
 }
 
+/// Counts an order as in progress, for as long as it is kept.
+pub type OrderPlace = Arc<dyn Send + Sync>;
+
 /// An ACME CA. Dropping any of its futures is safe, though the request may still take effect.
 #[async_trait]
 pub trait Issuer: Send + Sync {
+    /// Waits until one more order in progress would be of use.
+    async fn wait_for_place(&self) -> Option<OrderPlace> {
+        None
+    }
+
     /// Makes sure that an order could be placed, so that no web server is stopped for a CA that is
     /// down.
     async fn prepare(&self) -> Result<(), IssuerError>;

@@ -96,10 +96,7 @@ impl Scheduler {
         }
 
         let record = turn.facts.record(name);
-        let sizes = self
-            .sizes
-            .for_one_of(self.summary.acme_issuers)
-            .beside(self.certificate_set.managed.len());
+        let sizes = self.sizes.for_one_of(self.summary.acme_issuers);
         let mut ticket = Ticket::new(&certificate.managed, &record, work, sizes, turn.now);
 
         let lane = certificate.lane_mut(work.lane());

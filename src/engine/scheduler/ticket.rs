@@ -9,6 +9,9 @@ use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{CertificateName, Command, Fingerprint, Record, Stage, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
 
+/// The most orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the
+/// issuer begins only as many as are of use, and sends fewer requests as soon as the CA refuses one.
+const ADAPTIVE_ORDERS: usize = 256;
 /// The orders at once where challenges go through a DNS provider or a command, if `concurrency` is
 /// not fixed. The CA's answers say nothing about what those can take.
 const ADAPTIVE_ORDERS_THROUGH_OTHERS: usize = 16;
@@ -161,9 +164,7 @@ fn pool(certificate: Option<&Certificate>, work: Work) -> Pool {
 fn capacity(certificate: Option<&Certificate>, work: Work, sizes: Sizes) -> usize {
     match work {
         Work::Issue | Work::DryRun | Work::RenewalInfo => {
-            let wanted = certificate.map_or(OTHER_ORDERS, |certificate| {
-                orders_at_once(certificate, sizes)
-            });
+            let wanted = certificate.map_or(OTHER_ORDERS, orders_at_once);
             let allowed = if work == Work::RenewalInfo {
                 sizes.renewal_info
             } else {
@@ -179,7 +180,7 @@ fn capacity(certificate: Option<&Certificate>, work: Work, sizes: Sizes) -> usiz
     }
 }
 
-fn orders_at_once(certificate: &Certificate, sizes: Sizes) -> usize {
+fn orders_at_once(certificate: &Certificate) -> usize {
     let Some(issuer) = certificate.issuers.first().and_then(|issuer| issuer.acme()) else {
         return OTHER_ORDERS;
     };
@@ -194,7 +195,7 @@ fn orders_at_once(certificate: &Certificate, sizes: Sizes) -> usize {
     if goes_through_others {
         ADAPTIVE_ORDERS_THROUGH_OTHERS
     } else {
-        sizes.adaptive_orders
+        ADAPTIVE_ORDERS
     }
 }
 

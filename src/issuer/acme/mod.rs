@@ -16,6 +16,7 @@ mod problem_document;
 mod renewal_info;
 mod revocation;
 mod transport;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +30,9 @@ pub use self::directory::{DirectoryError, DirectoryInfo};
 use self::error::AcmeError;
 use self::order::AcmeOrder;
 use self::transport::Transport;
-use super::{Issuer, Order};
-use crate::config::AcmeIssuer;
+use self::window::OrderWindow;
+use super::{Issuer, Order, OrderPlace};
+use crate::config::{AcmeIssuer, Concurrency};
 use crate::model::order::{AriResponse, IssuerError, RateLimitScope, RevocationReason};
 use crate::model::{OrderRef, Problem, Request};
 use crate::pki::{Chain, Key};
@@ -48,6 +50,7 @@ pub struct Acme {
     /// Whoever needs both takes this before the lock on `files`.
     sessions: tokio::sync::Mutex<SessionCache>,
     crls: CrlCache,
+    window: OrderWindow,
 }
 
 impl Acme {
@@ -58,12 +61,20 @@ impl Acme {
             files,
             sessions: tokio::sync::Mutex::default(),
             crls: CrlCache::default(),
+            window: OrderWindow::default(),
         }
     }
 }
 
 #[async_trait]
 impl Issuer for Arc<Acme> {
+    async fn wait_for_place(&self) -> Option<OrderPlace> {
+        match self.settings.concurrency {
+            Concurrency::Fixed(_) => None,
+            Concurrency::Adaptive => Some(self.window.enter(|| self.transport.link()).await),
+        }
+    }
+
     async fn prepare(&self) -> Result<(), IssuerError> {
         self.session().await?;
         Ok(())

@@ -10,8 +10,8 @@ fn the_issuer_the_challenge_and_the_open_files_limit_the_orders() {
     const DNS: &str = "[dns.zone]\nprovider = 'command'\ncommand = 'edit-zone'\n";
 
     for (sections, keys, open_files, orders) in [
-        ("", "", MANY_FILES, 246),
-        ("", WEBROOT, MANY_FILES, 246),
+        ("", "", MANY_FILES, 256),
+        ("", WEBROOT, MANY_FILES, 256),
         (DNS, "dns = 'zone'", MANY_FILES, 16),
         ("concurrency = 3\n", "", MANY_FILES, 3),
         ("concurrency = 150\n", "", MANY_FILES, 150),

@@ -6,7 +6,9 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use super::Transport;
 use crate::config::Concurrency;
+use crate::issuer::acme::window::Link;
 use crate::os::open_files;
 use crate::os::sync::locked;
 
@@ -80,6 +82,17 @@ impl Pace {
         let turn = Instant::now().max(*next_turn);
         *next_turn = turn + interval;
         turn
+    }
+}
+
+impl Transport {
+    pub fn link(&self) -> Link {
+        let pace = &self.pace;
+        Link {
+            round_trip: locked(&pace.shortest_round_trip).unwrap_or_default(),
+            interval: pace.interval.unwrap_or_default(),
+            backlog: locked(&pace.next_turn).saturating_duration_since(Instant::now()),
+        }
     }
 }
 
