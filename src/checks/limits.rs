@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 
@@ -13,15 +14,14 @@ const CHECKS_AT_ONCE: usize = 32;
 /// A path may lie on a network file system that has stopped answering.
 const DISK_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn check_each<T, F: Future<Output = ()>>(
+/// A check's future is large, so it is made only when its turn comes.
+pub fn check_each<'a, T: Send + 'a, F: Future<Output = ()> + Send + 'a>(
     items: impl IntoIterator<Item = T>,
-    check: impl FnMut(T) -> F,
-) -> impl Future<Output = ()> {
-    // The compiler cannot prove a future `Send` that keeps the closure, so that is used up here.
-    let checks: Vec<_> = items.into_iter().map(check).collect();
-    stream::iter(checks)
-        .buffer_unordered(CHECKS_AT_ONCE)
-        .collect()
+    check: impl FnMut(T) -> F + Send + 'a,
+) -> BoxFuture<'a, ()> {
+    let checks = stream::iter(Vec::from_iter(items)).map(check);
+    // Boxed, since the compiler cannot prove a caller `Send` that keeps the closure.
+    Box::pin(checks.buffer_unordered(CHECKS_AT_ONCE).collect())
 }
 
 /// Runs work that blocks, with a deadline.
@@ -37,4 +37,25 @@ pub async fn on_disk<T: Send + 'static>(
         "the file system gave no answer in {seconds} seconds"
     ));
     Err(problem.with_fix("see that it is mounted"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn no_check_is_made_before_its_turn() {
+        let mut made = 0;
+        let checks = check_each(0..1000, |_| {
+            made += 1;
+            pending()
+        });
+
+        assert!(checks.now_or_never().is_none());
+        assert_eq!(made, CHECKS_AT_ONCE);
+    }
 }

@@ -12,9 +12,13 @@ pub struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
 
 impl<K: Eq + Hash, V: Clone> Memo<K, V> {
     /// Runs `work` for the first caller with this key. The others wait for its result.
-    pub async fn get_or_run(&self, key: K, work: impl Future<Output = V>) -> V {
-        let cell = locked(&self.0).entry(key).or_default().clone();
-        cell.get_or_init(|| work).await.clone()
+    pub fn get_or_run(&self, key: K, work: impl Future<Output = V>) -> impl Future<Output = V> {
+        // Each async function that it passes through would keep room for a copy.
+        let work = Box::pin(work);
+        async move {
+            let cell = locked(&self.0).entry(key).or_default().clone();
+            cell.get_or_init(|| work).await.clone()
+        }
     }
 
     /// The result, if the work has been done.

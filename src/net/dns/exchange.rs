@@ -30,7 +30,8 @@ static QUERIES: Gate = Gate::new(&[DNS_QUERIES]);
 /// Asks by UDP, and by TCP when the answer is cut short or does not come.
 pub async fn query(server: SocketAddr, request: &Message) -> Result<Message, ExchangeError> {
     let _place = QUERIES.enter().await;
-    match timeout(TIMEOUT, by_udp_or_tcp(server, request)).await {
+    // Boxed, or every future that may come to look up a name would keep room for it.
+    match timeout(TIMEOUT, Box::pin(by_udp_or_tcp(server, request))).await {
         Ok(response) => Ok(response?.into_message()),
         Err(_) => Err(ExchangeError::TimedOut),
     }
