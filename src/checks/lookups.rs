@@ -71,6 +71,17 @@ impl Lookups {
         }
     }
 
+    /// Gives the answer for a name beforehand, so that no resolver is asked.
+    #[cfg(test)]
+    pub async fn enter(&self, servers: &[SocketAddr], name: &str, in_dns: Vec<IpAddr>) {
+        let resolved = Resolved {
+            in_dns,
+            ..Resolved::default()
+        };
+        let query = Query::new(servers, name);
+        self.addresses.get_or_run(query, async { resolved }).await;
+    }
+
     pub async fn caa(&self, servers: &[SocketAddr], name: &str) -> Result<Vec<Caa>, LookupError> {
         let lookup = async {
             let resolver = self.resolver(servers).await;
