@@ -32,6 +32,9 @@ pub struct OwnedResources {
     pub removal: Option<Removal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    /// For a certificate that is only received: the key of the fleet's document that it follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received_from: Option<String>,
 }
 
 impl OwnedResources {

@@ -104,6 +104,9 @@ pub fn merge(owned: &mut OwnedResources, in_file: &OwnedResources, counter: Revi
         .filter(|rollback| rollback.counter == counter);
     owned.removal = owned.removal.or(in_file.removal);
     owned.pause = in_file.pause;
+    if owned.received_from.is_none() {
+        owned.received_from.clone_from(&in_file.received_from);
+    }
 }
 
 /// What `ledger.json` is to hold, given the `highest` revision in the folder. A record that knows
