@@ -37,14 +37,14 @@ struct Section<'a> {
 /// A name and its wildcard share one record.
 struct SharedName<'a> {
     name: &'a Identifier,
-    certificates: Vec<&'a Certificate>,
+    users: Vec<DeclaredName<'a>>,
 }
 
 struct TestRecord<'a> {
     response: ChallengeResponse,
     fqdn: String,
     /// Those that go by its result.
-    certificates: Vec<&'a Certificate>,
+    users: Vec<DeclaredName<'a>>,
 }
 
 /// How many test records a section gets.
@@ -91,7 +91,7 @@ async fn check_section(run: &CheckRun, section: Section<'_>, may_write: MayWrite
     for record in test_records(run, dns, &names).await {
         tests.push(async move {
             let verdict = test(run, dns, &record).await;
-            record_for_all(run, &record.certificates, &verdict);
+            record_for_all(run, &record.users, &verdict);
         });
     }
     stream::iter(tests)
@@ -100,9 +100,14 @@ async fn check_section(run: &CheckRun, section: Section<'_>, may_write: MayWrite
         .await;
 }
 
-fn record_for_all(run: &CheckRun, certificates: &[&Certificate], verdict: &Verdict) {
-    for certificate in certificates {
-        run.record(Subject::of(certificate), [verdict.clone()]);
+fn record_for_all(run: &CheckRun, users: &[DeclaredName<'_>], verdict: &Verdict) {
+    for &user in users {
+        // A renewal can do without an optional name, so its result is kept apart.
+        if user.certificate.optional.contains(user.name) {
+            run.record_for_name(user, verdict.clone(), None);
+        } else {
+            run.record(Subject::of(user.certificate), [verdict.clone()]);
+        }
     }
 }
 
@@ -148,16 +153,13 @@ async fn test_records<'a>(
     names: &[DeclaredName<'a>],
 ) -> Vec<TestRecord<'a>> {
     let mut by_base = BTreeMap::new();
-    for &DeclaredName { certificate, name } in names {
+    for &user in names {
+        let name = user.name;
         let empty = SharedName {
             name,
-            certificates: Vec::new(),
+            users: Vec::new(),
         };
-        by_base
-            .entry(name.base())
-            .or_insert(empty)
-            .certificates
-            .push(certificate);
+        by_base.entry(name.base()).or_insert(empty).users.push(user);
     }
     let coverage = if by_base.len() > EACH_RECORD_UP_TO {
         Coverage::EachZone
@@ -197,7 +199,7 @@ async fn add_test_record<'a>(
         Err(problem) => {
             let fix = "correct the name, or the CNAME at `_acme-challenge`";
             let verdict = Verdict::failed(Check::Dns01, problem, fix);
-            record_for_all(run, &shared.certificates, &verdict);
+            record_for_all(run, &shared.users, &verdict);
             return;
         }
     };
@@ -217,21 +219,21 @@ async fn add_test_record<'a>(
     let record = TestRecord {
         fqdn: fqdn.clone(),
         response,
-        certificates: Vec::new(),
+        users: Vec::new(),
     };
 
     let mut records = locked(records);
     let record = records.entry(stands_for).or_insert(record);
-    record.certificates.extend(shared.certificates);
+    record.users.extend(shared.users);
 }
 
 async fn test(run: &CheckRun, dns: &DnsSettings, record: &TestRecord<'_>) -> Verdict {
     let TestRecord {
         response,
         fqdn,
-        certificates,
+        users,
     } = record;
-    if dns.sequential && is_renewing(run, certificates).await {
+    if dns.sequential && is_renewing(run, users).await {
         let message = format!(
             "no test record was written at {fqdn}, since it could replace that of a renewal"
         );
@@ -241,7 +243,7 @@ async fn test(run: &CheckRun, dns: &DnsSettings, record: &TestRecord<'_>) -> Ver
 
     let section = &dns.name;
     let wrote = format!("[dns.{section}] wrote a test record at {fqdn}");
-    let Some(owner) = certificates.first() else {
+    let Some(owner) = users.first() else {
         return Verdict::ok(Check::Dns01, wrote);
     };
 
@@ -251,7 +253,7 @@ async fn test(run: &CheckRun, dns: &DnsSettings, record: &TestRecord<'_>) -> Ver
         .await_visible(slice::from_ref(response));
     match run
         .responses
-        .while_published(&owner.name, response, visible)
+        .while_published(&owner.certificate.name, response, visible)
         .await
     {
         Ok(Ok(())) if dns.propagation_timeout.is_zero() => Verdict::ok(Check::Dns01, wrote),
@@ -284,10 +286,10 @@ fn not_seen(dns: &DnsSettings, wrote: &str, problem: &Problem) -> Verdict {
 }
 
 /// Whether one of the certificates has a TXT record published.
-async fn is_renewing(run: &CheckRun, certificates: &[&Certificate]) -> bool {
-    let folders: Vec<_> = certificates
+async fn is_renewing(run: &CheckRun, users: &[DeclaredName<'_>]) -> bool {
+    let folders: Vec<_> = users
         .iter()
-        .map(|certificate| run.state.folder(&certificate.name))
+        .map(|user| run.state.folder(&user.certificate.name))
         .collect();
     on_disk(move || Ok(folders.iter().any(has_txt_record))).await == Ok(true)
 }

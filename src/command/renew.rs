@@ -1,4 +1,4 @@
-//! `renew`. Only `--force` has a wish to store; the rest is the jobs' ordinary work.
+//! `renew`. `--force` and `--ignore-budget` have a wish to store; the rest is the jobs' ordinary work.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use crate::model::{CertificateName, Problem, Timestamp, text};
 use crate::os;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::force::{ForcedRenewal, force};
+use crate::plan::optional::results::end_refusals;
 use crate::store::db::Durability;
 use crate::store::files::StateDir;
 
@@ -32,7 +33,14 @@ pub(super) async fn renew(
     options: &Renew,
     asked_at: Timestamp,
 ) -> Result<CommandOutcome, Problem> {
-    if !options.force || options.dry_run {
+    if options.dry_run {
+        return Ok(CommandOutcome::default());
+    }
+    // The replacement of a revoked certificate takes no chance with a name that has failed.
+    if options.ignore_budget || (options.force && !options.new_key) {
+        retry_omitted_names(cx, managed).await?;
+    }
+    if !options.force {
         return Ok(CommandOutcome::default());
     }
 
@@ -55,6 +63,19 @@ pub(super) async fn renew(
         })
         .await?;
     Ok(CommandOutcome::default())
+}
+
+async fn retry_omitted_names(cx: &Context, managed: &ManagedCertificate) -> Result<(), Problem> {
+    if cx.store.record(&managed.name).omitted.is_empty() || pause::is_paused(cx, managed) {
+        return Ok(());
+    }
+
+    cx.store
+        .update(&managed.name, Durability::Soon, |draft| {
+            end_refusals(&mut draft.omitted);
+        })
+        .await?;
+    Ok(())
 }
 
 fn can_be_ordered(managed: &ManagedCertificate) -> bool {

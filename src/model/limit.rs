@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CertificateName, Fingerprint, Request, Timestamp, Wait};
+use super::{CertificateName, Fingerprint, Identifier, Request, Timestamp, Wait};
 
 pub type Limits = BTreeMap<LimitKey, Limit>;
 
@@ -28,6 +28,11 @@ impl LimitKey {
     pub fn name_set(directory: &str, request: &Request) -> Self {
         let names = Fingerprint::of_parts(request.name_set().into_iter().map(ToString::to_string));
         Self(format!("{directory} name-set {names}"))
+    }
+
+    /// New orders with one optional name.
+    pub fn optional_name(directory: &str, name: &Identifier) -> Self {
+        Self(format!("{directory} optional-name {name}"))
     }
 
     /// The part of this limit that spares renewals.

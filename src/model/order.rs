@@ -11,7 +11,7 @@ use super::{ChallengeKind, Identifier, Problem, Timestamp};
 pub struct OrderState {
     pub status: OrderStatus,
     /// The CA's reason, for an invalid order.
-    pub error: Option<String>,
+    pub error: Option<IssuerError>,
     pub retry_after: Option<Duration>,
 }
 
@@ -155,6 +155,19 @@ pub struct UnknownRevocationReason;
 pub struct IssuerError {
     pub kind: IssuerErrorKind,
     pub message: String,
+    pub blame: Blame,
+}
+
+/// What an error says about the names that have caused it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Blame {
+    /// It is not about names.
+    #[default]
+    Nobody,
+    /// Exactly these, as in the subproblems of RFC 8555, section 6.7.1.
+    Listed(Vec<Identifier>),
+    /// It is about some name. These are the names in the CA's words, which may be none.
+    Mentioned(Vec<Identifier>),
 }
 
 impl IssuerError {
@@ -162,7 +175,12 @@ impl IssuerError {
         Self {
             kind,
             message: message.into(),
+            blame: Blame::Nobody,
         }
+    }
+
+    pub fn blaming(self, blame: Blame) -> Self {
+        Self { blame, ..self }
     }
 
     /// Something on this host: a file, a secret, a listener.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::Facts;
 use super::backoff::{DAY, SECOND};
-use super::{Facts, Source};
 use crate::model::order::RateLimitScope;
-use crate::model::{Attempt, Limit, LimitKey, Request, RetryAfter, Timestamp, Wait};
+use crate::model::{Attempt, Identifier, Limit, LimitKey, Request, RetryAfter, Timestamp, Wait};
 
 /// Let's Encrypt's longest limits last a week. A longer `Retry-After` is a mistake.
 const LONGEST_RETRY_AFTER: Duration = DAY.saturating_mul(8);
@@ -37,16 +37,20 @@ pub fn open_order(facts: &Facts<'_>, attempt: &Attempt) -> Option<Blocker> {
     ])
 }
 
-/// What blocks a new order at `source`.
-pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
-    let directory = &source.directory;
+/// What blocks the orders that have this optional name.
+pub fn optional_name(facts: &Facts<'_>, directory: &str, name: &Identifier) -> Option<Blocker> {
+    retry_after(facts, &LimitKey::optional_name(directory, name))
+}
+
+/// What blocks a new order for `request`.
+pub fn new_order(facts: &Facts<'_>, directory: &str, request: &Request) -> Option<Blocker> {
     let keys = [
         LimitKey::everything(directory),
         LimitKey::new_orders(directory),
-        LimitKey::name_set(directory, &source.request),
+        LimitKey::name_set(directory, request),
         LimitKey::order_of(directory, facts.name),
     ];
-    let kind = OrderKind::of(facts, directory, &source.request);
+    let kind = OrderKind::of(facts, directory, request);
 
     let mut blockers = Vec::new();
     for refused in [OrderKind::InWindow, OrderKind::First, OrderKind::Renewal] {
@@ -173,7 +177,8 @@ mod tests {
                 .limits
                 .insert(key, demanded_wait(DAY, "too many", scene.start));
             let is_blocked = |scene: &Scene, source: usize| {
-                new_order(&scene.facts(HOUR), &scene.declaration().sources[source]).is_some()
+                let source = &scene.declaration().sources[source];
+                new_order(&scene.facts(HOUR), &source.directory, &source.request).is_some()
             };
 
             assert!(is_blocked(&scene, 0), "{scope:?}");

@@ -19,16 +19,35 @@ pub fn new_order(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
         return None;
     }
 
-    let demanded = blocker::new_order(facts, source);
-    if facts.options.ignore_budget {
-        return demanded;
+    let declaration = facts.config_status.declaration()?;
+    let omitted = optional::omitted(facts, declaration);
+    let mut request = source.request.clone();
+    request.names.retain(|name| !omitted.contains(&name));
+
+    let mut blockers = vec![blocker::new_order(facts, &source.directory, &request)];
+    for name in &request.names {
+        blockers.push(of_name(facts, source, name));
+    }
+    if !facts.options.ignore_budget {
+        blockers.push(wasted_orders(facts, source));
+    }
+    blocker::longest(blockers)
+}
+
+/// What blocks every order at `source` that has this name.
+pub fn of_name(facts: &Facts<'_>, source: &Source, name: &Identifier) -> Option<Blocker> {
+    if facts.limits.is_empty() {
+        return None;
     }
 
-    blocker::longest([
-        demanded,
-        failed_validations(facts, source),
-        wasted_orders(facts, source),
-    ])
+    let mut blockers = Vec::new();
+    if is_optional(facts, name) {
+        blockers.push(blocker::optional_name(facts, &source.directory, name));
+    }
+    if !facts.options.ignore_budget {
+        blockers.push(failed_validations(facts, source, name));
+    }
+    blocker::longest(blockers)
 }
 
 /// The budget of a name, after one more failed validation.
@@ -85,31 +104,28 @@ fn wait_end(limit: &Limit) -> Option<Timestamp> {
     }
 }
 
-/// Blocks an order while one of its names has used up its failed validations.
-fn failed_validations(facts: &Facts<'_>, source: &Source) -> Option<Blocker> {
-    let declaration = facts.config_status.declaration()?;
-    let omitted = optional::omitted(facts, declaration);
-    let failure = facts.record.failure.as_ref();
-    let is_edited = failure.is_some_and(|failure| failure.retry.inputs != declaration.settings);
-
-    let ordered = source
-        .request
-        .names
-        .iter()
-        .filter(|name| !omitted.contains(name));
-    blocker::longest(ordered.map(|name| failed_validations_of(facts, source, name, is_edited)))
+fn is_optional(facts: &Facts<'_>, name: &Identifier) -> bool {
+    let declaration = facts.config_status.declaration();
+    declaration.is_some_and(|declaration| declaration.optional.contains(name))
 }
 
-fn failed_validations_of(
-    facts: &Facts<'_>,
-    source: &Source,
-    name: &Identifier,
-    is_edited: bool,
-) -> Option<Blocker> {
+/// The last failure that the CA allows is kept for the try that is the likeliest to succeed: the
+/// one after an edit, or the one that `--force` gives an optional name.
+fn may_use_last_failure(facts: &Facts<'_>, name: &Identifier) -> bool {
+    let record = facts.record;
+    let is_edited = match (&record.failure, facts.config_status.declaration()) {
+        (Some(failure), Some(declaration)) => failure.retry.inputs != declaration.settings,
+        _ => false,
+    };
+
+    let is_asked_for = record.forced && !record.wants_new_key && is_optional(facts, name);
+    is_edited || is_asked_for
+}
+
+/// Blocks a name that has used up its failed validations.
+fn failed_validations(facts: &Facts<'_>, source: &Source, name: &Identifier) -> Option<Blocker> {
     let limit = source.failed_validations_per_hour? as usize;
-    // The last failure that the CA allows is kept for the try after an edit, which is the likeliest
-    // to succeed.
-    let allowed = if is_edited {
+    let allowed = if may_use_last_failure(facts, name) {
         limit
     } else {
         limit.saturating_sub(1)

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::problem_document::{Detail, ProblemDocument, ProblemType, TYPE_PREFIX};
 use crate::model::Problem;
-use crate::model::order::{IssuerError, IssuerErrorKind, RateLimitScope};
+use crate::model::order::{Blame, IssuerError, IssuerErrorKind, RateLimitScope};
 use crate::model::text::one_line;
 use crate::net::http::HttpError;
 
@@ -34,6 +34,7 @@ pub struct Refusal {
     /// Without its prefix. `None` if the body is no problem document.
     problem_type: Option<String>,
     pub detail: Option<Detail>,
+    blame: Blame,
     message: String,
     pub retry_after: Option<Duration>,
     /// The transport knows a passing cause, and has waited for it to pass.
@@ -53,6 +54,9 @@ impl Refusal {
             status,
             problem_type: problem.as_ref().map(ProblemDocument::short_type),
             detail: problem.as_ref().and_then(ProblemDocument::known_detail),
+            blame: problem
+                .as_ref()
+                .map_or(Blame::Nobody, ProblemDocument::blame),
             message,
             retry_after,
             is_transient: false,
@@ -65,6 +69,7 @@ impl Refusal {
             status: StatusCode::BAD_REQUEST,
             problem_type: Some(problem.short_type()),
             detail: problem.known_detail(),
+            blame: problem.blame(),
             message: problem.to_string(),
             retry_after: None,
             is_transient: false,
@@ -194,7 +199,8 @@ impl AcmeError {
             Self::Malformed(_) => IssuerErrorKind::Garbled,
             Self::Local(_) => IssuerErrorKind::Local,
         };
-        IssuerError::new(kind, self.to_string())
+        let blame = self.refusal().map(|refusal| refusal.blame.clone());
+        IssuerError::new(kind, self.to_string()).blaming(blame.unwrap_or_default())
     }
 }
 

@@ -14,7 +14,7 @@ use super::transport::{LibraryAnswer, LibraryCall, Observed};
 use crate::issuer::Order;
 use crate::model::ChallengeKind;
 use crate::model::order::{
-    Authorization, IssuerError, Links, OrderState, OrderStatus, RateLimitScope,
+    Authorization, IssuerError, IssuerErrorKind, Links, OrderState, OrderStatus, RateLimitScope,
 };
 use crate::pki::Chain;
 
@@ -258,7 +258,9 @@ fn order_state(sent: &instant_acme::OrderState, observed: &Observed) -> OrderSta
 
     OrderState {
         status,
-        error: problem.map(|problem| problem.to_string()),
+        error: problem.map(|problem| {
+            IssuerError::new(IssuerErrorKind::Refused, problem.to_string()).blaming(problem.blame())
+        }),
         retry_after: observed.retry_after,
     }
 }

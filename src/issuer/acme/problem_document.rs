@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use crate::model::Identifier;
+use crate::model::order::Blame;
 use crate::model::text::one_line;
 
 pub const TYPE_PREFIX: &str = "urn:ietf:params:acme:error:";
@@ -12,6 +14,8 @@ pub const TYPE_PREFIX: &str = "urn:ietf:params:acme:error:";
 const MAX_DETAIL_CHARS: usize = 1600;
 /// Enough to see the pattern, and the message stays readable.
 const MAX_SUBPROBLEMS: usize = 5;
+/// Ten times what any public CA puts in one certificate.
+const MAX_BLAMED_NAMES: usize = 1000;
 
 /// Kept as JSON, since CAs leave out any member, or give it another type.
 pub struct ProblemDocument(Value);
@@ -25,11 +29,15 @@ pub enum ProblemType {
     BadPublicKey,
     BadRevocationReason,
     BadSignatureAlgorithm,
+    Caa,
+    Dns,
     ExternalAccountRequired,
     Malformed,
     OrderNotReady,
     RateLimited,
+    RejectedIdentifier,
     Unauthorized,
+    UnsupportedIdentifier,
     UserActionRequired,
 }
 
@@ -54,11 +62,15 @@ impl ProblemType {
             Self::BadPublicKey => "badPublicKey",
             Self::BadRevocationReason => "badRevocationReason",
             Self::BadSignatureAlgorithm => "badSignatureAlgorithm",
+            Self::Caa => "caa",
+            Self::Dns => "dns",
             Self::ExternalAccountRequired => "externalAccountRequired",
             Self::Malformed => "malformed",
             Self::OrderNotReady => "orderNotReady",
             Self::RateLimited => "rateLimited",
+            Self::RejectedIdentifier => "rejectedIdentifier",
             Self::Unauthorized => "unauthorized",
+            Self::UnsupportedIdentifier => "unsupportedIdentifier",
             Self::UserActionRequired => "userActionRequired",
         }
     }
@@ -79,7 +91,32 @@ impl ProblemDocument {
         short_type(&self.0)
     }
 
-    /// The only place where a decision rests on a CA's words.
+    /// The names that have caused the problem, as far as the CA tells.
+    pub fn blame(&self) -> Blame {
+        const ABOUT_NAMES: [ProblemType; 5] = [
+            ProblemType::Caa,
+            ProblemType::Dns,
+            ProblemType::RateLimited,
+            ProblemType::RejectedIdentifier,
+            ProblemType::UnsupportedIdentifier,
+        ];
+
+        let subproblems = self.0["subproblems"].as_array().into_iter().flatten();
+        let listed = names_among(subproblems.filter_map(|sub| sub["identifier"]["value"].as_str()));
+        if !listed.is_empty() {
+            return Blame::Listed(listed);
+        }
+
+        let problem_type = self.short_type();
+        if !ABOUT_NAMES.iter().any(|about| about.name() == problem_type) {
+            return Blame::Nobody;
+        }
+        // Boulder sends no subproblem for a single name, and has the name only in the `detail`.
+        let detail = self.0["detail"].as_str().unwrap_or_default();
+        Blame::Mentioned(names_among(dotted_words(detail)))
+    }
+
+    /// Besides the names of `blame`, the only place where a decision rests on a CA's words.
     pub fn known_detail(&self) -> Option<Detail> {
         const PHRASES: [(&str, Detail); 4] = [
             ("deactivated", Detail::Deactivated),
@@ -150,6 +187,21 @@ impl fmt::Display for ProblemDocument {
     }
 }
 
+fn names_among<'a>(words: impl Iterator<Item = &'a str>) -> Vec<Identifier> {
+    let names = words.filter_map(|word| word.parse().ok());
+    names.take(MAX_BLAMED_NAMES).collect()
+}
+
+/// The words that could be domain names, without their quotes and punctuation. A link is none.
+fn dotted_words(text: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |letter: char| !letter.is_alphanumeric() && !"*.-_".contains(letter);
+    text.split_whitespace()
+        .filter(|word| !word.contains("://"))
+        .flat_map(move |word| word.split(is_separator))
+        .map(|word| word.trim_end_matches('.'))
+        .filter(|word| word.contains('.'))
+}
+
 fn write_problem(f: &mut fmt::Formatter<'_>, problem: &Value) -> fmt::Result {
     if let Some(name) = problem["identifier"]["value"].as_str() {
         write!(f, "{}: ", one_line(name, 253))?;
@@ -163,4 +215,51 @@ fn write_problem(f: &mut fmt::Formatter<'_>, problem: &Value) -> fmt::Result {
 fn short_type(problem: &Value) -> String {
     let full = problem["type"].as_str().unwrap_or("about:blank");
     one_line(full.strip_prefix(TYPE_PREFIX).unwrap_or(full), 80)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_problem_blames_its_subproblems_or_else_the_names_in_its_words() {
+        let names = |names: &[&str]| names_among(names.iter().copied());
+        let listed = json!([{ "identifier": { "type": "dns", "value": "B.test" } }, 7]);
+        let cases = [
+            (
+                "malformed",
+                "a.test",
+                listed,
+                Blame::Listed(names(&["b.test"])),
+            ),
+            ("malformed", "a.test", Value::Null, Blame::Nobody),
+            (
+                "rejectedIdentifier",
+                "No.",
+                json!([]),
+                Blame::Mentioned(Vec::new()),
+            ),
+            (
+                "caa",
+                "While processing CAA for *.b.test: CAA record for b.test.",
+                Value::Null,
+                Blame::Mentioned(names(&["*.b.test", "b.test"])),
+            ),
+            (
+                "rateLimited",
+                "too many for \"b.test\": see https://ca.test/limits",
+                Value::Null,
+                Blame::Mentioned(names(&["b.test"])),
+            ),
+        ];
+
+        for (name, detail, subproblems, expected) in cases {
+            let problem = ProblemDocument(json!({
+                "type": format!("{TYPE_PREFIX}{name}"),
+                "detail": detail,
+                "subproblems": subproblems,
+            }));
+            assert_eq!(problem.blame(), expected, "{problem}");
+        }
+    }
 }

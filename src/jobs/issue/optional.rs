@@ -9,7 +9,9 @@ use crate::config::{Certificate, Config};
 use crate::jobs::{Context, Control, JobError, preflight};
 use crate::model::Problem;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::optional::{self, FailedName, FailureOrigin, TestResults};
+use crate::plan::optional;
+use crate::plan::optional::blame::{self, FailedName, FailureOrigin};
+use crate::plan::optional::results::{self, TestResults};
 use crate::store::db::Durability;
 
 /// The order waits for the test, so it must not take long.
@@ -32,7 +34,7 @@ pub async fn test(
     let results = run_test(cx, config, managed, certificate, control).await;
     cx.store
         .update(&managed.name, Durability::Now, |draft| {
-            optional::record_tests(draft, &certificate.optional, &results);
+            results::record_tests(draft, &certificate.optional, &results);
         })
         .await?;
     Ok(())
@@ -45,8 +47,8 @@ async fn run_test(
     certificate: &Arc<Certificate>,
     control: &Control,
 ) -> TestResults {
-    if !config.preflight {
-        // With our own checks turned off, only the CA can make a name fail.
+    if !config.preflight || control.options.ignore_budget {
+        // With our own checks turned off or overruled, only the CA can make a name fail.
         return certificate
             .optional
             .iter()
@@ -71,21 +73,22 @@ async fn run_test(
         .collect()
 }
 
-/// Leaves out the optional names that have failed at the CA. Says whether an order without them is
+/// Leaves out the optional names that an order has failed for. Says whether an order without them is
 /// worth placing at once.
 pub async fn omit_failed(
     job: IssueJob<'_>,
     failed: &[FailedName<'_>],
     origin: FailureOrigin,
 ) -> Result<bool, JobError> {
-    let omitted = optional::to_omit(job.declaration, &job.record(), failed, origin);
+    let omitted = blame::to_omit(job.declaration, &job.record(), failed, origin);
     job.cx
         .store
         .update(job.name(), Durability::Now, |draft| {
-            optional::record_refusals(draft, &omitted);
+            results::record_refusals(draft, &omitted);
         })
         .await?;
 
     let is_all_that_failed = !omitted.is_empty() && omitted.len() == failed.len();
-    Ok(is_all_that_failed && job.plan(|facts| optional::avoids(facts, job.declaration, &omitted)))
+    let names: Vec<_> = omitted.iter().map(|failed| failed.name).collect();
+    Ok(is_all_that_failed && job.plan(|facts| optional::avoids(facts, job.declaration, &names)))
 }

@@ -5,11 +5,13 @@ use crate::jobs::JobError;
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::optional;
-use crate::model::order::{Authorization, AuthorizationStatus, IssuerErrorKind, ProblemType};
+use crate::model::order::{
+    Authorization, AuthorizationStatus, IssuerError, IssuerErrorKind, ProblemType,
+};
 use crate::model::preflight::{FailedValidation, Symptom};
 use crate::model::{LimitKey, text};
 use crate::plan::budget;
-use crate::plan::optional::{FailedName, FailureOrigin};
+use crate::plan::optional::blame::{FailedName, FailureOrigin};
 use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
 use crate::plan::preflight::hold;
 use crate::store::db::Durability;
@@ -30,6 +32,11 @@ impl OrderRun<'_> {
             return Ok(outcome);
         }
 
+        if failed.is_empty() {
+            let refusal = self.refusal_of_order().cloned();
+            return Ok(self.restart_without_culprits(refusal, outcome).await?);
+        }
+
         let job = self.job;
         count_failed_validations(job, &self.attempt.directory, &failed).await?;
 
@@ -48,7 +55,7 @@ impl OrderRun<'_> {
                 at: job.cx.now(),
                 revision: self.attempt.revision,
                 symptom,
-                error: describe(first),
+                error: first.reason.clone(),
             };
             job.cx
                 .store
@@ -77,7 +84,7 @@ impl OrderRun<'_> {
             let reason = self.progress.validation_failure(authorization)?;
             Some(FailedName {
                 name: &authorization.name,
-                reason,
+                reason: format!("{} failed validation: {reason}", authorization.name),
             })
         };
         authorizations.iter().filter_map(failed_name).collect()
@@ -85,18 +92,21 @@ impl OrderRun<'_> {
 
     fn reason(&self, failed: &[FailedName<'_>]) -> String {
         if !failed.is_empty() {
-            return text::some_of(failed.iter().map(describe), NAMES_SHOWN);
+            return text::some_of(failed.iter().map(|failed| &failed.reason), NAMES_SHOWN);
         }
 
-        let order_error = self
-            .progress
-            .state
-            .as_ref()
-            .and_then(|state| state.error.as_ref());
-        match self.progress.csr_refusal.as_ref().or(order_error) {
+        match self.refusal_of_order() {
             Some(stated) => format!("the order is invalid: {stated}"),
             None => "the order is invalid or has expired".into(),
         }
+    }
+
+    /// Why the CA has refused the CSR, or else why it calls the order invalid.
+    pub(super) fn refusal_of_order(&self) -> Option<&IssuerError> {
+        let state = self.progress.state.as_ref();
+        self.csr_error
+            .as_ref()
+            .or(state.and_then(|state| state.error.as_ref()))
     }
 
     fn failure_origin(&self, authorizations: &[Authorization], urn: Option<&str>) -> FailureOrigin {
@@ -128,8 +138,4 @@ async fn count_failed_validations(
             .await?;
     }
     Ok(())
-}
-
-fn describe(failed: &FailedName<'_>) -> String {
-    format!("{} failed validation: {}", failed.name, failed.reason)
 }

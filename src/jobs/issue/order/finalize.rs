@@ -4,7 +4,7 @@ use super::OrderRun;
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::{keys, revision};
 use crate::model::Fingerprint;
-use crate::model::order::{IssuerError, IssuerErrorKind, OrderStatus, ProblemType};
+use crate::model::order::{Blame, IssuerError, IssuerErrorKind, OrderStatus, ProblemType};
 use crate::pki::{Chain, Leaf};
 use crate::plan::order::outcome;
 
@@ -34,8 +34,10 @@ impl OrderRun<'_> {
                 self.note_refused_csr(error, problem_type);
                 Ok(())
             }
+            // An earlier CSR may yet yield the certificate, so the order is not given up for a name.
+            Err(error) if !is_first_csr => Err(error.blaming(Blame::Nobody).into()),
             Err(error) => {
-                if is_first_csr && error.kind == IssuerErrorKind::OrderNotReady {
+                if error.kind == IssuerErrorKind::OrderNotReady {
                     self.is_finalized_by_another = true;
                 }
                 Err(error.into())
@@ -51,7 +53,8 @@ impl OrderRun<'_> {
             self.is_kept_key_refused = true;
         }
 
-        self.progress.csr_refusal = Some(error.message);
+        self.progress.csr_refusal = Some(error.message.clone());
+        self.csr_error = Some(error);
         self.progress.state = None;
     }
 

@@ -1,6 +1,7 @@
 //! One run at an attempt's ACME order, from wherever it stands to a revision on disk. `plan::order`
 //! decides each step; this takes it.
 
+mod blame;
 pub mod delays;
 mod explain;
 mod finalize;
@@ -67,6 +68,10 @@ pub struct OrderRun<'a> {
     is_finalized_by_another: bool,
     /// With optional names: those that were not valid yet when this run responded.
     unvalidated: Vec<Identifier>,
+    /// The optional names whose challenges this run could not answer, and why.
+    unanswered: Vec<(Identifier, IssuerError)>,
+    /// How the CA has refused the CSR.
+    csr_error: Option<IssuerError>,
 }
 
 impl<'a> OrderRun<'a> {
@@ -97,6 +102,8 @@ impl<'a> OrderRun<'a> {
             is_kept_key_refused: false,
             is_finalized_by_another: false,
             unvalidated: Vec::new(),
+            unanswered: Vec::new(),
+            csr_error: None,
         }
     }
 
@@ -144,6 +151,13 @@ impl<'a> OrderRun<'a> {
             OrderStep::Finalize => self.finalize().await,
             OrderStep::Download => self.download().await,
             OrderStep::Explain => Err(self.explain().await?.into()),
+            OrderStep::End(outcome @ OrderOutcome::Fail(..)) => {
+                let refusal = self.csr_error.clone();
+                Err(self
+                    .restart_without_culprits(refusal, outcome)
+                    .await?
+                    .into())
+            }
             OrderStep::End(outcome) => Err(outcome.into()),
         }
     }
@@ -158,9 +172,14 @@ impl<'a> OrderRun<'a> {
 
         let lifetime = self.job.record().lifetime();
         let now = self.job.cx.now();
-        let pause = match errors::recovery(self.attempt, &self.progress, error, lifetime, now) {
+        let recovery = errors::recovery(self.attempt, &self.progress, error.clone(), lifetime, now);
+        let pause = match recovery {
             Recovery::Retry(pause) => pause,
-            Recovery::End(outcome) => return Ok(Some(outcome)),
+            Recovery::End(outcome) => {
+                return Ok(Some(
+                    self.restart_without_culprits(Some(error), outcome).await?,
+                ));
+            }
         };
 
         // A challenge response is made from the account's key.

@@ -3,6 +3,8 @@
 use std::slice;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::{OrderRun, sleep};
 use crate::config::{Certificate, Method};
 use crate::fleet::layout::Answer;
@@ -11,7 +13,7 @@ use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::reconcile::owned;
 use crate::model::order::{
-    Authorization, AuthorizationStatus, Challenge, IssuerError, IssuerErrorKind,
+    Authorization, AuthorizationStatus, Blame, Challenge, IssuerError, IssuerErrorKind,
 };
 use crate::model::{ChallengeResponse, Identifier, Problem, text};
 
@@ -54,31 +56,61 @@ impl OrderRun<'_> {
             control,
             ..
         } = self.job;
+        self.unanswered.clear();
         let mut validations = Vec::new();
         for (index, authorization) in authorizations.iter().enumerate() {
-            if !is_valid(authorization) {
-                validations.push(Validation::of(certificate, index, authorization)?);
+            if is_valid(authorization) {
+                continue;
+            }
+            let name = declared_name(certificate, &authorization.name)?;
+            match Validation::of(certificate, name, index, authorization) {
+                Ok(validation) => validations.push(validation),
+                Err(error) => self.note_unanswered(name, error)?,
             }
         }
 
         // A validation that was started before a crash still needs its response, so it goes first.
-        validations.sort_by_key(|validation| !validation.challenge.started);
+        // The required names follow, since one of those that fails ends the run.
+        validations.sort_by_key(|validation| {
+            let is_optional = certificate.optional.contains(validation.name);
+            (!validation.challenge.started, is_optional)
+        });
         let (one_by_one, together): (Vec<_>, Vec<_>) =
             validations.into_iter().partition(Validation::is_sequential);
 
         self.start(&together).await?;
         for validation in &one_by_one {
             let responses = self.start(slice::from_ref(validation)).await?;
-            let has_passed = self.await_result(validation).await?;
+            let has_failed = self.unanswered.is_empty() && !self.await_result(validation).await?;
             challenges::withdraw(cx, managed, control, &responses).await?;
-            if !has_passed {
+            if has_failed {
                 break;
             }
         }
+
+        let Some((_, first)) = self.unanswered.first() else {
+            return Ok(());
+        };
+        let names = self.unanswered.iter().map(|(name, _)| name.clone());
+        Err(first.clone().blaming(Blame::Listed(names.collect())).into())
+    }
+
+    /// The run goes on past an optional name: the others show whether the fault is that name's.
+    fn note_unanswered(
+        &mut self,
+        name: &Identifier,
+        error: IssuerError,
+    ) -> Result<(), IssuerError> {
+        if !self.job.certificate.optional.contains(name) {
+            return Err(error);
+        }
+
+        self.unanswered.push((name.clone(), error));
         Ok(())
     }
 
-    /// Publishes the responses, and tells the CA to look. Returns what it has published.
+    /// Publishes the responses, and tells the CA to look unless a name is left unanswered. Returns
+    /// what is to be withdrawn.
     async fn start(
         &mut self,
         validations: &[Validation<'_>],
@@ -88,7 +120,8 @@ impl OrderRun<'_> {
             .iter()
             .filter(|validation| validation.method != Method::DnsPersist)
             .collect();
-        let responses = locate(self.job, &to_publish).await?;
+        let located = self.locate(&to_publish).await?;
+        let responses = responses_of(&located);
         self.enter(&responses).await?;
 
         let answers = to_publish
@@ -99,7 +132,12 @@ impl OrderRun<'_> {
             .responding(self.attempt.number, answers.collect())
             .await?;
         self.relays.extend(relay);
-        publish(self.job, &to_publish, &responses).await?;
+        let published = self.publish(located).await?;
+        // If the others cannot be seen either, the fault is no single name's.
+        self.await_visible(&published).await?;
+        if !self.unanswered.is_empty() {
+            return Ok(responses);
+        }
 
         let unstarted: Vec<_> = validations
             .iter()
@@ -111,6 +149,88 @@ impl OrderRun<'_> {
             .unless_cancelled(self.order()?.validate_all(&unstarted))
             .await??;
         Ok(responses)
+    }
+
+    /// Works out where each response goes, and publishes nothing.
+    async fn locate<'v>(
+        &mut self,
+        validations: &[&Validation<'v>],
+    ) -> Result<Vec<NamedResponse<'v>>, OrderInterrupt> {
+        let IssueJob { cx, control, .. } = self.job;
+        let mut located = Vec::new();
+        for &&Validation {
+            name,
+            method,
+            challenge,
+            ..
+        } in validations
+        {
+            let locating =
+                cx.solver
+                    .locate(method, name, &challenge.token, &challenge.key_authorization);
+            match control.unless_cancelled(locating).await? {
+                Ok(response) => located.push((name, response)),
+                Err(problem) => self.note_unanswered(name, cannot_answer(name, problem))?,
+            }
+        }
+        Ok(located)
+    }
+
+    /// Returns those that are in place.
+    async fn publish<'v>(
+        &mut self,
+        located: Vec<NamedResponse<'v>>,
+    ) -> Result<Vec<NamedResponse<'v>>, OrderInterrupt> {
+        let IssueJob { cx, control, .. } = self.job;
+        let mut published = Vec::new();
+        for (name, response) in located {
+            match control
+                .unless_cancelled(cx.solver.publish(&response))
+                .await?
+            {
+                Ok(()) => published.push((name, response)),
+                Err(problem) => self.note_unanswered(name, cannot_answer(name, problem))?,
+            }
+        }
+        Ok(published)
+    }
+
+    /// Returns once the responses can be seen from outside.
+    async fn await_visible(
+        &mut self,
+        published: &[NamedResponse<'_>],
+    ) -> Result<(), OrderInterrupt> {
+        if published.is_empty() {
+            return Ok(());
+        }
+
+        let IssueJob {
+            cx,
+            certificate,
+            control,
+            ..
+        } = self.job;
+        let responses = responses_of(published);
+        let visible = cx.solver.await_visible(&responses);
+        let Err(problem) = control.unless_cancelled(visible).await? else {
+            return Ok(());
+        };
+        if !published
+            .iter()
+            .any(|(name, _)| certificate.optional.contains(name))
+        {
+            return Err(IssuerError::local(problem).into());
+        }
+
+        // A domain may have moved to other name servers. Only a look at each tells which.
+        let looks = responses.chunks(1).map(|one| cx.solver.await_visible(one));
+        let results = control.unless_cancelled(join_all(looks)).await?;
+        for ((name, _), result) in published.iter().zip(results) {
+            if let Err(problem) = result {
+                self.note_unanswered(name, cannot_answer(name, problem))?;
+            }
+        }
+        Ok(())
     }
 
     /// Enters the responses as owned, so that they are withdrawn also after a crash.
@@ -166,50 +286,15 @@ impl OrderRun<'_> {
     }
 }
 
-/// Works out where each response goes, and publishes nothing.
-async fn locate(
-    job: IssueJob<'_>,
-    validations: &[&Validation<'_>],
-) -> Result<Vec<ChallengeResponse>, OrderInterrupt> {
-    let mut responses = Vec::new();
-    for validation in validations {
-        let Challenge {
-            token,
-            key_authorization,
-            ..
-        } = validation.challenge;
-        let locating =
-            job.cx
-                .solver
-                .locate(validation.method, validation.name, token, key_authorization);
-        let located = job.control.unless_cancelled(locating).await?;
-        responses.push(located.map_err(|problem| validation.error(problem))?);
-    }
-    Ok(responses)
+/// A response, and the name that it is for.
+type NamedResponse<'a> = (&'a Identifier, ChallengeResponse);
+
+fn responses_of(named: &[NamedResponse<'_>]) -> Vec<ChallengeResponse> {
+    named.iter().map(|(_, response)| response.clone()).collect()
 }
 
-/// Returns once the responses can be seen from outside.
-async fn publish(
-    job: IssueJob<'_>,
-    validations: &[&Validation<'_>],
-    responses: &[ChallengeResponse],
-) -> Result<(), OrderInterrupt> {
-    if responses.is_empty() {
-        return Ok(());
-    }
-
-    let IssueJob { cx, control, .. } = job;
-    for (validation, response) in validations.iter().zip(responses) {
-        let published = control
-            .unless_cancelled(cx.solver.publish(response))
-            .await?;
-        published.map_err(|problem| validation.error(problem))?;
-    }
-
-    let visible = control
-        .unless_cancelled(cx.solver.await_visible(responses))
-        .await?;
-    Ok(visible.map_err(IssuerError::local)?)
+fn cannot_answer(name: &Identifier, cause: Problem) -> IssuerError {
+    IssuerError::local(cause.context(format!("cannot answer for {name}")))
 }
 
 /// One name of the order, and the challenge by which it is validated.
@@ -224,10 +309,10 @@ struct Validation<'a> {
 impl<'a> Validation<'a> {
     fn of(
         certificate: &'a Certificate,
+        name: &'a Identifier,
         index: usize,
         authorization: &'a Authorization,
     ) -> Result<Self, IssuerError> {
-        let name = declared_name(certificate, &authorization.name)?;
         let method = certificate.challenge.method(name);
 
         let offered = &authorization.challenges;
@@ -270,10 +355,6 @@ impl<'a> Validation<'a> {
             key_authorization: self.challenge.key_authorization.clone(),
             is_tls: self.method == Method::TlsAlpnListener,
         })
-    }
-
-    fn error(&self, cause: Problem) -> IssuerError {
-        IssuerError::local(cause.context(format!("cannot answer for {}", self.name)))
     }
 }
 
