@@ -1,6 +1,7 @@
 //! Whatever hangs costs its own certificate only.
 
 mod mounts;
+mod old_facts;
 mod turns;
 
 use crate::harness::certificate;
