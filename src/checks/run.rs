@@ -23,7 +23,7 @@ use crate::challenge::{Solver, Solvers};
 use crate::config::{Certificate, Config, VerifyTarget};
 use crate::issuer::Registry;
 use crate::model::preflight::{CheckResult, Symptom};
-use crate::model::{CertificateName, Command, Identifier, OwnedOutput, Problem, Secret};
+use crate::model::{CertificateName, Command, OwnedOutput, Problem, Secret};
 use crate::os::sync::locked;
 use crate::plan::preflight::Depth;
 use crate::store::files::StateDir;
