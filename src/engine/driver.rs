@@ -18,7 +18,7 @@ use super::{Mode, fleet, publish, supervisor};
 use crate::command::status::{self, Topic};
 use crate::command::{CommandOutcome, Request};
 use crate::jobs::Context;
-use crate::model::{CertificateName, Command, Limits, Record, Timestamp};
+use crate::model::{CertificateName, Command, Limits, Record, Revocations, Timestamp};
 use crate::os::open_files;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::fleet::FleetView;
@@ -249,6 +249,10 @@ impl Facts for Context {
 
     fn limits(&self) -> Arc<Limits> {
         self.store.limits()
+    }
+
+    fn revocations(&self) -> Arc<Revocations> {
+        self.store.revocations()
     }
 
     fn fleet(&self, managed: &ManagedCertificate) -> Option<FleetView> {

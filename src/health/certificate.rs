@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::targets::TargetHealth;
 use crate::model::{CertificateName, Identifier, KeyType, Revision, Timestamp, rfc3339};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +23,7 @@ pub struct Health {
     pub not_before: Option<Timestamp>,
     #[serde(with = "rfc3339")]
     pub not_after: Option<Timestamp>,
-    /// The end of the oldest revision that a service still has.
+    /// The end of the oldest certificate that a target holds.
     #[serde(with = "rfc3339")]
     pub in_use_until: Option<Timestamp>,
     #[serde(with = "rfc3339")]
@@ -40,7 +41,7 @@ pub struct Health {
     pub next: Option<String>,
     /// The CA's page on why it chose its renewal window.
     pub explanation_url: Option<String>,
-    /// Whether it was seen at every `verify` address. `None` without any.
+    /// Whether it was seen at every address, declared or found. `None` without any.
     pub verified: Option<bool>,
     /// Whether the real certificate and all its outputs are on disk. `wait` waits for this.
     pub on_disk: bool,
@@ -50,6 +51,8 @@ pub struct Health {
     /// The optional names that it lacks.
     #[serde(default)]
     pub missing_names: Vec<Identifier>,
+    #[serde(default)]
+    pub targets: Vec<TargetHealth>,
     #[serde(default, flatten)]
     pub details: Details,
 }

@@ -2,14 +2,18 @@
 
 use super::certificate::Details;
 use crate::config::well_known::is_staging;
-use crate::model::Record;
+use crate::model::{Record, Stage};
 use crate::plan::{Declaration, Facts, optional};
 
 pub(super) fn of(facts: &Facts<'_>) -> Details {
     let record = facts.record;
-    let sightings = record.deliveries.values();
+    let sightings = record.deliveries.iter().filter(|(target, delivery)| {
+        target.stage() == Stage::Verify && delivery.in_use_until.is_some()
+    });
     let mut details = Details {
-        last_seen: sightings.filter_map(|delivery| delivery.seen_at).max(),
+        last_seen: sightings
+            .filter_map(|(_, delivery)| delivery.checked_at)
+            .max(),
         dropped_at: record.dropped_at,
         ..Details::default()
     };

@@ -6,6 +6,7 @@ mod details;
 mod judge;
 mod notes;
 mod report;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 
 pub use self::certificate::{Health, HealthState, Severity};
 pub use self::report::Report;
+pub use self::targets::TargetHealth;
 pub use self::view::{CertificateFacts, Conditions, FleetHealth, Keeper, View};
 use crate::model::{CertificateName, Timestamp};
 use crate::plan::{Facts, PlanOptions, delivery};
@@ -41,6 +43,7 @@ impl View {
             config_status: &config_status,
             record: &entry.record,
             limits: &self.limits,
+            revocations: &self.revocations,
             now,
             options: PlanOptions::default(),
         };

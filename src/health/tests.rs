@@ -19,6 +19,7 @@ fn delivered(settings: &str) -> Scene {
     for pending in delivery::pending(scene.declaration(), &scene.record) {
         let delivery = Delivery {
             done: Some(pending.content),
+            in_use_until: Some(scene.start + 90 * DAY),
             ..Delivery::default()
         };
         scene.record.deliveries.insert(pending.target, delivery);
@@ -71,7 +72,9 @@ fn critical_before_moves_the_threshold() {
 
 #[test]
 fn a_delivery_is_under_way_only_while_an_engine_runs_and_for_a_while() {
-    let scene = Scene::new(90 * DAY, "services = 'nginx'");
+    let mut scene = delivered("services = 'nginx'");
+    let nginx = TargetId::Service("nginx".into());
+    scene.record.deliveries.get_mut(&nginx).unwrap().done = None;
     for (after, keeper, state, severity) in [
         (Duration::ZERO, DAEMON, HealthState::Renewing, Severity::Ok),
         (HOUR, DAEMON, HealthState::Undelivered, Severity::Warning),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CertificateName, Limits, Record, Timestamp};
+use crate::model::{CertificateName, Limits, Record, Revocations, Timestamp};
 use crate::plan::ConfigStatus;
 use crate::store::files::snapshot::ByCertificate;
 
@@ -15,6 +15,8 @@ use crate::store::files::snapshot::ByCertificate;
 pub struct View {
     pub certificates: BTreeMap<CertificateName, CertificateFacts>,
     pub limits: Arc<Limits>,
+    #[serde(default)]
+    pub revocations: Arc<Revocations>,
     pub conditions: Conditions,
 }
 
@@ -56,6 +58,9 @@ pub struct Conditions {
     /// of them is healthy.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unchecked: BTreeMap<CertificateName, String>,
+    /// The retired certificates whose files a running server still names. `errors` says where.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub still_named: BTreeSet<CertificateName>,
     /// The certificates that a one-shot keeper works on. `None` is all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<Arc<BTreeSet<CertificateName>>>,

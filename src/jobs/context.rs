@@ -93,12 +93,14 @@ impl Context {
     ) -> T {
         let record = self.store.record(&managed.name);
         let limits = self.store.limits();
+        let revocations = self.store.revocations();
 
         decide(&Facts {
             name: &managed.name,
             config_status: &managed.config_status,
             record: &record,
             limits: &limits,
+            revocations: &revocations,
             now: self.now(),
             options,
         })

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+use crate::checks::{CheckRun, background};
 use crate::config::VerifyTarget;
 use crate::delivery::target::{Activity, Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::verify::{self, Presented, ProbeError};
@@ -42,6 +43,11 @@ pub trait Effects: Send + Sync {
         resolvers: &[SocketAddr],
         name: &str,
     ) -> Result<Vec<(String, Duration)>, Problem>;
+
+    /// Runs the early warning's checks, which enter what they find in `run`.
+    async fn check(&self, run: &CheckRun) {
+        background::check(run).await;
+    }
 
     async fn hook<'a>(&self, hook: &HookTarget<'a>, renewal: Renewal<'a>) -> Result<(), Problem>;
 

@@ -237,7 +237,7 @@ impl CheckJob<'_> {
         };
         let run = self.cx.read_blocking(prepare).await.ok()?;
 
-        let checks = timeout(deadline, background::check(&run));
+        let checks = timeout(deadline, self.cx.effects.check(&run));
         let result = self.control.unless_cancelled(checks).await;
         run.withdraw_test_responses().await;
 

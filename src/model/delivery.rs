@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::window::Zone;
-use super::{Fingerprint, RetryState, Timestamp};
+use super::{Fingerprint, LeafId, RetryState, Search, Timestamp};
 
 /// Names one target of a certificate. As a string, it is the key of that target's [`Delivery`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub enum TargetId {
     Service(String),
     /// An address where the certificate must be seen in use.
     Verify(String),
+    /// The addresses at which this service is found to serve the certificate.
+    Listeners(String),
 }
 
 /// The steps of a delivery, in their order. Decisions go by a target's stage, never by its kind.
@@ -57,7 +59,7 @@ impl TargetId {
             Self::Output(_) => Stage::Write,
             Self::Hook(_) => Stage::Hook,
             Self::Service(_) => Stage::Reload,
-            Self::Verify(_) => Stage::Verify,
+            Self::Verify(_) | Self::Listeners(_) => Stage::Verify,
         }
     }
 
@@ -77,10 +79,10 @@ impl TargetId {
         }
     }
 
-    /// What a target of [`Stage::Verify`] asks: an address, or the name of a web server.
+    /// What a target of [`Stage::Verify`] asks: an address, or the name of a service.
     pub fn address(&self) -> Option<&str> {
         match self {
-            Self::Verify(address) => Some(address),
+            Self::Verify(address) | Self::Listeners(address) => Some(address),
             _ => None,
         }
     }
@@ -94,6 +96,7 @@ impl fmt::Display for TargetId {
             Self::Hook(_) => f.write_str("the deploy hook"),
             Self::Service(name) => write!(f, "the reload of {name}"),
             Self::Verify(address) => write!(f, "the verification at {address}"),
+            Self::Listeners(service) => write!(f, "the verification of {service}"),
         }
     }
 }
@@ -105,7 +108,7 @@ impl From<TargetId> for String {
             TargetId::Output(path) => format!("output:{}", path.display()),
             TargetId::Hook(command) => format!("hook:{command}"),
             TargetId::Service(name) => format!("service:{name}"),
-            TargetId::Verify(address) => format!("verify:{address}"),
+            TargetId::Verify(address) | TargetId::Listeners(address) => format!("verify:{address}"),
         }
     }
 }
@@ -120,7 +123,9 @@ impl TryFrom<String> for TargetId {
             "output" => Ok(Self::Output(rest.into())),
             "hook" => Ok(Self::Hook(rest.to_owned().try_into()?)),
             "service" => Ok(Self::Service(rest.into())),
-            "verify" => Ok(Self::Verify(rest.into())),
+            // An address has a port, and a service's name has no colon.
+            "verify" if rest.contains(':') => Ok(Self::Verify(rest.into())),
+            "verify" => Ok(Self::Listeners(rest.into())),
             _ => Err(TargetIdError::UnknownKind { kind: kind.into() }),
         }
     }
@@ -135,15 +140,22 @@ pub enum TargetIdError {
     BadFingerprint(#[from] ParseIntError),
 }
 
-/// What one target was last given. A delivery is pending while `done` differs from what is current.
+/// What one target was last given, and what it holds. A delivery is pending while `done` differs
+/// from what is current.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Delivery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done: Option<Fingerprint>,
-    /// The end of the certificate that the target has, as far as we know.
+    /// The certificate that the target holds, as far as we know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<LeafId>,
+    /// The end of that certificate. `None` if it holds nothing, or only a placeholder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_use_until: Option<Timestamp>,
+    /// A name has been added since it got that certificate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_names: bool,
     /// The service was not running, so it was neither reloaded nor seen serving.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
@@ -153,15 +165,34 @@ pub struct Delivery {
     /// The service's next reload does not wait for its window.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_urgent: bool,
-    /// When the address was last seen serving the certificate, to within an hour.
+    /// When it was last learned what the target holds, to within an hour.
+    #[serde(rename = "seen_at", skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Timestamp>,
+    /// The address presented no certificate when it was last asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_silent: bool,
+    /// For [`TargetId::Listeners`]: where `certificate` was seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub seen_at: Option<Timestamp>,
+    pub search: Option<Box<Search>>,
     #[serde(rename = "trouble", skip_serializing_if = "Option::is_none")]
     pub retry: Option<Box<RetryState>>,
     /// For the certificate's folder, if a service has a window: the zone of the process that
     /// installed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<Box<Zone>>,
+}
+
+impl Delivery {
+    /// Makes the delivery pending, for a target that may hold anything.
+    pub fn forget_holding(&mut self) {
+        self.done = None;
+        self.certificate = None;
+        self.in_use_until = None;
+        self.checked_at = None;
+        self.stopped = false;
+    }
 }
 
 /// What is at an output's path.

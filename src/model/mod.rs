@@ -9,6 +9,7 @@ mod event;
 mod fingerprint;
 pub mod fleet;
 mod issuance;
+mod leaf_id;
 mod limit;
 mod name;
 pub mod order;
@@ -16,12 +17,16 @@ mod owned;
 pub mod persist;
 pub mod preflight;
 mod problem;
+mod reception;
 mod record;
 mod request;
 mod retry;
+mod revocations;
+mod search;
 mod service;
 pub mod text;
 mod time;
+mod web_server;
 pub mod window;
 
 pub use self::challenge_response::{ChallengeResponse, NeededBy};
@@ -30,15 +35,20 @@ pub use self::delivery::{Delivery, Found, Stage, TargetId};
 pub use self::event::{Event, EventKind};
 pub use self::fingerprint::Fingerprint;
 pub use self::issuance::{
-    Attempt, ExternalFiles, Issued, NextKey, OmittedName, OrderRef, Pause, RenewalInfo,
-    RenewalWindow,
+    Attempt, ChainFacts, ChainFlaw, ExternalFiles, Issued, NextKey, OmittedName, OrderRef, Pause,
+    RenewalInfo, RenewalWindow,
 };
+pub use self::leaf_id::{LeafId, Sha256};
 pub use self::limit::{Limit, LimitKey, Limits, RetryAfter};
 pub use self::name::{CertificateName, Identifier, NameError, Revision};
 pub use self::owned::{OwnedOutput, OwnedResources, PublishedResponse, Removal, Rollback};
 pub use self::problem::Problem;
+pub use self::reception::{Reception, Senders};
 pub use self::record::{Draft, NewEvent, Outdated, Record, ReissueReason};
 pub use self::request::{ChallengeKind, Endpoint, KeyType, Request, Usage};
 pub use self::retry::{IssuanceFailure, RetryState};
+pub use self::revocations::Revocations;
+pub use self::search::Search;
 pub use self::service::{Reload, Service, Signal};
 pub use self::time::{Timestamp, Wait, format_duration, parse_duration, rfc3339};
+pub use self::web_server::{ServerInstance, WebServer};

@@ -5,6 +5,7 @@ mod draft;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,9 @@ pub use self::draft::{Draft, NewEvent, Outdated};
 use super::fleet::DocumentSummary;
 use super::preflight::Preflight;
 use super::{
-    Attempt, Delivery, ExternalFiles, Fingerprint, Identifier, IssuanceFailure, Issued, NextKey,
-    OmittedName, OwnedResources, RenewalInfo, Revision, TargetId, Timestamp,
+    Attempt, ChainFacts, Delivery, ExternalFiles, Fingerprint, Identifier, IssuanceFailure, Issued,
+    LeafId, NextKey, OmittedName, OwnedResources, Reception, RenewalInfo, Revision, ServerInstance,
+    TargetId, Timestamp,
 };
 
 /// Large parts that are seldom there are boxed, since every record is kept in memory.
@@ -31,6 +33,9 @@ pub struct Record {
     pub failures: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current: Option<Issued>,
+    /// `None` until the current revision's chain has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<ChainFacts>,
     /// When `current` or `trust` last changed, which is when its deliveries became pending.
     pub changed_at: Timestamp,
     #[serde(rename = "damage", skip_serializing_if = "Option::is_none")]
@@ -85,6 +90,12 @@ pub struct Record {
     /// The attempt whose order was seen in `processing`, and when that first was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processing: Option<(u64, Timestamp)>,
+    /// For a certificate that is only received.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reception: Option<Box<Reception>>,
+    /// The web servers whose configs named its files when they were last read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub web_servers: Vec<Arc<ServerInstance>>,
 }
 
 impl Record {
@@ -107,6 +118,13 @@ impl Record {
         self.current.as_ref().map(Issued::lifetime)
     }
 
+    /// The current revision's certificate, once the folder holds it.
+    pub fn installed_leaf(&self) -> Option<LeafId> {
+        let current = self.current.as_ref()?;
+        let leaf = self.deliveries.get(&TargetId::Files)?.certificate?;
+        (leaf.fingerprint == current.fingerprint).then_some(leaf)
+    }
+
     /// The open attempt, if it has this number.
     pub fn attempt_mut(&mut self, number: u64) -> Option<&mut Attempt> {
         self.attempt
@@ -116,8 +134,9 @@ impl Record {
 
     /// Takes a new revision, which meets every request for one.
     pub fn advance_to(&mut self, issued: Issued, now: Timestamp) {
-        self.update_omitted(&issued, now);
+        let names_before = self.current_names().to_vec();
         self.switch_to(issued, now);
+        self.update_omitted(&names_before, now);
 
         self.external = None;
         self.attempt = None;
@@ -134,6 +153,7 @@ impl Record {
             self.repeat_hooks_and_reloads();
         }
         self.counter = self.counter.max(issued.revision);
+        self.note_added_names(&issued);
 
         let replaced = self.current.replace(issued);
         self.adopted_until = replaced
@@ -141,6 +161,7 @@ impl Record {
             .map(|replaced| replaced.not_after);
         self.changed_at = now;
 
+        self.chain = None;
         self.reissue_reason = None;
         self.renewal_info = None;
         self.fleet = None;
@@ -155,10 +176,21 @@ impl Record {
 
     /// For a revision that is current again: a hook or reload for the one in between may have left
     /// no record.
-    pub fn repeat_hooks_and_reloads(&mut self) {
+    fn repeat_hooks_and_reloads(&mut self) {
         for (target, delivery) in &mut self.deliveries {
             if target.stage().notifies() {
                 delivery.done = None;
+            }
+        }
+    }
+
+    /// For a record that may have missed deliveries, as one from an old store or a backup. Every
+    /// hook, reload and verification becomes pending, and none waits for a window.
+    pub fn forget_holdings(&mut self) {
+        self.adopted_until = None;
+        for (target, delivery) in &mut self.deliveries {
+            if !target.stage().writes_files() {
+                delivery.forget_holding();
             }
         }
     }
@@ -181,15 +213,31 @@ impl Record {
         copy
     }
 
-    /// Forgets the optional names that `next` has, and notes if it drops one that is in use.
-    fn update_omitted(&mut self, next: &Issued, now: Timestamp) {
-        self.omitted
-            .retain(|name, _| !next.request.names.contains(name));
+    fn current_names(&self) -> &[Identifier] {
+        self.current
+            .as_ref()
+            .map_or(&[], |current| &current.request.names)
+    }
 
-        let mut in_use = self
-            .current
-            .iter()
-            .flat_map(|current| &current.request.names);
+    /// An optional name that comes back was not missed.
+    fn note_added_names(&mut self, next: &Issued) {
+        let is_added = |name: &Identifier| {
+            !self.current_names().contains(name) && !self.omitted.contains_key(name)
+        };
+        if self.current.is_some() && next.request.names.iter().any(is_added) {
+            for delivery in self.deliveries.values_mut() {
+                delivery.lacks_names = true;
+            }
+        }
+    }
+
+    /// Forgets the optional names that the current revision has, and notes if it has dropped one.
+    fn update_omitted(&mut self, names_before: &[Identifier], now: Timestamp) {
+        for name in self.current_names().to_vec() {
+            self.omitted.remove(&name);
+        }
+
+        let mut in_use = names_before.iter();
         if self.omitted.is_empty() {
             self.dropped_at = None;
         } else if in_use.any(|name| self.omitted.contains_key(name)) {

@@ -72,7 +72,7 @@ const CERTIFICATE_METRICS: [CertificateMetric; 9] = [
     },
     CertificateMetric {
         name: "certificate_in_use_until_timestamp_seconds",
-        help: "When the oldest revision that a service still has ends.",
+        help: "When the oldest certificate in use ends.",
         value: |health| health.in_use_until.map(unix_time),
     },
     CertificateMetric {

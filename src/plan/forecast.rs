@@ -12,7 +12,7 @@ use super::issuance::IssuanceStep;
 use super::{ConfigStatus, Declaration, Facts, Next, PlanOptions, delivery, issuance};
 use crate::config::well_known;
 use crate::model::text::some_of;
-use crate::model::{CertificateName, Identifier, Limits, Record, Timestamp};
+use crate::model::{CertificateName, Identifier, Limits, Record, Revocations, Timestamp};
 
 /// Let's Encrypt's limit on an account's orders in three hours.
 const ORDERS: usize = 300;
@@ -47,6 +47,7 @@ pub struct Before<'a> {
     pub records: &'a BTreeMap<CertificateName, Arc<Record>>,
     pub config_statuses: &'a BTreeMap<CertificateName, ConfigStatus>,
     pub limits: &'a Limits,
+    pub revocations: &'a Revocations,
 }
 
 pub fn forecast(certificate_set: &CertificateSet, before: &Before<'_>, now: Timestamp) -> Forecast {
@@ -98,6 +99,7 @@ impl Forecaster<'_> {
             config_status: &managed.config_status,
             record: &record,
             limits: self.before.limits,
+            revocations: self.before.revocations,
             now: self.now,
             options: PlanOptions::default(),
         };

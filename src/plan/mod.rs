@@ -24,7 +24,9 @@ pub mod tests;
 
 pub use declaration::{ConfigStatus, Declaration, Sharing, Source};
 
-use crate::model::{CertificateName, Fingerprint, Limits, Record, RetryState, Timestamp, Wait};
+use crate::model::{
+    CertificateName, Fingerprint, Limits, Record, RetryState, Revocations, Timestamp, Wait,
+};
 
 /// Everything that a decision about one certificate rests on.
 #[derive(Clone, Copy)]
@@ -33,6 +35,7 @@ pub struct Facts<'a> {
     pub config_status: &'a ConfigStatus,
     pub record: &'a Record,
     pub limits: &'a Limits,
+    pub revocations: &'a Revocations,
     pub now: Timestamp,
     pub options: PlanOptions,
 }

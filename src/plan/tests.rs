@@ -10,7 +10,7 @@ use super::{ConfigStatus, Declaration, Due, Facts, PlanOptions};
 use crate::config::{self, Certificate};
 use crate::model::{
     Attempt, CertificateName, Draft, Fingerprint, IssuanceFailure, Issued, Limits, OrderRef, Pause,
-    Record, RetryState, Revision, Timestamp,
+    Record, RetryState, Revision, Revocations, Timestamp,
 };
 
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -34,6 +34,7 @@ pub struct Scene {
     pub config_status: ConfigStatus,
     pub record: Record,
     pub limits: Limits,
+    pub revocations: Revocations,
     pub start: Timestamp,
 }
 
@@ -76,6 +77,7 @@ impl Scene {
             config_status: ConfigStatus::Declared(Arc::new(declaration)),
             record,
             limits: Limits::new(),
+            revocations: Revocations::default(),
             start,
         }
     }
@@ -94,6 +96,7 @@ impl Scene {
             config_status: &self.config_status,
             record: &self.record,
             limits: &self.limits,
+            revocations: &self.revocations,
             now: self.start + elapsed,
             options: PlanOptions::default(),
         }

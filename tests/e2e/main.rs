@@ -24,6 +24,7 @@ mod early_warning;
 mod fleet;
 mod harness_checks;
 mod http01;
+mod in_use;
 mod issuance;
 mod listener_load;
 mod lost_answers;

@@ -2,12 +2,9 @@
 
 use std::fmt::Display;
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 use crate::config::Config;
-use crate::health::{Health, HealthState};
-use crate::model::{Timestamp, text};
-use crate::pki::Chain;
+use crate::health::{Health, HealthState, TargetHealth};
+use crate::model::{Sha256, Timestamp, text};
 use crate::store::files::StateDir;
 
 const BAR_WIDTH: u128 = 12;
@@ -61,7 +58,8 @@ impl Facts {
         }
 
         let chain = state.folder(&health.name).installed_chain();
-        self.add_some("fingerprint", chain.as_ref().map(fingerprint));
+        let fingerprint = chain.map(|chain| Sha256::of(&chain.leaf().der));
+        self.add_some("fingerprint", fingerprint);
         if details.shared {
             self.add("shared", "with the fleet");
         }
@@ -84,8 +82,8 @@ impl Facts {
 
     fn add_targets(&mut self, health: &Health, state: &StateDir, now: Timestamp) {
         match health.verified {
-            Some(true) => self.add("verified", "seen at every `verify` address"),
-            Some(false) => self.add("verified", "not seen at every `verify` address"),
+            Some(true) => self.add("verified", "seen at every address"),
+            Some(false) => self.add("verified", "not seen at every address"),
             None => {}
         }
         if health.not_after.is_some() {
@@ -94,6 +92,9 @@ impl Facts {
         self.add_time("last seen", health.details.last_seen, now);
         self.add_list("outputs", &health.details.outputs);
         self.add_list("services", &health.details.services);
+        for target in &health.targets {
+            self.add("target", describe_target(target, now));
+        }
     }
 
     fn add_failures(&mut self, health: &Health, now: Timestamp) {
@@ -143,9 +144,19 @@ impl Facts {
     }
 }
 
-/// SHA-256, as other tools show it.
-fn fingerprint(chain: &Chain) -> String {
-    text::hex(digest(&SHA256, &chain.leaf().der).as_ref())
+fn describe_target(target: &TargetHealth, now: Timestamp) -> String {
+    let mut holds = match (target.fingerprint, target.not_after) {
+        (Some(fingerprint), Some(end)) => format!("{fingerprint:.16}, until {end}"),
+        (None, Some(end)) => format!("a certificate until {end}"),
+        (Some(_), None) => "the placeholder".into(),
+        (None, None) => return format!("{}: nothing known", target.name),
+    };
+
+    holds = format!("{}: {holds}; {}", target.name, target.evidence.name());
+    match target.checked_at {
+        Some(at) => format!("{holds} {}", text::relative(at, now)),
+        None => holds,
+    }
 }
 
 /// `#` is the life that is used, and `|` the renewal. Only a certificate that has ended fills the

@@ -51,7 +51,7 @@ fn row(health: &Health, width: usize, colours: Colours, now: Timestamp) -> Strin
     let state = colours.by_health(&format!("{:11}", health.state), health);
     let revision = health.revision.0;
     let life = life_bar(health, now);
-    let expires = relative(health.not_after);
+    let expires = relative(health.in_use_until.or(health.not_after));
     // "2 hours ago" would read as if it had happened.
     let renews = if health.renew_at.is_some_and(|at| at <= now) {
         "due".into()

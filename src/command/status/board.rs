@@ -134,6 +134,7 @@ impl Board {
         View {
             certificates,
             limits: store.limits(),
+            revocations: store.revocations(),
             conditions,
         }
     }
@@ -286,6 +287,7 @@ impl Notices {
             warnings: as_text(&self.warnings, Topic::to_string),
             unsaved_errors: as_text(&self.unsaved, CertificateName::clone),
             unchecked: as_text(&self.unchecked, CertificateName::clone),
+            still_named: BTreeSet::new(),
             scope: self.scope.clone(),
             fleet: self.fleet.clone(),
         }

@@ -80,6 +80,7 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
         records: &records,
         config_statuses: &config_statuses,
         limits: &view.limits,
+        revocations: &view.revocations,
     };
     Ok(forecast::forecast(&certificate_set, &before, os::now()))
 }

@@ -44,6 +44,11 @@ pub struct Certificate {
     /// The old client's folder, from `[link.NAME]`. Deploy hooks get it as `RENEWED_LINEAGE`.
     pub linked_folder: Option<PathBuf>,
     pub services: Vec<Arc<Service>>,
+    /// The services whose addresses are looked for. One that is not in `services` is never
+    /// reloaded.
+    pub watched: Vec<Arc<Service>>,
+    /// Those of `services` that the config does not list, and that were found to use its files.
+    pub found: Vec<String>,
     pub deploy_hooks: Vec<Command>,
     pub hook_timeout: Duration,
     /// Its own addresses, then those of its services.

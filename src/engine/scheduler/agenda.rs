@@ -106,11 +106,13 @@ impl CertificateState {
         let managed = self.managed.clone();
         let record = circumstances.facts.record(&managed.name);
         let limits = circumstances.facts.limits();
+        let revocations = circumstances.facts.revocations();
         let facts = plan::Facts {
             name: &managed.name,
             config_status: &managed.config_status,
             record: &record,
             limits: &limits,
+            revocations: &revocations,
             now: circumstances.now,
             options: self.options,
         };

@@ -9,7 +9,9 @@ use tracing::Level;
 use super::job::{CommandId, HostJob, Job, Subject};
 use crate::command::{CommandOutcome, Progress, Submission};
 use crate::jobs::{JobError, Messages};
-use crate::model::{CertificateName, Command, Limits, Problem, Record, Revision, Timestamp, text};
+use crate::model::{
+    CertificateName, Command, Limits, Problem, Record, Revision, Revocations, Timestamp, text,
+};
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::plan::fleet::FleetView;
 
@@ -18,6 +20,8 @@ pub trait Facts {
     fn record(&self, name: &CertificateName) -> Arc<Record>;
 
     fn limits(&self) -> Arc<Limits>;
+
+    fn revocations(&self) -> Arc<Revocations>;
 
     /// `None` for a certificate that is this host's own.
     fn fleet(&self, managed: &ManagedCertificate) -> Option<FleetView>;

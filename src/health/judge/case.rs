@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::health::certificate::HealthState;
 use crate::health::view::Conditions;
-use crate::model::{Issued, Record, RetryState, Stage, Timestamp};
-use crate::plan::delivery::{self, PendingDelivery, ReloadTime};
+use crate::model::{Issued, Record, ReissueReason, RetryState, Stage, Timestamp};
+use crate::plan::delivery::{self, Holding, PendingDelivery, ReloadTime};
 use crate::plan::issuance::{self, Need};
 use crate::plan::{Declaration, Facts, renewal};
 
@@ -20,6 +20,7 @@ pub(super) struct Case<'a> {
     /// Its next issuance. `None` without a declaration.
     pub need: Option<Need>,
     pub pending: Vec<PendingDelivery>,
+    pub holdings: Vec<Holding<'a>>,
 }
 
 pub(super) struct Verdict {
@@ -57,7 +58,15 @@ impl<'a> Case<'a> {
     pub(super) fn new(facts: &'a Facts<'a>, conditions: &'a Conditions) -> Self {
         let record = facts.record;
         let declaration = facts.config_status.declaration().map(AsRef::as_ref);
+        let holdings = declaration.map(|declaration| delivery::holdings(declaration, record));
         let pending = declaration.map(|declaration| delivery::pending(declaration, record));
+
+        // Listeners that nobody has had a reason to look for yet are not missing anything.
+        let mut pending = pending.unwrap_or_default();
+        pending.retain(|pending| {
+            !delivery::is_unseen_search(record, &pending.target)
+                || record.deliveries.contains_key(&pending.target)
+        });
 
         Self {
             facts,
@@ -67,7 +76,8 @@ impl<'a> Case<'a> {
             current: record.current.as_ref(),
             declaration,
             need: declaration.map(|declaration| issuance::need(facts, declaration)),
-            pending: pending.unwrap_or_default(),
+            pending,
+            holdings: holdings.unwrap_or_default(),
         }
     }
 
@@ -93,6 +103,15 @@ impl<'a> Case<'a> {
             .is_some_and(|declaration| declaration.is_external)
     }
 
+    /// Whether the operator has put another pair over the folder's during a pause.
+    pub(super) fn has_pair_by_hand(&self) -> bool {
+        let folder = self.holdings.first();
+        self.facts.is_paused()
+            && self.record.reissue_reason == Some(ReissueReason::KeyLost)
+            && self.record.installed_leaf().is_none()
+            && folder.is_some_and(|folder| folder.not_after.is_some())
+    }
+
     pub(super) fn is_issuance_due(&self) -> bool {
         self.need.is_some_and(|need| need.due.is_reached(self.now))
     }
@@ -115,7 +134,7 @@ impl<'a> Case<'a> {
 
     /// The end of the oldest certificate that is in use anywhere.
     pub(super) fn in_use_until(&self) -> Option<Timestamp> {
-        delivery::in_use_until(self.record, &self.pending)
+        delivery::in_use_until(self.record, &self.holdings)
     }
 
     /// Of the issuance if that is failing, or else of the delivery that has failed longest.

@@ -45,13 +45,13 @@ fn external_near_its_end(case: &Case<'_>) -> Option<Verdict> {
     let cause = match &case.record.external {
         Some(ExternalFiles::New(_)) => return None,
         Some(ExternalFiles::Unfit(error)) => error,
-        None => "put a new pair into its `cert_file` and `key_file`",
+        _ => "put a new pair into its `cert_file` and `key_file`",
     };
     Some(failing(format!("it ends at {}; {cause}", current.not_after)).since(notice_at))
 }
 
 fn issuance_fails(case: &Case<'_>) -> Option<Verdict> {
-    if !case.is_issuing() {
+    if !case.is_issuing() || case.has_pair_by_hand() {
         return None;
     }
     let due_at = case.need?.due.time(case.now);
@@ -81,6 +81,8 @@ fn issuance_fails(case: &Case<'_>) -> Option<Verdict> {
         Some(verdict) if verdict.state == HealthState::Failing => Some(verdict),
         // It is only at risk, which a later check says.
         Some(_) => None,
+        // It is meant to wait, until it can wait no longer.
+        None if case.facts.is_paused() => None,
         None => overdue(case),
     }
 }
@@ -97,7 +99,9 @@ fn join_once(error: &str, blocker: Option<String>) -> String {
 /// Whether an engine is working on an attempt that is not yet late.
 fn is_attempt_on_time(case: &Case<'_>) -> bool {
     let allowed = tenth_of_lifetime(case, MOST_ATTEMPT_TIME);
-    let opened_at = fleet::attempt_opened_at(case);
+    // Another host's attempt may delay the work, but excuses nothing.
+    let attempt = case.record.attempt.as_ref();
+    let opened_at = attempt.map(|attempt| attempt.opened_at);
     case.is_worked_on() && opened_at.is_some_and(|at| case.now.since(at) < allowed)
 }
 

@@ -3,14 +3,16 @@
 mod case;
 mod failing;
 mod fleet;
+mod in_use;
 mod next;
 mod state;
 
 use self::case::Case;
 use super::certificate::{Health, HealthState, Severity};
 use super::view::Conditions;
-use super::{details, notes};
-use crate::model::{Request, Revision, Stage, TargetId};
+use super::{details, notes, targets};
+use crate::model::{Request, Revision, Stage};
+use crate::plan::delivery::{Evidence, Holding};
 use crate::plan::{Facts, optional};
 
 pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health {
@@ -58,6 +60,7 @@ pub(super) fn certificate(facts: &Facts<'_>, conditions: &Conditions) -> Health 
             .flat_map(|declaration| optional::missing(declaration, record))
             .cloned()
             .collect(),
+        targets: targets::list(record, &case.holdings),
         details: details::of(facts),
     }
 }
@@ -117,18 +120,16 @@ fn issuer<'a>(case: &Case<'a>) -> Option<&'a String> {
     Some(source.map_or(&current.issuer, |source| &source.issuer))
 }
 
-/// Whether it was seen at every `verify` address. `None` without any.
+/// Whether it was seen at every address, declared or found. `None` without any.
 fn verified(case: &Case<'_>) -> Option<bool> {
-    let mut addresses = case.declaration?.targets_at(Stage::Verify).peekable();
+    let is_address = |holding: &&Holding<'_>| holding.target.stage() == Stage::Verify;
+    let mut addresses = case.holdings.iter().filter(is_address).peekable();
     addresses.peek()?;
 
-    let was_seen = |address: &TargetId| {
-        let delivery = case.record.deliveries.get(address);
-        let is_pending = case
-            .pending
-            .iter()
-            .any(|pending| pending.target == *address);
-        !is_pending && delivery.is_some_and(|delivery| !delivery.stopped)
+    let was_seen = |address: &Holding<'_>| {
+        let mut pending = case.pending.iter();
+        address.evidence == Evidence::Seen
+            && !pending.any(|pending| pending.target == *address.target)
     };
     Some(addresses.all(was_seen))
 }

@@ -56,6 +56,9 @@ pub(super) fn describe(
     let name = case.facts.name;
     match state {
         HealthState::Ok => return None,
+        HealthState::Retired if case.conditions.still_named.contains(name) => {
+            return Some("it is not renewed, but a server still uses its files".into());
+        }
         HealthState::Retired => {
             return Some(format!(
                 "it is not renewed; `certkeeper remove {name}` deletes its files"
@@ -122,6 +125,9 @@ fn describe_special_case(case: &Case<'_>, state: HealthState, when: &str) -> Opt
              renewal up"
         ),
         _ if is_set_aside => "fix the file; `certkeeper check` shows every error".into(),
+        HealthState::Undelivered if case.awaited_window().is_some() => {
+            format!("its reload waits for the next window; `certkeeper deploy {name}` does it now")
+        }
         HealthState::Failing if case.unchecked().is_some() => {
             "it is checked again as soon as possible, and the other certificates do not wait for it"
                 .into()

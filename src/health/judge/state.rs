@@ -1,33 +1,29 @@
 //! Small checks run in order, and the first that fires gives the state and its reason.
 
-use std::time::Duration;
-
 use super::case::{Case, Verdict};
-use super::{failing, fleet};
+use super::{failing, fleet, in_use};
 use crate::health::certificate::HealthState;
-use crate::model::{ExternalFiles, Revision, Stage, TargetId, Timestamp, text};
+use crate::model::{ExternalFiles, text};
 use crate::plan::optional::{self, NameChoice};
+use crate::plan::renewal;
 
-/// How many errors or risks a reason lists.
+/// How many risks a reason lists.
 const CAUSES_SHOWN: usize = 5;
 const NAMES_SHOWN: usize = 10;
-
-/// A delivery may take a fifth of the lifetime, within these bounds. That leaves room for a batch
-/// of reloads to gather, and for a slow reload.
-const LEAST_DELIVERY_TIME: Duration = Duration::from_secs(5);
-const MOST_DELIVERY_TIME: Duration = Duration::from_secs(300);
 
 pub(super) fn verdict(case: &Case<'_>) -> Verdict {
     let checks = [
         retired,
         revoked,
         expired,
-        paused,
+        in_use::revoked,
         failing::verdict,
+        held_too_long,
         waiting,
         pending,
-        undelivered,
+        in_use::undelivered,
         at_risk,
+        paused,
         renewing,
         partial,
     ];
@@ -74,28 +70,39 @@ fn with_cause(case: &Case<'_>, error: String) -> String {
     }
 }
 
-fn paused(case: &Case<'_>) -> Option<Verdict> {
-    if !case.facts.is_paused() {
+/// A pause or a rollback puts the renewal off, but not beyond this.
+fn held_too_long(case: &Case<'_>) -> Option<Verdict> {
+    let critical_at = case.critical_at().filter(|at| *at <= case.now)?;
+    let error = if case.facts.is_paused() {
+        "it is paused, and its renewal can wait no longer"
+    } else if renewal::is_held(case.declaration?, case.record) && !case.is_issuing() {
+        "it is rolled back, and its renewal can wait no longer"
+    } else {
         return None;
-    }
+    };
+    Some(Verdict::because(HealthState::Failing, error).since(critical_at))
+}
 
-    if let Some(critical_at) = case.critical_at().filter(|at| *at <= case.now) {
-        let error = "it is paused, and its renewal can wait no longer";
-        return Some(Verdict::because(HealthState::Failing, error).since(critical_at));
-    }
-    let since = case.record.owned.pause.map(|pause| pause.since);
-    Some(Verdict::new(HealthState::Paused).since(since))
+fn paused(case: &Case<'_>) -> Option<Verdict> {
+    let pause = case
+        .record
+        .owned
+        .pause
+        .filter(|pause| pause.lasts(case.now))?;
+    Some(Verdict::new(HealthState::Paused).since(pause.since))
 }
 
 fn waiting(case: &Case<'_>) -> Option<Verdict> {
     let has_no_name = optional::choose(case.facts, case.declaration?) == NameChoice::Nothing;
-    let is_waiting = has_no_name && case.record.attempt.is_none();
+    // A placeholder may be served, and during a pause nobody tests the names.
+    let is_harmless = !case.declaration?.placeholder && !case.facts.is_paused();
+    let is_waiting = has_no_name && case.record.attempt.is_none() && is_harmless;
     is_waiting.then_some(Verdict::new(HealthState::Waiting))
 }
 
 fn pending(case: &Case<'_>) -> Option<Verdict> {
     let declaration = case.declaration?;
-    let is_needed = !case.need?.is_renewal;
+    let is_needed = !case.need?.is_renewal && !case.has_pair_by_hand();
     // After a rollback, it may differ from the config though no issuance is needed.
     let differs = case.current.is_some_and(|current| {
         let difference = declaration.difference(&current.directory, &current.request);
@@ -110,54 +117,6 @@ fn pending(case: &Case<'_>) -> Option<Verdict> {
         error: delivery.map(|retry| retry.error.clone()),
         ..Verdict::new(HealthState::Pending)
     })
-}
-
-fn undelivered(case: &Case<'_>) -> Option<Verdict> {
-    let first = &case.pending.first()?.target;
-    let because = |error: String| Verdict::because(HealthState::Undelivered, error);
-
-    let errors: Vec<&str> = case
-        .failing_deliveries()
-        .map(|retry| retry.error.as_str())
-        .chain(case.unsaved_error())
-        .take(CAUSES_SHOWN)
-        .collect();
-    if !errors.is_empty() {
-        return Some(because(errors.join("; ")));
-    }
-    if case.awaited_window().is_some() {
-        return None;
-    }
-
-    let mut targets = case.pending.iter().map(|pending| &pending.target);
-    if !case.is_worked_on() || targets.any(|target| serves_unknown_revision(case, target)) {
-        return Some(because(format!("{first} is owed")).since(case.record.changed_at));
-    }
-    if let Some(end) = case.in_use_until().filter(|end| *end <= case.now) {
-        let error =
-            format!("the certificate in use expired at {end}, and {first} has not finished");
-        return Some(because(error).since(end));
-    }
-
-    let could_begin = case
-        .window_openings()
-        .fold(case.record.changed_at, Timestamp::max);
-    let allowed = (case.record.lifetime()? / 5).clamp(LEAST_DELIVERY_TIME, MOST_DELIVERY_TIME);
-    let overdue_at = could_begin + allowed;
-    if overdue_at > case.now {
-        return None;
-    }
-    Some(because(format!("{first} is overdue")).since(overdue_at))
-}
-
-/// After a lost store, nothing shows that a server's own certificate is still valid.
-fn serves_unknown_revision(case: &Case<'_>, target: &TargetId) -> bool {
-    let has_earlier_revision = case.record.counter > Revision::PLACEHOLDER.next();
-    let delivery = case.record.deliveries.get(target);
-
-    matches!(target.stage(), Stage::Reload | Stage::Verify)
-        && has_earlier_revision
-        && delivery.is_none_or(|delivery| delivery.done.is_none())
 }
 
 fn at_risk(case: &Case<'_>) -> Option<Verdict> {

@@ -6,7 +6,7 @@ use super::{outputs, record_failure};
 use crate::config::Certificate;
 use crate::jobs::reconcile::{inspector, removal};
 use crate::jobs::{Context, Control, JobError};
-use crate::model::{Fingerprint, Problem, Record, Revision, TargetId, Timestamp};
+use crate::model::{Fingerprint, LeafId, Problem, Record, Revision, TargetId, Timestamp};
 use crate::pki;
 use crate::plan::Next;
 use crate::plan::certificate_set::ManagedCertificate;
@@ -68,8 +68,8 @@ async fn install(
         return inspector::reconcile_one(cx, managed).await;
     }
 
-    let stamp = match write_folder(cx, certificate, &record).await {
-        Ok(stamp) => stamp,
+    let (stamp, leaf) = match write_folder(cx, certificate, &record).await {
+        Ok(written) => written,
         Err(problem) => {
             record_failure(cx, name, pending, &problem).await?;
             // The cause may be a key that is lost, which no retry would fix.
@@ -84,7 +84,8 @@ async fn install(
     };
     let done = Delivered {
         message: Some(format!("installed {what} in {}", folder.path().display())),
-        ..Delivered::new(pending, current.map(|current| current.not_after))
+        certificate: leaf,
+        ..Delivered::new(pending, &record)
     };
     let declaration = managed.config_status.declaration();
     let zone = declaration.and_then(|declaration| declaration.zone.as_deref());
@@ -103,12 +104,12 @@ async fn has_unknown_revision(cx: &Context, folder: Folder, counter: Revision) -
     highest.is_ok_and(|highest| highest > counter)
 }
 
-/// Returns the stamp of the files as they were left.
+/// Returns the stamp of the files as they were left, and the certificate that they hold.
 async fn write_folder(
     cx: &Context,
     certificate: &Arc<Certificate>,
     record: &Arc<Record>,
-) -> Result<Option<Fingerprint>, Problem> {
+) -> Result<(Option<Fingerprint>, Option<LeafId>), Problem> {
     let now = cx.now();
     let folder = cx.state.folder(&certificate.name);
     let certificate = certificate.clone();
@@ -120,7 +121,10 @@ async fn write_folder(
             ensure_placeholder(&folder, &certificate, now)?;
         }
         switch_to_current(&folder, &certificate, &record)?;
-        Ok(folder.lasting_stamp())
+        let leaf = folder
+            .installed_chain()
+            .map(|chain| LeafId::of(&chain.leaf().der));
+        Ok((folder.lasting_stamp(), leaf))
     })
     .await
 }

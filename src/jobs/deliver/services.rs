@@ -60,7 +60,7 @@ pub async fn hook(
 
     let done = Delivered {
         message: Some(format!("ran {hook} for revision {}", current.revision)),
-        ..Delivered::new(&pending, Some(current.not_after))
+        ..Delivered::new(&pending, &record)
     };
     Ok(record_deliveries(cx, name, &[done]).await?)
 }
@@ -200,13 +200,21 @@ async fn record_outcome(
     } = member;
     match outcome {
         ReloadOutcome::Succeeded { message, stopped } => {
-            let in_use_until = record.current.as_ref().map(|current| current.not_after);
             let done = Delivered {
                 stopped: *stopped,
                 message: Some(message.clone()),
-                ..Delivered::new(pending, in_use_until)
+                ..Delivered::new(pending, record)
             };
-            record_deliveries(cx, name, &[done]).await
+            let certificate_set = cx.certificate_set();
+            let managed = certificate_set
+                .as_ref()
+                .and_then(|set| set.managed.get(name));
+            let declaration = managed.and_then(|managed| managed.config_status.declaration());
+            cx.store
+                .update(name, Durability::Now, |draft| {
+                    change::reloaded(draft, &done, declaration.map(Arc::as_ref));
+                })
+                .await
         }
         ReloadOutcome::Failed { error, jitter } => {
             let failure = FailedDelivery {

@@ -102,7 +102,7 @@ pub fn reconcile_sites(
     };
     if let Some(delivery) = record
         .deliveries
-        .get_mut(&TargetId::Verify(server.name().into()))
+        .get_mut(&TargetId::Listeners(server.name().into()))
         && delivery.done.is_some()
         && !is_being_attached(certificate)
     {

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use super::bundle::Bundle;
+use super::held;
 use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output;
 use crate::jobs::deliver::sites;
@@ -115,14 +116,19 @@ impl Inspector {
             && record != Record::default()
         {
             reconcile::config::reconcile(&mut record, certificate, declaration);
-            if seen.current.is_none() {
-                reconcile::config::assume_in_use(&mut record, declaration);
-            }
             if self.may_read_key_file(certificate) {
                 external::reconcile(&mut record, certificate, &folder, self.now);
             }
             self.inspect_trust(&mut record, certificate, &folder);
             repairs.extend(self.inspect_outputs(&mut record, certificate, declaration));
+            held::reconcile(
+                &mut record,
+                seen,
+                certificate,
+                declaration,
+                &folder,
+                self.now,
+            );
             sites::reconcile_sites(&mut record, certificate, &self.state, self.now);
         } else {
             // Nothing repairs the files of a certificate that is not declared.

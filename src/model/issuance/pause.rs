@@ -11,3 +11,9 @@ pub struct Pause {
     /// Without an end, it lasts until `certkeeper resume`.
     pub until: Option<Timestamp>,
 }
+
+impl Pause {
+    pub fn lasts(self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| until > now)
+    }
+}

@@ -11,8 +11,6 @@ pub fn set_pause(draft: &mut Draft, pause: Option<Pause>) {
     let message = if pause.is_some() { "paused" } else { "resumed" };
     draft.tell(EventKind::Paused, message);
     draft.owned.pause = pause;
-    // Its pending deliveries are late only from now on.
-    draft.changed_at = draft.now;
 }
 
 #[cfg(test)]

@@ -63,6 +63,9 @@ pub struct Declaration {
     /// The `verify` addresses that belong to only some of its services, each with those services.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub address_owners: BTreeMap<String, Vec<String>>,
+    /// The services that the config does not list, and that were found to use its files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub optional: BTreeSet<Identifier>,
     /// By service.
@@ -117,6 +120,7 @@ impl Declaration {
             settings: settings(certificate, config),
             preflight: config.preflight,
             address_owners: address_owners(certificate),
+            found: certificate.found.clone(),
             optional: certificate.optional.clone(),
             windows,
             zone,
@@ -210,12 +214,23 @@ impl Declaration {
 
     /// Whether an old certificate at this address makes that service's reload pending.
     pub fn is_address_of(&self, address: &TargetId, service: &TargetId) -> bool {
-        let (Some(address), Some(service)) = (address.address(), service.service()) else {
+        let Some(service) = service.service() else {
             return false;
         };
-        self.address_owners
-            .get(address)
-            .is_none_or(|owners| owners.iter().any(|owner| owner == service))
+        match address {
+            TargetId::Listeners(owner) => owner == service,
+            TargetId::Verify(address) => self
+                .address_owners
+                .get(address)
+                .is_none_or(|owners| owners.iter().any(|owner| owner == service)),
+            _ => false,
+        }
+    }
+
+    /// The services that an address belongs to.
+    pub fn owners_of<'a>(&'a self, address: &'a TargetId) -> impl Iterator<Item = &'a TargetId> {
+        self.target_ids()
+            .filter(|service| self.is_address_of(address, service))
     }
 }
 
@@ -241,9 +256,8 @@ fn targets(certificate: &Certificate) -> Vec<(TargetId, Fingerprint)> {
     for address in &certificate.verify {
         targets.push((TargetId::Verify(address.to_string()), no_settings));
     }
-    // A web server's name stands for all TLS addresses of its sites.
-    if let Some(server) = certificate.web_server {
-        targets.push((TargetId::Verify(server.name().to_owned()), no_settings));
+    for service in &certificate.watched {
+        targets.push((TargetId::Listeners(service.name.clone()), no_settings));
     }
     targets
 }
@@ -256,11 +270,6 @@ fn address_owners(certificate: &Certificate) -> BTreeMap<String, Vec<String>> {
         if address.services.len() < service_count {
             owners.insert(address.to_string(), address.services.clone());
         }
-    }
-    if let Some(server) = certificate.web_server
-        && service_count > 1
-    {
-        owners.insert(server.name().to_owned(), vec![server.name().to_owned()]);
     }
     owners
 }

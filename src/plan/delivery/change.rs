@@ -5,33 +5,37 @@ use std::time::Duration;
 use super::pending::PendingDelivery;
 use crate::model::window::Zone;
 use crate::model::{
-    Delivery, Draft, EventKind, Fingerprint, RetryState, Stage, TargetId, Timestamp, Wait,
+    Delivery, Draft, EventKind, Fingerprint, LeafId, Record, RetryState, Stage, TargetId,
+    Timestamp, Wait,
 };
-use crate::plan::backoff;
 use crate::plan::backoff::Cost;
+use crate::plan::{Declaration, backoff};
 
-/// `Delivery::seen_at` moves no more often than this, so that most rechecks write nothing.
-const SEEN_AT_PRECISION: Duration = Duration::from_secs(3600);
+/// `Delivery::checked_at` moves no more often than this, so that most rechecks write nothing.
+const CHECKED_AT_PRECISION: Duration = Duration::from_secs(3600);
 
 /// A delivery that has succeeded.
 #[derive(Clone, Debug)]
 pub struct Delivered {
     pub target: TargetId,
     pub content: Fingerprint,
+    pub certificate: Option<LeafId>,
     /// The end of the certificate. A placeholder has none that counts.
     pub in_use_until: Option<Timestamp>,
-    /// The service was not running, or there was no address to ask.
+    /// The service was not running.
     pub stopped: bool,
     /// For the history; `None` if nothing happened that is worth telling.
     pub message: Option<String>,
 }
 
 impl Delivered {
-    pub fn new(pending: &PendingDelivery, in_use_until: Option<Timestamp>) -> Self {
+    /// `record` is the one that the delivery was planned from.
+    pub fn new(pending: &PendingDelivery, record: &Record) -> Self {
         Self {
             target: pending.target.clone(),
             content: pending.content,
-            in_use_until,
+            certificate: record.installed_leaf(),
+            in_use_until: record.current.as_ref().map(|current| current.not_after),
             stopped: false,
             message: None,
         }
@@ -47,24 +51,18 @@ pub struct FailedDelivery<'a> {
     pub jitter: f64,
 }
 
-/// An address serves another certificate than the current one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StaleAddress<'a> {
-    pub served_until: Timestamp,
-    /// The services that are reloaded again.
-    pub reload: &'a [String],
-    pub skips_backoff: bool,
-}
-
 pub fn delivered(draft: &mut Draft, done: &Delivered) {
-    let delivery = Delivery {
+    let now = draft.now;
+    let delivery = draft.deliveries.entry(done.target.clone()).or_default();
+    *delivery = Delivery {
         done: Some(done.content),
+        certificate: done.certificate,
         in_use_until: done.in_use_until,
         stopped: done.stopped,
-        seen_at: seen_at(draft, done),
+        checked_at: checked_at(delivery, done.certificate, done.stopped, now),
+        search: delivery.search.take(),
         ..Delivery::default()
     };
-    draft.deliveries.insert(done.target.clone(), delivery);
 
     let Some(message) = &done.message else {
         return;
@@ -95,20 +93,36 @@ pub fn installed(
     }
 }
 
-fn seen_at(draft: &Draft, done: &Delivered) -> Option<Timestamp> {
-    let earlier = draft
-        .deliveries
-        .get(&done.target)
-        .filter(|earlier| earlier.done == Some(done.content))
-        .and_then(|earlier| earlier.seen_at);
-    if done.stopped {
-        return earlier;
+/// For a target that is found to hold `certificate`. Of a stopped service nothing is learned.
+pub(super) fn checked_at(
+    earlier: &Delivery,
+    certificate: Option<LeafId>,
+    is_stopped: bool,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    match earlier.checked_at {
+        Some(time) if is_stopped => Some(time),
+        Some(time)
+            if earlier.certificate == certificate && now.since(time) < CHECKED_AT_PRECISION =>
+        {
+            Some(time)
+        }
+        _ if is_stopped => None,
+        _ => Some(now),
     }
+}
 
-    match earlier {
-        Some(time) if draft.now.since(time) < SEEN_AT_PRECISION => Some(time),
-        _ if done.target.stage() == Stage::Verify => Some(draft.now),
-        _ => None,
+/// A service is not believed until its listeners have been looked for. `declaration` is `None`
+/// for a certificate that has left the config.
+pub fn reloaded(draft: &mut Draft, done: &Delivered, declaration: Option<&Declaration>) {
+    delivered(draft, done);
+
+    let Some(service) = done.target.service() else {
+        return;
+    };
+    let listeners = TargetId::Listeners(service.to_owned());
+    if declaration.is_some_and(|declaration| declaration.has(&listeners)) {
+        draft.deliveries.entry(listeners).or_default().done = None;
     }
 }
 
@@ -130,27 +144,12 @@ pub fn failed(draft: &mut Draft, failure: FailedDelivery<'_>) {
     });
 }
 
-pub fn saw_stale(draft: &mut Draft, failure: FailedDelivery<'_>, stale: &StaleAddress<'_>) {
-    if stale.skips_backoff {
-        count_failure(draft, failure, |_| Duration::ZERO);
-    } else {
-        failed(draft, failure);
-    }
-
-    for (target, delivery) in &mut draft.deliveries {
-        if *target == failure.pending.target {
-            delivery.in_use_until = Some(stale.served_until);
-        }
-        if let Some(service) = target.service()
-            && stale.reload.iter().any(|name| name == service)
-        {
-            delivery.done = None;
-        }
-    }
-}
-
 /// `pause` gives the back-off by the number of failures in a row.
-fn count_failure(draft: &mut Draft, failure: FailedDelivery<'_>, pause: impl Fn(u32) -> Duration) {
+pub(super) fn count_failure(
+    draft: &mut Draft,
+    failure: FailedDelivery<'_>,
+    pause: impl Fn(u32) -> Duration,
+) {
     let PendingDelivery { target, inputs, .. } = failure.pending;
     let mut delivery = draft.deliveries.remove(target).unwrap_or_default();
 
@@ -218,7 +217,6 @@ pub fn site_detached(delivery: &mut Delivery, error: String, now: Timestamp) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Record;
 
     const MINUTE: Duration = Duration::from_secs(60);
 
@@ -245,7 +243,10 @@ mod tests {
     fn draft_with(keys: &[&str]) -> Draft {
         let mut draft = Draft::new(Record::default(), start());
         for key in keys {
-            delivered(&mut draft, &Delivered::new(&pending(key), None));
+            delivered(
+                &mut draft,
+                &Delivered::new(&pending(key), &Record::default()),
+            );
         }
         draft
     }
@@ -268,7 +269,7 @@ mod tests {
             failed(&mut draft, failure(&pending));
             let done = Delivered {
                 message: Some("done".into()),
-                ..Delivered::new(&pending, None)
+                ..Delivered::new(&pending, &draft)
             };
             delivered(&mut draft, &done);
 
@@ -286,11 +287,11 @@ mod tests {
             draft.now = start() + minutes * MINUTE;
             let done = Delivered {
                 stopped,
-                ..Delivered::new(&pending("verify:a:443"), None)
+                ..Delivered::new(&pending("verify:a:443"), &draft)
             };
             delivered(&mut draft, &done);
 
-            let seen_at = draft.deliveries[&done.target].seen_at;
+            let seen_at = draft.deliveries[&done.target].checked_at;
             assert_eq!(seen_at, Some(start() + expected * MINUTE), "{minutes}");
         }
     }
@@ -309,27 +310,6 @@ mod tests {
     }
 
     #[test]
-    fn a_stale_address_makes_only_its_own_services_pending() {
-        for skips_backoff in [false, true] {
-            let mut draft = draft_with(&["service:web", "service:mail", "verify:a"]);
-            let address = pending("verify:a");
-            let stale = StaleAddress {
-                served_until: start() + MINUTE,
-                reload: &["web".into()],
-                skips_backoff,
-            };
-            saw_stale(&mut draft, failure(&address), &stale);
-
-            assert!(!is_done(&draft, "service:web"));
-            assert!(is_done(&draft, "service:mail"));
-            let delivery = &draft.deliveries[&address.target];
-            assert_eq!(delivery.in_use_until, Some(start() + MINUTE));
-            let retry = delivery.retry.as_ref().unwrap();
-            assert_eq!(retry.is_backoff_cleared(), skips_backoff);
-        }
-    }
-
-    #[test]
     fn reloads_for_an_address_that_stays_stale_are_left_out_of_the_history() {
         for (failures, is_told) in [(0, true), (1, true), (2, false)] {
             let mut draft = draft_with(&[]);
@@ -339,7 +319,7 @@ mod tests {
             let events_before = draft.events;
             let done = Delivered {
                 message: Some("reloaded".into()),
-                ..Delivered::new(&pending("service:web"), None)
+                ..Delivered::new(&pending("service:web"), &draft)
             };
             delivered(&mut draft, &done);
             assert_eq!(draft.events > events_before, is_told, "{failures}");

@@ -4,9 +4,11 @@
 //! usually holds back those after it. No rule here depends on the kind of a target.
 
 pub mod change;
+mod holding;
 pub mod overwrite;
 mod pending;
 mod retire;
+pub mod sighting;
 #[cfg(test)]
 pub mod tests;
 pub mod verification;
@@ -14,13 +16,12 @@ mod window;
 
 use std::path::PathBuf;
 
-pub use self::pending::{
-    PendingDelivery, PendingReload, in_use_until, is_pending, pending, retry_state, wanted,
-};
+pub use self::holding::{Evidence, Holding, holdings, in_use_until, is_unseen_search};
+pub use self::pending::{PendingDelivery, PendingReload, is_pending, pending, retry_state, wanted};
 pub use self::retire::is_retiring;
-pub use self::window::{ReloadTime, in_zone_of_last_run, reload_time};
+pub use self::window::{ReloadTime, in_zone_of_last_run, missed_window, reload_time};
 use super::{Declaration, Due, Facts, Next, renewal};
-use crate::model::Stage;
+use crate::model::{Stage, TargetId};
 
 /// The deliveries of one certificate, by what may run side by side.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +29,22 @@ pub struct Deliveries {
     pub files: Next<FileStep>,
     pub hook: Next<PendingDelivery>,
     pub reloads: Vec<PendingReload>,
-    pub verify: Next<Vec<PendingDelivery>>,
+    pub verify: Next<Vec<Check>>,
+}
+
+/// An address to ask.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub delivery: PendingDelivery,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It must serve the current revision.
+    Verify,
+    /// It has not been given the current revision yet, so this only learns what it serves.
+    Look,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,23 +68,30 @@ impl Deliveries {
 }
 
 pub fn next(facts: &Facts<'_>) -> Deliveries {
-    if facts.is_paused() && facts.record.owned.removal.is_none() {
-        return Deliveries::only_files(wake_at(facts.resumes()));
-    }
+    let is_paused = facts.is_paused() && facts.record.owned.removal.is_none();
+    let planner = facts
+        .config_status
+        .declaration()
+        .map(|declaration| Planner {
+            facts,
+            declaration,
+            wanted: wanted(declaration, facts.record),
+        });
 
-    let Some(declaration) = facts.config_status.declaration() else {
-        return Deliveries {
+    let mut plan = match &planner {
+        _ if is_paused => Deliveries::only_files(wake_at(facts.resumes())),
+        Some(planner) => planner.deliveries(),
+        None => Deliveries {
             reloads: retire::reloads_after_delete(facts),
             ..Deliveries::only_files(retirement(facts))
-        };
+        },
     };
 
-    let planner = Planner {
-        facts,
-        declaration,
-        wanted: wanted(declaration, facts.record),
-    };
-    planner.plan()
+    // Nothing that delays a delivery stops the looking.
+    if let Some(planner) = planner {
+        plan.verify = planner.checks(&plan);
+    }
+    plan
 }
 
 /// The deletion of outputs that have left the config.
@@ -84,7 +107,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn plan(&self) -> Deliveries {
+    fn deliveries(&self) -> Deliveries {
         let retirement = retirement(self.facts);
         if let Some(install) = self.pending_at(Stage::Install).next() {
             let install = self.when_due(install).map(FileStep::Install);
@@ -102,11 +125,6 @@ impl Planner<'_> {
         }
 
         plan.reloads = self.reloads();
-        if !plan.reloads.is_empty() || self.has_pending(Stage::Hook) {
-            return plan;
-        }
-
-        plan.verify = self.verifications();
         plan
     }
 
@@ -127,7 +145,7 @@ impl Planner<'_> {
         }
 
         let record = self.facts.record;
-        let end = in_use_until(record, &pending(self.declaration, record));
+        let end = in_use_until(record, &holdings(self.declaration, record));
         let (Some(end), Some(lifetime)) = (end, record.lifetime()) else {
             return true;
         };
@@ -135,8 +153,18 @@ impl Planner<'_> {
     }
 
     fn hook(&self) -> Next<PendingDelivery> {
+        // A hook that is pending because an old certificate was seen shares the back-off of that
+        // verification.
+        let after_verification = self.first_backoff_end(self.wanted_at(Stage::Verify));
+        let due = |hook| {
+            self.retry_due(hook)
+                .max(after_verification.unwrap_or(Due::Now))
+        };
+
         self.pending_at(Stage::Hook)
-            .fold(Next::Nothing, |next, hook| next.or(|| self.when_due(hook)))
+            .fold(Next::Nothing, |next, hook| {
+                next.or(|| Next::when(due(hook), || hook.clone()))
+            })
     }
 
     /// A hook may copy the files that a service reads, so services wait until each has had its try.
@@ -147,6 +175,7 @@ impl Planner<'_> {
 
     fn reloads(&self) -> Vec<PendingReload> {
         self.pending_at(Stage::Reload)
+            .filter(|reload| !self.awaits_first_look(&reload.target))
             .map(|reload| PendingReload {
                 delivery: reload.clone(),
                 due: self.reload_due(reload),
@@ -169,23 +198,77 @@ impl Planner<'_> {
             .max(window.due(self.facts.now))
     }
 
-    fn verifications(&self) -> Next<Vec<PendingDelivery>> {
-        let checks = || self.wanted_at(Stage::Verify);
-        let due: Vec<_> = checks()
-            .filter(|check| self.is_verification_due(check))
-            .cloned()
-            .collect();
-        if due.is_empty() {
-            return wake_at(self.first_backoff_end(checks()).unwrap_or(Due::Never));
-        }
-        Next::Do(due)
+    /// A service that has only just been found may serve the current revision already.
+    fn awaits_first_look(&self, service: &TargetId) -> bool {
+        let Some(name) = service.service() else {
+            return false;
+        };
+        let deliveries = &self.facts.record.deliveries;
+        let listeners = TargetId::Listeners(name.to_owned());
+
+        self.declaration.found.iter().any(|found| found == name)
+            && self.declaration.has(&listeners)
+            && !deliveries.contains_key(service)
+            && !deliveries.contains_key(&listeners)
     }
 
-    fn is_verification_due(&self, check: &PendingDelivery) -> bool {
-        if is_pending(self.facts.record, check) {
-            self.retry_due(check) == Due::Now
+    /// Each address by itself: it waits only for what leads to its own services.
+    fn checks(&self, plan: &Deliveries) -> Next<Vec<Check>> {
+        if matches!(plan.files, Next::Do(_)) {
+            return Next::Nothing;
+        }
+
+        let mut checks = Vec::new();
+        let mut first_due = Due::Never;
+        for delivery in self.wanted_at(Stage::Verify) {
+            let (purpose, due) = if self.awaits_delivery(&delivery.target) {
+                (Purpose::Look, self.look_due(&delivery.target, plan))
+            } else {
+                (Purpose::Verify, self.verification_due(delivery))
+            };
+
+            first_due = first_due.min(due);
+            if due == Due::Now {
+                let delivery = delivery.clone();
+                checks.push(Check { delivery, purpose });
+            }
+        }
+        Next::when(first_due, || checks)
+    }
+
+    fn awaits_delivery(&self, address: &TargetId) -> bool {
+        let mut reloads = self.pending_at(Stage::Reload);
+        self.has_pending(Stage::Install)
+            || self.waits_for_outputs()
+            || self.has_pending(Stage::Hook)
+            || reloads.any(|reload| self.declaration.is_address_of(address, &reload.target))
+    }
+
+    fn look_due(&self, address: &TargetId, plan: &Deliveries) -> Due {
+        let mut owners = self.declaration.owners_of(address);
+        if owners.any(|service| self.awaits_first_look(service)) {
+            return Due::Now;
+        }
+
+        let is_reloaded_now = plan.reloads.iter().any(|reload| {
+            let service = &reload.delivery.target;
+            reload.due == Due::Now && self.declaration.is_address_of(address, service)
+        });
+        let is_about_to_change = is_reloaded_now || matches!(plan.hook, Next::Do(_));
+        if self.facts.options.recheck && !is_about_to_change {
+            Due::Now
         } else {
-            self.facts.options.recheck
+            Due::Never
+        }
+    }
+
+    fn verification_due(&self, check: &PendingDelivery) -> Due {
+        if is_pending(self.facts.record, check) {
+            self.retry_due(check)
+        } else if self.facts.options.recheck {
+            Due::Now
+        } else {
+            Due::Never
         }
     }
 

@@ -1,7 +1,7 @@
 //! Which deliveries are pending. One rule covers them all: a delivery is pending while what its
 //! target was last given differs from what is current.
 
-use crate::model::{Fingerprint, Record, RetryState, Stage, TargetId, Timestamp};
+use crate::model::{Fingerprint, Record, RetryState, Stage, TargetId};
 use crate::plan::{Declaration, Due};
 
 /// What one target should be given.
@@ -105,15 +105,6 @@ fn installed_certificate(declaration: &Declaration, record: &Record) -> Option<F
 
     let names = declaration.sources.first()?.request.name_set();
     Some(Fingerprint::of_parts(names.iter().map(ToString::to_string)))
-}
-
-/// The end of the oldest certificate that is in use anywhere.
-pub fn in_use_until(record: &Record, pending: &[PendingDelivery]) -> Option<Timestamp> {
-    let current_end = record.usable()?.not_after;
-    let older_ends = pending
-        .iter()
-        .filter_map(|delivery| record.deliveries.get(&delivery.target)?.in_use_until);
-    Some(older_ends.fold(current_end, Timestamp::min))
 }
 
 pub fn retry_state<'a>(record: &'a Record, target: &TargetId) -> Option<&'a RetryState> {

@@ -8,7 +8,8 @@ use crate::config::Config;
 use crate::model::Stage::{Hook, Install, Reload, Verify, Write};
 use crate::model::window::Zone;
 use crate::model::{
-    CertificateName, Draft, Fingerprint, Limits, OwnedOutput, Record, Revision, TargetId,
+    CertificateName, Draft, Fingerprint, Limits, OwnedOutput, Record, Revision, Revocations,
+    TargetId,
 };
 use crate::plan::backoff::CLEANUP_TRIES;
 use crate::plan::tests::{DAY, HOUR, Scene};
@@ -40,6 +41,7 @@ struct Case {
     declaration: Declaration,
     draft: Draft,
     limits: Limits,
+    revocations: Revocations,
     options: PlanOptions,
 }
 
@@ -52,6 +54,7 @@ impl Case {
             declaration: scene.declaration().clone(),
             draft: Draft::new(scene.record, scene.start),
             limits: Limits::new(),
+            revocations: Revocations::default(),
             options: PlanOptions::default(),
         };
         case.set_zone("UTC");
@@ -69,6 +72,7 @@ impl Case {
             config_status: &self.status,
             record: &self.draft,
             limits: &self.limits,
+            revocations: &self.revocations,
             now: self.draft.now,
             options: self.options,
         }
@@ -82,9 +86,8 @@ impl Case {
     }
 
     fn deliver(&mut self, stages: &[Stage]) {
-        let end = self.draft.current.as_ref().map(|current| current.not_after);
         for stage in stages {
-            let done = Delivered::new(&self.wanted_at(*stage), end);
+            let done = Delivered::new(&self.wanted_at(*stage), &self.draft);
             change::delivered(&mut self.draft, &done);
         }
     }
@@ -238,7 +241,7 @@ fn a_reader_in_another_zone_judges_by_the_zone_of_the_last_run() {
     let mut case = with_window();
     case.deliver(&STAGES);
     case.renew(30 * DAY);
-    let done = Delivered::new(&case.wanted_at(Install), None);
+    let done = Delivered::new(&case.wanted_at(Install), &case.draft);
     let timers_zone = Zone::from("EST5".to_owned());
     change::installed(&mut case.draft, &done, None, Some(&timers_zone));
 

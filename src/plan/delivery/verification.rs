@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::change::StaleAddress;
 use super::pending::{PendingDelivery, is_pending, retry_state};
+use super::{Check, Purpose};
 use crate::config::VerifyTarget;
 use crate::model::{Identifier, Record, TargetId, Timestamp};
 use crate::pki::{Leaf, covers};
@@ -20,9 +20,6 @@ const SHORTEST_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A service that is found stopped this soon after a renewal, and has not served it, probably died
 /// of the reload.
 const RELOAD_SUSPECT_FOR: Duration = Duration::from_secs(600);
-/// An address that several services share may belong to none of them. They are reloaded after one
-/// failure in so many.
-const SHARED_RELOAD_EVERY: u32 = 8;
 
 /// One handshake to make.
 #[derive(Clone, Debug)]
@@ -147,6 +144,7 @@ pub fn missing_issuer<'a>(leaf: &Leaf, sent: &[Leaf], ours: &'a [Leaf]) -> Optio
 /// The pace of the rounds in which an address is asked.
 #[derive(Clone, Copy, Debug)]
 pub struct Polling {
+    purpose: Purpose,
     timeout: Duration,
     spent: Duration,
     matches_needed: u32,
@@ -154,9 +152,11 @@ pub struct Polling {
 }
 
 impl Polling {
-    pub fn new(record: &Record, check: &PendingDelivery, timeout: Duration) -> Self {
-        let follows_reload = is_pending(record, check);
+    pub fn new(record: &Record, check: &Check, timeout: Duration) -> Self {
+        let follows_reload =
+            check.purpose == Purpose::Verify && is_pending(record, &check.delivery);
         Self {
+            purpose: check.purpose,
             timeout,
             spent: Duration::ZERO,
             matches_needed: if follows_reload {
@@ -174,6 +174,11 @@ impl Polling {
 
     pub fn is_last_round(&self) -> bool {
         self.time_left().is_zero()
+    }
+
+    /// Whether a server that presents another certificate may be about to switch.
+    pub fn expects_switch(&self) -> bool {
+        self.purpose == Purpose::Verify && !self.is_last_round()
     }
 
     pub fn is_confirmed(&self) -> bool {
@@ -210,12 +215,6 @@ impl Polling {
     }
 }
 
-/// Whether the address has been seen serving this revision, so that seeing it again is no news.
-pub fn was_seen(record: &Record, check: &PendingDelivery) -> bool {
-    let delivery = record.deliveries.get(&check.target);
-    !is_pending(record, check) && delivery.is_some_and(|delivery| !delivery.stopped)
-}
-
 /// Whether it explains a silent address if this service is stopped. It does not if the service was
 /// running when we reloaded it, and has not been seen serving since.
 pub fn may_be_stopped(
@@ -234,26 +233,6 @@ pub fn may_be_stopped(
     let has_failed = retry_state(record, &check.target)
         .is_some_and(|retry| retry.inputs == check.inputs || retry.wait.since >= record.changed_at);
     !has_failed && now.since(record.changed_at) >= RELOAD_SUSPECT_FOR
-}
-
-/// What follows when an address that belongs to `services` serves another certificate.
-pub fn stale_address<'a>(
-    record: &Record,
-    check: &PendingDelivery,
-    services: &'a [String],
-    served_until: Timestamp,
-) -> StaleAddress<'a> {
-    let failures = check.failures(record).map_or(0, |retry| retry.count);
-    let is_reload_due = services.len() == 1 || failures.is_multiple_of(SHARED_RELOAD_EVERY);
-    let reload = if is_reload_due { services } else { &[] };
-
-    // A server that has fallen back on an old certificate gets its reload at once.
-    let has_fallen_back = !is_pending(record, check);
-    StaleAddress {
-        served_until,
-        reload,
-        skips_backoff: has_fallen_back && !reload.is_empty(),
-    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::holding::holding;
 use crate::model::window::Zone;
 use crate::model::{Record, TargetId, Timestamp};
 use crate::plan::{ConfigStatus, Declaration, Due, Facts};
@@ -40,13 +41,14 @@ pub fn reload_time(facts: &Facts<'_>, declaration: &Declaration, target: &Target
         return ReloadTime::Now;
     }
 
-    let served_until = delivery
-        .and_then(|delivery| delivery.in_use_until)
-        .or(record.adopted_until);
-    let (Some(served_until), Some(lifetime)) = (served_until, record.lifetime()) else {
+    let held = holding(declaration, record, target);
+    let (Some(served_until), Some(lifetime)) = (held.not_after, record.lifetime()) else {
         // The service has no certificate of ours to go on with.
         return ReloadTime::Now;
     };
+    if held.revoked_at(facts.revocations).is_some() {
+        return ReloadTime::Now;
+    }
 
     let margin = (lifetime / 20).min(LONGEST_MARGIN);
     if opening.max(facts.now) + margin >= served_until {
@@ -54,7 +56,26 @@ pub fn reload_time(facts: &Facts<'_>, declaration: &Declaration, target: &Target
         return ReloadTime::Now;
     }
 
+    // A timer that has missed the window may never meet it, and its next run may be as far away
+    // as the one that made the reload pending.
+    let waited = facts.now.since(record.changed_at);
+    let has_missed = missed_window(facts, declaration, target).is_some();
+    if has_missed && facts.now + waited + margin >= served_until {
+        return ReloadTime::Now;
+    }
+
     ReloadTime::InWindow { opening }
+}
+
+/// The opening of the first window that has closed on a pending reload.
+pub fn missed_window(
+    facts: &Facts<'_>,
+    declaration: &Declaration,
+    target: &TargetId,
+) -> Option<Timestamp> {
+    let first = window_opening(declaration, target, facts.record.changed_at)?;
+    let next = window_opening(declaration, target, facts.now)?;
+    (first < next).then_some(first)
 }
 
 fn window_opening(

@@ -87,7 +87,7 @@ fn first_pending_delivery(declaration: &Declaration, record: &Record) -> Option<
     let what = match &target {
         TargetId::Service(_) => target.to_string(),
         TargetId::Hook(_) => "its deploy hook".into(),
-        TargetId::Verify(_) => "its verification".into(),
+        TargetId::Verify(_) | TargetId::Listeners(_) => "its verification".into(),
         TargetId::Files | TargetId::Output(_) => "writing its files".into(),
     };
 

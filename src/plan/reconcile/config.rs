@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::Certificate;
-use crate::model::{Record, Service, Stage};
+use crate::model::{Record, Service};
 use crate::plan::Declaration;
 
 /// Forgets what has left the config, but not the files that it left behind.
@@ -35,26 +35,6 @@ pub fn services_to_keep(certificate: &Certificate) -> &[Arc<Service>] {
         &certificate.services
     } else {
         &[]
-    }
-}
-
-/// For a record that was rebuilt from the files, and so has forgotten what the services hold. That
-/// is no newer than what the files hold, and so ends no later.
-pub fn assume_in_use(record: &mut Record, declaration: &Declaration) {
-    let Some(current) = record.current.as_ref().filter(|current| !current.adopted) else {
-        return;
-    };
-
-    for target in declaration.target_ids() {
-        if !matches!(target.stage(), Stage::Reload | Stage::Verify) {
-            continue;
-        }
-        let delivery = record.deliveries.entry(target.clone()).or_default();
-        if delivery.in_use_until.is_none() {
-            delivery.in_use_until = Some(current.not_after);
-            // It may end much sooner, so a reload cannot wait for its window.
-            delivery.is_urgent |= target.stage() == Stage::Reload;
-        }
     }
 }
 
@@ -97,7 +77,7 @@ fn forget_undeclared_targets(record: &mut Record, declaration: &Declaration) {
 mod tests {
     use super::*;
     use crate::model::{Fingerprint, OwnedOutput, Removal, TargetId};
-    use crate::plan::reconcile::samples::{DAY, declared, delivered, installed, now};
+    use crate::plan::reconcile::samples::{declared, delivered, installed};
 
     fn output(delete_on_retire: bool) -> OwnedOutput {
         OwnedOutput {
@@ -156,27 +136,6 @@ mod tests {
 
             assert_eq!(record.owned.services.len(), kept);
             assert_eq!(record.stamp.is_none(), kept > 0);
-        }
-    }
-
-    #[test]
-    fn a_rebuilt_record_assumes_the_files_end_for_its_services() {
-        let web = declared("services = 'reloaded'");
-        let service = TargetId::Service("reloaded".into());
-        for (is_adopted, known, in_use_until, is_urgent) in [
-            (false, None, Some(now() + 30 * DAY), true),
-            (false, Some(now()), Some(now()), false),
-            (true, None, None, false),
-        ] {
-            let mut record = installed(&web.declaration, 1);
-            record.current.as_mut().unwrap().adopted = is_adopted;
-            let delivery = record.deliveries.entry(service.clone()).or_default();
-            delivery.in_use_until = known;
-
-            assume_in_use(&mut record, &web.declaration);
-
-            assert_eq!(record.deliveries[&service].in_use_until, in_use_until);
-            assert_eq!(record.deliveries[&service].is_urgent, is_urgent);
         }
     }
 }

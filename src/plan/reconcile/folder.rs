@@ -122,7 +122,7 @@ pub fn reconcile(
     if found.highest > record.counter {
         record.counter = found.highest;
         record.changed_at = now;
-        record.repeat_hooks_and_reloads();
+        record.forget_holdings();
     }
     repairs.extend(note_key(record, found.has_key, found.current));
     record.forced |= found.has_compromised_key;
@@ -188,7 +188,7 @@ fn take_revision(record: &mut Record, issued: Issued, now: Timestamp) -> Option<
 
     // A store that has missed a revision may have missed a rollback too, so a service may hold an
     // older certificate than the record says.
-    record.repeat_hooks_and_reloads();
+    record.forget_holdings();
     Some(format!(
         "revision {revision} was missing from the store; read it from its files"
     ))

@@ -6,6 +6,7 @@
 pub mod access;
 pub mod config;
 pub mod folder;
+pub mod held;
 pub mod ledger;
 pub mod outputs;
 pub mod removal;

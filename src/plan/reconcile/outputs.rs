@@ -59,7 +59,7 @@ pub fn to_inspect<'a>(
     now: Timestamp,
 ) -> Vec<&'a Output> {
     let pause = record.owned.pause;
-    let is_paused = pause.is_some_and(|pause| pause.until.is_none_or(|until| until > now));
+    let is_paused = pause.is_some_and(|pause| pause.lasts(now));
     if certificate.outputs.is_empty() || is_paused {
         return Vec::new();
     }

@@ -129,7 +129,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::model::{Limits, ReissueReason, Removal, Revision};
+    use crate::model::{Limits, ReissueReason, Removal, Revision, Revocations};
     use crate::plan::certificate_set::CertificateSet;
     use crate::plan::forecast::{Before, forecast};
     use crate::plan::reconcile::samples::{DAY, config, declared, installed, now};
@@ -242,6 +242,7 @@ mod tests {
             records: &records,
             config_statuses: &BTreeMap::new(),
             limits: &Limits::new(),
+            revocations: &Revocations::default(),
         };
         let forecast = forecast(&set, &before, now());
         assert_eq!(forecast.adopt.len(), SECTIONS);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::StoreError;
-use crate::model::{CertificateName, Command, Limits, Record};
+use crate::model::{CertificateName, Command, Limits, Record, Revocations};
 
 #[derive(Default)]
 pub struct Cache {
@@ -17,6 +17,7 @@ pub struct Cache {
     /// The certificate that has entered each output.
     pub owners: HashMap<PathBuf, CertificateName>,
     pub limits: Arc<Limits>,
+    pub revocations: Arc<Revocations>,
     pub pending_commands: Vec<Command>,
     /// The generation of the database that is known to hold all of this.
     pub filled: Option<u64>,

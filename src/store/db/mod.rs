@@ -35,7 +35,9 @@ pub use self::key_value::{Change, Durability, Expect, KeyValue, KeyValuePair};
 #[cfg(test)]
 pub use self::memory::Memory;
 pub use self::sled::Sled;
-use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Timestamp};
+use crate::model::{
+    CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Revocations, Timestamp,
+};
 use crate::os::sync::{KeyedMutex, locked, parallel_map};
 
 // The prefixes of the keys. Every value is JSON.
@@ -84,6 +86,10 @@ impl Store {
         cache.pending_commands = commands.into_iter().map(|(_, command)| command).collect();
         drop(cache);
         Ok(store)
+    }
+
+    pub fn revocations(&self) -> Arc<Revocations> {
+        self.cache().revocations.clone()
     }
 
     /// An unknown certificate has the empty record.

@@ -207,6 +207,12 @@ impl<'a> CertificateDraft<'a> {
 
         let source = section.header.scope.source;
         let services = self.services.iter().map(|section| section.service.clone());
+        let has_own_addresses = section.has("verify");
+        let is_watched = |section: &&Arc<ServiceSection>| {
+            let is_web_server = self.web_server.map(WebServer::name) == Some(&section.service.name);
+            is_web_server || (section.verify.is_empty() && !has_own_addresses)
+        };
+        let watched = self.services.iter().filter(is_watched);
         Some(Certificate {
             name: name.clone(),
             file: source.path.clone(),
@@ -233,6 +239,8 @@ impl<'a> CertificateDraft<'a> {
             placeholder: self.placeholder,
             outputs: self.outputs.into_iter().map(|draft| draft.output).collect(),
             services: services.collect(),
+            watched: watched.map(|section| section.service.clone()).collect(),
+            found: Vec::new(),
             deploy_hooks: self.deploy_hooks,
             hook_timeout: self.hook_timeout,
             verify: self.verify,

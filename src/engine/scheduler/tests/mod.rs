@@ -12,7 +12,7 @@ use super::*;
 use crate::command::{CommandOutcome, Renew, Request, Submission};
 use crate::config;
 use crate::jobs::Messages;
-use crate::model::{Command, Delivery, Limits, Problem, Record, Stage};
+use crate::model::{Command, Delivery, Limits, Problem, Record, Revocations, Stage};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery;
 use crate::plan::fleet::FleetView;
@@ -52,6 +52,10 @@ struct FakeStore {
 impl Facts for FakeStore {
     fn record(&self, name: &CertificateName) -> Arc<Record> {
         self.records.get(name).cloned().unwrap_or_default()
+    }
+
+    fn revocations(&self) -> Arc<Revocations> {
+        Arc::default()
     }
 
     fn limits(&self) -> Arc<Limits> {

@@ -14,7 +14,7 @@ use crate::config::Certificate;
 use crate::delivery::target::{NewContent, OldContent, Staged};
 use crate::delivery::{hook_targets, reload_target, write_target};
 use crate::jobs::{Context, JobError};
-use crate::model::{CertificateName, Found, OwnedOutput, Problem, Timestamp};
+use crate::model::{CertificateName, Found, OwnedOutput, Problem, Record};
 use crate::plan::delivery::PendingDelivery;
 use crate::plan::delivery::change::Delivered;
 use crate::plan::delivery::overwrite::{self, Claim};
@@ -29,12 +29,11 @@ pub(super) async fn write(
 ) -> Result<(), JobError> {
     let name = &certificate.name;
     let record = cx.store.record(name);
-    let in_use_until = record.current.as_ref().map(|current| current.not_after);
 
     let preparer = Preparer {
         state: cx.state.clone(),
         certificate: certificate.clone(),
-        record,
+        record: record.clone(),
         now: cx.now(),
     };
     let checked = check(cx, certificate, pending).await;
@@ -68,7 +67,7 @@ pub(super) async fn write(
         }
     }
 
-    record_outcomes(cx, name, writes, in_use_until).await
+    record_outcomes(cx, name, writes, &record).await
 }
 
 /// Finds out what each pending output holds now.
@@ -243,7 +242,7 @@ async fn record_outcomes(
     cx: &Context,
     name: &CertificateName,
     writes: Vec<OutputWrite<Prepared>>,
-    in_use_until: Option<Timestamp>,
+    planned_from: &Record,
 ) -> Result<(), JobError> {
     let mut entries = Vec::new();
     let mut deliveries = Vec::new();
@@ -256,7 +255,7 @@ async fn record_outcomes(
             }
         };
 
-        let mut done = Delivered::new(&write.pending, in_use_until);
+        let mut done = Delivered::new(&write.pending, planned_from);
         if prepared.new_content.is_some() {
             let target = write_target(&write.output, cx);
             done.message = Some(format!("wrote {target}{}", prepared.note));

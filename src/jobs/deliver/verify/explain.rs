@@ -4,6 +4,7 @@ use super::watch::{VerifyFailure, Watcher};
 use crate::config::{Certificate, WebServer};
 use crate::model::{EventKind, Problem, Revision, text};
 use crate::pki::Leaf;
+use crate::plan::delivery::Purpose;
 use crate::plan::delivery::verification::Probe;
 
 /// A serial number of no more digits could be any other number in a message.
@@ -16,6 +17,7 @@ pub async fn failure(
     failure: &VerifyFailure<'_>,
     probes: &[Probe],
     services: &[String],
+    purpose: Purpose,
 ) -> Problem {
     match failure {
         VerifyFailure::NoCertificate(problem) => {
@@ -24,7 +26,7 @@ pub async fn failure(
                 .clone()
                 .context(format!("cannot verify revision {revision}"))
         }
-        VerifyFailure::MissingIssuer { probe, subject } => {
+        VerifyFailure::MissingIssuer { probe, subject, .. } => {
             incomplete_chain(watcher, probe, &for_name(probe, probes), subject)
         }
         VerifyFailure::OtherCertificate { probe, served } => {
@@ -35,7 +37,7 @@ pub async fn failure(
                 describe(served, earlier),
                 for_name(probe, probes),
                 watcher.current.revision,
-                despite(watcher.certificate, services),
+                despite(watcher.certificate, services, purpose),
             ));
 
             let is_unrelated = earlier.is_none() && !probe.is_meant_by(served, watcher.cx.now());
@@ -87,7 +89,11 @@ fn describe(served: &Leaf, revision: Option<Revision>) -> String {
 }
 
 /// What was done to make the server switch, or why nothing was.
-fn despite(certificate: &Certificate, services: &[String]) -> String {
+fn despite(certificate: &Certificate, services: &[String], purpose: Purpose) -> String {
+    if purpose == Purpose::Look {
+        return "while its delivery is pending".into();
+    }
+
     let reloaded = text::some_of(services, SERVICES_SHOWN);
     match services.len() {
         0 if !certificate.deploy_hooks.is_empty() => "after the deploy hook ran".into(),

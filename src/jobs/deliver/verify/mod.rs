@@ -1,31 +1,25 @@
-//! The job that checks that each `verify` address, and each site of a `web_server`, serves the
-//! current revision.
+//! The job that asks each `verify` address, and each service's listeners, what they serve.
 
 mod explain;
+mod search;
 mod watch;
 
 use futures_util::future::join_all;
 
+use self::search::Found;
 use self::watch::{VerifyFailure, Watched, Watcher};
-use super::{record_deliveries, record_failure, sites};
-use crate::config::WebServer;
 use crate::jobs::{Context, Control, JobError};
-use crate::model::Record;
-use crate::plan::Next;
+use crate::model::{LeafId, Revision, TargetId};
+use crate::pki::Leaf;
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::delivery::change::{self, Delivered, FailedDelivery};
+use crate::plan::delivery::sighting::{self, Answer, Sighting};
 use crate::plan::delivery::verification::{self, Polling, Probe};
-use crate::plan::delivery::{self, PendingDelivery};
+use crate::plan::delivery::{self, Check};
+use crate::plan::{Declaration, Next};
 use crate::store::db::Durability;
-use crate::web_server;
 
-/// One `verify` address, or all TLS addresses of a web server's sites.
-struct Check<'a> {
-    pending: &'a PendingDelivery,
-    probes: Vec<Probe>,
-    /// Those that are reloaded again if it serves an old certificate.
-    services: Vec<String>,
-}
+/// How many of a service's addresses `status` lists.
+const ADDRESSES_KEPT: usize = 16;
 
 pub async fn verify(
     cx: &Context,
@@ -38,153 +32,144 @@ pub async fn verify(
     let next = cx.plan(managed, control.options, |facts| {
         delivery::next(facts).verify
     });
-    let (Next::Do(due), Some(certificate), Some(current)) =
-        (next, &managed.certificate, &record.current)
-    else {
+    let (Next::Do(checks), Some(certificate), Some(declaration), Some(current)) = (
+        next,
+        &managed.certificate,
+        managed.config_status.declaration(),
+        &record.current,
+    ) else {
         return Ok(());
     };
-    let due_at = |address: &str| {
-        due.iter()
-            .find(|check| check.target.address() == Some(address))
-    };
+
     let watcher = Watcher::new(cx, certificate, current);
-
-    let mut addresses = Vec::new();
-    for address in &certificate.verify {
-        if let Some(pending) = due_at(&address.to_string()) {
-            let check = Check {
-                pending,
-                probes: verification::probes(address, &current.request.names),
-                services: address.services.clone(),
-            };
-            addresses.push(run(&watcher, control, check));
-        }
-    }
-
-    let mut sites = Vec::new();
-    if let Some(server) = certificate.web_server
-        && let Some(pending) = due_at(server.name())
-    {
-        sites.push(run_for_sites(&watcher, control, server, pending));
-    }
-
-    let (addresses, sites) = tokio::join!(join_all(addresses), join_all(sites));
-    addresses.into_iter().chain(sites).collect()
+    let runs = checks
+        .iter()
+        .map(|check| run(&watcher, control, declaration, check));
+    join_all(runs).await.into_iter().collect()
 }
 
-/// The server's config says where to look.
-async fn run_for_sites(
+async fn run(
     watcher: &Watcher<'_>,
     control: &Control,
-    server: WebServer,
-    pending: &PendingDelivery,
+    declaration: &Declaration,
+    check: &Check,
 ) -> Result<(), JobError> {
+    let asked = control.unless_cancelled(ask(watcher, declaration, check));
+    let Some(answer) = asked.await?? else {
+        return Ok(());
+    };
+
+    // A good answer that a crash loses is only asked for again.
+    let durability = match answer {
+        Answer::Current(_) | Answer::Stopped | Answer::NoAddress => Durability::Soon,
+        Answer::Other { .. } | Answer::Unusable { .. } | Answer::Silent { .. } => Durability::Now,
+    };
     let cx = watcher.cx;
-    let state = cx.state.clone();
-    let certificate = watcher.certificate.clone();
-    let read = move || {
-        let attachment = web_server::attachment(&certificate, state.path()).unwrap_or_default();
-        if attachment.missing_tls.is_some() && sites::is_being_attached(&certificate) {
-            // The lines are about to be written, so there is nothing to look at yet.
-            return Ok(Default::default());
-        }
-        Ok(attachment)
-    };
-    let attachment = cx.read_blocking(read).await?;
-
-    if let Some(error) = attachment.missing_tls {
-        let name = &watcher.certificate.name;
-        return Ok(record_failure(cx, name, pending, &error).await?);
-    }
-    if attachment.targets.is_empty() {
-        return record_unverified(watcher, pending).await;
-    }
-
-    let check = Check {
-        pending,
-        probes: attachment
-            .targets
-            .into_iter()
-            .map(Probe::for_known_name)
-            .collect(),
-        services: vec![server.name().to_owned()],
-    };
-    run(watcher, control, check).await
-}
-
-async fn run(watcher: &Watcher<'_>, control: &Control, check: Check<'_>) -> Result<(), JobError> {
-    let cx = watcher.cx;
-    let record = cx.store.record(&watcher.certificate.name);
-
-    let polling = Polling::new(&record, check.pending, watcher.certificate.verify_timeout);
-    let mut may_be_stopped = check.services.clone();
-    may_be_stopped
-        .retain(|service| verification::may_be_stopped(&record, check.pending, service, cx.now()));
-
-    let watch = watcher.watch(&check.probes, polling, &may_be_stopped);
-    match control.unless_cancelled(watch).await? {
-        Watched::Current => record_seen(watcher, check.pending, &record).await,
-        Watched::Stopped => record_unverified(watcher, check.pending).await,
-        Watched::Overtaken => Ok(()),
-        Watched::Failed(failure) => record_unserved(watcher, &check, &record, &failure).await,
-    }
-}
-
-/// `record` is from before the check began.
-async fn record_seen(
-    watcher: &Watcher<'_>,
-    pending: &PendingDelivery,
-    record: &Record,
-) -> Result<(), JobError> {
-    let mut done = Delivered::new(pending, Some(watcher.current.not_after));
-    if let Some(address) = pending.target.address()
-        && !verification::was_seen(record, pending)
-    {
-        done.message = Some(format!(
-            "{address} serves revision {}",
-            watcher.current.revision
-        ));
-    }
-    Ok(record_deliveries(watcher.cx, &watcher.certificate.name, &[done]).await?)
-}
-
-/// Stores that there is nothing to look at for now. The next inspection looks again.
-async fn record_unverified(
-    watcher: &Watcher<'_>,
-    pending: &PendingDelivery,
-) -> Result<(), JobError> {
-    let done = Delivered {
-        stopped: true,
-        ..Delivered::new(pending, Some(watcher.current.not_after))
-    };
-    Ok(record_deliveries(watcher.cx, &watcher.certificate.name, &[done]).await?)
-}
-
-/// `record` is from before the check began.
-async fn record_unserved(
-    watcher: &Watcher<'_>,
-    check: &Check<'_>,
-    record: &Record,
-    failure: &VerifyFailure<'_>,
-) -> Result<(), JobError> {
-    let cx = watcher.cx;
-    let name = &watcher.certificate.name;
-    let problem = explain::failure(watcher, failure, &check.probes, &check.services).await;
-    let VerifyFailure::OtherCertificate { served, .. } = failure else {
-        return Ok(record_failure(cx, name, check.pending, &problem).await?);
-    };
-
-    let stale =
-        verification::stale_address(record, check.pending, &check.services, served.not_after);
-    let failure = FailedDelivery {
-        pending: check.pending,
-        error: &problem.to_string(),
-        jitter: cx.effects.jitter(),
-    };
+    let jitter = cx.effects.jitter();
     cx.store
-        .update(name, Durability::Now, |draft| {
-            change::saw_stale(draft, failure, &stale);
+        .update(&watcher.certificate.name, durability, |draft| {
+            // Another revision that has become current will have its own verification.
+            if draft.current.as_ref() == Some(watcher.current) {
+                sighting::record(draft, declaration, check, &answer, jitter);
+            }
         })
         .await?;
     Ok(())
+}
+
+/// `None` if another revision has become current meanwhile.
+async fn ask(
+    watcher: &Watcher<'_>,
+    declaration: &Declaration,
+    check: &Check,
+) -> Result<Option<Answer>, JobError> {
+    let cx = watcher.cx;
+    let target = &check.delivery.target;
+    let probes = match find(watcher, check).await? {
+        Found::Probes(probes) if probes.is_empty() => return Ok(Some(Answer::NoAddress)),
+        Found::Probes(probes) => probes,
+        Found::Failure(problem) => {
+            let error = problem.to_string();
+            return Ok(Some(Answer::Silent { error }));
+        }
+    };
+
+    let owners = declaration.owners_of(target).filter_map(TargetId::service);
+    let reloaded: Vec<String> = owners.map(String::from).collect();
+    let mut may_be_stopped = match target {
+        TargetId::Listeners(service) => vec![service.clone()],
+        _ => reloaded.clone(),
+    };
+    let record = cx.store.record(&watcher.certificate.name);
+    may_be_stopped.retain(|service| {
+        verification::may_be_stopped(&record, &check.delivery, service, cx.now())
+    });
+
+    let polling = Polling::new(&record, check, watcher.certificate.verify_timeout);
+    let failure = match watcher.watch(&probes, polling, &may_be_stopped).await {
+        Watched::Current { served, at } => {
+            return Ok(Some(Answer::Current(sighting_of(&served, &at))));
+        }
+        Watched::Stopped => return Ok(Some(Answer::Stopped)),
+        Watched::Overtaken => return Ok(None),
+        Watched::Failed(failure) => failure,
+    };
+
+    let problem = explain::failure(watcher, &failure, &probes, &reloaded, check.purpose).await;
+    Ok(Some(
+        wrong_answer(watcher, failure, problem.to_string()).await,
+    ))
+}
+
+async fn find(watcher: &Watcher<'_>, check: &Check) -> Result<Found, JobError> {
+    let certificate = watcher.certificate;
+    let target = &check.delivery.target;
+    let mut services = certificate.watched.iter();
+    if let TargetId::Listeners(name) = target
+        && let Some(service) = services.find(|service| service.name == *name)
+    {
+        return search::probes(watcher, service, check).await;
+    }
+
+    let probes = certificate
+        .verify
+        .iter()
+        .filter(|address| target.address() == Some(&address.to_string()))
+        .flat_map(|address| verification::probes(address, &watcher.current.request.names));
+    Ok(Found::Probes(probes.collect()))
+}
+
+async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: String) -> Answer {
+    match failure {
+        VerifyFailure::NoCertificate(_) => Answer::Silent { error },
+        VerifyFailure::MissingIssuer { probe, served, .. } => Answer::Unusable {
+            served: sighting_of(&served, &[probe]),
+            error,
+        },
+        VerifyFailure::OtherCertificate { probe, served } => {
+            let revision = watcher.revision_of(&served).await;
+            let mut sighting = sighting_of(&served, &[probe]);
+            if revision == Some(Revision::PLACEHOLDER) {
+                sighting.not_after = None;
+            }
+            Answer::Other {
+                is_ours: revision.is_some() || watcher.was_delivered(&served),
+                served: sighting,
+                error,
+            }
+        }
+    }
+}
+
+fn sighting_of(served: &Leaf, probes: &[&Probe]) -> Sighting {
+    let mut addresses: Vec<_> = probes.iter().map(|probe| probe.address.address()).collect();
+    addresses.sort();
+    addresses.dedup();
+    addresses.truncate(ADDRESSES_KEPT);
+
+    Sighting {
+        certificate: LeafId::of(&served.der),
+        not_after: Some(served.not_after),
+        addresses,
+    }
 }

@@ -11,13 +11,16 @@ use crate::config::Certificate;
 use crate::delivery::reload_target;
 use crate::delivery::verify::Presented;
 use crate::jobs::Context;
-use crate::model::{Fingerprint, Issued, Problem, Revision};
+use crate::model::{Fingerprint, Issued, Problem, Revision, Stage};
 use crate::pki::Leaf;
 use crate::plan::delivery::verification::{self, Polling, Probe, Staleness};
 use crate::store::files::Folder;
 
 pub enum Watched<'p> {
-    Current,
+    Current {
+        served: Box<Leaf>,
+        at: Vec<&'p Probe>,
+    },
     /// The address is silent, and its service is stopped on purpose.
     Stopped,
     /// Another revision has become current, and will have its own verification.
@@ -26,14 +29,21 @@ pub enum Watched<'p> {
 }
 
 pub enum VerifyFailure<'p> {
-    OtherCertificate { probe: &'p Probe, served: Box<Leaf> },
-    MissingIssuer { probe: &'p Probe, subject: String },
+    OtherCertificate {
+        probe: &'p Probe,
+        served: Box<Leaf>,
+    },
+    MissingIssuer {
+        probe: &'p Probe,
+        served: Box<Leaf>,
+        subject: String,
+    },
     NoCertificate(Problem),
 }
 
 /// What one probe means for its round.
 enum Answer<'p> {
-    Current,
+    Current(Box<Leaf>),
     /// The address does not serve this name. That is a failure only if it serves none.
     Skipped(VerifyFailure<'p>),
     Failed(VerifyFailure<'p>),
@@ -69,6 +79,7 @@ impl<'a> Watcher<'a> {
         let mut next_probes = probes;
         // This says more than a silence in the last round would.
         let mut last_wrong_answer = None;
+        let mut at = Vec::new();
 
         loop {
             let began = self.cx.now();
@@ -80,14 +91,17 @@ impl<'a> Watcher<'a> {
             }
 
             match round {
-                Ok(matched) => {
+                Ok((served, matched)) => {
                     polling.count_match();
-                    if polling.is_confirmed() {
-                        return Watched::Current;
-                    }
                     // Once all names are right, one is enough to show that the old workers are
                     // gone.
-                    next_probes = slice::from_ref(matched);
+                    next_probes = slice::from_ref(matched[0]);
+                    if at.is_empty() {
+                        at = matched;
+                    }
+                    if polling.is_confirmed() {
+                        return Watched::Current { served, at };
+                    }
                 }
                 Err(mut failure) => {
                     if matches!(failure, VerifyFailure::NoCertificate(_)) {
@@ -97,14 +111,16 @@ impl<'a> Watcher<'a> {
                         }
                         failure = last_wrong_answer.take().unwrap_or(failure);
                     }
-                    if polling.is_last_round() {
+                    let has_answered = !matches!(failure, VerifyFailure::NoCertificate(_));
+                    if polling.is_last_round() || (has_answered && !polling.expects_switch()) {
                         return Watched::Failed(failure);
                     }
-                    if !matches!(failure, VerifyFailure::NoCertificate(_)) {
+                    if has_answered {
                         last_wrong_answer = Some(failure);
                     }
                     polling.count_miss();
                     next_probes = probes;
+                    at.clear();
                 }
             }
 
@@ -123,24 +139,28 @@ impl<'a> Watcher<'a> {
             .is_none_or(|latest| latest.revision != self.current.revision)
     }
 
-    /// Returns a probe that got the current revision.
+    /// Returns the current revision, and the probes that got it: at least one.
     async fn ask_each<'p>(
         &self,
         probes: &'p [Probe],
         timeout: Duration,
-    ) -> Result<&'p Probe, VerifyFailure<'p>> {
-        let mut first_match = None;
+    ) -> Result<(Box<Leaf>, Vec<&'p Probe>), VerifyFailure<'p>> {
+        let mut served = None;
+        let mut matched = Vec::new();
         let mut first_skipped = None;
         for probe in probes {
             match self.ask(probe, timeout).await {
-                Answer::Current => first_match = first_match.or(Some(probe)),
+                Answer::Current(leaf) => {
+                    served = Some(leaf);
+                    matched.push(probe);
+                }
                 Answer::Skipped(failure) => first_skipped = first_skipped.or(Some(failure)),
                 Answer::Failed(failure) => return Err(failure),
             }
         }
 
-        match (first_match, first_skipped) {
-            (Some(probe), _) => Ok(probe),
+        match (served, first_skipped) {
+            (Some(served), _) => Ok((served, matched)),
             (None, Some(failure)) => Err(failure),
             (None, None) => {
                 let problem = Problem::new("there is no address to check");
@@ -165,9 +185,15 @@ impl<'a> Watcher<'a> {
         };
 
         if presented.leaf.fingerprint == self.current.fingerprint {
-            return match self.missing_issuer(&presented).await {
-                Some(subject) => Answer::Failed(VerifyFailure::MissingIssuer { probe, subject }),
-                None => Answer::Current,
+            let missing = self.missing_issuer(&presented).await;
+            let served = Box::new(presented.leaf);
+            return match missing {
+                Some(subject) => Answer::Failed(VerifyFailure::MissingIssuer {
+                    probe,
+                    served,
+                    subject,
+                }),
+                None => Answer::Current(served),
             };
         }
 
@@ -175,7 +201,9 @@ impl<'a> Watcher<'a> {
         let is_stale = match probe.staleness(&served, self.cx.now()) {
             Staleness::Stale => true,
             Staleness::UnlessRenewedHere => !self.is_current_for_any(&served),
-            Staleness::OnlyIfOurRevision => self.revision_of(&served).await.is_some(),
+            Staleness::OnlyIfOurRevision => {
+                self.was_delivered(&served) || self.revision_of(&served).await.is_some()
+            }
         };
         let failure = VerifyFailure::OtherCertificate { probe, served };
         if is_stale {
@@ -193,6 +221,16 @@ impl<'a> Watcher<'a> {
                 .current
                 .as_ref()
                 .is_some_and(|current| current.fingerprint == leaf.fingerprint)
+        })
+    }
+
+    /// Whether a file, hook or service is known to hold it. That covers a revision whose files
+    /// are gone, and what an operator has put into the files during a pause.
+    pub fn was_delivered(&self, leaf: &Leaf) -> bool {
+        let record = self.cx.store.record(&self.certificate.name);
+        record.deliveries.iter().any(|(target, delivery)| {
+            let held = delivery.certificate.map(|held| held.fingerprint);
+            target.stage() != Stage::Verify && held == Some(leaf.fingerprint)
         })
     }
 
@@ -262,7 +300,8 @@ impl<'a> Watcher<'a> {
     }
 
     async fn is_any_stopped(&self, names: &[String]) -> bool {
-        for service in &self.certificate.services {
+        let certificate = self.certificate;
+        for service in certificate.services.iter().chain(&certificate.watched) {
             if names.contains(&service.name)
                 && self.cx.effects.is_stopped(&*reload_target(service)).await
             {

@@ -32,6 +32,13 @@ fn check() -> PendingDelivery {
     }
 }
 
+fn verification() -> Check {
+    Check {
+        delivery: check(),
+        purpose: Purpose::Verify,
+    }
+}
+
 /// The service `web` was reloaded at `start()`, and the check has failed so often since.
 fn after_reload(failures: u32) -> Record {
     let mut record = Record {
@@ -130,7 +137,7 @@ fn a_reload_needs_three_matches_in_a_row_and_a_recheck_one() {
         (after_reload(0), "-+++", true),
         (verified(), "+", true),
     ] {
-        let mut polling = Polling::new(&record, &check(), MINUTE);
+        let mut polling = Polling::new(&record, &verification(), MINUTE);
         for round in rounds.chars() {
             match round {
                 '+' => polling.count_match(),
@@ -144,7 +151,7 @@ fn a_reload_needs_three_matches_in_a_row_and_a_recheck_one() {
 #[test]
 fn pauses_grow_and_end_with_the_timeout() {
     for (spent, pause) in [(0, 50), (400, 200), (30_000, 1000), (59_990, 10)] {
-        let mut polling = Polling::new(&after_reload(0), &check(), MINUTE);
+        let mut polling = Polling::new(&after_reload(0), &verification(), MINUTE);
         polling.spend(Duration::from_millis(spent));
         assert_eq!(polling.pause(), Duration::from_millis(pause), "{spent}");
     }
@@ -184,22 +191,5 @@ fn a_service_that_may_have_died_of_its_reload_excuses_no_silence() {
             expected,
             "{case}"
         );
-    }
-}
-
-#[test]
-fn services_that_share_a_stale_address_are_reloaded_only_now_and_then() {
-    let services = ["web".to_owned(), "mail".to_owned()];
-    for (record, owners, reloaded, skips_backoff) in [
-        (after_reload(3), 1, 1, false),
-        (after_reload(0), 2, 2, false),
-        (after_reload(3), 2, 0, false),
-        (after_reload(8), 2, 2, false),
-        (verified(), 1, 1, true),
-        (verified(), 0, 0, false),
-    ] {
-        let stale = stale_address(&record, &check(), &services[..owners], start());
-        assert_eq!(stale.reload.len(), reloaded);
-        assert_eq!(stale.skips_backoff, skips_backoff);
     }
 }

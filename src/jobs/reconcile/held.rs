@@ -1,0 +1,67 @@
+//! Reads back which certificate the folder and the outputs hold.
+
+use crate::config::{Certificate, Format, Output};
+use crate::delivery::output;
+use crate::model::{Found, Record, TargetId, Timestamp};
+use crate::pki::{self, Leaf};
+use crate::plan::Declaration;
+use crate::plan::reconcile::held::{self, FileContent};
+use crate::store::files::Folder;
+
+/// `seen` is the record from before this inspection. It blocks.
+pub(super) fn reconcile(
+    record: &mut Record,
+    seen: &Record,
+    certificate: &Certificate,
+    declaration: &Declaration,
+    folder: &Folder,
+    now: Timestamp,
+) {
+    if held::lacks_leaf(record)
+        && let Some(chain) = folder.installed_chain()
+    {
+        held::add_leaf(record, declaration, chain.leaf());
+    }
+
+    let is_paused = record.owned.pause.is_some_and(|pause| pause.lasts(now));
+    if !is_paused || record.current.is_none() {
+        held::forget_damaged(record, seen);
+        return;
+    }
+
+    let in_folder = match folder.installed_chain() {
+        Some(chain) => FileContent::Certificate(Box::new(chain.leaf().clone())),
+        None => FileContent::Nothing,
+    };
+    held::found_in_pause(record, &TargetId::Files, &in_folder, now);
+
+    for output in &certificate.outputs {
+        if let Some(content) = read(output) {
+            held::found_in_pause(
+                record,
+                &TargetId::Output(output.path.clone()),
+                &content,
+                now,
+            );
+        }
+    }
+}
+
+/// `None` if this user cannot tell.
+fn read(output: &Output) -> Option<FileContent> {
+    if output::inspect(output).ok()? == Found::Nothing {
+        return Some(FileContent::Nothing);
+    }
+
+    let bytes = || output::read(&output.path).ok();
+    let leaf = match output.format {
+        Format::Cert | Format::Fullchain | Format::Combined => bytes()
+            .and_then(|pem| pki::bundle(&pem).ok())
+            .and_then(|chain| chain.into_iter().next()),
+        Format::Der => bytes().and_then(|der| Leaf::from_der(&der).ok()),
+        _ => None,
+    };
+    Some(leaf.map_or(FileContent::Opaque, |leaf| {
+        FileContent::Certificate(Box::new(leaf))
+    }))
+}

@@ -1,0 +1,1 @@
+//! A web server that names our files is found with no config.

@@ -1,0 +1,1 @@
+//! What each target holds decides its health, whatever delays its delivery.

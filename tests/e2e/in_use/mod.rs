@@ -1,0 +1,11 @@
+//! Healthy means seen in use.
+
+mod chains;
+mod found_servers;
+mod hand_work;
+mod holdings;
+mod optional_names;
+mod own_ports;
+mod receiving;
+mod renames;
+mod revocations;

@@ -1,0 +1,1 @@
+//! Optional names hide no trouble, and cause none.

@@ -1,0 +1,1 @@
+//! A service is seen in use at its own ports.

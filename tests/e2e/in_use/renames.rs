@@ -1,0 +1,1 @@
+//! A certificate keeps its facts through a rename.

@@ -1,0 +1,1 @@
+//! A revoked certificate is replaced everywhere.
