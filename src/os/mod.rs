@@ -9,6 +9,8 @@ pub mod procfs;
 pub mod safe_path;
 pub mod secret;
 pub mod signals;
+#[cfg(test)]
+pub mod simulated;
 pub mod stderr;
 pub mod sync;
 pub mod users;
@@ -18,6 +20,10 @@ use std::time::SystemTime;
 use crate::model::Timestamp;
 
 pub fn now() -> Timestamp {
+    #[cfg(test)]
+    if let Some(now) = simulated::now() {
+        return now;
+    }
     SystemTime::now().into()
 }
 
