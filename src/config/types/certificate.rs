@@ -62,6 +62,8 @@ pub struct Certificate {
     /// What its import left for the operator to do before it can renew.
     pub to_do: ToDo,
     pub fleet: FleetRole,
+    /// With `receive`: the directories of the issuers that it names.
+    pub receives_from: Vec<String>,
 }
 
 impl Certificate {

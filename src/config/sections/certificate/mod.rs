@@ -205,6 +205,15 @@ impl<'a> CertificateDraft<'a> {
             Origin::Unknown => return None,
         };
 
+        let named = self
+            .issuers
+            .iter()
+            .filter_map(|issuer| issuer.value.as_ref());
+        let receives_from = match origin {
+            Origin::Fleet => named.map(|issuer| issuer.directory()).collect(),
+            _ => Vec::new(),
+        };
+
         let source = section.header.scope.source;
         let services = self.services.iter().map(|section| section.service.clone());
         let has_own_addresses = section.has("verify");
@@ -249,6 +258,7 @@ impl<'a> CertificateDraft<'a> {
             challenge_only: self.challenge_only,
             to_do: ToDo::read(&source.text),
             fleet: origin.fleet_role(section, host),
+            receives_from,
         })
     }
 
