@@ -33,6 +33,7 @@ impl LinkState {
 }
 
 /// The fleet's facts about one certificate.
+#[derive(Default)]
 pub struct FleetView {
     pub link: LinkState,
     /// The document's key. `None` for a certificate that is received, while no host shares it.
