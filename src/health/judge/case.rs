@@ -59,13 +59,11 @@ impl<'a> Case<'a> {
         let record = facts.record;
         let declaration = facts.config_status.declaration().map(AsRef::as_ref);
         let holdings = declaration.map(|declaration| delivery::holdings(declaration, record));
-        let pending = declaration.map(|declaration| delivery::pending(declaration, record));
-
-        // Listeners that nobody has had a reason to look for yet are not missing anything.
-        let mut pending = pending.unwrap_or_default();
-        pending.retain(|pending| {
-            !delivery::is_unseen_search(record, &pending.target)
-                || record.deliveries.contains_key(&pending.target)
+        let pending = declaration.map(|declaration| {
+            let mut pending = delivery::pending(declaration, record);
+            pending
+                .retain(|pending| !delivery::is_unexamined(declaration, record, &pending.target));
+            pending
         });
 
         Self {
@@ -76,7 +74,7 @@ impl<'a> Case<'a> {
             current: record.current.as_ref(),
             declaration,
             need: declaration.map(|declaration| issuance::need(facts, declaration)),
-            pending,
+            pending: pending.unwrap_or_default(),
             holdings: holdings.unwrap_or_default(),
         }
     }

@@ -87,11 +87,12 @@ async fn install(
         certificate: leaf,
         ..Delivered::new(pending, &record)
     };
-    let declaration = managed.config_status.declaration();
-    let zone = declaration.and_then(|declaration| declaration.zone.as_deref());
+    let Some(declaration) = managed.config_status.declaration() else {
+        return Ok(());
+    };
     cx.store
         .update(name, Durability::Soon, |draft| {
-            change::installed(draft, &done, stamp, zone);
+            change::installed(draft, &done, stamp, declaration);
         })
         .await?;
     Ok(())

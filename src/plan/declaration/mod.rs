@@ -208,6 +208,10 @@ impl Declaration {
         self.target_ids().any(|declared| declared == target)
     }
 
+    pub fn has_found(&self, service: &str) -> bool {
+        self.found.iter().any(|found| found == service)
+    }
+
     pub fn services(&self) -> impl Iterator<Item = &str> {
         self.target_ids().filter_map(TargetId::service)
     }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::pending::PendingDelivery;
-use crate::model::window::Zone;
 use crate::model::{
     Delivery, Draft, EventKind, Fingerprint, LeafId, Record, RetryState, Stage, TargetId,
     Timestamp, Wait,
@@ -79,17 +78,25 @@ pub fn delivered(draft: &mut Draft, done: &Delivered) {
     }
 }
 
-/// `stamp` is that of the folder's files as they were left. `zone` is the declaration's.
+/// `stamp` is that of the folder's files as they were left.
 pub fn installed(
     draft: &mut Draft,
     done: &Delivered,
     stamp: Option<Fingerprint>,
-    zone: Option<&Zone>,
+    declaration: &Declaration,
 ) {
     delivered(draft, done);
     draft.stamp = stamp;
     if let Some(delivery) = draft.deliveries.get_mut(&done.target) {
-        delivery.zone = zone.cloned().map(Box::new);
+        delivery.zone.clone_from(&declaration.zone);
+    }
+
+    // A service that is known by now cannot have these files yet.
+    if draft.current.is_some() {
+        for service in &declaration.found {
+            let target = TargetId::Service(service.clone());
+            draft.deliveries.entry(target).or_default();
+        }
     }
 }
 

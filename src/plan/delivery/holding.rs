@@ -55,7 +55,8 @@ impl Holding<'_> {
 pub fn holdings<'a>(declaration: &'a Declaration, record: &Record) -> Vec<Holding<'a>> {
     declaration
         .target_ids()
-        .filter(|target| !is_unseen_search(record, target))
+        .filter(|target| !is_unexamined(declaration, record, target))
+        .filter(|target| !has_found_no_address(record, target))
         .map(|target| holding(declaration, record, target))
         .collect()
 }
@@ -91,15 +92,41 @@ pub fn in_use_until(record: &Record, holdings: &[Holding<'_>]) -> Option<Timesta
     ends.chain(current_end).min()
 }
 
-/// Whether these are listeners that were never looked for, or of which none was found.
-pub fn is_unseen_search(record: &Record, target: &TargetId) -> bool {
+/// Whether a target was not declared but found, and has yet to be looked at. It misses nothing
+/// that is known.
+pub fn is_unexamined(declaration: &Declaration, record: &Record, target: &TargetId) -> bool {
+    match target {
+        TargetId::Listeners(_) => !record.deliveries.contains_key(target),
+        _ => is_newly_found(declaration, record, target),
+    }
+}
+
+/// A service that was found since the last installation may serve the current revision already, so
+/// it is looked at before it is reloaded.
+pub(super) fn is_newly_found(
+    declaration: &Declaration,
+    record: &Record,
+    target: &TargetId,
+) -> bool {
+    let Some(name) = target.service().filter(|name| declaration.has_found(name)) else {
+        return false;
+    };
+    let listeners = TargetId::Listeners(name.to_owned());
+
+    declaration.has(&listeners)
+        && !record.deliveries.contains_key(target)
+        && !record.deliveries.contains_key(&listeners)
+}
+
+fn has_found_no_address(record: &Record, target: &TargetId) -> bool {
     let found_none = |delivery: &Delivery| {
         delivery.checked_at.is_some()
             && delivery.certificate.is_none()
             && delivery.in_use_until.is_none()
             && delivery.retry.is_none()
     };
-    matches!(target, TargetId::Listeners(_)) && record.deliveries.get(target).is_none_or(found_none)
+    matches!(target, TargetId::Listeners(_))
+        && record.deliveries.get(target).is_some_and(found_none)
 }
 
 fn stored_holding<'a>(record: &Record, target: &'a TargetId) -> Holding<'a> {

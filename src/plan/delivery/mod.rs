@@ -16,7 +16,8 @@ mod window;
 
 use std::path::PathBuf;
 
-pub use self::holding::{Evidence, Holding, holdings, in_use_until, is_unseen_search};
+use self::holding::is_newly_found;
+pub use self::holding::{Evidence, Holding, holdings, in_use_until, is_unexamined};
 pub use self::pending::{PendingDelivery, PendingReload, is_pending, pending, retry_state, wanted};
 pub use self::retire::is_retiring;
 pub use self::window::{ReloadTime, in_zone_of_last_run, missed_window, reload_time};
@@ -198,18 +199,8 @@ impl Planner<'_> {
             .max(window.due(self.facts.now))
     }
 
-    /// A service that has only just been found may serve the current revision already.
     fn awaits_first_look(&self, service: &TargetId) -> bool {
-        let Some(name) = service.service() else {
-            return false;
-        };
-        let deliveries = &self.facts.record.deliveries;
-        let listeners = TargetId::Listeners(name.to_owned());
-
-        self.declaration.found.iter().any(|found| found == name)
-            && self.declaration.has(&listeners)
-            && !deliveries.contains_key(service)
-            && !deliveries.contains_key(&listeners)
+        is_newly_found(self.declaration, self.facts.record, service)
     }
 
     /// Each address by itself: it waits only for what leads to its own services.

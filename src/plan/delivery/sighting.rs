@@ -137,7 +137,7 @@ fn verified(
 
     // A service that was found serving it needs no reload to get it.
     for reload in wanted(declaration, draft) {
-        let is_found = |name: &str| declaration.found.iter().any(|found| found == name);
+        let is_found = |name| declaration.has_found(name);
         if reload.target.service().is_some_and(is_found)
             && declaration.is_address_of(&pending.target, &reload.target)
             && !draft.deliveries.contains_key(&reload.target)

@@ -3,15 +3,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::change::{Delivered, FailedDelivery};
+use super::sighting::{self, Answer, Sighting};
 use super::*;
 use crate::config::Config;
 use crate::model::Stage::{Hook, Install, Reload, Verify, Write};
 use crate::model::window::Zone;
 use crate::model::{
-    CertificateName, Draft, Fingerprint, Limits, OwnedOutput, Record, Revision, Revocations,
-    TargetId,
+    CertificateName, Draft, Fingerprint, LeafId, Limits, OwnedOutput, Pause, Record, Revision,
+    Revocations, TargetId,
 };
 use crate::plan::backoff::CLEANUP_TRIES;
+use crate::plan::command::pause::set_pause;
 use crate::plan::tests::{DAY, HOUR, Scene};
 use crate::plan::{ConfigStatus, PlanOptions};
 
@@ -242,8 +244,11 @@ fn a_reader_in_another_zone_judges_by_the_zone_of_the_last_run() {
     case.deliver(&STAGES);
     case.renew(30 * DAY);
     let done = Delivered::new(&case.wanted_at(Install), &case.draft);
-    let timers_zone = Zone::from("EST5".to_owned());
-    change::installed(&mut case.draft, &done, None, Some(&timers_zone));
+    let in_timers_zone = Declaration {
+        zone: Some(Box::new(Zone::from("EST5".to_owned()))),
+        ..case.declaration.clone()
+    };
+    change::installed(&mut case.draft, &done, None, &in_timers_zone);
 
     let status = in_zone_of_last_run(&case.status, &case.draft);
     assert_eq!(
@@ -277,5 +282,200 @@ fn an_output_is_deleted_once_it_has_left_the_config_until_that_is_given_up() {
 
         case.draft.now = case.draft.now + 30 * DAY;
         assert_eq!(is_retiring(&case.facts()), is_deleted, "{failures}");
+    }
+}
+
+impl Case {
+    fn checks(&self) -> Vec<Check> {
+        match next(&self.facts()).verify {
+            Next::Do(checks) => checks,
+            Next::At(_) | Next::Nothing => Vec::new(),
+        }
+    }
+
+    fn purposes(&self) -> Vec<Purpose> {
+        self.checks().iter().map(|check| check.purpose).collect()
+    }
+
+    fn answer(&mut self, check: &Check, answer: &Answer) {
+        sighting::record(&mut self.draft, &self.declaration, check, answer, 0.5);
+    }
+
+    /// Revision 2 is current, and has reached these stages.
+    fn renewed(settings: &str, stages: &[Stage]) -> Self {
+        let mut case = Self::new(settings);
+        for wanted in wanted(&case.declaration, &case.draft) {
+            let done = Delivered::new(&wanted, &case.draft);
+            change::delivered(&mut case.draft, &done);
+        }
+        case.renew(30 * DAY);
+        case.deliver(stages);
+        case
+    }
+
+    fn pending_stages(&self) -> Vec<Stage> {
+        let pending = pending(&self.declaration, &self.draft).into_iter();
+        pending.map(|pending| pending.target.stage()).collect()
+    }
+}
+
+fn old_certificate(case: &Case) -> Answer {
+    Answer::Other {
+        served: Sighting {
+            certificate: LeafId::of(b"old"),
+            not_after: Some(case.draft.now + 30 * DAY),
+            addresses: Vec::new(),
+        },
+        is_ours: true,
+        error: "it is old".into(),
+    }
+}
+
+fn silence() -> Answer {
+    Answer::Silent {
+        error: "it is silent".into(),
+    }
+}
+
+#[test]
+fn an_address_waits_only_for_its_own_service() {
+    let services = "
+        services = ['web', 'db']
+        [service.web]
+        command = 'true'
+        verify = 'example.org:443'
+        [service.db]
+        command = 'true'
+        verify = 'example.org:5432'
+        window = '10:00-12:00'
+    ";
+    let mut case = Case::renewed(services, &[Install, Reload]);
+    assert_eq!(case.purposes(), [Purpose::Verify]);
+
+    case.options.recheck = true;
+    assert_eq!(case.purposes(), [Purpose::Verify, Purpose::Look]);
+}
+
+#[test]
+fn a_pause_stops_the_deliveries_but_not_the_looking() {
+    let mut case = Case::renewed(ALL_STAGES, &STAGES[..2]);
+    let pause = Pause {
+        since: case.draft.now,
+        until: None,
+    };
+    set_pause(&mut case.draft, Some(pause));
+    case.options.recheck = true;
+
+    assert_eq!(case.ready(), [Verify]);
+    assert_eq!(case.purposes(), [Purpose::Look]);
+}
+
+#[test]
+fn a_look_forgives_a_silence_that_has_ended_but_not_a_reload_that_was_ignored() {
+    for (was_silent, is_failing) in [(true, false), (false, true)] {
+        let settings = format!("{ALL_STAGES}window = '10:00-12:00'");
+        let mut case = Case::renewed(&settings, &STAGES[..4]);
+        let check = case.checks().remove(0);
+        let first = if was_silent {
+            silence()
+        } else {
+            old_certificate(&case)
+        };
+        case.answer(&check, &first);
+
+        let look = Check {
+            purpose: Purpose::Look,
+            ..check
+        };
+        case.answer(&look, &old_certificate(&case));
+        let retry = retry_state(&case.draft, &look.delivery.target);
+        assert_eq!(retry.is_some(), is_failing, "{was_silent}");
+    }
+}
+
+#[test]
+fn a_look_that_fails_does_not_put_the_reload_off() {
+    let mut case = Case::renewed(ALL_STAGES, &STAGES[..3]);
+    let look = Check {
+        delivery: case.wanted_at(Verify),
+        purpose: Purpose::Look,
+    };
+    case.answer(&look, &silence());
+    assert_eq!(case.ready(), [Reload]);
+}
+
+#[test]
+fn a_stale_address_has_whatever_feeds_it_run_again() {
+    let hook = "deploy_hook = 'true'\n";
+    let one = "services = 'nginx'\n";
+    let two = "services = ['nginx', 'postfix']\n";
+    for (feeders, failures, again) in [
+        (hook.to_owned(), 0, &[Hook][..]),
+        (hook.to_owned(), 3, &[Hook]),
+        (one.to_owned(), 3, &[Reload]),
+        (format!("{hook}{one}"), 0, &[Reload]),
+        (format!("{hook}{one}"), 1, &[Hook, Reload]),
+        (two.to_owned(), 0, &[Reload, Reload]),
+        (two.to_owned(), 3, &[]),
+        (two.to_owned(), 8, &[Reload, Reload]),
+    ] {
+        let mut case = Case::new(&format!("{feeders}verify = 'example.org:443'"));
+        let check = Check {
+            delivery: case.wanted_at(Verify),
+            purpose: Purpose::Verify,
+        };
+        for wanted in wanted(&case.declaration, &case.draft) {
+            let done = Delivered::new(&wanted, &case.draft);
+            change::delivered(&mut case.draft, &done);
+        }
+        for _ in 0..failures {
+            case.fail(&check.delivery);
+        }
+
+        case.answer(&check, &old_certificate(&case));
+        let expected = [again, &[Verify]].concat();
+        assert_eq!(case.pending_stages(), expected, "{feeders} {failures}");
+        // Only a server that has fallen back gets it with no back-off.
+        assert_eq!(
+            case.ready().is_empty(),
+            failures > 0,
+            "{feeders} {failures}"
+        );
+    }
+}
+
+#[test]
+fn a_timer_that_misses_the_window_still_reloads_in_time() {
+    for (days, is_missed, is_reloaded) in [
+        (0, false, false),
+        (1, true, false),
+        (14, true, false),
+        (15, true, true),
+    ] {
+        let settings = format!("{ALL_STAGES}window = '10:00-12:00'");
+        let mut case = Case::renewed(&settings, &STAGES[..3]);
+        case.draft.now = case.draft.now + days * DAY;
+
+        let missed = missed_window(&case.facts(), &case.declaration, &db());
+        assert_eq!(missed.is_some(), is_missed, "{days}");
+        assert_eq!(case.ready() == [Reload], is_reloaded, "{days}");
+    }
+}
+
+#[test]
+fn a_service_that_is_found_serving_the_current_revision_is_not_reloaded() {
+    for (is_current, ready) in [(true, &[][..]), (false, &[Reload])] {
+        let mut case = Case::new("services = 'nginx'");
+        case.deliver(&[Install]);
+        case.declaration.found = vec!["nginx".into()];
+        case.set_zone("UTC");
+        assert_eq!(case.ready(), [Verify]);
+
+        let answer = match old_certificate(&case) {
+            Answer::Other { served, .. } if is_current => Answer::Current(served),
+            other => other,
+        };
+        case.answer(&case.checks()[0], &answer);
+        assert_eq!(case.ready(), ready);
     }
 }
