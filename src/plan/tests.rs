@@ -122,6 +122,9 @@ impl Scene {
     }
 
     pub fn revoke(&mut self) {
+        let current = self.current().clone();
+        self.revocations
+            .revoke(current.fingerprint, current.not_after, self.start);
         self.record.owned.revoked.insert(Revision(1), self.start);
     }
 

@@ -39,10 +39,10 @@ fn retired(case: &Case<'_>) -> Option<Verdict> {
 }
 
 fn revoked(case: &Case<'_>) -> Option<Verdict> {
-    let revision = case.current?.revision;
-    let revoked_at = *case.record.owned.revoked.get(&revision)?;
+    let current = case.current?;
+    let revoked_at = case.facts.revocations.revoked_at(current.fingerprint)?;
 
-    let error = with_cause(case, format!("revision {revision} is revoked"));
+    let error = with_cause(case, format!("revision {} is revoked", current.revision));
     Some(Verdict::because(HealthState::Revoked, error).since(revoked_at))
 }
 

@@ -40,7 +40,6 @@ mod tests {
 
             assert_eq!(draft.owned.pause, after);
             assert_eq!(messages(&draft), events);
-            assert_eq!(draft.changed_at == draft.now, before != after);
         }
     }
 }

@@ -89,6 +89,9 @@ pub struct Declaration {
     pub is_external: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Box<Sharing>>,
+    /// The directories that a received certificate has to come from. Empty if none is named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub receives_from: Vec<String>,
 }
 
 fn enabled() -> bool {
@@ -129,6 +132,7 @@ impl Declaration {
             has_key_file: certificate.key_file.is_some(),
             is_external: certificate.cert_file.is_some(),
             sharing: Sharing::of(certificate, config).map(Box::new),
+            receives_from: certificate.receives_from.clone(),
         }
     }
 
@@ -149,7 +153,7 @@ impl Declaration {
     pub fn difference(&self, directory: &str, request: &Request) -> Option<&'static str> {
         let mut difference = Some("the issuer changed");
         for source in &self.sources {
-            if source.directory != directory && !self.receives() {
+            if !self.may_come_from(directory, source) {
                 continue;
             }
             difference = self.lack(request, source);
@@ -158,6 +162,13 @@ impl Declaration {
             }
         }
         difference
+    }
+
+    fn may_come_from(&self, directory: &str, source: &Source) -> bool {
+        if !self.receives() {
+            return source.directory == directory;
+        }
+        self.receives_from.is_empty() || self.receives_from.iter().any(|named| named == directory)
     }
 
     /// What a certificate made for `request` lacks of what is asked of `source`, if anything.
