@@ -28,7 +28,7 @@ pub trait Issuers: Send + Sync {
 }
 
 /// Counts an order as in progress, for as long as it is kept.
-pub type OrderPlace = Arc<dyn Send + Sync>;
+pub type OrderPlace = Box<dyn Send + Sync>;
 
 /// An ACME CA. Dropping any of its futures is safe, though the request may still take effect.
 #[async_trait]

@@ -50,7 +50,7 @@ pub struct Acme {
     /// Whoever needs both takes this before the lock on `files`.
     sessions: tokio::sync::Mutex<SessionCache>,
     crls: CrlCache,
-    window: OrderWindow,
+    window: Arc<OrderWindow>,
 }
 
 impl Acme {
@@ -61,7 +61,7 @@ impl Acme {
             files,
             sessions: tokio::sync::Mutex::default(),
             crls: CrlCache::default(),
-            window: OrderWindow::default(),
+            window: Arc::default(),
         }
     }
 }
@@ -71,7 +71,10 @@ impl Issuer for Arc<Acme> {
     async fn wait_for_place(&self) -> Option<OrderPlace> {
         match self.settings.concurrency {
             Concurrency::Fixed(_) => None,
-            Concurrency::Adaptive => Some(self.window.enter(|| self.transport.link()).await),
+            Concurrency::Adaptive => {
+                let place = self.window.enter(|| self.transport.link()).await;
+                Some(Box::new(place))
+            }
         }
     }
 

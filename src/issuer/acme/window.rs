@@ -1,10 +1,11 @@
 //! How many orders are begun at a CA whose `concurrency` is not fixed.
 //!
 //! An order in progress takes about 200 KiB, and more of them help only while they wait for the CA.
-//! So there are as many places as its distance calls for, and an order that takes long gives its
-//! place to the next.
+//! So there are as many places as its distance calls for, and more are made only while no order
+//! ends. How long an order takes is no guide: on a busy host, each further one makes all slower.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -16,10 +17,10 @@ use crate::os::sync::locked;
 const FEWEST_PLACES: usize = 24;
 /// A host can make about one request in this time.
 const HOST_INTERVAL: Duration = Duration::from_micros(500);
-/// An order that has taken this long is waiting for a validation, a slow CA or a hung disk.
-const SLOW: Duration = Duration::from_secs(1);
-/// The same while requests queue for the issuer's pace, where more orders would only queue too.
-const SLOW_WHILE_PACED: Duration = Duration::from_secs(60);
+/// If no order ends for this long, they are waiting for validations, a slow CA or a hung disk.
+const STANDSTILL: Duration = Duration::from_secs(1);
+/// An order that has taken this long gives up its place, even while others end.
+const LONGEST_STAY: Duration = Duration::from_secs(60);
 /// How often the first in line looks for a place that time or a measurement has made.
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
@@ -38,16 +39,29 @@ pub struct Link {
 pub struct OrderWindow {
     /// Held by the first in line.
     line: tokio::sync::Mutex<()>,
-    /// The places that are taken, each with the time since when.
-    taken: Mutex<Vec<(Weak<Place>, Instant)>>,
-    place_freed: Arc<Notify>,
+    places: Mutex<Places>,
+    place_freed: Notify,
+}
+
+#[derive(Default)]
+struct Places {
+    /// Since when each is taken, by its number.
+    taken: BTreeMap<u64, Instant>,
+    last_number: u64,
+    /// Those that standstills have added, until no order is left.
+    added: usize,
+    /// When an order last began or ended.
+    moved_at: Option<Instant>,
 }
 
 /// One order's place, which is freed when this is dropped.
-pub struct Place(Arc<Notify>);
+pub struct Place {
+    window: Arc<OrderWindow>,
+    number: u64,
+}
 
 impl OrderWindow {
-    pub async fn enter(&self, link: impl Fn() -> Link) -> Arc<Place> {
+    pub async fn enter(self: &Arc<Self>, link: impl Fn() -> Link) -> Place {
         let _first_in_line = self.line.lock().await;
         loop {
             if let Some(place) = self.try_enter(link()) {
@@ -57,17 +71,35 @@ impl OrderWindow {
         }
     }
 
-    fn try_enter(&self, link: Link) -> Option<Arc<Place>> {
-        let slow = link.slow_after();
-        let mut taken = locked(&self.taken);
-        taken.retain(|(place, since)| place.strong_count() > 0 && since.elapsed() < slow);
-        if taken.len() >= link.places() {
-            return None;
+    fn try_enter(self: &Arc<Self>, link: Link) -> Option<Place> {
+        let number = locked(&self.places).take(link, Instant::now())?;
+        Some(Place {
+            window: self.clone(),
+            number,
+        })
+    }
+}
+
+impl Places {
+    fn take(&mut self, link: Link, now: Instant) -> Option<u64> {
+        self.taken.retain(|_, since| now - *since < LONGEST_STAY);
+        if self.taken.is_empty() {
+            self.added = 0;
         }
 
-        let place = Arc::new(Place(self.place_freed.clone()));
-        taken.push((Arc::downgrade(&place), Instant::now()));
-        Some(place)
+        if self.taken.len() >= link.places().saturating_add(self.added) {
+            let is_standstill = self.moved_at.is_some_and(|at| now - at >= STANDSTILL);
+            // While requests queue for the issuer's pace, those of more orders would only queue too.
+            if !is_standstill || link.backlog > STANDSTILL {
+                return None;
+            }
+            self.added += FEWEST_PLACES;
+        }
+
+        self.last_number += 1;
+        self.taken.insert(self.last_number, now);
+        self.moved_at = Some(now);
+        Some(self.last_number)
     }
 }
 
@@ -77,19 +109,14 @@ impl Link {
         let interval = self.interval.max(HOST_INTERVAL);
         FEWEST_PLACES.saturating_add(self.round_trip.div_duration_f64(interval) as usize)
     }
-
-    fn slow_after(self) -> Duration {
-        if self.backlog > SLOW {
-            SLOW_WHILE_PACED
-        } else {
-            SLOW
-        }
-    }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.0.notify_one();
+        let mut places = locked(&self.window.places);
+        places.taken.remove(&self.number);
+        places.moved_at = Some(Instant::now());
+        self.window.place_freed.notify_one();
     }
 }
 
@@ -97,11 +124,13 @@ impl Drop for Place {
 mod tests {
     use std::iter;
 
+    use tokio::time::sleep;
+
     use super::*;
 
     const MILLISECOND: Duration = Duration::from_millis(1);
 
-    fn fill(window: &OrderWindow, link: Link) -> Vec<Arc<Place>> {
+    fn fill(window: &Arc<OrderWindow>, link: Link) -> Vec<Place> {
         iter::from_fn(|| window.try_enter(link)).collect()
     }
 
@@ -115,23 +144,23 @@ mod tests {
                 interval: interval * MILLISECOND,
                 ..Link::default()
             };
-            assert_eq!(fill(&OrderWindow::default(), link).len(), places);
+            assert_eq!(fill(&Arc::default(), link).len(), places);
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn the_next_order_begins_when_one_ends_or_is_slow() {
+    async fn the_next_order_begins_when_one_ends_or_none_does() {
         for (ended, backlog, expected) in [
             (1, Duration::ZERO, Duration::ZERO),
-            (0, Duration::ZERO, SLOW),
-            (1, 2 * SLOW, Duration::ZERO),
-            (0, 2 * SLOW, SLOW_WHILE_PACED),
+            (0, Duration::ZERO, STANDSTILL),
+            (1, 2 * STANDSTILL, Duration::ZERO),
+            (0, 2 * STANDSTILL, LONGEST_STAY),
         ] {
             let link = Link {
                 backlog,
                 ..Link::default()
             };
-            let window = OrderWindow::default();
+            let window = Arc::default();
             let mut places = fill(&window, link);
 
             let began = Instant::now();
@@ -139,5 +168,31 @@ mod tests {
             tokio::join!(biased; window.enter(|| link), end_some);
             assert_eq!(began.elapsed(), expected, "{ended} {backlog:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_orders_that_keep_ending_add_no_places() {
+        let window = Arc::default();
+        let mut places = fill(&window, Link::default());
+        for _ in 0..100 {
+            sleep(STANDSTILL / 2).await;
+            places.remove(0);
+            places.extend(fill(&window, Link::default()));
+            assert_eq!(places.len(), FEWEST_PLACES);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_standstill_adds_places_until_no_order_is_left() {
+        let window = Arc::default();
+        let mut places = Vec::new();
+        for round in 1..=3 {
+            places.extend(fill(&window, Link::default()));
+            assert_eq!(places.len(), round * FEWEST_PLACES);
+            sleep(STANDSTILL).await;
+        }
+
+        drop(places);
+        assert_eq!(fill(&window, Link::default()).len(), FEWEST_PLACES);
     }
 }
