@@ -17,5 +17,5 @@ mod rollback;
 pub mod scene;
 pub mod servers;
 mod units;
-mod verification;
+pub mod verification;
 mod windows;

@@ -300,11 +300,11 @@ fn renew_and_sighup_look_again_at_once() {
     );
 }
 
-fn verify(port: u16, timeout: &str) -> String {
+pub fn verify(port: u16, timeout: &str) -> String {
     format!("verify = '127.0.0.1:{port}'\nverify_timeout = '{timeout}'\n")
 }
 
-fn server_with(host: &Host, port: u16, combined: &str) -> String {
+pub fn server_with(host: &Host, port: u16, combined: &str) -> String {
     let file = host.path(combined);
     format!(
         "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {file:?}; \

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::Value;
 
 use crate::delivery::scene::*;
-use crate::delivery::servers::*;
+use crate::delivery::verification::{server_with, verify};
 use crate::harness::*;
 
 /// A window that is closed now, and at this time of any other day.
