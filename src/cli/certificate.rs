@@ -47,6 +47,9 @@ pub struct RevokeArgs {
     /// unspecified, key-compromise, affiliation-changed, superseded or cessation-of-operation
     #[arg(long, default_value = "unspecified")]
     reason: RevocationReason,
+    /// Revoke this kept revision, at once; `history` lists them
+    #[arg(long, value_name = "N")]
+    revision: Option<u64>,
 }
 
 pub async fn deploy(args: Names, invocation: &Invocation) -> Result<Exit, CommandError> {
@@ -94,7 +97,9 @@ pub async fn tlsa(args: TlsaArgs, invocation: &Invocation) -> Result<Exit, Comma
 }
 
 pub async fn revoke(args: RevokeArgs, invocation: &Invocation) -> Result<Exit, CommandError> {
-    let outcome = revoke::revoke(invocation, args.name, args.reason).await?;
+    let ask = |request| invocation.ask(request);
+    let revision = args.revision.map(Revision);
+    let outcome = revoke::revoke(ask, args.name, args.reason, revision).await?;
     show_with_renewals(outcome, invocation)
 }
 

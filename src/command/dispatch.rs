@@ -14,9 +14,11 @@ use crate::issuer::Registry;
 use crate::jobs::Context;
 use crate::jobs::deliver::sites;
 use crate::jobs::issue::next_key;
+use crate::jobs::reconcile::revocations;
 use crate::model::{CertificateName, Problem};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::backoff::{Backoffs, clear_backoffs, may_have_backoff};
+use crate::plan::command::revoke::Wish;
 use crate::store::db::Durability;
 
 /// So many certificates are changed at once, and so share their syncs.
@@ -46,7 +48,11 @@ pub async fn store_change(
         Request::Adopt {
             certificates,
             accounts,
-        } => Ok(adopt::adopt(cx, certificates, accounts).await),
+        } => {
+            let mut outcome = adopt::adopt(cx, certificates, accounts).await;
+            outcome.problems.extend(revocations::search(cx).await.err());
+            Ok(outcome)
+        }
         Request::Register { paths } => register::register(cx, paths).await,
         Request::Unregister { paths } => register::unregister(cx, paths).await,
         Request::PrepareSites { .. } => match sites::create_webroot(cx).await {
@@ -74,7 +80,10 @@ async fn change_each(
     };
     let mut results = stream::iter(selected).map(change).buffered(CHANGES_AT_ONCE);
 
-    let only_lists = matches!(submission.request, Request::Prune { dry_run: true });
+    let only_lists = matches!(
+        submission.request,
+        Request::Prune { dry_run: true } | Request::InUse { .. }
+    );
     let mut outcome = CommandOutcome::default();
     let mut skipped = HashSet::new();
     while let Some((managed, result)) = results.next().await {
@@ -123,12 +132,17 @@ async fn run_command(
         Request::Rollback { to, .. } => rollback::roll_back(cx, managed, *to, asked_at).await,
         Request::Pause { span, .. } => pause::pause(cx, name, *span, asked_at).await,
         Request::Resume { .. } => pause::resume(cx, managed).await,
-        Request::Revoke { reason, .. } => {
-            revoke::revoke_current(cx, config, managed, *reason, asked_at).await
+        Request::InUse { .. } => revoke::list_in_use(cx, managed).await,
+        Request::Revoke {
+            reason, selection, ..
+        } => {
+            let wish = Wish {
+                selection,
+                reason: *reason,
+                asked_at,
+            };
+            revoke::revoke(cx, config, managed, wish).await
         }
-        Request::RevokeReplaced {
-            revision, reason, ..
-        } => revoke::revoke_replaced(cx, config, name, *revision, *reason).await,
         &Request::Remove { revoke, force, .. } => {
             let options = remove::RemoveOptions { revoke, force };
             remove::remove(cx, config, managed, options, asked_at).await
@@ -154,7 +168,10 @@ fn backoffs_to_clear(
     request: &Request,
 ) -> Option<Backoffs> {
     match request {
-        Request::Pause { .. } | Request::Tlsa { .. } | Request::Prune { dry_run: true } => None,
+        Request::Pause { .. }
+        | Request::Tlsa { .. }
+        | Request::InUse { .. }
+        | Request::Prune { dry_run: true } => None,
         Request::Renew(renew) if renew.dry_run => None,
         Request::Renew(_) | Request::Prune { .. } if pause::is_paused(cx, managed) => None,
         _ if request.only_delivers() => Some(Backoffs::Deliveries),

@@ -37,7 +37,7 @@ pub use self::console::{Console, printable};
 pub use self::dispatch::store_change;
 pub use self::error::{CommandError, Exit};
 pub use self::outcome::{
-    CommandOutcome, Files, History, Leftover, Listing, OwnedFile, Progress, Usage,
+    CommandOutcome, Files, History, InUse, Leftover, Listing, OwnedFile, Progress, Usage,
 };
 pub use self::renew::{Renew, describe_revision};
 pub use self::request::{Request, Submission};

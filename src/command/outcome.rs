@@ -6,7 +6,7 @@ use super::CommandError;
 use crate::health::{Health, Report};
 use crate::issuer::acme::AccountSummary;
 use crate::jobs::Messages;
-use crate::model::{CertificateName, Event, Issued, Problem, Revision};
+use crate::model::{CertificateName, Event, Fingerprint, Issued, Problem, Revision};
 use crate::store::db::Export;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,6 +23,19 @@ pub struct CommandOutcome {
     /// The certificates in `report` that got a new revision.
     pub renewed: Vec<CertificateName>,
     pub listing: Option<Listing>,
+    /// The answer to `Request::InUse`.
+    pub in_use: Vec<InUse>,
+    /// The other sections whose certificates a `revoke` has concerned.
+    pub revoked_too: Vec<CertificateName>,
+}
+
+/// A certificate that is current, that a target holds, or that the fleet has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InUse {
+    /// `None` if only the fleet has it.
+    pub revision: Option<Revision>,
+    pub fingerprint: Fingerprint,
+    pub serial: String,
 }
 
 /// Whether a command could be taken at all. It tells exit code 2 from 1.
@@ -85,10 +98,17 @@ impl CommandOutcome {
             .find(|health| health.name == *name)
     }
 
-    /// Adds the lines and problems of a later step.
+    /// Adds what a later step has to say.
     pub fn append(&mut self, later: Self) {
         self.lines.extend(later.lines);
         self.problems.extend(later.problems);
+        self.in_use.extend(later.in_use);
+        self.revoked_too.extend(later.revoked_too);
+        for warning in later.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
     }
 
     /// For a step after which a command goes on, unless its request was refused.

@@ -8,15 +8,16 @@ use crate::config::Config;
 use crate::jobs::Context;
 use crate::jobs::reconcile::owned;
 use crate::model::order::RevocationReason;
-use crate::model::{CertificateName, Problem, Removal, Timestamp, text};
+use crate::model::{CertificateName, Delivery, Problem, Removal, Timestamp, text};
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::command::revoke::{Selection, Wish};
 use crate::store::db::Durability;
 use crate::store::files::{StateDir, registry};
 use crate::web_server;
 
 #[derive(Clone, Copy)]
 pub(super) struct RemoveOptions {
-    /// Revoke the current revision first.
+    /// Revoke what is in use first.
     pub revoke: bool,
     /// Delete it even if something still uses it.
     pub force: bool,
@@ -77,15 +78,55 @@ async fn revoke_before_removal(
     managed: &ManagedCertificate,
     asked_at: Timestamp,
 ) -> Result<CommandOutcome, Problem> {
-    let revoke = |reason| revoke::revoke_current(cx, config, managed, reason, asked_at);
-    if let Ok(outcome) = revoke(RevocationReason::CessationOfOperation).await {
-        return Ok(outcome);
-    }
+    check_not_inherited(cx, config, &managed.name)?;
 
-    // Vault takes no reason.
-    revoke(RevocationReason::Unspecified)
-        .await
-        .map_err(|problem| Problem::new(format!("{problem}; nothing was deleted")))
+    let wish = Wish {
+        selection: &Selection::InUse,
+        reason: RevocationReason::CessationOfOperation,
+        asked_at,
+    };
+    let problem = match revoke::revoke(cx, config, managed, wish).await {
+        Ok(outcome) => match Problem::join(outcome.problems.clone()) {
+            None => return Ok(outcome),
+            Some(problem) => problem,
+        },
+        Err(problem) => problem,
+    };
+    Err(Problem::new(format!(
+        "{}; nothing was deleted",
+        problem.what
+    )))
+}
+
+/// After a rename, the section that has taken its place uses the same certificate.
+fn check_not_inherited(
+    cx: &Context,
+    config: &Config,
+    name: &CertificateName,
+) -> Result<(), Problem> {
+    let record = cx.store.record(name);
+    let Some(current) = &record.current else {
+        return Ok(());
+    };
+    let uses_it = |other: &&CertificateName| {
+        let other = cx.store.record(other);
+        let theirs = other.current.as_ref().map(|theirs| theirs.fingerprint);
+        let holds_it = |delivery: &Delivery| {
+            delivery
+                .certificate
+                .is_some_and(|leaf| leaf.fingerprint == current.fingerprint)
+        };
+        theirs == Some(current.fingerprint) || other.deliveries.values().any(holds_it)
+    };
+    let Some(successor) = config.certificates.keys().find(uses_it) else {
+        return Ok(());
+    };
+
+    let what = format!("{successor} uses the same certificate, so nothing was revoked or deleted");
+    Err(Problem::new(what).with_fix(format!(
+        "run `certkeeper remove {name}`; to replace and revoke the certificate too, run \
+         `certkeeper revoke {successor} --reason superseded`"
+    )))
 }
 
 async fn begin_removal(

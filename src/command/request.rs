@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{AccountAction, AdoptedAccount, Adoption, Renew, Transfer};
 use crate::jobs::deliver::sites::StandIn;
 use crate::model::order::RevocationReason;
-use crate::model::{CertificateName, Identifier, Revision, Timestamp};
+use crate::model::{CertificateName, Identifier, Timestamp};
+use crate::plan::command::revoke::Selection;
 use crate::plan::command::rollback::Destination;
 
 /// A request, with what makes it safe to send again.
@@ -72,16 +73,14 @@ pub enum Request {
     Resume {
         names: Vec<CertificateName>,
     },
-    /// Revokes the current revision.
+    /// What `Revoke` would find in use, so that it can be replaced first.
+    InUse {
+        name: CertificateName,
+    },
     Revoke {
         name: CertificateName,
         reason: RevocationReason,
-    },
-    /// Revokes a revision that is no longer the current one.
-    RevokeReplaced {
-        name: CertificateName,
-        revision: Revision,
-        reason: RevocationReason,
+        selection: Selection,
     },
     /// Here, no names means none.
     Remove {

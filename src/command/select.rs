@@ -32,9 +32,7 @@ pub fn select(set: &CertificateSet, submission: &Submission) -> Selection {
         Request::Pause { names, .. }
         | Request::Resume { names }
         | Request::ForgetLeftovers { names } => known(set, names),
-        Request::Revoke { name, .. } | Request::RevokeReplaced { name, .. } => {
-            known(set, slice::from_ref(name))
-        }
+        Request::Revoke { name, .. } | Request::InUse { name } => known(set, slice::from_ref(name)),
 
         Request::Remove { names, .. } => to_remove(set, names, submission.is_resent),
         Request::Prune { .. } => to_prune(set),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -66,6 +66,9 @@ impl Driver {
             driver.join_fleet();
         }
         let shared = driver.handle.shared().clone();
+        let revocations = shared.cx.store.revocation_changes();
+        let pass_on = pass_on_revocations(driver.handle.clone(), revocations);
+        driver.tasks.spawn(pass_on);
         driver.tasks.spawn(publish::keep_publishing(shared));
         driver
     }
@@ -265,6 +268,12 @@ impl Facts for Context {
 
     fn store_needs_repair(&self) -> bool {
         self.store.needs_repair()
+    }
+}
+
+async fn pass_on_revocations(handle: Handle, mut changes: watch::Receiver<Arc<Revocations>>) {
+    while changes.changed().await.is_ok() {
+        handle.send(Event::Revoked);
     }
 }
 

@@ -10,6 +10,7 @@ use crate::command::status::{self, Board, Topic};
 use crate::config::Config;
 use crate::health::{Keeper, View};
 use crate::issuer::Registry;
+use crate::jobs::reconcile::revocations;
 use crate::jobs::{Context, RealEffects};
 use crate::model::Problem;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
@@ -57,6 +58,11 @@ impl Shared {
         keeper: Option<Keeper>,
     ) -> Result<Arc<Self>, Problem> {
         registry.configure(&config);
+        // A full disk must not keep `status` from answering. The routine reports it.
+        if let Err(error) = revocations::reconcile(&cx).await {
+            tracing::debug!("{error}");
+        }
+
         let certificate_set = gather_certificates(&cx, config, None).await?;
         let state = cx.state.clone();
         let last_run = cx

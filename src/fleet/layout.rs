@@ -23,6 +23,7 @@ pub(super) const RELAY_ACKS: &str = "served/";
 pub(super) const LOCKS: &str = "lock/";
 pub const ACCOUNTS: &str = "account/";
 pub const LIMITS: &str = "limit/";
+pub const REVOCATIONS: &str = "revocation/";
 pub const HOSTS: &str = "host/";
 pub const DECLARED: &str = "declared/";
 pub(super) const LIVE: &str = "live/";
@@ -81,6 +82,11 @@ pub fn registration(directory: &str) -> String {
 
 pub fn limit(key: &LimitKey) -> String {
     format!("{LIMITS}{}", Fingerprint::of(&key.0))
+}
+
+/// Holds a `Revocations` with the one certificate or key that has this fingerprint.
+pub fn revocation(fingerprint: Fingerprint) -> String {
+    format!("{REVOCATIONS}{fingerprint}")
 }
 
 /// The certificate that a document, a relayed challenge or its acknowledgement is about.

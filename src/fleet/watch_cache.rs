@@ -71,6 +71,10 @@ impl WatchCache {
         self.entries.get(key)?.read()
     }
 
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
     pub fn version_of(&self, key: &str) -> Version {
         self.entries.get(key).map_or(ABSENT, |value| value.version)
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::Context;
+use super::reconcile::revocations;
 use crate::challenge::{Lease, Port, Solvers};
 use crate::config::{Config, Http01, Issuer, IssuerKind};
 use crate::issuer::Registry;
@@ -155,7 +156,8 @@ pub async fn repair_store(cx: &Context) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Leaves out the folders of declared certificates, which their own installation repairs.
+/// Leaves out the folders of declared certificates, which their own installation repairs. It also
+/// writes the list of revocations again, if that is lost.
 pub async fn repair_modes(
     cx: &Context,
     certificate_set: Arc<CertificateSet>,
@@ -165,5 +167,6 @@ pub async fn repair_modes(
         state.repair_modes(|name| certificate_set.config.certificates.contains_key(name))?;
         Ok(())
     })
-    .await
+    .await?;
+    revocations::reconcile(cx).await
 }

@@ -34,7 +34,7 @@ pub struct Document {
     pub renewal_info: Option<RenewalInfo>,
     #[serde(rename = "left_out")]
     pub omitted: BTreeMap<Identifier, OmittedName>,
-    /// The last certificates that were revoked.
+    /// The last certificates that were revoked. Release 0.1.0 knows no other list.
     pub revoked: Vec<Fingerprint>,
     /// The compromised keys, by the fingerprints of their public halves.
     pub compromised: BTreeSet<Fingerprint>,
@@ -114,7 +114,7 @@ pub struct DocumentSummary {
     pub renewal_info: Option<Fingerprint>,
     #[serde(rename = "left_out")]
     pub omitted: Option<Fingerprint>,
-    /// How many of the document's compromised keys this host has taken in.
+    /// Only format 1 has used it.
     pub compromised: usize,
     /// A certificate of the fleet's that failed the checks here.
     pub refused: Option<Fingerprint>,

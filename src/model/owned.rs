@@ -24,6 +24,7 @@ pub struct OwnedResources {
     /// Each is entered before it is published.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub published: Vec<PublishedResponse>,
+    /// Only format 1 wrote it. The state's list of revocations takes it in.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub revoked: BTreeMap<Revision, Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]

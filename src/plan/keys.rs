@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::backoff::{HOUR, SECOND};
 use super::{Facts, Next};
 use crate::config::Certificate;
-use crate::model::{Fingerprint, KeyType, NextKey, Problem, Record, Revision, Timestamp, Wait};
+use crate::model::{
+    Fingerprint, KeyType, NextKey, Problem, Record, Revision, Revocations, Timestamp, Wait,
+};
 
 /// The key of the current revision, as far as a new order is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,15 +47,12 @@ pub enum KeyChoice {
 pub fn choose(
     certificate: &Certificate,
     record: &Record,
+    revocations: &Revocations,
     old: OldKey,
     now: Timestamp,
 ) -> KeyChoice {
     if certificate.next_key {
-        let is_seen = record
-            .next_key
-            .as_ref()
-            .is_some_and(|key| key.lack.is_none());
-        let may_switch = certificate.tlsa.is_empty() || (is_seen && is_announced(record, now));
+        let may_switch = certificate.tlsa.is_empty() || may_switch(record, now);
         return match old {
             OldKey::Usable if !may_switch => KeyChoice::KeepUntilAnnounced,
             OldKey::OfAnotherType if !may_switch => KeyChoice::NoneUntilAnnounced,
@@ -61,7 +60,7 @@ pub fn choose(
         };
     }
 
-    let wants_new_key = record.is_revoked() || record.wants_new_key;
+    let wants_new_key = revocations.has_current(record) || record.wants_new_key;
     if certificate.reuse_key && old == OldKey::Usable && !wants_new_key {
         KeyChoice::Reuse
     } else {
@@ -92,6 +91,12 @@ pub fn check_due(facts: &Facts<'_>) -> Next<()> {
     }
 
     Next::when(facts.repeat_due(key.pause), || ())
+}
+
+/// Whether DANE clients would accept the next key.
+pub fn may_switch(record: &Record, now: Timestamp) -> bool {
+    let key = record.next_key.as_ref();
+    key.is_some_and(|key| key.lack.is_none()) && is_announced(record, now)
 }
 
 /// Whether no DNS cache can still be without the next key's TLSA records.
@@ -182,7 +187,13 @@ mod tests {
     }
 
     fn choice(scene: &Scene, old: OldKey, after: Duration) -> KeyChoice {
-        choose(&scene.certificate, &scene.record, old, scene.start + after)
+        choose(
+            &scene.certificate,
+            &scene.record,
+            &scene.revocations,
+            old,
+            scene.start + after,
+        )
     }
 
     #[test]

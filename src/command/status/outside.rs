@@ -56,7 +56,7 @@ pub async fn view_from_outside(
 pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast, Problem> {
     let folder = state.clone();
     let (mut view, certificate_set) = blocking(move || {
-        let view: View = snapshot::read_latest(&folder)?.unwrap_or_default();
+        let view = read_view(&folder)?;
         let certificate_set = certificate_set_for(&folder, config, &view);
         Ok((view, certificate_set))
     })
@@ -90,7 +90,7 @@ fn read_snapshot(
     state: &StateDir,
     config: Option<Arc<Config>>,
 ) -> Result<(View, Certificates), Problem> {
-    let mut view: View = snapshot::read_latest(state)?.unwrap_or_default();
+    let mut view = read_view(state)?;
     let conditions = &mut view.conditions;
     conditions.looked_at = snapshot::written_at(state);
     // A process that was killed has left its name in the snapshot.
@@ -108,6 +108,21 @@ fn read_snapshot(
         _ => certificates_of(&view),
     };
     Ok((view, certificates))
+}
+
+/// The snapshot may be missing or behind, and the list of revocations is not. It blocks.
+fn read_view(state: &StateDir) -> Result<View, Problem> {
+    let mut view: View = snapshot::read_latest(state)?.unwrap_or_default();
+    let mut file = state.revocation_file().unwrap_or_default();
+    file.list.merge(&view.revocations);
+
+    if !file.is_complete {
+        let entries = view.certificates.iter();
+        let records = entries.map(|(name, entry)| (name.clone(), entry.record.clone()));
+        state.complete_revocations(&mut file.list, &records.collect(), os::now());
+    }
+    view.revocations = Arc::new(file.list);
+    Ok(view)
 }
 
 /// The certificates of this config, and all that the snapshot and the folders know. It blocks.

@@ -49,6 +49,8 @@ pub enum Event {
     ReloadConfig,
     /// The fleet's facts about these certificates have changed. `None` stands for all.
     Fleet(Option<Vec<CertificateName>>),
+    /// The list of revocations has grown. That is rare, and may concern any certificate.
+    Revoked,
     /// This host has taken the fleet's account.
     AccountChanged,
     /// News of a job that is still running.

@@ -227,6 +227,10 @@ impl Scheduler {
             } => self.refresh(id, &certificates, max_age, turn),
             Event::ReloadConfig => self.reload_config(),
             Event::Fleet(names) => self.fleet_changed(names, turn),
+            Event::Revoked => {
+                let names: Vec<_> = self.certificates.keys().cloned().collect();
+                self.consider_all(&names, turn);
+            }
             Event::AccountChanged => self.host_jobs.request(HostJob::Stateless),
             Event::Pace(subject, pace) => self.job_paced(subject, pace, turn),
             Event::Ended(subject, outcome) => self.job_ended(subject, outcome, turn),

@@ -39,7 +39,7 @@ impl Acme {
 
         let mut last_error = AcmeError::local("there is no account at this CA");
         for revoker in revokers {
-            match self.revoke_as(revoker, leaf, reason).await {
+            match self.revoke_for_any_reason(revoker, leaf, reason).await {
                 Ok(()) => return Ok(()),
                 Err(error) => last_error = error,
             }
@@ -53,6 +53,29 @@ impl Acme {
             error.message = format!("{last_error}; {fix}");
         }
         Err(error)
+    }
+
+    /// Let's Encrypt refuses `affiliationChanged`, and Vault every reason.
+    async fn revoke_for_any_reason(
+        &self,
+        revoker: Revoker<'_>,
+        leaf: &Leaf,
+        reason: RevocationReason,
+    ) -> Result<(), AcmeError> {
+        let is_about_reason = |error: &AcmeError| {
+            error.is(ProblemType::BadRevocationReason) || error.is(ProblemType::Malformed)
+        };
+        let refusal = match self.revoke_as(revoker, leaf, reason).await {
+            Err(error) if reason != RevocationReason::Unspecified && is_about_reason(&error) => {
+                error
+            }
+            result => return result,
+        };
+
+        self.revoke_as(revoker, leaf, RevocationReason::Unspecified)
+            .await?;
+        tracing::info!("revoked serial {} without a reason: {refusal}", leaf.serial);
+        Ok(())
     }
 
     async fn revoke_as(
@@ -112,10 +135,6 @@ fn fix_for(
     reason: RevocationReason,
     session: Option<&Session>,
 ) -> Option<&'static str> {
-    if error.is(ProblemType::BadRevocationReason) {
-        return Some("this CA does not take that reason, so leave out --reason");
-    }
-
     let lacks_the_account = error.is(ProblemType::Unauthorized) || session.is_none();
     if lacks_the_account && reason != RevocationReason::KeyCompromise {
         return Some(

@@ -9,37 +9,14 @@ mod fetch;
 mod limits;
 pub mod presence;
 pub mod relay;
+pub mod revocations;
 mod shared_attempt;
 pub mod sync;
 pub mod takeover;
 
+use super::JobError;
 use super::issue::interrupt::OrderInterrupt;
-use super::{Context, JobError};
-use crate::fleet::{Unconfirmed, layout};
-use crate::model::fleet::Document;
-use crate::model::{CertificateName, Fingerprint};
-
-/// Tells the fleet of a revocation that no later job would: the certificate is replaced already, or
-/// about to be removed.
-pub async fn tell_revoked(cx: &Context, name: &CertificateName, certificate: Fingerprint) {
-    if cx.fleet.settings().is_none() || cx.fleet.connected().await.is_err() {
-        return;
-    }
-
-    let prefix = layout::documents_of(name);
-    let keys: Vec<_> = cx
-        .fleet
-        .read_cache(|cache| cache.under(&prefix).map(|(key, _)| key.clone()).collect());
-    for key in keys {
-        let revoke = |document: &mut Document| document.revoke(certificate);
-        if let Err(error) = cx.fleet.edit(&key, revoke).await {
-            tracing::warn!(
-                certificate = name.as_str(),
-                "the fleet has not heard of the revocation: {error}"
-            );
-        }
-    }
-}
+use crate::fleet::Unconfirmed;
 
 impl From<Unconfirmed> for JobError {
     fn from(_: Unconfirmed) -> Self {

@@ -1,12 +1,12 @@
-//! What a host keeps up in its fleet besides certificates: accounts, limits and its own entry. It
-//! also deletes what nobody needs any more.
+//! What a host keeps up in its fleet besides certificates: accounts, limits, revocations and its
+//! own entry. It also deletes what nobody needs any more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
 use super::limits::SharedLimit;
-use super::{accounts, limits};
+use super::{accounts, limits, revocations};
 use crate::config::Config;
 use crate::fleet::layout::Host;
 use crate::fleet::{WatchCache, layout};
@@ -37,6 +37,7 @@ pub struct Presence {
     link: LinkState,
     /// By directory, the version of the fleet's account that this host has.
     accounts: BTreeMap<String, i64>,
+    revocations: revocations::Exchange,
     entry: Option<Host>,
     /// The hosts that were running at the last look.
     running: BTreeSet<String>,
@@ -61,6 +62,7 @@ impl Presence {
             };
         }
 
+        self.revocations.run(cx).await?;
         let has_new_account = self.exchange_accounts(cx, &certificate_set.config).await;
         limits::exchange(cx).await?;
 
@@ -171,7 +173,7 @@ pub fn entry(cx: &Context, certificate_set: &CertificateSet) -> Host {
 /// The keys that nobody needs, each with the version at which it may be deleted.
 fn garbage(cache: &WatchCache, now: Timestamp) -> Vec<(String, i64)> {
     let running = running_hosts(cache);
-    let mut garbage = Vec::new();
+    let mut garbage = revocations::garbage(cache, now);
 
     let mut declarations = Vec::new();
     for (key, _) in cache.under(layout::DECLARED) {

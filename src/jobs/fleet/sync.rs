@@ -1,8 +1,7 @@
 //! Bringing a record and the fleet's document into step. `plan::fleet` says how.
 
-use super::{fetch, shared_attempt};
+use super::{fetch, revocations, shared_attempt};
 use crate::jobs::issue::job::IssueJob;
-use crate::jobs::issue::revision;
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, Control, JobError};
 use crate::model::fleet::{Document, SharedCertificate};
@@ -80,7 +79,7 @@ impl SyncRun<'_> {
             SyncStep::OfferCertificate => self.offer_certificate(seen).await,
             SyncStep::TellRevocation => self.tell_revocation(seen).await,
             SyncStep::Fetch => fetch::fetch(job, &seen.document).await,
-            SyncStep::TakeRevocation => take_revocation(job, &seen.document).await,
+            SyncStep::TakeRevocation => Ok(revocations::take_from(job.cx, &seen.document).await?),
             SyncStep::TellForce => {
                 let now = job.cx.now();
                 self.edit(seen, |latest| document::tell_force(latest, &record, now))
@@ -112,27 +111,26 @@ impl SyncRun<'_> {
         };
 
         let pair = read_pair(self.job, current).await?;
+        let revocations = self.job.cx.store.revocations();
         self.edit(seen, |latest| {
-            document::offer_certificate(latest, &pair, &record);
+            document::offer_certificate(latest, &pair, &record, &revocations);
         })
         .await
     }
 
     async fn tell_revocation(&mut self, seen: &FleetView) -> Result<(), JobError> {
-        let record = self.job.record();
-        let Some(current) = &record.current else {
-            return Ok(());
-        };
+        let cx = self.job.cx;
+        let list = cx.store.revocations();
+        let own = self.job.record().current.clone();
 
-        let folder = self.job.folder();
-        let keys = self
-            .job
-            .cx
-            .read_blocking(move || Ok(folder.compromised_keys()?))
-            .await?;
         let tell = |latest: &mut Document| {
-            latest.revoke(current.fingerprint);
-            latest.compromised.extend(keys.keys());
+            let key = revocations::public_key(latest);
+            document::mark_if_revoked(latest, key, &list);
+            if let Some(own) = &own
+                && list.is_revoked(own.fingerprint)
+            {
+                latest.revoke(own.fingerprint);
+            }
         };
         self.edit(seen, tell).await
     }
@@ -191,34 +189,4 @@ async fn read_pair(job: IssueJob<'_>, current: &Issued) -> Result<SharedCertific
         chain: chain.fullchain_pem(),
         key: key.as_ref().map(Key::to_pem),
     })
-}
-
-async fn take_revocation(job: IssueJob<'_>, document: &Document) -> Result<(), JobError> {
-    let record = job.record();
-    let current = record.current.as_ref();
-    let revision = current.map(|current| current.revision).unwrap_or_default();
-    let key_count = document.compromised.len();
-
-    if key_count > 0 {
-        let folder = job.folder();
-        let keys = document.compromised.clone();
-        job.cx
-            .write_blocking(move || Ok(folder.add_compromised(keys, revision)?))
-            .await?;
-    }
-
-    let is_revoked = current.is_some_and(|current| document.revoked.contains(&current.fingerprint));
-    if is_revoked && !record.is_revoked() {
-        revision::mark_revoked(job, revision, "as another host of the fleet has told").await?;
-    }
-
-    // This comes last, so that a crash before it repeats the step.
-    if key_count > 0 {
-        let note = |draft: &mut Draft| draft.fleet.get_or_insert_default().compromised = key_count;
-        job.cx
-            .store
-            .update(job.name(), Durability::Soon, note)
-            .await?;
-    }
-    Ok(())
 }

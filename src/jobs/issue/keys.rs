@@ -4,8 +4,9 @@ use super::interrupt::OrderInterrupt;
 use super::job::IssueJob;
 use super::{external, next_key};
 use crate::config::Certificate;
+use crate::jobs::reconcile::revocations;
 use crate::model::order::IssuerError;
-use crate::model::{Fingerprint, Problem, Record, Request, Timestamp};
+use crate::model::{Fingerprint, Problem, Record, Request, Revocations, Timestamp};
 use crate::pki::Key;
 use crate::plan::keys::{self, KeyChoice, OldKey};
 use crate::plan::order::outcome::{OrderOutcome, RestartCause};
@@ -17,6 +18,12 @@ const NOT_ANNOUNCED: &str = "the zone has not announced the next key for long en
 ///
 /// It is on disk before there is an order, which also shows that the certificate could be stored.
 pub async fn begin(job: IssueJob<'_>, is_old_key_refused: bool) -> Result<Option<Key>, Problem> {
+    let revocations = job.cx.store.revocations();
+    if !revocations.keys.is_empty() {
+        // The folder goes by the list's file, which may be lost or behind.
+        revocations::reconcile(job.cx).await?;
+    }
+
     let next = next_key::check(job.cx, job.managed).await?;
     let certificate = job.certificate.clone();
     let record = job.record();
@@ -41,7 +48,7 @@ pub async fn begin(job: IssueJob<'_>, is_old_key_refused: bool) -> Result<Option
                 folder.refuse_compromised(key.fingerprint(), "key_file")?;
                 key
             }
-            None => own_key(&certificate, &record, old, next, now)?,
+            None => own_key(&certificate, &record, &revocations, old, next, now)?,
         };
         folder.begin(&key)?;
         Ok(Some(key))
@@ -60,6 +67,7 @@ fn old_key(record: &Record, folder: &Folder) -> Result<Option<Key>, Problem> {
 fn own_key(
     certificate: &Certificate,
     record: &Record,
+    revocations: &Revocations,
     old: Option<Key>,
     next: Option<Key>,
     now: Timestamp,
@@ -71,7 +79,7 @@ fn own_key(
         None => OldKey::Unusable,
     };
 
-    let existing = match keys::choose(certificate, record, old_state, now) {
+    let existing = match keys::choose(certificate, record, revocations, old_state, now) {
         KeyChoice::New => None,
         KeyChoice::Next => next,
         KeyChoice::Reuse => old,

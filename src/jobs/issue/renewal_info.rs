@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::job::IssueJob;
-use super::{next_key, revision};
+use super::next_key;
 use crate::issuer::Issuer;
 use crate::jobs::fleet::claim::Claim;
+use crate::jobs::reconcile::revocations;
 use crate::jobs::{Context, Control, JobError};
 use crate::model::order::{AriResponse, IssuerError, IssuerErrorKind};
-use crate::model::{Issued, RenewalInfo, Revision};
+use crate::model::{Issued, RenewalInfo, Revision, Revocations};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::{Next, fleet, keys, renewal};
 use crate::store::db::Durability;
@@ -61,7 +62,7 @@ async fn refresh(job: IssueJob<'_>) -> Result<(), JobError> {
         .control
         .unless_cancelled(client.renewal_info(ari_id))
         .await?;
-    if has_no_information(&result) && !record.is_revoked() {
+    if has_no_information(&result) && !job.cx.store.revocations().has_current(&record) {
         check_crl(job, &*client, current.revision).await?;
     }
 
@@ -130,7 +131,12 @@ async fn check_crl(
         .unless_cancelled(client.is_in_crl(&stored.chain))
         .await?
     {
-        Ok(true) => revision::mark_revoked(job, current, "by the CA, whose CRL lists it").await?,
+        Ok(true) => {
+            let leaf = stored.chain.leaf();
+            let mut news = Revocations::default();
+            news.revoke(leaf.fingerprint, leaf.not_after, job.cx.now());
+            revocations::add(job.cx, news, "by the CA, whose CRL lists it").await?;
+        }
         Ok(false) => {}
         Err(error) => {
             let certificate = job.name().as_str();

@@ -8,6 +8,7 @@ pub mod inspector;
 pub mod owned;
 pub mod removal;
 pub mod rename;
+pub mod revocations;
 
 use self::inspector::Finding;
 use super::Context;

@@ -1,18 +1,64 @@
-//! `revoke`: when to tell which CA, and what follows for the record.
+//! `revoke`: which certificates and keys it concerns, and which CA to tell.
 
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::happened_since;
 use crate::config::{AcmeIssuer, Config, Issuer, IssuerKind};
 use crate::model::order::RevocationReason;
-use crate::model::{Draft, Endpoint, Issued, Problem, Record, Revision, Timestamp};
-use crate::plan::Declaration;
-use crate::plan::issuance::wishes::waive_windows;
-use crate::plan::reconcile::ledger;
+use crate::model::{
+    Delivery, Endpoint, Fingerprint, Issued, Problem, Record, Revision, Revocations, Timestamp,
+};
 
 /// For a CA that has left the config, and so has no setting of its own. A revocation is one short
 /// request.
 const UNDECLARED_CA_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Which of a section's certificates to revoke.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Selection {
+    /// The current revision, what its targets still hold, and the fleet's certificate.
+    InUse,
+    Revision(Revision),
+    Certificates(Vec<Fingerprint>),
+}
+
+pub struct Wish<'a> {
+    pub selection: &'a Selection,
+    pub reason: RevocationReason,
+    pub asked_at: Timestamp,
+}
+
+/// A certificate of the section that is at hand: a kept revision, or the fleet's.
+pub struct Candidate {
+    pub issued: Issued,
+    /// The fingerprint of its public key.
+    pub key: Fingerprint,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Current,
+    /// A target holds it, or it is the fleet's too.
+    Held,
+    /// It is the fleet's, and has no revision here.
+    Fleet,
+    Unused,
+}
+
+/// What becomes of the key that was made ahead, when the current one is barred.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextKeyFate {
+    /// It lay beside the current one.
+    Barred,
+    /// DANE clients would accept no other.
+    Used,
+    /// DANE clients would not accept it yet, and nobody has said that the current key has leaked.
+    NeedsReason,
+}
 
 /// Who is to hear of a revocation.
 pub enum Revoker {
@@ -21,7 +67,7 @@ pub enum Revoker {
     Nobody,
 }
 
-/// If so, the revocation must not wait for a replacement.
+/// If so, the key is barred, and the revocation does not wait for a replacement.
 pub fn key_may_have_leaked(reason: RevocationReason) -> bool {
     matches!(
         reason,
@@ -29,12 +75,70 @@ pub fn key_may_have_leaked(reason: RevocationReason) -> bool {
     )
 }
 
-/// The revision that this command has revoked already. Its replacement may be current by now, and
-/// a request that is sent a second time must not revoke that too.
-pub fn revoked_since(record: &Record, asked_at: Timestamp, now: Timestamp) -> Option<Revision> {
-    let mut revoked = record.owned.revoked.iter();
-    let (revision, _) = revoked.find(|(_, at)| happened_since(**at, asked_at, now))?;
-    Some(*revision)
+/// The candidates to revoke, the current one first. With a key go all of its valid certificates.
+pub fn choose<'a>(
+    candidates: &[&'a Candidate],
+    wish: &Wish<'_>,
+    list: &Revocations,
+    now: Timestamp,
+) -> Vec<&'a Candidate> {
+    let is_since_asked = |time| happened_since(time, wish.asked_at, now);
+    let is_just_revoked = |candidate: &Candidate| {
+        let revoked_at = list.revoked_at(candidate.issued.fingerprint);
+        revoked_at.is_some_and(is_since_asked)
+    };
+    let has_begun = candidates.iter().copied().any(is_just_revoked);
+
+    let is_selected = |candidate: &Candidate| match wish.selection {
+        // A request that is sent a second time must not revoke the replacement too.
+        Selection::InUse if has_begun && is_since_asked(candidate.issued.obtained_at) => false,
+        Selection::InUse => is_in_use(candidate, now) || is_just_revoked(candidate),
+        Selection::Revision(revision) => {
+            candidate.role != Role::Fleet && candidate.issued.revision == *revision
+        }
+        Selection::Certificates(wanted) => wanted.contains(&candidate.issued.fingerprint),
+    };
+    let has_leaked_key = |candidate: &Candidate| {
+        let mut with_its_key = candidates.iter().filter(|other| other.key == candidate.key);
+        key_may_have_leaked(wish.reason)
+            && candidate.issued.not_after > now
+            && with_its_key.any(|other| is_selected(other))
+    };
+
+    let mut chosen = candidates.to_vec();
+    chosen.retain(|candidate| is_selected(candidate) || has_leaked_key(candidate));
+    chosen.sort_by_key(|candidate| candidate.role);
+    chosen
+}
+
+/// Whether any target holds this certificate. Of a delivery by format 1, only the end is known.
+pub fn is_held(record: &Record, certificate: Fingerprint, not_after: Timestamp) -> bool {
+    let holds_it = |delivery: &Delivery| match delivery.certificate {
+        Some(leaf) => leaf.fingerprint == certificate,
+        None => delivery.in_use_until == Some(not_after),
+    };
+    record.deliveries.values().any(holds_it)
+}
+
+/// Nothing is gained by revoking what has expired, unless its key is still the one to be used.
+pub fn is_in_use(candidate: &Candidate, now: Timestamp) -> bool {
+    match candidate.role {
+        Role::Current => true,
+        Role::Held | Role::Fleet => candidate.issued.not_after > now,
+        Role::Unused => false,
+    }
+}
+
+/// For a `reason` that bars the key. `is_announced` is about the next key's TLSA records.
+pub fn next_key_fate(reason: RevocationReason, has_tlsa: bool, is_announced: bool) -> NextKeyFate {
+    if reason == RevocationReason::KeyCompromise || !has_tlsa {
+        return NextKeyFate::Barred;
+    }
+    if is_announced {
+        NextKeyFate::Used
+    } else {
+        NextKeyFate::NeedsReason
+    }
 }
 
 /// The CA that issued a revision, whatever is declared now. One that has left the config is
@@ -57,17 +161,6 @@ pub fn revoker(issued: &Issued, config: &Config) -> Result<Revoker, Problem> {
     }
 }
 
-/// For the current revision, whose replacement must not wait for a reload window.
-pub fn mark_revoked(
-    draft: &mut Draft,
-    declaration: Option<&Declaration>,
-    revision: Revision,
-    reason: RevocationReason,
-) {
-    ledger::revoked(draft, revision, reason.name());
-    waive_windows(draft, declaration);
-}
-
 fn undeclared_ca(issued: &Issued) -> Issuer {
     let endpoint = Endpoint {
         directory: issued.directory.clone(),
@@ -88,8 +181,8 @@ mod tests {
 
     use super::*;
     use crate::config;
-    use crate::plan::command::fixtures::{draft, is_window_waived, scene};
-    use crate::plan::tests::HOUR;
+    use crate::plan::command::fixtures::scene;
+    use crate::plan::tests::{DAY, HOUR};
 
     #[test]
     fn the_ca_that_issued_a_revision_is_told() {
@@ -117,17 +210,94 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_revocation_waives_the_windows_and_counts_for_a_command_that_began_before_it() {
+    /// Revision 1 has expired, 2 has the key of 4, a service holds 3, and 4 is current.
+    fn candidates() -> Vec<Candidate> {
         let scene = scene();
-        let mut draft = draft(&scene);
-        let reason = RevocationReason::Unspecified;
-        mark_revoked(&mut draft, Some(scene.declaration()), Revision(1), reason);
-        assert!(draft.is_revoked() && is_window_waived(&draft));
+        let rows = [
+            (1, "reused", Role::Held, DAY),
+            (2, "reused", Role::Unused, 90 * DAY),
+            (3, "held", Role::Held, 90 * DAY),
+            (4, "reused", Role::Current, 90 * DAY),
+            (5, "fleet", Role::Fleet, 90 * DAY),
+        ];
+        let candidate = |(number, key, role, lifetime): (u8, &str, Role, Duration)| Candidate {
+            issued: Issued {
+                revision: Revision(number.into()),
+                fingerprint: Fingerprint::of([number]),
+                not_after: scene.start + lifetime,
+                ..scene.record.current.clone().unwrap()
+            },
+            key: Fingerprint::of(key),
+            role,
+        };
+        rows.map(candidate).into()
+    }
 
-        let later = draft.now + HOUR;
-        for (asked_at, expected) in [(scene.start, Some(Revision(1))), (later, None)] {
-            assert_eq!(revoked_since(&draft, asked_at, later), expected);
+    fn chosen(candidates: &[Candidate], wish: &Wish<'_>, list: &Revocations) -> Vec<u64> {
+        let candidates: Vec<_> = candidates.iter().collect();
+        let chosen = choose(&candidates, wish, list, wish.asked_at + HOUR);
+        let number = |candidate: &Candidate| candidate.issued.revision.0;
+        chosen.into_iter().map(number).collect()
+    }
+
+    #[test]
+    fn what_is_in_use_is_revoked_and_with_a_key_all_of_its_certificates() {
+        use RevocationReason::{Superseded, Unspecified};
+
+        let third = Selection::Certificates(vec![Fingerprint::of([3])]);
+        let cases = [
+            (Selection::InUse, Superseded, &[4, 3, 5][..]),
+            (Selection::InUse, Unspecified, &[4, 3, 5, 2]),
+            (Selection::Revision(Revision(2)), Superseded, &[2]),
+            (Selection::Revision(Revision(2)), Unspecified, &[4, 2]),
+            (Selection::Revision(Revision(5)), Unspecified, &[]),
+            (third, Unspecified, &[3]),
+        ];
+
+        for (selection, reason, expected) in cases {
+            let wish = Wish {
+                selection: &selection,
+                reason,
+                asked_at: scene().start + 2 * DAY,
+            };
+            let chosen = chosen(&candidates(), &wish, &Revocations::default());
+            assert_eq!(chosen, expected, "{selection:?}, {reason:?}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_is_sent_again_spares_the_replacement() {
+        let asked_at = scene().start + 2 * DAY;
+        let mut candidates = candidates();
+        candidates.truncate(4);
+        candidates[2].role = Role::Unused;
+        candidates[3].issued.obtained_at = asked_at + HOUR / 2;
+        let wish = Wish {
+            selection: &Selection::InUse,
+            reason: RevocationReason::Superseded,
+            asked_at,
+        };
+
+        for (revoked_at, expected) in [(asked_at, [3]), (asked_at - HOUR, [4])] {
+            let mut list = Revocations::default();
+            list.revoke(Fingerprint::of([3]), asked_at + DAY, revoked_at);
+            assert_eq!(chosen(&candidates, &wish, &list), expected);
+        }
+    }
+
+    #[test]
+    fn the_next_key_is_barred_too_unless_that_stops_mail_for_no_stated_leak() {
+        use RevocationReason::{KeyCompromise, Unspecified};
+
+        let cases = [
+            (Unspecified, false, false, NextKeyFate::Barred),
+            (Unspecified, true, true, NextKeyFate::Used),
+            (Unspecified, true, false, NextKeyFate::NeedsReason),
+            (KeyCompromise, true, true, NextKeyFate::Barred),
+            (KeyCompromise, true, false, NextKeyFate::Barred),
+        ];
+        for (reason, has_tlsa, is_announced, expected) in cases {
+            assert_eq!(next_key_fate(reason, has_tlsa, is_announced), expected);
         }
     }
 

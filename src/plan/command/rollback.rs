@@ -56,14 +56,13 @@ pub fn check_no_arrival(record: &Record) -> Result<(), Problem> {
 
 /// Whether a kept revision is worth a look at its files.
 pub fn is_candidate(record: &Record, destination: Destination, revision: Revision) -> bool {
-    let is_wanted = match destination {
+    match destination {
         Destination::Previous => record
             .current
             .as_ref()
             .is_some_and(|current| revision < current.revision),
         Destination::Revision(wanted) => revision == wanted,
-    };
-    is_wanted && !record.owned.revoked.contains_key(&revision)
+    }
 }
 
 impl Switch {
@@ -166,13 +165,12 @@ mod tests {
     }
 
     #[test]
-    fn a_candidate_is_the_one_asked_for_or_an_earlier_one_and_is_not_revoked() {
+    fn a_candidate_is_the_one_asked_for_or_an_earlier_one() {
         let scene = scene();
-        let mut draft = at_revision_3(&scene);
-        draft.owned.revoked.insert(Revision(2), scene.start);
+        let draft = at_revision_3(&scene);
         let cases: [(_, &[u64]); 3] = [
-            (Destination::Previous, &[1]),
-            (Destination::Revision(Revision(2)), &[]),
+            (Destination::Previous, &[1, 2]),
+            (Destination::Revision(Revision(2)), &[2]),
             (Destination::Revision(Revision(4)), &[4]),
         ];
 

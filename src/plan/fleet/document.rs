@@ -4,23 +4,66 @@
 use std::time::Duration;
 
 use crate::model::fleet::{Document, SharedAttempt, SharedCertificate, SharedForce};
-use crate::model::{Record, Timestamp};
+use crate::model::{Fingerprint, Record, Revocations, Timestamp};
 use crate::plan::backoff::DAY;
 
 /// Longer than any order lasts.
 const ABANDONED_AFTER: Duration = DAY.saturating_mul(8);
+/// No public CA issues for longer.
+const LONGEST_PUBLIC_LIFETIME: Duration = DAY.saturating_mul(398);
 
 /// `pair` is the record's current certificate.
-pub fn offer_certificate(document: &mut Document, pair: &SharedCertificate, record: &Record) {
+pub fn offer_certificate(
+    document: &mut Document,
+    pair: &SharedCertificate,
+    record: &Record,
+    revocations: &Revocations,
+) {
     document.advance_to(pair);
     if document.current.as_ref() != Some(pair) {
         return;
     }
 
     document.omitted.clone_from(&record.omitted);
-    if record.is_revoked() {
-        document.revoke(pair.issued.fingerprint);
+    mark_if_revoked(document, None, revocations);
+}
+
+/// Says so if the list has the document's certificate, or bars its `key`.
+pub fn mark_if_revoked(document: &mut Document, key: Option<Fingerprint>, list: &Revocations) {
+    let Some(certificate) = document.fingerprint() else {
+        return;
+    };
+
+    let barred = key.filter(|key| list.is_barred(*key));
+    if barred.is_some() || list.is_revoked(certificate) {
+        document.revoke(certificate);
     }
+    document.compromised.extend(barred);
+}
+
+/// For what was revoked under the document's name. A host that lags may still have any of it.
+pub fn tell_revocations(document: &mut Document, news: &Revocations) {
+    for certificate in news.certificates.keys() {
+        document.revoke(*certificate);
+    }
+    document.compromised.extend(news.keys.keys());
+}
+
+/// What the document says is revoked or barred. It has no times, and only one certificate's end.
+pub fn revocations(document: &Document, now: Timestamp) -> Revocations {
+    let mut list = Revocations::default();
+    for &certificate in &document.revoked {
+        let not_after = match document.issued() {
+            Some(issued) if issued.fingerprint == certificate => issued.not_after.max(now),
+            Some(issued) => issued.not_after.max(now + LONGEST_PUBLIC_LIFETIME),
+            None => now + LONGEST_PUBLIC_LIFETIME,
+        };
+        list.revoke(certificate, not_after, now);
+    }
+    for &key in &document.compromised {
+        list.bar(key, now);
+    }
+    list
 }
 
 /// Offers an attempt, unless the certificate has changed since the document was `planned_from`.

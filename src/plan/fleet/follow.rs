@@ -72,7 +72,6 @@ pub(super) fn summary(record: &Record, document: &Document) -> DocumentSummary {
             opened_at: attempt.opened_at,
         }),
         failure: document.failure.as_ref().map(digest),
-        compromised: old.map_or(0, |old| old.compromised.min(document.compromised.len())),
         refused: old.and_then(|old| old.refused),
         ..DocumentSummary::default()
     };

@@ -1,17 +1,17 @@
 //! The next step that brings a record and the fleet's document closer.
 
-use super::{FleetView, compare, follow};
+use super::{FleetView, compare, document, follow};
 use crate::model::fleet::{Document, DocumentSummary};
-use crate::model::{Attempt, Record};
+use crate::model::{Attempt, Issued, Record};
 use crate::plan::{Declaration, Facts};
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncStep {
-    OfferCertificate,
-    TellRevocation,
-    Fetch,
     TakeRevocation,
+    TellRevocation,
+    OfferCertificate,
+    Fetch,
     TellForce,
     CancelForce,
     OfferAttempt,
@@ -24,7 +24,15 @@ pub enum SyncStep {
 /// `None` if the two are in step, or nothing can be done about it now.
 pub fn next_sync_step(facts: &Facts<'_>, seen: &FleetView) -> Option<SyncStep> {
     let declaration = facts.config_status.declaration()?;
-    if !seen.link.is_up() || facts.is_paused() || seen.key.is_none() {
+    if !seen.link.is_up() || seen.key.is_none() {
+        return None;
+    }
+
+    // A pause delays work, and must not keep anyone from knowing.
+    if let Some(step) = revocation_step(facts, &seen.document) {
+        return Some(step);
+    }
+    if facts.is_paused() {
         return None;
     }
 
@@ -32,7 +40,7 @@ pub fn next_sync_step(facts: &Facts<'_>, seen: &FleetView) -> Option<SyncStep> {
     let document = &seen.document;
     let followed = record.fleet.as_deref().cloned().unwrap_or_default();
 
-    if let Some(step) = certificate_step(facts, declaration, document, &followed) {
+    if let Some(step) = certificate_step(facts, declaration, document) {
         return Some(step);
     }
     if let Some(step) = force_step(record, document, &followed) {
@@ -53,11 +61,27 @@ pub fn next_sync_step(facts: &Facts<'_>, seen: &FleetView) -> Option<SyncStep> {
     None
 }
 
+fn revocation_step(facts: &Facts<'_>, document: &Document) -> Option<SyncStep> {
+    let list = facts.revocations;
+    if !document::revocations(document, facts.now)
+        .without(list)
+        .is_empty()
+    {
+        return Some(SyncStep::TakeRevocation);
+    }
+
+    let theirs = document.issued()?;
+    let is_untold = |issued: &Issued| {
+        list.is_revoked(issued.fingerprint) && !document.revoked.contains(&issued.fingerprint)
+    };
+    let own = facts.record.current.as_ref();
+    (is_untold(theirs) || own.is_some_and(is_untold)).then_some(SyncStep::TellRevocation)
+}
+
 fn certificate_step(
     facts: &Facts<'_>,
     declaration: &Declaration,
     document: &Document,
-    followed: &DocumentSummary,
 ) -> Option<SyncStep> {
     let record = facts.record;
     if let Some(own) = record.usable()
@@ -69,18 +93,8 @@ fn certificate_step(
         return Some(SyncStep::OfferCertificate);
     }
 
-    let own = record.current.as_ref();
-    let is_revoked_in_fleet = own.is_some_and(|own| document.revoked.contains(&own.fingerprint));
-    if record.is_revoked() && !is_revoked_in_fleet && document.current.is_some() {
-        return Some(SyncStep::TellRevocation);
-    }
     if compare::newer(facts, document).is_some() && compare::arrival(facts, document).is_none() {
         return Some(SyncStep::Fetch);
-    }
-
-    let has_new_compromised_keys = document.compromised.len() > followed.compromised;
-    if (is_revoked_in_fleet && !record.is_revoked()) || has_new_compromised_keys {
-        return Some(SyncStep::TakeRevocation);
     }
 
     None

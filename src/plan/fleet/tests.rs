@@ -32,9 +32,7 @@ fn in_step() -> (Scene, FleetView) {
         link: LinkState::Up { settling: over() },
         key: Some("key".into()),
         document,
-        is_claimed: false,
-        is_claimed_by_another: false,
-        is_asked: false,
+        ..FleetView::default()
     };
     (scene, seen)
 }
@@ -60,6 +58,32 @@ fn follow_in(scene: &mut Scene, seen: &FleetView) {
     scene.change(DAY, |draft| {
         follow::follow(draft, &seen.document, &declaration, options);
     });
+}
+
+#[test]
+fn a_pause_holds_back_no_revocation() {
+    let cases: [(Prepare, Option<SyncStep>); 4] = [
+        (renew_in_fleet, None),
+        (|scene, _| scene.revoke(), Some(SyncStep::TellRevocation)),
+        (
+            |_, seen| seen.document.revoke(Fingerprint::of("an older leaf")),
+            Some(SyncStep::TakeRevocation),
+        ),
+        (
+            |_, seen| seen.document.compromised = [Fingerprint::of("a key")].into(),
+            Some(SyncStep::TakeRevocation),
+        ),
+    ];
+
+    for (prepare, expected) in cases {
+        let (mut scene, mut seen) = in_step();
+        scene.record.owned.pause = Some(crate::model::Pause {
+            since: scene.start,
+            until: None,
+        });
+        prepare(&mut scene, &mut seen);
+        assert_eq!(next_sync_step(&scene.facts(DAY), &seen), expected);
+    }
 }
 
 #[test]

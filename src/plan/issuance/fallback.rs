@@ -126,8 +126,9 @@ fn good_certificate<'a>(facts: &Facts<'a>) -> Option<&'a Issued> {
     let declaration = facts.config_status.declaration()?;
     let difference = declaration.difference(&current.directory, &current.request);
 
-    let is_good =
-        current.not_after > facts.now && !facts.record.is_revoked() && difference.is_none();
+    let is_good = current.not_after > facts.now
+        && !facts.revocations.has_current(facts.record)
+        && difference.is_none();
     is_good.then_some(current)
 }
 

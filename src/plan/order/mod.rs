@@ -11,7 +11,7 @@ use self::outcome::OrderOutcome;
 use self::progress::OrderProgress;
 use super::backoff::{Cost, HOUR, MINUTE, SECOND};
 use crate::model::order::{OrderState, OrderStatus};
-use crate::model::{Attempt, Issued, Record, Request, Timestamp, text};
+use crate::model::{Attempt, Record, Request, Timestamp, text};
 
 /// How long one run waits for the CA to validate, and to issue. The order is resumed after that.
 const VALIDATION_PATIENCE: Duration = MINUTE.saturating_mul(5);
@@ -128,9 +128,13 @@ fn is_overruled_by_force(facts: &OrderFacts<'_>) -> bool {
 }
 
 /// The identifier of the certificate that a new order replaces. RFC 9773, section 5, allows it only
-/// at the same CA, and with a name in common.
-pub fn replaces<'a>(current: Option<&'a Issued>, attempt: &Attempt) -> Option<&'a str> {
-    let current = current?;
+/// at the same CA, with a name in common, and once: what was rolled back to is replaced already.
+pub fn replaces<'a>(record: &'a Record, attempt: &Attempt) -> Option<&'a str> {
+    let current = record.current.as_ref()?;
+    if record.owned.rollback.is_some() {
+        return None;
+    }
+
     let is_ordered_again = |name| attempt.request.names.contains(name);
     if current.directory != attempt.directory || !current.request.names.iter().any(is_ordered_again)
     {
@@ -238,7 +242,15 @@ mod tests {
             let mut attempt = Scene::with_names(DAY, &[name], "").attempt();
             attempt.directory = directory.into();
 
-            assert_eq!(replaces(scene.record.current.as_ref(), &attempt), expected);
+            assert_eq!(replaces(&scene.record, &attempt), expected);
+
+            scene.record.owned.rollback = Some(crate::model::Rollback {
+                to: scene.current().revision,
+                counter: attempt.revision,
+                at: scene.start,
+                declared: scene.declaration().settings,
+            });
+            assert_eq!(replaces(&scene.record, &attempt), None);
         }
     }
 }

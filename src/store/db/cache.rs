@@ -17,7 +17,7 @@ pub struct Cache {
     /// The certificate that has entered each output.
     pub owners: HashMap<PathBuf, CertificateName>,
     pub limits: Arc<Limits>,
-    pub revocations: Arc<Revocations>,
+    pub revocations: watch::Sender<Arc<Revocations>>,
     pub pending_commands: Vec<Command>,
     /// The generation of the database that is known to hold all of this.
     pub filled: Option<u64>,

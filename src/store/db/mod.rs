@@ -12,6 +12,7 @@ mod limits;
 #[cfg(test)]
 mod memory;
 mod refill;
+mod revocations;
 mod sled;
 #[cfg(test)]
 mod stored_types;
@@ -24,7 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::sync::{Mutex as AsyncMutex, watch};
 
 use self::cache::Cache;
 pub use self::error::StoreError;
@@ -35,9 +36,7 @@ pub use self::key_value::{Change, Durability, Expect, KeyValue, KeyValuePair};
 #[cfg(test)]
 pub use self::memory::Memory;
 pub use self::sled::Sled;
-use crate::model::{
-    CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Revocations, Timestamp,
-};
+use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Timestamp};
 use crate::os::sync::{KeyedMutex, locked, parallel_map};
 
 // The prefixes of the keys. Every value is JSON.
@@ -45,6 +44,7 @@ const RECORDS: &str = "certificate/";
 const HISTORY: &str = "history/";
 const LIMITS: &str = "limit/";
 const PENDING_COMMANDS: &str = "after/";
+const REVOCATIONS: &str = "revocations";
 const UNREADABLE: &str = "unreadable/";
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
@@ -54,6 +54,7 @@ pub struct Store {
     clock: Clock,
     cache: Mutex<Cache>,
     record_locks: KeyedMutex<CertificateName>,
+    revocations_lock: Arc<AsyncMutex<()>>,
 }
 
 impl Store {
@@ -65,10 +66,12 @@ impl Store {
             clock,
             cache: Mutex::default(),
             record_locks: KeyedMutex::default(),
+            revocations_lock: Arc::default(),
         };
         let records = store.table::<Arc<Record>>(RECORDS).await?;
         let limits = store.table::<Limit>(LIMITS).await?;
         let commands = store.table::<Command>(PENDING_COMMANDS).await?;
+        store.load_revocations().await?;
 
         let mut cache = store.cache();
         cache.filled = Some(store.kv.generation());
@@ -86,10 +89,6 @@ impl Store {
         cache.pending_commands = commands.into_iter().map(|(_, command)| command).collect();
         drop(cache);
         Ok(store)
-    }
-
-    pub fn revocations(&self) -> Arc<Revocations> {
-        self.cache().revocations.clone()
     }
 
     /// An unknown certificate has the empty record.

@@ -65,6 +65,7 @@ impl Store {
         for command in self.pending_commands() {
             changes.push(Change::put(command_key(&command), encode(&command)?));
         }
+        changes.extend(self.revocations_to_write()?);
 
         self.write(changes, Durability::Now).await?;
         Ok(())

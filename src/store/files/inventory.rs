@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::layout::{
     ACCOUNTS, ADOPTED, ALERTS, CA, COMPROMISED, CREATED, CURRENT, FORMAT_FILE, Folder, KEY, LEDGER,
-    LINKED, LOCK, META, NEXT, NEXT_KEY, NEXT_PLACEHOLDER, ORDER, SOCKET, STORE,
+    LINKED, LOCK, META, NEXT, NEXT_KEY, NEXT_PLACEHOLDER, ORDER, REVOCATIONS, SOCKET, STORE,
 };
 use super::obstacles::read_if_present;
 use super::{StateDir, names_in, obstacles, revision, snapshot};
@@ -174,7 +174,17 @@ pub fn walk(path: &Path) -> Result<Vec<PathBuf>, FileError> {
 /// services' lists go by their beginnings.
 fn is_shared(name: &str) -> bool {
     let name = name.trim_start_matches('.').trim_end_matches(".tmp");
-    [ACCOUNTS, ALERTS, CA, CREATED, FORMAT_FILE, LOCK, SOCKET].contains(&name)
+    [
+        ACCOUNTS,
+        ALERTS,
+        CA,
+        CREATED,
+        FORMAT_FILE,
+        LOCK,
+        REVOCATIONS,
+        SOCKET,
+    ]
+    .contains(&name)
         || snapshot::FILES.contains(&name)
         || name.starts_with(STORE)
         || name.starts_with("reload-")

@@ -16,11 +16,13 @@ pub(super) const CERTS: &str = "certs";
 pub(super) const CREATED: &str = "created.json";
 pub(super) const FORMAT_FILE: &str = "format";
 pub(super) const LOCK: &str = "lock";
+pub(super) const REVOCATIONS: &str = "revocations.json";
 pub(super) const SOCKET: &str = "control.sock";
 pub(super) const STORE: &str = "store";
 
 // In a certificate's folder.
 pub(super) const ADOPTED: &str = "adopted";
+/// Only format 1 wrote it.
 pub(super) const COMPROMISED: &str = "compromised.json";
 pub(super) const CURRENT: &str = "current";
 pub(super) const LEDGER: &str = "ledger.json";
@@ -107,6 +109,11 @@ impl StateDir {
 impl Folder {
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// The state that it belongs to.
+    pub(super) fn state(&self) -> StateDir {
+        StateDir::new(self.0.ancestors().nth(2).unwrap_or(&self.0))
     }
 
     pub(super) fn revision(&self, revision: Revision) -> PathBuf {

@@ -3,7 +3,6 @@
 
 pub mod accounts;
 pub mod archive;
-mod compromised;
 mod copies;
 mod folder;
 mod inspect;
@@ -17,6 +16,7 @@ mod obstacles;
 mod open;
 pub mod registry;
 mod revision;
+mod revocations;
 pub mod roots;
 pub mod snapshot;
 
@@ -35,6 +35,7 @@ pub use self::lock::StateLock;
 pub use self::modes::WrongMode;
 pub use self::open::open_store;
 pub use self::revision::StoredRevision;
+pub use self::revocations::RevocationFile;
 use crate::model::Problem;
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};

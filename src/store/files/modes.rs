@@ -10,7 +10,7 @@ use std::{fmt, fs};
 
 use super::layout::{
     ACCOUNTS, ALERTS, CA, CERT, CERTS, CHAIN, COMPROMISED, CREATED, FORMAT_FILE, FULLCHAIN, KEY,
-    LOCK, META, SOCKET, STORE,
+    LOCK, META, REVOCATIONS, SOCKET, STORE,
 };
 use super::{Folder, StateDir, snapshot};
 use crate::model::{CertificateName, Revision, text};
@@ -79,7 +79,7 @@ impl StateDir {
             match &*path.file_name().unwrap_or_default().to_string_lossy() {
                 ACCOUNTS => search.tree(&path, |_| Secrecy::Private)?,
                 CA => search.tree(&path, secrecy_in_ca)?,
-                CERTS | FORMAT_FILE => search.one(&path, Secrecy::Public)?,
+                CERTS | FORMAT_FILE | REVOCATIONS => search.one(&path, Secrecy::Public)?,
                 name if snapshot::FILES.contains(&name) => search.one(&path, Secrecy::Public)?,
                 name if is_private(name) => search.one(&path, Secrecy::Private)?,
                 _ => {}

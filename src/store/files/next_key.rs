@@ -28,9 +28,15 @@ impl Folder {
         Ok(())
     }
 
+    /// The key that lies there, whether or not it may be used.
+    pub fn kept_next_key(&self) -> Result<Option<Key>, FileError> {
+        let pem = read_if_present(&self.path().join(NEXT_KEY))?;
+        Ok(pem.and_then(|pem| Key::from_pem(&pem).ok()))
+    }
+
     fn unused_next_key(&self, key_type: KeyType) -> Result<Option<Key>, FileError> {
-        let kept = read_if_present(&self.path().join(NEXT_KEY))?
-            .and_then(|pem| Key::from_pem(&pem).ok())
+        let kept = self
+            .kept_next_key()?
             .filter(|key| key.key_type() == Some(key_type));
         let Some(key) = self.unless_compromised(kept)? else {
             return Ok(None);

@@ -53,7 +53,7 @@ impl OrderRun<'_> {
     async fn send_new_order(&mut self) -> Result<Box<dyn Order>, OrderInterrupt> {
         let request = self.request_for_now().await?;
         let record = self.job.record();
-        let replaces = order::replaces(record.current.as_ref(), self.attempt);
+        let replaces = order::replaces(&record, self.attempt);
 
         let cancel = &self.job.control.cancel;
         if cancel.is_cancelled() {

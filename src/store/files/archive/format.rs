@@ -11,12 +11,20 @@ use tar::{EntryType, Header};
 use crate::model::Fingerprint;
 use crate::os;
 use crate::store::db::FORMAT;
-use crate::store::files::layout::{ACCOUNTS, ALERTS, CA, CERTS, CREATED, FORMAT_FILE};
+use crate::store::files::layout::{ACCOUNTS, ALERTS, CA, CERTS, CREATED, FORMAT_FILE, REVOCATIONS};
 
 pub const EXPORT: &str = "store.json";
 pub const MANIFEST: &str = "manifest.json";
 /// What a backup holds of the state directory. The rest is rebuilt.
-pub const CONTENTS: [&str; 6] = [FORMAT_FILE, ACCOUNTS, CA, CERTS, CREATED, ALERTS];
+pub const CONTENTS: [&str; 7] = [
+    FORMAT_FILE,
+    ACCOUNTS,
+    CA,
+    CERTS,
+    CREATED,
+    ALERTS,
+    REVOCATIONS,
+];
 /// Those that hold keys, in the order in which they are read: a certificate's root and account are
 /// older than it is.
 pub const FOLDERS: [&str; 3] = [CERTS, CA, ACCOUNTS];

@@ -1,6 +1,6 @@
 //! Unpacking a backup beside the state, and then swapping the two.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::fs::{DirBuilder, File, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
@@ -16,7 +16,7 @@ use crate::os::file::{Access, At, FileError};
 use crate::os::safe_path::Dir;
 use crate::store::db;
 use crate::store::db::Sled;
-use crate::store::files::layout::{ACCOUNTS, ADOPTED, NEXT, STORE};
+use crate::store::files::layout::{ACCOUNTS, ADOPTED, NEXT, REVOCATIONS, STORE};
 use crate::store::files::{StateDir, names_in, snapshot};
 
 /// The name of the state directory itself, among names that are relative to it.
@@ -70,7 +70,25 @@ impl Restore<'_> {
             let folder = File::open(&path).at("sync", &path)?;
             rustix::fs::syncfs(folder).at("sync", &path)?;
         }
+
+        self.merge_revocations()?;
         Ok(self.swap()?)
+    }
+
+    /// The list is the one file that is added to, and not replaced. The next to open the state
+    /// searches the restored folders for what else belongs on it.
+    fn merge_revocations(&self) -> Result<(), FileError> {
+        let mut merged = self.state.revocation_file()?;
+        if !merged.is_complete {
+            let records = BTreeMap::new();
+            self.state
+                .complete_revocations(&mut merged.list, &records, os::now());
+        }
+
+        let restored = StateDir::new(&self.staged(TOP)).revocation_file()?;
+        merged.list.merge(&restored.list);
+        merged.is_complete = false;
+        self.state.save_revocations(&merged)
     }
 
     fn unpack(&mut self, name: &Path, item: Item) -> Result<(), FileError> {
@@ -127,7 +145,7 @@ impl Restore<'_> {
         let was_in_use = is_in_use(self.state)?;
         let not_on_volumes = CONTENTS
             .into_iter()
-            .filter(|name| !self.volumes.contains(name));
+            .filter(|name| !self.volumes.contains(name) && *name != REVOCATIONS);
 
         let aside = root.join(format!("replaced-{time}"));
         file::create_folder(&aside, 0o700)?;
