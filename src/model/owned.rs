@@ -8,7 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ChallengeResponse, Fingerprint, NeededBy, Pause, RetryState, Revision, Service, Timestamp, Wait,
+    CertificateName, ChallengeResponse, Fingerprint, NeededBy, Pause, RetryState, Revision,
+    Service, Timestamp, Wait,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub struct OwnedResources {
     /// For a certificate that is only received: the key of the fleet's document that it follows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub received_from: Option<String>,
+    /// The section that has taken the certificate over. What this record says is out of date since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renamed_to: Option<CertificateName>,
 }
 
 impl OwnedResources {

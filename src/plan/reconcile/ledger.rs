@@ -104,6 +104,7 @@ pub fn merge(owned: &mut OwnedResources, in_file: &OwnedResources, counter: Revi
         .filter(|rollback| rollback.counter == counter);
     owned.removal = owned.removal.or(in_file.removal);
     owned.pause = in_file.pause;
+    owned.renamed_to.clone_from(&in_file.renamed_to);
     if owned.received_from.is_none() {
         owned.received_from.clone_from(&in_file.received_from);
     }
