@@ -2,9 +2,10 @@
 
 use super::{CommandOutcome, pause};
 use crate::config::well_known;
-use crate::jobs::Context;
 use crate::jobs::reconcile::owned;
-use crate::model::{Issued, Problem, Record, Revision, Timestamp};
+use crate::jobs::{Context, chains};
+use crate::model::{Issued, Problem, Record, Revision, Revocations, Timestamp};
+use crate::pki::{Chain, PathError};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::rollback::{self, Destination, Switch};
 use crate::plan::issuance::wishes::waive_windows;
@@ -36,8 +37,25 @@ pub(super) async fn roll_back(
 
     let folder = cx.state.folder(name);
     let seen = record.clone();
+    let revocations = cx.store.revocations();
+    let state = cx.state.clone();
+    let certificate = managed.certificate.clone();
+    let check_chain = move |issued: &Issued, chain: &Chain| match &certificate {
+        Some(certificate) => chains::path_of(&state, certificate, issued, chain, now).check(),
+        None => Ok(()),
+    };
     let to = cx
-        .read_blocking(move || find_revision(&folder, &seen, from, destination, now))
+        .read_blocking(move || {
+            find_revision(
+                &folder,
+                &seen,
+                &revocations,
+                from,
+                destination,
+                now,
+                check_chain,
+            )
+        })
         .await?;
     let revision = to.revision;
     if well_known::is_staging(&to.issuer, &to.directory) {
@@ -76,11 +94,13 @@ pub(super) async fn roll_back(
 fn find_revision(
     folder: &Folder,
     record: &Record,
+    revocations: &Revocations,
     from: Revision,
     destination: Destination,
     now: Timestamp,
+    check_chain: impl Fn(&Issued, &Chain) -> Result<(), PathError>,
 ) -> Result<Issued, Problem> {
-    let mut compromised = None;
+    let mut unfit = None;
     for revision in folder.revisions()?.into_iter().rev() {
         if !rollback::is_candidate(record, destination, revision) {
             continue;
@@ -93,14 +113,18 @@ fn find_revision(
         };
 
         if folder.compromised_with(stored.chain.leaf())?.is_some() {
-            compromised = Some(revision);
-        } else if issued.not_after > now {
+            unfit = Some(format!(
+                "the key of revision {revision} was revoked as compromised"
+            ));
+        } else if let Err(error) = check_chain(&issued, &stored.chain) {
+            unfit = Some(format!("clients would refuse revision {revision}: {error}"));
+        } else if issued.not_after > now && !revocations.is_revoked(issued.fingerprint) {
             return Ok(issued);
         }
     }
 
-    let reason = match (compromised, destination) {
-        (Some(revision), _) => format!("the key of revision {revision} was revoked as compromised"),
+    let reason = match (unfit, destination) {
+        (Some(reason), _) => reason,
         (None, Destination::Previous) => format!("no valid revision before {from} is kept"),
         (None, Destination::Revision(wanted)) => format!(
             "revision {wanted} is not kept, has expired or is revoked (see `certkeeper history`)"

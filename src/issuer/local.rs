@@ -204,14 +204,14 @@ impl LocalCa {
         let now = os::now();
 
         let mut history = earlier.clone();
-        let bundle = given.bundle(&published, &mut history, now);
+        let bundle = given.bundle(&published, &mut history);
         if history != earlier {
             self.files.save_history(&history)?;
         }
         self.files.publish(&bundle)?;
 
         Ok(RootStatus {
-            next: given.next_change(&history, now),
+            next: given.next_change(now),
             warning: given.warning(&self.name, &history, now),
             signer: given.signer,
         })

@@ -3,6 +3,7 @@
 //! Each job plans again from the stored facts when it starts, and stores its outcome, so any job
 //! may be cut off or repeated. The engine only says when they run.
 
+pub mod chains;
 mod context;
 pub mod deliver;
 mod effects;

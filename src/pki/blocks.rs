@@ -7,6 +7,7 @@ use crate::model::text::one_line;
 pub const CERTIFICATE: &str = "CERTIFICATE";
 
 const BLOCK_START: &[u8] = b"-----BEGIN ";
+const BLOCK_END: &[u8] = b"-----END ";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PemError {
@@ -28,16 +29,25 @@ pub fn decode(text: &[u8], limit: usize) -> Result<Vec<Pem>, PemError> {
         reason: without_input(&error),
     })?;
 
-    // The parser stops silently at a block that has no end.
-    let started = text
-        .windows(BLOCK_START.len())
-        .filter(|window| *window == BLOCK_START)
-        .count();
-    if blocks.len() != started {
+    // The parser stops silently at a block that has no end, and skips one that has no start.
+    let count = |mark: &[u8]| text.windows(mark.len()).filter(|at| *at == mark).count();
+    let is_whole = count(BLOCK_START) == blocks.len() && count(BLOCK_END) == blocks.len();
+    if !is_whole || has_cut_start(text) {
         return Err(PemError::CutOff);
     }
 
     Ok(blocks)
+}
+
+/// Whether a line breaks off within `-----BEGIN `. Mere dashes count only at the end of the text,
+/// since they may also divide it.
+fn has_cut_start(text: &[u8]) -> bool {
+    let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = lines.filter(|line| !line.is_empty());
+    let last = lines.next_back();
+
+    last.is_some_and(|line| BLOCK_START.starts_with(line))
+        || lines.any(|line| line.contains(&b'B') && BLOCK_START.starts_with(line))
 }
 
 pub fn encode(label: &str, der: &[u8]) -> String {

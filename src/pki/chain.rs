@@ -1,5 +1,6 @@
 //! A certificate with its issuers, and bundles of trusted roots.
 
+use std::collections::BTreeSet;
 use std::iter;
 
 use pem::Pem;
@@ -7,13 +8,14 @@ use pem::Pem;
 use super::blocks::{self, PemError};
 use super::key::Key;
 use super::leaf::{self, Leaf, X509Error, covers};
+use super::path::{Path, PathError};
 use crate::model::text::{one_line, some_of};
 use crate::model::{Fingerprint, Identifier, Problem, Request, Timestamp};
 
 /// A leaf with a thousand of the longest names is 350 KiB of PEM.
 const MAX_CHAIN_BYTES: usize = 1024 * 1024;
 /// Real chains have up to five certificates; Java accepts ten.
-const MAX_CHAIN_LENGTH: usize = 16;
+pub(super) const MAX_CHAIN_LENGTH: usize = 16;
 /// A distribution's whole trust store is about 220 KiB.
 const MAX_BUNDLE_BYTES: usize = 4 * 1024 * 1024;
 
@@ -38,14 +40,12 @@ pub enum ChainError {
     TooLong,
     #[error("the certificate does not match the private key")]
     WrongKey,
-    #[error("none of the other certificates in it has issued the key's")]
-    NoIssuer,
     #[error("the certificate does not cover {}", some_of(names, 5))]
     MissingNames { names: Vec<Identifier> },
     #[error("the certificate is never valid: it ends at {not_after}")]
     NeverValid { not_after: Timestamp },
-    #[error("certificate {number} of the chain was not issued by the one after it")]
-    BrokenLink { number: usize },
+    #[error(transparent)]
+    NoPath(#[from] PathError),
 }
 
 impl From<ChainError> for Problem {
@@ -84,39 +84,31 @@ impl Chain {
 
     /// A leaf that stands alone.
     pub fn of(leaf: Leaf) -> Self {
-        Self {
-            leaf,
-            issuers: Vec::new(),
-        }
+        Self::with_issuers(leaf, Vec::new())
     }
 
-    /// Finds the key's certificate, and then its issuers, among certificates in any order.
-    pub fn of_key(mut candidates: Vec<Leaf>, key: &Key) -> Result<Self, ChainError> {
-        let position = candidates
-            .iter()
-            .position(|candidate| candidate.matches(key))
+    pub(super) fn with_issuers(leaf: Leaf, issuers: Vec<Leaf>) -> Self {
+        Self { leaf, issuers }
+    }
+
+    /// The key's certificate and its longest-lasting issuers, from certificates in any order. The
+    /// dates are not judged.
+    pub fn of_key(mut certificates: Vec<Leaf>, key: &Key) -> Result<Self, ChainError> {
+        let leaf = certificates
+            .extract_if(.., |certificate| certificate.matches(key))
+            .max_by_key(|certificate| certificate.not_after)
             .ok_or(ChainError::WrongKey)?;
-        let leaf = candidates.remove(position);
-        candidates.retain(|candidate| *candidate != leaf);
 
-        let mut path = vec![leaf];
-        while let Some(top) = path.last()
-            && let Some(issuer) = top.take_issuer_from(&mut candidates)
-        {
-            path.push(issuer);
-        }
-        if path.len() == 1 && !candidates.is_empty() {
-            return Err(ChainError::NoIssuer);
-        }
-
-        Self::from_certificates(path)
+        let path = Path::longest_lasting(&leaf, &certificates);
+        path.check()?;
+        Ok(path.into_chain())
     }
 
     /// The chain up to and including its root. `None` if it does not end in a root, and none of
     /// `roots` has signed its top.
     pub fn with_root(&self, roots: &[Leaf]) -> Option<Self> {
         let top = self.top();
-        if top.is_issued_by(top) || roots.contains(top) {
+        if top.is_self_signed() || roots.contains(top) {
             return Some(self.clone());
         }
 
@@ -128,6 +120,10 @@ impl Chain {
 
     pub fn leaf(&self) -> &Leaf {
         &self.leaf
+    }
+
+    pub fn issuers(&self) -> &[Leaf] {
+        &self.issuers
     }
 
     /// The leaf first.
@@ -160,7 +156,7 @@ impl Chain {
         Some(one_line(common_name, 200))
     }
 
-    /// Checks that the chain is fit to install for this key and request.
+    /// Checks that the leaf is for this key and request. [`Path`] checks the issuers.
     pub fn check(&self, key: &Key, request: &Request) -> Result<(), ChainError> {
         self.check_for(key.fingerprint(), request)
     }
@@ -185,23 +181,21 @@ impl Chain {
         if not_after <= self.leaf.not_before {
             return Err(ChainError::NeverValid { not_after });
         }
-
-        match self.broken_link() {
-            Some(index) => Err(ChainError::BrokenLink { number: index + 1 }),
-            None => Ok(()),
-        }
-    }
-
-    /// The index of the first certificate that the one after it did not sign.
-    pub fn broken_link(&self) -> Option<usize> {
-        self.certificates()
-            .zip(&self.issuers)
-            .position(|(below, above)| !below.is_issued_by(above))
+        Ok(())
     }
 
     fn top(&self) -> &Leaf {
         self.issuers.last().unwrap_or(&self.leaf)
     }
+}
+
+/// Stands for the issuers that are not roots, in any order. It is stored, so it must not change.
+pub fn intermediates_digest(issuers: &[Leaf]) -> Fingerprint {
+    let intermediates = issuers.iter().filter(|issuer| !issuer.is_self_signed());
+    let sorted: BTreeSet<_> = intermediates.map(|issuer| issuer.fingerprint).collect();
+    sorted
+        .into_iter()
+        .fold(Fingerprint::default(), Fingerprint::and)
 }
 
 /// The certificates of a trust bundle: at least one. Other blocks, such as CRLs, are skipped.

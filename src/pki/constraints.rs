@@ -1,4 +1,4 @@
-//! What a CA's certificate allows the certificates below it (RFC 5280, section 4.2.1.10).
+//! What a CA's certificate allows the certificates below it (RFC 5280, section 4.2.1).
 
 use std::net::IpAddr;
 
@@ -12,6 +12,23 @@ pub(super) fn first_excluded<'a>(ca: &Leaf, names: &'a [Identifier]) -> Option<&
     let certificate = leaf::parse(&ca.der).ok()?;
     let constraints = certificate.name_constraints().ok()??.value;
     names.iter().find(|name| !allows(constraints, name))
+}
+
+/// Whether it is marked as a CA, and its key usage allows it to sign certificates.
+pub(super) fn may_sign(ca: &Leaf) -> bool {
+    let Ok(certificate) = leaf::parse(&ca.der) else {
+        return false;
+    };
+    let usage = certificate.key_usage();
+    let has_usage = usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+    certificate.is_ca() && has_usage
+}
+
+/// How many intermediates it allows below it.
+pub(super) fn path_length(ca: &Leaf) -> Option<u32> {
+    let certificate = leaf::parse(&ca.der).ok()?;
+    let constraints = certificate.basic_constraints().ok()??.value;
+    constraints.path_len_constraint
 }
 
 pub fn has_key_usage(ca: &Leaf) -> bool {

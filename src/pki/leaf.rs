@@ -156,12 +156,18 @@ impl Leaf {
         }
     }
 
-    /// Removes the first of the candidates that has issued this certificate, and returns it.
-    pub(super) fn take_issuer_from(&self, candidates: &mut Vec<Self>) -> Option<Self> {
-        let position = candidates
-            .iter()
-            .position(|candidate| self.is_issued_by(candidate))?;
-        Some(candidates.remove(position))
+    /// Whether `issuer` has the name that this certificate gives for its issuer.
+    pub(super) fn names_as_issuer(&self, issuer: &Self) -> bool {
+        self.issuer.eq_ignore_ascii_case(&issuer.subject)
+    }
+
+    /// Goes by its names and key ids, as clients do: they check no root's own signature.
+    pub fn is_self_signed(&self) -> bool {
+        let has_one_key = match (&self.authority_key_id, &self.subject_key_id) {
+            (Some(authority), Some(subject)) => authority == subject,
+            _ => true,
+        };
+        self.names_as_issuer(self) && has_one_key
     }
 }
 

@@ -7,6 +7,7 @@ mod crl;
 pub mod csr;
 mod key;
 mod leaf;
+mod path;
 mod placeholder;
 mod public_key;
 mod root;
@@ -15,11 +16,14 @@ mod subject;
 #[cfg(test)]
 pub mod tests;
 
-pub use chain::{Chain, bundle};
+pub use chain::{Chain, ChainError, bundle, intermediates_digest};
 pub use crl::Crl;
 pub use csr::Csr;
 pub use key::Key;
 pub use leaf::{Leaf, covers};
+#[cfg(test)]
+pub use path::tests::{Party, day};
+pub use path::{Path, PathError};
 pub use placeholder::{is_placeholder, placeholder};
 pub use root::Root;
 pub use subject::Subject;

@@ -8,6 +8,7 @@ use super::chain::{Chain, ChainError, bundle};
 use super::constraints;
 use super::key::{Key, KeyError};
 use super::leaf::{self, Leaf, X509Error};
+use super::path::Path;
 use super::signing::{self, Signer, SigningError, Validity};
 use super::subject::{Subject, SubjectError};
 use crate::model::{Identifier, KeyType, Problem, Request, Timestamp};
@@ -33,7 +34,6 @@ pub enum RootError {
     BadCsr(rcgen::Error),
     BadSubject(#[from] SubjectError),
     NoSubject,
-    Chain(#[from] ChainError),
     X509(#[from] X509Error),
     Signing(#[from] SigningError),
 }
@@ -67,18 +67,14 @@ impl Root {
             .extract_if(.., |candidate| candidate.matches(&key))
             .max_by_key(|candidate| candidate.not_after)
             .ok_or(RootError::WrongKey)?;
-        check_is_ca(&certificate)?;
-
-        let mut path = vec![certificate];
-        while let Some(top) = path.last()
-            && !top.is_issued_by(top)
-            && let Some(issuer) = top.take_issuer_from(&mut candidates)
-        {
-            path.push(issuer);
+        if !constraints::may_sign(&certificate) {
+            return Err(RootError::NotACa {
+                subject: certificate.subject,
+            });
         }
 
         Ok(Self {
-            chain: Chain::from_certificates(path)?,
+            chain: Path::longest_lasting(&certificate, &candidates).into_chain(),
             key,
         })
     }
@@ -169,22 +165,6 @@ impl Root {
     }
 }
 
-fn check_is_ca(certificate: &Leaf) -> Result<(), RootError> {
-    let parsed = leaf::parse(&certificate.der)?;
-    let may_sign = match parsed.key_usage() {
-        Ok(Some(usage)) => usage.value.key_cert_sign(),
-        Ok(None) => true,
-        Err(_) => false,
-    };
-
-    if !parsed.is_ca() || !may_sign {
-        return Err(RootError::NotACa {
-            subject: certificate.subject.clone(),
-        });
-    }
-    Ok(())
-}
-
 fn subject_for(request: &Request) -> Result<Subject, RootError> {
     if let Some(subject) = &request.subject {
         return Ok(subject.parse()?);
@@ -226,7 +206,6 @@ impl RootError {
             Self::BadSubject(cause) => cause.clone().into(),
             Self::NoSubject => Problem::new("the certificate names nobody")
                 .with_fix("give it `names` or a `subject`"),
-            Self::Chain(cause) => Problem::new(cause),
             Self::X509(cause) => Problem::new(cause),
             Self::Signing(cause) => Problem::new(cause),
         }

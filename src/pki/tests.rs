@@ -234,7 +234,7 @@ fn a_name_too_long_for_a_common_name_leaves_the_csr_without_a_subject() {
 }
 
 #[test]
-fn a_chain_must_fit_its_key_its_names_and_its_issuers() {
+fn a_chain_must_fit_its_key_and_its_names() {
     let wanted = request(&["a.example.org"]);
     let (key, chain) = issue(&new_root(), &wanted);
 
@@ -247,13 +247,6 @@ fn a_chain_must_fit_its_key_its_names_and_its_issuers() {
     assert!(
         error.to_string().ends_with("cover b.example.org"),
         "{error}"
-    );
-
-    let crossed = chain.cert_pem() + &new_root().cert_pem();
-    let crossed = Chain::from_pem(crossed.as_bytes()).unwrap();
-    assert_eq!(
-        crossed.check(&key, &wanted),
-        Err(ChainError::BrokenLink { number: 1 })
     );
 }
 
@@ -273,6 +266,26 @@ fn a_damaged_chain_is_refused() {
         let error = Chain::from_pem(text.as_bytes()).unwrap_err();
         assert!(error.to_string().contains(cause), "{cause}: {error}");
     }
+}
+
+#[test]
+fn a_chain_that_is_cut_anywhere_within_a_block_is_refused() {
+    let (_, chain) = issue(&new_root(), &request(&["a.example.org"]));
+    let full = chain.fullchain_pem();
+
+    for length in chain.cert_pem().len() + 1..full.len() - 1 {
+        for rest in ["", "\n"] {
+            let cut = format!("{}{rest}", &full[..length]);
+            assert!(Chain::from_pem(cut.as_bytes()).is_err(), "{cut}");
+        }
+    }
+
+    let with_notes = format!(
+        "---\n{}-----\n{}# end\n",
+        chain.cert_pem(),
+        chain.chain_pem()
+    );
+    assert_eq!(Chain::from_pem(with_notes.as_bytes()), Ok(chain));
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub fn schedule(
     let lifetime = current.lifetime();
     if is_held(declaration, record) {
         return Renewal::on_time(
-            current.not_after - lifetime / 10,
+            end_of_hold(current),
             "the revision that was rolled back to is in the last tenth of its life",
         );
     }
@@ -138,6 +138,11 @@ fn early_backoff(lifetime: Duration, count: u32) -> Duration {
 pub fn is_held(declaration: &Declaration, record: &Record) -> bool {
     let rollback = record.owned.rollback;
     rollback.is_some_and(|rollback| rollback.declared == declaration.fingerprint())
+}
+
+/// When a revision that was rolled back to is replaced after all.
+pub fn end_of_hold(current: &Issued) -> Timestamp {
+    current.not_after - current.lifetime() / 10
 }
 
 /// How near its end a certificate in use makes a failure critical.

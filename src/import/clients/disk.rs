@@ -49,7 +49,10 @@ impl PairFiles<'_> {
 
             let shown = files.first().unwrap_or(&self.key).display();
             let invalid = |error| Problem::from(error).context(&shown);
-            let chain = Chain::from_pem(&parts.join(&b'\n')).map_err(invalid)?;
+            let found = Chain::from_pem(&parts.join(&b'\n')).map_err(invalid)?;
+            // A chain that has expired is taken too, and then renewed.
+            let certificates = found.certificates().cloned().collect();
+            let chain = Chain::of_key(certificates, &key).map_err(invalid)?;
             chain.check(&key, &Request::default()).map_err(invalid)?;
             Ok::<_, Problem>(chain)
         };

@@ -2,13 +2,13 @@
 
 use super::shared_attempt;
 use crate::config::Certificate;
-use crate::jobs::JobError;
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::issue::revision;
+use crate::jobs::{JobError, chains};
 use crate::model::fleet::{Document, SharedCertificate};
 use crate::model::{Issued, Problem};
-use crate::pki::{Chain, Key};
+use crate::pki::{Chain, Key, PathError};
 use crate::plan::fleet::follow;
 use crate::store::db::Durability;
 
@@ -25,6 +25,9 @@ pub async fn fetch(job: IssueJob<'_>, document: &Document) -> Result<(), JobErro
         Ok(checked) => checked,
         Err(problem) => return refuse(job, pair, &problem).await,
     };
+    if let Some(error) = find_path_error(job, &pair.issued, &chain).await? {
+        return refuse(job, pair, &error.into()).await;
+    }
     let folder = job.folder();
     job.cx
         .write_blocking(move || shared_attempt::begin_with(&folder, key.as_ref()))
@@ -101,6 +104,23 @@ fn check(
     }
 
     Ok((key, chain))
+}
+
+/// A refusal lasts, so an issuer that is not valid yet is put down to this host's clock.
+async fn find_path_error(
+    job: IssueJob<'_>,
+    issued: &Issued,
+    chain: &Chain,
+) -> Result<Option<PathError>, Problem> {
+    let state = job.cx.state.clone();
+    let certificate = job.certificate.clone();
+    let issued = issued.clone();
+    let chain = chain.clone();
+    let now = job.cx.now();
+
+    let check = move || Ok(chains::path_of(&state, &certificate, &issued, &chain, now).check());
+    let error = job.cx.read_blocking(check).await?.err();
+    Ok(error.filter(|error| !matches!(error, PathError::NotYetValid { .. })))
 }
 
 /// Whether `described` says of the certificate what that says itself.

@@ -7,13 +7,13 @@ use super::interrupt::{OrderInterrupt, RunResult};
 use super::job::IssueJob;
 use super::revision;
 use crate::config::Certificate;
-use crate::jobs::JobError;
+use crate::jobs::{JobError, chains};
 use crate::model::order::IssuerError;
 use crate::model::{Attempt, ExternalFiles, Fingerprint, Problem, Record, Request, Timestamp};
 use crate::os::file;
-use crate::pki::{self, Chain, Key};
+use crate::pki::{self, Chain, ChainError, Key};
 use crate::plan::backoff::Cost;
-use crate::plan::issuance::external::{self, UnfitCertificate};
+use crate::plan::issuance::external::{self, InUse};
 use crate::plan::order::outcome::OrderOutcome;
 use crate::store::files::Folder;
 
@@ -34,8 +34,8 @@ async fn copy_pair(job: IssueJob<'_>, attempt: &Attempt) -> Result<(), OrderInte
     let now = job.cx.now();
 
     let begin = move || {
-        let current = chain_in_use(&record, &folder)?;
-        let (key, chain) = read_pair(&certificate, current.as_ref(), now)?;
+        let files = GivenFiles::new(&folder, &certificate, &record, now)?;
+        let (key, chain) = files.read_pair()?;
         folder.refuse_compromised(key.fingerprint(), "key_file")?;
         folder.begin(&key)?;
         Ok(chain)
@@ -65,38 +65,17 @@ async fn copy_pair(job: IssueJob<'_>, attempt: &Attempt) -> Result<(), OrderInte
 
 /// Notes in the record how the files differ from the current revision.
 pub fn reconcile(record: &mut Record, certificate: &Certificate, folder: &Folder, now: Timestamp) {
-    let files = match new_content(record, certificate, folder, now) {
-        Ok(content) => content.map(ExternalFiles::New),
-        Err(problem) => Some(ExternalFiles::Unfit(problem.to_string())),
-    };
-    external::record_files(record, files);
-}
-
-/// The fingerprint of what the files hold, if that is not the current revision.
-fn new_content(
-    record: &Record,
-    certificate: &Certificate,
-    folder: &Folder,
-    now: Timestamp,
-) -> Result<Option<Fingerprint>, Problem> {
     let Some(key_file) = &certificate.key_file else {
-        return Ok(None);
+        return external::record_files(record, None);
     };
-    let current = chain_in_use(record, folder)?;
 
-    if certificate.cert_file.is_none() {
-        let key = read_key(key_file)?;
-        if current.is_some_and(|current| current.leaf().matches(&key)) {
-            return Ok(None);
-        }
-        return Ok(Some(key.fingerprint()));
-    }
-
-    let (_, chain) = read_pair(certificate, current.as_ref(), now)?;
-    if current.as_ref() == Some(&chain) {
-        return Ok(None);
-    }
-    Ok(Some(Fingerprint::of(chain.fullchain_pem())))
+    let files = GivenFiles::new(folder, certificate, record, now);
+    let difference = files.and_then(|files| match certificate.cert_file {
+        Some(_) => files.compare_pair(),
+        None => files.compare_key(key_file),
+    });
+    let unfit = |problem: Problem| Some(ExternalFiles::Unfit(problem.to_string()));
+    external::record_files(record, difference.unwrap_or_else(unfit));
 }
 
 pub fn read_key(path: &Path) -> Result<Key, Problem> {
@@ -105,49 +84,100 @@ pub fn read_key(path: &Path) -> Result<Key, Problem> {
         .map_err(|error| Problem::from(error).context(format!("`key_file` {}", path.display())))
 }
 
-/// Reads only a pair that is fit to replace `current`.
-fn read_pair(
-    certificate: &Certificate,
-    current: Option<&Chain>,
+/// A certificate's `key_file` and `cert_file`, and what they are held against.
+struct GivenFiles<'a> {
+    folder: &'a Folder,
+    certificate: &'a Certificate,
+    record: &'a Record,
+    in_use: Option<Chain>,
     now: Timestamp,
-) -> Result<(Key, Chain), Problem> {
-    let (Some(cert_file), Some(key_file)) = (&certificate.cert_file, &certificate.key_file) else {
-        return Err(Problem::new("it has no `cert_file`"));
-    };
-    let key = read_key(key_file)?;
-    let pem = file::read(cert_file, SIZE_LIMIT)?;
-
-    let chain = fit_chain(&pem, &key, &certificate.request, current, now)
-        .map_err(|problem| problem.context(format!("`cert_file` {}", cert_file.display())))?;
-    Ok((key, chain))
 }
 
-/// The file may hold the key too, and its certificates in any order.
-fn fit_chain(
-    pem: &[u8],
-    key: &Key,
-    request: &Request,
-    current: Option<&Chain>,
-    now: Timestamp,
-) -> Result<Chain, Problem> {
-    let chain = Chain::of_key(pki::bundle(pem)?, key)?;
-    chain.check(key, request)?;
-
-    match external::check_replacement(&chain, current, now) {
-        Ok(()) => Ok(chain),
-        Err(error @ UnfitCertificate::ChainMissing) => {
-            Err(Problem::new(error).with_fix("append its issuers"))
-        }
-        Err(error) => Err(Problem::new(error)),
+impl<'a> GivenFiles<'a> {
+    fn new(
+        folder: &'a Folder,
+        certificate: &'a Certificate,
+        record: &'a Record,
+        now: Timestamp,
+    ) -> Result<Self, Problem> {
+        let stored = match record.usable() {
+            Some(current) => folder.load_public(current.revision)?,
+            None => None,
+        };
+        Ok(Self {
+            folder,
+            certificate,
+            record,
+            in_use: stored.map(|stored| stored.chain),
+            now,
+        })
     }
-}
 
-fn chain_in_use(record: &Record, folder: &Folder) -> Result<Option<Chain>, Problem> {
-    let Some(current) = record.usable() else {
-        return Ok(None);
-    };
+    fn compare_key(&self, key_file: &Path) -> Result<Option<ExternalFiles>, Problem> {
+        let key = read_key(key_file)?;
+        let in_use = self.in_use.as_ref();
+        if in_use.is_some_and(|chain| chain.leaf().matches(&key)) {
+            return Ok(None);
+        }
+        Ok(Some(ExternalFiles::New(key.fingerprint())))
+    }
 
-    Ok(folder
-        .load_public(current.revision)?
-        .map(|stored| stored.chain))
+    fn compare_pair(&self) -> Result<Option<ExternalFiles>, Problem> {
+        let (_, chain) = self.read_pair()?;
+        if self.in_use.as_ref() == Some(&chain) {
+            return Ok(None);
+        }
+
+        if let Some(rollback) = self.record.owned.rollback
+            && let Some(newest) = self.folder.load_public(rollback.counter)?
+            && newest.chain == chain
+        {
+            return Ok(Some(ExternalFiles::RolledBack));
+        }
+        let content = Fingerprint::of(chain.fullchain_pem());
+        Ok(Some(ExternalFiles::New(content)))
+    }
+
+    /// Reads only a pair that is fit to replace the one in use.
+    fn read_pair(&self) -> Result<(Key, Chain), Problem> {
+        let Certificate {
+            cert_file: Some(cert_file),
+            key_file: Some(key_file),
+            ..
+        } = self.certificate
+        else {
+            return Err(Problem::new("it has no `cert_file`"));
+        };
+        let key = read_key(key_file)?;
+        let pem = file::read(cert_file, SIZE_LIMIT)?;
+
+        let chain = self
+            .fit_chain(&pem, &key)
+            .map_err(|problem| problem.context(format!("`cert_file` {}", cert_file.display())))?;
+        Ok((key, chain))
+    }
+
+    /// The file may hold the key too, and its certificates in any order.
+    fn fit_chain(&self, pem: &[u8], key: &Key) -> Result<Chain, Problem> {
+        let mut candidates = pki::bundle(pem)?;
+        let leaves = candidates.extract_if(.., |candidate| candidate.matches(key));
+        let leaf = external::choose_leaf(leaves, self.now).ok_or(ChainError::WrongKey)?;
+
+        let path = pki::Path::find(&leaf, &candidates, self.now, chains::system_roots);
+        let request = &self.certificate.request;
+        path.chain().check(key, request)?;
+
+        let in_use = self.in_use.as_ref().map(|chain| InUse {
+            chain,
+            is_external: self.is_current_external(),
+        });
+        external::check_replacement(&path, in_use, !request.names.is_empty(), self.now)?;
+        Ok(path.into_chain())
+    }
+
+    fn is_current_external(&self) -> bool {
+        let mut issuers = self.certificate.issuers.iter();
+        let current = self.record.current.as_ref();
+        current.is_some_and(|current| issuers.any(|issuer| issuer.directory() == current.directory))
+    }
 }

@@ -6,6 +6,7 @@
 
 pub mod attempt;
 pub mod attempt_store;
+mod chain;
 pub mod challenges;
 mod conclude;
 pub mod dry_run;

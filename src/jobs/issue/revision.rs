@@ -3,11 +3,11 @@
 use super::interrupt::OrderInterrupt;
 use super::job::IssueJob;
 use crate::jobs::reconcile::bundle;
-use crate::jobs::{Context, JobError};
+use crate::jobs::{Context, JobError, chains};
 use crate::model::order::IssuerError;
 use crate::model::{Attempt, CertificateName, Draft, Issued, Revision};
 use crate::pki::Chain;
-use crate::plan::issuance::{attempt, wishes};
+use crate::plan::issuance::{attempt, chain, wishes};
 use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
 use crate::plan::reconcile::ledger;
 use crate::store::db::{Durability, StoreError};
@@ -60,6 +60,7 @@ pub async fn store(
     let state = job.cx.state.clone();
     let folder = job.folder();
     let certificate = job.certificate.clone();
+    let now = job.cx.now();
 
     let seal = move || {
         if folder.compromised_with(chain.leaf())?.is_some() {
@@ -69,14 +70,15 @@ pub async fn store(
         folder.seal(&issued, &chain)?;
 
         let trust = bundle::fingerprint(&state, &certificate, &issued.directory);
-        Ok(Some((issued, trust)))
+        let facts = chains::facts(&state, &certificate, &issued, &chain, now);
+        Ok(Some((issued, trust, facts)))
     };
     let sealed = job
         .cx
         .write_blocking(seal)
         .await
         .map_err(IssuerError::local)?;
-    let Some((issued, trust)) = sealed else {
+    let Some((issued, trust, facts)) = sealed else {
         return Err(OrderOutcome::restart(RestartCause::KeyCompromised, COMPROMISED_KEY).into());
     };
 
@@ -85,7 +87,10 @@ pub async fn store(
         .cx
         .store
         .try_update(job.name(), Durability::Soon, |draft| {
-            attempt::commit(draft, planned, &issued, trust)
+            chain::note_end_in_holdings(draft);
+            attempt::commit(draft, planned, &issued, trust)?;
+            draft.chain = Some(facts.clone());
+            Ok(())
         });
     match committed.await {
         // An inspection has found the revision on disk first.

@@ -3,7 +3,7 @@
 
 use super::interrupt::{OrderInterrupt, RunResult};
 use super::job::IssueJob;
-use super::{keys, revision};
+use super::{chain, keys, revision};
 use crate::config::LocalIssuer;
 use crate::jobs::JobError;
 use crate::model::Attempt;
@@ -41,6 +41,7 @@ async fn sign_and_store(
     let chain = signed.map_err(IssuerError::local)?;
 
     let public_key = keys::public_key(key.as_ref(), request)?;
+    let chain = chain::arrange(job, chain, public_key, request).await?;
     if let Err(mismatch) = chain.check_for(public_key, request) {
         return Err(outcome::wrong_certificate(&mismatch.to_string()).into());
     }

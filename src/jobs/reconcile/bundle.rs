@@ -27,7 +27,10 @@ impl Bundle {
         let leaf = stored.chain.leaf();
         let roots = pki::bundle(self.pem.as_bytes()).unwrap_or_default();
 
-        if roots.iter().any(|root| leaf.is_issued_by(root)) {
+        // A root that has left the bundle must leave the chain too.
+        let mut issuers = stored.chain.issuers().iter();
+        let is_listed = issuers.all(|issuer| roots.contains(issuer));
+        if is_listed && roots.iter().any(|root| leaf.is_issued_by(root)) {
             Some(SigningRoot::InBundle)
         } else {
             Some(SigningRoot::Missing)

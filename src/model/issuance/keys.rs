@@ -26,6 +26,8 @@ pub struct NextKey {
 #[serde(rename_all = "snake_case")]
 pub enum ExternalFiles {
     New(Fingerprint),
+    /// The pair that a rollback has taken out of use.
+    RolledBack,
     /// Why they cannot be used.
     Unfit(String),
 }

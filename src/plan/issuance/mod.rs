@@ -2,6 +2,7 @@
 //! cleaning up after it.
 
 pub mod attempt;
+pub mod chain;
 pub mod external;
 pub mod failure;
 mod fallback;

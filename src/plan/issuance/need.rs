@@ -1,11 +1,13 @@
 //! Whether a certificate needs a new revision, why, and from when.
 
-use crate::model::{ExternalFiles, Issued, ReissueReason};
+use super::chain;
+use crate::model::{ExternalFiles, Issued, Record, ReissueReason};
 use crate::plan::optional::NameChoice;
 use crate::plan::{Declaration, Due, Facts, Source, optional, renewal};
 
 const FORCED: &str = "a renewal was forced";
 const FILES_CHANGED: &str = "its given files have changed";
+const ROLLBACK_ENDED: &str = "its rollback has ended";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Need {
@@ -77,7 +79,7 @@ fn defect(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) -> Opt
         }
         None => {}
     }
-    if record.is_revoked() {
+    if facts.revocations.has_current(record) {
         return Some("it is revoked");
     }
     if let Some(difference) = declaration.difference(&current.directory, &current.request)
@@ -96,11 +98,11 @@ fn renewal_need(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) 
         let due = if record.forced { Due::Now } else { Due::Never };
         return Need::renewal(due, FORCED);
     }
+    if declaration.is_external {
+        return external_need(declaration, record, current);
+    }
     if matches!(record.external, Some(ExternalFiles::New(_))) && !is_held() {
         return Need::renewal(Due::Now, FILES_CHANGED);
-    }
-    if declaration.is_external {
-        return Need::renewal(Due::Never, FILES_CHANGED);
     }
     // A CA would only issue the like again, but a local issuer goes by this host's clock.
     if current.not_before.is_ahead_of(facts.now) && declaration.sources.iter().all(Source::is_local)
@@ -108,7 +110,10 @@ fn renewal_need(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) 
         return Need::replacement("it was signed while the clock was ahead, and is not valid yet");
     }
 
-    let scheduled = renewal::schedule(declaration, record, current, facts.now);
+    let by_leaf = renewal::schedule(declaration, record, current, facts.now);
+    let scheduled = chain::renewal(declaration, record, current)
+        .filter(|by_chain| by_chain.at < by_leaf.at)
+        .unwrap_or(by_leaf);
     if scheduled.at > facts.now {
         if record.forced {
             return Need::renewal(Due::Now, FORCED);
@@ -125,6 +130,19 @@ fn renewal_need(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) 
     Need {
         early: scheduled.early,
         ..Need::renewal(Due::At(scheduled.at), scheduled.reason)
+    }
+}
+
+/// A rollback keeps out only the pair that it has taken out of use.
+fn external_need(declaration: &Declaration, record: &Record, current: &Issued) -> Need {
+    match record.external {
+        Some(ExternalFiles::New(_)) => Need::renewal(Due::Now, FILES_CHANGED),
+        Some(ExternalFiles::RolledBack) if record.forced => Need::renewal(Due::Now, FORCED),
+        Some(ExternalFiles::RolledBack) if renewal::is_held(declaration, record) => {
+            Need::renewal(Due::At(renewal::end_of_hold(current)), ROLLBACK_ENDED)
+        }
+        Some(ExternalFiles::RolledBack) => Need::renewal(Due::Now, ROLLBACK_ENDED),
+        Some(ExternalFiles::Unfit(_)) | None => Need::renewal(Due::Never, FILES_CHANGED),
     }
 }
 

@@ -1,7 +1,7 @@
 //! A root that the operator gave, and its change: trust the new one everywhere, sign with it, then
 //! drop the old one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,29 +23,13 @@ pub struct GivenRoot {
 pub struct RootHistory {
     /// The roots in the bundle that have signed on this host.
     signers: BTreeSet<Fingerprint>,
-    /// Roots that have left the file, each with the end of the last leaf that it can have signed.
-    replaced: BTreeMap<Fingerprint, Timestamp>,
 }
 
 impl GivenRoot {
-    /// The trust bundle that follows the `published` one. A root that has left the file stays in it
-    /// for as long as a leaf may need it.
-    pub fn bundle(&self, published: &[Leaf], history: &mut RootHistory, now: Timestamp) -> String {
+    /// The trust bundle that follows the `published` one. It holds what the file does and no more,
+    /// since a root may have left the file because its key has leaked.
+    pub fn bundle(&self, published: &[Leaf], history: &mut RootHistory) -> String {
         let listed: Vec<_> = self.signer.certificates().chain(&self.others).collect();
-        let mut bundle: String = listed.iter().map(|root| root.to_pem()).collect();
-
-        let mut replaced = BTreeMap::new();
-        for root in published.iter().filter(|root| !listed.contains(root)) {
-            let known_end = history.replaced.get(&root.fingerprint).copied();
-            let needed_until = known_end
-                .unwrap_or(now + self.leaf_lifetime)
-                .min(root.not_after);
-            if needed_until > now {
-                replaced.insert(root.fingerprint, needed_until);
-                bundle.push_str(&root.to_pem());
-            }
-        }
-        history.replaced = replaced;
 
         // A bundle begins with the root that signs.
         history
@@ -56,16 +40,13 @@ impl GivenRoot {
             .signers
             .retain(|signer| listed.iter().any(|root| root.fingerprint == *signer));
 
-        bundle
+        listed.iter().map(|root| root.to_pem()).collect()
     }
 
-    /// When the bundle or the warning changes next.
-    pub fn next_change(&self, history: &RootHistory, now: Timestamp) -> Option<Timestamp> {
-        let own_times = [self.warn_at(), self.signer.not_after()];
-        let times = own_times
-            .into_iter()
-            .chain(history.replaced.values().copied());
-        times.filter(|time| *time > now).min()
+    /// When the warning changes next.
+    pub fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
+        let times = [self.warn_at(), self.signer.not_after()];
+        times.into_iter().filter(|time| *time > now).min()
     }
 
     pub fn warning(&self, issuer: &str, history: &RootHistory, now: Timestamp) -> Option<String> {
@@ -135,7 +116,7 @@ mod tests {
     use crate::pki;
 
     #[test]
-    fn a_change_of_root_names_each_step_and_keeps_the_old_root_for_its_leaves() {
+    fn a_change_of_root_names_each_step_and_trusts_only_what_the_file_holds() {
         let start = Timestamp::from_seconds(1_800_000_000);
         let old = Root::generate("old", start, 999 * DAY).unwrap();
         let new = Root::generate("new", start, 999 * DAY).unwrap();
@@ -152,9 +133,7 @@ mod tests {
             (0, 0, None, 1, ""),
             (1, 0, Some(&new_leaf), 2, "trusts a second root"),
             (2, 1, Some(&old_leaf), 2, "signs with its new root"),
-            (3, 1, None, 2, ""),
-            (12, 1, None, 2, ""),
-            (13, 1, None, 1, ""),
+            (3, 1, None, 1, ""),
             (900, 1, None, 1, "does not roll over"),
         ];
 
@@ -164,8 +143,7 @@ mod tests {
             let now = start + day * DAY;
             let given = &mut given[signer];
             given.others = other.into_iter().cloned().collect();
-            published =
-                pki::bundle(given.bundle(&published, &mut history, now).as_bytes()).unwrap();
+            published = pki::bundle(given.bundle(&published, &mut history).as_bytes()).unwrap();
 
             let warning = given.warning("ca", &history, now).unwrap_or_default();
             assert_eq!(published.len(), roots, "day {day}");

@@ -8,9 +8,10 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::layout::{CURRENT, Folder, KEY, LINKED, META};
 use super::obstacles::read_if_present;
-use super::{StoredRevision, modes, revision};
-use crate::model::{Fingerprint, Record, Revision};
+use super::{StoredRevision, invalid, modes, revision};
+use crate::model::{Fingerprint, Problem, Record, Revision};
 use crate::os::file::{Access, FileError};
+use crate::pki;
 use crate::plan::Source;
 use crate::plan::reconcile::folder::{Flaw, FolderFacts, expected_revision, guess_issued};
 
@@ -65,9 +66,9 @@ impl Folder {
         } else {
             self.load_public(current)?
         };
-        if let Some(stored) = stored {
+        if let Some(stored) = stored.filter(|stored| !has_lost_issuers(stored, record)) {
             facts.has_key =
-                stored.is_whole() || (!is_owner && self.revision(current).join(KEY).exists());
+                stored.is_whole() || (!is_owner && self.seems_to_have_key(current, record)?);
             if facts.has_key {
                 facts.flaw = self.find_flaw(current, &stored, record, reader)?;
             }
@@ -120,6 +121,28 @@ impl Folder {
             return None;
         }
         Some(stamp)
+    }
+
+    /// For a user who may not read the key. A key is written before the rest of its revision, and
+    /// never again, so one that is newer cannot be vouched for until the owner has looked at it.
+    fn seems_to_have_key(&self, revision: Revision, record: &Record) -> Result<bool, FileError> {
+        let folder = self.revision(revision);
+        let key = folder.join(KEY);
+        if !fs::metadata(&key).is_ok_and(|found| found.is_file() && found.len() > 0) {
+            return Ok(false);
+        }
+        if record.stamp.is_none() || record.stamp == self.stamp() {
+            return Ok(true);
+        }
+
+        let written_at = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
+        let rest_written_at = written_at(&folder.join(META)).max(written_at(self.path()));
+        if written_at(&key) > rest_written_at {
+            let problem = Problem::new("it has changed, and this user may not read it")
+                .with_fix("run `certkeeper renew` as the owner of the state");
+            return Err(invalid("check", &key, problem));
+        }
+        Ok(true)
     }
 
     /// The first thing that `install` would repair.
@@ -191,4 +214,15 @@ impl Folder {
             .filter(|name| *name != KEY || !stored.is_keyless())
             .find(is_wrong)
     }
+}
+
+/// Whether copies that agree with each other hold less than the record knows the chain to have.
+/// While `meta.json` describes the revision, the files win.
+fn has_lost_issuers(stored: &StoredRevision, record: &Record) -> bool {
+    let (None, Some(current), Some(known)) = (&stored.issued, &record.current, &record.chain)
+    else {
+        return false;
+    };
+    current.fingerprint == stored.chain.leaf().fingerprint
+        && known.intermediates != pki::intermediates_digest(stored.chain.issuers())
 }

@@ -278,7 +278,7 @@ impl Evidence {
             has_recorded_digest: meta.is_some_and(|meta| meta.has_digest_of(chain)),
             has_recorded_leaf: meta.is_some_and(|meta| meta.issued.fingerprint == leaf.fingerprint),
             matches_key: key.is_some_and(|key| leaf.matches(key)),
-            is_linked: chain.broken_link().is_none(),
+            is_linked: is_linked(chain),
             has_recorded_length: meta
                 .is_some_and(|meta| meta.chain.matches("-----BEGIN").count() == length),
             votes: copies.iter().filter(|other| *other == chain).count(),
@@ -291,6 +291,13 @@ impl Evidence {
         let has_no_digest = meta.is_none_or(|meta| meta.chain_digest.is_none());
         self.has_recorded_digest || self.votes > 1 || (has_no_digest && self.is_linked)
     }
+}
+
+/// Whether the chain is one path, with each certificate signed by the next. A leaf alone may be
+/// all that is left of a chain.
+fn is_linked(chain: &Chain) -> bool {
+    let path = pki::Path::longest_lasting(chain.leaf(), chain.issuers());
+    !path.is_bare() && path.chain() == chain
 }
 
 /// The copy with the strongest evidence, the first among equals. `None` if all may be damaged.

@@ -24,7 +24,7 @@ fn only_a_good_pair_replaces_the_one_in_use() {
             host.write("bought.key", key),
         )
     };
-    put(&first, &first_key);
+    put(&(first + &ca.root_pem()), &first_key);
     (0..2).for_each(|_| _ = host.renew());
     host.run(&["status", "a.test"]).expect_success();
 

@@ -52,9 +52,7 @@ fn every_node_trusts_every_other_after_each_step() {
             }
         }
     }
-    let [mut node, ..] = nodes;
-    assert_eq!(Certificate::all_from_pem(&node.read("ca.pem")).len(), 2);
-    node.set_clock(31 * 86_400);
-    node.renew();
-    assert_eq!(Certificate::all_from_pem(&node.read("ca.pem")).len(), 1);
+    for node in &nodes {
+        assert_eq!(node.read("ca.pem"), new);
+    }
 }

@@ -6,7 +6,7 @@ mod logs;
 mod metrics;
 mod receivers;
 pub mod scene;
-mod status;
+pub mod status;
 mod story;
 mod textfile;
 mod webhook;

@@ -16,7 +16,7 @@ fn mixed() -> Host {
 }
 
 /// Runs as `nobody`, from a copy of the binary that `nobody` can reach.
-fn as_nobody(host: &Host, args: &[&str]) -> Output {
+pub fn as_nobody(host: &Host, args: &[&str]) -> Output {
     let binary = host.path("certkeeper");
     if !binary.exists() {
         Process::run(

@@ -146,7 +146,7 @@ fn a_wrong_chain_is_downloaded_again_and_a_passing_500_keeps_replaces() {
     });
     ca.proxy.times(6, Kind::Certificate, |call| {
         let answer = call.forward();
-        let wrong = format!("{}{}", answer.text(), TestCa::generate().root_pem());
+        let wrong = Certificate::from_pem(&answer.text()).pem + &TestCa::generate().root_pem();
         answer.with_body(wrong)
     });
     host.run(&["renew", "--force", "web"])

@@ -1,0 +1,80 @@
+//! The chain that a server presents with the current revision.
+
+use std::sync::Arc;
+
+use super::roots;
+use crate::config::Certificate;
+use crate::delivery::verify::Presented;
+use crate::jobs::Context;
+use crate::model::Timestamp;
+use crate::pki::{self, Path, PathError};
+use crate::plan::issuance::chain;
+use crate::plan::renewal;
+
+/// Its text follows "serves revision 1 with".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ServedFault {
+    #[error("an incomplete chain, so clients refuse it: {0}")]
+    Incomplete(PathError),
+    #[error("a chain that clients refuse: {0}")]
+    Invalid(PathError),
+    #[error("an outdated chain: its issuer {subject} expires at {at}")]
+    EndsSoon { subject: String, at: Timestamp },
+}
+
+/// What is wrong with the issuers that a server has sent with the current revision's leaf. What is
+/// wrong with our own chain is not the server's fault, and has its own verdict.
+pub async fn served_fault(
+    cx: &Context,
+    certificate: &Arc<Certificate>,
+    presented: &Presented,
+) -> Option<ServedFault> {
+    let sent = presented.issuers.as_ref()?;
+    let record = cx.store.record(&certificate.name);
+    let current = record.current.as_ref()?;
+
+    // Nearly every look ends here, with no file read and no signature checked.
+    let digest = pki::intermediates_digest(sent);
+    let known = record.chain.as_ref();
+    if known.is_some_and(|ours| ours.intermediates == digest) {
+        return None;
+    }
+
+    let state = cx.state.clone();
+    let certificate = certificate.clone();
+    let sent = sent.clone();
+    let revision = current.revision;
+    let leaf = presented.leaf.fingerprint;
+    let now = cx.now();
+    let check = move || {
+        let stored = state.folder(&certificate.name).load_public(revision)?;
+        let ours = stored.map(|stored| stored.chain);
+        let Some(ours) = ours.filter(|ours| ours.leaf().fingerprint == leaf) else {
+            return Ok(None);
+        };
+        let mut issuers = ours.issuers().iter();
+        if issuers.all(|issuer| issuer.is_self_signed() || sent.contains(issuer)) {
+            return Ok(None);
+        }
+
+        let roots = roots::known(&state, &certificate);
+        Ok(Some(Path::presented(&ours, &sent, &roots, now)))
+    };
+
+    // Files that cannot be read are reported by the inspection of their folder.
+    let path = match cx.read_blocking(check).await.ok()?? {
+        Ok(path) => path,
+        Err(error @ PathError::MissingIssuer { .. }) => {
+            return Some(ServedFault::Incomplete(error));
+        }
+        Err(error) => return Some(ServedFault::Invalid(error)),
+    };
+
+    let issuer = path.ends_early()?;
+    let ends_before_ours = issuer.not_after < chain::valid_until(&record)?;
+    let is_near = issuer.not_after.since(now) <= renewal::critical_before(None, current.lifetime());
+    (ends_before_ours && is_near).then(|| ServedFault::EndsSoon {
+        subject: issuer.subject.clone(),
+        at: issuer.not_after,
+    })
+}

@@ -1,1 +1,0 @@
-//! One check of a chain, for every source and for what a server presents.

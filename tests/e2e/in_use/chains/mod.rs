@@ -1,0 +1,8 @@
+//! A chain is good if a path that is valid now can be built from it, wherever it comes from.
+
+mod from_a_ca;
+mod given_files;
+mod on_disk;
+mod roots;
+mod scene;
+mod served;
