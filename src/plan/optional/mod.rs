@@ -71,7 +71,7 @@ fn without_failing<'a>(facts: &Facts<'a>, declaration: &Declaration) -> NameChoi
     };
     let is_certified = |name: &Identifier| current.request.names.contains(name);
     let drop_at = drop_at(declaration, record, current);
-    let can_wait = !record.is_revoked() && drop_at > facts.now;
+    let can_wait = !facts.revocations.has_current(record) && drop_at > facts.now;
     if can_wait && failing.iter().any(|name| is_certified(name)) {
         if !record.forced {
             return NameChoice::NotBefore(drop_at);
@@ -180,7 +180,7 @@ fn is_worth_waiting_for(facts: &Facts<'_>, name: &Identifier) -> bool {
 
     current.request.names.contains(name)
         && current.not_after > facts.now
-        && !record.is_revoked()
+        && !facts.revocations.has_current(record)
         && !is_to_be_revoked
 }
 

@@ -51,22 +51,41 @@ fn results_for_renewal(
         results.extend(of_issuer);
     }
 
-    // An optional name that fails is omitted, unless no other name is left.
-    if certificate.request.names.len() != 1 {
+    // An optional name that fails is omitted, unless no other name is left. One that passes stays,
+    // so that it enters the baseline.
+    let names = &certificate.request.names;
+    let failing: Vec<_> = results
+        .iter()
+        .filter(|result| is_failure(&result.verdict))
+        .collect();
+    let fails = |name| {
+        failing
+            .iter()
+            .any(|result| result.name.as_ref() == Some(name))
+    };
+    let has_name_left = names
+        .iter()
+        .any(|name| !certificate.optional.contains(name) || !fails(name));
+    if has_name_left {
         let is_optional = |name: &Identifier| certificate.optional.contains(name);
-        results.retain(|result| !result.name.as_ref().is_some_and(is_optional));
+        results.retain(|result| {
+            !(is_failure(&result.verdict) && result.name.as_ref().is_some_and(is_optional))
+        });
     }
     results
 }
 
-fn observe(verdict: Verdict, weight: Weight) -> Observed {
+fn is_failure(verdict: &Verdict) -> bool {
     // These only warn where this host may be unable to tell, which the baseline settles.
     let warning_is_failure = verdict.check.tests_reachability() || verdict.check == Check::Ipv6;
+    verdict.is_error() || (verdict.level == Level::Warning && warning_is_failure)
+}
 
+fn observe(verdict: Verdict, weight: Weight) -> Observed {
     match verdict.level {
         Level::Unknown => Observed::Skipped,
         Level::Ok => Observed::Passed(weight),
-        Level::Warning if !warning_is_failure => Observed::Passed(weight),
+        Level::Warning if !is_failure(&verdict) => Observed::Passed(weight),
         Level::Warning | Level::Error => Observed::Failed {
             message: verdict.message,
             fix: verdict.fix.unwrap_or_default(),
@@ -301,6 +320,23 @@ mod tests {
             let error = is_blamed.then(|| "it fails".to_owned());
             let expected = BTreeMap::from([(OPTIONAL.parse().unwrap(), error)]);
             assert_eq!(errors, expected, "row {row}");
+        }
+    }
+
+    #[test]
+    fn optional_names_count_once_all_of_them_fail() {
+        let mut certificate = certificate();
+        certificate.optional.insert(REQUIRED.parse().unwrap());
+        // The first name's result, and how many results are failures, and how many are kept.
+        for (first, failures, kept) in [(Level::Ok, 0, 1), (Unknown, 0, 1), (Warning, 2, 2)] {
+            let results = vec![
+                test_of(REQUIRED, first, WrongAnswer),
+                test_of(OPTIONAL, Error, WrongAnswer),
+            ];
+
+            let found = results_for_renewal(&certificate, results, |_| Vec::new());
+            let failed = found.iter().filter(|result| is_failure(&result.verdict));
+            assert_eq!((failed.count(), found.len()), (failures, kept), "{first:?}");
         }
     }
 }

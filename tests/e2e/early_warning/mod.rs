@@ -9,7 +9,7 @@ use crate::harness::*;
 const ON_PORT_80: &str = "[http01]\nlisten = ['0.0.0.0:80']\n";
 
 /// Validates on port 80, as a public CA does. For tests that are [`isolated`].
-fn ca(lifetime: u64, dns_server: Option<std::net::SocketAddr>) -> Pebble {
+pub fn ca(lifetime: u64, dns_server: Option<std::net::SocketAddr>) -> Pebble {
     let lifetime = std::time::Duration::from_secs(lifetime);
     Pebble::with(PebbleOptions {
         lifetime,
@@ -24,7 +24,7 @@ fn web() -> String {
 }
 
 /// nginx on port 80, serving `www`.
-fn web_server(host: &Host) -> Process {
+pub fn web_server(host: &Host) -> Process {
     std::fs::create_dir_all(host.path("www")).unwrap();
     let www = host.path("www");
     crate::doctor::scene::nginx(
