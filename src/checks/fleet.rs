@@ -35,7 +35,7 @@ pub async fn check(run: &CheckRun) {
         overview
             .certificates
             .iter()
-            .any(|shared| shared.name == *name)
+            .any(|shared| shared.name == *name && shared.is_declared)
     };
     for certificate in &run.certificates {
         if certificate.fleet == FleetRole::Receives && !is_shared(&certificate.name) {

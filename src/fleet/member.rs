@@ -34,6 +34,7 @@ impl Fleet {
     pub fn configure(&self, certificates: &CertificateSet) {
         let mut declared = Declared::default();
         let mut claims = BTreeMap::<_, Vec<_>>::new();
+        let mut received = Vec::new();
         for managed in certificates.managed.values() {
             let name = &managed.name;
             let Some(sharing) = managed.sharing() else {
@@ -42,6 +43,7 @@ impl Fleet {
             let Some(request) = sharing.request else {
                 // A host that only receives takes whichever document fits.
                 declared.add(&layout::documents_of(name));
+                received.push(name.clone());
                 continue;
             };
 
@@ -54,6 +56,7 @@ impl Fleet {
         self.change(|state| {
             state.declared = Arc::new(declared);
             state.claims = claims;
+            state.received = received;
         });
         self.configured
             .send_replace(certificates.config.fleet.clone());
@@ -112,6 +115,7 @@ impl Fleet {
             is_claimed: state.is_taken(&claim) || state.is_taken(layout::ACCOUNT_CHANGE),
             is_claimed_by_another: state.is_held_by_another(&claim),
             is_asked: sharing.request.is_some() && !state.relayed_challenges(name).is_empty(),
+            reception: None,
         })
     }
 

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::Version;
 use super::layout::{self, Declared};
+use super::offers::Declarations;
 use super::session::Session;
 use super::watch_cache::{CachedValue, WatchCache};
 use crate::model::{CertificateName, Problem};
@@ -27,6 +28,9 @@ pub(super) struct MemberState {
     pub declared: Arc<Declared>,
     /// For each claim, the certificates that take turns at it.
     pub claims: BTreeMap<String, Vec<CertificateName>>,
+    /// The certificates that this host only receives.
+    pub received: Vec<CertificateName>,
+    pub declarations: Declarations,
     /// The keys on our lease that a job needs. All others are deleted.
     pub held: BTreeMap<String, Holding>,
     /// The certificates that have to be planned again.
@@ -47,6 +51,8 @@ impl MemberState {
     pub fn set_link(&mut self, link: LinkState) {
         if mem::replace(&mut self.link, link) != link {
             self.have_all_changed = true;
+            // An etcd that was wiped meanwhile uses the same versions again.
+            self.declarations = Declarations::default();
         }
         self.wake_all();
     }
@@ -77,6 +83,9 @@ impl MemberState {
         }
         if let Some(claimants) = self.claims.get(key) {
             self.changed.extend(claimants.iter().cloned());
+        }
+        if self.declarations.are_changed_by(&self.cache, key) {
+            self.changed.extend(self.received.iter().cloned());
         }
 
         if key.starts_with(layout::LIVE) {

@@ -10,6 +10,7 @@ pub mod link;
 mod maintenance;
 mod member;
 mod member_state;
+mod offers;
 pub mod overview;
 mod refill;
 mod seal;

@@ -52,6 +52,9 @@ pub struct CertificateSummary {
     /// The host that last worked on its open order.
     pub ordered_by: Option<String>,
     pub error: Option<String>,
+    /// Whether any host that can order it is still in the fleet.
+    #[serde(skip)]
+    pub is_declared: bool,
 }
 
 /// Reads the fleet without joining it, from the first member that answers. Each member that fails
@@ -73,9 +76,13 @@ pub async fn inspect(settings: &config::Fleet, now: Timestamp) -> Result<Overvie
         .filter_map(|(key, value)| Some((key.strip_prefix(layout::HOSTS)?, value.read()?)))
         .map(|(name, host)| summarize_host(&cache, name, host, &documents, now))
         .collect();
+    let declarations: Vec<Declared> = cache
+        .under(layout::DECLARED)
+        .filter_map(|(_, value)| value.read())
+        .collect();
     let certificates = documents
         .iter()
-        .filter_map(|(key, document)| summarize_certificate(key, document))
+        .filter_map(|(key, document)| summarize_certificate(key, document, &declarations))
         .collect();
 
     Ok(Overview {
@@ -222,7 +229,11 @@ fn issued_since(
     names
 }
 
-fn summarize_certificate(key: &str, document: &Document) -> Option<CertificateSummary> {
+fn summarize_certificate(
+    key: &str,
+    document: &Document,
+    declarations: &[Declared],
+) -> Option<CertificateSummary> {
     let issued = document.issued();
     let attempt = document.attempt.as_ref();
     let names = match (issued, attempt) {
@@ -242,6 +253,7 @@ fn summarize_certificate(key: &str, document: &Document) -> Option<CertificateSu
             .failure
             .as_ref()
             .map(|failure| failure.retry.error.clone()),
+        is_declared: declarations.iter().any(|declared| declared.has(key)),
     })
 }
 

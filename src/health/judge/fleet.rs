@@ -2,9 +2,9 @@
 
 use super::case::{Case, Verdict};
 use crate::health::certificate::HealthState;
-use crate::model::Timestamp;
 use crate::model::fleet::AttemptSummary;
-use crate::plan::fleet;
+use crate::model::{Senders, Timestamp};
+use crate::plan::fleet::{self, receive};
 
 /// When the open attempt began, on this host or another.
 pub(super) fn attempt_opened_at(case: &Case<'_>) -> Option<Timestamp> {
@@ -34,6 +34,38 @@ pub(super) fn not_received(case: &Case<'_>) -> Option<Verdict> {
         case.current?.not_after
     );
     Some(Verdict::because(HealthState::Failing, error).since(critical_at))
+}
+
+/// A received certificate that no host is left to renew.
+pub(super) fn no_sender(case: &Case<'_>) -> Option<Verdict> {
+    if !case.declaration?.receives() {
+        return None;
+    }
+    let lifetime = case.current?.lifetime();
+
+    let seen_at = match case.record.reception.as_ref()?.senders {
+        Senders::Running => return None,
+        Senders::LastSeen(seen_at) => seen_at,
+        Senders::None => {
+            let error = "no host of the fleet can order it any more; declare it on one, or say \
+                         with `names` and `issuer` which other certificate this host is to take";
+            return Some(Verdict::because(HealthState::AtRisk, error));
+        }
+    };
+
+    // Without a daemon, nothing is known of the time since the last run.
+    let known_until = match case.conditions.looked_at {
+        Some(looked_at) if !case.conditions.has_daemon() => looked_at,
+        _ => case.now,
+    };
+    let gone_at = receive::gone_at(seen_at, lifetime);
+    if gone_at > known_until {
+        return None;
+    }
+    let error = format!(
+        "no host that can order it has been seen since {seen_at}; `certkeeper fleet` shows the hosts"
+    );
+    Some(Verdict::because(HealthState::AtRisk, error).since(gone_at))
 }
 
 /// An order that waits for etcd. It is only at risk while there is time, so that not every host
@@ -68,7 +100,7 @@ pub(super) fn cut_off(case: &Case<'_>) -> Option<Verdict> {
 pub(super) fn describe_next(case: &Case<'_>, state: HealthState) -> Option<String> {
     let declaration = case.declaration?;
     declaration.sharing.as_ref()?;
-    let is_needed = case.is_issuance_due() || not_received(case).is_some();
+    let is_needed = case.is_issuance_due() || not_received(case).or(no_sender(case)).is_some();
     if !is_needed || state == HealthState::Undelivered || case.record.attempt.is_some() {
         return None;
     }
@@ -105,4 +137,39 @@ fn link_error<'a>(case: &Case<'a>) -> Option<&'a str> {
 
 fn describe_cut_off(error: &str) -> String {
     format!("this host is cut off from its fleet: {error}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::health::judge::failing;
+    use crate::health::view::{Conditions, Keeper};
+    use crate::model::ReissueReason;
+    use crate::plan::tests::{DAY, Scene};
+
+    #[test]
+    fn another_hosts_order_excuses_nothing() {
+        let conditions = Conditions {
+            keeper: Some(Keeper {
+                pid: 1,
+                daemon: true,
+            }),
+            ..Conditions::default()
+        };
+
+        for (day, reissue_reason) in [(70, None), (10, Some(ReissueReason::KeyLost))] {
+            let mut scene = Scene::new(90 * DAY, "");
+            scene.record.reissue_reason = reissue_reason;
+            scene.record.fleet.get_or_insert_default().attempt = Some(AttemptSummary {
+                number: 7,
+                host: "another".into(),
+                opened_at: scene.start + day * DAY,
+            });
+
+            let facts = scene.facts(day * DAY);
+            let verdict = failing::verdict(&Case::new(&facts, &conditions));
+            let state = verdict.map(|verdict| verdict.state);
+            assert_eq!(state, Some(HealthState::Failing), "day {day}");
+        }
+    }
 }

@@ -5,6 +5,7 @@ pub mod accounts;
 mod compare;
 pub mod document;
 pub mod follow;
+pub mod receive;
 mod sync;
 mod turn;
 
@@ -13,7 +14,7 @@ pub use self::sync::{SyncStep, next_sync_step};
 pub use self::turn::{Turn, alone_at, is_on_its_way, turn, turn_to_ask};
 use super::Sharing;
 use crate::model::fleet::Document;
-use crate::model::{Fingerprint, Wait};
+use crate::model::{Fingerprint, Reception, Wait};
 
 /// The state of the connection to etcd.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +45,8 @@ pub struct FleetView {
     pub is_claimed_by_another: bool,
     /// Another host's order needs its challenges answered here too.
     pub is_asked: bool,
+    /// Only for a certificate that is received.
+    pub reception: Option<Reception>,
 }
 
 /// A factor from a half to one, by which hosts spread out what they would all do at once. It

@@ -117,7 +117,9 @@ pub fn alone_at(facts: &Facts<'_>, declaration: &Declaration) -> Option<Timestam
         AloneBefore::Span(span) => span,
         AloneBefore::ByLifetime => current.lifetime() / 6,
     };
-    if record.is_revoked() || record.reissue_reason == Some(ReissueReason::KeyLost) {
+    if facts.revocations.has_current(record)
+        || record.reissue_reason == Some(ReissueReason::KeyLost)
+    {
         // The certificate is of no use any more, so the time has long come.
         return Some(Timestamp::default());
     }

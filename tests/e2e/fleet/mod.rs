@@ -6,6 +6,6 @@ pub mod etcd;
 mod etcd_faults;
 mod format;
 mod joining;
-mod scene;
+pub mod scene;
 mod sharing;
 mod takeover;

@@ -1,1 +1,115 @@
-//! Hosts that only receive.
+//! A host that only receives serves what it is meant to, and knows when nobody renews that.
+
+use crate::fleet::etcd::{Etcd, Release};
+use crate::fleet::scene::{Member, dns_section};
+use crate::harness::*;
+
+const RECEIVE: &str = "[certificate.web]\nreceive = true\n";
+
+fn share(member: &Member, ca: &Pebble, names: &[&str]) {
+    let web = certificate("web", names);
+    let dns = dns_section(ca, member);
+    member.configure(ca, &format!("preflight = false\n{web}dns = 'zone'\n{dns}"));
+}
+
+fn warns_of_clash(member: &Member) -> bool {
+    member.status()["warnings"].to_string().contains("clashes")
+}
+
+#[test]
+fn it_keeps_to_its_names_when_another_host_shares_the_same_section() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, edge, stranger] = &Member::several(&ca, &etcd, RECEIVE);
+    share(sender, &ca, &["shop.test"]);
+    sender.renew();
+    let mut daemon = edge.join();
+    edge.wait_for_state("web", "ok");
+
+    share(stranger, &ca, &["blog.test", "shop.test"]);
+    stranger.renew();
+    wait_until("the edge warns", || warns_of_clash(edge));
+    daemon.stop();
+
+    // The sender's certificate is another one by now, and the stranger's is still the newest.
+    sender.force("web").expect_success();
+    stranger.force("web").expect_success();
+    std::fs::remove_dir_all(edge.state("store")).unwrap();
+    edge.renew().expect_text("blog.test");
+    assert_eq!(edge.leaf("web").serial, sender.leaf("web").serial);
+    assert_eq!(edge.revision("web"), 2);
+    assert!(warns_of_clash(edge));
+
+    edge.configure(&ca, &format!("{RECEIVE}names = ['blog.test']\n"));
+    edge.renew();
+    assert_eq!(edge.leaf("web").serial, stranger.leaf("web").serial);
+    assert!(!warns_of_clash(edge));
+}
+
+#[test]
+fn it_follows_an_added_name_but_another_ca_only_when_told() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, edge] = &Member::several(&ca, &etcd, RECEIVE);
+    let names = ["blog.test", "shop.test"];
+    for names in [&names[1..], &names] {
+        share(sender, &ca, names);
+        sender.renew();
+        edge.renew();
+        assert_eq!(edge.leaf("web").serial, sender.leaf("web").serial);
+    }
+
+    let other_ca = Pebble::start();
+    share(sender, &other_ca, &names);
+    sender.renew();
+    edge.run(&["renew"]).expect_code(1).expect_text("`issuer`");
+    edge.assert_state("web", "at-risk");
+    edge.assert_issued_by("web", &ca);
+
+    edge.configure(&other_ca, &format!("{RECEIVE}issuer = 'pebble'\n"));
+    edge.renew();
+    edge.assert_issued_by("web", &other_ca);
+    edge.assert_state("web", "ok");
+}
+
+#[test]
+fn it_is_at_risk_while_the_only_sender_has_left() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, edge] = &Member::several(&ca, &etcd, RECEIVE);
+    share(sender, &ca, &["shop.test"]);
+    let _sender = sender.join();
+    let mut daemon = edge.join();
+    edge.wait_for_state("web", "ok");
+
+    sender.configure_alone(&ca, &certificate("web", &["shop.test"]));
+    sender.run(&["reload"]).expect_success();
+    edge.wait_for_state("web", "at-risk");
+    daemon.stop();
+    edge.run(&["status"])
+        .expect_code(1)
+        .expect_text("no host of the fleet can order it");
+    edge.run(&["doctor"])
+        .expect_text("no host of the fleet shares it");
+
+    share(sender, &ca, &["shop.test"]);
+    sender.run(&["reload"]).expect_success();
+    let _daemon = edge.join();
+    edge.wait_for_state("web", "ok");
+    assert_eq!(ca.issued(), 1);
+}
+
+#[test]
+fn a_sender_that_has_stopped_counts_for_two_days() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, mut edge] = Member::several(&ca, &etcd, RECEIVE);
+    share(&sender, &ca, &["shop.test"]);
+    sender.renew();
+    edge.host.set_clock(86_400);
+    edge.renew();
+
+    // Until it has looked again, the edge cannot know that the sender has not run.
+    edge.host.set_clock(3 * 86_400);
+    edge.assert_state("web", "ok");
+    edge.run(&["renew"])
+        .expect_code(1)
+        .expect_text("has been seen since");
+    edge.assert_state("web", "at-risk");
+}

@@ -133,12 +133,23 @@ impl CertificateDraft<'_> {
             section.refuse(keys, reason, "remove it");
         };
         refuse(&challenge::KEYS);
-        refuse(&["issuer"]);
         refuse(&ACME_KEYS);
         refuse(&LOCAL_KEYS);
         refuse(&["key_type", "reuse_key", "next_key", "tlsa"]);
         refuse(&["key_file", "csr_file", "cert_file"]);
         refuse(&["renew_before", "shared"]);
+
+        let mut issuers = self
+            .issuers
+            .iter()
+            .filter_map(|issuer| issuer.value.as_ref());
+        if issuers.any(|issuer| issuer.acme().is_none()) {
+            section.refuse(
+                &["issuer"],
+                "of a received certificate must be an ACME issuer, since no other is shared",
+                "name the CA that it comes from, or remove it",
+            );
+        }
 
         for draft in &self.outputs {
             if draft.output.needs_roots() {
