@@ -48,7 +48,7 @@ pub(super) async fn renew(
     if !options.names.is_empty() {
         pause::refuse_if_paused(cx, managed)?;
     }
-    if pause::is_paused(cx, managed) || !can_be_ordered(managed) {
+    if pause::is_paused(cx, managed) || !can_be_forced(cx, managed) {
         return Ok(CommandOutcome::default());
     }
 
@@ -78,12 +78,14 @@ async fn retry_omitted_names(cx: &Context, managed: &ManagedCertificate) -> Resu
     Ok(())
 }
 
-fn can_be_ordered(managed: &ManagedCertificate) -> bool {
+/// Given files cannot be ordered, but `--force` ends their rollback.
+fn can_be_forced(cx: &Context, managed: &ManagedCertificate) -> bool {
     let is_external = managed
         .certificate
         .as_ref()
         .is_some_and(|certificate| certificate.cert_file.is_some());
-    !is_external && !managed.config_status.is_retired()
+    let is_rolled_back = cx.store.record(&managed.name).owned.rollback.is_some();
+    (!is_external || is_rolled_back) && !managed.config_status.is_retired()
 }
 
 /// The line that a command prints for a certificate which it has looked after.

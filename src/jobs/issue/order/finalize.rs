@@ -2,10 +2,10 @@
 
 use super::OrderRun;
 use crate::jobs::issue::interrupt::OrderInterrupt;
-use crate::jobs::issue::{keys, revision};
+use crate::jobs::issue::{chain, keys, revision};
 use crate::model::Fingerprint;
 use crate::model::order::{Blame, IssuerError, IssuerErrorKind, OrderStatus, ProblemType};
-use crate::pki::{Chain, Leaf};
+use crate::pki::Chain;
 use crate::plan::order::outcome;
 
 impl OrderRun<'_> {
@@ -73,6 +73,7 @@ impl OrderRun<'_> {
             .control
             .unless_cancelled(self.order()?.download(preferred))
             .await??;
+        let chain = chain::arrange(job, chain, public_key, &self.attempt.request).await?;
         self.check(&chain, public_key)?;
 
         let issued = revision::describe(job, self.attempt, &chain);
@@ -85,19 +86,6 @@ impl OrderRun<'_> {
             return Ok(());
         };
         let mismatch = mismatch.to_string();
-
-        // The certificate itself is right, and would be wasted by a new order.
-        let is_ours = |leaf: &Leaf| {
-            Chain::of(leaf.clone())
-                .check_for(public_key, request)
-                .is_ok()
-        };
-        if chain.certificates().any(is_ours) {
-            let message = format!(
-                "the CA sent a wrong chain, which was not installed, and is asked again: {mismatch}"
-            );
-            return Err(IssuerError::new(IssuerErrorKind::Garbled, message).into());
-        }
 
         if self.is_finalized_by_another || !self.attempt.is_finalized() {
             return Err(outcome::finalized_by_another(&self.progress, &mismatch).into());
