@@ -18,6 +18,7 @@ use super::{Mode, fleet, publish, supervisor};
 use crate::command::status::{self, Topic};
 use crate::command::{CommandOutcome, Request};
 use crate::jobs::Context;
+use crate::jobs::fleet::receive;
 use crate::model::{CertificateName, Command, Limits, Record, Revocations, Timestamp};
 use crate::os::open_files;
 use crate::plan::certificate_set::ManagedCertificate;
@@ -259,7 +260,7 @@ impl Facts for Context {
     }
 
     fn fleet(&self, managed: &ManagedCertificate) -> Option<FleetView> {
-        self.fleet.seen(managed)
+        receive::seen(self, managed)
     }
 
     fn pending_commands(&self) -> Vec<Command> {

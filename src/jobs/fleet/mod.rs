@@ -8,6 +8,7 @@ pub mod claim;
 mod fetch;
 mod limits;
 pub mod presence;
+pub mod receive;
 pub mod relay;
 pub mod revocations;
 mod shared_attempt;

@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::limits::SharedLimit;
-use super::{accounts, limits, revocations};
+use super::{accounts, limits, receive, revocations};
 use crate::config::Config;
 use crate::fleet::layout::Host;
 use crate::fleet::{WatchCache, layout};
@@ -152,7 +152,7 @@ impl Presence {
 /// This host's entry, as of now.
 pub fn entry(cx: &Context, certificate_set: &CertificateSet) -> Host {
     let lag = |managed: &ManagedCertificate| {
-        let document = cx.fleet.seen(managed)?.document;
+        let document = receive::seen(cx, managed)?.document;
         let reason = cx.plan(managed, PlanOptions::default(), |facts| {
             fleet::lag(facts, &document)
         })?;

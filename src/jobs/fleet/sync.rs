@@ -1,6 +1,6 @@
 //! Bringing a record and the fleet's document into step. `plan::fleet` says how.
 
-use super::{fetch, revocations, shared_attempt};
+use super::{fetch, receive, revocations, shared_attempt};
 use crate::jobs::issue::job::IssueJob;
 use crate::jobs::reconcile::inspector;
 use crate::jobs::{Context, Control, JobError};
@@ -49,7 +49,7 @@ impl SyncRun<'_> {
         let mut taken = Vec::new();
         let mut has_read_files = false;
 
-        while let Some(seen) = job.cx.fleet.seen(job.managed)
+        while let Some(seen) = receive::seen(job.cx, job.managed)
             && let Some(step) = job.plan(|facts| fleet::next_sync_step(facts, &seen))
         {
             if step == SyncStep::Follow {
@@ -76,6 +76,7 @@ impl SyncRun<'_> {
         let job = self.job;
         let record = job.record();
         match step {
+            SyncStep::NoteReception => receive::note(job, seen).await,
             SyncStep::OfferCertificate => self.offer_certificate(seen).await,
             SyncStep::TellRevocation => self.tell_revocation(seen).await,
             SyncStep::Fetch => fetch::fetch(job, &seen.document).await,

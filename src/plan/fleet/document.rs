@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::model::fleet::{Document, SharedAttempt, SharedCertificate, SharedForce};
 use crate::model::{Fingerprint, Record, Revocations, Timestamp};
 use crate::plan::backoff::DAY;
+use crate::plan::optional::results::end_refusals;
 
 /// Longer than any order lasts.
 const ABANDONED_AFTER: Duration = DAY.saturating_mul(8);
@@ -92,6 +93,11 @@ pub fn tell_force(document: &mut Document, record: &Record, now: Timestamp) {
         wants_new_key: false,
     });
     force.wants_new_key |= record.wants_new_key;
+
+    // Whichever host places the order is to try the optional names again.
+    if !force.wants_new_key {
+        end_refusals(&mut document.omitted);
+    }
 }
 
 pub fn cancel_force(document: &mut Document) {

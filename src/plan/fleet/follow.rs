@@ -11,6 +11,7 @@ use crate::model::{
     Draft, EventKind, Fingerprint, IssuanceFailure, Issued, Problem, Record, RenewalInfo,
     Timestamp, Wait,
 };
+use crate::plan::optional::results::end_refusals;
 use crate::plan::{Declaration, PlanOptions};
 
 /// News that seems no older than this is taken to be from just now, so that clocks which differ
@@ -39,8 +40,12 @@ pub fn follow(
     {
         follow_renewal_info(draft, info, declaration);
     }
-    if new.omitted != old.omitted {
+    if new.omitted != old.omitted && draft.omitted != document.omitted {
         draft.omitted.clone_from(&document.omitted);
+        // The command could not end the back-offs that this host had not heard of.
+        if options.ignore_budget {
+            end_refusals(&mut draft.omitted);
+        }
     }
 
     draft.fleet = if new == DocumentSummary::default() {

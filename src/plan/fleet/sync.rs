@@ -1,6 +1,6 @@
 //! The next step that brings a record and the fleet's document closer.
 
-use super::{FleetView, compare, document, follow};
+use super::{FleetView, compare, document, follow, receive};
 use crate::model::fleet::{Document, DocumentSummary};
 use crate::model::{Attempt, Issued, Record};
 use crate::plan::{Declaration, Facts};
@@ -8,6 +8,8 @@ use crate::plan::{Declaration, Facts};
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncStep {
+    /// Store which document is received, and how its senders stand.
+    NoteReception,
     TakeRevocation,
     TellRevocation,
     OfferCertificate,
@@ -24,6 +26,10 @@ pub enum SyncStep {
 /// `None` if the two are in step, or nothing can be done about it now.
 pub fn next_sync_step(facts: &Facts<'_>, seen: &FleetView) -> Option<SyncStep> {
     let declaration = facts.config_status.declaration()?;
+    // This only looks, so no pause holds it off.
+    if seen.link.is_up() && receive::has_news(facts.record, seen) {
+        return Some(SyncStep::NoteReception);
+    }
     if !seen.link.is_up() || seen.key.is_none() {
         return None;
     }
