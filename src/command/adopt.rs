@@ -7,7 +7,7 @@ use super::{AdoptedAccount, CommandOutcome};
 use crate::jobs::Context;
 use crate::jobs::reconcile::inspector;
 use crate::model::{CertificateName, Issued, Problem, Request, Revision};
-use crate::pki::{Chain, Key};
+use crate::pki::{Chain, Key, Path};
 use crate::plan::ConfigStatus;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::issuance::attempt;
@@ -122,7 +122,11 @@ impl FirstRevision {
             Some(pem) => Some(Key::from_pem(pem.as_bytes())?),
             None => None,
         };
-        let chain = Chain::from_pem(adoption.chain_pem.as_bytes())?;
+        // A chain that has expired is taken too, and then renewed.
+        let found = Chain::from_pem(adoption.chain_pem.as_bytes())?;
+        let path = Path::longest_lasting(found.leaf(), found.issuers());
+        path.check()?;
+        let chain = path.into_chain();
         let leaf = chain.leaf();
 
         let external_key = match &key {

@@ -112,7 +112,7 @@ fn find_revision(
             continue;
         };
 
-        if folder.compromised_with(stored.chain.leaf())?.is_some() {
+        if folder.is_barred(stored.chain.leaf().key_fingerprint())? {
             unfit = Some(format!(
                 "the key of revision {revision} was revoked as compromised"
             ));

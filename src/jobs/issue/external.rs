@@ -37,6 +37,7 @@ async fn copy_pair(job: IssueJob<'_>, attempt: &Attempt) -> Result<(), OrderInte
         let files = GivenFiles::new(&folder, &certificate, &record, now)?;
         let (key, chain) = files.read_pair()?;
         folder.refuse_compromised(key.fingerprint(), "key_file")?;
+        folder.refuse_revoked(chain.leaf())?;
         folder.begin(&key)?;
         Ok(chain)
     };

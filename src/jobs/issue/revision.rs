@@ -3,13 +3,12 @@
 use super::interrupt::OrderInterrupt;
 use super::job::IssueJob;
 use crate::jobs::reconcile::bundle;
-use crate::jobs::{Context, JobError, chains};
+use crate::jobs::{Context, chains};
 use crate::model::order::IssuerError;
-use crate::model::{Attempt, CertificateName, Draft, Issued, Revision};
+use crate::model::{Attempt, CertificateName, Issued};
 use crate::pki::Chain;
-use crate::plan::issuance::{attempt, chain, wishes};
+use crate::plan::issuance::{attempt, chain};
 use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
-use crate::plan::reconcile::ledger;
 use crate::store::db::{Durability, StoreError};
 
 pub const COMPROMISED_KEY: &str = "its key was revoked as compromised";
@@ -63,7 +62,7 @@ pub async fn store(
     let now = job.cx.now();
 
     let seal = move || {
-        if folder.compromised_with(chain.leaf())?.is_some() {
+        if folder.is_barred(chain.leaf().key_fingerprint())? {
             return Ok(None);
         }
         issued.revision = folder.free_revision(planned)?;
@@ -105,20 +104,4 @@ pub async fn discard_pending(cx: &Context, name: &CertificateName) {
     let _ = cx
         .write_blocking(move || Ok(folder.discard_pending()?))
         .await;
-}
-
-/// Stores that somebody else has revoked a revision. Its replacement waits for no window.
-pub async fn mark_revoked(
-    job: IssueJob<'_>,
-    revision: Revision,
-    reason: &str,
-) -> Result<(), JobError> {
-    let name = job.name();
-    let revoke = |draft: &mut Draft| {
-        wishes::waive_windows(draft, Some(job.declaration));
-        ledger::revoked(draft, revision, reason);
-    };
-
-    job.cx.store.update(name, Durability::Now, revoke).await?;
-    Ok(job.cx.save_owned(name).await?)
 }

@@ -74,8 +74,7 @@ impl Folder {
             }
 
             let leaf = stored.chain.leaf();
-            let revoked = self.compromised_with(leaf)?;
-            facts.has_compromised_key = revoked.is_some_and(|revoked| revoked != current);
+            facts.has_compromised_key = self.is_barred_and_unlisted(leaf)?;
             if current != Revision::PLACEHOLDER {
                 let guess = || guess_issued(leaf, current, source);
                 facts.issued = Some(stored.issued.unwrap_or_else(guess));

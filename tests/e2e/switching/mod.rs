@@ -5,6 +5,6 @@ mod add;
 mod certbot;
 mod certbot_hooks;
 mod certbot_servers;
-mod clients;
+pub mod clients;
 mod lego;
 mod linked_files;
