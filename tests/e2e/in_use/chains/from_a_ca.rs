@@ -114,13 +114,3 @@ fn an_intermediate_that_ends_first_brings_the_renewal_forward_without_a_loop() {
     host.renew();
     assert_eq!(host.assert_state("web", "ok")["revision"], 4);
 }
-
-/// `forge` gets the certificate that Pebble has issued, and returns what is downloaded instead.
-fn send(pebble: &Pebble, forge: impl Fn(&Certificate) -> String + Send + Sync + 'static) {
-    pebble.proxy.clear();
-    pebble.proxy.on(Kind::Certificate, move |call| {
-        let answer = call.forward();
-        let forged = forge(&Certificate::from_pem(&answer.text()));
-        answer.with_body(forged)
-    });
-}

@@ -131,3 +131,13 @@ pub fn assert_refused(host: &Host, cause: &[&str]) {
     assert_error(&host.assert_state("web", "at-risk"), cause);
     assert_eq!(installed(host), before);
 }
+
+/// `forge` gets the certificate that Pebble has issued, and returns what is downloaded instead.
+pub fn send(pebble: &Pebble, forge: impl Fn(&Certificate) -> String + Send + Sync + 'static) {
+    pebble.proxy.clear();
+    pebble.proxy.on(Kind::Certificate, move |call| {
+        let answer = call.forward();
+        let forged = forge(&Certificate::from_pem(&answer.text()));
+        answer.with_body(forged)
+    });
+}
