@@ -68,9 +68,10 @@ pub fn renewal(declaration: &Declaration, record: &Record, current: &Issued) -> 
 
     // The CA may send the same issuer again and again. So each try comes halfway to the end, and
     // once they would crowd, the next waits for the end itself.
-    let at = if end <= current.obtained_at {
+    let is_repeat = current.early > 0;
+    let at = if is_repeat && end <= current.obtained_at {
         current.obtained_at + lifetime / 10
-    } else if current.early > 0 && pause < lifetime / 20 {
+    } else if is_repeat && pause < lifetime / 20 {
         end
     } else if renewal::is_held(declaration, record) {
         end - (lifetime / 10).min(pause)
@@ -167,7 +168,8 @@ mod tests {
             (40, 1, 20),
             (4, 0, 2),
             (4, 1, 4),
-            (0, 0, 9),
+            (0, 0, 0),
+            (0, 1, 9),
         ];
         for (end, early, expected) in cases {
             let mut scene = with_issuer_until(end * DAY);
