@@ -31,7 +31,7 @@ use super::memo::Memo;
 use crate::model::preflight::Symptom;
 use crate::model::text::one_line;
 use crate::model::{Identifier, Problem};
-use crate::net::capture::CapturingVerifier;
+use crate::net::capture::{CapturingVerifier, KeyChoice};
 use crate::os::open_files::{CHECK_FETCHES, Gate};
 
 /// For a connection, and again for its answer. Let's Encrypt waits about as long.
@@ -374,7 +374,7 @@ async fn connect_tls(
     protocol: &[u8],
 ) -> Result<TlsStream<TcpStream>, AnyError> {
     // The server may have no valid certificate yet. Only our random token is believed.
-    let (mut config, _) = CapturingVerifier::client(None)?;
+    let (mut config, _) = CapturingVerifier::client(KeyChoice::Any)?;
     config.alpn_protocols = vec![protocol.to_vec()];
 
     let server_name = ServerName::try_from(server_name)?;

@@ -5,6 +5,7 @@
 
 mod hook;
 pub mod output;
+pub mod ports;
 pub mod reload;
 pub mod target;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::{Mutex as AsyncMutex, RwLock, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::deliver::verify::KnownPorts;
 use super::effects::Effects;
 use super::error::JobError;
 use super::issue::order::delays::CaDelays;
@@ -41,6 +42,7 @@ pub struct Context {
     pub(super) next_keys: KeyedMutex<CertificateName>,
     /// How long each CA tends to take to validate and to issue.
     pub(super) delays: CaDelays,
+    pub(super) ports: KnownPorts,
     /// For the few jobs that concern two certificates.
     certificate_set: Mutex<Option<Arc<CertificateSet>>>,
 }
@@ -67,6 +69,7 @@ impl Context {
             batches: order_hooks::Batches::default(),
             next_keys: KeyedMutex::default(),
             delays: CaDelays::default(),
+            ports: KnownPorts::default(),
             certificate_set: Mutex::default(),
         }
     }

@@ -9,13 +9,15 @@ use tokio::sync::watch;
 
 use crate::checks::{CheckRun, background};
 use crate::config::VerifyTarget;
+use crate::delivery::ports;
 use crate::delivery::target::{Activity, Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::verify::{self, Presented, ProbeError};
-use crate::model::{Command, Problem, Request, Timestamp};
+use crate::model::{Command, Identifier, Problem, Request, Service, Timestamp};
 use crate::net::dns::Resolver;
 use crate::os;
 use crate::os::process::{self, RunOptions};
 use crate::os::sync::{blocking, stall};
+use crate::plan::delivery::search::{OwnPort, OwnPorts, Presence, Spoken};
 
 #[async_trait]
 pub trait Effects: Send + Sync {
@@ -58,6 +60,16 @@ pub trait Effects: Send + Sync {
     ) -> Result<Reloaded, Problem>;
 
     async fn is_stopped<'a>(&self, service: &ReloadTarget<'a>) -> bool;
+
+    /// The ports that the service itself listens on.
+    async fn own_ports(&self, _service: &Service) -> OwnPorts {
+        OwnPorts::without_ports(Presence::Unknown)
+    }
+
+    /// What a port speaks to a client that wants a certificate for these names.
+    async fn identify(&self, port: &OwnPort, names: &[Identifier]) -> Spoken {
+        verify::identify(port, names).await
+    }
 
     /// What the address presents to a client that wants the certificate made for `request`.
     async fn presented(
@@ -136,6 +148,10 @@ impl Effects for RealEffects {
 
     async fn is_stopped<'a>(&self, service: &ReloadTarget<'a>) -> bool {
         service.check().await == Ok(Activity::Stopped)
+    }
+
+    async fn own_ports(&self, service: &Service) -> OwnPorts {
+        ports::of(service, |_, _| None).await
     }
 
     async fn presented(

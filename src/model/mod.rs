@@ -22,7 +22,7 @@ mod record;
 mod request;
 mod retry;
 mod revocations;
-mod search;
+pub mod search;
 mod service;
 pub mod text;
 mod time;

@@ -26,26 +26,44 @@ const ECDSA_SCHEMES: [SignatureScheme; 3] = [
     SignatureScheme::ECDSA_NISTP521_SHA512,
 ];
 
+/// Which types of key a client takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyChoice {
+    Any,
+    /// All, with this one first. A server may go by its own order.
+    Prefer(SignatureAlgorithm),
+    Only(SignatureAlgorithm),
+}
+
+impl KeyChoice {
+    fn apply<T>(self, offers: &mut Vec<T>, is_for: impl Fn(&T, SignatureAlgorithm) -> bool) {
+        match self {
+            Self::Any => {}
+            Self::Prefer(family) => offers.sort_by_key(|offer| !is_for(offer, family)),
+            Self::Only(family) => offers.retain(|offer| is_for(offer, family)),
+        }
+    }
+}
+
 /// Accepts any certificate, and keeps it once the server has signed with its key.
 #[derive(Debug)]
 pub struct CapturingVerifier {
     algorithms: WebPkiSupportedAlgorithms,
-    family: Option<SignatureAlgorithm>,
+    keys: KeyChoice,
     proven: OnceLock<Vec<u8>>,
 }
 
 impl CapturingVerifier {
-    /// A client's config, and the verifier in it. With `family`, only that kind of key is asked
-    /// for.
-    pub fn client(family: Option<SignatureAlgorithm>) -> Result<(ClientConfig, Arc<Self>), Error> {
+    /// A client's config, and the verifier in it.
+    pub fn client(keys: KeyChoice) -> Result<(ClientConfig, Arc<Self>), Error> {
         let mut provider = aws_lc_rs::default_provider();
-        provider.cipher_suites.retain(|suite| {
-            family.is_none_or(|family| suite.usable_for_signature_algorithm(family))
+        keys.apply(&mut provider.cipher_suites, |suite, family| {
+            suite.usable_for_signature_algorithm(family)
         });
 
         let verifier = Arc::new(Self {
             algorithms: provider.signature_verification_algorithms,
-            family,
+            keys,
             proven: OnceLock::new(),
         });
 
@@ -126,11 +144,11 @@ impl ServerCertVerifier for CapturingVerifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         let mut schemes = self.algorithms.supported_schemes();
-        match self.family {
-            Some(SignatureAlgorithm::RSA) => schemes.retain(|scheme| RSA_SCHEMES.contains(scheme)),
-            Some(_) => schemes.retain(|scheme| ECDSA_SCHEMES.contains(scheme)),
-            None => {}
-        }
+        self.keys
+            .apply(&mut schemes, |scheme, family| match family {
+                SignatureAlgorithm::RSA => RSA_SCHEMES.contains(scheme),
+                _ => ECDSA_SCHEMES.contains(scheme),
+            });
         schemes
     }
 }

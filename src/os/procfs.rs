@@ -1,10 +1,10 @@
 //! Processes, as `/proc` shows them. The formats are those of proc(5).
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{fs, iter};
+use std::{fs, io, iter};
 
 use crate::model::Timestamp;
 use crate::model::text::one_line;
@@ -69,17 +69,63 @@ pub fn program_name(pid: u32) -> Option<String> {
     Some(read(format!("/proc/{pid}/comm"))?.trim_end().to_owned())
 }
 
-/// Whether the process has the socket with this inode open. Only root sees that of other users.
-pub fn has_socket(pid: u32, inode: u64) -> bool {
-    let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else {
-        return false;
-    };
+/// The inodes of the sockets that the process has open. Only root sees those of other users.
+pub fn sockets(pid: u32) -> io::Result<Vec<u64>> {
+    // A server opens its listening sockets early, and a busy one has very many connections.
+    const MAX_DESCRIPTORS: usize = 16_384;
 
-    let socket = format!("socket:[{inode}]");
-    descriptors
-        .flatten()
-        .filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
-        .any(|target| target == Path::new(&socket))
+    let mut inodes = Vec::new();
+    for descriptor in fs::read_dir(format!("/proc/{pid}/fd"))?.take(MAX_DESCRIPTORS) {
+        match fs::read_link(descriptor?.path()) {
+            Ok(target) => inodes.extend(socket_inode(&target)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(inodes)
+}
+
+fn socket_inode(link: &Path) -> Option<u64> {
+    let number = link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?;
+    number.parse().ok()
+}
+
+/// The program and its arguments, unless it has written a title over them.
+pub fn command_line(pid: u32) -> Vec<String> {
+    let line = read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = line.split('\0').filter(|word| !word.is_empty());
+    words.map(str::to_owned).collect()
+}
+
+/// One variable of the environment that the process was started with.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = read(format!("/proc/{pid}/environ"))?;
+    let mut entries = environment.split('\0');
+    let value = entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))?;
+    Some(value.to_owned())
+}
+
+/// The process's control group in systemd's hierarchy, such as `/system.slice/nginx.service`.
+pub fn control_group(pid: u32) -> Option<PathBuf> {
+    let lines = read(format!("/proc/{pid}/cgroup"))?;
+    let path_in = |hierarchy: &str| {
+        lines.lines().find_map(|line| {
+            let (_, rest) = line.split_once(':')?;
+            let path = rest.strip_prefix(hierarchy)?.strip_prefix(':')?;
+            (path != "/").then(|| PathBuf::from(path))
+        })
+    };
+    // The unified hierarchy has no name.
+    path_in("").or_else(|| path_in("name=systemd"))
+}
+
+/// Whether the process has numbers in more namespaces than we have.
+pub fn is_in_container(pid: u32) -> bool {
+    let depth = |process: &dyn Display| {
+        let status = read(format!("/proc/{process}/status")).unwrap_or_default();
+        field(&status, "NSpid:").map(|numbers| numbers.split_whitespace().count())
+    };
+    depth(&pid) > depth(&"self")
 }
 
 /// Whether `ancestor` is the parent of `pid`, or its parent's parent, and so on.
@@ -92,7 +138,7 @@ pub fn descends_from(pid: u32, ancestor: u32) -> bool {
         .any(|parent| parent == ancestor)
 }
 
-pub(super) fn parent_of(pid: u32) -> Option<u32> {
+pub fn parent_of(pid: u32) -> Option<u32> {
     stat_field(pid, STAT_PARENT).filter(|parent| *parent != 0)
 }
 

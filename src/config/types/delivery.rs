@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+pub use crate::model::search::Protocol;
 use crate::model::{Identifier, Secret};
 
 /// A copy of a certificate or its key, outside the state directory.
@@ -121,7 +122,7 @@ impl VerifyTarget {
     /// As a config spells it, without the `name`.
     pub fn address(&self) -> String {
         let scheme = match self.protocol {
-            Protocol::Tls => "",
+            Protocol::Tls | Protocol::ImplicitTls => "",
             Protocol::Smtp => "smtp://",
             Protocol::Imap => "imap://",
             Protocol::Postgres => "postgres://",
@@ -150,20 +151,6 @@ impl fmt::Display for VerifyTarget {
         }
         Ok(())
     }
-}
-
-/// What is spoken before TLS starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Protocol {
-    Tls,
-    Smtp,
-    Imap,
-    Postgres,
-    Mysql,
-    Pop3,
-    Ldap,
-    Ftp,
-    Xmpp,
 }
 
 /// A server whose config `attach` can edit.

@@ -37,10 +37,15 @@ impl<'a> Container<'a> {
     }
 
     pub async fn is_running(&self) -> Result<bool, Problem> {
+        Ok(self.description_if_running().await?.is_some())
+    }
+
+    pub async fn description_if_running(&self) -> Result<Option<Value>, Problem> {
         let description = self.ask(Method::GET, "json").await?;
-        description["State"]["Running"]
+        let is_running = description["State"]["Running"]
             .as_bool()
-            .ok_or_else(|| Problem::new("the socket's answer is not that of Docker or Podman"))
+            .ok_or_else(|| Problem::new("the socket's answer is not that of Docker or Podman"))?;
+        Ok(is_running.then_some(description))
     }
 
     /// Without a signal, it is restarted. Both would be wrong for a stopped container, so ask

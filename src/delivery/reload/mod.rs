@@ -12,7 +12,7 @@ mod without_systemd;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +20,7 @@ use async_trait::async_trait;
 use self::container::Container;
 use self::exit_marker::{EarlierExit, ExitMarker};
 use self::unit::{Action, Systemctl};
+pub use self::without_systemd::{APACHE_PID_FILES, NGINX_PID_FILES};
 use super::target::{Activity, Batch, Reloaded, Target};
 use super::with_advice;
 use crate::model::{OwnedOutput, Problem, Reload, Service, TargetId};
@@ -82,7 +83,50 @@ pub async fn check(service: &Service) -> Result<(), Problem> {
 
 /// Whether a pid file names a process that we would signal. It blocks.
 pub fn names_a_process(pid_file: &Path) -> bool {
-    matches!(pid_file::find(pid_file), Ok(Some(_)))
+    process_named_by(pid_file).is_some()
+}
+
+/// The process that wrote a pid file, if it still runs. It blocks.
+pub fn process_named_by(pid_file: &Path) -> Option<u32> {
+    pid_file::find(pid_file).ok()?.map(pid_file::number)
+}
+
+/// Where a service's processes are.
+pub enum Whereabouts {
+    /// It is down on purpose.
+    Stopped,
+    /// This one, and its descendants.
+    Process(u32),
+    ControlGroups(Vec<PathBuf>),
+    /// As its engine describes it.
+    Container(serde_json::Value),
+    /// A command does not tell, nor does every stand-in for `systemctl`.
+    Unknown,
+}
+
+/// A unit that has failed is an error.
+pub async fn whereabouts(service: &Service) -> Result<Whereabouts, Problem> {
+    let found = match &on_this_host(service).await.reload {
+        Reload::Unit { names, .. } => {
+            let systemctl = Systemctl::new(service.timeout);
+            return match systemctl.find(names).await {
+                Ok(unit) => systemctl.whereabouts(&unit).await,
+                Err(problem) if without_systemd::has_systemd().await => Err(problem),
+                Err(_) => Ok(Whereabouts::Unknown),
+            };
+        }
+        Reload::Command(_) => return Ok(Whereabouts::Unknown),
+        Reload::Container { name, socket, .. } => {
+            let container = Container::new(name, socket.as_deref(), service.timeout);
+            let description = container.description_if_running().await?;
+            description.map(Whereabouts::Container)
+        }
+        Reload::Signal { pid_file, .. } => {
+            let pid = pid_file::look_up(pid_file).await?;
+            pid.map(pid_file::number).map(Whereabouts::Process)
+        }
+    };
+    Ok(found.unwrap_or(Whereabouts::Stopped))
 }
 
 async fn activity(service: &Service) -> Result<Activity, Problem> {

@@ -119,7 +119,7 @@ fn parse_pid(word: &str) -> Option<Pid> {
     Pid::from_raw(number)
 }
 
-fn number(pid: Pid) -> u32 {
+pub fn number(pid: Pid) -> u32 {
     pid.as_raw_nonzero().get().cast_unsigned()
 }
 

@@ -1,10 +1,13 @@
 //! Reloads a systemd unit through `systemctl`.
 
+use std::collections::BTreeSet;
+use std::iter;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{AfterReload, SURVIVAL};
+use super::{AfterReload, SURVIVAL, Whereabouts};
 use crate::delivery::with_advice;
 use crate::model::text::{one_line, span};
 use crate::model::{Command, Problem, Program};
@@ -12,6 +15,8 @@ use crate::os::process::{self, FinishedCommand, RunOptions};
 
 /// How often a unit that is starting is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How many of the units that another stands for are looked at.
+const MEMBER_LIMIT: usize = 64;
 const WITHOUT_SYSTEMD: &str =
     "if systemd cannot be reached, give the service a `command` or a `pid_file`";
 
@@ -93,6 +98,34 @@ impl Systemctl {
         }
     }
 
+    /// Where the processes of a unit are. Debian's `postfix.service` and `postgresql.service` have
+    /// none, and stand for the units that are reloaded with them.
+    pub async fn whereabouts(&self, unit: &Unit) -> Result<Whereabouts, Problem> {
+        let mut members = Vec::new();
+        if !unit.is_down() && unit.main_pid().is_none() {
+            for name in unit.members().take(MEMBER_LIMIT) {
+                members.push(self.show(name).await?);
+            }
+        }
+        let units = || iter::once(unit).chain(&members);
+
+        let running = units().filter(|unit| !unit.is_down());
+        let groups: Vec<_> = running.filter_map(Unit::control_group).collect();
+        let are_members_down = !members.is_empty() && members.iter().all(Unit::is_down);
+        if unit.is_down() || (are_members_down && groups.is_empty()) {
+            return match units().find(|unit| unit.has_failed()) {
+                Some(failed) => Err(failed.failure()),
+                None => Ok(Whereabouts::Stopped),
+            };
+        }
+
+        if !groups.is_empty() {
+            return Ok(Whereabouts::ControlGroups(groups));
+        }
+        let pid = units().find_map(Unit::main_pid);
+        Ok(pid.map_or(Whereabouts::Unknown, Whereabouts::Process))
+    }
+
     /// Neither action starts a unit that has stopped meanwhile.
     pub async fn reload(&self, unit: &Unit, action: Action) -> Result<AfterReload, Problem> {
         let verb = match action {
@@ -146,7 +179,8 @@ impl Systemctl {
     }
 
     async fn show(&self, name: &str) -> Result<Unit, Problem> {
-        let properties = "--property=LoadState,ActiveState,SubState,CanReload";
+        let properties = "--property=LoadState,ActiveState,SubState,CanReload,\
+                          MainPID,ControlGroup,PropagatesReloadTo,ConsistsOf";
         let shown = self.call("show", name, &[properties]).await?;
         let output = shown.output();
 
@@ -165,6 +199,7 @@ impl Systemctl {
             name: name.into(),
             state,
             can_reload: property(&output, "CanReload") != Some("no"),
+            properties: output,
         })
     }
 
@@ -222,9 +257,34 @@ pub struct Unit {
     name: String,
     state: UnitState,
     can_reload: bool,
+    /// As `systemctl show` printed them.
+    properties: String,
 }
 
 impl Unit {
+    fn main_pid(&self) -> Option<u32> {
+        let pid = property(&self.properties, "MainPID")?.parse().ok()?;
+        // systemd says 0 for none.
+        (pid > 1).then_some(pid)
+    }
+
+    fn control_group(&self) -> Option<PathBuf> {
+        let path = PathBuf::from(property(&self.properties, "ControlGroup")?);
+        path.file_name().is_some().then_some(path)
+    }
+
+    /// The services that are reloaded or restarted with it.
+    fn members(&self) -> impl Iterator<Item = &str> {
+        let lists = ["PropagatesReloadTo", "ConsistsOf"];
+        let names: BTreeSet<&str> = lists
+            .iter()
+            .filter_map(|key| property(&self.properties, key))
+            .flat_map(str::split_whitespace)
+            .filter(|name| name.ends_with(".service") && is_unit_name(name))
+            .collect();
+        names.into_iter()
+    }
+
     /// Whether it is stopped, on purpose or not.
     pub fn is_down(&self) -> bool {
         matches!(self.state, UnitState::Stopped | UnitState::Failed)

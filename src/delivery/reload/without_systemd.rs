@@ -9,6 +9,13 @@ use crate::model::{Reload, Signal};
 use crate::os::procfs;
 use crate::os::sync::blocking;
 
+pub const NGINX_PID_FILES: &[&str] = &["/run/nginx.pid", "/run/nginx/nginx.pid"];
+pub const APACHE_PID_FILES: &[&str] = &[
+    "/run/apache2/apache2.pid",
+    "/run/httpd/httpd.pid",
+    "/run/apache2/httpd.pid",
+];
+
 struct Server {
     /// Each is the name of a unit, less `.service`, and of the server's processes.
     names: &'static [&'static str],
@@ -19,16 +26,12 @@ struct Server {
 const SERVERS: [Server; 2] = [
     Server {
         names: &["nginx"],
-        pid_files: &["/run/nginx.pid", "/run/nginx/nginx.pid"],
+        pid_files: NGINX_PID_FILES,
         graceful_reload: Signal::SIGHUP,
     },
     Server {
         names: &["apache2", "httpd"],
-        pid_files: &[
-            "/run/apache2/apache2.pid",
-            "/run/httpd/httpd.pid",
-            "/run/apache2/httpd.pid",
-        ],
+        pid_files: APACHE_PID_FILES,
         graceful_reload: Signal::SIGUSR1,
     },
 ];
@@ -40,6 +43,15 @@ pub async fn by_signal(units: &[String]) -> Option<Reload> {
     blocking(move || Ok(server.reload())).await.ok()?
 }
 
+pub async fn has_systemd() -> bool {
+    blocking(|| Ok(is_booted_by_systemd())).await == Ok(true)
+}
+
+/// As in sd_booted(3).
+fn is_booted_by_systemd() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
 impl Server {
     fn is_among(&self, units: &[String]) -> bool {
         let mut names = units
@@ -49,8 +61,7 @@ impl Server {
     }
 
     fn reload(&self) -> Option<Reload> {
-        // As in sd_booted(3).
-        if Path::new("/run/systemd/system").exists() {
+        if is_booted_by_systemd() {
             return None;
         }
 

@@ -4,14 +4,14 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
-use rustls::{CertificateError, Error, SignatureAlgorithm};
+use rustls::{CertificateError, Error};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::model::Problem;
 use crate::model::text::one_line;
-use crate::net::capture::CapturingVerifier;
+use crate::net::capture::{CapturingVerifier, KeyChoice};
 use crate::pki::Leaf;
 
 /// What a server sent in a handshake. It is not judged, but the server has shown that it holds the
@@ -30,13 +30,28 @@ pub struct Handshake {
     pub session: Option<TlsStream<TcpStream>>,
 }
 
-/// With `family`, only that type of key is asked for.
+pub struct HandshakeError {
+    pub problem: Problem,
+    /// Whether the server answered in TLS, if only to refuse.
+    pub was_in_tls: bool,
+}
+
+impl HandshakeError {
+    fn in_tls(problem: impl Into<Problem>) -> Self {
+        Self {
+            problem: problem.into(),
+            was_in_tls: true,
+        }
+    }
+}
+
 pub async fn run(
     stream: TcpStream,
     name: ServerName<'static>,
-    family: Option<SignatureAlgorithm>,
-) -> Result<Handshake, Problem> {
-    let (config, verifier) = CapturingVerifier::client(family).map_err(Problem::new)?;
+    keys: KeyChoice,
+) -> Result<Handshake, HandshakeError> {
+    let (config, verifier) = CapturingVerifier::client(keys)
+        .map_err(|error| HandshakeError::in_tls(Problem::new(error)))?;
     let session = TlsConnector::from(Arc::new(config))
         .connect(name, stream)
         .await;
@@ -44,14 +59,17 @@ pub async fn run(
     // A server that demands a client certificate hangs up only after it has signed with its key.
     let Some(der) = verifier.proven() else {
         return Err(match session {
-            Ok(_) => Problem::new("it sent no certificate"),
-            Err(error) => explain(&error),
+            Ok(_) => HandshakeError::in_tls(Problem::new("it sent no certificate")),
+            Err(error) => HandshakeError {
+                problem: explain(&error),
+                was_in_tls: !matches!(tls_error(&error), None | Some(Error::InvalidMessage(_))),
+            },
         });
     };
 
     let session = session.ok();
     let presented = Presented {
-        leaf: Leaf::from_der(der)?,
+        leaf: Leaf::from_der(der).map_err(HandshakeError::in_tls)?,
         issuers: session.as_ref().and_then(issuers_sent_in),
     };
     Ok(Handshake { presented, session })
@@ -67,12 +85,16 @@ fn issuers_sent_in(session: &TlsStream<TcpStream>) -> Option<Vec<Leaf>> {
     )
 }
 
+fn tls_error(error: &io::Error) -> Option<&Error> {
+    error.get_ref()?.downcast_ref()
+}
+
 fn explain(error: &io::Error) -> Problem {
     let has_hung_up = matches!(
         error.kind(),
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
     );
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+    match tls_error(error) {
         Some(Error::InvalidMessage(_)) => Problem::new("it does not answer in TLS").with_fix(
             "check the port, and for STARTTLS put the protocol before the address, as in smtp://",
         ),

@@ -1,6 +1,9 @@
 //! Asks a server which certificate it serves.
 
+mod goodbye;
 mod handshake;
+mod identify;
+mod mysql;
 mod starttls;
 #[cfg(test)]
 mod tests;
@@ -16,22 +19,27 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::handshake::Presented;
+pub use self::identify::identify;
 #[cfg(any(fuzzing, test))]
 pub use self::starttls::begin as begin_tls;
 use crate::config::{Protocol, VerifyTarget};
 use crate::model::text::span;
 use crate::model::{Identifier, KeyType, Problem};
+use crate::net::capture::KeyChoice;
 use crate::os::open_files::{Gate, OVERFLOW, VERIFICATIONS};
-use crate::pki::covers;
+use crate::pki::{Leaf, covers};
 use crate::plan::delivery::verification::ProbeErrorKind;
 
 /// These stand in for the `*` of a wildcard. No server is likely to have a site named as the
 /// first. The second is for a name that is nearly too long already.
 const WILDCARD_LABELS: [&str; 2] = ["certkeeper-probe", "x"];
-/// Closing the session properly only keeps the server's log clean, so it gets little time.
-const GOODBYE_TIMEOUT: Duration = Duration::from_millis(500);
+/// The ports of SMTP, FTP, IMAP and POP3 inside TLS.
+const IMPLICIT_TLS_PORTS: [u16; 4] = [465, 990, 993, 995];
 /// An `Instant` cannot lie arbitrarily far ahead.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
+
+/// One verification can have any number of addresses.
+static PROBES: Gate = Gate::new(&[VERIFICATIONS, OVERFLOW]);
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{problem}")]
@@ -55,9 +63,6 @@ pub async fn presented(
     key_type: KeyType,
     timeout: Duration,
 ) -> Result<Presented, ProbeError> {
-    // One verification can have any number of addresses.
-    static PROBES: Gate = Gate::new(&[VERIFICATIONS, OVERFLOW]);
-
     let _place = PROBES.enter().await;
     let deadline = Instant::now() + timeout.min(LONGEST_TIMEOUT);
     let name = match &target.name {
@@ -70,10 +75,14 @@ pub async fn presented(
         SignatureAlgorithm::ECDSA
     };
 
-    let mut result = probe(target, &name, Some(family), deadline).await;
-    if matches!(result, Err(StepError::Handshake(_))) {
-        // It may hold only the other type of key, and the caller wants to say so.
-        result = probe(target, &name, None, deadline).await;
+    // To insist on our type of key would fail the handshake where the server has only the other,
+    // and a server counts that against us.
+    let mut result = probe(target, &name, KeyChoice::Prefer(family), deadline).await;
+    if let Ok(first) = &result
+        && may_have_twin(target.protocol, &first.leaf, names, key_type)
+        && let Ok(twin) = probe(target, &name, KeyChoice::Only(family), deadline).await
+    {
+        result = Ok(twin);
     }
     result.map_err(|error| ProbeError {
         kind: error.kind(target.protocol),
@@ -81,10 +90,18 @@ pub async fn presented(
     })
 }
 
+/// Whether a server that has sent `served` may have ours too, with the other type of key.
+fn may_have_twin(protocol: Protocol, served: &Leaf, names: &[Identifier], ours: KeyType) -> bool {
+    let has_one_certificate = matches!(protocol, Protocol::Postgres | Protocol::Mysql);
+    let is_other_type = served.key_type.map(KeyType::is_rsa) != Some(ours.is_rsa());
+    let shares_a_name = names.iter().any(|name| covers(&served.names, name));
+    !has_one_certificate && is_other_type && shares_a_name
+}
+
 async fn probe(
     target: &VerifyTarget,
     name: &ServerName<'static>,
-    family: Option<SignatureAlgorithm>,
+    keys: KeyChoice,
     deadline: Instant,
 ) -> Result<Presented, StepError> {
     let mut stream = timeout_at(deadline, connect(target))
@@ -102,18 +119,21 @@ async fn probe(
     .map_err(|_| StepError::TimedOut {
         step: "offer STARTTLS",
     })?
-    .map_err(StepError::Starttls)?;
+    .map_err(|error| StepError::Starttls(error.into()))?;
 
-    let handshake = timeout_at(deadline, handshake::run(stream, name.clone(), family))
+    let handshake = timeout_at(deadline, handshake::run(stream, name.clone(), keys))
         .await
         .map_err(|_| StepError::TimedOut {
             step: "finish the TLS handshake",
         })?
-        .map_err(StepError::Handshake)?;
+        .map_err(|error| StepError::Handshake(error.problem))?;
 
     if let Some(session) = handshake.session {
-        let deadline = deadline.min(Instant::now() + GOODBYE_TIMEOUT);
-        let _ = timeout_at(deadline, starttls::end(target.protocol, session)).await;
+        let protocol = match target.protocol {
+            Protocol::Tls if IMPLICIT_TLS_PORTS.contains(&target.port) => Protocol::ImplicitTls,
+            protocol => protocol,
+        };
+        goodbye::leave(protocol, session).await;
     }
     Ok(handshake.presented)
 }

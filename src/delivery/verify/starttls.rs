@@ -1,25 +1,24 @@
-//! What each protocol says in plain text before TLS, and how it ends a session.
+//! What each protocol says in plain text before TLS.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
-use tokio::io::{
-    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Take,
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Take};
 use tokio::net::TcpStream;
 use yasna::{ASN1ErrorKind, ASN1Result, BERReaderSeq, Tag};
 
+use super::{goodbye, mysql};
 use crate::config::Protocol;
 use crate::model::Problem;
 use crate::model::text::one_line;
 
 /// For all that a server says before TLS. A talkative one needs 2 KiB.
-const SIZE_LIMIT: u64 = 64 * 1024;
+pub const SIZE_LIMIT: u64 = 64 * 1024;
 const TURN_TLS_ON: &str = "turn TLS on in the server's config";
 const SEE_ITS_LOG: &str = "see the server's log";
 
 #[derive(Debug, thiserror::Error)]
-enum StarttlsError {
+pub enum StarttlsError {
     #[error("it closed the connection")]
     Closed,
     #[error(transparent)]
@@ -29,15 +28,56 @@ enum StarttlsError {
     #[error("it does not answer as {expected} does")]
     OtherProtocol { expected: &'static str },
     #[error("it answered \"{}\"", one_line(reply, 200))]
-    Refused { reply: String, fix: &'static str },
+    Refused {
+        reply: String,
+        fix: &'static str,
+        is_temporary: bool,
+    },
     #[error("it has TLS turned off")]
     TurnedOff { fix: &'static str },
     #[error("it answered with LDAP result code {code}")]
     LdapRefused { code: i64 },
     #[error("it offers no STARTTLS for {domain}")]
     XmppNotOffered { domain: String },
+    #[error("it offers no STARTTLS for {domain}")]
+    XmppUnknownDomain { domain: String },
     #[error("it refused STARTTLS")]
     XmppRefused,
+}
+
+impl StarttlsError {
+    fn refused(reply: String, fix: &'static str) -> Self {
+        // How SMTP and FTP, IMAP, and POP3 say "try again later".
+        const TEMPORARY: [&str; 3] = ["4", "* BYE", "-ERR [SYS/TEMP]"];
+
+        Self::Refused {
+            is_temporary: TEMPORARY.iter().any(|start| reply.starts_with(start)),
+            reply,
+            fix,
+        }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused {
+                is_temporary: true,
+                ..
+            }
+        )
+    }
+
+    pub fn is_about_the_name(&self) -> bool {
+        matches!(self, Self::XmppUnknownDomain { .. })
+    }
+
+    /// Whether the server has said no, and waits for the next command.
+    fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused { .. } | Self::LdapRefused { .. } | Self::XmppNotOffered { .. }
+        )
+    }
 }
 
 impl From<io::Error> for StarttlsError {
@@ -63,47 +103,37 @@ impl From<StarttlsError> for Problem {
                 problem.with_fix(fix)
             }
             StarttlsError::LdapRefused { .. } => problem.with_fix(TURN_TLS_ON),
-            StarttlsError::XmppNotOffered { .. } => problem.with_fix(format!(
-                "check that it serves this domain, and {TURN_TLS_ON}"
-            )),
+            StarttlsError::XmppNotOffered { .. } | StarttlsError::XmppUnknownDomain { .. } => {
+                problem.with_fix(format!(
+                    "check that it serves this domain, and {TURN_TLS_ON}"
+                ))
+            }
         }
     }
 }
 
-/// Brings the connection to the point where the handshake for `name` begins.
-pub async fn begin(protocol: Protocol, name: &str, stream: &mut TcpStream) -> Result<(), Problem> {
+/// Brings the connection to the point where the handshake for `name` begins, or else ends it.
+pub async fn begin(
+    protocol: Protocol,
+    name: &str,
+    stream: &mut TcpStream,
+) -> Result<(), StarttlsError> {
     let result = match protocol {
-        Protocol::Tls => Ok(()),
+        Protocol::Tls | Protocol::ImplicitTls => Ok(()),
         Protocol::Smtp => smtp(stream).await,
         Protocol::Imap => imap(stream).await,
         Protocol::Postgres => postgres(stream).await,
-        Protocol::Mysql => mysql(stream).await,
+        Protocol::Mysql => mysql::begin(stream).await,
         Protocol::Pop3 => pop3(stream).await,
         Protocol::Ldap => ldap(stream).await,
         Protocol::Ftp => ftp(stream).await,
         Protocol::Xmpp => xmpp(stream, name).await,
     };
-    Ok(result?)
-}
 
-/// Leaves as a client should, so that the server logs no lost connection.
-pub async fn end(
-    protocol: Protocol,
-    mut session: impl AsyncRead + AsyncWrite + Unpin,
-) -> io::Result<()> {
-    let goodbye: &[u8] = match protocol {
-        Protocol::Smtp | Protocol::Pop3 | Protocol::Ftp => b"QUIT\r\n",
-        Protocol::Imap => b"b LOGOUT\r\n",
-        // An UnbindRequest (RFC 4511, section 4.3).
-        Protocol::Ldap => b"\x30\x05\x02\x01\x02\x42\x00",
-        Protocol::Tls | Protocol::Postgres | Protocol::Mysql | Protocol::Xmpp => b"",
-    };
-    session.write_all(goodbye).await?;
-    session.shutdown().await?;
-
-    // Closing with session tickets unread would reset the connection.
-    tokio::io::copy(&mut session.take(SIZE_LIMIT), &mut tokio::io::sink()).await?;
-    Ok(())
+    if result.as_ref().is_err_and(StarttlsError::is_refusal) {
+        goodbye::leave_plain(protocol, stream).await;
+    }
+    result
 }
 
 /// RFC 3207.
@@ -141,16 +171,13 @@ async fn imap(stream: &mut TcpStream) -> Result<(), StarttlsError> {
     let reply = dialog.read_line().await?;
     if !reply.to_ascii_uppercase().starts_with("* OK") {
         let fix = "check that it is an IMAP server which accepts this host";
-        return Err(StarttlsError::Refused { reply, fix });
+        return Err(StarttlsError::refused(reply, fix));
     }
 
     dialog.say("a STARTTLS\r\n").await?;
     let reply = dialog.read_reply(|line| !line.starts_with('*')).await?;
     if !reply.to_ascii_uppercase().starts_with("A OK") {
-        return Err(StarttlsError::Refused {
-            reply,
-            fix: TURN_TLS_ON,
-        });
+        return Err(StarttlsError::refused(reply, TURN_TLS_ON));
     }
     Ok(())
 }
@@ -194,7 +221,7 @@ async fn ftp(stream: &mut TcpStream) -> Result<(), StarttlsError> {
 
 fn require(reply: String, code: &str, fix: &'static str) -> Result<(), StarttlsError> {
     if !reply.starts_with(code) {
-        return Err(StarttlsError::Refused { reply, fix });
+        return Err(StarttlsError::refused(reply, fix));
     }
     Ok(())
 }
@@ -212,60 +239,6 @@ async fn postgres(stream: &mut TcpStream) -> Result<(), StarttlsError> {
         _ => Err(StarttlsError::OtherProtocol {
             expected: "PostgreSQL",
         }),
-    }
-}
-
-const NOT_MYSQL: StarttlsError = StarttlsError::OtherProtocol { expected: "MySQL" };
-
-/// The server's greeting lists its capabilities, and the client answers with an `SSLRequest`.
-async fn mysql(stream: &mut TcpStream) -> Result<(), StarttlsError> {
-    const CLIENT_SSL: u16 = 0x0800;
-    const CLIENT_PROTOCOL_41: u16 = 0x0200;
-    const CLIENT_SECURE_CONNECTION: u16 = 0x8000;
-    const LARGEST_PACKET: u32 = 1 << 24;
-    const UTF8: u8 = 33;
-
-    // Three bytes of length, then the packet's number, which is 0.
-    let length = stream.read_u32_le().await?;
-    if u64::from(length) > SIZE_LIMIT {
-        return Err(NOT_MYSQL);
-    }
-    let mut greeting = vec![0; length as usize];
-    stream.read_exact(&mut greeting).await?;
-    if mysql_capabilities(&greeting)? & CLIENT_SSL == 0 {
-        let fix = "set `ssl_cert` and `ssl_key` in its config";
-        return Err(StarttlsError::TurnedOff { fix });
-    }
-
-    // Packet 1, of 32 bytes, of which the last 23 are reserved.
-    let capabilities = u32::from(CLIENT_SSL | CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION);
-    let mut request = vec![32, 0, 0, 1];
-    request.extend(capabilities.to_le_bytes());
-    request.extend(LARGEST_PACKET.to_le_bytes());
-    request.push(UTF8);
-    request.extend([0; 23]);
-    Ok(stream.write_all(&request).await?)
-}
-
-fn mysql_capabilities(greeting: &[u8]) -> Result<u16, StarttlsError> {
-    const PROTOCOL_VERSION: u8 = 10;
-    const ERROR_PACKET: u8 = 0xff;
-    /// The connection's number, eight bytes of a nonce, and a filler.
-    const BEFORE_CAPABILITIES: usize = 4 + 8 + 1;
-
-    match greeting {
-        [PROTOCOL_VERSION, rest @ ..] => {
-            let after_server_version = rest.splitn(2, |byte| *byte == 0).nth(1);
-            let capabilities = after_server_version
-                .and_then(|rest| rest.get(BEFORE_CAPABILITIES..)?.first_chunk())
-                .ok_or(NOT_MYSQL)?;
-            Ok(u16::from_le_bytes(*capabilities))
-        }
-        [ERROR_PACKET, _, _, reason @ ..] => Err(StarttlsError::Refused {
-            reply: String::from_utf8_lossy(reason).into_owned(),
-            fix: "check that it accepts this host",
-        }),
-        _ => Err(NOT_MYSQL),
     }
 }
 
@@ -333,10 +306,11 @@ async fn xmpp(stream: &mut TcpStream, domain: &str) -> Result<(), StarttlsError>
         "<stream:features/",
         "<stream:error",
     ];
-    if dialog.read_tag(&features).await? != "<starttls" {
-        return Err(StarttlsError::XmppNotOffered {
-            domain: domain.to_owned(),
-        });
+    let domain = domain.to_owned();
+    match dialog.read_tag(&features).await? {
+        "<starttls" => {}
+        "<stream:error" => return Err(StarttlsError::XmppUnknownDomain { domain }),
+        _ => return Err(StarttlsError::XmppNotOffered { domain }),
     }
     dialog.read_tag(&["</stream:features"]).await?;
 

@@ -148,6 +148,7 @@ async fn reload_service(cx: &Context, service: &Service, members: &[Member]) -> 
 
     let target = reload_target(service);
     let result = cx.effects.reload(&*target, batch).await;
+    cx.ports.note_reload(&service.name);
     let which = text::some_of(&names, NAMES_IN_LOG);
     match result {
         Ok(Reloaded::Done) => {

@@ -1,13 +1,11 @@
 //! Who listens on a port, as far as `/proc` shows it to us.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv6Addr, SocketAddr};
 
 use crate::model::text::one_line;
 use crate::os::sync::blocking;
-use crate::os::{procfs, users};
+use crate::os::{procfs, sockets, users};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortHolder {
@@ -36,8 +34,7 @@ pub async fn describe_port_holder(address: SocketAddr) -> String {
 
 /// Whoever listens on a TCP address that overlaps this one. It blocks while it reads `/proc`.
 pub fn port_holder(address: SocketAddr) -> Option<PortHolder> {
-    let mut sockets = listening_sockets("tcp");
-    sockets.extend(listening_sockets("tcp6"));
+    let sockets = sockets::listening();
 
     // `[::]` also takes IPv4 unless it was bound for IPv6 only, which `/proc` does not tell.
     let dual_stack = SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port()));
@@ -69,58 +66,6 @@ fn process_with_socket(inode: u64) -> Option<(String, u32)> {
 
     let pid = pids
         .into_iter()
-        .find(|pid| procfs::has_socket(*pid, inode))?;
+        .find(|pid| procfs::sockets(*pid).is_ok_and(|open| open.contains(&inode)))?;
     Some((procfs::program_name(pid)?, pid))
-}
-
-struct ListeningSocket {
-    address: SocketAddr,
-    uid: u32,
-    inode: u64,
-}
-
-fn listening_sockets(table: &str) -> Vec<ListeningSocket> {
-    let Ok(file) = File::open(format!("/proc/self/net/{table}")) else {
-        return Vec::new();
-    };
-
-    // The kernel lists listening sockets first, so a busy host's connections are never read.
-    let rows = BufReader::new(file).lines().map_while(Result::ok);
-    rows.map(|row| parse_row(&row))
-        .skip_while(Option::is_none)
-        .map_while(|socket| socket)
-        .collect()
-}
-
-/// `None` for the heading, and for a socket that does not listen.
-fn parse_row(row: &str) -> Option<ListeningSocket> {
-    const LISTEN: &str = "0A";
-
-    let fields: Vec<&str> = row.split_whitespace().collect();
-    let [_, local, _, LISTEN, _, _, _, uid, _, inode, ..] = fields[..] else {
-        return None;
-    };
-
-    let (ip, port) = local.split_once(':')?;
-    Some(ListeningSocket {
-        address: SocketAddr::new(parse_ip(ip)?, u16::from_str_radix(port, 16).ok()?),
-        uid: uid.parse().ok()?,
-        inode: inode.parse().ok()?,
-    })
-}
-
-/// The address is printed as 32-bit words in the host's byte order.
-fn parse_ip(hex: &str) -> Option<IpAddr> {
-    const DIGITS_PER_WORD: usize = 8;
-
-    let mut bytes = Vec::new();
-    for start in (0..hex.len()).step_by(DIGITS_PER_WORD) {
-        let word = hex.get(start..start + DIGITS_PER_WORD)?;
-        bytes.extend(u32::from_str_radix(word, 16).ok()?.to_ne_bytes());
-    }
-
-    match <[u8; 4]>::try_from(bytes) {
-        Ok(v4) => Some(v4.into()),
-        Err(bytes) => Some(<[u8; 16]>::try_from(bytes).ok()?.into()),
-    }
 }

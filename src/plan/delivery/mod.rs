@@ -8,6 +8,7 @@ mod holding;
 pub mod overwrite;
 mod pending;
 mod retire;
+pub mod search;
 pub mod sighting;
 #[cfg(test)]
 pub mod tests;

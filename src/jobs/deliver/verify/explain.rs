@@ -131,7 +131,7 @@ fn fix_for_other_certificate(
     None
 }
 
-async fn earlier_revision(watcher: &Watcher<'_>, leaf: &Leaf) -> Option<Revision> {
+pub async fn earlier_revision(watcher: &Watcher<'_>, leaf: &Leaf) -> Option<Revision> {
     if let Some(revision) = watcher.revision_of(leaf).await {
         return Some(revision);
     }

@@ -7,6 +7,7 @@ mod watch;
 use futures_util::future::join_all;
 
 use self::search::Found;
+pub use self::search::KnownPorts;
 use self::watch::{VerifyFailure, Watched, Watcher};
 use crate::jobs::{Context, Control, JobError};
 use crate::model::{LeafId, Revision, TargetId};
@@ -85,9 +86,11 @@ async fn ask(
 ) -> Result<Option<Answer>, JobError> {
     let cx = watcher.cx;
     let target = &check.delivery.target;
-    let probes = match find(watcher, check).await? {
+    let (probes, taken) = match find(watcher, check).await? {
         Found::Probes(probes) if probes.is_empty() => return Ok(Some(Answer::NoAddress)),
-        Found::Probes(probes) => probes,
+        Found::Probes(probes) => (probes, None),
+        Found::Taken { problem, others } => (others, Some(problem)),
+        Found::Stopped => return Ok(Some(Answer::Stopped)),
         Found::Failure(problem) => {
             let error = problem.to_string();
             return Ok(Some(Answer::Silent { error }));
@@ -108,14 +111,24 @@ async fn ask(
     let polling = Polling::new(&record, check, watcher.certificate.verify_timeout);
     let failure = match watcher.watch(&probes, polling, &may_be_stopped).await {
         Watched::Current { served, at } => {
-            return Ok(Some(Answer::Current(sighting_of(&served, &at))));
+            let served = sighting_of(&served, &at);
+            return Ok(Some(match taken {
+                Some(problem) => Answer::Unusable {
+                    served,
+                    error: problem.to_string(),
+                },
+                None => Answer::Current(served),
+            }));
         }
         Watched::Stopped => return Ok(Some(Answer::Stopped)),
         Watched::Overtaken => return Ok(None),
         Watched::Failed(failure) => failure,
     };
 
-    let problem = explain::failure(watcher, &failure, &probes, &reloaded, check.purpose).await;
+    let mut problem = explain::failure(watcher, &failure, &probes, &reloaded, check.purpose).await;
+    if let Some(cause) = taken {
+        problem = cause.context(problem.what);
+    }
     Ok(Some(
         wrong_answer(watcher, failure, problem.to_string()).await,
     ))

@@ -317,7 +317,7 @@ impl<'a> Watcher<'a> {
 }
 
 /// By the fingerprints of their leaves. It blocks.
-fn kept_revisions(folder: &Folder) -> Result<HashMap<Fingerprint, Revision>, Problem> {
+pub fn kept_revisions(folder: &Folder) -> Result<HashMap<Fingerprint, Revision>, Problem> {
     let mut revisions = HashMap::new();
     for revision in folder.revisions()? {
         if let Ok(Some(stored)) = folder.load_public(revision) {
