@@ -4,6 +4,7 @@ use super::case::{Case, Verdict};
 use super::{failing, fleet, in_use};
 use crate::health::certificate::HealthState;
 use crate::model::{ExternalFiles, text};
+use crate::plan::issuance::chain;
 use crate::plan::optional::{self, NameChoice};
 use crate::plan::renewal;
 
@@ -16,6 +17,7 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
         retired,
         revoked,
         expired,
+        chain_expired,
         in_use::revoked,
         failing::verdict,
         held_too_long,
@@ -60,6 +62,12 @@ fn expired(case: &Case<'_>) -> Option<Verdict> {
     };
     let since = case.retry_state().map_or(end, |retry| retry.since.min(end));
     Some(Verdict::because(HealthState::Expired, with_cause(case, error)).since(since))
+}
+
+fn chain_expired(case: &Case<'_>) -> Option<Verdict> {
+    let trouble = chain::expired(case.facts)?;
+    let error = with_cause(case, trouble.error);
+    Some(Verdict::because(HealthState::Expired, error).since(trouble.since))
 }
 
 /// Adds why no replacement has come.
@@ -129,6 +137,10 @@ fn at_risk(case: &Case<'_>) -> Option<Verdict> {
         let error =
             format!("the certificate in use stays, since its given files are unfit: {error}");
         return Some(Verdict::because(HealthState::AtRisk, error));
+    }
+
+    if let Some(trouble) = chain::risk(case.facts) {
+        return Some(Verdict::because(HealthState::AtRisk, trouble.error).since(trouble.since));
     }
 
     let preflight = case.record.preflight.as_ref()?;

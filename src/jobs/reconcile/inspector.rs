@@ -13,7 +13,7 @@ use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output;
 use crate::jobs::deliver::sites;
 use crate::jobs::issue::external;
-use crate::jobs::{Context, JobError};
+use crate::jobs::{Context, JobError, chains};
 use crate::model::{Fingerprint, Found, Problem, Record, Secret, Timestamp};
 use crate::os::file::{Access, FileError};
 use crate::os::users;
@@ -120,6 +120,7 @@ impl Inspector {
                 external::reconcile(&mut record, certificate, &folder, self.now);
             }
             self.inspect_trust(&mut record, certificate, &folder);
+            chains::reconcile(&mut record, certificate, &self.state, self.now);
             repairs.extend(self.inspect_outputs(&mut record, certificate, declaration));
             held::reconcile(
                 &mut record,

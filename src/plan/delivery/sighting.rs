@@ -226,10 +226,15 @@ fn look_failed(draft: &mut Draft, pending: &PendingDelivery, error: &str) {
 
 fn note_sighting(draft: &mut Draft, address: &TargetId, served: &Sighting) {
     let now = draft.now;
+    let is_behind = draft.installed_leaf() != Some(served.certificate);
     let delivery = draft.deliveries.entry(address.clone()).or_default();
     delivery.checked_at = change::checked_at(delivery, Some(served.certificate), false, now);
+    // An earlier revision may be known to end with an issuer, before its leaf does.
+    let is_still_behind = delivery.certificate == Some(served.certificate) && is_behind;
+    if !is_still_behind || delivery.in_use_until.is_none() {
+        delivery.in_use_until = served.not_after;
+    }
     delivery.certificate = Some(served.certificate);
-    delivery.in_use_until = served.not_after;
     delivery.is_silent = false;
     delivery.stopped = false;
     if matches!(address, TargetId::Listeners(_)) {

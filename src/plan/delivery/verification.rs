@@ -120,27 +120,6 @@ impl Probe {
     }
 }
 
-/// The intermediate that a server left out. `ours` is the installed chain after the leaf, without
-/// its root. A server may send another valid chain instead, such as one to another root.
-pub fn missing_issuer<'a>(leaf: &Leaf, sent: &[Leaf], ours: &'a [Leaf]) -> Option<&'a Leaf> {
-    // A path uses each certificate at most once, which also ends a circle of cross-signatures.
-    let mut top = leaf;
-    for _ in sent {
-        let has_signed_top =
-            |other: &&Leaf| other.subject == top.issuer && *other != top && top.is_issued_by(other);
-        match sent.iter().find(has_signed_top) {
-            Some(issuer) => top = issuer,
-            None => break,
-        }
-    }
-
-    let has_reached_root = top.subject == top.issuer && top != leaf;
-    if has_reached_root {
-        return None;
-    }
-    ours.iter().find(|issuer| issuer.subject == top.issuer)
-}
-
 /// The pace of the rounds in which an address is asked.
 #[derive(Clone, Copy, Debug)]
 pub struct Polling {

@@ -2,6 +2,7 @@
 
 use super::watch::{VerifyFailure, Watcher};
 use crate::config::{Certificate, WebServer};
+use crate::jobs::chains::ServedFault;
 use crate::model::{EventKind, Problem, Revision, text};
 use crate::pki::Leaf;
 use crate::plan::delivery::Purpose;
@@ -26,8 +27,8 @@ pub async fn failure(
                 .clone()
                 .context(format!("cannot verify revision {revision}"))
         }
-        VerifyFailure::MissingIssuer { probe, subject, .. } => {
-            incomplete_chain(watcher, probe, &for_name(probe, probes), subject)
+        VerifyFailure::BadChain { probe, fault, .. } => {
+            bad_chain(watcher, probe, &for_name(probe, probes), fault)
         }
         VerifyFailure::OtherCertificate { probe, served } => {
             let earlier = earlier_revision(watcher, served).await;
@@ -57,7 +58,7 @@ fn for_name(probe: &Probe, probes: &[Probe]) -> String {
     }
 }
 
-fn incomplete_chain(watcher: &Watcher<'_>, probe: &Probe, for_name: &str, issuer: &str) -> Problem {
+fn bad_chain(watcher: &Watcher<'_>, probe: &Probe, for_name: &str, fault: &ServedFault) -> Problem {
     let address = probe.address.address();
     let revision = watcher.current.revision;
     let fullchain = watcher.folder().path().join("fullchain.pem");
@@ -68,11 +69,10 @@ fn incomplete_chain(watcher: &Watcher<'_>, probe: &Probe, for_name: &str, issuer
     };
 
     Problem::new(format!(
-        "{address} serves revision {revision}{for_name} with an incomplete chain, so clients \
-         refuse it: the intermediate certificate {issuer} is missing"
+        "{address} serves revision {revision}{for_name} with {fault}"
     ))
     .with_fix(format!(
-        "instead of cert.pem, give the server {}{directive}, and reload it",
+        "instead of cert.pem or a chain of its own, give the server {}{directive}, and reload it",
         fullchain.display()
     ))
 }

@@ -155,7 +155,7 @@ async fn find(watcher: &Watcher<'_>, check: &Check) -> Result<Found, JobError> {
 async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: String) -> Answer {
     match failure {
         VerifyFailure::NoCertificate(_) => Answer::Silent { error },
-        VerifyFailure::MissingIssuer { probe, served, .. } => Answer::Unusable {
+        VerifyFailure::BadChain { probe, served, .. } => Answer::Unusable {
             served: sighting_of(&served, &[probe]),
             error,
         },

@@ -9,11 +9,11 @@ use tokio::sync::OnceCell;
 
 use crate::config::Certificate;
 use crate::delivery::reload_target;
-use crate::delivery::verify::Presented;
 use crate::jobs::Context;
+use crate::jobs::chains::{ServedFault, served_fault};
 use crate::model::{Fingerprint, Issued, Problem, Revision, Stage};
 use crate::pki::Leaf;
-use crate::plan::delivery::verification::{self, Polling, Probe, Staleness};
+use crate::plan::delivery::verification::{Polling, Probe, Staleness};
 use crate::store::files::Folder;
 
 pub enum Watched<'p> {
@@ -33,10 +33,10 @@ pub enum VerifyFailure<'p> {
         probe: &'p Probe,
         served: Box<Leaf>,
     },
-    MissingIssuer {
+    BadChain {
         probe: &'p Probe,
         served: Box<Leaf>,
-        subject: String,
+        fault: ServedFault,
     },
     NoCertificate(Problem),
 }
@@ -54,7 +54,6 @@ pub struct Watcher<'a> {
     pub cx: &'a Context,
     pub certificate: &'a Arc<Certificate>,
     pub current: &'a Issued,
-    intermediates: OnceCell<Vec<Leaf>>,
     revisions: OnceCell<HashMap<Fingerprint, Revision>>,
 }
 
@@ -64,7 +63,6 @@ impl<'a> Watcher<'a> {
             cx,
             certificate,
             current,
-            intermediates: OnceCell::new(),
             revisions: OnceCell::new(),
         }
     }
@@ -185,13 +183,13 @@ impl<'a> Watcher<'a> {
         };
 
         if presented.leaf.fingerprint == self.current.fingerprint {
-            let missing = self.missing_issuer(&presented).await;
+            let fault = served_fault(self.cx, self.certificate, &presented).await;
             let served = Box::new(presented.leaf);
-            return match missing {
-                Some(subject) => Answer::Failed(VerifyFailure::MissingIssuer {
+            return match fault {
+                Some(fault) => Answer::Failed(VerifyFailure::BadChain {
                     probe,
                     served,
-                    subject,
+                    fault,
                 }),
                 None => Answer::Current(served),
             };
@@ -243,60 +241,6 @@ impl<'a> Watcher<'a> {
         };
         let revisions = self.revisions.get_or_init(read).await;
         revisions.get(&leaf.fingerprint).copied()
-    }
-
-    /// The subject of an intermediate that the server should have sent.
-    async fn missing_issuer(&self, presented: &Presented) -> Option<String> {
-        let sent = presented.issuers.as_ref()?;
-        let ours = self
-            .intermediates
-            .get_or_init(|| self.read_intermediates())
-            .await;
-        let missing = verification::missing_issuer(&presented.leaf, sent, ours)?;
-
-        // A cross-signed copy of a root that clients have anyway may be left out.
-        let may_be_cross_signed = missing.subject != presented.leaf.issuer;
-        if may_be_cross_signed && self.is_system_root(missing.subject.clone()).await {
-            return None;
-        }
-        Some(missing.subject.clone())
-    }
-
-    /// None if the files cannot be read, which their own inspection reports.
-    async fn read_intermediates(&self) -> Vec<Leaf> {
-        // A local issuer signs with the very certificate that clients trust.
-        if self
-            .certificate
-            .issuers
-            .iter()
-            .all(|issuer| issuer.acme().is_none())
-        {
-            return Vec::new();
-        }
-
-        let folder = self.folder();
-        let revision = self.current.revision;
-        let stored = self
-            .cx
-            .read_blocking(move || Ok(folder.load_public(revision)?))
-            .await;
-        let Ok(Some(stored)) = stored else {
-            return Vec::new();
-        };
-        let issuers = stored.chain.certificates().skip(1);
-        issuers
-            .filter(|issuer| issuer.subject != issuer.issuer)
-            .cloned()
-            .collect()
-    }
-
-    async fn is_system_root(&self, subject: String) -> bool {
-        let search = move || {
-            let roots = rustls_native_certs::load_native_certs().certs;
-            let mut roots = roots.iter().filter_map(|der| Leaf::from_der(der).ok());
-            Ok(roots.any(|root| root.subject == subject))
-        };
-        self.cx.read_blocking(search).await.unwrap_or(false)
     }
 
     async fn is_any_stopped(&self, names: &[String]) -> bool {
