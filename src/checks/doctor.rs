@@ -14,6 +14,8 @@ use crate::config::Config;
 use crate::model::preflight::Check;
 use crate::model::{CertificateName, text};
 use crate::os::signals::Signals;
+use crate::plan::certificate_set::found;
+use crate::web_server::{self, SURVEY_LIMIT, SurveyRequest};
 
 /// For all checks together. Each has a deadline of its own, but thousands of them may run into it.
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -27,7 +29,7 @@ pub async fn diagnose(
     resolvers: &[SocketAddr],
     signals: &mut Signals,
 ) -> Report {
-    let run = CheckRun::new(config, names, resolvers);
+    let run = CheckRun::new(with_servers(config).await, names, resolvers);
     let interruption = tokio::select! {
         () = suite::check_all(&run) => None,
         () = sleep(DEADLINE) => Some(format!("cut off after {}", text::span(DEADLINE))),
@@ -47,4 +49,15 @@ pub async fn diagnose(
 
     run.record(Subject::Host, run.responses.leftovers());
     run.into_report()
+}
+
+/// A web server that names a certificate's files is checked as any of its services is.
+async fn with_servers(config: Arc<Config>) -> Arc<Config> {
+    let request = SurveyRequest {
+        config: config.clone(),
+        undeclared: Vec::new(),
+        earlier: Arc::default(),
+        limit: SURVEY_LIMIT,
+    };
+    found::with_servers(config, Arc::new(web_server::survey(request).await))
 }

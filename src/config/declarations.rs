@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::field::Field;
 use super::suggest::{self, quote};
 use super::tree::TableEntry;
-use super::{Issuer, Output, VerifyTarget, well_known};
+use super::{Addresses, Issuer, Output, well_known};
 use crate::model::Service;
 use crate::model::dns::DnsSettings;
 
@@ -108,7 +108,7 @@ impl<T> Declared<T> {
 /// `Service`, which is stored.
 pub struct ServiceSection {
     pub service: Arc<Service>,
-    pub verify: Vec<VerifyTarget>,
+    pub verify: Addresses,
 }
 
 /// A `[link.*]` section: the paths of another ACME client that a certificate keeps up to date.

@@ -35,5 +35,7 @@ pub use load::parse;
 pub use load::{Loader, load, set_aside_vanished_conf_d};
 pub use paths::{conf_d, default_state_dir, is_config_file, is_same_file, own_webroot};
 pub use redact::looks_secret;
+pub use sections::service::predefined_service;
+pub use sections::verify::find_or_add_address;
 pub use to_do::ToDo;
 pub use types::*;

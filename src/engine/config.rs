@@ -1,7 +1,9 @@
 //! The job that reads the config: on a signal or an edit, and before each command that changes
 //! something.
 
-use std::sync::Arc;
+pub(super) mod servers;
+
+use std::sync::{Arc, Mutex};
 
 use super::shared::{Shared, gather_certificates};
 use crate::command::CommandOutcome;
@@ -9,11 +11,13 @@ use crate::command::status::Topic;
 use crate::config::{self, Config, Rejected};
 use crate::jobs::state_lock;
 use crate::model::Problem;
-use crate::os::sync::DedicatedThread;
+use crate::os::sync::{DedicatedThread, locked};
 use crate::plan::certificate_set::CertificateSet;
 
 /// Parsing takes much memory, which is reused only if the same thread does it each time.
 static PARSER: DedicatedThread = DedicatedThread::new();
+/// Held while a set of certificates is put to work.
+static SWITCH: Mutex<()> = Mutex::new(());
 
 /// Reads the config, and puts it to work. A bad main file leaves the last good config at work,
 /// and the error is then the answer for the commands that wait.
@@ -33,7 +37,8 @@ pub(super) async fn read(
         .map_err(CommandOutcome::failure)?
         .map_err(CommandOutcome::misuse)?;
     if is_fresh {
-        return Ok(earlier);
+        // Opening the state does not wait for a web server's config that is slow to read.
+        return Ok(servers::refresh(shared).await);
     }
 
     let path = earlier.config.path.clone();
@@ -51,6 +56,7 @@ pub(super) async fn read(
     shared.board.set_error(Topic::State, error);
 
     let certificate_set = Arc::new(gathered.map_err(CommandOutcome::failure)?);
+    let _turn = locked(&SWITCH);
     put_to_work(shared, &certificate_set);
     Ok(certificate_set)
 }

@@ -1,5 +1,7 @@
 //! Every certificate that is declared or that the state knows, with its status in the config.
 
+pub mod found;
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -120,9 +122,15 @@ impl ManagedCertificate {
     }
 
     fn declared(certificate: &Arc<Certificate>, config: &Config) -> Self {
+        let mut declaration = Declaration::of(certificate, config);
+        // A server that is found or lost is no edit, and so ends no back-off.
+        if let Some(as_declared) = &certificate.discovery.declared {
+            declaration.settings = Declaration::of(as_declared, config).settings;
+        }
+
         Self {
             name: certificate.name.clone(),
-            config_status: ConfigStatus::Declared(Arc::new(Declaration::of(certificate, config))),
+            config_status: ConfigStatus::Declared(Arc::new(declaration)),
             certificate: Some(certificate.clone()),
         }
     }
@@ -165,6 +173,7 @@ impl ManagedCertificate {
             return false;
         };
 
+        let certificate = certificate.as_declared();
         let issuers = certificate.issuers.iter().map(|issuer| &issuer.name);
         let services = certificate.services.iter().map(|service| &service.name);
         let dns = certificate.challenge.dns.iter().map(|dns| &dns.name);

@@ -36,6 +36,8 @@ pub struct Attachment {
     pub targets: Vec<VerifyTarget>,
     /// Why a site does not use the certificate.
     pub missing_tls: Option<Problem>,
+    /// With `challenge_only`: which site has another certificate, if none has this one.
+    pub unused: Option<String>,
     /// Why the next challenge will not be answered.
     pub missing_route: Option<Problem>,
 }
@@ -104,6 +106,10 @@ fn compare(layout: &Layout, wanted: &Wanted, needs: &Needs<'_>) -> Attachment {
         } else if let Some((site, tls)) = needs.unsecured.first_key_value() {
             attachment.missing_tls = problem(*site, &tls.names, "has no TLS");
         }
+    } else if attachment.targets.is_empty()
+        && let Some((site, names)) = with_other.first_key_value()
+    {
+        attachment.unused = Some(describe_other_certificate(layout, *site, names));
     }
 
     let without_route = wanted.sites_without_route(layout, needs);
@@ -112,6 +118,19 @@ fn compare(layout: &Layout, wanted: &Wanted, needs: &Needs<'_>) -> Attachment {
         attachment.missing_route = problem(*site, names, fault);
     }
     attachment
+}
+
+fn describe_other_certificate(layout: &Layout, site: usize, names: &[Identifier]) -> String {
+    let mut text = format!(
+        "the {} site for {} ({}) does not use this certificate",
+        layout.server,
+        text::some_of(names, NAMES_SHOWN),
+        layout.place_of(site)
+    );
+    if let Some(other) = layout.sites[site].certificates.first() {
+        text += &format!(": it names another certificate, {}", text::path(other));
+    }
+    text
 }
 
 fn verify_target(name: &Identifier, listen: &Listen) -> VerifyTarget {

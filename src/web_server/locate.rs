@@ -38,6 +38,8 @@ const APACHE: Conventions = Conventions {
 const FEW_FILES: usize = 64;
 /// `attach` waits longer than this after its reload.
 const CHECK_PAUSE: Duration = Duration::from_millis(250);
+/// No config takes longer to read, so a file with a later time only shows a clock that was set back.
+const READ_SECONDS: u64 = 60;
 
 static NGINX_CACHE: Mutex<Option<Arc<CachedLayout>>> = Mutex::new(None);
 static APACHE_CACHE: Mutex<Option<Arc<CachedLayout>>> = Mutex::new(None);
@@ -53,10 +55,12 @@ struct Conventions {
 struct CachedLayout {
     main: PathBuf,
     layout: Arc<Layout>,
-    /// One for each watched path.
-    stamps: Vec<Option<FileStamp>>,
+    stamps: Arc<Stamps>,
     checked_at: Instant,
 }
+
+/// Each path whose change could change a config, as it was when that was read.
+pub(super) struct Stamps(Vec<(PathBuf, Option<FileStamp>)>);
 
 /// Changes whenever the file does.
 #[derive(PartialEq, Eq)]
@@ -76,17 +80,14 @@ pub(super) fn service_in(
 
 /// The file that the service's `test` names, else the first of the usual ones.
 pub(super) fn main_file(server: WebServer, service: Option<&Service>) -> Result<PathBuf, Problem> {
-    let conventions = match server {
-        WebServer::Nginx => &NGINX,
-        WebServer::Apache => &APACHE,
-    };
+    let conventions = conventions_of(server);
     if let Some(test) = service.and_then(|service| service.test.as_ref())
-        && let Some(named) = file_named_by(test, conventions)
+        && let Some(named) = config_named_by(test, server)
     {
         return Ok(named);
     }
 
-    let mut usual = conventions.main_files.into_iter().map(PathBuf::from);
+    let mut usual = usual_main_files(server);
     usual.find(|path| path.exists()).ok_or_else(|| {
         let what = format!("{} does not exist", conventions.main_files[0]);
         Problem::new(what).with_fix(format!(
@@ -96,8 +97,23 @@ pub(super) fn main_file(server: WebServer, service: Option<&Service>) -> Result<
     })
 }
 
-fn file_named_by(test: &Command, conventions: &Conventions) -> Option<PathBuf> {
-    let words = match &test.program {
+fn conventions_of(server: WebServer) -> &'static Conventions {
+    match server {
+        WebServer::Nginx => &NGINX,
+        WebServer::Apache => &APACHE,
+    }
+}
+
+pub(super) fn usual_main_files(server: WebServer) -> impl Iterator<Item = PathBuf> {
+    conventions_of(server)
+        .main_files
+        .into_iter()
+        .map(PathBuf::from)
+}
+
+pub(super) fn config_named_by(command: &Command, server: WebServer) -> Option<PathBuf> {
+    let conventions = conventions_of(server);
+    let words = match &command.program {
         Program::Argv(words) => words.clone(),
         Program::Shell(line) => shlex::split(line)?,
     };
@@ -109,7 +125,7 @@ fn file_named_by(test: &Command, conventions: &Conventions) -> Option<PathBuf> {
         return None;
     }
     let prefix = value_of(conventions.prefix_flag).map_or("", String::as_str);
-    Some(test.directory.join(prefix).join(file))
+    Some(command.directory.join(prefix).join(file))
 }
 
 pub(super) fn read_layout(
@@ -119,7 +135,7 @@ pub(super) fn read_layout(
 ) -> Result<Layout, Problem> {
     match server {
         WebServer::Nginx => nginx::read(main, overlay),
-        WebServer::Apache => apache::read(main, overlay),
+        WebServer::Apache => apache::read(main, overlay, &apache::Startup::default()),
     }
 }
 
@@ -137,7 +153,7 @@ pub(super) fn cached_layout(
     // The lock is not held while files are read, which may hang.
     let cached = locked(cache).clone().filter(|cached| cached.main == main);
     if let Some(cached) = &cached
-        && cached.stamps.len() > FEW_FILES
+        && cached.stamps.0.len() > FEW_FILES
         && cached.checked_at.elapsed() < CHECK_PAUSE
     {
         return Ok(cached.layout.clone());
@@ -154,53 +170,53 @@ pub(super) fn cached_layout(
 
 impl CachedLayout {
     fn read(server: WebServer, main: PathBuf) -> Result<Self, Problem> {
-        let began = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
-        let layout = Arc::new(read_layout(server, &main, &Overlay::new())?);
-
-        // A file that is this fresh may have changed while it was read, so it will be read again.
-        let mut stamps = stamps_of(&layout);
-        for stamp in &mut stamps {
-            stamp.take_if(|stamp| {
-                stamp
-                    .changed_seconds
-                    .unsigned_abs()
-                    .abs_diff(began.as_secs())
-                    <= 1
-            });
-        }
-
+        let (layout, stamps) = Stamps::around(|| read_layout(server, &main, &Overlay::new()))?;
         Ok(Self {
             main,
-            layout,
-            stamps,
+            layout: Arc::new(layout),
+            stamps: Arc::new(stamps),
             checked_at: Instant::now(),
         })
     }
 
     /// The same layout, checked just now, unless one of its files has changed.
     fn if_unchanged(&self) -> Option<Self> {
-        let stamps = stamps_of(&self.layout);
-        if stamps != self.stamps {
+        if !self.stamps.are_unchanged() {
             return None;
         }
         Some(Self {
             main: self.main.clone(),
             layout: self.layout.clone(),
-            stamps,
+            stamps: self.stamps.clone(),
             checked_at: Instant::now(),
         })
     }
 }
 
-fn stamps_of(layout: &Layout) -> Vec<Option<FileStamp>> {
-    layout
-        .files
-        .watched
-        .iter()
-        .map(|path| stamp_of(path))
-        .collect()
+impl Stamps {
+    /// Reads a config, and stamps its files.
+    pub fn around(
+        read: impl FnOnce() -> Result<Layout, Problem>,
+    ) -> Result<(Layout, Self), Problem> {
+        let began = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        let layout = read()?;
+
+        // A file that is this fresh may have changed while it was read, so it will be read again.
+        let is_settled = |stamp: &FileStamp| {
+            let changed = stamp.changed_seconds.unsigned_abs();
+            changed + 1 < began.as_secs() || changed > began.as_secs() + READ_SECONDS
+        };
+        let watched = layout.files.watched.iter();
+        let stamps = watched.map(|path| (path.clone(), stamp_of(path).filter(is_settled)));
+        let stamps = Self(stamps.collect());
+        Ok((layout, stamps))
+    }
+
+    pub fn are_unchanged(&self) -> bool {
+        self.0.iter().all(|(path, stamp)| stamp_of(path) == *stamp)
+    }
 }
 
 fn stamp_of(path: &Path) -> Option<FileStamp> {

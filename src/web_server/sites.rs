@@ -96,6 +96,8 @@ pub(super) struct Group {
     pub listen: Listen,
     /// Answers for the names that no site has.
     pub default: usize,
+    /// How many sites there are.
+    pub size: usize,
     exact: HashMap<String, Vec<usize>>,
     patterns: Vec<(usize, Pattern)>,
 }
@@ -303,12 +305,14 @@ impl Group {
         Self {
             listen: listen.clone(),
             default: first,
+            size: 0,
             exact: HashMap::new(),
             patterns: Vec::new(),
         }
     }
 
     fn add(&mut self, index: usize, site: &Site, listen: &Listen) {
+        self.size += 1;
         self.listen.is_tls |= listen.is_tls;
         self.listen.proxy_protocol |= listen.proxy_protocol;
         if listen.is_default {
@@ -326,6 +330,11 @@ impl Group {
                 sites.push(index);
             }
         }
+    }
+
+    /// The first site that has exactly this name.
+    pub fn first_with(&self, name: &Pattern) -> Option<usize> {
+        self.exact.get(&name.text)?.first().copied()
     }
 
     /// The sites that may answer for a name: several, if we cannot tell which the operator means.

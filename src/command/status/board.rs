@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
+use super::servers;
 use crate::health::{CertificateFacts, Conditions, FleetHealth, Keeper, View};
 use crate::model::{CertificateName, Fingerprint, Problem, Timestamp};
 use crate::os::sync::locked;
@@ -49,6 +50,10 @@ pub enum Topic {
     Root(String),
     /// A challenge response of this certificate that could not be withdrawn.
     Leftover(CertificateName),
+    /// Another certificate that is shared under the name of this received one.
+    Clash(CertificateName),
+    /// A retired certificate whose files a running server names.
+    StillNamed(CertificateName),
     /// A job for the whole host that does not end.
     Stuck(String),
     /// A part of the monitoring, under its own name.
@@ -71,6 +76,8 @@ impl fmt::Display for Topic {
             Self::Contact(issuer) => write!(f, "contact {issuer}"),
             Self::Root(issuer) => write!(f, "root {issuer}"),
             Self::Leftover(name) => write!(f, "leftover {name}"),
+            Self::Clash(name) => write!(f, "clash {name}"),
+            Self::StillNamed(name) => write!(f, "still named {name}"),
             Self::Stuck(job) => write!(f, "stuck {job}"),
             Self::Monitor(part) => f.write_str(part),
             Self::Fleet => f.write_str("fleet"),
@@ -125,10 +132,16 @@ impl Board {
         conditions.config_errors.extend(set_aside);
         conditions.store_error = store.write_error();
         conditions.errors.extend(self.pending_after(store));
+        servers::note_still_named(&mut conditions, &self.certificate_set());
         conditions.warnings.extend(
             certificates
                 .iter()
                 .filter_map(|(name, entry)| leftover_warning(name, entry)),
+        );
+        conditions.warnings.extend(
+            certificates
+                .iter()
+                .filter_map(|(name, entry)| clash_warning(name, entry)),
         );
 
         View {
@@ -319,4 +332,18 @@ fn leftover_warning(name: &CertificateName, entry: &CertificateFacts) -> Option<
          leftover"
     );
     Some((Topic::Leftover(name.clone()).to_string(), warning))
+}
+
+/// The warning, with its key, for a received certificate whose name is shared twice.
+fn clash_warning(name: &CertificateName, entry: &CertificateFacts) -> Option<(String, String)> {
+    if !entry.config_status.declaration()?.receives() {
+        return None;
+    }
+    let other = entry.record.reception.as_ref()?.clash.as_ref()?;
+
+    let warning = format!(
+        "{name}: its name clashes with another certificate of the fleet, which this host does not \
+         take: {other}; rename one of the two, or choose here with `names` and `issuer`"
+    );
+    Some((Topic::Clash(name.clone()).to_string(), warning))
 }

@@ -8,6 +8,7 @@ mod check;
 pub mod listing;
 mod outside;
 mod retirement;
+mod servers;
 mod verdict;
 
 pub use self::board::{Board, Topic};

@@ -14,7 +14,7 @@ use crate::config::section::Section;
 use crate::config::sections::certificate::{self, CertificateDraft};
 use crate::config::sections::service;
 use crate::config::tree::TableEntry;
-use crate::config::{Certificate, Diagnostic, IssuerKind};
+use crate::config::{Addresses, Certificate, Diagnostic, IssuerKind};
 
 /// What certkeeper keeps for itself in the state directory.
 const RESERVED: [&str; 7] = [
@@ -67,7 +67,7 @@ impl Assembly {
             let name = service.name.clone();
             let section = ServiceSection {
                 service: Arc::new(service),
-                verify: Vec::new(),
+                verify: Addresses::Found,
             };
             let declared = Declared::sound(location, Arc::new(section));
             self.declared.services.entry(name).or_insert(declared);

@@ -1,7 +1,8 @@
 //! The last pass: which files are good, and the config that they make.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem;
+use std::sync::Arc;
 
 use super::{Assembly, ConfigFile, ResolvedCertificate};
 use crate::config::declarations::{Dependency, FileId, MAIN, Sections};
@@ -159,8 +160,12 @@ impl Assembly {
             .into_iter()
             .filter(|resolved| !bad_files.contains(&resolved.file))
             .filter_map(|resolved| Some((resolved.name, resolved.certificate?)));
-        let services = usable(self.declared.services, bad_files)
-            .map(|(name, section)| (name, section.service.clone()));
+        let mut services = BTreeMap::new();
+        let mut service_addresses = BTreeMap::new();
+        for (name, section) in usable(self.declared.services, bad_files) {
+            services.insert(name.clone(), section.service.clone());
+            service_addresses.insert(name, section.verify.clone());
+        }
         let templates = usable(self.declared.templates, bad_files)
             .map(|(name, template)| (name, keys_of(&template)));
 
@@ -178,7 +183,9 @@ impl Assembly {
             default_issuer: self.default_issuer,
             default_webroot: self.host.webroot,
             dns: usable(self.declared.dns, bad_files).collect(),
-            services: services.collect(),
+            services,
+            service_addresses,
+            survey: Arc::default(),
             templates: templates.collect(),
             certificates: certificates.collect(),
             zone: Zone::default(),

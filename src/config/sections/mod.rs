@@ -9,4 +9,4 @@ pub mod host;
 pub mod issuer;
 pub mod output;
 pub mod service;
-mod verify;
+pub mod verify;

@@ -9,7 +9,7 @@ use crate::config::field::Field;
 use crate::config::section::Section;
 use crate::config::suggest::quote;
 use crate::model::window::ReloadWindow;
-use crate::model::{Command, Program, Reload, Service, Signal};
+use crate::model::{Command, Program, Reload, Service, Signal, WebServer};
 
 const KEYS: [&str; 11] = [
     "container",
@@ -39,17 +39,20 @@ struct Predefined {
     test: Option<&'static [&'static str]>,
 }
 
+const NGINX: Predefined = Predefined {
+    name: "nginx",
+    units: &["nginx.service"],
+    test: Some(&["nginx", "-t"]),
+};
+const APACHE: Predefined = Predefined {
+    name: "apache",
+    units: &["apache2.service", "httpd.service"],
+    test: Some(&["apachectl", "configtest"]),
+};
+
 const PREDEFINED: [Predefined; 6] = [
-    Predefined {
-        name: "nginx",
-        units: &["nginx.service"],
-        test: Some(&["nginx", "-t"]),
-    },
-    Predefined {
-        name: "apache",
-        units: &["apache2.service", "httpd.service"],
-        test: Some(&["apachectl", "configtest"]),
-    },
+    NGINX,
+    APACHE,
     Predefined {
         name: "haproxy",
         units: &["haproxy.service"],
@@ -81,16 +84,28 @@ enum Action {
 const ACTIONS: [(&str, Action); 2] = [("reload", Action::Reload), ("restart", Action::Restart)];
 
 pub fn predefined() -> impl Iterator<Item = Service> {
-    PREDEFINED.iter().map(|predefined| Service {
-        name: predefined.name.into(),
-        reload: predefined.reload(Action::Reload),
-        test: predefined.test(),
-        timeout: TIMEOUT,
-        window: None,
-    })
+    PREDEFINED.iter().map(Predefined::service)
+}
+
+/// The server's service, as it is without a section.
+pub fn predefined_service(server: WebServer) -> Service {
+    match server {
+        WebServer::Nginx => NGINX.service(),
+        WebServer::Apache => APACHE.service(),
+    }
 }
 
 impl Predefined {
+    fn service(&self) -> Service {
+        Service {
+            name: self.name.into(),
+            reload: self.reload(Action::Reload),
+            test: self.test(),
+            timeout: TIMEOUT,
+            window: None,
+        }
+    }
+
     fn reload(&self, action: Action) -> Reload {
         Reload::Unit {
             names: self.units.iter().map(ToString::to_string).collect(),
@@ -125,7 +140,7 @@ pub fn read(header: Field) -> Option<ServiceSection> {
         None => base.and_then(Predefined::test),
     };
     let timeout = section.read("timeout", Field::duration).unwrap_or(TIMEOUT);
-    let verify = section.list("verify", verify::target);
+    let verify = verify::read(&section);
     if !has_own_reload && base.is_none() {
         let message = format!("service `{}` does not say how it is reloaded", header.key);
         return header.fail(message, "add `unit`, `command`, `pid_file` or `container`");

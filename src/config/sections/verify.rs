@@ -3,15 +3,22 @@
 use std::sync::Arc;
 
 use super::address;
-use crate::config::VerifyTarget;
 use crate::config::declarations::ServiceSection;
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::model::Identifier;
-use crate::pki::covers;
+use crate::config::{Addresses, VerifyTarget, WebServer};
+use crate::model::{Identifier, Service};
+
+pub fn read(section: &Section) -> Addresses {
+    match section.get("verify") {
+        None => Addresses::Found,
+        Some(field) if field.is_off() => Addresses::Off,
+        Some(field) => Addresses::Listed(field.list(target)),
+    }
+}
 
 /// An address, or a table that holds one.
-pub fn target(field: Field) -> Option<VerifyTarget> {
+fn target(field: Field) -> Option<VerifyTarget> {
     if !field.value.is_table() {
         return address::verify_target(field);
     }
@@ -43,27 +50,27 @@ fn server_name(field: Field) -> Option<Identifier> {
 /// A certificate's own addresses, then those of its services, each once and with the services that
 /// it belongs to. An address that no service lists belongs to all the services that list none.
 pub fn combine(
-    own: Vec<VerifyTarget>,
+    own: &Addresses,
     services: &[Arc<ServiceSection>],
     names: &[Identifier],
 ) -> Vec<VerifyTarget> {
     let mut targets = Vec::new();
-    for target in own {
-        find_or_add(&mut targets, target);
+    if *own == Addresses::Off {
+        return targets;
+    }
+    for target in own.listed() {
+        find_or_add_address(&mut targets, target.clone());
     }
 
     let mut without_address = Vec::new();
     for section in services {
         let service = &section.service.name;
-        if section.verify.is_empty() {
+        if section.verify.listed().is_empty() {
             without_address.push(service.clone());
         }
-        for target in &section.verify {
-            // A service's address with a `name` is meant for the certificate that has this name.
-            if target.name.as_ref().is_none_or(|name| covers(names, name)) {
-                let target = find_or_add(&mut targets, target.clone());
-                target.services.push(service.clone());
-            }
+        for target in section.verify.meant_for(names) {
+            let target = find_or_add_address(&mut targets, target.clone());
+            target.services.push(service.clone());
         }
     }
 
@@ -75,8 +82,29 @@ pub fn combine(
     targets
 }
 
+/// The services whose addresses are to be found. The sites of a `web_server` are looked at besides
+/// any list.
+pub fn watched(
+    own: &Addresses,
+    services: &[Arc<ServiceSection>],
+    names: &[Identifier],
+    web_server: Option<WebServer>,
+) -> Vec<Arc<Service>> {
+    let is_watched = |section: &&Arc<ServiceSection>| {
+        if web_server.is_some_and(|server| server.name() == section.service.name) {
+            return *own != Addresses::Off && section.verify != Addresses::Off;
+        }
+        *own == Addresses::Found && section.verify.are_to_be_found(names)
+    };
+    let watched = services.iter().filter(is_watched);
+    watched.map(|section| section.service.clone()).collect()
+}
+
 /// The target with the same address and name as `new`, which is added if there is none.
-fn find_or_add(targets: &mut Vec<VerifyTarget>, new: VerifyTarget) -> &mut VerifyTarget {
+pub fn find_or_add_address(
+    targets: &mut Vec<VerifyTarget>,
+    new: VerifyTarget,
+) -> &mut VerifyTarget {
     let is_same = |target: &VerifyTarget| {
         target.protocol == new.protocol
             && target.host == new.host

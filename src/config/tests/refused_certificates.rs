@@ -132,9 +132,9 @@ fn keys_that_would_do_nothing() {
             ("usages = 'client' #!", "only to a local issuer", "remove"),
             ("subject = 'CN=x' #!", "only to a local issuer", "remove"),
             (
-                "verify_timeout = '5s' #!",
-                "only with `verify`",
-                "add `verify`",
+                "verify = false\nverify_timeout = '5s' #!",
+                "no effect with verify = false",
+                "remove one",
             ),
             (
                 "hook_timeout = '5s' #!",

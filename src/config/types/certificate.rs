@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::challenge::Challenge;
-use super::delivery::{Output, VerifyTarget, WebServer};
+use super::delivery::{Output, VerifyTarget};
+use super::found::Discovery;
 use super::issuer::Issuer;
 use crate::config::to_do::ToDo;
-use crate::model::{CertificateName, Command, Identifier, Request, Service};
+use crate::model::{CertificateName, Command, Identifier, Request, Service, WebServer};
 use crate::pki::Csr;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,8 +48,9 @@ pub struct Certificate {
     /// The services whose addresses are looked for. One that is not in `services` is never
     /// reloaded.
     pub watched: Vec<Arc<Service>>,
-    /// Those of `services` that the config does not list, and that were found to use its files.
+    /// The services that the config does not list, and that were found to use its files.
     pub found: Vec<String>,
+    pub discovery: Discovery,
     pub deploy_hooks: Vec<Command>,
     pub hook_timeout: Duration,
     /// Its own addresses, then those of its services.

@@ -3,6 +3,7 @@
 mod certificate;
 mod challenge;
 mod delivery;
+mod found;
 mod host;
 mod issuer;
 
@@ -13,9 +14,11 @@ use std::sync::Arc;
 pub use self::certificate::*;
 pub use self::challenge::*;
 pub use self::delivery::*;
+pub use self::found::*;
 pub use self::host::*;
 pub use self::issuer::*;
 use super::Diagnostic;
+pub use crate::model::WebServer;
 use crate::model::dns::DnsSettings;
 use crate::model::window::Zone;
 use crate::model::{CertificateName, Service};
@@ -42,6 +45,10 @@ pub struct Config {
     pub dns: BTreeMap<String, Arc<DnsSettings>>,
     /// The declared services and the predefined ones.
     pub services: BTreeMap<String, Arc<Service>>,
+    /// Their `verify`.
+    pub service_addresses: BTreeMap<String, Addresses>,
+    /// The web servers that were added to `certificates`. Loading a config finds none.
+    pub survey: Arc<Survey>,
     /// The keys that each template sets.
     pub templates: BTreeMap<String, Vec<String>>,
     pub certificates: BTreeMap<CertificateName, Arc<Certificate>>,

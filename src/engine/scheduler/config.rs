@@ -69,6 +69,7 @@ impl Scheduler {
         turn: &mut Turn<'_>,
     ) {
         self.host_jobs.ended(&HostJob::Config, false, turn.now);
+        self.repeat_overtaken_survey();
         // If another reading is wanted, the reload may have come after this one began.
         let is_reloading = self.is_reloading_config;
         if !self.host_jobs.is_awaited(&HostJob::Config) {
@@ -105,7 +106,7 @@ impl Scheduler {
         }
     }
 
-    fn apply(&mut self, certificate_set: &Arc<CertificateSet>, turn: &mut Turn<'_>) {
+    pub(super) fn apply(&mut self, certificate_set: &Arc<CertificateSet>, turn: &mut Turn<'_>) {
         if Arc::ptr_eq(&self.certificate_set, certificate_set) {
             return;
         }

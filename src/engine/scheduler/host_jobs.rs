@@ -26,8 +26,10 @@ impl Scheduler {
         }
 
         for job in self.host_jobs.start_due(self.is_daemon, turn.now) {
-            if job == HostJob::Config {
-                self.commands.config_is_being_read();
+            match job {
+                HostJob::Config => self.commands.config_is_being_read(),
+                HostJob::Servers => self.survey_began(),
+                _ => {}
             }
             self.start(Subject::HostJob(job.clone()), Job::Host(job), turn);
         }
@@ -88,6 +90,7 @@ impl Scheduler {
         turn.actions.push(Action::SetStuck(job.clone(), None));
 
         match outcome {
+            outcome if *job == HostJob::Servers => self.survey_ended(outcome, turn),
             JobOutcome::Config(result) => self.config_read(result, turn),
             JobOutcome::HostJob { problem, again_at } => {
                 if let Some(at) = again_at {

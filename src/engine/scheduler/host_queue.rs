@@ -101,6 +101,11 @@ impl HostQueue {
         state.failures
     }
 
+    pub(super) fn is_running(&self, job: &HostJob) -> bool {
+        let state = self.jobs.get(job);
+        state.is_some_and(|state| state.running.is_some())
+    }
+
     pub(super) fn is_given_up(&self, job: &HostJob) -> bool {
         let state = self.jobs.get(job);
         state.is_some_and(|state| state.running == Some(Pace::GivenUp))

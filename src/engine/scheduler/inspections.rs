@@ -67,7 +67,8 @@ impl Scheduler {
             return;
         }
 
-        self.commands.add_reader(id, certificates.len());
+        let surveys = self.request_survey(id);
+        self.commands.add_reader(id, certificates.len() + surveys);
         for managed in certificates {
             self.request_inspection(&managed.name, Some(id), turn);
         }

@@ -137,6 +137,8 @@ pub enum Urgency {
 pub enum HostJob {
     /// Reading the config.
     Config,
+    /// Finding the web servers that name our files.
+    Servers,
     /// Rotating the roots of this local issuer.
     Roots(String),
     /// Repairing the store.
@@ -157,6 +159,7 @@ impl HostJob {
     pub(super) fn describe(&self) -> String {
         match self {
             Self::Config => "reading the config".into(),
+            Self::Servers => "looking for web servers".into(),
             Self::Roots(issuer) => format!("reading the roots of issuer {issuer}"),
             Self::Store => "repairing the store".into(),
             Self::Modes => "checking the modes of the state's files".into(),

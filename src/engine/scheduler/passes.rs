@@ -166,7 +166,7 @@ fn is_finished(command: &TakenCommand, host_jobs: &HostQueue) -> bool {
     let waits_for = |job: &HostJob| match job {
         HostJob::Contact(_) => matches!(command.asked.request, Request::Renew(_)),
         HostJob::Config => matches!(command.asked.request, Request::Adopt { .. }),
-        HostJob::Store | HostJob::Port | HostJob::Roots(_) => false,
+        HostJob::Servers | HostJob::Store | HostJob::Port | HostJob::Roots(_) => false,
         HostJob::After(_) | HostJob::Stateless | HostJob::Modes => true,
     };
     unfinished.is_empty() && !host_jobs.unfinished().any(waits_for)

@@ -1,9 +1,12 @@
 //! The daemon's routine: every so often it inspects all certificates, and repairs the host's state.
 
+mod servers;
+
 use std::time::Duration;
 
 use tracing::Level;
 
+use self::servers::SurveyReaders;
 use super::event::Action;
 use super::job::HostJob;
 use super::{Scheduler, Turn};
@@ -24,6 +27,7 @@ pub(super) struct Routine {
     pause: Option<Wait>,
     /// When a reader that asks often last caused an inspection.
     last_refresh: Option<Timestamp>,
+    survey: SurveyReaders,
 }
 
 impl Routine {
@@ -91,6 +95,7 @@ impl Scheduler {
             self.request_inspection(name, None, turn);
         }
 
+        self.host_jobs.request(HostJob::Servers);
         self.host_jobs.request(HostJob::Store);
         self.host_jobs.request(HostJob::Modes);
         // An account that the CA had deactivated may have been replaced, and its key with it.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::mark_pending;
 use crate::config::{Certificate, own_webroot};
 use crate::jobs::Context;
-use crate::model::{CertificateName, Problem, Record, TargetId, Timestamp};
+use crate::model::{CertificateName, Problem, Record, TargetId, Timestamp, WebServer};
 use crate::os::file::{self, Access};
 use crate::pki::{Chain, Key};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -96,6 +96,19 @@ pub fn reconcile_sites(
     if unrouted != missing_route.as_ref() {
         record.preflight.get_or_insert_default().unrouted = missing_route;
     }
+
+    // The file that the site names may be a hook's copy, which shows once it is seen served.
+    let is_seen = |server: WebServer| {
+        let delivery = record
+            .deliveries
+            .get(&TargetId::Listeners(server.name().into()));
+        delivery.is_some_and(|delivery| delivery.certificate.is_some())
+    };
+    record.unused_by_site = if certificate.web_server.is_some_and(is_seen) {
+        None
+    } else {
+        attachment.unused
+    };
 
     let (Some(error), Some(server)) = (attachment.missing_tls, certificate.web_server) else {
         return;

@@ -24,6 +24,7 @@ pub fn reconcile(record: &mut Record, certificate: &Certificate, declaration: &D
 
     update_to_do(record, certificate);
     update_kept_services(record, certificate);
+    update_web_servers(record, certificate);
     forget_undeclared_targets(record, declaration);
 }
 
@@ -62,6 +63,12 @@ fn update_kept_services(record: &mut Record, certificate: &Certificate) {
     record.owned.services = services.to_vec();
     // `ledger.json` is now out of date, which only a full inspection finds.
     record.stamp = None;
+}
+
+/// The next process goes by these while a server is down, or its config cannot be read.
+fn update_web_servers(record: &mut Record, certificate: &Certificate) {
+    let servers = certificate.discovery.servers.iter();
+    record.web_servers = servers.map(|server| server.instance.clone()).collect();
 }
 
 /// An output that is still to be deleted keeps its delivery, which holds the retry state for that.

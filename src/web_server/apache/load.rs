@@ -21,6 +21,14 @@ const BUILT_IN: [&str; 7] = [
 /// Apache's own limit for a line. Definitions that double each other would fill the memory.
 const LINE_LIMIT: usize = 8192;
 
+/// What Apache was told when it was started.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(in crate::web_server) struct Startup {
+    pub server_root: Option<PathBuf>,
+    pub defines: Vec<String>,
+    pub environment: Vec<(String, String)>,
+}
+
 pub(super) struct LoadedConfig {
     pub files: Files,
     pub root: Node,
@@ -35,12 +43,21 @@ struct Loader<'a> {
 }
 
 /// Reads the main file, and all that it includes.
-pub(super) fn load(main: &Path, overlay: &Overlay) -> Result<LoadedConfig, Problem> {
+pub(super) fn load(
+    main: &Path,
+    overlay: &Overlay,
+    startup: &Startup,
+) -> Result<LoadedConfig, Problem> {
+    let server_root = startup.server_root.as_deref();
+    let defines = startup
+        .defines
+        .iter()
+        .map(|name| (name.clone(), String::new()));
     let mut loader = Loader {
         reader: Reader::new(overlay),
-        server_root: default_server_root(main).to_owned(),
+        server_root: server_root.unwrap_or(default_server_root(main)).to_owned(),
         modules: BUILT_IN.into_iter().map(String::from).collect(),
-        variables: HashMap::new(),
+        variables: startup.environment.iter().cloned().chain(defines).collect(),
     };
     let mut root = Node::root(loader.reader.parse(main, 0, parse)?);
     loader.run(&mut root.children, 1)?;

@@ -7,6 +7,7 @@ mod redirects;
 mod sites;
 
 pub(super) use self::edit::Apache;
+pub(super) use self::load::Startup;
 #[cfg(any(fuzzing, test))]
 pub(super) use self::parse::parse;
 pub(super) use self::sites::read;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::load::{LoadedConfig, load};
+use super::load::{LoadedConfig, Startup, load};
 use crate::config::WebServer;
 use crate::model::Problem;
 use crate::web_server::sites::{
@@ -10,12 +10,16 @@ use crate::web_server::sites::{
 };
 use crate::web_server::tree::{Node, Overlay};
 
-pub(in crate::web_server) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, Problem> {
+pub(in crate::web_server) fn read(
+    main: &Path,
+    overlay: &Overlay,
+    startup: &Startup,
+) -> Result<Layout, Problem> {
     let LoadedConfig {
         files,
         root,
         server_root,
-    } = load(main, overlay)?;
+    } = load(main, overlay, startup)?;
     let listened = listened(&root);
     let (hosts, settings): (Vec<_>, Vec<_>) = root
         .directives()

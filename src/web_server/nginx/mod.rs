@@ -7,4 +7,4 @@ mod sites;
 pub(super) use self::edit::Nginx;
 #[cfg(any(fuzzing, test))]
 pub(super) use self::parse::parse;
-pub(super) use self::sites::read;
+pub(super) use self::sites::{listen, read};

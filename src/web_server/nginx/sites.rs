@@ -96,7 +96,7 @@ fn listens(server: &Node) -> Vec<Listen> {
 }
 
 /// Reads a `listen` directive, if it is for TCP.
-pub(super) fn listen(node: &Node) -> Option<Listen> {
+pub(in crate::web_server) fn listen(node: &Node) -> Option<Listen> {
     if node.arg(0).starts_with("unix:") || node.has_arg("quic") {
         return None;
     }

@@ -8,9 +8,9 @@ mod private_key;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{mem, ptr};
 
 use self::challenge::ChallengeDraft;
 use self::names::NameFields;
@@ -22,7 +22,7 @@ use super::{service, verify};
 use crate::config::declarations::{Declarations, Declared, Resolver, ServiceSection};
 use crate::config::field::Field;
 use crate::config::section::Section;
-use crate::config::{Certificate, Challenge, Issuer, ToDo, VerifyTarget, WebServer};
+use crate::config::{Addresses, Certificate, Challenge, Discovery, Issuer, ToDo, WebServer};
 use crate::model::{CertificateName, Command, KeyType, Request, Usage};
 use crate::pki::Subject;
 
@@ -104,7 +104,7 @@ pub struct CertificateDraft<'a> {
     services: Vec<Arc<ServiceSection>>,
     deploy_hooks: Vec<Command>,
     hook_timeout: Duration,
-    verify: Vec<VerifyTarget>,
+    verify: Addresses,
     verify_timeout: Duration,
 }
 
@@ -158,7 +158,7 @@ impl<'a> CertificateDraft<'a> {
             services: read_services(section, web_server, resolver),
             deploy_hooks: section.commands("deploy_hook", "deploy_hooks"),
             hook_timeout: duration("hook_timeout").unwrap_or(service::TIMEOUT),
-            verify: section.list("verify", verify::target),
+            verify: verify::read(section),
             verify_timeout: duration("verify_timeout").unwrap_or(VERIFY_TIMEOUT),
         }
     }
@@ -186,7 +186,8 @@ impl<'a> CertificateDraft<'a> {
 
         let names = &self.request.names;
         let optional = self.names.optional_among(names);
-        self.verify = verify::combine(mem::take(&mut self.verify), &self.services, names);
+        let verify = verify::combine(&self.verify, &self.services, names);
+        let watched = verify::watched(&self.verify, &self.services, names, self.web_server);
         self.refuse_unused_timeouts(section);
         self.check_names(section, origin, declared);
 
@@ -216,12 +217,6 @@ impl<'a> CertificateDraft<'a> {
 
         let source = section.header.scope.source;
         let services = self.services.iter().map(|section| section.service.clone());
-        let has_own_addresses = section.has("verify");
-        let is_watched = |section: &&Arc<ServiceSection>| {
-            let is_web_server = self.web_server.map(WebServer::name) == Some(&section.service.name);
-            is_web_server || (section.verify.is_empty() && !has_own_addresses)
-        };
-        let watched = self.services.iter().filter(is_watched);
         Some(Certificate {
             name: name.clone(),
             file: source.path.clone(),
@@ -248,11 +243,16 @@ impl<'a> CertificateDraft<'a> {
             placeholder: self.placeholder,
             outputs: self.outputs.into_iter().map(|draft| draft.output).collect(),
             services: services.collect(),
-            watched: watched.map(|section| section.service.clone()).collect(),
+            watched,
             found: Vec::new(),
+            discovery: Discovery {
+                has_services: section.has("services"),
+                addresses: self.verify,
+                ..Discovery::default()
+            },
             deploy_hooks: self.deploy_hooks,
             hook_timeout: self.hook_timeout,
-            verify: self.verify,
+            verify,
             verify_timeout: self.verify_timeout,
             web_server: self.web_server,
             challenge_only: self.challenge_only,
@@ -263,11 +263,11 @@ impl<'a> CertificateDraft<'a> {
     }
 
     fn refuse_unused_timeouts(&self, section: &Section) {
-        if self.verify.is_empty() && !section.has("verify") && !section.has("web_server") {
+        if self.verify == Addresses::Off {
             section.refuse(
                 &["verify_timeout"],
-                "applies only with `verify`",
-                "add `verify`, or remove it",
+                "has no effect with verify = false",
+                "remove one of the two",
             );
         }
         if !HOOK_KEYS.iter().any(|key| section.has(key)) {

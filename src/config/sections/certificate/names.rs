@@ -128,7 +128,12 @@ impl CertificateDraft<'_> {
             return;
         };
 
-        for name in self.verify.iter().filter_map(|target| target.name.as_ref()) {
+        for name in self
+            .verify
+            .listed()
+            .iter()
+            .filter_map(|target| target.name.as_ref())
+        {
             if !covers(names, name) {
                 field.report(
                     format!("`verify` asks for {name}, which this certificate is not for"),
