@@ -172,12 +172,17 @@ async fn check_unused(
         .keys()
         .cloned()
         .collect();
+    let mut places = config.survey.places_naming(name);
     let name = name.clone();
 
     cx.read_blocking(move || {
         check_not_linked(&state, &name)?;
-        let places = web_server::places_naming(&services, &state.folder(&name), &outputs);
-        check_not_named(&name, places)
+        places.extend(web_server::places_naming(
+            &services,
+            &state.folder(&name),
+            &outputs,
+        ));
+        check_not_named(&name, Vec::from_iter(places))
     })
     .await
 }

@@ -196,6 +196,9 @@ impl Runner {
                 let is_fresh = self.is_config_fresh.swap(false, Ordering::SeqCst);
                 return JobOutcome::Config(config::read(shared, is_fresh).await);
             }
+            HostJob::Servers => {
+                return JobOutcome::Config(Ok(config::servers::refresh(shared).await));
+            }
             HostJob::Roots(issuer) => return rotate_roots(shared, issuer).await,
             HostJob::Store => maintenance::repair_store(cx).await.err(),
             HostJob::Modes => {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{Mutex, watch};
 
+use super::config::servers;
 use crate::challenge::Solvers;
 use crate::command::status::{self, Board, Topic};
 use crate::config::Config;
@@ -146,5 +147,6 @@ pub(super) async fn gather_certificates(
         Ok((config, undeclared))
     };
     let (config, undeclared) = cx.read_blocking(guard).await?;
+    let config = servers::add_to(cx, config, &undeclared, earlier).await;
     Ok(CertificateSet::new(config, undeclared, earlier))
 }

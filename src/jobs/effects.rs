@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 use crate::checks::{CheckRun, background};
-use crate::config::VerifyTarget;
+use crate::config::{Survey, VerifyTarget};
 use crate::delivery::ports;
 use crate::delivery::target::{Activity, Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::verify::{self, Presented, ProbeError};
@@ -18,6 +18,7 @@ use crate::os;
 use crate::os::process::{self, RunOptions};
 use crate::os::sync::{blocking, stall};
 use crate::plan::delivery::search::{OwnPort, OwnPorts, Presence, Spoken};
+use crate::web_server::{self, SurveyRequest};
 
 #[async_trait]
 pub trait Effects: Send + Sync {
@@ -69,6 +70,11 @@ pub trait Effects: Send + Sync {
     /// What a port speaks to a client that wants a certificate for these names.
     async fn identify(&self, port: &OwnPort, names: &[Identifier]) -> Spoken {
         verify::identify(port, names).await
+    }
+
+    /// The web servers of this host that name our files.
+    async fn web_servers(&self, request: SurveyRequest) -> Survey {
+        web_server::survey(request).await
     }
 
     /// What the address presents to a client that wants the certificate made for `request`.

@@ -90,12 +90,21 @@ pub struct Record {
     /// The attempt whose order was seen in `processing`, and when that first was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processing: Option<(u64, Timestamp)>,
+    /// The declaration's `settings` when it was last declared, by which a renamed section is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Fingerprint>,
+    /// It has come from a backup since its last new revision, maybe from another host.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_restored: bool,
     /// For a certificate that is only received.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reception: Option<Box<Reception>>,
     /// The web servers whose configs named its files when they were last read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub web_servers: Vec<Arc<ServerInstance>>,
+    /// With `challenge_only`: which site has another certificate, if none has this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_by_site: Option<String>,
 }
 
 impl Record {
@@ -116,6 +125,11 @@ impl Record {
     /// What its back-off and thresholds scale with. Unknown before the first issuance.
     pub fn lifetime(&self) -> Option<Duration> {
         self.current.as_ref().map(Issued::lifetime)
+    }
+
+    /// Whether the client that the current revision came from has given it to this host's services.
+    pub fn was_delivered_before_import(&self) -> bool {
+        !self.is_restored && self.current.as_ref().is_some_and(|current| current.adopted)
     }
 
     /// The current revision's certificate, once the folder holds it.
@@ -157,10 +171,11 @@ impl Record {
 
         let replaced = self.current.replace(issued);
         self.adopted_until = replaced
-            .filter(|replaced| replaced.adopted)
+            .filter(|replaced| replaced.adopted && !self.is_restored)
             .map(|replaced| replaced.not_after);
         self.changed_at = now;
 
+        self.is_restored = false;
         self.chain = None;
         self.reissue_reason = None;
         self.renewal_info = None;

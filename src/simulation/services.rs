@@ -10,6 +10,7 @@ use async_trait::async_trait;
 
 use super::world::{Stuck, World, label};
 use crate::challenge::{Lease, ListenError, Port, Solver};
+use crate::config::Survey;
 use crate::config::{Method, VerifyTarget};
 use crate::delivery::target::{Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::verify::{Presented, ProbeError};
@@ -17,11 +18,16 @@ use crate::jobs::Effects;
 use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Timestamp};
 use crate::pki::{Chain, Leaf};
 use crate::plan::delivery::verification::ProbeErrorKind;
+use crate::web_server::SurveyRequest;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[async_trait]
 impl Effects for World {
+    async fn web_servers(&self, _: SurveyRequest) -> Survey {
+        Survey::default()
+    }
+
     fn now(&self) -> Timestamp {
         self.facts().now()
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::check::{add_config_errors, check_files};
 use super::retirement::guard_retirement;
+use super::servers;
 use crate::command::CommandOutcome;
 use crate::config::Config;
 use crate::health::{CertificateFacts, View};
@@ -37,9 +38,13 @@ pub async fn view_from_outside(
     errors: KnownErrors,
 ) -> Result<View, Box<CommandOutcome>> {
     let folder = state.clone();
-    let (mut view, certificates) = blocking(move || read_snapshot(&folder, config))
+    let (mut view, declared) = blocking(move || read_snapshot(&folder, config))
         .await
         .map_err(CommandOutcome::failure)?;
+    let certificates = match declared {
+        Some(declared) => servers::add_to(declared, &mut view).await.managed,
+        None => certificates_of(&view),
+    };
 
     let selected = certificate_set::select(&certificates, names).map_err(CommandOutcome::misuse)?;
     keep_selected(&mut view, &selected);
@@ -61,6 +66,7 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
         Ok((view, certificate_set))
     })
     .await?;
+    let certificate_set = servers::add_to(certificate_set, &mut view).await;
 
     let config_statuses = view
         .certificates
@@ -85,11 +91,11 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
     Ok(forecast::forecast(&certificate_set, &before, os::now()))
 }
 
-/// The stored view, and the certificates to go by. It blocks.
+/// The stored view, and the config's certificates if they are to be gone by. It blocks.
 fn read_snapshot(
     state: &StateDir,
     config: Option<Arc<Config>>,
-) -> Result<(View, Certificates), Problem> {
+) -> Result<(View, Option<CertificateSet>), Problem> {
     let mut view = read_view(state)?;
     let conditions = &mut view.conditions;
     conditions.looked_at = snapshot::written_at(state);
@@ -103,9 +109,9 @@ fn read_snapshot(
         Some(config) if view.conditions.keeper.is_none() => {
             let certificate_set = certificate_set_for(state, config, &view);
             view.conditions.config_errors = certificate_set.config_errors();
-            certificate_set.managed
+            Some(certificate_set)
         }
-        _ => certificates_of(&view),
+        _ => None,
     };
     Ok((view, certificates))
 }

@@ -110,6 +110,15 @@ impl<'a> Case<'a> {
             && folder.is_some_and(|folder| folder.not_after.is_some())
     }
 
+    /// Whether it is `pending` only until a revision that is as declared has been delivered.
+    pub(super) fn is_delivering_as_declared(&self) -> bool {
+        let (Some(current), Some(declaration)) = (self.current, self.declaration) else {
+            return false;
+        };
+        let difference = declaration.difference(&current.directory, &current.request);
+        difference.is_none() && self.need.is_some_and(|need| need.is_renewal)
+    }
+
     pub(super) fn is_issuance_due(&self) -> bool {
         self.need.is_some_and(|need| need.due.is_reached(self.now))
     }

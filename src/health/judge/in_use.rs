@@ -36,8 +36,25 @@ pub(super) fn undelivered(case: &Case<'_>) -> Option<Verdict> {
         return Some(because(causes));
     }
 
-    let checks = [expired, empty, without_names, late];
-    checks.into_iter().find_map(|check| check(case))
+    if let Some(verdict) = expired(case) {
+        return Some(verdict);
+    }
+
+    let late = late(case);
+    let Some(lack) = empty(case).or_else(|| without_names(case)) else {
+        return late;
+    };
+
+    // It is not in place yet, as before its issuance, but nothing has gone wrong.
+    let is_under_way = late.is_none()
+        && case.is_worked_on()
+        && !case.facts.is_paused()
+        && !case.pending.is_empty()
+        && case.awaited_window().is_none();
+    if is_under_way {
+        return Some(Verdict::new(HealthState::Pending));
+    }
+    Some(lack)
 }
 
 fn failures(case: &Case<'_>) -> Option<String> {

@@ -20,6 +20,7 @@ pub(super) fn attempt(case: &Case<'_>, state: HealthState) -> Option<Timestamp> 
             Some(pause.end(now).unwrap_or(now))
         }
         HealthState::Undelivered => next_delivery(case),
+        HealthState::Pending if case.is_delivering_as_declared() => None,
         HealthState::Revoked
         | HealthState::Expired
         | HealthState::Failing
@@ -114,6 +115,11 @@ fn describe_special_case(case: &Case<'_>, state: HealthState, when: &str) -> Opt
     }
 
     Some(match state {
+        HealthState::Partial | HealthState::Waiting if has_refused_name(case) => format!(
+            "what is missing is tried again from {}, and added by itself; after a fix, \
+             `certkeeper renew --ignore-budget {name}` tries it at once",
+            optional::next_order(case.facts)?
+        ),
         HealthState::Partial | HealthState::Waiting => {
             format!("what is missing is tried again {when}, and added by itself")
         }
@@ -128,12 +134,21 @@ fn describe_special_case(case: &Case<'_>, state: HealthState, when: &str) -> Opt
         HealthState::Undelivered if case.awaited_window().is_some() => {
             format!("its reload waits for the next window; `certkeeper deploy {name}` does it now")
         }
+        HealthState::Failing if case.record.owned.rollback.is_some() && !case.is_issuing() => {
+            format!("it is renewed {when}; `certkeeper renew --force {name}` does it now")
+        }
         HealthState::Failing if case.unchecked().is_some() => {
             "it is checked again as soon as possible, and the other certificates do not wait for it"
                 .into()
         }
         _ => return None,
     })
+}
+
+/// Whether an omitted name is in its back-off after a refusal.
+fn has_refused_name(case: &Case<'_>) -> bool {
+    let mut waits = case.record.omitted.values().filter_map(|name| name.order);
+    waits.any(|wait| wait.end(case.now).is_some())
 }
 
 fn describe_next_step(case: &Case<'_>, state: HealthState, when: &str) -> Option<String> {
@@ -146,6 +161,9 @@ fn describe_next_step(case: &Case<'_>, state: HealthState, when: &str) -> Option
             format!("the delivery is tried again {when}, with no new order")
         }
         (HealthState::Renewing, None) => format!("{} is under way", case.pending.first()?.target),
+        (HealthState::Pending, None) if case.is_delivering_as_declared() => {
+            format!("{} is under way", case.pending.first()?.target)
+        }
         (HealthState::Renewing | HealthState::Pending, Some(attempt)) if case.is_worked_on() => {
             format!(
                 "revision {} is being requested from {}: {}",

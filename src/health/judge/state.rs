@@ -84,7 +84,7 @@ fn held_too_long(case: &Case<'_>) -> Option<Verdict> {
     let error = if case.facts.is_paused() {
         "it is paused, and its renewal can wait no longer"
     } else if renewal::is_held(case.declaration?, case.record) && !case.is_issuing() {
-        "it is rolled back, and its renewal can wait no longer"
+        "it is rolled back to a revision that is near its end"
     } else {
         return None;
     };
@@ -128,7 +128,7 @@ fn pending(case: &Case<'_>) -> Option<Verdict> {
 }
 
 fn at_risk(case: &Case<'_>) -> Option<Verdict> {
-    if let Some(verdict) = fleet::cut_off(case) {
+    if let Some(verdict) = fleet::cut_off(case).or_else(|| fleet::no_sender(case)) {
         return Some(verdict);
     }
     case.current?;

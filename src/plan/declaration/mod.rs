@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -303,8 +304,15 @@ fn windows(certificate: &Certificate) -> BTreeMap<String, ReloadWindow> {
 /// part of what a target should hold, so an upgrade then counts as an edit that changed nothing:
 /// what was failing is retried once without its back-off, and the early warning runs again.
 fn settings(certificate: &Certificate, config: &Config) -> Fingerprint {
+    // A section that is only renamed, or moved to another file, has the same settings.
+    let mut anonymous = certificate.clone();
+    anonymous.file = Path::new("").into();
+    if let Ok(name) = "any".parse() {
+        anonymous.name = name;
+    }
+
     let mut hasher = DefaultHasher::new();
-    certificate.hash(&mut hasher);
+    anonymous.hash(&mut hasher);
     config.http01.hash(&mut hasher);
     config.tlsalpn01.hash(&mut hasher);
     Fingerprint::of(hasher.finish().to_be_bytes())

@@ -7,6 +7,7 @@ use crate::model::{
     Delivery, Fingerprint, LeafId, Record, Revocations, Stage, TargetId, Timestamp,
 };
 use crate::plan::Declaration;
+use crate::plan::issuance::chain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holding<'a> {
@@ -88,7 +89,7 @@ pub fn holding<'a>(
 /// The end of the oldest certificate that is in use anywhere.
 pub fn in_use_until(record: &Record, holdings: &[Holding<'_>]) -> Option<Timestamp> {
     let ends = holdings.iter().filter_map(|holding| holding.not_after);
-    let current_end = record.usable().map(|current| current.not_after);
+    let current_end = record.usable().and(chain::valid_until(record));
     ends.chain(current_end).min()
 }
 
@@ -165,7 +166,7 @@ fn before_first_delivery<'a>(record: &Record, target: &'a TargetId) -> Holding<'
     }
 
     match &record.current {
-        Some(current) if current.adopted => {
+        Some(current) if record.was_delivered_before_import() => {
             holding.certificate = record.installed_leaf();
             holding.not_after = Some(current.not_after);
         }

@@ -53,11 +53,7 @@ pub fn is_pending(record: &Record, wanted: &PendingDelivery) -> bool {
     }
 
     // The client that an imported revision came from has run its hooks and reloads already.
-    let is_imported = record
-        .current
-        .as_ref()
-        .is_some_and(|current| current.adopted);
-    !(is_imported && wanted.target.stage().notifies())
+    !(record.was_delivered_before_import() && wanted.target.stage().notifies())
 }
 
 /// What each target should have, whether it has it or not.

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::Site;
 use crate::challenge::{Lease, ListenError, Port, Solver, Solvers};
+use crate::config::Survey;
 use crate::config::{Method, VerifyTarget};
 use crate::delivery::target::{Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::verify::{Presented, ProbeError};
@@ -30,6 +31,7 @@ use crate::simulation::operator::{SHARED, state_in};
 use crate::simulation::services::value;
 use crate::store::db::{Memory, Store};
 use crate::store::files::StateDir;
+use crate::web_server::SurveyRequest;
 use crate::{config, engine};
 
 pub(super) const NAMES: [&str; 2] = ["a", "b"];
@@ -222,6 +224,10 @@ impl Solver for Machine {
 
 #[async_trait]
 impl Effects for Machine {
+    async fn web_servers(&self, _: SurveyRequest) -> Survey {
+        Survey::default()
+    }
+
     fn now(&self) -> Timestamp {
         self.site.world.now() + self.skew - SKEW
     }

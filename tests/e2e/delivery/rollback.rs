@@ -48,9 +48,11 @@ fn it_holds_until_force_and_the_counter_only_rises() {
 #[test]
 fn it_holds_until_the_last_tenth_of_its_life() {
     let mut host = rolled_back();
-    host.set_clock(26 * DAYS);
-    host.renew();
-    assert_eq!(host.assert_state("web", "ok")["revision"], 1);
+    for (day, code, state) in [(22, 0, "ok"), (26, 1, "failing")] {
+        host.set_clock(day * DAYS);
+        host.run(&["renew"]).expect_code(code);
+        assert_eq!(host.assert_state("web", state)["revision"], 1);
+    }
 
     host.set_clock(28 * DAYS);
     host.renew();

@@ -255,19 +255,3 @@ fn an_appliance_that_is_reset_gets_its_hook_again() {
     assert_eq!(served(port, NAME).unwrap(), host.leaf("web"));
     assert_eq!(host.revision("web"), 1);
 }
-
-#[test]
-fn a_rollback_does_not_hide_that_the_certificate_runs_out() {
-    let mut host = Host::new();
-    host.configure_local(&format!("[issuer.local]\nvalidity = '90d'\n{}", web("")));
-    host.renew();
-    host.force("web").expect_success();
-    host.run(&["rollback", "web"]).expect_success();
-
-    host.set_clock(75 * DAYS);
-    host.renew();
-    host.set_clock(77 * DAYS);
-    host.run(&["renew"])
-        .expect_code(1)
-        .expect_text("rolled back");
-}
