@@ -18,6 +18,7 @@ use crate::fleet::{Fleet, link, overview};
 use crate::health::FleetHealth;
 use crate::jobs::Context;
 use crate::jobs::fleet::presence::{self, Presence};
+use crate::jobs::fleet::revocations;
 use crate::model::fleet::AloneBefore;
 use crate::model::{Fingerprint, Problem};
 use crate::os::file;
@@ -47,6 +48,8 @@ pub(super) async fn take_part(handle: Handle) {
 /// Gives up the host's claims, so that no other has to wait for them to run out.
 pub(super) async fn sign_off(shared: &Shared) {
     let cx = &shared.cx;
+    revocations::exchange_before_leaving(cx).await;
+
     let last_entry = match cx.fleet.link() {
         LinkState::Up { .. } => Some(presence::entry(cx, &shared.certificate_set())),
         _ => None,

@@ -158,16 +158,18 @@ pub struct IssuerError {
     pub blame: Blame,
 }
 
-/// What an error says about the names that have caused it.
+/// What in the request an error is due to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Blame {
-    /// It is not about names.
+    /// Neither a name nor a compromised key.
     #[default]
     Nobody,
-    /// Exactly these, as in the subproblems of RFC 8555, section 6.7.1.
+    /// Exactly these names, as in the subproblems of RFC 8555, section 6.7.1.
     Listed(Vec<Identifier>),
     /// It is about some name. These are the names in the CA's words, which may be none.
     Mentioned(Vec<Identifier>),
+    /// The CA knows the key of the CSR to be compromised.
+    CompromisedKey,
 }
 
 impl IssuerError {

@@ -124,7 +124,7 @@ fn rate_limit_scope(error: &AcmeError) -> RateLimitScope {
     match error.refusal().and_then(|refusal| refusal.detail) {
         Some(Detail::NewOrderLimit) => RateLimitScope::AccountOrders,
         Some(Detail::NameLimit) => RateLimitScope::Names,
-        Some(Detail::Deactivated) | None => RateLimitScope::Request,
+        Some(Detail::Deactivated | Detail::KeyForbidden) | None => RateLimitScope::Request,
     }
 }
 

@@ -50,6 +50,8 @@ pub enum Detail {
     NewOrderLimit,
     /// Another of its limits.
     NameLimit,
+    /// Boulder has the key on its list of compromised ones.
+    KeyForbidden,
 }
 
 impl ProblemType {
@@ -91,7 +93,7 @@ impl ProblemDocument {
         short_type(&self.0)
     }
 
-    /// The names that have caused the problem, as far as the CA tells.
+    /// What has caused the problem, as far as the CA tells.
     pub fn blame(&self) -> Blame {
         const ABOUT_NAMES: [ProblemType; 5] = [
             ProblemType::Caa,
@@ -100,6 +102,10 @@ impl ProblemDocument {
             ProblemType::RejectedIdentifier,
             ProblemType::UnsupportedIdentifier,
         ];
+
+        if self.known_detail() == Some(Detail::KeyForbidden) {
+            return Blame::CompromisedKey;
+        }
 
         let subproblems = self.0["subproblems"].as_array().into_iter().flatten();
         let listed = names_among(subproblems.filter_map(|sub| sub["identifier"]["value"].as_str()));
@@ -118,11 +124,12 @@ impl ProblemDocument {
 
     /// Besides the names of `blame`, the only place where a decision rests on a CA's words.
     pub fn known_detail(&self) -> Option<Detail> {
-        const PHRASES: [(&str, Detail); 4] = [
+        const PHRASES: [(&str, Detail); 5] = [
             ("deactivated", Detail::Deactivated),
             ("too many new orders", Detail::NewOrderLimit),
             ("#new-orders-per-account", Detail::NewOrderLimit),
             ("letsencrypt.org/docs/rate-limits", Detail::NameLimit),
+            ("public key is forbidden", Detail::KeyForbidden),
         ];
 
         let text = self.0["detail"].as_str()?.to_lowercase();
@@ -233,6 +240,13 @@ mod tests {
                 Blame::Listed(names(&["b.test"])),
             ),
             ("malformed", "a.test", Value::Null, Blame::Nobody),
+            ("badCSR", "too short", Value::Null, Blame::Nobody),
+            (
+                "badCSR",
+                "public key is forbidden",
+                Value::Null,
+                Blame::CompromisedKey,
+            ),
             (
                 "rejectedIdentifier",
                 "No.",

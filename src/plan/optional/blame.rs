@@ -33,7 +33,7 @@ pub enum Culprits<'a> {
 pub fn culprits<'a>(error: &IssuerError, ordered: &'a [Identifier]) -> Culprits<'a> {
     let is_limit = matches!(error.kind, IssuerErrorKind::RateLimited { .. });
     let blamed: Vec<_> = match &error.blame {
-        Blame::Nobody => return Culprits::None,
+        Blame::Nobody | Blame::CompromisedKey => return Culprits::None,
         Blame::Listed(listed) => named(ordered, listed),
         Blame::Mentioned(mentioned) if is_limit => limited(ordered, mentioned),
         // The words go on to other names, such as the domain that has the CAA record.

@@ -114,5 +114,6 @@ impl OrderRun<'_> {
 }
 
 fn is_refusal_of_a_name(error: &IssuerError) -> bool {
-    error.kind == IssuerErrorKind::Refused && error.blame != Blame::Nobody
+    error.kind == IssuerErrorKind::Refused
+        && matches!(error.blame, Blame::Listed(_) | Blame::Mentioned(_))
 }

@@ -3,8 +3,9 @@
 use super::OrderRun;
 use crate::jobs::issue::interrupt::OrderInterrupt;
 use crate::jobs::issue::{chain, keys, revision};
-use crate::model::Fingerprint;
+use crate::jobs::reconcile::revocations;
 use crate::model::order::{Blame, IssuerError, IssuerErrorKind, OrderStatus, ProblemType};
+use crate::model::{Fingerprint, Revocations};
 use crate::pki::Chain;
 use crate::plan::order::outcome;
 
@@ -31,6 +32,9 @@ impl OrderRun<'_> {
             Ok(()) => self.observe().await,
             Err(error) if error.kind == IssuerErrorKind::Refused => {
                 let problem_type = order.problem_type().as_deref().map(ProblemType::of_urn);
+                if error.blame == Blame::CompromisedKey && !self.store.is_dry_run() {
+                    self.bar_key().await?;
+                }
                 self.note_refused_csr(error, problem_type);
                 Ok(())
             }
@@ -43,6 +47,18 @@ impl OrderRun<'_> {
                 Err(error.into())
             }
         }
+    }
+
+    async fn bar_key(&mut self) -> Result<(), OrderInterrupt> {
+        let cx = self.job.cx;
+        let mut news = Revocations::default();
+        news.bar(
+            keys::public_key(self.key.as_ref(), &self.attempt.request)?,
+            cx.now(),
+        );
+
+        let adding = revocations::add(cx, news, "the CA refuses its key as compromised");
+        Ok(adding.await.map_err(IssuerError::local)?)
     }
 
     /// An earlier request may have got through after all, so the order's state has the last word.
