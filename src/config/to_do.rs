@@ -1,13 +1,15 @@
 //! What an import left for the operator to do, as comments at the head of a certificate's file.
 //!
 //! They count only while the file's settings are as the import wrote them: an edit is taken as the
-//! answer. A last comment, the seal, holds a digest of those settings.
+//! answer. A last comment, the seal, holds a digest of those settings. A hook that reads the old
+//! client's files has a digest of its own, since no other edit cures that.
 
 use crate::model::Fingerprint;
 use crate::model::text::one_line;
 
 const RENEWAL_PREFIX: &str = "# To do: ";
 const DELIVERY_PREFIX: &str = "# To do before --link: ";
+const HOOK_PREFIX: &str = "# To do without --link: ";
 const MAX_ITEM_LENGTH: usize = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,10 +18,19 @@ pub struct ToDo {
     pub renewal: Vec<String>,
     /// Until these are done, a new certificate does not reach all that the old client gave it to.
     pub delivery: Vec<String>,
+    /// Deploy hooks that read the old client's files, which are renewed only if they are linked.
+    pub stale_hooks: Vec<String>,
 }
 
 impl ToDo {
     pub(super) fn read(text: &str) -> Self {
+        Self {
+            stale_hooks: stale_hooks(text),
+            ..Self::read_sealed(text)
+        }
+    }
+
+    fn read_sealed(text: &str) -> Self {
         let head = text.lines().take_while(|line| line.starts_with('#'));
 
         let mut to_do = Self::default();
@@ -42,12 +53,16 @@ impl ToDo {
 
     /// The comment lines to put above `settings`.
     pub fn comments(&self, settings: &str) -> String {
-        if *self == Self::default() {
-            return String::new();
-        }
-
         let line = |prefix, item| format!("{prefix}{}\n", one_line(item, MAX_ITEM_LENGTH));
         let mut comments = String::new();
+        for item in &self.stale_hooks {
+            let item = one_line(item, MAX_ITEM_LENGTH);
+            comments += &format!("{HOOK_PREFIX}{item}{}\n", hook_seal(settings));
+        }
+        if self.renewal.is_empty() && self.delivery.is_empty() {
+            return comments;
+        }
+
         for item in &self.renewal {
             comments += &line(RENEWAL_PREFIX, item);
         }
@@ -56,6 +71,32 @@ impl ToDo {
         }
         format!("{comments}{}\n", seal(settings))
     }
+}
+
+fn stale_hooks(text: &str) -> Vec<String> {
+    let head = text.lines().take_while(|line| line.starts_with('#'));
+    head.filter_map(|line| line.strip_prefix(HOOK_PREFIX))
+        .filter_map(|item| item.strip_suffix(&hook_seal(text)))
+        .map(|item| one_line(item, MAX_ITEM_LENGTH))
+        .collect()
+}
+
+/// Stands for the deploy hooks of the file's certificates, whatever those are named.
+fn hook_seal(text: &str) -> String {
+    let file: toml::Table = text.replace("\r\n", "\n").parse().unwrap_or_default();
+    let certificates = file.get("certificate").and_then(toml::Value::as_table);
+
+    let mut lines = Vec::new();
+    for section in certificates.into_iter().flat_map(toml::Table::values) {
+        let several = section.get("deploy_hooks").and_then(toml::Value::as_array);
+        let hooks = several
+            .into_iter()
+            .flatten()
+            .chain(section.get("deploy_hook"));
+        lines.extend(hooks.filter_map(toml::Value::as_str));
+    }
+    let digest = Fingerprint::of_parts(lines).to_string();
+    format!(" ({digest:.8})")
 }
 
 fn seal(text: &str) -> String {
@@ -75,6 +116,7 @@ mod tests {
         let open = ToDo {
             renewal: vec!["set `dns`".into()],
             delivery: vec!["add a hook".into()],
+            stale_hooks: Vec::new(),
         };
         let imported = format!("# Imported\n{}\n{SETTINGS}", open.comments(SETTINGS));
         assert_eq!(ToDo::read(&imported), open);
@@ -84,6 +126,27 @@ mod tests {
 
         let edited = format!("{imported}dns = 'zone'\n");
         assert_eq!(ToDo::read(&edited), ToDo::default());
+    }
+
+    #[test]
+    fn a_stale_hook_is_open_until_a_deploy_hook_is_edited() {
+        let settings = format!("{SETTINGS}deploy_hook = 'cp /old/key /srv'\n");
+        let open = ToDo {
+            stale_hooks: vec!["it reads /old".into()],
+            ..ToDo::default()
+        };
+        let imported = format!("{}\n{settings}", open.comments(&settings));
+
+        for (from, to, is_open) in [
+            ("a.test", "b.test", true),
+            ("certificate.web", "certificate.site", true),
+            ("\n", "\r\n", true),
+            ("/old/key", "$RENEWED_LINEAGE/privkey.pem", false),
+            (HOOK_PREFIX, "# ", false),
+        ] {
+            let to_do = ToDo::read(&imported.replace(from, to));
+            assert_eq!(to_do == open, is_open, "{to}");
+        }
     }
 
     #[test]

@@ -29,6 +29,7 @@ impl Planner<'_> {
             text: TomlText::default(),
             notes: mem::take(&mut imported.notes),
             to_do: settings.missing_for_dns.clone(),
+            stale_hooks: Vec::new(),
         };
         section.notes.extend_from_slice(&settings.notes);
 
@@ -63,6 +64,7 @@ impl Planner<'_> {
         let to_do = ToDo {
             renewal: section.to_do,
             delivery: settings.missing.clone(),
+            stale_hooks: section.stale_hooks,
         };
 
         imported.notes = section.notes;

@@ -1,5 +1,7 @@
 //! What becomes of the old client's hooks.
 
+mod stale;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +52,9 @@ impl Planner<'_> {
             let prelude = prelude(entry, &hooks.environment, phase)?;
             let mut lines = Vec::new();
             for hook in list {
+                if phase == Phase::Deploy && stale::reads_old_files(hook, entry.folder()) {
+                    note_stale_hook(hook, entry, section);
+                }
                 let mut line = match hook {
                     Hook::Program(path) => shell::path(&self.copy_program(path, section)?)?,
                     Hook::Shell(line) => {
@@ -105,8 +110,6 @@ impl Planner<'_> {
         environment: &Environment,
         section: &mut Section,
     ) -> Result<String, Problem> {
-        self.note_old_paths(&describe(line), line, section);
-
         let script = format!("{prelude}{line}");
         if let Some(shared) = self.hook_lines.get(&script) {
             // The same command, so that it runs once for all that share it.
@@ -142,7 +145,6 @@ impl Planner<'_> {
         // It is only searched, and need not be text.
         let script = String::from_utf8_lossy(&bytes).into_owned();
         let copy = self.draft_copy(path, bytes);
-        self.note_old_paths(&one_line(&path.to_string_lossy(), 300), &script, section);
 
         if let Ok(siblings) = path.with_file_name("").read_dir() {
             for sibling in siblings.flatten() {
@@ -173,16 +175,6 @@ impl Planner<'_> {
                 .map_or(0o700, |metadata| metadata.mode() & 0o700),
             owner: format!("import.{}", self.tree.client),
         })
-    }
-
-    fn note_old_paths(&self, hook: &str, script: &str, section: &mut Section) {
-        let folder = self.tree.folder.to_string_lossy();
-        if script.contains(&format!("{folder}/")) {
-            section.note(format!(
-                "the hook `{hook}` names a path in {folder}; without --link, certificates there \
-                 are no longer renewed"
-            ));
-        }
     }
 
     fn warn_of_another_owner(&self, section: &mut Section) {
@@ -234,6 +226,22 @@ fn prelude(entry: &TreeEntry, environment: &Environment, phase: Phase) -> Result
     Ok(format!(
         "{always}if [ \"$RENEWED_LINEAGE\" = {old_folder} ]; then\n{old_paths}else\n{our_paths}fi\n"
     ))
+}
+
+fn note_stale_hook(hook: &Hook, entry: &TreeEntry, section: &mut Section) {
+    let hook = match hook {
+        Hook::Program(path) => one_line(&path.to_string_lossy(), 300),
+        Hook::Shell(line) => describe(line),
+    };
+    let item = format!(
+        "the hook `{hook}` reads the certificate in {}, which is renewed only with --link",
+        entry.folder().display()
+    );
+
+    section.warn(format!(
+        "{item}; otherwise make it read \"$RENEWED_LINEAGE\", or the certificate is not healthy"
+    ));
+    section.stale_hooks.push(item);
 }
 
 /// A hook as a note names it, with nothing that may be a secret.

@@ -77,6 +77,8 @@ pub struct Section<'a> {
     pub notes: Vec<Note>,
     /// What the operator must do before a renewal can work.
     pub to_do: Vec<String>,
+    /// See `ToDo::stale_hooks`.
+    pub stale_hooks: Vec<String>,
 }
 
 impl<'a> Planner<'a> {

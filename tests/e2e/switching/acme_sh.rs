@@ -157,3 +157,28 @@ fn a_wildcard_gets_its_provider_and_a_private_token() {
     let secrets: Vec<_> = snapshot(&host.path("secrets")).into_values().collect();
     assert_eq!(secrets, [(0o100_600, "hunter2\n".into())]);
 }
+
+#[test]
+fn a_hook_that_copies_from_the_old_folder_is_unhealthy_until_it_is_edited() {
+    let (ca, host, _nginx) = with_one_certificate();
+    let copy = format!("cp {} {}", path(&host, CERT), path(&host, "site.crt"));
+    let install = "--install-cert --ecc -d a.test";
+    acme_sh(&host, &ca, install, &["--reloadcmd", &copy]).expect_success();
+    host.run(&IMPORT).expect_text("renewed only with --link");
+    let status = host.status();
+    let name = status["certificates"][0]["name"].as_str().unwrap();
+
+    host.assert_state(name, "at-risk");
+    host.force(name);
+    assert_eq!(host.assert_state(name, "at-risk")["revision"], 2);
+
+    let file = files_under(&host.path("conf.d")).pop().unwrap();
+    let fixed = format!(
+        "cp $RENEWED_LINEAGE/fullchain.pem {}",
+        path(&host, "site.crt")
+    );
+    host.write(&file, host.read(&file).replace(&copy, &fixed));
+    host.renew();
+    host.assert_state(name, "ok");
+    assert_eq!(Certificate::read(host.path("site.crt")), host.leaf(name));
+}
