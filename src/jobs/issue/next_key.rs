@@ -1,14 +1,18 @@
 //! The key that is made ahead of time, and its TLSA records.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::config::Certificate;
 use crate::jobs::{Context, JobError, Messages};
 use crate::model::Problem;
-use crate::pki::Key;
+use crate::pki::{self, Key};
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery::{self, Holding};
 use crate::plan::keys::{self, TlsaLookup};
 use crate::store::db::Durability;
+
+const STILL_IN_USE: &str = "still in use";
 
 /// Makes the next key if there is none, and looks for it in DNS. `None` without `next_key`.
 pub async fn check(cx: &Context, managed: &ManagedCertificate) -> Result<Option<Key>, JobError> {
@@ -70,12 +74,15 @@ async fn look_up(cx: &Context, certificate: &Certificate, digest: &str) -> TlsaL
 pub async fn tlsa_records(cx: &Context, managed: &ManagedCertificate) -> Result<Messages, Problem> {
     let next = check(cx, managed).await?;
 
+    let mut keys = keys_in_use(cx, managed).await?;
+    keys.extend(next.map(|key| (key.tlsa_digest(), "next")));
+
+    let mut printed = HashSet::new();
     let mut records = Vec::new();
-    if let Some(digest) = current_digest(cx, managed).await? {
-        records.push(format!("3 1 1 {digest} ; current"));
-    }
-    if let Some(key) = next {
-        records.push(format!("3 1 1 {} ; next", key.tlsa_digest()));
+    for (digest, role) in keys {
+        if printed.insert(digest.clone()) {
+            records.push(format!("3 1 1 {digest} ; {role}"));
+        }
     }
     if records.is_empty() {
         let problem = Problem::new("it has no key yet");
@@ -100,18 +107,42 @@ pub async fn tlsa_records(cx: &Context, managed: &ManagedCertificate) -> Result<
     Ok(messages)
 }
 
-async fn current_digest(
+/// The digest of the current key, then those of the keys that a target still holds.
+async fn keys_in_use(
     cx: &Context,
     managed: &ManagedCertificate,
-) -> Result<Option<String>, Problem> {
+) -> Result<Vec<(String, &'static str)>, Problem> {
     let record = cx.store.record(&managed.name);
-    let Some(revision) = record.current.as_ref().map(|current| current.revision) else {
-        return Ok(None);
+    let (Some(current), Some(declaration)) = (&record.current, managed.config_status.declaration())
+    else {
+        return Ok(Vec::new());
     };
+    let current = current.revision;
+    let holdings = delivery::holdings(declaration, &record);
+    let held: HashSet<_> = holdings.iter().filter_map(Holding::fingerprint).collect();
 
     let folder = cx.state.folder(&managed.name);
-    let stored = cx
-        .read_blocking(move || Ok(folder.load_public(revision)?))
-        .await?;
-    Ok(stored.map(|stored| stored.chain.leaf().tlsa_digest()))
+    cx.read_blocking(move || {
+        let mut keys = Vec::new();
+        for revision in folder.revisions()?.into_iter().rev() {
+            let Some(stored) = folder.load_public(revision)? else {
+                continue;
+            };
+            let leaf = stored.chain.leaf();
+            if revision == current {
+                keys.insert(0, (leaf.tlsa_digest(), "current"));
+            } else if held.contains(&leaf.fingerprint) {
+                keys.push((leaf.tlsa_digest(), STILL_IN_USE));
+            }
+        }
+
+        // During a pause, that may be a certificate of the operator's.
+        if let Some(chain) = folder.installed_chain()
+            && !pki::is_placeholder(chain.leaf())
+        {
+            keys.push((chain.leaf().tlsa_digest(), STILL_IN_USE));
+        }
+        Ok(keys)
+    })
+    .await
 }
