@@ -22,6 +22,10 @@ pub(super) async fn pause(
         until: span.map(|span| asked_at + span),
     };
     store_pause(cx, name, Some(pause)).await?;
+    let folder = cx.state.folder(name);
+    cx.write_blocking(move || Ok(folder.save_originals()?))
+        .await
+        .map_err(|problem| problem.context("it is paused, but its key has no spare copy"))?;
 
     let end = match pause.until {
         Some(until) => until.to_string(),

@@ -11,7 +11,7 @@ use crate::command::{CommandOutcome, Listing, Request};
 use crate::config::{IssuerKind, LocalIssuer};
 use crate::health::View;
 use crate::jobs::reconcile::inspector::Inspector;
-use crate::model::Problem;
+use crate::model::{CertificateName, Problem};
 use crate::plan::certificate_set::ManagedCertificate;
 
 /// For reading a local issuer's external root, which may lie on any mount.
@@ -30,8 +30,11 @@ impl Shared {
 
         let mut view = self.view(&selected);
         let inspector = Inspector::for_owner(self.cx.state.clone(), self.cx.now());
+        let all = &self.certificate_set().managed;
+        let record_of = |name: &CertificateName| self.cx.store.record(name);
+        let effects = &self.cx.effects;
         let (differs, warnings) = tokio::join!(
-            status::check_files(&mut view, &selected, &self.cx.effects, &inspector),
+            status::check_files(&mut view, &selected, all, record_of, effects, &inspector),
             self.root_warnings()
         );
         for (topic, warning) in warnings {

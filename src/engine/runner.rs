@@ -23,7 +23,7 @@ use crate::jobs::issue::{attempt, dry_run, optional, ports, renewal_info};
 use crate::jobs::maintenance::{self, HeldPort};
 use crate::jobs::reconcile::batch::{self, Inspection};
 use crate::jobs::reconcile::inspector::{Finding, Inspector};
-use crate::jobs::reconcile::store_finding;
+use crate::jobs::reconcile::{rename, store_finding};
 use crate::jobs::{Context, Control, JobError, Messages, preflight};
 use crate::model::{CertificateName, Command, Fingerprint, Problem};
 use crate::plan::PlanOptions;
@@ -284,8 +284,12 @@ async fn inspect(
     certificates: Vec<Arc<ManagedCertificate>>,
     hung: &mut Vec<HungInspection>,
 ) -> Vec<(CertificateName, Inspected)> {
+    // First, since a renamed section must take no step without its facts.
+    let unrenamed = rename::inherit_each(cx, &certificates).await;
+
     let subjects: Vec<_> = certificates
         .into_iter()
+        .filter(|managed| !unrenamed.contains_key(&managed.name))
         .map(|managed| batch::Subject {
             record: cx.store.record(&managed.name),
             managed,
@@ -295,6 +299,10 @@ async fn inspect(
     let inspections = batch::inspect(&cx.effects, &inspector, &subjects).await;
 
     let mut results = Vec::with_capacity(subjects.len());
+    for (name, problem) in unrenamed {
+        results.push((name, Inspected::Failed(problem)));
+    }
+
     let mut writes = Vec::new();
     for (subject, inspection) in subjects.iter().zip(inspections) {
         let name = subject.managed.name.clone();

@@ -119,7 +119,14 @@ impl Forecaster<'_> {
         let record_of = |name: &CertificateName| records.get(name).cloned().unwrap_or_default();
         let record = record_of(&managed.name);
         let set = self.certificate_set;
-        let Some(old) = set.predecessor(managed, &record, record_of, self.now) else {
+        let (Some(old), Some(declaration)) = (
+            set.predecessor(managed, &record, record_of, self.now),
+            managed.config_status.declaration(),
+        ) else {
+            return record;
+        };
+        let Some(taken) = old.successor_record(&record, declaration, self.before.revocations)
+        else {
             return record;
         };
 
@@ -130,15 +137,7 @@ impl Forecaster<'_> {
         self.forecast
             .adopt
             .push(ForecastItem::new(&managed.name, reason));
-        if let Some(declaration) = managed.config_status.declaration() {
-            self.reload_all(&managed.name, declaration);
-        }
-
-        Arc::new(Record {
-            current: old.record.current.clone(),
-            renewal_info: old.record.renewal_info.clone(),
-            ..Record::default()
-        })
+        Arc::new(taken)
     }
 
     fn add_deletions(&mut self, facts: &Facts<'_>, declaration: Option<&Declaration>) {

@@ -1,5 +1,6 @@
 //! Brings a view up to date with what a reader can see for itself. Nothing here writes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -8,31 +9,95 @@ use crate::health::{CertificateFacts, Conditions, View};
 use crate::jobs::Effects;
 use crate::jobs::reconcile::batch::{self, Inspection, Subject};
 use crate::jobs::reconcile::inspector::Inspector;
+use crate::model::{CertificateName, Record, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::reconcile::rename::{RetiredIndex, needs_predecessor};
 
 /// How many batches are read at once: as many as a daemon reads at most.
 const THREADS: usize = 8;
 
+type Certificates = BTreeMap<CertificateName, Arc<ManagedCertificate>>;
+
 /// Lets the files correct the view, as a daemon's inspection would correct the store. Returns
 /// whether they differed.
+///
+/// A renamed section first gets the facts that it is about to take over. Its predecessor is looked
+/// for among `all`, whose records `record_of` knows.
 pub async fn check_files(
     view: &mut View,
     selected: &[Arc<ManagedCertificate>],
+    all: &Certificates,
+    record_of: impl Fn(&CertificateName) -> Arc<Record>,
     effects: &Arc<dyn Effects>,
     inspector: &Inspector,
 ) -> bool {
-    let subjects = subjects(view, selected);
+    let mut subjects = subjects(view, selected);
+    let sections: Vec<_> = subjects
+        .iter()
+        .map(|subject| subject.managed.clone())
+        .collect();
+    let mut differs = follow_renames(view, &mut subjects, all, record_of, effects.now());
+
     let batches: Vec<_> = subjects
         .chunks(batch::SIZE)
         .map(|chunk| batch::inspect(effects, inspector, chunk))
         .collect();
     let results: Vec<Vec<Inspection>> = stream::iter(batches).buffered(THREADS).collect().await;
 
-    let mut differs = false;
-    for (subject, inspection) in subjects.iter().zip(results.into_iter().flatten()) {
-        differs |= reconcile(view, &subject.managed, inspection);
+    for (managed, inspection) in sections.iter().zip(results.into_iter().flatten()) {
+        differs |= reconcile(view, managed, inspection);
     }
     differs
+}
+
+/// Returns whether there is a rename that no run has handled yet.
+fn follow_renames(
+    view: &mut View,
+    subjects: &mut [Subject],
+    all: &Certificates,
+    record_of: impl Fn(&CertificateName) -> Arc<Record>,
+    now: Timestamp,
+) -> bool {
+    let mut retired = None;
+    let mut has_renames = false;
+    for subject in subjects {
+        let managed = subject.managed.clone();
+        let Some(declaration) = managed.config_status.declaration() else {
+            continue;
+        };
+        if !needs_predecessor(declaration, &subject.record) {
+            continue;
+        }
+        let retired = retired.get_or_insert_with(|| retired_among(all));
+        let Some(old) = retired.find(declaration, &record_of, now) else {
+            continue;
+        };
+        let Some(record) = old.successor_record(&subject.record, declaration, &view.revocations)
+        else {
+            continue;
+        };
+
+        // Its files still lie in the old folder.
+        subject.managed = Arc::new(ManagedCertificate {
+            name: old.name,
+            ..ManagedCertificate::clone(&managed)
+        });
+        subject.record = Arc::new(record);
+        let entry = CertificateFacts {
+            config_status: managed.config_status.clone(),
+            record: subject.record.clone(),
+        };
+        view.certificates.insert(managed.name.clone(), entry);
+        has_renames = true;
+    }
+    has_renames
+}
+
+fn retired_among(all: &Certificates) -> RetiredIndex {
+    let retired = all
+        .values()
+        .filter(|managed| managed.config_status.is_retired());
+    RetiredIndex::new(retired.map(|managed| managed.name.clone()).collect())
 }
 
 /// Adds the errors that the reader has found in the config, unless they are known.

@@ -47,13 +47,17 @@ pub async fn view_from_outside(
     };
 
     let selected = certificate_set::select(&certificates, names).map_err(CommandOutcome::misuse)?;
-    keep_selected(&mut view, &selected);
+    let stored = keep_selected(&mut view, &selected);
     add_config_errors(&mut view.conditions, errors.config);
     if errors.store.is_some() {
         view.conditions.store_error = errors.store;
     }
 
-    check_public_files(state, &mut view, &selected).await;
+    let record_of = |name: &CertificateName| {
+        let entry = stored.get(name);
+        entry.map(|entry| entry.record.clone()).unwrap_or_default()
+    };
+    check_public_files(state, &mut view, &selected, &certificates, record_of).await;
     Ok(view)
 }
 
@@ -75,7 +79,11 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
         .collect();
 
     let all: Vec<_> = certificate_set.managed.values().cloned().collect();
-    check_public_files(state, &mut view, &all).await;
+    // The forecast follows renames itself, since it lists them.
+    check_public_files(state, &mut view, &all, &Certificates::new(), |_| {
+        Arc::default()
+    })
+    .await;
     let records = view
         .certificates
         .into_iter()
@@ -161,12 +169,15 @@ fn certificates_of(view: &View) -> Certificates {
         .collect()
 }
 
-/// Leaves the view with these certificates, as they are declared now.
-fn keep_selected(view: &mut View, selected: &[Arc<ManagedCertificate>]) {
-    let mut stored = std::mem::take(&mut view.certificates);
+/// Leaves the view with these certificates, as they are declared now. Returns all that it had.
+fn keep_selected(
+    view: &mut View,
+    selected: &[Arc<ManagedCertificate>],
+) -> BTreeMap<CertificateName, CertificateFacts> {
+    let stored = std::mem::take(&mut view.certificates);
     for managed in selected {
-        let entry = stored.remove(&managed.name);
-        let record = entry.map(|entry| entry.record).unwrap_or_default();
+        let entry = stored.get(&managed.name);
+        let record = entry.map(|entry| entry.record.clone()).unwrap_or_default();
         if managed.config_status.is_retired() && *record == Record::default() {
             continue;
         }
@@ -177,14 +188,17 @@ fn keep_selected(view: &mut View, selected: &[Arc<ManagedCertificate>]) {
         };
         view.certificates.insert(managed.name.clone(), entry);
     }
+    stored
 }
 
 async fn check_public_files(
     state: &StateDir,
     view: &mut View,
     selected: &[Arc<ManagedCertificate>],
+    all: &Certificates,
+    record_of: impl Fn(&CertificateName) -> Arc<Record>,
 ) {
     let effects: Arc<dyn Effects> = Arc::new(RealEffects);
     let inspector = Inspector::for_any_user(state.clone(), effects.now());
-    check_files(view, selected, &effects, &inspector).await;
+    check_files(view, selected, all, record_of, &effects, &inspector).await;
 }

@@ -1,5 +1,7 @@
 //! The job that writes a certificate's files: its own folder here, its outputs in `outputs`.
 
+pub mod hand_work;
+
 use std::sync::Arc;
 
 use super::{outputs, record_failure};
@@ -59,6 +61,7 @@ async fn install(
     pending: &PendingDelivery,
 ) -> Result<(), JobError> {
     let name = &managed.name;
+    hand_work::undo(cx, managed).await?;
     let record = cx.store.record(name);
     let folder = cx.state.folder(name);
 
@@ -93,6 +96,7 @@ async fn install(
     cx.store
         .update(name, Durability::Soon, |draft| {
             change::installed(draft, &done, stamp, declaration);
+            draft.settings = Some(declaration.settings);
         })
         .await?;
     Ok(())
@@ -147,10 +151,22 @@ fn switch_to_current(
     } else {
         None
     };
-    folder.install(record.current.as_ref(), exact_access)?;
+    let current = record.current.as_ref();
+    folder.install(current, exact_access)?;
+    let revision = current.map_or(Revision::PLACEHOLDER, |current| current.revision);
+    folder.delete_old_revisions(revision, &held_elsewhere(record))?;
 
     access.map_err(|problem| problem.context("cannot share the key with its `group`"))?;
     Ok(())
+}
+
+/// The certificates that the targets hold, apart from the folder itself.
+fn held_elsewhere(record: &Record) -> Vec<Fingerprint> {
+    let deliveries = record.deliveries.iter();
+    deliveries
+        .filter(|(target, _)| **target != TargetId::Files)
+        .filter_map(|(_, delivery)| Some(delivery.certificate?.fingerprint))
+        .collect()
 }
 
 fn ensure_placeholder(

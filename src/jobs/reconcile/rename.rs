@@ -1,56 +1,176 @@
-//! Passing a retired certificate's pair and outputs on to the section that has taken its place.
+//! Passing a retired certificate's files and facts on to the section that has taken its place.
+//!
+//! The files are copied first, then the successor's record is stored, and last the retired one is
+//! marked. Until its record is stored, the successor tries again before each inspection.
 
+use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::bundle;
+use futures_util::{StreamExt, stream};
+
+use super::owned;
 use crate::jobs::{Context, JobError};
-use crate::model::{CertificateName, Issued, Revision};
-use crate::os::file::FileError;
+use crate::model::{CertificateName, EventKind, Outdated, OwnedResources, Problem, Record};
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::issuance::attempt;
 use crate::plan::reconcile::ledger;
-use crate::store::db::{Durability, StoreError};
-use crate::store::files::{Folder, StoredRevision};
+use crate::plan::reconcile::rename::{self, Predecessor};
+use crate::store::db::Durability;
 
-/// Copies the predecessor's pair as the first revision, if there is one whose files are whole.
-pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
-    let name = &managed.name;
-    let record = cx.store.record(name);
-    let predecessor = cx
-        .certificate_set()
-        .and_then(|set| set.predecessor(managed, &record, |old| cx.store.record(old), cx.now()));
-    let (Some(predecessor), Some(certificate)) = (predecessor, managed.certificate.clone()) else {
-        return Ok(());
-    };
-    let Some(current) = predecessor.record.current.clone() else {
-        return Ok(());
-    };
+/// So many sections are taken over side by side, and so share their syncs.
+const RENAMES_AT_ONCE: usize = 16;
 
-    let state = cx.state.clone();
-    let from = state.folder(&predecessor.name);
-    let to = state.folder(name);
-    let planned = record.counter.next();
-    let copy = move || {
-        let trust = bundle::fingerprint(&state, &certificate, &current.directory);
-        Ok((copy_revision(current, &from, &to, planned)?, trust))
-    };
-    let (Some(issued), trust) = cx.write_blocking(copy).await? else {
-        return Ok(());
-    };
+/// A takeover that is decided.
+struct Takeover {
+    predecessor: Predecessor,
+    /// The successor's record, before and after.
+    own: Arc<Record>,
+    taken: Record,
+}
 
-    tracing::info!(
-        certificate = name.as_str(),
-        "takes over the certificate of {}, with no order",
-        predecessor.name
-    );
-    let stored = cx.store.try_update(name, Durability::Soon, |draft| {
-        attempt::commit(draft, planned, &issued, trust)
-    });
-    match stored.await {
-        // An inspection has found the new revision first.
-        Ok(()) | Err(StoreError::Outdated) => Ok(()),
-        Err(error) => Err(error.into()),
+/// Returns the certificates whose takeover has failed. Nothing else may be done for them, or they
+/// would be ordered anew.
+pub async fn inherit_each(
+    cx: &Context,
+    certificates: &[Arc<ManagedCertificate>],
+) -> HashMap<CertificateName, Problem> {
+    let mut vacant = Vec::new();
+    for managed in certificates {
+        if is_vacant(cx, managed) {
+            vacant.push(managed.clone());
+        }
     }
+
+    let inherit = |managed: Arc<ManagedCertificate>| async move {
+        let error = inherit(cx, &managed).await.err()?;
+        let problem = Problem::from(error).context("its rename could not be finished");
+        Some((managed.name.clone(), problem))
+    };
+    let results = stream::iter(vacant).map(inherit);
+    let results: Vec<_> = results.buffer_unordered(RENAMES_AT_ONCE).collect().await;
+    results.into_iter().flatten().collect()
+}
+
+/// Finishes every rename, before a retired certificate is deleted.
+pub async fn inherit_all(cx: &Context) -> Result<(), Problem> {
+    let Some(set) = cx.certificate_set() else {
+        return Ok(());
+    };
+
+    let all: Vec<_> = set.managed.values().cloned().collect();
+    match inherit_each(cx, &all).await.into_iter().next() {
+        Some((name, problem)) => Err(problem.context(name)),
+        None => Ok(()),
+    }
+}
+
+/// Takes over a retired certificate, if there is one for this section.
+pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
+    if !is_vacant(cx, managed) {
+        return Ok(());
+    }
+
+    let name = &managed.name;
+    let lock = cx.ledgers.lock(name.clone()).await;
+    let Some(takeover) = decide(cx, managed) else {
+        drop(lock);
+        return revive(cx, name).await;
+    };
+    if !copy_files(cx, name, &takeover).await? {
+        return Ok(());
+    }
+    store(cx, name, &takeover).await?;
+    drop(lock);
+
+    let Takeover {
+        predecessor, taken, ..
+    } = takeover;
+    if predecessor.is_passed_on() {
+        return Ok(());
+    }
+    let pass_on = |ledger: &mut OwnedResources| rename::pass_on(ledger, name, &taken.owned);
+    let in_store = cx
+        .store
+        .update(&predecessor.name, Durability::Now, |draft| {
+            pass_on(&mut draft.owned);
+        });
+    Ok(owned::change_ledger(cx, &predecessor.name, pass_on, in_store).await?)
+}
+
+fn is_vacant(cx: &Context, managed: &ManagedCertificate) -> bool {
+    let declaration = managed.config_status.declaration();
+    declaration.is_some_and(|declaration| {
+        rename::needs_predecessor(declaration, &cx.store.record(&managed.name))
+    })
+}
+
+fn decide(cx: &Context, managed: &ManagedCertificate) -> Option<Takeover> {
+    let declaration = managed.config_status.declaration()?;
+    let own = cx.store.record(&managed.name);
+    let set = cx.certificate_set()?;
+
+    let predecessor = set.predecessor(managed, &own, |old| cx.store.record(old), cx.now())?;
+    let taken = predecessor.successor_record(&own, declaration, &cx.store.revocations())?;
+    Some(Takeover {
+        predecessor,
+        own,
+        taken,
+    })
+}
+
+/// Says whether it did. A successor's record may only be lost, and then its folder knows better.
+async fn copy_files(
+    cx: &Context,
+    name: &CertificateName,
+    takeover: &Takeover,
+) -> Result<bool, Problem> {
+    let from = cx.state.folder(&takeover.predecessor.name);
+    let to = cx.state.folder(name);
+    let is_renamed_back = takeover.own.owned.renamed_to.is_some();
+    let is_passed_on = takeover.predecessor.is_passed_on();
+    let ledger = takeover.taken.owned.lasting();
+
+    cx.write_blocking(move || {
+        let has_own_revisions = if is_passed_on {
+            to.highest_revision()?.0 > 0
+        } else {
+            !to.is_part_of(&from)?
+        };
+        if (has_own_revisions && !is_renamed_back) || !to.has_room_for(&from)? {
+            return Ok(false);
+        }
+
+        to.save_owned(&ledger)?;
+        to.copy_from(&from)?;
+        Ok(true)
+    })
+    .await
+}
+
+async fn store(cx: &Context, name: &CertificateName, takeover: &Takeover) -> Result<(), JobError> {
+    let old = &takeover.predecessor.name;
+    let message = format!("takes over the certificate of {old}, with no order");
+
+    let stored = cx.store.try_update(name, Durability::Now, |draft| {
+        if **draft != *takeover.own {
+            return Err(Outdated);
+        }
+        **draft = takeover.taken.clone();
+        draft.tell(EventKind::Issued, &message);
+        Ok(())
+    });
+    Ok(stored.await?)
+}
+
+async fn revive(cx: &Context, name: &CertificateName) -> Result<(), JobError> {
+    if cx.store.record(name).owned.renamed_to.is_none() {
+        return Ok(());
+    }
+
+    let in_store = cx
+        .store
+        .update(name, Durability::Now, |draft| rename::revive(draft));
+    Ok(owned::change_ledger(cx, name, |ledger| ledger.renamed_to = None, in_store).await?)
 }
 
 /// Gives an output to another certificate that declares its path, and says whether one does. The
@@ -65,6 +185,10 @@ pub async fn hand_over(
     let Some(successor) = claimant.filter(|claimant| *claimant != name) else {
         return Ok(false);
     };
+    // A successor must see the retired record as it was.
+    if let Some(managed) = set.as_ref().and_then(|set| set.managed.get(successor)) {
+        inherit(cx, managed).await?;
+    }
     let Some(owned) = cx.store.record(name).owned.outputs.get(path).cloned() else {
         return Ok(true);
     };
@@ -87,35 +211,4 @@ pub async fn hand_over(
         .await?;
     cx.save_owned(name).await?;
     Ok(true)
-}
-
-/// `None` if the key is lost or compromised.
-fn copy_revision(
-    current: Issued,
-    from: &Folder,
-    to: &Folder,
-    planned: Revision,
-) -> Result<Option<Issued>, FileError> {
-    let Some(stored) = from
-        .load(current.revision)?
-        .filter(StoredRevision::is_whole)
-    else {
-        return Ok(None);
-    };
-    if from.compromised_with(stored.chain.leaf())?.is_some() {
-        return Ok(None);
-    }
-
-    let issued = Issued {
-        revision: to.free_revision(planned)?,
-        adopted: false,
-        ..current
-    };
-    match &stored.key {
-        Some(key) => to.begin(key)?,
-        None => to.begin_without_key()?,
-    }
-    to.seal(&issued, &stored.chain)?;
-    to.inherit_next_key(from)?;
-    Ok(Some(issued))
 }

@@ -11,6 +11,7 @@ pub fn reconcile(record: &mut Record, certificate: &Certificate, declaration: &D
     if record.source.as_deref() != Some(&certificate.file) {
         record.source = Some(certificate.file.to_path_buf());
     }
+    record.settings = Some(declaration.settings);
     record.owned.removal = None;
     record
         .omitted

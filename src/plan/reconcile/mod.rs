@@ -11,6 +11,7 @@ pub mod ledger;
 pub mod outputs;
 pub mod removal;
 pub mod rename;
+pub mod restore;
 pub mod trust;
 
 #[cfg(test)]

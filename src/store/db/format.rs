@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Change, Durability, KeyValue, KeyValuePair, StoreError, encode};
-use crate::model::Problem;
+use super::{Change, Durability, KeyValue, KeyValuePair, RECORDS, StoreError, encode};
+use crate::model::{Problem, Record};
+use crate::plan::reconcile::restore::start_deliveries_over;
 
 /// The format that this release writes.
 pub const FORMAT: u32 = MIGRATIONS.len() as u32 + 1;
@@ -57,19 +59,34 @@ pub(super) async fn export_page(kv: &dyn KeyValue, after: &str) -> Result<Export
     }
 }
 
-/// Fills an empty database.
+/// Fills an empty database from a backup. It may come from any host and any time, so its records
+/// forget what was delivered.
 pub async fn import(kv: &dyn KeyValue, export: &Export) -> Result<(), StoreError> {
     let entries: Vec<_> = export.iter().collect();
     for page in entries.chunks(PAGE_LENGTH) {
         let mut changes = Vec::with_capacity(page.len());
         for &(key, value) in page {
-            changes.push(Change::put(key.clone(), encode(value)?));
+            changes.push(Change::put(key.clone(), restored(key, value)?));
         }
         kv.write(changes, Durability::Soon).await?;
     }
 
     kv.write(Vec::new(), Durability::Now).await?;
     Ok(())
+}
+
+/// This reads records before they are migrated, as every format so far allows.
+fn restored(key: &str, value: &Value) -> Result<Vec<u8>, StoreError> {
+    if !key.starts_with(RECORDS) {
+        return encode(value);
+    }
+    match Record::deserialize(value) {
+        Ok(mut record) if record.current.is_some() => {
+            start_deliveries_over(&mut record);
+            encode(&record)
+        }
+        _ => encode(value),
+    }
 }
 
 /// Brings a database from format `from` to the last of `migrations`, in one atomic batch.

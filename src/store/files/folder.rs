@@ -1,6 +1,9 @@
 //! The only ways in which a certificate's revisions change: an attempt begins, its revision is
 //! sealed, and a revision is installed.
 
+mod hand_work;
+mod rename;
+
 use std::fs;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -10,11 +13,14 @@ use super::layout::{CURRENT, Folder, KEPT_REVISIONS, KEY, LINKED, META, NEXT_PLA
 use super::obstacles::read_if_present;
 use super::revision::{chain_files, public_files, read_key};
 use super::{StoredRevision, invalid, obstacles, read_json, write_json};
-use crate::model::{Attempt, Issued, Problem, Revision};
+use crate::model::{Attempt, Fingerprint, Issued, Problem, Revision};
 use crate::os;
 use crate::os::file::{Access, At, FileError};
 use crate::os::{crash, file};
 use crate::pki::{Chain, Key};
+
+/// Old revisions that are kept beyond the usual ones, because a target still holds them.
+const KEPT_IN_USE: usize = 8;
 
 /// The revision that an attempt is making.
 impl Folder {
@@ -146,8 +152,40 @@ impl Folder {
             let _ = wrong.repair();
         }
 
-        self.switch_links(revision, &stored)?;
-        self.delete_old_revisions(&revisions, revision)
+        self.switch_links(revision, &stored)
+    }
+
+    /// Spares the certificates `in_use`, whose keys `tlsa` must print and `revoke` may need.
+    pub fn delete_old_revisions(
+        &self,
+        current: Revision,
+        in_use: &[Fingerprint],
+    ) -> Result<(), FileError> {
+        let mut spared = 0;
+        for (age, revision) in self.revisions()?.into_iter().rev().enumerate() {
+            let is_recent = age < KEPT_REVISIONS && revision != Revision::PLACEHOLDER;
+            if is_recent || revision == current {
+                continue;
+            }
+            if spared < KEPT_IN_USE && self.holds_one_of(revision, in_use)? {
+                spared += 1;
+                continue;
+            }
+
+            for name in LINKED.into_iter().chain([ORDER]) {
+                obstacles::remove(&self.revision(revision).join(name))?;
+            }
+            self.delete_revision_folder(revision)?;
+        }
+        Ok(())
+    }
+
+    fn holds_one_of(&self, revision: Revision, leaves: &[Fingerprint]) -> Result<bool, FileError> {
+        if leaves.is_empty() || revision == Revision::PLACEHOLDER {
+            return Ok(false);
+        }
+        let stored = self.load_public(revision)?;
+        Ok(stored.is_some_and(|stored| leaves.contains(&stored.chain.leaf().fingerprint)))
     }
 
     /// `meta.json` goes last, since it is what marks the folder as ours. Says whether that file was
@@ -198,21 +236,6 @@ impl Folder {
                 link.display(),
                 copy.display()
             );
-        }
-        Ok(())
-    }
-
-    fn delete_old_revisions(&self, all: &[Revision], current: Revision) -> Result<(), FileError> {
-        for (age, &revision) in all.iter().rev().enumerate() {
-            let is_recent = age < KEPT_REVISIONS && revision != Revision::PLACEHOLDER;
-            if is_recent || revision == current {
-                continue;
-            }
-
-            for name in LINKED.into_iter().chain([ORDER]) {
-                obstacles::remove(&self.revision(revision).join(name))?;
-            }
-            self.delete_revision_folder(revision)?;
         }
         Ok(())
     }

@@ -1,0 +1,311 @@
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::model::{
+    Delivery, Fingerprint, Identifier, Issued, Limits, OwnedOutput, Pause, ReissueReason, Removal,
+    Revision, Rollback,
+};
+use crate::plan::certificate_set::CertificateSet;
+use crate::plan::delivery;
+use crate::plan::forecast::{Before, forecast};
+use crate::plan::reconcile::samples::{DAY, config, declared, installed, now};
+
+type Records = BTreeMap<CertificateName, Arc<Record>>;
+
+fn name(text: &str) -> CertificateName {
+    text.parse().unwrap()
+}
+
+fn current(record: &mut Record) -> &mut Issued {
+    record.current.as_mut().unwrap()
+}
+
+fn find(declaration: &Declaration, records: &Records) -> Option<CertificateName> {
+    let mut index = RetiredIndex::new(records.keys().cloned().collect());
+    let found = index.find(declaration, |name| records[name].clone(), now());
+    found.map(|predecessor| predecessor.name)
+}
+
+#[test]
+fn after_an_edit_only_a_certificate_that_is_valid_and_as_declared_is_taken_over() {
+    type Change = fn(&mut Record);
+    let cases: [(&str, Change); 6] = [
+        ("fits", |_| ()),
+        ("expired", |record| current(record).not_after = now()),
+        ("other names", |record| {
+            current(record)
+                .request
+                .names
+                .push("b.test".parse().unwrap());
+        }),
+        ("other issuer", |record| current(record).directory.push('x')),
+        ("key lost", |record| {
+            record.reissue_reason = Some(ReissueReason::KeyLost);
+        }),
+        ("being removed", |record| {
+            record.owned.removal = Some(Removal { force: false });
+        }),
+    ];
+
+    let declaration = declared("").declaration;
+    for (case, change) in cases {
+        let mut record = installed(&declaration, 1);
+        change(&mut record);
+        let records = Records::from([(name("old"), Arc::new(record))]);
+        let is_found = find(&declaration, &records).is_some();
+        assert_eq!(is_found, case == "fits", "{case}");
+    }
+}
+
+#[test]
+fn the_one_that_ends_last_is_taken_even_if_it_lacks_an_optional_name() {
+    let mut declaration = declared("").declaration;
+    let mut partial = installed(&declaration, 1);
+    current(&mut partial).not_after = now() + 40 * DAY;
+
+    let optional: Identifier = "optional.test".parse().unwrap();
+    declaration.optional.insert(optional.clone());
+    declaration.sources[0].request.names.insert(0, optional);
+    let records = Records::from([
+        (name("partial"), Arc::new(partial)),
+        (name("whole"), Arc::new(installed(&declaration, 1))),
+    ]);
+
+    assert_eq!(find(&declaration, &records), Some(name("partial")));
+}
+
+#[test]
+fn a_record_that_is_rebuilt_after_the_first_search_is_found() {
+    let declaration = declared("").declaration;
+    let rebuilt = Arc::new(installed(&declaration, 1));
+    let mut index = RetiredIndex::new(vec![name("old")]);
+
+    let mut find = |record: Arc<Record>| index.find(&declaration, |_| record.clone(), now());
+    assert!(find(Arc::default()).is_none());
+    assert!(find(rebuilt).is_some());
+}
+
+#[test]
+fn renaming_every_section_reads_each_record_a_few_times() {
+    const SECTIONS: usize = 4000;
+    let section =
+        |number| format!("[certificate.new-{number}]\nnames = ['all.test', 'n{number}.test']\n");
+    let config = config(&(0..SECTIONS).map(section).collect::<String>());
+    let mut records = Records::new();
+    for (new, certificate) in &config.certificates {
+        let record = installed(&Declaration::of(certificate, &config), 1);
+        records.insert(name(&new.as_str().replace("new", "old")), Arc::new(record));
+    }
+    let set = CertificateSet::new(Arc::new(config), records.clone(), None);
+
+    let reads = Cell::new(0);
+    let record_of = |name: &CertificateName| {
+        reads.set(reads.get() + 1);
+        records[name].clone()
+    };
+    for new in set.config.certificates.keys() {
+        let found = set.predecessor(&set.managed[new], &Record::default(), record_of, now());
+        let expected = new.as_str().replace("new", "old");
+        assert_eq!(found.unwrap().name.as_str(), expected);
+    }
+    assert!(reads.get() <= 4 * SECTIONS, "{} reads", reads.get());
+
+    let before = Before {
+        records: &records,
+        config_statuses: &BTreeMap::new(),
+        limits: &Limits::new(),
+        revocations: &Revocations::default(),
+    };
+    let forecast = forecast(&set, &before, now());
+    assert_eq!(forecast.adopt.len(), SECTIONS);
+    assert!(forecast.order.is_empty());
+}
+
+const TARGETS: &str = "services = 'reloaded'\ndeploy_hook = 'true'\n\
+                       output = [{ path = '/web', format = 'key' }]";
+
+/// Revision 2, which every target has.
+fn in_use(declaration: &Declaration) -> Record {
+    let mut record = installed(declaration, 2);
+    record.settings = Some(declaration.settings);
+    record
+        .owned
+        .outputs
+        .insert("/web".into(), OwnedOutput::default());
+    for wanted in delivery::wanted(declaration, &record) {
+        let delivery = Delivery {
+            done: Some(wanted.content),
+            ..Delivery::default()
+        };
+        record.deliveries.insert(wanted.target, delivery);
+    }
+    record
+}
+
+fn pause() -> Option<Pause> {
+    Some(Pause {
+        since: now(),
+        until: None,
+    })
+}
+
+fn take_over(
+    declaration: &Declaration,
+    old: Record,
+    own: &Record,
+    revocations: &Revocations,
+) -> Option<Record> {
+    let old = Arc::new(old);
+    let mut index = RetiredIndex::new(vec![name("old")]);
+    let predecessor = index.find(declaration, |_| old.clone(), now())?;
+    predecessor.successor_record(own, declaration, revocations)
+}
+
+#[test]
+fn a_section_that_is_only_renamed_keeps_its_whole_record() {
+    type Change = fn(&mut Record);
+    let cases: [(&str, Change); 8] = [
+        ("in use", |_| ()),
+        ("expired", |record| current(record).not_after = now()),
+        ("key lost", |record| {
+            record.reissue_reason = Some(ReissueReason::KeyLost);
+        }),
+        ("paused", |record| record.owned.pause = pause()),
+        ("paused before the first issuance", |record| {
+            record.current = None;
+            record.owned.pause = pause();
+        }),
+        ("forced", |record| {
+            record.forced = true;
+            record.wants_new_key = true;
+        }),
+        ("undelivered", Record::forget_holdings),
+        ("rolled back to other names", |record| {
+            current(record).request.names.clear();
+            record.counter = Revision(3);
+            record.owned.rollback = Some(Rollback {
+                to: Revision(2),
+                counter: Revision(3),
+                at: now(),
+                declared: Fingerprint::default(),
+            });
+        }),
+    ];
+
+    let declaration = declared(TARGETS).declaration;
+    for (case, change) in cases {
+        let mut old = in_use(&declaration);
+        change(&mut old);
+
+        let none = Revocations::default();
+        let new = take_over(&declaration, old.clone(), &Record::default(), &none);
+        assert_eq!(new, Some(old), "{case}");
+    }
+}
+
+#[test]
+fn neither_the_name_nor_the_file_is_a_setting() {
+    let config = config("[certificate.a]\nnames = 'a.test'\n[certificate.b]\nnames = 'a.test'\n");
+    let mut moved = (*config.certificates[&name("b")]).clone();
+    moved.file = std::path::Path::new("/elsewhere.toml").into();
+
+    let original = Declaration::of(&config.certificates[&name("a")], &config);
+    assert_eq!(Declaration::of(&moved, &config).settings, original.settings);
+}
+
+#[test]
+fn a_revoked_certificate_is_not_taken_to_other_targets() {
+    let declaration = declared(TARGETS).declaration;
+    for (is_edited, is_paused, is_taken) in [
+        (false, false, true),
+        (true, false, false),
+        (true, true, true),
+    ] {
+        let mut old = in_use(&declaration);
+        old.settings = old.settings.filter(|_| !is_edited);
+        old.owned.pause = pause().filter(|_| is_paused);
+        let mut revocations = Revocations::default();
+        revocations.revoke(current(&mut old).fingerprint, now() + DAY, now());
+
+        let new = take_over(&declaration, old, &Record::default(), &revocations);
+        assert_eq!(new.is_some(), is_taken, "{is_edited} {is_paused}");
+    }
+}
+
+#[test]
+fn the_last_holder_is_taken_and_of_twins_the_one_with_these_settings() {
+    let declaration = declared(TARGETS).declaration;
+    let mut passed_on = in_use(&declaration);
+    passed_on.owned.renamed_to = Some(name("a"));
+    let mut twin = in_use(&declaration);
+    twin.settings = None;
+
+    for mut other in [passed_on, twin] {
+        current(&mut other).not_after = now() + 40 * DAY;
+        let records = Records::from([
+            (name("a"), Arc::new(in_use(&declaration))),
+            (name("z"), Arc::new(other)),
+        ]);
+        assert_eq!(find(&declaration, &records), Some(name("a")));
+    }
+}
+
+#[test]
+fn what_was_passed_on_gives_a_further_section_only_its_certificate() {
+    let declaration = declared(TARGETS).declaration;
+    let mut old = in_use(&declaration);
+    old.owned.pause = pause();
+    old.owned.renamed_to = Some(name("other"));
+
+    let new = take_over(
+        &declaration,
+        old,
+        &Record::default(),
+        &Revocations::default(),
+    )
+    .unwrap();
+
+    assert_eq!(new.owned.pause, None);
+    let pending = delivery::pending(&declaration, &new);
+    let notified = pending.iter().filter(|next| next.target.stage().notifies());
+    assert_eq!(notified.count(), 2);
+}
+
+#[test]
+fn a_section_that_is_renamed_back_takes_the_newer_facts() {
+    let declaration = declared(TARGETS).declaration;
+    let none = Revocations::default();
+    for (own_revision, is_taken) in [(1, true), (2, true), (3, false)] {
+        let mut own = installed(&declaration, own_revision);
+        own.owned.pause = pause();
+        assert!(!needs_predecessor(&declaration, &own));
+        own.owned.renamed_to = Some(name("old"));
+        assert!(needs_predecessor(&declaration, &own));
+
+        let new = take_over(&declaration, in_use(&declaration), &own, &none);
+        assert_eq!(
+            new,
+            is_taken.then(|| in_use(&declaration)),
+            "{own_revision}"
+        );
+    }
+}
+
+#[test]
+fn an_output_that_is_no_longer_declared_stays_with_the_retired_section() {
+    let mut old = in_use(&declared(TARGETS).declaration);
+    old.owned.pause = pause();
+    let none = Revocations::default();
+
+    for (keys, is_moved) in [(TARGETS, true), ("", false)] {
+        let declaration = declared(keys).declaration;
+        let new = take_over(&declaration, old.clone(), &Record::default(), &none).unwrap();
+        let mut left = old.owned.clone();
+        pass_on(&mut left, &name("new"), &new.owned);
+
+        assert_eq!(new.owned.outputs.len(), usize::from(is_moved));
+        assert_eq!(left.outputs.is_empty(), is_moved);
+        assert_eq!(left.pause.is_none(), is_moved);
+    }
+}
