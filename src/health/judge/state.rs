@@ -133,6 +133,12 @@ fn at_risk(case: &Case<'_>) -> Option<Verdict> {
     }
     case.current?;
 
+    if let Some(error) = case
+        .declaration
+        .and_then(|declared| declared.stale_hook.clone())
+    {
+        return Some(Verdict::because(HealthState::AtRisk, error));
+    }
     if let Some(ExternalFiles::Unfit(error)) = &case.record.external {
         let error =
             format!("the certificate in use stays, since its given files are unfit: {error}");

@@ -11,6 +11,7 @@ use super::bundle::Bundle;
 use super::held;
 use crate::config::{Certificate, Issuer, Output};
 use crate::delivery::output;
+use crate::jobs::deliver::install::hand_work;
 use crate::jobs::deliver::sites;
 use crate::jobs::issue::external;
 use crate::jobs::{Context, JobError, chains};
@@ -53,6 +54,7 @@ pub struct Finding {
 /// says: an installation stamps it even if it holds a revision that the store has missed.
 pub async fn reconcile_one(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
     let name = &managed.name;
+    hand_work::undo(cx, managed).await?;
     for _ in 0..MOST_TRIES {
         cx.store.settle(name).await?;
         let seen = cx.store.record(name);

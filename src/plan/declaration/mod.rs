@@ -90,6 +90,9 @@ pub struct Declaration {
     pub is_external: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Box<Sharing>>,
+    /// Why an imported hook goes on delivering the old client's certificate, and the fix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale_hook: Option<String>,
     /// The directories that a received certificate has to come from. Empty if none is named.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub receives_from: Vec<String>,
@@ -132,6 +135,7 @@ impl Declaration {
             has_tlsa: !certificate.tlsa.is_empty(),
             has_key_file: certificate.key_file.is_some(),
             is_external: certificate.cert_file.is_some(),
+            stale_hook: stale_hook(certificate),
             sharing: Sharing::of(certificate, config).map(Box::new),
             receives_from: certificate.receives_from.clone(),
         }
@@ -276,6 +280,19 @@ fn targets(certificate: &Certificate) -> Vec<(TargetId, Fingerprint)> {
         targets.push((TargetId::Listeners(service.name.clone()), no_settings));
     }
     targets
+}
+
+fn stale_hook(certificate: &Certificate) -> Option<String> {
+    if certificate.linked_folder.is_some() {
+        return None;
+    }
+
+    let item = certificate.to_do.stale_hooks.first()?;
+    Some(format!(
+        "{item}; make it read \"$RENEWED_LINEAGE\" in {}, or edit its script and delete the \
+         to-do from that file",
+        certificate.file.display()
+    ))
 }
 
 fn address_owners(certificate: &Certificate) -> BTreeMap<String, Vec<String>> {
