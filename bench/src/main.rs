@@ -4,6 +4,7 @@ mod ca;
 mod chart;
 mod client;
 mod clients;
+mod clock;
 mod etcd;
 mod nginx;
 mod options;

@@ -1,4 +1,4 @@
-//! nginx serving a webroot: for the peers that write their answers there, and as the listener's rival.
+//! nginx: with a webroot for the peers and as the listener's rival, or with many sites in TLS.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,16 @@ pub struct Nginx {
 
 impl Nginx {
     pub fn start(folder: &Path) -> Result<Self> {
-        let (folder, webroot) = (folder.join("nginx"), folder.join("nginx/webroot"));
+        let server = format!("server {{ listen 127.0.0.1:{HTTP_PORT}; root webroot; }}");
+        Self::with_servers(folder, &server, HTTP_PORT)
+    }
+
+    /// `servers` goes into the `http` block, and must listen on `port`.
+    pub fn with_servers(folder: &Path, servers: &str, port: u16) -> Result<Self> {
+        let folder = folder.join("nginx");
+        let webroot = folder.join("webroot");
         fs::create_dir_all(webroot.join(CHALLENGES))?;
+
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|it| format!("{it}_temp_path {it};"));
         let config = format!(
@@ -26,7 +34,7 @@ impl Nginx {
              events {{}}
              http {{
                  access_log off; keepalive_requests 1000000; open_file_cache max=16; {}
-                 server {{ listen 127.0.0.1:{HTTP_PORT}; root webroot; }}
+                 {servers}
              }}",
             temporary.join(" ")
         );
@@ -36,7 +44,7 @@ impl Nginx {
                 .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
                 .arg(&folder),
         )?;
-        process.wait_for_port(HTTP_PORT)?;
+        process.wait_for_port(port)?;
         Ok(Self { webroot, process })
     }
 

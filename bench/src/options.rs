@@ -12,13 +12,13 @@ pub const USAGE: &str = "\
 Usage: bench/run [OPTIONS]
 
   --binary PATH   measure this certkeeper instead of building one
-  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,fleet,many,scale (default: all)
+  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,fleet,many,scale,looking (default: all)
   --peers PEERS   none, or any of caddy,certbot,lego,acme.sh,nginx (default: all)
   --chart PATH    draw the chart, as SVG
   --runs N        runs for each median (default: 1 to 15, by the length of the row)
   --batch N       certificates in batch and latency (default: 200)
   --few N         certificates in renew and idle (default: 20)
-  --many N        certificates in many and scale; compared with a tenth of it (default: 10000)
+  --many N        certificates in many, scale and looking; the first two also take a tenth (default: 10000)
   --hosts N       hosts in fleet (default: 20)
   --window S      seconds over which an idle daemon is watched (default: 20)
   --issuer LINE   a further line for certkeeper's [issuer] section, such as 'concurrency = 32'

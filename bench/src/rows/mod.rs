@@ -4,6 +4,7 @@ mod commands;
 mod fleet;
 mod issuance;
 mod listener;
+mod looking;
 mod resting;
 
 use anyhow::Result;
@@ -14,7 +15,8 @@ use crate::scene::Scene;
 type Measure = fn(&Scene, &mut Report) -> Result<()>;
 
 /// The large ones come last, so that no peer meets a Pebble that holds ten thousand orders.
-pub const ALL: [(&str, Measure); 10] = [
+/// `looking` leaves its state with times in the future, so nothing may follow it.
+pub const ALL: [(&str, Measure); 11] = [
     ("latency", issuance::with_latency),
     ("one", issuance::one),
     ("batch", issuance::batch),
@@ -25,4 +27,5 @@ pub const ALL: [(&str, Measure); 10] = [
     ("fleet", fleet::sharing),
     ("many", issuance::many),
     ("scale", commands::at_scale),
+    ("looking", looking::at_nginx),
 ];
