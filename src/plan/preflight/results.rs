@@ -25,7 +25,10 @@ pub fn observed(
         let Some(weight) = Weight::of(check) else {
             continue;
         };
-        let observed = observe(verdict, weight);
+        let optional_name = name
+            .clone()
+            .filter(|name| certificate.optional.contains(name));
+        let observed = observe(verdict, weight, optional_name);
 
         // `ipv6` only ever reports failures, so it enters the baseline with the name's own test.
         if check.tests_reachability() && observed == Observed::Passed(weight) {
@@ -50,46 +53,22 @@ fn results_for_renewal(
         of_issuer.retain(|result| result.verdict.check != Check::Ca);
         results.extend(of_issuer);
     }
-
-    // An optional name that fails is omitted, unless no other name is left. One that passes stays,
-    // so that it enters the baseline.
-    let names = &certificate.request.names;
-    let failing: Vec<_> = results
-        .iter()
-        .filter(|result| is_failure(&result.verdict))
-        .collect();
-    let fails = |name| {
-        failing
-            .iter()
-            .any(|result| result.name.as_ref() == Some(name))
-    };
-    let has_name_left = names
-        .iter()
-        .any(|name| !certificate.optional.contains(name) || !fails(name));
-    if has_name_left {
-        let is_optional = |name: &Identifier| certificate.optional.contains(name);
-        results.retain(|result| {
-            !(is_failure(&result.verdict) && result.name.as_ref().is_some_and(is_optional))
-        });
-    }
     results
 }
 
-fn is_failure(verdict: &Verdict) -> bool {
+fn observe(verdict: Verdict, weight: Weight, optional_name: Option<Identifier>) -> Observed {
     // These only warn where this host may be unable to tell, which the baseline settles.
     let warning_is_failure = verdict.check.tests_reachability() || verdict.check == Check::Ipv6;
-    verdict.is_error() || (verdict.level == Level::Warning && warning_is_failure)
-}
 
-fn observe(verdict: Verdict, weight: Weight) -> Observed {
     match verdict.level {
         Level::Unknown => Observed::Skipped,
         Level::Ok => Observed::Passed(weight),
-        Level::Warning if !is_failure(&verdict) => Observed::Passed(weight),
+        Level::Warning if !warning_is_failure => Observed::Passed(weight),
         Level::Warning | Level::Error => Observed::Failed {
             message: verdict.message,
             fix: verdict.fix.unwrap_or_default(),
             weight,
+            optional_name,
         },
     }
 }
@@ -205,6 +184,7 @@ mod tests {
             message: "it fails".into(),
             fix: "mend it".into(),
             weight,
+            optional_name: None,
         }
     }
 
@@ -252,24 +232,27 @@ mod tests {
     }
 
     #[test]
-    fn what_a_renewal_can_do_without_does_not_count() {
-        // How many issuers, whether the optional name is the only one, and the keys that count.
-        let cases = [
-            (2, false, vec![]),
-            (1, false, vec!["account"]),
-            (2, true, vec!["resolve optional.test"]),
-        ];
-        for (issuers, is_only_name, expected) in cases {
+    fn an_issuers_trouble_counts_only_without_a_fallback() {
+        for (issuers, expected) in [(2, vec![]), (1, vec!["account"])] {
             let mut certificate = certificate();
             certificate.issuers.truncate(issuers);
-            if is_only_name {
-                certificate.request.names = certificate.optional.iter().cloned().collect();
-            }
 
-            let own = vec![test_of(OPTIONAL, Error, NoAddress)];
             let of_issuer = |_: &str| vec![result(Ca, Error), result(Account, Error)];
-            let by_key = observed(&certificate, own, of_issuer);
+            let by_key = observed(&certificate, Vec::new(), of_issuer);
             assert_eq!(by_key.keys().collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn a_failure_says_which_optional_name_it_is_about() {
+        for (name, expected) in [(REQUIRED, None), (OPTIONAL, OPTIONAL.parse().ok())] {
+            let own = vec![test_of(name, Error, NoAddress)];
+            let by_key = observed(&certificate(), own, |_| Vec::new());
+
+            let Some(Observed::Failed { optional_name, .. }) = by_key.values().next() else {
+                panic!("{by_key:?}");
+            };
+            assert_eq!(*optional_name, expected);
         }
     }
 
@@ -320,23 +303,6 @@ mod tests {
             let error = is_blamed.then(|| "it fails".to_owned());
             let expected = BTreeMap::from([(OPTIONAL.parse().unwrap(), error)]);
             assert_eq!(errors, expected, "row {row}");
-        }
-    }
-
-    #[test]
-    fn optional_names_count_once_all_of_them_fail() {
-        let mut certificate = certificate();
-        certificate.optional.insert(REQUIRED.parse().unwrap());
-        // The first name's result, and how many results are failures, and how many are kept.
-        for (first, failures, kept) in [(Level::Ok, 0, 1), (Unknown, 0, 1), (Warning, 2, 2)] {
-            let results = vec![
-                test_of(REQUIRED, first, WrongAnswer),
-                test_of(OPTIONAL, Error, WrongAnswer),
-            ];
-
-            let found = results_for_renewal(&certificate, results, |_| Vec::new());
-            let failed = found.iter().filter(|result| is_failure(&result.verdict));
-            assert_eq!((failed.count(), found.len()), (failures, kept), "{first:?}");
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Depth, HOUR, SECOND, routine_interval};
 use crate::model::preflight::{Check, Preflight, Risk};
-use crate::model::{Draft, EventKind, Fingerprint, Issued, Outdated, Timestamp, Wait};
+use crate::model::{Draft, EventKind, Fingerprint, Identifier, Issued, Outdated, Timestamp, Wait};
 
 /// One certificate's round of checks: what it was made for, and what it found.
 pub struct Round<'a> {
@@ -36,6 +36,8 @@ pub enum Observed {
         message: String,
         fix: String,
         weight: Weight,
+        /// The name that it is about, if a renewal can do without that.
+        optional_name: Option<Identifier>,
     },
 }
 
@@ -159,16 +161,21 @@ fn sort_failures(next: &mut Preflight, earlier: &Preflight, round: &Round<'_>) {
     next.blind.clear();
 
     let is_edited = earlier.settings != round.settings;
+    let has_name_left = has_name_left(&next.baseline, round);
     for (key, observed) in &round.observed {
         let Observed::Failed {
             message,
             fix,
             weight,
+            optional_name,
         } = observed
         else {
             continue;
         };
-        if *weight == Weight::Relative && next.baseline.binary_search(key).is_err() {
+        if optional_name.is_some() && has_name_left {
+            continue;
+        }
+        if is_blind(&next.baseline, key, *weight) {
             next.blind.push(key.clone());
             continue;
         }
@@ -189,6 +196,30 @@ fn sort_failures(next: &mut Preflight, earlier: &Preflight, round: &Round<'_>) {
     if next.risks.is_empty() {
         next.risks = BTreeMap::new();
     }
+}
+
+/// Whether a failure shows only that this host cannot tell.
+fn is_blind(baseline: &[String], key: &String, weight: Weight) -> bool {
+    weight == Weight::Relative && baseline.binary_search(key).is_err()
+}
+
+/// Whether the certificate would keep any name if it dropped the optional ones that fail.
+fn has_name_left(baseline: &[String], round: &Round<'_>) -> bool {
+    let mut failing = BTreeSet::new();
+    for (key, observed) in &round.observed {
+        if let Observed::Failed {
+            weight,
+            optional_name: Some(name),
+            ..
+        } = observed
+            && !is_blind(baseline, key, *weight)
+        {
+            failing.insert(name);
+        }
+    }
+
+    let names = &round.current.request.names;
+    names.iter().any(|name| !failing.contains(name))
 }
 
 /// The time until the next round.
@@ -230,6 +261,7 @@ mod tests {
             message: "it fails".into(),
             fix: "mend it".into(),
             weight,
+            optional_name: None,
         }
     }
 
@@ -292,6 +324,44 @@ mod tests {
                 status(&after_rounds(&issued(), &results)),
                 expected,
                 "{results:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn optional_names_are_a_risk_only_when_none_of_the_certified_is_left() {
+        let current = Scene::with_names(90 * DAY, &["a.test", "b.test"], "")
+            .current()
+            .clone();
+        // The names that have passed after the issuance, those that fail now, and the risks.
+        let cases = [
+            ("a.test b.test", "a.test", 0),
+            ("a.test b.test", "a.test b.test", 2),
+            ("a.test b.test", "a.test b.test omitted.test", 2),
+            ("a.test", "a.test b.test", 0),
+        ];
+
+        for (baseline, failing, risks) in cases {
+            let earlier = Preflight {
+                revision: current.revision,
+                baseline: baseline.split(' ').map(String::from).collect(),
+                ..Preflight::default()
+            };
+            let mut round = round(&current, None);
+            for name in failing.split(' ') {
+                let failure = Observed::Failed {
+                    message: "it fails".into(),
+                    fix: "mend it".into(),
+                    weight: Weight::Relative,
+                    optional_name: name.parse().ok(),
+                };
+                round.observed.insert(name.into(), failure);
+            }
+
+            assert_eq!(
+                judge(&earlier, &round).risks.len(),
+                risks,
+                "{failing} of {baseline}"
             );
         }
     }
