@@ -12,9 +12,7 @@ use super::member_state::MemberState;
 use super::watch_cache::WatchCache;
 use crate::config;
 use crate::model::CertificateName;
-use crate::model::fleet::Document;
 use crate::os::sync::locked;
-use crate::plan::Declaration;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
 use crate::plan::fleet::{FleetView, LinkState};
 
@@ -41,7 +39,7 @@ impl Fleet {
                 continue;
             };
             let Some(request) = sharing.request else {
-                // A host that only receives takes whichever document fits.
+                // A host that only receives chooses among the documents of this name.
                 declared.add(&layout::documents_of(name));
                 received.push(name.clone());
                 continue;
@@ -91,21 +89,17 @@ impl Fleet {
         read(&self.state().cache)
     }
 
-    /// The fleet's facts about a certificate. `None` if it is this host's own.
+    /// The fleet's facts about a certificate. `None` if it is this host's own. One that is only
+    /// received has no document here: that is chosen from the [`Self::offers`].
     pub fn seen(&self, managed: &ManagedCertificate) -> Option<FleetView> {
         let name = &managed.name;
         let sharing = managed.sharing()?;
         let state = self.state();
 
-        let found = match sharing.request {
-            Some(request) => {
-                let key = layout::document(name, request);
-                let document = state.cache.get(&key).unwrap_or_default();
-                Some((key, document))
-            }
-            None => newest_to_receive(&state.cache, name, managed.config_status.declaration()?),
-        };
-        let (key, document) = found.unzip();
+        let key = sharing
+            .request
+            .map(|request| layout::document(name, request));
+        let document = key.as_ref().and_then(|key| state.cache.get(key));
 
         let claim = layout::claim(sharing.names);
         Some(FleetView {
@@ -172,28 +166,4 @@ impl Fleet {
     pub(super) fn state(&self) -> MutexGuard<'_, MemberState> {
         locked(&self.state)
     }
-}
-
-/// Of the documents that hosts keep under this name, the one with the latest certificate that fits
-/// the declaration. It comes with its key.
-fn newest_to_receive(
-    cache: &WatchCache,
-    name: &CertificateName,
-    declaration: &Declaration,
-) -> Option<(String, Document)> {
-    let fits = |document: &Document| {
-        document.issued().is_none_or(|issued| {
-            let difference = declaration.difference(&issued.directory, &issued.request);
-            difference.is_none()
-        })
-    };
-
-    cache
-        .under(&layout::documents_of(name))
-        .filter_map(|(key, value)| Some((key.clone(), value.read()?)))
-        .filter(|(_, document)| fits(document))
-        .max_by_key(|(_, document)| {
-            let issued = document.issued()?;
-            Some((issued.rank(), issued.obtained_at))
-        })
 }

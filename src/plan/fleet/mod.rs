@@ -37,7 +37,7 @@ impl LinkState {
 #[derive(Default)]
 pub struct FleetView {
     pub link: LinkState,
-    /// The document's key. `None` for a certificate that is received, while no host shares it.
+    /// The document's key. `None` for a certificate that is received, while none fits.
     pub key: Option<String>,
     pub document: Document,
     /// By any host, this one included.

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::fleet::scene::dns_section;
+use crate::fleet::etcd::{Etcd, Release};
+use crate::fleet::scene::{Member, dns_section};
 use crate::harness::*;
 use crate::protocol::bind::Bind;
 
@@ -223,4 +224,26 @@ fn a_broken_webroot_is_a_risk_once_no_name_is_left() {
         host.assert_state("web", "ok");
         assert_eq!(ca.orders(), 1);
     });
+}
+
+#[test]
+fn a_force_on_one_host_has_the_whole_fleet_try_the_name() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [orderer, edge] = &Member::several(&ca, &etcd, "certificate.web.receive = true");
+    let web = certificate("web", &NAMES);
+    let dns = dns_section(&ca, orderer);
+    orderer.configure(
+        &ca,
+        &format!("preflight = false\n{web}optional = true\ndns = 'zone'\n{dns}"),
+    );
+    refuse_orders_with(&ca, REFUSED, with_subproblem);
+    let _daemon = orderer.join();
+    orderer.wait_for_state("web", "partial");
+    wait_until("the edge has the certificate", || {
+        edge.run(&["renew"]).status.success()
+    });
+
+    ca.proxy.clear();
+    edge.force("web").expect_success();
+    assert_eq!((edge.leaf("web").names.len(), ca.issued()), (4, 2));
 }

@@ -113,3 +113,18 @@ fn a_sender_that_has_stopped_counts_for_two_days() {
         .expect_text("has been seen since");
     edge.assert_state("web", "at-risk");
 }
+
+#[test]
+fn a_pause_does_not_hide_that_the_sender_has_left() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, edge] = &Member::several(&ca, &etcd, RECEIVE);
+    share(sender, &ca, &["shop.test"]);
+    sender.renew();
+    let _daemon = edge.join();
+    edge.wait_for_state("web", "ok");
+    edge.run(&["pause", "web"]).expect_success();
+
+    sender.configure(&ca, RECEIVE);
+    sender.run(&["renew"]).expect_code(1);
+    edge.wait_for_state("web", "at-risk");
+}
