@@ -60,7 +60,7 @@ impl Shared {
     ) -> Result<Arc<Self>, Problem> {
         registry.configure(&config);
         // A full disk must not keep `status` from answering. The routine reports it.
-        if let Err(error) = revocations::reconcile(&cx).await {
+        if let Err(error) = revocations::load(&cx).await {
             tracing::debug!("{error}");
         }
 

@@ -135,12 +135,25 @@ impl Revoking<'_> {
 
         let mut failures = Vec::new();
         for found in chosen {
+            let state = self.cx.state.clone();
+            let asked = self.entries_for(&[found]);
+            let begin = move || Ok(state.begin_revoking(&asked)?);
+            // A full disk must not keep the CA from hearing of it.
+            let request = self.cx.write_blocking(begin).await.ok();
+
             match self.tell_ca(found).await {
                 Ok(line) => {
                     self.enter(&[found]).await;
                     self.outcome.lines.push(line);
                 }
                 Err(problem) => failures.push(problem),
+            }
+
+            // One that stays is put on the list at the next start.
+            if let Some(request) = request
+                && self.outcome.problems.is_empty()
+            {
+                let _ = revocations::end_request(self.cx, request).await;
             }
         }
 
@@ -169,8 +182,7 @@ impl Revoking<'_> {
         }
     }
 
-    /// A full disk must not keep a CA from hearing of the others, so a failure is only reported.
-    async fn enter(&mut self, all: &[&Found]) {
+    fn entries_for(&self, all: &[&Found]) -> Revocations {
         let now = self.cx.now();
         let mut news = Revocations::default();
         for Found { candidate, .. } in all {
@@ -183,7 +195,12 @@ impl Revoking<'_> {
                 news.bar(key, now);
             }
         }
+        news
+    }
 
+    /// A full disk must not keep a CA from hearing of the others, so a failure is only reported.
+    async fn enter(&mut self, all: &[&Found]) {
+        let news = self.entries_for(all);
         let is_new = |found: &&&Found| !self.entered.is_revoked(found.candidate.issued.fingerprint);
         let new: Vec<_> = all.iter().filter(is_new).copied().collect();
         self.entered.merge(&news);

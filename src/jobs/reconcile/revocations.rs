@@ -1,15 +1,43 @@
 //! Keeping the list of revocations: in its file first, and then in the store.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::jobs::Context;
 use crate::model::{CertificateName, Draft, EventKind, Problem, Record, Revocations};
+use crate::os::file;
 use crate::store::db::Durability;
 use crate::store::files::RevocationFile;
 
-/// Leaves the file and the store each with all that either has. At the start, this is how the list
-/// is read. Later, it repairs a file that was lost or could not be written.
+/// Reads the list when the state is opened. What a CA was asked to revoke before a crash counts as
+/// revoked, since it may be.
+pub async fn load(cx: &Context) -> Result<(), Problem> {
+    let reconciled = reconcile(cx).await;
+
+    let state = cx.state.clone();
+    let read = move || Ok(state.unanswered_revocations()?);
+    let (asked, paths) = cx.read_blocking(read).await?;
+    add(
+        cx,
+        asked,
+        "`revoke` was cut off, so its CA may not have heard",
+    )
+    .await?;
+    for path in paths {
+        end_request(cx, path).await?;
+    }
+    reconciled
+}
+
+/// Deletes a file of `StateDir::begin_revoking`.
+pub async fn end_request(cx: &Context, path: PathBuf) -> Result<(), Problem> {
+    cx.write_blocking(move || Ok(file::remove(&path)?)).await?;
+    Ok(())
+}
+
+/// Leaves the file and the store each with all that either has, which repairs a file that was lost
+/// or could not be written.
 pub async fn reconcile(cx: &Context) -> Result<(), Problem> {
     let lock = cx.store.lock_revocations().await;
     let state = cx.state.clone();

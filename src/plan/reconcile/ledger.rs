@@ -1,4 +1,4 @@
-//! Changes to a certificate's ledger: what it owns outside its folder, and what was revoked.
+//! Changes to a certificate's ledger: what it owns outside its folder.
 //!
 //! Store them with `Durability::Now`, unless a function says otherwise.
 
@@ -12,8 +12,6 @@ use crate::model::{
 
 /// Failed clean-ups that are kept for each certificate; with many names, two for each name.
 const KEPT_LEFTOVERS: usize = 10;
-/// Far more than the revisions that are kept, which alone could be rolled back to.
-const KEPT_REVOCATIONS: usize = 16;
 
 /// Enters many at once, since each write costs as much as the record is long.
 pub fn own_outputs(record: &mut Record, outputs: &[(PathBuf, OwnedOutput)]) {
@@ -69,18 +67,6 @@ pub fn withdrawal_failed(
 
     draft.count_failure(earlier.as_ref(), &retry, true);
     drop_oldest_leftovers(draft);
-}
-
-pub fn revoked(draft: &mut Draft, revision: Revision, reason: &str) {
-    let now = draft.now;
-    let revoked = &mut draft.owned.revoked;
-    revoked.insert(revision, now);
-    if revoked.len() > KEPT_REVOCATIONS {
-        revoked.pop_first();
-    }
-
-    let message = format!("revoked revision {revision} ({reason})");
-    draft.tell(EventKind::Revoked, message);
 }
 
 /// Adds what `ledger.json` holds. Whatever either side owns is owned. The file is written before
@@ -183,18 +169,16 @@ mod tests {
     }
 
     #[test]
-    fn only_the_latest_leftovers_and_revocations_are_kept() {
+    fn only_the_latest_leftovers_are_kept() {
         let mut draft = Draft::new(Record::default(), now());
         for number in 1..=20 {
             draft.now = now() + number * DAY;
             enter_responses(&mut draft, NeededBy::NoAttempt, &[response(number)]);
             withdrawal_failed(&mut draft, &response(number), "it is down", |_| DAY);
-            revoked(&mut draft, Revision(number.into()), "superseded");
         }
 
         assert_eq!(draft.owned.published.len(), KEPT_LEFTOVERS);
         assert_eq!(draft.owned.published[0].response, response(11));
-        assert_eq!(draft.owned.revoked.keys().next(), Some(&Revision(5)));
     }
 
     #[test]

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::layout::{
     ACCOUNTS, ADOPTED, ALERTS, CA, COMPROMISED, CREATED, CURRENT, FORMAT_FILE, Folder, KEY, LEDGER,
-    LINKED, LOCK, META, NEXT, NEXT_KEY, NEXT_PLACEHOLDER, ORDER, REVOCATIONS, SOCKET, STORE,
+    LINKED, LOCK, META, NEXT, NEXT_KEY, NEXT_PLACEHOLDER, ORDER, REVOCATIONS, REVOKING, SOCKET,
+    STORE,
 };
 use super::obstacles::read_if_present;
 use super::{StateDir, names_in, obstacles, revision, snapshot};
@@ -187,6 +188,7 @@ fn is_shared(name: &str) -> bool {
     .contains(&name)
         || snapshot::FILES.contains(&name)
         || name.starts_with(STORE)
+        || name.starts_with(REVOKING)
         || name.starts_with("reload-")
 }
 

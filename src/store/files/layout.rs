@@ -17,6 +17,8 @@ pub(super) const CREATED: &str = "created.json";
 pub(super) const FORMAT_FILE: &str = "format";
 pub(super) const LOCK: &str = "lock";
 pub(super) const REVOCATIONS: &str = "revocations.json";
+/// How the name of a request for a revocation begins.
+pub(super) const REVOKING: &str = "revoking-";
 pub(super) const SOCKET: &str = "control.sock";
 pub(super) const STORE: &str = "store";
 

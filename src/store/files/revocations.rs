@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{COMPROMISED, REVOCATIONS};
-use super::{Folder, StateDir, read_json, write_json};
+use super::layout::{COMPROMISED, REVOCATIONS, REVOKING};
+use super::{Folder, StateDir, names_in, read_json, write_json};
 use crate::model::{
     CertificateName, Fingerprint, Problem, Record, Revision, Revocations, Timestamp,
 };
@@ -85,6 +86,31 @@ impl StateDir {
     }
 }
 
+/// A CA may revoke a certificate just before a crash. So what it is asked for lies in a file of its
+/// own until its answer is on the list.
+impl StateDir {
+    pub fn begin_revoking(&self, asked: &Revocations) -> Result<PathBuf, FileError> {
+        let name = format!("{REVOKING}{:016x}.json", fastrand::u64(..));
+        let path = self.path().join(name);
+        write_json(&path, asked, Access::PUBLIC)?;
+        Ok(path)
+    }
+
+    /// What CAs were asked for and have not answered, and the files that say so.
+    pub fn unanswered_revocations(&self) -> Result<(Revocations, Vec<PathBuf>), FileError> {
+        let mut asked = Revocations::default();
+        let mut paths = Vec::new();
+        for name in names_in(self.path())? {
+            if name.to_string_lossy().starts_with(REVOKING) {
+                let path = self.path().join(name);
+                asked.merge(&read_json(&path)?.unwrap_or_default());
+                paths.push(path);
+            }
+        }
+        Ok((asked, paths))
+    }
+}
+
 /// Every key passes one of these before it is certified or installed.
 impl Folder {
     pub fn is_barred(&self, key: Fingerprint) -> Result<bool, FileError> {
@@ -101,11 +127,6 @@ impl Folder {
             return Ok(false);
         }
         Ok(list.is_barred(leaf.key_fingerprint()))
-    }
-
-    pub fn compromised_with(&self, leaf: &Leaf) -> Result<Option<Revision>, FileError> {
-        let is_barred = self.is_barred(leaf.key_fingerprint())?;
-        Ok(is_barred.then(|| self.linked().unwrap_or_default()))
     }
 
     /// For a key that certkeeper cannot replace. `setting` is where it comes from.

@@ -71,11 +71,7 @@ fn two_key_changes() {
             .text()
             .contains("Verification: OK")
     };
-    for _ in 0..2 {
-        let old = host.leaf("web").public_key();
-        host.force("web").expect_text("old key");
-        assert_eq!(host.leaf("web").public_key(), old);
-
+    let publish = || {
         let printed = host.run(&["tlsa", "web"]).expect_success().stdout;
         let additions = printed.lines().map(|line| {
             format!(
@@ -89,6 +85,18 @@ fn two_key_changes() {
                 .args(additions),
         )
         .expect_success();
+    };
+    for _ in 0..2 {
+        let old = host.leaf("web").public_key();
+        host.force("web").expect_text("old key");
+        assert_eq!(host.leaf("web").public_key(), old);
+
+        host.run(&["revoke", "web"])
+            .expect_code(1)
+            .expect_text("--reason key-compromise");
+        assert_eq!(ca.proxy.count(Kind::Revoke), 0);
+
+        publish();
         wait_until("the key changes", || {
             assert!(is_accepted());
             host.force("web");
@@ -96,7 +104,17 @@ fn two_key_changes() {
         });
         assert!(is_accepted());
     }
+
+    // Without a reason, the next key takes over once it is announced.
     let old = host.leaf("web").public_key();
+    publish();
+    wait_until("it is revoked", || {
+        host.run(&["revoke", "web"]).status.success()
+    });
+    assert!(host.leaf("web").public_key() != old && is_accepted());
+
+    let old = host.leaf("web").public_key();
+    publish();
     host.run(&["revoke", "web", "--reason", "key-compromise"])
         .expect_success();
     assert!(host.leaf("web").public_key() != old && !is_accepted());

@@ -33,5 +33,10 @@ fn a_new_host_finds_the_certificate_of_a_released_fleet() {
 
         assert_eq!(host.assert_matching_pair("web").serial, fixture["serial"]);
         host.assert_state("web", "ok");
+
+        // That fleet had revoked two certificates, one of them for its key.
+        let list: Value = serde_json::from_str(&host.read("state/revocations.json")).unwrap();
+        let count = |kind: &str| list[kind].as_object().unwrap().len();
+        assert_eq!((count("certificates"), count("keys")), (2, 1));
     });
 }

@@ -59,6 +59,13 @@ impl Vault {
         vault
     }
 
+    fn has_revoked(&self, serial: &str) -> bool {
+        let bytes = (0..serial.len()).step_by(2).map(|at| &serial[at..at + 2]);
+        let path = format!("/v1/pki/cert/{}", bytes.collect::<Vec<_>>().join(":"));
+        let answer = http::get(self.plain, &path).unwrap().json();
+        answer["data"]["revocation_time"].as_u64().unwrap() > 0
+    }
+
     #[track_caller]
     fn post(&self, path: &str, body: Value) -> Value {
         let mut request = Request::new("POST", &format!("/v1/{path}"), self.plain).with_json(&body);
@@ -91,11 +98,14 @@ fn vault_issues_renews_refuses_and_revokes() {
                 .expect_text("ops@a.test")
         });
 
-        host.run(&["revoke", "web", "--reason", "key-compromise"])
-            .expect_code(1)
-            .expect_text("leave out --reason");
-        host.run(&["revoke", "web"]).expect_success();
-        assert_eq!(host.revision("web"), 3);
+        // Vault takes no reason.
+        for (reason, revision) in [("key-compromise", 3), ("superseded", 4), ("unspecified", 5)] {
+            let old = host.status_of("web")["serial"].clone();
+            host.run(&["revoke", "web", "--reason", reason])
+                .expect_success();
+            assert_eq!(host.revision("web"), revision);
+            assert!(vault.has_revoked(old.as_str().unwrap()), "{reason}");
+        }
 
         vault.post(
             "pki/revoke",
@@ -103,7 +113,7 @@ fn vault_issues_renews_refuses_and_revokes() {
         );
         host.set_clock(7 * 3600);
         host.renew();
-        assert_eq!(host.revision("web"), 4);
+        assert_eq!(host.revision("web"), 6);
         host.run(&["history", "web"])
             .expect_text("whose CRL lists it");
 

@@ -200,3 +200,24 @@ fn the_layout_and_config_file_of_lego_5_are_read() {
         host.file("site", "fullchain.pem").display()
     )));
 }
+
+#[test]
+fn an_imported_certificate_with_a_barred_key_counts_as_revoked() {
+    let (ca, host) = (Pebble::start(), Host::new());
+    host.configure(&ca, "");
+    lego(&host, &ca, &by_http(&ca, "-d a.test"), "run");
+    let theirs = host.read(KEY);
+    host.write("own.key", &theirs);
+    host.configure(
+        &ca,
+        &(certificate("web", &["web.test"]) + "key_file = 'own.key'\n"),
+    );
+    host.renew();
+    host.run(&["revoke", "web"]).expect_code(1);
+
+    host.run(&["import", "lego", OLD]);
+
+    host.assert_state("a.test", "revoked");
+    host.run(&["renew", "a.test"]).expect_success();
+    assert!(!host.leaf("a.test").matches_key(&theirs));
+}

@@ -148,6 +148,34 @@ fn a_fleet_is_upgraded_one_host_at_a_time_with_no_order() {
 }
 
 #[test]
+fn each_release_hears_of_the_others_revocations() {
+    let ca = Pebble::start();
+    let etcd = Etcd::start(Release::Newer, 1);
+    let mut members: [_; 2] = Member::several(&ca, &etcd, &format!("{WEB}reuse_key = true"));
+    members[0].host.launcher.binary = Some(previous_binary());
+    let _haproxy = balancer(&ca, &members, Balancing::Retrying);
+    let _daemons = members.each_ref().map(Member::join);
+    let mut issued = 1;
+
+    for [revoker, other] in [[&members[0], &members[1]], [&members[1], &members[0]]] {
+        let leaked = wait_for_all(&ca, &members, issued).public_key();
+        ca.proxy.on(Kind::NewOrder, |_| {
+            Answer::problem(403, "rejectedIdentifier", "not today")
+        });
+        revoker
+            .run(&["revoke", "web", "--reason", "key-compromise"])
+            .expect_code(1);
+        other.wait_for_state("web", "revoked");
+
+        ca.proxy.clear();
+        other.renew();
+        issued += 1;
+        assert_ne!(wait_for_all(&ca, &members, issued).public_key(), leaked);
+        other.run(&["rollback", "web"]).expect_code(1);
+    }
+}
+
+#[test]
 fn the_role_replaces_the_package_of_the_release_before() {
     let system = System::new();
     let previous = Packages::of(&previous_binary(), "previous-packages");

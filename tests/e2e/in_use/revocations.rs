@@ -1,1 +1,0 @@
-//! A revoked certificate is replaced everywhere.
