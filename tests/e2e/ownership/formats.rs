@@ -44,7 +44,7 @@ fn a_host_of_format_1_is_upgraded_with_no_order_reload_or_rewrite() {
 }
 
 #[test]
-fn a_backup_of_format_1_is_restored_with_no_order_reload_or_rewrite() {
+fn a_backup_of_format_1_is_restored_with_no_order_or_rewrite() {
     isolated(|| assert_backup_opens("format-1-d26359a"));
 }
 
@@ -54,7 +54,7 @@ fn a_host_of_format_2_goes_on_with_no_order_reload_or_rewrite() {
 }
 
 #[test]
-fn a_backup_of_format_2_is_restored_with_no_order_reload_or_rewrite() {
+fn a_backup_of_format_2_is_restored_with_no_order_or_rewrite() {
     isolated(|| assert_backup_opens("format-2"));
 }
 
@@ -131,7 +131,12 @@ fn assert_first_build_is_whole(host: &Host) {
 fn assert_state_opens(folder: &str) {
     let host = unpack_host(folder);
     assert_eq!(states(&host.status()), states_when_written(&host));
+
+    let mut upgraded = read_json(&fixture(folder).join("store.json"));
+    upgraded["format"] = FORMAT.into();
+    assert_eq!(export(&host), upgraded);
     assert_goes_on_untouched(&host, folder);
+    assert_eq!(host.lines("actions"), [""; 0], "hooks or reloads ran");
 }
 
 fn assert_backup_opens(folder: &str) {
@@ -139,12 +144,37 @@ fn assert_backup_opens(folder: &str) {
     fs::remove_dir_all(host.path("state")).unwrap();
     restore(&host, folder);
 
-    // Its key gets its `group` back only from the first pass.
+    // These have hooks or services, which may hold anything on this host.
     let mut expected = states_when_written(&host);
-    let web = expected.get_mut("web").unwrap();
-    *web = web.replace("ok", "undelivered");
+    for name in ["web", "rolled-back", "imported.test"] {
+        let state = expected.get_mut(name).unwrap();
+        *state = state.replace("ok", "undelivered");
+    }
     assert_eq!(states(&host.status()), expected);
+
+    let mut upgraded = read_json(&fixture(folder).join("store.json"));
+    upgraded["format"] = FORMAT.into();
+    assert_eq!(
+        without_deliveries(export(&host)),
+        without_deliveries(upgraded)
+    );
     assert_goes_on_untouched(&host, folder);
+
+    let actions = host.lines("actions");
+    let count = |kind: &str| actions.iter().filter(|action| *action == kind).count();
+    assert_eq!(count("hook"), 3);
+    // One reload of `web` may serve both of its certificates.
+    assert!(matches!(count("reload"), 2 | 3), "{actions:?}");
+}
+
+/// The store, less what a restore starts over.
+fn without_deliveries(mut store: Value) -> Value {
+    let entries = store.as_object_mut().unwrap().values_mut();
+    for record in entries.filter_map(Value::as_object_mut) {
+        record.remove("deliveries");
+        record.remove("is_restored");
+    }
+    store
 }
 
 /// The fixture's host at its own path, and at the time when it was written. Its CA is gone.
@@ -174,9 +204,6 @@ fn assert_goes_on_untouched(host: &Host, folder: &str) {
     let files_before = delivered_files(host);
     let accounts_before = snapshot(&host.state("accounts"));
 
-    let mut upgraded = store_before.clone();
-    upgraded["format"] = FORMAT.into();
-    assert_eq!(export(host), upgraded);
     assert!(listed(host, &[]).contains_key(&Path::new(PLACE).join("conf.d/imported.test.toml")));
 
     host.run(&["renew"]).expect_code(1);
@@ -187,7 +214,6 @@ fn assert_goes_on_untouched(host: &Host, folder: &str) {
     }
     daemon.stop().expect_success();
 
-    assert_eq!(host.lines("actions"), [""; 0], "hooks or reloads ran");
     assert_eq!(delivered_files(host), files_before);
     assert_eq!(snapshot(&host.state("accounts")), accounts_before);
     assert!(
