@@ -5,6 +5,8 @@
 // The entry points, and the order of the checks.
 pub mod background;
 pub mod doctor;
+#[cfg(test)]
+pub mod simulated;
 mod suite;
 
 // The checks.

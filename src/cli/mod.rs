@@ -56,6 +56,11 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
+#[cfg(test)]
+pub fn command_tree() -> clap::Command {
+    Cli::command()
+}
+
 fn run(command: Command, invocation: &Invocation) -> Result<Exit, CommandError> {
     match command {
         Command::Run => process::daemon(invocation),

@@ -54,10 +54,15 @@ impl Database {
             .collect();
         at_once(self.contents.write(changes, Durability::Now));
     }
+
+    /// The contents themselves, with no faults in the way.
+    pub fn contents(&self) -> Arc<Memory> {
+        self.contents.clone()
+    }
 }
 
 /// `Memory` neither waits nor fails.
-fn at_once<T>(call: impl Future<Output = Result<T, StoreError>>) -> T {
+pub(super) fn at_once<T>(call: impl Future<Output = Result<T, StoreError>>) -> T {
     call.now_or_never().unwrap().unwrap()
 }
 
@@ -84,7 +89,7 @@ impl KeyValue for World {
         self.may_hang("slow store", 200, Duration::from_secs(20))
             .await;
         if self.is_database_full() || self.strikes("store error", 100) {
-            return Err(StoreError::Failed(Problem::new("the disk is full")));
+            return Err(self.failed_write("the disk is full"));
         }
 
         if !changes.is_empty() {
@@ -94,7 +99,7 @@ impl KeyValue for World {
 
         self.latency().await;
         if self.strikes("uncertain write", 100) {
-            return Err(StoreError::Failed(Problem::new("timed out")));
+            return Err(self.failed_write("timed out"));
         }
         applied
     }
@@ -106,7 +111,12 @@ impl KeyValue for World {
 
 impl World {
     fn contents(&self) -> Arc<Memory> {
-        self.facts().database.contents.clone()
+        self.facts().database.contents()
+    }
+
+    fn failed_write(&self, error: &str) -> StoreError {
+        self.facts().failed_writes += 1;
+        StoreError::Failed(Problem::new(error))
     }
 
     fn is_database_full(&self) -> bool {

@@ -1,13 +1,14 @@
 //! The jobs alone, with no faults: for what takes thousands of renewals, or a state that chance
 //! rarely makes.
 
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::DAY;
 use super::host::{context, memory_folder};
-use super::operator::SHARED;
+use super::programs::Programs;
 use super::world::World;
+use super::{DAY, ISSUER_AND_ZONE};
 use crate::config;
 use crate::jobs::deliver::install;
 use crate::jobs::issue::attempt;
@@ -15,19 +16,23 @@ use crate::jobs::{Context, Control};
 use crate::model::Record;
 use crate::plan::PlanOptions;
 use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
-use crate::store::db::{Durability, Sled};
+use crate::store::db::{Durability, KeyValue, Sled};
 use crate::store::files::walk;
 
+/// An optimized build has the time for more.
+const RENEWALS: u64 = if cfg!(debug_assertions) { 2000 } else { 10_000 };
+
 #[tokio::test]
-async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
+async fn thousands_of_renewals_take_no_more_room_than_a_hundred() {
     let world = World::new(0, DAY);
     let folder = memory_folder();
     let database = Sled::at(&folder.path().join("store")).unwrap();
-    let cx = context(&world, Arc::new(database), folder.path()).await;
+    let programs = Programs::new(world.clone(), folder.path());
+    let cx = context_of(&programs, Arc::new(database)).await;
     let managed = one_certificate();
 
     let mut sizes = Vec::new();
-    for revision in 1..=10_000 {
+    for revision in 1..=RENEWALS {
         renew(&world, &cx, &managed).await;
         if revision == 100 || revision % 500 == 0 {
             cx.store.flush().await.unwrap();
@@ -35,7 +40,7 @@ async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
         }
     }
 
-    assert_eq!(cx.store.record(&managed.name).counter.0, 10_000);
+    assert_eq!(cx.store.record(&managed.name).counter.0, RENEWALS);
     assert!(
         sizes.iter().all(|size| *size <= 3 * sizes[0]),
         "the state grew: {sizes:?}"
@@ -46,7 +51,8 @@ async fn ten_thousand_renewals_take_no_more_room_than_a_hundred() {
 async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
     let world = World::new(0, DAY);
     let folder = memory_folder();
-    let cx = context(&world, Arc::new(world.clone()), folder.path()).await;
+    let programs = Programs::new(world.clone(), folder.path());
+    let cx = context_of(&programs, Arc::new(world.clone())).await;
     let managed = one_certificate();
     let control = Control::new(PlanOptions::default());
 
@@ -68,11 +74,17 @@ async fn an_installation_does_not_hide_a_revision_that_the_store_missed() {
     assert_eq!(world.facts().tally["issuance"], 2);
 }
 
+async fn context_of(programs: &Programs, database: Arc<dyn KeyValue>) -> Context {
+    fs::create_dir(programs.state_dir()).unwrap();
+    let (cx, _) = context(programs, database).await;
+    cx
+}
+
 /// Lets a renewal fall due, and then issues and installs the certificate.
 async fn renew(world: &World, cx: &Context, managed: &ManagedCertificate) {
     world.facts().skip(DAY * 3 / 4);
     // No watcher tells the CA that the last certificate has reached the disk.
-    world.facts().ca.excuse(managed.name.as_str());
+    world.facts().ca.audit.excuse("a");
 
     let control = Control::new(PlanOptions::default());
     attempt::issue(cx, managed, &control).await.unwrap();
@@ -80,7 +92,8 @@ async fn renew(world: &World, cx: &Context, managed: &ManagedCertificate) {
 }
 
 fn one_certificate() -> Arc<ManagedCertificate> {
-    let text = format!("{SHARED}[certificate.a]\nnames = ['a.example.org']\ndns = 'zone'\n");
+    let text =
+        format!("{ISSUER_AND_ZONE}[certificate.a]\nnames = ['a.example.org']\ndns = 'zone'\n");
     let config = config::parse(&text, Path::new("/etc/certkeeper")).unwrap();
 
     let certificates = CertificateSet::new(Arc::new(config), [], None);

@@ -1,22 +1,28 @@
-//! Renewals under random faults. The engine, the scheduler, the jobs, the store's operations and
-//! the files are real; the clock, the CA, the web server and the database are simulated. It is
-//! single-threaded and seeded.
+//! A host's life under random faults, edits and commands. The engine, the scheduler, the jobs, the
+//! store's operations and the files are real; the clock, the CA, the servers and the database are
+//! simulated. Each seed runs on one thread.
 //!
-//! `SIMULATION_SEEDS=2000` runs longer; `SIMULATION_SEED=N` runs that one seed, and prints its log.
+//! `SIMULATION_SEEDS=2000` runs longer, and `SIMULATION_SEEDS=101-200` runs those seeds.
+//! `SIMULATION_SEED=N` runs that one, and prints its log.
 
 // What lies outside the process.
 mod ca;
-mod ca_state;
 mod database;
-mod services;
+mod internet;
+mod programs;
 mod world;
 
-// What drives the process, and what judges it.
-mod checks;
+// What drives the process.
 mod host;
-mod invariants;
 mod operator;
 mod seeds;
+
+// What judges it.
+mod coverage;
+mod invariants;
+mod judge;
+mod knowledge;
+mod recovery;
 
 // The other scenarios.
 mod fleet;
@@ -25,23 +31,40 @@ mod long_run;
 use std::time::Duration;
 
 use self::host::Host;
-use self::operator::NAMES;
 use self::world::{Tally, World};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// The lifetimes take the seeds in turn.
-const LIFETIMES: [Duration; 3] = [DAY, DAY.saturating_mul(6), DAY.saturating_mul(90)];
-const SEEDS_PER_LIFETIME: u64 = 20;
+/// The start of the config, where no operator writes it.
+const ISSUER_AND_ZONE: &str = "
+    [issuer.ca]
+    directory = 'https://ca.test/dir'
+    accept_terms = true
+    concurrency = 2
+
+    [dns.zone]
+    provider = 'command'
+    command = ['dns']
+";
+
+const SEEDS: u64 = 36;
+
+/// The lifetimes take the seeds in turn. Each comes with the period of a timer that keeps up with
+/// it. The longer ones never fire inside a window.
+const LIFETIMES: [(Duration, Duration); 3] = [
+    (DAY, HOUR.saturating_mul(2)),
+    (DAY.saturating_mul(6), HOUR.saturating_mul(12)),
+    (DAY.saturating_mul(90), DAY.saturating_mul(7)),
+];
+/// One host in so many has a timer in the place of the daemon.
+const TIMER_EVERY: u64 = 5;
 
 /// If one of these never happens, the run shows too little.
-const EXPECTED_EVENTS: [&str; 18] = [
-    "window",
-    "announced key",
+const EXPECTED_EVENTS: &[&str] = &[
     "crash",
-    "stop",
     "one-shot",
+    "timer",
     "store error",
     "uncertain write",
     "store lost under the daemon",
@@ -51,75 +74,57 @@ const EXPECTED_EVENTS: [&str; 18] = [
     "hung hook",
     "lost answer",
     "outage",
-    "edit",
+    "order at the fallback",
+    "signed by a local issuer",
+    "given pair",
+    "validation by Http01",
+    "validation by Dns01",
+    "early warning",
+    "name lost",
+    "announced key",
+    "rename",
+    "retirement",
     "deleted output",
-    "forced renewal",
-    "rollback",
+    "foreign file",
+    "revocation",
+    "revoked by the CA",
+    "command revoke unspecified",
+    "command revoke key-compromise",
+    "command revoke affiliation-changed",
+    "command revoke superseded",
+    "command revoke cessation-of-operation",
+    "reload that does nothing",
+    "server stopped",
+    "server died",
+    "server restarted",
+    "server fell back",
+    "appliance reset",
 ];
 
-/// The events that may cost issuances beyond the routine renewals.
-const CAUSES_OF_ISSUANCE: [&str; 8] = [
-    "edit",
-    "failed validation",
-    "wrong certificate",
-    "processing for ever",
-    "CA forgets",
-    "window in the past",
-    "forced renewal",
-    "rollback",
-];
-
 #[test]
-fn certificates_that_live_24_hours() {
-    simulate(DAY);
+fn one_host() {
+    if let Some(tally) = seeds::run_each(SEEDS, run) {
+        seeds::assert_all_happened(&tally, EXPECTED_EVENTS);
+        coverage::assert_all_is_simulated_or_listed(&tally);
+    }
 }
 
-#[test]
-fn certificates_that_live_6_days() {
-    simulate(6 * DAY);
-}
-
-#[test]
-fn certificates_that_live_90_days() {
-    simulate(90 * DAY);
-}
-
-fn simulate(lifetime: Duration) {
-    let lifetime_of = |seed: u64| LIFETIMES[seed as usize % LIFETIMES.len()];
-    let all_seeds = seeds::chosen(SEEDS_PER_LIFETIME * LIFETIMES.len() as u64);
-    let our_seeds = all_seeds.filter(|seed| lifetime_of(*seed) == lifetime);
-
-    seeds::run_each(our_seeds, &EXPECTED_EVENTS, |seed| run(seed, lifetime));
-}
-
-fn run(seed: u64, lifetime: Duration) -> Tally {
+fn run(seed: u64) -> Tally {
+    let (lifetime, period) = LIFETIMES[seed as usize % LIFETIMES.len()];
     let world = World::new(seed, lifetime);
-    let mut host = Host::new(world.clone());
-    let began = world.facts().now();
+    world.leave_some_faults_out();
+    world.facts().ca.offers_ari = !seed.is_multiple_of(4);
+
+    let timer = seed.is_multiple_of(TIMER_EVERY).then_some(period);
+    let mut host = Host::new(world.clone(), timer);
 
     world.set_faulty(true);
     host.run_for(4 * lifetime);
 
     world.set_faulty(false);
+    host.recover();
     host.run_with_one_certificate_stuck();
-    host.run_until_converged();
+    host.run_until_idle();
 
-    let facts = world.facts();
-    assert_no_needless_issuance(&facts.tally, facts.now().since(began), lifetime);
-    facts.tally.clone()
-}
-
-/// Each certificate is renewed at half its life. Any other issuance needs a cause.
-fn assert_no_needless_issuance(tally: &Tally, elapsed: Duration, lifetime: Duration) {
-    let routine_renewals = elapsed.as_secs() / (lifetime.as_secs() / 2) + 1;
-    let causes: u64 = CAUSES_OF_ISSUANCE
-        .iter()
-        .filter_map(|cause| tally.get(cause))
-        .sum();
-
-    let allowed = NAMES.len() as u64 * routine_renewals + 2 * causes;
-    assert!(
-        tally["issuance"] <= allowed,
-        "at most {allowed} issuances were to be expected: {tally:?}"
-    );
+    world.facts().tally.clone()
 }

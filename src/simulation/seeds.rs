@@ -1,52 +1,57 @@
-//! Runs a scenario once for each seed, and says which seeds failed.
+//! Runs a scenario once for each seed, on all cores, and says which seeds failed.
 
-use std::env;
+use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::panic::{RefUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::{env, thread};
 
 use tracing::subscriber::{self, DefaultGuard};
 
 use super::world::Tally;
+use crate::os::sync::locked;
 
-/// The seeds that the environment asks for, or else the usual number of them.
-pub(super) fn chosen(usual_count: u64) -> RangeInclusive<u64> {
-    match single_seed() {
-        Some(seed) => seed..=seed,
-        None => 1..=number_from_env("SIMULATION_SEEDS").unwrap_or(usual_count),
-    }
+/// Runs the seeds that the environment asks for, or else the usual number of them. Fails if a seed
+/// does.
+///
+/// Returns the sum of the tallies, unless the run was too short to meet every event.
+pub(super) fn run_each(
+    usual_count: u64,
+    scenario: impl Fn(u64) -> Tally + RefUnwindSafe + Sync,
+) -> Option<Tally> {
+    let seeds = chosen(usual_count);
+    let count = seeds.clone().count();
+    let queue = Mutex::new(seeds);
+    let results = Mutex::new(Vec::new());
+
+    let work = || {
+        let _log = (count == 1).then(print_log);
+        let next_seed = || locked(&queue).next();
+        while let Some(seed) = next_seed() {
+            // The early warning draws its tokens from this.
+            fastrand::seed(seed);
+            let tally = catch_unwind(|| scenario(seed)).ok();
+            if tally.is_none() {
+                println!("that was SIMULATION_SEED={seed}");
+            }
+            locked(&results).push((seed, tally));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
+    });
+
+    let total = sum(results.into_inner().unwrap());
+    (count as u64 >= usual_count).then_some(total)
 }
 
-/// Fails if a seed does, or if one of the expected events happens in none of them.
-pub(super) fn run_each(
-    seeds: impl Iterator<Item = u64>,
-    expected_events: &[&str],
-    scenario: impl Fn(u64) -> Tally + RefUnwindSafe,
-) {
-    let is_single = single_seed().is_some();
-    let _log = if is_single { Some(print_log()) } else { None };
-
-    let mut total = Tally::new();
-    let mut failed = Vec::new();
-    for seed in seeds {
-        let Ok(tally) = catch_unwind(|| scenario(seed)) else {
-            println!("that was SIMULATION_SEED={seed}");
-            failed.push(seed);
-            continue;
-        };
-        for (event, count) in tally {
-            *total.entry(event).or_default() += count;
-        }
-    }
-
-    println!("{total:?}");
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-
-    // One seed cannot meet every fault.
-    if !is_single {
-        let mut missing = expected_events.to_vec();
-        missing.retain(|event| !total.contains_key(event));
-        assert!(missing.is_empty(), "these never happened: {missing:?}");
-    }
+/// Fails if one of the events is not in the tally.
+pub(super) fn assert_all_happened(tally: &Tally, events: &[&str]) {
+    let mut missing = events.to_vec();
+    missing.retain(|event| !tally.contains_key(*event));
+    assert!(missing.is_empty(), "these never happened: {missing:?}");
 }
 
 /// Sends this thread's log to the test's output, until the guard is dropped.
@@ -58,11 +63,37 @@ pub(super) fn print_log() -> DefaultGuard {
     subscriber::set_default(log.finish())
 }
 
-fn single_seed() -> Option<u64> {
-    number_from_env("SIMULATION_SEED")
+/// Fails if a seed has no tally.
+fn sum(results: Vec<(u64, Option<Tally>)>) -> Tally {
+    let mut total = Tally::new();
+    let mut failed = Vec::new();
+    for (seed, tally) in results {
+        let Some(tally) = tally else {
+            failed.push(seed);
+            continue;
+        };
+        for (event, count) in tally {
+            *total.entry(event).or_default() += count;
+        }
+    }
+
+    failed.sort_unstable();
+    println!("{total:?}");
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    total
 }
 
-fn number_from_env(variable: &str) -> Option<u64> {
-    let text = env::var(variable).ok()?;
-    Some(text.parse().expect(variable))
+fn chosen(usual_count: u64) -> RangeInclusive<u64> {
+    let number = |text: &str| text.parse().expect("a seed is a number");
+
+    if let Ok(seed) = env::var("SIMULATION_SEED") {
+        return number(&seed)..=number(&seed);
+    }
+    let Ok(seeds) = env::var("SIMULATION_SEEDS") else {
+        return 1..=usual_count;
+    };
+    match seeds.split_once('-') {
+        Some((first, last)) => number(first)..=number(last),
+        None => 1..=number(&seeds),
+    }
 }

@@ -1,7 +1,8 @@
 //! All that lies outside the process, with the clock and the chance that decide what goes wrong.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::future::pending;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -10,16 +11,22 @@ use tokio::runtime;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::ca_state::CaState;
+use super::ca::CaState;
 use super::database::Database;
-use crate::model::{Identifier, Timestamp};
+use super::internet::Internet;
+use crate::model::{Identifier, Problem, Timestamp};
+use crate::os::simulated::Simulated;
 use crate::os::sync::locked;
-use crate::pki::Leaf;
+
+/// What a certificate is for. It outlasts the names of the sections that declare it.
+pub(super) type Site = &'static str;
+
+pub(super) const SITES: [Site; 3] = ["a", "b", "c"];
 
 /// How often each fault, or other event, has happened.
-pub(super) type Tally = BTreeMap<&'static str, u64>;
+pub(super) type Tally = BTreeMap<String, u64>;
 
-/// Stands in for the CA, the database and the host's other programs. Clones share one world.
+/// Holds the CA, the Internet and the database. Clones share one world.
 #[derive(Clone)]
 pub(super) struct World {
     facts: Arc<Mutex<Facts>>,
@@ -35,32 +42,22 @@ pub(super) struct Facts {
     /// The lifetime of every certificate that the CA issues.
     pub lifetime: Duration,
     pub ca: CaState,
-    pub services: Services,
+    pub internet: Internet,
     pub database: Database,
     /// What never answers, and for which certificate.
-    pub stuck: Option<(Stuck, &'static str)>,
+    pub stuck: Option<(Stuck, Site)>,
     /// The calls that the process has made, and that are still to return.
     pub calls_in_flight: usize,
     /// The first promise that was broken. A panic in a job would only be taken for that job's
     /// failure.
     pub violation: Option<String>,
+    /// How often a disk or the store has refused what the process had learned.
+    pub failed_writes: u64,
     pub rng: fastrand::Rng,
     pub tally: Tally,
     is_faulty: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Services {
-    /// For each certificate, what the web server has loaded.
-    pub served: BTreeMap<String, Leaf>,
-    /// For each certificate, what the hook has last seen.
-    pub hooked: BTreeMap<String, Leaf>,
-    /// The values of the DNS zone's TXT records.
-    pub zone: BTreeSet<String>,
-    /// The keys in the zone's TLSA records.
-    pub announced: BTreeSet<String>,
-    pub is_firewall_open: bool,
-    pub reloads: u64,
+    /// Decides which kinds of fault never strike in this world.
+    temper: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,14 +88,16 @@ impl World {
             started_at: None,
             lifetime,
             ca: CaState::new(clock),
-            services: Services::default(),
+            internet: Internet::default(),
             database: Database::new(clock),
             stuck: None,
             calls_in_flight: 0,
             violation: None,
+            failed_writes: 0,
             rng: fastrand::Rng::with_seed(seed),
             tally: Tally::new(),
             is_faulty: false,
+            temper: None,
         };
         Self {
             facts: Arc::new(Mutex::new(facts)),
@@ -112,6 +111,39 @@ impl World {
 
     pub fn set_faulty(&self, is_faulty: bool) {
         self.facts().is_faulty = is_faulty;
+    }
+
+    /// Leaves a third of the kinds of fault out. Where all kinds strike, each one's repair also
+    /// repairs what the others have left.
+    pub fn leave_some_faults_out(&self) {
+        let mut facts = self.facts();
+        facts.temper = Some(facts.rng.u64(..));
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.facts().now()
+    }
+
+    /// Drawn evenly from 0 to 1.
+    pub fn jitter(&self) -> f64 {
+        self.facts().rng.f64()
+    }
+
+    pub fn count(&self, event: &str) {
+        self.facts().count(event);
+    }
+
+    /// True once in `odds` times.
+    pub fn one_in(&self, odds: u32) -> bool {
+        self.facts().rng.u32(..odds) == 0
+    }
+
+    /// Usually the default, and once in `odds` times one of the others.
+    pub fn rarely<T: Copy + Default>(&self, odds: u32, others: &[T]) -> T {
+        if self.one_in(odds) {
+            return self.pick(others);
+        }
+        T::default()
     }
 
     /// True once in `odds` times, while there are faults.
@@ -137,6 +169,8 @@ impl World {
             .build()
             .unwrap();
 
+        let world = self.clone();
+        let _simulated = Simulated::enter(move || world.now());
         let end = runtime.block_on(async {
             self.facts().run_clock();
             let end = tokio::select! {
@@ -148,6 +182,7 @@ impl World {
             end
         });
         drop(runtime);
+        self.facts().internet.in_listeners.clear();
 
         // Two jobs may both have met a crash. The second must not end the next run.
         let _ = self.crash.notified().now_or_never();
@@ -178,9 +213,17 @@ impl World {
         }
     }
 
+    /// Fails with `error` one time in `odds`.
+    pub fn may_fail(&self, fault: &'static str, odds: u32, error: &str) -> Result<(), Problem> {
+        if self.strikes(fault, odds) {
+            return Err(Problem::new(error));
+        }
+        Ok(())
+    }
+
     /// Returns only when this is no longer what is stuck.
-    pub async fn while_stuck(&self, what: Stuck, name: &str) {
-        while self.facts().stuck == Some((what, name)) {
+    pub async fn while_stuck(&self, what: Stuck, site: Site) {
+        while self.facts().stuck == Some((what, site)) {
             sleep(Duration::from_secs(10)).await;
         }
     }
@@ -222,16 +265,24 @@ impl Facts {
 
     /// True once in `odds` times, while there are faults.
     pub fn strikes(&mut self, fault: &'static str, odds: u32) -> bool {
-        let strikes = self.is_faulty && self.rng.u32(..odds) == 0;
+        let strikes = self.is_faulty && self.rng.u32(..odds) == 0 && !self.is_left_out(fault);
         if strikes {
             self.count(fault);
         }
         strikes
     }
 
-    pub fn count(&mut self, event: &'static str) {
+    fn is_left_out(&self, fault: &str) -> bool {
+        self.temper.is_some_and(|temper| {
+            let mut hasher = DefaultHasher::new();
+            (temper, fault).hash(&mut hasher);
+            hasher.finish().is_multiple_of(3)
+        })
+    }
+
+    pub fn count(&mut self, event: &str) {
         tracing::info!("{}: {event}", self.now());
-        *self.tally.entry(event).or_default() += 1;
+        *self.tally.entry(event.to_owned()).or_default() += 1;
     }
 
     /// An assertion that is safe inside a job: the simulation fails at its next check.
@@ -258,7 +309,14 @@ impl Drop for CallInFlight<'_> {
     }
 }
 
-/// Which certificate these names belong to: `a` has `a.example.org`.
-pub(super) fn label(names: &[Identifier]) -> String {
-    names[0].to_string().split('.').next().unwrap().to_owned()
+/// The site that these names belong to.
+pub(super) fn site_of(names: &[Identifier]) -> Site {
+    site_named(names[0].to_string().trim_start_matches("*."))
+}
+
+/// The site of a section or of a DNS name: `a`, `a-2` and `a.example.org` are all of the site `a`.
+pub(super) fn site_named(name: &str) -> Site {
+    let first_word = name.split(['.', '-']).next();
+    let site = SITES.into_iter().find(|site| Some(*site) == first_word);
+    site.unwrap_or_else(|| panic!("{name} is of no site"))
 }

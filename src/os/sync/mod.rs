@@ -26,6 +26,11 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
+    #[cfg(test)]
+    if super::simulated::now().is_some() {
+        return work();
+    }
+
     match stall::watch(tokio::task::spawn_blocking(work)).await {
         Ok(result) => result,
         Err(error) => Err(Problem::new(error).context("an internal error occurred")),

@@ -26,9 +26,9 @@ use crate::model::{ChallengeResponse, Command, Identifier, Problem, Request, Tim
 use crate::os::sync::locked;
 use crate::pki::{Chain, Leaf};
 use crate::plan::fleet::LinkState;
+use crate::simulation::ISSUER_AND_ZONE;
 use crate::simulation::host::memory_folder;
-use crate::simulation::operator::{SHARED, state_in};
-use crate::simulation::services::value;
+use crate::simulation::internet::value;
 use crate::store::db::{Memory, Store};
 use crate::store::files::StateDir;
 use crate::web_server::SurveyRequest;
@@ -64,7 +64,7 @@ impl Machine {
         let config = config_text(number);
         fs::write(folder.path().join("config.toml"), config).unwrap();
         fs::write(folder.path().join("secret"), "s".repeat(32)).unwrap();
-        fs::create_dir(state_in(folder.path())).unwrap();
+        fs::create_dir(folder.path().join("state")).unwrap();
         Self {
             site,
             number,
@@ -143,7 +143,7 @@ impl Machine {
 
     /// What a server on it would load.
     pub fn installed(&self, name: &str) -> Option<Leaf> {
-        let folder = state_in(self.folder.path()).join("certs").join(name);
+        let folder = self.folder.path().join("state/certs").join(name);
         let pem = fs::read(folder.join("cert.pem")).ok()?;
         Some(Chain::from_pem(&pem).unwrap().leaf().clone())
     }
@@ -175,33 +175,41 @@ fn config_text(number: usize) -> String {
         |name| format!("[certificate.{name}]\nnames = ['{name}.example.org']\ndns = 'zone'\n");
     let certificates = NAMES.map(section).concat();
     format!(
-        "preflight = false\nstate_dir = 'state'\n{SHARED}{certificates}\
+        "preflight = false\nstate_dir = 'state'\n{ISSUER_AND_ZONE}{certificates}\
          [fleet]\netcd = 'http://etcd.test'\nsecret_file = 'secret'\nhost = 'h{number}'"
     )
 }
 
 #[async_trait]
 impl Solver for Machine {
-    async fn listen(&self, port: Port) -> Result<Lease, ListenError> {
-        self.site.world.listen(port).await
+    async fn listen(&self, _: Port) -> Result<Lease, ListenError> {
+        unreachable!("every name is validated by DNS")
     }
 
     async fn locate(
         &self,
         method: Method<'_>,
         name: &Identifier,
-        token: &str,
+        _: &str,
         value: &str,
     ) -> Result<ChallengeResponse, Problem> {
-        self.site.world.locate(method, name, token, value).await
+        let Method::Dns(dns) = method else {
+            unreachable!("every name is validated by DNS")
+        };
+        Ok(ChallengeResponse::Txt {
+            fqdn: name.to_string(),
+            zone: None,
+            value: value.into(),
+            dns: dns.clone(),
+        })
     }
 
     async fn publish(&self, response: &ChallengeResponse) -> Result<(), Problem> {
         self.site
             .world
             .facts()
-            .services
-            .zone
+            .internet
+            .published
             .insert(value(response).to_owned());
         Ok(())
     }
@@ -215,8 +223,8 @@ impl Solver for Machine {
         self.site
             .world
             .facts()
-            .services
-            .zone
+            .internet
+            .published
             .remove(value(response));
         Ok(())
     }

@@ -16,12 +16,11 @@ use tokio::time::sleep;
 
 use self::etcd::Etcd;
 use self::history::HostHistory;
-use self::machine::{Machine, NAMES};
+use self::machine::Machine;
 use self::orders::Issuances;
 use super::world::{Tally, World};
 use super::{DAY, HOUR, seeds};
 use crate::health::{HealthState, Report};
-use crate::jobs::Effects;
 use crate::os::sync::locked;
 
 const HOSTS: usize = 5;
@@ -50,7 +49,9 @@ const EXPECTED_EVENTS: [&str; 11] = [
 
 #[test]
 fn five_hosts_for_two_years() {
-    seeds::run_each(seeds::chosen(SEEDS), &EXPECTED_EVENTS, run);
+    if let Some(tally) = seeds::run_each(SEEDS, run) {
+        seeds::assert_all_happened(&tally, &EXPECTED_EVENTS);
+    }
 }
 
 fn run(seed: u64) -> Tally {
@@ -90,7 +91,7 @@ impl Site {
         });
 
         // In a fleet, it is `orders` that notices a second issuance, and not the CA.
-        site.ca.facts().ca.excused.extend(NAMES);
+        site.ca.facts().ca.audit.is_off = true;
 
         let machines = (0..HOSTS).map(|number| Machine::new(site.clone(), number));
         site.machines.get_or_init(|| machines.collect());

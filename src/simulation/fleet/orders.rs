@@ -9,7 +9,6 @@ use super::LIFETIME;
 use super::machine::{Machine, SKEW};
 use crate::config::{AcmeIssuer, LocalIssuer};
 use crate::issuer::{Issuer, Issuers, Order, Signer};
-use crate::jobs::Effects;
 use crate::model::order::{
     AriResponse, Authorization, IssuerError, IssuerErrorKind, Links, OrderState, OrderStatus,
     RevocationReason,
@@ -17,8 +16,9 @@ use crate::model::order::{
 use crate::model::{ChallengeKind, OrderRef, Request, Timestamp};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
-use crate::simulation::ca;
-use crate::simulation::world::label;
+use crate::simulation::ca::{self, CaClient, Directory};
+use crate::simulation::knowledge::Knowledge;
+use crate::simulation::world::site_of;
 
 #[derive(Default)]
 pub(super) struct Issuances {
@@ -38,6 +38,14 @@ struct RemoteOrder {
 }
 
 impl Machine {
+    fn ca(&self) -> CaClient {
+        CaClient {
+            world: self.site.ca.clone(),
+            knowledge: Knowledge::default(),
+            directory: Directory::First,
+        }
+    }
+
     /// A request from this host, which may be paused or cut off from the CA.
     async fn request<T>(
         &self,
@@ -78,7 +86,7 @@ impl Machine {
     fn remote(&self, request: &Request, order: Box<dyn Order>) -> Box<dyn Order> {
         Box::new(RemoteOrder {
             machine: self.clone(),
-            name: label(&request.names),
+            name: site_of(&request.names).to_owned(),
             order,
         })
     }
@@ -103,7 +111,7 @@ impl Issuer for Machine {
     }
 
     async fn offers_profile(&self, name: &str) -> Result<bool, IssuerError> {
-        self.request(self.site.ca.offers_profile(name)).await
+        self.request(self.ca().offers_profile(name)).await
     }
 
     async fn place(
@@ -112,8 +120,8 @@ impl Issuer for Machine {
         replaces: Option<&str>,
     ) -> Result<Box<dyn Order>, IssuerError> {
         let place = async {
-            let order = self.site.ca.place(request, replaces).await?;
-            if self.may_act_alone(&label(&request.names)) {
+            let order = self.ca().place(request, replaces).await?;
+            if self.may_act_alone(site_of(&request.names)) {
                 self.site.world.facts().count("order without etcd");
                 locked(&self.site.issuances).alone.insert(order.url());
             }
@@ -129,14 +137,12 @@ impl Issuer for Machine {
         request: &Request,
     ) -> Result<Box<dyn Order>, IssuerError> {
         self.site.world.facts().count("resumed order");
-        let order = self
-            .order_request(self.site.ca.resume(order, request))
-            .await?;
+        let order = self.order_request(self.ca().resume(order, request)).await?;
         Ok(self.remote(request, order))
     }
 
     async fn renewal_info(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
-        self.request(self.site.ca.renewal_info(ari_id)).await
+        self.request(self.ca().renewal_info(ari_id)).await
     }
 
     async fn is_in_crl(&self, _: &Chain) -> Result<bool, IssuerError> {
@@ -244,8 +250,14 @@ async fn validate(
 ) -> Result<(), IssuerError> {
     let token = ca::token(&order.url(), index);
     order.refresh().await?;
-    let is_published = machine.site.world.facts().services.zone.contains(&token);
-    machine.site.ca.facts().services.zone.insert(token);
+    let is_published = machine
+        .site
+        .world
+        .facts()
+        .internet
+        .published
+        .contains(&token);
+    machine.site.ca.facts().internet.published.insert(token);
 
     match order.state().status {
         OrderStatus::Pending if is_published => order.validate_all(&[(index, kind)]).await,

@@ -1,0 +1,252 @@
+//! Holds what `status` says against what the servers and appliances really serve. It reads none of
+//! certkeeper's records.
+//!
+//! It excuses only what certkeeper cannot know: a change since its last inspection, and whatever
+//! a server that cannot be seen does or fails to do.
+
+use std::fmt;
+use std::fs;
+
+use super::ca::authority::INTERMEDIATE;
+use super::knowledge::Lesson;
+use super::operator::{Section, Verify};
+use super::programs::{Life, Programs, Sight, Slot, State, Surprise};
+use crate::health::{Health, HealthState, Report};
+use crate::model::Timestamp;
+use crate::pki::{Chain, Leaf, covers};
+
+pub(super) struct Judge {
+    programs: Programs,
+}
+
+/// A server or an appliance that is meant to serve a certificate.
+struct Holder<'a> {
+    name: &'a str,
+    slot: &'a Slot,
+    view: View,
+}
+
+/// How well certkeeper can see a holder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum View {
+    /// It has the address, and so must look after each delivery.
+    Known,
+    /// An inspection would find it.
+    Findable,
+    Hidden,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Flaw {
+    Nothing,
+    SelfSigned,
+    Expired,
+    Revoked,
+    LeakedKey,
+    BrokenChain,
+    OtherNames,
+    NotCurrent,
+}
+
+impl Judge {
+    pub fn new(programs: &Programs) -> Self {
+        Self {
+            programs: programs.clone(),
+        }
+    }
+
+    /// `sections` are those of the config that the report goes by.
+    pub fn assert_is_true(&self, report: &Report, sections: &[&Section]) {
+        let state = self.programs.state();
+        for section in sections {
+            let health = health_of(report, section);
+            if !health.state.is_healthy() {
+                continue;
+            }
+
+            for holder in self.holders(&state, section) {
+                let flaw = self.flaw_for_status(&holder, section, health);
+                if let Some(flaw) = flaw.filter(|_| !self.is_excused(&holder)) {
+                    panic!(
+                        "{} is {}, but {} holds {flaw}, after {:?}, at {}: {:?}\n{health:#?}",
+                        section.name,
+                        health.state,
+                        holder.name,
+                        holder.slot.surprise,
+                        self.programs.world.now(),
+                        holder.slot.held,
+                    );
+                }
+            }
+        }
+    }
+
+    /// For a report of `status` itself, which reads the files. If that takes too long, it says
+    /// when they were last read.
+    pub fn assert_outputs_are_current(&self, report: &Report, sections: &[&Section]) {
+        for section in sections {
+            let health = health_of(report, section);
+            let Some(path) = section.output_path(&self.programs) else {
+                continue;
+            };
+
+            let tampered_at = self.programs.state().tampered_at.get(section.site).copied();
+            let stale = health.details.stale;
+            let is_unseen = stale.is_some_and(|stale| stale.inspected_at <= tampered_at);
+            if !claims_current(health) || is_unseen {
+                continue;
+            }
+
+            let chain = Chain::from_pem(&fs::read(path).unwrap_or_default());
+            assert!(
+                chain.is_ok_and(|chain| is_current(chain.leaf(), health)),
+                "{} is {}, but its output has another certificate, or none: {health:#?}",
+                section.name,
+                health.state
+            );
+        }
+    }
+
+    /// What is wrong with a certificate in use, whether or not certkeeper can know it.
+    pub fn complaint(&self, section: &Section) -> Option<String> {
+        let state = self.programs.state();
+        self.holders(&state, section).iter().find_map(|holder| {
+            let flaw = self.flaw(holder, section).or_else(|| {
+                let leaf = holder.slot.held.as_ref()?.leaf();
+                let revoked = &self.programs.world.facts().ca.revoked;
+                revoked.contains(&leaf.fingerprint).then_some(Flaw::Revoked)
+            })?;
+            Some(format!("{} holds {flaw} for {}", holder.name, section.name))
+        })
+    }
+
+    /// A server that is stopped on purpose serves nobody, and is none.
+    fn holders<'a>(&self, state: &'a State, section: &Section) -> Vec<Holder<'a>> {
+        let site = section.site;
+        let mut holders = Vec::new();
+
+        for name in &section.servers {
+            let server = &state.servers[name];
+            let slot = &server.sites[site].slot;
+            let has_been_seen = self.knows(Lesson::Serves(server.port, site));
+
+            let view = match (server.sight, section.verify) {
+                (Sight::Hidden, _) | (_, Verify::Off) => View::Hidden,
+                (Sight::Declared, _) | (Sight::OwnPorts, Verify::Listed) => View::Known,
+                (Sight::OwnPorts, Verify::Found) if has_been_seen => View::Known,
+                // A port that has never presented the site may be meant for others.
+                (Sight::OwnPorts, Verify::Found) if slot.held.is_none() => View::Hidden,
+                (Sight::OwnPorts, Verify::Found) => View::Findable,
+            };
+            if server.life != Life::Stopped {
+                holders.push(Holder { name, slot, view });
+            }
+        }
+
+        if section.has_appliance {
+            holders.push(Holder {
+                name: "the appliance",
+                slot: &state.appliances[site],
+                view: match section.verify {
+                    Verify::Listed => View::Known,
+                    Verify::Found | Verify::Off => View::Hidden,
+                },
+            });
+        }
+        holders
+    }
+
+    fn is_excused(&self, holder: &Holder<'_>) -> bool {
+        match (holder.slot.surprise, holder.view) {
+            (None, _) | (Some(Surprise::Lie(_)), View::Known) => false,
+            (Some(_), View::Hidden) => true,
+            (Some(Surprise::Lie(at) | Surprise::Change(at)), _) => {
+                !self.programs.knowledge.has_inspected(at)
+            }
+        }
+    }
+
+    fn flaw_for_status(
+        &self,
+        holder: &Holder<'_>,
+        section: &Section,
+        health: &Health,
+    ) -> Option<Flaw> {
+        // It says that none of its names is required, and that none can be had yet.
+        let is_waiting = health.state == HealthState::Waiting;
+        match self.flaw(holder, section) {
+            Some(Flaw::Nothing | Flaw::SelfSigned) if is_waiting => return None,
+            Some(flaw) => return Some(flaw),
+            None => {}
+        }
+
+        let leaf = holder.slot.held.as_ref()?.leaf();
+        (claims_current(health) && !is_current(leaf, health)).then_some(Flaw::NotCurrent)
+    }
+
+    /// A revocation counts once the CA has told this host.
+    fn flaw(&self, holder: &Holder<'_>, section: &Section) -> Option<Flaw> {
+        let Some(chain) = &holder.slot.held else {
+            return Some(Flaw::Nothing);
+        };
+        let leaf = chain.leaf();
+        let now = self.programs.world.now();
+        let required = section.required_names();
+
+        if leaf.subject == leaf.issuer {
+            Some(Flaw::SelfSigned)
+        } else if leaf.not_after <= now {
+            Some(Flaw::Expired)
+        } else if self.knows(Lesson::Revoked(leaf.fingerprint)) {
+            Some(Flaw::Revoked)
+        } else if self.programs.knowledge.has_leaked(leaf) {
+            Some(Flaw::LeakedKey)
+        } else if !is_whole(chain, now) {
+            Some(Flaw::BrokenChain)
+        } else if !required.iter().all(|name| covers(&leaf.names, name)) {
+            Some(Flaw::OtherNames)
+        } else {
+            None
+        }
+    }
+
+    fn knows(&self, lesson: Lesson) -> bool {
+        self.programs.knowledge.knows(lesson)
+    }
+}
+
+pub(super) fn health_of<'a>(report: &'a Report, section: &Section) -> &'a Health {
+    let mut certificates = report.certificates.iter();
+    let health = certificates.find(|health| health.name.as_str() == section.name);
+    health.unwrap_or_else(|| panic!("`status` does not list {}", section.name))
+}
+
+/// These states say that every target has the current revision.
+fn claims_current(health: &Health) -> bool {
+    matches!(health.state, HealthState::Ok | HealthState::Partial)
+}
+
+fn is_current(leaf: &Leaf, health: &Health) -> bool {
+    health.serial.as_ref() == Some(&leaf.serial)
+}
+
+/// Clients have the CA's root, and the roots of local issuers, which sign their leaves themselves.
+fn is_whole(chain: &Chain, now: Timestamp) -> bool {
+    let is_valid_issuer = |other: &Leaf| other.subject == INTERMEDIATE && other.not_after > now;
+    chain.leaf().issuer != INTERMEDIATE || chain.certificates().any(is_valid_issuer)
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nothing => "nothing",
+            Self::SelfSigned => "a self-signed certificate",
+            Self::Expired => "an expired certificate",
+            Self::Revoked => "a revoked certificate",
+            Self::LeakedKey => "a key that has leaked",
+            Self::BrokenChain => "a certificate with a broken chain",
+            Self::OtherNames => "a certificate that lacks a name",
+            Self::NotCurrent => "another revision",
+        })
+    }
+}
