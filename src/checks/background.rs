@@ -8,10 +8,11 @@ use super::finding::Subject;
 use super::names::DeclaredName;
 use super::run::CheckRun;
 use super::suite::{self, Selection};
-use super::{addresses, issuers};
+use super::{addresses, issuers, services};
 use crate::config::Certificate;
 use crate::model::{Identifier, Reload};
 use crate::plan::preflight::hold::TestFailure;
+use crate::plan::preflight::pid_files::PidFileSighting;
 use crate::plan::preflight::round::{Observed, PidFile};
 use crate::plan::preflight::{Depth, results};
 
@@ -22,6 +23,12 @@ pub fn check(run: &CheckRun) -> BoxFuture<'_, ()> {
 }
 
 async fn check_to_depth(run: &CheckRun) {
+    for certificate in &run.certificates {
+        for service in &certificate.services {
+            services::look_for_pid_file(run, service).await;
+        }
+    }
+
     let mut in_full = run.certificates.clone();
     in_full.retain(|certificate| run.depth_of(&certificate.name) != Some(Depth::Baseline));
     issuers::check(run, &in_full).await;
@@ -75,6 +82,18 @@ pub fn pid_files(run: &CheckRun, certificate: &Certificate) -> Vec<PidFile> {
         }
     }
     pid_files
+}
+
+/// `None` unless all of the certificate's services were looked at.
+pub fn pid_file_sightings(
+    run: &CheckRun,
+    certificate: &Certificate,
+) -> Option<Vec<PidFileSighting>> {
+    let mut sightings = Vec::new();
+    for service in &certificate.services {
+        sightings.extend(run.cache.pid_files.get(&service.name)?);
+    }
+    Some(sightings)
 }
 
 /// See [`results::test_failures`].

@@ -26,6 +26,7 @@ use crate::model::preflight::{CheckResult, Symptom};
 use crate::model::{CertificateName, Command, OwnedOutput, Problem, Secret};
 use crate::os::sync::locked;
 use crate::plan::preflight::Depth;
+use crate::plan::preflight::pid_files::PidFileSighting;
 use crate::store::files::StateDir;
 
 pub struct CheckRun {
@@ -71,6 +72,8 @@ pub(super) struct Cache {
     pub secrets: Memo<Secret, Result<(), Problem>>,
     pub folders: Memo<PathBuf, Result<(), FolderError>>,
     pub services: Memo<String, Verdict>,
+    /// By service, if it is reloaded by a pid file.
+    pub pid_files: Memo<String, Option<PidFileSighting>>,
     /// By service, the user that reads its key, or why that is not known.
     pub service_users: Memo<String, Result<User, Problem>>,
     pub verify_targets: Memo<VerifyTarget, Verdict>,

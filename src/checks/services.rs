@@ -13,9 +13,13 @@ use super::renewer::Caller;
 use super::run::CheckRun;
 use crate::config::{Certificate, VerifyTarget};
 use crate::delivery::{reload, verify};
+use crate::health::View;
 use crate::model::preflight::Check;
-use crate::model::{Reload, Service};
+use crate::model::{Reload, Service, TargetId};
+use crate::os;
 use crate::os::process::{self, RunOptions};
+use crate::plan::preflight::pid_files::{self, PidFileSighting};
+use crate::store::files::snapshot;
 
 /// For asking about a service or an address, whatever time its reload may take.
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
@@ -48,6 +52,29 @@ pub async fn check(run: &CheckRun, certificate: &Certificate) -> Vec<Verdict> {
         }
     }
     verdicts
+}
+
+/// `None` for a service that is not reloaded by a pid file.
+pub async fn look_for_pid_file(run: &CheckRun, service: &Service) -> Option<PidFileSighting> {
+    let look = async {
+        let service = Service {
+            timeout: QUERY_TIMEOUT,
+            ..service.clone()
+        };
+        let path = reload::pid_file_of(&service).await?;
+        let file = path.clone();
+        // Only a file that is surely not there counts as missing.
+        let is_missing = on_disk(move || Ok(matches!(file.try_exists(), Ok(false)))).await;
+        Some(PidFileSighting {
+            service: service.name,
+            path,
+            exists: !is_missing.unwrap_or(false),
+        })
+    };
+    run.cache
+        .pid_files
+        .get_or_run(service.name.clone(), look)
+        .await
 }
 
 async fn check_service(run: &CheckRun, service: &Service) -> Verdict {
@@ -135,18 +162,28 @@ async fn test_config(run: &CheckRun, service: &Service) -> Verdict {
 
 async fn explain_stopped(run: &CheckRun, service: &Service) -> Verdict {
     let name = &service.name;
-    let Some(pid_file) = pid_file_of(service) else {
+    let Some(seen) = look_for_pid_file(run, service).await else {
         let message = format!("{name} is not running, so it would not be reloaded");
         let fix = "start it, unless it is stopped on purpose";
         return Verdict::warning(Check::Service, message, fix);
     };
 
-    let declared = pid_file.display();
-    if let Some(real) = real_pid_file(run, name, pid_file).await {
+    let declared = seen.path.display();
+    if let Some(pid_file) = pid_file_of(service)
+        && let Some(real) = real_pid_file(run, name, pid_file).await
+    {
         let real = real.display();
         let message =
             format!("{name} would not be reloaded: {declared} does not exist, but {real} does");
         return Verdict::error(Check::Service, message, "correct `pid_file`");
+    }
+
+    // The engine judges that itself, from its records.
+    if !seen.exists
+        && run.background().is_none()
+        && let Some(verdict) = never_existed(run, &seen).await
+    {
+        return verdict;
     }
 
     let message = format!("{name} is not running, by {declared}, so it would not be reloaded");
@@ -155,6 +192,37 @@ async fn explain_stopped(run: &CheckRun, service: &Service) -> Verdict {
         message,
         "start it; if it does run, correct `pid_file`",
     )
+}
+
+/// `None` unless the records show that the file was missing at every check.
+async fn never_existed(run: &CheckRun, seen: &PidFileSighting) -> Option<Verdict> {
+    let state = run.state.clone();
+    let view = on_disk(move || Ok(snapshot::read_latest::<View>(&state)?)).await;
+    let now = os::now();
+
+    let mut first = None;
+    for certificate in view.ok()??.certificates.values() {
+        let record = &certificate.record;
+        let Some(lifetime) = record.lifetime() else {
+            continue;
+        };
+        if !record
+            .deliveries
+            .contains_key(&TargetId::Service(seen.service.clone()))
+        {
+            continue;
+        }
+
+        let history = pid_files::history(record, seen, now);
+        let overdue_at = pid_files::overdue_at(&history, lifetime)?;
+        if first.as_ref().is_none_or(|(_, first)| overdue_at < *first) {
+            first = Some((history, overdue_at));
+        }
+    }
+
+    let (history, overdue_at) = first?;
+    let verdict = Verdict::failed(Check::Service, history.problem()?, "");
+    Some(verdict.at_worst(Level::error_or_warning(now >= overdue_at)))
 }
 
 /// A missing pid file usually means a stopped service. But the one that it last ran by, or one that

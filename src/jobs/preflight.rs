@@ -282,6 +282,7 @@ impl EndedRun {
             depth: self.run.depth_of(&managed.name)?,
             observed: background::observed(&self.run, certificate),
             pid_files: background::pid_files(&self.run, certificate),
+            pid_file_sightings: background::pid_file_sightings(&self.run, certificate),
             is_complete: self.is_complete,
             now: cx.now(),
             phase,

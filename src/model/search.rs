@@ -49,3 +49,10 @@ pub enum Protocol {
     Ftp,
     Xmpp,
 }
+
+impl Protocol {
+    /// Whether its servers present the same certificate for every name.
+    pub fn has_one_certificate(self) -> bool {
+        matches!(self, Self::Postgres | Self::Mysql)
+    }
+}

@@ -11,6 +11,7 @@ pub mod secret;
 pub mod signals;
 #[cfg(test)]
 pub mod simulated;
+pub mod socket_groups;
 pub mod sockets;
 pub mod stderr;
 pub mod sync;

@@ -119,6 +119,17 @@ impl VerifyTarget {
         }
     }
 
+    /// Its protocol, with what the port's number adds to that.
+    pub fn spoken(&self) -> Protocol {
+        // SMTP, FTP, IMAP and POP3 inside TLS.
+        const IMPLICIT_TLS_PORTS: [u16; 4] = [465, 990, 993, 995];
+
+        if self.protocol == Protocol::Tls && IMPLICIT_TLS_PORTS.contains(&self.port) {
+            return Protocol::ImplicitTls;
+        }
+        self.protocol
+    }
+
     /// As a config spells it, without the `name`.
     pub fn address(&self) -> String {
         let scheme = match self.protocol {

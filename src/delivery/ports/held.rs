@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 
 use super::ReadWebServer;
 use super::expect::Rules;
+use super::hidden::Hidden;
 use super::program::Program;
 use crate::os::procfs;
 use crate::os::sockets::ListeningSocket;
@@ -18,8 +19,7 @@ pub struct HeldSocket {
 
 pub struct Held {
     pub sockets: Vec<HeldSocket>,
-    /// The processes whose sockets we may not see.
-    pub hidden: Vec<u32>,
+    pub hidden: Hidden,
 }
 
 /// Those of `listening` that the processes hold. Each of `pids` must come after its parent.
@@ -28,10 +28,8 @@ pub fn held_by(pids: &[u32], listening: &[ListeningSocket], read: ReadWebServer)
         .iter()
         .map(|socket| (socket.inode, *socket))
         .collect();
-    let mut held = Held {
-        sockets: Vec::new(),
-        hidden: Vec::new(),
-    };
+    let mut sockets = Vec::new();
+    let mut hidden = Vec::new();
 
     // A child goes first, since a supervisor may hold a socket only to hand it down.
     let mut rules_by_master: HashMap<u32, Rules> = HashMap::new();
@@ -39,7 +37,7 @@ pub fn held_by(pids: &[u32], listening: &[ListeningSocket], read: ReadWebServer)
         let inodes = match procfs::sockets(*pid) {
             Ok(inodes) => inodes,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                held.hidden.push(*pid);
+                hidden.push(*pid);
                 continue;
             }
             Err(_) => continue,
@@ -55,11 +53,14 @@ pub fn held_by(pids: &[u32], listening: &[ListeningSocket], read: ReadWebServer)
             .entry(program.pid)
             .or_insert_with(|| Rules::of(&program, read));
         for socket in inodes.iter().filter_map(|inode| unclaimed.remove(inode)) {
-            held.sockets.push(HeldSocket::new(socket, rules));
+            sockets.push(HeldSocket::new(socket, rules));
         }
     }
-    held.sockets.sort_by_key(|held| held.socket.address);
-    held
+
+    let hidden = Hidden::of(&hidden, pids);
+    sockets.extend(hidden.held(&Vec::from_iter(unclaimed.into_values()), read));
+    sockets.sort_by_key(|held| held.socket.address);
+    Held { sockets, hidden }
 }
 
 impl HeldSocket {
@@ -75,7 +76,7 @@ impl HeldSocket {
 
 /// The program that a process works for: a worker has its master's name, but the daemons of Postfix
 /// and Dovecot have their own.
-fn master_of(pid: u32, pids: &[u32]) -> Option<Program> {
+pub fn master_of(pid: u32, pids: &[u32]) -> Option<Program> {
     let mut program = Program::of(pid)?;
     for _ in pids {
         let parent = procfs::parent_of(program.pid).filter(|parent| pids.contains(parent));

@@ -8,6 +8,7 @@ mod container;
 mod expect;
 mod haproxy;
 mod held;
+mod hidden;
 mod postfix;
 mod processes;
 mod program;
@@ -47,7 +48,7 @@ pub async fn of(service: &Service, read: ReadWebServer) -> OwnPorts {
         Ok(own) => own,
         Err(problem) => OwnPorts {
             stamp: blocking(|| Ok(stamp())).await.ok(),
-            ..OwnPorts::without_ports(Presence::Failed(problem))
+            ..OwnPorts::without_ports(Presence::Unanswered(problem))
         },
     }
 }
@@ -67,6 +68,7 @@ fn list(whereabouts: &Whereabouts, known: Option<&KnownServer>, read: ReadWebSer
 
     let mut own = match whereabouts {
         Whereabouts::Stopped => OwnPorts::without_ports(Presence::Stopped),
+        Whereabouts::Failed(problem) => OwnPorts::without_ports(Presence::Failed(problem.clone())),
         Whereabouts::Process(pid) => of_processes(&processes::with_descendants(&[*pid])),
         Whereabouts::ControlGroups(groups) => of_processes(&processes::in_groups(groups)),
         Whereabouts::Container(description)
@@ -103,6 +105,9 @@ fn of_known_server(
     read: ReadWebServer,
 ) -> OwnPorts {
     let pids = processes::with_descendants(&server.masters());
+    if pids.is_empty() && server.all_processes().is_empty() {
+        return OwnPorts::without_ports(Presence::NoProcess);
+    }
     let mut own = of_processes(&pids, listening, read);
 
     let may_be_server = |pid: &u32| {
@@ -159,20 +164,13 @@ fn of_processes(pids: &[u32], listening: &[ListeningSocket], read: ReadWebServer
     }
 }
 
-/// Where we may not see a process's sockets, only their users tell some of the others apart.
 fn with_holders(listening: &[ListeningSocket], held: &Held) -> Vec<Socket> {
     let own: HashSet<u64> = held.sockets.iter().map(|held| held.socket.inode).collect();
-    let hidden = held.hidden.iter().filter_map(|pid| procfs::inspect(*pid));
-    let mut possible_users: HashSet<u32> = hidden.flat_map(|process| process.users).collect();
-    if !held.hidden.is_empty() {
-        // A server may have bound its ports before it gave up root.
-        possible_users.insert(0);
-    }
 
     let holder_of = |socket: &ListeningSocket| {
         if own.contains(&socket.inode) {
             Holder::Service
-        } else if possible_users.contains(&socket.uid) {
+        } else if held.hidden.may_hold(socket) {
             Holder::Unknown
         } else {
             Holder::OtherProgram

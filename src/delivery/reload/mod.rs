@@ -81,6 +81,14 @@ pub async fn check(service: &Service) -> Result<(), Problem> {
         .map_err(|problem| problem.context(format!("{} cannot be reloaded", service.name)))
 }
 
+/// The pid file that it is reloaded by on this host, if any.
+pub async fn pid_file_of(service: &Service) -> Option<PathBuf> {
+    match &on_this_host(service).await.reload {
+        Reload::Signal { pid_file, .. } => Some(pid_file.clone()),
+        _ => None,
+    }
+}
+
 /// Whether a pid file names a process that we would signal. It blocks.
 pub fn names_a_process(pid_file: &Path) -> bool {
     process_named_by(pid_file).is_some()
@@ -95,6 +103,7 @@ pub fn process_named_by(pid_file: &Path) -> Option<u32> {
 pub enum Whereabouts {
     /// It is down on purpose.
     Stopped,
+    Failed(Problem),
     /// This one, and its descendants.
     Process(u32),
     ControlGroups(Vec<PathBuf>),
@@ -104,7 +113,6 @@ pub enum Whereabouts {
     Unknown,
 }
 
-/// A unit that has failed is an error.
 pub async fn whereabouts(service: &Service) -> Result<Whereabouts, Problem> {
     let found = match &on_this_host(service).await.reload {
         Reload::Unit { names, .. } => {

@@ -114,7 +114,7 @@ impl Systemctl {
         let are_members_down = !members.is_empty() && members.iter().all(Unit::is_down);
         if unit.is_down() || (are_members_down && groups.is_empty()) {
             return match units().find(|unit| unit.has_failed()) {
-                Some(failed) => Err(failed.failure()),
+                Some(failed) => Ok(Whereabouts::Failed(failed.failure())),
                 None => Ok(Whereabouts::Stopped),
             };
         }

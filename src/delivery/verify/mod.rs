@@ -33,8 +33,6 @@ use crate::plan::delivery::verification::ProbeErrorKind;
 /// These stand in for the `*` of a wildcard. No server is likely to have a site named as the
 /// first. The second is for a name that is nearly too long already.
 const WILDCARD_LABELS: [&str; 2] = ["certkeeper-probe", "x"];
-/// The ports of SMTP, FTP, IMAP and POP3 inside TLS.
-const IMPLICIT_TLS_PORTS: [u16; 4] = [465, 990, 993, 995];
 /// An `Instant` cannot lie arbitrarily far ahead.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
@@ -92,10 +90,9 @@ pub async fn presented(
 
 /// Whether a server that has sent `served` may have ours too, with the other type of key.
 fn may_have_twin(protocol: Protocol, served: &Leaf, names: &[Identifier], ours: KeyType) -> bool {
-    let has_one_certificate = matches!(protocol, Protocol::Postgres | Protocol::Mysql);
     let is_other_type = served.key_type.map(KeyType::is_rsa) != Some(ours.is_rsa());
     let shares_a_name = names.iter().any(|name| covers(&served.names, name));
-    !has_one_certificate && is_other_type && shares_a_name
+    !protocol.has_one_certificate() && is_other_type && shares_a_name
 }
 
 async fn probe(
@@ -129,11 +126,7 @@ async fn probe(
         .map_err(|error| StepError::Handshake(error.problem))?;
 
     if let Some(session) = handshake.session {
-        let protocol = match target.protocol {
-            Protocol::Tls if IMPLICIT_TLS_PORTS.contains(&target.port) => Protocol::ImplicitTls,
-            protocol => protocol,
-        };
-        goodbye::leave(protocol, session).await;
+        goodbye::leave(target.spoken(), session).await;
     }
     Ok(handshake.presented)
 }

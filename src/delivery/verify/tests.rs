@@ -16,6 +16,7 @@ use crate::model::KeyType::{EcdsaP256, Rsa2048};
 use crate::os;
 use crate::pki::tests::{DAY, request, sh};
 use crate::pki::{self, Chain};
+use crate::plan::delivery::search::{Expected, OwnPort, Spoken};
 
 async fn listen(protocol: Protocol) -> (TcpListener, VerifyTarget) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -178,4 +179,54 @@ async fn a_silent_server_is_given_up_in_time() {
     let (_listener, target) = listen(Protocol::Tls).await;
     let error = error_at(&target, Duration::from_millis(100)).await;
     assert!(error.contains("within"), "{error}");
+}
+
+#[tokio::test]
+async fn a_server_that_greets_says_what_it_speaks() {
+    let material = material(&["mail.example.org"], EcdsaP256);
+    let tls = Spoken::Tls;
+
+    for (lines, expected) in [
+        (
+            &["220 x ESMTP\r\n", "250 x\r\n", "220 go\r\n"][..],
+            tls(Protocol::Smtp),
+        ),
+        (&["220 (vsFTPd 3)\r\n", "234 go\r\n"], tls(Protocol::Ftp)),
+        (&["* OK\r\n", "a OK\r\n"], tls(Protocol::Imap)),
+        (&["+OK\r\n", "+OK\r\n"], tls(Protocol::Pop3)),
+        (&["220 x\r\n", "250 x\r\n", "502 no\r\n"], Spoken::NoTls),
+        (&["421 too busy\r\n"], Spoken::NoAnswer),
+        (&["SSH-2.0-x\r\n"], Spoken::NoTls),
+    ] {
+        let target = scripted(Protocol::Tls, lines, Some(&material)).await;
+        let port = OwnPort {
+            address: (Ipv4Addr::LOCALHOST, target.port).into(),
+            socket: 0,
+            expected: Expected::Anything {
+                greeting_within: PATIENCE,
+            },
+            proxy_protocol: false,
+        };
+        assert_eq!(identify(&port, &[]).await, expected, "{lines:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_tls_is_still_told_goodbye() {
+    for (protocol, lines, goodbye) in [
+        (Protocol::Smtp, "554 go away\r\n", "QUIT\r\n"),
+        (Protocol::Pop3, "-ERR no\r\n", "QUIT\r\n"),
+        (Protocol::Imap, "* PREAUTH\r\n", "b LOGOUT\r\n"),
+    ] {
+        let (listener, target) = listen(protocol).await;
+        let server = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.write_all(lines.as_bytes()).await.unwrap();
+            let mut heard = String::new();
+            BufReader::new(stream).read_line(&mut heard).await.unwrap();
+            heard
+        };
+        let (heard, _) = tokio::join!(server, error_at(&target, PATIENCE));
+        assert_eq!(heard, goodbye);
+    }
 }

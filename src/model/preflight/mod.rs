@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::check::Check;
 pub use self::verdict::{CheckResult, Level, Verdict};
-use super::{Fingerprint, Revision, Timestamp, Wait};
+use super::{Fingerprint, Problem, Revision, Timestamp, Wait, text};
 
 /// The results of a certificate's checks, each under its [`Check::key`].
 ///
@@ -47,6 +47,8 @@ pub struct Preflight {
     /// The pid file that each service was last found running by.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pid_files: BTreeMap<String, PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pid_file_histories: Vec<PidFileHistory>,
     /// Why the `web_server` will not answer the next challenge. Each inspection updates it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unrouted: Option<String>,
@@ -56,6 +58,16 @@ pub struct Preflight {
     /// The CA's last failed validation, until one succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<FailedValidation>,
+}
+
+/// Whether the pid file that a service is reloaded by has ever existed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PidFileHistory {
+    pub service: String,
+    pub path: PathBuf,
+    /// The first check, if none has found the file yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_since: Option<Timestamp>,
 }
 
 /// A cause for which the next renewal would fail.
@@ -113,6 +125,20 @@ impl Preflight {
 
     fn confirmed_risks(&self) -> impl Iterator<Item = &Risk> {
         self.risks.values().filter(|risk| risk.is_confirmed)
+    }
+}
+
+impl PidFileHistory {
+    /// `None` once the file has existed.
+    pub fn problem(&self) -> Option<Problem> {
+        let Self { service, path, .. } = self;
+        let what = format!(
+            "{service} is never reloaded: its pid file {} has never existed, at any check since {}",
+            text::path(path),
+            self.missing_since?
+        );
+        let fix = format!("start {service}; if it does run, set `pid_file` in [service.{service}]");
+        Some(Problem::new(what).with_fix(fix))
     }
 }
 

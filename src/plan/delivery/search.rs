@@ -7,14 +7,15 @@ mod own_ports;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 
 pub use self::own_ports::{Expected, Holder, OwnPort, OwnPorts, Presence, Socket, Spoken, reach};
 use super::verification::Probe;
 use super::{Check, Purpose, is_pending};
-use crate::config::{Protocol, VerifyTarget};
+use crate::config::{Protocol, ServerUse, SiteAddress, VerifyTarget};
 use crate::model::search::{PortAnswer, Search};
-use crate::model::{Draft, Identifier, Record, TargetId};
+use crate::model::{Draft, Identifier, Record, Reload, Service, Signal, TargetId};
 
 /// Each name costs a connection, and a mail server counts those of a client.
 const NAMES_TO_ASK: usize = 16;
@@ -63,6 +64,25 @@ pub fn has_found(search: &Search) -> bool {
 pub fn has_lost_all(search: &Search, own: &[OwnPort]) -> bool {
     let is_open = |address| own.iter().any(|port| port.address == address);
     has_found(search) && !found(search).any(is_open)
+}
+
+/// A server that cannot load a certificate may run on without the ports that need it. So if a reload
+/// has cost it all of them, they are not forgotten. Returns one of them.
+pub fn keep_lost(
+    search: &mut Search,
+    earlier: &Search,
+    own: &[OwnPort],
+    occasion: Occasion,
+) -> Option<SocketAddr> {
+    if occasion == Occasion::Routine || has_found(search) || !has_lost_all(earlier, own) {
+        return None;
+    }
+    for (address, answer) in &earlier.ports {
+        if matches!(answer, PortAnswer::Ours { .. }) {
+            search.ports.insert(*address, answer.clone());
+        }
+    }
+    found(search).next()
 }
 
 fn found(search: &Search) -> impl Iterator<Item = SocketAddr> {
@@ -127,8 +147,7 @@ pub fn names_to_ask<'a>(
     let limit = match (earlier, protocol) {
         (Some(PortAnswer::Ours { name, .. }), _) if names.contains(name) => return vec![name],
         (Some(PortAnswer::Other { .. }), _) if occasion == Occasion::Routine => 1,
-        // These have one certificate for all names.
-        (_, Protocol::Postgres | Protocol::Mysql | Protocol::Ldap) => 1,
+        _ if protocol.has_one_certificate() => 1,
         (_, Protocol::Tls | Protocol::Xmpp) => NAMES_TO_ASK,
         _ => NAMES_TO_ASK_MAIL,
     };
@@ -165,6 +184,29 @@ pub fn target(port: &OwnPort, protocol: Protocol, name: &Identifier) -> VerifyTa
         proxy_protocol: port.proxy_protocol,
         ..VerifyTarget::new(protocol, host, port.address.port())
     }
+}
+
+pub fn site_probe(site: &SiteAddress) -> Probe {
+    Probe {
+        address: site.target.clone(),
+        is_known_name: site.is_known_name,
+    }
+}
+
+/// A command does not tell which processes are its service's, but the pid file of its web server
+/// does. What this returns is only for finding them.
+pub fn as_located<'a>(service: &'a Service, server: Option<&ServerUse>) -> Cow<'a, Service> {
+    let pid_file = server.and_then(|server| server.instance.pid_file.as_ref());
+    let (Reload::Command(_), Some(pid_file)) = (&service.reload, pid_file) else {
+        return Cow::Borrowed(service);
+    };
+    Cow::Owned(Service {
+        reload: Reload::Signal {
+            pid_file: pid_file.clone(),
+            signal: Signal::SIGHUP,
+        },
+        ..service.clone()
+    })
 }
 
 /// The address of a probe, if another program than the service listens there.

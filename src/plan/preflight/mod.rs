@@ -1,6 +1,7 @@
 //! The early warning: when a certificate's next renewal is checked, and how deeply.
 
 pub mod hold;
+pub mod pid_files;
 pub mod results;
 pub mod round;
 

@@ -5,8 +5,9 @@ use std::mem;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::pid_files::{self, PidFileSighting};
 use super::{Depth, HOUR, SECOND, routine_interval};
-use crate::model::preflight::{Check, Preflight, Risk};
+use crate::model::preflight::{Check, PidFileHistory, Preflight, Risk};
 use crate::model::{Draft, EventKind, Fingerprint, Identifier, Issued, Outdated, Timestamp, Wait};
 
 /// One certificate's round of checks: what it was made for, and what it found.
@@ -19,6 +20,8 @@ pub struct Round<'a> {
     /// By [`Check::key`].
     pub observed: BTreeMap<String, Observed>,
     pub pid_files: Vec<PidFile>,
+    /// `None` if the round was cut off before it had looked at all.
+    pub pid_file_sightings: Option<Vec<PidFileSighting>>,
     /// Whether all checks ended in time.
     pub is_complete: bool,
     pub now: Timestamp,
@@ -77,7 +80,14 @@ pub fn record(draft: &mut Draft, round: &Round<'_>) -> Result<(), Outdated> {
         return Err(Outdated);
     }
 
-    let earlier = draft.preflight.take().unwrap_or_default();
+    let history = |seen| pid_files::history(draft, seen, round.now);
+    let sightings = round.pid_file_sightings.as_ref();
+    let histories = sightings.map(|sightings| sightings.iter().map(history).collect());
+
+    let mut earlier = draft.preflight.take().unwrap_or_default();
+    if let Some(histories) = histories {
+        earlier.pid_file_histories = histories;
+    }
     let next = judge(&earlier, round);
 
     for (key, risk) in &next.risks {
@@ -110,6 +120,10 @@ fn judge(earlier: &Preflight, round: &Round<'_>) -> Preflight {
         take_baseline(&mut next, round);
     }
     sort_failures(&mut next, earlier, round);
+    let mut histories = earlier.pid_file_histories.iter();
+    if let Some(risk) = histories.find_map(|history| pid_file_risk(history, round)) {
+        next.risks.entry(Check::Service.key(None)).or_insert(risk);
+    }
 
     if round.depth == Depth::Full {
         next.wrote_dns_at = Some(round.now);
@@ -117,6 +131,20 @@ fn judge(earlier: &Preflight, round: &Round<'_>) -> Preflight {
     next.refusal.take_if(|refusal| refusal.revision <= revision);
     next.pause = Some(Wait::new(round.now, pause(&next.risks, round)));
     next
+}
+
+fn pid_file_risk(history: &PidFileHistory, round: &Round<'_>) -> Option<Risk> {
+    let since = pid_files::overdue_at(history, round.current.lifetime())?;
+    if round.now < since {
+        return None;
+    }
+    let problem = history.problem()?;
+    Some(Risk {
+        message: problem.what,
+        fix: problem.fix.unwrap_or_default(),
+        since,
+        is_confirmed: true,
+    })
 }
 
 /// For each service, the pid file that it runs by, or last ran by.
@@ -277,6 +305,7 @@ mod tests {
                 .into_iter()
                 .collect(),
             pid_files: Vec::new(),
+            pid_file_sightings: None,
             is_complete: true,
             now: current.obtained_at,
             phase: 0,

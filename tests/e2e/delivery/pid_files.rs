@@ -71,3 +71,35 @@ fn sleeper() -> Process {
     process.wait_for_log("up");
     process
 }
+
+#[test]
+fn a_pid_file_that_has_never_existed_is_not_ok_for_ever() {
+    let mut host = host_with_web(SERVICE);
+    host.renew();
+    host.assert_state("web", "ok");
+    for command in [&["status", "web"][..], &["doctor"]] {
+        host.run(command).expect_text("app.pid has never existed");
+    }
+
+    host.set_clock(DAYS);
+    host.run(&["renew"]);
+    host.assert_state("web", "at-risk");
+    for command in [&["status", "web"][..], &["doctor"]] {
+        host.run(command)
+            .expect_code(1)
+            .expect_text("app.pid has never existed");
+    }
+
+    // Once it has existed, a missing file only means that the service is stopped.
+    host.write("app.pid", "");
+    host.set_clock(2 * DAYS);
+    host.renew();
+    delete(&host, "app.pid");
+    for day in [3, 4] {
+        host.set_clock(day * DAYS);
+        host.renew();
+    }
+    host.assert_state("web", "ok");
+    let doctor = host.run(&["doctor"]).expect_text("app is not running");
+    assert!(!doctor.text().contains("never existed"));
+}

@@ -22,6 +22,10 @@ pub fn haproxy(host: &Host, port: u16, options: &str) -> Process {
          bind 127.0.0.1:{port} ssl crt {} {options}\n",
         host.path("crt").display()
     );
+    haproxy_with(host, &config)
+}
+
+pub fn haproxy_with(host: &Host, config: &str) -> Process {
     let config = host.write("haproxy.cfg", config);
     let mut haproxy = command("haproxy");
     haproxy
@@ -90,6 +94,10 @@ impl Postgres {
         server.0.wait_for_log("ready to accept connections");
         server
     }
+
+    pub fn process(&self) -> &Process {
+        &self.0
+    }
 }
 
 impl Drop for Postgres {
@@ -106,6 +114,11 @@ impl Drop for Postgres {
 /// Offers STARTTLS with the host's file `mail.pem`. It has no service that could queue or send
 /// mail.
 pub fn postfix(host: &Host, port: u16) -> Process {
+    postfix_with(host, &format!("127.0.0.1:{port} inet n - n - - smtpd\n"))
+}
+
+/// `listeners` are lines of `master.cf`.
+pub fn postfix_with(host: &Host, listeners: &str) -> Process {
     let (user, group) = system_user("postfix");
     let home = host.path("postfix");
     for folder in ["queue/pid", "queue/private", "queue/public", "data"] {
@@ -126,7 +139,7 @@ pub fn postfix(host: &Host, port: u16) -> Process {
         host.path("mail.pem").display()
     );
     let services = format!(
-        "127.0.0.1:{port} inet n - n - - smtpd\ntlsmgr unix - - n - 1 tlsmgr\n\
+        "{listeners}tlsmgr unix - - n - 1 tlsmgr\n\
          postlog unix-dgram n - n - 1 postlogd\n"
     );
     for (name, text) in [("main.cf", settings), ("master.cf", services)] {
@@ -179,7 +192,7 @@ pub fn backdate(path: &std::path::Path) {
         .unwrap();
 }
 
-fn system_user(name: &str) -> (u32, u32) {
+pub fn system_user(name: &str) -> (u32, u32) {
     require_root();
     let user = User::from_name(name)
         .unwrap()

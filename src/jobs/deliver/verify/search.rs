@@ -3,6 +3,7 @@
 mod ask;
 mod shared;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,7 +43,10 @@ pub(super) async fn probes(
     service: &Service,
     check: &Check,
 ) -> Result<Found, JobError> {
-    let mut configured = Vec::new();
+    let server = watcher.certificate.server_of(&service.name);
+    let sites = server.iter().flat_map(|server| server.addresses.iter());
+    let mut configured: Vec<Probe> = sites.map(search::site_probe).collect();
+
     let web_server = watcher.certificate.web_server;
     if web_server.is_some_and(|server| server.name() == service.name) {
         match attached_sites(watcher).await? {
@@ -53,7 +57,7 @@ pub(super) async fn probes(
 
     let finder = Finder {
         watcher,
-        service,
+        service: &search::as_located(service, server),
         check,
         record: watcher.cx.store.record(&watcher.certificate.name),
         known: watcher.cx.ports.of(&service.name),
@@ -119,8 +123,11 @@ impl Finder<'_> {
         let own = self.own_ports_once_started(&earlier, occasion).await;
         match &own.presence {
             Presence::Running => {}
-            Presence::Stopped if search::has_found(&earlier) => return Ok(self.stopped()),
-            Presence::Failed(problem) if search::has_found(&earlier) => {
+            Presence::Stopped | Presence::NoProcess if search::has_found(&earlier) => {
+                return Ok(self.stopped());
+            }
+            Presence::Failed(problem) => return Ok(Found::Failure(problem.clone())),
+            Presence::Unanswered(problem) if search::has_found(&earlier) => {
                 return Ok(Found::Failure(problem.clone()));
             }
             _ => return Ok(Found::Probes(Vec::new())),
@@ -135,10 +142,26 @@ impl Finder<'_> {
         asker.update(&mut search, &own.ports).await;
 
         let probes = search::probes(&search, &own.ports, &self.watcher.current.request.names);
+        let lost = search::keep_lost(&mut search, &earlier, &own.ports, occasion);
         if search != earlier {
             self.remember(search).await?;
         }
-        Ok(Found::Probes(probes))
+        Ok(match lost {
+            Some(address) => Found::Failure(self.lost_port(address)),
+            None => Found::Probes(probes),
+        })
+    }
+
+    fn lost_port(&self, address: SocketAddr) -> Problem {
+        let name = &self.service.name;
+        let certificate = &self.watcher.certificate.name;
+        Problem::new(format!(
+            "{name} runs, but no longer listens on {address} since its reload"
+        ))
+        .with_fix(format!(
+            "see its log for the cause; if it needs the certificate no more, take it out of \
+             `services` in [certificate.{certificate}]"
+        ))
     }
 
     /// A server that was restarted may run for a while before it listens again.

@@ -25,8 +25,12 @@ pub enum Presence {
     Stopped,
     /// Nothing tells which processes are the service's, or we may not see their sockets.
     Unknown,
-    /// It has failed, or whoever knows its processes did not answer.
+    /// No process runs the program that it is named after. It may stand for another.
+    NoProcess,
+    /// It is down, but not on purpose.
     Failed(Problem),
+    /// Whoever knows its processes did not answer.
+    Unanswered(Problem),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

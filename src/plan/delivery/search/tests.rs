@@ -154,3 +154,21 @@ fn a_socket_is_reached_only_where_no_other_program_could_answer() {
         assert_eq!(reached, expected.map(address), "{bound} beside {others:?}");
     }
 }
+
+#[test]
+fn ports_that_a_reload_has_cost_are_kept_until_one_is_found_again() {
+    let earlier = search([(25, ours())]);
+
+    for (now, occasion, is_lost) in [
+        (other(), Reload, true),
+        (other(), Retry, true),
+        (other(), Routine, false),
+        (ours(), Reload, false),
+    ] {
+        let mut search = search([(587, now)]);
+        let lost = keep_lost(&mut search, &earlier, &[port(587)], occasion);
+
+        assert_eq!(lost, is_lost.then(|| port(25).address), "{occasion:?}");
+        assert_eq!(search.ports.contains_key(&port(25).address), is_lost);
+    }
+}

@@ -9,7 +9,7 @@ use tokio::sync::Mutex as AsyncMutex;
 
 use crate::delivery::ports;
 use crate::jobs::Context;
-use crate::model::{CertificateName, Identifier, Service, Timestamp};
+use crate::model::{CertificateName, Identifier, Reload, Service, Timestamp};
 use crate::os::sync::locked;
 use crate::plan::delivery::search::{OwnPort, OwnPorts, Spoken};
 
@@ -24,8 +24,9 @@ pub struct KnownPorts(Mutex<HashMap<String, Arc<ServicePorts>>>);
 
 #[derive(Default)]
 pub(super) struct ServicePorts {
-    /// Held while a list is made, so that all who wait get that one.
-    list: AsyncMutex<Option<List>>,
+    /// By how the service's processes are found. It is held while a list is made, so that all who
+    /// wait get that one.
+    lists: AsyncMutex<HashMap<Reload, List>>,
     spoken: Mutex<HashMap<PortKey, Arc<AsyncMutex<Option<Learned>>>>>,
     /// How often the service has been reloaded.
     reloads: Mutex<u64>,
@@ -35,7 +36,6 @@ pub(super) struct ServicePorts {
 type PortKey = (SocketAddr, u64);
 
 struct List {
-    service: Service,
     ports: Arc<OwnPorts>,
     reloads: u64,
     made_at: Timestamp,
@@ -75,10 +75,10 @@ impl ServicePorts {
         service: &Service,
         user: &CertificateName,
     ) -> Arc<OwnPorts> {
-        let mut slot = self.list.lock().await;
+        let mut lists = self.lists.lock().await;
         let reloads = *locked(&self.reloads);
-        if let Some(list) = slot.as_mut()
-            && (list.reloads, &list.service) == (reloads, service)
+        if let Some(list) = lists.get_mut(&service.reload)
+            && list.reloads == reloads
             && list.users.insert(user.clone())
             && list.is_current(cx).await
         {
@@ -87,14 +87,15 @@ impl ServicePorts {
 
         let ports = Arc::new(cx.effects.own_ports(service).await);
         self.forget_all_but(&ports.ports);
-        *slot = Some(List {
-            service: service.clone(),
+        lists.retain(|_, list| list.reloads == reloads);
+        let list = List {
             ports: ports.clone(),
             reloads,
             made_at: cx.now(),
             confirmed_at: cx.now(),
             users: HashSet::from([user.clone()]),
-        });
+        };
+        lists.insert(service.reload.clone(), list);
         ports
     }
 

@@ -1,1 +1,0 @@
-//! A service is seen in use at its own ports.
