@@ -19,6 +19,7 @@ pub(super) fn of(facts: &Facts<'_>) -> Vec<String> {
         notes.extend(record.unused_by_site.clone());
     }
     notes.extend(blind_checks(record));
+    notes.extend(missing_pid_files(record));
 
     if let Some(current) = &record.current {
         if current.not_before.is_ahead_of(facts.now) {
@@ -49,6 +50,16 @@ fn stopped_services(record: &Record) -> Vec<String> {
         }
     }
     notes
+}
+
+/// Once one of them is a risk, that says it.
+fn missing_pid_files(record: &Record) -> Vec<String> {
+    let checked = record.preflight.iter();
+    let histories = checked
+        .filter(|preflight| preflight.since().is_none())
+        .flat_map(|preflight| &preflight.pid_file_histories);
+    let problems = histories.filter_map(|history| history.problem());
+    problems.map(|problem| problem.to_string()).collect()
 }
 
 fn placeholder(declaration: &Declaration, record: &Record) -> Option<String> {

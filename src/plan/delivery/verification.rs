@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::pending::{PendingDelivery, is_pending, retry_state};
 use super::{Check, Purpose};
-use crate::config::VerifyTarget;
+use crate::config::{Protocol, VerifyTarget};
 use crate::model::{Identifier, Record, TargetId, Timestamp};
 use crate::pki::{Leaf, covers};
 
@@ -15,6 +15,8 @@ const MATCHES_AFTER_RELOAD: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// A slow server is still noticed soon after it has switched.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A mail server or a database counts a client's connections, so it is asked ever more rarely.
+const LONGEST_PAUSE_FOR_COUNTING: Duration = Duration::from_secs(15);
 /// The last round begins when the time is over, and must still be able to succeed.
 const SHORTEST_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A service that is found stopped this soon after a renewal, and has not served it, probably died
@@ -74,7 +76,11 @@ pub fn probes(address: &VerifyTarget, names: &[Identifier]) -> Vec<Probe> {
         },
         is_known_name: is_host(name),
     };
-    host.iter().chain(others).map(probe).collect()
+    let asked = host.iter().chain(others).map(probe);
+    if address.protocol.has_one_certificate() {
+        return asked.take(1).collect();
+    }
+    asked.collect()
 }
 
 impl Probe {
@@ -128,6 +134,7 @@ pub struct Polling {
     spent: Duration,
     matches_needed: u32,
     matches_in_a_row: u32,
+    counts_connections: bool,
 }
 
 impl Polling {
@@ -144,6 +151,16 @@ impl Polling {
                 1
             },
             matches_in_a_row: 0,
+            counts_connections: false,
+        }
+    }
+
+    /// At a pace that the servers of these probes put up with.
+    pub fn paced_for(self, probes: &[Probe]) -> Self {
+        let counts = |probe: &Probe| probe.address.spoken() != Protocol::Tls;
+        Self {
+            counts_connections: probes.iter().any(counts),
+            ..self
         }
     }
 
@@ -185,7 +202,11 @@ impl Polling {
         if self.matches_in_a_row > 0 {
             return SHORTEST_PAUSE;
         }
-        let pause = (self.spent / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = if self.counts_connections {
+            (self.spent * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_FOR_COUNTING)
+        } else {
+            (self.spent / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        };
         pause.min(self.time_left())
     }
 

@@ -4,7 +4,7 @@ use super::watch::{VerifyFailure, Watcher};
 use crate::config::{Certificate, WebServer};
 use crate::jobs::chains::ServedFault;
 use crate::model::{EventKind, Problem, Revision, text};
-use crate::pki::Leaf;
+use crate::pki::{Leaf, is_placeholder};
 use crate::plan::delivery::Purpose;
 use crate::plan::delivery::verification::Probe;
 
@@ -80,6 +80,7 @@ fn bad_chain(watcher: &Watcher<'_>, probe: &Probe, for_name: &str, fault: &Serve
 fn describe(served: &Leaf, revision: Option<Revision>) -> String {
     match revision {
         Some(Revision::PLACEHOLDER) => "the placeholder".into(),
+        None if is_placeholder(served) => "the placeholder".into(),
         Some(revision) => format!("revision {revision}"),
         None => format!(
             "another certificate ({}, serial {}, valid until {})",

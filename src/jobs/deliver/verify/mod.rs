@@ -11,7 +11,7 @@ pub use self::search::KnownPorts;
 use self::watch::{VerifyFailure, Watched, Watcher};
 use crate::jobs::{Context, Control, JobError};
 use crate::model::{LeafId, Revision, TargetId};
-use crate::pki::Leaf;
+use crate::pki::{Leaf, is_placeholder};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::sighting::{self, Answer, Sighting};
 use crate::plan::delivery::verification::{self, Polling, Probe};
@@ -109,6 +109,7 @@ async fn ask(
     });
 
     let polling = Polling::new(&record, check, watcher.certificate.verify_timeout);
+    let polling = polling.paced_for(&probes);
     let failure = match watcher.watch(&probes, polling, &may_be_stopped).await {
         Watched::Current { served, at } => {
             let served = sighting_of(&served, &at);
@@ -162,7 +163,7 @@ async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: 
         VerifyFailure::OtherCertificate { probe, served } => {
             let revision = watcher.revision_of(&served).await;
             let mut sighting = sighting_of(&served, &[probe]);
-            if revision == Some(Revision::PLACEHOLDER) {
+            if revision == Some(Revision::PLACEHOLDER) || is_placeholder(&served) {
                 sighting.not_after = None;
             }
             Answer::Other {

@@ -193,3 +193,26 @@ fn a_service_that_may_have_died_of_its_reload_excuses_no_silence() {
         );
     }
 }
+
+#[test]
+fn a_server_that_counts_connections_gets_few() {
+    let names = ["a.test", "b.test"].map(|name| name.parse().unwrap());
+
+    // The probes of one round, and the rounds in half a minute.
+    for (protocol, port, expected) in [
+        (Protocol::Smtp, 25, (2, 9)),
+        (Protocol::Tls, 993, (2, 9)),
+        (Protocol::Mysql, 3306, (1, 9)),
+    ] {
+        let probes = probes(&VerifyTarget::new(protocol, "::1".into(), port), &names);
+        let polling = Polling::new(&after_reload(0), &verification(), MINUTE / 2);
+        let mut polling = polling.paced_for(&probes);
+
+        let mut rounds = 1;
+        while !polling.is_last_round() {
+            polling.spend(polling.pause());
+            rounds += 1;
+        }
+        assert_eq!((probes.len(), rounds), expected, "{protocol:?}");
+    }
+}
