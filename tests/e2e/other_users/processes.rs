@@ -53,7 +53,7 @@ fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
 
     renew.signal(Signal::SIGHUP);
     renew.signal(Signal::SIGINT);
-    host.assert_state("web", "renewing");
+    host.assert_state("web", "pending");
     host.write("go", "");
 
     renew.wait().expect_success();
