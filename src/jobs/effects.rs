@@ -157,7 +157,7 @@ impl Effects for RealEffects {
     }
 
     async fn own_ports(&self, service: &Service) -> OwnPorts {
-        ports::of(service, |_, _| None).await
+        ports::of(service, |_, program| web_server::binds(program)).await
     }
 
     async fn presented(

@@ -1,6 +1,7 @@
 //! Processes, as `/proc` shows them. The formats are those of proc(5).
 
 use std::fmt::Display;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -99,10 +100,54 @@ pub fn command_line(pid: u32) -> Vec<String> {
 
 /// One variable of the environment that the process was started with.
 pub fn variable(pid: u32, name: &str) -> Option<String> {
-    let environment = read(format!("/proc/{pid}/environ"))?;
-    let mut entries = environment.split('\0');
-    let value = entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))?;
-    Some(value.to_owned())
+    let mut variables = variables(pid).into_iter();
+    variables.find_map(|(other, value)| (other == name).then_some(value))
+}
+
+/// The environment that the process was started with. Only root sees that of other users.
+pub fn variables(pid: u32) -> Vec<(String, String)> {
+    let environment = read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let pairs = environment
+        .split('\0')
+        .filter_map(|entry| entry.split_once('='));
+    pairs
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+/// The path of the process's program, where an upgrade may have put a new one since.
+pub fn program_path(pid: u32) -> Option<PathBuf> {
+    let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    let path = path.to_str()?;
+    Some(path.strip_suffix(" (deleted)").unwrap_or(path).into())
+}
+
+pub fn working_folder(pid: u32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/cwd")).ok()
+}
+
+/// Whether the process has the same file at this path as we have. `None` if we may not see that.
+///
+/// The mount namespaces may differ all the same, since systemd gives many units their own.
+pub fn sees_same_file(pid: u32, path: &Path) -> Option<bool> {
+    let root = PathBuf::from(format!("/proc/{pid}/root"));
+    identity_of(&root)?;
+
+    let real = path.canonicalize().ok()?;
+    let theirs = identity_of(root.join(real.strip_prefix("/").ok()?));
+    Some(theirs.is_some() && theirs == identity_of(&real))
+}
+
+/// Each network namespace has files of its own under `net`. Unlike `ns/net`, any user may see them.
+pub fn shares_our_network(pid: u32) -> bool {
+    let theirs = identity_of(format!("/proc/{pid}/net/dev"));
+    theirs.is_some() && theirs == identity_of("/proc/thread-self/net/dev")
+}
+
+/// A file's device and inode.
+fn identity_of(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    let found = fs::metadata(path).ok()?;
+    Some((found.dev(), found.ino()))
 }
 
 /// The process's control group in systemd's hierarchy, such as `/system.slice/nginx.service`.

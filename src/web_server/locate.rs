@@ -38,6 +38,8 @@ const APACHE: Conventions = Conventions {
 const FEW_FILES: usize = 64;
 /// `attach` waits longer than this after its reload.
 const CHECK_PAUSE: Duration = Duration::from_millis(250);
+/// For each so many files the pause is that much longer, so that checking takes little of a core.
+const FILES_PER_PAUSE: usize = 256;
 /// No config takes longer to read, so a file with a later time only shows a clock that was set back.
 const READ_SECONDS: u64 = 60;
 
@@ -52,11 +54,13 @@ struct Conventions {
     main_files: [&'static str; 4],
 }
 
+#[derive(Clone)]
 struct CachedLayout {
     main: PathBuf,
     layout: Arc<Layout>,
     stamps: Arc<Stamps>,
-    checked_at: Instant,
+    /// `None` if it is to be checked by the next who asks.
+    checked_at: Option<Instant>,
 }
 
 /// Each path whose change could change a config, as it was when that was read.
@@ -153,8 +157,7 @@ pub(super) fn cached_layout(
     // The lock is not held while files are read, which may hang.
     let cached = locked(cache).clone().filter(|cached| cached.main == main);
     if let Some(cached) = &cached
-        && cached.stamps.0.len() > FEW_FILES
-        && cached.checked_at.elapsed() < CHECK_PAUSE
+        && cached.is_in_pause()
     {
         return Ok(cached.layout.clone());
     }
@@ -168,14 +171,30 @@ pub(super) fn cached_layout(
     Ok(layout)
 }
 
+/// Ends the pause in which a large config is not checked for changes.
+pub(super) fn end_pause() {
+    for cache in [&NGINX_CACHE, &APACHE_CACHE] {
+        if let Some(cached) = locked(cache).as_mut() {
+            Arc::make_mut(cached).checked_at = None;
+        }
+    }
+}
+
 impl CachedLayout {
+    fn is_in_pause(&self) -> bool {
+        let files = self.stamps.0.len();
+        let pauses = u32::try_from(files.div_ceil(FILES_PER_PAUSE)).unwrap_or(u32::MAX);
+        let is_recent = |at: Instant| at.elapsed() < CHECK_PAUSE.saturating_mul(pauses);
+        files > FEW_FILES && self.checked_at.is_some_and(is_recent)
+    }
+
     fn read(server: WebServer, main: PathBuf) -> Result<Self, Problem> {
         let (layout, stamps) = Stamps::around(|| read_layout(server, &main, &Overlay::new()))?;
         Ok(Self {
             main,
             layout: Arc::new(layout),
             stamps: Arc::new(stamps),
-            checked_at: Instant::now(),
+            checked_at: Some(Instant::now()),
         })
     }
 
@@ -188,7 +207,7 @@ impl CachedLayout {
             main: self.main.clone(),
             layout: self.layout.clone(),
             stamps: self.stamps.clone(),
-            checked_at: Instant::now(),
+            checked_at: Some(Instant::now()),
         })
     }
 }

@@ -32,5 +32,5 @@ pub use self::edit::{Report, attach, detach, edited_files};
 pub use self::inspect::{attachment, places_naming, served_pair};
 pub use self::list::{ListedSite, list_sites};
 pub use self::plan::Options;
-pub use self::running::{QUICK_SURVEY_LIMIT, SURVEY_LIMIT, SurveyRequest, survey};
+pub use self::running::{QUICK_SURVEY_LIMIT, SURVEY_LIMIT, SurveyRequest, binds, survey};
 pub use self::self_test::{TEST_TOKEN, test_token_path};

@@ -339,18 +339,16 @@ impl Group {
 
     /// The sites that may answer for a name: several, if we cannot tell which the operator means.
     fn candidates(&self, name: &str) -> Vec<usize> {
-        let matches = self.pattern_matches(name);
-
         if let Some(exact) = self.exact.get(name)
             && let Some(first) = exact.first()
         {
-            let shadowing = matches
-                .iter()
-                .find(|found| found.rank == Rank::FileOrder && found.site < *first)
-                .map(|found| found.site);
+            let may_shadow = |site: usize, rank: Rank| rank == Rank::FileOrder && site < *first;
+            let matches = self.pattern_matches(name, may_shadow);
+            let shadowing = matches.first().map(|found| found.site);
             return shadowing.into_iter().chain(exact.iter().copied()).collect();
         }
 
+        let matches = self.pattern_matches(name, |_, _| true);
         let Some(certain) = matches.iter().position(|found| found.is_certain) else {
             return Vec::new();
         };
@@ -359,10 +357,16 @@ impl Group {
         sites
     }
 
-    fn pattern_matches(&self, name: &str) -> Vec<PatternMatch> {
+    /// `counts` spares running the patterns of thousands of other sites.
+    fn pattern_matches(
+        &self,
+        name: &str,
+        counts: impl Fn(usize, Rank) -> bool,
+    ) -> Vec<PatternMatch> {
         let mut matches = Vec::new();
         for (site, pattern) in &self.patterns {
             if let Rule::Matching { rank, regex } = &pattern.rule
+                && counts(*site, *rank)
                 && regex.as_ref().is_none_or(|regex| regex.is_match(name))
             {
                 matches.push(PatternMatch {

@@ -178,7 +178,9 @@ impl Wanted {
     fn served_names(&self, layout: &Layout) -> Vec<WantedName> {
         let mut names = self.names.clone();
         let own = self.names();
-        if !own.iter().any(Identifier::is_wildcard) {
+        let wildcards = own.iter().filter(|name| name.is_wildcard());
+        let bases: Vec<_> = wildcards.map(Identifier::base).collect();
+        if bases.is_empty() {
             return names;
         }
 
@@ -186,6 +188,10 @@ impl Wanted {
             .sites
             .iter()
             .flat_map(|site| &site.names)
+            // Parsing each name of each site would be slow. Only an ASCII name is spelled as ours.
+            .filter(|name| {
+                !name.text.is_ascii() || bases.iter().any(|base| name.text.ends_with(base))
+            })
             .filter_map(Pattern::identifier)
             .filter(|name| covers(&own, name) && !own.contains(name))
             .collect();

@@ -18,6 +18,7 @@ use crate::os::sync::blocking;
 use crate::plan::certificate_set::{self, CertificateSet, ManagedCertificate};
 use crate::plan::forecast::{self, Before, Forecast};
 use crate::store::files::{StateDir, snapshot};
+use crate::web_server::{QUICK_SURVEY_LIMIT, SURVEY_LIMIT};
 
 type Certificates = BTreeMap<CertificateName, Arc<ManagedCertificate>>;
 
@@ -42,7 +43,11 @@ pub async fn view_from_outside(
         .await
         .map_err(CommandOutcome::failure)?;
     let certificates = match declared {
-        Some(declared) => servers::add_to(declared, &mut view).await.managed,
+        Some(declared) => {
+            servers::add_to(declared, &mut view, QUICK_SURVEY_LIMIT)
+                .await
+                .managed
+        }
         None => certificates_of(&view),
     };
 
@@ -70,7 +75,7 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
         Ok((view, certificate_set))
     })
     .await?;
-    let certificate_set = servers::add_to(certificate_set, &mut view).await;
+    let certificate_set = servers::add_to(certificate_set, &mut view, SURVEY_LIMIT).await;
 
     let config_statuses = view
         .certificates

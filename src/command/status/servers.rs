@@ -2,17 +2,22 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::board::Topic;
 use crate::config::Survey;
 use crate::health::{Conditions, View};
 use crate::model::CertificateName;
 use crate::plan::certificate_set::{CertificateSet, found};
-use crate::web_server::{self, QUICK_SURVEY_LIMIT, SurveyRequest};
+use crate::web_server::{self, SurveyRequest};
 
 /// For a reader that has no engine: the set with the servers that are found now, or that the view's
 /// records remember.
-pub(super) async fn add_to(declared: CertificateSet, view: &mut View) -> CertificateSet {
+pub(super) async fn add_to(
+    declared: CertificateSet,
+    view: &mut View,
+    limit: Duration,
+) -> CertificateSet {
     let with_record = |name: &CertificateName| {
         let record = view
             .certificates
@@ -33,7 +38,7 @@ pub(super) async fn add_to(declared: CertificateSet, view: &mut View) -> Certifi
         earlier: Arc::new(Survey::remembered(
             view.certificates.keys().map(with_record),
         )),
-        limit: QUICK_SURVEY_LIMIT,
+        limit,
     };
     let survey = Arc::new(web_server::survey(request).await);
     let certificate_set = if survey.servers.is_empty() {

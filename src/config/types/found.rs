@@ -96,6 +96,8 @@ pub struct FileUse {
     pub addresses: Arc<[SiteAddress]>,
     /// As `file:line`. Only for a certificate that is not declared.
     pub places: Vec<String>,
+    /// The declared certificate that such a one was renamed to.
+    pub successor: Option<CertificateName>,
 }
 
 impl Survey {

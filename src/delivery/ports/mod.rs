@@ -16,6 +16,7 @@ mod program;
 use std::collections::HashSet;
 
 pub use self::bind::{Bind, BindHost};
+pub use self::expect::{APACHE, NGINX};
 use self::held::{Held, held_by};
 use self::processes::KnownServer;
 pub use self::program::Program;

@@ -110,8 +110,8 @@ fn add_services(report: &mut ImportReport, take_over: &TakeOver<'_>) {
     let names = some_of(without_reload, LISTED);
     if !names.is_empty() {
         let text = format!(
-            "Nothing is reloaded after a renewal of {names}. Add services = [\"nginx\"], or \
-             whatever serves it."
+            "Nothing is reloaded after a renewal of {names}, except a running nginx or Apache that \
+             names the files. For another server, add `services`."
         );
         step(report, &text);
     }

@@ -268,7 +268,7 @@ pub fn still_named(certificate_set: &CertificateSet) -> BTreeMap<CertificateName
 
         for (name, file_use) in &server.uses {
             if !file_use.places.is_empty() && is_retired(certificate_set, name) {
-                let problem = named_problem(name, server.instance.server, &file_use.places);
+                let problem = named_problem(name, server.instance.server, file_use);
                 problems.entry(name.clone()).or_insert(problem);
             }
         }
@@ -288,14 +288,21 @@ fn is_retired(certificate_set: &CertificateSet, name: &CertificateName) -> bool 
     managed.is_some_and(|managed| managed.config_status.is_retired())
 }
 
-fn named_problem(name: &CertificateName, server: WebServer, places: &[String]) -> Problem {
-    let places = text::some_of(places, PLACES_SHOWN);
-    Problem::new(format!(
+fn named_problem(name: &CertificateName, server: WebServer, file_use: &FileUse) -> Problem {
+    let places = text::some_of(&file_use.places, PLACES_SHOWN);
+    let problem = Problem::new(format!(
         "{name} has left the config and is not renewed, but {server} still uses its files, in \
          {places}"
-    ))
-    .with_fix(format!(
-        "put the files of a declared certificate in those lines (`certkeeper files` lists them), \
-         or declare {name} again"
-    ))
+    ));
+
+    problem.with_fix(match &file_use.successor {
+        Some(successor) => format!(
+            "put the files of {successor} in those lines, by changing certs/{name} to \
+             certs/{successor}"
+        ),
+        None => format!(
+            "put the files of a declared certificate in those lines (`certkeeper files` lists \
+             them), or declare {name} again"
+        ),
+    })
 }

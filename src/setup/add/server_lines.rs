@@ -74,7 +74,8 @@ fn advise_on_reload(console: &dyn Console, certificate: &Certificate) {
 
     console.say("Once the server's config has these lines, reload the server.");
     console.say(format!(
-        "{name} has no service, so certkeeper reloads nothing after a renewal."
+        "{name} has no service, so certkeeper reloads nothing after a renewal, except a running \
+         nginx or Apache that names its files."
     ));
     console.say(
         "To change that, run the same command again with --replace and, for example, \

@@ -35,7 +35,7 @@ impl Programs {
             };
             let mut file_use = FileUse {
                 addresses: [address].into(),
-                places: Vec::new(),
+                ..FileUse::default()
             };
             if !request.config.certificates.contains_key(&name) {
                 file_use.places.push(format!("{MAIN_FILE}:1"));

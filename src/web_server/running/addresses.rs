@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use crate::config::{Protocol, SiteAddress, VerifyTarget};
+use crate::delivery::ports::{Bind, BindHost};
 use crate::model::{Identifier, WebServer};
+use crate::plan::delivery::search::Expected;
 use crate::web_server::nginx;
 use crate::web_server::sites::{ANY, Address, Group, Layout, Listen, Pattern, Rule, Site};
 use crate::web_server::tree::Node;
@@ -36,6 +38,14 @@ enum Choice {
     Pattern,
 }
 
+/// A `server` block of nginx's `stream` or `mail`.
+struct Proxy {
+    /// Those at which it ends TLS.
+    listens: Vec<(Listen, Protocol)>,
+    certificates: Vec<PathBuf>,
+    is_chosen_by_name: bool,
+}
+
 /// The sites that end TLS, each with the certificate files that it presents.
 pub(super) fn tls_sites(layout: &Layout) -> Vec<(Vec<PathBuf>, TlsSite)> {
     let mut sites = Vec::new();
@@ -44,14 +54,43 @@ pub(super) fn tls_sites(layout: &Layout) -> Vec<(Vec<PathBuf>, TlsSite)> {
             sites.push((site.certificates.clone(), web_site(layout, number, site)));
         }
     }
-    if layout.server == WebServer::Nginx {
-        for module in layout.root.all("stream").chain(layout.root.all("mail")) {
-            sites.extend(proxies(layout, module));
+    for proxy in proxies(layout) {
+        if proxy.is_chosen_by_name {
+            continue;
         }
+        let endpoints = proxy.listens.iter().map(|(listen, protocol)| Endpoint {
+            target: target(*protocol, listen),
+            choice: Choice::Always,
+        });
+        let site = TlsSite {
+            endpoints: endpoints.collect(),
+            patterns: Vec::new(),
+        };
+        sites.push((proxy.certificates, site));
     }
 
     sites.retain(|(_, site)| !site.endpoints.is_empty());
     sites
+}
+
+/// Every address at which the server ends TLS, with whatever certificate.
+pub(super) fn binds(layout: &Layout) -> Vec<Bind> {
+    let groups = layout.groups.values().filter(|group| group.listen.is_tls);
+    let web = groups.map(|group| (group.listen.clone(), Protocol::Tls));
+    let proxied = proxies(layout).into_iter().flat_map(|proxy| proxy.listens);
+
+    let bind = |(listen, protocol): (Listen, Protocol)| Bind {
+        host: match (layout.server, listen.address.host.as_str()) {
+            (WebServer::Nginx, ANY) => BindHost::Ip(Ipv4Addr::UNSPECIFIED.into()),
+            // Apache's `Listen` decides that, and not its sites.
+            (WebServer::Apache, ANY) => BindHost::Unknown,
+            (_, host) => BindHost::parse(host),
+        },
+        ports: listen.address.port..=listen.address.port,
+        expected: Expected::Configured(protocol),
+        proxy_protocol: listen.proxy_protocol,
+    };
+    web.chain(proxied).map(bind).collect()
 }
 
 fn web_site(layout: &Layout, number: usize, site: &Site) -> TlsSite {
@@ -106,45 +145,47 @@ fn choice(group: &Group, number: usize, site: &Site) -> Choice {
     }
 }
 
-/// The `server` blocks of nginx's `stream` or `mail`. Those that are chosen by name are left out.
-fn proxies(layout: &Layout, module: &Node) -> Vec<(Vec<PathBuf>, TlsSite)> {
-    let (servers, settings): (Vec<_>, Vec<_>) = module
-        .directives()
-        .into_iter()
-        .partition(|node| node.name == "server");
-    let inherited = Node::root(settings.into_iter().cloned().collect());
+fn proxies(layout: &Layout) -> Vec<Proxy> {
+    let mut proxies = Vec::new();
+    for module in layout.root.all("stream").chain(layout.root.all("mail")) {
+        let (servers, settings): (Vec<_>, Vec<_>) = module
+            .directives()
+            .into_iter()
+            .partition(|node| node.name == "server");
+        let inherited = Node::root(settings.into_iter().cloned().collect());
 
-    let mut sites = Vec::new();
-    for server in servers {
-        if module.name == "stream" && server.has("server_name") {
-            continue;
+        for server in servers {
+            proxies.push(Proxy::read(layout, module, server, &inherited));
         }
-        let with = |name: &str| if server.has(name) { server } else { &inherited };
+    }
+    proxies
+}
 
-        let mut endpoints = Vec::new();
+impl Proxy {
+    fn read(layout: &Layout, module: &Node, server: &Node, inherited: &Node) -> Self {
+        let is_mail = module.name == "mail";
+        let with = |name: &str| if server.has(name) { server } else { inherited };
+
+        let mut listens = Vec::new();
         for listen in server.all("listen").filter_map(nginx::listen) {
-            let protocol = if listen.is_tls {
-                Some(Protocol::Tls)
-            } else if is_on(with("starttls"), "starttls") {
-                mail_protocol(server, listen.address.port)
-            } else {
-                None
+            let protocol = match (listen.is_tls, is_mail) {
+                (true, true) => Some(Protocol::ImplicitTls),
+                (true, false) => Some(Protocol::Tls),
+                _ if is_on(with("starttls"), "starttls") => {
+                    mail_protocol(server, listen.address.port)
+                }
+                _ => None,
             };
-            endpoints.extend(protocol.map(|protocol| Endpoint {
-                target: target(protocol, &listen),
-                choice: Choice::Always,
-            }));
+            listens.extend(protocol.map(|protocol| (listen, protocol)));
         }
 
         let files = with("ssl_certificate").all("ssl_certificate");
-        let site = TlsSite {
-            endpoints,
-            patterns: Vec::new(),
-        };
-        let files = files.map(|node| layout.folder.join(node.arg(0)));
-        sites.push((files.collect(), site));
+        Self {
+            listens,
+            certificates: files.map(|node| layout.folder.join(node.arg(0))).collect(),
+            is_chosen_by_name: !is_mail && server.has("server_name"),
+        }
     }
-    sites
 }
 
 /// Without a `protocol`, nginx goes by the port.

@@ -2,8 +2,8 @@
 
 use crate::model::WebServer;
 
-const NGINX_TITLE: &str = "nginx: ";
-const NGINX_MASTER_TITLE: &str = "nginx: master process ";
+/// Follows the program's name in the title of nginx's master, and precedes its arguments.
+const MASTER_TITLE: &str = ": master process ";
 
 /// The options that take a value.
 const NGINX_OPTIONS: &str = "cegps";
@@ -21,13 +21,13 @@ impl CommandLine {
     /// `None` for one of nginx's other processes.
     pub fn parse(server: WebServer, words: &[String]) -> Option<Self> {
         let first = words.first()?;
-        if let Some(title) = first.strip_prefix(NGINX_MASTER_TITLE) {
+        if let Some((_, title)) = first.split_once(MASTER_TITLE) {
             return Some(Self {
                 options: options_of(&words_of_title(title), NGINX_OPTIONS),
                 has_master_title: true,
             });
         }
-        if first.starts_with(NGINX_TITLE) {
+        if server == WebServer::Nginx && first.contains(": ") {
             return None;
         }
 
@@ -116,7 +116,7 @@ mod tests {
             ),
             ("nginx -c", Some(""), None),
         ] {
-            let title = format!("{NGINX_MASTER_TITLE}{arguments}");
+            let title = format!("nginx{MASTER_TITLE}{arguments}");
             let line = parse(WebServer::Nginx, &[&title]).unwrap();
 
             assert!(line.has_master_title);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::addresses::{self, TlsSite};
+use crate::delivery::ports::Bind;
 use crate::model::{Problem, ServerInstance, WebServer, text};
 use crate::os::sync::locked;
 use crate::web_server::apache::{self, Startup};
@@ -33,6 +34,7 @@ pub(super) struct Index {
     pub pid_file: Option<String>,
     pub files: BTreeMap<PathBuf, NamedFile>,
     pub sites: Vec<TlsSite>,
+    pub binds: Vec<Bind>,
     /// The files that the config consists of.
     sources: Vec<PathBuf>,
 }
@@ -129,6 +131,7 @@ impl Index {
             pid_file: pid_file.map(|node| node.arg(0).to_owned()),
             files,
             sites,
+            binds: addresses::binds(layout),
             sources: sources.map(|source| source.path.clone()).collect(),
         }
     }

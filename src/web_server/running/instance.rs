@@ -10,21 +10,14 @@ use super::index::{self, Index, Source};
 use super::owners::Owners;
 use super::process::Master;
 use crate::config::{self, is_same_file};
+use crate::delivery::reload::{APACHE_PID_FILES, NGINX_PID_FILES};
 use crate::model::{Command, Program, Reload, ServerInstance, WebServer};
-use crate::os::{file, users};
+use crate::os::{file, procfs, users};
 use crate::web_server::apache::Startup;
 use crate::web_server::locate::{main_file, usual_main_files};
 
 /// Far more than a number needs.
 const PID_FILE_LIMIT: u64 = 4096;
-
-/// Where the packages put them.
-const NGINX_PID_FILES: [&str; 2] = ["/run/nginx.pid", "/run/nginx/nginx.pid"];
-const APACHE_PID_FILES: [&str; 3] = [
-    "/run/apache2/apache2.pid",
-    "/run/httpd/httpd.pid",
-    "/run/apache2/httpd.pid",
-];
 
 /// A master process, and how it was started.
 struct Launch<'a> {
@@ -68,6 +61,12 @@ pub(super) fn identify(master: &Master, owners: &Owners) -> Option<(ServerInstan
     Some((instance, index))
 }
 
+/// It blocks.
+pub(super) fn index_of(master: &Master) -> Option<Arc<Index>> {
+    let (_, index, _) = Launch::of(master)?.find_config()?;
+    Some(index)
+}
+
 fn may_signal(master: &Master, owners: &Owners) -> bool {
     if !owners.is_state_owner() {
         let owner = owners.state_owner();
@@ -98,23 +97,23 @@ fn is_packaged(instance: &ServerInstance, is_booted: bool) -> bool {
 }
 
 fn usual_pid_files(server: WebServer) -> impl Iterator<Item = PathBuf> {
-    let paths: &[&str] = match server {
-        WebServer::Nginx => &NGINX_PID_FILES,
-        WebServer::Apache => &APACHE_PID_FILES,
+    let paths = match server {
+        WebServer::Nginx => NGINX_PID_FILES,
+        WebServer::Apache => APACHE_PID_FILES,
     };
     paths.iter().map(PathBuf::from)
 }
 
 impl<'a> Launch<'a> {
     fn of(master: &'a Master) -> Option<Self> {
-        let line = CommandLine::parse(master.server, &master.command_line())?;
+        let line = CommandLine::parse(master.server, &procfs::command_line(master.pid))?;
         let prefix = match master.server {
             WebServer::Nginx => line.value('p'),
             WebServer::Apache => line.value('d'),
         };
         let prefix = match prefix.map(Path::new) {
             Some(relative) if relative.is_relative() => {
-                Some(master.working_folder()?.join(relative))
+                Some(procfs::working_folder(master.pid)?.join(relative))
             }
             absolute => absolute.map(Path::to_owned),
         };
@@ -139,7 +138,9 @@ impl<'a> Launch<'a> {
     /// only if there is no doubt about its config.
     fn find_config(&self) -> Option<(PathBuf, Arc<Index>, Option<PathBuf>)> {
         let mut candidates = self.config_candidates();
-        candidates.retain(|path| path.exists() && self.master.sees_same(path) != Some(false));
+        candidates.retain(|path| {
+            path.exists() && procfs::sees_same_file(self.master.pid, path) != Some(false)
+        });
 
         for config in &candidates {
             let source = Source {
@@ -154,7 +155,7 @@ impl<'a> Launch<'a> {
             let pid_file = self.pid_file(config, &index);
             let is_certain = candidates.len() == 1
                 && self.line.has_master_title
-                && self.master.sees_same(config) == Some(true);
+                && procfs::sees_same_file(self.master.pid, config) == Some(true);
             if pid_file.is_some() || is_certain {
                 return Some((config.clone(), index, pid_file));
             }
@@ -197,7 +198,7 @@ impl<'a> Launch<'a> {
             WebServer::Nginx => &["/usr/share/nginx", "/etc/nginx"],
             WebServer::Apache => &["/etc/apache2", "/etc/httpd"],
         };
-        let program = self.master.program();
+        let program = procfs::program_path(self.master.pid);
         let installed = program.as_ref().and_then(|path| path.ancestors().nth(2));
         let prefixes = installed.into_iter().chain(packaged.iter().map(Path::new));
         prefixes.map(Path::to_owned).collect()
@@ -247,7 +248,7 @@ impl<'a> Launch<'a> {
             words.push("env".to_owned());
             words.extend(variables.map(|(name, value)| format!("{name}={value}")));
         }
-        words.push(self.master.program()?.to_str()?.to_owned());
+        words.push(procfs::program_path(self.master.pid)?.to_str()?.to_owned());
         words.extend(["-t", config_option, config.to_str()?].map(String::from));
         if let Some(prefix) = &self.prefix {
             words.extend([prefix_option, prefix.to_str()?].map(String::from));

@@ -24,7 +24,9 @@ use tokio::time::{Instant, timeout_at};
 
 use self::owners::Owners;
 use self::process::Master;
+use super::locate;
 use crate::config::{Config, Survey, SurveyedServer};
+use crate::delivery::ports::{Bind, Program};
 use crate::model::{CertificateName, Record, ServerInstance};
 use crate::os::sync::{KeyedMutex, blocking, locked, stall};
 
@@ -59,6 +61,8 @@ enum Subject {
 pub async fn survey(request: SurveyRequest) -> Survey {
     let deadline = Instant::now() + request.limit;
     let earlier = request.earlier.clone();
+    // Whoever asks for a survey wants to know of every edit so far, also in a `web_server`'s sites.
+    locate::end_pause();
 
     let owners = Arc::new(Owners::new(request.config, request.undeclared));
     let masters = read_by(deadline, Subject::Processes, process::masters).await;
@@ -92,6 +96,13 @@ pub async fn survey(request: SurveyRequest) -> Survey {
     Survey {
         servers: servers.filter(|server| !server.uses.is_empty()).collect(),
     }
+}
+
+/// Where a running server ends TLS. `None` if its config cannot be read in full, as in a container.
+/// It blocks.
+pub fn binds(program: &Program) -> Option<Vec<Bind>> {
+    let index = instance::index_of(&process::master(program.pid)?)?;
+    index.is_complete.then(|| index.binds.clone())
 }
 
 /// `None` if the process is no server of this host's, or its config cannot be read. It blocks.

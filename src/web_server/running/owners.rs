@@ -96,7 +96,10 @@ impl Owners {
         let Some(certificate) = self.config.certificates.get(name) else {
             let lines = files.iter().flat_map(|file| &file.lines);
             let lines: BTreeSet<Line> = lines.copied().collect();
+            let record = self.undeclared.get(name);
+            let successor = record.and_then(|record| record.owned.renamed_to.clone());
             return FileUse {
+                successor: successor.filter(|name| self.config.certificates.contains_key(name)),
                 places: lines.into_iter().map(|line| index.place(line)).collect(),
                 ..FileUse::default()
             };
@@ -110,7 +113,7 @@ impl Owners {
             addresses: addresses
                 .filter(|address| seen.insert(address.target.clone()))
                 .collect(),
-            places: Vec::new(),
+            ..FileUse::default()
         }
     }
 

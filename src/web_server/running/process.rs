@@ -1,16 +1,13 @@
-//! The master processes of nginx and Apache, as `/proc` shows them.
+//! The master processes of nginx and Apache.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Component;
 
+use crate::delivery::ports::{APACHE, NGINX};
 use crate::model::WebServer;
-use crate::os::{file, procfs};
+use crate::os::procfs;
 
 /// No host runs more servers. Root's come first, so that no user can crowd them out.
 const MASTER_LIMIT: usize = 256;
-/// For a command line, an environment, or a list of control groups.
-const TEXT_LIMIT: u64 = 1 << 20;
 
 pub(super) struct Master {
     pub pid: u32,
@@ -27,109 +24,47 @@ pub(super) fn masters() -> Vec<Master> {
     masters
 }
 
-fn master(pid: u32) -> Option<Master> {
+pub(super) fn master(pid: u32) -> Option<Master> {
     let server = server_of(pid)?;
-    let status = text_of(pid, "status")?;
-    let numbers = |name: &str| -> Vec<u32> {
-        let line = status.lines().find_map(|line| line.strip_prefix(name));
-        let words = line.unwrap_or_default().split_whitespace();
-        words.filter_map(|word| word.parse().ok()).collect()
-    };
-
-    let is_worker = server_of(*numbers("PPid:").first()?) == Some(server);
-    let has_own_pid_namespace = numbers("NSpid:").len() > 1;
-    if is_worker || has_own_pid_namespace || !shares_our_network(pid) {
+    let is_worker = procfs::parent_of(pid).and_then(server_of) == Some(server);
+    if is_worker || procfs::is_in_container(pid) || !procfs::shares_our_network(pid) {
         return None;
     }
+
     Some(Master {
         pid,
         server,
-        users: numbers("Uid:"),
+        users: procfs::inspect(pid)?.users,
     })
 }
 
 fn server_of(pid: u32) -> Option<WebServer> {
     let name = procfs::program_name(pid)?;
-    match name.split(['-', '.']).next()? {
-        "nginx" | "openresty" => Some(WebServer::Nginx),
-        // mod_perl renames the process after its path, of which the kernel keeps 15 bytes.
-        "apache2" | "httpd" | "/usr/sbin/apach" | "/usr/sbin/httpd" => Some(WebServer::Apache),
-        _ => None,
-    }
-}
+    // As in `nginx-debug` and `httpd.worker`.
+    let name = name.split(['-', '.']).next()?;
 
-/// Each network namespace has files of its own under `net`. Unlike `ns/net`, any user may see them.
-fn shares_our_network(pid: u32) -> bool {
-    let inode = |path: PathBuf| fs::metadata(path).map(|found| found.ino()).ok();
-    inode(entry(pid, "net/dev"))
-        .is_some_and(|theirs| Some(theirs) == inode("/proc/thread-self/net/dev".into()))
+    if NGINX.contains(&name) {
+        Some(WebServer::Nginx)
+    } else if APACHE.contains(&name) {
+        Some(WebServer::Apache)
+    } else {
+        None
+    }
 }
 
 impl Master {
-    /// Its arguments, or the title that it has put in their place.
-    pub fn command_line(&self) -> Vec<String> {
-        self.words("cmdline")
-    }
-
     /// The variables with which Debian's scripts tell Apache its user and its folders.
     pub fn apache_variables(&self) -> Vec<(String, String)> {
-        let words = self.words("environ");
-        let pairs = words.iter().filter_map(|word| word.split_once('='));
-        pairs
-            .filter(|(name, _)| name.starts_with("APACHE_"))
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect()
-    }
-
-    /// The path of its program, where an upgrade may have put a new one since.
-    pub fn program(&self) -> Option<PathBuf> {
-        let path = fs::read_link(entry(self.pid, "exe")).ok()?;
-        let path = path.to_str()?;
-        Some(path.strip_suffix(" (deleted)").unwrap_or(path).into())
-    }
-
-    pub fn working_folder(&self) -> Option<PathBuf> {
-        fs::read_link(entry(self.pid, "cwd")).ok()
-    }
-
-    /// Whether it has the same file at this path as we have. `None` if we may not see that.
-    ///
-    /// The mount namespaces may differ all the same, since systemd gives many units their own.
-    pub fn sees_same(&self, path: &Path) -> Option<bool> {
-        let root = entry(self.pid, "root");
-        fs::metadata(&root).ok()?;
-
-        let identity = |path: &Path| {
-            fs::metadata(path)
-                .map(|found| (found.dev(), found.ino()))
-                .ok()
-        };
-        let real = path.canonicalize().ok()?;
-        let theirs = identity(&root.join(real.strip_prefix("/").ok()?));
-        Some(theirs.is_some() && theirs == identity(&real))
+        let mut variables = procfs::variables(self.pid);
+        variables.retain(|(name, _)| name.starts_with("APACHE_"));
+        variables
     }
 
     /// The system's unit that it runs in. That of a user's own systemd lies inside `user@.service`.
     pub fn unit(&self) -> Option<String> {
-        let groups = text_of(self.pid, "cgroup")?;
-        let mut names = groups.lines().flat_map(|line| line.split('/'));
-        names
-            .find(|name| name.ends_with(".service"))
-            .map(String::from)
+        let group = procfs::control_group(self.pid)?;
+        let mut names = group.components().map(Component::as_os_str);
+        let unit = names.find_map(|name| name.to_str().filter(|name| name.ends_with(".service")));
+        unit.map(String::from)
     }
-
-    fn words(&self, name: &str) -> Vec<String> {
-        let text = text_of(self.pid, name).unwrap_or_default();
-        let words = text.split('\0').filter(|word| !word.is_empty());
-        words.map(String::from).collect()
-    }
-}
-
-fn entry(pid: u32, name: &str) -> PathBuf {
-    format!("/proc/{pid}/{name}").into()
-}
-
-fn text_of(pid: u32, name: &str) -> Option<String> {
-    let bytes = file::read(&entry(pid, name), TEXT_LIMIT).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -32,6 +32,7 @@ fn nginx(config: &str) -> SurveyedServer {
     let file_use = FileUse {
         addresses: [address].into(),
         places: vec![format!("{config}:7")],
+        successor: None,
     };
     SurveyedServer {
         is_running: true,

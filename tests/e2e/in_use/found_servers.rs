@@ -1,1 +1,0 @@
-//! A web server that names our files is found with no config.
