@@ -151,14 +151,14 @@ fn given_files_that_are_unfit_stay_at_risk() {
     let host = Host::new();
     let ca = TestCa::generate();
     let (chain, key) = ca.issue(&[NAME]);
-    host.write("bought.pem", &chain);
+    host.write("bought.pem", chain.clone() + &ca.root_pem());
     host.write("bought.key", key);
     host.write(
         "config.toml",
         "state_dir = 'state'\n[issuer.bought]\nkind = 'files'\n\
          [certificate.web]\ncert_file = 'bought.pem'\nkey_file = 'bought.key'\n",
     );
-    host.run(&["renew"]);
+    host.renew();
     host.write("bought.pem", "half of a file");
 
     rename(&host, "web", "site");
