@@ -75,7 +75,9 @@ fn describe_restore(args: &RestoreArgs, state: &StateDir, kept: &[PathBuf]) -> V
         ));
     }
     lines.push(
-        "`certkeeper renew`, or the daemon, now writes the outputs that this host lacks".into(),
+        "`certkeeper renew`, or the daemon, now writes the outputs that this host lacks, and runs \
+         every hook and reload"
+            .into(),
     );
     lines
 }
