@@ -84,7 +84,7 @@ pub enum Command {
     Delete(IgnoredArgs),
     #[command(hide = true)]
     Certonly(IgnoredArgs),
-    /// Revoke the current revision; a certificate that is still declared is replaced, with a new
+    /// Revoke the revisions in use; a certificate that is still declared is replaced, with a new
     /// key
     Revoke(certificate::RevokeArgs),
     /// List everything that certkeeper created, and for whom

@@ -9,7 +9,7 @@ use crate::model::CertificateName;
 pub struct RemoveArgs {
     #[arg(required = true, value_name = "NAME")]
     names: Vec<CertificateName>,
-    /// Revoke the current revision first
+    /// Revoke what is in use first
     #[arg(long)]
     revoke: bool,
     /// A name that is gone already is no error

@@ -165,7 +165,10 @@ fn each_release_hears_of_the_others_revocations() {
         revoker
             .run(&["revoke", "web", "--reason", "key-compromise"])
             .expect_code(1);
-        other.wait_for_state("web", "revoked");
+        wait_until("the other host has heard", || {
+            let history = other.spawn(&["history", "web"]).wait().text();
+            history.contains(&format!("revoked revision {issued} (as another host"))
+        });
 
         ca.proxy.clear();
         other.renew();
