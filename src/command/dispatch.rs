@@ -14,6 +14,7 @@ use crate::issuer::Registry;
 use crate::jobs::Context;
 use crate::jobs::deliver::sites;
 use crate::jobs::issue::next_key;
+use crate::jobs::reconcile::rename;
 use crate::jobs::reconcile::revocations;
 use crate::model::{CertificateName, Problem};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -32,6 +33,16 @@ pub async fn store_change(
     submission: Submission,
     selected: Vec<Arc<ManagedCertificate>>,
 ) -> (CommandOutcome, HashSet<CertificateName>) {
+    // A renamed section may still need what is about to be deleted.
+    let deletes = matches!(
+        submission.request,
+        Request::Remove { .. } | Request::Prune { dry_run: false }
+    );
+    if deletes && let Err(problem) = rename::inherit_all(cx).await {
+        let skipped = selected.iter().map(|managed| managed.name.clone());
+        return (CommandOutcome::failure(problem), skipped.collect());
+    }
+
     let accounts = account::Accounts {
         cx,
         issuers,

@@ -4,7 +4,7 @@ use super::layout::{Folder, NEXT_KEY};
 use super::obstacles;
 use super::obstacles::read_if_present;
 use crate::model::{KeyType, Problem};
-use crate::os::file::{Access, FileError};
+use crate::os::file::FileError;
 use crate::pki::Key;
 
 impl Folder {
@@ -18,14 +18,6 @@ impl Folder {
         self.create()?;
         obstacles::write_key(&self.path().join(NEXT_KEY), &key)?;
         Ok(key)
-    }
-
-    /// For a renamed certificate, whose zone may announce the key already.
-    pub fn inherit_next_key(&self, from: &Self) -> Result<(), FileError> {
-        if let Some(pem) = read_if_present(&from.path().join(NEXT_KEY))? {
-            obstacles::replace(&self.path().join(NEXT_KEY), &pem, Access::PRIVATE)?;
-        }
-        Ok(())
     }
 
     /// The key that lies there, whether or not it may be used.
