@@ -10,7 +10,7 @@ use std::fs;
 use super::ca::authority::INTERMEDIATE;
 use super::knowledge::Lesson;
 use super::operator::{Section, Verify};
-use super::programs::{Life, Programs, Sight, Slot, State, Surprise};
+use super::programs::{Life, Programs, Sight, SiteConfig, Slot, State, Surprise};
 use crate::health::{Health, HealthState, Report};
 use crate::model::Timestamp;
 use crate::pki::{Chain, Leaf, covers};
@@ -27,7 +27,7 @@ struct Holder<'a> {
 }
 
 /// How well certkeeper can see a holder.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum View {
     /// It has the address, and so must look after each delivery.
     Known,
@@ -57,6 +57,7 @@ impl Judge {
 
     /// `sections` are those of the config that the report goes by.
     pub fn assert_is_true(&self, report: &Report, sections: &[&Section]) {
+        let world = &self.programs.world;
         let state = self.programs.state();
         for section in sections {
             let health = health_of(report, section);
@@ -65,18 +66,21 @@ impl Judge {
             }
 
             for holder in self.holders(&state, section) {
-                let flaw = self.flaw_for_status(&holder, section, health);
-                if let Some(flaw) = flaw.filter(|_| !self.is_excused(&holder)) {
-                    panic!(
-                        "{} is {}, but {} holds {flaw}, after {:?}, at {}: {:?}\n{health:#?}",
-                        section.name,
-                        health.state,
-                        holder.name,
-                        holder.slot.surprise,
-                        self.programs.world.now(),
-                        holder.slot.held,
-                    );
-                }
+                let Some(flaw) = self.flaw_for_status(&holder, section, health) else {
+                    world.count_quietly(&format!("rightly {}", health.state));
+                    continue;
+                };
+                assert!(
+                    self.is_excused(&holder),
+                    "{} is {}, but {} holds {flaw}, after {:?}, at {}: {:?}\n{health:#?}",
+                    section.name,
+                    health.state,
+                    holder.name,
+                    holder.slot.surprise,
+                    world.now(),
+                    holder.slot.held,
+                );
+                world.count_quietly(&format!("excused as {:?}", holder.view));
             }
         }
     }
@@ -120,14 +124,15 @@ impl Judge {
         })
     }
 
-    /// A server that is stopped on purpose serves nobody, and is none.
+    /// A server that is stopped on purpose is none. Nor is one that has been pointed at the
+    /// section's next name.
     fn holders<'a>(&self, state: &'a State, section: &Section) -> Vec<Holder<'a>> {
         let site = section.site;
         let mut holders = Vec::new();
 
         for name in &section.servers {
             let server = &state.servers[name];
-            let slot = &server.sites[site].slot;
+            let SiteConfig { files, slot } = &server.sites[site];
             let has_been_seen = self.knows(Lesson::Serves(server.port, site));
 
             let view = match (server.sight, section.verify) {
@@ -138,7 +143,8 @@ impl Judge {
                 (Sight::OwnPorts, Verify::Found) if slot.held.is_none() => View::Hidden,
                 (Sight::OwnPorts, Verify::Found) => View::Findable,
             };
-            if server.life != Life::Stopped {
+            let names_its_files = files.chain == section.files(&self.programs).chain;
+            if server.life != Life::Stopped && names_its_files {
                 holders.push(Holder { name, slot, view });
             }
         }

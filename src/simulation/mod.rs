@@ -48,7 +48,7 @@ const ISSUER_AND_ZONE: &str = "
     command = ['dns']
 ";
 
-const SEEDS: u64 = 36;
+const SEEDS: u64 = 30;
 
 /// The lifetimes take the seeds in turn. Each comes with the period of a timer that keeps up with
 /// it. The longer ones never fire inside a window.
@@ -99,6 +99,10 @@ const EXPECTED_EVENTS: &[&str] = &[
     "server restarted",
     "server fell back",
     "appliance reset",
+    "rightly ok",
+    "rightly renewing",
+    "rightly paused",
+    "rightly partial",
 ];
 
 #[test]

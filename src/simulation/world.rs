@@ -133,6 +133,11 @@ impl World {
         self.facts().count(event);
     }
 
+    /// For what happens too often to be logged.
+    pub fn count_quietly(&self, event: &str) {
+        *self.facts().tally.entry(event.to_owned()).or_default() += 1;
+    }
+
     /// True once in `odds` times.
     pub fn one_in(&self, odds: u32) -> bool {
         self.facts().rng.u32(..odds) == 0

@@ -256,9 +256,9 @@ pub(in crate::simulation) fn count_command(world: &World, line: &str) {
     let mut words = line.split(' ');
     let command = words.next().unwrap();
 
-    world.count(&format!("command {command}"));
+    world.count_quietly(&format!("command {command}"));
     for word in words {
-        world.count(&format!("command {command} {word}"));
+        world.count_quietly(&format!("command {command} {word}"));
     }
 }
 

@@ -372,9 +372,8 @@ impl Operator {
         files::write(&self.config_file(), &toml.text);
         self.editions.push(self.settings.clone());
 
-        let tally = &mut self.world.facts().tally;
         for key in toml.keys {
-            *tally.entry(format!("key {key}")).or_default() += 1;
+            self.world.count_quietly(&format!("key {key}"));
         }
     }
 

@@ -219,7 +219,7 @@ impl Section {
     }
 
     /// What its servers read.
-    pub(super) fn files(&self, programs: &Programs) -> Files {
+    pub fn files(&self, programs: &Programs) -> Files {
         let folder = programs.certificate_folder(&self.name);
         let (chain, key) = match self.output_path(programs) {
             Some(chain) => (chain, self.path(programs, "key")),
