@@ -163,13 +163,13 @@ fn listed() -> impl Iterator<Item = &'static str> {
     entries.copied()
 }
 
-fn stands_for(entry: &str, item: &str) -> bool {
+pub(super) fn stands_for(entry: &str, item: &str) -> bool {
     let rest = item.strip_prefix(entry);
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '.']))
 }
 
 /// Spelled as the tally has them.
-fn commands_and_keys() -> BTreeSet<String> {
+pub(super) fn commands_and_keys() -> BTreeSet<String> {
     let mut items = documented_keys();
     add_subcommands(&mut items, "command", &cli::command_tree());
     items

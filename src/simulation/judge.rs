@@ -114,14 +114,22 @@ impl Judge {
     /// What is wrong with a certificate in use, whether or not certkeeper can know it.
     pub fn complaint(&self, section: &Section) -> Option<String> {
         let state = self.programs.state();
-        self.holders(&state, section).iter().find_map(|holder| {
-            let flaw = self.flaw(holder, section).or_else(|| {
-                let leaf = holder.slot.held.as_ref()?.leaf();
+        for holder in self.holders(&state, section) {
+            let Holder { name, slot, view } = holder;
+            if view == View::Hidden && slot.surprise.is_some() {
+                return Some(format!("{name} has yet to be given {} again", section.name));
+            }
+
+            let is_revoked = |chain: &Chain| {
                 let revoked = &self.programs.world.facts().ca.revoked;
-                revoked.contains(&leaf.fingerprint).then_some(Flaw::Revoked)
-            })?;
-            Some(format!("{} holds {flaw} for {}", holder.name, section.name))
-        })
+                revoked.contains(&chain.leaf().fingerprint)
+            };
+            let unknown = slot.held.iter().any(is_revoked).then_some(Flaw::Revoked);
+            if let Some(flaw) = self.flaw(&holder, section).or(unknown) {
+                return Some(format!("{name} holds {flaw} for {}", section.name));
+            }
+        }
+        None
     }
 
     /// A server that is stopped on purpose is none. Nor is one that has been pointed at the

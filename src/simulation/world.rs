@@ -55,6 +55,8 @@ pub(super) struct Facts {
     pub failed_writes: u64,
     pub rng: fastrand::Rng,
     pub tally: Tally,
+    /// The kinds of fault that the scenario has no use for.
+    pub spared: &'static [&'static str],
     is_faulty: bool,
     /// Decides which kinds of fault never strike in this world.
     temper: Option<u64>,
@@ -96,6 +98,7 @@ impl World {
             failed_writes: 0,
             rng: fastrand::Rng::with_seed(seed),
             tally: Tally::new(),
+            spared: &[],
             is_faulty: false,
             temper: None,
         };
@@ -278,6 +281,9 @@ impl Facts {
     }
 
     fn is_left_out(&self, fault: &str) -> bool {
+        if self.spared.contains(&fault) {
+            return true;
+        }
         self.temper.is_some_and(|temper| {
             let mut hasher = DefaultHasher::new();
             (temper, fault).hash(&mut hasher);

@@ -158,6 +158,10 @@ impl Command {
         Self::new(line, request)
     }
 
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
     /// Whether it makes certkeeper look at every file and address.
     pub fn looks_at_everything(&self) -> bool {
         self.words == ["renew"]

@@ -21,9 +21,10 @@ use std::path::PathBuf;
 use self::commands::Verb;
 pub(super) use self::commands::{Command, ask, count_command, forced_renewal};
 use self::files::Fitness;
-use self::section::{Challenge, KeyPolicy, Source};
-pub(super) use self::section::{Section, Verify};
-use self::settings::{Http01, LocalRoot, Settings, edition_of};
+use self::section::Challenge;
+pub(super) use self::section::{Extra, KeyPolicy, Role, SecondName, Section, Source, Verify};
+pub(super) use self::settings::Settings;
+use self::settings::{Http01, LocalRoot, edition_of};
 use super::programs::{Programs, SERVERS, SiteConfig, Slot, Surprise};
 use super::world::{SITES, Site, Stuck, World};
 use crate::command::Request;
@@ -66,10 +67,14 @@ enum Edit {
 
 impl Operator {
     pub fn new(programs: &Programs) -> Self {
+        Self::with_settings(programs, Settings::draw(&programs.world))
+    }
+
+    pub fn with_settings(programs: &Programs, settings: Settings) -> Self {
         let world = programs.world.clone();
         let mut operator = Self {
             programs: programs.clone(),
-            settings: Settings::draw(&world),
+            settings,
             editions: Vec::new(),
             unread: BTreeMap::new(),
             habits: Verb::ALL.into_iter().filter(|_| !world.one_in(3)).collect(),
@@ -142,6 +147,16 @@ impl Operator {
         if !self.world.one_in(3) {
             self.buy_what_is_due();
         }
+    }
+
+    /// An edit that was decided elsewhere, as for all hosts of a fleet.
+    pub fn replace(&mut self, section: Section) {
+        let site = section.site;
+        let old = mem::replace(self.section_mut(site), section);
+        if old.name != self.section(site).name {
+            self.left.push(old.name);
+        }
+        self.save_edit(site, Edit::Delivery);
     }
 
     /// The command of one round, if there is one. `newest` gives a section's highest revision.
@@ -236,8 +251,9 @@ impl Operator {
         section.has_appliance = true;
         section.verify = Verify::Listed;
         if what == Stuck::Order {
-            // Orders that need the web server in different ways must take turns.
-            section.challenge = Challenge::Dns;
+            // Orders must take turns at the web server, and at a `sequential` zone.
+            section.challenge = Challenge::HttpCommand;
+            section.second_name = SecondName::None;
             section.source = Source::Acme;
             self.provide_files(site);
         }
@@ -377,7 +393,7 @@ impl Operator {
         }
     }
 
-    fn section(&self, site: Site) -> &Section {
+    pub fn section(&self, site: Site) -> &Section {
         let mut sections = self.settings.sections.iter();
         sections.find(|section| section.site == site).unwrap()
     }

@@ -12,6 +12,7 @@ pub(in crate::simulation) struct Section {
     pub site: Site,
     pub name: String,
     pub is_retired: bool,
+    pub role: Role,
     pub second_name: SecondName,
     pub source: Source,
     pub challenge: Challenge,
@@ -22,6 +23,19 @@ pub(in crate::simulation) struct Section {
     /// With one, the servers read it, and not the state directory.
     pub output: Option<Output>,
     pub extras: Vec<Extra>,
+}
+
+/// Its part in a fleet, if the host has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::simulation) enum Role {
+    #[default]
+    Shares,
+    KeepsOwn,
+    Receives,
+    /// It receives, and lists no names.
+    ReceivesAny,
+    /// It shares a certificate for other names than the rest of the fleet.
+    Clashes,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,7 +128,7 @@ const EXTRAS: [Extra; 10] = [
 ];
 
 impl Section {
-    pub(super) fn draw(world: &World, site: Site) -> Self {
+    pub fn draw(world: &World, site: Site) -> Self {
         let output = world.one_in(3).then(|| Output {
             adopts: world.one_in(4),
             is_in_place: world.one_in(3),
@@ -124,6 +138,7 @@ impl Section {
             site,
             name: site.to_owned(),
             is_retired: false,
+            role: Role::Shares,
             second_name: SecondName::None,
             source: Source::Acme,
             challenge: Challenge::Http,
@@ -141,7 +156,7 @@ impl Section {
         section
     }
 
-    pub(super) fn draw_names(&mut self, world: &World) {
+    pub fn draw_names(&mut self, world: &World) {
         use SecondName::{AllOptional, Optional, Required, Wildcard};
         self.second_name = world.rarely(2, &[Required, Wildcard, Optional, Optional, AllOptional]);
     }
@@ -161,7 +176,7 @@ impl Section {
         }
     }
 
-    pub(super) fn draw_delivery(&mut self, world: &World) {
+    pub fn draw_delivery(&mut self, world: &World) {
         self.servers = if world.one_in(3) {
             vec![NGINX]
         } else {
@@ -173,7 +188,7 @@ impl Section {
         self.verify = world.rarely(odds, &[Verify::Listed, Verify::Listed, Verify::Off]);
     }
 
-    pub(super) fn rename(&mut self) {
+    pub fn rename(&mut self) {
         let number = match self.name.split_once('-') {
             Some((_, number)) => number.parse().unwrap(),
             None => 1,
@@ -188,7 +203,11 @@ impl Section {
             SecondName::Wildcard => Some(format!("*.{site}.example.org")),
             _ => Some(format!("{site}.example.net")),
         };
-        let names = [Some(format!("{site}.example.org")), second];
+        let first = match self.role {
+            Role::Clashes => format!("{site}.example.com"),
+            _ => format!("{site}.example.org"),
+        };
+        let names = [Some(first), second];
         let names = names.into_iter().flatten();
         names.map(|name| name.parse().unwrap()).collect()
     }
@@ -206,7 +225,11 @@ impl Section {
     }
 
     pub fn is_acme(&self) -> bool {
-        matches!(self.source, Source::Acme | Source::AcmeWithFallback)
+        matches!(self.source, Source::Acme | Source::AcmeWithFallback) && !self.receives()
+    }
+
+    pub fn receives(&self) -> bool {
+        matches!(self.role, Role::Receives | Role::ReceivesAny)
     }
 
     pub fn has_tlsa(&self) -> bool {
@@ -236,7 +259,7 @@ impl Section {
         programs.folder.join(format!("{}.{extension}", self.site))
     }
 
-    pub(super) fn has(&self, extra: Extra) -> bool {
+    pub fn has(&self, extra: Extra) -> bool {
         self.extras.contains(&extra)
     }
 }

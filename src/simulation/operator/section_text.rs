@@ -1,6 +1,6 @@
 //! A certificate's section, as TOML.
 
-use super::section::{Challenge, Extra, KeyPolicy, SecondName, Section, Source, Verify};
+use super::section::{Challenge, Extra, KeyPolicy, Role, SecondName, Section, Source, Verify};
 use super::settings::{Http01, Settings};
 use super::toml::Toml;
 use crate::model::Identifier;
@@ -9,7 +9,14 @@ use crate::simulation::programs::{Files, NGINX, Programs, Sight, appliance_port}
 impl Section {
     pub(super) fn write(&self, toml: &mut Toml, settings: &Settings, programs: &Programs) {
         toml.section("certificate", Some(&self.name));
-        toml.key("names", texts(&self.names()));
+        if self.role != Role::ReceivesAny {
+            toml.key("names", texts(&self.names()));
+        }
+        match self.role {
+            Role::Shares | Role::Clashes => {}
+            Role::KeepsOwn => toml.key("shared", false),
+            Role::Receives | Role::ReceivesAny => toml.key("receive", true),
+        }
         if self.has(Extra::Template) {
             toml.key("template", "usual");
         }

@@ -14,12 +14,14 @@ use crate::simulation::world::{SITES, World};
 const EDITION_MARK: &str = "edition-";
 
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
+pub(in crate::simulation) struct Settings {
     pub sections: Vec<Section>,
+    /// The keys of `[fleet]`, each with its value as TOML.
+    pub fleet: Vec<(&'static str, String)>,
     /// The servers that are reloaded only at night.
     pub windows: BTreeSet<&'static str>,
-    pub http01: Http01,
-    pub local_root: LocalRoot,
+    pub(super) http01: Http01,
+    pub(super) local_root: LocalRoot,
     has_early_warning: bool,
     /// Whether the issuer and the zone take less than they do by default.
     has_low_limits: bool,
@@ -49,6 +51,7 @@ impl Settings {
     pub fn draw(world: &World) -> Self {
         Self {
             sections: SITES.map(|site| Section::draw(world, site)).into(),
+            fleet: Vec::new(),
             windows: SERVERS.into_iter().filter(|_| world.one_in(4)).collect(),
             http01: world.rarely(
                 2,
@@ -64,13 +67,14 @@ impl Settings {
         self.sections.iter().filter(|section| !section.is_retired)
     }
 
-    pub fn write(&self, edition: usize, programs: &Programs) -> Toml {
+    pub(super) fn write(&self, edition: usize, programs: &Programs) -> Toml {
         let mut toml = Toml::default();
         toml.key("state_dir", programs.state_dir());
         if !self.has_early_warning {
             toml.key("preflight", false);
         }
 
+        self.write_fleet(&mut toml);
         self.write_challenges(&mut toml);
         self.write_acme_issuers(&mut toml);
         self.write_other_issuers(&mut toml, programs);
@@ -85,6 +89,15 @@ impl Settings {
             section.write(&mut toml, self, programs);
         }
         toml
+    }
+
+    fn write_fleet(&self, toml: &mut Toml) {
+        if !self.fleet.is_empty() {
+            toml.section("fleet", None);
+        }
+        for (key, value) in &self.fleet {
+            toml.spelled(key, value);
+        }
     }
 
     fn write_challenges(&self, toml: &mut Toml) {
