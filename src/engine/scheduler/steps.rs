@@ -256,7 +256,11 @@ impl Scheduler {
             _ => None,
         };
         if lane == Lane::Verify {
-            certificate.recheck_at = interval.map(|interval| turn.now + interval);
+            // The verification of one address must not put off the next look at the others.
+            let next = interval.map(|interval| turn.now + interval);
+            certificate.recheck_at = certificate.recheck_at.or(next);
+            // A new revision has made its answers worthless.
+            certificate.options.recheck |= step.before.current != record.current;
         }
 
         let must_change = !matches!(work, Work::Verify | Work::DryRun | Work::Answer)
