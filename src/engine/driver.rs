@@ -224,7 +224,7 @@ impl Driver {
             status::judge_command(
                 &shared.board,
                 &shared.cx.store,
-                request,
+                &answer.asked,
                 certificates,
                 &mut outcome,
                 shared.cx.now(),

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::board::Board;
-use crate::command::{CommandOutcome, Request};
+use crate::command::{CommandOutcome, Request, Submission};
 use crate::health::{Health, View};
 use crate::model::{CertificateName, Problem, Revision, Timestamp};
+use crate::plan::command::force;
 use crate::store::db::Store;
 
 /// Adds the health of the command's certificates to its outcome. Each certificate comes with its
@@ -13,11 +14,12 @@ use crate::store::db::Store;
 pub fn judge_command(
     board: &Board,
     store: &Store,
-    request: &Request,
+    asked: &Submission,
     certificates: &[(CertificateName, Revision)],
     outcome: &mut CommandOutcome,
     now: Timestamp,
 ) {
+    let request = &asked.request;
     let view = view_after_command(board, store, certificates, now);
     let conditions = &view.conditions;
     let mut report = view.report(now);
@@ -49,7 +51,35 @@ pub fn judge_command(
         .filter(|(name, before)| store.record(name).counter > *before)
         .map(|(name, _)| name.clone())
         .collect();
+
+    let healthy = report.declared().filter(|health| health.state.is_healthy());
+    for Health { name, .. } in healthy {
+        if !outcome.renewed.contains(name) && is_force_unmet(&view, name, asked, now) {
+            let problem = Problem::new(format!("{name} was not renewed"));
+            let fix = format!("run `certkeeper renew --force {name}` again");
+            outcome.problems.push(problem.with_fix(fix));
+        }
+    }
     outcome.report = Some(report);
+}
+
+/// A `--force` may still be waiting, or another command may have taken it back meanwhile.
+fn is_force_unmet(view: &View, name: &CertificateName, asked: &Submission, now: Timestamp) -> bool {
+    let (Request::Renew(renew), Some(facts)) = (&asked.request, view.certificates.get(name)) else {
+        return false;
+    };
+    let Some(declaration) = facts.config_status.declaration() else {
+        return false;
+    };
+    if !renew.force || declaration.is_external || declaration.receives() {
+        return false;
+    }
+
+    // `--all` passes over a paused certificate.
+    if renew.names.is_empty() && facts.record.owned.pause.is_some() {
+        return false;
+    }
+    !force::is_met(&facts.record, asked.started_at, now)
 }
 
 fn view_after_command(

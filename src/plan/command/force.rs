@@ -1,7 +1,7 @@
 //! `renew --force`: the wish for a new revision.
 
 use super::happened_since;
-use crate::model::{Draft, Timestamp};
+use crate::model::{Draft, Record, Timestamp};
 use crate::plan::Declaration;
 use crate::plan::issuance::wishes::waive_windows;
 
@@ -14,11 +14,7 @@ pub struct ForcedRenewal {
 }
 
 pub fn force(draft: &mut Draft, declaration: Option<&Declaration>, wish: ForcedRenewal) {
-    let is_met = draft
-        .current
-        .as_ref()
-        .is_some_and(|current| happened_since(current.obtained_at, wish.asked_at, draft.now));
-    if !is_met {
+    if !is_met(draft, wish.asked_at, draft.now) {
         draft.forced = true;
     }
 
@@ -29,6 +25,12 @@ pub fn force(draft: &mut Draft, declaration: Option<&Declaration>, wish: ForcedR
     if wish.new_key {
         waive_windows(draft, declaration);
     }
+}
+
+/// Whether the record has a revision that arrived after the command began.
+pub fn is_met(record: &Record, asked_at: Timestamp, now: Timestamp) -> bool {
+    let current = record.current.as_ref();
+    current.is_some_and(|current| happened_since(current.obtained_at, asked_at, now))
 }
 
 #[cfg(test)]
