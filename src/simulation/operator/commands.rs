@@ -287,8 +287,7 @@ pub(in crate::simulation) fn forced_renewal(name: CertificateName) -> Request {
 
 /// Publishes the records that `tlsa` has printed.
 fn announce(world: &World, lines: &[String]) {
-    for line in lines {
-        let (_, record) = line.split_once("3 1 1 ").unwrap();
+    for (_, record) in lines.iter().filter_map(|line| line.split_once("3 1 1 ")) {
         let digest = record.split(' ').next().unwrap();
         world.facts().internet.announced.insert(digest.to_owned());
     }
