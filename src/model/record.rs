@@ -127,9 +127,11 @@ impl Record {
         self.current.as_ref().map(Issued::lifetime)
     }
 
-    /// Whether the client that the current revision came from has given it to this host's services.
+    /// Whether the client that the current revision came from has given it to this host's hooks and
+    /// services. Once it is installed, those have their deliveries, and any other is new.
     pub fn was_delivered_before_import(&self) -> bool {
-        !self.is_restored && self.current.as_ref().is_some_and(|current| current.adopted)
+        let is_imported = self.current.as_ref().is_some_and(|current| current.adopted);
+        is_imported && !self.is_restored && self.installed_leaf().is_none()
     }
 
     /// The current revision's certificate, once the folder holds it.

@@ -1,4 +1,4 @@
-//! The chain that a server presents with the current revision.
+//! The chain that a server presents with a revision.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::roots;
 use crate::config::Certificate;
 use crate::delivery::verify::Presented;
 use crate::jobs::Context;
-use crate::model::Timestamp;
+use crate::model::{Revision, Timestamp};
 use crate::pki::{self, Path, PathError};
 use crate::plan::issuance::chain;
 use crate::plan::renewal;
@@ -22,12 +22,13 @@ pub enum ServedFault {
     EndsSoon { subject: String, at: Timestamp },
 }
 
-/// What is wrong with the issuers that a server has sent with the current revision's leaf. What is
+/// What is wrong with the issuers that a server has sent with a revision's leaf. What is
 /// wrong with our own chain is not the server's fault, and has its own verdict.
 pub async fn served_fault(
     cx: &Context,
     certificate: &Arc<Certificate>,
     presented: &Presented,
+    revision: Revision,
 ) -> Option<ServedFault> {
     let sent = presented.issuers.as_ref()?;
     let record = cx.store.record(&certificate.name);
@@ -35,15 +36,15 @@ pub async fn served_fault(
 
     // Nearly every look ends here, with no file read and no signature checked.
     let digest = pki::intermediates_digest(sent);
+    let is_current = revision == current.revision;
     let known = record.chain.as_ref();
-    if known.is_some_and(|ours| ours.intermediates == digest) {
+    if is_current && known.is_some_and(|ours| ours.intermediates == digest) {
         return None;
     }
 
     let state = cx.state.clone();
     let certificate = certificate.clone();
     let sent = sent.clone();
-    let revision = current.revision;
     let leaf = presented.leaf.fingerprint;
     let now = cx.now();
     let check = move || {
@@ -73,7 +74,7 @@ pub async fn served_fault(
     let issuer = path.ends_early()?;
     let ends_before_ours = issuer.not_after < chain::valid_until(&record)?;
     let is_near = issuer.not_after.since(now) <= renewal::critical_before(None, current.lifetime());
-    (ends_before_ours && is_near).then(|| ServedFault::EndsSoon {
+    (is_current && ends_before_ours && is_near).then(|| ServedFault::EndsSoon {
         subject: issuer.subject.clone(),
         at: issuer.not_after,
     })

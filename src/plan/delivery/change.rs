@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::pending::PendingDelivery;
+use super::pending::{PendingDelivery, wanted};
 use crate::model::{
     Delivery, Draft, EventKind, Fingerprint, LeafId, Record, RetryState, Stage, TargetId,
     Timestamp, Wait,
@@ -85,6 +85,7 @@ pub fn installed(
     stamp: Option<Fingerprint>,
     declaration: &Declaration,
 ) {
+    credit_import(draft, declaration, done.certificate);
     delivered(draft, done);
     draft.stamp = stamp;
     if let Some(delivery) = draft.deliveries.get_mut(&done.target) {
@@ -96,6 +97,26 @@ pub fn installed(
         for service in &declaration.found {
             let target = TargetId::Service(service.clone());
             draft.deliveries.entry(target).or_default();
+        }
+    }
+}
+
+/// Stores that the hooks and services of an imported revision have had it from the other client.
+/// Call this before the folder is said to hold it.
+pub fn credit_import(record: &mut Record, declaration: &Declaration, leaf: Option<LeafId>) {
+    if !record.was_delivered_before_import() {
+        return;
+    }
+
+    let in_use_until = record.current.as_ref().map(|current| current.not_after);
+    for wanted in wanted(declaration, record) {
+        if wanted.target.stage().notifies() {
+            record.deliveries.entry(wanted.target).or_insert(Delivery {
+                done: Some(wanted.content),
+                certificate: leaf,
+                in_use_until,
+                ..Delivery::default()
+            });
         }
     }
 }

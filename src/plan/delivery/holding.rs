@@ -167,7 +167,6 @@ fn before_first_delivery<'a>(record: &Record, target: &'a TargetId) -> Holding<'
 
     match &record.current {
         Some(current) if record.was_delivered_before_import() => {
-            holding.certificate = record.installed_leaf();
             holding.not_after = Some(current.not_after);
         }
         _ => holding.not_after = record.adopted_until,

@@ -479,3 +479,22 @@ fn a_service_that_is_found_serving_the_current_revision_is_not_reloaded() {
         assert_eq!(case.ready(), ready);
     }
 }
+
+#[test]
+fn a_service_that_is_added_after_an_import_gets_its_reload() {
+    let mut case = Case::new("services = 'nginx'");
+    let leaf = LeafId::of(b"imported");
+    let current = case.draft.current.as_mut().unwrap();
+    current.adopted = true;
+    current.fingerprint = leaf.fingerprint;
+
+    let done = Delivered {
+        certificate: Some(leaf),
+        ..Delivered::new(&case.wanted_at(Install), &case.draft)
+    };
+    change::installed(&mut case.draft, &done, None, &case.declaration);
+    assert_eq!(case.pending_stages(), [Verify]);
+
+    case.declaration = Case::new("services = ['nginx', 'postfix']").declaration;
+    assert_eq!(case.pending_stages(), [Reload, Verify, Verify]);
+}

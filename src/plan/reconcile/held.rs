@@ -25,12 +25,14 @@ pub fn add_leaf(record: &mut Record, declaration: &Declaration, leaf: &Leaf) {
         return;
     }
 
+    let id = Some(LeafId::of(&leaf.der));
+    delivery::change::credit_import(record, declaration, id);
     for wanted in delivery::wanted(declaration, record) {
         if let Some(delivery) = record.deliveries.get_mut(&wanted.target)
             && delivery.done == Some(wanted.content)
             && delivery.in_use_until.is_some()
         {
-            delivery.certificate = Some(LeafId::of(&leaf.der));
+            delivery.certificate = id;
         }
     }
 }

@@ -28,9 +28,10 @@ pub async fn failure(
                 .context(format!("cannot verify revision {revision}"))
         }
         VerifyFailure::BadChain { probe, fault, .. } => {
-            bad_chain(watcher, probe, &for_name(probe, probes), fault)
+            let revision = watcher.current.revision;
+            bad_chain(watcher, probe, &for_name(probe, probes), revision, fault)
         }
-        VerifyFailure::OtherCertificate { probe, served } => {
+        VerifyFailure::OtherCertificate { probe, served, .. } => {
             let earlier = earlier_revision(watcher, served).await;
             let problem = Problem::new(format!(
                 "{} still serves {}{} instead of revision {}, {}",
@@ -58,9 +59,14 @@ fn for_name(probe: &Probe, probes: &[Probe]) -> String {
     }
 }
 
-fn bad_chain(watcher: &Watcher<'_>, probe: &Probe, for_name: &str, fault: &ServedFault) -> Problem {
+pub fn bad_chain(
+    watcher: &Watcher<'_>,
+    probe: &Probe,
+    for_name: &str,
+    revision: Revision,
+    fault: &ServedFault,
+) -> Problem {
     let address = probe.address.address();
-    let revision = watcher.current.revision;
     let fullchain = watcher.folder().path().join("fullchain.pem");
     let directive = match watcher.certificate.web_server {
         Some(WebServer::Nginx) => " in `ssl_certificate`",

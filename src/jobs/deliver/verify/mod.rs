@@ -9,13 +9,15 @@ use futures_util::future::join_all;
 use self::search::Found;
 pub use self::search::KnownPorts;
 use self::watch::{VerifyFailure, Watched, Watcher};
+use crate::delivery::verify::Presented;
+use crate::jobs::chains::served_fault;
 use crate::jobs::{Context, Control, JobError};
 use crate::model::{LeafId, Revision, TargetId};
 use crate::pki::{Leaf, is_placeholder};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::sighting::{self, Answer, Sighting};
 use crate::plan::delivery::verification::{self, Polling, Probe};
-use crate::plan::delivery::{self, Check};
+use crate::plan::delivery::{self, Check, Purpose};
 use crate::plan::{Declaration, Next};
 use crate::store::db::Durability;
 
@@ -126,6 +128,12 @@ async fn ask(
         Watched::Failed(failure) => failure,
     };
 
+    if check.purpose == Purpose::Look
+        && let Some(answer) = earlier_revision_with_bad_chain(watcher, &failure).await
+    {
+        return Ok(Some(answer));
+    }
+
     let mut problem = explain::failure(watcher, &failure, &probes, &reloaded, check.purpose).await;
     if let Some(cause) = taken {
         problem = cause.context(problem.what);
@@ -153,6 +161,32 @@ async fn find(watcher: &Watcher<'_>, check: &Check) -> Result<Found, JobError> {
     Ok(Found::Probes(probes.collect()))
 }
 
+/// An earlier revision may stay in use while its reload waits, but only if clients accept it.
+async fn earlier_revision_with_bad_chain(
+    watcher: &Watcher<'_>,
+    failure: &VerifyFailure<'_>,
+) -> Option<Answer> {
+    let VerifyFailure::OtherCertificate {
+        probe,
+        served,
+        issuers,
+    } = failure
+    else {
+        return None;
+    };
+    let revision = watcher.revision_of(served).await?;
+    let presented = Presented {
+        leaf: Leaf::clone(served),
+        issuers: issuers.clone(),
+    };
+
+    let fault = served_fault(watcher.cx, watcher.certificate, &presented, revision).await?;
+    Some(Answer::Unusable {
+        served: sighting_of(served, &[probe]),
+        error: explain::bad_chain(watcher, probe, "", revision, &fault).to_string(),
+    })
+}
+
 async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: String) -> Answer {
     match failure {
         VerifyFailure::NoCertificate(_) => Answer::Silent { error },
@@ -160,7 +194,7 @@ async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: 
             served: sighting_of(&served, &[probe]),
             error,
         },
-        VerifyFailure::OtherCertificate { probe, served } => {
+        VerifyFailure::OtherCertificate { probe, served, .. } => {
             let revision = watcher.revision_of(&served).await;
             let mut sighting = sighting_of(&served, &[probe]);
             if revision == Some(Revision::PLACEHOLDER) || is_placeholder(&served) {

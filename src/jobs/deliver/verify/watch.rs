@@ -32,6 +32,7 @@ pub enum VerifyFailure<'p> {
     OtherCertificate {
         probe: &'p Probe,
         served: Box<Leaf>,
+        issuers: Option<Vec<Leaf>>,
     },
     BadChain {
         probe: &'p Probe,
@@ -183,7 +184,8 @@ impl<'a> Watcher<'a> {
         };
 
         if presented.leaf.fingerprint == self.current.fingerprint {
-            let fault = served_fault(self.cx, self.certificate, &presented).await;
+            let revision = self.current.revision;
+            let fault = served_fault(self.cx, self.certificate, &presented, revision).await;
             let served = Box::new(presented.leaf);
             return match fault {
                 Some(fault) => Answer::Failed(VerifyFailure::BadChain {
@@ -203,7 +205,11 @@ impl<'a> Watcher<'a> {
                 self.was_delivered(&served) || self.revision_of(&served).await.is_some()
             }
         };
-        let failure = VerifyFailure::OtherCertificate { probe, served };
+        let failure = VerifyFailure::OtherCertificate {
+            probe,
+            served,
+            issuers: presented.issuers,
+        };
         if is_stale {
             Answer::Failed(failure)
         } else {
