@@ -8,7 +8,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureAlgorithm,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, NamedGroup, SignatureAlgorithm,
     SignatureScheme,
 };
 
@@ -60,6 +60,11 @@ impl CapturingVerifier {
         keys.apply(&mut provider.cipher_suites, |suite, family| {
             suite.usable_for_signature_algorithm(family)
         });
+        // rustls would send a share for P-384, which costs both sides more than all the rest of a
+        // handshake. In a browser's order, that for X25519 comes free with the post-quantum one.
+        provider
+            .kx_groups
+            .sort_by_key(|group| group.name() == NamedGroup::secp384r1);
 
         let verifier = Arc::new(Self {
             algorithms: provider.signature_verification_algorithms,

@@ -1,10 +1,11 @@
 use std::fs;
 use std::sync::Arc;
 
-use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{HandshakeKind, NamedGroup, ServerConfig};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -54,7 +55,10 @@ async fn scripted(protocol: Protocol, lines: &[&str], tls: Option<&Material>) ->
 
 /// It does not check that the key fits the certificate.
 fn acceptor(material: &Material) -> TlsAcceptor {
-    let provider = default_provider();
+    acceptor_with(material, default_provider())
+}
+
+fn acceptor_with(material: &Material, provider: CryptoProvider) -> TlsAcceptor {
     let key = material.key.as_ref().unwrap().pkcs8_der().to_vec();
     let key = provider
         .key_provider
@@ -106,6 +110,36 @@ async fn a_server_with_only_the_other_type_of_key_shows_that_one() {
     let material = material(&["example.org"], EcdsaP256);
     let target = scripted(Protocol::Tls, &[], Some(&material)).await;
     assert_serves(&target, &material, Rsa2048).await;
+}
+
+#[tokio::test]
+async fn the_usual_key_exchanges_take_one_round_trip_and_the_others_still_work() {
+    let material = material(&["example.org"], EcdsaP256);
+    for (only, expected) in [
+        (NamedGroup::X25519MLKEM768, HandshakeKind::Full),
+        (NamedGroup::X25519, HandshakeKind::Full),
+        (
+            NamedGroup::secp256r1,
+            HandshakeKind::FullWithHelloRetryRequest,
+        ),
+        (
+            NamedGroup::secp384r1,
+            HandshakeKind::FullWithHelloRetryRequest,
+        ),
+    ] {
+        let mut provider = default_provider();
+        provider.kx_groups.retain(|group| group.name() == only);
+        let acceptor = acceptor_with(&material, provider);
+        let (listener, target) = listen(Protocol::Tls).await;
+
+        let server = async {
+            let (stream, _) = listener.accept().await.unwrap();
+            let session = acceptor.accept(stream).await.unwrap();
+            session.get_ref().1.handshake_kind()
+        };
+        let (kind, ()) = tokio::join!(server, assert_serves(&target, &material, EcdsaP256));
+        assert_eq!(kind, Some(expected), "{only:?}");
+    }
 }
 
 #[tokio::test]
