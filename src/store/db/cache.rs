@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::StoreError;
-use crate::model::{CertificateName, Command, Limits, Record, Revocations};
+use crate::model::{CertificateName, Command, Fingerprint, Limits, Record, Revocations};
 
 #[derive(Default)]
 pub struct Cache {
@@ -16,6 +16,8 @@ pub struct Cache {
     pub uncertain: HashSet<CertificateName>,
     /// The certificate that has entered each output.
     pub owners: HashMap<PathBuf, CertificateName>,
+    /// The certificates whose current revision each leaf is: more than one after a rename.
+    pub holders: HashMap<Fingerprint, Vec<CertificateName>>,
     pub limits: Arc<Limits>,
     pub revocations: watch::Sender<Arc<Revocations>>,
     pub pending_commands: Vec<Command>,
@@ -42,6 +44,11 @@ impl Cache {
         for path in record.owned.outputs.keys() {
             self.owners.insert(path.clone(), name.clone());
         }
+        if let Some(current) = &record.current {
+            let holders = self.holders.entry(current.fingerprint).or_default();
+            holders.reserve_exact(1);
+            holders.push(name.clone());
+        }
         self.records.insert(name, record);
     }
 
@@ -53,6 +60,15 @@ impl Cache {
             // During a hand-over, the path may be its successor's already.
             if self.owners.get(path) == Some(name) {
                 self.owners.remove(path);
+            }
+        }
+
+        if let Some(current) = &record.current
+            && let Some(holders) = self.holders.get_mut(&current.fingerprint)
+        {
+            holders.retain(|holder| holder != name);
+            if holders.is_empty() {
+                self.holders.remove(&current.fingerprint);
             }
         }
     }

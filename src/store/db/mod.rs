@@ -36,7 +36,9 @@ pub use self::key_value::{Change, Durability, Expect, KeyValue, KeyValuePair};
 #[cfg(test)]
 pub use self::memory::Memory;
 pub use self::sled::Sled;
-use crate::model::{CertificateName, Command, Event, Limit, LimitKey, Problem, Record, Timestamp};
+use crate::model::{
+    CertificateName, Command, Event, Fingerprint, Limit, LimitKey, Problem, Record, Timestamp,
+};
 use crate::os::sync::{KeyedMutex, locked, parallel_map};
 
 // The prefixes of the keys. Every value is JSON.
@@ -108,6 +110,11 @@ impl Store {
     /// The certificate that has entered an output at this path.
     pub fn owner_of(&self, path: &Path) -> Option<CertificateName> {
         self.cache().owners.get(path).cloned()
+    }
+
+    /// The certificates whose current revision has this leaf.
+    pub fn holders_of(&self, leaf: Fingerprint) -> Vec<CertificateName> {
+        self.cache().holders.get(&leaf).cloned().unwrap_or_default()
     }
 
     /// Oldest first.

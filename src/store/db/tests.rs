@@ -183,6 +183,27 @@ async fn one_revision_gets_one_attempt_and_one_commit() {
 }
 
 #[tokio::test]
+async fn a_leaf_leads_to_its_certificate_while_it_is_current() {
+    let kv = Arc::default();
+    let store = load(&kv).await;
+    open_attempt(&store).await.unwrap();
+    commit(&store, 1).await.unwrap();
+    let first = Fingerprint::default();
+    assert_eq!(store.holders_of(first), [web()]);
+    assert_eq!(load(&kv).await.holders_of(first), [web()]);
+
+    let second = Fingerprint::of("second");
+    let replace = |draft: &mut Draft| draft.current.as_mut().unwrap().fingerprint = second;
+    let replaced = store.update(&web(), Durability::Soon, replace).await;
+    assert_eq!(replaced, Ok(()));
+    assert_eq!(store.holders_of(first), []);
+    assert_eq!(store.holders_of(second), [web()]);
+
+    store.forget(&web()).await.unwrap();
+    assert_eq!(store.holders_of(second), []);
+}
+
+#[tokio::test]
 async fn the_comparison_is_with_the_database_and_not_with_memory() {
     let kv = Arc::default();
     let fresh = load(&kv).await;

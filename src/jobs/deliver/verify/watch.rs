@@ -219,13 +219,7 @@ impl<'a> Watcher<'a> {
 
     /// Whether it is the current revision of any certificate here.
     fn is_current_for_any(&self, leaf: &Leaf) -> bool {
-        self.cx.store.names().iter().any(|name| {
-            let record = self.cx.store.record(name);
-            record
-                .current
-                .as_ref()
-                .is_some_and(|current| current.fingerprint == leaf.fingerprint)
-        })
+        !self.cx.store.holders_of(leaf.fingerprint).is_empty()
     }
 
     /// Whether a file, hook or service is known to hold it. That covers a revision whose files

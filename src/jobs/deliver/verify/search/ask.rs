@@ -178,10 +178,7 @@ impl Asker<'_> {
         let Some(set) = cx.certificate_set() else {
             return false;
         };
-        set.config.certificates.keys().any(|name| {
-            let record = cx.store.record(name);
-            let current = record.current.as_ref();
-            current.is_some_and(|current| current.fingerprint == leaf.fingerprint)
-        })
+        let mut holders = cx.store.holders_of(leaf.fingerprint).into_iter();
+        holders.any(|name| set.config.certificates.contains_key(&name))
     }
 }
