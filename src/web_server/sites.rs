@@ -1,10 +1,14 @@
 //! Which site answers for a name at each address.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use regex_lite::Regex;
 
@@ -27,6 +31,8 @@ pub(super) struct Layout {
     pub folder: PathBuf,
     pub sites: Vec<Site>,
     pub groups: BTreeMap<Address, Group>,
+    /// The sites' names, by what follows their first label.
+    names_by_parent: OnceLock<HashMap<String, BTreeSet<Identifier>>>,
 }
 
 /// A `server` block, a `<VirtualHost>`, or Apache's main server.
@@ -99,7 +105,8 @@ pub(super) struct Group {
     /// How many sites there are.
     pub size: usize,
     exact: HashMap<String, Vec<usize>>,
-    patterns: Vec<(usize, Pattern)>,
+    /// By [`Pattern::suffix`], so that a name is not tried against thousands of wildcards.
+    patterns: HashMap<String, Vec<(usize, Pattern)>>,
 }
 
 /// A site that answers for a name, and the address at which it does.
@@ -192,6 +199,15 @@ impl Pattern {
     pub fn is_exact(&self) -> bool {
         matches!(self.rule, Rule::Exact)
     }
+
+    /// What every name that matches must end in, from a dot on. It is empty if that is not known.
+    fn suffix(&self) -> &str {
+        if self.text.starts_with('~') {
+            return "";
+        }
+        let literal = self.text.rsplit(['*', '?']).next().unwrap_or_default();
+        literal.find('.').map_or("", |dot| &literal[dot..])
+    }
 }
 
 impl Site {
@@ -245,7 +261,25 @@ impl Layout {
             folder,
             sites,
             groups,
+            names_by_parent: OnceLock::new(),
         }
+    }
+
+    /// The sites' names that are one label longer than `parent`.
+    pub fn names_under(&self, parent: &str) -> impl Iterator<Item = &Identifier> + use<'_> {
+        let by_parent = self.names_by_parent.get_or_init(|| {
+            let mut by_parent = HashMap::<_, BTreeSet<_>>::new();
+            let patterns = self.sites.iter().flat_map(|site| &site.names);
+            for name in patterns.filter_map(Pattern::identifier) {
+                if let Identifier::Dns(text) = &name
+                    && let Some((_, parent)) = text.split_once('.')
+                {
+                    by_parent.entry(parent.to_owned()).or_default().insert(name);
+                }
+            }
+            by_parent
+        });
+        by_parent.get(parent).into_iter().flatten()
     }
 
     /// The sites that have the name, one for each address. Fails if two blocks compete for it.
@@ -307,7 +341,7 @@ impl Group {
             default: first,
             size: 0,
             exact: HashMap::new(),
-            patterns: Vec::new(),
+            patterns: HashMap::new(),
         }
     }
 
@@ -322,7 +356,8 @@ impl Group {
 
         for name in &site.names {
             if !name.is_exact() {
-                self.patterns.push((index, name.clone()));
+                let alike = self.patterns.entry(name.suffix().into()).or_default();
+                alike.push((index, name.clone()));
                 continue;
             }
             let sites = self.exact.entry(name.text.clone()).or_default();
@@ -339,16 +374,18 @@ impl Group {
 
     /// The sites that may answer for a name: several, if we cannot tell which the operator means.
     fn candidates(&self, name: &str) -> Vec<usize> {
+        let matches = self.pattern_matches(name);
+
         if let Some(exact) = self.exact.get(name)
             && let Some(first) = exact.first()
         {
-            let may_shadow = |site: usize, rank: Rank| rank == Rank::FileOrder && site < *first;
-            let matches = self.pattern_matches(name, may_shadow);
-            let shadowing = matches.first().map(|found| found.site);
+            let shadowing = matches
+                .iter()
+                .find(|found| found.rank == Rank::FileOrder && found.site < *first)
+                .map(|found| found.site);
             return shadowing.into_iter().chain(exact.iter().copied()).collect();
         }
 
-        let matches = self.pattern_matches(name, |_, _| true);
         let Some(certain) = matches.iter().position(|found| found.is_certain) else {
             return Vec::new();
         };
@@ -357,16 +394,15 @@ impl Group {
         sites
     }
 
-    /// `counts` spares running the patterns of thousands of other sites.
-    fn pattern_matches(
-        &self,
-        name: &str,
-        counts: impl Fn(usize, Rank) -> bool,
-    ) -> Vec<PatternMatch> {
+    fn pattern_matches(&self, name: &str) -> Vec<PatternMatch> {
+        let suffixes = name.match_indices('.').map(|(dot, _)| &name[dot..]);
+        let possible = suffixes
+            .chain([""])
+            .filter_map(|suffix| self.patterns.get(suffix));
+
         let mut matches = Vec::new();
-        for (site, pattern) in &self.patterns {
+        for (site, pattern) in possible.flatten() {
             if let Rule::Matching { rank, regex } = &pattern.rule
-                && counts(*site, *rank)
                 && regex.as_ref().is_none_or(|regex| regex.is_match(name))
             {
                 matches.push(PatternMatch {

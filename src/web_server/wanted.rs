@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::path::{Path, PathBuf};
 
-use super::sites::{ANY, ANY_IPV6, Address, HTTP_PORT, HTTPS_PORT, Layout, Pattern, Serving, Site};
+use super::sites::{ANY, ANY_IPV6, Address, HTTP_PORT, HTTPS_PORT, Layout, Serving, Site};
 use crate::config::{Certificate, WebServer, own_webroot};
 use crate::model::{CertificateName, Identifier, Problem};
-use crate::pki::covers;
 use crate::store::files::StateDir;
 
 /// The longest chain of links that is followed. A limit also ends a loop of links.
@@ -178,22 +177,13 @@ impl Wanted {
     fn served_names(&self, layout: &Layout) -> Vec<WantedName> {
         let mut names = self.names.clone();
         let own = self.names();
-        let wildcards = own.iter().filter(|name| name.is_wildcard());
-        let bases: Vec<_> = wildcards.map(Identifier::base).collect();
-        if bases.is_empty() {
-            return names;
-        }
 
-        let covered: BTreeSet<_> = layout
-            .sites
+        let covered: BTreeSet<_> = own
             .iter()
-            .flat_map(|site| &site.names)
-            // Parsing each name of each site would be slow. Only an ASCII name is spelled as ours.
-            .filter(|name| {
-                !name.text.is_ascii() || bases.iter().any(|base| name.text.ends_with(base))
-            })
-            .filter_map(Pattern::identifier)
-            .filter(|name| covers(&own, name) && !own.contains(name))
+            .filter(|name| name.is_wildcard())
+            .flat_map(|wildcard| layout.names_under(&wildcard.base()))
+            .filter(|name| !own.contains(name))
+            .cloned()
             .collect();
         for identifier in covered {
             names.push(WantedName {
