@@ -134,6 +134,8 @@ fn read_view(state: &StateDir) -> Result<View, Problem> {
     let mut view: View = snapshot::read_latest(state)?.unwrap_or_default();
     let mut file = state.revocation_file().unwrap_or_default();
     file.list.merge(&view.revocations);
+    let (asked, _) = state.unanswered_revocations().unwrap_or_default();
+    file.list.merge(&asked);
 
     if !file.is_complete {
         let entries = view.certificates.iter();
