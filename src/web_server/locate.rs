@@ -11,7 +11,7 @@ use super::tree::Overlay;
 use super::{apache, nginx};
 use crate::config::WebServer;
 use crate::model::{Command, Problem, Program, Service};
-use crate::os::sync::locked;
+use crate::os::sync::{Turns, locked};
 
 const NGINX: Conventions = Conventions {
     config_flag: "-c",
@@ -42,9 +42,13 @@ const CHECK_PAUSE: Duration = Duration::from_millis(250);
 const FILES_PER_PAUSE: usize = 256;
 /// No config takes longer to read, so a file with a later time only shows a clock that was set back.
 const READ_SECONDS: u64 = 60;
+/// A read that takes longer has probably hung, and another thread may try.
+const LONGEST_TURN: Duration = Duration::from_secs(10);
+/// A config that could not be read is left alone for this many times as long as the try took.
+const FAILURE_PAUSE_FACTOR: u32 = 10;
 
-static NGINX_CACHE: Mutex<Option<Arc<CachedLayout>>> = Mutex::new(None);
-static APACHE_CACHE: Mutex<Option<Arc<CachedLayout>>> = Mutex::new(None);
+static NGINX_CACHE: Cache = Cache::new();
+static APACHE_CACHE: Cache = Cache::new();
 
 /// How a server is told its main file, and where that usually is.
 struct Conventions {
@@ -52,6 +56,20 @@ struct Conventions {
     /// Names the folder that a relative path starts from.
     prefix_flag: &'static str,
     main_files: [&'static str; 4],
+}
+
+/// Its mutexes are not held while files are read, which may hang.
+struct Cache {
+    layout: Mutex<Option<Arc<CachedLayout>>>,
+    failure: Mutex<Option<FailedRead>>,
+    /// A large config takes much memory, and thousands of inspections may want it at once.
+    readers: Turns,
+}
+
+struct FailedRead {
+    main: PathBuf,
+    problem: Problem,
+    retry_at: Instant,
 }
 
 #[derive(Clone)]
@@ -153,28 +171,68 @@ pub(super) fn cached_layout(
         WebServer::Nginx => &NGINX_CACHE,
         WebServer::Apache => &APACHE_CACHE,
     };
-
-    // The lock is not held while files are read, which may hang.
-    let cached = locked(cache).clone().filter(|cached| cached.main == main);
-    if let Some(cached) = &cached
-        && cached.is_in_pause()
-    {
-        return Ok(cached.layout.clone());
-    }
-
-    let checked = match cached.and_then(|cached| cached.if_unchanged()) {
-        Some(checked) => checked,
-        None => CachedLayout::read(server, main)?,
-    };
-    let layout = checked.layout.clone();
-    *locked(cache) = Some(Arc::new(checked));
-    Ok(layout)
+    cache.get(&main, || read_layout(server, &main, &Overlay::new()))
 }
 
 /// Ends the pause in which a large config is not checked for changes.
 pub(super) fn end_pause() {
-    for cache in [&NGINX_CACHE, &APACHE_CACHE] {
-        if let Some(cached) = locked(cache).as_mut() {
+    NGINX_CACHE.end_pause();
+    APACHE_CACHE.end_pause();
+}
+
+impl Cache {
+    const fn new() -> Self {
+        Self {
+            layout: Mutex::new(None),
+            failure: Mutex::new(None),
+            readers: Turns::new(LONGEST_TURN),
+        }
+    }
+
+    fn get(
+        &self,
+        main: &Path,
+        read: impl FnOnce() -> Result<Layout, Problem>,
+    ) -> Result<Arc<Layout>, Problem> {
+        let _turn = self.readers.take();
+        if let Some(failure) = &*locked(&self.failure)
+            && failure.main == main
+            && Instant::now() < failure.retry_at
+        {
+            return Err(failure.problem.clone());
+        }
+
+        let cached = locked(&self.layout).clone();
+        let cached = cached.filter(|cached| cached.main == main);
+        if let Some(cached) = &cached
+            && cached.is_in_pause()
+        {
+            return Ok(cached.layout.clone());
+        }
+
+        let began = Instant::now();
+        let checked = match cached.and_then(|cached| cached.if_unchanged()) {
+            Some(checked) => checked,
+            None => CachedLayout::read(main, read)
+                .inspect_err(|problem| self.note_failure(main, problem, began.elapsed()))?,
+        };
+        let layout = checked.layout.clone();
+        *locked(&self.layout) = Some(Arc::new(checked));
+        Ok(layout)
+    }
+
+    fn note_failure(&self, main: &Path, problem: &Problem, took: Duration) {
+        let pause = took.min(LONGEST_TURN) * FAILURE_PAUSE_FACTOR;
+        *locked(&self.failure) = Some(FailedRead {
+            main: main.to_owned(),
+            problem: problem.clone(),
+            retry_at: Instant::now() + pause,
+        });
+    }
+
+    fn end_pause(&self) {
+        *locked(&self.failure) = None;
+        if let Some(cached) = locked(&self.layout).as_mut() {
             Arc::make_mut(cached).checked_at = None;
         }
     }
@@ -188,10 +246,10 @@ impl CachedLayout {
         files > FEW_FILES && self.checked_at.is_some_and(is_recent)
     }
 
-    fn read(server: WebServer, main: PathBuf) -> Result<Self, Problem> {
-        let (layout, stamps) = Stamps::around(|| read_layout(server, &main, &Overlay::new()))?;
+    fn read(main: &Path, read: impl FnOnce() -> Result<Layout, Problem>) -> Result<Self, Problem> {
+        let (layout, stamps) = Stamps::around(read)?;
         Ok(Self {
-            main,
+            main: main.to_owned(),
             layout: Arc::new(layout),
             stamps: Arc::new(stamps),
             checked_at: Some(Instant::now()),
@@ -246,4 +304,48 @@ fn stamp_of(path: &Path) -> Option<FileStamp> {
         changed_seconds: metadata.ctime(),
         changed_nanoseconds: metadata.ctime_nsec(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::{fs, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_large_config_is_read_once_for_all_who_ask_together() {
+        let folder = tempfile::tempdir().unwrap();
+        let main = folder.path().join("nginx.conf");
+        fs::write(&main, "http { include *.site; }").unwrap();
+        for number in 0..10 * FILES_PER_PAUSE {
+            fs::write(folder.path().join(format!("{number}.site")), "").unwrap();
+        }
+
+        let cache = Cache::new();
+        let reads = AtomicUsize::new(0);
+        let read = || {
+            reads.fetch_add(1, Ordering::SeqCst);
+            read_layout(WebServer::Nginx, &main, &Overlay::new())
+        };
+        thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| assert!(cache.get(&main, read).is_ok()));
+            }
+        });
+        assert_eq!(reads.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_costly_failure_stands_until_the_pause_is_ended() {
+        let cache = Cache::new();
+        let main = Path::new("nginx.conf");
+        let get = || cache.get(main, || Err(Problem::new("second"))).err();
+
+        cache.note_failure(main, &Problem::new("first"), LONGEST_TURN);
+        assert_eq!(get(), Some(Problem::new("first")));
+
+        cache.end_pause();
+        assert_eq!(get(), Some(Problem::new("second")));
+    }
 }

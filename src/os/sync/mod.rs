@@ -4,12 +4,14 @@ mod by_path;
 mod keyed;
 pub mod stall;
 mod threads;
+mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::by_path::{blocking_at, turn_at};
 pub use self::keyed::KeyedMutex;
 pub use self::threads::{DedicatedThread, parallel_map};
+pub use self::turns::Turns;
 use crate::model::Problem;
 
 /// Locks a mutex whose data stays valid even if a holder panicked, so that one failed job stops no
