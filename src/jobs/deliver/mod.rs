@@ -52,15 +52,9 @@ async fn record_deliveries(
     name: &CertificateName,
     deliveries: &[Delivered],
 ) -> Result<(), StoreError> {
-    // If a crash loses the record, the delivery is repeated. Only hooks and services would notice.
-    let durability = if deliveries.iter().any(|done| done.target.stage().notifies()) {
-        Durability::Now
-    } else {
-        Durability::Soon
-    };
-
+    // If a crash loses the record, the files are only compared again.
     cx.store
-        .update(name, durability, |draft| {
+        .update(name, Durability::Soon, |draft| {
             for done in deliveries {
                 change::delivered(draft, done);
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::{record_deliveries, record_failure};
+use super::record_failure;
 use crate::delivery::target::{Batch, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::{hook_targets, reload_target};
 use crate::jobs::{Context, Control, JobError};
@@ -62,7 +62,12 @@ pub async fn hook(
         message: Some(format!("ran {hook} for revision {}", current.revision)),
         ..Delivered::new(&pending, &record)
     };
-    Ok(record_deliveries(cx, name, &[done]).await?)
+    cx.store
+        .update(name, Durability::Now, |draft| {
+            change::hook_ran(draft, &done)
+        })
+        .await?;
+    Ok(())
 }
 
 /// One certificate of a reload, with its record from before the reload began.
@@ -213,7 +218,7 @@ async fn record_outcome(
             let declaration = managed.and_then(|managed| managed.config_status.declaration());
             cx.store
                 .update(name, Durability::Now, |draft| {
-                    change::reloaded(draft, &done, declaration.map(Arc::as_ref));
+                    change::reloaded(draft, done.clone(), record, declaration.map(Arc::as_ref));
                 })
                 .await
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::pending::{PendingDelivery, wanted};
+use super::pending::{PendingDelivery, pending, wanted};
 use crate::model::{
     Delivery, Draft, EventKind, Fingerprint, LeafId, Record, RetryState, Stage, TargetId,
     Timestamp, Wait,
@@ -140,10 +140,22 @@ pub(super) fn checked_at(
     }
 }
 
-/// A service is not believed until its listeners have been looked for. `declaration` is `None`
-/// for a certificate that has left the config.
-pub fn reloaded(draft: &mut Draft, done: &Delivered, declaration: Option<&Declaration>) {
-    delivered(draft, done);
+/// A service is not believed until its listeners have been looked for. `before` is the record from
+/// before the reload, and `declaration` is `None` for a certificate that has left the config.
+pub fn reloaded(
+    draft: &mut Draft,
+    mut done: Delivered,
+    before: &Record,
+    declaration: Option<&Declaration>,
+) {
+    // It may read an output or a hook's copy that has failed, and then holds what it held.
+    let is_upstream = |pending: &PendingDelivery| pending.target.stage() < Stage::Reload;
+    if declaration.is_some_and(|declaration| pending(declaration, before).iter().any(is_upstream)) {
+        let earlier = before.deliveries.get(&done.target);
+        done.certificate = earlier.and_then(|earlier| earlier.certificate);
+        done.in_use_until = earlier.and_then(|earlier| earlier.in_use_until);
+    }
+    delivered(draft, &done);
 
     let Some(service) = done.target.service() else {
         return;
@@ -151,6 +163,16 @@ pub fn reloaded(draft: &mut Draft, done: &Delivered, declaration: Option<&Declar
     let listeners = TargetId::Listeners(service.to_owned());
     if declaration.is_some_and(|declaration| declaration.has(&listeners)) {
         draft.deliveries.entry(listeners).or_default().done = None;
+    }
+}
+
+/// A service that was reloaded while this hook was failing may have read the hook's old copy.
+pub fn hook_ran(draft: &mut Draft, done: &Delivered) {
+    delivered(draft, done);
+    for (target, delivery) in &mut draft.deliveries {
+        if target.stage() == Stage::Reload && delivery.in_use_until != done.in_use_until {
+            delivery.done = None;
+        }
     }
 }
 

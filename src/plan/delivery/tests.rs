@@ -498,3 +498,17 @@ fn a_service_that_is_added_after_an_import_gets_its_reload() {
     case.declaration = Case::new("services = ['nginx', 'postfix']").declaration;
     assert_eq!(case.pending_stages(), [Reload, Verify, Verify]);
 }
+
+#[test]
+fn a_reload_that_went_ahead_of_a_failing_hook_is_made_again_after_it() {
+    let mut case = Case::renewed("deploy_hook = 'true'\nservices = 'nginx'", &[Install]);
+    case.fail(&case.wanted_at(Hook));
+    let before = Record::clone(&case.draft);
+    let reload = Delivered::new(&case.wanted_at(Reload), &before);
+    change::reloaded(&mut case.draft, reload, &before, Some(&case.declaration));
+    assert_eq!(case.pending_stages(), [Hook, Verify]);
+
+    let hook = Delivered::new(&case.wanted_at(Hook), &case.draft);
+    change::hook_ran(&mut case.draft, &hook);
+    assert_eq!(case.pending_stages(), [Reload, Verify]);
+}

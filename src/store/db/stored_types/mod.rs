@@ -16,7 +16,8 @@ use self::coverage::Coverage;
 use super::{Export, FORMAT, HISTORY, LIMITS, PENDING_COMMANDS, RECORDS};
 use crate::model::preflight::Symptom;
 use crate::model::{
-    Command, Event, EventKind, ExternalFiles, KeyType, Limit, Record, ReissueReason, Secret,
+    ChainFlaw, Command, Event, EventKind, ExternalFiles, KeyType, Limit, Record, ReissueReason,
+    Secret, Senders,
 };
 use crate::store::files::accounts::Registration;
 
@@ -43,6 +44,10 @@ struct Samples {
         skip_serializing_if = "Vec::is_empty"
     )]
     external_files: Vec<ExternalFiles>,
+    #[serde(rename = "chain flaws", default, skip_serializing_if = "Vec::is_empty")]
+    chain_flaws: Vec<ChainFlaw>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    senders: Vec<Senders>,
 }
 
 #[test]
