@@ -170,7 +170,7 @@ pub fn reloaded(
 pub fn hook_ran(draft: &mut Draft, done: &Delivered) {
     delivered(draft, done);
     for (target, delivery) in &mut draft.deliveries {
-        if target.stage() == Stage::Reload && delivery.in_use_until != done.in_use_until {
+        if target.stage() == Stage::Reload && delivery.certificate != done.certificate {
             delivery.done = None;
         }
     }

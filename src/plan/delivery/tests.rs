@@ -508,7 +508,10 @@ fn a_reload_that_went_ahead_of_a_failing_hook_is_made_again_after_it() {
     change::reloaded(&mut case.draft, reload, &before, Some(&case.declaration));
     assert_eq!(case.pending_stages(), [Hook, Verify]);
 
-    let hook = Delivered::new(&case.wanted_at(Hook), &case.draft);
+    let hook = Delivered {
+        certificate: Some(LeafId::of(b"new")),
+        ..Delivered::new(&case.wanted_at(Hook), &case.draft)
+    };
     change::hook_ran(&mut case.draft, &hook);
     assert_eq!(case.pending_stages(), [Reload, Verify]);
 }
