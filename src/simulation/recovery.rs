@@ -21,6 +21,8 @@ const IDLE_TRIES: usize = 4;
 impl Host {
     /// The windows stay, and a host with a timer still has no daemon.
     pub fn recover(&mut self) {
+        let now = self.world.now();
+        self.world.facts().database.full_until = now;
         self.world.facts().ca.end_outages();
         self.operator.put_things_right();
         self.run_command(Command::resume_all());

@@ -1,9 +1,10 @@
 //! Runs a scenario once for each seed, on all cores, and says which seeds failed.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::ops::RangeInclusive;
-use std::panic::{RefUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::panic::{self, RefUnwindSafe, UnwindSafe, catch_unwind};
+use std::sync::{Mutex, Once};
 use std::{env, thread};
 
 use tracing::subscriber::{self, DefaultGuard};
@@ -30,7 +31,7 @@ pub(super) fn run_each(
         while let Some(seed) = next_seed() {
             // The early warning draws its tokens from this.
             fastrand::seed(seed);
-            let tally = catch_unwind(|| scenario(seed)).ok();
+            let tally = unless_any_panic(|| scenario(seed));
             if tally.is_none() {
                 println!("that was SIMULATION_SEED={seed}");
             }
@@ -61,6 +62,24 @@ pub(super) fn print_log() -> DefaultGuard {
         .with_target(false)
         .with_test_writer();
     subscriber::set_default(log.finish())
+}
+
+/// Also notices a panic in a job, which the engine takes for that job's failure.
+fn unless_any_panic<T>(work: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
+    thread_local! {
+        static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+    }
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            print(panic);
+        }));
+    });
+
+    let result = catch_unwind(work).ok();
+    if HAS_PANICKED.take() { None } else { result }
 }
 
 /// Fails if a seed has no tally.

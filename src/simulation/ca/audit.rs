@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
+use super::Directory;
 use crate::model::{Fingerprint, Timestamp};
 use crate::pki::Leaf;
 use crate::simulation::world::Site;
@@ -35,6 +36,7 @@ struct Account {
 
 pub(super) struct Issuance {
     pub order: u64,
+    pub directory: Directory,
     pub leaf: Leaf,
     pub is_slow: bool,
     pub is_on_disk: bool,
@@ -60,6 +62,15 @@ impl Audit {
     pub fn end_excuse(&mut self, site: Site) {
         self.account(site).open_excuses -= 1;
         self.excuse(site);
+    }
+
+    /// An order that one issuer has left unanswered is given up when it is the other's turn.
+    pub(super) fn turn_to(&mut self, directory: Directory, site: Site) {
+        let last = self.account(site).last.as_ref();
+        let is_other = last.is_some_and(|last| last.directory != directory);
+        if is_other && directory != Directory::Staging {
+            self.excuse(site);
+        }
     }
 
     /// Allows the slow ones among the orders so far to be given up.

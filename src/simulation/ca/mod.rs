@@ -86,6 +86,10 @@ pub(super) struct CaClient {
 #[async_trait]
 impl Issuer for CaClient {
     async fn prepare(&self) -> Result<(), IssuerError> {
+        // It does not say for which certificate.
+        for site in SITES {
+            self.world.facts().ca.audit.turn_to(self.directory, site);
+        }
         Ok(())
     }
 
@@ -99,6 +103,7 @@ impl Issuer for CaClient {
         _: Option<&str>,
     ) -> Result<Box<dyn Order>, IssuerError> {
         let site = site_of(&request.names);
+        self.world.facts().ca.audit.turn_to(self.directory, site);
         self.world.while_stuck(Stuck::Order, site).await;
         if self.directory != Directory::Staging && self.world.strikes("rate limit", 40) {
             return Err(self.rate_limit(request));
@@ -238,8 +243,6 @@ impl CaClient {
         facts.require(is_allowed, || format!("{site} did not obey a Retry-After"));
 
         if self.directory == Directory::Fallback {
-            // An order that the first issuer has left unanswered is given up for this one.
-            facts.ca.audit.excuse(site);
             facts.count("order at the fallback");
         }
 

@@ -224,6 +224,7 @@ fn issue(facts: &mut Facts, id: u64, order: &PlacedOrder, csr: &[u8]) -> SignedC
         let site = site_of(names);
         let issuance = Issuance {
             order: id,
+            directory: order.directory,
             leaf: leaf.clone(),
             is_slow,
             is_on_disk: false,

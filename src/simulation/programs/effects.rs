@@ -234,7 +234,9 @@ impl Programs {
 
         let server = state.servers.values().find(|server| server.port == port)?;
         let chain = server.presented(site)?;
-        if site_of(&chain.leaf().names) == site {
+        // A placeholder has no names.
+        let names = &chain.leaf().names;
+        if !names.is_empty() && site_of(names) == site {
             self.knowledge.learn(Lesson::Serves(port, site));
         }
         Some(chain.clone())
