@@ -116,12 +116,6 @@ impl Record {
         self.current.as_ref()
     }
 
-    pub fn is_revoked(&self) -> bool {
-        self.current
-            .as_ref()
-            .is_some_and(|current| self.owned.revoked.contains_key(&current.revision))
-    }
-
     /// What its back-off and thresholds scale with. Unknown before the first issuance.
     pub fn lifetime(&self) -> Option<Duration> {
         self.current.as_ref().map(Issued::lifetime)

@@ -125,7 +125,6 @@ impl Scene {
         let current = self.current().clone();
         self.revocations
             .revoke(current.fingerprint, current.not_after, self.start);
-        self.record.owned.revoked.insert(Revision(1), self.start);
     }
 
     /// An attempt at the next revision from the first CA. It has no order, and is not open yet.
