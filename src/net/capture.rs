@@ -8,8 +8,8 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, NamedGroup, SignatureAlgorithm,
-    SignatureScheme,
+    CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, Error, NamedGroup,
+    SignatureAlgorithm, SignatureScheme,
 };
 
 const RSA_SCHEMES: [SignatureScheme; 6] = [
@@ -57,6 +57,10 @@ impl CapturingVerifier {
     /// A client's config, and the verifier in it.
     pub fn client(keys: KeyChoice) -> Result<(ClientConfig, Arc<Self>), Error> {
         let mut provider = aws_lc_rs::default_provider();
+        // As browsers do. Most processors have instructions for SHA-256, and none for SHA-384.
+        provider
+            .cipher_suites
+            .sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
         keys.apply(&mut provider.cipher_suites, |suite, family| {
             suite.usable_for_signature_algorithm(family)
         });
