@@ -52,7 +52,7 @@ fn a_reload_that_exits_0_and_does_nothing_ends_as_undelivered_with_no_further_or
 
 #[test]
 fn the_error_names_the_address_that_lags_and_not_the_one_that_is_current() {
-    let host = issued_web("");
+    let host = issued_web("services = []");
     let lagging = free_port();
     let current = free_port();
     let elsewhere = Host::new();
@@ -66,7 +66,10 @@ fn the_error_names_the_address_that_lags_and_not_the_one_that_is_current() {
 
     declare_web(
         &host,
-        &format!("verify = ['127.0.0.1:{current}', '127.0.0.1:{lagging}']\nverify_timeout = '3s'"),
+        &format!(
+            "services = []\nverify = ['127.0.0.1:{current}', '127.0.0.1:{lagging}']\n\
+             verify_timeout = '3s'"
+        ),
     );
     host.run(&["renew"]).expect_code(1);
 
@@ -226,7 +229,7 @@ fn imap_is_verified_over_starttls() {
 
     declare_web(
         &host,
-        &format!("verify = 'imap://127.0.0.1:{port}'\nverify_timeout = '3s'"),
+        &format!("services = []\nverify = 'imap://127.0.0.1:{port}'\nverify_timeout = '3s'"),
     );
     host.renew();
     assert_eq!(host.assert_state("web", "ok")["verified"], true);

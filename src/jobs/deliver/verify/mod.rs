@@ -103,7 +103,11 @@ async fn ask(
     let reloaded: Vec<String> = owners.map(String::from).collect();
     let mut may_be_stopped = match target {
         TargetId::Listeners(service) => vec![service.clone()],
-        _ => reloaded.clone(),
+        // An address that the operator has listed must answer, whatever server was found beside it.
+        _ => {
+            let declared = reloaded.iter().filter(|name| !declaration.has_found(name));
+            declared.cloned().collect()
+        }
     };
     let record = cx.store.record(&watcher.certificate.name);
     may_be_stopped.retain(|service| {
