@@ -223,7 +223,7 @@ impl Connector for Machine {
     async fn connect(&self, _: &config::Fleet, _: &str) -> Result<Arc<dyn Backend>, Problem> {
         Ok(Arc::new(Connection {
             machine: self.clone(),
-            epoch: locked(&self.site.etcd).epoch,
+            epoch: locked(&self.fleet.etcd).epoch,
         }))
     }
 }
@@ -244,7 +244,7 @@ impl Connection {
             return Err(no_answer());
         }
 
-        let mut etcd = locked(&self.machine.site.etcd);
+        let mut etcd = locked(&self.machine.fleet.etcd);
         if etcd.is_down || etcd.epoch != self.epoch {
             return Err(Problem::new("no leader"));
         }
@@ -291,7 +291,7 @@ impl Backend for Connection {
         if is_write {
             self.machine.may_be_struck(150).await;
         }
-        let world = &self.machine.site.world;
+        let world = &self.machine.fleet.world;
         if world.strikes("etcd's answer is lost", 100) {
             return Err(no_answer());
         }
@@ -323,7 +323,7 @@ struct Watcher {
 impl Watcher {
     /// Waits for changes, but no longer than the pulse.
     async fn next_changes(&mut self) -> Result<Vec<Change>, Problem> {
-        let latest = locked(&self.connection.machine.site.etcd).contents.version;
+        let latest = locked(&self.connection.machine.fleet.etcd).contents.version;
         if latest == self.seen {
             let _ = timeout(self.pulse, self.changed.changed()).await;
         }

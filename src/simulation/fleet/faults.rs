@@ -1,13 +1,16 @@
 //! What befalls the hosts and their etcd, and how it is repaired.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use super::machine::{Machine, NAMES};
-use super::{HOSTS, Site};
+use super::machine::Machine;
+use super::{Fleet, HOSTS};
 use crate::os::sync::locked;
-use crate::simulation::operator::{ask, forced_renewal};
+use crate::simulation::world::SITES;
+use crate::store::db::{self, Memory};
 
 /// Three hosts always stay whole, so that somebody knows what etcd has lost.
 const MOST_IMPAIRED_HOSTS: usize = HOSTS - 3;
@@ -50,11 +53,10 @@ enum EtcdFault {
     Restored,
 }
 
-impl Site {
+impl Fleet {
     /// One round of whatever chance decides, for one host and for etcd.
-    pub(super) async fn change_faults(&self, commands: &mut JoinSet<()>) {
-        let index = self.world.facts().rng.usize(..HOSTS);
-        let machine = &self.machines()[index];
+    pub(super) async fn change_faults(&self) {
+        let machine = self.any_machine();
         if machine.is_impaired() && self.world.strikes("host repaired", 2) {
             self.repair(machine).await;
         } else if self.world.strikes("fault at rest", 6) {
@@ -68,10 +70,12 @@ impl Site {
             locked(&self.etcd).take_snapshot();
         }
 
-        let is_ready = !machine.is_impaired() && !self.is_etcd_down();
-        if is_ready && self.world.strikes("forced renewal", 40) {
-            self.force_renewal(machine, commands);
+        for machine in self.machines() {
+            if self.world.one_in(2) {
+                machine.programs.misbehave();
+            }
         }
+        self.may_revoke_at_the_ca(machine);
     }
 
     /// One fault, of this host or of etcd.
@@ -82,13 +86,14 @@ impl Site {
             Fault::Etcd(fault) => self.strike_etcd(fault),
         };
 
-        tracing::info!("h{} meets a fault", machine.number);
+        tracing::info!("{machine} meets a fault");
         self.world.facts().count(event);
     }
 
-    /// Ends all faults of this host. One that was killed may come back without its store.
+    /// Ends all faults of this host. One that was killed may come back without its store, or
+    /// from a backup.
     pub(super) async fn repair(&self, machine: &Machine) {
-        tracing::info!("h{} is repaired", machine.number);
+        tracing::info!("{machine} is repaired");
         machine.state().is_cut_off = false;
         machine.state().is_frozen = false;
         machine.state().lacks_ca = false;
@@ -96,6 +101,9 @@ impl Site {
         if machine.handle().is_none() {
             if self.world.strikes("store lost", 4) {
                 machine.state().database = Arc::default();
+                machine.programs.undo_before_commands();
+            } else {
+                self.may_restore(machine).await;
             }
             machine.start().await;
         }
@@ -107,14 +115,39 @@ impl Site {
         etcd.is_down = false;
     }
 
-    fn force_renewal(&self, machine: &Machine, commands: &mut JoinSet<()>) {
-        let handle = machine.handle().expect("the host is running");
-        let name = NAMES[machine.number % NAMES.len()];
-        locked(&self.issuances).forced.insert(name.to_owned());
+    /// For a host that is not running.
+    async fn may_restore(&self, machine: &Machine) {
+        // The tasks of a host that has only just been killed are still to be dropped.
+        sleep(Duration::from_millis(1)).await;
 
-        commands.spawn(async move {
-            ask(&handle, forced_renewal(name.parse().unwrap())).await;
-        });
+        // A restore has a runtime of its own.
+        let database = machine.state().database.clone();
+        let restore = || machine.operator().may_restore(&database, 2);
+        let Some(export) = thread::scope(|scope| scope.spawn(restore).join().unwrap()) else {
+            return;
+        };
+        tracing::info!("{machine} is restored");
+
+        let database = Arc::new(Memory::default());
+        db::import(&*database, &export).await.unwrap();
+        let mut state = machine.state();
+        state.database = database;
+        state.may_go_back.extend(SITES);
+        state.last_installed.clear();
+    }
+
+    /// With no word to anybody.
+    fn may_revoke_at_the_ca(&self, machine: &Machine) {
+        let site = self.world.pick(&SITES);
+        let Some(leaf) = machine.state().last_installed.get(site).cloned() else {
+            return;
+        };
+
+        if self.world.strikes("revoked by the CA", 80) {
+            tracing::info!("the CA revokes {}", leaf.serial);
+            self.ca.facts().ca.revoked.insert(leaf.fingerprint);
+            self.audit().add_cause(site);
+        }
     }
 
     fn can_spare(&self, machine: &Machine) -> bool {
@@ -127,6 +160,10 @@ impl Site {
 
     /// Returns the fault's name in the tally.
     fn strike_etcd(&self, fault: EtcdFault) -> &'static str {
+        for machine in self.machines() {
+            machine.state().linked_rounds = 0;
+        }
+
         let mut etcd = locked(&self.etcd);
         match fault {
             EtcdFault::QuorumLost => {
@@ -155,6 +192,10 @@ impl Site {
 
 /// Returns the fault's name in the tally.
 fn strike_host(machine: &Machine, fault: HostFault) -> &'static str {
+    if !matches!(fault, HostFault::WithoutCa) {
+        machine.state().linked_rounds = 0;
+    }
+
     match fault {
         HostFault::Killed => {
             machine.kill();

@@ -1,148 +1,157 @@
-//! Five hosts for years, with skewed clocks, while they and their etcd fail. There is never a
-//! second issuance but by a host without etcd near the end, no certificate goes back, and none
-//! expires on a host that could get one.
+//! Five hosts with skewed clocks, while they, their servers and their etcd fail, and people edit
+//! their configs and give commands. There is never a second issuance but by a host without etcd
+//! near the end, no certificate goes back or expires on a host that could get one, and no host says
+//! "healthy" while one of its servers holds a bad certificate.
 
+mod audit;
+mod commands;
+mod coverage;
 mod etcd;
 mod faults;
 mod history;
+mod log;
 mod machine;
+mod news;
 mod orders;
+mod recovery;
+mod rollout;
+mod solver;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use self::audit::Audit;
 use self::etcd::Etcd;
 use self::history::HostHistory;
+use self::log::Log;
 use self::machine::Machine;
-use self::orders::Issuances;
+use self::news::News;
+use self::rollout::Rollout;
 use super::world::{Tally, World};
 use super::{DAY, HOUR, seeds};
-use crate::health::{HealthState, Report};
+use crate::model::fleet::AloneBefore;
 use crate::os::sync::locked;
 
 const HOSTS: usize = 5;
 const SEEDS: u64 = 2;
 const LIFETIME: Duration = DAY.saturating_mul(90);
-const TWO_YEARS: Duration = DAY.saturating_mul(730);
+const FAULTY_ROUNDS: usize = 110;
 /// Long enough for two takeovers. The wall clock then jumps by days.
 const ROUND: Duration = Duration::from_secs(45);
-/// Once all faults have ended, the hosts agree within so many rounds.
-const ROUNDS_TO_AGREE: usize = 20;
-
-/// If one of these never happens, the run shows too little.
-const EXPECTED_EVENTS: [&str; 11] = [
-    "host killed",
-    "host frozen",
-    "host cut off",
-    "host without the CA",
-    "quorum lost",
-    "member lost",
-    "compaction",
-    "etcd wiped",
-    "etcd restored",
-    "order without etcd",
-    "resumed order",
-];
+/// Clocks differ from the CA's by up to this, in either direction.
+const SKEW: Duration = Duration::from_secs(600);
 
 #[test]
-fn five_hosts_for_two_years() {
+fn five_hosts() {
     if let Some(tally) = seeds::run_each(SEEDS, run) {
-        seeds::assert_all_happened(&tally, &EXPECTED_EVENTS);
+        coverage::assert_is_enough(&tally);
     }
 }
 
 fn run(seed: u64) -> Tally {
-    // tokio wakes the waiters of one channel in random order, so a seed repeats only roughly. A
-    // failure must therefore show its log.
-    let _log = seeds::print_log();
+    let _log = Log::keep(seed);
+    let mut rollout = Rollout::draw(seed);
+    let fleet = Fleet::new(seed, &rollout);
+    fleet.world.run_process(fleet.run(&mut rollout));
 
-    let site = Site::new(seed);
-    site.world.run_process(site.run());
-
-    for machine in site.machines() {
+    let mut tally = Tally::from([(coverage::RUNS.into(), 1)]);
+    for world in fleet.worlds() {
+        for (event, count) in &world.facts().tally {
+            *tally.entry(event.clone()).or_default() += count;
+        }
+    }
+    for machine in fleet.machines() {
         machine.clear();
     }
-    site.world.facts().tally.clone()
+    tally
 }
 
 /// What the hosts have in common.
-struct Site {
-    /// The clock, chance and the DNS zone.
+struct Fleet {
+    /// The true time, chance and the DNS zone.
     world: World,
     /// A world for the CA alone. Its own faults are off, so that all faults are the fleet's.
     ca: World,
     etcd: Arc<Mutex<Etcd>>,
-    issuances: Mutex<Issuances>,
-    /// Set after the rest, since each machine holds the site.
+    alone_before: AloneBefore,
+    audit: Mutex<Audit>,
+    news: Mutex<News>,
+    /// Set after the rest, since each machine holds the fleet.
     machines: OnceLock<Vec<Machine>>,
 }
 
-impl Site {
-    fn new(seed: u64) -> Arc<Self> {
-        let site = Arc::new(Self {
-            world: World::new(seed, LIFETIME),
+impl Fleet {
+    fn new(seed: u64, rollout: &Rollout) -> Arc<Self> {
+        let fleet = Arc::new(Self {
+            world: rollout.world.clone(),
             ca: World::new(seed, LIFETIME),
             etcd: Arc::default(),
-            issuances: Mutex::default(),
+            alone_before: rollout.alone_before,
+            audit: Mutex::default(),
+            news: Mutex::default(),
             machines: OnceLock::new(),
         });
 
-        // In a fleet, it is `orders` that notices a second issuance, and not the CA.
-        site.ca.facts().ca.audit.is_off = true;
+        // In a fleet, it is `audit` that notices a second issuance, and not the CA.
+        fleet.ca.facts().ca.audit.is_off = true;
+        fleet.ca.facts().ca.offers_ari = !seed.is_multiple_of(4);
+        fleet.world.facts().skip(SKEW);
+        fleet.ca.facts().skip(SKEW);
 
-        let machines = (0..HOSTS).map(|number| Machine::new(site.clone(), number));
-        site.machines.get_or_init(|| machines.collect());
-        site
+        let machines = (0..HOSTS).map(|number| Machine::new(fleet.clone(), number, rollout));
+        fleet.machines.get_or_init(|| machines.collect());
+        fleet
     }
 
-    async fn run(&self) {
+    async fn run(&self, rollout: &mut Rollout) {
         let mut tasks = JoinSet::new();
         tasks.spawn(Etcd::expire_leases(self.etcd.clone()));
-        self.ca.facts().run_clock();
+        for world in self.worlds() {
+            world.facts().run_clock();
+        }
         self.recover().await;
 
-        let until = self.world.now() + TWO_YEARS;
         let mut histories: Vec<_> = self.machines().iter().map(HostHistory::new).collect();
-        self.world.set_faulty(true);
-        while self.world.now() < until {
-            self.change_faults(&mut tasks).await;
-            sleep(ROUND).await;
-            self.check(&mut histories);
+        self.set_faulty(true);
+        for _ in 0..FAULTY_ROUNDS {
+            self.change_faults().await;
+            rollout.advance(self);
+            self.let_people_work();
+
+            self.work().await;
+            for history in &mut histories {
+                history.check_round();
+            }
             self.skip(self.next_jump(&histories));
+            self.any_machine().assert_status_is_true().await;
         }
 
-        self.world.set_faulty(false);
+        self.set_faulty(false);
+        rollout.finish(self);
         self.recover().await;
     }
 
-    /// Ends all faults. Every host must then come to the same certificates.
-    async fn recover(&self) {
-        self.end_outage();
+    /// Gives the hosts one round, and judges what each then says.
+    async fn work(&self) {
         for machine in self.machines() {
-            self.repair(machine).await;
+            machine.begin_round();
         }
+        self.audit().note_declarations(self.machines());
+        let in_transit = locked(&self.news).in_transit(self.machines());
 
-        for _ in 0..ROUNDS_TO_AGREE {
-            sleep(ROUND).await;
-            if are_ok_and_alike(&self.reports()) {
-                self.world.assert_no_violation();
-                return;
-            }
-            self.skip(DAY / 4);
+        sleep(ROUND).await;
+
+        in_transit.deliver(self.machines());
+        for machine in self.machines() {
+            machine.end_round();
         }
-        panic!("the hosts do not agree: {:#?}", self.reports());
-    }
-
-    fn check(&self, histories: &mut [HostHistory]) {
-        self.world.assert_no_violation();
-
-        let now = self.world.now();
-        for history in histories {
-            history.check_round(now);
+        for world in self.worlds() {
+            world.assert_no_violation();
         }
+        self.audit().settle(self.machines());
     }
 
     /// A jump of days stands for thousands of retries, which a host near the end must not be
@@ -154,19 +163,31 @@ impl Site {
             .min();
         let time_left = first_expiry.map_or(LIFETIME, |expiry| expiry.since(self.world.now()));
 
-        let longest = (time_left / 4).clamp(HOUR, LIFETIME / 24);
+        let longest = (time_left / 4).clamp(HOUR, LIFETIME / 18);
         longest.mul_f64(self.world.jitter())
     }
 
     fn skip(&self, span: Duration) {
-        self.world.facts().skip(span);
-        self.ca.facts().skip(span);
+        for world in self.worlds() {
+            world.facts().skip(span);
+        }
     }
 
-    /// The reports of the hosts that are running.
-    fn reports(&self) -> Vec<Report> {
-        let handles = self.machines().iter().filter_map(Machine::handle);
-        handles.map(|handle| handle.report()).collect()
+    fn set_faulty(&self, is_faulty: bool) {
+        self.world.set_faulty(is_faulty);
+        for machine in self.machines() {
+            machine.programs.world.set_faulty(is_faulty);
+        }
+    }
+
+    fn worlds(&self) -> impl Iterator<Item = &World> {
+        let machines = self.machines().iter();
+        let of_hosts = machines.map(|machine| &machine.programs.world);
+        [&self.world, &self.ca].into_iter().chain(of_hosts)
+    }
+
+    fn audit(&self) -> MutexGuard<'_, Audit> {
+        locked(&self.audit)
     }
 
     fn is_etcd_down(&self) -> bool {
@@ -176,23 +197,9 @@ impl Site {
     fn machines(&self) -> &[Machine] {
         self.machines.get().unwrap()
     }
-}
 
-/// Whether every host has the same certificates, and calls them `ok`.
-fn are_ok_and_alike(reports: &[Report]) -> bool {
-    assert_eq!(reports.len(), HOSTS, "a host is not running");
-
-    let mut certificates = reports.iter().flat_map(|report| &report.certificates);
-    let are_ok = certificates.all(|health| health.state == HealthState::Ok);
-    are_ok
-        && reports
-            .iter()
-            .all(|report| serials(report) == serials(&reports[0]))
-}
-
-fn serials(report: &Report) -> Vec<Option<&str>> {
-    let certificates = report.certificates.iter();
-    certificates
-        .map(|health| health.serial.as_deref())
-        .collect()
+    fn any_machine(&self) -> &Machine {
+        let number = self.world.facts().rng.usize(..HOSTS);
+        &self.machines()[number]
+    }
 }

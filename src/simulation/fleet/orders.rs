@@ -1,51 +1,48 @@
-//! A host's way to the CA. It is here that a second issuance is noticed.
+//! A host's way to the CA that all hosts use.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::LIFETIME;
-use super::machine::{Machine, SKEW};
+use super::audit::Group;
+use super::machine::Machine;
+use super::{LIFETIME, SKEW};
+use crate::checks::simulated::Route;
 use crate::config::{AcmeIssuer, LocalIssuer};
-use crate::issuer::{Issuer, Issuers, Order, Signer};
+use crate::issuer::{Issuer, Issuers, Order, Registry, Signer};
+use crate::model::fleet::AloneBefore;
 use crate::model::order::{
-    AriResponse, Authorization, IssuerError, IssuerErrorKind, Links, OrderState, OrderStatus,
-    RevocationReason,
+    AriResponse, Authorization, AuthorizationStatus, IssuerError, IssuerErrorKind, Links,
+    OrderState, RevocationReason,
 };
-use crate::model::{ChallengeKind, OrderRef, Request, Timestamp};
+use crate::model::{ChallengeKind, OrderRef, Request};
 use crate::os::sync::locked;
 use crate::pki::{Chain, Key};
-use crate::simulation::ca::{self, CaClient, Directory};
-use crate::simulation::knowledge::Knowledge;
-use crate::simulation::world::site_of;
+use crate::plan::command::revoke::key_may_have_leaked;
+use crate::simulation::ca::{self, Directory, HostIssuers};
+use crate::simulation::knowledge::Lesson;
+use crate::simulation::operator::Section;
+use crate::simulation::world::{Site, site_of};
 
-#[derive(Default)]
-pub(super) struct Issuances {
-    /// For each certificate, when the fleet last got one.
-    last: BTreeMap<String, Timestamp>,
-    /// The certificates with a `--force` that may be yet to be met.
-    pub forced: BTreeSet<String>,
-    /// The orders that a host has placed without etcd.
-    alone: BTreeSet<String>,
+pub(super) struct RemoteIssuers {
+    machine: Machine,
+    issuers: HostIssuers,
 }
 
-/// An order at the shared CA, as one host reaches it.
+struct RemoteIssuer {
+    machine: Machine,
+    ca: Arc<dyn Issuer>,
+    is_staging: bool,
+}
+
 struct RemoteOrder {
     machine: Machine,
-    name: String,
+    site: Site,
+    is_staging: bool,
     order: Box<dyn Order>,
 }
 
 impl Machine {
-    fn ca(&self) -> CaClient {
-        CaClient {
-            world: self.site.ca.clone(),
-            knowledge: Knowledge::default(),
-            directory: Directory::First,
-        }
-    }
-
     /// A request from this host, which may be paused or cut off from the CA.
     async fn request<T>(
         &self,
@@ -68,50 +65,104 @@ impl Machine {
     ) -> Result<T, IssuerError> {
         let result = self.request(request).await;
         self.may_be_struck(10).await;
-        if self.site.world.strikes("lost answer", 20) {
+        if self.fleet.world.strikes("lost answer", 20) {
             Err(IssuerError::new(IssuerErrorKind::Lost, "no answer"))
         } else {
             result
         }
     }
 
-    fn may_act_alone(&self, name: &str) -> bool {
-        let is_near = |end: Timestamp| end.since(self.site.world.now()) <= LIFETIME / 6 + SKEW;
-        self.is_alone()
-            && self
-                .installed(name)
-                .is_some_and(|leaf| is_near(leaf.not_after))
+    fn may_act_alone(&self, site: Site) -> bool {
+        let span = match self.fleet.alone_before {
+            AloneBefore::ByLifetime => LIFETIME / 6,
+            AloneBefore::Span(span) => span,
+            AloneBefore::Never => return false,
+        };
+        let section = self.section(site);
+        let Some(leaf) = section.and_then(|section| self.installed(&section)) else {
+            return false;
+        };
+
+        let is_near_end = leaf.not_after.since(self.fleet.world.now()) <= span + SKEW;
+        self.is_alone() && (is_near_end || self.fleet.audit().is_void(self, &leaf))
     }
 
-    fn remote(&self, request: &Request, order: Box<dyn Order>) -> Box<dyn Order> {
-        Box::new(RemoteOrder {
-            machine: self.clone(),
-            name: site_of(&request.names).to_owned(),
-            order,
-        })
+    /// Fails the simulation unless it `holds`.
+    fn require(&self, holds: bool, violation: impl FnOnce() -> String) {
+        self.fleet.world.facts().require(holds, violation);
     }
 }
 
-impl Issuers for Machine {
-    fn client(&self, _: &AcmeIssuer) -> Arc<dyn Issuer> {
-        Arc::new(self.clone())
+impl RemoteIssuers {
+    pub fn new(machine: &Machine, registry: Arc<Registry>) -> Self {
+        Self {
+            machine: machine.clone(),
+            issuers: HostIssuers {
+                world: machine.fleet.ca.clone(),
+                knowledge: machine.programs.knowledge.clone(),
+                registry,
+            },
+        }
+    }
+}
+
+impl Issuers for RemoteIssuers {
+    fn client(&self, settings: &AcmeIssuer) -> Arc<dyn Issuer> {
+        let directory = &settings.endpoint.directory;
+        Arc::new(RemoteIssuer {
+            machine: self.machine.clone(),
+            ca: self.issuers.client(settings),
+            is_staging: directory.contains(Directory::Staging.url()),
+        })
     }
 
-    fn signer(&self, _: &str, _: &LocalIssuer) -> Arc<dyn Signer> {
-        unreachable!("no local issuer is declared")
+    fn signer(&self, name: &str, settings: &LocalIssuer) -> Arc<dyn Signer> {
+        self.issuers.signer(name, settings)
     }
 
     fn forget_accounts(&self) {}
 }
 
+impl RemoteIssuer {
+    fn remote(&self, request: &Request, order: Box<dyn Order>) -> Box<dyn Order> {
+        Box::new(RemoteOrder {
+            machine: self.machine.clone(),
+            site: site_of(&request.names),
+            is_staging: self.is_staging,
+            order,
+        })
+    }
+
+    /// `section` is what the host declared when it set out to order.
+    fn note_order(&self, url: String, section: Section) {
+        let machine = &self.machine;
+        tracing::info!("{machine} places order {url} for {}", section.name);
+        if machine.may_act_alone(section.site) {
+            machine.fleet.world.count("order without etcd");
+            machine.fleet.audit().placed_alone.insert(url.clone());
+        }
+
+        match Group::of(machine, &section) {
+            Some(group) => machine.fleet.audit().note_order(url, section, group),
+            // A job from before the edit may still be running.
+            None => {
+                let is_just_edited = machine.fleet.audit().may_give_up(section.site);
+                machine.require(is_just_edited, || {
+                    format!("{machine} has ordered {}, which it receives", section.name)
+                });
+            }
+        }
+    }
+}
+
 #[async_trait]
-impl Issuer for Machine {
+impl Issuer for RemoteIssuer {
     async fn prepare(&self) -> Result<(), IssuerError> {
-        self.request(async { Ok(()) }).await
+        self.machine.request(self.ca.prepare()).await
     }
 
     async fn offers_profile(&self, name: &str) -> Result<bool, IssuerError> {
-        self.request(self.ca().offers_profile(name)).await
+        self.machine.request(self.ca.offers_profile(name)).await
     }
 
     async fn place(
@@ -119,15 +170,15 @@ impl Issuer for Machine {
         request: &Request,
         replaces: Option<&str>,
     ) -> Result<Box<dyn Order>, IssuerError> {
+        let section = self.machine.section(site_of(&request.names));
         let place = async {
-            let order = self.ca().place(request, replaces).await?;
-            if self.may_act_alone(site_of(&request.names)) {
-                self.site.world.facts().count("order without etcd");
-                locked(&self.site.issuances).alone.insert(order.url());
+            let order = self.ca.place(request, replaces).await?;
+            if let Some(section) = section.filter(|_| !self.is_staging) {
+                self.note_order(order.url(), section);
             }
             Ok(order)
         };
-        let order = self.order_request(place).await?;
+        let order = self.machine.order_request(place).await?;
         Ok(self.remote(request, order))
     }
 
@@ -136,17 +187,24 @@ impl Issuer for Machine {
         order: &OrderRef,
         request: &Request,
     ) -> Result<Box<dyn Order>, IssuerError> {
-        self.site.world.facts().count("resumed order");
-        let order = self.order_request(self.ca().resume(order, request)).await?;
-        Ok(self.remote(request, order))
+        let machine = &self.machine;
+        tracing::info!("{machine} resumes order {}", order.url);
+        machine.fleet.world.count("resumed order");
+
+        let resume = self.ca.resume(order, request);
+        Ok(self.remote(request, machine.order_request(resume).await?))
     }
 
     async fn renewal_info(&self, ari_id: &str) -> Result<Option<AriResponse>, IssuerError> {
-        self.request(self.ca().renewal_info(ari_id)).await
+        self.machine.request(self.ca.renewal_info(ari_id)).await
     }
 
-    async fn is_in_crl(&self, _: &Chain) -> Result<bool, IssuerError> {
-        Ok(false)
+    async fn is_in_crl(&self, chain: &Chain) -> Result<bool, IssuerError> {
+        let is_listed = self.machine.request(self.ca.is_in_crl(chain)).await?;
+        if is_listed {
+            locked(&self.machine.fleet.news).add(Lesson::Revoked(chain.leaf().fingerprint));
+        }
+        Ok(is_listed)
     }
 
     async fn update_contact(&self) -> Result<bool, IssuerError> {
@@ -155,11 +213,22 @@ impl Issuer for Machine {
 
     async fn revoke(
         &self,
-        _: &Chain,
-        _: Option<&Key>,
-        _: RevocationReason,
+        chain: &Chain,
+        key: Option<&Key>,
+        reason: RevocationReason,
     ) -> Result<(), IssuerError> {
-        unreachable!("nothing is revoked")
+        let Self { machine, ca, .. } = self;
+        let leaf = chain.leaf();
+        tracing::info!("{machine} asks the CA to revoke {}", leaf.serial);
+        if key_may_have_leaked(reason) {
+            machine.fleet.audit().barred.insert(leaf.key_fingerprint());
+        }
+        locked(&machine.fleet.news).add(Lesson::Revoked(leaf.fingerprint));
+        locked(&machine.fleet.news).add(Lesson::Leaked(leaf.key_fingerprint()));
+
+        machine.request(ca.revoke(chain, key, reason)).await?;
+        machine.may_be_struck(10).await;
+        Ok(())
     }
 }
 
@@ -208,26 +277,34 @@ impl Order for RemoteOrder {
         Ok(())
     }
 
-    async fn deactivate(&mut self, _: usize) -> Result<(), IssuerError> {
-        let mut facts = self.machine.site.world.facts();
-        facts.require(false, || "a host has deactivated an authorization".into());
-        Ok(())
+    async fn deactivate(&mut self, index: usize) -> Result<(), IssuerError> {
+        let machine = &self.machine;
+        let is_allowed = self.is_staging || machine.fleet.audit().may_give_up(self.site);
+        machine.require(is_allowed, || {
+            format!("{machine} has spoilt order {}", self.order.url())
+        });
+        machine.order_request(self.order.deactivate(index)).await
     }
 
     async fn finalize(&mut self, csr: &[u8]) -> Result<(), IssuerError> {
         let Self {
             machine,
             order,
-            name,
+            site,
+            ..
         } = self;
         let finalize = async {
-            let may_act_alone = machine.may_act_alone(name);
+            let may_act_alone = machine.may_act_alone(site);
             order.finalize(csr).await?;
 
-            machine.site.world.facts().count("issuance");
-            let was_placed_alone = locked(&machine.site.issuances).alone.contains(&order.url());
-            if !may_act_alone && !was_placed_alone {
-                require_wanted(machine, name);
+            let url = order.url();
+            let chain = order.download(None).await?;
+            tracing::info!("{machine} gets {} by order {url}", chain.leaf().serial);
+
+            let mut audit = machine.fleet.audit();
+            if !may_act_alone && !audit.placed_alone.contains(&url) {
+                let verdict = audit.enter(machine, &url, chain.leaf());
+                machine.require(verdict.is_ok(), || verdict.unwrap_err());
             }
             Ok(())
         };
@@ -241,41 +318,26 @@ impl Order for RemoteOrder {
     }
 }
 
-/// The CA looks into the zone that all hosts write to.
+/// The CA looks into the zone that all hosts write to, or reaches a host that has the answer.
 async fn validate(
     machine: &Machine,
     order: &mut dyn Order,
     index: usize,
     kind: ChallengeKind,
 ) -> Result<(), IssuerError> {
+    let fleet = &machine.fleet;
     let token = ca::token(&order.url(), index);
-    order.refresh().await?;
-    let is_published = machine
-        .site
-        .world
-        .facts()
-        .internet
-        .published
-        .contains(&token);
-    machine.site.ca.facts().internet.published.insert(token);
+    let is_published = fleet.answers_with(kind, &token);
 
-    match order.state().status {
-        OrderStatus::Pending if is_published => order.validate_all(&[(index, kind)]).await,
-        OrderStatus::Pending => order.deactivate(index).await,
-        _ => Ok(()),
+    let authorization = order.authorizations().await?.swap_remove(index);
+    if !matches!(authorization.status, AuthorizationStatus::Pending { .. }) {
+        return Ok(());
     }
-}
-
-/// Fails the simulation unless the certificate that was just issued was due or forced.
-fn require_wanted(machine: &Machine, name: &str) {
-    let mut issuances = locked(&machine.site.issuances);
-    let mut facts = machine.site.world.facts();
-    let now = facts.now();
-
-    let last = issuances.last.insert(name.to_owned(), now);
-    let is_due = last.is_none_or(|last| now.since(last) > facts.lifetime.mul_f64(0.45));
-    let is_wanted = is_due || issuances.forced.remove(name);
-    facts.require(is_wanted, || {
-        format!("{name} was issued twice, by h{}", machine.number)
+    let is_lost = fleet.ca.facts().internet.route(&authorization.name) != Route::Here;
+    machine.require(is_published || is_lost, || {
+        format!("{machine} has had {token} validated, which nobody publishes")
     });
+
+    fleet.ca.facts().internet.published.insert(token);
+    order.validate_all(&[(index, kind)]).await
 }

@@ -1,0 +1,119 @@
+//! What must follow once the faults have ended: the hosts agree, and every server gets a good
+//! certificate.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::machine::Machine;
+use super::{Fleet, LIFETIME};
+use crate::health::HealthState;
+use crate::simulation::judge::Judge;
+use crate::simulation::operator::{Command, Role};
+use crate::simulation::{DAY, HOUR};
+
+/// The longest back-off ends well before this.
+const TIME_TO_AGREE: Duration = DAY.saturating_mul(5);
+/// A rollback is held, and a server that cannot be seen is left, until the next renewal.
+const TIME_TO_SERVE: Duration = LIFETIME.saturating_mul(2);
+/// No window is shorter.
+const STEP: Duration = Duration::from_secs(110 * 60);
+
+impl Fleet {
+    /// Ends all faults, and does what only a person can. Windows and rollbacks stay.
+    pub(super) async fn recover(&self) {
+        self.end_outage();
+        for machine in self.machines() {
+            machine.operator().put_things_right();
+            self.repair(machine).await;
+        }
+
+        // A command that was given before may still pause something.
+        self.work().await;
+        for machine in self.machines() {
+            machine.give(Command::resume_all(), machine.handle().unwrap());
+        }
+
+        self.pass_time(TIME_TO_AGREE, 12 * HOUR, || self.disagreement())
+            .await;
+        let complaint = || {
+            let badly_served = || self.machines().iter().find_map(Machine::complaint);
+            self.disagreement().or_else(badly_served)
+        };
+        self.pass_time(TIME_TO_SERVE, 8 * DAY, complaint).await;
+    }
+
+    /// Until there is no complaint.
+    async fn pass_time(
+        &self,
+        limit: Duration,
+        stride: Duration,
+        complaint: impl Fn() -> Option<String>,
+    ) {
+        let until = self.world.now() + limit;
+        loop {
+            self.work().await;
+            let Some(complaint) = complaint() else {
+                return;
+            };
+            assert!(
+                self.world.now() < until,
+                "it has not recovered: {complaint}"
+            );
+
+            let is_waiting = self.machines().iter().any(Machine::is_delivering);
+            self.skip(if is_waiting { STEP } else { stride });
+        }
+    }
+
+    /// Why not every host is healthy, with the same certificates as the others.
+    fn disagreement(&self) -> Option<String> {
+        let mut serials = BTreeMap::new();
+        for machine in self.machines() {
+            for section in machine.sections() {
+                let name = &section.name;
+                let health = machine.health(&section).unwrap();
+                if !health.state.is_healthy() || health.state == HealthState::Paused {
+                    return Some(format!("{name} is unwell on {machine}: {health:#?}"));
+                }
+                if section.role == Role::KeepsOwn || machine.is_rolled_back(&section) {
+                    continue;
+                }
+
+                let first = serials.entry(section.site).or_insert(health.serial.clone());
+                if *first != health.serial {
+                    return Some(format!("{machine} has another {name}: {health:#?}"));
+                }
+            }
+        }
+        None
+    }
+}
+
+impl Machine {
+    /// Why one of its certificates is not both `ok` and well served.
+    fn complaint(&self) -> Option<String> {
+        let revoked = self.fleet.ca.facts().ca.revoked.clone();
+        self.programs.world.facts().ca.revoked = revoked;
+
+        self.sections().iter().find_map(|section| {
+            let health = self.health(section).unwrap();
+            let complaint = match health.state {
+                HealthState::Ok => Judge::new(&self.programs).complaint(section)?,
+                state => format!("{} is {state}", section.name),
+            };
+            Some(format!("on {self}, {complaint}: {health:#?}"))
+        })
+    }
+
+    /// Whether a reload may be waiting for its window.
+    fn is_delivering(&self) -> bool {
+        let state = self.state();
+        let mut certificates = state.report.iter().flat_map(|report| &report.certificates);
+        certificates.any(|health| {
+            matches!(
+                health.state,
+                HealthState::Renewing | HealthState::Undelivered
+            )
+        })
+    }
+}
