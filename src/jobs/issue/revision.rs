@@ -26,9 +26,13 @@ pub fn describe(job: IssueJob<'_>, attempt: &Attempt, chain: &Chain) -> Issued {
 
     let issuer = attempt.issuer.clone();
     let directory = attempt.directory.clone();
+    let downloaded = leaf.issued(attempt.revision, request, issuer, directory, job.cx.now());
+    // A store that was lost has forgotten when the order was finalized.
+    let placed_at = attempt.order.as_ref().map(|order| order.placed_at);
     Issued {
         early: attempt.early,
-        ..leaf.issued(attempt.revision, request, issuer, directory, job.cx.now())
+        obtained_at: outcome::obtained_at(&downloaded, attempt.finalized_at.or(placed_at)),
+        ..downloaded
     }
 }
 

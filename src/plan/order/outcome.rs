@@ -99,6 +99,14 @@ pub fn finalized_by_another(progress: &OrderProgress, mismatch: &str) -> OrderOu
     )
 }
 
+/// A certificate that has long waited at the CA, as for a host that was down, counts from its
+/// order. Else its age would be taken for a wrong clock, and its renewal be put off.
+pub fn obtained_at(downloaded: &Issued, finalized_at: Option<Timestamp>) -> Timestamp {
+    let now = downloaded.obtained_at;
+    let is_long_ago = |at: &Timestamp| now.since(*at) > downloaded.lifetime() / 10;
+    finalized_at.filter(is_long_ago).unwrap_or(now)
+}
+
 /// Why `new` must not take the place of `current` now. When our clock makes both look invalid, the
 /// clock is more likely to be wrong, and the new one is taken.
 pub fn untimely(new: &Issued, current: Option<&Issued>, now: Timestamp) -> Option<OrderOutcome> {
@@ -127,6 +135,18 @@ pub fn untimely(new: &Issued, current: Option<&Issued>, now: Timestamp) -> Optio
 mod tests {
     use super::*;
     use crate::plan::tests::{DAY, Scene};
+
+    #[test]
+    fn a_certificate_that_has_long_waited_at_the_ca_counts_from_its_order() {
+        for (days_waited, counts_from_day) in [(0, 0), (1, 1), (70, 0), (100, 0)] {
+            let mut scene = Scene::new(90 * DAY, "");
+            let start = scene.start;
+            scene.current().obtained_at = start + days_waited * DAY;
+
+            let obtained_at = obtained_at(scene.current(), Some(start));
+            assert_eq!(obtained_at, start + counts_from_day * DAY);
+        }
+    }
 
     #[test]
     fn an_invalid_order_is_a_failure_only_if_this_run_saw_it_fail() {
