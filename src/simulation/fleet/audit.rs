@@ -123,7 +123,10 @@ impl Audit {
             return Ok(());
         };
 
-        let adds_names = new.names.iter().any(|name| !last.names.contains(name));
+        // An optional name comes back with one order. What was ordered alone may have lost it too.
+        let lacks_names = |old: &Leaf| new.names.iter().any(|name| !old.names.contains(name));
+        let newer = own().filter(|own| own.not_after > last.not_after);
+        let adds_names = lacks_names(newer.as_ref().unwrap_or(&last));
         if adds_names || is_due(machine, &section, &last) {
             return Ok(());
         }

@@ -13,10 +13,17 @@ use crate::simulation::{DAY, HOUR};
 
 /// The longest back-off ends well before this.
 const TIME_TO_AGREE: Duration = DAY.saturating_mul(5);
-/// A rollback is held, and a server that cannot be seen is left, until the next renewal.
+/// A rollback is held until the next renewal. So may a server be left that has ignored its reload.
 const TIME_TO_SERVE: Duration = LIFETIME.saturating_mul(2);
 /// No window is shorter.
 const STEP: Duration = Duration::from_secs(110 * 60);
+
+const STUCK: [HealthState; 4] = [
+    HealthState::Failing,
+    HealthState::Pending,
+    HealthState::AtRisk,
+    HealthState::Paused,
+];
 
 impl Fleet {
     /// Ends all faults, and does what only a person can. Windows and rollbacks stay.
@@ -60,19 +67,20 @@ impl Fleet {
                 "it has not recovered: {complaint}"
             );
 
-            let is_waiting = self.machines().iter().any(Machine::is_delivering);
-            self.skip(if is_waiting { STEP } else { stride });
+            let waits = self.machines().iter().filter_map(Machine::time_to_next_try);
+            self.skip(waits.fold(stride, Duration::min));
         }
     }
 
-    /// Why not every host is healthy, with the same certificates as the others.
+    /// Why not every host has the same valid certificates as the others.
     fn disagreement(&self) -> Option<String> {
         let mut serials = BTreeMap::new();
         for machine in self.machines() {
             for section in machine.sections() {
                 let name = &section.name;
                 let health = machine.health(&section).unwrap();
-                if !health.state.is_healthy() || health.state == HealthState::Paused {
+                let is_valid = health.not_after > Some(self.world.now());
+                if !is_valid || STUCK.contains(&health.state) {
                     return Some(format!("{name} is unwell on {machine}: {health:#?}"));
                 }
                 if section.role == Role::KeepsOwn || machine.is_rolled_back(&section) {
@@ -105,15 +113,16 @@ impl Machine {
         })
     }
 
-    /// Whether a reload may be waiting for its window.
-    fn is_delivering(&self) -> bool {
+    /// A longer jump would miss a reload's window.
+    fn time_to_next_try(&self) -> Option<Duration> {
+        let now = self.programs.world.now();
         let state = self.state();
-        let mut certificates = state.report.iter().flat_map(|report| &report.certificates);
-        certificates.any(|health| {
-            matches!(
-                health.state,
-                HealthState::Renewing | HealthState::Undelivered
-            )
-        })
+        let certificates = state.report.iter().flat_map(|report| &report.certificates);
+        let waits = certificates.filter_map(|health| match health.state {
+            HealthState::Ok | HealthState::Retired => None,
+            HealthState::Renewing => Some(STEP),
+            _ => Some(health.next_attempt?.since(now) + HOUR),
+        });
+        waits.min()
     }
 }
