@@ -71,7 +71,7 @@ fn is_force_unmet(view: &View, name: &CertificateName, asked: &Submission, now: 
     let Some(declaration) = facts.config_status.declaration() else {
         return false;
     };
-    if !renew.force || declaration.is_external || declaration.receives() {
+    if !renew.force || declaration.is_external {
         return false;
     }
 
