@@ -132,6 +132,14 @@ impl Judge {
         None
     }
 
+    /// When the first of the certificates in use ends.
+    pub fn first_end(&self, section: &Section) -> Option<Timestamp> {
+        let state = self.programs.state();
+        let holders = self.holders(&state, section);
+        let held = holders.iter().flat_map(|holder| &holder.slot.held);
+        held.map(|chain| chain.leaf().not_after).min()
+    }
+
     /// A server that is stopped on purpose is none. Nor is one that has been pointed at the
     /// section's next name.
     fn holders<'a>(&self, state: &'a State, section: &Section) -> Vec<Holder<'a>> {

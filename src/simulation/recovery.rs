@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::HOUR;
 use super::host::Host;
 use super::judge::health_of;
-use super::operator::Command;
+use super::operator::{Command, Section};
 use super::programs::Port80;
 use super::world::{SITES, Site, Stuck};
 use crate::engine::Handle;
@@ -42,7 +42,8 @@ impl Host {
         loop {
             self.operator.buy_what_is_due();
             let report = self.fire_timer(period).unwrap();
-            let Some(complaint) = self.served_complaint(&SITES) else {
+            let complaint = self.served_complaint(&SITES);
+            let Some(complaint) = complaint.or_else(|| self.ends_within(2 * period)) else {
                 break;
             };
             assert!(self.world.now() < limit, "{complaint}: {report:#?}");
@@ -53,7 +54,9 @@ impl Host {
         while self.world.now() < until {
             self.operator.buy_what_is_due();
             let report = self.fire_timer(period).unwrap();
-            assert_eq!(self.served_complaint(&SITES), None, "{report:#?}");
+            if let Some(complaint) = self.served_complaint(&SITES) {
+                panic!("with a timer, {complaint}: {report:#?}");
+            }
         }
     }
 
@@ -163,6 +166,17 @@ impl Host {
         sections
             .filter(|section| sites.contains(&section.site))
             .find_map(|section| self.judge.complaint(section))
+    }
+
+    /// Until a timer has missed a window, nothing tells certkeeper how seldom it fires.
+    fn ends_within(&self, span: Duration) -> Option<String> {
+        let limit = self.world.now() + span;
+        let ends_soon = |section: &&Section| {
+            let end = self.judge.first_end(section);
+            end.is_some_and(|end| end < limit)
+        };
+        let section = self.operator.sections().find(ends_soon)?;
+        Some(format!("{} is served near its end", section.name))
     }
 
     /// What an order has left behind, or else what is wrong with the host as a whole.

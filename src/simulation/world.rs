@@ -166,7 +166,9 @@ impl World {
 
     pub fn assert_no_violation(&self) {
         let violation = self.facts().violation.clone();
-        assert_eq!(violation, None);
+        if let Some(violation) = violation {
+            panic!("{violation}");
+        }
     }
 
     /// Runs the process once, in a runtime of its own, so that none of its tasks outlives it.
@@ -299,7 +301,9 @@ impl Facts {
     /// An assertion that is safe inside a job: the simulation fails at its next check.
     pub fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
         if !holds && self.violation.is_none() {
-            self.violation = Some(violation());
+            let violation = violation();
+            tracing::error!("{}: VIOLATION: {violation}", self.now());
+            self.violation = Some(violation);
         }
     }
 }

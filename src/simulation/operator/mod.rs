@@ -25,7 +25,7 @@ use self::section::Challenge;
 pub(super) use self::section::{Extra, KeyPolicy, Role, SecondName, Section, Source, Verify};
 pub(super) use self::settings::Settings;
 use self::settings::{Http01, LocalRoot, edition_of};
-use super::programs::{Programs, SERVERS, SiteConfig, Slot, Surprise};
+use super::programs::{Programs, SERVERS, Surprise};
 use super::world::{SITES, Site, Stuck, World};
 use crate::command::Request;
 use crate::config::Config;
@@ -374,11 +374,7 @@ impl Operator {
                 if let Some(site) = server.sites.get_mut(section.site) {
                     site.files = files.clone();
                 } else if section.servers.contains(&server.name) {
-                    let site = SiteConfig {
-                        files: files.clone(),
-                        slot: Slot::default(),
-                    };
-                    server.sites.insert(section.site, site);
+                    server.add_site(section.site, files.clone(), self.world.now());
                 }
             }
         }

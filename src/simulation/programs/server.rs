@@ -69,6 +69,15 @@ pub(in crate::simulation) enum Surprise {
 }
 
 impl Server {
+    /// It loads the site when it is next reloaded, or started.
+    pub fn add_site(&mut self, site: Site, files: Files, now: Timestamp) {
+        let mut slot = Slot::default();
+        if self.life != Life::Running {
+            slot.change_to(None, now);
+        }
+        self.sites.insert(site, SiteConfig { files, slot });
+    }
+
     /// Stopping or dying, it loses what it held.
     pub fn end(&mut self, life: Life, now: Timestamp) {
         self.life = life;
