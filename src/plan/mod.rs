@@ -50,6 +50,8 @@ pub struct PlanOptions {
     pub recheck: bool,
     /// Ask for renewal information as soon as the CA allows, without our own lower bound.
     pub renewal_info: bool,
+    /// The early warning is running, and withdraws its test responses itself.
+    pub is_checking: bool,
 }
 
 /// What a planner wants next.

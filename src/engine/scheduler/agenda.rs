@@ -74,6 +74,7 @@ impl CertificateState {
 
     fn update_options(&mut self, now: Timestamp) {
         self.options.once = self.is_in_pass();
+        self.options.is_checking = self.check.running.is_some();
 
         let is_due =
             |at: &mut Timestamp| *at <= now || at.since(now).as_secs() > FARTHEST_RECHECK_SECS;

@@ -203,7 +203,8 @@ fn withdrawal(facts: &Facts<'_>) -> Next<IssuanceStep> {
     let mut responses = Vec::new();
     let mut earliest = Due::Never;
     for published in &facts.record.owned.published {
-        if Some(published.attempt) == open {
+        let may_be_a_test = facts.options.is_checking && published.attempt == NeededBy::NoAttempt;
+        if Some(published.attempt) == open || may_be_a_test {
             continue;
         }
         let due = withdrawal_due(facts, published);
@@ -262,6 +263,28 @@ mod tests {
             next(&scene.facts(70 * DAY)),
             Next::Do(IssuanceStep::Open { .. })
         ));
+    }
+
+    #[test]
+    fn a_running_check_keeps_its_test_response() {
+        let mut scene = Scene::new(90 * DAY, "");
+        let response = ChallengeResponse::Webroot {
+            path: "/www/test".into(),
+            key_authorization: String::new(),
+            folders: Vec::new(),
+        };
+        scene.record.owned.published.push(PublishedResponse {
+            attempt: NeededBy::NoAttempt,
+            response: response.clone(),
+            retry: None,
+        });
+
+        let mut facts = scene.facts(DAY);
+        let withdrawal = IssuanceStep::Withdraw(vec![response]);
+        assert_eq!(next(&facts), Next::Do(withdrawal));
+
+        facts.options.is_checking = true;
+        assert_eq!(next(&facts), Next::At(scene.start + 60 * DAY));
     }
 
     #[test]
