@@ -13,6 +13,7 @@ use crate::jobs::Context;
 use crate::jobs::chains::{ServedFault, served_fault};
 use crate::model::{Fingerprint, Issued, Problem, Revision, Stage};
 use crate::pki::Leaf;
+use crate::plan::delivery::search::Presence;
 use crate::plan::delivery::verification::{Polling, Probe, Staleness};
 use crate::store::files::Folder;
 
@@ -249,7 +250,20 @@ impl<'a> Watcher<'a> {
             if names.contains(&service.name)
                 && self.cx.effects.is_stopped(&*reload_target(service)).await
             {
-                return true;
+                return !self.has_other_failed(names, &service.name).await;
+            }
+        }
+        false
+    }
+
+    /// An address of several services may be that of one which has died.
+    async fn has_other_failed(&self, names: &[String], stopped: &str) -> bool {
+        for service in &self.certificate.services {
+            if service.name != stopped && names.contains(&service.name) {
+                let own = self.cx.effects.own_ports(service).await;
+                if matches!(own.presence, Presence::Failed(_)) {
+                    return true;
+                }
             }
         }
         false
