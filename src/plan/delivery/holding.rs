@@ -74,11 +74,19 @@ pub fn holding<'a>(
 
     // What a service's own addresses serve says more than its exit code.
     let is_its_own = |address: &&TargetId| declaration.owners_of(address).eq([target]);
+    // A hook may feed a declared address, so a newer certificate there need not be the service's.
+    let may_be_a_hooks = |address: &Holding<'_>| {
+        matches!(address.target, TargetId::Verify(_))
+            && declaration.targets_at(Stage::Hook).next().is_some()
+            && stored
+                .not_after
+                .is_some_and(|end| Some(end) < address.not_after)
+    };
     let oldest = declaration
         .targets_at(Stage::Verify)
         .filter(is_its_own)
         .map(|address| stored_holding(record, address))
-        .filter(|address| address.evidence == Evidence::Seen)
+        .filter(|address| address.evidence == Evidence::Seen && !may_be_a_hooks(address))
         .min_by_key(|address| address.not_after);
     match oldest {
         Some(address) => Holding { target, ..address },
