@@ -281,10 +281,6 @@ fn forced(names: Vec<CertificateName>) -> Renew {
     }
 }
 
-pub(in crate::simulation) fn forced_renewal(name: CertificateName) -> Request {
-    Request::Renew(forced(vec![name]))
-}
-
 /// Publishes the records that `tlsa` has printed.
 fn announce(world: &World, lines: &[String]) {
     for (_, record) in lines.iter().filter_map(|line| line.split_once("3 1 1 ")) {

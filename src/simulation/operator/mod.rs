@@ -19,7 +19,7 @@ use std::mem;
 use std::path::PathBuf;
 
 use self::commands::Verb;
-pub(super) use self::commands::{Command, ask, count_command, forced_renewal};
+pub(super) use self::commands::{Command, ask, count_command};
 use self::files::Fitness;
 use self::section::Challenge;
 pub(super) use self::section::{Extra, KeyPolicy, Role, SecondName, Section, Source, Verify};
