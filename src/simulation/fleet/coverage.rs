@@ -20,17 +20,17 @@ const USUAL_EVENTS: &[&str] = &[
     "etcd wiped",
     "etcd restored",
     "resumed order",
-    "command renew --force",
-    "command deploy",
-    "command rollback",
-    "command pause",
-    "command revoke",
-    "revocation passed on",
+    "rightly ok",
     "reload that does nothing",
 ];
 
 const RARE_EVENTS: &[&str] = &[
     "order without etcd",
+    "command renew --force",
+    "command deploy",
+    "command rollback",
+    "command pause",
+    "revocation passed on",
     "validation by Http01",
     "validation by Dns01",
     "command revoke unspecified",

@@ -1,6 +1,7 @@
 //! What befalls the hosts and their etcd, and how it is repaired.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
@@ -80,12 +81,16 @@ impl Fleet {
 
     /// One fault, of this host or of etcd.
     pub(super) fn strike(&self, machine: &Machine) {
-        let event = match self.world.pick(&FAULTS) {
+        // Each kind comes once in turn, so that even a short run meets them all.
+        let struck = self.faults_struck.load(Ordering::Relaxed);
+        let in_turn = FAULTS.get(struck).copied();
+        let event = match in_turn.unwrap_or_else(|| self.world.pick(&FAULTS)) {
             Fault::Host(_) if !self.can_spare(machine) => return,
             Fault::Host(fault) => strike_host(machine, fault),
             Fault::Etcd(fault) => self.strike_etcd(fault),
         };
 
+        self.faults_struck.store(struck + 1, Ordering::Relaxed);
         tracing::info!("{machine} meets a fault");
         self.world.facts().count(event);
     }

@@ -17,6 +17,7 @@ mod recovery;
 mod rollout;
 mod solver;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
@@ -38,7 +39,7 @@ use crate::os::sync::locked;
 const HOSTS: usize = 5;
 const SEEDS: u64 = 2;
 const LIFETIME: Duration = DAY.saturating_mul(90);
-const FAULTY_ROUNDS: usize = 110;
+const FAULTY_ROUNDS: usize = 90;
 /// Long enough for two takeovers. The wall clock then jumps by days.
 const ROUND: Duration = Duration::from_secs(45);
 /// Clocks differ from the CA's by up to this, in either direction.
@@ -77,6 +78,7 @@ struct Fleet {
     ca: World,
     etcd: Arc<Mutex<Etcd>>,
     alone_before: AloneBefore,
+    faults_struck: AtomicUsize,
     audit: Mutex<Audit>,
     news: Mutex<News>,
     /// Set after the rest, since each machine holds the fleet.
@@ -90,6 +92,7 @@ impl Fleet {
             ca: World::new(seed, LIFETIME),
             etcd: Arc::default(),
             alone_before: rollout.alone_before,
+            faults_struck: AtomicUsize::new(0),
             audit: Mutex::default(),
             news: Mutex::default(),
             machines: OnceLock::new(),

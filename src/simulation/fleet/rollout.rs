@@ -29,9 +29,16 @@ struct Plan {
 }
 
 impl Rollout {
-    /// The keys of `[fleet]` take the seeds in turn, so that few seeds have them all.
+    /// The fleet's keys take the seeds in turn, so that few seeds have them all.
     pub fn draw(seed: u64) -> Self {
         let world = World::new(seed, LIFETIME);
+        let mut plans = SITES.map(|site| Plan::draw(&world, site));
+        match seed % 8 {
+            1 => plans[0].roles[NEWCOMER] = Role::KeepsOwn,
+            2 => plans[0].roles[NEWCOMER] = Role::Receives,
+            _ => {}
+        }
+
         Self {
             alone_before: match seed % 7 {
                 2 => AloneBefore::Span(25 * DAY),
@@ -43,7 +50,7 @@ impl Rollout {
                 1 => Some("'20s'"),
                 _ => None,
             },
-            sites: SITES.map(|site| (site, Plan::draw(&world, site))).into(),
+            sites: plans.map(|plan| (plan.section.site, plan)).into(),
             world,
         }
     }
