@@ -42,9 +42,10 @@ fn is_wanted(
             .as_ref()
             .is_none_or(|followed| followed.forced.is_none());
     let is_force_open = document.forced.is_some() || is_force_untold;
-    theirs.follows(own)
-        && !is_force_open
-        && issuance::need(facts, declaration).due.is_reached(facts.now)
+    // No renewal is ever due on a host that receives, so the hold's end counts by itself.
+    let is_hold_over = renewal::end_of_hold(own) <= facts.now
+        || issuance::need(facts, declaration).due.is_reached(facts.now);
+    theirs.follows(own) && !is_force_open && is_hold_over
 }
 
 /// When the fleet's certificate can be fetched, if that has to wait. As with a download, one that
