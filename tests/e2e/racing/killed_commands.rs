@@ -59,12 +59,12 @@ fn a_pause_is_in_both_the_store_and_the_files_or_in_neither() {
 
         let state = host.status_of("web")["state"].clone();
         fs::remove_dir_all(host.state("store")).unwrap();
-        host.renew();
-        assert_eq!(
-            host.status_of("web")["state"] == "paused",
-            state == "paused",
-            "step {step}"
-        );
+
+        // With the store, it is lost what `db` holds, and a pause keeps it from being reloaded.
+        let is_paused = state == "paused";
+        host.run(&["renew"]).expect_code(i32::from(is_paused));
+        let next = host.status_of("web")["next"].to_string();
+        assert_eq!(next.contains("certkeeper resume web"), is_paused, "{step}");
         if !was_killed {
             assert!(state == "paused" && step > 1);
             break;
