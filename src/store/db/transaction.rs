@@ -61,6 +61,10 @@ impl Store {
     /// Finds out what became of a write that failed, so that the next job is planned from the
     /// truth.
     pub async fn settle(&self, name: &CertificateName) -> Result<(), StoreError> {
+        // A write that is under way is marked as uncertain too.
+        if !self.cache().uncertain.contains(name) {
+            return Ok(());
+        }
         self.update(name, Durability::Soon, |_| ()).await
     }
 
