@@ -111,9 +111,15 @@ impl Revoking<'_> {
         if has_tlsa && self.reason == RevocationReason::Unspecified {
             next_key::check(cx, managed).await?;
         }
-        let is_announced = keys::may_switch(&cx.store.record(name), cx.now());
+        let announcement = if !has_tlsa {
+            revoke::Announcement::NotNeeded
+        } else if keys::may_switch(&cx.store.record(name), cx.now()) {
+            revoke::Announcement::Made
+        } else {
+            revoke::Announcement::Missing
+        };
 
-        match revoke::next_key_fate(self.reason, has_tlsa, is_announced) {
+        match revoke::next_key_fate(self.reason, announcement) {
             NextKeyFate::Barred => {
                 let folder = cx.state.folder(name);
                 let read = move || Ok(folder.kept_next_key()?);

@@ -163,31 +163,3 @@ impl fmt::Display for VerifyTarget {
         Ok(())
     }
 }
-
-/// A server whose config `attach` can edit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum WebServer {
-    Nginx,
-    Apache,
-}
-
-impl WebServer {
-    pub const ALL: [Self; 2] = [Self::Nginx, Self::Apache];
-
-    /// As a config spells it. This is also the name of the service that reloads it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Nginx => "nginx",
-            Self::Apache => "apache",
-        }
-    }
-}
-
-impl fmt::Display for WebServer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Nginx => "nginx",
-            Self::Apache => "Apache",
-        })
-    }
-}

@@ -148,7 +148,7 @@ impl Certificate {
     }
 
     /// Without what was found.
-    pub fn as_declared<'a>(self: &'a Arc<Self>) -> &'a Arc<Self> {
+    pub fn as_declared(self: &Arc<Self>) -> &Arc<Self> {
         self.discovery.declared.as_ref().unwrap_or(self)
     }
 

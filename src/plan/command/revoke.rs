@@ -129,15 +129,20 @@ pub fn is_in_use(candidate: &Candidate, now: Timestamp) -> bool {
     }
 }
 
-/// For a `reason` that bars the key. `is_announced` is about the next key's TLSA records.
-pub fn next_key_fate(reason: RevocationReason, has_tlsa: bool, is_announced: bool) -> NextKeyFate {
-    if reason == RevocationReason::KeyCompromise || !has_tlsa {
-        return NextKeyFate::Barred;
-    }
-    if is_announced {
-        NextKeyFate::Used
-    } else {
-        NextKeyFate::NeedsReason
+/// Whether the next key has to be announced in TLSA records, and whether it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Announcement {
+    NotNeeded,
+    Made,
+    Missing,
+}
+
+/// For a `reason` that bars the key.
+pub fn next_key_fate(reason: RevocationReason, announcement: Announcement) -> NextKeyFate {
+    match (reason, announcement) {
+        (RevocationReason::KeyCompromise, _) | (_, Announcement::NotNeeded) => NextKeyFate::Barred,
+        (_, Announcement::Made) => NextKeyFate::Used,
+        (_, Announcement::Missing) => NextKeyFate::NeedsReason,
     }
 }
 
@@ -290,14 +295,14 @@ mod tests {
         use RevocationReason::{KeyCompromise, Unspecified};
 
         let cases = [
-            (Unspecified, false, false, NextKeyFate::Barred),
-            (Unspecified, true, true, NextKeyFate::Used),
-            (Unspecified, true, false, NextKeyFate::NeedsReason),
-            (KeyCompromise, true, true, NextKeyFate::Barred),
-            (KeyCompromise, true, false, NextKeyFate::Barred),
+            (Unspecified, Announcement::NotNeeded, NextKeyFate::Barred),
+            (Unspecified, Announcement::Made, NextKeyFate::Used),
+            (Unspecified, Announcement::Missing, NextKeyFate::NeedsReason),
+            (KeyCompromise, Announcement::Made, NextKeyFate::Barred),
+            (KeyCompromise, Announcement::Missing, NextKeyFate::Barred),
         ];
-        for (reason, has_tlsa, is_announced, expected) in cases {
-            assert_eq!(next_key_fate(reason, has_tlsa, is_announced), expected);
+        for (reason, announcement, expected) in cases {
+            assert_eq!(next_key_fate(reason, announcement), expected);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::sync::mpsc;
 
 use tempfile::TempDir;
 
@@ -174,7 +175,7 @@ async fn a_read_that_hangs_costs_one_thread_and_no_other_subject() {
     let subject = |name: &str| Subject::Config(name.into());
     let soon = || Instant::now() + Duration::from_millis(20);
     let later = || Instant::now() + SURVEY_LIMIT;
-    let (release, released) = std::sync::mpsc::channel::<()>();
+    let (release, released) = mpsc::channel::<()>();
 
     let hung = read_by(soon(), subject("hung"), move || released.recv().is_ok());
     assert_eq!(hung.await, None);

@@ -171,6 +171,15 @@ impl<'a> CertificateDraft<'a> {
             .collect()
     }
 
+    /// The directories of the issuers that a section which only receives names.
+    fn receives_from(&self, origin: Origin) -> Vec<String> {
+        if !matches!(origin, Origin::Fleet) {
+            return Vec::new();
+        }
+        let named = self.issuers.iter().flat_map(|issuer| &issuer.value);
+        named.map(|issuer| issuer.directory()).collect()
+    }
+
     /// `None` when no issuer could be read, which is reported where it is named or declared.
     pub fn finish(
         mut self,
@@ -206,15 +215,7 @@ impl<'a> CertificateDraft<'a> {
             Origin::Unknown => return None,
         };
 
-        let named = self
-            .issuers
-            .iter()
-            .filter_map(|issuer| issuer.value.as_ref());
-        let receives_from = match origin {
-            Origin::Fleet => named.map(|issuer| issuer.directory()).collect(),
-            _ => Vec::new(),
-        };
-
+        let receives_from = self.receives_from(origin);
         let source = section.header.scope.source;
         let services = self.services.iter().map(|section| section.service.clone());
         Some(Certificate {
@@ -228,11 +229,7 @@ impl<'a> CertificateDraft<'a> {
             next_key: self.key.next_key,
             tlsa: self.key.tlsa,
             key_file: self.key.key_file,
-            cert_file: if origin.is_external() {
-                self.key.cert_file
-            } else {
-                None
-            },
+            cert_file: self.key.cert_file.take_if(|_| origin.is_external()),
             csr: self.key.csr,
             preferred_chain: self.preferred_chain,
             preferred_profile: self.preferred_profile,

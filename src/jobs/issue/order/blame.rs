@@ -72,7 +72,7 @@ impl OrderRun<'_> {
             match self.job.control.unless_cancelled(placing).await? {
                 Ok(_) => {}
                 Err(error) if is_refusal_of_a_name(&error) => {
-                    search.note_refusal(declaration, group)
+                    search.note_refusal(declaration, group);
                 }
                 Err(_) => break,
             }

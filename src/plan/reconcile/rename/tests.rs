@@ -143,11 +143,11 @@ fn in_use(declaration: &Declaration) -> Record {
     record
 }
 
-fn pause() -> Option<Pause> {
-    Some(Pause {
+fn pause() -> Pause {
+    Pause {
         since: now(),
         until: None,
-    })
+    }
 }
 
 fn take_over(
@@ -171,10 +171,10 @@ fn a_section_that_is_only_renamed_keeps_its_whole_record() {
         ("key lost", |record| {
             record.reissue_reason = Some(ReissueReason::KeyLost);
         }),
-        ("paused", |record| record.owned.pause = pause()),
+        ("paused", |record| record.owned.pause = Some(pause())),
         ("paused before the first issuance", |record| {
             record.current = None;
-            record.owned.pause = pause();
+            record.owned.pause = Some(pause());
         }),
         ("forced", |record| {
             record.forced = true;
@@ -224,7 +224,7 @@ fn a_revoked_certificate_is_not_taken_to_other_targets() {
     ] {
         let mut old = in_use(&declaration);
         old.settings = old.settings.filter(|_| !is_edited);
-        old.owned.pause = pause().filter(|_| is_paused);
+        old.owned.pause = is_paused.then(pause);
         let mut revocations = Revocations::default();
         revocations.revoke(current(&mut old).fingerprint, now() + DAY, now());
 
@@ -255,7 +255,7 @@ fn the_last_holder_is_taken_and_of_twins_the_one_with_these_settings() {
 fn what_was_passed_on_gives_a_further_section_only_its_certificate() {
     let declaration = declared(TARGETS).declaration;
     let mut old = in_use(&declaration);
-    old.owned.pause = pause();
+    old.owned.pause = Some(pause());
     old.owned.renamed_to = Some(name("other"));
 
     let new = take_over(
@@ -278,7 +278,7 @@ fn a_section_that_is_renamed_back_takes_the_newer_facts() {
     let none = Revocations::default();
     for (own_revision, is_taken) in [(1, true), (2, true), (3, false)] {
         let mut own = installed(&declaration, own_revision);
-        own.owned.pause = pause();
+        own.owned.pause = Some(pause());
         assert!(!needs_predecessor(&declaration, &own));
         own.owned.renamed_to = Some(name("old"));
         assert!(needs_predecessor(&declaration, &own));
@@ -295,7 +295,7 @@ fn a_section_that_is_renamed_back_takes_the_newer_facts() {
 #[test]
 fn an_output_that_is_no_longer_declared_stays_with_the_retired_section() {
     let mut old = in_use(&declared(TARGETS).declaration);
-    old.owned.pause = pause();
+    old.owned.pause = Some(pause());
     let none = Revocations::default();
 
     for (keys, is_moved) in [(TARGETS, true), ("", false)] {
