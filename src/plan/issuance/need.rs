@@ -122,7 +122,9 @@ fn renewal_need(facts: &Facts<'_>, declaration: &Declaration, current: &Issued) 
             .fleet
             .as_ref()
             .is_some_and(|fleet| fleet.attempt.is_some());
-        if has_fleet_begun && !is_held() {
+        // That attempt may only be to add an optional name, which this host would leave out again.
+        let may_only_add_a_name = optional::missing(declaration, record).next().is_some();
+        if has_fleet_begun && !may_only_add_a_name && !is_held() {
             return Need::renewal(Due::Now, "another host has begun its renewal");
         }
     }

@@ -3,10 +3,11 @@ use std::time::Duration;
 use super::blame::{Culprits, FailedName, FailureOrigin, Search, culprits, to_omit};
 use super::results::{TestResults, end_refusals, record_refusals, record_tests};
 use super::*;
+use crate::model::fleet::AttemptSummary;
 use crate::model::order::{Blame, IssuerError, IssuerErrorKind, RateLimitScope};
 use crate::model::{Limit, LimitKey, Problem};
-use crate::plan::blocker;
 use crate::plan::tests::{DAY, HOUR, Scene};
+use crate::plan::{blocker, issuance};
 
 type Prepare = fn(&mut Scene);
 
@@ -303,5 +304,25 @@ fn a_search_finds_the_refused_names_within_its_tries() {
             }
         }
         assert_eq!(search.refused(), Vec::from_iter(&names(expected)));
+    }
+}
+
+#[test]
+fn another_hosts_try_at_an_omitted_name_causes_no_order_without_it() {
+    for (is_omitted, is_due) in [(false, true), (true, false)] {
+        let (mut scene, name) = scene();
+        if is_omitted {
+            scene.current().request.names.pop();
+            test(&mut scene, &name, Err(Problem::new("NXDOMAIN")));
+        }
+        scene.record.fleet.get_or_insert_default().attempt = Some(AttemptSummary {
+            number: 1,
+            host: "other".into(),
+            opened_at: scene.start + DAY,
+        });
+
+        let facts = scene.facts(DAY);
+        let need = issuance::due(&facts, scene.declaration());
+        assert_eq!(need.due.is_reached(facts.now), is_due, "{is_omitted}");
     }
 }
