@@ -197,6 +197,7 @@ impl<'a> CertificateDraft<'a> {
         let optional = self.names.optional_among(names);
         let verify = verify::combine(&self.verify, &self.services, names);
         let watched = verify::watched(&self.verify, &self.services, names, self.web_server);
+        let receives_from = self.receives_from(origin);
         self.refuse_unused_timeouts(section);
         self.check_names(section, origin, declared);
 
@@ -215,7 +216,6 @@ impl<'a> CertificateDraft<'a> {
             Origin::Unknown => return None,
         };
 
-        let receives_from = self.receives_from(origin);
         let source = section.header.scope.source;
         let services = self.services.iter().map(|section| section.service.clone());
         Some(Certificate {
