@@ -10,7 +10,7 @@ use std::fs;
 use super::ca::authority::INTERMEDIATE;
 use super::knowledge::Lesson;
 use super::operator::{Section, Verify};
-use super::programs::{Life, Programs, Sight, SiteConfig, Slot, State, Surprise};
+use super::programs::{Life, NGINX, Programs, Sight, SiteConfig, Slot, State, Surprise};
 use crate::health::{Health, HealthState, Report};
 use crate::model::Timestamp;
 use crate::pki::{Chain, Leaf, covers};
@@ -155,6 +155,7 @@ impl Judge {
                 (Sight::Hidden, _) | (_, Verify::Off) => View::Hidden,
                 (Sight::Declared, _) | (Sight::OwnPorts, Verify::Listed) => View::Known,
                 (Sight::OwnPorts, Verify::Found) if has_been_seen => View::Known,
+                _ if *name == NGINX && server.life == Life::Running => View::Findable,
                 // A port that has never presented the site may be meant for others.
                 (Sight::OwnPorts, Verify::Found) if slot.held.is_none() => View::Hidden,
                 (Sight::OwnPorts, Verify::Found) => View::Findable,

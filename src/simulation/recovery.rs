@@ -63,6 +63,9 @@ impl Host {
     /// With no other fault, something hangs for one certificate. The others must go on as if
     /// nothing did.
     pub fn run_with_one_certificate_stuck(&mut self) {
+        // A rollback is `failing` near its end, whatever else goes on.
+        self.run_command(Command::force_all());
+
         let what = self.world.pick(&Stuck::ALL);
         let victim = self.world.pick(&SITES);
         self.operator.prepare_for(what, victim);

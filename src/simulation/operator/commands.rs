@@ -69,6 +69,10 @@ impl Command {
         Self::new("renew", Request::Renew(Renew::default()))
     }
 
+    pub fn force_all() -> Self {
+        Self::new("renew --force --all", Request::Renew(forced(Vec::new())))
+    }
+
     pub fn resume_all() -> Self {
         Self::new("resume", Request::Resume { names: Vec::new() })
     }
@@ -81,9 +85,7 @@ impl Command {
 
         match verb {
             Verb::Renew => Self::draw_renew(world, names),
-            Verb::Force if world.one_in(4) => {
-                Self::new("renew --force --all", Request::Renew(forced(Vec::new())))
-            }
+            Verb::Force if world.one_in(4) => Self::force_all(),
             Verb::Force if world.one_in(4) => {
                 Self::new("renew --cancel", Request::Cancel { names })
             }

@@ -1,14 +1,14 @@
 //! What the operator does behind certkeeper's back: to outputs, to names and ports, and to the
 //! state as a whole.
 
-use std::fs;
+use std::{fs, mem};
 
 use super::files::{self, FOREIGN};
 use super::settings::Http01;
 use super::{Operator, backup};
 use crate::checks::simulated::Route;
 use crate::daemon::owner::invocation::restore::IfInUse;
-use crate::simulation::programs::{Life, Port80, Slot};
+use crate::simulation::programs::{Life, Port80};
 use crate::simulation::world::{SITES, Site};
 use crate::store::db::{Export, Memory};
 
@@ -145,8 +145,8 @@ impl Operator {
         }
         for server in self.programs.state().servers.values_mut() {
             server.life = Life::Running;
-            for site in server.sites.values_mut() {
-                site.slot = Slot::default();
+            for (site, config) in mem::take(&mut server.sites) {
+                server.add_site(site, config.files, self.world.now());
             }
         }
         backup::restore(&self.programs, IfInUse::Refuse)

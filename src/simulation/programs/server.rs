@@ -72,7 +72,8 @@ impl Server {
     /// It loads the site when it is next reloaded, or started.
     pub fn add_site(&mut self, site: Site, files: Files, now: Timestamp) {
         let mut slot = Slot::default();
-        if self.life != Life::Running {
+        // Only a survey shows that nginx has another site.
+        if self.life != Life::Running || self.name == NGINX {
             slot.change_to(None, now);
         }
         self.sites.insert(site, SiteConfig { files, slot });
