@@ -25,7 +25,7 @@ use self::section::Challenge;
 pub(super) use self::section::{Extra, KeyPolicy, Role, SecondName, Section, Source, Verify};
 pub(super) use self::settings::Settings;
 use self::settings::{Http01, LocalRoot, edition_of};
-use super::programs::{Programs, SERVERS, Surprise};
+use super::programs::{NGINX, Programs, SERVERS, Surprise};
 use super::world::{SITES, Site, Stuck, World};
 use crate::command::Request;
 use crate::config::Config;
@@ -356,10 +356,14 @@ impl Operator {
             self.programs.allow_unannounced_key(site);
         }
 
-        // An address may only now be one that certkeeper looks at.
+        // An address may only now be one that certkeeper looks at, and nginx one that it finds.
         let now = self.world.now();
         self.programs.knowledge.forget_ports_of(site);
-        for slot in self.programs.state().slots_of(site) {
+        let mut state = self.programs.state();
+        if let Some(config) = state.server(NGINX).sites.get_mut(site) {
+            config.slot.surprise = Some(Surprise::Change(now));
+        }
+        for slot in state.slots_of(site) {
             if slot.surprise.is_some() {
                 slot.surprise = Some(Surprise::Change(now));
             }
