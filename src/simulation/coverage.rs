@@ -36,6 +36,10 @@ const NOT_SIMULATED: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "It gives up a clean-up that keeps failing, and here every clean-up must succeed at last.",
+        &["command files --forget"],
+    ),
+    (
         "It writes a config file, as the operator does by hand.",
         &["command add"],
     ),
@@ -45,9 +49,13 @@ const NOT_SIMULATED: &[(&str, &[&str])] = &[
         &[
             "command attach",
             "command detach",
+            "command import --attach",
+            "command import --dns",
             "command import --dry-run",
             "command import --link",
+            "command import --take-account",
             "command import --undo",
+            "command import --webroot",
             "key certificate.web_server",
             "key certificate.challenge_only",
             "key link",
