@@ -17,7 +17,7 @@ use crate::net::dns::Resolver;
 use crate::os;
 use crate::os::process::{self, RunOptions};
 use crate::os::sync::{blocking, stall};
-use crate::plan::delivery::search::{OwnPort, OwnPorts, Presence, Spoken};
+use crate::plan::delivery::search::{OwnPort, OwnPorts, Spoken};
 use crate::web_server::{self, SurveyRequest};
 
 #[async_trait]
@@ -48,9 +48,7 @@ pub trait Effects: Send + Sync {
     ) -> Result<Vec<(String, Duration)>, Problem>;
 
     /// Runs the early warning's checks, which enter what they find in `run`.
-    async fn check(&self, run: &CheckRun) {
-        background::check(run).await;
-    }
+    async fn check(&self, run: &CheckRun);
 
     async fn hook<'a>(&self, hook: &HookTarget<'a>, renewal: Renewal<'a>) -> Result<(), Problem>;
 
@@ -63,19 +61,13 @@ pub trait Effects: Send + Sync {
     async fn is_stopped<'a>(&self, service: &ReloadTarget<'a>) -> bool;
 
     /// The ports that the service itself listens on.
-    async fn own_ports(&self, _service: &Service) -> OwnPorts {
-        OwnPorts::without_ports(Presence::Unknown)
-    }
+    async fn own_ports(&self, service: &Service) -> OwnPorts;
 
     /// What a port speaks to a client that wants a certificate for these names.
-    async fn identify(&self, port: &OwnPort, names: &[Identifier]) -> Spoken {
-        verify::identify(port, names).await
-    }
+    async fn identify(&self, port: &OwnPort, names: &[Identifier]) -> Spoken;
 
     /// The web servers of this host that name our files.
-    async fn web_servers(&self, request: SurveyRequest) -> Survey {
-        web_server::survey(request).await
-    }
+    async fn web_servers(&self, request: SurveyRequest) -> Survey;
 
     /// What the address presents to a client that wants the certificate made for `request`.
     async fn presented(
@@ -158,6 +150,18 @@ impl Effects for RealEffects {
 
     async fn own_ports(&self, service: &Service) -> OwnPorts {
         ports::of(service, |_, program| web_server::binds(program)).await
+    }
+
+    async fn check(&self, run: &CheckRun) {
+        background::check(run).await;
+    }
+
+    async fn identify(&self, port: &OwnPort, names: &[Identifier]) -> Spoken {
+        verify::identify(port, names).await
+    }
+
+    async fn web_servers(&self, request: SurveyRequest) -> Survey {
+        web_server::survey(request).await
     }
 
     async fn presented(

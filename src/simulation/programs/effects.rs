@@ -13,8 +13,9 @@ use crate::config::{Survey, VerifyTarget};
 use crate::delivery::target::{Batch, HookTarget, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::verify::{Presented, ProbeError};
 use crate::jobs::Effects;
-use crate::model::{Command, Problem, Request, Service, Timestamp};
+use crate::model::{Command, Identifier, Problem, Request, Service, Timestamp};
 use crate::pki::Chain;
+use crate::plan::delivery::search::{OwnPort, Spoken};
 use crate::plan::delivery::search::{OwnPorts, Presence};
 use crate::plan::delivery::verification::ProbeErrorKind;
 use crate::simulation::knowledge::Lesson;
@@ -132,6 +133,10 @@ impl Effects for Programs {
                 OwnPorts::listening([SocketAddr::from((Ipv4Addr::LOCALHOST, server.port))])
             }
         }
+    }
+
+    async fn identify(&self, _: &OwnPort, _: &[Identifier]) -> Spoken {
+        unreachable!("every simulated port is known to speak TLS")
     }
 
     async fn web_servers(&self, request: SurveyRequest) -> Survey {
