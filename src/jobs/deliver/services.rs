@@ -64,7 +64,7 @@ pub async fn hook(
     };
     cx.store
         .update(name, Durability::Now, |draft| {
-            change::hook_ran(draft, &done);
+            change::delivered(draft, &done);
         })
         .await?;
     Ok(())

@@ -63,6 +63,12 @@ pub fn delivered(draft: &mut Draft, done: &Delivered) {
         ..Delivery::default()
     };
 
+    if let Some(certificate) = done.certificate
+        && done.target.stage() < Stage::Reload
+    {
+        reload_those_behind(draft, certificate);
+    }
+
     let Some(message) = &done.message else {
         return;
     };
@@ -166,11 +172,10 @@ pub fn reloaded(
     }
 }
 
-/// A service that was reloaded while this hook was failing may have read the hook's old copy.
-pub fn hook_ran(draft: &mut Draft, done: &Delivered) {
-    delivered(draft, done);
+/// A service that was reloaded ahead of this delivery may have read its old copy.
+fn reload_those_behind(draft: &mut Draft, certificate: LeafId) {
     for (target, delivery) in &mut draft.deliveries {
-        if target.stage() == Stage::Reload && delivery.certificate != done.certificate {
+        if target.stage() == Stage::Reload && delivery.certificate != Some(certificate) {
             delivery.done = None;
         }
     }

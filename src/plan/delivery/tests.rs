@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -500,18 +501,21 @@ fn a_service_that_is_added_after_an_import_gets_its_reload() {
 }
 
 #[test]
-fn a_reload_that_went_ahead_of_a_failing_hook_is_made_again_after_it() {
-    let mut case = Case::renewed("deploy_hook = 'true'\nservices = 'nginx'", &[Install]);
-    case.fail(&case.wanted_at(Hook));
-    let before = Record::clone(&case.draft);
-    let reload = Delivered::new(&case.wanted_at(Reload), &before);
-    change::reloaded(&mut case.draft, reload, &before, Some(&case.declaration));
-    assert_eq!(case.pending_stages(), [Hook, Verify]);
+fn a_reload_that_went_ahead_of_an_earlier_stage_is_made_again_after_it() {
+    for stage in [Install, Write, Hook] {
+        let mut case = Case::renewed(ALL_STAGES, &STAGES[..3]);
+        let behind = case.wanted_at(stage);
+        change::mark_pending(&mut case.draft, slice::from_ref(&behind.target));
+        let before = Record::clone(&case.draft);
+        let reload = Delivered::new(&case.wanted_at(Reload), &before);
+        change::reloaded(&mut case.draft, reload, &before, Some(&case.declaration));
+        assert_eq!(case.pending_stages(), [stage, Verify]);
 
-    let hook = Delivered {
-        certificate: Some(LeafId::of(b"new")),
-        ..Delivered::new(&case.wanted_at(Hook), &case.draft)
-    };
-    change::hook_ran(&mut case.draft, &hook);
-    assert_eq!(case.pending_stages(), [Reload, Verify]);
+        let done = Delivered {
+            certificate: Some(LeafId::of(b"new")),
+            ..Delivered::new(&behind, &case.draft)
+        };
+        change::delivered(&mut case.draft, &done);
+        assert_eq!(case.pending_stages(), [Reload, Verify]);
+    }
 }
