@@ -293,7 +293,10 @@ impl<'a> OrderRun<'a> {
         }
 
         let may_have_responses = matches!(earlier, None | Some(OrderStatus::Pending));
-        if may_have_responses && status != OrderStatus::Pending {
+        // One failed name makes the order invalid, while the others may still be validated. Their
+        // responses stay until the run ends, or those names would be blamed too.
+        let may_be_validated = matches!(status, OrderStatus::Pending | OrderStatus::Invalid);
+        if may_have_responses && !may_be_validated {
             self.withdraw(Withdrawal::All).await?;
         }
         Ok(())
