@@ -8,9 +8,10 @@ use crate::daemon::owner::invocation::{Invocation, own_for_parent};
 use crate::os::privileges;
 
 pub fn daemon(invocation: &Invocation) -> Result<Exit, CommandError> {
+    let baseline = daemon::Baseline::take(&invocation.config);
     privileges::become_owner(&invocation.loaded()?.state_dir)?;
     block_on(async {
-        daemon::run(invocation.loaded()?).await?;
+        daemon::run(invocation.loaded()?, baseline).await?;
         Ok(Exit::Success)
     })
 }

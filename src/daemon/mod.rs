@@ -14,6 +14,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 pub use self::owner::Owner;
+pub use self::watch::Baseline;
 use crate::config::Config;
 use crate::engine::Handle;
 use crate::model::{Problem, text};
@@ -35,7 +36,7 @@ enum End {
 }
 
 /// Returns after SIGTERM or SIGINT.
-pub async fn run(mut config: Arc<Config>) -> Result<(), Problem> {
+pub async fn run(mut config: Arc<Config>, baseline: Baseline) -> Result<(), Problem> {
     let mut signals = Signals::catch_for_daemon()
         .map_err(|error| Problem::new(error).context("cannot catch signals"))?;
 
@@ -45,7 +46,7 @@ pub async fn run(mut config: Arc<Config>) -> Result<(), Problem> {
             return Ok(());
         };
 
-        let end = serve(&mut owner, &mut signals).await;
+        let end = serve(&mut owner, &baseline, &mut signals).await;
         let loss = match end {
             End::Signal => None,
             End::EngineEnded => owner.loss().await,
@@ -102,10 +103,10 @@ async fn become_owner(
     Ok(Some(taken.owner))
 }
 
-async fn serve(owner: &mut Owner, signals: &mut Signals) -> End {
+async fn serve(owner: &mut Owner, baseline: &Baseline, signals: &mut Signals) -> End {
     let handle = owner.handle().clone();
     log_start(&handle.config());
-    let mut tasks = start_tasks(&handle);
+    let mut tasks = start_tasks(&handle, baseline);
 
     let end = loop {
         tokio::select! {
@@ -133,14 +134,14 @@ fn log_start(config: &Config) {
 }
 
 /// What only a daemon runs beside its engine.
-fn start_tasks(handle: &Handle) -> JoinSet<()> {
+fn start_tasks(handle: &Handle, baseline: &Baseline) -> JoinSet<()> {
     let config = handle.config();
     let advertise = discovery::advertise_state_dir(config.path.clone(), config.state_dir.clone());
 
     let mut tasks = JoinSet::new();
     tasks.spawn(notify::run(handle.clone()));
     tasks.spawn(mounts::follow(handle.clone()));
-    tasks.spawn(watch_while_wanted(handle.clone()));
+    tasks.spawn(watch_while_wanted(handle.clone(), baseline.clone()));
     tasks.spawn(monitor::attend(handle.clone()));
     tasks.spawn(async {
         let _ = advertise.await;
@@ -149,7 +150,7 @@ fn start_tasks(handle: &Handle) -> JoinSet<()> {
 }
 
 /// Follows the `watch` key as it changes.
-async fn watch_while_wanted(handle: Handle) {
+async fn watch_while_wanted(handle: Handle, baseline: Baseline) {
     loop {
         let path = handle.config().path.clone();
         let is_wanted = handle.config().watch;
@@ -159,7 +160,7 @@ async fn watch_while_wanted(handle: Handle) {
             }
         };
         tokio::select! {
-            () = watch::run(path, || handle.reload()), if is_wanted => {}
+            () = watch::run(path, baseline.clone(), || handle.reload()), if is_wanted => {}
             () = key_changes => {}
         }
     }

@@ -10,14 +10,12 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, sleep};
 
 use self::alarm::{Alarm, AlarmError};
 use self::scan::Scan;
-use crate::os::file;
 use crate::os::sync::blocking;
 
 /// Longer than the gap within an editor's save, and short enough to feel immediate.
@@ -27,20 +25,22 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// How often the files are looked at without inotify.
 const POLL: Duration = Duration::from_secs(5);
 
+/// The config's files as they were just before they were read. Their times could not tell an edit
+/// that follows the reading at once, since they go by a coarse clock.
+#[derive(Clone)]
+pub struct Baseline(Arc<Scan>);
+
+impl Baseline {
+    /// It blocks.
+    pub fn take(config: &Path) -> Self {
+        Self(Arc::new(Scan::take(config)))
+    }
+}
+
 /// Calls `on_change` each time the main file or `conf.d/` has changed and settled. It never
 /// returns.
-pub(super) async fn run(config: PathBuf, on_change: impl Fn()) {
-    let mut known = scan(&config).await;
-
-    // The config was read before the store was opened, and may have been edited since. Any scan
-    // differs from the empty one.
-    let started = blocking(|| Ok(process_start())).await.ok().flatten();
-    if started.is_some_and(|started| known.last_change > started) {
-        known = Arc::default();
-    }
-
-    let alarms = Alarms::new(Alarm::set);
-    follow(&config, known, on_change, alarms).await;
+pub(super) async fn run(config: PathBuf, baseline: Baseline, on_change: impl Fn()) {
+    follow(&config, baseline.0, on_change, Alarms::new(Alarm::set)).await;
 }
 
 async fn follow(config: &Path, mut known: Arc<Scan>, on_change: impl Fn(), mut alarms: Alarms) {
@@ -132,22 +132,4 @@ impl Alarms {
         }
         None
     }
-}
-
-/// When this process started, since 1970. It is up to a tick late, so that a config which was
-/// written just before the start is no edit. (The time in `os::procfs` is up to a second early.)
-/// It blocks.
-fn process_start() -> Option<Duration> {
-    const MILLIS_PER_TICK: u64 = 10;
-    /// The place of `starttime` among the fields that follow the program's name; see proc(5).
-    const START_FIELD: usize = 19;
-    const STAT_LIMIT: u64 = 4096;
-
-    let stat = file::read_text(Path::new("/proc/self/stat"), STAT_LIMIT).ok()?;
-    let (_, fields) = stat.rsplit_once(')')?;
-    let ticks: u64 = fields.split_whitespace().nth(START_FIELD)?.parse().ok()?;
-
-    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
-    let boot = UNIX_EPOCH.elapsed().ok()?.checked_sub(uptime)?;
-    Some(boot + Duration::from_millis((ticks + 1) * MILLIS_PER_TICK))
 }

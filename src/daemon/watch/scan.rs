@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Metadata};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
 
 use crate::config::{conf_d, is_config_file, limits};
 
@@ -18,8 +17,6 @@ pub(super) struct Scan {
     /// A digest that differs when a file that would be read has come, gone, or been changed or
     /// replaced.
     pub files: u64,
-    /// The latest change to one of those files, since 1970.
-    pub last_change: Duration,
     pub places: BTreeSet<Place>,
 }
 
@@ -147,8 +144,8 @@ impl Scan {
         file.hash(&mut hasher);
         match fs::metadata(file) {
             Ok(metadata) => {
-                let changed = changed_at(&metadata);
-                self.last_change = self.last_change.max(changed);
+                // Unlike the time of modification, this cannot be set back, as `rsync -t` does.
+                let changed = (metadata.ctime(), metadata.ctime_nsec());
                 (metadata.dev(), metadata.ino(), metadata.size(), changed).hash(&mut hasher);
             }
             Err(error) => error.kind().hash(&mut hasher),
@@ -157,12 +154,4 @@ impl Scan {
         // A sum, since the order of a folder's entries means nothing.
         self.files = self.files.wrapping_add(hasher.finish());
     }
-}
-
-/// Unlike the time of modification, the time of change cannot be set back, as `rsync -t` does.
-fn changed_at(metadata: &Metadata) -> Duration {
-    Duration::new(
-        metadata.ctime().try_into().unwrap_or(0),
-        metadata.ctime_nsec().try_into().unwrap_or(0),
-    )
 }

@@ -153,14 +153,12 @@ async fn without_inotify_the_files_are_polled() {
 #[tokio::test(start_paused = true)]
 async fn an_edit_between_the_start_and_the_first_look_counts() {
     let layout = Layout::new();
-    let after_start = process_start().unwrap() + Duration::from_millis(20);
-    while layout.scan().last_change <= after_start {
-        fs::write(&layout.config, "# edited").unwrap();
-    }
+    let baseline = Baseline::take(&layout.config);
+    fs::write(&layout.config, "# edited").unwrap();
 
     let changed = Notify::new();
     tokio::select! {
-        () = run(layout.config.clone(), || changed.notify_one()) => panic!("the watcher ended"),
+        () = run(layout.config.clone(), baseline, || changed.notify_one()) => panic!("the watcher ended"),
         seen = timeout(DEADLINE, changed.notified()) => seen.unwrap(),
     }
 }
