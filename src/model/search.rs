@@ -22,6 +22,12 @@ pub enum PortAnswer {
         protocol: Protocol,
         name: Identifier,
     },
+    /// It has presented a certificate for this name that is not renewed here. It is verified while
+    /// no port presents a revision.
+    Rival {
+        protocol: Protocol,
+        name: Identifier,
+    },
     Other {
         protocol: Protocol,
         /// `None` if it refused the handshake.

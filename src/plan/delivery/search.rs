@@ -1,7 +1,8 @@
 //! Which of a service's own ports are asked for a certificate, and which are verified.
 //!
 //! A port is asked when it is new. One that presents a revision of the certificate is verified
-//! until the running service no longer listens there.
+//! until the running service no longer listens there. While none does, a port that answers for one
+//! of the names with another certificate is verified, and so fails.
 
 mod own_ports;
 #[cfg(test)]
@@ -103,7 +104,9 @@ pub fn is_to_ask(search: &Search, port: &OwnPort, occasion: Occasion) -> bool {
         // It may have been given to another certificate.
         Some(PortAnswer::Ours { .. }) => occasion == Occasion::Retry,
         // An operator often points a server at our files only once they exist.
-        Some(PortAnswer::Other { .. }) => occasion == Occasion::Reload || !has_found(search),
+        Some(PortAnswer::Rival { .. } | PortAnswer::Other { .. }) => {
+            occasion == Occasion::Reload || !has_found(search)
+        }
         Some(PortAnswer::NoTls { socket }) => {
             let is_configured = matches!(port.expected, Expected::Configured(_));
             is_configured || (*socket != port.socket && !has_found(search))
@@ -128,12 +131,14 @@ pub fn may_still_switch(search: &Search, occasion: Occasion) -> bool {
 
 /// The protocol of a port, if no connection is needed to learn it.
 pub fn known_protocol(search: &Search, port: &OwnPort) -> Option<Protocol> {
-    match (port.expected, search.ports.get(&port.address)) {
-        (Expected::Configured(protocol), _) => Some(protocol),
-        (_, Some(PortAnswer::Ours { protocol, .. } | PortAnswer::Other { protocol, .. })) => {
-            Some(*protocol)
-        }
-        _ => None,
+    if let Expected::Configured(protocol) = port.expected {
+        return Some(protocol);
+    }
+    match search.ports.get(&port.address)? {
+        PortAnswer::Ours { protocol, .. }
+        | PortAnswer::Rival { protocol, .. }
+        | PortAnswer::Other { protocol, .. } => Some(*protocol),
+        PortAnswer::NoTls { .. } => None,
     }
 }
 
@@ -146,6 +151,11 @@ pub fn names_to_ask<'a>(
 ) -> Vec<&'a Identifier> {
     let limit = match (earlier, protocol) {
         (Some(PortAnswer::Ours { name, .. }), _) if names.contains(name) => return vec![name],
+        (Some(PortAnswer::Rival { name, .. }), _)
+            if occasion == Occasion::Routine && names.contains(name) =>
+        {
+            return vec![name];
+        }
         (Some(PortAnswer::Other { .. }), _) if occasion == Occasion::Routine => 1,
         _ if protocol.has_one_certificate() => 1,
         (_, Protocol::Tls | Protocol::Xmpp) => NAMES_TO_ASK,
@@ -158,16 +168,18 @@ pub fn names_to_ask<'a>(
     names
 }
 
-/// What to verify: one probe for each port that has presented the certificate.
+/// What to verify: one probe for each port that has presented the certificate, or else a rival.
 pub fn probes(search: &Search, own: &[OwnPort], names: &[Identifier]) -> Vec<Probe> {
     let mut probes = Vec::new();
     for port in own {
         let answer = search.ports.get(&port.address);
-        let Some(PortAnswer::Ours { protocol, name }) = answer else {
-            continue;
+        let (protocol, name) = match answer {
+            Some(PortAnswer::Ours { protocol, name }) => (protocol, name),
+            Some(PortAnswer::Rival { protocol, name }) if !has_found(search) => (protocol, name),
+            _ => continue,
         };
         // If the certificate has lost that name, any of the others may stand in for it.
-        for asked in names_to_ask(answer, *protocol, names, Occasion::Reload) {
+        for asked in names_to_ask(answer, *protocol, names, Occasion::Routine) {
             probes.push(Probe {
                 address: target(port, *protocol, asked),
                 is_known_name: asked == name,

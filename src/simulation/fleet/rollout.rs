@@ -121,9 +121,6 @@ impl Rollout {
             if (&old.name, old.role, old.second_name) != (&new.name, new.role, new.second_name) {
                 let Section { name, role, .. } = &new;
                 tracing::info!("{machine} declares {name}: {role:?}, {:?}", new.second_name);
-                if new.receives() && old.name != new.name {
-                    unload(machine, site);
-                }
                 operator.replace(new);
             }
         }
@@ -137,17 +134,6 @@ impl Rollout {
         }
         for world in fleet.worlds() {
             world.facts().internet.lost_names.clone_from(&lost_names);
-        }
-    }
-}
-
-/// To a host that receives, another name is another certificate, and a port is watched only once it
-/// has presented that one. So the servers begin with nothing, as they do for any new section.
-fn unload(machine: &Machine, site: Site) {
-    let now = machine.programs.world.now();
-    for server in machine.programs.state().servers.values_mut() {
-        if let Some(config) = server.sites.get_mut(site) {
-            config.slot.change_to(None, now);
         }
     }
 }

@@ -43,7 +43,10 @@ pub async fn failure(
             ));
 
             let is_unrelated = earlier.is_none() && !probe.is_meant_by(served, watcher.cx.now());
-            match fix_for_other_certificate(probe, is_unrelated, services) {
+            let is_foreign = earlier.is_none() && !is_placeholder(served);
+            let fix = fix_for_other_certificate(probe, is_unrelated, services)
+                .or_else(|| is_foreign.then(|| fix_for_foreign_certificate(watcher)));
+            match fix {
                 Some(fix) => problem.with_fix(fix),
                 None => problem,
             }
@@ -136,6 +139,20 @@ fn fix_for_other_certificate(
         return Some(fix.into());
     }
     None
+}
+
+fn fix_for_foreign_certificate(watcher: &Watcher<'_>) -> String {
+    let fix = format!(
+        "make sure that the server reads the files in {}, or an output",
+        watcher.folder().path().display()
+    );
+    if !watcher.certificate.verify.is_empty() {
+        return fix;
+    }
+    format!(
+        "{fix}; if it is not meant to serve them, write verify = false in [certificate.{}]",
+        watcher.certificate.name
+    )
 }
 
 pub async fn earlier_revision(watcher: &Watcher<'_>, leaf: &Leaf) -> Option<Revision> {

@@ -172,3 +172,23 @@ fn ports_that_a_reload_has_cost_are_kept_until_one_is_found_again() {
         assert_eq!(search.ports.contains_key(&port(25).address), is_lost);
     }
 }
+
+#[test]
+fn a_rival_is_verified_only_while_no_port_presents_a_revision() {
+    let rival = PortAnswer::Rival {
+        protocol: Protocol::Smtp,
+        name: "b.test".parse().unwrap(),
+    };
+    let own = [port(25), port(587)];
+    let names = names(&["a.test", "b.test"]);
+
+    for (elsewhere, expected) in [(other(), 25), (ours(), 587)] {
+        let search = search([(25, rival.clone()), (587, elsewhere)]);
+
+        let [probe] = &probes(&search, &own, &names)[..] else {
+            panic!("there is one probe for {search:?}");
+        };
+        assert_eq!(probe.address.port, expected);
+        assert_eq!(probe.address.name.as_ref(), Some(&names[1]));
+    }
+}

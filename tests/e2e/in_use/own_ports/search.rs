@@ -129,8 +129,9 @@ fn a_server_that_is_pointed_at_the_files_later_is_verified_from_then_on() {
     let first_port = free_port();
     let mut server = app(&host, &[(first_port, "tls")]);
 
-    host.renew();
-    assert!(seen_at(&host.assert_state("web", "ok")).is_empty());
+    host.run(&["renew"]).expect_code(1);
+    let entry = host.assert_state("web", "undelivered");
+    assert_error(&entry, &["another certificate", "verify = false"]);
 
     let reload = |server: &mut Process, expected: &Host| {
         server.signal(Signal::SIGHUP);

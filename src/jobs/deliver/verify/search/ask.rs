@@ -88,6 +88,7 @@ impl Asker<'_> {
         let request = &self.watcher.current.request;
 
         let mut other = None;
+        let mut rival = None;
         for name in search::names_to_ask(earlier, protocol, &request.names, self.occasion) {
             let target = search::target(port, protocol, name);
             let leaf = match effects.presented(&target, request, PROBE_TIMEOUT).await {
@@ -102,6 +103,9 @@ impl Asker<'_> {
                 let name = name.clone();
                 return Some(PortAnswer::Ours { protocol, name });
             }
+            if leaf.names.contains(name) && !self.is_renewed_here(&leaf) {
+                rival.get_or_insert(name.clone());
+            }
             other.get_or_insert(leaf);
         }
 
@@ -112,6 +116,9 @@ impl Asker<'_> {
                 .is_some_and(|leaf| self.is_renewed_here(leaf))
         {
             return None;
+        }
+        if let Some(name) = rival {
+            return Some(PortAnswer::Rival { protocol, name });
         }
         Some(PortAnswer::Other {
             protocol,
