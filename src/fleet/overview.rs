@@ -153,6 +153,33 @@ pub fn warnings(cache: &WatchCache) -> Vec<Problem> {
     warnings
 }
 
+/// The hosts that lack the latest certificate of this name, each with the reason.
+pub fn lagging_hosts(
+    cache: &WatchCache,
+    certificate: &CertificateName,
+    now: Timestamp,
+) -> BTreeMap<String, String> {
+    let prefix = layout::documents_of(certificate);
+    let documents: Vec<(&String, Document)> = cache
+        .under(&prefix)
+        .filter_map(|(key, value)| Some((key, value.read()?)))
+        .collect();
+
+    let mut hosts = BTreeMap::new();
+    for (key, value) in cache.under(layout::HOSTS) {
+        let Some(host) = value.read::<Host>() else {
+            continue;
+        };
+        let name = key.trim_start_matches(layout::HOSTS);
+        for lag in summarize_host(cache, name, host, &documents, now).lagging {
+            if lag.certificate == *certificate {
+                hosts.insert(name.to_owned(), lag.reason);
+            }
+        }
+    }
+    hosts
+}
+
 fn unfinished_secret_change(
     cache: &WatchCache,
     secrets: &Secrets,

@@ -1,10 +1,13 @@
 //! Finding the certificates that `revoke` can choose from.
 
+use std::collections::BTreeMap;
+
+use crate::fleet::overview;
 use crate::jobs::Context;
 use crate::model::{Issued, Problem, Record, Revision};
 use crate::pki::{Chain, Key};
 use crate::plan::certificate_set::ManagedCertificate;
-use crate::plan::command::revoke::{Candidate, Role, is_held};
+use crate::plan::command::revoke::{Candidate, Role, role};
 use crate::plan::reconcile::folder::guess_issued;
 use crate::store::files::Folder;
 
@@ -24,7 +27,9 @@ pub async fn find(cx: &Context, managed: &ManagedCertificate) -> Result<Vec<Foun
 
     let record = cx.store.record(&managed.name);
     let folder = cx.state.folder(&managed.name);
-    let mut found = cx.read_blocking(move || kept(&folder, &record)).await?;
+    let has_lagging_host = !lagging_hosts(cx, managed).is_empty();
+    let read = move || kept(&folder, &record, has_lagging_host);
+    let mut found = cx.read_blocking(read).await?;
 
     let Some(shared) = of_fleet(cx, managed) else {
         return Ok(found);
@@ -37,6 +42,20 @@ pub async fn find(cx: &Context, managed: &ManagedCertificate) -> Result<Vec<Foun
         None => found.push(shared),
     }
     Ok(found)
+}
+
+/// The other hosts that lack the fleet's certificate, each with the reason.
+pub fn lagging_hosts(cx: &Context, managed: &ManagedCertificate) -> BTreeMap<String, String> {
+    let (Some(settings), Some(_)) = (cx.fleet.settings(), managed.sharing()) else {
+        return BTreeMap::new();
+    };
+
+    let now = cx.now();
+    let mut hosts = cx
+        .fleet
+        .read_cache(|cache| overview::lagging_hosts(cache, &managed.name, now));
+    hosts.remove(settings.host.as_str());
+    hosts
 }
 
 impl Found {
@@ -60,7 +79,7 @@ impl Found {
     }
 }
 
-fn kept(folder: &Folder, record: &Record) -> Result<Vec<Found>, Problem> {
+fn kept(folder: &Folder, record: &Record, has_lagging_host: bool) -> Result<Vec<Found>, Problem> {
     let mut found = Vec::new();
     for revision in folder.revisions()? {
         if revision == Revision::PLACEHOLDER {
@@ -71,12 +90,12 @@ fn kept(folder: &Folder, record: &Record) -> Result<Vec<Found>, Problem> {
         };
 
         let leaf = stored.chain.leaf();
-        let (issued, role) = match &record.current {
-            Some(current) if current.revision == revision => (Some(current.clone()), Role::Current),
-            _ if is_held(record, leaf.fingerprint, leaf.not_after) => (stored.issued, Role::Held),
-            _ => (stored.issued, Role::Unused),
+        let issued = match &record.current {
+            Some(current) if current.revision == revision => Some(current.clone()),
+            _ => stored.issued,
         };
         let issued = issued.unwrap_or_else(|| guess_issued(leaf, revision, None));
+        let role = role(record, &issued, has_lagging_host);
         found.push(Found::new(issued, role, stored.chain, stored.key));
     }
     Ok(found)

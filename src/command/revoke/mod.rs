@@ -65,6 +65,7 @@ pub(super) async fn revoke(
 ) -> Result<CommandOutcome, Problem> {
     refuse_if_received(managed)?;
     let found = candidates::find(cx, managed).await?;
+    let lagging = candidates::lagging_hosts(cx, managed);
     let before = cx.store.revocations();
     let chosen = choose(cx, &found, &wish, &before);
     if chosen.is_empty() {
@@ -88,7 +89,7 @@ pub(super) async fn revoke(
     let at_hand: Vec<_> = found.iter().map(|found| &found.candidate).collect();
     notices::add_lost(&mut outcome, cx, managed, wish.selection, &at_hand);
     notices::add_other_sections(&mut outcome, cx, config, managed, &run.entered, &before);
-    notices::add_lagging_hosts(&mut outcome, cx, managed, wish.selection);
+    notices::add_lagging_hosts(&mut outcome, &managed.name, wish.selection, &lagging);
     Ok(outcome)
 }
 

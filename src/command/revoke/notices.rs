@@ -1,11 +1,10 @@
 //! What `revoke` says: what it has done, and what it could not reach.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::candidates::Found;
 use crate::command::CommandOutcome;
 use crate::config::Config;
-use crate::fleet::layout::{self, Host};
 use crate::jobs::Context;
 use crate::jobs::reconcile::revocations;
 use crate::model::order::RevocationReason;
@@ -134,30 +133,22 @@ pub fn add_other_sections(
     }
 }
 
-/// For the other hosts that may use an older certificate, with another key.
+/// A host that lags may have a certificate that this one has never had.
 pub fn add_lagging_hosts(
     outcome: &mut CommandOutcome,
-    cx: &Context,
-    managed: &ManagedCertificate,
+    name: &CertificateName,
     selection: &Selection,
+    lagging: &BTreeMap<String, String>,
 ) {
-    let name = &managed.name;
-    let (Some(settings), Selection::InUse) = (cx.fleet.settings(), selection) else {
+    if matches!(selection, Selection::Revision(_)) {
         return;
-    };
+    }
 
-    cx.fleet.read_cache(|cache| {
-        for (key, entry) in cache.under(layout::HOSTS) {
-            let host = key.trim_start_matches(layout::HOSTS);
-            let entry: Host = entry.read().unwrap_or_default();
-            if let Some(reason) = entry.lagging.get(name)
-                && host != settings.host
-            {
-                outcome.warnings.push(format!(
-                    "{name}: {host} may still use an older certificate ({reason}). To revoke that \
-                     too, run `certkeeper revoke {name}` there"
-                ));
-            }
-        }
-    });
+    for (host, reason) in lagging {
+        outcome.warnings.push(format!(
+            "{name}: {host} may still use an older certificate ({reason}), and only those that are \
+             kept here can be revoked. To see whether it has another, run `certkeeper status \
+             {name}` there"
+        ));
+    }
 }

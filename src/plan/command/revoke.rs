@@ -42,7 +42,7 @@ pub struct Candidate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Current,
-    /// A target holds it, or it is the fleet's too.
+    /// A target holds it, it is the fleet's too, or a host that lags may have it.
     Held,
     /// It is the fleet's, and has no revision here.
     Fleet,
@@ -111,8 +111,20 @@ pub fn choose<'a>(
     chosen
 }
 
+/// The role of a kept revision. A host that lags does not say which one it has, so any may be in use.
+pub fn role(record: &Record, issued: &Issued, has_lagging_host: bool) -> Role {
+    let current = record.current.as_ref();
+    if current.is_some_and(|current| current.revision == issued.revision) {
+        return Role::Current;
+    }
+    if has_lagging_host || is_held(record, issued.fingerprint, issued.not_after) {
+        return Role::Held;
+    }
+    Role::Unused
+}
+
 /// Whether any target holds this certificate. Of a delivery by format 1, only the end is known.
-pub fn is_held(record: &Record, certificate: Fingerprint, not_after: Timestamp) -> bool {
+fn is_held(record: &Record, certificate: Fingerprint, not_after: Timestamp) -> bool {
     let holds_it = |delivery: &Delivery| match delivery.certificate {
         Some(leaf) => leaf.fingerprint == certificate,
         None => delivery.in_use_until == Some(not_after),
@@ -267,6 +279,27 @@ mod tests {
             };
             let chosen = chosen(&candidates(), &wish, &Revocations::default());
             assert_eq!(chosen, expected, "{selection:?}, {reason:?}");
+        }
+    }
+
+    #[test]
+    fn every_kept_revision_counts_as_held_while_another_host_lags() {
+        let record = scene().record;
+        let current = record.current.clone().unwrap();
+        let other = Issued {
+            revision: current.revision.next(),
+            fingerprint: Fingerprint::of("another"),
+            not_after: current.not_after + DAY,
+            ..current.clone()
+        };
+        let cases = [
+            (&current, true, Role::Current),
+            (&other, false, Role::Unused),
+            (&other, true, Role::Held),
+        ];
+
+        for (issued, has_lagging_host, expected) in cases {
+            assert_eq!(role(&record, issued, has_lagging_host), expected);
         }
     }
 
