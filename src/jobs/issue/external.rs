@@ -172,7 +172,8 @@ impl<'a> GivenFiles<'a> {
             chain,
             is_external: self.is_current_external(),
         });
-        external::check_replacement(&path, in_use, !request.names.is_empty(), self.now)?;
+        let has_names = !request.names.is_empty();
+        external::check_replacement(&path, in_use, has_names, self.now, chains::system_roots)?;
         Ok(path.into_chain())
     }
 

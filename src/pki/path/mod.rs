@@ -146,6 +146,28 @@ impl Path {
         self.issuers.is_empty() && !self.chain.leaf().is_self_signed()
     }
 
+    /// The intermediate among `others` that the path needs to go on, unless one of `roots` ends it.
+    /// One that ends before the leaf is no loss.
+    pub fn lacks<'a>(
+        &self,
+        others: &'a [Leaf],
+        roots: impl FnOnce() -> Vec<Leaf>,
+    ) -> Option<&'a Leaf> {
+        let top = self.top();
+        if top.is_self_signed() {
+            return None;
+        }
+
+        let has_signed_top =
+            |issuer: &Leaf| top.names_as_issuer(issuer) && top.is_issued_by(issuer);
+        let missing = others.iter().find(|other| {
+            !other.is_self_signed()
+                && other.not_after >= self.chain.leaf().not_after
+                && has_signed_top(other)
+        })?;
+        (!roots().iter().any(has_signed_top)).then_some(missing)
+    }
+
     /// The issuer that ends first, if that is before the leaf does.
     pub fn ends_early(&self) -> Option<&Leaf> {
         let first = self.issuers.iter().min_by_key(|issuer| issuer.not_after)?;

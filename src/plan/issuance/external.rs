@@ -55,11 +55,13 @@ pub fn choose_leaf(leaves: impl Iterator<Item = Leaf>, now: Timestamp) -> Option
 }
 
 /// `has_names` is whether the config declares the names, which the certificate is known to cover.
+/// `roots` gives the self-signed certificates that clients are known to have.
 pub fn check_replacement(
     new: &Path,
     in_use: Option<InUse<'_>>,
     has_names: bool,
     now: Timestamp,
+    roots: impl FnOnce() -> Vec<Leaf>,
 ) -> Result<(), UnfitCertificate> {
     if in_use.is_some_and(|in_use| in_use.chain == new.chain()) {
         return Ok(());
@@ -74,6 +76,10 @@ pub fn check_replacement(
     };
     if new.is_bare() && !chain.issuers().is_empty() {
         let issuer = leaf.issuer.clone();
+        return Err(UnfitCertificate::ChainMissing { issuer });
+    }
+    if let Some(missing) = new.lacks(chain.issuers(), roots) {
+        let issuer = missing.subject.clone();
         return Err(UnfitCertificate::ChainMissing { issuer });
     }
     if !is_external {
@@ -172,7 +178,43 @@ mod tests {
                 chain: &current,
                 is_external,
             });
-            let result = check_replacement(&new, in_use, has_names, day(100));
+            let result = check_replacement(&new, in_use, has_names, day(100), Vec::new);
+            assert_eq!(result, expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn a_chain_may_be_shorter_than_the_one_in_use_only_below_a_known_root() {
+        let [top, upper, lower] = ["top", "upper", "lower"].map(Party::ca);
+        let site = Party::leaf(&["a.test"]);
+        let leaf = site.by(&lower, 90, 180);
+        let sub = lower.by(&upper, 0, 900);
+        let root = upper.by(&upper, 0, 900);
+        let missing = UnfitCertificate::ChainMissing {
+            issuer: "CN=upper".into(),
+        };
+        // The last day of the upper intermediate in use, the new issuers, and the known roots.
+        let cases = [
+            (900, vec![sub.clone()], vec![], Err(missing)),
+            (900, vec![sub.clone()], vec![root.clone()], Ok(())),
+            (900, vec![sub.clone(), root], vec![], Ok(())),
+            (120, vec![sub.clone()], vec![], Ok(())),
+        ];
+
+        for (number, (end, issuers, roots, expected)) in cases.into_iter().enumerate() {
+            let current = vec![
+                site.by(&lower, 10, 110),
+                sub.clone(),
+                upper.by(&top, 0, end),
+            ];
+            let current = Chain::from_certificates(current).unwrap();
+            let in_use = InUse {
+                chain: &current,
+                is_external: true,
+            };
+            let new = Path::find(&leaf, &issuers, day(100), Vec::new);
+
+            let result = check_replacement(&new, Some(in_use), true, day(100), || roots);
             assert_eq!(result, expected, "case {number}");
         }
     }
