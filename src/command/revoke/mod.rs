@@ -13,6 +13,7 @@ use crate::jobs::reconcile::revocations;
 use crate::jobs::{Context, fleet};
 use crate::model::order::RevocationReason;
 use crate::model::{Draft, EventKind, Fingerprint, Problem, Revocations};
+use crate::pki::Key;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::revoke::{self, NextKeyFate, Revoker, Role, Selection, Wish};
 use crate::plan::keys;
@@ -24,8 +25,8 @@ struct Revoking<'a> {
     config: &'a Config,
     managed: &'a ManagedCertificate,
     reason: RevocationReason,
-    /// The key that was made ahead, if it is to be barred with the current one.
-    next_key: Option<Fingerprint>,
+    /// The keys that have no certificate yet, and are to be barred with the current one.
+    next_keys: Vec<Fingerprint>,
     /// What this run has put on the list.
     entered: Revocations,
     outcome: CommandOutcome,
@@ -77,7 +78,7 @@ pub(super) async fn revoke(
         config,
         managed,
         reason: wish.reason,
-        next_key: None,
+        next_keys: Vec::new(),
         entered: Revocations::default(),
         outcome: CommandOutcome::default(),
     };
@@ -123,8 +124,19 @@ impl Revoking<'_> {
         match revoke::next_key_fate(self.reason, announcement) {
             NextKeyFate::Barred => {
                 let folder = cx.state.folder(name);
-                let read = move || Ok(folder.kept_next_key()?);
-                self.next_key = cx.read_blocking(read).await?.map(|key| key.fingerprint());
+                let has_key_file = certificate.is_some_and(|declared| declared.key_file.is_some());
+                let list = cx.store.revocations();
+                let bars_pending =
+                    revoke::bars_pending_key(current.candidate.key, has_key_file, &list);
+                let read = move || {
+                    let mut found = Vec::from_iter(folder.kept_next_key()?);
+                    if bars_pending {
+                        found.extend(folder.pending_key()?);
+                    }
+                    Ok(found)
+                };
+                let found: Vec<Key> = cx.read_blocking(read).await?;
+                self.next_keys = found.iter().map(Key::fingerprint).collect();
             }
             NextKeyFate::Used => self.outcome.warnings.push(notices::next_key_is_used(name)),
             // There is no harm left to avoid.
@@ -198,8 +210,10 @@ impl Revoking<'_> {
             if revoke::key_may_have_leaked(self.reason) {
                 news.bar(candidate.key, now);
             }
-            if let (Role::Current, Some(key)) = (candidate.role, self.next_key) {
-                news.bar(key, now);
+            if candidate.role == Role::Current {
+                for &key in &self.next_keys {
+                    news.bar(key, now);
+                }
             }
         }
         news

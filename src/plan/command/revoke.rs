@@ -158,6 +158,12 @@ pub fn next_key_fate(reason: RevocationReason, announcement: Announcement) -> Ne
     }
 }
 
+/// Whether the key of an open order lay beside the `current` key, and is barred with it. Once that
+/// is barred, the order is for its replacement. A `key_file` may hold the operator's new key.
+pub fn bars_pending_key(current: Fingerprint, has_key_file: bool, list: &Revocations) -> bool {
+    !has_key_file && !list.is_barred(current)
+}
+
 /// The CA that issued a revision, whatever is declared now. One that has left the config is
 /// reached with the system's trust.
 pub fn revoker(issued: &Issued, config: &Config) -> Result<Revoker, Problem> {
@@ -336,6 +342,22 @@ mod tests {
         ];
         for (reason, announcement, expected) in cases {
             assert_eq!(next_key_fate(reason, announcement), expected);
+        }
+    }
+
+    #[test]
+    fn the_key_of_an_open_order_is_barred_too_unless_it_is_the_replacement() {
+        let mut list = Revocations::default();
+        list.bar(Fingerprint::of("barred"), scene().start);
+        let cases = [
+            ("good", false, true),
+            ("good", true, false),
+            ("barred", false, false),
+        ];
+
+        for (current, has_key_file, expected) in cases {
+            let is_barred = bars_pending_key(Fingerprint::of(current), has_key_file, &list);
+            assert_eq!(is_barred, expected, "{current}, {has_key_file}");
         }
     }
 
