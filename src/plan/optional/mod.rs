@@ -5,7 +5,7 @@ pub mod results;
 #[cfg(test)]
 mod tests;
 
-use super::{Declaration, Facts, Next, budget, renewal};
+use super::{Declaration, Facts, Next, blocker, budget, renewal};
 use crate::model::{Identifier, Issued, OmittedName, Record, Timestamp};
 
 /// What the optional names allow an order to be.
@@ -29,7 +29,7 @@ pub fn choose<'a>(facts: &Facts<'a>, declaration: &'a Declaration) -> NameChoice
     for name in &declaration.optional {
         if !omitted.contains(&name)
             && blocked_until(facts, declaration, name).is_some()
-            && !is_worth_waiting_for(facts, name)
+            && !is_worth_waiting_for(facts, declaration, name)
         {
             blocked.push(name);
         }
@@ -171,13 +171,22 @@ fn blocked_until(
 }
 
 /// Whether the name is served with a certificate that can stay for now.
-fn is_worth_waiting_for(facts: &Facts<'_>, name: &Identifier) -> bool {
+fn is_worth_waiting_for(facts: &Facts<'_>, declaration: &Declaration, name: &Identifier) -> bool {
     let record = facts.record;
     let Some(current) = record.usable() else {
         return false;
     };
-    let is_to_be_revoked = record.wants_new_key;
 
+    // Our own budgets end within the hour, but a CA's wait may outlast the certificate.
+    let is_refused_everywhere = declaration
+        .sources
+        .iter()
+        .all(|source| blocker::optional_name(facts, &source.directory, name).is_some());
+    if is_refused_everywhere && drop_at(declaration, record, current) <= facts.now {
+        return false;
+    }
+
+    let is_to_be_revoked = record.wants_new_key;
     current.request.names.contains(name)
         && current.not_after > facts.now
         && !facts.revocations.has_current(record)

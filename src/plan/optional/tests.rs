@@ -237,6 +237,31 @@ fn a_command_ends_our_own_back_off_but_not_the_cas() {
 }
 
 #[test]
+fn a_cas_wait_for_an_optional_name_lets_no_certificate_expire() {
+    let both: &[&str] = &["https://a.test/", "https://b.test/"];
+    // The CAs that demand the wait, the day, and whether the name is left out.
+    let cases = [(both, 4, false), (both, 5, true), (&both[..1], 5, false)];
+
+    for (row, (directories, day, is_omitted)) in cases.into_iter().enumerate() {
+        let mut scene = Scene::with_names(6 * DAY, NAMES, "optional = 'www.example.org'");
+        let name = scene.declaration().optional.first().unwrap().clone();
+        for directory in directories {
+            let wait = blocker::demanded_wait(7 * DAY, "too many", scene.start + 3 * DAY);
+            let key = LimitKey::optional_name(directory, &name);
+            scene.limits.insert(key, wait);
+        }
+
+        let facts = scene.facts(day * DAY);
+        let found = omitted(&facts, scene.declaration()).contains(&&name);
+        assert_eq!(
+            (found, is_order_blocked(&facts)),
+            (is_omitted, !is_omitted),
+            "row {row}"
+        );
+    }
+}
+
+#[test]
 fn a_wait_for_a_set_of_names_binds_the_order_that_leaves_a_name_out() {
     let (mut scene, name) = partial_scene();
     let request = scene.current().request.clone();
