@@ -265,6 +265,16 @@ async fn abandon(
         return Ok(());
     };
 
+    if let Some(successor) = rename::hand_over_order(cx, managed, open).await? {
+        cx.store
+            .try_update(name, Durability::Now, |draft| {
+                attempt::leave_to(draft, open.number, successor.as_str())
+            })
+            .await?;
+        revision::discard_pending(cx, name).await;
+        return Ok(());
+    }
+
     if takeover::is_shared(cx, name, open.number) {
         // If only this host's config has changed, the others go on with the order, and need its
         // authorizations.

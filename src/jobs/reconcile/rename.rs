@@ -11,7 +11,9 @@ use futures_util::{StreamExt, stream};
 
 use super::owned;
 use crate::jobs::{Context, JobError};
-use crate::model::{CertificateName, EventKind, Outdated, OwnedResources, Problem, Record};
+use crate::model::{
+    Attempt, CertificateName, EventKind, Outdated, OwnedResources, Problem, Record,
+};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::reconcile::ledger;
 use crate::plan::reconcile::rename::{self, Predecessor};
@@ -129,6 +131,7 @@ async fn copy_files(
     let is_renamed_back = takeover.own.owned.renamed_to.is_some();
     let is_passed_on = takeover.predecessor.is_passed_on();
     let ledger = takeover.taken.owned.lasting();
+    let attempt = takeover.taken.attempt.clone();
 
     cx.write_blocking(move || {
         let has_own_revisions = if is_passed_on {
@@ -141,6 +144,10 @@ async fn copy_files(
         }
 
         to.save_owned(&ledger)?;
+        // Before the revisions, since the retired section's job may still make one of the order.
+        if let Some(attempt) = &attempt {
+            to.copy_order_from(&from, attempt)?;
+        }
         to.copy_from(&from)?;
         Ok(true)
     })
@@ -171,6 +178,40 @@ async fn revive(cx: &Context, name: &CertificateName) -> Result<(), JobError> {
         .store
         .update(name, Durability::Now, |draft| rename::revive(draft));
     Ok(owned::change_ledger(cx, name, |ledger| ledger.renamed_to = None, in_store).await?)
+}
+
+/// Gives a retired certificate's order to a section that takes it over, and returns that section.
+/// The attempt is still to be closed.
+pub async fn hand_over_order(
+    cx: &Context,
+    retired: &ManagedCertificate,
+    attempt: &Attempt,
+) -> Result<Option<CertificateName>, JobError> {
+    if !retired.config_status.is_retired() || attempt.order.is_none() {
+        return Ok(None);
+    }
+    let Some(set) = cx.certificate_set() else {
+        return Ok(None);
+    };
+
+    for managed in set.managed.values() {
+        let declaration = managed.config_status.declaration();
+        if managed.name == retired.name
+            || !declaration.is_some_and(|declaration| rename::can_continue(declaration, attempt))
+        {
+            continue;
+        }
+
+        inherit(cx, managed).await?;
+        let successor = cx.store.record(&managed.name);
+        if successor.attempts == attempt.number {
+            let responses =
+                rename::responses_passed_on(&cx.store.record(&retired.name), &successor);
+            owned::forget_responses(cx, &retired.name, &responses).await?;
+            return Ok(Some(managed.name.clone()));
+        }
+    }
+    Ok(None)
 }
 
 /// Gives an output to another certificate that declares its path, and says whether one does. The

@@ -104,9 +104,14 @@ pub fn abandon(draft: &mut Draft, number: u64, reason: &str) -> Result<(), Outda
 
 /// Closes an attempt that another host goes on with, or has ended.
 pub fn leave_to_fleet(draft: &mut Draft, number: u64) -> Result<(), Outdated> {
+    leave_to(draft, number, "the fleet")
+}
+
+/// Closes an attempt that `successor` goes on with.
+pub fn leave_to(draft: &mut Draft, number: u64, successor: &str) -> Result<(), Outdated> {
     let revision = still_open(draft, number)?.revision;
 
-    let message = format!("left the attempt at revision {revision} to the fleet");
+    let message = format!("left the attempt at revision {revision} to {successor}");
     draft.tell(EventKind::Attempt, message);
     draft.attempt = None;
     Ok(())

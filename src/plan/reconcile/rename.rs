@@ -9,7 +9,10 @@ use std::sync::Arc;
 
 pub use self::index::RetiredIndex;
 use super::restore::start_deliveries_over;
-use crate::model::{CertificateName, OwnedResources, Record, Revocations, TargetId};
+use crate::model::{
+    Attempt, CertificateName, ChallengeResponse, NeededBy, OwnedResources, PublishedResponse,
+    Record, Revocations, TargetId,
+};
 use crate::plan::Declaration;
 
 /// The retired certificate that a new section takes over.
@@ -20,15 +23,22 @@ pub struct Predecessor {
     pub has_same_settings: bool,
 }
 
-/// Whether a section with this record would take over a retired certificate: it has none yet, or
-/// it is renamed back. One with an order under way finishes that.
+/// Whether a section with this record would take over a retired certificate: it has neither a
+/// certificate nor an order yet, or it is renamed back.
 pub fn needs_predecessor(declaration: &Declaration, record: &Record) -> bool {
     let attempt = record.attempt.as_ref();
     let has_order = attempt.is_some_and(|attempt| attempt.order.is_some());
-    let is_vacant = record.current.is_none() || record.owned.renamed_to.is_some();
+    let is_vacant = (record.current.is_none() && !has_order) || record.owned.renamed_to.is_some();
 
     // A host receives by the section's name, so another name is another certificate.
-    is_vacant && !has_order && !declaration.receives()
+    is_vacant && !declaration.receives()
+}
+
+/// Whether a section can go on with a retired one's attempt. A fleet keeps its orders under the
+/// section's name, where other hosts may still be at work on them.
+pub fn can_continue(declaration: &Declaration, attempt: &Attempt) -> bool {
+    let difference = declaration.difference(&attempt.directory, &attempt.request);
+    attempt.order.is_some() && difference.is_none() && declaration.sharing.is_none()
 }
 
 impl Predecessor {
@@ -43,7 +53,7 @@ impl Predecessor {
             return None;
         }
 
-        // An attempt and its challenge responses are cleaned up by the section that began them.
+        // An attempt that is not taken over is cleaned up by the section that began it.
         let mut record = Record {
             attempts: own.attempts,
             attempt: None,
@@ -57,6 +67,10 @@ impl Predecessor {
         };
         if self.is_passed_on() {
             forget_use(&mut record);
+        } else if let Some(attempt) = self.open_order(declaration)
+            && (own.attempt.is_none() || own.owned.renamed_to.is_some())
+        {
+            self.give_order(attempt, &mut record);
         }
         if own.owned.renamed_to.is_none() {
             record.forced |= own.forced;
@@ -75,6 +89,30 @@ impl Predecessor {
     /// Whether another section has taken it over already, and so knows better who uses it.
     pub fn is_passed_on(&self) -> bool {
         self.record.owned.renamed_to.is_some()
+    }
+
+    fn open_order(&self, declaration: &Declaration) -> Option<&Attempt> {
+        if self.is_passed_on() || self.record.fleet.is_some() {
+            return None;
+        }
+
+        let attempt = self.record.attempt.as_deref()?;
+        can_continue(declaration, attempt).then_some(attempt)
+    }
+
+    /// Its challenge responses go with it, since the CA may still come to validate them.
+    fn give_order(&self, attempt: &Attempt, successor: &mut Record) {
+        successor.attempts = attempt.number;
+        successor.attempt = Some(Box::new(attempt.clone()));
+        successor.processing = self.record.processing;
+
+        for published in &self.record.owned.published {
+            if published.attempt == NeededBy::Attempt(attempt.number)
+                && !has_entered(successor, published)
+            {
+                successor.owned.published.push(published.clone());
+            }
+        }
     }
 
     fn is_worth_taking(&self, own: &Record, revocations: &Revocations) -> bool {
@@ -119,6 +157,22 @@ pub fn pass_on(retired: &mut OwnedResources, successor: &CertificateName, taken:
     if retired.outputs.is_empty() {
         retired.pause = None;
     }
+}
+
+/// The retired certificate's challenge responses that its successor is to withdraw.
+pub fn responses_passed_on(retired: &Record, successor: &Record) -> Vec<ChallengeResponse> {
+    let mut responses = Vec::new();
+    for published in &retired.owned.published {
+        if has_entered(successor, published) {
+            responses.push(published.response.clone());
+        }
+    }
+    responses
+}
+
+fn has_entered(record: &Record, published: &PublishedResponse) -> bool {
+    let mut entered = record.owned.published.iter();
+    entered.any(|known| known.response == published.response)
 }
 
 /// For a section that is declared again, and whose successor goes on by itself or is removed.

@@ -134,6 +134,26 @@ fn a_rollback_and_a_pause_follow_there_and_back_and_outlast_the_store() {
 }
 
 #[test]
+fn a_finalized_order_is_finished_under_the_new_name() {
+    let ca = Pebble::start();
+    let host = Host::with_web(&ca);
+    let gate = ca.proxy.hold_answers(Kind::Finalize);
+    let mut renew = host.spawn(&["renew"]);
+    gate.wait_for_arrival();
+    ca.proxy.go_down();
+    gate.open();
+    renew.wait().expect_code(1);
+
+    rename(&host, "web", "site");
+    ca.proxy.come_back();
+    host.renew();
+
+    host.assert_issued_by("site", &ca);
+    assert_eq!((ca.orders(), ca.issued()), (1, 1));
+    assert!(!exists(&host, host.state("certs/web/.next")));
+}
+
+#[test]
 fn a_prune_before_any_run_loses_nothing() {
     let host = host_with_targets("");
     let first = host.leaf("web");

@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Predecessor;
-use crate::model::{CertificateName, Fingerprint, Identifier, Issued, Record, Timestamp};
+use crate::model::{CertificateName, Fingerprint, Identifier, Record, Request, Timestamp};
 use crate::plan::{Declaration, renewal};
 
 /// How many of a bucket's fitting certificates are compared. More are twins of each other.
@@ -81,7 +81,9 @@ impl RetiredIndex {
             let record = record_of(&name);
             let by_settings = last_settings(&record).map(BucketKey::Settings);
             let current = record.current.as_ref();
-            let by_request = current.map(|current| self.rarest_key(current));
+            let ordered = record.attempt.as_ref().map(|attempt| &attempt.request);
+            let request = current.map(|current| &current.request).or(ordered);
+            let by_request = request.map(|request| self.rarest_key(request));
 
             // A lost record may yet be rebuilt from the files, and an attempt may yet succeed.
             if (by_settings.is_none() && current.is_none()) || record.attempt.is_some() {
@@ -97,13 +99,13 @@ impl RetiredIndex {
     }
 
     /// That of the smallest bucket, since all certificates may share a name such as `localhost`.
-    fn rarest_key(&self, current: &Issued) -> BucketKey {
+    fn rarest_key(&self, request: &Request) -> BucketKey {
         let key = |name: Option<&Identifier>| BucketKey::Request {
             name: name.cloned(),
-            subject: current.request.subject.clone(),
+            subject: request.subject.clone(),
         };
         let size = |name: &&Identifier| self.buckets.get(&key(Some(name))).map(BTreeSet::len);
-        key(current.request.names.iter().min_by_key(size))
+        key(request.names.iter().min_by_key(size))
     }
 }
 
@@ -160,7 +162,8 @@ fn candidate(
 fn has_fitting_revision(declaration: &Declaration, retired: &Predecessor, now: Timestamp) -> bool {
     let record = &retired.record;
     let Some(current) = &record.current else {
-        return false;
+        // A first order may be all that a record knows of its section.
+        return retired.open_order(declaration).is_some();
     };
 
     // The operator may have put a pair of their own in the place of one that is of no use.

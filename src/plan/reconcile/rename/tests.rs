@@ -10,6 +10,7 @@ use crate::plan::certificate_set::CertificateSet;
 use crate::plan::delivery;
 use crate::plan::forecast::{Before, forecast};
 use crate::plan::reconcile::samples::{DAY, config, declared, installed, now};
+use crate::plan::tests::Scene;
 
 type Records = BTreeMap<CertificateName, Arc<Record>>;
 
@@ -307,5 +308,61 @@ fn an_output_that_is_no_longer_declared_stays_with_the_retired_section() {
         assert_eq!(new.owned.outputs.len(), usize::from(is_moved));
         assert_eq!(left.outputs.is_empty(), is_moved);
         assert_eq!(left.pause.is_none(), is_moved);
+    }
+}
+
+#[test]
+fn an_open_order_goes_on_under_the_new_name_if_it_is_as_declared() {
+    type Change = fn(&mut Record);
+    let cases: [(&str, Change, bool); 6] = [
+        ("a renewal", |_| (), true),
+        ("a first order", |record| record.current = None, true),
+        (
+            "not placed",
+            |record| record.attempt_mut(7).unwrap().order = None,
+            false,
+        ),
+        (
+            "at another CA",
+            |record| record.attempt_mut(7).unwrap().directory.push('x'),
+            false,
+        ),
+        (
+            "a fleet's",
+            |record| record.fleet = Some(Box::default()),
+            false,
+        ),
+        (
+            "passed on",
+            |record| record.owned.renamed_to = Some(name("other")),
+            false,
+        ),
+    ];
+
+    let scene = Scene::new(90 * DAY, "");
+    let response = ChallengeResponse::Webroot {
+        path: "/www/token".into(),
+        key_authorization: String::new(),
+        folders: Vec::new(),
+    };
+    for (case, change, is_taken) in cases {
+        let mut old = scene.record.clone();
+        old.attempts = 7;
+        old.attempt = Some(scene.placed_attempt().into());
+        old.processing = Some((7, now()));
+        old.owned.published.push(PublishedResponse {
+            attempt: NeededBy::Attempt(7),
+            response: response.clone(),
+            retry: None,
+        });
+        change(&mut old);
+
+        let none = Revocations::default();
+        let new = take_over(scene.declaration(), old.clone(), &Record::default(), &none).unwrap();
+
+        assert_eq!(new == old, is_taken, "{case}");
+        assert_eq!(new.attempt.is_some(), is_taken, "{case}");
+        let passed_on = responses_passed_on(&old, &new);
+        assert_eq!(passed_on.len(), usize::from(is_taken), "{case}");
     }
 }

@@ -5,10 +5,10 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
-use crate::model::Revision;
+use crate::model::{Attempt, Revision};
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
-use crate::store::files::layout::{CURRENT, Folder, LINKED, META, NEXT_KEY, NEXT_PLACEHOLDER};
+use crate::store::files::layout::{CURRENT, Folder, KEY, LINKED, META, NEXT_KEY, NEXT_PLACEHOLDER};
 use crate::store::files::obstacles::{self, read_if_present};
 
 impl Folder {
@@ -33,6 +33,14 @@ impl Folder {
             own.contains(revision) || self.revision(*revision).symlink_metadata().is_err()
         };
         Ok(other.revisions()?.iter().all(is_free))
+    }
+
+    /// The key goes first, so that a crash never leaves the order without it.
+    pub fn copy_order_from(&self, other: &Self, attempt: &Attempt) -> Result<(), FileError> {
+        self.begin_without_key()?;
+        copy_file(&other.next().join(KEY), &self.next().join(KEY))?;
+        file::sync_folder(&self.next())?;
+        self.keep_order(attempt)
     }
 
     /// All but the ledger, an open attempt, and the copies of other people's files.
