@@ -14,6 +14,13 @@ pub struct Event {
     pub message: String,
 }
 
+impl Event {
+    /// Whether both tell of the same thing, whatever their places in two histories.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.at == other.at && self.kind == other.kind && self.message == other.message
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {

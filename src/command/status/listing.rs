@@ -43,7 +43,12 @@ pub fn history(
 pub async fn host_history(store: &Store) -> Vec<(CertificateName, Event)> {
     let mut events = Vec::new();
     for name in store.names() {
-        let own = store.history(&name).await.unwrap_or_default();
+        let mut own = store.history(&name).await.unwrap_or_default();
+        let record = store.record(&name);
+        if let Some(successor) = &record.owned.renamed_to {
+            let copies = store.history(successor).await.unwrap_or_default();
+            own.retain(|event| !copies.iter().any(|copy| copy.is_same_as(event)));
+        }
         events.extend(own.into_iter().map(|event| (name.clone(), event)));
 
         // This bounds the memory, and sorts only now and then.

@@ -158,11 +158,21 @@ async fn store(cx: &Context, name: &CertificateName, takeover: &Takeover) -> Res
     let old = &takeover.predecessor.name;
     let message = format!("takes over the certificate of {old}, with no order");
 
+    // What was passed on before has its history with the section that took it.
+    let mut history = Vec::new();
+    if !takeover.predecessor.is_passed_on() {
+        history = cx.store.history(old).await?;
+    }
+    let own_history = cx.store.history(name).await?;
+
     let stored = cx.store.try_update(name, Durability::Now, |draft| {
         if **draft != *takeover.own {
             return Err(Outdated);
         }
         **draft = takeover.taken.clone();
+        for event in rename::new_events(&history, &own_history) {
+            draft.copy_event(event);
+        }
         draft.tell(EventKind::Issued, &message);
         Ok(())
     });

@@ -50,6 +50,20 @@ impl Draft {
         self.add_event(kind, message.as_ref(), false);
     }
 
+    /// Adds an event of another history, with the time and the revision that it has there.
+    pub fn copy_event(&mut self, event: &Event) {
+        let event = Event {
+            number: self.record.events,
+            ..event.clone()
+        };
+
+        self.events.push(NewEvent {
+            event,
+            is_logged: false,
+        });
+        self.record.events += 1;
+    }
+
     /// Counts a failure. One that repeats is reported briefly, and ever more rarely.
     pub fn count_failure(
         &mut self,

@@ -10,8 +10,8 @@ use std::sync::Arc;
 pub use self::index::RetiredIndex;
 use super::restore::start_deliveries_over;
 use crate::model::{
-    Attempt, CertificateName, ChallengeResponse, NeededBy, OwnedResources, PublishedResponse,
-    Record, Revocations, TargetId,
+    Attempt, CertificateName, ChallengeResponse, Event, NeededBy, OwnedResources,
+    PublishedResponse, Record, Revocations, TargetId,
 };
 use crate::plan::Declaration;
 
@@ -156,6 +156,16 @@ pub fn pass_on(retired: &mut OwnedResources, successor: &CertificateName, taken:
     // The pause is the successor's now, and would only keep `prune` from the old folder.
     if retired.outputs.is_empty() {
         retired.pause = None;
+    }
+}
+
+/// The part of a predecessor's history that the successor's `own` lacks. A section that is renamed
+/// back has the beginning already.
+pub fn new_events<'a>(predecessors: &'a [Event], own: &[Event]) -> &'a [Event] {
+    let is_known = |event: &Event| own.iter().any(|known| known.is_same_as(event));
+    match predecessors.iter().rposition(is_known) {
+        Some(last_known) => &predecessors[last_known + 1..],
+        None => predecessors,
     }
 }
 

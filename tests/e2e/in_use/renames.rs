@@ -163,6 +163,7 @@ fn a_prune_before_any_run_loses_nothing() {
     host.renew();
 
     assert!(!exists(&host, host.state("certs/web")));
+    host.run(&["history", "site"]).expect_text("got revision 1");
     assert_eq!((host.leaf("site"), runs(&host)), (first, (1, 1)));
 }
 

@@ -3,8 +3,8 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::model::{
-    Delivery, Fingerprint, Identifier, Issued, Limits, OwnedOutput, Pause, ReissueReason, Removal,
-    Revision, Rollback,
+    Delivery, Draft, EventKind, Fingerprint, Identifier, Issued, Limits, OwnedOutput, Pause,
+    ReissueReason, Removal, Revision, Rollback,
 };
 use crate::plan::certificate_set::CertificateSet;
 use crate::plan::delivery;
@@ -364,5 +364,37 @@ fn an_open_order_goes_on_under_the_new_name_if_it_is_as_declared() {
         assert_eq!(new.attempt.is_some(), is_taken, "{case}");
         let passed_on = responses_passed_on(&old, &new);
         assert_eq!(passed_on.len(), usize::from(is_taken), "{case}");
+    }
+}
+
+#[test]
+fn a_history_is_copied_from_where_the_successors_own_ends() {
+    let history = |messages: &str| -> Vec<Event> {
+        let mut draft = Draft::new(Record::default(), now());
+        for message in messages.split_whitespace() {
+            draft.tell(EventKind::Attempt, message);
+        }
+        let events = draft.new_events().iter();
+        events.map(|new| new.event.clone()).collect()
+    };
+    // The successor's own history, and what it gains.
+    for (own, expected) in [("", "a b c"), ("a b x", "c"), ("b x", "c"), ("c", "")] {
+        let own = history(own);
+        let record = Record {
+            events: 5,
+            ..Record::default()
+        };
+        let mut draft = Draft::new(record, now() + DAY);
+
+        for event in new_events(&history("a b c"), &own) {
+            draft.copy_event(event);
+        }
+
+        let mut messages = Vec::new();
+        for (number, new) in (5..).zip(draft.new_events()) {
+            assert_eq!((new.event.number, new.event.at), (number, now()));
+            messages.push(new.event.message.as_str());
+        }
+        assert_eq!(messages.join(" "), expected);
     }
 }
