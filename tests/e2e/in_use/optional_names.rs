@@ -142,6 +142,26 @@ fn a_zone_that_bind_refuses_is_left_out() {
 }
 
 #[test]
+fn a_name_whose_txt_record_never_becomes_visible_is_left_out() {
+    isolated(|| {
+        // Only `example.test` has this secondary, which hears of no change.
+        let primary = Bind::primary("@ NS ns2\nns2 A 127.0.0.2");
+        let _secondary = Bind::secondary();
+        let (ca, host) = (primary.ca(), Host::new());
+        let records = primary.records();
+        let web = certificate("web", &["acme.test", "example.test"]);
+        let config = format!("preflight = false\n{web}optional = 'example.test'\ndns = 'office'\n");
+        let section = primary.section() + "propagation_timeout = '2s'\n";
+        host.configure(&ca, &(config + &section));
+
+        host.renew();
+        assert_lacks(&host, "example.test", "ns2.example.test");
+        assert_eq!((ca.failed_validations(), ca.issued()), (0, 1));
+        assert_eq!(primary.records(), records);
+    });
+}
+
+#[test]
 fn a_provider_that_is_down_costs_no_name_and_one_refused_zone_only_its_own() {
     for mode in ["sequential = false", "sequential = true"] {
         let (ca, host) = (Pebble::start(), Host::new());

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::model::Fingerprint;
 use crate::model::fleet::{AloneBefore, SharedCertificate};
+use crate::model::{Fingerprint, Revision, Rollback};
 use crate::plan::tests::Scene;
 use crate::plan::{ConfigStatus, Sharing};
 
@@ -177,4 +177,33 @@ fn a_choice_is_noted_once() {
         assert_eq!(events, usize::from(is_news));
     }
     assert_eq!(scene.record.owned.received_from, seen.key);
+}
+
+#[test]
+fn a_rollback_ends_before_its_certificate_does() {
+    let mut scene = receiver();
+    scene.record.counter = Revision(2);
+    scene.record.owned.rollback = Some(Rollback {
+        to: Revision(1),
+        counter: Revision(2),
+        at: scene.start + 61 * DAY,
+        declared: scene.declaration().fingerprint(),
+    });
+
+    let mut issued = scene.current().clone();
+    issued.not_before = scene.start + 60 * DAY;
+    issued.obtained_at = issued.not_before;
+    issued.not_after = scene.start + 150 * DAY;
+    issued.fingerprint = Fingerprint::of("the next leaf");
+    let mut document = Document::default();
+    document.advance_to(&SharedCertificate {
+        issued,
+        chain: String::new(),
+        key: None,
+    });
+
+    for (day, is_fetched) in [(62, false), (80, false), (81, true)] {
+        let newer = compare::newer(&scene.facts(day * DAY), &document);
+        assert_eq!(newer.is_some(), is_fetched, "day {day}");
+    }
 }
