@@ -182,6 +182,11 @@ impl Process {
         Ok(bytes.parse::<f64>()? / f64::from(1 << 20))
     }
 
+    /// All that it has logged so far.
+    pub fn read_log(&self) -> Result<String> {
+        Ok(fs::read_to_string(&self.log)?)
+    }
+
     pub fn count_in_log(&self, phrase: &'static str) -> Result<LogCount> {
         Ok(LogCount {
             file: File::open(&self.log)?,

@@ -1,5 +1,6 @@
 //! Hosts that share their certificates through etcd, behind a round-robin HAProxy.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::thread;
 use std::time::Instant;
@@ -24,6 +25,8 @@ const MEBIBYTE: f64 = (1 << 20) as f64;
 /// Sizes and traffic are in MiB, and times in seconds.
 struct Figures {
     orders: f64,
+    /// The orders that failed because Pebble could not look their name up.
+    failed_lookups: f64,
     until_all_have_all: f64,
     /// From the first host's having a renewed certificate to the last one's.
     spreads: Vec<f64>,
@@ -50,11 +53,18 @@ pub fn sharing(scene: &Scene, report: &mut Report) -> Result<()> {
         );
     };
     judge(
+        "orders that Pebble's DNS failed",
+        Unit::Count,
+        large.failed_lookups,
+        None,
+        Target::Open,
+    );
+    judge(
         "orders",
         Unit::Count,
         large.orders,
         None,
-        Target::AtMost(CERTIFICATES as f64),
+        Target::AtMost(CERTIFICATES as f64 + large.failed_lookups),
     );
     judge(
         "until all have all",
@@ -144,6 +154,10 @@ fn measure(scene: &Scene, certificates: usize) -> Result<Figures> {
         })
     })?;
     daemons.iter_mut().try_for_each(Process::wait_until_quiet)?;
+    let logs = daemons
+        .iter()
+        .map(Process::read_log)
+        .collect::<Result<Vec<_>>>()?;
 
     let before = etcd.traffic()?;
     scene.ca.observe(0, || {
@@ -159,6 +173,7 @@ fn measure(scene: &Scene, certificates: usize) -> Result<Figures> {
         .collect::<Result<_>>()?;
     let figures = Figures {
         orders: issuance.requests.get("new order").copied().unwrap_or(0) as f64,
+        failed_lookups: failed_lookups(&logs.concat()) as f64,
         until_all_have_all: issuance.cost.wall,
         spreads,
         idle_traffic_per_minute: (after_rest - before) / MEBIBYTE * 60.0
@@ -175,6 +190,18 @@ fn measure(scene: &Scene, certificates: usize) -> Result<Figures> {
     };
     daemons.into_iter().try_for_each(Process::stop)?;
     Ok(figures)
+}
+
+/// Pebble gives its DNS server two seconds and one try, which a loaded machine can miss. Every host
+/// may log such a failure, so it is counted by its challenge's token.
+fn failed_lookups(logs: &str) -> usize {
+    let tokens: BTreeSet<_> = logs
+        .lines()
+        .filter(|line| line.contains("error occurred while resolving URL"))
+        .filter_map(|line| line.split_once("/acme-challenge/"))
+        .filter_map(|(_, rest)| rest.split(['"', '\\']).next())
+        .collect();
+    tokens.len()
 }
 
 /// Renews one certificate, and watches each host's files.
@@ -237,4 +264,26 @@ fn start_haproxy(common: &Site, hosts: usize) -> Result<Process> {
         Process::start(command("haproxy", &common.folder).args(["-db", "-f", "haproxy.cfg"]))?;
     haproxy.wait_for_port(HTTP_PORT)?;
     Ok(haproxy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_lookup_counts_once_and_no_other_failure_does() {
+        let failure = |token: &str, cause: &str| {
+            let url = format!("http://a.test:5002/.well-known/acme-challenge/{token}");
+            format!("a.test failed validation: Get {url:?}: {cause}\n")
+        };
+        let lookup = "error occurred while resolving URL";
+        let logs = [
+            failure("one", lookup),
+            failure("one", lookup),
+            failure("two", lookup),
+            failure("three", "EOF"),
+        ];
+
+        assert_eq!(failed_lookups(&logs.concat()), 2);
+    }
 }
