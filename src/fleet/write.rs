@@ -23,6 +23,8 @@ const WATCH_DELAY: Duration = Duration::from_secs(10);
 const MOST_CONFLICTS: usize = 64;
 /// etcd takes 128 operations in a transaction.
 const DELETIONS_AT_ONCE: usize = 64;
+/// A write that itself breaks each new link must not keep its claim for ever.
+const MOST_REPEATS: usize = 3;
 
 /// A key on this host's lease, such as a claim. Dropping it gives the key up.
 pub struct Held {
@@ -50,6 +52,28 @@ impl Fleet {
             LinkState::Down { .. } => Some(Err(Unconfirmed::CutOff)),
         })
         .await
+    }
+
+    /// Makes a write, and again if the link breaks and comes back. A held key outlasts such a
+    /// break, since the next session takes up the lease. The write must be safe to repeat.
+    pub async fn repeat_after_break<T, F>(
+        &self,
+        cancel: &CancellationToken,
+        write: impl Fn() -> F,
+    ) -> Result<T, Unconfirmed>
+    where
+        F: Future<Output = Result<T, Unconfirmed>>,
+    {
+        for _ in 0..MOST_REPEATS {
+            match write().await {
+                Err(Unconfirmed::CutOff) => {}
+                result => return result,
+            }
+
+            let link = cancel.run_until_cancelled(self.connected()).await;
+            link.unwrap_or(Err(Unconfirmed::CutOff))?;
+        }
+        write().await
     }
 
     /// Changes a value by compare-and-swap, and only while `claim` is ours. Says whether there was
@@ -257,5 +281,63 @@ impl From<Unconfirmed> for Problem {
                 Self::new("another host of the fleet is at work on it").with_fix("try again")
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::future::ready;
+
+    use super::*;
+    use crate::model::{Timestamp, Wait};
+
+    #[tokio::test]
+    async fn a_write_is_repeated_only_once_the_link_is_back() {
+        let wait = Wait::new(Timestamp::default(), Duration::ZERO);
+        let up = LinkState::Up { settling: wait };
+        let down = LinkState::Down { grace: wait };
+        // What becomes of the link, the error, the writes that meet it, and the writes in all.
+        let cases = [
+            (up, Unconfirmed::CutOff, 1, 2),
+            (up, Unconfirmed::CutOff, usize::MAX, MOST_REPEATS + 1),
+            (up, Unconfirmed::Overtaken, 1, 1),
+            (down, Unconfirmed::CutOff, 1, 1),
+        ];
+
+        for (row, (link, error, failures, expected)) in cases.into_iter().enumerate() {
+            let fleet = Fleet::default();
+            let cancel = CancellationToken::new();
+            let writes = Cell::new(0);
+            let write = || {
+                writes.set(writes.get() + 1);
+                ready(if writes.get() > failures {
+                    Ok(())
+                } else {
+                    Err(error)
+                })
+            };
+            let reconnect = async {
+                assert_eq!(writes.get(), 1, "row {row}");
+                fleet.change(|state| state.set_link(link));
+            };
+
+            let (result, ()) = tokio::join!(fleet.repeat_after_break(&cancel, write), reconnect);
+
+            assert_eq!(writes.get(), expected, "row {row}");
+            assert_eq!(result.is_ok(), expected > failures, "row {row}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_cancelled_write_does_not_wait_for_the_link() {
+        let fleet = Fleet::default();
+        let cancel = CancellationToken::new();
+        cancel.cancel();
+
+        let write = || ready(Err::<(), _>(Unconfirmed::CutOff));
+        let result = fleet.repeat_after_break(&cancel, write).await;
+
+        assert_eq!(result, Err(Unconfirmed::CutOff));
     }
 }

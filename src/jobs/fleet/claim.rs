@@ -167,15 +167,8 @@ impl<'a> Claim<'a> {
         number: u64,
         change: impl Fn(&mut SharedAttempt),
     ) -> Result<(), JobError> {
-        self.try_edit(|document| match &mut document.attempt {
-            Some(shared) if shared.number == number => {
-                change(shared);
-                shared.writes = shared.writes.wrapping_add(1);
-                Ok(())
-            }
-            _ => Err(Unconfirmed::Overtaken),
-        })
-        .await
+        self.try_edit(|document| change_attempt(document, number, &change))
+            .await
     }
 
     async fn try_edit(
@@ -187,6 +180,21 @@ impl<'a> Claim<'a> {
             .update(&self.document_key, Some(&self.held), change)
             .await?;
         Ok(())
+    }
+}
+
+fn change_attempt(
+    document: &mut Document,
+    number: u64,
+    change: impl Fn(&mut SharedAttempt),
+) -> Result<(), Unconfirmed> {
+    match &mut document.attempt {
+        Some(shared) if shared.number == number => {
+            change(shared);
+            shared.writes = shared.writes.wrapping_add(1);
+            Ok(())
+        }
+        _ => Err(Unconfirmed::Overtaken),
     }
 }
 
@@ -246,10 +254,15 @@ impl AttemptStore for Claim<'_> {
             return Err(OrderOutcome::restart(RestartCause::AccountChanged, reason).into());
         }
 
-        self.edit_attempt(attempt.number, |shared| {
-            shared.order.clone_from(&attempt.order);
-        })
-        .await?;
+        let share_order = |latest: &mut Document| {
+            change_attempt(latest, attempt.number, |shared| {
+                shared.order.clone_from(&attempt.order);
+            })
+        };
+        // A host that got the claim before etcd has the URL would place a second order.
+        let fleet = &self.job().cx.fleet;
+        let write = || fleet.update(&self.document_key, Some(&self.held), share_order);
+        fleet.repeat_after_break(&self.held.lost, write).await?;
         Ok(())
     }
 
