@@ -99,7 +99,7 @@ impl CertificateSet {
         if !needs_predecessor(declaration, record) {
             return None;
         }
-        locked(&self.retired).find(declaration, record_of, now)
+        locked(&self.retired).find(declaration, record, record_of, now)
     }
 
     /// One line for each file that is set aside.

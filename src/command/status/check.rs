@@ -69,7 +69,7 @@ fn follow_renames(
             continue;
         }
         let retired = retired.get_or_insert_with(|| retired_among(all));
-        let Some(old) = retired.find(declaration, &record_of, now) else {
+        let Some(old) = retired.find(declaration, &subject.record, &record_of, now) else {
             continue;
         };
         let Some(record) = old.successor_record(&subject.record, declaration, &view.revocations)

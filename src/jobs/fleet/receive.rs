@@ -1,6 +1,7 @@
 //! A host that only receives: choosing its document, and storing that choice.
 
 use crate::jobs::issue::job::IssueJob;
+use crate::jobs::reconcile::{inspector, rename};
 use crate::jobs::{Context, JobError};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::fleet::{FleetView, receive};
@@ -27,6 +28,20 @@ pub fn seen(cx: &Context, managed: &ManagedCertificate) -> Option<FleetView> {
         reception: Some(reception),
         ..view
     })
+}
+
+/// A renamed section learns which retired one it continues only when its document is noted.
+pub(super) async fn follow_rename(job: IssueJob<'_>) -> Result<(), JobError> {
+    if !job.declaration.receives() {
+        return Ok(());
+    }
+
+    let before = job.record();
+    rename::inherit(job.cx, job.managed).await?;
+    if job.record() != before {
+        inspector::reconcile_one(job.cx, job.managed).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn note(job: IssueJob<'_>, seen: &FleetView) -> Result<(), JobError> {

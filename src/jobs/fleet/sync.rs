@@ -49,9 +49,16 @@ impl SyncRun<'_> {
         let mut taken = Vec::new();
         let mut has_read_files = false;
 
-        while let Some(seen) = receive::seen(job.cx, job.managed)
-            && let Some(step) = job.plan(|facts| fleet::next_sync_step(facts, &seen))
-        {
+        loop {
+            // Before every step, since a section that has fetched takes nothing over.
+            receive::follow_rename(job).await?;
+            let Some(seen) = receive::seen(job.cx, job.managed) else {
+                break;
+            };
+            let Some(step) = job.plan(|facts| fleet::next_sync_step(facts, &seen)) else {
+                break;
+            };
+
             if step == SyncStep::Follow {
                 let before = job.record();
                 self.take(step, &seen).await?;

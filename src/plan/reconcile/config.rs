@@ -19,6 +19,9 @@ pub fn reconcile(record: &mut Record, certificate: &Certificate, declaration: &D
     if declaration.sharing.is_none() {
         record.fleet = None;
     }
+    if !declaration.receives() {
+        record.reception = None;
+    }
     if !certificate.next_key {
         record.next_key = None;
     }
@@ -84,7 +87,7 @@ fn forget_undeclared_targets(record: &mut Record, declaration: &Declaration) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Fingerprint, OwnedOutput, Removal, TargetId};
+    use crate::model::{Fingerprint, OwnedOutput, Reception, Removal, Senders, TargetId};
     use crate::plan::reconcile::samples::{declared, delivered, installed};
 
     fn output(delete_on_retire: bool) -> OwnedOutput {
@@ -121,11 +124,16 @@ mod tests {
         let mut record = installed(&web.declaration, 1);
         record.owned.removal = Some(Removal { force: true });
         record.fleet = Some(Box::default());
+        record.reception = Some(Box::new(Reception {
+            senders: Senders::Running,
+            clash: None,
+        }));
 
         reconcile(&mut record, &web.certificate, &web.declaration);
 
         assert_eq!(record.owned.removal, None);
         assert_eq!(record.fleet, None);
+        assert_eq!(record.reception, None);
         assert_eq!(record.source.as_deref(), Some(&*web.certificate.file));
     }
 

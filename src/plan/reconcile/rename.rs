@@ -30,8 +30,15 @@ pub fn needs_predecessor(declaration: &Declaration, record: &Record) -> bool {
     let has_order = attempt.is_some_and(|attempt| attempt.order.is_some());
     let is_vacant = (record.current.is_none() && !has_order) || record.owned.renamed_to.is_some();
 
-    // A host receives by the section's name, so another name is another certificate.
-    is_vacant && !declaration.receives()
+    is_vacant && (!declaration.receives() || is_ready_to_receive(record))
+}
+
+/// A host receives by the section's name, so only the fleet can tell which certificate is meant.
+fn is_ready_to_receive(record: &Record) -> bool {
+    // Targets may have the placeholder by now, and a pause that is taken over would leave it there.
+    let has_placeholder =
+        record.current.is_none() && record.deliveries.contains_key(&TargetId::Files);
+    record.owned.received_from.is_some() && !has_placeholder
 }
 
 /// Whether a section can go on with a retired one's attempt. A fleet keeps its orders under the
@@ -62,6 +69,7 @@ impl Predecessor {
             failures: own.failures.max(self.record.failures),
             stamp: None,
             fleet: None,
+            reception: own.reception.clone(),
             owned: self.successor_ledger(&own.owned, declaration),
             ..Record::clone(&self.record)
         };
@@ -137,8 +145,16 @@ impl Predecessor {
             }
         }
 
+        // A document's key has the section's name in it.
+        let received_from = if declaration.receives() {
+            own.received_from.clone()
+        } else {
+            self.record.owned.received_from.clone()
+        };
+
         OwnedResources {
             outputs,
+            received_from,
             published: own.published.clone(),
             renamed_to: None,
             ..self.record.owned.clone()

@@ -1,5 +1,6 @@
 //! A host that only receives serves what it is meant to, and knows when nobody renews that.
 
+use super::renames::{rename, runs};
 use crate::fleet::etcd::{Etcd, Release};
 use crate::fleet::scene::{Member, dns_section};
 use crate::harness::*;
@@ -127,4 +128,64 @@ fn a_pause_does_not_hide_that_the_sender_has_left() {
     sender.configure(&ca, RECEIVE);
     sender.run(&["renew"]).expect_code(1);
     edge.wait_for_state("web", "at-risk");
+}
+
+#[test]
+fn it_keeps_its_facts_when_the_fleet_renames_the_section() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, edge] = &Member::several(&ca, &etcd, RECEIVE);
+    let targets = "services = 'app'\ndeploy_hook = 'echo ran >> hook.log'\n\
+                   output = { path = 'site.pem', format = 'combined', on_retire = 'delete' }\n";
+    let service = edge.recording_service("app");
+    edge.configure(&ca, &format!("{RECEIVE}{targets}{service}"));
+    share(sender, &ca, &["shop.test"]);
+    sender.renew();
+    edge.renew();
+    let first = edge.leaf("web");
+
+    // The edge is renamed first, and has to wait for the sender.
+    rename(edge, "web", "second");
+    edge.run(&["renew"]);
+    rename(sender, "web", "second");
+    sender.renew();
+    edge.renew();
+    edge.assert_state("second", "ok");
+    assert_eq!(edge.leaf("second"), first);
+    assert_eq!(runs(edge), (1, 1));
+
+    sender.force("second").expect_success();
+    edge.renew();
+    edge.run(&["rollback", "second"]).expect_success();
+    edge.run(&["pause", "second"]).expect_success();
+    let before = runs(edge);
+
+    rename(sender, "second", "third");
+    sender.renew();
+    rename(edge, "second", "third");
+    edge.run(&["renew"]);
+    edge.assert_state("third", "paused");
+    edge.run(&["resume", "third"]).expect_success();
+    edge.renew();
+    assert_eq!((edge.leaf("third"), runs(edge)), (first, before));
+    edge.run(&["history", "third"]).expect_text("revision 2");
+    assert_eq!(ca.issued(), 2);
+}
+
+#[test]
+fn a_section_that_is_renamed_to_another_certificate_takes_nothing_over() {
+    let (ca, etcd) = (Pebble::start(), Etcd::start(Release::Newer, 1));
+    let [sender, edge, blogger] = &Member::several(&ca, &etcd, RECEIVE);
+    share(blogger, &ca, &["blog.test"]);
+    rename(blogger, "web", "blog");
+    blogger.renew();
+    share(sender, &ca, &["shop.test"]);
+    sender.renew();
+    edge.renew();
+    edge.run(&["pause", "web"]).expect_success();
+
+    rename(edge, "web", "blog");
+    edge.renew();
+
+    edge.assert_state("blog", "ok");
+    assert_eq!(edge.leaf("blog").serial, blogger.leaf("blog").serial);
 }

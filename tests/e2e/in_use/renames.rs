@@ -30,7 +30,7 @@ pub(super) fn runs(host: &Host) -> (usize, usize) {
     (host.lines("hook.log").len(), host.reloads("app").len())
 }
 
-fn rename(host: &Host, from: &str, to: &str) {
+pub(super) fn rename(host: &Host, from: &str, to: &str) {
     let config = host.read("config.toml");
     let renamed = config.replace(
         &format!("[certificate.{from}"),

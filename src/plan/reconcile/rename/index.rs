@@ -30,6 +30,8 @@ enum BucketKey {
         name: Option<Identifier>,
         subject: Option<String>,
     },
+    /// For a section that only receives: the digest of what its senders ask for.
+    Received(String),
 }
 
 /// By the certificates' ends.
@@ -56,16 +58,19 @@ impl RetiredIndex {
     }
 
     /// The best of the retired certificates that had these settings, or are valid and as declared.
+    /// `own` is the new section's record.
     pub fn find(
         &mut self,
         declaration: &Declaration,
+        own: &Record,
         record_of: impl Fn(&CertificateName) -> Arc<Record>,
         now: Timestamp,
     ) -> Option<Predecessor> {
         self.file_unsettled(&record_of);
 
         let mut candidates = Vec::new();
-        for bucket in keys_for(declaration).filter_map(|key| self.buckets.get(&key)) {
+        let keys = keys_for(declaration, own);
+        for bucket in keys.iter().filter_map(|key| self.buckets.get(key)) {
             let names = bucket.iter().rev().map(|(_, name)| name);
             let fitting =
                 names.filter_map(|name| candidate(declaration, name, record_of(name), now));
@@ -91,7 +96,11 @@ impl RetiredIndex {
             }
 
             let end = current.map(|current| current.not_after);
-            for key in by_settings.into_iter().chain(by_request) {
+            let by_reception = received_key(&record);
+            for key in [by_settings, by_request, by_reception]
+                .into_iter()
+                .flatten()
+            {
                 let bucket = self.buckets.entry(key).or_default();
                 bucket.insert((end, name.clone()));
             }
@@ -123,7 +132,12 @@ impl Rank {
     }
 }
 
-fn keys_for(declaration: &Declaration) -> impl Iterator<Item = BucketKey> {
+fn keys_for(declaration: &Declaration, own: &Record) -> Vec<BucketKey> {
+    // Sections with the same settings, and even the same names, may receive different certificates.
+    if declaration.receives() {
+        return received_key(own).into_iter().collect();
+    }
+
     let by_request = declaration.sources.iter().flat_map(|source| {
         let names = source.request.names.iter().cloned().map(Some);
         names.chain([None]).map(|name| BucketKey::Request {
@@ -131,7 +145,16 @@ fn keys_for(declaration: &Declaration) -> impl Iterator<Item = BucketKey> {
             subject: source.request.subject.clone(),
         })
     });
-    by_request.chain([BucketKey::Settings(declaration.settings)])
+    by_request
+        .chain([BucketKey::Settings(declaration.settings)])
+        .collect()
+}
+
+/// The last part of a document's key, which stays the same when its senders rename their section.
+fn received_key(record: &Record) -> Option<BucketKey> {
+    let document = record.owned.received_from.as_ref()?;
+    let (_, request) = document.rsplit_once('/')?;
+    Some(BucketKey::Received(request.to_owned()))
 }
 
 /// A first attempt that has failed may be all that a record knows of its section.
@@ -147,6 +170,11 @@ fn candidate(
     now: Timestamp,
 ) -> Option<Predecessor> {
     if record.owned.removal.is_some() {
+        return None;
+    }
+    // A section that was no longer receiving may have a certificate from anywhere.
+    let was_receiving = record.reception.is_some() && record.owned.renamed_to.is_none();
+    if declaration.receives() && !was_receiving {
         return None;
     }
 

@@ -2,15 +2,16 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::model::fleet::AloneBefore;
 use crate::model::{
     Delivery, Draft, EventKind, Fingerprint, Identifier, Issued, Limits, OwnedOutput, Pause,
-    ReissueReason, Removal, Revision, Rollback,
+    Reception, ReissueReason, Removal, Revision, Rollback, Senders,
 };
 use crate::plan::certificate_set::CertificateSet;
-use crate::plan::delivery;
 use crate::plan::forecast::{Before, forecast};
 use crate::plan::reconcile::samples::{DAY, config, declared, installed, now};
 use crate::plan::tests::Scene;
+use crate::plan::{Sharing, delivery};
 
 type Records = BTreeMap<CertificateName, Arc<Record>>;
 
@@ -24,7 +25,8 @@ fn current(record: &mut Record) -> &mut Issued {
 
 fn find(declaration: &Declaration, records: &Records) -> Option<CertificateName> {
     let mut index = RetiredIndex::new(records.keys().cloned().collect());
-    let found = index.find(declaration, |name| records[name].clone(), now());
+    let own = Record::default();
+    let found = index.find(declaration, &own, |name| records[name].clone(), now());
     found.map(|predecessor| predecessor.name)
 }
 
@@ -82,7 +84,8 @@ fn a_record_that_is_rebuilt_after_the_first_search_is_found() {
     let rebuilt = Arc::new(installed(&declaration, 1));
     let mut index = RetiredIndex::new(vec![name("old")]);
 
-    let mut find = |record: Arc<Record>| index.find(&declaration, |_| record.clone(), now());
+    let own = Record::default();
+    let mut find = |record: Arc<Record>| index.find(&declaration, &own, |_| record.clone(), now());
     assert!(find(Arc::default()).is_none());
     assert!(find(rebuilt).is_some());
 }
@@ -159,7 +162,7 @@ fn take_over(
 ) -> Option<Record> {
     let old = Arc::new(old);
     let mut index = RetiredIndex::new(vec![name("old")]);
-    let predecessor = index.find(declaration, |_| old.clone(), now())?;
+    let predecessor = index.find(declaration, own, |_| old.clone(), now())?;
     predecessor.successor_record(own, declaration, revocations)
 }
 
@@ -202,6 +205,77 @@ fn a_section_that_is_only_renamed_keeps_its_whole_record() {
         let none = Revocations::default();
         let new = take_over(&declaration, old.clone(), &Record::default(), &none);
         assert_eq!(new, Some(old), "{case}");
+    }
+}
+
+fn receive_from(record: &mut Record, document: &str) {
+    record.owned.received_from = Some(format!("certificate/{document}"));
+    record.reception = Some(Box::new(Reception {
+        senders: Senders::Running,
+        clash: None,
+    }));
+}
+
+#[test]
+fn a_receiver_takes_over_only_a_section_that_received_the_same_request() {
+    // It changes the retired record, and the new section's.
+    type Change = fn(&mut Record, &mut Record);
+    let cases: [(&str, Change, bool); 8] = [
+        ("only renamed", |_, _| (), true),
+        ("also edited", |old, _| old.settings = None, true),
+        (
+            "renamed back",
+            |_, own| own.owned.renamed_to = Some(name("old")),
+            true,
+        ),
+        (
+            "not shared yet",
+            |_, own| own.owned.received_from = None,
+            false,
+        ),
+        (
+            "another request",
+            |_, own| receive_from(own, "new/other"),
+            false,
+        ),
+        ("no longer receiving", |old, _| old.reception = None, false),
+        (
+            "passed on",
+            |old, _| old.owned.renamed_to = Some(name("other")),
+            false,
+        ),
+        (
+            "after a placeholder",
+            |_, own| {
+                own.deliveries.insert(TargetId::Files, Delivery::default());
+            },
+            false,
+        ),
+    ];
+
+    let mut declaration = declared(TARGETS).declaration;
+    declaration.sharing = Some(Box::new(Sharing {
+        request: None,
+        names: Fingerprint::default(),
+        alone_before: AloneBefore::ByLifetime,
+        phase: Fingerprint::default(),
+    }));
+    for (case, change, is_taken) in cases {
+        let mut old = in_use(&declaration);
+        old.owned.pause = Some(pause());
+        receive_from(&mut old, "old/request");
+        let mut own = Record::default();
+        receive_from(&mut own, "new/request");
+        change(&mut old, &mut own);
+
+        let mut expected = old.clone();
+        receive_from(&mut expected, "new/request");
+
+        let mut new = None;
+        if needs_predecessor(&declaration, &own) {
+            new = take_over(&declaration, old, &own, &Revocations::default());
+        }
+        assert_eq!(new, is_taken.then_some(expected), "{case}");
     }
 }
 
