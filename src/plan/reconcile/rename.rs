@@ -60,9 +60,13 @@ impl Predecessor {
             return None;
         }
 
+        // With no attempt at all, the certificate would count as received. The predecessor's ID
+        // will not do, since it would say that its order was taken over.
+        let attempts = own.attempts.max(self.record.attempts.min(1));
+
         // An attempt that is not taken over is cleaned up by the section that began it.
         let mut record = Record {
-            attempts: own.attempts,
+            attempts,
             attempt: None,
             processing: None,
             events: own.events,

@@ -436,6 +436,8 @@ fn an_open_order_goes_on_under_the_new_name_if_it_is_as_declared() {
 
         assert_eq!(new == old, is_taken, "{case}");
         assert_eq!(new.attempt.is_some(), is_taken, "{case}");
+        assert_ne!(new.attempts, 0, "{case}");
+        assert_eq!(new.attempts == 7, is_taken, "{case}");
         let passed_on = responses_passed_on(&old, &new);
         assert_eq!(passed_on.len(), usize::from(is_taken), "{case}");
     }
