@@ -2,10 +2,10 @@
 
 use super::{CommandOutcome, pause};
 use crate::config::well_known;
-use crate::jobs::reconcile::owned;
+use crate::jobs::reconcile::{bundle, owned};
 use crate::jobs::{Context, chains};
 use crate::model::{Issued, Problem, Record, Revision, Revocations, Timestamp};
-use crate::pki::{Chain, PathError};
+use crate::pki::Chain;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::rollback::{self, Destination, Switch};
 use crate::plan::issuance::wishes::waive_windows;
@@ -40,9 +40,17 @@ pub(super) async fn roll_back(
     let revocations = cx.store.revocations();
     let state = cx.state.clone();
     let certificate = managed.certificate.clone();
-    let check_chain = move |issued: &Issued, chain: &Chain| match &certificate {
-        Some(certificate) => chains::path_of(&state, certificate, issued, chain, now).check(),
-        None => Ok(()),
+    let check_chain = move |issued: &Issued, chain: &Chain| -> Result<(), Problem> {
+        let Some(certificate) = &certificate else {
+            return Ok(());
+        };
+        // The check of a chain lets an unknown private root pass, but this one may have leaked.
+        if bundle::has_lost_root(&state, certificate, &issued.directory, chain) {
+            return Err(Problem::new(
+                "the root that signed it is no longer its issuer's",
+            ));
+        }
+        Ok(chains::path_of(&state, certificate, issued, chain, now).check()?)
     };
     let to = cx
         .read_blocking(move || {
@@ -98,7 +106,7 @@ fn find_revision(
     from: Revision,
     destination: Destination,
     now: Timestamp,
-    check_chain: impl Fn(&Issued, &Chain) -> Result<(), PathError>,
+    check_chain: impl Fn(&Issued, &Chain) -> Result<(), Problem>,
 ) -> Result<Issued, Problem> {
     let mut unfit = None;
     for revision in folder.revisions()?.into_iter().rev() {

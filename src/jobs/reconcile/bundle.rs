@@ -2,7 +2,7 @@
 
 use crate::config::{Certificate, Issuer};
 use crate::model::{Fingerprint, Revision};
-use crate::pki;
+use crate::pki::{self, Chain};
 use crate::plan::reconcile;
 use crate::plan::reconcile::trust::SigningRoot;
 use crate::store::files::{Folder, StateDir};
@@ -24,18 +24,34 @@ impl Bundle {
     /// `None` if the revision cannot be read.
     pub fn find_signing_root(&self, folder: &Folder, revision: Revision) -> Option<SigningRoot> {
         let stored = folder.load_public(revision).ok()??;
-        let leaf = stored.chain.leaf();
-        let roots = pki::bundle(self.pem.as_bytes()).unwrap_or_default();
-
-        // A root that has left the bundle must leave the chain too.
-        let mut issuers = stored.chain.issuers().iter();
-        let is_listed = issuers.all(|issuer| roots.contains(issuer));
-        if is_listed && roots.iter().any(|root| leaf.is_issued_by(root)) {
+        if self.vouches_for(&stored.chain) {
             Some(SigningRoot::InBundle)
         } else {
             Some(SigningRoot::Missing)
         }
     }
+
+    fn vouches_for(&self, chain: &Chain) -> bool {
+        let leaf = chain.leaf();
+        let roots = pki::bundle(self.pem.as_bytes()).unwrap_or_default();
+
+        // A root that has left the bundle must leave the chain too.
+        let is_listed = chain.issuers().iter().all(|issuer| roots.contains(issuer));
+        is_listed && roots.iter().any(|root| leaf.is_issued_by(root))
+    }
+}
+
+/// Whether a chain from `directory` has a root that has left its local issuer's bundle. It blocks.
+pub fn has_lost_root(
+    state: &StateDir,
+    certificate: &Certificate,
+    directory: &str,
+    chain: &Chain,
+) -> bool {
+    let mut issuers = certificate.issuers.iter();
+    let signer = issuers.find(|issuer| issuer.is_local() && issuer.directory() == directory);
+    let bundle = signer.and_then(|issuer| Bundle::read(state, issuer));
+    bundle.is_some_and(|bundle| !bundle.vouches_for(chain))
 }
 
 /// The fingerprint of the trust bundle that goes with a revision from `directory`. It blocks.

@@ -29,6 +29,10 @@ fn a_root_that_leaves_the_file_leaves_every_output_at_once() {
         host.write("root.key", key);
         host.renew();
 
+        host.run(&["rollback", "web"])
+            .expect_code(1)
+            .expect_text("no longer its issuer's");
+
         assert_eq!(host.read("ca.pem"), roots);
         assert_eq!(host.read(host.file("web", "chain.pem")), roots);
         Certificate::assert_chain(&host.file("web", "fullchain.pem"), &new_pem);
