@@ -16,7 +16,7 @@ use super::preflight::Preflight;
 use super::{
     Attempt, ChainFacts, Delivery, ExternalFiles, Fingerprint, Identifier, IssuanceFailure, Issued,
     LeafId, NextKey, OmittedName, OwnedResources, Reception, RenewalInfo, Revision, ServerInstance,
-    TargetId, Timestamp,
+    SmallMap, TargetId, Timestamp,
 };
 
 /// Large parts that are seldom there are boxed, since every record is kept in memory.
@@ -58,7 +58,7 @@ pub struct Record {
     /// The trust bundle that is delivered with the certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trust: Option<Fingerprint>,
-    pub deliveries: BTreeMap<TargetId, Delivery>,
+    pub deliveries: SmallMap<TargetId, Delivery>,
     #[serde(rename = "ledger", skip_serializing_if = "OwnedResources::is_empty")]
     pub owned: OwnedResources,
     /// The sizes and times of its files when they were last found whole. While they are the same,
