@@ -76,8 +76,13 @@ impl KeyValue for World {
         self.contents().scan(prefix).await
     }
 
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
-        self.contents().scan_after(key, limit).await
+    async fn scan_after(
+        &self,
+        prefix: &str,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<KeyValuePair>, StoreError> {
+        self.contents().scan_after(prefix, key, limit).await
     }
 
     async fn write(

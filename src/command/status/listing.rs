@@ -1,5 +1,6 @@
 //! What `files` and `history` list.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::command::{Files, History, Leftover, OwnedFile};
@@ -41,23 +42,36 @@ pub fn history(
 
 /// The latest events of all certificates, oldest first.
 pub async fn host_history(store: &Store) -> Vec<(CertificateName, Event)> {
+    let copied = copied_events(store).await;
+
     let mut events = Vec::new();
-    for name in store.names() {
-        let mut own = store.history(&name).await.unwrap_or_default();
-        let record = store.record(&name);
-        if let Some(successor) = &record.owned.renamed_to {
-            let copies = store.history(successor).await.unwrap_or_default();
-            own.retain(|event| !copies.iter().any(|copy| copy.is_same_as(event)));
+    let add = |name: CertificateName, event: Event| {
+        let mut copies = copied.get(&name).into_iter().flatten();
+        if !copies.any(|copy| copy.is_same_as(&event)) {
+            events.push((name, event));
         }
-        events.extend(own.into_iter().map(|event| (name.clone(), event)));
 
         // This bounds the memory, and sorts only now and then.
         if events.len() > 2 * HOST_EVENTS {
             keep_latest(&mut events);
         }
-    }
+    };
+    // What cannot be read is left out.
+    let _ = store.for_each_event(add).await;
+
     keep_latest(&mut events);
     events
+}
+
+/// For each certificate that was renamed, its successor's history, which has copies of its events.
+async fn copied_events(store: &Store) -> HashMap<CertificateName, Vec<Event>> {
+    let mut copied = HashMap::new();
+    for (name, record) in store.records() {
+        if let Some(successor) = &record.owned.renamed_to {
+            copied.insert(name, store.history(successor).await.unwrap_or_default());
+        }
+    }
+    copied
 }
 
 fn keep_latest(events: &mut Vec<(CertificateName, Event)>) {

@@ -46,7 +46,7 @@ pub async fn export(kv: &dyn KeyValue) -> Result<Export, StoreError> {
 pub(super) async fn export_page(kv: &dyn KeyValue, after: &str) -> Result<Export, StoreError> {
     let mut after = after.to_owned();
     loop {
-        let entries = kv.scan_after(&after, PAGE_LENGTH).await?;
+        let entries = kv.scan_after("", &after, PAGE_LENGTH).await?;
         let Some((last, _)) = entries.last() else {
             return Ok(Export::new());
         };

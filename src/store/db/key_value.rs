@@ -15,8 +15,13 @@ pub trait KeyValue: Send + Sync {
     /// In key order.
     async fn scan(&self, prefix: &str) -> Result<Vec<KeyValuePair>, StoreError>;
 
-    /// The first `limit` entries whose keys come after this one, in key order.
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError>;
+    /// The first `limit` entries under the prefix whose keys come after this one, in key order.
+    async fn scan_after(
+        &self,
+        prefix: &str,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<KeyValuePair>, StoreError>;
 
     /// Applies all changes if every expectation holds, else none, and says which.
     /// After an error, either may have happened.

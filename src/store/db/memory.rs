@@ -53,8 +53,13 @@ impl KeyValue for Memory {
             .collect())
     }
 
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
-        let mut entries = self.scan("").await?;
+    async fn scan_after(
+        &self,
+        prefix: &str,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<KeyValuePair>, StoreError> {
+        let mut entries = self.scan(prefix).await?;
         entries.retain(|(other, _)| other.as_str() > key);
         entries.truncate(limit);
         Ok(entries)

@@ -16,15 +16,16 @@ mod revocations;
 mod sled;
 #[cfg(test)]
 mod stored_types;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod transaction;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex as AsyncMutex, watch};
 
 use self::cache::Cache;
@@ -37,9 +38,10 @@ pub use self::key_value::{Change, Durability, Expect, KeyValue, KeyValuePair};
 pub use self::memory::Memory;
 pub use self::sled::Sled;
 use crate::model::{
-    CertificateName, Command, Event, Fingerprint, Limit, LimitKey, Problem, Record, Timestamp,
+    CertificateName, Command, Event, Fingerprint, Limit, LimitKey, Problem, Record, ServerInstance,
+    Timestamp,
 };
-use crate::os::sync::{KeyedMutex, locked, parallel_map};
+use crate::os::sync::{KeyedMutex, locked};
 
 // The prefixes of the keys. Every value is JSON.
 const RECORDS: &str = "certificate/";
@@ -70,7 +72,7 @@ impl Store {
             record_locks: KeyedMutex::default(),
             revocations_lock: Arc::default(),
         };
-        let records = store.table::<Arc<Record>>(RECORDS).await?;
+        let records = store.read_records().await?;
         let limits = store.table::<Limit>(LIMITS).await?;
         let commands = store.table::<Command>(PENDING_COMMANDS).await?;
         store.load_revocations().await?;
@@ -93,6 +95,23 @@ impl Store {
         Ok(store)
     }
 
+    async fn read_records(&self) -> Result<Vec<(String, Arc<Record>)>, StoreError> {
+        let generation = self.kv.generation();
+        let mut records = Vec::new();
+        let mut servers = HashSet::new();
+        let add = |key: &str, mut record: Arc<Record>| {
+            share_web_servers(Arc::make_mut(&mut record), &mut servers);
+            records.push((key.to_owned(), record));
+        };
+        self.for_each_row(RECORDS, add).await?;
+
+        if self.kv.generation() != generation {
+            // The first pages came from a database that then proved to be damaged.
+            return self.table(RECORDS).await;
+        }
+        Ok(records)
+    }
+
     /// An unknown certificate has the empty record.
     pub fn record(&self, name: &CertificateName) -> Arc<Record> {
         self.cache().records.get(name).cloned().unwrap_or_default()
@@ -105,6 +124,15 @@ impl Store {
     /// In no order.
     pub fn names(&self) -> Vec<CertificateName> {
         self.cache().records.keys().cloned().collect()
+    }
+
+    /// In no order.
+    pub fn records(&self) -> Vec<(CertificateName, Arc<Record>)> {
+        let cache = self.cache();
+        let records = cache.records.iter();
+        records
+            .map(|(name, record)| (name.clone(), record.clone()))
+            .collect()
     }
 
     /// The certificate that has entered an output at this path.
@@ -123,6 +151,22 @@ impl Store {
         let mut events: Vec<Event> = rows.into_iter().map(|(_, event)| event).collect();
         events.sort_by_key(|event| event.number);
         Ok(events)
+    }
+
+    /// The events of all certificates, in no order.
+    pub async fn for_each_event(
+        &self,
+        mut visit: impl FnMut(CertificateName, Event),
+    ) -> Result<(), StoreError> {
+        self.for_each_row(HISTORY, |key, event| {
+            if let Some((name, _)) = key.split_once('/')
+                && let Ok(name) = name.parse()
+                && self.knows(&name)
+            {
+                visit(name, event);
+            }
+        })
+        .await
     }
 
     /// Why nothing can be stored at the moment, as `status` says it.
@@ -153,42 +197,6 @@ impl Store {
         Ok(())
     }
 
-    /// The entries under a prefix, with it taken off their keys.
-    async fn table<T: DeserializeOwned + Send>(
-        &self,
-        prefix: &str,
-    ) -> Result<Vec<(String, T)>, StoreError> {
-        let entries = self.kv.scan(prefix).await?;
-        let values = parallel_map(&entries, |share| {
-            let decoded = share.iter().map(|(_, bytes)| serde_json::from_slice(bytes));
-            decoded.collect()
-        });
-
-        let mut rows = Vec::with_capacity(entries.len());
-        for ((key, bytes), value) in entries.into_iter().zip(values) {
-            match value {
-                Ok(value) => {
-                    let name = key.strip_prefix(prefix).unwrap_or(&key);
-                    rows.push((name.to_owned(), value));
-                }
-                Err(error) => self.set_aside(key, bytes, error).await,
-            }
-        }
-        Ok(rows)
-    }
-
-    async fn set_aside(&self, key: String, bytes: Vec<u8>, error: serde_json::Error) {
-        tracing::warn!(
-            "set aside the unreadable record {key:?} ({error}); it is rebuilt from the files"
-        );
-        let changes = vec![
-            Change::put(format!("{UNREADABLE}{key}"), bytes),
-            Change::delete(key),
-        ];
-        // If this fails, the record's next change overwrites it.
-        let _ = self.write(changes, Durability::Soon).await;
-    }
-
     /// Says whether every expectation held, and keeps track of whether the database takes writes.
     async fn write(
         &self,
@@ -210,6 +218,16 @@ impl Store {
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
         locked(&self.cache)
+    }
+}
+
+/// Thousands of records may name one server, and each has been read with a copy of its own.
+fn share_web_servers(record: &mut Record, known: &mut HashSet<Arc<ServerInstance>>) {
+    for server in &mut record.web_servers {
+        match known.get(server) {
+            Some(same) => *server = same.clone(),
+            None => _ = known.insert(server.clone()),
+        }
     }
 }
 

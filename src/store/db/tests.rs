@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::fs;
 
 use super::*;
-use crate::model::{Attempt, Draft, Issued, Request, Revision};
+use crate::model::{Attempt, Draft, EventKind, Issued, Request, Revision};
 use crate::os;
 use crate::plan::issuance::attempt;
 
@@ -111,7 +111,10 @@ async fn sled_and_the_map_behave_the_same() {
         let prefix = rng.choice(["", "a", "a/", "c"]).unwrap();
         assert_eq!(sled.read(key).await, map.read(key).await);
         assert_eq!(sled.scan(prefix).await, map.scan(prefix).await);
-        assert_eq!(sled.scan_after(key, 2).await, map.scan_after(key, 2).await);
+        assert_eq!(
+            sled.scan_after(prefix, key, 2).await,
+            map.scan_after(prefix, key, 2).await
+        );
     }
     assert_eq!(outcomes.len(), 2, "both conflicts and successes count");
 }
@@ -228,6 +231,27 @@ async fn an_unreadable_record_is_set_aside_and_stops_nothing() {
         Ok(Some(garbage))
     );
     assert_eq!(commit(&store, 1).await, Ok(()));
+}
+
+#[tokio::test]
+async fn every_record_and_event_is_read_however_many_pages_they_fill() {
+    let kv = Arc::default();
+    let store = load(&kv).await;
+    let count = 2 * tables::PAGE_LENGTH;
+    for number in 0..count {
+        let name = format!("c{number}").parse().unwrap();
+        let note = |draft: &mut Draft| draft.note(EventKind::Repair, "a test");
+        store.update(&name, Durability::Soon, note).await.unwrap();
+    }
+
+    let store = load(&kv).await;
+    let mut names = Vec::new();
+    let visit = |name, _| names.push(name);
+    store.for_each_event(visit).await.unwrap();
+
+    assert_eq!(store.names().len(), count);
+    assert_eq!(names.len(), count);
+    assert_eq!(HashSet::<_>::from_iter(names).len(), count);
 }
 
 #[tokio::test]

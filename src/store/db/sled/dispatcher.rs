@@ -31,8 +31,14 @@ pub struct Request {
 
 pub enum Operation {
     Read(String),
-    Scan { prefix: String },
-    ScanAfter { key: String, limit: usize },
+    Scan {
+        prefix: String,
+    },
+    ScanAfter {
+        prefix: String,
+        key: String,
+        limit: usize,
+    },
     Write(Vec<Change>, Durability),
 }
 
@@ -172,8 +178,8 @@ impl Operation {
             Self::Scan { prefix } => database
                 .read(|db| operations::scan(db, &prefix))
                 .map(Answer::Entries),
-            Self::ScanAfter { key, limit } => database
-                .read(|db| operations::scan_after(db, &key, limit))
+            Self::ScanAfter { prefix, key, limit } => database
+                .read(|db| operations::scan_after(db, &prefix, &key, limit))
                 .map(Answer::Entries),
             Self::Write(changes, _) => {
                 if database.write(changes)? {
@@ -187,7 +193,7 @@ impl Operation {
 
     fn length(&self) -> CallLength {
         match self {
-            Self::Scan { .. } => CallLength::Long,
+            Self::Scan { .. } | Self::ScanAfter { .. } => CallLength::Long,
             Self::Write(changes, _) if changes.len() > MANY_CHANGES => CallLength::Long,
             _ => CallLength::Short,
         }

@@ -91,10 +91,16 @@ impl KeyValue for Sled {
         Ok(self.ask(Operation::Scan { prefix }).await?.into_entries())
     }
 
-    async fn scan_after(&self, key: &str, limit: usize) -> Result<Vec<KeyValuePair>, StoreError> {
+    async fn scan_after(
+        &self,
+        prefix: &str,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<KeyValuePair>, StoreError> {
+        let prefix = prefix.to_owned();
         let key = key.to_owned();
-        let answer = self.ask(Operation::ScanAfter { key, limit }).await?;
-        Ok(answer.into_entries())
+        let scan = Operation::ScanAfter { prefix, key, limit };
+        Ok(self.ask(scan).await?.into_entries())
     }
 
     async fn write(

@@ -72,9 +72,27 @@ pub fn scan(db: &sled::Db, prefix: &str) -> sled::Result<Vec<KeyValuePair>> {
     db.scan_prefix(prefix).map(to_pair).collect()
 }
 
-pub fn scan_after(db: &sled::Db, key: &str, limit: usize) -> sled::Result<Vec<KeyValuePair>> {
-    let entries = db.range::<&str, _>((Bound::Excluded(key), Bound::Unbounded));
-    entries.take(limit).map(to_pair).collect()
+pub fn scan_after(
+    db: &sled::Db,
+    prefix: &str,
+    key: &str,
+    limit: usize,
+) -> sled::Result<Vec<KeyValuePair>> {
+    let start = if key < prefix {
+        Bound::Included(prefix)
+    } else {
+        Bound::Excluded(key)
+    };
+
+    let mut entries = Vec::new();
+    for entry in db.range::<&str, _>((start, Bound::Unbounded)).take(limit) {
+        let (key, value) = to_pair(entry)?;
+        if !key.starts_with(prefix) {
+            break;
+        }
+        entries.push((key, value));
+    }
+    Ok(entries)
 }
 
 /// By how much the changes would grow what `measure` gives, or `None` if an expectation fails.
