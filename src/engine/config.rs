@@ -55,7 +55,8 @@ pub(super) async fn read(
     let error = gathered.as_ref().err().cloned();
     shared.board.set_error(Topic::State, error);
 
-    let certificate_set = Arc::new(gathered.map_err(CommandOutcome::failure)?);
+    let (config, undeclared) = gathered.map_err(CommandOutcome::failure)?;
+    let certificate_set = Arc::new(CertificateSet::new(config, undeclared, Some(&earlier)));
     let _turn = locked(&SWITCH);
     put_to_work(shared, &certificate_set);
     Ok(certificate_set)

@@ -13,8 +13,9 @@ use crate::health::{Keeper, View};
 use crate::issuer::Registry;
 use crate::jobs::reconcile::revocations;
 use crate::jobs::{Context, RealEffects};
-use crate::model::Problem;
-use crate::plan::certificate_set::{CertificateSet, ManagedCertificate};
+use crate::model::{CertificateName, Problem, Record};
+use crate::os::sync::blocking;
+use crate::plan::certificate_set::{CertificateSet, DeclaredSet, ManagedCertificate};
 use crate::store::db::StoreError;
 use crate::store::files::{self, StateDir, snapshot};
 
@@ -39,18 +40,26 @@ impl Shared {
         keeper: Option<Keeper>,
     ) -> Result<Arc<Self>, StoreError> {
         let state = StateDir::new(&config.state_dir);
-        let store = files::open_store(&state).await?;
+        let declare = {
+            let config = config.clone();
+            blocking(move || Ok(DeclaredSet::of(config)))
+        };
+        let (store, declared) = tokio::join!(files::open_store(&state), declare);
+        let store = store?;
+        let declared = declared.map_err(StoreError::Failed)?;
+
         let solvers = Arc::new(Solvers::new(&config.http01, &config.tlsalpn01));
         let registry = Arc::new(Registry::new(state.clone()));
         let effects = Arc::new(RealEffects);
         let cx = Context::new(store, state, effects, solvers.clone(), registry.clone());
 
-        Self::around(cx, solvers, registry, config, keeper)
+        Self::new(cx, solvers, registry, declared, keeper)
             .await
             .map_err(StoreError::Failed)
     }
 
     /// Jobs reach the outside only through `cx`, so the simulation can bring its own.
+    #[cfg(test)]
     pub async fn around(
         cx: Context,
         solvers: Arc<Solvers>,
@@ -58,13 +67,25 @@ impl Shared {
         config: Arc<Config>,
         keeper: Option<Keeper>,
     ) -> Result<Arc<Self>, Problem> {
+        Self::new(cx, solvers, registry, DeclaredSet::of(config), keeper).await
+    }
+
+    async fn new(
+        cx: Context,
+        solvers: Arc<Solvers>,
+        registry: Arc<Registry>,
+        declared: DeclaredSet,
+        keeper: Option<Keeper>,
+    ) -> Result<Arc<Self>, Problem> {
+        let config = declared.config().clone();
         registry.configure(&config);
         // A full disk must not keep `status` from answering. The routine reports it.
         if let Err(error) = revocations::load(&cx).await {
             tracing::debug!("{error}");
         }
 
-        let certificate_set = gather_certificates(&cx, config, None).await?;
+        let (config, undeclared) = gather_certificates(&cx, config, None).await?;
+        let certificate_set = declared.complete(config, undeclared);
         let state = cx.state.clone();
         let last_run = cx
             .read_blocking(move || Ok(snapshot::written_at(&state)))
@@ -121,12 +142,13 @@ impl Shared {
     }
 }
 
-/// The certificates of this config, and all that the store and the files know.
+/// The config with what is found on this host, and the certificates that only the store or the
+/// files know.
 pub(super) async fn gather_certificates(
     cx: &Context,
     mut config: Arc<Config>,
     earlier: Option<&CertificateSet>,
-) -> Result<CertificateSet, Problem> {
+) -> Result<(Arc<Config>, Vec<(CertificateName, Arc<Record>)>), Problem> {
     let state = cx.state.clone();
     let mut names = cx.read_blocking(move || Ok(state.folders()?)).await?;
     names.extend(cx.store.names());
@@ -148,5 +170,5 @@ pub(super) async fn gather_certificates(
     };
     let (config, undeclared) = cx.read_blocking(guard).await?;
     let config = servers::add_to(cx, config, &undeclared, earlier).await;
-    Ok(CertificateSet::new(config, undeclared, earlier))
+    Ok((config, undeclared))
 }

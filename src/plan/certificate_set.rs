@@ -27,6 +27,9 @@ pub struct CertificateSet {
     claims: OnceLock<HashMap<PathBuf, CertificateName>>,
 }
 
+/// The part of a first set that needs only the config, and so can be made while the state is read.
+pub struct DeclaredSet(CertificateSet);
+
 /// A certificate that is declared, or that the state knows.
 #[derive(Clone, Debug)]
 pub struct ManagedCertificate {
@@ -56,30 +59,42 @@ impl CertificateSet {
         let none = Members::new();
         let earlier = earlier.map_or(&none, |earlier| &earlier.managed);
 
-        let declared = config.certificates.values();
-        let declared =
-            declared.map(|certificate| ManagedCertificate::declared(certificate, &config));
-        let undeclared = undeclared(&config, known, earlier).into_iter();
-        let undeclared = undeclared.map(|(name, file)| match file {
-            Some(file) => ManagedCertificate::set_aside(name, file, earlier),
-            None => ManagedCertificate::retired(name),
+        let mut set = Self::with_declared(config, earlier);
+        set.add_undeclared(known, earlier);
+        set
+    }
+
+    fn with_declared(config: Arc<Config>, earlier: &Members) -> Self {
+        let declared = config.certificates.iter().map(|(name, certificate)| {
+            let fresh = ManagedCertificate::declared(certificate, &config);
+            (name.clone(), fresh.or_same_in(earlier))
         });
 
-        let mut managed = Members::new();
-        let mut retired = Vec::new();
-        for fresh in declared.chain(undeclared) {
-            if fresh.config_status.is_retired() {
-                retired.push(fresh.name.clone());
-            }
-            managed.insert(fresh.name.clone(), fresh.or_same_in(earlier));
-        }
-
         Self {
+            managed: declared.collect(),
             config,
-            managed,
-            retired: Mutex::new(RetiredIndex::new(retired)),
+            retired: Mutex::new(RetiredIndex::new(Vec::new())),
             claims: OnceLock::new(),
         }
+    }
+
+    fn add_undeclared(
+        &mut self,
+        known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
+        earlier: &Members,
+    ) {
+        let mut retired = Vec::new();
+        for (name, file) in undeclared(&self.config, known, earlier) {
+            let fresh = match file {
+                Some(file) => ManagedCertificate::set_aside(name.clone(), file, earlier),
+                None => ManagedCertificate::retired(name.clone()),
+            };
+            if fresh.config_status.is_retired() {
+                retired.push(name.clone());
+            }
+            self.managed.insert(name, fresh.or_same_in(earlier));
+        }
+        self.retired = Mutex::new(RetiredIndex::new(retired));
     }
 
     /// The certificate that declares an output at this path.
@@ -116,18 +131,39 @@ impl CertificateSet {
     }
 }
 
+impl DeclaredSet {
+    pub fn of(config: Arc<Config>) -> Self {
+        Self(CertificateSet::with_declared(config, &Members::new()))
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.0.config
+    }
+
+    /// The same as [`CertificateSet::new`] with no earlier set. `config` may have been amended.
+    pub fn complete(
+        self,
+        config: Arc<Config>,
+        known: impl IntoIterator<Item = (CertificateName, Arc<Record>)>,
+    ) -> CertificateSet {
+        if !Arc::ptr_eq(self.config(), &config) {
+            drop(self);
+            return CertificateSet::new(config, known, None);
+        }
+
+        let Self(mut set) = self;
+        set.add_undeclared(known, &Members::new());
+        set
+    }
+}
+
 impl ManagedCertificate {
     pub fn sharing(&self) -> Option<&Sharing> {
         self.config_status.declaration()?.sharing.as_deref()
     }
 
     fn declared(certificate: &Arc<Certificate>, config: &Config) -> Self {
-        let mut declaration = Declaration::of(certificate, config);
-        // A server that is found or lost is no edit, and so ends no back-off.
-        if let Some(as_declared) = &certificate.discovery.declared {
-            declaration.settings = Declaration::of(as_declared, config).settings;
-        }
-
+        let declaration = Declaration::of(certificate, config);
         Self {
             name: certificate.name.clone(),
             config_status: ConfigStatus::Declared(Arc::new(declaration)),

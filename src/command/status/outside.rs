@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
+
 use super::check::{add_config_errors, check_files};
 use super::retirement::guard_retirement;
 use super::servers;
@@ -15,7 +17,7 @@ use crate::jobs::{Effects, RealEffects};
 use crate::model::{CertificateName, Problem, Record};
 use crate::os;
 use crate::os::sync::blocking;
-use crate::plan::certificate_set::{self, CertificateSet, ManagedCertificate};
+use crate::plan::certificate_set::{self, CertificateSet, DeclaredSet, ManagedCertificate};
 use crate::plan::forecast::{self, Before, Forecast};
 use crate::store::files::{StateDir, snapshot};
 use crate::web_server::{QUICK_SURVEY_LIMIT, SURVEY_LIMIT};
@@ -38,8 +40,7 @@ pub async fn view_from_outside(
     names: &[CertificateName],
     errors: KnownErrors,
 ) -> Result<View, Box<CommandOutcome>> {
-    let folder = state.clone();
-    let (mut view, declared) = blocking(move || read_snapshot(&folder, config))
+    let (mut view, declared) = read_snapshot(state, config)
         .await
         .map_err(CommandOutcome::failure)?;
     let certificates = match declared {
@@ -69,9 +70,11 @@ pub async fn view_from_outside(
 /// What `config` would do. It needs neither the lock nor the daemon, and writes nothing.
 pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast, Problem> {
     let folder = state.clone();
+    let (view, declared) = tokio::try_join!(blocking(move || read_view(&folder)), declare(config))?;
+
+    let folder = state.clone();
     let (mut view, certificate_set) = blocking(move || {
-        let view = read_view(&folder)?;
-        let certificate_set = certificate_set_for(&folder, config, &view);
+        let certificate_set = certificate_set_for(&folder, declared, &view);
         Ok((view, certificate_set))
     })
     .await?;
@@ -104,12 +107,31 @@ pub async fn forecast(state: &StateDir, config: Arc<Config>) -> Result<Forecast,
     Ok(forecast::forecast(&certificate_set, &before, os::now()))
 }
 
-/// The stored view, and the config's certificates if they are to be gone by. It blocks.
-fn read_snapshot(
+/// The stored view, and the config's certificates if they are to be gone by.
+async fn read_snapshot(
     state: &StateDir,
     config: Option<Arc<Config>>,
 ) -> Result<(View, Option<CertificateSet>), Problem> {
-    let mut view = read_view(state)?;
+    let folder = state.clone();
+    let read = blocking(move || read_view(&folder));
+    let (view, declared) = tokio::join!(read, OptionFuture::from(config.map(declare)));
+    let view = view?;
+    let declared = declared.transpose()?;
+
+    let folder = state.clone();
+    blocking(move || Ok(bring_up_to_date(&folder, view, declared))).await
+}
+
+async fn declare(config: Arc<Config>) -> Result<DeclaredSet, Problem> {
+    blocking(move || Ok(DeclaredSet::of(config))).await
+}
+
+/// It blocks.
+fn bring_up_to_date(
+    state: &StateDir,
+    mut view: View,
+    declared: Option<DeclaredSet>,
+) -> (View, Option<CertificateSet>) {
     let conditions = &mut view.conditions;
     conditions.looked_at = snapshot::written_at(state);
     // A process that was killed has left its name in the snapshot.
@@ -118,15 +140,15 @@ fn read_snapshot(
         .take_if(|keeper| state.lock_holder() != Some(keeper.pid));
 
     // A running daemon goes by its last good config, which the snapshot has.
-    let certificates = match config {
-        Some(config) if view.conditions.keeper.is_none() => {
-            let certificate_set = certificate_set_for(state, config, &view);
+    let certificates = match declared {
+        Some(declared) if view.conditions.keeper.is_none() => {
+            let certificate_set = certificate_set_for(state, declared, &view);
             view.conditions.config_errors = certificate_set.config_errors();
             Some(certificate_set)
         }
         _ => None,
     };
-    Ok((view, certificates))
+    (view, certificates)
 }
 
 /// The snapshot may be missing or behind, and the list of revocations is not. It blocks.
@@ -147,7 +169,7 @@ fn read_view(state: &StateDir) -> Result<View, Problem> {
 }
 
 /// The certificates of this config, and all that the snapshot and the folders know. It blocks.
-fn certificate_set_for(state: &StateDir, mut config: Arc<Config>, view: &View) -> CertificateSet {
+fn certificate_set_for(state: &StateDir, declared: DeclaredSet, view: &View) -> CertificateSet {
     let mut known = Vec::new();
     for name in state.folders().unwrap_or_default() {
         if !view.certificates.contains_key(&name) {
@@ -158,8 +180,9 @@ fn certificate_set_for(state: &StateDir, mut config: Arc<Config>, view: &View) -
         known.push((name.clone(), entry.record.clone()));
     }
 
+    let mut config = declared.config().clone();
     guard_retirement(&mut config, state, &known);
-    CertificateSet::new(config, known, None)
+    declared.complete(config, known)
 }
 
 fn certificates_of(view: &View) -> Certificates {

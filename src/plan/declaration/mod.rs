@@ -321,6 +321,10 @@ fn windows(certificate: &Certificate) -> BTreeMap<String, ReloadWindow> {
 /// part of what a target should hold, so an upgrade then counts as an edit that changed nothing:
 /// what was failing is retried once without its back-off, and the early warning runs again.
 fn settings(certificate: &Certificate, config: &Config) -> Fingerprint {
+    // A server that is found or lost is no edit, and so ends no back-off.
+    let as_declared = certificate.discovery.declared.as_deref();
+    let certificate = as_declared.unwrap_or(certificate);
+
     // A section that is only renamed, or moved to another file, has the same settings.
     let mut anonymous = certificate.clone();
     anonymous.file = Path::new("").into();
