@@ -50,6 +50,7 @@ pub(super) async fn read(
     shared.board.set_config_errors(Vec::new());
     log_new_warnings(&config, &earlier.config);
     keep_state_dir(shared, &mut config, &earlier.config);
+    share_unchanged(&mut config, &earlier.config);
 
     let gathered = gather_certificates(cx, Arc::new(config), Some(&earlier)).await;
     let error = gathered.as_ref().err().cloned();
@@ -95,6 +96,18 @@ fn keep_state_dir(shared: &Shared, config: &mut Config, earlier: &Config) {
     tracing::warn!("{warning}");
     shared.board.set_warning(Topic::Restart, Some(warning));
     config.state_dir.clone_from(&earlier.state_dir);
+}
+
+/// A certificate that has not changed goes on with its earlier section, so a second copy of that
+/// would only take memory.
+fn share_unchanged(config: &mut Config, earlier: &Config) {
+    for (name, certificate) in &mut config.certificates {
+        if let Some(before) = earlier.certificates.get(name)
+            && before.as_declared() == certificate
+        {
+            *certificate = before.as_declared().clone();
+        }
+    }
 }
 
 fn put_to_work(shared: &Shared, certificate_set: &Arc<CertificateSet>) {
