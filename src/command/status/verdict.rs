@@ -1,5 +1,6 @@
 //! A command's exit code comes from the same verdicts as `status`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::board::Board;
@@ -52,9 +53,10 @@ pub fn judge_command(
         .map(|(name, _)| name.clone())
         .collect();
 
+    let renewed: HashSet<_> = outcome.renewed.iter().collect();
     let healthy = report.declared().filter(|health| health.state.is_healthy());
     for Health { name, .. } in healthy {
-        if !outcome.renewed.contains(name) && is_force_unmet(&view, name, asked, now) {
+        if !renewed.contains(name) && is_force_unmet(&view, name, asked, now) {
             let problem = Problem::new(format!("{name} was not renewed"));
             let fix = format!("run `certkeeper renew --force {name}` again");
             outcome.problems.push(problem.with_fix(fix));

@@ -26,6 +26,7 @@ use super::StateDir;
 use crate::model::{CertificateName, Timestamp};
 use crate::os::file;
 use crate::os::file::{Access, At, FileError};
+use crate::os::sync::parallel_map;
 
 const MAIN: &str = "status.json";
 const CHANGES: &str = "status-changes.json";
@@ -42,7 +43,7 @@ const CHANGED_SHARE: usize = 8;
 
 /// Facts of which most belong to one certificate each.
 pub trait ByCertificate: Serialize + DeserializeOwned + Hash {
-    type Entry: Hash;
+    type Entry: Hash + Sync;
 
     fn entries(&mut self) -> &mut BTreeMap<CertificateName, Self::Entry>;
 }
@@ -108,8 +109,10 @@ pub fn write_latest(
     }
 
     let entries = mem::take(facts.entries());
-    let digests_of = |(name, entry)| [digests.of(name), digests.of(entry)];
-    let certificates: Vec<_> = entries.iter().map(digests_of).collect();
+    let certificates = parallel_map(&Vec::from_iter(&entries), |share| {
+        let digests_of = |&(name, entry)| [digests.of(name), digests.of(entry)];
+        share.iter().map(digests_of).collect()
+    });
     let whole = digests.of(&(&facts, &certificates));
     *facts.entries() = entries;
 
@@ -140,7 +143,8 @@ pub fn read_latest<T: ByCertificate>(state: &StateDir) -> Result<Option<T>, File
     let Some(main) = file::if_present(file::read(&state.path().join(MAIN), LIMIT))? else {
         return Ok(None);
     };
-    let Ok(mut facts) = serde_json::from_slice::<T>(&main) else {
+    // Checking the encoding of the whole is much faster than that of each string.
+    let Ok(Ok(mut facts)) = str::from_utf8(&main).map(serde_json::from_str::<T>) else {
         return Ok(None);
     };
 
