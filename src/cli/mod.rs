@@ -45,8 +45,11 @@ pub fn main() -> ExitCode {
     log::start(&cli.log, log_level(&cli.command));
     signals::survive_file_size_limit();
 
-    // The invocation ends here, so that the state is given up before an error is printed.
-    let result = run(cli.command, &Invocation::new(cli.config, &Terminal));
+    let invocation = Invocation::new(cli.config, &Terminal);
+    let result = run(cli.command, &invocation);
+    // The state is given up before an error is printed.
+    invocation.end();
+
     let exit = result.unwrap_or_else(|error| {
         output::error(&error);
         error.exit()

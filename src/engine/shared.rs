@@ -108,6 +108,11 @@ impl Shared {
         self.board.certificate_set()
     }
 
+    /// Keeps the bulk of the memory allocated, but neither the store nor anything else open.
+    pub fn hold_memory(&self) -> impl Send + use<> {
+        (self.certificate_set(), self.cx.store.records())
+    }
+
     pub(super) fn all_certificates(&self) -> Vec<Arc<ManagedCertificate>> {
         self.certificate_set().managed.values().cloned().collect()
     }

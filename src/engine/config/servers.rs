@@ -24,7 +24,10 @@ pub(in crate::engine) async fn add_to(
 ) -> Arc<Config> {
     let (known, limit) = match earlier {
         Some(earlier) => (earlier.config.survey.clone(), SURVEY_LIMIT),
-        None => (Arc::new(remembered(cx)), QUICK_SURVEY_LIMIT),
+        None => {
+            let remembered = Survey::remembered(cx.store.records());
+            (Arc::new(remembered), QUICK_SURVEY_LIMIT)
+        }
     };
     let survey = survey(cx, &config, undeclared, known, limit).await;
     found::with_servers(config, survey)
@@ -53,14 +56,6 @@ pub(in crate::engine) async fn refresh(shared: &Shared) -> Arc<CertificateSet> {
         }
     }
     shared.certificate_set()
-}
-
-fn remembered(cx: &Context) -> Survey {
-    let names = cx.store.names().into_iter();
-    Survey::remembered(names.map(|name| {
-        let record = cx.store.record(&name);
-        (name, record)
-    }))
 }
 
 async fn survey(

@@ -152,9 +152,5 @@ fn complete(list: Revocations) -> RevocationFile {
 }
 
 fn records(cx: &Context) -> BTreeMap<CertificateName, Arc<Record>> {
-    let with_record = |name| {
-        let record = cx.store.record(&name);
-        (name, record)
-    };
-    cx.store.names().into_iter().map(with_record).collect()
+    cx.store.records().into_iter().collect()
 }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::by_path::{blocking_at, turn_at};
 pub use self::keyed::KeyedMutex;
-pub use self::threads::{DedicatedThread, parallel_map};
+pub use self::threads::{DedicatedThread, free_in_background, parallel_map};
 pub use self::turns::Turns;
 use crate::model::Problem;
 

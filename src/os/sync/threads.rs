@@ -1,4 +1,4 @@
-//! Two ways for code that already blocks to use other threads: one saves memory, the other time.
+//! Ways for code that is not async to use other threads, to save memory or time.
 
 use std::sync::{Mutex, mpsc};
 use std::{io, thread};
@@ -86,6 +86,13 @@ pub fn parallel_map<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R>
         }
         results
     })
+}
+
+/// Frees a large value without waiting for that. It must hold nothing but memory, since the process
+/// may end first.
+pub fn free_in_background(value: impl Send + 'static) {
+    // If no thread can be started, it is freed here.
+    let _ = thread::Builder::new().spawn(move || drop(value));
 }
 
 #[cfg(test)]

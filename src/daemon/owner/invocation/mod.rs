@@ -12,6 +12,7 @@ mod turn;
 pub mod wait;
 
 use std::cell::RefCell;
+use std::mem;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +33,7 @@ use crate::daemon::discovery;
 use crate::engine::Shared;
 use crate::model::Timestamp;
 use crate::os;
+use crate::os::sync::free_in_background;
 use crate::store::files::{StateDir, StateLock};
 
 /// How long a command waits for a lock whose holder does not answer: a backup, a restore, or a
@@ -60,6 +62,11 @@ impl Invocation {
             loaded: RefCell::default(),
             helper: Helper::default(),
         }
+    }
+
+    /// For a process that is about to end, and need not free a large config piece by piece.
+    pub fn end(self) {
+        mem::forget(self.loaded.take());
     }
 
     /// Reads the config afresh.
@@ -181,6 +188,10 @@ impl Invocation {
 
         let shared = self.open(&lock).await?;
         let (outcome, _) = shared.read(submission.request).await;
+
+        let memory = shared.hold_memory();
+        drop(shared);
+        free_in_background(memory);
         Ok(outcome)
     }
 

@@ -18,7 +18,7 @@ use crate::engine::{Handle, Mode};
 use crate::model::Problem;
 use crate::monitor;
 use crate::os::signals::Signals;
-use crate::os::sync::blocking;
+use crate::os::sync::{blocking, free_in_background};
 use crate::store::files::{StateDir, StateLock};
 
 /// Often enough for the spinner to look alive.
@@ -106,7 +106,10 @@ async fn own<T, F: Future<Output = T>>(
         result = work_and_drain(&mut owner, work) => Some(result),
         _ = signals.next() => None,
     };
+
+    let memory = owner.handle().shared().hold_memory();
     owner.close().await;
+    free_in_background(memory);
     Ok(result)
 }
 
