@@ -117,6 +117,17 @@ impl CertificateSet {
         locked(&self.retired).find(declaration, record, record_of, now)
     }
 
+    /// The retired certificates that have only their files, and so cannot be found as predecessors.
+    pub fn retired_without_record(
+        &self,
+        has_record: impl Fn(&CertificateName) -> bool,
+    ) -> Vec<Arc<ManagedCertificate>> {
+        let retired = locked(&self.retired);
+        let lost = retired.unsettled().iter().filter(|name| !has_record(name));
+        lost.filter_map(|name| self.managed.get(name).cloned())
+            .collect()
+    }
+
     /// One line for each file that is set aside.
     pub fn config_errors(&self) -> Vec<String> {
         self.config.set_aside.iter().map(describe).collect()

@@ -142,6 +142,11 @@ impl Host {
                 self.world.now() < limit,
                 "it has not recovered: {complaint}: {report:#?}"
             );
+            if self.world.facts().stuck.is_some() {
+                // The others may wait for what is stuck to reach its deadline, which no jump brings
+                // nearer.
+                sleep(HOUR / 6).await;
+            }
             self.jump();
         }
     }

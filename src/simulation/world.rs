@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::pending;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -221,6 +222,20 @@ impl World {
             let share = self.facts().rng.f64().powi(4);
             self.wait(longest.mul_f64(share)).await;
         }
+    }
+
+    /// A call that the process leaves behind is as good as a failed write.
+    pub async fn may_hang_in_disk(&self, longest: Duration) {
+        struct Unanswered<'a>(&'a World);
+        impl Drop for Unanswered<'_> {
+            fn drop(&mut self) {
+                self.0.facts().failed_writes += 1;
+            }
+        }
+
+        let call = Unanswered(self);
+        self.may_hang("hung disk", 250, longest).await;
+        mem::forget(call);
     }
 
     /// Fails with `error` one time in `odds`.

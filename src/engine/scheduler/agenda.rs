@@ -74,7 +74,7 @@ impl CertificateState {
 
     fn update_options(&mut self, now: Timestamp) {
         self.options.once = self.is_in_pass();
-        self.options.is_checking = self.check.running.is_some();
+        self.options.is_checking = self.check.running.is_some() || self.check.hung > 0;
 
         let is_due =
             |at: &mut Timestamp| *at <= now || at.since(now).as_secs() > FARTHEST_RECHECK_SECS;
@@ -205,7 +205,11 @@ impl CertificateState {
         let Some(current) = record.usable().filter(|current| current.not_after > now) else {
             return;
         };
-        let is_issuing = agenda.ready.contains(&Work::Issue)
+        // A step that starts beside a check would take its test responses for leftovers.
+        let is_issuing = agenda
+            .ready
+            .iter()
+            .any(|work| work.lane() == Lane::Issuance)
             || !self.is_idle(Lane::Issuance)
             || record.attempt.is_some()
             || record.failure.is_some();

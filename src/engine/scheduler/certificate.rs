@@ -102,7 +102,9 @@ pub(super) struct InspectionState {
     pub is_outdated: bool,
     /// The last inspection took too long, but did end.
     pub was_slow: bool,
-    /// When the record was last known to agree with the files.
+    pub began_at: Option<Timestamp>,
+    /// When the record was last known to agree with the files: at the beginning of the last
+    /// inspection that has ended.
     pub done_at: Option<Timestamp>,
     /// The commands that wait for the next inspection.
     pub next_for: Vec<CommandId>,
@@ -121,6 +123,8 @@ pub(super) struct FailedInspection {
 pub(super) struct CheckState {
     pub queued: Option<Urgency>,
     pub running: Option<Urgency>,
+    /// How many checks that were given up may still publish test responses.
+    pub hung: u8,
     /// A pass checks only once.
     pub is_done_for_pass: bool,
     /// A pass wants a check when the running one has ended.

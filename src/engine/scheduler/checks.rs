@@ -26,14 +26,14 @@ pub(super) struct CheckQueue {
 enum RunningBatch {
     For(Vec<CertificateName>),
     /// It hangs, and its certificates have gone on without it.
-    GivenUp,
+    GivenUp(Vec<CertificateName>),
 }
 
 impl CheckQueue {
     /// No command can have its checks while the batch of an earlier one still hangs.
     pub(super) fn can_start(&self) -> bool {
         let awaited = self.running.get(&Urgency::Awaited);
-        !matches!(awaited, Some(RunningBatch::GivenUp))
+        !matches!(awaited, Some(RunningBatch::GivenUp(_)))
     }
 
     pub(super) fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
@@ -113,8 +113,10 @@ impl Scheduler {
         if urgency == Urgency::Routine {
             self.checks.rest = Some(Wait::new(turn.now, REST));
         }
-        let Some(RunningBatch::For(names)) = self.checks.running.remove(&urgency) else {
-            return;
+        let names = match self.checks.running.remove(&urgency) {
+            Some(RunningBatch::For(names)) => names,
+            Some(RunningBatch::GivenUp(names)) => return self.hung_checks_ended(&names, turn),
+            None => return,
         };
         let unsaved = BTreeSet::from_iter(match outcome {
             JobOutcome::Checked { unsaved } => unsaved,
@@ -137,16 +139,26 @@ impl Scheduler {
 
     /// No command waits for checks that are stuck, and their certificates go on.
     pub(super) fn give_up_checks(&mut self, urgency: Urgency, turn: &mut Turn<'_>) {
-        let Some(batch) = self.checks.running.get_mut(&urgency) else {
+        let Some(RunningBatch::For(names)) = self.checks.running.get(&urgency) else {
             return;
         };
-        let RunningBatch::For(names) = std::mem::replace(batch, RunningBatch::GivenUp) else {
-            return;
-        };
+        let names = names.clone();
+        let batch = RunningBatch::GivenUp(names.clone());
+        self.checks.running.insert(urgency, batch);
 
         for name in &names {
             if let Some(certificate) = self.certificates.get_mut(name) {
                 certificate.check.running = None;
+                certificate.check.hung += 1;
+            }
+            self.consider(name, turn);
+        }
+    }
+
+    fn hung_checks_ended(&mut self, names: &[CertificateName], turn: &mut Turn<'_>) {
+        for name in names {
+            if let Some(certificate) = self.certificates.get_mut(name) {
+                certificate.check.hung = certificate.check.hung.saturating_sub(1);
             }
             self.consider(name, turn);
         }

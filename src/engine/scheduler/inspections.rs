@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::certificate::{FailedInspection, StuckJob};
 use super::event::{Action, Inspected, JobOutcome, internal_error};
 use super::faults::next_backoff;
-use super::job::{BatchId, CommandId, HostJob, Job, Subject};
+use super::job::{BatchId, CommandId, HostJob, Job, Lane, Subject};
 use super::{Scheduler, Turn};
 use crate::jobs::reconcile::batch;
 use crate::model::{CertificateName, Timestamp};
@@ -117,9 +117,12 @@ impl Scheduler {
         }
 
         if certificate.is_changing_files() || certificate.has_hung_files() {
-            // The record already says that work is under way, or why it is stuck, so nobody need
-            // wait. But a command has not written that yet, so a reader waits for it.
-            let readers_wait = certificate.changing > 0 && !certificate.has_hung_files();
+            // A hook may take minutes, and the record says that it is pending. Of a command or a
+            // write it may say nothing, so a reader waits for those.
+            let is_writing =
+                certificate.running(Lane::Files).is_some() && certificate.stuck.is_empty();
+            let readers_wait =
+                is_writing || (certificate.changing > 0 && !certificate.has_hung_files());
             for id in std::mem::take(&mut certificate.inspection.next_for) {
                 if readers_wait && self.commands.is_reader(id) {
                     certificate.inspection.next_for.push(id);
@@ -168,6 +171,7 @@ impl Scheduler {
             let inspection = &mut certificate.inspection;
             inspection.is_wanted = false;
             inspection.is_running = true;
+            inspection.began_at = Some(turn.now);
             inspection.running_for = std::mem::take(&mut inspection.next_for);
             batch.push(certificate.managed.clone());
         }
@@ -207,7 +211,7 @@ impl Scheduler {
                 inspection.is_required = false;
                 inspection.was_slow = false;
                 inspection.failure = None;
-                inspection.done_at = Some(turn.now);
+                inspection.done_at = inspection.began_at;
             }
             Inspected::Outdated => {
                 inspection.is_wanted = true;

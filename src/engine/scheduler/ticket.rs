@@ -8,6 +8,7 @@ use crate::config::{Certificate, Concurrency, Method};
 use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{CertificateName, Command, Fingerprint, Record, Stage, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery;
 
 /// The most orders at once at a CA whose `concurrency` nobody has fixed. It is high, since the
 /// issuer begins only as many as are of use, and sends fewer requests as soon as the CA refuses one.
@@ -103,7 +104,7 @@ impl Ticket {
             locks: certificate.map_or_else(Vec::new, |certificate| locks(certificate, work)),
             server: answering.and_then(server_need),
             uses_port: answering.is_some_and(|certificate| !ports::needed(certificate).is_empty()),
-            delays: certificate.map_or_else(Vec::new, |certificate| delays(certificate, work)),
+            delays: delays(managed, record, work),
             settings: settings(managed),
         }
     }
@@ -232,8 +233,14 @@ fn server_need(certificate: &Certificate) -> Option<ServerNeed> {
 }
 
 /// `after` follows the installation, so that the server starts with the new certificate.
-/// `after_order` follows the deploy hooks too, as certbot's post hook does.
-fn delays(certificate: &Certificate, work: Work) -> Vec<Fingerprint> {
+/// `after_order` follows the deploy hooks too, as certbot's post hook does. It waits only for their
+/// first try, or a hook that keeps failing could keep a firewall open.
+fn delays(managed: &ManagedCertificate, record: &Record, work: Work) -> Vec<Fingerprint> {
+    let declaration = managed.config_status.declaration();
+    let (Some(certificate), Some(declaration)) = (&managed.certificate, declaration) else {
+        return Vec::new();
+    };
+
     let after_order = order_hooks::closing_commands(certificate);
     match work {
         Work::Issue | Work::DryRun | Work::Answer | Work::Files => {
@@ -241,7 +248,9 @@ fn delays(certificate: &Certificate, work: Work) -> Vec<Fingerprint> {
             let commands = after.chain(&after_order);
             commands.map(Command::fingerprint).collect()
         }
-        Work::Hook => after_order.iter().map(Command::fingerprint).collect(),
+        Work::Hook if delivery::has_untried_hook(declaration, record) => {
+            after_order.iter().map(Command::fingerprint).collect()
+        }
         _ => Vec::new(),
     }
 }

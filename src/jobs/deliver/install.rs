@@ -121,8 +121,13 @@ async fn write_folder(
     let record = record.clone();
 
     cx.save_owned(&certificate.name).await?;
+    // A rename copies its revisions under this lock.
+    let _lock = cx.ledgers.lock(certificate.name.clone()).await;
     cx.write_blocking(move || {
         if record.current.is_none() {
+            if folder.highest_revision()? > record.counter {
+                return Err(Problem::new("a revision has overtaken the placeholder"));
+            }
             ensure_placeholder(&folder, &certificate, now)?;
         }
         switch_to_current(&folder, &certificate, &record)?;

@@ -90,7 +90,7 @@ pub async fn store(
         .cx
         .store
         .try_update(job.name(), Durability::Soon, |draft| {
-            chain::note_end_in_holdings(draft);
+            chain::note_flaw_in_holdings(draft);
             attempt::commit(draft, planned, &issued, trust)?;
             draft.chain = Some(facts.clone());
             Ok(())

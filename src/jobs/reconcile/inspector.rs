@@ -121,7 +121,7 @@ impl Inspector {
             if self.may_read_key_file(certificate) {
                 external::reconcile(&mut record, certificate, &folder, self.now);
             }
-            self.inspect_trust(&mut record, certificate, &folder);
+            self.inspect_trust(&mut record, certificate, declaration, &folder);
             chains::reconcile(&mut record, certificate, &self.state, self.now);
             repairs.extend(self.inspect_outputs(&mut record, certificate, declaration));
             held::reconcile(
@@ -180,7 +180,13 @@ impl Inspector {
     }
 
     /// A bundle or a certificate that cannot be read leaves the record as it is.
-    fn inspect_trust(&mut self, record: &mut Record, certificate: &Certificate, folder: &Folder) {
+    fn inspect_trust(
+        &mut self,
+        record: &mut Record,
+        certificate: &Certificate,
+        declaration: &Declaration,
+        folder: &Folder,
+    ) {
         let Some(current) = &record.current else {
             return;
         };
@@ -202,7 +208,7 @@ impl Inspector {
             Some(SigningRoot::NotChecked)
         };
         if let Some(root) = root {
-            reconcile::trust::reconcile(record, bundle.fingerprint, root, self.now);
+            reconcile::trust::reconcile(record, declaration, bundle.fingerprint, root, self.now);
         }
     }
 

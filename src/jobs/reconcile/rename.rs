@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::owned;
+use super::{inspector, owned};
 use crate::jobs::{Context, JobError};
 use crate::model::{
     Attempt, CertificateName, EventKind, Outdated, OwnedResources, Problem, Record,
@@ -72,6 +72,8 @@ pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), J
         return Ok(());
     }
 
+    rebuild_retired(cx).await?;
+
     let name = &managed.name;
     let lock = cx.ledgers.lock(name.clone()).await;
     let Some(takeover) = decide(cx, managed) else {
@@ -97,6 +99,21 @@ pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), J
             pass_on(&mut draft.owned);
         });
     Ok(owned::change_ledger(cx, &predecessor.name, pass_on, in_store).await?)
+}
+
+/// After a lost store, a predecessor is known only once its files have been read.
+async fn rebuild_retired(cx: &Context) -> Result<(), JobError> {
+    let Some(set) = cx.certificate_set() else {
+        return Ok(());
+    };
+
+    for retired in set.retired_without_record(|name| cx.store.knows(name)) {
+        // A folder that cannot be read must not stop every new certificate.
+        if let Err(JobError::Store(error)) = inspector::reconcile_one(cx, &retired).await {
+            return Err(error.into());
+        }
+    }
+    Ok(())
 }
 
 fn is_vacant(cx: &Context, managed: &ManagedCertificate) -> bool {

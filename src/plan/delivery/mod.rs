@@ -19,7 +19,9 @@ use std::path::PathBuf;
 
 use self::holding::is_newly_found;
 pub use self::holding::{Evidence, Holding, holdings, in_use_until, is_unexamined};
-pub use self::pending::{PendingDelivery, PendingReload, is_pending, pending, retry_state, wanted};
+pub use self::pending::{
+    PendingDelivery, PendingReload, has_untried_hook, is_pending, pending, retry_state, wanted,
+};
 pub use self::retire::is_retiring;
 pub use self::window::{ReloadTime, in_zone_of_last_run, missed_window, reload_time};
 use super::{Declaration, Due, Facts, Next, renewal};
@@ -122,7 +124,12 @@ impl Planner<'_> {
         }
 
         plan.hook = self.hook();
-        if self.has_untried_hook() {
+        // A hook may copy the files that a service reads, so services wait until each has had its
+        // try.
+        if self
+            .pending_at(Stage::Hook)
+            .any(|hook| hook.is_untried(self.facts.record))
+        {
             return plan;
         }
 
@@ -167,12 +174,6 @@ impl Planner<'_> {
             .fold(Next::Nothing, |next, hook| {
                 next.or(|| Next::when(due(hook), || hook.clone()))
             })
-    }
-
-    /// A hook may copy the files that a service reads, so services wait until each has had its try.
-    fn has_untried_hook(&self) -> bool {
-        self.pending_at(Stage::Hook)
-            .any(|hook| hook.failures(self.facts.record).is_none())
     }
 
     fn reloads(&self) -> Vec<PendingReload> {

@@ -31,6 +31,10 @@ impl PendingDelivery {
     pub fn failures<'a>(&self, record: &'a Record) -> Option<&'a RetryState> {
         retry_state(record, &self.target).filter(|retry| retry.inputs == self.inputs)
     }
+
+    pub(super) fn is_untried(&self, record: &Record) -> bool {
+        self.failures(record).is_none()
+    }
 }
 
 /// The scheduler gathers these for each service, so that one reload serves many certificates.
@@ -45,6 +49,11 @@ pub fn pending(declaration: &Declaration, record: &Record) -> Vec<PendingDeliver
     let mut deliveries = wanted(declaration, record);
     deliveries.retain(|delivery| is_pending(record, delivery));
     deliveries
+}
+
+pub fn has_untried_hook(declaration: &Declaration, record: &Record) -> bool {
+    let mut pending = pending(declaration, record).into_iter();
+    pending.any(|delivery| delivery.target.stage() == Stage::Hook && delivery.is_untried(record))
 }
 
 pub fn is_pending(record: &Record, wanted: &PendingDelivery) -> bool {

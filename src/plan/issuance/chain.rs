@@ -43,17 +43,22 @@ pub fn valid_until(record: &Record) -> Option<Timestamp> {
 }
 
 /// For a revision that is about to be replaced: a target that goes on holding it has only until
-/// its issuer ends.
-pub fn note_end_in_holdings(record: &mut Record) {
-    let Some(ChainFlaw::EndsEarly { at, .. }) = flaw(record) else {
+/// its issuer ends, and waits for no window if it lacks one.
+pub fn note_flaw_in_holdings(record: &mut Record) {
+    let Some(flaw) = flaw(record).cloned() else {
         return;
     };
-    let end = Some(*at);
     let leaf = record.installed_leaf();
 
-    for delivery in record.deliveries.values_mut() {
-        if delivery.certificate == leaf {
-            delivery.in_use_until = delivery.in_use_until.min(end);
+    for (target, delivery) in record.deliveries.iter_mut() {
+        if delivery.certificate != leaf {
+            continue;
+        }
+        match flaw {
+            ChainFlaw::EndsEarly { at, .. } => {
+                delivery.in_use_until = delivery.in_use_until.min(Some(at));
+            }
+            ChainFlaw::MissingIssuer { .. } => delivery.is_urgent |= target.service().is_some(),
         }
     }
 }
@@ -140,7 +145,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::model::Fingerprint;
+    use crate::model::{Fingerprint, TargetId};
     use crate::plan::Due;
     use crate::plan::issuance::need;
     use crate::plan::tests::{DAY, Scene};
@@ -157,6 +162,29 @@ mod tests {
             flaw: Some(Box::new(flaw)),
         });
         scene
+    }
+
+    #[test]
+    fn a_service_that_holds_a_chain_without_its_issuer_waits_for_no_window() {
+        let service = TargetId::Service("app".into());
+        let missing = ChainFlaw::MissingIssuer {
+            subject: "CN=sub".into(),
+        };
+
+        for (flaw, expected) in [(Some(missing), true), (None, false)] {
+            let mut record = with_issuer_until(DAY).record;
+            record.chain.as_mut().unwrap().flaw = flaw.map(Box::new);
+            let leaf = record.installed_leaf();
+            record
+                .deliveries
+                .entry(service.clone())
+                .or_default()
+                .certificate = leaf;
+
+            note_flaw_in_holdings(&mut record);
+
+            assert_eq!(record.deliveries[&service].is_urgent, expected);
+        }
     }
 
     #[test]

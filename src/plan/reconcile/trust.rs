@@ -2,6 +2,8 @@
 
 use crate::config::{Certificate, Issuer, Output};
 use crate::model::{Fingerprint, Record, ReissueReason, Timestamp};
+use crate::plan::Declaration;
+use crate::plan::issuance::wishes::waive_windows;
 
 /// Whether a new bundle holds the root that signed the current revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +38,21 @@ pub fn must_hold_signing_root(record: &Record, issuer: &Issuer) -> bool {
 }
 
 /// Takes a new bundle, which makes its deliveries pending. A valid revision that the bundle no
-/// longer vouches for is issued again.
-pub fn reconcile(record: &mut Record, bundle: Fingerprint, root: SigningRoot, now: Timestamp) {
+/// longer vouches for is issued again, and no window keeps it in use.
+pub fn reconcile(
+    record: &mut Record,
+    declaration: &Declaration,
+    bundle: Fingerprint,
+    root: SigningRoot,
+    now: Timestamp,
+) {
     let current = record.current.as_ref();
     let is_valid = current.is_some_and(|current| current.not_after > now);
     match root {
-        SigningRoot::Missing if is_valid => record.reissue_reason = Some(ReissueReason::RootLost),
+        SigningRoot::Missing if is_valid => {
+            record.reissue_reason = Some(ReissueReason::RootLost);
+            waive_windows(record, Some(declaration));
+        }
         SigningRoot::Missing | SigningRoot::InBundle => record.reissue_reason = None,
         SigningRoot::NotChecked => {}
     }
@@ -83,11 +94,21 @@ mod tests {
             (root_lost, SigningRoot::InBundle, DAY, None),
             (key_lost, SigningRoot::NotChecked, DAY, key_lost),
         ] {
-            let mut record = installed(&declared("").declaration, 1);
+            let service = "services = 'app'\n[service.app]\ncommand = 'x'\nwindow = '02:00-04:00'";
+            let declaration = declared(service).declaration;
+            let mut record = installed(&declaration, 1);
             record.reissue_reason = before;
 
-            reconcile(&mut record, Fingerprint::of("new"), root, now() + age);
+            reconcile(
+                &mut record,
+                &declaration,
+                Fingerprint::of("new"),
+                root,
+                now() + age,
+            );
 
+            let is_urgent = record.deliveries.iter().any(|(_, reload)| reload.is_urgent);
+            assert_eq!(is_urgent, expected == root_lost, "{root:?} after {age:?}");
             assert_eq!(record.reissue_reason, expected, "{root:?} after {age:?}");
             assert_eq!(record.trust, Some(Fingerprint::of("new")));
         }

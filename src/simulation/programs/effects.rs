@@ -173,7 +173,7 @@ impl Programs {
     async fn use_disk(&self, fault: &'static str, error: &str) -> Result<(), Problem> {
         let world = &self.world;
         world.latency().await;
-        world.may_hang("hung disk", 250, 20 * MINUTE).await;
+        world.may_hang_in_disk(20 * MINUTE).await;
 
         let result = world.may_fail(fault, 200, error);
         result.inspect_err(|_| world.facts().failed_writes += 1)

@@ -111,7 +111,7 @@ fn a_reader_waits_for_an_inspection_unless_a_recent_one_will_do() {
 }
 
 #[test]
-fn the_time_of_the_last_inspection_is_kept_until_the_next_has_ended() {
+fn an_inspection_counts_once_it_has_ended_and_from_its_beginning() {
     let mut host = idle_daemon();
     let earlier = host.now;
 
@@ -119,8 +119,10 @@ fn the_time_of_the_last_inspection_is_kept_until_the_next_has_ended() {
     refresh(&mut host, None);
     assert_eq!(host.scheduler.inspected_at(&name("web")), Some(earlier));
 
+    let began = host.now;
+    host.now = began + SECOND;
     host.settle();
-    assert_eq!(host.scheduler.inspected_at(&name("web")), Some(host.now));
+    assert_eq!(host.scheduler.inspected_at(&name("web")), Some(began));
 }
 
 #[test]

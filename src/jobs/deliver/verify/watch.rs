@@ -13,7 +13,7 @@ use crate::jobs::Context;
 use crate::jobs::chains::{ServedFault, served_fault};
 use crate::model::{Fingerprint, Issued, Problem, Revision, Stage};
 use crate::pki::Leaf;
-use crate::plan::delivery::search::Presence;
+use crate::plan::delivery::search::{OwnPort, Presence};
 use crate::plan::delivery::verification::{Polling, Probe, Staleness};
 use crate::store::files::Folder;
 
@@ -106,7 +106,7 @@ impl<'a> Watcher<'a> {
                 Err(mut failure) => {
                     if matches!(failure, VerifyFailure::NoCertificate(_)) {
                         let is_time_to_ask = polling.is_first_round() || polling.is_last_round();
-                        if is_time_to_ask && self.is_any_stopped(may_be_stopped).await {
+                        if is_time_to_ask && self.is_any_stopped(may_be_stopped, probes).await {
                             return Watched::Stopped;
                         }
                         failure = last_wrong_answer.take().unwrap_or(failure);
@@ -244,24 +244,29 @@ impl<'a> Watcher<'a> {
         revisions.get(&leaf.fingerprint).copied()
     }
 
-    async fn is_any_stopped(&self, names: &[String]) -> bool {
+    async fn is_any_stopped(&self, names: &[String], probes: &[Probe]) -> bool {
         let certificate = self.certificate;
         for service in certificate.services.iter().chain(&certificate.watched) {
             if names.contains(&service.name)
                 && self.cx.effects.is_stopped(&*reload_target(service)).await
             {
-                return !self.has_other_failed(names, &service.name).await;
+                return !self.may_be_anothers(names, &service.name, probes).await;
             }
         }
         false
     }
 
-    /// An address of several services may be that of one which has died.
-    async fn has_other_failed(&self, names: &[String], stopped: &str) -> bool {
+    /// An address of several services may be that of one which has died, or which listens there.
+    async fn may_be_anothers(&self, names: &[String], stopped: &str, probes: &[Probe]) -> bool {
+        let is_asked = |own: &OwnPort| {
+            let mut ports = probes.iter().map(|probe| probe.address.port);
+            ports.any(|port| port == own.address.port())
+        };
+
         for service in &self.certificate.services {
             if service.name != stopped && names.contains(&service.name) {
                 let own = self.cx.effects.own_ports(service).await;
-                if matches!(own.presence, Presence::Failed(_)) {
+                if matches!(own.presence, Presence::Failed(_)) || own.ports.iter().any(is_asked) {
                     return true;
                 }
             }

@@ -57,6 +57,11 @@ impl RetiredIndex {
         }
     }
 
+    /// Those that the store may have lost.
+    pub fn unsettled(&self) -> &[CertificateName] {
+        &self.unsettled
+    }
+
     /// The best of the retired certificates that had these settings, or are valid and as declared.
     /// `own` is the new section's record.
     pub fn find(
